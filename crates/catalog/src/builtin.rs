@@ -1,0 +1,36 @@
+//! The objects that exist without a `CREATE`. Their ids are fixed, and PostgreSQL's where it has them.
+
+use freshet_repr::{ClusterId, ObjectId};
+
+use crate::{Item, Object};
+
+/// Lower ids belong to built-in objects.
+pub const FIRST_USER_ID: u64 = 16384;
+
+pub const DATABASE: ObjectId = ObjectId(5);
+pub const PG_CATALOG: ObjectId = ObjectId(11);
+pub const PUBLIC: ObjectId = ObjectId(2200);
+pub const FRESHET_CATALOG: ObjectId = ObjectId(15000);
+pub const DEFAULT_CLUSTER: ClusterId = ClusterId(15001);
+
+/// What a new data folder stores. Users may drop `public`, so these live in storage.
+pub fn initial_objects() -> Vec<Object> {
+    vec![
+        Object::builtin(DATABASE, None, "freshet", Item::Database),
+        Object::builtin(PUBLIC, Some(DATABASE), "public", Item::Schema),
+        Object::builtin(ObjectId(DEFAULT_CLUSTER.0), None, "default", Item::Cluster),
+    ]
+}
+
+/// The schemas of system relations, which each version of the server supplies afresh.
+pub fn system_schemas() -> Vec<Object> {
+    vec![
+        Object::builtin(PG_CATALOG, Some(DATABASE), "pg_catalog", Item::Schema),
+        Object::builtin(FRESHET_CATALOG, Some(DATABASE), "freshet_catalog", Item::Schema),
+    ]
+}
+
+/// Whether users may neither drop the object nor create anything in it.
+pub fn is_system(id: ObjectId) -> bool {
+    id.0 < FIRST_USER_ID && id != PUBLIC
+}

@@ -1,0 +1,51 @@
+//! The catalog, as the optimizer sees it.
+
+use freshet_expr::Scalar;
+use freshet_plan::Environment;
+use freshet_repr::{ClusterId, CollectionId, ShardId};
+
+use crate::{Catalog, Item};
+
+pub struct CatalogEnvironment<'a> {
+    pub catalog: &'a Catalog,
+    pub cluster: ClusterId,
+    pub shard_rows: &'a dyn Fn(ShardId) -> Option<u64>,
+}
+
+impl CatalogEnvironment<'_> {
+    fn item(&self, collection: CollectionId) -> Option<&Item> {
+        self.catalog.owner_of(collection).map(|object| &object.item)
+    }
+}
+
+impl Environment for CatalogEnvironment<'_> {
+    fn is_not_null(&self, collection: CollectionId, column: usize) -> bool {
+        let Some(Item::Table(table)) = self.item(collection) else { return false };
+        // Past the table's own columns lies the row id.
+        table.columns.get(column).is_none_or(|column| !column.nullable)
+    }
+
+    fn unique_keys(&self, collection: CollectionId) -> Vec<Vec<usize>> {
+        match self.item(collection) {
+            Some(Item::Table(table)) => vec![table.key_columns()],
+            _ => Vec::new(),
+        }
+    }
+
+    fn index_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>> {
+        let indexes = self.catalog.indexes_on(collection, self.cluster);
+        indexes.map(|(_, index)| index.key.clone()).collect()
+    }
+
+    fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
+        (self.shard_rows)(self.item(collection)?.durable()?.shard)
+    }
+
+    fn names(&self, collection: CollectionId) -> (String, Vec<String>) {
+        let Some(object) = self.catalog.owner_of(collection) else {
+            return (format!("collection {collection}"), Vec::new());
+        };
+        let columns = object.item.stored_columns().into_iter().map(|column| column.name);
+        (object.name.clone(), columns.collect())
+    }
+}

@@ -1,0 +1,232 @@
+//! What the catalog holds. The serde form is a stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use freshet_expr::Scalar;
+use freshet_plan::logical::Relation;
+use freshet_plan::physical::PinnedPlan;
+use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId, Type};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Object {
+    pub id: ObjectId,
+    /// The schema of a relation or type; the database of a schema.
+    pub parent: Option<ObjectId>,
+    pub name: String,
+    /// The statement that created it, as the user wrote it.
+    pub create_sql: String,
+    /// What the definition names. The parent is a dependency too, but is not listed.
+    pub depends_on: BTreeSet<ObjectId>,
+    pub item: Item,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Item {
+    Database,
+    Schema,
+    Cluster,
+    Table(Table),
+    View(View),
+    MaterializedView(MaterializedView),
+    Index(Index),
+    Enum(Arc<EnumType>),
+    #[serde(skip)]
+    System(SystemRelation),
+}
+
+/// The part of an object that storage keeps. Only tables and materialized views have one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Durable {
+    pub shard: ShardId,
+    /// `RETAIN HISTORY`, in microseconds.
+    pub retain_history: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Table {
+    pub collection: CollectionId,
+    pub durable: Durable,
+    pub columns: Vec<Column>,
+    /// By column.
+    pub defaults: Vec<Option<ColumnDefault>>,
+    pub key: TableKey,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TableKey {
+    Primary {
+        name: String,
+        columns: Vec<usize>,
+    },
+    /// The collection has a hidden `int8` column after the table's own, which the server fills.
+    RowId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ColumnDefault {
+    pub sql: String,
+    /// Already cast to the column's type.
+    pub value: Scalar,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct View {
+    pub collection: CollectionId,
+    pub columns: Vec<Column>,
+    pub definition: Definition,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MaterializedView {
+    pub view: View,
+    pub durable: Durable,
+    pub cluster: ClusterId,
+    pub plan: Arc<PinnedPlan>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Index {
+    pub on: CollectionId,
+    pub key: Vec<Scalar>,
+    pub cluster: ClusterId,
+    /// Yields the rows of `on`.
+    pub plan: Arc<PinnedPlan>,
+}
+
+/// A relation whose rows the session computes when it is read.
+#[derive(Clone, Debug)]
+pub struct SystemRelation {
+    pub collection: CollectionId,
+    pub columns: Vec<Column>,
+}
+
+/// A query's text with everything that gave it its meaning, so that it binds alike every time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Definition {
+    pub sql: String,
+    /// What each relation name meant, by the name as it is written.
+    pub relations: BTreeMap<String, CollectionId>,
+    /// Likewise for the names of user-defined types.
+    pub types: BTreeMap<String, ObjectId>,
+    pub time_zone: String,
+    /// The bound query, kept by the binder. Views inside it are left for it to expand at each use.
+    #[serde(skip)]
+    pub bound: OnceLock<Arc<Relation>>,
+}
+
+/// The sets within which names are unique.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Namespace {
+    Database,
+    Cluster,
+    /// Within a database.
+    Schema(ObjectId),
+    /// Relations and indexes within a schema.
+    Relation(ObjectId),
+    /// Within a schema.
+    Type(ObjectId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(pub Namespace, pub String);
+
+impl Object {
+    pub fn builtin(id: ObjectId, parent: Option<ObjectId>, name: &str, item: Item) -> Object {
+        let (create_sql, depends_on) = Default::default();
+        Object { id, parent, name: name.to_owned(), create_sql, depends_on, item }
+    }
+
+    pub fn full_name(&self) -> Name {
+        let namespace = match (&self.item, self.parent) {
+            (Item::Cluster, _) => Namespace::Cluster,
+            (_, None) => Namespace::Database,
+            (Item::Schema, Some(parent)) => Namespace::Schema(parent),
+            (Item::Enum(_), Some(parent)) => Namespace::Type(parent),
+            (_, Some(parent)) => Namespace::Relation(parent),
+        };
+        Name(namespace, self.name.clone())
+    }
+
+    /// Everything that must outlive this object.
+    pub fn dependencies(&self) -> impl Iterator<Item = ObjectId> + '_ {
+        let cluster = self.item.cluster().map(|cluster| ObjectId(cluster.0));
+        self.depends_on.iter().copied().chain(self.parent).chain(cluster)
+    }
+}
+
+impl Item {
+    /// The word for it in messages and in `freshet_catalog.objects`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Item::Database => "database",
+            Item::Schema => "schema",
+            Item::Cluster => "cluster",
+            Item::Table(_) => "table",
+            Item::View(_) | Item::System(_) => "view",
+            Item::MaterializedView(_) => "materialized view",
+            Item::Index(_) => "index",
+            Item::Enum(_) => "type",
+        }
+    }
+
+    /// The id and the visible columns of anything that a query can read.
+    pub fn relation(&self) -> Option<(CollectionId, &[Column])> {
+        match self {
+            Item::Table(Table { collection, columns, .. })
+            | Item::System(SystemRelation { collection, columns }) => Some((*collection, columns)),
+            _ => self.view().map(|view| (view.collection, &*view.columns)),
+        }
+    }
+
+    /// The columns of the collection, hidden ones included.
+    pub fn stored_columns(&self) -> Vec<Column> {
+        let mut columns = self.relation().map_or_else(Vec::new, |(_, columns)| columns.to_vec());
+        if let Item::Table(Table { key: TableKey::RowId, .. }) = self {
+            columns.push(Column { nullable: false, ..Column::new("row id", Type::Int8) });
+        }
+        columns
+    }
+
+    /// The definition of a plain or materialized view.
+    pub fn view(&self) -> Option<&View> {
+        match self {
+            Item::View(view) | Item::MaterializedView(MaterializedView { view, .. }) => Some(view),
+            _ => None,
+        }
+    }
+
+    pub fn durable(&self) -> Option<Durable> {
+        match self {
+            Item::Table(table) => Some(table.durable),
+            Item::MaterializedView(view) => Some(view.durable),
+            _ => None,
+        }
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        match self {
+            Item::MaterializedView(view) => Some(view.cluster),
+            Item::Index(index) => Some(index.cluster),
+            _ => None,
+        }
+    }
+}
+
+impl Table {
+    /// The number of columns of the collection, a hidden row id included.
+    pub fn arity(&self) -> usize {
+        self.columns.len() + usize::from(matches!(self.key, TableKey::RowId))
+    }
+
+    /// The columns of the collection under which rows are stored.
+    pub fn key_columns(&self) -> Vec<usize> {
+        match &self.key {
+            TableKey::Primary { columns, .. } => columns.clone(),
+            TableKey::RowId => vec![self.columns.len()],
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Changes to the catalog.
+
+use std::sync::Arc;
+
+use freshet_repr::{ObjectId, Result, bail};
+
+use crate::{Catalog, Item, Object};
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Create(Arc<Object>),
+    /// Gives an object a new definition under its id. Its dependents stay.
+    Replace(Arc<Object>),
+    Drop(ObjectId),
+}
+
+impl Catalog {
+    /// Applies one operation, or refuses it if the catalog would become inconsistent.
+    ///
+    /// A transaction applies its operations to its snapshot, and again at commit to the newest
+    /// catalog, where a refusal means that another transaction got in between.
+    pub fn apply(&mut self, operation: &Operation) -> Result<()> {
+        match operation {
+            Operation::Create(object) => {
+                self.check_place(object)?;
+                self.insert(Arc::clone(object));
+            }
+            Operation::Replace(object) => {
+                self.check_exists(object.id)?;
+                self.check_place(object)?;
+                self.check_replaceable(object)?;
+                self.remove(object.id);
+                self.insert(Arc::clone(object));
+            }
+            Operation::Drop(id) => {
+                let object = self.check_exists(*id)?;
+                if self.dependents(*id).next().is_some() {
+                    let (kind, name) = (object.item.kind(), &object.name);
+                    bail!(
+                        DEPENDENT_OBJECTS_STILL_EXIST,
+                        "cannot drop {kind} {name} because other objects depend on it"
+                    );
+                }
+                self.remove(*id);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_exists(&self, id: ObjectId) -> Result<&Arc<Object>> {
+        match self.get(id) {
+            Some(object) => Ok(object),
+            None => bail!(UNDEFINED_OBJECT, "object {id} does not exist"),
+        }
+    }
+
+    fn check_place(&self, object: &Object) -> Result<()> {
+        let name = &object.name;
+        if self.find(&object.full_name()).is_some_and(|other| other.id != object.id) {
+            match &object.item {
+                Item::Schema => bail!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
+                item @ (Item::Database | Item::Cluster | Item::Enum(_)) => {
+                    bail!(DUPLICATE_OBJECT, "{} \"{name}\" already exists", item.kind())
+                }
+                _ => bail!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
+            }
+        }
+        object.dependencies().try_for_each(|id| self.check_exists(id).map(drop))
+    }
+
+    fn check_replaceable(&self, object: &Object) -> Result<()> {
+        let name = &object.name;
+        for dependent in self.with_dependents(&[object.id]) {
+            if object.depends_on.contains(&dependent.id) {
+                bail!(INVALID_OBJECT_DEFINITION, "view \"{name}\" would depend on itself");
+            }
+            // A pinned plan has the old definition built in.
+            if dependent.item.cluster().is_some() {
+                let (kind, other) = (dependent.item.kind(), &dependent.name);
+                let error = freshet_repr::error!(
+                    DEPENDENT_OBJECTS_STILL_EXIST,
+                    "cannot replace view \"{name}\": {kind} \"{other}\" depends on it"
+                );
+                return Err(error.with_hint(format!(
+                    "Drop the {kind}, replace the view and create the {kind} again, in one transaction."
+                )));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! The catalog at one time, and the ways to look things up in it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_repr::{ClusterId, CollectionId, ObjectId};
+use imbl::{OrdMap, OrdSet};
+
+use crate::{Index, Item, Name, Object};
+
+/// Cloning is cheap, and a change to one clone leaves the others as they are.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    objects: OrdMap<ObjectId, Arc<Object>>,
+    names: OrdMap<Name, ObjectId>,
+    collections: OrdMap<CollectionId, ObjectId>,
+    /// `(a, b)` says that `b` depends on `a`.
+    dependents: OrdSet<(ObjectId, ObjectId)>,
+}
+
+impl Catalog {
+    /// Takes the objects in any order, and trusts them to be consistent.
+    pub fn from_objects(objects: impl IntoIterator<Item = Object>) -> Catalog {
+        let mut catalog = Catalog::default();
+        objects.into_iter().for_each(|object| catalog.insert(Arc::new(object)));
+        catalog
+    }
+
+    pub fn get(&self, id: ObjectId) -> Option<&Arc<Object>> {
+        self.objects.get(&id)
+    }
+
+    pub fn find(&self, name: &Name) -> Option<&Arc<Object>> {
+        self.get(*self.names.get(name)?)
+    }
+
+    pub fn owner_of(&self, collection: CollectionId) -> Option<&Arc<Object>> {
+        self.get(*self.collections.get(&collection)?)
+    }
+
+    /// In the order of their ids.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects.values()
+    }
+
+    /// Whether both are the same snapshot. Anything derived from one then holds for the other.
+    pub fn is_same(&self, other: &Catalog) -> bool {
+        self.objects.ptr_eq(&other.objects)
+    }
+
+    /// The objects that depend on `id` directly, those inside a schema included.
+    pub fn dependents(&self, id: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        let range = (id, ObjectId(0))..=(id, ObjectId(u64::MAX));
+        self.dependents.range(range).filter_map(|(_, dependent)| self.get(*dependent))
+    }
+
+    /// `roots` and all that depends on them, each before what it depends on: the order to drop in.
+    pub fn with_dependents(&self, roots: &[ObjectId]) -> Vec<&Arc<Object>> {
+        self.post_order(roots, |object| self.dependents(object.id).map(|next| next.id).collect())
+    }
+
+    /// `roots` and all that they depend on, each after what it depends on: the order to load in.
+    pub fn with_dependencies(&self, roots: &[ObjectId]) -> Vec<&Arc<Object>> {
+        self.post_order(roots, |object| object.dependencies().collect())
+    }
+
+    // Chains of views can be long, so this keeps a stack of its own.
+    fn post_order(
+        &self,
+        roots: &[ObjectId],
+        next: impl Fn(&Object) -> Vec<ObjectId>,
+    ) -> Vec<&Arc<Object>> {
+        let mut order = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut stack: Vec<_> = roots.iter().rev().map(|id| (*id, false)).collect();
+        while let Some((id, expanded)) = stack.pop() {
+            let Some(object) = self.get(id) else { continue };
+            if expanded {
+                order.push(object);
+            } else if seen.insert(id) {
+                stack.push((id, true));
+                stack.extend(next(object).into_iter().rev().map(|id| (id, false)));
+            }
+        }
+        order
+    }
+
+    pub fn indexes_on(
+        &self,
+        collection: CollectionId,
+        cluster: ClusterId,
+    ) -> impl Iterator<Item = (ObjectId, &Index)> {
+        let owner = self.collections.get(&collection);
+        owner.into_iter().flat_map(|id| self.dependents(*id)).filter_map(move |object| {
+            let Item::Index(index) = &object.item else { return None };
+            (index.on == collection && index.cluster == cluster).then_some((object.id, index))
+        })
+    }
+
+    pub(crate) fn insert(&mut self, object: Arc<Object>) {
+        self.names.insert(object.full_name(), object.id);
+        if let Some((collection, _)) = object.item.relation() {
+            self.collections.insert(collection, object.id);
+        }
+        self.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
+        self.objects.insert(object.id, object);
+    }
+
+    pub(crate) fn remove(&mut self, id: ObjectId) {
+        let Some(object) = self.objects.remove(&id) else { return };
+        self.names.remove(&object.full_name());
+        if let Some((collection, _)) = object.item.relation() {
+            self.collections.remove(&collection);
+        }
+        for dependency in object.dependencies() {
+            self.dependents.remove(&(dependency, id));
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Physical plans rendered as dataflows on timely workers.

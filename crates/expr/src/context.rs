@@ -1,0 +1,62 @@
+//! What functions may ask of their surroundings.
+
+use freshet_repr::{Error, Result, TimeZone};
+
+/// The session, as functions see it. Dataflows have none, and answer only for the time zone.
+pub trait Context {
+    fn time_zone(&self) -> &TimeZone;
+
+    /// The start of the transaction, as a `timestamptz`.
+    fn transaction_timestamp(&self) -> Result<i64> {
+        Err(no_session())
+    }
+
+    /// The start of the statement, as a `timestamptz`.
+    fn statement_timestamp(&self) -> Result<i64> {
+        Err(no_session())
+    }
+
+    /// The time at which the statement reads, as a `timestamptz`.
+    fn read_timestamp(&self) -> Result<i64> {
+        Err(no_session())
+    }
+
+    /// The value of a setting, if there is one of that name. `session_authorization` is the user.
+    fn setting(&self, _name: &str) -> Result<Option<String>> {
+        Err(no_session())
+    }
+
+    fn database(&self) -> Result<String> {
+        Err(no_session())
+    }
+
+    /// The schemas of the search path that exist.
+    fn current_schemas(&self) -> Result<Vec<String>> {
+        Err(no_session())
+    }
+
+    fn backend_pid(&self) -> Result<i32> {
+        Err(no_session())
+    }
+
+    /// Fails once the statement should stop. Functions that can run long poll it.
+    fn check_interrupt(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn no_session() -> Error {
+    Error::internal("a function that needs a session ran without one")
+}
+
+/// The context of a maintained query.
+#[derive(Clone, Debug, Default)]
+pub struct FixedContext {
+    pub time_zone: TimeZone,
+}
+
+impl Context for FixedContext {
+    fn time_zone(&self) -> &TimeZone {
+        &self.time_zone
+    }
+}

@@ -1,0 +1,35 @@
+//! The order of rows.
+
+use std::cmp::Ordering;
+
+use freshet_repr::{Datum, RowRef};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ColumnOrder {
+    pub column: usize,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+impl ColumnOrder {
+    /// Compares unpacked rows by `order` alone; peers are equal.
+    pub fn compare(order: &[ColumnOrder], left: &[Datum<'_>], right: &[Datum<'_>]) -> Ordering {
+        order
+            .iter()
+            .map(|by| by.compare_datums(left[by.column], right[by.column]))
+            .find(|ordering| ordering.is_ne())
+            .unwrap_or(Ordering::Equal)
+    }
+
+    pub fn compare_datums(&self, left: Datum<'_>, right: Datum<'_>) -> Ordering {
+        let reverse =
+            if left.is_null() || right.is_null() { self.nulls_first } else { self.descending };
+        if reverse { right.cmp(&left) } else { left.cmp(&right) }
+    }
+}
+
+/// The one total order that breaks ties: by value, column after column, and then by spelling.
+pub fn compare_rows(left: RowRef<'_>, right: RowRef<'_>) -> Ordering {
+    left.iter().cmp(right.iter()).then_with(|| left.cmp(&right))
+}

@@ -1,0 +1,81 @@
+//! Window functions and their frames.
+
+use freshet_repr::{Result, Row, RowRef};
+use serde::{Deserialize, Serialize};
+
+use crate::{Aggregate, ColumnOrder, Context, Scalar};
+
+/// A declared window function at concrete argument types. Stored as its name and signature.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WindowFunction(());
+
+impl WindowFunction {
+    pub fn name(&self) -> &'static str {
+        todo!()
+    }
+}
+
+/// Calls that share a partitioning and an order. Each appends one column.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Window {
+    pub partition_by: Vec<usize>,
+    pub order_by: Vec<ColumnOrder>,
+    pub calls: Vec<(WindowCall, Frame)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WindowCall {
+    Function(WindowFunction, Vec<Scalar>),
+    Aggregate(Aggregate),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub units: FrameUnits,
+    pub start: FrameBound,
+    pub end: FrameBound,
+    pub exclusion: FrameExclusion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FrameUnits {
+    Rows,
+    Range,
+    Groups,
+}
+
+/// Under `ROWS` and `GROUPS` the scalar is a constant `int8` offset. Under `RANGE` it is the edge
+/// itself, computed from the current row (`key - offset` for an ascending `PRECEDING`), and is
+/// compared with the sole order column.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FrameBound {
+    UnboundedPreceding,
+    Preceding(Scalar),
+    CurrentRow,
+    Following(Scalar),
+    UnboundedFollowing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FrameExclusion {
+    NoOthers,
+    CurrentRow,
+    Group,
+    Ties,
+}
+
+impl Window {
+    /// Sorts one partition, given in any order, and returns its rows with the results appended.
+    pub fn eval_partition(&self, _rows: &[RowRef<'_>], _context: &dyn Context) -> Result<Vec<Row>> {
+        todo!()
+    }
+
+    /// Every scalar in the calls and frames; all refer to the input columns.
+    pub fn scalars_mut(&mut self) -> Vec<&mut Scalar> {
+        todo!()
+    }
+}

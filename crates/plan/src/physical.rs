@@ -1,0 +1,133 @@
+//! The physical plan of a dataflow. Planning decides everything here; rendering only follows.
+//! The serde form is a stored format.
+
+use freshet_expr::{Aggregate, ColumnOrder, Maintenance, Mfp, Scalar, Window};
+use freshet_repr::{CollectionId, Diff, Error, Row};
+use serde::{Deserialize, Serialize};
+
+use crate::logical::{LocalId, RecursionLimit, Slice, TableCall};
+
+/// The plan that a materialized view or index runs for as long as it exists.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PinnedPlan {
+    pub root: Plan,
+    /// The `TimeZone` that the plan was created under.
+    pub time_zone: String,
+    pub relies_on: Vec<Reliance>,
+}
+
+/// What a plan assumes about one of its inputs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reliance {
+    pub collection: CollectionId,
+    pub columns: Vec<usize>,
+    pub not_null: Vec<usize>,
+    pub keys: Vec<Vec<usize>>,
+}
+
+/// An error that any operator raises is an error of the whole plan. Counts may be negative only
+/// between a `Negate` and the `Union` above it, and nothing there can fail.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Plan {
+    Constant(Vec<(Row, Diff)>),
+    Fail(Error),
+    /// A table or materialized view.
+    Get(CollectionId),
+    /// A plain view: its arrangement if the cluster has one, and `definition` otherwise.
+    View {
+        collection: CollectionId,
+        definition: Box<Plan>,
+    },
+    Local(LocalId),
+    Let {
+        id: LocalId,
+        value: Box<Plan>,
+        body: Box<Plan>,
+    },
+    LetRec {
+        bindings: Vec<(LocalId, Plan)>,
+        limit: Option<RecursionLimit>,
+        body: Box<Plan>,
+    },
+    Mfp {
+        input: Box<Plan>,
+        mfp: Mfp,
+    },
+    FlatMap {
+        input: Box<Plan>,
+        calls: Vec<TableCall>,
+        ordinality: bool,
+    },
+    /// An inner equi-join; `then` reads the left columns followed by the right ones. An input that
+    /// is a bare `Get`, `View` or `Local` shares its arrangement by that key.
+    Join {
+        left: Box<Plan>,
+        right: Box<Plan>,
+        keys: Vec<JoinKey>,
+        then: Mfp,
+    },
+    /// The key, then the aggregates; an empty input has no groups. `Accumulate` and `Select` take
+    /// only aggregates of that maintenance, without `distinct`; `Collect` takes any.
+    Reduce {
+        input: Box<Plan>,
+        key: Vec<Scalar>,
+        aggregates: Vec<Aggregate>,
+        by: Maintenance,
+    },
+    Distinct(Box<Plan>),
+    TopK {
+        input: Box<Plan>,
+        group: Vec<usize>,
+        order_by: Vec<ColumnOrder>,
+        slice: Slice,
+    },
+    Window {
+        input: Box<Plan>,
+        window: Window,
+    },
+    Union(Vec<Plan>),
+    Negate(Box<Plan>),
+    /// `EXCEPT ALL`, by SQL equality, with the least spelling that `left` has.
+    Except {
+        left: Box<Plan>,
+        right: Box<Plan>,
+    },
+    /// `INTERSECT ALL`, likewise.
+    Intersect {
+        left: Box<Plan>,
+        right: Box<Plan>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JoinKey {
+    pub left: Scalar,
+    /// Reads the right input's own columns, from 0.
+    pub right: Scalar,
+    pub nulls_match: bool,
+}
+
+impl Plan {
+    pub fn children(&self) -> Vec<&Plan> {
+        match self {
+            Plan::Constant(_) | Plan::Fail(_) | Plan::Get(_) | Plan::Local(_) => Vec::new(),
+            Plan::View { definition: input, .. }
+            | Plan::Mfp { input, .. }
+            | Plan::FlatMap { input, .. }
+            | Plan::Reduce { input, .. }
+            | Plan::TopK { input, .. }
+            | Plan::Window { input, .. }
+            | Plan::Distinct(input)
+            | Plan::Negate(input) => vec![input],
+            Plan::Let { value: left, body: right, .. }
+            | Plan::Join { left, right, .. }
+            | Plan::Except { left, right }
+            | Plan::Intersect { left, right } => vec![left, right],
+            Plan::LetRec { bindings, body, .. } => {
+                bindings.iter().map(|(_, value)| value).chain([&**body]).collect()
+            }
+            Plan::Union(inputs) => inputs.iter().collect(),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Types, datums, packed rows, codecs and errors.
+
+mod array;
+pub mod codec;
+pub mod datetime;
+mod datum;
+mod error;
+mod id;
+mod interrupt;
+pub mod jsonb;
+pub mod key;
+pub mod numeric;
+mod row;
+mod types;
+
+pub use array::{Array, Dimension};
+pub use datetime::{Interval, TimeZone};
+pub use datum::Datum;
+pub use error::{Error, Result, SqlState};
+pub use id::{ClusterId, CollectionId, ObjectId, ShardId};
+pub use interrupt::Interrupt;
+pub use jsonb::Jsonb;
+pub use numeric::PackedNumeric;
+pub use row::{Datums, Row, RowRef};
+pub use types::{Column, EnumType, Type};
+
+/// Holds the values that evaluation creates, until its owner resets it.
+pub type Arena = bumpalo::Bump;
+
+/// A time on the server's clock: microseconds since the Unix epoch.
+pub type Time = u64;
+
+/// A change in how often a row occurs.
+pub type Diff = i64;

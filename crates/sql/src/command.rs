@@ -1,0 +1,202 @@
+//! What a bound statement asks the session to do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshet_catalog::{CatalogReads, Object, Operation};
+use freshet_expr::{Mfp, Scalar};
+use freshet_plan::logical::Relation;
+use freshet_repr::{CollectionId, Column, Error, ObjectId, Type};
+
+use crate::Statement;
+
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub command: Command,
+    pub parameters: Vec<Type>,
+    /// `None` for a statement that returns no rows.
+    pub columns: Option<Vec<OutputColumn>>,
+    pub reads: CatalogReads,
+    /// To be sent when the statement runs.
+    pub notices: Vec<Error>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OutputColumn {
+    pub column: Column,
+    /// The relation and the column number, from 1, that it was read from unchanged.
+    pub origin: Option<(ObjectId, i16)>,
+}
+
+/// Relations are not optimized yet, and may have parameters. A time is an `int8` expression.
+#[derive(Clone, Debug)]
+pub enum Command {
+    Session(SessionCommand),
+    /// Also `SHOW TABLES` and its kin, and `SHOW CREATE`.
+    Select {
+        relation: Relation,
+        as_of: Option<Scalar>,
+        tag: &'static str,
+    },
+    Write(Write),
+    /// Carries new ids, so it must be bound again for each run.
+    Ddl {
+        operations: Vec<Operation>,
+        tag: &'static str,
+    },
+    Subscribe(Subscribe),
+    CopyFrom(CopyFrom),
+    /// `query` is a `Select`, a `Subscribe`, or a `Write` with `RETURNING`.
+    CopyTo {
+        query: Box<Command>,
+        columns: Vec<Column>,
+        options: CopyOptions,
+    },
+    /// `query` is a `Select` or a `Subscribe`.
+    Declare {
+        name: String,
+        query: Box<Command>,
+        columns: Vec<OutputColumn>,
+        binary: bool,
+    },
+    /// `EXPLAIN` of a query or write: the session optimizes and describes the relation.
+    Explain(Relation),
+    Prepare {
+        name: String,
+        parameters: Vec<Type>,
+        statement: Box<Statement>,
+    },
+    /// The session casts each argument to the type of its parameter.
+    Execute {
+        name: String,
+        arguments: Vec<(Scalar, Type)>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub table: Arc<Object>,
+    pub kind: WriteKind,
+    pub source: Relation,
+    /// Over the visible columns of the new row, or of the old one for `DELETE`.
+    pub returning: Option<Vec<Scalar>>,
+}
+
+/// What the rows of [`Write::source`] are. Casts and defaults are applied; constraints are not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteKind {
+    /// The visible columns of the new row.
+    Insert,
+    /// All columns of the old row, a row id included, then the visible columns of the new row.
+    Update,
+    /// All columns of the old row.
+    Delete,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscribe {
+    pub source: SubscribeSource,
+    /// The data columns, without those that `SUBSCRIBE` puts before them.
+    pub columns: Vec<Column>,
+    /// For `ENVELOPE UPSERT`.
+    pub upsert_key: Option<Vec<usize>>,
+    pub snapshot: bool,
+    pub progress: bool,
+    pub as_of: Option<Scalar>,
+    pub up_to: Option<Scalar>,
+}
+
+#[derive(Clone, Debug)]
+pub enum SubscribeSource {
+    /// A table or materialized view.
+    Durable(CollectionId),
+    /// A query or plain view.
+    Query(Relation),
+}
+
+#[derive(Clone, Debug)]
+pub struct CopyFrom {
+    pub table: Arc<Object>,
+    /// The table's columns that the input has, in the input's order.
+    pub columns: Vec<usize>,
+    /// From those columns to the visible columns of the new row; applies defaults and `WHERE`.
+    pub complete: Mfp,
+    pub options: CopyOptions,
+}
+
+/// Checked against each other, with defaults filled in. Column numbers count within the input.
+#[derive(Clone, Debug)]
+pub struct CopyOptions {
+    pub format: CopyFormat,
+    pub delimiter: u8,
+    pub null: String,
+    pub header: CopyHeader,
+    pub quote: u8,
+    pub escape: u8,
+    pub force_quote: Vec<usize>,
+    pub force_not_null: Vec<usize>,
+    pub force_null: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyFormat {
+    Text,
+    Csv,
+    Binary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyHeader {
+    Absent,
+    Present,
+    Match,
+}
+
+#[derive(Clone, Debug)]
+pub enum SessionCommand {
+    /// `tag` is `BEGIN` or `START TRANSACTION`.
+    Begin {
+        modes: TransactionModes,
+        tag: &'static str,
+    },
+    Commit {
+        chain: bool,
+    },
+    Rollback {
+        chain: bool,
+    },
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+    /// With `session`, `SET SESSION CHARACTERISTICS AS TRANSACTION`.
+    SetTransaction {
+        modes: TransactionModes,
+        session: bool,
+    },
+    /// No values means `DEFAULT`. `SET TIME ZONE` and its kin arrive under the setting's name.
+    Set {
+        name: String,
+        values: Vec<String>,
+        local: bool,
+    },
+    /// `None` is `ALL`, here and below.
+    Reset(Option<String>),
+    Show(Option<String>),
+    Close(Option<String>),
+    Deallocate(Option<String>),
+    DiscardAll,
+    /// Forward only. With `skip`, it is `MOVE`.
+    Fetch {
+        cursor: String,
+        count: Option<u64>,
+        timeout: Option<Duration>,
+        skip: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TransactionModes {
+    /// In lower case, as `SHOW transaction_isolation` spells it.
+    pub isolation: Option<&'static str>,
+    pub read_only: Option<bool>,
+}

@@ -1,0 +1,54 @@
+//! SQL text to statements to logical plans.
+
+mod command;
+
+pub use command::*;
+
+use freshet_catalog::Catalog;
+use freshet_expr::Context;
+use freshet_plan::logical::Relation;
+use freshet_repr::{ClusterId, CollectionId, Result, ShardId, Type};
+
+/// A parsed statement, with its text.
+#[derive(Clone, Debug)]
+pub struct Statement(());
+
+impl Statement {
+    /// The command, for a statement whose meaning does not depend on the catalog: transaction
+    /// control, `SET`, `RESET`, `SHOW` of a setting, `FETCH`, `CLOSE`, `DEALLOCATE`, `DISCARD`.
+    pub fn session_command(&self) -> Option<&SessionCommand> {
+        todo!()
+    }
+}
+
+/// Splits and parses `text`. Error positions, here and from [`bind`], count from its start.
+pub fn parse(_text: &str) -> Result<Vec<Statement>> {
+    todo!()
+}
+
+/// What binding needs from the session.
+pub struct BindContext<'a> {
+    pub catalog: &'a Catalog,
+    /// Schema names as in the setting, `$user` already replaced; `pg_catalog` is implied.
+    pub search_path: &'a [String],
+    pub cluster: ClusterId,
+    pub context: &'a dyn Context,
+    /// Gives an id that nothing has had, for an object, collection or shard.
+    pub new_id: &'a dyn Fn() -> u64,
+    pub shard_rows: &'a dyn Fn(ShardId) -> Option<u64>,
+}
+
+/// Resolves names and types. `parameters` has the declared types, with `Type::Unknown` for those to
+/// infer, and may be too short; `None` means that the statement can have no parameters.
+pub fn bind(
+    _statement: &Statement,
+    _parameters: Option<&[Type]>,
+    _context: &BindContext<'_>,
+) -> Result<Bound> {
+    todo!()
+}
+
+/// The closed, unoptimized definition of a plain or materialized view.
+pub fn bind_definition(_catalog: &Catalog, _view: CollectionId) -> Result<Relation> {
+    todo!()
+}

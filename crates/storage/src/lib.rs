@@ -1,0 +1,1 @@
+//! Durable shards and the commit batch.
