@@ -1,6 +1,9 @@
 //! The logical plan: what the binder produces, the optimizer rewrites and one-shot queries run.
 
-use freshet_expr::{Aggregate, ColumnOrder, Literal, Scalar, TableFunction, Window};
+mod build;
+mod walk;
+
+use freshet_expr::{Aggregate, ColumnOrder, Scalar, TableFunction, Window};
 use freshet_repr::{CollectionId, Row};
 use serde::{Deserialize, Serialize};
 
@@ -189,15 +192,4 @@ pub enum ApplyKind {
     /// Appends the three-valued OR of the right side's one boolean column: `IN`, `ANY` and,
     /// negated twice, `ALL`.
     Any,
-}
-
-impl Relation {
-    pub fn arity(&self) -> usize {
-        todo!()
-    }
-
-    /// Replaces every `Scalar::Parameter`.
-    pub fn bind_parameters(&mut self, _values: &[Literal]) {
-        todo!()
-    }
 }
