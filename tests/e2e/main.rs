@@ -1,0 +1,3 @@
+//! Tests of the real binary, a module for each topic.
+
+mod scripts;

@@ -1,0 +1,169 @@
+//! The real `freshet` binary, on a temporary data folder and ports of its own.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use postgres::Client;
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::process::Process;
+use crate::{Endpoint, settings};
+
+/// A running server. Dropping it kills the process, and fails the test if the server panicked.
+pub struct Server {
+    process: Process,
+    endpoint: Endpoint,
+    http: SocketAddr,
+    workers: usize,
+    lifetime: Option<Duration>,
+    folder: TempDir,
+}
+
+impl Server {
+    /// A server for a test, with two workers.
+    pub fn start() -> Self {
+        Self::with_workers(2)
+    }
+
+    /// A server for a test. It is killed after [`settings::test_timeout`], which ends any hang.
+    pub fn with_workers(workers: usize) -> Self {
+        Self::new(workers, Some(settings::test_timeout()))
+    }
+
+    /// A server for a benchmark or a soak, with no limit on its life.
+    pub fn for_long_run(workers: usize) -> Self {
+        Self::new(workers, None)
+    }
+
+    fn new(workers: usize, lifetime: Option<Duration>) -> Self {
+        let folder = TempDir::with_prefix("freshet-").expect("a temporary folder");
+        let (process, endpoint, http) = launch(&folder.path().join("data"), workers, lifetime)
+            .expect("the server starts (build it with `cargo build -p freshet`)");
+        Server { process, endpoint, http, workers, lifetime, folder }
+    }
+
+    /// Where the server listens now. A restart changes the port.
+    pub fn endpoint(&self) -> Endpoint {
+        self.endpoint
+    }
+
+    pub fn http_address(&self) -> SocketAddr {
+        self.http
+    }
+
+    pub fn connect(&self) -> Client {
+        self.endpoint.connect()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// What the present process has written to stderr.
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    /// The most memory that the present process has had resident, in bytes. Linux only.
+    pub fn peak_memory(&self) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn terminate(&self) -> ExitStatus {
+        self.stop(Signal::TERM)
+    }
+
+    /// Sends SIGKILL and waits for the exit.
+    pub fn kill(&self) {
+        self.stop(Signal::KILL);
+    }
+
+    /// Kills the server, if it still runs, and starts it again on the same data folder.
+    pub fn restart(&mut self) {
+        self.restart_with_workers(self.workers);
+    }
+
+    pub fn restart_with_workers(&mut self, workers: usize) {
+        self.kill();
+        self.workers = workers;
+        (self.process, self.endpoint, self.http) =
+            launch(&self.data_dir(), workers, self.lifetime).expect("the server starts again");
+    }
+
+    /// Starts another server on `data_dir`, which must refuse to run, and returns its log.
+    pub fn refusal(data_dir: &Path) -> String {
+        let process = Process::spawn(command(data_dir, 1), Signal::KILL, None).unwrap();
+        let listening = process.wait_for_line(LISTENING);
+        assert!(listening.is_err(), "the server started on {}", data_dir.display());
+        let (status, log) = (process.wait().unwrap(), process.log());
+        assert!(!status.success() && !log.contains(PANIC), "{status}:\n{log}");
+        log
+    }
+
+    /// The server's first panic, if it has had one.
+    pub fn panic_message(&self) -> Option<String> {
+        let log = self.log();
+        let start = log.find(PANIC)?;
+        Some(log[start..].lines().take(4).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Kills the server and returns its panic, where dropping it would raise that.
+    pub fn finish(self) -> Option<String> {
+        self.process.signal(Signal::KILL);
+        self.process.wait().expect("the server ends");
+        let message = self.panic_message();
+        self.process.clear_log();
+        message
+    }
+
+    fn stop(&self, signal: Signal) -> ExitStatus {
+        self.process.signal(signal);
+        let status = self.process.wait().expect("the server ends");
+        assert_eq!(self.panic_message(), None, "the server panicked");
+        status
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("server log:\n{}", lines[lines.len().saturating_sub(30)..].join("\n"));
+        } else {
+            self.kill();
+        }
+    }
+}
+
+const LISTENING: &str = " sql=";
+const PANIC: &str = "panicked at";
+
+fn command(data_dir: &Path, workers: usize) -> Command {
+    let mut command = Command::new(settings::server_binary());
+    command.arg("serve").arg("--data-dir").arg(data_dir).env("NO_COLOR", "1");
+    command.args(["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
+    command.args(["--workers", &workers.to_string()]);
+    command
+}
+
+fn launch(
+    data_dir: &Path,
+    workers: usize,
+    lifetime: Option<Duration>,
+) -> Result<(Process, Endpoint, SocketAddr)> {
+    let process = Process::spawn(command(data_dir, workers), Signal::KILL, lifetime)?;
+    let line = process.wait_for_line(LISTENING)?;
+    let address = |key: &str| -> Result<SocketAddr> {
+        let value = line.split_whitespace().find_map(|word| word.strip_prefix(key));
+        Ok(value.with_context(|| format!("no {key} in {line:?}"))?.parse()?)
+    };
+    Ok((process, Endpoint { address: address("sql=")? }, address("http=")?))
+}

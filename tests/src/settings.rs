@@ -1,0 +1,42 @@
+//! What the tests take from the environment.
+
+use std::env;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// The root of the repository.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package is inside the repository")
+}
+
+/// The server under test: `FRESHET_BIN`, else the one built with the same profile as this program.
+pub fn server_binary() -> PathBuf {
+    if let Some(path) = env::var_os("FRESHET_BIN") {
+        return repository().join(path);
+    }
+    let program = env::current_exe().expect("the path of this program");
+    let folder = program.parent().expect("the folder of this program");
+    let profile = folder.parent().filter(|_| folder.ends_with("deps")).unwrap_or(folder);
+    profile.join("freshet")
+}
+
+/// A file or folder of public test data, under `FRESHET_SHARED_DIR`. Says so when it is missing.
+pub fn shared(name: &str) -> Option<PathBuf> {
+    let folder = env::var_os("FRESHET_SHARED_DIR").unwrap_or_else(|| "../shared".into());
+    let path = repository().join(folder).join(name);
+    if path.exists() {
+        return Some(path);
+    }
+    // The test runner hides what a passing test prints with `eprintln!`.
+    let note = format!("left out: {} is missing (set FRESHET_SHARED_DIR)\n", path.display());
+    std::io::stderr().write_all(note.as_bytes()).expect("stderr is open");
+    None
+}
+
+/// How long a test's server may live, so that a hang fails the test: `FRESHET_TEST_TIMEOUT` seconds.
+pub fn test_timeout() -> Duration {
+    let seconds = env::var("FRESHET_TEST_TIMEOUT")
+        .map_or(300, |text| text.parse().expect("FRESHET_TEST_TIMEOUT is a number of seconds"));
+    Duration::from_secs(seconds)
+}

@@ -1,0 +1,145 @@
+//! Runs the project's `.slt` scripts over the wire.
+
+mod connection;
+mod shadow;
+
+use std::fs;
+use std::future::ready;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use sqllogictest::{
+    DefaultColumnType, MakeConnection, Record, Runner, default_normalizer, default_validator,
+};
+
+use self::connection::Connection;
+use self::shadow::Shadows;
+use crate::{Endpoint, Postgres, Server, settings};
+
+/// A script with this line is not run against PostgreSQL.
+const FRESHET_ONLY: &str = "# freshet-only";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// Against Freshet, as written.
+    Plain,
+    /// Against Freshet, with each query also maintained as a materialized view.
+    Views,
+    /// Against PostgreSQL, with plain views in place of materialized ones.
+    Postgres,
+    /// As `postgres`, but writes PostgreSQL's results into the scripts.
+    Record,
+}
+
+/// Runs the scripts whose path contains one of `filters` (all, if there is none) and prints each
+/// failure.
+pub fn run(mode: Mode, filters: &[String]) -> Result<()> {
+    let mut scripts = Vec::new();
+    collect(&settings::repository().join("sqllogictest"), &mut scripts)?;
+    let wanted = |path: &str| filters.is_empty() || filters.iter().any(|part| path.contains(part));
+    scripts.retain(|script| wanted(&name(script)));
+    scripts.sort();
+    ensure!(!scripts.is_empty(), "no script matches {filters:?}");
+
+    let postgres = matches!(mode, Mode::Postgres | Mode::Record).then(Postgres::start);
+    let (mut passed, mut failed) = (0, 0);
+    for script in &scripts {
+        let failures = match &postgres {
+            Some(_) if fs::read_to_string(script)?.lines().any(|line| line == FRESHET_ONLY) => {
+                continue;
+            }
+            Some(postgres) => {
+                postgres.reset();
+                run_script(script, postgres.endpoint(), mode)
+            }
+            None => {
+                let server = Server::start();
+                let mut failures = run_script(script, server.endpoint(), mode);
+                failures.extend(server.finish().map(|panic| format!("the server {panic}")));
+                failures
+            }
+        };
+        if failures.is_empty() {
+            passed += 1;
+        } else {
+            failed += 1;
+            println!("FAILED {} ({mode:?})\n{}\n", name(script), failures.join("\n"));
+        }
+    }
+    println!("scripts: {passed} passed, {failed} failed");
+    ensure!(failed == 0, "{failed} scripts failed");
+    Ok(())
+}
+
+fn name(script: &Path) -> String {
+    script.strip_prefix(settings::repository()).unwrap_or(script).display().to_string()
+}
+
+fn collect(folder: &Path, scripts: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            collect(&path, scripts)?;
+        } else if path.extension().is_some_and(|extension| extension == "slt") {
+            scripts.push(path);
+        }
+    }
+    Ok(())
+}
+
+fn run_script(script: &Path, endpoint: Endpoint, mode: Mode) -> Vec<String> {
+    let text = fs::read_to_string(script).expect("the script is text");
+    let alone = !text.lines().any(|line| line.starts_with("connection "));
+    let mut runner =
+        Runner::new(move || ready(Connection::open(endpoint, mode, Shadows::new(alone))));
+    let outcome = match mode {
+        Mode::Record => record(&mut runner, script).map(|()| Vec::new()),
+        _ => check(&mut runner, script, mode),
+    };
+    outcome.unwrap_or_else(|error| vec![format!("{error:#}")])
+}
+
+/// Goes on past a wrong query, but not past a failed statement, on which the rest may depend.
+fn check(
+    runner: &mut Runner<Connection, impl MakeConnection<Conn = Connection>>,
+    script: &Path,
+    mode: Mode,
+) -> Result<Vec<String>> {
+    let records = sqllogictest::parse_file::<DefaultColumnType>(script)?;
+    if mode == Mode::Views {
+        runner.add_label("views");
+    }
+    let mut failures = Vec::new();
+    for record in records {
+        let essential = match &record {
+            Record::Halt { loc } => bail!("{loc}: halt leaves the rest of the script unchecked"),
+            Record::Query { .. } => false,
+            Record::Statement { expected, .. } => {
+                !matches!(expected, sqllogictest::StatementExpect::Error(_))
+            }
+            _ => true,
+        };
+        if let Err(error) = runner.run(record) {
+            failures.push(error.display(false).to_string());
+            if essential || failures.len() == 10 {
+                break;
+            }
+        }
+    }
+    Ok(failures)
+}
+
+fn record(
+    runner: &mut Runner<Connection, impl MakeConnection<Conn = Connection>>,
+    script: &Path,
+) -> Result<()> {
+    let any_types = sqllogictest::default_column_validator;
+    let update =
+        runner.update_test_file(script, " ", default_validator, default_normalizer, any_types);
+    match pin!(update).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(outcome) => outcome.map_err(|error| anyhow!("{error}")),
+        Poll::Pending => unreachable!("connections are synchronous"),
+    }
+}
