@@ -1,6 +1,7 @@
 //! SQL text to statements to logical plans.
 
 mod command;
+mod parse;
 
 pub use command::*;
 

@@ -1,0 +1,82 @@
+//! How PostgreSQL's constructs sit in `sqlparser`'s tree where it has no field for them.
+//!
+//! A mark is text that no query can hold, since queries have no NUL.
+
+use freshet_expr::FrameExclusion;
+use freshet_plan::logical::RecursionLimit;
+use freshet_repr::Error;
+use sqlparser::ast::{BinaryOperator, Ident, WindowSpec, With};
+use sqlparser::tokenizer::{Span, Token};
+
+/// The name of the table function whose arguments are the calls of `ROWS FROM (…)`.
+pub const ROWS_FROM: &str = "\0rows from";
+
+/// The name of the argument that was written `VARIADIC array`.
+pub const VARIADIC: &str = "\0variadic";
+
+/// What `DEFAULT` is as an expression: an identifier of this name.
+pub const DEFAULT: &str = "\0default";
+
+/// Places an error. Every token is on line 1, at the column that counts characters from 1.
+pub fn locate(error: Error, span: Span) -> Error {
+    match span.start.column {
+        0 => error,
+        position => error.at(position as usize),
+    }
+}
+
+/// The text of the `WITH` token of `WITH MUTUALLY RECURSIVE`.
+pub(super) fn mark_mutual_recursion(limit: Option<RecursionLimit>) -> String {
+    match limit {
+        None => "\0".to_owned(),
+        Some(RecursionLimit::ReturnAt(rounds)) => format!("\0r{rounds}"),
+        Some(RecursionLimit::ErrorAt(rounds)) => format!("\0e{rounds}"),
+    }
+}
+
+/// `Some` for `WITH MUTUALLY RECURSIVE`, with its limit if it has one.
+pub fn mutual_recursion(with: &With) -> Option<Option<RecursionLimit>> {
+    let Token::Word(word) = &with.with_token.0.token else { return None };
+    let limit = word.value.strip_prefix('\0')?;
+    let rounds = |prefix| limit.strip_prefix(prefix)?.parse().ok();
+    Some(rounds('r').map(RecursionLimit::ReturnAt).or(rounds('e').map(RecursionLimit::ErrorAt)))
+}
+
+/// The name that leads a window with an `EXCLUDE` clause, whose first word is `exclusion`.
+pub(super) fn mark_exclusion(base: &str, exclusion: &str) -> String {
+    format!("{base}\0{exclusion}")
+}
+
+/// The window that `window` refines, and the `EXCLUDE` clause of its frame.
+pub fn window_base(window: &WindowSpec) -> (Option<Ident>, FrameExclusion) {
+    let Some(name) = &window.window_name else { return (None, FrameExclusion::NoOthers) };
+    let Some((base, exclusion)) = name.value.split_once('\0') else {
+        return (Some(name.clone()), FrameExclusion::NoOthers);
+    };
+    let exclusion = match exclusion {
+        "current" => FrameExclusion::CurrentRow,
+        "group" => FrameExclusion::Group,
+        "ties" => FrameExclusion::Ties,
+        _ => FrameExclusion::NoOthers,
+    };
+    ((!base.is_empty()).then(|| Ident::with_span(name.span, base)), exclusion)
+}
+
+/// The operator as `pg_operator` spells it; `None` for `AND` and `OR`.
+pub fn operator_name(operator: &BinaryOperator) -> Option<&str> {
+    Some(match operator {
+        BinaryOperator::Eq => "=",
+        BinaryOperator::NotEq => "<>",
+        BinaryOperator::Lt => "<",
+        BinaryOperator::LtEq => "<=",
+        BinaryOperator::Gt => ">",
+        BinaryOperator::GtEq => ">=",
+        BinaryOperator::Plus => "+",
+        BinaryOperator::Minus => "-",
+        BinaryOperator::Multiply => "*",
+        BinaryOperator::Divide => "/",
+        BinaryOperator::Modulo => "%",
+        BinaryOperator::Custom(name) => name,
+        _ => return None,
+    })
+}
