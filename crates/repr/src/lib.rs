@@ -12,6 +12,7 @@ pub mod key;
 pub mod numeric;
 mod row;
 mod types;
+mod update;
 
 pub use array::{Array, Dimension};
 pub use datetime::{Interval, TimeZone};
@@ -23,6 +24,7 @@ pub use jsonb::Jsonb;
 pub use numeric::PackedNumeric;
 pub use row::{Datums, Row, RowRef};
 pub use types::{Column, EnumType, Type};
+pub use update::Update;
 
 /// Holds the values that evaluation creates, until its owner resets it.
 pub type Arena = bumpalo::Bump;

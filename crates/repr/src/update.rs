@@ -1,0 +1,44 @@
+//! A change to a collection.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Diff, Error, Result, Row, Time};
+
+/// At `time`, `row` occurs `diff` more times. Errors travel and are stored the same way.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Update {
+    pub time: Time,
+    /// Whether `row` is an [`Error::to_row`].
+    pub is_error: bool,
+    pub row: Row,
+    pub diff: Diff,
+}
+
+impl Update {
+    /// About the memory that it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Update>() + self.row.bytes().len()
+    }
+
+    pub fn into_result(self) -> Result<(Row, Diff)> {
+        if self.is_error {
+            Err(Error::from_row(self.row.as_ref()))
+        } else {
+            Ok((self.row, self.diff))
+        }
+    }
+
+    /// Sorts by time and row, adds up equal updates, and drops those that cancel.
+    pub fn consolidate(updates: &mut Vec<Update>) {
+        updates.sort_unstable();
+        updates.dedup_by(|next, kept| {
+            let equal =
+                (next.time, next.is_error, &next.row) == (kept.time, kept.is_error, &kept.row);
+            if equal {
+                kept.diff += next.diff;
+            }
+            equal
+        });
+        updates.retain(|update| update.diff != 0);
+    }
+}
