@@ -1,13 +1,15 @@
 //! Aggregate functions.
 
-use freshet_repr::{Arena, Datum, Diff, Result, RowRef};
+use freshet_repr::{Arena, Datum, Diff, Result, RowRef, Type};
 use serde::{Deserialize, Serialize};
 
+use crate::declaration::Declaration;
+use crate::instance::Instance;
 use crate::{ColumnOrder, Context, Scalar};
 
 /// A declared aggregate at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct AggregateFunction(());
+pub struct AggregateFunction(pub(crate) Instance);
 
 /// One call of an aggregate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -51,7 +53,7 @@ impl Accumulator {
 
 impl AggregateFunction {
     pub fn name(&self) -> &'static str {
-        todo!()
+        self.0.declaration.name
     }
 
     pub fn maintenance(&self) -> Maintenance {
@@ -80,6 +82,54 @@ impl AggregateFunction {
 }
 
 impl Aggregate {
+    pub fn new(function: AggregateFunction, inputs: Vec<Scalar>) -> Aggregate {
+        Aggregate { function, inputs, order_by: Vec::new(), distinct: false, filter: None }
+    }
+
+    fn builtin(name: &str, types: Vec<Type>, returns: Type, inputs: Vec<Scalar>) -> Aggregate {
+        Aggregate::new(AggregateFunction(Instance::builtin(name, types, returns, vec![])), inputs)
+    }
+
+    /// `count(*)`.
+    pub fn count_rows() -> Aggregate {
+        Aggregate::builtin("count", Vec::new(), Type::Int8, Vec::new())
+    }
+
+    pub fn bool_or(value: Scalar) -> Aggregate {
+        Aggregate::builtin("bool_or", vec![Type::Bool], Type::Bool, vec![value])
+    }
+
+    /// The least value that is not NULL, of whatever type.
+    pub fn any_value(value: Scalar) -> Aggregate {
+        Aggregate::builtin("any_value", vec![Type::Unknown], Type::Unknown, vec![value])
+    }
+
+    /// The inputs and the filter.
+    pub fn scalars(&self) -> impl Iterator<Item = &Scalar> {
+        self.inputs.iter().chain(&self.filter)
+    }
+
+    pub fn scalars_mut(&mut self) -> impl Iterator<Item = &mut Scalar> {
+        self.inputs.iter_mut().chain(&mut self.filter)
+    }
+
+    /// SQL-like text, with `name` giving the name of each column.
+    pub fn display(&self, name: &dyn Fn(usize) -> String) -> String {
+        let inputs: Vec<_> = self.inputs.iter().map(|input| input.display(name)).collect();
+        let arguments = inputs[..self.function.0.arguments.len()].join(", ");
+        let distinct = if self.distinct { "DISTINCT " } else { "" };
+        let arguments = if arguments.is_empty() { "*" } else { &arguments };
+        let mut text = format!("{}({distinct}{arguments}", self.function.name());
+        for (index, by) in self.order_by.iter().enumerate() {
+            text += if index == 0 { " ORDER BY " } else { ", " };
+            text += &by.display(&|column| inputs[column].clone());
+        }
+        match &self.filter {
+            Some(filter) => format!("{text}) FILTER (WHERE {})", filter.display(name)),
+            None => text + ")",
+        }
+    }
+
     /// The result over a whole group, for any aggregate. `rows` holds the evaluated `inputs` of the
     /// rows that passed `filter`, in any order, with positive counts. Applies `distinct` and
     /// `order_by`, and breaks ties by [`crate::compare_rows`].
@@ -92,3 +142,8 @@ impl Aggregate {
         todo!()
     }
 }
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Method {}
+
+pub(crate) fn declare(_list: &mut Vec<Declaration>) {}

@@ -1,20 +1,28 @@
 //! Scalar, aggregate, window and table functions.
 
 mod aggregate;
+mod cast;
 mod context;
+mod declaration;
 mod function;
+mod instance;
 mod mfp;
 mod order;
+mod resolve;
 mod scalar;
+pub mod syntax;
 mod table;
 mod window;
 
 pub use aggregate::{Accumulator, Aggregate, AggregateFunction, Maintenance};
+pub use cast::{cast, common_type};
 pub use context::{Context, FixedContext};
-pub use function::{CastContext, Function, Resolved, Routine, Volatility};
-pub use function::{cast, common_type, resolve_function, resolve_operator};
+pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Usage};
+pub use declaration::{declarations, declarations_named};
+pub use function::{CastContext, Function, Volatility};
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};
+pub use resolve::{Resolved, Routine, resolve_function, resolve_operator};
 pub use scalar::{Comparison, Literal, Scalar};
 pub use table::TableFunction;
 pub use window::{

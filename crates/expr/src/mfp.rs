@@ -1,6 +1,6 @@
 //! Map, filter and project, fused into one pass.
 
-use freshet_repr::{Arena, Datum, Result, Row};
+use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef};
 use serde::{Deserialize, Serialize};
 
 use crate::{Context, Scalar};
@@ -19,38 +19,215 @@ pub struct Mfp {
 }
 
 impl Mfp {
-    pub fn identity(_arity: usize) -> Mfp {
-        todo!()
+    pub fn identity(arity: usize) -> Mfp {
+        let projection = (0..arity).collect();
+        Mfp { input_arity: arity, maps: Vec::new(), filters: Vec::new(), projection }
     }
 
     /// Appends columns. Like `filter` and `project`, it refers to the output so far.
-    pub fn map(self, _scalars: impl IntoIterator<Item = Scalar>) -> Mfp {
-        todo!()
+    pub fn map(mut self, scalars: impl IntoIterator<Item = Scalar>) -> Mfp {
+        for mut scalar in scalars {
+            scalar.permute(|column| self.projection[column]);
+            let column = scalar.as_column().unwrap_or_else(|| {
+                self.maps.push(scalar);
+                self.input_arity + self.maps.len() - 1
+            });
+            self.projection.push(column);
+        }
+        self
     }
 
-    pub fn filter(self, _predicates: impl IntoIterator<Item = Scalar>) -> Mfp {
-        todo!()
+    pub fn filter(mut self, predicates: impl IntoIterator<Item = Scalar>) -> Mfp {
+        for mut predicate in predicates.into_iter().flat_map(Scalar::into_conjuncts) {
+            predicate.permute(|column| self.projection[column]);
+            self.filters.push((self.columns_before(&predicate), predicate));
+        }
+        self.filters.sort_by_key(|(before, _)| *before);
+        self
     }
 
-    pub fn project(self, _columns: impl IntoIterator<Item = usize>) -> Mfp {
-        todo!()
+    /// Also drops the maps that nothing reads any more.
+    pub fn project(mut self, columns: impl IntoIterator<Item = usize>) -> Mfp {
+        self.projection = columns.into_iter().map(|column| self.projection[column]).collect();
+        let needed = self.needed_columns();
+        let mut places: Vec<usize> = (0..self.input_arity).collect();
+        for (mut map, &needed) in
+            std::mem::take(&mut self.maps).into_iter().zip(&needed[self.input_arity..])
+        {
+            places.push(self.input_arity + self.maps.len());
+            if needed {
+                map.permute(|column| places[column]);
+                self.maps.push(map);
+            }
+        }
+        self.projection.iter_mut().for_each(|column| *column = places[*column]);
+        let filters = std::mem::take(&mut self.filters).into_iter().map(|(_, mut predicate)| {
+            predicate.permute(|column| places[column]);
+            (self.columns_before(&predicate), predicate)
+        });
+        self.filters = filters.collect();
+        self
+    }
+
+    /// This pass followed by `next`.
+    pub fn then(self, next: Mfp) -> Mfp {
+        let filters = next.filters.into_iter().map(|(_, predicate)| predicate);
+        self.map(next.maps).filter(filters).project(next.projection)
+    }
+
+    fn columns_before(&self, predicate: &Scalar) -> usize {
+        let mut before = self.input_arity;
+        predicate.visit_columns(&mut |column| before = before.max(column + 1));
+        before
+    }
+
+    /// For each input and mapped column, whether the outcome depends on it.
+    fn needed_columns(&self) -> Vec<bool> {
+        let mut needed = vec![false; self.input_arity + self.maps.len()];
+        self.projection.iter().for_each(|&column| needed[column] = true);
+        self.filters().for_each(|filter| filter.visit_columns(&mut |read| needed[read] = true));
+        for (index, map) in self.maps.iter().enumerate().rev() {
+            if needed[self.input_arity + index] {
+                map.visit_columns(&mut |read| needed[read] = true);
+            }
+        }
+        needed
+    }
+
+    /// The input columns that it reads, in order.
+    pub fn demand(&self) -> Vec<usize> {
+        let needed = self.needed_columns();
+        (0..self.input_arity).filter(|&column| needed[column]).collect()
+    }
+
+    pub fn input_arity(&self) -> usize {
+        self.input_arity
+    }
+
+    pub fn output_arity(&self) -> usize {
+        self.projection.len()
+    }
+
+    /// Like `filters` and `projection`, these refer to the input columns followed by the maps.
+    pub fn maps(&self) -> &[Scalar] {
+        &self.maps
+    }
+
+    pub fn filters(&self) -> impl ExactSizeIterator<Item = &Scalar> {
+        self.filters.iter().map(|(_, predicate)| predicate)
+    }
+
+    pub fn projection(&self) -> &[usize] {
+        &self.projection
+    }
+
+    /// Whether it only picks columns.
+    pub fn is_projection(&self) -> bool {
+        self.maps.is_empty() && self.filters.is_empty()
     }
 
     pub fn is_identity(&self) -> bool {
-        todo!()
+        self.is_projection() && self.projection.iter().copied().eq(0..self.input_arity)
     }
 
     pub fn can_fail(&self) -> bool {
-        todo!()
+        self.maps.iter().chain(self.filters()).any(Scalar::can_fail)
     }
 
     /// Evaluates over `columns`, which it extends. Returns the output row if the filters pass.
     pub fn eval<'a>(
         &'a self,
-        _columns: &mut Vec<Datum<'a>>,
-        _arena: &'a Arena,
-        _context: &dyn Context,
+        columns: &mut Vec<Datum<'a>>,
+        arena: &'a Arena,
+        context: &dyn Context,
     ) -> Result<Option<Row>> {
-        todo!()
+        let passes = self.extend(columns, arena, context)?;
+        Ok(passes.then(|| Row::pack(self.projection.iter().map(|&column| columns[column]))))
+    }
+
+    /// As `eval`, but only says whether the row passes; `projection` then indexes `columns`.
+    #[inline]
+    pub fn extend<'a>(
+        &'a self,
+        columns: &mut Vec<Datum<'a>>,
+        arena: &'a Arena,
+        context: &dyn Context,
+    ) -> Result<bool> {
+        columns.truncate(self.input_arity);
+        let mut filters = &self.filters[..];
+        let mut maps = self.maps.iter();
+        let error = 'row: loop {
+            while let [(before, predicate), rest @ ..] = filters
+                && *before <= columns.len()
+            {
+                filters = rest;
+                match predicate.eval(columns, arena, context) {
+                    Ok(Datum::Bool(true)) => {}
+                    Ok(_) => return Ok(false),
+                    Err(error) => break 'row error,
+                }
+            }
+            let Some(map) = maps.next() else { return Ok(true) };
+            match map.eval(columns, arena, context) {
+                Ok(datum) => columns.push(datum),
+                Err(error) => break error,
+            }
+        };
+        if self.rejects_despite(&error, filters, columns, arena, context) {
+            return Ok(false);
+        }
+        Err(error)
+    }
+
+    /// Whether one of the remaining `filters` rejects a row on which something has failed.
+    #[cold]
+    fn rejects_despite<'a>(
+        &self,
+        error: &Error,
+        filters: &[(usize, Scalar)],
+        columns: &mut Vec<Datum<'a>>,
+        arena: &'a Arena,
+        context: &dyn Context,
+    ) -> bool {
+        let mut failed = vec![false; columns.len()];
+        let eval = |scalar: &Scalar, columns: &[Datum<'a>], failed: &[bool]| {
+            let mut scalar = scalar.clone();
+            scalar.substitute(|column| {
+                if failed[column] { Scalar::Error(error.clone()) } else { Scalar::Column(column) }
+            });
+            let datum = scalar.eval(columns, arena, context).ok()?;
+            RowRef::pack_in(arena, [datum]).iter().next()
+        };
+        filters.iter().any(|(before, predicate)| {
+            while columns.len() < *before {
+                let datum = eval(&self.maps[columns.len() - self.input_arity], columns, &failed);
+                failed.push(datum.is_none());
+                columns.push(datum.unwrap_or(Datum::Null));
+            }
+            !matches!(eval(predicate, columns, &failed), None | Some(Datum::Bool(true)))
+        })
+    }
+
+    /// One line for each of map, filter and project that does something. `name` names the input
+    /// columns; a mapped column is `#` and its number.
+    pub fn display(&self, name: &dyn Fn(usize) -> String) -> Vec<String> {
+        let name =
+            |column| if column < self.input_arity { name(column) } else { format!("#{column}") };
+        let mut lines = Vec::new();
+        if !self.maps.is_empty() {
+            let maps = self.maps.iter().zip(self.input_arity..);
+            let maps: Vec<_> =
+                maps.map(|(map, at)| format!("#{at} = {}", map.display(&name))).collect();
+            lines.push(format!("Map {}", maps.join(", ")));
+        }
+        if !self.filters.is_empty() {
+            let all = Scalar::conjunction(self.filters().cloned());
+            lines.push(format!("Filter {}", all.display(&name)));
+        }
+        if !self.projection.iter().copied().eq(0..self.input_arity + self.maps.len()) {
+            let columns: Vec<_> = self.projection.iter().map(|&column| name(column)).collect();
+            lines.push(format!("Project ({})", columns.join(", ")));
+        }
+        lines
     }
 }

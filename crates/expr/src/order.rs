@@ -22,6 +22,18 @@ impl ColumnOrder {
             .unwrap_or(Ordering::Equal)
     }
 
+    /// As in `ORDER BY`, with `name` giving the name of each column.
+    pub fn display(&self, name: &dyn Fn(usize) -> String) -> String {
+        let suffix = match (self.descending, self.nulls_first) {
+            (false, false) => "",
+            (false, true) => " NULLS FIRST",
+            (true, true) => " DESC",
+            (true, false) => " DESC NULLS LAST",
+        };
+        name(self.column) + suffix
+    }
+
+    #[inline]
     pub fn compare_datums(&self, left: Datum<'_>, right: Datum<'_>) -> Ordering {
         let reverse =
             if left.is_null() || right.is_null() { self.nulls_first } else { self.descending };

@@ -1,9 +1,15 @@
 //! Scalar expressions. The serde form is part of the stored plan format.
 
-use freshet_repr::{Arena, Datum, Error, Result, Row, Type};
+mod display;
+mod eval;
+mod walk;
+
+use std::cmp::Ordering;
+
+use freshet_repr::{Datum, Error, Row, Type};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Function, Volatility};
+use crate::Function;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,6 +58,56 @@ pub enum Comparison {
     NotDistinct,
 }
 
+impl Comparison {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Comparison::Eq => "=",
+            Comparison::NotEq => "<>",
+            Comparison::Lt => "<",
+            Comparison::LtEq => "<=",
+            Comparison::Gt => ">",
+            Comparison::GtEq => ">=",
+            Comparison::NotDistinct => "IS NOT DISTINCT FROM",
+        }
+    }
+
+    #[inline]
+    pub fn holds(self, ordering: Ordering) -> bool {
+        match self {
+            Comparison::Eq | Comparison::NotDistinct => ordering.is_eq(),
+            Comparison::NotEq => ordering.is_ne(),
+            Comparison::Lt => ordering.is_lt(),
+            Comparison::LtEq => ordering.is_le(),
+            Comparison::Gt => ordering.is_gt(),
+            Comparison::GtEq => ordering.is_ge(),
+        }
+    }
+
+    /// The same test with its operands swapped.
+    pub fn flipped(self) -> Comparison {
+        match self {
+            Comparison::Lt => Comparison::Gt,
+            Comparison::LtEq => Comparison::GtEq,
+            Comparison::Gt => Comparison::Lt,
+            Comparison::GtEq => Comparison::LtEq,
+            Comparison::Eq | Comparison::NotEq | Comparison::NotDistinct => self,
+        }
+    }
+
+    /// The comparison that is `NOT` of this one, if there is one.
+    pub fn negated(self) -> Option<Comparison> {
+        Some(match self {
+            Comparison::Eq => Comparison::NotEq,
+            Comparison::NotEq => Comparison::Eq,
+            Comparison::Lt => Comparison::GtEq,
+            Comparison::LtEq => Comparison::Gt,
+            Comparison::Gt => Comparison::LtEq,
+            Comparison::GtEq => Comparison::Lt,
+            Comparison::NotDistinct => return None,
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Literal {
     /// A row of one column.
@@ -75,49 +131,80 @@ impl Scalar {
         Scalar::Literal(Literal::new(datum, ty))
     }
 
+    pub fn null(ty: Type) -> Scalar {
+        Scalar::literal(Datum::Null, ty)
+    }
+
+    pub fn boolean(value: bool) -> Scalar {
+        Scalar::literal(Datum::Bool(value), Type::Bool)
+    }
+
+    pub fn int8(value: i64) -> Scalar {
+        Scalar::literal(Datum::Int(value), Type::Int8)
+    }
+
+    pub fn compare(self, comparison: Comparison, right: Scalar) -> Scalar {
+        Scalar::Compare(comparison, Box::new(self), Box::new(right))
+    }
+
+    pub fn is_null(self) -> Scalar {
+        Scalar::IsNull(Box::new(self))
+    }
+
+    /// The AND of any number of terms.
+    pub fn conjunction(terms: impl IntoIterator<Item = Scalar>) -> Scalar {
+        let terms: Vec<_> = terms.into_iter().flat_map(Scalar::into_conjuncts).collect();
+        Scalar::connect(terms, true, Scalar::And)
+    }
+
+    /// The OR of any number of terms.
+    pub fn disjunction(terms: impl IntoIterator<Item = Scalar>) -> Scalar {
+        Scalar::connect(terms.into_iter().collect(), false, Scalar::Or)
+    }
+
+    fn connect(terms: Vec<Scalar>, neutral: bool, join: fn(Vec<Scalar>) -> Scalar) -> Scalar {
+        match <[Scalar; 1]>::try_from(terms) {
+            Ok([only]) => only,
+            Err(terms) if terms.is_empty() => Scalar::boolean(neutral),
+            Err(terms) => join(terms),
+        }
+    }
+
+    /// The AND-ed terms, without any that is the literal `true`.
+    pub fn into_conjuncts(self) -> Vec<Scalar> {
+        match self {
+            Scalar::And(terms) => terms.into_iter().flat_map(Scalar::into_conjuncts).collect(),
+            _ if matches!(self.as_literal(), Some(Datum::Bool(true))) => Vec::new(),
+            _ => vec![self],
+        }
+    }
+
     /// `needle IN (values)`, where each value is a row of one column of type `ty`.
-    pub fn in_set(_needle: Scalar, _ty: Type, _values: Vec<Row>) -> Scalar {
-        todo!()
+    pub fn in_set(needle: Scalar, ty: Type, mut values: Vec<Row>) -> Scalar {
+        values.sort_by(|left, right| crate::compare_rows(left.as_ref(), right.as_ref()));
+        values.dedup_by(|right, left| left.iter().eq(right.iter()));
+        Scalar::InSet(Box::new(needle), ty, values)
     }
 
-    pub fn eval<'a>(
-        &'a self,
-        _columns: &[Datum<'a>],
-        _arena: &'a Arena,
-        _context: &dyn Context,
-    ) -> Result<Datum<'a>> {
-        todo!()
+    pub fn as_column(&self) -> Option<usize> {
+        match self {
+            Scalar::Column(column) => Some(*column),
+            _ => None,
+        }
     }
 
-    pub fn children(&self) -> Vec<&Scalar> {
-        todo!()
+    pub fn as_literal(&self) -> Option<Datum<'_>> {
+        match self {
+            Scalar::Literal(literal) => Some(literal.datum()),
+            _ => None,
+        }
     }
+}
 
-    pub fn children_mut(&mut self) -> Vec<&mut Scalar> {
-        todo!()
-    }
+impl std::ops::Not for Scalar {
+    type Output = Scalar;
 
-    /// Visits every node, parents first.
-    pub fn visit<'a>(&'a self, _f: &mut impl FnMut(&'a Scalar)) {
-        todo!()
-    }
-
-    /// Visits every node, children first.
-    pub fn visit_mut(&mut self, _f: &mut impl FnMut(&mut Scalar)) {
-        todo!()
-    }
-
-    pub fn volatility(&self) -> Volatility {
-        todo!()
-    }
-
-    /// False only when no input can make evaluation fail.
-    pub fn can_fail(&self) -> bool {
-        todo!()
-    }
-
-    /// SQL-like text, with `name` giving the name of each column.
-    pub fn display(&self, _name: &dyn Fn(usize) -> String) -> String {
-        todo!()
+    fn not(self) -> Scalar {
+        Scalar::Not(Box::new(self))
     }
 }

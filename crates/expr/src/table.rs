@@ -1,34 +1,42 @@
 //! Set-returning functions.
 
-use freshet_repr::{Column, Datum, Result, Row};
+use freshet_repr::{Arena, Column, Datum, Error, Result, Row, Type};
 use serde::{Deserialize, Serialize};
 
+use crate::declaration::Body;
+use crate::function::Call;
+use crate::instance::Instance;
 use crate::{Context, Volatility};
+
+pub type Rows = Box<dyn Iterator<Item = Result<Row>>>;
 
 /// A declared table function at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TableFunction(());
+pub struct TableFunction(pub(crate) Instance);
 
 impl TableFunction {
     pub fn name(&self) -> &'static str {
-        todo!()
+        self.0.declaration.name
     }
 
     /// The output columns. A lone column that PostgreSQL names after the alias has an empty name.
     pub fn columns(&self) -> Vec<Column> {
-        todo!()
+        match (&self.0.declaration.body, &self.0.returns) {
+            (Body::Table(_, columns), Type::Record(fields)) if columns.len() > 1 => fields.to_vec(),
+            (Body::Table(_, columns), ty) => vec![Column::new(columns[0].0, ty.clone())],
+            _ => Vec::new(),
+        }
     }
 
     pub fn volatility(&self) -> Volatility {
-        todo!()
+        self.0.declaration.volatility
     }
 
     /// The rows, produced lazily where there can be many.
-    pub fn eval(
-        &self,
-        _arguments: &[Datum<'_>],
-        _context: &dyn Context,
-    ) -> Result<Box<dyn Iterator<Item = Result<Row>>>> {
-        todo!()
+    pub fn eval(&self, arguments: &[Datum<'_>], context: &dyn Context) -> Result<Rows> {
+        let Body::Table(body, _) = self.0.declaration.body else {
+            return Err(Error::internal(format_args!("{} is not a table function", self.name())));
+        };
+        body(&Call { arena: &Arena::new(), context, instance: &self.0 }, arguments)
     }
 }

@@ -3,15 +3,17 @@
 use freshet_repr::{Result, Row, RowRef};
 use serde::{Deserialize, Serialize};
 
+use crate::declaration::Declaration;
+use crate::instance::Instance;
 use crate::{Aggregate, ColumnOrder, Context, Scalar};
 
 /// A declared window function at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct WindowFunction(());
+pub struct WindowFunction(pub(crate) Instance);
 
 impl WindowFunction {
     pub fn name(&self) -> &'static str {
-        todo!()
+        self.0.declaration.name
     }
 }
 
@@ -76,6 +78,23 @@ impl Window {
 
     /// Every scalar in the calls and frames; all refer to the input columns.
     pub fn scalars_mut(&mut self) -> Vec<&mut Scalar> {
-        todo!()
+        let mut scalars = Vec::new();
+        for (call, frame) in &mut self.calls {
+            match call {
+                WindowCall::Function(_, arguments) => scalars.extend(arguments),
+                WindowCall::Aggregate(aggregate) => scalars.extend(aggregate.scalars_mut()),
+            }
+            for bound in [&mut frame.start, &mut frame.end] {
+                if let FrameBound::Preceding(scalar) | FrameBound::Following(scalar) = bound {
+                    scalars.push(scalar);
+                }
+            }
+        }
+        scalars
     }
 }
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Method {}
+
+pub(crate) fn declare(_list: &mut Vec<Declaration>) {}

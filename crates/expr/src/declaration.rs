@@ -1,0 +1,247 @@
+//! A function is declared once, beside its body. Overload resolution, evaluation, stored plans
+//! and the manual all read that declaration.
+
+pub(crate) mod marker;
+mod pattern;
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use freshet_repr::{Datum, Result};
+
+pub use self::pattern::Pattern;
+use crate::function::{Call, CastContext, Volatility};
+use crate::table::Rows;
+use crate::{Comparison, aggregate, function, window};
+
+pub(crate) type ScalarBody = for<'a> fn(&Call<'a, '_>, &[Datum<'a>]) -> Result<Datum<'a>>;
+pub(crate) type TableBody = for<'a> fn(&Call<'a, '_>, &[Datum<'a>]) -> Result<Rows>;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Body {
+    Scalar(ScalarBody),
+    Compare(Comparison),
+    Aggregate(aggregate::Method),
+    Window(window::Method),
+    Table(TableBody, Vec<(&'static str, Pattern)>),
+}
+
+/// How SQL reaches a declaration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Usage {
+    Function,
+    Operator,
+    Cast(CastContext),
+    /// Only through syntax of its own, never by name.
+    Internal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RoutineKind {
+    Scalar,
+    Aggregate,
+    Window,
+    Table,
+}
+
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub pattern: Pattern,
+    /// Whether the body sees NULL, which otherwise makes the result NULL.
+    pub takes_null: bool,
+    /// Whether it stands for one or more trailing arguments.
+    pub variadic: bool,
+}
+
+/// One overload of a function, operator or cast.
+#[derive(Clone, Debug)]
+pub struct Declaration {
+    pub name: &'static str,
+    pub parameters: Vec<Parameter>,
+    pub returns: Pattern,
+    pub usage: Usage,
+    pub volatility: Volatility,
+    pub can_fail: bool,
+    /// Whether the result can be NULL when no argument is.
+    pub can_return_null: bool,
+    pub(crate) body: Body,
+}
+
+impl Declaration {
+    pub(crate) fn new(
+        name: &'static str,
+        parameters: Vec<Parameter>,
+        returns: Pattern,
+        body: Body,
+    ) -> Declaration {
+        let is_word = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
+        Declaration {
+            name,
+            parameters,
+            returns,
+            usage: if is_word { Usage::Function } else { Usage::Operator },
+            volatility: Volatility::Immutable,
+            can_fail: true,
+            can_return_null: true,
+            body,
+        }
+    }
+
+    pub(crate) fn stable(self) -> Declaration {
+        Declaration { volatility: Volatility::Stable, ..self }
+    }
+
+    pub(crate) fn volatile(self) -> Declaration {
+        Declaration { volatility: Volatility::Volatile, ..self }
+    }
+
+    pub(crate) fn internal(self) -> Declaration {
+        Declaration { usage: Usage::Internal, ..self }
+    }
+
+    pub(crate) fn implicit(self) -> Declaration {
+        Declaration { usage: Usage::Cast(CastContext::Implicit), ..self }
+    }
+
+    pub(crate) fn assignment(self) -> Declaration {
+        Declaration { usage: Usage::Cast(CastContext::Assignment), ..self }
+    }
+
+    pub(crate) fn explicit(self) -> Declaration {
+        Declaration { usage: Usage::Cast(CastContext::Explicit), ..self }
+    }
+
+    pub fn kind(&self) -> RoutineKind {
+        match self.body {
+            Body::Scalar(_) | Body::Compare(_) => RoutineKind::Scalar,
+            Body::Aggregate(_) => RoutineKind::Aggregate,
+            Body::Window(_) => RoutineKind::Window,
+            Body::Table(..) => RoutineKind::Table,
+        }
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.parameters.iter().all(|parameter| !parameter.takes_null)
+    }
+
+    pub fn is_variadic(&self) -> bool {
+        self.parameters.last().is_some_and(|parameter| parameter.variadic)
+    }
+
+    /// What stored plans call it, such as `lpad(text, int4) text`. This never changes.
+    pub fn signature(&self) -> String {
+        let parameters: Vec<_> = (self.parameters.iter())
+            .map(|each| format!("{}{}", each.pattern, if each.variadic { "..." } else { "" }))
+            .collect();
+        format!("{}({}) {}", self.name, parameters.join(", "), self.returns)
+    }
+}
+
+struct Registry {
+    all: Vec<Declaration>,
+    by_name: HashMap<&'static str, Vec<usize>>,
+    by_signature: HashMap<String, usize>,
+}
+
+static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+    let mut all = Vec::new();
+    function::declare(&mut all);
+    aggregate::declare(&mut all);
+    window::declare(&mut all);
+    let mut by_name = HashMap::<_, Vec<_>>::default();
+    let mut by_signature = HashMap::default();
+    for (index, declaration) in all.iter().enumerate() {
+        by_name.entry(declaration.name).or_default().push(index);
+        by_signature.insert(declaration.signature(), index);
+    }
+    Registry { all, by_name, by_signature }
+});
+
+/// Every function, operator and cast.
+pub fn declarations() -> &'static [Declaration] {
+    &REGISTRY.all
+}
+
+/// The overloads of one name.
+pub fn declarations_named(name: &str) -> impl Iterator<Item = &'static Declaration> + use<> {
+    REGISTRY.by_name.get(name).into_iter().flatten().map(|&index| &REGISTRY.all[index])
+}
+
+pub(crate) fn by_signature(signature: &str) -> Option<&'static Declaration> {
+    REGISTRY.by_signature.get(signature).map(|&index| &REGISTRY.all[index])
+}
+
+/// Adds declarations to `list`; each body sees its [`Call`] under the name `call`.
+///
+/// ```text
+/// functions! { list, call;
+///     "starts_with" | "^@" (text: Text, prefix: Text) -> Bool { text.starts_with(prefix) }
+///     "abs" for T in [Int2, Int4, Int8] (value: T) -> Result<T> { ... }
+///     stable "current_database" () -> Result<Name> { ... }
+///     implicit "::" (value: Int4) -> Float8 { value as f64 }
+///     "unnest" (array: AnyArray) -> ["": AnyElement] { Ok(Box::new(...)) }
+/// }
+/// ```
+///
+/// The types are those of [`marker`]. A parameter that is no `Option` is strict, and only a
+/// `Result` can fail. A list of columns in place of the result type makes a table function.
+/// Leading words are methods of [`Declaration`].
+macro_rules! functions {
+    ($list:ident, $call:ident; $(
+        $($flag:ident)* $($name:literal)|+ $(for $T:ident in $types:tt)? ($($parameters:tt)*)
+            -> $([$($columns:tt)*])? $($returns:ident $(<$($inner:ty),+>)?)? $body:block
+    )*) => {$(
+        $crate::declaration::functions!(@each [$($T $types)?] {
+            let declaration = $crate::declaration::functions!(
+                @declare $call ($($parameters)*)
+                ($([$($columns)*])? $($returns $(<$($inner),+>)?)?) $body
+            );
+            for name in [$($name),+] {
+                $list.push(declaration(name)$(.$flag())*);
+            }
+        });
+    )*};
+    (@each [] $block:block) => { $block };
+    (@each [$T:ident [$($each:ty),+]] $block:block) => {$({
+        type $T = $each;
+        $block
+    })+};
+    (@declare $call:ident ($($parameter:ident: $ty:ty),* $(,)?)
+        ([$($column:literal: $of:ty),+ $(,)?]) $body:block) => {{
+        use $crate::declaration::marker::{Argument, SqlType};
+        $crate::declaration::functions!(
+            @body $call ($($parameter: $ty),*) -> $crate::table::Rows,
+            $crate::declaration::marker::no_rows, $body
+        );
+        |name| $crate::declaration::marker::table(
+            name,
+            vec![$(<$ty>::parameter(stringify!($parameter))),*],
+            vec![$(($column, <$of>::pattern())),+],
+            body,
+        )
+    }};
+    (@declare $call:ident ($($parameter:ident: $ty:ty),* $(,)?) ($returns:ty) $body:block) => {{
+        use $crate::declaration::marker::*;
+        $crate::declaration::functions!(
+            @body $call ($($parameter: $ty),*) -> freshet_repr::Datum<'a>, null_result,
+            { <$returns as Output>::run($call.arena, || $body) }
+        );
+        |name| scalar::<$returns>(name, vec![$(<$ty>::parameter(stringify!($parameter))),*], body)
+    }};
+    (@body $call:ident ($($parameter:ident: $ty:ty),*) -> $result:ty, $on_null:path, $body:block) => {
+        fn body<'a>(
+            $call: &$crate::function::Call<'a, '_>,
+            arguments: &[freshet_repr::Datum<'a>],
+        ) -> freshet_repr::Result<$result> {
+            let rest = &mut { arguments };
+            $(let Some($parameter) = <$ty as Argument>::take(rest) else {
+                return $on_null($call, arguments);
+            };)*
+            let _ = ($call, rest);
+            $body
+        }
+    };
+}
+
+pub(crate) use functions;

@@ -1,0 +1,124 @@
+//! A declaration at concrete types, and its stored form.
+
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use freshet_repr::Type;
+use serde::{Deserialize, Serialize};
+
+use crate::Scalar;
+use crate::declaration::{self, Declaration, Pattern};
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "Stored", try_from = "Stored")]
+pub(crate) struct Instance(Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub declaration: &'static Declaration,
+    pub arguments: Vec<Type>,
+    pub returns: Type,
+    /// Closed expressions that the body applies to elements or fields, such as their cast.
+    pub lambdas: Vec<Scalar>,
+}
+
+impl Instance {
+    pub fn new(declaration: &'static Declaration, arguments: Vec<Type>, returns: Type) -> Instance {
+        Instance::with_lambdas(declaration, arguments, returns, Vec::new())
+    }
+
+    pub fn with_lambdas(
+        declaration: &'static Declaration,
+        arguments: Vec<Type>,
+        returns: Type,
+        lambdas: Vec<Scalar>,
+    ) -> Instance {
+        Instance(Arc::new(Parts { declaration, arguments, returns, lambdas }))
+    }
+
+    /// The declaration that this crate makes under `name`, which has no overloads.
+    pub fn builtin(name: &str, arguments: Vec<Type>, returns: Type, lambdas: Vec<Scalar>) -> Self {
+        let declaration = declaration::declarations_named(name).next();
+        Instance::with_lambdas(declaration.expect("it is declared"), arguments, returns, lambdas)
+    }
+
+    fn identity(&self) -> (&str, &[Type], &Type, &[Scalar]) {
+        (self.declaration.name, &self.arguments, &self.returns, &self.lambdas)
+    }
+}
+
+impl std::ops::Deref for Instance {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Ord for Instance {
+    fn cmp(&self, other: &Instance) -> Ordering {
+        self.identity().cmp(&other.identity())
+    }
+}
+
+impl PartialOrd for Instance {
+    fn partial_cmp(&self, other: &Instance) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Instance {
+    fn eq(&self, other: &Instance) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Instance {}
+
+impl Hash for Instance {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.declaration.name.hash(state);
+    }
+}
+
+impl std::fmt::Debug for Instance {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.declaration.signature())
+    }
+}
+
+/// The signature; the argument types and then the result type, unless the signature says them
+/// all; and the lambdas.
+#[derive(Serialize, Deserialize)]
+struct Stored(String, Vec<Type>, Vec<Scalar>);
+
+fn declared_types(declaration: &Declaration) -> Option<Vec<Type>> {
+    let patterns = declaration.parameters.iter().map(|parameter| &parameter.pattern);
+    let exact = |pattern: &Pattern| match pattern {
+        Pattern::Exact(ty) if !declaration.is_variadic() => Some(ty.clone()),
+        _ => None,
+    };
+    patterns.chain([&declaration.returns]).map(exact).collect()
+}
+
+impl From<Instance> for Stored {
+    fn from(instance: Instance) -> Stored {
+        let types = match declared_types(instance.declaration) {
+            Some(_) => Vec::new(),
+            None => instance.arguments.iter().chain([&instance.returns]).cloned().collect(),
+        };
+        Stored(instance.declaration.signature(), types, instance.lambdas.clone())
+    }
+}
+
+impl TryFrom<Stored> for Instance {
+    type Error = String;
+
+    fn try_from(Stored(signature, types, lambdas): Stored) -> Result<Instance, String> {
+        let declaration = declaration::by_signature(&signature)
+            .ok_or_else(|| format!("this version has no function {signature}"))?;
+        let mut types = declared_types(declaration).unwrap_or(types);
+        let returns = types.pop().ok_or_else(|| format!("{signature} lacks its types"))?;
+        Ok(Instance::with_lambdas(declaration, types, returns, lambdas))
+    }
+}

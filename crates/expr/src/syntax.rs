@@ -1,0 +1,113 @@
+//! Expressions that SQL spells with syntax of their own. The caller has cast all operands.
+
+use freshet_repr::{Column, Datum, Result, Type};
+
+use crate::instance::Instance;
+use crate::{Function, Scalar};
+
+fn call(name: &str, types: Vec<Type>, returns: Type, arguments: Vec<Scalar>) -> Scalar {
+    Scalar::Call(Function(Instance::builtin(name, types, returns, Vec::new())), arguments)
+}
+
+fn int4(value: i32) -> Scalar {
+    Scalar::literal(Datum::Int(value.into()), Type::Int4)
+}
+
+/// `ARRAY[…]` of items of type `item`. Items that are arrays give it a further dimension.
+pub fn array(items: Vec<Scalar>, item: &Type) -> Scalar {
+    let name = if matches!(item, Type::Array(_)) { "array_of_arrays" } else { "array" };
+    call(name, vec![item.clone()], Type::array_of(item.clone()), items)
+}
+
+/// `ROW(…)`, whose type is the record `ty`.
+pub fn row(fields: Vec<Scalar>, ty: &Type) -> Scalar {
+    call("row", Vec::new(), ty.clone(), fields)
+}
+
+/// The field at `index`, from 0, of a record with these `fields`.
+pub fn field(record: Scalar, fields: &[Column], index: usize) -> Scalar {
+    call("field", Vec::new(), fields[index].ty.clone(), vec![record, int4(index as i32)])
+}
+
+/// `array[i][j]…`, with `int4` subscripts.
+pub fn subscript(array: Scalar, element: &Type, subscripts: Vec<Scalar>) -> Scalar {
+    call("subscript", Vec::new(), element.clone(), [array].into_iter().chain(subscripts).collect())
+}
+
+/// `array[a:b][c:d]…`, with `int4` bounds; `None` is an omitted one.
+pub fn slice(
+    array: Scalar,
+    element: &Type,
+    bounds: Vec<(Option<Scalar>, Option<Scalar>)>,
+) -> Scalar {
+    let bounds = bounds.into_iter().flat_map(|(lower, upper)| {
+        [lower.unwrap_or_else(|| int4(i32::MIN)), upper.unwrap_or_else(|| int4(i32::MAX))]
+    });
+    let arguments = [array].into_iter().chain(bounds).collect();
+    call("slice", Vec::new(), Type::array_of(element.clone()), arguments)
+}
+
+fn with_test(name: &str, test: Scalar, returns: Type, arguments: [Scalar; 2]) -> Scalar {
+    let function = Function(Instance::builtin(name, Vec::new(), returns, vec![test]));
+    Scalar::Call(function, arguments.into())
+}
+
+/// `value op ANY (array)`. `test` is the operator and its casts, over `Column(0)` for the value
+/// and `Column(1)` for an element; it reads nothing else.
+pub fn any(value: Scalar, test: Scalar, array: Scalar) -> Scalar {
+    with_test("any", test, Type::Bool, [value, array])
+}
+
+/// `value op ALL (array)`, as [`any`].
+pub fn all(value: Scalar, test: Scalar, array: Scalar) -> Scalar {
+    with_test("all", test, Type::Bool, [value, array])
+}
+
+/// `NULLIF(value, other)`, where `value` has type `ty`. `equal` is `Column(0) = Column(1)`.
+pub fn nullif(value: Scalar, other: Scalar, equal: Scalar, ty: &Type) -> Scalar {
+    with_test("nullif", equal, ty.clone(), [value, other])
+}
+
+pub fn greatest(values: Vec<Scalar>, ty: &Type) -> Scalar {
+    call("greatest", Vec::new(), ty.clone(), values)
+}
+
+pub fn least(values: Vec<Scalar>, ty: &Type) -> Scalar {
+    call("least", Vec::new(), ty.clone(), values)
+}
+
+/// `value IS [NOT] NULL`, which for a record asks about every field.
+pub fn is_null(value: Scalar, ty: &Type, negated: bool) -> Scalar {
+    match (ty, negated) {
+        (Type::Record(_), false) => {
+            call("all_fields_null", vec![ty.clone()], Type::Bool, vec![value])
+        }
+        (Type::Record(_), true) => call("no_field_null", vec![ty.clone()], Type::Bool, vec![value]),
+        (_, false) => value.is_null(),
+        (_, true) => !value.is_null(),
+    }
+}
+
+/// `value`, or error 21000 if `count` exceeds 1.
+pub fn at_most_one_row(count: Scalar, value: Scalar) -> Scalar {
+    call("at_most_one_row", Vec::new(), Type::Unknown, vec![count, value])
+}
+
+/// Checks that values of `ty` can be compared, as grouping, `DISTINCT` and set operations need, or
+/// `ordered`, as sorting needs.
+pub fn check_comparable(ty: &Type, ordered: bool) -> Result<()> {
+    if is_comparable(ty) {
+        return Ok(());
+    }
+    let kind = if ordered { "an ordering" } else { "an equality" };
+    freshet_repr::bail!(UNDEFINED_FUNCTION, "could not identify {kind} operator for type {ty}")
+}
+
+fn is_comparable(ty: &Type) -> bool {
+    match ty {
+        Type::Json | Type::Void => false,
+        Type::Array(element) => is_comparable(element),
+        Type::Record(fields) => fields.iter().all(|field| is_comparable(&field.ty)),
+        _ => true,
+    }
+}
