@@ -38,3 +38,13 @@ pub fn apply_typmod<'a>(
 ) -> Result<Datum<'a>> {
     todo!()
 }
+
+/// Whether C's `isspace` holds.
+pub fn is_space(c: char) -> bool {
+    matches!(c, ' ' | '\t'..='\r')
+}
+
+/// Drops the white space that input functions allow around a value.
+pub fn trim(text: &str) -> &str {
+    text.trim_matches(is_space)
+}

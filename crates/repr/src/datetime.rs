@@ -9,6 +9,25 @@ pub struct Interval {
     pub micros: i64,
 }
 
+impl Interval {
+    /// The length in microseconds by which intervals compare: a month counts as 30 days.
+    pub fn span(self) -> i128 {
+        (i128::from(self.months) * 30 + i128::from(self.days)) * DAY as i128 + self.micros as i128
+    }
+
+    pub(crate) fn canonical(self) -> Interval {
+        let mut rest = self.span();
+        let mut take = |unit: i64| {
+            let count = (rest / i128::from(unit)).clamp(i32::MIN.into(), i32::MAX.into());
+            rest -= count * i128::from(unit);
+            count as i32
+        };
+        Interval { months: take(30 * DAY), days: take(DAY), micros: rest as i64 }
+    }
+}
+
+pub const DAY: i64 = 86_400_000_000;
+
 /// A value of the `TimeZone` setting. Cheap to clone; the default is UTC.
 #[derive(Clone, Debug, Default)]
 pub struct TimeZone(());

@@ -37,11 +37,13 @@ pub enum Datum<'a> {
 }
 
 impl<'a> Datum<'a> {
+    #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Datum::Null)
     }
 
     /// Whether an equal value could have other packed bytes, as `1.0` and `1.00` do.
+    #[inline]
     pub fn has_spellings(&self) -> bool {
         match self {
             Datum::Float(_) | Datum::Numeric(_) | Datum::Bpchar(_) => true,
@@ -53,24 +55,98 @@ impl<'a> Datum<'a> {
     }
 
     /// The one spelling shared by all values that equal this one.
-    pub fn canonical(self, _arena: &'a Arena) -> Datum<'a> {
-        todo!()
+    pub fn canonical(self, arena: &'a Arena) -> Datum<'a> {
+        match self {
+            Datum::Float(value) => Datum::Float(canonical_float(value)),
+            Datum::Numeric(value) => Datum::Numeric(value.unpack().trim_scale().pack(arena)),
+            Datum::Bpchar(text) => Datum::Bpchar(text.trim_end_matches(' ')),
+            Datum::Interval(interval) => Datum::Interval(interval.canonical()),
+            Datum::Jsonb(jsonb) => Datum::Jsonb(jsonb.canonical(arena)),
+            Datum::Array(array) if self.has_spellings() => {
+                let elements = array.elements().map(|element| element.canonical(arena));
+                Datum::Array(array.with_elements(arena, elements))
+            }
+            Datum::Record(fields) if self.has_spellings() => {
+                Datum::Record(RowRef::pack_in(arena, fields.iter().map(|f| f.canonical(arena))))
+            }
+            _ => self,
+        }
+    }
+
+    /// Orders datums of different kinds. Keys store it.
+    pub(crate) fn rank(&self) -> u8 {
+        match self {
+            Datum::Bool(_) => 0x01,
+            Datum::Int(_) => 0x20,
+            Datum::Float(_) => 0x30,
+            Datum::Numeric(_) => 0x31,
+            Datum::Text(_) => 0x32,
+            Datum::Bpchar(_) => 0x33,
+            Datum::Bytes(_) => 0x34,
+            Datum::Date(_) => 0x35,
+            Datum::Time(_) => 0x36,
+            Datum::Timestamp(_) => 0x37,
+            Datum::Interval(_) => 0x38,
+            Datum::Uuid(_) => 0x39,
+            Datum::Jsonb(_) => 0x3a,
+            Datum::Array(_) => 0x3b,
+            Datum::Record(_) => 0x3c,
+            Datum::Enum(..) => 0x3d,
+            Datum::Null => 0xfe,
+        }
+    }
+
+    fn cmp_any(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Datum::Bool(a), Datum::Bool(b)) => a.cmp(b),
+            (Datum::Int(a), Datum::Int(b))
+            | (Datum::Time(a), Datum::Time(b))
+            | (Datum::Timestamp(a), Datum::Timestamp(b)) => a.cmp(b),
+            (Datum::Float(a), Datum::Float(b)) => {
+                canonical_float(*a).total_cmp(&canonical_float(*b))
+            }
+            (Datum::Numeric(a), Datum::Numeric(b)) => a.unpack().cmp(&b.unpack()),
+            (Datum::Text(a), Datum::Text(b)) => a.cmp(b),
+            (Datum::Bpchar(a), Datum::Bpchar(b)) => {
+                a.trim_end_matches(' ').cmp(b.trim_end_matches(' '))
+            }
+            (Datum::Bytes(a), Datum::Bytes(b)) => a.cmp(b),
+            (Datum::Date(a), Datum::Date(b)) => a.cmp(b),
+            (Datum::Interval(a), Datum::Interval(b)) => a.span().cmp(&b.span()),
+            (Datum::Uuid(a), Datum::Uuid(b)) => a.cmp(b),
+            (Datum::Jsonb(a), Datum::Jsonb(b)) => a.compare(*b),
+            (Datum::Array(a), Datum::Array(b)) => a.compare(*b),
+            (Datum::Record(a), Datum::Record(b)) => a.iter().cmp(b.iter()),
+            (Datum::Enum(a, _), Datum::Enum(b, _)) => a.cmp(b),
+            _ => self.rank().cmp(&other.rank()),
+        }
     }
 }
 
+/// Has one zero, and one NaN, which `total_cmp` puts last.
+pub(crate) fn canonical_float(value: f64) -> f64 {
+    if value.is_nan() { f64::from_bits(0x7ff8 << 48) } else { value + 0.0 }
+}
+
 impl Ord for Datum<'_> {
-    fn cmp(&self, _other: &Self) -> Ordering {
-        todo!()
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Datum::Int(a), Datum::Int(b)) => a.cmp(b),
+            _ => self.cmp_any(other),
+        }
     }
 }
 
 impl PartialOrd for Datum<'_> {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
 impl PartialEq for Datum<'_> {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }

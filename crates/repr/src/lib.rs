@@ -14,14 +14,14 @@ mod row;
 mod types;
 mod update;
 
-pub use array::{Array, Dimension};
+pub use array::{Array, Dimension, Dimensions};
 pub use datetime::{Interval, TimeZone};
 pub use datum::Datum;
 pub use error::{Error, Result, SqlState};
 pub use id::{ClusterId, CollectionId, ObjectId, ShardId};
 pub use interrupt::Interrupt;
 pub use jsonb::Jsonb;
-pub use numeric::PackedNumeric;
+pub use numeric::{Numeric, PackedNumeric};
 pub use row::{Datums, Row, RowRef};
 pub use types::{Column, EnumType, Type};
 pub use update::Update;
