@@ -1,1 +1,26 @@
-//! Durable shards and the commit batch.
+//! Durable shards and the commit batch. `layout` describes what is on disk.
+
+mod changes;
+mod commit;
+mod compaction;
+mod engine;
+mod folder;
+mod hold;
+mod layout;
+mod recovery;
+mod scan;
+mod shard;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod view;
+
+pub use changes::Changes;
+pub use commit::{Batch, RowChange, TableWrite};
+pub use engine::Storage;
+pub use hold::{Hold, TimeCounts};
+pub use recovery::{Counters, Recovered};
+pub use scan::{ReadAt, Scan};
+pub use shard::{Descriptor, Shard, ShardKind};
+pub use stage::Stage;
+pub use view::ViewWriter;

@@ -1,0 +1,106 @@
+//! Replaying a shard's updates in the order of their times.
+
+use std::sync::Arc;
+
+use freshet_repr::{Result, Time, Update};
+
+use crate::engine::Family;
+use crate::layout::{self, Log, LogEntry};
+use crate::shard::Shard;
+
+const CHUNK_UPDATES: usize = 2048;
+
+/// A position in a shard's history. It reads from memory while it keeps up, and from the log
+/// when it has fallen behind. Its owner needs a hold on the time before its position.
+pub struct Changes {
+    shard: Arc<Shard>,
+    time: Time,
+    /// The log entries of `time` with lower sequence numbers are done.
+    sequence: u64,
+    /// The stamp of the stage that is being read, and the sequence number within it.
+    stage: Option<(Time, u64)>,
+}
+
+impl Shard {
+    /// The updates at `from` and later.
+    pub fn changes(self: &Arc<Self>, from: Time) -> Changes {
+        Changes { shard: Arc::clone(self), time: from, sequence: 0, stage: None }
+    }
+
+    /// Calls `each` with the time, sequence number and value of the log's entries from `start`
+    /// up to the time `end`, for as long as it returns true.
+    pub(crate) fn walk_log(
+        &self,
+        log: Log,
+        start: (Time, u64),
+        end: Time,
+        mut each: impl FnMut(Time, u64, &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        let start = layout::log_key(self.id, log, start.0, start.1);
+        let end = layout::log_key(self.id, log, end, 0);
+        self.engine.walk(Family::Log, &start, end, |key, value| {
+            let [time, sequence] = layout::split_log_key(key)?;
+            each(time, sequence, value)
+        })
+    }
+}
+
+impl Changes {
+    /// All updates before this time have been returned.
+    pub fn position(&self) -> Time {
+        self.time
+    }
+
+    /// A bounded number of the next updates before `to`, all of whose times must be complete.
+    /// Call it until [`Changes::position`] has reached `to`.
+    pub fn next_chunk(&mut self, to: Time) -> Result<Vec<Update>> {
+        if self.time >= to {
+            return Ok(Vec::new());
+        }
+        if let Some((stamp, sequence)) = self.stage {
+            return self.read_stage(stamp, sequence);
+        }
+        let state = self.shard.state.read();
+        if self.time >= state.recent.from {
+            let chunk = state.recent.starting_at(self.time).take_while(|update| update.time < to);
+            let chunk = chunk.cloned().collect();
+            self.time = to;
+            return Ok(chunk);
+        }
+        let end = to.min(state.recent.from);
+        drop(state);
+        self.read_log(end)
+    }
+
+    fn read_log(&mut self, end: Time) -> Result<Vec<Update>> {
+        let mut chunk = Vec::new();
+        let mut next = (end, 0);
+        let start = (self.time, self.sequence);
+        self.shard.walk_log(Log::ByTime, start, end, |time, sequence, value| {
+            match layout::read_log_entry(value, time)? {
+                LogEntry::Updates(updates) => chunk.extend(updates),
+                LogEntry::Stage(stamp) => self.stage = Some((stamp, 0)),
+            }
+            let go_on = self.stage.is_none() && chunk.len() < CHUNK_UPDATES;
+            if !go_on {
+                next = (time, sequence + 1);
+            }
+            Ok(go_on)
+        })?;
+        (self.time, self.sequence) = next;
+        Ok(chunk)
+    }
+
+    fn read_stage(&mut self, stamp: Time, from: u64) -> Result<Vec<Update>> {
+        let mut chunk = Vec::new();
+        self.stage = None;
+        self.shard.walk_log(Log::ByStage, (stamp, from), stamp + 1, |_, sequence, value| {
+            if let LogEntry::Updates(updates) = layout::read_log_entry(value, self.time)? {
+                chunk = updates;
+            }
+            self.stage = Some((stamp, sequence + 1));
+            Ok(false)
+        })?;
+        Ok(chunk)
+    }
+}

@@ -1,0 +1,158 @@
+//! A group of commits as one atomic, durable write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use freshet_repr::{Diff, ObjectId, Result, Row, ShardId, Time, Update};
+
+use crate::engine::{Family, Storage, Writer};
+use crate::layout::{self, Log};
+use crate::recovery::Counters;
+use crate::shard::Shard;
+use crate::stage::{Stage, StageState};
+
+/// What becomes of the row under one key of a table. `old` and `new` differ.
+#[derive(Clone, Debug)]
+pub struct RowChange {
+    pub key: Vec<u8>,
+    pub old: Option<Row>,
+    pub new: Option<Row>,
+}
+
+/// All that one transaction writes to one table. `changes` applies after the stages.
+pub struct TableWrite {
+    pub shard: Arc<Shard>,
+    pub stages: Vec<Arc<Stage>>,
+    /// At most one for each key.
+    pub changes: Vec<RowChange>,
+}
+
+pub fn put_versions(writer: &mut Writer<'_>, shard: ShardId, stamp: Time, changes: &[RowChange]) {
+    let mut value = Vec::new();
+    for change in changes {
+        value.clear();
+        value.push(if change.new.is_some() { layout::ROW_TAG } else { layout::DELETED });
+        value.extend_from_slice(change.new.as_ref().map_or(&[], Row::bytes));
+        writer.put(Family::Rows, &layout::version_key(shard, &change.key, stamp), &value);
+    }
+}
+
+pub fn log_of(changes: Vec<RowChange>, time: Time) -> Vec<Update> {
+    let mut updates = Vec::with_capacity(changes.len());
+    for RowChange { old, new, .. } in changes {
+        let update = |row, diff| Update { time, is_error: false, row, diff };
+        updates.extend(old.map(|row| update(row, -1)));
+        updates.extend(new.map(|row| update(row, 1)));
+    }
+    updates
+}
+
+/// Only one may exist at a time, and it takes its commits in the order of their times.
+pub struct Batch<'a> {
+    storage: &'a Storage,
+    writer: Writer<'a>,
+    created: Vec<Arc<Shard>>,
+    dropped: Vec<Arc<Shard>>,
+    written: BTreeMap<ShardId, Written>,
+}
+
+/// What the batch does to one table.
+struct Written {
+    shard: Arc<Shard>,
+    last_time: Time,
+    rows: Diff,
+    stages: Vec<(Time, Arc<Stage>)>,
+    updates: Vec<Update>,
+}
+
+impl Storage {
+    pub fn batch(&self) -> Batch<'_> {
+        let (created, dropped, written) = Default::default();
+        Batch { storage: self, writer: self.0.writer(), created, dropped, written }
+    }
+}
+
+impl Batch<'_> {
+    /// Stores a catalog entry, or removes it.
+    pub fn set_catalog_entry(&mut self, id: ObjectId, entry: Option<&[u8]>) {
+        match entry {
+            Some(entry) => self.writer.put(Family::Records, &layout::catalog_key(id), entry),
+            None => self.writer.delete(Family::Records, &layout::catalog_key(id)),
+        }
+    }
+
+    /// Makes a temporary shard a lasting one that starts at `time`.
+    pub fn create_shard(&mut self, shard: &Arc<Shard>, time: Time) {
+        let key = layout::record_key(shard.id, layout::DESCRIPTOR);
+        self.writer.put(Family::Records, &key, &shard.descriptor.encode());
+        self.writer.put_record(shard.id, layout::SINCE, &[time]);
+        self.writer.put_record(shard.id, layout::PROGRESS, &[time, 0]);
+        shard.start_at(time);
+        self.created.push(Arc::clone(shard));
+    }
+
+    /// Makes a shard temporary: its data lasts only while somebody still reads it.
+    pub fn drop_shard(&mut self, shard: &Arc<Shard>) {
+        self.writer.delete(Family::Records, &layout::record_key(shard.id, layout::DESCRIPTOR));
+        self.dropped.push(Arc::clone(shard));
+    }
+
+    pub fn write_table(&mut self, time: Time, TableWrite { shard, stages, changes }: TableWrite) {
+        let id = shard.id;
+        let written = self.written.entry(id).or_insert_with(|| {
+            let rows = shard.state.read().rows;
+            Written { shard, last_time: time, rows, stages: Vec::new(), updates: Vec::new() }
+        });
+        written.last_time = time;
+        for stage in stages {
+            let committed = layout::numbers(&[time]);
+            self.writer.put(Family::Records, &layout::stage_key(id, stage.stamp), &committed);
+            self.writer.put_log_entry(id, Log::ByTime, time, &layout::stage_pointer(stage.stamp));
+            written.rows += stage.added_rows;
+            written.stages.push((time, stage));
+        }
+        put_versions(&mut self.writer, id, time, &changes);
+        let updates = log_of(changes, time);
+        self.writer.put_log(id, Log::ByTime, time, &updates);
+        written.rows += updates.iter().map(|update| update.diff).sum::<Diff>();
+        written.updates.extend(updates);
+    }
+
+    /// What the batch writes to a table so far, and whether it has stages besides.
+    pub fn pending(&self, shard: ShardId) -> Option<(&[Update], bool)> {
+        self.written.get(&shard).map(|written| (&*written.updates, !written.stages.is_empty()))
+    }
+
+    /// Returns the tables that changed, once everything is durable.
+    pub fn commit(mut self, counters: Counters) -> Result<Vec<Arc<Shard>>> {
+        self.writer.put(Family::Records, &[layout::COUNTERS], &counters.encode());
+        for (id, written) in &self.written {
+            let progress = [written.last_time + 1, written.rows as u64];
+            self.writer.put_record(*id, layout::PROGRESS, &progress);
+        }
+        self.writer.write()?;
+        self.storage.0.sync()?;
+
+        self.created.iter().for_each(|shard| shard.referenced.store(true, Ordering::Release));
+        self.dropped.iter().for_each(|shard| shard.referenced.store(false, Ordering::Release));
+        Ok(self.written.into_values().map(Written::apply).collect())
+    }
+}
+
+impl Written {
+    fn apply(self) -> Arc<Shard> {
+        let mut state = self.shard.state.write();
+        (state.upper, state.log_end) = (self.last_time + 1, self.last_time + 1);
+        state.rows = self.rows;
+        state.recent.extend(self.updates);
+        for (time, stage) in &self.stages {
+            state.stages.insert(stage.stamp, StageState::Committed(*time));
+            state.recent.forget_before(time + 1);
+        }
+        state.recent.shrink();
+        drop(state);
+        self.shard.mark_dirty();
+        self.shard
+    }
+}

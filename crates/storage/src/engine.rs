@@ -1,0 +1,218 @@
+//! RocksDB, and what all shards share.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use freshet_repr::{Error, Result, ShardId, SqlState, Time, Update};
+use parking_lot::Mutex;
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, ErrorKind,
+    Options, ReadOptions, WriteBatch,
+};
+
+use crate::folder::Folder;
+use crate::layout::{self, Log};
+use crate::shard::Shard;
+
+const BLOCK_CACHE_BYTES: usize = 256 << 20;
+const MAX_WAL_BYTES: u64 = 128 << 20;
+
+/// An open data folder. Clones share it.
+#[derive(Clone)]
+pub struct Storage(pub(crate) Arc<Engine>);
+
+pub struct Engine {
+    db: DB,
+    _folder: Folder,
+    log_sequence: AtomicU64,
+    /// After a failed write nobody knows what is on disk, so nothing more may be written.
+    failure: OnceLock<Error>,
+    /// Shards that compaction has work on.
+    pub dirty: Mutex<BTreeMap<ShardId, Weak<Shard>>>,
+    /// Shards whose data nobody can read any more.
+    pub garbage: Mutex<Vec<ShardId>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Family {
+    Records,
+    Rows,
+    Log,
+}
+
+impl Family {
+    const ALL: [Family; 3] = [Family::Records, Family::Rows, Family::Log];
+
+    fn name(self) -> &'static str {
+        match self {
+            Family::Records => "default",
+            Family::Rows => "rows",
+            Family::Log => "log",
+        }
+    }
+}
+
+pub fn storage_error(cause: rocksdb::Error) -> Error {
+    let state = match cause.kind() {
+        ErrorKind::Corruption => SqlState::DATA_CORRUPTED,
+        _ if cause.as_ref().contains("No space left") => SqlState::DISK_FULL,
+        _ => SqlState::IO_ERROR,
+    };
+    Error::new(state, format!("storage failed: {cause}"))
+}
+
+impl Storage {
+    pub fn open(path: &Path) -> Result<Storage> {
+        let folder = Folder::open(path)?;
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.create_missing_column_families(true);
+        options.set_block_based_table_factory(&table);
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_max_write_buffer_number(4);
+        options.set_max_total_wal_size(MAX_WAL_BYTES);
+        options.set_keep_log_file_num(3);
+        options.set_max_log_file_size(4 << 20);
+        options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
+        let families = Family::ALL.map(|family| (family.name(), options.clone()));
+        let db = DB::open_cf_with_opts(&options, &folder.database, families);
+        let engine = Engine {
+            db: db.map_err(storage_error)?,
+            _folder: folder,
+            log_sequence: AtomicU64::new(0),
+            failure: OnceLock::new(),
+            dirty: Mutex::default(),
+            garbage: Mutex::default(),
+        };
+        // Dead versions stay in the memtable until it is flushed, and slow every scan over them.
+        let triggers = [
+            ("memtable_op_scan_flush_trigger", "20000"),
+            ("memtable_avg_op_scan_flush_trigger", "100"),
+        ];
+        engine.db.set_options_cf(engine.family(Family::Rows), &triggers).map_err(storage_error)?;
+        Ok(Storage(Arc::new(engine)))
+    }
+
+    /// The error that ended all writing, if there was one.
+    pub fn failure(&self) -> Option<&Error> {
+        self.0.failure.get()
+    }
+
+    /// Makes everything durable, and empties the write-ahead log so that the next start is quick.
+    pub fn flush(&self) -> Result<()> {
+        self.0.sync()?;
+        let flush = |family| self.0.db.flush_cf(self.0.family(family)).map_err(storage_error);
+        Family::ALL.into_iter().try_for_each(flush)
+    }
+}
+
+impl Engine {
+    fn family(&self, family: Family) -> &ColumnFamily {
+        self.db.cf_handle(family.name()).expect("all families are opened at the start")
+    }
+
+    /// An iterator over a fixed state of the family, which stops before `end`. Seek it first.
+    pub fn iterator(&self, family: Family, end: Vec<u8>) -> DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(end);
+        self.db.raw_iterator_cf_opt(self.family(family), options)
+    }
+
+    /// Calls `each` for the entries from `start` up to `end`, for as long as it returns true.
+    pub fn walk(
+        &self,
+        family: Family,
+        start: &[u8],
+        end: Vec<u8>,
+        mut each: impl FnMut(&[u8], &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        let mut iterator = self.iterator(family, end);
+        iterator.seek(start);
+        while let Some((key, value)) = iterator.item() {
+            if !each(key, value)? {
+                break;
+            }
+            iterator.next();
+        }
+        iterator.status().map_err(storage_error)
+    }
+
+    pub fn writer(&self) -> Writer<'_> {
+        let families = Family::ALL.map(|family| self.family(family));
+        Writer { engine: self, families, batch: WriteBatch::default() }
+    }
+
+    /// Makes all earlier writes durable. A crash keeps a prefix of the later ones.
+    pub fn sync(&self) -> Result<()> {
+        self.guarded(|| self.db.flush_wal(true))
+    }
+
+    /// Frees the files that lie wholly within a range that was deleted.
+    pub fn free_files(&self, family: Family, start: &[u8], last: &[u8]) -> Result<()> {
+        self.db.delete_file_in_range_cf(self.family(family), start, last).map_err(storage_error)
+    }
+
+    fn guarded(&self, write: impl FnOnce() -> Result<(), rocksdb::Error>) -> Result<()> {
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
+        write().map_err(|cause| {
+            tracing::error!(%cause, "storage failed; no more writes are accepted");
+            let error =
+                storage_error(cause).with_hint("Remove the cause, then restart the server.");
+            self.failure.get_or_init(|| error).clone()
+        })
+    }
+}
+
+/// One atomic write in the making.
+pub struct Writer<'a> {
+    engine: &'a Engine,
+    families: [&'a ColumnFamily; 3],
+    batch: WriteBatch,
+}
+
+impl Writer<'_> {
+    pub fn put(&mut self, family: Family, key: &[u8], value: &[u8]) {
+        self.batch.put_cf(self.families[family as usize], key, value);
+    }
+
+    /// Outside `Records`, no key is put twice without a deletion in between. That lets RocksDB
+    /// drop a version and its deletion together, where a tombstone would travel down every level.
+    pub fn delete(&mut self, family: Family, key: &[u8]) {
+        let handle = self.families[family as usize];
+        match family {
+            Family::Records => self.batch.delete_cf(handle, key),
+            Family::Rows | Family::Log => self.batch.single_delete_cf(handle, key),
+        }
+    }
+
+    pub fn delete_range(&mut self, family: Family, start: &[u8], end: &[u8]) {
+        self.batch.delete_range_cf(self.families[family as usize], start, end);
+    }
+
+    pub fn put_record(&mut self, shard: ShardId, record: u8, values: &[u64]) {
+        self.put(Family::Records, &layout::record_key(shard, record), &layout::numbers(values));
+    }
+
+    pub fn put_log_entry(&mut self, shard: ShardId, log: Log, time: Time, entry: &[u8]) {
+        let sequence = self.engine.log_sequence.fetch_add(1, Ordering::Relaxed);
+        self.put(Family::Log, &layout::log_key(shard, log, time, sequence), entry);
+    }
+
+    pub fn put_log(&mut self, shard: ShardId, log: Log, time: Time, updates: &[Update]) {
+        layout::chunks(updates).for_each(|chunk| self.put_log_entry(shard, log, time, &chunk));
+    }
+
+    /// Not durable before the next [`Engine::sync`].
+    pub fn write(self) -> Result<()> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        self.engine.guarded(|| self.engine.db.write(self.batch))
+    }
+}

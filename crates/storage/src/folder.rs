@@ -1,0 +1,63 @@
+//! The data folder: its lock and its format version.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use freshet_repr::{Result, bail, error};
+
+/// Covers everything in `layout`, and the encodings of rows and keys.
+const FORMAT_VERSION: u32 = 1;
+
+/// An open data folder. No other process can open it until this is dropped.
+pub struct Folder {
+    pub database: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Folder> {
+        let shown = path.display();
+        let failed = |cause| error!(IO_ERROR, "cannot use the data folder {shown}: {cause}");
+        fs::create_dir_all(path).map_err(failed)?;
+        let lock = File::create(path.join("LOCK")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    OBJECT_IN_USE,
+                    "the data folder {shown} is locked: it is in use by another server"
+                )
+            }
+            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+        }
+
+        let database = path.join("rocksdb");
+        match fs::read_to_string(path.join("FORMAT")) {
+            Ok(text) => match text.trim().parse::<u32>() {
+                Ok(FORMAT_VERSION) => {}
+                Ok(version) if version > FORMAT_VERSION => bail!(
+                    FEATURE_NOT_SUPPORTED,
+                    "the data folder {shown} has format version {version}, which is newer than \
+                     this server's {FORMAT_VERSION}; open it with a newer Freshet"
+                ),
+                _ => bail!(DATA_CORRUPTED, "{shown}/FORMAT holds no known format version"),
+            },
+            Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(failed(cause)),
+            Err(_) if database.exists() => {
+                bail!(DATA_CORRUPTED, "the data folder {shown} has data but no FORMAT file")
+            }
+            Err(_) => write_version(path).map_err(failed)?,
+        }
+        Ok(Folder { database, _lock: lock })
+    }
+}
+
+fn write_version(folder: &Path) -> std::io::Result<()> {
+    let draft = folder.join("FORMAT.new");
+    let mut file = File::create(&draft)?;
+    writeln!(file, "{FORMAT_VERSION}")?;
+    file.sync_all()?;
+    fs::rename(draft, folder.join("FORMAT"))?;
+    File::open(folder)?.sync_all()
+}

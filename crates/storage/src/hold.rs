@@ -1,0 +1,90 @@
+//! Holds keep a shard's history from being compacted.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use freshet_repr::{Result, Time, error};
+
+use crate::shard::Shard;
+
+/// A multiset of times.
+#[derive(Default)]
+pub struct TimeCounts(BTreeMap<Time, usize>);
+
+impl TimeCounts {
+    pub fn insert(&mut self, time: Time) {
+        *self.0.entry(time).or_default() += 1;
+    }
+
+    pub fn remove(&mut self, time: Time) {
+        if let Entry::Occupied(mut entry) = self.0.entry(time) {
+            *entry.get_mut() -= 1;
+            if *entry.get() == 0 {
+                entry.remove();
+            }
+        }
+    }
+
+    pub fn earliest(&self) -> Option<Time> {
+        self.0.keys().next().copied()
+    }
+}
+
+#[derive(Default)]
+pub struct History {
+    pub since: Time,
+    pub holds: TimeCounts,
+    /// The log has nothing before this time.
+    pub log_start: Time,
+}
+
+/// While it lives, the shard can be read at its time, and all later changes can be replayed.
+pub struct Hold {
+    shard: Arc<Shard>,
+    time: Time,
+}
+
+impl Shard {
+    pub fn hold(self: &Arc<Self>, time: Time) -> Result<Hold> {
+        let hold = self.hold_earliest(time);
+        if hold.time > time {
+            let earliest = hold.time;
+            let error = error!(
+                INVALID_PARAMETER_VALUE,
+                "time {time} is before the retained history: the earliest time is {earliest}"
+            );
+            return Err(error.with_hint("RETAIN HISTORY keeps more of it."));
+        }
+        Ok(hold)
+    }
+
+    /// Holds the earliest readable time that is not before `time`.
+    pub fn hold_earliest(self: &Arc<Self>, time: Time) -> Hold {
+        let mut history = self.history.lock();
+        let time = time.max(history.since);
+        history.holds.insert(time);
+        Hold { shard: Arc::clone(self), time }
+    }
+}
+
+impl Hold {
+    pub fn time(&self) -> Time {
+        self.time
+    }
+
+    /// Gives up the history before `time`.
+    pub fn advance(&mut self, time: Time) {
+        if time > self.time {
+            let mut history = self.shard.history.lock();
+            history.holds.insert(time);
+            history.holds.remove(std::mem::replace(&mut self.time, time));
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.shard.history.lock().holds.remove(self.time);
+    }
+}

@@ -1,0 +1,200 @@
+//! The stored keys and values. Fixed-width numbers are big-endian, so that they sort.
+//!
+//! | Family    | Key                          | Value                                         |
+//! |-----------|------------------------------|-----------------------------------------------|
+//! | `default` | `c` object                   | a catalog entry                               |
+//! | `default` | `n`                          | clock lease, next id, number of starts        |
+//! | `default` | `s` shard `d`                | the descriptor; a shard without one is garbage |
+//! | `default` | `s` shard `g` stamp          | a stage: empty, or the time of its commit     |
+//! | `default` | `s` shard `p`                | upper, row count                              |
+//! | `default` | `s` shard `s`                | since                                         |
+//! | `default` | `s` shard `x`                | empty; marks a view that wrote ahead of upper |
+//! | `rows`    | shard, key, !stamp (a table) | 1 and the row, or 0 for a deletion            |
+//! | `rows`    | shard, tag, row, !time (a view) | the diff                                   |
+//! | `log`     | shard, 0, time, sequence     | 0 and a chunk, or 1 and the stamp of a stage  |
+//! | `log`     | shard, 1, stamp, sequence    | 0 and a chunk                                 |
+//!
+//! A stamp is the time of the commit, or the number of the stage, that wrote the version. A tag is
+//! 0 for an error and 1 for a row. A chunk repeats: tag, diff, length, row.
+
+use freshet_repr::{Diff, Error, ObjectId, Result, RowRef, ShardId, Time, Update, error};
+
+pub const CATALOG: u8 = b'c';
+pub const COUNTERS: u8 = b'n';
+pub const SHARD: u8 = b's';
+
+pub const DESCRIPTOR: u8 = b'd';
+pub const STAGE: u8 = b'g';
+pub const PROGRESS: u8 = b'p';
+pub const SINCE: u8 = b's';
+pub const SPILLED: u8 = b'x';
+
+pub const ERROR_TAG: u8 = 0;
+pub const ROW_TAG: u8 = 1;
+pub const DELETED: u8 = 0;
+
+const CHUNK: u8 = 0;
+const STAGE_POINTER: u8 = 1;
+/// A chunk is closed once it has this many bytes.
+const CHUNK_BYTES: usize = 128 << 10;
+
+pub fn damaged(what: &str) -> Error {
+    error!(DATA_CORRUPTED, "the data folder is damaged: {what} cannot be read")
+}
+
+pub fn numbers(values: &[u64]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_be_bytes()).collect()
+}
+
+pub fn read_numbers<const N: usize>(bytes: &[u8]) -> Result<[u64; N]> {
+    match bytes.as_chunks::<8>() {
+        (chunks, []) if chunks.len() == N => {
+            Ok(std::array::from_fn(|index| u64::from_be_bytes(chunks[index])))
+        }
+        _ => Err(damaged("a number")),
+    }
+}
+
+fn push_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+fn take_varint(bytes: &mut &[u8]) -> Result<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let Some(byte) = bytes.split_off_first() else { break };
+        value |= u64::from(byte & 0x7f) << shift;
+        if *byte < 0x80 {
+            return Ok(value);
+        }
+    }
+    Err(damaged("a number"))
+}
+
+pub fn push_diff(out: &mut Vec<u8>, diff: Diff) {
+    push_varint(out, ((diff << 1) ^ (diff >> 63)) as u64);
+}
+
+pub fn take_diff(bytes: &mut &[u8]) -> Result<Diff> {
+    take_varint(bytes).map(|zigzag| (zigzag >> 1) as Diff ^ -((zigzag & 1) as Diff))
+}
+
+pub fn catalog_key(id: ObjectId) -> Vec<u8> {
+    [&[CATALOG][..], &id.0.to_be_bytes()].concat()
+}
+
+pub fn record_prefix(shard: ShardId) -> Vec<u8> {
+    [&[SHARD][..], &shard.0.to_be_bytes()].concat()
+}
+
+pub fn record_key(shard: ShardId, record: u8) -> Vec<u8> {
+    [&record_prefix(shard)[..], &[record]].concat()
+}
+
+pub fn stage_key(shard: ShardId, stamp: Time) -> Vec<u8> {
+    [&record_key(shard, STAGE)[..], &stamp.to_be_bytes()].concat()
+}
+
+/// What the `rows` keys of all rows whose key starts with `key` start with.
+pub fn row_prefix(shard: ShardId, key: &[u8]) -> Vec<u8> {
+    [&shard.0.to_be_bytes(), key].concat()
+}
+
+/// The newest version of a key sorts first.
+pub fn version_key(shard: ShardId, key: &[u8], stamp: Time) -> Vec<u8> {
+    [&shard.0.to_be_bytes(), key, &(!stamp).to_be_bytes()].concat()
+}
+
+pub fn split_version_key(stored: &[u8]) -> Result<(&[u8], Time)> {
+    let parts = stored.get(8..).and_then(|rest| rest.split_last_chunk::<8>());
+    let (key, stamp) = parts.ok_or_else(|| damaged("the key of a row"))?;
+    Ok((key, !u64::from_be_bytes(*stamp)))
+}
+
+fn tag(is_error: bool) -> u8 {
+    if is_error { ERROR_TAG } else { ROW_TAG }
+}
+
+/// The key of a view's row. Errors sort first, so a scan fails before it returns anything.
+pub fn view_key(is_error: bool, row: RowRef<'_>) -> Vec<u8> {
+    [&[tag(is_error)], row.bytes()].concat()
+}
+
+pub fn view_update(key: &[u8], time: Time, diff: Diff) -> Result<Update> {
+    let (tag, row) = key.split_first().ok_or_else(|| damaged("the key of a row"))?;
+    Ok(Update { time, is_error: *tag == ERROR_TAG, row: RowRef::from_bytes(row).to_row(), diff })
+}
+
+/// The least key above all that start with `prefix`, which never consists of 0xff alone.
+pub fn prefix_end(prefix: &[u8]) -> Vec<u8> {
+    let mut end = prefix.to_vec();
+    while end.pop_if(|byte| *byte == 0xff).is_some() {}
+    if let Some(last) = end.last_mut() {
+        *last += 1;
+    }
+    end
+}
+
+/// The two parts of a shard's log.
+#[derive(Clone, Copy)]
+pub enum Log {
+    ByTime = 0,
+    ByStage = 1,
+}
+
+pub fn log_key(shard: ShardId, log: Log, time: Time, sequence: u64) -> Vec<u8> {
+    let (time, sequence) = (time.to_be_bytes(), sequence.to_be_bytes());
+    [&shard.0.to_be_bytes()[..], &[log as u8], &time, &sequence].concat()
+}
+
+/// The time or stamp, and the sequence number.
+pub fn split_log_key(stored: &[u8]) -> Result<[u64; 2]> {
+    read_numbers(stored.get(9..).unwrap_or_default())
+}
+
+pub fn stage_pointer(stamp: Time) -> Vec<u8> {
+    [&[STAGE_POINTER][..], &stamp.to_be_bytes()].concat()
+}
+
+/// Encodes updates of one time as log values of bounded size.
+pub fn chunks<'a>(updates: impl IntoIterator<Item = &'a Update>) -> impl Iterator<Item = Vec<u8>> {
+    let mut updates = updates.into_iter();
+    std::iter::from_fn(move || {
+        let mut chunk = vec![CHUNK];
+        while chunk.len() < CHUNK_BYTES {
+            let Some(update) = updates.next() else { break };
+            chunk.push(tag(update.is_error));
+            push_diff(&mut chunk, update.diff);
+            push_varint(&mut chunk, update.row.bytes().len() as u64);
+            chunk.extend_from_slice(update.row.bytes());
+        }
+        (chunk.len() > 1).then_some(chunk)
+    })
+}
+
+pub enum LogEntry {
+    Updates(Vec<Update>),
+    Stage(Time),
+}
+
+pub fn read_log_entry(value: &[u8], time: Time) -> Result<LogEntry> {
+    match value.split_first() {
+        Some((&STAGE_POINTER, stamp)) => read_numbers(stamp).map(|[stamp]| LogEntry::Stage(stamp)),
+        Some((&CHUNK, mut rest)) => {
+            let mut updates = Vec::new();
+            while let Some(tag) = rest.split_off_first() {
+                let diff = take_diff(&mut rest)?;
+                let length = take_varint(&mut rest)? as usize;
+                let row = rest.split_off(..length).ok_or_else(|| damaged("a logged row"))?;
+                let row = RowRef::from_bytes(row).to_row();
+                updates.push(Update { time, is_error: *tag == ERROR_TAG, row, diff });
+            }
+            Ok(LogEntry::Updates(updates))
+        }
+        _ => Err(damaged("a log entry")),
+    }
+}

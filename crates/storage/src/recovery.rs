@@ -1,0 +1,128 @@
+//! Reading the data folder at the start, and undoing what a crash left unfinished.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use freshet_repr::{Diff, Result, ShardId, Time, bail};
+
+use crate::engine::{Family, Storage};
+use crate::layout::{self, Log};
+use crate::shard::{Descriptor, Shard};
+use crate::stage::StageState;
+
+/// Stored with every commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// No later time has been shown to anybody.
+    pub lease: Time,
+    pub next_id: u64,
+    /// How often the folder has been opened; 0 for a new one.
+    pub starts: u64,
+}
+
+impl Counters {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        layout::numbers(&[self.lease, self.next_id, self.starts])
+    }
+}
+
+#[derive(Default)]
+struct ShardRecords {
+    descriptor: Option<Vec<u8>>,
+    since: Time,
+    upper: Time,
+    rows: Diff,
+    stages: imbl::OrdMap<Time, StageState>,
+}
+
+pub struct Recovered {
+    storage: Storage,
+    pub counters: Counters,
+    pub catalog_entries: Vec<Vec<u8>>,
+    shards: BTreeMap<ShardId, ShardRecords>,
+}
+
+impl Storage {
+    /// Call it once, before anything is written.
+    pub fn recover(&self) -> Result<Recovered> {
+        let (counters, catalog_entries, shards) = Default::default();
+        let mut recovered = Recovered { storage: self.clone(), counters, catalog_entries, shards };
+        self.0.walk(Family::Records, &[], vec![0xff], |key, value| {
+            recovered.read(key, value).map(|()| true)
+        })?;
+        for (id, _) in recovered.shards.extract_if(.., |_, shard| shard.descriptor.is_none()) {
+            self.0.purge(id)?;
+        }
+        Ok(recovered)
+    }
+}
+
+impl Recovered {
+    fn read(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        match key {
+            [layout::CATALOG, ..] => self.catalog_entries.push(value.to_vec()),
+            [layout::COUNTERS] => {
+                let [lease, next_id, starts] = layout::read_numbers(value)?;
+                self.counters = Counters { lease, next_id, starts };
+            }
+            [layout::SHARD, rest @ ..] if rest.len() > 8 => {
+                let [id] = layout::read_numbers(&rest[..8])?;
+                self.shards.entry(ShardId(id)).or_default().read(&rest[8..], value)?;
+            }
+            _ => return Err(layout::damaged("a record")),
+        }
+        Ok(())
+    }
+
+    /// Opens a shard that the catalog refers to, if it was created with the same schema.
+    pub fn open_shard(&mut self, id: ShardId, descriptor: Descriptor) -> Result<Arc<Shard>> {
+        let Some(records) = self.shards.remove(&id) else {
+            bail!(DATA_CORRUPTED, "the data folder is damaged: shard {id} is missing");
+        };
+        if records.descriptor != Some(descriptor.encode()) {
+            bail!(DATA_CORRUPTED, "shard {id} was stored with another schema than the catalog's");
+        }
+        // The clock must not give the stamp of a leftover stage to a commit.
+        let last_stamp = records.stages.get_max().map_or(0, |(stamp, _)| *stamp);
+        self.counters.lease = self.counters.lease.max(last_stamp);
+
+        let shard = self.storage.new_shard(id, descriptor, records.upper);
+        shard.referenced.store(true, Ordering::Release);
+        shard.history.lock().since = records.since;
+        let mut state = shard.state.write();
+        (state.rows, state.stages, state.log_end) = (records.rows, records.stages, records.upper);
+        drop(state);
+        if shard.is_view() && records.upper <= records.since {
+            self.storage.0.clear(id)?;
+        } else if shard.is_view() {
+            shard.remove_log(Log::ByTime, (records.upper, Time::MAX), None)?;
+        }
+        shard.mark_dirty();
+        Ok(shard)
+    }
+}
+
+impl ShardRecords {
+    fn read(&mut self, record: &[u8], value: &[u8]) -> Result<()> {
+        match record {
+            [layout::DESCRIPTOR] => self.descriptor = Some(value.to_vec()),
+            [layout::SINCE] => [self.since] = layout::read_numbers(value)?,
+            [layout::PROGRESS] => {
+                let [upper, rows] = layout::read_numbers(value)?;
+                (self.upper, self.rows) = (upper, rows as Diff);
+            }
+            [layout::STAGE, stamp @ ..] => {
+                let state = match value {
+                    [] => StageState::Abandoned,
+                    _ => layout::read_numbers(value).map(|[time]| StageState::Committed(time))?,
+                };
+                let [stamp] = layout::read_numbers(stamp)?;
+                self.stages.insert(stamp, state);
+            }
+            [layout::SPILLED] => {}
+            _ => return Err(layout::damaged("a record of a shard")),
+        }
+        Ok(())
+    }
+}

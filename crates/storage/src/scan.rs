@@ -1,0 +1,253 @@
+//! Reading a shard's contents at a time. The reader needs a hold on that time.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use freshet_repr::{Diff, Result, Row, RowRef, Time, Update};
+use rocksdb::DBRawIterator;
+
+use crate::engine::{Family, storage_error};
+use crate::layout;
+use crate::shard::Shard;
+use crate::stage::StageState;
+
+/// A scan holds no lock or iterator between chunks. They start small, for queries with a `LIMIT`.
+const FIRST_CHUNK_KEYS: usize = 64;
+const MAX_CHUNK_KEYS: usize = 2048;
+const MAX_CHUNK_BYTES: usize = 1 << 20;
+/// After this many versions of one key, a seek is cheaper than more steps.
+const STEPS_BEFORE_SEEK: usize = 4;
+
+#[derive(Clone, Debug, Default)]
+pub struct ReadAt {
+    pub time: Time,
+    /// The stamps of the reader's own stages, in ascending order.
+    pub stages: Vec<Time>,
+}
+
+impl ReadAt {
+    pub fn committed(time: Time) -> ReadAt {
+        ReadAt { time, stages: Vec::new() }
+    }
+}
+
+/// Walks the stored versions of a shard in key order.
+pub struct Versions<'a> {
+    shard: &'a Shard,
+    iterator: DBRawIterator<'a>,
+    stages: imbl::OrdMap<Time, StageState>,
+    at: &'a ReadAt,
+}
+
+impl<'a> Versions<'a> {
+    /// Over the keys that start with `prefix`. The caller holds the lock that `stages` is from, so
+    /// that every staged version that the iterator can meet has its stage in there.
+    pub fn new(
+        shard: &'a Shard,
+        stages: &imbl::OrdMap<Time, StageState>,
+        prefix: &[u8],
+        at: &'a ReadAt,
+    ) -> Versions<'a> {
+        let end = layout::prefix_end(&layout::row_prefix(shard.id, prefix));
+        let iterator = shard.engine.iterator(Family::Rows, end);
+        Versions { shard, iterator, stages: stages.clone(), at }
+    }
+
+    pub fn seek(&mut self, key: &[u8]) {
+        self.iterator.seek(layout::row_prefix(self.shard.id, key));
+    }
+
+    /// As `seek`, but free when the iterator is there already. It never moves back.
+    pub fn seek_forward(&mut self, key: &[u8]) -> Result<()> {
+        if self.current()?.is_some_and(|(current, _, _)| current < key) {
+            self.seek(key);
+        }
+        Ok(())
+    }
+
+    /// The key, stamp and value.
+    fn current(&self) -> Result<Option<(&[u8], Time, &[u8])>> {
+        let Some((stored, value)) = self.iterator.item() else {
+            return self.iterator.status().map(|()| None).map_err(storage_error);
+        };
+        layout::split_version_key(stored).map(|(key, stamp)| Some((key, stamp, value)))
+    }
+
+    fn is_visible(&self, stamp: Time) -> bool {
+        match self.stages.get(&stamp) {
+            None => stamp <= self.at.time,
+            Some(StageState::Committed(time)) if *time <= self.at.time => true,
+            Some(_) => self.at.stages.binary_search(&stamp).is_ok(),
+        }
+    }
+
+    /// Shows `each` the visible versions of `key`, newest first, until it returns false.
+    pub fn visit(
+        &mut self,
+        key: &[u8],
+        mut each: impl FnMut(Time, &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        let mut skipped = 0;
+        while let Some((_, stamp, value)) = self.current()?.filter(|(found, ..)| *found == key) {
+            if self.is_visible(stamp) {
+                if !each(stamp, value)? {
+                    break;
+                }
+            } else {
+                skipped += 1;
+                let newest =
+                    self.at.stages.last().map_or(self.at.time, |own| self.at.time.max(*own));
+                if skipped > STEPS_BEFORE_SEEK && stamp > newest {
+                    self.iterator.seek(layout::version_key(self.shard.id, key, newest));
+                    continue;
+                }
+            }
+            self.iterator.next();
+        }
+        Ok(())
+    }
+
+    fn table_row(&mut self, key: &[u8]) -> Result<Option<Row>> {
+        let mut row = None;
+        self.visit(key, |_, value| {
+            if let Some((&layout::ROW_TAG, bytes)) = value.split_first() {
+                row = Some(RowRef::from_bytes(bytes).to_row());
+            }
+            Ok(false)
+        })?;
+        Ok(row)
+    }
+
+    fn view_count(&mut self, key: &[u8]) -> Result<Diff> {
+        let mut count = 0;
+        self.visit(key, |_, mut value| {
+            count += layout::take_diff(&mut value)?;
+            Ok(true)
+        })?;
+        Ok(count)
+    }
+
+    fn skip_versions_of(&mut self, key: &[u8]) -> Result<()> {
+        for _ in 0..STEPS_BEFORE_SEEK {
+            if self.current()?.is_none_or(|(found, ..)| found != key) {
+                return Ok(());
+            }
+            self.iterator.next();
+        }
+        // No version has stamp 0, so this is past them all.
+        self.iterator.seek(layout::version_key(self.shard.id, key, 0));
+        Ok(())
+    }
+}
+
+/// The rows of a shard at one time, in chunks.
+pub struct Scan {
+    shard: Arc<Shard>,
+    at: ReadAt,
+    prefix: Vec<u8>,
+    /// The key to go on from; `None` at the end.
+    resume: Option<Vec<u8>>,
+    chunk_keys: usize,
+}
+
+impl Shard {
+    pub fn scan(self: &Arc<Self>, at: ReadAt) -> Scan {
+        self.scan_prefix(at, Vec::new())
+    }
+
+    /// The rows whose stored key starts with `prefix`.
+    pub fn scan_prefix(self: &Arc<Self>, at: ReadAt, prefix: Vec<u8>) -> Scan {
+        let resume = Some(prefix.clone());
+        Scan { shard: Arc::clone(self), at, prefix, resume, chunk_keys: FIRST_CHUNK_KEYS }
+    }
+
+    /// The errors of a view.
+    pub fn scan_errors(self: &Arc<Self>, at: ReadAt) -> Scan {
+        self.scan_prefix(at, vec![layout::ERROR_TAG])
+    }
+
+    /// The row of a table under `key`.
+    pub fn get(&self, at: &ReadAt, key: &[u8]) -> Result<Option<Row>> {
+        let mut versions = Versions::new(self, &self.state.read().stages, key, at);
+        versions.seek(key);
+        versions.table_row(key)
+    }
+
+    /// The position of the first of `keys`, which ascend, under which a table has a row.
+    pub fn first_present(&self, at: &ReadAt, keys: &[&[u8]]) -> Result<Option<usize>> {
+        let prefix = match keys {
+            [] => return Ok(None),
+            [only] => only,
+            _ => &[][..],
+        };
+        let mut versions = Versions::new(self, &self.state.read().stages, prefix, at);
+        versions.seek(keys[0]);
+        for (position, key) in keys.iter().enumerate() {
+            versions.seek_forward(key)?;
+            if versions.table_row(key)?.is_some() {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether one of the stages of `at` wrote `key`.
+    pub fn is_staged(&self, at: &ReadAt, key: &[u8]) -> Result<bool> {
+        let mut versions = Versions::new(self, &self.state.read().stages, key, at);
+        versions.seek(key);
+        let mut staged = false;
+        versions.visit(key, |stamp, _| {
+            staged = at.stages.binary_search(&stamp).is_ok();
+            Ok(false)
+        })?;
+        Ok(staged)
+    }
+}
+
+impl Scan {
+    /// The next rows, perhaps none, as updates at the time of the scan; `None` at the end. Leaves
+    /// out the keys that `hidden` is true of.
+    pub fn next_chunk(&mut self, hidden: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<Update>>> {
+        let Some(mut key) = self.resume.take() else { return Ok(None) };
+        let (shard, time) = (&*self.shard, self.at.time);
+        // Saving a view moves updates from memory to disk; the lock keeps them on one side.
+        let state = shard.state.read();
+        let mut versions = Versions::new(shard, &state.stages, &self.prefix, &self.at);
+        let state = shard.is_view().then_some(state);
+        versions.seek(&key);
+        let from = (Bound::Included(&key[..]), Bound::Unbounded);
+        let unsaved = state.as_ref().map(|state| state.unsaved.range::<[u8], _>(from));
+        let in_range = |(key, _): &(&Vec<u8>, _)| key.starts_with(&self.prefix);
+        let mut unsaved = unsaved.into_iter().flatten().take_while(in_range).peekable();
+
+        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        for visited in 0.. {
+            let stored = versions.current()?.map(|(key, ..)| key);
+            let next = stored.into_iter().chain(unsaved.peek().map(|(key, _)| &key[..])).min();
+            let Some(next) = next else { break };
+            key.clear();
+            key.extend_from_slice(next);
+            if visited == self.chunk_keys || bytes > MAX_CHUNK_BYTES {
+                self.resume = Some(key);
+                break;
+            }
+            let update = if shard.is_view() {
+                let recent = unsaved.next_if(|(found, _)| **found == key);
+                let recent = recent.into_iter().flat_map(|(_, history)| history);
+                let recent = recent.filter(|(at, _)| *at <= time).map(|(_, diff)| diff);
+                let count = versions.view_count(&key)? + recent.sum::<Diff>();
+                (count != 0).then(|| layout::view_update(&key, time, count)).transpose()?
+            } else {
+                let row = versions.table_row(&key)?;
+                versions.skip_versions_of(&key)?;
+                row.map(|row| Update { time, is_error: false, row, diff: 1 })
+            };
+            if let Some(update) = update.filter(|_| !hidden(&key)) {
+                bytes += update.size();
+                chunk.push(update);
+            }
+        }
+        self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4);
+        Ok(Some(chunk))
+    }
+}

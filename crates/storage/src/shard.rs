@@ -1,0 +1,207 @@
+//! A durable collection, and the part of it that lives in memory.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use freshet_repr::{Diff, Result, RowRef, ShardId, Time, Update, key};
+use parking_lot::{Condvar, Mutex, RwLock};
+use smallvec::SmallVec;
+
+use crate::engine::{Engine, Storage};
+use crate::hold::{History, Hold};
+use crate::layout;
+use crate::stage::StageState;
+
+/// How much of its newest updates a shard keeps in memory.
+pub const RECENT_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ShardKind {
+    /// Written by commits; one row for each value of the key columns.
+    Table { key: Vec<usize> },
+    /// Written by a dataflow; any number of copies of a row.
+    View,
+}
+
+#[derive(Clone, Debug)]
+pub struct Descriptor {
+    pub kind: ShardKind,
+    /// The OIDs of the column types.
+    pub types: Vec<u32>,
+    /// The history to keep although no reader holds it, in microseconds. Not stored.
+    pub retain_history: u64,
+}
+
+impl Descriptor {
+    /// The kind, then the key columns behind their number, then the types.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut values = match &self.kind {
+            ShardKind::Table { key } => {
+                [0, key.len()].iter().chain(key).map(|value| *value as u64).collect()
+            }
+            ShardKind::View => vec![1, 0],
+        };
+        values.extend(self.types.iter().map(|oid| u64::from(*oid)));
+        layout::numbers(&values)
+    }
+}
+
+pub struct Shard {
+    pub id: ShardId,
+    pub(crate) descriptor: Descriptor,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) state: RwLock<State>,
+    pub(crate) history: Mutex<History>,
+    /// Whether the stored catalog refers to it. If not, its data goes with its last reference.
+    pub(crate) referenced: AtomicBool,
+    announcements: Mutex<u64>,
+    announced: Condvar,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// For a view, all earlier times are complete. For a table, one past its last change.
+    pub upper: Time,
+    pub rows: Diff,
+    pub stages: imbl::OrdMap<Time, StageState>,
+    pub recent: Recent,
+    /// The log has nothing at or after this time, but for a view's incomplete times.
+    pub log_end: Time,
+    /// A view's `upper` on disk.
+    pub saved_upper: Time,
+    /// A view's updates from `saved_upper` on, by stored key.
+    pub unsaved: BTreeMap<Vec<u8>, SmallVec<[(Time, Diff); 2]>>,
+    /// Keeps the history of a view's inputs from which the unsaved updates can be made again.
+    pub input_holds: Vec<Hold>,
+}
+
+/// All updates from some time on, so that readers that keep up never touch the log.
+#[derive(Default)]
+pub struct Recent {
+    pub from: Time,
+    pub updates: VecDeque<Update>,
+    pub bytes: usize,
+}
+
+impl Recent {
+    pub fn extend(&mut self, updates: impl IntoIterator<Item = Update>) {
+        self.updates.extend(updates.into_iter().inspect(|update| self.bytes += update.size()));
+    }
+
+    pub fn forget_before(&mut self, time: Time) {
+        self.from = self.from.max(time);
+        while let Some(update) = self.updates.pop_front_if(|update| update.time < time) {
+            self.bytes -= update.size();
+        }
+        if self.updates.is_empty() {
+            self.updates.shrink_to(16);
+        }
+    }
+
+    /// Forgets the oldest times until it is within its bound. They must be in the log.
+    pub fn shrink(&mut self) {
+        while let Some(oldest) = self.updates.front().filter(|_| self.bytes > RECENT_BYTES) {
+            self.forget_before(oldest.time + 1);
+        }
+    }
+
+    pub fn starting_at(&self, time: Time) -> impl Iterator<Item = &Update> {
+        self.updates.range(self.updates.partition_point(|update| update.time < time)..)
+    }
+}
+
+impl Storage {
+    /// An empty shard that starts at `time`. It is temporary until a commit creates it.
+    pub fn new_shard(&self, id: ShardId, descriptor: Descriptor, time: Time) -> Arc<Shard> {
+        let shard = Shard {
+            id,
+            descriptor,
+            engine: Arc::clone(&self.0),
+            state: RwLock::default(),
+            history: Mutex::default(),
+            referenced: AtomicBool::new(false),
+            announcements: Mutex::new(0),
+            announced: Condvar::new(),
+        };
+        shard.start_at(time);
+        Arc::new(shard)
+    }
+}
+
+impl Shard {
+    pub(crate) fn start_at(&self, time: Time) {
+        self.history.lock().since = time;
+        let mut state = self.state.write();
+        (state.upper, state.saved_upper, state.recent.from) = (time, time, time);
+    }
+
+    pub fn is_view(&self) -> bool {
+        self.descriptor.kind == ShardKind::View
+    }
+
+    /// The earliest time that can be read.
+    pub fn since(&self) -> Time {
+        self.history.lock().since
+    }
+
+    /// For a view, the first time that is not complete. For a table, one past its last change.
+    pub fn upper(&self) -> Time {
+        self.state.read().upper
+    }
+
+    /// The number of rows just before `upper`.
+    pub fn row_count(&self) -> u64 {
+        self.state.read().rows.max(0) as u64
+    }
+
+    /// The key under which a row is stored.
+    pub fn key_of(&self, row: RowRef<'_>, is_error: bool) -> Vec<u8> {
+        let ShardKind::Table { key: columns } = &self.descriptor.kind else {
+            return layout::view_key(is_error, row);
+        };
+        let mut bytes = Vec::with_capacity(16);
+        for datum in columns.iter().filter_map(|column| row.iter().nth(*column)) {
+            key::push(&mut bytes, datum);
+        }
+        bytes
+    }
+
+    /// Wakes those who wait for news of this shard.
+    pub fn announce(&self) {
+        *self.announcements.lock() += 1;
+        self.announced.notify_all();
+    }
+
+    /// Calls `ready` now and after each announcement, until it has an answer or `timeout` is over.
+    pub fn wait_for<T>(
+        &self,
+        timeout: Duration,
+        mut ready: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let deadline = std::time::Instant::now() + timeout;
+        loop {
+            let seen = *self.announcements.lock();
+            if let Some(answer) = ready()? {
+                return Ok(Some(answer));
+            }
+            let mut count = self.announcements.lock();
+            if *count == seen && self.announced.wait_until(&mut count, deadline).timed_out() {
+                return Ok(None);
+            }
+        }
+    }
+
+    pub(crate) fn mark_dirty(self: &Arc<Self>) {
+        self.engine.dirty.lock().entry(self.id).or_insert_with(|| Arc::downgrade(self));
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        if !self.referenced.load(Ordering::Acquire) {
+            self.engine.garbage.lock().push(self.id);
+        }
+    }
+}

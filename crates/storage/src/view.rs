@@ -1,0 +1,155 @@
+//! Writing a dataflow's output. It is readable at once, and goes to disk off the commit path.
+
+use std::sync::Arc;
+
+use freshet_repr::{Diff, Result, ShardId, Time, Update};
+
+use crate::engine::{Family, Writer};
+use crate::hold::Hold;
+use crate::layout::{self, Log};
+use crate::shard::{RECENT_BYTES, Shard, State};
+
+/// The output of incomplete times goes to disk in pieces of this size.
+const SPILL_BYTES: usize = 1 << 20;
+
+/// The one writer of a view's shard.
+pub struct ViewWriter {
+    shard: Arc<Shard>,
+    /// Updates of incomplete times.
+    pending: Vec<Update>,
+    pending_bytes: usize,
+    /// The rows that the updates on disk add, for each incomplete time that has some there.
+    spilled: std::collections::BTreeMap<Time, Diff>,
+}
+
+pub fn put_version(writer: &mut Writer<'_>, shard: ShardId, key: &[u8], time: Time, diff: Diff) {
+    let mut value = Vec::new();
+    layout::push_diff(&mut value, diff);
+    writer.put(Family::Rows, &layout::version_key(shard, key, time), &value);
+}
+
+fn added_rows(updates: &[Update]) -> Diff {
+    updates.iter().filter(|update| !update.is_error).fold(0, |sum, u| sum.wrapping_add(u.diff))
+}
+
+impl Shard {
+    /// The time at which a dataflow must start in order to go on writing this view.
+    pub fn resume_time(&self) -> Time {
+        self.since().max(self.upper().saturating_sub(1))
+    }
+
+    /// The holds, at [`Shard::resume_time`], are advanced as the output becomes durable.
+    pub fn view_writer(self: &Arc<Self>, input_holds: Vec<Hold>) -> ViewWriter {
+        self.state.write().input_holds = input_holds;
+        let (pending, pending_bytes, spilled) = Default::default();
+        ViewWriter { shard: Arc::clone(self), pending, pending_bytes, spilled }
+    }
+
+    /// Moves the complete updates from memory to disk. No reader tells times up to `since` apart,
+    /// so most updates of a busy view cancel here and are never written.
+    pub(crate) fn save(&self, state: &mut State) -> Result<()> {
+        if state.saved_upper == state.upper {
+            return Ok(());
+        }
+        let since = self.since();
+        let mut writer = self.engine.writer();
+        let mut logged = Vec::new();
+        for (key, history) in &state.unsaved {
+            let (old, new) = history.split_at(history.partition_point(|(time, _)| *time <= since));
+            let folded = (since, old.iter().map(|(_, diff)| diff).sum());
+            for (time, diff) in std::iter::once(&folded).chain(new).filter(|(_, diff)| *diff != 0) {
+                put_version(&mut writer, self.id, key, *time, *diff);
+                logged.push(layout::view_update(key, *time, *diff)?);
+            }
+        }
+        logged.sort_by_key(|update| update.time);
+        for updates in logged.chunk_by(|a, b| a.time == b.time) {
+            writer.put_log(self.id, Log::ByTime, updates[0].time, updates);
+            state.log_end = state.log_end.max(updates[0].time + 1);
+        }
+        writer.put_record(self.id, layout::SINCE, &[since]);
+        writer.put_record(self.id, layout::PROGRESS, &[state.upper, state.rows as u64]);
+        writer.write()?;
+
+        state.unsaved.clear();
+        state.saved_upper = state.upper;
+        state.recent.shrink();
+        // What the holds now allow is written after this, so no crash keeps it and loses this.
+        let resume = state.upper - 1;
+        state.input_holds.iter_mut().for_each(|hold| hold.advance(resume));
+        Ok(())
+    }
+}
+
+impl ViewWriter {
+    /// Takes updates at or after `upper`; at most one for each row and time, over all calls.
+    pub fn push(&mut self, updates: Vec<Update>) -> Result<()> {
+        self.pending_bytes += updates.iter().map(Update::size).sum::<usize>();
+        self.pending.extend(updates);
+        if self.pending_bytes > SPILL_BYTES { self.spill() } else { Ok(()) }
+    }
+
+    /// Declares the times before `upper` complete, and lets readers see them.
+    pub fn advance(&mut self, upper: Time) -> Result<()> {
+        let is_on_disk = self.spilled.keys().next().is_some_and(|time| *time < upper);
+        if is_on_disk {
+            self.spill()?;
+        }
+        let mut state = self.shard.state.write();
+        if upper <= state.upper {
+            return Ok(());
+        }
+        if is_on_disk {
+            let incomplete = self.spilled.split_off(&upper);
+            let complete = std::mem::replace(&mut self.spilled, incomplete);
+            state.rows = complete.values().fold(state.rows, |sum, rows| sum.wrapping_add(*rows));
+            (state.upper, state.log_end) = (upper, upper);
+            self.shard.save(&mut state)?;
+            state.recent.forget_before(upper);
+        } else {
+            let mut complete: Vec<_> = self.pending.extract_if(.., |u| u.time < upper).collect();
+            complete.sort_by_key(|update| update.time);
+            for update in &complete {
+                self.pending_bytes -= update.size();
+                let key = layout::view_key(update.is_error, update.row.as_ref());
+                state.unsaved.entry(key).or_default().push((update.time, update.diff));
+            }
+            state.rows = state.rows.wrapping_add(added_rows(&complete));
+            state.upper = upper;
+            state.recent.extend(complete);
+            if state.recent.bytes > RECENT_BYTES {
+                self.shard.save(&mut state)?;
+            }
+        }
+        drop(state);
+        self.shard.mark_dirty();
+        self.shard.announce();
+        Ok(())
+    }
+
+    /// Readers ignore versions at or after `upper`, and recovery removes them.
+    fn spill(&mut self) -> Result<()> {
+        let shard = &self.shard;
+        let since = shard.since();
+        let mut writer = shard.engine.writer();
+        // A temporary view needs some record, or recovery would not find its rows.
+        writer.put_record(shard.id, layout::SPILLED, &[]);
+        self.pending.sort_by_key(|update| update.time);
+        for updates in self.pending.chunk_by(|a, b| a.time == b.time) {
+            let time = updates[0].time;
+            for update in updates {
+                let key = layout::view_key(update.is_error, update.row.as_ref());
+                put_version(&mut writer, shard.id, &key, time, update.diff);
+            }
+            // Nobody replays a view's first contents.
+            if time > since {
+                writer.put_log(shard.id, Log::ByTime, time, updates);
+            }
+            let rows = self.spilled.entry(time).or_default();
+            *rows = rows.wrapping_add(added_rows(updates));
+        }
+        self.pending.clear();
+        self.pending_bytes = 0;
+        writer.write()
+    }
+}
