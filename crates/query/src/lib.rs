@@ -1,10 +1,26 @@
 //! One-shot evaluation of logical plans.
+//!
+//! A plan is compiled into a tree of operators. Opening an operator gives a stream of its rows;
+//! those inside a loop are opened once a round.
+
+mod compile;
+mod groups;
+mod node;
+mod operator;
+mod recursion;
+mod runtime;
+mod scratch;
+mod store;
+mod stream;
 
 use std::rc::Rc;
 
 use freshet_expr::{Context, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Diff, Result, Row};
+
+use crate::compile::Compiler;
+use crate::runtime::Runtime;
 
 /// A lazy stream of rows, each with a positive count. It ends after the first error.
 pub type Rows = Box<dyn Iterator<Item = Result<(Row, Diff)>>>;
@@ -36,10 +52,13 @@ pub trait Source {
 /// Starts an optimized `relation`. Work happens as rows are pulled, and polls
 /// [`Context::check_interrupt`]. Holding more than `memory_limit` bytes is error 53200.
 pub fn execute(
-    _relation: Relation,
-    _source: Rc<dyn Source>,
-    _context: Rc<dyn Context>,
-    _memory_limit: usize,
+    relation: Relation,
+    source: Rc<dyn Source>,
+    context: Rc<dyn Context>,
+    memory_limit: usize,
 ) -> Result<Rows> {
-    todo!()
+    let runtime = Rc::new(Runtime::new(source, context, memory_limit));
+    let root = Compiler::new(runtime).compile(relation)?;
+    let mut rows = stream::concat(std::iter::once_with(move || root.open()));
+    Ok(stream::generate(move || stream::pull(&mut rows)))
 }

@@ -1,0 +1,15 @@
+//! The operators, a family to a file.
+
+pub mod access;
+pub mod constant;
+pub mod flat_map;
+pub mod join;
+pub mod linear;
+mod pins;
+pub mod reduce;
+pub mod set;
+pub mod shared;
+pub mod slice;
+pub mod sort;
+pub mod top_k;
+pub mod window;

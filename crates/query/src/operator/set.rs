@@ -1,0 +1,110 @@
+//! `UNION ALL`, `EXCEPT ALL`, `INTERSECT ALL` and `DISTINCT`.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use freshet_repr::Diff;
+
+use crate::Rows;
+use crate::groups::{Arrival, Groups};
+use crate::node::Node;
+use crate::runtime::Runtime;
+use crate::stream::{self, Pulled};
+
+pub fn union(inputs: Vec<Node>) -> Node {
+    let inputs: Rc<[Node]> = inputs.into();
+    let opened = Rc::clone(&inputs);
+    let open = move || {
+        let inputs = Rc::clone(&opened);
+        Ok(stream::concat((0..inputs.len()).map(move |index| inputs[index].open())))
+    };
+    let arity = inputs.first().map_or(0, |first| first.arity);
+    inputs.iter().fold(Node::new(Rc::new(open), arity), Node::reading)
+}
+
+pub fn except(runtime: &Rc<Runtime>, left: Node, right: Node) -> Node {
+    compare_counts(runtime, left, right, |left, right| left - right)
+}
+
+pub fn intersect(runtime: &Rc<Runtime>, left: Node, right: Node) -> Node {
+    compare_counts(runtime, left, right, Diff::min)
+}
+
+/// The rows of `left`, as often as `copies` says from their counts on the two sides.
+fn compare_counts(
+    runtime: &Rc<Runtime>,
+    left: Node,
+    right: Node,
+    copies: fn(Diff, Diff) -> Diff,
+) -> Node {
+    let (runtime, arity, other) = (Rc::clone(runtime), left.arity, right.clone());
+    let node = left.then(arity, move |mut left| {
+        let mut groups = Groups::new(&runtime);
+        while let Some((row, count)) = stream::pull(&mut left)? {
+            groups.add(row.as_ref(), count)?;
+        }
+        let mut right_counts: Vec<Diff> = vec![0; groups.len()];
+        let mut right = if right_counts.is_empty() { stream::empty() } else { other.open()? };
+        while let Some((row, count)) = stream::pull(&mut right)? {
+            if let Some(group) = groups.find(row.as_ref()) {
+                right_counts[group] = right_counts[group].saturating_add(count);
+            }
+        }
+        Ok(stream::indexed(&runtime, 0..groups.len(), move |group| {
+            let count = copies(groups.count(group), right_counts[group]);
+            Ok((count > 0).then(|| (groups.key(group).to_row(), count)))
+        }))
+    });
+    node.reading(&right)
+}
+
+pub fn distinct(runtime: &Rc<Runtime>, input: Node) -> Node {
+    let (runtime, arity) = (Rc::clone(runtime), input.arity);
+    input.then(arity, move |mut rows| {
+        let mut seen = Seen::new(&runtime);
+        Ok(stream::generate(move || seen.next_unseen(&mut rows)))
+    })
+}
+
+/// The rows that have passed, out of one stream or of several in turn.
+pub struct Seen {
+    runtime: Rc<Runtime>,
+    groups: Groups,
+    /// Groups that wait for the stream's end, where their least spelling is known.
+    waiting: VecDeque<usize>,
+    /// How many groups earlier streams have brought.
+    settled: usize,
+    respelled: bool,
+}
+
+impl Seen {
+    pub fn new(runtime: &Rc<Runtime>) -> Seen {
+        Seen {
+            runtime: Rc::clone(runtime),
+            groups: Groups::new(runtime),
+            waiting: VecDeque::new(),
+            settled: 0,
+            respelled: false,
+        }
+    }
+
+    /// Whether a stream brought a lesser spelling of a row that an earlier one had passed on.
+    pub fn is_respelled(&self) -> bool {
+        self.respelled
+    }
+
+    pub fn next_unseen(&mut self, rows: &mut Rows) -> Pulled {
+        while let Some((row, _)) = stream::pull(rows)? {
+            match self.groups.add(row.as_ref(), 0)? {
+                (_, Arrival::First) => return Ok(Some((row, 1))),
+                (group, Arrival::FirstSpelling) => self.waiting.push_back(group),
+                (group, Arrival::LesserSpelling) => self.respelled |= group < self.settled,
+                (_, Arrival::Again) => {}
+            }
+        }
+        *rows = stream::empty();
+        self.settled = self.groups.len();
+        self.runtime.tick()?;
+        Ok(self.waiting.pop_front().map(|group| (self.groups.key(group).to_row(), 1)))
+    }
+}

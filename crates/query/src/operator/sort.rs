@@ -1,0 +1,120 @@
+//! Ordering rows.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use freshet_expr::{ColumnOrder, compare_rows};
+use freshet_repr::{Diff, Result, Row, key};
+use smallvec::SmallVec;
+
+use crate::node::Node;
+use crate::runtime::{Reservation, Runtime};
+use crate::scratch::Scratch;
+use crate::{Rows, stream};
+
+/// This many rows are sorted without a look at the interrupt.
+const UNINTERRUPTED_ROWS: usize = 1 << 15;
+
+/// A row behind bytes that sort as the order demands, and are equal for peers.
+pub struct Ranked {
+    rank: SmallVec<[u8; 24]>,
+    pub row: Row,
+    pub count: Diff,
+}
+
+impl Ranked {
+    pub fn is_peer_of(&self, other: &Ranked) -> bool {
+        self.rank == other.rank
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Ranked>() + self.rank.len() + self.row.bytes().len()
+    }
+}
+
+impl Ord for Ranked {
+    fn cmp(&self, other: &Ranked) -> Ordering {
+        (self.rank.as_slice().cmp(&other.rank))
+            .then_with(|| compare_rows(self.row.as_ref(), other.row.as_ref()))
+    }
+}
+
+impl PartialOrd for Ranked {
+    fn partial_cmp(&self, other: &Ranked) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Ranked {
+    fn eq(&self, other: &Ranked) -> bool {
+        self.row == other.row
+    }
+}
+
+impl Eq for Ranked {}
+
+pub struct Ranker<'a> {
+    order: &'a [ColumnOrder],
+    width: usize,
+    scratch: Scratch,
+    rank: Vec<u8>,
+}
+
+impl<'a> Ranker<'a> {
+    pub fn new(order: &'a [ColumnOrder]) -> Ranker<'a> {
+        let width = order.iter().map(|by| by.column + 1).max().unwrap_or(0);
+        Ranker { order, width, scratch: Scratch::default(), rank: Vec::new() }
+    }
+
+    pub fn rank(&mut self, row: Row, count: Diff) -> Ranked {
+        let rank = &mut self.rank;
+        rank.clear();
+        self.scratch.with(row.iter().take(self.width), |columns, _| {
+            for by in self.order {
+                let datum = columns[by.column];
+                rank.push(u8::from(datum.is_null() != by.nulls_first));
+                let start = rank.len();
+                key::push(rank, datum);
+                if by.descending {
+                    // No key is a prefix of another, so inverting their bytes reverses their order.
+                    rank[start..].iter_mut().for_each(|byte| *byte = !*byte);
+                }
+            }
+        });
+        Ranked { rank: SmallVec::from_slice(rank), row, count }
+    }
+}
+
+pub fn new(runtime: &Rc<Runtime>, input: Node, order_by: Vec<ColumnOrder>) -> Node {
+    let (runtime, arity) = (Rc::clone(runtime), input.arity);
+    input.then(arity, move |mut rows| {
+        let (mut ranker, mut memory) = (Ranker::new(&order_by), Reservation::new(&runtime));
+        let mut all = Vec::new();
+        while let Some((row, count)) = stream::pull(&mut rows)? {
+            let ranked = ranker.rank(row, count);
+            memory.grow(ranked.bytes())?;
+            all.push(ranked);
+        }
+        sort(&mut all, &runtime)?;
+        Ok(into_stream(all, memory))
+    })
+}
+
+pub fn sort(rows: &mut [Ranked], runtime: &Runtime) -> Result<()> {
+    if rows.len() <= UNINTERRUPTED_ROWS {
+        rows.sort_unstable();
+        return runtime.tick();
+    }
+    runtime.context().check_interrupt()?;
+    let (before, _, after) = rows.select_nth_unstable(rows.len() / 2);
+    sort(before, runtime)?;
+    sort(after, runtime)
+}
+
+pub fn into_stream(rows: Vec<Ranked>, memory: Reservation) -> Rows {
+    let mut rows = rows.into_iter();
+    stream::generate(move || {
+        memory.runtime().tick()?;
+        Ok(rows.next().map(|ranked| (ranked.row, ranked.count)))
+    })
+}

@@ -1,0 +1,135 @@
+//! The first rows of each group, in memory that follows their number.
+
+use std::collections::BinaryHeap;
+use std::rc::Rc;
+
+use freshet_expr::ColumnOrder;
+use freshet_plan::logical::Slice;
+use freshet_repr::{Result, RowRef};
+
+use super::slice::{self, Bounds};
+use super::sort::{self, Ranked, Ranker};
+use crate::groups::Groups;
+use crate::node::{Node, Operator};
+use crate::runtime::{Reservation, Runtime};
+use crate::{Rows, stream};
+
+struct TopK {
+    runtime: Rc<Runtime>,
+    input: Node,
+    group: Vec<usize>,
+    order_by: Vec<ColumnOrder>,
+    slice: Slice,
+}
+
+pub fn new(
+    runtime: &Rc<Runtime>,
+    input: Node,
+    group: Vec<usize>,
+    order_by: Vec<ColumnOrder>,
+    slice: Slice,
+) -> Node {
+    let volatile = slice::is_volatile(&slice);
+    let top_k = TopK { runtime: Rc::clone(runtime), input: input.clone(), group, order_by, slice };
+    Node::new(Rc::new(top_k), input.arity).reading(&input).volatile_if(volatile)
+}
+
+impl Operator for TopK {
+    fn open(self: Rc<Self>) -> Result<Rows> {
+        let mut memory = Reservation::new(&self.runtime);
+        let mut leaders = Vec::new();
+        if self.group.is_empty() {
+            leaders.push(self.start_group(RowRef::default())?);
+            if leaders[0].bounds.is_exhausted() {
+                return Ok(stream::empty());
+            }
+        }
+        let (mut groups, mut ranker) = (Groups::new(&self.runtime), Ranker::new(&self.order_by));
+        let mut rows = self.input.open()?;
+        while let Some((row, count)) = stream::pull(&mut rows)? {
+            let group = if self.group.is_empty() { 0 } else { groups.number(&row, &self.group)? };
+            if group == leaders.len() {
+                memory.grow(size_of::<Leaders>())?;
+                leaders.push(self.start_group(row.as_ref())?);
+            }
+            leaders[group].offer(ranker.rank(row, count), &mut memory)?;
+        }
+        let mut output = Vec::new();
+        for group in leaders {
+            group.finish(&mut output, &self.runtime)?;
+        }
+        Ok(sort::into_stream(output, memory))
+    }
+}
+
+impl TopK {
+    fn start_group(&self, row: RowRef<'_>) -> Result<Leaders> {
+        Ok(Leaders {
+            bounds: Bounds::new(&self.slice, row, self.runtime.context())?,
+            with_ties: self.slice.with_ties,
+            heap: BinaryHeap::with_capacity(1),
+            copies: 0,
+            ties: Vec::new(),
+        })
+    }
+}
+
+/// The rows of one group that may yet be in its slice.
+struct Leaders {
+    bounds: Bounds,
+    with_ties: bool,
+    /// Just enough rows to reach the end of the slice, the last on top.
+    heap: BinaryHeap<Ranked>,
+    copies: i128,
+    /// Under `WITH TIES`, the peers of the heap's top that come after it.
+    ties: Vec<Ranked>,
+}
+
+impl Leaders {
+    fn offer(&mut self, row: Ranked, memory: &mut Reservation) -> Result<()> {
+        if self.bounds.is_exhausted() {
+            return Ok(());
+        }
+        memory.grow(row.bytes())?;
+        let end = self.bounds.end().unwrap_or(i128::MAX);
+        if self.copies >= end && self.heap.peek().is_some_and(|last| *last <= row) {
+            self.dismiss(row, memory);
+            return Ok(());
+        }
+        self.copies += i128::from(row.count);
+        self.heap.push(row);
+        while self.heap.peek().is_some_and(|last| self.copies - i128::from(last.count) >= end)
+            && let Some(last) = self.heap.pop()
+        {
+            self.copies -= i128::from(last.count);
+            if !self.ties_with_last(&last) {
+                self.ties.drain(..).for_each(|tie| memory.shrink(tie.bytes()));
+            }
+            self.dismiss(last, memory);
+        }
+        Ok(())
+    }
+
+    fn ties_with_last(&self, row: &Ranked) -> bool {
+        self.with_ties && self.heap.peek().is_some_and(|last| last.is_peer_of(row))
+    }
+
+    fn dismiss(&mut self, row: Ranked, memory: &mut Reservation) {
+        if self.ties_with_last(&row) { self.ties.push(row) } else { memory.shrink(row.bytes()) }
+    }
+
+    fn finish(mut self, output: &mut Vec<Ranked>, runtime: &Runtime) -> Result<()> {
+        let mut rows = self.heap.into_vec();
+        rows.append(&mut self.ties);
+        sort::sort(&mut rows, runtime)?;
+        for mut row in rows {
+            // All that is left beyond the slice ties with its last row.
+            let (inside, beyond) = self.bounds.pass(row.count);
+            row.count = if self.with_ties { inside + beyond } else { inside };
+            if row.count > 0 {
+                output.push(row);
+            }
+        }
+        Ok(())
+    }
+}

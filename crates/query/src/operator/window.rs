@@ -1,0 +1,59 @@
+//! Window functions, a partition at a time.
+
+use std::rc::Rc;
+
+use freshet_expr::Window;
+use freshet_repr::{Result, Row};
+
+use crate::groups::Groups;
+use crate::node::{Node, any_volatile};
+use crate::runtime::{Reservation, Runtime};
+use crate::store::RowStore;
+use crate::{Rows, stream};
+
+pub fn new(runtime: &Rc<Runtime>, input: Node, mut window: Window) -> Node {
+    let volatile = any_volatile(window.scalars_mut().into_iter().map(|scalar| &*scalar));
+    let arity = input.arity + window.calls.len();
+    let (runtime, window) = (Rc::clone(runtime), Rc::new(window));
+    let node = input.then(arity, move |mut rows| {
+        let (mut all, mut groups) = (RowStore::new(&runtime), Groups::new(&runtime));
+        let mut memory = Reservation::new(&runtime);
+        let mut partitions: Vec<Vec<usize>> = Vec::new();
+        while let Some((row, count)) = stream::pull(&mut rows)? {
+            let partition = groups.number(&row, &window.partition_by)?;
+            if partition == partitions.len() {
+                memory.grow(size_of::<Vec<usize>>())?;
+                partitions.push(Vec::new());
+            }
+            memory.grow(size_of::<usize>())?;
+            partitions[partition].push(all.len());
+            all.push(row.as_ref(), count)?;
+        }
+        let window = Rc::clone(&window);
+        let partitions = partitions.into_iter();
+        Ok(stream::concat(partitions.map(move |it| evaluate(&window, &all, &it, memory.runtime()))))
+    });
+    node.volatile_if(volatile)
+}
+
+fn evaluate(
+    window: &Window,
+    all: &RowStore,
+    members: &[usize],
+    runtime: &Rc<Runtime>,
+) -> Result<Rows> {
+    let mut memory = Reservation::new(runtime);
+    let mut partition = Vec::new();
+    for member in members {
+        let (row, count) = (all.row(*member), all.count(*member));
+        let copies = usize::try_from(count).unwrap_or(usize::MAX);
+        // Each copy becomes a row of the output.
+        memory.grow(copies.saturating_mul(2 * size_of::<Row>() + row.bytes().len()))?;
+        partition.extend(std::iter::repeat_n(row, copies));
+    }
+    let mut output = window.eval_partition(&partition, runtime.context())?.into_iter();
+    Ok(stream::generate(move || {
+        memory.runtime().tick()?;
+        Ok(output.next().map(|row| (row, 1)))
+    }))
+}

@@ -1,0 +1,77 @@
+//! What all operators of one statement share: the data, the session and the memory limit.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use freshet_expr::Context;
+use freshet_repr::{Error, Result, error};
+
+use crate::Source;
+
+const TICKS_PER_POLL: u32 = 128;
+
+pub struct Runtime {
+    pub source: Rc<dyn Source>,
+    context: Rc<dyn Context>,
+    ticks: Cell<u32>,
+    memory_limit: usize,
+    memory_used: Cell<usize>,
+}
+
+impl Runtime {
+    pub fn new(source: Rc<dyn Source>, context: Rc<dyn Context>, memory_limit: usize) -> Runtime {
+        Runtime { source, context, ticks: Cell::new(0), memory_limit, memory_used: Cell::new(0) }
+    }
+
+    pub fn context(&self) -> &dyn Context {
+        &*self.context
+    }
+
+    /// Counts a unit of work. Every loop that does not pull from another operator calls it.
+    pub fn tick(&self) -> Result<()> {
+        let ticks = self.ticks.get().wrapping_add(1);
+        self.ticks.set(ticks);
+        if ticks.is_multiple_of(TICKS_PER_POLL) { self.context.check_interrupt() } else { Ok(()) }
+    }
+
+    pub fn out_of_memory(&self) -> Error {
+        error!(OUT_OF_MEMORY, "out of memory")
+            .with_detail(format!("The query needs more than {} bytes.", self.memory_limit))
+    }
+}
+
+/// A share of the statement's memory, which is given back on drop.
+pub struct Reservation {
+    runtime: Rc<Runtime>,
+    bytes: usize,
+}
+
+impl Reservation {
+    pub fn new(runtime: &Rc<Runtime>) -> Reservation {
+        Reservation { runtime: Rc::clone(runtime), bytes: 0 }
+    }
+
+    pub fn runtime(&self) -> &Rc<Runtime> {
+        &self.runtime
+    }
+
+    pub fn grow(&mut self, bytes: usize) -> Result<()> {
+        let used = self.runtime.memory_used.get().checked_add(bytes);
+        let used = used.filter(|used| *used <= self.runtime.memory_limit);
+        self.runtime.memory_used.set(used.ok_or_else(|| self.runtime.out_of_memory())?);
+        self.bytes += bytes;
+        Ok(())
+    }
+
+    pub fn shrink(&mut self, bytes: usize) {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        self.runtime.memory_used.set(self.runtime.memory_used.get() - bytes);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.shrink(self.bytes);
+    }
+}
