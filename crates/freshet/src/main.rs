@@ -1,1 +1,134 @@
-fn main() {}
+//! The `freshet` command: flags, wiring and shutdown.
+
+use std::io::IsTerminal;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use clap::{Args, Parser};
+use freshet_frontend::Server;
+use freshet_session::{Config, STACK_SIZE};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A streaming SQL server that speaks PostgreSQL.
+#[derive(Parser)]
+#[command(name = "freshet", version)]
+enum Command {
+    /// Run the server until SIGTERM or SIGINT.
+    Serve(Serve),
+}
+
+#[derive(Args)]
+struct Serve {
+    /// Where the data is kept; created when missing, locked while in use.
+    #[arg(long, env = "FRESHET_DATA_DIR", value_name = "DIR", default_value = "./freshet-data")]
+    data_dir: PathBuf,
+
+    /// The address for PostgreSQL clients; port 0 picks a free one.
+    #[arg(long, env = "FRESHET_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:6875")]
+    listen: String,
+
+    /// The address for HTTP.
+    #[arg(long, env = "FRESHET_HTTP_LISTEN", value_name = "ADDR")]
+    #[arg(default_value = "127.0.0.1:6876")]
+    http_listen: String,
+
+    /// Threads of the cluster `default` [default: the number of cores]
+    #[arg(long, env = "FRESHET_WORKERS", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    workers: Option<u16>,
+
+    /// The most sessions at one time.
+    #[arg(long, env = "FRESHET_MAX_CONNECTIONS", value_name = "N", default_value = "2000")]
+    max_connections: NonZeroUsize,
+
+    /// The only folder that file:// stages may read. Has no effect yet.
+    #[arg(long, env = "FRESHET_FILE_ROOT", value_name = "DIR")]
+    file_root: Option<PathBuf>,
+
+    /// The secret that requests to /v1/shape must carry. Has no effect yet.
+    #[arg(long, env = "FRESHET_SHAPE_SECRET", value_name = "SECRET", hide_env_values = true)]
+    shape_secret: Option<String>,
+
+    /// What to log: a level, or directives such as `info,freshet_frontend=debug`.
+    #[arg(long, env = "FRESHET_LOG", value_name = "FILTER", default_value = "info")]
+    log: String,
+}
+
+fn main() -> ExitCode {
+    let Command::Serve(flags) = Command::parse();
+    match run(flags) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("freshet: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(flags: Serve) -> Result<()> {
+    let filter = EnvFilter::try_new(&flags.log).map_err(|error| anyhow!("--log: {error}"))?;
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    logs.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+    allow_more_open_files();
+    // Opening the data folder reads stored plans, which are as deep as any statement.
+    let thread = std::thread::Builder::new().name("server".into()).stack_size(STACK_SIZE);
+    let server = thread.spawn(|| {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(flags))
+    })?;
+    server.join().map_err(|_| anyhow!("the server panicked"))?
+}
+
+async fn serve(flags: Serve) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let sql = listen(&flags.listen).await?;
+    let http = listen(&flags.http_listen).await?;
+    let (sql_address, http_address) = (sql.local_addr()?, http.local_addr()?);
+
+    let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let workers = flags.workers.map_or_else(cores, usize::from);
+    let coordinator = freshet_session::open(Config { data_dir: flags.data_dir.clone(), workers })
+        .with_context(|| format!("cannot open {}", flags.data_dir.display()))?;
+
+    if !sql_address.ip().is_loopback() {
+        tracing::warn!("there are no passwords: whoever reaches {sql_address} is a superuser");
+    }
+    if flags.file_root.is_some() || flags.shape_secret.is_some() {
+        tracing::warn!("--file-root and --shape-secret have no effect yet");
+    }
+    tracing::info!(sql = %sql_address, http = %http_address, "listening");
+
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+    };
+    let max_connections = flags.max_connections.get();
+    Server { coordinator: Arc::clone(&coordinator), sql, http, max_connections }.run(stop).await;
+    coordinator.shut_down();
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn listen(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// The usual soft limit of 1,024 is less than the connections and storage files need.
+fn allow_more_open_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}

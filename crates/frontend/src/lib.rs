@@ -1,1 +1,11 @@
 //! The PostgreSQL wire protocol and HTTP.
+
+mod connection;
+mod decode;
+mod encode;
+mod http;
+mod registry;
+mod server;
+mod startup;
+
+pub use server::Server;

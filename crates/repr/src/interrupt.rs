@@ -1,7 +1,7 @@
 //! Stopping a running statement from another thread.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use crate::{Error, Result, SqlState};
@@ -11,21 +11,28 @@ const CANCELED: u8 = 1;
 const DISCONNECTED: u8 = 2;
 const SHUTDOWN: u8 = 3;
 
-/// A flag that every long loop and every wait polls. Clones share the flag.
+/// A flag that every long loop and every wait polls. Clones share the flag and the timeout.
 #[derive(Clone, Debug, Default)]
 pub struct Interrupt {
     reason: Arc<AtomicU8>,
-    deadline: Option<Instant>,
+    /// A reading of [`clock`], or 0 for none.
+    deadline: Arc<AtomicU64>,
+}
+
+/// Microseconds since the first call.
+fn clock() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_micros() as u64
 }
 
 impl Interrupt {
     /// How long a blocked thread may go without calling [`Interrupt::check`].
     pub const POLL: Duration = Duration::from_millis(50);
 
-    /// The same flag, which also fires once `timeout` has passed.
-    pub fn with_timeout(&self, timeout: Option<Duration>) -> Interrupt {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Interrupt { reason: Arc::clone(&self.reason), deadline }
+    /// Restarts the timeout, also for the clones that open cursors hold.
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        let deadline = timeout.map_or(0, |timeout| clock() + timeout.as_micros() as u64);
+        self.deadline.store(deadline, Ordering::Relaxed);
     }
 
     /// Stops the current statement.
@@ -54,8 +61,9 @@ impl Interrupt {
     }
 
     pub fn check(&self) -> Result<()> {
+        let deadline = self.deadline.load(Ordering::Relaxed);
         let (state, message) = match self.reason.load(Ordering::Relaxed) {
-            NONE if self.deadline.is_none_or(|deadline| Instant::now() < deadline) => return Ok(()),
+            NONE if deadline == 0 || clock() < deadline => return Ok(()),
             NONE => (SqlState::QUERY_CANCELED, "canceling statement due to statement timeout"),
             CANCELED => (SqlState::QUERY_CANCELED, "canceling statement due to user request"),
             DISCONNECTED => (SqlState::CONNECTION_FAILURE, "connection to client lost"),

@@ -1,8 +1,25 @@
 //! A client's transaction, settings and statements.
 
+mod block;
+mod client;
+mod context;
+mod copy;
+mod execute;
+mod portal;
+mod prepared;
+mod retry;
+mod session;
+mod settings;
+mod stream;
 mod subscription;
 mod system;
 mod transaction;
 
+pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Status, Target};
 pub use freshet_coordinator::{Config, Coordinator};
+pub use freshet_sql::OutputColumn;
+pub use session::serve;
 pub use system::open;
+
+/// The stack that a thread needs to plan and run the deepest statement that the parser accepts.
+pub const STACK_SIZE: usize = 256 << 20;

@@ -1,0 +1,149 @@
+//! A blocking socket with its buffers, as the client of a session.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::Instant;
+
+use bytes::{Buf, BytesMut};
+use freshet_repr::{Error, Interrupt, Result, bail, error};
+use freshet_session::{Client, Request, Response};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::decode::{decode, max_length};
+use crate::encode::Output;
+use crate::registry::Registration;
+
+const READ_SIZE: usize = 64 << 10;
+/// The type and the length of a message.
+const HEADER: usize = 5;
+
+pub struct Connection<'a> {
+    socket: &'a TcpStream,
+    interrupt: &'a Interrupt,
+    scratch: Box<[u8]>,
+    pub input: BytesMut,
+    pub output: Output,
+}
+
+/// How a wait for input ended.
+#[derive(PartialEq, Eq)]
+pub enum Wait {
+    Filled,
+    TimedOut,
+    Closed,
+}
+
+impl<'a> Connection<'a> {
+    pub fn new(registration: &'a Registration) -> io::Result<Connection<'a>> {
+        let socket = &*registration.socket;
+        socket.set_nonblocking(false)?;
+        socket.set_nodelay(true)?;
+        // A client that has stopped reading must not keep its session from ending.
+        socket.set_write_timeout(Some(Interrupt::POLL))?;
+        Ok(Connection {
+            socket,
+            interrupt: &registration.interrupt,
+            scratch: vec![0; READ_SIZE].into(),
+            input: BytesMut::new(),
+            output: Output::new(registration.key),
+        })
+    }
+
+    /// Waits until `input` has `count` bytes. It grows with what arrives, not with what is announced.
+    pub fn fill(&mut self, count: usize, deadline: Option<Instant>) -> Result<Wait> {
+        while self.input.len() < count {
+            let read = match deadline.map(|deadline| self.is_readable_by(deadline)) {
+                Some(Ok(false)) => return Ok(Wait::TimedOut),
+                Some(Err(error)) => Err(error),
+                _ => self.socket.read(&mut self.scratch),
+            };
+            match read {
+                Ok(0) => return Ok(Wait::Closed),
+                Ok(length) => self.input.extend_from_slice(&self.scratch[..length]),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(lost(error)),
+            }
+        }
+        Ok(Wait::Filled)
+    }
+
+    fn is_readable_by(&self, deadline: Instant) -> io::Result<bool> {
+        let timeout = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
+        Ok(poll(&mut [PollFd::new(self.socket, PollFlags::IN)], timeout.as_ref())? > 0)
+    }
+
+    /// The bytes that the next message needs, as far as the input tells.
+    fn needed(&self) -> Result<usize> {
+        let Some(mut header) = self.input.get(..HEADER) else { return Ok(HEADER) };
+        let (limit, length) = (max_length(header.get_u8())?, header.get_u32() as usize);
+        if length < 4 {
+            bail!(PROTOCOL_VIOLATION, "invalid message length");
+        }
+        if length > limit {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a message of {length} bytes exceeds the limit of {limit}");
+        }
+        Ok(1 + length)
+    }
+}
+
+impl Client for Connection<'_> {
+    fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Request>> {
+        loop {
+            let needed = self.needed()?;
+            if self.input.len() >= needed {
+                let frame = self.input.split_to(needed);
+                if needed > 16 * READ_SIZE {
+                    // Lets go of the large buffer together with its message.
+                    self.input = BytesMut::from(&*self.input);
+                }
+                return Ok(Some(decode(frame)));
+            }
+            match self.fill(needed, deadline)? {
+                Wait::Filled => {}
+                Wait::TimedOut => return Ok(None),
+                Wait::Closed => return Ok(Some(Request::Terminate)),
+            }
+        }
+    }
+
+    fn has_request(&self) -> bool {
+        self.needed().is_ok_and(|needed| self.input.len() >= needed)
+    }
+
+    fn send(&mut self, response: Response<'_>) {
+        self.output.put(response);
+    }
+
+    fn queued(&self) -> usize {
+        self.output.bytes.len()
+    }
+
+    fn retract(&mut self, size: usize) {
+        self.output.bytes.truncate(size);
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let bytes = &mut self.output.bytes;
+        let is_large = bytes.len() > 64 * READ_SIZE;
+        while !bytes.is_empty() {
+            match self.socket.write(bytes) {
+                Ok(length) => bytes.advance(length),
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted => {}
+                    _ => return Err(lost(error)),
+                },
+            }
+            if !bytes.is_empty() && self.interrupt.is_fatal() {
+                return self.interrupt.check();
+            }
+        }
+        if is_large {
+            self.output.release_memory();
+        }
+        self.output.failure.take().map_or(Ok(()), Err)
+    }
+}
+
+fn lost(error: io::Error) -> Error {
+    error!(CONNECTION_FAILURE, "connection to client lost: {error}")
+}

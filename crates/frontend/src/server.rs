@@ -1,0 +1,102 @@
+//! Accepting connections, each onto a thread of its own, and ending them.
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshet_repr::Result;
+use freshet_session::{Client, Coordinator, Response, STACK_SIZE, Severity};
+use tokio::net::TcpListener;
+use tokio::time::{interval, sleep, timeout};
+
+use crate::connection::Connection;
+use crate::registry::{Registration, Registry};
+use crate::startup::{Opening, read_opening};
+
+const HANG_UP_POLL: Duration = Duration::from_millis(200);
+/// Lets connections close when `accept` has run out of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How long a shutdown waits for sessions to end.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Server {
+    pub coordinator: Arc<Coordinator>,
+    pub sql: TcpListener,
+    pub http: TcpListener,
+    pub max_connections: usize,
+}
+
+impl Server {
+    /// Serves until `stop` completes, then ends every session.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let Server { coordinator, sql, http, max_connections } = self;
+        let registry = Arc::new(Registry::new(max_connections));
+        let watch = async {
+            let mut ticks = interval(HANG_UP_POLL);
+            loop {
+                ticks.tick().await;
+                registry.notice_hang_ups();
+            }
+        };
+        tokio::select! {
+            () = stop => {}
+            () = watch => {}
+            () = accept(sql, &coordinator, &registry) => {}
+            () = crate::http::serve(http, Arc::clone(&coordinator)) => {}
+        }
+        registry.shut_down();
+        if timeout(GRACE, registry.emptied()).await.is_err() {
+            tracing::warn!("some sessions did not end in time");
+        }
+    }
+}
+
+async fn accept(listener: TcpListener, coordinator: &Arc<Coordinator>, registry: &Arc<Registry>) {
+    loop {
+        let accepted = listener.accept().await.and_then(|(socket, _)| socket.into_std());
+        if let Err(error) = accepted.and_then(|socket| spawn(socket, coordinator, registry)) {
+            tracing::warn!(%error, "cannot accept a connection");
+            sleep(ACCEPT_PAUSE).await;
+        }
+    }
+}
+
+fn spawn(
+    socket: TcpStream,
+    coordinator: &Arc<Coordinator>,
+    registry: &Arc<Registry>,
+) -> io::Result<()> {
+    let Some(registration) = registry.register(socket) else { return Ok(()) };
+    let coordinator = Arc::clone(coordinator);
+    let thread = std::thread::Builder::new().name("session".into()).stack_size(STACK_SIZE);
+    thread.spawn(move || {
+        let Ok(mut connection) = Connection::new(&registration) else { return };
+        if let Err(error) = converse(&mut connection, &registration, coordinator) {
+            tracing::debug!(%error, "a session ended early");
+            connection.send(Response::Report(Severity::Fatal, &error));
+        }
+        // The client may be gone, and there is nobody else to tell.
+        let _ = connection.flush();
+    })?;
+    Ok(())
+}
+
+fn converse(
+    connection: &mut Connection<'_>,
+    registration: &Registration,
+    coordinator: Arc<Coordinator>,
+) -> Result<()> {
+    match read_opening(connection, registration.key.process_id)? {
+        Opening::Nothing => Ok(()),
+        Opening::Cancel(key) => {
+            registration.registry.cancel(key);
+            Ok(())
+        }
+        Opening::Login(login) => {
+            registration.admit()?;
+            connection.output.authenticated();
+            freshet_session::serve(&coordinator, login, &registration.interrupt, connection)
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Transaction blocks and savepoints, with PostgreSQL's states, warnings and errors.
+
+use freshet_repr::{Error, Result, bail, error};
+use freshet_sql::{SessionCommand, TransactionModes};
+
+use crate::client::{Severity, Status};
+use crate::retry::Attempt;
+use crate::session::Session;
+use crate::settings::{Scope, SettingsStack};
+use crate::transaction::{Savepoint, Transaction};
+
+/// The current transaction, explicit or not.
+#[derive(Default)]
+pub struct Block {
+    pub status: Status,
+    /// As a `timestamptz`.
+    pub started_at: Option<i64>,
+    /// Absent until a statement needs a snapshot.
+    pub transaction: Option<Transaction>,
+    marks: Vec<Mark>,
+}
+
+struct Mark {
+    name: String,
+    /// Absent while there is no transaction.
+    savepoint: Option<Savepoint>,
+    settings: SettingsStack,
+    portals_opened: u64,
+}
+
+impl Block {
+    pub fn has_snapshot(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    pub fn has_written(&self) -> bool {
+        self.transaction.as_ref().is_some_and(Transaction::has_written)
+    }
+
+    pub fn has_savepoints(&self) -> bool {
+        !self.marks.is_empty()
+    }
+
+    pub fn forget_savepoints(&mut self) {
+        self.marks.clear();
+    }
+
+    /// The transaction of a statement that has taken its snapshot.
+    pub fn open(&mut self) -> Result<&mut Transaction> {
+        self.transaction.as_mut().ok_or_else(|| Error::internal("a statement has no snapshot"))
+    }
+
+    /// Refuses all that a failed block does not accept. `None` is any other kind of statement.
+    pub fn admit(&self, command: Option<&SessionCommand>) -> Result<()> {
+        use SessionCommand::{Commit, Rollback, RollbackTo};
+        let leaves = matches!(command, Some(Commit { .. } | Rollback { .. } | RollbackTo(_)));
+        if self.status == Status::Failed && !leaves {
+            bail!(
+                IN_FAILED_SQL_TRANSACTION,
+                "current transaction is aborted, commands ignored until end of transaction block"
+            );
+        }
+        Ok(())
+    }
+
+    fn require(&self, statement: &str) -> Result<()> {
+        if self.status == Status::Idle { Err(outside_block(statement)) } else { Ok(()) }
+    }
+
+    fn find(&self, name: &str) -> Result<usize> {
+        let found = self.marks.iter().rposition(|mark| mark.name == name);
+        found.ok_or_else(|| {
+            error!(INVALID_SAVEPOINT_SPECIFICATION, "savepoint \"{name}\" does not exist")
+        })
+    }
+}
+
+pub fn outside_block(statement: &str) -> Error {
+    error!(NO_ACTIVE_SQL_TRANSACTION, "{statement} can only be used in transaction blocks")
+}
+
+impl Session<'_> {
+    pub fn in_block(&self) -> bool {
+        self.block.status != Status::Idle || self.in_batch
+    }
+
+    pub fn take_snapshot(&mut self) -> Result<()> {
+        if self.block.has_snapshot() {
+            return Ok(());
+        }
+        let transaction = if self.attempt.as_ref().is_some_and(Attempt::has_priority) {
+            Transaction::begin_with_priority(self.coordinator, &self.interrupt)?
+        } else {
+            Transaction::begin(self.coordinator)
+        };
+        for mark in &mut self.block.marks {
+            mark.savepoint = Some(transaction.savepoint());
+        }
+        self.block.transaction = Some(transaction);
+        Ok(())
+    }
+
+    pub fn begin(&mut self, modes: &TransactionModes) -> Result<()> {
+        if self.block.status == Status::InBlock {
+            let warning =
+                error!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress");
+            self.notify(Severity::Warning, &warning);
+        }
+        self.set_modes(modes, "")?;
+        self.block.status = Status::InBlock;
+        self.attempt = None;
+        Ok(())
+    }
+
+    /// Sets the settings `transaction_*`, with `prefix` before their names.
+    pub fn set_modes(&mut self, modes: &TransactionModes, prefix: &str) -> Result<()> {
+        let read_only = modes.read_only.map(|read_only| if read_only { "on" } else { "off" });
+        for (mode, value) in [("isolation", modes.isolation), ("read_only", read_only)] {
+            if value.is_some() {
+                self.set(&format!("{prefix}transaction_{mode}"), value, Scope::Session)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `COMMIT` or `ROLLBACK`. Returns which of them happened.
+    pub fn end(&mut self, commit: bool, chain: bool) -> Result<&'static str> {
+        if chain {
+            self.block.require(if commit { "COMMIT AND CHAIN" } else { "ROLLBACK AND CHAIN" })?;
+        } else if self.block.status == Status::Idle {
+            let warning = error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress");
+            self.notify(Severity::Warning, &warning);
+        }
+        let modes = self.settings.current().modes();
+        let commits = commit && self.block.status != Status::Failed;
+        if commits {
+            self.commit()?;
+        } else {
+            self.roll_back();
+        }
+        if chain {
+            self.begin(&modes)?;
+        }
+        Ok(if commits { "COMMIT" } else { "ROLLBACK" })
+    }
+
+    pub fn commit_implicit(&mut self) -> Result<()> {
+        if self.block.status == Status::Idle { self.commit() } else { Ok(()) }
+    }
+
+    /// Leaves the block even when it fails.
+    fn commit(&mut self) -> Result<()> {
+        self.portals.clear();
+        if let Some(transaction) = std::mem::take(&mut self.block).transaction {
+            transaction.commit(&self.interrupt)?;
+        }
+        self.settings.commit();
+        self.attempt = None;
+        Ok(())
+    }
+
+    pub fn roll_back(&mut self) {
+        self.portals.clear();
+        self.block = Block::default();
+        self.settings.roll_back();
+        self.attempt = None;
+    }
+
+    /// After an error, gives up at once all that no `ROLLBACK TO` could bring back.
+    pub fn abort(&mut self) {
+        let status = self.block.status;
+        match self.block.marks.len().checked_sub(1) {
+            Some(last) => self.return_to(last),
+            None => self.roll_back(),
+        }
+        if status != Status::Idle {
+            self.block.status = Status::Failed;
+        }
+    }
+
+    pub fn savepoint(&mut self, name: &str) -> Result<()> {
+        self.block.require("SAVEPOINT")?;
+        self.block.marks.push(Mark {
+            name: name.to_owned(),
+            savepoint: self.block.transaction.as_ref().map(Transaction::savepoint),
+            settings: self.settings.clone(),
+            portals_opened: self.portals.opened(),
+        });
+        Ok(())
+    }
+
+    pub fn release(&mut self, name: &str) -> Result<()> {
+        self.block.require("RELEASE SAVEPOINT")?;
+        let index = self.block.find(name)?;
+        self.settings.restore_read_only(&self.block.marks[index].settings);
+        self.block.marks.truncate(index);
+        Ok(())
+    }
+
+    pub fn roll_back_to(&mut self, name: &str) -> Result<()> {
+        self.block.require("ROLLBACK TO SAVEPOINT")?;
+        self.return_to(self.block.find(name)?);
+        self.block.status = Status::InBlock;
+        Ok(())
+    }
+
+    fn return_to(&mut self, index: usize) {
+        self.block.marks.truncate(index + 1);
+        let mark = &self.block.marks[index];
+        self.portals.close_after(mark.portals_opened);
+        self.settings = mark.settings.clone();
+        if let Some((transaction, savepoint)) =
+            self.block.transaction.as_mut().zip(mark.savepoint.as_ref())
+        {
+            transaction.rollback_to(savepoint);
+        }
+    }
+}

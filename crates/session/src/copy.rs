@@ -1,0 +1,83 @@
+//! `COPY FROM STDIN` and `COPY TO STDOUT`.
+
+mod decode;
+mod encode;
+mod fields;
+mod input;
+mod lines;
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use freshet_repr::{Column, Interrupt, Result, bail};
+use freshet_sql::{CopyFormat, CopyFrom, CopyOptions, WriteKind};
+
+use self::decode::Decoder;
+use self::encode::Encoder;
+use self::input::Input;
+use crate::client::{Client, Format, Request, Response};
+use crate::session::{Session, connection_lost};
+use crate::stream::Stream;
+use crate::transaction::Surroundings;
+
+const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
+
+fn wire_format(options: &CopyOptions) -> Format {
+    if options.format == CopyFormat::Binary { Format::Binary } else { Format::Text }
+}
+
+impl Session<'_> {
+    pub fn copy_from(&mut self, copy: &CopyFrom, surroundings: &Surroundings) -> Result<u64> {
+        let format = wire_format(&copy.options);
+        self.client.send(Response::CopyIn { format, columns: copy.columns.len() });
+        self.flush()?;
+        let mut chunks = || next_chunk(self.client, &self.interrupt);
+        let mut decoder = Decoder::new(copy, Input::new(&mut chunks), &*surroundings.context);
+        let transaction = self.block.open()?;
+        let count =
+            transaction.write(&copy.table, WriteKind::Insert, &mut decoder, None, surroundings);
+        count.map_err(|error| decoder.locate(error))
+    }
+
+    pub fn copy_to(
+        &mut self,
+        stream: &mut Stream,
+        columns: &[Column],
+        options: &CopyOptions,
+    ) -> Result<u64> {
+        let format = wire_format(options);
+        self.client.send(Response::CopyOut { format, columns: columns.len() });
+        let mut encoder = Encoder::new(columns, options, self.settings.current().time_zone.clone());
+        if let Some(header) = encoder.header() {
+            self.client.send(Response::CopyData(header));
+        }
+        let count = self
+            .drain(stream, None, |client, row| client.send(Response::CopyData(encoder.row(row))))?;
+        if let Some(trailer) = encoder.trailer() {
+            self.client.send(Response::CopyData(trailer));
+        }
+        self.client.send(Response::CopyDone);
+        Ok(count)
+    }
+}
+
+fn next_chunk(client: &mut dyn Client, interrupt: &Interrupt) -> Result<Option<Bytes>> {
+    loop {
+        interrupt.check()?;
+        let deadline = (!client.has_request()).then(|| Instant::now() + Interrupt::POLL);
+        match client.receive(deadline).inspect_err(|_| interrupt.disconnect())? {
+            Some(Request::CopyData(chunk)) => return Ok(Some(chunk)),
+            Some(Request::CopyDone) => return Ok(None),
+            Some(Request::CopyFail(reason)) => {
+                bail!(QUERY_CANCELED, "COPY from stdin failed: {reason}")
+            }
+            // Drivers send these after every statement, before they know that it is a `COPY`.
+            Some(Request::Flush | Request::Sync) | None => {}
+            Some(Request::Terminate) => return Err(connection_lost(interrupt)),
+            Some(_) => {
+                interrupt.disconnect();
+                bail!(PROTOCOL_VIOLATION, "unexpected message type during COPY from stdin");
+            }
+        }
+    }
+}

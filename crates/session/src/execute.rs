@@ -1,0 +1,389 @@
+//! Starting each kind of statement.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use freshet_catalog::CatalogEnvironment;
+use freshet_expr::{CastContext, Context, Literal, Scalar};
+use freshet_plan::logical::Relation;
+use freshet_query::Rows;
+use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error};
+use freshet_sql::{Bound, Command, SessionCommand, Statement, Write, WriteKind};
+
+use crate::block::outside_block;
+use crate::client::{Format, Response, Severity};
+use crate::prepared::Prepared;
+use crate::session::Session;
+use crate::settings::Scope;
+use crate::stream::{Stream, repeat_rows};
+use crate::subscription::Subscription;
+use crate::transaction::Surroundings;
+
+pub enum Outcome {
+    /// With the command tag.
+    Done(Cow<'static, str>),
+    Rows(Stream, Tag),
+}
+
+/// The command tag of a statement that returns rows.
+#[derive(Clone, Copy)]
+pub enum Tag {
+    Plain(&'static str),
+    Counted(&'static str),
+}
+
+impl Tag {
+    pub fn with_count(self, count: u64) -> Cow<'static, str> {
+        match self {
+            Tag::Plain(tag) => tag.into(),
+            Tag::Counted(tag) => format!("{tag} {count}").into(),
+        }
+    }
+}
+
+impl Session<'_> {
+    /// Runs one statement of a simple query to its end, and returns its tag.
+    pub fn run_statement(&mut self, statement: &Statement) -> Result<Cow<'static, str>> {
+        self.block.admit(statement.session_command())?;
+        let mut formats = Rc::default();
+        let (columns, outcome) = match statement.session_command() {
+            Some(command) => {
+                if let SessionCommand::Fetch { cursor, .. } = command {
+                    formats = self.portals.formats(cursor);
+                }
+                (self.session_command_columns(command), self.start_session_command(command)?)
+            }
+            None => {
+                self.take_snapshot()?;
+                let bound = self.bind(statement, None)?;
+                let columns = self.bound_columns(&bound)?;
+                self.announce(&bound)?;
+                (columns, self.start(bound.command, &[])?)
+            }
+        };
+        match outcome {
+            Outcome::Done(tag) => Ok(tag),
+            Outcome::Rows(mut stream, tag) => {
+                let columns = columns.unwrap_or_default();
+                self.client.send(Response::Columns(&columns, &formats));
+                Ok(tag.with_count(self.send_rows(&mut stream, &columns, &formats, None)?))
+            }
+        }
+    }
+
+    pub fn start_prepared(
+        &mut self,
+        prepared: &Prepared,
+        parameters: &[Literal],
+    ) -> Result<Outcome> {
+        if let Some(command) = prepared.session_command() {
+            return self.start_session_command(command);
+        }
+        let bound = self.rebind(prepared)?;
+        self.announce(&bound)?;
+        self.start(bound.command.clone(), parameters)
+    }
+
+    /// Tells the transaction what the statement has read, and the client what it should know.
+    fn announce(&mut self, bound: &Bound) -> Result<()> {
+        self.block.open()?.note_catalog_reads(&bound.reads);
+        for notice in &bound.notices {
+            let warns = notice.state == SqlState::WARNING;
+            self.notify(if warns { Severity::Warning } else { Severity::Notice }, notice);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, command: Command, parameters: &[Literal]) -> Result<Outcome> {
+        self.interrupt.check()?;
+        let surroundings = &self.surroundings()?;
+        let done = |tag: &'static str| Ok(Outcome::Done(tag.into()));
+        match command {
+            Command::Session(command) => self.start_session_command(&command),
+            Command::Select { relation, as_of, tag } => {
+                let context = &*surroundings.context;
+                let as_of = as_of.map(|time| evaluate_time(time, parameters, context));
+                let rows = self.read(relation, parameters, as_of.transpose()?, surroundings)?;
+                let tag = if tag == "SELECT" { Tag::Counted(tag) } else { Tag::Plain(tag) };
+                Ok(Outcome::Rows(Stream::query(rows), tag))
+            }
+            Command::Write(write) => self.write(write, parameters, surroundings),
+            Command::Ddl { operations, tag } => {
+                self.check_writable(tag)?;
+                self.block.open()?.alter_catalog(operations)?;
+                done(tag)
+            }
+            Command::Subscribe(subscribe) => {
+                let transaction = self.block.open()?;
+                let subscription =
+                    Subscription::start(transaction, subscribe, parameters, surroundings)?;
+                Ok(Outcome::Rows(Stream::subscription(subscription), Tag::Counted("SELECT")))
+            }
+            Command::CopyFrom(copy) => {
+                self.check_writable("COPY FROM")?;
+                let count = self.copy_from(&copy, surroundings)?;
+                Ok(Outcome::Done(Tag::Counted("COPY").with_count(count)))
+            }
+            Command::CopyTo { query, columns, options } => {
+                let mut stream = self.start_query(*query, parameters)?;
+                let count = self.copy_to(&mut stream, &columns, &options)?;
+                Ok(Outcome::Done(Tag::Counted("COPY").with_count(count)))
+            }
+            Command::Declare { name, query, columns, binary } => {
+                if !self.in_block() {
+                    return Err(outside_block("DECLARE CURSOR"));
+                }
+                let stream = self.start_query(*query, parameters)?;
+                let format = if binary { Format::Binary } else { Format::Text };
+                self.portals.declare(&name, &columns, format, stream)?;
+                done("DECLARE CURSOR")
+            }
+            Command::Explain(relation) => self.explain(relation, parameters, surroundings),
+            Command::Prepare { name, parameters, statement } => {
+                self.prepare(&name, Some(*statement), parameters)?;
+                done("PREPARE")
+            }
+            Command::Execute { name, arguments } => {
+                let prepared = self.find_prepared(&name)?;
+                if prepared.is_execute() || prepared.statement.is_none() {
+                    return Err(Error::unsupported("EXECUTE of an empty or EXECUTE statement"));
+                }
+                let context = &*surroundings.context;
+                let values = evaluate_arguments(&name, &prepared, arguments, parameters, context)?;
+                self.start_prepared(&prepared, &values)
+            }
+        }
+    }
+
+    fn start_query(&mut self, query: Command, parameters: &[Literal]) -> Result<Stream> {
+        match self.start(query, parameters)? {
+            Outcome::Rows(stream, _) => Ok(stream),
+            Outcome::Done(tag) => Err(Error::internal(format!("{tag} returned no rows"))),
+        }
+    }
+
+    fn start_session_command(&mut self, command: &SessionCommand) -> Result<Outcome> {
+        let tag = match command {
+            SessionCommand::Begin { modes, tag } => self.begin(modes).map(|()| *tag)?,
+            SessionCommand::Commit { chain } => self.end(true, *chain)?,
+            SessionCommand::Rollback { chain } => self.end(false, *chain)?,
+            SessionCommand::Savepoint(name) => self.savepoint(name).map(|()| "SAVEPOINT")?,
+            SessionCommand::Release(name) => self.release(name).map(|()| "RELEASE")?,
+            SessionCommand::RollbackTo(name) => self.roll_back_to(name).map(|()| "ROLLBACK")?,
+            SessionCommand::SetTransaction { modes, session } => {
+                if !session {
+                    self.warn_outside_block("SET TRANSACTION");
+                }
+                self.set_modes(modes, if *session { "default_" } else { "" })?;
+                "SET"
+            }
+            SessionCommand::Set { name, values, local } => {
+                if *local {
+                    self.warn_outside_block("SET LOCAL");
+                }
+                self.set_list(name, values, if *local { Scope::Local } else { Scope::Session })?;
+                "SET"
+            }
+            SessionCommand::Reset(Some(name)) => {
+                self.set(name, None, Scope::Session).map(|()| "RESET")?
+            }
+            SessionCommand::Reset(None) => {
+                self.settings.reset_all();
+                "RESET"
+            }
+            SessionCommand::Show(name) => {
+                let rows = self.settings.current().show(name.as_deref())?;
+                return Ok(Outcome::Rows(Stream::of(rows), Tag::Plain("SHOW")));
+            }
+            SessionCommand::Close(Some(name)) => {
+                self.portals.close_cursor(name).map(|()| "CLOSE CURSOR")?
+            }
+            SessionCommand::Close(None) => {
+                self.portals.clear();
+                "CLOSE CURSOR ALL"
+            }
+            SessionCommand::Deallocate(Some(name)) => {
+                self.find_prepared(name)?;
+                self.prepared.remove(name);
+                "DEALLOCATE"
+            }
+            SessionCommand::Deallocate(None) => {
+                self.deallocate_all();
+                "DEALLOCATE ALL"
+            }
+            SessionCommand::DiscardAll => {
+                if self.in_block() {
+                    bail!(
+                        ACTIVE_SQL_TRANSACTION,
+                        "DISCARD ALL cannot run inside a transaction block"
+                    );
+                }
+                self.portals.clear();
+                self.deallocate_all();
+                self.settings.reset_all();
+                "DISCARD ALL"
+            }
+            SessionCommand::Fetch { cursor, count, timeout, skip } => {
+                let mut stream = self.fetch(cursor, *count, *timeout)?;
+                if !skip {
+                    return Ok(Outcome::Rows(stream, Tag::Counted("FETCH")));
+                }
+                let count = self.drain(&mut stream, None, |_, _| {})?;
+                return Ok(Outcome::Done(Tag::Counted("MOVE").with_count(count)));
+            }
+        };
+        Ok(Outcome::Done(tag.into()))
+    }
+
+    fn deallocate_all(&mut self) {
+        self.prepared.retain(|name, _| name.is_empty());
+    }
+
+    fn warn_outside_block(&mut self, statement: &str) {
+        if !self.in_block() {
+            self.notify(Severity::Warning, &outside_block(statement));
+        }
+    }
+
+    fn check_writable(&self, statement: &str) -> Result<()> {
+        if self.settings.current().is_read_only() {
+            bail!(
+                READ_ONLY_SQL_TRANSACTION,
+                "cannot execute {statement} in a read-only transaction"
+            );
+        }
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        mut relation: Relation,
+        parameters: &[Literal],
+        as_of: Option<Time>,
+        surroundings: &Surroundings,
+    ) -> Result<Rows> {
+        if !parameters.is_empty() {
+            relation.bind_parameters(parameters);
+        }
+        let transaction = self.block.open()?;
+        let relation = transaction.optimize(relation, surroundings)?;
+        transaction.query(relation, as_of, surroundings)
+    }
+
+    fn write(
+        &mut self,
+        Write { table, kind, source, returning }: Write,
+        parameters: &[Literal],
+        surroundings: &Surroundings,
+    ) -> Result<Outcome> {
+        let (statement, tag) = match kind {
+            WriteKind::Insert => ("INSERT", Tag::Counted("INSERT 0")),
+            WriteKind::Update => ("UPDATE", Tag::Counted("UPDATE")),
+            WriteKind::Delete => ("DELETE", Tag::Counted("DELETE")),
+        };
+        self.check_writable(statement)?;
+        let rows = &mut repeat_rows(self.read(source, parameters, None, surroundings)?);
+        let transaction = self.block.open()?;
+        let Some(mut returning) = returning else {
+            let count = transaction.write(&table, kind, rows, None, surroundings)?;
+            return Ok(Outcome::Done(tag.with_count(count)));
+        };
+        returning.iter_mut().for_each(|scalar| substitute(scalar, parameters));
+        let (mut returned, mut size, mut arena) = (Vec::new(), 0, Arena::new());
+        let mut collect = |written: &Row| {
+            arena.reset();
+            let columns: Vec<_> = written.iter().collect();
+            let mut row = Row::default();
+            for scalar in &returning {
+                row.push(scalar.eval(&columns, &arena, &*surroundings.context)?);
+            }
+            size += size_of::<Row>() + row.bytes().len();
+            if size > surroundings.memory_limit {
+                return Err(error!(OUT_OF_MEMORY, "the rows of RETURNING exceed the memory limit")
+                    .with_hint("Return less, or raise query_memory_limit."));
+            }
+            returned.push(row);
+            Ok(())
+        };
+        transaction.write(&table, kind, rows, Some(&mut collect), surroundings)?;
+        Ok(Outcome::Rows(Stream::of(returned), tag))
+    }
+
+    fn explain(
+        &mut self,
+        mut relation: Relation,
+        parameters: &[Literal],
+        surroundings: &Surroundings,
+    ) -> Result<Outcome> {
+        relation.bind_parameters(parameters);
+        let transaction = self.block.open()?;
+        let relation = transaction.optimize(relation, surroundings)?;
+        let environment = CatalogEnvironment {
+            catalog: transaction.catalog(),
+            cluster: surroundings.cluster,
+            shard_rows: &|shard| self.coordinator.shard_rows(shard),
+        };
+        let lines = freshet_plan::explain_relation(&relation, &environment);
+        let rows = lines.iter().map(|line| Row::pack([Datum::Text(line)]));
+        Ok(Outcome::Rows(Stream::of(rows.collect()), Tag::Plain("EXPLAIN")))
+    }
+}
+
+fn substitute(scalar: &mut Scalar, parameters: &[Literal]) {
+    scalar.visit_mut(&mut |node| {
+        if let Scalar::Parameter(index) = node
+            && let Some(value) = parameters.get(*index)
+        {
+            *node = Scalar::Literal(value.clone());
+        }
+    });
+}
+
+fn evaluate_time(mut time: Scalar, parameters: &[Literal], context: &dyn Context) -> Result<Time> {
+    substitute(&mut time, parameters);
+    match time.eval(&[], &Arena::new(), context)? {
+        Datum::Int(time) => Ok(time.max(0) as Time),
+        _ => bail!(NULL_VALUE_NOT_ALLOWED, "a time must not be null"),
+    }
+}
+
+/// The arguments of `EXECUTE`, as the parameters of the statement that it names.
+fn evaluate_arguments(
+    name: &str,
+    prepared: &Prepared,
+    arguments: Vec<(Scalar, Type)>,
+    parameters: &[Literal],
+    context: &dyn Context,
+) -> Result<Vec<Literal>> {
+    let (expected, given) = (prepared.parameters.len(), arguments.len());
+    // As in PostgreSQL, a statement without parameters ignores any arguments.
+    if expected != given && expected > 0 {
+        let message = format!("wrong number of parameters for prepared statement \"{name}\"");
+        return Err(Error::new(SqlState::SYNTAX_ERROR, message)
+            .with_detail(format!("Expected {expected} parameters but got {given}.")));
+    }
+    let arena = Arena::new();
+    let mut values = Vec::new();
+    for ((mut argument, from), to) in arguments.into_iter().zip(&prepared.parameters) {
+        substitute(&mut argument, parameters);
+        if from != Type::Unknown {
+            let cast = freshet_expr::cast(argument, &from, to, -1, CastContext::Assignment);
+            argument = cast.ok_or_else(|| {
+                let number = values.len() + 1;
+                error!(
+                    DATATYPE_MISMATCH,
+                    "parameter ${number} of type {from} cannot be coerced to the expected type {to}"
+                )
+                .with_hint("You will need to rewrite or cast the expression.")
+            })?;
+        }
+        let value = match argument.eval(&[], &arena, context)? {
+            Datum::Text(text) if from == Type::Unknown => {
+                codec::parse_text(text, to, context.time_zone(), &arena)?
+            }
+            value => value,
+        };
+        values.push(Literal::new(value, to.clone()));
+    }
+    Ok(values)
+}

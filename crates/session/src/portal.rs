@@ -1,0 +1,272 @@
+//! Portals: statements with their parameters, run in pieces. A cursor is a portal made by SQL.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use freshet_expr::Literal;
+use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, bail, codec, error};
+use freshet_sql::{OutputColumn, SessionCommand};
+
+use crate::client::{Bind, Format, Response};
+use crate::execute::{Outcome, Tag};
+use crate::prepared::{Columns, Prepared, check_result_type};
+use crate::session::Session;
+use crate::stream::{Cursor, Stream};
+
+#[derive(Default)]
+pub struct Portals {
+    by_name: HashMap<String, Portal>,
+    opened: u64,
+}
+
+#[derive(Clone)]
+struct Portal {
+    /// Counts the portals of the session, from 1.
+    serial: u64,
+    columns: Columns,
+    formats: Rc<[Format]>,
+    state: State,
+}
+
+#[derive(Clone)]
+enum State {
+    Unstarted(Rc<Prepared>, Rc<[Literal]>),
+    Open(Rc<RefCell<Cursor>>, Tag),
+    Finished,
+}
+
+impl Portals {
+    pub fn opened(&self) -> u64 {
+        self.opened
+    }
+
+    /// A copy of the portals that have not begun to run.
+    pub fn unstarted(&self) -> Portals {
+        let mut by_name = self.by_name.clone();
+        by_name.retain(|_, portal| matches!(portal.state, State::Unstarted(..)));
+        Portals { by_name, opened: self.opened }
+    }
+
+    pub fn columns(&self, name: &str) -> Columns {
+        self.by_name.get(name)?.columns.clone()
+    }
+
+    pub fn formats(&self, name: &str) -> Rc<[Format]> {
+        self.by_name.get(name).map(|portal| Rc::clone(&portal.formats)).unwrap_or_default()
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.by_name.remove(name);
+    }
+
+    pub fn clear(&mut self) {
+        self.by_name.clear();
+    }
+
+    /// Closes all but the first `opened` portals of the session.
+    pub fn close_after(&mut self, opened: u64) {
+        self.by_name.retain(|_, portal| portal.serial <= opened);
+    }
+
+    pub fn close_cursor(&mut self, name: &str) -> Result<()> {
+        self.find(name, "cursor")?;
+        self.remove(name);
+        Ok(())
+    }
+
+    pub fn declare(
+        &mut self,
+        name: &str,
+        columns: &[OutputColumn],
+        format: Format,
+        stream: Stream,
+    ) -> Result<()> {
+        let state = State::Open(Cursor::shared(stream), Tag::Counted("SELECT"));
+        self.insert(name, Some(columns.into()), &[format], state)
+    }
+
+    fn insert(
+        &mut self,
+        name: &str,
+        columns: Columns,
+        formats: &[Format],
+        state: State,
+    ) -> Result<()> {
+        if !name.is_empty() && self.by_name.contains_key(name) {
+            bail!(DUPLICATE_CURSOR, "cursor \"{name}\" already exists");
+        }
+        self.opened += 1;
+        let portal = Portal { serial: self.opened, columns, formats: formats.into(), state };
+        self.by_name.insert(name.to_owned(), portal);
+        Ok(())
+    }
+
+    fn find(&self, name: &str, noun: &str) -> Result<&Portal> {
+        let portal = self.by_name.get(name);
+        portal.ok_or_else(|| error!(INVALID_CURSOR_NAME, "{noun} \"{name}\" does not exist"))
+    }
+
+    /// Does nothing if the portal's own statement has closed it.
+    fn set_state(&mut self, name: &str, state: State) {
+        if let Some(portal) = self.by_name.get_mut(name) {
+            portal.state = state;
+        }
+    }
+}
+
+impl Session<'_> {
+    pub fn bind_portal(&mut self, bind: &Bind) -> Result<()> {
+        let prepared = self.find_prepared(&bind.statement)?;
+        let (given, needed) = (bind.parameters.len(), prepared.parameters.len());
+        let formats = bind.parameter_formats.len();
+        if formats > 1 && formats != given {
+            bail!(
+                PROTOCOL_VIOLATION,
+                "bind message has {formats} parameter formats but {given} parameters"
+            );
+        }
+        if given != needed {
+            bail!(
+                PROTOCOL_VIOLATION,
+                "bind message supplies {given} parameters, but prepared statement \"{}\" requires {needed}",
+                bind.statement
+            );
+        }
+        self.block.admit(prepared.session_command())?;
+        let parameters = decode_parameters(bind, &prepared, &self.settings.current().time_zone)?;
+        let columns = self.prepared_columns(&prepared)?;
+        let formats = bind.result_formats.len();
+        if let Some(columns) = columns.as_ref().filter(|all| formats > 1 && formats != all.len()) {
+            bail!(
+                PROTOCOL_VIOLATION,
+                "bind message has {formats} result formats but query has {} columns",
+                columns.len()
+            );
+        }
+        let state = State::Unstarted(prepared, parameters);
+        self.portals.insert(&bind.portal, columns, &bind.result_formats, state)?;
+        self.client.send(Response::Bound);
+        Ok(())
+    }
+
+    pub fn describe_portal(&mut self, name: &str) -> Result<()> {
+        let portal = self.portals.find(name, "portal")?;
+        match &portal.columns {
+            Some(columns) => {
+                self.block.admit(None)?;
+                self.client.send(Response::Columns(columns, &portal.formats));
+            }
+            None => self.client.send(Response::NoColumns),
+        }
+        Ok(())
+    }
+
+    pub fn execute_portal(&mut self, name: &str, limit: Option<u64>) -> Result<()> {
+        let portal = self.portals.find(name, "portal")?.clone();
+        if let State::Unstarted(prepared, _) = &portal.state
+            && prepared.statement.is_none()
+        {
+            self.client.send(Response::EmptyQuery);
+            return Ok(());
+        }
+        let tag = match self.open_portal(name, &portal)? {
+            Outcome::Done(tag) => tag,
+            Outcome::Rows(mut stream, tag) => {
+                let columns = portal.columns.unwrap_or_default();
+                let count = self.send_rows(&mut stream, &columns, &portal.formats, limit)?;
+                if Some(count) == limit {
+                    self.client.send(Response::Suspended);
+                    return Ok(());
+                }
+                tag.with_count(count)
+            }
+        };
+        self.client.send(Response::Complete(&tag));
+        Ok(())
+    }
+
+    /// Starts the portal's statement if that has not happened yet. Rows come as `Stream::Shared`.
+    fn open_portal(&mut self, name: &str, portal: &Portal) -> Result<Outcome> {
+        let (prepared, parameters) = match &portal.state {
+            State::Unstarted(prepared, parameters) => (prepared, parameters),
+            State::Open(cursor, tag) => {
+                self.block.admit(None)?;
+                return Ok(Outcome::Rows(Stream::Shared(Rc::clone(cursor)), *tag));
+            }
+            State::Finished => {
+                self.block.admit(None)?;
+                return Err(cannot_run(name));
+            }
+        };
+        self.block.admit(prepared.session_command())?;
+        self.portals.set_state(name, State::Finished);
+        if prepared.session_command().is_none() {
+            self.take_snapshot()?;
+        }
+        // The catalog, or the cursor that it fetches from, may have changed since it was described.
+        check_result_type(portal.columns.as_deref(), self.prepared_columns(prepared)?.as_deref())?;
+        Ok(match self.start_prepared(prepared, parameters)? {
+            Outcome::Rows(stream, tag) => {
+                let cursor = Cursor::shared(stream);
+                self.portals.set_state(name, State::Open(Rc::clone(&cursor), tag));
+                Outcome::Rows(Stream::Shared(cursor), tag)
+            }
+            done => done,
+        })
+    }
+
+    pub fn fetch(
+        &mut self,
+        name: &str,
+        count: Option<u64>,
+        timeout: Option<Duration>,
+    ) -> Result<Stream> {
+        let portal = self.portals.find(name, "cursor")?.clone();
+        // A chain of portals that fetch from each other could be as deep as the client likes.
+        let fetches = match &portal.state {
+            State::Unstarted(prepared, _) => {
+                prepared.is_execute()
+                    || matches!(prepared.session_command(), Some(SessionCommand::Fetch { .. }))
+            }
+            State::Open(cursor, _) => cursor.borrow().is_fetch(),
+            State::Finished => false,
+        };
+        if fetches || portal.columns.is_none() {
+            return Err(cannot_run(name));
+        }
+        match self.open_portal(name, &portal)? {
+            Outcome::Rows(Stream::Shared(cursor), _) => Stream::fetch(cursor, count, timeout),
+            _ => Err(cannot_run(name)),
+        }
+    }
+}
+
+fn cannot_run(name: &str) -> Error {
+    error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run")
+}
+
+fn decode_parameters(bind: &Bind, prepared: &Prepared, zone: &TimeZone) -> Result<Rc<[Literal]>> {
+    let arena = Arena::new();
+    let decode = |(index, (value, ty)): (usize, (&Option<Bytes>, &Type))| {
+        let format = Format::of(&bind.parameter_formats, index);
+        let datum = match (value, format) {
+            (None, _) => Ok(Datum::Null),
+            (Some(bytes), Format::Binary) => codec::parse_binary(bytes, ty, &arena),
+            (Some(bytes), Format::Text) => {
+                codec::utf8(bytes).and_then(|text| codec::parse_text(text, ty, zone, &arena))
+            }
+        };
+        datum.map(|datum| Literal::new(datum, ty.clone())).map_err(|error| {
+            let portal = match &*bind.portal {
+                "" => "unnamed portal".to_owned(),
+                name => format!("portal \"{name}\""),
+            };
+            let value = if format == Format::Text { " = '...'" } else { "" };
+            error.with_context(format!("{portal} parameter ${}{value}", index + 1))
+        })
+    };
+    bind.parameters.iter().zip(&prepared.parameters).enumerate().map(decode).collect()
+}

@@ -1,0 +1,123 @@
+//! Running an implicit transaction again after a lost conflict, unseen by the client.
+//!
+//! From its first statement on, the session holds the transaction's output back and keeps its steps.
+//! Once any of that output has left, or too much has piled up, a conflict is the client's to handle.
+
+use freshet_repr::{Result, bail};
+
+use crate::client::{Request, Status};
+use crate::portal::Portals;
+use crate::prepared::PreparedStatements;
+use crate::session::{Session, Step};
+use crate::settings::SettingsStack;
+
+/// Output is written in pieces of about this size.
+const WRITE_SIZE: usize = 64 << 10;
+/// The output that is held back for a transaction that has only read so far.
+const HELD_FOR_READER: usize = 1 << 20;
+/// The output that is held back for a transaction that has written, and the requests that are kept.
+const HELD_FOR_WRITER: usize = 64 << 20;
+const LOSSES_BEFORE_PRIORITY: u32 = 2;
+
+pub struct Attempt {
+    steps: Vec<Step>,
+    steps_size: usize,
+    losses: u32,
+    /// The session as it was before the first of `steps`.
+    queued: usize,
+    settings: SettingsStack,
+    prepared: PreparedStatements,
+    portals: Portals,
+}
+
+impl Attempt {
+    pub fn has_priority(&self) -> bool {
+        self.losses >= LOSSES_BEFORE_PRIORITY
+    }
+}
+
+impl Session<'_> {
+    /// Starts keeping steps, if `step` may be the one that takes an implicit snapshot.
+    pub fn begin_attempt(&mut self, step: &Step) {
+        let runs = matches!(step, Step::Statement { .. } | Step::Request(Request::Execute { .. }));
+        let fresh = self.block.status == Status::Idle && !self.block.has_snapshot();
+        if runs && fresh && self.attempt.is_none() {
+            self.attempt = Some(Attempt {
+                steps: Vec::new(),
+                steps_size: 0,
+                losses: 0,
+                queued: self.client.queued(),
+                settings: self.settings.clone(),
+                prepared: self.prepared.clone(),
+                portals: self.portals.unstarted(),
+            });
+        }
+    }
+
+    pub fn record(&mut self, step: Step) {
+        let Some(attempt) = &mut self.attempt else { return };
+        attempt.steps_size += size_of::<Step>();
+        attempt.steps_size += match &step {
+            // Its statements follow as steps of their own.
+            Step::Request(Request::Query(_)) => return,
+            Step::Request(Request::Parse { text, .. }) => text.len(),
+            Step::Request(Request::CopyData(data)) => data.len(),
+            Step::Request(Request::Bind(bind)) => {
+                let values = bind.parameters.iter().flatten().map(|value| value.len());
+                size_of_val(&*bind.parameters) + values.sum::<usize>()
+            }
+            _ => 0,
+        };
+        attempt.steps.push(step);
+        if attempt.steps_size > HELD_FOR_WRITER {
+            self.attempt = None;
+        }
+    }
+
+    /// Queues the transaction's steps to run again, up to the one that `failed`, if that is possible.
+    pub fn retry(&mut self, failed: Step) -> bool {
+        let Some(mut attempt) = self.attempt.take() else { return false };
+        if attempt.has_priority() {
+            return false;
+        }
+        self.roll_back();
+        self.client.retract(attempt.queued);
+        self.settings = attempt.settings.clone();
+        self.prepared = attempt.prepared.clone();
+        self.portals = attempt.portals.unstarted();
+        self.pending.push_front(failed);
+        attempt.steps.drain(..).rev().for_each(|step| self.pending.push_front(step));
+        attempt.steps_size = 0;
+        attempt.losses += 1;
+        self.attempt = Some(attempt);
+        true
+    }
+
+    pub fn retract_attempt(&mut self) {
+        if let Some(attempt) = self.attempt.take() {
+            self.client.retract(attempt.queued);
+        }
+    }
+
+    pub fn flush_if_full(&mut self) -> Result<()> {
+        let queued = self.client.queued();
+        if queued < WRITE_SIZE {
+            return Ok(());
+        }
+        let limit = match &self.attempt {
+            None => WRITE_SIZE,
+            Some(attempt) if attempt.losses > 0 || self.block.has_written() => HELD_FOR_WRITER,
+            Some(_) => HELD_FOR_READER,
+        };
+        if queued < limit { Ok(()) } else { self.flush() }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        // All other writers wait for a transaction with priority, so it must not wait for its client.
+        if self.attempt.take().is_some_and(|attempt| attempt.has_priority()) {
+            bail!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent update");
+        }
+        self.flush_due = false;
+        self.client.flush().inspect_err(|_| self.interrupt.disconnect())
+    }
+}

@@ -1,0 +1,288 @@
+//! The loop that answers one client.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use freshet_catalog::{Catalog, Name, Namespace};
+use freshet_coordinator::Coordinator;
+use freshet_repr::{Error, Interrupt, Result, SqlState, bail, error};
+use freshet_sql::Statement;
+
+use crate::block::Block;
+use crate::client::{Client, Login, Request, Response, Severity, Status, Target};
+use crate::context::wall_clock;
+use crate::portal::Portals;
+use crate::prepared::PreparedStatements;
+use crate::retry::Attempt;
+use crate::settings::{SUPERUSER, Settings, SettingsStack};
+
+pub struct Session<'a> {
+    pub coordinator: &'a Arc<Coordinator>,
+    pub client: &'a mut dyn Client,
+    pub interrupt: Interrupt,
+    pub process_id: i32,
+    pub database: Rc<str>,
+    pub settings: SettingsStack,
+    pub block: Block,
+    pub prepared: PreparedStatements,
+    pub portals: Portals,
+    /// When the current request arrived, as a `timestamptz`.
+    pub request_timestamp: i64,
+    /// Whether a query of several statements is running. They form a block of a kind.
+    pub in_batch: bool,
+    /// What runs before the next request is read.
+    pub pending: VecDeque<Step>,
+    pub attempt: Option<Attempt>,
+    /// Whether the client waits for what is queued.
+    pub flush_due: bool,
+    /// The settings as the client knows them.
+    reported: Option<Rc<Settings>>,
+    skipping_to_sync: bool,
+}
+
+/// The unit of work that fails, and that a retry repeats.
+pub enum Step {
+    Request(Request),
+    /// One statement of a `Request::Query`.
+    Statement {
+        statement: Box<Statement>,
+        alone: bool,
+        last: bool,
+    },
+}
+
+/// Answers `client` until it leaves, or `interrupt` ends the session.
+pub fn serve(
+    coordinator: &Arc<Coordinator>,
+    login: Login,
+    interrupt: &Interrupt,
+    client: &mut dyn Client,
+) -> Result<()> {
+    if login.user != SUPERUSER {
+        bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{}\" does not exist", login.user);
+    }
+    let catalog = coordinator.catalog();
+    if catalog.find(&Name(Namespace::Database, login.database.clone())).is_none() {
+        bail!(INVALID_CATALOG_NAME, "database \"{}\" does not exist", login.database);
+    }
+    let mut session = Session {
+        coordinator,
+        client,
+        interrupt: interrupt.clone(),
+        process_id: login.process_id,
+        database: login.database.into(),
+        settings: SettingsStack::at_login(&login.settings, &catalog)?,
+        block: Block::default(),
+        prepared: PreparedStatements::default(),
+        portals: Portals::default(),
+        request_timestamp: 0,
+        in_batch: false,
+        pending: VecDeque::new(),
+        attempt: None,
+        flush_due: false,
+        reported: None,
+        skipping_to_sync: false,
+    };
+    drop(catalog);
+    session.report_settings();
+    session.client.send(Response::LoggedIn);
+    session.ready();
+    let result = session.run();
+    // What a transaction that never commits has held back must not follow it out.
+    if result.is_err() {
+        session.retract_attempt();
+    }
+    result
+}
+
+impl Session<'_> {
+    fn run(&mut self) -> Result<()> {
+        loop {
+            let step = match self.pending.pop_front() {
+                Some(step) => step,
+                None => Step::Request(self.next_request()?),
+            };
+            if self.interrupt.is_fatal() {
+                return self.interrupt.check();
+            }
+            match &step {
+                Step::Request(Request::Terminate) => return Ok(()),
+                Step::Request(Request::Sync) => self.skipping_to_sync = false,
+                _ if self.skipping_to_sync => continue,
+                _ => {}
+            }
+            self.interrupt.set_timeout(self.settings.current().statement_timeout);
+            self.begin_attempt(&step);
+            let result = catch_unwind(AssertUnwindSafe(|| self.perform(&step)));
+            let result = result.unwrap_or_else(|_| {
+                // A savepoint cannot repair a transaction that was left halfway through a change.
+                self.block.forget_savepoints();
+                Err(Error::internal("the statement panicked; the server's log has the cause"))
+            });
+            match result {
+                Ok(()) => self.record(step),
+                Err(error) => self.recover(step, error)?,
+            }
+        }
+    }
+
+    fn next_request(&mut self) -> Result<Request> {
+        let must_wait = !self.client.has_request();
+        // If the `Sync` is here already, an earlier flush would only cost the chance to retry.
+        if self.flush_due && (must_wait || self.attempt.is_none()) {
+            self.flush()?;
+        }
+        let in_transaction = self.block.status != Status::Idle || self.block.has_snapshot();
+        let timeout = self.settings.current().idle_in_transaction_timeout;
+        let deadline = timeout.filter(|_| in_transaction).map(|timeout| Instant::now() + timeout);
+        let Some(request) = self.client.receive(deadline)? else {
+            bail!(
+                IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+                "terminating connection due to idle-in-transaction timeout"
+            );
+        };
+        if must_wait {
+            self.interrupt.clear_cancel();
+        }
+        self.request_timestamp = wall_clock();
+        Ok(request)
+    }
+
+    fn perform(&mut self, step: &Step) -> Result<()> {
+        self.block.started_at.get_or_insert(self.request_timestamp);
+        self.in_batch = matches!(step, Step::Statement { alone: false, .. });
+        match step {
+            Step::Request(request) => self.answer(request),
+            Step::Statement { statement, last, .. } => {
+                let tag = self.run_statement(statement)?;
+                if *last {
+                    self.commit_implicit()?;
+                }
+                self.client.send(Response::Complete(&tag));
+                if *last {
+                    self.ready();
+                }
+                self.flush_if_full()
+            }
+        }
+    }
+
+    fn answer(&mut self, request: &Request) -> Result<()> {
+        match request {
+            Request::Query(text) => self.query(text)?,
+            Request::Parse { name, text, type_oids } => self.parse(name, text, type_oids)?,
+            Request::Bind(bind) => self.bind_portal(bind)?,
+            Request::Describe(Target::Statement, name) => self.describe_statement(name)?,
+            Request::Describe(Target::Portal, name) => self.describe_portal(name)?,
+            Request::Execute { portal, limit } => self.execute_portal(portal, *limit)?,
+            Request::Close(target, name) => {
+                match target {
+                    Target::Statement => drop(self.prepared.remove(name)),
+                    Target::Portal => self.portals.remove(name),
+                }
+                self.client.send(Response::Closed);
+            }
+            Request::Flush => self.flush_due = true,
+            Request::Sync => {
+                self.commit_implicit()?;
+                self.ready();
+            }
+            Request::Invalid { error, .. } => return Err(error.clone()),
+            // A client goes on sending these until it notices that its `COPY` has failed.
+            Request::CopyData(_) | Request::CopyDone | Request::CopyFail(_) => {
+                if self.block.status == Status::Idle && !self.block.has_snapshot() {
+                    self.block.started_at = None;
+                }
+            }
+            Request::Terminate => {}
+        }
+        self.flush_if_full()
+    }
+
+    fn query(&mut self, text: &str) -> Result<()> {
+        self.prepared.remove("");
+        self.portals.remove("");
+        let statements = freshet_sql::parse(text)?;
+        let count = statements.len();
+        if count == 0 {
+            self.commit_implicit()?;
+            self.client.send(Response::EmptyQuery);
+            self.ready();
+        }
+        self.pending.extend(statements.into_iter().enumerate().map(|(index, statement)| {
+            let statement = Box::new(statement);
+            Step::Statement { statement, alone: count == 1, last: index + 1 == count }
+        }));
+        Ok(())
+    }
+
+    /// Retries or reports a failed step. Returns the error if the session cannot go on.
+    fn recover(&mut self, step: Step, error: Error) -> Result<()> {
+        if self.interrupt.is_fatal() {
+            return Err(error);
+        }
+        let awaits_ready = match &step {
+            Step::Request(Request::Invalid { awaits_ready, .. }) => *awaits_ready,
+            Step::Request(request) => matches!(request, Request::Query(_) | Request::Sync),
+            Step::Statement { .. } => true,
+        };
+        if error.state == SqlState::SERIALIZATION_FAILURE && self.retry(step) {
+            return Ok(());
+        }
+        if error.state == SqlState::INTERNAL_ERROR {
+            tracing::error!(%error, "a statement failed");
+        }
+        self.interrupt.clear_cancel();
+        self.abort();
+        self.client.send(Response::Report(Severity::Error, &error));
+        // A retry may have queued steps that lie beyond the failure, its `Sync` among them.
+        if awaits_ready {
+            self.pending.clear();
+            self.ready();
+        } else {
+            self.skipping_to_sync = true;
+            self.flush_due = true;
+        }
+        Ok(())
+    }
+
+    fn ready(&mut self) {
+        self.report_settings();
+        self.client.send(Response::Ready(self.block.status));
+        self.flush_due = true;
+    }
+
+    fn report_settings(&mut self) {
+        let current = self.settings.current();
+        if self.reported.as_ref().is_some_and(|reported| Rc::ptr_eq(reported, current)) {
+            return;
+        }
+        for (name, value) in current.to_report(self.reported.as_deref()) {
+            self.client.send(Response::Setting { name, value });
+        }
+        self.reported = Some(Rc::clone(current));
+    }
+
+    pub fn notify(&mut self, severity: Severity, notice: &Error) {
+        if severity >= self.settings.current().least_severity {
+            self.client.send(Response::Report(severity, notice));
+        }
+    }
+
+    /// The transaction's catalog, or the newest one while it has no snapshot.
+    pub fn catalog(&self) -> Catalog {
+        match &self.block.transaction {
+            Some(transaction) => transaction.catalog().clone(),
+            None => self.coordinator.catalog(),
+        }
+    }
+}
+
+/// The error for a client that left in the middle of a statement.
+pub fn connection_lost(interrupt: &Interrupt) -> Error {
+    interrupt.disconnect();
+    interrupt.check().err().unwrap_or_else(|| error!(CONNECTION_FAILURE, "connection lost"))
+}

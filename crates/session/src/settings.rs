@@ -1,0 +1,282 @@
+//! `SET`, `RESET` and `SHOW`, and what becomes of settings when a transaction ends.
+
+mod definitions;
+mod values;
+
+use std::borrow::Cow;
+use std::rc::Rc;
+use std::time::Duration;
+
+use freshet_catalog::{Catalog, Name, Namespace};
+use freshet_repr::{ClusterId, Datum, Error, Result, Row, TimeZone, bail, error};
+use freshet_sql::TransactionModes;
+
+use self::definitions::{DEFINITIONS, ISOLATION_LEVELS, Kind, definition};
+use crate::client::Severity;
+use crate::session::Session;
+
+pub const SUPERUSER: &str = "freshet";
+
+const ISOLATION: &str = "transaction_isolation";
+const READ_ONLY: &str = "transaction_read_only";
+
+/// The value of every setting.
+#[derive(Clone)]
+pub struct Settings {
+    /// As `SHOW` spells them, by the name of their definition, or else by their name in lower case.
+    values: imbl::OrdMap<Cow<'static, str>, Rc<str>>,
+    pub time_zone: TimeZone,
+    /// With `$user` replaced.
+    pub search_path: Rc<[String]>,
+    pub statement_timeout: Option<Duration>,
+    pub idle_in_transaction_timeout: Option<Duration>,
+    pub memory_limit: usize,
+    pub least_severity: Severity,
+}
+
+/// The settings in force, and those that the end of the transaction or `RESET` would bring.
+#[derive(Clone)]
+pub struct SettingsStack {
+    current: Rc<Settings>,
+    on_commit: Rc<Settings>,
+    on_rollback: Rc<Settings>,
+    on_reset: Rc<Settings>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Session,
+    /// Until the transaction ends.
+    Local,
+}
+
+impl Settings {
+    fn defaults() -> Result<Settings> {
+        let mut settings = Settings {
+            values: imbl::OrdMap::new(),
+            time_zone: TimeZone::default(),
+            search_path: Rc::default(),
+            statement_timeout: None,
+            idle_in_transaction_timeout: None,
+            memory_limit: 0,
+            least_severity: Severity::Notice,
+        };
+        for definition in DEFINITIONS {
+            settings.store(definition.name.into(), definition.default)?;
+        }
+        Ok(settings)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(&*key(name)).map(|value| &**value)
+    }
+
+    fn text(&self, key: &str) -> &str {
+        self.values.get(key).map_or("", |value| value)
+    }
+
+    /// Takes a value that has passed its definition's check.
+    fn store(&mut self, key: Cow<'static, str>, value: &str) -> Result<()> {
+        let timeout = || {
+            let milliseconds = values::TIME.parse(&key, value)?;
+            Ok::<_, Error>((milliseconds > 0).then(|| Duration::from_millis(milliseconds as u64)))
+        };
+        match &*key {
+            "TimeZone" => self.time_zone = TimeZone::parse(value)?,
+            "search_path" => {
+                let names = values::split_names(&key, value)?.into_iter();
+                let resolve = |name| if name == "$user" { SUPERUSER.to_owned() } else { name };
+                self.search_path = names.map(resolve).collect();
+            }
+            "statement_timeout" => self.statement_timeout = timeout()?,
+            "idle_in_transaction_session_timeout" => self.idle_in_transaction_timeout = timeout()?,
+            "query_memory_limit" => {
+                self.memory_limit = values::MEMORY.parse(&key, value)? as usize * 1024;
+            }
+            "client_min_messages" => {
+                self.least_severity = match value {
+                    "error" => Severity::Error,
+                    "warning" => Severity::Warning,
+                    _ => Severity::Notice,
+                };
+            }
+            _ => {}
+        }
+        self.values.insert(key, value.into());
+        Ok(())
+    }
+
+    fn copy_value(&mut self, key: &'static str, value: &str) {
+        self.values.insert(key.into(), value.into());
+    }
+
+    fn apply_default_modes(&mut self) {
+        let defaults = self.clone();
+        self.copy_value(ISOLATION, defaults.text("default_transaction_isolation"));
+        self.copy_value(READ_ONLY, defaults.text("default_transaction_read_only"));
+    }
+
+    pub fn cluster(&self) -> &str {
+        self.text("cluster")
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.text(READ_ONLY) == "on"
+    }
+
+    pub fn modes(&self) -> TransactionModes {
+        let isolation = ISOLATION_LEVELS.iter().find(|level| **level == self.text(ISOLATION));
+        TransactionModes { isolation: isolation.copied(), read_only: Some(self.is_read_only()) }
+    }
+
+    /// Whether every statement means the same under both.
+    pub fn binds_like(&self, other: &Settings) -> bool {
+        let same = |key: &&str| self.text(key) == other.text(key);
+        std::ptr::eq(self, other) || ["search_path", "TimeZone", "cluster"].iter().all(same)
+    }
+
+    /// The settings that clients are told about, as far as they differ from `known`.
+    pub fn to_report(&self, known: Option<&Settings>) -> Vec<(&'static str, &str)> {
+        let reported = DEFINITIONS.iter().filter(|definition| definition.reported);
+        let values = reported.map(|definition| (definition.name, self.text(definition.name)));
+        values.filter(|(key, value)| known.is_none_or(|known| known.text(key) != *value)).collect()
+    }
+
+    /// The rows of `SHOW name`, or of `SHOW ALL`.
+    pub fn show(&self, name: Option<&str>) -> Result<Vec<Row>> {
+        if let Some(name) = name {
+            let value = self.get(name).ok_or_else(|| unrecognized(name))?;
+            return Ok(vec![Row::pack([Datum::Text(value)])]);
+        }
+        let rows = DEFINITIONS.iter().map(|definition| {
+            let texts = [definition.name, self.text(definition.name), definition.description];
+            Row::pack(texts.map(Datum::Text))
+        });
+        Ok(rows.collect())
+    }
+}
+
+pub fn show_columns(name: Option<&str>) -> Vec<String> {
+    match name {
+        Some(name) => vec![key(name).into_owned()],
+        None => ["name", "setting", "description"].map(str::to_owned).into(),
+    }
+}
+
+pub fn find_cluster(catalog: &Catalog, name: &str) -> Result<ClusterId> {
+    match catalog.find(&Name(Namespace::Cluster, name.to_owned())) {
+        Some(cluster) => Ok(ClusterId(cluster.id.0)),
+        None => bail!(UNDEFINED_OBJECT, "cluster \"{name}\" does not exist"),
+    }
+}
+
+fn key(name: &str) -> Cow<'static, str> {
+    definition(name).map_or_else(|| name.to_lowercase().into(), |found| found.name.into())
+}
+
+fn unrecognized(name: &str) -> Error {
+    error!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{name}\"")
+}
+
+/// The value as `SHOW` spells it. Names with a dot belong to applications, and take any value.
+fn check(name: &str, value: &str, catalog: &Catalog) -> Result<String> {
+    match definition(name) {
+        Some(definition) => definition.check(value, catalog),
+        None if name.contains('.') => Ok(value.to_owned()),
+        None => Err(unrecognized(name)),
+    }
+}
+
+impl SettingsStack {
+    pub fn at_login(requested: &[(String, String)], catalog: &Catalog) -> Result<SettingsStack> {
+        let mut settings = Settings::defaults()?;
+        for (name, value) in requested {
+            settings.store(key(name), &check(name, value, catalog)?)?;
+        }
+        settings.apply_default_modes();
+        let settings = Rc::new(settings);
+        let [current, on_commit, on_rollback] = [(); 3].map(|()| Rc::clone(&settings));
+        Ok(SettingsStack { current, on_commit, on_rollback, on_reset: settings })
+    }
+
+    pub fn current(&self) -> &Rc<Settings> {
+        &self.current
+    }
+
+    pub fn reset_all(&mut self) {
+        let mut settings = Settings::clone(&self.on_reset);
+        self.on_commit = Rc::clone(&self.on_reset);
+        for key in [ISOLATION, READ_ONLY] {
+            settings.copy_value(key, self.current.text(key));
+        }
+        self.current = Rc::new(settings);
+    }
+
+    /// `READ ONLY` ends with the savepoint under which it was set, even one that is released.
+    pub fn restore_read_only(&mut self, earlier: &SettingsStack) {
+        if self.current.is_read_only() != earlier.current.is_read_only() {
+            Rc::make_mut(&mut self.current).copy_value(READ_ONLY, earlier.current.text(READ_ONLY));
+        }
+    }
+
+    pub fn commit(&mut self) {
+        if !Rc::ptr_eq(&self.on_commit, &self.on_rollback) {
+            Rc::make_mut(&mut self.on_commit).apply_default_modes();
+            self.on_rollback = Rc::clone(&self.on_commit);
+        }
+        self.current = Rc::clone(&self.on_commit);
+    }
+
+    pub fn roll_back(&mut self) {
+        self.on_commit = Rc::clone(&self.on_rollback);
+        self.current = Rc::clone(&self.on_rollback);
+    }
+}
+
+impl Session<'_> {
+    /// `SET name TO values`, where no values means `DEFAULT`.
+    pub fn set_list(&mut self, name: &str, values: &[String], scope: Scope) -> Result<()> {
+        let value = match (definition(name).map(|definition| &definition.kind), values) {
+            (_, []) => return self.set(name, None, scope),
+            (Some(Kind::Names), _) => values::join_names(values),
+            (Some(Kind::DateStyle), _) | (_, [_]) => values.join(", "),
+            _ => bail!(INVALID_PARAMETER_VALUE, "SET {name} takes only one argument"),
+        };
+        self.set(name, Some(&value), scope)
+    }
+
+    /// Without a value, it resets.
+    pub fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
+        let key = key(name);
+        let value = value.unwrap_or_else(|| self.settings.on_reset.text(&key));
+        let value = check(name, value, &self.catalog())?;
+        let is_mode = key == ISOLATION || key == READ_ONLY;
+        if is_mode && value != self.settings.current.text(&key) {
+            self.check_mode_change(&key, &value)?;
+        }
+        if scope == Scope::Session && !is_mode {
+            Rc::make_mut(&mut self.settings.on_commit).store(key.clone(), &value)?;
+        }
+        Rc::make_mut(&mut self.settings.current).store(key, &value)
+    }
+
+    fn check_mode_change(&self, key: &str, value: &str) -> Result<()> {
+        let (queried, nested) = (self.block.has_snapshot(), self.block.has_savepoints());
+        let message = match (key, value) {
+            (ISOLATION, _) if queried => {
+                "SET TRANSACTION ISOLATION LEVEL must be called before any query"
+            }
+            (ISOLATION, _) if nested => {
+                "SET TRANSACTION ISOLATION LEVEL must not be called in a subtransaction"
+            }
+            (READ_ONLY, "off") if nested => {
+                "cannot set transaction read-write mode inside a read-only transaction"
+            }
+            (READ_ONLY, "off") if queried => {
+                "transaction read-write mode must be set before any query"
+            }
+            _ => return Ok(()),
+        };
+        bail!(ACTIVE_SQL_TRANSACTION, "{message}")
+    }
+}

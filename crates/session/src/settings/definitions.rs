@@ -1,0 +1,176 @@
+//! Every setting, with the values that it accepts. A value that cannot be honoured is refused.
+
+use freshet_catalog::Catalog;
+use freshet_repr::{Error, Result, TimeZone, bail, error};
+
+use super::values::{self, MEMORY, PLAIN, Quantity, TIME, invalid};
+use super::{SUPERUSER, find_cluster};
+
+pub struct Definition {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub default: &'static str,
+    pub description: &'static str,
+    /// Whether the client is told of every change.
+    pub reported: bool,
+}
+
+pub enum Kind {
+    /// Describes the server, and cannot be set.
+    Constant,
+    /// Can be set to its default only.
+    Fixed,
+    /// As `Fixed`, in any spelling of a boolean.
+    FixedBool,
+    Bool,
+    Choice(&'static [&'static str]),
+    /// With the least and the greatest value.
+    Number(&'static Quantity, i64, i64),
+    /// Printable ASCII, cut to the length of an identifier.
+    Label,
+    /// A list of identifiers.
+    Names,
+    Cluster,
+    DateStyle,
+    Encoding,
+    TimeZone,
+}
+
+pub const ISOLATION_LEVELS: &[&str] =
+    &["serializable", "repeatable read", "read committed", "read uncommitted"];
+
+const MESSAGE_LEVELS: &[&str] =
+    &["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
+
+const COMMIT_LEVELS: &[&str] = &["local", "remote_write", "remote_apply", "on", "off"];
+
+const TIMEOUT: Kind = Kind::Number(&TIME, 0, i32::MAX as i64);
+
+const fn setting(
+    name: &'static str,
+    kind: Kind,
+    default: &'static str,
+    description: &'static str,
+) -> Definition {
+    Definition { name, kind, default, description, reported: false }
+}
+
+impl Definition {
+    const fn reported(mut self) -> Definition {
+        self.reported = true;
+        self
+    }
+}
+
+#[rustfmt::skip]
+pub const DEFINITIONS: &[Definition] = {
+    use Kind::*;
+    &[
+        setting("application_name", Label, "", "The name that the client gives itself.").reported(),
+        setting("bytea_output", Fixed, "hex", "The text form of bytea."),
+        setting("check_function_bodies", Bool, "on", "No effect: there are no user-defined functions."),
+        setting("client_encoding", Encoding, "UTF8", "The client's character encoding.").reported(),
+        setting("client_min_messages", Choice(MESSAGE_LEVELS), "notice", "The least severe messages that are sent."),
+        setting("cluster", Cluster, "default", "The cluster that maintains new views and whose indexes queries read."),
+        setting("DateStyle", DateStyle, "ISO, MDY", "The text form of dates.").reported(),
+        setting("default_table_access_method", Fixed, "heap", "The access method of new tables."),
+        setting("default_tablespace", Fixed, "", "The tablespace of new tables."),
+        setting("default_transaction_isolation", Choice(ISOLATION_LEVELS), "read committed", "The isolation level that new transactions name."),
+        setting("default_transaction_read_only", Bool, "off", "Whether new transactions are read-only.").reported(),
+        setting("extra_float_digits", Number(&PLAIN, 1, 3), "1", "Floats are written in their shortest exact form."),
+        setting("idle_in_transaction_session_timeout", TIMEOUT, "0", "How long a transaction may wait for its client; 0 is for ever."),
+        setting("in_hot_standby", Constant, "off", "Whether the server is a standby.").reported(),
+        setting("integer_datetimes", Constant, "on", "Whether times are integers.").reported(),
+        setting("IntervalStyle", Fixed, "postgres", "The text form of intervals.").reported(),
+        setting("is_superuser", Constant, "on", "Whether the user is a superuser.").reported(),
+        setting("jit", Bool, "off", "No effect: queries are not compiled."),
+        setting("lc_collate", Constant, "C", "The order of text."),
+        setting("lc_ctype", Constant, "C", "The classes of characters."),
+        setting("lock_timeout", TIMEOUT, "0", "No effect: there are no locks to wait for."),
+        setting("max_identifier_length", Constant, "63", "The bytes that a name may have."),
+        setting("query_memory_limit", Number(&MEMORY, 64, i32::MAX as i64), "2GB", "The memory that one query may hold."),
+        setting("row_security", Bool, "on", "No effect: there are no row policies."),
+        setting("search_path", Names, "\"$user\", public", "The schemas in which unqualified names are looked up."),
+        setting("server_encoding", Constant, "UTF8", "The server's character encoding.").reported(),
+        setting("server_version", Constant, "15.0", "The version of PostgreSQL that the server behaves as.").reported(),
+        setting("server_version_num", Constant, "150000", "The same version as a number."),
+        setting("session_authorization", Fixed, SUPERUSER, "The session's user.").reported(),
+        setting("standard_conforming_strings", FixedBool, "on", "Backslashes in '...' are ordinary characters.").reported(),
+        setting("statement_timeout", TIMEOUT, "0", "How long a statement may run; 0 is for ever."),
+        setting("synchronize_seqscans", Bool, "on", "No effect: scans always start at the beginning."),
+        setting("synchronous_commit", Choice(COMMIT_LEVELS), "on", "No effect: every commit is durable before it returns."),
+        setting("TimeZone", TimeZone, "UTC", "The time zone in which timestamps are read and written.").reported(),
+        setting("transaction_isolation", Choice(ISOLATION_LEVELS), "read committed", "The level that the transaction names. All run as serializable."),
+        setting("transaction_read_only", Bool, "off", "Whether the transaction is read-only."),
+        setting("xmloption", Choice(&["content", "document"]), "content", "No effect: there is no XML type."),
+    ]
+};
+
+pub fn definition(name: &str) -> Option<&'static Definition> {
+    DEFINITIONS.iter().find(|definition| definition.name.eq_ignore_ascii_case(name))
+}
+
+impl Definition {
+    /// Returns the value as `SHOW` spells it.
+    pub fn check(&self, value: &str, catalog: &Catalog) -> Result<String> {
+        let name = self.name;
+        let only_default = |is_default: bool| match is_default {
+            true => Ok(self.default.to_owned()),
+            false => Err(self.unsupported(value, self.default)),
+        };
+        match &self.kind {
+            Kind::Constant => {
+                bail!(CANT_CHANGE_RUNTIME_PARAM, "parameter \"{name}\" cannot be changed")
+            }
+            Kind::Fixed => only_default(value.eq_ignore_ascii_case(self.default)),
+            Kind::FixedBool => only_default(values::boolean(name, value)? == self.default),
+            Kind::Bool => Ok(values::boolean(name, value)?.to_owned()),
+            Kind::Choice(choices) => {
+                let spelled = values::boolean(name, value).unwrap_or(value);
+                let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(spelled));
+                choice.map(|choice| choice.to_string()).ok_or_else(|| {
+                    let hint = format!("Available values: {}.", choices.join(", "));
+                    invalid(name, value).with_hint(hint)
+                })
+            }
+            Kind::Number(quantity, least, greatest) => {
+                let (number, unit) = (quantity.parse(name, value)?, quantity.base_unit);
+                if !(least..=greatest).contains(&&number) {
+                    bail!(
+                        INVALID_PARAMETER_VALUE,
+                        "{number}{unit} is outside the valid range for parameter \"{name}\" ({least} .. {greatest})"
+                    );
+                }
+                Ok(quantity.format(number))
+            }
+            Kind::Label => {
+                let printable = |byte| if matches!(byte, b' '..=b'~') { byte as char } else { '?' };
+                Ok(value.bytes().take(63).map(printable).collect())
+            }
+            Kind::Names => values::split_names(name, value).map(|_| value.to_owned()),
+            Kind::Cluster => find_cluster(catalog, value).map(|_| value.to_owned()),
+            Kind::DateStyle => only_default(value.split(',').all(|word| {
+                let word = word.trim().to_ascii_lowercase();
+                ["iso", "mdy", "us", "noneuro", "noneuropean", "default"].contains(&&*word)
+            })),
+            Kind::Encoding => {
+                let letters = value.chars().filter(char::is_ascii_alphanumeric);
+                match &*letters.collect::<String>().to_ascii_lowercase() {
+                    "utf8" | "unicode" => Ok("UTF8".to_owned()),
+                    // It asks for no conversion, which is what every client gets.
+                    "sqlascii" => Ok("SQL_ASCII".to_owned()),
+                    _ => Err(self.unsupported(value, "UTF8")),
+                }
+            }
+            Kind::TimeZone => match TimeZone::parse(value) {
+                Ok(zone) => Ok(zone.name().to_owned()),
+                Err(_) => Err(invalid(name, value)),
+            },
+        }
+    }
+
+    fn unsupported(&self, value: &str, supported: &str) -> Error {
+        error!(FEATURE_NOT_SUPPORTED, "{} \"{value}\" is not supported", self.name)
+            .with_hint(format!("The supported value is \"{supported}\"."))
+    }
+}
