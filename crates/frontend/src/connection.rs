@@ -80,7 +80,10 @@ impl<'a> Connection<'a> {
             bail!(PROTOCOL_VIOLATION, "invalid message length");
         }
         if length > limit {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "a message of {length} bytes exceeds the limit of {limit}");
+            bail!(
+                PROGRAM_LIMIT_EXCEEDED,
+                "a message of {length} bytes exceeds the limit of {limit}"
+            );
         }
         Ok(1 + length)
     }

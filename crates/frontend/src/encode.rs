@@ -124,7 +124,7 @@ impl Output {
                 Format::Binary => {
                     binary.clear();
                     codec::write_binary(datum, &output.column.ty, binary);
-                    binary
+                    binary.as_slice()
                 }
             };
             message.data.put_i32(value.len() as i32);

@@ -41,7 +41,9 @@ pub fn read_opening(connection: &mut Connection<'_>, process_id: i32) -> Result<
         if CancelRequest::is_cancel_request_packet(&packet) {
             let mut key = &packet[8..];
             return Ok(match key.len() {
-                8 => Opening::Cancel(CancelKey { process_id: key.get_i32(), secret: key.get_i32() }),
+                8 => {
+                    Opening::Cancel(CancelKey { process_id: key.get_i32(), secret: key.get_i32() })
+                }
                 _ => Opening::Nothing,
             });
         }
@@ -71,9 +73,15 @@ fn read_login(
     }
     let is_terminated = packet.ends_with(&[0]);
     let startup = Startup::decode(&mut packet, &DecodeContext::default()).ok().flatten();
-    let mut parameters = startup.filter(|_| is_terminated).ok_or_else(|| {
-        error!(PROTOCOL_VIOLATION, "invalid startup packet layout: expected terminator as last byte")
-    })?.parameters;
+    let mut parameters = startup
+        .filter(|_| is_terminated)
+        .ok_or_else(|| {
+            error!(
+                PROTOCOL_VIOLATION,
+                "invalid startup packet layout: expected terminator as last byte"
+            )
+        })?
+        .parameters;
 
     let extensions = parameters.extract_if(.., |name, _| name.starts_with("_pq_."));
     let extensions: Vec<_> = extensions.map(|(name, _)| name).collect();

@@ -92,9 +92,7 @@ pub fn serve(
     session.ready();
     let result = session.run();
     // What a transaction that never commits has held back must not follow it out.
-    if result.is_err() {
-        session.retract_attempt();
-    }
+    session.retract_attempt();
     result
 }
 

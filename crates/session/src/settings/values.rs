@@ -58,7 +58,8 @@ impl Quantity {
                 found.map(|(_, size)| *size).ok_or_else(|| {
                     let others: String =
                         others.iter().map(|(unit, _)| format!("\"{unit}\", ")).collect();
-                    let hint = format!("Valid units for this parameter are {others}and \"{last}\".");
+                    let hint =
+                        format!("Valid units for this parameter are {others}and \"{last}\".");
                     invalid(name, value).with_hint(hint)
                 })?
             }
