@@ -1,0 +1,39 @@
+# docs/testing.md describes these targets. ARGS goes to the program that a target runs.
+
+CARGO ?= cargo
+HARNESS = $(CARGO) run --release --locked --quiet -p freshet-tests --
+
+.PHONY: build run test lint corpus bench soak setup setup-build
+.NOTPARALLEL:
+
+build: setup-build
+	$(CARGO) build --release --locked
+
+run: setup-build
+	$(CARGO) run --release --locked -- serve $(ARGS)
+
+# The end-to-end tests run the server's binary, which `cargo test` alone does not build.
+test: setup
+	$(CARGO) build --workspace --all-targets --locked
+	$(CARGO) test --workspace --locked --no-fail-fast $(ARGS)
+
+lint: setup-build
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+
+corpus: setup build
+	$(HARNESS) corpus $(ARGS)
+
+bench: setup build
+	$(HARNESS) bench $(ARGS)
+
+soak: setup build
+	$(HARNESS) debian
+	$(HARNESS) tpch
+	$(HARNESS) crash
+
+setup:
+	@scripts/setup test
+
+setup-build:
+	@scripts/setup build
