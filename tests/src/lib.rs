@@ -1,11 +1,17 @@
 //! End-to-end tests and benchmarks against the real binary.
 
+pub mod bank;
+pub mod bench;
 mod client;
+pub mod corpus;
+pub mod crash;
+pub mod debian;
 mod peer;
 mod process;
 mod server;
 pub mod settings;
 pub mod slt;
+pub mod tpch;
 
 pub use client::{Answer, Endpoint, Sql, SqlError, TextRow, answer};
 pub use peer::Postgres;

@@ -1,7 +1,7 @@
 //! Runs the suites that take arguments or too long for `cargo test`.
 
 use clap::Parser;
-use freshet_tests::slt;
+use freshet_tests::{Server, bench, corpus, crash, debian, slt, tpch};
 
 /// Freshet's test and benchmark runner.
 #[derive(Parser)]
@@ -13,10 +13,31 @@ enum Suite {
         /// Only the scripts whose path contains one of these.
         filters: Vec<String>,
     },
+    /// Runs SQLite's sqllogictest corpus, each query also as a materialized view.
+    Corpus(corpus::Options),
+    /// Holds TPC-H's queries, as materialized views, against PostgreSQL.
+    Tpch(tpch::Options),
+    /// Maintains the closure of Debian's dependencies through changes and a crash.
+    Debian,
+    /// Stops the server under concurrent writers, again and again.
+    Crash(crash::Options),
+    /// Measures Freshet beside its peers.
+    Bench(bench::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Suite::parse() {
         Suite::Slt { mode, filters } => slt::run(mode, &filters),
+        Suite::Corpus(options) => corpus::run(&options),
+        Suite::Tpch(options) => tpch::run(&Server::for_long_run(2), &options),
+        Suite::Debian => match debian::graph()? {
+            Some(graph) => debian::exercise(&mut Server::for_long_run(2), graph),
+            None => Ok(()),
+        },
+        Suite::Crash(options) => {
+            crash::run(&mut Server::for_long_run(2), &options);
+            Ok(())
+        }
+        Suite::Bench(options) => bench::run(&options),
     }
 }

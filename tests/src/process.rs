@@ -152,6 +152,13 @@ impl Drop for Process {
     }
 }
 
+/// The most memory that a process has had resident, in bytes. Linux only.
+pub(crate) fn peak_memory(id: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
+
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "there is no safe way to run code between fork and exec")]
 fn signal_when_orphaned(command: &mut Command, signal: Signal) {

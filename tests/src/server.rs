@@ -10,7 +10,7 @@ use postgres::Client;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::process::Process;
+use crate::process::{Process, peak_memory};
 use crate::{Endpoint, settings};
 
 /// A running server. Dropping it kills the process, and fails the test if the server panicked.
@@ -70,9 +70,7 @@ impl Server {
 
     /// The most memory that the present process has had resident, in bytes. Linux only.
     pub fn peak_memory(&self) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).ok()?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-        Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+        peak_memory(self.process.id())
     }
 
     /// Sends SIGTERM and waits for the exit.

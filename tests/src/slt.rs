@@ -16,6 +16,7 @@ use sqllogictest::{
 
 use self::connection::Connection;
 use self::shadow::Shadows;
+pub(crate) use self::shadow::column_list;
 use crate::{Endpoint, Postgres, Server, settings};
 
 /// A script with this line is not run against PostgreSQL.
@@ -36,13 +37,7 @@ pub enum Mode {
 /// Runs the scripts whose path contains one of `filters` (all, if there is none) and prints each
 /// failure.
 pub fn run(mode: Mode, filters: &[String]) -> Result<()> {
-    let mut scripts = Vec::new();
-    collect(&settings::repository().join("sqllogictest"), &mut scripts)?;
-    let wanted = |path: &str| filters.is_empty() || filters.iter().any(|part| path.contains(part));
-    scripts.retain(|script| wanted(&name(script)));
-    scripts.sort();
-    ensure!(!scripts.is_empty(), "no script matches {filters:?}");
-
+    let scripts = files(&settings::repository().join("sqllogictest"), &[".slt"], filters)?;
     let postgres = matches!(mode, Mode::Postgres | Mode::Record).then(Postgres::start);
     let (mut passed, mut failed) = (0, 0);
     for script in &scripts {
@@ -77,16 +72,24 @@ fn name(script: &Path) -> String {
     script.strip_prefix(settings::repository()).unwrap_or(script).display().to_string()
 }
 
-fn collect(folder: &Path, scripts: &mut Vec<PathBuf>) -> Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
+/// The files below `folder`, in order, with one of `endings` and, if there are any, of `filters`.
+pub(crate) fn files(folder: &Path, endings: &[&str], filters: &[String]) -> Result<Vec<PathBuf>> {
+    let (mut found, mut pending) = (Vec::new(), vec![folder.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let name = name(&path);
         if path.is_dir() {
-            collect(&path, scripts)?;
-        } else if path.extension().is_some_and(|extension| extension == "slt") {
-            scripts.push(path);
+            for entry in fs::read_dir(path)? {
+                pending.push(entry?.path());
+            }
+        } else if endings.iter().any(|ending| name.ends_with(ending))
+            && (filters.is_empty() || filters.iter().any(|part| name.contains(part)))
+        {
+            found.push(path);
         }
     }
-    Ok(())
+    ensure!(!found.is_empty(), "nothing in {} matches {filters:?}", folder.display());
+    found.sort();
+    Ok(found)
 }
 
 fn run_script(script: &Path, endpoint: Endpoint, mode: Mode) -> Vec<String> {

@@ -1,0 +1,39 @@
+//! Short runs of the suites that `make soak` and `make corpus` run in full.
+
+use freshet_tests::{Server, corpus, debian, tpch};
+
+#[test]
+fn closure_of_debians_database_packages_equals_a_search() {
+    let Some(mut graph) = debian::graph().unwrap() else { return };
+    graph.restrict_to("database");
+    debian::exercise(&mut Server::start(), graph).unwrap();
+}
+
+#[test]
+fn the_search_finds_the_known_size_of_debians_closure() {
+    let Some(graph) = debian::graph().unwrap() else { return };
+    assert_eq!(graph.edges().count(), 275_375);
+    assert_eq!(graph.closure().len(), 3_479_389);
+    let from_section = graph.section("database").map(|package| graph.reach(package).len());
+    assert_eq!(from_section.sum::<usize>(), 17_985);
+}
+
+#[test]
+fn tpch_views_equal_postgresql() {
+    let options = tpch::Options { scale: 0.01, thin: 4, queries: Vec::new() };
+    tpch::run(&Server::start(), &options).unwrap();
+}
+
+#[test]
+fn a_sample_of_the_corpus_passes_as_queries_and_as_views() {
+    corpus::run(&corpus::Options {
+        dir: None,
+        every: 101,
+        offset: 0,
+        no_views: false,
+        postgres: false,
+        max_failures: 20,
+        filters: Vec::new(),
+    })
+    .unwrap();
+}
