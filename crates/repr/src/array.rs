@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::iter::repeat_n;
 
 use smallvec::SmallVec;
 
@@ -151,6 +152,35 @@ impl<'a> Array<'a> {
         let rank = next_int(&mut datums);
         datums.advance(2 * rank as usize);
         datums
+    }
+
+    /// Writes the elements between `brackets`, nested by dimension. `separator` stands between the
+    /// items of the outermost dimension, and a comma between all others.
+    pub(crate) fn write_nested(
+        self,
+        [open, close]: [char; 2],
+        separator: &str,
+        out: &mut String,
+        mut write: impl FnMut(Datum<'a>, &mut String),
+    ) {
+        let dimensions = self.dimensions();
+        let rank = dimensions.len().max(1);
+        out.extend(repeat_n(open, rank));
+        for (index, element) in self.elements().enumerate() {
+            if index > 0 {
+                let mut size = 1;
+                let ended = dimensions.iter().rev().take_while(|dimension| {
+                    size *= dimension.length as usize;
+                    index % size == 0
+                });
+                let ended = ended.count();
+                out.extend(repeat_n(close, ended));
+                out.push_str(if ended + 1 == rank { separator } else { "," });
+                out.extend(repeat_n(open, ended));
+            }
+            write(element, out);
+        }
+        out.extend(repeat_n(close, rank));
     }
 
     /// What orders arrays whose elements are equal.

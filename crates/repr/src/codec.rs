@@ -1,42 +1,33 @@
 //! PostgreSQL's text and binary forms of values. NULL has neither; callers handle it.
 
-use crate::{Arena, Datum, Result, TimeZone, Type};
+mod array;
+mod binary;
+mod float;
+mod modifier;
+mod record;
+mod text;
 
-pub fn parse_text<'a>(
-    _text: &'a str,
-    _ty: &Type,
-    _zone: &TimeZone,
-    _arena: &'a Arena,
-) -> Result<Datum<'a>> {
-    todo!()
-}
-
-pub fn write_text(_datum: Datum<'_>, _ty: &Type, _zone: &TimeZone, _out: &mut String) {
-    todo!()
-}
-
-pub fn parse_binary<'a>(_bytes: &'a [u8], _ty: &Type, _arena: &'a Arena) -> Result<Datum<'a>> {
-    todo!()
-}
-
-pub fn write_binary(_datum: Datum<'_>, _ty: &Type, _out: &mut Vec<u8>) {
-    todo!()
-}
+pub use self::binary::{parse_binary, write_binary};
+pub use self::float::{parse_float4, parse_float8, write_float, write_float4};
+pub use self::modifier::{apply_typmod, parse_modified};
+pub use self::text::{parse_bytea, parse_text, truncate_name, write_text};
+use crate::{Error, Result, Type, error};
 
 /// Checks that a client's bytes are UTF-8 without NUL.
-pub fn utf8(_bytes: &[u8]) -> Result<&str> {
-    todo!()
-}
-
-/// Rounds, pads or refuses `datum` as the modifier says. An `explicit` cast truncates strings.
-pub fn apply_typmod<'a>(
-    _datum: Datum<'a>,
-    _ty: &Type,
-    _typmod: i32,
-    _explicit: bool,
-    _arena: &'a Arena,
-) -> Result<Datum<'a>> {
-    todo!()
+pub fn utf8(bytes: &[u8]) -> Result<&str> {
+    let nul = memchr::memchr(0, bytes);
+    let bad = match (std::str::from_utf8(&bytes[..nul.unwrap_or(bytes.len())]), nul) {
+        (Ok(text), None) => return Ok(text),
+        (Ok(_), Some(nul)) => &bytes[nul..],
+        (Err(error), _) => &bytes[error.valid_up_to()..],
+    };
+    let length = match bad[0].leading_ones() {
+        length @ 2..=4 => length as usize,
+        _ => 1,
+    };
+    let shown: Vec<_> = bad.iter().take(length).map(|byte| format!("{byte:#04x}")).collect();
+    let shown = shown.join(" ");
+    Err(error!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": {shown}"))
 }
 
 /// Whether C's `isspace` holds.
@@ -47,4 +38,21 @@ pub fn is_space(c: char) -> bool {
 /// Drops the white space that input functions allow around a value.
 pub fn trim(text: &str) -> &str {
     text.trim_matches(is_space)
+}
+
+pub(crate) fn invalid_syntax(ty: &Type, text: &str) -> Error {
+    error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type {ty}: \"{text}\"")
+}
+
+/// The type of an array's elements. Datums describe enough of themselves to do without one.
+pub(crate) fn element_type(ty: &Type) -> &Type {
+    ty.element().unwrap_or(&Type::Unknown)
+}
+
+/// The type of a record's field, with the same fallback as [`element_type`].
+pub(crate) fn field_type(ty: &Type, index: usize) -> &Type {
+    match ty {
+        Type::Record(fields) if index < fields.len() => &fields[index].ty,
+        _ => &Type::Unknown,
+    }
 }

@@ -1,12 +1,15 @@
 //! PostgreSQL's `jsonb`.
 
+mod text;
+
 use std::cmp::Ordering;
 
+pub use self::text::parse;
 use crate::{Arena, Datum, Datums, PackedNumeric, Row, RowRef};
 
 /// A `jsonb` value as rows hold it: one packed datum. An array is a record of its elements, and an
 /// object is a byte string that packs each key before its value, shorter keys first.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Jsonb<'a>(pub(crate) RowRef<'a>);
 
 /// The outermost level of a [`Jsonb`].

@@ -7,6 +7,7 @@ mod datum;
 mod error;
 mod id;
 mod interrupt;
+pub mod json;
 pub mod jsonb;
 pub mod key;
 pub mod numeric;

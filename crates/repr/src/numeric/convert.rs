@@ -6,7 +6,8 @@ use dashu_int::IBig;
 use dashu_int::ops::UnsignedAbs;
 
 use super::{MAX_INTEGER_DIGITS, MAX_SCALE, Numeric, POWERS_OF_TEN, Repr, overflow, power_of_ten};
-use crate::{Result, bail, error};
+use crate::codec::{invalid_syntax, trim};
+use crate::{Result, Type, bail, error};
 
 impl From<i128> for Numeric {
     #[inline]
@@ -67,10 +68,8 @@ impl Numeric {
 
     /// PostgreSQL's input function.
     pub fn parse(text: &str) -> Result<Numeric> {
-        let invalid = || {
-            error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type numeric: \"{text}\"")
-        };
-        let trimmed = crate::codec::trim(text);
+        let invalid = || invalid_syntax(&Type::Numeric, text);
+        let trimmed = trim(text);
         let unsigned = trimmed.strip_prefix(['+', '-']).unwrap_or(trimmed);
         let signed = |value: Numeric| if trimmed.starts_with('-') { value.neg() } else { value };
         if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
@@ -93,7 +92,7 @@ impl Numeric {
         let exponent = match rest.strip_prefix(['e', 'E']) {
             None if rest.is_empty() => 0,
             None => return Err(invalid()),
-            Some(exponent) => match crate::codec::trim(exponent).parse::<i32>() {
+            Some(exponent) => match trim(exponent).parse::<i32>() {
                 Ok(exponent) if exponent.unsigned_abs() < i32::MAX as u32 / 2 => exponent,
                 Ok(_) => return Err(overflow()),
                 Err(error) => match error.kind() {

@@ -60,6 +60,11 @@ pub(crate) fn numeric_modifier(typmod: i32) -> (i32, i32) {
     (bits >> 16, ((bits & 0x7ff) ^ 1024) - 1024)
 }
 
+/// The length in the modifier of a string.
+pub(crate) fn string_modifier(typmod: i32) -> usize {
+    (typmod - HEADER).max(0) as usize
+}
+
 fn second_digits(name: &str, digits: i64) -> Result<i32> {
     if digits < 0 {
         bail!(INVALID_PARAMETER_VALUE, "{name}({digits}) precision must not be negative");
@@ -137,7 +142,7 @@ impl Type {
                 let (precision, scale) = numeric_modifier(typmod);
                 format!("{name}({precision},{scale})")
             }
-            Type::Varchar | Type::Bpchar => format!("{name}({})", typmod - HEADER),
+            Type::Varchar | Type::Bpchar => format!("{name}({})", string_modifier(typmod)),
             Type::Time | Type::Timestamp | Type::TimestampTz => {
                 name.replacen(' ', &format!("({typmod}) "), 1)
             }

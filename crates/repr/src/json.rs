@@ -1,0 +1,98 @@
+//! JSON text: reading it, and writing SQL values as it.
+
+mod reader;
+
+use std::fmt::Write;
+
+pub use self::reader::{Node, Reader, Token, validate};
+use crate::codec::{element_type, field_type, write_text};
+use crate::datetime::{Style, write_timestamp};
+use crate::{Datum, Result, TimeZone, Type, bail};
+
+/// `to_json`.
+pub fn write(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &mut String) {
+    write_separated(datum, ty, zone, ",", out);
+}
+
+/// As [`write`], with `separator` between the members of the outermost array or record.
+pub fn write_separated(
+    datum: Datum<'_>,
+    ty: &Type,
+    zone: &TimeZone,
+    separator: &str,
+    out: &mut String,
+) {
+    match datum {
+        Datum::Null => out.push_str("null"),
+        Datum::Bool(value) => _ = write!(out, "{value}"),
+        Datum::Int(_) if *ty != Type::Oid => write_text(datum, ty, zone, out),
+        Datum::Float(value) if value.is_finite() => write_text(datum, ty, zone, out),
+        Datum::Numeric(value) if value.unpack().is_finite() => write_text(datum, ty, zone, out),
+        Datum::Text(text) if *ty == Type::Json => out.push_str(text),
+        Datum::Text(text) => write_string(text, out),
+        Datum::Jsonb(jsonb) => jsonb.write(out),
+        Datum::Array(array) => array.write_nested(['[', ']'], separator, out, |element, out| {
+            write(element, element_type(ty), zone, out);
+        }),
+        Datum::Record(fields) => {
+            out.push('{');
+            for (index, field) in fields.iter().enumerate() {
+                out.push_str(if index > 0 { separator } else { "" });
+                match ty {
+                    Type::Record(columns) if index < columns.len() => {
+                        write_string(&columns[index].name, out)
+                    }
+                    _ => _ = write!(out, "\"f{}\"", index + 1),
+                }
+                out.push(':');
+                write(field, field_type(ty, index), zone, out);
+            }
+            out.push('}');
+        }
+        _ => write_string(&scalar_text(datum, ty, zone), out),
+    }
+}
+
+fn scalar_text(datum: Datum<'_>, ty: &Type, zone: &TimeZone) -> String {
+    let mut text = String::new();
+    match datum {
+        Datum::Bool(value) => text = value.to_string(),
+        Datum::Timestamp(timestamp) => {
+            let zone = (*ty == Type::TimestampTz).then_some(zone);
+            write_timestamp(timestamp, zone, Style::Json, &mut text);
+        }
+        _ => write_text(datum, ty, zone, &mut text),
+    }
+    text
+}
+
+/// The text of a value, other than NULL, that is used as the key of an object.
+pub fn key(datum: Datum<'_>, ty: &Type, zone: &TimeZone) -> Result<String> {
+    if matches!(ty, Type::Array(_) | Type::Record(_) | Type::Json | Type::Jsonb) {
+        bail!(INVALID_PARAMETER_VALUE, "key value must be scalar, not array, composite, or json");
+    }
+    Ok(scalar_text(datum, ty, zone))
+}
+
+/// Writes [`key`] as a string.
+pub fn write_key(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &mut String) -> Result<()> {
+    key(datum, ty, zone).map(|key| write_string(&key, out))
+}
+
+pub fn write_string(text: &str, out: &mut String) {
+    out.push('"');
+    for c in text.chars() {
+        match c {
+            '"' => out.push_str("\\\""),
+            '\\' => out.push_str("\\\\"),
+            '\u{8}' => out.push_str("\\b"),
+            '\u{c}' => out.push_str("\\f"),
+            '\n' => out.push_str("\\n"),
+            '\r' => out.push_str("\\r"),
+            '\t' => out.push_str("\\t"),
+            ..' ' => _ = write!(out, "\\u{:04x}", u32::from(c)),
+            _ => out.push(c),
+        }
+    }
+    out.push('"');
+}
