@@ -4,28 +4,12 @@ mod command;
 mod parse;
 
 pub use command::*;
+pub use parse::{Statement, parse};
 
 use freshet_catalog::Catalog;
 use freshet_expr::Context;
 use freshet_plan::logical::Relation;
 use freshet_repr::{ClusterId, CollectionId, Result, ShardId, Type};
-
-/// A parsed statement, with its text.
-#[derive(Clone, Debug)]
-pub struct Statement(());
-
-impl Statement {
-    /// The command, for a statement whose meaning does not depend on the catalog: transaction
-    /// control, `SET`, `RESET`, `SHOW` of a setting, `FETCH`, `CLOSE`, `DEALLOCATE`, `DISCARD`.
-    pub fn session_command(&self) -> Option<&SessionCommand> {
-        todo!()
-    }
-}
-
-/// Splits and parses `text`. Error positions, here and from [`bind`], count from its start.
-pub fn parse(_text: &str) -> Result<Vec<Statement>> {
-    todo!()
-}
 
 /// What binding needs from the session.
 pub struct BindContext<'a> {

@@ -6,7 +6,7 @@ use freshet_expr::FrameExclusion;
 use freshet_plan::logical::RecursionLimit;
 use freshet_repr::Error;
 use sqlparser::ast::{BinaryOperator, Ident, WindowSpec, With};
-use sqlparser::tokenizer::{Span, Token};
+use sqlparser::tokenizer::{Location, Span, Token};
 
 /// The name of the table function whose arguments are the calls of `ROWS FROM (…)`.
 pub const ROWS_FROM: &str = "\0rows from";
@@ -16,6 +16,13 @@ pub const VARIADIC: &str = "\0variadic";
 
 /// What `DEFAULT` is as an expression: an identifier of this name.
 pub const DEFAULT: &str = "\0default";
+
+/// The words `AS OF`, where they lead a time and not an alias.
+pub(super) const AS_OF: Token = Token::Char('\0');
+
+pub(super) fn span_of(start: u64, end: u64) -> Span {
+    Span::new(Location::new(1, start), Location::new(1, end))
+}
 
 /// Places an error. Every token is on line 1, at the column that counts characters from 1.
 pub fn locate(error: Error, span: Span) -> Error {
@@ -28,18 +35,18 @@ pub fn locate(error: Error, span: Span) -> Error {
 /// The text of the `WITH` token of `WITH MUTUALLY RECURSIVE`.
 pub(super) fn mark_mutual_recursion(limit: Option<RecursionLimit>) -> String {
     match limit {
-        None => "\0".to_owned(),
-        Some(RecursionLimit::ReturnAt(rounds)) => format!("\0r{rounds}"),
-        Some(RecursionLimit::ErrorAt(rounds)) => format!("\0e{rounds}"),
+        None => "\0with".to_owned(),
+        Some(RecursionLimit::ReturnAt(rounds)) => format!("\0with<{rounds}"),
+        Some(RecursionLimit::ErrorAt(rounds)) => format!("\0with!{rounds}"),
     }
 }
 
 /// `Some` for `WITH MUTUALLY RECURSIVE`, with its limit if it has one.
 pub fn mutual_recursion(with: &With) -> Option<Option<RecursionLimit>> {
     let Token::Word(word) = &with.with_token.0.token else { return None };
-    let limit = word.value.strip_prefix('\0')?;
+    let limit = word.value.strip_prefix("\0with")?;
     let rounds = |prefix| limit.strip_prefix(prefix)?.parse().ok();
-    Some(rounds('r').map(RecursionLimit::ReturnAt).or(rounds('e').map(RecursionLimit::ErrorAt)))
+    Some(rounds('<').map(RecursionLimit::ReturnAt).or(rounds('!').map(RecursionLimit::ErrorAt)))
 }
 
 /// The name that leads a window with an `EXCLUDE` clause, whose first word is `exclusion`.
@@ -62,21 +69,22 @@ pub fn window_base(window: &WindowSpec) -> (Option<Ident>, FrameExclusion) {
     ((!base.is_empty()).then(|| Ident::with_span(name.span, base)), exclusion)
 }
 
+/// An operator other than `AND` and `OR`, with the place where it was written.
+pub(super) fn mark_operator(name: &str, span: Span) -> BinaryOperator {
+    BinaryOperator::Custom(format!("{name}\0{}", span.start.column))
+}
+
+fn operator_parts(operator: &BinaryOperator) -> Option<(&str, &str)> {
+    let BinaryOperator::Custom(marked) = operator else { return None };
+    marked.split_once('\0')
+}
+
 /// The operator as `pg_operator` spells it; `None` for `AND` and `OR`.
 pub fn operator_name(operator: &BinaryOperator) -> Option<&str> {
-    Some(match operator {
-        BinaryOperator::Eq => "=",
-        BinaryOperator::NotEq => "<>",
-        BinaryOperator::Lt => "<",
-        BinaryOperator::LtEq => "<=",
-        BinaryOperator::Gt => ">",
-        BinaryOperator::GtEq => ">=",
-        BinaryOperator::Plus => "+",
-        BinaryOperator::Minus => "-",
-        BinaryOperator::Multiply => "*",
-        BinaryOperator::Divide => "/",
-        BinaryOperator::Modulo => "%",
-        BinaryOperator::Custom(name) => name,
-        _ => return None,
-    })
+    operator_parts(operator).map(|(name, _)| name)
+}
+
+pub fn operator_span(operator: &BinaryOperator) -> Span {
+    let position = operator_parts(operator).and_then(|(_, position)| position.parse().ok());
+    position.map_or_else(Span::empty, |position| span_of(position, position))
 }

@@ -1,12 +1,165 @@
 //! Text to statements.
+//!
+//! The text is split into tokens by PostgreSQL's rules, and a few clauses are repaired. Then
+//! `sqlparser` reads the clauses of queries, and [`reader::Reader`] the expressions in them and the
+//! statements around them.
 
+mod calls;
+mod copy;
+mod ddl;
+mod dialect;
+mod escapes;
+mod keywords;
+mod lexer;
 mod marks;
+mod operands;
+mod operators;
+mod options;
+mod reader;
+mod repair;
+mod session;
+mod shape;
+mod statement;
+pub mod syntax;
+mod table;
 mod types;
+mod write;
 
-pub use marks::*;
-pub use types::type_name;
+use std::sync::Arc;
+
+use freshet_repr::{Error, Result, codec};
+use sqlparser::ast::Query;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+
+use self::dialect::Postgres;
+pub use self::keywords::quote_name;
+use self::lexer::Lexer;
+pub use self::lexer::{MAX_NAME_BYTES, clip};
+pub use self::marks::*;
+pub use self::options::{NamedOption, OptionValue};
+use self::reader::{Reader, UNEXPECTED};
+use self::syntax::Syntax;
+pub use self::types::type_name;
+use crate::SessionCommand;
+
+/// A parsed statement, with its text. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub(crate) syntax: Arc<Syntax>,
+    text: Arc<str>,
+    /// Of its first character, in the whole text that was parsed.
+    position: u64,
+    pub(crate) notices: Vec<Error>,
+}
+
+impl Statement {
+    /// The command, for a statement whose meaning does not depend on the catalog: transaction
+    /// control, `SET`, `RESET`, `SHOW` of a setting, `FETCH`, `CLOSE`, `DEALLOCATE`, `DISCARD`.
+    pub fn session_command(&self) -> Option<&SessionCommand> {
+        match &*self.syntax {
+            Syntax::Session(command) => Some(command),
+            _ => None,
+        }
+    }
+
+    /// From its first token to its last.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn excerpt(&self, span: Span) -> &str {
+        let rest = skip_characters(&self.text, span.start.column - self.position);
+        take_characters(rest, span.end.column - span.start.column)
+    }
+
+    /// The statement that this one prepares.
+    pub(crate) fn inner(&self, syntax: &Arc<Syntax>) -> Statement {
+        Statement { syntax: Arc::clone(syntax), notices: Vec::new(), ..self.clone() }
+    }
+}
+
+fn take_characters(text: &str, count: u64) -> &str {
+    &text[..text.len() - skip_characters(text, count).len()]
+}
+
+fn skip_characters(text: &str, count: u64) -> &str {
+    let mut characters = text.chars();
+    if let Some(last) = (count as usize).checked_sub(1) {
+        characters.nth(last);
+    }
+    characters.as_str()
+}
+
+/// Splits and parses `text`. Error positions, here and from [`bind`](crate::bind), count from its
+/// start.
+pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    let mut lexer = Lexer::new(codec::utf8(text.as_bytes())?);
+    let mut statements = Vec::new();
+    loop {
+        let first = lexer.next_token()?;
+        match first.token {
+            Token::EOF => return Ok(statements),
+            Token::SemiColon => continue,
+            _ => {}
+        }
+        let (rest, position) = (lexer.remainder(), first.span.start.column);
+        let tokens = statement_tokens(first, &mut lexer)?;
+        let end = tokens[tokens.len() - 2].span.end.column;
+        statements.push(Statement {
+            syntax: Arc::new(read(text, tokens, |reader| reader.statement())?),
+            text: take_characters(rest, end - position).into(),
+            position,
+            notices: std::mem::take(&mut lexer.notices),
+        });
+    }
+}
 
 /// Parses the stored text of a view's query.
-pub fn parse_query(_text: &str) -> freshet_repr::Result<Box<sqlparser::ast::Query>> {
-    todo!()
+pub fn parse_query(text: &str) -> Result<Box<Query>> {
+    let mut lexer = Lexer::new(text);
+    read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
+        let query = reader.query()?;
+        if reader.at_end() { Ok(query) } else { Err(reader.unexpected()) }
+    })
+}
+
+/// Up to and including the semicolon or `EOF`.
+fn statement_tokens(first: TokenWithSpan, lexer: &mut Lexer<'_>) -> Result<Vec<TokenWithSpan>> {
+    let mut tokens = Vec::with_capacity(32);
+    let mut token = first;
+    while !matches!(token.token, Token::SemiColon | Token::EOF) {
+        tokens.push(std::mem::replace(&mut token, lexer.next_token()?));
+    }
+    tokens.push(token);
+    Ok(tokens)
+}
+
+fn read<T>(
+    text: &str,
+    tokens: Vec<TokenWithSpan>,
+    item: impl FnOnce(&mut Reader<'_, '_>) -> Result<T>,
+) -> Result<T> {
+    let item = repair::repair(tokens).and_then(|tokens| {
+        let dialect = Postgres { nested_queries: shape::check(&tokens)?, ..Postgres::default() };
+        // The depth is bounded already.
+        let parser = Parser::new(&dialect).with_recursion_limit(usize::MAX);
+        let mut parser = parser.with_tokens_with_locations(tokens);
+        item(&mut Reader { parser: &mut parser, dialect: &dialect })
+    });
+    item.map_err(|error| name_the_token(error, text))
+}
+
+/// Completes a syntax error with its token as it was written.
+fn name_the_token(mut error: Error, text: &str) -> Error {
+    if error.message != UNEXPECTED {
+        return error;
+    }
+    let position = *error.position.get_or_insert_with(|| text.chars().count() + 1);
+    let mut lexer = Lexer::new(skip_characters(text, position as u64 - 1));
+    error.message = match lexer.next_token() {
+        Ok(TokenWithSpan { token: Token::EOF, .. }) => format!("{UNEXPECTED} at end of input"),
+        _ => format!("{UNEXPECTED} at or near \"{}\"", lexer.spelling()),
+    };
+    error
 }

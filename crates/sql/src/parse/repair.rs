@@ -1,0 +1,296 @@
+//! Rewrites the tokens of clauses that `sqlparser` lacks into ones that it has.
+
+use freshet_plan::logical::RecursionLimit;
+use freshet_repr::{Error, Result, error};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Word};
+
+use super::keywords::Reservation;
+use super::lexer::word;
+use super::marks::{AS_OF, ROWS_FROM, VARIADIC, locate, mark_exclusion, mark_mutual_recursion};
+use super::reader::{reservation_of, starts_query, unexpected_at, word_of};
+
+struct Repair {
+    rest: std::vec::IntoIter<TokenWithSpan>,
+    done: Vec<TokenWithSpan>,
+    /// Where the parentheses that are still open lie in `done`.
+    open: Vec<usize>,
+    /// Whether a `FROM` is nearer than any `SELECT` at the same depth, for each depth.
+    in_from: Vec<bool>,
+}
+
+pub(super) fn repair(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+    let done = Vec::with_capacity(tokens.len());
+    let mut repair =
+        Repair { rest: tokens.into_iter(), done, open: Vec::new(), in_from: vec![false] };
+    while repair.rest.len() > 0 {
+        if word_of(repair.ahead(0)).is_empty() || !repair.rewrite()? {
+            repair.keep();
+        }
+    }
+    Ok(repair.done)
+}
+
+fn keyword(value: impl Into<String>, keyword: Keyword) -> Token {
+    Token::Word(Word { value: value.into(), quote_style: None, keyword })
+}
+
+fn plain(value: &str) -> Token {
+    word(value.to_owned())
+}
+
+impl Repair {
+    fn ahead(&self, count: usize) -> &Token {
+        self.rest.as_slice().get(count).map_or(&Token::EOF, |token| &token.token)
+    }
+
+    fn span(&self, ahead: usize) -> Span {
+        let rest = self.rest.as_slice();
+        rest.get(ahead).or(rest.last()).map_or_else(Span::empty, |token| token.span)
+    }
+
+    fn behind(&self, count: usize) -> &Token {
+        self.done.iter().nth_back(count).map_or(&Token::EOF, |token| &token.token)
+    }
+
+    fn has_words(&self, from: usize, words: &[&str]) -> bool {
+        words.iter().enumerate().all(|(index, word)| word_of(self.ahead(from + index)) == *word)
+    }
+
+    fn keep(&mut self) {
+        let Some(token) = self.rest.next() else { return };
+        match token.token {
+            Token::LParen => {
+                self.open.push(self.done.len());
+                self.in_from.push(false);
+            }
+            Token::RParen if self.open.pop().is_some() => drop(self.in_from.pop()),
+            _ => {}
+        }
+        self.done.push(token);
+    }
+
+    /// Puts `tokens` in the place of the next `count`, whose parentheses must pair up.
+    fn replace(&mut self, count: usize, tokens: impl IntoIterator<Item = Token>) -> bool {
+        let span = self.span(0).union(&self.span(count - 1));
+        self.rest.nth(count - 1);
+        self.done.extend(tokens.into_iter().map(|token| TokenWithSpan::new(token, span)));
+        true
+    }
+
+    fn unsupported(&self, feature: &str) -> Result<bool> {
+        Err(locate(Error::unsupported(feature), self.span(0)))
+    }
+
+    /// Whether the next word started something that has now been replaced.
+    fn rewrite(&mut self) -> Result<bool> {
+        if *self.behind(0) == Token::Period {
+            return Ok(false);
+        }
+        let previous = word_of(self.behind(0));
+        let next = word_of(self.ahead(1));
+        let follows_parenthesis = *self.behind(0) == Token::LParen;
+        Ok(match (word_of(self.ahead(0)), next) {
+            (clause @ ("select" | "from"), _) => {
+                self.in_from[self.open.len()] = clause == "from" && previous != "distinct";
+                false
+            }
+            ("with", "mutually") if self.has_words(2, &["recursive"]) => self.mutual_recursion()?,
+            ("as", "of") if starts_expression(self.ahead(2)) => self.replace(2, [AS_OF]),
+            ("table", _) if self.at_table_query() => {
+                self.replace(1, [plain("select"), Token::Mul, plain("from")])
+            }
+            ("rows", "from") if self.at_rows_from() => self.replace(2, [plain(ROWS_FROM)]),
+            ("variadic", _) if follows_parenthesis || *self.behind(0) == Token::Comma => {
+                self.replace(1, [plain(VARIADIC), Token::RArrow])
+            }
+            ("exclude", _) if matches!(previous, "preceding" | "following" | "row") => {
+                self.frame_exclusion()
+            }
+            ("fetch", "first" | "next") if !self.done.is_empty() => self.fetch_count()?,
+            ("update", _) if previous == "for" => {
+                self.replace(1, [keyword("update", Keyword::UPDATE)])
+            }
+            ("no", "key") if previous == "for" && self.has_words(2, &["update"]) => {
+                self.replace(2, [])
+            }
+            ("key", "share") if previous == "for" => self.replace(1, []),
+            ("all", _) if previous == "by" => self.replace(1, []),
+            ("double", "precision") => self.replace(2, [plain("float8")]),
+            ("national", "char" | "character") => self.replace(1, []),
+            ("char" | "character" | "nchar", "varying") => self.replace(2, [plain("varchar")]),
+            ("bit", "varying") => self.replace(2, [plain("varbit")]),
+            ("time" | "timestamp", _) => self.zoned_type(),
+            ("distinct", _) if previous == "by" => self.unsupported("GROUP BY DISTINCT")?,
+            ("tablesample", name) if !name.is_empty() && *self.ahead(2) == Token::LParen => {
+                self.unsupported("TABLESAMPLE")?
+            }
+            ("search", "depth" | "breadth") => self.unsupported("SEARCH in a recursive query")?,
+            ("cycle", _) if self.at_cycle() => self.unsupported("CYCLE in a recursive query")?,
+            ("insert" | "update" | "delete", _)
+                if follows_parenthesis && self.at_write_in_cte() =>
+            {
+                self.unsupported("a data-modifying statement in WITH")?
+            }
+            _ => false,
+        })
+    }
+
+    /// `WITH MUTUALLY RECURSIVE [( [RETURN AT | ERROR AT] RECURSION LIMIT [=] n )]`
+    fn mutual_recursion(&mut self) -> Result<bool> {
+        let (mut length, mut limit) = (3, None);
+        if *self.ahead(length) == Token::LParen {
+            let returns = self.has_words(4, &["return", "at"]);
+            length += if returns || self.has_words(4, &["error", "at"]) { 3 } else { 1 };
+            if !self.has_words(length, &["recursion", "limit"]) {
+                return Err(unexpected_at(self.span(length)));
+            }
+            length += 2 + usize::from(*self.ahead(length + 2) == Token::Eq);
+            let Token::Number(digits, _) = self.ahead(length) else {
+                return Err(unexpected_at(self.span(length)));
+            };
+            let Some(rounds) = digits.parse::<i64>().ok().filter(|rounds| *rounds > 0) else {
+                let error =
+                    error!(INVALID_PARAMETER_VALUE, "RECURSION LIMIT must be a positive bigint");
+                return Err(locate(error, self.span(length)));
+            };
+            if *self.ahead(length + 1) != Token::RParen {
+                return Err(unexpected_at(self.span(length + 1)));
+            }
+            length += 2;
+            let kind = if returns { RecursionLimit::ReturnAt } else { RecursionLimit::ErrorAt };
+            limit = Some(kind(rounds.unsigned_abs()));
+        }
+        let with = keyword(mark_mutual_recursion(limit), Keyword::WITH);
+        Ok(self.replace(length, [with, plain("recursive")]))
+    }
+
+    /// `TABLE t` as a query, and not as the kind of object that a statement is about.
+    fn at_table_query(&self) -> bool {
+        let is_name = |token| reservation_of(token) == Reservation::Free;
+        let first = self.done.first().map_or("", |first| word_of(&first.token));
+        let leads_query = match (first, word_of(self.behind(0))) {
+            (_, "as" | "union" | "intersect" | "except" | "all" | "distinct" | "for") => true,
+            (_, "") => *self.behind(0) != Token::Comma,
+            ("insert" | "explain" | "with", _) => true,
+            _ => false,
+        };
+        leads_query && (is_name(self.ahead(1)) || self.has_words(1, &["only"]))
+    }
+
+    fn at_rows_from(&self) -> bool {
+        let leads_item = match self.behind(0) {
+            Token::Comma => self.in_from[self.open.len()],
+            Token::LParen => !starts_query(self.ahead(3), self.ahead(4)),
+            previous => matches!(word_of(previous), "from" | "join" | "lateral" | "using"),
+        };
+        leads_item && *self.ahead(2) == Token::LParen
+    }
+
+    fn at_cycle(&self) -> bool {
+        *self.behind(0) == Token::RParen
+            && reservation_of(self.ahead(1)) == Reservation::Free
+            && (self.has_words(2, &["set"]) || *self.ahead(2) == Token::Comma)
+    }
+
+    fn at_write_in_cte(&self) -> bool {
+        matches!(word_of(self.behind(1)), "as" | "materialized")
+            && matches!(self.ahead(1), Token::Word(_))
+            && !self.has_words(1, &["partition"])
+    }
+
+    /// Moves `EXCLUDE …` into the name that leads the window.
+    fn frame_exclusion(&mut self) -> bool {
+        let choices: [&[&str]; 4] = [&["current", "row"], &["group"], &["ties"], &["no", "others"]];
+        let Some(words) = choices.into_iter().find(|words| self.has_words(1, words)) else {
+            return false;
+        };
+        let (Some(open), Token::RParen) = (self.open.last(), self.ahead(1 + words.len())) else {
+            return false;
+        };
+        let first = &mut self.done[open + 1];
+        let leads_clause =
+            matches!(word_of(&first.token), "partition" | "order" | "rows" | "range" | "groups");
+        match &mut first.token {
+            Token::Word(base) if !leads_clause => {
+                base.value = mark_exclusion(&base.value, words[0])
+            }
+            _ => {
+                let name = TokenWithSpan::new(word(mark_exclusion("", words[0])), first.span);
+                self.done.insert(open + 1, name);
+            }
+        }
+        self.replace(1 + words.len(), [])
+    }
+
+    /// `sqlparser` takes only one token as the count of `FETCH FIRST`, and lets its last words go.
+    fn fetch_count(&mut self) -> Result<bool> {
+        let mut depth = 0_usize;
+        let mut end = 2;
+        while depth > 0 || !matches!(word_of(self.ahead(end)), "row" | "rows") {
+            match self.ahead(end) {
+                Token::LParen => depth += 1,
+                Token::RParen if depth > 0 => depth -= 1,
+                Token::RParen | Token::SemiColon | Token::EOF => {
+                    return Err(unexpected_at(self.span(end)));
+                }
+                other if word_of(other) == "fetch" => {
+                    return self.unsupported("FETCH within the count of another FETCH");
+                }
+                _ => {}
+            }
+            end += 1;
+        }
+        let with_ties = self.has_words(end + 1, &["with", "ties"]);
+        if !with_ties && !self.has_words(end + 1, &["only"]) {
+            return Err(unexpected_at(self.span(end + 1)));
+        }
+        let is_simple = |token: &Token| matches!(token, Token::Number(..) | Token::Placeholder(_));
+        if end == 2 || (end == 3 && is_simple(self.ahead(2))) {
+            return Ok(false);
+        }
+        if !with_ties {
+            // Becomes `LIMIT (count)`.
+            let rest = self.rest.as_mut_slice();
+            rest[0].token = plain("limit");
+            rest[1].token = Token::LParen;
+            rest[end].token = Token::RParen;
+            // Brings `ONLY` to the front, to drop it.
+            rest[..=end + 1].rotate_right(1);
+            return Ok(self.replace(1, []));
+        }
+        if end != 5 || *self.ahead(2) != Token::LParen || !is_simple(self.ahead(3)) {
+            return self.unsupported("an expression as the count of FETCH FIRST … WITH TIES");
+        }
+        let count = self.ahead(3).clone();
+        Ok(self.replace(5, [plain("fetch"), plain("first"), count]))
+    }
+
+    /// `{TIME | TIMESTAMP} [(p)] {WITH | WITHOUT} TIME ZONE` becomes one name.
+    fn zoned_type(&mut self) -> bool {
+        let end = if *self.ahead(1) == Token::LParen { 4 } else { 1 };
+        let suffix = match word_of(self.ahead(end)) {
+            "with" => "tz",
+            "without" => "",
+            _ => return false,
+        };
+        if !self.has_words(end + 1, &["time", "zone"]) {
+            return false;
+        }
+        let name = word(format!("{}{suffix}", word_of(self.ahead(0))));
+        self.replace(1, [name]);
+        (1..end).for_each(|_| self.keep());
+        self.replace(3, [])
+    }
+}
+
+fn starts_expression(token: &Token) -> bool {
+    match token {
+        Token::Comma | Token::RParen | Token::SemiColon | Token::EOF => false,
+        Token::Word(_) if reservation_of(token) != Reservation::Free => matches!(
+            word_of(token),
+            "case" | "cast" | "current_date" | "current_timestamp" | "localtimestamp" | "null"
+        ),
+        _ => true,
+    }
+}

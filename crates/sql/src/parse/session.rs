@@ -1,0 +1,225 @@
+//! Statements about the session: transactions, settings and cursors.
+
+use freshet_repr::Result;
+use sqlparser::tokenizer::Token;
+
+use super::keywords::Reservation;
+use super::options::duration;
+use super::reader::{Reader, reservation_of};
+use crate::{SessionCommand, TransactionModes};
+
+/// Settings that the SQL standard spells in words of its own.
+const SPELLED_SETTINGS: [(&str, &str); 3] = [
+    ("time zone", "timezone"),
+    ("transaction isolation level", "transaction_isolation"),
+    ("session authorization", "session_authorization"),
+];
+
+impl Reader<'_, '_> {
+    pub(super) fn session_command(&mut self) -> Result<Option<SessionCommand>> {
+        const COMMANDS: &[&str] = &[
+            "begin",
+            "start",
+            "commit",
+            "end",
+            "rollback",
+            "abort",
+            "savepoint",
+            "release",
+            "set",
+            "reset",
+            "discard",
+            "fetch",
+            "move",
+            "close",
+            "deallocate",
+        ];
+        self.refuse(&["commit prepared", "rollback prepared"])?;
+        let Some(first) = self.eat_any(COMMANDS) else { return Ok(None) };
+        if matches!(first, "begin" | "commit" | "end" | "rollback" | "abort") {
+            self.eat_any(&["work", "transaction"]);
+        }
+        Ok(Some(match first {
+            "begin" => SessionCommand::Begin { modes: self.transaction_modes()?, tag: "BEGIN" },
+            "start" => {
+                self.expect("transaction")?;
+                SessionCommand::Begin { modes: self.transaction_modes()?, tag: "START TRANSACTION" }
+            }
+            "commit" | "end" => SessionCommand::Commit { chain: self.chain() },
+            "rollback" if self.eat("to") => SessionCommand::RollbackTo(self.savepoint()?),
+            "rollback" | "abort" => SessionCommand::Rollback { chain: self.chain() },
+            "savepoint" => SessionCommand::Savepoint(self.identifier()?.value),
+            "release" => SessionCommand::Release(self.savepoint()?),
+            "set" => self.set()?,
+            "reset" => SessionCommand::Reset(self.setting_or_all()?),
+            "discard" => {
+                if matches!(self.word(), "plans" | "sequences" | "temp" | "temporary") {
+                    return Err(self.unsupported("DISCARD other than DISCARD ALL"));
+                }
+                self.expect("all")?;
+                SessionCommand::DiscardAll
+            }
+            "close" => SessionCommand::Close(self.name_or_all()?),
+            "deallocate" => {
+                self.noise_word("prepare");
+                SessionCommand::Deallocate(self.name_or_all()?)
+            }
+            _ => self.fetch(first == "move")?,
+        }))
+    }
+
+    /// Passes over an optional word, unless it is the name that must follow.
+    fn noise_word(&mut self, word: &str) -> bool {
+        matches!(self.peek_at(1), Token::Word(_) | Token::Number(..) | Token::Minus | Token::Plus)
+            && self.word_at(1) != "with"
+            && self.eat(word)
+    }
+
+    fn savepoint(&mut self) -> Result<String> {
+        self.noise_word("savepoint");
+        Ok(self.identifier()?.value)
+    }
+
+    fn name_or_all(&mut self) -> Result<Option<String>> {
+        if self.eat("all") { Ok(None) } else { Ok(Some(self.identifier()?.value)) }
+    }
+
+    fn chain(&mut self) -> bool {
+        self.eat_any(&["and chain", "and no chain"]) == Some("and chain")
+    }
+
+    fn transaction_modes(&mut self) -> Result<TransactionModes> {
+        const LEVELS: &[&str] =
+            &["serializable", "repeatable read", "read committed", "read uncommitted"];
+        let mut modes = TransactionModes::default();
+        let mut needs_mode = !self.at_end();
+        while needs_mode {
+            if self.eat("isolation") {
+                self.expect("level")?;
+                modes.isolation = Some(self.eat_any(LEVELS).ok_or_else(|| self.unexpected())?);
+            } else if self.eat("read") {
+                let access = self.eat_any(&["only", "write"]).ok_or_else(|| self.unexpected())?;
+                modes.read_only = Some(access == "only");
+            } else {
+                // A read-only transaction never fails to serialize, so it has nothing to wait for.
+                self.eat("not");
+                self.expect("deferrable")?;
+            }
+            needs_mode = self.eat_token(&Token::Comma) || !self.at_end();
+        }
+        Ok(modes)
+    }
+
+    fn setting(&mut self) -> Result<String> {
+        if let Some((_, name)) = SPELLED_SETTINGS.into_iter().find(|(words, _)| self.eat(words)) {
+            return Ok(name.to_owned());
+        }
+        let mut name = self.identifier()?.value;
+        while self.eat_token(&Token::Period) {
+            name = name + "." + &self.identifier()?.value;
+        }
+        Ok(name.to_ascii_lowercase())
+    }
+
+    pub(super) fn setting_or_all(&mut self) -> Result<Option<String>> {
+        if self.eat("all") { Ok(None) } else { self.setting().map(Some) }
+    }
+
+    fn at_assignment(&self, ahead: usize) -> bool {
+        self.word_at(ahead) == "to" || matches!(self.peek_at(ahead), Token::Eq | Token::Period)
+    }
+
+    fn set(&mut self) -> Result<SessionCommand> {
+        let has_scope = !self.at_assignment(1)
+            && !matches!(self.word_at(1), "authorization" | "characteristics");
+        let local = has_scope && self.eat_any(&["session", "local"]) == Some("local");
+        let set = |name: &str, values| SessionCommand::Set { name: name.to_owned(), values, local };
+        if !self.at_assignment(1) {
+            self.refuse(&["constraints", "transaction snapshot", "xml option"])?;
+            let session = self.eat("session characteristics as");
+            if session || self.at("transaction") {
+                self.expect("transaction")?;
+                if self.at_end() {
+                    return Err(self.unexpected());
+                }
+                return Ok(SessionCommand::SetTransaction {
+                    modes: self.transaction_modes()?,
+                    session,
+                });
+            }
+            match self.eat_any(&["time zone", "schema", "names", "role", "session authorization"]) {
+                Some("time zone") => return Ok(set("timezone", self.time_zone()?)),
+                Some("schema") => return Ok(set("search_path", vec![self.string()?])),
+                Some("names") => return Ok(set("client_encoding", self.setting_values()?)),
+                Some(words) => return Ok(set(&words.replace(' ', "_"), self.setting_values()?)),
+                None => {}
+            }
+        }
+        let name = self.setting()?;
+        self.refuse(&["from current"])?;
+        if !self.eat("to") {
+            self.expect_token(&Token::Eq)?;
+        }
+        Ok(set(&name, self.setting_values()?))
+    }
+
+    fn setting_values(&mut self) -> Result<Vec<String>> {
+        if self.eat("default") {
+            return Ok(Vec::new());
+        }
+        self.list(|reader| match reader.word() {
+            "" | "true" | "false" | "on" => reader.constant(),
+            _ if reservation_of(reader.peek()) == Reservation::Reserved => Err(reader.unexpected()),
+            _ => reader.constant(),
+        })
+    }
+
+    fn time_zone(&mut self) -> Result<Vec<String>> {
+        if self.eat_any(&["local", "default"]).is_some() {
+            return Ok(Vec::new());
+        }
+        if !self.eat("interval") {
+            return Ok(vec![self.constant()?]);
+        }
+        let offset = self.string()?.replace('\'', "''");
+        let unit = if self.eat_any(&["hour to minute", "hour"]).is_some() && !offset.contains(':') {
+            " hours"
+        } else {
+            ""
+        };
+        Ok(vec![format!("INTERVAL '{offset}{unit}'")])
+    }
+
+    fn fetch(&mut self, skip: bool) -> Result<SessionCommand> {
+        let only_forward = |reader: &Self| reader.unsupported("moving a cursor other than forward");
+        for direction in ["prior", "first", "last", "absolute", "relative", "backward"] {
+            if self.noise_word(direction) {
+                return Err(only_forward(self));
+            }
+        }
+        let mut count = Some(1);
+        if !self.noise_word("next") {
+            self.noise_word("forward");
+            if self.eat("all") {
+                count = None;
+            } else if *self.peek() == Token::Minus {
+                return Err(only_forward(self));
+            } else if self.eat_token(&Token::Plus) || matches!(self.peek(), Token::Number(..)) {
+                count = Some(self.integer()?.unsigned_abs());
+            }
+        }
+        if count == Some(0) {
+            return Err(only_forward(self));
+        }
+        self.eat_any(&["from", "in"]);
+        let cursor = self.identifier()?.value;
+        let mut timeout = None;
+        for option in self.after("with", Self::options)?.unwrap_or_default() {
+            match &*option.name.value {
+                "timeout" => timeout = Some(duration(option.text()?)?),
+                _ => return Err(option.unrecognized()),
+            }
+        }
+        Ok(SessionCommand::Fetch { cursor, count, timeout, skip })
+    }
+}

@@ -1,0 +1,205 @@
+//! Chooses a statement by its first words, and reads those that wrap a query.
+
+use std::sync::Arc;
+
+use freshet_repr::{Error, Result};
+use sqlparser::ast::helpers::attached_token::AttachedToken;
+use sqlparser::ast::{Expr, Query, SetExpr, With};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::marks::{AS_OF, locate};
+use super::reader::{Reader, is_with, unexpected_at};
+use super::syntax::{ObjectKind, Subscribe, SubscribeSource, Syntax};
+
+/// Puts `with` before a query, which may have a `WITH` of its own.
+pub(super) fn prepend_with(with: With, mut query: Box<Query>) -> Box<Query> {
+    if query.with.is_none() {
+        query.with = Some(with);
+        return query;
+    }
+    Box::new(Query {
+        with: Some(with),
+        body: Box::new(SetExpr::Query(query)),
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    })
+}
+
+impl Reader<'_, '_> {
+    pub(super) fn statement(&mut self) -> Result<Syntax> {
+        let statement = match self.word() {
+            "select" | "insert" | "update" | "delete" => self.query_or_write(),
+            "create" => self.create().map(|ddl| Syntax::Ddl(Box::new(ddl))),
+            "drop" => self.drop().map(|ddl| Syntax::Ddl(Box::new(ddl))),
+            "refresh" => self.refresh().map(|ddl| Syntax::Ddl(Box::new(ddl))),
+            "truncate" => self.truncate(),
+            "copy" => self.copy(),
+            "declare" => self.declare(),
+            "prepare" => self.prepare(),
+            "execute" => self.execute(),
+            "explain" => self.explain(),
+            "show" => self.show(),
+            "alter" | "analyse" | "analyze" | "call" | "checkpoint" | "cluster" | "comment"
+            | "do" | "grant" | "import" | "list" | "listen" | "load" | "lock" | "notify"
+            | "reassign" | "reindex" | "revoke" | "security" | "unlisten" | "vacuum" => {
+                Err(self.unsupported(self.word().to_ascii_uppercase()))
+            }
+            _ => match self.session_command()? {
+                Some(command) => Ok(Syntax::Session(command)),
+                None => self.query_or_write(),
+            },
+        }?;
+        if self.at_end() { Ok(statement) } else { Err(self.unexpected()) }
+    }
+
+    pub(super) fn query_or_write(&mut self) -> Result<Syntax> {
+        if self.eat("subscribe") {
+            return self.subscribe();
+        }
+        let with = is_with(self.peek()).then(|| self.with()).transpose()?;
+        self.refuse(&["merge"])?;
+        match self.word() {
+            "insert" => self.insert(with),
+            "update" => self.update(with),
+            "delete" => self.delete(with),
+            _ if is_with(self.peek()) => Err(self.unexpected()),
+            _ => {
+                let mut query = self.query()?;
+                query.with = with;
+                Ok(Syntax::Select { query, as_of: self.as_of()?.map(Box::new) })
+            }
+        }
+    }
+
+    fn with(&mut self) -> Result<With> {
+        Ok(With {
+            with_token: AttachedToken(self.parser.next_token()),
+            recursive: self.eat("recursive"),
+            cte_tables: self.list(|reader| reader.delegate(Parser::parse_cte))?,
+        })
+    }
+
+    fn as_of(&mut self) -> Result<Option<Expr>> {
+        (self.eat_token(&AS_OF) || self.eat("as of")).then(|| self.expression()).transpose()
+    }
+
+    fn subscribe(&mut self) -> Result<Syntax> {
+        self.eat("to");
+        let source = match self.peek() {
+            Token::LParen => SubscribeSource::Query(self.subquery()?),
+            _ => SubscribeSource::Relation(self.name()?),
+        };
+        let upsert_key = self.after("envelope", |reader| {
+            reader.expect("upsert")?;
+            reader.parenthesized(|reader| {
+                reader.expect("key")?;
+                reader.parenthesized_list(Self::identifier)
+            })
+        })?;
+        let (mut snapshot, mut progress) = (true, false);
+        for option in self.after("with", Self::options)?.unwrap_or_default() {
+            match &*option.name.value {
+                "snapshot" => snapshot = option.boolean()?,
+                "progress" => progress = option.boolean()?,
+                _ => return Err(option.unrecognized()),
+            }
+        }
+        let as_of = self.as_of()?;
+        let up_to = self.after("up to", Self::expression)?;
+        let subscribe = Subscribe { source, upsert_key, snapshot, progress, as_of, up_to };
+        Ok(Syntax::Subscribe(Box::new(subscribe)))
+    }
+
+    fn declare(&mut self) -> Result<Syntax> {
+        self.advance();
+        let name = self.identifier()?.value;
+        let mut binary = false;
+        while let Some(option) = self.eat_any(&["binary", "insensitive", "asensitive", "no scroll"])
+        {
+            binary |= option == "binary";
+        }
+        self.refuse(&["scroll"])?;
+        self.expect("cursor")?;
+        self.refuse(&["with hold"])?;
+        self.eat("without hold");
+        self.expect("for")?;
+        let span = self.span();
+        match self.query_or_write()? {
+            query @ (Syntax::Select { .. } | Syntax::Subscribe(_)) => {
+                Ok(Syntax::Declare { name, binary, query: Box::new(query) })
+            }
+            _ => Err(unexpected_at(span)),
+        }
+    }
+
+    fn prepare(&mut self) -> Result<Syntax> {
+        if self.word_at(1) == "transaction" && self.word_at(2) != "as" {
+            return Err(self.unsupported("PREPARE TRANSACTION"));
+        }
+        self.advance();
+        let name = self.identifier()?.value;
+        let parameters = self.optional_list(Self::data_type)?;
+        self.expect("as")?;
+        Ok(Syntax::Prepare { name, parameters, statement: Arc::new(self.query_or_write()?) })
+    }
+
+    fn execute(&mut self) -> Result<Syntax> {
+        self.advance();
+        let name = self.identifier()?.value;
+        Ok(Syntax::Execute { name, arguments: self.optional_list(Self::expression)? })
+    }
+
+    fn explain(&mut self) -> Result<Syntax> {
+        self.advance();
+        self.refuse(&["analyze", "analyse", "replan"])?;
+        if *self.peek() == Token::LParen && !self.at_subquery() {
+            for option in self.options()? {
+                let is_plain = match &*option.name.value {
+                    "format" => option.text()? == "text",
+                    "costs" | "verbose" => option.boolean().map(|_| true)?,
+                    "analyze" | "analyse" | "buffers" | "settings" | "summary" | "timing"
+                    | "wal" => !option.boolean()?,
+                    _ => return Err(option.unrecognized()),
+                };
+                if !is_plain {
+                    let feature = format!("EXPLAIN ({})", option.name.value.to_ascii_uppercase());
+                    return Err(locate(Error::unsupported(feature), option.name.span));
+                }
+            }
+        } else {
+            self.eat("verbose");
+        }
+        for kind in [ObjectKind::MaterializedView, ObjectKind::Index] {
+            if self.eat(kind.word()) {
+                return Ok(Syntax::ExplainObject(kind, self.name()?));
+            }
+        }
+        if matches!(self.word(), "create" | "declare" | "execute" | "refresh" | "subscribe") {
+            return Err(self.unsupported(format!("EXPLAIN {}", self.word().to_ascii_uppercase())));
+        }
+        Ok(Syntax::Explain(Box::new(self.query_or_write()?)))
+    }
+
+    fn show(&mut self) -> Result<Syntax> {
+        self.advance();
+        if self.eat("create") {
+            return Ok(Syntax::ShowCreate(self.object_kind("SHOW CREATE")?, self.name()?));
+        }
+        if matches!(self.word(), "connections" | "secrets" | "sinks" | "sources" | "stages") {
+            return Err(self.unsupported(format!("SHOW {}", self.word().to_ascii_uppercase())));
+        }
+        let Some((kind, ..)) = ObjectKind::ALL.into_iter().find(|(.., plural)| self.eat(plural))
+        else {
+            return Ok(Syntax::Session(crate::SessionCommand::Show(self.setting_or_all()?)));
+        };
+        let schema = if kind.is_in_schema() { self.after("from", Self::identifier)? } else { None };
+        Ok(Syntax::ShowObjects { kind, schema })
+    }
+}

@@ -1,0 +1,181 @@
+//! Statements as they were written. Queries and expressions are `sqlparser`'s.
+
+use std::sync::Arc;
+
+use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query, SelectItem, TableWithJoins};
+use sqlparser::tokenizer::Span;
+
+use super::options::NamedOption;
+use crate::SessionCommand;
+
+#[derive(Debug)]
+pub enum Syntax {
+    Session(SessionCommand),
+    Select { query: Box<Query>, as_of: Option<Box<Expr>> },
+    Insert(Box<Insert>),
+    Modify(Box<Modify>),
+    Truncate(ObjectName),
+    Subscribe(Box<Subscribe>),
+    CopyFrom { copy: CopyTable, options: Vec<NamedOption>, selection: Option<Box<Expr>> },
+    CopyTable { copy: CopyTable, options: Vec<NamedOption> },
+    CopyQuery { query: Box<Syntax>, options: Vec<NamedOption> },
+    Declare { name: String, binary: bool, query: Box<Syntax> },
+    Prepare { name: String, parameters: Vec<DataType>, statement: Arc<Syntax> },
+    Execute { name: String, arguments: Vec<Expr> },
+    Explain(Box<Syntax>),
+    ExplainObject(ObjectKind, ObjectName),
+    ShowObjects { kind: ObjectKind, schema: Option<Ident> },
+    ShowCreate(ObjectKind, ObjectName),
+    Ddl(Box<Ddl>),
+}
+
+#[derive(Debug)]
+pub struct Insert {
+    pub table: Target,
+    pub columns: Vec<Ident>,
+    /// `None` for `DEFAULT VALUES`.
+    pub source: Option<Box<Query>>,
+    pub returning: Option<Vec<SelectItem>>,
+}
+
+/// `UPDATE`, or `DELETE` when there are no assignments.
+#[derive(Debug)]
+pub struct Modify {
+    pub with: Option<sqlparser::ast::With>,
+    pub table: Target,
+    pub assignments: Option<Vec<(Vec<Ident>, Expr)>>,
+    pub from: Vec<TableWithJoins>,
+    pub selection: Option<Expr>,
+    pub returning: Option<Vec<SelectItem>>,
+}
+
+#[derive(Debug)]
+pub struct Target {
+    pub name: ObjectName,
+    pub alias: Option<Ident>,
+}
+
+#[derive(Debug)]
+pub struct Subscribe {
+    pub source: SubscribeSource,
+    pub upsert_key: Option<Vec<Ident>>,
+    pub snapshot: bool,
+    pub progress: bool,
+    pub as_of: Option<Expr>,
+    pub up_to: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub enum SubscribeSource {
+    Relation(ObjectName),
+    Query(Box<Query>),
+}
+
+#[derive(Debug)]
+pub struct CopyTable {
+    pub name: ObjectName,
+    /// Empty for all of them.
+    pub columns: Vec<Ident>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Schema,
+    Table,
+    View,
+    MaterializedView,
+    Index,
+    Type,
+    Cluster,
+    Database,
+}
+
+#[derive(Debug)]
+pub enum Ddl {
+    CreateSchema { name: Ident, if_not_exists: bool },
+    CreateTable(CreateTable),
+    CreateView(CreateView),
+    CreateIndex(CreateIndex),
+    CreateIndexes(Vec<CreateIndex>),
+    CreateEnum { name: NewName, labels: Vec<String> },
+    Refresh(ObjectName),
+    Drop { kind: ObjectKind, names: Vec<ObjectName>, if_exists: bool, cascade: bool },
+}
+
+#[derive(Debug)]
+pub struct NewName {
+    pub name: ObjectName,
+    pub if_not_exists: bool,
+}
+
+#[derive(Debug)]
+pub struct CreateTable {
+    pub name: NewName,
+    pub columns: Vec<ColumnDefinition>,
+    pub primary_key: Option<PrimaryKey>,
+    /// In microseconds.
+    pub retain_history: u64,
+}
+
+#[derive(Debug)]
+pub struct ColumnDefinition {
+    pub name: Ident,
+    pub data_type: DataType,
+    pub not_null: bool,
+    pub default: Option<(Expr, Span)>,
+}
+
+#[derive(Debug)]
+pub struct PrimaryKey {
+    pub name: Option<Ident>,
+    pub columns: Vec<Ident>,
+}
+
+#[derive(Debug)]
+pub struct CreateView {
+    pub name: NewName,
+    pub kind: ViewKind,
+    pub columns: Vec<Ident>,
+    pub query: Box<Query>,
+    pub query_span: Span,
+}
+
+#[derive(Debug)]
+pub enum ViewKind {
+    Plain { or_replace: bool },
+    Materialized { cluster: Option<Ident>, retain_history: u64 },
+}
+
+#[derive(Debug)]
+pub struct CreateIndex {
+    pub name: Option<Ident>,
+    pub if_not_exists: bool,
+    pub cluster: Option<Ident>,
+    pub on: ObjectName,
+    /// `None` for a default index.
+    pub key: Option<Vec<Expr>>,
+    /// All of it but the word `CREATE`.
+    pub span: Span,
+}
+
+impl ObjectKind {
+    /// Each kind with its word, which is also that of `Item::kind`, and its plural.
+    pub const ALL: [(ObjectKind, &str, &str); 8] = [
+        (ObjectKind::Schema, "schema", "schemas"),
+        (ObjectKind::Table, "table", "tables"),
+        (ObjectKind::View, "view", "views"),
+        (ObjectKind::MaterializedView, "materialized view", "materialized views"),
+        (ObjectKind::Index, "index", "indexes"),
+        (ObjectKind::Type, "type", "types"),
+        (ObjectKind::Cluster, "cluster", "clusters"),
+        (ObjectKind::Database, "database", "databases"),
+    ];
+
+    pub fn is_in_schema(self) -> bool {
+        !matches!(self, ObjectKind::Schema | ObjectKind::Cluster | ObjectKind::Database)
+    }
+
+    pub fn word(self) -> &'static str {
+        ObjectKind::ALL[self as usize].1
+    }
+}
