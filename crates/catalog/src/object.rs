@@ -110,7 +110,10 @@ pub struct Definition {
     pub sql: String,
     /// What each relation name meant, by the name as it is written.
     pub relations: BTreeMap<String, CollectionId>,
-    /// Likewise for the names of user-defined types.
+    /// How many columns each had, so that `*` keeps its meaning when a view gains some.
+    #[serde(default)]
+    pub widths: BTreeMap<String, usize>,
+    /// What the name of each user-defined type meant.
     pub types: BTreeMap<String, ObjectId>,
     pub time_zone: String,
     /// The bound query, kept by the binder. Views inside it are left for it to expand at each use.

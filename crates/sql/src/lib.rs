@@ -1,15 +1,16 @@
 //! SQL text to statements to logical plans.
 
+mod bind;
 mod command;
 mod parse;
 
+pub use bind::bind_definition;
 pub use command::*;
 pub use parse::{Statement, parse};
 
 use freshet_catalog::Catalog;
 use freshet_expr::Context;
-use freshet_plan::logical::Relation;
-use freshet_repr::{ClusterId, CollectionId, Result, ShardId, Type};
+use freshet_repr::{ClusterId, Result, ShardId, Type};
 
 /// What binding needs from the session.
 pub struct BindContext<'a> {
@@ -30,10 +31,5 @@ pub fn bind(
     _parameters: Option<&[Type]>,
     _context: &BindContext<'_>,
 ) -> Result<Bound> {
-    todo!()
-}
-
-/// The closed, unoptimized definition of a plain or materialized view.
-pub fn bind_definition(_catalog: &Catalog, _view: CollectionId) -> Result<Relation> {
     todo!()
 }

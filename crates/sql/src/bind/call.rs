@@ -1,0 +1,298 @@
+//! Function calls.
+
+use freshet_expr::{Resolved, Routine, Scalar, resolve_function};
+use freshet_plan::logical::TableCall;
+use freshet_repr::{Datum, Error, Result, Type, error};
+use sqlparser::ast::{
+    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArgumentList, FunctionArguments, ObjectName, OrderByExpr, WindowType,
+};
+
+use super::coerce::{Typed, types_of};
+use super::operator::apply;
+use super::rows::when;
+use super::scope::Field;
+use super::slot::Slot;
+use super::{Binder, Position, name_parts, refuse};
+use crate::parse;
+
+/// PostgreSQL's limit.
+const MAX_ARGUMENTS: usize = 100;
+
+/// A call as it is written.
+#[derive(Default)]
+pub(super) struct Call<'q> {
+    pub name: String,
+    pub position: Position,
+    pub arguments: &'q [FunctionArg],
+    pub distinct: bool,
+    pub order_by: &'q [OrderByExpr],
+    pub within_group: &'q [OrderByExpr],
+    pub filter: Option<&'q Expr>,
+    pub over: Option<&'q WindowType>,
+}
+
+impl Call<'_> {
+    pub fn is_star(&self) -> bool {
+        matches!(self.arguments, [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)])
+    }
+
+    /// Fails if it has a clause that only aggregates and window functions take.
+    fn check_plain(&self) -> Result<()> {
+        let (name, position) = (&self.name, self.position);
+        let star = format!("{name}(*)");
+        let clauses = [
+            (self.is_star(), star.as_str()),
+            (self.distinct, "DISTINCT"),
+            (!self.within_group.is_empty(), "WITHIN GROUP"),
+            (!self.order_by.is_empty(), "ORDER BY"),
+            (self.filter.is_some(), "FILTER"),
+        ];
+        if let Some((_, clause)) = clauses.iter().find(|(present, _)| *present) {
+            fail!(
+                position,
+                WRONG_OBJECT_TYPE,
+                "{clause} specified, but {name} is not an aggregate function"
+            );
+        }
+        if self.over.is_some() {
+            fail!(
+                position,
+                WRONG_OBJECT_TYPE,
+                "OVER specified, but {name} is not a window function nor an aggregate function"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The bound arguments of a call.
+#[derive(Default)]
+struct Arguments {
+    values: Vec<Typed>,
+    /// Those of the last arguments.
+    names: Vec<String>,
+    variadic: bool,
+}
+
+impl Binder<'_> {
+    pub(super) fn function(&mut self, function: &Function) -> Result<Typed> {
+        let Function {
+            name,
+            uses_odbc_syntax,
+            parameters,
+            args,
+            within_group,
+            filter,
+            null_treatment,
+            over,
+        } = function;
+        refuse(*uses_odbc_syntax || *parameters != FunctionArguments::None, "this form of call")?;
+        refuse(null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS")?;
+        let (filter, over) = (filter.as_deref(), over.as_ref());
+        let mut call = Call { within_group, filter, over, ..self.call_named(name, &[])? };
+        match args {
+            FunctionArguments::None => {}
+            FunctionArguments::Subquery(query) => return self.array_subquery(query, call.position),
+            FunctionArguments::List(FunctionArgumentList {
+                duplicate_treatment,
+                args,
+                clauses,
+            }) => {
+                call.arguments = args;
+                call.distinct = *duplicate_treatment == Some(DuplicateTreatment::Distinct);
+                call.order_by = match &clauses[..] {
+                    [] => &[],
+                    [FunctionArgumentClause::OrderBy(keys)] => keys,
+                    _ => return Err(Error::unsupported("this clause in a call")),
+                };
+            }
+        }
+        self.call(&call)
+    }
+
+    pub(super) fn call_named<'q>(
+        &mut self,
+        name: &ObjectName,
+        arguments: &'q [FunctionArg],
+    ) -> Result<Call<'q>> {
+        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+        let name = match self.split(&parts, position)? {
+            (None | Some("pg_catalog"), name) => name.to_owned(),
+            // Other schemas hold no functions, so this name finds none.
+            (Some(schema), _) => self.schema(schema, position).map(|_| parts.join("."))?,
+        };
+        Ok(Call { name, position, arguments, ..Call::default() })
+    }
+
+    pub(super) fn call(&mut self, call: &Call<'_>) -> Result<Typed> {
+        let position = call.position;
+        let uses: Vec<usize> = self.levels.iter().map(|level| level.uses.len()).collect();
+        let mut arguments = self.arguments(call)?;
+        if is_syntax(call) && arguments.names.is_empty() && !arguments.variadic {
+            call.check_plain()?;
+            return self.syntax_call(call, arguments.values);
+        }
+        if arguments.values.len() > MAX_ARGUMENTS {
+            fail!(
+                position,
+                TOO_MANY_ARGUMENTS,
+                "cannot pass more than {MAX_ARGUMENTS} arguments to a function"
+            );
+        }
+        for key in call.within_group {
+            arguments.values.push(self.expr(&key.expr)?);
+        }
+        let resolved = match choose(call, &mut arguments) {
+            Ok(resolved) => resolved,
+            Err(error) => return self.cast_by_call(call, arguments.values, position.mark(error)),
+        };
+        let Resolved { routine, arguments: types, returns } = resolved;
+        let given = arguments.values.iter().map(|value| value.position).collect::<Vec<_>>();
+        let scalars = self.coerce_all(arguments.values, &types)?;
+        let typed = |scalars: Vec<Scalar>| -> Vec<Typed> {
+            let parts = scalars.into_iter().zip(types).zip(given);
+            parts.map(|((scalar, ty), position)| Typed::new(scalar, ty, position)).collect()
+        };
+        let scalar = match routine {
+            Routine::Aggregate(function) => {
+                self.aggregate(call, function, typed(scalars), &uses)?
+            }
+            Routine::Window(function) => self.window_function(call, function, scalars)?,
+            Routine::Table(function) => {
+                call.check_plain()?;
+                return self.set_call(TableCall { function, arguments: scalars }, position);
+            }
+            routine => {
+                call.check_plain()?;
+                apply(routine, scalars)?
+            }
+        };
+        Ok(Typed::new(scalar, returns, position))
+    }
+
+    fn arguments(&mut self, call: &Call<'_>) -> Result<Arguments> {
+        let mut bound = Arguments::default();
+        for argument in call.arguments.iter().filter(|_| !call.is_star()) {
+            let (name, value) = match argument {
+                FunctionArg::Unnamed(value) => (None, value),
+                FunctionArg::Named { name, arg, operator: _ } => (Some(&name.value), arg),
+                FunctionArg::ExprNamed { .. } => {
+                    return Err(Error::unsupported("this kind of argument"));
+                }
+            };
+            let value = match value {
+                FunctionArgExpr::Expr(expr) => self.expr(expr)?,
+                FunctionArgExpr::QualifiedWildcard(table) => {
+                    self.whole_row(&name_parts(table)?, Position::of_name(table))?
+                }
+                _ => fail!(call.position, SYNTAX_ERROR, "syntax error at or near \"*\""),
+            };
+            match name {
+                _ if bound.variadic => {
+                    fail!(value.position, SYNTAX_ERROR, "VARIADIC must mark the last argument")
+                }
+                Some(name) if name == parse::VARIADIC => bound.variadic = true,
+                Some(name) if bound.names.contains(name) => {
+                    fail!(
+                        value.position,
+                        SYNTAX_ERROR,
+                        "argument name \"{name}\" used more than once"
+                    )
+                }
+                Some(name) if bound.names.len() <= MAX_ARGUMENTS => bound.names.push(name.clone()),
+                None if !bound.names.is_empty() => {
+                    fail!(
+                        value.position,
+                        SYNTAX_ERROR,
+                        "positional argument cannot follow named argument"
+                    )
+                }
+                _ => {}
+            }
+            bound.values.push(value);
+        }
+        Ok(bound)
+    }
+
+    /// What looks like a call but is not in the catalog of functions.
+    fn syntax_call(&mut self, call: &Call<'_>, mut values: Vec<Typed>) -> Result<Typed> {
+        let (name, position) = (call.name.as_str(), call.position);
+        match (name, values.len()) {
+            ("coalesce", 1..) => self.coalesce(values, position),
+            ("greatest" | "least", 1..) => self.extreme(name, values, position),
+            ("grouping", 1..) => self.grouping_call(values, position),
+            ("nullif", 2) => self.nullif([values.remove(0), values.remove(0)], position),
+            ("pg_typeof", 1) => {
+                let value = values.remove(0);
+                let name = Scalar::literal(Datum::Text(&value.ty.to_string()), Type::Text);
+                // The argument stays, for it may be an aggregate or a set.
+                Ok(Typed::new(
+                    when(value.scalar.is_null(), name.clone(), name),
+                    Type::Text,
+                    position,
+                ))
+            }
+            _ => fail!(
+                position,
+                SYNTAX_ERROR,
+                "wrong number of arguments for {}",
+                name.to_uppercase()
+            ),
+        }
+    }
+
+    /// A call of no function is a cast if it names a type, as `text(x)` does.
+    fn cast_by_call(
+        &mut self,
+        call: &Call<'_>,
+        mut values: Vec<Typed>,
+        missing: Error,
+    ) -> Result<Typed> {
+        let (Some(ty), 1, Ok(())) =
+            (Type::from_catalog_name(&call.name), values.len(), call.check_plain())
+        else {
+            return Err(missing);
+        };
+        let context = freshet_expr::CastContext::Explicit;
+        let scalar = self.coerce_or(values.remove(0), &ty, -1, context, |_| missing)?;
+        Ok(Typed::new(scalar, ty, call.position))
+    }
+
+    fn set_call(&mut self, call: TableCall, position: Position) -> Result<Typed> {
+        let clause = self.level().clause;
+        if !clause.allows_sets() {
+            let clause = clause.name();
+            fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "set-returning functions are not allowed in {clause}"
+            );
+        }
+        let mut fields = Field::of_columns(&call.function.columns(), None);
+        let value = match fields.len() {
+            1 => fields.remove(0).value,
+            _ => super::record::record(fields, position)?,
+        };
+        let slot = Slot::Set { level: self.depth(), call, value: value.scalar };
+        Ok(Typed::new(self.slots.add(slot), value.ty, position))
+    }
+}
+
+fn is_syntax(call: &Call<'_>) -> bool {
+    match call.name.as_str() {
+        "coalesce" | "greatest" | "least" | "grouping" | "nullif" => true,
+        "pg_typeof" => call.arguments.len() == 1,
+        _ => false,
+    }
+}
+
+/// Picks the overload, and puts named arguments in their places.
+fn choose(call: &Call<'_>, arguments: &mut Arguments) -> Result<Resolved> {
+    let (name, types) = (&call.name, types_of(&arguments.values));
+    if !arguments.names.is_empty() {
+        return Err(error!(FEATURE_NOT_SUPPORTED, "named arguments"));
+    }
+    refuse(arguments.variadic, "VARIADIC")?;
+    resolve_function(name, &types)
+}

@@ -1,0 +1,89 @@
+//! The places where an expression can stand, and what each allows.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clause {
+    SelectList,
+    FromSubquery,
+    FromFunction,
+    JoinCondition,
+    Where,
+    GroupBy,
+    Having,
+    OrderBy,
+    DistinctOn,
+    Filter,
+    WindowDefinition,
+    /// With the frame's units.
+    WindowFrame(&'static str),
+    Limit,
+    Offset,
+    Values,
+    /// The only row of an `INSERT`.
+    InsertRow,
+    Update,
+    Returning,
+    Default,
+    Index,
+    CopyWhere,
+    Execute,
+    AsOf,
+}
+
+impl Clause {
+    /// As in "… are not allowed in …".
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Clause::SelectList => "SELECT",
+            Clause::FromSubquery => "FROM clause of their own query level",
+            Clause::FromFunction => "functions in FROM",
+            Clause::JoinCondition => "JOIN conditions",
+            Clause::Where => "WHERE",
+            Clause::GroupBy => "GROUP BY",
+            Clause::Having => "HAVING",
+            Clause::OrderBy => "ORDER BY",
+            Clause::DistinctOn => "DISTINCT ON",
+            Clause::Filter => "FILTER",
+            Clause::WindowDefinition => "window definitions",
+            Clause::WindowFrame("ROWS") => "window ROWS",
+            Clause::WindowFrame("RANGE") => "window RANGE",
+            Clause::WindowFrame(_) => "window GROUPS",
+            Clause::Limit => "LIMIT",
+            Clause::Offset => "OFFSET",
+            Clause::Values | Clause::InsertRow => "VALUES",
+            Clause::Update => "UPDATE",
+            Clause::Returning => "RETURNING",
+            Clause::Default => "DEFAULT expressions",
+            Clause::Index => "index expressions",
+            Clause::CopyWhere => "COPY FROM WHERE conditions",
+            Clause::Execute => "EXECUTE parameters",
+            Clause::AsOf => "AS OF and UP TO",
+        }
+    }
+
+    pub(super) fn allows_windows(self) -> bool {
+        matches!(self, Clause::SelectList | Clause::OrderBy | Clause::DistinctOn)
+    }
+
+    pub(super) fn allows_aggregates(self) -> bool {
+        self.allows_windows() || matches!(self, Clause::Having | Clause::WindowDefinition)
+    }
+
+    pub(super) fn allows_sets(self) -> bool {
+        self.allows_windows()
+            || matches!(self, Clause::GroupBy | Clause::WindowDefinition)
+            || matches!(self, Clause::InsertRow | Clause::FromFunction)
+    }
+
+    /// The name, in the singular, of a clause that becomes one expression and so has no subquery.
+    pub(super) fn standalone_name(self) -> Option<&'static str> {
+        match self {
+            Clause::Returning
+            | Clause::Default
+            | Clause::Index
+            | Clause::CopyWhere
+            | Clause::Execute => Some(self.name().trim_end_matches('s')),
+            Clause::AsOf => Some("AS OF or UP TO"),
+            _ => None,
+        }
+    }
+}

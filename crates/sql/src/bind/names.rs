@@ -1,0 +1,239 @@
+//! Names of schemas, relations and types.
+
+use std::sync::Arc;
+
+use freshet_catalog::builtin::{self, DATABASE, PG_CATALOG};
+use freshet_catalog::{Definition, Item, Name, Namespace, Object};
+use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
+use sqlparser::ast::{DataType, ObjectName};
+
+use super::{Binder, Position};
+use crate::parse;
+
+/// Where names get their meaning.
+#[derive(Clone, Copy)]
+pub(super) enum Names<'a> {
+    SearchPath(&'a [String]),
+    /// From the time when a view was created.
+    Stored(&'a Definition),
+}
+
+pub fn name_parts(name: &ObjectName) -> Result<Vec<String>> {
+    let parts = name.0.iter().map(|part| part.as_ident().map(|ident| ident.value.clone()));
+    parts.collect::<Option<_>>().ok_or_else(|| error!(SYNTAX_ERROR, "invalid name: {name}"))
+}
+
+/// The key of a name in a [`Definition`].
+fn spelling(parts: &[String]) -> String {
+    let quote = |part: &String| match part.contains(['.', '"']) {
+        true => format!("\"{}\"", part.replace('"', "\"\"")),
+        false => part.clone(),
+    };
+    parts.iter().map(quote).collect::<Vec<_>>().join(".")
+}
+
+fn lost(name: &str) -> Error {
+    Error::internal(format_args!("a view's definition has no meaning for the name {name}"))
+}
+
+impl Binder<'_> {
+    pub fn find(&mut self, name: Name) -> Option<Arc<Object>> {
+        let found = self.catalog.find(&name).cloned();
+        self.reads.names.insert(name);
+        found
+    }
+
+    pub fn find_schema(&mut self, name: &str) -> Option<Arc<Object>> {
+        self.find(Name(Namespace::Schema(DATABASE), name.to_owned()))
+    }
+
+    pub(super) fn schema(&mut self, name: &str, position: Position) -> Result<ObjectId> {
+        match self.find_schema(name) {
+            Some(schema) => Ok(schema.id),
+            None => fail!(position, INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"),
+        }
+    }
+
+    fn search_path(&self) -> &[String] {
+        match self.names {
+            Names::SearchPath(path) => path,
+            Names::Stored(_) => &[],
+        }
+    }
+
+    /// The schema, if one is given, and the bare name.
+    pub(super) fn split<'n>(
+        &self,
+        parts: &'n [String],
+        position: Position,
+    ) -> Result<(Option<&'n str>, &'n str)> {
+        let is_current = |name| self.catalog.get(DATABASE).is_some_and(|own| own.name == name);
+        match parts {
+            [name] => Ok((None, name)),
+            [schema, name] => Ok((Some(schema), name)),
+            [database, schema, name] if is_current(database.as_str()) => Ok((Some(schema), name)),
+            [_, _, _] => fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "cross-database references are not implemented: \"{}\"",
+                parts.join(".")
+            ),
+            _ => fail!(
+                position,
+                SYNTAX_ERROR,
+                "improper qualified name (too many dotted names): {}",
+                parts.join(".")
+            ),
+        }
+    }
+
+    /// The schema in which an object of this name is created, and its bare name.
+    pub fn creation_schema(&mut self, name: &ObjectName) -> Result<(ObjectId, String)> {
+        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+        let (schema, bare) = self.split(&parts, position)?;
+        let schema = match schema {
+            Some(schema) => self.schema(schema, position)?,
+            None => {
+                let path = self.search_path().to_vec();
+                match path.iter().find_map(|schema| self.find_schema(schema)) {
+                    Some(schema) => schema.id,
+                    None => fail!(
+                        position,
+                        INVALID_SCHEMA_NAME,
+                        "no schema has been selected to create in"
+                    ),
+                }
+            }
+        };
+        if builtin::is_system(schema) {
+            let schema = self.catalog.get(schema).map_or("", |schema| &schema.name);
+            let denied =
+                error!(INSUFFICIENT_PRIVILEGE, "permission denied to create \"{schema}.{bare}\"");
+            return Err(
+                denied.with_detail("System catalog modifications are currently disallowed.")
+            );
+        }
+        Ok((schema, bare.to_owned()))
+    }
+
+    /// `None` also when the schema is missing.
+    pub fn find_object(
+        &mut self,
+        name: &ObjectName,
+        namespace: fn(ObjectId) -> Namespace,
+    ) -> Result<Option<Arc<Object>>> {
+        self.find_by_parts(&name_parts(name)?, Position::of_name(name), namespace)
+    }
+
+    fn find_by_parts(
+        &mut self,
+        parts: &[String],
+        position: Position,
+        namespace: fn(ObjectId) -> Namespace,
+    ) -> Result<Option<Arc<Object>>> {
+        let (schema, bare) = self.split(parts, position)?;
+        let within = |binder: &mut Self, schema: &str| {
+            let schema = binder.find_schema(schema)?;
+            binder.find(Name(namespace(schema.id), bare.to_owned()))
+        };
+        Ok(match (schema, self.names) {
+            (Some(schema), _) => within(self, schema),
+            (None, Names::Stored(_)) => None,
+            (None, Names::SearchPath(path)) => {
+                let implied = !path.iter().any(|schema| schema == "pg_catalog");
+                let system = Name(namespace(PG_CATALOG), bare.to_owned());
+                let system = self.catalog.find(&system).filter(|_| implied).cloned();
+                system.or_else(|| path.iter().find_map(|schema| within(self, schema)))
+            }
+        })
+    }
+
+    /// A table, a view of any kind, or an index.
+    pub fn relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
+        match self.find_object(name, Namespace::Relation)? {
+            Some(object) => Ok(object),
+            None => Err(missing_relation(&name_parts(name)?, Position::of_name(name))),
+        }
+    }
+
+    /// A relation that a query names, with the number of its columns that the query can see.
+    pub(super) fn named_relation(
+        &mut self,
+        parts: &[String],
+        position: Position,
+    ) -> Result<Option<(Arc<Object>, usize)>> {
+        let key = spelling(parts);
+        let width = |object: &Object| object.item.relation().map_or(0, |found| found.1.len());
+        if let Names::Stored(stored) = self.names {
+            let object = stored.relations.get(&key).and_then(|id| self.catalog.owner_of(*id));
+            let object = object.ok_or_else(|| lost(&key))?;
+            let width = stored.widths.get(&key).copied().unwrap_or(width(object));
+            return Ok(Some((object.clone(), width)));
+        }
+        let Some(object) = self.find_by_parts(parts, position, Namespace::Relation)? else {
+            return Ok(None);
+        };
+        let width = width(&object);
+        if let Some((collection, _)) = object.item.relation() {
+            self.dependencies.insert(object.id);
+            self.meanings.relations.insert(key.clone(), collection);
+            self.meanings.widths.insert(key, width);
+        }
+        Ok(Some((object, width)))
+    }
+
+    /// The type and its modifier.
+    pub fn data_type(&mut self, data_type: &DataType) -> Result<(Type, i32)> {
+        let written = parse::type_name(data_type)?;
+        let (parts, position) = (name_parts(&written.name)?, Position::of_name(&written.name));
+        let Some(ty) = self.find_type(&parts, position)? else {
+            let suffix = if written.array { "[]" } else { "" };
+            fail!(
+                position,
+                UNDEFINED_OBJECT,
+                "type \"{}{suffix}\" does not exist",
+                parts.join(".")
+            );
+        };
+        let typmod = match written.modifiers.is_empty() {
+            true => -1,
+            false => ty.typmod(&written.modifiers).map_err(|error| position.mark(error))?,
+        };
+        Ok((if written.array { Type::array_of(ty) } else { ty }, typmod))
+    }
+
+    fn find_type(&mut self, parts: &[String], position: Position) -> Result<Option<Type>> {
+        let (schema, bare) = self.split(parts, position)?;
+        if schema.is_none_or(|schema| schema == "pg_catalog") {
+            if bare == "record" {
+                return Ok(Some(Type::Record(Arc::<[Column]>::from([]))));
+            }
+            if let Some(ty) = Type::from_catalog_name(bare) {
+                return Ok(Some(ty));
+            }
+        }
+        let key = spelling(parts);
+        let object = match self.names {
+            Names::Stored(stored) => {
+                let object = stored.types.get(&key).and_then(|id| self.catalog.get(*id));
+                Some(object.ok_or_else(|| lost(&key))?.clone())
+            }
+            Names::SearchPath(_) => {
+                if let Some(schema) = schema {
+                    self.schema(schema, position)?;
+                }
+                self.find_by_parts(parts, position, Namespace::Type)?
+            }
+        };
+        let Some(Object { id, item: Item::Enum(labels), .. }) = object.as_deref() else {
+            return Ok(None);
+        };
+        self.dependencies.insert(*id);
+        self.meanings.types.insert(key, *id);
+        Ok(Some(Type::Enum(labels.clone())))
+    }
+}
+
+pub(super) fn missing_relation(parts: &[String], position: Position) -> Error {
+    position.mark(error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", parts.join(".")))
+}

@@ -1,0 +1,110 @@
+//! Expressions outside any query: over one row, or over nothing.
+
+use freshet_expr::{Scalar, resolve_function};
+use freshet_plan::logical::Relation;
+use freshet_repr::{Column, Datum, ObjectId, Result, Type};
+use sqlparser::ast::{Expr, SelectItem};
+
+use super::coerce::Typed;
+use super::operator::apply;
+use super::query::{Output, output_column};
+use super::rows::Rows;
+use super::scope::Field;
+use super::{Binder, Clause};
+use crate::OutputColumn;
+
+/// The row that an expression can read. `Scalar::Column(n)` is `columns[n]`.
+pub struct RowScope<'a> {
+    pub name: &'a str,
+    pub columns: &'a [Column],
+    pub object: Option<ObjectId>,
+}
+
+/// What an expression's value is for.
+#[derive(Clone, Copy)]
+pub enum Assigned<'a> {
+    /// An unknown literal stays one.
+    Any,
+    /// An unknown literal is text.
+    Resolved,
+    Condition,
+    Column(&'a Column),
+    /// A `bigint` or `timestamptz`, as microseconds since the Unix epoch.
+    Time,
+}
+
+impl Binder<'_> {
+    pub fn standalone(
+        &mut self,
+        expr: &Expr,
+        clause: Clause,
+        scope: Option<&RowScope<'_>>,
+        assigned: Assigned<'_>,
+    ) -> Result<(Scalar, Type)> {
+        self.in_level(clause, |binder| {
+            let mut row = binder.enter(scope)?;
+            let value = binder.expr(expr)?;
+            let (scalar, ty) = match assigned {
+                Assigned::Any => (value.scalar, value.ty),
+                Assigned::Resolved => {
+                    binder.resolve(value).map(|value| (value.scalar, value.ty))?
+                }
+                Assigned::Condition => {
+                    (binder.coerce_operand(value, &Type::Bool, "WHERE")?, Type::Bool)
+                }
+                Assigned::Column(column) => {
+                    let what =
+                        if clause == Clause::Default { "default expression" } else { "expression" };
+                    (binder.assign(value, column, what)?, column.ty.clone())
+                }
+                Assigned::Time => (binder.time(value)?, Type::Int8),
+            };
+            Ok((binder.place(&mut row, scalar)?, ty))
+        })
+    }
+
+    pub fn returning(
+        &mut self,
+        scope: &RowScope<'_>,
+        items: &[SelectItem],
+    ) -> Result<(Vec<Scalar>, Vec<OutputColumn>)> {
+        self.in_level(Clause::Returning, |binder| {
+            let mut row = binder.enter(Some(scope))?;
+            let fields = binder.select_list(items)?;
+            let bind = |mut field: Field| {
+                field.value = binder.resolve(field.value)?;
+                let column = output_column(&field);
+                Ok((binder.place(&mut row, field.value.scalar)?, column))
+            };
+            fields.into_iter().map(bind).collect()
+        })
+    }
+
+    fn enter(&mut self, scope: Option<&RowScope<'_>>) -> Result<Rows> {
+        let Some(RowScope { name, columns, object }) = scope else { return Ok(Rows::unit()) };
+        let output =
+            Output::new(Relation::empty(columns.len()), Field::of_columns(columns, *object));
+        self.add_range(output, Some(name), None)
+    }
+
+    fn time(&mut self, value: Typed) -> Result<Scalar> {
+        let is_timestamp = match (&value.ty, value.scalar.as_literal()) {
+            (Type::Unknown, Some(Datum::Text(text))) => text.trim().parse::<i64>().is_err(),
+            (ty, _) => matches!(ty, Type::Date | Type::Timestamp | Type::TimestampTz),
+        };
+        if !is_timestamp {
+            return self.coerce_operand(value, &Type::Int8, "AS OF or UP TO");
+        }
+        let position = value.position;
+        let extract = resolve_function("extract", &[Type::Text, Type::TimestampTz])?;
+        let field = Scalar::literal(Datum::Text("epoch"), Type::Text);
+        let seconds = apply(extract.routine, vec![field, self.coerce(value, &Type::TimestampTz)?])?;
+        let million = Typed::literal(Datum::Int(1_000_000), Type::Int4, position);
+        let micros = self.operator(
+            "*",
+            vec![Typed::new(seconds, extract.returns, position), million],
+            position,
+        )?;
+        self.coerce(micros, &Type::Int8)
+    }
+}
