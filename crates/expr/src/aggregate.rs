@@ -1,11 +1,23 @@
 //! Aggregate functions.
 
-use freshet_repr::{Arena, Datum, Diff, Result, RowRef, Type};
-use serde::{Deserialize, Serialize};
+mod accumulator;
+mod collect;
+mod logic;
+mod ordered_set;
+mod sum;
 
-use crate::declaration::Declaration;
+use std::cmp::Ordering;
+
+use freshet_repr::{Arena, Datum, Diff, Error, Result, Row, RowRef, Type};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+pub use self::accumulator::Accumulator;
+use crate::declaration::{self, Body, Declaration, Parameter, Pattern};
+use crate::function::Call;
 use crate::instance::Instance;
-use crate::{ColumnOrder, Context, Scalar};
+use crate::scalar::copy_into;
+use crate::{ColumnOrder, Context, Scalar, order};
 
 /// A declared aggregate at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,48 +48,204 @@ pub enum Maintenance {
     Collect,
 }
 
-/// The exact running state of a [`Maintenance::Accumulate`] aggregate. The default is zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Accumulator(());
+/// Rows of arguments with their counts, in the order that the aggregate should see.
+type Group<'a> = [(RowRef<'a>, Diff)];
+type Add = fn(&mut Accumulator, Datum<'_>, Diff);
+type Finish = for<'a> fn(&Accumulator, &'a Arena) -> Result<Datum<'a>>;
+type Collect = for<'a> fn(&Call<'a, '_>, &Group<'a>) -> Result<Datum<'a>>;
 
-impl Accumulator {
-    pub fn merge(&mut self, _other: &Accumulator) {
-        todo!()
-    }
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Method {
+    /// `add` never sees NULL, and `empty` is the result when it has seen nothing.
+    Accumulate {
+        add: Add,
+        finish: Finish,
+        empty: Datum<'static>,
+    },
+    /// How the winner compares with the loser.
+    Select(Ordering),
+    /// This and the next never see an empty group.
+    Collect(Collect),
+    OrderedSet(Collect),
+}
 
-    /// Whether everything that was added has been retracted.
-    pub fn is_zero(&self) -> bool {
-        todo!()
+fn aggregate(
+    name: &'static str,
+    parameters: &[(&'static str, Pattern)],
+    returns: Pattern,
+    method: Method,
+) -> Declaration {
+    Declaration::new(name, Parameter::list(parameters), returns, Body::Aggregate(method))
+}
+
+pub(crate) fn declare(list: &mut Vec<Declaration>) {
+    use Type::*;
+    collect::declare(list);
+    logic::declare(list);
+    ordered_set::declare(list);
+    sum::declare(list);
+    let select = |name, pattern: &Pattern, winner| {
+        let (value, returns) = ([("value", pattern.clone())], pattern.clone());
+        Declaration { can_fail: false, ..aggregate(name, &value, returns, Method::Select(winner)) }
+    };
+    list.push(select("least_value", &Pattern::Any, Ordering::Less).internal());
+    list.push(select("greatest_value", &Pattern::Any, Ordering::Greater).internal());
+    let ordered = [
+        Int2,
+        Int4,
+        Int8,
+        Oid,
+        Float4,
+        Float8,
+        Numeric,
+        Text,
+        Bpchar,
+        Date,
+        Time,
+        Timestamp,
+        TimestampTz,
+        Interval,
+    ];
+    for pattern in ordered.map(Pattern::Exact).iter().chain(&[Pattern::AnyArray, Pattern::AnyEnum])
+    {
+        list.push(select("min", pattern, Ordering::Less));
+        list.push(select("max", pattern, Ordering::Greater));
     }
 }
 
+/// How many bytes the value takes in a row.
+pub(crate) fn packed_size(datum: Datum<'_>) -> usize {
+    Row::pack([datum]).bytes().len()
+}
+
 impl AggregateFunction {
+    fn builtin(signature: &str, arguments: Vec<Type>, returns: Type) -> AggregateFunction {
+        let declaration = declaration::by_signature(signature).expect("it is declared");
+        AggregateFunction(Instance::new(declaration, arguments, returns))
+    }
+
+    /// `count(*)`.
+    pub fn count_rows() -> AggregateFunction {
+        AggregateFunction::builtin("count() int8", Vec::new(), Type::Int8)
+    }
+
+    /// `count` over values of whatever type.
+    pub fn count_values() -> AggregateFunction {
+        AggregateFunction::builtin("count(any) int8", vec![Type::Unknown], Type::Int8)
+    }
+
+    /// `min` over values of whatever type.
+    pub fn least() -> AggregateFunction {
+        AggregateFunction::builtin("least_value(any) any", vec![Type::Unknown], Type::Unknown)
+    }
+
+    /// `max` over values of whatever type.
+    pub fn greatest() -> AggregateFunction {
+        AggregateFunction::builtin("greatest_value(any) any", vec![Type::Unknown], Type::Unknown)
+    }
+
     pub fn name(&self) -> &'static str {
         self.0.declaration.name
     }
 
+    pub fn argument_types(&self) -> &[Type] {
+        &self.0.arguments
+    }
+
+    pub fn returns(&self) -> &Type {
+        &self.0.returns
+    }
+
+    pub fn can_fail(&self) -> bool {
+        self.0.declaration.can_fail
+    }
+
+    #[inline]
+    fn method(&self) -> Option<&Method> {
+        match &self.0.declaration.body {
+            Body::Aggregate(method) => Some(method),
+            _ => None,
+        }
+    }
+
     pub fn maintenance(&self) -> Maintenance {
-        todo!()
+        match self.method() {
+            Some(Method::Accumulate { .. }) => Maintenance::Accumulate,
+            Some(Method::Select(_)) => Maintenance::Select,
+            _ => Maintenance::Collect,
+        }
     }
 
     /// Whether it is called with `WITHIN GROUP`.
     pub fn is_ordered_set(&self) -> bool {
-        todo!()
+        matches!(self.method(), Some(Method::OrderedSet(_)))
     }
 
     /// For [`Maintenance::Accumulate`]: adds `diff` copies of one row's arguments.
-    pub fn accumulate(&self, _state: &mut Accumulator, _arguments: &[Datum<'_>], _diff: Diff) {
-        todo!()
+    #[inline]
+    pub fn accumulate(&self, state: &mut Accumulator, arguments: &[Datum<'_>], diff: Diff) {
+        // `count(*)` has no argument, and counts every row.
+        let value = arguments.first().copied().unwrap_or(Datum::Bool(true));
+        if let Some(Method::Accumulate { add, .. }) = self.method()
+            && !value.is_null()
+        {
+            add(state, value, diff);
+        }
+    }
+
+    pub(crate) fn accumulate_row(&self, state: &mut Accumulator, inputs: RowRef<'_>, diff: Diff) {
+        let arguments: SmallVec<[_; 2]> = inputs.iter().take(self.0.arguments.len()).collect();
+        self.accumulate(state, &arguments, diff);
     }
 
     /// For [`Maintenance::Accumulate`]: the result.
-    pub fn finish<'a>(&self, _state: &Accumulator, _arena: &'a Arena) -> Result<Datum<'a>> {
-        todo!()
+    pub fn finish<'a>(&self, state: &Accumulator, arena: &'a Arena) -> Result<Datum<'a>> {
+        match self.method() {
+            Some(Method::Accumulate { empty, .. }) if state.is_zero() => Ok(*empty),
+            Some(Method::Accumulate { finish, .. }) => finish(state, arena),
+            _ => Err(Error::internal(format_args!("{} has no accumulator", self.name()))),
+        }
     }
 
     /// For [`Maintenance::Select`]: the winner. NULL loses; equal values tie by spelling.
-    pub fn select<'a>(&self, _left: Datum<'a>, _right: Datum<'a>) -> Datum<'a> {
-        todo!()
+    #[inline]
+    pub fn select<'a>(&self, left: Datum<'a>, right: Datum<'a>) -> Datum<'a> {
+        let right_wins = match (left, right) {
+            (_, Datum::Null) => false,
+            (Datum::Null, _) => true,
+            _ => match right.cmp(&left) {
+                Ordering::Equal => left.has_spellings() && Row::pack([right]) < Row::pack([left]),
+                order => matches!(self.method(), Some(Method::Select(winner)) if *winner == order),
+            },
+        };
+        if right_wins { right } else { left }
+    }
+
+    /// The result over rows that are already distinct and in order, as far as they need to be.
+    pub(crate) fn collect<'a>(
+        &self,
+        group: &Group<'a>,
+        arena: &'a Arena,
+        context: &dyn Context,
+    ) -> Result<Datum<'a>> {
+        match self.method() {
+            Some(Method::Collect(_) | Method::OrderedSet(_)) if group.is_empty() => Ok(Datum::Null),
+            Some(Method::Collect(body) | Method::OrderedSet(body)) => {
+                let call = Call { arena: &Arena::new(), context, instance: &self.0 };
+                Ok(copy_into(arena, body(&call, group)?))
+            }
+            Some(Method::Select(_)) => {
+                let values = group.iter().filter_map(|(row, _)| row.iter().next());
+                Ok(values.fold(Datum::Null, |left, right| self.select(left, right)))
+            }
+            _ => {
+                let mut state = Accumulator::default();
+                for &(row, copies) in group {
+                    self.accumulate_row(&mut state, row, copies);
+                }
+                self.finish(&state, arena)
+            }
+        }
     }
 }
 
@@ -86,22 +254,20 @@ impl Aggregate {
         Aggregate { function, inputs, order_by: Vec::new(), distinct: false, filter: None }
     }
 
-    fn builtin(name: &str, types: Vec<Type>, returns: Type, inputs: Vec<Scalar>) -> Aggregate {
-        Aggregate::new(AggregateFunction(Instance::builtin(name, types, returns, vec![])), inputs)
-    }
-
     /// `count(*)`.
     pub fn count_rows() -> Aggregate {
-        Aggregate::builtin("count", Vec::new(), Type::Int8, Vec::new())
+        Aggregate::new(AggregateFunction::count_rows(), Vec::new())
     }
 
     pub fn bool_or(value: Scalar) -> Aggregate {
-        Aggregate::builtin("bool_or", vec![Type::Bool], Type::Bool, vec![value])
+        let function =
+            AggregateFunction::builtin("bool_or(bool) bool", vec![Type::Bool], Type::Bool);
+        Aggregate::new(function, vec![value])
     }
 
     /// The least value that is not NULL, of whatever type.
     pub fn any_value(value: Scalar) -> Aggregate {
-        Aggregate::builtin("any_value", vec![Type::Unknown], Type::Unknown, vec![value])
+        Aggregate::new(AggregateFunction::least(), vec![value])
     }
 
     /// The inputs and the filter.
@@ -135,15 +301,29 @@ impl Aggregate {
     /// `order_by`, and breaks ties by [`crate::compare_rows`].
     pub fn eval_group<'a>(
         &self,
-        _rows: &[(RowRef<'a>, Diff)],
-        _arena: &'a Arena,
-        _context: &dyn Context,
+        rows: &[(RowRef<'a>, Diff)],
+        arena: &'a Arena,
+        context: &dyn Context,
     ) -> Result<Datum<'a>> {
-        todo!()
+        if !self.distinct && self.function.maintenance() != Maintenance::Collect {
+            return self.function.collect(rows, arena, context);
+        }
+        let scratch = Arena::new();
+        let unpack =
+            |&(row, copies): &(RowRef<'a>, Diff)| (row, order::unpack(row, &scratch), copies);
+        let mut sorted: Vec<_> = rows.iter().map(unpack).collect();
+        let sort = |rows: &mut [(RowRef, &[Datum], Diff)], by: &[ColumnOrder]| {
+            rows.sort_unstable_by(|a, b| order::compare_unpacked(by, (a.0, a.1), (b.0, b.1)));
+        };
+        if self.distinct {
+            let arguments = self.function.0.arguments.len();
+            sort(&mut sorted, &[]);
+            sorted.dedup_by(|right, left| left.1[..arguments] == right.1[..arguments]);
+        }
+        sort(&mut sorted, &self.order_by);
+        let copies = |copies| if self.distinct { 1 } else { copies };
+        let group: Vec<_> =
+            sorted.into_iter().map(|(row, _, count)| (row, copies(count))).collect();
+        self.function.collect(&group, arena, context)
     }
 }
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Method {}
-
-pub(crate) fn declare(_list: &mut Vec<Declaration>) {}

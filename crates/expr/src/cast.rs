@@ -1,22 +1,121 @@
-//! Casts.
+//! The path from one type to another.
 
-use freshet_repr::{Result, Type};
+use std::sync::LazyLock;
 
-use crate::{CastContext, Scalar};
+use foldhash::HashMap;
+use freshet_repr::{Datum, Type};
+
+use crate::declaration::{Declaration, Pattern, Usage, declarations_named};
+use crate::instance::Instance;
+use crate::resolve::category::{Category, same_type};
+use crate::{CastContext, Function, Scalar};
+
+type Casts = HashMap<(&'static Type, &'static Type), (CastContext, &'static Declaration)>;
+
+static DECLARED: LazyLock<Casts> = LazyLock::new(|| {
+    let entry = |cast: &'static Declaration| match (&cast.parameters[0].pattern, &cast.returns) {
+        (Pattern::Exact(from), Pattern::Exact(to)) if let Usage::Cast(context) = cast.usage => {
+            Some(((from, to), (context, cast)))
+        }
+        _ => None,
+    };
+    declarations_named("::").filter_map(entry).collect()
+});
 
 /// Converts `value` and applies `typmod` (-1 for none), if `context` allows that cast. The caller
 /// parses unknown literals itself, so that their errors have a position.
 pub fn cast(
-    _value: Scalar,
-    _from: &Type,
-    _to: &Type,
-    _typmod: i32,
-    _context: CastContext,
+    value: Scalar,
+    from: &Type,
+    to: &Type,
+    typmod: i32,
+    context: CastContext,
 ) -> Option<Scalar> {
-    todo!()
+    if cast_context(from, to)? > context {
+        return None;
+    }
+    let value = convert(value, from, to);
+    if typmod < 0 {
+        return Some(value);
+    }
+    let function = Function(Instance::builtin("typmod", Vec::new(), to.clone(), Vec::new()));
+    let typmod = Scalar::literal(Datum::Int(typmod.into()), Type::Int4);
+    Some(Scalar::Call(
+        function,
+        vec![value, typmod, Scalar::boolean(context == CastContext::Explicit)],
+    ))
 }
 
-/// The type that the branches of a `construct` such as `UNION` or `CASE` are cast to.
-pub fn common_type(_construct: &str, _types: &[Type]) -> Result<Type> {
-    todo!()
+/// The least context that allows the cast, if there is such a cast.
+pub fn cast_context(from: &Type, to: &Type) -> Option<CastContext> {
+    if *from == Type::Unknown || same_type(from, to) {
+        return Some(CastContext::Implicit);
+    }
+    if let Some((context, _)) = DECLARED.get(&(from, to)) {
+        return Some(*context);
+    }
+    match (from, to) {
+        (Type::Array(from), Type::Array(to)) => cast_context(from, to),
+        (Type::Record(from), Type::Record(to)) if from.len() == to.len() => {
+            let mut fields = from.iter().zip(to.iter());
+            fields.try_fold(CastContext::Implicit, |context, (from, to)| {
+                Some(context.max(cast_context(&from.ty, &to.ty)?))
+            })
+        }
+        _ if Category::of(to) == Category::String => Some(CastContext::Assignment),
+        _ if Category::of(from) == Category::String => Some(CastContext::Explicit),
+        _ => None,
+    }
+}
+
+pub(crate) fn casts_implicitly(from: &Type, to: &Type) -> bool {
+    cast_context(from, to) == Some(CastContext::Implicit)
+}
+
+/// Builds a cast that [`cast_context`] knows.
+fn convert(value: Scalar, from: &Type, to: &Type) -> Scalar {
+    let call = |name, value, from: &Type, to: &Type, lambdas| {
+        let instance = Instance::builtin(name, vec![from.clone()], to.clone(), lambdas);
+        Scalar::Call(Function(instance), vec![value])
+    };
+    let by_parts = |name, value, parts: Vec<Scalar>| {
+        if parts.iter().all(|part| part.as_column().is_some()) {
+            relabel(value, to)
+        } else {
+            call(name, value, from, to, parts)
+        }
+    };
+    if same_type(from, to) {
+        return value;
+    }
+    if let Some(&(_, declaration)) = DECLARED.get(&(from, to)) {
+        if declaration.keeps_datum {
+            return relabel(value, to);
+        }
+        let instance = Instance::new(declaration, vec![from.clone()], to.clone());
+        return Scalar::Call(Function(instance), vec![value]);
+    }
+    match (from, to) {
+        (Type::Unknown, _) => convert(relabel(value, &Type::Text), &Type::Text, to),
+        (Type::Array(from), Type::Array(to)) => {
+            by_parts("::array", value, vec![convert(Scalar::Column(0), from, to)])
+        }
+        (Type::Record(from), Type::Record(to)) => {
+            let fields = from.iter().zip(to.iter());
+            let fields = fields.map(|(from, to)| convert(Scalar::Column(0), &from.ty, &to.ty));
+            by_parts("::record", value, fields.collect())
+        }
+        (Type::Text | Type::Varchar | Type::Name, _) => {
+            call("::input", value, &Type::Text, to, Vec::new())
+        }
+        _ => convert(call("::output", value, from, &Type::Text, Vec::new()), &Type::Text, to),
+    }
+}
+
+/// A cast that leaves the datum alone needs no call, so keys and indexes still match.
+fn relabel(mut value: Scalar, to: &Type) -> Scalar {
+    if let Scalar::Literal(literal) = &mut value {
+        literal.ty = to.clone();
+    }
+    value
 }

@@ -54,6 +54,16 @@ pub struct Parameter {
     pub variadic: bool,
 }
 
+impl Parameter {
+    pub(crate) fn new(name: &'static str, pattern: Pattern) -> Parameter {
+        Parameter { name, pattern, takes_null: false, variadic: false }
+    }
+
+    pub(crate) fn list(parameters: &[(&'static str, Pattern)]) -> Vec<Parameter> {
+        parameters.iter().map(|(name, pattern)| Parameter::new(name, pattern.clone())).collect()
+    }
+}
+
 /// One overload of a function, operator or cast.
 #[derive(Clone, Debug)]
 pub struct Declaration {
@@ -65,6 +75,8 @@ pub struct Declaration {
     pub can_fail: bool,
     /// Whether the result can be NULL when no argument is.
     pub can_return_null: bool,
+    /// Whether it is a cast that leaves the datum as it is.
+    pub(crate) keeps_datum: bool,
     pub(crate) body: Body,
 }
 
@@ -84,6 +96,7 @@ impl Declaration {
             volatility: Volatility::Immutable,
             can_fail: true,
             can_return_null: true,
+            keeps_datum: false,
             body,
         }
     }
@@ -110,6 +123,10 @@ impl Declaration {
 
     pub(crate) fn explicit(self) -> Declaration {
         Declaration { usage: Usage::Cast(CastContext::Explicit), ..self }
+    }
+
+    pub(crate) fn keeps_datum(self) -> Declaration {
+        Declaration { keeps_datum: true, ..self }
     }
 
     pub fn kind(&self) -> RoutineKind {
@@ -184,7 +201,7 @@ pub(crate) fn by_signature(signature: &str) -> Option<&'static Declaration> {
 /// }
 /// ```
 ///
-/// The types are those of [`marker`]. A parameter that is no `Option` is strict, and only a
+/// The types are those of [`marker`], all of which must be in scope. A parameter that is no `Option` is strict, and only a
 /// `Result` can fail. A list of columns in place of the result type makes a table function.
 /// Leading words are methods of [`Declaration`].
 macro_rules! functions {
@@ -209,7 +226,6 @@ macro_rules! functions {
     })+};
     (@declare $call:ident ($($parameter:ident: $ty:ty),* $(,)?)
         ([$($column:literal: $of:ty),+ $(,)?]) $body:block) => {{
-        use $crate::declaration::marker::{Argument, SqlType};
         $crate::declaration::functions!(
             @body $call ($($parameter: $ty),*) -> $crate::table::Rows,
             $crate::declaration::marker::no_rows, $body
@@ -222,7 +238,6 @@ macro_rules! functions {
         )
     }};
     (@declare $call:ident ($($parameter:ident: $ty:ty),* $(,)?) ($returns:ty) $body:block) => {{
-        use $crate::declaration::marker::*;
         $crate::declaration::functions!(
             @body $call ($($parameter: $ty),*) -> freshet_repr::Datum<'a>, null_result,
             { <$returns as Output>::run($call.arena, || $body) }

@@ -1,16 +1,36 @@
 //! Scalar functions. The files below declare them, one subject a file.
 
+mod arithmetic;
+mod comparison;
 mod conditional;
+mod constructor;
+mod conversion;
+mod mathematics;
+mod series;
+mod session;
+mod transcendental;
 
-use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, bail};
+use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, bail, codec};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::arithmetic::check_float;
+pub(crate) use self::conversion::narrow_float;
+pub use self::session::POSTGRES_VERSION;
+pub(crate) use self::transcendental::sqrt as numeric_sqrt;
 use crate::declaration::{Body, Declaration};
 use crate::instance::Instance;
 use crate::{Context, Scalar};
 
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
+    arithmetic::declare(list);
+    comparison::declare(list);
     conditional::declare(list);
+    constructor::declare(list);
+    conversion::declare(list);
+    mathematics::declare(list);
+    series::declare(list);
+    session::declare(list);
+    transcendental::declare(list);
 }
 
 /// A declared function at concrete argument types. Stored as its name and signature.
@@ -46,6 +66,24 @@ impl Function {
 
     pub fn can_fail(&self) -> bool {
         self.0.declaration.can_fail
+    }
+
+    /// Whether it is `now()` under one of its names, or `mz_now()`.
+    pub fn is_now(&self) -> bool {
+        matches!(self.name(), "now" | "current_timestamp" | "transaction_timestamp" | "mz_now")
+    }
+
+    /// Whether some values of these arguments make it fail.
+    pub(crate) fn can_fail_on(&self, arguments: &[Scalar]) -> bool {
+        let lambdas_can_fail = || self.0.lambdas.iter().any(Scalar::can_fail);
+        match (self.name(), arguments.last().and_then(Scalar::as_literal)) {
+            _ if !self.can_fail() => false,
+            ("any" | "all" | "nullif" | "::array" | "::record", _) => lambdas_can_fail(),
+            // Only the least integer overflows, when divided by -1.
+            ("/" | "%" | "mod", Some(Datum::Int(divisor))) => matches!(divisor, 0 | -1),
+            ("~~" | "!~~" | "~~*" | "!~~*", Some(Datum::Text(pattern))) => pattern.ends_with('\\'),
+            _ => true,
+        }
     }
 
     pub fn volatility(&self) -> Volatility {
@@ -113,6 +151,16 @@ impl<'a> Call<'a, '_> {
 
     pub fn bytes(&self, bytes: impl AsRef<[u8]>) -> &'a [u8] {
         self.arena.alloc_slice_copy(bytes.as_ref())
+    }
+
+    /// The text form of a value that is not NULL.
+    pub fn output(&self, value: Datum<'a>, ty: &Type) -> &'a str {
+        if let Datum::Text(text) | Datum::Bpchar(text) = value {
+            return text;
+        }
+        let mut text = String::new();
+        codec::write_text(value, ty, self.zone(), &mut text);
+        self.text(text)
     }
 
     fn lambda(&self, index: usize, columns: &[Datum<'a>]) -> Result<Datum<'a>> {

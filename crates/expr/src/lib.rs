@@ -15,14 +15,15 @@ mod table;
 mod window;
 
 pub use aggregate::{Accumulator, Aggregate, AggregateFunction, Maintenance};
-pub use cast::{cast, common_type};
+pub use cast::{cast, cast_context};
 pub use context::{Context, FixedContext};
 pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Usage};
 pub use declaration::{declarations, declarations_named};
-pub use function::{CastContext, Function, Volatility};
+pub use function::{CastContext, Function, POSTGRES_VERSION, Volatility};
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};
-pub use resolve::{Resolved, Routine, resolve_function, resolve_operator};
+pub use resolve::category::common_type;
+pub use resolve::{Resolved, Routine, resolve_function, resolve_operator, resolve_variadic};
 pub use scalar::{Comparison, Literal, Scalar};
 pub use table::TableFunction;
 pub use window::{

@@ -1,8 +1,9 @@
 //! Map, filter and project, fused into one pass.
 
-use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef};
+use freshet_repr::{Arena, Datum, Error, Result, Row};
 use serde::{Deserialize, Serialize};
 
+use crate::scalar::copy_into;
 use crate::{Context, Scalar};
 
 /// Appends `maps` to the input columns, keeps rows that pass all `filters`, then projects.
@@ -195,8 +196,7 @@ impl Mfp {
             scalar.substitute(|column| {
                 if failed[column] { Scalar::Error(error.clone()) } else { Scalar::Column(column) }
             });
-            let datum = scalar.eval(columns, arena, context).ok()?;
-            RowRef::pack_in(arena, [datum]).iter().next()
+            Some(copy_into(arena, scalar.eval(columns, arena, context).ok()?))
         };
         filters.iter().any(|(before, predicate)| {
             while columns.len() < *before {

@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 
-use freshet_repr::{Datum, RowRef};
+use freshet_repr::{Arena, Datum, RowRef};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ColumnOrder {
@@ -44,4 +45,18 @@ impl ColumnOrder {
 /// The one total order that breaks ties: by value, column after column, and then by spelling.
 pub fn compare_rows(left: RowRef<'_>, right: RowRef<'_>) -> Ordering {
     left.iter().cmp(right.iter()).then_with(|| left.cmp(&right))
+}
+
+/// A row beside its datums, so that sorting decodes it once.
+pub(crate) type Unpacked<'a> = (RowRef<'a>, &'a [Datum<'a>]);
+
+pub(crate) fn unpack<'a>(row: RowRef<'a>, arena: &'a Arena) -> &'a [Datum<'a>] {
+    arena.alloc_slice_copy(&row.iter().collect::<SmallVec<[_; 16]>>())
+}
+
+/// Compares by `order`, and breaks ties as [`compare_rows`] does.
+pub(crate) fn compare_unpacked(order: &[ColumnOrder], left: Unpacked, right: Unpacked) -> Ordering {
+    ColumnOrder::compare(order, left.1, right.1)
+        .then_with(|| left.1.cmp(right.1))
+        .then_with(|| left.0.cmp(&right.0))
 }

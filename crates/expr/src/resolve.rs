@@ -1,8 +1,15 @@
-//! The choice among overloads.
+//! The choice among overloads, by the rules of the PostgreSQL manual's chapter on type conversion.
 
-use freshet_repr::{Result, Type};
+mod binding;
+pub(crate) mod category;
 
-use crate::{AggregateFunction, Function, TableFunction, WindowFunction};
+use freshet_repr::{Column, Error, Result, Type, bail, error};
+
+use self::binding::Binding;
+use self::category::{Category, is_preferred, same_type};
+use crate::declaration::{Body, Declaration, Pattern, Usage, declarations_named};
+use crate::instance::Instance;
+use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction, syntax};
 
 #[derive(Clone, Debug)]
 pub enum Routine {
@@ -24,12 +31,255 @@ pub struct Resolved {
     pub returns: Type,
 }
 
+/// A declaration, with one pattern for each argument of the call.
+struct Candidate {
+    declaration: &'static Declaration,
+    patterns: Vec<&'static Pattern>,
+}
+
+enum Failure {
+    NoMatch,
+    Ambiguous,
+}
+
 /// `arguments` has `Type::Unknown` for string literals, NULL and unsettled parameters.
-pub fn resolve_function(_name: &str, _arguments: &[Type]) -> Result<Resolved> {
-    todo!()
+pub fn resolve_function(name: &str, arguments: &[Type]) -> Result<Resolved> {
+    let candidates = candidates(name, Usage::Function, arguments.len());
+    choose(candidates, arguments)
+        .map_err(|failure| function_error(failure, name, arguments.iter().map(Type::to_string)))?
+        .instantiate(arguments)
+}
+
+/// For a call whose last argument is marked `VARIADIC`: an array of the trailing arguments.
+pub fn resolve_variadic(name: &str, arguments: &[Type]) -> Result<Resolved> {
+    let mut candidates = candidates_where(name, Usage::Function, arguments.len(), |declaration| {
+        declaration.is_variadic() && declaration.parameters.len() == arguments.len()
+    });
+    candidates.retain(|candidate| matches!(candidate.declaration.body, Body::Scalar(_)));
+    let mut spread = arguments.to_vec();
+    match spread.last_mut() {
+        Some(last @ Type::Array(_)) => *last = last.element().unwrap_or(last).clone(),
+        Some(Type::Unknown) => {}
+        _ => bail!(DATATYPE_MISMATCH, "VARIADIC argument must be an array"),
+    }
+    let chosen = choose(candidates, &spread)
+        .map_err(|failure| function_error(failure, name, arguments.iter().map(Type::to_string)))?;
+    let Resolved { routine, mut arguments, returns } = chosen.instantiate(&spread)?;
+    let (Routine::Scalar(function), Some(last)) = (routine, arguments.last_mut()) else {
+        return Err(Error::internal("a variadic function has no parameter"));
+    };
+    *last = Type::array_of(last.clone());
+    let lambdas = vec![Scalar::Call(function, Vec::new())];
+    let spreading = Instance::builtin("variadic", arguments.clone(), returns.clone(), lambdas);
+    Ok(Resolved { routine: Routine::Scalar(Function(spreading)), arguments, returns })
 }
 
 /// One argument means a prefix operator.
-pub fn resolve_operator(_name: &str, _arguments: &[Type]) -> Result<Resolved> {
-    todo!()
+pub fn resolve_operator(name: &str, arguments: &[Type]) -> Result<Resolved> {
+    let name = if name == "!=" { "<>" } else { name };
+    let mut candidates = candidates(name, Usage::Operator, arguments.len());
+    if let [Type::Unknown, known] | [known, Type::Unknown] = arguments {
+        let assumed = [known.clone(), known.clone()];
+        if let Some(at) = candidates.iter().position(|each| each.exact_matches(&assumed) == 2) {
+            return candidates.swap_remove(at).instantiate(arguments);
+        }
+    }
+    let call = || match arguments {
+        [left, right] => format!("{left} {name} {right}"),
+        _ => arguments.iter().fold(name.to_owned(), |call, ty| format!("{call} {ty}")),
+    };
+    match choose(candidates, arguments) {
+        Ok(candidate) => candidate.instantiate(arguments),
+        Err(Failure::NoMatch) => {
+            let (types, casts) = match arguments {
+                [_] => ("type", "an explicit type cast"),
+                _ => ("types", "explicit type casts"),
+            };
+            let hint = format!(
+                "No operator matches the given name and argument {types}. You might need to add {casts}."
+            );
+            Err(error!(UNDEFINED_FUNCTION, "operator does not exist: {}", call()).with_hint(hint))
+        }
+        Err(Failure::Ambiguous) => {
+            Err(error!(AMBIGUOUS_FUNCTION, "operator is not unique: {}", call()).with_hint(
+                "Could not choose a best candidate operator. You might need to add explicit type casts.",
+            ))
+        }
+    }
+}
+
+fn function_error(failure: Failure, name: &str, arguments: impl Iterator<Item = String>) -> Error {
+    let call = format!("function {name}({})", arguments.collect::<Vec<_>>().join(", "));
+    let (error, reason) = match failure {
+        Failure::NoMatch => (
+            error!(UNDEFINED_FUNCTION, "{call} does not exist"),
+            "No function matches the given name and argument types.",
+        ),
+        Failure::Ambiguous => (
+            error!(AMBIGUOUS_FUNCTION, "{call} is not unique"),
+            "Could not choose a best candidate function.",
+        ),
+    };
+    error.with_hint(format!("{reason} You might need to add explicit type casts."))
+}
+
+/// The overloads that take `count` arguments. One that is not variadic hides its variadic twin.
+fn candidates(name: &str, usage: Usage, count: usize) -> Vec<Candidate> {
+    let mut found = candidates_where(name, usage, count, |declaration| {
+        !declaration.is_variadic() && declaration.parameters.len() == count
+    });
+    for variadic in candidates_where(name, usage, count, |declaration| {
+        declaration.is_variadic() && declaration.parameters.len() <= count
+    }) {
+        if found.iter().all(|other| other.patterns != variadic.patterns) {
+            found.push(variadic);
+        }
+    }
+    found
+}
+
+fn candidates_where(
+    name: &str,
+    usage: Usage,
+    count: usize,
+    keep: impl Fn(&Declaration) -> bool,
+) -> Vec<Candidate> {
+    let declarations = declarations_named(name).filter(|each| each.usage == usage && keep(each));
+    let candidate = |declaration: &'static Declaration| {
+        let parameters = &declaration.parameters;
+        let repeated = parameters.iter().chain(parameters.last().into_iter().cycle());
+        Candidate { declaration, patterns: repeated.take(count).map(|it| &it.pattern).collect() }
+    };
+    declarations.map(candidate).collect()
+}
+
+fn choose(mut candidates: Vec<Candidate>, arguments: &[Type]) -> Result<Candidate, Failure> {
+    let is_exact = |candidate: &Candidate| candidate.exact_matches(arguments) == arguments.len();
+    if let Some(at) = candidates.iter().position(is_exact) {
+        return Ok(candidates.swap_remove(at));
+    }
+    candidates.retain(|candidate| candidate.accepts(arguments));
+    if candidates.is_empty() {
+        return Err(Failure::NoMatch);
+    }
+    keep_best(&mut candidates, |candidate| candidate.exact_matches(arguments));
+    keep_best(&mut candidates, |candidate| candidate.preferred_matches(arguments));
+    keep_by_category_of_unknowns(&mut candidates, arguments);
+    // As a last resort, take the unknowns to be of the one type that the others have.
+    let mut known = arguments.iter().filter(|ty| **ty != Type::Unknown);
+    if candidates.len() > 1
+        && let Some(first) = known.next()
+        && known.all(|ty| ty == first)
+    {
+        candidates.retain(|candidate| candidate.accepts(&vec![first.clone(); arguments.len()]));
+    }
+    candidates.pop().filter(|_| candidates.is_empty()).ok_or(Failure::Ambiguous)
+}
+
+fn keep_best(candidates: &mut Vec<Candidate>, score: impl Fn(&Candidate) -> usize) {
+    let best = candidates.iter().map(&score).max();
+    candidates.retain(|candidate| Some(score(candidate)) == best);
+}
+
+/// Gives each unknown the string category if some candidate takes that, or else the category that
+/// all of them take, and favours the preferred type within it.
+fn keep_by_category_of_unknowns(candidates: &mut Vec<Candidate>, arguments: &[Type]) {
+    let mut wanted = Vec::new();
+    for at in (0..arguments.len()).filter(|&at| arguments[at] == Type::Unknown) {
+        let offers = || candidates.iter().map(|candidate| candidate.offer(at));
+        let Some((first, _)) = offers().next() else { return };
+        let category = if offers().any(|(category, _)| category == Category::String) {
+            Category::String
+        } else if offers().all(|(category, _)| category == first) {
+            first
+        } else {
+            return;
+        };
+        wanted.push((at, (category, offers().any(|offer| offer == (category, true)))));
+    }
+    keep_best(candidates, |candidate| {
+        wanted.iter().all(|&(at, offer)| candidate.offer(at) == offer).into()
+    });
+}
+
+impl Candidate {
+    fn accepts(&self, arguments: &[Type]) -> bool {
+        Binding::new(&self.patterns, arguments).is_some()
+    }
+
+    fn count_matches(&self, arguments: &[Type], matches: impl Fn(&Type, &Type) -> bool) -> usize {
+        let pairs = self.patterns.iter().zip(arguments);
+        pairs
+            .filter(|(pattern, ty)| matches!(pattern, Pattern::Exact(to) if matches(ty, to)))
+            .count()
+    }
+
+    fn exact_matches(&self, arguments: &[Type]) -> usize {
+        self.count_matches(arguments, Type::eq)
+    }
+
+    fn preferred_matches(&self, arguments: &[Type]) -> usize {
+        self.count_matches(arguments, |from, to| {
+            from == to || (is_preferred(to) && Category::of(from) == Category::of(to))
+        })
+    }
+
+    /// The category that it takes at a position, and whether it takes the preferred type.
+    fn offer(&self, at: usize) -> (Category, bool) {
+        match self.patterns[at] {
+            Pattern::Exact(ty) => (Category::of(ty), is_preferred(ty)),
+            _ => (Category::Pseudo, false),
+        }
+    }
+
+    fn instantiate(self, given: &[Type]) -> Result<Resolved> {
+        let Candidate { declaration, patterns } = self;
+        let binding = Binding::new(&patterns, given)
+            .ok_or_else(|| Error::internal("the chosen overload does not fit"))?;
+        let arguments =
+            patterns.iter().zip(given).map(|(pattern, ty)| binding.argument(pattern, ty));
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        let returns = match &declaration.body {
+            Body::Table(_, columns) if columns.len() > 1 => {
+                let columns = (columns.iter())
+                    .map(|(name, pattern)| Ok(Column::new(*name, binding.resolve(pattern)?)));
+                Type::Record(columns.collect::<Result<_>>()?)
+            }
+            _ => binding.resolve(&declaration.returns)?,
+        };
+        let instance = || Instance::new(declaration, arguments.clone(), returns.clone());
+        let routine = match declaration.body {
+            Body::Scalar(_) => Routine::Scalar(Function(instance())),
+            Body::Compare(comparison) => {
+                check_operands(&arguments[0], &arguments[1])?;
+                Routine::Compare(comparison)
+            }
+            Body::Aggregate(_) => Routine::Aggregate(AggregateFunction(instance())),
+            Body::Window(_) => Routine::Window(WindowFunction(instance())),
+            Body::Table(..) => Routine::Table(TableFunction(instance())),
+        };
+        Ok(Resolved { routine, arguments, returns })
+    }
+}
+
+/// Checks what a signature cannot say about the operands of a comparison.
+fn check_operands(left: &Type, right: &Type) -> Result<()> {
+    if let (Type::Record(left), Type::Record(right)) = (left, right) {
+        for (place, (left, right)) in (1..).zip(left.iter().zip(right.iter())) {
+            let (left, right) = (&left.ty, &right.ty);
+            if !same_type(left, right) {
+                bail!(
+                    DATATYPE_MISMATCH,
+                    "cannot compare dissimilar column types {left} and {right} at record column {place}"
+                );
+            }
+        }
+        if left.len() != right.len() {
+            bail!(
+                DATATYPE_MISMATCH,
+                "cannot compare record types with different numbers of columns"
+            );
+        }
+    }
+    syntax::check_comparable(left, false)
 }

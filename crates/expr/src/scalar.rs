@@ -6,10 +6,11 @@ mod walk;
 
 use std::cmp::Ordering;
 
-use freshet_repr::{Datum, Error, Row, Type};
+use freshet_repr::{Arena, Datum, Error, Row, RowRef, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::Function;
+use crate::instance::Instance;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,6 +44,9 @@ pub enum Scalar {
     Coalesce(Vec<Scalar>),
     /// `IN` over constants, which [`Scalar::in_set`] sorts for binary search.
     InSet(Box<Scalar>, Type, Vec<Row>),
+    /// True where the operand fails, and its value otherwise. It lets a filter that can fail move
+    /// to where it sees more rows.
+    Guard(Box<Scalar>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -126,6 +130,11 @@ impl Literal {
     }
 }
 
+/// A copy that borrows from nothing but the arena.
+pub(crate) fn copy_into<'a>(arena: &'a Arena, datum: Datum<'_>) -> Datum<'a> {
+    RowRef::pack_in(arena, [datum]).iter().next().unwrap_or(Datum::Null)
+}
+
 impl Scalar {
     pub fn literal(datum: Datum<'_>, ty: Type) -> Scalar {
         Scalar::Literal(Literal::new(datum, ty))
@@ -184,6 +193,12 @@ impl Scalar {
         values.sort_by(|left, right| crate::compare_rows(left.as_ref(), right.as_ref()));
         values.dedup_by(|right, left| left.iter().eq(right.iter()));
         Scalar::InSet(Box::new(needle), ty, values)
+    }
+
+    /// The packed bytes of the values, as a `bytea` that tells `1.0` from `1.00`.
+    pub fn spelling(values: Vec<Scalar>) -> Scalar {
+        let instance = Instance::builtin("spelling", Vec::new(), Type::Bytea, Vec::new());
+        Scalar::Call(Function(instance), values)
     }
 
     pub fn as_column(&self) -> Option<usize> {

@@ -1,9 +1,16 @@
 //! Window functions and their frames.
 
-use freshet_repr::{Result, Row, RowRef};
+mod aggregate;
+mod frame;
+mod function;
+mod partition;
+
+use freshet_repr::{Arena, Error, Result, Row, RowRef};
 use serde::{Deserialize, Serialize};
 
-use crate::declaration::Declaration;
+pub(crate) use self::function::{Method, declare};
+use self::partition::Partition;
+use crate::declaration::Body;
 use crate::instance::Instance;
 use crate::{Aggregate, ColumnOrder, Context, Scalar};
 
@@ -14,6 +21,10 @@ pub struct WindowFunction(pub(crate) Instance);
 impl WindowFunction {
     pub fn name(&self) -> &'static str {
         self.0.declaration.name
+    }
+
+    pub fn can_fail(&self) -> bool {
+        self.0.declaration.can_fail
     }
 }
 
@@ -72,8 +83,24 @@ pub enum FrameExclusion {
 
 impl Window {
     /// Sorts one partition, given in any order, and returns its rows with the results appended.
-    pub fn eval_partition(&self, _rows: &[RowRef<'_>], _context: &dyn Context) -> Result<Vec<Row>> {
-        todo!()
+    pub fn eval_partition(&self, rows: &[RowRef<'_>], context: &dyn Context) -> Result<Vec<Row>> {
+        let arena = Arena::new();
+        let partition = Partition::new(rows, &self.order_by, &arena, context);
+        let mut output: Vec<_> =
+            (0..rows.len()).map(|row| partition.packed(row).to_row()).collect();
+        for (call, frame) in &self.calls {
+            let results = match call {
+                WindowCall::Aggregate(aggregate) => partition.aggregate(aggregate, frame)?,
+                WindowCall::Function(function, arguments) => {
+                    let Body::Window(method) = function.0.declaration.body else {
+                        return Err(Error::internal("a window calls another kind of function"));
+                    };
+                    partition.function(method, arguments, frame)?
+                }
+            };
+            output.iter_mut().zip(results).for_each(|(row, result)| row.push(result));
+        }
+        Ok(output)
     }
 
     /// Every scalar in the calls and frames; all refer to the input columns.
@@ -93,8 +120,3 @@ impl Window {
         scalars
     }
 }
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Method {}
-
-pub(crate) fn declare(_list: &mut Vec<Declaration>) {}

@@ -99,6 +99,30 @@ macro_rules! datum_markers {
 
 datum_markers!(Any, AnyElement, AnyNonArray, AnyEnum, AnyCompatible);
 
+pub(crate) struct Numeric;
+
+/// The value of a [`Numeric`], under a name that does not clash with it.
+pub(crate) type Decimal = freshet_repr::numeric::Numeric;
+
+impl SqlType for Numeric {
+    type Value<'a> = Decimal;
+
+    fn pattern() -> Pattern {
+        Pattern::Exact(Type::Numeric)
+    }
+
+    #[inline]
+    fn from_datum(datum: Datum<'_>) -> Option<Decimal> {
+        let Datum::Numeric(value) = datum else { return None };
+        Some(value.unpack())
+    }
+
+    #[inline]
+    fn to_datum<'a>(value: Self::Value<'a>, arena: &'a Arena) -> Datum<'a> {
+        Datum::Numeric(value.pack(arena))
+    }
+}
+
 pub(crate) struct ArrayOf<T>(PhantomData<T>);
 
 impl<T: SqlType> SqlType for ArrayOf<T> {
@@ -135,8 +159,7 @@ impl<T: SqlType> Argument for T {
     type Value<'a: 's, 's> = T::Value<'a>;
 
     fn parameter(name: &'static str) -> Parameter {
-        let name = name.trim_start_matches('_');
-        Parameter { name, pattern: T::pattern(), takes_null: false, variadic: false }
+        Parameter::new(name.trim_start_matches('_'), T::pattern())
     }
 
     #[inline]

@@ -1,10 +1,13 @@
 //! Building arrays and records, and reaching into them.
 
-use freshet_repr::{Array, Datum, Dimension, Result, RowRef, bail, error};
+use freshet_repr::{Array, Datum, Dimension, Error, Result, RowRef, Type, bail, error};
 
 use super::Call;
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
+use crate::instance::Instance;
+use crate::scalar::copy_into;
+use crate::{Function, Scalar};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
@@ -26,6 +29,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         internal "slice" (array: AnyArray, bounds: Variadic<Int4>) -> Result<Option<AnyArray>> {
             let bounds: Option<Vec<_>> = bounds.iter().copied().map(Int8::from_datum).collect();
             bounds.map(|bounds| slice(call, array, &bounds)).transpose()
+        }
+        internal "variadic" (arguments: Variadic<Any>) -> Result<Any> { spread(call, arguments) }
+        internal "spelling" (values: Variadic<Any>) -> Bytea {
+            RowRef::pack_in(call.arena, values.iter().copied()).bytes()
         }
         internal "any" (value: Option<Any>, array: AnyArray) -> Result<Option<Bool>> {
             quantify(call, value, array, true)
@@ -59,11 +66,11 @@ fn stack<'a>(call: &Call<'a, '_>, arrays: &[Datum<'a>]) -> Result<Array<'a>> {
 }
 
 fn element<'a>(array: Array<'a>, subscripts: &[Datum<'_>]) -> Option<Datum<'a>> {
-    if array.dimensions().count() != subscripts.len() {
+    if array.dimensions().len() != subscripts.len() {
         return None;
     }
     let mut offset = 0;
-    for (dimension, subscript) in array.dimensions().zip(subscripts) {
+    for (dimension, subscript) in array.dimensions().into_iter().zip(subscripts) {
         let place = Int8::from_datum(*subscript)? - i64::from(dimension.lower);
         if !(0..i64::from(dimension.length)).contains(&place) {
             return None;
@@ -76,7 +83,7 @@ fn element<'a>(array: Array<'a>, subscripts: &[Datum<'_>]) -> Option<Datum<'a>> 
 /// `bounds` holds a lower and an upper bound for each leading dimension.
 fn slice<'a>(call: &Call<'a, '_>, array: Array<'a>, bounds: &[i64]) -> Result<Array<'a>> {
     let mut bounds = bounds.chunks_exact(2);
-    let kept: Vec<_> = (array.dimensions())
+    let kept: Vec<_> = (array.dimensions().into_iter())
         .map(|Dimension { lower, length }| {
             let (lower, length) = (i64::from(lower), i64::from(length));
             let (from, to) = bounds.next().map_or((lower, lower + length), |at| (at[0], at[1] + 1));
@@ -98,6 +105,20 @@ fn slice<'a>(call: &Call<'a, '_>, array: Array<'a>, bounds: &[i64]) -> Result<Ar
         .collect();
     let elements = array.elements().zip(0..).filter(|(_, offset)| is_kept(*offset));
     Array::new(call.arena, &dimensions, elements.map(|(element, _)| element))
+}
+
+/// Calls a variadic function with the elements of the last argument as its trailing arguments.
+fn spread<'a>(call: &Call<'a, '_>, arguments: &[Datum<'a>]) -> Result<Datum<'a>> {
+    let [Scalar::Call(function, _)] = &call.instance.lambdas[..] else {
+        return Err(Error::internal("a VARIADIC call lacks its function"));
+    };
+    let [leading @ .., Datum::Array(array)] = arguments else { return Ok(Datum::Null) };
+    let arguments: Vec<_> = leading.iter().copied().chain(array.elements()).collect();
+    let mut types = call.argument_types().to_vec();
+    let element = types.pop().and_then(|array| array.element().cloned());
+    types.resize(arguments.len(), element.unwrap_or(Type::Text));
+    let spread = Function(Instance::new(function.declaration(), types, call.returns().clone()));
+    Ok(copy_into(call.arena, spread.eval(&arguments, call.arena, call.context)?))
 }
 
 /// The three-valued OR or AND of a test of each element; `decisive` is the outcome that settles it.

@@ -36,6 +36,7 @@ impl Scalar {
                 format!("{text} ELSE {} END", otherwise.display(name))
             }
             Scalar::Coalesce(operands) => format!("coalesce({})", list(operands, name)),
+            Scalar::Guard(operand) => format!("guard({})", operand.display(name)),
             Scalar::InSet(needle, ty, values) => {
                 let values = values.iter().flat_map(|value| value.iter());
                 let values: Vec<_> = values.map(|value| constant(value, ty)).collect();

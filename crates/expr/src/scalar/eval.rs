@@ -62,6 +62,9 @@ impl Scalar {
                 .find(|result| !matches!(result, Ok(Datum::Null)))
                 .unwrap_or(Ok(Datum::Null)),
             Scalar::InSet(needle, _, values) => Ok(search(eval(needle)?, values)),
+            Scalar::Guard(operand) => {
+                eval(operand).or_else(|_| context.check_interrupt().map(|()| Datum::Bool(true)))
+            }
         }
     }
 }

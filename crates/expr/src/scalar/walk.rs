@@ -23,9 +23,10 @@ macro_rules! each_child {
                 $f(left);
                 $f(right);
             }
-            Scalar::IsNull(operand) | Scalar::Not(operand) | Scalar::InSet(operand, ..) => {
-                $f(operand)
-            }
+            Scalar::Guard(operand)
+            | Scalar::IsNull(operand)
+            | Scalar::Not(operand)
+            | Scalar::InSet(operand, ..) => $f(operand),
             Scalar::Case { branches, otherwise } => {
                 for (condition, result) in branches {
                     $f(condition);
@@ -85,7 +86,7 @@ impl Scalar {
     /// The columns that it reads.
     pub fn support(&self) -> BTreeSet<usize> {
         let mut columns = BTreeSet::new();
-        self.visit_columns(&mut |column| drop(columns.insert(column)));
+        self.visit_columns(&mut |column| columns.extend([column]));
         columns
     }
 
@@ -115,9 +116,12 @@ impl Scalar {
 
     /// False only when no input can make evaluation fail.
     pub fn can_fail(&self) -> bool {
-        self.contains(|node| match node {
-            Scalar::Call(function, _) => function.can_fail(),
-            _ => matches!(node, Scalar::Error(_)),
-        })
+        let mut can_fail = match self {
+            Scalar::Guard(_) => return false,
+            Scalar::Call(function, arguments) => function.can_fail_on(arguments),
+            _ => matches!(self, Scalar::Error(_)),
+        };
+        self.for_each_child(|child| can_fail = can_fail || child.can_fail());
+        can_fail
     }
 }

@@ -1,0 +1,44 @@
+//! The comparison operators. All follow the order of datums, so they have no bodies.
+
+use freshet_repr::Type;
+
+use crate::Comparison::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+use crate::declaration::{Body, Declaration, Parameter, Pattern};
+
+pub(super) fn declare(list: &mut Vec<Declaration>) {
+    use Type::*;
+    let plain = [
+        Bool,
+        Int2,
+        Int4,
+        Int8,
+        Oid,
+        Float4,
+        Float8,
+        Numeric,
+        Text,
+        Bpchar,
+        Name,
+        Bytea,
+        Date,
+        Time,
+        Timestamp,
+        TimestampTz,
+        Interval,
+        Uuid,
+        Jsonb,
+    ];
+    let patterns = plain.map(Pattern::Exact).into_iter();
+    let patterns = patterns.chain([Pattern::AnyArray, Pattern::AnyEnum, Pattern::Record]);
+    // These pairs steer the choice of overload: an integer meets a `real` as `double precision`.
+    let mixed = [(Float4, Float8), (Float8, Float4), (Name, Text), (Text, Name)];
+    let mixed = mixed.map(|(left, right)| (Pattern::Exact(left), Pattern::Exact(right)));
+    for (left, right) in patterns.map(|pattern| (pattern.clone(), pattern)).chain(mixed) {
+        let operands = vec![Parameter::new("left", left), Parameter::new("right", right)];
+        list.extend([Eq, NotEq, Lt, LtEq, Gt, GtEq].map(|comparison| {
+            let (name, body) = (comparison.symbol(), Body::Compare(comparison));
+            let declaration = Declaration::new(name, operands.clone(), Pattern::Exact(Bool), body);
+            Declaration { can_fail: false, can_return_null: false, ..declaration }
+        }));
+    }
+}

@@ -1,0 +1,114 @@
+//! Casts among numbers and strings, through text, and of the parts of arrays and records.
+
+use freshet_repr::{Datum, Error, Result, Row, RowRef, Type, codec, error};
+
+use super::Call;
+use super::arithmetic::{float_overflow, float_underflow, out_of_range};
+use crate::declaration::marker::*;
+use crate::declaration::{Declaration, functions};
+
+pub(super) fn declare(list: &mut Vec<Declaration>) {
+    declare_numbers(list);
+    declare_strings(list);
+    functions! { list, call;
+        internal "::input" (text: Text) -> Result<Any> {
+            codec::parse_text(text, call.returns(), call.zone(), call.arena)
+        }
+        internal "::output" (value: Any) -> Text { call.output(value, &call.argument_types()[0]) }
+        internal "::array" (array: AnyArray) -> Result<AnyArray> {
+            array.try_map(call.arena, |element| call.lambda(0, &[element]))
+        }
+        internal "::record" (record: Record) -> Result<Record> {
+            let mut fields = Row::default();
+            for (index, field) in record.iter().enumerate() {
+                fields.push(call.lambda(index, &[field])?);
+            }
+            Ok(RowRef::from_bytes(call.bytes(fields.bytes())))
+        }
+        internal "typmod" (value: Any, typmod: Int4, explicit: Bool) -> Result<Any> {
+            codec::apply_typmod(value, call.returns(), typmod, explicit, call.arena)
+        }
+    }
+}
+
+fn declare_numbers(list: &mut Vec<Declaration>) {
+    functions! { list, call;
+        implicit keeps_datum "::" for T in [Int4, Int8] (value: Int2) -> T { value.into() }
+        implicit keeps_datum "::" (value: Int4) -> Int8 { value.into() }
+        implicit keeps_datum "::" (value: Float4) -> Float8 { value.into() }
+        assignment keeps_datum "::" (value: Oid) -> Int8 { value.into() }
+        assignment "::" for T in [Int4, Int8] (value: T) -> Result<Int2> {
+            value.try_into().map_err(|_| out_of_range(call))
+        }
+        assignment "::" (value: Int8) -> Result<Int4> {
+            value.try_into().map_err(|_| out_of_range(call))
+        }
+        implicit "::" for T in [Int2, Int4] (value: T) -> Oid { value as u32 }
+        implicit "::" (value: Int8) -> Result<Oid> {
+            value.try_into().map_err(|_| error!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"))
+        }
+        assignment "::" (value: Oid) -> Int4 { value as i32 }
+        explicit "::" (value: Int4) -> Bool { value != 0 }
+        explicit "::" (value: Bool) -> Int4 { value.into() }
+        implicit "::" for T in [Int2, Int4, Int8] (value: T) -> Float4 { value as f32 }
+        implicit "::" for T in [Int2, Int4, Int8] (value: T) -> Float8 { value as f64 }
+        implicit "::" for T in [Int2, Int4, Int8] (value: T) -> Numeric { i128::from(value).into() }
+        assignment "::" for T in [Int2, Int4, Int8] (value: Float4) -> Result<T> {
+            round_float(call, value.into())
+        }
+        assignment "::" for T in [Int2, Int4, Int8] (value: Float8) -> Result<T> {
+            round_float(call, value)
+        }
+        assignment "::" (value: Float8) -> Result<Float4> { narrow_float(value) }
+        assignment "::" (value: Float4) -> Numeric { Decimal::from_f32(value) }
+        assignment "::" (value: Float8) -> Numeric { Decimal::from_f64(value) }
+        assignment "::" for T in [Int2, Int4, Int8] (value: Numeric) -> Result<T> {
+            value.to_integer(&call.returns().to_string())
+        }
+        implicit "::" (value: Numeric) -> Result<Float4> {
+            let parsed = parse_float(call, &value, &Type::Float4)?;
+            Ok(parsed as f32)
+        }
+        implicit "::" (value: Numeric) -> Result<Float8> {
+            let float = value.to_f64();
+            if float.is_normal() { Ok(float) } else { parse_float(call, &value, &Type::Float8) }
+        }
+    }
+}
+
+fn declare_strings(list: &mut Vec<Declaration>) {
+    functions! { list, call;
+        implicit keeps_datum "::" for T in [Varchar, Name] (value: T) -> Text { value }
+        implicit keeps_datum "::" (value: Text) -> Varchar { value }
+        assignment keeps_datum "::" (value: Name) -> Varchar { value }
+        implicit "::" for T in [Text, Varchar] (value: T) -> Bpchar { value }
+        assignment "::" (value: Name) -> Bpchar { value }
+        implicit "::" for T in [Text, Varchar] (value: Bpchar) -> T { value.trim_end_matches(' ') }
+        implicit "::" for T in [Text, Varchar] (value: T) -> Name { codec::truncate_name(value) }
+        implicit "::" (value: Bpchar) -> Name { codec::truncate_name(value).trim_end_matches(' ') }
+        assignment "::" for T in [Text, Varchar, Bpchar] (value: Bool) -> T {
+            if value { "true" } else { "false" }
+        }
+    }
+}
+
+fn round_float<T: TryFrom<i128>>(call: &Call, value: f64) -> Result<T> {
+    let rounded = (!value.is_nan()).then(|| value.round_ties_even() as i128);
+    rounded.and_then(|rounded| rounded.try_into().ok()).ok_or_else(|| out_of_range(call))
+}
+
+pub(crate) fn narrow_float(value: f64) -> Result<f32> {
+    match value as f32 {
+        narrow if narrow.is_infinite() && value.is_finite() => Err(float_overflow()),
+        0.0 if value != 0.0 => Err(float_underflow()),
+        narrow => Ok(narrow),
+    }
+}
+
+/// Goes through text, which rounds once and words the errors as PostgreSQL does.
+fn parse_float(call: &Call, value: &Decimal, ty: &Type) -> Result<f64> {
+    match codec::parse_text(&value.to_string(), ty, call.zone(), call.arena)? {
+        Datum::Float(float) => Ok(float),
+        _ => Err(Error::internal("a float parsed as another type")),
+    }
+}

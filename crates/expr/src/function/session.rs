@@ -1,0 +1,87 @@
+//! Functions that depend on the session, the clock or chance.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use freshet_repr::{Array, Datum, Interrupt, Result, datetime, error};
+
+use super::Call;
+use crate::declaration::marker::*;
+use crate::declaration::{Declaration, functions};
+
+/// The release of PostgreSQL whose behaviour Freshet follows.
+pub const POSTGRES_VERSION: &str = "15.0";
+
+pub(super) fn declare(list: &mut Vec<Declaration>) {
+    functions! { list, call;
+        stable "now" | "current_timestamp" | "transaction_timestamp" () -> Result<TimestampTz> {
+            call.context.transaction_timestamp()
+        }
+        stable "mz_now" () -> Result<TimestampTz> { call.context.read_timestamp() }
+        stable "statement_timestamp" () -> Result<TimestampTz> { call.context.statement_timestamp() }
+        volatile "clock_timestamp" () -> TimestampTz {
+            let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            datetime::timestamp_of(elapsed.as_micros() as u64)
+        }
+        stable "current_date" () -> Result<Date> { local_now(call).map(datetime::timestamp_to_date) }
+        stable "localtime" () -> Result<Option<Time>> { local_now(call).map(datetime::timestamp_to_time) }
+        stable "localtimestamp" () -> Result<Timestamp> { local_now(call) }
+        stable "version" () -> Text {
+            let (own, machine) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
+            call.text(format!("PostgreSQL {POSTGRES_VERSION} on {machine} (Freshet {own})"))
+        }
+        stable "current_database" | "current_catalog" () -> Result<Name> {
+            Ok(call.text(call.context.database()?))
+        }
+        stable "current_schema" () -> Result<Option<Name>> {
+            Ok(call.context.current_schemas()?.first().map(|schema| call.text(schema)))
+        }
+        stable "current_schemas" (include_implicit: Bool) -> Result<ArrayOf<Name>> {
+            let schemas = call.context.current_schemas()?;
+            let is_implicit = include_implicit && !schemas.iter().any(|name| name == "pg_catalog");
+            let implicit = is_implicit.then_some("pg_catalog").into_iter();
+            let names = implicit.chain(schemas.iter().map(String::as_str));
+            Ok(Array::list(call.arena, names.map(Datum::Text)))
+        }
+        stable "current_user" | "current_role" | "session_user" | "user" () -> Result<Name> {
+            setting(call, "session_authorization")
+        }
+        stable "current_setting" (name: Text) -> Result<Text> { setting(call, name) }
+        stable "current_setting" (name: Text, missing_ok: Bool) -> Result<Option<Text>> {
+            if missing_ok {
+                return Ok(call.context.setting(name)?.map(|value| call.text(value)));
+            }
+            setting(call, name).map(Some)
+        }
+        stable "pg_client_encoding" () -> Result<Name> { setting(call, "client_encoding") }
+        stable "pg_backend_pid" () -> Result<Int4> { call.context.backend_pid() }
+        volatile "pg_sleep" (seconds: Float8) -> Result<Void> { sleep(call, seconds).map(|()| "") }
+        volatile "random" () -> Float8 { rand::random() }
+        volatile "gen_random_uuid" () -> Uuid {
+            let mut bytes: [u8; 16] = rand::random();
+            // The bits that mark version 4 and its variant.
+            bytes[6] = bytes[6] & 0x0f | 0x40;
+            bytes[8] = bytes[8] & 0x3f | 0x80;
+            bytes
+        }
+    }
+}
+
+fn local_now(call: &Call) -> Result<i64> {
+    call.zone().to_local(call.context.transaction_timestamp()?)
+}
+
+fn setting<'a>(call: &Call<'a, '_>, name: &str) -> Result<&'a str> {
+    let value = call.context.setting(name)?;
+    let unknown = || error!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{name}\"");
+    value.map(|value| call.text(value)).ok_or_else(unknown)
+}
+
+fn sleep(call: &Call, seconds: f64) -> Result<()> {
+    let wanted = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX);
+    let start = Instant::now();
+    while let Some(left) = wanted.checked_sub(start.elapsed()) {
+        call.context.check_interrupt()?;
+        std::thread::sleep(left.min(Interrupt::POLL));
+    }
+    Ok(())
+}

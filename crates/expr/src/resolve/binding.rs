@@ -1,0 +1,92 @@
+//! What the pseudo-types of a signature stand for in one call.
+
+use freshet_repr::{Error, Result, Type, error};
+
+use super::category::{common_type, same_type};
+use crate::Pattern;
+use crate::cast::casts_implicitly;
+
+#[derive(Default)]
+pub(super) struct Binding {
+    element: Option<Type>,
+    compatible: Option<Type>,
+    record: Option<Type>,
+}
+
+impl Binding {
+    /// `None` if the arguments do not fit the patterns, even with implicit casts.
+    pub fn new(patterns: &[&Pattern], arguments: &[Type]) -> Option<Binding> {
+        let mut binding = Binding::default();
+        let mut compatible = Vec::new();
+        for (pattern, argument) in patterns.iter().zip(arguments) {
+            match (pattern, argument) {
+                (_, Type::Unknown) | (Pattern::Any, _) => {}
+                (Pattern::Exact(ty), _) if casts_implicitly(argument, ty) => {}
+                (Pattern::AnyElement | Pattern::AnyNonArray | Pattern::AnyEnum, _) => {
+                    binding.bind_element(argument)?
+                }
+                (Pattern::AnyArray, Type::Array(element)) => binding.bind_element(element)?,
+                (Pattern::AnyCompatible, _) => compatible.push(argument.clone()),
+                (Pattern::AnyCompatibleArray, Type::Array(element)) => {
+                    compatible.push(Type::clone(element))
+                }
+                (Pattern::Record, Type::Record(_)) => {
+                    binding.record.get_or_insert_with(|| argument.clone());
+                }
+                _ => return None,
+            }
+        }
+        if !compatible.is_empty() {
+            binding.compatible = Some(common_type("argument", &compatible).ok()?);
+        }
+        let fits = |pattern: &&Pattern| match pattern {
+            Pattern::AnyNonArray => !matches!(binding.element, Some(Type::Array(_))),
+            Pattern::AnyEnum => matches!(binding.element, Some(Type::Enum(_))),
+            _ => true,
+        };
+        patterns.iter().all(fits).then_some(binding)
+    }
+
+    fn bind_element(&mut self, ty: &Type) -> Option<()> {
+        same_type(self.element.get_or_insert_with(|| ty.clone()), ty).then_some(())
+    }
+
+    /// The type that `argument` takes on under `pattern`.
+    pub fn argument(&self, pattern: &Pattern, argument: &Type) -> Result<Type> {
+        match (pattern, argument) {
+            (Pattern::Any, Type::Unknown) => Ok(Type::Text),
+            (Pattern::Any, _) | (Pattern::Record, Type::Record(_)) => Ok(argument.clone()),
+            _ => self.resolve(pattern),
+        }
+    }
+
+    pub fn resolve(&self, pattern: &Pattern) -> Result<Type> {
+        let undetermined = || {
+            error!(
+                DATATYPE_MISMATCH,
+                "could not determine polymorphic type because input has type unknown"
+            )
+        };
+        let element = || self.element.clone().ok_or_else(undetermined);
+        let compatible = || self.compatible.clone().unwrap_or(Type::Text);
+        match pattern {
+            Pattern::Exact(ty) => Ok(ty.clone()),
+            Pattern::Any => Err(undetermined()),
+            Pattern::AnyElement | Pattern::AnyNonArray | Pattern::AnyEnum => element(),
+            Pattern::AnyArray => array_of(element()?),
+            Pattern::AnyCompatible => Ok(compatible()),
+            Pattern::AnyCompatibleArray => array_of(compatible()),
+            Pattern::Record => (self.record.clone())
+                .ok_or_else(|| Error::unsupported("input of anonymous composite types")),
+        }
+    }
+}
+
+fn array_of(element: Type) -> Result<Type> {
+    match element {
+        Type::Array(_) | Type::Void => {
+            Err(error!(UNDEFINED_OBJECT, "could not find array type for data type {element}"))
+        }
+        _ => Ok(Type::array_of(element)),
+    }
+}

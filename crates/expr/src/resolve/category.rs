@@ -1,0 +1,96 @@
+//! PostgreSQL's type categories, and the common type of several.
+
+use freshet_repr::{Column, Result, Type, bail};
+
+use crate::cast::casts_implicitly;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Category {
+    Array,
+    Boolean,
+    DateTime,
+    Enum,
+    Number,
+    Pseudo,
+    String,
+    Timespan,
+    Other,
+    Unknown,
+}
+
+impl Category {
+    pub fn of(ty: &Type) -> Category {
+        match ty {
+            Type::Bool => Category::Boolean,
+            Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid => Category::Number,
+            Type::Float4 | Type::Float8 | Type::Numeric => Category::Number,
+            Type::Text | Type::Varchar | Type::Bpchar | Type::Name => Category::String,
+            Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz => Category::DateTime,
+            Type::Interval => Category::Timespan,
+            Type::Bytea | Type::Uuid | Type::Json | Type::Jsonb => Category::Other,
+            Type::Void | Type::Record(_) => Category::Pseudo,
+            Type::Unknown => Category::Unknown,
+            Type::Array(_) => Category::Array,
+            Type::Enum(_) => Category::Enum,
+        }
+    }
+}
+
+/// Whether the other types of its category lean towards it.
+pub(crate) fn is_preferred(ty: &Type) -> bool {
+    use Type::*;
+    matches!(ty, Bool | Float8 | Oid | Text | TimestampTz | Interval)
+}
+
+/// Equality that ignores what the fields of a record are called.
+pub(crate) fn same_type(left: &Type, right: &Type) -> bool {
+    match (left, right) {
+        (Type::Array(left), Type::Array(right)) => same_type(left, right),
+        (Type::Record(left), Type::Record(right)) => {
+            left.len() == right.len()
+                && left.iter().zip(right.iter()).all(|(a, b)| same_type(&a.ty, &b.ty))
+        }
+        (Type::Enum(left), Type::Enum(right)) => left.id == right.id,
+        _ => left == right,
+    }
+}
+
+/// The type that the branches of a `construct` such as `UNION` or `CASE` are cast to.
+pub fn common_type(construct: &str, types: &[Type]) -> Result<Type> {
+    let known = || types.iter().filter(|ty| **ty != Type::Unknown);
+    let Some(mut best) = known().next().cloned() else { return Ok(Type::Text) };
+    for ty in known() {
+        if same_type(ty, &best) {
+            continue;
+        }
+        if Category::of(ty) != Category::of(&best) {
+            bail!(DATATYPE_MISMATCH, "{construct} types {best} and {ty} cannot be matched");
+        }
+        if let (Type::Record(left), Type::Record(right)) = (&best, ty) {
+            best = common_record(construct, left, right)?;
+        } else if !is_preferred(&best)
+            && casts_implicitly(&best, ty)
+            && !casts_implicitly(ty, &best)
+        {
+            best = ty.clone();
+        }
+    }
+    if let Some(ty) = known().find(|ty| !casts_implicitly(ty, &best)) {
+        bail!(CANNOT_COERCE, "{construct} could not convert type {ty} to {best}");
+    }
+    Ok(best)
+}
+
+/// A column has one record type here, so records of different field types meet field by field.
+fn common_record(construct: &str, left: &[Column], right: &[Column]) -> Result<Type> {
+    if left.len() != right.len() {
+        bail!(
+            DATATYPE_MISMATCH,
+            "{construct} cannot match records with different numbers of columns"
+        );
+    }
+    let fields = left.iter().zip(right).map(|(left, right)| {
+        Ok(Column::new(&left.name, common_type(construct, &[left.ty.clone(), right.ty.clone()])?))
+    });
+    fields.collect::<Result<_>>().map(Type::Record)
+}
