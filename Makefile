@@ -31,6 +31,7 @@ soak: setup build
 	$(HARNESS) debian
 	$(HARNESS) tpch
 	$(HARNESS) crash
+	$(HARNESS) churn
 
 setup:
 	@scripts/setup test

@@ -1,6 +1,6 @@
 //! Short runs of the suites that `make soak` and `make corpus` run in full.
 
-use freshet_tests::{Server, corpus, debian, tpch};
+use freshet_tests::{Server, churn, corpus, debian, tpch};
 
 #[test]
 fn closure_of_debians_database_packages_equals_a_search() {
@@ -16,6 +16,11 @@ fn the_search_finds_the_known_size_of_debians_closure() {
     assert_eq!(graph.closure().len(), 3_479_389);
     let from_section = graph.section("database").map(|package| graph.reach(package).len());
     assert_eq!(from_section.sum::<usize>(), 17_985);
+}
+
+#[test]
+fn random_stacks_of_views_and_indexes_equal_postgresql() {
+    churn::run(&mut Server::start(), &churn::Options { steps: 1500, seed: 1 }).unwrap();
 }
 
 #[test]

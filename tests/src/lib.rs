@@ -2,6 +2,7 @@
 
 pub mod bank;
 pub mod bench;
+pub mod churn;
 mod client;
 pub mod corpus;
 pub mod crash;

@@ -1,7 +1,7 @@
 //! Runs the suites that take arguments or too long for `cargo test`.
 
 use clap::Parser;
-use freshet_tests::{Server, bench, corpus, crash, debian, slt, tpch};
+use freshet_tests::{Server, bench, churn, corpus, crash, debian, slt, tpch};
 
 /// Freshet's test and benchmark runner.
 #[derive(Parser)]
@@ -21,6 +21,8 @@ enum Suite {
     Debian,
     /// Stops the server under concurrent writers, again and again.
     Crash(crash::Options),
+    /// Creates and drops stacks of views and indexes at random, beside PostgreSQL.
+    Churn(churn::Options),
     /// Measures Freshet beside its peers.
     Bench(bench::Options),
 }
@@ -38,6 +40,7 @@ fn main() -> anyhow::Result<()> {
             crash::run(&mut Server::for_long_run(2), &options);
             Ok(())
         }
+        Suite::Churn(options) => churn::run(&mut Server::for_long_run(2), &options),
         Suite::Bench(options) => bench::run(&options),
     }
 }

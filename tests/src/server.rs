@@ -18,8 +18,7 @@ pub struct Server {
     process: Process,
     endpoint: Endpoint,
     http: SocketAddr,
-    workers: usize,
-    lifetime: Option<Duration>,
+    launch: Launch,
     folder: TempDir,
 }
 
@@ -31,19 +30,26 @@ impl Server {
 
     /// A server for a test. It is killed after [`settings::test_timeout`], which ends any hang.
     pub fn with_workers(workers: usize) -> Self {
-        Self::new(workers, Some(settings::test_timeout()))
+        Self::new(Launch::for_test(workers))
+    }
+
+    /// A server for a test, with further flags for `freshet serve`.
+    pub fn with_flags(flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|flag| flag.to_string()).collect();
+        Self::new(Launch { flags, ..Launch::for_test(2) })
     }
 
     /// A server for a benchmark or a soak, with no limit on its life.
     pub fn for_long_run(workers: usize) -> Self {
-        Self::new(workers, None)
+        Self::new(Launch { lifetime: None, ..Launch::for_test(workers) })
     }
 
-    fn new(workers: usize, lifetime: Option<Duration>) -> Self {
+    fn new(launch: Launch) -> Self {
         let folder = TempDir::with_prefix("freshet-").expect("a temporary folder");
-        let (process, endpoint, http) = launch(&folder.path().join("data"), workers, lifetime)
+        let (process, endpoint, http) = launch
+            .listen(&folder.path().join("data"))
             .expect("the server starts (build it with `cargo build -p freshet`)");
-        Server { process, endpoint, http, workers, lifetime, folder }
+        Server { process, endpoint, http, launch, folder }
     }
 
     /// Where the server listens now. A restart changes the port.
@@ -85,19 +91,19 @@ impl Server {
 
     /// Kills the server, if it still runs, and starts it again on the same data folder.
     pub fn restart(&mut self) {
-        self.restart_with_workers(self.workers);
+        self.restart_with_workers(self.launch.workers);
     }
 
     pub fn restart_with_workers(&mut self, workers: usize) {
         self.kill();
-        self.workers = workers;
+        self.launch.workers = workers;
         (self.process, self.endpoint, self.http) =
-            launch(&self.data_dir(), workers, self.lifetime).expect("the server starts again");
+            self.launch.listen(&self.data_dir()).expect("the server starts again");
     }
 
     /// Starts another server on `data_dir`, which must refuse to run, and returns its log.
     pub fn refusal(data_dir: &Path) -> String {
-        let process = Process::spawn(command(data_dir, 1), Signal::KILL, None).unwrap();
+        let process = Launch::for_test(1).spawn(data_dir).unwrap();
         let listening = process.wait_for_line(LISTENING);
         assert!(listening.is_err(), "the server started on {}", data_dir.display());
         let (status, log) = (process.wait().unwrap(), process.log());
@@ -144,24 +150,34 @@ impl Drop for Server {
 const LISTENING: &str = " sql=";
 const PANIC: &str = "panicked at";
 
-fn command(data_dir: &Path, workers: usize) -> Command {
-    let mut command = Command::new(settings::server_binary());
-    command.arg("serve").arg("--data-dir").arg(data_dir).env("NO_COLOR", "1");
-    command.args(["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
-    command.args(["--workers", &workers.to_string()]);
-    command
+/// How to start the process, the first time and again.
+struct Launch {
+    workers: usize,
+    flags: Vec<String>,
+    lifetime: Option<Duration>,
 }
 
-fn launch(
-    data_dir: &Path,
-    workers: usize,
-    lifetime: Option<Duration>,
-) -> Result<(Process, Endpoint, SocketAddr)> {
-    let process = Process::spawn(command(data_dir, workers), Signal::KILL, lifetime)?;
-    let line = process.wait_for_line(LISTENING)?;
-    let address = |key: &str| -> Result<SocketAddr> {
-        let value = line.split_whitespace().find_map(|word| word.strip_prefix(key));
-        Ok(value.with_context(|| format!("no {key} in {line:?}"))?.parse()?)
-    };
-    Ok((process, Endpoint { address: address("sql=")? }, address("http=")?))
+impl Launch {
+    fn for_test(workers: usize) -> Self {
+        Launch { workers, flags: Vec::new(), lifetime: Some(settings::test_timeout()) }
+    }
+
+    fn spawn(&self, data_dir: &Path) -> Result<Process> {
+        let mut command = Command::new(settings::server_binary());
+        command.arg("serve").arg("--data-dir").arg(data_dir).env("NO_COLOR", "1");
+        command.args(["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
+        command.args(["--workers", &self.workers.to_string()]).args(&self.flags);
+        Process::spawn(command, Signal::KILL, self.lifetime)
+    }
+
+    /// Starts the process and waits for its SQL and HTTP addresses.
+    fn listen(&self, data_dir: &Path) -> Result<(Process, Endpoint, SocketAddr)> {
+        let process = self.spawn(data_dir)?;
+        let line = process.wait_for_line(LISTENING)?;
+        let address = |key: &str| -> Result<SocketAddr> {
+            let value = line.split_whitespace().find_map(|word| word.strip_prefix(key));
+            Ok(value.with_context(|| format!("no {key} in {line:?}"))?.parse()?)
+        };
+        Ok((process, Endpoint { address: address("sql=")? }, address("http=")?))
+    }
 }
