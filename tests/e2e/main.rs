@@ -1,8 +1,12 @@
 //! Tests of the real binary, a module for each topic.
 
 mod concurrency;
+mod connections;
+mod conversations;
+mod drivers;
 mod durability;
 mod lifecycle;
 mod readme;
 mod scripts;
+mod subscribe_delivery;
 mod workloads;

@@ -13,7 +13,9 @@ mod server;
 pub mod settings;
 pub mod slt;
 pub mod tpch;
+mod wire;
 
 pub use client::{Answer, Endpoint, Sql, SqlError, TextRow, answer};
 pub use peer::Postgres;
 pub use server::Server;
+pub use wire::Wire;

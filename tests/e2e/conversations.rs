@@ -1,0 +1,87 @@
+//! The same messages, sent to Freshet and to PostgreSQL, get the same answers.
+
+use freshet_tests::{Postgres, Server, Wire};
+use rand::prelude::*;
+
+/// Sends each script on a connection of its own, and reports all whose answers differ.
+fn compare<'a>(scripts: impl IntoIterator<Item = &'a str>) {
+    let (server, postgres) = (Server::start(), Postgres::start());
+    let mut report = String::new();
+    for script in scripts {
+        let [actual, expected] = [server.endpoint(), postgres.endpoint()].map(|endpoint| {
+            let mut wire = Wire::connect(endpoint);
+            wire.send(&format!("{script}\nTerminate"));
+            wire.read_to_end()
+        });
+        let [mut actual, mut expected] = [&actual, &expected]
+            .map(|messages| messages.split_inclusive(|message| message.starts_with("Ready")));
+        let answers = std::iter::from_fn(|| Some((actual.next(), expected.next())));
+        let differences: String = answers
+            .take_while(|pair| *pair != (None, None))
+            .filter(|(actual, expected)| actual != expected)
+            .map(|(actual, expected)| format!("Freshet:    {actual:?}\nPostgreSQL: {expected:?}\n"))
+            .collect();
+        if !differences.is_empty() {
+            report += &format!("\n{script}\n{differences}");
+        }
+    }
+    assert!(report.is_empty(), "{report}");
+}
+
+macro_rules! conversations {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            let file = include_str!(concat!("../conversations/", stringify!($name), ".txt"));
+            compare(file.split("\n\n"));
+        }
+    )*};
+}
+
+conversations!(copy, cursors, extended_query, settings, simple_query);
+
+#[test]
+fn random_copy_input_cut_into_random_chunks() {
+    const OPTIONS: [&str; 6] = [
+        "FORMAT text, DELIMITER ','",
+        "FORMAT text, DELIMITER ',', NULL 'a', HEADER",
+        "FORMAT csv",
+        "FORMAT csv, ESCAPE '\\', HEADER",
+        "FORMAT csv, NULL 'a', FORCE_NULL (a)",
+        "FORMAT csv, QUOTE '''', FORCE_NOT_NULL (a)",
+    ];
+    const PIECES: [&str; 20] = [
+        "a", "a", "é", " ", ",", "\"", "\"", "\"\"", "'", "\\", "\\\\", "\\N", "\\.", ".", "\\x4",
+        "\\101", "\\t", "\t", "\n", "\r",
+    ];
+    let mut random = StdRng::seed_from_u64(1);
+    let mut script = || {
+        let options = OPTIONS.choose(&mut random).unwrap();
+        let ending = ["\n", "\n", "\r\n", "\r"].choose(&mut random).unwrap();
+        let columns = &["a", "b"][..random.random_range(1..=2)];
+        let mut input = String::new();
+        for field in 1..=random.random_range(0..5) * columns.len() {
+            for _ in 0..random.random_range(0..4) {
+                input += PIECES.choose(&mut random).unwrap();
+            }
+            input += if field % columns.len() == 0 { ending } else { "," };
+        }
+        if random.random_bool(0.3) {
+            input.pop();
+        }
+        let chunks = input.as_bytes().chunks(random.random_range(1..9)).map(|chunk| {
+            format!("CopyData {}\n", chunk.escape_ascii().to_string().replace(' ', "\\x20"))
+        });
+        let columns = columns.join(", ");
+        let output = options.split(", FORCE").next().unwrap();
+        format!(
+            "Query BEGIN; COPY t ({columns}) FROM STDIN ({options})\n{}CopyDone\n\
+             Query COPY (SELECT {columns} FROM t ORDER BY {columns}) TO STDOUT ({output})\n\
+             Query ROLLBACK\n",
+            chunks.collect::<String>()
+        )
+    };
+    let scripts: Vec<String> = (0..200).map(|_| (0..10).map(|_| script()).collect()).collect();
+    let create = "Query CREATE TABLE t (a text, b text)";
+    compare([create].into_iter().chain(scripts.iter().map(String::as_str)));
+}
