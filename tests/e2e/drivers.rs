@@ -115,3 +115,16 @@ fn a_transaction_whose_results_were_seen_is_not_retried() {
     assert!(wire.exchange("Sync")[0].starts_with("ERROR 40001"));
     assert_eq!(client.row("SELECT n FROM t"), "10");
 }
+
+#[test]
+fn a_copy_that_loses_a_conflict_is_retried_from_its_kept_input() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t (id int PRIMARY KEY)");
+    let mut wire = Wire::connect(server.endpoint());
+    wire.send("Query COPY t FROM STDIN");
+    wire.read_through("CopyIn");
+    client.run("DROP TABLE t; CREATE TABLE t (id int8 PRIMARY KEY); INSERT INTO t VALUES (3)");
+    assert_eq!(wire.exchange("CopyData 1\\n2\\n\nCopyDone"), ["Complete COPY 2", "Ready I"]);
+    assert_eq!(client.sorted_rows("SELECT id FROM t"), ["1", "2", "3"]);
+}

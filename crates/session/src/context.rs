@@ -14,6 +14,7 @@ use crate::transaction::Surroundings;
 
 struct StatementContext {
     settings: Rc<Settings>,
+    time_zone: TimeZone,
     catalog: Catalog,
     database: Rc<str>,
     process_id: i32,
@@ -30,6 +31,15 @@ pub fn wall_clock() -> i64 {
 }
 
 impl Session<'_> {
+    fn transaction_timestamp(&self) -> i64 {
+        self.block.started_at.unwrap_or(self.request_timestamp)
+    }
+
+    /// The session's time zone, in which `now` and `today` are valid input.
+    pub fn input_zone(&self) -> TimeZone {
+        self.settings.current().time_zone.with_now(self.transaction_timestamp())
+    }
+
     pub fn surroundings(&self) -> Result<Surroundings> {
         let settings = self.settings.current();
         let catalog = self.catalog();
@@ -40,11 +50,12 @@ impl Session<'_> {
             memory_limit: settings.memory_limit,
             context: Rc::new(StatementContext {
                 settings: Rc::clone(settings),
+                time_zone: self.input_zone(),
                 catalog,
                 database: Rc::clone(&self.database),
                 process_id: self.process_id,
                 interrupt: self.interrupt.clone(),
-                transaction_timestamp: self.block.started_at.unwrap_or(self.request_timestamp),
+                transaction_timestamp: self.transaction_timestamp(),
                 statement_timestamp: self.request_timestamp,
                 read_timestamp: snapshot.map_or(self.request_timestamp, timestamp_of),
             }),
@@ -54,7 +65,7 @@ impl Session<'_> {
 
 impl Context for StatementContext {
     fn time_zone(&self) -> &TimeZone {
-        &self.settings.time_zone
+        &self.time_zone
     }
 
     fn transaction_timestamp(&self) -> Result<i64> {

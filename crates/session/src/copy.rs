@@ -16,6 +16,7 @@ use self::decode::Decoder;
 use self::encode::Encoder;
 use self::input::Input;
 use crate::client::{Client, Format, Request, Response};
+use crate::retry::keep_chunk;
 use crate::session::{Session, connection_lost};
 use crate::stream::Stream;
 use crate::transaction::Surroundings;
@@ -28,10 +29,17 @@ fn wire_format(options: &CopyOptions) -> Format {
 
 impl Session<'_> {
     pub fn copy_from(&mut self, copy: &CopyFrom, surroundings: &Surroundings) -> Result<u64> {
-        let format = wire_format(&copy.options);
-        self.client.send(Response::CopyIn { format, columns: copy.columns.len() });
-        self.flush()?;
-        let mut chunks = || next_chunk(self.client, &self.interrupt);
+        let mut kept = self.kept_copy_input().map(Vec::into_iter);
+        if kept.is_none() {
+            let format = wire_format(&copy.options);
+            self.client.send(Response::CopyIn { format, columns: copy.columns.len() });
+            self.flush_before_copy()?;
+        }
+        let mut chunks = || match &mut kept {
+            Some(kept) => Ok(kept.next()),
+            None => Ok(next_chunk(self.client, &self.interrupt)?
+                .inspect(|chunk| keep_chunk(&mut self.attempt, chunk))),
+        };
         let mut decoder = Decoder::new(copy, Input::new(&mut chunks), &*surroundings.context);
         let transaction = self.block.open()?;
         let count =

@@ -117,6 +117,10 @@ impl Session<'_> {
                 let transaction = self.block.open()?;
                 let subscription =
                     Subscription::start(transaction, subscribe, parameters, surroundings)?;
+                // Nothing else has used the snapshot, which would hold back history for as long.
+                if self.is_first_step() && !self.in_block() {
+                    self.block.transaction = None;
+                }
                 Ok(Outcome::Rows(Stream::subscription(subscription), Tag::Counted("SELECT")))
             }
             Command::CopyFrom(copy) => {

@@ -136,7 +136,7 @@ impl Session<'_> {
             );
         }
         self.block.admit(prepared.session_command())?;
-        let parameters = decode_parameters(bind, &prepared, &self.settings.current().time_zone)?;
+        let parameters = decode_parameters(bind, &prepared, &self.input_zone())?;
         let columns = self.prepared_columns(&prepared)?;
         let formats = bind.result_formats.len();
         if let Some(columns) = columns.as_ref().filter(|all| formats > 1 && formats != all.len()) {

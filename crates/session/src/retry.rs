@@ -3,6 +3,7 @@
 //! From its first statement on, the session holds the transaction's output back and keeps its steps.
 //! Once any of that output has left, or too much has piled up, a conflict is the client's to handle.
 
+use bytes::Bytes;
 use freshet_repr::{Result, bail};
 
 use crate::client::{Request, Status};
@@ -23,6 +24,8 @@ pub struct Attempt {
     steps: Vec<Step>,
     steps_size: usize,
     losses: u32,
+    /// All that the client sent, if the first step is a `COPY FROM STDIN`.
+    copy_input: Option<Vec<Bytes>>,
     /// The session as it was before the first of `steps`.
     queued: usize,
     settings: SettingsStack,
@@ -36,6 +39,16 @@ impl Attempt {
     }
 }
 
+pub fn keep_chunk(attempt: &mut Option<Attempt>, chunk: &Bytes) {
+    if let Some(Attempt { copy_input: Some(input), steps_size, .. }) = attempt {
+        input.push(chunk.clone());
+        *steps_size += size_of::<Bytes>() + chunk.len();
+        if *steps_size > HELD_FOR_WRITER {
+            *attempt = None;
+        }
+    }
+}
+
 impl Session<'_> {
     /// Starts keeping steps, if `step` may be the one that takes an implicit snapshot.
     pub fn begin_attempt(&mut self, step: &Step) {
@@ -46,12 +59,33 @@ impl Session<'_> {
                 steps: Vec::new(),
                 steps_size: 0,
                 losses: 0,
+                copy_input: None,
                 queued: self.client.queued(),
                 settings: self.settings.clone(),
                 prepared: self.prepared.clone(),
                 portals: self.portals.unstarted(),
             });
         }
+    }
+
+    /// Whether the running statement is the first of an implicit transaction.
+    pub fn is_first_step(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.steps.is_empty())
+    }
+
+    /// The input that the running `COPY` had in an earlier try.
+    pub fn kept_copy_input(&self) -> Option<Vec<Bytes>> {
+        self.attempt.as_ref().filter(|_| self.is_first_step())?.copy_input.clone()
+    }
+
+    /// Sends the request for a `COPY`'s input. That tells the client nothing about the data, so a
+    /// `COPY` that comes first can still be retried, if [`keep_chunk`] gets all of its input.
+    pub fn flush_before_copy(&mut self) -> Result<()> {
+        let attempt = self.attempt.take_if(|attempt| attempt.steps.is_empty());
+        self.flush()?;
+        self.attempt =
+            attempt.map(|attempt| Attempt { queued: 0, copy_input: Some(Vec::new()), ..attempt });
+        Ok(())
     }
 
     pub fn record(&mut self, step: Step) {

@@ -168,8 +168,8 @@ impl<'a> Decoder<'a> {
                 }
             };
             let (text, column) = (codec::utf8(bytes)?, target.column);
-            let datum = codec::parse_text(text, &column.ty, self.context.time_zone(), &self.arena)
-                .and_then(|datum| fit(datum, column, &self.arena))
+            let (ty, zone) = (&column.ty, self.context.time_zone());
+            let datum = codec::parse_modified(text, ty, column.typmod, false, zone, &self.arena)
                 .map_err(|error| within(error, self.place(Some(column), Some(bytes))))?;
             self.row.push(datum);
         }
@@ -229,7 +229,8 @@ impl<'a> Decoder<'a> {
             -1 => Datum::Null,
             length => {
                 let bytes = self.input.read(length as usize)?.ok_or_else(truncated)?;
-                fit(codec::parse_binary(bytes, &column.ty, &self.arena)?, column, &self.arena)?
+                let datum = codec::parse_binary(bytes, &column.ty, &self.arena)?;
+ codec::apply_typmod(datum, &column.ty, column.typmod, false, &self.arena)?
             }
         };
         self.row.push(datum);
@@ -245,13 +246,6 @@ impl Iterator for Decoder<'_> {
             return None;
         }
         self.next_row().map_err(|error| self.locate(error)).transpose()
-    }
-}
-
-fn fit<'a>(datum: Datum<'a>, column: &Column, arena: &'a Arena) -> Result<Datum<'a>> {
-    match column.typmod {
-        -1 => Ok(datum),
-        typmod => codec::apply_typmod(datum, &column.ty, typmod, false, arena),
     }
 }
 
