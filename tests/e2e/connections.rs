@@ -208,7 +208,8 @@ fn healthz_answers() {
     let server = Server::start();
     for (path, status) in [("/healthz", "200"), ("/other", "404")] {
         let mut socket = TcpStream::connect(server.http_address()).unwrap();
-        write!(socket, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+        write!(socket, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            .unwrap();
         let mut response = String::new();
         socket.read_to_string(&mut response).unwrap();
         assert!(response.starts_with(&format!("HTTP/1.1 {status}")), "{response}");

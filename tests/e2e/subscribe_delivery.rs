@@ -22,7 +22,11 @@ fn changes(rows: Vec<String>) -> Vec<String> {
 fn each_commit_arrives_without_waiting_for_more() {
     for (script, row, separator) in [
         ("Query SUBSCRIBE t", "Row", "|"),
-        ("Parse - - SUBSCRIBE (SELECT a FROM t WHERE a > $1)\nBind - - - - 0\nExecute\nSync", "Row", "|"),
+        (
+            "Parse - - SUBSCRIBE (SELECT a FROM t WHERE a > $1)\nBind - - - - 0\nExecute\nSync",
+            "Row",
+            "|",
+        ),
         ("Query COPY (SUBSCRIBE t) TO STDOUT", "CopyData", "\\t"),
         ("Query COPY (SUBSCRIBE t) TO STDOUT (FORMAT csv)", "CopyData", ","),
     ] {

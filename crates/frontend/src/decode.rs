@@ -26,11 +26,7 @@ pub fn decode(frame: BytesMut) -> Request {
 fn try_decode(mut frame: BytesMut) -> Result<Request> {
     match frame[0] {
         b'F' => return Err(Error::unsupported("the function call message")),
-        b'Q' => {
-            if !skip_strings(&frame[5..], 1)?.is_empty() {
-                return Err(malformed());
-            }
-        }
+        b'Q' if !skip_strings(&frame[5..], 1)?.is_empty() => return Err(malformed()),
         b'E' | b'f' => _ = skip_strings(&frame[5..], 1)?,
         b'P' | b'B' => _ = skip_strings(&frame[5..], 2)?,
         b'C' | b'D' => _ = skip_strings(frame.get(6..).unwrap_or_default(), 1)?,

@@ -230,7 +230,7 @@ impl<'a> Decoder<'a> {
             length => {
                 let bytes = self.input.read(length as usize)?.ok_or_else(truncated)?;
                 let datum = codec::parse_binary(bytes, &column.ty, &self.arena)?;
- codec::apply_typmod(datum, &column.ty, column.typmod, false, &self.arena)?
+                codec::apply_typmod(datum, &column.ty, column.typmod, false, &self.arena)?
             }
         };
         self.row.push(datum);
