@@ -1,13 +1,22 @@
 //! Logical plans, the optimizer and stored physical plans.
 
+mod decorrelate;
+mod explain;
+mod facts;
+mod failure;
 pub mod logical;
+mod lower;
+mod optimize;
+mod order;
 pub mod physical;
+mod predicate;
 
-use freshet_expr::{Context, Scalar};
-use freshet_repr::{CollectionId, Result};
+use freshet_expr::Scalar;
+use freshet_repr::CollectionId;
 
-use crate::logical::Relation;
-use crate::physical::PinnedPlan;
+pub use crate::explain::{explain_pinned, explain_relation};
+pub use crate::lower::lower;
+pub use crate::optimize::optimize;
 
 /// What the optimizer may know about collections.
 pub trait Environment {
@@ -25,33 +34,4 @@ pub trait Environment {
 
     /// The name of the collection and those of its columns, for `EXPLAIN`.
     fn names(&self, collection: CollectionId) -> (String, Vec<String>);
-}
-
-/// Decorrelates and rewrites `relation`, for either executor. Parameters are already bound.
-/// Only immutable calls are folded, under the time zone of `context`.
-pub fn optimize(
-    _relation: Relation,
-    _environment: &dyn Environment,
-    _context: &dyn Context,
-) -> Result<Relation> {
-    todo!()
-}
-
-/// Turns an optimized relation into the plan of a dataflow. Refuses what cannot be maintained.
-pub fn lower(
-    _relation: Relation,
-    _environment: &dyn Environment,
-    _context: &dyn Context,
-) -> Result<PinnedPlan> {
-    todo!()
-}
-
-/// The lines of `EXPLAIN` for a one-shot query.
-pub fn explain_relation(_relation: &Relation, _environment: &dyn Environment) -> Vec<String> {
-    todo!()
-}
-
-/// The lines of `EXPLAIN` for a stored plan.
-pub fn explain_pinned(_plan: &PinnedPlan, _environment: &dyn Environment) -> Vec<String> {
-    todo!()
 }

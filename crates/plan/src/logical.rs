@@ -7,6 +7,8 @@ use freshet_expr::{Aggregate, ColumnOrder, Scalar, TableFunction, Window};
 use freshet_repr::{CollectionId, Row};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::build::{LocalIds, nulls};
+
 /// Names a `Let` or recursive binding. Unique within one plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LocalId(pub u32);

@@ -1,9 +1,29 @@
 //! Builders. Each leaves out a node that would do nothing.
 
 use freshet_expr::{Aggregate, Scalar};
-use freshet_repr::Row;
+use freshet_repr::{Row, Type};
 
 use super::{ApplyKind, JoinKind, LocalId, Relation};
+
+pub(crate) fn nulls(count: usize) -> impl Iterator<Item = Scalar> {
+    std::iter::repeat_n(Scalar::null(Type::Unknown), count)
+}
+
+/// Hands out the ids that a renumbered plan does not use yet.
+pub(crate) struct LocalIds(u32);
+
+impl LocalIds {
+    pub fn after_renumbering(relation: &mut Relation) -> LocalIds {
+        let mut next = 0;
+        relation.renumber_locals(&mut next);
+        LocalIds(next)
+    }
+
+    pub fn fresh(&mut self) -> LocalId {
+        self.0 += 1;
+        LocalId(self.0 - 1)
+    }
+}
 
 impl Relation {
     /// One row of no columns: the input of a `SELECT` without `FROM`.
@@ -105,6 +125,11 @@ impl Relation {
         };
         inputs.push(other);
         Relation::Union { inputs }
+    }
+
+    /// Appends `count` NULLs.
+    pub(crate) fn pad(self, count: usize) -> Relation {
+        self.map(nulls(count))
     }
 
     /// `body`, in which `id` stands for this relation.

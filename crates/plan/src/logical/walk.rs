@@ -132,6 +132,20 @@ impl Relation {
         }
     }
 
+    /// The children that rules may rewrite: all but a view's definition, which stands alone.
+    pub(crate) fn inputs_mut(&mut self) -> SmallVec<[&mut Relation; 2]> {
+        if matches!(self, Relation::View { .. }) { SmallVec::new() } else { self.children_mut() }
+    }
+
+    pub(crate) fn map_inputs(mut self, mut f: impl FnMut(Relation) -> Relation) -> Relation {
+        self.inputs_mut().into_iter().for_each(|input| *input = f(input.take()));
+        self
+    }
+
+    pub(crate) fn reads_local(&self, local: LocalId) -> bool {
+        self.any(&mut |node| matches!(node, Relation::Local { id, .. } if *id == local))
+    }
+
     /// Visits every node, parents first.
     pub fn visit<'a>(&'a self, f: &mut impl FnMut(&'a Relation)) {
         f(self);
@@ -172,6 +186,17 @@ impl Relation {
             }
         }
         walk(self, 0, f);
+    }
+
+    /// Moves the plan beneath `by` more `Apply`s, or out from under them.
+    pub(crate) fn shift_levels(&mut self, by: isize) {
+        self.visit_scalars_mut(&mut |scalar, depth| {
+            if let Scalar::Outer { level, .. } = scalar
+                && *level > depth
+            {
+                *level = level.saturating_add_signed(by);
+            }
+        });
     }
 
     /// Replaces every `Scalar::Parameter` that has a value.

@@ -1,0 +1,342 @@
+//! Turns every `Apply` into joins, innermost first.
+//!
+//! The right side is *lifted*: it becomes a relation that reads no outer column, and conditions
+//! that match its rows to the left rows. [`pull`] gets these by moving the correlated filters to
+//! the top, and [`domain`] in any case, by running the right side for all left rows at once.
+//!
+//! While an `Apply` is being removed, its left row is `Scalar::Outer` of level 0.
+
+mod domain;
+mod gate;
+mod pull;
+mod quantified;
+
+use freshet_expr::{Aggregate, Context, Scalar, Volatility, syntax};
+use freshet_repr::{Arena, Datum, Type};
+
+use self::gate::Gate;
+use crate::facts::Analysis;
+use crate::logical::{ApplyKind, JoinKind, LocalIds, Relation, nulls};
+use crate::optimize::{Executor, Optimizer};
+use crate::predicate::columns;
+
+/// A one-shot query restricts an aggregate to its left rows if they are this many times fewer.
+const RESTRICTION_FACTOR: f64 = 10.0;
+
+pub fn decorrelate(relation: Relation, optimizer: Optimizer<'_>, ids: &mut LocalIds) -> Relation {
+    let analysis = Analysis::new(optimizer.environment);
+    Decorrelator { optimizer, analysis, ids }.visit(relation, &[])
+}
+
+struct Decorrelator<'a> {
+    optimizer: Optimizer<'a>,
+    analysis: Analysis<'a>,
+    ids: &'a mut LocalIds,
+}
+
+/// For one left row, the `outputs` of the rows of `relation` that pass the `conditions`.
+#[derive(Clone)]
+struct Lifted {
+    relation: Relation,
+    conditions: Vec<Scalar>,
+    outputs: Vec<Scalar>,
+}
+
+impl Lifted {
+    fn uncorrelated(relation: Relation) -> Lifted {
+        Lifted { outputs: columns(0..relation.arity()), relation, conditions: Vec::new() }
+    }
+
+    /// The join with `left`, and the outputs in terms of it.
+    fn join(self, left: Relation, kind: JoinKind) -> (Relation, Vec<Scalar>) {
+        let arity = left.arity();
+        let rebase = |scalars: Vec<Scalar>| scalars.into_iter().map(|scalar| beside(scalar, arity));
+        (left.join(self.relation, kind, rebase(self.conditions).collect()), rebase(self.outputs).collect())
+    }
+}
+
+fn outer(column: usize) -> Scalar {
+    Scalar::Outer { level: 0, column }
+}
+
+fn reads_left(scalar: &Scalar) -> bool {
+    scalar.contains(|node| matches!(node, Scalar::Outer { level: 0, .. }))
+}
+
+fn node_reads_left(relation: &Relation) -> bool {
+    let mut reads = false;
+    relation.for_each_scalar(|scalar| reads = reads || reads_left(scalar));
+    reads
+}
+
+fn is_correlated(relation: &Relation) -> bool {
+    relation.any(&mut node_reads_left)
+}
+
+/// Rewrites an expression of the right side for rows that start with `width` other columns, among
+/// which `place` finds those of the left row.
+fn rebase(scalar: &mut Scalar, width: usize, place: impl Fn(usize) -> usize) {
+    scalar.visit_mut(&mut |node| match *node {
+        Scalar::Column(column) => *node = Scalar::Column(width + column),
+        Scalar::Outer { level: 0, column } => *node = Scalar::Column(place(column)),
+        _ => {}
+    });
+}
+
+/// Rewrites an expression of the right side for a left row followed by a right row.
+fn beside(mut scalar: Scalar, left_arity: usize) -> Scalar {
+    rebase(&mut scalar, left_arity, |column| column);
+    scalar
+}
+
+fn append(relation: Relation, arity: usize, outputs: Vec<Scalar>) -> Relation {
+    relation.select(columns(0..arity).into_iter().chain(outputs))
+}
+
+/// The aggregate in `column`, which an outer join has left NULL if its group is empty.
+fn or_empty_result(column: usize, aggregate: &Aggregate, context: &dyn Context) -> Scalar {
+    let default = match aggregate.eval_group(&[], &Arena::new(), context) {
+        Ok(Datum::Null) => return Scalar::Column(column),
+        Ok(datum) => Scalar::literal(datum, aggregate.function.returns().clone()),
+        Err(error) => Scalar::Error(error),
+    };
+    Scalar::Coalesce(vec![Scalar::Column(column), default])
+}
+
+impl Decorrelator<'_> {
+    /// `filters` are the predicates of a `Filter` directly above.
+    fn visit(&mut self, relation: Relation, filters: &[Scalar]) -> Relation {
+        match relation {
+            Relation::View { .. } => relation,
+            Relation::Filter { input, predicates } => self.visit(*input, &predicates).filter(predicates),
+            Relation::Let { id, value, body } => {
+                let value = self.visit(*value, &[]);
+                self.analysis.bind(id, &value);
+                value.let_in(id, self.visit(*body, &[]))
+            }
+            Relation::Apply { left, right, kind } => {
+                let left = self.visit(*left, &[]);
+                let result = Scalar::Column(left.arity());
+                let wanted = [(result.clone(), true), (!result, false)];
+                let wanted = wanted.into_iter().find(|(term, _)| filters.contains(term));
+                self.apply(left, *right, kind, wanted.map(|(_, value)| value))
+            }
+            _ => relation.map_inputs(|input| self.visit(input, &[])),
+        }
+    }
+
+    /// `wanted` is the one value of an appended boolean that the caller keeps.
+    fn apply(
+        &mut self,
+        left: Relation,
+        right: Relation,
+        kind: ApplyKind,
+        wanted: Option<bool>,
+    ) -> Relation {
+        let mut right = match split_condition(right) {
+            (Some(condition), right) => return self.conditional(left, condition, right, kind),
+            (None, right) => self.visit(right, &[]),
+        };
+        right.shift_levels(-1);
+        match kind {
+            ApplyKind::Inner => self.inner(left, right),
+            ApplyKind::Left | ApplyKind::Scalar if right.has_exactly_one_row() => self.inner(left, right),
+            ApplyKind::Scalar if !self.analysis.facts(&right).has_at_most_one_row() => {
+                self.inner(left, only_row(right))
+            }
+            ApplyKind::Left | ApplyKind::Scalar => self.left_outer(left, right),
+            ApplyKind::Exists => self.exists(left, right, wanted),
+            ApplyKind::Any => self.any(left, right, wanted),
+        }
+    }
+
+    /// Runs a subquery in an arm of a `CASE` for the left rows that take that arm.
+    fn conditional(
+        &mut self,
+        left: Relation,
+        condition: Scalar,
+        right: Relation,
+        kind: ApplyKind,
+    ) -> Relation {
+        let arity = left.arity();
+        let rest = match kind {
+            ApplyKind::Inner => return self.apply(left.filter([condition]), right, kind, None),
+            ApplyKind::Left | ApplyKind::Scalar => nulls(right.arity()).collect(),
+            ApplyKind::Exists | ApplyKind::Any => vec![Scalar::boolean(false)],
+        };
+        let marked = left.map([Scalar::Coalesce(vec![condition, Scalar::boolean(false)])]);
+        let id = self.ids.fresh();
+        self.analysis.bind(id, &marked);
+        let rows = |taken| Relation::Local { id, arity: arity + 1 }.filter([taken]).project(0..arity);
+        let taken = self.apply(rows(Scalar::Column(arity)), right, kind, None);
+        marked.let_in(id, taken.union(rows(!Scalar::Column(arity)).map(rest)))
+    }
+
+    /// Lifts `right`, and has `join` combine it with the left rows.
+    fn with_lifted(
+        &mut self,
+        left: Relation,
+        right: Relation,
+        join: impl FnOnce(&mut Self, Relation, Lifted) -> Relation,
+    ) -> Relation {
+        let id = self.ids.fresh();
+        let local = Relation::Local { id, arity: left.arity() };
+        let gate = Gate::new(self.ids.fresh());
+        let pulled = pull::lift(right.clone(), &gate);
+        let mut lifted = match pulled.filter(|pulled| !self.is_wasteful(pulled, &left, &right)) {
+            Some(pulled) => pulled,
+            None => domain::lift(local.clone(), right, &gate, self.ids.fresh(), self.optimizer.context),
+        };
+        lifted.relation = gate.bind(local.clone(), lifted.relation);
+        if !lifted.relation.reads_local(id) {
+            return join(self, left, lifted);
+        }
+        self.analysis.bind(id, &left);
+        let joined = join(self, local, lifted);
+        left.let_in(id, joined)
+    }
+
+    /// Whether `pulled` would work on many groups that no left row asks for.
+    fn is_wasteful(&mut self, pulled: &Lifted, left: &Relation, right: &Relation) -> bool {
+        let groups = |node: &Relation| {
+            matches!(
+                node,
+                Relation::Reduce { .. }
+                    | Relation::Distinct { .. }
+                    | Relation::TopK { .. }
+                    | Relation::Limit { .. }
+                    | Relation::Window { .. }
+            )
+        };
+        self.optimizer.executor == Executor::OneShot
+            && pulled.has_key()
+            && right.any(&mut |node| groups(node) && is_correlated(node))
+            && self.analysis.facts(left).estimate.rows * RESTRICTION_FACTOR
+                < self.analysis.facts(&pulled.relation).estimate.source_rows
+    }
+
+    fn inner(&mut self, left: Relation, mut right: Relation) -> Relation {
+        let arity = left.arity();
+        let is_correlated = is_correlated(&right);
+        let is_per_row = is_correlated
+            || (right.has_exactly_one_row() && right.volatility() != Volatility::Volatile);
+        // An operator on top moves above the join, where it sees just the rows that it saw before.
+        let moves = match &right {
+            Relation::Filter { input, .. } => is_correlated && input.has_exactly_one_row(),
+            Relation::Map { .. } | Relation::FlatMap { .. } => is_per_row,
+            _ => false,
+        };
+        match right {
+            _ if right.is_unit() => left,
+            _ if moves => {
+                right.for_each_scalar_mut(|scalar| rebase(scalar, arity, |column| column));
+                let input = right.children_mut().swap_remove(0);
+                *input = self.inner(left, input.take());
+                right
+            }
+            Relation::Project { input, columns } => {
+                let columns = (0..arity).chain(columns.into_iter().map(|column| arity + column));
+                self.inner(left, *input).project(columns)
+            }
+            Relation::Values { mut rows, .. } if is_per_row && rows.len() == 1 => {
+                left.map(rows.swap_remove(0).into_iter().map(|scalar| beside(scalar, arity)))
+            }
+            Relation::Reduce { input, key, aggregates } if key.is_empty() && is_correlated => {
+                let context = self.optimizer.context;
+                let results = aggregates.iter().zip(arity + 1..);
+                let results = results.map(|(call, at)| or_empty_result(at, call, context)).collect();
+                let groups = input.reduce(vec![Scalar::boolean(true)], aggregates);
+                append(self.left_outer(left, groups), arity, results)
+            }
+            _ => self.with_lifted(left, right, |_, left, lifted| {
+                let (joined, outputs) = lifted.join(left, JoinKind::Inner);
+                append(joined, arity, outputs)
+            }),
+        }
+    }
+
+    fn left_outer(&mut self, left: Relation, right: Relation) -> Relation {
+        let arity = left.arity();
+        self.with_lifted(left, right, |_, left, mut lifted| {
+            // An output must be NULL without a match: it is computed before the join, or if it
+            // cannot be, only where a marker shows one.
+            for mut output in std::mem::take(&mut lifted.outputs) {
+                if pull::is_plain(&output) {
+                    output = Scalar::Column(lifted.store(output));
+                } else {
+                    let marker = Scalar::Column(lifted.store(Scalar::boolean(true)));
+                    let otherwise = Box::new(Scalar::null(Type::Unknown));
+                    output = Scalar::Case { branches: vec![(marker, output)], otherwise };
+                }
+                lifted.outputs.push(output);
+            }
+            let (joined, outputs) = lifted.join(left, JoinKind::Left);
+            append(joined, arity, outputs)
+        })
+    }
+
+    /// Appends whether `right` has a row.
+    fn exists(&mut self, left: Relation, right: Relation, wanted: Option<bool>) -> Relation {
+        let (arity, right) = (left.arity(), existence(right));
+        if right.has_exactly_one_row() {
+            return left.map([Scalar::boolean(true)]);
+        }
+        let Some(wanted) = wanted else {
+            let marked = self.left_outer(left, right.project([]).distinct().map([Scalar::boolean(true)]));
+            return append(marked, arity, vec![!Scalar::Column(arity).is_null()]);
+        };
+        let kind = if wanted { JoinKind::Semi } else { JoinKind::Anti };
+        let joined = self.with_lifted(left, right, |_, left, lifted| {
+            lifted.for_existence().join(left, kind).0
+        });
+        joined.map([Scalar::boolean(wanted)])
+    }
+}
+
+/// Takes apart the shape that the binder gives to a subquery that runs only under a condition on
+/// the left row. The condition comes back in terms of the left input.
+fn split_condition(right: Relation) -> (Option<Scalar>, Relation) {
+    match right {
+        Relation::Apply { left, mut right, kind: ApplyKind::Inner } => match *left {
+            Relation::Filter { input, predicates } if input.is_unit() => {
+                let mut condition = Scalar::conjunction(predicates);
+                condition.visit_mut(&mut |node| {
+                    if let Scalar::Outer { level, .. } = node {
+                        *level -= 1;
+                    }
+                });
+                right.shift_levels(-1);
+                (Some(beside(condition, 0)), *right)
+            }
+            left => (None, left.apply(*right, ApplyKind::Inner)),
+        },
+        right => (None, right),
+    }
+}
+
+/// One row: that of `right`, or NULLs, or error 21000.
+fn only_row(right: Relation) -> Relation {
+    let arity = right.arity();
+    let values = (0..arity).map(|column| Aggregate::any_value(Scalar::Column(column)));
+    let checked = (0..arity).map(|at| syntax::at_most_one_row(Scalar::Column(arity), Scalar::Column(at)));
+    right.reduce(Vec::new(), values.chain([Aggregate::count_rows()]).collect()).select(checked)
+}
+
+/// Drops the operators on top that do not decide whether there is a row.
+fn existence(right: Relation) -> Relation {
+    match right {
+        Relation::Map { input, .. }
+        | Relation::Project { input, .. }
+        | Relation::Distinct { input }
+        | Relation::Window { input, .. }
+        | Relation::Sort { input, .. } => existence(*input),
+        Relation::Reduce { input, key, .. } if !key.is_empty() => existence(*input),
+        Relation::Limit { input, slice } | Relation::TopK { input, slice, .. }
+            if slice.offset.is_none()
+                && slice.limit.as_ref().is_some_and(|limit| matches!(limit.as_literal(), Some(Datum::Int(1..)))) =>
+        {
+            existence(*input)
+        }
+        right => right,
+    }
+}

@@ -1,0 +1,53 @@
+//! Which operators can raise an error.
+
+use freshet_expr::{Aggregate, Frame, FrameBound, FrameUnits, Scalar, WindowCall};
+use freshet_repr::Datum;
+
+use crate::logical::{Relation, Slice};
+
+impl Relation {
+    /// Whether this operator itself can fail. A loop counts, since it may never end.
+    pub(crate) fn node_can_fail(&self) -> bool {
+        let mut fails = match self {
+            Relation::FlatMap { .. } | Relation::LetRec { .. } => true,
+            Relation::RecursiveUnion { .. } => true,
+            Relation::Reduce { aggregates, .. } => aggregates.iter().any(aggregate_can_fail),
+            Relation::Window { window, .. } => window.calls.iter().any(window_call_can_fail),
+            Relation::TopK { slice, .. } | Relation::Limit { slice, .. } => slice_can_fail(slice),
+            _ => false,
+        };
+        self.for_each_scalar(|scalar| fails = fails || scalar.can_fail());
+        fails
+    }
+
+    pub(crate) fn can_fail(&self) -> bool {
+        self.any(&mut Relation::node_can_fail)
+    }
+}
+
+fn aggregate_can_fail(aggregate: &Aggregate) -> bool {
+    aggregate.function.can_fail()
+}
+
+fn is_count(scalar: &Scalar) -> bool {
+    matches!(scalar.as_literal(), Some(Datum::Int(0..)))
+}
+
+fn slice_can_fail(slice: &Slice) -> bool {
+    !slice.offset.iter().chain(&slice.limit).all(is_count)
+}
+
+fn window_call_can_fail((call, frame): &(WindowCall, Frame)) -> bool {
+    let bound_can_fail = |bound: &FrameBound| match bound {
+        FrameBound::Preceding(offset) | FrameBound::Following(offset) => {
+            frame.units != FrameUnits::Range && !is_count(offset)
+        }
+        _ => false,
+    };
+    bound_can_fail(&frame.start)
+        || bound_can_fail(&frame.end)
+        || match call {
+            WindowCall::Function(_, arguments) => !arguments.is_empty(),
+            WindowCall::Aggregate(aggregate) => aggregate_can_fail(aggregate),
+        }
+}

@@ -1,0 +1,221 @@
+//! From a logical plan to the physical plan of a dataflow.
+
+mod join;
+mod recursion;
+mod reduce;
+mod reliance;
+
+use std::collections::BTreeMap;
+
+use freshet_expr::{Context, Mfp, Scalar, Volatility};
+use freshet_repr::{Arena, Error, Result, Row, error};
+
+use crate::Environment;
+use crate::facts::Analysis;
+use crate::logical::{LocalId, LocalIds, Relation};
+use crate::optimize::{Executor, Optimizer};
+use crate::order::limit_as_top_k;
+use crate::physical::{PinnedPlan, Plan};
+
+/// Optimizes a bound query and turns it into the plan of a dataflow. Refuses what cannot be
+/// maintained.
+pub fn lower(
+    relation: Relation,
+    environment: &dyn Environment,
+    context: &dyn Context,
+) -> Result<PinnedPlan> {
+    check_maintainable(&relation)?;
+    let relies_on = reliance::of(&relation, environment);
+    let (relation, ids) = Optimizer { environment, context, executor: Executor::Dataflow }.run(relation)?;
+    let root = Lowering { analysis: Analysis::new(environment), context, ids }.lower(relation)?.plan;
+    Ok(PinnedPlan { root, time_zone: context.time_zone().name().to_owned(), relies_on })
+}
+
+fn check_maintainable(relation: &Relation) -> Result<()> {
+    let mut refused = None;
+    let mut check = |name, volatility| {
+        refused = refused.or((volatility != Volatility::Immutable).then_some((name, volatility)));
+    };
+    relation.visit_scalars(&mut |scalar, _| {
+        if let Scalar::Call(function, _) = scalar {
+            check(function.name(), function.volatility());
+        }
+    });
+    relation.visit(&mut |node| {
+        if let Relation::FlatMap { calls, .. } = node {
+            calls.iter().for_each(|call| check(call.function.name(), call.function.volatility()));
+        }
+    });
+    let Some((name, volatility)) = refused else { return Ok(()) };
+    let cause = if volatility == Volatility::Volatile { "changes from call to call" } else { "depends on the session" };
+    Err(error!(FEATURE_NOT_SUPPORTED, "cannot maintain a query that calls {name}")
+        .with_detail(format!("The result of {name} {cause}."))
+        .with_hint("Call it in the query that reads the view, or store its result in a table."))
+}
+
+struct Lowering<'a> {
+    analysis: Analysis<'a>,
+    context: &'a dyn Context,
+    ids: LocalIds,
+}
+
+/// A plan and its number of columns.
+#[derive(Clone)]
+struct Rows {
+    plan: Plan,
+    arity: usize,
+}
+
+impl Rows {
+    fn unit() -> Rows {
+        Rows { plan: Plan::Constant(vec![(Row::default(), 1)]), arity: 0 }
+    }
+
+    /// Adds steps to the pass on top, or starts one.
+    fn then(self, steps: impl FnOnce(Mfp) -> Mfp) -> Rows {
+        match self.plan {
+            Plan::Let { id, value, body } => {
+                let body = Rows { plan: *body, arity: self.arity }.then(steps);
+                body.wrap(|body| Plan::Let { id, value, body })
+            }
+            Plan::Join { left, right, keys, then } => {
+                let then = steps(then);
+                Rows { arity: then.output_arity(), plan: Plan::Join { left, right, keys, then } }
+            }
+            Plan::Mfp { input, mfp } => Rows::pass(input, steps(mfp)),
+            plan => Rows::pass(Box::new(plan), steps(Mfp::identity(self.arity))),
+        }
+    }
+
+    fn pass(input: Box<Plan>, mfp: Mfp) -> Rows {
+        let arity = mfp.output_arity();
+        Rows { plan: if mfp.is_identity() { *input } else { Plan::Mfp { input, mfp } }, arity }
+    }
+
+    fn project(self, columns: impl IntoIterator<Item = usize>) -> Rows {
+        self.then(|mfp| mfp.project(columns))
+    }
+
+    fn select(self, scalars: Vec<Scalar>) -> Rows {
+        let columns = self.arity..self.arity + scalars.len();
+        self.then(|mfp| mfp.map(scalars).project(columns))
+    }
+
+    /// Puts an operator on top that keeps the columns.
+    fn wrap(self, operator: impl FnOnce(Box<Plan>) -> Plan) -> Rows {
+        Rows { plan: operator(Box::new(self.plan)), arity: self.arity }
+    }
+
+    fn distinct(self) -> Rows {
+        if matches!(self.plan, Plan::Distinct(_)) { self } else { self.wrap(Plan::Distinct) }
+    }
+
+    fn union(self, other: Rows) -> Rows {
+        let inputs = |plan| if let Plan::Union(inputs) = plan { inputs } else { vec![plan] };
+        let mut all = inputs(self.plan);
+        all.extend(inputs(other.plan));
+        Rows { plan: Plan::Union(all), arity: self.arity }
+    }
+
+    /// Takes away `some`, all of which are among these rows.
+    fn without(self, some: Rows) -> Rows {
+        self.union(some.wrap(Plan::Negate))
+    }
+}
+
+/// The plans that an operator reads more than once.
+#[derive(Default)]
+struct Shared(Vec<(LocalId, Plan)>);
+
+impl Shared {
+    /// Returns a plan that is free to copy.
+    fn add(&mut self, rows: Rows, ids: &mut LocalIds) -> Rows {
+        if matches!(rows.plan, Plan::Get(_) | Plan::Local(_)) {
+            return rows;
+        }
+        let id = ids.fresh();
+        self.0.push((id, rows.plan));
+        Rows { plan: Plan::Local(id), arity: rows.arity }
+    }
+
+    fn around(self, body: Rows) -> Rows {
+        self.0.into_iter().rfold(body, |body, (id, value)| {
+            body.wrap(|body| Plan::Let { id, value: Box::new(value), body })
+        })
+    }
+}
+
+impl Lowering<'_> {
+    fn boxed(&mut self, relation: Relation) -> Result<Box<Plan>> {
+        Ok(Box::new(self.lower(relation)?.plan))
+    }
+
+    fn lower(&mut self, relation: Relation) -> Result<Rows> {
+        let arity = relation.arity();
+        let plan = match relation {
+            Relation::Values { rows, .. } => self.values(&rows)?,
+            Relation::Constant { rows, .. } => constant(rows),
+            Relation::Get { collection, .. } => Plan::Get(collection),
+            Relation::View { collection, definition } => {
+                Plan::View { collection, definition: self.boxed(*definition)? }
+            }
+            Relation::Local { id, .. } => Plan::Local(id),
+            Relation::Let { id, value, body } => {
+                self.analysis.bind(id, &value);
+                Plan::Let { id, value: self.boxed(*value)?, body: self.boxed(*body)? }
+            }
+            Relation::LetRec { bindings, limit, body } => {
+                let bindings = bindings.into_iter().map(|(id, value)| Ok((id, self.lower(value)?.plan)));
+                Plan::LetRec { bindings: bindings.collect::<Result<_>>()?, limit, body: self.boxed(*body)? }
+            }
+            Relation::RecursiveUnion { id, base, step, distinct } => {
+                let rounds = recursion::as_rounds(id, *base, *step, distinct, &mut self.ids);
+                return self.lower(rounds);
+            }
+            Relation::Map { input, scalars } => return Ok(self.lower(*input)?.then(|mfp| mfp.map(scalars))),
+            Relation::Filter { input, predicates } => {
+                return Ok(self.lower(*input)?.then(|mfp| mfp.filter(predicates)));
+            }
+            Relation::Project { input, columns } => return Ok(self.lower(*input)?.project(columns)),
+            Relation::FlatMap { input, calls, ordinality } => {
+                Plan::FlatMap { input: self.boxed(*input)?, calls, ordinality }
+            }
+            Relation::Join { left, right, kind, on } => return self.join(*left, *right, kind, on),
+            Relation::Apply { .. } => return Err(Error::internal("a subquery is still correlated")),
+            Relation::Reduce { input, key, aggregates } => return self.reduce(*input, key, aggregates),
+            Relation::Distinct { input } => return Ok(self.lower(*input)?.distinct()),
+            Relation::Window { input, window } => Plan::Window { input: self.boxed(*input)?, window },
+            Relation::Union { inputs } => {
+                let inputs = inputs.into_iter().map(|input| Ok(self.lower(input)?.plan));
+                Plan::Union(inputs.collect::<Result<_>>()?)
+            }
+            Relation::Except { left, right } => Plan::Except { left: self.boxed(*left)?, right: self.boxed(*right)? },
+            Relation::Intersect { left, right } => {
+                Plan::Intersect { left: self.boxed(*left)?, right: self.boxed(*right)? }
+            }
+            Relation::TopK { input, group, order_by, slice } => {
+                Plan::TopK { input: self.boxed(*input)?, group, order_by, slice }
+            }
+            Relation::Sort { input, .. } => return self.lower(*input),
+            Relation::Limit { input, slice } => return self.lower(limit_as_top_k(*input, slice)),
+        };
+        Ok(Rows { plan, arity })
+    }
+
+    fn values(&self, rows: &[Vec<Scalar>]) -> Result<Plan> {
+        let evaluate = |row: &Vec<Scalar>| {
+            let arena = Arena::new();
+            let datums = row.iter().map(|scalar| scalar.eval(&[], &arena, self.context));
+            Ok(Row::pack(datums.collect::<Result<Vec<_>>>()?))
+        };
+        let plan = rows.iter().map(evaluate).collect::<Result<_>>().map_or_else(Plan::Fail, constant);
+        self.context.check_interrupt()?;
+        Ok(plan)
+    }
+}
+
+fn constant(rows: Vec<Row>) -> Plan {
+    let mut counts = BTreeMap::new();
+    rows.into_iter().for_each(|row| *counts.entry(row).or_default() += 1);
+    Plan::Constant(counts.into_iter().collect())
+}

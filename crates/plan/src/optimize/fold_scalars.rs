@@ -1,0 +1,161 @@
+//! Evaluates constants and simplifies logic. A constant that fails becomes `Scalar::Error`, and so
+//! fails only if a row reaches it.
+
+use std::collections::HashSet;
+
+use freshet_expr::{Context, Scalar, Volatility};
+use freshet_repr::{Arena, Datum, Type};
+
+use crate::predicate::{conjuncts, deduplicate, is_volatile};
+
+pub fn fold(scalar: &mut Scalar, context: &dyn Context) {
+    match scalar {
+        Scalar::Column(_) | Scalar::Literal(_) => return,
+        Scalar::Case { .. } => return fold_case(scalar, context),
+        _ => scalar.for_each_child_mut(|operand| fold(operand, context)),
+    }
+    *scalar = match take(scalar) {
+        Scalar::And(terms) => and(terms),
+        Scalar::Or(terms) => or(terms),
+        Scalar::Not(operand) => negate(*operand),
+        Scalar::Coalesce(operands) => coalesce(operands),
+        Scalar::Guard(operand) if !operand.can_fail() => *operand,
+        other => other,
+    };
+    if let Some(value) = evaluate(scalar, context) {
+        *scalar = value;
+    }
+}
+
+fn take(scalar: &mut Scalar) -> Scalar {
+    std::mem::replace(scalar, Scalar::Column(0))
+}
+
+fn is_null(scalar: &Scalar) -> bool {
+    matches!(scalar.as_literal(), Some(Datum::Null))
+}
+
+fn is_boolean(scalar: &Scalar, value: bool) -> bool {
+    matches!(scalar.as_literal(), Some(Datum::Bool(found)) if found == value)
+}
+
+/// Whether no row passes.
+pub fn rejects_all(predicate: &Scalar) -> bool {
+    is_null(predicate) || is_boolean(predicate, false)
+}
+
+fn evaluate(scalar: &Scalar, context: &dyn Context) -> Option<Scalar> {
+    let (ty, is_strict) = match scalar {
+        Scalar::Call(function, _) if function.volatility() == Volatility::Immutable => {
+            (function.returns(), function.is_strict())
+        }
+        Scalar::Compare(comparison, ..) => (&Type::Bool, comparison.negated().is_some()),
+        Scalar::IsNull(_) | Scalar::Not(_) | Scalar::InSet(..) | Scalar::Guard(_) => {
+            (&Type::Bool, false)
+        }
+        _ => return None,
+    };
+    let (mut is_constant, mut has_null) = (true, false);
+    scalar.for_each_child(|operand| {
+        is_constant &= matches!(operand, Scalar::Literal(_) | Scalar::Error(_));
+        has_null |= is_null(operand);
+    });
+    if !is_constant {
+        return (is_strict && has_null).then(|| Scalar::null(ty.clone()));
+    }
+    match scalar.eval(&[], &Arena::new(), context) {
+        Ok(datum) => Some(Scalar::literal(datum, ty.clone())),
+        Err(error) => context.check_interrupt().is_ok().then_some(Scalar::Error(error)),
+    }
+}
+
+/// Leaves the arms that are never taken unevaluated.
+fn fold_case(case: &mut Scalar, context: &dyn Context) {
+    let Scalar::Case { branches, otherwise } = case else { return };
+    for (mut condition, mut result) in std::mem::take(branches) {
+        fold(&mut condition, context);
+        if is_boolean(&condition, true) {
+            **otherwise = result;
+            break;
+        } else if !rejects_all(&condition) {
+            fold(&mut result, context);
+            branches.push((condition, result));
+        }
+    }
+    fold(otherwise, context);
+    if branches.is_empty() {
+        *case = take(otherwise);
+    }
+}
+
+fn coalesce(mut operands: Vec<Scalar>) -> Scalar {
+    match operands.iter().position(|operand| !is_null(operand)) {
+        Some(_) => operands.retain(|operand| !is_null(operand)),
+        None => operands.truncate(1),
+    }
+    if let Some(last) = operands.iter().position(|operand| operand.as_literal().is_some()) {
+        operands.truncate(last + 1);
+    }
+    match <[Scalar; 1]>::try_from(operands) {
+        Ok([only]) => only,
+        Err(operands) => Scalar::Coalesce(operands),
+    }
+}
+
+fn negate(operand: Scalar) -> Scalar {
+    match operand {
+        Scalar::Not(inner) => *inner,
+        Scalar::And(terms) => or(terms.into_iter().map(negate).collect()),
+        Scalar::Or(terms) => and(terms.into_iter().map(negate).collect()),
+        Scalar::Compare(comparison, left, right) => match comparison.negated() {
+            Some(negated) => Scalar::Compare(negated, left, right),
+            None => !Scalar::Compare(comparison, left, right),
+        },
+        _ if is_null(&operand) => operand,
+        _ => !operand,
+    }
+}
+
+fn and(terms: Vec<Scalar>) -> Scalar {
+    let mut terms: Vec<Scalar> = terms.into_iter().flat_map(Scalar::into_conjuncts).collect();
+    if terms.iter().any(|term| is_boolean(term, false)) {
+        return Scalar::boolean(false);
+    }
+    deduplicate(&mut terms);
+    Scalar::conjunction(terms)
+}
+
+fn or(nested: Vec<Scalar>) -> Scalar {
+    let mut terms = Vec::new();
+    for term in nested {
+        match term {
+            Scalar::Or(inner) if terms.is_empty() => terms = inner,
+            Scalar::Or(inner) => terms.extend(inner),
+            _ if is_boolean(&term, true) => return term,
+            _ if is_boolean(&term, false) => {}
+            _ => terms.push(term),
+        }
+    }
+    factor(terms)
+}
+
+/// `(a AND b) OR (a AND c)` is `a AND (b OR c)`, in which `a` may be a join's key.
+fn factor(terms: Vec<Scalar>) -> Scalar {
+    let [first, rest @ ..] = &terms[..] else { return Scalar::boolean(false) };
+    let mut common: Vec<&Scalar> = conjuncts(first).iter().filter(|term| !is_volatile(term)).collect();
+    for term in rest {
+        if !common.is_empty() {
+            let present: HashSet<&Scalar> = conjuncts(term).iter().collect();
+            common.retain(|candidate| present.contains(candidate));
+        }
+    }
+    if common.is_empty() || rest.is_empty() {
+        return Scalar::disjunction(terms);
+    }
+    let shared: HashSet<&Scalar> = common.iter().copied().collect();
+    let remainder = |term| {
+        Scalar::conjunction(conjuncts(term).iter().filter(|part| !shared.contains(part)).cloned())
+    };
+    let remainders = or(terms.iter().map(remainder).collect());
+    and(common.into_iter().cloned().chain([remainders]).collect())
+}

@@ -1,0 +1,106 @@
+//! Removes a `Let` that nothing reads, and inlines one that is read once or costs nothing.
+//!
+//! Nothing that does work moves into a loop, and loops themselves are never touched, so every
+//! recursive reference sees the round that it saw before.
+
+use std::collections::HashMap;
+
+use freshet_expr::Volatility;
+
+use crate::logical::{LocalId, Relation};
+
+/// How many loops and right sides of `Apply`s are around a node.
+#[derive(Clone, Copy, Default)]
+struct Nesting {
+    loops: usize,
+    applies: usize,
+}
+
+impl Nesting {
+    fn of_child(mut self, parent: &Relation, place: usize) -> Nesting {
+        match parent {
+            Relation::LetRec { bindings, .. } => self.loops += usize::from(place < bindings.len()),
+            Relation::RecursiveUnion { .. } => self.loops += place,
+            Relation::Apply { .. } => self.applies += place,
+            _ => {}
+        }
+        self
+    }
+}
+
+#[derive(Default)]
+struct Inliner {
+    reads: HashMap<LocalId, Vec<Nesting>>,
+    inlined: HashMap<LocalId, (Relation, Nesting)>,
+}
+
+pub fn run(relation: &mut Relation) {
+    if relation.any(&mut |node| matches!(node, Relation::Let { .. })) {
+        let mut inliner = Inliner::default();
+        inliner.count(relation, Nesting::default());
+        inliner.inline(relation, Nesting::default());
+    }
+}
+
+impl Inliner {
+    fn count(&mut self, relation: &Relation, nesting: Nesting) {
+        match relation {
+            Relation::Local { id, .. } => self.reads.entry(*id).or_default().push(nesting),
+            Relation::Let { id, value, body } => {
+                self.count(body, nesting);
+                // A value that is copied to every reader reads its own inputs as often.
+                let copies = self.reads.get(id).map_or(0, Vec::len).min(1 + usize::from(is_free(value)));
+                (0..copies).for_each(|_| self.count(value, nesting));
+            }
+            _ => {
+                for (place, input) in relation.children().into_iter().enumerate() {
+                    self.count(input, nesting.of_child(relation, place));
+                }
+            }
+        }
+    }
+
+    fn inline(&mut self, relation: &mut Relation, nesting: Nesting) {
+        match relation {
+            Relation::Local { id, .. } => {
+                let Some((value, bound_at)) = self.inlined.get_mut(id) else { return };
+                *relation = if is_free(value) { value.clone() } else { value.take() };
+                if nesting.applies > bound_at.applies {
+                    relation.shift_levels((nesting.applies - bound_at.applies) as isize);
+                }
+            }
+            Relation::Let { id, value, body } => {
+                if let Some(reads) = self.reads.remove(id) {
+                    self.inline(value, nesting);
+                    if !is_free(value) && !runs_once(value, &reads, nesting) {
+                        return self.inline(body, nesting);
+                    }
+                    self.inlined.insert(*id, (value.take(), nesting));
+                }
+                *relation = body.take();
+                self.inline(relation, nesting);
+            }
+            _ => {
+                let count = relation.inputs_mut().len();
+                let nestings: Vec<_> = (0..count).map(|at| nesting.of_child(relation, at)).collect();
+                for (input, nesting) in relation.inputs_mut().into_iter().zip(nestings) {
+                    self.inline(input, nesting);
+                }
+            }
+        }
+    }
+}
+
+fn runs_once(value: &Relation, reads: &[Nesting], bound_at: Nesting) -> bool {
+    matches!(reads, [read] if read.loops == bound_at.loops
+        && (read.applies == bound_at.applies || value.volatility() != Volatility::Volatile))
+}
+
+/// Whether reading it again is no dearer than keeping its rows.
+fn is_free(value: &Relation) -> bool {
+    match value {
+        Relation::Get { .. } | Relation::Local { .. } => true,
+        Relation::Project { input, .. } => is_free(input),
+        _ => value.is_unit() || value.is_empty(),
+    }
+}

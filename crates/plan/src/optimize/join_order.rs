@@ -1,0 +1,84 @@
+//! Takes each tree of inner joins apart, and puts it together again in a good order.
+
+mod graph;
+mod greedy;
+
+use freshet_expr::Scalar;
+
+use self::graph::Graph;
+use super::pushdown::push;
+use super::transfer::restrictions;
+use super::Optimizer;
+use crate::facts::Analysis;
+use crate::logical::{JoinKind, LocalId, Relation};
+use crate::predicate::{join_keys, oriented, permuted};
+
+pub fn run(relation: Relation, optimizer: Optimizer<'_>) -> Relation {
+    let analysis = Analysis::new(optimizer.environment);
+    Orderer { optimizer, analysis, changing: Vec::new() }.order(relation)
+}
+
+struct Orderer<'a> {
+    optimizer: Optimizer<'a>,
+    analysis: Analysis<'a>,
+    /// The bindings that change from round to round of a loop.
+    changing: Vec<LocalId>,
+}
+
+impl Orderer<'_> {
+    fn order(&mut self, relation: Relation) -> Relation {
+        if graph::is_tree(&relation) {
+            let mut graph = Graph::of(relation);
+            graph.filter_inputs();
+            graph.inputs.iter_mut().for_each(|input| *input = self.order(input.take()));
+            return greedy::join(graph, self);
+        }
+        match relation {
+            Relation::Let { id, value, body } => {
+                let value = self.order(*value);
+                self.analysis.bind(id, &value);
+                if self.changes(&value) {
+                    self.changing.push(id);
+                }
+                value.let_in(id, self.order(*body))
+            }
+            Relation::LetRec { bindings, limit, body } => {
+                let outside = self.changing.len();
+                self.changing.extend(bindings.iter().map(|(id, _)| *id));
+                let bindings = bindings.into_iter().map(|(id, value)| (id, self.order(value))).collect();
+                self.changing.truncate(outside);
+                Relation::LetRec { bindings, limit, body: Box::new(self.order(*body)) }
+            }
+            Relation::RecursiveUnion { id, .. } => {
+                self.changing.push(id);
+                relation.map_inputs(|input| self.order(input))
+            }
+            Relation::Join { left, right, kind, on } => {
+                let arity = left.arity();
+                let on: Vec<Scalar> = on.into_iter().map(|term| oriented(term, arity)).collect();
+                let implied = if kind == JoinKind::Full { Vec::new() } else { implied_on_right(&left, &on) };
+                let right = if implied.is_empty() { *right } else { push(*right, implied) };
+                self.order(*left).join(self.order(right), kind, on)
+            }
+            _ => relation.map_inputs(|input| self.order(input)),
+        }
+    }
+
+    fn changes(&self, relation: &Relation) -> bool {
+        !self.changing.is_empty()
+            && relation.any(&mut |node| {
+                matches!(node, Relation::Local { id, .. } if self.changing.contains(id))
+            })
+    }
+}
+
+/// What a right row must pass to match any row of `left`.
+fn implied_on_right(left: &Relation, on: &[Scalar]) -> Vec<Scalar> {
+    let mut implied = Vec::new();
+    for key in join_keys(on, left.arity()) {
+        if let (Some(from), Some(to)) = (key.left.as_column(), key.right.as_column()) {
+            implied.extend(restrictions(left, from).into_iter().map(|term| permuted(term, |_| to)));
+        }
+    }
+    implied
+}

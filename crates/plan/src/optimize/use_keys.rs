@@ -1,0 +1,58 @@
+//! Removes the work that keys and `NOT NULL` columns make pointless.
+
+use freshet_expr::{Comparison, Scalar};
+
+use crate::Environment;
+use crate::facts::{Analysis, Facts};
+use crate::logical::{JoinKind, Relation};
+use crate::predicate::join_keys;
+
+pub fn run(relation: &mut Relation, environment: &dyn Environment) {
+    Analysis::new(environment).rewrite(relation, &mut |node, inputs| {
+        match inputs {
+            [input] => settle_nulls(node, input),
+            [left, right] => settle_nulls(node, &left.beside(right)),
+            _ => {}
+        }
+        remove_duplicate_checks(node, inputs);
+    });
+}
+
+fn settle_nulls(node: &mut Relation, input: &Facts) {
+    node.for_each_scalar_mut(|root| {
+        root.visit_mut(&mut |scalar| match scalar {
+            Scalar::IsNull(operand) if operand.as_column().is_some() && input.is_not_null(operand) => {
+                *scalar = Scalar::boolean(false);
+            }
+            Scalar::Compare(comparison @ Comparison::NotDistinct, left, right)
+                if input.is_not_null(left) && input.is_not_null(right) =>
+            {
+                *comparison = Comparison::Eq;
+            }
+            _ => {}
+        });
+    });
+}
+
+fn remove_duplicate_checks(node: &mut Relation, inputs: &[Facts]) {
+    match (&mut *node, inputs) {
+        (Relation::Distinct { input }, [facts]) if facts.is_unique_on(|_| true) => {
+            *node = input.take();
+        }
+        (Relation::Reduce { input, key, aggregates }, [facts])
+            if aggregates.is_empty() && !key.is_empty() && facts.is_unique_by(&*key) =>
+        {
+            *node = input.take().select(std::mem::take(key));
+        }
+        // An inner join can be reordered, and needs no `Distinct` in a dataflow.
+        (Relation::Join { kind: kind @ JoinKind::Semi, on, .. }, [left, right]) => {
+            let keys = join_keys(on, left.arity());
+            let is_safe = !on.iter().any(Scalar::can_fail);
+            if is_safe && !keys.is_empty() && right.is_unique_by(keys.iter().map(|key| &key.right)) {
+                *kind = JoinKind::Inner;
+                *node = node.take().project(0..left.arity());
+            }
+        }
+        _ => {}
+    }
+}
