@@ -51,7 +51,10 @@ impl Lifted {
     fn join(self, left: Relation, kind: JoinKind) -> (Relation, Vec<Scalar>) {
         let arity = left.arity();
         let rebase = |scalars: Vec<Scalar>| scalars.into_iter().map(|scalar| beside(scalar, arity));
-        (left.join(self.relation, kind, rebase(self.conditions).collect()), rebase(self.outputs).collect())
+        (
+            left.join(self.relation, kind, rebase(self.conditions).collect()),
+            rebase(self.outputs).collect(),
+        )
     }
 }
 
@@ -108,7 +111,9 @@ impl Decorrelator<'_> {
     fn visit(&mut self, relation: Relation, filters: &[Scalar]) -> Relation {
         match relation {
             Relation::View { .. } => relation,
-            Relation::Filter { input, predicates } => self.visit(*input, &predicates).filter(predicates),
+            Relation::Filter { input, predicates } => {
+                self.visit(*input, &predicates).filter(predicates)
+            }
             Relation::Let { id, value, body } => {
                 let value = self.visit(*value, &[]);
                 self.analysis.bind(id, &value);
@@ -140,7 +145,9 @@ impl Decorrelator<'_> {
         right.shift_levels(-1);
         match kind {
             ApplyKind::Inner => self.inner(left, right),
-            ApplyKind::Left | ApplyKind::Scalar if right.has_exactly_one_row() => self.inner(left, right),
+            ApplyKind::Left | ApplyKind::Scalar if right.has_exactly_one_row() => {
+                self.inner(left, right)
+            }
             ApplyKind::Scalar if !self.analysis.facts(&right).has_at_most_one_row() => {
                 self.inner(left, only_row(right))
             }
@@ -167,7 +174,8 @@ impl Decorrelator<'_> {
         let marked = left.map([Scalar::Coalesce(vec![condition, Scalar::boolean(false)])]);
         let id = self.ids.fresh();
         self.analysis.bind(id, &marked);
-        let rows = |taken| Relation::Local { id, arity: arity + 1 }.filter([taken]).project(0..arity);
+        let rows =
+            |taken| Relation::Local { id, arity: arity + 1 }.filter([taken]).project(0..arity);
         let taken = self.apply(rows(Scalar::Column(arity)), right, kind, None);
         marked.let_in(id, taken.union(rows(!Scalar::Column(arity)).map(rest)))
     }
@@ -185,7 +193,9 @@ impl Decorrelator<'_> {
         let pulled = pull::lift(right.clone(), &gate);
         let mut lifted = match pulled.filter(|pulled| !self.is_wasteful(pulled, &left, &right)) {
             Some(pulled) => pulled,
-            None => domain::lift(local.clone(), right, &gate, self.ids.fresh(), self.optimizer.context),
+            None => {
+                domain::lift(local.clone(), right, &gate, self.ids.fresh(), self.optimizer.context)
+            }
         };
         lifted.relation = gate.bind(local.clone(), lifted.relation);
         if !lifted.relation.reads_local(id) {
@@ -244,7 +254,8 @@ impl Decorrelator<'_> {
             Relation::Reduce { input, key, aggregates } if key.is_empty() && is_correlated => {
                 let context = self.optimizer.context;
                 let results = aggregates.iter().zip(arity + 1..);
-                let results = results.map(|(call, at)| or_empty_result(at, call, context)).collect();
+                let results =
+                    results.map(|(call, at)| or_empty_result(at, call, context)).collect();
                 let groups = input.reduce(vec![Scalar::boolean(true)], aggregates);
                 append(self.left_outer(left, groups), arity, results)
             }
@@ -282,13 +293,13 @@ impl Decorrelator<'_> {
             return left.map([Scalar::boolean(true)]);
         }
         let Some(wanted) = wanted else {
-            let marked = self.left_outer(left, right.project([]).distinct().map([Scalar::boolean(true)]));
+            let marked =
+                self.left_outer(left, right.project([]).distinct().map([Scalar::boolean(true)]));
             return append(marked, arity, vec![!Scalar::Column(arity).is_null()]);
         };
         let kind = if wanted { JoinKind::Semi } else { JoinKind::Anti };
-        let joined = self.with_lifted(left, right, |_, left, lifted| {
-            lifted.for_existence().join(left, kind).0
-        });
+        let joined = self
+            .with_lifted(left, right, |_, left, lifted| lifted.for_existence().join(left, kind).0);
         joined.map([Scalar::boolean(wanted)])
     }
 }
@@ -318,7 +329,8 @@ fn split_condition(right: Relation) -> (Option<Scalar>, Relation) {
 fn only_row(right: Relation) -> Relation {
     let arity = right.arity();
     let values = (0..arity).map(|column| Aggregate::any_value(Scalar::Column(column)));
-    let checked = (0..arity).map(|at| syntax::at_most_one_row(Scalar::Column(arity), Scalar::Column(at)));
+    let checked =
+        (0..arity).map(|at| syntax::at_most_one_row(Scalar::Column(arity), Scalar::Column(at)));
     right.reduce(Vec::new(), values.chain([Aggregate::count_rows()]).collect()).select(checked)
 }
 
@@ -333,7 +345,10 @@ fn existence(right: Relation) -> Relation {
         Relation::Reduce { input, key, .. } if !key.is_empty() => existence(*input),
         Relation::Limit { input, slice } | Relation::TopK { input, slice, .. }
             if slice.offset.is_none()
-                && slice.limit.as_ref().is_some_and(|limit| matches!(limit.as_literal(), Some(Datum::Int(1..)))) =>
+                && slice
+                    .limit
+                    .as_ref()
+                    .is_some_and(|limit| matches!(limit.as_literal(), Some(Datum::Int(1..)))) =>
         {
             existence(*input)
         }

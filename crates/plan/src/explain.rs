@@ -64,18 +64,23 @@ impl Names {
     /// ` group by a order by b`, or as much of it as there is.
     fn arrangement(&self, grouping: &str, group: &[usize], order_by: &[ColumnOrder]) -> String {
         let order = order_by.iter().map(|by| by.display(&|column| self.get(column)));
-        clause(grouping, list(self.pick(group.iter().copied()).0)) + &clause("order by", list(order))
+        clause(grouping, list(self.pick(group.iter().copied()).0))
+            + &clause("order by", list(order))
     }
 
     fn slice(&self, slice: &Slice) -> String {
         let ties = if slice.with_ties { " with ties" } else { "" };
-        clause("offset", self.scalars(&slice.offset)) + &clause("limit", self.scalars(&slice.limit)) + ties
+        clause("offset", self.scalars(&slice.offset))
+            + &clause("limit", self.scalars(&slice.limit))
+            + ties
     }
 
     fn frame(&self, frame: &Frame) -> String {
         let bound = |bound: &FrameBound| match bound {
             FrameBound::UnboundedPreceding => "unbounded preceding".to_owned(),
-            FrameBound::Preceding(edge) | FrameBound::Following(edge) if frame.units == FrameUnits::Range => {
+            FrameBound::Preceding(edge) | FrameBound::Following(edge)
+                if frame.units == FrameUnits::Range =>
+            {
                 self.scalar(edge)
             }
             FrameBound::Preceding(offset) => format!("{} preceding", self.scalar(offset)),
@@ -84,7 +89,12 @@ impl Names {
             FrameBound::UnboundedFollowing => "unbounded following".to_owned(),
         };
         let units = match (frame.units, &frame.start, &frame.end, frame.exclusion) {
-            (FrameUnits::Range, FrameBound::UnboundedPreceding, FrameBound::CurrentRow, FrameExclusion::NoOthers) => {
+            (
+                FrameUnits::Range,
+                FrameBound::UnboundedPreceding,
+                FrameBound::CurrentRow,
+                FrameExclusion::NoOthers,
+            ) => {
                 return String::new();
             }
             (FrameUnits::Range, ..) => "range",
@@ -124,7 +134,13 @@ struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     fn new(environment: &'a dyn Environment) -> Printer<'a> {
-        Printer { environment, lines: Vec::new(), locals: HashMap::new(), reads: HashMap::new(), expressions: 0 }
+        Printer {
+            environment,
+            lines: Vec::new(),
+            locals: HashMap::new(),
+            reads: HashMap::new(),
+            expressions: 0,
+        }
     }
 
     fn finish(self) -> Vec<String> {
@@ -177,8 +193,13 @@ impl<'a> Printer<'a> {
         let mut seen = std::collections::HashSet::new();
         let short = names.0.iter().enumerate().map(|(at, name)| {
             let short = name.rsplit('.').next().unwrap_or(name);
-            let is_word = short.starts_with(char::is_alphabetic) && short.chars().all(|c| c.is_alphanumeric() || c == '_');
-            if is_word && seen.insert(short) { short.to_owned() } else { format!("column{}", at + 1) }
+            let is_word = short.starts_with(char::is_alphabetic)
+                && short.chars().all(|c| c.is_alphanumeric() || c == '_');
+            if is_word && seen.insert(short) {
+                short.to_owned()
+            } else {
+                format!("column{}", at + 1)
+            }
         });
         self.locals.insert(id, (number, Names(short.collect())));
         format!("cte{number}")
@@ -187,7 +208,8 @@ impl<'a> Printer<'a> {
     fn local(&mut self, id: LocalId, arity: usize) -> (String, Names) {
         let (number, columns) = self.locals.get(&id).cloned().unwrap_or_default();
         let (text, alias) = self.alias(&format!("cte{number}"));
-        let columns = (0..arity.max(columns.0.len())).map(|at| format!("{alias}.{}", columns.get(at)));
+        let columns =
+            (0..arity.max(columns.0.len())).map(|at| format!("{alias}.{}", columns.get(at)));
         (format!("Read {text}"), Names(columns.collect()))
     }
 
@@ -199,7 +221,12 @@ impl<'a> Printer<'a> {
         });
     }
 
-    fn recursion(&mut self, ids: impl Iterator<Item = LocalId>, limit: Option<RecursionLimit>, depth: usize) {
+    fn recursion(
+        &mut self,
+        ids: impl Iterator<Item = LocalId>,
+        limit: Option<RecursionLimit>,
+        depth: usize,
+    ) {
         ids.for_each(|id| drop(self.bind(id, &Names::default())));
         let limit = match limit {
             None => String::new(),
@@ -213,18 +240,38 @@ impl<'a> Printer<'a> {
         format!("Map {}", list(scalars.iter().map(|scalar| self.name(names.scalar(scalar), names))))
     }
 
-    fn flat_map(&mut self, calls: &[TableCall], ordinality: bool, mut names: Names) -> (String, Names) {
-        let call = |call: &TableCall| format!("{}({})", call.function.name(), names.scalars(&call.arguments));
-        let text = format!("FlatMap {}{}", list(calls.iter().map(call)), if ordinality { " with ordinality" } else { "" });
+    fn flat_map(
+        &mut self,
+        calls: &[TableCall],
+        ordinality: bool,
+        mut names: Names,
+    ) -> (String, Names) {
+        let call = |call: &TableCall| {
+            format!("{}({})", call.function.name(), names.scalars(&call.arguments))
+        };
+        let text = format!(
+            "FlatMap {}{}",
+            list(calls.iter().map(call)),
+            if ordinality { " with ordinality" } else { "" }
+        );
         for call in calls {
             let columns = call.function.columns().into_iter().map(|column| column.name);
-            names.0.extend(columns.map(|name| if name.is_empty() { call.function.name().to_owned() } else { name }));
+            names.0.extend(
+                columns.map(
+                    |name| if name.is_empty() { call.function.name().to_owned() } else { name },
+                ),
+            );
         }
         names.0.extend(ordinality.then(|| "ordinality".to_owned()));
         (text, names)
     }
 
-    fn reduce(&mut self, key: &[Scalar], aggregates: &[Aggregate], input: &Names) -> (String, Names) {
+    fn reduce(
+        &mut self,
+        key: &[Scalar],
+        aggregates: &[Aggregate],
+        input: &Names,
+    ) -> (String, Names) {
         let mut names = Names::default();
         let key = list(key.iter().map(|scalar| self.name(input.scalar(scalar), &mut names)));
         let calls = aggregates.iter().map(|call| call.display(&|column| input.get(column)));
@@ -236,7 +283,9 @@ impl<'a> Printer<'a> {
         let mut names = input.clone();
         let calls = window.calls.iter().map(|(call, frame)| {
             let call = match call {
-                WindowCall::Function(function, arguments) => format!("{}({})", function.name(), input.scalars(arguments)),
+                WindowCall::Function(function, arguments) => {
+                    format!("{}({})", function.name(), input.scalars(arguments))
+                }
                 WindowCall::Aggregate(aggregate) => aggregate.display(&|column| input.get(column)),
             };
             self.name(call + &input.frame(frame), &mut names)
@@ -246,6 +295,11 @@ impl<'a> Printer<'a> {
     }
 }
 
-fn top_k(group: &[usize], order_by: &[ColumnOrder], slice: &Slice, names: Names) -> (String, Names) {
+fn top_k(
+    group: &[usize],
+    order_by: &[ColumnOrder],
+    slice: &Slice,
+    names: Names,
+) -> (String, Names) {
     (format!("TopK{}{}", names.arrangement("per", group, order_by), names.slice(slice)), names)
 }

@@ -93,7 +93,8 @@ impl Facts {
     fn filter(mut self, predicates: &[Scalar]) -> Facts {
         self.require(predicates);
         self.estimate.rows *= predicates.iter().map(selectivity).product::<f64>();
-        let sides = predicates.iter().filter_map(as_equality).flat_map(|(a, b, _)| [(a, b), (b, a)]);
+        let sides =
+            predicates.iter().filter_map(as_equality).flat_map(|(a, b, _)| [(a, b), (b, a)]);
         let fixed: BTreeSet<usize> = sides
             .filter(|(_, value)| !reads_columns(value) && !is_volatile(value))
             .filter_map(|(column, _)| column.as_column())
@@ -131,7 +132,8 @@ impl Facts {
                 return joined;
             }
         }
-        let shifted = |key: &Vec<usize>| key.iter().map(|column| column + arity).collect::<Vec<_>>();
+        let shifted =
+            |key: &Vec<usize>| key.iter().map(|column| column + arity).collect::<Vec<_>>();
         if right.is_unique_by(keys.iter().map(|key| &key.right)) {
             self.keys.iter().for_each(|key| joined.add_key(key.clone()));
         }
@@ -148,7 +150,9 @@ impl Facts {
         let counts = aggregates.iter().map(|aggregate| aggregate.function.name() == "count");
         let not_null = key.iter().map(|scalar| self.is_not_null(scalar)).chain(counts).collect();
         let mut facts = Facts { not_null, keys: Vec::new(), estimate: self.estimate.grouped() };
-        facts.add_key((0..key.len()).filter(|&at| reads_columns(&key[at]) || is_volatile(&key[at])).collect());
+        facts.add_key(
+            (0..key.len()).filter(|&at| reads_columns(&key[at]) || is_volatile(&key[at])).collect(),
+        );
         facts
     }
 
@@ -276,7 +280,10 @@ impl<'a> Analysis<'a> {
             Relation::Constant { rows, arity } => {
                 let mut not_null = vec![true; *arity];
                 for row in rows {
-                    not_null.iter_mut().zip(row.iter()).for_each(|(all, one)| *all &= !one.is_null());
+                    not_null
+                        .iter_mut()
+                        .zip(row.iter())
+                        .for_each(|(all, one)| *all &= !one.is_null());
                 }
                 Facts::listed(not_null, rows.len())
             }
@@ -295,7 +302,11 @@ impl<'a> Analysis<'a> {
             (0..arity).map(|column| self.environment.is_not_null(collection, column)).collect();
         let mut keys = self.environment.unique_keys(collection);
         keys.retain(|key| key.iter().all(|&column| not_null.get(column) == Some(&true)));
-        Facts { not_null, keys, estimate: Estimate::of(self.environment.estimated_rows(collection)) }
+        Facts {
+            not_null,
+            keys,
+            estimate: Estimate::of(self.environment.estimated_rows(collection)),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which operators can raise an error.
 
-use freshet_expr::{Aggregate, Frame, FrameBound, FrameUnits, Scalar, WindowCall};
-use freshet_repr::Datum;
+use freshet_expr::{Aggregate, Frame, FrameBound, FrameUnits, Maintenance, Scalar, WindowCall};
+use freshet_repr::{Datum, Type};
 
 use crate::logical::{Relation, Slice};
 
@@ -19,14 +19,13 @@ impl Relation {
         self.for_each_scalar(|scalar| fails = fails || scalar.can_fail());
         fails
     }
-
-    pub(crate) fn can_fail(&self) -> bool {
-        self.any(&mut Relation::node_can_fail)
-    }
 }
 
-fn aggregate_can_fail(aggregate: &Aggregate) -> bool {
-    aggregate.function.can_fail()
+/// An exact sum does not count: it overflows only past billions of rows, or 131,072 digits.
+fn aggregate_can_fail(Aggregate { function, .. }: &Aggregate) -> bool {
+    let is_exact_sum = function.maintenance() == Maintenance::Accumulate
+        && matches!(function.returns(), Type::Int8 | Type::Numeric);
+    function.can_fail() && !is_exact_sum
 }
 
 fn is_count(scalar: &Scalar) -> bool {
@@ -47,7 +46,7 @@ fn window_call_can_fail((call, frame): &(WindowCall, Frame)) -> bool {
     bound_can_fail(&frame.start)
         || bound_can_fail(&frame.end)
         || match call {
-            WindowCall::Function(_, arguments) => !arguments.is_empty(),
+            WindowCall::Function(function, _) => function.can_fail(),
             WindowCall::Aggregate(aggregate) => aggregate_can_fail(aggregate),
         }
 }

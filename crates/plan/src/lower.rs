@@ -26,8 +26,10 @@ pub fn lower(
 ) -> Result<PinnedPlan> {
     check_maintainable(&relation)?;
     let relies_on = reliance::of(&relation, environment);
-    let (relation, ids) = Optimizer { environment, context, executor: Executor::Dataflow }.run(relation)?;
-    let root = Lowering { analysis: Analysis::new(environment), context, ids }.lower(relation)?.plan;
+    let (relation, ids) =
+        Optimizer { environment, context, executor: Executor::Dataflow }.run(relation)?;
+    let root =
+        Lowering { analysis: Analysis::new(environment), context, ids }.lower(relation)?.plan;
     Ok(PinnedPlan { root, time_zone: context.time_zone().name().to_owned(), relies_on })
 }
 
@@ -47,7 +49,11 @@ fn check_maintainable(relation: &Relation) -> Result<()> {
         }
     });
     let Some((name, volatility)) = refused else { return Ok(()) };
-    let cause = if volatility == Volatility::Volatile { "changes from call to call" } else { "depends on the session" };
+    let cause = if volatility == Volatility::Volatile {
+        "changes from call to call"
+    } else {
+        "depends on the session"
+    };
     Err(error!(FEATURE_NOT_SUPPORTED, "cannot maintain a query that calls {name}")
         .with_detail(format!("The result of {name} {cause}."))
         .with_hint("Call it in the query that reads the view, or store its result in a table."))
@@ -165,31 +171,48 @@ impl Lowering<'_> {
                 Plan::Let { id, value: self.boxed(*value)?, body: self.boxed(*body)? }
             }
             Relation::LetRec { bindings, limit, body } => {
-                let bindings = bindings.into_iter().map(|(id, value)| Ok((id, self.lower(value)?.plan)));
-                Plan::LetRec { bindings: bindings.collect::<Result<_>>()?, limit, body: self.boxed(*body)? }
+                let bindings =
+                    bindings.into_iter().map(|(id, value)| Ok((id, self.lower(value)?.plan)));
+                Plan::LetRec {
+                    bindings: bindings.collect::<Result<_>>()?,
+                    limit,
+                    body: self.boxed(*body)?,
+                }
             }
             Relation::RecursiveUnion { id, base, step, distinct } => {
                 let rounds = recursion::as_rounds(id, *base, *step, distinct, &mut self.ids);
                 return self.lower(rounds);
             }
-            Relation::Map { input, scalars } => return Ok(self.lower(*input)?.then(|mfp| mfp.map(scalars))),
+            Relation::Map { input, scalars } => {
+                return Ok(self.lower(*input)?.then(|mfp| mfp.map(scalars)));
+            }
             Relation::Filter { input, predicates } => {
                 return Ok(self.lower(*input)?.then(|mfp| mfp.filter(predicates)));
             }
-            Relation::Project { input, columns } => return Ok(self.lower(*input)?.project(columns)),
+            Relation::Project { input, columns } => {
+                return Ok(self.lower(*input)?.project(columns));
+            }
             Relation::FlatMap { input, calls, ordinality } => {
                 Plan::FlatMap { input: self.boxed(*input)?, calls, ordinality }
             }
             Relation::Join { left, right, kind, on } => return self.join(*left, *right, kind, on),
-            Relation::Apply { .. } => return Err(Error::internal("a subquery is still correlated")),
-            Relation::Reduce { input, key, aggregates } => return self.reduce(*input, key, aggregates),
+            Relation::Apply { .. } => {
+                return Err(Error::internal("a subquery is still correlated"));
+            }
+            Relation::Reduce { input, key, aggregates } => {
+                return self.reduce(*input, key, aggregates);
+            }
             Relation::Distinct { input } => return Ok(self.lower(*input)?.distinct()),
-            Relation::Window { input, window } => Plan::Window { input: self.boxed(*input)?, window },
+            Relation::Window { input, window } => {
+                Plan::Window { input: self.boxed(*input)?, window }
+            }
             Relation::Union { inputs } => {
                 let inputs = inputs.into_iter().map(|input| Ok(self.lower(input)?.plan));
                 Plan::Union(inputs.collect::<Result<_>>()?)
             }
-            Relation::Except { left, right } => Plan::Except { left: self.boxed(*left)?, right: self.boxed(*right)? },
+            Relation::Except { left, right } => {
+                Plan::Except { left: self.boxed(*left)?, right: self.boxed(*right)? }
+            }
             Relation::Intersect { left, right } => {
                 Plan::Intersect { left: self.boxed(*left)?, right: self.boxed(*right)? }
             }
@@ -208,7 +231,8 @@ impl Lowering<'_> {
             let datums = row.iter().map(|scalar| scalar.eval(&[], &arena, self.context));
             Ok(Row::pack(datums.collect::<Result<Vec<_>>>()?))
         };
-        let plan = rows.iter().map(evaluate).collect::<Result<_>>().map_or_else(Plan::Fail, constant);
+        let plan =
+            rows.iter().map(evaluate).collect::<Result<_>>().map_or_else(Plan::Fail, constant);
         self.context.check_interrupt()?;
         Ok(plan)
     }

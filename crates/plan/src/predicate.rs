@@ -154,7 +154,8 @@ pub fn visit_spelled<'a>(scalar: &'a Scalar, f: &mut impl FnMut(&'a Scalar)) {
         _ if is_leaf(scalar) => return f(scalar),
         Scalar::Call(function, _) => {
             let types = function.argument_types();
-            !types.is_empty() && types.iter().all(|ty| *ty != Type::Unknown && ty.has_one_spelling())
+            !types.is_empty()
+                && types.iter().all(|ty| *ty != Type::Unknown && ty.has_one_spelling())
         }
         Scalar::Case { .. } | Scalar::Coalesce(_) => false,
         _ => true,

@@ -12,7 +12,13 @@ use crate::logical::{JoinKind, LocalId, Relation};
 use crate::order::limit_as_top_k;
 use crate::predicate::{columns, permuted, visit_spelled};
 
-pub fn lift(left: Relation, right: Relation, gate: &Gate, id: LocalId, context: &dyn Context) -> Lifted {
+pub fn lift(
+    left: Relation,
+    right: Relation,
+    gate: &Gate,
+    id: LocalId,
+    context: &dyn Context,
+) -> Lifted {
     let (mut read, mut spelled) = (BTreeSet::new(), BTreeSet::new());
     let add = |found: &mut BTreeSet<usize>, scalar: &Scalar| {
         if let Scalar::Outer { level: 0, column } = scalar {
@@ -27,7 +33,8 @@ pub fn lift(left: Relation, right: Relation, gate: &Gate, id: LocalId, context: 
     });
     // Where the subquery can tell 1.0 from 1.00, they are two rows of the domain.
     let key = |column: fn(usize) -> Scalar| {
-        let spelling = (!spelled.is_empty()).then(|| Scalar::spelling(spelled.iter().copied().map(column).collect()));
+        let spelling = (!spelled.is_empty())
+            .then(|| Scalar::spelling(spelled.iter().copied().map(column).collect()));
         read.iter().copied().map(column).chain(spelling).collect::<Vec<_>>()
     };
     let (values, outer_key) = (left.select(key(Scalar::Column)).distinct(), key(outer));
@@ -37,7 +44,9 @@ pub fn lift(left: Relation, right: Relation, gate: &Gate, id: LocalId, context: 
     let conditions = outer_key.into_iter().zip(columns(0..width));
     Lifted {
         relation: values.let_in(id, domain.push(right)),
-        conditions: conditions.map(|(outer, own)| outer.compare(Comparison::NotDistinct, own)).collect(),
+        conditions: conditions
+            .map(|(outer, own)| outer.compare(Comparison::NotDistinct, own))
+            .collect(),
         outputs: columns(width..width + arity),
     }
 }
@@ -71,7 +80,9 @@ impl Domain<'_> {
 
     /// That the domain columns at the front equal those from `second` on.
     fn same_row(&self, second: usize) -> impl Iterator<Item = Scalar> + use<> {
-        (0..self.width).map(move |at| Scalar::Column(at).compare(Comparison::NotDistinct, Scalar::Column(second + at)))
+        (0..self.width).map(move |at| {
+            Scalar::Column(at).compare(Comparison::NotDistinct, Scalar::Column(second + at))
+        })
     }
 
     fn push(&mut self, mut relation: Relation) -> Relation {
@@ -96,13 +107,20 @@ impl Domain<'_> {
                 }
                 return looped;
             }
-            Relation::Let { id, .. } | Relation::RecursiveUnion { id, .. } => drop(self.widened.insert(id)),
-            Relation::LetRec { ref bindings, .. } => self.widened.extend(bindings.iter().map(|(id, _)| id)),
+            Relation::Let { id, .. } | Relation::RecursiveUnion { id, .. } => {
+                drop(self.widened.insert(id))
+            }
+            Relation::LetRec { ref bindings, .. } => {
+                self.widened.extend(bindings.iter().map(|(id, _)| id))
+            }
             _ => {}
         }
         relation.for_each_scalar_mut(|scalar| self.rebase(scalar));
-        let widen = |columns: &mut Vec<usize>| *columns = (0..width).chain(columns.iter().map(|at| width + at)).collect();
-        let shift = |order_by: &mut [ColumnOrder]| order_by.iter_mut().for_each(|by| by.column += width);
+        let widen = |columns: &mut Vec<usize>| {
+            *columns = (0..width).chain(columns.iter().map(|at| width + at)).collect()
+        };
+        let shift =
+            |order_by: &mut [ColumnOrder]| order_by.iter_mut().for_each(|by| by.column += width);
         match &mut relation {
             Relation::Project { columns, .. } => widen(columns),
             Relation::TopK { group, order_by, .. } => {
@@ -116,16 +134,18 @@ impl Domain<'_> {
             _ => {}
         }
         match relation {
-            Relation::Values { rows, .. } => {
-                Relation::Union { inputs: rows.into_iter().map(|row| self.rows().map(row)).collect() }
-            }
+            Relation::Values { rows, .. } => Relation::Union {
+                inputs: rows.into_iter().map(|row| self.rows().map(row)).collect(),
+            },
             Relation::Join { left, right, kind, on } => self.join(*left, *right, kind, on),
             Relation::Reduce { input, key, aggregates } if key.is_empty() => {
                 let results = aggregates.iter().zip(2 * width..);
                 let results = results.map(|(call, at)| or_empty_result(at, call, self.context));
                 let outputs: Vec<Scalar> = columns(0..width).into_iter().chain(results).collect();
                 let groups = self.push(*input).reduce(columns(0..width), aggregates);
-                self.rows().join(groups, JoinKind::Left, self.same_row(width).collect()).select(outputs)
+                self.rows()
+                    .join(groups, JoinKind::Left, self.same_row(width).collect())
+                    .select(outputs)
             }
             Relation::Reduce { input, key, aggregates } => {
                 self.push(*input).reduce([columns(0..width), key].concat(), aggregates)
@@ -135,7 +155,13 @@ impl Domain<'_> {
     }
 
     /// `on` reads the domain's columns, the left ones and the right ones.
-    fn join(&mut self, left: Relation, right: Relation, kind: JoinKind, on: Vec<Scalar>) -> Relation {
+    fn join(
+        &mut self,
+        left: Relation,
+        right: Relation,
+        kind: JoinKind,
+        on: Vec<Scalar>,
+    ) -> Relation {
         let (width, left_arity, right_arity) = (self.width, left.arity(), right.arity());
         let moved = |place: &dyn Fn(usize) -> usize| {
             on.iter().map(|term| permuted(term.clone(), place)).collect::<Vec<_>>()

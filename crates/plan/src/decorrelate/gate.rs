@@ -12,7 +12,11 @@ impl Gate {
 
     /// Defines the gate for `body`.
     pub fn bind(self, left: Relation, body: Relation) -> Relation {
-        if body.reads_local(self.0) { left.project([]).distinct().let_in(self.0, body) } else { body }
+        if body.reads_local(self.0) {
+            left.project([]).distinct().let_in(self.0, body)
+        } else {
+            body
+        }
     }
 
     /// The same rows while there is an outer row. While there is none, any rows, but no error.
@@ -33,11 +37,13 @@ impl Gate {
     /// Closes the inputs of what can fail. Returns whether that closes `relation` too.
     fn cover(&self, relation: &mut Relation) -> bool {
         let can_fail = relation.node_can_fail();
-        if let Relation::Values { rows, .. } = relation && can_fail {
-                let rows = std::mem::take(rows).into_iter();
-                let inputs = rows.map(|row| self.behind(Relation::unit()).map(row)).collect();
-                *relation = Relation::Union { inputs };
-                return true;
+        if let Relation::Values { rows, .. } = relation
+            && can_fail
+        {
+            let rows = std::mem::take(rows).into_iter();
+            let inputs = rows.map(|row| self.behind(Relation::unit()).map(row)).collect();
+            *relation = Relation::Union { inputs };
+            return true;
         }
         let mut closed = Vec::new();
         for input in relation.inputs_mut() {

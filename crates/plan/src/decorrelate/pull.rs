@@ -39,9 +39,9 @@ pub fn is_plain(scalar: &Scalar) -> bool {
 pub fn sides(term: &Scalar) -> Option<(Comparison, &Scalar, &Scalar)> {
     let Scalar::Compare(comparison, first, second) = term else { return None };
     let orders = [(*comparison, &**first, &**second), (comparison.flipped(), second, first)];
-    orders.into_iter().find(|(_, inner, outer)| {
-        !reads_left(inner) && reads_left(outer) && !reads_columns(outer)
-    })
+    orders
+        .into_iter()
+        .find(|(_, inner, outer)| !reads_left(inner) && reads_left(outer) && !reads_columns(outer))
 }
 
 fn is_equality(comparison: Comparison) -> bool {
@@ -75,10 +75,14 @@ fn pull(mut relation: Relation, gate: &Gate) -> Option<Lifted> {
             let body = pull(*body, gate)?;
             Some(Lifted { relation: gate.protect(*value).let_in(id, body.relation), ..body })
         }
-        Relation::Join { left, right, kind: JoinKind::Inner, on } => {
-            Some(pull(*left, gate)?.join_with(pull(*right, gate)?, JoinKind::Inner, Vec::new())?.filter(on))
-        }
-        Relation::Join { left, right, kind, on } if kind != JoinKind::Full && !is_correlated(&right) => {
+        Relation::Join { left, right, kind: JoinKind::Inner, on } => Some(
+            pull(*left, gate)?
+                .join_with(pull(*right, gate)?, JoinKind::Inner, Vec::new())?
+                .filter(on),
+        ),
+        Relation::Join { left, right, kind, on }
+            if kind != JoinKind::Full && !is_correlated(&right) =>
+        {
             pull(*left, gate)?.join_with(pull(*right, gate)?, kind, on)
         }
         _ if node_reads_left(&relation) || relation.node_can_fail() => None,
@@ -137,7 +141,9 @@ impl Lifted {
         if matches!(kind, JoinKind::Semi | JoinKind::Anti) {
             self.outputs.truncate(visible);
         }
-        on.iter().all(is_plain).then(|| Lifted { relation: self.relation.join(right.relation, kind, on), ..self })
+        on.iter()
+            .all(is_plain)
+            .then(|| Lifted { relation: self.relation.join(right.relation, kind, on), ..self })
     }
 
     /// The inner sides of the conditions that are keys, and the conditions again, with the keys in
@@ -198,8 +204,11 @@ impl Lifted {
             _ => vec![AggregateFunction::least(), AggregateFunction::greatest()],
         };
         let tests = columns(keys.len()..keys.len() + extremes.len()).into_iter();
-        conditions.push(Scalar::disjunction(tests.map(|extreme| extreme.compare(comparison, outer.clone()))));
-        let aggregates = extremes.into_iter().map(|function| Aggregate::new(function, vec![inner.clone()]));
+        conditions.push(Scalar::disjunction(
+            tests.map(|extreme| extreme.compare(comparison, outer.clone())),
+        ));
+        let aggregates =
+            extremes.into_iter().map(|function| Aggregate::new(function, vec![inner.clone()]));
         let relation = self.relation.reduce(keys, aggregates.collect());
         Ok(Lifted { relation, conditions, outputs: Vec::new() })
     }

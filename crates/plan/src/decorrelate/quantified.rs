@@ -56,7 +56,12 @@ fn split_test(right: Relation) -> (Relation, Scalar) {
 }
 
 impl Decorrelator<'_> {
-    pub(super) fn any(&mut self, left: Relation, right: Relation, wanted: Option<bool>) -> Relation {
+    pub(super) fn any(
+        &mut self,
+        left: Relation,
+        right: Relation,
+        wanted: Option<bool>,
+    ) -> Relation {
         let question = Question::of(right);
         let unknown =
             if wanted == Some(true) { Vec::new() } else { self.ways_to_be_null(&left, &question) };
@@ -91,17 +96,20 @@ impl Decorrelator<'_> {
     fn ways_to_be_null(&mut self, left: &Relation, question: &Question) -> Vec<Scalar> {
         let (left, rows) = (self.analysis.facts(left), self.analysis.facts(&question.rows));
         let pair = left.beside(&rows);
-        let is_nullable = |scalar: &Scalar| !pair.is_not_null(&beside(scalar.clone(), left.arity()));
+        let is_nullable =
+            |scalar: &Scalar| !pair.is_not_null(&beside(scalar.clone(), left.arity()));
         let is_null = question.test.clone().is_null();
         let Some(needles) = &question.needles else {
             return is_nullable(&question.test).then_some(is_null).into_iter().collect();
         };
         let values = (0..needles.len()).map(Scalar::Column).collect();
         let ways = [values, needles.clone()].into_iter().filter_map(|side: Vec<Scalar>| {
-            let nulls: Vec<Scalar> = side.into_iter().filter(is_nullable).map(Scalar::is_null).collect();
+            let nulls: Vec<Scalar> =
+                side.into_iter().filter(is_nullable).map(Scalar::is_null).collect();
             // Among several comparisons, a false one outweighs a NULL.
             let exact = (needles.len() > 1).then(|| is_null.clone());
-            (!nulls.is_empty()).then(|| Scalar::conjunction([Scalar::disjunction(nulls)].into_iter().chain(exact)))
+            (!nulls.is_empty())
+                .then(|| Scalar::conjunction([Scalar::disjunction(nulls)].into_iter().chain(exact)))
         });
         ways.collect()
     }

@@ -35,8 +35,12 @@ impl Printer<'_> {
         let mut inputs = inputs.into_iter();
         let mut names = inputs.next().unwrap_or_default();
         let text = match relation {
-            Relation::Values { rows: values, .. } => format!("Values {}", rows(values.len() as u64)),
-            Relation::Constant { rows: values, .. } => format!("Constant {}", rows(values.len() as u64)),
+            Relation::Values { rows: values, .. } => {
+                format!("Values {}", rows(values.len() as u64))
+            }
+            Relation::Constant { rows: values, .. } => {
+                format!("Constant {}", rows(values.len() as u64))
+            }
             Relation::Get { collection, arity } => {
                 let (text, names) = self.collection("Read", *collection);
                 return (text, names.resized(*arity));
@@ -47,25 +51,35 @@ impl Printer<'_> {
             }
             Relation::Local { id, arity } => return self.local(*id, *arity),
             Relation::Map { scalars, .. } => self.map(scalars, &mut names),
-            Relation::Filter { predicates, .. } => format!("Filter {}", names.condition(predicates)),
+            Relation::Filter { predicates, .. } => {
+                format!("Filter {}", names.condition(predicates))
+            }
             Relation::Project { columns, .. } => {
                 names = names.pick(columns.iter().copied());
                 format!("Project ({})", list(names.0.clone()))
             }
-            Relation::FlatMap { calls, ordinality, .. } => return self.flat_map(calls, *ordinality, names),
+            Relation::FlatMap { calls, ordinality, .. } => {
+                return self.flat_map(calls, *ordinality, names);
+            }
             Relation::Join { kind, on, .. } => {
                 names.0.extend(inputs.flat_map(|right| right.0));
                 let on = if on.is_empty() { String::new() } else { names.condition(on) };
                 format!("{kind:?} Join{}", clause("on", on))
             }
             Relation::Apply { kind, .. } => format!("{kind:?} Apply"),
-            Relation::Reduce { key, aggregates, .. } => return self.reduce(key, aggregates, &names),
+            Relation::Reduce { key, aggregates, .. } => {
+                return self.reduce(key, aggregates, &names);
+            }
             Relation::Distinct { .. } => "Distinct".to_owned(),
             Relation::Window { window, .. } => return self.window(window, names),
             Relation::Except { .. } => "Except All".to_owned(),
             Relation::Intersect { .. } => "Intersect All".to_owned(),
-            Relation::TopK { group, order_by, slice, .. } => return top_k(group, order_by, slice, names),
-            Relation::Sort { order_by, .. } => format!("Sort{}", names.arrangement("", &[], order_by)),
+            Relation::TopK { group, order_by, slice, .. } => {
+                return top_k(group, order_by, slice, names);
+            }
+            Relation::Sort { order_by, .. } => {
+                format!("Sort{}", names.arrangement("", &[], order_by))
+            }
             Relation::Limit { slice, .. } => format!("Slice{}", names.slice(slice)),
             _ => "Union All".to_owned(),
         };

@@ -45,7 +45,9 @@ impl Printer<'_> {
             }
             Plan::Local(id) => return self.local(*id, 0),
             Plan::Mfp { mfp, .. } => return self.pass(mfp, &names),
-            Plan::FlatMap { calls, ordinality, .. } => return self.flat_map(calls, *ordinality, names),
+            Plan::FlatMap { calls, ordinality, .. } => {
+                return self.flat_map(calls, *ordinality, names);
+            }
             Plan::Join { keys, then, .. } => {
                 return self.join(keys, then, names, inputs.next().unwrap_or_default());
             }
@@ -59,7 +61,9 @@ impl Printer<'_> {
                 return (format!("{text}, {how}"), names);
             }
             Plan::Distinct(_) => "Distinct".to_owned(),
-            Plan::TopK { group, order_by, slice, .. } => return top_k(group, order_by, slice, names),
+            Plan::TopK { group, order_by, slice, .. } => {
+                return top_k(group, order_by, slice, names);
+            }
             Plan::Window { window, .. } => return self.window(window, names),
             Plan::Negate(_) => "Negate".to_owned(),
             Plan::Except { .. } => "Except All".to_owned(),
@@ -88,15 +92,25 @@ impl Printer<'_> {
 
     fn join(&mut self, keys: &[JoinKey], then: &Mfp, left: Names, right: Names) -> (String, Names) {
         // A recursive binding's columns are not known while it is being defined.
-        let arity = if left.0.is_empty() { then.input_arity().saturating_sub(right.0.len()) } else { left.0.len() };
+        let arity = if left.0.is_empty() {
+            then.input_arity().saturating_sub(right.0.len())
+        } else {
+            left.0.len()
+        };
         let mut names = left.resized(arity);
         names.0.extend(right.0);
         let key = |key: &JoinKey| {
             let comparison = if key.nulls_match { Comparison::NotDistinct } else { Comparison::Eq };
-            key.left.clone().compare(comparison, permuted(key.right.clone(), |column| arity + column))
+            key.left
+                .clone()
+                .compare(comparison, permuted(key.right.clone(), |column| arity + column))
         };
         let keys: Vec<Scalar> = keys.iter().map(key).collect();
-        let join = if keys.is_empty() { "Cross Join".to_owned() } else { format!("Join on {}", names.condition(&keys)) };
+        let join = if keys.is_empty() {
+            "Cross Join".to_owned()
+        } else {
+            format!("Join on {}", names.condition(&keys))
+        };
         let (then, names) = self.pass(then, &names);
         (if then.is_empty() { join } else { format!("{join}; {then}") }, names)
     }

@@ -59,7 +59,9 @@ impl Estimate {
 /// The share of rows that pass.
 pub fn selectivity(predicate: &Scalar) -> f64 {
     match predicate {
-        Scalar::Compare(Comparison::Eq | Comparison::NotDistinct, ..) | Scalar::IsNull(_) => EQUALITY,
+        Scalar::Compare(Comparison::Eq | Comparison::NotDistinct, ..) | Scalar::IsNull(_) => {
+            EQUALITY
+        }
         Scalar::Compare(Comparison::NotEq, ..) => 1.0 - EQUALITY,
         Scalar::Compare(..) => 0.4,
         Scalar::InSet(_, _, values) => (EQUALITY * values.len() as f64).min(0.5),

@@ -32,7 +32,8 @@ impl Condition {
     }
 
     fn flipped(&self, left_arity: usize, right_arity: usize) -> Condition {
-        let flip = |key: &JoinKey| JoinKey { left: key.right.clone(), right: key.left.clone(), ..*key };
+        let flip =
+            |key: &JoinKey| JoinKey { left: key.right.clone(), right: key.left.clone(), ..*key };
         let place = |at| if at < left_arity { at + right_arity } else { at - left_arity };
         Condition {
             keys: self.keys.iter().map(flip).collect(),
@@ -84,7 +85,8 @@ impl Lowering<'_> {
         }
         let flipped = condition.flipped(left_arity, right_arity);
         let mut matching = |other: &Relation, condition: &Condition, arity| {
-            let is_unique = self.analysis.facts(other).is_unique_by(&condition.side(|key| &key.right));
+            let is_unique =
+                self.analysis.facts(other).is_unique_by(&condition.side(|key| &key.right));
             Matching::of(condition, arity, is_unique)
         };
         let of_left = matching(&right, &condition, left_arity);
@@ -100,14 +102,18 @@ impl Lowering<'_> {
         }
         let is_outer = matches!(kind, JoinKind::Left | JoinKind::Full);
         let mut pairs = self.pairs(left.clone(), right.clone(), condition.clone());
-        if is_outer && [Some(of_left), of_right].into_iter().flatten().any(|by| by != Matching::RightKeys) {
+        if is_outer
+            && [Some(of_left), of_right].into_iter().flatten().any(|by| by != Matching::RightKeys)
+        {
             pairs = shared.add(pairs, &mut self.ids);
         }
         let matched = self.matched(&left, &right, &pairs, condition, of_left);
         let mut result = match kind {
             JoinKind::Semi => matched,
             JoinKind::Anti => left.clone().without(matched),
-            _ => pairs.clone().union(left.clone().without(matched).then(|mfp| mfp.map(nulls(right_arity)))),
+            _ => pairs
+                .clone()
+                .union(left.clone().without(matched).then(|mfp| mfp.map(nulls(right_arity)))),
         };
         if let Some(of_right) = of_right {
             let pairs = pairs.project((left_arity..left_arity + right_arity).chain(0..left_arity));
@@ -158,14 +164,19 @@ impl Lowering<'_> {
     /// An inner join. An input whose source has an index on the keys is read bare, and gets its
     /// own filters after the join.
     fn pairs(&self, left: Rows, right: Rows, mut condition: Condition) -> Rows {
-        let order_by = |rows: &Rows, condition: &Condition, side| self.index_order(rows, &condition.side(side));
+        let order_by = |rows: &Rows, condition: &Condition, side| {
+            self.index_order(rows, &condition.side(side))
+        };
         let sides: [fn(&JoinKey) -> &Scalar; 2] = [|key| &key.left, |key| &key.right];
-        if let Some(order) = order_by(&right, &condition, sides[1]).or_else(|| order_by(&left, &condition, sides[0])) {
+        if let Some(order) =
+            order_by(&right, &condition, sides[1]).or_else(|| order_by(&left, &condition, sides[0]))
+        {
             condition.keys = order.iter().map(|&at| condition.keys[at].clone()).collect();
         }
-        let [(left, before_left), (right, before_right)] =
-            [(left, sides[0]), (right, sides[1])].map(|(rows, side)| {
-                let is_indexed = order_by(&rows, &condition, side).is_some_and(|order| order.is_sorted());
+        let [(left, before_left), (right, before_right)] = [(left, sides[0]), (right, sides[1])]
+            .map(|(rows, side)| {
+                let is_indexed =
+                    order_by(&rows, &condition, side).is_some_and(|order| order.is_sorted());
                 match rows.plan {
                     Plan::Mfp { input, mfp } if is_indexed => (input, mfp),
                     plan => (Box::new(plan), Mfp::identity(rows.arity)),
@@ -176,7 +187,10 @@ impl Lowering<'_> {
             key.right.permute(|column| before_right.projection()[column]);
         }
         let then = side_by_side(&before_left, &before_right).filter(condition.residual);
-        Rows { arity: then.output_arity(), plan: Plan::Join { left, right, keys: condition.keys, then } }
+        Rows {
+            arity: then.output_arity(),
+            plan: Plan::Join { left, right, keys: condition.keys, then },
+        }
     }
 
     /// The order in which `keys` are the key of an index on the source of `rows`.
@@ -189,12 +203,14 @@ impl Lowering<'_> {
             plan => (plan, keys.to_vec()),
         };
         let (Plan::Get(collection) | Plan::View { collection, .. }) = *source else { return None };
-        let orders = self.analysis.environment.index_keys(collection).into_iter().filter_map(|index| {
-            let order = index.iter().map(|part| keys.iter().position(|key| key == part));
-            let order: Vec<usize> = order.collect::<Option<_>>()?;
-            let is_whole = order.len() == keys.len() && (0..keys.len()).all(|at| order.contains(&at));
-            is_whole.then_some(order)
-        });
+        let orders =
+            self.analysis.environment.index_keys(collection).into_iter().filter_map(|index| {
+                let order = index.iter().map(|part| keys.iter().position(|key| key == part));
+                let order: Vec<usize> = order.collect::<Option<_>>()?;
+                let is_whole =
+                    order.len() == keys.len() && (0..keys.len()).all(|at| order.contains(&at));
+                is_whole.then_some(order)
+            });
         orders.min()
     }
 }
@@ -204,7 +220,9 @@ fn deciding_values(condition: &Condition, left_arity: usize) -> Vec<Scalar> {
     let (mut read, mut spelled) = (BTreeSet::new(), BTreeSet::new());
     for term in &condition.residual {
         read.extend(term.support().range(..left_arity));
-        visit_spelled(term, &mut |leaf| spelled.extend(leaf.as_column().filter(|&at| at < left_arity)));
+        visit_spelled(term, &mut |leaf| {
+            spelled.extend(leaf.as_column().filter(|&at| at < left_arity))
+        });
     }
     let spelling = (!spelled.is_empty()).then(|| Scalar::spelling(columns(spelled)));
     condition.side(|key| &key.left).into_iter().chain(columns(read)).chain(spelling).collect()

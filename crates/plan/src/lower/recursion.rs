@@ -18,10 +18,14 @@ pub fn as_rounds(
         (vec![(id, if distinct { all.distinct() } else { all })], id)
     } else {
         let (total, goes_on, started) = (ids.fresh(), ids.fresh(), ids.fresh());
-        let when = |rows: Relation, kind, id| rows.join(Relation::Local { id, arity: 0 }, kind, Vec::new());
-        let mut new = when(base, JoinKind::Anti, started).union(when(step, JoinKind::Semi, goes_on));
+        let when = |rows: Relation, kind, id| {
+            rows.join(Relation::Local { id, arity: 0 }, kind, Vec::new())
+        };
+        let mut new =
+            when(base, JoinKind::Anti, started).union(when(step, JoinKind::Semi, goes_on));
         if distinct {
-            new = Relation::Except { left: Box::new(new.distinct()), right: Box::new(local(total)) };
+            new =
+                Relation::Except { left: Box::new(new.distinct()), right: Box::new(local(total)) };
         }
         // The step runs once even after an empty base, and then until it finds nothing.
         let is_first = when(Relation::unit(), JoinKind::Anti, started);
@@ -48,7 +52,9 @@ fn distributes(step: &Relation, id: LocalId, as_sets: bool) -> bool {
         | Relation::Sort { input, .. } => passes(input),
         Relation::Distinct { input } => as_sets && passes(input),
         Relation::Let { value, body, .. } => !value.reads_local(id) && passes(body),
-        Relation::Join { left, right, kind: JoinKind::Inner, .. } if !left.reads_local(id) => passes(right),
+        Relation::Join { left, right, kind: JoinKind::Inner, .. } if !left.reads_local(id) => {
+            passes(right)
+        }
         Relation::Join { left, right, kind, .. } => {
             *kind != JoinKind::Full && !right.reads_local(id) && passes(left)
         }

@@ -69,7 +69,8 @@ impl Lowering<'_> {
 /// The aggregates of each method, with their places.
 fn split(aggregates: Vec<Aggregate>) -> BTreeMap<Method, Vec<(usize, Aggregate)>> {
     // Once a group is read whole for one aggregate, the others come almost for free.
-    let collects = aggregates.iter().any(|call| call.function.maintenance() == Maintenance::Collect);
+    let collects =
+        aggregates.iter().any(|call| call.function.maintenance() == Maintenance::Collect);
     let mut parts: BTreeMap<Method, Vec<_>> = BTreeMap::new();
     for (at, mut aggregate) in aggregates.into_iter().enumerate() {
         let method = match aggregate.function.maintenance() {
@@ -118,9 +119,11 @@ impl Method {
 
 /// The key once, then the aggregates of both.
 fn join_groups(left: Rows, right: Rows, width: usize) -> Rows {
-    let key = |at| JoinKey { left: Scalar::Column(at), right: Scalar::Column(at), nulls_match: true };
+    let key =
+        |at| JoinKey { left: Scalar::Column(at), right: Scalar::Column(at), nulls_match: true };
     let total = left.arity + right.arity;
     let then = Mfp::identity(total).project((0..left.arity).chain(left.arity + width..total));
-    let (left, right, keys) = (Box::new(left.plan), Box::new(right.plan), (0..width).map(key).collect());
+    let (left, right, keys) =
+        (Box::new(left.plan), Box::new(right.plan), (0..width).map(key).collect());
     Rows { plan: Plan::Join { left, right, keys, then }, arity: total - width }
 }

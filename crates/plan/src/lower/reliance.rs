@@ -15,7 +15,8 @@ pub fn of(relation: &Relation, environment: &dyn Environment) -> Vec<Reliance> {
         let mut keys = environment.unique_keys(collection);
         keys.retain(|key| key.iter().all(|column| read.contains(column)));
         let columns: Vec<usize> = read.into_iter().collect();
-        let not_null = columns.iter().copied().filter(|&at| environment.is_not_null(collection, at));
+        let not_null =
+            columns.iter().copied().filter(|&at| environment.is_not_null(collection, at));
         Reliance { collection, not_null: not_null.collect(), columns, keys }
     });
     reliances.collect()

@@ -142,7 +142,8 @@ fn or(nested: Vec<Scalar>) -> Scalar {
 /// `(a AND b) OR (a AND c)` is `a AND (b OR c)`, in which `a` may be a join's key.
 fn factor(terms: Vec<Scalar>) -> Scalar {
     let [first, rest @ ..] = &terms[..] else { return Scalar::boolean(false) };
-    let mut common: Vec<&Scalar> = conjuncts(first).iter().filter(|term| !is_volatile(term)).collect();
+    let mut common: Vec<&Scalar> =
+        conjuncts(first).iter().filter(|term| !is_volatile(term)).collect();
     for term in rest {
         if !common.is_empty() {
             let present: HashSet<&Scalar> = conjuncts(term).iter().collect();

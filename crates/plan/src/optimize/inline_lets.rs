@@ -49,7 +49,8 @@ impl Inliner {
             Relation::Let { id, value, body } => {
                 self.count(body, nesting);
                 // A value that is copied to every reader reads its own inputs as often.
-                let copies = self.reads.get(id).map_or(0, Vec::len).min(1 + usize::from(is_free(value)));
+                let copies =
+                    self.reads.get(id).map_or(0, Vec::len).min(1 + usize::from(is_free(value)));
                 (0..copies).for_each(|_| self.count(value, nesting));
             }
             _ => {
@@ -82,7 +83,8 @@ impl Inliner {
             }
             _ => {
                 let count = relation.inputs_mut().len();
-                let nestings: Vec<_> = (0..count).map(|at| nesting.of_child(relation, at)).collect();
+                let nestings: Vec<_> =
+                    (0..count).map(|at| nesting.of_child(relation, at)).collect();
                 for (input, nesting) in relation.inputs_mut().into_iter().zip(nestings) {
                     self.inline(input, nesting);
                 }

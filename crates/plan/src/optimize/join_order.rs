@@ -6,9 +6,9 @@ mod greedy;
 use freshet_expr::Scalar;
 
 use self::graph::Graph;
+use super::Optimizer;
 use super::pushdown::push;
 use super::transfer::restrictions;
-use super::Optimizer;
 use crate::facts::Analysis;
 use crate::logical::{JoinKind, LocalId, Relation};
 use crate::predicate::{join_keys, oriented, permuted};
@@ -45,7 +45,8 @@ impl Orderer<'_> {
             Relation::LetRec { bindings, limit, body } => {
                 let outside = self.changing.len();
                 self.changing.extend(bindings.iter().map(|(id, _)| *id));
-                let bindings = bindings.into_iter().map(|(id, value)| (id, self.order(value))).collect();
+                let bindings =
+                    bindings.into_iter().map(|(id, value)| (id, self.order(value))).collect();
                 self.changing.truncate(outside);
                 Relation::LetRec { bindings, limit, body: Box::new(self.order(*body)) }
             }
@@ -56,7 +57,8 @@ impl Orderer<'_> {
             Relation::Join { left, right, kind, on } => {
                 let arity = left.arity();
                 let on: Vec<Scalar> = on.into_iter().map(|term| oriented(term, arity)).collect();
-                let implied = if kind == JoinKind::Full { Vec::new() } else { implied_on_right(&left, &on) };
+                let implied =
+                    if kind == JoinKind::Full { Vec::new() } else { implied_on_right(&left, &on) };
                 let right = if implied.is_empty() { *right } else { push(*right, implied) };
                 self.order(*left).join(self.order(right), kind, on)
             }

@@ -48,7 +48,8 @@ fn strengthen(relation: &mut Relation, mut required: BTreeSet<usize>) {
                 on.iter().for_each(|term| required_columns(term, &mut matched));
             }
             let keeps_unmatched = !matches!(kind, JoinKind::Inner | JoinKind::Semi);
-            required.extend(matched.into_iter().filter(|&column| column >= arity || !keeps_unmatched));
+            required
+                .extend(matched.into_iter().filter(|&column| column >= arity || !keeps_unmatched));
             let of_right = required.split_off(&arity);
             strengthen(left, required);
             strengthen(right, of_right.into_iter().map(|column| column - arity).collect());
@@ -70,7 +71,8 @@ fn strengthen(relation: &mut Relation, mut required: BTreeSet<usize>) {
 /// A right join.
 fn swapped(left: Relation, right: Relation, on: Vec<Scalar>) -> Relation {
     let (left_arity, right_arity) = (left.arity(), right.arity());
-    let place = |column| if column < left_arity { column + right_arity } else { column - left_arity };
+    let place =
+        |column| if column < left_arity { column + right_arity } else { column - left_arity };
     let on = on.into_iter().map(|term| permuted(term, place)).collect();
     right.join(left, JoinKind::Left, on).project((0..left_arity + right_arity).map(place))
 }

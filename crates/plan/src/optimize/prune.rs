@@ -47,7 +47,7 @@ fn unmoved(columns: &Columns) -> Places {
 }
 
 fn add_support(scalar: &Scalar, columns: &mut Columns) {
-    scalar.visit_columns(&mut |column| drop(columns.insert(column)));
+    scalar.visit_columns(&mut |column| columns.extend([column]));
 }
 
 impl Pruner<'_> {
@@ -75,7 +75,10 @@ impl Pruner<'_> {
             }
             Relation::Local { id, .. } if self.locals.contains_key(&id) => {
                 self.locals.entry(id).or_default().extend(needed);
-                (relation.project(needed.iter().copied()), needed.iter().copied().zip(0..).collect())
+                (
+                    relation.project(needed.iter().copied()),
+                    needed.iter().copied().zip(0..).collect(),
+                )
             }
             Relation::Let { id, value, body } => {
                 self.analysis.iter_mut().for_each(|analysis| analysis.bind(id, &value));
@@ -85,12 +88,14 @@ impl Pruner<'_> {
                 (self.exactly(*value, &read).0.let_in(id, body), places)
             }
             Relation::LetRec { bindings, limit, body } => {
-                let bindings = bindings.into_iter().map(|(id, value)| (id, self.whole(value))).collect();
+                let bindings =
+                    bindings.into_iter().map(|(id, value)| (id, self.whole(value))).collect();
                 let (body, places) = self.prune(*body, needed);
                 (Relation::LetRec { bindings, limit, body: Box::new(body) }, places)
             }
             Relation::Project { input, columns } => {
-                let (input, places) = self.prune(*input, &needed.iter().map(|&at| columns[at]).collect());
+                let (input, places) =
+                    self.prune(*input, &needed.iter().map(|&at| columns[at]).collect());
                 (input, needed.iter().map(|&at| (at, places[&columns[at]])).collect())
             }
             Relation::Map { input, scalars } => self.map(*input, scalars, needed.clone()),
@@ -106,7 +111,9 @@ impl Pruner<'_> {
             Relation::Apply { ref mut right, .. } => {
                 let mut read = needed.clone();
                 right.visit_scalars(&mut |scalar, depth| match scalar {
-                    Scalar::Outer { level, column } if *level == depth + 1 => drop(read.insert(*column)),
+                    Scalar::Outer { level, column } if *level == depth + 1 => {
+                        drop(read.insert(*column))
+                    }
                     _ => {}
                 });
                 **right = self.whole(right.take());
@@ -145,7 +152,12 @@ impl Pruner<'_> {
         (relation, places)
     }
 
-    fn map(&mut self, input: Relation, scalars: Vec<Scalar>, mut needed: Columns) -> (Relation, Places) {
+    fn map(
+        &mut self,
+        input: Relation,
+        scalars: Vec<Scalar>,
+        mut needed: Columns,
+    ) -> (Relation, Places) {
         let arity = input.arity();
         for (at, scalar) in scalars.iter().enumerate().rev() {
             if needed.contains(&(arity + at)) || is_volatile(scalar) {
@@ -157,7 +169,9 @@ impl Pruner<'_> {
         let (input, mut places) = self.prune(input, &needed);
         let width = input.arity();
         let mut kept = Vec::new();
-        for (mut scalar, column) in scalars.into_iter().zip(arity..).filter(|(_, at)| mapped.contains(at)) {
+        for (mut scalar, column) in
+            scalars.into_iter().zip(arity..).filter(|(_, at)| mapped.contains(at))
+        {
             scalar.permute(|column| places[&column]);
             let place = scalar.as_column().unwrap_or_else(|| {
                 kept.push(scalar);
@@ -180,7 +194,9 @@ impl Pruner<'_> {
         if kind == JoinKind::Left
             && needed.range(arity..).next().is_none()
             && let Some(analysis) = &mut self.analysis
-            && analysis.facts(&right).is_unique_by(join_keys(&on, arity).iter().map(|key| &key.right))
+            && analysis
+                .facts(&right)
+                .is_unique_by(join_keys(&on, arity).iter().map(|key| &key.right))
         {
             return self.prune(left, needed);
         }
@@ -189,7 +205,8 @@ impl Pruner<'_> {
         let of_right = of_left.split_off(&arity).into_iter().map(|column| column - arity).collect();
         let (left, mut places) = self.exactly(left, &of_left);
         let (right, right_places) = self.exactly(right, &of_right);
-        places.extend(right_places.into_iter().map(|(old, new)| (old + arity, new + of_left.len())));
+        places
+            .extend(right_places.into_iter().map(|(old, new)| (old + arity, new + of_left.len())));
         on.iter_mut().for_each(|term| term.permute(|column| places[&column]));
         (left.join(right, kind, on), places)
     }

@@ -101,7 +101,8 @@ fn into_input(relation: &Relation, predicates: &mut Vec<Scalar>) -> Vec<Scalar> 
             let arity = input.arity();
             descend(predicates, false, |term| inline(term, arity, scalars))
         }
-        Relation::FlatMap { input, .. } | Relation::Apply { left: input, kind: ApplyKind::Inner, .. } => {
+        Relation::FlatMap { input, .. }
+        | Relation::Apply { left: input, kind: ApplyKind::Inner, .. } => {
             let arity = input.arity();
             descend(predicates, true, |term| within(term, arity))
         }
@@ -185,6 +186,8 @@ fn keeps_only_unmatched(on: &[Scalar], above: &[Scalar], arity: usize) -> bool {
         let Some(column) = operand.as_column().and_then(|column| column.checked_sub(arity)) else {
             return false;
         };
-        join_keys(on, arity).iter().any(|key| !key.nulls_match && key.right == Scalar::Column(column))
+        join_keys(on, arity)
+            .iter()
+            .any(|key| !key.nulls_match && key.right == Scalar::Column(column))
     })
 }

@@ -45,15 +45,14 @@ fn restricted_column(term: &Scalar) -> Option<usize> {
 }
 
 /// What `(a1 AND b1) OR (a2 AND b2)` asks of each input: `a1 OR a2`, and `b1 OR b2`.
-pub fn implied_by_disjunction(
-    term: &Scalar,
-    input_of: impl Fn(usize) -> usize,
-) -> Vec<Scalar> {
+pub fn implied_by_disjunction(term: &Scalar, input_of: impl Fn(usize) -> usize) -> Vec<Scalar> {
     let Scalar::Or(arms) = term else { return Vec::new() };
     let inputs: BTreeSet<usize> = term.support().into_iter().map(&input_of).collect();
     let implied = |input: usize| {
         let is_own = |part: &&Scalar| {
-            reads_columns(part) && reads_only(part, |column| input_of(column) == input) && !part.can_fail()
+            reads_columns(part)
+                && reads_only(part, |column| input_of(column) == input)
+                && !part.can_fail()
         };
         let arms = arms.iter().map(|arm| {
             let own: Vec<Scalar> = conjuncts(arm).iter().filter(is_own).cloned().collect();

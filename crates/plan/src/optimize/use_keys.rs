@@ -21,7 +21,9 @@ pub fn run(relation: &mut Relation, environment: &dyn Environment) {
 fn settle_nulls(node: &mut Relation, input: &Facts) {
     node.for_each_scalar_mut(|root| {
         root.visit_mut(&mut |scalar| match scalar {
-            Scalar::IsNull(operand) if operand.as_column().is_some() && input.is_not_null(operand) => {
+            Scalar::IsNull(operand)
+                if operand.as_column().is_some() && input.is_not_null(operand) =>
+            {
                 *scalar = Scalar::boolean(false);
             }
             Scalar::Compare(comparison @ Comparison::NotDistinct, left, right)
@@ -48,7 +50,8 @@ fn remove_duplicate_checks(node: &mut Relation, inputs: &[Facts]) {
         (Relation::Join { kind: kind @ JoinKind::Semi, on, .. }, [left, right]) => {
             let keys = join_keys(on, left.arity());
             let is_safe = !on.iter().any(Scalar::can_fail);
-            if is_safe && !keys.is_empty() && right.is_unique_by(keys.iter().map(|key| &key.right)) {
+            if is_safe && !keys.is_empty() && right.is_unique_by(keys.iter().map(|key| &key.right))
+            {
                 *kind = JoinKind::Inner;
                 *node = node.take().project(0..left.arity());
             }

@@ -25,7 +25,9 @@ pub struct Graph {
 pub fn is_tree(relation: &Relation) -> bool {
     match relation {
         Relation::Join { kind: JoinKind::Inner, on, .. } => !on.iter().any(is_volatile),
-        Relation::Filter { input, predicates } => is_tree(input) && !predicates.iter().any(is_volatile),
+        Relation::Filter { input, predicates } => {
+            is_tree(input) && !predicates.iter().any(is_volatile)
+        }
         Relation::Project { input, .. } => is_tree(input),
         _ => false,
     }
@@ -105,7 +107,8 @@ impl Graph {
                 implied.extend(same_input.then(equal));
                 same_input
             });
-            let known = |&column: &usize| restrictions(&self.inputs[origins[column].0], origins[column].1);
+            let known =
+                |&column: &usize| restrictions(&self.inputs[origins[column].0], origins[column].1);
             let known: Vec<Vec<Scalar>> = class.iter().map(known).collect();
             let all: BTreeSet<&Scalar> = known.iter().flatten().collect();
             for (&column, known) in class.iter().zip(&known) {
@@ -114,7 +117,8 @@ impl Graph {
             }
         }
         for term in std::mem::take(&mut self.terms) {
-            implied.extend(implied_by_disjunction(unguarded(&term), |column| self.origins[column].0));
+            implied
+                .extend(implied_by_disjunction(unguarded(&term), |column| self.origins[column].0));
             let is_local = self.inputs_of(&term).len() <= 1 && !term.can_fail();
             if is_local { &mut implied } else { &mut self.terms }.push(term);
         }

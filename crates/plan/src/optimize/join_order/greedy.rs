@@ -59,7 +59,8 @@ pub fn join(mut graph: Graph, orderer: &mut Orderer<'_>) -> Relation {
     while search.parts.len() > 1 {
         let in_time = orderer.optimizer.context.check_interrupt().is_ok();
         let best = in_time.then(|| search.best_pair()).flatten();
-        let Some((first, second)) = best.or_else(|| search.two_smallest(search.parts.keys().copied()))
+        let Some((first, second)) =
+            best.or_else(|| search.two_smallest(search.parts.keys().copied()))
         else {
             break;
         };
@@ -77,7 +78,8 @@ fn places(columns: &[usize]) -> HashMap<usize, usize> {
 
 impl<'a> Search<'a> {
     fn new(graph: &mut Graph, orderer: &mut Orderer<'a>) -> Search<'a> {
-        let facts: Vec<_> = graph.inputs.iter().map(|input| orderer.analysis.facts(input)).collect();
+        let facts: Vec<_> =
+            graph.inputs.iter().map(|input| orderer.analysis.facts(input)).collect();
         let mut members = vec![BTreeMap::new(); facts.len()];
         let mut classes = Vec::new();
         for (class, columns) in graph.classes.iter().enumerate() {
@@ -105,11 +107,13 @@ impl<'a> Search<'a> {
             }
         });
         let parts: BTreeMap<usize, Part> = parts.enumerate().collect();
-        let (last, terms): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut graph.terms).into_iter().partition(|term| graph.inputs_of(term).len() <= 1);
+        let (last, terms): (Vec<_>, Vec<_>) = std::mem::take(&mut graph.terms)
+            .into_iter()
+            .partition(|term| graph.inputs_of(term).len() <= 1);
         let terms = terms.into_iter().map(|scalar| Term {
             inputs: graph.inputs_of(&scalar),
-            sides: as_equality(unguarded(&scalar)).map(|(a, b, _)| [a, b].map(|side| graph.inputs_of(side))),
+            sides: as_equality(unguarded(&scalar))
+                .map(|(a, b, _)| [a, b].map(|side| graph.inputs_of(side))),
             can_fail: unguarded(&scalar).can_fail(),
             scalar,
         });
@@ -185,11 +189,14 @@ impl<'a> Search<'a> {
     }
 
     fn merge(&mut self, first: usize, second: usize) {
-        let (Some(a), Some(b)) = (self.parts.remove(&first), self.parts.remove(&second)) else { return };
+        let (Some(a), Some(b)) = (self.parts.remove(&first), self.parts.remove(&second)) else {
+            return;
+        };
         let (mut keys, mut residual) = (Vec::new(), Vec::new());
-        let (ready, waiting): (Vec<_>, Vec<_>) = std::mem::take(&mut self.terms)
-            .into_iter()
-            .partition(|term| self.parts_of(&term.inputs).all(|part| part == first || part == second));
+        let (ready, waiting): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.terms).into_iter().partition(|term| {
+                self.parts_of(&term.inputs).all(|part| part == first || part == second)
+            });
         self.terms = waiting;
         for term in ready {
             if self.equated(&term).is_some() {
@@ -213,7 +220,7 @@ impl<'a> Search<'a> {
         let on = condition(&left, &right, &on);
         left.relation = left.relation.take().join(right.relation, JoinKind::Inner, on);
         left.columns.extend(right.columns);
-        right.members.into_iter().for_each(|(class, column)| drop(left.members.entry(class).or_insert(column)));
+        left.members = right.members.into_iter().chain(left.members).collect();
         left.estimate = estimate;
         left.is_one_row &= right.is_one_row;
         left.changes |= right.changes;
@@ -226,7 +233,8 @@ impl<'a> Search<'a> {
         if part.changes != other.changes {
             return other.changes;
         }
-        match (self.is_worth_looking_up(part, other, on), self.is_worth_looking_up(other, part, on)) {
+        match (self.is_worth_looking_up(part, other, on), self.is_worth_looking_up(other, part, on))
+        {
             (true, false) => true,
             (false, true) => false,
             _ => part.estimate.rows < other.estimate.rows,
@@ -234,7 +242,11 @@ impl<'a> Search<'a> {
     }
 
     fn is_worth_looking_up(&self, part: &Part, from: &Part, on: &[Scalar]) -> bool {
-        let source = if let Relation::Filter { input, .. } = &part.relation { input } else { &part.relation };
+        let source = if let Relation::Filter { input, .. } = &part.relation {
+            input
+        } else {
+            &part.relation
+        };
         let (Relation::Get { collection, .. } | Relation::View { collection, .. }) = *source else {
             return false;
         };
@@ -242,7 +254,8 @@ impl<'a> Search<'a> {
             return false;
         }
         let keys = join_keys(&condition(from, part, on), from.columns.len());
-        let is_known = |scalar: &Scalar| keys.iter().any(|key| key.right == *scalar && !key.nulls_match);
+        let is_known =
+            |scalar: &Scalar| keys.iter().any(|key| key.right == *scalar && !key.nulls_match);
         let unique = self.environment.unique_keys(collection).into_iter().map(columns);
         unique.chain(self.environment.index_keys(collection)).any(|key| key.iter().all(is_known))
     }
