@@ -108,6 +108,11 @@ impl Session<'_> {
                 Ok(Outcome::Rows(Stream::query(rows), tag))
             }
             Command::Write(write) => self.write(write, parameters, surroundings),
+            Command::Truncate(write) => {
+                self.check_writable("TRUNCATE TABLE")?;
+                self.write(write, parameters, surroundings)?;
+                done("TRUNCATE TABLE")
+            }
             Command::Ddl { operations, tag } => {
                 self.check_writable(tag)?;
                 self.block.open()?.alter_catalog(operations)?;

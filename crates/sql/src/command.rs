@@ -39,6 +39,8 @@ pub enum Command {
         tag: &'static str,
     },
     Write(Write),
+    /// A `Delete` of every row, under another tag.
+    Truncate(Write),
     /// Carries new ids, so it must be bound again for each run.
     Ddl {
         operations: Vec<Operation>,

@@ -3,14 +3,16 @@
 mod bind;
 mod command;
 mod parse;
+mod statement;
 
 pub use bind::bind_definition;
 pub use command::*;
 pub use parse::{Statement, parse};
+pub use statement::bind;
 
 use freshet_catalog::Catalog;
 use freshet_expr::Context;
-use freshet_repr::{ClusterId, Result, ShardId, Type};
+use freshet_repr::{ClusterId, ShardId};
 
 /// What binding needs from the session.
 pub struct BindContext<'a> {
@@ -22,14 +24,4 @@ pub struct BindContext<'a> {
     /// Gives an id that nothing has had, for an object, collection or shard.
     pub new_id: &'a dyn Fn() -> u64,
     pub shard_rows: &'a dyn Fn(ShardId) -> Option<u64>,
-}
-
-/// Resolves names and types. `parameters` has the declared types, with `Type::Unknown` for those to
-/// infer, and may be too short; `None` means that the statement can have no parameters.
-pub fn bind(
-    _statement: &Statement,
-    _parameters: Option<&[Type]>,
-    _context: &BindContext<'_>,
-) -> Result<Bound> {
-    todo!()
 }

@@ -5,7 +5,7 @@ use sqlparser::ast::{AccessExpr, Expr, ObjectName};
 use crate::parse;
 
 /// `subquery` is the name of the column of the last subquery in `expr`.
-pub(super) fn column_name(expr: &Expr, subquery: &str) -> String {
+pub fn column_name(expr: &Expr, subquery: &str) -> String {
     let weak = || match expr {
         Expr::Cast { data_type, .. } => last_part(&parse::type_name(data_type).ok()?.name),
         Expr::Case { .. } => Some("case".to_owned()),

@@ -50,6 +50,7 @@ use sqlparser::ast::ObjectName;
 use sqlparser::tokenizer::Span;
 
 pub use self::clause::Clause;
+pub use self::column_name::column_name;
 pub use self::names::name_parts;
 pub use self::standalone::{Assigned, RowScope};
 pub use self::views::bind_definition;

@@ -195,10 +195,7 @@ impl Binder<'_> {
                 parts.join(".")
             );
         };
-        let typmod = match written.modifiers.is_empty() {
-            true => -1,
-            false => ty.typmod(&written.modifiers).map_err(|error| position.mark(error))?,
-        };
+        let typmod = written.typmod(&ty).map_err(|error| position.mark(error))?;
         Ok((if written.array { Type::array_of(ty) } else { ty }, typmod))
     }
 

@@ -1,0 +1,276 @@
+//! `COPY`.
+
+use freshet_catalog::{Item, Object};
+use freshet_expr::{Mfp, Scalar};
+use freshet_repr::{Column, Error, Result, bail, error};
+use sqlparser::ast::Expr;
+
+use super::{StatementBinder, column_numbers, missing_column, plain_columns, repeated_column};
+use crate::bind::{Assigned, Clause, RowScope};
+use crate::parse::syntax::{CopyTable, Syntax};
+use crate::parse::{NamedOption, OptionValue, locate};
+use crate::{Command, CopyFormat, CopyFrom, CopyHeader, CopyOptions};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    From,
+    To,
+}
+
+impl StatementBinder<'_> {
+    pub(super) fn copy_from(
+        &mut self,
+        copy: &CopyTable,
+        options: &[NamedOption],
+        selection: Option<&Expr>,
+    ) -> Result<Command> {
+        let object = self.binder.relation(&copy.name)?;
+        let table = match &object.item {
+            Item::Table(table) => table,
+            Item::System(_) => return Err(super::write::denied(&object)),
+            other => {
+                bail!(WRONG_OBJECT_TYPE, "cannot copy to {} \"{}\"", other.kind(), object.name)
+            }
+        };
+        let (columns, described) = copied_columns(&object, &table.columns, copy)?;
+        let mut values: Vec<Scalar> = std::iter::zip(&table.columns, &table.defaults)
+            .map(|(column, default)| match default {
+                Some(default) => default.value.clone(),
+                None => Scalar::null(column.ty.clone()),
+            })
+            .collect();
+        for (field, column) in columns.iter().enumerate() {
+            values[*column] = Scalar::Column(field);
+        }
+        let mut defaults = Vec::new();
+        let mut place = |value| match value {
+            Scalar::Column(field) => field,
+            default => {
+                defaults.push(default);
+                columns.len() + defaults.len() - 1
+            }
+        };
+        let places: Vec<usize> = values.into_iter().map(&mut place).collect();
+        let mut complete = Mfp::identity(columns.len()).map(defaults).project(places);
+        if let Some(selection) = selection {
+            let scope =
+                RowScope { name: &object.name, columns: &table.columns, object: Some(object.id) };
+            let (condition, _) = self.binder.standalone(
+                selection,
+                Clause::CopyWhere,
+                Some(&scope),
+                Assigned::Condition,
+            )?;
+            complete = complete.filter([condition]);
+        }
+        let options = copy_options(options, Direction::From, &described, &table.columns)?;
+        Ok(Command::CopyFrom(CopyFrom { table: object, columns, complete, options }))
+    }
+
+    pub(super) fn copy_table(
+        &mut self,
+        copy: &CopyTable,
+        options: &[NamedOption],
+    ) -> Result<Command> {
+        let object = self.binder.relation(&copy.name)?;
+        if !matches!(object.item, Item::Table(_) | Item::System(_)) {
+            let (kind, name) = (object.item.kind(), &object.name);
+            return Err(error!(WRONG_OBJECT_TYPE, "cannot copy from {kind} \"{name}\"")
+                .with_hint("Try the COPY (SELECT ...) TO variant."));
+        }
+        let scan = self.binder.scan(&object)?;
+        let all = plain_columns(scan.columns);
+        let (numbers, columns) = copied_columns(&object, &all, copy)?;
+        let options = copy_options(options, Direction::To, &columns, &all)?;
+        let relation = scan.relation.project(numbers);
+        let query = Box::new(Command::Select { relation, as_of: None, tag: "SELECT" });
+        Ok(Command::CopyTo { query, columns, options })
+    }
+
+    pub(super) fn copy_query(
+        &mut self,
+        query: &Syntax,
+        options: &[NamedOption],
+    ) -> Result<Command> {
+        let (query, Some(columns)) = self.command(query)? else {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY query must have a RETURNING clause");
+        };
+        let columns = plain_columns(columns);
+        let options = copy_options(options, Direction::To, &columns, &columns)?;
+        Ok(Command::CopyTo { query: Box::new(query), columns, options })
+    }
+}
+
+/// The numbers of the columns that the data has, and those columns.
+fn copied_columns(
+    object: &Object,
+    all: &[Column],
+    copy: &CopyTable,
+) -> Result<(Vec<usize>, Vec<Column>)> {
+    let numbers = match &*copy.columns {
+        [] => (0..all.len()).collect(),
+        names => column_numbers(all, names, missing_column(object), repeated_column)?,
+    };
+    let columns = numbers.iter().map(|number| all[*number].clone()).collect();
+    Ok((numbers, columns))
+}
+
+/// `copied` are the columns that the data has, among `all` of the relation.
+fn copy_options(
+    written: &[NamedOption],
+    direction: Direction,
+    copied: &[Column],
+    all: &[Column],
+) -> Result<CopyOptions> {
+    let format = written.iter().find(|option| option.name.value == "format");
+    let format = format.map_or(Ok(CopyFormat::Text), copy_format)?;
+    let is_csv = format == CopyFormat::Csv;
+    let mut escape = None;
+    let mut options = CopyOptions {
+        format,
+        delimiter: if is_csv { b',' } else { b'\t' },
+        null: if is_csv { "" } else { "\\N" }.to_owned(),
+        header: CopyHeader::Absent,
+        quote: b'"',
+        escape: b'"',
+        force_quote: Vec::new(),
+        force_not_null: Vec::new(),
+        force_null: Vec::new(),
+    };
+    for option in written {
+        check_applies(&option.name.value, format, direction)?;
+        match &*option.name.value {
+            "format" => {}
+            // It spares PostgreSQL a later vacuum, and changes no result.
+            "freeze" => drop(option.boolean()?),
+            "encoding" => check_encoding(option.text()?)?,
+            "delimiter" => options.delimiter = single_byte(option)?,
+            "null" => option.text()?.clone_into(&mut options.null),
+            "header" => options.header = header(option, direction)?,
+            "quote" => options.quote = single_byte(option)?,
+            "escape" => escape = Some(single_byte(option)?),
+            "force_quote" => options.force_quote = forced_columns(option, copied, all)?,
+            "force_not_null" => options.force_not_null = forced_columns(option, copied, all)?,
+            "force_null" => options.force_null = forced_columns(option, copied, all)?,
+            _ => return Err(option.unrecognized()),
+        }
+    }
+    options.escape = escape.unwrap_or(options.quote);
+    check_consistent(&options)?;
+    Ok(options)
+}
+
+fn copy_format(option: &NamedOption) -> Result<CopyFormat> {
+    match option.text()? {
+        "text" => Ok(CopyFormat::Text),
+        "csv" => Ok(CopyFormat::Csv),
+        "binary" => Ok(CopyFormat::Binary),
+        other => {
+            let error = error!(INVALID_PARAMETER_VALUE, "COPY format \"{other}\" not recognized");
+            Err(locate(error, option.name.span))
+        }
+    }
+}
+
+fn check_applies(name: &str, format: CopyFormat, direction: Direction) -> Result<()> {
+    let words = name.replace('_', " ");
+    match (name, direction) {
+        ("delimiter" | "null", _) if format == CopyFormat::Binary => {
+            bail!(SYNTAX_ERROR, "cannot specify {} in BINARY mode", name.to_ascii_uppercase())
+        }
+        ("quote" | "escape" | "force_quote" | "force_not_null" | "force_null", _)
+            if format != CopyFormat::Csv =>
+        {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY {words} available only in CSV mode")
+        }
+        ("force_quote", Direction::From) => {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY {words} only available using COPY TO")
+        }
+        ("force_not_null" | "force_null", Direction::To) => {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY {words} only available using COPY FROM")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_encoding(name: &str) -> Result<()> {
+    match &*name.to_ascii_lowercase().replace(['-', '_'], "") {
+        "utf8" | "unicode" => Ok(()),
+        _ => Err(Error::unsupported(format_args!("COPY in the encoding \"{name}\""))),
+    }
+}
+
+fn single_byte(option: &NamedOption) -> Result<u8> {
+    let name = &option.name.value;
+    match option.text()?.as_bytes() {
+        [byte] => Ok(*byte),
+        _ => bail!(FEATURE_NOT_SUPPORTED, "COPY {name} must be a single one-byte character"),
+    }
+}
+
+fn header(option: &NamedOption, direction: Direction) -> Result<CopyHeader> {
+    match option.boolean() {
+        Ok(true) => Ok(CopyHeader::Present),
+        Ok(false) => Ok(CopyHeader::Absent),
+        Err(_) if !option.text()?.eq_ignore_ascii_case("match") => {
+            bail!(SYNTAX_ERROR, "header requires a Boolean value or \"match\"")
+        }
+        Err(_) if direction == Direction::To => {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot use \"match\" with HEADER in COPY TO")
+        }
+        Err(_) => Ok(CopyHeader::Match),
+    }
+}
+
+fn forced_columns(option: &NamedOption, copied: &[Column], all: &[Column]) -> Result<Vec<usize>> {
+    let option_name = &option.name.value;
+    let missing = |name: &str| {
+        if !all.iter().any(|column| column.name == name) {
+            return error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
+        }
+        let option_name = option_name.to_ascii_uppercase();
+        error!(INVALID_COLUMN_REFERENCE, "{option_name} column \"{name}\" not referenced by COPY")
+    };
+    match &option.value {
+        OptionValue::Star if option_name == "force_quote" => Ok((0..copied.len()).collect()),
+        OptionValue::Names(names) => column_numbers(copied, names, missing, repeated_column),
+        _ => bail!(
+            INVALID_PARAMETER_VALUE,
+            "argument to option \"{option_name}\" must be a list of column names"
+        ),
+    }
+}
+
+fn check_consistent(options: &CopyOptions) -> Result<()> {
+    let CopyOptions { format, delimiter, null, quote, .. } = options;
+    let is_csv = *format == CopyFormat::Csv;
+    if matches!(delimiter, b'\n' | b'\r') {
+        bail!(INVALID_PARAMETER_VALUE, "COPY delimiter cannot be newline or carriage return");
+    }
+    if null.contains(['\n', '\r']) {
+        bail!(
+            INVALID_PARAMETER_VALUE,
+            "COPY null representation cannot use newline or carriage return"
+        );
+    }
+    // After a backslash these would mean something else.
+    if !is_csv && matches!(delimiter, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9') {
+        bail!(INVALID_PARAMETER_VALUE, "COPY delimiter cannot be \"{}\"", char::from(*delimiter));
+    }
+    if *format == CopyFormat::Binary && options.header != CopyHeader::Absent {
+        bail!(FEATURE_NOT_SUPPORTED, "cannot specify HEADER in BINARY mode");
+    }
+    if is_csv && delimiter == quote {
+        bail!(INVALID_PARAMETER_VALUE, "COPY delimiter and quote must be different");
+    }
+    if null.as_bytes().contains(delimiter) {
+        bail!(FEATURE_NOT_SUPPORTED, "COPY delimiter must not appear in the NULL specification");
+    }
+    if is_csv && null.as_bytes().contains(quote) {
+        bail!(
+            FEATURE_NOT_SUPPORTED,
+            "CSV quote character must not appear in the NULL specification"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! What all `CREATE` statements share, and those for schemas and types.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use freshet_catalog::builtin::DATABASE;
+use freshet_catalog::{Durable, Item, Name, Namespace, Object, Operation};
+use freshet_repr::{EnumType, ObjectId, Result, ShardId, bail, error};
+use sqlparser::ast::Ident;
+
+use super::StatementBinder;
+use crate::Command;
+use crate::parse::syntax::{Ddl, NewName, ObjectKind, ViewKind};
+use crate::parse::{MAX_NAME_BYTES, clip};
+
+/// A name that is free, and the id of the object that will have it.
+pub(super) struct Place {
+    pub id: ObjectId,
+    pub parent: ObjectId,
+    pub name: String,
+}
+
+impl StatementBinder<'_> {
+    pub(super) fn ddl(&mut self, ddl: &Ddl) -> Result<Command> {
+        let (operations, tag) = match ddl {
+            Ddl::CreateSchema { name, if_not_exists } => {
+                (Vec::from_iter(self.create_schema(name, *if_not_exists)?), "CREATE SCHEMA")
+            }
+            Ddl::CreateTable(table) => (Vec::from_iter(self.create_table(table)?), "CREATE TABLE"),
+            Ddl::CreateView(view) => {
+                let tag = match view.kind {
+                    ViewKind::Plain { .. } => "CREATE VIEW",
+                    ViewKind::Materialized { .. } => "CREATE MATERIALIZED VIEW",
+                };
+                (Vec::from_iter(self.create_view(view)?), tag)
+            }
+            Ddl::CreateIndex(index) => {
+                (self.create_indexes(std::slice::from_ref(index))?, "CREATE INDEX")
+            }
+            Ddl::CreateIndexes(indexes) => (self.create_indexes(indexes)?, "CREATE INDEXES"),
+            Ddl::CreateEnum { name, labels } => {
+                (Vec::from_iter(self.create_enum(name, labels)?), "CREATE TYPE")
+            }
+            Ddl::Refresh(name) => {
+                let view = self.binder.relation(name)?;
+                super::check_kind(&view, ObjectKind::MaterializedView)?;
+                (Vec::new(), "REFRESH MATERIALIZED VIEW")
+            }
+            Ddl::Drop { kind, names, if_exists, cascade } => {
+                (self.drop(*kind, names, *if_exists, *cascade)?, super::drop::tag(*kind))
+            }
+        };
+        Ok(Command::Ddl { operations, tag })
+    }
+
+    pub(super) fn new_id(&self) -> u64 {
+        (self.context.new_id)()
+    }
+
+    pub(super) fn new_shard(&self, retain_history: u64) -> Durable {
+        Durable { shard: ShardId(self.new_id()), retain_history }
+    }
+
+    /// Claims a name in `parent`. `None` when it is taken and `IF NOT EXISTS` allows that.
+    pub(super) fn claim(
+        &mut self,
+        namespace: fn(ObjectId) -> Namespace,
+        (parent, name): (ObjectId, String),
+        if_not_exists: bool,
+    ) -> Result<Option<Place>> {
+        if self.binder.find(Name(namespace(parent), name.clone())).is_none() {
+            return Ok(Some(Place { id: ObjectId(self.new_id()), parent, name }));
+        }
+        self.skip_or_fail(namespace(parent), &name, if_not_exists).map(|()| None)
+    }
+
+    /// Reports that `name` is taken.
+    pub(super) fn skip_or_fail(
+        &mut self,
+        namespace: Namespace,
+        name: &str,
+        skip: bool,
+    ) -> Result<()> {
+        let mut taken = match namespace {
+            Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
+            Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
+            _ => error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
+        };
+        if !skip {
+            return Err(taken);
+        }
+        taken.message.push_str(", skipping");
+        self.notices.push(taken);
+        Ok(())
+    }
+
+    pub(super) fn claim_in_schema(
+        &mut self,
+        namespace: fn(ObjectId) -> Namespace,
+        NewName { name, if_not_exists }: &NewName,
+    ) -> Result<Option<Place>> {
+        let name = self.binder.creation_schema(name)?;
+        self.claim(namespace, name, *if_not_exists)
+    }
+
+    /// The object at `place`. It depends on all that has been named since the last one was made.
+    pub(super) fn new_object(&mut self, Place { id, parent, name }: Place, item: Item) -> Object {
+        let depends_on = std::mem::take(&mut self.binder.dependencies);
+        let create_sql = self.statement.text().to_owned();
+        Object { id, parent: Some(parent), name, create_sql, depends_on, item }
+    }
+
+    pub(super) fn create(&mut self, place: Place, item: Item) -> Operation {
+        Operation::Create(Arc::new(self.new_object(place, item)))
+    }
+
+    /// A name as PostgreSQL makes one up: `relation_columns_label`, cut to fit, and with a number
+    /// after it if that is needed to make it free.
+    pub(super) fn generate_name(
+        &mut self,
+        schema: ObjectId,
+        (relation, columns, label): (&str, &str, &str),
+        is_claimed: impl Fn(&Name) -> bool,
+    ) -> String {
+        let (mut suffix, mut attempt) = (label.to_owned(), 0);
+        loop {
+            let room = MAX_NAME_BYTES - suffix.len() - 1 - usize::from(!columns.is_empty());
+            // The longer part is shortened first.
+            let for_columns =
+                columns.len().min((room / 2).max(room.saturating_sub(relation.len())));
+            let parts = [clip(relation, room - for_columns), clip(columns, for_columns), &suffix];
+            let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+            let name = Name(Namespace::Relation(schema), parts.join("_"));
+            if !is_claimed(&name) && self.binder.find(name.clone()).is_none() {
+                return name.1;
+            }
+            attempt += 1;
+            suffix = format!("{label}{attempt}");
+        }
+    }
+
+    fn create_schema(&mut self, name: &Ident, if_not_exists: bool) -> Result<Option<Operation>> {
+        let name = name.value.clone();
+        if name.starts_with("pg_") {
+            return Err(error!(RESERVED_NAME, "unacceptable schema name \"{name}\"")
+                .with_detail("The prefix \"pg_\" is reserved for system schemas."));
+        }
+        let place = self.claim(Namespace::Schema, (DATABASE, name), if_not_exists)?;
+        Ok(place.map(|place| self.create(place, Item::Schema)))
+    }
+
+    fn create_enum(&mut self, name: &NewName, labels: &[String]) -> Result<Option<Operation>> {
+        let Some(place) = self.claim_in_schema(Namespace::Type, name)? else { return Ok(None) };
+        let mut seen = HashSet::new();
+        for label in labels {
+            if label.len() > MAX_NAME_BYTES {
+                return Err(error!(INVALID_NAME, "invalid enum label \"{label}\"")
+                    .with_detail(format!("Labels must be {MAX_NAME_BYTES} bytes or less.")));
+            }
+            if !seen.insert(label) {
+                bail!(UNIQUE_VIOLATION, "enum label \"{label}\" used more than once");
+            }
+        }
+        let ty = EnumType { id: place.id, name: place.name.clone(), labels: labels.to_vec() };
+        Ok(Some(self.create(place, Item::Enum(Arc::new(ty)))))
+    }
+}

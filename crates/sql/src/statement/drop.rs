@@ -1,0 +1,193 @@
+//! `DROP`.
+
+use std::collections::BTreeSet;
+
+use freshet_catalog::builtin;
+use freshet_catalog::{Catalog, Item, Object, Operation};
+use freshet_repr::{Error, ObjectId, Result, SqlState, Type, error};
+use sqlparser::ast::{Ident, ObjectName};
+
+use super::{StatementBinder, check_kind, with_article};
+use crate::parse::quote_name;
+use crate::parse::syntax::ObjectKind;
+
+/// How many dependents a message lists.
+const MAX_LISTED: usize = 100;
+
+pub(super) fn tag(kind: ObjectKind) -> &'static str {
+    match kind {
+        ObjectKind::Schema => "DROP SCHEMA",
+        ObjectKind::Table => "DROP TABLE",
+        ObjectKind::View => "DROP VIEW",
+        ObjectKind::MaterializedView => "DROP MATERIALIZED VIEW",
+        ObjectKind::Index => "DROP INDEX",
+        ObjectKind::Type => "DROP TYPE",
+        ObjectKind::Cluster => "DROP CLUSTER",
+        ObjectKind::Database => "DROP DATABASE",
+    }
+}
+
+/// An object that goes only with `CASCADE`, and the one that takes it along.
+struct Casualty<'a> {
+    object: &'a Object,
+    cause: &'a Object,
+}
+
+/// In the order in which PostgreSQL lists them. An index goes with its relation unasked.
+fn casualties<'a>(
+    catalog: &'a Catalog,
+    roots: &[ObjectId],
+    doomed: &BTreeSet<ObjectId>,
+) -> Vec<Casualty<'a>> {
+    let goes_unasked = |object: &Object| match &object.item {
+        Item::Index(index) => catalog.owner_of(index.on).is_some_and(|on| doomed.contains(&on.id)),
+        _ => false,
+    };
+    let mut seen = BTreeSet::from_iter(roots.iter().copied());
+    let mut found = Vec::new();
+    // Each entry is an object, its cause, and whether its own dependents are done.
+    let mut stack: Vec<(&Object, Option<&Object>, bool)> =
+        roots.iter().rev().filter_map(|id| Some((&**catalog.get(*id)?, None, false))).collect();
+    while let Some((object, cause, is_expanded)) = stack.pop() {
+        if is_expanded {
+            found.extend(
+                cause.filter(|_| !goes_unasked(object)).map(|cause| Casualty { object, cause }),
+            );
+        } else if cause.is_none() || seen.insert(object.id) {
+            stack.push((object, cause, true));
+            stack.extend(catalog.dependents(object.id).map(|next| (&**next, Some(object), false)));
+        }
+    }
+    found.reverse();
+    found
+}
+
+fn listing(lines: impl ExactSizeIterator<Item = String>) -> String {
+    let unlisted = lines.len().saturating_sub(MAX_LISTED);
+    let more = (unlisted > 0).then(|| format!("and {unlisted} more"));
+    lines.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join("\n")
+}
+
+impl StatementBinder<'_> {
+    pub(super) fn drop(
+        &mut self,
+        kind: ObjectKind,
+        names: &[ObjectName],
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<Vec<Operation>> {
+        let mut roots = Vec::new();
+        for name in names {
+            if kind == ObjectKind::Type {
+                refuse_builtin_type(name)?;
+            }
+            match self.look_up(kind, name)? {
+                Ok(object) => {
+                    check_droppable(&object, kind)?;
+                    roots.push(object.id);
+                }
+                Err(missing) if if_exists => {
+                    let message = format!("{missing}, skipping");
+                    self.notices.push(Error::new(SqlState::SUCCESSFUL_COMPLETION, message));
+                }
+                Err(missing) => return Err(missing),
+            }
+        }
+        let catalog = self.context.catalog;
+        let order = catalog.with_dependents(&roots);
+        let doomed = order.iter().map(|object| object.id).collect();
+        let casualties = casualties(catalog, &roots, &doomed);
+        if !cascade && !casualties.is_empty() {
+            return Err(self.restricted(&roots, &casualties));
+        }
+        // PostgreSQL would drop only the columns that use the type, and keep the table's rows.
+        if let Some(Casualty { object, cause }) = casualties.iter().find(|casualty| {
+            let is_in_doomed_schema = casualty.object.parent.is_some_and(|id| doomed.contains(&id));
+            matches!(casualty.object.item, Item::Table(_)) && !is_in_doomed_schema
+        }) {
+            let (table, ty) = (self.describe(object), self.describe(cause));
+            return Err(error!(FEATURE_NOT_SUPPORTED, "cannot drop {ty} while {table} uses it")
+                .with_hint("Drop the table first."));
+        }
+        self.announce(&casualties);
+        self.binder.reads.objects.extend(doomed);
+        Ok(order.iter().map(|object| Operation::Drop(object.id)).collect())
+    }
+
+    fn restricted(&mut self, roots: &[ObjectId], casualties: &[Casualty<'_>]) -> Error {
+        let message = match roots {
+            [id] if let Some(root) = self.context.catalog.get(*id) => {
+                format!("cannot drop {} because other objects depend on it", self.describe(root))
+            }
+            _ => "cannot drop desired object(s) because other objects depend on them".to_owned(),
+        };
+        let lines = casualties.iter().map(|Casualty { object, cause }| {
+            format!("{} depends on {}", self.describe(object), self.describe(cause))
+        });
+        Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
+            .with_detail(listing(lines))
+            .with_hint("Use DROP ... CASCADE to drop the dependent objects too.")
+    }
+
+    fn announce(&mut self, casualties: &[Casualty<'_>]) {
+        let lines =
+            casualties.iter().map(|it| format!("drop cascades to {}", self.describe(it.object)));
+        let lines = listing(lines);
+        self.notices.extend(match casualties.len() {
+            0 => None,
+            1 => Some(error!(SUCCESSFUL_COMPLETION, "{lines}")),
+            count => Some(
+                error!(SUCCESSFUL_COMPLETION, "drop cascades to {count} other objects")
+                    .with_detail(lines),
+            ),
+        });
+    }
+
+    /// The kind and the name, with its schema unless the search path finds it without.
+    fn describe(&mut self, object: &Object) -> String {
+        let kind = object.item.kind();
+        let namespace = match object.item {
+            Item::Schema => return format!("schema {}", object.name),
+            Item::Enum(_) => freshet_catalog::Namespace::Type,
+            _ => freshet_catalog::Namespace::Relation,
+        };
+        let found = self.binder.find_object(&Ident::new(&object.name).into(), namespace);
+        let is_visible = found.is_ok_and(|found| found.is_some_and(|found| found.id == object.id));
+        let name = quote_name(&object.name);
+        match object.parent.and_then(|id| self.context.catalog.get(id)) {
+            Some(schema) if !is_visible => format!("{kind} {}.{name}", quote_name(&schema.name)),
+            _ => format!("{kind} {name}"),
+        }
+    }
+}
+
+fn required(what: &str) -> Error {
+    error!(
+        DEPENDENT_OBJECTS_STILL_EXIST,
+        "cannot drop {what} because it is required by the database system"
+    )
+}
+
+fn refuse_builtin_type(name: &ObjectName) -> Result<()> {
+    let written = sqlparser::ast::DataType::Custom(name.clone(), Vec::new());
+    let bare = match &*crate::bind::name_parts(&crate::parse::type_name(&written)?.name)? {
+        [bare] => bare.clone(),
+        [schema, bare] if schema == "pg_catalog" => bare.clone(),
+        _ => return Ok(()),
+    };
+    Type::from_catalog_name(&bare).map_or(Ok(()), |ty| Err(required(&format!("type {ty}"))))
+}
+
+fn check_droppable(object: &Object, kind: ObjectKind) -> Result<()> {
+    if builtin::is_system(object.id) {
+        return Err(match object.item {
+            Item::Schema => required(&format!("schema {}", object.name)),
+            _ => super::write::denied(object),
+        });
+    }
+    check_kind(object, kind).map_err(|error| {
+        let actual = object.item.kind();
+        let (statement, thing) = (actual.to_ascii_uppercase(), with_article(actual));
+        error.with_hint(format!("Use DROP {statement} to remove {thing}."))
+    })
+}

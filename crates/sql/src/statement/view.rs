@@ -1,0 +1,144 @@
+//! `CREATE VIEW` and `CREATE MATERIALIZED VIEW`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_catalog::{Item, MaterializedView, Name, Namespace, Operation, View};
+use freshet_plan::logical::Relation;
+use freshet_plan::physical::PinnedPlan;
+use freshet_repr::{ClusterId, CollectionId, Column, Result, bail, error};
+use sqlparser::ast::Ident;
+
+use super::create::Place;
+use super::{StatementBinder, check_columns, plain_columns};
+use crate::parse::syntax::{CreateView, ObjectKind, ViewKind};
+
+impl StatementBinder<'_> {
+    pub(super) fn create_view(&mut self, create: &CreateView) -> Result<Option<Operation>> {
+        let (schema, name) = self.binder.creation_schema(&create.name.name)?;
+        if matches!(create.kind, ViewKind::Plain { or_replace: true })
+            && let Some(old) = self.binder.find(Name(Namespace::Relation(schema), name.clone()))
+        {
+            let Item::View(View { collection, columns, .. }) = &old.item else {
+                bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a view");
+            };
+            let (view, _) = self.view(create, *collection)?;
+            check_extends(columns, &view.columns)?;
+            let object =
+                self.new_object(Place { id: old.id, parent: schema, name }, Item::View(view));
+            return Ok(Some(Operation::Replace(Arc::new(object))));
+        }
+        let Some(place) =
+            self.claim(Namespace::Relation, (schema, name), create.name.if_not_exists)?
+        else {
+            return Ok(None);
+        };
+        let (view, relation) = self.view(create, CollectionId(self.new_id()))?;
+        let item = match &create.kind {
+            ViewKind::Plain { .. } => Item::View(view),
+            ViewKind::Materialized { cluster, retain_history } => {
+                let cluster = self.cluster(cluster.as_ref())?;
+                let plan = self.pin(relation, cluster)?;
+                let durable = self.new_shard(*retain_history);
+                Item::MaterializedView(MaterializedView { view, durable, cluster, plan })
+            }
+        };
+        Ok(Some(self.create(place, item)))
+    }
+
+    fn view(&mut self, create: &CreateView, collection: CollectionId) -> Result<(View, Relation)> {
+        let sql = self.statement.excerpt(create.query_span);
+        let (query, definition) = self.binder.definition(sql, &create.query)?;
+        let mut columns = plain_columns(query.columns);
+        if create.columns.len() > columns.len() {
+            bail!(
+                SYNTAX_ERROR,
+                "{}",
+                match create.kind {
+                    ViewKind::Plain { .. } =>
+                        "CREATE VIEW specifies more column names than columns",
+                    ViewKind::Materialized { .. } => "too many column names were specified",
+                }
+            );
+        }
+        for (column, name) in columns.iter_mut().zip(&create.columns) {
+            column.name.clone_from(&name.value);
+        }
+        columns.iter_mut().for_each(|column| column.nullable = true);
+        check_columns(&columns)?;
+        Ok((View { collection, columns, definition }, query.relation))
+    }
+
+    /// The cluster of `IN CLUSTER`, or else the session's.
+    pub(super) fn cluster(&mut self, name: Option<&Ident>) -> Result<ClusterId> {
+        match name {
+            Some(name) => {
+                Ok(ClusterId(self.object(ObjectKind::Cluster, &name.clone().into())?.id.0))
+            }
+            None => Ok(self.context.cluster),
+        }
+    }
+
+    /// The plan that maintains `relation`, whose names are the binder's dependencies.
+    pub(super) fn pin(
+        &mut self,
+        relation: Relation,
+        cluster: ClusterId,
+    ) -> Result<Arc<PinnedPlan>> {
+        self.check_maintainable()?;
+        let (environment, context) = (self.environment(cluster), self.context.context);
+        let optimized = freshet_plan::optimize(relation, &environment, context)?;
+        freshet_plan::lower(optimized, &environment, context).map(Arc::new)
+    }
+
+    /// Refuses system relations, whose changes no dataflow sees. Also counts the views within views
+    /// as read, since a plan has their definitions built in.
+    pub(super) fn check_maintainable(&mut self) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        let mut pending = Vec::from_iter(self.binder.dependencies.iter().copied());
+        while let Some(id) = pending.pop() {
+            let Some(object) = self.context.catalog.get(id).filter(|_| seen.insert(id)) else {
+                continue;
+            };
+            match &object.item {
+                Item::View(_) => pending.extend(&object.depends_on),
+                Item::System(_) => {
+                    let name = &object.name;
+                    return Err(error!(
+                        FEATURE_NOT_SUPPORTED,
+                        "cannot maintain a query over the system relation \"{name}\""
+                    )
+                    .with_hint("Read it with SELECT, or through a plain view."));
+                }
+                _ => {}
+            }
+        }
+        self.binder.reads.objects.extend(seen);
+        Ok(())
+    }
+}
+
+/// A replaced view keeps its columns, and may gain more after them.
+fn check_extends(old: &[Column], new: &[Column]) -> Result<()> {
+    if new.len() < old.len() {
+        bail!(INVALID_TABLE_DEFINITION, "cannot drop columns from view");
+    }
+    for (old, new) in old.iter().zip(new) {
+        let name = &old.name;
+        if *name != new.name {
+            let new = &new.name;
+            bail!(
+                INVALID_TABLE_DEFINITION,
+                "cannot change name of view column \"{name}\" to \"{new}\""
+            );
+        }
+        if (&old.ty, old.typmod) != (&new.ty, new.typmod) {
+            let (old, new) = (old.ty.format(old.typmod), new.ty.format(new.typmod));
+            bail!(
+                INVALID_TABLE_DEFINITION,
+                "cannot change data type of view column \"{name}\" from {old} to {new}"
+            );
+        }
+    }
+    Ok(())
+}
