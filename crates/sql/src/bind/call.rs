@@ -1,6 +1,6 @@
 //! Function calls.
 
-use freshet_expr::{Resolved, Routine, Scalar, resolve_function};
+use freshet_expr::{Resolved, Routine, Scalar, resolve_function, resolve_variadic};
 use freshet_plan::logical::TableCall;
 use freshet_repr::{Datum, Error, Result, Type, error};
 use sqlparser::ast::{
@@ -223,6 +223,14 @@ impl Binder<'_> {
             ("greatest" | "least", 1..) => self.extreme(name, values, position),
             ("grouping", 1..) => self.grouping_call(values, position),
             ("nullif", 2) => self.nullif([values.remove(0), values.remove(0)], position),
+            ("current_timestamp" | "localtimestamp" | "localtime", 1)
+                if let Some(Datum::Int(digits)) = values[0].scalar.as_literal() =>
+            {
+                let time =
+                    self.call(&Call { name: name.to_owned(), position, ..Call::default() })?;
+                let (ty, typmod) = (time.ty.clone(), time.ty.typmod(&[digits])?);
+                Ok(Typed { typmod, ..Typed::new(self.cast_to(time, &ty, typmod)?, ty, position) })
+            }
             ("pg_typeof", 1) => {
                 let value = values.remove(0);
                 let name = Scalar::literal(Datum::Text(&value.ty.to_string()), Type::Text);
@@ -282,7 +290,9 @@ impl Binder<'_> {
 fn is_syntax(call: &Call<'_>) -> bool {
     match call.name.as_str() {
         "coalesce" | "greatest" | "least" | "grouping" | "nullif" => true,
-        "pg_typeof" => call.arguments.len() == 1,
+        "pg_typeof" | "current_timestamp" | "localtimestamp" | "localtime" => {
+            call.arguments.len() == 1
+        }
         _ => false,
     }
 }
@@ -293,6 +303,5 @@ fn choose(call: &Call<'_>, arguments: &mut Arguments) -> Result<Resolved> {
     if !arguments.names.is_empty() {
         return Err(error!(FEATURE_NOT_SUPPORTED, "named arguments"));
     }
-    refuse(arguments.variadic, "VARIADIC")?;
-    resolve_function(name, &types)
+    if arguments.variadic { resolve_variadic(name, &types) } else { resolve_function(name, &types) }
 }

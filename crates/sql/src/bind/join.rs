@@ -83,7 +83,12 @@ impl Binder<'_> {
                 Some(constraint) => self.join_condition(constraint, kind, sides)?,
                 None => Scalar::boolean(true),
             };
+            let computes = self.adds_columns(&on);
             left = self.join(left, right, kind, on)?;
+            if computes {
+                // An outer join may blank these columns, so other clauses compute their own.
+                left.places.retain(|slot, _| !self.slots.get(*slot).is_on_demand());
+            }
         }
         Ok(left)
     }

@@ -1,7 +1,7 @@
 //! Operators, and the predicates that are built from them: `BETWEEN`, `IN`, `ANY` and `ALL`.
 
 use freshet_expr::{
-    CastContext, Comparison, FixedContext, Routine, Scalar, Volatility, cast, common_type,
+    CastContext, Comparison, FixedContext, Routine, Scalar, Volatility, cast_context, common_type,
     resolve_operator, syntax,
 };
 use freshet_repr::{Arena, Datum, Error, Result, Row, Type};
@@ -44,7 +44,7 @@ impl Operand {
 
 fn operator_name(operator: &BinaryOperator) -> Result<(&str, Position)> {
     let name = parse::operator_name(operator).ok_or_else(|| Error::unsupported("this operator"))?;
-    Ok((name, Position::default()))
+    Ok((name, Position::of(parse::operator_span(operator))))
 }
 
 pub(super) fn apply(routine: Routine, arguments: Vec<Scalar>) -> Result<Scalar> {
@@ -400,9 +400,7 @@ fn list_type(types: &[Type]) -> Option<Type> {
     let ty = common_type("IN", types)
         .ok()
         .filter(|ty| types.len() > 2 && !matches!(ty, Type::Record(_)))?;
-    let fits = |from: &Type| {
-        *from == ty || cast(Scalar::Column(0), from, &ty, -1, CastContext::Implicit).is_some()
-    };
+    let fits = |from: &Type| cast_context(from, &ty) == Some(CastContext::Implicit);
     types.iter().all(fits).then_some(ty)
 }
 

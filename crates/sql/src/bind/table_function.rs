@@ -22,6 +22,13 @@ fn is_set(slot: &Slot) -> bool {
     matches!(slot, Slot::Set { .. })
 }
 
+fn slots_outside_keys<'s>(scalar: &'s Scalar, rows: &Rows, found: &mut Vec<&'s Scalar>) {
+    if rows.key_place(scalar).is_none() {
+        found.extend(scalar.as_column().map(|_| scalar));
+        scalar.for_each_child(|child| slots_outside_keys(child, rows, found));
+    }
+}
+
 /// Runs `calls` in lockstep. Returns the first of their columns; the last is the row number.
 fn flat_map(rows: &mut Rows, calls: Vec<TableCall>) -> usize {
     let width: usize = calls.iter().map(|call| call.function.columns().len()).sum();
@@ -51,7 +58,8 @@ impl Binder<'_> {
             return Ok(());
         }
         let pending = |id: SlotId| !rows.places.contains_key(&id);
-        let roots = scalars.iter().filter(|scalar| rows.key_place(scalar).is_none());
+        let mut roots = Vec::new();
+        scalars.iter().for_each(|scalar| slots_outside_keys(scalar, rows, &mut roots));
         let mut depths: HashMap<SlotId, usize> = HashMap::new();
         let mut rounds: Vec<Vec<_>> = Vec::new();
         for (id, slot) in self.slots.reachable(roots, |id, _| pending(id)) {

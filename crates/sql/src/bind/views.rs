@@ -12,7 +12,7 @@ use freshet_repr::{CollectionId, Error, Result, TimeZone, bail};
 use sqlparser::ast::Query;
 
 use super::names::Names;
-use super::slot::node_size;
+use super::slot::{node_size, unplaced_in};
 use super::{Binder, BoundQuery, too_complex};
 use crate::parse;
 
@@ -141,6 +141,9 @@ impl<'a> Binder<'a> {
         let Extent { nodes, depth } = extent(&relation, &templates);
         if depth > MAX_DEPTH {
             return Err(too_complex());
+        }
+        if !unplaced_in(&relation).is_empty() {
+            return Err(Error::internal("a query reads a value that nothing supplies"));
         }
         if !reads.is_empty() {
             let once: usize = templates.values().map(|view| view.own_nodes).sum();

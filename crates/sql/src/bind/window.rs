@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use freshet_expr::{
-    Aggregate, Comparison, Frame, FrameBound, FrameExclusion, FrameUnits, Scalar, Window,
+    Aggregate, CastContext, Frame, FrameBound, FrameExclusion, FrameUnits, Scalar, Window,
     WindowCall, WindowFunction,
 };
 use freshet_plan::logical::Relation;
-use freshet_repr::{Datum, Interval, Result, Type, bail, error};
+use freshet_repr::{Result, Type, bail, error};
 use sqlparser::ast::{
-    Expr, Ident, NamedWindowDefinition, NamedWindowExpr, WindowFrame, WindowFrameBound,
-    WindowFrameUnits, WindowSpec, WindowType,
+    Ident, NamedWindowDefinition, NamedWindowExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    WindowSpec, WindowType,
 };
 
 use super::call::Call;
@@ -39,15 +39,6 @@ pub(super) fn edge(bound: &FrameBound) -> Option<&Scalar> {
     }
 }
 
-fn offset_of(bound: &WindowFrameBound) -> Option<&Expr> {
-    match bound {
-        WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) => {
-            offset.as_deref()
-        }
-        WindowFrameBound::CurrentRow => None,
-    }
-}
-
 fn check_bounds(start: &WindowFrameBound, end: &WindowFrameBound) -> Result<()> {
     use WindowFrameBound::{CurrentRow, Following, Preceding};
     let problem = match (start, end) {
@@ -62,20 +53,16 @@ fn check_bounds(start: &WindowFrameBound, end: &WindowFrameBound) -> Result<()> 
     bail!(WINDOWING_ERROR, "{problem}")
 }
 
-/// The type of an offset from a `RANGE` key, and a type in which adding it neither wraps around
-/// nor overflows.
+/// The types to which a `RANGE` key and its offset are cast before one is added to the other.
 fn range_types(key: &Type, offset: &Typed) -> Result<(Type, Type)> {
-    let small = |ty: &Type| matches!(ty, Type::Int2 | Type::Int4);
-    Ok(match (key, &offset.ty) {
-        (_, offset) if small(key) && (small(offset) || *offset == Type::Unknown) => {
-            (Type::Int4, Type::Int8)
-        }
-        (Type::Int2 | Type::Int4 | Type::Int8, _) => (Type::Int8, Type::Numeric),
-        (Type::Numeric, _) => (Type::Numeric, Type::Numeric),
-        (Type::Float4 | Type::Float8, _) => (Type::Float8, Type::Float8),
-        (Type::Date, _) => (Type::Interval, Type::Timestamp),
-        (Type::Time | Type::Interval, _) => (Type::Interval, Type::Interval),
-        (Type::Timestamp | Type::TimestampTz, _) => (Type::Interval, key.clone()),
+    Ok(match key {
+        Type::Int2 | Type::Int4 if offset.ty == Type::Unknown => (Type::Int8, key.clone()),
+        Type::Int2 | Type::Int4 | Type::Int8 => (Type::Int8, Type::Int8),
+        Type::Numeric => (Type::Numeric, Type::Numeric),
+        Type::Float4 | Type::Float8 => (Type::Float8, Type::Float8),
+        Type::Date | Type::Timestamp | Type::TimestampTz => (key.clone(), Type::Interval),
+        // A time would wrap around at midnight.
+        Type::Time | Type::Interval => (Type::Interval, Type::Interval),
         _ => fail!(
             offset.position,
             FEATURE_NOT_SUPPORTED,
@@ -175,97 +162,54 @@ impl Binder<'_> {
         if units == FrameUnits::Groups && order.is_empty() {
             bail!(WINDOWING_ERROR, "GROUPS mode requires an ORDER BY clause");
         }
-        let mut offsets = [None, None];
-        for (offset, bound) in offsets.iter_mut().zip([start, end]) {
-            let Some(expr) = offset_of(bound) else { continue };
-            *offset = Some(self.constant_argument(expr, Clause::WindowFrame(word), word)?);
-        }
-        if units == FrameUnits::Range && offsets.iter().any(Option::is_some) {
-            let [(key, ty)] = order else {
-                bail!(
-                    WINDOWING_ERROR,
-                    "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"
-                );
+        let mut bind = |bound: &WindowFrameBound| -> Result<FrameBound> {
+            let (offset, preceding) = match bound {
+                WindowFrameBound::CurrentRow => return Ok(FrameBound::CurrentRow),
+                WindowFrameBound::Preceding(None) => return Ok(FrameBound::UnboundedPreceding),
+                WindowFrameBound::Following(None) => return Ok(FrameBound::UnboundedFollowing),
+                WindowFrameBound::Preceding(Some(offset)) => (offset, true),
+                WindowFrameBound::Following(Some(offset)) => (offset, false),
             };
-            self.range_edges(key, ty, &mut offsets, [start, end])?;
-        }
-        let mut bound = |bound: &WindowFrameBound, offset: Option<Typed>| {
-            let offset = offset.map(|offset| match units {
-                FrameUnits::Range => Ok(offset.scalar),
-                _ => self.coerce_operand(offset, &Type::Int8, word),
-            });
-            Result::Ok(match (bound, offset.transpose()?) {
-                (WindowFrameBound::CurrentRow, _) => FrameBound::CurrentRow,
-                (WindowFrameBound::Preceding(_), None) => FrameBound::UnboundedPreceding,
-                (WindowFrameBound::Following(_), None) => FrameBound::UnboundedFollowing,
-                (WindowFrameBound::Preceding(_), Some(edge)) => FrameBound::Preceding(edge),
-                (WindowFrameBound::Following(_), Some(edge)) => FrameBound::Following(edge),
-            })
+            let offset = self.constant_argument(offset, Clause::WindowFrame(word), word)?;
+            let edge = match units {
+                FrameUnits::Range => self.range_edge(order, offset, preceding)?,
+                _ => self.coerce_operand(offset, &Type::Int8, word)?,
+            };
+            Ok(if preceding { FrameBound::Preceding(edge) } else { FrameBound::Following(edge) })
         };
-        let [first, second] = offsets;
-        let bounds: [Result<FrameBound>; 2] = [bound(start, first), bound(end, second)];
-        let [start, end] = bounds;
-        Ok(Frame { units, start: start?, end: end?, exclusion })
+        Ok(Frame { units, start: bind(start)?, end: bind(end)?, exclusion })
     }
 
-    /// Turns the offsets of a `RANGE` frame into its edges, and widens the key to their type.
-    fn range_edges(
+    /// The current row's key, moved by `offset`.
+    fn range_edge(
         &mut self,
-        key: &mut SortKey,
-        key_type: &Type,
-        offsets: &mut [Option<Typed>; 2],
-        bounds: [&WindowFrameBound; 2],
-    ) -> Result<()> {
-        let types = offsets.iter().flatten().map(|offset| range_types(key_type, offset));
-        // Of the integer types, the wider ones sort later.
-        let Some((offset_type, wide)) = types.collect::<Result<Vec<_>>>()?.into_iter().max() else {
-            return Ok(());
+        order: &mut [(SortKey, Type)],
+        offset: Typed,
+        preceding: bool,
+    ) -> Result<Scalar> {
+        let [(key, ty)] = order else {
+            bail!(
+                WINDOWING_ERROR,
+                "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"
+            );
         };
-        key.value = self
-            .coerce(Typed::new(key.value.clone(), key_type.clone(), Position::default()), &wide)?;
-        for ((offset, bound), side) in offsets.iter_mut().zip(bounds).zip(["starting", "ending"]) {
-            let Some(written) = offset.take() else { continue };
-            let position = written.position;
-            let context = freshet_expr::CastContext::Implicit;
-            let size = self.coerce_or(written, &offset_type, -1, context, |found| {
-                error!(
-                    FEATURE_NOT_SUPPORTED,
-                    "RANGE with offset PRECEDING/FOLLOWING is not supported for column type {key_type} and offset type {found}"
-                )
-                .with_hint("Cast the offset value to an appropriate type.")
-            })?;
-            let size = self.checked_size(Typed::new(size, offset_type.clone(), position), side)?;
-            let backwards = matches!(bound, WindowFrameBound::Preceding(_)) != key.descending;
-            let operands = vec![Typed::new(key.value.clone(), wide.clone(), position), size];
-            *offset = Some(self.operator(if backwards { "-" } else { "+" }, operands, position)?);
-        }
-        Ok(())
-    }
-
-    /// `size`, or the error for one that is NULL, negative or not a number.
-    fn checked_size(&mut self, mut size: Typed, side: &str) -> Result<Typed> {
-        self.share(&mut size.scalar, 4)?;
-        let constant = |binder: &mut Self, text| {
-            binder.coerce(Typed::literal(Datum::Text(text), Type::Unknown, size.position), &size.ty)
-        };
-        let zero = match size.ty {
-            Type::Interval => Scalar::literal(Datum::Interval(Interval::default()), Type::Interval),
-            _ => constant(self, "0")?,
-        };
-        let mut invalid = vec![size.scalar.clone().compare(Comparison::Lt, zero)];
-        if matches!(size.ty, Type::Numeric | Type::Float8) {
-            invalid.push(size.scalar.clone().compare(Comparison::Eq, constant(self, "NaN")?));
-        }
-        let null = error!(NULL_VALUE_NOT_ALLOWED, "frame {side} offset must not be null");
-        let negative = error!(
-            INVALID_PRECEDING_OR_FOLLOWING_SIZE,
-            "invalid preceding or following size in window function"
-        );
-        let branches = vec![
-            (size.scalar.clone().is_null(), Scalar::Error(null)),
-            (Scalar::disjunction(invalid), Scalar::Error(negative)),
+        let ((key_type, offset_type), position) = (range_types(ty, &offset)?, offset.position);
+        let offset = self.coerce_or(offset, &offset_type, -1, CastContext::Implicit, |found| {
+            error!(
+                FEATURE_NOT_SUPPORTED,
+                "RANGE with offset PRECEDING/FOLLOWING is not supported for column type {ty} and offset type {found}"
+            )
+            .with_hint("Cast the offset value to an appropriate type.")
+        })?;
+        self.share(&mut key.value, 2)?;
+        let current =
+            self.coerce(Typed::new(key.value.clone(), ty.clone(), position), &key_type)?;
+        let operands = vec![
+            Typed::new(current, key_type, position),
+            Typed::new(offset, offset_type, position),
         ];
-        Ok(Typed { scalar: Scalar::Case { branches, otherwise: Box::new(size.scalar) }, ..size })
+        let name = if preceding == key.descending { "+" } else { "-" };
+        Ok(self.operator(name, operands, position)?.scalar)
     }
 
     pub(super) fn window_function(
@@ -366,17 +310,21 @@ impl Binder<'_> {
             let order_by = order.iter().map(|key| Ok(key.at(column(&key.value)?)));
             let mut order_by = order_by.collect::<Result<Vec<_>>>()?;
             let (mut call, mut frame) = (call.clone(), frame.clone());
+            let by_position = frame.units == FrameUnits::Rows
+                && matches!(frame.exclusion, FrameExclusion::NoOthers | FrameExclusion::CurrentRow);
             let positional = match &mut call {
                 WindowCall::Function(function, arguments) => {
                     self.place_filtered(rows, arguments, None)?;
                     POSITIONAL.contains(&function.name())
+                        || (by_position && function.name().ends_with("_value"))
                 }
                 WindowCall::Aggregate(Aggregate { inputs, filter, .. }) => {
                     self.place_filtered(rows, inputs, filter.as_mut())?;
-                    false
+                    by_position
                 }
             };
-            if order_by.is_empty() && (positional || frame.units == FrameUnits::Rows) {
+            // All rows are peers then, and a call that counts positions takes them as they come.
+            if order_by.is_empty() && positional {
                 order_by.clone_from(&rows.order.by);
             }
             for bound in [&mut frame.start, &mut frame.end] {
