@@ -32,6 +32,8 @@ soak: setup build
 	$(HARNESS) tpch
 	$(HARNESS) crash
 	$(HARNESS) churn
+	$(HARNESS) queries --queries 100000 --jobs 2
+	$(HARNESS) queries --family recursive --queries 5000 --jobs 2
 
 setup:
 	@scripts/setup test

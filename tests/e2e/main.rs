@@ -6,6 +6,7 @@ mod conversations;
 mod drivers;
 mod durability;
 mod lifecycle;
+mod random_queries;
 mod readme;
 mod scripts;
 mod subscribe_delivery;

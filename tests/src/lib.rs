@@ -9,6 +9,7 @@ pub mod crash;
 pub mod debian;
 mod peer;
 mod process;
+pub mod random_queries;
 mod server;
 pub mod settings;
 pub mod slt;

@@ -1,7 +1,7 @@
 //! Runs the suites that take arguments or too long for `cargo test`.
 
 use clap::Parser;
-use freshet_tests::{Server, bench, churn, corpus, crash, debian, slt, tpch};
+use freshet_tests::{Server, bench, churn, corpus, crash, debian, random_queries, slt, tpch};
 
 /// Freshet's test and benchmark runner.
 #[derive(Parser)]
@@ -23,6 +23,8 @@ enum Suite {
     Crash(crash::Options),
     /// Creates and drops stacks of views and indexes at random, beside PostgreSQL.
     Churn(churn::Options),
+    /// Holds random queries and their views against PostgreSQL, under random writes.
+    Queries(random_queries::Options),
     /// Measures Freshet beside its peers.
     Bench(bench::Options),
 }
@@ -41,6 +43,7 @@ fn main() -> anyhow::Result<()> {
             Ok(())
         }
         Suite::Churn(options) => churn::run(&mut Server::for_long_run(2), &options),
+        Suite::Queries(options) => random_queries::run(&options),
         Suite::Bench(options) => bench::run(&options),
     }
 }

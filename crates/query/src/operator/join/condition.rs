@@ -80,8 +80,7 @@ impl Condition {
         let [left_arity, right_arity] = inputs.each_ref().map(|input| input.arity);
         let arity = left_arity + right_arity;
         let (mut keys, mut nulls_match, mut rest) = ([vec![], vec![]], Vec::new(), Vec::new());
-        let mut terms = Vec::new();
-        conjuncts(on, &mut terms);
+        let terms: Vec<_> = on.into_iter().flat_map(Scalar::into_conjuncts).collect();
         for term in &terms {
             if let Some(([left, right], comparison)) = as_key(term, left_arity) {
                 keys[Side::Left].push(left);
@@ -202,15 +201,6 @@ fn concatenate([left, right]: [RowRef<'_>; 2]) -> Row {
     row
 }
 
-fn conjuncts(scalars: Vec<Scalar>, terms: &mut Vec<Scalar>) {
-    for scalar in scalars {
-        match scalar {
-            Scalar::And(operands) => conjuncts(operands, terms),
-            term => terms.push(term),
-        }
-    }
-}
-
 /// The two sides of an equality between the inputs, each reading its own columns.
 fn as_key(term: &Scalar, left_arity: usize) -> Option<([Scalar; 2], Comparison)> {
     let Scalar::Compare(comparison @ (Comparison::Eq | Comparison::NotDistinct), a, b) = term
@@ -226,10 +216,6 @@ fn as_key(term: &Scalar, left_arity: usize) -> Option<([Scalar; 2], Comparison)>
         return None;
     }
     let mut key = side_of_a.order((**a).clone(), (**b).clone());
-    key[Side::Right].visit_mut(&mut |scalar| {
-        if let Scalar::Column(column) = scalar {
-            *column -= left_arity;
-        }
-    });
+    key[Side::Right].permute(|column| column - left_arity);
     Some((key, *comparison))
 }

@@ -1,0 +1,14 @@
+//! Short runs of the query generator. `FRESHET_QUERIES` and `FRESHET_SEED` change them.
+
+use clap::Parser;
+use freshet_tests::random_queries::{self, Options};
+
+#[test]
+fn agree_with_postgresql() {
+    random_queries::run(&Options::parse_from(["queries"])).unwrap();
+}
+
+#[test]
+fn recursive_ones_agree_with_rounds_run_one_by_one() {
+    random_queries::run(&Options::parse_from(["queries", "--family=recursive"])).unwrap();
+}

@@ -1,0 +1,104 @@
+//! SQL text as a tree, which knows what each part may be replaced with.
+
+use std::fmt;
+
+use super::types::Type;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    Value(Type),
+    Query(Vec<Type>),
+    /// A `FROM` item.
+    From,
+    /// May be left out.
+    Optional,
+    /// Must stay, though its children may change.
+    Fixed,
+}
+
+/// What more than the text is needed to know a query's right answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Meaning {
+    #[default]
+    Plain,
+    /// The order of the rows is determined.
+    Ordered,
+    /// `WITH MUTUALLY RECURSIVE`. The children are the bindings, and then the body.
+    Loop { bindings: Vec<(String, Vec<Type>)>, limit: Option<Limit> },
+    /// The second child, for each row of the first, whose one `int` column it reads by this name.
+    Lateral(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    ReturnAt(u32),
+    ErrorAt(u32),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tree {
+    pub role: Role,
+    pub meaning: Meaning,
+    /// `$0`, `$1`, … stand for the children. Repeating one keeps the copies alike in shrinking.
+    template: String,
+    pub children: Vec<Tree>,
+}
+
+impl Tree {
+    pub fn new(role: Role, template: impl Into<String>, children: impl Into<Vec<Tree>>) -> Tree {
+        Tree { role, meaning: Meaning::Plain, template: template.into(), children: children.into() }
+    }
+
+    pub fn value(ty: Type, text: impl Into<String>) -> Tree {
+        Tree::new(Role::Value(ty), text, [])
+    }
+
+    pub fn text(text: impl Into<String>) -> Tree {
+        Tree::new(Role::Fixed, text, [])
+    }
+
+    pub fn optional(template: impl Into<String>, children: impl Into<Vec<Tree>>) -> Tree {
+        Tree::new(Role::Optional, template, children)
+    }
+
+    pub fn list(items: Vec<Tree>) -> Tree {
+        let places: Vec<_> = (0..items.len()).map(|index| format!("${index}")).collect();
+        Tree::new(Role::Fixed, places.join(", "), items)
+    }
+
+    pub fn meaning(self, meaning: Meaning) -> Tree {
+        Tree { meaning, ..self }
+    }
+
+    /// The types of a query's columns.
+    pub fn types(&self) -> &[Type] {
+        if let Role::Query(types) = &self.role { types } else { &[] }
+    }
+
+    /// This tree and all below it, parents first.
+    pub fn nodes(&self) -> Vec<&Tree> {
+        std::iter::once(self).chain(self.children.iter().flat_map(Tree::nodes)).collect()
+    }
+
+    /// A copy with `new` in place of each node that `is_replaced` picks.
+    pub fn replacing(&self, is_replaced: &dyn Fn(&Tree) -> bool, new: &Tree) -> Tree {
+        if is_replaced(self) {
+            return new.clone();
+        }
+        let children = self.children.iter().map(|child| child.replacing(is_replaced, new));
+        Tree::new(self.role.clone(), &self.template, children.collect::<Vec<_>>())
+            .meaning(self.meaning.clone())
+    }
+}
+
+impl fmt::Display for Tree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts = self.template.split('$');
+        f.write_str(parts.next().unwrap_or_default())?;
+        parts.try_for_each(|part| {
+            let text = part.trim_start_matches(|c: char| c.is_ascii_digit());
+            let index: usize = part[..part.len() - text.len()].parse().expect("a child's number");
+            write!(f, "{}{text}", self.children[index])
+        })
+    }
+}
