@@ -12,6 +12,8 @@ mod runtime;
 mod scratch;
 mod store;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 
