@@ -2,6 +2,8 @@
 
 mod bind;
 mod command;
+#[cfg(test)]
+mod mutation_tests;
 mod parse;
 mod statement;
 

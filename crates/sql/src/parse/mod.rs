@@ -22,6 +22,8 @@ mod shape;
 mod statement;
 pub mod syntax;
 mod table;
+#[cfg(test)]
+mod tests;
 mod types;
 mod write;
 
@@ -140,8 +142,9 @@ fn read<T>(
     tokens: Vec<TokenWithSpan>,
     item: impl FnOnce(&mut Reader<'_, '_>) -> Result<T>,
 ) -> Result<T> {
-    let item = repair::repair(tokens).and_then(|tokens| {
-        let dialect = Postgres { nested_queries: shape::check(&tokens)?, ..Postgres::default() };
+    let item = shape::check(&tokens).and_then(|nested_queries| {
+        let tokens = repair::repair(tokens)?;
+        let dialect = Postgres { nested_queries, ..Postgres::default() };
         // The depth is bounded already.
         let parser = Parser::new(&dialect).with_recursion_limit(usize::MAX);
         let mut parser = parser.with_tokens_with_locations(tokens);

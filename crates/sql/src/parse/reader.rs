@@ -43,7 +43,7 @@ pub(super) fn is_with(token: &Token) -> bool {
 pub(super) fn starts_query(first: &Token, second: &Token) -> bool {
     match word_of(first) {
         "values" => *second == Token::LParen,
-        word => word == "select" || is_with(first),
+        word => matches!(word, "select" | "table") || is_with(first),
     }
 }
 
@@ -281,6 +281,8 @@ impl<'p> Reader<'_, 'p> {
         if self.span().start.column == position as u64
             && follows_parenthesis
             && starts_query(self.peek(), self.peek_at(1))
+            // A `TABLE` that was not repaired is itself the fault.
+            && self.word() != "table"
         {
             let rest = self.query().and_then(|_| self.expect_token(&Token::RParen));
             let alias = rest.and_then(|()| self.delegate(Parser::maybe_parse_table_alias));

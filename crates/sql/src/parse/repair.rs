@@ -13,18 +13,37 @@ use super::reader::{reservation_of, starts_query, unexpected_at, word_of};
 struct Repair {
     rest: std::vec::IntoIter<TokenWithSpan>,
     done: Vec<TokenWithSpan>,
-    /// Where the parentheses that are still open lie in `done`.
-    open: Vec<usize>,
-    /// Whether a `FROM` is nearer than any `SELECT` at the same depth, for each depth.
-    in_from: Vec<bool>,
+    group: Group,
+    outer_groups: Vec<Group>,
+}
+
+/// What has been read since a parenthesis that is still open, or since the start.
+#[derive(Default)]
+struct Group {
+    /// Where its first token lies in `done`.
+    start: usize,
+    /// Whether a `FROM` is nearer than any `SELECT`.
+    in_from: bool,
+    /// For each join that awaits its condition, where its right side starts in `done`, and whether
+    /// that side has a join that takes no condition.
+    open_joins: Vec<(usize, bool)>,
 }
 
 pub(super) fn repair(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     let done = Vec::with_capacity(tokens.len());
-    let mut repair =
-        Repair { rest: tokens.into_iter(), done, open: Vec::new(), in_from: vec![false] };
+    let mut repair = Repair {
+        rest: tokens.into_iter(),
+        done,
+        group: Group::default(),
+        outer_groups: Vec::new(),
+    };
     while repair.rest.len() > 0 {
-        if word_of(repair.ahead(0)).is_empty() || !repair.rewrite()? {
+        let is_rewritten = match repair.ahead(0) {
+            Token::Word(_) => repair.rewrite()?,
+            Token::Mul => repair.star()?,
+            _ => false,
+        };
+        if !is_rewritten {
             repair.keep();
         }
     }
@@ -61,10 +80,10 @@ impl Repair {
         let Some(token) = self.rest.next() else { return };
         match token.token {
             Token::LParen => {
-                self.open.push(self.done.len());
-                self.in_from.push(false);
+                let inner = Group { start: self.done.len() + 1, ..Group::default() };
+                self.outer_groups.push(std::mem::replace(&mut self.group, inner));
             }
-            Token::RParen if self.open.pop().is_some() => drop(self.in_from.pop()),
+            Token::RParen if let Some(outer) = self.outer_groups.pop() => self.group = outer,
             _ => {}
         }
         self.done.push(token);
@@ -92,9 +111,11 @@ impl Repair {
         let follows_parenthesis = *self.behind(0) == Token::LParen;
         Ok(match (word_of(self.ahead(0)), next) {
             (clause @ ("select" | "from"), _) => {
-                self.in_from[self.open.len()] = clause == "from" && previous != "distinct";
+                self.group.in_from = clause == "from" && previous != "distinct";
                 false
             }
+            ("join", _) => self.open_join(),
+            ("on" | "using", _) => self.close_join(),
             ("with", "mutually") if self.has_words(2, &["recursive"]) => self.mutual_recursion()?,
             ("as", "of") if starts_expression(self.ahead(2)) => self.replace(2, [AS_OF]),
             ("table", _) if self.at_table_query() => {
@@ -134,6 +155,56 @@ impl Repair {
             }
             _ => false,
         })
+    }
+
+    /// Puts parentheses around what has been read from `start` on.
+    fn enclose(&mut self, start: usize) {
+        let span = self.span(0);
+        self.done.insert(start, TokenWithSpan::new(Token::LParen, span));
+        self.done.push(TokenWithSpan::new(Token::RParen, span));
+    }
+
+    /// In a select list, `sqlparser` takes `(*)` for `*`, and lets nothing follow `t.*`.
+    fn star(&mut self) -> Result<bool> {
+        let is_call = reservation_of(self.behind(1)) != Reservation::Reserved;
+        if *self.behind(0) == Token::LParen && !is_call {
+            return Err(unexpected_at(self.span(0)));
+        }
+        let is_operand = match self.ahead(1) {
+            Token::Comma | Token::RParen | Token::SemiColon | Token::EOF => false,
+            Token::Word(_) => matches!(word_of(self.ahead(1)), "is" | "isnull" | "notnull" | "in"),
+            _ => true,
+        };
+        let qualifiers = self.done.rchunks_exact(2).take_while(|pair| {
+            matches!((&pair[0].token, &pair[1].token), (Token::Word(_), Token::Period))
+        });
+        let start = self.done.len() - 2 * qualifiers.count();
+        if !is_operand || start == self.done.len() {
+            return Ok(false);
+        }
+        self.keep();
+        self.enclose(start);
+        Ok(true)
+    }
+
+    fn open_join(&mut self) -> bool {
+        let mut kind = (0..3).map(|count| word_of(self.behind(count)));
+        let first =
+            kind.find(|word| !matches!(*word, "inner" | "left" | "right" | "full" | "outer"));
+        if !matches!(first, Some("cross" | "natural")) {
+            self.group.open_joins.push((self.done.len() + 1, false));
+        } else if let Some((_, has_bare_join)) = self.group.open_joins.last_mut() {
+            *has_bare_join = true;
+        }
+        false
+    }
+
+    /// `sqlparser` needs parentheses in `a JOIN b CROSS JOIN c ON …`.
+    fn close_join(&mut self) -> bool {
+        if let Some((start, true)) = self.group.open_joins.pop() {
+            self.enclose(start);
+        }
+        false
     }
 
     /// `WITH MUTUALLY RECURSIVE [( [RETURN AT | ERROR AT] RECURSION LIMIT [=] n )]`
@@ -180,7 +251,7 @@ impl Repair {
 
     fn at_rows_from(&self) -> bool {
         let leads_item = match self.behind(0) {
-            Token::Comma => self.in_from[self.open.len()],
+            Token::Comma => self.group.in_from,
             Token::LParen => !starts_query(self.ahead(3), self.ahead(4)),
             previous => matches!(word_of(previous), "from" | "join" | "lateral" | "using"),
         };
@@ -205,10 +276,10 @@ impl Repair {
         let Some(words) = choices.into_iter().find(|words| self.has_words(1, words)) else {
             return false;
         };
-        let (Some(open), Token::RParen) = (self.open.last(), self.ahead(1 + words.len())) else {
+        if *self.ahead(1 + words.len()) != Token::RParen {
             return false;
-        };
-        let first = &mut self.done[open + 1];
+        }
+        let first = &mut self.done[self.group.start];
         let leads_clause =
             matches!(word_of(&first.token), "partition" | "order" | "rows" | "range" | "groups");
         match &mut first.token {
@@ -217,7 +288,7 @@ impl Repair {
             }
             _ => {
                 let name = TokenWithSpan::new(word(mark_exclusion("", words[0])), first.span);
-                self.done.insert(open + 1, name);
+                self.done.insert(self.group.start, name);
             }
         }
         self.replace(1 + words.len(), [])

@@ -1,0 +1,79 @@
+use std::time::Duration;
+
+use freshet_plan::logical::RecursionLimit;
+use freshet_repr::SqlState;
+
+use super::syntax::{Ddl, Syntax};
+use super::*;
+
+/// The messages and positions are those of PostgreSQL 15.
+#[test]
+fn syntax_errors_name_their_token_and_position() {
+    let cases = [
+        ("SELEC 1", "syntax error at or near \"SELEC\"", 1),
+        ("SELECT 1 +", "syntax error at end of input", 11),
+        ("SELECT 1 +;", "syntax error at or near \";\"", 11),
+        ("SELECT 'é';\nSELECT 'ü' 'X''y'", "syntax error at or near \"'X''y'\"", 24),
+        ("SELECT * FROM (SELECT 1 FROM) AS s", "syntax error at or near \")\"", 29),
+        ("SELECT * FROM (SELECT * FROM (SELECT 1 a B) t) s", "syntax error at or near \"B\"", 42),
+        ("SELECT 1 < 2 < 3", "syntax error at or near \"<\"", 14),
+        ("SELECT 1 END SELECT 2", "syntax error at or near \"SELECT\"", 14),
+        ("CREATE TABLE t (a int,)", "syntax error at or near \")\"", 23),
+        ("SELECT 'é", "unterminated quoted string at or near \"'é\"", 8),
+        ("SELECT 1 /* é", "unterminated /* comment at or near \"/* é\"", 10),
+    ];
+    for (text, message, position) in cases {
+        let error = parse(text).unwrap_err();
+        let found = (error.state, &*error.message, error.position);
+        assert_eq!(found, (SqlState::SYNTAX_ERROR, message, Some(position)), "{text}");
+    }
+}
+
+#[test]
+fn statements_keep_their_own_text() {
+    let text = ";; SELECT ';é' -- ;\n; /* ; */ CREATE VIEW \"ü\" AS SELECT $$;é$$ /* */ ;";
+    let statements = parse(text).unwrap();
+    let texts: Vec<_> = statements.iter().map(Statement::text).collect();
+    assert_eq!(texts, ["SELECT ';é'", "CREATE VIEW \"ü\" AS SELECT $$;é$$"]);
+    let Syntax::Ddl(ddl) = &*statements[1].syntax else { panic!("no definition") };
+    let Ddl::CreateView(view) = &**ddl else { panic!("no view") };
+    assert_eq!(statements[1].excerpt(view.query_span), "SELECT $$;é$$");
+    assert!(parse(" -- nothing").unwrap().is_empty());
+}
+
+#[test]
+fn mutual_recursion_carries_its_limit() {
+    let mark = |words| {
+        let query = parse_query(&format!("WITH {words} a (n int) AS (SELECT 1) TABLE a")).unwrap();
+        mutual_recursion(&query.with.unwrap())
+    };
+    assert_eq!(mark("RECURSIVE"), None);
+    assert_eq!(mark("MUTUALLY RECURSIVE"), Some(None));
+    let limits = [
+        ("MUTUALLY RECURSIVE (RECURSION LIMIT 3)", RecursionLimit::ErrorAt(3)),
+        ("MUTUALLY RECURSIVE (ERROR AT RECURSION LIMIT = 4)", RecursionLimit::ErrorAt(4)),
+        ("MUTUALLY RECURSIVE (RETURN AT RECURSION LIMIT 5)", RecursionLimit::ReturnAt(5)),
+    ];
+    for (words, limit) in limits {
+        assert_eq!(mark(words), Some(Some(limit)));
+    }
+}
+
+#[test]
+fn fetch_reads_every_forward_form() {
+    let cases = [
+        ("FETCH c", Some(1), None),
+        ("FETCH next", Some(1), None),
+        ("FETCH NEXT FROM c", Some(1), None),
+        ("FETCH FORWARD 5 IN c", Some(5), None),
+        ("FETCH FORWARD ALL c", None, None),
+        ("FETCH 2 c WITH (timeout = '1.5s')", Some(2), Some(Duration::from_millis(1500))),
+    ];
+    for (text, expected_count, expected_timeout) in cases {
+        let statement = parse(text).unwrap().remove(0);
+        let Some(SessionCommand::Fetch { count, timeout, .. }) = statement.session_command() else {
+            panic!("{text} is no FETCH");
+        };
+        assert_eq!((*count, *timeout), (expected_count, expected_timeout), "{text}");
+    }
+}
