@@ -91,7 +91,7 @@ pub fn timestamp_to_time(timestamp: i64) -> Option<i64> {
 
 /// `timestamp + interval`.
 pub fn timestamp_add(timestamp: i64, interval: Interval) -> Result<i64> {
-    TimeZone::default().add(timestamp, interval)
+    TimeZone::UTC.add(timestamp, interval)
 }
 
 /// Rounds half away from zero to `digits` digits of a second.

@@ -312,25 +312,8 @@ impl Input {
         (self.day, self.exact_year) = (Civil::from_days(day - JULIAN_EPOCH), true);
     }
 
-    /// `±h`, `±hhmm` or `±h:m[:s]`.
     fn read_offset(&mut self, field: &str) -> Outcome<Parts> {
-        let number = |text| small_integer(text).map_err(|_| Fault::Offset);
-        let (mut hours, mut rest) = number(field.strip_prefix(['+', '-']).ok_or(Fault::Syntax)?)?;
-        let (mut minutes, mut seconds) = (0, 0);
-        if rest.is_empty() && field.len() > 3 {
-            (hours, minutes) = (hours / 100, hours % 100);
-        }
-        for part in [&mut minutes, &mut seconds] {
-            if let Some(next) = rest.strip_prefix(':') {
-                (*part, rest) = number(next)?;
-            }
-        }
-        let valid =
-            (0..16).contains(&hours) && [minutes, seconds].iter().all(|n| (0..60).contains(n));
-        require(valid, Fault::Offset)?;
-        require(rest.is_empty(), Fault::Syntax)?;
-        let offset = (hours * 60 + minutes) * 60 + seconds;
-        self.offset = Some(if field.starts_with('-') { -offset } else { offset });
+        self.offset = Some(tokens::offset(field)?);
         Ok(ZONE)
     }
 

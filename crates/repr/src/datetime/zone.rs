@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::tz::{self, AmbiguousOffset};
 
 use super::calendar::CYCLE_DAYS;
+use super::tokens::{self, Fault};
 use super::{Civil, DAY, Interval, SECOND, UNIX_EPOCH, check_timestamp, is_finite};
 use crate::{Result, error};
 
@@ -71,6 +72,8 @@ const ABBREVIATIONS: &[(i64, &[&str])] = &[
 const MAX_OFFSET_HOURS: i64 = 167;
 
 impl TimeZone {
+    pub const UTC: TimeZone = TimeZone { definition: None, now: None };
+
     /// Reads a value of the setting: a zone, or hours east of Greenwich as a number or interval.
     pub fn parse(name: &str) -> Result<TimeZone> {
         let interval = (name.get(..8).filter(|word| word.eq_ignore_ascii_case("interval")))
@@ -92,6 +95,16 @@ impl TimeZone {
         (abbreviation_offset(name).map(|offset| TimeZone::fixed(name, offset, name)))
             .or_else(|| TimeZone::named(name))
             .ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "time zone \"{name}\" not recognized"))
+    }
+
+    /// Reads an offset as timestamps spell it, such as `+05:30`, into seconds east of Greenwich.
+    /// Gives `None` for text of another form.
+    pub fn parse_offset(text: &str) -> Option<Result<i64>> {
+        match tokens::offset(text) {
+            Ok(offset) => Some(Ok(offset)),
+            Err(Fault::Syntax) => None,
+            Err(_) => Some(Err(error!(INVALID_PARAMETER_VALUE, "numeric time zone \"{text}\" out of range"))),
+        }
     }
 
     fn new(name: &str, rules: Rules) -> TimeZone {
@@ -118,7 +131,7 @@ impl TimeZone {
 
     pub(super) fn named(name: &str) -> Option<TimeZone> {
         if name.eq_ignore_ascii_case("utc") {
-            return Some(TimeZone::default());
+            return Some(TimeZone::UTC);
         }
         match tz::db().get(name).ok().filter(|zone| !zone.is_unknown()) {
             Some(zone) => Some(TimeZone::new(zone.iana_name()?, Rules::Changing(zone.clone()))),

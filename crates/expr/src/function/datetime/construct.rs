@@ -1,0 +1,95 @@
+//! Dates, times and intervals from numbers.
+
+use freshet_repr::datetime::{
+    Civil, Clock, HOUR, MINUTE, SECOND, UNIX_EPOCH, check_date, check_timestamp, out_of_range,
+};
+use freshet_repr::{Datum, Interval as Span, Result, TimeZone, bail, error};
+
+use crate::declaration::marker::*;
+use crate::declaration::{Declaration, functions};
+use crate::function::Call;
+
+pub(super) fn declare(list: &mut Vec<Declaration>) {
+    functions! { list, call;
+        "make_date" (year: Int4, month: Int4, day: Int4) -> Result<Date> {
+            check_date(civil(year, month, day)?.days())
+        }
+        "make_time" (hour: Int4, min: Int4, sec: Float8) -> Result<Time> { time(hour, min, sec) }
+        "make_timestamp" (year: Int4, month: Int4, mday: Int4, hour: Int4, min: Int4, sec: Float8)
+            -> Result<Timestamp> {
+            check_timestamp(civil(year, month, mday)?.at(time(hour, min, sec)?))
+        }
+        "make_timestamptz" (year: Int4, month: Int4, mday: Int4, hour: Int4, min: Int4, sec: Float8)
+            -> Result<TimestampTz> {
+            call.zone().resolve(civil(year, month, mday)?.at(time(hour, min, sec)?))
+        }
+        "make_timestamptz" (
+            year: Int4, month: Int4, mday: Int4, hour: Int4, min: Int4, sec: Float8, timezone: Text
+        ) -> Result<TimestampTz> {
+            in_zone(civil(year, month, mday)?.at(time(hour, min, sec)?), timezone)
+        }
+        "to_timestamp" (seconds: Float8) -> Result<TimestampTz> { from_epoch(seconds) }
+    }
+    // Each prefix of the parameters is an overload; the rest are zero.
+    let whole = ["years", "months", "weeks", "days", "hours", "mins"].map(Int4::parameter);
+    let parameters = [&whole[..], &[Float8::parameter("secs")]].concat();
+    list.extend((0..=parameters.len()).map(|count| {
+        scalar::<Result<Interval>>("make_interval", parameters[..count].to_vec(), make_interval)
+    }));
+}
+
+/// A negative year is BC.
+fn civil(year: i32, month: i32, day: i32) -> Result<Civil> {
+    let civil = Civil { year: i64::from(year) + i64::from(year < 0), month: month.into(), day: day.into() };
+    if year == 0 || !civil.is_valid() {
+        bail!(DATETIME_FIELD_OVERFLOW, "date field value out of range: {year}-{month:02}-{day:02}");
+    }
+    Ok(civil)
+}
+
+fn time(hour: i32, minute: i32, seconds: f64) -> Result<i64> {
+    let micros = (seconds * 1e6).round_ties_even();
+    let (second, micro) = (micros as i64 / SECOND, micros as i64 % SECOND);
+    let clock = Clock { hour: hour.into(), minute: minute.into(), second, micro };
+    clock.time_of_day().filter(|_| (0.0..=60e6).contains(&micros)).ok_or_else(|| {
+        error!(DATETIME_FIELD_OVERFLOW, "time field value out of range: {hour}:{minute:02}:{seconds:02}")
+    })
+}
+
+/// Here a signed number counts eastward, as it does in a timestamp's text.
+fn in_zone(local: i128, zone: &str) -> Result<i64> {
+    if zone.starts_with(|c: char| c.is_ascii_digit()) {
+        return Err(error!(INVALID_PARAMETER_VALUE, "invalid input syntax for type numeric time zone: \"{zone}\"")
+            .with_hint("Numeric time zones must have \"-\" or \"+\" as first character."));
+    }
+    match TimeZone::parse_offset(zone) {
+        Some(offset) => check_timestamp(local - i128::from(offset? * SECOND)),
+        None => TimeZone::lookup(zone)?.resolve(local),
+    }
+}
+
+fn from_epoch(seconds: f64) -> Result<i64> {
+    if seconds.is_nan() {
+        bail!(DATETIME_FIELD_OVERFLOW, "timestamp cannot be NaN");
+    }
+    let micros = ((seconds + (UNIX_EPOCH / SECOND) as f64) * 1e6).round_ties_even();
+    if seconds.is_infinite() { Ok(micros as i64) } else { check_timestamp(micros as i128) }
+}
+
+fn make_interval<'a>(_: &Call<'a, '_>, arguments: &[Datum<'a>]) -> Result<Datum<'a>> {
+    let (mut whole, mut seconds) = ([0; 6], 0.0);
+    for (index, argument) in arguments.iter().enumerate() {
+        match *argument {
+            Datum::Int(value) => whole[index] = value,
+            Datum::Float(value) => seconds = value,
+            _ => return Ok(Datum::Null),
+        }
+    }
+    let [years, months, weeks, days, hours, minutes] = whole;
+    if !seconds.is_finite() {
+        return Err(out_of_range("interval"));
+    }
+    let micros = i128::from(hours) * i128::from(HOUR) + i128::from(minutes * MINUTE);
+    let micros = micros.saturating_add((seconds * 1e6).round_ties_even() as i128);
+    Span::checked(years * 12 + months, weeks * 7 + days, micros).map(Datum::Interval)
+}
