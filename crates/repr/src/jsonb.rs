@@ -76,6 +76,11 @@ impl<'a> Jsonb<'a> {
         }
     }
 
+    /// The number of packed bytes.
+    pub fn size(self) -> usize {
+        self.0.bytes().len()
+    }
+
     /// The value under `key`, if this is an object that has one.
     pub fn get(self, key: &str) -> Option<Jsonb<'a>> {
         let Value::Object(mut members) = self.value() else { return None };
