@@ -1,10 +1,13 @@
 //! Scalar functions. The files below declare them, one subject a file.
 
 mod arithmetic;
+mod array;
 mod comparison;
 mod conditional;
 mod constructor;
 mod conversion;
+mod datetime;
+mod json;
 mod mathematics;
 mod series;
 mod session;
@@ -23,10 +26,13 @@ use crate::{Context, Scalar};
 
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
     arithmetic::declare(list);
+    array::declare(list);
     comparison::declare(list);
     conditional::declare(list);
     constructor::declare(list);
     conversion::declare(list);
+    datetime::declare(list);
+    json::declare(list);
     mathematics::declare(list);
     series::declare(list);
     session::declare(list);

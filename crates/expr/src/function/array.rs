@@ -184,7 +184,8 @@ fn concatenate<'a>(call: &Call<'a, '_>, left: Array<'a>, right: Array<'a>) -> Re
     if ranks.0 < ranks.1 {
         std::mem::swap(&mut outer, &mut inner);
     }
-    let (added, item) = if ranks.0 == ranks.1 { (inner[0].length, &inner[1..]) } else { (1, &inner[..]) };
+    let (added, item) =
+        if ranks.0 == ranks.1 { (inner[0].length, &inner[1..]) } else { (1, &inner[..]) };
     if outer[1..] != *item {
         let detail = match ranks.0.abs_diff(ranks.1) {
             0 => "with differing element dimensions".to_owned(),
@@ -214,7 +215,12 @@ fn bounds(array: Option<Array<'_>>) -> Result<Vec<i32>> {
     array.elements().map(|bound| Int4::from_datum(bound).ok_or_else(null)).collect()
 }
 
-fn fill<'a>(call: &Call<'a, '_>, value: Datum<'a>, lengths: &[i32], lowers: &[i32]) -> Result<Array<'a>> {
+fn fill<'a>(
+    call: &Call<'a, '_>,
+    value: Datum<'a>,
+    lengths: &[i32],
+    lowers: &[i32],
+) -> Result<Array<'a>> {
     Array::check_rank(lengths.len())?;
     if lengths.len() != lowers.len() {
         return Err(error!(ARRAY_SUBSCRIPT_ERROR, "wrong number of array subscripts")
@@ -258,7 +264,12 @@ fn trim<'a>(call: &Call<'a, '_>, array: Array<'a>, count: i32) -> Result<Array<'
     Array::from_packed(call.arena, &dimensions, kept)
 }
 
-fn join<'a>(call: &Call<'a, '_>, array: Array<'a>, delimiter: &str, null: Option<&str>) -> Result<&'a str> {
+fn join<'a>(
+    call: &Call<'a, '_>,
+    array: Array<'a>,
+    delimiter: &str,
+    null: Option<&str>,
+) -> Result<&'a str> {
     let mut text = String::new();
     let elements = array.elements().filter(|element| null.is_some() || !element.is_null());
     for (index, element) in elements.enumerate() {

@@ -149,7 +149,10 @@ fn zone_offset(offset: Span) -> Result<Span> {
     if offset.months != 0 || offset.days != 0 {
         let mut text = String::new();
         offset.write(&mut text);
-        bail!(INVALID_PARAMETER_VALUE, "interval time zone \"{text}\" must not include months or days");
+        bail!(
+            INVALID_PARAMETER_VALUE,
+            "interval time zone \"{text}\" must not include months or days"
+        );
     }
     Ok(Span::from_micros(offset.micros / SECOND * SECOND))
 }

@@ -8,7 +8,9 @@ use std::borrow::Cow;
 
 use freshet_repr::json::{Node, Reader};
 use freshet_repr::jsonb::{self, Value};
-use freshet_repr::{Arena, Array, Datum, Error, Jsonb as Packed, Result, Row, Type, bail, codec, error};
+use freshet_repr::{
+    Arena, Array, Datum, Error, Jsonb as Packed, Result, Row, Type, bail, codec, error,
+};
 
 use super::Call;
 use crate::declaration::marker::*;
@@ -87,12 +89,26 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         };
     }
     named!(
-        Json, "json_extract_path", "json_extract_path_text", "json_array_length", "json_array_elements",
-        "json_array_elements_text", "json_each", "json_each_text", "json_object_keys"
+        Json,
+        "json_extract_path",
+        "json_extract_path_text",
+        "json_array_length",
+        "json_array_elements",
+        "json_array_elements_text",
+        "json_each",
+        "json_each_text",
+        "json_object_keys"
     );
     named!(
-        Jsonb, "jsonb_extract_path", "jsonb_extract_path_text", "jsonb_array_length", "jsonb_array_elements",
-        "jsonb_array_elements_text", "jsonb_each", "jsonb_each_text", "jsonb_object_keys"
+        Jsonb,
+        "jsonb_extract_path",
+        "jsonb_extract_path_text",
+        "jsonb_array_length",
+        "jsonb_array_elements",
+        "jsonb_array_elements_text",
+        "jsonb_each",
+        "jsonb_each_text",
+        "jsonb_object_keys"
     );
 }
 
@@ -186,7 +202,9 @@ impl<'a> Document<'a> for Packed<'a> {
     fn element(self, index: i32) -> Result<Option<Self>> {
         Ok(match self.value() {
             Value::Array(mut elements) if index >= 0 => elements.nth(index as usize),
-            Value::Array(mut elements) => place(index, elements.clone().count()).and_then(|at| elements.nth(at)),
+            Value::Array(mut elements) => {
+                place(index, elements.clone().count()).and_then(|at| elements.nth(at))
+            }
             Value::Object(_) => None,
             // PostgreSQL keeps a lone scalar as an array of one.
             _ => place(index, 1).map(|_| self),
@@ -225,12 +243,17 @@ fn texts(array: Array<'_>) -> Result<Vec<Option<&str>>> {
     Ok(array.elements().map(Text::from_datum).collect())
 }
 
-fn follow<'a, D: Document<'a>>(document: D, path: impl Iterator<Item = Datum<'a>>) -> Result<Option<D>> {
+fn follow<'a, D: Document<'a>>(
+    document: D,
+    path: impl Iterator<Item = Datum<'a>>,
+) -> Result<Option<D>> {
     let mut current = document.trimmed();
     for step in path {
         let next = match (Text::from_datum(step), current.type_name()) {
             (Some(key), "object") => current.member(key)?,
-            (Some(step), "array") if let Some(index) = step_index(step) => current.element(index)?,
+            (Some(step), "array") if let Some(index) = step_index(step) => {
+                current.element(index)?
+            }
             _ => None,
         };
         let Some(next) = next else { return Ok(None) };
@@ -239,7 +262,10 @@ fn follow<'a, D: Document<'a>>(document: D, path: impl Iterator<Item = Datum<'a>
     Ok(Some(current))
 }
 
-fn as_text<'a>(call: &Call<'a, '_>, document: Option<impl Document<'a>>) -> Result<Option<&'a str>> {
+fn as_text<'a>(
+    call: &Call<'a, '_>,
+    document: Option<impl Document<'a>>,
+) -> Result<Option<&'a str>> {
     document.map_or(Ok(None), |document| document.text(call.arena))
 }
 
@@ -258,7 +284,9 @@ fn kind<'a>(document: impl Document<'a>) -> &'static str {
 
 fn elements<'a, D: Document<'a>>(call: &Call<'a, '_>, document: D) -> Result<Vec<D>> {
     document.elements()?.ok_or_else(|| match call.argument_types()[0] {
-        Type::Jsonb => error!(INVALID_PARAMETER_VALUE, "cannot extract elements from {}", kind(document)),
+        Type::Jsonb => {
+            error!(INVALID_PARAMETER_VALUE, "cannot extract elements from {}", kind(document))
+        }
         _ => cannot_call(call, document),
     })
 }

@@ -25,7 +25,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-fn zero_step() -> Error {
+pub(super) fn zero_step() -> Error {
     error!(INVALID_PARAMETER_VALUE, "step size cannot equal zero")
 }
 

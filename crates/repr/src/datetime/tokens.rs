@@ -204,26 +204,25 @@ pub(super) fn clock(text: &str, prefer_seconds: bool) -> Outcome<Clock> {
     Ok(clock)
 }
 
-    /// Reads `±h`, `±hhmm` or `±h:m[:s]` into seconds.
-    pub(super) fn offset(field: &str) -> Outcome<i64> {
-        let number = |text| small_integer(text).map_err(|_| Fault::Offset);
-        let (mut hours, mut rest) = number(field.strip_prefix(['+', '-']).ok_or(Fault::Syntax)?)?;
-        let (mut minutes, mut seconds) = (0, 0);
-        if rest.is_empty() && field.len() > 3 {
-            (hours, minutes) = (hours / 100, hours % 100);
-        }
-        for part in [&mut minutes, &mut seconds] {
-            if let Some(next) = rest.strip_prefix(':') {
-                (*part, rest) = number(next)?;
-            }
-        }
-        let valid =
-            (0..16).contains(&hours) && [minutes, seconds].iter().all(|n| (0..60).contains(n));
-        require(valid, Fault::Offset)?;
-        require(rest.is_empty(), Fault::Syntax)?;
-        let offset = (hours * 60 + minutes) * 60 + seconds;
-        Ok(if field.starts_with('-') { -offset } else { offset })
+/// Reads `±h`, `±hhmm` or `±h:m[:s]` into seconds.
+pub(super) fn offset(field: &str) -> Outcome<i64> {
+    let number = |text| small_integer(text).map_err(|_| Fault::Offset);
+    let (mut hours, mut rest) = number(field.strip_prefix(['+', '-']).ok_or(Fault::Syntax)?)?;
+    let (mut minutes, mut seconds) = (0, 0);
+    if rest.is_empty() && field.len() > 3 {
+        (hours, minutes) = (hours / 100, hours % 100);
     }
+    for part in [&mut minutes, &mut seconds] {
+        if let Some(next) = rest.strip_prefix(':') {
+            (*part, rest) = number(next)?;
+        }
+    }
+    let valid = (0..16).contains(&hours) && [minutes, seconds].iter().all(|n| (0..60).contains(n));
+    require(valid, Fault::Offset)?;
+    require(rest.is_empty(), Fault::Syntax)?;
+    let offset = (hours * 60 + minutes) * 60 + seconds;
+    Ok(if field.starts_with('-') { -offset } else { offset })
+}
 
 /// A word of date and time input, other than a zone.
 #[derive(Clone, Copy, PartialEq)]

@@ -103,7 +103,10 @@ impl TimeZone {
         match tokens::offset(text) {
             Ok(offset) => Some(Ok(offset)),
             Err(Fault::Syntax) => None,
-            Err(_) => Some(Err(error!(INVALID_PARAMETER_VALUE, "numeric time zone \"{text}\" out of range"))),
+            Err(_) => Some(Err(error!(
+                INVALID_PARAMETER_VALUE,
+                "numeric time zone \"{text}\" out of range"
+            ))),
         }
     }
 

@@ -180,7 +180,9 @@ impl<'a> Reader<'a> {
                 [b'\\', b'u', rest @ ..] => match rest.get(..4) {
                     Some(digits) if digits.iter().all(u8::is_ascii_hexdigit) => 6,
                     _ => {
-                        return Err(invalid("\"\\u\" must be followed by four hexadecimal digits."));
+                        return Err(invalid(
+                            "\"\\u\" must be followed by four hexadecimal digits.",
+                        ));
                     }
                 },
                 [b'\\', ..] => {

@@ -40,7 +40,8 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 
 /// A negative year is BC.
 fn civil(year: i32, month: i32, day: i32) -> Result<Civil> {
-    let civil = Civil { year: i64::from(year) + i64::from(year < 0), month: month.into(), day: day.into() };
+    let civil =
+        Civil { year: i64::from(year) + i64::from(year < 0), month: month.into(), day: day.into() };
     if year == 0 || !civil.is_valid() {
         bail!(DATETIME_FIELD_OVERFLOW, "date field value out of range: {year}-{month:02}-{day:02}");
     }
@@ -52,15 +53,21 @@ fn time(hour: i32, minute: i32, seconds: f64) -> Result<i64> {
     let (second, micro) = (micros as i64 / SECOND, micros as i64 % SECOND);
     let clock = Clock { hour: hour.into(), minute: minute.into(), second, micro };
     clock.time_of_day().filter(|_| (0.0..=60e6).contains(&micros)).ok_or_else(|| {
-        error!(DATETIME_FIELD_OVERFLOW, "time field value out of range: {hour}:{minute:02}:{seconds:02}")
+        error!(
+            DATETIME_FIELD_OVERFLOW,
+            "time field value out of range: {hour}:{minute:02}:{seconds:02}"
+        )
     })
 }
 
 /// Here a signed number counts eastward, as it does in a timestamp's text.
 fn in_zone(local: i128, zone: &str) -> Result<i64> {
     if zone.starts_with(|c: char| c.is_ascii_digit()) {
-        return Err(error!(INVALID_PARAMETER_VALUE, "invalid input syntax for type numeric time zone: \"{zone}\"")
-            .with_hint("Numeric time zones must have \"-\" or \"+\" as first character."));
+        return Err(error!(
+            INVALID_PARAMETER_VALUE,
+            "invalid input syntax for type numeric time zone: \"{zone}\""
+        )
+        .with_hint("Numeric time zones must have \"-\" or \"+\" as first character."));
     }
     match TimeZone::parse_offset(zone) {
         Some(offset) => check_timestamp(local - i128::from(offset? * SECOND)),

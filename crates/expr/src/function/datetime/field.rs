@@ -115,7 +115,11 @@ fn unit(call: &Call<'_, '_>, name: &str) -> Result<Unit> {
 }
 
 /// `take` gives `None` for a field that its type lacks.
-fn extract(call: &Call<'_, '_>, name: &str, take: impl FnOnce(Field) -> Option<Part>) -> Result<Part> {
+fn extract(
+    call: &Call<'_, '_>,
+    name: &str,
+    take: impl FnOnce(Field) -> Option<Part>,
+) -> Result<Part> {
     let field = Field::parse(name).ok_or_else(|| unrecognized(call, name))?;
     take(field).ok_or_else(|| unsupported(call, name))
 }
@@ -127,7 +131,9 @@ enum Part {
     Fraction(i128, u8, f64),
     /// A Julian day, and microseconds into it.
     Julian(i64, i64),
-    Infinite { negative: bool },
+    Infinite {
+        negative: bool,
+    },
     Null,
 }
 
@@ -177,7 +183,9 @@ fn of_time(field: Field, micros: i64) -> Option<Part> {
     let (clock, in_minute) = (Clock::from_micros(micros), micros % MINUTE);
     Some(match field {
         Field::Unit(Unit::Microsecond) => Part::Whole(in_minute),
-        Field::Unit(Unit::Millisecond) => Part::Fraction(in_minute.into(), 3, in_units(in_minute, 1e3)),
+        Field::Unit(Unit::Millisecond) => {
+            Part::Fraction(in_minute.into(), 3, in_units(in_minute, 1e3))
+        }
         Field::Unit(Unit::Second) => Part::Fraction(in_minute.into(), 6, in_units(in_minute, 1.0)),
         Field::Unit(Unit::Minute) => Part::Whole(clock.minute),
         Field::Unit(Unit::Hour) => Part::Whole(clock.hour),
@@ -251,7 +259,8 @@ fn of_interval(field: Field, interval: Span) -> Option<Part> {
 
 fn truncate(unit: Unit, timestamp: i64, zone: &TimeZone) -> Result<i64> {
     let (day, time) = zone.civil(timestamp);
-    let first_year = |length: i64| Civil::start_of_year(day.year - (day.year - 1).rem_euclid(length));
+    let first_year =
+        |length: i64| Civil::start_of_year(day.year - (day.year - 1).rem_euclid(length));
     let start = match unit {
         Unit::Day => day,
         Unit::Week => Civil::from_days(day.days() - weekday(day.days() - 1)),

@@ -1,6 +1,8 @@
 //! Stretches of time: ages, bins, overlaps and series.
 
-use freshet_repr::datetime::{DAY, check_timestamp, days_in_month, is_finite, out_of_range, timestamp_to_date};
+use freshet_repr::datetime::{
+    DAY, check_timestamp, days_in_month, is_finite, out_of_range, timestamp_to_date,
+};
 use freshet_repr::{Datum, Interval as Span, Result, Row, TimeZone, bail};
 
 use super::{Moment, add_to_time, if_finite, midnight, shown};
@@ -122,7 +124,10 @@ fn bin(stride: Span, source: i64, origin: i64) -> Result<i64> {
         return Err(out_of_range("origin"));
     }
     if stride.months != 0 {
-        bail!(FEATURE_NOT_SUPPORTED, "timestamps cannot be binned into intervals containing months or years");
+        bail!(
+            FEATURE_NOT_SUPPORTED,
+            "timestamps cannot be binned into intervals containing months or years"
+        );
     }
     let stride = i64::try_from(stride.span()).map_err(|_| out_of_range("interval"))?;
     if stride <= 0 {

@@ -59,20 +59,35 @@ fn convert<'a>(call: &Call<'a, '_>, value: Datum<'a>, pretty: bool) -> Result<&'
 fn build<'a>(call: &Call<'a, '_>, values: &[Datum<'a>]) -> Result<&'a str> {
     let is_object = call.name().contains("object");
     if is_object && values.len() % 2 == 1 {
-        let hint = format!("The arguments of {}() must consist of alternating keys and values.", call.name());
-        return Err(error!(INVALID_PARAMETER_VALUE, "argument list must have even number of elements").with_hint(hint));
+        let hint = format!(
+            "The arguments of {}() must consist of alternating keys and values.",
+            call.name()
+        );
+        return Err(error!(
+            INVALID_PARAMETER_VALUE,
+            "argument list must have even number of elements"
+        )
+        .with_hint(hint));
     }
     // The elements of an array that was passed for many arguments share its one type.
     let types = call.argument_types().iter().cycle();
     let mut text = String::from(if is_object { "{" } else { "[" });
     for (index, (value, ty)) in values.iter().zip(types).enumerate() {
         let is_key = is_object && index % 2 == 0;
-        text.push_str(if index == 0 { "" } else if is_object && !is_key { " : " } else { ", " });
+        text.push_str(if index == 0 {
+            ""
+        } else if is_object && !is_key {
+            " : "
+        } else {
+            ", "
+        });
         match is_key {
             true if value.is_null() && *call.returns() == Type::Jsonb => {
                 bail!(INVALID_PARAMETER_VALUE, "argument {}: key must not be null", index + 1)
             }
-            true if value.is_null() => bail!(NULL_VALUE_NOT_ALLOWED, "null value not allowed for object key"),
+            true if value.is_null() => {
+                bail!(NULL_VALUE_NOT_ALLOWED, "null value not allowed for object key")
+            }
             true => json::write_key(*value, ty, call.zone(), &mut text)?,
             false => json::write(*value, ty, call.zone(), &mut text),
         }
@@ -84,10 +99,17 @@ fn build<'a>(call: &Call<'a, '_>, values: &[Datum<'a>]) -> Result<&'a str> {
 
 fn from_pairs<'a>(call: &Call<'a, '_>, pairs: Array<'a>) -> Result<&'a str> {
     match pairs.dimensions()[..] {
-        [list] if list.length % 2 == 1 => bail!(ARRAY_SUBSCRIPT_ERROR, "array must have even number of elements"),
-        [_, columns] if columns.length != 2 => bail!(ARRAY_SUBSCRIPT_ERROR, "array must have two columns"),
+        [list] if list.length % 2 == 1 => {
+            bail!(ARRAY_SUBSCRIPT_ERROR, "array must have even number of elements")
+        }
+        [_, columns] if columns.length != 2 => {
+            bail!(ARRAY_SUBSCRIPT_ERROR, "array must have two columns")
+        }
         [_, _, _, ..] => bail!(ARRAY_SUBSCRIPT_ERROR, "wrong number of array subscripts"),
-        _ => object_of_texts(call, pairs.elements().step_by(2).zip(pairs.elements().skip(1).step_by(2))),
+        _ => object_of_texts(
+            call,
+            pairs.elements().step_by(2).zip(pairs.elements().skip(1).step_by(2)),
+        ),
     }
 }
 

@@ -69,18 +69,24 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 
 /// The elements of an array, or anything else as a list of one.
 fn as_list(document: Packed<'_>) -> impl Iterator<Item = Packed<'_>> {
-    let elements = if let Value::Array(elements) = document.value() { Some(elements) } else { None };
+    let elements =
+        if let Value::Array(elements) = document.value() { Some(elements) } else { None };
     let lone = elements.is_none().then_some(document);
     elements.into_iter().flatten().chain(lone)
 }
 
-fn without_keys<'a>(arena: &'a Arena, document: Packed<'a>, mut keys: Vec<Option<&str>>) -> Result<Packed<'a>> {
+fn without_keys<'a>(
+    arena: &'a Arena,
+    document: Packed<'a>,
+    mut keys: Vec<Option<&str>>,
+) -> Result<Packed<'a>> {
     keys.sort_unstable();
     let stays = |key: &str| keys.binary_search(&Some(key)).is_err();
     Ok(match document.value() {
         Value::Object(members) => Packed::object(arena, members.filter(|(key, _)| stays(key))),
         Value::Array(elements) => {
-            let kept = elements.filter(|each| !matches!(each.value(), Value::String(text) if !stays(text)));
+            let kept = elements
+                .filter(|each| !matches!(each.value(), Value::String(text) if !stays(text)));
             Packed::array(arena, kept)
         }
         _ => bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar"),
@@ -113,7 +119,13 @@ impl<'a> Edit<'a> {
         }
     }
 
-    fn apply(self, arena: &'a Arena, document: Packed<'a>, path: &[Option<&'a str>], level: usize) -> Result<Packed<'a>> {
+    fn apply(
+        self,
+        arena: &'a Arena,
+        document: Packed<'a>,
+        path: &[Option<&'a str>],
+        level: usize,
+    ) -> Result<Packed<'a>> {
         let position = level + 1;
         let Some(step) = path[level] else {
             bail!(NULL_VALUE_NOT_ALLOWED, "path element at position {position} is null");
@@ -135,7 +147,10 @@ impl<'a> Edit<'a> {
             }
             Value::Array(elements) => {
                 let Some(index) = step_index(step) else {
-                    bail!(INVALID_TEXT_REPRESENTATION, "path element at position {position} is not an integer: \"{step}\"");
+                    bail!(
+                        INVALID_TEXT_REPRESENTATION,
+                        "path element at position {position} is not an integer: \"{step}\""
+                    );
                 };
                 let mut elements: Vec<_> = elements.collect();
                 let range = match place(index, elements.len()) {
@@ -152,12 +167,19 @@ impl<'a> Edit<'a> {
     }
 }
 
-fn edit<'a>(call: &Call<'a, '_>, document: Packed<'a>, path: Array<'a>, edit: Edit<'a>) -> Result<Packed<'a>> {
+fn edit<'a>(
+    call: &Call<'a, '_>,
+    document: Packed<'a>,
+    path: Array<'a>,
+    edit: Edit<'a>,
+) -> Result<Packed<'a>> {
     let path = texts(path)?;
     let is_empty = match document.value() {
         Value::Array(mut elements) => elements.next().is_none(),
         Value::Object(mut members) => members.next().is_none(),
-        _ if matches!(edit, Edit::Delete) => bail!(INVALID_PARAMETER_VALUE, "cannot delete path in scalar"),
+        _ if matches!(edit, Edit::Delete) => {
+            bail!(INVALID_PARAMETER_VALUE, "cannot delete path in scalar")
+        }
         _ => bail!(INVALID_PARAMETER_VALUE, "cannot set path in scalar"),
     };
     if path.is_empty() || (is_empty && edit.created().is_none()) {
@@ -180,7 +202,9 @@ fn set_lax<'a>(
         (_, Some("use_json_null")) => Edit::Set { value: Packed::null(call.arena), create },
         (_, Some("delete_key")) => Edit::Delete,
         (_, Some("return_target")) => return Ok(document),
-        (_, Some("raise_exception")) => bail!(NULL_VALUE_NOT_ALLOWED, "JSON value must not be null"),
+        (_, Some("raise_exception")) => {
+            bail!(NULL_VALUE_NOT_ALLOWED, "JSON value must not be null")
+        }
         _ => bail!(
             INVALID_PARAMETER_VALUE,
             "null_value_treatment must be \"delete_key\", \"return_target\", \"use_json_null\", or \"raise_exception\""

@@ -56,7 +56,9 @@ fn contains_nested(outer: Packed<'_>, inner: Packed<'_>) -> bool {
     match (outer.value(), inner.value()) {
         // Both objects keep their keys in the same order.
         (Value::Object(mut outer), Value::Object(mut inner)) => inner.all(|(key, inner)| {
-            outer.find(|member| member.0 == key).is_some_and(|member| contains_nested(member.1, inner))
+            outer
+                .find(|member| member.0 == key)
+                .is_some_and(|member| contains_nested(member.1, inner))
         }),
         (Value::Array(outer), Value::Array(mut inner)) => {
             let scalars = outer.clone().filter(|element| element.value().is_scalar());
