@@ -1,6 +1,7 @@
 //! The logical plan: what the binder produces, the optimizer rewrites and one-shot queries run.
 
 mod build;
+mod expansion;
 mod walk;
 
 use freshet_expr::{Aggregate, ColumnOrder, Scalar, TableFunction, Window};
@@ -8,6 +9,7 @@ use freshet_repr::{CollectionId, Row};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::build::{LocalIds, nulls};
+pub use self::expansion::Expansion;
 
 /// Names a `Let` or recursive binding. Unique within one plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -20,6 +22,15 @@ pub enum RecursionLimit {
     ReturnAt(u64),
     /// It is an error if this round still changes something.
     ErrorAt(u64),
+}
+
+impl RecursionLimit {
+    pub fn exceeded(rounds: u64) -> freshet_repr::Error {
+        freshet_repr::error!(
+            PROGRAM_LIMIT_EXCEEDED,
+            "recursive query exceeded the recursion limit {rounds}"
+        )
+    }
 }
 
 /// A multiset of rows. Only `Sort` orders them, and only `Map`, `Filter`, `Project`, `FlatMap`,

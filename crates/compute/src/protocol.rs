@@ -1,0 +1,202 @@
+//! All that passes between a cluster's controller and its workers.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_expr::Scalar;
+use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_repr::{CollectionId, Diff, Row, Time, Update};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DataflowId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PeekId(pub u64);
+
+/// Every worker gets `Create`, `Advance`, `Compact` and `Drop`, in the same order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    Create(Arc<Dataflow>),
+    /// Goes to any one worker. With `acknowledge`, it answers [`Response::InputTaken`].
+    Input {
+        dataflow: DataflowId,
+        input: Input,
+        updates: Vec<Update>,
+        acknowledge: bool,
+    },
+    /// All inputs are complete before `upper`.
+    Advance {
+        dataflow: DataflowId,
+        upper: Time,
+    },
+    /// Nobody will read the dataflow's arrangement before `since`.
+    Compact {
+        dataflow: DataflowId,
+        since: Time,
+    },
+    /// No other dataflow imports from it any more.
+    Drop(DataflowId),
+    /// Each worker answers with [`Response::Footprint`].
+    Measure(DataflowId),
+    /// Each worker that gets it answers with a first [`Response::Page`].
+    Peek(Peek),
+    NextPage(PeekId),
+    EndPeek(PeekId),
+    Stop,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    InputTaken,
+    /// Output of complete times; at most one update for each row and time, over all workers.
+    Output {
+        dataflow: DataflowId,
+        updates: Vec<Update>,
+    },
+    /// This worker has sent or arranged all output before `upper`.
+    Upper {
+        dataflow: DataflowId,
+        worker: usize,
+        upper: Time,
+    },
+    /// What the dataflow holds on this worker.
+    Footprint {
+        dataflow: DataflowId,
+        worker: usize,
+        footprint: Footprint,
+    },
+    /// `None` if the arrangement cannot answer: it is gone, compacted past the time, or has errors.
+    Page {
+        peek: PeekId,
+        worker: usize,
+        page: Option<Page>,
+    },
+    /// A worker has died, and the cluster with it.
+    Crashed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Footprint {
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+impl std::iter::Sum for Footprint {
+    fn sum<I: Iterator<Item = Footprint>>(parts: I) -> Footprint {
+        parts.fold(Footprint::default(), |sum, part| Footprint {
+            rows: sum.rows + part.rows,
+            bytes: sum.bytes + part.bytes,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Input {
+    Collection(CollectionId),
+    /// What the output shard holds at `as_of`. The dataflow writes only the difference.
+    Stored,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dataflow {
+    pub id: DataflowId,
+    pub plan: Arc<PinnedPlan>,
+    /// The time of the first contents of all inputs.
+    pub as_of: Time,
+    /// The collections that arrive through [`Command::Input`].
+    pub inputs: BTreeSet<CollectionId>,
+    pub imports: Vec<Import>,
+    pub output: Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Output {
+    /// Updates go to the controller. Those of earlier times are moved up to `upper`.
+    Shard { upper: Time },
+    /// Rows stay with the workers, for peeks and for other dataflows.
+    Arrangement { key: Vec<Scalar> },
+}
+
+/// The arrangement that another dataflow keeps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Import {
+    pub collection: CollectionId,
+    pub key: Vec<Scalar>,
+    pub from: DataflowId,
+}
+
+/// A read of an arrangement.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peek {
+    pub id: PeekId,
+    pub dataflow: DataflowId,
+    pub time: Time,
+    /// Nothing changes after this up to `time`, so the peek waits only until this is complete.
+    pub last_change: Time,
+    /// Canonical values; `None` reads everything.
+    pub key: Option<Row>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    pub rows: Vec<(Row, Diff)>,
+    pub is_last: bool,
+}
+
+/// The hash that assigns a key to a worker. It holds for one build only and is never stored.
+pub fn key_hash(key: &[u8]) -> u64 {
+    use std::hash::{BuildHasher, Hasher};
+    let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+    hasher.write(key);
+    hasher.finish()
+}
+
+impl Dataflow {
+    /// Imports from `available` what suits the plan, and takes all else as input.
+    pub fn new(
+        id: DataflowId,
+        plan: Arc<PinnedPlan>,
+        as_of: Time,
+        output: Output,
+        available: &dyn Fn(CollectionId) -> Vec<Import>,
+    ) -> Dataflow {
+        let (mut inputs, mut imports) = (BTreeSet::new(), Vec::new());
+        let mut stack = vec![(&plan.root, None)];
+        while let Some((node, wanted_key)) = stack.pop() {
+            if let Plan::Get(collection) | Plan::View { collection, .. } = node {
+                let candidates = available(*collection);
+                let by_key =
+                    candidates.iter().find(|import| Some(&import.key) == wanted_key.as_ref());
+                // Any arrangement of a plain view saves computing it again.
+                let is_view = matches!(node, Plan::View { .. });
+                let any = || candidates.iter().find(|import| is_view && import.has_all_rows());
+                if let Some(import) = by_key.or_else(any) {
+                    if !imports.contains(import) {
+                        imports.push(import.clone());
+                    }
+                    continue;
+                }
+                inputs.extend((!is_view).then_some(*collection));
+            }
+            if let Plan::Join { left, right, keys, .. } = node {
+                stack.push((left, Some(keys.iter().map(|key| key.left.clone()).collect())));
+                stack.push((right, Some(keys.iter().map(|key| key.right.clone()).collect())));
+            } else {
+                stack.extend(node.children().into_iter().map(|child| (child, None)));
+            }
+        }
+        for import in imports.iter().filter(|import| import.has_all_rows()) {
+            inputs.remove(&import.collection);
+        }
+        Dataflow { id, plan, as_of, inputs, imports, output }
+    }
+}
+
+impl Import {
+    /// A row whose key fails is an error instead, so only other keys let an arrangement stand in
+    /// for its collection.
+    pub fn has_all_rows(&self) -> bool {
+        !self.key.iter().any(Scalar::can_fail)
+    }
+}

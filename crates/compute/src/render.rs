@@ -1,0 +1,235 @@
+//! Building the operators of a physical plan. Every worker must build the same ones in the same
+//! order, so nothing here iterates a hash map.
+
+mod accumulate;
+mod flat_map;
+mod join;
+mod operator;
+mod recursion;
+mod reduce;
+mod set;
+mod sink;
+mod source;
+mod top_k;
+mod window;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use differential_dataflow::{AsCollection, VecCollection};
+use freshet_expr::{FixedContext, Maintenance, Scalar};
+use freshet_plan::logical::LocalId;
+use freshet_plan::physical::Plan;
+use freshet_repr::{CollectionId, Diff, Row, Time, TimeZone};
+use timely::dataflow::operators::{Concatenate, ToStream};
+use timely::dataflow::{Scope, Stream};
+
+pub use self::sink::Reporter;
+pub use self::source::Inputs;
+use crate::arrangement::Arrangement;
+use crate::evaluator::Evaluator;
+use crate::export::Export;
+use crate::protocol::{Dataflow, DataflowId, Footprint, Output};
+use crate::stamp::Stamp;
+
+type Change = (Row, Stamp, Diff);
+/// Rows, or errors as rows.
+type Rows<'scope> = VecCollection<'scope, Stamp, Row, Diff>;
+type Updates<'scope, D> = Stream<'scope, Stamp, Vec<D>>;
+
+/// What a worker keeps of a dataflow.
+pub struct Rendered {
+    pub inputs: Inputs,
+    pub export: Option<Export>,
+    /// One for each place where the dataflow keeps rows.
+    pub gauges: Vec<Box<dyn Fn() -> Footprint>>,
+}
+
+/// Something that a plan can read more than once.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Shared {
+    Collection(CollectionId),
+    Local(LocalId),
+}
+
+#[derive(Default)]
+struct Binding<'scope> {
+    rows: Option<Rows<'scope>>,
+    arrangements: Vec<(Vec<Scalar>, Arrangement<'scope>)>,
+}
+
+struct Renderer<'scope> {
+    scope: Scope<'scope, Stamp>,
+    as_of: Time,
+    evaluator: Evaluator,
+    bindings: BTreeMap<Shared, Binding<'scope>>,
+    /// The number of loops around the operators that are being built.
+    depth: usize,
+    /// Raised within the innermost of those loops.
+    errors: Vec<Updates<'scope, Change>>,
+    gauges: Vec<Box<dyn Fn() -> Footprint>>,
+}
+
+pub fn render(
+    scope: Scope<'_, Stamp>,
+    dataflow: &Dataflow,
+    exports: &mut dyn FnMut(DataflowId) -> Export,
+    reporter: Reporter,
+) -> Rendered {
+    let time_zone = TimeZone::parse(&dataflow.plan.time_zone);
+    let context = FixedContext { time_zone: time_zone.clone().unwrap_or_default() };
+    let mut renderer = Renderer {
+        scope,
+        as_of: dataflow.as_of,
+        evaluator: Evaluator::new(context),
+        bindings: BTreeMap::new(),
+        depth: 0,
+        errors: Vec::new(),
+        gauges: Vec::new(),
+    };
+    for import in &dataflow.imports {
+        renderer.import(import, exports(import.from));
+    }
+    let (inputs, stored) = renderer.open_inputs(dataflow);
+    let rows = match time_zone {
+        Ok(_) => renderer.rows(&dataflow.plan.root),
+        Err(error) => renderer.rows(&Plan::Fail(error)),
+    };
+    let export = match &dataflow.output {
+        Output::Shard { upper } => {
+            renderer.write_shard(rows, stored, *upper, reporter);
+            None
+        }
+        Output::Arrangement { key } => Some(renderer.export(rows, stored, key, reporter)),
+    };
+    Rendered { inputs, export, gauges: renderer.gauges }
+}
+
+impl Shared {
+    fn of(plan: &Plan) -> Option<Shared> {
+        match plan {
+            Plan::Get(id) | Plan::View { collection: id, .. } => Some(Shared::Collection(*id)),
+            Plan::Local(id) => Some(Shared::Local(*id)),
+            _ => None,
+        }
+    }
+}
+
+impl<'scope> Renderer<'scope> {
+    fn rows(&mut self, plan: &Plan) -> Rows<'scope> {
+        match plan {
+            Plan::Constant(rows) => self.constant(rows.clone()),
+            Plan::Fail(error) => {
+                let errors = self.constant(vec![(error.to_row(), 1)]);
+                self.errors.push(errors.inner);
+                self.constant(Vec::new())
+            }
+            Plan::Get(_) | Plan::View { .. } | Plan::Local(_) => self.shared_rows(plan),
+            Plan::Let { id, value, body } => {
+                let value = self.rows(value);
+                self.bind(*id, value);
+                self.rows(body)
+            }
+            Plan::LetRec { bindings, limit, body } => {
+                self.recursion(bindings, *limit);
+                self.rows(body)
+            }
+            Plan::Mfp { input, mfp } => {
+                let (input, mfp, mut evaluator) =
+                    (self.rows(input), mfp.clone(), self.evaluator.clone());
+                let rows =
+                    self.try_map(input, "Mfp", move |row| evaluator.apply(&mfp, &[row.as_ref()]));
+                rows.as_collection()
+            }
+            Plan::FlatMap { input, calls, ordinality } => {
+                let input = self.rows(input);
+                self.flat_map(input, calls.clone(), *ordinality)
+            }
+            Plan::Join { left, right, keys, then } => self.join(left, right, keys, then),
+            Plan::Reduce { input, key, aggregates, by } => {
+                let (input, key, aggregates) =
+                    (self.rows(input), key.clone(), Rc::from(&aggregates[..]));
+                match by {
+                    Maintenance::Accumulate => self.accumulate(input, key, aggregates),
+                    Maintenance::Select => self.select(input, key, aggregates),
+                    Maintenance::Collect => self.collect(input, key, aggregates),
+                }
+            }
+            Plan::Distinct(input) => {
+                let input = self.rows(input);
+                self.distinct(input)
+            }
+            Plan::TopK { input, group, order_by, slice } => {
+                let input = self.rows(input);
+                self.top_k(input, group, order_by, slice)
+            }
+            Plan::Window { input, window } => {
+                let input = self.rows(input);
+                self.window(input, window.clone())
+            }
+            Plan::Union(inputs) => {
+                let streams: Vec<_> = inputs.iter().map(|input| self.rows(input).inner).collect();
+                let rows = self.scope.concatenate(streams).as_collection();
+                // Rows that a negation cancels must not reach an expression, or cost work later.
+                let negates = inputs.iter().any(|input| matches!(input, Plan::Negate(_)));
+                if negates { self.consolidate(rows) } else { rows }
+            }
+            Plan::Negate(input) => self.rows(input).negate(),
+            Plan::Except { left, right } => {
+                let (left, right) = (self.rows(left), self.rows(right));
+                self.combine_counts(left, right, "Except", |left, right| left - right)
+            }
+            Plan::Intersect { left, right } => {
+                let (left, right) = (self.rows(left), self.rows(right));
+                self.combine_counts(left, right, "Intersect", Diff::min)
+            }
+        }
+    }
+
+    fn constant(&self, mut rows: Vec<(Row, Diff)>) -> Rows<'scope> {
+        if self.scope.index() != 0 {
+            rows.clear();
+        }
+        let stamp = Stamp::at(self.as_of);
+        let changes = rows.into_iter().map(move |(row, diff)| (row, stamp.clone(), diff));
+        changes.to_stream(self.scope).as_collection()
+    }
+
+    fn bind(&mut self, id: LocalId, rows: Rows<'scope>) {
+        self.bindings
+            .insert(Shared::Local(id), Binding { rows: Some(rows), arrangements: Vec::new() });
+    }
+
+    fn shared_rows(&mut self, plan: &Plan) -> Rows<'scope> {
+        let shared = Shared::of(plan).expect("only shared plans come here");
+        let binding = self.bindings.entry(shared).or_default();
+        if let Some(rows) = &binding.rows {
+            return rows.clone();
+        }
+        let complete =
+            binding.arrangements.iter().find(|(key, _)| !key.iter().any(Scalar::can_fail));
+        let rows = match (complete.map(|(_, arrangement)| arrangement.clone()), plan) {
+            (Some(arrangement), _) => self.flatten(arrangement, |_, row| row.to_row()),
+            (None, Plan::View { definition, .. }) => {
+                self.outside_loops(|this| this.rows(definition))
+            }
+            (None, _) => self
+                .rows(&Plan::Fail(freshet_repr::Error::internal("a plan reads an unbound name"))),
+        };
+        self.bindings.entry(shared).or_default().rows = Some(rows.clone());
+        rows
+    }
+
+    /// Builds a closed plan, which is shared with readers outside the current loops. Its locals
+    /// are its own, whatever their numbers.
+    fn outside_loops(&mut self, build: impl FnOnce(&mut Self) -> Rows<'scope>) -> Rows<'scope> {
+        let depth = std::mem::take(&mut self.depth);
+        let first_local = Shared::Local(LocalId(0));
+        let mut locals = self.bindings.split_off(&first_local);
+        let rows = build(self);
+        self.bindings.split_off(&first_local);
+        self.bindings.append(&mut locals);
+        self.depth = depth;
+        rows
+    }
+}

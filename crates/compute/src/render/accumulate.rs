@@ -1,0 +1,100 @@
+//! Sums and counts. The running state is the difference itself, so a group is one record.
+
+use std::rc::Rc;
+
+use differential_dataflow::difference::{IsZero, Semigroup};
+use foldhash::HashMap;
+use freshet_expr::{Accumulator, Aggregate, Scalar};
+use freshet_repr::{Diff, Result, Row};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Renderer, Rows};
+use crate::evaluator::{Key, Scratch};
+use crate::stamp::Stamp;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Sums {
+    rows: Diff,
+    states: Vec<Accumulator>,
+}
+
+impl IsZero for Sums {
+    fn is_zero(&self) -> bool {
+        self.rows == 0 && self.states.iter().all(Accumulator::is_zero)
+    }
+}
+
+impl Semigroup for Sums {
+    fn plus_equals(&mut self, other: &Sums) {
+        self.rows = self.rows.wrapping_add(other.rows);
+        self.states.iter_mut().zip(&other.states).for_each(|(state, other)| state.merge(other));
+    }
+}
+
+type Groups = HashMap<((Row, Row), Stamp), Sums>;
+
+/// Adds one update to its group, or changes nothing if an expression fails.
+fn add<'a>(
+    scratch: &Scratch<'a>,
+    key: &'a [Scalar],
+    aggregates: &'a [Aggregate],
+    (stamp, diff): (&Stamp, Diff),
+    groups: &mut Groups,
+) -> Result<()> {
+    let Key { canonical, spelled } = scratch.key(key)?;
+    let mut arguments = SmallVec::<[_; 8]>::new();
+    let mut ranges = SmallVec::<[_; 8]>::new();
+    for aggregate in aggregates {
+        let start = arguments.len();
+        let passes = scratch.aggregate_inputs(aggregate, &mut arguments)?;
+        ranges.push(passes.then_some(start..arguments.len()));
+    }
+    let empty = || Sums { rows: 0, states: vec![Accumulator::default(); aggregates.len()] };
+    let sums = groups.entry(((canonical, spelled), stamp.clone())).or_insert_with(empty);
+    sums.rows = sums.rows.wrapping_add(diff);
+    for ((aggregate, state), range) in aggregates.iter().zip(&mut sums.states).zip(ranges) {
+        if let Some(range) = range {
+            aggregate.function.accumulate(state, &arguments[range], diff);
+        }
+    }
+    Ok(())
+}
+
+impl<'scope> Renderer<'scope> {
+    pub(super) fn accumulate(
+        &mut self,
+        input: Rows<'scope>,
+        key: Vec<Scalar>,
+        aggregates: Rc<[Aggregate]>,
+    ) -> Rows<'scope> {
+        let (calls, mut evaluator) = (Rc::clone(&aggregates), self.evaluator.clone());
+        let sums = self.fallible(input.inner, "PartialSums", move |changes, outcome| {
+            let mut groups = Groups::default();
+            for (row, stamp, diff) in changes.drain(..) {
+                let logic =
+                    |scratch: &mut _| add(scratch, &key, &calls, (&stamp, diff), &mut groups);
+                if let Err(error) = evaluator.run(&[row.as_ref()], logic) {
+                    outcome.fail(&error, stamp, diff);
+                }
+            }
+            outcome.items.extend(groups.into_iter().map(|((key, stamp), sums)| (key, stamp, sums)));
+        });
+
+        let mut evaluator = self.evaluator.clone();
+        self.try_reduce(sums, "Accumulate", move |key, spellings| {
+            let Some(((least, first), others)) = spellings.split_first() else {
+                return Ok(Vec::new());
+            };
+            let mut total = first.clone();
+            others.iter().for_each(|(_, sums)| total.plus_equals(sums));
+            evaluator.run(&[], |scratch| {
+                let mut row = Key::spelling(key, least.0).to_row();
+                for (aggregate, state) in aggregates.iter().zip(&total.states) {
+                    row.push(aggregate.function.finish(state, scratch.arena)?);
+                }
+                Ok(vec![(row, 1)])
+            })
+        })
+    }
+}

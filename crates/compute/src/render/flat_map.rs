@@ -1,0 +1,72 @@
+//! Set-returning functions. One row can give very many, so the operator yields as it goes.
+
+use std::collections::VecDeque;
+
+use freshet_plan::logical::{Expansion, TableCall};
+use freshet_repr::Diff;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Operator;
+
+use super::{Renderer, Rows};
+use crate::stamp::Stamp;
+
+const ROWS_BEFORE_YIELD: usize = 65_536;
+
+impl<'scope> Renderer<'scope> {
+    pub(super) fn flat_map(
+        &mut self,
+        input: Rows<'scope>,
+        calls: Vec<TableCall>,
+        ordinality: bool,
+    ) -> Rows<'scope> {
+        let (scope, mut evaluator) = (self.scope, self.evaluator.clone());
+        let flagged = input.inner.unary(Pipeline, "FlatMap", move |_, info| {
+            let activator = scope.activator_for(info.address);
+            let mut queue = VecDeque::new();
+            let mut current: Option<(Expansion, Stamp, Diff)> = None;
+            move |input, output| {
+                input.for_each(|capability, changes| {
+                    queue.push_back((capability.retain_stamp(0), std::mem::take(changes)));
+                });
+                let mut fuel = ROWS_BEFORE_YIELD;
+                while let Some((capabilities, changes)) = queue.front_mut() {
+                    let mut session = output.session(&*capabilities);
+                    loop {
+                        if fuel == 0 {
+                            return activator.activate();
+                        }
+                        fuel -= 1;
+                        if let Some((mut expansion, stamp, diff)) = current.take() {
+                            match expansion.next_row() {
+                                Ok(None) => {}
+                                Ok(Some(row)) => {
+                                    session.give(((false, row), stamp.clone(), diff));
+                                    current = Some((expansion, stamp, diff));
+                                }
+                                Err(error) => session.give(((true, error.to_row()), stamp, diff)),
+                            }
+                            continue;
+                        }
+                        let Some((row, stamp, diff)) = changes.pop() else { break };
+                        let started = evaluator.run(&[row.as_ref()], |scratch| {
+                            Expansion::new(
+                                &calls,
+                                ordinality,
+                                &scratch.columns,
+                                scratch.arena,
+                                scratch.context,
+                            )
+                        });
+                        match started {
+                            Ok(expansion) => current = Some((expansion, stamp, diff)),
+                            Err(error) => session.give(((true, error.to_row()), stamp, diff)),
+                        }
+                    }
+                    drop(session);
+                    queue.pop_front();
+                }
+            }
+        });
+        self.split_errors(flagged)
+    }
+}

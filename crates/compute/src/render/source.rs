@@ -1,0 +1,61 @@
+//! Where rows enter a dataflow: inputs that the controller feeds, and imported arrangements.
+
+use std::collections::BTreeMap;
+
+use freshet_repr::{Diff, Row, Time, Update};
+use timely::container::CapacityContainerBuilder;
+use timely::dataflow::operators::ActivateCapability;
+use timely::dataflow::operators::core::{UnorderedHandle, UnorderedInput};
+
+use super::{Export, Renderer, Shared, Updates};
+use crate::protocol::{Dataflow, Import, Input};
+use crate::stamp::Stamp;
+
+/// An update whose flag says that its row is an error.
+pub type Flagged = ((bool, Row), Stamp, Diff);
+
+type Handle = UnorderedHandle<Stamp, CapacityContainerBuilder<Vec<Flagged>>>;
+
+pub struct Inputs(BTreeMap<Input, (Handle, ActivateCapability<Stamp>)>);
+
+impl Inputs {
+    pub fn send(&mut self, input: Input, updates: Vec<Update>) {
+        let Some((handle, capability)) = self.0.get_mut(&input) else { return };
+        let flagged = |u: Update| ((u.is_error, u.row), Stamp::at(u.time), u.diff);
+        handle.activate().session(capability).give_iterator(updates.into_iter().map(flagged));
+    }
+
+    pub fn advance(&mut self, upper: Time) {
+        self.0.values_mut().for_each(|(_, capability)| capability.downgrade(&Stamp::at(upper)));
+    }
+}
+
+impl<'scope> Renderer<'scope> {
+    /// Binds the input collections, and returns the stream of [`Input::Stored`]. Every dataflow has
+    /// that one, so that even a constant's output never runs ahead of the controller.
+    pub(super) fn open_inputs(
+        &mut self,
+        dataflow: &Dataflow,
+    ) -> (Inputs, Updates<'scope, Flagged>) {
+        let mut inputs = Inputs(BTreeMap::new());
+        for collection in &dataflow.inputs {
+            let (handle, stream) = self.scope.new_unordered_input();
+            inputs.0.insert(Input::Collection(*collection), handle);
+            let rows = self.split_errors(stream);
+            self.bindings.entry(Shared::Collection(*collection)).or_default().rows = Some(rows);
+        }
+        let (handle, stored) = self.scope.new_unordered_input();
+        inputs.0.insert(Input::Stored, handle);
+        inputs.advance(dataflow.as_of);
+        (inputs, stored)
+    }
+
+    pub(super) fn import(&mut self, import: &Import, mut export: Export) {
+        let binding = self.bindings.entry(Shared::Collection(import.collection)).or_default();
+        binding.arrangements.push((import.key.clone(), export.rows.import(self.scope)));
+        // Every worker has all the errors, and one copy is enough.
+        let is_first = self.scope.index() == 0;
+        let errors = self.flatten(export.errors.import(self.scope), |error, _| error.to_row());
+        self.errors.push(errors.filter(move |_| is_first).inner);
+    }
+}

@@ -1,0 +1,113 @@
+//! `LIMIT` and `OFFSET` within groups.
+
+use std::rc::Rc;
+
+use freshet_expr::{ColumnOrder, Scalar, compare_rows};
+use freshet_plan::logical::Slice;
+use freshet_repr::{Datum, Diff, Result, Row, bail};
+
+use super::operator::Group;
+use super::{Renderer, Rows};
+use crate::evaluator::Evaluator;
+
+#[derive(Clone)]
+struct Slicer {
+    order_by: Rc<[ColumnOrder]>,
+    slice: Rc<Slice>,
+    evaluator: Evaluator,
+}
+
+impl Slicer {
+    /// The positions in the group at which the slice starts and ends.
+    fn bounds(&mut self, group: Group<'_, '_>) -> Result<(Diff, Diff)> {
+        let slice = &*self.slice;
+        self.evaluator.run(&[group[0].0.0], |scratch| {
+            let count =
+                |scalar: &'_ Option<Scalar>| match scalar {
+                    Some(scalar) => scalar
+                        .eval(&scratch.columns, scratch.arena, scratch.context)
+                        .map(|value| match value {
+                            Datum::Int(count) => Some(count),
+                            _ => None,
+                        }),
+                    None => Ok(None),
+                };
+            let (offset, limit) = (count(&slice.offset)?.unwrap_or(0), count(&slice.limit)?);
+            if offset < 0 {
+                bail!(INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE, "OFFSET must not be negative");
+            }
+            if limit.is_some_and(|limit| limit < 0) {
+                bail!(INVALID_ROW_COUNT_IN_LIMIT_CLAUSE, "LIMIT must not be negative");
+            }
+            Ok((offset, offset.saturating_add(limit.unwrap_or(Diff::MAX))))
+        })
+    }
+
+    fn take(&self, group: Group<'_, '_>, start: Diff, end: Diff) -> Vec<(Row, Diff)> {
+        let width = self.order_by.iter().map(|by| by.column + 1).max().unwrap_or(0);
+        let datums: Vec<_> = group.iter().flat_map(|(row, _)| row.0.iter().take(width)).collect();
+        let columns = |index: usize| &datums[index * width..][..width];
+        let by_order = |a, b| ColumnOrder::compare(&self.order_by, columns(a), columns(b));
+        let total = |a: &usize, b: &usize| {
+            by_order(*a, *b).then_with(|| compare_rows(group[*a].0.0, group[*b].0.0))
+        };
+        let mut order: Vec<_> = (0..group.len()).filter(|index| group[*index].1 > 0).collect();
+        // Each row counts at least once, so without ties the rest need not be sorted.
+        if let Some(needed) =
+            usize::try_from(end).ok().filter(|end| *end < order.len() && !self.slice.with_ties)
+        {
+            order.select_nth_unstable_by(needed, total);
+            order.truncate(needed);
+        }
+        order.sort_unstable_by(total);
+
+        let (mut taken, mut position, mut last) = (Vec::new(), 0 as Diff, None);
+        for index in order {
+            let (row, count) = group[index];
+            let is_tie =
+                last.is_some_and(|last| self.slice.with_ties && by_order(last, index).is_eq());
+            if start >= end || (position >= end && !is_tie) {
+                break;
+            }
+            let next = position.saturating_add(count);
+            let copies =
+                if self.slice.with_ties { next } else { next.min(end) } - position.max(start);
+            if copies > 0 {
+                taken.push((row.0.to_row(), copies));
+                last = Some(index);
+            }
+            position = next;
+        }
+        taken
+    }
+}
+
+impl<'scope> Renderer<'scope> {
+    pub(super) fn top_k(
+        &mut self,
+        input: Rows<'scope>,
+        group: &[usize],
+        order_by: &[ColumnOrder],
+        slice: &Slice,
+    ) -> Rows<'scope> {
+        let key: Vec<_> = group.iter().copied().map(Scalar::Column).collect();
+        let mut rows = self.key_rows(input, &key, |_| true);
+        let mut slicer = Slicer {
+            order_by: order_by.into(),
+            slice: Rc::new(slice.clone()),
+            evaluator: self.evaluator.clone(),
+        };
+        if slice.limit.is_some() {
+            let mut slicer = slicer.clone();
+            rows = self.tree(rows, move |group, output| {
+                // One row is enough for the root to raise the error.
+                let end = slicer.bounds(group).map_or(1, |(_, end)| end);
+                output.extend(slicer.take(group, 0, end));
+            });
+        }
+        self.try_reduce(rows, "TopK", move |_, group| {
+            let (start, end) = slicer.bounds(group)?;
+            Ok(slicer.take(group, start, end))
+        })
+    }
+}

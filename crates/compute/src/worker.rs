@@ -1,0 +1,143 @@
+//! One worker: it obeys commands, and steps its dataflows in between.
+
+use std::collections::BTreeMap;
+
+use crossbeam_channel::{Receiver, Sender, TryRecvError};
+
+use crate::export::{Export, PeekCursor};
+use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response};
+use crate::render::{self, Rendered, Reporter};
+
+pub struct Worker {
+    timely: timely::worker::Worker,
+    responses: Sender<Response>,
+    /// Each with timely's number for it.
+    dataflows: BTreeMap<DataflowId, (usize, Rendered)>,
+    waiting_peeks: Vec<Peek>,
+    open_peeks: BTreeMap<PeekId, PeekCursor>,
+    unacknowledged: usize,
+}
+
+impl Worker {
+    pub fn new(timely: timely::worker::Worker, responses: Sender<Response>) -> Worker {
+        let (dataflows, waiting_peeks, open_peeks) = Default::default();
+        Worker { timely, responses, dataflows, waiting_peeks, open_peeks, unacknowledged: 0 }
+    }
+
+    /// Whoever sends a command must unpark the thread.
+    pub fn run(&mut self, commands: &Receiver<Command>) {
+        loop {
+            loop {
+                match commands.try_recv() {
+                    Ok(Command::Stop) | Err(TryRecvError::Disconnected) => return,
+                    Ok(command) => self.obey(command),
+                    Err(TryRecvError::Empty) => break,
+                }
+            }
+            self.answer_peeks();
+            // Sending can park this thread and so use up the wake-up of a command.
+            if self.unacknowledged > 0 || !commands.is_empty() {
+                self.timely.step();
+            } else {
+                self.timely.step_or_park(None);
+            }
+            for _ in 0..std::mem::take(&mut self.unacknowledged) {
+                self.respond(Response::InputTaken);
+            }
+        }
+    }
+
+    fn respond(&self, response: Response) {
+        // The controller hangs up only when the cluster stops.
+        let _ = self.responses.send(response);
+    }
+
+    fn rendered(&mut self, id: DataflowId) -> Option<&mut Rendered> {
+        self.dataflows.get_mut(&id).map(|(_, rendered)| rendered)
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Create(dataflow) => self.create(&dataflow),
+            Command::Input { dataflow, input, updates, acknowledge } => {
+                self.unacknowledged += usize::from(acknowledge);
+                if let Some(rendered) = self.rendered(dataflow) {
+                    rendered.inputs.send(input, updates);
+                }
+            }
+            Command::Advance { dataflow, upper } => {
+                if let Some(rendered) = self.rendered(dataflow) {
+                    rendered.inputs.advance(upper);
+                    rendered.export.iter_mut().for_each(Export::allow_merging);
+                }
+            }
+            Command::Compact { dataflow, since } => {
+                if let Some(export) = self.rendered(dataflow).and_then(|it| it.export.as_mut()) {
+                    export.allow_compaction(since);
+                }
+            }
+            Command::Drop(dataflow) => {
+                // Closing the inputs would not stop a loop that never converges.
+                if let Some((index, _)) = self.dataflows.remove(&dataflow) {
+                    self.timely.drop_dataflow(index);
+                }
+            }
+            Command::Measure(dataflow) => {
+                let gauges = self.rendered(dataflow).into_iter().flat_map(|it| &it.gauges);
+                let footprint = gauges.map(|gauge| gauge()).sum();
+                self.respond(Response::Footprint {
+                    dataflow,
+                    worker: self.timely.index(),
+                    footprint,
+                });
+            }
+            Command::Peek(peek) => self.waiting_peeks.push(peek),
+            Command::NextPage(peek) => {
+                let cursor = self.open_peeks.remove(&peek);
+                self.send_page(peek, cursor);
+            }
+            Command::EndPeek(peek) => {
+                self.waiting_peeks.retain(|waiting| waiting.id != peek);
+                self.open_peeks.remove(&peek);
+            }
+            Command::Stop => {}
+        }
+    }
+
+    fn create(&mut self, dataflow: &Dataflow) {
+        let (index, worker) = (self.timely.next_dataflow_index(), self.timely.index());
+        let reporter = Reporter {
+            dataflow: dataflow.id,
+            worker,
+            responses: self.responses.clone(),
+            reported: 0,
+        };
+        let mut exports = |id| {
+            let export = self.dataflows.get(&id).and_then(|(_, rendered)| rendered.export.clone());
+            export.expect("the controller keeps what is imported")
+        };
+        let rendered =
+            self.timely.dataflow(|scope| render::render(scope, dataflow, &mut exports, reporter));
+        self.dataflows.insert(dataflow.id, (index, rendered));
+    }
+
+    fn answer_peeks(&mut self) {
+        for peek in std::mem::take(&mut self.waiting_peeks) {
+            let mut export = self.rendered(peek.dataflow).and_then(|it| it.export.as_mut());
+            if export.as_mut().is_some_and(|export| !export.is_complete_at(peek.last_change)) {
+                self.waiting_peeks.push(peek);
+            } else {
+                let cursor = export.and_then(|export| export.open(&peek));
+                self.send_page(peek.id, cursor);
+            }
+        }
+    }
+
+    fn send_page(&mut self, peek: PeekId, mut cursor: Option<PeekCursor>) {
+        let page = cursor.as_mut().map(PeekCursor::next_page);
+        if let Some(cursor) = cursor.filter(|_| page.as_ref().is_some_and(|page| !page.is_last)) {
+            self.open_peeks.insert(peek, cursor);
+        }
+        self.respond(Response::Page { peek, worker: self.timely.index(), page });
+    }
+}
