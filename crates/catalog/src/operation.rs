@@ -14,6 +14,15 @@ pub enum Operation {
     Drop(ObjectId),
 }
 
+impl Operation {
+    pub fn target(&self) -> ObjectId {
+        match self {
+            Operation::Create(object) | Operation::Replace(object) => object.id,
+            Operation::Drop(id) => *id,
+        }
+    }
+}
+
 impl Catalog {
     /// Applies one operation, or refuses it if the catalog would become inconsistent.
     ///

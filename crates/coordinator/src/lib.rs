@@ -1,37 +1,18 @@
 //! The clock, commit order, read holds and clusters.
 
-pub struct Config {
-    pub data_dir: std::path::PathBuf,
-    /// Threads of the cluster `default`.
-    pub workers: usize,
-}
+mod clock;
+mod cluster;
+mod collection;
+mod commit;
+mod coordinator;
+mod maintenance;
+mod snapshot;
+mod startup;
+mod temporary;
 
-pub struct Coordinator(());
-
-/// Keeps every other transaction from committing while it lives.
-pub struct Priority(());
-
-impl Coordinator {
-    /// The newest catalog.
-    pub fn catalog(&self) -> freshet_catalog::Catalog {
-        todo!()
-    }
-
-    pub fn new_id(&self) -> u64 {
-        todo!()
-    }
-
-    pub fn shard_rows(&self, _shard: freshet_repr::ShardId) -> Option<u64> {
-        todo!()
-    }
-
-    /// False once storage has failed, after which nothing commits.
-    pub fn is_healthy(&self) -> bool {
-        todo!()
-    }
-
-    /// Stops the workers and saves the views. Call it after the sessions have ended.
-    pub fn shut_down(&self) {
-        todo!()
-    }
-}
+pub use cluster::IndexRows;
+pub use collection::Collection;
+pub use commit::{Commit, Priority, TableRead};
+pub use coordinator::{Config, Coordinator};
+pub use snapshot::Snapshot;
+pub use temporary::TemporaryView;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, ObjectId, Result, Row, ShardId, Time, Update};
 
 use crate::engine::{Family, Storage, Writer};
-use crate::layout::{self, Log};
+use crate::layout::{self, Log, LogEntry};
 use crate::recovery::Counters;
 use crate::shard::Shard;
 use crate::stage::{Stage, StageState};
@@ -119,9 +119,27 @@ impl Batch<'_> {
         written.updates.extend(updates);
     }
 
-    /// What the batch writes to a table so far, and whether it has stages besides.
-    pub fn pending(&self, shard: ShardId) -> Option<(&[Update], bool)> {
-        self.written.get(&shard).map(|written| (&*written.updates, !written.stages.is_empty()))
+    /// Shows `each` what the batch writes to a table so far, in pieces.
+    pub fn visit_pending(
+        &self,
+        shard: ShardId,
+        mut each: impl FnMut(&[Update]) -> Result<()>,
+    ) -> Result<()> {
+        let Some(written) = self.written.get(&shard) else { return Ok(()) };
+        for (time, stage) in &written.stages {
+            written.shard.walk_log(
+                Log::ByStage,
+                (stage.stamp, 0),
+                stage.stamp + 1,
+                |_, _, value| {
+                    if let LogEntry::Updates(updates) = layout::read_log_entry(value, *time)? {
+                        each(&updates)?;
+                    }
+                    Ok(true)
+                },
+            )?;
+        }
+        each(&written.updates)
     }
 
     /// Returns the tables that changed, once everything is durable.

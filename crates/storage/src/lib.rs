@@ -20,7 +20,7 @@ pub use commit::{Batch, RowChange, TableWrite};
 pub use engine::Storage;
 pub use hold::{Hold, TimeCounts};
 pub use recovery::{Counters, Recovered};
-pub use scan::{ReadAt, Scan};
+pub use scan::{Probe, ReadAt, Scan};
 pub use shard::{Descriptor, Shard, ShardKind};
 pub use stage::Stage;
 pub use view::ViewWriter;

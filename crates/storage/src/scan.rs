@@ -161,6 +161,11 @@ impl Shard {
         Scan { shard: Arc::clone(self), at, prefix, resume, chunk_keys: FIRST_CHUNK_KEYS }
     }
 
+    /// The rows of a view that start with the columns of `prefix`, byte for byte.
+    pub fn scan_view_prefix(self: &Arc<Self>, at: ReadAt, prefix: RowRef<'_>) -> Scan {
+        self.scan_prefix(at, layout::view_key(false, prefix))
+    }
+
     /// The errors of a view.
     pub fn scan_errors(self: &Arc<Self>, at: ReadAt) -> Scan {
         self.scan_prefix(at, vec![layout::ERROR_TAG])
@@ -173,22 +178,9 @@ impl Shard {
         versions.table_row(key)
     }
 
-    /// The position of the first of `keys`, which ascend, under which a table has a row.
-    pub fn first_present(&self, at: &ReadAt, keys: &[&[u8]]) -> Result<Option<usize>> {
-        let prefix = match keys {
-            [] => return Ok(None),
-            [only] => only,
-            _ => &[][..],
-        };
-        let mut versions = Versions::new(self, &self.state.read().stages, prefix, at);
-        versions.seek(keys[0]);
-        for (position, key) in keys.iter().enumerate() {
-            versions.seek_forward(key)?;
-            if versions.table_row(key)?.is_some() {
-                return Ok(Some(position));
-            }
-        }
-        Ok(None)
+    /// For many calls of `get`. It does not see stages that are written later.
+    pub fn probe<'a>(&'a self, at: &'a ReadAt) -> Probe<'a> {
+        Probe { versions: Versions::new(self, &self.state.read().stages, &[], at), last: None }
     }
 
     /// Whether one of the stages of `at` wrote `key`.
@@ -201,6 +193,23 @@ impl Shard {
             Ok(false)
         })?;
         Ok(staged)
+    }
+}
+
+/// Looks up rows of a table with one iterator. Ascending keys are the cheapest.
+pub struct Probe<'a> {
+    versions: Versions<'a>,
+    last: Option<Vec<u8>>,
+}
+
+impl Probe<'_> {
+    pub fn get(&mut self, key: &[u8]) -> Result<Option<Row>> {
+        match &self.last {
+            Some(last) if **last < *key => self.versions.seek_forward(key)?,
+            _ => self.versions.seek(key),
+        }
+        key.clone_into(self.last.get_or_insert_default());
+        self.versions.table_row(key)
     }
 }
 

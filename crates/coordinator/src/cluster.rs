@@ -1,0 +1,114 @@
+//! A cluster: workers, and the controller thread that feeds them and stores what they compute.
+
+mod controller;
+mod dataflow;
+mod feed;
+mod job;
+mod peek;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::thread::JoinHandle;
+
+use crossbeam_channel::Sender;
+use freshet_compute::Workers;
+use freshet_compute::protocol::{DataflowId, PeekId};
+use freshet_repr::{Error, Result, ShardId, Time};
+use parking_lot::Mutex;
+
+use self::controller::Controller;
+pub use self::job::Job;
+pub use self::peek::IndexRows;
+use self::peek::PeekRequest;
+
+/// Plans are dropped recursively. Only the pages that are touched take memory.
+const STACK_SIZE: usize = 256 << 20;
+
+pub enum Message {
+    Start(Job),
+    Drop(DataflowId),
+    Peek(PeekRequest),
+    NextPage(PeekId, usize),
+    EndPeek(PeekId),
+    Stop,
+}
+
+/// What the controller has not seen yet. Commits merge here, so a slow controller never blocks
+/// a writer and costs no memory for each commit: it reads the updates from the shards.
+#[derive(Default)]
+struct Mail {
+    now: Time,
+    changed: BTreeSet<ShardId>,
+    messages: Vec<Message>,
+}
+
+#[derive(Clone)]
+struct Mailbox {
+    mail: Arc<Mutex<Mail>>,
+    bell: Sender<()>,
+}
+
+impl Mailbox {
+    fn send(&self, message: Message) {
+        self.mail.lock().messages.push(message);
+        self.ring();
+    }
+
+    fn ring(&self) {
+        // A full channel means that the bell has been rung already.
+        let _ = self.bell.try_send(());
+    }
+}
+
+pub struct Cluster {
+    mailbox: Mailbox,
+    next_peek: AtomicU64,
+    controller: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Cluster {
+    pub fn start(workers: usize) -> Result<Cluster> {
+        let (workers, responses) = Workers::start(workers)?;
+        let (bell, rung) = crossbeam_channel::bounded(1);
+        let mailbox = Mailbox { mail: Arc::default(), bell };
+        let mail = Arc::clone(&mailbox.mail);
+        let run = move || Controller::new(workers).run(&mail, &rung, &responses);
+        let thread =
+            std::thread::Builder::new().name("controller".to_owned()).stack_size(STACK_SIZE);
+        Ok(Cluster {
+            mailbox,
+            next_peek: AtomicU64::new(0),
+            controller: Mutex::new(Some(thread.spawn(run).map_err(Error::internal)?)),
+        })
+    }
+
+    /// Tells of the commits up to `now`.
+    pub fn publish(
+        &self,
+        now: Time,
+        changed: impl IntoIterator<Item = ShardId>,
+        messages: impl IntoIterator<Item = Message>,
+    ) {
+        let mut mail = self.mailbox.mail.lock();
+        mail.now = now;
+        mail.changed.extend(changed);
+        mail.messages.extend(messages);
+        let has_news = !mail.changed.is_empty() || !mail.messages.is_empty();
+        drop(mail);
+        if has_news {
+            self.mailbox.ring();
+        }
+    }
+
+    pub fn send(&self, message: Message) {
+        self.mailbox.send(message);
+    }
+
+    pub fn stop(&self) {
+        self.send(Message::Stop);
+        if let Some(controller) = self.controller.lock().take() {
+            let _ = controller.join();
+        }
+    }
+}

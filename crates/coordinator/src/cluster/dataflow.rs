@@ -1,0 +1,157 @@
+//! The controller's record of one dataflow: how far it is fed, and how far it has come.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use freshet_compute::protocol::{self, Command, DataflowId, Import, Input, Output};
+use freshet_repr::{CollectionId, Error, Result, ShardId, Time, Update};
+
+use super::controller::Outbox;
+use super::feed::Feed;
+use super::job::{Job, Sink};
+use crate::collection::{Status, bases_of};
+
+/// While this many advances are unfinished, later commits gather into one larger advance.
+const MAX_OPEN_ADVANCES: usize = 2;
+
+pub struct Dataflow {
+    pub id: DataflowId,
+    pub sink: Sink,
+    /// The shards whose progress lets it advance: its inputs, and the tables beneath them.
+    pub sources: Vec<ShardId>,
+    pub imports: Vec<DataflowId>,
+    /// The running dataflows that import its arrangement. It outlives them.
+    pub importers: usize,
+    pub is_dropped: bool,
+    /// Its arrangement cannot be read before this time.
+    pub since: Time,
+    /// The upper that it must reach: one past the last commit that concerns it.
+    pub target: Time,
+    feeds: Vec<Feed>,
+    /// The inputs are complete before this time.
+    fed: Time,
+    open_advances: VecDeque<Time>,
+    worker_uppers: Vec<Time>,
+    /// It is built once its upper is past this.
+    first_time: Time,
+}
+
+/// What a turn of feeding leaves to do.
+#[derive(PartialEq, Eq)]
+pub enum Turn {
+    /// It can go on at once.
+    More,
+    /// It waits for a commit, for an input, or for its own workers.
+    Done,
+}
+
+impl Dataflow {
+    /// Tells the workers to build it.
+    pub fn start(
+        job: Job,
+        available: &dyn Fn(CollectionId) -> Vec<Import>,
+        outbox: &mut Outbox,
+    ) -> Dataflow {
+        let Job { id, plan, as_of, inputs, sink } = job;
+        let mut feeds = Vec::new();
+        let (output, first_time) = match &sink {
+            Sink::View { collection, .. } => {
+                let upper = collection.shard.upper();
+                if upper > as_of {
+                    feeds.push(Feed::new(Input::Stored, Arc::clone(collection), as_of));
+                }
+                (Output::Shard { upper }, upper)
+            }
+            Sink::Index { key, .. } => (Output::Arrangement { key: key.clone() }, as_of),
+        };
+        let description = protocol::Dataflow::new(id, plan, as_of, output, available);
+        let fed_inputs = inputs.iter().filter(|(id, _)| description.inputs.contains(id));
+        feeds.extend(
+            fed_inputs
+                .map(|(id, input)| Feed::new(Input::Collection(*id), Arc::clone(input), as_of)),
+        );
+        let views =
+            inputs.values().filter(|input| input.shard.is_view()).map(|input| input.shard.id);
+        let sources = bases_of(inputs.values()).iter().map(|base| base.id).chain(views).collect();
+        let imports = description.imports.iter().map(|import| import.from).collect();
+        outbox.workers.broadcast(&Command::Create(Arc::new(description)));
+        Dataflow {
+            id,
+            sink,
+            sources,
+            imports,
+            importers: 0,
+            is_dropped: false,
+            since: as_of,
+            target: as_of,
+            feeds,
+            fed: as_of,
+            open_advances: VecDeque::new(),
+            worker_uppers: vec![as_of; outbox.workers.count()],
+            first_time,
+        }
+    }
+
+    /// The output is complete before this time.
+    pub fn upper(&self) -> Time {
+        self.worker_uppers.iter().copied().min().unwrap_or(0)
+    }
+
+    pub fn is_built(&self) -> bool {
+        self.upper() > self.first_time
+    }
+
+    /// Sends one chunk of each input that is furthest behind, and advances if that completes a time.
+    pub fn feed(&mut self, now: Time, outbox: &mut Outbox) -> Result<Turn> {
+        let to = self.feeds.iter().map(|feed| feed.limit(now)).fold(self.target, Time::min);
+        if to <= self.fed || self.open_advances.len() >= MAX_OPEN_ADVANCES {
+            return Ok(Turn::Done);
+        }
+        for feed in self.feeds.iter_mut().filter(|feed| feed.position() <= self.fed) {
+            outbox.send_input(self.id, feed.input, feed.next_chunk(to)?);
+        }
+        self.feeds.retain(|feed| !feed.is_spent());
+        let reached = self.feeds.iter().map(Feed::position).fold(to, Time::min);
+        if reached > self.fed {
+            self.fed = reached;
+            self.open_advances.push_back(reached);
+            outbox.workers.broadcast(&Command::Advance { dataflow: self.id, upper: reached });
+            if let Sink::Index { holds, .. } = &mut self.sink {
+                holds.iter_mut().for_each(|hold| hold.advance(reached - 1));
+            }
+        }
+        Ok(if reached < to { Turn::More } else { Turn::Done })
+    }
+
+    pub fn take_output(&mut self, updates: Vec<Update>) -> Result<()> {
+        match &mut self.sink {
+            Sink::View { writer, .. } => writer.push(updates),
+            Sink::Index { .. } => Err(Error::internal("an index has sent output")),
+        }
+    }
+
+    /// Returns whether the dataflow as a whole has advanced.
+    pub fn take_upper(&mut self, worker: usize, upper: Time) -> Result<bool> {
+        let (before, was_built) = (self.upper(), self.is_built());
+        self.worker_uppers[worker] = self.worker_uppers[worker].max(upper);
+        let (upper, is_built) = (self.upper(), self.is_built());
+        if upper == before {
+            return Ok(false);
+        }
+        self.open_advances.retain(|advance| *advance > upper);
+        if let Sink::View { collection, writer } = &mut self.sink {
+            writer.advance(upper)?;
+            if is_built && !was_built {
+                collection.set_status(Status::Running);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn shard(&self) -> Option<ShardId> {
+        match &self.sink {
+            Sink::View { collection, .. } => Some(collection.shard.id),
+            Sink::Index { .. } => None,
+        }
+    }
+}

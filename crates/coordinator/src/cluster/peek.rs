@@ -1,0 +1,170 @@
+//! Reading an index: the session's side, and the controller's.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use freshet_compute::Workers;
+use freshet_compute::protocol::{Command, DataflowId, Page, Peek, PeekId, key_hash};
+use freshet_repr::{Diff, Error, Interrupt, ObjectId, Result, Row, Time};
+
+use super::dataflow::Dataflow;
+use super::{Cluster, Mailbox, Message};
+
+pub struct PeekRequest {
+    id: PeekId,
+    pub index: DataflowId,
+    time: Time,
+    key: Option<Row>,
+    wait: bool,
+    /// Closing it without an answer says that the index cannot give one.
+    answers: Sender<Answer>,
+}
+
+/// The first has a page of each worker that was asked, and each later one has one page.
+type Answer = Vec<(usize, Page)>;
+
+struct OpenPeek {
+    answers: Sender<Answer>,
+    /// The pages that the next answer needs.
+    expected: usize,
+    pages: Vec<(usize, Page)>,
+    /// The workers that have not sent their last page.
+    unfinished: usize,
+}
+
+#[derive(Default)]
+pub struct Peeks {
+    open: BTreeMap<PeekId, OpenPeek>,
+}
+
+impl Peeks {
+    pub fn start(&mut self, index: Option<&Dataflow>, request: PeekRequest, workers: &mut Workers) {
+        let PeekRequest { id, index: dataflow, time, key, wait, answers } = request;
+        let Some(index) = index.filter(|index| index.since <= time && (wait || index.is_built()))
+        else {
+            return;
+        };
+        let asked = match &key {
+            Some(key) => {
+                let owner = (key_hash(key.bytes()) % workers.count() as u64) as usize;
+                owner..owner + 1
+            }
+            None => 0..workers.count(),
+        };
+        self.open.insert(
+            id,
+            OpenPeek { answers, expected: asked.len(), pages: Vec::new(), unfinished: asked.len() },
+        );
+        let peek = Peek { id, dataflow, time, last_change: time.min(index.target - 1), key };
+        asked.for_each(|worker| workers.send(worker, Command::Peek(peek.clone())));
+    }
+
+    pub fn relay(&mut self, id: PeekId, worker: usize, page: Option<Page>, workers: &mut Workers) {
+        let Some(peek) = self.open.get_mut(&id) else { return };
+        let Some(page) = page else { return self.end(id, workers) };
+        peek.unfinished -= usize::from(page.is_last);
+        peek.pages.push((worker, page));
+        if peek.pages.len() < peek.expected {
+            return;
+        }
+        peek.expected = 1;
+        if peek.answers.try_send(std::mem::take(&mut peek.pages)).is_err() {
+            self.end(id, workers);
+        } else if peek.unfinished == 0 {
+            self.open.remove(&id);
+        }
+    }
+
+    pub fn end(&mut self, id: PeekId, workers: &mut Workers) {
+        if self.open.remove(&id).is_some() {
+            workers.broadcast(&Command::EndPeek(id));
+        }
+    }
+}
+
+/// The rows of an index at one time.
+pub struct IndexRows {
+    mailbox: Mailbox,
+    answers: Receiver<Answer>,
+    peek: PeekId,
+    pages: Vec<Vec<(Row, Diff)>>,
+    /// The workers that have more.
+    unfinished: Vec<usize>,
+    is_waiting: bool,
+}
+
+impl Cluster {
+    pub fn peek(
+        &self,
+        index: ObjectId,
+        time: Time,
+        key: Option<Row>,
+        wait: bool,
+        interrupt: &Interrupt,
+    ) -> Result<Option<IndexRows>> {
+        let peek = PeekId(self.next_peek.fetch_add(1, Ordering::Relaxed));
+        let (answerer, answers) = crossbeam_channel::bounded(1);
+        let index = DataflowId(index.0);
+        self.send(Message::Peek(PeekRequest {
+            id: peek,
+            index,
+            time,
+            key,
+            wait,
+            answers: answerer,
+        }));
+        let mailbox = self.mailbox.clone();
+        let mut rows = IndexRows {
+            mailbox,
+            answers,
+            peek,
+            pages: Vec::new(),
+            unfinished: Vec::new(),
+            is_waiting: false,
+        };
+        Ok(rows.receive(interrupt)?.then_some(rows))
+    }
+}
+
+impl IndexRows {
+    /// False if the controller has given up.
+    fn receive(&mut self, interrupt: &Interrupt) -> Result<bool> {
+        self.is_waiting = true;
+        let answer = loop {
+            match self.answers.recv_timeout(Interrupt::POLL) {
+                Ok(answer) => break Some(answer),
+                Err(RecvTimeoutError::Disconnected) => break None,
+                Err(RecvTimeoutError::Timeout) => interrupt.check()?,
+            }
+        };
+        self.is_waiting = false;
+        let Some(answer) = answer else { return Ok(false) };
+        for (worker, page) in answer {
+            self.pages.push(page.rows);
+            self.unfinished.extend((!page.is_last).then_some(worker));
+        }
+        Ok(true)
+    }
+
+    /// `None` at the end.
+    pub fn next_page(&mut self, interrupt: &Interrupt) -> Result<Option<Vec<(Row, Diff)>>> {
+        if self.pages.is_empty()
+            && let Some(worker) = self.unfinished.pop()
+        {
+            self.mailbox.send(Message::NextPage(self.peek, worker));
+            if !self.receive(interrupt)? {
+                return Err(Error::internal("the cluster stopped while an index was read"));
+            }
+        }
+        Ok(self.pages.pop())
+    }
+}
+
+impl Drop for IndexRows {
+    fn drop(&mut self) {
+        if self.is_waiting || !self.unfinished.is_empty() {
+            self.mailbox.send(Message::EndPeek(self.peek));
+        }
+    }
+}

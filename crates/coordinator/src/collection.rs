@@ -1,0 +1,119 @@
+//! A table or materialized view at run time: its shard, and how far that can be read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use freshet_catalog::Item;
+use freshet_repr::{Error, Interrupt, Result, Time};
+use freshet_storage::{Descriptor, Shard, ShardKind};
+use parking_lot::Mutex;
+
+pub struct Collection {
+    pub shard: Arc<Shard>,
+    /// The tables that it depends on, through any number of views. A table depends on itself.
+    pub bases: Vec<Arc<Shard>>,
+    status: Mutex<Status>,
+}
+
+#[derive(Clone)]
+pub enum Status {
+    /// The dataflow has not yet compared what it computes with what is stored.
+    Starting,
+    Running,
+    /// No dataflow maintains it, for this reason.
+    Stopped(Error),
+    Dropped,
+}
+
+/// What storage needs to know of a table or materialized view.
+pub fn descriptor(item: &Item) -> Descriptor {
+    let kind = match item {
+        Item::Table(table) => ShardKind::Table { key: table.key_columns() },
+        _ => ShardKind::View,
+    };
+    let types = item.stored_columns().iter().map(|column| column.ty.oid()).collect();
+    let retain_history = item.durable().map_or(0, |durable| durable.retain_history);
+    Descriptor { kind, types, retain_history }
+}
+
+impl Collection {
+    pub fn table(shard: Arc<Shard>) -> Arc<Collection> {
+        let (bases, status) = (vec![Arc::clone(&shard)], Mutex::new(Status::Running));
+        Arc::new(Collection { shard, bases, status })
+    }
+
+    pub(crate) fn view<'a>(
+        shard: Arc<Shard>,
+        inputs: impl IntoIterator<Item = &'a Arc<Collection>>,
+    ) -> Arc<Collection> {
+        Arc::new(Collection {
+            shard,
+            bases: bases_of(inputs),
+            status: Mutex::new(Status::Starting),
+        })
+    }
+
+    pub(crate) fn set_status(&self, status: Status) {
+        let mut current = self.status.lock();
+        if !matches!(*current, Status::Dropped) {
+            *current = status;
+        }
+        drop(current);
+        self.shard.announce();
+    }
+
+    pub fn is_dropped(&self) -> bool {
+        matches!(*self.status.lock(), Status::Dropped)
+    }
+
+    /// Fails if the view is not being maintained.
+    pub fn check_maintained(&self) -> Result<()> {
+        match &*self.status.lock() {
+            Status::Stopped(error) => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// The first time that cannot be read yet, given that all commits up to `now` are published.
+    /// A view that no commit has touched since its `upper` is current without being advanced.
+    fn readable_upper(&self, now: Time) -> Time {
+        if !self.shard.is_view() {
+            return now + 1;
+        }
+        let upper = self.shard.upper();
+        let is_built = upper > self.shard.since();
+        if is_built && self.bases.iter().all(|base| base.upper() <= upper) {
+            upper.max(now + 1)
+        } else {
+            upper
+        }
+    }
+
+    /// All updates before this time are known. That lags behind what can be read while a view is
+    /// starting, since it may yet correct what is stored.
+    pub fn complete_upper(&self, now: Time) -> Time {
+        let is_starting = matches!(*self.status.lock(), Status::Starting);
+        (now + 1).min(if is_starting { self.shard.upper() } else { self.readable_upper(now) })
+    }
+
+    /// Waits until `time`, which is published, can be read. False if it never will be, because the
+    /// view was dropped.
+    pub fn wait_until_readable(&self, time: Time, interrupt: &Interrupt) -> Result<bool> {
+        let ready = || match self.readable_upper(time) > time {
+            true => Ok(Some(true)),
+            false => self.check_maintained().map(|()| self.is_dropped().then_some(false)),
+        };
+        loop {
+            if let Some(is_readable) = self.shard.wait_for(Interrupt::POLL, ready)? {
+                return Ok(is_readable);
+            }
+            interrupt.check()?;
+        }
+    }
+}
+
+pub fn bases_of<'a>(inputs: impl IntoIterator<Item = &'a Arc<Collection>>) -> Vec<Arc<Shard>> {
+    let bases = inputs.into_iter().flat_map(|input| &input.bases);
+    let distinct: BTreeMap<_, _> = bases.map(|base| (base.id, Arc::clone(base))).collect();
+    distinct.into_values().collect()
+}

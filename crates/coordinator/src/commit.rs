@@ -1,0 +1,139 @@
+//! Commits. Whoever finds no commit under way writes all that are waiting, with one sync.
+
+mod conflict;
+mod group;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshet_catalog::{CatalogReads, Operation};
+use freshet_repr::{Interrupt, Result, ShardId};
+use freshet_storage::{Shard, TableWrite};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+pub use self::conflict::TableRead;
+use self::group::Group;
+use crate::clock::wall_time;
+use crate::{Coordinator, Snapshot};
+
+/// A transaction that has written, as it asks to be committed.
+pub struct Commit {
+    pub snapshot: Arc<Snapshot>,
+    pub catalog_reads: CatalogReads,
+    pub operations: Vec<Operation>,
+    /// Includes those of the tables that the operations create.
+    pub shards: BTreeMap<ShardId, Arc<Shard>>,
+    pub reads: BTreeMap<ShardId, TableRead>,
+    /// Each with its changes in key order. Writing a key counts as reading it.
+    pub writes: Vec<TableWrite>,
+}
+
+/// It holds at most one commit for each session.
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<QueueState>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct QueueState {
+    next_ticket: u64,
+    waiting: Vec<(u64, Commit)>,
+    outcomes: BTreeMap<u64, Result<()>>,
+    has_leader: bool,
+    has_priority_holder: bool,
+}
+
+/// Keeps every other transaction from committing while it lives.
+pub struct Priority(Arc<Coordinator>);
+
+impl Queue {
+    fn wait_for_turn(&self, interrupt: &Interrupt) -> Result<MutexGuard<'_, QueueState>> {
+        let mut state = self.state.lock();
+        while state.has_priority_holder {
+            interrupt.check()?;
+            self.changed.wait_for(&mut state, Interrupt::POLL);
+        }
+        Ok(state)
+    }
+}
+
+impl Coordinator {
+    /// Returns once the commit is durable and visible. A conflict is error 40001.
+    pub fn commit(
+        &self,
+        mut commit: Commit,
+        priority: Option<&Priority>,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        // Most of a long transaction's conflicts are looked for here, where nobody waits for it.
+        commit.check_published(self.now(), interrupt)?;
+        let mut state = match priority {
+            Some(_) => self.queue.state.lock(),
+            None => self.queue.wait_for_turn(interrupt)?,
+        };
+        let ticket = state.next_ticket;
+        state.next_ticket += 1;
+        state.waiting.push((ticket, commit));
+        loop {
+            if let Some(outcome) = state.outcomes.remove(&ticket) {
+                return outcome;
+            }
+            if state.has_leader {
+                self.queue.changed.wait(&mut state);
+                continue;
+            }
+            state.has_leader = true;
+            let commits = std::mem::take(&mut state.waiting);
+            let outcomes = MutexGuard::unlocked(&mut state, || self.lead(commits));
+            state.outcomes.extend(outcomes);
+            state.has_leader = false;
+            self.queue.changed.notify_all();
+        }
+    }
+
+    fn lead(&self, commits: Vec<(u64, Commit)>) -> Vec<(u64, Result<()>)> {
+        let write = || {
+            let mut group = Group::new(self);
+            let add = |(ticket, commit)| (ticket, group.add(commit));
+            let outcomes: Vec<_> = commits.into_iter().map(add).collect();
+            let written = group.write();
+            let settle =
+                |(ticket, outcome): (u64, Result<()>)| (ticket, outcome.and(written.clone()));
+            outcomes.into_iter().map(settle).collect()
+        };
+        // Memory and disk may now disagree, and only recovery can make them agree again.
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(write)).unwrap_or_else(|_| {
+            tracing::error!("a commit panicked; stopping");
+            std::process::abort()
+        })
+    }
+
+    /// Waits for the commits that are under way, and holds back all later ones.
+    pub fn take_priority(self: &Arc<Self>, interrupt: &Interrupt) -> Result<Priority> {
+        let mut state = self.queue.wait_for_turn(interrupt)?;
+        state.has_priority_holder = true;
+        while state.has_leader || !state.waiting.is_empty() {
+            self.queue.changed.wait(&mut state);
+        }
+        Ok(Priority(Arc::clone(self)))
+    }
+
+    /// Moves the published time up to the present, unless it is within `tolerance` of it already.
+    pub fn tick(&self, tolerance: Duration) -> Result<()> {
+        let is_behind = || self.now() + tolerance.as_micros() as u64 <= wall_time();
+        if !is_behind() {
+            return Ok(());
+        }
+        let group = Group::new(self);
+        if is_behind() { group.tick() } else { Ok(()) }
+    }
+}
+
+impl Drop for Priority {
+    fn drop(&mut self) {
+        self.0.queue.state.lock().has_priority_holder = false;
+        self.0.queue.changed.notify_all();
+    }
+}

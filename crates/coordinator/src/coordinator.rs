@@ -1,0 +1,132 @@
+//! What sessions share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use freshet_catalog::{Catalog, Item};
+use freshet_repr::{Interrupt, ObjectId, Result, Row, ShardId, Time, bail};
+use freshet_storage::{Shard, Storage};
+use parking_lot::Mutex;
+
+use crate::clock::{Clock, wall_time};
+use crate::cluster::{Cluster, IndexRows};
+use crate::collection::descriptor;
+use crate::commit::Queue;
+use crate::maintenance::Maintenance;
+use crate::snapshot::{Registry, Snapshot};
+
+/// A row id is the number of the server's start, followed by this many bits of a counter.
+const ROW_COUNTER_BITS: u32 = 40;
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// Threads of the cluster `default`.
+    pub workers: usize,
+}
+
+pub struct Coordinator {
+    pub(crate) storage: Storage,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<Mutex<Registry>>,
+    pub(crate) queue: Queue,
+    /// The durable bound on the times that may be published. Holding it is the right to commit.
+    pub(crate) lease: Mutex<Time>,
+    pub(crate) next_id: AtomicU64,
+    pub(crate) starts: u64,
+    pub(crate) row_counter: AtomicU64,
+    pub(crate) cluster: Cluster,
+    pub(crate) maintenance: Maintenance,
+}
+
+impl Coordinator {
+    /// Takes the present time and a hold on it, in one step.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::take(&self.registry)
+    }
+
+    /// The time of the newest snapshot.
+    pub fn now(&self) -> Time {
+        self.registry.lock().time
+    }
+
+    /// The newest catalog.
+    pub fn catalog(&self) -> Catalog {
+        self.registry.lock().world.catalog.clone()
+    }
+
+    pub fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// A hidden key for a table without a primary key. Later ones are greater.
+    pub fn new_row_id(&self) -> Result<i64> {
+        let counter = self.row_counter.fetch_add(1, Ordering::Relaxed);
+        if counter >> ROW_COUNTER_BITS != 0 {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "the row ids are used up; a restart gives new ones");
+        }
+        Ok(((self.starts - 1) << ROW_COUNTER_BITS | counter) as i64)
+    }
+
+    /// A stamp for [`Shard::stage`].
+    pub fn new_stamp(&self) -> Time {
+        self.clock.next()
+    }
+
+    /// The shard for a table that a transaction is creating.
+    pub fn new_table_shard(&self, id: ShardId, table: &Item, time: Time) -> Arc<Shard> {
+        self.storage.new_shard(id, descriptor(table), time)
+    }
+
+    pub fn shard_rows(&self, shard: ShardId) -> Option<u64> {
+        self.registry.lock().world.shards.get(&shard).map(|shard| shard.row_count())
+    }
+
+    /// Reads an index, or one key of it. `None` if it cannot answer for that time, or if it is
+    /// still being built and the caller will not `wait`.
+    pub fn read_index(
+        &self,
+        index: ObjectId,
+        time: Time,
+        key: Option<Row>,
+        wait: bool,
+        interrupt: &Interrupt,
+    ) -> Result<Option<IndexRows>> {
+        self.cluster.peek(index, time, key, wait, interrupt)
+    }
+
+    /// Publishes `time` if the system clock has passed it, even though nothing has committed.
+    pub fn reach_if_past(&self, time: Time) -> Result<()> {
+        if self.now() < time && time <= wall_time() { self.tick(Duration::ZERO) } else { Ok(()) }
+    }
+
+    /// Waits until the published time has reached `time`.
+    pub fn wait_for_time(&self, time: Time, interrupt: &Interrupt) -> Result<()> {
+        while self.now() < time {
+            interrupt.check()?;
+            std::thread::sleep(
+                Duration::from_micros(time.saturating_sub(wall_time())).min(Interrupt::POLL),
+            );
+            self.reach_if_past(time)?;
+        }
+        Ok(())
+    }
+
+    /// False once storage has failed, after which nothing commits.
+    pub fn is_healthy(&self) -> bool {
+        self.storage.failure().is_none()
+    }
+
+    /// Stops the workers and saves the views. Call it after the sessions have ended.
+    pub fn shut_down(&self) {
+        self.cluster.stop();
+        self.maintenance.stop();
+        let oldest_read = self.registry.lock().oldest_read();
+        let saved =
+            self.storage.compact(oldest_read, wall_time()).and_then(|_| self.storage.flush());
+        if let Err(error) = saved {
+            tracing::error!(%error, "views were not saved; the next start catches them up");
+        }
+    }
+}

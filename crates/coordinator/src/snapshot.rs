@@ -1,0 +1,151 @@
+//! The published state, and the holds of those who read it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use freshet_catalog::{Catalog, Item};
+use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_repr::{CollectionId, Error, Result, ShardId, Time, error};
+use freshet_storage::{Shard, TimeCounts};
+use parking_lot::Mutex;
+
+use crate::Collection;
+
+/// What changes with DDL.
+#[derive(Clone, Default)]
+pub struct World {
+    pub catalog: Catalog,
+    pub collections: imbl::OrdMap<CollectionId, Arc<Collection>>,
+    pub shards: imbl::OrdMap<ShardId, Arc<Shard>>,
+}
+
+impl World {
+    /// The tables and materialized views that a plan can read.
+    pub fn inputs_of(&self, plan: &PinnedPlan) -> Result<BTreeMap<CollectionId, Arc<Collection>>> {
+        let (mut inputs, mut stack) = (BTreeMap::new(), vec![&plan.root]);
+        while let Some(node) = stack.pop() {
+            if let Plan::Get(id) = node {
+                let missing =
+                    || Error::internal(format!("a plan reads the unknown collection {id}"));
+                inputs.insert(*id, Arc::clone(self.collections.get(id).ok_or_else(missing)?));
+            }
+            stack.extend(node.children());
+        }
+        Ok(inputs)
+    }
+
+    /// Adds a table or materialized view, after its inputs.
+    pub fn add(&mut self, item: &Item, shard: Arc<Shard>) -> Result<()> {
+        self.shards.insert(shard.id, Arc::clone(&shard));
+        let collection = match item {
+            Item::MaterializedView(view) => {
+                Collection::view(shard, self.inputs_of(&view.plan)?.values())
+            }
+            _ => Collection::table(shard),
+        };
+        self.collections.extend(item.relation().map(|(id, _)| (id, collection)));
+        Ok(())
+    }
+
+    pub fn remove(&mut self, item: &Item) -> Option<Arc<Collection>> {
+        self.shards.remove(&item.durable()?.shard);
+        self.collections.remove(&item.relation()?.0)
+    }
+}
+
+pub struct Registry {
+    /// Every commit up to this time is durable and visible, and no other will get such a time.
+    pub time: Time,
+    pub world: Arc<World>,
+    holds: TimeCounts,
+    expiring_holds: Vec<(Instant, Time)>,
+}
+
+impl Registry {
+    pub fn new(time: Time, world: World) -> Registry {
+        Registry {
+            time,
+            world: Arc::new(world),
+            holds: TimeCounts::default(),
+            expiring_holds: Vec::new(),
+        }
+    }
+
+    /// The earliest time at which a transaction reads, now or later.
+    pub fn oldest_read(&mut self) -> Time {
+        let now = Instant::now();
+        self.expiring_holds.retain(|(deadline, _)| *deadline > now);
+        let expiring = self.expiring_holds.iter().map(|(_, time)| *time);
+        expiring.chain(self.holds.earliest()).fold(self.time, Time::min)
+    }
+}
+
+/// The catalog and all collections at one time. It holds their history until it is dropped.
+pub struct Snapshot {
+    registry: Arc<Mutex<Registry>>,
+    time: Time,
+    world: Arc<World>,
+    deadline: OnceLock<Instant>,
+}
+
+impl Snapshot {
+    pub(crate) fn take(registry: &Arc<Mutex<Registry>>) -> Snapshot {
+        let mut locked = registry.lock();
+        let (time, world) = (locked.time, Arc::clone(&locked.world));
+        locked.holds.insert(time);
+        Snapshot { registry: Arc::clone(registry), time, world, deadline: OnceLock::new() }
+    }
+
+    pub fn time(&self) -> Time {
+        self.time
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.world.catalog
+    }
+
+    pub fn collection(&self, id: CollectionId) -> Option<&Arc<Collection>> {
+        self.world.collections.get(&id)
+    }
+
+    /// The tables beneath a plan.
+    pub fn bases_of(&self, plan: &PinnedPlan) -> Result<Vec<Arc<Shard>>> {
+        Ok(crate::collection::bases_of(self.world.inputs_of(plan)?.values()))
+    }
+
+    pub(crate) fn world(&self) -> &World {
+        &self.world
+    }
+
+    /// Gives up the hold after `delay`, for a transaction that may stay open for days.
+    pub fn expire_after(&self, delay: Duration) {
+        self.deadline.get_or_init(|| {
+            let (deadline, mut registry) = (Instant::now() + delay, self.registry.lock());
+            registry.expiring_holds.push((deadline, self.time));
+            registry.holds.remove(self.time);
+            deadline
+        });
+    }
+
+    /// If this succeeds, everything that was read before was still held.
+    pub fn check(&self) -> Result<()> {
+        if self.deadline.get().is_some_and(|deadline| Instant::now() >= *deadline) {
+            let error = error!(SNAPSHOT_TOO_OLD, "snapshot too old");
+            return Err(error.with_hint("A transaction gives up its snapshot a minute after it subscribes. Start a new one."));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        let mut registry = self.registry.lock();
+        let Some(deadline) = self.deadline.get() else { return registry.holds.remove(self.time) };
+        if let Some(index) =
+            registry.expiring_holds.iter().position(|hold| *hold == (*deadline, self.time))
+        {
+            registry.expiring_holds.swap_remove(index);
+        }
+    }
+}
