@@ -348,7 +348,11 @@ fn substitute(scalar: &mut Scalar, parameters: &[Literal]) {
     });
 }
 
-fn evaluate_time(mut time: Scalar, parameters: &[Literal], context: &dyn Context) -> Result<Time> {
+pub fn evaluate_time(
+    mut time: Scalar,
+    parameters: &[Literal],
+    context: &dyn Context,
+) -> Result<Time> {
     substitute(&mut time, parameters);
     match time.eval(&[], &Arena::new(), context)? {
         Datum::Int(time) => Ok(time.max(0) as Time),

@@ -1,15 +1,47 @@
-//! `SUBSCRIBE`.
+//! `SUBSCRIBE`: following a shard. Subscribers of a relation share its shard and need no dataflow,
+//! and one that is slow reads the log, so it takes no memory from the server.
 
-use std::time::Instant;
+mod envelope;
 
-use freshet_expr::Literal;
-use freshet_repr::{Interrupt, Result, Row};
-use freshet_sql::Subscribe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use crate::transaction::{Surroundings, Transaction};
+use freshet_coordinator::{Collection, Coordinator, TemporaryView};
+use freshet_expr::{Literal, Scalar};
+use freshet_repr::{Error, Interrupt, Result, Row, Time, Update, bail, error};
+use freshet_sql::{Subscribe, SubscribeSource};
+use freshet_storage::{Changes, Hold, ReadAt, Scan};
+
+use self::envelope::Envelope;
+use crate::execute::evaluate_time;
+use crate::transaction::{Surroundings, Transaction, with_environment};
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
+/// How stale the time of a progress row may be. Subscribers that are this close share a tick.
+const TICK_TOLERANCE: Duration = Duration::from_millis(100);
+/// How long the subscriber's transaction may still read at its snapshot.
+const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(60);
 
 /// Dropping it frees its dataflow and its hold on history.
-pub struct Subscription(());
+pub struct Subscription {
+    coordinator: Arc<Coordinator>,
+    collection: Arc<Collection>,
+    temporary: Option<TemporaryView>,
+    hold: Hold,
+    as_of: Time,
+    up_to: Time,
+    /// Until it has been read: the contents at `as_of`, or without a snapshot their errors.
+    contents: Option<Scan>,
+    changes: Changes,
+    /// Updates of the time that has not been read to its end.
+    partial: Vec<Update>,
+    partial_bytes: usize,
+    memory_limit: usize,
+    envelope: Envelope,
+    progress_due: Instant,
+    /// It follows the rows of earlier times.
+    failure: Option<Error>,
+}
 
 pub enum Event {
     /// Finished output rows: all updates of one or more whole times, then any progress row.
@@ -22,16 +54,195 @@ pub enum Event {
 
 impl Subscription {
     pub fn start(
-        _transaction: &Transaction,
-        _subscribe: Subscribe,
-        _parameters: &[Literal],
-        _surroundings: &Surroundings,
+        transaction: &Transaction,
+        subscribe: Subscribe,
+        parameters: &[Literal],
+        surroundings: &Surroundings,
     ) -> Result<Subscription> {
-        todo!()
+        if transaction.has_written() {
+            let error = error!(
+                ACTIVE_SQL_TRANSACTION,
+                "SUBSCRIBE cannot run in a transaction that has written"
+            );
+            return Err(error.with_hint("Commit first."));
+        }
+        let Subscribe {
+            source,
+            columns,
+            upsert_key,
+            snapshot: has_snapshot,
+            progress,
+            as_of,
+            up_to,
+        } = subscribe;
+        let time = |time: Option<Scalar>| {
+            time.map(|time| evaluate_time(time, parameters, &*surroundings.context)).transpose()
+        };
+        let (is_from_now, as_of) = (as_of.is_none(), time(as_of)?.unwrap_or(transaction.time()));
+        let up_to = time(up_to)?.unwrap_or(Time::MAX);
+        if up_to < as_of && !is_from_now {
+            bail!(INVALID_PARAMETER_VALUE, "UP TO {up_to} is before AS OF {as_of}");
+        }
+
+        let (coordinator, snapshot) = (transaction.coordinator(), transaction.snapshot());
+        let (collection, temporary, hold) = match source {
+            SubscribeSource::Durable(id) => {
+                let collection = snapshot
+                    .collection(id)
+                    .ok_or_else(|| Error::internal("a relation has no shard"))?;
+                (Arc::clone(collection), None, collection.shard.hold(as_of)?)
+            }
+            SubscribeSource::Query(mut relation) => {
+                relation.bind_parameters(parameters);
+                let plan = with_environment(
+                    coordinator,
+                    transaction.catalog(),
+                    surroundings.cluster,
+                    |environment| {
+                        freshet_plan::lower(relation, environment, &*surroundings.context)
+                    },
+                )?;
+                let (view, hold) = TemporaryView::start(
+                    coordinator,
+                    snapshot,
+                    plan,
+                    as_of,
+                    &surroundings.interrupt,
+                )?;
+                (Arc::clone(&view.collection), Some(view), hold)
+            }
+        };
+        snapshot.expire_after(SNAPSHOT_LIFETIME);
+        let (shard, at) = (&collection.shard, ReadAt::committed(as_of));
+        let contents = match has_snapshot {
+            true => Some(shard.scan(at)),
+            false => shard.is_view().then(|| shard.scan_errors(at)),
+        };
+        Ok(Subscription {
+            coordinator: Arc::clone(coordinator),
+            changes: shard.changes(as_of + 1),
+            collection,
+            temporary,
+            hold,
+            as_of,
+            up_to,
+            contents,
+            partial: Vec::new(),
+            partial_bytes: 0,
+            memory_limit: surroundings.memory_limit,
+            envelope: Envelope { width: columns.len(), has_progress: progress, upsert_key },
+            progress_due: Instant::now(),
+            failure: None,
+        })
     }
 
     /// Waits for output. With a deadline in the past it returns what is ready.
-    pub fn next(&mut self, _deadline: Option<Instant>, _interrupt: &Interrupt) -> Result<Event> {
-        todo!()
+    pub fn next(&mut self, deadline: Option<Instant>, interrupt: &Interrupt) -> Result<Event> {
+        let shard = Arc::clone(&self.collection.shard);
+        loop {
+            interrupt.check()?;
+            let left = deadline.map_or(Duration::MAX, |deadline| {
+                deadline.saturating_duration_since(Instant::now())
+            });
+            if let Some(event) =
+                shard.wait_for(left.min(Interrupt::POLL), || self.poll(interrupt))?
+            {
+                return Ok(event);
+            }
+            if left <= Interrupt::POLL {
+                return Ok(Event::Idle);
+            }
+        }
+    }
+
+    /// All times before this one have been returned.
+    fn position(&self) -> Time {
+        if self.contents.is_some() { self.as_of } else { self.changes.position() }
+    }
+
+    fn poll(&mut self, interrupt: &Interrupt) -> Result<Option<Event>> {
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
+        if self.position() >= self.up_to {
+            return Ok(Some(Event::End));
+        }
+        let is_progress_due = self.envelope.has_progress && Instant::now() >= self.progress_due;
+        if is_progress_due {
+            self.coordinator.tick(TICK_TOLERANCE)?;
+        }
+        self.coordinator.reach_if_past(if self.contents.is_some() {
+            self.as_of
+        } else {
+            self.up_to - 1
+        })?;
+        // Looked at first, so that all that was committed before a drop is delivered.
+        let inputs = self.temporary.as_ref().map_or(&[][..], |view| &view.inputs);
+        let is_dropped = inputs.iter().chain([&self.collection]).any(|it| it.is_dropped());
+        let now = self.coordinator.now();
+        let upper = self.collection.complete_upper(now).min(self.up_to);
+
+        let mut rows = Vec::new();
+        while rows.is_empty() && self.failure.is_none() && self.position() < upper {
+            interrupt.check()?;
+            let chunk = self.next_chunk(upper)?;
+            self.failure = self.deliver(chunk, &mut rows).err();
+        }
+        let has_started = self.contents.is_none() && now >= self.as_of && self.failure.is_none();
+        if self.envelope.has_progress
+            && has_started
+            && (is_progress_due || !rows.is_empty() || self.position() >= self.up_to)
+        {
+            self.progress_due = Instant::now() + PROGRESS_PERIOD;
+            rows.push(self.envelope.progress(self.position()));
+        }
+        if !rows.is_empty() {
+            return Ok(Some(Event::Rows(rows)));
+        }
+        if self.failure.is_some() || self.position() >= self.up_to {
+            return self.poll(interrupt);
+        }
+        if is_dropped {
+            bail!(UNDEFINED_TABLE, "the subscription has ended because its relation was dropped");
+        }
+        self.collection.check_maintained().map(|()| None)
+    }
+
+    fn next_chunk(&mut self, upper: Time) -> Result<Vec<Update>> {
+        let Some(contents) = &mut self.contents else { return self.changes.next_chunk(upper) };
+        let chunk = contents.next_chunk(|_| false)?;
+        self.contents.take_if(|_| chunk.is_none());
+        Ok(chunk.unwrap_or_default())
+    }
+
+    /// Turns the updates of complete times into rows, up to the first time that has an error.
+    fn deliver(&mut self, chunk: Vec<Update>, rows: &mut Vec<Row>) -> Result<()> {
+        for mut update in chunk {
+            if !update.is_error {
+                // Without a table's row id.
+                update.row = update.row.as_ref().split_at(self.envelope.width).0.to_row();
+            }
+            self.partial_bytes += update.size();
+            self.partial.push(update);
+        }
+        if self.partial_bytes > self.memory_limit {
+            bail!(
+                OUT_OF_MEMORY,
+                "out of memory: the updates of one time exceed the memory limit of a query"
+            );
+        }
+        let position = self.position();
+        let complete = self.partial.partition_point(|update| update.time < position);
+        let mut complete: Vec<_> = self.partial.drain(..complete).collect();
+        self.partial_bytes -= complete.iter().map(Update::size).sum::<usize>();
+        self.hold.advance(position.saturating_sub(1));
+        Update::consolidate(&mut complete);
+        for updates in complete.chunk_by(|a, b| a.time == b.time) {
+            if let Some(error) = updates.iter().find(|update| update.is_error && update.diff > 0) {
+                return Err(Error::from_row(error.row.as_ref()));
+            }
+            self.envelope.write(updates, rows)?;
+        }
+        Ok(())
     }
 }

@@ -1,19 +1,58 @@
 //! A snapshot plus private overlays of catalog and rows.
 
+mod overlay;
+mod read;
+mod write;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, CatalogReads, Object, Operation};
-use freshet_coordinator::Coordinator;
+use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Item, Operation};
+use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot, TableRead};
 use freshet_expr::Context;
+use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
-use freshet_repr::{ClusterId, Interrupt, Result, Row, Time};
+use freshet_repr::{ClusterId, Interrupt, Result, ShardId, Time};
+use freshet_storage::Shard;
+
+use self::overlay::Overlay;
+use self::read::Reader;
 
 /// Dropping it rolls back.
-pub struct Transaction(());
+pub struct Transaction {
+    coordinator: Arc<Coordinator>,
+    snapshot: Arc<Snapshot>,
+    priority: Option<Priority>,
+    private: Savepoint,
+    /// Cursors go on reading after their statement, and a rollback does not unread anything.
+    reads: Rc<RefCell<Reads>>,
+}
 
-pub struct Savepoint(());
+/// All that a transaction has changed. A copy costs next to nothing and stays as it is.
+#[derive(Clone)]
+pub struct Savepoint {
+    catalog: Catalog,
+    operations: imbl::Vector<Operation>,
+    /// The tables that were created or written.
+    tables: imbl::OrdMap<ShardId, Overlay>,
+}
+
+#[derive(Default)]
+struct Reads {
+    catalog: CatalogReads,
+    tables: BTreeMap<ShardId, TableRead>,
+}
+
+impl Reads {
+    fn table(&mut self, shard: &Arc<Shard>, snapshot: &Snapshot) -> &mut TableRead {
+        self.tables
+            .entry(shard.id)
+            .or_insert_with(|| TableRead::nothing(Arc::clone(shard), snapshot.time()))
+    }
+}
 
 /// What a statement runs under.
 #[derive(Clone)]
@@ -25,81 +64,147 @@ pub struct Surroundings {
     pub memory_limit: usize,
 }
 
+/// Calls `plan` with what the optimizer may know.
+pub fn with_environment<T>(
+    coordinator: &Coordinator,
+    catalog: &Catalog,
+    cluster: ClusterId,
+    plan: impl FnOnce(&dyn Environment) -> T,
+) -> T {
+    plan(&CatalogEnvironment {
+        catalog,
+        cluster,
+        shard_rows: &|shard| coordinator.shard_rows(shard),
+    })
+}
+
 impl Transaction {
     /// Takes the snapshot.
-    pub fn begin(_coordinator: &Arc<Coordinator>) -> Transaction {
-        todo!()
+    pub fn begin(coordinator: &Arc<Coordinator>) -> Transaction {
+        let snapshot = Arc::new(coordinator.snapshot());
+        let (operations, tables) = Default::default();
+        let private = Savepoint { catalog: snapshot.catalog().clone(), operations, tables };
+        Transaction {
+            coordinator: Arc::clone(coordinator),
+            snapshot,
+            priority: None,
+            private,
+            reads: Rc::default(),
+        }
     }
 
-    /// As `begin`, but no other transaction commits until this one ends, so it cannot lose. Only for
-    /// a retry that does not wait for its client.
+    /// As `begin`, but no other transaction commits until this one ends, so it cannot lose. Only
+    /// for a retry that does not wait for its client.
     pub fn begin_with_priority(
-        _coordinator: &Arc<Coordinator>,
-        _interrupt: &Interrupt,
+        coordinator: &Arc<Coordinator>,
+        interrupt: &Interrupt,
     ) -> Result<Transaction> {
-        todo!()
+        let priority = Some(coordinator.take_priority(interrupt)?);
+        Ok(Transaction { priority, ..Transaction::begin(coordinator) })
+    }
+
+    pub fn coordinator(&self) -> &Arc<Coordinator> {
+        &self.coordinator
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
     }
 
     pub fn time(&self) -> Time {
-        todo!()
+        self.snapshot.time()
     }
 
     /// With this transaction's own changes.
     pub fn catalog(&self) -> &Catalog {
-        todo!()
+        &self.private.catalog
     }
 
     pub fn has_written(&self) -> bool {
-        todo!()
+        !self.private.operations.is_empty()
+            || self.private.tables.values().any(Overlay::has_changes)
     }
 
-    pub fn note_catalog_reads(&mut self, _reads: &CatalogReads) {
-        todo!()
+    pub fn note_catalog_reads(&mut self, reads: &CatalogReads) {
+        self.reads.borrow_mut().catalog.extend(reads);
     }
 
-    pub fn alter_catalog(&mut self, _operations: Vec<Operation>) -> Result<()> {
-        todo!()
+    pub fn alter_catalog(&mut self, operations: Vec<Operation>) -> Result<()> {
+        let Savepoint { catalog, operations: applied, tables } = &mut self.private;
+        for operation in operations {
+            let before = catalog.get(operation.target()).cloned();
+            catalog.apply(&operation)?;
+            match (&operation, before.and_then(|object| object.item.durable())) {
+                (Operation::Create(object), _) => {
+                    if let Item::Table(table) = &object.item {
+                        let id = table.durable.shard;
+                        let shard = self.coordinator.new_table_shard(
+                            id,
+                            &object.item,
+                            self.snapshot.time(),
+                        );
+                        tables.insert(id, Overlay::new(shard));
+                    }
+                }
+                (Operation::Drop(_), Some(durable)) => drop(tables.remove(&durable.shard)),
+                _ => {}
+            }
+            applied.push_back(operation);
+        }
+        Ok(())
     }
 
     /// Optimizes a relation whose parameters are bound.
-    pub fn optimize(&self, _relation: Relation, _surroundings: &Surroundings) -> Result<Relation> {
-        todo!()
+    pub fn optimize(&self, relation: Relation, surroundings: &Surroundings) -> Result<Relation> {
+        with_environment(&self.coordinator, self.catalog(), surroundings.cluster, |environment| {
+            freshet_plan::optimize(relation, environment, &*surroundings.context)
+        })
     }
 
     /// Runs an optimized relation. Its rows never show writes that are made after this call.
     pub fn query(
         &self,
-        _relation: Relation,
-        _as_of: Option<Time>,
-        _surroundings: &Surroundings,
+        relation: Relation,
+        as_of: Option<Time>,
+        surroundings: &Surroundings,
     ) -> Result<Rows> {
-        todo!()
-    }
-
-    /// Applies the rows of a `Write`, as `WriteKind` describes them, and checks all constraints.
-    /// Calls `written` with the visible columns of each row, for `RETURNING`, and returns the count.
-    /// After an error the transaction must be dropped, or rolled back to a savepoint.
-    pub fn write(
-        &mut self,
-        _table: &Arc<Object>,
-        _kind: freshet_sql::WriteKind,
-        _rows: &mut dyn Iterator<Item = Result<Row>>,
-        _written: Option<&mut dyn FnMut(&Row) -> Result<()>>,
-        _surroundings: &Surroundings,
-    ) -> Result<u64> {
-        todo!()
+        let reader = Reader::new(self, as_of, surroundings);
+        if let Some(time) = as_of {
+            reader.hold_all(&relation)?;
+            self.coordinator.wait_for_time(time, &surroundings.interrupt)?;
+        }
+        reader.execute(relation)
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        todo!()
+        self.private.clone()
     }
 
-    pub fn rollback_to(&mut self, _savepoint: &Savepoint) {
-        todo!()
+    pub fn rollback_to(&mut self, savepoint: &Savepoint) {
+        self.private = savepoint.clone();
     }
 
     /// Returns once the commit is durable. A lost conflict is error 40001.
-    pub fn commit(self, _interrupt: &Interrupt) -> Result<()> {
-        todo!()
+    pub fn commit(self, interrupt: &Interrupt) -> Result<()> {
+        if !self.has_written() {
+            return Ok(());
+        }
+        let Transaction { coordinator, snapshot, priority, private, reads } = self;
+        let mut reads = reads.take();
+        let (mut shards, mut writes) = (BTreeMap::new(), Vec::new());
+        for (id, overlay) in private.tables {
+            shards.insert(id, Arc::clone(&overlay.shard));
+            let read = reads.table(&overlay.shard, &snapshot);
+            writes.extend(overlay.into_write(read));
+        }
+        let commit = Commit {
+            snapshot,
+            catalog_reads: reads.catalog,
+            operations: private.operations.into_iter().collect(),
+            shards,
+            reads: reads.tables,
+            writes,
+        };
+        coordinator.commit(commit, priority.as_ref(), interrupt)
     }
 }

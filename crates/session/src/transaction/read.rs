@@ -1,0 +1,308 @@
+//! What one statement reads: shards and indexes at the snapshot, under the transaction's writes.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use freshet_catalog::{Index, Item, Table};
+use freshet_coordinator::{Coordinator, Snapshot};
+use freshet_expr::{Context, Scalar};
+use freshet_plan::logical::Relation;
+use freshet_plan::physical::Plan;
+use freshet_query::{Rows, Source};
+use freshet_repr::{CollectionId, Diff, Error, ObjectId, Result, Row, Time, TimeZone, bail, key};
+use freshet_storage::{Hold, ReadAt, Scan, Shard};
+
+use super::overlay::Overlay;
+use super::{Reads, Savepoint, Surroundings, Transaction, with_environment};
+use crate::system;
+
+/// A view's shard is offered for look-ups by up to this many of its leading columns.
+const MAX_VIEW_PREFIX: usize = 4;
+
+pub struct Reader {
+    this: Weak<Reader>,
+    coordinator: Arc<Coordinator>,
+    snapshot: Arc<Snapshot>,
+    private: Savepoint,
+    reads: Rc<RefCell<Reads>>,
+    surroundings: Surroundings,
+    time: Time,
+    /// Only for `AS OF`, whose time the snapshot does not hold. It sees no uncommitted writes.
+    holds: Option<RefCell<Vec<Hold>>>,
+}
+
+/// Makes a stream of rows out of a source of pages. It ends after an error.
+fn paged(mut next_page: impl FnMut() -> Result<Option<Vec<(Row, Diff)>>> + 'static) -> Rows {
+    let mut has_failed = false;
+    let pages = std::iter::from_fn(move || {
+        let page = if has_failed { None } else { next_page().transpose() };
+        has_failed |= matches!(page, Some(Err(_)));
+        page
+    });
+    Box::new(pages.flat_map(|page| {
+        let (rows, error) =
+            page.map_or_else(|error| (Vec::new(), Some(Err(error))), |rows| (rows, None));
+        rows.into_iter().map(Ok).chain(error)
+    }))
+}
+
+fn once_each(rows: impl IntoIterator<Item = Row> + 'static) -> Rows {
+    Box::new(rows.into_iter().map(|row| Ok((row, 1))))
+}
+
+impl Reader {
+    pub fn new(
+        transaction: &Transaction,
+        as_of: Option<Time>,
+        surroundings: &Surroundings,
+    ) -> Rc<Reader> {
+        let mut private = transaction.private.clone();
+        if as_of.is_some() {
+            private.tables.clear();
+        }
+        Rc::new_cyclic(|this| Reader {
+            this: Weak::clone(this),
+            coordinator: Arc::clone(&transaction.coordinator),
+            snapshot: Arc::clone(&transaction.snapshot),
+            private,
+            reads: Rc::clone(&transaction.reads),
+            surroundings: surroundings.clone(),
+            time: as_of.unwrap_or(transaction.time()),
+            holds: as_of.map(|_| RefCell::default()),
+        })
+    }
+
+    fn shared(&self) -> Rc<Reader> {
+        self.this.upgrade().expect("a reader exists only inside its Rc")
+    }
+
+    pub fn execute(&self, relation: Relation) -> Result<Rows> {
+        let Surroundings { context, memory_limit, .. } = &self.surroundings;
+        freshet_query::execute(relation, self.shared(), Rc::clone(context), *memory_limit)
+    }
+
+    /// For `AS OF`: holds all that `relation` reads, or fails if its history is gone.
+    pub fn hold_all(&self, relation: &Relation) -> Result<()> {
+        let Some(holds) = &self.holds else { return Ok(()) };
+        for id in relation.collections() {
+            match (self.snapshot.collection(id), self.item(id)?) {
+                (Some(collection), _) => holds.borrow_mut().push(collection.shard.hold(self.time)?),
+                (None, Item::View(_)) => {}
+                (None, Item::System(_)) => {
+                    return Err(Error::unsupported("AS OF on a system relation"));
+                }
+                (None, _) => bail!(
+                    INVALID_PARAMETER_VALUE,
+                    "a relation has no history before the commit that creates it"
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    fn item(&self, collection: CollectionId) -> Result<&Item> {
+        let object = self.private.catalog.owner_of(collection);
+        object
+            .map(|object| &object.item)
+            .ok_or_else(|| Error::internal(format!("collection {collection} is unknown")))
+    }
+
+    fn overlay(&self, table: &Table) -> Result<Overlay> {
+        let committed = || {
+            self.snapshot.collection(table.collection).map(|it| Overlay::new(Arc::clone(&it.shard)))
+        };
+        let overlay = self.private.tables.get(&table.durable.shard).cloned().or_else(committed);
+        overlay.ok_or_else(|| Error::internal("a table has no shard"))
+    }
+
+    /// Notes a read of all of `bases`, unless the transaction has changed one of them; then what is
+    /// maintained over them does not apply, and this returns false.
+    fn read_unchanged(&self, bases: &[Arc<Shard>]) -> bool {
+        let is_changed =
+            |base: &Arc<Shard>| self.private.tables.get(&base.id).is_some_and(Overlay::has_changes);
+        if bases.iter().any(is_changed) {
+            return false;
+        }
+        let mut reads = self.reads.borrow_mut();
+        bases.iter().for_each(|base| reads.table(base, &self.snapshot).add_everything());
+        true
+    }
+
+    fn stored_rows(&self, mut scan: Scan, overlay: Option<Overlay>) -> Rows {
+        let reader = self.shared();
+        paged(move || {
+            reader.surroundings.interrupt.check()?;
+            let chunk =
+                scan.next_chunk(|key| overlay.as_ref().is_some_and(|it| it.get(key).is_some()))?;
+            reader.snapshot.check()?;
+            chunk
+                .map(|chunk| chunk.into_iter().map(|update| update.into_result()).collect())
+                .transpose()
+        })
+    }
+
+    /// The rows of a table whose key starts with `prefix`.
+    fn table_rows(&self, table: &Table, prefix: Vec<u8>) -> Result<Rows> {
+        let overlay = self.overlay(table)?;
+        self.reads.borrow_mut().table(&overlay.shard, &self.snapshot).add_everything();
+        let written = once_each(overlay.rows_with_prefix(&prefix));
+        let scan = overlay.shard.scan_prefix(overlay.read_at(self.time), prefix);
+        Ok(Box::new(self.stored_rows(scan, Some(overlay)).chain(written)))
+    }
+
+    fn table_row(&self, table: &Table, key: Vec<u8>) -> Result<Rows> {
+        let overlay = self.overlay(table)?;
+        let row = match overlay.get(&key) {
+            Some(row) => row.cloned(),
+            None => overlay.shard.get(&overlay.read_at(self.time), &key)?,
+        };
+        self.snapshot.check()?;
+        self.reads.borrow_mut().table(&overlay.shard, &self.snapshot).add_key(key);
+        Ok(once_each(row))
+    }
+
+    /// The shard of a materialized view, once it is current, if it applies to this transaction.
+    fn view_shard(&self, view: CollectionId) -> Result<Option<&Arc<Shard>>> {
+        let Some(view) =
+            self.snapshot.collection(view).filter(|view| self.read_unchanged(&view.bases))
+        else {
+            return Ok(None);
+        };
+        Ok(view
+            .wait_until_readable(self.time, &self.surroundings.interrupt)?
+            .then_some(&view.shard))
+    }
+
+    fn evaluate_definition(&self, view: CollectionId) -> Result<Rows> {
+        let (catalog, Surroundings { cluster, context, .. }) =
+            (&self.private.catalog, &self.surroundings);
+        let relation = freshet_sql::bind_definition(catalog, view)?;
+        self.hold_all(&relation)?;
+        let time_zone = self.item(view)?.view().map_or("UTC", |view| &view.definition.time_zone);
+        let context =
+            Rc::new(InZone { time_zone: TimeZone::parse(time_zone)?, session: Rc::clone(context) });
+        let relation = with_environment(&self.coordinator, catalog, *cluster, |environment| {
+            freshet_plan::optimize(relation, environment, &*context)
+        })?;
+        freshet_query::execute(relation, self.shared(), context, self.surroundings.memory_limit)
+    }
+
+    /// The committed indexes whose keys mean the same as in this session's queries.
+    fn indexes(&self, collection: CollectionId) -> impl Iterator<Item = (ObjectId, &Index)> {
+        let time_zone = self.surroundings.context.time_zone().name();
+        self.private.catalog.indexes_on(collection, self.surroundings.cluster).filter(
+            move |(id, index)| {
+                let is_plain = || {
+                    matches!(index.plan.root, Plan::Get(_))
+                        && index.key.iter().all(|key| key.as_column().is_some())
+                };
+                self.snapshot.catalog().get(*id).is_some()
+                    && (index.plan.time_zone == time_zone || is_plain())
+            },
+        )
+    }
+
+    fn index_rows(
+        &self,
+        (id, index): (ObjectId, &Index),
+        key: Option<&Row>,
+    ) -> Result<Option<Rows>> {
+        if !self.read_unchanged(&self.snapshot.bases_of(&index.plan)?) {
+            return Ok(None);
+        }
+        // Scanning a shard is quicker than waiting for its index to be built.
+        let wait = self.item(index.on)?.durable().is_none();
+        let interrupt = self.surroundings.interrupt.clone();
+        let rows = self.coordinator.read_index(id, self.time, key.cloned(), wait, &interrupt)?;
+        Ok(rows.map(|mut rows| paged(move || rows.next_page(&interrupt))))
+    }
+
+    /// The columns by which the collection's shard is sorted, as far as equal values sort together.
+    fn stored_order(&self, collection: CollectionId) -> Vec<usize> {
+        match self.item(collection) {
+            Ok(Item::Table(table)) => table.key_columns(),
+            Ok(Item::MaterializedView(materialized)) => {
+                let columns = materialized.view.columns.iter().take(MAX_VIEW_PREFIX);
+                (0..columns.take_while(|column| column.ty.has_one_spelling()).count()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Source for Reader {
+    fn scan(&self, collection: CollectionId) -> Result<Rows> {
+        match self.item(collection)? {
+            Item::Table(table) => self.table_rows(table, Vec::new()),
+            Item::System(_) => {
+                self.reads.borrow_mut().catalog.everything = true;
+                system::rows(collection, &self.private.catalog).map(once_each)
+            }
+            _ => match self.view_shard(collection)? {
+                Some(shard) => Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time)), None)),
+                None => self.evaluate_definition(collection),
+            },
+        }
+    }
+
+    fn lookup_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>> {
+        let order: Vec<_> = self.stored_order(collection).into_iter().map(Scalar::Column).collect();
+        let prefixes = (1..=order.len()).map(|length| order[..length].to_vec());
+        let mut keys: Vec<_> =
+            prefixes.chain(self.indexes(collection).map(|(_, index)| index.key.clone())).collect();
+        let is_table = matches!(self.item(collection), Ok(Item::Table(_)));
+        keys.sort_by_key(|key| (!(is_table && *key == order), std::cmp::Reverse(key.len())));
+        keys
+    }
+
+    fn lookup(
+        &self,
+        collection: CollectionId,
+        key: &[Scalar],
+        values: &Row,
+    ) -> Result<Option<Rows>> {
+        let order = self.stored_order(collection);
+        let is_prefix = key.len() <= order.len()
+            && key.iter().zip(&order).all(|(key, column)| key.as_column() == Some(*column));
+        if !is_prefix {
+            let index = self.indexes(collection).find(|(_, index)| index.key == key);
+            return index.map_or(Ok(None), |index| self.index_rows(index, Some(values)));
+        }
+        if let Item::Table(table) = self.item(collection)? {
+            let mut bytes = Vec::new();
+            values.iter().for_each(|value| key::push(&mut bytes, value));
+            let read =
+                if key.len() == order.len() { Reader::table_row } else { Reader::table_rows };
+            return read(self, table, bytes).map(Some);
+        }
+        let Some(shard) = self.view_shard(collection)? else { return Ok(None) };
+        let at = ReadAt::committed(self.time);
+        self.stored_rows(shard.scan_errors(at.clone()), None).next().transpose()?;
+        Ok(Some(self.stored_rows(shard.scan_view_prefix(at, values.as_ref()), None)))
+    }
+
+    fn scan_view(&self, collection: CollectionId) -> Result<Option<Rows>> {
+        self.indexes(collection).next().map_or(Ok(None), |index| self.index_rows(index, None))
+    }
+
+    fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
+        self.snapshot.collection(collection).map(|collection| collection.shard.row_count())
+    }
+}
+
+/// The context of a materialized view's definition: the time zone that it was created under.
+struct InZone {
+    time_zone: TimeZone,
+    session: Rc<dyn Context>,
+}
+
+impl Context for InZone {
+    fn time_zone(&self) -> &TimeZone {
+        &self.time_zone
+    }
+
+    fn check_interrupt(&self) -> Result<()> {
+        self.session.check_interrupt()
+    }
+}
