@@ -1,1 +1,277 @@
+//! Storage against a model that keeps every state, under compaction, stages and restarts.
 
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use freshet_repr::{Datum, Diff, ObjectId, Row, ShardId, SqlState, Time, Update};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tempfile::TempDir;
+
+use crate::engine::Family;
+use crate::*;
+
+const TABLE: ShardId = ShardId(1);
+const VIEW: ShardId = ShardId(2);
+
+type Contents = BTreeMap<(bool, Row), Diff>;
+
+fn descriptor(id: ShardId) -> Descriptor {
+    let kind = if id == TABLE { ShardKind::Table { key: vec![0] } } else { ShardKind::View };
+    Descriptor { kind, types: vec![20, 25], retain_history: 0 }
+}
+
+fn row(key: i64, text: &str) -> Row {
+    Row::pack([Datum::Int(key), Datum::Text(text)])
+}
+
+fn add(contents: &mut Contents, updates: impl IntoIterator<Item = Update>) {
+    for update in updates {
+        *contents.entry((update.is_error, update.row)).or_default() += update.diff;
+    }
+    contents.retain(|_, count| *count != 0);
+}
+
+fn read(shard: &Arc<Shard>, at: ReadAt) -> Contents {
+    let (mut scan, mut contents) = (shard.scan(at), Contents::new());
+    while let Some(chunk) = scan.next_chunk(|_| false).unwrap() {
+        add(&mut contents, chunk);
+    }
+    contents
+}
+
+/// One shard in a folder, and what it must hold at each time.
+struct Fixture {
+    shard: Arc<Shard>,
+    storage: Storage,
+    folder: TempDir,
+    states: BTreeMap<Time, Contents>,
+}
+
+impl Fixture {
+    fn new(id: ShardId) -> Fixture {
+        let folder = TempDir::new().unwrap();
+        let storage = Storage::open(folder.path()).unwrap();
+        let shard = storage.new_shard(id, descriptor(id), 10);
+        let mut batch = storage.batch();
+        batch.create_shard(&shard, 10);
+        batch.commit(Counters::default()).unwrap();
+        Fixture { shard, storage, folder, states: BTreeMap::from([(10, Contents::new())]) }
+    }
+
+    /// Loses all that is only in memory, as a crash does.
+    fn reopen(self) -> Fixture {
+        let Fixture { shard, storage, folder, states } = self;
+        let id = shard.id;
+        drop((shard, storage));
+        let storage = Storage::open(folder.path()).unwrap();
+        let shard = storage.recover().unwrap().open_shard(id, descriptor(id)).unwrap();
+        Fixture { shard, storage, folder, states }
+    }
+
+    fn state_at(&self, time: Time) -> Contents {
+        self.states.range(..=time).next_back().unwrap().1.clone()
+    }
+
+    fn commit(&self, time: Time, stages: Vec<Arc<Stage>>, changes: Vec<RowChange>) {
+        let mut batch = self.storage.batch();
+        batch.write_table(time, TableWrite { shard: Arc::clone(&self.shard), stages, changes });
+        batch.commit(Counters::default()).unwrap();
+    }
+
+    fn compact(&self, time: Time) {
+        while self.storage.compact(time, time).unwrap() {}
+    }
+
+    /// Reads some time up to `last`, and replays the changes from there.
+    fn check(&self, last: Time, random: &mut StdRng) {
+        let time = random.random_range(self.shard.since()..=last);
+        let mut contents = read(&self.shard, ReadAt::committed(time));
+        assert_eq!(contents, self.state_at(time), "at {time}");
+        let (mut changes, end) = (self.shard.changes(time + 1), random.random_range(time..=last));
+        while changes.position() <= end {
+            let start = changes.position();
+            let chunk = changes.next_chunk(end + 1).unwrap();
+            assert!(chunk.is_sorted_by_key(|update| update.time));
+            assert!(chunk.iter().all(|update| (start..=end).contains(&update.time)));
+            add(&mut contents, chunk);
+        }
+        assert_eq!(contents, self.state_at(end), "from {time} to {end}");
+    }
+
+    fn entries(&self, family: Family) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let mut entries = Vec::new();
+        let keep = |key: &[u8], value: &[u8]| {
+            entries.push((key.to_vec(), value.to_vec()));
+            Ok(true)
+        };
+        self.storage.0.walk(family, &[], vec![0xff], keep).unwrap();
+        entries
+    }
+}
+
+fn change_rows(shard: &Shard, contents: &mut Contents, random: &mut StdRng) -> Vec<RowChange> {
+    let mut changes = Vec::new();
+    for key in 0..150 {
+        let old = contents
+            .keys()
+            .map(|(_, row)| row)
+            .find(|row| row.iter().next() == Some(Datum::Int(key)))
+            .cloned();
+        let new = random.random_bool(0.7).then(|| row(key, &random.random_range(0..4).to_string()));
+        if old != new && random.random_bool(if key < 3 { 0.9 } else { 0.1 }) {
+            contents.retain(|(_, row), _| Some(row) != old.as_ref());
+            contents.extend(new.clone().map(|row| ((false, row), 1)));
+            changes.push(RowChange { key: shard.key_of(row(key, "").as_ref(), false), old, new });
+        }
+    }
+    changes
+}
+
+#[test]
+fn a_table_reads_the_same_under_stages_compaction_and_restarts() {
+    let random = &mut StdRng::seed_from_u64(1);
+    let (mut fixture, mut time) = (Fixture::new(TABLE), 10);
+    for _ in 0..150 {
+        let (snapshot, mut contents, mut stages) = (time, fixture.state_at(time), Vec::new());
+        while random.random_bool(0.3) {
+            time += 1;
+            let changes = change_rows(&fixture.shard, &mut contents, random);
+            stages.push(Arc::new(fixture.shard.stage(time, changes).unwrap()));
+            let own =
+                ReadAt { time: snapshot, stages: stages.iter().map(|it| it.stamp()).collect() };
+            assert_eq!(read(&fixture.shard, own), contents);
+        }
+        time += 2;
+        if random.random_bool(0.8) {
+            let changes = change_rows(&fixture.shard, &mut contents, random);
+            fixture.commit(time, std::mem::take(&mut stages), changes);
+            fixture.states.insert(time, contents);
+        }
+        drop(stages);
+        match random.random_range(0..20) {
+            0 => fixture = fixture.reopen(),
+            1..3 => fixture.compact(random.random_range(fixture.shard.since()..=time)),
+            _ => {}
+        }
+        fixture.check(time, random);
+        assert_eq!(fixture.shard.row_count(), fixture.state_at(time).len() as u64);
+    }
+    fixture.compact(time);
+    assert_eq!(fixture.entries(Family::Rows).len(), fixture.state_at(time).len());
+    assert_eq!(fixture.entries(Family::Log), []);
+}
+
+#[test]
+fn a_view_reads_the_same_under_spills_compaction_and_restarts() {
+    let random = &mut StdRng::seed_from_u64(2);
+    let mut fixture = Fixture::new(VIEW);
+    let mut writer = fixture.shard.view_writer(Vec::new());
+    let large = "x".repeat(400_000);
+    for _ in 0..300 {
+        let start = fixture.shard.upper();
+        let upper = start + random.random_range(1..4);
+        for time in start..upper {
+            let mut contents = fixture.state_at(time);
+            let mut updates = Vec::new();
+            for key in 0..100 {
+                let (is_error, row) = (key == 50, row(key, if key < 4 { &large } else { "" }));
+                let diff = random.random_range(0..3)
+                    - contents.get(&(is_error, row.clone())).unwrap_or(&0);
+                if diff != 0 && random.random_bool(0.2) {
+                    updates.push(Update { time, is_error, row, diff });
+                }
+            }
+            add(&mut contents, updates.clone());
+            fixture.states.insert(time, contents);
+            writer.push(updates).unwrap();
+        }
+        if random.random_bool(0.05) {
+            drop(writer);
+            fixture = fixture.reopen();
+            writer = fixture.shard.view_writer(Vec::new());
+            fixture.states.split_off(&fixture.shard.upper());
+            fixture.states.entry(10).or_default();
+        } else {
+            writer.advance(upper).unwrap();
+        }
+        if random.random_bool(0.2) {
+            fixture.compact(random.random_range(fixture.shard.since()..upper));
+        }
+        if fixture.shard.upper() > 10 {
+            fixture.check(fixture.shard.upper() - 1, random);
+        }
+    }
+    let upper = fixture.shard.upper();
+    fixture.compact(upper);
+    assert_eq!(fixture.entries(Family::Rows).len(), fixture.state_at(upper).len());
+    assert_eq!(fixture.entries(Family::Log), []);
+}
+
+#[test]
+fn a_hold_keeps_history_and_its_end_frees_it() {
+    let random = &mut StdRng::seed_from_u64(3);
+    let fixture = Fixture::new(TABLE);
+    let hold = fixture.shard.hold(10).unwrap();
+    fixture.commit(11, Vec::new(), change_rows(&fixture.shard, &mut Contents::new(), random));
+    fixture.compact(20);
+    assert_eq!(read(&fixture.shard, ReadAt::committed(10)), Contents::new());
+    drop(hold);
+    fixture.compact(20);
+    let refused = fixture.shard.hold(10).err().unwrap();
+    assert!(refused.message.contains("the earliest time is 20"), "{refused}");
+}
+
+#[test]
+fn shards_outside_the_catalog_leave_nothing_behind() {
+    let random = &mut StdRng::seed_from_u64(4);
+    let fixture = Fixture::new(VIEW);
+    let records = fixture.entries(Family::Records);
+    let uncommitted = fixture.storage.new_shard(TABLE, descriptor(TABLE), 10);
+    let stage = uncommitted.stage(11, change_rows(&uncommitted, &mut Contents::new(), random));
+    assert!(!fixture.entries(Family::Rows).is_empty());
+    drop((stage, uncommitted));
+    let fixture = fixture.reopen();
+    assert_eq!(fixture.entries(Family::Records), records);
+    assert_eq!([fixture.entries(Family::Rows), fixture.entries(Family::Log)], [[], []]);
+}
+
+#[test]
+fn a_shard_does_not_open_under_another_schema() {
+    let fixture = Fixture::new(TABLE);
+    let other = Descriptor { types: vec![20, 23], ..descriptor(TABLE) };
+    let refused = fixture.storage.recover().unwrap().open_shard(TABLE, other).err().unwrap();
+    assert_eq!(refused.state, SqlState::DATA_CORRUPTED);
+}
+
+#[test]
+fn the_stored_form_is_unchanged() {
+    let fixture = Fixture::new(TABLE);
+    let change =
+        |old, new| RowChange { key: fixture.shard.key_of(row(7, "").as_ref(), false), old, new };
+    let stage = fixture.shard.stage(11, vec![change(None, Some(row(7, "a")))]).unwrap();
+    fixture.commit(12, vec![Arc::new(stage)], Vec::new());
+    fixture.commit(13, Vec::new(), vec![change(Some(row(7, "a")), None)]);
+
+    let view = fixture.storage.new_shard(VIEW, descriptor(VIEW), 14);
+    let mut batch = fixture.storage.batch();
+    batch.create_shard(&view, 14);
+    batch.set_catalog_entry(ObjectId(9), Some(b"entry"));
+    batch.commit(Counters { lease: 14, next_id: 10, starts: 1 }).unwrap();
+    let mut writer = view.view_writer(Vec::new());
+    let update = |is_error, diff| Update { time: 15, is_error, row: row(1, "b"), diff };
+    writer.push(vec![update(false, 300), update(true, 1)]).unwrap();
+    writer.advance(16).unwrap();
+    fixture.compact(10);
+
+    let mut dump = String::new();
+    for (name, family) in
+        [("default", Family::Records), ("rows", Family::Rows), ("log", Family::Log)]
+    {
+        for (key, value) in fixture.entries(family) {
+            writeln!(dump, "{name} {} = {}", hex::encode(key), hex::encode(value)).unwrap();
+        }
+    }
+    insta::assert_snapshot!("format_1", dump);
+}
