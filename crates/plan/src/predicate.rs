@@ -57,11 +57,11 @@ pub fn deduplicate(terms: &mut Vec<Scalar>) {
     }
     let all: HashSet<&Scalar> = terms.iter().collect();
     let mut seen = HashSet::new();
-    let is_new = |term| match term {
-        &Scalar::Guard(ref guarded) if all.contains(&**guarded) => false,
+    let keep = terms.iter().map(|term| match term {
+        Scalar::Guard(guarded) if all.contains(&**guarded) => false,
         _ => seen.insert(term) || is_volatile(term),
-    };
-    let mut keep = terms.iter().map(is_new).collect::<Vec<_>>().into_iter();
+    });
+    let mut keep = keep.collect::<Vec<_>>().into_iter();
     terms.retain(|_| keep.next() == Some(true));
 }
 
@@ -116,7 +116,7 @@ pub fn join_keys(on: &[Scalar], left_arity: usize) -> Vec<JoinKey> {
 /// Adds the columns of which each makes `scalar` NULL by being NULL.
 pub fn strict_columns(scalar: &Scalar, found: &mut BTreeSet<usize>) {
     match scalar {
-        Scalar::Column(column) => drop(found.insert(*column)),
+        Scalar::Column(column) => found.extend([*column]),
         Scalar::Compare(Comparison::NotDistinct, ..) => {}
         Scalar::Call(function, _) if !function.is_strict() => {}
         Scalar::InSet(_, _, values) if values.is_empty() => {}

@@ -108,7 +108,7 @@ impl Domain<'_> {
                 return looped;
             }
             Relation::Let { id, .. } | Relation::RecursiveUnion { id, .. } => {
-                drop(self.widened.insert(id))
+                self.widened.extend([id])
             }
             Relation::LetRec { ref bindings, .. } => {
                 self.widened.extend(bindings.iter().map(|(id, _)| id))

@@ -86,7 +86,7 @@ fn pull(mut relation: Relation, gate: &Gate) -> Option<Lifted> {
             pull(*left, gate)?.join_with(pull(*right, gate)?, kind, on)
         }
         _ if node_reads_left(&relation) || relation.node_can_fail() => None,
-        Relation::Distinct { input } if input.arity() == 0 => pull(*input, gate)?.summary().ok(),
+        Relation::Distinct { input } if input.arity() == 0 => { let mut input = pull(*input, gate)?; input.summarize().map(|()| input) }
         Relation::Reduce { ref key, .. } if key.is_empty() => None,
         Relation::Distinct { ref mut input }
         | Relation::Reduce { ref mut input, .. }
@@ -183,9 +183,9 @@ impl Lifted {
         Some(Lifted { relation: operator, conditions, outputs })
     }
 
-    /// A relation of which at most one row matches a left row, if any did before. For a lone
-    /// inequality, that row holds the least and the greatest value.
-    fn summary(self) -> Result<Lifted, Lifted> {
+    /// Leaves one row in place of all that match a left row, if the conditions allow that. For a
+    /// lone inequality, that row holds the least or the greatest value.
+    fn summarize(&mut self) -> Option<()> {
         let is_inequality = |term: &Scalar| {
             sides(term).is_some_and(|(comparison, inner, _)| {
                 !is_equality(comparison) && reads_columns(inner) && is_plain(inner)
@@ -193,10 +193,11 @@ impl Lifted {
         };
         let mut others = self.conditions.clone();
         let inequality = others.iter().position(is_inequality).map(|at| others.remove(at));
-        let Some((keys, mut conditions)) = Lifted::split_keys(&others, 0) else { return Err(self) };
+        let (keys, conditions) = Lifted::split_keys(&others, 0)?;
+        (self.conditions, self.outputs) = (conditions, Vec::new());
         let Some((comparison, inner, outer)) = inequality.as_ref().and_then(sides) else {
-            let relation = self.relation.select(keys).distinct();
-            return Ok(Lifted { relation, conditions, outputs: Vec::new() });
+            self.relation = self.relation.take().select(keys).distinct();
+            return Some(());
         };
         let extremes = match comparison {
             Comparison::Lt | Comparison::LtEq => vec![AggregateFunction::least()],
@@ -204,20 +205,20 @@ impl Lifted {
             _ => vec![AggregateFunction::least(), AggregateFunction::greatest()],
         };
         let tests = columns(keys.len()..keys.len() + extremes.len()).into_iter();
-        conditions.push(Scalar::disjunction(
+        self.conditions.push(Scalar::disjunction(
             tests.map(|extreme| extreme.compare(comparison, outer.clone())),
         ));
         let aggregates =
             extremes.into_iter().map(|function| Aggregate::new(function, vec![inner.clone()]));
-        let relation = self.relation.reduce(keys, aggregates.collect());
-        Ok(Lifted { relation, conditions, outputs: Vec::new() })
+        self.relation = self.relation.take().reduce(keys, aggregates.collect());
+        Some(())
     }
 
     /// For a semi or anti join: summarized, where a left row might otherwise try many rows in vain.
-    pub(super) fn for_existence(self) -> Lifted {
-        if self.has_key() && self.conditions.iter().all(reads_columns) {
-            return self;
+    pub(super) fn for_existence(mut self) -> Lifted {
+        if !self.has_key() || !self.conditions.iter().all(reads_columns) {
+            self.summarize();
         }
-        self.summary().unwrap_or_else(|unchanged| unchanged)
+        self
     }
 }

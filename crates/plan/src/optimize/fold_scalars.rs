@@ -3,8 +3,8 @@
 
 use std::collections::HashSet;
 
-use freshet_expr::{Context, Scalar, Volatility};
-use freshet_repr::{Arena, Datum, Type};
+use freshet_expr::{Comparison, Context, Function, Scalar, Volatility, syntax};
+use freshet_repr::{Arena, Datum, Row, Type};
 
 use crate::predicate::{conjuncts, deduplicate, is_volatile};
 
@@ -20,6 +20,7 @@ pub fn fold(scalar: &mut Scalar, context: &dyn Context) {
         Scalar::Not(operand) => negate(*operand),
         Scalar::Coalesce(operands) => coalesce(operands),
         Scalar::Guard(operand) if !operand.can_fail() => *operand,
+        Scalar::Call(function, arguments) => call(function, arguments),
         other => other,
     };
     if let Some(value) = evaluate(scalar, context) {
@@ -100,6 +101,22 @@ fn coalesce(mut operands: Vec<Scalar>) -> Scalar {
         Ok([only]) => only,
         Err(operands) => Scalar::Coalesce(operands),
     }
+}
+
+/// `= ANY` of a constant array is a set, which can be searched and looked up.
+fn call(function: Function, mut arguments: Vec<Scalar>) -> Scalar {
+    if let ("any", [_, Scalar::Literal(list)]) = (function.name(), &arguments[..])
+        && let (Datum::Array(array), Type::Array(ty)) = (list.datum(), &list.ty)
+        && array.elements().next().is_some()
+    {
+        let [value, element] = [0, 1].map(Scalar::Column);
+        let equals_any = syntax::any(value.clone(), value.compare(Comparison::Eq, element.clone()), element);
+        if matches!(equals_any, Scalar::Call(expected, _) if expected == function) {
+            let (ty, values) = (Type::clone(ty), array.elements().map(|value| Row::pack([value])).collect());
+            return Scalar::in_set(arguments.swap_remove(0), ty, values);
+        }
+    }
+    Scalar::Call(function, arguments)
 }
 
 fn negate(operand: Scalar) -> Scalar {

@@ -112,7 +112,7 @@ impl Pruner<'_> {
                 let mut read = needed.clone();
                 right.visit_scalars(&mut |scalar, depth| match scalar {
                     Scalar::Outer { level, column } if *level == depth + 1 => {
-                        drop(read.insert(*column))
+                        read.extend([*column])
                     }
                     _ => {}
                 });
