@@ -355,3 +355,100 @@ fn existence(right: Relation) -> Relation {
         right => right,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use freshet_expr::Aggregate;
+
+    use crate::logical::{ApplyKind, Relation};
+    use crate::testing::*;
+
+    fn same_x() -> Relation {
+        get(C).filter([eq(col(1), outer(1))])
+    }
+
+    #[test]
+    fn exists_is_a_semi_join() {
+        let plan = get(A).apply(same_x(), ApplyKind::Exists).filter([col(3)]).project([0]);
+        assert_optimized(
+            plan,
+            "
+            Project (a.id)
+              Semi Join on a.x = c.x
+                Project (a.id, a.x)
+                  Read a
+                Project (c.x)
+                  Read c",
+        );
+    }
+
+    #[test]
+    fn an_inequality_needs_only_the_extreme_value() {
+        let smaller = get(C).filter([lt(col(1), outer(1))]);
+        assert_optimized(
+            get(A).apply(smaller, ApplyKind::Exists).filter([!col(3)]).project([0]),
+            "
+            Project (a.id)
+              Anti Join on a.x > least_value(c.x)
+                Project (a.id, a.x)
+                  Read a
+                Reduce least_value(c.x)
+                  Read c",
+        );
+    }
+
+    #[test]
+    fn not_in_looks_for_nulls_only_where_there_can_be_some() {
+        let tests = get(C).select([eq(outer(0), col(1))]);
+        assert_optimized(
+            get(A).apply(tests, ApplyKind::Any).filter([!col(3)]).project([0]),
+            "
+            Anti Join
+              Anti Join on a.id = c.x
+                Project (a.id)
+                  Read a
+                Project (c.x)
+                  Read c
+              Distinct
+                Project ()
+                  Filter c_2.x IS NULL
+                    Read c as c_2",
+        );
+    }
+
+    #[test]
+    fn an_aggregate_is_a_left_join_with_its_groups() {
+        let count = same_x().reduce(Vec::new(), vec![Aggregate::count_rows()]);
+        assert_optimized(
+            get(A).apply(count, ApplyKind::Scalar).project([3]),
+            "
+            Project (expr1)
+              Map coalesce(count(*), 0) as expr1
+                Left Join on a.x = c.x
+                  Project (a.x)
+                    Read a
+                  Reduce count(*) group by c.x
+                    Read c",
+        );
+    }
+
+    #[test]
+    fn an_aggregate_that_can_fail_reads_only_the_groups_that_are_asked_for() {
+        let sum = same_x().reduce(Vec::new(), vec![aggregate("sum", divide(int(10), col(2)))]);
+        assert_optimized(
+            get(A).apply(sum, ApplyKind::Scalar).project([3]),
+            "
+            Project (expr1)
+              Left Join on a.x IS NOT DISTINCT FROM a_2.x
+                Project (a.x)
+                  Read a
+                Reduce sum(10 / c.y) as expr1 group by a_2.x
+                  Inner Join on a_2.x = c.x
+                    Distinct
+                      Project (a_2.x)
+                        Read a as a_2
+                    Project (c.x, c.y)
+                      Read c",
+        );
+    }
+}

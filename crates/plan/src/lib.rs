@@ -10,6 +10,8 @@ mod optimize;
 mod order;
 pub mod physical;
 mod predicate;
+#[cfg(test)]
+mod testing;
 
 use freshet_expr::Scalar;
 use freshet_repr::CollectionId;

@@ -4,6 +4,8 @@ mod join;
 mod recursion;
 mod reduce;
 mod reliance;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -84,3 +84,17 @@ fn has_order(relation: &Relation) -> bool {
         _ => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::limit_as_top_k;
+    use crate::logical::Relation;
+    use crate::testing::*;
+
+    #[test]
+    fn a_limit_follows_a_sort_by_a_hidden_column() {
+        let sorted = Relation::Sort { input: Box::new(get(A)), order_by: ascending(2) };
+        let expected = top_k(get(A).map([risky(1)]), &[], 2, 5).project([1, 3]);
+        assert_eq!(limit_as_top_k(sorted.project([1]).map([risky(0)]), first(5)), expected);
+    }
+}

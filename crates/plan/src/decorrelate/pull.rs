@@ -86,7 +86,10 @@ fn pull(mut relation: Relation, gate: &Gate) -> Option<Lifted> {
             pull(*left, gate)?.join_with(pull(*right, gate)?, kind, on)
         }
         _ if node_reads_left(&relation) || relation.node_can_fail() => None,
-        Relation::Distinct { input } if input.arity() == 0 => { let mut input = pull(*input, gate)?; input.summarize().map(|()| input) }
+        Relation::Distinct { input } if input.arity() == 0 => {
+            let mut input = pull(*input, gate)?;
+            input.summarize().map(|()| input)
+        }
         Relation::Reduce { ref key, .. } if key.is_empty() => None,
         Relation::Distinct { ref mut input }
         | Relation::Reduce { ref mut input, .. }

@@ -82,3 +82,26 @@ fn union(nested: Vec<Relation>) -> Relation {
         Err(inputs) => Relation::Union { inputs },
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use freshet_expr::{Aggregate, FixedContext};
+
+    use super::*;
+    use crate::testing::*;
+
+    fn folded(mut relation: Relation) -> Relation {
+        run(&mut relation, &FixedContext::default());
+        relation
+    }
+
+    #[test]
+    fn emptiness_spreads_as_far_as_it_holds() {
+        let none = || get(A).filter([eq(int(1), int(2))]);
+        assert_eq!(folded(cross(get(B), none()).distinct()), Relation::empty(6));
+        assert_eq!(folded(none().union(get(B))), get(B));
+        assert_eq!(folded(get(B).join(none(), JoinKind::Left, Vec::new())), get(B).pad(3));
+        let count = |input: Relation| input.reduce(Vec::new(), vec![Aggregate::count_rows()]);
+        assert_eq!(folded(count(none())), count(Relation::empty(3)));
+    }
+}

@@ -110,9 +110,11 @@ fn call(function: Function, mut arguments: Vec<Scalar>) -> Scalar {
         && array.elements().next().is_some()
     {
         let [value, element] = [0, 1].map(Scalar::Column);
-        let equals_any = syntax::any(value.clone(), value.compare(Comparison::Eq, element.clone()), element);
+        let equals_any =
+            syntax::any(value.clone(), value.compare(Comparison::Eq, element.clone()), element);
         if matches!(equals_any, Scalar::Call(expected, _) if expected == function) {
-            let (ty, values) = (Type::clone(ty), array.elements().map(|value| Row::pack([value])).collect());
+            let (ty, values) =
+                (Type::clone(ty), array.elements().map(|value| Row::pack([value])).collect());
             return Scalar::in_set(arguments.swap_remove(0), ty, values);
         }
     }
@@ -176,4 +178,66 @@ fn factor(terms: Vec<Scalar>) -> Scalar {
     };
     let remainders = or(terms.iter().map(remainder).collect());
     and(common.into_iter().cloned().chain([remainders]).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use freshet_expr::FixedContext;
+    use freshet_repr::{Array, SqlState};
+
+    use super::{Arena, Comparison, Datum, Row, Scalar, Type, fold, syntax};
+    use crate::testing::*;
+
+    fn folded(mut scalar: Scalar) -> Scalar {
+        fold(&mut scalar, &FixedContext::default());
+        scalar
+    }
+
+    #[test]
+    fn a_failing_constant_waits_for_a_row() {
+        assert_eq!(folded(divide(int(6), int(3))), int(2));
+        let failing = divide(int(1), int(0));
+        assert!(
+            matches!(folded(failing.clone()), Scalar::Error(error) if error.state == SqlState::DIVISION_BY_ZERO)
+        );
+        let untaken = Scalar::Case {
+            branches: vec![(eq(int(1), int(2)), failing)],
+            otherwise: Box::new(col(0)),
+        };
+        assert_eq!(folded(untaken), col(0));
+    }
+
+    #[test]
+    fn volatile_calls_are_neither_evaluated_nor_merged() {
+        let chance = lt(call("random", Vec::new()), col(0));
+        let twice = Scalar::And(vec![chance.clone(), chance]);
+        assert_eq!(folded(twice.clone()), twice);
+    }
+
+    #[test]
+    fn null_is_not_false() {
+        let term = Scalar::And(vec![col(0), Scalar::null(Type::Bool)]);
+        assert_eq!(folded(term.clone()), term);
+        let same = col(0).compare(Comparison::NotDistinct, Scalar::null(Type::Int4));
+        assert_eq!(folded(!same.clone()), !same);
+    }
+
+    #[test]
+    fn common_terms_leave_a_disjunction() {
+        let arm = |other| Scalar::And(vec![col(other), col(0)]);
+        let factored = Scalar::And(vec![col(0), Scalar::Or(vec![col(1), col(2)])]);
+        assert_eq!(folded(Scalar::Or(vec![arm(1), arm(2)])), factored);
+        assert_eq!(folded(Scalar::Or(vec![arm(1), col(0)])), col(0));
+    }
+
+    #[test]
+    fn only_equality_with_any_element_is_a_set() {
+        let arena = Arena::new();
+        let list = Datum::Array(Array::list(&arena, [Datum::Int(7)]));
+        let any =
+            |test| syntax::any(col(2), test, Scalar::literal(list, Type::array_of(Type::Int4)));
+        let set = Scalar::in_set(col(2), Type::Int4, vec![Row::pack([Datum::Int(7)])]);
+        assert_eq!(folded(any(eq(col(0), col(1)))), set);
+        assert_eq!(folded(any(lt(col(0), col(1)))), any(lt(col(0), col(1))));
+    }
 }

@@ -106,3 +106,41 @@ fn is_free(value: &Relation) -> bool {
         _ => value.is_unit() || value.is_empty(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::logical::ApplyKind;
+    use crate::testing::*;
+    use freshet_expr::Scalar;
+
+    fn inlined(mut relation: Relation) -> Relation {
+        run(&mut relation);
+        relation
+    }
+
+    #[test]
+    fn work_is_inlined_once_at_most() {
+        let with = |body| get(A).distinct().let_in(LocalId(0), body);
+        assert_eq!(inlined(with(get(B))), get(B));
+        assert_eq!(inlined(with(local(0, 3).project([1]))), get(A).distinct().project([1]));
+        let twice = with(local(0, 3).union(local(0, 3)));
+        assert_eq!(inlined(twice.clone()), twice);
+        let through_alias = with(local(0, 3).let_in(LocalId(1), local(1, 3).union(local(1, 3))));
+        assert_eq!(inlined(through_alias), twice);
+    }
+
+    #[test]
+    fn a_loop_stays_outside_the_loop_that_reads_it() {
+        let inner = looping(1, get(A).union(local(1, 3)).distinct());
+        let plan = inner.let_in(LocalId(0), looping(2, local(0, 3).union(local(2, 3)).distinct()));
+        assert_eq!(inlined(plan.clone()), plan);
+    }
+
+    #[test]
+    fn outer_columns_follow_a_value_into_a_subquery() {
+        let value = |level| get(A).filter([eq(col(0), Scalar::Outer { level, column: 0 })]);
+        let plan = value(1).let_in(LocalId(0), get(B).apply(local(0, 3), ApplyKind::Exists));
+        assert_eq!(inlined(plan), get(B).apply(value(2), ApplyKind::Exists));
+    }
+}

@@ -17,3 +17,16 @@ pub fn run(
     }
     relation.children_mut().into_iter().for_each(|input| run(input, environment, optimize));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn only_an_indexed_view_stays_and_is_optimized_alone() {
+        let mut plan = view(8, view(9, get(A))).union(view(INDEXED, get(B)));
+        run(&mut plan, &Catalog, &mut |definition| *definition = definition.take().distinct());
+        assert_eq!(plan, get(A).union(view(INDEXED, get(B).distinct())));
+    }
+}

@@ -84,3 +84,45 @@ fn implied_on_right(left: &Relation, on: &[Scalar]) -> Vec<Scalar> {
     }
     implied
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn a_shuffled_chain_of_64_tables_has_no_cross_join() {
+        let tables = (10..74).map(get).reduce(cross).unwrap();
+        let place = |link: usize| link * 27 % 64 * 3;
+        let links = (1..64).map(|link| eq(col(place(link - 1) + 1), col(place(link))));
+        let mut joins = 0;
+        optimized(tables.filter(links)).visit(&mut |node| {
+            if let Relation::Join { left, on, .. } = node {
+                joins += join_keys(on, left.arity()).len().min(1);
+            }
+        });
+        assert_eq!(joins, 63);
+    }
+
+    #[test]
+    fn small_inputs_meet_first_and_constants_reach_equal_columns() {
+        let terms = [eq(col(1), col(3)), eq(col(4), col(6)), lt(col(6), int(5))];
+        let plan = cross(cross(get(A), get(B)), get(C)).filter(terms).project([2]);
+        assert_optimized(
+            plan,
+            "
+            Project (a.y)
+              Inner Join on a.x = b.id
+                Project (a.x, a.y)
+                  Read a
+                Project (b.id)
+                  Inner Join on b.x = c.id
+                    Project (b.id, b.x)
+                      Filter b.x < 5
+                        Read b
+                    Project (c.id)
+                      Filter c.id < 5
+                        Read c",
+        );
+    }
+}

@@ -76,3 +76,44 @@ fn swapped(left: Relation, right: Relation, on: Vec<Scalar>) -> Relation {
     let on = on.into_iter().map(|term| permuted(term, place)).collect();
     right.join(left, JoinKind::Left, on).project((0..left_arity + right_arity).map(place))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn kind_under(kind: JoinKind, above: impl Fn(Relation) -> Relation) -> JoinKind {
+        let mut plan = above(get(A).join(get(B), kind, vec![eq(col(1), col(4))]));
+        run(&mut plan);
+        let mut innermost = kind;
+        plan.visit(&mut |node| {
+            if let Relation::Join { kind, .. } = node {
+                innermost = *kind;
+            }
+        });
+        innermost
+    }
+
+    #[test]
+    fn a_filter_that_rejects_padding_ends_it() {
+        let on = |column| move |join: Relation| join.filter([eq(col(column), int(1))]);
+        assert_eq!(kind_under(JoinKind::Left, on(5)), JoinKind::Inner);
+        assert_eq!(kind_under(JoinKind::Left, on(2)), JoinKind::Left);
+        assert_eq!(kind_under(JoinKind::Full, on(2)), JoinKind::Left);
+        assert_eq!(
+            kind_under(JoinKind::Left, |join| join.filter([col(5).is_null()])),
+            JoinKind::Left
+        );
+        assert_eq!(
+            kind_under(JoinKind::Left, |join| on(5)(top_k(join, &[], 0, 1))),
+            JoinKind::Left
+        );
+    }
+
+    #[test]
+    fn only_a_join_that_drops_unmatched_rows_rejects_padding() {
+        let then = |kind| move |join: Relation| join.join(get(C), kind, vec![eq(col(5), col(6))]);
+        assert_eq!(kind_under(JoinKind::Left, then(JoinKind::Inner)), JoinKind::Inner);
+        assert_eq!(kind_under(JoinKind::Left, then(JoinKind::Anti)), JoinKind::Left);
+    }
+}

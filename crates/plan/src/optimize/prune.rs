@@ -259,3 +259,39 @@ fn key_columns(relation: &mut Relation) -> Vec<&mut usize> {
     };
     group.iter_mut().chain(order_by.iter_mut().map(|by| &mut by.column)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn unread_maps_go_unless_they_are_volatile() {
+        let plan = |scalar| get(A).map([scalar]).project([1]);
+        assert_eq!(run(plan(risky(2)), &Catalog), get(A).project([1]));
+        let volatile = plan(call("random", Vec::new()));
+        assert_eq!(run(volatile.clone(), &Catalog), volatile);
+    }
+
+    #[test]
+    fn columns_that_break_ties_stay() {
+        let expected = top_k(get(A).project([0, 1]), &[], 1, 1).project([1]);
+        assert_eq!(run(top_k(get(A), &[], 1, 1).project([1]), &Catalog), expected);
+    }
+
+    #[test]
+    fn a_left_join_that_can_only_add_unread_columns_goes() {
+        let plan =
+            |key| get(A).join(get(B), JoinKind::Left, vec![eq(col(1), col(key))]).project([2]);
+        assert_eq!(run(plan(3), &Catalog), get(A).project([2]));
+        assert!(run(plan(4), &Catalog).collections().contains(&CollectionId(B)));
+    }
+
+    #[test]
+    fn a_binding_keeps_what_any_reader_needs() {
+        let readers =
+            |arity, second| local(0, arity).project([0]).union(local(0, arity).project([second]));
+        let expected = get(A).project([0, 2]).let_in(LocalId(0), readers(2, 1));
+        assert_eq!(run(get(A).let_in(LocalId(0), readers(3, 2)), &Catalog), expected);
+    }
+}

@@ -191,3 +191,53 @@ fn keeps_only_unmatched(on: &[Scalar], above: &[Scalar], arity: usize) -> bool {
             .any(|key| !key.nulls_match && key.right == Scalar::Column(column))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{JoinKind, Relation, guard, push};
+    use crate::testing::*;
+
+    #[track_caller]
+    fn assert_stays(relation: Relation) {
+        assert_eq!(push(relation.clone(), Vec::new()), relation);
+    }
+
+    #[test]
+    fn each_term_goes_to_the_input_that_it_reads() {
+        let terms = vec![eq(col(1), int(1)), eq(col(0), col(3)), eq(col(5), int(2))];
+        let (left, right) =
+            (get(A).filter([eq(col(1), int(1))]), get(B).filter([eq(col(2), int(2))]));
+        let expected = left.join(right, JoinKind::Inner, vec![eq(col(0), col(3))]);
+        assert_eq!(push(cross(get(A), get(B)), terms), expected);
+    }
+
+    #[test]
+    fn a_term_that_can_fail_sends_its_guard_once() {
+        let expected =
+            get(A).filter([guard(risky(1))]).join(get(B), JoinKind::Inner, vec![risky(1)]);
+        assert_eq!(push(cross(get(A), get(B)), vec![risky(1)]), expected);
+        assert_stays(expected);
+    }
+
+    #[test]
+    fn nothing_passes_a_limit_but_whole_groups() {
+        assert_stays(top_k(get(A), &[1], 2, 1).filter([eq(col(2), int(5))]));
+        let group = vec![eq(col(1), int(5))];
+        let expected = top_k(get(A).filter(group.clone()), &[1], 2, 1);
+        assert_eq!(push(top_k(get(A), &[1], 2, 1), group), expected);
+    }
+
+    #[test]
+    fn spellings_and_chance_stay_put() {
+        assert_stays(get(A).distinct().filter([eq(call("scale", vec![col(1)]), int(2))]));
+        assert_stays(cross(get(A), get(B)).filter([lt(call("random", Vec::new()), col(1))]));
+        assert_stays(get(A).map([call("random", Vec::new())]).filter([lt(col(3), col(1))]));
+    }
+
+    #[test]
+    fn a_left_join_keeps_the_terms_that_decide_its_padding() {
+        let join =
+            get(A).join(get(B), JoinKind::Left, vec![eq(col(1), col(4)), eq(col(2), int(1))]);
+        assert_stays(join.filter([col(5).is_null()]));
+    }
+}

@@ -74,3 +74,36 @@ fn upper_bound(term: &Scalar) -> Option<(usize, i64, bool)> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn rewritten(name: &str, term: Scalar) -> Relation {
+        let mut plan = window(get(A), name).filter([term]);
+        run(&mut plan);
+        plan
+    }
+
+    #[test]
+    fn the_window_still_numbers_the_top_rows() {
+        let expected = window(top_k(get(A), &[1], 2, 3), "row_number").filter([eq(col(3), int(3))]);
+        assert_eq!(rewritten("row_number", eq(col(3), int(3))), expected);
+    }
+
+    #[test]
+    fn the_first_row_needs_no_window() {
+        let expected = top_k(get(A), &[1], 2, 1).map([Scalar::int8(1)]);
+        assert_eq!(*rewritten("row_number", lt(col(3), int(2))).children()[0], expected);
+    }
+
+    #[test]
+    fn a_dense_rank_bounds_no_count_of_rows() {
+        let term = lt(col(3), int(3));
+        assert_eq!(
+            rewritten("dense_rank", term.clone()),
+            window(get(A), "dense_rank").filter([term])
+        );
+    }
+}

@@ -62,3 +62,24 @@ pub fn implied_by_disjunction(term: &Scalar, input_of: impl Fn(usize) -> usize) 
     };
     if inputs.len() < 2 { Vec::new() } else { inputs.into_iter().filter_map(implied).collect() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn padded_columns_have_no_restrictions() {
+        let right = || get(B).filter([eq(col(1), int(5)), eq(call("scale", vec![col(1)]), int(0))]);
+        assert_eq!(restrictions(&cross(get(A), right()), 4), [eq(col(0), int(5))]);
+        assert_eq!(restrictions(&get(A).join(right(), JoinKind::Left, Vec::new()), 4), []);
+    }
+
+    #[test]
+    fn an_input_is_filtered_only_if_every_arm_filters_it() {
+        let both = Scalar::And(vec![eq(col(0), int(1)), eq(col(3), int(2))]);
+        let term = Scalar::Or(vec![both, eq(col(1), int(3))]);
+        let expected = Scalar::Or(vec![eq(col(0), int(1)), eq(col(1), int(3))]);
+        assert_eq!(implied_by_disjunction(&term, |column| column / 3), [expected]);
+    }
+}

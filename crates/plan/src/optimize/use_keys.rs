@@ -59,3 +59,33 @@ fn remove_duplicate_checks(node: &mut Relation, inputs: &[Facts]) {
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn rewritten(mut relation: Relation) -> Relation {
+        run(&mut relation, &Catalog);
+        relation
+    }
+
+    #[test]
+    fn distinct_goes_while_a_key_survives() {
+        let ids =
+            |key| get(A).join(get(B), JoinKind::Inner, vec![eq(col(1), col(key))]).project([0]);
+        assert_eq!(rewritten(ids(3).distinct()), ids(3));
+        assert_eq!(rewritten(ids(4).distinct()), ids(4).distinct());
+    }
+
+    #[test]
+    fn padding_makes_a_column_nullable() {
+        let test = |kind, term| get(A).join(get(B), kind, Vec::new()).filter([term]);
+        let is_null = col(3).is_null();
+        assert_eq!(
+            rewritten(test(JoinKind::Inner, is_null.clone())),
+            test(JoinKind::Inner, Scalar::boolean(false))
+        );
+        assert_eq!(rewritten(test(JoinKind::Left, is_null.clone())), test(JoinKind::Left, is_null));
+    }
+}
