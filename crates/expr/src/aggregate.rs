@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod collect;
+mod json;
 mod logic;
 mod ordered_set;
 mod sum;
@@ -81,6 +82,7 @@ fn aggregate(
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
     use Type::*;
     collect::declare(list);
+    json::declare(list);
     logic::declare(list);
     ordered_set::declare(list);
     sum::declare(list);

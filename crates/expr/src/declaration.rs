@@ -52,11 +52,13 @@ pub struct Parameter {
     pub takes_null: bool,
     /// Whether it stands for one or more trailing arguments.
     pub variadic: bool,
+    /// The text form of the value that it has when a call leaves it out.
+    pub default: Option<&'static str>,
 }
 
 impl Parameter {
     pub(crate) fn new(name: &'static str, pattern: Pattern) -> Parameter {
-        Parameter { name, pattern, takes_null: false, variadic: false }
+        Parameter { name, pattern, takes_null: false, variadic: false, default: None }
     }
 
     pub(crate) fn list(parameters: &[(&'static str, Pattern)]) -> Vec<Parameter> {
@@ -127,6 +129,14 @@ impl Declaration {
 
     pub(crate) fn keeps_datum(self) -> Declaration {
         Declaration { keeps_datum: true, ..self }
+    }
+
+    /// Gives the last parameters the values in `list`, such as `1, ''`.
+    pub(crate) fn defaults(mut self, list: &'static str) -> Declaration {
+        for (parameter, value) in self.parameters.iter_mut().rev().zip(list.rsplit(", ")) {
+            parameter.default = Some(value.trim_matches('\''));
+        }
+        self
     }
 
     pub fn kind(&self) -> RoutineKind {
@@ -206,7 +216,7 @@ pub(crate) fn by_signature(signature: &str) -> Option<&'static Declaration> {
 /// Leading words are methods of [`Declaration`].
 macro_rules! functions {
     ($list:ident, $call:ident; $(
-        $($flag:ident)* $($name:literal)|+ $(for $T:ident in $types:tt)? ($($parameters:tt)*)
+        $($flag:ident $(($setting:literal))?)* $($name:literal)|+ $(for $T:ident in $types:tt)? ($($parameters:tt)*)
             -> $([$($columns:tt)*])? $($returns:ident $(<$($inner:ty),+>)?)? $body:block
     )*) => {$(
         $crate::declaration::functions!(@each [$($T $types)?] {
@@ -215,7 +225,7 @@ macro_rules! functions {
                 ($([$($columns)*])? $($returns $(<$($inner),+>)?)?) $body
             );
             for name in [$($name),+] {
-                $list.push(declaration(name)$(.$flag())*);
+                $list.push(declaration(name)$(.$flag($($setting)?))*);
             }
         });
     )*};

@@ -2,15 +2,21 @@
 
 mod arithmetic;
 mod array;
+mod bytes;
 mod comparison;
 mod conditional;
 mod constructor;
 mod conversion;
 mod datetime;
+mod enumeration;
 mod json;
+mod like;
 mod mathematics;
+mod quoting;
+mod regexp;
 mod series;
 mod session;
+mod text;
 mod transcendental;
 
 use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, bail, codec};
@@ -18,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::arithmetic::check_float;
 pub(crate) use self::conversion::narrow_float;
+pub use self::quoting::quote_identifier;
 pub use self::session::POSTGRES_VERSION;
 pub(crate) use self::transcendental::sqrt as numeric_sqrt;
 use crate::declaration::{Body, Declaration};
@@ -27,15 +34,21 @@ use crate::{Context, Scalar};
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
     arithmetic::declare(list);
     array::declare(list);
+    bytes::declare(list);
     comparison::declare(list);
     conditional::declare(list);
     constructor::declare(list);
     conversion::declare(list);
     datetime::declare(list);
+    enumeration::declare(list);
     json::declare(list);
+    like::declare(list);
     mathematics::declare(list);
+    quoting::declare(list);
+    regexp::declare(list);
     series::declare(list);
     session::declare(list);
+    text::declare(list);
     transcendental::declare(list);
 }
 
@@ -104,7 +117,7 @@ impl Function {
         context: &dyn Context,
     ) -> Result<Datum<'a>> {
         match self.0.declaration.body {
-            Body::Scalar(body) => body(&Call { arena, context, instance: &self.0 }, arguments),
+            Body::Scalar(body) => self.0.invoke(body, arguments, arena, context),
             _ => Err(Error::internal(format_args!("{} is not a scalar function", self.name()))),
         }
     }
@@ -153,6 +166,11 @@ impl<'a> Call<'a, '_> {
     /// Copies a result into the arena.
     pub fn text(&self, text: impl AsRef<str>) -> &'a str {
         self.arena.alloc_str(text.as_ref())
+    }
+
+    /// As `text`, for a result that can be a multiple of its input in size.
+    pub fn bounded_text(&self, text: impl AsRef<str>) -> Result<&'a str> {
+        check_size(text.as_ref().len()).map(|()| self.text(text))
     }
 
     pub fn bytes(&self, bytes: impl AsRef<[u8]>) -> &'a [u8] {

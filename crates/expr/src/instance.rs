@@ -4,11 +4,13 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use freshet_repr::Type;
+use freshet_repr::{Arena, Datum, Result, Type};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use crate::Scalar;
 use crate::declaration::{self, Declaration, Pattern};
+use crate::function::Call;
+use crate::{Context, Scalar};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "Stored", try_from = "Stored")]
@@ -20,30 +22,48 @@ pub(crate) struct Parts {
     pub returns: Type,
     /// Closed expressions that the body applies to elements or fields, such as their cast.
     pub lambdas: Vec<Scalar>,
+    /// For a call that names or omits arguments: each parameter's value, as a column of the given
+    /// arguments or a default. Empty for any other call.
+    pub placement: Vec<Scalar>,
 }
 
 impl Instance {
     pub fn new(declaration: &'static Declaration, arguments: Vec<Type>, returns: Type) -> Instance {
-        Instance::with_lambdas(declaration, arguments, returns, Vec::new())
-    }
-
-    pub fn with_lambdas(
-        declaration: &'static Declaration,
-        arguments: Vec<Type>,
-        returns: Type,
-        lambdas: Vec<Scalar>,
-    ) -> Instance {
-        Instance(Arc::new(Parts { declaration, arguments, returns, lambdas }))
+        let (lambdas, placement) = (Vec::new(), Vec::new());
+        Parts { declaration, arguments, returns, lambdas, placement }.into()
     }
 
     /// The declaration that this crate makes under `name`, which has no overloads.
     pub fn builtin(name: &str, arguments: Vec<Type>, returns: Type, lambdas: Vec<Scalar>) -> Self {
-        let declaration = declaration::declarations_named(name).next();
-        Instance::with_lambdas(declaration.expect("it is declared"), arguments, returns, lambdas)
+        let declaration = declaration::declarations_named(name).next().expect("it is declared");
+        Parts { declaration, arguments, returns, lambdas, placement: Vec::new() }.into()
     }
 
-    fn identity(&self) -> (&str, &[Type], &Type, &[Scalar]) {
-        (self.declaration.name, &self.arguments, &self.returns, &self.lambdas)
+    /// Runs a body on the arguments of a call.
+    #[inline]
+    pub fn invoke<'a, T>(
+        &'a self,
+        body: fn(&Call<'a, '_>, &[Datum<'a>]) -> Result<T>,
+        given: &[Datum<'a>],
+        arena: &'a Arena,
+        context: &dyn Context,
+    ) -> Result<T> {
+        let call = Call { arena, context, instance: self };
+        if self.placement.is_empty() {
+            return body(&call, given);
+        }
+        let placed = self.placement.iter().map(|value| value.eval(given, arena, context));
+        body(&call, &placed.collect::<Result<SmallVec<[_; 8]>>>()?)
+    }
+
+    fn identity(&self) -> (&str, &[Type], &Type, &[Scalar], &[Scalar]) {
+        (self.declaration.name, &self.arguments, &self.returns, &self.lambdas, &self.placement)
+    }
+}
+
+impl From<Parts> for Instance {
+    fn from(parts: Parts) -> Instance {
+        Instance(Arc::new(parts))
     }
 }
 
@@ -88,9 +108,9 @@ impl std::fmt::Debug for Instance {
 }
 
 /// The signature; the argument types and then the result type, unless the signature says them
-/// all; and the lambdas.
+/// all; the lambdas; and the placement.
 #[derive(Serialize, Deserialize)]
-struct Stored(String, Vec<Type>, Vec<Scalar>);
+struct Stored(String, Vec<Type>, Vec<Scalar>, Vec<Scalar>);
 
 fn declared_types(declaration: &Declaration) -> Option<Vec<Type>> {
     let patterns = declaration.parameters.iter().map(|parameter| &parameter.pattern);
@@ -107,18 +127,23 @@ impl From<Instance> for Stored {
             Some(_) => Vec::new(),
             None => instance.arguments.iter().chain([&instance.returns]).cloned().collect(),
         };
-        Stored(instance.declaration.signature(), types, instance.lambdas.clone())
+        Stored(
+            instance.declaration.signature(),
+            types,
+            instance.lambdas.clone(),
+            instance.placement.clone(),
+        )
     }
 }
 
 impl TryFrom<Stored> for Instance {
     type Error = String;
 
-    fn try_from(Stored(signature, types, lambdas): Stored) -> Result<Instance, String> {
+    fn try_from(Stored(signature, types, lambdas, placement): Stored) -> Result<Instance, String> {
         let declaration = declaration::by_signature(&signature)
             .ok_or_else(|| format!("this version has no function {signature}"))?;
         let mut types = declared_types(declaration).unwrap_or(types);
         let returns = types.pop().ok_or_else(|| format!("{signature} lacks its types"))?;
-        Ok(Instance::with_lambdas(declaration, types, returns, lambdas))
+        Ok(Parts { declaration, arguments: types, returns, lambdas, placement }.into())
     }
 }

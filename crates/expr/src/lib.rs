@@ -8,6 +8,7 @@ mod function;
 mod instance;
 mod mfp;
 mod order;
+mod regex;
 mod resolve;
 mod scalar;
 pub mod syntax;
@@ -19,11 +20,13 @@ pub use cast::{cast, cast_context};
 pub use context::{Context, FixedContext};
 pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Usage};
 pub use declaration::{declarations, declarations_named};
-pub use function::{CastContext, Function, POSTGRES_VERSION, Volatility};
+pub use function::{CastContext, Function, POSTGRES_VERSION, Volatility, quote_identifier};
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};
 pub use resolve::category::common_type;
-pub use resolve::{Resolved, Routine, resolve_function, resolve_operator, resolve_variadic};
+pub use resolve::{
+    Resolved, Routine, resolve_function, resolve_named, resolve_operator, resolve_variadic,
+};
 pub use scalar::{Comparison, Literal, Scalar};
 pub use table::TableFunction;
 pub use window::{

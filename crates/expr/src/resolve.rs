@@ -1,15 +1,16 @@
 //! The choice among overloads, by the rules of the PostgreSQL manual's chapter on type conversion.
 
 mod binding;
+mod candidate;
 pub(crate) mod category;
 
-use freshet_repr::{Column, Error, Result, Type, bail, error};
+use freshet_repr::{Error, Result, Type, bail, error};
 
-use self::binding::Binding;
-use self::category::{Category, is_preferred, same_type};
-use crate::declaration::{Body, Declaration, Pattern, Usage, declarations_named};
+use self::candidate::Candidate;
+use self::category::Category;
+use crate::declaration::{Usage, declarations_named};
 use crate::instance::Instance;
-use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction, syntax};
+use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction};
 
 #[derive(Clone, Debug)]
 pub enum Routine {
@@ -31,12 +32,6 @@ pub struct Resolved {
     pub returns: Type,
 }
 
-/// A declaration, with one pattern for each argument of the call.
-struct Candidate {
-    declaration: &'static Declaration,
-    patterns: Vec<&'static Pattern>,
-}
-
 enum Failure {
     NoMatch,
     Ambiguous,
@@ -44,18 +39,28 @@ enum Failure {
 
 /// `arguments` has `Type::Unknown` for string literals, NULL and unsettled parameters.
 pub fn resolve_function(name: &str, arguments: &[Type]) -> Result<Resolved> {
-    let candidates = candidates(name, Usage::Function, arguments.len());
-    choose(candidates, arguments)
-        .map_err(|failure| function_error(failure, name, arguments.iter().map(Type::to_string)))?
+    resolve_named(name, arguments, &[])
+}
+
+/// For a call whose last arguments have these `names`, as in `make_interval(days => 1)`. The
+/// routine takes the arguments in the order of the call.
+pub fn resolve_named(name: &str, arguments: &[Type], names: &[&str]) -> Result<Resolved> {
+    let describe = || {
+        let labels = arguments[names.len()..].iter().map(|_| String::new());
+        let labels = labels.chain(names.iter().map(|name| format!("{name} => ")));
+        labels.zip(arguments).map(|(label, ty)| format!("{label}{ty}"))
+    };
+    choose(candidates(name, Usage::Function, arguments.len(), names), arguments)
+        .map_err(|failure| function_error(failure, name, describe()))?
         .instantiate(arguments)
 }
 
 /// For a call whose last argument is marked `VARIADIC`: an array of the trailing arguments.
 pub fn resolve_variadic(name: &str, arguments: &[Type]) -> Result<Resolved> {
-    let mut candidates = candidates_where(name, Usage::Function, arguments.len(), |declaration| {
+    let mut candidates = candidates(name, Usage::Function, arguments.len(), &[]);
+    candidates.retain(|Candidate { declaration, .. }| {
         declaration.is_variadic() && declaration.parameters.len() == arguments.len()
     });
-    candidates.retain(|candidate| matches!(candidate.declaration.body, Body::Scalar(_)));
     let mut spread = arguments.to_vec();
     match spread.last_mut() {
         Some(last @ Type::Array(_)) => *last = last.element().unwrap_or(last).clone(),
@@ -77,7 +82,7 @@ pub fn resolve_variadic(name: &str, arguments: &[Type]) -> Result<Resolved> {
 /// One argument means a prefix operator.
 pub fn resolve_operator(name: &str, arguments: &[Type]) -> Result<Resolved> {
     let name = if name == "!=" { "<>" } else { name };
-    let mut candidates = candidates(name, Usage::Operator, arguments.len());
+    let mut candidates = candidates(name, Usage::Operator, arguments.len(), &[]);
     if let [Type::Unknown, known] | [known, Type::Unknown] = arguments {
         let assumed = [known.clone(), known.clone()];
         if let Some(at) = candidates.iter().position(|each| each.exact_matches(&assumed) == 2) {
@@ -124,33 +129,17 @@ fn function_error(failure: Failure, name: &str, arguments: impl Iterator<Item = 
 }
 
 /// The overloads that take `count` arguments. One that is not variadic hides its variadic twin.
-fn candidates(name: &str, usage: Usage, count: usize) -> Vec<Candidate> {
-    let mut found = candidates_where(name, usage, count, |declaration| {
-        !declaration.is_variadic() && declaration.parameters.len() == count
-    });
-    for variadic in candidates_where(name, usage, count, |declaration| {
-        declaration.is_variadic() && declaration.parameters.len() <= count
-    }) {
-        if found.iter().all(|other| other.patterns != variadic.patterns) {
-            found.push(variadic);
+fn candidates(name: &str, usage: Usage, count: usize, names: &[&str]) -> Vec<Candidate> {
+    let (mut found, variadic): (Vec<_>, Vec<_>) = declarations_named(name)
+        .filter(|declaration| declaration.usage == usage)
+        .filter_map(|declaration| Candidate::new(declaration, count, names))
+        .partition(|candidate| !candidate.declaration.is_variadic());
+    for candidate in variadic {
+        if found.iter().all(|other| other.patterns != candidate.patterns) {
+            found.push(candidate);
         }
     }
     found
-}
-
-fn candidates_where(
-    name: &str,
-    usage: Usage,
-    count: usize,
-    keep: impl Fn(&Declaration) -> bool,
-) -> Vec<Candidate> {
-    let declarations = declarations_named(name).filter(|each| each.usage == usage && keep(each));
-    let candidate = |declaration: &'static Declaration| {
-        let parameters = &declaration.parameters;
-        let repeated = parameters.iter().chain(parameters.last().into_iter().cycle());
-        Candidate { declaration, patterns: repeated.take(count).map(|it| &it.pattern).collect() }
-    };
-    declarations.map(candidate).collect()
 }
 
 fn choose(mut candidates: Vec<Candidate>, arguments: &[Type]) -> Result<Candidate, Failure> {
@@ -200,86 +189,4 @@ fn keep_by_category_of_unknowns(candidates: &mut Vec<Candidate>, arguments: &[Ty
     keep_best(candidates, |candidate| {
         wanted.iter().all(|&(at, offer)| candidate.offer(at) == offer).into()
     });
-}
-
-impl Candidate {
-    fn accepts(&self, arguments: &[Type]) -> bool {
-        Binding::new(&self.patterns, arguments).is_some()
-    }
-
-    fn count_matches(&self, arguments: &[Type], matches: impl Fn(&Type, &Type) -> bool) -> usize {
-        let pairs = self.patterns.iter().zip(arguments);
-        pairs
-            .filter(|(pattern, ty)| matches!(pattern, Pattern::Exact(to) if matches(ty, to)))
-            .count()
-    }
-
-    fn exact_matches(&self, arguments: &[Type]) -> usize {
-        self.count_matches(arguments, Type::eq)
-    }
-
-    fn preferred_matches(&self, arguments: &[Type]) -> usize {
-        self.count_matches(arguments, |from, to| {
-            from == to || (is_preferred(to) && Category::of(from) == Category::of(to))
-        })
-    }
-
-    /// The category that it takes at a position, and whether it takes the preferred type.
-    fn offer(&self, at: usize) -> (Category, bool) {
-        match self.patterns[at] {
-            Pattern::Exact(ty) => (Category::of(ty), is_preferred(ty)),
-            _ => (Category::Pseudo, false),
-        }
-    }
-
-    fn instantiate(self, given: &[Type]) -> Result<Resolved> {
-        let Candidate { declaration, patterns } = self;
-        let binding = Binding::new(&patterns, given)
-            .ok_or_else(|| Error::internal("the chosen overload does not fit"))?;
-        let arguments =
-            patterns.iter().zip(given).map(|(pattern, ty)| binding.argument(pattern, ty));
-        let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        let returns = match &declaration.body {
-            Body::Table(_, columns) if columns.len() > 1 => {
-                let columns = (columns.iter())
-                    .map(|(name, pattern)| Ok(Column::new(*name, binding.resolve(pattern)?)));
-                Type::Record(columns.collect::<Result<_>>()?)
-            }
-            _ => binding.resolve(&declaration.returns)?,
-        };
-        let instance = || Instance::new(declaration, arguments.clone(), returns.clone());
-        let routine = match declaration.body {
-            Body::Scalar(_) => Routine::Scalar(Function(instance())),
-            Body::Compare(comparison) => {
-                check_operands(&arguments[0], &arguments[1])?;
-                Routine::Compare(comparison)
-            }
-            Body::Aggregate(_) => Routine::Aggregate(AggregateFunction(instance())),
-            Body::Window(_) => Routine::Window(WindowFunction(instance())),
-            Body::Table(..) => Routine::Table(TableFunction(instance())),
-        };
-        Ok(Resolved { routine, arguments, returns })
-    }
-}
-
-/// Checks what a signature cannot say about the operands of a comparison.
-fn check_operands(left: &Type, right: &Type) -> Result<()> {
-    if let (Type::Record(left), Type::Record(right)) = (left, right) {
-        for (place, (left, right)) in (1..).zip(left.iter().zip(right.iter())) {
-            let (left, right) = (&left.ty, &right.ty);
-            if !same_type(left, right) {
-                bail!(
-                    DATATYPE_MISMATCH,
-                    "cannot compare dissimilar column types {left} and {right} at record column {place}"
-                );
-            }
-        }
-        if left.len() != right.len() {
-            bail!(
-                DATATYPE_MISMATCH,
-                "cannot compare record types with different numbers of columns"
-            );
-        }
-    }
-    syntax::check_comparable(left, false)
 }

@@ -4,7 +4,6 @@ use freshet_repr::{Arena, Column, Datum, Error, Result, Row, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::declaration::Body;
-use crate::function::Call;
 use crate::instance::Instance;
 use crate::{Context, Volatility};
 
@@ -37,6 +36,6 @@ impl TableFunction {
         let Body::Table(body, _) = self.0.declaration.body else {
             return Err(Error::internal(format_args!("{} is not a table function", self.name())));
         };
-        body(&Call { arena: &Arena::new(), context, instance: &self.0 }, arguments)
+        self.0.invoke(body, arguments, &Arena::new(), context)
     }
 }

@@ -1,0 +1,143 @@
+//! One overload, held against one call.
+
+use freshet_repr::{Arena, Column, Error, Result, TimeZone, Type, bail, codec};
+
+use super::binding::Binding;
+use super::category::{Category, is_preferred, same_type};
+use super::{Resolved, Routine};
+use crate::declaration::{Body, Declaration, Pattern};
+use crate::instance::{Instance, Parts};
+use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction, syntax};
+
+pub(super) struct Candidate {
+    pub declaration: &'static Declaration,
+    /// For each argument of the call, the parameter that it gives.
+    places: Vec<usize>,
+    pub patterns: Vec<&'static Pattern>,
+}
+
+impl Candidate {
+    /// `None` unless the declaration takes `count` arguments, of which the last have `names`.
+    pub fn new(declaration: &'static Declaration, count: usize, names: &[&str]) -> Option<Self> {
+        let parameters = &declaration.parameters;
+        if count > parameters.len() && !declaration.is_variadic() {
+            return None;
+        }
+        let mut places: Vec<_> =
+            (0..count - names.len()).map(|at| at.min(parameters.len() - 1)).collect();
+        for name in names {
+            let place = parameters.iter().position(|it| it.name == *name && !it.variadic);
+            places.push(place.filter(|place| !places.contains(place))?);
+        }
+        let has_value = |at| places.contains(&at) || parameters[at].default.is_some();
+        let patterns = places.iter().map(|&at| &parameters[at].pattern).collect();
+        (0..parameters.len()).all(has_value).then_some(Candidate { declaration, places, patterns })
+    }
+
+    /// The type and the value of each parameter, unless the arguments are just those in order.
+    fn place(&self, arguments: &[Type], binding: &Binding) -> Result<(Vec<Type>, Vec<Scalar>)> {
+        let parameters = &self.declaration.parameters;
+        if self.places.len() >= parameters.len() && self.places.is_sorted() {
+            return Ok((arguments.to_vec(), Vec::new()));
+        }
+        let arena = Arena::new();
+        let placed = parameters.iter().enumerate().map(|(at, parameter)| {
+            if let Some(given) = self.places.iter().position(|place| *place == at) {
+                return Ok((arguments[given].clone(), Scalar::Column(given)));
+            }
+            let (text, ty) =
+                (parameter.default.unwrap_or(""), binding.resolve(&parameter.pattern)?);
+            let value = codec::parse_text(text, &ty, &TimeZone::default(), &arena)?;
+            Ok((ty.clone(), Scalar::literal(value, ty)))
+        });
+        placed.collect()
+    }
+
+    pub fn accepts(&self, arguments: &[Type]) -> bool {
+        Binding::new(&self.patterns, arguments).is_some()
+    }
+
+    fn count_matches(&self, arguments: &[Type], matches: impl Fn(&Type, &Type) -> bool) -> usize {
+        let pairs = self.patterns.iter().zip(arguments);
+        pairs
+            .filter(|(pattern, ty)| matches!(pattern, Pattern::Exact(to) if matches(ty, to)))
+            .count()
+    }
+
+    pub fn exact_matches(&self, arguments: &[Type]) -> usize {
+        self.count_matches(arguments, Type::eq)
+    }
+
+    pub fn preferred_matches(&self, arguments: &[Type]) -> usize {
+        self.count_matches(arguments, |from, to| {
+            from == to || (is_preferred(to) && Category::of(from) == Category::of(to))
+        })
+    }
+
+    /// The category that it takes at a position, and whether it takes the preferred type.
+    pub fn offer(&self, at: usize) -> (Category, bool) {
+        match self.patterns[at] {
+            Pattern::Exact(ty) => (Category::of(ty), is_preferred(ty)),
+            _ => (Category::Pseudo, false),
+        }
+    }
+
+    pub fn instantiate(self, given: &[Type]) -> Result<Resolved> {
+        let Candidate { declaration, ref patterns, .. } = self;
+        let binding = Binding::new(patterns, given)
+            .ok_or_else(|| Error::internal("the chosen overload does not fit"))?;
+        let arguments =
+            patterns.iter().zip(given).map(|(pattern, ty)| binding.argument(pattern, ty));
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        let returns = match &declaration.body {
+            Body::Table(_, columns) if columns.len() > 1 => {
+                let columns = (columns.iter())
+                    .map(|(name, pattern)| Ok(Column::new(*name, binding.resolve(pattern)?)));
+                Type::Record(columns.collect::<Result<_>>()?)
+            }
+            _ => binding.resolve(&declaration.returns)?,
+        };
+        let (types, placement) = self.place(&arguments, &binding)?;
+        let lambdas = Vec::new();
+        let instance = Instance::from(Parts {
+            declaration,
+            arguments: types,
+            returns: returns.clone(),
+            lambdas,
+            placement,
+        });
+        let routine = match declaration.body {
+            Body::Scalar(_) => Routine::Scalar(Function(instance)),
+            Body::Compare(comparison) => {
+                check_operands(&arguments[0], &arguments[1])?;
+                Routine::Compare(comparison)
+            }
+            Body::Aggregate(_) => Routine::Aggregate(AggregateFunction(instance)),
+            Body::Window(_) => Routine::Window(WindowFunction(instance)),
+            Body::Table(..) => Routine::Table(TableFunction(instance)),
+        };
+        Ok(Resolved { routine, arguments, returns })
+    }
+}
+
+/// Checks what a signature cannot say about the operands of a comparison.
+fn check_operands(left: &Type, right: &Type) -> Result<()> {
+    if let (Type::Record(left), Type::Record(right)) = (left, right) {
+        for (place, (left, right)) in (1..).zip(left.iter().zip(right.iter())) {
+            let (left, right) = (&left.ty, &right.ty);
+            if !same_type(left, right) {
+                bail!(
+                    DATATYPE_MISMATCH,
+                    "cannot compare dissimilar column types {left} and {right} at record column {place}"
+                );
+            }
+        }
+        if left.len() != right.len() {
+            bail!(
+                DATATYPE_MISMATCH,
+                "cannot compare record types with different numbers of columns"
+            );
+        }
+    }
+    syntax::check_comparable(left, false)
+}
