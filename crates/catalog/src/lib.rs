@@ -11,7 +11,7 @@ pub mod stored;
 pub use environment::CatalogEnvironment;
 pub use object::{
     ColumnDefault, Definition, Durable, Index, Item, MaterializedView, Name, Namespace, Object,
-    SystemRelation, Table, TableKey, View,
+    SystemRelation, Table, TableKey, UniqueKey, View,
 };
 pub use operation::Operation;
 pub use reads::CatalogReads;

@@ -32,12 +32,13 @@ pub enum Item {
     View(View),
     MaterializedView(MaterializedView),
     Index(Index),
+    UniqueKey(UniqueKey),
     Enum(Arc<EnumType>),
     #[serde(skip)]
     System(SystemRelation),
 }
 
-/// The part of an object that storage keeps. Only tables and materialized views have one.
+/// The part of an object that storage keeps. A plain view has none.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Durable {
     pub shard: ShardId,
@@ -95,6 +96,21 @@ pub struct Index {
     pub cluster: ClusterId,
     /// Yields the rows of `on`.
     pub plan: Arc<PinnedPlan>,
+}
+
+/// A unique index or constraint of a table. Commits keep its shard, which has a row for each row
+/// of the table whose key has no NULL: that key, then the key under which the table stores the row.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UniqueKey {
+    pub on: CollectionId,
+    pub key: Vec<Scalar>,
+    /// The parts of the key, named as error messages show them.
+    pub columns: Vec<Column>,
+    /// The `TimeZone` under which `key` is evaluated.
+    pub time_zone: String,
+    pub durable: Durable,
+    /// A constraint goes only with its table.
+    pub is_constraint: bool,
 }
 
 /// A relation whose rows the session computes when it is read.
@@ -171,7 +187,7 @@ impl Item {
             Item::Table(_) => "table",
             Item::View(_) | Item::System(_) => "view",
             Item::MaterializedView(_) => "materialized view",
-            Item::Index(_) => "index",
+            Item::Index(_) | Item::UniqueKey(_) => "index",
             Item::Enum(_) => "type",
         }
     }
@@ -206,6 +222,15 @@ impl Item {
         match self {
             Item::Table(table) => Some(table.durable),
             Item::MaterializedView(view) => Some(view.durable),
+            Item::UniqueKey(unique) => Some(unique.durable),
+            _ => None,
+        }
+    }
+
+    /// The collection that an index or unique key belongs to.
+    pub fn indexed(&self) -> Option<CollectionId> {
+        match self {
+            Item::Index(Index { on, .. }) | Item::UniqueKey(UniqueKey { on, .. }) => Some(*on),
             _ => None,
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_repr::ObjectId;
+use freshet_repr::{CollectionId, ObjectId};
 
 use crate::{Catalog, Name, Object};
 
@@ -12,6 +12,8 @@ pub struct CatalogReads {
     /// Every name that was looked up, found or not.
     pub names: BTreeSet<Name>,
     pub objects: BTreeSet<ObjectId>,
+    /// The tables whose set of constraints was relied on, by writing to them.
+    pub constrained: BTreeSet<CollectionId>,
     /// Set by listing the catalog.
     pub everything: bool,
 }
@@ -20,6 +22,7 @@ impl CatalogReads {
     pub fn extend(&mut self, other: &CatalogReads) {
         self.names.extend(other.names.iter().cloned());
         self.objects.extend(&other.objects);
+        self.constrained.extend(&other.constrained);
         self.everything |= other.everything;
     }
 
@@ -28,8 +31,15 @@ impl CatalogReads {
         let same = |before: Option<&Arc<Object>>, after: Option<&Arc<Object>>| {
             before.map(Arc::as_ptr) == after.map(Arc::as_ptr)
         };
+        let constraints = |catalog: &Catalog, table| -> Vec<_> {
+            catalog.unique_keys(table).map(|(object, _)| object.id).collect()
+        };
         before.is_same(after)
             || (!self.everything
+                && self
+                    .constrained
+                    .iter()
+                    .all(|id| constraints(before, *id) == constraints(after, *id))
                 && self.names.iter().all(|name| same(before.find(name), after.find(name)))
                 && self.objects.iter().all(|id| same(before.get(*id), after.get(*id))))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_repr::{ClusterId, CollectionId, ObjectId};
 use imbl::{OrdMap, OrdSet};
 
-use crate::{Index, Item, Name, Object};
+use crate::{Index, Item, Name, Object, UniqueKey};
 
 /// Cloning is cheap, and a change to one clone leaves the others as they are.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,9 @@ pub struct Catalog {
     collections: OrdMap<CollectionId, ObjectId>,
     /// `(a, b)` says that `b` depends on `a`.
     dependents: OrdSet<(ObjectId, ObjectId)>,
+    /// The indexes and unique keys of each collection. Every statement asks for these, and a
+    /// table may have thousands of other dependents.
+    indexes: OrdSet<(CollectionId, ObjectId)>,
 }
 
 impl Catalog {
@@ -85,15 +88,30 @@ impl Catalog {
         order
     }
 
+    fn indexing(&self, collection: CollectionId) -> impl Iterator<Item = &Arc<Object>> {
+        let range = (collection, ObjectId(0))..=(collection, ObjectId(u64::MAX));
+        self.indexes.range(range).filter_map(|(_, id)| self.get(*id))
+    }
+
     pub fn indexes_on(
         &self,
         collection: CollectionId,
         cluster: ClusterId,
     ) -> impl Iterator<Item = (ObjectId, &Index)> {
-        let owner = self.collections.get(&collection);
-        owner.into_iter().flat_map(|id| self.dependents(*id)).filter_map(move |object| {
+        self.indexing(collection).filter_map(move |object| {
             let Item::Index(index) = &object.item else { return None };
-            (index.on == collection && index.cluster == cluster).then_some((object.id, index))
+            (index.cluster == cluster).then_some((object.id, index))
+        })
+    }
+
+    /// Of a table, in the order of their creation.
+    pub fn unique_keys(
+        &self,
+        table: CollectionId,
+    ) -> impl Iterator<Item = (&Arc<Object>, &UniqueKey)> {
+        self.indexing(table).filter_map(|object| match &object.item {
+            Item::UniqueKey(unique) => Some((object, unique)),
+            _ => None,
         })
     }
 
@@ -103,6 +121,7 @@ impl Catalog {
             self.collections.insert(collection, object.id);
         }
         self.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
+        self.indexes.extend(object.item.indexed().map(|on| (on, object.id)));
         self.objects.insert(object.id, object);
     }
 
@@ -111,6 +130,9 @@ impl Catalog {
         self.names.remove(&object.full_name());
         if let Some((collection, _)) = object.item.relation() {
             self.collections.remove(&collection);
+        }
+        if let Some(on) = object.item.indexed() {
+            self.indexes.remove(&(on, id));
         }
         for dependency in object.dependencies() {
             self.dependents.remove(&(dependency, id));

@@ -25,10 +25,11 @@ pub enum Status {
     Dropped,
 }
 
-/// What storage needs to know of a table or materialized view.
+/// What storage needs to know of an object that has a shard.
 pub fn descriptor(item: &Item) -> Descriptor {
     let kind = match item {
         Item::Table(table) => ShardKind::Table { key: table.key_columns() },
+        Item::UniqueKey(unique) => ShardKind::Table { key: (0..unique.key.len()).collect() },
         _ => ShardKind::View,
     };
     let types = item.stored_columns().iter().map(|column| column.ty.oid()).collect();

@@ -74,7 +74,7 @@ impl Coordinator {
         self.clock.next()
     }
 
-    /// The shard for a table that a transaction is creating.
+    /// The shard for a table or unique key that a transaction is creating.
     pub fn new_table_shard(&self, id: ShardId, table: &Item, time: Time) -> Arc<Shard> {
         self.storage.new_shard(id, descriptor(table), time)
     }

@@ -35,7 +35,7 @@ impl World {
         Ok(inputs)
     }
 
-    /// Adds a table or materialized view, after its inputs.
+    /// Adds an object that has a shard, after its inputs.
     pub fn add(&mut self, item: &Item, shard: Arc<Shard>) -> Result<()> {
         self.shards.insert(shard.id, Arc::clone(&shard));
         let collection = match item {
@@ -48,9 +48,10 @@ impl World {
         Ok(())
     }
 
-    pub fn remove(&mut self, item: &Item) -> Option<Arc<Collection>> {
-        self.shards.remove(&item.durable()?.shard);
-        self.collections.remove(&item.relation()?.0)
+    /// Returns the shard, and the collection if it has one.
+    pub fn remove(&mut self, item: &Item) -> Option<(Arc<Shard>, Option<Arc<Collection>>)> {
+        let shard = self.shards.remove(&item.durable()?.shard)?;
+        Some((shard, item.relation().and_then(|(id, _)| self.collections.remove(&id))))
     }
 }
 
@@ -107,6 +108,10 @@ impl Snapshot {
 
     pub fn collection(&self, id: CollectionId) -> Option<&Arc<Collection>> {
         self.world.collections.get(&id)
+    }
+
+    pub fn shard(&self, id: ShardId) -> Option<&Arc<Shard>> {
+        self.world.shards.get(&id)
     }
 
     /// The tables beneath a plan.

@@ -115,7 +115,7 @@ impl Session<'_> {
             }
             Command::Ddl { operations, tag } => {
                 self.check_writable(tag)?;
-                self.block.open()?.alter_catalog(operations)?;
+                self.block.open()?.alter_catalog(operations, surroundings)?;
                 done(tag)
             }
             Command::Subscribe(subscribe) => {

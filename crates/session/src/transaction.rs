@@ -1,7 +1,9 @@
 //! A snapshot plus private overlays of catalog and rows.
 
+mod keyed;
 mod overlay;
 mod read;
+mod violation;
 mod write;
 
 use std::cell::RefCell;
@@ -9,13 +11,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Item, Operation};
+use freshet_catalog::{
+    Catalog, CatalogEnvironment, CatalogReads, Item, Object, Operation, Table, UniqueKey,
+};
 use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot, TableRead};
 use freshet_expr::Context;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
-use freshet_repr::{ClusterId, Interrupt, Result, ShardId, Time};
+use freshet_repr::{ClusterId, Error, Interrupt, Result, ShardId, Time};
 use freshet_storage::Shard;
 
 use self::overlay::Overlay;
@@ -36,8 +40,23 @@ pub struct Transaction {
 pub struct Savepoint {
     catalog: Catalog,
     operations: imbl::Vector<Operation>,
-    /// The tables that were created or written.
+    /// The tables and unique keys that were created or written.
     tables: imbl::OrdMap<ShardId, Overlay>,
+}
+
+impl Savepoint {
+    fn shard<'a>(&'a self, id: ShardId, snapshot: &'a Snapshot) -> Result<&'a Arc<Shard>> {
+        let shard =
+            self.tables.get(&id).map(|overlay| &overlay.shard).or_else(|| snapshot.shard(id));
+        shard.ok_or_else(|| Error::internal(format!("shard {id} is unknown")))
+    }
+
+    fn overlay(&self, id: ShardId, snapshot: &Snapshot) -> Result<Overlay> {
+        match self.tables.get(&id) {
+            Some(overlay) => Ok(overlay.clone()),
+            None => self.shard(id, snapshot).map(|shard| Overlay::new(Arc::clone(shard))),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -129,29 +148,39 @@ impl Transaction {
         self.reads.borrow_mut().catalog.extend(reads);
     }
 
-    pub fn alter_catalog(&mut self, operations: Vec<Operation>) -> Result<()> {
-        let Savepoint { catalog, operations: applied, tables } = &mut self.private;
+    pub fn alter_catalog(
+        &mut self,
+        operations: Vec<Operation>,
+        surroundings: &Surroundings,
+    ) -> Result<()> {
         for operation in operations {
-            let before = catalog.get(operation.target()).cloned();
-            catalog.apply(&operation)?;
-            match (&operation, before.and_then(|object| object.item.durable())) {
-                (Operation::Create(object), _) => {
-                    if let Item::Table(table) = &object.item {
-                        let id = table.durable.shard;
-                        let shard = self.coordinator.new_table_shard(
-                            id,
-                            &object.item,
-                            self.snapshot.time(),
-                        );
-                        tables.insert(id, Overlay::new(shard));
-                    }
+            let before = self.catalog().get(operation.target()).and_then(|it| it.item.durable());
+            self.private.catalog.apply(&operation)?;
+            match (&operation, before) {
+                (Operation::Create(object), _) => self.create_shard(object, surroundings)?,
+                (Operation::Drop(_), Some(durable)) => {
+                    drop(self.private.tables.remove(&durable.shard))
                 }
-                (Operation::Drop(_), Some(durable)) => drop(tables.remove(&durable.shard)),
                 _ => {}
             }
-            applied.push_back(operation);
+            self.private.operations.push_back(operation);
         }
         Ok(())
+    }
+
+    /// For objects that the transaction itself writes. A view's shard is made by the commit.
+    fn create_shard(&mut self, object: &Object, surroundings: &Surroundings) -> Result<()> {
+        let (Item::Table(Table { durable, .. }) | Item::UniqueKey(UniqueKey { durable, .. })) =
+            &object.item
+        else {
+            return Ok(());
+        };
+        let shard = self.coordinator.new_table_shard(durable.shard, &object.item, self.time());
+        self.private.tables.insert(durable.shard, Overlay::new(shard));
+        match &object.item {
+            Item::UniqueKey(unique) => self.fill_unique_key(object, unique, surroundings),
+            _ => Ok(()),
+        }
     }
 
     /// Optimizes a relation whose parameters are bound.

@@ -18,6 +18,10 @@ const MAX_CHUNK_BYTES: usize = 1 << 20;
 /// After this many versions of one key, a seek is cheaper than more steps.
 const STEPS_BEFORE_SEEK: usize = 4;
 
+/// An iterator over a whole shard may have to pass many deleted keys to find the next live one, so
+/// a few look-ups are cheaper with one that is bounded to the key.
+const SINGLE_LOOKUPS: usize = 8;
+
 #[derive(Clone, Debug, Default)]
 pub struct ReadAt {
     pub time: Time,
@@ -36,7 +40,7 @@ pub struct Versions<'a> {
     shard: &'a Shard,
     iterator: DBRawIterator<'a>,
     stages: imbl::OrdMap<Time, StageState>,
-    at: &'a ReadAt,
+    at: ReadAt,
 }
 
 impl<'a> Versions<'a> {
@@ -46,11 +50,11 @@ impl<'a> Versions<'a> {
         shard: &'a Shard,
         stages: &imbl::OrdMap<Time, StageState>,
         prefix: &[u8],
-        at: &'a ReadAt,
+        at: &ReadAt,
     ) -> Versions<'a> {
         let end = layout::prefix_end(&layout::row_prefix(shard.id, prefix));
         let iterator = shard.engine.iterator(Family::Rows, end);
-        Versions { shard, iterator, stages: stages.clone(), at }
+        Versions { shard, iterator, stages: stages.clone(), at: at.clone() }
     }
 
     pub fn seek(&mut self, key: &[u8]) {
@@ -178,9 +182,8 @@ impl Shard {
         versions.table_row(key)
     }
 
-    /// For many calls of `get`. It does not see stages that are written later.
-    pub fn probe<'a>(&'a self, at: &'a ReadAt) -> Probe<'a> {
-        Probe { versions: Versions::new(self, &self.state.read().stages, &[], at), last: None }
+    pub fn probe(&self, at: ReadAt) -> Probe<'_> {
+        Probe { shard: self, at, lookups: 0, cursor: None }
     }
 
     /// Whether one of the stages of `at` wrote `key`.
@@ -196,20 +199,32 @@ impl Shard {
     }
 }
 
-/// Looks up rows of a table with one iterator. Ascending keys are the cheapest.
+/// Looks up many rows of a table. Ascending keys are the cheapest.
 pub struct Probe<'a> {
-    versions: Versions<'a>,
-    last: Option<Vec<u8>>,
+    shard: &'a Shard,
+    at: ReadAt,
+    lookups: usize,
+    /// With the last key that it was moved to.
+    cursor: Option<(Versions<'a>, Vec<u8>)>,
 }
 
 impl Probe<'_> {
     pub fn get(&mut self, key: &[u8]) -> Result<Option<Row>> {
-        match &self.last {
-            Some(last) if **last < *key => self.versions.seek_forward(key)?,
-            _ => self.versions.seek(key),
+        self.lookups += 1;
+        if self.lookups <= SINGLE_LOOKUPS {
+            return self.shard.get(&self.at, key);
         }
-        key.clone_into(self.last.get_or_insert_default());
-        self.versions.table_row(key)
+        let open = || {
+            (Versions::new(self.shard, &self.shard.state.read().stages, &[], &self.at), Vec::new())
+        };
+        let (versions, last) = self.cursor.get_or_insert_with(open);
+        if !last.is_empty() && **last < *key {
+            versions.seek_forward(key)?
+        } else {
+            versions.seek(key)
+        }
+        key.clone_into(last);
+        versions.table_row(key)
     }
 }
 

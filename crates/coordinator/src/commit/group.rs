@@ -103,8 +103,8 @@ impl<'a> Group<'a> {
                 .set_catalog_entry(change.id, change.after.as_ref().map(|(_, entry)| &entry[..]));
         }
         created.iter().for_each(|shard| self.batch.create_shard(shard, time));
-        dropped.iter().for_each(|collection| self.batch.drop_shard(&collection.shard));
-        self.dropped.extend(dropped);
+        dropped.iter().for_each(|(shard, _)| self.batch.drop_shard(shard));
+        self.dropped.extend(dropped.into_iter().filter_map(|(_, collection)| collection));
         self.messages.extend(messages);
         self.world = Arc::new(world);
         Ok(())

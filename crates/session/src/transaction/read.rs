@@ -4,13 +4,15 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use freshet_catalog::{Index, Item, Table};
+use freshet_catalog::{Index, Item, Table, UniqueKey};
 use freshet_coordinator::{Coordinator, Snapshot};
 use freshet_expr::{Context, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::Plan;
 use freshet_query::{Rows, Source};
-use freshet_repr::{CollectionId, Diff, Error, ObjectId, Result, Row, Time, TimeZone, bail, key};
+use freshet_repr::{
+    CollectionId, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail, key,
+};
 use freshet_storage::{Hold, ReadAt, Scan, Shard};
 
 use super::overlay::Overlay;
@@ -49,6 +51,12 @@ fn paged(mut next_page: impl FnMut() -> Result<Option<Vec<(Row, Diff)>>> + 'stat
 
 fn once_each(rows: impl IntoIterator<Item = Row> + 'static) -> Rows {
     Box::new(rows.into_iter().map(|row| Ok((row, 1))))
+}
+
+fn stored_key(values: RowRef<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    values.iter().for_each(|value| key::push(&mut bytes, value));
+    bytes
 }
 
 impl Reader {
@@ -108,14 +116,6 @@ impl Reader {
             .ok_or_else(|| Error::internal(format!("collection {collection} is unknown")))
     }
 
-    fn overlay(&self, table: &Table) -> Result<Overlay> {
-        let committed = || {
-            self.snapshot.collection(table.collection).map(|it| Overlay::new(Arc::clone(&it.shard)))
-        };
-        let overlay = self.private.tables.get(&table.durable.shard).cloned().or_else(committed);
-        overlay.ok_or_else(|| Error::internal("a table has no shard"))
-    }
-
     /// Notes a read of all of `bases`, unless the transaction has changed one of them; then what is
     /// maintained over them does not apply, and this returns false.
     fn read_unchanged(&self, bases: &[Arc<Shard>]) -> bool {
@@ -144,22 +144,36 @@ impl Reader {
 
     /// The rows of a table whose key starts with `prefix`.
     fn table_rows(&self, table: &Table, prefix: Vec<u8>) -> Result<Rows> {
-        let overlay = self.overlay(table)?;
+        let overlay = self.private.overlay(table.durable.shard, &self.snapshot)?;
         self.reads.borrow_mut().table(&overlay.shard, &self.snapshot).add_everything();
         let written = once_each(overlay.rows_with_prefix(&prefix));
         let scan = overlay.shard.scan_prefix(overlay.read_at(self.time), prefix);
         Ok(Box::new(self.stored_rows(scan, Some(overlay)).chain(written)))
     }
 
-    fn table_row(&self, table: &Table, key: Vec<u8>) -> Result<Rows> {
-        let overlay = self.overlay(table)?;
+    /// The row of a table or unique key that has these values in its key.
+    fn keyed_row(&self, shard: ShardId, values: RowRef<'_>) -> Result<Option<Row>> {
+        let (overlay, key) = (self.private.overlay(shard, &self.snapshot)?, stored_key(values));
         let row = match overlay.get(&key) {
             Some(row) => row.cloned(),
             None => overlay.shard.get(&overlay.read_at(self.time), &key)?,
         };
         self.snapshot.check()?;
         self.reads.borrow_mut().table(&overlay.shard, &self.snapshot).add_key(key);
-        Ok(once_each(row))
+        Ok(row)
+    }
+
+    /// The unique keys that can find rows for this statement. They keep no history for `AS OF`.
+    fn unique_keys(&self, table: CollectionId) -> impl Iterator<Item = &UniqueKey> {
+        let keys = self.private.catalog.unique_keys(table).map(|(_, unique)| unique);
+        keys.filter(|unique| {
+            self.holds.is_none() && self.means_the_same(&unique.key, &unique.time_zone)
+        })
+    }
+
+    fn means_the_same(&self, key: &[Scalar], time_zone: &str) -> bool {
+        self.surroundings.context.time_zone().name() == time_zone
+            || key.iter().all(|part| part.as_column().is_some())
     }
 
     /// The shard of a materialized view, once it is current, if it applies to this transaction.
@@ -191,16 +205,12 @@ impl Reader {
     /// The committed indexes whose keys mean the same as in this session's queries.
     fn indexes(&self, collection: CollectionId) -> impl Iterator<Item = (ObjectId, &Index)> {
         let time_zone = self.surroundings.context.time_zone().name();
-        self.private.catalog.indexes_on(collection, self.surroundings.cluster).filter(
-            move |(id, index)| {
-                let is_plain = || {
-                    matches!(index.plan.root, Plan::Get(_))
-                        && index.key.iter().all(|key| key.as_column().is_some())
-                };
-                self.snapshot.catalog().get(*id).is_some()
-                    && (index.plan.time_zone == time_zone || is_plain())
-            },
-        )
+        let indexes = self.private.catalog.indexes_on(collection, self.surroundings.cluster);
+        indexes.filter(move |(id, index)| {
+            self.snapshot.catalog().get(*id).is_some()
+                && self.means_the_same(&index.key, &index.plan.time_zone)
+                && (matches!(index.plan.root, Plan::Get(_)) || index.plan.time_zone == time_zone)
+        })
     }
 
     fn index_rows(
@@ -251,9 +261,10 @@ impl Source for Reader {
         let prefixes = (1..=order.len()).map(|length| order[..length].to_vec());
         let mut keys: Vec<_> =
             prefixes.chain(self.indexes(collection).map(|(_, index)| index.key.clone())).collect();
-        let is_table = matches!(self.item(collection), Ok(Item::Table(_)));
-        keys.sort_by_key(|key| (!(is_table && *key == order), std::cmp::Reverse(key.len())));
-        keys
+        keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
+        let primary = matches!(self.item(collection), Ok(Item::Table(_))).then_some(order);
+        let unique = self.unique_keys(collection).map(|unique| unique.key.clone());
+        primary.into_iter().chain(unique).chain(keys).collect()
     }
 
     fn lookup(
@@ -265,16 +276,28 @@ impl Source for Reader {
         let order = self.stored_order(collection);
         let is_prefix = key.len() <= order.len()
             && key.iter().zip(&order).all(|(key, column)| key.as_column() == Some(*column));
+        let table = match self.item(collection)? {
+            Item::Table(table) => Some(table),
+            _ => None,
+        };
+        if let Some((table, unique)) =
+            table.zip(self.unique_keys(collection).find(|unique| unique.key == key))
+        {
+            let entry = self.keyed_row(unique.durable.shard, values.as_ref())?;
+            let row = entry.map(|entry| {
+                self.keyed_row(table.durable.shard, entry.as_ref().split_at(key.len()).1)
+            });
+            return Ok(Some(once_each(row.transpose()?.flatten())));
+        }
         if !is_prefix {
             let index = self.indexes(collection).find(|(_, index)| index.key == key);
             return index.map_or(Ok(None), |index| self.index_rows(index, Some(values)));
         }
-        if let Item::Table(table) = self.item(collection)? {
-            let mut bytes = Vec::new();
-            values.iter().for_each(|value| key::push(&mut bytes, value));
-            let read =
-                if key.len() == order.len() { Reader::table_row } else { Reader::table_rows };
-            return read(self, table, bytes).map(Some);
+        if let Some(table) = table {
+            return Ok(Some(match key.len() == order.len() {
+                true => once_each(self.keyed_row(table.durable.shard, values.as_ref())?),
+                false => self.table_rows(table, stored_key(values.as_ref()))?,
+            }));
         }
         let Some(shard) = self.view_shard(collection)? else { return Ok(None) };
         let at = ReadAt::committed(self.time);

@@ -1,41 +1,47 @@
 //! Applying rows to a table, under its constraints.
 
-use std::cell::RefMut;
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object, Table, TableKey};
-use freshet_coordinator::TableRead;
-use freshet_repr::{Datum, Error, Result, Row, RowRef, bail, codec, error};
+use freshet_catalog::{Item, Object, Table, TableKey, UniqueKey};
+use freshet_expr::FixedContext;
+use freshet_plan::logical::Relation;
+use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef, TimeZone, bail};
 use freshet_sql::WriteKind;
-use freshet_storage::Probe;
 
+use super::keyed::{Duplicate, KeyedWriter};
 use super::overlay::Overlay;
+use super::violation::Violations;
 use super::{Surroundings, Transaction};
 
-/// Up to this many keys are looked up one by one; an iterator that is kept pays off for more.
-const SINGLE_LOOKUPS: u64 = 8;
-/// PostgreSQL shows no more of a value in a failing row.
-const SHOWN_BYTES: usize = 64;
-
-struct Writer<'a> {
+struct TableWriter<'a> {
     transaction: &'a Transaction,
-    surroundings: &'a Surroundings,
-    object: &'a Object,
     table: &'a Table,
-    overlay: Overlay,
-    count: u64,
-    /// Updated rows with a new key. They are inserted once all old keys are free, so that the
-    /// outcome does not depend on the order of the rows.
-    moved: Vec<Row>,
-    moved_bytes: usize,
+    violations: Violations<'a>,
+    rows: KeyedWriter<'a>,
+    unique_keys: Vec<(Entries<'a>, KeyedWriter<'a>)>,
+}
+
+/// Makes the rows of a unique key's shard.
+struct Entries<'a> {
+    name: &'a str,
+    unique: &'a UniqueKey,
+    table_key: Vec<usize>,
+    context: FixedContext,
 }
 
 type Written<'a> = Option<&'a mut dyn FnMut(&Row) -> Result<()>>;
 
+fn table_of(object: &Object) -> Result<&Table> {
+    match &object.item {
+        Item::Table(table) => Ok(table),
+        _ => Err(Error::internal("only tables are written")),
+    }
+}
+
 impl Transaction {
     /// Applies the rows of a `Write`, as `WriteKind` describes them, and checks all constraints.
     /// Calls `written` with the visible columns of each row, for `RETURNING`, and returns the count.
-    /// After an error the transaction must be dropped, or rolled back to a savepoint.
+    /// An error leaves the table as it was.
     pub fn write(
         &mut self,
         object: &Arc<Object>,
@@ -44,81 +50,95 @@ impl Transaction {
         mut written: Written<'_>,
         surroundings: &Surroundings,
     ) -> Result<u64> {
-        let Item::Table(table) = &object.item else {
-            return Err(Error::internal("only tables are written"));
-        };
-        self.reads.borrow_mut().catalog.objects.insert(object.id);
-        let committed = || {
-            self.snapshot.collection(table.collection).map(|it| Overlay::new(Arc::clone(&it.shard)))
-        };
-        let overlay = self.private.tables.remove(&table.durable.shard).or_else(committed);
-        let overlay = overlay.ok_or_else(|| Error::internal("a table has no shard"))?;
-        let mut writer = Writer {
-            transaction: self,
-            surroundings,
-            object,
-            table,
-            overlay,
-            count: 0,
-            moved: Vec::new(),
-            moved_bytes: 0,
-        };
-        writer.each(rows, |writer, row, probe| writer.apply(kind, row, probe, &mut written))?;
-        let mut moved = std::mem::take(&mut writer.moved).into_iter().map(Ok);
-        writer.each(&mut moved, Writer::insert)?;
-        let Writer { overlay, count, .. } = writer;
-        self.private.tables.insert(table.durable.shard, overlay);
-        self.snapshot.check()?;
+        let mut writer = TableWriter::new(self, object, surroundings)?;
+        let mut count = 0;
+        for row in rows {
+            writer.apply(kind, row?, &mut written)?;
+            if writer.moved_bytes() > surroundings.memory_limit {
+                bail!(OUT_OF_MEMORY, "out of memory: too many keys change in one statement");
+            }
+            count += 1;
+        }
+        let overlays = writer.finish()?;
+        self.keep(overlays)?;
         Ok(count)
+    }
+
+    /// Fills the shard of a new unique key from the rows that its table has.
+    pub(super) fn fill_unique_key(
+        &mut self,
+        object: &Object,
+        unique: &UniqueKey,
+        surroundings: &Surroundings,
+    ) -> Result<()> {
+        let owner = self
+            .catalog()
+            .owner_of(unique.on)
+            .ok_or_else(|| Error::internal("a key has no table"))?;
+        let table = table_of(owner)?;
+        let (entries, violations) =
+            (Entries::new(object, unique, table)?, self.violations(owner, surroundings));
+        let mut writer = KeyedWriter::new(self, unique.durable.shard)?;
+        for row in self.query(
+            Relation::Get { collection: unique.on, arity: table.arity() },
+            None,
+            surroundings,
+        )? {
+            if let Some(entry) = entries.of(row?.0.as_ref())?
+                && let Some(duplicate) = writer.insert(entry)?
+            {
+                return Err(entries.violation(&violations, &duplicate, true));
+            }
+        }
+        let overlay = writer
+            .finish()?
+            .map_err(|duplicate| entries.violation(&violations, &duplicate, true))?;
+        self.keep(vec![overlay])
+    }
+
+    fn violations<'a>(
+        &'a self,
+        table: &'a Object,
+        surroundings: &'a Surroundings,
+    ) -> Violations<'a> {
+        Violations { catalog: self.catalog(), table, time_zone: surroundings.context.time_zone() }
+    }
+
+    fn keep(&mut self, overlays: Vec<Overlay>) -> Result<()> {
+        self.snapshot.check()?;
+        self.private.tables.extend(overlays.into_iter().map(|overlay| (overlay.shard.id, overlay)));
+        Ok(())
     }
 }
 
-impl<'a> Writer<'a> {
-    /// Applies `rows`, and stages them whenever the overlay is full.
-    fn each(
-        &mut self,
-        rows: &mut dyn Iterator<Item = Result<Row>>,
-        mut apply: impl FnMut(
-            &mut Self,
-            Row,
-            &mut dyn FnMut(&[u8]) -> Result<Option<Row>>,
-        ) -> Result<()>,
-    ) -> Result<()> {
-        let shard = Arc::clone(&self.overlay.shard);
-        loop {
-            let at = self.overlay.read_at(self.transaction.time());
-            let (mut lookups, mut probe) = (0, None::<Probe<'_>>);
-            let mut stored = |key: &[u8]| {
-                lookups += 1;
-                match lookups <= SINGLE_LOOKUPS {
-                    true => shard.get(&at, key),
-                    false => probe.get_or_insert_with(|| shard.probe(&at)).get(key),
-                }
-            };
-            while !self.overlay.is_full() {
-                let Some(row) = rows.next() else { return Ok(()) };
-                apply(self, row?, &mut stored)?;
-            }
-            self.surroundings.interrupt.check()?;
-            let stamp = self.transaction.coordinator.new_stamp();
-            let mut read = self.read();
-            self.overlay.stage(stamp, &mut read)?;
-        }
+impl<'a> TableWriter<'a> {
+    fn new(
+        transaction: &'a Transaction,
+        object: &'a Object,
+        surroundings: &'a Surroundings,
+    ) -> Result<TableWriter<'a>> {
+        let table = table_of(object)?;
+        let reads = &mut transaction.reads.borrow_mut().catalog;
+        reads.objects.insert(object.id);
+        reads.constrained.insert(table.collection);
+        let unique_keys =
+            transaction.catalog().unique_keys(table.collection).map(|(object, unique)| {
+                Ok((
+                    Entries::new(object, unique, table)?,
+                    KeyedWriter::new(transaction, unique.durable.shard)?,
+                ))
+            });
+        Ok(TableWriter {
+            transaction,
+            table,
+            violations: transaction.violations(object, surroundings),
+            rows: KeyedWriter::new(transaction, table.durable.shard)?,
+            unique_keys: unique_keys.collect::<Result<_>>()?,
+        })
     }
 
-    fn read(&self) -> RefMut<'a, TableRead> {
-        let Transaction { reads, snapshot, .. } = self.transaction;
-        RefMut::map(reads.borrow_mut(), |reads| reads.table(&self.overlay.shard, snapshot))
-    }
-
-    fn apply(
-        &mut self,
-        kind: WriteKind,
-        row: Row,
-        stored: &mut dyn FnMut(&[u8]) -> Result<Option<Row>>,
-        written: &mut Written<'_>,
-    ) -> Result<()> {
-        let width = self.table.columns.len();
+    fn apply(&mut self, kind: WriteKind, row: Row, written: &mut Written<'_>) -> Result<()> {
+        let columns = &self.table.columns;
         let (old, new) = match kind {
             WriteKind::Insert => (None, Some(row.as_ref())),
             WriteKind::Delete => (Some(row.as_ref()), None),
@@ -127,114 +147,112 @@ impl<'a> Writer<'a> {
                 (Some(old), Some(new))
             }
         };
-        new.map(|new| self.check_not_null(new)).transpose()?;
-        if let (Some(written), Some(shown)) = (written, new.or(old)) {
-            written(&shown.split_at(width).0.to_row())?;
+        if let Some(new) = new
+            && let Some((column, _)) = columns
+                .iter()
+                .zip(new.iter())
+                .find(|(column, value)| !column.nullable && value.is_null())
+        {
+            return Err(self.violations.null_value(column, columns, new));
         }
-        self.count += 1;
-        let Some(old) = old else { return self.insert(row, stored) };
-
-        let key = self.overlay.shard.key_of(old, false);
+        if let (Some(written), Some(shown)) = (written, new.or(old)) {
+            written(&shown.split_at(columns.len()).0.to_row())?;
+        }
+        let Some(old) = old else { return self.insert(row) };
         let mut new = new.map(RowRef::to_row);
         // The row id, if there is one, stays.
-        new.iter_mut().for_each(|new| new.append(old.split_at(width).1));
-        if let Some(moved) =
-            new.take_if(|new| self.overlay.shard.key_of(new.as_ref(), false) != key)
-        {
-            self.moved_bytes += size_of::<Row>() + moved.bytes().len();
-            if self.moved_bytes > self.surroundings.memory_limit {
-                bail!(
-                    OUT_OF_MEMORY,
-                    "out of memory: too many primary keys change in one statement"
-                );
+        new.iter_mut().for_each(|new| new.append(old.split_at(columns.len()).1));
+        for (entries, writer) in &mut self.unique_keys {
+            let (old, new) =
+                (entries.of(old)?, new.as_ref().map_or(Ok(None), |new| entries.of(new.as_ref()))?);
+            if old != new {
+                writer.replace(old.as_ref().map(Row::as_ref), new)?;
             }
-            self.moved.push(moved);
         }
-        self.overlay.set(key, Some(old.to_row()), new);
-        Ok(())
+        self.rows.replace(Some(old), new)
     }
 
-    fn insert(
-        &mut self,
-        mut row: Row,
-        stored: &mut dyn FnMut(&[u8]) -> Result<Option<Row>>,
-    ) -> Result<()> {
+    fn insert(&mut self, mut row: Row) -> Result<()> {
         if let TableKey::RowId = self.table.key {
             row.push(Datum::Int(self.transaction.coordinator.new_row_id()?));
         }
-        let key = self.overlay.shard.key_of(row.as_ref(), false);
-        if let TableKey::Primary { name, columns } = &self.table.key {
-            let is_taken = match self.overlay.get(&key) {
-                Some(current) => current.is_some(),
-                None => stored(&key)?.is_some(),
-            };
-            if is_taken {
-                self.read().add_key(key);
-                return Err(self.duplicate_key(name, columns, row.as_ref()));
+        let copy = (!self.unique_keys.is_empty()).then(|| row.clone()).unwrap_or_default();
+        if let TableKey::RowId = self.table.key {
+            self.rows.insert_unchecked(row)?;
+        } else if let Some(duplicate) = self.rows.insert(row)? {
+            return Err(primary_key_violation(self.table, &self.violations, &duplicate));
+        }
+        for (entries, writer) in &mut self.unique_keys {
+            if let Some(entry) = entries.of(copy.as_ref())?
+                && let Some(duplicate) = writer.insert(entry)?
+            {
+                return Err(entries.violation(&self.violations, &duplicate, false));
             }
         }
-        self.overlay.set(key, None, Some(row));
         Ok(())
     }
 
-    fn check_not_null(&self, row: RowRef<'_>) -> Result<()> {
-        let mut columns = self.table.columns.iter().zip(row.iter());
-        let Some((column, _)) = columns.find(|(column, value)| !column.nullable && value.is_null())
-        else {
-            return Ok(());
-        };
-        let (name, table) = (&column.name, &self.object.name);
-        let shown = (0..self.table.columns.len()).map(|column| {
-            let text = self.show(row, column);
-            match text.len() > SHOWN_BYTES {
-                true => format!("{}...", &text[..text.floor_char_boundary(SHOWN_BYTES)]),
-                false => text,
+    fn moved_bytes(&self) -> usize {
+        self.unique_keys
+            .iter()
+            .fold(self.rows.moved_bytes, |sum, (_, writer)| sum + writer.moved_bytes)
+    }
+
+    fn finish(self) -> Result<Vec<Overlay>> {
+        let TableWriter { table, violations, rows, unique_keys, .. } = self;
+        let mut overlays =
+            vec![rows.finish()?.map_err(|row| primary_key_violation(table, &violations, &row))?];
+        for (entries, writer) in unique_keys {
+            overlays.push(
+                writer.finish()?.map_err(|entry| entries.violation(&violations, &entry, false))?,
+            );
+        }
+        Ok(overlays)
+    }
+}
+
+fn primary_key_violation(
+    table: &Table,
+    violations: &Violations<'_>,
+    Duplicate(row): &Duplicate,
+) -> Error {
+    let TableKey::Primary { name, columns } = &table.key else {
+        return Error::internal("a row id is taken");
+    };
+    let values: Vec<_> = row.iter().collect();
+    violations.duplicate_key(
+        name,
+        columns.iter().map(|column| (&table.columns[*column], values[*column])),
+        false,
+    )
+}
+
+impl<'a> Entries<'a> {
+    fn new(object: &'a Object, unique: &'a UniqueKey, table: &Table) -> Result<Entries<'a>> {
+        let context = FixedContext { time_zone: TimeZone::parse(&unique.time_zone)? };
+        Ok(Entries { name: &object.name, unique, table_key: table.key_columns(), context })
+    }
+
+    /// `None` if the key has a NULL, which equals nothing.
+    fn of(&self, row: RowRef<'_>) -> Result<Option<Row>> {
+        let (columns, arena): (Vec<_>, _) = (row.iter().collect(), Arena::new());
+        let mut entry = Row::default();
+        for part in &self.unique.key {
+            match part.eval(&columns, &arena, &self.context)? {
+                Datum::Null => return Ok(None),
+                value => entry.push(value),
             }
-        });
-        let mut error = error!(
-            NOT_NULL_VIOLATION,
-            "null value in column \"{name}\" of relation \"{table}\" violates not-null constraint"
-        )
-        .with_detail(format!("Failing row contains ({}).", shown.collect::<Vec<_>>().join(", ")));
-        error.column = Some(name.clone());
-        Err(self.located(error))
+        }
+        entry.extend(self.table_key.iter().map(|column| columns[*column]));
+        Ok(Some(entry))
     }
 
-    fn duplicate_key(&self, constraint: &str, columns: &[usize], row: RowRef<'_>) -> Error {
-        let names: Vec<_> =
-            columns.iter().map(|column| &*self.table.columns[*column].name).collect();
-        let values: Vec<_> = columns.iter().map(|column| self.show(row, *column)).collect();
-        let mut error = error!(
-            UNIQUE_VIOLATION,
-            "duplicate key value violates unique constraint \"{constraint}\""
-        )
-        .with_detail(format!(
-            "Key ({})=({}) already exists.",
-            names.join(", "),
-            values.join(", ")
-        ));
-        error.constraint = Some(constraint.to_owned());
-        self.located(error)
-    }
-
-    fn show(&self, row: RowRef<'_>, column: usize) -> String {
-        let Some(value) = row.iter().nth(column).filter(|value| !value.is_null()) else {
-            return "null".to_owned();
-        };
-        let mut text = String::new();
-        codec::write_text(
-            value,
-            &self.table.columns[column].ty,
-            self.surroundings.context.time_zone(),
-            &mut text,
-        );
-        text
-    }
-
-    fn located(&self, mut error: Error) -> Error {
-        let schema = self.object.parent.and_then(|schema| self.transaction.catalog().get(schema));
-        error.schema = schema.map(|schema| schema.name.clone());
-        error.table = Some(self.object.name.clone());
-        error
+    fn violation(
+        &self,
+        violations: &Violations<'_>,
+        Duplicate(entry): &Duplicate,
+        is_new: bool,
+    ) -> Error {
+        violations.duplicate_key(self.name, self.unique.columns.iter().zip(entry.iter()), is_new)
     }
 }
