@@ -2,6 +2,7 @@
 
 mod build;
 mod expansion;
+mod slice;
 mod walk;
 
 use freshet_expr::{Aggregate, ColumnOrder, Scalar, TableFunction, Window};

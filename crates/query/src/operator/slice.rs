@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use freshet_expr::{Context, Scalar};
+use freshet_expr::Context;
 use freshet_plan::logical::Slice;
-use freshet_repr::{Arena, Datum, Diff, Result, RowRef, bail};
+use freshet_repr::{Arena, Diff, Result, RowRef};
 
 use crate::node::{Node, any_volatile};
 use crate::runtime::Runtime;
@@ -21,18 +21,7 @@ impl Bounds {
     /// Evaluates `slice` for the group that `row` belongs to.
     pub fn new(slice: &Slice, row: RowRef<'_>, context: &dyn Context) -> Result<Bounds> {
         let (columns, arena) = (row.iter().collect::<Vec<_>>(), Arena::new());
-        let count = |scalar: &Option<Scalar>| -> Result<Option<Diff>> {
-            let datum = scalar.as_ref().map(|it| it.eval(&columns, &arena, context)).transpose()?;
-            Ok(if let Some(Datum::Int(count)) = datum { Some(count) } else { None })
-        };
-        let skip = count(&slice.offset)?.unwrap_or(0);
-        if skip < 0 {
-            bail!(INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE, "OFFSET must not be negative");
-        }
-        let take = count(&slice.limit)?;
-        if take.is_some_and(|take| take < 0) {
-            bail!(INVALID_ROW_COUNT_IN_LIMIT_CLAUSE, "LIMIT must not be negative");
-        }
+        let (skip, take) = slice.eval(&columns, &arena, context)?;
         Ok(Bounds { skip, take })
     }
 

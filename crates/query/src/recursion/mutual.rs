@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use freshet_plan::logical::{LocalId, RecursionLimit, Relation};
-use freshet_repr::{Result, bail};
+use freshet_repr::Result;
 
 use super::additions::{Additions, Variables};
 use super::variable::Variable;
@@ -69,10 +69,7 @@ impl Operator for Loop {
             if let Some(RecursionLimit::ErrorAt(last)) = self.limit
                 && round >= last
             {
-                bail!(
-                    PROGRAM_LIMIT_EXCEEDED,
-                    "recursive query exceeded the recursion limit {last}"
-                );
+                return Err(RecursionLimit::exceeded(last));
             }
         }
         // Only the values are needed from here on.

@@ -5,10 +5,9 @@ use std::rc::Rc;
 
 use freshet_expr::{Comparison, Mfp, Scalar};
 use freshet_plan::logical::JoinKind;
-use freshet_repr::{Result, Row, RowRef};
+use freshet_repr::{Datum, Result, Row, RowRef};
 
 use crate::node::{Node, any_volatile, column_span, width};
-use crate::operator::flat_map::nulls;
 use crate::operator::linear::Steps;
 use crate::runtime::Runtime;
 use crate::scratch::Scratch;
@@ -111,7 +110,8 @@ impl Condition {
             nulls_match,
             then: then.filter(|then| !then.is_identity()),
             whole,
-            paddings: [nulls(left_arity), nulls(right_arity)],
+            paddings: [left_arity, right_arity]
+                .map(|arity| Row::pack(std::iter::repeat_n(Datum::Null, arity))),
         }
     }
 
