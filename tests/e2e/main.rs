@@ -5,6 +5,7 @@ mod connections;
 mod conversations;
 mod drivers;
 mod durability;
+mod functions;
 mod lifecycle;
 mod random_queries;
 mod readme;

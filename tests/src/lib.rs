@@ -7,6 +7,7 @@ mod client;
 pub mod corpus;
 pub mod crash;
 pub mod debian;
+pub mod functions;
 mod peer;
 mod process;
 pub mod random_queries;

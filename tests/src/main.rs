@@ -1,7 +1,9 @@
 //! Runs the suites that take arguments or too long for `cargo test`.
 
 use clap::Parser;
-use freshet_tests::{Server, bench, churn, corpus, crash, debian, random_queries, slt, tpch};
+use freshet_tests::{
+    Server, bench, churn, corpus, crash, debian, functions, random_queries, slt, tpch,
+};
 
 /// Freshet's test and benchmark runner.
 #[derive(Parser)]
@@ -25,6 +27,8 @@ enum Suite {
     Churn(churn::Options),
     /// Holds random queries and their views against PostgreSQL, under random writes.
     Queries(random_queries::Options),
+    /// Holds every function, operator and cast against PostgreSQL on edge values.
+    Functions(functions::Options),
     /// Measures Freshet beside its peers.
     Bench(bench::Options),
 }
@@ -44,6 +48,7 @@ fn main() -> anyhow::Result<()> {
         }
         Suite::Churn(options) => churn::run(&mut Server::for_long_run(2), &options),
         Suite::Queries(options) => random_queries::run(&options),
+        Suite::Functions(options) => functions::run(&options),
         Suite::Bench(options) => bench::run(&options),
     }
 }

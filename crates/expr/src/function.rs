@@ -9,6 +9,7 @@ mod constructor;
 mod conversion;
 mod datetime;
 mod enumeration;
+mod formatting;
 mod json;
 mod like;
 mod mathematics;
@@ -41,6 +42,7 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     conversion::declare(list);
     datetime::declare(list);
     enumeration::declare(list);
+    formatting::declare(list);
     json::declare(list);
     like::declare(list);
     mathematics::declare(list);

@@ -95,7 +95,7 @@ pub fn timestamp_add(timestamp: i64, interval: Interval) -> Result<i64> {
 }
 
 /// Rounds half away from zero to `digits` digits of a second.
-pub(crate) fn round_micros(micros: i64, digits: i32) -> Option<i64> {
+pub fn round_micros(micros: i64, digits: i32) -> Option<i64> {
     let unit = 10i64.pow(6 - digits.clamp(0, 6) as u32);
     Some(micros.checked_add(micros.signum() * (unit / 2))? / unit * unit)
 }

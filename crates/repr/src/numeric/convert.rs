@@ -136,7 +136,7 @@ impl Numeric {
     }
 
     /// Rounds to `numeric(precision, scale)`, or fails if the value is too large for it.
-    pub(crate) fn fit(&self, precision: i32, scale: i32) -> Result<Numeric> {
+    pub fn fit(&self, precision: i32, scale: i32) -> Result<Numeric> {
         let rounded = self.round(scale)?;
         let allowed = precision - scale;
         let problem = if self.is_infinite() {
