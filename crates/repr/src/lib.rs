@@ -12,6 +12,8 @@ pub mod jsonb;
 pub mod key;
 pub mod numeric;
 mod row;
+#[cfg(test)]
+mod tests;
 mod types;
 mod update;
 
