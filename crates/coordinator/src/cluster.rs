@@ -1,10 +1,13 @@
 //! A cluster: workers, and the controller thread that feeds them and stores what they compute.
 
+mod budget;
 mod controller;
 mod dataflow;
 mod feed;
+mod graph;
 mod job;
 mod peek;
+mod status;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,24 +16,27 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::Sender;
 use freshet_compute::Workers;
-use freshet_compute::protocol::{DataflowId, PeekId};
-use freshet_repr::{Error, Result, ShardId, Time};
+use freshet_compute::protocol::PeekId;
+use freshet_repr::{Error, ObjectId, Result, ShardId, Time};
 use parking_lot::Mutex;
 
+use self::budget::Budget;
 use self::controller::Controller;
-pub use self::job::Job;
+pub use self::job::{Job, Product, Recipe};
 pub use self::peek::IndexRows;
 use self::peek::PeekRequest;
+pub use self::status::DataflowStatus;
 
 /// Plans are dropped recursively. Only the pages that are touched take memory.
 const STACK_SIZE: usize = 256 << 20;
 
 pub enum Message {
     Start(Job),
-    Drop(DataflowId),
+    Drop(ObjectId),
     Peek(PeekRequest),
     NextPage(PeekId, usize),
     EndPeek(PeekId),
+    Status(Sender<Vec<DataflowStatus>>),
     Stop,
 }
 
@@ -68,12 +74,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start(workers: usize) -> Result<Cluster> {
+    pub fn start(workers: usize, dataflow_memory: Option<u64>) -> Result<Cluster> {
         let (workers, responses) = Workers::start(workers)?;
         let (bell, rung) = crossbeam_channel::bounded(1);
         let mailbox = Mailbox { mail: Arc::default(), bell };
         let mail = Arc::clone(&mailbox.mail);
-        let run = move || Controller::new(workers).run(&mail, &rung, &responses);
+        let run = move || {
+            Controller::new(workers, Budget::new(dataflow_memory)).run(&mail, &rung, &responses)
+        };
         let thread =
             std::thread::Builder::new().name("controller".to_owned()).stack_size(STACK_SIZE);
         Ok(Cluster {

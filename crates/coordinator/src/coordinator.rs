@@ -11,7 +11,7 @@ use freshet_storage::{Shard, Storage};
 use parking_lot::Mutex;
 
 use crate::clock::{Clock, wall_time};
-use crate::cluster::{Cluster, IndexRows};
+use crate::cluster::{Cluster, DataflowStatus, IndexRows};
 use crate::collection::descriptor;
 use crate::commit::Queue;
 use crate::maintenance::Maintenance;
@@ -24,6 +24,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Threads of the cluster `default`.
     pub workers: usize,
+    /// The bytes that one dataflow may hold; by default a quarter of the machine's memory.
+    pub dataflow_memory: Option<u64>,
 }
 
 pub struct Coordinator {
@@ -94,6 +96,10 @@ impl Coordinator {
         interrupt: &Interrupt,
     ) -> Result<Option<IndexRows>> {
         self.cluster.peek(index, time, key, wait, interrupt)
+    }
+
+    pub fn dataflows(&self, interrupt: &Interrupt) -> Result<Vec<DataflowStatus>> {
+        self.cluster.status(interrupt)
     }
 
     /// Publishes `time` if the system clock has passed it, even though nothing has committed.

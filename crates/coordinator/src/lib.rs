@@ -10,7 +10,7 @@ mod snapshot;
 mod startup;
 mod temporary;
 
-pub use cluster::IndexRows;
+pub use cluster::{DataflowStatus, IndexRows};
 pub use collection::Collection;
 pub use commit::{Commit, Priority, TableRead};
 pub use coordinator::{Config, Coordinator};

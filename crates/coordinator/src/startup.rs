@@ -9,7 +9,7 @@ use freshet_storage::{Counters, Recovered, Storage};
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
-use crate::cluster::{Cluster, Job, Message};
+use crate::cluster::{Cluster, Job, Message, Recipe};
 use crate::collection::descriptor;
 use crate::maintenance::Maintenance;
 use crate::snapshot::{Registry, World};
@@ -49,7 +49,7 @@ impl Coordinator {
         );
 
         let registry = Arc::new(Mutex::new(Registry::new(counters.lease, world)));
-        let cluster = Cluster::start(config.workers)?;
+        let cluster = Cluster::start(config.workers, config.dataflow_memory)?;
         cluster.publish(counters.lease, [], jobs.into_iter().map(Message::Start));
         Ok(Coordinator {
             maintenance: Maintenance::start(storage.clone(), Arc::clone(&registry))?,
@@ -85,10 +85,16 @@ fn resume_jobs(world: &World) -> Result<Vec<Job>> {
     let views = world.shards.values().filter(|shard| shard.is_view());
     let tables = world.shards.values().map(|shard| shard.upper());
     let earliest: Time = views.map(|view| view.resume_time()).min().or(tables.max()).unwrap_or(0);
-    let mut objects: Vec<_> = world.catalog.objects().collect();
-    objects.sort_by_key(|object| !matches!(object.item, Item::Index(_)));
-    objects
-        .into_iter()
-        .filter_map(|object| Job::for_object(object, world, earliest).transpose())
-        .collect()
+    let ids: Vec<_> = world.catalog.objects().map(|object| object.id).collect();
+    // A view that has to start afresh moves the start of all that reads it, so views go first here.
+    let mut objects = world.catalog.with_dependencies(&ids);
+    objects.sort_by_key(|object| matches!(object.item, Item::Index(_)));
+    let mut jobs = Vec::new();
+    for object in objects {
+        let Some(recipe) = Recipe::of(object, world)? else { continue };
+        let time = recipe.view().map_or(earliest, |view| view.shard.resume_time());
+        jobs.push(recipe.start_at(time)?);
+    }
+    jobs.sort_by_key(|job| job.recipe.view().is_some());
+    Ok(jobs)
 }

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use freshet_compute::protocol::DataflowId;
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{Interrupt, Result, ShardId, Time};
+use freshet_repr::{Interrupt, ObjectId, Result, ShardId, Time};
 use freshet_storage::{Descriptor, Hold, ShardKind};
 
-use crate::cluster::{Job, Message};
+use crate::cluster::{Message, Product, Recipe};
 use crate::{Collection, Coordinator, Snapshot};
 
 /// Dropping it frees the dataflow and the shard.
 pub struct TemporaryView {
     coordinator: Arc<Coordinator>,
-    id: DataflowId,
+    id: ObjectId,
     pub collection: Arc<Collection>,
     pub inputs: Vec<Arc<Collection>>,
 }
@@ -27,19 +26,20 @@ impl TemporaryView {
         as_of: Time,
         interrupt: &Interrupt,
     ) -> Result<(TemporaryView, Hold)> {
-        let id = coordinator.new_id();
-        let descriptor = Descriptor { kind: ShardKind::View, types: Vec::new(), retain_history: 0 };
+        let id = ObjectId(coordinator.new_id());
         let inputs = snapshot.world().inputs_of(&plan)?;
-        let collection = Collection::view(
-            coordinator.storage.new_shard(ShardId(id), descriptor, as_of),
-            inputs.values(),
-        );
-        let hold = collection.shard.hold(as_of)?;
-        let job = Job::for_view(DataflowId(id), Arc::new(plan), snapshot.world(), &collection)?;
+        let _held =
+            inputs.values().map(|input| input.shard.hold(as_of)).collect::<Result<Vec<_>>>()?;
         coordinator.wait_for_time(as_of, interrupt)?;
-        coordinator.cluster.send(Message::Start(job));
+
+        let descriptor = Descriptor { kind: ShardKind::View, types: Vec::new(), retain_history: 0 };
+        let shard = coordinator.storage.new_shard(ShardId(id.0), descriptor, as_of);
+        let (hold, collection) = (shard.hold(as_of)?, Collection::view(shard, inputs.values()));
+        let product = Product::View(Arc::clone(&collection));
+        let recipe = Recipe { id, plan: Arc::new(plan), inputs: inputs.clone(), product };
+        coordinator.cluster.send(Message::Start(recipe.start_at(as_of)?));
         let (coordinator, inputs) = (Arc::clone(coordinator), inputs.into_values().collect());
-        Ok((TemporaryView { coordinator, id: DataflowId(id), collection, inputs }, hold))
+        Ok((TemporaryView { coordinator, id, collection, inputs }, hold))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The `freshet` command: flags, wiring and shutdown.
 
 use std::io::IsTerminal;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -45,6 +45,10 @@ struct Serve {
     #[arg(long, env = "FRESHET_WORKERS", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     workers: Option<u16>,
+
+    /// The memory of one view or index, past which it is suspended [default: a quarter of all]
+    #[arg(long, env = "FRESHET_DATAFLOW_MEMORY", value_name = "MEGABYTES")]
+    dataflow_memory: Option<NonZeroU32>,
 
     /// The most sessions at one time.
     #[arg(long, env = "FRESHET_MAX_CONNECTIONS", value_name = "N", default_value = "2000")]
@@ -96,8 +100,13 @@ async fn serve(flags: Serve) -> Result<()> {
 
     let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let workers = flags.workers.map_or_else(cores, usize::from);
-    let coordinator = freshet_session::open(Config { data_dir: flags.data_dir.clone(), workers })
-        .with_context(|| format!("cannot open {}", flags.data_dir.display()))?;
+    let dataflow_memory = flags.dataflow_memory.map(|megabytes| u64::from(megabytes.get()) << 20);
+    let coordinator = freshet_session::open(Config {
+        data_dir: flags.data_dir.clone(),
+        workers,
+        dataflow_memory,
+    })
+    .with_context(|| format!("cannot open {}", flags.data_dir.display()))?;
 
     if !sql_address.ip().is_loopback() {
         tracing::warn!("there are no passwords: whoever reaches {sql_address} is a superuser");

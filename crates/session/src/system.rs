@@ -1,34 +1,63 @@
 //! System relations: the schema `freshet_catalog`.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use freshet_catalog::{Catalog, Item, Object, SystemRelation, builtin};
-use freshet_coordinator::{Config, Coordinator};
-use freshet_repr::{CollectionId, Column, Datum, Error, ObjectId, Result, Row, Type};
+use freshet_coordinator::{Config, Coordinator, DataflowStatus};
+use freshet_repr::{
+    Arena, Array, CollectionId, Column, Datum, Error, Interrupt, Interval, ObjectId, Result, Row,
+    Type,
+};
 
 struct Declaration {
     /// The OID of the relation and the id of its collection. Stored views refer to it.
     id: u64,
     name: &'static str,
-    columns: &'static [(&'static str, Type)],
-    rows: fn(&Catalog) -> Vec<Row>,
+    columns: Vec<(&'static str, Type)>,
+    rows: fn(&Subject<'_>) -> Result<Vec<Row>>,
 }
 
-static RELATIONS: [Declaration; 1] = [Declaration {
-    id: 15100,
-    name: "objects",
-    columns: &[
-        ("id", Type::Int8),
-        ("schema", Type::Text),
-        ("name", Type::Text),
-        ("type", Type::Text),
-        ("collection_id", Type::Int8),
-        ("shard_id", Type::Int8),
-        ("cluster", Type::Text),
-        ("create_sql", Type::Text),
-    ],
-    rows: objects,
-}];
+/// What system relations describe.
+pub struct Subject<'a> {
+    pub catalog: &'a Catalog,
+    pub coordinator: &'a Coordinator,
+    pub interrupt: &'a Interrupt,
+}
+
+fn declarations() -> &'static [Declaration] {
+    static RELATIONS: LazyLock<Vec<Declaration>> = LazyLock::new(|| {
+        let objects_columns = vec![
+            ("id", Type::Int8),
+            ("schema", Type::Text),
+            ("name", Type::Text),
+            ("type", Type::Text),
+            ("collection_id", Type::Int8),
+            ("shard_id", Type::Int8),
+            ("cluster", Type::Text),
+            ("create_sql", Type::Text),
+        ];
+        let dataflows_columns = vec![
+            ("id", Type::Int8),
+            ("cluster", Type::Text),
+            ("objects", Type::array_of(Type::Text)),
+            ("hydrated", Type::Bool),
+            ("lag", Type::Interval),
+            ("arranged_rows", Type::Int8),
+            ("arranged_bytes", Type::Int8),
+            ("error", Type::Text),
+        ];
+        vec![
+            Declaration { id: 15100, name: "objects", columns: objects_columns, rows: objects },
+            Declaration {
+                id: 15101,
+                name: "dataflows",
+                columns: dataflows_columns,
+                rows: dataflows,
+            },
+        ]
+    });
+    &RELATIONS
+}
 
 /// Opens the data folder and starts its views. Needs a large stack, as sessions do.
 pub fn open(config: Config) -> Result<Arc<Coordinator>> {
@@ -38,13 +67,13 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
         let item = Item::System(SystemRelation { collection: CollectionId(relation.id), columns });
         Object::builtin(ObjectId(relation.id), Some(builtin::FRESHET_CATALOG), relation.name, item)
     };
-    Coordinator::open(&config, RELATIONS.iter().map(object).collect()).map(Arc::new)
+    Coordinator::open(&config, declarations().iter().map(object).collect()).map(Arc::new)
 }
 
-pub fn rows(collection: CollectionId, catalog: &Catalog) -> Result<Vec<Row>> {
-    let relation = RELATIONS.iter().find(|relation| relation.id == collection.0);
+pub fn rows(collection: CollectionId, subject: &Subject<'_>) -> Result<Vec<Row>> {
+    let relation = declarations().iter().find(|relation| relation.id == collection.0);
     let relation = relation.ok_or_else(|| Error::internal("a system relation is not declared"))?;
-    Ok((relation.rows)(catalog))
+    (relation.rows)(subject)
 }
 
 fn number(id: Option<u64>) -> Datum<'static> {
@@ -56,7 +85,7 @@ fn name_of(catalog: &Catalog, id: Option<ObjectId>) -> Datum<'_> {
 }
 
 /// What users have created inside schemas.
-fn objects(catalog: &Catalog) -> Vec<Row> {
+fn objects(Subject { catalog, .. }: &Subject<'_>) -> Result<Vec<Row>> {
     let is_listed = |object: &&Arc<Object>| {
         object.id.0 >= builtin::FIRST_USER_ID && !matches!(object.item, Item::Schema)
     };
@@ -72,5 +101,23 @@ fn objects(catalog: &Catalog) -> Vec<Row> {
             Datum::Text(&object.create_sql),
         ])
     };
-    catalog.objects().filter(is_listed).map(row).collect()
+    Ok(catalog.objects().filter(is_listed).map(row).collect())
+}
+
+/// As they are now, whatever the transaction's snapshot. A subscription's has no objects.
+fn dataflows(Subject { catalog, coordinator, interrupt }: &Subject<'_>) -> Result<Vec<Row>> {
+    let row = |status: DataflowStatus| {
+        let (arena, name) = (Arena::new(), name_of(catalog, Some(status.id)));
+        Row::pack([
+            number(Some(status.id.0)),
+            name_of(catalog, Some(ObjectId(builtin::DEFAULT_CLUSTER.0))),
+            Datum::Array(Array::list(&arena, Some(name).filter(|name| !name.is_null()))),
+            Datum::Bool(status.is_built),
+            Datum::Interval(Interval::from_micros(status.lag.as_micros() as i64)),
+            number(Some(status.footprint.rows)),
+            number(Some(status.footprint.bytes)),
+            status.error.as_ref().map_or(Datum::Null, |error| Datum::Text(&error.message)),
+        ])
+    };
+    Ok(coordinator.dataflows(interrupt)?.into_iter().map(row).collect())
 }

@@ -57,6 +57,12 @@ impl Changes {
         if self.time >= to {
             return Ok(Vec::new());
         }
+        let held = self.time - 1;
+        let chunk = self.read(to)?;
+        self.shard.check_retained(held).map(|()| chunk)
+    }
+
+    fn read(&mut self, to: Time) -> Result<Vec<Update>> {
         if let Some((stamp, sequence)) = self.stage {
             return self.read_stage(stamp, sequence);
         }

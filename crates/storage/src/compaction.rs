@@ -35,6 +35,7 @@ impl Storage {
 
 impl Shard {
     fn compact(self: &Arc<Self>, limit: Time) -> Result<bool> {
+        let _compacting = self.compacting.lock();
         let limit = if self.is_view() { limit.min(self.upper().saturating_sub(1)) } else { limit };
         let since = {
             let mut history = self.history.lock();

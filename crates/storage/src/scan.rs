@@ -272,6 +272,7 @@ impl Scan {
             }
         }
         self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4);
+        shard.check_retained(time)?;
         Ok(Some(chunk))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use freshet_repr::{Diff, Result, RowRef, ShardId, Time, Update, key};
+use freshet_repr::{Diff, Result, RowRef, ShardId, Time, Update, bail, key};
 use parking_lot::{Condvar, Mutex, RwLock};
 use smallvec::SmallVec;
 
@@ -54,6 +54,8 @@ pub struct Shard {
     pub(crate) engine: Arc<Engine>,
     pub(crate) state: RwLock<State>,
     pub(crate) history: Mutex<History>,
+    /// Keeps compaction and a fresh start apart.
+    pub(crate) compacting: Mutex<()>,
     /// Whether the stored catalog refers to it. If not, its data goes with its last reference.
     pub(crate) referenced: AtomicBool,
     announcements: Mutex<u64>,
@@ -73,6 +75,8 @@ pub struct State {
     pub saved_upper: Time,
     /// A view's updates from `saved_upper` on, by stored key.
     pub unsaved: BTreeMap<Vec<u8>, SmallVec<[(Time, Diff); 2]>>,
+    /// Whether a view's writer has put updates on disk before their time was complete.
+    pub has_spilled: bool,
     /// Keeps the history of a view's inputs from which the unsaved updates can be made again.
     pub input_holds: Vec<Hold>,
 }
@@ -121,6 +125,7 @@ impl Storage {
             engine: Arc::clone(&self.0),
             state: RwLock::default(),
             history: Mutex::default(),
+            compacting: Mutex::default(),
             referenced: AtomicBool::new(false),
             announcements: Mutex::new(0),
             announced: Condvar::new(),
@@ -132,9 +137,20 @@ impl Storage {
 
 impl Shard {
     pub(crate) fn start_at(&self, time: Time) {
-        self.history.lock().since = time;
         let mut state = self.state.write();
-        (state.upper, state.saved_upper, state.recent.from) = (time, time, time);
+        self.history.lock().since = time;
+        (state.upper, state.saved_upper, state.log_end, state.rows) = (time, time, 0, 0);
+        state.recent = Recent { from: time, ..Recent::default() };
+        state.unsaved.clear();
+        state.has_spilled = false;
+    }
+
+    /// If this succeeds, what was read at `time` before was still there.
+    pub(crate) fn check_retained(&self, time: Time) -> Result<()> {
+        if time < self.since() {
+            bail!(SNAPSHOT_TOO_OLD, "snapshot too old: the history at time {time} is gone");
+        }
+        Ok(())
     }
 
     pub fn is_view(&self) -> bool {

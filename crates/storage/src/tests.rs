@@ -167,7 +167,7 @@ fn a_table_reads_the_same_under_stages_compaction_and_restarts() {
 fn a_view_reads_the_same_under_spills_compaction_and_restarts() {
     let random = &mut StdRng::seed_from_u64(2);
     let mut fixture = Fixture::new(VIEW);
-    let mut writer = fixture.shard.view_writer(Vec::new());
+    let mut writer = fixture.shard.view_writer(fixture.shard.resume_time(), Vec::new()).unwrap();
     let large = "x".repeat(400_000);
     for _ in 0..300 {
         let start = fixture.shard.upper();
@@ -190,7 +190,7 @@ fn a_view_reads_the_same_under_spills_compaction_and_restarts() {
         if random.random_bool(0.05) {
             drop(writer);
             fixture = fixture.reopen();
-            writer = fixture.shard.view_writer(Vec::new());
+            writer = fixture.shard.view_writer(fixture.shard.resume_time(), Vec::new()).unwrap();
             fixture.states.split_off(&fixture.shard.upper());
             fixture.states.entry(10).or_default();
         } else {
@@ -259,7 +259,7 @@ fn the_stored_form_is_unchanged() {
     batch.create_shard(&view, 14);
     batch.set_catalog_entry(ObjectId(9), Some(b"entry"));
     batch.commit(Counters { lease: 14, next_id: 10, starts: 1 }).unwrap();
-    let mut writer = view.view_writer(Vec::new());
+    let mut writer = view.view_writer(14, Vec::new()).unwrap();
     let update = |is_error, diff| Update { time: 15, is_error, row: row(1, "b"), diff };
     writer.push(vec![update(false, 300), update(true, 1)]).unwrap();
     writer.advance(16).unwrap();

@@ -38,11 +38,32 @@ impl Shard {
         self.since().max(self.upper().saturating_sub(1))
     }
 
-    /// The holds, at [`Shard::resume_time`], are advanced as the output becomes durable.
-    pub fn view_writer(self: &Arc<Self>, input_holds: Vec<Hold>) -> ViewWriter {
+    /// For a dataflow that starts at `as_of` and holds its inputs there. The holds are advanced as
+    /// the output becomes durable. A start after [`Shard::resume_time`] would leave a gap in the
+    /// history, so the shard then starts afresh, and its earlier readers fail.
+    pub fn view_writer(
+        self: &Arc<Self>,
+        as_of: Time,
+        input_holds: Vec<Hold>,
+    ) -> Result<ViewWriter> {
+        if as_of > self.resume_time() || self.state.read().has_spilled {
+            let _compaction = self.compacting.lock();
+            self.history.lock().log_start = 0;
+            self.start_at(as_of);
+            let mut writer = self.engine.writer();
+            writer.put_record(self.id, layout::SINCE, &[as_of]);
+            writer.put_record(self.id, layout::PROGRESS, &[as_of, 0]);
+            writer.write()?;
+            self.engine.clear(self.id)?;
+        }
         self.state.write().input_holds = input_holds;
         let (pending, pending_bytes, spilled) = Default::default();
-        ViewWriter { shard: Arc::clone(self), pending, pending_bytes, spilled }
+        Ok(ViewWriter { shard: Arc::clone(self), pending, pending_bytes, spilled })
+    }
+
+    /// For a view whose dataflow has stopped.
+    pub fn release_inputs(&self) {
+        self.state.write().input_holds.clear();
     }
 
     /// Moves the complete updates from memory to disk. No reader tells times up to `since` apart,
@@ -131,6 +152,7 @@ impl ViewWriter {
     fn spill(&mut self) -> Result<()> {
         let shard = &self.shard;
         let since = shard.since();
+        shard.state.write().has_spilled = true;
         let mut writer = shard.engine.writer();
         // A temporary view needs some record, or recovery would not find its rows.
         writer.put_record(shard.id, layout::SPILLED, &[]);

@@ -2,31 +2,41 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
-use freshet_compute::protocol::{self, Command, DataflowId, Import, Input, Output};
+use freshet_compute::protocol::{self, Command, DataflowId, Footprint, Import, Input, Output};
 use freshet_repr::{CollectionId, Error, Result, ShardId, Time, Update};
 
-use super::controller::Outbox;
-use super::feed::Feed;
-use super::job::{Job, Sink};
+use super::feed::{Feed, Outbox};
+use super::job::{Job, Product, Recipe, Sink};
+use super::status::DataflowStatus;
 use crate::collection::{Status, bases_of};
 
 /// While this many advances are unfinished, later commits gather into one larger advance.
 const MAX_OPEN_ADVANCES: usize = 2;
 
 pub struct Dataflow {
-    pub id: DataflowId,
-    pub sink: Sink,
+    pub recipe: Recipe,
+    /// What the workers call this run of it.
+    pub run: DataflowId,
     /// The shards whose progress lets it advance: its inputs, and the tables beneath them.
     pub sources: Vec<ShardId>,
+    /// The runs of the indexes that it imports.
     pub imports: Vec<DataflowId>,
     /// The running dataflows that import its arrangement. It outlives them.
     pub importers: usize,
     pub is_dropped: bool,
+    /// How often in a row it has been suspended.
+    pub strikes: u32,
     /// Its arrangement cannot be read before this time.
     pub since: Time,
+    /// By worker.
+    pub footprints: Vec<Footprint>,
+    sink: Sink,
     /// The upper that it must reach: one past the last commit that concerns it.
-    pub target: Time,
+    target: Time,
+    /// Some earlier target, and when it was set; the oldest that has not been reached.
+    owed: Option<(Time, Instant)>,
     feeds: Vec<Feed>,
     /// The inputs are complete before this time.
     fed: Time,
@@ -37,7 +47,6 @@ pub struct Dataflow {
 }
 
 /// What a turn of feeding leaves to do.
-#[derive(PartialEq, Eq)]
 pub enum Turn {
     /// It can go on at once.
     More,
@@ -49,41 +58,52 @@ impl Dataflow {
     /// Tells the workers to build it.
     pub fn start(
         job: Job,
+        run: DataflowId,
         available: &dyn Fn(CollectionId) -> Vec<Import>,
         outbox: &mut Outbox,
     ) -> Dataflow {
-        let Job { id, plan, as_of, inputs, sink } = job;
+        let Job { recipe, as_of, sink } = job;
         let mut feeds = Vec::new();
-        let (output, first_time) = match &sink {
-            Sink::View { collection, .. } => {
-                let upper = collection.shard.upper();
+        let (output, first_time) = match &recipe.product {
+            Product::View(view) => {
+                let upper = view.shard.upper();
                 if upper > as_of {
-                    feeds.push(Feed::new(Input::Stored, Arc::clone(collection), as_of));
+                    feeds.push(Feed::new(Input::Stored, Arc::clone(view), as_of));
                 }
+                view.set_status(Status::Starting);
                 (Output::Shard { upper }, upper)
             }
-            Sink::Index { key, .. } => (Output::Arrangement { key: key.clone() }, as_of),
+            Product::Index { key, .. } => (Output::Arrangement { key: key.clone() }, as_of),
         };
-        let description = protocol::Dataflow::new(id, plan, as_of, output, available);
-        let fed_inputs = inputs.iter().filter(|(id, _)| description.inputs.contains(id));
+        let description =
+            protocol::Dataflow::new(run, Arc::clone(&recipe.plan), as_of, output, available);
+        let fed_inputs = recipe.inputs.iter().filter(|(id, _)| description.inputs.contains(id));
         feeds.extend(
             fed_inputs
                 .map(|(id, input)| Feed::new(Input::Collection(*id), Arc::clone(input), as_of)),
         );
-        let views =
-            inputs.values().filter(|input| input.shard.is_view()).map(|input| input.shard.id);
-        let sources = bases_of(inputs.values()).iter().map(|base| base.id).chain(views).collect();
+        let views = recipe
+            .inputs
+            .values()
+            .filter(|input| input.shard.is_view())
+            .map(|input| input.shard.id);
+        let sources =
+            bases_of(recipe.inputs.values()).iter().map(|base| base.id).chain(views).collect();
         let imports = description.imports.iter().map(|import| import.from).collect();
         outbox.workers.broadcast(&Command::Create(Arc::new(description)));
         Dataflow {
-            id,
-            sink,
+            recipe,
+            run,
             sources,
             imports,
             importers: 0,
             is_dropped: false,
+            strikes: 0,
             since: as_of,
+            footprints: vec![Footprint::default(); outbox.workers.count()],
+            sink,
             target: as_of,
+            owed: None,
             feeds,
             fed: as_of,
             open_advances: VecDeque::new(),
@@ -97,8 +117,40 @@ impl Dataflow {
         self.worker_uppers.iter().copied().min().unwrap_or(0)
     }
 
+    pub fn target(&self) -> Time {
+        self.target
+    }
+
+    /// Returns whether the target was lower.
+    pub fn raise_target(&mut self, target: Time) -> bool {
+        let is_raised = target > self.target;
+        if is_raised {
+            self.target = target;
+            self.owed.get_or_insert_with(|| (target, Instant::now()));
+        }
+        is_raised
+    }
+
     pub fn is_built(&self) -> bool {
         self.upper() > self.first_time
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.owed.is_some()
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.footprints.iter().copied().sum()
+    }
+
+    pub fn status(&self) -> DataflowStatus {
+        DataflowStatus {
+            id: self.recipe.id,
+            is_built: self.is_built(),
+            lag: self.owed.map(|(_, since)| since.elapsed()).unwrap_or_default(),
+            footprint: self.footprint(),
+            error: None,
+        }
     }
 
     /// Sends one chunk of each input that is furthest behind, and advances if that completes a time.
@@ -108,15 +160,15 @@ impl Dataflow {
             return Ok(Turn::Done);
         }
         for feed in self.feeds.iter_mut().filter(|feed| feed.position() <= self.fed) {
-            outbox.send_input(self.id, feed.input, feed.next_chunk(to)?);
+            outbox.send_input(self.run, feed.input, feed.next_chunk(to)?);
         }
         self.feeds.retain(|feed| !feed.is_spent());
         let reached = self.feeds.iter().map(Feed::position).fold(to, Time::min);
         if reached > self.fed {
             self.fed = reached;
             self.open_advances.push_back(reached);
-            outbox.workers.broadcast(&Command::Advance { dataflow: self.id, upper: reached });
-            if let Sink::Index { holds, .. } = &mut self.sink {
+            outbox.workers.broadcast(&Command::Advance { dataflow: self.run, upper: reached });
+            if let Sink::Index(holds) = &mut self.sink {
                 holds.iter_mut().for_each(|hold| hold.advance(reached - 1));
             }
         }
@@ -125,8 +177,8 @@ impl Dataflow {
 
     pub fn take_output(&mut self, updates: Vec<Update>) -> Result<()> {
         match &mut self.sink {
-            Sink::View { writer, .. } => writer.push(updates),
-            Sink::Index { .. } => Err(Error::internal("an index has sent output")),
+            Sink::View(writer) => writer.push(updates),
+            Sink::Index(_) => Err(Error::internal("an index has sent output")),
         }
     }
 
@@ -134,24 +186,21 @@ impl Dataflow {
     pub fn take_upper(&mut self, worker: usize, upper: Time) -> Result<bool> {
         let (before, was_built) = (self.upper(), self.is_built());
         self.worker_uppers[worker] = self.worker_uppers[worker].max(upper);
-        let (upper, is_built) = (self.upper(), self.is_built());
+        let upper = self.upper();
         if upper == before {
             return Ok(false);
         }
         self.open_advances.retain(|advance| *advance > upper);
-        if let Sink::View { collection, writer } = &mut self.sink {
+        if self.owed.is_some_and(|(target, _)| target <= upper) {
+            self.owed = (upper < self.target).then(|| (self.target, Instant::now()));
+        }
+        if let Sink::View(writer) = &mut self.sink {
             writer.advance(upper)?;
-            if is_built && !was_built {
-                collection.set_status(Status::Running);
-            }
+        }
+        if self.is_built() && !was_built {
+            self.strikes = 0;
+            self.recipe.view().inspect(|view| view.set_status(Status::Running));
         }
         Ok(true)
-    }
-
-    pub fn shard(&self) -> Option<ShardId> {
-        match &self.sink {
-            Sink::View { collection, .. } => Some(collection.shard.id),
-            Sink::Index { .. } => None,
-        }
     }
 }

@@ -1,12 +1,50 @@
-//! Reading one input of a dataflow: its contents at the start, then its changes.
+//! Feeding a dataflow's inputs: their contents at the start, then their changes.
 
 use std::sync::Arc;
 
-use freshet_compute::protocol::Input;
+use freshet_compute::Workers;
+use freshet_compute::protocol::{Command, DataflowId, Input};
 use freshet_repr::{Result, Time, Update};
 use freshet_storage::{Changes, ReadAt, Scan};
 
 use crate::Collection;
+
+/// Large chunks of input that the workers have not taken yet, at most.
+const MAX_CHUNKS_IN_FLIGHT: usize = 16;
+/// Smaller chunks need no acknowledgement: the limit on open advances bounds them.
+const LARGE_CHUNK_BYTES: usize = 16 << 10;
+
+/// The way to the workers.
+pub struct Outbox {
+    pub workers: Workers,
+    chunks_in_flight: usize,
+    next_worker: usize,
+}
+
+impl Outbox {
+    pub fn new(workers: Workers) -> Outbox {
+        Outbox { workers, chunks_in_flight: 0, next_worker: 0 }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.chunks_in_flight < MAX_CHUNKS_IN_FLIGHT
+    }
+
+    pub fn send_input(&mut self, dataflow: DataflowId, input: Input, updates: Vec<Update>) {
+        if updates.is_empty() {
+            return;
+        }
+        let acknowledge = updates.iter().map(Update::size).sum::<usize>() > LARGE_CHUNK_BYTES;
+        self.chunks_in_flight += usize::from(acknowledge);
+        self.next_worker = (self.next_worker + 1) % self.workers.count();
+        self.workers
+            .send(self.next_worker, Command::Input { dataflow, input, updates, acknowledge });
+    }
+
+    pub fn input_taken(&mut self) {
+        self.chunks_in_flight -= 1;
+    }
+}
 
 pub struct Feed {
     pub input: Input,

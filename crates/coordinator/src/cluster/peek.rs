@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, Sender};
 use freshet_compute::Workers;
-use freshet_compute::protocol::{Command, DataflowId, Page, Peek, PeekId, key_hash};
+use freshet_compute::protocol::{Command, Page, Peek, PeekId, key_hash};
 use freshet_repr::{Diff, Error, Interrupt, ObjectId, Result, Row, Time};
 
 use super::dataflow::Dataflow;
+use super::status::await_answer;
 use super::{Cluster, Mailbox, Message};
 
 pub struct PeekRequest {
     id: PeekId,
-    pub index: DataflowId,
+    pub index: ObjectId,
     time: Time,
     key: Option<Row>,
     wait: bool,
@@ -40,7 +41,7 @@ pub struct Peeks {
 
 impl Peeks {
     pub fn start(&mut self, index: Option<&Dataflow>, request: PeekRequest, workers: &mut Workers) {
-        let PeekRequest { id, index: dataflow, time, key, wait, answers } = request;
+        let PeekRequest { id, index: _, time, key, wait, answers } = request;
         let Some(index) = index.filter(|index| index.since <= time && (wait || index.is_built()))
         else {
             return;
@@ -56,7 +57,8 @@ impl Peeks {
             id,
             OpenPeek { answers, expected: asked.len(), pages: Vec::new(), unfinished: asked.len() },
         );
-        let peek = Peek { id, dataflow, time, last_change: time.min(index.target - 1), key };
+        let peek =
+            Peek { id, dataflow: index.run, time, last_change: time.min(index.target() - 1), key };
         asked.for_each(|worker| workers.send(worker, Command::Peek(peek.clone())));
     }
 
@@ -105,7 +107,6 @@ impl Cluster {
     ) -> Result<Option<IndexRows>> {
         let peek = PeekId(self.next_peek.fetch_add(1, Ordering::Relaxed));
         let (answerer, answers) = crossbeam_channel::bounded(1);
-        let index = DataflowId(index.0);
         self.send(Message::Peek(PeekRequest {
             id: peek,
             index,
@@ -131,13 +132,7 @@ impl IndexRows {
     /// False if the controller has given up.
     fn receive(&mut self, interrupt: &Interrupt) -> Result<bool> {
         self.is_waiting = true;
-        let answer = loop {
-            match self.answers.recv_timeout(Interrupt::POLL) {
-                Ok(answer) => break Some(answer),
-                Err(RecvTimeoutError::Disconnected) => break None,
-                Err(RecvTimeoutError::Timeout) => interrupt.check()?,
-            }
-        };
+        let answer = await_answer(&self.answers, interrupt)?;
         self.is_waiting = false;
         let Some(answer) = answer else { return Ok(false) };
         for (worker, page) in answer {

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use freshet_catalog::{Catalog, Object, Operation, stored};
-use freshet_compute::protocol::DataflowId;
 use freshet_repr::{Interrupt, ObjectId, Result, Time};
 use freshet_storage::{Batch, Counters, Shard};
 use parking_lot::MutexGuard;
 
 use super::Commit;
 use super::conflict::conflict;
-use crate::cluster::{Job, Message};
+use crate::cluster::{Message, Recipe};
 use crate::collection::{Status, descriptor};
 use crate::snapshot::World;
 use crate::{Collection, Coordinator};
@@ -86,13 +85,13 @@ impl<'a> Group<'a> {
                         world.add(&object.item, Arc::clone(&shard))?;
                         created.push(shard);
                     }
-                    messages.extend(Job::for_object(object, &world, time)?.map(Message::Start));
+                    if let Some(recipe) = Recipe::of(object, &world)? {
+                        messages.push(Message::Start(recipe.start_at(time)?));
+                    }
                 }
                 (Some(object), None) => {
                     dropped.extend(world.remove(&object.item));
-                    messages.extend(
-                        object.item.cluster().map(|_| Message::Drop(DataflowId(object.id.0))),
-                    );
+                    messages.extend(object.item.cluster().map(|_| Message::Drop(object.id)));
                 }
                 _ => {}
             }

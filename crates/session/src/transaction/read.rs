@@ -247,7 +247,10 @@ impl Source for Reader {
             Item::Table(table) => self.table_rows(table, Vec::new()),
             Item::System(_) => {
                 self.reads.borrow_mut().catalog.everything = true;
-                system::rows(collection, &self.private.catalog).map(once_each)
+                let (catalog, interrupt) = (&self.private.catalog, &self.surroundings.interrupt);
+                let subject =
+                    system::Subject { catalog, coordinator: &self.coordinator, interrupt };
+                system::rows(collection, &subject).map(once_each)
             }
             _ => match self.view_shard(collection)? {
                 Some(shard) => Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time)), None)),

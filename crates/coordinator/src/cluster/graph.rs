@@ -1,0 +1,120 @@
+//! The running dataflows, and who reads from whom.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use freshet_compute::protocol::{Command, DataflowId, Import};
+use freshet_repr::{CollectionId, ObjectId, ShardId, Time};
+
+use super::dataflow::Dataflow;
+use super::feed::Outbox;
+use super::job::{Job, Product};
+
+/// Each run of a dataflow has a new id, so that no late response of an earlier run is mistaken.
+#[derive(Default)]
+pub struct Graph {
+    pub dataflows: BTreeMap<DataflowId, Dataflow>,
+    /// The current run of each object that is not dropped.
+    runs: BTreeMap<ObjectId, DataflowId>,
+    last_run: u64,
+    /// `(a, b)` says that `a` is among the sources of `b`.
+    readers: BTreeSet<(ShardId, DataflowId)>,
+    /// The indexes that new dataflows may import.
+    indexes: BTreeSet<(CollectionId, DataflowId)>,
+}
+
+fn paired_with<K: Ord + Copy>(
+    set: &BTreeSet<(K, DataflowId)>,
+    key: K,
+) -> impl Iterator<Item = DataflowId> {
+    set.range((key, DataflowId(0))..=(key, DataflowId(u64::MAX))).map(|(_, id)| *id)
+}
+
+impl Graph {
+    pub fn of_object(&self, id: ObjectId) -> Option<&Dataflow> {
+        self.dataflows.get(self.runs.get(&id)?)
+    }
+
+    pub fn readers_of(&self, shard: ShardId) -> impl Iterator<Item = DataflowId> {
+        paired_with(&self.readers, shard)
+    }
+
+    fn importable(&self, collection: CollectionId, as_of: Time) -> Vec<Import> {
+        let import = |index: &Dataflow| match &index.recipe.product {
+            Product::Index { key, .. } if index.since <= as_of => {
+                Some(Import { collection, key: key.clone(), from: index.run })
+            }
+            _ => None,
+        };
+        paired_with(&self.indexes, collection)
+            .filter_map(|id| self.dataflows.get(&id))
+            .filter_map(import)
+            .collect()
+    }
+
+    pub fn start(&mut self, job: Job, outbox: &mut Outbox) -> &mut Dataflow {
+        self.last_run += 1;
+        let (run, as_of) = (DataflowId(self.last_run), job.as_of);
+        let dataflow =
+            Dataflow::start(job, run, &|collection| self.importable(collection, as_of), outbox);
+        for import in &dataflow.imports {
+            self.dataflows.entry(*import).and_modify(|index| index.importers += 1);
+        }
+        self.readers.extend(dataflow.sources.iter().map(|source| (*source, run)));
+        if let Product::Index { on, .. } = &dataflow.recipe.product {
+            self.indexes.insert((*on, run));
+        }
+        self.runs.insert(dataflow.recipe.id, run);
+        self.dataflows.entry(run).or_insert(dataflow)
+    }
+
+    /// An index goes on running, unnamed, until the last dataflow that imports it is gone.
+    /// Returns the object's dataflow if that has ended now.
+    pub fn drop_object(&mut self, id: ObjectId, outbox: &mut Outbox) -> Option<Dataflow> {
+        let run = self.runs.remove(&id)?;
+        let dataflow = self.dataflows.get_mut(&run)?;
+        dataflow.is_dropped = true;
+        if let Product::Index { on, .. } = &dataflow.recipe.product {
+            self.indexes.remove(&(*on, run));
+        }
+        self.end_if_unused(run, outbox)
+    }
+
+    fn end_if_unused(&mut self, run: DataflowId, outbox: &mut Outbox) -> Option<Dataflow> {
+        self.dataflows.get(&run).filter(|it| it.is_dropped && it.importers == 0)?;
+        let dataflow = self.dataflows.remove(&run)?;
+        outbox.workers.broadcast(&Command::Drop(run));
+        for source in &dataflow.sources {
+            self.readers.remove(&(*source, run));
+        }
+        for import in &dataflow.imports {
+            self.dataflows.entry(*import).and_modify(|index| index.importers -= 1);
+            self.end_if_unused(*import, outbox);
+        }
+        Some(dataflow)
+    }
+
+    /// Ends `runs` and all that reads from them. Returns those whose objects still exist.
+    pub fn end_with_dependents(
+        &mut self,
+        mut runs: Vec<DataflowId>,
+        outbox: &mut Outbox,
+    ) -> Vec<Dataflow> {
+        let mut doomed = BTreeSet::new();
+        while let Some(run) = runs.pop() {
+            let Some(dataflow) = self.dataflows.get(&run).filter(|_| doomed.insert(run)) else {
+                continue;
+            };
+            runs.extend(
+                dataflow.recipe.view().into_iter().flat_map(|view| self.readers_of(view.shard.id)),
+            );
+            if dataflow.importers > 0 {
+                runs.extend(
+                    self.dataflows.values().filter(|it| it.imports.contains(&run)).map(|it| it.run),
+                );
+            }
+        }
+        // An importer starts after what it imports, so the latest run goes first.
+        let end = |run| self.drop_object(self.dataflows.get(&run)?.recipe.id, outbox);
+        doomed.into_iter().rev().filter_map(end).collect()
+    }
+}

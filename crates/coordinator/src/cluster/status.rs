@@ -1,0 +1,41 @@
+//! What the cluster says of its dataflows.
+
+use std::time::Duration;
+
+use crossbeam_channel::RecvTimeoutError;
+use freshet_compute::protocol::Footprint;
+use freshet_repr::{Error, Interrupt, ObjectId, Result};
+
+use super::{Cluster, Message};
+
+pub struct DataflowStatus {
+    /// That of its object; a subscription's dataflow has an id that no object has.
+    pub id: ObjectId,
+    pub is_built: bool,
+    /// How long it has owed its oldest unfinished work.
+    pub lag: Duration,
+    pub footprint: Footprint,
+    pub error: Option<Error>,
+}
+
+impl Cluster {
+    pub fn status(&self, interrupt: &Interrupt) -> Result<Vec<DataflowStatus>> {
+        let (answerer, answers) = crossbeam_channel::bounded(1);
+        self.send(Message::Status(answerer));
+        Ok(await_answer(&answers, interrupt)?.unwrap_or_default())
+    }
+}
+
+/// `None` if the controller will give none.
+pub fn await_answer<T>(
+    answers: &crossbeam_channel::Receiver<T>,
+    interrupt: &Interrupt,
+) -> Result<Option<T>> {
+    loop {
+        match answers.recv_timeout(Interrupt::POLL) {
+            Ok(answer) => return Ok(Some(answer)),
+            Err(RecvTimeoutError::Disconnected) => return Ok(None),
+            Err(RecvTimeoutError::Timeout) => interrupt.check()?,
+        }
+    }
+}
