@@ -90,7 +90,13 @@ impl Binder<'_> {
                 refuse(sample.is_some(), "TABLESAMPLE")?;
                 let hinted = !with_hints.is_empty() || !index_directives.is_empty();
                 let selective = version.is_some() || !partitions.is_empty() || json_path.is_some();
-                refuse(hinted || selective, "this table option")?;
+                if hinted || selective {
+                    fail!(
+                        Position::of_name(name),
+                        SYNTAX_ERROR,
+                        "a table in FROM takes no options"
+                    );
+                }
                 match args {
                     Some(TableFunctionArgs { args, settings }) => {
                         refuse(settings.is_some(), "SETTINGS")?;

@@ -70,9 +70,19 @@ impl Binder<'_> {
         if items.is_empty() {
             return Ok(None);
         }
+        let (distinct, items) = match &items[..] {
+            [Expr::Identifier(mark), items @ ..] if mark.value == crate::parse::DISTINCT_SETS => {
+                (true, items)
+            }
+            items => (false, items),
+        };
         let mut keys = Vec::new();
-        let sets = self
+        let mut sets = self
             .in_clause(Clause::GroupBy, |binder| binder.grouping_sets(items, targets, &mut keys))?;
+        if distinct {
+            sets.sort();
+            sets.dedup();
+        }
         Ok(Some(Grouping { keys, sets }))
     }
 

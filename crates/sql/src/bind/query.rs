@@ -106,7 +106,11 @@ impl<'q> Tail<'q> {
         {
             bail!(SYNTAX_ERROR, "multiple OFFSET clauses not allowed");
         }
-        limit.as_ref().map_or(Ok(()), |limit| self.add_limit(Some(limit)))
+        let Some((count, with_ties)) = limit.as_ref().map(crate::parse::limit_count) else {
+            return Ok(());
+        };
+        self.with_ties = with_ties;
+        self.add_limit(Some(count))
     }
 
     /// Refuses `FOR UPDATE` and its kin where a result row is not one row of a table.

@@ -18,7 +18,7 @@ const OTHER_KINDS: &[&str] = &[
     "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
     "replacement", "role", "routine", "rule", "secret", "sequence", "server", "sink", "source",
     "stage", "statistics", "subscription", "tablespace", "temp", "temporary", "text search",
-    "transform", "trigger", "trusted", "unique index", "unlogged", "user",
+    "transform", "trigger", "trusted", "unlogged", "user",
 ];
 
 impl Reader<'_, '_> {
@@ -36,7 +36,7 @@ impl Reader<'_, '_> {
         if self.eat("indexes") {
             return self.list(Self::index).map(Ddl::CreateIndexes);
         }
-        if self.at("index") || self.at("default index") {
+        if self.at("index") || self.at("default index") || self.at("unique") {
             return self.index().map(Ddl::CreateIndex);
         }
         let or_replace = self.eat("or replace");
@@ -162,6 +162,7 @@ impl Reader<'_, '_> {
     fn index(&mut self) -> Result<CreateIndex> {
         let start = self.span();
         let is_default = self.eat("default");
+        let unique = !is_default && self.eat("unique");
         self.expect("index")?;
         // Building an index never blocks writers.
         self.eat("concurrently");
@@ -180,13 +181,22 @@ impl Reader<'_, '_> {
             }
             Some(self.parenthesized_list(Self::index_element)?)
         };
-        self.refuse(&["include", "nulls", "tablespace"])?;
+        self.nulls_distinct()?;
+        self.refuse(&["include", "tablespace"])?;
         if self.at("with") || self.at("where") {
             return Err(
                 self.unsupported(format!("{} in an index", self.word().to_ascii_uppercase()))
             );
         }
-        Ok(CreateIndex { name, if_not_exists, cluster, on, key, span: self.span_since(start) })
+        Ok(CreateIndex {
+            unique,
+            name,
+            if_not_exists,
+            cluster,
+            on,
+            key,
+            span: self.span_since(start),
+        })
     }
 
     /// An index serves no ordering, so the direction of a key makes no difference.

@@ -114,12 +114,3 @@ pub(super) fn query_keyword(word: &str) -> Keyword {
         _ => Keyword::NoKeyword,
     }
 }
-
-/// The name as PostgreSQL prints it: in quotes unless it reads back the same without.
-pub fn quote_name(name: &str) -> String {
-    let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
-    let is_bare = name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.bytes().all(plain)
-        && reservation(name) == Reservation::Free;
-    if is_bare { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
-}

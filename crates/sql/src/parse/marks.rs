@@ -5,7 +5,10 @@
 use freshet_expr::FrameExclusion;
 use freshet_plan::logical::RecursionLimit;
 use freshet_repr::Error;
-use sqlparser::ast::{BinaryOperator, Ident, WindowSpec, With};
+use sqlparser::ast::{
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    WindowSpec, With,
+};
 use sqlparser::tokenizer::{Location, Span, Token};
 
 /// The name of the table function whose arguments are the calls of `ROWS FROM (…)`.
@@ -16,6 +19,12 @@ pub const VARIADIC: &str = "\0variadic";
 
 /// What `DEFAULT` is as an expression: an identifier of this name.
 pub const DEFAULT: &str = "\0default";
+
+/// An identifier of this name is the first item of `GROUP BY DISTINCT`.
+pub const DISTINCT_SETS: &str = "\0distinct";
+
+/// The function around a `LIMIT` that was written `FETCH FIRST count ROWS WITH TIES`.
+pub(super) const WITH_TIES: &str = "\0with ties";
 
 /// The words `AS OF`, where they lead a time and not an alias.
 pub(super) const AS_OF: Token = Token::Char('\0');
@@ -67,6 +76,17 @@ pub fn window_base(window: &WindowSpec) -> (Option<Ident>, FrameExclusion) {
         _ => FrameExclusion::NoOthers,
     };
     ((!base.is_empty()).then(|| Ident::with_span(name.span, base)), exclusion)
+}
+
+/// The count of a `LIMIT`, and whether it is `WITH TIES`.
+pub fn limit_count(limit: &Expr) -> (&Expr, bool) {
+    if let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = limit
+        && name.0.first().and_then(|part| part.as_ident()).is_some_and(|it| it.value == WITH_TIES)
+        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(count))] = &*list.args
+    {
+        return (count, true);
+    }
+    (limit, false)
 }
 
 /// An operator other than `AND` and `OR`, with the place where it was written.

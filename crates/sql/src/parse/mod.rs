@@ -35,7 +35,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use self::dialect::Postgres;
-pub use self::keywords::quote_name;
+
 use self::lexer::Lexer;
 pub use self::lexer::{MAX_NAME_BYTES, clip};
 pub use self::marks::*;

@@ -7,7 +7,10 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Word};
 
 use super::keywords::Reservation;
 use super::lexer::word;
-use super::marks::{AS_OF, ROWS_FROM, VARIADIC, locate, mark_exclusion, mark_mutual_recursion};
+use super::marks::{
+    AS_OF, DISTINCT_SETS, ROWS_FROM, VARIADIC, WITH_TIES, locate, mark_exclusion,
+    mark_mutual_recursion,
+};
 use super::reader::{reservation_of, starts_query, unexpected_at, word_of};
 
 struct Repair {
@@ -41,6 +44,7 @@ pub(super) fn repair(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         let is_rewritten = match repair.ahead(0) {
             Token::Word(_) => repair.rewrite()?,
             Token::Mul => repair.star()?,
+            Token::Comma => repair.next_locked_table(),
             _ => false,
         };
         if !is_rewritten {
@@ -109,6 +113,8 @@ impl Repair {
         let previous = word_of(self.behind(0));
         let next = word_of(self.ahead(1));
         let follows_parenthesis = *self.behind(0) == Token::LParen;
+        let follows_group_by = previous == "by" && word_of(self.behind(1)) == "group";
+        let leads_item = follows_parenthesis || *self.behind(0) == Token::Comma;
         Ok(match (word_of(self.ahead(0)), next) {
             (clause @ ("select" | "from"), _) => {
                 self.group.in_from = clause == "from" && previous != "distinct";
@@ -117,14 +123,12 @@ impl Repair {
             ("join", _) => self.open_join(),
             ("on" | "using", _) => self.close_join(),
             ("with", "mutually") if self.has_words(2, &["recursive"]) => self.mutual_recursion()?,
-            ("as", "of") if starts_expression(self.ahead(2)) => self.replace(2, [AS_OF]),
+            ("as", "of") if self.at_time() => self.replace(2, [AS_OF]),
             ("table", _) if self.at_table_query() => {
                 self.replace(1, [plain("select"), Token::Mul, plain("from")])
             }
             ("rows", "from") if self.at_rows_from() => self.replace(2, [plain(ROWS_FROM)]),
-            ("variadic", _) if follows_parenthesis || *self.behind(0) == Token::Comma => {
-                self.replace(1, [plain(VARIADIC), Token::RArrow])
-            }
+            ("variadic", _) if leads_item => self.replace(1, [plain(VARIADIC), Token::RArrow]),
             ("exclude", _) if matches!(previous, "preceding" | "following" | "row") => {
                 self.frame_exclusion()
             }
@@ -135,18 +139,23 @@ impl Repair {
             ("no", "key") if previous == "for" && self.has_words(2, &["update"]) => {
                 self.replace(2, [])
             }
+            ("for", "read") if self.has_words(2, &["only"]) => self.replace(3, []),
             ("key", "share") if previous == "for" => self.replace(1, []),
-            ("all", _) if previous == "by" => self.replace(1, []),
+            ("all", _) if follows_group_by => self.replace(1, []),
             ("double", "precision") => self.replace(2, [plain("float8")]),
-            ("national", "char" | "character") => self.replace(1, []),
+            ("national", "char" | "character") if !leads_item => self.replace(1, []),
             ("char" | "character" | "nchar", "varying") => self.replace(2, [plain("varchar")]),
             ("bit", "varying") => self.replace(2, [plain("varbit")]),
             ("time" | "timestamp", _) => self.zoned_type(),
-            ("distinct", _) if previous == "by" => self.unsupported("GROUP BY DISTINCT")?,
+            ("distinct", _) if follows_group_by => {
+                self.replace(1, [plain(DISTINCT_SETS), Token::Comma])
+            }
             ("tablesample", name) if !name.is_empty() && *self.ahead(2) == Token::LParen => {
                 self.unsupported("TABLESAMPLE")?
             }
-            ("search", "depth" | "breadth") => self.unsupported("SEARCH in a recursive query")?,
+            ("search", "depth" | "breadth") if self.has_words(2, &["first"]) => {
+                self.unsupported("SEARCH in a recursive query")?
+            }
             ("cycle", _) if self.at_cycle() => self.unsupported("CYCLE in a recursive query")?,
             ("insert" | "update" | "delete", _)
                 if follows_parenthesis && self.at_write_in_cte() =>
@@ -185,6 +194,29 @@ impl Repair {
         self.keep();
         self.enclose(start);
         Ok(true)
+    }
+
+    /// `FOR UPDATE OF a, b` becomes `FOR UPDATE OF a FOR UPDATE OF b`.
+    fn next_locked_table(&mut self) -> bool {
+        word_of(self.behind(1)) == "of"
+            && word_of(self.behind(3)) == "for"
+            && self.replace(1, [3, 2, 1].map(|count| self.behind(count).clone()))
+    }
+
+    /// Whether the next words, `AS OF`, lead a time. `of` can also be an alias.
+    fn at_time(&self) -> bool {
+        let is_name = |token| reservation_of(token) == Reservation::Free;
+        match self.ahead(2) {
+            Token::Comma | Token::RParen | Token::SemiColon | Token::EOF => false,
+            Token::LParen => {
+                !is_name(self.ahead(3)) || !matches!(self.ahead(4), Token::Comma | Token::RParen)
+            }
+            word @ Token::Word(_) if !is_name(word) => matches!(
+                word_of(word),
+                "case" | "cast" | "current_date" | "current_timestamp" | "localtimestamp" | "null"
+            ),
+            _ => true,
+        }
     }
 
     fn open_join(&mut self) -> bool {
@@ -294,7 +326,7 @@ impl Repair {
         self.replace(1 + words.len(), [])
     }
 
-    /// `sqlparser` takes only one token as the count of `FETCH FIRST`, and lets its last words go.
+    /// `FETCH FIRST count ROWS …` becomes `LIMIT (count)`, where `sqlparser` takes any expression.
     fn fetch_count(&mut self) -> Result<bool> {
         let mut depth = 0_usize;
         let mut end = 2;
@@ -316,25 +348,15 @@ impl Repair {
         if !with_ties && !self.has_words(end + 1, &["only"]) {
             return Err(unexpected_at(self.span(end + 1)));
         }
-        let is_simple = |token: &Token| matches!(token, Token::Number(..) | Token::Placeholder(_));
-        if end == 2 || (end == 3 && is_simple(self.ahead(2))) {
+        if end == 2 {
             return Ok(false);
         }
-        if !with_ties {
-            // Becomes `LIMIT (count)`.
-            let rest = self.rest.as_mut_slice();
-            rest[0].token = plain("limit");
-            rest[1].token = Token::LParen;
-            rest[end].token = Token::RParen;
-            // Brings `ONLY` to the front, to drop it.
-            rest[..=end + 1].rotate_right(1);
-            return Ok(self.replace(1, []));
-        }
-        if end != 5 || *self.ahead(2) != Token::LParen || !is_simple(self.ahead(3)) {
-            return self.unsupported("an expression as the count of FETCH FIRST … WITH TIES");
-        }
-        let count = self.ahead(3).clone();
-        Ok(self.replace(5, [plain("fetch"), plain("first"), count]))
+        let last_words = 1 + usize::from(with_ties);
+        let clause = &mut self.rest.as_mut_slice()[..=end + last_words];
+        (clause[1].token, clause[end].token) = (Token::LParen, Token::RParen);
+        clause.rotate_right(last_words);
+        let mark = with_ties.then(|| plain(WITH_TIES));
+        Ok(self.replace(last_words + 1, [plain("limit")].into_iter().chain(mark)))
     }
 
     /// `{TIME | TIMESTAMP} [(p)] {WITH | WITHOUT} TIME ZONE` becomes one name.
@@ -352,16 +374,5 @@ impl Repair {
         self.replace(1, [name]);
         (1..end).for_each(|_| self.keep());
         self.replace(3, [])
-    }
-}
-
-fn starts_expression(token: &Token) -> bool {
-    match token {
-        Token::Comma | Token::RParen | Token::SemiColon | Token::EOF => false,
-        Token::Word(_) if reservation_of(token) != Reservation::Free => matches!(
-            word_of(token),
-            "case" | "cast" | "current_date" | "current_timestamp" | "localtimestamp" | "null"
-        ),
-        _ => true,
     }
 }

@@ -112,7 +112,8 @@ pub struct NewName {
 pub struct CreateTable {
     pub name: NewName,
     pub columns: Vec<ColumnDefinition>,
-    pub primary_key: Option<PrimaryKey>,
+    pub primary_key: Option<KeyConstraint>,
+    pub unique_keys: Vec<KeyConstraint>,
     /// In microseconds.
     pub retain_history: u64,
 }
@@ -126,7 +127,7 @@ pub struct ColumnDefinition {
 }
 
 #[derive(Debug)]
-pub struct PrimaryKey {
+pub struct KeyConstraint {
     pub name: Option<Ident>,
     pub columns: Vec<Ident>,
 }
@@ -148,6 +149,7 @@ pub enum ViewKind {
 
 #[derive(Debug)]
 pub struct CreateIndex {
+    pub unique: bool,
     pub name: Option<Ident>,
     pub if_not_exists: bool,
     pub cluster: Option<Ident>,

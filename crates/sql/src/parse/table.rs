@@ -6,7 +6,7 @@ use sqlparser::tokenizer::{Span, Token};
 
 use super::marks::locate;
 use super::reader::Reader;
-use super::syntax::{ColumnDefinition, CreateTable, PrimaryKey};
+use super::syntax::{ColumnDefinition, CreateTable, KeyConstraint};
 
 impl CreateTable {
     fn own_name(&self) -> &str {
@@ -14,7 +14,7 @@ impl CreateTable {
         last.map_or("", |name| &name.value)
     }
 
-    fn set_key(&mut self, key: PrimaryKey, span: Span) -> Result<()> {
+    fn set_key(&mut self, key: KeyConstraint, span: Span) -> Result<()> {
         if self.primary_key.replace(key).is_none() {
             return Ok(());
         }
@@ -35,8 +35,13 @@ impl CreateTable {
 impl Reader<'_, '_> {
     pub(super) fn table(&mut self) -> Result<CreateTable> {
         let name = self.new_name()?;
-        let mut table =
-            CreateTable { name, columns: Vec::new(), primary_key: None, retain_history: 0 };
+        let mut table = CreateTable {
+            name,
+            columns: Vec::new(),
+            primary_key: None,
+            unique_keys: Vec::new(),
+            retain_history: 0,
+        };
         self.refuse_other_forms()?;
         self.parenthesized_list_or_empty(|reader| reader.table_element(&mut table))?;
         self.refuse(&["inherits", "partition by", "using"])?;
@@ -68,19 +73,48 @@ impl Reader<'_, '_> {
     fn table_element(&mut self, table: &mut CreateTable) -> Result<()> {
         let span = self.span();
         let name = self.after("constraint", Self::identifier)?;
-        self.refuse(&["check", "unique", "foreign key", "like", "exclude using"])?;
-        if name.is_none() && !self.at("primary") {
+        self.refuse(&["check", "foreign key", "like", "exclude using"])?;
+        if name.is_none() && !self.at_key() {
             return self.column(table);
         }
-        self.expect("primary key")?;
-        let columns = self.parenthesized_list(Self::identifier)?;
-        self.key_options()?;
-        table.set_key(PrimaryKey { name, columns }, span)
+        self.key(table, name, None, span)
     }
 
-    fn key_options(&mut self) -> Result<()> {
+    fn at_key(&self) -> bool {
+        matches!(self.word(), "primary" | "unique")
+    }
+
+    /// `PRIMARY KEY` or `UNIQUE`, on `column` or else on those that it lists.
+    fn key(
+        &mut self,
+        table: &mut CreateTable,
+        name: Option<Ident>,
+        column: Option<&Ident>,
+        span: Span,
+    ) -> Result<()> {
+        let is_primary = !self.eat("unique");
+        if is_primary {
+            self.expect("primary key")?;
+        } else {
+            self.nulls_distinct()?;
+        }
+        let columns = match column {
+            Some(column) => vec![column.clone()],
+            None => self.parenthesized_list(Self::identifier)?,
+        };
         while self.eat_any(&["not deferrable", "initially immediate"]).is_some() {}
-        self.refuse(&["include", "with", "using index", "deferrable", "initially deferred"])
+        self.refuse(&["include", "with", "using index", "deferrable", "initially deferred"])?;
+        let key = KeyConstraint { name, columns };
+        if is_primary {
+            return table.set_key(key, span);
+        }
+        table.unique_keys.push(key);
+        Ok(())
+    }
+
+    pub(super) fn nulls_distinct(&mut self) -> Result<()> {
+        self.eat("nulls distinct");
+        self.refuse(&["nulls not distinct"])
     }
 
     fn column(&mut self, table: &mut CreateTable) -> Result<()> {
@@ -89,15 +123,12 @@ impl Reader<'_, '_> {
         while !matches!(self.peek(), Token::Comma | Token::RParen) {
             let span = self.span();
             let constraint = self.after("constraint", Self::identifier)?;
-            self.refuse(&["check", "unique", "references", "generated", "compression"])?;
-            match self.eat_any(&["primary key", "default", "collate", "null", "not null"]) {
-                Some("primary key") => {
-                    self.key_options()?;
-                    table.set_key(
-                        PrimaryKey { name: constraint, columns: vec![name.clone()] },
-                        span,
-                    )?;
-                }
+            self.refuse(&["check", "references", "generated", "compression"])?;
+            if self.at_key() {
+                self.key(table, constraint, Some(&name), span)?;
+                continue;
+            }
+            match self.eat_any(&["default", "collate", "null", "not null"]) {
                 Some("default") => {
                     let start = self.span();
                     let value = (self.restricted_expression()?, self.span_since(start));

@@ -26,7 +26,7 @@ impl StatementBinder<'_> {
             Ddl::CreateSchema { name, if_not_exists } => {
                 (Vec::from_iter(self.create_schema(name, *if_not_exists)?), "CREATE SCHEMA")
             }
-            Ddl::CreateTable(table) => (Vec::from_iter(self.create_table(table)?), "CREATE TABLE"),
+            Ddl::CreateTable(table) => (self.create_table(table)?, "CREATE TABLE"),
             Ddl::CreateView(view) => {
                 let tag = match view.kind {
                     ViewKind::Plain { .. } => "CREATE VIEW",
@@ -68,19 +68,20 @@ impl StatementBinder<'_> {
         (parent, name): (ObjectId, String),
         if_not_exists: bool,
     ) -> Result<Option<Place>> {
-        if self.binder.find(Name(namespace(parent), name.clone())).is_none() {
+        let full_name = Name(namespace(parent), name.clone());
+        if self.is_free(&full_name) {
+            self.claimed.insert(full_name);
             return Ok(Some(Place { id: ObjectId(self.new_id()), parent, name }));
         }
         self.skip_or_fail(namespace(parent), &name, if_not_exists).map(|()| None)
     }
 
+    fn is_free(&mut self, name: &Name) -> bool {
+        !self.claimed.contains(name) && self.binder.find(name.clone()).is_none()
+    }
+
     /// Reports that `name` is taken.
-    pub(super) fn skip_or_fail(
-        &mut self,
-        namespace: Namespace,
-        name: &str,
-        skip: bool,
-    ) -> Result<()> {
+    fn skip_or_fail(&mut self, namespace: Namespace, name: &str, skip: bool) -> Result<()> {
         let mut taken = match namespace {
             Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
             Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
@@ -120,7 +121,6 @@ impl StatementBinder<'_> {
         &mut self,
         schema: ObjectId,
         (relation, columns, label): (&str, &str, &str),
-        is_claimed: impl Fn(&Name) -> bool,
     ) -> String {
         let (mut suffix, mut attempt) = (label.to_owned(), 0);
         loop {
@@ -131,7 +131,7 @@ impl StatementBinder<'_> {
             let parts = [clip(relation, room - for_columns), clip(columns, for_columns), &suffix];
             let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
             let name = Name(Namespace::Relation(schema), parts.join("_"));
-            if !is_claimed(&name) && self.binder.find(name.clone()).is_none() {
+            if self.is_free(&name) {
                 return name.1;
             }
             attempt += 1;

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use freshet_catalog::builtin;
-use freshet_catalog::{Catalog, Item, Object, Operation};
+use freshet_catalog::{Catalog, Item, Namespace, Object, Operation, UniqueKey};
+use freshet_expr::quote_identifier;
 use freshet_repr::{Error, ObjectId, Result, SqlState, Type, error};
 use sqlparser::ast::{Ident, ObjectName};
 
 use super::{StatementBinder, check_kind, with_article};
-use crate::parse::quote_name;
+
 use crate::parse::syntax::ObjectKind;
 
 /// How many dependents a message lists.
@@ -39,9 +40,9 @@ fn casualties<'a>(
     roots: &[ObjectId],
     doomed: &BTreeSet<ObjectId>,
 ) -> Vec<Casualty<'a>> {
-    let goes_unasked = |object: &Object| match &object.item {
-        Item::Index(index) => catalog.owner_of(index.on).is_some_and(|on| doomed.contains(&on.id)),
-        _ => false,
+    let goes_unasked = |object: &Object| {
+        let on = object.item.indexed().and_then(|on| catalog.owner_of(on));
+        on.is_some_and(|on| doomed.contains(&on.id))
     };
     let mut seen = BTreeSet::from_iter(roots.iter().copied());
     let mut found = Vec::new();
@@ -84,6 +85,7 @@ impl StatementBinder<'_> {
             match self.look_up(kind, name)? {
                 Ok(object) => {
                     check_droppable(&object, kind)?;
+                    self.refuse_constraint(&object)?;
                     roots.push(object.id);
                 }
                 Err(missing) if if_exists => {
@@ -112,6 +114,18 @@ impl StatementBinder<'_> {
         self.announce(&casualties);
         self.binder.reads.objects.extend(doomed);
         Ok(order.iter().map(|object| Operation::Drop(object.id)).collect())
+    }
+
+    fn refuse_constraint(&mut self, object: &Object) -> Result<()> {
+        let Item::UniqueKey(UniqueKey { on, is_constraint: true, .. }) = &object.item else {
+            return Ok(());
+        };
+        let table = self.context.catalog.owner_of(*on).map(|table| self.describe(table));
+        let (index, name, table) = (self.describe(object), &object.name, table.unwrap_or_default());
+        Err(error!(
+            DEPENDENT_OBJECTS_STILL_EXIST,
+            "cannot drop {index} because constraint {name} on {table} requires it"
+        ))
     }
 
     fn restricted(&mut self, roots: &[ObjectId], casualties: &[Casualty<'_>]) -> Error {
@@ -148,14 +162,16 @@ impl StatementBinder<'_> {
         let kind = object.item.kind();
         let namespace = match object.item {
             Item::Schema => return format!("schema {}", object.name),
-            Item::Enum(_) => freshet_catalog::Namespace::Type,
-            _ => freshet_catalog::Namespace::Relation,
+            Item::Enum(_) => Namespace::Type,
+            _ => Namespace::Relation,
         };
         let found = self.binder.find_object(&Ident::new(&object.name).into(), namespace);
         let is_visible = found.is_ok_and(|found| found.is_some_and(|found| found.id == object.id));
-        let name = quote_name(&object.name);
+        let name = quote_identifier(&object.name);
         match object.parent.and_then(|id| self.context.catalog.get(id)) {
-            Some(schema) if !is_visible => format!("{kind} {}.{name}", quote_name(&schema.name)),
+            Some(schema) if !is_visible => {
+                format!("{kind} {}.{name}", quote_identifier(&schema.name))
+            }
             _ => format!("{kind} {name}"),
         }
     }

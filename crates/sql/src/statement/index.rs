@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use freshet_catalog::{Index, Item, Name, Namespace, Object, Operation, TableKey};
+use freshet_catalog::{Index, Item, Namespace, Object, Operation, TableKey, UniqueKey};
 use freshet_expr::{Scalar, Volatility};
 use freshet_plan::logical::Relation;
-use freshet_repr::{Column, Result, Type, bail, error};
+use freshet_repr::{CollectionId, Column, Error, Result, bail, error};
 use sqlparser::ast::Expr;
 
 use super::StatementBinder;
@@ -15,82 +15,101 @@ use crate::parse::syntax::CreateIndex;
 
 const MAX_KEY_COLUMNS: usize = 32;
 
-pub(super) fn check_key_type(ty: &Type) -> Result<()> {
-    freshet_expr::syntax::check_comparable(ty, true).map_err(|_| {
-        error!(
+pub(super) fn check_key<'a>(mut parts: impl ExactSizeIterator<Item = &'a Column>) -> Result<()> {
+    if parts.len() > MAX_KEY_COLUMNS {
+        bail!(TOO_MANY_COLUMNS, "cannot use more than {MAX_KEY_COLUMNS} columns in an index");
+    }
+    match parts.find(|part| freshet_expr::syntax::check_comparable(&part.ty, true).is_err()) {
+        Some(Column { ty, .. }) => Err(error!(
             UNDEFINED_OBJECT,
             "data type {ty} has no default operator class for access method \"btree\""
-        )
-    })
+        )),
+        None => Ok(()),
+    }
 }
 
 impl StatementBinder<'_> {
     pub(super) fn create_indexes(&mut self, indexes: &[CreateIndex]) -> Result<Vec<Operation>> {
-        let mut claimed = BTreeSet::new();
         let mut operations = Vec::new();
         for index in indexes {
-            let Some(mut object) = self.index(index, &claimed)? else { continue };
+            let Some(mut object) = self.index(index)? else { continue };
             if indexes.len() > 1 {
                 object.create_sql = format!("CREATE {}", self.statement.excerpt(index.span));
             }
-            claimed.insert(object.full_name());
             operations.push(Operation::Create(Arc::new(object)));
         }
         Ok(operations)
     }
 
-    /// `claimed` has the names of the statement's earlier indexes.
-    fn index(&mut self, create: &CreateIndex, claimed: &BTreeSet<Name>) -> Result<Option<Object>> {
+    fn index(&mut self, create: &CreateIndex) -> Result<Option<Object>> {
         let on = self.binder.relation(&create.on)?;
         let (Some((collection, columns)), Some(schema)) = (on.item.relation(), on.parent) else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is an index", on.name);
         };
+        if create.unique && !matches!(on.item, Item::Table(_)) {
+            let error = Error::unsupported(format_args!("a unique index on a {}", on.item.kind()));
+            return Err(error.with_hint("Leave out UNIQUE."));
+        }
+        if create.unique && create.cluster.is_some() {
+            return Err(Error::unsupported("IN CLUSTER for a unique index"));
+        }
         self.binder.dependencies = BTreeSet::from([on.id]);
         self.check_maintainable()?;
-        let key = match &create.key {
+        let (key, parts) = match &create.key {
             Some(key) => self.key(key, &on, columns)?,
-            None => default_key(&on.item, columns),
+            None => (default_key(&on.item, columns), Vec::new()),
         };
+        check_key(parts.iter())?;
+        let cluster = self.cluster(create.cluster.as_ref())?;
         let name = match &create.name {
             Some(name) => name.value.clone(),
             None => {
-                let columns = create.key.as_deref().map_or_else(|| "primary".to_owned(), key_name);
-                let parts = (&*on.name, &*columns, "idx");
-                self.generate_name(schema, parts, |name| claimed.contains(name))
+                // Without a name, `IF NOT EXISTS` goes by the key.
+                let mut indexes = self.context.catalog.indexes_on(collection, cluster);
+                let same = indexes.find(|(_, index)| create.if_not_exists && index.key == key);
+                match same.and_then(|(id, _)| self.context.catalog.get(id)) {
+                    Some(same) => same.name.clone(),
+                    None => {
+                        let middle =
+                            create.key.as_deref().map_or_else(|| "primary".to_owned(), key_name);
+                        self.generate_name(schema, (&on.name, &middle, "idx"))
+                    }
+                }
             }
         };
-        let cluster = self.cluster(create.cluster.as_ref())?;
-        if create.if_not_exists && create.name.is_none() {
-            let mut indexes = self.context.catalog.indexes_on(collection, cluster);
-            let same = indexes.find(|(_, index)| index.key == key);
-            if let Some(same) = same.and_then(|(id, _)| self.context.catalog.get(id)) {
-                self.binder.reads.objects.insert(same.id);
-                return self
-                    .skip_or_fail(Namespace::Relation(schema), &same.name, true)
-                    .map(|()| None);
-            }
-        }
-        if claimed.contains(&Name(Namespace::Relation(schema), name.clone())) {
-            return self
-                .skip_or_fail(Namespace::Relation(schema), &name, create.if_not_exists)
-                .map(|()| None);
-        }
         let Some(place) = self.claim(Namespace::Relation, (schema, name), create.if_not_exists)?
         else {
             return Ok(None);
         };
-        let relation = match on.item {
-            Item::View(_) => bind_definition(self.context.catalog, collection)?,
-            _ => Relation::Get { collection, arity: on.item.stored_columns().len() },
+        let item = if create.unique {
+            Item::UniqueKey(self.unique_key(collection, key, parts))
+        } else {
+            let relation = match on.item {
+                Item::View(_) => bind_definition(self.context.catalog, collection)?,
+                _ => Relation::Get { collection, arity: on.item.stored_columns().len() },
+            };
+            Item::Index(Index { on: collection, key, cluster, plan: self.pin(relation, cluster)? })
         };
-        let plan = self.pin(relation, cluster)?;
-        Ok(Some(self.new_object(place, Item::Index(Index { on: collection, key, cluster, plan }))))
+        Ok(Some(self.new_object(place, item)))
     }
 
-    fn key(&mut self, key: &[Expr], on: &Object, columns: &[Column]) -> Result<Vec<Scalar>> {
-        if key.len() > MAX_KEY_COLUMNS {
-            bail!(TOO_MANY_COLUMNS, "cannot use more than {MAX_KEY_COLUMNS} columns in an index");
-        }
+    pub(super) fn unique_key(
+        &self,
+        on: CollectionId,
+        key: Vec<Scalar>,
+        columns: Vec<Column>,
+    ) -> UniqueKey {
+        let time_zone = self.context.context.time_zone().name().to_owned();
+        UniqueKey { on, key, columns, time_zone, durable: self.new_shard(0), is_constraint: false }
+    }
+
+    /// The parts of the key, and each as a column named by its text.
+    fn key(
+        &mut self,
+        key: &[Expr],
+        on: &Object,
+        columns: &[Column],
+    ) -> Result<(Vec<Scalar>, Vec<Column>)> {
         let scope = RowScope { name: &on.name, columns, object: Some(on.id) };
         let bind = |part| {
             let (part, ty) =
@@ -101,7 +120,8 @@ impl StatementBinder<'_> {
                     "functions in index expression must be marked IMMUTABLE"
                 );
             }
-            check_key_type(&ty).map(|()| part)
+            let text = part.display(&|column| columns[column].name.clone());
+            Ok((part, Column::new(text, ty)))
         };
         key.iter().map(bind).collect()
     }

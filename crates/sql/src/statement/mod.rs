@@ -13,7 +13,7 @@ mod write;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_catalog::{CatalogEnvironment, Namespace, Object};
+use freshet_catalog::{CatalogEnvironment, Name, Namespace, Object};
 use freshet_expr::Scalar;
 use freshet_repr::{ClusterId, Column, Error, Result, Type, bail, error};
 use sqlparser::ast::{Expr, Ident, ObjectName, Spanned};
@@ -33,8 +33,8 @@ pub fn bind(
     // A definition outlives its statement, so it cannot use the parameters that were declared.
     let is_ddl = matches!(*statement.syntax, Syntax::Ddl(_));
     let binder = Binder::new(context, parameters.filter(|_| !is_ddl));
-    let mut this =
-        StatementBinder { binder, context, statement, notices: statement.notices.clone() };
+    let (notices, claimed) = (statement.notices.clone(), HashSet::new());
+    let mut this = StatementBinder { binder, context, statement, notices, claimed };
     let (command, columns) = this.command(&statement.syntax)?;
     let (mut types, reads) = this.binder.finish()?;
     if is_ddl {
@@ -48,6 +48,8 @@ struct StatementBinder<'a> {
     context: &'a BindContext<'a>,
     statement: &'a Statement,
     notices: Vec<Error>,
+    /// The names that the statement has given out so far.
+    claimed: HashSet<Name>,
 }
 
 /// A command, and its columns if it returns rows.
@@ -120,8 +122,7 @@ impl<'a> StatementBinder<'a> {
     fn look_up(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Result<Arc<Object>>> {
         let parts = crate::bind::name_parts(name)?;
         let written = parts.join(".");
-        let mut find =
-            |namespace| self.binder.find(freshet_catalog::Name(namespace, written.clone()));
+        let mut find = |namespace| self.binder.find(Name(namespace, written.clone()));
         let found = match kind {
             ObjectKind::Database => find(Namespace::Database),
             ObjectKind::Cluster => find(Namespace::Cluster),

@@ -1,8 +1,8 @@
 //! Statements that describe the catalog and its plans: `SHOW` and `EXPLAIN`.
 
-use freshet_catalog::{Item, Object};
+use freshet_catalog::{Index, Item, Object, UniqueKey};
 use freshet_plan::logical::Relation;
-use freshet_repr::{Column, Datum, Error, ObjectId, Result, Row, Type};
+use freshet_repr::{Column, Datum, Error, ObjectId, Result, Row, Type, error};
 use sqlparser::ast::{Ident, ObjectName};
 
 use super::{Described, StatementBinder, computed};
@@ -18,10 +18,12 @@ fn text_columns(names: &[&str]) -> Option<Vec<OutputColumn>> {
 /// A result that is already known, in this order.
 fn texts(
     names: &[&str],
-    rows: impl IntoIterator<Item = Vec<String>>,
+    rows: impl IntoIterator<Item = Vec<Option<String>>>,
     tag: &'static str,
 ) -> Described {
-    let pack = |row: Vec<String>| Row::pack(row.iter().map(|text| Datum::Text(text)));
+    let pack = |row: Vec<Option<String>>| {
+        Row::pack(row.iter().map(|text| text.as_deref().map_or(Datum::Null, Datum::Text)))
+    };
     let relation =
         Relation::Constant { rows: rows.into_iter().map(pack).collect(), arity: names.len() };
     (Command::Select { relation, as_of: None, tag }, text_columns(names))
@@ -46,10 +48,14 @@ impl StatementBinder<'_> {
         let (plan, cluster) = match &object.item {
             Item::MaterializedView(view) => (&view.plan, view.cluster),
             Item::Index(index) => (&index.plan, index.cluster),
-            _ => return Err(Error::internal("an object without a plan was explained")),
+            _ => {
+                let error = error!(WRONG_OBJECT_TYPE, "index \"{}\" has no plan", object.name);
+                return Err(error
+                    .with_detail("A unique index is written by each commit, not by a dataflow."));
+            }
         };
         let lines = freshet_plan::explain_pinned(plan, &self.environment(cluster));
-        Ok(texts(&[PLAN_COLUMN], lines.into_iter().map(|line| vec![line]), "EXPLAIN"))
+        Ok(texts(&[PLAN_COLUMN], lines.into_iter().map(|line| vec![Some(line)]), "EXPLAIN"))
     }
 
     pub(super) fn show_create(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Described> {
@@ -57,7 +63,7 @@ impl StatementBinder<'_> {
         if object.create_sql.is_empty() {
             return Err(Error::unsupported("SHOW CREATE of a built-in object"));
         }
-        let row = vec![object.name.clone(), object.create_sql.clone()];
+        let row = vec![Some(object.name.clone()), Some(object.create_sql.clone())];
         Ok(texts(&["name", "create_sql"], [row], "SHOW"))
     }
 
@@ -87,22 +93,22 @@ impl StatementBinder<'_> {
         Ok(texts(names, rows, "SHOW"))
     }
 
-    fn listed(&self, object: &Object) -> Vec<String> {
+    fn listed(&self, object: &Object) -> Vec<Option<String>> {
         let catalog = self.context.catalog;
         let cluster = object.item.cluster().and_then(|cluster| catalog.get(ObjectId(cluster.0)));
         let cluster = cluster.map(|cluster| cluster.name.clone());
-        let mut row = vec![object.name.clone()];
-        if let Item::Index(index) = &object.item
-            && let Some(on) = catalog.owner_of(index.on)
-        {
-            let columns = on.item.stored_columns();
-            let key = index.key.iter().map(|part| part.display(&|it| columns[it].name.clone()));
-            row.push(on.name.clone());
-            row.extend(cluster);
-            row.push(key.collect::<Vec<_>>().join(", "));
-        } else {
-            row.extend(cluster);
+        let name = Some(object.name.clone());
+        match &object.item {
+            Item::Index(Index { on, key, .. }) | Item::UniqueKey(UniqueKey { on, key, .. })
+                if let Some(on) = catalog.owner_of(*on) =>
+            {
+                let columns = on.item.stored_columns();
+                let parts = key.iter().map(|part| part.display(&|it| columns[it].name.clone()));
+                let key = parts.collect::<Vec<_>>().join(", ");
+                vec![name, Some(on.name.clone()), cluster, Some(key)]
+            }
+            Item::MaterializedView(_) => vec![name, cluster],
+            _ => vec![name],
         }
-        row
     }
 }

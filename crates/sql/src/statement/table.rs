@@ -1,28 +1,43 @@
 //! `CREATE TABLE`.
 
-use freshet_catalog::{ColumnDefault, Item, Namespace, Operation, Table, TableKey};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use freshet_catalog::{
+    ColumnDefault, Item, Namespace, Object, Operation, Table, TableKey, UniqueKey,
+};
+use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Column, Error, Result, Type, bail, error};
 use sqlparser::ast::Spanned;
 
 use super::create::Place;
-use super::index::check_key_type;
+use super::index::check_key;
 use super::{StatementBinder, check_columns, column_numbers};
 use crate::bind::{Assigned, Clause};
-use crate::parse::syntax::{ColumnDefinition, CreateTable, PrimaryKey};
+use crate::parse::syntax::{ColumnDefinition, CreateTable, KeyConstraint};
 use crate::parse::{locate, type_name};
 
 const SERIAL_TYPES: [&str; 6] =
     ["smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"];
 
 impl StatementBinder<'_> {
-    pub(super) fn create_table(&mut self, table: &CreateTable) -> Result<Option<Operation>> {
-        let CreateTable { name, columns: written, primary_key, retain_history } = table;
-        let Some(place) = self.claim_in_schema(Namespace::Relation, name)? else { return Ok(None) };
+    /// The table, then its unique constraints.
+    pub(super) fn create_table(&mut self, table: &CreateTable) -> Result<Vec<Operation>> {
+        let CreateTable { name, columns: written, primary_key, unique_keys, retain_history } =
+            table;
+        let Some(place) = self.claim_in_schema(Namespace::Relation, name)? else {
+            return Ok(Vec::new());
+        };
         let columns = written.iter().map(|column| self.column(column));
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
         check_columns(&columns)?;
         let key = match primary_key {
-            Some(key) => self.primary_key(key, &place, &mut columns)?,
+            Some(key) => {
+                let numbers = key_columns(key, &columns, "primary key")?;
+                numbers.iter().for_each(|number| columns[*number].nullable = false);
+                let name = self.key_place(key, &place, "", "pkey")?.name;
+                TableKey::Primary { name, columns: numbers }
+            }
             None => TableKey::RowId,
         };
         let defaults = std::iter::zip(written, &columns)
@@ -31,7 +46,8 @@ impl StatementBinder<'_> {
         let collection = CollectionId(self.new_id());
         let durable = self.new_shard(*retain_history);
         let table = Table { collection, durable, columns, defaults, key };
-        Ok(Some(self.create(place, Item::Table(table))))
+        let constraints = self.unique_constraints(unique_keys, &place, &table)?;
+        Ok(std::iter::once(self.create(place, Item::Table(table))).chain(constraints).collect())
     }
 
     fn column(&mut self, written: &ColumnDefinition) -> Result<Column> {
@@ -61,31 +77,63 @@ impl StatementBinder<'_> {
         Ok(Some(ColumnDefault { sql: self.statement.excerpt(*span).to_owned(), value }))
     }
 
-    fn primary_key(
+    fn unique_constraints(
         &mut self,
-        key: &PrimaryKey,
-        table: &Place,
-        columns: &mut [Column],
-    ) -> Result<TableKey> {
-        let numbers = column_numbers(
-            columns,
-            &key.columns,
-            |name| error!(UNDEFINED_COLUMN, "column \"{name}\" named in key does not exist"),
-            |name| {
-                error!(
-                    DUPLICATE_COLUMN,
-                    "column \"{name}\" appears twice in primary key constraint"
-                )
-            },
-        )?;
-        for number in &numbers {
-            check_key_type(&columns[*number].ty)?;
-            columns[*number].nullable = false;
+        keys: &[KeyConstraint],
+        place: &Place,
+        table: &Table,
+    ) -> Result<Vec<Operation>> {
+        let mut seen = HashSet::from([table.key_columns()]);
+        let mut operations = Vec::new();
+        for key in keys {
+            let numbers = key_columns(key, &table.columns, "unique")?;
+            if !seen.insert(numbers.clone()) && key.name.is_none() {
+                continue;
+            }
+            let columns: Vec<_> =
+                numbers.iter().map(|number| table.columns[*number].clone()).collect();
+            let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
+            let Place { id, parent, name } = self.key_place(key, place, &names.join("_"), "key")?;
+            let key = numbers.into_iter().map(Scalar::Column).collect();
+            let unique = UniqueKey {
+                is_constraint: true,
+                ..self.unique_key(table.collection, key, columns)
+            };
+            operations.push(Operation::Create(Arc::new(Object {
+                id,
+                parent: Some(parent),
+                name,
+                create_sql: self.statement.text().to_owned(),
+                depends_on: [place.id].into(),
+                item: Item::UniqueKey(unique),
+            })));
         }
+        Ok(operations)
+    }
+
+    /// A key shares its names with relations, as its index does in PostgreSQL.
+    fn key_place(
+        &mut self,
+        key: &KeyConstraint,
+        table: &Place,
+        columns: &str,
+        label: &str,
+    ) -> Result<Place> {
         let name = match &key.name {
             Some(name) => name.value.clone(),
-            None => self.generate_name(table.parent, (&table.name, "", "pkey"), |_| false),
+            None => self.generate_name(table.parent, (&table.name, columns, label)),
         };
-        Ok(TableKey::Primary { name, columns: numbers })
+        let place = self.claim(Namespace::Relation, (table.parent, name), false)?;
+        place.ok_or_else(|| Error::internal("a constraint was skipped"))
     }
+}
+
+fn key_columns(key: &KeyConstraint, columns: &[Column], kind: &str) -> Result<Vec<usize>> {
+    let numbers = column_numbers(
+        columns,
+        &key.columns,
+        |name| error!(UNDEFINED_COLUMN, "column \"{name}\" named in key does not exist"),
+        |name| error!(DUPLICATE_COLUMN, "column \"{name}\" appears twice in {kind} constraint"),
+    )?;
+    check_key(numbers.iter().map(|number| &columns[*number])).map(|()| numbers)
 }

@@ -25,7 +25,7 @@ fn writable(object: &Object) -> Result<&Table> {
         Item::System(_) => Err(denied(object)),
         Item::View(_) => Err(error!(FEATURE_NOT_SUPPORTED, "cannot change view \"{name}\"")
             .with_hint("Change the tables that it reads.")),
-        Item::Index(_) => bail!(WRONG_OBJECT_TYPE, "\"{name}\" is an index"),
+        Item::Index(_) | Item::UniqueKey(_) => bail!(WRONG_OBJECT_TYPE, "\"{name}\" is an index"),
         _ => bail!(WRONG_OBJECT_TYPE, "cannot change {kind} \"{name}\""),
     }
 }
