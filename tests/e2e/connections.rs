@@ -193,7 +193,7 @@ fn shutdown_ends_every_session_even_one_that_does_not_read() {
     let statements = ["", "BEGIN", ENDLESS_LOOP, "SUBSCRIBE t", "COPY t FROM STDIN"];
     let sessions = statements.map(|statement| running(&server, statement));
     let mut stalled = running(&server, "SELECT repeat('x', 1000000), generate_series(1, 100000)");
-    stalled.read_through("Row");
+    assert!(has(&stalled.read_through("Row"), "Row"));
     let _silent = Wire::open(server.endpoint());
     assert!(server.terminate().success());
     assert!(!server.log().contains("did not end"));

@@ -80,10 +80,11 @@ impl Wire {
         Some(show(kind, &body))
     }
 
-    /// Reads up to the first message that starts with `last`, or to the end of the connection.
+    /// Reads up to the first message that starts with `last`, a `Ready`, or the connection's end.
     pub fn read_through(&mut self, last: &str) -> Vec<String> {
         let mut messages = Vec::new();
-        while !messages.last().is_some_and(|message: &String| message.starts_with(last)) {
+        let ends = |message: &String| message.starts_with(last) || message.starts_with("Ready");
+        while !messages.last().is_some_and(ends) {
             let Some(message) = self.read() else { break };
             messages.push(message);
         }

@@ -18,6 +18,8 @@ pub struct Block {
     /// Absent until a statement needs a snapshot.
     pub transaction: Option<Transaction>,
     marks: Vec<Mark>,
+    /// What `AND CHAIN` began it with. Unlike the modes of a `BEGIN`, these outlast an error.
+    inherited: Option<TransactionModes>,
 }
 
 struct Mark {
@@ -131,15 +133,18 @@ impl Session<'_> {
             let warning = error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress");
             self.notify(Severity::Warning, &warning);
         }
-        let modes = self.settings.current().modes();
+        let is_aborted = self.block.status == Status::Failed && !self.block.has_savepoints();
+        let inherited = self.block.inherited.take().filter(|_| is_aborted);
+        let modes = chain.then(|| inherited.unwrap_or_else(|| self.settings.current().modes()));
         let commits = commit && self.block.status != Status::Failed;
         if commits {
             self.commit()?;
         } else {
             self.roll_back();
         }
-        if chain {
+        if let Some(modes) = modes {
             self.begin(&modes)?;
+            self.block.inherited = Some(modes);
         }
         Ok(if commits { "COMMIT" } else { "ROLLBACK" })
     }
@@ -168,13 +173,14 @@ impl Session<'_> {
 
     /// After an error, gives up at once all that no `ROLLBACK TO` could bring back.
     pub fn abort(&mut self) {
-        let status = self.block.status;
+        let (status, inherited) = (self.block.status, self.block.inherited.take());
         match self.block.marks.len().checked_sub(1) {
             Some(last) => self.return_to(last),
             None => self.roll_back(),
         }
         if status != Status::Idle {
             self.block.status = Status::Failed;
+            self.block.inherited = inherited;
         }
     }
 

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use freshet_catalog::CatalogEnvironment;
 use freshet_expr::{CastContext, Context, Literal, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
@@ -17,7 +16,7 @@ use crate::session::Session;
 use crate::settings::Scope;
 use crate::stream::{Stream, repeat_rows};
 use crate::subscription::Subscription;
-use crate::transaction::Surroundings;
+use crate::transaction::{Surroundings, with_environment};
 
 pub enum Outcome {
     /// With the command tag.
@@ -154,8 +153,8 @@ impl Session<'_> {
             }
             Command::Execute { name, arguments } => {
                 let prepared = self.find_prepared(&name)?;
-                if prepared.is_execute() || prepared.statement.is_none() {
-                    return Err(Error::unsupported("EXECUTE of an empty or EXECUTE statement"));
+                if prepared.is_execute() {
+                    return Err(Error::unsupported("EXECUTE of an EXECUTE statement"));
                 }
                 let context = &*surroundings.context;
                 let values = evaluate_arguments(&name, &prepared, arguments, parameters, context)?;
@@ -327,12 +326,10 @@ impl Session<'_> {
         relation.bind_parameters(parameters);
         let transaction = self.block.open()?;
         let relation = transaction.optimize(relation, surroundings)?;
-        let environment = CatalogEnvironment {
-            catalog: transaction.catalog(),
-            cluster: surroundings.cluster,
-            shard_rows: &|shard| self.coordinator.shard_rows(shard),
-        };
-        let lines = freshet_plan::explain_relation(&relation, &environment);
+        let (catalog, cluster) = (transaction.catalog(), surroundings.cluster);
+        let lines = with_environment(self.coordinator, catalog, cluster, |environment| {
+            freshet_plan::explain_relation(&relation, environment)
+        });
         let rows = lines.iter().map(|line| Row::pack([Datum::Text(line)]));
         Ok(Outcome::Rows(Stream::of(rows.collect()), Tag::Plain("EXPLAIN")))
     }

@@ -192,11 +192,11 @@ impl Session<'_> {
     fn open_portal(&mut self, name: &str, portal: &Portal) -> Result<Outcome> {
         let (prepared, parameters) = match &portal.state {
             State::Unstarted(prepared, parameters) => (prepared, parameters),
-            State::Open(cursor, tag) => {
+            State::Open(cursor, tag) if !cursor.borrow().has_failed() => {
                 self.block.admit(None)?;
                 return Ok(Outcome::Rows(Stream::Shared(Rc::clone(cursor)), *tag));
             }
-            State::Finished => {
+            State::Open(..) | State::Finished => {
                 self.block.admit(None)?;
                 return Err(cannot_run(name));
             }
@@ -238,7 +238,7 @@ impl Session<'_> {
             return Err(cannot_run(name));
         }
         match self.open_portal(name, &portal)? {
-            Outcome::Rows(Stream::Shared(cursor), _) => Stream::fetch(cursor, count, timeout),
+            Outcome::Rows(Stream::Shared(cursor), _) => Ok(Stream::fetch(cursor, count, timeout)),
             _ => Err(cannot_run(name)),
         }
     }
@@ -251,22 +251,28 @@ fn cannot_run(name: &str) -> Error {
 fn decode_parameters(bind: &Bind, prepared: &Prepared, zone: &TimeZone) -> Result<Rc<[Literal]>> {
     let arena = Arena::new();
     let decode = |(index, (value, ty)): (usize, (&Option<Bytes>, &Type))| {
-        let format = Format::of(&bind.parameter_formats, index);
-        let datum = match (value, format) {
-            (None, _) => Ok(Datum::Null),
-            (Some(bytes), Format::Binary) => codec::parse_binary(bytes, ty, &arena),
+        let number = index + 1;
+        let locate = |mut error: Error, value: &str| {
+            if error.message == "incorrect binary data format" {
+                error.message += &format!(" in bind parameter {number}");
+            }
+            error.with_context(match &*bind.portal {
+                "" => format!("unnamed portal parameter ${number}{value}"),
+                name => format!("portal \"{name}\" parameter ${number}{value}"),
+            })
+        };
+        let datum = match (value, Format::of(&bind.parameter_formats, index)) {
+            (None, _) => Datum::Null,
+            (Some(bytes), Format::Binary) => {
+                codec::parse_binary(bytes, ty, &arena).map_err(|error| locate(error, ""))?
+            }
             (Some(bytes), Format::Text) => {
-                codec::utf8(bytes).and_then(|text| codec::parse_text(text, ty, zone, &arena))
+                let text = codec::utf8(bytes).map_err(|error| locate(error, ""))?;
+                let datum = codec::parse_text(text, ty, zone, &arena);
+                datum.map_err(|error| locate(error, " = '...'"))?
             }
         };
-        datum.map(|datum| Literal::new(datum, ty.clone())).map_err(|error| {
-            let portal = match &*bind.portal {
-                "" => "unnamed portal".to_owned(),
-                name => format!("portal \"{name}\""),
-            };
-            let value = if format == Format::Text { " = '...'" } else { "" };
-            error.with_context(format!("{portal} parameter ${}{value}", index + 1))
-        })
+        Ok(Literal::new(datum, ty.clone()))
     };
     bind.parameters.iter().zip(&prepared.parameters).enumerate().map(decode).collect()
 }

@@ -20,7 +20,7 @@ pub struct Prepared {
     /// Absent for the empty query.
     pub statement: Option<Statement>,
     pub parameters: Vec<Type>,
-    /// Absent for the empty query and for session commands, which are not bound.
+    /// Absent for the empty query, for session commands, and for DDL, which is bound each time it runs.
     binding: RefCell<Option<Binding>>,
 }
 
@@ -85,7 +85,7 @@ impl Session<'_> {
         let mut binding = None;
         if let Some(statement) = &statement {
             self.block.admit(statement.session_command())?;
-            if statement.session_command().is_none() {
+            if statement.session_command().is_none() && !statement.is_ddl() {
                 let bound = self.bind(statement, Some(&parameters))?;
                 parameters.clone_from(&bound.parameters);
                 binding = Some(self.binding(bound));
@@ -127,11 +127,11 @@ impl Session<'_> {
     /// What a prepared statement, other than a session command, means now.
     pub fn rebind(&self, prepared: &Prepared) -> Result<Rc<Bound>> {
         let mut binding = prepared.binding.borrow_mut();
-        let (Some(statement), Some(binding)) = (&prepared.statement, &mut *binding) else {
-            return Err(Error::internal("a statement that has no binding was bound again"));
+        let Some(statement) = &prepared.statement else {
+            return Err(Error::unsupported("EXECUTE of an empty statement"));
         };
-        let holds = !matches!(binding.bound.command, Command::Ddl { .. })
-            && binding.settings.binds_like(self.settings.current())
+        let Some(binding) = &mut *binding else { return self.bind(statement, None).map(Rc::new) };
+        let holds = binding.settings.binds_like(self.settings.current())
             && binding.catalog.is_same(&self.catalog());
         if !holds {
             let bound = self.bind(statement, Some(&prepared.parameters))?;
@@ -146,10 +146,8 @@ impl Session<'_> {
             return Ok(self.session_command_columns(command));
         }
         match prepared.last_bound() {
-            Some(bound) if !matches!(bound.command, Command::Ddl { .. }) => {
-                self.bound_columns(&*self.rebind(prepared)?)
-            }
-            _ => Ok(None),
+            Some(_) => self.bound_columns(&*self.rebind(prepared)?),
+            None => Ok(None),
         }
     }
 
@@ -180,8 +178,8 @@ impl Session<'_> {
         if prepared.last_bound().is_some_and(|bound| bound.columns.is_some()) {
             self.block.admit(None)?;
         }
-        let columns = self.prepared_columns(&prepared)?;
         self.client.send(Response::Parameters(&prepared.parameters));
+        let columns = self.prepared_columns(&prepared)?;
         self.client.send(match &columns {
             Some(columns) => Response::Columns(columns, &[]),
             None => Response::NoColumns,

@@ -48,7 +48,7 @@ pub enum Step {
     Request(Request),
     /// One statement of a `Request::Query`.
     Statement {
-        statement: Box<Statement>,
+        statement: Statement,
         alone: bool,
         last: bool,
     },
@@ -211,7 +211,6 @@ impl Session<'_> {
             self.ready();
         }
         self.pending.extend(statements.into_iter().enumerate().map(|(index, statement)| {
-            let statement = Box::new(statement);
             Step::Statement { statement, alone: count == 1, last: index + 1 == count }
         }));
         Ok(())

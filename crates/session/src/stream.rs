@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use freshet_query::Rows;
-use freshet_repr::{Diff, Interrupt, Result, Row, bail, error};
+use freshet_repr::{Diff, Interrupt, Result, Row, bail};
 use freshet_sql::OutputColumn;
 
 use crate::client::{Client, Format, Response};
@@ -64,13 +64,10 @@ impl Stream {
         cursor: Rc<RefCell<Cursor>>,
         count: Option<u64>,
         timeout: Option<Duration>,
-    ) -> Result<Stream> {
-        if count == Some(0) && cursor.borrow().on_row {
-            return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cursor can only scan forward"));
-        }
+    ) -> Stream {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let until_first_row = timeout.is_none();
-        Ok(Stream::Fetch(Fetch { cursor, remaining: count, deadline, until_first_row }))
+        Stream::Fetch(Fetch { cursor, remaining: count, deadline, until_first_row })
     }
 
     /// The deadline ends the wait for a subscription. Queries take no notice of it.
@@ -128,12 +125,15 @@ impl Feed {
 pub struct Cursor {
     /// Absent after an error, or a later reader would take the rows so far for all of them.
     stream: Option<Stream>,
-    on_row: bool,
 }
 
 impl Cursor {
     pub fn shared(stream: Stream) -> Rc<RefCell<Cursor>> {
-        Rc::new(RefCell::new(Cursor { stream: Some(stream), on_row: false }))
+        Rc::new(RefCell::new(Cursor { stream: Some(stream) }))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.stream.is_none()
     }
 
     pub fn is_fetch(&self) -> bool {
@@ -144,9 +144,7 @@ impl Cursor {
         let Some(stream) = &mut self.stream else {
             bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "a cursor cannot be run after it has failed");
         };
-        let next = stream.next(deadline, interrupt).inspect_err(|_| self.stream = None)?;
-        self.on_row = matches!(next, Next::Row(_));
-        Ok(next)
+        stream.next(deadline, interrupt).inspect_err(|_| self.stream = None)
     }
 }
 

@@ -82,15 +82,7 @@ impl Quantity {
 }
 
 pub fn join_names(names: &[String]) -> String {
-    let quote = |name: &String| {
-        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
-        if name.chars().all(plain) && name.starts_with(|c: char| !c.is_ascii_digit()) {
-            name.clone()
-        } else {
-            format!("\"{}\"", name.replace('"', "\"\""))
-        }
-    };
-    names.iter().map(quote).collect::<Vec<_>>().join(", ")
+    names.iter().map(|name| freshet_sql::quote_name(name)).collect::<Vec<_>>().join(", ")
 }
 
 pub fn split_names(name: &str, value: &str) -> Result<Vec<String>> {
@@ -98,7 +90,6 @@ pub fn split_names(name: &str, value: &str) -> Result<Vec<String>> {
     let mut names = Vec::new();
     let mut rest = value.trim_start();
     while !rest.is_empty() {
-        let mut next = String::new();
         if rest.starts_with('"') {
             let mut pieces = Vec::new();
             while let Some(opened) = rest.strip_prefix('"') {
@@ -106,16 +97,15 @@ pub fn split_names(name: &str, value: &str) -> Result<Vec<String>> {
                 pieces.push(piece);
                 rest = after;
             }
-            next.push_str(&pieces.join("\""));
+            names.push(pieces.join("\""));
         } else {
             let end = rest.find(|c: char| c == ',' || c.is_whitespace()).unwrap_or(rest.len());
             if end == 0 {
                 return Err(malformed());
             }
-            next.push_str(&rest[..end].to_ascii_lowercase());
+            names.push(rest[..end].to_ascii_lowercase());
             rest = &rest[end..];
         }
-        names.push(next);
         rest = rest.trim_start();
         if !rest.is_empty() {
             let after = rest.strip_prefix(',').map(str::trim_start);

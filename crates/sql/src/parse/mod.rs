@@ -65,6 +65,11 @@ impl Statement {
         }
     }
 
+    /// Whether it changes the catalog. It then has neither parameters nor rows.
+    pub fn is_ddl(&self) -> bool {
+        matches!(*self.syntax, Syntax::Ddl(_))
+    }
+
     /// From its first token to its last.
     pub fn text(&self) -> &str {
         &self.text
