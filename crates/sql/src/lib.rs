@@ -9,7 +9,7 @@ mod statement;
 
 pub use bind::bind_definition;
 pub use command::*;
-pub use parse::{Statement, parse, quote_name};
+pub use parse::{Statement, parse};
 pub use statement::bind;
 
 use freshet_catalog::Catalog;

@@ -82,7 +82,7 @@ impl Quantity {
 }
 
 pub fn join_names(names: &[String]) -> String {
-    names.iter().map(|name| freshet_sql::quote_name(name)).collect::<Vec<_>>().join(", ")
+    names.iter().map(|name| freshet_expr::quote_identifier(name)).collect::<Vec<_>>().join(", ")
 }
 
 pub fn split_names(name: &str, value: &str) -> Result<Vec<String>> {
