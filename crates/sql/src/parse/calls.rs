@@ -9,6 +9,7 @@ use sqlparser::ast::{
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
+use super::keywords::is_value_function;
 use super::operands::{cast, string_literal};
 use super::reader::Reader;
 use super::types::named_type;
@@ -111,10 +112,7 @@ impl Reader<'_, '_> {
                 let precision = Expr::Value(Value::Number(digits, false).with_span(span));
                 return Ok(Some(call(&name.value, span, vec![precision])));
             }
-            ("current_catalog" | "current_date" | "current_role" | "current_user", _)
-            | ("current_time" | "current_timestamp" | "localtime" | "localtimestamp", _)
-            | ("session_user" | "user", _)
-            | ("current_schema", false) => {
+            (word, false) if is_value_function(word) => {
                 let function = function(self.label()?.into(), FunctionArguments::None);
                 return Ok(Some(Expr::Function(function)));
             }

@@ -33,6 +33,17 @@ pub(super) fn reservation(word: &str) -> Reservation {
     }
 }
 
+/// Whether the word calls a function without parentheses.
+#[rustfmt::skip]
+pub(super) fn is_value_function(word: &str) -> bool {
+    matches!(
+        word,
+        "current_catalog" | "current_date" | "current_role" | "current_schema" | "current_time"
+        | "current_timestamp" | "current_user" | "localtime" | "localtimestamp" | "session_user"
+        | "user"
+    )
+}
+
 /// Whether the word labels an output column only after `AS`.
 #[rustfmt::skip]
 pub(super) fn label_needs_as(word: &str) -> bool {

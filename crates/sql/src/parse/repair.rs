@@ -5,13 +5,13 @@ use freshet_repr::{Error, Result, error};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Word};
 
-use super::keywords::Reservation;
+use super::keywords::{Reservation, is_value_function};
 use super::lexer::word;
 use super::marks::{
     AS_OF, DISTINCT_SETS, ROWS_FROM, VARIADIC, WITH_TIES, locate, mark_exclusion,
     mark_mutual_recursion,
 };
-use super::reader::{reservation_of, starts_query, unexpected_at, word_of};
+use super::reader::{reservation_of, unexpected_at, word_of};
 
 struct Repair {
     rest: std::vec::IntoIter<TokenWithSpan>,
@@ -25,8 +25,12 @@ struct Repair {
 struct Group {
     /// Where its first token lies in `done`.
     start: usize,
-    /// Whether a `FROM` is nearer than any `SELECT`.
+    /// Whether it holds a query or statement, and not a call's arguments.
+    has_clauses: bool,
     in_from: bool,
+    open_brackets: usize,
+    /// Where the call that it ends starts in `done`, if that call must move into `ROWS FROM`.
+    table_call: Option<usize>,
     /// For each join that awaits its condition, where its right side starts in `done`, and whether
     /// that side has a join that takes no condition.
     open_joins: Vec<(usize, bool)>,
@@ -82,15 +86,25 @@ impl Repair {
 
     fn keep(&mut self) {
         let Some(token) = self.rest.next() else { return };
+        let mut table_call = None;
         match token.token {
             Token::LParen => {
                 let inner = Group { start: self.done.len() + 1, ..Group::default() };
                 self.outer_groups.push(std::mem::replace(&mut self.group, inner));
             }
-            Token::RParen if let Some(outer) = self.outer_groups.pop() => self.group = outer,
+            Token::RParen if let Some(outer) = self.outer_groups.pop() => {
+                table_call = std::mem::replace(&mut self.group, outer).table_call;
+            }
+            Token::LBracket => self.group.open_brackets += 1,
+            Token::RBracket => {
+                self.group.open_brackets = self.group.open_brackets.saturating_sub(1)
+            }
             _ => {}
         }
         self.done.push(token);
+        if let Some(start) = table_call {
+            self.move_into_rows_from(start);
+        }
     }
 
     /// Puts `tokens` in the place of the next `count`, whose parentheses must pair up.
@@ -116,9 +130,40 @@ impl Repair {
         let follows_group_by = previous == "by" && word_of(self.behind(1)) == "group";
         let leads_item = follows_parenthesis || *self.behind(0) == Token::Comma;
         Ok(match (word_of(self.ahead(0)), next) {
-            (clause @ ("select" | "from"), _) => {
-                self.group.in_from = clause == "from" && previous != "distinct";
+            ("distinct", "from") if previous == "select" => {
+                return Err(unexpected_at(self.span(1)));
+            }
+            ("select" | "where" | "group" | "window" | "order" | "returning", _) => {
+                self.group.has_clauses |= word_of(self.ahead(0)) == "select";
+                self.group.in_from = false;
                 false
+            }
+            ("from", _) if previous != "distinct" => {
+                self.group.in_from = self.group.has_clauses || self.outer_groups.is_empty();
+                false
+            }
+            ("using", "operator") if *self.ahead(2) == Token::LParen => self.sort_operator(),
+            (
+                "cast" | "extract" | "normalize" | "overlay" | "position" | "substring" | "trim",
+                _,
+            ) if *self.ahead(1) == Token::LParen && self.at_from_item() => {
+                let start = self.done.len();
+                self.keep();
+                self.keep();
+                self.group.table_call = Some(start);
+                true
+            }
+            (value, _)
+                if is_value_function(value)
+                    && *self.ahead(1) != Token::LParen
+                    && self.at_from_item() =>
+            {
+                self.keep();
+                self.move_into_rows_from(self.done.len() - 1);
+                true
+            }
+            ("as", _) if self.at_column_definitions() => {
+                self.unsupported("a column definition list")?
             }
             ("join", _) => self.open_join(),
             ("on" | "using", _) => self.close_join(),
@@ -211,10 +256,10 @@ impl Repair {
             Token::LParen => {
                 !is_name(self.ahead(3)) || !matches!(self.ahead(4), Token::Comma | Token::RParen)
             }
-            word @ Token::Word(_) if !is_name(word) => matches!(
-                word_of(word),
-                "case" | "cast" | "current_date" | "current_timestamp" | "localtimestamp" | "null"
-            ),
+            word @ Token::Word(_) if !is_name(word) => {
+                matches!(word_of(word), "case" | "cast" | "null")
+                    || is_value_function(word_of(word))
+            }
             _ => true,
         }
     }
@@ -281,13 +326,43 @@ impl Repair {
         leads_query && (is_name(self.ahead(1)) || self.has_words(1, &["only"]))
     }
 
+    fn at_from_item(&self) -> bool {
+        match word_of(self.behind(0)) {
+            "join" | "lateral" => true,
+            "from" => self.group.in_from && word_of(self.behind(1)) != "distinct",
+            _ => {
+                *self.behind(0) == Token::Comma
+                    && self.group.in_from
+                    && self.group.open_brackets == 0
+            }
+        }
+    }
+
     fn at_rows_from(&self) -> bool {
-        let leads_item = match self.behind(0) {
-            Token::Comma => self.group.in_from,
-            Token::LParen => !starts_query(self.ahead(3), self.ahead(4)),
-            previous => matches!(word_of(previous), "from" | "join" | "lateral" | "using"),
-        };
-        leads_item && *self.ahead(2) == Token::LParen
+        let leads_join = *self.behind(0) == Token::LParen || word_of(self.behind(0)) == "using";
+        (self.at_from_item() || leads_join) && *self.ahead(2) == Token::LParen
+    }
+
+    /// Only there does a call in `FROM` reach the grammar of expressions.
+    fn move_into_rows_from(&mut self, start: usize) {
+        let name = TokenWithSpan::new(plain(ROWS_FROM), self.done[start].span);
+        self.enclose(start);
+        self.done.insert(start, name);
+    }
+
+    /// `f(…) AS (column type, …)`
+    fn at_column_definitions(&self) -> bool {
+        (self.behind(0), self.ahead(1)) == (&Token::RParen, &Token::LParen)
+            && self.group.in_from
+            && reservation_of(self.ahead(2)) == Reservation::Free
+    }
+
+    /// `USING OPERATOR(pg_catalog.<)` becomes `USING <`.
+    fn sort_operator(&mut self) -> bool {
+        let symbol = if self.has_words(3, &["pg_catalog"]) { 5 } else { 3 };
+        matches!(self.ahead(symbol), Token::Lt | Token::Gt)
+            && *self.ahead(symbol + 1) == Token::RParen
+            && self.replace(symbol + 2, [plain("using"), self.ahead(symbol).clone()])
     }
 
     fn at_cycle(&self) -> bool {

@@ -135,7 +135,7 @@ impl Reader<'_, '_> {
         let local = has_scope && self.eat_any(&["session", "local"]) == Some("local");
         let set = |name: &str, values| SessionCommand::Set { name: name.to_owned(), values, local };
         if !self.at_assignment(1) {
-            self.refuse(&["constraints", "transaction snapshot", "xml option"])?;
+            self.refuse(&["constraints", "role", "transaction snapshot", "xml option"])?;
             let session = self.eat("session characteristics as");
             if session || self.at("transaction") {
                 self.expect("transaction")?;
@@ -147,11 +147,12 @@ impl Reader<'_, '_> {
                     session,
                 });
             }
-            match self.eat_any(&["time zone", "schema", "names", "role", "session authorization"]) {
+            match self.eat_any(&["time zone", "schema", "names", "session authorization"]) {
                 Some("time zone") => return Ok(set("timezone", self.time_zone()?)),
                 Some("schema") => return Ok(set("search_path", vec![self.string()?])),
+                Some("names") if self.at_end() => return Ok(set("client_encoding", Vec::new())),
                 Some("names") => return Ok(set("client_encoding", self.setting_values()?)),
-                Some(words) => return Ok(set(&words.replace(' ', "_"), self.setting_values()?)),
+                Some(_) => return Ok(set("session_authorization", self.setting_values()?)),
                 None => {}
             }
         }
