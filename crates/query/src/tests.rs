@@ -175,6 +175,44 @@ fn a_join_holds_its_smaller_side() {
 }
 
 #[test]
+fn joins_equal_nested_loops_whichever_side_is_held() {
+    use JoinKind::*;
+    let key = |column| operator("%", Scalar::Column(column), Scalar::int8(500));
+    let on = [
+        key(0).compare(Comparison::Eq, key(1)),
+        Scalar::Column(0).compare(Comparison::Gt, Scalar::Column(1)),
+    ];
+    let (short, long) = ([3, 3, 503, 700, 700, 499, 2000], (0..1100).map(|n| n / 2 * 3 + 1));
+    let (short, long) = (short.to_vec(), long.collect::<Vec<_>>());
+    for (left, right) in [(&short, &long), (&long, &short)] {
+        for (kind, terms) in
+            [Inner, Left, Full, Semi, Anti].into_iter().flat_map(|it| [(it, 1), (it, 2)])
+        {
+            let matches = |l: i64, r: i64| l % 500 == r % 500 && (terms == 1 || l > r);
+            let mut expected = Vec::new();
+            for &l in left {
+                let found = right.iter().filter(|r| matches(l, **r)).count();
+                let copies = match kind {
+                    Inner => found,
+                    Left | Full => found.max(1),
+                    Semi => found.min(1),
+                    Anti => 1 - found.min(1),
+                };
+                expected.extend(std::iter::repeat_n(l, copies));
+            }
+            let lonely =
+                right.iter().filter(|r| kind == Full && !left.iter().any(|l| matches(*l, **r)));
+            expected.extend(lonely.map(|_| -1));
+            expected.sort_unstable();
+            let join =
+                constant(left.clone()).join(constant(right.clone()), kind, on[..terms].to_vec());
+            let firsts = join.select([Scalar::Coalesce(vec![Scalar::Column(0), Scalar::int8(-1)])]);
+            assert_eq!(reads(firsts).0, expected, "{kind:?} with {terms} terms");
+        }
+    }
+}
+
+#[test]
 fn a_key_that_fails_counts_only_where_nothing_rejects_the_pair() {
     let key = equals(1, operator("/", Scalar::int8(6), Scalar::Column(0)));
     let guard = Scalar::Column(0).compare(Comparison::NotEq, Scalar::int8(0));

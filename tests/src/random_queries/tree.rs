@@ -70,6 +70,10 @@ impl Tree {
         Tree { meaning, ..self }
     }
 
+    pub fn fixed(self) -> Tree {
+        Tree { role: Role::Fixed, ..self }
+    }
+
     /// The types of a query's columns.
     pub fn types(&self) -> &[Type] {
         if let Role::Query(types) = &self.role { types } else { &[] }

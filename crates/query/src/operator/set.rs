@@ -61,6 +61,10 @@ fn compare_counts(
 pub fn distinct(runtime: &Rc<Runtime>, input: Node) -> Node {
     let (runtime, arity) = (Rc::clone(runtime), input.arity);
     input.then(arity, move |mut rows| {
+        if arity == 0 {
+            // There is only one row without columns, so `EXISTS` stops at its first.
+            rows = Box::new(rows.take(1));
+        }
         let mut seen = Seen::new(&runtime);
         Ok(stream::generate(move || seen.next_unseen(&mut rows)))
     })

@@ -28,7 +28,7 @@ pub fn new(
     let node = base.then(arity, move |mut rows| {
         let (runtime, step, last_round) = (runtime.clone(), opened.clone(), last_round.clone());
         let mut seen = distinct.then(|| Seen::new(&runtime));
-        let mut found = RowStore::new(&runtime);
+        let (mut found, mut has_stepped) = (RowStore::new(&runtime), false);
         Ok(stream::generate(move || {
             loop {
                 let next = match &mut seen {
@@ -39,7 +39,8 @@ pub fn new(
                     found.push(row.as_ref(), count)?;
                     return Ok(Some((row, count)));
                 }
-                if found.is_empty() {
+                // The step runs at least once, since it may have rows of its own.
+                if std::mem::replace(&mut has_stepped, true) && found.is_empty() {
                     return Ok(None);
                 }
                 runtime.tick()?;

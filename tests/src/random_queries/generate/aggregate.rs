@@ -144,6 +144,13 @@ impl Generator {
         for ty in types.iter().copied().chain([Type::Int]) {
             columns.push(Column::computed(self.aggregate(ty, scope), ty));
         }
+        if let Some(column) = self.column(Type::Int, &Scope::default().with(scope.local.clone()))
+            && self.chance(0.3)
+        {
+            // In a subquery too, this aggregate belongs to the query whose column it reads.
+            let tree = Tree::new(Role::Value(Type::Int), "max($0)", [column]);
+            columns.push(Column { tree, ty: Type::Int, is_plain: true });
+        }
         let grouped = scope.with(columns);
         let having = self
             .maybe(0.25, |this| Tree::new(Role::Fixed, " HAVING $0", [this.predicate(&grouped)]));

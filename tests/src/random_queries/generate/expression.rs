@@ -88,6 +88,8 @@ fn templates(ty: Type) -> &'static [&'static str] {
             "(#t LIKE 'a%')",
             "(#t >= 'a')",
             "((#i, #X) #? (#i, #X))",
+            "(ROW(#i, #X) IS NULL)",
+            "(ROW(#i, #X) IS DISTINCT FROM ROW(#i, #X))",
             "(#i #? ANY (#a))",
             "(#i #? ALL (#a))",
         ],
@@ -233,8 +235,15 @@ impl Generator {
         // `= ANY` of one array-typed column would compare with its elements.
         let ty = Some(self.type_in(scope)).filter(|ty| *ty != Type::Array).unwrap_or(Type::Int);
         let types = if self.chance(0.2) { vec![Type::Int, ty] } else { vec![ty] };
-        let query = self.query(&types, &scope.nested());
-        let test = match self.rng.random_range(0..10) {
+        let mut query = self.query(&types, &scope.nested());
+        let test = match self.rng.random_range(0..11) {
+            10 => {
+                self.merges([ty]);
+                let order = ["1", "2"][..types.len()].join(", ");
+                let template = format!("SELECT * FROM ($0) AS candidates ORDER BY {order} LIMIT 1");
+                query = Tree::new(Role::Fixed, template, [query]);
+                self.comparison().to_owned()
+            }
             0..=3 => return Tree::new(role, format!("({not}EXISTS ($0))"), [query]),
             4..=7 => format!("{not}IN"),
             _ => format!("{} {}", self.comparison(), self.pick(&["ANY", "ALL"])),

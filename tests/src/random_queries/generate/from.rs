@@ -114,8 +114,7 @@ impl Generator {
             ("ROWS FROM (generate_series(1, #i % 3), unnest(#a))", &[Int, Int]),
             ("jsonb_each(jsonb_build_object('a', #j, 'b', #i))", &[Text, Jsonb]),
         ]);
-        let (mut call, mut types) = (self.fill(Int, template, outer, 0), types.to_vec());
-        call.role = Role::Fixed;
+        let (mut call, mut types) = (self.fill(Int, template, outer, 0).fixed(), types.to_vec());
         if self.chance(0.3) {
             call = Tree::new(Role::Fixed, "$0 WITH ORDINALITY", [call]);
             types.push(Type::BigInt);

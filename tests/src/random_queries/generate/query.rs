@@ -14,7 +14,8 @@ impl Generator {
             3 | 4 if self.fuel > 1 => self.with_recursive(types, outer),
             5 | 6 => self.ranked(types, outer),
             7 | 8 => self.distinct_on(types, outer),
-            9..=16 => self.ordered(types, outer),
+            9..=14 => self.ordered(types, outer),
+            15 | 16 => self.ordered_by_hidden_key(types, outer),
             _ => self.orderable_query(types, outer),
         }
     }
@@ -131,10 +132,21 @@ impl Generator {
     }
 
     fn distinct_on(&mut self, types: &[Type], outer: &Scope) -> Tree {
+        self.with_hidden_key("DISTINCT ON ($0) ", types, outer)
+    }
+
+    fn ordered_by_hidden_key(&mut self, types: &[Type], outer: &Scope) -> Tree {
+        let select = self.with_hidden_key("", types, outer).fixed();
+        let parts = [select, self.count(" LIMIT", outer)];
+        Tree::new(Role::Query(types.to_vec()), "$0$1", parts).meaning(Meaning::Ordered)
+    }
+
+    /// A `SELECT` that is ordered by `$0`, a column that it need not show, and then by its outputs.
+    fn with_hidden_key(&mut self, quantifier: &str, types: &[Type], outer: &Scope) -> Tree {
         let (keys, (source, scope)) = (self.sort_keys(types), self.source(outer));
         let outputs = Tree::list(types.iter().map(|ty| self.output(*ty, &scope)).collect());
         let (hidden, keys) = (self.pick(&scope.local).tree, order_by(&keys));
-        let template = format!("SELECT DISTINCT ON ($0) $1$2{}", keys.replacen("BY", "BY $0,", 1));
+        let template = format!("SELECT {quantifier}$1$2{}", keys.replacen("BY", "BY $0,", 1));
         Tree::new(Role::Query(types.to_vec()), template, [hidden, outputs, source])
     }
 

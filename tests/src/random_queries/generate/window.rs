@@ -79,7 +79,8 @@ impl Generator {
     }
 
     fn positional_call(&mut self, ty: Type, scope: &Scope) -> Tree {
-        let over = Tree::new(Role::Fixed, " OVER (w$0)", [self.frame(&["ROWS", "ROWS", "GROUPS"])]);
+        let over =
+            Tree::new(Role::Fixed, " OVER (w$0)", [self.frame(&["ROWS", "ROWS", "GROUPS"], "")]);
         let template = match ty {
             Type::BigInt if self.chance(0.5) => "row_number()",
             Type::Int if self.chance(0.2) => self.pick(&["ntile(3)", "ntile(2)"]),
@@ -119,10 +120,13 @@ impl Generator {
             0 => vec![self.partition(scope), Tree::text("")],
             1 => {
                 let template = format!("$0ORDER BY $1{}", self.direction());
-                let order = [self.partition(scope), self.expression(Type::Int, scope, 0)];
-                vec![Tree::new(Role::Fixed, template, order), self.frame(&["RANGE"])]
+                let key =
+                    self.pick(&[Type::Int, Type::Int, Type::Numeric, Type::Float, Type::Date]);
+                let order = [self.partition(scope), self.expression(key, scope, 0)];
+                let unit = if key == Type::Date { " * interval '1 day'" } else { "" };
+                vec![Tree::new(Role::Fixed, template, order), self.frame(&["RANGE"], unit)]
             }
-            _ => vec![self.peer_order(scope), self.frame(&["GROUPS"])],
+            _ => vec![self.peer_order(scope), self.frame(&["GROUPS"], "")],
         };
         let over = Tree::new(Role::Fixed, " OVER ($0$1)", window);
         if !ranks.is_empty() && self.chance(0.35) {
@@ -132,15 +136,16 @@ impl Generator {
         self.call(ty, template, scope, over)
     }
 
-    fn frame(&mut self, units: &[&str]) -> Tree {
+    /// `scale` follows each offset.
+    fn frame(&mut self, units: &[&str], scale: &str) -> Tree {
         self.maybe(0.7, |this| {
             let bounds = [
                 "UNBOUNDED PRECEDING",
-                "2 PRECEDING",
-                "1 PRECEDING",
+                "2@ PRECEDING",
+                "1@ PRECEDING",
                 "CURRENT ROW",
-                "0 FOLLOWING",
-                "1 FOLLOWING",
+                "0@ FOLLOWING",
+                "1@ FOLLOWING",
                 "UNBOUNDED FOLLOWING",
             ];
             let start = this.rng.random_range(0..bounds.len() - 1);
@@ -148,7 +153,8 @@ impl Generator {
             let exclusion = this.maybe(0.3, |this| {
                 Tree::text(format!(" EXCLUDE {}", this.pick(&["CURRENT ROW", "GROUP", "TIES"])))
             });
-            let (units, start, end) = (this.pick(units), bounds[start], bounds[end]);
+            let [start, end] = [start, end].map(|bound| bounds[bound].replace('@', scale));
+            let units = this.pick(units);
             Tree::new(Role::Fixed, format!(" {units} BETWEEN {start} AND {end}$0"), [exclusion])
         })
     }
