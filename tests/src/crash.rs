@@ -9,8 +9,14 @@ use rand::{Rng, SeedableRng};
 
 use crate::{Server, Sql, SqlError, bank};
 
-/// Writers `0..TELLERS` transfer money, and one more replaces a table and its view.
-const TELLERS: usize = 3;
+/// The writers before this one transfer money. This one replaces a table and its view.
+const REPLACER: usize = 3;
+/// This writer's commits are too large for the server to keep in memory.
+const REWRITER: usize = 4;
+const WRITERS: usize = 5;
+
+const WIDE_ROWS: usize = 200;
+const WIDE_BYTES: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Stop {
@@ -33,9 +39,10 @@ pub fn run(server: &mut Server, options: &Options) {
     let mut client = server.connect();
     bank::open(&mut client);
     client.run(&create_generation(0));
+    create_wide(&mut client);
     let first_plans = plans(&mut client);
 
-    let mut committed = [0; TELLERS + 1];
+    let mut committed = [0; WRITERS];
     for round in 0..options.rounds {
         let acknowledged = write_until_stopped(server, committed, options.stop, random);
         server.restart_with_workers(random.random_range(1..=3));
@@ -47,7 +54,8 @@ pub fn run(server: &mut Server, options: &Options) {
         let client = &mut server.connect();
         let transfers = bank::audit(client);
         committed = std::array::from_fn(|teller| transfers.get(&teller).copied().unwrap_or(0));
-        committed[TELLERS] = generation(client);
+        committed[REPLACER] = generation(client);
+        committed[REWRITER] = rewrites(client);
         for (found, acknowledged) in committed.into_iter().zip(acknowledged) {
             // A commit that was under way may have landed without its acknowledgement.
             let possible = acknowledged..=acknowledged + 1;
@@ -61,20 +69,21 @@ pub fn run(server: &mut Server, options: &Options) {
 /// Returns how many commits each writer has had acknowledged, counting on from `committed`.
 fn write_until_stopped(
     server: &Server,
-    committed: [usize; TELLERS + 1],
+    committed: [usize; WRITERS],
     stop: Stop,
     random: &mut StdRng,
-) -> [usize; TELLERS + 1] {
+) -> [usize; WRITERS] {
     let (progress, commits) = mpsc::channel();
     thread::scope(|scope| {
-        let writers: [_; TELLERS + 1] = std::array::from_fn(|writer| {
+        let writers: [_; WRITERS] = std::array::from_fn(|writer| {
             let (mut client, mut random) = (server.connect(), StdRng::from_rng(random));
             let progress = progress.clone();
             scope.spawn(move || {
                 let mut count = committed[writer];
                 loop {
                     let outcome = match writer {
-                        TELLERS => replace_generation(&mut client, count),
+                        REPLACER => replace_generation(&mut client, count),
+                        REWRITER => client.try_rows("UPDATE wide SET n = n + 1").map(drop),
                         teller => bank::transfer(&mut client, teller, count, &mut random),
                     };
                     let failed = outcome.is_err();
@@ -118,6 +127,26 @@ fn generation(client: &mut Client) -> usize {
     let number = table.trim_start_matches("generation_");
     assert_eq!(client.rows("SELECT * FROM generation"), [format!("{number}|2")]);
     number.parse().expect("a generation's number")
+}
+
+fn create_wide(client: &mut Client) {
+    client.run(&format!(
+        "CREATE TABLE wide (id int PRIMARY KEY, n int, filler text);
+         INSERT INTO wide SELECT id, 0, repeat('x', {WIDE_BYTES})
+         FROM generate_series(1, {WIDE_ROWS}) id;
+         CREATE MATERIALIZED VIEW wide_copy AS SELECT * FROM wide;
+         CREATE MATERIALIZED VIEW wide_ids AS SELECT id, n FROM wide_copy"
+    ));
+}
+
+/// How often every wide row has been rewritten.
+fn rewrites(client: &mut Client) -> usize {
+    let n = client.row("SELECT DISTINCT n FROM wide");
+    for relation in ["wide", "wide_copy", "wide_ids"] {
+        let summary = format!("SELECT n, count(*), count(DISTINCT id) FROM {relation} GROUP BY n");
+        assert_eq!(client.rows(&summary), [format!("{n}|{WIDE_ROWS}|{WIDE_ROWS}")], "{relation}");
+    }
+    n.parse().expect("a count")
 }
 
 fn plans(client: &mut Client) -> Vec<Vec<String>> {
