@@ -11,7 +11,8 @@ use std::task::{Context, Poll, Waker};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use sqllogictest::{
-    DefaultColumnType, MakeConnection, Record, Runner, default_normalizer, default_validator,
+    Condition, DefaultColumnType, MakeConnection, Record, Runner, default_normalizer,
+    default_validator,
 };
 
 use self::connection::Connection;
@@ -111,11 +112,15 @@ fn check(
     mode: Mode,
 ) -> Result<Vec<String>> {
     let records = sqllogictest::parse_file::<DefaultColumnType>(script)?;
-    if mode == Mode::Views {
-        runner.add_label("views");
-    }
     let mut failures = Vec::new();
-    for record in records {
+    for mut record in records {
+        // The query still runs, since later records may rely on its effect.
+        if let Record::Query { conditions, sql, .. } = &mut record
+            && mode == Mode::Views
+            && conditions.contains(&Condition::SkipIf { label: "views".to_owned() })
+        {
+            sql.insert_str(0, shadow::NO_VIEW);
+        }
         let essential = match &record {
             Record::Halt { loc } => bail!("{loc}: halt leaves the rest of the script unchecked"),
             Record::Query { .. } => false,

@@ -9,6 +9,9 @@ use crate::{Answer, SqlError, TextRow, answer};
 /// How many of the latest queries stay maintained through the writes that follow them.
 const KEPT: usize = 8;
 
+/// A query that starts with this comment gets no view.
+pub(super) const NO_VIEW: &str = "/* no view */ ";
+
 struct Shadow {
     name: String,
     query: String,
@@ -18,7 +21,6 @@ struct Shadow {
 pub(super) struct Shadows {
     views: VecDeque<Shadow>,
     created: usize,
-    in_transaction: bool,
     /// Whether views outlast their record. They would get in the way of another connection's DDL.
     keep: bool,
 }
@@ -27,8 +29,6 @@ enum Kind {
     /// A query that a view can stand for.
     Query,
     Write,
-    Begin,
-    End,
     /// Anything else, which might notice the views or change what their queries mean.
     Other,
 }
@@ -42,14 +42,12 @@ impl Shadows {
     pub fn run(&mut self, client: &mut Client, sql: &str) -> Result<Answer, SqlError> {
         let sql = sql.trim_end().trim_end_matches(';');
         let kind = classify(sql);
-        if matches!(kind, Kind::Begin | Kind::Other) {
+        if matches!(kind, Kind::Other) {
             self.drop_views(client, 0)?;
         }
         let outcome = answer(client, sql);
         match kind {
-            Kind::Begin => self.in_transaction = true,
-            Kind::End => self.in_transaction = false,
-            Kind::Query if !self.in_transaction => {
+            Kind::Query if !in_transaction(client) => {
                 self.add(client, sql, &outcome)?;
                 self.drop_views(client, if self.keep { KEPT } else { 0 })?;
             }
@@ -124,6 +122,12 @@ impl Shadow {
     }
 }
 
+/// The client hides the transaction's status, but only a transaction block takes a savepoint.
+fn in_transaction(client: &mut Client) -> bool {
+    let outcome = answer(client, "SAVEPOINT probe").and_then(|_| answer(client, "RELEASE probe"));
+    !outcome.is_err_and(|error| error.state == "25P01")
+}
+
 fn unordered(outcome: &Result<Answer, SqlError>) -> Result<Vec<&TextRow>, &str> {
     let answer = outcome.as_ref().map_err(|error| error.state.as_str())?;
     let mut rows: Vec<_> = answer.rows.iter().collect();
@@ -148,18 +152,8 @@ fn classify(sql: &str) -> Kind {
         ["freshet_catalog", "information_schema"].contains(word)
             || word.starts_with("pg_") && *word != "pg_typeof"
     };
-    let last_statement = code.rsplit(';').next().and_then(|last| last.split_whitespace().next());
     match words.as_slice() {
-        _ if matches!(last_statement, Some("commit" | "rollback" | "end" | "abort"))
-            && !code.contains(';')
-            && !has(&["to"]) =>
-        {
-            Kind::End
-        }
-        _ if code.contains(';') && matches!(last_statement, Some("commit" | "rollback")) => {
-            Kind::Other
-        }
-        ["begin" | "start", ..] => Kind::Begin,
+        _ if sql.starts_with(NO_VIEW) => Kind::Other,
         _ if code.contains(';') || words.iter().any(is_system) => Kind::Other,
         _ if words.windows(2).any(|pair| pair == ["as", "of"]) => Kind::Other,
         ["insert" | "update" | "delete" | "truncate", ..] => Kind::Write,
