@@ -6,6 +6,8 @@ mod json;
 mod logic;
 mod ordered_set;
 mod sum;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Ordering;
 

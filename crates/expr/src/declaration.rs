@@ -1,8 +1,12 @@
 //! A function is declared once, beside its body. Overload resolution, evaluation, stored plans
 //! and the manual all read that declaration.
 
+#[cfg(test)]
+mod manual;
 pub(crate) mod marker;
 mod pattern;
+#[cfg(test)]
+mod tests;
 
 use std::sync::LazyLock;
 

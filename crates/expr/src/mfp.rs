@@ -231,3 +231,57 @@ impl Mfp {
         lines
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use freshet_repr::Type;
+
+    use super::*;
+    use crate::{Comparison, FixedContext, Routine, resolve_operator};
+
+    fn quotient(dividend: i64, column: usize) -> Scalar {
+        let resolved = resolve_operator("/", &[Type::Int8, Type::Int8]).unwrap();
+        let Routine::Scalar(divide) = resolved.routine else { panic!("{resolved:?}") };
+        Scalar::Call(divide, vec![Scalar::int8(dividend), Scalar::Column(column)])
+    }
+
+    fn exceeds(column: usize, bound: i64) -> Scalar {
+        Scalar::Column(column).compare(Comparison::Gt, Scalar::int8(bound))
+    }
+
+    fn run(mfp: &Mfp, input: [i64; 2]) -> String {
+        let (arena, context) = (Arena::new(), FixedContext::default());
+        match mfp.eval(&mut input.map(Datum::Int).to_vec(), &arena, &context) {
+            Ok(row) => format!("{:?}", row.as_ref().map(|row| row.iter().collect::<Vec<_>>())),
+            Err(error) => error.state.code().into(),
+        }
+    }
+
+    #[test]
+    fn a_rejected_row_raises_no_error() {
+        let maps = [quotient(10, 0), quotient(10, 1)];
+        let mfp = Mfp::identity(2).map(maps).filter([exceeds(2, 1), exceeds(3, 1)]).project([2, 3]);
+        assert_eq!(run(&mfp, [5, 2]), "Some([Int(2), Int(5)])");
+        assert_eq!(run(&mfp, [0, 10]), "None");
+        assert_eq!(run(&mfp, [10, 0]), "None");
+        assert_eq!(run(&mfp, [0, 2]), "22012");
+    }
+
+    #[test]
+    fn maps_that_nothing_reads_are_dropped() {
+        let mfp = Mfp::identity(2).map([quotient(10, 0), quotient(20, 1), quotient(8, 3)]);
+        let mfp = mfp.filter([exceeds(3, 1)]).project([4]);
+        assert_eq!(mfp.demand(), [1]);
+        assert_eq!(run(&mfp, [0, 5]), "Some([Int(2)])");
+        assert_eq!(run(&mfp, [0, 20]), "None");
+    }
+
+    #[test]
+    fn two_passes_fuse() {
+        let first = Mfp::identity(2).map([quotient(100, 1)]).project([2, 0]);
+        let second =
+            Mfp::identity(2).filter([exceeds(1, 0)]).map([quotient(60, 0)]).project([2, 1]);
+        let lines = first.then(second).display(&|column| ["a", "b"][column].into());
+        assert_eq!(lines, ["Map #2 = 100 / b, #3 = 60 / #2", "Filter a > 0", "Project (#3, a)"]);
+    }
+}

@@ -4,6 +4,7 @@ use freshet_repr::{Arena, Column, Datum, Error, Result, Row, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::declaration::Body;
+use crate::function::check_size;
 use crate::instance::Instance;
 use crate::{Context, Volatility};
 
@@ -38,4 +39,16 @@ impl TableFunction {
         };
         self.0.invoke(body, arguments, &Arena::new(), context)
     }
+}
+
+/// Rows of one column, made at once.
+pub(crate) fn rows_of<'a>(values: impl Iterator<Item = Result<Datum<'a>>>) -> Result<Rows> {
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    for value in values {
+        let row = Row::pack([value?]);
+        bytes += size_of::<Row>() + row.bytes().len();
+        check_size(bytes)?;
+        rows.push(row);
+    }
+    Ok(Box::new(rows.into_iter().map(Ok)))
 }

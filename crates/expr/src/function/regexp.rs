@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use freshet_repr::{Array, Datum, Result, Row, bail, error};
+use freshet_repr::{Array, Datum, Result, bail, error};
 
 use super::like::similar_to_regex;
 use super::text::{length, offset};
@@ -11,7 +11,7 @@ use super::{Call, check_size};
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
 use crate::regex::{Captures, Options, Regex};
-use crate::table::Rows;
+use crate::table::rows_of;
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
@@ -38,13 +38,13 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let (options, is_global) = Options::parse(flags)?;
             let regex = Regex::new(pattern, options)?;
             let found = regex.find_all(text, 0, call.context).take(if is_global { usize::MAX } else { 1 });
-            rows(found.map(|captures| Ok(Datum::Array(groups(call, text, &captures?)))))
+            rows_of(found.map(|captures| Ok(Datum::Array(groups(call, text, &captures?)))))
         }
         defaults("''") "regexp_split_to_array" (text: Text, pattern: Text, flags: Text) -> Result<ArrayOf<Text>> {
             Ok(Array::list(call.arena, split(call, text, pattern, flags)?))
         }
         defaults("''") "regexp_split_to_table" (text: Text, pattern: Text, flags: Text) -> ["": Text] {
-            rows(split(call, text, pattern, flags)?.map(Ok))
+            rows_of(split(call, text, pattern, flags)?.map(Ok))
         }
         defaults("''") "regexp_replace" (text: Text, pattern: Text, replacement: Text, flags: Text) -> Result<Text> {
             replace(call, text, pattern, replacement, flags, (1, None))
@@ -126,17 +126,6 @@ fn groups<'a>(call: &Call<'a, '_>, text: &str, captures: &Captures) -> Array<'a>
 fn substring<'a>(call: &Call, text: &'a str, pattern: &str) -> Result<Option<&'a str>> {
     let found = compile(call, pattern, "")?.find(text, 0, call.context)?;
     Ok(found.and_then(|captures| reported(&captures)[0].clone()).map(|at| &text[at]))
-}
-
-fn rows<'a>(values: impl Iterator<Item = Result<Datum<'a>>>) -> Result<Rows> {
-    let (mut rows, mut bytes) = (Vec::new(), 0);
-    for value in values {
-        let row = Row::pack([value?]);
-        bytes += size_of::<Row>() + row.bytes().len();
-        check_size(bytes)?;
-        rows.push(row);
-    }
-    Ok(Box::new(rows.into_iter().map(Ok)))
 }
 
 fn locate(

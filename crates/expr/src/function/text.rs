@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
-use freshet_repr::{Datum, Result, Type, bail, error};
+use freshet_repr::{Array, Datum, Result, Type, bail, error};
 
 use super::{Call, check_size};
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
+use crate::table::rows_of;
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     declare_joining(list);
@@ -116,6 +117,20 @@ fn declare_cutting(list: &mut Vec<Declaration>) {
         "rtrim" (text: Text, characters: Text) -> Text {
             text.trim_end_matches(|c| characters.contains(c))
         }
+        "string_to_array" (text: Text, delimiter: Option<Text>) -> ArrayOf<Text> {
+            Array::list(call.arena, fields(text, delimiter, None))
+        }
+        "string_to_array" (text: Text, delimiter: Option<Text>, null_string: Option<Text>)
+            -> ArrayOf<Text> {
+            Array::list(call.arena, fields(text, delimiter, null_string))
+        }
+        "string_to_table" (text: Text, delimiter: Option<Text>) -> ["": Text] {
+            rows_of(fields(text, delimiter, None).map(Ok))
+        }
+        "string_to_table" (text: Text, delimiter: Option<Text>, null_string: Option<Text>)
+            -> ["": Text] {
+            rows_of(fields(text, delimiter, null_string).map(Ok))
+        }
         "split_part" (text: Text, delimiter: Text, n: Int4) -> Result<Text> {
             let skipped = match n {
                 0 => bail!(INVALID_PARAMETER_VALUE, "field position must not be zero"),
@@ -126,6 +141,22 @@ fn declare_cutting(list: &mut Vec<Declaration>) {
             Ok(skipped.and_then(|skipped| text.split(delimiter).nth(skipped)).unwrap_or(""))
         }
     }
+}
+
+/// Without a delimiter each character is a field.
+fn fields<'t>(
+    text: &'t str,
+    delimiter: Option<&'t str>,
+    null_string: Option<&'t str>,
+) -> impl Iterator<Item = Datum<'t>> {
+    let fields: Box<dyn Iterator<Item = &str>> = match delimiter {
+        _ if text.is_empty() => Box::new(std::iter::empty()),
+        None => Box::new(text.split_inclusive(|_| true)),
+        Some("") => Box::new(std::iter::once(text)),
+        Some(delimiter) => Box::new(text.split(delimiter)),
+    };
+    fields
+        .map(move |field| if Some(field) == null_string { Datum::Null } else { Datum::Text(field) })
 }
 
 pub(super) fn length(text: &str) -> i32 {
