@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod collect;
+mod float;
 mod json;
 mod logic;
 mod ordered_set;
@@ -53,7 +54,7 @@ pub enum Maintenance {
 
 /// Rows of arguments with their counts, in the order that the aggregate should see.
 type Group<'a> = [(RowRef<'a>, Diff)];
-type Add = fn(&mut Accumulator, Datum<'_>, Diff);
+type Add = fn(&mut Accumulator, &[Datum<'_>], Diff);
 type Finish = for<'a> fn(&Accumulator, &'a Arena) -> Result<Datum<'a>>;
 type Collect = for<'a> fn(&Call<'a, '_>, &Group<'a>) -> Result<Datum<'a>>;
 
@@ -84,6 +85,7 @@ fn aggregate(
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
     use Type::*;
     collect::declare(list);
+    float::declare(list);
     json::declare(list);
     logic::declare(list);
     ordered_set::declare(list);
@@ -188,12 +190,11 @@ impl AggregateFunction {
     /// For [`Maintenance::Accumulate`]: adds `diff` copies of one row's arguments.
     #[inline]
     pub fn accumulate(&self, state: &mut Accumulator, arguments: &[Datum<'_>], diff: Diff) {
-        // `count(*)` has no argument, and counts every row.
-        let value = arguments.first().copied().unwrap_or(Datum::Bool(true));
+        let arguments = &arguments[..self.0.arguments.len()];
         if let Some(Method::Accumulate { add, .. }) = self.method()
-            && !value.is_null()
+            && !arguments.iter().any(Datum::is_null)
         {
-            add(state, value, diff);
+            add(state, arguments, diff);
         }
     }
 

@@ -103,6 +103,7 @@ impl Function {
             // Only the least integer overflows, when divided by -1.
             ("/" | "%" | "mod", Some(Datum::Int(divisor))) => matches!(divisor, 0 | -1),
             ("~~" | "!~~" | "~~*" | "!~~*", Some(Datum::Text(pattern))) => pattern.ends_with('\\'),
+            ("substring" | "substr", Some(Datum::Int(count))) => count < 0,
             _ => true,
         }
     }

@@ -96,18 +96,18 @@ pub fn at_most_one_row(count: Scalar, value: Scalar) -> Scalar {
 /// Checks that values of `ty` can be compared, as grouping, `DISTINCT` and set operations need, or
 /// `ordered`, as sorting needs.
 pub fn check_comparable(ty: &Type, ordered: bool) -> Result<()> {
-    if is_comparable(ty) {
+    if incomparable_part(ty).is_none() {
         return Ok(());
     }
     let kind = if ordered { "an ordering" } else { "an equality" };
     freshet_repr::bail!(UNDEFINED_FUNCTION, "could not identify {kind} operator for type {ty}")
 }
 
-fn is_comparable(ty: &Type) -> bool {
+pub(crate) fn incomparable_part(ty: &Type) -> Option<&Type> {
     match ty {
-        Type::Json | Type::Void => false,
-        Type::Array(element) => is_comparable(element),
-        Type::Record(fields) => fields.iter().all(|field| is_comparable(&field.ty)),
-        _ => true,
+        Type::Json | Type::Void => Some(ty),
+        Type::Array(element) => incomparable_part(element),
+        Type::Record(fields) => fields.iter().find_map(|field| incomparable_part(&field.ty)),
+        _ => None,
     }
 }

@@ -6,14 +6,32 @@ use serde::{Deserialize, Serialize};
 
 /// What a term adds up. Values that share no unit, such as numerics of two scales, stay apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Bucket {
-    /// The number says which unit, in a way that each aggregate chooses.
-    Values(i16),
-    Squares(i16),
+pub(super) struct Bucket(pub Series, pub Unit);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Series {
+    Values,
+    Squares,
+    /// The second argument.
+    Others,
+    OtherSquares,
+    Products,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Unit {
+    /// Each aggregate gives the number its own meaning.
+    Finite(i16),
     NegativeZero,
     NegativeInfinity,
     Infinity,
     NaN,
+}
+
+impl Bucket {
+    pub const fn values(unit: i16) -> Bucket {
+        Bucket(Series::Values, Unit::Finite(unit))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -127,22 +145,31 @@ impl Accumulator {
         term.map_or((0, IBig::ZERO), |term| (term.count, term.sum))
     }
 
-    /// How many values it holds, where each went into one bucket and perhaps one of squares.
+    /// The unit and the sum of each finite term of a series.
+    pub(super) fn finite_terms(&self, series: Series) -> impl Iterator<Item = (i32, IBig)> {
+        self.terms().filter_map(move |term| match term.bucket {
+            Bucket(own, Unit::Finite(unit)) if own == series => Some((unit.into(), term.sum)),
+            _ => None,
+        })
+    }
+
+    /// How many rows it holds, where each went into one bucket of `Series::Values`.
     pub(super) fn count(&self) -> Diff {
         if let State::Small(_, count, _) = self.0 {
             return count;
         }
-        let values = self.terms().filter(|term| !matches!(term.bucket, Bucket::Squares(_)));
+        let values = self.terms().filter(|term| term.bucket.0 == Series::Values);
         values.fold(0, |count, term| count.wrapping_add(term.count))
     }
 
-    /// The sum, if NaN or an infinity settles it.
-    pub(super) fn non_finite_sum(&self) -> Option<f64> {
-        let special = |term: Term| match term.bucket {
-            Bucket::NegativeInfinity => Some(f64::NEG_INFINITY),
-            Bucket::Infinity => Some(f64::INFINITY),
-            Bucket::NaN => Some(f64::NAN),
-            _ => None,
+    /// The sum of a series, if NaN or an infinity settles it.
+    pub(super) fn non_finite_sum(&self, series: Series) -> Option<f64> {
+        let special = |term: Term| match term.bucket.1 {
+            _ if term.bucket.0 != series => None,
+            Unit::NegativeInfinity => Some(f64::NEG_INFINITY),
+            Unit::Infinity => Some(f64::INFINITY),
+            Unit::NaN => Some(f64::NAN),
+            Unit::Finite(_) | Unit::NegativeZero => None,
         };
         self.terms().filter_map(special).reduce(|left, right| left + right)
     }

@@ -2,12 +2,12 @@
 
 use freshet_repr::{Arena, Datum, Diff, Result, Type};
 
-use super::accumulator::{Accumulator, Bucket};
+use super::accumulator::{Accumulator, Bucket, Unit};
 use super::{Add, Finish, Method, aggregate};
 use crate::declaration::{Declaration, Pattern};
 
 /// Counts the rows, beside the buckets of bits 0 to 63.
-const ROWS: Bucket = Bucket::Values(-1);
+const ROWS: Bucket = Bucket::values(-1);
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     let mut declare = |name, ty: &Type, add: Add, finish: Finish| {
@@ -28,8 +28,8 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-fn add_boolean(state: &mut Accumulator, value: Datum<'_>, diff: Diff) {
-    state.add(ROWS, matches!(value, Datum::Bool(true)).into(), diff);
+fn add_boolean(state: &mut Accumulator, arguments: &[Datum<'_>], diff: Diff) {
+    state.add(ROWS, matches!(arguments, [Datum::Bool(true)]).into(), diff);
 }
 
 fn all_true<'a>(state: &Accumulator, _: &'a Arena) -> Result<Datum<'a>> {
@@ -37,18 +37,18 @@ fn all_true<'a>(state: &Accumulator, _: &'a Arena) -> Result<Datum<'a>> {
     Ok(Datum::Bool(set == rows.into()))
 }
 
-fn add_bits(state: &mut Accumulator, value: Datum<'_>, diff: Diff) {
-    let Datum::Int(value) = value else { return };
+fn add_bits(state: &mut Accumulator, arguments: &[Datum<'_>], diff: Diff) {
+    let [Datum::Int(value)] = *arguments else { return };
     state.add(ROWS, 0, diff);
     for bit in (0..64).filter(|bit| value >> bit & 1 == 1) {
-        state.add(Bucket::Values(bit), 0, diff);
+        state.add(Bucket::values(bit), 0, diff);
     }
 }
 
 fn bits<'a>(state: &Accumulator, is_set: fn(Diff, Diff) -> bool) -> Result<Datum<'a>> {
     let (rows, _) = state.term(ROWS);
     Ok(Datum::Int(state.terms().fold(0, |bits, term| match term.bucket {
-        Bucket::Values(bit @ 0..) if is_set(term.count, rows) => bits | 1 << bit,
+        Bucket(_, Unit::Finite(bit @ 0..)) if is_set(term.count, rows) => bits | 1 << bit,
         _ => bits,
     })))
 }

@@ -1,20 +1,17 @@
-//! Counts, sums, averages and variances. All are exact until the result is rounded, so they
-//! depend neither on the order of rows nor on rows that have gone.
+//! Counts, and the sums, averages and variances of integers, numerics and intervals.
 
 use dashu_int::IBig;
-use dashu_int::ops::{BitTest, DivRem, UnsignedAbs};
 use freshet_repr::numeric::{Numeric, power_of_ten};
 use freshet_repr::{Arena, Datum, Diff, Interval, Result, Type, error};
 
-use super::accumulator::{Accumulator, Bucket};
-use super::{Add, Finish, Method, aggregate};
+use super::accumulator::{Accumulator, Bucket, Series, Unit};
+use super::{Add, Finish, Method, aggregate, float};
 use crate::declaration::{Declaration, Pattern};
-use crate::function::{check_float, narrow_float, numeric_sqrt};
+use crate::function::numeric_sqrt;
 
-/// Floats whose last bit lies within this many places of each other share a bucket.
-const FLOAT_BUCKET_BITS: i32 = 48;
-/// The place of the last bit in bucket 0, which holds magnitudes from 2^-16 to 2^32.
-const FLOAT_BASE: i32 = -68;
+/// The variance of a population and of a sample, and then their roots.
+pub(super) const VARIANCES: [&[&str]; 4] =
+    [&["var_pop"], &["var_samp", "variance"], &["stddev_pop"], &["stddev_samp", "stddev"]];
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     use Type::*;
@@ -37,138 +34,63 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     for ty in [Int8, Numeric] {
         declare("sum", &ty, &Numeric, add, |state, arena| numeric(numeric_sum(state)?, arena));
     }
-    declare("sum", &Float4, &Float4, add, |state, _| {
-        Ok(Datum::Float(narrow_float(float_sum(state)?)?.into()))
-    });
-    declare("sum", &Float8, &Float8, add, |state, _| float_sum(state).map(Datum::Float));
     declare("sum", &Interval, &Interval, add, |state, _| interval_sum(state).map(Datum::Interval));
     declare("avg", &Interval, &Interval, add, interval_average);
-    let variances: [(&[&str], Finish, Finish); 4] = [
-        (&["var_pop"], numeric_variance::<false, false>, float_variance::<false, false>),
-        (&["var_samp", "variance"], numeric_variance::<true, false>, float_variance::<true, false>),
-        (&["stddev_pop"], numeric_variance::<false, true>, float_variance::<false, true>),
-        (&["stddev_samp", "stddev"], numeric_variance::<true, true>, float_variance::<true, true>),
+    let variances: [Finish; 4] = [
+        numeric_variance::<false, false>,
+        numeric_variance::<true, false>,
+        numeric_variance::<false, true>,
+        numeric_variance::<true, true>,
     ];
-    for ty in [Int2, Int4, Int8, Numeric, Float4, Float8] {
-        let is_float = matches!(ty, Float4 | Float8);
-        let returns = if is_float { Float8 } else { Numeric };
-        declare("avg", &ty, &returns, add, if is_float { float_average } else { numeric_average });
-        for (names, exact, float) in variances {
-            for name in names {
-                declare(name, &ty, &returns, add_with_square, if is_float { float } else { exact });
-            }
+    for ty in [Int2, Int4, Int8, Numeric] {
+        declare("avg", &ty, &Numeric, add, numeric_average);
+        for (names, finish) in VARIANCES.into_iter().zip(variances) {
+            names.iter().for_each(|name| declare(name, &ty, &Numeric, add_with_square, finish));
         }
     }
 }
 
-fn add_row(state: &mut Accumulator, _: Datum<'_>, diff: Diff) {
-    state.add(Bucket::Values(0), 0, diff);
+fn add_row(state: &mut Accumulator, _: &[Datum<'_>], diff: Diff) {
+    state.add(Bucket::values(0), 0, diff);
 }
 
-/// The unit is the scale for an integer or numeric, a power of two for a float, and the field for
-/// an interval.
-fn add_value(state: &mut Accumulator, value: Datum<'_>, diff: Diff) {
-    match value {
-        Datum::Int(value) => state.add(Bucket::Values(0), value.into(), diff),
-        Datum::Numeric(value) => {
+/// The unit is the scale for an integer or numeric, and the field for an interval.
+fn add_value(state: &mut Accumulator, arguments: &[Datum<'_>], diff: Diff) {
+    match *arguments {
+        [Datum::Int(value)] => state.add(Bucket::values(0), value.into(), diff),
+        [Datum::Numeric(value)] => {
             let value = value.unpack();
-            let bucket = Bucket::Values(value.scale() as i16);
+            let bucket = Bucket::values(value.scale() as i16);
             match value.small_coefficient() {
                 Some(coefficient) => state.add(bucket, coefficient, diff),
                 None if value.is_finite() => state.add_big(bucket, value.coefficient(), diff),
-                None => state.add(split_float(value.to_f64()).0, 0, diff),
+                None => state.add(Bucket(Series::Values, float::split(value.to_f64()).0), 0, diff),
             }
         }
-        Datum::Float(value) => {
-            let (bucket, multiple) = split_float(value);
-            state.add(bucket, multiple, diff);
-        }
-        Datum::Interval(Interval { months, days, micros }) => {
+        [Datum::Interval(Interval { months, days, micros })] => {
             for (unit, field) in (0..).zip([months.into(), days.into(), micros]) {
-                state.add(Bucket::Values(unit), field.into(), diff);
+                state.add(Bucket::values(unit), field.into(), diff);
             }
         }
         _ => {}
     }
 }
 
-fn add_with_square(state: &mut Accumulator, value: Datum<'_>, diff: Diff) {
+fn add_with_square(state: &mut Accumulator, arguments: &[Datum<'_>], diff: Diff) {
     let mut alone = Accumulator::default();
-    add_value(&mut alone, value, 1);
-    add_value(state, value, diff);
-    for term in alone.terms() {
-        if let Bucket::Values(unit) = term.bucket {
-            state.add_big(Bucket::Squares(unit), &term.sum * &term.sum, diff);
-        }
+    add_value(&mut alone, arguments, 1);
+    add_value(state, arguments, diff);
+    for (scale, value) in alone.finite_terms(Series::Values) {
+        let bucket = Bucket(Series::Squares, Unit::Finite(2 * scale as i16));
+        state.add_big(bucket, &value * &value, diff);
     }
 }
 
-/// A float as a whole multiple of its bucket's unit.
-fn split_float(value: f64) -> (Bucket, i128) {
-    let bucket = match value {
-        f64::INFINITY => Bucket::Infinity,
-        f64::NEG_INFINITY => Bucket::NegativeInfinity,
-        _ if value.is_nan() => Bucket::NaN,
-        0.0 if value.is_sign_negative() => Bucket::NegativeZero,
-        0.0 => Bucket::Values(0),
-        _ => {
-            let biased = (value.to_bits() >> 52 & 0x7ff) as i32;
-            let mantissa = value.to_bits() & ((1 << 52) - 1) | u64::from(biased > 0) << 52;
-            let place = biased.max(1) - 1075 - FLOAT_BASE;
-            let multiple = i128::from(mantissa) << place.rem_euclid(FLOAT_BUCKET_BITS);
-            let bucket = Bucket::Values(place.div_euclid(FLOAT_BUCKET_BITS) as i16);
-            return (bucket, if value < 0.0 { -multiple } else { multiple });
-        }
-    };
-    (bucket, 0)
-}
-
-/// The sum of the finite values and of their squares, in the finest unit among them.
-struct Moments {
-    unit: i16,
-    values: IBig,
-    squares: IBig,
-}
-
-impl Moments {
-    /// `ratio(n)` is how many times finer a unit is than one `n` steps from it.
-    fn new(state: &Accumulator, finer: fn(i16, i16) -> i16, ratio: fn(u32) -> IBig) -> Moments {
-        let units = state.terms().filter_map(|term| match term.bucket {
-            Bucket::Values(unit) => Some(unit),
-            _ => None,
-        });
-        let unit = units.reduce(finer).unwrap_or(0);
-        let (mut values, mut squares) = (IBig::ZERO, IBig::ZERO);
-        for term in state.terms() {
-            match term.bucket {
-                Bucket::Values(own) => values += term.sum * ratio(own.abs_diff(unit).into()),
-                Bucket::Squares(own) => {
-                    squares += term.sum * ratio(2 * u32::from(own.abs_diff(unit)))
-                }
-                _ => {}
-            }
-        }
-        Moments { unit, values, squares }
-    }
-
-    fn decimal(state: &Accumulator) -> Moments {
-        Moments::new(state, i16::max, power_of_ten)
-    }
-
-    fn binary(state: &Accumulator) -> Moments {
-        Moments::new(state, i16::min, |steps| {
-            IBig::ONE << (steps * FLOAT_BUCKET_BITS as u32) as usize
-        })
-    }
-
-    fn binary_exponent(&self) -> i32 {
-        FLOAT_BASE + i32::from(self.unit) * FLOAT_BUCKET_BITS
-    }
-
-    /// `count` times the sum of squared deviations, in squared units.
-    fn spread(&self, count: Diff) -> IBig {
-        &self.squares * count - &self.values * &self.values
-    }
+/// The sum of a series' finite terms, at the greatest scale among them, and that scale.
+fn exact_sum(state: &Accumulator, series: Series) -> (IBig, u32) {
+    let scale = state.finite_terms(series).map(|(scale, _)| scale).max().unwrap_or(0);
+    let aligned = |(own, sum): (i32, IBig)| sum * power_of_ten((scale - own) as u32);
+    (state.finite_terms(series).map(aligned).sum(), scale as u32)
 }
 
 fn numeric<'a>(value: Numeric, arena: &'a Arena) -> Result<Datum<'a>> {
@@ -180,16 +102,16 @@ fn count<'a>(state: &Accumulator, _: &'a Arena) -> Result<Datum<'a>> {
 }
 
 fn integer_sum<'a>(state: &Accumulator, _: &'a Arena) -> Result<Datum<'a>> {
-    let sum = i64::try_from(state.term(Bucket::Values(0)).1);
+    let sum = i64::try_from(state.term(Bucket::values(0)).1);
     sum.map(Datum::Int).map_err(|_| error!(NUMERIC_VALUE_OUT_OF_RANGE, "bigint out of range"))
 }
 
 fn numeric_sum(state: &Accumulator) -> Result<Numeric> {
-    if let Some(sum) = state.non_finite_sum() {
+    if let Some(sum) = state.non_finite_sum(Series::Values) {
         return Ok(Numeric::from_f64(sum));
     }
-    let moments = Moments::decimal(state);
-    Numeric::new(moments.values, moments.unit as u32)
+    let (sum, scale) = exact_sum(state, Series::Values);
+    Numeric::new(sum, scale)
 }
 
 fn numeric_average<'a>(state: &Accumulator, arena: &'a Arena) -> Result<Datum<'a>> {
@@ -197,7 +119,7 @@ fn numeric_average<'a>(state: &Accumulator, arena: &'a Arena) -> Result<Datum<'a
 }
 
 /// What the sum of squared deviations is divided by, if there are rows enough.
-fn degrees_of_freedom(state: &Accumulator, sample: bool) -> Option<Diff> {
+pub(super) fn degrees_of_freedom(state: &Accumulator, sample: bool) -> Option<Diff> {
     Some(state.count() - Diff::from(sample)).filter(|degrees| *degrees > 0)
 }
 
@@ -206,11 +128,12 @@ fn numeric_variance<'a, const SAMPLE: bool, const ROOT: bool>(
     arena: &'a Arena,
 ) -> Result<Datum<'a>> {
     let Some(degrees) = degrees_of_freedom(state, SAMPLE) else { return Ok(Datum::Null) };
-    if state.non_finite_sum().is_some() {
+    if state.non_finite_sum(Series::Values).is_some() {
         return numeric(Numeric::NAN, arena);
     }
-    let moments = Moments::decimal(state);
-    let spread = Numeric::new(moments.spread(state.count()), 2 * moments.unit as u32)?;
+    let ((sum, _), (squares, scale)) =
+        (exact_sum(state, Series::Values), exact_sum(state, Series::Squares));
+    let spread = Numeric::new(squares * state.count() - &sum * &sum, scale)?;
     if spread <= Numeric::ZERO {
         return numeric(Numeric::ZERO, arena);
     }
@@ -218,54 +141,8 @@ fn numeric_variance<'a, const SAMPLE: bool, const ROOT: bool>(
     numeric(if ROOT { numeric_sqrt(&variance, variance.scale())? } else { variance }, arena)
 }
 
-fn float_sum(state: &Accumulator) -> Result<f64> {
-    if let Some(sum) = state.non_finite_sum() {
-        return Ok(sum);
-    }
-    if state.terms().all(|term| term.bucket == Bucket::NegativeZero) {
-        return Ok(-0.0);
-    }
-    let moments = Moments::binary(state);
-    nearest_float(&moments.values, 1, moments.binary_exponent())
-}
-
-fn float_average<'a>(state: &Accumulator, _: &'a Arena) -> Result<Datum<'a>> {
-    // Adding zero drops the sign of a negative zero, as PostgreSQL's running sum from zero does.
-    Ok(Datum::Float((float_sum(state)? + 0.0) / state.count() as f64))
-}
-
-fn float_variance<'a, const SAMPLE: bool, const ROOT: bool>(
-    state: &Accumulator,
-    _: &'a Arena,
-) -> Result<Datum<'a>> {
-    let Some(degrees) = degrees_of_freedom(state, SAMPLE) else { return Ok(Datum::Null) };
-    if state.non_finite_sum().is_some() {
-        return Ok(Datum::Float(f64::NAN));
-    }
-    let (moments, count) = (Moments::binary(state), state.count());
-    let deviations = nearest_float(&moments.spread(count), count, 2 * moments.binary_exponent())?;
-    let variance = deviations / degrees as f64;
-    Ok(Datum::Float(if ROOT { variance.sqrt() } else { variance }))
-}
-
-/// The float nearest to `dividend / divisor * 2^exponent`, for a positive divisor.
-fn nearest_float(dividend: &IBig, divisor: Diff, exponent: i32) -> Result<f64> {
-    if dividend.is_zero() {
-        return Ok(0.0);
-    }
-    const SPARE_BITS: usize = 128;
-    let (quotient, rest) = (dividend.unsigned_abs() << SPARE_BITS).div_rem(divisor.unsigned_abs());
-    let dropped = quotient.bit_len() - 64;
-    // A set last bit stands for all that is cut off, so that ties round correctly.
-    let is_inexact = rest != 0 || quotient.trailing_zeros() < Some(dropped);
-    let leading = u64::try_from(quotient >> dropped).unwrap_or(u64::MAX) | u64::from(is_inexact);
-    let exponent = exponent + dropped as i32 - SPARE_BITS as i32;
-    let magnitude = libm::ldexp(leading as f64, exponent);
-    check_float(if *dividend < IBig::ZERO { -magnitude } else { magnitude }, false, true)
-}
-
 fn interval_sum(state: &Accumulator) -> Result<Interval> {
-    let field = |unit| state.term(Bucket::Values(unit)).1;
+    let field = |unit| state.term(Bucket::values(unit)).1;
     match (field(0).try_into(), field(1).try_into(), field(2).try_into()) {
         (Ok(months), Ok(days), Ok(micros)) => Ok(Interval { months, days, micros }),
         _ => Err(error!(DATETIME_FIELD_OVERFLOW, "interval out of range")),
@@ -273,6 +150,6 @@ fn interval_sum(state: &Accumulator) -> Result<Interval> {
 }
 
 fn interval_average<'a>(state: &Accumulator, _: &'a Arena) -> Result<Datum<'a>> {
-    let (count, _) = state.term(Bucket::Values(0));
+    let (count, _) = state.term(Bucket::values(0));
     interval_sum(state)?.div(count as f64).map(Datum::Interval)
 }

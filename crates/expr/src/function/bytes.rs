@@ -172,7 +172,16 @@ fn decode(text: &str, format: &str) -> Result<Vec<u8>> {
                 PAD.with_decode_allow_trailing_bits(true),
             );
             let decoded = lenient.decode(text.replace([' ', '\t', '\n', '\r'], ""));
-            decoded.map_err(|_| error!(INVALID_PARAMETER_VALUE, "invalid base64 sequence"))
+            decoded.map_err(|cause| match cause {
+                base64::DecodeError::InvalidByte(_, byte) => {
+                    let symbol = char::from(byte);
+                    error!(
+                        INVALID_PARAMETER_VALUE,
+                        "invalid symbol \"{symbol}\" found while decoding base64 sequence"
+                    )
+                }
+                _ => error!(INVALID_PARAMETER_VALUE, "invalid base64 end sequence"),
+            })
         }
         _ => Err(unknown_format(format)),
     }

@@ -112,7 +112,12 @@ fn spread<'a>(call: &Call<'a, '_>, arguments: &[Datum<'a>]) -> Result<Datum<'a>>
     let [Scalar::Call(function, _)] = &call.instance.lambdas[..] else {
         return Err(Error::internal("a VARIADIC call lacks its function"));
     };
-    let [leading @ .., Datum::Array(array)] = arguments else { return Ok(Datum::Null) };
+    let (leading, array) = match arguments {
+        [leading @ .., Datum::Array(array)] => (leading, *array),
+        // `format` alone takes NULL for no arguments.
+        [leading @ .., _] if function.name() == "format" => (leading, Array::list(call.arena, [])),
+        _ => return Ok(Datum::Null),
+    };
     let arguments: Vec<_> = leading.iter().copied().chain(array.elements()).collect();
     let mut types = call.argument_types().to_vec();
     let element = types.pop().and_then(|array| array.element().cloned());

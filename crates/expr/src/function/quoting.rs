@@ -84,7 +84,7 @@ fn eat(rest: &mut &str, wanted: char) -> bool {
 
 fn number(rest: &mut &str) -> Result<Option<usize>> {
     let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-    let digits = &std::mem::replace(rest, after)[..];
+    let digits = std::mem::replace(rest, after);
     match &digits[..digits.len() - after.len()] {
         "" => Ok(None),
         digits => digits.parse::<i32>().map(|n| Some(n as usize)).map_err(|_| number_too_large()),

@@ -7,7 +7,7 @@ use freshet_repr::Result;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::{Anchored, Input, MatchKind};
-use regex_syntax::hir::{Dot, Hir, Repetition};
+use regex_syntax::hir::{Hir, Repetition};
 
 use super::too_complex;
 
@@ -21,8 +21,6 @@ pub(super) enum Preference {
     Shortest,
 }
 
-pub(super) type Lengths = (usize, Option<usize>);
-
 #[derive(Clone)]
 pub(super) enum Kind {
     /// A character class or an anchor.
@@ -35,11 +33,12 @@ pub(super) enum Kind {
         max: Option<u32>,
     },
     Capture(usize, Box<Node>),
-    /// `lengths` are the least and the most bytes that the group can hold.
+    /// `shape` matches whatever the group can hold, and `size` is the group's.
     Backreference {
         group: usize,
         ignores_case: bool,
-        lengths: Lengths,
+        shape: Hir,
+        size: usize,
     },
     /// `reach` is the most bytes that `item` can match.
     Lookaround {
@@ -59,8 +58,8 @@ pub(super) struct Node {
     /// The numbers of the groups inside.
     pub groups: Range<usize>,
     pub has_backreference: bool,
-    /// Whether an automaton can match it: it has neither backreference nor lookaround.
-    pub is_regular: bool,
+    /// Whether it has a lookaround, which no automaton can match.
+    pub has_lookaround: bool,
     /// The number of nodes in the tree.
     pub size: usize,
     automaton: RefCell<Option<Box<(DFA, Cache)>>>,
@@ -85,11 +84,11 @@ impl Node {
                 .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
                 .unwrap_or(0..0),
             has_backreference: is_backreference || parts.iter().any(|part| part.has_backreference),
-            is_regular: !is_backreference
-                && !matches!(kind, Kind::Lookaround { .. })
-                && parts.iter().all(|part| part.is_regular),
+            has_lookaround: matches!(kind, Kind::Lookaround { .. })
+                || parts.iter().any(|part| part.has_lookaround),
             size: match &kind {
                 Kind::Lookaround { item, .. } => 1 + item.size,
+                Kind::Backreference { size, .. } => *size,
                 _ => 1 + parts.iter().map(|part| part.size).sum::<usize>(),
             },
             automaton: RefCell::new(None),
@@ -110,30 +109,39 @@ impl Node {
         self.has_backreference || !self.groups.is_empty()
     }
 
-    /// A regular expression that matches whatever the node does, and no more if that is regular.
+    /// Whether `superset` matches nothing more than the node does.
+    pub fn is_regular(&self) -> bool {
+        !self.has_backreference && !self.has_lookaround
+    }
+
+    /// A regular expression that matches whatever the node does.
     pub fn superset(&self) -> Hir {
-        let repeat = |sub, min, max| {
-            Hir::repetition(Repetition { min, max, greedy: true, sub: Box::new(sub) })
-        };
+        self.to_hir(true)
+    }
+
+    /// As `superset`, wherever in a text it is.
+    pub fn shape(&self) -> Hir {
+        self.to_hir(false)
+    }
+
+    fn to_hir(&self, keeps_anchors: bool) -> Hir {
+        let convert = |part: &Node| part.to_hir(keeps_anchors);
         match &self.kind {
-            Kind::Atom(hir) => hir.clone(),
-            Kind::Sequence(parts) => Hir::concat(parts.iter().map(Node::superset).collect()),
-            Kind::Alternatives(parts) => {
-                Hir::alternation(parts.iter().map(Node::superset).collect())
+            Kind::Atom(hir) if keeps_anchors || hir.properties().look_set().is_empty() => {
+                hir.clone()
             }
-            Kind::Repeat { item, min, max } => repeat(item.superset(), *min, *max),
-            Kind::Capture(_, item) => item.superset(),
-            Kind::Backreference { .. } => repeat(Hir::dot(Dot::AnyChar), 0, None),
-            Kind::Lookaround { .. } => Hir::empty(),
+            Kind::Atom(_) | Kind::Lookaround { .. } => Hir::empty(),
+            Kind::Sequence(parts) => Hir::concat(parts.iter().map(convert).collect()),
+            Kind::Alternatives(parts) => Hir::alternation(parts.iter().map(convert).collect()),
+            &Kind::Repeat { ref item, min, max } => {
+                Hir::repetition(Repetition { min, max, greedy: true, sub: Box::new(convert(item)) })
+            }
+            Kind::Capture(_, item) => convert(item),
+            Kind::Backreference { shape, .. } => shape.clone(),
         }
     }
 
-    pub fn lengths(&self) -> Lengths {
-        let superset = self.superset();
-        (superset.properties().minimum_len().unwrap_or(0), superset.properties().maximum_len())
-    }
-
-    /// For a regular node: where a match from `span.start` can end, up to `span.end`, in order.
+    /// For a node without lookaround: where a match from `span.start` can end, up to `span.end`, in order.
     /// Stops after `most` places.
     pub fn automaton_ends(
         &self,

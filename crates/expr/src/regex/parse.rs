@@ -3,11 +3,11 @@
 use freshet_repr::{Error, Result, codec};
 use regex_syntax::hir::{Class, ClassUnicode, Hir, Look};
 
-use super::node::{Kind, Lengths, Node, Preference};
+use super::node::{Kind, Node, Preference};
 use super::{Options, class, invalid, too_complex};
 
 const MAX_BOUND: u32 = 255;
-const MAX_DEPTH: usize = 200;
+const MAX_DEPTH: usize = 100;
 const MAX_GROUPS: usize = 1000;
 const MAX_NODES: usize = 100_000;
 
@@ -31,8 +31,8 @@ pub(super) fn parse(pattern: &str, options: Options) -> Result<(Node, usize)> {
 struct Parser<'p> {
     rest: &'p str,
     options: Options,
-    /// For each group so far, the lengths that it can have, once it has ended.
-    closed: Vec<Option<Lengths>>,
+    /// For each group so far, its shape and size, once it has ended.
+    closed: Vec<Option<(Hir, usize)>>,
     depth: usize,
     /// How many lookarounds enclose this place.
     lookarounds: usize,
@@ -170,7 +170,7 @@ impl Parser<'_> {
                 self.closed.push(None);
                 let group = self.closed.len();
                 let item = Box::new(self.parenthesized()?);
-                self.closed[group - 1] = Some(item.lengths());
+                self.closed[group - 1] = Some((item.shape(), item.size));
                 Node::new(Kind::Capture(group, item), None)
             }
             '\\' => match self.escape()? {
@@ -179,12 +179,13 @@ impl Parser<'_> {
                 Escape::Anchor(look) => return anchor(look),
                 Escape::Backreference(group) => {
                     let closed = self.closed.get(group - 1).filter(|_| self.lookarounds == 0);
-                    let lengths = closed
-                        .copied()
+                    let (shape, size) = closed
+                        .cloned()
                         .flatten()
                         .ok_or_else(|| invalid("invalid backreference number"))?;
+                    self.spend(size)?;
                     let ignores_case = self.options.ignores_case;
-                    Node::new(Kind::Backreference { group, ignores_case, lengths }, None)
+                    Node::new(Kind::Backreference { group, ignores_case, shape, size }, None)
                 }
             },
             c => self.class(class::range(c, c), false),
@@ -207,7 +208,7 @@ impl Parser<'_> {
         self.lookarounds += 1;
         let item = Box::new(self.parenthesized()?);
         self.lookarounds -= 1;
-        let (_, reach) = item.lengths();
+        let reach = item.shape().properties().maximum_len();
         Ok(Node::new(Kind::Lookaround { item, is_ahead, is_negated, reach }, None))
     }
 

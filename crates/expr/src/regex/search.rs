@@ -1,5 +1,6 @@
 //! Finding the preferred match, and dividing it among the groups.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -7,16 +8,21 @@ use foldhash::HashSet;
 use freshet_repr::Result;
 use regex_automata::Input;
 
-use super::Regex;
 use super::node::{Kind, Node, Preference};
+use super::{Regex, too_complex};
 use crate::Context;
 
 /// The bytes of the whole match, and then of each group that took part in it.
 pub(crate) type Captures = Vec<Option<Range<usize>>>;
 
+/// A search may consider this many places, and some more for each byte of the text. That bounds
+/// its time and memory, also in a dataflow, which no statement timeout would stop.
+const BASE_BUDGET: usize = 1 << 24;
+const BUDGET_PER_BYTE: usize = 16;
+
 impl Regex {
     pub fn is_match(&self, text: &str, context: &dyn Context) -> Result<bool> {
-        if self.root.is_regular {
+        if self.root.is_regular() {
             return Ok(self.scanner.is_match(text));
         }
         Ok(self.find(text, 0, context)?.is_some())
@@ -29,10 +35,11 @@ impl Regex {
         mut from: usize,
         context: &dyn Context,
     ) -> Result<Option<Captures>> {
-        let mut search = Search { text, context, captures: vec![None; self.groups + 1] };
+        let budget = Cell::new(BASE_BUDGET + BUDGET_PER_BYTE * text.len());
+        let mut search = Search { text, context, budget, captures: vec![None; self.groups + 1] };
         while from <= text.len() {
-            // The scanner's match could be long, so an irregular pattern just tries each place.
-            if self.root.is_regular {
+            // The scanner's match could be long, so it is asked only where it is sure.
+            if self.root.is_regular() {
                 let Some(found) = self.scanner.search(&Input::new(text).range(from..)) else {
                     break;
                 };
@@ -40,7 +47,7 @@ impl Regex {
             }
             if text.is_char_boundary(from) {
                 let mut ends = match self.root.preference {
-                    Some(Preference::Shortest) if self.root.is_regular => {
+                    Some(Preference::Shortest) if self.root.is_regular() => {
                         self.root.automaton_ends(text, from..text.len(), 1)?
                     }
                     _ => search.choices(&self.root, from..text.len())?,
@@ -78,6 +85,7 @@ impl Regex {
 struct Search<'s> {
     text: &'s str,
     context: &'s dyn Context,
+    budget: Cell<usize>,
     captures: Captures,
 }
 
@@ -86,6 +94,13 @@ impl Search<'_> {
     /// backreference inside, some of these may prove wrong.
     fn ends(&self, node: &Node, span: Range<usize>) -> Result<Vec<usize>> {
         self.context.check_interrupt()?;
+        let ends = self.unmetered_ends(node, span)?;
+        let budget = self.budget.get().checked_sub(1 + ends.len());
+        self.budget.set(budget.ok_or_else(|| too_complex(()))?);
+        Ok(ends)
+    }
+
+    fn unmetered_ends(&self, node: &Node, span: Range<usize>) -> Result<Vec<usize>> {
         let step = |node, starts: &[usize]| {
             let mut ends = BTreeSet::new();
             for &start in starts {
@@ -94,17 +109,17 @@ impl Search<'_> {
             Ok(ends.into_iter().collect::<Vec<_>>())
         };
         match &node.kind {
-            Kind::Sequence(parts) if !node.is_regular => {
+            Kind::Sequence(parts) if node.has_lookaround => {
                 parts.iter().try_fold(vec![span.start], |starts, part| step(part, &starts))
             }
-            Kind::Alternatives(parts) if !node.is_regular => {
+            Kind::Alternatives(parts) if node.has_lookaround => {
                 let mut ends = BTreeSet::new();
                 for part in parts {
                     ends.extend(self.ends(part, span.clone())?);
                 }
                 Ok(ends.into_iter().collect())
             }
-            Kind::Repeat { item, min, max } if !node.is_regular => {
+            Kind::Repeat { item, min, max } if node.has_lookaround => {
                 let mut newest =
                     (0..*min).try_fold(vec![span.start], |starts, _| step(item, &starts))?;
                 let mut ends: BTreeSet<_> = newest.iter().copied().collect();
@@ -118,11 +133,6 @@ impl Search<'_> {
                 Ok(ends.into_iter().collect())
             }
             Kind::Capture(_, item) => self.ends(item, span),
-            Kind::Backreference { lengths, .. } => {
-                let last = lengths.1.map_or(span.end, |most| span.end.min(span.start + most));
-                let ends = span.start + lengths.0..=last;
-                Ok(ends.filter(|end| self.text.is_char_boundary(*end)).collect())
-            }
             Kind::Lookaround { item, is_ahead, is_negated, reach } => {
                 let holds = self.look(item, span.start, *is_ahead, *reach)? != *is_negated;
                 Ok(holds.then_some(span.start).into_iter().collect())
@@ -133,7 +143,7 @@ impl Search<'_> {
 
     fn look(&self, item: &Node, at: usize, is_ahead: bool, reach: Option<usize>) -> Result<bool> {
         match (is_ahead, at..self.text.len()) {
-            (true, span) if item.is_regular => {
+            (true, span) if !item.has_lookaround => {
                 Ok(!item.automaton_ends(self.text, span, 1)?.is_empty())
             }
             (true, span) => Ok(!self.ends(item, span)?.is_empty()),

@@ -139,5 +139,5 @@ fn check_operands(left: &Type, right: &Type) -> Result<()> {
             );
         }
     }
-    syntax::check_comparable(left, false)
+    syntax::check_comparable(syntax::incomparable_part(left).unwrap_or(left), false)
 }
