@@ -131,7 +131,7 @@ async fn serve(flags: Serve) -> Result<()> {
 }
 
 async fn listen(address: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    freshet_frontend::listen(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 /// The usual soft limit of 1,024 is less than the connections and storage files need.

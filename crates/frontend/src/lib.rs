@@ -8,4 +8,4 @@ mod registry;
 mod server;
 mod startup;
 
-pub use server::Server;
+pub use server::{Server, listen};

@@ -1,13 +1,13 @@
 //! Accepting connections, each onto a thread of its own, and ending them.
 
 use std::io;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_repr::Result;
 use freshet_session::{Client, Coordinator, Response, STACK_SIZE, Severity};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::time::{interval, sleep, timeout};
 
 use crate::connection::Connection;
@@ -17,6 +17,8 @@ use crate::startup::{Opening, read_opening};
 const HANG_UP_POLL: Duration = Duration::from_millis(200);
 /// Lets connections close when `accept` has run out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Connections that may wait to be accepted, as when a pool opens all of its own at once.
+const BACKLOG: u32 = 1024;
 /// How long a shutdown waits for sessions to end.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -50,6 +52,20 @@ impl Server {
             tracing::warn!("some sessions did not end in time");
         }
     }
+}
+
+/// Listens on the first address of `host:port` that can be bound.
+pub async fn listen(address: &str) -> io::Result<TcpListener> {
+    let bind = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        socket.set_reuseaddr(true)?;
+        // Connections inherit this, which ends the sessions of machines that have vanished.
+        socket.set_keepalive(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    let none = Err(io::ErrorKind::AddrNotAvailable.into());
+    lookup_host(address).await?.fold(none, |bound, address| bound.or_else(|_| bind(address)))
 }
 
 async fn accept(listener: TcpListener, coordinator: &Arc<Coordinator>, registry: &Arc<Registry>) {

@@ -146,8 +146,13 @@ impl Session<'_> {
                 columns.len()
             );
         }
+        // A portal that is kept for later must not show what its transaction writes meanwhile.
+        let starts_now = !bind.portal.is_empty() && self.in_block() && prepared.is_query();
         let state = State::Unstarted(prepared, parameters);
         self.portals.insert(&bind.portal, columns, &bind.result_formats, state)?;
+        if starts_now {
+            self.open_portal(&bind.portal, &self.portals.find(&bind.portal, "portal")?.clone())?;
+        }
         self.client.send(Response::Bound);
         Ok(())
     }

@@ -39,6 +39,10 @@ impl Prepared {
         self.binding.borrow().as_ref().map(|binding| Rc::clone(&binding.bound))
     }
 
+    pub fn is_query(&self) -> bool {
+        self.last_bound().is_some_and(|bound| matches!(bound.command, Command::Select { .. }))
+    }
+
     pub fn is_execute(&self) -> bool {
         self.last_bound().is_some_and(|bound| matches!(bound.command, Command::Execute { .. }))
     }

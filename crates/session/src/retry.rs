@@ -52,9 +52,8 @@ pub fn keep_chunk(attempt: &mut Option<Attempt>, chunk: &Bytes) {
 impl Session<'_> {
     /// Starts keeping steps, if `step` may be the one that takes an implicit snapshot.
     pub fn begin_attempt(&mut self, step: &Step) {
-        let runs = matches!(step, Step::Statement { .. } | Step::Request(Request::Execute { .. }));
         let fresh = self.block.status == Status::Idle && !self.block.has_snapshot();
-        if runs && fresh && self.attempt.is_none() {
+        if step.runs_statement() && fresh && self.attempt.is_none() {
             self.attempt = Some(Attempt {
                 steps: Vec::new(),
                 steps_size: 0,

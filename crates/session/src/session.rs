@@ -54,6 +54,12 @@ pub enum Step {
     },
 }
 
+impl Step {
+    pub fn runs_statement(&self) -> bool {
+        matches!(self, Step::Statement { .. } | Step::Request(Request::Execute { .. }))
+    }
+}
+
 /// Answers `client` until it leaves, or `interrupt` ends the session.
 pub fn serve(
     coordinator: &Arc<Coordinator>,
@@ -150,7 +156,11 @@ impl Session<'_> {
     }
 
     fn perform(&mut self, step: &Step) -> Result<()> {
-        self.block.started_at.get_or_insert(self.request_timestamp);
+        // `now` in a statement's text or parameters must be the transaction's time already.
+        let reads_input = matches!(step, Step::Request(Request::Parse { .. } | Request::Bind(_)));
+        if reads_input || step.runs_statement() {
+            self.block.started_at.get_or_insert(self.request_timestamp);
+        }
         self.in_batch = matches!(step, Step::Statement { alone: false, .. });
         match step {
             Step::Request(request) => self.answer(request),
@@ -190,11 +200,7 @@ impl Session<'_> {
             }
             Request::Invalid { error, .. } => return Err(error.clone()),
             // A client goes on sending these until it notices that its `COPY` has failed.
-            Request::CopyData(_) | Request::CopyDone | Request::CopyFail(_) => {
-                if self.block.status == Status::Idle && !self.block.has_snapshot() {
-                    self.block.started_at = None;
-                }
-            }
+            Request::CopyData(_) | Request::CopyDone | Request::CopyFail(_) => {}
             Request::Terminate => {}
         }
         self.flush_if_full()

@@ -75,6 +75,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("DateStyle", DateStyle, "ISO, MDY", "The text form of dates.").reported(),
         setting("default_table_access_method", Fixed, "heap", "The access method of new tables."),
         setting("default_tablespace", Fixed, "", "The tablespace of new tables."),
+        setting("default_transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
         setting("default_transaction_isolation", Choice(ISOLATION_LEVELS), "read committed", "The isolation level that new transactions name."),
         setting("default_transaction_read_only", Bool, "off", "Whether new transactions are read-only.").reported(),
         setting("extra_float_digits", Number(&PLAIN, 1, 3), "1", "Floats are written in their shortest exact form."),
