@@ -9,6 +9,7 @@ mod functions;
 mod lifecycle;
 mod random_queries;
 mod readme;
+mod runaway;
 mod scripts;
 mod subscribe_delivery;
 mod workloads;

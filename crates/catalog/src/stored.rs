@@ -29,3 +29,6 @@ pub fn decode(bytes: &[u8]) -> Result<Object> {
     Object::deserialize(&mut deserializer)
         .map_err(|cause| error!(DATA_CORRUPTED, "a catalog entry cannot be read: {cause}"))
 }
+
+#[cfg(test)]
+mod tests;

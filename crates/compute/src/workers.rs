@@ -80,3 +80,6 @@ impl Drop for Workers {
         self.flush();
     }
 }
+
+#[cfg(test)]
+mod tests;

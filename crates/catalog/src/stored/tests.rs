@@ -1,0 +1,87 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use freshet_expr::Scalar;
+use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_repr::{CollectionId, Column, EnumType, ObjectId, ShardId, SqlState, Type};
+
+use super::*;
+use crate::builtin::{DEFAULT_CLUSTER, PUBLIC, initial_objects};
+use crate::*;
+
+fn one_of_each_kind() -> Vec<Object> {
+    let (on, cluster) = (CollectionId(20_001), DEFAULT_CLUSTER);
+    let durable = Durable { shard: ShardId(20_002), retain_history: 60_000_000 };
+    let mood =
+        Arc::new(EnumType { id: ObjectId(20_000), name: "mood".into(), labels: vec!["ok".into()] });
+    let columns = vec![
+        Column { typmod: 655_366, nullable: false, ..Column::new("k", Type::Numeric) },
+        Column::new("m", Type::array_of(Type::Enum(Arc::clone(&mood)))),
+    ];
+    let defaults = vec![Some(ColumnDefault { sql: "1".into(), value: Scalar::int8(1) }), None];
+    let table = |key| Table {
+        collection: on,
+        durable,
+        columns: columns.clone(),
+        defaults: defaults.clone(),
+        key,
+    };
+    let definition = Definition {
+        sql: "SELECT * FROM t".into(),
+        relations: BTreeMap::from([("t".into(), on)]),
+        types: BTreeMap::from([("mood".into(), mood.id)]),
+        time_zone: "UTC".into(),
+        ..Definition::default()
+    };
+    let view = View { collection: CollectionId(20_003), columns: columns.clone(), definition };
+    let (key, time_zone) = (vec![Scalar::Column(0)], "Europe/Oslo".to_owned());
+    let plan = Arc::new(PinnedPlan {
+        root: Plan::Get(on),
+        time_zone: time_zone.clone(),
+        relies_on: Vec::new(),
+    });
+    let items = [
+        Item::Table(table(TableKey::Primary { name: "t_pkey".into(), columns: vec![0] })),
+        Item::Table(table(TableKey::RowId)),
+        Item::View(view.clone()),
+        Item::MaterializedView(MaterializedView {
+            view,
+            durable,
+            cluster,
+            plan: Arc::clone(&plan),
+        }),
+        Item::Index(Index { on, key: key.clone(), cluster, plan }),
+        Item::UniqueKey(UniqueKey {
+            on,
+            key,
+            columns: columns[..1].to_vec(),
+            time_zone,
+            durable,
+            is_constraint: true,
+        }),
+        Item::Enum(mood),
+    ];
+    let object = |item| Object {
+        create_sql: "CREATE ...".into(),
+        depends_on: [ObjectId(20_000)].into(),
+        ..Object::builtin(ObjectId(20_004), Some(PUBLIC), "name", item)
+    };
+    initial_objects().into_iter().chain(items.map(object)).collect()
+}
+
+#[test]
+fn the_stored_form_is_unchanged() {
+    let entries: Vec<_> = one_of_each_kind().iter().map(|object| encode(object).unwrap()).collect();
+    for entry in &entries {
+        assert_eq!(&encode(&decode(entry).unwrap()).unwrap(), entry);
+    }
+    let line = |entry: &Vec<u8>| format!("{} {}\n", entry[0], String::from_utf8_lossy(&entry[1..]));
+    insta::assert_snapshot!("format_1", entries.iter().map(line).collect::<String>());
+}
+
+#[test]
+fn a_newer_entry_is_refused() {
+    let mut entry = encode(&initial_objects()[0]).unwrap();
+    entry[0] += 1;
+    assert_eq!(decode(&entry).unwrap_err().state, SqlState::FEATURE_NOT_SUPPORTED);
+}
