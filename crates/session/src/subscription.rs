@@ -123,7 +123,7 @@ impl Subscription {
             changes: shard.changes(as_of + 1),
             collection,
             temporary,
-            hold,
+            hold: hold.lapsing(),
             as_of,
             up_to,
             contents,

@@ -25,7 +25,7 @@ impl Storage {
         let mut unfinished = false;
         for shard in dirty.values().filter_map(std::sync::Weak::upgrade) {
             let retained = now.saturating_sub(shard.descriptor.retain_history);
-            unfinished |= shard.compact(oldest_read.min(retained))?;
+            unfinished |= shard.compact(oldest_read.min(retained), now)?;
         }
         let garbage = std::mem::take(&mut *self.0.garbage.lock());
         garbage.into_iter().try_for_each(|shard| self.0.purge(shard))?;
@@ -34,15 +34,10 @@ impl Storage {
 }
 
 impl Shard {
-    fn compact(self: &Arc<Self>, limit: Time) -> Result<bool> {
+    fn compact(self: &Arc<Self>, limit: Time, now: Time) -> Result<bool> {
         let _compacting = self.compacting.lock();
         let limit = if self.is_view() { limit.min(self.upper().saturating_sub(1)) } else { limit };
-        let since = {
-            let mut history = self.history.lock();
-            let limit = history.holds.earliest().map_or(limit, |held| held.min(limit));
-            history.since = history.since.max(limit);
-            history.since
-        };
+        let since = self.history.lock().advance(limit, now);
         let mut state = self.state.write();
         if self.is_view() {
             self.save(&mut state)?;

@@ -34,15 +34,35 @@ impl TimeCounts {
 #[derive(Default)]
 pub struct History {
     pub since: Time,
-    pub holds: TimeCounts,
+    holds: TimeCounts,
+    lapsing_holds: TimeCounts,
     /// The log has nothing before this time.
     pub log_start: Time,
+}
+
+/// How far a lapsing hold may fall behind, in microseconds.
+const MAX_LAG: Time = 600_000_000;
+
+impl History {
+    fn holds(&mut self, is_lapsing: bool) -> &mut TimeCounts {
+        if is_lapsing { &mut self.lapsing_holds } else { &mut self.holds }
+    }
+
+    /// Moves `since` towards `limit`, as far as the holds allow, and returns it.
+    pub fn advance(&mut self, limit: Time, now: Time) -> Time {
+        let lapsing =
+            self.lapsing_holds.earliest().map(|held| held.max(now.saturating_sub(MAX_LAG)));
+        let limit = self.holds.earliest().into_iter().chain(lapsing).fold(limit, Time::min);
+        self.since = self.since.max(limit);
+        self.since
+    }
 }
 
 /// While it lives, the shard can be read at its time, and all later changes can be replayed.
 pub struct Hold {
     shard: Arc<Shard>,
     time: Time,
+    is_lapsing: bool,
 }
 
 impl Shard {
@@ -64,7 +84,7 @@ impl Shard {
         let mut history = self.history.lock();
         let time = time.max(history.since);
         history.holds.insert(time);
-        Hold { shard: Arc::clone(self), time }
+        Hold { shard: Arc::clone(self), time, is_lapsing: false }
     }
 }
 
@@ -73,18 +93,29 @@ impl Hold {
         self.time
     }
 
+    /// For a reader that a client paces. Once it is ten minutes behind a shard that has changed,
+    /// compaction passes it, and its next read fails.
+    pub fn lapsing(mut self) -> Hold {
+        let mut history = self.shard.history.lock();
+        history.holds(self.is_lapsing).remove(self.time);
+        history.lapsing_holds.insert(self.time);
+        drop(history);
+        self.is_lapsing = true;
+        self
+    }
+
     /// Gives up the history before `time`.
     pub fn advance(&mut self, time: Time) {
         if time > self.time {
             let mut history = self.shard.history.lock();
-            history.holds.insert(time);
-            history.holds.remove(std::mem::replace(&mut self.time, time));
+            history.holds(self.is_lapsing).insert(time);
+            history.holds(self.is_lapsing).remove(std::mem::replace(&mut self.time, time));
         }
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.shard.history.lock().holds.remove(self.time);
+        self.shard.history.lock().holds(self.is_lapsing).remove(self.time);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use freshet_repr::{Diff, Result, Row, RowRef, Time, Update};
+use freshet_repr::{Diff, Result, Row, RowRef, Time, Update, bail};
 use rocksdb::DBRawIterator;
 
 use crate::engine::{Family, storage_error};
@@ -238,6 +238,9 @@ impl Scan {
         let state = shard.state.read();
         let mut versions = Versions::new(shard, &state.stages, &self.prefix, &self.at);
         let state = shard.is_view().then_some(state);
+        if state.as_ref().is_some_and(|state| state.upper <= shard.since()) {
+            bail!(SNAPSHOT_TOO_OLD, "snapshot too old: the view has started afresh");
+        }
         versions.seek(&key);
         let from = (Bound::Included(&key[..]), Bound::Unbounded);
         let unsaved = state.as_ref().map(|state| state.unsaved.range::<[u8], _>(from));

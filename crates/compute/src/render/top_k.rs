@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use freshet_expr::{ColumnOrder, Scalar, compare_rows};
 use freshet_plan::logical::Slice;
-use freshet_repr::{Datum, Diff, Result, Row, bail};
+use freshet_repr::{Diff, Result, Row};
 
 use super::operator::Group;
 use super::{Renderer, Rows};
@@ -22,23 +22,7 @@ impl Slicer {
     fn bounds(&mut self, group: Group<'_, '_>) -> Result<(Diff, Diff)> {
         let slice = &*self.slice;
         self.evaluator.run(&[group[0].0.0], |scratch| {
-            let count =
-                |scalar: &'_ Option<Scalar>| match scalar {
-                    Some(scalar) => scalar
-                        .eval(&scratch.columns, scratch.arena, scratch.context)
-                        .map(|value| match value {
-                            Datum::Int(count) => Some(count),
-                            _ => None,
-                        }),
-                    None => Ok(None),
-                };
-            let (offset, limit) = (count(&slice.offset)?.unwrap_or(0), count(&slice.limit)?);
-            if offset < 0 {
-                bail!(INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE, "OFFSET must not be negative");
-            }
-            if limit.is_some_and(|limit| limit < 0) {
-                bail!(INVALID_ROW_COUNT_IN_LIMIT_CLAUSE, "LIMIT must not be negative");
-            }
+            let (offset, limit) = slice.eval(&scratch.columns, scratch.arena, scratch.context)?;
             Ok((offset, offset.saturating_add(limit.unwrap_or(Diff::MAX))))
         })
     }
