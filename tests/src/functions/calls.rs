@@ -38,9 +38,10 @@ pub fn subjects() -> Vec<Subject> {
             && declaration.volatility == Volatility::Immutable
             && declaration.usage != Usage::Internal
     });
-    let codecs = [Subject::Input, Subject::Conversion, Subject::Binary];
+    let codecs = [Subject::Input, Subject::Conversion];
     let codecs = codecs.into_iter().flat_map(|subject| types().into_iter().map(subject));
-    declared.map(Subject::Declared).chain(codecs).collect()
+    let binary = types().into_iter().filter(|ty| *ty != mood()).map(Subject::Binary);
+    declared.map(Subject::Declared).chain(codecs).chain(binary).collect()
 }
 
 fn quote(text: &str) -> String {
@@ -123,7 +124,11 @@ fn call(declaration: &Declaration, values: &mut Values) -> String {
         Type::Record([element.clone(), values.pick(&types())].map(|ty| Column::new("", ty)).into());
     let extra = if declaration.is_variadic() { values.random.random_range(0..4) } else { 0 };
     let last = declaration.parameters.last().into_iter().cycle().take(extra);
-    let arguments = declaration.parameters.iter().chain(last).map(|parameter| {
+    let given = declaration.parameters.len()
+        - values.random.random_range(
+            0..=declaration.parameters.iter().filter(|each| each.default.is_some()).count(),
+        );
+    let arguments = declaration.parameters[..given].iter().chain(last).map(|parameter| {
         let ty = match &parameter.pattern {
             Pattern::Exact(ty) => ty.clone(),
             Pattern::Any if values.chance(10) => record.clone(),
@@ -138,7 +143,7 @@ fn call(declaration: &Declaration, values: &mut Values) -> String {
         // An argument of no type, or of another, tries the choice among overloads.
         let is_plain = matches!(parameter.pattern, Pattern::Exact(_))
             && !matches!(declaration.usage, Usage::Cast(_));
-        match (ty == Type::Text)
+        match matches!(ty, Type::Text | Type::Name)
             .then(|| special_text(declaration, parameter.name, values))
             .flatten()
         {

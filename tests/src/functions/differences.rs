@@ -2,6 +2,38 @@
 
 use super::Outcome;
 
-pub fn is_known(_expression: &str, _ours: &Outcome, _theirs: &Outcome) -> bool {
-    false
+pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
+    let calls = |name: &str| expression.starts_with(&format!("\"{name}\"("));
+    let has = |text: &str| expression.contains(text);
+    let refusal = ours.as_ref().err();
+    let refuses = |start: &str| refusal.is_some_and(|error| error.message.starts_with(start));
+    let known = [
+        // PostgreSQL lets these overflow and wrap around.
+        refuses("interval out of range")
+            && theirs.is_ok()
+            && (calls("make_interval") || has(" - ")),
+        has("::time") && has("'2562047788:00:54.775807'::interval") && ours.is_ok(),
+        // It takes an infinity for a finite time here, or never ends.
+        calls("age") && has("infinity") && refuses("timestamp out of range"),
+        calls("generate_series") && has("infinity") && refuses("step size cannot equal zero"),
+        // It takes nearly any text with a digit for a POSIX time zone.
+        refuses("time zone")
+            && refusal.is_some_and(|e| e.message.contains(|c: char| c.is_ascii_digit())),
+        // It notices a field without an order only if the fields before it are equal.
+        refuses("could not identify") && has("SELECT r FROM"),
+        // It has further overloads, for types that Freshet lacks.
+        theirs.as_ref().is_err_and(|error| error.state == "42725")
+            && (calls("bit_count") || calls("trunc")),
+        // It rounds on the way.
+        (calls("cbrt") || expression.starts_with("||/"))
+            && differ_by(ours, theirs, |value| value.abs() * 5e-16),
+        calls("width_bucket") && differ_by(ours, theirs, |_| 1.0) && has("e-"),
+    ];
+    known.contains(&true)
+}
+
+fn differ_by(ours: &Outcome, theirs: &Outcome, most: impl Fn(f64) -> f64) -> bool {
+    let number =
+        |outcome: &Outcome| outcome.as_ref().ok()?.first()?.split_once('|')?.1.parse::<f64>().ok();
+    number(ours).zip(number(theirs)).is_some_and(|(a, b)| (a - b).abs() <= most(b))
 }

@@ -57,12 +57,12 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             nth_dimension(array, dimension).map(Dimension::upper)
         }
         "array_fill" (value: Option<AnyElement>, lengths: Option<ArrayOf<Int4>>) -> Result<AnyArray> {
-            let lengths = bounds(lengths)?;
+            let lengths = dimension_lengths(lengths)?;
             fill(call, or_null(value), &lengths, &vec![1; lengths.len()])
         }
         "array_fill" (value: Option<AnyElement>, lengths: Option<ArrayOf<Int4>>, lower_bounds: Option<ArrayOf<Int4>>)
             -> Result<AnyArray> {
-            fill(call, or_null(value), &bounds(lower_bounds.and(lengths))?, &bounds(lower_bounds)?)
+            fill(call, or_null(value), &dimension_lengths(lower_bounds.and(lengths))?, &bounds(lower_bounds)?)
         }
         "array_position" (array: Option<AnyCompatibleArray>, element: Option<AnyCompatible>)
             -> Result<Option<Int4>> {
@@ -215,13 +215,17 @@ fn bounds(array: Option<Array<'_>>) -> Result<Vec<i32>> {
     array.elements().map(|bound| Int4::from_datum(bound).ok_or_else(null)).collect()
 }
 
+fn dimension_lengths(array: Option<Array<'_>>) -> Result<Vec<i32>> {
+    let lengths = bounds(array)?;
+    Array::check_rank(lengths.len()).map(|()| lengths)
+}
+
 fn fill<'a>(
     call: &Call<'a, '_>,
     value: Datum<'a>,
     lengths: &[i32],
     lowers: &[i32],
 ) -> Result<Array<'a>> {
-    Array::check_rank(lengths.len())?;
     if lengths.len() != lowers.len() {
         return Err(error!(ARRAY_SUBSCRIPT_ERROR, "wrong number of array subscripts")
             .with_detail("Low bound array has different size than dimensions array."));

@@ -30,8 +30,11 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let text = Fields::of_interval(value).write(format)?;
             Ok((!format.is_empty()).then(|| call.text(text)))
         }
-        "to_char" for T in [Int4, Int8] (value: T, format: Text) -> Result<Text> {
-            number(call, Number::Exact(i128::from(value).into()), format)
+        "to_char" (value: Int4, format: Text) -> Result<Text> {
+            number(call, Number::Integer(i64::from(value).into(), "integer"), format)
+        }
+        "to_char" (value: Int8, format: Text) -> Result<Text> {
+            number(call, Number::Integer(value.into(), "bigint"), format)
         }
         "to_char" (value: Numeric, format: Text) -> Result<Text> {
             number(call, Number::Exact(value), format)

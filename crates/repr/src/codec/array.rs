@@ -29,6 +29,7 @@ pub(super) fn parse<'a>(
     } else {
         return Err(parser.malformed("Specified array dimensions do not match array contents."));
     };
+    Array::check(&dimensions)?;
     let mut elements = Row::default();
     for element in parser.elements {
         elements.push(element.map_or(Ok(Datum::Null), &parse_element)?);
@@ -96,13 +97,14 @@ impl<'a> Parser<'a> {
     fn level(&mut self, depth: usize) -> Result<()> {
         Array::check_rank(depth + 1)?;
         if depth == self.lengths.len() {
-            if !self.elements.is_empty() || self.lengths.last().is_some_and(Option::is_some) {
+            if !self.elements.is_empty() {
                 return Err(self.malformed(RAGGED));
             }
             self.lengths.push(None);
         }
         let mut length = 0;
-        while !self.eat('}') {
+        // Only the outermost braces may be empty.
+        while !((length > 0 || depth == 0) && self.eat('}')) {
             if length > 0 && !self.eat(',') {
                 return Err(self.unexpected());
             }

@@ -267,6 +267,8 @@ fn write_numeric(value: &Numeric, out: &mut Vec<u8>) {
             groups[group] += u16::from(digit - b'0') * 10u16.pow(exponent.rem_euclid(4) as u32);
         }
     });
-    let header = [groups.len() as u16, weight as u16, sign, value.scale() as u16];
+    // PostgreSQL sends the infinities with this scale.
+    let scale = if value.is_infinite() { 32 } else { value.scale() as u16 };
+    let header = [groups.len() as u16, weight as u16, sign, scale];
     out.extend(header.into_iter().chain(groups).flat_map(u16::to_be_bytes));
 }

@@ -16,13 +16,33 @@ pub fn parse_float4(text: &str) -> Result<f32> {
 
 fn parse<F: FromStr + Into<f64> + Copy>(text: &str, ty: &Type) -> Result<F> {
     let trimmed = trim(text);
-    let value: F = trimmed.parse().map_err(|_| invalid_syntax(ty, text))?;
+    let Ok(value) = trimmed.parse::<F>() else {
+        // A number that is out of range is reported before whatever follows it.
+        let (number, rest) = split_number(trimmed);
+        if !rest.is_empty() && number.parse::<F>().is_ok() {
+            parse::<F>(number, ty)?;
+        }
+        return Err(invalid_syntax(ty, text));
+    };
     let mut mantissa = trimmed.bytes().take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'));
     let extreme = value.into() == 0.0 || value.into().is_infinite();
     if extreme && mantissa.any(|byte| matches!(byte, b'1'..=b'9')) {
         bail!(NUMERIC_VALUE_OUT_OF_RANGE, "\"{trimmed}\" is out of range for type {ty}");
     }
     Ok(value)
+}
+
+/// Splits text after the sign, digits, fraction and exponent that it starts with.
+pub(crate) fn split_number(text: &str) -> (&str, &str) {
+    fn skip_digits(text: &str) -> &str {
+        text.trim_start_matches(|c: char| c.is_ascii_digit())
+    }
+    let mut rest = skip_digits(text.strip_prefix(['+', '-']).unwrap_or(text));
+    rest = rest.strip_prefix('.').map_or(rest, skip_digits);
+    let exponent = rest.strip_prefix(['e', 'E']).map(|e| e.strip_prefix(['+', '-']).unwrap_or(e));
+    rest =
+        exponent.filter(|e| e.starts_with(|c: char| c.is_ascii_digit())).map_or(rest, skip_digits);
+    text.split_at(text.len() - rest.len())
 }
 
 pub fn write_float(value: f64, out: &mut String) {

@@ -113,9 +113,11 @@ fn parse_int(text: &str, ty: &Type, min: i64, max: i64) -> Result<i64> {
     let trimmed = trim(text);
     let unsigned = trimmed.strip_prefix(['+', '-']).unwrap_or(trimmed);
     let rest = unsigned.trim_start_matches(|c: char| c.is_ascii_digit());
-    let value = trimmed[..trimmed.len() - rest.len()].parse().ok();
-    match value.filter(|value| (min..=max).contains(value)) {
-        Some(value) if rest.is_empty() => Ok(value),
+    let number = &trimmed[..trimmed.len() - rest.len()];
+    // PostgreSQL looks for stray characters before it refuses the least value without its sign.
+    let limit = i128::from(max) + i128::from(!rest.is_empty());
+    match number.parse().ok().filter(|value| (min.into()..=limit).contains(value)) {
+        Some(value) if rest.is_empty() => Ok(value as i64),
         None if rest.len() < unsigned.len() => {
             bail!(NUMERIC_VALUE_OUT_OF_RANGE, "value \"{text}\" is out of range for type {ty}")
         }

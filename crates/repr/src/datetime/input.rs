@@ -295,6 +295,7 @@ impl Input {
                 return Ok(DATE | TIME);
             }
             Label::Unit(Unit::Second) => {
+                require(!self.time_only || !rest.is_empty(), Fault::Syntax)?;
                 self.clock.micro = fraction_of_second(rest)?;
                 SECONDS
             }
@@ -321,7 +322,7 @@ impl Input {
         let Some(word) = Word::parse(field) else {
             self.offset = abbreviation_offset(field);
             if self.offset.is_none() {
-                self.zone = Some(TimeZone::named(field).ok_or(Fault::Syntax)?);
+                self.zone = Some(TimeZone::lookup(field).map_err(|_| Fault::Syntax)?);
             }
             return Ok(ZONE);
         };

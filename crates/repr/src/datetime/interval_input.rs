@@ -3,6 +3,7 @@
 use super::tokens::{self, Fault, Outcome, Shape, Unit, fraction, integer, require, small_integer};
 use super::{DAY, Interval};
 use crate::Result;
+use crate::codec::split_number;
 use crate::types::IntervalModifier;
 
 const MAX_LENGTH: usize = 256;
@@ -193,13 +194,9 @@ fn read_iso_part(mut text: &str, is_date: bool, sum: &mut Sum) -> Outcome {
 }
 
 fn iso_number(text: &mut &str) -> Outcome<Quantity> {
-    let digit = |c: char| c.is_ascii_digit();
-    let mut rest =
-        text.strip_prefix('-').unwrap_or(text).trim_start_matches(|c| digit(c) || c == '.');
-    if let Some(exponent) = rest.strip_prefix(['e', 'E']) {
-        rest = exponent.strip_prefix(['+', '-']).unwrap_or(exponent).trim_start_matches(digit);
-    }
-    let value: f64 = text[..text.len() - rest.len()].parse().map_err(|_| Fault::Syntax)?;
+    require(!text.starts_with('+'), Fault::Syntax)?;
+    let (number, rest) = split_number(text);
+    let value: f64 = number.parse().map_err(|_| Fault::Syntax)?;
     require(value.abs() <= 1e15, Fault::Overflow)?;
     *text = rest;
     Ok((value as i64, value.fract()))

@@ -28,6 +28,8 @@ enum Rules {
     /// Seconds east of Greenwich, and the abbreviation.
     Fixed(i64, String),
     Changing(tz::TimeZone),
+    /// Whatever the definition's name, an abbreviation, meant in this zone at the time.
+    Abbreviated(tz::TimeZone),
 }
 
 /// Abbreviations that have always meant one offset, by minutes east of Greenwich.
@@ -68,6 +70,17 @@ const ABBREVIATIONS: &[(i64, &[&str])] = &[
     (825, &["chadt"]),
 ];
 
+/// Abbreviations whose offset has changed over the years.
+const VARYING_ABBREVIATIONS: &[(&str, &str)] = &[
+    ("ART", "America/Argentina/Buenos_Aires"),
+    ("CLT", "America/Santiago"),
+    ("LHDT", "Australia/Lord_Howe"),
+    ("MSK", "Europe/Moscow"),
+    ("PYT", "America/Asuncion"),
+    ("SGT", "Asia/Singapore"),
+    ("VET", "America/Caracas"),
+];
+
 /// POSIX offsets stay below a week.
 const MAX_OFFSET_HOURS: i64 = 167;
 
@@ -93,6 +106,7 @@ impl TimeZone {
     /// Reads the zone of `AT TIME ZONE`, which may be an abbreviation.
     pub fn lookup(name: &str) -> Result<TimeZone> {
         (abbreviation_offset(name).map(|offset| TimeZone::fixed(name, offset, name)))
+            .or_else(|| TimeZone::varying(name))
             .or_else(|| TimeZone::named(name))
             .ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "time zone \"{name}\" not recognized"))
     }
@@ -119,6 +133,12 @@ impl TimeZone {
         TimeZone::new(name, Rules::Fixed(offset, abbreviation.to_owned()))
     }
 
+    fn varying(name: &str) -> Option<TimeZone> {
+        let (name, zone) =
+            VARYING_ABBREVIATIONS.iter().find(|it| it.0.eq_ignore_ascii_case(name))?;
+        Some(TimeZone::new(name, Rules::Abbreviated(tz::db().get(zone).ok()?)))
+    }
+
     fn east(offset: i64) -> Option<TimeZone> {
         let seconds = offset.unsigned_abs();
         let mut text = format!("{:02}", seconds / 3600);
@@ -132,7 +152,7 @@ impl TimeZone {
         TimeZone::posix(&format!("<{iso}{text}>{posix}{text}"))
     }
 
-    pub(super) fn named(name: &str) -> Option<TimeZone> {
+    fn named(name: &str) -> Option<TimeZone> {
         if name.eq_ignore_ascii_case("utc") {
             return Some(TimeZone::UTC);
         }
@@ -195,16 +215,25 @@ impl TimeZone {
         match self.rules() {
             None => 0,
             Some(Rules::Fixed(offset, _)) => *offset,
+            Some(Rules::Abbreviated(zone)) => self.meaning(zone, instant(timestamp.into())),
             Some(Rules::Changing(zone)) => {
                 zone.to_offset(instant(timestamp.into())).seconds().into()
             }
         }
     }
 
+    /// The offset of the latest use of this abbreviation, or else of its first use.
+    fn meaning(&self, zone: &tz::TimeZone, at: jiff::Timestamp) -> i64 {
+        let just_after = at + jiff::SignedDuration::from_secs(1);
+        let mut uses = zone.preceding(just_after).take(200).chain(zone.following(at).take(200));
+        let found = uses.find(|transition| transition.abbreviation() == self.name());
+        found.map_or(zone.to_offset(at), |transition| transition.offset()).seconds().into()
+    }
+
     /// Such as `CEST`, at a `timestamptz`.
     pub fn abbreviation(&self, timestamp: i64) -> String {
         match self.rules() {
-            None => "UTC".to_owned(),
+            None | Some(Rules::Abbreviated(_)) => self.name().to_owned(),
             Some(Rules::Fixed(_, abbreviation)) => abbreviation.clone(),
             Some(Rules::Changing(zone)) => {
                 zone.to_offset_info(instant(timestamp.into())).abbreviation().to_owned()
@@ -235,13 +264,10 @@ impl TimeZone {
     /// before the change, and a repeated one with the offset after it.
     pub fn resolve(&self, local: i128) -> Result<i64> {
         let offset = match self.rules() {
-            Some(Rules::Changing(zone)) => {
-                let shown = tz::Offset::UTC.to_datetime(instant(local));
-                match zone.to_ambiguous_timestamp(shown).offset() {
-                    AmbiguousOffset::Unambiguous { offset }
-                    | AmbiguousOffset::Gap { before: offset, .. }
-                    | AmbiguousOffset::Fold { after: offset, .. } => offset.seconds().into(),
-                }
+            Some(Rules::Changing(zone)) => offset_when_showing(zone, local),
+            Some(Rules::Abbreviated(zone)) => {
+                let offset = offset_when_showing(zone, local);
+                self.meaning(zone, instant(local - i128::from(offset * SECOND)))
             }
             _ => self.offset(0),
         };
@@ -262,6 +288,14 @@ impl TimeZone {
             timestamp = self.resolve(local + i128::from(interval.days) * i128::from(DAY))?;
         }
         check_timestamp(i128::from(timestamp) + i128::from(interval.micros))
+    }
+}
+
+fn offset_when_showing(zone: &tz::TimeZone, local: i128) -> i64 {
+    match zone.to_ambiguous_timestamp(tz::Offset::UTC.to_datetime(instant(local))).offset() {
+        AmbiguousOffset::Unambiguous { offset }
+        | AmbiguousOffset::Gap { before: offset, .. }
+        | AmbiguousOffset::Fold { after: offset, .. } => offset.seconds().into(),
     }
 }
 

@@ -3,11 +3,10 @@
 use freshet_repr::datetime::{
     Civil, Clock, HOUR, MINUTE, SECOND, UNIX_EPOCH, check_date, check_timestamp, out_of_range,
 };
-use freshet_repr::{Datum, Interval as Span, Result, TimeZone, bail, error};
+use freshet_repr::{Interval as Span, Result, TimeZone, bail, error};
 
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
-use crate::function::Call;
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
@@ -29,13 +28,12 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             in_zone(civil(year, month, mday)?.at(time(hour, min, sec)?), timezone)
         }
         "to_timestamp" (seconds: Float8) -> Result<TimestampTz> { from_epoch(seconds) }
+        defaults("0, 0, 0, 0, 0, 0, 0") "make_interval" (
+            years: Int4, months: Int4, weeks: Int4, days: Int4, hours: Int4, mins: Int4, secs: Float8
+        ) -> Result<Interval> {
+            interval([years, months, weeks, days, hours, mins].map(i64::from), secs)
+        }
     }
-    // Each prefix of the parameters is an overload; the rest are zero.
-    let whole = ["years", "months", "weeks", "days", "hours", "mins"].map(Int4::parameter);
-    let parameters = [&whole[..], &[Float8::parameter("secs")]].concat();
-    list.extend((0..=parameters.len()).map(|count| {
-        scalar::<Result<Interval>>("make_interval", parameters[..count].to_vec(), make_interval)
-    }));
 }
 
 /// A negative year is BC.
@@ -83,20 +81,11 @@ fn from_epoch(seconds: f64) -> Result<i64> {
     if seconds.is_infinite() { Ok(micros as i64) } else { check_timestamp(micros as i128) }
 }
 
-fn make_interval<'a>(_: &Call<'a, '_>, arguments: &[Datum<'a>]) -> Result<Datum<'a>> {
-    let (mut whole, mut seconds) = ([0; 6], 0.0);
-    for (index, argument) in arguments.iter().enumerate() {
-        match *argument {
-            Datum::Int(value) => whole[index] = value,
-            Datum::Float(value) => seconds = value,
-            _ => return Ok(Datum::Null),
-        }
-    }
-    let [years, months, weeks, days, hours, minutes] = whole;
+fn interval([years, months, weeks, days, hours, minutes]: [i64; 6], seconds: f64) -> Result<Span> {
     if !seconds.is_finite() {
         return Err(out_of_range("interval"));
     }
     let micros = i128::from(hours) * i128::from(HOUR) + i128::from(minutes * MINUTE);
     let micros = micros.saturating_add((seconds * 1e6).round_ties_even() as i128);
-    Span::checked(years * 12 + months, weeks * 7 + days, micros).map(Datum::Interval)
+    Span::checked(years * 12 + months, weeks * 7 + days, micros)
 }

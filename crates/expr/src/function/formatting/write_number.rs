@@ -8,6 +8,8 @@ use super::{Piece, ordinal_suffix, roman};
 
 pub(super) enum Number {
     Exact(Numeric),
+    /// With the name of its type, whose range a shifted value must keep to.
+    Integer(Numeric, &'static str),
     /// With the significant digits of its type.
     Float(f64, usize),
 }
@@ -21,14 +23,14 @@ pub(super) fn write(value: Number, template: &str) -> Result<String> {
         return scientific(&value, &template);
     }
     let text =
-        if template.is_roman { roman_text(&value) } else { decimal_text(&value, &mut template)? };
+        if template.is_roman { roman_text(&value)? } else { decimal_text(&value, &mut template)? };
     Writer::new(&text, &template).write()
 }
 
 fn scientific(value: &Number, template: &Template) -> Result<String> {
     let Template { whole, fraction, .. } = *template;
     let (mantissa, exponent) = match value {
-        Number::Exact(value) if value.is_finite() => {
+        Number::Exact(value) | Number::Integer(value, _) if value.is_finite() => {
             let exponent = if value.is_zero() {
                 0
             } else {
@@ -48,12 +50,14 @@ fn scientific(value: &Number, template: &Template) -> Result<String> {
     Ok(format!("{}{mantissa}e{exponent:+03}", if mantissa.starts_with('-') { "" } else { " " }))
 }
 
-fn roman_text(value: &Number) -> String {
+fn roman_text(value: &Number) -> Result<String> {
     let value = match value {
-        Number::Exact(value) => value.to_i64().unwrap_or(0),
+        Number::Exact(value) | Number::Integer(value, _) => {
+            value.to_integer::<i32>("integer")?.into()
+        }
         Number::Float(value, _) => value.round_ties_even() as i64,
     };
-    if (1..4000).contains(&value) { roman(value) } else { "#".repeat(15) }
+    Ok(if (1..4000).contains(&value) { roman(value) } else { "#".repeat(15) })
 }
 
 /// Shifts and rounds the value. The template gains the shifted digits, and loses any that a float
@@ -62,9 +66,14 @@ fn decimal_text(value: &Number, template: &mut Template) -> Result<String> {
     let shift = template.shift.unwrap_or(0);
     template.whole += shift;
     match value {
-        Number::Exact(value) => {
-            let factor = Numeric::parse(&format!("1e{shift}"))?;
-            Ok(value.mul(&factor)?.round(template.fraction as i32)?.to_string())
+        Number::Exact(exact) | Number::Integer(exact, _) => {
+            let shifted = exact.mul(&Numeric::parse(&format!("1e{shift}"))?)?;
+            match value {
+                Number::Integer(_, name @ "integer") => _ = shifted.to_integer::<i32>(name)?,
+                Number::Integer(_, name) => _ = shifted.to_integer::<i64>(name)?,
+                _ => {}
+            }
+            Ok(shifted.round(template.fraction as i32)?.to_string())
         }
         Number::Float(value, digits) => {
             let value = value * 10f64.powi(shift as i32);
@@ -103,7 +112,11 @@ struct Writer<'t> {
 
 impl<'t> Writer<'t> {
     fn new(text: &str, template: &'t Template) -> Writer<'t> {
-        let sign = if text.starts_with('-') { '-' } else { '+' };
+        let sign = match text.starts_with('-') {
+            _ if template.is_roman => '\0',
+            true => '-',
+            false => '+',
+        };
         let mut digits = text.trim_start_matches('-').to_owned();
         let whole = digits.find('.').unwrap_or(digits.len());
         if whole > template.whole && !template.is_roman {
@@ -144,7 +157,7 @@ impl<'t> Writer<'t> {
                 Piece::Pattern(key) => self.write_key(key)?,
             }
         }
-        // PostgreSQL ends the text at a place for which it has no digit.
+        // PostgreSQL ends the text where it has no digit or sign to write.
         self.out.truncate(self.out.find('\0').unwrap_or(self.out.len()));
         Ok(self.out)
     }
@@ -159,7 +172,7 @@ impl<'t> Writer<'t> {
                 let text = format!("{:>1$}", self.digits, if compact { 0 } else { 15 });
                 self.out += &if upper { text } else { text.to_ascii_lowercase() };
             }
-            Key::Ordinal { upper } if !is_roman && !has_point && self.sign == '+' => {
+            Key::Ordinal { upper } if !has_point && self.sign == '+' => {
                 if self.digits.ends_with(|c: char| c.is_ascii_digit()) {
                     self.out += &ordinal_suffix(&self.digits, upper);
                 } else if !self.digits.starts_with('#') {

@@ -37,30 +37,19 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "#-" | "jsonb_delete_path" (document: Jsonb, path: ArrayOf<Text>) -> Result<Jsonb> {
             edit(call, document, path, Edit::Delete)
         }
-        "jsonb_set" (jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Jsonb) -> Result<Jsonb> {
-            edit(call, jsonb_in, path, Edit::Set { value: replacement, create: true })
-        }
-        "jsonb_set" (jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Jsonb, create_if_missing: Bool)
-            -> Result<Jsonb> {
+        defaults("true") "jsonb_set" (
+            jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Jsonb, create_if_missing: Bool
+        ) -> Result<Jsonb> {
             edit(call, jsonb_in, path, Edit::Set { value: replacement, create: create_if_missing })
         }
-        "jsonb_insert" (jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Jsonb) -> Result<Jsonb> {
-            edit(call, jsonb_in, path, Edit::Insert { value: replacement, after: false })
-        }
-        "jsonb_insert" (jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Jsonb, insert_after: Bool)
-            -> Result<Jsonb> {
+        defaults("false") "jsonb_insert" (
+            jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Jsonb, insert_after: Bool
+        ) -> Result<Jsonb> {
             edit(call, jsonb_in, path, Edit::Insert { value: replacement, after: insert_after })
         }
-        "jsonb_set_lax" (jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Option<Jsonb>) -> Result<Jsonb> {
-            set_lax(call, jsonb_in, path, replacement, true, Some("use_json_null"))
-        }
-        "jsonb_set_lax" (jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Option<Jsonb>, create_if_missing: Bool)
-            -> Result<Jsonb> {
-            set_lax(call, jsonb_in, path, replacement, create_if_missing, Some("use_json_null"))
-        }
-        "jsonb_set_lax" (
-            jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Option<Jsonb>, create_if_missing: Bool,
-            null_value_treatment: Option<Text>
+        defaults("true, use_json_null") "jsonb_set_lax" (
+            jsonb_in: Jsonb, path: ArrayOf<Text>, replacement: Option<Jsonb>,
+            create_if_missing: Bool, null_value_treatment: Option<Text>
         ) -> Result<Jsonb> {
             set_lax(call, jsonb_in, path, replacement, create_if_missing, null_value_treatment)
         }
