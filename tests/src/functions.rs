@@ -58,7 +58,10 @@ pub fn run(options: &Options) -> Result<()> {
                     clients.each_mut().map(|client| evaluate(client, subject, &expression));
                 ensure!(!clients[0].is_closed(), "{expression} ended the connection: {ours:?}");
                 answered += usize::from(theirs.is_ok());
-                if ours.as_ref().map_err(|e| &e.state) == theirs.as_ref().map_err(|e| &e.state) {
+                let timed_out = ours.as_ref().is_err_and(|error| error.state == "57014");
+                if !timed_out
+                    && ours.as_ref().map_err(|e| &e.state) == theirs.as_ref().map_err(|e| &e.state)
+                {
                     continue;
                 }
                 if differences::is_known(&expression, &ours, &theirs) {

@@ -20,7 +20,8 @@ mod session;
 mod text;
 mod transcendental;
 
-use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, bail, codec};
+pub(crate) use freshet_repr::check_size;
+use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, codec};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::arithmetic::check_float;
@@ -181,13 +182,13 @@ impl<'a> Call<'a, '_> {
     }
 
     /// The text form of a value that is not NULL.
-    pub fn output(&self, value: Datum<'a>, ty: &Type) -> &'a str {
+    pub fn output(&self, value: Datum<'a>, ty: &Type) -> Result<&'a str> {
         if let Datum::Text(text) | Datum::Bpchar(text) = value {
-            return text;
+            return Ok(text);
         }
         let mut text = String::new();
-        codec::write_text(value, ty, self.zone(), &mut text);
-        self.text(text)
+        codec::write_text(value, ty, self.zone(), &mut text)?;
+        Ok(self.text(text))
     }
 
     fn lambda(&self, index: usize, columns: &[Datum<'a>]) -> Result<Datum<'a>> {
@@ -195,15 +196,4 @@ impl<'a> Call<'a, '_> {
         let lambda = lambda.ok_or_else(|| Error::internal("a function lacks its lambda"))?;
         lambda.eval(columns, self.arena, self.context)
     }
-}
-
-/// The most bytes that a function puts in one value.
-const MAX_VALUE_BYTES: usize = 256 << 20;
-
-/// Refuses a result of `bytes` before anything allocates it.
-pub(crate) fn check_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_VALUE_BYTES {
-        bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large");
-    }
-    Ok(())
 }

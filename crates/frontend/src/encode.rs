@@ -118,7 +118,10 @@ impl Output {
                 }
                 Format::Text => {
                     text.clear();
-                    codec::write_text(datum, &output.column.ty, zone, text);
+                    if let Err(error) = codec::write_text(datum, &output.column.ty, zone, text) {
+                        self.failure.get_or_insert(error);
+                        return;
+                    }
                     text.as_bytes()
                 }
                 Format::Binary => {

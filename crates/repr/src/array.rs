@@ -6,7 +6,7 @@ use std::iter::repeat_n;
 
 use smallvec::SmallVec;
 
-use crate::{Arena, Datum, Datums, Error, Result, Row, RowRef, bail, error};
+use crate::{Arena, Datum, Datums, Error, Result, Row, RowRef, bail, check_size, error};
 
 /// An array as rows hold it: the number of dimensions, each one's lower bound and length, and the
 /// elements. The empty array has no dimensions.
@@ -125,6 +125,7 @@ impl<'a> Array<'a> {
         let mut elements = Row::default();
         for element in self.elements() {
             elements.push(f(element)?);
+            check_size(elements.bytes().len())?;
         }
         Ok(Array::assemble(arena, &self.dimensions(), elements.as_ref()))
     }
@@ -156,13 +157,13 @@ impl<'a> Array<'a> {
 
     /// Writes the elements between `brackets`, nested by dimension. `separator` stands between the
     /// items of the outermost dimension, and a comma between all others.
-    pub(crate) fn write_nested(
+    pub(crate) fn write_nested<E>(
         self,
         [open, close]: [char; 2],
         separator: &str,
         out: &mut String,
-        mut write: impl FnMut(Datum<'a>, &mut String),
-    ) {
+        mut write: impl FnMut(Datum<'a>, &mut String) -> Result<(), E>,
+    ) -> Result<(), E> {
         let dimensions = self.dimensions();
         let rank = dimensions.len().max(1);
         out.extend(repeat_n(open, rank));
@@ -178,9 +179,10 @@ impl<'a> Array<'a> {
                 out.push_str(if ended + 1 == rank { separator } else { "," });
                 out.extend(repeat_n(open, ended));
             }
-            write(element, out);
+            write(element, out)?;
         }
         out.extend(repeat_n(close, rank));
+        Ok(())
     }
 
     /// What orders arrays whose elements are equal.

@@ -2,7 +2,18 @@
 
 use std::cmp::Ordering;
 
-use crate::{Arena, Array, Interval, Jsonb, PackedNumeric, RowRef};
+use crate::{Arena, Array, Interval, Jsonb, PackedNumeric, Result, RowRef, bail};
+
+/// The most bytes that an operation puts in one value.
+const MAX_VALUE_BYTES: usize = 256 << 20;
+
+/// Refuses a value of `bytes`. Whatever can grow far beyond its input calls this as it goes.
+pub fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_VALUE_BYTES {
+        bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large");
+    }
+    Ok(())
+}
 
 /// A value. It knows enough of its type to be compared and packed, but not to be printed.
 ///

@@ -2,10 +2,11 @@
 
 mod reader;
 
+use std::convert::Infallible;
 use std::fmt::Write;
 
-pub use self::reader::{Node, Reader, Token, validate};
-use crate::codec::{element_type, field_type, write_text};
+pub use self::reader::{Node, Reader, Token, check_depth, validate};
+use crate::codec::{element_type, field_type, write_scalar};
 use crate::datetime::{Style, write_timestamp};
 use crate::{Datum, Result, TimeZone, Type, bail};
 
@@ -25,15 +26,18 @@ pub fn write_separated(
     match datum {
         Datum::Null => out.push_str("null"),
         Datum::Bool(value) => _ = write!(out, "{value}"),
-        Datum::Int(_) if *ty != Type::Oid => write_text(datum, ty, zone, out),
-        Datum::Float(value) if value.is_finite() => write_text(datum, ty, zone, out),
-        Datum::Numeric(value) if value.unpack().is_finite() => write_text(datum, ty, zone, out),
+        Datum::Int(_) if *ty != Type::Oid => write_scalar(datum, ty, zone, out),
+        Datum::Float(value) if value.is_finite() => write_scalar(datum, ty, zone, out),
+        Datum::Numeric(value) if value.unpack().is_finite() => write_scalar(datum, ty, zone, out),
         Datum::Text(text) if *ty == Type::Json => out.push_str(text),
         Datum::Text(text) => write_string(text, out),
         Datum::Jsonb(jsonb) => jsonb.write(out),
-        Datum::Array(array) => array.write_nested(['[', ']'], separator, out, |element, out| {
-            write(element, element_type(ty), zone, out);
-        }),
+        Datum::Array(array) => array
+            .write_nested(['[', ']'], separator, out, |element, out| {
+                write(element, element_type(ty), zone, out);
+                Ok::<_, Infallible>(())
+            })
+            .unwrap_or_else(|never| match never {}),
         Datum::Record(fields) => {
             out.push('{');
             for (index, field) in fields.iter().enumerate() {
@@ -61,7 +65,7 @@ fn scalar_text(datum: Datum<'_>, ty: &Type, zone: &TimeZone) -> String {
             let zone = (*ty == Type::TimestampTz).then_some(zone);
             write_timestamp(timestamp, zone, Style::Json, &mut text);
         }
-        _ => write_text(datum, ty, zone, &mut text),
+        _ => write_scalar(datum, ty, zone, &mut text),
     }
     text
 }

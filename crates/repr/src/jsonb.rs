@@ -29,6 +29,8 @@ pub struct Elements<'a>(Datums<'a>);
 #[derive(Clone, Debug)]
 pub struct Members<'a>(Datums<'a>);
 
+type Respell<'f, 'a> = dyn Fn(PackedNumeric<'a>) -> PackedNumeric<'a> + 'f;
+
 impl<'a> Jsonb<'a> {
     pub fn null(arena: &'a Arena) -> Self {
         Jsonb::of(arena, Datum::Null)
@@ -87,14 +89,49 @@ impl<'a> Jsonb<'a> {
         members.find(|member| member.0 == key).map(|member| member.1)
     }
 
-    pub(crate) fn canonical(self, arena: &'a Arena) -> Jsonb<'a> {
+    /// The levels of arrays and objects.
+    pub fn depth(self) -> usize {
         match self.value() {
-            Value::Number(number) => Jsonb::number(arena, number.unpack().trim_scale().pack(arena)),
-            Value::Array(elements) => Jsonb::array(arena, elements.map(|e| e.canonical(arena))),
-            Value::Object(members) => {
-                Jsonb::object(arena, members.map(|(key, value)| (key, value.canonical(arena))))
+            Value::Array(elements) => 1 + elements.map(Jsonb::depth).max().unwrap_or(0),
+            Value::Object(members) => 1 + members.map(|member| member.1.depth()).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+
+    /// `jsonb_strip_nulls`.
+    pub fn strip_nulls(self, arena: &'a Arena) -> Jsonb<'a> {
+        self.rebuild(arena, &|number| number, true)
+    }
+
+    pub(crate) fn canonical(self, arena: &'a Arena) -> Jsonb<'a> {
+        self.rebuild(arena, &|number| number.unpack().trim_scale().pack(arena), false)
+    }
+
+    fn rebuild(self, arena: &'a Arena, respell: &Respell<'_, 'a>, strip_nulls: bool) -> Jsonb<'a> {
+        let mut row = Row::default();
+        self.copy(&mut row, respell, strip_nulls);
+        Jsonb(row.as_ref().copy_in(arena))
+    }
+
+    /// Inner levels stay out of the arena, which would otherwise hold each once for every ancestor.
+    fn copy(self, out: &mut Row, respell: &Respell<'_, 'a>, strip_nulls: bool) {
+        let mut inner = Row::default();
+        match self.value() {
+            Value::Number(number) => out.push(Datum::Numeric(respell(number))),
+            Value::Array(elements) => {
+                elements.for_each(|element| element.copy(&mut inner, respell, strip_nulls));
+                out.push(Datum::Record(inner.as_ref()));
             }
-            _ => self,
+            Value::Object(members) => {
+                for (key, value) in members {
+                    if !strip_nulls || !matches!(value.value(), Value::Null) {
+                        inner.push(Datum::Text(key));
+                        value.copy(&mut inner, respell, strip_nulls);
+                    }
+                }
+                out.push(Datum::Bytes(inner.bytes()));
+            }
+            _ => out.append(self.0),
         }
     }
 

@@ -19,7 +19,7 @@ mod update;
 
 pub use array::{Array, Dimension, Dimensions};
 pub use datetime::{Interval, TimeZone};
-pub use datum::Datum;
+pub use datum::{Datum, check_size};
 pub use error::{Error, Result, SqlState};
 pub use id::{ClusterId, CollectionId, ObjectId, ShardId};
 pub use interrupt::Interrupt;

@@ -75,7 +75,12 @@ impl<'a> RowRef<'a> {
     /// Packs a row that lives in `arena`.
     #[inline]
     pub fn pack_in<'b>(arena: &'a Arena, datums: impl IntoIterator<Item = Datum<'b>>) -> Self {
-        RowRef(arena.alloc_slice_copy(Row::pack(datums).bytes()))
+        Row::pack(datums).as_ref().copy_in(arena)
+    }
+
+    #[inline]
+    pub fn copy_in(self, arena: &Arena) -> RowRef<'_> {
+        RowRef(arena.alloc_slice_copy(self.0))
     }
 
     #[inline]

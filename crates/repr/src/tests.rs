@@ -236,7 +236,7 @@ fn text_and_binary_forms_read_back_the_same_spelling() {
     for_random_values(|ty, datums, arena| {
         for &datum in datums.iter().filter(|datum| !datum.is_null()) {
             let (mut text, mut bytes) = (String::new(), Vec::new());
-            write_text(datum, ty, &zone, &mut text);
+            write_text(datum, ty, &zone, &mut text).unwrap();
             write_binary(datum, ty, &mut bytes);
             for read in [parse_text(&text, ty, &zone, arena), parse_binary(&bytes, ty, arena)] {
                 assert_eq!(read.map(|read| Row::pack([read])), Ok(Row::pack([datum])), "{text}");
@@ -251,7 +251,7 @@ fn damaged_input_is_refused_or_gives_a_value_that_reads_back() {
         let (mut random, zone) = (StdRng::seed_from_u64(1), &TimeZone::UTC);
         for &datum in datums.iter().filter(|datum| !datum.is_null()) {
             let (mut text, mut bytes) = (String::new(), Vec::new());
-            write_text(datum, ty, zone, &mut text);
+            write_text(datum, ty, zone, &mut text).unwrap();
             write_binary(datum, ty, &mut bytes);
             let at = text.floor_char_boundary(random.random_range(0..=text.len()));
             text.insert_str(

@@ -59,8 +59,10 @@ impl Session<'_> {
         if let Some(header) = encoder.header() {
             self.client.send(Response::CopyData(header));
         }
-        let count = self
-            .drain(stream, None, |client, row| client.send(Response::CopyData(encoder.row(row))))?;
+        let count = self.drain(stream, None, |client, row| {
+            client.send(Response::CopyData(encoder.row(row)?));
+            Ok(())
+        })?;
         if let Some(trailer) = encoder.trailer() {
             self.client.send(Response::CopyData(trailer));
         }

@@ -236,7 +236,7 @@ impl Session<'_> {
                 if !skip {
                     return Ok(Outcome::Rows(stream, Tag::Counted("FETCH")));
                 }
-                let count = self.drain(&mut stream, None, |_, _| {})?;
+                let count = self.drain(&mut stream, None, |_, _| Ok(()))?;
                 return Ok(Outcome::Done(Tag::Counted("MOVE").with_count(count)));
             }
         };

@@ -182,13 +182,13 @@ impl Session<'_> {
         &mut self,
         stream: &mut Stream,
         limit: Option<u64>,
-        mut emit: impl FnMut(&mut dyn Client, &Row),
+        mut emit: impl FnMut(&mut dyn Client, &Row) -> Result<()>,
     ) -> Result<u64> {
         let mut count = 0;
         while Some(count) != limit {
             match stream.next(None, &self.interrupt)? {
                 Next::Row(row) => {
-                    emit(self.client, &row);
+                    emit(self.client, &row)?;
                     count += 1;
                     if count % 256 == 0 {
                         self.interrupt.check()?;
@@ -212,6 +212,7 @@ impl Session<'_> {
         let zone = &self.settings.current().time_zone.clone();
         self.drain(stream, limit, |client, row| {
             client.send(Response::Row { row, columns, formats, zone });
+            Ok(())
         })
     }
 }

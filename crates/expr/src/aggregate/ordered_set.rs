@@ -59,7 +59,7 @@ fn percentiles<'a>(
     let percentile = |fraction| match fraction {
         Datum::Float(fraction @ 0.0..=1.0) => pick(&sorted, fraction),
         Datum::Float(_) => {
-            let fraction = call.output(fraction, &Type::Float8);
+            let fraction = call.output(fraction, &Type::Float8)?;
             bail!(NUMERIC_VALUE_OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1")
         }
         _ => Ok(Datum::Null),

@@ -44,7 +44,8 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             Some(array.dimensions().len() as i32).filter(|rank| *rank > 0)
         }
         "array_dims" (array: AnyArray) -> Option<Text> {
-            let bounds = array.dimensions().into_iter().map(|d| format!("[{}:{}]", d.lower, d.upper()));
+            let dimensions = array.dimensions();
+            let bounds = dimensions.iter().map(|d| format!("[{}:{}]", d.lower, d.upper()));
             (!array.is_empty()).then(|| call.text(bounds.collect::<String>()))
         }
         "array_length" (array: AnyArray, dimension: Int4) -> Option<Int4> {
@@ -56,21 +57,27 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "array_upper" (array: AnyArray, dimension: Int4) -> Option<Int4> {
             nth_dimension(array, dimension).map(Dimension::upper)
         }
-        "array_fill" (value: Option<AnyElement>, lengths: Option<ArrayOf<Int4>>) -> Result<AnyArray> {
+        "array_fill" (
+            value: Option<AnyElement>, lengths: Option<ArrayOf<Int4>>
+        ) -> Result<AnyArray> {
             let lengths = dimension_lengths(lengths)?;
             fill(call, or_null(value), &lengths, &vec![1; lengths.len()])
         }
-        "array_fill" (value: Option<AnyElement>, lengths: Option<ArrayOf<Int4>>, lower_bounds: Option<ArrayOf<Int4>>)
-            -> Result<AnyArray> {
-            fill(call, or_null(value), &dimension_lengths(lower_bounds.and(lengths))?, &bounds(lower_bounds)?)
+        "array_fill" (
+            value: Option<AnyElement>, lengths: Option<ArrayOf<Int4>>,
+            lower_bounds: Option<ArrayOf<Int4>>
+        ) -> Result<AnyArray> {
+            let lengths = dimension_lengths(lower_bounds.and(lengths))?;
+            fill(call, or_null(value), &lengths, &bounds(lower_bounds)?)
         }
         "array_position" (array: Option<AnyCompatibleArray>, element: Option<AnyCompatible>)
             -> Result<Option<Int4>> {
             let Some(array) = array else { return Ok(None) };
             Ok(positions(call, array, or_null(element))?.next())
         }
-        "array_position" (array: Option<AnyCompatibleArray>, element: Option<AnyCompatible>, start: Option<Int4>)
-            -> Result<Option<Int4>> {
+        "array_position" (
+            array: Option<AnyCompatibleArray>, element: Option<AnyCompatible>, start: Option<Int4>
+        ) -> Result<Option<Int4>> {
             let Some(array) = array.filter(|array| !array.is_empty()) else { return Ok(None) };
             let mut positions = positions(call, array, or_null(element))?.peekable();
             match start {
@@ -90,10 +97,12 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let Some(array) = array else { return Ok(None) };
             let lower = searchable(call, array, "removing elements from")?;
             let kept: Vec<_> = array.elements().filter(|each| *each != or_null(element)).collect();
-            Array::new(call.arena, &[Dimension { lower, length: kept.len() as i32 }], kept).map(Some)
+            let dimension = Dimension { lower, length: kept.len() as i32 };
+            Array::new(call.arena, &[dimension], kept).map(Some)
         }
-        "array_replace" (array: Option<AnyCompatibleArray>, from: Option<AnyCompatible>, to: Option<AnyCompatible>)
-            -> Result<Option<AnyCompatibleArray>> {
+        "array_replace" (
+            array: Option<AnyCompatibleArray>, from: Option<AnyCompatible>, to: Option<AnyCompatible>
+        ) -> Result<Option<AnyCompatibleArray>> {
             let Some(array) = array else { return Ok(None) };
             check_elements(call)?;
             let (from, to) = (or_null(from), or_null(to));
@@ -105,8 +114,9 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "array_to_string" (array: AnyArray, delimiter: Text) -> Result<Text> {
             join(call, array, delimiter, None)
         }
-        "array_to_string" (array: Option<AnyArray>, delimiter: Option<Text>, null_string: Option<Text>)
-            -> Result<Option<Text>> {
+        "array_to_string" (
+            array: Option<AnyArray>, delimiter: Option<Text>, null_string: Option<Text>
+        ) -> Result<Option<Text>> {
             let both = array.zip(delimiter);
             both.map(|(array, delimiter)| join(call, array, delimiter, null_string)).transpose()
         }
@@ -279,7 +289,7 @@ fn join<'a>(
     for (index, element) in elements.enumerate() {
         text.push_str(if index > 0 { delimiter } else { "" });
         text.push_str(null.filter(|_| element.is_null()).unwrap_or_default());
-        write_text(element, element_type(call), call.zone(), &mut text);
+        write_text(element, element_type(call), call.zone(), &mut text)?;
         check_size(text.len())?;
     }
     Ok(call.text(text))

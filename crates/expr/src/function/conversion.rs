@@ -14,7 +14,9 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         internal "::input" (text: Text) -> Result<Any> {
             codec::parse_text(text, call.returns(), call.zone(), call.arena)
         }
-        internal "::output" (value: Any) -> Text { call.output(value, &call.argument_types()[0]) }
+        internal "::output" (value: Any) -> Result<Text> {
+            call.output(value, &call.argument_types()[0])
+        }
         internal "::array" (array: AnyArray) -> Result<AnyArray> {
             array.try_map(call.arena, |element| call.lambda(0, &[element]))
         }

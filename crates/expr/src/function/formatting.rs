@@ -19,7 +19,9 @@ use crate::declaration::{Declaration, functions};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        "to_char" for T in [Timestamp, TimestampTz] (value: T, format: Text) -> Result<Option<Text>> {
+        "to_char" for T in [Timestamp, TimestampTz] (
+            value: T, format: Text
+        ) -> Result<Option<Text>> {
             if format.is_empty() || !is_finite(value) {
                 return Ok(None);
             }

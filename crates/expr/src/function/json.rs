@@ -32,11 +32,19 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         explicit "::" for T in [Int2, Int4, Int8] (value: Jsonb) -> Result<T> {
             number(call, value)?.to_integer(&call.returns().to_string())
         }
-        explicit "::" (value: Jsonb) -> Result<Float4> { codec::parse_float4(&number(call, value)?.to_string()) }
-        explicit "::" (value: Jsonb) -> Result<Float8> { codec::parse_float8(&number(call, value)?.to_string()) }
+        explicit "::" (value: Jsonb) -> Result<Float4> {
+            codec::parse_float4(&number(call, value)?.to_string())
+        }
+        explicit "::" (value: Jsonb) -> Result<Float8> {
+            codec::parse_float8(&number(call, value)?.to_string())
+        }
 
-        "->" for T in [Json, Jsonb] (document: T, key: Text) -> Result<Option<T>> { document.member(key) }
-        "->" for T in [Json, Jsonb] (document: T, index: Int4) -> Result<Option<T>> { document.element(index) }
+        "->" for T in [Json, Jsonb] (document: T, key: Text) -> Result<Option<T>> {
+            document.member(key)
+        }
+        "->" for T in [Json, Jsonb] (document: T, index: Int4) -> Result<Option<T>> {
+            document.element(index)
+        }
         "->>" for T in [Json, Jsonb] (document: T, key: Text) -> Result<Option<Text>> {
             as_text(call, document.member(key)?)
         }
@@ -64,18 +72,23 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
                 }
                 $length (array: $T) -> Result<Int4> {
                     let kind = if array.type_name() == "object" { "non-array" } else { "scalar" };
-                    let elements = array.elements()?;
-                    let wrong = || error!(INVALID_PARAMETER_VALUE, "cannot get array length of a {kind}");
-                    Ok(elements.ok_or_else(wrong)?.len() as i32)
+                    let Some(elements) = array.elements()? else {
+                        bail!(INVALID_PARAMETER_VALUE, "cannot get array length of a {kind}");
+                    };
+                    Ok(elements.len() as i32)
                 }
                 $elements (from_json: $T) -> ["value": $T] {
                     rows(elements(call, from_json)?, |element| Ok(Row::pack([element.datum()])))
                 }
                 $elements_text (from_json: $T) -> ["value": Text] {
-                    rows(elements(call, from_json)?, |element| Ok(Row::pack([text_datum(call, element)?])))
+                    rows(elements(call, from_json)?, |element| {
+                        Ok(Row::pack([text_datum(call, element)?]))
+                    })
                 }
                 $each (from_json: $T) -> ["key": Text, "value": $T] {
-                    rows(members(call, from_json)?, |(key, value)| Ok(Row::pack([Datum::Text(&key), value.datum()])))
+                    rows(members(call, from_json)?, |(key, value)| {
+                        Ok(Row::pack([Datum::Text(&key), value.datum()]))
+                    })
                 }
                 $each_text (from_json: $T) -> ["key": Text, "value": Text] {
                     rows(members(call, from_json)?, |(key, value)| {

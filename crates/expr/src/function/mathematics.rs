@@ -60,7 +60,14 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             if thresholds.elements().any(|threshold| threshold.is_null()) {
                 bail!(NULL_VALUE_NOT_ALLOWED, "thresholds array must not contain NULLs");
             }
-            Ok(thresholds.elements().take_while(|threshold| *threshold <= operand).count() as i32)
+            // PostgreSQL's own bisection, so that unsorted thresholds give its answer too.
+            let thresholds: Vec<_> = thresholds.elements().collect();
+            let (mut low, mut high) = (0, thresholds.len());
+            while low < high {
+                let middle = low.midpoint(high);
+                if operand < thresholds[middle] { high = middle } else { low = middle + 1 }
+            }
+            Ok(low as i32)
         }
     }
 }

@@ -55,7 +55,8 @@ fn quote_literal(text: Option<&str>) -> String {
 }
 
 fn quote_value<'a>(call: &Call<'a, '_>, value: Option<Datum<'a>>) -> Result<&'a str> {
-    let text = value.map(|value| cast_to_text(call, value, &call.argument_types()[0]));
+    let text =
+        value.map(|value| cast_to_text(call, value, &call.argument_types()[0])).transpose()?;
     call.bounded_text(quote_literal(text))
 }
 
@@ -148,7 +149,7 @@ fn format<'a>(call: &Call<'a, '_>, mut rest: &str, values: &[Datum<'a>]) -> Resu
             ),
             Some(None) => bail!(INVALID_PARAMETER_VALUE, "too few arguments for format()"),
             Some(Some(Datum::Null)) => Ok(None),
-            Some(Some(value)) => Ok(Some(call.output(*value, &call.argument_types()[last]))),
+            Some(Some(value)) => Ok(Some(call.output(*value, &call.argument_types()[last])?)),
         }
     };
     let mut out = String::new();

@@ -57,10 +57,10 @@ fn declare_joining(list: &mut Vec<Declaration>) {
     functions! { list, call;
         "||" (left: Text, right: Text) -> Result<Text> { join(call, &[left, right]) }
         "||" (left: AnyNonArray, right: Text) -> Result<Text> {
-            join(call, &[cast_to_text(call, left, &call.argument_types()[0]), right])
+            join(call, &[cast_to_text(call, left, &call.argument_types()[0])?, right])
         }
         "||" (left: Text, right: AnyNonArray) -> Result<Text> {
-            join(call, &[left, cast_to_text(call, right, &call.argument_types()[1])])
+            join(call, &[left, cast_to_text(call, right, &call.argument_types()[1])?])
         }
         "concat" (values: Variadic<Any>) -> Result<Text> {
             concat(call, "", values, call.argument_types())
@@ -225,11 +225,15 @@ fn join<'a>(call: &Call<'a, '_>, parts: &[&str]) -> Result<&'a str> {
 }
 
 /// `value::text`, which for two types differs from the text form.
-pub(super) fn cast_to_text<'a>(call: &Call<'a, '_>, value: Datum<'a>, ty: &Type) -> &'a str {
+pub(super) fn cast_to_text<'a>(
+    call: &Call<'a, '_>,
+    value: Datum<'a>,
+    ty: &Type,
+) -> Result<&'a str> {
     match value {
-        Datum::Bool(true) => "true",
-        Datum::Bool(false) => "false",
-        Datum::Bpchar(text) => text.trim_end_matches(' '),
+        Datum::Bool(true) => Ok("true"),
+        Datum::Bool(false) => Ok("false"),
+        Datum::Bpchar(text) => Ok(text.trim_end_matches(' ')),
         _ => call.output(value, ty),
     }
 }
@@ -241,8 +245,8 @@ fn concat<'a>(
     types: &[Type],
 ) -> Result<&'a str> {
     let present = values.iter().zip(types).filter(|(value, _)| !value.is_null());
-    let parts = present.flat_map(|(value, ty)| [separator, call.output(*value, ty)]);
-    join(call, &parts.skip(1).collect::<smallvec::SmallVec<[_; 8]>>())
+    let parts = present.flat_map(|(value, ty)| [Ok(separator), call.output(*value, ty)]);
+    join(call, &parts.skip(1).collect::<Result<smallvec::SmallVec<[_; 8]>>>()?)
 }
 
 fn pad<'a>(

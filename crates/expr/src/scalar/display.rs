@@ -106,7 +106,10 @@ fn constant(datum: Datum<'_>, ty: &Type) -> String {
         Datum::Bool(value) => return value.to_string(),
         Datum::Int(value) => return value.to_string(),
         Datum::Text(text) => return quote(text),
-        _ => codec::write_text(datum, ty, &TimeZone::default(), &mut text),
+        _ if codec::write_text(datum, ty, &TimeZone::UTC, &mut text).is_err() => {
+            text = "...".into()
+        }
+        _ => {}
     }
     let is_number = matches!(datum, Datum::Float(_) | Datum::Numeric(_));
     if is_number && text.ends_with(|last: char| last.is_ascii_digit()) {

@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use super::{is_space, write_text};
 use crate::{
-    Arena, Array, Datum, Dimension, Dimensions, Error, Result, Row, TimeZone, Type, bail, error,
+    Arena, Array, Datum, Dimension, Dimensions, Error, Result, Row, TimeZone, Type, bail,
+    check_size, error,
 };
 
 pub(super) fn parse<'a>(
@@ -33,6 +34,7 @@ pub(super) fn parse<'a>(
     let mut elements = Row::default();
     for element in parser.elements {
         elements.push(element.map_or(Ok(Datum::Null), &parse_element)?);
+        check_size(elements.bytes().len())?;
     }
     Array::from_packed(arena, &dimensions, elements.as_ref())
 }
@@ -155,7 +157,12 @@ impl<'a> Parser<'a> {
     }
 }
 
-pub(super) fn write(array: Array<'_>, element_type: &Type, zone: &TimeZone, out: &mut String) {
+pub(super) fn write(
+    array: Array<'_>,
+    element_type: &Type,
+    zone: &TimeZone,
+    out: &mut String,
+) -> Result<()> {
     let dimensions = array.dimensions();
     if dimensions.iter().any(|dimension| dimension.lower != 1) {
         dimensions.iter().for_each(|d| _ = write!(out, "[{}:{}]", d.lower, d.upper()));
@@ -163,14 +170,16 @@ pub(super) fn write(array: Array<'_>, element_type: &Type, zone: &TimeZone, out:
     }
     array.write_nested(['{', '}'], ",", out, |element, out| {
         if element.is_null() {
-            return out.push_str("NULL");
+            out.push_str("NULL");
+            return Ok(());
         }
         let start = out.len();
-        write_text(element, element_type, zone, out);
+        write_text(element, element_type, zone, out)?;
         let text = &out[start..];
         let special = |c| matches!(c, '"' | '\\' | '{' | '}' | ',') || is_space(c);
         if text.is_empty() || text.eq_ignore_ascii_case("null") || text.contains(special) {
             super::record::quote_from(start, |_| '\\', out);
         }
-    });
+        check_size(out.len())
+    })
 }

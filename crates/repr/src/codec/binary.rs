@@ -9,7 +9,7 @@ use crate::datetime::{self, DAY};
 use crate::numeric::MAX_SCALE;
 use crate::{
     Arena, Array, Column, Datum, Dimension, Dimensions, Error, Interval, Numeric, Result, Row,
-    RowRef, Type, bail, error, json, jsonb,
+    RowRef, Type, bail, check_size, error, json, jsonb,
 };
 
 const JSONB_VERSION: u8 = 1;
@@ -143,6 +143,7 @@ impl<'a> Reader<'a> {
         let mut elements = Row::default();
         for _ in 0..Array::check(&dimensions)? {
             elements.push(self.nullable(element, arena)?);
+            check_size(elements.bytes().len())?;
         }
         Array::from_packed(arena, &dimensions, elements.as_ref())
     }

@@ -1,7 +1,7 @@
 //! The text of records, such as `(1,"a b",)`.
 
 use super::{field_type, is_space, parse_modified, write_text};
-use crate::{Arena, Column, Datum, Error, Result, Row, RowRef, TimeZone, Type, error};
+use crate::{Arena, Column, Datum, Error, Result, Row, RowRef, TimeZone, Type, check_size, error};
 
 pub(super) fn anonymous_input() -> Error {
     error!(FEATURE_NOT_SUPPORTED, "input of anonymous composite types is not implemented")
@@ -47,21 +47,28 @@ pub(super) fn parse<'a>(
     if !chars.all(is_space) {
         return Err(malformed("Junk after right parenthesis."));
     }
-    Ok(RowRef::from_bytes(arena.alloc_slice_copy(row.bytes())))
+    Ok(row.as_ref().copy_in(arena))
 }
 
-pub(super) fn write(fields: RowRef<'_>, ty: &Type, zone: &TimeZone, out: &mut String) {
+pub(super) fn write(
+    fields: RowRef<'_>,
+    ty: &Type,
+    zone: &TimeZone,
+    out: &mut String,
+) -> Result<()> {
     out.push('(');
     for (index, field) in fields.iter().enumerate() {
         out.push_str(if index > 0 { "," } else { "" });
         let start = out.len();
-        write_text(field, field_type(ty, index), zone, out);
+        write_text(field, field_type(ty, index), zone, out)?;
         let special = |c| matches!(c, '"' | '\\' | '(' | ')' | ',') || is_space(c);
         if !field.is_null() && (out.len() == start || out[start..].contains(special)) {
             quote_from(start, |c| c, out);
         }
+        check_size(out.len())?;
     }
     out.push(')');
+    Ok(())
 }
 
 /// Quotes the text from `start` on, with `escape` before each quote and backslash.

@@ -48,9 +48,21 @@ pub fn parse_text<'a>(
     })
 }
 
-pub fn write_text(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &mut String) {
+/// Fails only if the text is too long, as quotes that double at each level of nesting can make it.
+pub fn write_text(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &mut String) -> Result<()> {
     match datum {
-        Datum::Null => {}
+        Datum::Array(value) => array::write(value, super::element_type(ty), zone, out),
+        Datum::Record(fields) => record::write(fields, ty, zone, out),
+        _ => {
+            write_scalar(datum, ty, zone, out);
+            Ok(())
+        }
+    }
+}
+
+pub(crate) fn write_scalar(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &mut String) {
+    match datum {
+        Datum::Null | Datum::Array(_) | Datum::Record(_) => {}
         Datum::Bool(value) => out.push(if value { 't' } else { 'f' }),
         Datum::Int(value) => out.push_str(itoa::Buffer::new().format(value)),
         Datum::Float(value) if *ty == Type::Float4 => float::write_float4(value as f32, out),
@@ -75,8 +87,6 @@ pub fn write_text(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &mut String
             );
         }
         Datum::Jsonb(jsonb) => jsonb.write(out),
-        Datum::Array(value) => array::write(value, super::element_type(ty), zone, out),
-        Datum::Record(fields) => record::write(fields, ty, zone, out),
     }
 }
 

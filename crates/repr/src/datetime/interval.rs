@@ -85,7 +85,7 @@ impl Interval {
         let whole_days = (seconds / 86_400.0).trunc();
         seconds -= whole_days * 86_400.0;
         let micros = (scale(self.micros as f64) + seconds * SECOND as f64).round_ties_even();
-        let fits = |value| (f64::from(i32::MIN)..=f64::from(i32::MAX)).contains(&value);
+        let fits = |value| (f64::from(i32::MIN)..-f64::from(i32::MIN)).contains(&value);
         if !fits(months) || !fits(days) || micros.is_nan() {
             return Err(out_of_range("interval"));
         }

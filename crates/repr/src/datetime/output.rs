@@ -1,4 +1,4 @@
-//! The text of dates and times in PostgreSQL's `ISO` style, and of intervals in its `postgres` style.
+//! Output of dates and times in PostgreSQL's style `ISO`, and of intervals in its style `postgres`.
 
 use super::{Civil, Clock, DAY, Interval, SECOND, TimeZone, is_finite, is_finite_date};
 

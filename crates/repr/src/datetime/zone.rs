@@ -274,7 +274,7 @@ impl TimeZone {
         check_timestamp(local - i128::from(offset * SECOND))
     }
 
-    /// `timestamptz + interval`: months and days move the zone's calendar, the rest is elapsed time.
+    /// `timestamptz + interval`: months and days follow the zone's calendar; the rest elapses.
     pub fn add(&self, mut timestamp: i64, interval: Interval) -> Result<i64> {
         if !is_finite(timestamp) {
             return Ok(timestamp);

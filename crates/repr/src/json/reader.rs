@@ -6,6 +6,14 @@ use crate::{Error, Result, bail, error};
 
 const MAX_DEPTH: usize = 10_000;
 
+/// Refuses nesting that is too deep to recurse over.
+pub fn check_depth(depth: usize) -> Result<()> {
+    if depth > MAX_DEPTH {
+        bail!(STATEMENT_TOO_COMPLEX, "JSON is nested more than {MAX_DEPTH} levels deep");
+    }
+    Ok(())
+}
+
 /// Checks the syntax. Escapes may name characters that text cannot hold.
 pub fn validate(text: &str) -> Result<()> {
     let mut reader = Reader::new(text);
@@ -154,10 +162,8 @@ impl<'a> Reader<'a> {
         close: char,
         mut read: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        if self.depth == MAX_DEPTH {
-            bail!(STATEMENT_TOO_COMPLEX, "JSON is nested more than {MAX_DEPTH} levels deep");
-        }
         self.depth += 1;
+        check_depth(self.depth)?;
         let mut is_first = true;
         while !self.eat(close) {
             if !std::mem::take(&mut is_first) && !self.eat(',') {

@@ -4,31 +4,37 @@ use std::fmt::{self, Write};
 
 use super::{Jsonb, Value, pack_members};
 use crate::json::{self, Reader, Token};
-use crate::{Arena, Datum, Numeric, Result, Row, RowRef, TimeZone, Type};
+use crate::{Arena, Datum, Numeric, Result, Row, TimeZone, Type, check_size};
 
 pub fn parse<'a>(text: &str, arena: &'a Arena) -> Result<Jsonb<'a>> {
     let (mut reader, mut row) = (Reader::new(text), Row::default());
-    read(&mut reader, arena, &mut row)?;
+    read(&mut reader, arena, &mut 0, &mut row)?;
     reader.finish()?;
-    Ok(Jsonb(RowRef::from_bytes(arena.alloc_slice_copy(row.bytes()))))
+    Ok(Jsonb(row.as_ref().copy_in(arena)))
 }
 
-fn read(reader: &mut Reader<'_>, arena: &Arena, out: &mut Row) -> Result<()> {
+fn read(reader: &mut Reader<'_>, arena: &Arena, digits: &mut usize, out: &mut Row) -> Result<()> {
     let mut values = Row::default();
     match reader.value()? {
         Token::Literal("null") => out.push(Datum::Null),
         Token::Literal(word @ ("true" | "false")) => out.push(Datum::Bool(word == "true")),
-        Token::Literal(number) => out.push(Datum::Numeric(Numeric::parse(number)?.pack(arena))),
+        Token::Literal(number) => {
+            // An exponent makes a short text a long number.
+            let number = Numeric::parse(number)?;
+            *digits += (number.digit_count().max(number.scale())) as usize;
+            check_size(*digits)?;
+            out.push(Datum::Numeric(number.pack(arena)));
+        }
         Token::String(raw) => out.push(Datum::Text(&Reader::unescape(raw)?)),
         Token::Array => {
-            reader.elements(|reader| read(reader, arena, &mut values))?;
+            reader.elements(|reader| read(reader, arena, digits, &mut values))?;
             out.push(Datum::Record(values.as_ref()));
         }
         Token::Object => {
             let mut keys = Vec::new();
             reader.members(|reader, key| {
                 keys.push(Reader::unescape(key)?);
-                read(reader, arena, &mut values)
+                read(reader, arena, digits, &mut values)
             })?;
             let members = keys.iter().map(|key| &**key).zip(super::Elements(values.iter()));
             out.push(Datum::Bytes(pack_members(members.collect()).bytes()));

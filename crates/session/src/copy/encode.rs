@@ -1,6 +1,6 @@
 //! Rows as the output of `COPY TO`.
 
-use freshet_repr::{Column, Row, TimeZone, codec};
+use freshet_repr::{Column, Result, Row, TimeZone, codec};
 use freshet_sql::{CopyFormat, CopyHeader, CopyOptions};
 
 use super::BINARY_SIGNATURE;
@@ -37,9 +37,9 @@ impl<'a> Encoder<'a> {
         Some(&self.out)
     }
 
-    pub fn row(&mut self, row: &Row) -> &[u8] {
+    pub fn row(&mut self, row: &Row) -> Result<&[u8]> {
         if self.options.format == CopyFormat::Binary {
-            return self.binary_row(row);
+            return Ok(self.binary_row(row));
         }
         self.out.clear();
         for (index, (datum, column)) in row.iter().zip(self.columns).enumerate() {
@@ -48,12 +48,12 @@ impl<'a> Encoder<'a> {
                 self.out.extend_from_slice(self.options.null.as_bytes());
             } else {
                 self.text.clear();
-                codec::write_text(datum, &column.ty, &self.zone, &mut self.text);
+                codec::write_text(datum, &column.ty, &self.zone, &mut self.text)?;
                 self.put_text(self.force_quote[index]);
             }
         }
         self.out.push(b'\n');
-        &self.out
+        Ok(&self.out)
     }
 
     pub fn trailer(&mut self) -> Option<&[u8]> {

@@ -59,8 +59,8 @@ impl Violations<'_> {
             return "null".to_owned();
         }
         let mut text = String::new();
-        codec::write_text(value, &column.ty, self.time_zone, &mut text);
-        text
+        let written = codec::write_text(value, &column.ty, self.time_zone, &mut text);
+        if written.is_ok() { text } else { "...".to_owned() }
     }
 
     fn located(&self, mut error: Error) -> Error {

@@ -29,7 +29,8 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         }
         "to_timestamp" (seconds: Float8) -> Result<TimestampTz> { from_epoch(seconds) }
         defaults("0, 0, 0, 0, 0, 0, 0") "make_interval" (
-            years: Int4, months: Int4, weeks: Int4, days: Int4, hours: Int4, mins: Int4, secs: Float8
+            years: Int4, months: Int4, weeks: Int4, days: Int4, hours: Int4, mins: Int4,
+            secs: Float8
         ) -> Result<Interval> {
             interval([years, months, weeks, days, hours, mins].map(i64::from), secs)
         }

@@ -13,7 +13,9 @@ use crate::function::Call;
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        "extract" for T in [Timestamp, TimestampTz] (field: Text, source: T) -> Result<Option<Numeric>> {
+        "extract" for T in [Timestamp, TimestampTz] (
+            field: Text, source: T
+        ) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_timestamp::<T>(call, field, source))?.exact()
         }
         "extract" (field: Text, source: Date) -> Result<Option<Numeric>> {
@@ -25,12 +27,15 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "extract" (field: Text, source: Interval) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_interval(field, source))?.exact()
         }
-        "date_part" for T in [Timestamp, TimestampTz] (field: Text, source: T) -> Result<Option<Float8>> {
+        "date_part" for T in [Timestamp, TimestampTz] (
+            field: Text, source: T
+        ) -> Result<Option<Float8>> {
             Ok(extract(call, field, |field| of_timestamp::<T>(call, field, source))?.float())
         }
         "date_part" (field: Text, source: Date) -> Result<Option<Float8>> {
             let source = date_to_timestamp(source)?;
-            Ok(extract(call, field, |field| of_timestamp::<Timestamp>(call, field, source))?.float())
+            let take = |field| of_timestamp::<Timestamp>(call, field, source);
+            Ok(extract(call, field, take)?.float())
         }
         "date_part" (field: Text, source: Time) -> Result<Option<Float8>> {
             Ok(extract(call, field, |field| of_time(field, source))?.float())

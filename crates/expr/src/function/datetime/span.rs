@@ -18,10 +18,13 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             age(end, start, T::zone(call))
         }
         stable "age" for T in [Timestamp, TimestampTz] (start: T) -> Result<Interval> {
-            let today = timestamp_to_date(shown(call.context.transaction_timestamp()?, call.zone()));
+            let now = call.context.transaction_timestamp()?;
+            let today = timestamp_to_date(shown(now, call.zone()));
             age(midnight(today, T::zone(call))?, start, T::zone(call))
         }
-        "date_bin" for T in [Timestamp, TimestampTz] (stride: Interval, source: T, origin: T) -> Result<T> {
+        "date_bin" for T in [Timestamp, TimestampTz] (
+            stride: Interval, source: T, origin: T
+        ) -> Result<T> {
             if_finite(source, || bin(stride, source, origin))
         }
         "justify_hours" (interval: Interval) -> Result<Interval> {
@@ -53,11 +56,14 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             Ok(overlaps([start1, end1], T::period(call, start2, length2)?))
         }
         "overlaps" for T in [Time, Timestamp, TimestampTz] (
-            start1: Option<T>, length1: Option<Interval>, start2: Option<T>, length2: Option<Interval>
+            start1: Option<T>, length1: Option<Interval>,
+            start2: Option<T>, length2: Option<Interval>
         ) -> Result<Option<Bool>> {
             Ok(overlaps(T::period(call, start1, length1)?, T::period(call, start2, length2)?))
         }
-        "generate_series" for T in [Timestamp, TimestampTz] (start: T, stop: T, step: Interval) -> ["": T] {
+        "generate_series" for T in [Timestamp, TimestampTz] (
+            start: T, stop: T, step: Interval
+        ) -> ["": T] {
             series(start, stop, step, T::zone(call).clone())
         }
     }

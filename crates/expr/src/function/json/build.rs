@@ -2,7 +2,7 @@
 
 use freshet_repr::json::{self, Reader, Token};
 use freshet_repr::jsonb::{self, Value};
-use freshet_repr::{Arena, Array, Datum, Jsonb as Packed, Result, Type, bail, error};
+use freshet_repr::{Array, Datum, Jsonb as Packed, Result, Type, bail, error};
 
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
@@ -14,22 +14,34 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "to_jsonb" (value: AnyElement) -> Result<Jsonb> {
             Packed::from_datum(value, &call.argument_types()[0], call.zone(), call.arena)
         }
-        "array_to_json" (array: AnyArray) -> Result<Json> { convert(call, Datum::Array(array), false) }
+        "array_to_json" (array: AnyArray) -> Result<Json> {
+            convert(call, Datum::Array(array), false)
+        }
         "array_to_json" (array: AnyArray, pretty: Bool) -> Result<Json> {
             convert(call, Datum::Array(array), pretty)
         }
         "row_to_json" (row: Record) -> Result<Json> { convert(call, Datum::Record(row), false) }
-        "row_to_json" (row: Record, pretty: Bool) -> Result<Json> { convert(call, Datum::Record(row), pretty) }
+        "row_to_json" (row: Record, pretty: Bool) -> Result<Json> {
+            convert(call, Datum::Record(row), pretty)
+        }
 
         "json_build_array" | "json_build_object" () -> Result<Json> { build(call, &[]) }
-        "json_build_array" | "json_build_object" (values: Variadic<Any>) -> Result<Json> { build(call, values) }
-        "jsonb_build_array" | "jsonb_build_object" () -> Result<Jsonb> { jsonb::parse(build(call, &[])?, call.arena) }
+        "json_build_array" | "json_build_object" (values: Variadic<Any>) -> Result<Json> {
+            build(call, values)
+        }
+        "jsonb_build_array" | "jsonb_build_object" () -> Result<Jsonb> {
+            jsonb::parse(build(call, &[])?, call.arena)
+        }
         "jsonb_build_array" | "jsonb_build_object" (values: Variadic<Any>) -> Result<Jsonb> {
             jsonb::parse(build(call, values)?, call.arena)
         }
         "json_object" (pairs: ArrayOf<Text>) -> Result<Json> { from_pairs(call, pairs) }
-        "json_object" (keys: ArrayOf<Text>, values: ArrayOf<Text>) -> Result<Json> { from_lists(call, keys, values) }
-        "jsonb_object" (pairs: ArrayOf<Text>) -> Result<Jsonb> { jsonb::parse(from_pairs(call, pairs)?, call.arena) }
+        "json_object" (keys: ArrayOf<Text>, values: ArrayOf<Text>) -> Result<Json> {
+            from_lists(call, keys, values)
+        }
+        "jsonb_object" (pairs: ArrayOf<Text>) -> Result<Jsonb> {
+            jsonb::parse(from_pairs(call, pairs)?, call.arena)
+        }
         "jsonb_object" (keys: ArrayOf<Text>, values: ArrayOf<Text>) -> Result<Jsonb> {
             jsonb::parse(from_lists(call, keys, values)?, call.arena)
         }
@@ -39,7 +51,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             strip_text(&mut Reader::new(document), &mut text)?;
             Ok(call.text(text))
         }
-        "jsonb_strip_nulls" (document: Jsonb) -> Jsonb { strip(document, call.arena) }
+        "jsonb_strip_nulls" (document: Jsonb) -> Jsonb { document.strip_nulls(call.arena) }
         "jsonb_pretty" (document: Jsonb) -> Result<Text> {
             check_size(indentation(document, 1))?;
             let mut text = String::new();
@@ -86,7 +98,7 @@ fn build<'a>(call: &Call<'a, '_>, values: &[Datum<'a>]) -> Result<&'a str> {
                 bail!(INVALID_PARAMETER_VALUE, "argument {}: key must not be null", index + 1)
             }
             true if value.is_null() => {
-                bail!(NULL_VALUE_NOT_ALLOWED, "null value not allowed for object key")
+                bail!(INVALID_PARAMETER_VALUE, "argument {} cannot be null", index + 1)
             }
             true => json::write_key(*value, ty, call.zone(), &mut text)?,
             false => json::write(*value, ty, call.zone(), &mut text),
@@ -171,17 +183,6 @@ fn strip_text(reader: &mut Reader<'_>, out: &mut String) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn strip<'a>(document: Packed<'a>, arena: &'a Arena) -> Packed<'a> {
-    match document.value() {
-        Value::Array(elements) => Packed::array(arena, elements.map(|each| strip(each, arena))),
-        Value::Object(members) => {
-            let kept = members.filter(|(_, value)| !matches!(value.value(), Value::Null));
-            Packed::object(arena, kept.map(|(key, value)| (key, strip(value, arena))))
-        }
-        _ => document,
-    }
 }
 
 /// About how many spaces pretty printing adds, which deep nesting makes far more than the input.

@@ -1,5 +1,6 @@
 //! Changed copies of `jsonb` values.
 
+use freshet_repr::json::check_depth;
 use freshet_repr::jsonb::Value;
 use freshet_repr::{Arena, Array, Jsonb as Packed, Result, bail, error};
 
@@ -13,7 +14,9 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "||" | "jsonb_concat" (left: Jsonb, right: Jsonb) -> Result<Jsonb> {
             check_size(left.size() + right.size())?;
             Ok(match (left.value(), right.value()) {
-                (Value::Object(left), Value::Object(right)) => Packed::object(call.arena, left.chain(right)),
+                (Value::Object(left), Value::Object(right)) => {
+                    Packed::object(call.arena, left.chain(right))
+                }
                 _ => Packed::array(call.arena, as_list(left).chain(as_list(right))),
             })
         }
@@ -30,7 +33,9 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
                     let kept = elements.enumerate().filter(|(place, _)| Some(*place) != gone);
                     Ok(Packed::array(call.arena, kept.map(|(_, element)| element)))
                 }
-                Value::Object(_) => bail!(INVALID_PARAMETER_VALUE, "cannot delete from object using integer index"),
+                Value::Object(_) => {
+                    bail!(INVALID_PARAMETER_VALUE, "cannot delete from object using integer index")
+                }
                 _ => bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar"),
             }
         }
@@ -121,7 +126,11 @@ impl<'a> Edit<'a> {
         };
         let changed = |old: Option<Packed<'a>>| match (old, position == path.len()) {
             (Some(old), true) => Ok(self.replacement(old)),
-            (Some(old), false) => self.apply(arena, old, path, position).map(|new| vec![new]),
+            (Some(old), false) => {
+                // Each level above makes a copy of this one.
+                let new = self.apply(arena, old, path, position)?;
+                check_size(new.size() * position).map(|()| vec![new])
+            }
             (None, is_last) => Ok(Vec::from_iter(self.created().filter(|_| is_last))),
         };
         match document.value() {
@@ -175,7 +184,8 @@ fn edit<'a>(
         return Ok(document);
     }
     let edited = edit.apply(call.arena, document, &path, 0)?;
-    check_size(edited.size()).map(|()| edited)
+    check_size(edited.size())?;
+    check_depth(edited.depth()).map(|()| edited)
 }
 
 fn set_lax<'a>(

@@ -10,7 +10,9 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
         "@>" | "jsonb_contains" (outer: Jsonb, inner: Jsonb) -> Bool { contains(outer, inner) }
         "<@" | "jsonb_contained" (inner: Jsonb, outer: Jsonb) -> Bool { contains(outer, inner) }
-        "?" | "jsonb_exists" (document: Jsonb, key: Text) -> Bool { keys(document).any(|each| each == key) }
+        "?" | "jsonb_exists" (document: Jsonb, key: Text) -> Bool {
+            keys(document).any(|each| each == key)
+        }
         "?|" | "jsonb_exists_any" (document: Jsonb, keys: ArrayOf<Text>) -> Bool {
             exist(document, keys).any(|exists| exists)
         }
