@@ -7,28 +7,9 @@ use crate::declaration::{Body, Declaration, Parameter, Pattern};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     use Type::*;
-    let plain = [
-        Bool,
-        Int2,
-        Int4,
-        Int8,
-        Oid,
-        Float4,
-        Float8,
-        Numeric,
-        Text,
-        Bpchar,
-        Name,
-        Bytea,
-        Date,
-        Time,
-        Timestamp,
-        TimestampTz,
-        Interval,
-        Uuid,
-        Jsonb,
-    ];
-    let patterns = plain.map(Pattern::Exact).into_iter();
+    let plain = Type::builtins()
+        .filter(|ty| !matches!(ty, Varchar | Json | Void | Unknown | Array(_) | Record(_)));
+    let patterns = plain.map(Pattern::Exact);
     let patterns = patterns.chain([Pattern::AnyArray, Pattern::AnyEnum, Pattern::Record]);
     // These pairs steer the choice of overload: an integer meets a `real` as `double precision`.
     let mixed = [(Float4, Float8), (Float8, Float4), (Name, Text), (Text, Name)];

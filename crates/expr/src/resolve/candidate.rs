@@ -5,6 +5,7 @@ use freshet_repr::{Arena, Column, Error, Result, TimeZone, Type, bail, codec};
 use super::binding::Binding;
 use super::category::{Category, is_preferred, same_type};
 use super::{Resolved, Routine};
+use crate::aggregate::Method;
 use crate::declaration::{Body, Declaration, Pattern};
 use crate::instance::{Instance, Parts};
 use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction, syntax};
@@ -111,6 +112,14 @@ impl Candidate {
             Body::Compare(comparison) => {
                 check_operands(&arguments[0], &arguments[1])?;
                 Routine::Compare(comparison)
+            }
+            Body::Aggregate(Method::Select(_) | Method::OrderedSet(_))
+                if let Some(part) = arguments.iter().find_map(syntax::incomparable_part) =>
+            {
+                bail!(
+                    UNDEFINED_FUNCTION,
+                    "could not identify a comparison function for type {part}"
+                )
             }
             Body::Aggregate(_) => Routine::Aggregate(AggregateFunction(instance)),
             Body::Window(_) => Routine::Window(WindowFunction(instance)),
