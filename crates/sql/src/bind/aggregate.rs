@@ -34,6 +34,9 @@ fn check_form(call: &Call<'_>, function: &AggregateFunction, arguments: usize) -
                 "OVER is not supported for ordered-set aggregate {name}"
             )
         }
+        (true, true) if call.within_group.len() > 1 => {
+            fail!(position, UNDEFINED_FUNCTION, "ordered-set aggregate {name} takes one sort key")
+        }
         (true, true) if call.distinct => {
             fail!(position, SYNTAX_ERROR, "cannot use DISTINCT with WITHIN GROUP")
         }
@@ -78,14 +81,14 @@ impl Binder<'_> {
         if call.over.is_some() {
             return self.window_aggregate(call, bound);
         }
-        if self.slots.any(bound.scalars(), |slot| matches!(slot, Slot::Set { .. })) {
+        if self.slots.any(bound.scalars(), Slot::is_set) {
             let error = error!(
                 FEATURE_NOT_SUPPORTED,
                 "aggregate function calls cannot contain set-returning function calls"
             );
             return Err(position.mark(error.with_hint(LATERAL_HINT)));
         }
-        if self.slots.any(bound.scalars(), |slot| matches!(slot, Slot::Window { .. })) {
+        if self.slots.any(bound.scalars(), Slot::is_window) {
             fail!(
                 position,
                 GROUPING_ERROR,

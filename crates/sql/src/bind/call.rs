@@ -1,14 +1,15 @@
 //! Function calls.
 
-use freshet_expr::{Resolved, Routine, Scalar, resolve_function, resolve_variadic};
+use freshet_expr::{Resolved, Routine, Scalar, resolve_function, resolve_named, resolve_variadic};
 use freshet_plan::logical::TableCall;
-use freshet_repr::{Datum, Error, Result, Type, error};
+use freshet_repr::{Datum, Error, Result, Type};
 use sqlparser::ast::{
     DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArgumentList, FunctionArguments, ObjectName, OrderByExpr, WindowType,
 };
 
 use super::coerce::{Typed, types_of};
+use super::json_record::json_record_kind;
 use super::operator::apply;
 use super::rows::when;
 use super::scope::Field;
@@ -143,7 +144,7 @@ impl Binder<'_> {
         for key in call.within_group {
             arguments.values.push(self.expr(&key.expr)?);
         }
-        let resolved = match choose(call, &mut arguments) {
+        let resolved = match choose(call, &arguments) {
             Ok(resolved) => resolved,
             Err(error) => return self.cast_by_call(call, arguments.values, position.mark(error)),
         };
@@ -169,6 +170,16 @@ impl Binder<'_> {
             }
         };
         Ok(Typed::new(scalar, returns, position))
+    }
+
+    /// A call of a scalar or set-returning function that the binder itself makes.
+    pub(super) fn builtin(&mut self, name: &str, argument: Typed) -> Result<Typed> {
+        let Resolved { routine, returns, .. } = resolve_function(name, &[argument.ty])?;
+        let (arguments, position) = (vec![argument.scalar], argument.position);
+        match routine {
+            Routine::Table(function) => self.set_call(TableCall { function, arguments }, position),
+            routine => Ok(Typed::new(apply(routine, arguments)?, returns, position)),
+        }
     }
 
     fn arguments(&mut self, call: &Call<'_>) -> Result<Arguments> {
@@ -297,11 +308,19 @@ fn is_syntax(call: &Call<'_>) -> bool {
     }
 }
 
-/// Picks the overload, and puts named arguments in their places.
-fn choose(call: &Call<'_>, arguments: &mut Arguments) -> Result<Resolved> {
+fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
     let (name, types) = (&call.name, types_of(&arguments.values));
-    if !arguments.names.is_empty() {
-        return Err(error!(FEATURE_NOT_SUPPORTED, "named arguments"));
+    let is_hypothetical = ["rank", "dense_rank", "percent_rank", "cume_dist"].contains(&&**name);
+    refuse(is_hypothetical && !call.within_group.is_empty(), "a hypothetical-set aggregate")?;
+    if json_record_kind(name).is_some() {
+        return Err(Error::unsupported(format_args!("{name} anywhere but alone in FROM")));
     }
-    if arguments.variadic { resolve_variadic(name, &types) } else { resolve_function(name, &types) }
+    match &arguments.names[..] {
+        [] if arguments.variadic => resolve_variadic(name, &types),
+        [] => resolve_function(name, &types),
+        _ if arguments.variadic || !call.within_group.is_empty() => {
+            Err(Error::unsupported("a named argument in this kind of call"))
+        }
+        names => resolve_named(name, &types, &names.iter().map(String::as_str).collect::<Vec<_>>()),
+    }
 }

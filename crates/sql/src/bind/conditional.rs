@@ -50,9 +50,7 @@ impl Binder<'_> {
     }
 
     fn without_sets(&self, value: Typed, construct: &str) -> Result<Typed> {
-        if self.slots.any_set()
-            && self.slots.any([&value.scalar], |slot| matches!(slot, Slot::Set { .. }))
-        {
+        if self.slots.any_set() && self.slots.any([&value.scalar], Slot::is_set) {
             let error = error!(
                 FEATURE_NOT_SUPPORTED,
                 "set-returning functions are not allowed in {construct}"

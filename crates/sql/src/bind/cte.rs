@@ -161,7 +161,8 @@ impl Binder<'_> {
     }
 
     fn define(&mut self, cte: &ast::Cte, id: LocalId, defines: Option<usize>) -> Result<State> {
-        let output = self.unresolved(&cte.query, Tail { defines, ..Tail::default() })?;
+        let mut output = self.unresolved(&cte.query, Tail { defines, ..Tail::default() })?;
+        output.number_values();
         let Output { relation, arity, mut fields, order } = output;
         self.resolve_fields(&mut fields)?;
         name_fields(&mut fields, &cte.alias)?;
@@ -367,7 +368,7 @@ impl Binder<'_> {
         Ok(Output { relation, ..output })
     }
 
-    fn declared_columns(&mut self, alias: &TableAlias) -> Result<Vec<Column>> {
+    pub(super) fn declared_columns(&mut self, alias: &TableAlias) -> Result<Vec<Column>> {
         let TableAlias { explicit: _, name: query, columns, at } = alias;
         refuse(at.is_some(), "AT in a table alias")?;
         check_width(columns.len())?;

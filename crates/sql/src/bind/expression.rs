@@ -8,7 +8,7 @@ use sqlparser::ast::{
 
 use super::coerce::Typed;
 use super::operator::Quantifier;
-use super::slot::Slot;
+
 use super::{Binder, Position, name_parts};
 use crate::parse;
 
@@ -104,7 +104,7 @@ impl Binder<'_> {
     fn located_condition(&mut self, expr: &Expr, construct: &str) -> Result<Typed> {
         let value = self.expr(expr)?;
         let position = value.position;
-        let is_set = |id: usize| matches!(**self.slots.get(id), Slot::Set { .. });
+        let is_set = |id: usize| self.slots.get(id).is_set();
         if self.slots.any_set() && value.scalar.support().into_iter().any(is_set) {
             fail!(position, DATATYPE_MISMATCH, "argument of {construct} must not return a set");
         }

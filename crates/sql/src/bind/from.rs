@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use freshet_catalog::{Item, Object};
-use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Datum, Error, Result, Type, bail};
+use freshet_repr::{Error, Result, bail};
 use sqlparser::ast::{
     ObjectName, Query, TableAlias, TableAliasColumnDef, TableFactor, TableFunctionArgs,
     TableWithJoins,
@@ -13,7 +12,7 @@ use sqlparser::ast::{
 
 use super::names::missing_relation;
 use super::query::Output;
-use super::rows::{RowOrder, Rows};
+use super::rows::Rows;
 use super::scope::{Field, Range, open_columns};
 use super::{Binder, Clause, NESTING_COST, Position, name_parts, refuse};
 
@@ -191,17 +190,7 @@ impl Binder<'_> {
         let first = if lateral { 0 } else { self.level().ranges.len() };
         let mut output =
             self.seeing(first, Clause::FromSubquery, |binder| binder.resolved(query))?;
-        if let Relation::Values { rows, arity } = &mut output.relation
-            && rows.len() > 1
-            && output.order.by.is_empty()
-        {
-            for (number, row) in (0..).zip(rows) {
-                row.push(Scalar::literal(Datum::Int(number), Type::Int8));
-            }
-            output.order = RowOrder::ascending(*arity);
-            *arity += 1;
-            output.arity += 1;
-        }
+        output.number_values();
         self.add_range(output, None, alias)
     }
 

@@ -1,6 +1,6 @@
 //! `GROUP BY`, with grouping sets.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use freshet_catalog::{Item, Table, TableKey};
@@ -14,7 +14,8 @@ use super::query::check_width;
 use super::rows::{Groups, Rows};
 use super::scope::{Field, Range};
 use super::slot::{Slot, SlotId, scalar_size};
-use super::{Binder, Clause};
+use super::{Binder, Clause, refuse};
+use crate::parse;
 
 /// PostgreSQL's limits.
 const MAX_SETS: usize = 4096;
@@ -71,19 +72,33 @@ impl Binder<'_> {
             return Ok(None);
         }
         let (distinct, items) = match &items[..] {
-            [Expr::Identifier(mark), items @ ..] if mark.value == crate::parse::DISTINCT_SETS => {
-                (true, items)
+            [Expr::Identifier(mark), rest @ ..] if mark.value == parse::DISTINCT_SETS => {
+                (true, rest)
             }
-            items => (false, items),
+            all => (false, all),
         };
         let mut keys = Vec::new();
         let mut sets = self
             .in_clause(Clause::GroupBy, |binder| binder.grouping_sets(items, targets, &mut keys))?;
+        // A cast that changes no datum leaves no trace, so the sets could not tell the two apart.
+        let distinct_keys: HashSet<_> = keys.iter().map(|key| &key.scalar).collect();
+        refuse(
+            sets.len() > 1 && distinct_keys.len() < keys.len(),
+            "grouping sets over both a value and its cast to a wider type",
+        )?;
         if distinct {
             sets.sort();
             sets.dedup();
         }
-        Ok(Some(Grouping { keys, sets }))
+        for key in keys.iter_mut().filter(|_| sets.len() > 1) {
+            // Only the first target that is a constant key is NULL in the sets that lack the key.
+            let target = targets.iter_mut().find(|field| field.value.scalar == key.scalar);
+            if let (Scalar::Literal(_), Some(target)) = (&key.scalar, target) {
+                key.scalar = self.slots.add(Slot::Shared(key.scalar.clone()));
+                target.value.scalar = key.scalar.clone();
+            }
+        }
+        Ok(Some(Grouping { keys: keys.into_iter().map(|key| key.scalar).collect(), sets }))
     }
 
     /// The sets that a list of grouping items stands for. Adds new expressions to `keys`.
@@ -91,7 +106,7 @@ impl Binder<'_> {
         &mut self,
         items: &[Expr],
         targets: &mut [Field],
-        keys: &mut Vec<Scalar>,
+        keys: &mut Vec<Typed>,
     ) -> Result<Vec<Set>> {
         let mut sets = vec![Set::new()];
         for item in items {
@@ -119,7 +134,8 @@ impl Binder<'_> {
                 Expr::Tuple(list) => self.grouping_sets(list, targets, keys)?,
                 expr => {
                     let key = self.grouping_expression(expr, targets)?;
-                    let number = keys.iter().position(|known| *known == key).unwrap_or(keys.len());
+                    let same = |known: &Typed| known.scalar == key.scalar && known.ty == key.ty;
+                    let number = keys.iter().position(same).unwrap_or(keys.len());
                     keys.extend((number == keys.len()).then_some(key));
                     check_width(keys.len())?;
                     vec![Set::from([number])]
@@ -131,7 +147,7 @@ impl Binder<'_> {
         Ok(sets)
     }
 
-    fn grouping_expression(&mut self, expr: &Expr, targets: &mut [Field]) -> Result<Scalar> {
+    fn grouping_expression(&mut self, expr: &Expr, targets: &mut [Field]) -> Result<Typed> {
         let value = self.target_or_expr(expr, targets, Clause::GroupBy)?;
         let depth = self.depth();
         if self
@@ -143,10 +159,11 @@ impl Binder<'_> {
                 GROUPING_ERROR,
                 "aggregate functions are not allowed in GROUP BY"
             );
-        } else if self.slots.any([&value.scalar], |slot| matches!(slot, Slot::Window { .. })) {
+        } else if self.slots.any([&value.scalar], Slot::is_window) {
             fail!(value.position, WINDOWING_ERROR, "window functions are not allowed in GROUP BY");
         }
-        self.group_key(value)
+        value.check_comparable(false)?;
+        self.resolve(value)
     }
 
     pub(super) fn group_key(&mut self, value: Typed) -> Result<Scalar> {

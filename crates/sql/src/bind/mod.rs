@@ -24,6 +24,7 @@ mod expression;
 mod from;
 mod grouping;
 mod join;
+mod json_record;
 mod names;
 mod operator;
 mod ordering;

@@ -7,7 +7,7 @@ use freshet_catalog::{Definition, Item, Name, Namespace, Object};
 use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
 use sqlparser::ast::{DataType, ObjectName};
 
-use super::{Binder, Position};
+use super::{Binder, Position, refuse};
 use crate::parse;
 
 /// Where names get their meaning.
@@ -187,6 +187,9 @@ impl Binder<'_> {
         let written = parse::type_name(data_type)?;
         let (parts, position) = (name_parts(&written.name)?, Position::of_name(&written.name));
         let Some(ty) = self.find_type(&parts, position)? else {
+            let is_relation = self.find_by_parts(&parts, position, Namespace::Relation)?.is_some();
+            refuse(is_relation, "the row type of a relation")
+                .map_err(|error| position.mark(error))?;
             let suffix = if written.array { "[]" } else { "" };
             fail!(
                 position,

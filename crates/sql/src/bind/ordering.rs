@@ -37,6 +37,10 @@ pub(super) struct Projection {
 }
 
 impl Projection {
+    pub fn of(targets: Vec<Field>) -> Projection {
+        Projection { targets, order: Vec::new(), duplicates: Duplicates::Keep }
+    }
+
     /// The targets, then the sort keys, then the keys of `DISTINCT ON`.
     pub fn scalars(&self) -> Vec<Scalar> {
         let mut scalars: Vec<_> =
@@ -212,7 +216,7 @@ impl Binder<'_> {
             let mut order = Vec::new();
             for (key, position) in binder.order_by(tail.order_by, &mut targets)? {
                 let is_column = targets.iter().any(|field| field.value.scalar == key.value);
-                let is_call = |slot: &Slot| slot.is_aggregate() || matches!(slot, Slot::Window { .. });
+                let is_call = |slot: &Slot| slot.is_aggregate() || slot.is_window();
                 if !is_column && !any_expression {
                     let error = error!(FEATURE_NOT_SUPPORTED, "invalid UNION/INTERSECT/EXCEPT ORDER BY clause")
                         .with_detail("Only result column names can be used, not expressions or functions.")
@@ -229,7 +233,7 @@ impl Binder<'_> {
     pub(super) fn project(
         &mut self,
         mut rows: Rows,
-        projection: Projection,
+        mut projection: Projection,
         tail: Tail<'_>,
     ) -> Result<Output> {
         if tail.with_ties && projection.order.is_empty() {
@@ -238,6 +242,7 @@ impl Binder<'_> {
         if !projection.order.is_empty() {
             rows.order = RowOrder::default();
         }
+        self.thin_before_sets(&mut rows, &mut projection)?;
         let scalars = projection.scalars();
         self.expand_sets(&mut rows, &scalars)?;
         let Projection { targets: mut fields, order: keys, duplicates } = projection;
@@ -278,6 +283,27 @@ impl Binder<'_> {
             }
         }
         self.slice(Output { relation, arity, fields, order }, tail)
+    }
+
+    /// Applies a sorted `DISTINCT ON` ahead of the set-returning calls that only the targets make.
+    fn thin_before_sets(&mut self, rows: &mut Rows, projection: &mut Projection) -> Result<()> {
+        let Duplicates::FirstOf(keys) = &projection.duplicates else { return Ok(()) };
+        let scalars = projection.scalars();
+        let (targets, sorted) = scalars.split_at(projection.targets.len());
+        let has_sets = |scalars| self.slots.any(scalars, Slot::is_set);
+        if projection.order.is_empty() || has_sets(sorted) || !has_sets(targets) {
+            return Ok(());
+        }
+        let group = keys.iter().map(|key| self.place_column(rows, key.clone()));
+        let group = group.collect::<Result<_>>()?;
+        let order_by = projection
+            .order
+            .iter()
+            .map(|key| Ok(key.at(self.place_column(rows, key.value.clone())?)));
+        let order_by = order_by.collect::<Result<_>>()?;
+        rows.extend(0, |input| first_of_each(input, group, order_by));
+        projection.duplicates = Duplicates::Keep;
+        Ok(())
     }
 
     /// An expression of `clause` that may not read the current query's columns.

@@ -55,6 +55,19 @@ impl Output {
         self.visible()
     }
 
+    /// Makes the order in which `VALUES` lists its rows known to what reads them.
+    pub fn number_values(&mut self) {
+        if let Relation::Values { rows, arity } = &mut self.relation
+            && rows.len() > 1
+            && self.order.by.is_empty()
+        {
+            (0..).zip(rows).for_each(|(number, row)| row.push(Scalar::int8(number)));
+            self.order = RowOrder::ascending(*arity);
+            *arity += 1;
+            self.arity += 1;
+        }
+    }
+
     pub fn columns(&self) -> Vec<OutputColumn> {
         self.fields.iter().map(output_column).collect()
     }

@@ -1,7 +1,7 @@
 //! Rows as values: constructors, fields, and `.*`.
 
-use freshet_expr::syntax;
-use freshet_repr::{Error, Result, Type};
+use freshet_expr::{Scalar, syntax};
+use freshet_repr::{Column, Error, Result, Type};
 use sqlparser::ast::{AccessExpr, Expr, Ident};
 
 use super::coerce::Typed;
@@ -39,8 +39,12 @@ impl Binder<'_> {
 
     pub(super) fn anonymous_record(&mut self, values: Vec<Typed>) -> Result<Typed> {
         let position = values.first().map(|first| first.position).unwrap_or_default();
-        let field =
-            |(number, value)| Ok(Field { name: format!("f{number}"), value: self.resolve(value)? });
+        let field = |(number, value): (usize, Typed)| {
+            // A bare NULL stays untyped, so that the row matches one with any type there.
+            let is_null = value.scalar.as_literal().is_some_and(|datum| datum.is_null());
+            let value = if is_null { value } else { self.resolve(value)? };
+            Ok(Field { name: format!("f{number}"), value })
+        };
         record((1..).zip(values).map(field).collect::<Result<_>>()?, position)
     }
 
@@ -78,12 +82,11 @@ impl Binder<'_> {
         };
         self.spend(columns.len())?;
         self.share(&mut record.scalar, columns.len())?;
-        let mut fields = Field::of_columns(columns, None);
-        for (index, Field { value, .. }) in fields.iter_mut().enumerate() {
-            value.scalar = syntax::field(record.scalar.clone(), columns, index);
-            value.position = record.position;
-        }
-        Ok(fields)
+        let field = |(index, column): (usize, &Column)| Field {
+            name: column.name.clone(),
+            value: field_at(record.scalar.clone(), columns, index, record.position),
+        };
+        Ok(columns.iter().enumerate().map(field).collect())
     }
 
     /// Field selections and subscripts after `root`.
@@ -129,10 +132,11 @@ fn field(record: Typed, name: &Ident) -> Result<Typed> {
             "could not identify column \"{name}\" in record data type"
         );
     };
-    let value = Typed::new(
-        syntax::field(record.scalar, columns, index),
-        columns[index].ty.clone(),
-        position,
-    );
-    Ok(Typed { typmod: columns[index].typmod, ..value })
+    Ok(field_at(record.scalar, columns, index, position))
+}
+
+fn field_at(record: Scalar, columns: &[Column], index: usize, position: Position) -> Typed {
+    let Column { ty, typmod, .. } = &columns[index];
+    let ty = if *ty == Type::Unknown { Type::Text } else { ty.clone() };
+    Typed { typmod: *typmod, ..Typed::new(syntax::field(record, columns, index), ty, position) }
 }

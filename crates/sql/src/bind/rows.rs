@@ -114,6 +114,15 @@ impl Rows {
         computed.iter().find(|(key, _)| key == scalar).map(|(_, place)| *place)
     }
 
+    /// The AND-ed terms of `condition`. One that is a grouping key stays whole.
+    fn terms(&self, condition: Scalar) -> Vec<Scalar> {
+        match condition {
+            _ if self.key_place(&condition).is_some() => vec![condition],
+            Scalar::And(terms) => terms.into_iter().flat_map(|term| self.terms(term)).collect(),
+            term => vec![term],
+        }
+    }
+
     fn find(&self, slot: SlotId, guards: &[usize]) -> Option<usize> {
         let guarded = || guards.iter().find_map(|guard| self.guarded.get(&(slot, *guard)));
         self.places.get(&slot).or_else(guarded).copied()
@@ -157,10 +166,7 @@ fn link(right: &mut Relation, places: &HashMap<SlotId, usize>) {
 impl Binder<'_> {
     /// Makes `scalar` read the columns of `rows`, to which it first adds the subqueries it needs.
     pub(super) fn place(&mut self, rows: &mut Rows, mut scalar: Scalar) -> Result<Scalar> {
-        match rows.key_place(&scalar) {
-            Some(column) => scalar = Scalar::Column(column),
-            None => self.place_under(rows, &mut scalar, &[])?,
-        }
+        self.place_under(rows, &mut scalar, &[])?;
         Ok(scalar)
     }
 
@@ -189,10 +195,7 @@ impl Binder<'_> {
 
     /// Keeps the rows that pass. A subquery sees only rows that passed the terms without one.
     pub(super) fn filter(&mut self, rows: &mut Rows, condition: Scalar) -> Result<()> {
-        let terms = match rows.key_place(&condition) {
-            Some(_) => vec![condition],
-            None => condition.into_conjuncts(),
-        };
+        let terms = rows.terms(condition);
         let (late, early): (Vec<_>, Vec<_>) =
             terms.into_iter().partition(|term| self.adds_columns(term));
         for terms in std::iter::once(early).chain(late.into_iter().map(|term| vec![term])) {
@@ -220,7 +223,7 @@ impl Binder<'_> {
         scalar: &mut Scalar,
         guards: &[usize],
     ) -> Result<()> {
-        // A constant that is also a grouping key stays a constant inside other expressions.
+        // A constant stays one, even where an equal grouping key is NULL.
         if !matches!(scalar, Scalar::Literal(_))
             && let Some(column) = rows.key_place(scalar)
         {

@@ -86,8 +86,8 @@ impl Binder<'_> {
             self.in_clause(Clause::Having, |binder| binder.condition(having, "HAVING"))
         });
         let having = having.transpose()?;
-        let order = self.order_by(tail.order_by, &mut targets)?;
         let grouping = self.group_by(group_by, &mut targets)?;
+        let order = self.order_by(tail.order_by, &mut targets)?;
         let duplicates = match distinct {
             None | Some(Distinct::All) => Duplicates::Keep,
             Some(Distinct::Distinct) => self.distinct(&mut targets, &order)?,
@@ -100,7 +100,8 @@ impl Binder<'_> {
         let projection = Projection { targets, order, duplicates };
         let outputs = projection.scalars();
 
-        let calls = self.aggregate_calls(outputs.iter().chain(&having));
+        let windows = self.levels[self.depth()].windows.values().flat_map(|window| window.keys());
+        let calls = self.aggregate_calls(outputs.iter().chain(&having).chain(windows));
         tail.refuse_locks(!calls.is_empty(), "aggregate functions")?;
         if !calls.is_empty() && self.ctes.recurses_since(references, self.depth()) {
             bail!(
@@ -162,7 +163,7 @@ impl Binder<'_> {
     /// Every read joins the transaction's read set, so a valid lock clause adds nothing to a plan.
     fn check_locks(&mut self, tail: Tail<'_>, outputs: &[Scalar]) -> Result<()> {
         for LockClause { lock_type, of, nonblock: _ } in tail.locks {
-            let windows = self.slots.any(outputs, |slot| matches!(slot, Slot::Window { .. }));
+            let windows = self.slots.any(outputs, Slot::is_window);
             tail.refuse_locks(windows, "window functions")?;
             let Some(table) = of else { continue };
             let name = name_parts(table)?.join(".");

@@ -126,7 +126,7 @@ impl Slots {
             self.known.insert(slot.clone(), id);
         }
         self.any_risky |= risky;
-        self.any_set |= matches!(*slot, Slot::Set { .. });
+        self.any_set |= slot.is_set();
         self.entries.push(Entry { slot, reads: reads.into_iter().collect(), risky });
         Scalar::Column(id)
     }
@@ -154,7 +154,7 @@ impl Slots {
         scalars: impl IntoIterator<Item = &'s Scalar>,
         test: impl Fn(&Slot) -> bool,
     ) -> bool {
-        let descend = |_, slot: &Slot| slot.is_on_demand() || matches!(slot, Slot::Set { .. });
+        let descend = |_, slot: &Slot| slot.is_on_demand() || slot.is_set();
         self.reachable(scalars, descend).iter().any(|(_, slot)| test(slot))
     }
 }
@@ -167,6 +167,14 @@ impl Slot {
 
     pub fn is_aggregate(&self) -> bool {
         matches!(self, Slot::Aggregate { .. } | Slot::Grouping { .. })
+    }
+
+    pub fn is_window(&self) -> bool {
+        matches!(self, Slot::Window { .. })
+    }
+
+    pub fn is_set(&self) -> bool {
+        matches!(self, Slot::Set { .. })
     }
 
     pub fn level(&self) -> Option<usize> {

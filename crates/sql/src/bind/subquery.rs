@@ -78,7 +78,9 @@ impl Binder<'_> {
 
     /// `ARRAY(query)`.
     pub(super) fn array_subquery(&mut self, query: &Query, position: Position) -> Result<Typed> {
-        let (Output { relation, order, .. }, item) = self.one_column(query)?;
+        let (mut output, item) = self.one_column(query)?;
+        output.number_values();
+        let Output { relation, order, .. } = output;
         let resolved = resolve_function("array_agg", std::slice::from_ref(&item.ty))?;
         let Routine::Aggregate(function) = resolved.routine else {
             return Err(Error::internal("array_agg is no aggregate"));

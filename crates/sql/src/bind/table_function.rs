@@ -11,16 +11,14 @@ use sqlparser::ast::{
 
 use super::coerce::Typed;
 use super::column_name::column_name;
-use super::query::{Output, check_width};
+use super::json_record::json_record_kind;
+use super::ordering::Projection;
+use super::query::{Output, Tail, check_width};
 use super::rows::{RowOrder, Rows, when};
 use super::scope::Field;
 use super::slot::{Slot, SlotId};
-use super::{Binder, Clause, NESTING_COST, Position};
+use super::{Binder, Clause, NESTING_COST, Position, refuse};
 use crate::parse;
-
-fn is_set(slot: &Slot) -> bool {
-    matches!(slot, Slot::Set { .. })
-}
 
 fn slots_outside_keys<'s>(scalar: &'s Scalar, rows: &Rows, found: &mut Vec<&'s Scalar>) {
     if rows.key_place(scalar).is_none() {
@@ -65,7 +63,7 @@ impl Binder<'_> {
         for (id, slot) in self.slots.reachable(roots, |id, _| pending(id)) {
             let inner = self.slots.reads(id).iter().filter_map(|read| depths.get(read)).max();
             let depth = inner.copied().unwrap_or(0);
-            let expands = is_set(&slot) && pending(id);
+            let expands = slot.is_set() && pending(id);
             depths.insert(id, depth + usize::from(expands));
             if expands {
                 rounds.resize_with(rounds.len().max(depth + 1), Vec::new);
@@ -101,13 +99,21 @@ impl Binder<'_> {
         ordinality: bool,
         alias: Option<&TableAlias>,
     ) -> Result<Rows> {
+        let call = self.call_named(name, arguments)?;
+        if let Some(kind) = json_record_kind(&call.name).filter(|_| !ordinality) {
+            return self.json_records(&call, kind, alias);
+        }
         let mut functions =
             self.seeing(0, Clause::FromFunction, |binder| binder.functions(name, arguments))?;
         let name = functions.first().map(|function| function.name.clone());
         if let ([function], Some(alias)) = (&mut functions[..], alias) {
             function.name.clone_from(&alias.name.value);
         }
-        let scalar = matches!(&functions[..], [only] if !matches!(only.value.ty, Type::Record(_)));
+        let is_record =
+            matches!(&functions[..], [only] if matches!(only.value.ty, Type::Record(_)));
+        let is_typed = alias.iter().flat_map(|alias| &alias.columns).any(|c| c.data_type.is_some());
+        refuse(is_record && is_typed, "a column definition list for this function")?;
+        let scalar = functions.len() == 1 && !is_record;
         let output = self.function_rows(functions, ordinality)?;
         let rows = self.add_range(output, name.as_deref(), alias)?;
         if let Some(range) = self.level().ranges.last_mut() {
@@ -161,14 +167,8 @@ impl Binder<'_> {
                 Some(Slot::Set { call, .. }) => (call.clone(), None),
                 _ => (one_row()?, Some(value.clone())),
             };
-            if self.slots.any(call.arguments.iter().chain(single.iter().map(|v| &v.scalar)), is_set)
-            {
-                fail!(
-                    value.position,
-                    FEATURE_NOT_SUPPORTED,
-                    "set-returning functions must appear at top level of FROM"
-                );
-            }
+            let inner = call.arguments.iter().chain(single.iter().map(|value| &value.scalar));
+            self.forbid_sets_in_from(inner, value.position)?;
             self.place_filtered(&mut rows, &mut call.arguments, None)?;
             let produced = Field::of_columns(&call.function.columns(), None);
             for mut field in produced.iter().cloned() {
@@ -203,9 +203,21 @@ impl Binder<'_> {
             fields.push(Field { name: "ordinality".to_owned(), value });
         }
         check_width(fields.len())?;
-        let duplicates = super::ordering::Duplicates::Keep;
-        let projection =
-            super::ordering::Projection { targets: fields, order: Vec::new(), duplicates };
-        self.project(rows, projection, Default::default())
+        self.project(rows, Projection::of(fields), Tail::default())
+    }
+
+    pub(super) fn forbid_sets_in_from<'s>(
+        &self,
+        scalars: impl IntoIterator<Item = &'s Scalar>,
+        position: Position,
+    ) -> Result<()> {
+        if self.slots.any(scalars, Slot::is_set) {
+            fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "set-returning functions must appear at top level of FROM"
+            );
+        }
+        Ok(())
     }
 }

@@ -32,6 +32,12 @@ pub(super) struct WindowDefinition {
     frame: Option<Frame>,
 }
 
+impl WindowDefinition {
+    pub fn keys(&self) -> impl Iterator<Item = &Scalar> {
+        self.partition.iter().chain(self.order.iter().map(|(key, _)| &key.value))
+    }
+}
+
 pub(super) fn edge(bound: &FrameBound) -> Option<&Scalar> {
     match bound {
         FrameBound::Preceding(edge) | FrameBound::Following(edge) => Some(edge),
@@ -260,13 +266,13 @@ impl Binder<'_> {
             WindowCall::Function(_, arguments) => arguments,
             WindowCall::Aggregate(aggregate) => &aggregate.inputs,
         };
-        if self.slots.any(arguments, |slot| matches!(slot, Slot::Set { .. })) {
+        if self.slots.any(arguments, Slot::is_set) {
             let error = error!(
                 FEATURE_NOT_SUPPORTED,
                 "window function calls cannot contain set-returning function calls"
             );
             return Err(position.mark(error.with_hint(LATERAL_HINT)));
-        } else if self.slots.any(arguments, |slot| matches!(slot, Slot::Window { .. })) {
+        } else if self.slots.any(arguments, Slot::is_window) {
             fail!(position, WINDOWING_ERROR, "window function calls cannot be nested");
         } else if !clause.allows_windows() {
             fail!(
