@@ -3,6 +3,7 @@
 mod concurrency;
 mod connections;
 mod conversations;
+mod descriptions;
 mod drivers;
 mod durability;
 mod functions;

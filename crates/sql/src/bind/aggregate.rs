@@ -34,9 +34,7 @@ fn check_form(call: &Call<'_>, function: &AggregateFunction, arguments: usize) -
                 "OVER is not supported for ordered-set aggregate {name}"
             )
         }
-        (true, true) if call.within_group.len() > 1 => {
-            fail!(position, UNDEFINED_FUNCTION, "ordered-set aggregate {name} takes one sort key")
-        }
+
         (true, true) if call.distinct => {
             fail!(position, SYNTAX_ERROR, "cannot use DISTINCT with WITHIN GROUP")
         }

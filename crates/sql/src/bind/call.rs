@@ -2,7 +2,7 @@
 
 use freshet_expr::{Resolved, Routine, Scalar, resolve_function, resolve_named, resolve_variadic};
 use freshet_plan::logical::TableCall;
-use freshet_repr::{Datum, Error, Result, Type};
+use freshet_repr::{Datum, Error, Result, Type, bail};
 use sqlparser::ast::{
     DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArgumentList, FunctionArguments, ObjectName, OrderByExpr, WindowType,
@@ -314,6 +314,11 @@ fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
     refuse(is_hypothetical && !call.within_group.is_empty(), "a hypothetical-set aggregate")?;
     if json_record_kind(name).is_some() {
         return Err(Error::unsupported(format_args!("{name} anywhere but alone in FROM")));
+    }
+    if call.within_group.len() > 1 {
+        // The last argument alone is the sort key of each ordered-set aggregate.
+        let types: Vec<_> = types.iter().map(Type::to_string).collect();
+        bail!(UNDEFINED_FUNCTION, "function {name}({}) does not exist", types.join(", "));
     }
     match &arguments.names[..] {
         [] if arguments.variadic => resolve_variadic(name, &types),

@@ -95,7 +95,7 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let (target, position) = match expr {
             Expr::Identifier(name)
-                if !(clause == Clause::GroupBy && self.has_local_column(&name.value)) =>
+                if !(clause == Clause::GroupBy && self.level().has_column(&name.value)) =>
             {
                 let position = Position::of(name.span);
                 (target_named(targets, &name.value, clause, position)?, position)

@@ -91,7 +91,15 @@ impl Binder<'_> {
 
     /// Field selections and subscripts after `root`.
     pub(super) fn access(&mut self, root: &Expr, steps: &[AccessExpr]) -> Result<Typed> {
-        let mut value = self.expr(root)?;
+        let (mut value, steps) = match (root, steps) {
+            (Expr::Identifier(table), [AccessExpr::Dot(Expr::Identifier(column)), rest @ ..])
+                if self.names_row(&table.value)? =>
+            {
+                let parts = [table.value.clone(), column.value.clone()];
+                (self.column_reference(&parts, Position::of(table.span))?, rest)
+            }
+            _ => (self.expr(root)?, steps),
+        };
         let both_subscripts = |a: &AccessExpr, b: &AccessExpr| {
             matches!((a, b), (AccessExpr::Subscript(_), AccessExpr::Subscript(_)))
         };

@@ -71,6 +71,11 @@ impl Field {
 }
 
 impl Level {
+    /// Whether a bare `name` reaches a column of this query.
+    pub fn has_column(&self, name: &str) -> bool {
+        open_columns(self.visible()).any(|field| field.name == name)
+    }
+
     fn visible(&self) -> &[Range] {
         &self.ranges[self.visible_from.min(self.ranges.len())..]
     }
@@ -164,8 +169,13 @@ impl Binder<'_> {
         Typed { position, ..value.clone() }
     }
 
-    pub(super) fn has_local_column(&mut self, name: &str) -> bool {
-        open_columns(self.level().visible()).any(|field| field.name == name)
+    /// Whether a bare `name` stands for the whole row of a range.
+    pub(super) fn names_row(&mut self, name: &str) -> Result<bool> {
+        if self.levels.iter().any(|level| level.has_column(name)) {
+            return Ok(false);
+        }
+        let found = self.find_range(&[name.to_owned()], Position::default())?;
+        Ok(found.is_some_and(|(depth, index)| !self.levels[depth].ranges[index].is_scalar))
     }
 
     /// `column`, `table.column` and so on; a bare name may also be a whole row.

@@ -111,8 +111,15 @@ impl Binder<'_> {
         }
         let is_record =
             matches!(&functions[..], [only] if matches!(only.value.ty, Type::Record(_)));
-        let is_typed = alias.iter().flat_map(|alias| &alias.columns).any(|c| c.data_type.is_some());
-        refuse(is_record && is_typed, "a column definition list for this function")?;
+        let mut columns = alias.iter().flat_map(|alias| &alias.columns);
+        if let Some(typed) = columns.find(|column| column.data_type.is_some()) {
+            refuse(is_record, "a column definition list for this function")?;
+            fail!(
+                Position::of(typed.name.span),
+                SYNTAX_ERROR,
+                "a column definition list is only allowed for functions returning \"record\""
+            );
+        }
         let scalar = functions.len() == 1 && !is_record;
         let output = self.function_rows(functions, ordinality)?;
         let rows = self.add_range(output, name.as_deref(), alias)?;
