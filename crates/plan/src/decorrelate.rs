@@ -11,12 +11,14 @@ mod gate;
 mod pull;
 mod quantified;
 
+use std::collections::HashSet;
+
 use freshet_expr::{Aggregate, Context, Scalar, Volatility, syntax};
 use freshet_repr::{Arena, Datum, Type};
 
 use self::gate::Gate;
 use crate::facts::Analysis;
-use crate::logical::{ApplyKind, JoinKind, LocalIds, Relation, nulls};
+use crate::logical::{ApplyKind, JoinKind, LocalId, LocalIds, Relation, nulls};
 use crate::optimize::{Executor, Optimizer};
 use crate::predicate::columns;
 
@@ -25,13 +27,14 @@ const RESTRICTION_FACTOR: f64 = 10.0;
 
 pub fn decorrelate(relation: Relation, optimizer: Optimizer<'_>, ids: &mut LocalIds) -> Relation {
     let analysis = Analysis::new(optimizer.environment);
-    Decorrelator { optimizer, analysis, ids }.visit(relation, &[])
+    Decorrelator { optimizer, analysis, ids, gates: HashSet::new() }.visit(relation, &[])
 }
 
 struct Decorrelator<'a> {
     optimizer: Optimizer<'a>,
     analysis: Analysis<'a>,
     ids: &'a mut LocalIds,
+    gates: HashSet<LocalId>,
 }
 
 /// For one left row, the `outputs` of the rows of `relation` that pass the `conditions`.
@@ -189,21 +192,20 @@ impl Decorrelator<'_> {
     ) -> Relation {
         let id = self.ids.fresh();
         let local = Relation::Local { id, arity: left.arity() };
-        let gate = Gate::new(self.ids.fresh());
-        let pulled = pull::lift(right.clone(), &gate);
-        let mut lifted = match pulled.filter(|pulled| !self.is_wasteful(pulled, &left, &right)) {
+        let gate = Gate(self.ids.fresh());
+        let pulled = pull::lift(right.clone(), gate);
+        let lifted = match pulled.filter(|pulled| !self.is_wasteful(pulled, &left, &right)) {
             Some(pulled) => pulled,
-            None => {
-                domain::lift(local.clone(), right, &gate, self.ids.fresh(), self.optimizer.context)
-            }
+            None => domain::lift(self, local.clone(), right, gate),
         };
-        lifted.relation = gate.bind(local.clone(), lifted.relation);
-        if !lifted.relation.reads_local(id) {
+        let is_gated = lifted.relation.reads_local(gate.0);
+        if !is_gated && !lifted.relation.reads_local(id) {
             return join(self, left, lifted);
         }
         self.analysis.bind(id, &left);
-        let joined = join(self, local, lifted);
-        left.let_in(id, joined)
+        self.gates.insert(gate.0);
+        let joined = join(self, local.clone(), lifted);
+        left.let_in(id, if is_gated { gate.bind(local, joined) } else { joined })
     }
 
     /// Whether `pulled` would work on many groups that no left row asks for.

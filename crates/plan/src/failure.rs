@@ -6,18 +6,23 @@ use freshet_repr::{Datum, Type};
 use crate::logical::{Relation, Slice};
 
 impl Relation {
-    /// Whether this operator itself can fail. A loop counts, since it may never end.
+    /// Whether this operator itself can fail.
     pub(crate) fn node_can_fail(&self) -> bool {
-        let mut fails = match self {
+        let mut fails = self.fails_otherwise();
+        self.for_each_scalar(|scalar| fails = fails || scalar.can_fail());
+        fails
+    }
+
+    /// Whether it can fail though none of its expressions does. A loop can, by never ending.
+    pub(crate) fn fails_otherwise(&self) -> bool {
+        match self {
             Relation::FlatMap { .. } | Relation::LetRec { .. } => true,
             Relation::RecursiveUnion { .. } => true,
             Relation::Reduce { aggregates, .. } => aggregates.iter().any(aggregate_can_fail),
             Relation::Window { window, .. } => window.calls.iter().any(window_call_can_fail),
             Relation::TopK { slice, .. } | Relation::Limit { slice, .. } => slice_can_fail(slice),
             _ => false,
-        };
-        self.for_each_scalar(|scalar| fails = fails || scalar.can_fail());
-        fails
+        }
     }
 }
 

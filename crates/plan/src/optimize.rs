@@ -5,6 +5,7 @@
 
 mod fold_relations;
 pub(crate) mod fold_scalars;
+mod hoist_left_joins;
 mod inline_lets;
 mod inline_views;
 mod join_order;
@@ -12,6 +13,7 @@ mod outer_joins;
 pub(crate) mod prune;
 mod pushdown;
 mod rank_filter;
+mod semi_joins;
 mod transfer;
 mod use_keys;
 
@@ -69,7 +71,11 @@ impl Optimizer<'_> {
         rank_filter::run(relation);
         use_keys::run(relation, environment);
         fold_relations::run(relation, context);
-        *relation = join_order::run(relation.take(), self);
+        if relation.any(&mut |node| matches!(node, Relation::Join { .. })) {
+            semi_joins::run(relation, self);
+            hoist_left_joins::run(relation, environment);
+            *relation = join_order::run(relation.take(), self);
+        }
         *relation = prune::run(relation.take(), environment);
         inline_lets::run(relation);
     }

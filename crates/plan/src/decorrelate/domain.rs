@@ -2,23 +2,17 @@
 //! in the columns that it reads. Every relation inside gets the domain's columns in front of its
 //! own, and every operator works on each domain row apart.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use freshet_expr::{ColumnOrder, Comparison, Context, Scalar};
+use freshet_expr::{ColumnOrder, Comparison, Scalar};
 
 use super::gate::Gate;
-use super::{Lifted, node_reads_left, or_empty_result, outer, rebase};
+use super::{Decorrelator, Lifted, node_reads_left, or_empty_result, outer, rebase};
 use crate::logical::{JoinKind, LocalId, Relation};
 use crate::order::limit_as_top_k;
 use crate::predicate::{columns, permuted, visit_spelled};
 
-pub fn lift(
-    left: Relation,
-    right: Relation,
-    gate: &Gate,
-    id: LocalId,
-    context: &dyn Context,
-) -> Lifted {
+pub fn lift(owner: &mut Decorrelator<'_>, left: Relation, right: Relation, gate: Gate) -> Lifted {
     let (mut read, mut spelled) = (BTreeSet::new(), BTreeSet::new());
     let add = |found: &mut BTreeSet<usize>, scalar: &Scalar| {
         if let Scalar::Outer { level: 0, column } = scalar {
@@ -40,7 +34,9 @@ pub fn lift(
     let (values, outer_key) = (left.select(key(Scalar::Column)).distinct(), key(outer));
     let (width, arity) = (outer_key.len(), right.arity());
     let read = read.into_iter().collect();
-    let mut domain = Domain { id, read, width, gate, context, widened: HashSet::new() };
+    let id = owner.ids.fresh();
+    let (widened, widened_gates) = Default::default();
+    let mut domain = Domain { owner, id, read, width, gate, widened, widened_gates };
     let conditions = outer_key.into_iter().zip(columns(0..width));
     Lifted {
         relation: values.let_in(id, domain.push(right)),
@@ -51,18 +47,21 @@ pub fn lift(
     }
 }
 
-struct Domain<'a> {
+struct Domain<'a, 'b> {
+    owner: &'a mut Decorrelator<'b>,
     id: LocalId,
     /// The left columns that it starts with, in order.
     read: Vec<usize>,
     width: usize,
-    gate: &'a Gate,
-    context: &'a dyn Context,
+    gate: Gate,
     /// The bindings that have got the domain's columns.
     widened: HashSet<LocalId>,
+    /// The gate of an inner subquery keeps its id for "open for some domain row", so that what
+    /// depends on nothing else is still computed once. This is its id for each row apart.
+    widened_gates: HashMap<LocalId, LocalId>,
 }
 
-impl Domain<'_> {
+impl Domain<'_, '_> {
     fn rows(&self) -> Relation {
         Relation::Local { id: self.id, arity: self.width }
     }
@@ -96,6 +95,15 @@ impl Domain<'_> {
             Relation::Sort { input, .. } => return self.push(*input),
             Relation::Let { id, value, body } if !self.depends(&value) => {
                 return self.gate.protect(*value).let_in(id, self.push(*body));
+            }
+            Relation::Let { id, value, body } if self.owner.gates.contains(&id) => {
+                let each = self.owner.ids.fresh();
+                self.widened.insert(each);
+                self.widened_gates.insert(id, each);
+                let value = self.push(*value);
+                let body =
+                    Gate(id).bind(Relation::Local { id: each, arity: width }, self.push(*body));
+                return value.let_in(each, body);
             }
             Relation::LetRec { ref bindings, ref mut body, .. }
                 if !bindings.iter().any(|(_, value)| self.depends(value)) =>
@@ -140,7 +148,8 @@ impl Domain<'_> {
             Relation::Join { left, right, kind, on } => self.join(*left, *right, kind, on),
             Relation::Reduce { input, key, aggregates } if key.is_empty() => {
                 let results = aggregates.iter().zip(2 * width..);
-                let results = results.map(|(call, at)| or_empty_result(at, call, self.context));
+                let results = results
+                    .map(|(call, at)| or_empty_result(at, call, self.owner.optimizer.context));
                 let outputs: Vec<Scalar> = columns(0..width).into_iter().chain(results).collect();
                 let groups = self.push(*input).reduce(columns(0..width), aggregates);
                 self.rows()
@@ -158,10 +167,13 @@ impl Domain<'_> {
     fn join(
         &mut self,
         left: Relation,
-        right: Relation,
+        mut right: Relation,
         kind: JoinKind,
         on: Vec<Scalar>,
     ) -> Relation {
+        if let Some(gate) = Gate::consulted_by(&mut right) {
+            *gate = self.widened_gates.get(gate).copied().unwrap_or(*gate);
+        }
         let (width, left_arity, right_arity) = (self.width, left.arity(), right.arity());
         let moved = |place: &dyn Fn(usize) -> usize| {
             on.iter().map(|term| permuted(term.clone(), place)).collect::<Vec<_>>()

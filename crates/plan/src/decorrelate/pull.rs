@@ -12,7 +12,7 @@ use crate::predicate::{columns, is_volatile, permuted, reads_columns, size, subs
 /// Bounds the growth of outputs that are built from each other.
 const MAX_OUTPUT_SIZE: usize = 256;
 
-pub fn lift(right: Relation, gate: &Gate) -> Option<Lifted> {
+pub fn lift(right: Relation, gate: Gate) -> Option<Lifted> {
     let mut lifted = pull(right, gate)?;
     let has_key = lifted.conditions.iter().any(|term| as_key(term).is_some());
     for term in &mut lifted.conditions {
@@ -24,7 +24,7 @@ pub fn lift(right: Relation, gate: &Gate) -> Option<Lifted> {
         if has_key {
             *term = Scalar::Coalesce(vec![term.clone(), Scalar::boolean(false)]);
         } else {
-            lifted.relation = gate.close(lifted.relation.take());
+            lifted.relation = gate.protect_from(lifted.relation.take(), inner);
         }
     }
     Some(lifted)
@@ -54,7 +54,7 @@ fn as_key(term: &Scalar) -> Option<(Comparison, &Scalar, &Scalar)> {
     })
 }
 
-fn pull(mut relation: Relation, gate: &Gate) -> Option<Lifted> {
+fn pull(mut relation: Relation, gate: Gate) -> Option<Lifted> {
     if !is_correlated(&relation) {
         return Some(Lifted::uncorrelated(gate.protect(relation)));
     }

@@ -163,7 +163,14 @@ impl Lowering<'_> {
 
     /// An inner join. An input whose source has an index on the keys is read bare, and gets its
     /// own filters after the join.
-    fn pairs(&self, left: Rows, right: Rows, mut condition: Condition) -> Rows {
+    fn pairs(&self, mut left: Rows, right: Rows, mut condition: Condition) -> Rows {
+        if condition.keys.is_empty() {
+            // All left rows would meet under one key, so only those that can match go there.
+            let arity = left.arity;
+            let is_early =
+                |term: &mut Scalar| !term.can_fail() && reads_only(term, |at| at < arity);
+            left = left.then(|mfp| mfp.filter(condition.residual.extract_if(.., is_early)));
+        }
         let order_by = |rows: &Rows, condition: &Condition, side| {
             self.index_order(rows, &condition.side(side))
         };

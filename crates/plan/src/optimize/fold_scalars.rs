@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use freshet_expr::{Comparison, Context, Function, Scalar, Volatility, syntax};
+use freshet_repr::datetime::{date_to_timestamp, timestamp_to_date};
 use freshet_repr::{Arena, Datum, Row, Type};
 
 use crate::predicate::{conjuncts, deduplicate, is_volatile};
@@ -20,6 +21,7 @@ pub fn fold(scalar: &mut Scalar, context: &dyn Context) {
         Scalar::Not(operand) => negate(*operand),
         Scalar::Coalesce(operands) => coalesce(operands),
         Scalar::Guard(operand) if !operand.can_fail() => *operand,
+        Scalar::Compare(comparison, left, right) => compare(comparison, *left, *right),
         Scalar::Call(function, arguments) => call(function, arguments),
         other => other,
     };
@@ -101,6 +103,27 @@ fn coalesce(mut operands: Vec<Scalar>) -> Scalar {
         Ok([only]) => only,
         Err(operands) => Scalar::Coalesce(operands),
     }
+}
+
+/// A date is compared with a midnight as a date, which cannot fail and can be looked up.
+fn compare(comparison: Comparison, left: Scalar, right: Scalar) -> Scalar {
+    let as_dates = |cast: &Scalar, constant: &Scalar| {
+        let (Scalar::Call(function, arguments), Some(Datum::Timestamp(at))) =
+            (cast, constant.as_literal())
+        else {
+            return None;
+        };
+        let is_cast = function.name() == "::"
+            && function.argument_types() == [Type::Date]
+            && *function.returns() == Type::Timestamp;
+        let date = timestamp_to_date(at);
+        (is_cast && date_to_timestamp(date) == Ok(at))
+            .then(|| (arguments[0].clone(), Scalar::literal(Datum::Date(date), Type::Date)))
+    };
+    let dates = as_dates(&left, &right)
+        .or_else(|| as_dates(&right, &left).map(|(right, left)| (left, right)));
+    let (left, right) = dates.unwrap_or((left, right));
+    left.compare(comparison, right)
 }
 
 /// `= ANY` of a constant array is a set, which can be searched and looked up.

@@ -6,6 +6,7 @@ mod greedy;
 use freshet_expr::Scalar;
 
 use self::graph::Graph;
+pub use self::graph::is_tree;
 use super::Optimizer;
 use super::pushdown::push;
 use super::transfer::restrictions;
@@ -27,7 +28,7 @@ struct Orderer<'a> {
 
 impl Orderer<'_> {
     fn order(&mut self, relation: Relation) -> Relation {
-        if graph::is_tree(&relation) {
+        if is_tree(&relation) {
             let mut graph = Graph::of(relation);
             graph.filter_inputs();
             graph.inputs.iter_mut().for_each(|input| *input = self.order(input.take()));

@@ -4,8 +4,7 @@ use freshet_expr::{Comparison, Scalar};
 
 use crate::Environment;
 use crate::facts::{Analysis, Facts};
-use crate::logical::{JoinKind, Relation};
-use crate::predicate::join_keys;
+use crate::logical::Relation;
 
 pub fn run(relation: &mut Relation, environment: &dyn Environment) {
     Analysis::new(environment).rewrite(relation, &mut |node, inputs| {
@@ -46,16 +45,6 @@ fn remove_duplicate_checks(node: &mut Relation, inputs: &[Facts]) {
         {
             *node = input.take().select(std::mem::take(key));
         }
-        // An inner join can be reordered, and needs no `Distinct` in a dataflow.
-        (Relation::Join { kind: kind @ JoinKind::Semi, on, .. }, [left, right]) => {
-            let keys = join_keys(on, left.arity());
-            let is_safe = !on.iter().any(Scalar::can_fail);
-            if is_safe && !keys.is_empty() && right.is_unique_by(keys.iter().map(|key| &key.right))
-            {
-                *kind = JoinKind::Inner;
-                *node = node.take().project(0..left.arity());
-            }
-        }
         _ => {}
     }
 }
@@ -63,6 +52,7 @@ fn remove_duplicate_checks(node: &mut Relation, inputs: &[Facts]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::logical::JoinKind;
     use crate::testing::*;
 
     fn rewritten(mut relation: Relation) -> Relation {
