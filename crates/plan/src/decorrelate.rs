@@ -124,6 +124,9 @@ impl Decorrelator<'_> {
             }
             Relation::Apply { left, right, kind } => {
                 let left = self.visit(*left, &[]);
+                if self.optimizer.context.check_interrupt().is_err() {
+                    return Relation::empty(left.apply(*right, kind).arity());
+                }
                 let result = Scalar::Column(left.arity());
                 let wanted = [(result.clone(), true), (!result, false)];
                 let wanted = wanted.into_iter().find(|(term, _)| filters.contains(term));

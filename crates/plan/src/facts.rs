@@ -193,7 +193,9 @@ impl<'a> Analysis<'a> {
 
     pub fn facts(&mut self, relation: &Relation) -> Facts {
         if let Relation::Let { id, value, body } = relation {
-            self.bind(*id, value);
+            if self.locals.get(id).is_none_or(|known| known.arity() != value.arity()) {
+                self.bind(*id, value);
+            }
             return self.facts(body);
         }
         let inputs = relation.children().into_iter().map(|input| self.facts(input)).collect();

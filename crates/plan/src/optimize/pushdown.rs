@@ -8,11 +8,11 @@ use freshet_expr::Scalar;
 use crate::logical::{ApplyKind, JoinKind, Relation};
 use crate::predicate::{
     as_equality, deduplicate, guard, ignores_spelling, is_volatile, join_keys, permuted,
-    reads_columns, reads_only, size, substituted,
+    reads_columns, reads_only, size,
 };
 
-/// The largest expression that is copied into a predicate.
-const MAX_INLINED_SIZE: usize = 64;
+/// A predicate grows to this many nodes at most by taking in the definitions of its columns.
+const MAX_GROWN_SIZE: usize = 128;
 
 /// `relation`, filtered by `predicates`, none of which is volatile.
 pub fn push(relation: Relation, mut predicates: Vec<Scalar>) -> Relation {
@@ -111,10 +111,10 @@ fn into_input(relation: &Relation, predicates: &mut Vec<Scalar>) -> Vec<Scalar> 
             descend(predicates, false, |term| within(term, arity))
         }
         Relation::Distinct { .. } => descend(predicates, false, |term| by_value(term, |_| true)),
-        Relation::Reduce { key, .. } if !key.is_empty() => {
-            let is_key = |column| key.get(column).is_some_and(is_inlinable);
-            descend(predicates, false, |term| Some(substituted(by_value(term, is_key)?, key)))
-        }
+        Relation::Reduce { key, .. } if !key.is_empty() => descend(predicates, false, |term| {
+            let term = by_value(term, |column| column < key.len())?;
+            with_definitions(term, |column| key.get(column))
+        }),
         Relation::Window { window, .. } => descend(predicates, false, |term| {
             by_value(term, |column| window.partition_by.contains(&column))
         }),
@@ -126,22 +126,36 @@ fn into_input(relation: &Relation, predicates: &mut Vec<Scalar>) -> Vec<Scalar> 
     }
 }
 
-fn is_inlinable(scalar: &Scalar) -> bool {
-    !is_volatile(scalar) && size(scalar) <= MAX_INLINED_SIZE
+/// Replaces the columns that have a `definition`, unless one is volatile or `term` grows too large.
+fn with_definitions<'a>(
+    mut term: Scalar,
+    definition: impl Fn(usize) -> Option<&'a Scalar>,
+) -> Option<Scalar> {
+    let (mut growth, mut has_volatile) = (0, false);
+    term.visit_columns(&mut |column| {
+        if let Some(definition) = definition(column).filter(|_| growth <= MAX_GROWN_SIZE) {
+            growth += size(definition) - 1;
+            has_volatile |= is_volatile(definition);
+        }
+    });
+    if has_volatile || (growth > 0 && size(&term) + growth > MAX_GROWN_SIZE) {
+        return None;
+    }
+    term.substitute(|column| definition(column).cloned().unwrap_or(Scalar::Column(column)));
+    Some(term)
 }
 
 /// `term` in terms of the input of a `Map`.
 fn inline(term: &Scalar, arity: usize, scalars: &[Scalar]) -> Option<Scalar> {
     // As a join's key, an expression that can fail would see rows that the `Map` does not.
     let may_join = as_equality(term).is_some_and(|(a, b, _)| reads_columns(a) && reads_columns(b));
-    let limit = size(term) + MAX_INLINED_SIZE;
     let mut term = term.clone();
     while let Some(&last) = term.support().last().filter(|&&column| column >= arity) {
         let definition = &scalars[last - arity];
-        if !is_inlinable(definition) || (may_join && definition.can_fail()) || size(&term) > limit {
+        if may_join && definition.can_fail() {
             return None;
         }
-        term.substitute(|at| if at == last { definition.clone() } else { Scalar::Column(at) });
+        term = with_definitions(term, |column| (column == last).then_some(definition))?;
     }
     Some(term)
 }
@@ -194,7 +208,7 @@ fn keeps_only_unmatched(on: &[Scalar], above: &[Scalar], arity: usize) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{JoinKind, Relation, guard, push};
+    use super::{JoinKind, MAX_GROWN_SIZE, Relation, guard, push, size};
     use crate::testing::*;
 
     #[track_caller]
@@ -217,6 +231,16 @@ mod tests {
             get(A).filter([guard(risky(1))]).join(get(B), JoinKind::Inner, vec![risky(1)]);
         assert_eq!(push(cross(get(A), get(B)), vec![risky(1)]), expected);
         assert_stays(expected);
+    }
+
+    #[test]
+    fn a_term_does_not_double_at_every_map() {
+        let doubled = (0..100).fold(get(A), |input, _| input.select([divide(col(0), col(0))]));
+        let mut largest = 0;
+        push(doubled, vec![lt(col(0), int(1))]).visit(&mut |node| {
+            node.for_each_scalar(|scalar| largest = largest.max(size(scalar)));
+        });
+        assert!(largest <= MAX_GROWN_SIZE + 1);
     }
 
     #[test]

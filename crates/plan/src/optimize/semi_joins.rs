@@ -51,7 +51,17 @@ mod tests {
         assert_optimized(
             cross(get(A), get(B)).join(get(C), JoinKind::Semi, on).project([1, 4]),
             "
-            ?",
+            Project (a.x, b.x)
+              Inner Join on c.x = a.id
+                Project (c.x, b.x)
+                  Inner Join on c.y = b.id
+                    Distinct
+                      Project (c.x, c.y)
+                        Read c
+                    Project (b.id, b.x)
+                      Read b
+                Project (a.id, a.x)
+                  Read a",
         );
     }
 }
