@@ -1,18 +1,25 @@
 //! Immutable catalog snapshots and the operations between them.
 
 pub mod builtin;
+mod constraint;
 mod environment;
 mod object;
 mod operation;
 mod reads;
+mod sequence;
 mod snapshot;
 pub mod stored;
 
+pub use constraint::{
+    Action, Check, ForeignKey, IndexForm, KeyConstraint, PartForm, Timing, UniqueKey,
+};
 pub use environment::CatalogEnvironment;
 pub use object::{
-    ColumnDefault, Definition, Durable, Index, Item, MaterializedView, Name, Namespace, Object,
-    SystemRelation, Table, TableKey, UniqueKey, View,
+    ColumnDefault, DefaultKind, Definition, Durable, Index, Item, MaterializedView, Name,
+    Namespace, Object, OnCommit, SystemRelation, TEMPORARY_SCHEMA_PREFIX, Table, TableKey,
+    TableOptions, View,
 };
 pub use operation::Operation;
 pub use reads::CatalogReads;
+pub use sequence::{Counter, OwningColumn, Sequence};
 pub use snapshot::Catalog;

@@ -9,10 +9,15 @@ use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId, Type};
 use serde::{Deserialize, Serialize};
 
+use crate::{Check, ForeignKey, IndexForm, Sequence, UniqueKey};
+
+pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Object {
     pub id: ObjectId,
-    /// The schema of a relation or type; the database of a schema.
+    /// The schema of a relation or type; the database of a schema; the table of a check or
+    /// foreign key.
     pub parent: Option<ObjectId>,
     pub name: String,
     /// The statement that created it, as the user wrote it.
@@ -33,6 +38,9 @@ pub enum Item {
     MaterializedView(MaterializedView),
     Index(Index),
     UniqueKey(UniqueKey),
+    Check(Check),
+    ForeignKey(ForeignKey),
+    Sequence(Sequence),
     Enum(Arc<EnumType>),
     #[serde(skip)]
     System(SystemRelation),
@@ -54,24 +62,57 @@ pub struct Table {
     /// By column.
     pub defaults: Vec<Option<ColumnDefault>>,
     pub key: TableKey,
+    pub options: TableOptions,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TableOptions {
+    /// `WITH (...)`, each as `name=value`. These and `unlogged` are only remembered.
+    pub storage: Vec<String>,
+    pub unlogged: bool,
+    /// Of a temporary table.
+    pub on_commit: OnCommit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnCommit {
+    #[default]
+    PreserveRows,
+    DeleteRows,
+    Drop,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TableKey {
-    Primary {
-        name: String,
-        columns: Vec<usize>,
-    },
+    /// The constraint is the table's [`UniqueKey`] that has no shard.
+    Primary { columns: Vec<usize> },
     /// The collection has a hidden `int8` column after the table's own, which the server fills.
     RowId,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ColumnDefault {
+    /// Its OID.
+    pub id: ObjectId,
     pub sql: String,
     /// Already cast to the column's type.
     pub value: Scalar,
+    pub kind: DefaultKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DefaultKind {
+    Plain,
+    /// The value is the next one of the sequence, which the column owns.
+    Identity {
+        always: bool,
+        sequence: ObjectId,
+    },
+    /// `GENERATED ALWAYS AS (...) STORED`. The value reads the other columns of the row.
+    Generated,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -96,21 +137,7 @@ pub struct Index {
     pub cluster: ClusterId,
     /// Yields the rows of `on`.
     pub plan: Arc<PinnedPlan>,
-}
-
-/// A unique index or constraint of a table. Commits keep its shard, which has a row for each row
-/// of the table whose key has no NULL: that key, then the key under which the table stores the row.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct UniqueKey {
-    pub on: CollectionId,
-    pub key: Vec<Scalar>,
-    /// The parts of the key, named as error messages show them.
-    pub columns: Vec<Column>,
-    /// The `TimeZone` under which `key` is evaluated.
-    pub time_zone: String,
-    pub durable: Durable,
-    /// A constraint goes only with its table.
-    pub is_constraint: bool,
+    pub form: IndexForm,
 }
 
 /// A relation whose rows the session computes when it is read.
@@ -148,6 +175,8 @@ pub enum Namespace {
     Relation(ObjectId),
     /// Within a schema.
     Type(ObjectId),
+    /// The checks and foreign keys of a table.
+    Constraint(ObjectId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -165,9 +194,26 @@ impl Object {
             (_, None) => Namespace::Database,
             (Item::Schema, Some(parent)) => Namespace::Schema(parent),
             (Item::Enum(_), Some(parent)) => Namespace::Type(parent),
+            (Item::Check(_) | Item::ForeignKey(_), Some(parent)) => Namespace::Constraint(parent),
             (_, Some(parent)) => Namespace::Relation(parent),
         };
         Name(namespace, self.name.clone())
+    }
+
+    /// Whether it is the schema of one session's temporary objects. Users cannot make such a name.
+    pub fn is_temporary_schema(&self) -> bool {
+        matches!(self.item, Item::Schema) && self.name.starts_with(TEMPORARY_SCHEMA_PREFIX)
+    }
+
+    /// The tables that a check, foreign key or owned sequence is about.
+    pub fn attached_to(&self) -> impl Iterator<Item = ObjectId> + use<> {
+        let tables = match &self.item {
+            Item::Check(_) => [self.parent, None],
+            Item::ForeignKey(key) => [self.parent, Some(key.referenced_table)],
+            Item::Sequence(sequence) => [sequence.owner.map(|owner| owner.table), None],
+            _ => [None, None],
+        };
+        tables.into_iter().flatten()
     }
 
     /// Everything that must outlive this object.
@@ -188,6 +234,8 @@ impl Item {
             Item::View(_) | Item::System(_) => "view",
             Item::MaterializedView(_) => "materialized view",
             Item::Index(_) | Item::UniqueKey(_) => "index",
+            Item::Check(_) | Item::ForeignKey(_) => "constraint",
+            Item::Sequence(_) => "sequence",
             Item::Enum(_) => "type",
         }
     }
@@ -197,6 +245,7 @@ impl Item {
         match self {
             Item::Table(Table { collection, columns, .. })
             | Item::System(SystemRelation { collection, columns }) => Some((*collection, columns)),
+            Item::Sequence(sequence) => Some((sequence.collection, Sequence::columns())),
             _ => self.view().map(|view| (view.collection, &*view.columns)),
         }
     }
@@ -222,7 +271,8 @@ impl Item {
         match self {
             Item::Table(table) => Some(table.durable),
             Item::MaterializedView(view) => Some(view.durable),
-            Item::UniqueKey(unique) => Some(unique.durable),
+            Item::UniqueKey(unique) => unique.durable,
+            Item::ForeignKey(key) => Some(key.durable),
             _ => None,
         }
     }
@@ -253,7 +303,7 @@ impl Table {
     /// The columns of the collection under which rows are stored.
     pub fn key_columns(&self) -> Vec<usize> {
         match &self.key {
-            TableKey::Primary { columns, .. } => columns.clone(),
+            TableKey::Primary { columns } => columns.clone(),
             TableKey::RowId => vec![self.columns.len()],
         }
     }

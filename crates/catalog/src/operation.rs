@@ -68,7 +68,11 @@ impl Catalog {
         if self.find(&object.full_name()).is_some_and(|other| other.id != object.id) {
             match &object.item {
                 Item::Schema => bail!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
-                item @ (Item::Database | Item::Cluster | Item::Enum(_)) => {
+                item @ (Item::Database
+                | Item::Cluster
+                | Item::Enum(_)
+                | Item::Check(_)
+                | Item::ForeignKey(_)) => {
                     bail!(DUPLICATE_OBJECT, "{} \"{name}\" already exists", item.kind())
                 }
                 _ => bail!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),

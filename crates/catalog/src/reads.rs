@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshet_repr::{CollectionId, ObjectId};
 
-use crate::{Catalog, Name, Object};
+use crate::{Catalog, Item, Name, Object};
 
 #[derive(Clone, Debug, Default)]
 pub struct CatalogReads {
@@ -32,7 +32,11 @@ impl CatalogReads {
             before.map(Arc::as_ptr) == after.map(Arc::as_ptr)
         };
         let constraints = |catalog: &Catalog, table| -> Vec<_> {
-            catalog.unique_keys(table).map(|(object, _)| object.id).collect()
+            let keys = catalog.unique_keys(table).map(|(object, _)| object);
+            let owner = catalog.owner_of(table).into_iter();
+            let others = owner.flat_map(|table| catalog.attachments(table.id));
+            let others = others.filter(|object| !matches!(object.item, Item::Sequence(_)));
+            keys.chain(others).map(Arc::as_ptr).collect()
         };
         before.is_same(after)
             || (!self.everything

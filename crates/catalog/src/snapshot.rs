@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_repr::{ClusterId, CollectionId, ObjectId};
 use imbl::{OrdMap, OrdSet};
 
-use crate::{Index, Item, Name, Object, UniqueKey};
+use crate::{Check, ForeignKey, Index, Item, Name, Object, Sequence, UniqueKey};
 
 /// Cloning is cheap, and a change to one clone leaves the others as they are.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,8 @@ pub struct Catalog {
     /// The indexes and unique keys of each collection. Every statement asks for these, and a
     /// table may have thousands of other dependents.
     indexes: OrdSet<(CollectionId, ObjectId)>,
+    /// Likewise, by table, its checks, the sequences that it owns, and foreign keys from and to it.
+    attachments: OrdSet<(ObjectId, ObjectId)>,
 }
 
 impl Catalog {
@@ -104,7 +106,7 @@ impl Catalog {
         })
     }
 
-    /// Of a table, in the order of their creation.
+    /// Of a table, its primary key included, in the order of their creation.
     pub fn unique_keys(
         &self,
         table: CollectionId,
@@ -115,6 +117,65 @@ impl Catalog {
         })
     }
 
+    /// The checks of a table, the sequences that it owns, and the foreign keys from and to it.
+    pub fn attachments(&self, table: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        let range = (table, ObjectId(0))..=(table, ObjectId(u64::MAX));
+        self.attachments.range(range).filter_map(|(_, id)| self.get(*id))
+    }
+
+    pub fn checks(&self, table: ObjectId) -> impl Iterator<Item = (&Arc<Object>, &Check)> {
+        self.attachments(table).filter_map(|object| match &object.item {
+            Item::Check(check) => Some((object, check)),
+            _ => None,
+        })
+    }
+
+    /// Those by which `table` references others, or itself.
+    pub fn foreign_keys(
+        &self,
+        table: ObjectId,
+    ) -> impl Iterator<Item = (&Arc<Object>, &ForeignKey)> {
+        self.attachments(table).filter_map(move |object| match &object.item {
+            Item::ForeignKey(key) if object.parent == Some(table) => Some((object, key)),
+            _ => None,
+        })
+    }
+
+    /// The foreign keys that reference `table`.
+    pub fn references_to(
+        &self,
+        table: ObjectId,
+    ) -> impl Iterator<Item = (&Arc<Object>, &ForeignKey)> {
+        self.attachments(table).filter_map(move |object| match &object.item {
+            Item::ForeignKey(key) if key.referenced_table == table => Some((object, key)),
+            _ => None,
+        })
+    }
+
+    pub fn owned_sequences(
+        &self,
+        table: ObjectId,
+    ) -> impl Iterator<Item = (&Arc<Object>, &Sequence)> {
+        self.attachments(table).filter_map(|object| match &object.item {
+            Item::Sequence(sequence) => Some((object, sequence)),
+            _ => None,
+        })
+    }
+
+    /// The schema that an object lies in, directly or through its table.
+    pub fn schema_of(&self, object: &Object) -> Option<&Arc<Object>> {
+        let parent = self.get(object.parent?)?;
+        match parent.item {
+            Item::Schema => Some(parent),
+            Item::Table(_) => self.get(parent.parent?),
+            _ => None,
+        }
+    }
+
+    pub fn is_temporary(&self, object: &Object) -> bool {
+        self.schema_of(object).is_some_and(|schema| schema.is_temporary_schema())
+    }
+
     pub(crate) fn insert(&mut self, object: Arc<Object>) {
         self.names.insert(object.full_name(), object.id);
         if let Some((collection, _)) = object.item.relation() {
@@ -122,6 +183,7 @@ impl Catalog {
         }
         self.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
         self.indexes.extend(object.item.indexed().map(|on| (on, object.id)));
+        self.attachments.extend(object.attached_to().map(|table| (table, object.id)));
         self.objects.insert(object.id, object);
     }
 
@@ -133,6 +195,9 @@ impl Catalog {
         }
         if let Some(on) = object.item.indexed() {
             self.indexes.remove(&(on, id));
+        }
+        for table in object.attached_to() {
+            self.attachments.remove(&(table, id));
         }
         for dependency in object.dependencies() {
             self.dependents.remove(&(dependency, id));

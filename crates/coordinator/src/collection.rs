@@ -30,6 +30,7 @@ pub fn descriptor(item: &Item) -> Descriptor {
     let kind = match item {
         Item::Table(table) => ShardKind::Table { key: table.key_columns() },
         Item::UniqueKey(unique) => ShardKind::Table { key: (0..unique.key.len()).collect() },
+        Item::ForeignKey(key) => ShardKind::Table { key: (0..key.entry_arity).collect() },
         _ => ShardKind::View,
     };
     let types = item.stored_columns().iter().map(|column| column.ty.oid()).collect();

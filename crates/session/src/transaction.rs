@@ -170,15 +170,17 @@ impl Transaction {
 
     /// For objects that the transaction itself writes. A view's shard is made by the commit.
     fn create_shard(&mut self, object: &Object, surroundings: &Surroundings) -> Result<()> {
-        let (Item::Table(Table { durable, .. }) | Item::UniqueKey(UniqueKey { durable, .. })) =
-            &object.item
+        let (Item::Table(Table { durable, .. })
+        | Item::UniqueKey(UniqueKey { durable: Some(durable), .. })) = &object.item
         else {
             return Ok(());
         };
         let shard = self.coordinator.new_table_shard(durable.shard, &object.item, self.time());
         self.private.tables.insert(durable.shard, Overlay::new(shard));
         match &object.item {
-            Item::UniqueKey(unique) => self.fill_unique_key(object, unique, surroundings),
+            Item::UniqueKey(unique) => {
+                self.fill_unique_key(object, unique, durable.shard, surroundings)
+            }
             _ => Ok(()),
         }
     }

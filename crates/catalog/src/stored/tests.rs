@@ -18,13 +18,16 @@ fn one_of_each_kind() -> Vec<Object> {
         Column { typmod: 655_366, nullable: false, ..Column::new("k", Type::Numeric) },
         Column::new("m", Type::array_of(Type::Enum(Arc::clone(&mood)))),
     ];
-    let defaults = vec![Some(ColumnDefault { sql: "1".into(), value: Scalar::int8(1) }), None];
+    let (id, sql, value) = (ObjectId(20_005), "1".into(), Scalar::int8(1));
+    let kind = DefaultKind::Identity { always: true, sequence: ObjectId(20_006) };
+    let defaults = vec![Some(ColumnDefault { id, sql, value, kind }), None];
     let table = |key| Table {
         collection: on,
         durable,
         columns: columns.clone(),
         defaults: defaults.clone(),
         key,
+        options: TableOptions::default(),
     };
     let definition = Definition {
         sql: "SELECT * FROM t".into(),
@@ -41,7 +44,7 @@ fn one_of_each_kind() -> Vec<Object> {
         relies_on: Vec::new(),
     });
     let items = [
-        Item::Table(table(TableKey::Primary { name: "t_pkey".into(), columns: vec![0] })),
+        Item::Table(table(TableKey::Primary { columns: vec![0] })),
         Item::Table(table(TableKey::RowId)),
         Item::View(view.clone()),
         Item::MaterializedView(MaterializedView {
@@ -50,14 +53,48 @@ fn one_of_each_kind() -> Vec<Object> {
             cluster,
             plan: Arc::clone(&plan),
         }),
-        Item::Index(Index { on, key: key.clone(), cluster, plan }),
+        Item::Index(Index { on, key: key.clone(), cluster, plan, form: IndexForm::default() }),
         Item::UniqueKey(UniqueKey {
             on,
-            key,
+            key: key.clone(),
             columns: columns[..1].to_vec(),
             time_zone,
+            durable: Some(durable),
+            constraint: Some(KeyConstraint {
+                id,
+                is_primary: false,
+                timing: Timing::NotDeferrable,
+            }),
+            nulls_distinct: true,
+            form: IndexForm { parts: vec![PartForm::default()], ..IndexForm::default() },
+        }),
+        Item::Check(Check { condition: Scalar::boolean(true), is_valid: true }),
+        Item::ForeignKey(ForeignKey {
+            columns: vec![0],
+            referenced_table: id,
+            referenced_columns: vec![0],
+            referenced_key: id,
+            key,
             durable,
-            is_constraint: true,
+            entry_arity: 2,
+            match_full: false,
+            on_update: Action::NoAction,
+            on_delete: Action::SetNull,
+            set_on_delete: vec![0],
+            timing: Timing::InitiallyDeferred,
+            is_valid: true,
+        }),
+        Item::Sequence(Sequence {
+            collection: on,
+            ty: Type::Int4,
+            start: 1,
+            increment: 2,
+            min: 0,
+            max: 9,
+            cache: 1,
+            cycle: false,
+            owner: Some(OwningColumn { table: id, column: 0 }),
+            counter: Counter { id: 20_007, first: 1 },
         }),
         Item::Enum(mood),
     ];

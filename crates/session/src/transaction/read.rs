@@ -167,7 +167,10 @@ impl Reader {
     fn unique_keys(&self, table: CollectionId) -> impl Iterator<Item = &UniqueKey> {
         let keys = self.private.catalog.unique_keys(table).map(|(_, unique)| unique);
         keys.filter(|unique| {
-            self.holds.is_none() && self.means_the_same(&unique.key, &unique.time_zone)
+            self.holds.is_none()
+                && unique.durable.is_some()
+                && unique.form.predicate.is_none()
+                && self.means_the_same(&unique.key, &unique.time_zone)
         })
     }
 
@@ -285,8 +288,9 @@ impl Source for Reader {
         };
         if let Some((table, unique)) =
             table.zip(self.unique_keys(collection).find(|unique| unique.key == key))
+            && let Some(durable) = unique.durable
         {
-            let entry = self.keyed_row(unique.durable.shard, values.as_ref())?;
+            let entry = self.keyed_row(durable.shard, values.as_ref())?;
             let row = entry.map(|entry| {
                 self.keyed_row(table.durable.shard, entry.as_ref().split_at(key.len()).1)
             });

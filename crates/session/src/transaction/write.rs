@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshet_catalog::{Item, Object, Table, TableKey, UniqueKey};
 use freshet_expr::FixedContext;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef, TimeZone, bail};
+use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef, ShardId, TimeZone, bail};
 use freshet_sql::WriteKind;
 
 use super::keyed::{Duplicate, KeyedWriter};
@@ -69,6 +69,7 @@ impl Transaction {
         &mut self,
         object: &Object,
         unique: &UniqueKey,
+        shard: ShardId,
         surroundings: &Surroundings,
     ) -> Result<()> {
         let owner = self
@@ -78,7 +79,7 @@ impl Transaction {
         let table = table_of(owner)?;
         let (entries, violations) =
             (Entries::new(object, unique, table)?, self.violations(owner, surroundings));
-        let mut writer = KeyedWriter::new(self, unique.durable.shard)?;
+        let mut writer = KeyedWriter::new(self, shard)?;
         for row in self.query(
             Relation::Get { collection: unique.on, arity: table.arity() },
             None,
@@ -121,13 +122,15 @@ impl<'a> TableWriter<'a> {
         let reads = &mut transaction.reads.borrow_mut().catalog;
         reads.objects.insert(object.id);
         reads.constrained.insert(table.collection);
+        let unique_keys = transaction.catalog().unique_keys(table.collection);
         let unique_keys =
-            transaction.catalog().unique_keys(table.collection).map(|(object, unique)| {
-                Ok((
-                    Entries::new(object, unique, table)?,
-                    KeyedWriter::new(transaction, unique.durable.shard)?,
-                ))
-            });
+            unique_keys.filter_map(|(object, unique)| Some((object, unique, unique.durable?)));
+        let unique_keys = unique_keys.map(|(object, unique, durable)| {
+            Ok((
+                Entries::new(object, unique, table)?,
+                KeyedWriter::new(transaction, durable.shard)?,
+            ))
+        });
         Ok(TableWriter {
             transaction,
             table,
@@ -216,12 +219,14 @@ fn primary_key_violation(
     violations: &Violations<'_>,
     Duplicate(row): &Duplicate,
 ) -> Error {
-    let TableKey::Primary { name, columns } = &table.key else {
+    let mut keys = violations.catalog.unique_keys(table.collection);
+    let primary = keys.find(|(_, unique)| unique.durable.is_none());
+    let (TableKey::Primary { columns }, Some((primary, _))) = (&table.key, primary) else {
         return Error::internal("a row id is taken");
     };
     let values: Vec<_> = row.iter().collect();
     violations.duplicate_key(
-        name,
+        &primary.name,
         columns.iter().map(|column| (&table.columns[*column], values[*column])),
         false,
     )

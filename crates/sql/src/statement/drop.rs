@@ -117,7 +117,7 @@ impl StatementBinder<'_> {
     }
 
     fn refuse_constraint(&mut self, object: &Object) -> Result<()> {
-        let Item::UniqueKey(UniqueKey { on, is_constraint: true, .. }) = &object.item else {
+        let Item::UniqueKey(UniqueKey { on, constraint: Some(_), .. }) = &object.item else {
             return Ok(());
         };
         let table = self.context.catalog.owner_of(*on).map(|table| self.describe(table));

@@ -88,7 +88,8 @@ impl StatementBinder<'_> {
                 Item::View(_) => bind_definition(self.context.catalog, collection)?,
                 _ => Relation::Get { collection, arity: on.item.stored_columns().len() },
             };
-            Item::Index(Index { on: collection, key, cluster, plan: self.pin(relation, cluster)? })
+            let (plan, form) = (self.pin(relation, cluster)?, Default::default());
+            Item::Index(Index { on: collection, key, cluster, plan, form })
         };
         Ok(Some(self.new_object(place, item)))
     }
@@ -100,7 +101,16 @@ impl StatementBinder<'_> {
         columns: Vec<Column>,
     ) -> UniqueKey {
         let time_zone = self.context.context.time_zone().name().to_owned();
-        UniqueKey { on, key, columns, time_zone, durable: self.new_shard(0), is_constraint: false }
+        UniqueKey {
+            on,
+            key,
+            columns,
+            time_zone,
+            durable: Some(self.new_shard(0)),
+            constraint: None,
+            nulls_distinct: true,
+            form: Default::default(),
+        }
     }
 
     /// The parts of the key, and each as a column named by its text.

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use freshet_catalog::{
-    ColumnDefault, Item, Namespace, Object, Operation, Table, TableKey, UniqueKey,
+    ColumnDefault, DefaultKind, Item, KeyConstraint as Constraint, Namespace, Object, Operation,
+    Table, TableKey, Timing, UniqueKey,
 };
 use freshet_expr::Scalar;
-use freshet_repr::{CollectionId, Column, Error, Result, Type, bail, error};
+use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, Type, bail, error};
 use sqlparser::ast::Spanned;
 
 use super::create::Place;
@@ -35,8 +36,7 @@ impl StatementBinder<'_> {
             Some(key) => {
                 let numbers = key_columns(key, &columns, "primary key")?;
                 numbers.iter().for_each(|number| columns[*number].nullable = false);
-                let name = self.key_place(key, &place, "", "pkey")?.name;
-                TableKey::Primary { name, columns: numbers }
+                TableKey::Primary { columns: numbers }
             }
             None => TableKey::RowId,
         };
@@ -45,8 +45,10 @@ impl StatementBinder<'_> {
         let defaults = defaults.collect::<Result<_>>()?;
         let collection = CollectionId(self.new_id());
         let durable = self.new_shard(*retain_history);
-        let table = Table { collection, durable, columns, defaults, key };
-        let constraints = self.unique_constraints(unique_keys, &place, &table)?;
+        let table =
+            Table { collection, durable, columns, defaults, key, options: Default::default() };
+        let constraints =
+            self.unique_constraints(primary_key.as_ref(), unique_keys, &place, &table)?;
         Ok(std::iter::once(self.create(place, Item::Table(table))).chain(constraints).collect())
     }
 
@@ -74,18 +76,21 @@ impl StatementBinder<'_> {
         let Some((value, span)) = &written.default else { return Ok(None) };
         let (value, _) =
             self.binder.standalone(value, Clause::Default, None, Assigned::Column(column))?;
-        Ok(Some(ColumnDefault { sql: self.statement.excerpt(*span).to_owned(), value }))
+        let (id, sql) = (ObjectId(self.new_id()), self.statement.excerpt(*span).to_owned());
+        Ok(Some(ColumnDefault { id, sql, value, kind: DefaultKind::Plain }))
     }
 
     fn unique_constraints(
         &mut self,
+        primary: Option<&KeyConstraint>,
         keys: &[KeyConstraint],
         place: &Place,
         table: &Table,
     ) -> Result<Vec<Operation>> {
-        let mut seen = HashSet::from([table.key_columns()]);
+        let mut seen = HashSet::new();
         let mut operations = Vec::new();
-        for key in keys {
+        let primary = primary.into_iter().map(|key| (key, true));
+        for (key, is_primary) in primary.chain(keys.iter().map(|key| (key, false))) {
             let numbers = key_columns(key, &table.columns, "unique")?;
             if !seen.insert(numbers.clone()) && key.name.is_none() {
                 continue;
@@ -93,10 +98,18 @@ impl StatementBinder<'_> {
             let columns: Vec<_> =
                 numbers.iter().map(|number| table.columns[*number].clone()).collect();
             let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
-            let Place { id, parent, name } = self.key_place(key, place, &names.join("_"), "key")?;
+            let Place { id, parent, name } = match is_primary {
+                true => self.key_place(key, place, "", "pkey")?,
+                false => self.key_place(key, place, &names.join("_"), "key")?,
+            };
             let key = numbers.into_iter().map(Scalar::Column).collect();
             let unique = UniqueKey {
-                is_constraint: true,
+                constraint: Some(Constraint {
+                    id: ObjectId(self.new_id()),
+                    is_primary,
+                    timing: Timing::NotDeferrable,
+                }),
+                durable: (!is_primary).then(|| self.new_shard(0)),
                 ..self.unique_key(table.collection, key, columns)
             };
             operations.push(Operation::Create(Arc::new(Object {

@@ -1,0 +1,127 @@
+//! Keys, checks and foreign keys. Each is an object of its own, which goes with its table.
+
+use freshet_expr::Scalar;
+use freshet_repr::{CollectionId, Column, ObjectId};
+use serde::{Deserialize, Serialize};
+
+use crate::Durable;
+
+/// A primary key, a unique constraint or a unique index. The object's id is that of the index.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UniqueKey {
+    pub on: CollectionId,
+    pub key: Vec<Scalar>,
+    /// The parts of the key, named as error messages show them.
+    pub columns: Vec<Column>,
+    /// The `TimeZone` under which `key` and the predicate are evaluated.
+    pub time_zone: String,
+    /// Commits keep this shard, which has an entry for each row that the key applies to: the key,
+    /// then the key under which the table stores the row. `None` for the key by which the table
+    /// itself is stored.
+    pub durable: Option<Durable>,
+    /// `None` for a mere index.
+    pub constraint: Option<KeyConstraint>,
+    pub nulls_distinct: bool,
+    pub form: IndexForm,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct KeyConstraint {
+    /// The OID of the constraint, which shares its name with the index.
+    pub id: ObjectId,
+    pub is_primary: bool,
+    pub timing: Timing,
+}
+
+/// When a constraint is checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Timing {
+    #[default]
+    NotDeferrable,
+    InitiallyImmediate,
+    InitiallyDeferred,
+}
+
+/// What the definition of an index says besides its key. Only the predicate of a unique key has an
+/// effect: every other index holds whole rows, all of them, and finds them by equality.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct IndexForm {
+    /// `None` is `btree`.
+    pub method: Option<String>,
+    /// For each part of the key, or empty.
+    pub parts: Vec<PartForm>,
+    pub include: Vec<usize>,
+    pub predicate: Option<Scalar>,
+    /// `WITH (...)`, each as `name=value`.
+    pub options: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PartForm {
+    pub operator_class: Option<String>,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+/// Its parent is its table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    /// Over the table's columns. Only false refuses a row.
+    pub condition: Scalar,
+    /// False after `NOT VALID`: older rows may violate it.
+    pub is_valid: bool,
+}
+
+/// Its parent is the referencing table. It depends on the referenced table and key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ForeignKey {
+    pub columns: Vec<usize>,
+    pub referenced_table: ObjectId,
+    /// Pairs up with `columns`.
+    pub referenced_columns: Vec<usize>,
+    /// The [`UniqueKey`] over `referenced_columns`.
+    pub referenced_key: ObjectId,
+    /// From a referencing row to the values of that key, in the key's order.
+    pub key: Vec<Scalar>,
+    /// Commits keep this shard, which has an entry for each referencing row whose `key` has no
+    /// NULL: that key, then the key under which the table stores the row.
+    pub durable: Durable,
+    /// The number of columns of an entry.
+    pub entry_arity: usize,
+    pub match_full: bool,
+    pub on_update: Action,
+    pub on_delete: Action,
+    /// The columns that `ON DELETE SET NULL` or `SET DEFAULT` lists; empty for all of `columns`.
+    pub set_on_delete: Vec<usize>,
+    pub timing: Timing,
+    /// False after `NOT VALID`: older rows may violate it.
+    pub is_valid: bool,
+}
+
+/// What becomes of referencing rows when their key goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    #[default]
+    NoAction,
+    Restrict,
+    Cascade,
+    SetNull,
+    SetDefault,
+}
+
+impl UniqueKey {
+    pub fn is_primary(&self) -> bool {
+        self.constraint.is_some_and(|constraint| constraint.is_primary)
+    }
+
+    pub fn timing(&self) -> Timing {
+        self.constraint.map_or(Timing::NotDeferrable, |constraint| constraint.timing)
+    }
+
+    /// The table's columns that make up the key, unless a part of it is an expression.
+    pub fn plain_columns(&self) -> Option<Vec<usize>> {
+        self.key.iter().map(Scalar::as_column).collect()
+    }
+}
