@@ -2,7 +2,7 @@
 
 use freshet_repr::{ClusterId, ObjectId};
 
-use crate::{Item, Object};
+use crate::{Database, Item, Object};
 
 /// Lower ids belong to built-in objects.
 pub const FIRST_USER_ID: u64 = 16384;
@@ -16,7 +16,7 @@ pub const DEFAULT_CLUSTER: ClusterId = ClusterId(15001);
 /// What a new data folder stores. Users may drop `public`, so these live in storage.
 pub fn initial_objects() -> Vec<Object> {
     vec![
-        Object::builtin(DATABASE, None, "freshet", Item::Database),
+        Object::builtin(DATABASE, None, "freshet", Item::Database(Database::default())),
         Object::builtin(PUBLIC, Some(DATABASE), "public", Item::Schema),
         Object::builtin(ObjectId(DEFAULT_CLUSTER.0), None, "default", Item::Cluster),
     ]

@@ -2,9 +2,9 @@
 
 use freshet_expr::Scalar;
 use freshet_plan::Environment;
-use freshet_repr::{ClusterId, CollectionId, ShardId};
+use freshet_repr::{ClusterId, CollectionId, Column, ShardId};
 
-use crate::{Catalog, Item};
+use crate::{Catalog, Item, Slot};
 
 pub struct CatalogEnvironment<'a> {
     pub catalog: &'a Catalog,
@@ -45,7 +45,14 @@ impl Environment for CatalogEnvironment<'_> {
         let Some(object) = self.catalog.owner_of(collection) else {
             return (format!("collection {collection}"), Vec::new());
         };
-        let columns = object.item.stored_columns().into_iter().map(|column| column.name);
-        (object.name.clone(), columns.collect())
+        let item = &object.item;
+        let mut names: Vec<_> = item.stored_columns().into_iter().map(|it| it.name).collect();
+        if let Some(former) = item.former_versions().iter().find(|it| it.collection == collection) {
+            let name = |(slot, column): (&Slot, &Column)| {
+                item.column_index(slot.number).map_or(&column.name, |index| &names[index]).clone()
+            };
+            names = former.slots.iter().zip(&former.columns).map(name).collect();
+        }
+        (object.name.clone(), names)
     }
 }

@@ -2,7 +2,9 @@
 
 pub mod builtin;
 mod constraint;
+mod database;
 mod environment;
+mod layout;
 mod object;
 mod operation;
 mod reads;
@@ -13,11 +15,13 @@ pub mod stored;
 pub use constraint::{
     Action, Check, ForeignKey, IndexForm, KeyConstraint, PartForm, Timing, UniqueKey,
 };
+pub use database::Database;
 pub use environment::CatalogEnvironment;
+pub use layout::{FormerVersion, Layout, Slot};
 pub use object::{
-    ColumnDefault, DefaultKind, Definition, Durable, Index, Item, MaterializedView, Name,
-    Namespace, Object, OnCommit, SystemRelation, TEMPORARY_SCHEMA_PREFIX, Table, TableKey,
-    TableOptions, View,
+    ColumnDefault, Comments, DefaultKind, Definition, Durable, Index, Item, MaterializedView, Name,
+    NamedRelation, Namespace, Object, OnCommit, SystemRelation, TEMPORARY_SCHEMA_PREFIX, Table,
+    TableKey, TableOptions, View,
 };
 pub use operation::Operation;
 pub use reads::CatalogReads;

@@ -9,7 +9,7 @@ use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId, Type};
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, ForeignKey, IndexForm, Sequence, UniqueKey};
+use crate::{Check, Database, ForeignKey, IndexForm, Layout, Sequence, UniqueKey};
 
 pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
 
@@ -20,17 +20,27 @@ pub struct Object {
     /// foreign key.
     pub parent: Option<ObjectId>,
     pub name: String,
-    /// The statement that created it, as the user wrote it.
+    /// The statement that created it, as the user wrote it. Empty once an `ALTER` outdates that.
     pub create_sql: String,
     /// What the definition names. The parent is a dependency too, but is not listed.
     pub depends_on: BTreeSet<ObjectId>,
+    pub comments: Comments,
     pub item: Item,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Comments {
+    pub own: Option<String>,
+    /// By column number.
+    pub columns: BTreeMap<i16, String>,
+    /// On the constraint of a [`UniqueKey`], whose own comment is that of the index.
+    pub constraint: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Item {
-    Database,
+    Database(Database),
     Schema,
     Cluster,
     Table(Table),
@@ -63,6 +73,8 @@ pub struct Table {
     pub defaults: Vec<Option<ColumnDefault>>,
     pub key: TableKey,
     pub options: TableOptions,
+    /// `None` while the stored rows are just those of the collection.
+    pub layout: Option<Layout>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -152,16 +164,23 @@ pub struct SystemRelation {
 pub struct Definition {
     pub sql: String,
     /// What each relation name meant, by the name as it is written.
-    pub relations: BTreeMap<String, CollectionId>,
-    /// How many columns each had, so that `*` keeps its meaning when a view gains some.
-    #[serde(default)]
-    pub widths: BTreeMap<String, usize>,
+    pub relations: BTreeMap<String, NamedRelation>,
+    /// The columns that it mentions, each by its relation and its number.
+    pub columns_read: BTreeSet<(ObjectId, i16)>,
     /// What the name of each user-defined type meant.
     pub types: BTreeMap<String, ObjectId>,
     pub time_zone: String,
     /// The bound query, kept by the binder. Views inside it are left for it to expand at each use.
     #[serde(skip)]
     pub bound: OnceLock<Arc<Relation>>,
+}
+
+/// A relation as a definition found it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NamedRelation {
+    pub object: ObjectId,
+    /// The name and the number of each column that it had.
+    pub columns: Vec<(String, i16)>,
 }
 
 /// The sets within which names are unique.
@@ -184,8 +203,8 @@ pub struct Name(pub Namespace, pub String);
 
 impl Object {
     pub fn builtin(id: ObjectId, parent: Option<ObjectId>, name: &str, item: Item) -> Object {
-        let (create_sql, depends_on) = Default::default();
-        Object { id, parent, name: name.to_owned(), create_sql, depends_on, item }
+        let (create_sql, depends_on, comments) = Default::default();
+        Object { id, parent, name: name.to_owned(), create_sql, depends_on, comments, item }
     }
 
     pub fn full_name(&self) -> Name {
@@ -227,7 +246,7 @@ impl Item {
     /// The word for it in messages and in `freshet_catalog.objects`.
     pub fn kind(&self) -> &'static str {
         match self {
-            Item::Database => "database",
+            Item::Database(_) => "database",
             Item::Schema => "schema",
             Item::Cluster => "cluster",
             Item::Table(_) => "table",

@@ -37,7 +37,6 @@ impl Catalog {
             Operation::Replace(object) => {
                 self.check_exists(object.id)?;
                 self.check_place(object)?;
-                self.check_replaceable(object)?;
                 self.remove(object.id);
                 self.insert(Arc::clone(object));
             }
@@ -68,7 +67,7 @@ impl Catalog {
         if self.find(&object.full_name()).is_some_and(|other| other.id != object.id) {
             match &object.item {
                 Item::Schema => bail!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
-                item @ (Item::Database
+                item @ (Item::Database(_)
                 | Item::Cluster
                 | Item::Enum(_)
                 | Item::Check(_)
@@ -81,7 +80,8 @@ impl Catalog {
         object.dependencies().try_for_each(|id| self.check_exists(id).map(drop))
     }
 
-    fn check_replaceable(&self, object: &Object) -> Result<()> {
+    /// Whether a view may get another query.
+    pub fn check_replaceable(&self, object: &Object) -> Result<()> {
         let name = &object.name;
         for dependent in self.with_dependents(&[object.id]) {
             if object.depends_on.contains(&dependent.id) {

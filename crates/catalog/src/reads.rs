@@ -14,6 +14,8 @@ pub struct CatalogReads {
     pub objects: BTreeSet<ObjectId>,
     /// The tables whose set of constraints was relied on, by writing to them.
     pub constrained: BTreeSet<CollectionId>,
+    /// The objects whose set of dependents was relied on.
+    pub depended_on: BTreeSet<ObjectId>,
     /// Set by listing the catalog.
     pub everything: bool,
 }
@@ -23,6 +25,7 @@ impl CatalogReads {
         self.names.extend(other.names.iter().cloned());
         self.objects.extend(&other.objects);
         self.constrained.extend(&other.constrained);
+        self.depended_on.extend(&other.depended_on);
         self.everything |= other.everything;
     }
 
@@ -38,12 +41,16 @@ impl CatalogReads {
             let others = others.filter(|object| !matches!(object.item, Item::Sequence(_)));
             keys.chain(others).map(Arc::as_ptr).collect()
         };
+        let same_dependents = |id: &ObjectId| {
+            before.dependents(*id).map(Arc::as_ptr).eq(after.dependents(*id).map(Arc::as_ptr))
+        };
         before.is_same(after)
             || (!self.everything
                 && self
                     .constrained
                     .iter()
                     .all(|id| constraints(before, *id) == constraints(after, *id))
+                && self.depended_on.iter().all(same_dependents)
                 && self.names.iter().all(|name| same(before.find(name), after.find(name)))
                 && self.objects.iter().all(|id| same(before.get(*id), after.get(*id))))
     }

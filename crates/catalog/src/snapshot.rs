@@ -178,9 +178,7 @@ impl Catalog {
 
     pub(crate) fn insert(&mut self, object: Arc<Object>) {
         self.names.insert(object.full_name(), object.id);
-        if let Some((collection, _)) = object.item.relation() {
-            self.collections.insert(collection, object.id);
-        }
+        self.collections.extend(object.item.collections().map(|id| (id, object.id)));
         self.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
         self.indexes.extend(object.item.indexed().map(|on| (on, object.id)));
         self.attachments.extend(object.attached_to().map(|table| (table, object.id)));
@@ -190,7 +188,7 @@ impl Catalog {
     pub(crate) fn remove(&mut self, id: ObjectId) {
         let Some(object) = self.objects.remove(&id) else { return };
         self.names.remove(&object.full_name());
-        if let Some((collection, _)) = object.item.relation() {
+        for collection in object.item.collections() {
             self.collections.remove(&collection);
         }
         if let Some(on) = object.item.indexed() {

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use freshet_catalog::{Catalog, Name, Namespace, builtin};
+use freshet_catalog::Catalog;
 use freshet_expr::Context;
 use freshet_repr::datetime::timestamp_of;
-use freshet_repr::{Interrupt, Result, Time, TimeZone};
+use freshet_repr::{Interrupt, ObjectId, Result, Time, TimeZone};
 
 use crate::session::Session;
 use crate::settings::{Settings, find_cluster};
@@ -16,7 +16,7 @@ struct StatementContext {
     settings: Rc<Settings>,
     time_zone: TimeZone,
     catalog: Catalog,
-    database: Rc<str>,
+    database: ObjectId,
     process_id: i32,
     interrupt: Interrupt,
     transaction_timestamp: i64,
@@ -52,7 +52,7 @@ impl Session<'_> {
                 settings: Rc::clone(settings),
                 time_zone: self.input_zone(),
                 catalog,
-                database: Rc::clone(&self.database),
+                database: self.database,
                 process_id: self.process_id,
                 interrupt: self.interrupt.clone(),
                 transaction_timestamp: self.transaction_timestamp(),
@@ -85,15 +85,15 @@ impl Context for StatementContext {
     }
 
     fn database(&self) -> Result<String> {
-        Ok(self.database.to_string())
+        Ok(self.catalog.get(self.database).map(|it| it.name.clone()).unwrap_or_default())
     }
 
     fn current_schemas(&self) -> Result<Vec<String>> {
         let mut schemas = Vec::new();
         for schema in self.settings.search_path.iter() {
-            let name = Name(Namespace::Schema(builtin::DATABASE), schema.clone());
-            if self.catalog.find(&name).is_some() && !schemas.contains(schema) {
-                schemas.push(name.1);
+            let exists = self.catalog.find_schema(self.database, schema).is_some();
+            if exists && !schemas.contains(schema) {
+                schemas.push(schema.clone());
             }
         }
         Ok(schemas)

@@ -114,6 +114,7 @@ impl Session<'_> {
         let surroundings = self.surroundings()?;
         let context = BindContext {
             catalog: &self.catalog(),
+            database: self.database,
             search_path: &self.settings.current().search_path,
             cluster: surroundings.cluster,
             context: &*surroundings.context,

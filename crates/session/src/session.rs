@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use freshet_catalog::{Catalog, Name, Namespace};
 use freshet_coordinator::Coordinator;
-use freshet_repr::{Error, Interrupt, Result, SqlState, bail, error};
+use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, bail, error};
 use freshet_sql::Statement;
 
 use crate::block::Block;
@@ -24,7 +24,7 @@ pub struct Session<'a> {
     pub client: &'a mut dyn Client,
     pub interrupt: Interrupt,
     pub process_id: i32,
-    pub database: Rc<str>,
+    pub database: ObjectId,
     pub settings: SettingsStack,
     pub block: Block,
     pub prepared: PreparedStatements,
@@ -71,15 +71,15 @@ pub fn serve(
         bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{}\" does not exist", login.user);
     }
     let catalog = coordinator.catalog();
-    if catalog.find(&Name(Namespace::Database, login.database.clone())).is_none() {
+    let Some(database) = catalog.find(&Name(Namespace::Database, login.database.clone())) else {
         bail!(INVALID_CATALOG_NAME, "database \"{}\" does not exist", login.database);
-    }
+    };
     let mut session = Session {
         coordinator,
         client,
         interrupt: interrupt.clone(),
         process_id: login.process_id,
-        database: login.database.into(),
+        database: database.id,
         settings: SettingsStack::at_login(&login.settings, &catalog)?,
         block: Block::default(),
         prepared: PreparedStatements::default(),

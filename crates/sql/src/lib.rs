@@ -6,19 +6,22 @@ mod command;
 mod mutation_tests;
 mod parse;
 mod statement;
+mod view_sql;
 
 pub use bind::bind_definition;
 pub use command::*;
 pub use parse::{Statement, parse};
 pub use statement::bind;
+pub use view_sql::{Reading, view_sql};
 
 use freshet_catalog::Catalog;
 use freshet_expr::Context;
-use freshet_repr::{ClusterId, ShardId};
+use freshet_repr::{ClusterId, ObjectId, ShardId};
 
 /// What binding needs from the session.
 pub struct BindContext<'a> {
     pub catalog: &'a Catalog,
+    pub database: ObjectId,
     /// Schema names as in the setting, `$user` already replaced; `pg_catalog` is implied.
     pub search_path: &'a [String],
     pub cluster: ClusterId,

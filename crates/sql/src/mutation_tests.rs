@@ -29,6 +29,7 @@ impl Database {
     fn bind(&self, text: &str) -> Result<Vec<Command>> {
         let context = BindContext {
             catalog: &self.catalog,
+            database: builtin::DATABASE,
             search_path: &["public".to_owned()],
             cluster: builtin::DEFAULT_CLUSTER,
             context: &FixedContext::default(),

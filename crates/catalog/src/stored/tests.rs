@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use freshet_expr::Scalar;
 use freshet_plan::physical::{PinnedPlan, Plan};
-use freshet_repr::{CollectionId, Column, EnumType, ObjectId, ShardId, SqlState, Type};
+use freshet_repr::{CollectionId, Column, Datum, EnumType, ObjectId, Row, ShardId, SqlState, Type};
 
 use super::*;
 use crate::builtin::{DEFAULT_CLUSTER, PUBLIC, initial_objects};
@@ -28,10 +28,15 @@ fn one_of_each_kind() -> Vec<Object> {
         defaults: defaults.clone(),
         key,
         options: TableOptions::default(),
+        layout: None,
     };
     let definition = Definition {
         sql: "SELECT * FROM t".into(),
-        relations: BTreeMap::from([("t".into(), on)]),
+        relations: BTreeMap::from([(
+            "t".into(),
+            NamedRelation { object: id, columns: vec![("k".into(), 1)] },
+        )]),
+        columns_read: [(id, 1)].into(),
         types: BTreeMap::from([("mood".into(), mood.id)]),
         time_zone: "UTC".into(),
         ..Definition::default()
@@ -43,9 +48,13 @@ fn one_of_each_kind() -> Vec<Object> {
         time_zone: time_zone.clone(),
         relies_on: Vec::new(),
     });
+    let mut layout = table(TableKey::RowId).full_layout();
+    layout.slots[0].missing = Some(Row::pack([Datum::Int(1)]));
+    let (collection, slots) = (CollectionId(20_008), layout.slots[..1].to_vec());
+    layout.former.push(FormerVersion { collection, columns: columns[..1].to_vec(), slots });
     let items = [
         Item::Table(table(TableKey::Primary { columns: vec![0] })),
-        Item::Table(table(TableKey::RowId)),
+        Item::Table(Table { layout: Some(layout), ..table(TableKey::RowId) }),
         Item::View(view.clone()),
         Item::MaterializedView(MaterializedView {
             view,

@@ -1,15 +1,19 @@
 //! The items of `FROM`.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object};
+use freshet_catalog::{Item, NamedRelation, Object};
+use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Error, Result, bail};
+use freshet_repr::{Error, Result, Type, bail};
 use sqlparser::ast::{
     ObjectName, Query, TableAlias, TableAliasColumnDef, TableFactor, TableFunctionArgs,
     TableWithJoins,
 };
 
+use super::coerce::Typed;
+use super::mentions::RelationMention;
 use super::names::missing_relation;
 use super::query::Output;
 use super::rows::Rows;
@@ -146,32 +150,72 @@ impl Binder<'_> {
         {
             return self.add_range(output, Some(name), alias);
         }
-        let Some((object, width)) = self.named_relation(&parts, position)? else {
+        let Some((object, then)) = self.named_relation(&parts, position)? else {
             return Err(self.hint_at_later_cte(missing_relation(&parts, position), &parts));
         };
         let name = parts.last().map_or("", String::as_str);
-        self.object_range(&object, width, name, alias).map_err(|error| position.mark(error))
+        let Some(then) = then else {
+            return self.object_range(&object, name, alias).map_err(|error| position.mark(error));
+        };
+        let rows = self.object_range(&object, name, None)?;
+        self.restore_range(&object, then, alias)?;
+        if let Some(mentions) = &mut self.mentions {
+            let (position, is_aliased) = (position.0, alias.is_some());
+            mentions.relations.push(RelationMention { position, parts, object, is_aliased });
+        }
+        Ok(rows)
     }
 
-    /// The rows of a relation, with a table's row id after the `width` columns that get names.
+    /// Gives the last range the columns that its relation had when a definition named it.
+    fn restore_range(
+        &mut self,
+        object: &Object,
+        then: &NamedRelation,
+        alias: Option<&TableAlias>,
+    ) -> Result<()> {
+        let Some(mut range) = self.level().ranges.pop() else { return Ok(()) };
+        let names = range.columns.iter().enumerate();
+        let names = names.map(|(index, field)| (&field.name, object.item.column_number(index)));
+        range.is_outdated = !names.eq(then.columns.iter().map(|(name, number)| (name, *number)));
+        let mut fields = Vec::new();
+        for (name, number) in &then.columns {
+            let present = object.item.column_index(*number).map(|index| &range.columns[index]);
+            // Nothing mentions a dropped column, but an alias may count it.
+            let dropped = || Typed::new(Scalar::null(Type::Text), Type::Text, Position::default());
+            let value = present.map_or_else(dropped, |field| field.value.clone());
+            let field = Field { name: name.clone(), value };
+            if let Some((mentions, present)) = self.mentions.as_mut().zip(present) {
+                mentions.add_column(&field, &present.name);
+            }
+            fields.push(field);
+        }
+        if let Some(alias) = alias {
+            rename(&mut fields, alias, "table")?;
+            (range.name, range.aliased) = (Some(alias.name.value.clone()), true);
+        }
+        range.columns = fields.into_iter().map(Rc::new).collect();
+        self.level().ranges.push(range);
+        Ok(())
+    }
+
+    /// The rows of a relation, with a table's row id after the columns that get names.
     pub(super) fn object_range(
         &mut self,
         object: &Arc<Object>,
-        width: usize,
         name: &str,
         alias: Option<&TableAlias>,
     ) -> Result<Rows> {
         let Some((collection, columns)) = object.item.relation() else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is an {}", object.name, object.item.kind());
         };
-        self.spend(width)?;
+        self.spend(columns.len())?;
         let (arity, key) = match &object.item {
             Item::Table(table) => (table.arity(), table.key_columns().first().copied()),
             _ => (columns.len(), None),
         };
         // A plain view is a `Get` too, until the whole statement is bound.
         let relation = Relation::Get { collection, arity };
-        let fields = Field::of_columns(&columns[..width.min(columns.len())], Some(object.id));
+        let fields = Field::of_columns(columns, Some(object));
         let output = Output { arity, ..Output::new(relation, fields) };
         let mut rows = self.add_range(output, Some(name), alias)?;
         let witness = key.map(|column| self.slot_at(&mut rows, column));

@@ -193,9 +193,9 @@ impl Binder<'_> {
                 continue;
             };
             let is_grouped = |column: &usize| {
-                let key = keys
-                    .iter()
-                    .position(|key| columns.get(*column).is_some_and(|f| f.value.scalar == *key));
+                let origin = object.as_ref().map(|it| (it.id, it.item.column_number(*column)));
+                let field = columns.iter().find(|field| field.value.origin == origin);
+                let key = keys.iter().position(|key| field.is_some_and(|f| f.value.scalar == *key));
                 key.is_some_and(|key| sets.iter().all(|set| set.contains(&key)))
             };
             if !primary.iter().all(is_grouped) {

@@ -176,6 +176,7 @@ impl Binder<'_> {
                     "column name \"{name}\" appears more than once in USING clause"
                 );
             }
+            pair.iter().for_each(|value| self.note_read(value));
             let value = self.merge(pair.clone(), kind)?;
             let [left, right] = pair;
             terms.push(self.comparison("=", left, right, Default::default())?);

@@ -25,6 +25,7 @@ mod from;
 mod grouping;
 mod join;
 mod json_record;
+pub mod mentions;
 mod names;
 mod operator;
 mod ordering;
@@ -44,7 +45,7 @@ mod write;
 
 use std::collections::BTreeSet;
 
-use freshet_catalog::{Catalog, CatalogReads, Definition};
+use freshet_catalog::{Catalog, CatalogReads, Definition, builtin};
 use freshet_plan::logical::{LocalId, Relation};
 use freshet_repr::{Error, ObjectId, Result, TimeZone, Type, bail, error};
 use sqlparser::ast::ObjectName;
@@ -52,9 +53,9 @@ use sqlparser::tokenizer::Span;
 
 pub use self::clause::Clause;
 pub use self::column_name::column_name;
-pub use self::names::name_parts;
+pub use self::names::{name_parts, spelling};
 pub use self::standalone::{Assigned, RowScope};
-pub use self::views::bind_definition;
+pub use self::views::{bind_definition, bind_text, find_mentions};
 use crate::{BindContext, OutputColumn};
 
 /// How many plan and expression nodes one statement may produce by repeating its parts.
@@ -66,6 +67,7 @@ const NESTING_COST: usize = 40;
 /// The state of binding one statement.
 pub struct Binder<'a> {
     catalog: &'a Catalog,
+    database: ObjectId,
     names: names::Names<'a>,
     time_zone: TimeZone,
     /// `None` when the statement can have none.
@@ -75,6 +77,8 @@ pub struct Binder<'a> {
     pub dependencies: BTreeSet<ObjectId>,
     /// What the names so far have meant.
     meanings: Definition,
+    /// Kept only when the text of a definition is to be brought up to date.
+    mentions: Option<Box<mentions::Mentions>>,
     slots: slot::Slots,
     /// The queries around the current expression, outermost first.
     levels: Vec<scope::Level>,
@@ -98,6 +102,7 @@ impl<'a> Binder<'a> {
         let now = context.context.transaction_timestamp();
         let zone = now.map_or_else(|_| zone.clone(), |now| zone.with_now(now));
         let mut binder = Binder::over(context.catalog, names, zone);
+        binder.database = context.database;
         binder.parameters = parameters.map(<[Type]>::to_vec);
         binder
     }
@@ -105,12 +110,14 @@ impl<'a> Binder<'a> {
     fn over(catalog: &'a Catalog, names: names::Names<'a>, time_zone: TimeZone) -> Binder<'a> {
         Binder {
             catalog,
+            database: builtin::DATABASE,
             names,
             time_zone,
             parameters: None,
             reads: CatalogReads::default(),
             dependencies: BTreeSet::new(),
             meanings: Definition::default(),
+            mentions: None,
             slots: slot::Slots::default(),
             levels: Vec::new(),
             ctes: cte::Ctes::default(),

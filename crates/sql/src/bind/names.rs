@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::builtin::{self, DATABASE, PG_CATALOG};
-use freshet_catalog::{Definition, Item, Name, Namespace, Object};
+use freshet_catalog::builtin::{self, PG_CATALOG};
+use freshet_catalog::{Definition, Item, Name, NamedRelation, Namespace, Object};
 use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
 use sqlparser::ast::{DataType, ObjectName};
 
@@ -24,7 +24,7 @@ pub fn name_parts(name: &ObjectName) -> Result<Vec<String>> {
 }
 
 /// The key of a name in a [`Definition`].
-fn spelling(parts: &[String]) -> String {
+pub fn spelling(parts: &[String]) -> String {
     let quote = |part: &String| match part.contains(['.', '"']) {
         true => format!("\"{}\"", part.replace('"', "\"\"")),
         false => part.clone(),
@@ -36,7 +36,7 @@ fn lost(name: &str) -> Error {
     Error::internal(format_args!("a view's definition has no meaning for the name {name}"))
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
     pub fn find(&mut self, name: Name) -> Option<Arc<Object>> {
         let found = self.catalog.find(&name).cloned();
         self.reads.names.insert(name);
@@ -44,7 +44,8 @@ impl Binder<'_> {
     }
 
     pub fn find_schema(&mut self, name: &str) -> Option<Arc<Object>> {
-        self.find(Name(Namespace::Schema(DATABASE), name.to_owned()))
+        self.reads.names.insert(Name(Namespace::Schema(self.database), name.to_owned()));
+        self.catalog.find_schema(self.database, name).cloned()
     }
 
     pub(super) fn schema(&mut self, name: &str, position: Position) -> Result<ObjectId> {
@@ -67,7 +68,10 @@ impl Binder<'_> {
         parts: &'n [String],
         position: Position,
     ) -> Result<(Option<&'n str>, &'n str)> {
-        let is_current = |name| self.catalog.get(DATABASE).is_some_and(|own| own.name == name);
+        let is_current = |name| {
+            matches!(self.names, Names::Stored(_))
+                || self.catalog.get(self.database).is_some_and(|own| own.name == name)
+        };
         match parts {
             [name] => Ok((None, name)),
             [schema, name] => Ok((Some(schema), name)),
@@ -156,30 +160,31 @@ impl Binder<'_> {
         }
     }
 
-    /// A relation that a query names, with the number of its columns that the query can see.
+    /// A relation that a query names. For a stored definition, also what it was like then.
     pub(super) fn named_relation(
         &mut self,
         parts: &[String],
         position: Position,
-    ) -> Result<Option<(Arc<Object>, usize)>> {
-        let key = spelling(parts);
-        let width = |object: &Object| object.item.relation().map_or(0, |found| found.1.len());
+    ) -> Result<Option<(Arc<Object>, Option<&'a NamedRelation>)>> {
         if let Names::Stored(stored) = self.names {
-            let object = stored.relations.get(&key).and_then(|id| self.catalog.owner_of(*id));
-            let object = object.ok_or_else(|| lost(&key))?;
-            let width = stored.widths.get(&key).copied().unwrap_or(width(object));
-            return Ok(Some((object.clone(), width)));
+            let key = spelling(parts);
+            let named = stored.relations.get(&key);
+            let object = named.and_then(|named| self.catalog.get(named.object));
+            return Ok(Some((object.ok_or_else(|| lost(&key))?.clone(), named)));
         }
         let Some(object) = self.find_by_parts(parts, position, Namespace::Relation)? else {
             return Ok(None);
         };
-        let width = width(&object);
-        if let Some((collection, _)) = object.item.relation() {
+        if let Some((_, columns)) = object.item.relation() {
             self.dependencies.insert(object.id);
-            self.meanings.relations.insert(key.clone(), collection);
-            self.meanings.widths.insert(key, width);
+            if self.is_defining() {
+                let numbers = (0..).map(|index| object.item.column_number(index));
+                let columns = columns.iter().map(|it| it.name.clone()).zip(numbers).collect();
+                let named = NamedRelation { object: object.id, columns };
+                self.meanings.relations.insert(spelling(parts), named);
+            }
         }
-        Ok(Some((object, width)))
+        Ok(Some((object, None)))
     }
 
     /// The type and its modifier.
@@ -230,6 +235,9 @@ impl Binder<'_> {
         };
         self.dependencies.insert(*id);
         self.meanings.types.insert(key, *id);
+        if let Some(mentions) = &mut self.mentions {
+            mentions.types.push((position.0, parts.len(), *id));
+        }
         Ok(Some(Type::Enum(labels.clone())))
     }
 }

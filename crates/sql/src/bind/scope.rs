@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use freshet_catalog::Object;
 use freshet_expr::Scalar;
-use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
+use freshet_repr::{Column, Error, Result, Type, error};
 
 use super::coerce::Typed;
 use super::rows::{Rows, when};
@@ -32,6 +32,8 @@ pub(super) struct Range {
     pub columns: Vec<Rc<Field>>,
     pub object: Option<Arc<Object>>,
     pub aliased: bool,
+    /// Whether the relation has other columns now than when a stored definition named it.
+    pub is_outdated: bool,
     /// Set inside a join that has columns of its own; a qualified name still reaches these.
     pub columns_hidden: bool,
     /// Set inside a join that has an alias.
@@ -57,9 +59,9 @@ impl Field {
     }
 
     /// The fields for the columns of a relation, each reading its own position.
-    pub fn of_columns(columns: &[Column], object: Option<ObjectId>) -> Vec<Field> {
+    pub fn of_columns(columns: &[Column], object: Option<&Object>) -> Vec<Field> {
         let field = |(index, column): (usize, &Column)| {
-            let origin = object.zip(i16::try_from(index + 1).ok());
+            let origin = object.map(|object| (object.id, object.item.column_number(index)));
             let value = Typed::new(Scalar::Column(index), column.ty.clone(), Position::default());
             Field {
                 name: column.name.clone(),
@@ -162,6 +164,7 @@ impl Binder<'_> {
 
     /// The value of a column of the query at `depth`, noting where it is used.
     fn read(&mut self, depth: usize, value: &Typed, position: Position) -> Typed {
+        self.note_read(value);
         let level = &mut self.levels[depth];
         if level.clause.allows_aggregates() || level.clause == Clause::Filter {
             level.uses.extend(value.scalar.support().into_iter().map(|slot| (slot, position)));
@@ -199,11 +202,13 @@ impl Binder<'_> {
                 let table = &qualifier[qualifier.len() - 1];
                 fail!(position, UNDEFINED_COLUMN, "column {table}.{name} does not exist");
             };
+            self.mention_column((position, qualifier.len()), (depth, Some(index)), &field);
             return Ok(self.read(depth, &field.value, position));
         }
         for depth in (0..self.levels.len()).rev() {
             if let Some(field) = unique(open_columns(self.levels[depth].visible()), name, position)?
             {
+                self.mention_column((position, 0), (depth, None), &field);
                 return Ok(self.read(depth, &field.value, position));
             }
         }
@@ -276,15 +281,25 @@ impl Binder<'_> {
 
     /// The columns that `*` or `table.*` stands for.
     pub(super) fn star(&mut self, table: &[String], position: Position) -> Result<Vec<Field>> {
-        let (depth, fields): (_, Vec<_>) = if table.is_empty() {
+        let (depth, range, fields): (_, _, Vec<_>) = if table.is_empty() {
             if self.level().ranges.is_empty() {
                 fail!(position, SYNTAX_ERROR, "SELECT * with no tables specified is not valid");
             }
-            (self.depth(), open_columns(self.level().visible()).cloned().collect())
+            (self.depth(), None, open_columns(self.level().visible()).cloned().collect())
         } else {
             let (depth, index) = self.range(table, position)?;
-            (depth, self.levels[depth].ranges[index].columns.clone())
+            (depth, Some(index), self.levels[depth].ranges[index].columns.clone())
         };
+        self.mention_star((position, table.len()), (depth, range), &fields);
+        self.read_all(depth, fields, position)
+    }
+
+    fn read_all(
+        &mut self,
+        depth: usize,
+        fields: Vec<Rc<Field>>,
+        position: Position,
+    ) -> Result<Vec<Field>> {
         self.spend(fields.len())?;
         let read = |field: Rc<Field>| Field {
             name: field.name.clone(),
@@ -294,8 +309,10 @@ impl Binder<'_> {
     }
 
     pub(super) fn whole_row(&mut self, table: &[String], position: Position) -> Result<Typed> {
-        let mut fields = self.star(table, position)?;
         let (depth, index) = self.range(table, position)?;
+        self.mention_row((position, table.len()), (depth, index));
+        let fields = self.levels[depth].ranges[index].columns.clone();
+        let mut fields = self.read_all(depth, fields, position)?;
         if self.levels[depth].ranges[index].is_scalar {
             return Ok(fields.remove(0).value);
         }

@@ -8,6 +8,7 @@ use sqlparser::ast::{
 };
 
 use super::column_name::column_name;
+use super::mentions::SelectList;
 use super::ordering::{Duplicates, Projection};
 use super::query::{Output, Tail, check_width};
 use super::rows::Rows;
@@ -34,7 +35,7 @@ fn star_position(options: &WildcardAdditionalOptions) -> Result<Position> {
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, tail: Tail<'_>) -> Result<Output> {
         let Select {
-            select_token: _,
+            select_token,
             // Hints are comments.
             optimizer_hints: _,
             distinct,
@@ -76,7 +77,7 @@ impl Binder<'_> {
         let references = self.ctes.mark();
         let mut rows = self.join_all(Rows::unit(), from)?;
         self.define_windows(named_window)?;
-        let mut targets = self.select_list(projection)?;
+        let mut targets = self.select_list(projection, Position::of(select_token.0.span))?;
         if let Some(condition) = selection {
             let condition =
                 self.in_clause(Clause::Where, |binder| binder.condition(condition, "WHERE"))?;
@@ -120,9 +121,15 @@ impl Binder<'_> {
         self.project(rows, projection, tail)
     }
 
-    pub(super) fn select_list(&mut self, items: &[SelectItem]) -> Result<Vec<Field>> {
-        let mut fields = Vec::new();
+    /// `position` is that of the word before the list.
+    pub(super) fn select_list(
+        &mut self,
+        items: &[SelectItem],
+        position: Position,
+    ) -> Result<Vec<Field>> {
+        let (mut fields, mut mentioned) = (Vec::new(), Vec::new());
         for item in items {
+            let first = fields.len();
             match item {
                 SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
                     if let Some(expansion) = self.expansion(expr)? {
@@ -156,6 +163,13 @@ impl Binder<'_> {
                 }
             }
             check_width(fields.len())?;
+            if self.mentions.is_some() {
+                let names = fields[first..].iter().map(|field: &Field| field.name.clone());
+                mentioned.push((names.collect(), matches!(item, SelectItem::ExprWithAlias { .. })));
+            }
+        }
+        if let Some(mentions) = &mut self.mentions {
+            mentions.selects.push(SelectList { position: position.0, items: mentioned });
         }
         Ok(fields)
     }

@@ -70,7 +70,7 @@ impl Binder<'_> {
     ) -> Result<(Vec<Scalar>, Vec<OutputColumn>)> {
         self.in_level(Clause::Returning, |binder| {
             let mut row = binder.enter(Some(scope))?;
-            let fields = binder.select_list(items)?;
+            let fields = binder.select_list(items, Default::default())?;
             let bind = |mut field: Field| {
                 field.value = binder.resolve(field.value)?;
                 let column = output_column(&field);
@@ -82,8 +82,9 @@ impl Binder<'_> {
 
     fn enter(&mut self, scope: Option<&RowScope<'_>>) -> Result<Rows> {
         let Some(RowScope { name, columns, object }) = scope else { return Ok(Rows::unit()) };
+        let object = object.and_then(|id| self.catalog.get(id)).map(|object| &**object);
         let output =
-            Output::new(Relation::empty(columns.len()), Field::of_columns(columns, *object));
+            Output::new(Relation::empty(columns.len()), Field::of_columns(columns, object));
         self.add_range(output, Some(name), None)
     }
 

@@ -8,9 +8,11 @@ use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Definition, Item, Object};
 use freshet_plan::logical::{LocalId, Relation};
-use freshet_repr::{CollectionId, Error, Result, TimeZone, bail};
+use freshet_repr::{CollectionId, Error, ObjectId, Result, TimeZone, bail};
 use sqlparser::ast::Query;
 
+use super::coerce::Typed;
+use super::mentions::Mentions;
 use super::names::Names;
 use super::slot::{node_size, unplaced_in};
 use super::{Binder, BoundQuery, too_complex};
@@ -44,6 +46,35 @@ fn template(catalog: &Catalog, definition: &Definition) -> Result<Arc<Relation>>
         error
     })?;
     Ok(definition.bound.get_or_init(|| Arc::new(output.sorted())).clone())
+}
+
+/// A query with its views unexpanded, and the names of its columns.
+pub type Meaning = (Relation, Vec<String>);
+
+impl Binder<'_> {
+    fn meaning(&mut self, sql: &str) -> Result<Meaning> {
+        let output = self.resolved(&*parse::parse_query(sql)?)?;
+        let names = output.fields.iter().map(|field| field.name.clone()).collect();
+        Ok((output.sorted(), names))
+    }
+}
+
+pub fn find_mentions(catalog: &Catalog, definition: &Definition) -> Result<(Meaning, Mentions)> {
+    let time_zone = TimeZone::parse(&definition.time_zone)?;
+    let mut binder = Binder::over(catalog, Names::Stored(definition), time_zone);
+    binder.mentions = Some(Box::default());
+    Ok((binder.meaning(&definition.sql)?, *binder.mentions.unwrap_or_default()))
+}
+
+/// What `sql` would mean as the query of a new view.
+pub fn bind_text(
+    catalog: &Catalog,
+    (database, search_path): (ObjectId, &[String]),
+    time_zone: &str,
+    sql: &str,
+) -> Result<Meaning> {
+    let names = Names::SearchPath(search_path);
+    Binder { database, ..Binder::over(catalog, names, TimeZone::parse(time_zone)?) }.meaning(sql)
 }
 
 /// The extent of a plan with all its views expanded.
@@ -127,11 +158,22 @@ impl<'a> Binder<'a> {
         // A definition is bound again later, so its literals may not depend on the present time.
         let timeless = TimeZone::parse(self.time_zone.name())?;
         let time_zone = std::mem::replace(&mut self.time_zone, timeless);
-        self.meanings = Definition::default();
+        let (sql, zone_name) = (sql.to_owned(), self.time_zone.name().to_owned());
+        self.meanings = Definition { sql, time_zone: zone_name, ..Definition::default() };
         let bound = self.query(query);
         (self.parameters, self.time_zone) = (parameters, time_zone);
-        let (sql, time_zone) = (sql.to_owned(), self.time_zone.name().to_owned());
-        Ok((bound?, Definition { sql, time_zone, ..std::mem::take(&mut self.meanings) }))
+        Ok((bound?, std::mem::take(&mut self.meanings)))
+    }
+
+    pub(super) fn is_defining(&self) -> bool {
+        !self.meanings.sql.is_empty()
+    }
+
+    /// Notes the relation's column that `value` is, so that it cannot be dropped.
+    pub(super) fn note_read(&mut self, value: &Typed) {
+        if self.is_defining() {
+            self.meanings.columns_read.extend(value.origin);
+        }
     }
 
     /// Makes a statement's relation complete: expands its views and renumbers its bindings.

@@ -168,8 +168,7 @@ impl Binder<'_> {
             at: None,
         });
         let bind = |binder: &mut Self| {
-            let rows =
-                binder.object_range(target, table.columns.len(), &target.name, alias.as_ref())?;
+            let rows = binder.object_range(target, &target.name, alias.as_ref())?;
             let mut rows = binder.join_all(rows, from)?;
             if let Some(condition) = selection {
                 let condition = binder

@@ -131,6 +131,14 @@ pub fn parse_query(text: &str) -> Result<Box<Query>> {
     })
 }
 
+/// The tokens of a stored text, as they were written.
+pub fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut lexer = Lexer::new(text);
+    let mut tokens = statement_tokens(lexer.next_token()?, &mut lexer)?;
+    tokens.pop();
+    Ok(tokens)
+}
+
 /// Up to and including the semicolon or `EOF`.
 fn statement_tokens(first: TokenWithSpan, lexer: &mut Lexer<'_>) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = Vec::with_capacity(32);

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_catalog::builtin::DATABASE;
 use freshet_catalog::{Durable, Item, Name, Namespace, Object, Operation};
 use freshet_repr::{EnumType, ObjectId, Result, ShardId, bail, error};
 use sqlparser::ast::Ident;
@@ -108,7 +107,7 @@ impl StatementBinder<'_> {
     pub(super) fn new_object(&mut self, Place { id, parent, name }: Place, item: Item) -> Object {
         let depends_on = std::mem::take(&mut self.binder.dependencies);
         let create_sql = self.statement.text().to_owned();
-        Object { id, parent: Some(parent), name, create_sql, depends_on, item }
+        Object { create_sql, depends_on, ..Object::builtin(id, Some(parent), &name, item) }
     }
 
     pub(super) fn create(&mut self, place: Place, item: Item) -> Operation {
@@ -145,7 +144,7 @@ impl StatementBinder<'_> {
             return Err(error!(RESERVED_NAME, "unacceptable schema name \"{name}\"")
                 .with_detail("The prefix \"pg_\" is reserved for system schemas."));
         }
-        let place = self.claim(Namespace::Schema, (DATABASE, name), if_not_exists)?;
+        let place = self.claim(Namespace::Schema, (self.context.database, name), if_not_exists)?;
         Ok(place.map(|place| self.create(place, Item::Schema)))
     }
 

@@ -45,8 +45,15 @@ impl StatementBinder<'_> {
         let defaults = defaults.collect::<Result<_>>()?;
         let collection = CollectionId(self.new_id());
         let durable = self.new_shard(*retain_history);
-        let table =
-            Table { collection, durable, columns, defaults, key, options: Default::default() };
+        let table = Table {
+            collection,
+            durable,
+            columns,
+            defaults,
+            key,
+            options: Default::default(),
+            layout: None,
+        };
         let constraints =
             self.unique_constraints(primary_key.as_ref(), unique_keys, &place, &table)?;
         Ok(std::iter::once(self.create(place, Item::Table(table))).chain(constraints).collect())
@@ -118,6 +125,7 @@ impl StatementBinder<'_> {
                 name,
                 create_sql: self.statement.text().to_owned(),
                 depends_on: [place.id].into(),
+                comments: Default::default(),
                 item: Item::UniqueKey(unique),
             })));
         }

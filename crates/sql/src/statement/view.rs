@@ -24,8 +24,12 @@ impl StatementBinder<'_> {
             };
             let (view, _) = self.view(create, *collection)?;
             check_extends(columns, &view.columns)?;
-            let object =
+            let mut object =
                 self.new_object(Place { id: old.id, parent: schema, name }, Item::View(view));
+            object.comments = old.comments.clone();
+            self.context.catalog.check_replaceable(&object)?;
+            let above = self.context.catalog.with_dependents(&[old.id]);
+            self.binder.reads.depended_on.extend(above.iter().map(|object| object.id));
             return Ok(Some(Operation::Replace(Arc::new(object))));
         }
         let Some(place) =

@@ -1,0 +1,51 @@
+//! Databases. Each has its own schemas, and all share those of the system.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use freshet_repr::ObjectId;
+use serde::{Deserialize, Serialize};
+
+use crate::{Catalog, Item, Name, Namespace, Object, builtin};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Database {
+    /// What `ALTER DATABASE ... SET` gives each new session.
+    pub settings: BTreeMap<String, String>,
+    /// As in PostgreSQL, it does not bind a superuser.
+    pub connection_limit: Option<u32>,
+    pub allows_connections: bool,
+    pub is_template: bool,
+}
+
+impl Default for Database {
+    fn default() -> Database {
+        let (settings, connection_limit, is_template) = Default::default();
+        Database { settings, connection_limit, allows_connections: true, is_template }
+    }
+}
+
+fn is_shared(schema: &Object) -> bool {
+    matches!(schema.item, Item::Schema) && builtin::is_system(schema.id)
+}
+
+impl Catalog {
+    pub fn find_schema(&self, database: ObjectId, name: &str) -> Option<&Arc<Object>> {
+        let within = |database| self.find(&Name(Namespace::Schema(database), name.to_owned()));
+        within(database).or_else(|| within(builtin::DATABASE).filter(|schema| is_shared(schema)))
+    }
+
+    /// Whether a session of `database` sees the object. Databases and clusters are in none.
+    pub fn is_in(&self, database: ObjectId, object: &Object) -> bool {
+        let schema = match object.item {
+            Item::Schema => Some(object),
+            _ => self.schema_of(object).map(|schema| &**schema),
+        };
+        schema.is_some_and(|schema| schema.parent == Some(database) || is_shared(schema))
+    }
+
+    /// The schemas of `database` and all that is in them, in the order of their ids.
+    pub fn objects_in(&self, database: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects().filter(move |object| self.is_in(database, object))
+    }
+}
