@@ -140,6 +140,9 @@ pub struct MaterializedView {
     pub durable: Durable,
     pub cluster: ClusterId,
     pub plan: Arc<PinnedPlan>,
+    /// For mutually recursive views, all that share the plan and its dataflow, in the order of the
+    /// plan's parts.
+    pub group: Vec<ObjectId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -283,6 +286,14 @@ impl Item {
         match self {
             Item::View(view) | Item::MaterializedView(MaterializedView { view, .. }) => Some(view),
             _ => None,
+        }
+    }
+
+    /// The mutually recursive views among which this is one.
+    pub fn group(&self) -> &[ObjectId] {
+        match self {
+            Item::MaterializedView(view) => &view.group,
+            _ => &[],
         }
     }
 

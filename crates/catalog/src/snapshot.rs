@@ -60,8 +60,12 @@ impl Catalog {
     }
 
     /// `roots` and all that depends on them, each before what it depends on: the order to drop in.
+    /// Mutually recursive views count as depending on each other.
     pub fn with_dependents(&self, roots: &[ObjectId]) -> Vec<&Arc<Object>> {
-        self.post_order(roots, |object| self.dependents(object.id).map(|next| next.id).collect())
+        self.post_order(roots, |object| {
+            let dependents = self.dependents(object.id).map(|next| next.id);
+            dependents.chain(object.item.group().iter().copied()).collect()
+        })
     }
 
     /// `roots` and all that they depend on, each after what it depends on: the order to load in.

@@ -52,6 +52,8 @@ pub enum Response {
     /// Output of complete times; at most one update for each row and time, over all workers.
     Output {
         dataflow: DataflowId,
+        /// The position of its shard.
+        part: usize,
         updates: Vec<Update>,
     },
     /// This worker has sent or arranged all output before `upper`.
@@ -94,8 +96,8 @@ impl std::iter::Sum for Footprint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Input {
     Collection(CollectionId),
-    /// What the output shard holds at `as_of`. The dataflow writes only the difference.
-    Stored,
+    /// What the output shard at this position holds. The dataflow writes only the difference.
+    Stored(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,8 +114,8 @@ pub struct Dataflow {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Output {
-    /// Updates go to the controller. Those of earlier times are moved up to `upper`.
-    Shard { upper: Time },
+    /// Updates go to the controller. Those of earlier times are moved up to their shard's upper.
+    Shards { uppers: Vec<Time> },
     /// Rows stay with the workers, for peeks and for other dataflows.
     Arrangement { key: Vec<Scalar> },
 }

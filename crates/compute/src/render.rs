@@ -10,6 +10,7 @@ mod reduce;
 mod set;
 mod sink;
 mod source;
+mod temporal;
 mod top_k;
 mod window;
 
@@ -96,8 +97,8 @@ pub fn render(
         Err(error) => renderer.rows(&Plan::Fail(error)),
     };
     let export = match &dataflow.output {
-        Output::Shard { upper } => {
-            renderer.write_shard(rows, stored, *upper, reporter);
+        Output::Shards { uppers } => {
+            renderer.write_shards(rows, stored, &dataflow.plan.parts, uppers, reporter);
             None
         }
         Output::Arrangement { key } => Some(renderer.export(rows, stored, key, reporter)),
@@ -140,6 +141,10 @@ impl<'scope> Renderer<'scope> {
                 let rows =
                     self.try_map(input, "Mfp", move |row| evaluator.apply(&mfp, &[row.as_ref()]));
                 rows.as_collection()
+            }
+            Plan::Temporal { input, bounds } => {
+                let input = self.rows(input);
+                self.temporal(input, bounds.clone())
             }
             Plan::FlatMap { input, calls, ordinality } => {
                 let input = self.rows(input);

@@ -11,7 +11,7 @@ mod status;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
 use crossbeam_channel::Sender;
@@ -29,6 +29,9 @@ pub use self::status::DataflowStatus;
 
 /// Plans are dropped recursively. Only the pages that are touched take memory.
 const STACK_SIZE: usize = 256 << 20;
+
+/// Stands for the passing of time among the sources of a dataflow. No shard has this id.
+const CLOCK: ShardId = ShardId(0);
 
 pub enum Message {
     Start(Job),
@@ -70,6 +73,8 @@ impl Mailbox {
 pub struct Cluster {
     mailbox: Mailbox,
     next_peek: AtomicU64,
+    /// Whether some dataflow has [`CLOCK`] as a source.
+    follows_clock: Arc<AtomicBool>,
     controller: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -79,14 +84,16 @@ impl Cluster {
         let (bell, rung) = crossbeam_channel::bounded(1);
         let mailbox = Mailbox { mail: Arc::default(), bell };
         let mail = Arc::clone(&mailbox.mail);
-        let run = move || {
-            Controller::new(workers, Budget::new(dataflow_memory)).run(&mail, &rung, &responses)
-        };
+        let follows_clock = Arc::new(AtomicBool::new(false));
+        let controller =
+            Controller::new(workers, Budget::new(dataflow_memory), Arc::clone(&follows_clock));
+        let run = move || controller.run(&mail, &rung, &responses);
         let thread =
             std::thread::Builder::new().name("controller".to_owned()).stack_size(STACK_SIZE);
         Ok(Cluster {
             mailbox,
             next_peek: AtomicU64::new(0),
+            follows_clock,
             controller: Mutex::new(Some(thread.spawn(run).map_err(Error::internal)?)),
         })
     }
@@ -104,9 +111,13 @@ impl Cluster {
         mail.messages.extend(messages);
         let has_news = !mail.changed.is_empty() || !mail.messages.is_empty();
         drop(mail);
-        if has_news {
+        if has_news || self.follows_clock() {
             self.mailbox.ring();
         }
+    }
+
+    pub fn follows_clock(&self) -> bool {
+        self.follows_clock.load(Ordering::Relaxed)
     }
 
     pub fn send(&self, message: Message) {

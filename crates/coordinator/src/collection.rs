@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshet_catalog::Item;
-use freshet_repr::{Error, Interrupt, Result, Time};
+use freshet_plan::physical::PinnedPlan;
+use freshet_repr::{CollectionId, Error, Interrupt, Result, Time};
 use freshet_storage::{Descriptor, Shard, ShardKind};
 use parking_lot::Mutex;
 
@@ -12,6 +13,8 @@ pub struct Collection {
     pub shard: Arc<Shard>,
     /// The tables that it depends on, through any number of views. A table depends on itself.
     pub bases: Vec<Arc<Shard>>,
+    /// Whether it can change as time passes, with no commit.
+    pub follows_clock: bool,
     status: Mutex<Status>,
 }
 
@@ -41,16 +44,18 @@ pub fn descriptor(item: &Item) -> Descriptor {
 impl Collection {
     pub fn table(shard: Arc<Shard>) -> Arc<Collection> {
         let (bases, status) = (vec![Arc::clone(&shard)], Mutex::new(Status::Running));
-        Arc::new(Collection { shard, bases, status })
+        Arc::new(Collection { shard, bases, follows_clock: false, status })
     }
 
-    pub(crate) fn view<'a>(
+    pub(crate) fn view(
         shard: Arc<Shard>,
-        inputs: impl IntoIterator<Item = &'a Arc<Collection>>,
+        plan: &PinnedPlan,
+        inputs: &BTreeMap<CollectionId, Arc<Collection>>,
     ) -> Arc<Collection> {
         Arc::new(Collection {
             shard,
-            bases: bases_of(inputs),
+            bases: bases_of(inputs.values()),
+            follows_clock: follows_clock(plan, inputs.values()),
             status: Mutex::new(Status::Starting),
         })
     }
@@ -84,7 +89,7 @@ impl Collection {
         }
         let upper = self.shard.upper();
         let is_built = upper > self.shard.since();
-        if is_built && self.bases.iter().all(|base| base.upper() <= upper) {
+        if is_built && !self.follows_clock && self.bases.iter().all(|base| base.upper() <= upper) {
             upper.max(now + 1)
         } else {
             upper
@@ -118,4 +123,11 @@ pub fn bases_of<'a>(inputs: impl IntoIterator<Item = &'a Arc<Collection>>) -> Ve
     let bases = inputs.into_iter().flat_map(|input| &input.bases);
     let distinct: BTreeMap<_, _> = bases.map(|base| (base.id, Arc::clone(base))).collect();
     distinct.into_values().collect()
+}
+
+pub fn follows_clock<'a>(
+    plan: &PinnedPlan,
+    inputs: impl IntoIterator<Item = &'a Arc<Collection>>,
+) -> bool {
+    inputs.into_iter().any(|input| input.follows_clock) || plan.reads_clock()
 }

@@ -45,6 +45,7 @@ pub struct Coordinator {
 impl Coordinator {
     /// Takes the present time and a hold on it, in one step.
     pub fn snapshot(&self) -> Snapshot {
+        self.keep_up_for_reading();
         Snapshot::take(&self.registry)
     }
 

@@ -9,6 +9,7 @@ mod maintenance;
 mod snapshot;
 mod startup;
 mod temporary;
+mod ticker;
 
 pub use cluster::{DataflowStatus, IndexRows};
 pub use collection::Collection;

@@ -40,7 +40,7 @@ impl World {
         self.shards.insert(shard.id, Arc::clone(&shard));
         let collection = match item {
             Item::MaterializedView(view) => {
-                Collection::view(shard, self.inputs_of(&view.plan)?.values())
+                Collection::view(shard, &view.plan, &self.inputs_of(&view.plan)?)
             }
             _ => Collection::table(shard),
         };

@@ -17,7 +17,7 @@ use crate::{Config, Coordinator};
 
 impl Coordinator {
     /// `system_relations` join the catalog without being stored.
-    pub fn open(config: &Config, system_relations: Vec<Object>) -> Result<Coordinator> {
+    pub fn open(config: &Config, system_relations: Vec<Object>) -> Result<Arc<Coordinator>> {
         let storage = Storage::open(&config.data_dir)?;
         let mut recovered = storage.recover()?;
         let mut batch = storage.batch();
@@ -51,7 +51,7 @@ impl Coordinator {
         let registry = Arc::new(Mutex::new(Registry::new(counters.lease, world)));
         let cluster = Cluster::start(config.workers, config.dataflow_memory)?;
         cluster.publish(counters.lease, [], jobs.into_iter().map(Message::Start));
-        Ok(Coordinator {
+        let coordinator = Arc::new(Coordinator {
             maintenance: Maintenance::start(storage.clone(), Arc::clone(&registry))?,
             storage,
             clock,
@@ -62,7 +62,9 @@ impl Coordinator {
             starts: counters.starts,
             row_counter: AtomicU64::new(0),
             cluster,
-        })
+        });
+        coordinator.start_ticking()?;
+        Ok(coordinator)
     }
 }
 
@@ -92,9 +94,9 @@ fn resume_jobs(world: &World) -> Result<Vec<Job>> {
     let mut jobs = Vec::new();
     for object in objects {
         let Some(recipe) = Recipe::of(object, world)? else { continue };
-        let time = recipe.view().map_or(earliest, |view| view.shard.resume_time());
-        jobs.push(recipe.start_at(time)?);
+        let time = recipe.views().iter().map(|view| view.shard.resume_time()).min();
+        jobs.push(recipe.start_at(time.unwrap_or(earliest))?);
     }
-    jobs.sort_by_key(|job| job.recipe.view().is_some());
+    jobs.sort_by_key(|job| !job.recipe.views().is_empty());
     Ok(jobs)
 }

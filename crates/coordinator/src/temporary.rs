@@ -34,8 +34,8 @@ impl TemporaryView {
 
         let descriptor = Descriptor { kind: ShardKind::View, types: Vec::new(), retain_history: 0 };
         let shard = coordinator.storage.new_shard(ShardId(id.0), descriptor, as_of);
-        let (hold, collection) = (shard.hold(as_of)?, Collection::view(shard, inputs.values()));
-        let product = Product::View(Arc::clone(&collection));
+        let (hold, collection) = (shard.hold(as_of)?, Collection::view(shard, &plan, &inputs));
+        let product = Product::Views(vec![Arc::clone(&collection)]);
         let recipe = Recipe { id, plan: Arc::new(plan), inputs: inputs.clone(), product };
         coordinator.cluster.send(Message::Start(recipe.start_at(as_of)?));
         let (coordinator, inputs) = (Arc::clone(coordinator), inputs.into_values().collect());

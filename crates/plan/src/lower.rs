@@ -4,13 +4,14 @@ mod join;
 mod recursion;
 mod reduce;
 mod reliance;
+mod temporal;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
-use freshet_expr::{Context, Mfp, Scalar, Volatility};
-use freshet_repr::{Arena, Error, Result, Row, error};
+use freshet_expr::{Context, Mfp, Scalar};
+use freshet_repr::{Arena, Error, Result, Row};
 
 use crate::Environment;
 use crate::facts::Analysis;
@@ -26,39 +27,15 @@ pub fn lower(
     environment: &dyn Environment,
     context: &dyn Context,
 ) -> Result<PinnedPlan> {
-    check_maintainable(&relation)?;
+    temporal::check_calls(&relation)?;
     let relies_on = reliance::of(&relation, environment);
     let (relation, ids) =
         Optimizer { environment, context, executor: Executor::Dataflow }.run(relation)?;
+    temporal::check_clock(&relation, context.time_zone())?;
     let root =
         Lowering { analysis: Analysis::new(environment), context, ids }.lower(relation)?.plan;
-    Ok(PinnedPlan { root, time_zone: context.time_zone().name().to_owned(), relies_on })
-}
-
-fn check_maintainable(relation: &Relation) -> Result<()> {
-    let mut refused = None;
-    let mut check = |name, volatility| {
-        refused = refused.or((volatility != Volatility::Immutable).then_some((name, volatility)));
-    };
-    relation.visit_scalars(&mut |scalar, _| {
-        if let Scalar::Call(function, _) = scalar {
-            check(function.name(), function.volatility());
-        }
-    });
-    relation.visit(&mut |node| {
-        if let Relation::FlatMap { calls, .. } = node {
-            calls.iter().for_each(|call| check(call.function.name(), call.function.volatility()));
-        }
-    });
-    let Some((name, volatility)) = refused else { return Ok(()) };
-    let cause = if volatility == Volatility::Volatile {
-        "changes from call to call"
-    } else {
-        "depends on the session"
-    };
-    Err(error!(FEATURE_NOT_SUPPORTED, "cannot maintain a query that calls {name}")
-        .with_detail(format!("The result of {name} {cause}."))
-        .with_hint("Call it in the query that reads the view, or store its result in a table."))
+    let time_zone = context.time_zone().name().to_owned();
+    Ok(PinnedPlan { root, time_zone, relies_on, parts: Vec::new() })
 }
 
 struct Lowering<'a> {
@@ -189,7 +166,8 @@ impl Lowering<'_> {
                 return Ok(self.lower(*input)?.then(|mfp| mfp.map(scalars)));
             }
             Relation::Filter { input, predicates } => {
-                return Ok(self.lower(*input)?.then(|mfp| mfp.filter(predicates)));
+                let input = self.lower(*input)?;
+                return Ok(self.filter(input, predicates));
             }
             Relation::Project { input, columns } => {
                 return Ok(self.lower(*input)?.project(columns));

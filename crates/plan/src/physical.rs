@@ -1,7 +1,7 @@
 //! The physical plan of a dataflow. Planning decides everything here; rendering only follows.
 //! The serde form is a stored format.
 
-use freshet_expr::{Aggregate, ColumnOrder, Maintenance, Mfp, Scalar, Window};
+use freshet_expr::{Aggregate, ColumnOrder, Comparison, Maintenance, Mfp, Scalar, Window};
 use freshet_repr::{CollectionId, Diff, Error, Row};
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,23 @@ pub struct PinnedPlan {
     /// The `TimeZone` that the plan was created under.
     pub time_zone: String,
     pub relies_on: Vec<Reliance>,
+    /// For a plan that yields several views, the width of each. A row then starts with the
+    /// position of its view, and is padded to the widest.
+    pub parts: Vec<usize>,
+}
+
+impl PinnedPlan {
+    /// Whether its result changes as time passes, apart from what its inputs do.
+    pub fn reads_clock(&self) -> bool {
+        let mut stack = vec![&self.root];
+        while let Some(node) = stack.pop() {
+            if let Plan::Temporal { .. } = node {
+                return true;
+            }
+            stack.extend(node.children());
+        }
+        false
+    }
 }
 
 /// What a plan assumes about one of its inputs.
@@ -53,6 +70,11 @@ pub enum Plan {
     Mfp {
         input: Box<Plan>,
         mfp: Mfp,
+    },
+    /// Each row during the times at which it passes all `bounds`.
+    Temporal {
+        input: Box<Plan>,
+        bounds: Vec<TimeBound>,
     },
     FlatMap {
         input: Box<Plan>,
@@ -108,12 +130,24 @@ pub struct JoinKey {
     pub nulls_match: bool,
 }
 
+/// The test `now() + offset <comparison> value`, of a `timestamptz`. It is never `<>`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TimeBound {
+    /// In microseconds.
+    pub offset: i64,
+    pub comparison: Comparison,
+    pub value: Scalar,
+    /// A row on which `value` fails passes, as with [`Scalar::Guard`].
+    pub is_guard: bool,
+}
+
 impl Plan {
     pub fn children(&self) -> Vec<&Plan> {
         match self {
             Plan::Constant(_) | Plan::Fail(_) | Plan::Get(_) | Plan::Local(_) => Vec::new(),
             Plan::View { definition: input, .. }
             | Plan::Mfp { input, .. }
+            | Plan::Temporal { input, .. }
             | Plan::FlatMap { input, .. }
             | Plan::Reduce { input, .. }
             | Plan::TopK { input, .. }

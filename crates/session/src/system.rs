@@ -67,7 +67,7 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
         let item = Item::System(SystemRelation { collection: CollectionId(relation.id), columns });
         Object::builtin(ObjectId(relation.id), Some(builtin::FRESHET_CATALOG), relation.name, item)
     };
-    Coordinator::open(&config, declarations().iter().map(object).collect()).map(Arc::new)
+    Coordinator::open(&config, declarations().iter().map(object).collect())
 }
 
 pub fn rows(collection: CollectionId, subject: &Subject<'_>) -> Result<Vec<Row>> {
@@ -107,11 +107,13 @@ fn objects(Subject { catalog, .. }: &Subject<'_>) -> Result<Vec<Row>> {
 /// As they are now, whatever the transaction's snapshot. A subscription's has no objects.
 fn dataflows(Subject { catalog, coordinator, interrupt }: &Subject<'_>) -> Result<Vec<Row>> {
     let row = |status: DataflowStatus| {
-        let (arena, name) = (Arena::new(), name_of(catalog, Some(status.id)));
+        let group = catalog.get(status.id).map_or(&[][..], |object| object.item.group());
+        let ids = if group.is_empty() { &[status.id][..] } else { group };
+        let (arena, names) = (Arena::new(), ids.iter().map(|id| name_of(catalog, Some(*id))));
         Row::pack([
             number(Some(status.id.0)),
             name_of(catalog, Some(ObjectId(builtin::DEFAULT_CLUSTER.0))),
-            Datum::Array(Array::list(&arena, Some(name).filter(|name| !name.is_null()))),
+            Datum::Array(Array::list(&arena, names.filter(|name| !name.is_null()))),
             Datum::Bool(status.is_built),
             Datum::Interval(Interval::from_micros(status.lag.as_micros() as i64)),
             number(Some(status.footprint.rows)),

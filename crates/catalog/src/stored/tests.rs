@@ -44,6 +44,7 @@ fn one_of_each_kind() -> Vec<Object> {
     let view = View { collection: CollectionId(20_003), columns: columns.clone(), definition };
     let (key, time_zone) = (vec![Scalar::Column(0)], "Europe/Oslo".to_owned());
     let plan = Arc::new(PinnedPlan {
+        parts: Vec::new(),
         root: Plan::Get(on),
         time_zone: time_zone.clone(),
         relies_on: Vec::new(),
@@ -57,6 +58,7 @@ fn one_of_each_kind() -> Vec<Object> {
         Item::Table(Table { layout: Some(layout), ..table(TableKey::RowId) }),
         Item::View(view.clone()),
         Item::MaterializedView(MaterializedView {
+            group: Vec::new(),
             view,
             durable,
             cluster,

@@ -1,12 +1,13 @@
 //! Where rows leave a dataflow: responses for a shard, or an arrangement for others to read.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use differential_dataflow::trace::{Cursor, Navigable};
 use freshet_expr::Scalar;
-use freshet_repr::{Datum, Row, Time, Update};
+use freshet_repr::{Datum, Row, RowRef, Time, Update};
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::{Broadcast, Map};
@@ -55,14 +56,30 @@ struct Outgoing {
     cursor: <Batch as Navigable>::Cursor,
 }
 
+/// Tells apart the outputs of one dataflow. The rows of the first need no bytes for it.
+fn marker(part: usize, is_error: bool) -> Row {
+    match 2 * part + usize::from(is_error) {
+        0 => Row::default(),
+        number => Row::pack([Datum::Int(number as i64)]),
+    }
+}
+
+fn read_marker(marker: RowRef<'_>) -> (usize, bool) {
+    match marker.iter().next() {
+        Some(Datum::Int(number)) => (number as usize / 2, number % 2 == 1),
+        _ => (0, false),
+    }
+}
+
 impl Outgoing {
-    /// The next updates; none at the end.
-    fn take(&mut self) -> Vec<Update> {
+    /// The next updates, by shard; none at the end.
+    fn take(&mut self) -> BTreeMap<usize, Vec<Update>> {
         let (batch, cursor) = (&self.batch, &mut self.cursor);
-        let (mut updates, mut bytes) = (Vec::new(), 0);
+        let (mut parts, mut bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
         while let Some(row) = cursor.get_key(batch).filter(|_| bytes < OUTPUT_BYTES) {
             while let Some(marker) = cursor.get_val(batch) {
-                let is_error = !marker.0.bytes().is_empty();
+                let (part, is_error) = read_marker(marker.0);
+                let updates = parts.entry(part).or_default();
                 cursor.map_times(batch, |stamp, diff| {
                     let update =
                         Update { time: stamp.time, is_error, row: row.0.to_row(), diff: *diff };
@@ -73,7 +90,7 @@ impl Outgoing {
             }
             cursor.step_key(batch);
         }
-        updates
+        parts
     }
 }
 
@@ -82,24 +99,39 @@ impl<'scope> Renderer<'scope> {
         self.scope.concatenate(std::mem::take(&mut self.errors))
     }
 
-    /// Sends what the plan computes, less what is `stored` already.
-    pub(super) fn write_shard(
+    /// Sends what the plan computes, less what is `stored` already. Every shard gets the errors.
+    pub(super) fn write_shards(
         &mut self,
         rows: Rows<'scope>,
-        stored: Updates<'scope, Flagged>,
-        upper: Time,
+        stored: Vec<Updates<'scope, Flagged>>,
+        widths: &[usize],
+        uppers: &[Time],
         mut reporter: Reporter,
     ) {
-        let keyed = move |is_error, row, stamp: Stamp, diff| {
-            let marker = if is_error { Row::pack([Datum::Null]) } else { Row::default() };
-            ((row, marker), Stamp::at(stamp.time.max(upper)), diff)
+        let (widths, uppers) = (widths.to_vec(), Rc::<[Time]>::from(uppers));
+        let keyed = move |part: usize, is_error, row, stamp: Stamp, diff| {
+            ((row, marker(part, is_error)), Stamp::at(stamp.time.max(uppers[part])), diff)
         };
-        let parts = [
-            rows.inner.map(move |(row, stamp, diff)| keyed(false, row, stamp, diff)),
-            self.all_errors().map(move |(row, stamp, diff)| keyed(true, row, stamp, diff)),
-            stored.map(move |((is_error, row), stamp, diff)| keyed(is_error, row, stamp, -diff)),
-        ];
-        let batches = self.sort(self.scope.concatenate(parts), "Output").stream;
+        let (errors, mut streams) = (self.all_errors(), Vec::new());
+        for (part, stored) in stored.into_iter().enumerate() {
+            let (keyed_error, keyed) = (keyed.clone(), keyed.clone());
+            let error = move |(row, stamp, diff)| keyed_error(part, true, row, stamp, diff);
+            streams.push(errors.clone().map(error));
+            streams.push(stored.map(move |((is_error, row), stamp, diff): Flagged| {
+                keyed(part, is_error, row, stamp, -diff)
+            }));
+        }
+        streams.push(rows.inner.map(move |(row, stamp, diff)| {
+            let mut datums = row.iter();
+            match widths.first().and_then(|_| datums.next()) {
+                Some(Datum::Int(part)) => {
+                    let own = datums.rest().split_at(widths[part as usize]).0;
+                    keyed(part as usize, false, own.to_row(), stamp, diff)
+                }
+                _ => keyed(0, false, row, stamp, diff),
+            }
+        }));
+        let batches = self.sort(self.scope.concatenate(streams), "Output").stream;
 
         let mut builder = OperatorBuilder::new("WriteShard".to_owned(), self.scope);
         let activator = self.scope.activator_for(builder.operator_info().address);
@@ -118,11 +150,16 @@ impl<'scope> Renderer<'scope> {
                     {
                         return activator.activate_after(BACKOFF);
                     }
-                    match outgoing.take() {
-                        updates if updates.is_empty() => drop(queue.pop_front()),
-                        updates => {
-                            reporter.send(Response::Output { dataflow: reporter.dataflow, updates })
-                        }
+                    let parts = outgoing.take();
+                    if parts.is_empty() {
+                        queue.pop_front();
+                    }
+                    for (part, updates) in parts {
+                        reporter.send(Response::Output {
+                            dataflow: reporter.dataflow,
+                            part,
+                            updates,
+                        });
                     }
                 }
                 reporter.report_upper(frontiers);
@@ -133,13 +170,14 @@ impl<'scope> Renderer<'scope> {
     pub(super) fn export(
         &mut self,
         rows: Rows<'scope>,
-        clock: Updates<'scope, Flagged>,
+        clock: Vec<Updates<'scope, Flagged>>,
         key: &[Scalar],
         mut reporter: Reporter,
     ) -> Export {
         let keyed = self.key_rows(rows, key, |_| true);
         let rows = self.arrange(keyed, "Index");
-        let errors = self.all_errors().concat(clock.flat_map(|_| None)).broadcast();
+        let clock = self.scope.concatenate(clock).flat_map(|_| None);
+        let errors = self.all_errors().concat(clock).broadcast();
         let errors = self.sort_by(as_keys(errors), Pipeline, "IndexErrors");
         rows.stream.concat(errors.stream).sink(
             Pipeline,

@@ -31,12 +31,12 @@ impl Inputs {
 }
 
 impl<'scope> Renderer<'scope> {
-    /// Binds the input collections, and returns the stream of [`Input::Stored`]. Every dataflow has
-    /// that one, so that even a constant's output never runs ahead of the controller.
+    /// Binds the input collections, and returns the streams of [`Input::Stored`]. Every dataflow
+    /// has one, so that even a constant's output never runs ahead of the controller.
     pub(super) fn open_inputs(
         &mut self,
         dataflow: &Dataflow,
-    ) -> (Inputs, Updates<'scope, Flagged>) {
+    ) -> (Inputs, Vec<Updates<'scope, Flagged>>) {
         let mut inputs = Inputs(BTreeMap::new());
         for collection in &dataflow.inputs {
             let (handle, stream) = self.scope.new_unordered_input();
@@ -44,8 +44,12 @@ impl<'scope> Renderer<'scope> {
             let rows = self.split_errors(stream);
             self.bindings.entry(Shared::Collection(*collection)).or_default().rows = Some(rows);
         }
-        let (handle, stored) = self.scope.new_unordered_input();
-        inputs.0.insert(Input::Stored, handle);
+        let mut stored = Vec::new();
+        for part in 0..dataflow.plan.parts.len().max(1) {
+            let (handle, stream) = self.scope.new_unordered_input();
+            inputs.0.insert(Input::Stored(part), handle);
+            stored.push(stream);
+        }
         inputs.advance(dataflow.as_of);
         (inputs, stored)
     }

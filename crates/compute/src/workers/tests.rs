@@ -23,7 +23,12 @@ fn pair(time: Time, from: i64, to: i64, diff: i64) -> Update {
 }
 
 fn pinned(root: Plan) -> Arc<PinnedPlan> {
-    Arc::new(PinnedPlan { root, time_zone: "UTC".to_owned(), relies_on: Vec::new() })
+    Arc::new(PinnedPlan {
+        root,
+        time_zone: "UTC".to_owned(),
+        relies_on: Vec::new(),
+        parts: Vec::new(),
+    })
 }
 
 #[test]
@@ -43,7 +48,13 @@ fn a_view_shares_an_index_and_writes_only_what_is_not_stored() {
         then: Mfp::identity(4).project([0, 3]),
     };
     let available = |collection| vec![Import { collection, key: key.clone(), from: INDEX }];
-    let view = Dataflow::new(PATHS, pinned(two_steps), 10, Output::Shard { upper: 11 }, &available);
+    let view = Dataflow::new(
+        PATHS,
+        pinned(two_steps),
+        10,
+        Output::Shards { uppers: vec![11] },
+        &available,
+    );
     assert!(view.inputs.is_empty(), "the index has all that the view needs");
 
     workers.broadcast(&through_bytes(&Command::Create(Arc::new(index))));
@@ -51,7 +62,7 @@ fn a_view_shares_an_index_and_writes_only_what_is_not_stored() {
     let edges = vec![pair(5, 1, 2, 1), pair(7, 2, 3, 1), pair(7, 3, 4, 1), pair(12, 1, 2, -1)];
     let stored = vec![pair(10, 1, 3, 1), pair(10, 9, 9, 1)];
     for (dataflow, input, updates) in
-        [(INDEX, Input::Collection(EDGES), edges), (PATHS, Input::Stored, stored)]
+        [(INDEX, Input::Collection(EDGES), edges), (PATHS, Input::Stored(0), stored)]
     {
         workers.send(
             1,

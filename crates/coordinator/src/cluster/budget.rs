@@ -101,8 +101,8 @@ impl Budget {
     pub fn take_due(&mut self, may_start: bool) -> Vec<Suspended> {
         let is_due = |_: &ObjectId, suspended: &mut Suspended| {
             let mut inputs = suspended.recipe.inputs.values();
-            let has_changed =
-                bases_of(inputs.clone()).iter().any(|base| base.upper() > suspended.time + 1);
+            let has_changed = suspended.recipe.follows_clock()
+                || bases_of(inputs.clone()).iter().any(|base| base.upper() > suspended.time + 1);
             let wait = if has_changed {
                 FIRST_RETRY * (1 << suspended.strikes.min(12)) / 2
             } else {

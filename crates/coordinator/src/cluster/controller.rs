@@ -1,6 +1,8 @@
 //! Decides which dataflows to advance, and relays between the shards and the workers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
@@ -16,7 +18,7 @@ use super::graph::Graph;
 use super::job::{Job, Recipe};
 use super::peek::Peeks;
 use super::status::DataflowStatus;
-use super::{Mail, Message};
+use super::{CLOCK, Mail, Message};
 use crate::collection::Status;
 
 /// How often dataflows that are at work are measured.
@@ -27,6 +29,7 @@ const COMPACTION_PERIOD: Duration = Duration::from_millis(500);
 pub struct Controller {
     outbox: Outbox,
     now: Time,
+    follows_clock: Arc<AtomicBool>,
     graph: Graph,
     /// Dataflows that may be able to advance. They take turns in the order of their ids.
     runnable: BTreeSet<DataflowId>,
@@ -44,10 +47,11 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(workers: Workers, budget: Budget) -> Controller {
+    pub fn new(workers: Workers, budget: Budget, follows_clock: Arc<AtomicBool>) -> Controller {
         Controller {
             outbox: Outbox::new(workers),
             now: 0,
+            follows_clock,
             graph: Graph::default(),
             runnable: BTreeSet::new(),
             last_turn: DataflowId(0),
@@ -89,6 +93,8 @@ impl Controller {
             if !self.take_mail(mail) {
                 return;
             }
+            let follows_clock = self.graph.readers_of(CLOCK).next().is_some();
+            self.follows_clock.store(follows_clock, Ordering::Relaxed);
             self.feed();
             self.outbox.workers.flush();
         }
@@ -97,14 +103,12 @@ impl Controller {
     /// False once it is time to stop.
     fn take_mail(&mut self, mail: &Mutex<Mail>) -> bool {
         let mut mail = mail.lock();
-        self.now = mail.now;
+        let clock = (std::mem::replace(&mut self.now, mail.now) < mail.now).then_some(CLOCK);
         let (changed, messages) =
             (std::mem::take(&mut mail.changed), std::mem::take(&mut mail.messages));
         drop(mail);
-        self.demand(
-            changed.into_iter().flat_map(|shard| self.graph.readers_of(shard)).collect(),
-            self.now,
-        );
+        let changed = changed.into_iter().chain(clock);
+        self.demand(changed.flat_map(|shard| self.graph.readers_of(shard)).collect(), self.now);
         for message in messages {
             let workers = &mut self.outbox.workers;
             match message {
@@ -178,16 +182,16 @@ impl Controller {
     fn take_response(&mut self, response: Response) {
         match response {
             Response::InputTaken => self.outbox.input_taken(),
-            Response::Output { dataflow: run, updates } => {
-                self.update(run, |dataflow| dataflow.take_output(updates));
+            Response::Output { dataflow: run, part, updates } => {
+                self.update(run, |dataflow| dataflow.take_output(part, updates));
             }
             Response::Upper { dataflow: run, worker, upper } => {
                 if self.update(run, |dataflow| dataflow.take_upper(worker, upper)) == Some(true) {
                     self.runnable.insert(run);
                     let dataflow = &self.graph.dataflows[&run];
-                    match dataflow.recipe.view() {
-                        Some(view) => self.runnable.extend(self.graph.readers_of(view.shard.id)),
-                        None => _ = self.compactions.entry(run).or_insert(dataflow.since),
+                    self.runnable.extend(self.graph.readers_of_views(dataflow));
+                    if dataflow.recipe.views().is_empty() {
+                        self.compactions.entry(run).or_insert(dataflow.since);
                     }
                 }
             }
@@ -262,7 +266,7 @@ impl Controller {
     }
 
     fn set_aside(&mut self, recipe: Recipe, cause: Error, strikes: u32) {
-        if let Some(view) = recipe.view() {
+        for view in recipe.views() {
             view.shard.release_inputs();
             view.set_status(Status::Stopped(cause.clone()));
         }

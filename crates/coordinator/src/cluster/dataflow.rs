@@ -7,6 +7,7 @@ use std::time::Instant;
 use freshet_compute::protocol::{self, Command, DataflowId, Footprint, Import, Input, Output};
 use freshet_repr::{CollectionId, Error, Result, ShardId, Time, Update};
 
+use super::CLOCK;
 use super::feed::{Feed, Outbox};
 use super::job::{Job, Product, Recipe, Sink};
 use super::status::DataflowStatus;
@@ -65,13 +66,16 @@ impl Dataflow {
         let Job { recipe, as_of, sink } = job;
         let mut feeds = Vec::new();
         let (output, first_time) = match &recipe.product {
-            Product::View(view) => {
-                let upper = view.shard.upper();
-                if upper > as_of {
-                    feeds.push(Feed::new(Input::Stored, Arc::clone(view), as_of));
+            Product::Views(views) => {
+                let uppers: Vec<_> = views.iter().map(|view| view.shard.upper()).collect();
+                for (part, (view, upper)) in views.iter().zip(&uppers).enumerate() {
+                    if *upper > as_of.max(view.shard.since()) {
+                        feeds.push(Feed::new(Input::Stored(part), Arc::clone(view), upper - 1));
+                    }
+                    view.set_status(Status::Starting);
                 }
-                view.set_status(Status::Starting);
-                (Output::Shard { upper }, upper)
+                let first_time = uppers.iter().copied().fold(as_of, Time::max);
+                (Output::Shards { uppers }, first_time)
             }
             Product::Index { key, .. } => (Output::Arrangement { key: key.clone() }, as_of),
         };
@@ -87,8 +91,9 @@ impl Dataflow {
             .values()
             .filter(|input| input.shard.is_view())
             .map(|input| input.shard.id);
-        let sources =
-            bases_of(recipe.inputs.values()).iter().map(|base| base.id).chain(views).collect();
+        let bases = bases_of(recipe.inputs.values());
+        let clock = recipe.follows_clock().then_some(CLOCK);
+        let sources = bases.iter().map(|base| base.id).chain(views).chain(clock).collect();
         let imports = description.imports.iter().map(|import| import.from).collect();
         outbox.workers.broadcast(&Command::Create(Arc::new(description)));
         Dataflow {
@@ -175,9 +180,9 @@ impl Dataflow {
         Ok(if reached < to { Turn::More } else { Turn::Done })
     }
 
-    pub fn take_output(&mut self, updates: Vec<Update>) -> Result<()> {
+    pub fn take_output(&mut self, part: usize, updates: Vec<Update>) -> Result<()> {
         match &mut self.sink {
-            Sink::View(writer) => writer.push(updates),
+            Sink::Views(writers) => writers[part].push(updates),
             Sink::Index(_) => Err(Error::internal("an index has sent output")),
         }
     }
@@ -194,12 +199,12 @@ impl Dataflow {
         if self.owed.is_some_and(|(target, _)| target <= upper) {
             self.owed = (upper < self.target).then(|| (self.target, Instant::now()));
         }
-        if let Sink::View(writer) = &mut self.sink {
-            writer.advance(upper)?;
+        if let Sink::Views(writers) = &mut self.sink {
+            writers.iter_mut().try_for_each(|writer| writer.advance(upper))?;
         }
         if self.is_built() && !was_built {
             self.strikes = 0;
-            self.recipe.view().inspect(|view| view.set_status(Status::Running));
+            self.recipe.views().iter().for_each(|view| view.set_status(Status::Running));
         }
         Ok(true)
     }

@@ -69,13 +69,13 @@ impl Feed {
     pub fn limit(&self, now: Time) -> Time {
         match self.input {
             Input::Collection(_) => self.source.complete_upper(now),
-            Input::Stored => Time::MAX,
+            Input::Stored(_) => Time::MAX,
         }
     }
 
     /// Whether it will never have anything more.
     pub fn is_spent(&self) -> bool {
-        self.input == Input::Stored && self.contents.is_none()
+        matches!(self.input, Input::Stored(_)) && self.contents.is_none()
     }
 
     /// The next updates before `to`, which lies after the position and within the limit.

@@ -38,6 +38,10 @@ impl Graph {
         paired_with(&self.readers, shard)
     }
 
+    pub fn readers_of_views(&self, writer: &Dataflow) -> impl Iterator<Item = DataflowId> {
+        writer.recipe.views().iter().flat_map(|view| self.readers_of(view.shard.id))
+    }
+
     fn importable(&self, collection: CollectionId, as_of: Time) -> Vec<Import> {
         let import = |index: &Dataflow| match &index.recipe.product {
             Product::Index { key, .. } if index.since <= as_of => {
@@ -104,9 +108,7 @@ impl Graph {
             let Some(dataflow) = self.dataflows.get(&run).filter(|_| doomed.insert(run)) else {
                 continue;
             };
-            runs.extend(
-                dataflow.recipe.view().into_iter().flat_map(|view| self.readers_of(view.shard.id)),
-            );
+            runs.extend(self.readers_of_views(dataflow));
             if dataflow.importers > 0 {
                 runs.extend(
                     self.dataflows.values().filter(|it| it.imports.contains(&run)).map(|it| it.run),

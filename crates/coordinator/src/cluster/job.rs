@@ -10,6 +10,7 @@ use freshet_repr::{CollectionId, Error, ObjectId, Result, Time};
 use freshet_storage::{Hold, ViewWriter};
 
 use crate::Collection;
+use crate::collection::follows_clock;
 use crate::snapshot::World;
 
 /// What a dataflow computes, apart from any time.
@@ -24,8 +25,12 @@ pub struct Recipe {
 
 #[derive(Clone)]
 pub enum Product {
-    View(Arc<Collection>),
-    Index { on: CollectionId, key: Vec<Scalar> },
+    /// One, unless they are mutually recursive.
+    Views(Vec<Arc<Collection>>),
+    Index {
+        on: CollectionId,
+        key: Vec<Scalar>,
+    },
 }
 
 /// A recipe with a time. It holds the inputs at that time from the moment that it is made.
@@ -36,20 +41,27 @@ pub struct Job {
 }
 
 pub enum Sink {
-    /// It holds the inputs until their effect is saved.
-    View(ViewWriter),
+    /// Each holds the inputs until their effect on it is saved.
+    Views(Vec<ViewWriter>),
     Index(Vec<Hold>),
 }
 
 impl Recipe {
-    /// For an index or a materialized view.
+    /// For an index or a materialized view. That of mutually recursive views belongs to the first.
     pub fn of(object: &Object, world: &World) -> Result<Option<Recipe>> {
         let (plan, product) = match &object.item {
             Item::MaterializedView(view) => {
-                let collection = world.collections.get(&view.view.collection).cloned();
-                let collection =
-                    collection.ok_or_else(|| Error::internal("a view has no shard"))?;
-                (&view.plan, Product::View(collection))
+                let members = if view.group.is_empty() { &[object.id][..] } else { &view.group };
+                if members[0] != object.id {
+                    return Ok(None);
+                }
+                let collection = |id: &ObjectId| {
+                    let (collection, _) = world.catalog.get(*id)?.item.relation()?;
+                    world.collections.get(&collection).cloned()
+                };
+                let views = members.iter().map(collection).collect::<Option<_>>();
+                let views = views.ok_or_else(|| Error::internal("a view has no shard"))?;
+                (&view.plan, Product::Views(views))
             }
             Item::Index(index) => {
                 (&index.plan, Product::Index { on: index.on, key: index.key.clone() })
@@ -60,22 +72,29 @@ impl Recipe {
         Ok(Some(Recipe { id, plan: Arc::clone(plan), inputs, product }))
     }
 
-    pub fn view(&self) -> Option<&Arc<Collection>> {
+    pub fn views(&self) -> &[Arc<Collection>] {
         match &self.product {
-            Product::View(view) => Some(view),
-            Product::Index { .. } => None,
+            Product::Views(views) => views,
+            Product::Index { .. } => &[],
         }
+    }
+
+    pub fn follows_clock(&self) -> bool {
+        follows_clock(&self.plan, self.inputs.values())
     }
 
     /// Starts at `time`, or as soon after as the inputs' history allows. A view goes on from what
     /// it has stored if that reaches up to there, and else starts afresh.
     pub fn start_at(self, time: Time) -> Result<Job> {
-        let holds: Vec<_> =
-            self.inputs.values().map(|input| input.shard.hold_earliest(time)).collect();
+        let hold_inputs = || -> Vec<_> {
+            self.inputs.values().map(|input| input.shard.hold_earliest(time)).collect()
+        };
+        let holds = hold_inputs();
         let as_of = holds.iter().map(Hold::time).fold(time, Time::max);
-        let sink = match self.view() {
-            Some(view) => Sink::View(view.shard.view_writer(as_of, holds)?),
-            None => Sink::Index(holds),
+        let writer = |view: &Arc<Collection>| view.shard.view_writer(as_of, hold_inputs());
+        let sink = match &self.product {
+            Product::Views(views) => Sink::Views(views.iter().map(writer).collect::<Result<_>>()?),
+            Product::Index { .. } => Sink::Index(holds),
         };
         Ok(Job { recipe: self, as_of, sink })
     }

@@ -85,15 +85,19 @@ impl<'a> Group<'a> {
                         world.add(&object.item, Arc::clone(&shard))?;
                         created.push(shard);
                     }
-                    if let Some(recipe) = Recipe::of(object, &world)? {
-                        messages.push(Message::Start(recipe.start_at(time)?));
-                    }
                 }
                 (Some(object), None) => {
                     dropped.extend(world.remove(&object.item));
                     messages.extend(object.item.cluster().map(|_| Message::Drop(object.id)));
                 }
                 _ => {}
+            }
+        }
+        // Only now do all views that share a dataflow have their shards.
+        let new = changes.iter().filter(|change| change.before.is_none());
+        for (object, _) in new.filter_map(|change| change.after.as_ref()) {
+            if let Some(recipe) = Recipe::of(object, &world)? {
+                messages.push(Message::Start(recipe.start_at(time)?));
             }
         }
 

@@ -1,9 +1,10 @@
 //! The text of a physical plan.
 
 use freshet_expr::{Comparison, Maintenance, Mfp, Scalar};
+use freshet_repr::{Datum, Interval, Type};
 
 use super::{Names, Printer, list, rows, top_k};
-use crate::physical::{JoinKey, Plan};
+use crate::physical::{JoinKey, Plan, TimeBound};
 use crate::predicate::permuted;
 
 impl Printer<'_> {
@@ -45,6 +46,10 @@ impl Printer<'_> {
             }
             Plan::Local(id) => return self.local(*id, 0),
             Plan::Mfp { mfp, .. } => return self.pass(mfp, &names),
+            Plan::Temporal { bounds, .. } => {
+                let bounds: Vec<_> = bounds.iter().map(|bound| time_bound(bound, &names)).collect();
+                format!("Keep while {}", bounds.join(" AND "))
+            }
             Plan::FlatMap { calls, ordinality, .. } => {
                 return self.flat_map(calls, *ordinality, names);
             }
@@ -114,4 +119,11 @@ impl Printer<'_> {
         let (then, names) = self.pass(then, &names);
         (if then.is_empty() { join } else { format!("{join}; {then}") }, names)
     }
+}
+
+fn time_bound(TimeBound { offset, comparison, value, .. }: &TimeBound, names: &Names) -> String {
+    let interval = Scalar::literal(Datum::Interval(Interval::from_micros(*offset)), Type::Interval);
+    let shift =
+        if *offset == 0 { String::new() } else { format!(" + {}", names.scalar(&interval)) };
+    format!("now(){shift} {} {}", comparison.symbol(), names.scalar(value))
 }

@@ -5,11 +5,13 @@ use freshet_repr::{Arena, Datum, Result, Row};
 
 use super::TableCall;
 
+type Output = std::iter::Fuse<Box<dyn Iterator<Item = Result<Row>>>>;
+
 /// The output rows for one input row.
 pub struct Expansion {
     row: Row,
     /// Each with its number of columns.
-    outputs: Vec<(std::iter::Fuse<Box<dyn Iterator<Item = Result<Row>>>>, usize)>,
+    outputs: Vec<(Output, usize)>,
     ordinal: Option<i64>,
 }
 

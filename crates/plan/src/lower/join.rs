@@ -169,7 +169,7 @@ impl Lowering<'_> {
             let arity = left.arity;
             let is_early =
                 |term: &mut Scalar| !term.can_fail() && reads_only(term, |at| at < arity);
-            left = left.then(|mfp| mfp.filter(condition.residual.extract_if(.., is_early)));
+            left = self.filter(left, condition.residual.extract_if(.., is_early).collect());
         }
         let order_by = |rows: &Rows, condition: &Condition, side| {
             self.index_order(rows, &condition.side(side))
@@ -193,11 +193,10 @@ impl Lowering<'_> {
             key.left.permute(|column| before_left.projection()[column]);
             key.right.permute(|column| before_right.projection()[column]);
         }
-        let then = side_by_side(&before_left, &before_right).filter(condition.residual);
-        Rows {
-            arity: then.output_arity(),
-            plan: Plan::Join { left, right, keys: condition.keys, then },
-        }
+        let then = side_by_side(&before_left, &before_right);
+        let arity = then.output_arity();
+        let plan = Plan::Join { left, right, keys: condition.keys, then };
+        self.filter(Rows { plan, arity }, condition.residual)
     }
 
     /// The order in which `keys` are the key of an index on the source of `rows`.

@@ -203,7 +203,8 @@ impl TimeZone {
         self.definition.as_ref().map(|definition| &definition.rules)
     }
 
-    pub(super) fn is_fixed(&self) -> bool {
+    /// Whether its offset has never changed.
+    pub fn is_fixed(&self) -> bool {
         match self.rules() {
             Some(Rules::Changing(zone)) => zone.following(jiff::Timestamp::MIN).next().is_none(),
             _ => true,

@@ -10,6 +10,7 @@ use freshet_expr::{Context, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::Plan;
 use freshet_query::{Rows, Source};
+use freshet_repr::datetime::timestamp_of;
 use freshet_repr::{
     CollectionId, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail, key,
 };
@@ -197,8 +198,11 @@ impl Reader {
         let relation = freshet_sql::bind_definition(catalog, view)?;
         self.hold_all(&relation)?;
         let time_zone = self.item(view)?.view().map_or("UTC", |view| &view.definition.time_zone);
-        let context =
-            Rc::new(InZone { time_zone: TimeZone::parse(time_zone)?, session: Rc::clone(context) });
+        let context = Rc::new(InZone {
+            time_zone: TimeZone::parse(time_zone)?,
+            now: timestamp_of(self.time),
+            session: Rc::clone(context),
+        });
         let relation = with_environment(&self.coordinator, catalog, *cluster, |environment| {
             freshet_plan::optimize(relation, environment, &*context)
         })?;
@@ -321,15 +325,25 @@ impl Source for Reader {
     }
 }
 
-/// The context of a materialized view's definition: the time zone that it was created under.
+/// The context of a materialized view's definition: the time zone that it was created under, and
+/// the time at which it is read.
 struct InZone {
     time_zone: TimeZone,
+    now: i64,
     session: Rc<dyn Context>,
 }
 
 impl Context for InZone {
     fn time_zone(&self) -> &TimeZone {
         &self.time_zone
+    }
+
+    fn transaction_timestamp(&self) -> Result<i64> {
+        Ok(self.now)
+    }
+
+    fn read_timestamp(&self) -> Result<i64> {
+        Ok(self.now)
     }
 
     fn check_interrupt(&self) -> Result<()> {

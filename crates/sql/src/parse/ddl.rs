@@ -14,7 +14,7 @@ use super::syntax::{CreateIndex, CreateView, Ddl, NewName, ObjectKind, ViewKind}
 const OTHER_KINDS: &[&str] = &[
     "access method", "aggregate", "cast", "collation", "connection", "constraint trigger",
     "conversion", "default conversion", "domain", "event trigger", "extension", "foreign",
-    "function", "global", "group", "language", "local", "mutually recursive materialized views",
+    "function", "global", "group", "language", "local",
     "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
     "replacement", "role", "routine", "rule", "secret", "sequence", "server", "sink", "source",
     "stage", "statistics", "subscription", "tablespace", "temp", "temporary", "text search",
@@ -38,6 +38,9 @@ impl Reader<'_, '_> {
         }
         if self.at("index") || self.at("default index") || self.at("unique") {
             return self.index().map(Ddl::CreateIndex);
+        }
+        if self.eat("mutually recursive materialized views") {
+            return self.recursive_views().map(Ddl::CreateRecursiveViews);
         }
         let or_replace = self.eat("or replace");
         let span = self.span();
@@ -74,7 +77,7 @@ impl Reader<'_, '_> {
         Ok(NewName { if_not_exists: self.eat("if not exists"), name: self.name()? })
     }
 
-    fn in_cluster(&mut self) -> Result<Option<Ident>> {
+    pub(super) fn in_cluster(&mut self) -> Result<Option<Ident>> {
         self.after("in cluster", Self::label)
     }
 

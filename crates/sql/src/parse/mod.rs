@@ -16,6 +16,7 @@ mod operands;
 mod operators;
 mod options;
 mod reader;
+pub mod recursive_views;
 mod repair;
 mod session;
 mod shape;

@@ -95,6 +95,7 @@ pub enum Ddl {
     CreateSchema { name: Ident, if_not_exists: bool },
     CreateTable(CreateTable),
     CreateView(CreateView),
+    CreateRecursiveViews(super::recursive_views::RecursiveViews),
     CreateIndex(CreateIndex),
     CreateIndexes(Vec<CreateIndex>),
     CreateEnum { name: NewName, labels: Vec<String> },

@@ -33,6 +33,9 @@ impl StatementBinder<'_> {
                 };
                 (Vec::from_iter(self.create_view(view)?), tag)
             }
+            Ddl::CreateRecursiveViews(views) => {
+                (self.create_recursive_views(views)?, "CREATE MATERIALIZED VIEWS")
+            }
             Ddl::CreateIndex(index) => {
                 (self.create_indexes(std::slice::from_ref(index))?, "CREATE INDEX")
             }

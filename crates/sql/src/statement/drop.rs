@@ -56,7 +56,9 @@ fn casualties<'a>(
             );
         } else if cause.is_none() || seen.insert(object.id) {
             stack.push((object, cause, true));
-            stack.extend(catalog.dependents(object.id).map(|next| (&**next, Some(object), false)));
+            let group = object.item.group().iter().filter_map(|id| catalog.get(*id));
+            let next = catalog.dependents(object.id).chain(group);
+            stack.extend(next.map(|next| (&**next, Some(object), false)));
         }
     }
     found.reverse();
@@ -96,6 +98,9 @@ impl StatementBinder<'_> {
             }
         }
         let catalog = self.context.catalog;
+        if !cascade {
+            super::recursive_views::check_whole_groups(&roots, |id| catalog.get(id))?;
+        }
         let order = catalog.with_dependents(&roots);
         let doomed = order.iter().map(|object| object.id).collect();
         let casualties = casualties(catalog, &roots, &doomed);

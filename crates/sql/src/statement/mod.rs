@@ -4,6 +4,7 @@ mod copy;
 mod create;
 mod drop;
 mod index;
+mod recursive_views;
 mod show;
 mod subscribe;
 mod table;

@@ -44,7 +44,13 @@ impl StatementBinder<'_> {
                 let cluster = self.cluster(cluster.as_ref())?;
                 let plan = self.pin(relation, cluster)?;
                 let durable = self.new_shard(*retain_history);
-                Item::MaterializedView(MaterializedView { view, durable, cluster, plan })
+                Item::MaterializedView(MaterializedView {
+                    view,
+                    durable,
+                    cluster,
+                    plan,
+                    group: Vec::new(),
+                })
             }
         };
         Ok(Some(self.create(place, item)))
@@ -91,8 +97,7 @@ impl StatementBinder<'_> {
     ) -> Result<Arc<PinnedPlan>> {
         self.check_maintainable()?;
         let (environment, context) = (self.environment(cluster), self.context.context);
-        let optimized = freshet_plan::optimize(relation, &environment, context)?;
-        freshet_plan::lower(optimized, &environment, context).map(Arc::new)
+        freshet_plan::lower(relation, &environment, context).map(Arc::new)
     }
 
     /// Refuses system relations, whose changes no dataflow sees. Also counts the views within views
