@@ -12,6 +12,15 @@ pub const PG_CATALOG: ObjectId = ObjectId(11);
 pub const PUBLIC: ObjectId = ObjectId(2200);
 pub const FRESHET_CATALOG: ObjectId = ObjectId(15000);
 pub const DEFAULT_CLUSTER: ClusterId = ClusterId(15001);
+pub const INFORMATION_SCHEMA: ObjectId = ObjectId(13000);
+
+/// The one role, which owns everything.
+pub const SUPERUSER: &str = "freshet";
+pub const SUPERUSER_ID: u32 = 10;
+
+/// By OID. All sort by code point.
+pub const COLLATIONS: [(u32, &str); 4] =
+    [(100, "default"), (950, "C"), (951, "POSIX"), (962, "ucs_basic")];
 
 /// What a new data folder stores. Users may drop `public`, so these live in storage.
 pub fn initial_objects() -> Vec<Object> {
@@ -27,6 +36,7 @@ pub fn system_schemas() -> Vec<Object> {
     vec![
         Object::builtin(PG_CATALOG, Some(DATABASE), "pg_catalog", Item::Schema),
         Object::builtin(FRESHET_CATALOG, Some(DATABASE), "freshet_catalog", Item::Schema),
+        Object::builtin(INFORMATION_SCHEMA, Some(DATABASE), "information_schema", Item::Schema),
     ]
 }
 

@@ -55,7 +55,7 @@ pub fn cast_context(from: &Type, to: &Type) -> Option<CastContext> {
         return Some(*context);
     }
     match (from, to) {
-        (Type::Array(from), Type::Array(to)) => cast_context(from, to),
+        (_, Type::Array(to)) if let Some(from) = from.element() => cast_context(from, to),
         (Type::Record(from), Type::Record(to)) if from.len() == to.len() => {
             let mut fields = from.iter().zip(to.iter());
             fields.try_fold(CastContext::Implicit, |context, (from, to)| {
@@ -97,7 +97,7 @@ fn convert(value: Scalar, from: &Type, to: &Type) -> Scalar {
     }
     match (from, to) {
         (Type::Unknown, _) => convert(relabel(value, &Type::Text), &Type::Text, to),
-        (Type::Array(from), Type::Array(to)) => {
+        (_, Type::Array(to)) if let Some(from) = from.element() => {
             by_parts("::array", value, vec![convert(Scalar::Column(0), from, to)])
         }
         (Type::Record(from), Type::Record(to)) => {

@@ -1,6 +1,9 @@
 //! What functions may ask of their surroundings.
 
-use freshet_repr::{Error, Result, TimeZone};
+use freshet_repr::codec::TextContext;
+use freshet_repr::{Error, Registry, Result, TimeZone};
+
+use crate::SystemCatalog;
 
 /// The session, as functions see it. Dataflows have none, and answer only for the time zone.
 pub trait Context {
@@ -39,9 +42,27 @@ pub trait Context {
         Err(no_session())
     }
 
+    fn system_catalog(&self) -> Result<&dyn SystemCatalog> {
+        Err(Error::unsupported("reading the catalog from this expression"))
+    }
+
     /// Fails once the statement should stop. Functions that can run long poll it.
     fn check_interrupt(&self) -> Result<()> {
         Ok(())
+    }
+}
+
+impl TextContext for &dyn Context {
+    fn time_zone(&self) -> &TimeZone {
+        Context::time_zone(*self)
+    }
+
+    fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
+        self.system_catalog().ok()?.object_name(registry, oid)
+    }
+
+    fn object_id(&self, registry: Registry, name: &str) -> Result<u32> {
+        self.system_catalog()?.object_id(registry, name)
     }
 }
 

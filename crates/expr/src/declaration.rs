@@ -152,6 +152,11 @@ impl Declaration {
         }
     }
 
+    /// The columns of a table function.
+    pub fn columns(&self) -> &[(&'static str, Pattern)] {
+        if let Body::Table(_, columns) = &self.body { columns } else { &[] }
+    }
+
     pub fn is_strict(&self) -> bool {
         self.parameters.iter().all(|parameter| !parameter.takes_null)
     }

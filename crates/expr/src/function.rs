@@ -3,6 +3,8 @@
 mod arithmetic;
 mod array;
 mod bytes;
+mod catalog;
+mod catalog_types;
 mod comparison;
 mod conditional;
 mod constructor;
@@ -26,7 +28,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::arithmetic::check_float;
 pub(crate) use self::conversion::narrow_float;
-pub use self::quoting::quote_identifier;
+pub use self::quoting::{KEYWORDS, quote_identifier};
 pub use self::session::POSTGRES_VERSION;
 pub(crate) use self::transcendental::sqrt as numeric_sqrt;
 use crate::declaration::{Body, Declaration};
@@ -37,6 +39,8 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     arithmetic::declare(list);
     array::declare(list);
     bytes::declare(list);
+    catalog::declare(list);
+    catalog_types::declare(list);
     comparison::declare(list);
     conditional::declare(list);
     constructor::declare(list);
@@ -110,7 +114,30 @@ impl Function {
     }
 
     pub fn volatility(&self) -> Volatility {
-        self.0.lambdas.iter().map(Scalar::volatility).fold(self.0.declaration.volatility, Ord::max)
+        let least = if self.reads_names() { Volatility::Stable } else { Volatility::Immutable };
+        let own = self.0.declaration.volatility.max(least);
+        self.0.lambdas.iter().map(Scalar::volatility).fold(own, Ord::max)
+    }
+
+    /// Whether it goes between an OID and the name of its object, which may change.
+    fn reads_names(&self) -> bool {
+        match self.returns() {
+            Type::Text | Type::Json | Type::Jsonb => {
+                self.argument_types().iter().any(Type::names_objects)
+            }
+            returns => returns.names_objects() && self.name() == "::input",
+        }
+    }
+
+    /// The closed expressions that it applies to elements or fields, such as the test of `ANY`.
+    pub fn lambdas(&self) -> &[Scalar] {
+        &self.0.lambdas
+    }
+
+    /// For a call that names or omits arguments, each parameter's value: a column of the given
+    /// arguments, or a default. Empty for any other call.
+    pub fn placement(&self) -> &[Scalar] {
+        &self.0.placement
     }
 
     #[inline]
@@ -187,7 +214,7 @@ impl<'a> Call<'a, '_> {
             return Ok(text);
         }
         let mut text = String::new();
-        codec::write_text(value, ty, self.zone(), &mut text)?;
+        codec::write_text(value, ty, &self.context, &mut text)?;
         Ok(self.text(text))
     }
 

@@ -12,6 +12,7 @@ mod regex;
 mod resolve;
 mod scalar;
 pub mod syntax;
+mod system_catalog;
 mod table;
 mod window;
 
@@ -20,14 +21,17 @@ pub use cast::{cast, cast_context};
 pub use context::{Context, FixedContext};
 pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Usage};
 pub use declaration::{declarations, declarations_named};
-pub use function::{CastContext, Function, POSTGRES_VERSION, Volatility, quote_identifier};
+pub use function::{
+    CastContext, Function, KEYWORDS, POSTGRES_VERSION, Volatility, quote_identifier,
+};
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};
-pub use resolve::category::common_type;
+pub use resolve::category::{Category, common_type, is_preferred};
 pub use resolve::{
     Resolved, Routine, resolve_function, resolve_named, resolve_operator, resolve_variadic,
 };
 pub use scalar::{Comparison, Literal, Scalar};
+pub use system_catalog::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 pub use table::TableFunction;
 pub use window::{
     Frame, FrameBound, FrameExclusion, FrameUnits, Window, WindowCall, WindowFunction,

@@ -15,7 +15,7 @@ fn int4(value: i32) -> Scalar {
 
 /// `ARRAY[…]` of items of type `item`. Items that are arrays give it a further dimension.
 pub fn array(items: Vec<Scalar>, item: &Type) -> Scalar {
-    let name = if matches!(item, Type::Array(_)) { "array_of_arrays" } else { "array" };
+    let name = if item.element().is_some() { "array_of_arrays" } else { "array" };
     call(name, vec![item.clone()], Type::array_of(item.clone()), items)
 }
 
@@ -32,6 +32,11 @@ pub fn field(record: Scalar, fields: &[Column], index: usize) -> Scalar {
 /// `array[i][j]…`, with `int4` subscripts.
 pub fn subscript(array: Scalar, element: &Type, subscripts: Vec<Scalar>) -> Scalar {
     call("subscript", Vec::new(), element.clone(), [array].into_iter().chain(subscripts).collect())
+}
+
+/// `name[i]`: its byte at an `int4` index, from 0.
+pub fn name_subscript(name: Scalar, index: Scalar) -> Scalar {
+    call("name_subscript", vec![Type::Name, Type::Int4], Type::Char, vec![name, index])
 }
 
 /// `array[a:b][c:d]…`, with `int4` bounds; `None` is an omitted one.

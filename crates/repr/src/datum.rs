@@ -22,12 +22,12 @@ pub fn check_size(bytes: usize) -> Result<()> {
 pub enum Datum<'a> {
     Null,
     Bool(bool),
-    /// `int2`, `int4`, `int8` and `oid`.
+    /// `int2`, `int4`, `int8`, `xid`, and `oid` with its kin.
     Int(i64),
     /// `float4` and `float8`.
     Float(f64),
     Numeric(PackedNumeric<'a>),
-    /// `text`, `varchar`, `name`, `json`, `unknown` and `void`.
+    /// `text`, `varchar`, `name`, `json`, `unknown`, `void`, `"char"`, `aclitem` and `pg_node_tree`.
     Text(&'a str),
     /// Trailing spaces are kept, but do not count in comparisons.
     Bpchar(&'a str),

@@ -42,6 +42,32 @@ pub enum Type {
     Array(Arc<Type>),
     Record(Arc<[Column]>),
     Enum(Arc<EnumType>),
+    /// `"char"`: one byte, held as its text.
+    Char,
+    /// An OID whose text is the name of its object.
+    Reg(Registry),
+    /// This and the next are arrays that start at 0, with a text of their own.
+    Int2Vector,
+    OidVector,
+    AclItem,
+    /// A stored expression, as text that only the server makes.
+    NodeTree,
+    Xid,
+}
+
+/// What the OID in a `regclass` or one of its kin refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Registry {
+    Class,
+    Collation,
+    Namespace,
+    /// A function, by its name alone.
+    Proc,
+    /// A function, by its name and the types of its arguments.
+    Procedure,
+    Role,
+    Type,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -74,6 +100,8 @@ impl Type {
     pub fn array_of(element: Type) -> Type {
         match element {
             Type::Array(_) => element,
+            Type::Int2Vector => Type::array_of(Type::Int2),
+            Type::OidVector => Type::array_of(Type::Oid),
             _ => Type::Array(Arc::new(element)),
         }
     }
@@ -93,7 +121,19 @@ impl Type {
     pub fn element(&self) -> Option<&Type> {
         match self {
             Type::Array(element) => Some(element),
+            Type::Int2Vector => Some(&Type::Int2),
+            Type::OidVector => Some(&Type::Oid),
             _ => None,
+        }
+    }
+
+    /// Whether the text of its values depends on the catalog.
+    pub fn names_objects(&self) -> bool {
+        match self {
+            Type::Reg(_) => true,
+            Type::Array(element) => element.names_objects(),
+            Type::Record(fields) => fields.iter().any(|field| field.ty.names_objects()),
+            _ => false,
         }
     }
 
@@ -106,7 +146,10 @@ impl Type {
     }
 
     fn builtin(&self) -> Option<&'static Builtin> {
-        BUILTINS.iter().find(|builtin| discriminant(&builtin.ty) == discriminant(self))
+        BUILTINS.iter().find(|builtin| match self {
+            Type::Reg(_) => builtin.ty == *self,
+            _ => discriminant(&builtin.ty) == discriminant(self),
+        })
     }
 
     pub fn oid(&self) -> u32 {
@@ -175,7 +218,7 @@ fn quote_if_needed(name: &str) -> String {
 }
 
 /// The array type of an enum is no catalog object, so its OID is derived from the enum's.
-const ENUM_ARRAY_OID_BIT: u32 = 1 << 30;
+pub const ENUM_ARRAY_OID_BIT: u32 = 1 << 30;
 
 struct Builtin {
     ty: Type,
@@ -212,6 +255,19 @@ static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
         (Type::Void, 2278, 0, 4, "void", "void"),
         (Type::Unknown, 705, 0, -2, "unknown", "unknown"),
         (Type::Record(Arc::new([])), 2249, 2287, -1, "record", "record"),
+        (Type::Char, 18, 1002, 1, "char", "\"char\""),
+        (Type::Reg(Registry::Class), 2205, 2210, 4, "regclass", "regclass"),
+        (Type::Reg(Registry::Collation), 4191, 4192, 4, "regcollation", "regcollation"),
+        (Type::Reg(Registry::Namespace), 4089, 4090, 4, "regnamespace", "regnamespace"),
+        (Type::Reg(Registry::Proc), 24, 1008, 4, "regproc", "regproc"),
+        (Type::Reg(Registry::Procedure), 2202, 2207, 4, "regprocedure", "regprocedure"),
+        (Type::Reg(Registry::Role), 4096, 4097, 4, "regrole", "regrole"),
+        (Type::Reg(Registry::Type), 2206, 2211, 4, "regtype", "regtype"),
+        (Type::Int2Vector, 22, 0, -1, "int2vector", "int2vector"),
+        (Type::OidVector, 30, 0, -1, "oidvector", "oidvector"),
+        (Type::AclItem, 1033, 1034, 12, "aclitem", "aclitem"),
+        (Type::NodeTree, 194, 0, -1, "pg_node_tree", "pg_node_tree"),
+        (Type::Xid, 28, 1011, 4, "xid", "xid"),
     ];
     let builtin = |(ty, oid, array_oid, length, catalog_name, sql_name)| Builtin {
         ty,

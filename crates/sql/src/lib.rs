@@ -4,13 +4,15 @@ mod bind;
 mod command;
 #[cfg(test)]
 mod mutation_tests;
+pub mod naming;
 mod parse;
 mod statement;
 mod view_sql;
 
 pub use bind::bind_definition;
 pub use command::*;
-pub use parse::{Statement, parse};
+pub use naming::Naming;
+pub use parse::{Statement, keywords, parse};
 pub use statement::bind;
 pub use view_sql::{Reading, view_sql};
 

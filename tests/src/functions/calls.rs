@@ -24,12 +24,20 @@ fn mood() -> Type {
     Type::Enum(Arc::new(EnumType { id: ObjectId(0), name: "mood".to_owned(), labels }))
 }
 
+/// Whether it is one of the types of the catalogs, whose values differ from server to server.
+fn describes_catalog(ty: &Type) -> bool {
+    use Type::*;
+    let is_own =
+        |ty: &Type| matches!(ty, Char | Reg(_) | Int2Vector | OidVector | AclItem | NodeTree | Xid);
+    is_own(ty) || ty.element().is_some_and(is_own)
+}
+
 /// The types that hold data, other than records.
 fn types() -> Vec<Type> {
     let holds_data = |ty: &Type| {
         !matches!(ty.element().unwrap_or(ty), Type::Void | Type::Unknown | Type::Record(_))
     };
-    Type::builtins().filter(holds_data).chain([mood()]).collect()
+    Type::builtins().filter(|ty| holds_data(ty) && !describes_catalog(ty)).chain([mood()]).collect()
 }
 
 pub fn subjects() -> Vec<Subject> {
@@ -37,6 +45,9 @@ pub fn subjects() -> Vec<Subject> {
         matches!(declaration.kind(), RoutineKind::Scalar | RoutineKind::Table)
             && declaration.volatility == Volatility::Immutable
             && declaration.usage != Usage::Internal
+            && !(declaration.parameters.iter().map(|parameter| &parameter.pattern))
+                .chain([&declaration.returns])
+                .any(|pattern| matches!(pattern, Pattern::Exact(ty) if describes_catalog(ty)))
     });
     let codecs = [Subject::Input, Subject::Conversion];
     let codecs = codecs.into_iter().flat_map(|subject| types().into_iter().map(subject));

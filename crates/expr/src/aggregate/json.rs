@@ -27,7 +27,7 @@ fn json_array<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> {
             Datum::Array(_) | Datum::Record(_) => ", \n ",
             _ => ", ",
         };
-        json::write(value, &call.argument_types()[0], call.zone(), &mut out);
+        json::write(value, &call.argument_types()[0], &call.context, &mut out);
     }
     Ok(Datum::Text(call.text(out + "]")))
 }
@@ -35,7 +35,7 @@ fn json_array<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> {
 fn jsonb_array<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> {
     let ty = &call.argument_types()[0];
     let elements =
-        pairs(group)?.map(|(value, _)| Jsonb::from_datum(value, ty, call.zone(), call.arena));
+        pairs(group)?.map(|(value, _)| Jsonb::from_datum(value, ty, &call.context, call.arena));
     Ok(Datum::Jsonb(Jsonb::array(call.arena, elements.collect::<Result<Vec<_>>>()?)))
 }
 
@@ -43,7 +43,7 @@ fn key(call: &Call, key: Datum<'_>) -> Result<String> {
     if key.is_null() {
         bail!(INVALID_PARAMETER_VALUE, "field name must not be null");
     }
-    json::key(key, &call.argument_types()[0], call.zone())
+    json::key(key, &call.argument_types()[0], &call.context)
 }
 
 fn json_object<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> {
@@ -52,7 +52,7 @@ fn json_object<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> 
         out += if out.is_empty() { "{ " } else { ", " };
         json::write_string(&key(call, name)?, &mut out);
         out += " : ";
-        json::write(value, &call.argument_types()[1], call.zone(), &mut out);
+        json::write(value, &call.argument_types()[1], &call.context, &mut out);
     }
     Ok(Datum::Text(call.text(out + " }")))
 }
@@ -60,7 +60,7 @@ fn json_object<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> 
 fn jsonb_object<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> {
     let ty = &call.argument_types()[1];
     let members = pairs(group)?.map(|(name, value)| {
-        Ok((call.text(key(call, name)?), Jsonb::from_datum(value, ty, call.zone(), call.arena)?))
+        Ok((call.text(key(call, name)?), Jsonb::from_datum(value, ty, &call.context, call.arena)?))
     });
     Ok(Datum::Jsonb(Jsonb::object(call.arena, members.collect::<Result<Vec<_>>>()?)))
 }

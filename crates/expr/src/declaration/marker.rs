@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use freshet_repr::{Arena, Array, Datum, Error, Result, RowRef, Type};
+use freshet_repr::{Arena, Array, Datum, Error, Registry, Result, RowRef, Type};
 
 use super::{Body, Declaration, Parameter, Pattern, ScalarBody, TableBody};
 use crate::function::Call;
@@ -68,6 +68,16 @@ markers! {
     Interval: freshet_repr::Interval = Interval, Pattern::Exact(Type::Interval);
     Uuid: [u8; 16] = Uuid, Pattern::Exact(Type::Uuid);
     Jsonb: freshet_repr::Jsonb<'a> = Jsonb, Pattern::Exact(Type::Jsonb);
+    Char: &'a str = Text, Pattern::Exact(Type::Char);
+    AclItem: &'a str = Text, Pattern::Exact(Type::AclItem);
+    NodeTree: &'a str = Text, Pattern::Exact(Type::NodeTree);
+    RegClass: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Class));
+    RegCollation: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Collation));
+    RegNamespace: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Namespace));
+    RegProc: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Proc));
+    RegProcedure: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Procedure));
+    RegRole: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Role));
+    RegType: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Type));
     AnyArray: Array<'a> = Array, Pattern::AnyArray;
     AnyCompatibleArray: Array<'a> = Array, Pattern::AnyCompatibleArray;
     Record: RowRef<'a> = Record, Pattern::Record;

@@ -289,7 +289,7 @@ fn join<'a>(
     for (index, element) in elements.enumerate() {
         text.push_str(if index > 0 { delimiter } else { "" });
         text.push_str(null.filter(|_| element.is_null()).unwrap_or_default());
-        write_text(element, element_type(call), call.zone(), &mut text)?;
+        write_text(element, element_type(call), &call.context, &mut text)?;
         check_size(text.len())?;
     }
     Ok(call.text(text))

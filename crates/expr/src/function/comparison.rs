@@ -7,8 +7,11 @@ use crate::declaration::{Body, Declaration, Parameter, Pattern};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     use Type::*;
-    let plain = Type::builtins()
-        .filter(|ty| !matches!(ty, Varchar | Json | Void | Unknown | Array(_) | Record(_)));
+    // Some types compare as the one that they are cast to, such as `regclass` as `oid`.
+    let plain = Type::builtins().filter(|ty| {
+        ty.element().is_none()
+            && !matches!(ty, Varchar | Json | Void | Unknown | Record(_) | Reg(_) | NodeTree)
+    });
     let patterns = plain.map(Pattern::Exact);
     let patterns = patterns.chain([Pattern::AnyArray, Pattern::AnyEnum, Pattern::Record]);
     // These pairs steer the choice of overload: an integer meets a `real` as `double precision`.

@@ -12,7 +12,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     declare_strings(list);
     functions! { list, call;
         internal "::input" (text: Text) -> Result<Any> {
-            codec::parse_text(text, call.returns(), call.zone(), call.arena)
+            codec::parse_text(text, call.returns(), &call.context, call.arena)
         }
         internal "::output" (value: Any) -> Result<Text> {
             call.output(value, &call.argument_types()[0])

@@ -12,7 +12,7 @@ use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
 
 /// The words that PostgreSQL does not take as a bare name everywhere.
-const KEYWORDS: &str = "\
+pub const KEYWORDS: &str = "\
     all analyse analyze and any array as asc asymmetric authorization between bigint binary bit \
     boolean both case cast char character check coalesce collate collation column concurrently \
     constraint create cross current_catalog current_date current_role current_schema current_time \

@@ -25,11 +25,9 @@ impl Binding {
                 (Pattern::AnyElement | Pattern::AnyNonArray | Pattern::AnyEnum, _) => {
                     binding.bind_element(argument)?
                 }
-                (Pattern::AnyArray, Type::Array(element)) => binding.bind_element(element)?,
+                (Pattern::AnyArray, _) => binding.bind_element(argument.element()?)?,
                 (Pattern::AnyCompatible, _) => compatible.push(argument.clone()),
-                (Pattern::AnyCompatibleArray, Type::Array(element)) => {
-                    compatible.push(Type::clone(element))
-                }
+                (Pattern::AnyCompatibleArray, _) => compatible.push(argument.element()?.clone()),
                 (Pattern::Record, Type::Record(_)) => {
                     binding.record.get_or_insert_with(|| argument.clone());
                 }
@@ -40,7 +38,7 @@ impl Binding {
             binding.compatible = Some(common_type("argument", &compatible).ok()?);
         }
         let fits = |pattern: &&Pattern| match pattern {
-            Pattern::AnyNonArray => !matches!(binding.element, Some(Type::Array(_))),
+            Pattern::AnyNonArray => binding.element.as_ref().and_then(Type::element).is_none(),
             Pattern::AnyEnum => matches!(binding.element, Some(Type::Enum(_))),
             _ => true,
         };
@@ -84,7 +82,7 @@ impl Binding {
 
 fn array_of(element: Type) -> Result<Type> {
     match element {
-        Type::Array(_) | Type::Void => {
+        Type::Array(_) | Type::Int2Vector | Type::OidVector | Type::NodeTree | Type::Void => {
             Err(error!(UNDEFINED_OBJECT, "could not find array type for data type {element}"))
         }
         _ => Ok(Type::array_of(element)),

@@ -5,11 +5,12 @@ use freshet_repr::{Column, Result, Type, bail};
 use crate::cast::casts_implicitly;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Category {
+pub enum Category {
     Array,
     Boolean,
     DateTime,
     Enum,
+    Internal,
     Number,
     Pseudo,
     String,
@@ -22,7 +23,7 @@ impl Category {
     pub fn of(ty: &Type) -> Category {
         match ty {
             Type::Bool => Category::Boolean,
-            Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid => Category::Number,
+            Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid | Type::Reg(_) => Category::Number,
             Type::Float4 | Type::Float8 | Type::Numeric => Category::Number,
             Type::Text | Type::Varchar | Type::Bpchar | Type::Name => Category::String,
             Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz => Category::DateTime,
@@ -30,14 +31,16 @@ impl Category {
             Type::Bytea | Type::Uuid | Type::Json | Type::Jsonb => Category::Other,
             Type::Void | Type::Record(_) => Category::Pseudo,
             Type::Unknown => Category::Unknown,
-            Type::Array(_) => Category::Array,
+            Type::Array(_) | Type::Int2Vector | Type::OidVector => Category::Array,
+            Type::Char | Type::NodeTree => Category::Internal,
+            Type::AclItem | Type::Xid => Category::Other,
             Type::Enum(_) => Category::Enum,
         }
     }
 }
 
 /// Whether the other types of its category lean towards it.
-pub(crate) fn is_preferred(ty: &Type) -> bool {
+pub fn is_preferred(ty: &Type) -> bool {
     use Type::*;
     matches!(ty, Bool | Float8 | Oid | Text | TimestampTz | Interval)
 }

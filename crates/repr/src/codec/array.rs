@@ -2,10 +2,9 @@
 
 use std::fmt::Write;
 
-use super::{is_space, write_text};
+use super::{TextContext, is_space, write_text};
 use crate::{
-    Arena, Array, Datum, Dimension, Dimensions, Error, Result, Row, TimeZone, Type, bail,
-    check_size, error,
+    Arena, Array, Datum, Dimension, Dimensions, Error, Result, Row, Type, bail, check_size, error,
 };
 
 pub(super) fn parse<'a>(
@@ -160,7 +159,7 @@ impl<'a> Parser<'a> {
 pub(super) fn write(
     array: Array<'_>,
     element_type: &Type,
-    zone: &TimeZone,
+    context: &dyn TextContext,
     out: &mut String,
 ) -> Result<()> {
     let dimensions = array.dimensions();
@@ -174,7 +173,7 @@ pub(super) fn write(
             return Ok(());
         }
         let start = out.len();
-        write_text(element, element_type, zone, out)?;
+        write_text(element, element_type, context, out)?;
         let text = &out[start..];
         let special = |c| matches!(c, '"' | '\\' | '{' | '}' | ',') || is_space(c);
         if text.is_empty() || text.eq_ignore_ascii_case("null") || text.contains(special) {

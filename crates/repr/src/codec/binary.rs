@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::record::anonymous_input;
 use super::text::{parse_enum, truncate_name};
-use super::{element_type, field_type, utf8};
+use super::{catalog, element_type, field_type, utf8};
 use crate::datetime::{self, DAY};
 use crate::numeric::MAX_SCALE;
 use crate::{
@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
             Type::Int2 => Datum::Int((self.word()? as i16).into()),
             Type::Int4 => Datum::Int(self.int4()?.into()),
             Type::Int8 => Datum::Int(self.int8()?),
-            Type::Oid => Datum::Int((self.int4()? as u32).into()),
+            Type::Oid | Type::Reg(_) | Type::Xid => Datum::Int((self.int4()? as u32).into()),
             Type::Float4 => Datum::Float(f32::from_be_bytes(self.take()?).into()),
             Type::Float8 => Datum::Float(f64::from_be_bytes(self.take()?)),
             Type::Numeric => Datum::Numeric(self.numeric()?.pack(arena)),
@@ -103,6 +103,17 @@ impl<'a> Reader<'a> {
             Type::Array(element) => Datum::Array(self.array(element, arena)?),
             Type::Record(fields) => Datum::Record(self.record(fields, arena)?),
             Type::Enum(labels) => parse_enum(self.text()?, labels)?,
+            Type::Char => Datum::Text(catalog::char_of_byte(self.take::<1>()?[0], arena)),
+            Type::Int2Vector | Type::OidVector => {
+                let vector = self.array(element_type(ty), arena)?;
+                let is_plain = matches!(*vector.dimensions(), [] | [Dimension { lower: 0, .. }]);
+                if !is_plain || vector.elements().any(|element| element.is_null()) {
+                    return Err(malformed(&format!("invalid {ty} data")));
+                }
+                Datum::Array(vector)
+            }
+            Type::AclItem => Datum::Text(catalog::parse_acl_item(self.text()?)?),
+            Type::NodeTree => return catalog::refuse_node_tree(),
         })
     }
 
@@ -201,12 +212,15 @@ pub fn write_binary(datum: Datum<'_>, ty: &Type, out: &mut Vec<u8>) {
         Datum::Bool(value) => out.push(value.into()),
         Datum::Int(value) => match ty {
             Type::Int2 => out.extend((value as i16).to_be_bytes()),
-            Type::Int4 | Type::Oid => out.extend((value as i32).to_be_bytes()),
+            Type::Int4 | Type::Oid | Type::Reg(_) | Type::Xid => {
+                out.extend((value as i32).to_be_bytes())
+            }
             _ => out.extend(value.to_be_bytes()),
         },
         Datum::Float(value) if *ty == Type::Float4 => out.extend((value as f32).to_be_bytes()),
         Datum::Float(value) => out.extend(value.to_be_bytes()),
         Datum::Numeric(value) => write_numeric(&value.unpack(), out),
+        Datum::Text(text) if matches!(ty, Type::Char) => out.push(catalog::byte_of_char(text)),
         Datum::Text(text) | Datum::Bpchar(text) | Datum::Enum(_, text) => {
             out.extend_from_slice(text.as_bytes());
         }

@@ -1,9 +1,9 @@
 //! Fitting values to type modifiers.
 
-use super::{element_type, parse_text};
+use super::{TextContext, element_type, parse_text};
 use crate::datetime::{is_finite, round_micros};
 use crate::types::{numeric_modifier, string_modifier};
-use crate::{Arena, Datum, Interval, Result, TimeZone, Type, bail};
+use crate::{Arena, Datum, Interval, Result, Type, bail};
 
 /// [`parse_text`] and then [`apply_typmod`], except that an interval's modifier also says what a
 /// bare number means, as in `INTERVAL '3' DAY`.
@@ -12,12 +12,12 @@ pub fn parse_modified<'a>(
     ty: &Type,
     typmod: i32,
     explicit: bool,
-    zone: &TimeZone,
+    context: &dyn TextContext,
     arena: &'a Arena,
 ) -> Result<Datum<'a>> {
     match ty {
         Type::Interval => Interval::parse(text, typmod).map(Datum::Interval),
-        _ => apply_typmod(parse_text(text, ty, zone, arena)?, ty, typmod, explicit, arena),
+        _ => apply_typmod(parse_text(text, ty, context, arena)?, ty, typmod, explicit, arena),
     }
 }
 

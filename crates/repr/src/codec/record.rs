@@ -1,7 +1,7 @@
 //! The text of records, such as `(1,"a b",)`.
 
-use super::{field_type, is_space, parse_modified, write_text};
-use crate::{Arena, Column, Datum, Error, Result, Row, RowRef, TimeZone, Type, check_size, error};
+use super::{TextContext, field_type, is_space, parse_modified, write_text};
+use crate::{Arena, Column, Datum, Error, Result, Row, RowRef, Type, check_size, error};
 
 pub(super) fn anonymous_input() -> Error {
     error!(FEATURE_NOT_SUPPORTED, "input of anonymous composite types is not implemented")
@@ -10,7 +10,7 @@ pub(super) fn anonymous_input() -> Error {
 pub(super) fn parse<'a>(
     text: &str,
     fields: &[Column],
-    zone: &TimeZone,
+    context: &dyn TextContext,
     arena: &'a Arena,
 ) -> Result<RowRef<'a>> {
     if fields.is_empty() {
@@ -41,7 +41,7 @@ pub(super) fn parse<'a>(
                 c => value.push(c),
             }
         }
-        row.push(parse_modified(&value, &field.ty, field.typmod, false, zone, arena)?);
+        row.push(parse_modified(&value, &field.ty, field.typmod, false, context, arena)?);
     }
     chars.next_if_eq(&')').ok_or_else(|| malformed("Too many columns."))?;
     if !chars.all(is_space) {
@@ -53,14 +53,14 @@ pub(super) fn parse<'a>(
 pub(super) fn write(
     fields: RowRef<'_>,
     ty: &Type,
-    zone: &TimeZone,
+    context: &dyn TextContext,
     out: &mut String,
 ) -> Result<()> {
     out.push('(');
     for (index, field) in fields.iter().enumerate() {
         out.push_str(if index > 0 { "," } else { "" });
         let start = out.len();
-        write_text(field, field_type(ty, index), zone, out)?;
+        write_text(field, field_type(ty, index), context, out)?;
         let special = |c| matches!(c, '"' | '\\' | '(' | ')' | ',') || is_space(c);
         if !field.is_null() && (out.len() == start || out[start..].contains(special)) {
             quote_from(start, |c| c, out);

@@ -2,18 +2,16 @@
 
 use std::fmt::Write;
 
-use super::{array, float, invalid_syntax, is_space, record, trim};
+use super::{TextContext, array, catalog, float, invalid_syntax, is_space, record, trim};
 use crate::datetime::{self, Style};
-use crate::{
-    Arena, Datum, EnumType, Interval, Numeric, Result, TimeZone, Type, bail, error, json, jsonb,
-};
+use crate::{Arena, Datum, EnumType, Interval, Numeric, Result, Type, bail, error, json, jsonb};
 
 const MAX_NAME_BYTES: usize = 63;
 
 pub fn parse_text<'a>(
     text: &'a str,
     ty: &Type,
-    zone: &TimeZone,
+    context: &dyn TextContext,
     arena: &'a Arena,
 ) -> Result<Datum<'a>> {
     Ok(match ty {
@@ -25,45 +23,68 @@ pub fn parse_text<'a>(
         Type::Int2 => Datum::Int(parse_int(text, ty, i16::MIN.into(), i16::MAX.into())?),
         Type::Int4 => Datum::Int(parse_int(text, ty, i32::MIN.into(), i32::MAX.into())?),
         Type::Int8 => Datum::Int(parse_int(text, ty, i64::MIN, i64::MAX)?),
-        Type::Oid => {
+        Type::Oid | Type::Xid => {
             Datum::Int((parse_int(text, ty, i32::MIN.into(), u32::MAX.into())? as u32).into())
         }
         Type::Float4 => Datum::Float(float::parse_float4(text)?.into()),
         Type::Float8 => Datum::Float(float::parse_float8(text)?),
         Type::Numeric => Datum::Numeric(Numeric::parse(text)?.pack(arena)),
         Type::Bytea => Datum::Bytes(arena.alloc_slice_copy(&parse_bytea(text)?)),
-        Type::Date => Datum::Date(datetime::parse_date(text, zone)?),
-        Type::Time => Datum::Time(datetime::parse_time(text, zone)?),
-        Type::Timestamp => Datum::Timestamp(datetime::parse_timestamp(text, zone)?),
-        Type::TimestampTz => Datum::Timestamp(datetime::parse_timestamptz(text, zone)?),
+        Type::Date => Datum::Date(datetime::parse_date(text, context.time_zone())?),
+        Type::Time => Datum::Time(datetime::parse_time(text, context.time_zone())?),
+        Type::Timestamp => Datum::Timestamp(datetime::parse_timestamp(text, context.time_zone())?),
+        Type::TimestampTz => {
+            Datum::Timestamp(datetime::parse_timestamptz(text, context.time_zone())?)
+        }
         Type::Interval => Datum::Interval(Interval::parse(text, -1)?),
         Type::Uuid => Datum::Uuid(parse_uuid(text).ok_or_else(|| invalid_syntax(ty, text))?),
         Type::Json => json::validate(text).map(|()| Datum::Text(text))?,
         Type::Jsonb => Datum::Jsonb(jsonb::parse(text, arena)?),
-        Type::Array(element) => {
-            Datum::Array(array::parse(text, arena, |text| parse_text(text, element, zone, arena))?)
-        }
-        Type::Record(fields) => Datum::Record(record::parse(text, fields, zone, arena)?),
+        Type::Array(element) => Datum::Array(array::parse(text, arena, |text| {
+            parse_text(text, element, context, arena)
+        })?),
+        Type::Record(fields) => Datum::Record(record::parse(text, fields, context, arena)?),
         Type::Enum(labels) => parse_enum(text, labels)?,
+        Type::Char => Datum::Text(catalog::char_of_byte(catalog::byte_of_char(text), arena)),
+        Type::Reg(registry) => catalog::parse_reference(text, *registry, context, arena)?,
+        Type::Int2Vector | Type::OidVector => Datum::Array(catalog::parse_vector(text, ty, arena)?),
+        Type::AclItem => Datum::Text(catalog::parse_acl_item(text)?),
+        Type::NodeTree => return catalog::refuse_node_tree(),
     })
 }
 
 /// Fails only if the text is too long, as quotes that double at each level of nesting can make it.
-pub fn write_text(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &mut String) -> Result<()> {
+pub fn write_text(
+    datum: Datum<'_>,
+    ty: &Type,
+    context: &dyn TextContext,
+    out: &mut String,
+) -> Result<()> {
     match datum {
-        Datum::Array(value) => array::write(value, super::element_type(ty), zone, out),
-        Datum::Record(fields) => record::write(fields, ty, zone, out),
+        Datum::Array(value) if matches!(ty, Type::Int2Vector | Type::OidVector) => {
+            catalog::write_vector(value, out)
+        }
+        Datum::Array(value) => array::write(value, super::element_type(ty), context, out),
+        Datum::Record(fields) => record::write(fields, ty, context, out),
         _ => {
-            write_scalar(datum, ty, zone, out);
+            write_scalar(datum, ty, context, out);
             Ok(())
         }
     }
 }
 
-pub(crate) fn write_scalar(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &mut String) {
+pub(crate) fn write_scalar(
+    datum: Datum<'_>,
+    ty: &Type,
+    context: &dyn TextContext,
+    out: &mut String,
+) {
     match datum {
         Datum::Null | Datum::Array(_) | Datum::Record(_) => {}
         Datum::Bool(value) => out.push(if value { 't' } else { 'f' }),
+        Datum::Int(oid) if let Type::Reg(registry) = ty => {
+            out.push_str(&catalog::reference_text(oid as u32, *registry, context));
+        }
         Datum::Int(value) => out.push_str(itoa::Buffer::new().format(value)),
         Datum::Float(value) if *ty == Type::Float4 => float::write_float4(value as f32, out),
         Datum::Float(value) => float::write_float(value, out),
@@ -76,7 +97,7 @@ pub(crate) fn write_scalar(datum: Datum<'_>, ty: &Type, zone: &TimeZone, out: &m
         Datum::Date(date) => datetime::write_date(date, out),
         Datum::Time(time) => datetime::write_time(time, out),
         Datum::Timestamp(timestamp) => {
-            let zone = (*ty == Type::TimestampTz).then_some(zone);
+            let zone = (*ty == Type::TimestampTz).then(|| context.time_zone());
             datetime::write_timestamp(timestamp, zone, Style::Sql, out);
         }
         Datum::Interval(interval) => interval.write(out),

@@ -3,8 +3,9 @@
 use std::fmt::{self, Write};
 
 use super::{Jsonb, Value, pack_members};
+use crate::codec::TextContext;
 use crate::json::{self, Reader, Token};
-use crate::{Arena, Datum, Numeric, Result, Row, TimeZone, Type, check_size};
+use crate::{Arena, Datum, Numeric, Result, Row, Type, check_size};
 
 pub fn parse<'a>(text: &str, arena: &'a Arena) -> Result<Jsonb<'a>> {
     let (mut reader, mut row) = (Reader::new(text), Row::default());
@@ -48,14 +49,14 @@ impl<'a> Jsonb<'a> {
     pub fn from_datum(
         datum: Datum<'a>,
         ty: &Type,
-        zone: &TimeZone,
+        context: &dyn TextContext,
         arena: &'a Arena,
     ) -> Result<Self> {
         if let Datum::Jsonb(jsonb) = datum {
             return Ok(jsonb);
         }
         let mut text = String::new();
-        json::write(datum, ty, zone, &mut text);
+        json::write(datum, ty, context, &mut text);
         parse(&text, arena)
     }
 

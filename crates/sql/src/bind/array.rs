@@ -43,7 +43,11 @@ impl Binder<'_> {
     pub(super) fn subscripts(&mut self, value: Typed, subscripts: &[&Subscript]) -> Result<Typed> {
         let position = value.position;
         let element = match &value.ty {
-            Type::Array(element) => Type::clone(element),
+            ty if let Some(element) = ty.element() => element.clone(),
+            Type::Name if let [Subscript::Index { index }] = subscripts => {
+                let byte = syntax::name_subscript(value.scalar, self.index(index)?);
+                return Ok(Typed::new(byte, Type::Char, position));
+            }
             Type::Jsonb => {
                 return subscripts
                     .iter()
@@ -81,6 +85,7 @@ impl Binder<'_> {
         if subscripts.iter().any(|subscript| matches!(subscript, Subscript::Slice { .. })) {
             return Ok(Typed {
                 scalar: syntax::slice(value.scalar, &element, bounds),
+                ty: Type::array_of(element),
                 origin: None,
                 ..value
             });

@@ -78,7 +78,7 @@ impl Binder<'_> {
     }
 
     fn parse_literal(
-        &self,
+        &mut self,
         text: &str,
         ty: &Type,
         typmod: i32,
@@ -87,7 +87,10 @@ impl Binder<'_> {
         let arena = Arena::new();
         // Only an interval's modifier says how to read the text, as in `INTERVAL '3' DAY`.
         let typmod = if *ty == Type::Interval { typmod } else { -1 };
-        let datum = codec::parse_modified(text, ty, typmod, true, &self.time_zone, &arena);
+        let datum = match ty.names_objects() {
+            true => self.parse_names(text, ty, &arena),
+            false => codec::parse_modified(text, ty, typmod, true, &self.time_zone, &arena),
+        };
         Ok(Scalar::literal(datum.map_err(|error| position.mark(error))?, ty.clone()))
     }
 

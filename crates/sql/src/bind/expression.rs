@@ -1,5 +1,6 @@
 //! Expressions, by kind.
 
+use freshet_catalog::builtin::COLLATIONS;
 use freshet_expr::{Comparison, Scalar, syntax};
 use freshet_repr::{Error, Result, Type};
 use sqlparser::ast::{
@@ -11,9 +12,6 @@ use super::operator::Quantifier;
 
 use super::{Binder, Position, name_parts};
 use crate::parse;
-
-/// The collations that sort by code point, as all text does here.
-const COLLATIONS: [&str; 4] = ["C", "POSIX", "default", "ucs_basic"];
 
 pub(super) fn is_default(expr: &Expr) -> bool {
     matches!(expr, Expr::Identifier(ident) if ident.value == parse::DEFAULT)
@@ -187,7 +185,7 @@ impl Binder<'_> {
             fail!(position, DATATYPE_MISMATCH, "collations are not supported by type {}", value.ty);
         }
         match self.split(&parts, position)? {
-            (None | Some("pg_catalog"), name) if COLLATIONS.contains(&name) => {
+            (None | Some("pg_catalog"), name) if COLLATIONS.iter().any(|known| known.1 == name) => {
                 Ok(Typed { origin: None, ..value })
             }
             _ => fail!(

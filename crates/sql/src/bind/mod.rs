@@ -31,6 +31,7 @@ mod operator;
 mod ordering;
 mod query;
 mod record;
+mod reference;
 mod rows;
 mod scope;
 mod select;

@@ -129,7 +129,7 @@ impl<'a> Binder<'a> {
         self.find_by_parts(&name_parts(name)?, Position::of_name(name), namespace)
     }
 
-    fn find_by_parts(
+    pub(super) fn find_by_parts(
         &mut self,
         parts: &[String],
         position: Position,

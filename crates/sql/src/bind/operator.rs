@@ -361,7 +361,7 @@ impl Binder<'_> {
         }
         let (left, array) = (self.expr(left)?, self.expr(right)?);
         let element = match &array.ty {
-            Type::Array(element) => Type::clone(element),
+            ty if let Some(element) = ty.element() => element.clone(),
             Type::Unknown => Type::Unknown,
             _ => fail!(
                 position,

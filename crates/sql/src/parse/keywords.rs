@@ -33,6 +33,16 @@ pub(super) fn reservation(word: &str) -> Reservation {
     }
 }
 
+/// The words that are not names everywhere, each with its `pg_get_keywords` category.
+pub fn keywords() -> Vec<(&'static str, char)> {
+    let category = |word| match reservation(word) {
+        Reservation::Reserved => 'R',
+        Reservation::FunctionOnly => 'T',
+        Reservation::Free => 'C',
+    };
+    freshet_expr::KEYWORDS.split(' ').map(|word| (word, category(word))).collect()
+}
+
 /// Whether the word calls a function without parentheses.
 #[rustfmt::skip]
 pub(super) fn is_value_function(word: &str) -> bool {

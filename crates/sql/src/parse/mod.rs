@@ -31,12 +31,13 @@ mod write;
 use std::sync::Arc;
 
 use freshet_repr::{Error, Result, codec};
-use sqlparser::ast::Query;
+use sqlparser::ast::{DataType, Query};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use self::dialect::Postgres;
 
+pub use self::keywords::keywords;
 use self::lexer::Lexer;
 pub use self::lexer::{MAX_NAME_BYTES, clip};
 pub use self::marks::*;
@@ -138,6 +139,22 @@ pub fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = statement_tokens(lexer.next_token()?, &mut lexer)?;
     tokens.pop();
     Ok(tokens)
+}
+
+/// Parses the names of types, with commas between them.
+pub fn parse_types(text: &str) -> Result<Vec<DataType>> {
+    let mut lexer = Lexer::new(text);
+    read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
+        let types = if reader.at_end() { Vec::new() } else { reader.list(Reader::data_type)? };
+        if *reader.peek() == Token::EOF { Ok(types) } else { Err(reader.unexpected()) }
+    })
+}
+
+pub fn parse_type(text: &str) -> Result<DataType> {
+    match <[DataType; 1]>::try_from(parse_types(text)?) {
+        Ok([only]) => Ok(only),
+        Err(_) => freshet_repr::bail!(SYNTAX_ERROR, "invalid type name \"{text}\""),
+    }
 }
 
 /// Up to and including the semicolon or `EOF`.

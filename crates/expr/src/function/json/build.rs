@@ -12,7 +12,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
         "to_json" (value: AnyElement) -> Result<Json> { convert(call, value, false) }
         "to_jsonb" (value: AnyElement) -> Result<Jsonb> {
-            Packed::from_datum(value, &call.argument_types()[0], call.zone(), call.arena)
+            Packed::from_datum(value, &call.argument_types()[0], &call.context, call.arena)
         }
         "array_to_json" (array: AnyArray) -> Result<Json> {
             convert(call, Datum::Array(array), false)
@@ -63,7 +63,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 
 fn convert<'a>(call: &Call<'a, '_>, value: Datum<'a>, pretty: bool) -> Result<&'a str> {
     let (mut text, separator) = (String::new(), if pretty { ",\n " } else { "," });
-    json::write_separated(value, &call.argument_types()[0], call.zone(), separator, &mut text);
+    json::write_separated(value, &call.argument_types()[0], &call.context, separator, &mut text);
     check_size(text.len()).map(|()| call.text(text))
 }
 
@@ -100,8 +100,8 @@ fn build<'a>(call: &Call<'a, '_>, values: &[Datum<'a>]) -> Result<&'a str> {
             true if value.is_null() => {
                 bail!(INVALID_PARAMETER_VALUE, "argument {} cannot be null", index + 1)
             }
-            true => json::write_key(*value, ty, call.zone(), &mut text)?,
-            false => json::write(*value, ty, call.zone(), &mut text),
+            true => json::write_key(*value, ty, &call.context, &mut text)?,
+            false => json::write(*value, ty, &call.context, &mut text),
         }
         check_size(text.len())?;
     }
@@ -148,7 +148,7 @@ fn object_of_texts<'a>(
         text.push_str(if index > 0 { ", " } else { "" });
         json::write_string(key, &mut text);
         text.push_str(" : ");
-        json::write(value, &Type::Text, call.zone(), &mut text);
+        json::write(value, &Type::Text, &call.context, &mut text);
     }
     Ok(call.text(text + "}"))
 }

@@ -1,0 +1,291 @@
+//! Functions that describe the objects of the catalog.
+
+use freshet_repr::{Array, Datum, Registry, Result, Row, bail};
+
+use super::{Call, quote_identifier};
+use crate::declaration::marker::*;
+use crate::declaration::{Declaration, functions};
+use crate::system_catalog::{Defined, Reference, RelationSize, Securable};
+use crate::table::Rows;
+
+/// By PostgreSQL's number.
+const ENCODINGS: [(i32, &str); 3] = [(0, "SQL_ASCII"), (6, "UTF8"), (8, "LATIN1")];
+
+pub(super) fn declare(list: &mut Vec<Declaration>) {
+    declare_definitions(list);
+    declare_privileges(list);
+    declare_sizes(list);
+    functions! { list, call;
+        stable "format_type" (type_oid: Oid, typmod: Option<Int4>) -> Result<Text> {
+            let name = call.context.system_catalog()?.format_type(type_oid, typmod);
+            Ok(name.map_or(if type_oid == 0 { "-" } else { "???" }, |name| call.text(name)))
+        }
+        stable "pg_table_is_visible" (relation: Oid) -> Result<Option<Bool>> {
+            is_visible(call, Registry::Class, relation)
+        }
+        stable "pg_type_is_visible" (type_oid: Oid) -> Result<Option<Bool>> {
+            is_visible(call, Registry::Type, type_oid)
+        }
+        stable "pg_function_is_visible" (function: Oid) -> Result<Option<Bool>> {
+            is_visible(call, Registry::Procedure, function)
+        }
+        stable "pg_collation_is_visible" (collation: Oid) -> Result<Option<Bool>> {
+            is_visible(call, Registry::Collation, collation)
+        }
+        stable "obj_description" (object: Oid) -> Result<Option<Text>> {
+            description(call, object, None, 0)
+        }
+        stable "obj_description" | "shobj_description" (object: Oid, catalog: Name) -> Result<Option<Text>> {
+            let is_shared = matches!(catalog, "pg_database" | "pg_authid" | "pg_tablespace");
+            if is_shared != (call.name() == "shobj_description") {
+                return Ok(None);
+            }
+            description(call, object, Some(catalog), 0)
+        }
+        stable "col_description" (relation: Oid, column: Int4) -> Result<Option<Text>> {
+            description(call, relation, Some("pg_class"), column)
+        }
+        stable "pg_get_userbyid" (role: Oid) -> Result<Name> {
+            let name = call.context.system_catalog()?.role_name(role);
+            Ok(call.text(name.unwrap_or_else(|| format!("unknown (OID={role})"))))
+        }
+        stable "pg_get_serial_sequence" (table: Text, column: Text) -> Result<Option<Text>> {
+            Ok(call.context.system_catalog()?.serial_sequence(table, column)?.map(|name| call.text(name)))
+        }
+        stable "pg_my_temp_schema" () -> Result<Oid> {
+            Ok(call.context.system_catalog()?.temporary_schema().unwrap_or(0))
+        }
+        stable "pg_is_other_temp_schema" (schema: Oid) -> Result<Bool> {
+            let catalog = call.context.system_catalog()?;
+            Ok(catalog.is_temporary_schema(schema) && catalog.temporary_schema() != Some(schema))
+        }
+        stable "pg_relation_is_publishable" (relation: RegClass) -> Result<Option<Bool>> {
+            Ok(call.context.system_catalog()?.is_publishable(relation))
+        }
+        // No relation is a partition, every tablespace is the data folder, and no server is a standby.
+        stable "pg_partition_ancestors" (_partition: RegClass) -> ["relid": RegClass] {
+            Ok(Box::new(std::iter::empty()))
+        }
+        stable "pg_tablespace_location" (_tablespace: Oid) -> Text { "" }
+        stable "pg_is_in_recovery" () -> Bool { false }
+        stable "getdatabaseencoding" () -> Name { "UTF8" }
+        stable "pg_encoding_to_char" (encoding: Int4) -> Name {
+            ENCODINGS.iter().find(|known| known.0 == encoding).map_or("", |known| known.1)
+        }
+        stable "pg_char_to_encoding" (name: Name) -> Int4 {
+            let bare = |name: &str| name.replace(['-', '_'], "").to_ascii_uppercase();
+            ENCODINGS.iter().find(|known| bare(known.1) == bare(name)).map_or(-1, |known| known.0)
+        }
+        stable "pg_get_keywords" () -> ["word": Text, "catcode": Char] {
+            let words = call.context.system_catalog()?.keywords().into_iter();
+            Ok(Box::new(words.map(|(word, category)| {
+                Ok(Row::pack([Datum::Text(word), Datum::Text(&category.to_string())]))
+            })))
+        }
+        stable "pg_options_to_table" (options: ArrayOf<Text>) -> ["option_name": Text, "option_value": Text] {
+            Ok(rows(options.elements().map(|option| match option {
+                Datum::Text(text) if let Some((name, value)) = text.split_once('=') => {
+                    [Datum::Text(name), Datum::Text(value)]
+                }
+                _ => [option, Datum::Null],
+            })))
+        }
+        stable "information_schema._pg_expandarray" (array: AnyArray) -> ["x": AnyElement, "n": Int4] {
+            Ok(rows(array.elements().zip(1..).map(|(element, place)| [element, Datum::Int(place)])))
+        }
+    }
+}
+
+fn declare_definitions(list: &mut Vec<Declaration>) {
+    functions! { list, call;
+        stable defaults("false") "pg_get_expr" (expression: NodeTree, relation: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Expression(expression), relation, pretty)
+        }
+        stable defaults("false") "pg_get_constraintdef" (constraint: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Constraint, constraint, pretty)
+        }
+        stable "pg_get_indexdef" (index: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::Index { column: 0 }, index, false)
+        }
+        stable "pg_get_indexdef" (index: Oid, column: Int4, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Index { column }, index, pretty)
+        }
+        stable defaults("false") "pg_get_viewdef" (view: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::View, view, pretty)
+        }
+        stable "pg_get_viewdef" (view: Oid, _wrap_column: Int4) -> Result<Option<Text>> {
+            definition(call, Defined::View, view, true)
+        }
+        stable defaults("false") "pg_get_viewdef" (view: Text, pretty: Bool) -> Result<Option<Text>> {
+            let view = call.context.system_catalog()?.object_id(Registry::Class, view)?;
+            definition(call, Defined::View, view, pretty)
+        }
+        stable defaults("false") "pg_get_ruledef" (rule: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Rule, rule, pretty)
+        }
+        stable "pg_get_function_arguments" | "pg_get_function_identity_arguments" (function: Oid) -> Result<Option<Text>> {
+            let with_defaults = call.name() == "pg_get_function_arguments";
+            definition(call, Defined::Arguments { with_defaults }, function, false)
+        }
+        stable "pg_get_function_result" (function: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::Result, function, false)
+        }
+        // There are no objects of these kinds, so no OID is that of one.
+        stable defaults("false") "pg_get_triggerdef" (_trigger: Oid, _pretty: Bool) -> Option<Text> { None }
+        stable "pg_get_partkeydef" | "pg_get_function_sqlbody" | "pg_get_statisticsobjdef"
+            | "pg_get_statisticsobjdef_columns" (_object: Oid) -> Option<Text> { None }
+        stable "pg_statistics_obj_is_visible" | "pg_conversion_is_visible" | "pg_ts_config_is_visible"
+            | "pg_ts_dict_is_visible" | "pg_ts_parser_is_visible" | "pg_ts_template_is_visible"
+            (_object: Oid) -> Option<Bool> { None }
+    }
+}
+
+fn declare_privileges(list: &mut Vec<Declaration>) {
+    functions! { list, call;
+        stable "has_table_privilege" | "has_any_column_privilege" | "has_sequence_privilege"
+            | "has_schema_privilege" | "has_database_privilege" | "has_function_privilege"
+            | "has_type_privilege" for T in [Text, Oid] (object: T, privileges: Text) -> Result<Option<Bool>> {
+            has_privilege(call, None, securable(call), object.into(), privileges)
+        }
+        stable "pg_has_role" for T in [Name, Oid] (role: T, privileges: Text) -> Result<Option<Bool>> {
+            has_privilege(call, None, Securable::Role, role.into(), privileges)
+        }
+        stable "has_column_privilege" for T in [Text, Oid] (relation: T, column: Text, privileges: Text) -> Result<Option<Bool>> {
+            has_privilege(call, None, Securable::Column(column.into()), relation.into(), privileges)
+        }
+        stable "has_column_privilege" for T in [Text, Oid] (relation: T, column: Int2, privileges: Text) -> Result<Option<Bool>> {
+            has_privilege(call, None, Securable::Column(column.into()), relation.into(), privileges)
+        }
+        stable "acldefault" (kind: Char, owner: Oid) -> Result<ArrayOf<AclItem>> {
+            default_privileges(call, kind, owner)
+        }
+    }
+    macro_rules! for_user {
+        ($($user:ident),*) => {$(functions! { list, call;
+            stable "has_table_privilege" | "has_any_column_privilege" | "has_sequence_privilege"
+                | "has_schema_privilege" | "has_database_privilege" | "has_function_privilege"
+                | "has_type_privilege" for T in [Text, Oid] (user: $user, object: T, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, Some(user.into()), securable(call), object.into(), privileges)
+            }
+            stable "pg_has_role" for T in [Name, Oid] (user: $user, role: T, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, Some(user.into()), Securable::Role, role.into(), privileges)
+            }
+            stable "has_column_privilege" for T in [Text, Oid] (user: $user, relation: T, column: Text, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, Some(user.into()), Securable::Column(column.into()), relation.into(), privileges)
+            }
+            stable "has_column_privilege" for T in [Text, Oid] (user: $user, relation: T, column: Int2, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, Some(user.into()), Securable::Column(column.into()), relation.into(), privileges)
+            }
+        })*};
+    }
+    for_user!(Name, Oid);
+}
+
+fn declare_sizes(list: &mut Vec<Declaration>) {
+    functions! { list, call;
+        stable "pg_relation_size" | "pg_table_size" (relation: RegClass) -> Result<Option<Int8>> {
+            Ok(size(call, relation)?.map(|size| size.own))
+        }
+        stable "pg_indexes_size" (relation: RegClass) -> Result<Option<Int8>> {
+            Ok(size(call, relation)?.map(|size| size.indexes))
+        }
+        stable "pg_total_relation_size" (relation: RegClass) -> Result<Option<Int8>> {
+            Ok(size(call, relation)?.map(|size| size.own + size.indexes))
+        }
+        stable "pg_database_size" for T in [Name, Oid] (database: T) -> Result<Option<Int8>> {
+            call.context.system_catalog()?.database_size(database.into())
+        }
+        "pg_size_pretty" (bytes: Int8) -> Text { call.text(pretty_size(bytes)) }
+        stable "pg_size_pretty" (bytes: Numeric) -> Result<Text> {
+            Ok(call.text(pretty_size(bytes.to_integer("bigint")?)))
+        }
+    }
+}
+
+fn rows<'a>(rows: impl Iterator<Item = [Datum<'a>; 2]>) -> Rows {
+    Box::new(rows.map(Row::pack).collect::<Vec<_>>().into_iter().map(Ok))
+}
+
+fn is_visible(call: &Call, registry: Registry, oid: u32) -> Result<Option<bool>> {
+    Ok(call.context.system_catalog()?.is_visible(registry, oid))
+}
+
+fn description<'a>(
+    call: &Call<'a, '_>,
+    oid: u32,
+    class: Option<&str>,
+    column: i32,
+) -> Result<Option<&'a str>> {
+    Ok(call.context.system_catalog()?.description(oid, class, column).map(|text| call.text(text)))
+}
+
+fn definition<'a>(
+    call: &Call<'a, '_>,
+    what: Defined<'_>,
+    oid: u32,
+    pretty: bool,
+) -> Result<Option<&'a str>> {
+    Ok(call.context.system_catalog()?.definition(what, oid, pretty)?.map(|text| call.text(text)))
+}
+
+fn size(call: &Call, relation: u32) -> Result<Option<RelationSize>> {
+    Ok(call.context.system_catalog()?.relation_size(relation))
+}
+
+/// In the first unit that needs at most 10,239 of it, rounded half away from zero.
+fn pretty_size(bytes: i64) -> String {
+    if bytes.unsigned_abs() < 10 * 1024 {
+        return format!("{bytes} bytes");
+    }
+    let (mut halves, mut units) = (bytes / 512, &["kB", "MB", "GB", "TB", "PB"][..]);
+    while halves.abs() >= 20 * 1024 - 1 && units.len() > 1 {
+        (halves, units) = (halves / 1024, &units[1..]);
+    }
+    format!("{} {}", (halves + halves.signum()) / 2, units[0])
+}
+
+fn securable(call: &Call) -> Securable<'static> {
+    match call.name() {
+        "has_any_column_privilege" => Securable::AnyColumn,
+        "has_sequence_privilege" => Securable::Sequence,
+        "has_schema_privilege" => Securable::Schema,
+        "has_database_privilege" => Securable::Database,
+        "has_function_privilege" => Securable::Function,
+        "has_type_privilege" => Securable::Type,
+        _ => Securable::Table,
+    }
+}
+
+fn has_privilege(
+    call: &Call,
+    role: Option<Reference<'_>>,
+    kind: Securable<'_>,
+    object: Reference<'_>,
+    privileges: &str,
+) -> Result<Option<bool>> {
+    call.context.system_catalog()?.has_privilege(role, kind, object, privileges)
+}
+
+/// What everyone, and then the owner, may do with a new object of this kind.
+fn default_privileges<'a>(call: &Call<'a, '_>, kind: &str, owner: u32) -> Result<Array<'a>> {
+    let (public, own) = match kind {
+        "c" => ("", ""),
+        "r" => ("", "arwdDxt"),
+        "s" => ("", "rwU"),
+        "d" => ("Tc", "CTc"),
+        "f" => ("X", "X"),
+        "l" | "T" => ("U", "U"),
+        "L" => ("", "rw"),
+        "n" => ("", "UC"),
+        "p" => ("", "sA"),
+        "t" => ("", "C"),
+        "F" | "S" => ("", "U"),
+        _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized object type abbreviation: {kind}"),
+    };
+    let name = call.context.system_catalog()?.role_name(owner);
+    let owner = name.map_or_else(|| owner.to_string(), |name| quote_identifier(&name).into());
+    let grants = [("", public), (&*owner, own)].into_iter().filter(|grant| !grant.1.is_empty());
+    let items =
+        grants.map(|(to, letters)| Datum::Text(call.text(format!("{to}={letters}/{owner}"))));
+    Ok(Array::list(call.arena, items))
+}

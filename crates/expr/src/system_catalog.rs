@@ -1,0 +1,117 @@
+//! What functions may ask of the catalog.
+
+use freshet_repr::{Registry, Result};
+
+/// An object, as a function's argument gives it.
+#[derive(Clone, Copy, Debug)]
+pub enum Reference<'a> {
+    Name(&'a str),
+    Number(u32),
+}
+
+impl<'a> From<&'a str> for Reference<'a> {
+    fn from(name: &'a str) -> Self {
+        Reference::Name(name)
+    }
+}
+
+impl From<u32> for Reference<'_> {
+    fn from(oid: u32) -> Self {
+        Reference::Number(oid)
+    }
+}
+
+impl From<i16> for Reference<'_> {
+    fn from(column: i16) -> Self {
+        Reference::Number(column.max(0) as u32)
+    }
+}
+
+/// Something of which the catalog can give the SQL.
+#[derive(Clone, Copy, Debug)]
+pub enum Defined<'a> {
+    Constraint,
+    /// The whole statement for column 0, or else that part of the key.
+    Index {
+        column: i32,
+    },
+    View,
+    Rule,
+    /// A `pg_node_tree` over the columns of the relation.
+    Expression(&'a str),
+    Arguments {
+        with_defaults: bool,
+    },
+    Result,
+}
+
+/// What privileges are held on.
+#[derive(Clone, Copy, Debug)]
+pub enum Securable<'a> {
+    Table,
+    AnyColumn,
+    Column(Reference<'a>),
+    Sequence,
+    Schema,
+    Database,
+    Function,
+    Type,
+    Role,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RelationSize {
+    pub own: i64,
+    pub indexes: i64,
+}
+
+/// The catalog as the statement sees it. `None` says that no such object has the OID.
+pub trait SystemCatalog {
+    /// Qualified unless the search path finds it.
+    fn object_name(&self, registry: Registry, oid: u32) -> Option<String>;
+
+    fn object_id(&self, registry: Registry, name: &str) -> Result<u32>;
+
+    /// Whether its bare name finds it.
+    fn is_visible(&self, registry: Registry, oid: u32) -> Option<bool>;
+
+    fn format_type(&self, oid: u32, typmod: Option<i32>) -> Option<String>;
+
+    /// Not quoted.
+    fn role_name(&self, oid: u32) -> Option<String>;
+
+    /// `pretty` leaves out the parentheses that are not needed.
+    fn definition(&self, what: Defined<'_>, oid: u32, pretty: bool) -> Result<Option<String>>;
+
+    /// The comment on an object, or on a column from 1, if it is listed in the catalog `class`.
+    fn description(&self, oid: u32, class: Option<&str>, column: i32) -> Option<String>;
+
+    /// Whether `role`, or else the session's, holds any of the comma-separated `privileges`.
+    fn has_privilege(
+        &self,
+        role: Option<Reference<'_>>,
+        kind: Securable<'_>,
+        object: Reference<'_>,
+        privileges: &str,
+    ) -> Result<Option<bool>>;
+
+    /// The qualified name of the sequence that the column owns.
+    fn serial_sequence(&self, table: &str, column: &str) -> Result<Option<String>>;
+
+    fn relation_size(&self, oid: u32) -> Option<RelationSize>;
+
+    fn database_size(&self, database: Reference<'_>) -> Result<Option<i64>>;
+
+    /// Whether it is a user's table that outlives the session.
+    fn is_publishable(&self, oid: u32) -> Option<bool>;
+
+    /// The schema of the session's temporary objects, once it has one.
+    fn temporary_schema(&self) -> Option<u32>;
+
+    /// Whether it holds the temporary objects of any session.
+    fn is_temporary_schema(&self, oid: u32) -> bool;
+
+    /// The words that are not names everywhere, each with its `pg_get_keywords` category.
+    fn keywords(&self) -> Vec<(&'static str, char)>;
+}

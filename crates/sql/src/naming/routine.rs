@@ -1,0 +1,114 @@
+//! The functions of `pg_proc`, and their OIDs.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use freshet_expr::{Declaration, Pattern, Usage, declarations};
+use freshet_repr::Type;
+
+/// Functions are numbered from here, so a version that adds one can renumber others.
+const FIRST_OID: u32 = 7000;
+
+const CSTRING: u32 = 2275;
+const INTERNAL: u32 = 2281;
+const ANY_ARRAY: u32 = 2277;
+const ANY_ENUM: u32 = 3500;
+
+/// The types that only signatures have.
+pub const PSEUDO_TYPES: [(u32, &str); 9] = [
+    (CSTRING, "cstring"),
+    (2276, "any"),
+    (ANY_ARRAY, "anyarray"),
+    (INTERNAL, "internal"),
+    (2283, "anyelement"),
+    (2776, "anynonarray"),
+    (ANY_ENUM, "anyenum"),
+    (5077, "anycompatible"),
+    (5078, "anycompatiblearray"),
+];
+
+pub struct Routine {
+    pub oid: u32,
+    pub schema: &'static str,
+    pub name: &'static str,
+    pub arguments: Vec<u32>,
+    pub returns: u32,
+    /// `None` for the codec of a type. Drivers tell types apart by these, but none can be called.
+    pub declaration: Option<&'static Declaration>,
+}
+
+struct Routines {
+    all: Vec<Routine>,
+    /// With their schema, unless that is `pg_catalog`.
+    by_name: HashMap<&'static str, Vec<usize>>,
+}
+
+static ROUTINES: LazyLock<Routines> = LazyLock::new(|| {
+    let mut routines = Routines { all: Vec::new(), by_name: HashMap::new() };
+    let mut add = |full_name: &'static str, arguments, returns, declaration| {
+        let (schema, name) = full_name.split_once('.').unwrap_or(("pg_catalog", full_name));
+        let oid = FIRST_OID + routines.all.len() as u32;
+        routines.by_name.entry(full_name).or_default().push(routines.all.len());
+        routines.all.push(Routine { oid, schema, name, arguments, returns, declaration });
+    };
+    let plain = Type::builtins().filter(|ty| !matches!(ty, Type::Array(_)));
+    let stems = plain.map(|ty| (codec_stem(&ty), ty.oid()));
+    for (stem, oid) in stems.chain([("array_".into(), ANY_ARRAY), ("enum_".into(), ANY_ENUM)]) {
+        let bytea = Type::Bytea.oid();
+        let codecs = [
+            ("in", CSTRING, oid),
+            ("out", oid, CSTRING),
+            ("recv", INTERNAL, oid),
+            ("send", oid, bytea),
+        ];
+        for (suffix, from, to) in codecs {
+            add(format!("{stem}{suffix}").leak(), vec![from], to, None);
+        }
+    }
+    for declared in declarations().iter().filter(|declared| declared.usage == Usage::Function) {
+        let arguments = declared.parameters.iter().map(|each| pattern_oid(&each.pattern)).collect();
+        add(declared.name, arguments, pattern_oid(&declared.returns), Some(declared));
+    }
+    routines
+});
+
+/// What the names of a type's codecs start with.
+fn codec_stem(ty: &Type) -> String {
+    use Type::*;
+    match ty {
+        Array(_) => "array_".to_owned(),
+        Enum(_) => "enum_".to_owned(),
+        Numeric | Date | Time | Timestamp | TimestampTz | Interval | Uuid | Json | Jsonb | Void
+        | Record(_) | NodeTree => format!("{}_", ty.catalog_name()),
+        _ => ty.catalog_name(),
+    }
+}
+
+pub fn pattern_oid(pattern: &Pattern) -> u32 {
+    match pattern {
+        Pattern::Exact(ty) => ty.oid(),
+        Pattern::Record => Type::Record([].into()).oid(),
+        pseudo => pseudo_type_named(&pseudo.to_string()).unwrap_or(0),
+    }
+}
+
+pub(crate) fn pseudo_type_named(name: &str) -> Option<u32> {
+    PSEUDO_TYPES.iter().find(|pseudo| pseudo.1 == name.trim_matches('"')).map(|pseudo| pseudo.0)
+}
+
+pub fn routines() -> &'static [Routine] {
+    &ROUTINES.all
+}
+
+pub fn routine(oid: u32) -> Option<&'static Routine> {
+    ROUTINES.all.get(oid.checked_sub(FIRST_OID)? as usize)
+}
+
+pub(crate) fn routines_named(name: &str) -> Vec<&'static Routine> {
+    ROUTINES.by_name.get(name).into_iter().flatten().map(|&index| &ROUTINES.all[index]).collect()
+}
+
+/// The OID of a type's codec: `in`, `out`, `recv` or `send`.
+pub fn type_routine(ty: &Type, suffix: &str) -> u32 {
+    routines_named(&(codec_stem(ty) + suffix)).first().map_or(0, |routine| routine.oid)
+}
