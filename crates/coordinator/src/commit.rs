@@ -2,6 +2,7 @@
 
 mod conflict;
 mod group;
+mod selection;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::conflict::TableRead;
 use self::group::Group;
+pub use self::selection::Selections;
 use crate::clock::wall_time;
 use crate::{Coordinator, Snapshot};
 

@@ -13,7 +13,7 @@ mod ticker;
 
 pub use cluster::{DataflowStatus, IndexRows};
 pub use collection::Collection;
-pub use commit::{Commit, Priority, TableRead};
+pub use commit::{Commit, Priority, Selections, TableRead};
 pub use coordinator::{Config, Coordinator};
 pub use snapshot::Snapshot;
 pub use temporary::TemporaryView;

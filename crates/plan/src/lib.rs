@@ -1,5 +1,6 @@
 //! Logical plans, the optimizer and stored physical plans.
 
+mod condition;
 mod decorrelate;
 mod explain;
 mod facts;
@@ -16,6 +17,7 @@ mod testing;
 use freshet_expr::Scalar;
 use freshet_repr::CollectionId;
 
+pub use crate::condition::Condition;
 pub use crate::explain::{explain_pinned, explain_relation};
 pub use crate::lower::lower;
 pub use crate::optimize::optimize;

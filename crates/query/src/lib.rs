@@ -4,6 +4,7 @@
 //! those inside a loop are opened once a round.
 
 mod compile;
+mod filter;
 mod groups;
 mod node;
 mod operator;
@@ -22,14 +23,16 @@ use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Diff, Result, Row};
 
 use crate::compile::Compiler;
+pub use crate::filter::Filter;
 use crate::runtime::Runtime;
 
 /// A lazy stream of rows, each with a positive count. It ends after the first error.
 pub type Rows = Box<dyn Iterator<Item = Result<(Row, Diff)>>>;
 
-/// The collections of one snapshot.
+/// The collections of one snapshot. Each read comes with a filter, and may leave out the rows that
+/// do not pass it.
 pub trait Source {
-    fn scan(&self, collection: CollectionId) -> Result<Rows>;
+    fn scan(&self, collection: CollectionId, filter: &Filter) -> Result<Rows>;
 
     /// The keys by which `lookup` may find rows without a scan, cheapest first. The expressions
     /// read the collection's columns.
@@ -42,10 +45,11 @@ pub trait Source {
         collection: CollectionId,
         key: &[Scalar],
         values: &Row,
+        filter: &Filter,
     ) -> Result<Option<Rows>>;
 
-    /// All rows of an indexed plain view, or `None` as for `lookup`.
-    fn scan_view(&self, collection: CollectionId) -> Result<Option<Rows>>;
+    /// The rows of an indexed plain view, or `None` as for `lookup`.
+    fn scan_view(&self, collection: CollectionId, filter: &Filter) -> Result<Option<Rows>>;
 
     /// A rough row count, if one is known.
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64>;

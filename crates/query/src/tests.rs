@@ -8,7 +8,7 @@ use freshet_expr::{resolve_function, resolve_operator};
 use freshet_plan::logical::{JoinKind, LocalId, Relation, Slice};
 use freshet_repr::{CollectionId, Datum, Diff, Result, Row, SqlState, TimeZone, Type, bail};
 
-use crate::{Rows, Source, execute};
+use crate::{Filter, Rows, Source, execute};
 
 const ROWS: i64 = 10_000;
 const PLENTY: usize = 1 << 30;
@@ -30,7 +30,7 @@ fn number(n: i64) -> Result<(Row, Diff)> {
 }
 
 impl Source for Numbers {
-    fn scan(&self, _: CollectionId) -> Result<Rows> {
+    fn scan(&self, _: CollectionId, _: &Filter) -> Result<Rows> {
         let scanned = Rc::clone(&self.scanned);
         Ok(Box::new((0..ROWS).inspect(move |_| scanned.update(|count| count + 1)).map(number)))
     }
@@ -39,7 +39,13 @@ impl Source for Numbers {
         vec![vec![Scalar::Column(0)]]
     }
 
-    fn lookup(&self, _: CollectionId, _: &[Scalar], values: &Row) -> Result<Option<Rows>> {
+    fn lookup(
+        &self,
+        _: CollectionId,
+        _: &[Scalar],
+        values: &Row,
+        _: &Filter,
+    ) -> Result<Option<Rows>> {
         if self.closes_after == Some(self.lookups.get()) {
             return Ok(None);
         }
@@ -48,7 +54,7 @@ impl Source for Numbers {
         Ok(Some(Box::new((0..ROWS).contains(&n).then(|| number(n)).into_iter())))
     }
 
-    fn scan_view(&self, _: CollectionId) -> Result<Option<Rows>> {
+    fn scan_view(&self, _: CollectionId, _: &Filter) -> Result<Option<Rows>> {
         Ok(None)
     }
 

@@ -3,6 +3,7 @@
 mod keyed;
 mod overlay;
 mod read;
+mod reads;
 mod violation;
 mod write;
 
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use freshet_catalog::{
     Catalog, CatalogEnvironment, CatalogReads, Item, Object, Operation, Table, UniqueKey,
 };
-use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot, TableRead};
+use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot};
 use freshet_expr::Context;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
@@ -24,6 +25,7 @@ use freshet_storage::Shard;
 
 use self::overlay::Overlay;
 use self::read::Reader;
+use self::reads::Reads;
 
 /// Dropping it rolls back.
 pub struct Transaction {
@@ -56,20 +58,6 @@ impl Savepoint {
             Some(overlay) => Ok(overlay.clone()),
             None => self.shard(id, snapshot).map(|shard| Overlay::new(Arc::clone(shard))),
         }
-    }
-}
-
-#[derive(Default)]
-struct Reads {
-    catalog: CatalogReads,
-    tables: BTreeMap<ShardId, TableRead>,
-}
-
-impl Reads {
-    fn table(&mut self, shard: &Arc<Shard>, snapshot: &Snapshot) -> &mut TableRead {
-        self.tables
-            .entry(shard.id)
-            .or_insert_with(|| TableRead::nothing(Arc::clone(shard), snapshot.time()))
     }
 }
 
@@ -222,6 +210,7 @@ impl Transaction {
         }
         let Transaction { coordinator, snapshot, priority, private, reads } = self;
         let mut reads = reads.take();
+        reads.trace_views(&coordinator, &snapshot, interrupt)?;
         let (mut shards, mut writes) = (BTreeMap::new(), Vec::new());
         for (id, overlay) in private.tables {
             shards.insert(id, Arc::clone(&overlay.shard));

@@ -1,12 +1,13 @@
 //! Checking what a transaction read against what has committed since.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashSet;
-use freshet_repr::{Error, Interrupt, Result, Time, Update, error};
+use freshet_repr::{Arena, Error, Interrupt, Result, Time, Update, error};
 use freshet_storage::{Batch, ReadAt, Shard, TableWrite};
 
-use super::Commit;
+use super::{Commit, Selections};
 
 pub fn conflict(cause: &str) -> Error {
     error!(SERIALIZATION_FAILURE, "could not serialize access due to {cause}")
@@ -16,8 +17,10 @@ pub fn conflict(cause: &str) -> Error {
 /// What a transaction has read of one table.
 pub struct TableRead {
     shard: Arc<Shard>,
-    /// `None` is the whole table.
-    keys: Option<HashSet<Vec<u8>>>,
+    /// The stored keys that were looked up.
+    keys: HashSet<Vec<u8>>,
+    /// All other reads.
+    pub selections: Selections,
     /// No commit up to this time conflicts.
     checked: Time,
 }
@@ -25,30 +28,48 @@ pub struct TableRead {
 /// Beyond this many keys, a read counts as one of the whole table.
 const MAX_KEYS: usize = 1 << 20;
 
+/// How long all other commits may wait while one tests rows against its conditions. After that,
+/// the rows count as read.
+const TESTING_TIME: Duration = Duration::from_secs(1);
+
 impl TableRead {
     pub fn nothing(shard: Arc<Shard>, time: Time) -> TableRead {
-        TableRead { shard, keys: Some(HashSet::default()), checked: time }
+        TableRead {
+            shard,
+            keys: HashSet::default(),
+            selections: Selections::default(),
+            checked: time,
+        }
     }
 
     pub fn add_key(&mut self, key: Vec<u8>) {
-        self.keys.take_if(|keys| keys.len() >= MAX_KEYS);
-        if let Some(keys) = &mut self.keys {
-            keys.insert(key);
+        if self.keys.len() < MAX_KEYS {
+            self.keys.insert(key);
+        } else {
+            self.add_everything();
         }
     }
 
     pub fn add_everything(&mut self) {
-        self.keys = None;
+        self.selections.add_everything();
     }
 
-    fn check_updates(&self, write: Option<&TableWrite>, updates: &[Update]) -> Result<()> {
+    /// An update shows the row as it was and as it is, so leaving a selection counts as entering does.
+    fn check_updates(
+        &self,
+        write: Option<&TableWrite>,
+        updates: &[Update],
+        patience: &Interrupt,
+    ) -> Result<()> {
         let stages = write.into_iter().flat_map(|write| &write.stages);
         let own = ReadAt { time: 0, stages: stages.map(|stage| stage.stamp()).collect() };
         let changes = write.map_or(&[][..], |write| &write.changes);
+        let mut arena = Arena::new();
         for update in updates {
             let key = self.shard.key_of(update.row.as_ref(), false);
-            if self.keys.as_ref().is_none_or(|keys| keys.contains(&key))
+            if self.keys.contains(&key)
                 || changes.binary_search_by(|change| change.key.cmp(&key)).is_ok()
+                || self.selections.contains(update.row.as_ref(), &mut arena, patience)
                 || (!own.stages.is_empty() && self.shard.is_staged(&own, &key)?)
             {
                 return Err(conflict("concurrent update"));
@@ -61,25 +82,33 @@ impl TableRead {
 impl Commit {
     /// Checks against the commits up to `now`, which are published.
     pub(super) fn check_published(&mut self, now: Time, interrupt: &Interrupt) -> Result<()> {
+        self.check_log(now, interrupt, interrupt).or_else(|error| interrupt.check().and(Err(error)))
+    }
+
+    /// Checks against all that `check_published` has not seen: the commits up to `published`, and
+    /// the earlier ones of the same group.
+    pub(super) fn check_remaining(&mut self, published: Time, batch: &Batch<'_>) -> Result<()> {
+        let (never, patience) = (Interrupt::default(), Interrupt::default());
+        patience.set_timeout(Some(TESTING_TIME));
+        self.check_log(published, &never, &patience)?;
+        for (id, read) in &self.reads {
+            let write = self.writes.iter().find(|write| write.shard.id == *id);
+            batch.visit_pending(*id, |updates| read.check_updates(write, updates, &patience))?;
+        }
+        Ok(())
+    }
+
+    fn check_log(&mut self, now: Time, interrupt: &Interrupt, patience: &Interrupt) -> Result<()> {
         for (id, read) in &mut self.reads {
             let write = self.writes.iter().find(|write| write.shard.id == *id);
             let end = read.shard.upper().min(now + 1);
             let mut changes = read.shard.changes(read.checked + 1);
             while changes.position() < end {
                 interrupt.check()?;
-                read.check_updates(write, &changes.next_chunk(end)?)?;
+                read.check_updates(write, &changes.next_chunk(end)?, patience)?;
             }
             read.checked = now;
         }
         self.snapshot.check()
-    }
-
-    /// Checks against the earlier commits of the same group.
-    pub(super) fn check_pending(&self, batch: &Batch<'_>) -> Result<()> {
-        for (id, read) in &self.reads {
-            let write = self.writes.iter().find(|write| write.shard.id == *id);
-            batch.visit_pending(*id, |updates| read.check_updates(write, updates))?;
-        }
-        Ok(())
     }
 }

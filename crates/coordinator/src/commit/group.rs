@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use freshet_catalog::{Catalog, Object, Operation, stored};
-use freshet_repr::{Interrupt, ObjectId, Result, Time};
+use freshet_repr::{ObjectId, Result, Time};
 use freshet_storage::{Batch, Counters, Shard};
 use parking_lot::MutexGuard;
 
@@ -61,8 +61,7 @@ impl<'a> Group<'a> {
         if !commit.catalog_reads.agree(commit.snapshot.catalog(), &self.world.catalog) {
             return Err(conflict("a concurrent change to the catalog"));
         }
-        commit.check_published(self.published, &Interrupt::default())?;
-        commit.check_pending(&self.batch)?;
+        commit.check_remaining(self.published, &self.batch)?;
         let time = self.coordinator.clock.next();
         if !commit.operations.is_empty() {
             self.alter_catalog(&commit, time)?;

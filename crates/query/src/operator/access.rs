@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use freshet_expr::{Mfp, Scalar};
+use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Datum, Result, Row, RowRef};
 
@@ -14,7 +15,7 @@ use crate::node::{Node, Operator};
 use crate::runtime::Runtime;
 use crate::scratch::Scratch;
 use crate::store::Tally;
-use crate::{Rows, stream};
+use crate::{Filter, Rows, stream};
 
 /// This many look-ups are always worth it: unlike a scan, they conflict with few writes.
 const FREE_LOOKUPS: usize = 64;
@@ -48,9 +49,8 @@ pub struct Path {
 }
 
 /// The predicates and output columns of some steps, as expressions of the collection's columns.
-#[derive(Default)]
 struct Origins {
-    predicates: Vec<Scalar>,
+    filter: Filter,
     columns: Vec<Option<Scalar>>,
 }
 
@@ -69,7 +69,7 @@ pub fn new(
         collection,
         view: definition
             .map(|view| Definition { relation: Cell::new(Some(view)), compiled: OnceCell::new() }),
-        origins: if keys.is_empty() { Origins::default() } else { Origins::trace(arity, &fused) },
+        origins: Origins::trace(arity, &fused),
         keys,
         mfp: Rc::new(fused.after(Mfp::identity(arity))),
         pinned: None,
@@ -90,7 +90,7 @@ impl Operator for Access {
         {
             return Ok(rows);
         }
-        Ok(self.finish(self.scan()?))
+        Ok(self.finish(self.scan(&self.origins.filter)?))
     }
 }
 
@@ -106,7 +106,7 @@ impl Access {
 
     /// A guess at the number of rows that pass the predicates.
     pub fn estimated_rows(&self) -> u64 {
-        self.stored_rows() >> (2 * self.origins.predicates.len()).min(8)
+        self.stored_rows() >> (2 * self.origins.filter.predicates.len()).min(8)
     }
 
     /// How many look-ups cost less than a scan.
@@ -134,7 +134,8 @@ impl Access {
             let index = pending.next()?;
             let found = access.runtime.tick().and_then(|()| {
                 let values = wanted.rows().row(index).to_row();
-                access.runtime.source.lookup(access.collection, &key, &values)
+                let filter = &access.origins.filter;
+                access.runtime.source.lookup(access.collection, &key, &values, filter)
             });
             Some(found.transpose().unwrap_or_else(|| {
                 pending = 0..0;
@@ -155,7 +156,7 @@ impl Access {
             let alternatives = if joined.iter().all(Option::is_some) {
                 vec![vec![None; key.len()]]
             } else {
-                pins::alternatives(&self.origins.predicates, key, self.runtime.context())
+                pins::alternatives(&self.origins.filter.predicates, key, self.runtime.context())
             };
             let is_whole = |pins: &Pins| {
                 pins.iter().zip(&joined).all(|(pin, place)| pin.is_some() || place.is_some())
@@ -165,9 +166,10 @@ impl Access {
         })
     }
 
-    fn scan(&self) -> Result<Rows> {
-        let Some(view) = &self.view else { return self.runtime.source.scan(self.collection) };
-        if let Some(rows) = self.runtime.source.scan_view(self.collection)? {
+    fn scan(&self, filter: &Filter) -> Result<Rows> {
+        let source = &self.runtime.source;
+        let Some(view) = &self.view else { return source.scan(self.collection, filter) };
+        if let Some(rows) = source.scan_view(self.collection, filter)? {
             return Ok(rows);
         }
         let compiled = view.compiled.get_or_init(|| {
@@ -184,7 +186,11 @@ impl Access {
         wanted: &Rc<Tally>,
         done: usize,
     ) -> Result<Rows> {
-        let mut rows = self.scan()?;
+        let rest: Vec<_> =
+            (done..wanted.rows().len()).map(|index| wanted.rows().row(index).to_row()).collect();
+        let mut predicates = Condition::among(key, &rest);
+        predicates.extend_from_slice(&self.origins.filter.predicates);
+        let mut rows = self.scan(&Filter::new(predicates))?;
         if done == 0 {
             return Ok(rows);
         }
@@ -238,7 +244,7 @@ impl Path {
 impl Origins {
     fn trace(arity: usize, steps: &Steps) -> Origins {
         let columns = (0..arity).map(|column| Some(Scalar::Column(column))).collect();
-        let mut origins = Origins { predicates: Vec::new(), columns };
+        let mut origins = Origins { filter: Filter::default(), columns };
         for step in steps.iter() {
             match step {
                 Step::Map(scalars) => {
@@ -251,7 +257,7 @@ impl Origins {
                 Step::Filter(predicates) => {
                     let resolved: Vec<_> =
                         predicates.iter().filter_map(|one| origins.resolve(one)).collect();
-                    origins.predicates.extend(resolved);
+                    origins.filter.predicates.extend(resolved);
                 }
                 Step::Project(columns) => {
                     origins.columns =

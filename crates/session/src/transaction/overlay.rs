@@ -1,10 +1,14 @@
 //! A transaction's uncommitted writes to one table.
 
+mod index;
+
 use std::sync::Arc;
 
 use freshet_coordinator::TableRead;
 use freshet_repr::{Result, Row, Time};
 use freshet_storage::{ReadAt, RowChange, Shard, Stage, TableWrite};
+
+use self::index::Indexes;
 
 /// Writes beyond this size are staged on disk.
 const MAX_BYTES: usize = 16 << 20;
@@ -23,12 +27,14 @@ pub struct Overlay {
     pub shard: Arc<Shard>,
     stages: Vec<Arc<Stage>>,
     rows: imbl::OrdMap<Vec<u8>, Versions>,
+    indexes: Indexes,
     bytes: usize,
 }
 
 impl Overlay {
     pub fn new(shard: Arc<Shard>) -> Overlay {
-        Overlay { shard, stages: Vec::new(), rows: imbl::OrdMap::new(), bytes: 0 }
+        let (stages, rows, indexes) = Default::default();
+        Overlay { shard, stages, rows, indexes, bytes: 0 }
     }
 
     pub fn has_changes(&self) -> bool {
@@ -55,6 +61,7 @@ impl Overlay {
     pub fn set(&mut self, key: Vec<u8>, old: Option<Row>, new: Option<Row>) {
         let rows = old.iter().chain(&new).map(|row| row.bytes().len());
         self.bytes += ENTRY_BYTES + key.len() + rows.sum::<usize>();
+        self.indexes.set(&key, || self.rows.get(&key)?.current.as_ref(), new.as_ref());
         match self.rows.get_mut(&key) {
             Some(versions) => versions.current = new,
             None => drop(self.rows.insert(key, Versions { stored: old, current: new })),
@@ -67,7 +74,7 @@ impl Overlay {
 
     /// A key that ends as it began is not written, but what it held has still been relied on.
     fn take_changes(&mut self, read: &mut TableRead) -> Vec<RowChange> {
-        self.bytes = 0;
+        (self.bytes, self.indexes) = Default::default();
         let mut changes = Vec::with_capacity(self.rows.len());
         for (key, Versions { stored, current }) in std::mem::take(&mut self.rows) {
             match stored == current {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use freshet_catalog::{Index, Item, Table, UniqueKey};
 use freshet_coordinator::{Coordinator, Snapshot};
 use freshet_expr::{Context, Scalar};
+use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::Plan;
-use freshet_query::{Rows, Source};
+use freshet_query::{Filter, Rows, Source};
 use freshet_repr::datetime::timestamp_of;
 use freshet_repr::{
     CollectionId, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail, key,
@@ -23,6 +24,7 @@ use crate::system;
 /// A view's shard is offered for look-ups by up to this many of its leading columns.
 const MAX_VIEW_PREFIX: usize = 4;
 
+#[derive(Clone)]
 pub struct Reader {
     this: Weak<Reader>,
     coordinator: Arc<Coordinator>,
@@ -32,7 +34,21 @@ pub struct Reader {
     surroundings: Surroundings,
     time: Time,
     /// Only for `AS OF`, whose time the snapshot does not hold. It sees no uncommitted writes.
-    holds: Option<RefCell<Vec<Hold>>>,
+    holds: Option<Rc<RefCell<Vec<Hold>>>>,
+}
+
+/// The rows that a read is for: those whose `key`, if any, has `values` and that pass `filter`.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    key: &'a [Scalar],
+    values: RowRef<'a>,
+    filter: &'a Filter,
+}
+
+impl<'a> Wanted<'a> {
+    fn passing(filter: &'a Filter) -> Wanted<'a> {
+        Wanted { key: &[], values: RowRef::default(), filter }
+    }
 }
 
 /// Makes a stream of rows out of a source of pages. It ends after an error.
@@ -78,7 +94,7 @@ impl Reader {
             reads: Rc::clone(&transaction.reads),
             surroundings: surroundings.clone(),
             time: as_of.unwrap_or(transaction.time()),
-            holds: as_of.map(|_| RefCell::default()),
+            holds: as_of.map(|_| Rc::default()),
         })
     }
 
@@ -117,17 +133,35 @@ impl Reader {
             .ok_or_else(|| Error::internal(format!("collection {collection} is unknown")))
     }
 
-    /// Notes a read of all of `bases`, unless the transaction has changed one of them; then what is
-    /// maintained over them does not apply, and this returns false.
-    fn read_unchanged(&self, bases: &[Arc<Shard>]) -> bool {
+    fn condition<'a>(&self, filter: &'a Filter) -> &'a Condition {
+        filter.condition(&*self.surroundings.context)
+    }
+
+    fn note_table(&self, shard: &Arc<Shard>, Wanted { key, values, filter }: Wanted<'_>) {
+        let (condition, mut reads) = (self.condition(filter), self.reads.borrow_mut());
+        reads.table(shard, &self.snapshot).selections.add(key, values, condition);
+    }
+
+    /// Notes a read of a maintained view, unless the transaction has changed one of its `bases`.
+    /// Then what is maintained does not apply, and this returns false.
+    fn note_view(&self, view: CollectionId, bases: &[Arc<Shard>], wanted: Wanted<'_>) -> bool {
         let is_changed =
             |base: &Arc<Shard>| self.private.tables.get(&base.id).is_some_and(Overlay::has_changes);
         if bases.iter().any(is_changed) {
             return false;
         }
-        let mut reads = self.reads.borrow_mut();
-        bases.iter().for_each(|base| reads.table(base, &self.snapshot).add_everything());
+        let (condition, mut reads) = (self.condition(wanted.filter), self.reads.borrow_mut());
+        let selections = reads.view(view, self.zone_of(view), bases, self.surroundings.cluster);
+        selections.add(wanted.key, wanted.values, condition);
         true
+    }
+
+    /// A materialized view keeps the time zone that it was created under.
+    fn zone_of(&self, view: CollectionId) -> &str {
+        match self.item(view) {
+            Ok(Item::MaterializedView(materialized)) => &materialized.view.definition.time_zone,
+            _ => self.surroundings.context.time_zone().name(),
+        }
     }
 
     fn stored_rows(&self, mut scan: Scan, overlay: Option<Overlay>) -> Rows {
@@ -143,10 +177,11 @@ impl Reader {
         })
     }
 
-    /// The rows of a table whose key starts with `prefix`.
-    fn table_rows(&self, table: &Table, prefix: Vec<u8>) -> Result<Rows> {
+    /// The rows of a table whose stored key starts with the wanted values.
+    fn table_rows(&self, table: &Table, wanted: Wanted<'_>) -> Result<Rows> {
         let overlay = self.private.overlay(table.durable.shard, &self.snapshot)?;
-        self.reads.borrow_mut().table(&overlay.shard, &self.snapshot).add_everything();
+        self.note_table(&overlay.shard, wanted);
+        let prefix = stored_key(wanted.values);
         let written = once_each(overlay.rows_with_prefix(&prefix));
         let scan = overlay.shard.scan_prefix(overlay.read_at(self.time), prefix);
         Ok(Box::new(self.stored_rows(scan, Some(overlay)).chain(written)))
@@ -181,10 +216,9 @@ impl Reader {
     }
 
     /// The shard of a materialized view, once it is current, if it applies to this transaction.
-    fn view_shard(&self, view: CollectionId) -> Result<Option<&Arc<Shard>>> {
-        let Some(view) =
-            self.snapshot.collection(view).filter(|view| self.read_unchanged(&view.bases))
-        else {
+    fn view_shard(&self, id: CollectionId, wanted: Wanted<'_>) -> Result<Option<&Arc<Shard>>> {
+        let view = self.snapshot.collection(id);
+        let Some(view) = view.filter(|view| self.note_view(id, &view.bases, wanted)) else {
             return Ok(None);
         };
         Ok(view
@@ -192,21 +226,25 @@ impl Reader {
             .then_some(&view.shard))
     }
 
-    fn evaluate_definition(&self, view: CollectionId) -> Result<Rows> {
-        let (catalog, Surroundings { cluster, context, .. }) =
-            (&self.private.catalog, &self.surroundings);
+    /// The reader's filter goes into the definition. Its choice of columns does not, since all of
+    /// them break the ties of a limit.
+    fn evaluate_definition(&self, view: CollectionId, filter: &Filter) -> Result<Rows> {
+        let mut surroundings = self.surroundings.clone();
+        if let Item::MaterializedView(_) = self.item(view)? {
+            let (time_zone, now) = (TimeZone::parse(self.zone_of(view))?, timestamp_of(self.time));
+            surroundings.context =
+                Rc::new(InZone { time_zone, now, session: surroundings.context });
+        }
+        let (catalog, context) = (&self.private.catalog, &*surroundings.context);
         let relation = freshet_sql::bind_definition(catalog, view)?;
         self.hold_all(&relation)?;
-        let time_zone = self.item(view)?.view().map_or("UTC", |view| &view.definition.time_zone);
-        let context = Rc::new(InZone {
-            time_zone: TimeZone::parse(time_zone)?,
-            now: timestamp_of(self.time),
-            session: Rc::clone(context),
-        });
-        let relation = with_environment(&self.coordinator, catalog, *cluster, |environment| {
-            freshet_plan::optimize(relation, environment, &*context)
-        })?;
-        freshet_query::execute(relation, self.shared(), context, self.surroundings.memory_limit)
+        let relation = relation.filter(self.condition(filter).predicates(context.time_zone()));
+        let relation =
+            with_environment(&self.coordinator, catalog, surroundings.cluster, |environment| {
+                freshet_plan::optimize(relation, environment, context)
+            })?;
+        Rc::new_cyclic(|this| Reader { this: Weak::clone(this), surroundings, ..self.clone() })
+            .execute(relation)
     }
 
     /// The committed indexes whose keys mean the same as in this session's queries.
@@ -220,18 +258,43 @@ impl Reader {
         })
     }
 
-    fn index_rows(
-        &self,
-        (id, index): (ObjectId, &Index),
-        key: Option<&Row>,
-    ) -> Result<Option<Rows>> {
-        if !self.read_unchanged(&self.snapshot.bases_of(&index.plan)?) {
+    fn index_rows(&self, index: (ObjectId, &Index), wanted: Wanted<'_>) -> Result<Option<Rows>> {
+        let Index { on, key, plan, .. } = index.1;
+        let Item::Table(table) = self.item(*on)? else {
+            let applies = self.note_view(*on, &self.snapshot.bases_of(plan)?, wanted);
+            return if applies { self.committed_index_rows(index, wanted) } else { Ok(None) };
+        };
+        let overlay = self.private.overlay(table.durable.shard, &self.snapshot)?;
+        self.note_table(&overlay.shard, wanted);
+        if !overlay.has_changes() {
+            return self.committed_index_rows(index, wanted);
+        }
+        // The transaction may have corrected a row on which the index fails.
+        if key.iter().any(Scalar::can_fail) {
             return Ok(None);
         }
+        let time_zone = self.surroundings.context.time_zone();
+        let Some(written) = overlay.rows_with_key(key, time_zone, wanted.values) else {
+            return Ok(None);
+        };
+        let Some(committed) = self.committed_index_rows(index, wanted)? else { return Ok(None) };
+        let is_current =
+            move |row: &Row| overlay.get(&overlay.shard.key_of(row.as_ref(), false)).is_none();
+        let committed =
+            committed.filter(move |row| row.as_ref().map_or(true, |(row, _)| is_current(row)));
+        Ok(Some(Box::new(committed.chain(once_each(written)))))
+    }
+
+    fn committed_index_rows(
+        &self,
+        (id, index): (ObjectId, &Index),
+        wanted: Wanted<'_>,
+    ) -> Result<Option<Rows>> {
+        let key = (!wanted.key.is_empty()).then(|| wanted.values.to_row());
         // Scanning a shard is quicker than waiting for its index to be built.
         let wait = self.item(index.on)?.durable().is_none();
         let interrupt = self.surroundings.interrupt.clone();
-        let rows = self.coordinator.read_index(id, self.time, key.cloned(), wait, &interrupt)?;
+        let rows = self.coordinator.read_index(id, self.time, key, wait, &interrupt)?;
         Ok(rows.map(|mut rows| paged(move || rows.next_page(&interrupt))))
     }
 
@@ -249,9 +312,10 @@ impl Reader {
 }
 
 impl Source for Reader {
-    fn scan(&self, collection: CollectionId) -> Result<Rows> {
+    fn scan(&self, collection: CollectionId, filter: &Filter) -> Result<Rows> {
+        let wanted = Wanted::passing(filter);
         match self.item(collection)? {
-            Item::Table(table) => self.table_rows(table, Vec::new()),
+            Item::Table(table) => self.table_rows(table, wanted),
             Item::System(_) => {
                 self.reads.borrow_mut().catalog.everything = true;
                 let (catalog, interrupt) = (&self.private.catalog, &self.surroundings.interrupt);
@@ -259,9 +323,9 @@ impl Source for Reader {
                     system::Subject { catalog, coordinator: &self.coordinator, interrupt };
                 system::rows(collection, &subject).map(once_each)
             }
-            _ => match self.view_shard(collection)? {
+            _ => match self.view_shard(collection, wanted)? {
                 Some(shard) => Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time)), None)),
-                None => self.evaluate_definition(collection),
+                None => self.evaluate_definition(collection, filter),
             },
         }
     }
@@ -282,7 +346,9 @@ impl Source for Reader {
         collection: CollectionId,
         key: &[Scalar],
         values: &Row,
+        filter: &Filter,
     ) -> Result<Option<Rows>> {
+        let wanted = Wanted { key, values: values.as_ref(), filter };
         let order = self.stored_order(collection);
         let is_prefix = key.len() <= order.len()
             && key.iter().zip(&order).all(|(key, column)| key.as_column() == Some(*column));
@@ -302,22 +368,28 @@ impl Source for Reader {
         }
         if !is_prefix {
             let index = self.indexes(collection).find(|(_, index)| index.key == key);
-            return index.map_or(Ok(None), |index| self.index_rows(index, Some(values)));
+            return index.map_or(Ok(None), |index| self.index_rows(index, wanted));
         }
         if let Some(table) = table {
             return Ok(Some(match key.len() == order.len() {
                 true => once_each(self.keyed_row(table.durable.shard, values.as_ref())?),
-                false => self.table_rows(table, stored_key(values.as_ref()))?,
+                false => self.table_rows(table, wanted)?,
             }));
         }
-        let Some(shard) = self.view_shard(collection)? else { return Ok(None) };
+        let Some(shard) = self.view_shard(collection, wanted)? else { return Ok(None) };
         let at = ReadAt::committed(self.time);
         self.stored_rows(shard.scan_errors(at.clone()), None).next().transpose()?;
         Ok(Some(self.stored_rows(shard.scan_view_prefix(at, values.as_ref()), None)))
     }
 
-    fn scan_view(&self, collection: CollectionId) -> Result<Option<Rows>> {
-        self.indexes(collection).next().map_or(Ok(None), |index| self.index_rows(index, None))
+    fn scan_view(&self, collection: CollectionId, filter: &Filter) -> Result<Option<Rows>> {
+        let index = self.indexes(collection).next();
+        match index.map_or(Ok(None), |index| self.index_rows(index, Wanted::passing(filter)))? {
+            None if !self.condition(filter).is_trivial() => {
+                self.evaluate_definition(collection, filter).map(Some)
+            }
+            rows => Ok(rows),
+        }
     }
 
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {

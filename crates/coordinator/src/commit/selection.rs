@@ -1,0 +1,144 @@
+//! The rows of one collection that a transaction has asked for, whether or not they existed.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use freshet_expr::{Context, Scalar};
+use freshet_plan::Condition;
+use freshet_repr::{Arena, Datum, Interrupt, Result, Row, RowRef, TimeZone};
+
+/// Each changed row is tested against this many kinds of read at most. Further kinds are widened.
+const MAX_KINDS: usize = 1024;
+/// Beyond this many constants, the reads count as one of every row.
+const MAX_VALUES: usize = 1 << 20;
+
+/// The default holds no row.
+#[derive(Default)]
+pub struct Selections {
+    has_everything: bool,
+    kinds: Vec<Kind>,
+    values: usize,
+}
+
+/// Reads that differ only in the values that they ask of `key`.
+struct Kind {
+    key: Vec<Scalar>,
+    values: HashSet<Row>,
+    rest: Arc<[Scalar]>,
+    time_zone: TimeZone,
+    /// The columns that a row needs to be tested.
+    width: usize,
+}
+
+impl Selections {
+    pub fn is_empty(&self) -> bool {
+        !self.has_everything && self.kinds.is_empty()
+    }
+
+    pub fn add_everything(&mut self) {
+        *self = Selections { has_everything: true, ..Selections::default() };
+    }
+
+    /// Adds the rows that meet `condition` and whose `key` has the canonical `values`.
+    pub fn add(&mut self, key: &[Scalar], values: RowRef<'_>, condition: &Condition) {
+        if self.has_everything {
+            return;
+        }
+        if (key.is_empty() && condition.is_trivial()) || self.values >= MAX_VALUES {
+            return self.add_everything();
+        }
+        let Condition { rest, time_zone, .. } = condition;
+        let key = || key.iter().chain(&condition.key);
+        let found = self.kinds.iter().rposition(|kind| {
+            kind.key.iter().eq(key())
+                && kind.time_zone.name() == time_zone.name()
+                && (Arc::ptr_eq(&kind.rest, rest) || kind.rest == *rest)
+        });
+        let mut values = values.to_row();
+        values.append(condition.values.as_ref());
+        let kind = match found {
+            Some(index) => &mut self.kinds[index],
+            None if self.kinds.len() >= 2 * MAX_KINDS => return self.add_everything(),
+            None if self.kinds.len() >= MAX_KINDS && !rest.is_empty() => {
+                let wider = Condition { time_zone: time_zone.clone(), ..Condition::default() };
+                return self.add(&key().cloned().collect::<Vec<_>>(), values.as_ref(), &wider);
+            }
+            None => {
+                self.values += rest.iter().map(constants).sum::<usize>();
+                self.kinds.push_mut(Kind::new(key().cloned().collect(), condition))
+            }
+        };
+        // The next look-up of the same statement then needs no comparison.
+        kind.rest = Arc::clone(rest);
+        self.values += usize::from(kind.values.insert(values));
+    }
+
+    /// Lists of predicates for use in `time_zone`. Each row that is held passes one of them.
+    pub fn filters(&self, time_zone: &TimeZone) -> Vec<Vec<Scalar>> {
+        let filter = |kind: &Kind| {
+            let terms = Condition::among(&kind.key, &kind.values).into_iter();
+            Condition::in_zone(terms.chain(kind.rest.iter().cloned()), &kind.time_zone, time_zone)
+        };
+        if self.has_everything { vec![Vec::new()] } else { self.kinds.iter().map(filter).collect() }
+    }
+
+    /// Also true once `interrupt` has fired, since the answer is then unknown.
+    pub fn contains(&self, row: RowRef<'_>, arena: &mut Arena, interrupt: &Interrupt) -> bool {
+        if self.kinds.is_empty() {
+            return self.has_everything;
+        }
+        arena.reset();
+        let columns: Vec<_> = row.iter().collect();
+        interrupt.check().is_err()
+            || self.kinds.iter().any(|kind| kind.contains(&columns, arena, interrupt))
+    }
+}
+
+impl Kind {
+    fn new(key: Vec<Scalar>, Condition { rest, time_zone, .. }: &Condition) -> Kind {
+        let columns = key.iter().chain(&**rest).flat_map(Scalar::support);
+        let width = columns.max().map_or(0, |last| last + 1);
+        let (rest, time_zone) = (Arc::clone(rest), time_zone.clone());
+        Kind { key, values: HashSet::default(), rest, time_zone, width }
+    }
+
+    /// A row on which the read would have failed counts as read.
+    fn contains(&self, columns: &[Datum<'_>], arena: &Arena, interrupt: &Interrupt) -> bool {
+        if columns.len() < self.width {
+            return true;
+        }
+        let context = &Surroundings { time_zone: &self.time_zone, interrupt };
+        let values = self.key.iter().try_fold(Row::default(), |mut values, part| {
+            values.push(part.eval(columns, arena, context).ok()?.canonical(arena));
+            Some(values)
+        });
+        let passes = |term: &Scalar| {
+            matches!(term.eval(columns, arena, context), Ok(Datum::Bool(true)) | Err(_))
+        };
+        values.is_none_or(|values| self.values.contains(&values)) && self.rest.iter().all(passes)
+    }
+}
+
+fn constants(term: &Scalar) -> usize {
+    let mut count = 0;
+    term.visit(&mut |node| match node {
+        Scalar::InSet(_, _, values) => count += values.len(),
+        _ => count += 1,
+    });
+    count
+}
+
+struct Surroundings<'a> {
+    time_zone: &'a TimeZone,
+    interrupt: &'a Interrupt,
+}
+
+impl Context for Surroundings<'_> {
+    fn time_zone(&self) -> &TimeZone {
+        self.time_zone
+    }
+
+    fn check_interrupt(&self) -> Result<()> {
+        self.interrupt.check()
+    }
+}
