@@ -32,6 +32,7 @@ soak: setup build
 	$(HARNESS) tpch
 	$(HARNESS) crash
 	$(HARNESS) churn
+	$(HARNESS) steady
 	$(HARNESS) functions --calls 2000
 	$(HARNESS) queries --queries 100000 --jobs 2
 	$(HARNESS) queries --family recursive --queries 5000 --jobs 2

@@ -1,8 +1,6 @@
 //! Views that never converge, or that outgrow their memory.
 
-use std::time::Duration;
-
-use freshet_tests::{Server, Sql};
+use freshet_tests::{Server, Sql, eventually};
 
 /// Counts up to the goal, and endlessly if that is negative. Its rows are wide, to fill memory soon.
 const COUNTER: &str = "
@@ -17,18 +15,12 @@ const COUNTER: &str = "
     CREATE MATERIALIZED VIEW bystander AS SELECT n * 2 FROM goal";
 
 fn read_once_healed(client: &mut postgres::Client, query: &str) -> Vec<String> {
-    loop {
-        match client.try_rows(query) {
-            Ok(rows) => return rows,
-            Err(error) => assert_eq!(error.state, "53200"),
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
+    eventually(|| client.try_rows(query).map_err(|error| assert_eq!(error.state, "53200")).ok())
 }
 
 #[test]
 fn a_view_over_its_budget_fails_alone_and_heals() {
-    let mut server = Server::with_flags(&["--workers", "2", "--dataflow-memory", "32"]);
+    let mut server = Server::with_flags(&["--dataflow-memory", "32"]);
     let client = &mut server.connect();
     client.run(COUNTER);
     assert_eq!(client.row("SELECT * FROM total"), "6");
@@ -51,14 +43,29 @@ fn a_view_over_its_budget_fails_alone_and_heals() {
 }
 
 #[test]
-fn a_view_that_never_converges_obeys_timeouts_and_can_be_dropped() {
-    let server = Server::with_workers(2);
+fn a_view_that_never_converges_harms_nothing_else() {
+    let mut server = Server::with_workers(2);
+    server.connect().run(&COUNTER.replace("100000", "1"));
+    for goal in [-1, -2] {
+        let client = &mut server.connect();
+        client.run(&format!("UPDATE goal SET n = {goal}"));
+        assert_eq!(client.row("SELECT * FROM bystander"), (2 * goal).to_string());
+        client.run("SET statement_timeout = 100");
+        assert_eq!(client.error_state("SELECT * FROM total"), "57014");
+        client.run("RESET statement_timeout");
+
+        let token = client.cancel_token();
+        std::thread::scope(|scope| {
+            let read = scope.spawn(|| client.error_state("SELECT * FROM counter"));
+            eventually(|| {
+                token.cancel_query(postgres::NoTls).unwrap();
+                read.is_finished().then_some(())
+            });
+            assert_eq!(read.join().unwrap(), "57014");
+        });
+        server.restart();
+    }
     let client = &mut server.connect();
-    client.run(&COUNTER.replace("100000", "1"));
-    client.run("UPDATE goal SET n = -1");
-    assert_eq!(client.row("SELECT * FROM bystander"), "-2");
-    client.run("SET statement_timeout = 100");
-    assert_eq!(client.error_state("SELECT * FROM total"), "57014");
-    client.run("RESET statement_timeout; DROP MATERIALIZED VIEW counter CASCADE");
+    client.run("DROP MATERIALIZED VIEW counter CASCADE");
     assert_eq!(client.rows("SELECT objects[1] FROM freshet_catalog.dataflows"), ["bystander"]);
 }

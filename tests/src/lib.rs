@@ -14,6 +14,7 @@ pub mod random_queries;
 mod server;
 pub mod settings;
 pub mod slt;
+pub mod steady;
 pub mod tpch;
 mod wire;
 
@@ -21,3 +22,13 @@ pub use client::{Answer, Endpoint, Sql, SqlError, TextRow, answer};
 pub use peer::Postgres;
 pub use server::Server;
 pub use wire::Wire;
+
+/// Asks until there is an answer. The end of the server's lifetime ends a wait in vain.
+pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}

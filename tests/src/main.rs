@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use freshet_tests::{
-    Server, bench, churn, corpus, crash, debian, functions, random_queries, slt, tpch,
+    Server, bench, churn, corpus, crash, debian, functions, random_queries, slt, steady, tpch,
 };
 
 /// Freshet's test and benchmark runner.
@@ -29,6 +29,8 @@ enum Suite {
     Queries(random_queries::Options),
     /// Holds every function, operator and cast against PostgreSQL on edge values.
     Functions(functions::Options),
+    /// Updates a fixed set of rows under views, and sees that memory and disk level off.
+    Steady(steady::Options),
     /// Measures Freshet beside its peers.
     Bench(bench::Options),
 }
@@ -49,6 +51,7 @@ fn main() -> anyhow::Result<()> {
         Suite::Churn(options) => churn::run(&mut Server::for_long_run(2), &options),
         Suite::Queries(options) => random_queries::run(&options),
         Suite::Functions(options) => functions::run(&options),
+        Suite::Steady(options) => steady::run(&Server::for_long_run(2), &options),
         Suite::Bench(options) => bench::run(&options),
     }
 }

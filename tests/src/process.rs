@@ -154,8 +154,16 @@ impl Drop for Process {
 
 /// The most memory that a process has had resident, in bytes. Linux only.
 pub(crate) fn peak_memory(id: u32) -> Option<u64> {
+    status_figure(id, "VmHWM:")
+}
+
+pub(crate) fn memory(id: u32) -> Option<u64> {
+    status_figure(id, "VmRSS:")
+}
+
+fn status_figure(id: u32, label: &str) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(label))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }
 

@@ -10,7 +10,7 @@ use postgres::Client;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::process::{Process, peak_memory};
+use crate::process::{Process, memory, peak_memory};
 use crate::{Endpoint, settings};
 
 /// A running server. Dropping it kills the process, and fails the test if the server panicked.
@@ -77,6 +77,11 @@ impl Server {
     /// The most memory that the present process has had resident, in bytes. Linux only.
     pub fn peak_memory(&self) -> Option<u64> {
         peak_memory(self.process.id())
+    }
+
+    /// What it has resident now.
+    pub fn memory(&self) -> Option<u64> {
+        memory(self.process.id())
     }
 
     /// Sends SIGTERM and waits for the exit.

@@ -16,6 +16,7 @@ use crate::collection::descriptor;
 use crate::commit::Queue;
 use crate::maintenance::Maintenance;
 use crate::snapshot::{Registry, Snapshot};
+use crate::temporary::TemporaryViews;
 
 /// A row id is the number of the server's start, followed by this many bits of a counter.
 const ROW_COUNTER_BITS: u32 = 40;
@@ -39,6 +40,7 @@ pub struct Coordinator {
     pub(crate) starts: u64,
     pub(crate) row_counter: AtomicU64,
     pub(crate) cluster: Cluster,
+    pub(crate) temporary_views: TemporaryViews,
     pub(crate) maintenance: Maintenance,
 }
 

@@ -16,4 +16,4 @@ pub use collection::Collection;
 pub use commit::{Commit, Priority, Selections, TableRead};
 pub use coordinator::{Config, Coordinator};
 pub use snapshot::Snapshot;
-pub use temporary::TemporaryView;
+pub use temporary::{Question, TemporaryView};

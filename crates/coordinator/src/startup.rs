@@ -62,6 +62,7 @@ impl Coordinator {
             starts: counters.starts,
             row_counter: AtomicU64::new(0),
             cluster,
+            temporary_views: Default::default(),
         });
         coordinator.start_ticking()?;
         Ok(coordinator)

@@ -1,50 +1,85 @@
-//! A view that lasts as long as its one reader: what `SUBSCRIBE` to a query follows.
+//! A view that lasts as long as its readers: what `SUBSCRIBE` to a query or a plain view follows.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
+use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{Interrupt, ObjectId, Result, ShardId, Time};
+use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, ShardId, Time};
 use freshet_storage::{Descriptor, Hold, ShardKind};
+use parking_lot::Mutex;
 
 use crate::cluster::{Message, Product, Recipe};
 use crate::{Collection, Coordinator, Snapshot};
+
+/// Readers that ask the same share one view.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Question {
+    pub relation: Relation,
+    pub time_zone: String,
+    pub cluster: ClusterId,
+}
+
+#[derive(Default)]
+pub struct TemporaryViews(Mutex<HashMap<Arc<Question>, Weak<TemporaryView>>>);
 
 /// Dropping it frees the dataflow and the shard.
 pub struct TemporaryView {
     coordinator: Arc<Coordinator>,
     id: ObjectId,
+    question: Arc<Question>,
     pub collection: Arc<Collection>,
     pub inputs: Vec<Arc<Collection>>,
 }
 
 impl TemporaryView {
-    /// Returns the view with a hold on its first time.
-    pub fn start(
+    /// Returns a view that runs `plan` or an equal one, with a hold on `as_of`.
+    pub fn join_or_start(
         coordinator: &Arc<Coordinator>,
         snapshot: &Snapshot,
-        plan: PinnedPlan,
+        (question, plan): (Question, PinnedPlan),
         as_of: Time,
         interrupt: &Interrupt,
-    ) -> Result<(TemporaryView, Hold)> {
-        let id = ObjectId(coordinator.new_id());
+    ) -> Result<(Arc<TemporaryView>, Hold)> {
         let inputs = snapshot.world().inputs_of(&plan)?;
         let _held =
             inputs.values().map(|input| input.shard.hold(as_of)).collect::<Result<Vec<_>>>()?;
         coordinator.wait_for_time(as_of, interrupt)?;
 
+        // It outlives the lock, which dropping the last reference to a view takes.
+        let running;
+        let mut views = coordinator.temporary_views.0.lock();
+        running = views.get(&question).and_then(Weak::upgrade);
+        if let Some(view) = running.as_ref().filter(|it| it.collection.check_maintained().is_ok())
+            && let Ok(hold) = view.collection.shard.hold(as_of)
+        {
+            return Ok((Arc::clone(view), hold));
+        }
+        let id = ObjectId(coordinator.new_id());
         let descriptor = Descriptor { kind: ShardKind::View, types: Vec::new(), retain_history: 0 };
         let shard = coordinator.storage.new_shard(ShardId(id.0), descriptor, as_of);
         let (hold, collection) = (shard.hold(as_of)?, Collection::view(shard, &plan, &inputs));
         let product = Product::Views(vec![Arc::clone(&collection)]);
         let recipe = Recipe { id, plan: Arc::new(plan), inputs: inputs.clone(), product };
         coordinator.cluster.send(Message::Start(recipe.start_at(as_of)?));
-        let (coordinator, inputs) = (Arc::clone(coordinator), inputs.into_values().collect());
-        Ok((TemporaryView { coordinator, id, collection, inputs }, hold))
+        let view = Arc::new(TemporaryView {
+            coordinator: Arc::clone(coordinator),
+            id,
+            question: Arc::new(question),
+            collection,
+            inputs: inputs.into_values().collect(),
+        });
+        views.insert(Arc::clone(&view.question), Arc::downgrade(&view));
+        Ok((view, hold))
     }
 }
 
 impl Drop for TemporaryView {
     fn drop(&mut self) {
         self.coordinator.cluster.send(Message::Drop(self.id));
+        let mut views = self.coordinator.temporary_views.0.lock();
+        if views.get(&self.question).is_some_and(|view| view.strong_count() == 0) {
+            views.remove(&self.question);
+        }
     }
 }

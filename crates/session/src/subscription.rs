@@ -6,7 +6,7 @@ mod envelope;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_coordinator::{Collection, Coordinator, TemporaryView};
+use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView};
 use freshet_expr::{Literal, Scalar};
 use freshet_repr::{Error, Interrupt, Result, Row, Time, Update, bail, error};
 use freshet_sql::{Subscribe, SubscribeSource};
@@ -26,7 +26,7 @@ const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(60);
 pub struct Subscription {
     coordinator: Arc<Coordinator>,
     collection: Arc<Collection>,
-    temporary: Option<TemporaryView>,
+    temporary: Option<Arc<TemporaryView>>,
     hold: Hold,
     as_of: Time,
     up_to: Time,
@@ -94,6 +94,11 @@ impl Subscription {
             }
             SubscribeSource::Query(mut relation) => {
                 relation.bind_parameters(parameters);
+                let question = Question {
+                    relation: relation.clone(),
+                    time_zone: surroundings.context.time_zone().name().to_owned(),
+                    cluster: surroundings.cluster,
+                };
                 let plan = with_environment(
                     coordinator,
                     transaction.catalog(),
@@ -102,10 +107,10 @@ impl Subscription {
                         freshet_plan::lower(relation, environment, &*surroundings.context)
                     },
                 )?;
-                let (view, hold) = TemporaryView::start(
+                let (view, hold) = TemporaryView::join_or_start(
                     coordinator,
                     snapshot,
-                    plan,
+                    (question, plan),
                     as_of,
                     &surroundings.interrupt,
                 )?;

@@ -72,9 +72,11 @@ impl<'p> Reader<'_, 'p> {
         self.parser.token_at(self.parser.index()).span
     }
 
-    /// From `start` to the end of the last token read.
+    /// From `start` to the end of what has been read. A repair may have reordered the tokens.
     pub(super) fn span_since(&self, start: Span) -> Span {
-        Span::new(start.start, self.parser.get_current_token().span.end)
+        let ends = (0..self.parser.index()).rev().map(|index| self.parser.token_at(index).span.end);
+        let end = ends.take_while(|end| *end >= start.start).max();
+        Span::new(start.start, end.unwrap_or(start.start))
     }
 
     pub(super) fn advance(&mut self) {

@@ -109,7 +109,7 @@ impl Repair {
 
     /// Puts `tokens` in the place of the next `count`, whose parentheses must pair up.
     fn replace(&mut self, count: usize, tokens: impl IntoIterator<Item = Token>) -> bool {
-        let span = self.span(0).union(&self.span(count - 1));
+        let span = Span::union_iter((0..count).map(|ahead| self.span(ahead)));
         self.rest.nth(count - 1);
         self.done.extend(tokens.into_iter().map(|token| TokenWithSpan::new(token, span)));
         true
