@@ -1,10 +1,10 @@
 //! Keys, checks and foreign keys. Each is an object of its own, which goes with its table.
 
 use freshet_expr::Scalar;
-use freshet_repr::{CollectionId, Column, ObjectId};
+use freshet_repr::{CollectionId, Column, Datum, ObjectId};
 use serde::{Deserialize, Serialize};
 
-use crate::Durable;
+use crate::{Durable, Item};
 
 /// A primary key, a unique constraint or a unique index. The object's id is that of the index.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct UniqueKey {
     /// then the key under which the table stores the row. `None` for the key by which the table
     /// itself is stored.
     pub durable: Option<Durable>,
+    /// How many leading columns of an entry tell it from the others: those of the key, or all if
+    /// the key is deferrable and so may repeat for a while.
+    pub entry_key: usize,
     /// `None` for a mere index.
     pub constraint: Option<KeyConstraint>,
     pub nulls_distinct: bool,
@@ -123,5 +126,32 @@ impl UniqueKey {
     /// The table's columns that make up the key, unless a part of it is an expression.
     pub fn plain_columns(&self) -> Option<Vec<usize>> {
         self.key.iter().map(Scalar::as_column).collect()
+    }
+}
+
+impl ForeignKey {
+    /// Whether `MATCH FULL` refuses a referencing row.
+    pub fn mixes_nulls(&self, row: &[Datum<'_>]) -> bool {
+        let nulls = || self.columns.iter().filter(|column| row[**column].is_null()).count();
+        self.match_full && (1..self.columns.len()).contains(&nulls())
+    }
+}
+
+impl Item {
+    pub fn is_constraint(&self) -> bool {
+        matches!(
+            self,
+            Item::Check(_)
+                | Item::ForeignKey(_)
+                | Item::UniqueKey(UniqueKey { constraint: Some(_), .. })
+        )
+    }
+
+    pub fn timing(&self) -> Timing {
+        match self {
+            Item::UniqueKey(unique) => unique.timing(),
+            Item::ForeignKey(foreign) => foreign.timing,
+            _ => Timing::NotDeferrable,
+        }
     }
 }

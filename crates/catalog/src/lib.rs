@@ -3,6 +3,8 @@
 pub mod builtin;
 mod constraint;
 mod database;
+mod default;
+mod dropping;
 mod environment;
 mod layout;
 mod object;
@@ -21,7 +23,7 @@ pub use layout::{FormerVersion, Layout, Slot};
 pub use object::{
     ColumnDefault, Comments, DefaultKind, Definition, Durable, Index, Item, MaterializedView, Name,
     NamedRelation, Namespace, Object, OnCommit, SystemRelation, TEMPORARY_SCHEMA_PREFIX, Table,
-    TableKey, TableOptions, View,
+    TableKey, TableOptions, View, temporary_schema_name,
 };
 pub use operation::Operation;
 pub use reads::CatalogReads;

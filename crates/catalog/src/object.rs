@@ -13,6 +13,10 @@ use crate::{Check, Database, ForeignKey, IndexForm, Layout, Sequence, UniqueKey}
 
 pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
 
+pub fn temporary_schema_name(process_id: i32) -> String {
+    format!("{TEMPORARY_SCHEMA_PREFIX}{process_id}")
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Object {
     pub id: ObjectId,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshet_repr::{CollectionId, ObjectId};
 
-use crate::{Catalog, Item, Name, Object};
+use crate::{Catalog, Name, Object};
 
 #[derive(Clone, Debug, Default)]
 pub struct CatalogReads {
@@ -38,7 +38,6 @@ impl CatalogReads {
             let keys = catalog.unique_keys(table).map(|(object, _)| object);
             let owner = catalog.owner_of(table).into_iter();
             let others = owner.flat_map(|table| catalog.attachments(table.id));
-            let others = others.filter(|object| !matches!(object.item, Item::Sequence(_)));
             keys.chain(others).map(Arc::as_ptr).collect()
         };
         let same_dependents = |id: &ObjectId| {

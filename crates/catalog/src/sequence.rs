@@ -1,6 +1,8 @@
 //! The definition of a sequence. Its present value is not transactional, and is kept elsewhere.
 
-use freshet_repr::{CollectionId, Column, ObjectId, Type};
+use std::sync::{Arc, LazyLock};
+
+use freshet_repr::{CollectionId, Column, ObjectId, Result, Type, bail};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,16 +30,35 @@ pub struct OwningColumn {
 }
 
 /// Names a sequence's present value. A restart makes a new one, so that it can be rolled back.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Counter {
     pub id: u64,
     /// The first value that it gives.
     pub first: i64,
+    /// Shared by all copies, so that the keeper of the value can tell when none is left.
+    #[serde(skip)]
+    pub lifetime: Arc<()>,
+}
+
+impl Counter {
+    pub fn new(id: u64, first: i64) -> Counter {
+        Counter { id, first, lifetime: Arc::default() }
+    }
 }
 
 impl Sequence {
+    /// For the value of the option `START` or `RESTART`.
+    pub fn check_bounds(&self, option: &str, value: i64) -> Result<()> {
+        let problem = match *self {
+            Sequence { min, .. } if value < min => format!("less than MINVALUE ({min})"),
+            Sequence { max, .. } if value > max => format!("greater than MAXVALUE ({max})"),
+            _ => return Ok(()),
+        };
+        bail!(INVALID_PARAMETER_VALUE, "{option} value ({value}) cannot be {problem}")
+    }
+
     pub fn columns() -> &'static [Column] {
-        static COLUMNS: std::sync::LazyLock<[Column; 3]> = std::sync::LazyLock::new(|| {
+        static COLUMNS: LazyLock<[Column; 3]> = LazyLock::new(|| {
             [("last_value", Type::Int8), ("log_cnt", Type::Int8), ("is_called", Type::Bool)]
                 .map(|(name, ty)| Column { nullable: false, ..Column::new(name, ty) })
         });

@@ -32,7 +32,7 @@ pub enum Status {
 pub fn descriptor(item: &Item) -> Descriptor {
     let kind = match item {
         Item::Table(table) => ShardKind::Table { key: table.key_columns() },
-        Item::UniqueKey(unique) => ShardKind::Table { key: (0..unique.key.len()).collect() },
+        Item::UniqueKey(unique) => ShardKind::Table { key: (0..unique.entry_key).collect() },
         Item::ForeignKey(key) => ShardKind::Table { key: (0..key.entry_arity).collect() },
         _ => ShardKind::View,
     };

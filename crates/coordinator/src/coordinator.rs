@@ -15,6 +15,7 @@ use crate::cluster::{Cluster, DataflowStatus, IndexRows};
 use crate::collection::descriptor;
 use crate::commit::Queue;
 use crate::maintenance::Maintenance;
+use crate::sequence::Sequences;
 use crate::snapshot::{Registry, Snapshot};
 use crate::temporary::TemporaryViews;
 
@@ -39,6 +40,7 @@ pub struct Coordinator {
     pub(crate) next_id: AtomicU64,
     pub(crate) starts: u64,
     pub(crate) row_counter: AtomicU64,
+    pub(crate) sequences: Sequences,
     pub(crate) cluster: Cluster,
     pub(crate) temporary_views: TemporaryViews,
     pub(crate) maintenance: Maintenance,
@@ -131,6 +133,9 @@ impl Coordinator {
     pub fn shut_down(&self) {
         self.cluster.stop();
         self.maintenance.stop();
+        if let Err(error) = self.sequences.close(&self.storage) {
+            tracing::error!(%error, "sequences were not saved; they will skip some values");
+        }
         let oldest_read = self.registry.lock().oldest_read();
         let saved =
             self.storage.compact(oldest_read, wall_time()).and_then(|_| self.storage.flush());

@@ -6,6 +6,7 @@ mod collection;
 mod commit;
 mod coordinator;
 mod maintenance;
+mod sequence;
 mod snapshot;
 mod startup;
 mod temporary;

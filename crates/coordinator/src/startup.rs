@@ -12,6 +12,7 @@ use crate::clock::Clock;
 use crate::cluster::{Cluster, Job, Message, Recipe};
 use crate::collection::descriptor;
 use crate::maintenance::Maintenance;
+use crate::sequence::Sequences;
 use crate::snapshot::{Registry, World};
 use crate::{Config, Coordinator};
 
@@ -33,6 +34,8 @@ impl Coordinator {
         }
         let objects = objects.into_iter().chain(builtin::system_schemas()).chain(system_relations);
         let world = open_collections(Catalog::from_objects(objects), &mut recovered)?;
+        let sequences =
+            Sequences::open(&world.catalog, std::mem::take(&mut recovered.sequences), &storage)?;
         let jobs = resume_jobs(&world)?;
 
         let clock = Clock::after(recovered.counters.lease);
@@ -61,6 +64,7 @@ impl Coordinator {
             next_id: AtomicU64::new(counters.next_id),
             starts: counters.starts,
             row_counter: AtomicU64::new(0),
+            sequences,
             cluster,
             temporary_views: Default::default(),
         });

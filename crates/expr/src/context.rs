@@ -3,7 +3,7 @@
 use freshet_repr::codec::TextContext;
 use freshet_repr::{Error, Registry, Result, TimeZone};
 
-use crate::SystemCatalog;
+use crate::{SequenceCall, SystemCatalog};
 
 /// The session, as functions see it. Dataflows have none, and answer only for the time zone.
 pub trait Context {
@@ -44,6 +44,10 @@ pub trait Context {
 
     fn system_catalog(&self) -> Result<&dyn SystemCatalog> {
         Err(Error::unsupported("reading the catalog from this expression"))
+    }
+
+    fn sequence(&self, _call: SequenceCall) -> Result<i64> {
+        Err(no_session())
     }
 
     /// Fails once the statement should stop. Functions that can run long poll it.

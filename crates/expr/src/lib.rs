@@ -22,7 +22,7 @@ pub use context::{Context, FixedContext};
 pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Usage};
 pub use declaration::{declarations, declarations_named};
 pub use function::{
-    CastContext, Function, KEYWORDS, POSTGRES_VERSION, Volatility, quote_identifier,
+    CastContext, Function, KEYWORDS, POSTGRES_VERSION, SequenceCall, Volatility, quote_identifier,
 };
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};

@@ -156,7 +156,9 @@ impl Session<'_> {
     /// Leaves the block even when it fails.
     fn commit(&mut self) -> Result<()> {
         self.portals.clear();
+        let prepared = self.prepare_commit();
         if let Some(transaction) = std::mem::take(&mut self.block).transaction {
+            prepared?;
             transaction.commit(&self.interrupt)?;
         }
         self.settings.commit();

@@ -4,10 +4,11 @@ use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use freshet_catalog::Catalog;
-use freshet_expr::Context;
+use freshet_expr::{Context, SequenceCall};
 use freshet_repr::datetime::timestamp_of;
 use freshet_repr::{Interrupt, ObjectId, Result, Time, TimeZone};
 
+use crate::sequence::Sequences;
 use crate::session::Session;
 use crate::settings::{Settings, find_cluster};
 use crate::transaction::Surroundings;
@@ -18,6 +19,7 @@ struct StatementContext {
     catalog: Catalog,
     database: ObjectId,
     process_id: i32,
+    sequences: Rc<Sequences>,
     interrupt: Interrupt,
     transaction_timestamp: i64,
     statement_timestamp: i64,
@@ -54,6 +56,7 @@ impl Session<'_> {
                 catalog,
                 database: self.database,
                 process_id: self.process_id,
+                sequences: Rc::clone(&self.sequences),
                 interrupt: self.interrupt.clone(),
                 transaction_timestamp: self.transaction_timestamp(),
                 statement_timestamp: self.request_timestamp,
@@ -101,6 +104,10 @@ impl Context for StatementContext {
 
     fn backend_pid(&self) -> Result<i32> {
         Ok(self.process_id)
+    }
+
+    fn sequence(&self, call: SequenceCall) -> Result<i64> {
+        self.sequences.call(call, &self.catalog, self.settings.is_read_only())
     }
 
     fn check_interrupt(&self) -> Result<()> {

@@ -3,18 +3,20 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use freshet_catalog::Operation;
+
 use freshet_expr::{CastContext, Context, Literal, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error};
-use freshet_sql::{Bound, Command, SessionCommand, Statement, Write, WriteKind};
+use freshet_sql::{Bound, Command, SessionCommand, Statement};
 
 use crate::block::outside_block;
 use crate::client::{Format, Response, Severity};
 use crate::prepared::Prepared;
 use crate::session::Session;
 use crate::settings::Scope;
-use crate::stream::{Stream, repeat_rows};
+use crate::stream::Stream;
 use crate::subscription::Subscription;
 use crate::transaction::{Surroundings, with_environment};
 
@@ -107,14 +109,23 @@ impl Session<'_> {
                 Ok(Outcome::Rows(Stream::query(rows), tag))
             }
             Command::Write(write) => self.write(write, parameters, surroundings),
-            Command::Truncate(write) => {
-                self.check_writable("TRUNCATE TABLE")?;
-                self.write(write, parameters, surroundings)?;
+            Command::SelectAfter { with, relation } => {
+                self.select_after(with, relation, parameters, surroundings)
+            }
+            Command::CreateTableAs { operations, fill } => {
+                self.create_table_as(operations, fill, parameters, surroundings)
+            }
+            Command::Truncate { tables, restarts } => {
+                self.truncate(&tables, restarts, surroundings)?;
                 done("TRUNCATE TABLE")
             }
+            Command::SetConstraints { named, deferred } => {
+                self.warn_outside_block("SET CONSTRAINTS");
+                self.block.open()?.set_constraints(named.as_deref(), deferred, surroundings)?;
+                done("SET CONSTRAINTS")
+            }
             Command::Ddl { operations, tag } => {
-                self.check_writable(tag)?;
-                self.block.open()?.alter_catalog(operations, surroundings)?;
+                self.define(operations, tag, surroundings)?;
                 done(tag)
             }
             Command::Subscribe(subscribe) => {
@@ -128,7 +139,7 @@ impl Session<'_> {
                 Ok(Outcome::Rows(Stream::subscription(subscription), Tag::Counted("SELECT")))
             }
             Command::CopyFrom(copy) => {
-                self.check_writable("COPY FROM")?;
+                self.check_may_change(&copy.table, "COPY FROM")?;
                 let count = self.copy_from(&copy, surroundings)?;
                 Ok(Outcome::Done(Tag::Counted("COPY").with_count(count)))
             }
@@ -229,6 +240,8 @@ impl Session<'_> {
                 self.portals.clear();
                 self.deallocate_all();
                 self.settings.reset_all();
+                self.sequences.discard();
+                self.discard_temporary()?;
                 "DISCARD ALL"
             }
             SessionCommand::Fetch { cursor, count, timeout, skip } => {
@@ -253,7 +266,7 @@ impl Session<'_> {
         }
     }
 
-    fn check_writable(&self, statement: &str) -> Result<()> {
+    pub fn check_writable(&self, statement: &str) -> Result<()> {
         if self.settings.current().is_read_only() {
             bail!(
                 READ_ONLY_SQL_TRANSACTION,
@@ -278,43 +291,17 @@ impl Session<'_> {
         transaction.query(relation, as_of, surroundings)
     }
 
-    fn write(
+    pub fn define(
         &mut self,
-        Write { table, kind, source, returning }: Write,
-        parameters: &[Literal],
+        operations: Vec<Operation>,
+        statement: &str,
         surroundings: &Surroundings,
-    ) -> Result<Outcome> {
-        let (statement, tag) = match kind {
-            WriteKind::Insert => ("INSERT", Tag::Counted("INSERT 0")),
-            WriteKind::Update => ("UPDATE", Tag::Counted("UPDATE")),
-            WriteKind::Delete => ("DELETE", Tag::Counted("DELETE")),
-        };
+    ) -> Result<()> {
         self.check_writable(statement)?;
-        let rows = &mut repeat_rows(self.read(source, parameters, None, surroundings)?);
+        self.has_run_ddl = true;
         let transaction = self.block.open()?;
-        let Some(mut returning) = returning else {
-            let count = transaction.write(&table, kind, rows, None, surroundings)?;
-            return Ok(Outcome::Done(tag.with_count(count)));
-        };
-        returning.iter_mut().for_each(|scalar| substitute(scalar, parameters));
-        let (mut returned, mut size, mut arena) = (Vec::new(), 0, Arena::new());
-        let mut collect = |written: &Row| {
-            arena.reset();
-            let columns: Vec<_> = written.iter().collect();
-            let mut row = Row::default();
-            for scalar in &returning {
-                row.push(scalar.eval(&columns, &arena, &*surroundings.context)?);
-            }
-            size += size_of::<Row>() + row.bytes().len();
-            if size > surroundings.memory_limit {
-                return Err(error!(OUT_OF_MEMORY, "the rows of RETURNING exceed the memory limit")
-                    .with_hint("Return less, or raise query_memory_limit."));
-            }
-            returned.push(row);
-            Ok(())
-        };
-        transaction.write(&table, kind, rows, Some(&mut collect), surroundings)?;
-        Ok(Outcome::Rows(Stream::of(returned), tag))
+        self.sequences
+            .creating(operations, |operations| transaction.alter_catalog(operations, surroundings))
     }
 
     fn explain(
@@ -335,7 +322,7 @@ impl Session<'_> {
     }
 }
 
-fn substitute(scalar: &mut Scalar, parameters: &[Literal]) {
+pub fn substitute(scalar: &mut Scalar, parameters: &[Literal]) {
     scalar.visit_mut(&mut |node| {
         if let Scalar::Parameter(index) = node
             && let Some(value) = parameters.get(*index)

@@ -8,12 +8,15 @@ mod execute;
 mod portal;
 mod prepared;
 mod retry;
+mod sequence;
 mod session;
 mod settings;
 mod stream;
 mod subscription;
 mod system;
+mod temporary;
 mod transaction;
+mod write;
 
 pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Status, Target};
 pub use freshet_coordinator::{Config, Coordinator};

@@ -137,7 +137,8 @@ impl Session<'_> {
         };
         let Some(binding) = &mut *binding else { return self.bind(statement, None).map(Rc::new) };
         let holds = binding.settings.binds_like(self.settings.current())
-            && binding.catalog.is_same(&self.catalog());
+            && binding.catalog.is_same(&self.catalog())
+            && !binding.bound.command.has_new_ids();
         if !holds {
             let bound = self.bind(statement, Some(&prepared.parameters))?;
             check_result_type(binding.bound.columns.as_deref(), bound.columns.as_deref())?;

@@ -17,6 +17,7 @@ use crate::context::wall_clock;
 use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
 use crate::retry::Attempt;
+use crate::sequence::Sequences;
 use crate::settings::{SUPERUSER, Settings, SettingsStack};
 
 pub struct Session<'a> {
@@ -29,6 +30,9 @@ pub struct Session<'a> {
     pub block: Block,
     pub prepared: PreparedStatements,
     pub portals: Portals,
+    pub sequences: Rc<Sequences>,
+    /// Until then it has no temporary objects.
+    pub has_run_ddl: bool,
     /// When the current request arrived, as a `timestamptz`.
     pub request_timestamp: i64,
     /// Whether a query of several statements is running. They form a block of a kind.
@@ -84,6 +88,8 @@ pub fn serve(
         block: Block::default(),
         prepared: PreparedStatements::default(),
         portals: Portals::default(),
+        sequences: Rc::new(Sequences::new(coordinator)),
+        has_run_ddl: false,
         request_timestamp: 0,
         in_batch: false,
         pending: VecDeque::new(),
@@ -99,6 +105,7 @@ pub fn serve(
     let result = session.run();
     // What a transaction that never commits has held back must not follow it out.
     session.retract_attempt();
+    session.drop_temporary();
     result
 }
 

@@ -67,7 +67,8 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
         let item = Item::System(SystemRelation { collection: CollectionId(relation.id), columns });
         Object::builtin(ObjectId(relation.id), Some(builtin::FRESHET_CATALOG), relation.name, item)
     };
-    Coordinator::open(&config, declarations().iter().map(object).collect())
+    let coordinator = Coordinator::open(&config, declarations().iter().map(object).collect())?;
+    crate::temporary::drop_leftovers(&coordinator).map(|()| coordinator)
 }
 
 pub fn rows(collection: CollectionId, subject: &Subject<'_>) -> Result<Vec<Row>> {

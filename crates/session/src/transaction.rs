@@ -1,9 +1,14 @@
 //! A snapshot plus private overlays of catalog and rows.
 
+mod aftermath;
+mod entries;
+mod establish;
 mod keyed;
 mod overlay;
 mod read;
 mod reads;
+mod reference;
+mod upsert;
 mod violation;
 mod write;
 
@@ -12,9 +17,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use freshet_catalog::{
-    Catalog, CatalogEnvironment, CatalogReads, Item, Object, Operation, Table, UniqueKey,
-};
+use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Item, Object, Operation};
 use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot};
 use freshet_expr::Context;
 use freshet_plan::Environment;
@@ -23,9 +26,13 @@ use freshet_query::Rows;
 use freshet_repr::{ClusterId, Error, Interrupt, Result, ShardId, Time};
 use freshet_storage::Shard;
 
+pub use self::aftermath::Aftermath;
+use self::aftermath::Deferred;
 use self::overlay::Overlay;
 use self::read::Reader;
 use self::reads::Reads;
+pub use self::upsert::Upsert;
+pub use self::write::{Change, Written};
 
 /// Dropping it rolls back.
 pub struct Transaction {
@@ -44,6 +51,7 @@ pub struct Savepoint {
     operations: imbl::Vector<Operation>,
     /// The tables and unique keys that were created or written.
     tables: imbl::OrdMap<ShardId, Overlay>,
+    deferred: Deferred,
 }
 
 impl Savepoint {
@@ -89,8 +97,9 @@ impl Transaction {
     /// Takes the snapshot.
     pub fn begin(coordinator: &Arc<Coordinator>) -> Transaction {
         let snapshot = Arc::new(coordinator.snapshot());
-        let (operations, tables) = Default::default();
-        let private = Savepoint { catalog: snapshot.catalog().clone(), operations, tables };
+        let (operations, tables, deferred) = Default::default();
+        let private =
+            Savepoint { catalog: snapshot.catalog().clone(), operations, tables, deferred };
         Transaction {
             coordinator: Arc::clone(coordinator),
             snapshot,
@@ -108,6 +117,17 @@ impl Transaction {
     ) -> Result<Transaction> {
         let priority = Some(coordinator.take_priority(interrupt)?);
         Ok(Transaction { priority, ..Transaction::begin(coordinator) })
+    }
+
+    /// Reads as the transaction does now, whatever that writes later. Its reads count as the original's.
+    pub fn reading_copy(&self) -> Transaction {
+        Transaction {
+            coordinator: Arc::clone(&self.coordinator),
+            snapshot: Arc::clone(&self.snapshot),
+            priority: None,
+            private: self.private.clone(),
+            reads: Rc::clone(&self.reads),
+        }
     }
 
     pub fn coordinator(&self) -> &Arc<Coordinator> {
@@ -142,14 +162,21 @@ impl Transaction {
         surroundings: &Surroundings,
     ) -> Result<()> {
         for operation in operations {
-            let before = self.catalog().get(operation.target()).and_then(|it| it.item.durable());
+            let before = self.catalog().get(operation.target()).cloned();
             self.private.catalog.apply(&operation)?;
-            match (&operation, before) {
-                (Operation::Create(object), _) => self.create_shard(object, surroundings)?,
-                (Operation::Drop(_), Some(durable)) => {
-                    drop(self.private.tables.remove(&durable.shard))
+            match &operation {
+                Operation::Create(object) => {
+                    self.create_shard(object);
+                    self.establish(object, None, surroundings)?
                 }
-                _ => {}
+                Operation::Replace(object) => {
+                    self.establish(object, before.as_deref(), surroundings)?
+                }
+                Operation::Drop(_) => {
+                    if let Some(durable) = before.and_then(|object| object.item.durable()) {
+                        self.private.tables.remove(&durable.shard);
+                    }
+                }
             }
             self.private.operations.push_back(operation);
         }
@@ -157,19 +184,11 @@ impl Transaction {
     }
 
     /// For objects that the transaction itself writes. A view's shard is made by the commit.
-    fn create_shard(&mut self, object: &Object, surroundings: &Surroundings) -> Result<()> {
-        let (Item::Table(Table { durable, .. })
-        | Item::UniqueKey(UniqueKey { durable: Some(durable), .. })) = &object.item
-        else {
-            return Ok(());
-        };
-        let shard = self.coordinator.new_table_shard(durable.shard, &object.item, self.time());
-        self.private.tables.insert(durable.shard, Overlay::new(shard));
-        match &object.item {
-            Item::UniqueKey(unique) => {
-                self.fill_unique_key(object, unique, durable.shard, surroundings)
-            }
-            _ => Ok(()),
+    fn create_shard(&mut self, Object { item, .. }: &Object) {
+        if let Some(durable) = item.durable().filter(|_| !matches!(item, Item::MaterializedView(_)))
+        {
+            let shard = self.coordinator.new_table_shard(durable.shard, item, self.time());
+            self.private.tables.insert(durable.shard, Overlay::new(shard));
         }
     }
 

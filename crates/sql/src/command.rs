@@ -8,7 +8,7 @@ use freshet_expr::{Mfp, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Type};
 
-use crate::Statement;
+use crate::{Statement, Step, Write};
 
 #[derive(Clone, Debug)]
 pub struct Bound {
@@ -39,8 +39,26 @@ pub enum Command {
         tag: &'static str,
     },
     Write(Write),
-    /// A `Delete` of every row, under another tag.
-    Truncate(Write),
+    /// A query whose `WITH` writes.
+    SelectAfter {
+        with: Vec<(CollectionId, Step)>,
+        relation: Relation,
+    },
+    /// `restarts` carry new ids, as `Ddl` does.
+    Truncate {
+        tables: Vec<Arc<Object>>,
+        restarts: Vec<Operation>,
+    },
+    /// Likewise for `operations`.
+    CreateTableAs {
+        operations: Vec<Operation>,
+        fill: Write,
+    },
+    /// `None` is `ALL`.
+    SetConstraints {
+        named: Option<Vec<ObjectId>>,
+        deferred: bool,
+    },
     /// Carries new ids, so it must be bound again for each run.
     Ddl {
         operations: Vec<Operation>,
@@ -75,24 +93,13 @@ pub enum Command {
     },
 }
 
-#[derive(Clone, Debug)]
-pub struct Write {
-    pub table: Arc<Object>,
-    pub kind: WriteKind,
-    pub source: Relation,
-    /// Over the visible columns of the new row, or of the old one for `DELETE`.
-    pub returning: Option<Vec<Scalar>>,
-}
-
-/// What the rows of [`Write::source`] are. Casts and defaults are applied; constraints are not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WriteKind {
-    /// The visible columns of the new row.
-    Insert,
-    /// All columns of the old row, a row id included, then the visible columns of the new row.
-    Update,
-    /// All columns of the old row.
-    Delete,
+impl Command {
+    pub fn has_new_ids(&self) -> bool {
+        match self {
+            Command::Truncate { restarts, .. } => !restarts.is_empty(),
+            other => matches!(other, Command::Ddl { .. } | Command::CreateTableAs { .. }),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

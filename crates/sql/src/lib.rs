@@ -8,6 +8,7 @@ pub mod naming;
 mod parse;
 mod statement;
 mod view_sql;
+mod write;
 
 pub use bind::bind_definition;
 pub use command::*;
@@ -15,6 +16,7 @@ pub use naming::Naming;
 pub use parse::{Statement, keywords, parse};
 pub use statement::bind;
 pub use view_sql::{Reading, view_sql};
+pub use write::*;
 
 use freshet_catalog::Catalog;
 use freshet_expr::Context;

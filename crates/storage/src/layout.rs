@@ -4,6 +4,7 @@
 //! |-----------|------------------------------|-----------------------------------------------|
 //! | `default` | `c` object                   | a catalog entry                               |
 //! | `default` | `n`                          | clock lease, next id, number of starts        |
+//! | `default` | `q` counter                  | a sequence's last value, whether it was given |
 //! | `default` | `s` shard `d`                | the descriptor; a shard without one is garbage |
 //! | `default` | `s` shard `g` stamp          | a stage: empty, or the time of its commit     |
 //! | `default` | `s` shard `p`                | upper, row count                              |
@@ -21,6 +22,7 @@ use freshet_repr::{Diff, Error, ObjectId, Result, RowRef, ShardId, Time, Update,
 
 pub const CATALOG: u8 = b'c';
 pub const COUNTERS: u8 = b'n';
+pub const SEQUENCE: u8 = b'q';
 pub const SHARD: u8 = b's';
 
 pub const DESCRIPTOR: u8 = b'd';

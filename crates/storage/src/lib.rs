@@ -9,6 +9,7 @@ mod hold;
 mod layout;
 mod recovery;
 mod scan;
+mod sequence;
 mod shard;
 mod stage;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub use engine::Storage;
 pub use hold::{Hold, TimeCounts};
 pub use recovery::{Counters, Recovered};
 pub use scan::{Probe, ReadAt, Scan};
+pub use sequence::SequenceValue;
 pub use shard::{Descriptor, Shard, ShardKind};
 pub use stage::Stage;
 pub use view::ViewWriter;

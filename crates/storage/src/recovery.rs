@@ -8,6 +8,7 @@ use freshet_repr::{Diff, Result, ShardId, Time, bail};
 
 use crate::engine::{Family, Storage};
 use crate::layout::{self, Log};
+use crate::sequence::SequenceValue;
 use crate::shard::{Descriptor, Shard};
 use crate::stage::StageState;
 
@@ -40,14 +41,17 @@ pub struct Recovered {
     storage: Storage,
     pub counters: Counters,
     pub catalog_entries: Vec<Vec<u8>>,
+    /// By counter.
+    pub sequences: BTreeMap<u64, SequenceValue>,
     shards: BTreeMap<ShardId, ShardRecords>,
 }
 
 impl Storage {
     /// Call it once, before anything is written.
     pub fn recover(&self) -> Result<Recovered> {
-        let (counters, catalog_entries, shards) = Default::default();
-        let mut recovered = Recovered { storage: self.clone(), counters, catalog_entries, shards };
+        let (counters, catalog_entries, sequences, shards) = Default::default();
+        let mut recovered =
+            Recovered { storage: self.clone(), counters, catalog_entries, sequences, shards };
         self.0.walk(Family::Records, &[], vec![0xff], |key, value| {
             recovered.read(key, value).map(|()| true)
         })?;
@@ -65,6 +69,11 @@ impl Recovered {
             [layout::COUNTERS] => {
                 let [lease, next_id, starts] = layout::read_numbers(value)?;
                 self.counters = Counters { lease, next_id, starts };
+            }
+            [layout::SEQUENCE, counter @ ..] => {
+                let ([counter], [last, is_called]) =
+                    (layout::read_numbers(counter)?, layout::read_numbers(value)?);
+                self.sequences.insert(counter, (last as i64, is_called != 0));
             }
             [layout::SHARD, rest @ ..] if rest.len() > 8 => {
                 let [id] = layout::read_numbers(&rest[..8])?;

@@ -76,6 +76,7 @@ fn one_of_each_kind() -> Vec<Object> {
                 is_primary: false,
                 timing: Timing::NotDeferrable,
             }),
+            entry_key: 1,
             nulls_distinct: true,
             form: IndexForm { parts: vec![PartForm::default()], ..IndexForm::default() },
         }),
@@ -105,7 +106,7 @@ fn one_of_each_kind() -> Vec<Object> {
             cache: 1,
             cycle: false,
             owner: Some(OwningColumn { table: id, column: 0 }),
-            counter: Counter { id: 20_007, first: 1 },
+            counter: Counter::new(20_007, 1),
         }),
         Item::Enum(mood),
     ];

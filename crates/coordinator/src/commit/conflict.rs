@@ -19,6 +19,8 @@ pub struct TableRead {
     shard: Arc<Shard>,
     /// The stored keys that were looked up.
     keys: HashSet<Vec<u8>>,
+    /// The stored keys of rows that were found, where nothing mattered but that they exist.
+    present: HashSet<Vec<u8>>,
     /// All other reads.
     pub selections: Selections,
     /// No commit up to this time conflicts.
@@ -37,6 +39,7 @@ impl TableRead {
         TableRead {
             shard,
             keys: HashSet::default(),
+            present: HashSet::default(),
             selections: Selections::default(),
             checked: time,
         }
@@ -45,6 +48,14 @@ impl TableRead {
     pub fn add_key(&mut self, key: Vec<u8>) {
         if self.keys.len() < MAX_KEYS {
             self.keys.insert(key);
+        } else {
+            self.add_everything();
+        }
+    }
+
+    pub fn add_presence(&mut self, key: Vec<u8>) {
+        if self.present.len() < MAX_KEYS {
+            self.present.insert(key);
         } else {
             self.add_everything();
         }
@@ -65,9 +76,16 @@ impl TableRead {
         let own = ReadAt { time: 0, stages: stages.map(|stage| stage.stamp()).collect() };
         let changes = write.map_or(&[][..], |write| &write.changes);
         let mut arena = Arena::new();
-        for update in updates {
+        for (index, update) in updates.iter().enumerate() {
             let key = self.shard.key_of(update.row.as_ref(), false);
+            // The log has a row's new version right after its old one.
+            let is_renewed = || {
+                updates.get(index + 1).is_some_and(|next| {
+                    next.time == update.time && self.shard.key_of(next.row.as_ref(), false) == key
+                })
+            };
             if self.keys.contains(&key)
+                || (update.diff < 0 && self.present.contains(&key) && !is_renewed())
                 || changes.binary_search_by(|change| change.key.cmp(&key)).is_ok()
                 || self.selections.contains(update.row.as_ref(), &mut arena, patience)
                 || (!own.stages.is_empty() && self.shard.is_staged(&own, &key)?)

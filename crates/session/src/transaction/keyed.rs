@@ -1,10 +1,12 @@
-//! Writing to one shard that holds at most one row for each key: a table, or a unique key.
+//! Writing to one shard that holds at most one row for each key: a table, or the entries of a key.
 
 use std::cell::RefMut;
 use std::sync::Arc;
 
 use freshet_coordinator::TableRead;
-use freshet_repr::{Result, Row, RowRef, ShardId};
+use freshet_expr::Scalar;
+use freshet_plan::Condition;
+use freshet_repr::{Arena, Interrupt, Result, Row, RowRef, ShardId, key};
 use freshet_storage::{Probe, Shard};
 
 use super::Transaction;
@@ -37,13 +39,92 @@ impl<'a> KeyedWriter<'a> {
         RefMut::map(reads.borrow_mut(), |reads| reads.table(&self.overlay.shard, snapshot))
     }
 
+    /// How the keys of the rows start that have these values in their first key columns.
+    pub fn stored_key(&self, values: RowRef<'_>) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        values.iter().for_each(|value| key::push(&mut bytes, value));
+        bytes
+    }
+
+    fn current(&mut self, key: &[u8]) -> Result<Option<Row>> {
+        match self.overlay.get(key) {
+            Some(current) => Ok(current.cloned()),
+            None => self.probe.get(key),
+        }
+    }
+
+    /// The row that has these values in its key.
+    pub fn get(&mut self, values: RowRef<'_>) -> Result<Option<Row>> {
+        let key = self.stored_key(values);
+        self.current(&key).inspect(|_| self.read().add_key(key))
+    }
+
+    /// Whether some row has these values in its key. A change to the rest of it is no conflict.
+    pub fn has(&mut self, values: RowRef<'_>) -> Result<bool> {
+        let key = self.stored_key(values);
+        let exists = self.current(&key)?.is_some();
+        if exists {
+            self.read().add_presence(key)
+        } else {
+            self.read().add_key(key)
+        }
+        Ok(exists)
+    }
+
+    /// Whether it has this very row.
+    pub fn holds(&mut self, row: RowRef<'_>) -> Result<bool> {
+        let current = self.current(&self.shard.key_of(row, false))?;
+        Ok(current.is_some_and(|current| current.bytes() == row.bytes()))
+    }
+
+    /// The number of entries that start with `values`, up to `most`.
+    pub fn count(&self, values: RowRef<'_>, most: usize) -> Result<usize> {
+        let mut count = 0;
+        self.visit(values, &mut |_| {
+            count += 1;
+            Ok(count < most)
+        })?;
+        Ok(count)
+    }
+
+    /// Shows `each` the entries that start with `values`, for as long as it returns true.
+    pub fn visit(
+        &self,
+        values: RowRef<'_>,
+        each: &mut dyn FnMut(Row) -> Result<bool>,
+    ) -> Result<()> {
+        let arena = Arena::new();
+        let canonical = Row::pack(values.iter().map(|value| value.canonical(&arena)));
+        let columns: Vec<_> = (0..values.iter().count()).map(Scalar::Column).collect();
+        self.read().selections.add(&columns, canonical.as_ref(), &Condition::default());
+        self.visit_prefix(self.stored_key(values), each)
+    }
+
+    fn visit_prefix(
+        &self,
+        prefix: Vec<u8>,
+        each: &mut dyn FnMut(Row) -> Result<bool>,
+    ) -> Result<()> {
+        for row in self.overlay.starting_with(&prefix) {
+            if !each(row.clone())? {
+                return Ok(());
+            }
+        }
+        let at = self.overlay.read_at(self.transaction.time());
+        let mut scan = self.overlay.shard.scan_prefix(at, prefix);
+        while let Some(chunk) = scan.next_chunk(|key| self.overlay.get(key).is_some())? {
+            for update in chunk {
+                if !each(update.row)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn insert(&mut self, row: Row) -> Result<Option<Duplicate>> {
         let key = self.shard.key_of(row.as_ref(), false);
-        let is_taken = match self.overlay.get(&key) {
-            Some(current) => current.is_some(),
-            None => self.probe.get(&key)?.is_some(),
-        };
-        if is_taken {
+        if self.current(&key)?.is_some() {
             self.read().add_key(key);
             return Ok(Some(Duplicate(row)));
         }
@@ -55,7 +136,7 @@ impl<'a> KeyedWriter<'a> {
         self.set(self.shard.key_of(row.as_ref(), false), None, Some(row))
     }
 
-    /// Removes `old`, and puts `new` in its place now or in [`KeyedWriter::finish`].
+    /// Removes `old`, and puts `new` in its place now or in [`KeyedWriter::insert_moved`].
     pub fn replace(&mut self, old: Option<RowRef<'_>>, mut new: Option<Row>) -> Result<()> {
         let key = old.map(|old| self.shard.key_of(old, false));
         if let Some(moved) = new.take_if(|new| Some(self.shard.key_of(new.as_ref(), false)) != key)
@@ -76,12 +157,24 @@ impl<'a> KeyedWriter<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<std::result::Result<Overlay, Duplicate>> {
-        for row in std::mem::take(&mut self.moved) {
-            if let Some(duplicate) = self.insert(row)? {
-                return Ok(Err(duplicate));
-            }
-        }
-        Ok(Ok(self.overlay))
+    pub fn insert_moved(&mut self) -> Result<Option<Duplicate>> {
+        self.moved_bytes = 0;
+        let moved = std::mem::take(&mut self.moved).into_iter();
+        moved.map(|row| self.insert(row)).find_map(Result::transpose).transpose()
+    }
+
+    /// Removes every row.
+    pub fn clear(mut self, interrupt: &Interrupt) -> Result<Overlay> {
+        self.read().add_everything();
+        let before = KeyedWriter::new(self.transaction, self.shard.id)?;
+        before.visit_prefix(Vec::new(), &mut |row| {
+            interrupt.check()?;
+            self.set(self.shard.key_of(row.as_ref(), false), Some(row), None).map(|()| true)
+        })?;
+        Ok(self.overlay)
+    }
+
+    pub fn finish(self) -> Overlay {
+        self.overlay
     }
 }

@@ -52,9 +52,13 @@ impl Overlay {
     }
 
     pub fn rows_with_prefix(&self, prefix: &[u8]) -> Vec<Row> {
+        self.starting_with(prefix).cloned().collect()
+    }
+
+    pub fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = &Row> {
         let entries =
             self.rows.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix));
-        entries.filter_map(|(_, versions)| versions.current.clone()).collect()
+        entries.filter_map(|(_, versions)| versions.current.as_ref())
     }
 
     /// `old` is the row that the transaction sees under `key`.

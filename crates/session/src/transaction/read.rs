@@ -13,7 +13,8 @@ use freshet_plan::physical::Plan;
 use freshet_query::{Filter, Rows, Source};
 use freshet_repr::datetime::timestamp_of;
 use freshet_repr::{
-    CollectionId, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail, key,
+    CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail,
+    key,
 };
 use freshet_storage::{Hold, ReadAt, Scan, Shard};
 
@@ -206,6 +207,7 @@ impl Reader {
             self.holds.is_none()
                 && unique.durable.is_some()
                 && unique.form.predicate.is_none()
+                && unique.entry_key == unique.key.len()
                 && self.means_the_same(&unique.key, &unique.time_zone)
         })
     }
@@ -322,6 +324,14 @@ impl Source for Reader {
                 let subject =
                     system::Subject { catalog, coordinator: &self.coordinator, interrupt };
                 system::rows(collection, &subject).map(once_each)
+            }
+            Item::Sequence(sequence) => {
+                let (last, is_called) = self.coordinator.sequence_value(sequence);
+                Ok(once_each([Row::pack([
+                    Datum::Int(last),
+                    Datum::Int(0),
+                    Datum::Bool(is_called),
+                ])]))
             }
             _ => match self.view_shard(collection, wanted)? {
                 Some(shard) => Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time)), None)),

@@ -1,57 +1,143 @@
 //! The errors of constraints, worded and located as PostgreSQL's are.
 
-use freshet_catalog::{Catalog, Object};
-use freshet_repr::{Column, Datum, Error, RowRef, TimeZone, codec, error};
+use freshet_catalog::{Catalog, Item, Object};
+use freshet_expr::{Context, Scalar, quote_identifier};
+use freshet_repr::{Column, Datum, Error, Row, RowRef, codec, error};
+
+use super::reference::Ends;
 
 /// PostgreSQL shows no more of a value in a failing row.
 const SHOWN_BYTES: usize = 64;
 
 pub struct Violations<'a> {
     pub catalog: &'a Catalog,
+    /// The table that the constraint belongs to.
     pub table: &'a Object,
-    pub time_zone: &'a TimeZone,
+    pub context: &'a dyn Context,
+}
+
+fn columns_of(table: &Object) -> &[Column] {
+    table.item.relation().map_or(&[], |(_, columns)| columns)
+}
+
+fn describe_key(parts: impl Iterator<Item = (String, String)>) -> String {
+    let (names, values): (Vec<_>, Vec<_>) = parts.unzip();
+    format!("Key ({})=({})", names.join(", "), values.join(", "))
 }
 
 impl Violations<'_> {
-    pub fn null_value(&self, column: &Column, columns: &[Column], row: RowRef<'_>) -> Error {
-        let shown = columns.iter().zip(row.iter()).map(|(column, value)| {
-            let text = self.show(column, value);
-            match text.len() > SHOWN_BYTES {
-                true => format!("{}...", &text[..text.floor_char_boundary(SHOWN_BYTES)]),
-                false => text,
-            }
-        });
+    pub fn null_value(&self, column: &Column, row: RowRef<'_>) -> Error {
         let (name, table) = (&column.name, &self.table.name);
         let mut error = error!(
             NOT_NULL_VIOLATION,
             "null value in column \"{name}\" of relation \"{table}\" violates not-null constraint"
         );
         error.column = Some(name.clone());
-        let shown = shown.collect::<Vec<_>>().join(", ");
-        self.located(error.with_detail(format!("Failing row contains ({shown}).")))
+        self.located(error.with_detail(self.failing_row(row)), None)
+    }
+
+    /// Without a `row`, the constraint is being created over rows that exist.
+    pub fn failed_check(&self, name: &str, row: Option<RowRef<'_>>) -> Error {
+        let table = &self.table.name;
+        let error = match row {
+            Some(row) => error!(
+                CHECK_VIOLATION,
+                "new row for relation \"{table}\" violates check constraint \"{name}\""
+            )
+            .with_detail(self.failing_row(row)),
+            None => error!(
+                CHECK_VIOLATION,
+                "check constraint \"{name}\" of relation \"{table}\" is violated by some row"
+            ),
+        };
+        self.located(error, Some(name))
+    }
+
+    /// For a row whose place in the table is taken.
+    pub fn duplicate_row(&self, row: RowRef<'_>) -> Error {
+        let Item::Table(table) = &self.table.item else { return Error::internal("no table") };
+        let mut keys = self.catalog.unique_keys(table.collection);
+        let Some((primary, _)) = keys.find(|(_, unique)| unique.durable.is_none()) else {
+            return Error::internal("a row id is taken");
+        };
+        let values: Vec<_> = row.iter().collect();
+        let key = Row::pack(table.key_columns().into_iter().map(|column| values[column]));
+        self.duplicate_key(primary, key.as_ref(), false)
     }
 
     /// With `is_new`, the constraint is being created over rows that exist.
-    pub fn duplicate_key<'a>(
-        &self,
-        constraint: &str,
-        key: impl Iterator<Item = (&'a Column, Datum<'a>)>,
-        is_new: bool,
-    ) -> Error {
-        let (names, values): (Vec<_>, Vec<_>) =
-            key.map(|(column, value)| (&*column.name, self.show(column, value))).unzip();
-        let key = format!("Key ({})=({})", names.join(", "), values.join(", "));
-        let mut error = match is_new {
-            true => error!(UNIQUE_VIOLATION, "could not create unique index \"{constraint}\"")
+    pub fn duplicate_key(&self, object: &Object, key: RowRef<'_>, is_new: bool) -> Error {
+        let Item::UniqueKey(unique) = &object.item else { return Error::internal("no unique key") };
+        let (name, columns) = (&object.name, columns_of(self.table));
+        let label =
+            |part: &Scalar| part.display(&|it| quote_identifier(&columns[it].name).to_string());
+        let values =
+            unique.columns.iter().zip(key.iter()).map(|(part, value)| self.show(part, value));
+        let key = describe_key(unique.key.iter().map(label).zip(values));
+        let error = match is_new {
+            true => error!(UNIQUE_VIOLATION, "could not create unique index \"{name}\"")
                 .with_detail(format!("{key} is duplicated.")),
             false => error!(
                 UNIQUE_VIOLATION,
-                "duplicate key value violates unique constraint \"{constraint}\""
+                "duplicate key value violates unique constraint \"{name}\""
             )
             .with_detail(format!("{key} already exists.")),
         };
-        error.constraint = Some(constraint.to_owned());
-        self.located(error)
+        self.located(error, Some(name))
+    }
+
+    /// For a `key` that is referenced and does not exist, perhaps because it `is_removed`.
+    pub fn broken_reference(&self, object: &Object, key: RowRef<'_>, is_removed: bool) -> Error {
+        let Item::ForeignKey(foreign) = &object.item else {
+            return Error::internal("no foreign key");
+        };
+        let ends = match Ends::of(self.catalog, object, foreign) {
+            Ok(ends) => ends,
+            Err(error) => return error,
+        };
+        let pairs = foreign.columns.iter().zip(&foreign.referenced_columns);
+        let key = describe_key(pairs.filter_map(|(own, referenced)| {
+            let value = key.iter().nth(ends.key_columns.iter().position(|it| it == referenced)?)?;
+            let referenced = &columns_of(ends.referenced)[*referenced];
+            let named = if is_removed { referenced } else { &columns_of(self.table)[*own] };
+            Some((named.name.clone(), self.show(referenced, value)))
+        }));
+        let (name, table, parent) = (&object.name, &self.table.name, &ends.referenced.name);
+        if !is_removed {
+            return self
+                .bad_reference(name, format!("{key} is not present in table \"{parent}\"."));
+        }
+        let error = error!(
+            FOREIGN_KEY_VIOLATION,
+            "update or delete on table \"{parent}\" violates foreign key constraint \"{name}\" on table \"{table}\""
+        );
+        let detail = format!("{key} is still referenced from table \"{table}\".");
+        self.located(error.with_detail(detail), Some(name))
+    }
+
+    pub fn mixed_nulls(&self, name: &str) -> Error {
+        let detail = "MATCH FULL does not allow mixing of null and nonnull key values.";
+        self.bad_reference(name, detail.to_owned())
+    }
+
+    fn bad_reference(&self, name: &str, detail: String) -> Error {
+        let table = &self.table.name;
+        let error = error!(
+            FOREIGN_KEY_VIOLATION,
+            "insert or update on table \"{table}\" violates foreign key constraint \"{name}\""
+        );
+        self.located(error.with_detail(detail), Some(name))
+    }
+
+    fn failing_row(&self, row: RowRef<'_>) -> String {
+        let shown = columns_of(self.table).iter().zip(row.iter()).map(|(column, value)| {
+            let text = self.show(column, value);
+            match text.len() > SHOWN_BYTES {
+                true => format!("{}...", &text[..text.floor_char_boundary(SHOWN_BYTES)]),
+                false => text,
+            }
+        });
+        format!("Failing row contains ({}).", shown.collect::<Vec<_>>().join(", "))
     }
 
     fn show(&self, column: &Column, value: Datum<'_>) -> String {
@@ -59,14 +145,14 @@ impl Violations<'_> {
             return "null".to_owned();
         }
         let mut text = String::new();
-        let written = codec::write_text(value, &column.ty, self.time_zone, &mut text);
+        let written = codec::write_text(value, &column.ty, &self.context, &mut text);
         if written.is_ok() { text } else { "...".to_owned() }
     }
 
-    fn located(&self, mut error: Error) -> Error {
-        let schema = self.table.parent.and_then(|schema| self.catalog.get(schema));
-        error.schema = schema.map(|schema| schema.name.clone());
+    fn located(&self, mut error: Error, constraint: Option<&str>) -> Error {
+        error.schema = self.catalog.schema_of(self.table).map(|schema| schema.name.clone());
         error.table = Some(self.table.name.clone());
+        error.constraint = constraint.map(str::to_owned);
         error
     }
 }

@@ -2,36 +2,54 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object, Table, TableKey, UniqueKey};
-use freshet_expr::FixedContext;
-use freshet_plan::logical::Relation;
-use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef, ShardId, TimeZone, bail};
+use freshet_catalog::{Check, Item, Object, Table, TableKey, Timing, UniqueKey};
+use freshet_expr::Scalar;
+use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef};
 use freshet_sql::WriteKind;
 
+use super::aftermath::{Aftermath, Cause};
+use super::entries::Entries;
 use super::keyed::{Duplicate, KeyedWriter};
 use super::overlay::Overlay;
+use super::reference::{Referenced, Referencing};
+use super::upsert::Upsert;
 use super::violation::Violations;
 use super::{Surroundings, Transaction};
 
-struct TableWriter<'a> {
+/// Gets the visible columns of each written row, and then the rest of the row that asked for it.
+pub type Written<'a> = Option<&'a mut dyn FnMut(&Row) -> Result<()>>;
+
+/// One of the writes of a statement.
+pub struct Change<'a> {
+    pub table: &'a Object,
+    pub kind: WriteKind,
+    pub upsert: Option<Upsert<'a>>,
+    /// Whether the statement has written since it read. A row that it has changed stays as it is.
+    pub follows_others: bool,
+}
+
+pub(super) struct TableWriter<'a> {
     transaction: &'a Transaction,
-    table: &'a Table,
+    surroundings: &'a Surroundings,
+    pub table: &'a Table,
     violations: Violations<'a>,
-    rows: KeyedWriter<'a>,
-    unique_keys: Vec<(Entries<'a>, KeyedWriter<'a>)>,
+    pub rows: KeyedWriter<'a>,
+    pub unique_keys: Vec<UniqueWriter<'a>>,
+    generated: Vec<(usize, &'a Scalar)>,
+    /// In the order of their names, in which PostgreSQL tries them.
+    checks: Vec<(&'a str, &'a Check)>,
+    referencing: Vec<Referencing<'a>>,
+    referenced: Vec<Referenced<'a>>,
 }
 
-/// Makes the rows of a unique key's shard.
-struct Entries<'a> {
-    name: &'a str,
+pub(super) struct UniqueWriter<'a> {
+    pub object: &'a Object,
     unique: &'a UniqueKey,
-    table_key: Vec<usize>,
-    context: FixedContext,
+    pub entries: Entries<'a>,
+    pub writer: KeyedWriter<'a>,
 }
 
-type Written<'a> = Option<&'a mut dyn FnMut(&Row) -> Result<()>>;
-
-fn table_of(object: &Object) -> Result<&Table> {
+pub(super) fn table_of(object: &Object) -> Result<&Table> {
     match &object.item {
         Item::Table(table) => Ok(table),
         _ => Err(Error::internal("only tables are written")),
@@ -39,73 +57,102 @@ fn table_of(object: &Object) -> Result<&Table> {
 }
 
 impl Transaction {
-    /// Applies the rows of a `Write`, as `WriteKind` describes them, and checks all constraints.
-    /// Calls `written` with the visible columns of each row, for `RETURNING`, and returns the count.
-    /// An error leaves the table as it was.
+    /// Does a statement's only write, with all that follows from it. Returns the number of rows.
     pub fn write(
         &mut self,
-        object: &Arc<Object>,
+        table: &Arc<Object>,
         kind: WriteKind,
         rows: &mut dyn Iterator<Item = Result<Row>>,
-        mut written: Written<'_>,
+        written: Written<'_>,
         surroundings: &Surroundings,
     ) -> Result<u64> {
-        let mut writer = TableWriter::new(self, object, surroundings)?;
-        let mut count = 0;
+        let mut aftermath = Aftermath::default();
+        let change = Change { table, kind, upsert: None, follows_others: false };
+        let count = self.change(change, rows, written, &mut aftermath, surroundings)?;
+        self.settle(aftermath, surroundings).map(|()| count)
+    }
+
+    /// Applies rows as `WriteKind` describes them, and returns the number that it wrote. The
+    /// statement must end with [`Transaction::settle`], or else be rolled back.
+    pub fn change(
+        &mut self,
+        Change { table, kind, mut upsert, follows_others }: Change<'_>,
+        rows: &mut dyn Iterator<Item = Result<Row>>,
+        mut written: Written<'_>,
+        aftermath: &mut Aftermath,
+        surroundings: &Surroundings,
+    ) -> Result<u64> {
+        let mut writer = TableWriter::new(self, table, surroundings)?;
+        let (arity, width, mut count) = (writer.table.arity(), writer.table.columns.len(), 0);
+        let is_shown = written.is_some();
         for row in rows {
-            writer.apply(kind, row?, &mut written)?;
-            if writer.moved_bytes() > surroundings.memory_limit {
-                bail!(OUT_OF_MEMORY, "out of memory: too many keys change in one statement");
+            let row = row?;
+            let shown = match (kind, &mut upsert) {
+                (WriteKind::Insert, Some(upsert)) => {
+                    let Some(new) = upsert.apply(&mut writer, row, aftermath)? else { continue };
+                    Some(new)
+                }
+                (WriteKind::Insert, None) => {
+                    let new = writer.complete(row)?;
+                    let shown = is_shown.then(|| new.clone());
+                    writer.insert(new, aftermath).map(|()| shown)?
+                }
+                (WriteKind::Update | WriteKind::Delete, _) => {
+                    let (old, mut rest) = row.as_ref().split_at(arity);
+                    if follows_others && !writer.rows.holds(old)? {
+                        continue;
+                    }
+                    let mut new = None;
+                    if kind == WriteKind::Update {
+                        let (values, others) = rest.split_at(width);
+                        (new, rest) = (Some(writer.complete(values.to_row())?), others);
+                    }
+                    let visible = || new.clone().unwrap_or_else(|| old.split_at(width).0.to_row());
+                    let mut shown = is_shown.then(visible);
+                    shown.iter_mut().for_each(|shown| shown.append(rest));
+                    writer.replace(old, new, aftermath).map(|()| shown)?
+                }
+            };
+            if let Some((written, shown)) = written.as_mut().zip(shown) {
+                written(&shown)?;
             }
+            writer.check_memory(aftermath)?;
             count += 1;
         }
-        let overlays = writer.finish()?;
-        self.keep(overlays)?;
-        Ok(count)
+        let overlays = writer.finish(aftermath)?;
+        self.keep(overlays).map(|()| count)
     }
 
-    /// Fills the shard of a new unique key from the rows that its table has.
-    pub(super) fn fill_unique_key(
-        &mut self,
-        object: &Object,
-        unique: &UniqueKey,
-        shard: ShardId,
-        surroundings: &Surroundings,
-    ) -> Result<()> {
-        let owner = self
-            .catalog()
-            .owner_of(unique.on)
-            .ok_or_else(|| Error::internal("a key has no table"))?;
-        let table = table_of(owner)?;
-        let (entries, violations) =
-            (Entries::new(object, unique, table)?, self.violations(owner, surroundings));
-        let mut writer = KeyedWriter::new(self, shard)?;
-        for row in self.query(
-            Relation::Get { collection: unique.on, arity: table.arity() },
-            None,
-            surroundings,
-        )? {
-            if let Some(entry) = entries.of(row?.0.as_ref())?
-                && let Some(duplicate) = writer.insert(entry)?
-            {
-                return Err(entries.violation(&violations, &duplicate, true));
-            }
+    /// Empties `tables`, which no other table references.
+    pub fn truncate(&mut self, tables: &[Arc<Object>], surroundings: &Surroundings) -> Result<()> {
+        for object in tables {
+            let table = table_of(object)?;
+            self.rely_on_constraints(object, table);
+            let unique = self.catalog().unique_keys(table.collection).map(|(_, key)| key.durable);
+            let foreign = self.catalog().foreign_keys(object.id).map(|(_, key)| key.durable);
+            let shards = unique.flatten().chain(foreign).chain([table.durable]);
+            let clear = |shard| KeyedWriter::new(self, shard)?.clear(&surroundings.interrupt);
+            let overlays = shards.map(|durable| durable.shard).map(clear).collect::<Result<_>>()?;
+            self.keep(overlays)?;
         }
-        let overlay = writer
-            .finish()?
-            .map_err(|duplicate| entries.violation(&violations, &duplicate, true))?;
-        self.keep(vec![overlay])
+        Ok(())
     }
 
-    fn violations<'a>(
+    fn rely_on_constraints(&self, object: &Object, table: &Table) {
+        let reads = &mut self.reads.borrow_mut().catalog;
+        reads.objects.insert(object.id);
+        reads.constrained.insert(table.collection);
+    }
+
+    pub(super) fn violations<'a>(
         &'a self,
         table: &'a Object,
         surroundings: &'a Surroundings,
     ) -> Violations<'a> {
-        Violations { catalog: self.catalog(), table, time_zone: surroundings.context.time_zone() }
+        Violations { catalog: self.catalog(), table, context: &*surroundings.context }
     }
 
-    fn keep(&mut self, overlays: Vec<Overlay>) -> Result<()> {
+    pub(super) fn keep(&mut self, overlays: Vec<Overlay>) -> Result<()> {
         self.snapshot.check()?;
         self.private.tables.extend(overlays.into_iter().map(|overlay| (overlay.shard.id, overlay)));
         Ok(())
@@ -113,151 +160,182 @@ impl Transaction {
 }
 
 impl<'a> TableWriter<'a> {
-    fn new(
+    pub fn new(
         transaction: &'a Transaction,
         object: &'a Object,
         surroundings: &'a Surroundings,
     ) -> Result<TableWriter<'a>> {
-        let table = table_of(object)?;
-        let reads = &mut transaction.reads.borrow_mut().catalog;
-        reads.objects.insert(object.id);
-        reads.constrained.insert(table.collection);
-        let unique_keys = transaction.catalog().unique_keys(table.collection);
-        let unique_keys =
-            unique_keys.filter_map(|(object, unique)| Some((object, unique, unique.durable?)));
-        let unique_keys = unique_keys.map(|(object, unique, durable)| {
-            Ok((
-                Entries::new(object, unique, table)?,
-                KeyedWriter::new(transaction, durable.shard)?,
-            ))
-        });
-        Ok(TableWriter {
+        let (catalog, table) = (transaction.catalog(), table_of(object)?);
+        transaction.rely_on_constraints(object, table);
+        let mut writer = TableWriter {
             transaction,
+            surroundings,
             table,
             violations: transaction.violations(object, surroundings),
             rows: KeyedWriter::new(transaction, table.durable.shard)?,
-            unique_keys: unique_keys.collect::<Result<_>>()?,
-        })
-    }
-
-    fn apply(&mut self, kind: WriteKind, row: Row, written: &mut Written<'_>) -> Result<()> {
-        let columns = &self.table.columns;
-        let (old, new) = match kind {
-            WriteKind::Insert => (None, Some(row.as_ref())),
-            WriteKind::Delete => (Some(row.as_ref()), None),
-            WriteKind::Update => {
-                let (old, new) = row.as_ref().split_at(self.table.arity());
-                (Some(old), Some(new))
-            }
+            unique_keys: Vec::new(),
+            generated: table.generated_columns().collect(),
+            checks: Vec::new(),
+            referencing: Vec::new(),
+            referenced: Vec::new(),
         };
-        if let Some(new) = new
-            && let Some((column, _)) = columns
-                .iter()
-                .zip(new.iter())
-                .find(|(column, value)| !column.nullable && value.is_null())
-        {
-            return Err(self.violations.null_value(column, columns, new));
+        for (object, unique) in catalog.unique_keys(table.collection) {
+            let Some(durable) = unique.durable else { continue };
+            let entries = Entries::unique(unique, table)?;
+            let keyed = KeyedWriter::new(transaction, durable.shard)?;
+            writer.unique_keys.push(UniqueWriter { object, unique, entries, writer: keyed });
         }
-        if let (Some(written), Some(shown)) = (written, new.or(old)) {
-            written(&shown.split_at(columns.len()).0.to_row())?;
-        }
-        let Some(old) = old else { return self.insert(row) };
-        let mut new = new.map(RowRef::to_row);
-        // The row id, if there is one, stays.
-        new.iter_mut().for_each(|new| new.append(old.split_at(columns.len()).1));
-        for (entries, writer) in &mut self.unique_keys {
-            let (old, new) =
-                (entries.of(old)?, new.as_ref().map_or(Ok(None), |new| entries.of(new.as_ref()))?);
-            if old != new {
-                writer.replace(old.as_ref().map(Row::as_ref), new)?;
+        for constraint in catalog.attachments(object.id) {
+            match &constraint.item {
+                Item::Check(check) => writer.checks.push((&constraint.name, check)),
+                Item::ForeignKey(key) => {
+                    if constraint.parent == Some(object.id) {
+                        writer.referencing.push(Referencing::new(
+                            transaction,
+                            constraint,
+                            key,
+                            table,
+                        )?);
+                    }
+                    if key.referenced_table == object.id {
+                        writer.referenced.push(Referenced::new(transaction, constraint, key)?);
+                    }
+                }
+                _ => {}
             }
         }
-        self.rows.replace(Some(old), new)
+        writer.checks.sort_by_key(|(name, _)| *name);
+        Ok(writer)
     }
 
-    fn insert(&mut self, mut row: Row) -> Result<()> {
+    /// Computes the generated columns of a new row, and applies the rules that need no other row.
+    pub fn complete(&self, mut row: Row) -> Result<Row> {
+        let (columns, context) = (&self.table.columns, &*self.surroundings.context);
+        if !self.generated.is_empty() {
+            let arena = Arena::new();
+            let mut values: Vec<_> = row.iter().collect();
+            for (column, value) in &self.generated {
+                values[*column] = value.eval(&values, &arena, context)?;
+            }
+            row = Row::pack(values);
+        }
+        let mut pairs = columns.iter().zip(row.iter());
+        if let Some((column, _)) = pairs.find(|(column, value)| !column.nullable && value.is_null())
+        {
+            return Err(self.violations.null_value(column, row.as_ref()));
+        }
+        if !self.checks.is_empty() {
+            let (arena, values): (_, Vec<_>) = (Arena::new(), row.iter().collect());
+            for (name, check) in &self.checks {
+                if check.condition.eval(&values, &arena, context)? == Datum::Bool(false) {
+                    return Err(self.violations.failed_check(name, Some(row.as_ref())));
+                }
+            }
+        }
+        Ok(row)
+    }
+
+    /// `row` has the visible columns, and is complete.
+    pub fn insert(&mut self, mut row: Row, aftermath: &mut Aftermath) -> Result<()> {
         if let TableKey::RowId = self.table.key {
             row.push(Datum::Int(self.transaction.coordinator.new_row_id()?));
         }
-        let copy = (!self.unique_keys.is_empty()).then(|| row.clone()).unwrap_or_default();
+        let has_entries = !self.unique_keys.is_empty() || !self.referencing.is_empty();
+        let copy = has_entries.then(|| row.clone());
         if let TableKey::RowId = self.table.key {
             self.rows.insert_unchecked(row)?;
-        } else if let Some(duplicate) = self.rows.insert(row)? {
-            return Err(primary_key_violation(self.table, &self.violations, &duplicate));
+        } else if let Some(Duplicate(row)) = self.rows.insert(row)? {
+            return Err(self.violations.duplicate_row(row.as_ref()));
         }
-        for (entries, writer) in &mut self.unique_keys {
-            if let Some(entry) = entries.of(copy.as_ref())?
-                && let Some(duplicate) = writer.insert(entry)?
-            {
-                return Err(entries.violation(&self.violations, &duplicate, false));
+        let Some(copy) = copy else { return Ok(()) };
+        let columns: Vec<_> = copy.iter().collect();
+        for UniqueWriter { object, unique, entries, writer } in &mut self.unique_keys {
+            let Some(entry) = entries.of(&columns)? else { continue };
+            if unique.timing() != Timing::NotDeferrable {
+                let key = entries.split(&entry).0;
+                if writer.count(key, 1)? > 0 {
+                    aftermath.doubt(object.id, key, Cause::Duplicate);
+                }
             }
+            if let Some(Duplicate(entry)) = writer.insert(entry)? {
+                return Err(self.violations.duplicate_key(object, entry.as_ref(), false));
+            }
+        }
+        self.change_references(None, Some(&columns), aftermath)
+    }
+
+    /// `old` has all stored columns. `new` has the visible ones, and is complete.
+    pub fn replace(
+        &mut self,
+        old: RowRef<'_>,
+        mut new: Option<Row>,
+        aftermath: &mut Aftermath,
+    ) -> Result<()> {
+        // The row id, if there is one, stays.
+        new.iter_mut().for_each(|new| new.append(old.split_at(self.table.columns.len()).1));
+        if self.unique_keys.len() + self.referencing.len() + self.referenced.len() == 0 {
+            return self.rows.replace(Some(old), new);
+        }
+        self.rows.replace(Some(old), new.clone())?;
+        let old: Vec<_> = old.iter().collect();
+        let new: Option<Vec<_>> = new.as_ref().map(|new| new.iter().collect());
+        for UniqueWriter { object, unique, entries, writer } in &mut self.unique_keys {
+            let (old, new) =
+                (entries.of(&old)?, new.as_ref().map_or(Ok(None), |it| entries.of(it))?);
+            if old == new {
+                continue;
+            }
+            if let Some(new) = new.as_ref().filter(|_| unique.timing() != Timing::NotDeferrable) {
+                aftermath.doubt(object.id, entries.split(new).0, Cause::Duplicate);
+            }
+            writer.replace(old.as_ref().map(Row::as_ref), new)?;
+        }
+        for referenced in &mut self.referenced {
+            referenced.change(&old, new.as_deref(), aftermath)?;
+        }
+        self.change_references(Some(&old), new.as_deref(), aftermath)
+    }
+
+    fn change_references(
+        &mut self,
+        old: Option<&[Datum<'_>]>,
+        new: Option<&[Datum<'_>]>,
+        aftermath: &mut Aftermath,
+    ) -> Result<()> {
+        for referencing in &mut self.referencing {
+            let id = referencing.key.referenced_key;
+            let own = self.unique_keys.iter_mut().find(|unique| unique.object.id == id);
+            let own = own.map_or(&mut self.rows, |unique| &mut unique.writer);
+            referencing.change((old, new), own, &self.violations, aftermath)?;
         }
         Ok(())
     }
 
-    fn moved_bytes(&self) -> usize {
-        self.unique_keys
-            .iter()
-            .fold(self.rows.moved_bytes, |sum, (_, writer)| sum + writer.moved_bytes)
+    pub fn check_memory(&self, aftermath: &Aftermath) -> Result<()> {
+        let unique = self.unique_keys.iter().map(|unique| unique.writer.moved_bytes);
+        let foreign = self.referencing.iter().map(|key| key.writer.moved_bytes);
+        let bytes = self.rows.moved_bytes + unique.chain(foreign).sum::<usize>();
+        super::aftermath::check_memory(bytes + aftermath.bytes, self.surroundings)
     }
 
-    fn finish(self) -> Result<Vec<Overlay>> {
-        let TableWriter { table, violations, rows, unique_keys, .. } = self;
-        let mut overlays =
-            vec![rows.finish()?.map_err(|row| primary_key_violation(table, &violations, &row))?];
-        for (entries, writer) in unique_keys {
-            overlays.push(
-                writer.finish()?.map_err(|entry| entries.violation(&violations, &entry, false))?,
-            );
+    /// Gives the rows whose keys have changed their new ones.
+    pub fn move_rows(&mut self) -> Result<()> {
+        if let Some(Duplicate(row)) = self.rows.insert_moved()? {
+            return Err(self.violations.duplicate_row(row.as_ref()));
         }
-        Ok(overlays)
-    }
-}
-
-fn primary_key_violation(
-    table: &Table,
-    violations: &Violations<'_>,
-    Duplicate(row): &Duplicate,
-) -> Error {
-    let mut keys = violations.catalog.unique_keys(table.collection);
-    let primary = keys.find(|(_, unique)| unique.durable.is_none());
-    let (TableKey::Primary { columns }, Some((primary, _))) = (&table.key, primary) else {
-        return Error::internal("a row id is taken");
-    };
-    let values: Vec<_> = row.iter().collect();
-    violations.duplicate_key(
-        &primary.name,
-        columns.iter().map(|column| (&table.columns[*column], values[*column])),
-        false,
-    )
-}
-
-impl<'a> Entries<'a> {
-    fn new(object: &'a Object, unique: &'a UniqueKey, table: &Table) -> Result<Entries<'a>> {
-        let context = FixedContext { time_zone: TimeZone::parse(&unique.time_zone)? };
-        Ok(Entries { name: &object.name, unique, table_key: table.key_columns(), context })
-    }
-
-    /// `None` if the key has a NULL, which equals nothing.
-    fn of(&self, row: RowRef<'_>) -> Result<Option<Row>> {
-        let (columns, arena): (Vec<_>, _) = (row.iter().collect(), Arena::new());
-        let mut entry = Row::default();
-        for part in &self.unique.key {
-            match part.eval(&columns, &arena, &self.context)? {
-                Datum::Null => return Ok(None),
-                value => entry.push(value),
+        for UniqueWriter { object, writer, .. } in &mut self.unique_keys {
+            if let Some(Duplicate(entry)) = writer.insert_moved()? {
+                return Err(self.violations.duplicate_key(object, entry.as_ref(), false));
             }
         }
-        entry.extend(self.table_key.iter().map(|column| columns[*column]));
-        Ok(Some(entry))
+        self.referencing.iter_mut().try_for_each(|key| key.writer.insert_moved().map(drop))
     }
 
-    fn violation(
-        &self,
-        violations: &Violations<'_>,
-        Duplicate(entry): &Duplicate,
-        is_new: bool,
-    ) -> Error {
-        violations.duplicate_key(self.name, self.unique.columns.iter().zip(entry.iter()), is_new)
+    pub fn finish(mut self, aftermath: &mut Aftermath) -> Result<Vec<Overlay>> {
+        self.move_rows()?;
+        self.referenced.into_iter().for_each(|referenced| referenced.finish(aftermath));
+        let unique = self.unique_keys.into_iter().map(|unique| unique.writer);
+        let foreign = self.referencing.into_iter().map(|key| key.writer);
+        Ok([self.rows].into_iter().chain(unique).chain(foreign).map(KeyedWriter::finish).collect())
     }
 }

@@ -23,7 +23,10 @@ pub enum Clause {
     Update,
     Returning,
     Default,
+    Generation,
+    Check,
     Index,
+    IndexPredicate,
     CopyWhere,
     Execute,
     AsOf,
@@ -53,7 +56,10 @@ impl Clause {
             Clause::Update => "UPDATE",
             Clause::Returning => "RETURNING",
             Clause::Default => "DEFAULT expressions",
+            Clause::Generation => "column generation expressions",
+            Clause::Check => "check constraints",
             Clause::Index => "index expressions",
+            Clause::IndexPredicate => "index predicates",
             Clause::CopyWhere => "COPY FROM WHERE conditions",
             Clause::Execute => "EXECUTE parameters",
             Clause::AsOf => "AS OF and UP TO",
@@ -77,8 +83,10 @@ impl Clause {
     /// The name, in the singular, of a clause that becomes one expression and so has no subquery.
     pub(super) fn standalone_name(self) -> Option<&'static str> {
         match self {
-            Clause::Returning
-            | Clause::Default
+            Clause::Default
+            | Clause::Generation
+            | Clause::Check
+            | Clause::IndexPredicate
             | Clause::Index
             | Clause::CopyWhere
             | Clause::Execute => Some(self.name().trim_end_matches('s')),

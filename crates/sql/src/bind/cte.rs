@@ -13,6 +13,7 @@ use super::query::{Output, Tail, check_width};
 use super::rows::RowOrder;
 use super::scope::Field;
 use super::set_operation::union;
+use super::slot::node_size;
 use super::{Binder, NESTING_COST, Position, refuse, too_complex};
 use crate::parse;
 
@@ -57,6 +58,8 @@ enum State {
         arity: usize,
         order: RowOrder,
     },
+    /// A statement that writes, and has no `RETURNING`.
+    Silent,
 }
 
 struct SelfReference {
@@ -96,6 +99,34 @@ impl Ctes {
         self.references.iter().skip(mark).any(|reference| reference.depth == depth)
     }
 
+    pub fn count(&self) -> usize {
+        self.items.len()
+    }
+
+    pub fn truncate(&mut self, count: usize) {
+        self.items.truncate(count);
+    }
+
+    pub fn has_since(&self, first: usize, name: &str) -> bool {
+        self.items[first..].iter().any(|item| item.name == name)
+    }
+
+    /// Adds a statement that writes, with the `fields` of its `RETURNING`.
+    pub fn push_written(
+        &mut self,
+        alias: &TableAlias,
+        id: LocalId,
+        fields: Option<Vec<Field>>,
+    ) -> Result<()> {
+        let mut state = State::Silent;
+        if let Some(mut fields) = fields {
+            name_fields(&mut fields, alias)?;
+            state = State::Bound { arity: fields.len(), fields, order: RowOrder::default() };
+        }
+        self.items.push(Cte { name: alias.name.value.clone(), id, state, waits: false });
+        Ok(())
+    }
+
     fn push(&mut self, syntax: &ast::Cte, id: LocalId, state: State) {
         self.items.push(Cte { name: syntax.alias.name.value.clone(), id, state, waits: false });
     }
@@ -113,7 +144,60 @@ impl Binder<'_> {
         body: impl FnOnce(&mut Self) -> Result<Output>,
     ) -> Result<Output> {
         let Some(with) = with else { return body(self) };
+        let first = self.ctes.items.len();
+        let output = match parse::mutual_recursion(with) {
+            Some(limit) => {
+                self.check_list(&with.cte_tables)?;
+                self.mutually_recursive(&with.cte_tables, limit, body)?
+            }
+            None => {
+                let values = self.lasting_items(with)?;
+                let mut output = body(self)?;
+                for (id, value) in values.into_iter().rev() {
+                    output.relation = value.let_in(id, output.relation);
+                }
+                output
+            }
+        };
+        self.ctes.items.truncate(first);
+        Ok(output)
+    }
+
+    /// Binds the items of `with` and leaves them in scope. Each value comes after those that it reads.
+    pub(super) fn lasting_items(&mut self, with: &With) -> Result<Vec<(LocalId, Relation)>> {
         let With { with_token: _, recursive, cte_tables: list } = with;
+        self.check_list(list)?;
+        let first = self.ctes.items.len();
+        if let Some(limit) = parse::mutual_recursion(with) {
+            let nothing = |_: &mut Self| Ok(Output::new(Relation::unit(), Vec::new()));
+            let whole = self.mutually_recursive(list, limit, nothing)?.relation;
+            return self.each_binding(whole, first);
+        }
+        match recursive {
+            true => self.recursive_list(list)?,
+            false => self.plain_list(list)?,
+        }
+        let own: HashSet<_> = self.ctes.items[first..].iter().map(|item| item.id).collect();
+        Ok(self.ctes.values.extract_if(.., |(id, _)| own.contains(id)).collect())
+    }
+
+    /// Gives each of the items from `first` on a copy of the loop `whole` that yields it.
+    fn each_binding(&mut self, whole: Relation, first: usize) -> Result<Vec<(LocalId, Relation)>> {
+        let Relation::LetRec { bindings, limit, .. } = whole else { return Ok(Vec::new()) };
+        let mut size = 0;
+        bindings.iter().for_each(|(_, value)| value.visit(&mut |node| size += node_size(node)));
+        self.spend(size.saturating_mul(bindings.len()))?;
+        let mut values = Vec::new();
+        for (index, (id, value)) in bindings.iter().enumerate() {
+            let body = Box::new(Relation::Local { id: *id, arity: value.arity() });
+            let copy = self.new_local();
+            self.ctes.items[first + index].id = copy;
+            values.push((copy, Relation::LetRec { bindings: bindings.clone(), limit, body }));
+        }
+        Ok(values)
+    }
+
+    fn check_list(&mut self, list: &[ast::Cte]) -> Result<()> {
         let mut names = HashSet::new();
         for ast::Cte { alias, query: _, from, materialized: _, closing_paren_token: _ } in list {
             self.spend(NESTING_COST)?;
@@ -127,26 +211,7 @@ impl Binder<'_> {
                 );
             }
         }
-        let first = self.ctes.items.len();
-        let output = match parse::mutual_recursion(with) {
-            Some(limit) => self.mutually_recursive(list, limit, body)?,
-            None => {
-                match recursive {
-                    true => self.recursive_list(list)?,
-                    false => self.plain_list(list)?,
-                }
-                let own: HashSet<_> = self.ctes.items[first..].iter().map(|item| item.id).collect();
-                let values = self.ctes.values.extract_if(.., |(id, _)| own.contains(id));
-                let values: Vec<_> = values.collect();
-                let mut output = body(self)?;
-                for (id, value) in values.into_iter().rev() {
-                    output.relation = value.let_in(id, output.relation);
-                }
-                output
-            }
-        };
-        self.ctes.items.truncate(first);
-        Ok(output)
+        Ok(())
     }
 
     fn plain_list(&mut self, list: &[ast::Cte]) -> Result<()> {
@@ -262,6 +327,11 @@ impl Binder<'_> {
                 self.ctes.references.push(reference);
                 Output::new(Relation::Local { id: *id, arity: fields.len() }, fields.clone())
             }
+            State::Silent => fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "WITH query \"{name}\" does not have a RETURNING clause"
+            ),
             State::BaseTerm(_) => {
                 return Err(misplaced(name, "within its non-recursive term", position));
             }

@@ -153,6 +153,7 @@ impl Binder<'_> {
         let Some((object, then)) = self.named_relation(&parts, position)? else {
             return Err(self.hint_at_later_cte(missing_relation(&parts, position), &parts));
         };
+        self.check_reachable(&object)?;
         let name = parts.last().map_or("", String::as_str);
         let Some(then) = then else {
             return self.object_range(&object, name, alias).map_err(|error| position.mark(error));

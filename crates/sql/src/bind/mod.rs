@@ -29,6 +29,7 @@ pub mod mentions;
 mod names;
 mod operator;
 mod ordering;
+mod per_row;
 mod query;
 mod record;
 mod reference;
@@ -38,6 +39,7 @@ mod select;
 mod set_operation;
 mod slot;
 mod standalone;
+mod statement_with;
 mod subquery;
 mod table_function;
 mod views;
@@ -46,7 +48,7 @@ mod write;
 
 use std::collections::BTreeSet;
 
-use freshet_catalog::{Catalog, CatalogReads, Definition, builtin};
+use freshet_catalog::{Catalog, CatalogReads, Definition, builtin, temporary_schema_name};
 use freshet_plan::logical::{LocalId, Relation};
 use freshet_repr::{Error, ObjectId, Result, TimeZone, Type, bail, error};
 use sqlparser::ast::ObjectName;
@@ -57,6 +59,7 @@ pub use self::column_name::column_name;
 pub use self::names::{name_parts, spelling};
 pub use self::standalone::{Assigned, RowScope};
 pub use self::views::{bind_definition, bind_text, find_mentions};
+pub use self::write::{Assignment, Changed};
 use crate::{BindContext, OutputColumn};
 
 /// How many plan and expression nodes one statement may produce by repeating its parts.
@@ -69,6 +72,8 @@ const NESTING_COST: usize = 40;
 pub struct Binder<'a> {
     catalog: &'a Catalog,
     database: ObjectId,
+    /// The name of the session's schema for temporary objects, which may not exist.
+    temporary_schema: String,
     names: names::Names<'a>,
     time_zone: TimeZone,
     /// `None` when the statement can have none.
@@ -84,6 +89,7 @@ pub struct Binder<'a> {
     /// The queries around the current expression, outermost first.
     levels: Vec<scope::Level>,
     ctes: cte::Ctes,
+    statement_with: statement_with::StatementWith,
     /// The name of the column of the scalar subquery that was bound last.
     subquery_column: String,
     next_local: u32,
@@ -104,6 +110,8 @@ impl<'a> Binder<'a> {
         let zone = now.map_or_else(|_| zone.clone(), |now| zone.with_now(now));
         let mut binder = Binder::over(context.catalog, names, zone);
         binder.database = context.database;
+        binder.temporary_schema =
+            context.context.backend_pid().map(temporary_schema_name).unwrap_or_default();
         binder.parameters = parameters.map(<[Type]>::to_vec);
         binder
     }
@@ -112,6 +120,7 @@ impl<'a> Binder<'a> {
         Binder {
             catalog,
             database: builtin::DATABASE,
+            temporary_schema: String::new(),
             names,
             time_zone,
             parameters: None,
@@ -122,6 +131,7 @@ impl<'a> Binder<'a> {
             slots: slot::Slots::default(),
             levels: Vec::new(),
             ctes: cte::Ctes::default(),
+            statement_with: Default::default(),
             subquery_column: String::new(),
             next_local: 0,
             nodes_spent: 0,

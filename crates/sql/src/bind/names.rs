@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use freshet_catalog::builtin::{self, PG_CATALOG};
-use freshet_catalog::{Definition, Item, Name, NamedRelation, Namespace, Object};
+use freshet_catalog::{
+    Definition, Item, Name, NamedRelation, Namespace, Object, TEMPORARY_SCHEMA_PREFIX,
+};
 use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
 use sqlparser::ast::{DataType, ObjectName};
 
@@ -44,8 +46,39 @@ impl<'a> Binder<'a> {
     }
 
     pub fn find_schema(&mut self, name: &str) -> Option<Arc<Object>> {
+        // No other session creates or drops this one, so reading it cannot conflict.
+        if name == "pg_temp" {
+            return self.catalog.find_schema(self.database, &self.temporary_schema).cloned();
+        }
         self.reads.names.insert(Name(Namespace::Schema(self.database), name.to_owned()));
         self.catalog.find_schema(self.database, name).cloned()
+    }
+
+    pub fn temporary_schema_name(&self) -> String {
+        self.temporary_schema.clone()
+    }
+
+    /// The bare name, and the constraints that have it in the first schema where any does.
+    pub fn constraints_named(&mut self, name: &ObjectName) -> Result<(String, Vec<Arc<Object>>)> {
+        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+        let (schema, bare) = self.split(&parts, position)?;
+        let schemas = match schema {
+            Some(schema) => vec![self.schema(schema, position)?],
+            None => {
+                let path = [&["pg_temp".to_owned()], self.search_path()].concat();
+                path.iter().filter_map(|schema| Some(self.find_schema(schema)?.id)).collect()
+            }
+        };
+        let catalog = self.catalog;
+        let within = |schema| {
+            let relations = catalog.dependents(schema);
+            let all = relations.flat_map(|it| {
+                catalog.attachments(it.id).filter(|own| own.parent == Some(it.id)).chain([it])
+            });
+            all.filter(|it| it.name == bare && it.item.is_constraint()).cloned().collect::<Vec<_>>()
+        };
+        let found = schemas.into_iter().map(within).find(|found| !found.is_empty());
+        Ok((bare.to_owned(), found.unwrap_or_default()))
     }
 
     pub(super) fn schema(&mut self, name: &str, position: Position) -> Result<ObjectId> {
@@ -109,6 +142,13 @@ impl<'a> Binder<'a> {
                 }
             }
         };
+        if self.catalog.get(schema).is_some_and(|schema| self.is_foreign_temporary(&schema.name)) {
+            fail!(
+                position,
+                INVALID_TABLE_DEFINITION,
+                "cannot create relations in temporary schemas of other sessions"
+            );
+        }
         if builtin::is_system(schema) {
             let schema = self.catalog.get(schema).map_or("", |schema| &schema.name);
             let denied =
@@ -118,6 +158,10 @@ impl<'a> Binder<'a> {
             );
         }
         Ok((schema, bare.to_owned()))
+    }
+
+    fn is_foreign_temporary(&self, schema: &str) -> bool {
+        schema.starts_with(TEMPORARY_SCHEMA_PREFIX) && schema != self.temporary_schema
     }
 
     /// `None` also when the schema is missing.
@@ -147,7 +191,9 @@ impl<'a> Binder<'a> {
                 let implied = !path.iter().any(|schema| schema == "pg_catalog");
                 let system = Name(namespace(PG_CATALOG), bare.to_owned());
                 let system = self.catalog.find(&system).filter(|_| implied).cloned();
-                system.or_else(|| path.iter().find_map(|schema| within(self, schema)))
+                let is_first = !path.iter().any(|schema| schema == "pg_temp");
+                let temporary = is_first.then(|| within(self, "pg_temp")).flatten();
+                temporary.or(system).or_else(|| path.iter().find_map(|schema| within(self, schema)))
             }
         })
     }
@@ -155,9 +201,22 @@ impl<'a> Binder<'a> {
     /// A table, a view of any kind, or an index.
     pub fn relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
         match self.find_object(name, Namespace::Relation)? {
-            Some(object) => Ok(object),
+            Some(object) => self.check_reachable(&object).map(|()| object),
             None => Err(missing_relation(&name_parts(name)?, Position::of_name(name))),
         }
+    }
+
+    pub(super) fn check_reachable(&self, object: &Object) -> Result<()> {
+        let schema = object.parent.and_then(|id| self.catalog.get(id));
+        if matches!(self.names, Names::SearchPath(_))
+            && schema.is_some_and(|schema| self.is_foreign_temporary(&schema.name))
+        {
+            return Err(error!(
+                FEATURE_NOT_SUPPORTED,
+                "cannot access temporary tables of other sessions"
+            ));
+        }
+        Ok(())
     }
 
     /// A relation that a query names. For a stored definition, also what it was like then.

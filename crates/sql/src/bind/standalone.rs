@@ -3,15 +3,14 @@
 use freshet_expr::{Scalar, resolve_function};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Datum, ObjectId, Result, Type};
-use sqlparser::ast::{Expr, SelectItem};
+use sqlparser::ast::Expr;
 
 use super::coerce::Typed;
 use super::operator::apply;
-use super::query::{Output, output_column};
+use super::query::Output;
 use super::rows::Rows;
 use super::scope::Field;
 use super::{Binder, Clause};
-use crate::OutputColumn;
 
 /// The row that an expression can read. `Scalar::Column(n)` is `columns[n]`.
 pub struct RowScope<'a> {
@@ -50,33 +49,20 @@ impl Binder<'_> {
                     binder.resolve(value).map(|value| (value.scalar, value.ty))?
                 }
                 Assigned::Condition => {
-                    (binder.coerce_operand(value, &Type::Bool, "WHERE")?, Type::Bool)
+                    let what = if clause == Clause::Check { "CHECK" } else { "WHERE" };
+                    (binder.coerce_operand(value, &Type::Bool, what)?, Type::Bool)
                 }
                 Assigned::Column(column) => {
-                    let what =
-                        if clause == Clause::Default { "default expression" } else { "expression" };
+                    let what = if matches!(clause, Clause::Default | Clause::Generation) {
+                        "default expression"
+                    } else {
+                        "expression"
+                    };
                     (binder.assign(value, column, what)?, column.ty.clone())
                 }
                 Assigned::Time => (binder.time(value)?, Type::Int8),
             };
             Ok((binder.place(&mut row, scalar)?, ty))
-        })
-    }
-
-    pub fn returning(
-        &mut self,
-        scope: &RowScope<'_>,
-        items: &[SelectItem],
-    ) -> Result<(Vec<Scalar>, Vec<OutputColumn>)> {
-        self.in_level(Clause::Returning, |binder| {
-            let mut row = binder.enter(Some(scope))?;
-            let fields = binder.select_list(items, Default::default())?;
-            let bind = |mut field: Field| {
-                field.value = binder.resolve(field.value)?;
-                let column = output_column(&field);
-                Ok((binder.place(&mut row, field.value.scalar)?, column))
-            };
-            fields.into_iter().map(bind).collect()
         })
     }
 

@@ -177,7 +177,8 @@ impl<'a> Binder<'a> {
     }
 
     /// Makes a statement's relation complete: expands its views and renumbers its bindings.
-    pub(super) fn close(&mut self, mut relation: Relation) -> Result<Relation> {
+    pub(super) fn close(&mut self, relation: Relation) -> Result<Relation> {
+        let mut relation = self.supply_items(relation)?;
         let reads = self.plain_views(&relation);
         let templates = self.templates(&reads)?;
         let Extent { nodes, depth } = extent(&relation, &templates);

@@ -2,23 +2,69 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object, Table};
-use freshet_expr::Scalar;
+use freshet_catalog::{DefaultKind, Object, Table};
+use freshet_expr::{Scalar, resolve_function};
 use freshet_plan::logical::Relation;
-use freshet_repr::{Error, Result, bail};
-use sqlparser::ast::{Expr, Ident, Query, SetExpr, TableAlias, TableWithJoins, Values, With};
+use freshet_repr::{Column, Registry, Result, Type, bail, error};
+use sqlparser::ast::{Expr, Ident, Query, SelectItem, SetExpr, TableAlias, TableWithJoins, Values};
 
 use super::coerce::Typed;
 use super::expression::is_default;
+use super::operator::apply;
 use super::ordering::first_of_each;
+use super::per_row::Returned;
 use super::query::{Output, Tail, check_row_length, value_lists};
-use super::{Binder, Clause};
+use super::rows::Rows;
+use super::{Binder, Clause, Position};
+use crate::parse::syntax::Overriding;
 
-fn default_of(table: &Table, column: usize) -> Scalar {
-    match &table.defaults[column] {
-        Some(default) => default.value.clone(),
-        None => Scalar::null(table.columns[column].ty.clone()),
+/// The table that a statement writes.
+pub struct Changed<'a> {
+    pub object: &'a Arc<Object>,
+    pub table: &'a Table,
+    pub alias: Option<&'a Ident>,
+}
+
+impl Changed<'_> {
+    pub fn name(&self) -> &str {
+        self.alias.map_or(&self.object.name, |alias| &alias.value)
     }
+}
+
+/// Some columns, and what `SET` gives them.
+pub type Assignment<'a> = (Vec<usize>, &'a Expr);
+
+/// How a value comes to be stored in a column.
+#[derive(Clone, Copy)]
+enum Storing {
+    Insert(Option<Overriding>),
+    Update,
+}
+
+/// Whether `column` takes a value other than `DEFAULT`. If not, that is an error, or else ignored.
+fn takes_value(table: &Table, column: usize, storing: Storing) -> Result<bool> {
+    let Some(default) = &table.defaults[column] else { return Ok(true) };
+    let name = &table.columns[column].name;
+    let what = match (default.kind, storing) {
+        (DefaultKind::Identity { .. }, Storing::Insert(Some(overriding))) => {
+            return Ok(overriding == Overriding::SystemValue);
+        }
+        (DefaultKind::Plain | DefaultKind::Identity { always: false, .. }, _) => return Ok(true),
+        (DefaultKind::Identity { .. }, _) => "an identity column defined as GENERATED ALWAYS",
+        (DefaultKind::Generated, _) => "a generated column",
+    };
+    let mut error = match storing {
+        Storing::Update => {
+            error!(GENERATED_ALWAYS, "column \"{name}\" can only be updated to DEFAULT")
+        }
+        Storing::Insert(_) => {
+            error!(GENERATED_ALWAYS, "cannot insert a non-DEFAULT value into column \"{name}\"")
+        }
+    };
+    if matches!((default.kind, storing), (DefaultKind::Identity { .. }, Storing::Insert(_))) {
+        error = error.with_hint("Use OVERRIDING SYSTEM VALUE to override.");
+    }
+    Err(error.with_detail(format!("Column \"{name}\" is {what}.")))
 }
 
 /// The columns that a row of `values` fills. A `None` among the values is `DEFAULT`.
@@ -46,7 +92,7 @@ fn complete(
     let mut row = vec![None; table.columns.len()];
     columns.iter().zip(values).for_each(|(column, value)| row[*column] = Some(value));
     let fill = |(column, value): (usize, Option<Scalar>)| {
-        value.unwrap_or_else(|| default_of(table, column))
+        value.unwrap_or_else(|| table.default_of(column))
     };
     row.into_iter().enumerate().map(fill).collect()
 }
@@ -70,14 +116,16 @@ impl Binder<'_> {
         source: Option<&Query>,
         table: &Table,
         listed: Option<&[usize]>,
+        overriding: Option<Overriding>,
     ) -> Result<Relation> {
+        let storing = Storing::Insert(overriding);
         let relation = match source {
             None => Relation::Values {
                 rows: vec![complete(table, &[], [])],
                 arity: table.columns.len(),
             },
             Some(query) if let Some(values) = bare_values(query) => {
-                let rows = |binder: &mut Self| binder.insert_values(values, table, listed);
+                let rows = |binder: &mut Self| binder.insert_values(values, table, listed, storing);
                 self.with(query.with.as_ref(), rows)?.relation
             }
             Some(query) => {
@@ -85,8 +133,8 @@ impl Binder<'_> {
                 let values: Vec<_> =
                     output.fields.iter().map(|field| Some(field.value.clone())).collect();
                 let columns = filled(table, listed, &values)?;
-                let row = complete(table, &columns, self.assign_all(values, table, &columns)?);
-                output.sorted().select(row)
+                let values = self.assign_all(values, table, &columns, storing)?;
+                output.sorted().select(complete(table, &columns, values))
             }
         };
         self.close(relation)
@@ -97,6 +145,7 @@ impl Binder<'_> {
         values: &Values,
         table: &Table,
         listed: Option<&[usize]>,
+        storing: Storing,
     ) -> Result<Output> {
         let lists = value_lists(values)?;
         let clause = if lists.len() == 1 { Clause::InsertRow } else { Clause::Values };
@@ -109,7 +158,7 @@ impl Binder<'_> {
                 }
                 let position = values.iter().flatten().next().map(|first| first.position);
                 check_row_length(values.len(), columns.len(), position)?;
-                rows.push(binder.assign_all(values, table, &columns)?);
+                rows.push(binder.assign_all(values, table, &columns, storing)?);
             }
             let mut relation = binder.rows_of(rows, columns.len())?;
             if !columns.iter().copied().eq(0..table.columns.len()) {
@@ -139,36 +188,48 @@ impl Binder<'_> {
         values: Vec<Option<Typed>>,
         table: &Table,
         columns: &[usize],
+        storing: Storing,
     ) -> Result<Vec<Scalar>> {
-        let assign = |(value, column): (Option<Typed>, &usize)| match value {
-            Some(value) => self.assign(value, &table.columns[*column], "expression"),
-            None => Ok(default_of(table, *column)),
+        let assign = |(value, &column): (Option<Typed>, &usize)| {
+            let value = value.map(|it| self.assign(it, &table.columns[column], "expression"));
+            Ok(match value.transpose()? {
+                Some(value) if takes_value(table, column, storing)? => value,
+                _ => table.default_of(column),
+            })
         };
         values.into_iter().zip(columns).map(assign).collect()
     }
 
-    /// The stored columns of each row to delete or, with `assignments`, to update; for an update,
-    /// then the visible columns of the new row.
-    pub fn modification(
-        &mut self,
-        with: Option<&With>,
-        target: &Arc<Object>,
-        alias: Option<&Ident>,
-        from: &[TableWithJoins],
-        selection: Option<&Expr>,
-        assignments: Option<&[(Vec<usize>, &Expr)]>,
-    ) -> Result<Relation> {
-        let Item::Table(table) = &target.item else {
-            return Err(Error::internal("the target of a write is no table"));
-        };
-        let alias = alias.map(|name| TableAlias {
+    /// `nextval(sequence)` as a value of `column`.
+    pub fn next_value(&mut self, sequence: Scalar, column: &Column) -> Result<Scalar> {
+        let next = resolve_function("nextval", &[Type::Reg(Registry::Class)])?;
+        let value =
+            Typed::new(apply(next.routine, vec![sequence])?, Type::Int8, Position::default());
+        self.assign(value, column, "default expression")
+    }
+
+    pub(super) fn changed_range(&mut self, target: &Changed<'_>) -> Result<Rows> {
+        let alias = target.alias.map(|name| TableAlias {
             explicit: true,
             name: name.clone(),
             columns: Vec::new(),
             at: None,
         });
-        let bind = |binder: &mut Self| {
-            let rows = binder.object_range(target, &target.name, alias.as_ref())?;
+        self.object_range(target.object, &target.object.name, alias.as_ref())
+    }
+
+    /// The rows of an `UPDATE` or, without `assignments`, of a `DELETE`.
+    pub fn modification(
+        &mut self,
+        target: &Changed<'_>,
+        from: &[TableWithJoins],
+        selection: Option<&Expr>,
+        assignments: Option<&[Assignment<'_>]>,
+        returning: Option<&[SelectItem]>,
+    ) -> Result<(Relation, Option<Returned>)> {
+        let table = target.table;
+        let (relation, returned) = self.in_level(Clause::Update, |binder| {
+            let rows = binder.changed_range(target)?;
             let mut rows = binder.join_all(rows, from)?;
             if let Some(condition) = selection {
                 let condition = binder
@@ -178,24 +239,36 @@ impl Binder<'_> {
             let mut columns: Vec<usize> = (0..table.arity()).collect();
             if let Some(assignments) = assignments {
                 columns.extend(0..table.columns.len());
-                for (assigned, source) in assignments {
-                    let values = binder.assigned_values(source, assigned.len())?;
-                    for (column, value) in
-                        assigned.iter().zip(binder.assign_all(values, table, assigned)?)
-                    {
-                        columns[table.arity() + column] = binder.place_column(&mut rows, value)?;
-                    }
+                for (column, value) in binder.assignments(table, assignments)? {
+                    columns[table.arity() + column] = binder.place_column(&mut rows, value)?;
                 }
             }
+            let returning = returning.map(|items| binder.returning(target, &rows, items));
+            let (returned, others) = returning.transpose()?.unzip();
+            columns.extend(others.unwrap_or_default());
             let mut relation = rows.relation.project(columns);
             if !from.is_empty() {
                 // A row that joins with several others is still written once.
                 relation = first_of_each(relation, table.key_columns(), Vec::new());
             }
-            Ok(Output::new(relation, Vec::new()))
-        };
-        let output = self.with(with, |binder| binder.in_level(Clause::Update, bind))?;
-        self.close(output.relation)
+            Ok((relation, returned))
+        })?;
+        Ok((self.close(relation)?, returned))
+    }
+
+    /// Each assigned column with its value.
+    pub(super) fn assignments(
+        &mut self,
+        table: &Table,
+        assignments: &[Assignment<'_>],
+    ) -> Result<Vec<(usize, Scalar)>> {
+        let mut all = Vec::new();
+        for (columns, source) in assignments {
+            let values = self.assigned_values(source, columns.len())?;
+            let values = self.assign_all(values, table, columns, Storing::Update)?;
+            all.extend(columns.iter().copied().zip(values));
+        }
+        Ok(all)
     }
 
     /// The right side of `SET column = …` or `SET (columns) = …`.

@@ -1,24 +1,21 @@
 //! `CREATE`, `DROP` and `REFRESH`.
 
-use freshet_repr::{Result, bail, error};
-use sqlparser::ast::{Expr, Ident};
-use sqlparser::tokenizer::Token;
+use freshet_repr::{Result, bail};
+use sqlparser::ast::Ident;
 
-use super::marks::locate;
-use super::options::duration;
 use super::reader::Reader;
-use super::syntax::{CreateIndex, CreateView, Ddl, NewName, ObjectKind, ViewKind};
+use super::syntax::{CreateView, Ddl, NewName, ObjectKind, Persistence, Syntax, ViewKind};
 
 /// How the names of the other kinds of object start, PostgreSQL's and those planned for Freshet.
 #[rustfmt::skip]
 const OTHER_KINDS: &[&str] = &[
     "access method", "aggregate", "cast", "collation", "connection", "constraint trigger",
     "conversion", "default conversion", "domain", "event trigger", "extension", "foreign",
-    "function", "global", "group", "language", "local",
+    "function", "group", "language", 
     "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
-    "replacement", "role", "routine", "rule", "secret", "sequence", "server", "sink", "source",
-    "stage", "statistics", "subscription", "tablespace", "temp", "temporary", "text search",
-    "transform", "trigger", "trusted", "unlogged", "user",
+    "replacement", "role", "routine", "rule", "secret", "server", "sink", "source",
+    "stage", "statistics", "subscription", "tablespace", "text search",
+    "transform", "trigger", "trusted", "user",
 ];
 
 impl Reader<'_, '_> {
@@ -31,8 +28,29 @@ impl Reader<'_, '_> {
         found.map(|(kind, ..)| kind).ok_or_else(|| self.unexpected())
     }
 
-    pub(super) fn create(&mut self) -> Result<Ddl> {
+    pub(super) fn create(&mut self) -> Result<Syntax> {
         self.advance();
+        let (span, or_replace) = (self.span(), self.eat("or replace"));
+        let persistence = self.persistence();
+        let ddl = if self.eat("view") {
+            if persistence == Persistence::Unlogged {
+                bail!(SYNTAX_ERROR, "views cannot be unlogged because they do not have storage");
+            }
+            self.view(Some((or_replace, persistence == Persistence::Temporary)))?
+        } else if !or_replace && self.eat("table") {
+            return self.table(persistence);
+        } else if !or_replace && self.eat("sequence") {
+            self.create_sequence(persistence)?
+        } else if or_replace || persistence != Persistence::Permanent {
+            let span = if or_replace { self.span() } else { span };
+            return self.object_kind("CREATE").and(Err(super::reader::unexpected_at(span)));
+        } else {
+            self.create_other()?
+        };
+        Ok(Syntax::Ddl(Box::new(ddl)))
+    }
+
+    fn create_other(&mut self) -> Result<Ddl> {
         if self.eat("indexes") {
             return self.list(Self::index).map(Ddl::CreateIndexes);
         }
@@ -42,13 +60,8 @@ impl Reader<'_, '_> {
         if self.eat("mutually recursive materialized views") {
             return self.recursive_views().map(Ddl::CreateRecursiveViews);
         }
-        let or_replace = self.eat("or replace");
-        let span = self.span();
         match self.object_kind("CREATE")? {
-            ObjectKind::View => self.view(Some(or_replace)),
-            _ if or_replace => Err(super::reader::unexpected_at(span)),
             ObjectKind::MaterializedView => self.view(None),
-            ObjectKind::Table => self.table().map(Ddl::CreateTable),
             ObjectKind::Schema => {
                 let if_not_exists = self.eat("if not exists");
                 self.refuse(&["authorization"])?;
@@ -81,57 +94,19 @@ impl Reader<'_, '_> {
         self.after("in cluster", Self::label)
     }
 
-    /// `WITH (RETAIN HISTORY FOR '1h')`, in microseconds.
-    pub(super) fn storage_options(&mut self) -> Result<u64> {
-        if !self.eat("with") {
-            return Ok(0);
-        }
-        let mut history = None;
-        self.parenthesized_list(|reader| {
-            let span = reader.span();
-            if !reader.eat("retain") {
-                return reader.storage_parameter();
-            }
-            reader.expect("history")?;
-            reader.eat_token(&Token::Eq);
-            reader.expect("for")?;
-            let length = duration(&reader.string()?).map_err(|error| locate(error, span))?;
-            if history.replace(length).is_some() {
-                return Err(locate(error!(SYNTAX_ERROR, "conflicting or redundant options"), span));
-            }
-            Ok(())
-        })?;
-        Ok(history.map_or(0, |length| length.as_micros() as u64))
-    }
-
-    /// `fillfactor` tunes PostgreSQL's pages and changes no result.
-    fn storage_parameter(&mut self) -> Result<()> {
-        if !self.eat("fillfactor") {
-            let name = self.label()?;
-            let error =
-                error!(FEATURE_NOT_SUPPORTED, "parameter \"{}\" is not supported", name.value);
-            return Err(locate(error, name.span));
-        }
-        self.expect_token(&Token::Eq)?;
-        let value = self.constant()?;
-        if !matches!(value.parse(), Ok(10..=100)) {
-            bail!(INVALID_PARAMETER_VALUE, "value {value} out of bounds for option \"fillfactor\"");
-        }
-        Ok(())
-    }
-
-    /// A materialized view has no `or_replace`.
-    fn view(&mut self, or_replace: Option<bool>) -> Result<Ddl> {
+    /// For a plain view, `plain` says whether it may replace one, and whether it is temporary.
+    fn view(&mut self, plain: Option<(bool, bool)>) -> Result<Ddl> {
         let name = self.new_name()?;
         let columns = self.optional_list(Self::identifier)?;
-        let kind = match or_replace {
-            Some(true) if name.if_not_exists => {
+        let kind = match plain {
+            Some((true, _)) if name.if_not_exists => {
                 bail!(SYNTAX_ERROR, "OR REPLACE and IF NOT EXISTS cannot be used together")
             }
             Some(_) if self.at("with") => return Err(self.unsupported("an option of a view")),
-            Some(or_replace) => ViewKind::Plain { or_replace },
+            Some((or_replace, is_temporary)) => ViewKind::Plain { or_replace, is_temporary },
             None => {
-                let (cluster, retain_history) = (self.in_cluster()?, self.storage_options()?);
+                let (cluster, retain_history) =
+                    (self.in_cluster()?, self.storage_options()?.retain_history);
                 self.refuse(&["copy", "tablespace", "using"])?;
                 ViewKind::Materialized { cluster, retain_history }
             }
@@ -160,57 +135,6 @@ impl Reader<'_, '_> {
         let name = self.name()?;
         self.with_data();
         Ok(Ddl::Refresh(name))
-    }
-
-    fn index(&mut self) -> Result<CreateIndex> {
-        let start = self.span();
-        let is_default = self.eat("default");
-        let unique = !is_default && self.eat("unique");
-        self.expect("index")?;
-        // Building an index never blocks writers.
-        self.eat("concurrently");
-        let if_not_exists = self.eat("if not exists");
-        let has_name = self.at_identifier() || (if_not_exists && !is_default);
-        let name = has_name.then(|| self.identifier()).transpose()?;
-        let cluster = self.in_cluster()?;
-        self.refuse(&["copy"])?;
-        self.expect("on")?;
-        let on = self.table_name()?;
-        let key = if is_default {
-            None
-        } else {
-            if self.eat("using") && self.eat_any(&["btree", "hash"]).is_none() {
-                return Err(self.unsupported("an index method other than btree and hash"));
-            }
-            Some(self.parenthesized_list(Self::index_element)?)
-        };
-        self.nulls_distinct()?;
-        self.refuse(&["include", "tablespace"])?;
-        if self.at("with") || self.at("where") {
-            return Err(
-                self.unsupported(format!("{} in an index", self.word().to_ascii_uppercase()))
-            );
-        }
-        Ok(CreateIndex {
-            unique,
-            name,
-            if_not_exists,
-            cluster,
-            on,
-            key,
-            span: self.span_since(start),
-        })
-    }
-
-    /// An index serves no ordering, so the direction of a key makes no difference.
-    fn index_element(&mut self) -> Result<Expr> {
-        let key = self.expression()?;
-        if self.at_identifier() && !self.at("nulls") {
-            return Err(self.unsupported("an operator class"));
-        }
-        self.eat_any(&["asc", "desc"]);
-        self.eat_any(&["nulls first", "nulls last"]);
-        Ok(key)
     }
 
     pub(super) fn drop(&mut self) -> Result<Ddl> {

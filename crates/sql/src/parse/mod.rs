@@ -5,10 +5,12 @@
 //! statements around them.
 
 mod calls;
+mod constraint;
 mod copy;
 mod ddl;
 mod dialect;
 mod escapes;
+mod index;
 mod keywords;
 mod lexer;
 mod marks;
@@ -18,14 +20,17 @@ mod options;
 mod reader;
 pub mod recursive_views;
 mod repair;
+mod sequence;
 mod session;
 mod shape;
 mod statement;
+mod storage;
 pub mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
 mod types;
+mod with;
 mod write;
 
 use std::sync::Arc;

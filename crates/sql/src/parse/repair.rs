@@ -169,6 +169,14 @@ impl Repair {
             ("on" | "using", _) => self.close_join(),
             ("with", "mutually") if self.has_words(2, &["recursive"]) => self.mutual_recursion()?,
             ("as", "of") if self.at_time() => self.replace(2, [AS_OF]),
+            ("temp" | "temporary" | "unlogged", _) if self.at_kind_of_into() => {
+                let is_unlogged = word_of(self.ahead(0)) == "unlogged";
+                let kind = if is_unlogged { Keyword::UNLOGGED } else { Keyword::TEMP };
+                self.replace(1 + usize::from(next == "table"), [keyword("into", kind)])
+            }
+            ("table", _) if previous == "into" && word_of(self.behind(1)) != "insert" => {
+                self.replace(1, [])
+            }
             ("table", _) if self.at_table_query() => {
                 self.replace(1, [plain("select"), Token::Mul, plain("from")])
             }
@@ -203,9 +211,11 @@ impl Repair {
             }
             ("cycle", _) if self.at_cycle() => self.unsupported("CYCLE in a recursive query")?,
             ("insert" | "update" | "delete", _)
-                if follows_parenthesis && self.at_write_in_cte() =>
+                if follows_parenthesis && self.at_write_in_cte() && !self.is_in_leading_with() =>
             {
-                self.unsupported("a data-modifying statement in WITH")?
+                self.unsupported(
+                    "a data-modifying statement in a WITH that does not lead its statement",
+                )?
             }
             _ => false,
         })
@@ -375,6 +385,23 @@ impl Repair {
         matches!(word_of(self.behind(1)), "as" | "materialized")
             && matches!(self.ahead(1), Token::Word(_))
             && !self.has_words(1, &["partition"])
+    }
+
+    /// Whether the open parenthesis can be that of an item of the statement's own `WITH`.
+    fn is_in_leading_with(&self) -> bool {
+        let mut words = self.done.iter().map(|token| word_of(&token.token));
+        match (words.next().unwrap_or_default(), self.outer_groups.len()) {
+            ("with" | "explain" | "prepare" | "declare", 1) | ("copy", 2) => true,
+            ("create", 1) => words.take(3).any(|word| word == "table"),
+            _ => false,
+        }
+    }
+
+    /// `SELECT … INTO TEMP t`, where `temp` is not itself the name.
+    fn at_kind_of_into(&self) -> bool {
+        word_of(self.behind(0)) == "into"
+            && word_of(self.behind(1)) != "insert"
+            && (self.has_words(1, &["table"]) || reservation_of(self.ahead(1)) == Reservation::Free)
     }
 
     /// Moves `EXCLUDE …` into the name that leads the window.

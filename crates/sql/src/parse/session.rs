@@ -135,7 +135,7 @@ impl Reader<'_, '_> {
         let local = has_scope && self.eat_any(&["session", "local"]) == Some("local");
         let set = |name: &str, values| SessionCommand::Set { name: name.to_owned(), values, local };
         if !self.at_assignment(1) {
-            self.refuse(&["constraints", "role", "transaction snapshot", "xml option"])?;
+            self.refuse(&["role", "transaction snapshot", "xml option"])?;
             let session = self.eat("session characteristics as");
             if session || self.at("transaction") {
                 self.expect("transaction")?;

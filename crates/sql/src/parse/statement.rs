@@ -3,40 +3,23 @@
 use std::sync::Arc;
 
 use freshet_repr::{Error, Result};
-use sqlparser::ast::helpers::attached_token::AttachedToken;
-use sqlparser::ast::{Expr, Query, SetExpr, With};
-use sqlparser::parser::Parser;
+use sqlparser::ast::{Expr, With};
 use sqlparser::tokenizer::Token;
 
 use super::marks::{AS_OF, locate};
 use super::reader::{Reader, is_with, unexpected_at};
 use super::syntax::{ObjectKind, Subscribe, SubscribeSource, Syntax};
-
-/// Puts `with` before a query, which may have a `WITH` of its own.
-pub(super) fn prepend_with(with: With, mut query: Box<Query>) -> Box<Query> {
-    if query.with.is_none() {
-        query.with = Some(with);
-        return query;
-    }
-    Box::new(Query {
-        with: Some(with),
-        body: Box::new(SetExpr::Query(query)),
-        order_by: None,
-        limit_clause: None,
-        fetch: None,
-        locks: Vec::new(),
-        for_clause: None,
-        settings: None,
-        format_clause: None,
-        pipe_operators: Vec::new(),
-    })
-}
+use super::table::lift_into;
 
 impl Reader<'_, '_> {
     pub(super) fn statement(&mut self) -> Result<Syntax> {
         let statement = match self.word() {
-            "select" | "insert" | "update" | "delete" => self.query_or_write(),
-            "create" => self.create().map(|ddl| Syntax::Ddl(Box::new(ddl))),
+            "select" | "insert" | "update" | "delete" => self.query_or_write().and_then(lift_into),
+            "create" => self.create(),
+            "alter" if self.at_sequence_change() => {
+                self.alter_sequence().map(|ddl| Syntax::Ddl(Box::new(ddl)))
+            }
+            "set" if self.at("set constraints") => self.set_constraints(),
             "drop" => self.drop().map(|ddl| Syntax::Ddl(Box::new(ddl))),
             "refresh" => self.refresh().map(|ddl| Syntax::Ddl(Box::new(ddl))),
             "truncate" => self.truncate(),
@@ -53,7 +36,7 @@ impl Reader<'_, '_> {
             }
             _ => match self.session_command()? {
                 Some(command) => Ok(Syntax::Session(command)),
-                None => self.query_or_write(),
+                None => self.query_or_write().and_then(lift_into),
             },
         }?;
         if self.at_end() { Ok(statement) } else { Err(self.unexpected()) }
@@ -63,7 +46,10 @@ impl Reader<'_, '_> {
         if self.eat("subscribe") {
             return self.subscribe();
         }
-        let with = is_with(self.peek()).then(|| self.with()).transpose()?;
+        self.led_by_with(Self::after_with)
+    }
+
+    fn after_with(&mut self, with: Option<With>) -> Result<Syntax> {
         self.refuse(&["merge"])?;
         match self.word() {
             "insert" => self.insert(with),
@@ -76,14 +62,6 @@ impl Reader<'_, '_> {
                 Ok(Syntax::Select { query, as_of: self.as_of()?.map(Box::new) })
             }
         }
-    }
-
-    fn with(&mut self) -> Result<With> {
-        Ok(With {
-            with_token: AttachedToken(self.parser.next_token()),
-            recursive: self.eat("recursive"),
-            cte_tables: self.list(|reader| reader.delegate(Parser::parse_cte))?,
-        })
     }
 
     fn as_of(&mut self) -> Result<Option<Expr>> {
@@ -135,6 +113,7 @@ impl Reader<'_, '_> {
             query @ (Syntax::Select { .. } | Syntax::Subscribe(_)) => {
                 Ok(Syntax::Declare { name, binary, query: Box::new(query) })
             }
+            Syntax::With(_) => Err(Error::unsupported("a data-modifying statement in a cursor")),
             _ => Err(unexpected_at(span)),
         }
     }

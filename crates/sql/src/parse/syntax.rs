@@ -1,10 +1,16 @@
 //! Statements as they were written. Queries and expressions are `sqlparser`'s.
 
+mod table;
+mod write;
+
 use std::sync::Arc;
 
-use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query, SelectItem, TableWithJoins};
+use freshet_catalog::PartForm;
+use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query};
 use sqlparser::tokenizer::Span;
 
+pub use self::table::*;
+pub use self::write::*;
 use super::options::NamedOption;
 use crate::SessionCommand;
 
@@ -14,7 +20,10 @@ pub enum Syntax {
     Select { query: Box<Query>, as_of: Option<Box<Expr>> },
     Insert(Box<Insert>),
     Modify(Box<Modify>),
-    Truncate(ObjectName),
+    With(Box<WithWrites>),
+    Truncate(Truncate),
+    CreateTableAs(Box<CreateTableAs>),
+    SetConstraints { names: Option<Vec<ObjectName>>, deferred: bool },
     Subscribe(Box<Subscribe>),
     CopyFrom { copy: CopyTable, options: Vec<NamedOption>, selection: Option<Box<Expr>> },
     CopyTable { copy: CopyTable, options: Vec<NamedOption> },
@@ -27,32 +36,6 @@ pub enum Syntax {
     ShowObjects { kind: ObjectKind, schema: Option<Ident> },
     ShowCreate(ObjectKind, ObjectName),
     Ddl(Box<Ddl>),
-}
-
-#[derive(Debug)]
-pub struct Insert {
-    pub table: Target,
-    pub columns: Vec<Ident>,
-    /// `None` for `DEFAULT VALUES`.
-    pub source: Option<Box<Query>>,
-    pub returning: Option<Vec<SelectItem>>,
-}
-
-/// `UPDATE`, or `DELETE` when there are no assignments.
-#[derive(Debug)]
-pub struct Modify {
-    pub with: Option<sqlparser::ast::With>,
-    pub table: Target,
-    pub assignments: Option<Vec<(Vec<Ident>, Expr)>>,
-    pub from: Vec<TableWithJoins>,
-    pub selection: Option<Expr>,
-    pub returning: Option<Vec<SelectItem>>,
-}
-
-#[derive(Debug)]
-pub struct Target {
-    pub name: ObjectName,
-    pub alias: Option<Ident>,
 }
 
 #[derive(Debug)]
@@ -88,12 +71,15 @@ pub enum ObjectKind {
     Type,
     Cluster,
     Database,
+    Sequence,
 }
 
 #[derive(Debug)]
 pub enum Ddl {
     CreateSchema { name: Ident, if_not_exists: bool },
     CreateTable(CreateTable),
+    CreateSequence(CreateSequence),
+    AlterSequence(AlterSequence),
     CreateView(CreateView),
     CreateRecursiveViews(super::recursive_views::RecursiveViews),
     CreateIndex(CreateIndex),
@@ -110,30 +96,6 @@ pub struct NewName {
 }
 
 #[derive(Debug)]
-pub struct CreateTable {
-    pub name: NewName,
-    pub columns: Vec<ColumnDefinition>,
-    pub primary_key: Option<KeyConstraint>,
-    pub unique_keys: Vec<KeyConstraint>,
-    /// In microseconds.
-    pub retain_history: u64,
-}
-
-#[derive(Debug)]
-pub struct ColumnDefinition {
-    pub name: Ident,
-    pub data_type: DataType,
-    pub not_null: bool,
-    pub default: Option<(Expr, Span)>,
-}
-
-#[derive(Debug)]
-pub struct KeyConstraint {
-    pub name: Option<Ident>,
-    pub columns: Vec<Ident>,
-}
-
-#[derive(Debug)]
 pub struct CreateView {
     pub name: NewName,
     pub kind: ViewKind,
@@ -144,7 +106,7 @@ pub struct CreateView {
 
 #[derive(Debug)]
 pub enum ViewKind {
-    Plain { or_replace: bool },
+    Plain { or_replace: bool, is_temporary: bool },
     Materialized { cluster: Option<Ident>, retain_history: u64 },
 }
 
@@ -155,15 +117,21 @@ pub struct CreateIndex {
     pub if_not_exists: bool,
     pub cluster: Option<Ident>,
     pub on: ObjectName,
+    /// `None` is `btree`.
+    pub method: Option<String>,
     /// `None` for a default index.
-    pub key: Option<Vec<Expr>>,
+    pub key: Option<Vec<(Expr, PartForm)>>,
+    pub include: Vec<Ident>,
+    pub nulls_distinct: bool,
+    pub parameters: Vec<String>,
+    pub predicate: Option<Box<Expr>>,
     /// All of it but the word `CREATE`.
     pub span: Span,
 }
 
 impl ObjectKind {
     /// Each kind with its word, which is also that of `Item::kind`, and its plural.
-    pub const ALL: [(ObjectKind, &str, &str); 8] = [
+    pub const ALL: [(ObjectKind, &str, &str); 9] = [
         (ObjectKind::Schema, "schema", "schemas"),
         (ObjectKind::Table, "table", "tables"),
         (ObjectKind::View, "view", "views"),
@@ -172,6 +140,7 @@ impl ObjectKind {
         (ObjectKind::Type, "type", "types"),
         (ObjectKind::Cluster, "cluster", "clusters"),
         (ObjectKind::Database, "database", "databases"),
+        (ObjectKind::Sequence, "sequence", "sequences"),
     ];
 
     pub fn is_in_schema(self) -> bool {

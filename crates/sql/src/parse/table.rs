@@ -1,160 +1,179 @@
-//! `CREATE TABLE`.
+//! `CREATE TABLE`, `CREATE TABLE AS` and `SELECT INTO`.
 
-use freshet_repr::{Error, Result, error};
-use sqlparser::ast::Ident;
+use freshet_catalog::OnCommit;
+use freshet_repr::{Error, Result, bail, error};
+use sqlparser::ast::{Expr, Ident, ObjectName, SelectInto, SetExpr};
 use sqlparser::tokenizer::{Span, Token};
 
 use super::marks::locate;
-use super::reader::Reader;
-use super::syntax::{ColumnDefinition, CreateTable, KeyConstraint};
+use super::reader::{Reader, unexpected_at};
+use super::syntax::{
+    ColumnDefinition, ColumnValue, CreateTable, CreateTableAs, Ddl, Identity, Like, NewName,
+    Persistence, StorageOptions, Syntax, TableElement, TableHeading,
+};
 
-impl CreateTable {
-    fn own_name(&self) -> &str {
-        let last = self.name.name.0.last().and_then(|part| part.as_ident());
-        last.map_or("", |name| &name.value)
-    }
-
-    fn set_key(&mut self, key: KeyConstraint, span: Span) -> Result<()> {
-        if self.primary_key.replace(key).is_none() {
-            return Ok(());
-        }
-        let table = self.own_name();
-        let error = error!(
-            INVALID_TABLE_DEFINITION,
-            "multiple primary keys for table \"{table}\" are not allowed"
-        );
-        Err(locate(error, span))
-    }
-
-    fn column_conflict(&self, what: &str, column: &Ident, span: Span) -> Error {
-        let (column, table) = (&column.value, self.own_name());
-        locate(error!(SYNTAX_ERROR, "{what} for column \"{column}\" of table \"{table}\""), span)
-    }
-}
+const LIKE_OPTIONS: [&str; 9] = [
+    "comments",
+    "compression",
+    "constraints",
+    "defaults",
+    "generated",
+    "identity",
+    "indexes",
+    "statistics",
+    "storage",
+];
 
 impl Reader<'_, '_> {
-    pub(super) fn table(&mut self) -> Result<CreateTable> {
+    pub(super) fn persistence(&mut self) -> Persistence {
+        let words = [
+            "temp",
+            "temporary",
+            "local temp",
+            "local temporary",
+            "global temp",
+            "global temporary",
+        ];
+        match self.eat_any(&words) {
+            Some(_) => Persistence::Temporary,
+            None if self.eat("unlogged") => Persistence::Unlogged,
+            None => Persistence::Permanent,
+        }
+    }
+
+    pub(super) fn table(&mut self, persistence: Persistence) -> Result<Syntax> {
         let name = self.new_name()?;
-        let mut table = CreateTable {
-            name,
-            columns: Vec::new(),
-            primary_key: None,
-            unique_keys: Vec::new(),
-            retain_history: 0,
-        };
-        self.refuse_other_forms()?;
-        self.parenthesized_list_or_empty(|reader| reader.table_element(&mut table))?;
-        self.refuse(&["inherits", "partition by", "using"])?;
-        table.retain_history = self.storage_options()?;
-        self.eat("without oids");
-        self.refuse(&["on commit", "tablespace"])?;
-        self.refuse_other_forms()?;
-        Ok(table)
-    }
-
-    fn refuse_other_forms(&self) -> Result<()> {
-        let lists_bare_names = *self.peek() == Token::LParen
-            && matches!(self.peek_at(1), Token::Word(_))
+        self.refuse(&["of", "partition of", "from source"])?;
+        let lists_bare_names = matches!(self.peek_at(1), Token::Word(_))
             && matches!(self.peek_at(2), Token::Comma | Token::RParen);
-        let mut after_names = 0;
-        while lists_bare_names && !matches!(self.peek_at(after_names), Token::RParen | Token::EOF) {
-            after_names += 1;
+        if *self.peek() != Token::LParen || lists_bare_names {
+            return self.table_as(name, persistence);
         }
-        let form = match self.word_at(after_names + usize::from(lists_bare_names)) {
-            "as" => "AS",
-            "of" => "OF",
-            "partition" => "PARTITION OF",
-            "from" => "FROM SOURCE",
-            _ => return Ok(()),
-        };
-        Err(self.unsupported(format!("CREATE TABLE {form}")))
+        let table = name.name.clone();
+        let elements = self.parenthesized_list_or_empty(|reader| reader.table_element(&table))?;
+        self.refuse(&["inherits", "partition by", "from source"])?;
+        let heading = self.heading(name, persistence)?;
+        Ok(Syntax::Ddl(Box::new(Ddl::CreateTable(CreateTable { heading, elements }))))
     }
 
-    fn table_element(&mut self, table: &mut CreateTable) -> Result<()> {
-        let span = self.span();
-        let name = self.after("constraint", Self::identifier)?;
-        self.refuse(&["check", "foreign key", "like", "exclude using"])?;
-        if name.is_none() && !self.at_key() {
-            return self.column(table);
+    fn heading(&mut self, name: NewName, persistence: Persistence) -> Result<TableHeading> {
+        if self.eat("using") && !self.eat("heap") {
+            return Err(self.unsupported("a table access method other than heap"));
         }
-        self.key(table, name, None, span)
-    }
-
-    fn at_key(&self) -> bool {
-        matches!(self.word(), "primary" | "unique")
-    }
-
-    /// `PRIMARY KEY` or `UNIQUE`, on `column` or else on those that it lists.
-    fn key(
-        &mut self,
-        table: &mut CreateTable,
-        name: Option<Ident>,
-        column: Option<&Ident>,
-        span: Span,
-    ) -> Result<()> {
-        let is_primary = !self.eat("unique");
-        if is_primary {
-            self.expect("primary key")?;
-        } else {
-            self.nulls_distinct()?;
-        }
-        let columns = match column {
-            Some(column) => vec![column.clone()],
-            None => self.parenthesized_list(Self::identifier)?,
-        };
-        while self.eat_any(&["not deferrable", "initially immediate"]).is_some() {}
-        self.refuse(&["include", "with", "using index", "deferrable", "initially deferred"])?;
-        let key = KeyConstraint { name, columns };
-        if is_primary {
-            return table.set_key(key, span);
-        }
-        table.unique_keys.push(key);
-        Ok(())
-    }
-
-    pub(super) fn nulls_distinct(&mut self) -> Result<()> {
-        self.eat("nulls distinct");
-        self.refuse(&["nulls not distinct"])
-    }
-
-    fn column(&mut self, table: &mut CreateTable) -> Result<()> {
-        let (name, data_type) = (self.identifier()?, self.data_type()?);
-        let (mut not_null, mut default) = (None, None);
-        while !matches!(self.peek(), Token::Comma | Token::RParen) {
-            let span = self.span();
-            let constraint = self.after("constraint", Self::identifier)?;
-            self.refuse(&["check", "references", "generated", "compression"])?;
-            if self.at_key() {
-                self.key(table, constraint, Some(&name), span)?;
-                continue;
+        let storage = self.storage_options()?;
+        self.eat("without oids");
+        let on_commit = self.after("on commit", |reader| {
+            match reader.eat_any(&["preserve rows", "delete rows", "drop"]) {
+                Some("drop") => Ok(OnCommit::Drop),
+                Some("delete rows") => Ok(OnCommit::DeleteRows),
+                Some(_) => Ok(OnCommit::PreserveRows),
+                None => Err(reader.unexpected()),
             }
-            match self.eat_any(&["default", "collate", "null", "not null"]) {
+        })?;
+        self.after("tablespace", Self::tablespace)?;
+        Ok(TableHeading { name, persistence, storage, on_commit })
+    }
+
+    fn table_as(&mut self, name: NewName, persistence: Persistence) -> Result<Syntax> {
+        let columns = self.optional_list(Self::identifier)?;
+        self.refuse(&["from source"])?;
+        let heading = self.heading(name, persistence)?;
+        self.expect("as")?;
+        self.refuse(&["execute"])?;
+        let span = self.span();
+        let mut query = self.query_or_write()?;
+        if select_of(&mut query).is_none() {
+            return Err(unexpected_at(span));
+        }
+        let with_data = self.eat_any(&["with data", "with no data"]) != Some("with no data");
+        Ok(Syntax::CreateTableAs(Box::new(CreateTableAs { heading, columns, query, with_data })))
+    }
+
+    fn table_element(&mut self, table: &ObjectName) -> Result<TableElement> {
+        if self.eat("like") {
+            return self.like_clause().map(TableElement::Like);
+        }
+        Ok(match self.at_table_constraint() {
+            true => TableElement::Constraint(Box::new(self.table_constraint()?)),
+            false => TableElement::Column(Box::new(self.column_definition(table)?)),
+        })
+    }
+
+    fn like_clause(&mut self) -> Result<Like> {
+        let (source, mut including) = (self.name()?, Vec::new());
+        while let Some(verb) = self.eat_any(&["including", "excluding"]) {
+            let named = match self.eat_any(&LIKE_OPTIONS) {
+                Some(option) => vec![option],
+                None => self.expect("all").map(|()| LIKE_OPTIONS.to_vec())?,
+            };
+            including.retain(|option| !named.contains(option));
+            including.extend(named.into_iter().filter(|_| verb == "including"));
+        }
+        Ok(Like { source, including })
+    }
+
+    /// A column of `table`, with its constraints.
+    pub(super) fn column_definition(&mut self, table: &ObjectName) -> Result<ColumnDefinition> {
+        let (name, data_type) = (self.identifier()?, self.data_type()?);
+        self.refuse(&["compression"])?;
+        let (mut not_null, mut value, mut constraints) = (None, None, Vec::new());
+        while !self.at_end() && !matches!(self.peek(), Token::Comma | Token::RParen) {
+            let span = self.span();
+            let conflict = |what: &str| column_conflict(what, &name, table, span);
+            let label = self.after("constraint", Self::identifier)?;
+            let (mut nullness, mut given) = (None, None);
+            match self.eat_any(&["default", "generated", "collate", "null", "not null"]) {
                 Some("default") => {
                     let start = self.span();
-                    let value = (self.restricted_expression()?, self.span_since(start));
-                    if default.replace(value).is_some() {
-                        let what = "multiple default values specified";
-                        return Err(table.column_conflict(what, &name, span));
-                    }
+                    let default = self.restricted_expression()?;
+                    given = Some(ColumnValue::Default(default, self.span_since(start)));
+                }
+                Some("generated") => {
+                    given = Some(self.generated()?);
+                    nullness = matches!(given, Some(ColumnValue::Identity(_))).then_some(true);
                 }
                 Some("collate") => self.collation()?,
-                Some(words) => {
-                    let declared = words == "not null";
-                    if not_null.replace(declared) == Some(!declared) {
-                        let what = "conflicting NULL/NOT NULL declarations";
-                        return Err(table.column_conflict(what, &name, span));
-                    }
-                }
-                None => return Err(self.unexpected()),
+                Some(words) => nullness = Some(words == "not null"),
+                None => constraints.push(self.column_constraint(label, &name, span)?),
             }
+            if let Some((first, second)) = value.as_ref().zip(given.as_ref()) {
+                return Err(conflict(value_conflict(first, second)));
+            }
+            if not_null.zip(nullness).is_some_and(|(first, second)| first != second) {
+                return Err(conflict("conflicting NULL/NOT NULL declarations"));
+            }
+            (not_null, value) = (not_null.or(nullness), value.or(given));
         }
-        let not_null = not_null == Some(true);
-        table.columns.push(ColumnDefinition { name, data_type, not_null, default });
-        Ok(())
+        Ok(ColumnDefinition { name, data_type, not_null, value, constraints })
+    }
+
+    /// What follows `GENERATED`.
+    pub(super) fn generated(&mut self) -> Result<ColumnValue> {
+        let when = self.span();
+        let always = self.eat("always");
+        self.expect(if always { "as" } else { "by default as" })?;
+        if self.eat("identity") {
+            let options = match self.peek() {
+                Token::LParen => self.parenthesized(Self::some_sequence_options)?,
+                _ => Default::default(),
+            };
+            return Ok(ColumnValue::Identity(Identity { always, options }));
+        }
+        let value = self.parenthesized(|reader| {
+            let start = reader.span();
+            Ok(ColumnValue::Generated(reader.expression()?, reader.span_since(start)))
+        })?;
+        self.expect("stored")?;
+        if !always {
+            let error =
+                error!(SYNTAX_ERROR, "for a generated column, GENERATED ALWAYS must be specified");
+            return Err(locate(error, when));
+        }
+        Ok(value)
     }
 
     /// Text always sorts by code point.
-    fn collation(&mut self) -> Result<()> {
+    pub(super) fn collation(&mut self) -> Result<()> {
         if self.eat("pg_catalog") {
             self.expect_token(&Token::Period)?;
         }
@@ -164,4 +183,64 @@ impl Reader<'_, '_> {
             _ => Err(locate(Error::unsupported(format_args!("collation {name}")), name.span)),
         }
     }
+}
+
+fn column_conflict(what: &str, column: &Ident, table: &ObjectName, span: Span) -> Error {
+    let table = table.0.last().and_then(|part| part.as_ident()).map_or("", |name| &name.value);
+    let column = &column.value;
+    locate(error!(SYNTAX_ERROR, "{what} for column \"{column}\" of table \"{table}\""), span)
+}
+
+fn value_conflict(first: &ColumnValue, second: &ColumnValue) -> &'static str {
+    use ColumnValue::{Default, Generated, Identity};
+    match (first, second) {
+        (Default(..), Default(..)) => "multiple default values specified",
+        (Identity(_), Identity(_)) => "multiple identity specifications",
+        (Generated(..), Generated(..)) => "multiple generation clauses specified",
+        (Default(..), Identity(_)) | (Identity(_), Default(..)) => {
+            "both default and identity specified"
+        }
+        (Default(..), _) | (_, Default(..)) => "both default and generation expression specified",
+        _ => "both identity and generation expression specified",
+    }
+}
+
+/// The body of a statement that is a query.
+fn select_of(statement: &mut Syntax) -> Option<&mut SetExpr> {
+    match statement {
+        Syntax::Select { query, .. } => Some(&mut query.body),
+        Syntax::With(with) => select_of(&mut with.body),
+        _ => None,
+    }
+}
+
+fn take_into(mut body: &mut SetExpr) -> Option<SelectInto> {
+    loop {
+        body = match body {
+            SetExpr::Select(select) => return select.into.take(),
+            SetExpr::Query(query) => &mut query.body,
+            SetExpr::SetOperation { left, .. } => left,
+            _ => return None,
+        };
+    }
+}
+
+/// Turns `SELECT INTO` into the `CREATE TABLE AS` that it stands for.
+pub(super) fn lift_into(mut query: Syntax) -> Result<Syntax> {
+    let Some(into) = select_of(&mut query).and_then(take_into) else { return Ok(query) };
+    let SelectInto { temporary, unlogged, table: _, targets } = into;
+    let name = match &targets[..] {
+        [Expr::Identifier(name)] => name.clone().into(),
+        [Expr::CompoundIdentifier(parts)] => parts.clone().into(),
+        _ => bail!(SYNTAX_ERROR, "INTO takes the name of one table"),
+    };
+    let persistence = match (temporary, unlogged) {
+        (true, _) => Persistence::Temporary,
+        (_, true) => Persistence::Unlogged,
+        _ => Persistence::Permanent,
+    };
+    let (name, storage) = (NewName { name, if_not_exists: false }, StorageOptions::default());
+    let heading = TableHeading { name, persistence, storage, on_commit: None };
+    let create = CreateTableAs { heading, columns: Vec::new(), query, with_data: true };
+    Ok(Syntax::CreateTableAs(Box::new(create)))
 }

@@ -1,44 +1,79 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `TRUNCATE`.
 
-use freshet_repr::Result;
-use sqlparser::ast::{Expr, Ident, ObjectName, SelectItem, With};
+use freshet_repr::{Result, error};
+use sqlparser::ast::{Ident, ObjectName, SelectItem, With};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+use super::marks::locate;
 use super::reader::Reader;
-use super::statement::prepend_with;
-use super::syntax::{Insert, Modify, Syntax, Target};
+use super::syntax::{
+    Arbiter, Assignments, Insert, Modify, OnConflict, Overriding, Syntax, Target, Truncate,
+};
 
 impl Reader<'_, '_> {
     pub(super) fn insert(&mut self, with: Option<With>) -> Result<Syntax> {
         self.expect("insert into")?;
         let table = Target { name: self.name()?, alias: self.after("as", Self::identifier)? };
         let columns = self.optional_list(Self::assigned_column)?;
-        self.refuse(&["overriding"])?;
-        let source = if columns.is_empty() && self.eat("default") {
+        let overriding = match self.eat_any(&["overriding system value", "overriding user value"]) {
+            Some("overriding user value") => Some(Overriding::UserValue),
+            other => other.map(|_| Overriding::SystemValue),
+        };
+        let source = if columns.is_empty() && overriding.is_none() && self.eat("default") {
             self.expect("values")?;
             None
         } else {
-            Some(with.into_iter().fold(self.query()?, |query, with| prepend_with(with, query)))
+            Some(self.query()?)
         };
-        self.refuse(&["on conflict"])?;
+        let on_conflict = self.at("on conflict").then(|| self.on_conflict()).transpose()?;
         let returning = self.returning()?;
-        Ok(Syntax::Insert(Box::new(Insert { table, columns, source, returning })))
+        let insert = Insert { with, table, columns, overriding, source, on_conflict, returning };
+        Ok(Syntax::Insert(Box::new(insert)))
+    }
+
+    fn on_conflict(&mut self) -> Result<OnConflict> {
+        let span = self.span();
+        self.expect("on conflict")?;
+        let arbiter = if *self.peek() == Token::LParen {
+            let parts = self.parenthesized_list(|reader| Ok(reader.index_part()?.0))?;
+            let predicate = self.after("where", Self::expression)?.map(Box::new);
+            Some(Arbiter::Key { parts, predicate })
+        } else {
+            self.after("on constraint", Self::identifier)?.map(Arbiter::Constraint)
+        };
+        self.expect("do")?;
+        if self.eat("nothing") {
+            return Ok(OnConflict { arbiter, update: None });
+        }
+        self.expect("update")?;
+        let update = (self.assignments()?, self.after("where", Self::expression)?);
+        if arbiter.is_none() {
+            let error = error!(
+                SYNTAX_ERROR,
+                "ON CONFLICT DO UPDATE requires inference specification or constraint name"
+            );
+            return Err(locate(error.with_hint("For example, ON CONFLICT (column_name)."), span));
+        }
+        Ok(OnConflict { arbiter, update: Some(update) })
     }
 
     pub(super) fn update(&mut self, with: Option<With>) -> Result<Syntax> {
         self.advance();
-        let table = self.target()?;
+        let (table, assignments) = (self.target()?, self.assignments()?);
+        self.modify(with, table, Some(assignments), "from")
+    }
+
+    fn assignments(&mut self) -> Result<Assignments> {
         self.expect("set")?;
-        let assignments = self.list(|reader| {
+        self.list(|reader| {
             let columns = match reader.peek() {
                 Token::LParen => reader.parenthesized_list(Self::assigned_column)?,
                 _ => vec![reader.assigned_column()?],
             };
             reader.expect_token(&Token::Eq)?;
             Ok((columns, reader.expression()?))
-        })?;
-        self.modify(with, table, Some(assignments), "from")
+        })
     }
 
     pub(super) fn delete(&mut self, with: Option<With>) -> Result<Syntax> {
@@ -52,7 +87,7 @@ impl Reader<'_, '_> {
         &mut self,
         with: Option<With>,
         table: Target,
-        assignments: Option<Vec<(Vec<Ident>, Expr)>>,
+        assignments: Option<Assignments>,
         from: &str,
     ) -> Result<Syntax> {
         let item = |reader: &mut Self| reader.delegate(Parser::parse_table_and_joins);
@@ -73,14 +108,11 @@ impl Reader<'_, '_> {
     pub(super) fn truncate(&mut self) -> Result<Syntax> {
         self.advance();
         self.eat("table");
-        let name = self.table_name()?;
-        if *self.peek() == Token::Comma {
-            return Err(self.unsupported("TRUNCATE of several tables in one statement"));
-        }
-        // No table has a sequence or a foreign key, so each choice has the same effect.
-        self.eat_any(&["restart identity", "continue identity"]);
-        self.eat_any(&["cascade", "restrict"]);
-        Ok(Syntax::Truncate(name))
+        let tables = self.list(Self::table_name)?;
+        let identity = self.eat_any(&["restart identity", "continue identity"]);
+        let restart_identity = identity == Some("restart identity");
+        let cascade = self.eat_any(&["cascade", "restrict"]) == Some("cascade");
+        Ok(Syntax::Truncate(Truncate { tables, restart_identity, cascade }))
     }
 
     /// No table has descendants, so `ONLY t` and `t *` are both `t`.

@@ -33,12 +33,7 @@ impl StatementBinder<'_> {
             }
         };
         let (columns, described) = copied_columns(&object, &table.columns, copy)?;
-        let mut values: Vec<Scalar> = std::iter::zip(&table.columns, &table.defaults)
-            .map(|(column, default)| match default {
-                Some(default) => default.value.clone(),
-                None => Scalar::null(column.ty.clone()),
-            })
-            .collect();
+        let mut values: Vec<_> = (0..table.columns.len()).map(|it| table.default_of(it)).collect();
         for (field, column) in columns.iter().enumerate() {
             values[*column] = Scalar::Column(field);
         }
@@ -107,10 +102,17 @@ fn copied_columns(
     all: &[Column],
     copy: &CopyTable,
 ) -> Result<(Vec<usize>, Vec<Column>)> {
-    let numbers = match &*copy.columns {
-        [] => (0..all.len()).collect(),
+    let is_generated =
+        |number: &usize| matches!(&object.item, Item::Table(it) if it.is_generated(*number));
+    let numbers: Vec<_> = match &*copy.columns {
+        [] => (0..all.len()).filter(|number| !is_generated(number)).collect(),
         names => column_numbers(all, names, missing_column(object), repeated_column)?,
     };
+    if let Some(generated) = numbers.iter().copied().find(is_generated) {
+        let name = &all[generated].name;
+        return Err(error!(INVALID_COLUMN_REFERENCE, "column \"{name}\" is a generated column")
+            .with_detail("Generated columns cannot be used in COPY."));
+    }
     let columns = numbers.iter().map(|number| all[*number].clone()).collect();
     Ok((numbers, columns))
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use freshet_catalog::{Durable, Item, Name, Namespace, Object, Operation};
-use freshet_repr::{EnumType, ObjectId, Result, ShardId, bail, error};
+use freshet_repr::{EnumType, Error, ObjectId, Result, ShardId, bail, error};
 use sqlparser::ast::Ident;
 
 use super::StatementBinder;
@@ -19,6 +19,27 @@ pub(super) struct Place {
     pub name: String,
 }
 
+/// A name as PostgreSQL makes one up: `relation_columns_label`, cut to fit, and with a number after
+/// it if that is needed to make it free.
+pub(super) fn make_up_name(
+    (relation, columns, label): (&str, &str, &str),
+    mut is_free: impl FnMut(&str) -> bool,
+) -> String {
+    let (mut suffix, mut attempt) = (label.to_owned(), 0);
+    loop {
+        let room = MAX_NAME_BYTES - suffix.len() - 1 - usize::from(!columns.is_empty());
+        // The longer part is shortened first.
+        let for_columns = columns.len().min((room / 2).max(room.saturating_sub(relation.len())));
+        let parts = [clip(relation, room - for_columns), clip(columns, for_columns), &suffix];
+        let name = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_");
+        if is_free(&name) {
+            return name;
+        }
+        attempt += 1;
+        suffix = format!("{label}{attempt}");
+    }
+}
+
 impl StatementBinder<'_> {
     pub(super) fn ddl(&mut self, ddl: &Ddl) -> Result<Command> {
         let (operations, tag) = match ddl {
@@ -26,12 +47,14 @@ impl StatementBinder<'_> {
                 (Vec::from_iter(self.create_schema(name, *if_not_exists)?), "CREATE SCHEMA")
             }
             Ddl::CreateTable(table) => (self.create_table(table)?, "CREATE TABLE"),
+            Ddl::CreateSequence(create) => (self.create_sequence(create)?, "CREATE SEQUENCE"),
+            Ddl::AlterSequence(alter) => (self.alter_sequence(alter)?, "ALTER SEQUENCE"),
             Ddl::CreateView(view) => {
                 let tag = match view.kind {
                     ViewKind::Plain { .. } => "CREATE VIEW",
                     ViewKind::Materialized { .. } => "CREATE MATERIALIZED VIEW",
                 };
-                (Vec::from_iter(self.create_view(view)?), tag)
+                (self.create_view(view)?, tag)
             }
             Ddl::CreateRecursiveViews(views) => {
                 (self.create_recursive_views(views)?, "CREATE MATERIALIZED VIEWS")
@@ -78,7 +101,7 @@ impl StatementBinder<'_> {
         self.skip_or_fail(namespace(parent), &name, if_not_exists).map(|()| None)
     }
 
-    fn is_free(&mut self, name: &Name) -> bool {
+    pub(super) fn is_free(&mut self, name: &Name) -> bool {
         !self.claimed.contains(name) && self.binder.find(name.clone()).is_none()
     }
 
@@ -117,28 +140,16 @@ impl StatementBinder<'_> {
         Operation::Create(Arc::new(self.new_object(place, item)))
     }
 
-    /// A name as PostgreSQL makes one up: `relation_columns_label`, cut to fit, and with a number
-    /// after it if that is needed to make it free.
-    pub(super) fn generate_name(
-        &mut self,
-        schema: ObjectId,
-        (relation, columns, label): (&str, &str, &str),
-    ) -> String {
-        let (mut suffix, mut attempt) = (label.to_owned(), 0);
-        loop {
-            let room = MAX_NAME_BYTES - suffix.len() - 1 - usize::from(!columns.is_empty());
-            // The longer part is shortened first.
-            let for_columns =
-                columns.len().min((room / 2).max(room.saturating_sub(relation.len())));
-            let parts = [clip(relation, room - for_columns), clip(columns, for_columns), &suffix];
-            let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-            let name = Name(Namespace::Relation(schema), parts.join("_"));
-            if self.is_free(&name) {
-                return name.1;
-            }
-            attempt += 1;
-            suffix = format!("{label}{attempt}");
-        }
+    pub(super) fn claim_relation(&mut self, schema: ObjectId, name: String) -> Result<Place> {
+        let place = self.claim(Namespace::Relation, (schema, name), false)?;
+        place.ok_or_else(|| Error::internal("a relation was skipped"))
+    }
+
+    /// A name for a relation that the statement gives none.
+    pub(super) fn generate_name(&mut self, schema: ObjectId, parts: (&str, &str, &str)) -> String {
+        make_up_name(parts, |name| {
+            self.is_free(&Name(Namespace::Relation(schema), name.to_owned()))
+        })
     }
 
     fn create_schema(&mut self, name: &Ident, if_not_exists: bool) -> Result<Option<Operation>> {

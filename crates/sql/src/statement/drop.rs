@@ -23,6 +23,7 @@ pub(super) fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::MaterializedView => "DROP MATERIALIZED VIEW",
         ObjectKind::Index => "DROP INDEX",
         ObjectKind::Type => "DROP TYPE",
+        ObjectKind::Sequence => "DROP SEQUENCE",
         ObjectKind::Cluster => "DROP CLUSTER",
         ObjectKind::Database => "DROP DATABASE",
     }
@@ -34,7 +35,8 @@ struct Casualty<'a> {
     cause: &'a Object,
 }
 
-/// In the order in which PostgreSQL lists them. An index goes with its relation unasked.
+/// In the order in which PostgreSQL lists them. An index, constraint or owned sequence goes with its
+/// relation unasked.
 fn casualties<'a>(
     catalog: &'a Catalog,
     roots: &[ObjectId],
@@ -42,7 +44,8 @@ fn casualties<'a>(
 ) -> Vec<Casualty<'a>> {
     let goes_unasked = |object: &Object| {
         let on = object.item.indexed().and_then(|on| catalog.owner_of(on));
-        on.is_some_and(|on| doomed.contains(&on.id))
+        let owner = on.map(|on| on.id).or(object.attached_to().next());
+        owner.is_some_and(|owner| doomed.contains(&owner))
     };
     let mut seen = BTreeSet::from_iter(roots.iter().copied());
     let mut found = Vec::new();
@@ -57,8 +60,12 @@ fn casualties<'a>(
         } else if cause.is_none() || seen.insert(object.id) {
             stack.push((object, cause, true));
             let group = object.item.group().iter().filter_map(|id| catalog.get(*id));
-            let next = catalog.dependents(object.id).chain(group);
+            let next = catalog.bound_to(object).chain(group);
             stack.extend(next.map(|next| (&**next, Some(object), false)));
+            if matches!(object.item, Item::Sequence(_)) {
+                let users = catalog.dependents(object.id).filter(|it| !doomed.contains(&it.id));
+                stack.extend(users.map(|table| (&**table, Some(object), true)));
+            }
         }
     }
     found.reverse();
@@ -101,8 +108,10 @@ impl StatementBinder<'_> {
         if !cascade {
             super::recursive_views::check_whole_groups(&roots, |id| catalog.get(id))?;
         }
-        let order = catalog.with_dependents(&roots);
-        let doomed = order.iter().map(|object| object.id).collect();
+        let operations = catalog.dropping(&roots);
+        let dropped = operations.iter().filter(|it| matches!(it, Operation::Drop(_)));
+        let doomed: BTreeSet<_> = dropped.map(Operation::target).collect();
+        roots.iter().try_for_each(|id| self.refuse_identity(*id, &doomed))?;
         let casualties = casualties(catalog, &roots, &doomed);
         if !cascade && !casualties.is_empty() {
             return Err(self.restricted(&roots, &casualties));
@@ -110,15 +119,55 @@ impl StatementBinder<'_> {
         // PostgreSQL would drop only the columns that use the type, and keep the table's rows.
         if let Some(Casualty { object, cause }) = casualties.iter().find(|casualty| {
             let is_in_doomed_schema = casualty.object.parent.is_some_and(|id| doomed.contains(&id));
-            matches!(casualty.object.item, Item::Table(_)) && !is_in_doomed_schema
+            matches!(casualty.object.item, Item::Table(_))
+                && doomed.contains(&casualty.object.id)
+                && !is_in_doomed_schema
         }) {
             let (table, ty) = (self.describe(object), self.describe(cause));
             return Err(error!(FEATURE_NOT_SUPPORTED, "cannot drop {ty} while {table} uses it")
                 .with_hint("Drop the table first."));
         }
         self.announce(&casualties);
-        self.binder.reads.objects.extend(doomed);
-        Ok(order.iter().map(|object| Operation::Drop(object.id)).collect())
+        self.binder.reads.objects.extend(operations.iter().map(Operation::target));
+        let relations = doomed.iter().filter_map(|id| catalog.get(*id)?.item.relation());
+        self.binder.reads.constrained.extend(relations.map(|(collection, _)| collection));
+        Ok(operations)
+    }
+
+    fn refuse_identity(&mut self, id: ObjectId, doomed: &BTreeSet<ObjectId>) -> Result<()> {
+        let catalog = self.context.catalog;
+        let owner =
+            catalog.get(id).and_then(|sequence| Some((sequence, catalog.identity_of(sequence)?)));
+        let Some((sequence, owner)) = owner.filter(|(_, owner)| !doomed.contains(&owner.table))
+        else {
+            return Ok(());
+        };
+        let Some(table) = catalog.get(owner.table) else { return Ok(()) };
+        let (sequence, column) =
+            (self.describe(sequence), self.describe_column(table, owner.column));
+        Err(error!(
+            DEPENDENT_OBJECTS_STILL_EXIST,
+            "cannot drop {sequence} because {column} requires it"
+        )
+        .with_hint(format!("You can drop {column} instead.")))
+    }
+
+    fn describe_column(&mut self, table: &Object, column: usize) -> String {
+        let name = table.item.relation().map_or("", |(_, columns)| &columns[column].name);
+        format!("column {name} of {}", self.describe(table))
+    }
+
+    /// Of a table, a sequence takes only a default along.
+    fn describe_casualty(&mut self, Casualty { object, cause }: &Casualty<'_>) -> String {
+        if let (Item::Table(table), Item::Sequence(_)) = (&object.item, &cause.item)
+            && let Some(column) = table
+                .defaults
+                .iter()
+                .position(|it| it.as_ref().is_some_and(|it| it.names(cause.id)))
+        {
+            return format!("default value for {}", self.describe_column(object, column));
+        }
+        self.describe(object)
     }
 
     fn refuse_constraint(&mut self, object: &Object) -> Result<()> {
@@ -140,8 +189,12 @@ impl StatementBinder<'_> {
             }
             _ => "cannot drop desired object(s) because other objects depend on them".to_owned(),
         };
-        let lines = casualties.iter().map(|Casualty { object, cause }| {
-            format!("{} depends on {}", self.describe(object), self.describe(cause))
+        let lines = casualties.iter().map(|casualty| {
+            format!(
+                "{} depends on {}",
+                self.describe_casualty(casualty),
+                self.describe(casualty.cause)
+            )
         });
         Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
             .with_detail(listing(lines))
@@ -150,7 +203,7 @@ impl StatementBinder<'_> {
 
     fn announce(&mut self, casualties: &[Casualty<'_>]) {
         let lines =
-            casualties.iter().map(|it| format!("drop cascades to {}", self.describe(it.object)));
+            casualties.iter().map(|it| format!("drop cascades to {}", self.describe_casualty(it)));
         let lines = listing(lines);
         self.notices.extend(match casualties.len() {
             0 => None,
@@ -167,6 +220,11 @@ impl StatementBinder<'_> {
         let kind = object.item.kind();
         let namespace = match object.item {
             Item::Schema => return format!("schema {}", object.name),
+            Item::Check(_) | Item::ForeignKey(_) => {
+                let table = object.parent.and_then(|id| self.context.catalog.get(id));
+                let table = table.map(|table| self.describe(table)).unwrap_or_default();
+                return format!("constraint {} on {table}", object.name);
+            }
             Item::Enum(_) => Namespace::Type,
             _ => Namespace::Relation,
         };

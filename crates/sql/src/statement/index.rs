@@ -3,13 +3,16 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use freshet_catalog::{Index, Item, Namespace, Object, Operation, TableKey, UniqueKey};
+use freshet_catalog::{
+    Index, IndexForm, Item, Namespace, Object, Operation, PartForm, TableKey, UniqueKey,
+};
 use freshet_expr::{Scalar, Volatility};
 use freshet_plan::logical::Relation;
-use freshet_repr::{CollectionId, Column, Error, Result, bail, error};
-use sqlparser::ast::Expr;
+use freshet_repr::{Column, Error, Result, bail, error};
+use sqlparser::ast::{Expr, Ident};
 
 use super::StatementBinder;
+use super::constraint::find_columns;
 use crate::bind::{Assigned, Clause, RowScope, bind_definition, column_name};
 use crate::parse::syntax::CreateIndex;
 
@@ -46,6 +49,9 @@ impl StatementBinder<'_> {
         let (Some((collection, columns)), Some(schema)) = (on.item.relation(), on.parent) else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is an index", on.name);
         };
+        if matches!(on.item, Item::Sequence(_)) {
+            bail!(WRONG_OBJECT_TYPE, "cannot create index on relation \"{}\"", on.name);
+        }
         if create.unique && !matches!(on.item, Item::Table(_)) {
             let error = Error::unsupported(format_args!("a unique index on a {}", on.item.kind()));
             return Err(error.with_hint("Leave out UNIQUE."));
@@ -55,8 +61,10 @@ impl StatementBinder<'_> {
         }
         self.binder.dependencies = BTreeSet::from([on.id]);
         self.check_maintainable()?;
+        let scope = RowScope { name: &on.name, columns, object: Some(on.id) };
+        let form = self.form(create, &scope)?;
         let (key, parts) = match &create.key {
-            Some(key) => self.key(key, &on, columns)?,
+            Some(key) => self.key(key, &scope)?,
             None => (default_key(&on.item, columns), Vec::new()),
         };
         check_key(parts.iter())?;
@@ -70,8 +78,10 @@ impl StatementBinder<'_> {
                 match same.and_then(|(id, _)| self.context.catalog.get(id)) {
                     Some(same) => same.name.clone(),
                     None => {
-                        let middle =
-                            create.key.as_deref().map_or_else(|| "primary".to_owned(), key_name);
+                        let middle = create.key.as_deref().map_or_else(
+                            || "primary".to_owned(),
+                            |key| key_name(key, &create.include),
+                        );
                         self.generate_name(schema, (&on.name, &middle, "idx"))
                     }
                 }
@@ -81,56 +91,64 @@ impl StatementBinder<'_> {
         else {
             return Ok(None);
         };
-        let item = if create.unique {
-            Item::UniqueKey(self.unique_key(collection, key, parts))
+        let item = if let (true, Item::Table(table)) = (create.unique, &on.item) {
+            let (nulls_distinct, plain) =
+                (create.nulls_distinct, self.unique_key(table, key, parts, None));
+            Item::UniqueKey(UniqueKey { nulls_distinct, form, ..plain })
         } else {
             let relation = match on.item {
                 Item::View(_) => bind_definition(self.context.catalog, collection)?,
                 _ => Relation::Get { collection, arity: on.item.stored_columns().len() },
             };
-            let (plan, form) = (self.pin(relation, cluster)?, Default::default());
+            let plan = self.pin(relation, cluster)?;
             Item::Index(Index { on: collection, key, cluster, plan, form })
         };
         Ok(Some(self.new_object(place, item)))
     }
 
-    pub(super) fn unique_key(
-        &self,
-        on: CollectionId,
-        key: Vec<Scalar>,
-        columns: Vec<Column>,
-    ) -> UniqueKey {
-        let time_zone = self.context.context.time_zone().name().to_owned();
-        UniqueKey {
-            on,
-            key,
-            columns,
-            time_zone,
-            durable: Some(self.new_shard(0)),
-            constraint: None,
-            nulls_distinct: true,
-            form: Default::default(),
+    /// What the definition says besides the key.
+    fn form(&mut self, create: &CreateIndex, scope: &RowScope<'_>) -> Result<IndexForm> {
+        let missing = |name: &str| error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
+        let predicate = create.predicate.as_deref().map(|predicate| {
+            self.binder.standalone(
+                predicate,
+                Clause::IndexPredicate,
+                Some(scope),
+                Assigned::Condition,
+            )
+        });
+        let predicate = predicate.transpose()?.map(|(predicate, _)| predicate);
+        if predicate.as_ref().is_some_and(|it| it.volatility() != Volatility::Immutable) {
+            bail!(
+                INVALID_OBJECT_DEFINITION,
+                "functions in index predicate must be marked IMMUTABLE"
+            );
         }
+        Ok(IndexForm {
+            method: create.method.clone(),
+            parts: create.key.iter().flatten().map(|(_, form)| form.clone()).collect(),
+            include: find_columns(scope.columns, &create.include, missing)?,
+            predicate,
+            options: create.parameters.clone(),
+        })
     }
 
     /// The parts of the key, and each as a column named by its text.
     fn key(
         &mut self,
-        key: &[Expr],
-        on: &Object,
-        columns: &[Column],
+        key: &[(Expr, PartForm)],
+        scope: &RowScope<'_>,
     ) -> Result<(Vec<Scalar>, Vec<Column>)> {
-        let scope = RowScope { name: &on.name, columns, object: Some(on.id) };
-        let bind = |part| {
+        let bind = |(part, _): &(Expr, PartForm)| {
             let (part, ty) =
-                self.binder.standalone(part, Clause::Index, Some(&scope), Assigned::Resolved)?;
+                self.binder.standalone(part, Clause::Index, Some(scope), Assigned::Resolved)?;
             if part.volatility() != Volatility::Immutable {
                 bail!(
                     INVALID_OBJECT_DEFINITION,
                     "functions in index expression must be marked IMMUTABLE"
                 );
             }
-            let text = part.display(&|column| columns[column].name.clone());
+            let text = part.display(&|column| scope.columns[column].name.clone());
             Ok((part, Column::new(text, ty)))
         };
         key.iter().map(bind).collect()
@@ -148,13 +166,14 @@ fn default_key(item: &Item, columns: &[Column]) -> Vec<Scalar> {
 }
 
 /// The middle of a generated name, such as `a_lower_expr_expr1`.
-fn key_name(key: &[Expr]) -> String {
+fn key_name(key: &[(Expr, PartForm)], include: &[Ident]) -> String {
     let mut seen = HashSet::new();
-    let distinct = |part| {
-        let base = Some(column_name(part, "expr")).filter(|name| name != "?column?");
-        let base = base.as_deref().unwrap_or("expr");
+    let distinct = |name: String| {
+        let base = if name == "?column?" { "expr" } else { &name };
         let numbered = (1..).map(|number| format!("{base}{number}"));
         std::iter::once(base.to_owned()).chain(numbered).find(|name| seen.insert(name.clone()))
     };
-    key.iter().filter_map(distinct).collect::<Vec<_>>().join("_")
+    let names = key.iter().map(|(part, _)| column_name(part, "expr"));
+    let names = names.chain(include.iter().map(|column| column.value.clone()));
+    names.filter_map(distinct).collect::<Vec<_>>().join("_")
 }

@@ -1,20 +1,26 @@
 //! Statements to commands. Queries and expressions within them go to [`Binder`].
 
+mod column;
+mod constraint;
 mod copy;
 mod create;
 mod drop;
 mod index;
+mod like;
 mod recursive_views;
+mod sequence;
 mod show;
 mod subscribe;
 mod table;
+mod temporary;
+mod upsert;
 mod view;
 mod write;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_catalog::{CatalogEnvironment, Name, Namespace, Object};
+use freshet_catalog::{Catalog, CatalogEnvironment, Name, Namespace, Object};
 use freshet_expr::Scalar;
 use freshet_repr::{ClusterId, Column, Error, Result, Type, bail, error};
 use sqlparser::ast::{Expr, Ident, ObjectName, Spanned};
@@ -76,7 +82,12 @@ impl<'a> StatementBinder<'a> {
             }
             Syntax::Insert(insert) => self.insert(insert)?,
             Syntax::Modify(modify) => self.modify(modify)?,
-            Syntax::Truncate(name) => (self.truncate(name)?, None),
+            Syntax::With(with) => self.with_writes(with)?,
+            Syntax::Truncate(truncate) => (self.truncate(truncate)?, None),
+            Syntax::CreateTableAs(create) => (self.create_table_as(create)?, None),
+            Syntax::SetConstraints { names, deferred } => {
+                (self.set_constraints(names.as_deref(), *deferred)?, None)
+            }
             Syntax::Subscribe(subscribe) => self.subscribe(subscribe)?,
             Syntax::CopyFrom { copy, options, selection } => {
                 (self.copy_from(copy, options, selection.as_deref())?, None)
@@ -106,6 +117,22 @@ impl<'a> StatementBinder<'a> {
             Syntax::ShowCreate(kind, name) => self.show_create(*kind, name)?,
             Syntax::Ddl(ddl) => (self.ddl(ddl)?, None),
         })
+    }
+
+    /// Binds a part of a definition against a `catalog` that has the statement's earlier operations.
+    fn within<T>(
+        &mut self,
+        catalog: &Catalog,
+        bind: impl FnOnce(&mut StatementBinder<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let context = &BindContext { catalog, ..*self.context };
+        let (binder, statement) = (Binder::new(context, None), self.statement);
+        let (notices, claimed) = Default::default();
+        let mut inner = StatementBinder { binder, context, statement, notices, claimed };
+        let bound = bind(&mut inner)?;
+        self.binder.reads.extend(&inner.binder.reads);
+        self.notices.extend(inner.notices);
+        Ok(bound)
     }
 
     /// The operand of `AS OF` or `UP TO`.
@@ -143,7 +170,10 @@ impl<'a> StatementBinder<'a> {
         Ok(Err(match kind {
             ObjectKind::Schema => error!(INVALID_SCHEMA_NAME, "schema \"{bare}\" does not exist"),
             ObjectKind::Type => error!(UNDEFINED_OBJECT, "type \"{written}\" does not exist"),
-            ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView => {
+            ObjectKind::Table
+            | ObjectKind::View
+            | ObjectKind::MaterializedView
+            | ObjectKind::Sequence => {
                 error!(UNDEFINED_TABLE, "{word} \"{bare}\" does not exist")
             }
             _ => error!(UNDEFINED_OBJECT, "{word} \"{bare}\" does not exist"),

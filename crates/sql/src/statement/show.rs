@@ -32,7 +32,7 @@ fn texts(
 impl StatementBinder<'_> {
     pub(super) fn explain(&mut self, statement: &Syntax) -> Result<Described> {
         let relation = match self.command(statement)?.0 {
-            Command::Select { relation, .. } => relation,
+            Command::Select { relation, .. } | Command::SelectAfter { relation, .. } => relation,
             Command::Write(write) => write.source,
             _ => return Err(Error::unsupported("EXPLAIN of this statement")),
         };

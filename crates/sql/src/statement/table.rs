@@ -1,160 +1,209 @@
-//! `CREATE TABLE`.
+//! `CREATE TABLE` and `CREATE TABLE AS`.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_catalog::{
-    ColumnDefault, DefaultKind, Item, KeyConstraint as Constraint, Namespace, Object, Operation,
-    Table, TableKey, Timing, UniqueKey,
-};
-use freshet_expr::Scalar;
-use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, Type, bail, error};
-use sqlparser::ast::Spanned;
+use freshet_catalog::{Item, Namespace, Object, Operation, Table, TableKey, TableOptions, Timing};
+use freshet_repr::{CollectionId, Column, Result, bail};
 
+use super::column::{DefinedColumn, check_storable};
+use super::constraint::{key_columns, second_primary_key};
 use super::create::Place;
-use super::index::check_key;
-use super::{StatementBinder, check_columns, column_numbers};
-use crate::bind::{Assigned, Clause};
-use crate::parse::syntax::{ColumnDefinition, CreateTable, KeyConstraint};
-use crate::parse::{locate, type_name};
-
-const SERIAL_TYPES: [&str; 6] =
-    ["smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"];
+use super::{StatementBinder, check_columns, plain_columns};
+use crate::parse::locate;
+use crate::parse::syntax::{
+    ColumnValue, ConstraintKind, CreateTable, CreateTableAs, Persistence, TableConstraint,
+    TableElement, TableHeading,
+};
+use crate::{Command, Write, WriteKind};
 
 impl StatementBinder<'_> {
-    /// The table, then its unique constraints.
-    pub(super) fn create_table(&mut self, table: &CreateTable) -> Result<Vec<Operation>> {
-        let CreateTable { name, columns: written, primary_key, unique_keys, retain_history } =
-            table;
-        let Some(place) = self.claim_in_schema(Namespace::Relation, name)? else {
+    /// The sequences of its columns, the table, and then its constraints.
+    pub(super) fn create_table(&mut self, create: &CreateTable) -> Result<Vec<Operation>> {
+        let mut operations = Vec::new();
+        let Some(place) = self.table_place(&create.heading, &mut operations)? else {
             return Ok(Vec::new());
         };
-        let columns = written.iter().map(|column| self.column(column));
-        let mut columns = columns.collect::<Result<Vec<_>>>()?;
-        check_columns(&columns)?;
-        let key = match primary_key {
-            Some(key) => {
-                let numbers = key_columns(key, &columns, "primary key")?;
-                numbers.iter().for_each(|number| columns[*number].nullable = false);
-                TableKey::Primary { columns: numbers }
+        let (mut defined, mut constraints) = (Vec::new(), Vec::new());
+        let (mut generated, mut models) = (Vec::new(), Vec::new());
+        for element in &create.elements {
+            match element {
+                TableElement::Column(column) => {
+                    if let Some(ColumnValue::Generated(value, span)) = &column.value {
+                        generated.push((defined.len(), value, *span));
+                    }
+                    defined.push(self.define_column(&place, defined.len(), column)?);
+                    constraints.extend(&column.constraints);
+                }
+                TableElement::Constraint(constraint) => constraints.push(&**constraint),
+                TableElement::Like(like) => {
+                    let (model, first) = (self.model(like)?, defined.len());
+                    defined.extend(self.copy_columns(&model, &place, first)?);
+                    models.push((model, first));
+                }
             }
-            None => TableKey::RowId,
-        };
-        let defaults = std::iter::zip(written, &columns)
-            .map(|(written, column)| self.default(written, column));
-        let defaults = defaults.collect::<Result<_>>()?;
-        let collection = CollectionId(self.new_id());
-        let durable = self.new_shard(*retain_history);
-        let table = Table {
-            collection,
-            durable,
-            columns,
-            defaults,
-            key,
-            options: Default::default(),
-            layout: None,
-        };
-        let constraints =
-            self.unique_constraints(primary_key.as_ref(), unique_keys, &place, &table)?;
-        Ok(std::iter::once(self.create(place, Item::Table(table))).chain(constraints).collect())
-    }
-
-    fn column(&mut self, written: &ColumnDefinition) -> Result<Column> {
-        let type_name = type_name(&written.data_type)?.name;
-        if SERIAL_TYPES.contains(&&*type_name.to_string()) {
-            return Err(locate(
-                Error::unsupported(format_args!("type {type_name}")),
-                type_name.span(),
-            ));
         }
-        let name = written.name.value.clone();
-        let (ty, typmod) = self.binder.data_type(&written.data_type)?;
-        if matches!(ty.element().unwrap_or(&ty), Type::Void | Type::Unknown | Type::Record(_)) {
-            bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" has pseudo-type {ty}");
+        let mut table = self.new_table(&create.heading, Vec::new());
+        for DefinedColumn { column, default, sequence } in defined {
+            table.columns.push(column);
+            table.defaults.push(default);
+            operations.extend(sequence);
         }
-        Ok(Column { name, ty, typmod, nullable: !written.not_null })
-    }
+        check_columns(&table.columns)?;
+        let numbers: Vec<_> = generated.iter().map(|(number, ..)| *number).collect();
+        for (number, value, span) in generated {
+            let generation = self.generation((&place.name, &table), number, &numbers, value, span);
+            table.defaults[number] = Some(generation?);
+        }
+        let copied_keys = models.iter().filter_map(|(model, first)| self.model_key(model, *first));
+        let copied_keys = copied_keys.collect();
+        set_primary_key(&place.name, &mut table, &constraints, copied_keys)?;
 
-    fn default(
-        &mut self,
-        written: &ColumnDefinition,
-        column: &Column,
-    ) -> Result<Option<ColumnDefault>> {
-        let Some((value, span)) = &written.default else { return Ok(None) };
-        let (value, _) =
-            self.binder.standalone(value, Clause::Default, None, Assigned::Column(column))?;
-        let (id, sql) = (ObjectId(self.new_id()), self.statement.excerpt(*span).to_owned());
-        Ok(Some(ColumnDefault { id, sql, value, kind: DefaultKind::Plain }))
-    }
-
-    fn unique_constraints(
-        &mut self,
-        primary: Option<&KeyConstraint>,
-        keys: &[KeyConstraint],
-        place: &Place,
-        table: &Table,
-    ) -> Result<Vec<Operation>> {
-        let mut seen = HashSet::new();
-        let mut operations = Vec::new();
-        let primary = primary.into_iter().map(|key| (key, true));
-        for (key, is_primary) in primary.chain(keys.iter().map(|key| (key, false))) {
-            let numbers = key_columns(key, &table.columns, "unique")?;
-            if !seen.insert(numbers.clone()) && key.name.is_none() {
-                continue;
-            }
-            let columns: Vec<_> =
-                numbers.iter().map(|number| table.columns[*number].clone()).collect();
-            let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
-            let Place { id, parent, name } = match is_primary {
-                true => self.key_place(key, place, "", "pkey")?,
-                false => self.key_place(key, place, &names.join("_"), "key")?,
-            };
-            let key = numbers.into_iter().map(Scalar::Column).collect();
-            let unique = UniqueKey {
-                constraint: Some(Constraint {
-                    id: ObjectId(self.new_id()),
-                    is_primary,
-                    timing: Timing::NotDeferrable,
-                }),
-                durable: (!is_primary).then(|| self.new_shard(0)),
-                ..self.unique_key(table.collection, key, columns)
-            };
-            operations.push(Operation::Create(Arc::new(Object {
-                id,
-                parent: Some(parent),
-                name,
-                create_sql: self.statement.text().to_owned(),
-                depends_on: [place.id].into(),
-                comments: Default::default(),
-                item: Item::UniqueKey(unique),
-            })));
+        let table = Arc::new(self.new_object(place, Item::Table(table)));
+        operations.push(Operation::Create(Arc::clone(&table)));
+        let mut catalog = self.context.catalog.clone();
+        operations.iter().try_for_each(|operation| catalog.apply(operation))?;
+        self.add_constraints(&mut catalog, &table, constraints, &mut operations)?;
+        for (model, first) in &models {
+            self.copy_constraints(&mut catalog, (model, *first), &table, &mut operations)?;
         }
         Ok(operations)
     }
 
-    /// A key shares its names with relations, as its index does in PostgreSQL.
-    fn key_place(
-        &mut self,
-        key: &KeyConstraint,
-        table: &Place,
-        columns: &str,
-        label: &str,
-    ) -> Result<Place> {
-        let name = match &key.name {
-            Some(name) => name.value.clone(),
-            None => self.generate_name(table.parent, (&table.name, columns, label)),
+    pub(super) fn create_table_as(&mut self, create: &CreateTableAs) -> Result<Command> {
+        const TAG: &str = "CREATE TABLE AS";
+        let (query, columns) = self.command(&create.query)?;
+        let (with, source) = match query {
+            Command::Select { relation, as_of: None, .. } => (Vec::new(), relation),
+            Command::SelectAfter { with, relation } => (with, relation),
+            _ => bail!(FEATURE_NOT_SUPPORTED, "AS OF in CREATE TABLE AS is not supported"),
         };
-        let place = self.claim(Namespace::Relation, (table.parent, name), false)?;
-        place.ok_or_else(|| Error::internal("a constraint was skipped"))
+        let mut operations = Vec::new();
+        let Some(place) = self.table_place(&create.heading, &mut operations)? else {
+            return Ok(Command::Ddl { operations: Vec::new(), tag: TAG });
+        };
+        let mut columns = plain_columns(columns.unwrap_or_default());
+        if create.columns.len() > columns.len() {
+            bail!(SYNTAX_ERROR, "too many column names were specified");
+        }
+        for (column, name) in columns.iter_mut().zip(&create.columns) {
+            column.name.clone_from(&name.value);
+        }
+        check_columns(&columns)?;
+        // The table keeps the query's rows, and nothing else of it.
+        self.binder.dependencies.clear();
+        for column in &mut columns {
+            column.nullable = true;
+            check_storable(column)?;
+            self.depend_on_type(&column.ty);
+        }
+        let table = Item::Table(self.new_table(&create.heading, columns));
+        let table = Arc::new(self.new_object(place, table));
+        operations.push(Operation::Create(Arc::clone(&table)));
+        if !create.with_data {
+            return Ok(Command::Ddl { operations, tag: TAG });
+        }
+        let fill = Write { with, ..Write::new(table, WriteKind::Insert, source) };
+        Ok(Command::CreateTableAs { operations, fill })
+    }
+
+    fn table_place(
+        &mut self,
+        TableHeading { name, persistence, on_commit, .. }: &TableHeading,
+        operations: &mut Vec<Operation>,
+    ) -> Result<Option<Place>> {
+        let home = self.home(&name.name, *persistence == Persistence::Temporary, operations)?;
+        if on_commit.is_some() && !home.is_temporary {
+            bail!(INVALID_TABLE_DEFINITION, "ON COMMIT can only be used on temporary tables");
+        }
+        if *persistence == Persistence::Unlogged && home.is_temporary {
+            bail!(
+                INVALID_TABLE_DEFINITION,
+                "only temporary relations may be created in temporary schemas"
+            );
+        }
+        self.claim(Namespace::Relation, (home.schema, home.name), name.if_not_exists)
+    }
+
+    fn new_table(&self, heading: &TableHeading, columns: Vec<Column>) -> Table {
+        Table {
+            collection: CollectionId(self.new_id()),
+            durable: self.new_shard(heading.storage.retain_history),
+            defaults: vec![None; columns.len()],
+            columns,
+            key: TableKey::RowId,
+            layout: None,
+            options: TableOptions {
+                storage: heading.storage.parameters.clone(),
+                unlogged: heading.persistence == Persistence::Unlogged,
+                on_commit: heading.on_commit.unwrap_or_default(),
+            },
+        }
+    }
+
+    /// Checks come first and foreign keys last, which may reference the table's own keys.
+    fn add_constraints(
+        &mut self,
+        catalog: &mut freshet_catalog::Catalog,
+        table: &Object,
+        mut constraints: Vec<&TableConstraint>,
+        operations: &mut Vec<Operation>,
+    ) -> Result<()> {
+        constraints.sort_by_key(|constraint| match &constraint.kind {
+            ConstraintKind::Check(_) => 0,
+            ConstraintKind::Key(key) => 2 - u8::from(key.is_primary),
+            ConstraintKind::ForeignKey(_) => 3,
+        });
+        for (index, constraint) in constraints.iter().enumerate() {
+            let twin = |other: &&&TableConstraint| is_same_key(constraint, other);
+            if constraints[..index].iter().any(|other| twin(&other)) {
+                continue;
+            }
+            // Equal keys make one, which has the first name that any of them has.
+            let name = constraints[index..].iter().filter(twin).find_map(|it| it.name.as_ref());
+            let name = name.or(constraint.name.as_ref());
+            let mut object =
+                self.within(catalog, |this| this.define_constraint(table, constraint, name))?;
+            match &mut object.item {
+                Item::Check(check) => check.is_valid = true,
+                Item::ForeignKey(key) => key.is_valid = true,
+                _ => {}
+            }
+            let operation = Operation::Create(Arc::new(object));
+            catalog.apply(&operation)?;
+            operations.push(operation);
+        }
+        Ok(())
     }
 }
 
-fn key_columns(key: &KeyConstraint, columns: &[Column], kind: &str) -> Result<Vec<usize>> {
-    let numbers = column_numbers(
-        columns,
-        &key.columns,
-        |name| error!(UNDEFINED_COLUMN, "column \"{name}\" named in key does not exist"),
-        |name| error!(DUPLICATE_COLUMN, "column \"{name}\" appears twice in {kind} constraint"),
-    )?;
-    check_key(numbers.iter().map(|number| &columns[*number])).map(|()| numbers)
+fn is_same_key(first: &TableConstraint, second: &TableConstraint) -> bool {
+    let Some((one, other)) = first.key().zip(second.key()) else { return false };
+    first.timing == second.timing
+        && (&one.columns, &one.include) == (&other.columns, &other.include)
+        && one.nulls_distinct == other.nulls_distinct
+}
+
+/// Rows are stored by the primary key, unless it may be deferred and so hold duplicates for a while.
+fn set_primary_key(
+    name: &str,
+    table: &mut Table,
+    constraints: &[&TableConstraint],
+    mut keys: Vec<(Vec<usize>, Timing)>,
+) -> Result<()> {
+    for constraint in constraints {
+        let Some(key) = constraint.key().filter(|key| key.is_primary) else { continue };
+        if !keys.is_empty() {
+            return Err(locate(second_primary_key(name), constraint.span));
+        }
+        keys.push((key_columns(key, &table.columns)?, constraint.timing));
+    }
+    let Some((columns, timing)) = keys.pop() else { return Ok(()) };
+    if !keys.is_empty() {
+        return Err(second_primary_key(name));
+    }
+    columns.iter().for_each(|column| table.columns[*column].nullable = false);
+    if timing == Timing::NotDeferrable {
+        table.key = TableKey::Primary { columns };
+    }
+    Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_catalog::{Item, MaterializedView, Name, Namespace, Operation, View};
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{ClusterId, CollectionId, Column, Result, bail, error};
+use freshet_repr::{ClusterId, CollectionId, Column, ObjectId, Result, bail, error};
 use sqlparser::ast::Ident;
 
 use super::create::Place;
@@ -14,9 +14,36 @@ use super::{StatementBinder, check_columns, plain_columns};
 use crate::parse::syntax::{CreateView, ObjectKind, ViewKind};
 
 impl StatementBinder<'_> {
-    pub(super) fn create_view(&mut self, create: &CreateView) -> Result<Option<Operation>> {
-        let (schema, name) = self.binder.creation_schema(&create.name.name)?;
-        if matches!(create.kind, ViewKind::Plain { or_replace: true })
+    pub(super) fn create_view(&mut self, create: &CreateView) -> Result<Vec<Operation>> {
+        let mut operations = Vec::new();
+        let is_temporary = matches!(create.kind, ViewKind::Plain { is_temporary: true, .. });
+        let mut home = self.home(&create.name.name, is_temporary, &mut operations)?;
+        if home.is_temporary && matches!(create.kind, ViewKind::Materialized { .. }) {
+            bail!(FEATURE_NOT_SUPPORTED, "a materialized view cannot be temporary");
+        }
+        if !home.is_temporary && self.reads_temporary(&create.query) {
+            if matches!(create.kind, ViewKind::Materialized { .. }) {
+                bail!(
+                    FEATURE_NOT_SUPPORTED,
+                    "materialized views must not use temporary tables or views"
+                );
+            }
+            let name = &home.name;
+            self.notices
+                .push(error!(SUCCESSFUL_COMPLETION, "view \"{name}\" will be a temporary view"));
+            home = self.home(&create.name.name, true, &mut operations)?;
+        }
+        operations.extend(self.view_in(home.schema, home.name, create)?);
+        Ok(operations)
+    }
+
+    fn view_in(
+        &mut self,
+        schema: ObjectId,
+        name: String,
+        create: &CreateView,
+    ) -> Result<Option<Operation>> {
+        if matches!(create.kind, ViewKind::Plain { or_replace: true, .. })
             && let Some(old) = self.binder.find(Name(Namespace::Relation(schema), name.clone()))
         {
             let Item::View(View { collection, columns, .. }) = &old.item else {
@@ -111,6 +138,13 @@ impl StatementBinder<'_> {
             };
             match &object.item {
                 Item::View(_) => pending.extend(&object.depends_on),
+                Item::Sequence(_) => {
+                    let name = &object.name;
+                    bail!(
+                        FEATURE_NOT_SUPPORTED,
+                        "cannot maintain a query over the sequence \"{name}\""
+                    );
+                }
                 Item::System(_) => {
                     let name = &object.name;
                     return Err(error!(

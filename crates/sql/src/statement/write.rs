@@ -1,24 +1,26 @@
-//! `INSERT`, `UPDATE`, `DELETE` and `TRUNCATE`.
+//! `INSERT`, `UPDATE`, `DELETE` and `TRUNCATE`, and the `WITH` that holds such statements.
 
 use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Table};
-use freshet_plan::logical::Relation;
-use freshet_repr::{Error, Result, SqlState, bail, error};
-use sqlparser::ast::{Ident, ObjectName, SelectItem};
+use freshet_repr::{Error, Result, bail, error};
+use sqlparser::ast::{Expr, ObjectName};
 
 use super::{
     Described, StatementBinder, check_kind, column_numbers, missing_column, repeated_column,
 };
-use crate::bind::RowScope;
-use crate::parse::syntax::{Insert, Modify, ObjectKind, Target};
-use crate::{Command, Write, WriteKind};
+use crate::bind::{Assignment, Changed};
+use crate::parse::syntax::{
+    Assignments, Insert, Modify, ObjectKind, SequenceOptions, Truncate, WithItem, WithWrites,
+};
+use crate::{Command, Step, Write, WriteKind};
 
 pub(super) fn denied(system: &Object) -> Error {
     error!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{}\" is a system catalog", system.name)
 }
 
-fn writable(object: &Object) -> Result<&Table> {
+/// The table that `object` must be to be changed.
+pub(super) fn table_of(object: &Object) -> Result<&Table> {
     let (kind, name) = (object.item.kind(), &object.name);
     match &object.item {
         Item::Table(table) => Ok(table),
@@ -30,84 +32,174 @@ fn writable(object: &Object) -> Result<&Table> {
     }
 }
 
+pub(super) fn numbered<'a>(
+    object: &Object,
+    assignments: &'a Assignments,
+) -> Result<Vec<Assignment<'a>>> {
+    let names: Vec<_> = assignments.iter().flat_map(|(names, _)| names).cloned().collect();
+    let repeated =
+        |name: &str| error!(SYNTAX_ERROR, "multiple assignments to same column \"{name}\"");
+    let columns = &table_of(object)?.columns;
+    let mut numbers =
+        column_numbers(columns, &names, missing_column(object), repeated)?.into_iter();
+    let number =
+        |(names, value): &'a (Vec<_>, Expr)| (numbers.by_ref().take(names.len()).collect(), value);
+    Ok(assignments.iter().map(number).collect())
+}
+
 impl StatementBinder<'_> {
     pub(super) fn insert(&mut self, insert: &Insert) -> Result<Described> {
-        let Insert { table: target, columns, source, returning } = insert;
-        let object = self.binder.relation(&target.name)?;
-        let table = writable(&object)?;
-        let columns =
-            column_numbers(&table.columns, columns, missing_column(&object), repeated_column)?;
+        let object = self.binder.relation(&insert.table.name)?;
+        let table = table_of(&object)?;
+        let target = Changed { object: &object, table, alias: insert.table.alias.as_ref() };
+        let columns = column_numbers(
+            &table.columns,
+            &insert.columns,
+            missing_column(&object),
+            repeated_column,
+        )?;
         let listed = (!columns.is_empty()).then_some(&*columns);
-        let source = self.binder.insert_source(source.as_deref(), table, listed)?;
-        self.write(object, target, WriteKind::Insert, source, returning.as_deref())
+        let scope = self.binder.open_with(insert.with.as_ref())?;
+        let source = insert.source.as_deref();
+        let source = self.binder.insert_source(source, table, listed, insert.overriding)?;
+        let on_conflict = insert.on_conflict.as_ref().map(|it| self.on_conflict(&target, it));
+        let on_conflict = on_conflict.transpose()?.map(Box::new);
+        let returning = insert.returning.as_ref().map(|it| self.binder.inserted(&target, it));
+        let (returning, columns) = returning.transpose()?.unzip();
+        let with = self.binder.close_with(scope);
+        let write = Write::new(Arc::clone(&object), WriteKind::Insert, source);
+        Ok((Command::Write(Write { with, on_conflict, returning, ..write }), columns))
     }
 
     pub(super) fn modify(&mut self, modify: &Modify) -> Result<Described> {
         let Modify { with, table: target, assignments, from, selection, returning } = modify;
         let object = self.binder.relation(&target.name)?;
-        let table = writable(&object)?;
-        let names: Vec<Ident> =
-            assignments.iter().flatten().flat_map(|(names, _)| names).cloned().collect();
-        let repeated =
-            |name: &str| error!(SYNTAX_ERROR, "multiple assignments to same column \"{name}\"");
-        let mut numbers =
-            column_numbers(&table.columns, &names, missing_column(&object), repeated)?.into_iter();
-        let assignments: Option<Vec<_>> = assignments.as_ref().map(|assignments| {
-            let numbered = assignments.iter();
-            numbered
-                .map(|(names, value)| (numbers.by_ref().take(names.len()).collect(), value))
-                .collect()
-        });
-        let source = self.binder.modification(
-            with.as_ref(),
-            &object,
-            target.alias.as_ref(),
+        let target =
+            Changed { object: &object, table: table_of(&object)?, alias: target.alias.as_ref() };
+        let assignments = assignments.as_ref().map(|it| numbered(&object, it)).transpose()?;
+        let scope = self.binder.open_with(with.as_ref())?;
+        let (source, returning) = self.binder.modification(
+            &target,
             from,
             selection.as_ref(),
             assignments.as_deref(),
+            returning.as_deref(),
         )?;
+        let (with, (returning, columns)) = (self.binder.close_with(scope), returning.unzip());
         let kind = if assignments.is_some() { WriteKind::Update } else { WriteKind::Delete };
-        let write = self.write(object, target, kind, source, returning.as_deref());
-        if from.is_empty() {
-            return write;
-        }
-        // `RETURNING` sees the changed table only.
-        let has_star =
-            returning.iter().flatten().any(|item| matches!(item, SelectItem::Wildcard(_)));
-        let unresolved = write.as_ref().is_err_and(|error| {
-            [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_COLUMN].contains(&error.state)
-        });
-        if has_star || unresolved {
-            return Err(Error::unsupported("RETURNING a column of any table but the changed one"));
-        }
-        write
+        let write = Write { with, returning, ..Write::new(object, kind, source) };
+        Ok((Command::Write(write), columns))
     }
 
-    pub(super) fn truncate(&mut self, name: &ObjectName) -> Result<Command> {
-        let table = self.binder.relation(name)?;
-        if matches!(table.item, Item::System(_)) {
-            return Err(denied(&table));
+    pub(super) fn with_writes(&mut self, with: &WithWrites) -> Result<Described> {
+        if self.binder.is_within_write() {
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "WITH clause containing a data-modifying statement must be at the top level"
+            );
         }
-        check_kind(&table, ObjectKind::Table)?;
-        let source = self.binder.modification(None, &table, None, &[], None, None)?;
-        Ok(Command::Truncate(Write { table, kind: WriteKind::Delete, source, returning: None }))
-    }
-
-    fn write(
-        &mut self,
-        table: Arc<Object>,
-        target: &Target,
-        kind: WriteKind,
-        source: Relation,
-        returning: Option<&[SelectItem]>,
-    ) -> Result<Described> {
-        let scope = RowScope {
-            name: target.alias.as_ref().map_or(&table.name, |alias| &alias.value),
-            columns: &writable(&table)?.columns,
-            object: Some(table.id),
+        let scope = self.binder.open_with(None)?;
+        for item in &with.items {
+            match item {
+                WithItem::Query(with) => self.binder.add_with_query(&scope, with)?,
+                WithItem::Write(alias, statement) => {
+                    let (Command::Write(write), columns) = self.command(statement)? else {
+                        return Err(Error::internal("a data-modifying statement writes nothing"));
+                    };
+                    self.binder.add_with_write(
+                        &scope,
+                        alias,
+                        Step::Write(Box::new(write)),
+                        columns,
+                    )?;
+                }
+            }
+        }
+        let (body, columns) = self.command(&with.body)?;
+        let with = self.binder.close_with(scope);
+        let command = match body {
+            Command::Write(write) => Command::Write(Write { with, ..write }),
+            Command::Select { relation, as_of: None, .. } => {
+                Command::SelectAfter { with, relation }
+            }
+            _ => return Err(Error::unsupported("AS OF after a data-modifying statement")),
         };
-        let returning = returning.map(|items| self.binder.returning(&scope, items)).transpose()?;
-        let (returning, columns) = returning.unzip();
-        Ok((Command::Write(Write { table, kind, source, returning }), columns))
+        Ok((command, columns))
+    }
+
+    pub(super) fn truncate(&mut self, truncate: &Truncate) -> Result<Command> {
+        let mut tables: Vec<Arc<Object>> = Vec::new();
+        for name in &truncate.tables {
+            let table = self.binder.relation(name)?;
+            if matches!(table.item, Item::System(_)) {
+                return Err(denied(&table));
+            }
+            check_kind(&table, ObjectKind::Table)?;
+            if tables.iter().all(|other| other.id != table.id) {
+                tables.push(table);
+            }
+        }
+        self.add_referencing(&mut tables, truncate.cascade)?;
+        let catalog = self.context.catalog;
+        let restart = SequenceOptions { restart: Some(None), ..SequenceOptions::default() };
+        let owners = tables.iter().filter(|_| truncate.restart_identity);
+        let sequences = owners.flat_map(|table| catalog.owned_sequences(table.id));
+        let restarts = sequences.map(|(sequence, _)| self.change_sequence(sequence, &restart));
+        Ok(Command::Truncate { restarts: restarts.collect::<Result<_>>()?, tables })
+    }
+
+    /// Adds the tables that reference one of `tables`, or without `cascade` refuses them.
+    fn add_referencing(&mut self, tables: &mut Vec<Arc<Object>>, cascade: bool) -> Result<()> {
+        let catalog = self.context.catalog;
+        let mut done = 0;
+        while let Some(table) = tables.get(done).cloned() {
+            done += 1;
+            let keys = catalog.references_to(table.id);
+            for other in keys.filter_map(|(key, _)| catalog.get(key.parent?)) {
+                if tables.iter().any(|listed| listed.id == other.id) {
+                    continue;
+                }
+                let (name, own) = (&other.name, &table.name);
+                if !cascade {
+                    return Err(error!(
+                        FEATURE_NOT_SUPPORTED,
+                        "cannot truncate a table referenced in a foreign key constraint"
+                    )
+                    .with_detail(format!("Table \"{name}\" references \"{own}\"."))
+                    .with_hint(format!(
+                        "Truncate table \"{name}\" at the same time, or use TRUNCATE ... CASCADE."
+                    )));
+                }
+                let notice = error!(SUCCESSFUL_COMPLETION, "truncate cascades to table \"{name}\"");
+                self.notices.push(notice);
+                tables.push(Arc::clone(other));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_constraints(
+        &mut self,
+        names: Option<&[ObjectName]>,
+        deferred: bool,
+    ) -> Result<Command> {
+        let Some(names) = names else {
+            return Ok(Command::SetConstraints { named: None, deferred });
+        };
+        let mut named = Vec::new();
+        for name in names {
+            let (bare, found) = self.binder.constraints_named(name)?;
+            if found.is_empty() {
+                bail!(UNDEFINED_OBJECT, "constraint \"{bare}\" does not exist");
+            }
+            for object in found {
+                if object.item.timing() != freshet_catalog::Timing::NotDeferrable {
+                    named.push(object.id);
+                } else if deferred {
+                    bail!(WRONG_OBJECT_TYPE, "constraint \"{bare}\" is not deferrable");
+                }
+            }
+        }
+        Ok(Command::SetConstraints { named: Some(named), deferred })
     }
 }

@@ -1,0 +1,43 @@
+//! The values of the columns that a write leaves out.
+
+use freshet_expr::Scalar;
+use freshet_repr::{Datum, ObjectId, Type};
+
+use crate::{ColumnDefault, DefaultKind, Table};
+
+impl Table {
+    /// What `DEFAULT` stands for. A generated column has NULL until its row is written.
+    pub fn default_of(&self, column: usize) -> Scalar {
+        match &self.defaults[column] {
+            Some(default) if default.kind != DefaultKind::Generated => default.value.clone(),
+            _ => Scalar::null(self.columns[column].ty.clone()),
+        }
+    }
+
+    pub fn is_generated(&self, column: usize) -> bool {
+        self.defaults[column].as_ref().is_some_and(|default| default.kind == DefaultKind::Generated)
+    }
+
+    /// Each with its expression.
+    pub fn generated_columns(&self) -> impl Iterator<Item = (usize, &Scalar)> {
+        self.defaults.iter().enumerate().filter_map(|(column, default)| {
+            let default = default.as_ref().filter(|it| it.kind == DefaultKind::Generated)?;
+            Some((column, &default.value))
+        })
+    }
+}
+
+impl ColumnDefault {
+    /// Whether the expression names this relation or type.
+    pub fn names(&self, id: ObjectId) -> bool {
+        let is_it = |ty: &Type| matches!(ty.element().unwrap_or(ty), Type::Enum(it) if it.id == id);
+        self.value.contains(|node| match node {
+            Scalar::Literal(literal) if matches!(literal.ty, Type::Reg(_)) => {
+                literal.datum() == Datum::Int(id.0 as i64)
+            }
+            Scalar::Literal(literal) => is_it(&literal.ty),
+            Scalar::Call(function, _) => is_it(function.returns()),
+            _ => false,
+        })
+    }
+}

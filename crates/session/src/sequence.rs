@@ -1,0 +1,138 @@
+//! Sequences, as one session uses them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use freshet_catalog::{Catalog, Item, Object, Operation, Sequence};
+use freshet_coordinator::Coordinator;
+use freshet_expr::SequenceCall;
+use freshet_repr::{ObjectId, Result, bail, error};
+
+pub struct Sequences {
+    coordinator: Arc<Coordinator>,
+    /// What `currval` gives.
+    current: RefCell<HashMap<ObjectId, i64>>,
+    /// The sequence of `lastval`.
+    last: Cell<Option<ObjectId>>,
+    /// The sequences that the running statement creates, which its catalog lacks.
+    created: RefCell<Vec<Arc<Object>>>,
+}
+
+impl Sequences {
+    pub fn new(coordinator: &Arc<Coordinator>) -> Sequences {
+        let (current, last, created) = Default::default();
+        Sequences { coordinator: Arc::clone(coordinator), current, last, created }
+    }
+
+    pub fn discard(&self) {
+        self.current.take();
+        self.last.set(None);
+    }
+
+    /// Runs `apply`, in which the sequences that `operations` create can be used already.
+    pub fn creating<T>(
+        &self,
+        operations: Vec<Operation>,
+        apply: impl FnOnce(Vec<Operation>) -> T,
+    ) -> T {
+        self.created.borrow_mut().extend(operations.iter().filter_map(
+            |operation| match operation {
+                Operation::Create(object) if matches!(object.item, Item::Sequence(_)) => {
+                    Some(Arc::clone(object))
+                }
+                _ => None,
+            },
+        ));
+        let result = apply(operations);
+        self.created.take();
+        result
+    }
+
+    pub fn call(&self, call: SequenceCall, catalog: &Catalog, is_read_only: bool) -> Result<i64> {
+        let id = match call {
+            SequenceCall::Next(oid) | SequenceCall::Current(oid) | SequenceCall::Set(oid, ..) => {
+                ObjectId(oid.into())
+            }
+            SequenceCall::Last => {
+                self.last.get().filter(|id| catalog.get(*id).is_some()).ok_or_else(|| {
+                    error!(
+                        OBJECT_NOT_IN_PREREQUISITE_STATE,
+                        "lastval is not yet defined in this session"
+                    )
+                })?
+            }
+        };
+        let created = self.created.borrow();
+        let Some(object) = catalog.get(id).or_else(|| created.iter().find(|it| it.id == id)) else {
+            bail!(UNDEFINED_TABLE, "relation with OID {id} does not exist");
+        };
+        let (name, sequence) = (&object.name, sequence_of(object)?);
+        let check_writable = |function: &str| match is_read_only && !catalog.is_temporary(object) {
+            true => bail!(
+                READ_ONLY_SQL_TRANSACTION,
+                "cannot execute {function}() in a read-only transaction"
+            ),
+            false => Ok(()),
+        };
+        match call {
+            SequenceCall::Next(_) => {
+                check_writable("nextval")?;
+                let value = self.coordinator.next_value(sequence)?;
+                let value = value.ok_or_else(|| exhausted(name, sequence))?;
+                self.last.set(Some(id));
+                Ok(self.remember(id, value, catalog))
+            }
+            SequenceCall::Set(_, value, is_called) => {
+                check_writable("setval")?;
+                let Sequence { min, max, .. } = *sequence;
+                if !(min..=max).contains(&value) {
+                    bail!(
+                        NUMERIC_VALUE_OUT_OF_RANGE,
+                        "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"
+                    );
+                }
+                self.coordinator.set_value(sequence, value, is_called)?;
+                Ok(if is_called { self.remember(id, value, catalog) } else { value })
+            }
+            SequenceCall::Current(_) | SequenceCall::Last => {
+                self.current.borrow().get(&id).copied().ok_or_else(|| {
+                    error!(
+                        OBJECT_NOT_IN_PREREQUISITE_STATE,
+                        "currval of sequence \"{name}\" is not yet defined in this session"
+                    )
+                })
+            }
+        }
+    }
+
+    fn remember(&self, id: ObjectId, value: i64, catalog: &Catalog) -> i64 {
+        const FIRST_SWEEP: usize = 1024;
+        let mut current = self.current.borrow_mut();
+        if current.len() >= FIRST_SWEEP && current.len() == current.capacity() {
+            current.retain(|id, _| catalog.get(*id).is_some());
+            let kept = current.len();
+            current.reserve(kept);
+        }
+        current.insert(id, value);
+        value
+    }
+}
+
+fn sequence_of(object: &Object) -> Result<&Sequence> {
+    match &object.item {
+        Item::Sequence(sequence) => Ok(sequence),
+        _ => bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", object.name),
+    }
+}
+
+fn exhausted(name: &str, sequence: &Sequence) -> freshet_repr::Error {
+    let (end, bound) = match sequence.increment > 0 {
+        true => ("maximum", sequence.max),
+        false => ("minimum", sequence.min),
+    };
+    error!(
+        SEQUENCE_GENERATOR_LIMIT_EXCEEDED,
+        "nextval: reached {end} value of sequence \"{name}\" ({bound})"
+    )
+}

@@ -1,0 +1,95 @@
+//! The end of temporary objects. They are ordinary ones, in a schema that only their session names.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use freshet_catalog::builtin::DEFAULT_CLUSTER;
+use freshet_catalog::{Catalog, Item, Object, OnCommit, temporary_schema_name};
+use freshet_coordinator::Coordinator;
+use freshet_expr::FixedContext;
+use freshet_repr::{Interrupt, ObjectId, Result, bail};
+
+use crate::session::Session;
+use crate::transaction::{Surroundings, Transaction};
+
+impl Session<'_> {
+    fn temporary_schema(&self, catalog: &Catalog) -> Option<ObjectId> {
+        let name = self.has_run_ddl.then(|| temporary_schema_name(self.process_id))?;
+        catalog.find_schema(self.database, &name).map(|schema| schema.id)
+    }
+
+    /// The temporary tables for which `ON COMMIT` says `action`.
+    fn tables_to(&self, action: OnCommit, catalog: &Catalog) -> Vec<Arc<Object>> {
+        let objects =
+            self.temporary_schema(catalog).into_iter().flat_map(|id| catalog.dependents(id));
+        let is_due = |object: &&Arc<Object>| matches!(&object.item, Item::Table(table) if table.options.on_commit == action);
+        objects.filter(is_due).cloned().collect()
+    }
+
+    /// The last step of a transaction: its deferred checks, and then what `ON COMMIT` asks for.
+    pub fn prepare_commit(&mut self) -> Result<()> {
+        let Some(transaction) = &self.block.transaction else { return Ok(()) };
+        let (mut emptied, mut dropped) = (Vec::new(), Vec::new());
+        if self.has_run_ddl && transaction.has_written() {
+            emptied = self.tables_to(OnCommit::DeleteRows, transaction.catalog());
+            dropped = self.tables_to(OnCommit::Drop, transaction.catalog());
+        }
+        if !transaction.has_deferred_checks() && emptied.is_empty() && dropped.is_empty() {
+            return Ok(());
+        }
+        let surroundings = &self.surroundings()?;
+        let transaction = self.block.open()?;
+        transaction.set_constraints(None, false, surroundings)?;
+        let dropped: Vec<_> = dropped.iter().map(|table| table.id).collect();
+        transaction.alter_catalog(transaction.catalog().dropping(&dropped), surroundings)?;
+        let mut keys =
+            emptied.iter().flat_map(|table| transaction.catalog().references_to(table.id));
+        if keys.any(|(key, _)| emptied.iter().all(|table| key.parent != Some(table.id))) {
+            bail!(FEATURE_NOT_SUPPORTED, "unsupported ON COMMIT and foreign key combination");
+        }
+        drop(keys);
+        transaction.truncate(&emptied, surroundings)
+    }
+
+    /// `DISCARD TEMP`, which is part of the transaction.
+    pub fn discard_temporary(&mut self) -> Result<()> {
+        let Some(schema) = self.temporary_schema(&self.catalog()) else { return Ok(()) };
+        self.take_snapshot()?;
+        let surroundings = &self.surroundings()?;
+        let transaction = self.block.open()?;
+        transaction.alter_catalog(transaction.catalog().dropping(&[schema]), surroundings)
+    }
+
+    /// Call it when the session ends. What it cannot drop, the next start does.
+    pub fn drop_temporary(&mut self) {
+        self.roll_back();
+        if let Some(schema) = self.temporary_schema(&self.coordinator.catalog())
+            && let Err(error) = drop_schemas(self.coordinator, &[schema])
+        {
+            tracing::warn!(%error, "a session's temporary objects were not dropped");
+        }
+    }
+}
+
+/// Drops what sessions have left behind when the server stopped.
+pub fn drop_leftovers(coordinator: &Arc<Coordinator>) -> Result<()> {
+    let catalog = coordinator.catalog();
+    let schemas = catalog.objects().filter(|object| object.is_temporary_schema());
+    drop_schemas(coordinator, &schemas.map(|schema| schema.id).collect::<Vec<_>>())
+}
+
+fn drop_schemas(coordinator: &Arc<Coordinator>, schemas: &[ObjectId]) -> Result<()> {
+    let surroundings = &Surroundings {
+        cluster: DEFAULT_CLUSTER,
+        context: Rc::new(FixedContext::default()),
+        interrupt: Interrupt::default(),
+        memory_limit: usize::MAX,
+    };
+    let drop_in = |mut transaction: Transaction| {
+        transaction.alter_catalog(transaction.catalog().dropping(schemas), surroundings)?;
+        transaction.commit(&surroundings.interrupt)
+    };
+    drop_in(Transaction::begin(coordinator)).or_else(|_| {
+        drop_in(Transaction::begin_with_priority(coordinator, &surroundings.interrupt)?)
+    })
+}

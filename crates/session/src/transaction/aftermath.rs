@@ -1,0 +1,140 @@
+//! What writes leave for the end of their statement, or of their transaction.
+
+use std::collections::VecDeque;
+
+use freshet_catalog::{Item, Timing};
+use freshet_repr::{ObjectId, Result, Row, RowRef, error};
+
+use super::keyed::KeyedWriter;
+use super::reference::{Ends, Removal};
+use super::{Surroundings, Transaction};
+
+#[derive(Default)]
+pub struct Aftermath {
+    pub(super) removals: VecDeque<Removal>,
+    doubts: Vec<Doubt>,
+    pub(super) bytes: usize,
+}
+
+/// A key under which a constraint may be violated.
+#[derive(Clone)]
+struct Doubt {
+    constraint: ObjectId,
+    key: Row,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    NewReference,
+    Removal,
+    Duplicate,
+}
+
+/// The checks that wait for the commit, and what `SET CONSTRAINTS` has said.
+#[derive(Clone, Default)]
+pub(super) struct Deferred {
+    doubts: imbl::Vector<Doubt>,
+    bytes: usize,
+    all: Option<bool>,
+    named: imbl::OrdMap<ObjectId, bool>,
+}
+
+impl Doubt {
+    fn size(&self) -> usize {
+        size_of::<Doubt>() + self.key.bytes().len()
+    }
+}
+
+impl Aftermath {
+    pub(super) fn doubt(&mut self, constraint: ObjectId, key: RowRef<'_>, cause: Cause) {
+        let doubt = Doubt { constraint, key: key.to_row(), cause };
+        self.bytes += doubt.size();
+        self.doubts.push(doubt);
+    }
+}
+
+pub(super) fn check_memory(bytes: usize, surroundings: &Surroundings) -> Result<()> {
+    if bytes > surroundings.memory_limit {
+        return Err(error!(OUT_OF_MEMORY, "out of memory: too many keys change or await a check")
+            .with_hint("Write fewer rows at a time, or raise query_memory_limit."));
+    }
+    Ok(())
+}
+
+impl Transaction {
+    /// Ends a statement: runs the actions of foreign keys, and then the checks that are due.
+    pub fn settle(&mut self, mut aftermath: Aftermath, surroundings: &Surroundings) -> Result<()> {
+        while let Some(removal) = aftermath.removals.pop_front() {
+            self.act_on(removal, &mut aftermath, surroundings)?;
+        }
+        aftermath.doubts.into_iter().try_for_each(|doubt| self.resolve(doubt, surroundings))
+    }
+
+    pub fn has_deferred_checks(&self) -> bool {
+        !self.private.deferred.doubts.is_empty()
+    }
+
+    /// `None` is all constraints. The checks that this makes immediate are done at once.
+    pub fn set_constraints(
+        &mut self,
+        named: Option<&[ObjectId]>,
+        is_deferred: bool,
+        surroundings: &Surroundings,
+    ) -> Result<()> {
+        let deferred = &mut self.private.deferred;
+        match named {
+            Some(named) => deferred.named.extend(named.iter().map(|id| (*id, is_deferred))),
+            None => (deferred.all, deferred.named) = (Some(is_deferred), Default::default()),
+        }
+        deferred.bytes = 0;
+        let doubts = std::mem::take(&mut deferred.doubts);
+        doubts.into_iter().try_for_each(|doubt| self.resolve(doubt, surroundings))
+    }
+
+    fn resolve(&mut self, doubt: Doubt, surroundings: &Surroundings) -> Result<()> {
+        surroundings.interrupt.check()?;
+        let constraint = self.private.catalog.get(doubt.constraint);
+        let timing = constraint.map_or(Timing::NotDeferrable, |object| object.item.timing());
+        let deferred = &mut self.private.deferred;
+        let wish = deferred.named.get(&doubt.constraint).copied().or(deferred.all);
+        if timing == Timing::NotDeferrable || !wish.unwrap_or(timing == Timing::InitiallyDeferred) {
+            return self.verify(&doubt, surroundings);
+        }
+        deferred.bytes += doubt.size();
+        deferred.doubts.push_back(doubt);
+        check_memory(deferred.bytes, surroundings)
+    }
+
+    fn verify(
+        &self,
+        Doubt { constraint, key, cause }: &Doubt,
+        surroundings: &Surroundings,
+    ) -> Result<()> {
+        let (catalog, key) = (self.catalog(), key.as_ref());
+        // The transaction may have dropped it since.
+        let Some(object) = catalog.get(*constraint) else { return Ok(()) };
+        match &object.item {
+            Item::ForeignKey(foreign) => {
+                let ends = Ends::of(catalog, object, foreign)?;
+                if !KeyedWriter::new(self, ends.key_shard)?.has(key)?
+                    && KeyedWriter::new(self, foreign.durable.shard)?.count(key, 1)? > 0
+                {
+                    let violations = self.violations(ends.referencing, surroundings);
+                    return Err(violations.broken_reference(object, key, *cause == Cause::Removal));
+                }
+            }
+            Item::UniqueKey(unique) => {
+                if let Some((table, durable)) = catalog.owner_of(unique.on).zip(unique.durable)
+                    && KeyedWriter::new(self, durable.shard)?.count(key, 2)? > 1
+                {
+                    return Err(self
+                        .violations(table, surroundings)
+                        .duplicate_key(object, key, false));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
