@@ -34,7 +34,7 @@ struct Binding<'a> {
 impl<'a> Oracle<'a> {
     fn evaluate(&mut self, query: &'a Tree) -> Result<Vec<TextRow>, SqlError> {
         let rows = match &query.meaning {
-            Meaning::Plain | Meaning::Ordered => self.ask(query)?,
+            Meaning::Plain | Meaning::Ordered | Meaning::Derived => self.ask(query)?,
             Meaning::Loop { bindings, limit } => {
                 self.run_loop(bindings, *limit, &query.children)?
             }
@@ -84,7 +84,7 @@ impl<'a> Oracle<'a> {
     }
 
     fn ask(&mut self, query: &Tree) -> Result<Vec<TextRow>, SqlError> {
-        let mut sql = query.to_string();
+        let mut sql = query.for_postgres();
         for (name, value) in &self.outer {
             sql = sql.replace(name, value);
         }

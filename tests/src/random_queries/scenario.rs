@@ -65,7 +65,8 @@ fn create_view(kind: &str, name: &str, query: &Tree) -> String {
 
 impl View {
     pub fn create_plain(&self) -> String {
-        create_view("VIEW", &self.name, &self.query)
+        let fenced = Tree::text(self.query.clone().fence().for_postgres());
+        create_view("VIEW", &self.name, &Tree::new(self.query.role.clone(), "$0", [fenced]))
     }
 
     pub fn create(&self) -> String {

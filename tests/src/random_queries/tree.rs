@@ -23,6 +23,8 @@ pub enum Meaning {
     Plain,
     /// The order of the rows is determined.
     Ordered,
+    /// Its first child is a query in `FROM` or `WITH`, which [`Tree::for_postgres`] may fence.
+    Derived,
     /// `WITH MUTUALLY RECURSIVE`. The children are the bindings, and then the body.
     Loop { bindings: Vec<(String, Vec<Type>)>, limit: Option<Limit> },
     /// The second child, for each row of the first, whose one `int` column it reads by this name.
@@ -82,6 +84,31 @@ impl Tree {
     /// This tree and all below it, parents first.
     pub fn nodes(&self) -> Vec<&Tree> {
         std::iter::once(self).chain(self.children.iter().flat_map(Tree::nodes)).collect()
+    }
+
+    /// PostgreSQL 15 confuses the equal columns of a subquery that it pulls up into a query with
+    /// grouping sets. So in such a query, `OFFSET 0` keeps subqueries where they are.
+    pub fn for_postgres(&self) -> String {
+        let has_sets = |node: &Tree| {
+            ["ROLLUP", "CUBE", "GROUPING SETS"].iter().any(|it| node.template.contains(it))
+        };
+        if self.nodes().into_iter().any(has_sets) {
+            self.fenced().to_string()
+        } else {
+            self.to_string()
+        }
+    }
+
+    fn fenced(&self) -> Tree {
+        let mut children: Vec<_> = self.children.iter().map(Tree::fenced).collect();
+        if self.meaning == Meaning::Derived {
+            children[0] = children[0].clone().fence();
+        }
+        Tree::new(self.role.clone(), &self.template, children)
+    }
+
+    pub fn fence(self) -> Tree {
+        Tree::new(self.role.clone(), "SELECT * FROM ($0) AS fenced OFFSET 0", [self])
     }
 
     /// A copy with `new` in place of each node that `is_replaced` picks.

@@ -1,6 +1,9 @@
 //! Function calls.
 
-use freshet_expr::{Resolved, Routine, Scalar, resolve_function, resolve_named, resolve_variadic};
+use freshet_expr::{
+    Resolved, Routine, Scalar, declarations_named, resolve_function, resolve_named,
+    resolve_variadic,
+};
 use freshet_plan::logical::TableCall;
 use freshet_repr::{Datum, Error, Result, Type, bail};
 use sqlparser::ast::{
@@ -314,6 +317,9 @@ fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
     refuse(is_hypothetical && !call.within_group.is_empty(), "a hypothetical-set aggregate")?;
     if json_record_kind(name).is_some() {
         return Err(Error::unsupported(format_args!("{name} anywhere but alone in FROM")));
+    }
+    if declarations_named(name).next().is_none() && super::absent::is_absent_function(name) {
+        return Err(Error::unsupported(format_args!("the function {name}")));
     }
     if call.within_group.len() > 1 {
         // The last argument alone is the sort key of each ordered-set aggregate.

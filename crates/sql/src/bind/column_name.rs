@@ -9,7 +9,9 @@ pub fn column_name(expr: &Expr, subquery: &str) -> String {
     let weak = || match expr {
         Expr::Cast { data_type, .. } => last_part(&parse::type_name(data_type).ok()?.name),
         Expr::Case { .. } => Some("case".to_owned()),
-        Expr::Collate { expr, .. } => Some(column_name(expr, subquery)),
+        Expr::Collate { expr, .. } | Expr::CompoundFieldAccess { root: expr, .. } => {
+            Some(column_name(expr, subquery))
+        }
         _ => None,
     };
     strong_name(expr, subquery).or_else(weak).unwrap_or_else(|| "?column?".to_owned())
@@ -27,7 +29,7 @@ fn strong_name(expr: &Expr, subquery: &str) -> Option<String> {
                 AccessExpr::Dot(Expr::Identifier(name)) => Some(name.value.clone()),
                 _ => None,
             });
-            field.or_else(|| Some(column_name(root, subquery)))
+            field.or_else(|| strong_name(root, subquery))
         }
         Expr::Cast { expr, .. } | Expr::Collate { expr, .. } => strong_name(expr, subquery),
         Expr::Case { else_result, .. } => strong_name(else_result.as_ref()?, subquery),

@@ -12,6 +12,7 @@ macro_rules! fail {
     };
 }
 
+mod absent;
 mod aggregate;
 mod array;
 mod call;

@@ -254,6 +254,9 @@ impl<'a> Binder<'a> {
             let is_relation = self.find_by_parts(&parts, position, Namespace::Relation)?.is_some();
             refuse(is_relation, "the row type of a relation")
                 .map_err(|error| position.mark(error))?;
+            if let Some(name) = parts.last().filter(|name| super::absent::is_absent_type(name)) {
+                return Err(position.mark(Error::unsupported(format_args!("the type {name}"))));
+            }
             let suffix = if written.array { "[]" } else { "" };
             fail!(
                 position,

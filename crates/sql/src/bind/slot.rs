@@ -19,6 +19,10 @@ pub(super) const UNPLACED: usize = 0;
 /// An expression of more nodes than this is computed once, however often it is needed.
 const CHEAP_TO_REPEAT: usize = 24;
 
+/// A subquery's bindings are numbered from here, above those around it, so that equal subqueries
+/// compare equal.
+const FIRST_SUBQUERY_LOCAL: u32 = 1 << 30;
+
 /// A `level` is the depth of the query that supplies the value.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) enum Slot {
@@ -102,7 +106,10 @@ impl Slots {
         self.entries.len() - 1
     }
 
-    pub fn add(&mut self, slot: Slot) -> Scalar {
+    pub fn add(&mut self, mut slot: Slot) -> Scalar {
+        if let Slot::Subquery { relation, .. } = &mut slot {
+            relation.renumber_locals(&mut { FIRST_SUBQUERY_LOCAL });
+        }
         if let Some(id) = self.known.get(&slot) {
             return Scalar::Column(*id);
         }

@@ -4,7 +4,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::{Column, Generator, Relation, Scope};
-use crate::random_queries::tree::{Role, Tree};
+use crate::random_queries::tree::{Meaning, Role, Tree};
 use crate::random_queries::types::{Type, column_names};
 
 struct Item {
@@ -100,7 +100,8 @@ impl Generator {
         let mut types = self.types(1..=3);
         types[0] = Type::Int;
         let query = self.query(&types, outer);
-        self.aliased(Tree::new(Role::Fixed, format!("{prefix}($0)"), [query]), &types)
+        let derived = Tree::new(Role::Fixed, format!("{prefix}($0)"), [query]);
+        self.aliased(derived.meaning(Meaning::Derived), &types)
     }
 
     fn function(&mut self, outer: &Scope) -> Item {

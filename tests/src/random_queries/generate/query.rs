@@ -159,6 +159,7 @@ impl Generator {
         let kind = self.pick(&["", "", "MATERIALIZED ", "NOT MATERIALIZED "]);
         let header = format!("WITH {name} ({}) AS {kind}($0)", column_names(columns.len()));
         self.with_body(header, vec![value], Relation::new(&name, &columns, 30), types, outer)
+            .meaning(Meaning::Derived)
     }
 
     /// It ends, because either the rounds are counted or the distinct rows are few.
