@@ -26,9 +26,16 @@ pub const COLLATIONS: [(u32, &str); 4] =
 pub fn initial_objects() -> Vec<Object> {
     vec![
         Object::builtin(DATABASE, None, "freshet", Item::Database(Database::default())),
-        Object::builtin(PUBLIC, Some(DATABASE), "public", Item::Schema),
+        public_schema(PUBLIC, DATABASE),
         Object::builtin(ObjectId(DEFAULT_CLUSTER.0), None, "default", Item::Cluster),
     ]
+}
+
+/// The schema that each database starts with.
+pub fn public_schema(id: ObjectId, database: ObjectId) -> Object {
+    let mut schema = Object::builtin(id, Some(database), "public", Item::Schema);
+    schema.comments.own = Some("standard public schema".to_owned());
+    schema
 }
 
 /// The schemas of system relations, which each version of the server supplies afresh.

@@ -3,6 +3,7 @@
 //! Every column ever added has a *place* of its own in the stored rows, and a row ends where the
 //! table did when it was written. So adding or dropping a column rewrites nothing.
 
+use freshet_plan::physical::Reliance;
 use freshet_repr::{CollectionId, Column, Row};
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,13 @@ pub struct FormerVersion {
     pub slots: Vec<Slot>,
 }
 
+/// What a plan relies on and a table no longer has. The columns are those of the plan's version.
+pub enum Loss {
+    Column(usize),
+    NotNull(usize),
+    Key(Vec<usize>),
+}
+
 impl Table {
     /// Also of a table that has never been altered.
     pub fn full_layout(&self) -> Layout {
@@ -60,6 +68,43 @@ impl Table {
 
     pub fn generation(&self) -> u64 {
         self.layout.as_ref().map_or(0, |layout| layout.generation)
+    }
+
+    /// The first thing that a reader of an earlier `version` would miss.
+    pub fn takes_away(&self, version: &FormerVersion, reliance: &Reliance) -> Option<Loss> {
+        let slots = self.full_layout().slots;
+        let present = |column: usize| {
+            let (then, place) = (&version.columns[column], version.slots[column].place);
+            let index = slots.iter().position(|slot| slot.place == place)?;
+            let is_alike =
+                |now: &Column| (now.ty.oid(), now.typmod) == (then.ty.oid(), then.typmod);
+            self.columns.get(index).is_none_or(is_alike).then_some(index)
+        };
+        let is_nullable = |column: &&usize| {
+            present(**column)
+                .and_then(|index| self.columns.get(index))
+                .is_some_and(|it| it.nullable)
+        };
+        let is_no_key = |key: &&Vec<usize>| {
+            let is_part = |own: &usize| key.iter().any(|column| present(*column) == Some(*own));
+            !self.key_columns().iter().all(is_part)
+        };
+        let column = reliance.columns.iter().find(|column| present(**column).is_none());
+        (column.map(|column| Loss::Column(*column)))
+            .or_else(|| reliance.not_null.iter().find(is_nullable).map(|it| Loss::NotNull(*it)))
+            .or_else(|| reliance.keys.iter().find(is_no_key).map(|key| Loss::Key(key.clone())))
+    }
+
+    /// Whether the rows that an `earlier` version has had at any time are valid under this one.
+    pub fn admits_history_of(&self, earlier: &Table) -> bool {
+        let before = earlier.full_layout().slots;
+        let had_values = |slot: &Slot| match before.iter().position(|it| it.place == slot.place) {
+            Some(index) => earlier.columns.get(index).is_none_or(|column| !column.nullable),
+            None => slot.missing.is_some(),
+        };
+        let slots = self.full_layout().slots;
+        self.generation() == earlier.generation()
+            && self.columns.iter().zip(&slots).all(|(it, slot)| it.nullable || had_values(slot))
     }
 }
 
@@ -94,6 +139,15 @@ impl Item {
 
     pub fn former_versions(&self) -> &[FormerVersion] {
         self.layout().map_or(&[], |layout| &layout.former)
+    }
+
+    /// Of a table, the former versions and then the present one.
+    pub fn versions(&self) -> Vec<FormerVersion> {
+        let Item::Table(table) = self else { return Vec::new() };
+        let Layout { slots, mut former, .. } = table.full_layout();
+        let (collection, columns) = (table.collection, self.stored_columns());
+        former.push(FormerVersion { collection, columns, slots });
+        former
     }
 
     /// The collections of all versions.

@@ -19,7 +19,7 @@ pub use constraint::{
 };
 pub use database::Database;
 pub use environment::CatalogEnvironment;
-pub use layout::{FormerVersion, Layout, Slot};
+pub use layout::{FormerVersion, Layout, Loss, Slot};
 pub use object::{
     ColumnDefault, Comments, DefaultKind, Definition, Durable, Index, Item, MaterializedView, Name,
     NamedRelation, Namespace, Object, OnCommit, SystemRelation, TEMPORARY_SCHEMA_PREFIX, Table,

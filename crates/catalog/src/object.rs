@@ -293,6 +293,21 @@ impl Item {
         }
     }
 
+    pub fn view_mut(&mut self) -> Option<&mut View> {
+        match self {
+            Item::View(view) | Item::MaterializedView(MaterializedView { view, .. }) => Some(view),
+            _ => None,
+        }
+    }
+
+    pub fn plan(&self) -> Option<&PinnedPlan> {
+        match self {
+            Item::MaterializedView(MaterializedView { plan, .. })
+            | Item::Index(Index { plan, .. }) => Some(plan),
+            _ => None,
+        }
+    }
+
     /// The mutually recursive views among which this is one.
     pub fn group(&self) -> &[ObjectId] {
         match self {
@@ -325,6 +340,13 @@ impl Item {
             Item::Index(index) => Some(index.cluster),
             _ => None,
         }
+    }
+}
+
+impl Index {
+    /// Whether both have the same arrangement.
+    pub fn is_like(&self, other: &Index) -> bool {
+        (self.on, &self.key) == (other.on, &other.key)
     }
 }
 

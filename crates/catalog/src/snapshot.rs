@@ -166,6 +166,15 @@ impl Catalog {
         })
     }
 
+    /// The table that has the object as a constraint.
+    pub fn constrained_by(&self, object: &Object) -> Option<&Arc<Object>> {
+        match &object.item {
+            Item::UniqueKey(key) if key.constraint.is_some() => self.owner_of(key.on),
+            Item::Check(_) | Item::ForeignKey(_) => self.get(object.parent?),
+            _ => None,
+        }
+    }
+
     /// The schema that an object lies in, directly or through its table.
     pub fn schema_of(&self, object: &Object) -> Option<&Arc<Object>> {
         let parent = self.get(object.parent?)?;

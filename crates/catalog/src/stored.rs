@@ -1,6 +1,6 @@
 //! The stored form of a catalog entry: a version byte, then the object as JSON.
 
-use freshet_repr::{Error, Result, bail, error};
+use freshet_repr::{EnumType, Error, Result, bail, error};
 use serde::Deserialize;
 
 use crate::Object;
@@ -28,6 +28,19 @@ pub fn decode(bytes: &[u8]) -> Result<Object> {
     deserializer.disable_recursion_limit();
     Object::deserialize(&mut deserializer)
         .map_err(|cause| error!(DATA_CORRUPTED, "a catalog entry cannot be read: {cause}"))
+}
+
+/// The object with `new` wherever it has the type `old`, if it has. The stored form is the one
+/// walk that reaches every column, expression and plan. No text in it can be mistaken for a type,
+/// since text has its quotes escaped.
+pub fn with_type_replaced(
+    object: &Object,
+    old: &EnumType,
+    new: &EnumType,
+) -> Result<Option<Object>> {
+    let [old, new] = [old, new].map(|ty| serde_json::to_string(ty).map_err(Error::internal));
+    let (entry, old) = (String::from_utf8(encode(object)?).map_err(Error::internal)?, old?);
+    entry.contains(&old).then(|| decode(entry.replace(&old, &new?).as_bytes())).transpose()
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! A table or materialized view at run time: its shard, and how far that can be read.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use freshet_catalog::Item;
 use freshet_plan::physical::PinnedPlan;
@@ -9,12 +9,16 @@ use freshet_repr::{CollectionId, Error, Interrupt, Result, Time};
 use freshet_storage::{Descriptor, Shard, ShardKind};
 use parking_lot::Mutex;
 
+use crate::version::{Succession, row_layout, type_oids};
+
 pub struct Collection {
     pub shard: Arc<Shard>,
     /// The tables that it depends on, through any number of views. A table depends on itself.
     pub bases: Vec<Arc<Shard>>,
     /// Whether it can change as time passes, with no commit.
     pub follows_clock: bool,
+    /// Set when the table gets its next version.
+    pub(crate) succession: OnceLock<Succession>,
     status: Mutex<Status>,
 }
 
@@ -36,15 +40,25 @@ pub fn descriptor(item: &Item) -> Descriptor {
         Item::ForeignKey(key) => ShardKind::Table { key: (0..key.entry_arity).collect() },
         _ => ShardKind::View,
     };
-    let types = item.stored_columns().iter().map(|column| column.ty.oid()).collect();
+    let types = type_oids(&item.stored_columns());
     let retain_history = item.durable().map_or(0, |durable| durable.retain_history);
-    Descriptor { kind, types, retain_history }
+    let layout = match item {
+        Item::Table(table) => table.layout.as_ref().map(|layout| row_layout(layout, &layout.slots)),
+        _ => None,
+    };
+    Descriptor { kind, types, retain_history, layout }
 }
 
 impl Collection {
     pub fn table(shard: Arc<Shard>) -> Arc<Collection> {
         let (bases, status) = (vec![Arc::clone(&shard)], Mutex::new(Status::Running));
-        Arc::new(Collection { shard, bases, follows_clock: false, status })
+        Arc::new(Collection {
+            shard,
+            bases,
+            follows_clock: false,
+            succession: OnceLock::new(),
+            status,
+        })
     }
 
     pub(crate) fn view(
@@ -56,6 +70,7 @@ impl Collection {
             shard,
             bases: bases_of(inputs.values()),
             follows_clock: follows_clock(plan, inputs.values()),
+            succession: OnceLock::new(),
             status: Mutex::new(Status::Starting),
         })
     }
@@ -70,7 +85,11 @@ impl Collection {
     }
 
     pub fn is_dropped(&self) -> bool {
-        matches!(*self.status.lock(), Status::Dropped)
+        let mut newest = self;
+        while let Some(next) = newest.succession.get() {
+            newest = &next.collection;
+        }
+        matches!(*newest.status.lock(), Status::Dropped)
     }
 
     /// Fails if the view is not being maintained.

@@ -2,6 +2,7 @@
 
 mod conflict;
 mod group;
+mod objects;
 mod selection;
 
 use std::collections::BTreeMap;

@@ -18,6 +18,7 @@ use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, Snapshot};
 use crate::temporary::TemporaryViews;
+use crate::visit::Visitors;
 
 /// A row id is the number of the server's start, followed by this many bits of a counter.
 const ROW_COUNTER_BITS: u32 = 40;
@@ -43,6 +44,7 @@ pub struct Coordinator {
     pub(crate) sequences: Sequences,
     pub(crate) cluster: Cluster,
     pub(crate) temporary_views: TemporaryViews,
+    pub(crate) visitors: Visitors,
     pub(crate) maintenance: Maintenance,
 }
 

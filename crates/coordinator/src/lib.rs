@@ -11,10 +11,13 @@ mod snapshot;
 mod startup;
 mod temporary;
 mod ticker;
+mod version;
+mod visit;
 
 pub use cluster::{DataflowStatus, IndexRows};
-pub use collection::Collection;
+pub use collection::{Collection, descriptor};
 pub use commit::{Commit, Priority, Selections, TableRead};
 pub use coordinator::{Config, Coordinator};
 pub use snapshot::Snapshot;
 pub use temporary::{Question, TemporaryView};
+pub use version::Watch;

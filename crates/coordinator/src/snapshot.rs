@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use freshet_catalog::{Catalog, Item};
+use freshet_catalog::{Catalog, Item, Table};
 use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::{CollectionId, Error, Result, ShardId, Time, error};
 use freshet_storage::{Shard, TimeCounts};
 use parking_lot::Mutex;
 
 use crate::Collection;
+use crate::version::former_shard;
 
 /// What changes with DDL.
 #[derive(Clone, Default)]
@@ -38,6 +39,12 @@ impl World {
     /// Adds an object that has a shard, after its inputs.
     pub fn add(&mut self, item: &Item, shard: Arc<Shard>) -> Result<()> {
         self.shards.insert(shard.id, Arc::clone(&shard));
+        if let Item::Table(Table { layout: Some(layout), .. }) = item {
+            for version in &layout.former {
+                let collection = Collection::table(former_shard(&shard, layout, version));
+                self.collections.insert(version.collection, collection);
+            }
+        }
         let collection = match item {
             Item::MaterializedView(view) => {
                 Collection::view(shard, &view.plan, &self.inputs_of(&view.plan)?)
@@ -51,6 +58,9 @@ impl World {
     /// Returns the shard, and the collection if it has one.
     pub fn remove(&mut self, item: &Item) -> Option<(Arc<Shard>, Option<Arc<Collection>>)> {
         let shard = self.shards.remove(&item.durable()?.shard)?;
+        for version in item.former_versions() {
+            self.collections.remove(&version.collection);
+        }
         Some((shard, item.relation().and_then(|(id, _)| self.collections.remove(&id))))
     }
 }

@@ -67,6 +67,7 @@ impl Coordinator {
             sequences,
             cluster,
             temporary_views: Default::default(),
+            visitors: Default::default(),
         });
         coordinator.start_ticking()?;
         Ok(coordinator)

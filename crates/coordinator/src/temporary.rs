@@ -56,7 +56,12 @@ impl TemporaryView {
             return Ok((Arc::clone(view), hold));
         }
         let id = ObjectId(coordinator.new_id());
-        let descriptor = Descriptor { kind: ShardKind::View, types: Vec::new(), retain_history: 0 };
+        let descriptor = Descriptor {
+            kind: ShardKind::View,
+            types: Vec::new(),
+            retain_history: 0,
+            layout: None,
+        };
         let shard = coordinator.storage.new_shard(ShardId(id.0), descriptor, as_of);
         let (hold, collection) = (shard.hold(as_of)?, Collection::view(shard, &plan, &inputs));
         let product = Product::Views(vec![Arc::clone(&collection)]);

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
@@ -18,7 +19,7 @@ const READ_SIZE: usize = 64 << 10;
 const HEADER: usize = 5;
 
 pub struct Connection<'a> {
-    socket: &'a TcpStream,
+    socket: &'a Arc<TcpStream>,
     interrupt: &'a Interrupt,
     scratch: Box<[u8]>,
     pub input: BytesMut,
@@ -35,7 +36,7 @@ pub enum Wait {
 
 impl<'a> Connection<'a> {
     pub fn new(registration: &'a Registration) -> io::Result<Connection<'a>> {
-        let socket = &*registration.socket;
+        let socket = &registration.socket;
         socket.set_nonblocking(false)?;
         socket.set_nodelay(true)?;
         // A client that has stopped reading must not keep its session from ending.
@@ -55,7 +56,7 @@ impl<'a> Connection<'a> {
             let read = match deadline.map(|deadline| self.is_readable_by(deadline)) {
                 Some(Ok(false)) => return Ok(Wait::TimedOut),
                 Some(Err(error)) => Err(error),
-                _ => self.socket.read(&mut self.scratch),
+                _ => (&**self.socket).read(&mut self.scratch),
             };
             match read {
                 Ok(0) => return Ok(Wait::Closed),
@@ -109,6 +110,11 @@ impl Client for Connection<'_> {
         }
     }
 
+    fn terminator(&self) -> Box<dyn Fn() + Send> {
+        let (socket, interrupt) = (Arc::clone(self.socket), self.interrupt.clone());
+        Box::new(move || crate::registry::terminate(&socket, &interrupt))
+    }
+
     fn has_request(&self) -> bool {
         self.needed().is_ok_and(|needed| self.input.len() >= needed)
     }
@@ -129,7 +135,7 @@ impl Client for Connection<'_> {
         let bytes = &mut self.output.bytes;
         let is_large = bytes.len() > 64 * READ_SIZE;
         while !bytes.is_empty() {
-            match self.socket.write(bytes) {
+            match (&**self.socket).write(bytes) {
                 Ok(length) => bytes.advance(length),
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted => {}

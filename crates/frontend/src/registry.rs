@@ -53,6 +53,12 @@ pub struct Registration {
     pub interrupt: Interrupt,
 }
 
+pub fn terminate(socket: &TcpStream, interrupt: &Interrupt) {
+    interrupt.shut_down();
+    // This wakes a session that waits for its client. It fails only on a closed socket.
+    let _ = socket.shutdown(Shutdown::Read);
+}
+
 impl Registry {
     pub fn new(max_sessions: usize) -> Registry {
         Registry { max_sessions, state: Mutex::default(), left: Notify::new() }
@@ -111,9 +117,7 @@ impl Registry {
 
     pub fn shut_down(&self) {
         for entry in self.state.lock().entries.values() {
-            entry.interrupt.shut_down();
-            // This wakes a session that waits for its client. It fails only on a closed socket.
-            let _ = entry.socket.shutdown(Shutdown::Read);
+            terminate(&entry.socket, &entry.interrupt);
         }
     }
 

@@ -95,6 +95,7 @@ impl Session<'_> {
         } else {
             Transaction::begin(self.coordinator)
         };
+        self.check_database(transaction.catalog())?;
         for mark in &mut self.block.marks {
             mark.savepoint = Some(transaction.savepoint());
         }

@@ -24,6 +24,9 @@ pub trait Client {
     fn retract(&mut self, size: usize);
 
     fn flush(&mut self) -> Result<()>;
+
+    /// What ends the session from another thread, also while it waits for a request.
+    fn terminator(&self) -> Box<dyn Fn() + Send>;
 }
 
 pub struct Login {

@@ -128,6 +128,7 @@ impl Session<'_> {
                 self.define(operations, tag, surroundings)?;
                 done(tag)
             }
+            Command::Alter { steps, tag } => self.alter(steps, tag).and_then(|()| done(tag)),
             Command::Subscribe(subscribe) => {
                 let transaction = self.block.open()?;
                 let subscription =

@@ -1,9 +1,11 @@
 //! A client's transaction, settings and statements.
 
+mod alter;
 mod block;
 mod client;
 mod context;
 mod copy;
+mod database;
 mod execute;
 mod portal;
 mod prepared;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use freshet_catalog::{Catalog, Name, Namespace};
+use freshet_catalog::Catalog;
 use freshet_coordinator::Coordinator;
 use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, bail, error};
 use freshet_sql::Statement;
@@ -14,6 +14,7 @@ use freshet_sql::Statement;
 use crate::block::Block;
 use crate::client::{Client, Login, Request, Response, Severity, Status, Target};
 use crate::context::wall_clock;
+use crate::database::find_database;
 use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
 use crate::retry::Attempt;
@@ -75,16 +76,16 @@ pub fn serve(
         bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{}\" does not exist", login.user);
     }
     let catalog = coordinator.catalog();
-    let Some(database) = catalog.find(&Name(Namespace::Database, login.database.clone())) else {
-        bail!(INVALID_CATALOG_NAME, "database \"{}\" does not exist", login.database);
-    };
+    let (database, mut settings) = find_database(&catalog, &login.database)?;
+    settings.extend(login.settings);
+    let _visit = coordinator.visit(login.process_id, database, client.terminator());
     let mut session = Session {
         coordinator,
         client,
         interrupt: interrupt.clone(),
         process_id: login.process_id,
-        database: database.id,
-        settings: SettingsStack::at_login(&login.settings, &catalog)?,
+        database,
+        settings: SettingsStack::at_login(&settings, &catalog)?,
         block: Block::default(),
         prepared: PreparedStatements::default(),
         portals: Portals::default(),

@@ -187,6 +187,26 @@ fn check(name: &str, value: &str, catalog: &Catalog) -> Result<String> {
     }
 }
 
+/// The value of `SET name TO values`. `None` is the default.
+fn joined(name: &str, values: &[String]) -> Result<Option<String>> {
+    Ok(match (definition(name).map(|definition| &definition.kind), values) {
+        (_, []) => None,
+        (Some(Kind::Names), _) => Some(values::join_names(values)),
+        (Some(Kind::DateStyle), _) | (_, [_]) => Some(values.join(", ")),
+        _ => bail!(INVALID_PARAMETER_VALUE, "SET {name} takes only one argument"),
+    })
+}
+
+/// The name and the value, as `SHOW` would spell them after this `SET`.
+pub fn checked_setting(
+    name: &str,
+    values: &[String],
+    catalog: &Catalog,
+) -> Result<(String, Option<String>)> {
+    let value = joined(name, values)?.map(|value| check(name, &value, catalog));
+    Ok((key(name).into_owned(), value.transpose()?))
+}
+
 impl SettingsStack {
     pub fn at_login(requested: &[(String, String)], catalog: &Catalog) -> Result<SettingsStack> {
         let mut settings = Settings::defaults()?;
@@ -236,13 +256,7 @@ impl SettingsStack {
 impl Session<'_> {
     /// `SET name TO values`, where no values means `DEFAULT`.
     pub fn set_list(&mut self, name: &str, values: &[String], scope: Scope) -> Result<()> {
-        let value = match (definition(name).map(|definition| &definition.kind), values) {
-            (_, []) => return self.set(name, None, scope),
-            (Some(Kind::Names), _) => values::join_names(values),
-            (Some(Kind::DateStyle), _) | (_, [_]) => values.join(", "),
-            _ => bail!(INVALID_PARAMETER_VALUE, "SET {name} takes only one argument"),
-        };
-        self.set(name, Some(&value), scope)
+        self.set(name, joined(name, values)?.as_deref(), scope)
     }
 
     /// Without a value, it resets.

@@ -6,8 +6,9 @@ mod envelope;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView};
+use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView, Watch};
 use freshet_expr::{Literal, Scalar};
+use freshet_plan::physical::Reliance;
 use freshet_repr::{Error, Interrupt, Result, Row, Time, Update, bail, error};
 use freshet_sql::{Subscribe, SubscribeSource};
 use freshet_storage::{Changes, Hold, ReadAt, Scan};
@@ -27,6 +28,8 @@ pub struct Subscription {
     coordinator: Arc<Coordinator>,
     collection: Arc<Collection>,
     temporary: Option<Arc<TemporaryView>>,
+    /// For the tables that it reads.
+    watches: Vec<Watch>,
     hold: Hold,
     as_of: Time,
     up_to: Time,
@@ -85,11 +88,20 @@ impl Subscription {
         }
 
         let (coordinator, snapshot) = (transaction.coordinator(), transaction.snapshot());
+        let mut watches = Vec::new();
         let (collection, temporary, hold) = match source {
             SubscribeSource::Durable(id) => {
                 let collection = snapshot
                     .collection(id)
                     .ok_or_else(|| Error::internal("a relation has no shard"))?;
+                let (columns, not_null, keys) =
+                    ((0..columns.len()).collect(), Vec::new(), Vec::new());
+                watches.extend(snapshot.watch(Reliance {
+                    collection: id,
+                    columns,
+                    not_null,
+                    keys,
+                }));
                 (Arc::clone(collection), None, collection.shard.hold(as_of)?)
             }
             SubscribeSource::Query(mut relation) => {
@@ -107,6 +119,7 @@ impl Subscription {
                         freshet_plan::lower(relation, environment, &*surroundings.context)
                     },
                 )?;
+                watches.extend(plan.relies_on.iter().filter_map(|it| snapshot.watch(it.clone())));
                 let (view, hold) = TemporaryView::join_or_start(
                     coordinator,
                     snapshot,
@@ -128,6 +141,7 @@ impl Subscription {
             changes: shard.changes(as_of + 1),
             collection,
             temporary,
+            watches,
             hold: hold.lapsing(),
             as_of,
             up_to,
@@ -185,7 +199,8 @@ impl Subscription {
         let inputs = self.temporary.as_ref().map_or(&[][..], |view| &view.inputs);
         let is_dropped = inputs.iter().chain([&self.collection]).any(|it| it.is_dropped());
         let now = self.coordinator.now();
-        let upper = self.collection.complete_upper(now).min(self.up_to);
+        let end = self.watches.iter_mut().filter_map(Watch::end).fold(Time::MAX, Time::min);
+        let upper = self.collection.complete_upper(now).min(self.up_to).min(end);
 
         let mut rows = Vec::new();
         while rows.is_empty() && self.failure.is_none() && self.position() < upper {
@@ -206,6 +221,13 @@ impl Subscription {
         }
         if self.failure.is_some() || self.position() >= self.up_to {
             return self.poll(interrupt);
+        }
+        if self.position() >= end {
+            return Err(error!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "the subscription has ended because its table was altered"
+            )
+            .with_detail("A column or constraint that it relied on was dropped or changed."));
         }
         if is_dropped {
             bail!(UNDEFINED_TABLE, "the subscription has ended because its relation was dropped");

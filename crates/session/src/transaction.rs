@@ -1,6 +1,7 @@
 //! A snapshot plus private overlays of catalog and rows.
 
 mod aftermath;
+mod alter;
 mod entries;
 mod establish;
 mod keyed;
@@ -234,7 +235,7 @@ impl Transaction {
         for (id, overlay) in private.tables {
             shards.insert(id, Arc::clone(&overlay.shard));
             let read = reads.table(&overlay.shard, &snapshot);
-            writes.extend(overlay.into_write(read));
+            writes.extend(overlay.into_write(read)?);
         }
         let commit = Commit {
             snapshot,

@@ -8,7 +8,7 @@ use freshet_expr::{Mfp, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Type};
 
-use crate::{Statement, Step, Write};
+use crate::{AlterStep, Statement, Step, Write};
 
 #[derive(Clone, Debug)]
 pub struct Bound {
@@ -64,6 +64,11 @@ pub enum Command {
         operations: Vec<Operation>,
         tag: &'static str,
     },
+    /// Likewise.
+    Alter {
+        steps: Vec<AlterStep>,
+        tag: &'static str,
+    },
     Subscribe(Subscribe),
     CopyFrom(CopyFrom),
     /// `query` is a `Select`, a `Subscribe`, or a `Write` with `RETURNING`.
@@ -97,7 +102,10 @@ impl Command {
     pub fn has_new_ids(&self) -> bool {
         match self {
             Command::Truncate { restarts, .. } => !restarts.is_empty(),
-            other => matches!(other, Command::Ddl { .. } | Command::CreateTableAs { .. }),
+            other => matches!(
+                other,
+                Command::Ddl { .. } | Command::Alter { .. } | Command::CreateTableAs { .. }
+            ),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! SQL text to statements to logical plans.
 
+mod alteration;
 mod bind;
 mod command;
 #[cfg(test)]
@@ -10,12 +11,13 @@ mod statement;
 mod view_sql;
 mod write;
 
+pub use alteration::{AlterStep, Rewrite};
 pub use bind::bind_definition;
 pub use command::*;
 pub use naming::Naming;
 pub use parse::{Statement, keywords, parse};
 pub use statement::bind;
-pub use view_sql::{Reading, view_sql};
+pub use view_sql::view_sql;
 pub use write::*;
 
 use freshet_catalog::Catalog;

@@ -1,5 +1,6 @@
 //! From the catalog back to SQL: names, types, expressions and definitions, as PostgreSQL spells them.
 
+mod create;
 mod definition;
 mod expression;
 mod routine;
@@ -13,6 +14,7 @@ use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
 pub use self::definition::IndexView;
 pub use self::routine::{PSEUDO_TYPES, Routine, pattern_oid, routine, routines, type_routine};
 pub(crate) use self::routine::{pseudo_type_named, routines_named};
+pub(crate) use self::spelling::quote_string;
 
 /// Gives each object the shortest name that finds it.
 #[derive(Clone, Copy)]

@@ -6,11 +6,12 @@
 
 mod text;
 
-use freshet_catalog::{Catalog, Item, Name, NamedRelation, Namespace, Object, View, builtin};
+use freshet_catalog::{Catalog, NamedRelation, Object, View};
 use freshet_expr::quote_identifier as quote;
 use freshet_repr::{ObjectId, Result};
 
 use self::text::Text;
+use crate::Naming;
 use crate::bind::mentions::{ColumnName, Mentions, RangeName, Reference, RelationMention, Target};
 use crate::bind::{bind_text, find_mentions, spelling};
 
@@ -22,37 +23,6 @@ enum Style {
     Qualified,
     /// Each changed relation is read through a subquery that gives it its old names.
     Wrapped,
-}
-
-/// Where a text will be read.
-#[derive(Clone, Copy)]
-pub struct Reading<'a> {
-    pub catalog: &'a Catalog,
-    pub database: ObjectId,
-    pub search_path: &'a [String],
-}
-
-impl Reading<'_> {
-    /// The quoted name, with its schema unless the search path finds the object without.
-    pub fn name_of(&self, object: &Object) -> String {
-        let Some(schema) = self.catalog.schema_of(object) else {
-            return quote(&object.name).into_owned();
-        };
-        let namespace = match object.item {
-            Item::Enum(_) => Namespace::Type,
-            _ => Namespace::Relation,
-        };
-        let path = self.search_path.iter();
-        let path = path.filter_map(|name| Some(self.catalog.find_schema(self.database, name)?.id));
-        let is_implied = !self.search_path.iter().any(|name| name == "pg_catalog");
-        let mut path = is_implied.then_some(builtin::PG_CATALOG).into_iter().chain(path);
-        let found =
-            path.find_map(|id| self.catalog.find(&Name(namespace(id), object.name.clone())));
-        match found.is_some_and(|found| found.id == object.id) {
-            true => quote(&object.name).into_owned(),
-            false => format!("{}.{}", quote(&schema.name), quote(&object.name)),
-        }
-    }
 }
 
 /// The view's query, as it must be written under `search_path` to give the view's columns.
@@ -67,9 +37,9 @@ pub fn view_sql(
     let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
     let write = |style: Style, names: &[String]| -> Result<String> {
         let search_path = if style == Style::Wrapped { &[] } else { search_path };
-        let reading = Reading { catalog, database, search_path };
+        let naming = Naming { catalog, database, search_path };
         let text = Text::new(&definition.sql)?;
-        let mut editor = Editor { text, reading, view, style, aliased: Vec::new() };
+        let mut editor = Editor { text, naming, view, style, aliased: Vec::new() };
         editor.edit(&mentions, names);
         Ok(editor.text.finish())
     };
@@ -99,7 +69,7 @@ pub fn view_sql(
 
 struct Editor<'a> {
     text: Text<'a>,
-    reading: Reading<'a>,
+    naming: Naming<'a>,
     view: &'a View,
     style: Style,
     /// The relations that have been given an alias.
@@ -115,8 +85,8 @@ impl Editor<'_> {
     fn edit(&mut self, mentions: &Mentions, names: &[String]) {
         mentions.relations.iter().for_each(|mention| self.relation(mention));
         for (position, parts, id) in &mentions.types {
-            if let Some(object) = self.reading.catalog.get(*id) {
-                self.text.replace_name(*position, *parts, self.reading.name_of(object));
+            if let Some(object) = self.naming.catalog.get(*id) {
+                self.text.replace_name(*position, *parts, self.naming.qualified(object));
             }
         }
         mentions.references.iter().for_each(|reference| self.reference(reference));
@@ -132,14 +102,15 @@ impl Editor<'_> {
                 let position = self.text.position(tokens.start);
                 let is_here = |reference: &&Reference| reference.position == position;
                 match (mentions.references.iter().find(is_here).map(|it| &it.target), names) {
-                    (Some(Target::Star(columns, is_outdated)), _) if self.text.is_star(&tokens) => {
-                        if names != own || (*is_outdated && self.style != Style::Wrapped) {
-                            let named = |(column, name): (&ColumnName, &String)| {
-                                with_alias(self.column(column, true), self.name(column), name)
-                            };
-                            let list: Vec<_> = columns.iter().zip(names).map(named).collect();
-                            self.text.replace_star(tokens, list.join(", "));
-                        }
+                    (Some(Target::Star(columns, is_outdated)), _)
+                        if self.text.is_star(&tokens)
+                            && (names != own || (*is_outdated && self.style != Style::Wrapped)) =>
+                    {
+                        let named = |(column, name): (&ColumnName, &String)| {
+                            with_alias(self.column(column, true), self.name(column), name)
+                        };
+                        let list: Vec<_> = columns.iter().zip(names).map(named).collect();
+                        self.text.replace_star(tokens, list.join(", "));
                     }
                     (_, [name]) if *has_alias && names != own => {
                         self.text.replace(tokens.end - 1..tokens.end, quote(name).into_owned());
@@ -158,7 +129,7 @@ impl Editor<'_> {
 
     fn relation(&mut self, mention: &RelationMention) {
         let RelationMention { position, parts, object, is_aliased } = mention;
-        let mut name = self.reading.name_of(object);
+        let mut name = self.naming.qualified(object);
         if self.style == Style::Wrapped {
             let then = self.view.definition.relations.get(&spelling(parts));
             let columns = then.and_then(|then| columns_as_then(object, then));
@@ -198,7 +169,7 @@ impl Editor<'_> {
             // Two relations of one name are told apart by their schemas.
             let name = match range.object.as_ref().filter(|_| *qualifiers > 1) {
                 Some(object) if !self.aliased.contains(&object.id) => {
-                    Reading { search_path: &[], ..self.reading }.name_of(object)
+                    self.naming.fully_qualified(object)
                 }
                 _ => self.range(range),
             };
@@ -222,4 +193,18 @@ fn columns_as_then(object: &Object, then: &NamedRelation) -> Option<String> {
         None => format!("NULL AS {}", quote(name)),
     };
     (!is_same).then(|| then.columns.iter().map(item).collect::<Vec<_>>().join(", "))
+}
+
+/// `sql` with another string in place of the one that starts at `position`. `None` if there is no
+/// string, or `replace` has no other for it.
+pub fn with_string_replaced(
+    sql: &str,
+    position: usize,
+    replace: impl FnOnce(&str) -> Option<String>,
+) -> Result<Option<String>> {
+    let mut text = Text::new(sql)?;
+    let Some((token, old)) = text.string_at(position) else { return Ok(None) };
+    let Some(new) = replace(old) else { return Ok(None) };
+    text.replace(token..token + 1, crate::naming::quote_string(&new));
+    Ok(Some(text.finish()))
 }

@@ -58,7 +58,8 @@ impl Changes {
             return Ok(Vec::new());
         }
         let held = self.time - 1;
-        let chunk = self.read(to)?;
+        let mut chunk = self.read(to)?;
+        self.shard.read_updates(&mut chunk);
         self.shard.check_retained(held).map(|()| chunk)
     }
 
@@ -84,7 +85,7 @@ impl Changes {
         let start = (self.time, self.sequence);
         self.shard.walk_log(Log::ByTime, start, end, |time, sequence, value| {
             match layout::read_log_entry(value, time)? {
-                LogEntry::Updates(updates) => chunk.extend(updates),
+                LogEntry::Updates(logged) => chunk.extend(logged.updates),
                 LogEntry::Stage(stamp) => self.stage = Some((stamp, 0)),
             }
             let go_on = self.stage.is_none() && chunk.len() < CHUNK_UPDATES;
@@ -101,8 +102,8 @@ impl Changes {
         let mut chunk = Vec::new();
         self.stage = None;
         self.shard.walk_log(Log::ByStage, (stamp, from), stamp + 1, |_, sequence, value| {
-            if let LogEntry::Updates(updates) = layout::read_log_entry(value, self.time)? {
-                chunk = updates;
+            if let LogEntry::Updates(logged) = layout::read_log_entry(value, self.time)? {
+                chunk = logged.updates;
             }
             self.stage = Some((stamp, sequence + 1));
             Ok(false)

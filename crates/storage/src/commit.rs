@@ -12,7 +12,8 @@ use crate::recovery::Counters;
 use crate::shard::Shard;
 use crate::stage::{Stage, StageState};
 
-/// What becomes of the row under one key of a table. `old` and `new` differ.
+/// What becomes of the row under one key of a table. `old` and `new` differ, and are written as
+/// [`Shard::prepare`] leaves them.
 #[derive(Clone, Debug)]
 pub struct RowChange {
     pub key: Vec<u8>,
@@ -92,6 +93,17 @@ impl Batch<'_> {
         self.created.push(Arc::clone(shard));
     }
 
+    /// Makes `shard` the version that the next start opens. If its history is not valid under it,
+    /// that begins anew at `valid_from`.
+    pub fn alter_shard(&mut self, shard: &Shard, valid_from: Option<Time>) {
+        let key = layout::record_key(shard.id, layout::DESCRIPTOR);
+        self.writer.put(Family::Records, &key, &shard.descriptor.encode());
+        if let Some(time) = valid_from {
+            self.writer.put_record(shard.id, layout::VALID_FROM, &[time]);
+            shard.valid_from.store(time, Ordering::Release);
+        }
+    }
+
     /// Makes a shard temporary: its data lasts only while somebody still reads it.
     pub fn drop_shard(&mut self, shard: &Arc<Shard>) {
         self.writer.delete(Family::Records, &layout::record_key(shard.id, layout::DESCRIPTOR));
@@ -101,7 +113,7 @@ impl Batch<'_> {
     pub fn write_table(&mut self, time: Time, TableWrite { shard, stages, changes }: TableWrite) {
         let id = shard.id;
         let written = self.written.entry(id).or_insert_with(|| {
-            let rows = shard.state.read().rows;
+            let (shard, rows) = (Arc::clone(&shard), shard.state.read().rows);
             Written { shard, last_time: time, rows, stages: Vec::new(), updates: Vec::new() }
         });
         written.last_time = time;
@@ -114,7 +126,7 @@ impl Batch<'_> {
         }
         put_versions(&mut self.writer, id, time, &changes);
         let updates = log_of(changes, time);
-        self.writer.put_log(id, Log::ByTime, time, &updates);
+        self.writer.put_log(&shard, Log::ByTime, time, &updates);
         written.rows += updates.iter().map(|update| update.diff).sum::<Diff>();
         written.updates.extend(updates);
     }
@@ -122,24 +134,30 @@ impl Batch<'_> {
     /// Shows `each` what the batch writes to a table so far, in pieces.
     pub fn visit_pending(
         &self,
-        shard: ShardId,
+        shard: &Shard,
         mut each: impl FnMut(&[Update]) -> Result<()>,
     ) -> Result<()> {
-        let Some(written) = self.written.get(&shard) else { return Ok(()) };
+        let Some(written) = self.written.get(&shard.id) else { return Ok(()) };
         for (time, stage) in &written.stages {
             written.shard.walk_log(
                 Log::ByStage,
                 (stage.stamp, 0),
                 stage.stamp + 1,
                 |_, _, value| {
-                    if let LogEntry::Updates(updates) = layout::read_log_entry(value, *time)? {
-                        each(&updates)?;
+                    if let LogEntry::Updates(mut logged) = layout::read_log_entry(value, *time)? {
+                        shard.read_updates(&mut logged.updates);
+                        each(&logged.updates)?;
                     }
                     Ok(true)
                 },
             )?;
         }
-        each(&written.updates)
+        if !shard.has_versions.load(Ordering::Acquire) {
+            return each(&written.updates);
+        }
+        let mut updates = written.updates.clone();
+        shard.read_updates(&mut updates);
+        each(&updates)
     }
 
     /// Returns the tables that changed, once everything is durable.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use freshet_repr::{Result, ShardId, Time, Update};
+use freshet_repr::{Result, ShardId, Time};
 
 use crate::engine::{Engine, Family, Storage, Writer};
-use crate::layout::{self, Log, LogEntry};
+use crate::layout::{self, Chunk, Log, LogEntry};
 use crate::scan::{ReadAt, Versions};
 use crate::shard::Shard;
 use crate::stage::StageState;
@@ -67,14 +67,17 @@ impl Shard {
             return Ok(false);
         }
         let mut writer = self.engine.writer();
-        let (mut updates, mut stage, mut reached) = (Vec::new(), None, end);
+        let (mut keys, mut count, mut stage, mut reached) = (Vec::new(), 0, None, end);
         self.walk_log(Log::ByTime, (start, 0), end, |time, sequence, value| {
             match layout::read_log_entry(value, time)? {
-                LogEntry::Updates(logged) => updates.extend(logged),
+                LogEntry::Updates(logged) => {
+                    count += logged.updates.len();
+                    keys.extend(self.superseding(&logged));
+                }
                 LogEntry::Stage(stamp) => stage = Some(stamp),
             }
             writer.delete(Family::Log, &layout::log_key(self.id, Log::ByTime, time, sequence));
-            let go_on = stage.is_none() && updates.len() < STEP_UPDATES;
+            let go_on = stage.is_none() && count < STEP_UPDATES;
             reached = if go_on { end } else { time };
             Ok(go_on)
         })?;
@@ -85,22 +88,27 @@ impl Shard {
         if let Some(stamp) = stage {
             self.remove_stage(stamp, Some(since))?;
         }
-        self.fold_versions(&mut writer, &updates, since)?;
+        self.fold_versions(&mut writer, keys, since)?;
         writer.write()?;
         self.history.lock().log_start = reached;
         Ok(reached < end)
     }
 
-    /// Leaves at most one version up to `since` of each key that `updates` touched.
+    /// The keys of which `logged` makes earlier versions obsolete. An insertion into a table
+    /// supersedes nothing but a deletion, which is dealt with itself.
+    fn superseding(&self, logged: &Chunk) -> impl Iterator<Item = Vec<u8>> {
+        logged.keys(|update| self.is_view() || update.diff < 0)
+    }
+
+    /// Leaves at most one version up to `since` of each key.
     fn fold_versions(
         &self,
         writer: &mut Writer<'_>,
-        updates: &[Update],
+        mut keys: Vec<Vec<u8>>,
         since: Time,
     ) -> Result<()> {
-        // An insertion into a table supersedes nothing but a deletion, which is dealt with itself.
-        let touched = updates.iter().filter(|update| self.is_view() || update.diff < 0);
-        let keys = self.distinct_keys(touched);
+        keys.sort_unstable();
+        keys.dedup();
         let Some(first) = keys.first() else { return Ok(()) };
         let at = ReadAt::committed(since);
         let mut versions = Versions::new(self, &self.state.read().stages, &[], &at);
@@ -129,13 +137,6 @@ impl Shard {
         Ok(())
     }
 
-    fn distinct_keys<'a>(&self, updates: impl Iterator<Item = &'a Update>) -> Vec<Vec<u8>> {
-        let mut keys: Vec<_> = updates.map(|u| self.key_of(u.row.as_ref(), u.is_error)).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        keys
-    }
-
     /// Removes the log from `start` up to `end`. If it was committed by the time `since`, the
     /// versions that it made obsolete go with it; if it never was, its own versions do.
     pub(crate) fn remove_log(
@@ -147,11 +148,11 @@ impl Shard {
         self.walk_log(log, (start, 0), end, |stamp, sequence, value| {
             let mut writer = self.engine.writer();
             match (layout::read_log_entry(value, stamp)?, since) {
-                (LogEntry::Updates(updates), Some(since)) => {
-                    self.fold_versions(&mut writer, &updates, since)?;
+                (LogEntry::Updates(logged), Some(since)) => {
+                    self.fold_versions(&mut writer, self.superseding(&logged).collect(), since)?;
                 }
-                (LogEntry::Updates(updates), None) => {
-                    for key in self.distinct_keys(updates.iter()) {
+                (LogEntry::Updates(logged), None) => {
+                    for key in logged.keys(|_| true) {
                         writer.delete(Family::Rows, &layout::version_key(self.id, &key, stamp));
                     }
                 }

@@ -204,8 +204,10 @@ impl Writer<'_> {
         self.put(Family::Log, &layout::log_key(shard, log, time, sequence), entry);
     }
 
-    pub fn put_log(&mut self, shard: ShardId, log: Log, time: Time, updates: &[Update]) {
-        layout::chunks(updates).for_each(|chunk| self.put_log_entry(shard, log, time, &chunk));
+    pub fn put_log(&mut self, shard: &Shard, log: Log, time: Time, updates: &[Update]) {
+        for chunk in layout::chunks(shard.key_form.as_ref(), updates) {
+            self.put_log_entry(shard.id, log, time, &chunk);
+        }
     }
 
     /// Not durable before the next [`Engine::sync`].

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use freshet_repr::{Result, Time, error};
 
@@ -68,13 +69,17 @@ pub struct Hold {
 impl Shard {
     pub fn hold(self: &Arc<Self>, time: Time) -> Result<Hold> {
         let hold = self.hold_earliest(time);
-        if hold.time > time {
-            let earliest = hold.time;
+        let valid_from = self.valid_from.load(Ordering::Acquire);
+        if hold.time.max(valid_from) > time {
+            let earliest = hold.time.max(valid_from);
             let error = error!(
                 INVALID_PARAMETER_VALUE,
                 "time {time} is before the retained history: the earliest time is {earliest}"
             );
-            return Err(error.with_hint("RETAIN HISTORY keeps more of it."));
+            return Err(error.with_hint(match earliest == valid_from {
+                true => "ALTER TABLE has rewritten the table or added a constraint at that time.",
+                false => "RETAIN HISTORY keeps more of it.",
+            }));
         }
         Ok(hold)
     }

@@ -9,6 +9,7 @@
 //! | `default` | `s` shard `g` stamp          | a stage: empty, or the time of its commit     |
 //! | `default` | `s` shard `p`                | upper, row count                              |
 //! | `default` | `s` shard `s`                | since                                         |
+//! | `default` | `s` shard `v`                | the time from which the descriptor is valid   |
 //! | `default` | `s` shard `x`                | empty; marks a view that wrote ahead of upper |
 //! | `rows`    | shard, key, !stamp (a table) | 1 and the row, or 0 for a deletion            |
 //! | `rows`    | shard, tag, row, !time (a view) | the diff                                   |
@@ -16,9 +17,12 @@
 //! | `log`     | shard, 1, stamp, sequence    | 0 and a chunk                                 |
 //!
 //! A stamp is the time of the commit, or the number of the stage, that wrote the version. A tag is
-//! 0 for an error and 1 for a row. A chunk repeats: tag, diff, length, row.
+//! 0 for an error and 1 for a row. A chunk repeats: tag, diff, length, row. That of a table has 2 in
+//! place of 0, then how its rows' keys are made: their generation, a count, and as many places.
 
 use freshet_repr::{Diff, Error, ObjectId, Result, RowRef, ShardId, Time, Update, error};
+
+use crate::version::KeyForm;
 
 pub const CATALOG: u8 = b'c';
 pub const COUNTERS: u8 = b'n';
@@ -29,6 +33,7 @@ pub const DESCRIPTOR: u8 = b'd';
 pub const STAGE: u8 = b'g';
 pub const PROGRESS: u8 = b'p';
 pub const SINCE: u8 = b's';
+pub const VALID_FROM: u8 = b'v';
 pub const SPILLED: u8 = b'x';
 
 pub const ERROR_TAG: u8 = 0;
@@ -37,6 +42,7 @@ pub const DELETED: u8 = 0;
 
 const CHUNK: u8 = 0;
 const STAGE_POINTER: u8 = 1;
+const KEYED_CHUNK: u8 = 2;
 /// A chunk is closed once it has this many bytes.
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -163,10 +169,17 @@ pub fn stage_pointer(stamp: Time) -> Vec<u8> {
 }
 
 /// Encodes updates of one time as log values of bounded size.
-pub fn chunks<'a>(updates: impl IntoIterator<Item = &'a Update>) -> impl Iterator<Item = Vec<u8>> {
-    let mut updates = updates.into_iter();
+pub fn chunks(key_form: Option<&KeyForm>, updates: &[Update]) -> impl Iterator<Item = Vec<u8>> {
+    let mut updates = updates.iter().peekable();
     std::iter::from_fn(move || {
-        let mut chunk = vec![CHUNK];
+        updates.peek()?;
+        let mut chunk = Vec::with_capacity(64);
+        chunk.push(if key_form.is_some() { KEYED_CHUNK } else { CHUNK });
+        if let Some(KeyForm { generation, places }) = key_form {
+            push_varint(&mut chunk, *generation);
+            push_varint(&mut chunk, places.len() as u64);
+            places.iter().for_each(|place| push_varint(&mut chunk, *place as u64));
+        }
         while chunk.len() < CHUNK_BYTES {
             let Some(update) = updates.next() else { break };
             chunk.push(tag(update.is_error));
@@ -174,19 +187,44 @@ pub fn chunks<'a>(updates: impl IntoIterator<Item = &'a Update>) -> impl Iterato
             push_varint(&mut chunk, update.row.bytes().len() as u64);
             chunk.extend_from_slice(update.row.bytes());
         }
-        (chunk.len() > 1).then_some(chunk)
+        Some(chunk)
     })
 }
 
 pub enum LogEntry {
-    Updates(Vec<Update>),
+    Updates(Chunk),
     Stage(Time),
+}
+
+/// Logged updates, with their rows as they are stored.
+pub struct Chunk {
+    /// `None` for a view.
+    key_form: Option<KeyForm>,
+    pub updates: Vec<Update>,
+}
+
+impl Chunk {
+    /// The stored keys of the updates that `is_wanted` is true of.
+    pub fn keys(&self, is_wanted: impl Fn(&Update) -> bool) -> impl Iterator<Item = Vec<u8>> {
+        let wanted = self.updates.iter().filter(move |update| is_wanted(update));
+        wanted.map(|update| match &self.key_form {
+            Some(form) => form.key_of(update.row.as_ref()),
+            None => view_key(update.is_error, update.row.as_ref()),
+        })
+    }
+}
+
+fn take_key_form(bytes: &mut &[u8]) -> Result<KeyForm> {
+    let (generation, count) = (take_varint(bytes)?, take_varint(bytes)?);
+    let places = (0..count).map(|_| take_varint(bytes).map(|place| place as usize));
+    Ok(KeyForm { generation, places: places.collect::<Result<_>>()? })
 }
 
 pub fn read_log_entry(value: &[u8], time: Time) -> Result<LogEntry> {
     match value.split_first() {
         Some((&STAGE_POINTER, stamp)) => read_numbers(stamp).map(|[stamp]| LogEntry::Stage(stamp)),
-        Some((&CHUNK, mut rest)) => {
+        Some((kind @ &(CHUNK | KEYED_CHUNK), mut rest)) => {
+            let key_form = (*kind == KEYED_CHUNK).then(|| take_key_form(&mut rest)).transpose()?;
             let mut updates = Vec::new();
             while let Some(tag) = rest.split_off_first() {
                 let diff = take_diff(&mut rest)?;
@@ -195,7 +233,7 @@ pub fn read_log_entry(value: &[u8], time: Time) -> Result<LogEntry> {
                 let row = RowRef::from_bytes(row).to_row();
                 updates.push(Update { time, is_error: *tag == ERROR_TAG, row, diff });
             }
-            Ok(LogEntry::Updates(updates))
+            Ok(LogEntry::Updates(Chunk { key_form, updates }))
         }
         _ => Err(damaged("a log entry")),
     }

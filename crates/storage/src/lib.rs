@@ -14,6 +14,7 @@ mod shard;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod version;
 mod view;
 
 pub use changes::Changes;
@@ -23,6 +24,7 @@ pub use hold::{Hold, TimeCounts};
 pub use recovery::{Counters, Recovered};
 pub use scan::{Probe, ReadAt, Scan};
 pub use sequence::SequenceValue;
-pub use shard::{Descriptor, Shard, ShardKind};
+pub use shard::{Descriptor, Shard, ShardData, ShardKind};
 pub use stage::Stage;
+pub use version::RowLayout;
 pub use view::ViewWriter;

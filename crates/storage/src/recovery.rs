@@ -32,6 +32,7 @@ impl Counters {
 struct ShardRecords {
     descriptor: Option<Vec<u8>>,
     since: Time,
+    valid_from: Time,
     upper: Time,
     rows: Diff,
     stages: imbl::OrdMap<Time, StageState>,
@@ -98,6 +99,7 @@ impl Recovered {
 
         let shard = self.storage.new_shard(id, descriptor, records.upper);
         shard.referenced.store(true, Ordering::Release);
+        shard.valid_from.store(records.valid_from, Ordering::Release);
         shard.history.lock().since = records.since;
         let mut state = shard.state.write();
         (state.rows, state.stages, state.log_end) = (records.rows, records.stages, records.upper);
@@ -117,6 +119,7 @@ impl ShardRecords {
         match record {
             [layout::DESCRIPTOR] => self.descriptor = Some(value.to_vec()),
             [layout::SINCE] => [self.since] = layout::read_numbers(value)?,
+            [layout::VALID_FROM] => [self.valid_from] = layout::read_numbers(value)?,
             [layout::PROGRESS] => {
                 let [upper, rows] = layout::read_numbers(value)?;
                 (self.upper, self.rows) = (upper, rows as Diff);

@@ -35,6 +35,9 @@ impl ReadAt {
     }
 }
 
+/// The key, stamp and value.
+type Version<'a> = (&'a [u8], Time, &'a [u8]);
+
 /// Walks the stored versions of a shard in key order.
 pub struct Versions<'a> {
     shard: &'a Shard,
@@ -69,8 +72,7 @@ impl<'a> Versions<'a> {
         Ok(())
     }
 
-    /// The key, stamp and value.
-    fn current(&self) -> Result<Option<(&[u8], Time, &[u8])>> {
+    fn current(&self) -> Result<Option<Version<'_>>> {
         let Some((stored, value)) = self.iterator.item() else {
             return self.iterator.status().map(|()| None).map_err(storage_error);
         };
@@ -111,11 +113,12 @@ impl<'a> Versions<'a> {
         Ok(())
     }
 
-    fn table_row(&mut self, key: &[u8]) -> Result<Option<Row>> {
+    /// What `read` makes of the stored row.
+    fn table_row(&mut self, key: &[u8], read: impl Fn(RowRef<'_>) -> Row) -> Result<Option<Row>> {
         let mut row = None;
         self.visit(key, |_, value| {
             if let Some((&layout::ROW_TAG, bytes)) = value.split_first() {
-                row = Some(RowRef::from_bytes(bytes).to_row());
+                row = Some(read(RowRef::from_bytes(bytes)));
             }
             Ok(false)
         })?;
@@ -177,9 +180,13 @@ impl Shard {
 
     /// The row of a table under `key`.
     pub fn get(&self, at: &ReadAt, key: &[u8]) -> Result<Option<Row>> {
+        self.versions_of(at, key).table_row(key, |stored| self.read_row(stored))
+    }
+
+    fn versions_of(&self, at: &ReadAt, key: &[u8]) -> Versions<'_> {
         let mut versions = Versions::new(self, &self.state.read().stages, key, at);
         versions.seek(key);
-        versions.table_row(key)
+        versions
     }
 
     pub fn probe(&self, at: ReadAt) -> Probe<'_> {
@@ -188,10 +195,8 @@ impl Shard {
 
     /// Whether one of the stages of `at` wrote `key`.
     pub fn is_staged(&self, at: &ReadAt, key: &[u8]) -> Result<bool> {
-        let mut versions = Versions::new(self, &self.state.read().stages, key, at);
-        versions.seek(key);
         let mut staged = false;
-        versions.visit(key, |stamp, _| {
+        self.versions_of(at, key).visit(key, |stamp, _| {
             staged = at.stages.binary_search(&stamp).is_ok();
             Ok(false)
         })?;
@@ -210,9 +215,18 @@ pub struct Probe<'a> {
 
 impl Probe<'_> {
     pub fn get(&mut self, key: &[u8]) -> Result<Option<Row>> {
+        let shard = self.shard;
+        self.find(key, |stored| shard.read_row(stored))
+    }
+
+    pub(crate) fn find(
+        &mut self,
+        key: &[u8],
+        read: impl Fn(RowRef<'_>) -> Row,
+    ) -> Result<Option<Row>> {
         self.lookups += 1;
         if self.lookups <= SINGLE_LOOKUPS {
-            return self.shard.get(&self.at, key);
+            return self.shard.versions_of(&self.at, key).table_row(key, read);
         }
         let open = || {
             (Versions::new(self.shard, &self.shard.state.read().stages, &[], &self.at), Vec::new())
@@ -224,7 +238,7 @@ impl Probe<'_> {
             versions.seek(key)
         }
         key.clone_into(last);
-        versions.table_row(key)
+        versions.table_row(key, read)
     }
 }
 
@@ -265,7 +279,7 @@ impl Scan {
                 let count = versions.view_count(&key)? + recent.sum::<Diff>();
                 (count != 0).then(|| layout::view_update(&key, time, count)).transpose()?
             } else {
-                let row = versions.table_row(&key)?;
+                let row = versions.table_row(&key, |stored| shard.read_row(stored))?;
                 versions.skip_versions_of(&key)?;
                 row.map(|row| Update { time, is_error: false, row, diff: 1 })
             };

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use freshet_repr::{Diff, Result, RowRef, ShardId, Time, Update, bail, key};
+use freshet_repr::{Diff, Result, ShardId, Time, Update, bail};
 use parking_lot::{Condvar, Mutex, RwLock};
 use smallvec::SmallVec;
 
@@ -13,6 +13,7 @@ use crate::engine::{Engine, Storage};
 use crate::hold::{History, Hold};
 use crate::layout;
 use crate::stage::StageState;
+use crate::version::{KeyForm, RowLayout};
 
 /// How much of its newest updates a shard keeps in memory.
 pub const RECENT_BYTES: usize = 4 << 20;
@@ -32,10 +33,12 @@ pub struct Descriptor {
     pub types: Vec<u32>,
     /// The history to keep although no reader holds it, in microseconds. Not stored.
     pub retain_history: u64,
+    /// `None` if stored rows begin with just these columns.
+    pub layout: Option<RowLayout>,
 }
 
 impl Descriptor {
-    /// The kind, then the key columns behind their number, then the types.
+    /// The kind, then the key columns behind their number, then the types, then any layout.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut values = match &self.kind {
             ShardKind::Table { key } => {
@@ -44,13 +47,38 @@ impl Descriptor {
             ShardKind::View => vec![1, 0],
         };
         values.extend(self.types.iter().map(|oid| u64::from(*oid)));
+        if let Some(layout) = &self.layout {
+            values.extend([0, layout.generation]);
+            values.extend(layout.columns.iter().map(|(place, _)| *place as u64));
+        }
         layout::numbers(&values)
     }
 }
 
+/// A shard, under one version of its schema.
 pub struct Shard {
-    pub id: ShardId,
     pub(crate) descriptor: Descriptor,
+    pub(crate) key_form: Option<KeyForm>,
+    /// Earlier rows may break this version's constraints, or lack its columns.
+    pub(crate) valid_from: AtomicU64,
+    /// The handle that compaction uses, unless this is it.
+    pub(crate) first: Option<Arc<Shard>>,
+    pub(crate) data: Arc<ShardData>,
+}
+
+impl std::ops::Deref for Shard {
+    type Target = ShardData;
+
+    fn deref(&self) -> &ShardData {
+        &self.data
+    }
+}
+
+/// What all versions share.
+pub struct ShardData {
+    pub id: ShardId,
+    /// Whether stored rows may differ from those of a version.
+    pub(crate) has_versions: AtomicBool,
     pub(crate) engine: Arc<Engine>,
     pub(crate) state: RwLock<State>,
     pub(crate) history: Mutex<History>,
@@ -119,9 +147,9 @@ impl Recent {
 impl Storage {
     /// An empty shard that starts at `time`. It is temporary until a commit creates it.
     pub fn new_shard(&self, id: ShardId, descriptor: Descriptor, time: Time) -> Arc<Shard> {
-        let shard = Shard {
+        let data = ShardData {
             id,
-            descriptor,
+            has_versions: AtomicBool::new(descriptor.layout.is_some()),
             engine: Arc::clone(&self.0),
             state: RwLock::default(),
             history: Mutex::default(),
@@ -129,6 +157,13 @@ impl Storage {
             referenced: AtomicBool::new(false),
             announcements: Mutex::new(0),
             announced: Condvar::new(),
+        };
+        let shard = Shard {
+            key_form: KeyForm::of(&descriptor),
+            descriptor,
+            valid_from: AtomicU64::new(0),
+            first: None,
+            data: Arc::new(data),
         };
         shard.start_at(time);
         Arc::new(shard)
@@ -172,18 +207,6 @@ impl Shard {
         self.state.read().rows.max(0) as u64
     }
 
-    /// The key under which a row is stored.
-    pub fn key_of(&self, row: RowRef<'_>, is_error: bool) -> Vec<u8> {
-        let ShardKind::Table { key: columns } = &self.descriptor.kind else {
-            return layout::view_key(is_error, row);
-        };
-        let mut bytes = Vec::with_capacity(16);
-        for datum in columns.iter().filter_map(|column| row.iter().nth(*column)) {
-            key::push(&mut bytes, datum);
-        }
-        bytes
-    }
-
     /// Wakes those who wait for news of this shard.
     pub fn announce(&self) {
         *self.announcements.lock() += 1;
@@ -210,11 +233,12 @@ impl Shard {
     }
 
     pub(crate) fn mark_dirty(self: &Arc<Self>) {
-        self.engine.dirty.lock().entry(self.id).or_insert_with(|| Arc::downgrade(self));
+        let first = self.first.as_ref().unwrap_or(self);
+        self.engine.dirty.lock().entry(self.id).or_insert_with(|| Arc::downgrade(first));
     }
 }
 
-impl Drop for Shard {
+impl Drop for ShardData {
     fn drop(&mut self) {
         if !self.referenced.load(Ordering::Acquire) {
             self.engine.garbage.lock().push(self.id);

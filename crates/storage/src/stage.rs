@@ -36,7 +36,7 @@ impl Shard {
         put_versions(&mut writer, self.id, stamp, &changes);
         let updates = log_of(changes, stamp);
         stage.added_rows = updates.iter().map(|update| update.diff).sum();
-        writer.put_log(self.id, Log::ByStage, stamp, &updates);
+        writer.put_log(self, Log::ByStage, stamp, &updates);
         writer.write()?;
         Ok(stage)
     }

@@ -19,7 +19,7 @@ type Contents = BTreeMap<(bool, Row), Diff>;
 
 fn descriptor(id: ShardId) -> Descriptor {
     let kind = if id == TABLE { ShardKind::Table { key: vec![0] } } else { ShardKind::View };
-    Descriptor { kind, types: vec![20, 25], retain_history: 0 }
+    Descriptor { kind, types: vec![20, 25], retain_history: 0, layout: None }
 }
 
 fn row(key: i64, text: &str) -> Row {
@@ -207,6 +207,53 @@ fn a_view_reads_the_same_under_spills_compaction_and_restarts() {
     fixture.compact(upper);
     assert_eq!(fixture.entries(Family::Rows).len(), fixture.state_at(upper).len());
     assert_eq!(fixture.entries(Family::Log), []);
+}
+
+#[test]
+fn every_version_of_a_table_replays_to_what_it_scans() {
+    let fixture = Fixture::new(TABLE);
+    let version = |from: &Arc<Shard>, key, generation, has_leftovers| {
+        // The text is dropped, and a number is added.
+        let columns = vec![(0, None), (2, Some(Row::pack([Datum::Int(5)])))];
+        let layout = Some(RowLayout { columns, places: 3, generation, has_leftovers });
+        let kind = ShardKind::Table { key };
+        from.version(Descriptor { kind, types: vec![20, 20], retain_history: 0, layout })
+    };
+    let first = Arc::clone(&fixture.shard);
+    let second = version(&first, vec![0], 0, true);
+    let rekeyed = version(&second, vec![1, 0], 77, false);
+    let pair = |a, b| Row::pack([Datum::Int(a), Datum::Int(b)]);
+    let change = |shard: &Shard, old: Option<Row>, new: Option<Row>| {
+        let key = shard.key_of(old.as_ref().or(new.as_ref()).unwrap().as_ref(), false);
+        let mut changes = vec![RowChange { key, old, new }];
+        shard.prepare(&mut changes, &[]).unwrap();
+        changes
+    };
+    let commit = |time, shard: &Arc<Shard>, stages, changes| {
+        let mut batch = fixture.storage.batch();
+        batch.write_table(time, TableWrite { shard: Arc::clone(shard), stages, changes });
+        batch.commit(Counters::default()).unwrap();
+    };
+    commit(11, &first, Vec::new(), change(&first, None, Some(row(1, "a"))));
+    commit(12, &second, Vec::new(), change(&second, Some(pair(1, 5)), Some(pair(1, 6))));
+    let abandoned = rekeyed.stage(13, change(&rekeyed, None, Some(pair(9, 9)))).unwrap();
+    drop(abandoned);
+    let emptied = Arc::new(second.stage(14, change(&second, Some(pair(1, 6)), None)).unwrap());
+    commit(15, &rekeyed, vec![emptied], change(&rekeyed, None, Some(pair(1, 6))));
+
+    let only = |row| Contents::from([((false, row), 1)]);
+    assert_eq!(read(&second, ReadAt::committed(11)), only(pair(1, 5)));
+    let without_text = Row::pack([Datum::Int(1), Datum::Null]);
+    for (shard, last) in [(&first, without_text), (&second, pair(1, 6)), (&rekeyed, pair(1, 6))] {
+        let (mut replayed, mut changes) = (Contents::new(), shard.changes(11));
+        while changes.position() < 16 {
+            add(&mut replayed, changes.next_chunk(16).unwrap());
+        }
+        assert_eq!(replayed, only(last));
+        assert_eq!(replayed, read(shard, ReadAt::committed(15)));
+    }
+    fixture.compact(15);
+    assert_eq!((fixture.entries(Family::Rows).len(), fixture.entries(Family::Log).len()), (1, 0));
 }
 
 #[test]

@@ -85,7 +85,7 @@ impl Shard {
         }
         logged.sort_by_key(|update| update.time);
         for updates in logged.chunk_by(|a, b| a.time == b.time) {
-            writer.put_log(self.id, Log::ByTime, updates[0].time, updates);
+            writer.put_log(self, Log::ByTime, updates[0].time, updates);
             state.log_end = state.log_end.max(updates[0].time + 1);
         }
         writer.put_record(self.id, layout::SINCE, &[since]);
@@ -165,7 +165,7 @@ impl ViewWriter {
             }
             // Nobody replays a view's first contents.
             if time > since {
-                writer.put_log(shard.id, Log::ByTime, time, updates);
+                writer.put_log(shard, Log::ByTime, time, updates);
             }
             let rows = self.spilled.entry(time).or_default();
             *rows = rows.wrapping_add(added_rows(updates));

@@ -45,6 +45,14 @@ impl TableRead {
         }
     }
 
+    /// What is read from now on is read through `shard`. Conditions are over the columns of one
+    /// version, so reading two counts as reading all.
+    pub fn read_through(&mut self, shard: &Arc<Shard>) {
+        if !Arc::ptr_eq(&self.shard, shard) {
+            self.add_everything();
+        }
+    }
+
     pub fn add_key(&mut self, key: Vec<u8>) {
         if self.keys.len() < MAX_KEYS {
             self.keys.insert(key);
@@ -111,7 +119,9 @@ impl Commit {
         self.check_log(published, &never, &patience)?;
         for (id, read) in &self.reads {
             let write = self.writes.iter().find(|write| write.shard.id == *id);
-            batch.visit_pending(*id, |updates| read.check_updates(write, updates, &patience))?;
+            batch.visit_pending(&read.shard, |updates| {
+                read.check_updates(write, updates, &patience)
+            })?;
         }
         Ok(())
     }

@@ -1,18 +1,17 @@
 //! Commits that share one write: each is checked and timed in turn, then all are published.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use freshet_catalog::{Catalog, Object, Operation, stored};
-use freshet_repr::{ObjectId, Result, Time};
-use freshet_storage::{Batch, Counters, Shard};
+use freshet_repr::{Result, Time};
+use freshet_storage::{Batch, Counters};
 use parking_lot::MutexGuard;
 
 use super::Commit;
 use super::conflict::conflict;
-use crate::cluster::{Message, Recipe};
-use crate::collection::{Status, descriptor};
+use super::objects::Effects;
+use crate::cluster::Message;
+use crate::collection::Status;
 use crate::snapshot::World;
 use crate::{Collection, Coordinator};
 
@@ -30,14 +29,6 @@ pub struct Group<'a> {
     world: Arc<World>,
     messages: Vec<Message>,
     dropped: Vec<Arc<Collection>>,
-}
-
-/// What a commit does to one object, all its operations taken together.
-struct ObjectChange {
-    id: ObjectId,
-    before: Option<Arc<Object>>,
-    /// With its stored form.
-    after: Option<(Arc<Object>, Vec<u8>)>,
 }
 
 impl<'a> Group<'a> {
@@ -74,48 +65,12 @@ impl<'a> Group<'a> {
     }
 
     fn alter_catalog(&mut self, commit: &Commit, time: Time) -> Result<()> {
-        let mut world = World::clone(&self.world);
-        let changes = apply(&mut world.catalog, &commit.operations)?;
-        let (mut created, mut dropped, mut messages) = (Vec::new(), Vec::new(), Vec::new());
-        for change in &changes {
-            match (&change.before, &change.after) {
-                (None, Some((object, _))) => {
-                    if let Some(shard) = self.shard_for(object, commit, time) {
-                        world.add(&object.item, Arc::clone(&shard))?;
-                        created.push(shard);
-                    }
-                }
-                (Some(object), None) => {
-                    dropped.extend(world.remove(&object.item));
-                    messages.extend(object.item.cluster().map(|_| Message::Drop(object.id)));
-                }
-                _ => {}
-            }
-        }
-        // Only now do all views that share a dataflow have their shards.
-        let new = changes.iter().filter(|change| change.before.is_none());
-        for (object, _) in new.filter_map(|change| change.after.as_ref()) {
-            if let Some(recipe) = Recipe::of(object, &world)? {
-                messages.push(Message::Start(recipe.start_at(time)?));
-            }
-        }
-
-        for change in &changes {
-            self.batch
-                .set_catalog_entry(change.id, change.after.as_ref().map(|(_, entry)| &entry[..]));
-        }
-        created.iter().for_each(|shard| self.batch.create_shard(shard, time));
-        dropped.iter().for_each(|(shard, _)| self.batch.drop_shard(shard));
-        self.dropped.extend(dropped.into_iter().filter_map(|(_, collection)| collection));
-        self.messages.extend(messages);
-        self.world = Arc::new(world);
+        let mut effects = Effects::of(commit, &self.world, &self.coordinator.storage, time)?;
+        effects.write(&mut self.batch, time);
+        self.dropped.extend(effects.dropped);
+        self.messages.extend(effects.messages);
+        self.world = Arc::new(effects.world);
         Ok(())
-    }
-
-    fn shard_for(&self, object: &Object, commit: &Commit, time: Time) -> Option<Arc<Shard>> {
-        let id = object.item.durable()?.shard;
-        let new = || self.coordinator.storage.new_shard(id, descriptor(&object.item), time);
-        Some(commit.shards.get(&id).map_or_else(new, Arc::clone))
     }
 
     /// Makes the commits durable, and only then lets anybody hear of them.
@@ -153,27 +108,4 @@ impl<'a> Group<'a> {
         self.dropped.iter().for_each(|collection| collection.set_status(Status::Dropped));
         Ok(())
     }
-}
-
-/// Applies the operations, and returns their net effect in the order in which objects appear.
-fn apply(catalog: &mut Catalog, operations: &[Operation]) -> Result<Vec<ObjectChange>> {
-    let before = catalog.clone();
-    for operation in operations {
-        let raced = |cause: freshet_repr::Error| {
-            conflict("a concurrent change to the catalog").with_detail(cause.to_string())
-        };
-        catalog.apply(operation).map_err(raced)?;
-    }
-    let mut seen = BTreeSet::new();
-    let ids = operations.iter().map(Operation::target).filter(|id| seen.insert(*id));
-    let change = |id| {
-        let encoded =
-            |object: &Arc<Object>| stored::encode(object).map(|entry| (Arc::clone(object), entry));
-        Ok(ObjectChange {
-            id,
-            before: before.get(id).cloned(),
-            after: catalog.get(id).map(encoded).transpose()?,
-        })
-    };
-    ids.map(change).collect()
 }

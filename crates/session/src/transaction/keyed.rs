@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_coordinator::TableRead;
 use freshet_expr::Scalar;
 use freshet_plan::Condition;
-use freshet_repr::{Arena, Interrupt, Result, Row, RowRef, ShardId, key};
+use freshet_repr::{Arena, Interrupt, Result, Row, RowRef, ShardId};
 use freshet_storage::{Probe, Shard};
 
 use super::Transaction;
@@ -41,9 +41,7 @@ impl<'a> KeyedWriter<'a> {
 
     /// How the keys of the rows start that have these values in their first key columns.
     pub fn stored_key(&self, values: RowRef<'_>) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        values.iter().for_each(|value| key::push(&mut bytes, value));
-        bytes
+        self.shard.key_prefix(values)
     }
 
     fn current(&mut self, key: &[u8]) -> Result<Option<Row>> {

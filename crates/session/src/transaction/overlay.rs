@@ -91,15 +91,27 @@ impl Overlay {
 
     pub fn stage(&mut self, stamp: Time, read: &mut TableRead) -> Result<()> {
         let changes = self.take_changes(read);
+        self.stage_changes(&Arc::clone(&self.shard), stamp, changes)
+    }
+
+    /// The changes have the columns of `version`, which is some version of the overlay's shard.
+    pub fn stage_changes(
+        &mut self,
+        version: &Arc<Shard>,
+        stamp: Time,
+        mut changes: Vec<RowChange>,
+    ) -> Result<()> {
         if !changes.is_empty() {
-            self.stages.push(Arc::new(self.shard.stage(stamp, changes)?));
+            version.prepare(&mut changes, &self.stages)?;
+            self.stages.push(Arc::new(version.stage(stamp, changes)?));
         }
         Ok(())
     }
 
-    pub fn into_write(mut self, read: &mut TableRead) -> Option<TableWrite> {
-        let changes = self.take_changes(read);
+    pub fn into_write(mut self, read: &mut TableRead) -> Result<Option<TableWrite>> {
+        let mut changes = self.take_changes(read);
+        self.shard.prepare(&mut changes, &self.stages)?;
         let has_effect = !changes.is_empty() || !self.stages.is_empty();
-        has_effect.then_some(TableWrite { shard: self.shard, stages: self.stages, changes })
+        Ok(has_effect.then_some(TableWrite { shard: self.shard, stages: self.stages, changes }))
     }
 }

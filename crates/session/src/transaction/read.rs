@@ -14,7 +14,6 @@ use freshet_query::{Filter, Rows, Source};
 use freshet_repr::datetime::timestamp_of;
 use freshet_repr::{
     CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail,
-    key,
 };
 use freshet_storage::{Hold, ReadAt, Scan, Shard};
 
@@ -69,12 +68,6 @@ fn paged(mut next_page: impl FnMut() -> Result<Option<Vec<(Row, Diff)>>> + 'stat
 
 fn once_each(rows: impl IntoIterator<Item = Row> + 'static) -> Rows {
     Box::new(rows.into_iter().map(|row| Ok((row, 1))))
-}
-
-fn stored_key(values: RowRef<'_>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    values.iter().for_each(|value| key::push(&mut bytes, value));
-    bytes
 }
 
 impl Reader {
@@ -182,7 +175,7 @@ impl Reader {
     fn table_rows(&self, table: &Table, wanted: Wanted<'_>) -> Result<Rows> {
         let overlay = self.private.overlay(table.durable.shard, &self.snapshot)?;
         self.note_table(&overlay.shard, wanted);
-        let prefix = stored_key(wanted.values);
+        let prefix = overlay.shard.key_prefix(wanted.values);
         let written = once_each(overlay.rows_with_prefix(&prefix));
         let scan = overlay.shard.scan_prefix(overlay.read_at(self.time), prefix);
         Ok(Box::new(self.stored_rows(scan, Some(overlay)).chain(written)))
@@ -190,7 +183,8 @@ impl Reader {
 
     /// The row of a table or unique key that has these values in its key.
     fn keyed_row(&self, shard: ShardId, values: RowRef<'_>) -> Result<Option<Row>> {
-        let (overlay, key) = (self.private.overlay(shard, &self.snapshot)?, stored_key(values));
+        let overlay = self.private.overlay(shard, &self.snapshot)?;
+        let key = overlay.shard.key_prefix(values);
         let row = match overlay.get(&key) {
             Some(row) => row.cloned(),
             None => overlay.shard.get(&overlay.read_at(self.time), &key)?,
@@ -254,7 +248,7 @@ impl Reader {
         let time_zone = self.surroundings.context.time_zone().name();
         let indexes = self.private.catalog.indexes_on(collection, self.surroundings.cluster);
         indexes.filter(move |(id, index)| {
-            self.snapshot.catalog().get(*id).is_some()
+            matches!(self.snapshot.catalog().get(*id).map(|it| &it.item), Some(Item::Index(it)) if it.is_like(index))
                 && self.means_the_same(&index.key, &index.plan.time_zone)
                 && (matches!(index.plan.root, Plan::Get(_)) || index.plan.time_zone == time_zone)
         })

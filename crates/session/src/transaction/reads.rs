@@ -33,9 +33,10 @@ struct ViewRead {
 
 impl Reads {
     pub fn table(&mut self, shard: &Arc<Shard>, snapshot: &Snapshot) -> &mut TableRead {
-        self.tables
-            .entry(shard.id)
-            .or_insert_with(|| TableRead::nothing(Arc::clone(shard), snapshot.time()))
+        let nothing = || TableRead::nothing(Arc::clone(shard), snapshot.time());
+        let read = self.tables.entry(shard.id).or_insert_with(nothing);
+        read.read_through(shard);
+        read
     }
 
     /// For a view of the snapshot that was read from its shard or an index.

@@ -25,6 +25,11 @@ fn describe_key(parts: impl Iterator<Item = (String, String)>) -> String {
     format!("Key ({})=({})", names.join(", "), values.join(", "))
 }
 
+fn not_unique(name: &str, key: &str) -> Error {
+    error!(UNIQUE_VIOLATION, "could not create unique index \"{name}\"")
+        .with_detail(format!("{key} is duplicated."))
+}
+
 impl Violations<'_> {
     pub fn null_value(&self, column: &Column, row: RowRef<'_>) -> Error {
         let (name, table) = (&column.name, &self.table.name);
@@ -34,6 +39,27 @@ impl Violations<'_> {
         );
         error.column = Some(name.clone());
         self.located(error.with_detail(self.failing_row(row)), None)
+    }
+
+    /// For a column that is becoming `NOT NULL`.
+    pub fn null_values(&self, column: &Column) -> Error {
+        let (name, table) = (&column.name, &self.table.name);
+        let mut error = error!(
+            NOT_NULL_VIOLATION,
+            "column \"{name}\" of relation \"{table}\" contains null values"
+        );
+        error.column = Some(name.clone());
+        self.located(error, None)
+    }
+
+    /// For a row whose place is taken, while the table is written anew under the key `name`.
+    pub fn repeated_key(&self, name: &str, row: RowRef<'_>) -> Error {
+        let Item::Table(table) = &self.table.item else { return Error::internal("no table") };
+        let key = describe_key(table.key_columns().into_iter().filter_map(|index| {
+            let (column, value) = table.columns.get(index).zip(row.iter().nth(index))?;
+            Some((quote_identifier(&column.name).into_owned(), self.show(column, value)))
+        }));
+        self.located(not_unique(name, &key), Some(name))
     }
 
     /// Without a `row`, the constraint is being created over rows that exist.
@@ -75,8 +101,7 @@ impl Violations<'_> {
             unique.columns.iter().zip(key.iter()).map(|(part, value)| self.show(part, value));
         let key = describe_key(unique.key.iter().map(label).zip(values));
         let error = match is_new {
-            true => error!(UNIQUE_VIOLATION, "could not create unique index \"{name}\"")
-                .with_detail(format!("{key} is duplicated.")),
+            true => not_unique(name, &key),
             false => error!(
                 UNIQUE_VIOLATION,
                 "duplicate key value violates unique constraint \"{name}\""

@@ -27,6 +27,8 @@ pub enum Clause {
     Check,
     Index,
     IndexPredicate,
+    /// The `USING` of a change of type.
+    Transform,
     CopyWhere,
     Execute,
     AsOf,
@@ -60,6 +62,7 @@ impl Clause {
             Clause::Check => "check constraints",
             Clause::Index => "index expressions",
             Clause::IndexPredicate => "index predicates",
+            Clause::Transform => "transform expressions",
             Clause::CopyWhere => "COPY FROM WHERE conditions",
             Clause::Execute => "EXECUTE parameters",
             Clause::AsOf => "AS OF and UP TO",
@@ -88,6 +91,7 @@ impl Clause {
             | Clause::Check
             | Clause::IndexPredicate
             | Clause::Index
+            | Clause::Transform
             | Clause::CopyWhere
             | Clause::Execute => Some(self.name().trim_end_matches('s')),
             Clause::AsOf => Some("AS OF or UP TO"),

@@ -58,6 +58,7 @@ use sqlparser::tokenizer::Span;
 pub use self::clause::Clause;
 pub use self::column_name::column_name;
 pub use self::names::{name_parts, spelling};
+pub use self::operator::apply;
 pub use self::standalone::{Assigned, RowScope};
 pub use self::views::{bind_definition, bind_text, find_mentions};
 pub use self::write::{Assignment, Changed};

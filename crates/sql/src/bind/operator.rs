@@ -47,7 +47,7 @@ fn operator_name(operator: &BinaryOperator) -> Result<(&str, Position)> {
     Ok((name, Position::of(parse::operator_span(operator))))
 }
 
-pub(super) fn apply(routine: Routine, arguments: Vec<Scalar>) -> Result<Scalar> {
+pub fn apply(routine: Routine, arguments: Vec<Scalar>) -> Result<Scalar> {
     match routine {
         Routine::Scalar(function) => Ok(Scalar::Call(function, arguments)),
         Routine::Compare(comparison) if let Ok([left, right]) = <[_; 2]>::try_from(arguments) => {

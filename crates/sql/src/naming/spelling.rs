@@ -88,6 +88,6 @@ impl Spelled {
     }
 }
 
-pub(super) fn quote_string(text: &str) -> String {
+pub(crate) fn quote_string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }

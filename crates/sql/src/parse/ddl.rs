@@ -141,7 +141,7 @@ impl Reader<'_, '_> {
         self.advance();
         let kind = self.object_kind("DROP")?;
         match kind {
-            ObjectKind::Cluster | ObjectKind::Database => {
+            ObjectKind::Cluster => {
                 return Err(self.unsupported(format!("DROP {}", kind.word().to_ascii_uppercase())));
             }
             ObjectKind::Index => drop(self.eat("concurrently")),

@@ -4,6 +4,8 @@
 //! `sqlparser` reads the clauses of queries, and [`reader::Reader`] the expressions in them and the
 //! statements around them.
 
+mod alter;
+mod alter_table;
 mod calls;
 mod constraint;
 mod copy;
@@ -36,7 +38,7 @@ mod write;
 use std::sync::Arc;
 
 use freshet_repr::{Error, Result, codec};
-use sqlparser::ast::{DataType, Query};
+use sqlparser::ast::{DataType, Expr, Query};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
@@ -135,6 +137,14 @@ pub fn parse_query(text: &str) -> Result<Box<Query>> {
     read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
         let query = reader.query()?;
         if reader.at_end() { Ok(query) } else { Err(reader.unexpected()) }
+    })
+}
+
+pub fn parse_expression(text: &str) -> Result<Expr> {
+    let mut lexer = Lexer::new(text);
+    read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
+        let expression = reader.expression()?;
+        if reader.at_end() { Ok(expression) } else { Err(reader.unexpected()) }
     })
 }
 

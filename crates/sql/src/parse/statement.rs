@@ -15,10 +15,11 @@ impl Reader<'_, '_> {
     pub(super) fn statement(&mut self) -> Result<Syntax> {
         let statement = match self.word() {
             "select" | "insert" | "update" | "delete" => self.query_or_write().and_then(lift_into),
-            "create" => self.create(),
             "alter" if self.at_sequence_change() => {
                 self.alter_sequence().map(|ddl| Syntax::Ddl(Box::new(ddl)))
             }
+            _ if self.at_alteration() => self.alteration().map(Box::new).map(Syntax::Alteration),
+            "create" => self.create(),
             "set" if self.at("set constraints") => self.set_constraints(),
             "drop" => self.drop().map(|ddl| Syntax::Ddl(Box::new(ddl))),
             "refresh" => self.refresh().map(|ddl| Syntax::Ddl(Box::new(ddl))),
@@ -29,9 +30,9 @@ impl Reader<'_, '_> {
             "execute" => self.execute(),
             "explain" => self.explain(),
             "show" => self.show(),
-            "alter" | "analyse" | "analyze" | "call" | "checkpoint" | "cluster" | "comment"
-            | "do" | "grant" | "import" | "list" | "listen" | "load" | "lock" | "notify"
-            | "reassign" | "reindex" | "revoke" | "security" | "unlisten" | "vacuum" => {
+            "analyse" | "analyze" | "call" | "checkpoint" | "cluster" | "do" | "grant"
+            | "import" | "list" | "listen" | "load" | "lock" | "notify" | "reassign"
+            | "reindex" | "revoke" | "security" | "unlisten" | "vacuum" => {
                 Err(self.unsupported(self.word().to_ascii_uppercase()))
             }
             _ => match self.session_command()? {

@@ -1,5 +1,6 @@
 //! Statements as they were written. Queries and expressions are `sqlparser`'s.
 
+mod alter;
 mod table;
 mod write;
 
@@ -9,6 +10,7 @@ use freshet_catalog::PartForm;
 use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query};
 use sqlparser::tokenizer::Span;
 
+pub use self::alter::*;
 pub use self::table::*;
 pub use self::write::*;
 use super::options::NamedOption;
@@ -36,6 +38,7 @@ pub enum Syntax {
     ShowObjects { kind: ObjectKind, schema: Option<Ident> },
     ShowCreate(ObjectKind, ObjectName),
     Ddl(Box<Ddl>),
+    Alteration(Box<Alteration>),
 }
 
 #[derive(Debug)]

@@ -40,6 +40,22 @@ pub(super) fn make_up_name(
     }
 }
 
+pub(super) fn check_schema_name(name: &str) -> Result<()> {
+    if name.starts_with("pg_") {
+        return Err(error!(RESERVED_NAME, "unacceptable schema name \"{name}\"")
+            .with_detail("The prefix \"pg_\" is reserved for system schemas."));
+    }
+    Ok(())
+}
+
+pub(super) fn check_label(label: &str) -> Result<()> {
+    if label.len() > MAX_NAME_BYTES {
+        return Err(error!(INVALID_NAME, "invalid enum label \"{label}\"")
+            .with_detail(format!("Labels must be {MAX_NAME_BYTES} bytes or less.")));
+    }
+    Ok(())
+}
+
 impl StatementBinder<'_> {
     pub(super) fn ddl(&mut self, ddl: &Ddl) -> Result<Command> {
         let (operations, tag) = match ddl {
@@ -154,9 +170,10 @@ impl StatementBinder<'_> {
 
     fn create_schema(&mut self, name: &Ident, if_not_exists: bool) -> Result<Option<Operation>> {
         let name = name.value.clone();
-        if name.starts_with("pg_") {
-            return Err(error!(RESERVED_NAME, "unacceptable schema name \"{name}\"")
-                .with_detail("The prefix \"pg_\" is reserved for system schemas."));
+        check_schema_name(&name)?;
+        if self.binder.find_schema(&name).is_some() {
+            let namespace = Namespace::Schema(self.context.database);
+            return self.skip_or_fail(namespace, &name, if_not_exists).map(|()| None);
         }
         let place = self.claim(Namespace::Schema, (self.context.database, name), if_not_exists)?;
         Ok(place.map(|place| self.create(place, Item::Schema)))
@@ -166,10 +183,7 @@ impl StatementBinder<'_> {
         let Some(place) = self.claim_in_schema(Namespace::Type, name)? else { return Ok(None) };
         let mut seen = HashSet::new();
         for label in labels {
-            if label.len() > MAX_NAME_BYTES {
-                return Err(error!(INVALID_NAME, "invalid enum label \"{label}\"")
-                    .with_detail(format!("Labels must be {MAX_NAME_BYTES} bytes or less.")));
-            }
+            check_label(label)?;
             if !seen.insert(label) {
                 bail!(UNIQUE_VIOLATION, "enum label \"{label}\" used more than once");
             }

@@ -104,17 +104,26 @@ impl StatementBinder<'_> {
                 Err(missing) => return Err(missing),
             }
         }
+        self.drop_objects(&roots, cascade)
+    }
+
+    /// Drops `roots`, and with `cascade` what depends on them.
+    pub(super) fn drop_objects(
+        &mut self,
+        roots: &[ObjectId],
+        cascade: bool,
+    ) -> Result<Vec<Operation>> {
         let catalog = self.context.catalog;
         if !cascade {
-            super::recursive_views::check_whole_groups(&roots, |id| catalog.get(id))?;
+            super::recursive_views::check_whole_groups(roots, |id| catalog.get(id))?;
         }
-        let operations = catalog.dropping(&roots);
+        let operations = catalog.dropping(roots);
         let dropped = operations.iter().filter(|it| matches!(it, Operation::Drop(_)));
         let doomed: BTreeSet<_> = dropped.map(Operation::target).collect();
         roots.iter().try_for_each(|id| self.refuse_identity(*id, &doomed))?;
-        let casualties = casualties(catalog, &roots, &doomed);
+        let casualties = casualties(catalog, roots, &doomed);
         if !cascade && !casualties.is_empty() {
-            return Err(self.restricted(&roots, &casualties));
+            return Err(self.restricted(roots, &casualties));
         }
         // PostgreSQL would drop only the columns that use the type, and keep the table's rows.
         if let Some(Casualty { object, cause }) = casualties.iter().find(|casualty| {
@@ -216,7 +225,7 @@ impl StatementBinder<'_> {
     }
 
     /// The kind and the name, with its schema unless the search path finds it without.
-    fn describe(&mut self, object: &Object) -> String {
+    pub(super) fn describe(&mut self, object: &Object) -> String {
         let kind = object.item.kind();
         let namespace = match object.item {
             Item::Schema => return format!("schema {}", object.name),
@@ -240,7 +249,7 @@ impl StatementBinder<'_> {
     }
 }
 
-fn required(what: &str) -> Error {
+pub(super) fn required(what: &str) -> Error {
     error!(
         DEPENDENT_OBJECTS_STILL_EXIST,
         "cannot drop {what} because it is required by the database system"

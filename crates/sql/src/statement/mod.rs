@@ -1,5 +1,6 @@
 //! Statements to commands. Queries and expressions within them go to [`Binder`].
 
+mod alter;
 mod column;
 mod constraint;
 mod copy;
@@ -28,7 +29,7 @@ use sqlparser::ast::{Expr, Ident, ObjectName, Spanned};
 use crate::bind::{Assigned, Binder, Clause};
 use crate::parse::locate;
 use crate::parse::syntax::{ObjectKind, Syntax};
-use crate::{BindContext, Bound, Command, OutputColumn, Statement};
+use crate::{BindContext, Bound, Command, Naming, OutputColumn, Statement};
 
 /// Resolves names and types. `parameters` has the declared types, with `Type::Unknown` for those to
 /// infer, and may be too short; `None` means that the statement can have no parameters.
@@ -38,7 +39,7 @@ pub fn bind(
     context: &BindContext<'_>,
 ) -> Result<Bound> {
     // A definition outlives its statement, so it cannot use the parameters that were declared.
-    let is_ddl = matches!(*statement.syntax, Syntax::Ddl(_));
+    let is_ddl = matches!(*statement.syntax, Syntax::Ddl(_) | Syntax::Alteration(_));
     let binder = Binder::new(context, parameters.filter(|_| !is_ddl));
     let (notices, claimed) = (statement.notices.clone(), HashSet::new());
     let mut this = StatementBinder { binder, context, statement, notices, claimed };
@@ -116,6 +117,7 @@ impl<'a> StatementBinder<'a> {
             Syntax::ShowObjects { kind, schema } => self.show_objects(*kind, schema.as_ref())?,
             Syntax::ShowCreate(kind, name) => self.show_create(*kind, name)?,
             Syntax::Ddl(ddl) => (self.ddl(ddl)?, None),
+            Syntax::Alteration(alteration) => (self.alteration(alteration)?, None),
         })
     }
 
@@ -139,6 +141,11 @@ impl<'a> StatementBinder<'a> {
     fn time(&mut self, time: Option<&Expr>) -> Result<Option<Scalar>> {
         let bind = |time| Ok(self.binder.standalone(time, Clause::AsOf, None, Assigned::Time)?.0);
         time.map(bind).transpose()
+    }
+
+    fn naming(&self) -> Naming<'a> {
+        let BindContext { catalog, database, search_path, .. } = *self.context;
+        Naming { catalog, database, search_path }
     }
 
     fn environment(&self, cluster: ClusterId) -> CatalogEnvironment<'a> {
@@ -233,11 +240,16 @@ fn repeated_column(name: &str) -> Error {
     error!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once")
 }
 
+const MAX_COLUMNS: usize = 1600;
+
+fn too_many_columns() -> Error {
+    error!(TOO_MANY_COLUMNS, "tables can have at most {MAX_COLUMNS} columns")
+}
+
 /// Checks that `columns` can be those of a table or view.
 fn check_columns(columns: &[Column]) -> Result<()> {
-    const MAX_COLUMNS: usize = 1600;
     if columns.len() > MAX_COLUMNS {
-        bail!(TOO_MANY_COLUMNS, "tables can have at most {MAX_COLUMNS} columns");
+        return Err(too_many_columns());
     }
     let mut names = HashSet::new();
     match columns.iter().find(|column| !names.insert(&column.name)) {

@@ -144,7 +144,8 @@ impl StatementBinder<'_> {
             let owner = column.as_ref().map(|column| self.owning_column(column, object.parent));
             new.owner = owner.transpose()?;
         }
-        Ok(Operation::Replace(Arc::new(Object { item: Item::Sequence(new), ..object.clone() })))
+        let (item, create_sql) = (Item::Sequence(new), String::new());
+        Ok(Operation::Replace(Arc::new(Object { item, create_sql, ..object.clone() })))
     }
 
     fn sequence_type(&mut self, options: &SequenceOptions) -> Result<Option<Type>> {

@@ -60,10 +60,11 @@ impl StatementBinder<'_> {
 
     pub(super) fn show_create(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Described> {
         let object = self.object(kind, name)?;
-        if object.create_sql.is_empty() {
+        self.binder.reads.depended_on.insert(object.id);
+        let Some(sql) = self.naming().create_sql(&object)? else {
             return Err(Error::unsupported("SHOW CREATE of a built-in object"));
-        }
-        let row = vec![Some(object.name.clone()), Some(object.create_sql.clone())];
+        };
+        let row = vec![Some(object.name.clone()), Some(sql)];
         Ok(texts(&["name", "create_sql"], [row], "SHOW"))
     }
 
@@ -80,6 +81,7 @@ impl StatementBinder<'_> {
         };
         let is_listed = |object: &&std::sync::Arc<Object>| {
             object.item.kind() == kind.word()
+                && (kind != ObjectKind::Schema || catalog.is_in(self.context.database, object))
                 && (!kind.is_in_schema() || object.parent == schema.as_ref().map(|it| it.id))
         };
         let mut rows: Vec<_> =

@@ -50,6 +50,16 @@ impl<'a> Text<'a> {
         }
     }
 
+    /// The string constant at `position`, or after the name of a type there, and its token.
+    pub fn string_at(&self, position: usize) -> Option<(usize, &str)> {
+        let is_name = |index: &usize| matches!(self.token(*index), Token::Word(_) | Token::Period);
+        let index = (self.token_at(position)?..).find(|index| !is_name(index))?;
+        match self.token(index) {
+            Token::SingleQuotedString(text) => Some((index, text)),
+            _ => None,
+        }
+    }
+
     pub fn replace(&mut self, tokens: Range<usize>, text: String) {
         self.replacements.retain(|first, _| !tokens.contains(first));
         self.replacements.insert(tokens.start, (tokens.end, text));
@@ -150,7 +160,8 @@ impl<'a> Text<'a> {
             start = (start + 1..self.tokens.len()).find(is_close)? + 1;
         }
         let (mut items, mut depth) = (Vec::new(), 0);
-        for index in start..=self.tokens.len() {
+        let rest = start..=self.tokens.len();
+        for index in rest {
             depth += self.nesting(index);
             let is_last =
                 depth < 0 || index == self.tokens.len() || (depth == 0 && self.ends_list(index));

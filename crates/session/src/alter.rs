@@ -1,0 +1,33 @@
+//! Carrying out the steps of an `ALTER`.
+
+use freshet_repr::Result;
+use freshet_sql::AlterStep;
+
+use crate::session::Session;
+
+impl Session<'_> {
+    pub fn alter(&mut self, steps: Vec<AlterStep>, statement: &str) -> Result<()> {
+        self.check_writable(statement)?;
+        for step in steps {
+            // Expressions must see the objects that earlier steps have made.
+            let surroundings = &self.surroundings()?;
+            match step {
+                AlterStep::Catalog(operations) => {
+                    self.define(operations, statement, surroundings)?
+                }
+                AlterStep::Revise { table, rewrite } => {
+                    self.block.open()?.revise_table(&table, rewrite, surroundings)?;
+                }
+                AlterStep::RequireValues { table, column } => {
+                    self.block.open()?.require_values(table, column, surroundings)?;
+                }
+                AlterStep::Vacate { database, force } => self.vacate(&database, force)?,
+                AlterStep::Configure { database, name, values } => {
+                    let operation = self.configure(database, name.as_deref(), &values)?;
+                    self.define(vec![operation], statement, surroundings)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! What a bound `ALTER` asks the session to do.
+
+use std::sync::Arc;
+
+use freshet_catalog::{Object, Operation};
+use freshet_expr::Scalar;
+use freshet_plan::logical::Relation;
+use freshet_repr::ObjectId;
+
+#[derive(Clone, Debug)]
+pub enum AlterStep {
+    Catalog(Vec<Operation>),
+    /// Replaces a table by one with a new collection over the same shard.
+    Revise {
+        table: Arc<Object>,
+        rewrite: Option<Rewrite>,
+    },
+    /// Fails if a row has NULL in this column.
+    RequireValues {
+        table: ObjectId,
+        column: usize,
+    },
+    /// Fails if other sessions use the database, unless `force` ends them.
+    Vacate {
+        database: Arc<Object>,
+        force: bool,
+    },
+    /// `ALTER DATABASE ... SET`. Without values it resets, and without a name it resets all.
+    Configure {
+        database: ObjectId,
+        name: Option<String>,
+        values: Vec<String>,
+    },
+}
+
+/// How a table's rows are written anew.
+#[derive(Clone, Debug)]
+pub struct Rewrite {
+    pub rows: Relation,
+    /// The new row from the old one. A new row id is left out.
+    pub values: Vec<Scalar>,
+    /// The constraint that two rows with one key violate.
+    pub key_name: String,
+}

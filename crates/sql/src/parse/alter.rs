@@ -1,0 +1,168 @@
+//! `ALTER`, `COMMENT`, `CREATE DATABASE` and `DROP DATABASE`.
+
+use freshet_repr::{Result, bail};
+use sqlparser::ast::{Ident, ObjectName};
+use sqlparser::tokenizer::Token;
+
+use super::options::{NamedOption, OptionValue, add_option};
+use super::reader::{Reader, unexpected_at};
+use super::syntax::{Alteration, Change, Commented, ObjectKind};
+use crate::SessionCommand;
+
+impl Reader<'_, '_> {
+    pub(super) fn at_alteration(&self) -> bool {
+        matches!(self.word(), "alter" | "comment")
+            || (matches!(self.word(), "create" | "drop") && self.word_at(1) == "database")
+    }
+
+    pub(super) fn alteration(&mut self) -> Result<Alteration> {
+        match self.eat_any(&["alter", "comment", "create database", "drop database"]) {
+            Some("alter") => self.alter(),
+            Some("comment") => self.comment(),
+            Some("create database") => {
+                let (if_not_exists, name) = (self.eat("if not exists"), self.identifier()?);
+                let options = self.database_options()?;
+                Ok(Alteration::CreateDatabase { name, if_not_exists, options })
+            }
+            _ => {
+                let (if_exists, name) = (self.eat("if exists"), self.identifier()?);
+                let force = self.eat("with") || *self.peek() == Token::LParen;
+                if force {
+                    self.parenthesized_list(|reader| reader.expect("force"))?;
+                }
+                Ok(Alteration::DropDatabase { name, if_exists, force })
+            }
+        }
+    }
+
+    fn name_of_kind(&mut self, kind: ObjectKind) -> Result<ObjectName> {
+        if kind.is_in_schema() { self.name() } else { Ok(self.identifier()?.into()) }
+    }
+
+    fn alter(&mut self) -> Result<Alteration> {
+        for words in ["default privileges", "large object", "system", "cluster"] {
+            if self.at(words) {
+                return Err(self.unsupported(format!("ALTER {}", words.to_ascii_uppercase())));
+            }
+        }
+        let kind = self.object_kind("ALTER")?;
+        self.refuse(&["all in tablespace"])?;
+        let is_relation = kind.is_in_schema() && kind != ObjectKind::Type;
+        let if_exists = is_relation && self.eat("if exists");
+        let name = match kind {
+            ObjectKind::Table => self.table_name()?,
+            _ => self.name_of_kind(kind)?,
+        };
+        let change = if self.eat("rename to") {
+            Change::Rename(self.identifier()?)
+        } else if kind.is_in_schema() && self.eat("set schema") {
+            Change::SetSchema(self.identifier()?)
+        } else if is_relation && self.eat("rename constraint") {
+            self.old_and_new(Self::identifier)
+                .map(|(old, new)| Change::RenameConstraint(old, new))?
+        } else if is_relation && self.eat("rename") {
+            self.eat("column");
+            self.old_and_new(Self::identifier).map(|(old, new)| Change::RenameColumn(old, new))?
+        } else if is_relation {
+            self.refuse(&["replan", "apply replacement"])?;
+            Change::Actions(self.list(|reader| reader.table_action(&name))?)
+        } else if self.eat("owner to") {
+            Change::Owner(self.role()?)
+        } else {
+            match kind {
+                ObjectKind::Type => self.label_change()?,
+                ObjectKind::Database => self.database_change()?,
+                _ => return Err(self.refuse(&["swap"]).err().unwrap_or_else(|| self.unexpected())),
+            }
+        };
+        Ok(Alteration::Alter { kind, name, if_exists, change })
+    }
+
+    fn old_and_new<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<(T, T)> {
+        let old = item(self)?;
+        self.expect("to")?;
+        Ok((old, item(self)?))
+    }
+
+    /// `None` for the session's own.
+    pub(super) fn role(&mut self) -> Result<Option<Ident>> {
+        let is_own = self.eat_any(&["current_user", "current_role", "session_user"]).is_some();
+        (!is_own).then(|| self.identifier()).transpose()
+    }
+
+    fn label_change(&mut self) -> Result<Change> {
+        if self.eat("rename value") {
+            return self.old_and_new(Self::string).map(|(old, new)| Change::RenameLabel(old, new));
+        }
+        self.refuse(&[
+            "add attribute",
+            "alter attribute",
+            "drop attribute",
+            "rename attribute",
+            "set",
+        ])?;
+        self.expect("add value")?;
+        let (if_not_exists, label) = (self.eat("if not exists"), self.string()?);
+        let side = self.eat_any(&["before", "after"]);
+        let neighbour = side.map(|side| self.string().map(|label| (label, side == "after")));
+        Ok(Change::AddLabel { label, if_not_exists, neighbour: neighbour.transpose()? })
+    }
+
+    fn database_change(&mut self) -> Result<Change> {
+        self.refuse(&["set tablespace", "refresh collation"])?;
+        if !matches!(self.word(), "set" | "reset") {
+            return self.database_options().map(Change::DatabaseOptions);
+        }
+        let span = self.span();
+        match self.session_command()? {
+            Some(SessionCommand::Set { name, values, local: false }) => {
+                Ok(Change::Setting(Some(name), values))
+            }
+            Some(SessionCommand::Reset(name)) => Ok(Change::Setting(name, Vec::new())),
+            _ => Err(unexpected_at(span)),
+        }
+    }
+
+    /// One that is `DEFAULT` has no value.
+    fn database_options(&mut self) -> Result<Vec<NamedOption>> {
+        self.eat("with");
+        let mut options = Vec::new();
+        while !self.at_end() {
+            let name = match (self.span(), self.eat("connection limit")) {
+                (span, true) => Ident::with_span(span, "connection_limit"),
+                _ => self.label()?,
+            };
+            self.eat_token(&Token::Eq);
+            let value = match self.eat("default") {
+                true => OptionValue::Absent,
+                false => OptionValue::Text(self.constant()?),
+            };
+            add_option(&mut options, NamedOption { name, value })?;
+        }
+        Ok(options)
+    }
+
+    fn comment(&mut self) -> Result<Alteration> {
+        self.expect("on")?;
+        self.refuse(&["large object"])?;
+        let subject = if self.eat("column") {
+            let mut relation = self.name()?;
+            let column = relation.0.pop().and_then(|part| part.as_ident().cloned());
+            match column.filter(|_| !relation.0.is_empty()) {
+                Some(column) => Commented::Column(relation, column),
+                None => bail!(SYNTAX_ERROR, "column name must be qualified"),
+            }
+        } else if self.eat("constraint") {
+            let name = self.identifier()?;
+            self.expect("on")?;
+            self.refuse(&["domain"])?;
+            Commented::Constraint(self.name()?, name)
+        } else {
+            let kind = self.object_kind("COMMENT ON")?;
+            Commented::Object(kind, self.name_of_kind(kind)?)
+        };
+        self.expect("is")?;
+        let text = if self.eat("null") { String::new() } else { self.string()? };
+        Ok(Alteration::Comment(subject, text))
+    }
+}

@@ -1,0 +1,208 @@
+//! `ALTER` and `COMMENT`. A statement becomes steps, each bound against what the earlier ones leave.
+
+mod carry;
+mod column;
+mod comment;
+mod constraint;
+mod database;
+mod default;
+mod label;
+mod rename;
+mod retype;
+mod revision;
+mod table;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_catalog::{Catalog, Item, Object, Operation, builtin};
+use freshet_repr::{Error, ObjectId, Result, SqlState, bail, error};
+use sqlparser::ast::{Ident, ObjectName};
+
+use super::{StatementBinder, check_kind};
+use crate::parse::syntax::{Alteration, Change, ObjectKind};
+use crate::{AlterStep, Command};
+
+/// The steps so far, and the catalog as they leave it.
+struct Draft<'b, 'a> {
+    outer: &'b mut StatementBinder<'a>,
+    catalog: Catalog,
+    steps: Vec<AlterStep>,
+}
+
+impl StatementBinder<'_> {
+    pub(super) fn alteration(&mut self, alteration: &Alteration) -> Result<Command> {
+        let catalog = self.context.catalog.clone();
+        let mut draft = Draft { outer: self, catalog, steps: Vec::new() };
+        let tag = match alteration {
+            Alteration::Alter { kind, name, if_exists, change } => {
+                if let Some(object) = draft.subject(*kind, name, *if_exists)? {
+                    draft.alter(&object, change)?;
+                }
+                tag(*kind)
+            }
+            Alteration::Comment(subject, text) => {
+                draft.comment(subject, text).map(|()| "COMMENT")?
+            }
+            Alteration::CreateDatabase { name, if_not_exists, options } => {
+                draft.create_database(name, *if_not_exists, options).map(|()| "CREATE DATABASE")?
+            }
+            Alteration::DropDatabase { name, if_exists, force } => {
+                draft.drop_database(name, *if_exists, *force).map(|()| "DROP DATABASE")?
+            }
+        };
+        Ok(Command::Alter { steps: draft.steps, tag })
+    }
+}
+
+fn tag(kind: ObjectKind) -> &'static str {
+    match kind {
+        ObjectKind::Schema => "ALTER SCHEMA",
+        ObjectKind::Table => "ALTER TABLE",
+        ObjectKind::View => "ALTER VIEW",
+        ObjectKind::MaterializedView => "ALTER MATERIALIZED VIEW",
+        ObjectKind::Index => "ALTER INDEX",
+        ObjectKind::Sequence => "ALTER SEQUENCE",
+        ObjectKind::Type => "ALTER TYPE",
+        ObjectKind::Cluster => "ALTER CLUSTER",
+        ObjectKind::Database => "ALTER DATABASE",
+    }
+}
+
+/// There is one role, and it owns everything.
+fn check_owner(role: Option<&str>) -> Result<()> {
+    match role {
+        None | Some(builtin::SUPERUSER | "pg_database_owner") => Ok(()),
+        Some(name) => bail!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"),
+    }
+}
+
+fn column_of(relation: &Object, name: &Ident) -> Result<usize> {
+    let columns = relation.item.relation().map_or(&[][..], |(_, columns)| columns);
+    let index = columns.iter().position(|column| column.name == name.value);
+    index.ok_or_else(|| super::missing_column(relation)(&name.value))
+}
+
+fn taken_column(relation: &Object, name: &str) -> Error {
+    let relation = &relation.name;
+    error!(DUPLICATE_COLUMN, "column \"{name}\" of relation \"{relation}\" already exists")
+}
+
+impl Draft<'_, '_> {
+    fn bind<T>(&mut self, bind: impl FnOnce(&mut StatementBinder<'_>) -> Result<T>) -> Result<T> {
+        self.outer.within(&self.catalog, bind)
+    }
+
+    fn get(&self, id: ObjectId) -> Result<Arc<Object>> {
+        let object = self.catalog.get(id).cloned();
+        object.ok_or_else(|| Error::internal(format_args!("object {id} has gone")))
+    }
+
+    fn apply(&mut self, operation: Operation) -> Result<()> {
+        self.catalog.apply(&operation)?;
+        self.outer.binder.reads.objects.insert(operation.target());
+        match self.steps.last_mut() {
+            Some(AlterStep::Catalog(operations)) => operations.push(operation),
+            _ => self.steps.push(AlterStep::Catalog(vec![operation])),
+        }
+        Ok(())
+    }
+
+    fn apply_all(&mut self, operations: impl IntoIterator<Item = Operation>) -> Result<()> {
+        operations.into_iter().try_for_each(|operation| self.apply(operation))
+    }
+
+    /// Changes an object so that the statement that created it no longer describes it.
+    fn change(&mut self, id: ObjectId, change: impl FnOnce(&mut Object)) -> Result<()> {
+        let mut object = Object::clone(&*self.get(id)?);
+        object.create_sql.clear();
+        if let Some(view) = object.item.view_mut() {
+            view.definition.bound.take();
+        }
+        change(&mut object);
+        self.apply(Operation::Replace(Arc::new(object)))
+    }
+
+    /// The statement relies on there being no others.
+    fn dependents(&mut self, id: ObjectId) -> Vec<Arc<Object>> {
+        self.outer.binder.reads.depended_on.insert(id);
+        self.catalog.dependents(id).cloned().collect()
+    }
+
+    /// Forgets the statements that name these objects, and the bound queries that read them.
+    fn outdate_dependents(&mut self, ids: &[ObjectId]) -> Result<()> {
+        let mut outdated = BTreeSet::new();
+        for id in ids {
+            for dependent in self.dependents(*id) {
+                outdated.extend(self.catalog.constrained_by(&dependent).map(|table| table.id));
+                outdated.insert(dependent.id);
+            }
+        }
+        for id in outdated {
+            let object = self.get(id)?;
+            if !object.create_sql.is_empty() || object.item.view().is_some() {
+                self.change(id, |_| {})?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails, unless the statement has an `IF [NOT] EXISTS` that allows it.
+    fn skip_or_fail(&mut self, is_allowed: bool, reason: Error) -> Result<()> {
+        if !is_allowed {
+            return Err(reason);
+        }
+        self.outer.notices.push(error!(SUCCESSFUL_COMPLETION, "{}, skipping", reason.message));
+        Ok(())
+    }
+
+    fn look_up(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Result<Arc<Object>>> {
+        let written = crate::bind::name_parts(name)?.join(".");
+        Ok(self.outer.look_up(kind, name)?.map_err(|missing| match kind {
+            _ if missing.state == SqlState::INVALID_SCHEMA_NAME => missing,
+            ObjectKind::Database => database::missing(&written),
+            ObjectKind::Type | ObjectKind::Cluster => missing,
+            _ => error!(UNDEFINED_TABLE, "relation \"{written}\" does not exist"),
+        }))
+    }
+
+    fn subject(
+        &mut self,
+        kind: ObjectKind,
+        name: &ObjectName,
+        if_exists: bool,
+    ) -> Result<Option<Arc<Object>>> {
+        let object = match self.look_up(kind, name)? {
+            Ok(object) => object,
+            Err(missing) => return self.skip_or_fail(if_exists, missing).map(|()| None),
+        };
+        if builtin::is_system(object.id) && kind != ObjectKind::Database {
+            return Err(super::write::denied(&object));
+        }
+        // As in PostgreSQL, ALTER TABLE serves for every relation.
+        if kind != ObjectKind::Table {
+            check_kind(&object, kind)?;
+        }
+        Ok(Some(object))
+    }
+
+    fn alter(&mut self, object: &Arc<Object>, change: &Change) -> Result<()> {
+        match change {
+            Change::Rename(name) => self.rename(object, &name.value),
+            Change::SetSchema(schema) => self.set_schema(object, schema),
+            Change::RenameColumn(old, new) => self.rename_column(object, old, &new.value),
+            Change::RenameConstraint(old, new) => self.rename_constraint(object, old, &new.value),
+            Change::Owner(role) => check_owner(role.as_ref().map(|role| &*role.value)),
+            Change::Actions(actions) if matches!(object.item, Item::Table(_)) => {
+                self.alter_table(object.id, actions)
+            }
+            Change::Actions(actions) => table::check_actions_on_other(object, actions),
+            Change::AddLabel { label, if_not_exists, neighbour } => {
+                self.add_label(object, label, *if_not_exists, neighbour.as_ref())
+            }
+            Change::RenameLabel(old, new) => self.rename_label(object, old, new),
+            Change::DatabaseOptions(options) => self.set_database_options(object, options),
+            Change::Setting(name, values) => self.configure(object, name.as_deref(), values),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! `COMMENT ON`.
+
+use std::sync::Arc;
+
+use freshet_catalog::{Item, Object, Operation, builtin};
+use freshet_repr::{Result, bail};
+
+use super::{Draft, column_of};
+use crate::parse::syntax::{Commented, ObjectKind};
+use crate::statement::check_kind;
+
+impl Draft<'_, '_> {
+    pub(super) fn comment(&mut self, subject: &Commented, text: &str) -> Result<()> {
+        let text = (!text.is_empty()).then(|| text.to_owned());
+        let (kind, name) = match subject {
+            Commented::Object(kind, name) => (*kind, name),
+            Commented::Column(name, _) | Commented::Constraint(name, _) => {
+                (ObjectKind::Table, name)
+            }
+        };
+        let mut object = Arc::unwrap_or_clone(self.look_up(kind, name)??);
+        // These are made anew at each start.
+        if builtin::is_system(object.id) && object.parent.is_some() {
+            return Err(crate::statement::write::denied(&object));
+        }
+        match subject {
+            Commented::Object(..) => {
+                check_kind(&object, kind)?;
+                object.comments.own = text;
+            }
+            Commented::Column(_, column) => {
+                if !matches!(object.item, Item::Table(_)) && object.item.view().is_none() {
+                    bail!(WRONG_OBJECT_TYPE, "cannot set comment on relation \"{}\"", object.name);
+                }
+                let number = object.item.column_number(column_of(&object, column)?);
+                object.comments.columns.remove(&number);
+                object.comments.columns.extend(text.map(|text| (number, text)));
+            }
+            Commented::Constraint(_, constraint) => {
+                object = Object::clone(&*self.constraint(&object, &constraint.value)?);
+                match object.item {
+                    Item::UniqueKey(_) => object.comments.constraint = text,
+                    _ => object.comments.own = text,
+                }
+            }
+        }
+        self.apply(Operation::Replace(Arc::new(object)))
+    }
+}

@@ -1,0 +1,143 @@
+//! `RENAME` and `SET SCHEMA`. Nothing refers to an object by name, so no dependent has to follow.
+
+use std::sync::Arc;
+
+use freshet_catalog::{Item, Name, Namespace, Object};
+use freshet_repr::{Column, EnumType, Result, bail, error};
+use sqlparser::ast::{Ident, ObjectName};
+
+use super::{Draft, column_of, taken_column};
+use crate::AlterStep;
+use crate::statement::create::check_schema_name;
+
+impl Draft<'_, '_> {
+    fn check_free(&mut self, name: Name, suffix: &str) -> Result<()> {
+        let is_taken = match name.0 {
+            Namespace::Schema(_) => self.outer.binder.find_schema(&name.1).is_some(),
+            _ => self.outer.binder.find(name.clone()).is_some(),
+        };
+        let Name(namespace, name) = name;
+        let mut taken = match namespace {
+            _ if !is_taken => return Ok(()),
+            Namespace::Database => error!(DUPLICATE_DATABASE, "database \"{name}\" already exists"),
+            Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
+            Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
+            _ => error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
+        };
+        taken.message.push_str(suffix);
+        Err(taken)
+    }
+
+    pub(super) fn rename(&mut self, object: &Arc<Object>, name: &str) -> Result<()> {
+        if !matches!(object.item, Item::Check(_) | Item::ForeignKey(_)) {
+            self.check_free(Name(object.full_name().0, name.to_owned()), "")?;
+        }
+        if let Some(table) = self.catalog.constrained_by(object).cloned() {
+            if self.constraint(&table, name).is_ok() {
+                let table = &table.name;
+                bail!(
+                    DUPLICATE_OBJECT,
+                    "constraint \"{name}\" for relation \"{table}\" already exists"
+                );
+            }
+            self.change(table.id, |_| {})?;
+        }
+        let mut renamed = vec![object.id];
+        match &object.item {
+            Item::Database(_) if object.id == self.outer.context.database => {
+                bail!(FEATURE_NOT_SUPPORTED, "current database cannot be renamed")
+            }
+            Item::Database(_) => {
+                self.steps.push(AlterStep::Vacate { database: Arc::clone(object), force: false });
+            }
+            Item::Schema => {
+                check_schema_name(name)?;
+                if object.is_temporary_schema() {
+                    bail!(FEATURE_NOT_SUPPORTED, "a temporary schema cannot be renamed");
+                }
+                renamed.extend(self.dependents(object.id).iter().map(|member| member.id));
+            }
+            Item::Enum(old) => {
+                self.replace_enum(old, EnumType { name: name.to_owned(), ..EnumType::clone(old) })?;
+            }
+            _ => {}
+        }
+        self.change(object.id, |object| name.clone_into(&mut object.name))?;
+        self.outdate_dependents(&renamed)
+    }
+
+    pub(super) fn set_schema(&mut self, object: &Arc<Object>, schema: &Ident) -> Result<()> {
+        let name = &object.name;
+        if object.item.indexed().is_some() {
+            return Err(error!(WRONG_OBJECT_TYPE, "cannot change schema of index \"{name}\"")
+                .with_hint("Change the schema of the table instead."));
+        }
+        if matches!(&object.item, Item::Sequence(sequence) if sequence.owner.is_some()) {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot move an owned sequence into another schema");
+        }
+        if self.catalog.is_temporary(object) || schema.value.starts_with("pg_temp") {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot move objects into or out of temporary schemas");
+        }
+        let destination = ObjectName::from(vec![schema.clone(), Ident::new(name)]);
+        let (target, _) = self.outer.binder.creation_schema(&destination)?;
+        if object.parent == Some(target) {
+            return Ok(());
+        }
+        let mut moved = self.dependents(object.id);
+        let collection = object.item.relation().map(|(collection, _)| collection);
+        moved.retain(|other| other.item.indexed().is_some_and(|on| Some(on) == collection));
+        moved.extend(self.catalog.owned_sequences(object.id).map(|(it, _)| Arc::clone(it)));
+        moved.insert(0, Arc::clone(object));
+        for member in &moved {
+            let there = Object { parent: Some(target), ..Object::clone(member) };
+            self.check_free(there.full_name(), &format!(" in schema \"{}\"", schema.value))?;
+            self.change(member.id, |member| member.parent = Some(target))?;
+        }
+        self.outdate_dependents(&moved.iter().map(|member| member.id).collect::<Vec<_>>())
+    }
+
+    pub(super) fn rename_column(&mut self, object: &Object, old: &Ident, new: &str) -> Result<()> {
+        if !matches!(object.item, Item::Table(_)) && object.item.view().is_none() {
+            bail!(WRONG_OBJECT_TYPE, "cannot rename columns of relation \"{}\"", object.name);
+        }
+        let missing = |_| error!(UNDEFINED_COLUMN, "column \"{}\" does not exist", old.value);
+        let index = column_of(object, old).map_err(missing)?;
+        if column_of(object, &Ident::new(new)).is_ok() {
+            return Err(taken_column(object, new));
+        }
+        self.change(object.id, |object| {
+            let columns = match &mut object.item {
+                Item::Table(table) => Some(&mut table.columns),
+                other => other.view_mut().map(|view| &mut view.columns),
+            };
+            columns.into_iter().for_each(|columns| new.clone_into(&mut columns[index].name));
+        })?;
+        let columns = self.get(object.id)?.item.stored_columns();
+        for dependent in self.dependents(object.id) {
+            if matches!(dependent.item, Item::UniqueKey(_)) {
+                self.change(dependent.id, |key| name_parts_after(key, &columns))?;
+            }
+        }
+        self.outdate_dependents(&[object.id])
+    }
+
+    pub(super) fn rename_constraint(
+        &mut self,
+        table: &Object,
+        old: &Ident,
+        new: &str,
+    ) -> Result<()> {
+        let constraint = self.constraint(table, &old.value)?;
+        self.rename(&constraint, new)
+    }
+}
+
+fn name_parts_after(key: &mut Object, columns: &[Column]) {
+    let Item::UniqueKey(unique) = &mut key.item else { return };
+    for (part, named) in unique.key.iter().zip(&mut unique.columns) {
+        named.name = match part.as_column() {
+            Some(column) => columns[column].name.clone(),
+            None => part.display(&|column| columns[column].name.clone()),
+        };
+    }
+}

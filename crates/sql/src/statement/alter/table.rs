@@ -1,0 +1,154 @@
+//! The actions of one `ALTER TABLE`, in the order in which PostgreSQL takes them.
+
+use freshet_catalog::{Item, Object, Table};
+use freshet_repr::{ObjectId, Result, bail, error};
+
+use super::{Draft, check_owner, column_of};
+use crate::parse::syntax::{ColumnAction, ConstraintKind, TableAction, TableConstraint};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pass {
+    Drop,
+    AddColumn,
+    Attribute,
+    Key,
+    Other,
+}
+
+fn pass_of_constraint(constraint: &TableConstraint) -> Pass {
+    if matches!(constraint.kind, ConstraintKind::Key(_)) { Pass::Key } else { Pass::Other }
+}
+
+/// `None` for a change of type. Those are made together, after the drops.
+fn pass_of(action: &TableAction) -> Option<Pass> {
+    Some(match action {
+        TableAction::DropColumn { .. } | TableAction::DropConstraint { .. } => Pass::Drop,
+        TableAction::Column(_, action) => match action {
+            ColumnAction::Retype(_) => return None,
+            ColumnAction::SetNotNull(false)
+            | ColumnAction::DropDefault
+            | ColumnAction::DropIdentity { .. }
+            | ColumnAction::DropExpression { .. } => Pass::Drop,
+            ColumnAction::SetNotNull(true) => Pass::Attribute,
+            _ => Pass::Other,
+        },
+        TableAction::AddColumn { .. } => Pass::AddColumn,
+        TableAction::AddConstraint(constraint) => pass_of_constraint(constraint),
+        TableAction::AdoptIndex { .. } => Pass::Key,
+        _ => Pass::Other,
+    })
+}
+
+/// Any other relation can only get an owner.
+pub(super) fn check_actions_on_other(object: &Object, actions: &[TableAction]) -> Result<()> {
+    let (kind, name) = (object.item.kind(), &object.name);
+    actions.iter().try_for_each(|action| match (action, &object.item) {
+        (TableAction::Owner(role), _) => check_owner(role.as_ref().map(|role| &*role.value)),
+        (
+            TableAction::SetParameters(_) | TableAction::ResetParameters(_) | TableAction::Tune(_),
+            _,
+        )
+        | (TableAction::SetLogged(_), Item::Sequence(_))
+        | (
+            TableAction::Column(_, ColumnAction::SetDefault(..) | ColumnAction::DropDefault),
+            Item::View(_),
+        ) => bail!(FEATURE_NOT_SUPPORTED, "this change of {kind} \"{name}\" is not supported"),
+        _ => bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a table"),
+    })
+}
+
+impl Draft<'_, '_> {
+    pub(super) fn alter_table(&mut self, id: ObjectId, actions: &[TableAction]) -> Result<()> {
+        // Those that come with new columns.
+        let mut constraints: Vec<&TableConstraint> = Vec::new();
+        for pass in [Pass::Drop, Pass::AddColumn, Pass::Attribute, Pass::Key, Pass::Other] {
+            if pass == Pass::AddColumn {
+                self.retype_columns(id, actions)?;
+            }
+            for constraint in constraints.iter().filter(|it| pass_of_constraint(it) == pass) {
+                self.add_constraint(id, constraint)?;
+            }
+            for action in actions.iter().filter(|action| pass_of(action) == Some(pass)) {
+                self.outer.context.context.check_interrupt()?;
+                constraints.extend(self.act(id, action)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the constraints that are still to be added.
+    fn act<'s>(&mut self, id: ObjectId, action: &'s TableAction) -> Result<&'s [TableConstraint]> {
+        let table = &self.get(id)?;
+        match action {
+            TableAction::AddColumn { column, if_not_exists } => {
+                if self.add_column(table, column, *if_not_exists)? {
+                    return Ok(&column.constraints);
+                }
+            }
+            TableAction::DropColumn { name, if_exists, cascade } => match column_of(table, name) {
+                Ok(column) => self.drop_column(table, column, *cascade)?,
+                Err(missing) => self.skip_or_fail(*if_exists, missing)?,
+            },
+            TableAction::Column(name, action) => {
+                self.alter_column(table, column_of(table, name)?, action)?;
+            }
+            TableAction::AddConstraint(constraint) => self.add_constraint(id, constraint)?,
+            TableAction::AdoptIndex { name, is_primary, index, timing } => {
+                self.adopt_index(table, name.as_ref(), index, (*is_primary, *timing))?;
+            }
+            TableAction::DropConstraint { name, if_exists, cascade } => {
+                match self.constraint(table, &name.value) {
+                    Ok(constraint) => self.drop_constraint(table, &constraint, *cascade)?,
+                    Err(missing) => self.skip_or_fail(*if_exists, missing)?,
+                }
+            }
+            TableAction::ValidateConstraint(name) => self.validate_constraint(table, name)?,
+            TableAction::AlterConstraint(name, timing) => self.set_timing(table, name, *timing)?,
+            TableAction::Owner(role) => check_owner(role.as_ref().map(|role| &*role.value))?,
+            TableAction::SetLogged(is_logged) => self.set_logged(table, *is_logged)?,
+            TableAction::SetParameters(parameters) => self.change_table(id, |table| {
+                for parameter in parameters {
+                    forget_parameter(table, parameter.split('=').next().unwrap_or_default());
+                    table.options.storage.push(parameter.clone());
+                }
+            })?,
+            TableAction::ResetParameters(names) => self.change_table(id, |table| {
+                names.iter().for_each(|name| forget_parameter(table, &name.value));
+            })?,
+            TableAction::Tune(clause) => self.has_no_effect(clause),
+        }
+        Ok(&[])
+    }
+
+    pub(super) fn has_no_effect(&mut self, clause: &str) {
+        self.outer.notices.push(error!(SUCCESSFUL_COMPLETION, "{clause} has no effect in Freshet"));
+    }
+
+    fn set_logged(&mut self, table: &Object, is_logged: bool) -> Result<()> {
+        let name = &table.name;
+        if self.catalog.is_temporary(table) {
+            bail!(
+                INVALID_TABLE_DEFINITION,
+                "cannot change logged status of table \"{name}\" because it is temporary"
+            );
+        }
+        let others: Vec<_> = match is_logged {
+            true => self.catalog.foreign_keys(table.id).map(|it| it.1.referenced_table).collect(),
+            false => self.catalog.references_to(table.id).filter_map(|it| it.0.parent).collect(),
+        };
+        for other in others.into_iter().filter(|other| *other != table.id) {
+            if matches!(&self.get(other)?.item, Item::Table(it) if it.options.unlogged == is_logged)
+            {
+                bail!(
+                    INVALID_TABLE_DEFINITION,
+                    "could not change table \"{name}\": a logged table cannot reference an unlogged one"
+                );
+            }
+        }
+        self.change_table(table.id, |table| table.options.unlogged = !is_logged)
+    }
+}
+
+fn forget_parameter(table: &mut Table, name: &str) {
+    table.options.storage.retain(|parameter| parameter.split('=').next() != Some(name));
+}

@@ -1,0 +1,165 @@
+//! Several versions of a table's schema over one shard.
+//!
+//! Each column has a place in the stored rows that no other column ever has. A [`Shard`] is a
+//! handle on one version: it takes and gives rows with that version's columns, whichever version
+//! wrote them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use freshet_repr::{Datum, Result, Row, RowRef, Time, Update, key};
+use smallvec::SmallVec;
+
+use crate::commit::RowChange;
+use crate::scan::ReadAt;
+use crate::shard::{Descriptor, Shard, ShardKind};
+use crate::stage::Stage;
+
+/// No datum's key starts with it.
+const GENERATION_TAG: u8 = 0xf0;
+
+#[derive(Clone, Debug)]
+pub struct RowLayout {
+    /// By column: its place, and its value in rows that end before there, unless that is NULL.
+    pub columns: Vec<(usize, Option<Row>)>,
+    /// The length of the rows that this version writes. Places without a column get NULL.
+    pub places: usize,
+    /// Leads every key, unless it is 0, so that rows can move to other keys within one commit.
+    pub generation: u64,
+    /// Whether stored rows may have values at places without a column.
+    pub has_leftovers: bool,
+}
+
+/// How keys are made from stored rows. Each entry of a table's log has its own.
+#[derive(Clone, Debug, Default)]
+pub struct KeyForm {
+    pub generation: u64,
+    pub places: Vec<usize>,
+}
+
+fn key_from<'a>(generation: u64, values: impl Iterator<Item = Datum<'a>>) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(16);
+    if generation != 0 {
+        bytes.push(GENERATION_TAG);
+        key::push(&mut bytes, Datum::Int(generation as i64));
+    }
+    values.for_each(|value| key::push(&mut bytes, value));
+    bytes
+}
+
+fn pick<'a>(row: RowRef<'a>, columns: &[usize]) -> impl Iterator<Item = Datum<'a>> {
+    columns.iter().filter_map(move |column| row.iter().nth(*column))
+}
+
+impl KeyForm {
+    /// `None` for a view.
+    pub fn of(descriptor: &Descriptor) -> Option<KeyForm> {
+        let ShardKind::Table { key } = &descriptor.kind else { return None };
+        Some(match &descriptor.layout {
+            Some(layout) => KeyForm {
+                generation: layout.generation,
+                places: key.iter().map(|column| layout.columns[*column].0).collect(),
+            },
+            None => KeyForm { generation: 0, places: key.clone() },
+        })
+    }
+
+    pub fn key_of(&self, stored: RowRef<'_>) -> Vec<u8> {
+        key_from(self.generation, pick(stored, &self.places))
+    }
+}
+
+impl RowLayout {
+    fn read(&self, stored: RowRef<'_>) -> Row {
+        let mut datums = stored.iter();
+        let values: SmallVec<[_; 16]> = std::iter::from_fn(|| datums.next_packed()).collect();
+        let mut row = Row::default();
+        for (place, missing) in &self.columns {
+            match values.get(*place).copied().or_else(|| missing.as_ref().map(Row::as_ref)) {
+                Some(value) => row.append(value),
+                None => row.push(Datum::Null),
+            }
+        }
+        row
+    }
+
+    fn store(&self, row: &Row) -> Row {
+        let mut values: SmallVec<[_; 16]> = smallvec::smallvec![None; self.places];
+        let mut datums = row.iter();
+        self.columns.iter().for_each(|(place, _)| values[*place] = datums.next_packed());
+        let mut stored = Row::default();
+        for value in values {
+            match value {
+                Some(value) => stored.append(value),
+                None => stored.push(Datum::Null),
+            }
+        }
+        stored
+    }
+}
+
+impl Shard {
+    /// A handle on the same data under another schema.
+    pub fn version(self: &Arc<Self>, descriptor: Descriptor) -> Arc<Shard> {
+        self.has_versions.store(true, Ordering::Release);
+        Arc::new(Shard {
+            key_form: KeyForm::of(&descriptor),
+            descriptor,
+            valid_from: AtomicU64::new(self.valid_from.load(Ordering::Acquire)),
+            first: Some(Arc::clone(self.first.as_ref().unwrap_or(self))),
+            data: Arc::clone(&self.data),
+        })
+    }
+
+    fn generation(&self) -> u64 {
+        self.key_form.as_ref().map_or(0, |form| form.generation)
+    }
+
+    /// The key under which a row is stored.
+    pub fn key_of(&self, row: RowRef<'_>, is_error: bool) -> Vec<u8> {
+        match &self.descriptor.kind {
+            ShardKind::Table { key } => key_from(self.generation(), pick(row, key)),
+            ShardKind::View => crate::layout::view_key(is_error, row),
+        }
+    }
+
+    /// How the keys of the table's rows start that have these values in their first key columns.
+    pub fn key_prefix(&self, values: RowRef<'_>) -> Vec<u8> {
+        key_from(self.generation(), values.iter())
+    }
+
+    /// A stored row of a table, with this version's columns.
+    pub(crate) fn read_row(&self, stored: RowRef<'_>) -> Row {
+        match &self.descriptor.layout {
+            Some(layout) => layout.read(stored),
+            None if self.has_versions.load(Ordering::Acquire) => {
+                stored.split_at(self.descriptor.types.len()).0.to_row()
+            }
+            None => stored.to_row(),
+        }
+    }
+
+    pub(crate) fn read_updates(&self, updates: &mut [Update]) {
+        if self.has_versions.load(Ordering::Acquire) {
+            updates.iter_mut().for_each(|update| update.row = self.read_row(update.row.as_ref()));
+        }
+    }
+
+    /// Gives the rows of `changes` their stored form. `stages` are the transaction's so far.
+    pub fn prepare(&self, changes: &mut [RowChange], stages: &[Arc<Stage>]) -> Result<()> {
+        let Some(layout) = &self.descriptor.layout else { return Ok(()) };
+        let stages = stages.iter().map(|stage| stage.stamp).collect();
+        // If the newest row is not the one that the transaction saw, it cannot commit.
+        let mut probe = self.probe(ReadAt { time: Time::MAX, stages });
+        for RowChange { key, old, new } in changes {
+            // Readers of earlier versions must retract the very values that they were given.
+            let exact = match old.is_some() && layout.has_leftovers {
+                true => probe.find(key, |stored| stored.to_row())?,
+                false => None,
+            };
+            *old = exact.or_else(|| old.as_ref().map(|row| layout.store(row)));
+            *new = new.as_ref().map(|row| layout.store(row));
+        }
+        Ok(())
+    }
+}
