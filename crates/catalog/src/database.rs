@@ -35,6 +35,19 @@ impl Catalog {
         within(database).or_else(|| within(builtin::DATABASE).filter(|schema| is_shared(schema)))
     }
 
+    pub fn schemas(&self, database: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        let shared = self.dependents(builtin::DATABASE).filter(|schema| is_shared(schema));
+        shared.chain(self.dependents(database).filter(|schema| !is_shared(schema)))
+    }
+
+    /// The schema of this name, and the relations and types that have it in any schema.
+    pub fn all_named(&self, database: ObjectId, name: &str) -> impl Iterator<Item = &Arc<Object>> {
+        let spaces = (self.schemas(database))
+            .flat_map(|schema| [Namespace::Relation(schema.id), Namespace::Type(schema.id)]);
+        let found = spaces.filter_map(move |space| self.find(&Name(space, name.to_owned())));
+        found.chain(self.find_schema(database, name))
+    }
+
     /// Whether a session of `database` sees the object. Databases and clusters are in none.
     pub fn is_in(&self, database: ObjectId, object: &Object) -> bool {
         let schema = match object.item {

@@ -16,6 +16,12 @@ pub struct CatalogReads {
     pub constrained: BTreeSet<CollectionId>,
     /// The objects whose set of dependents was relied on.
     pub depended_on: BTreeSet<ObjectId>,
+    /// The relations whose set of indexes was listed.
+    pub indexed: BTreeSet<CollectionId>,
+    /// The names that were looked for in every schema of a database.
+    pub bare_names: BTreeSet<(ObjectId, String)>,
+    /// The kinds of which all objects were listed.
+    pub kinds: BTreeSet<&'static str>,
     /// Set by listing the catalog.
     pub everything: bool,
 }
@@ -26,6 +32,9 @@ impl CatalogReads {
         self.objects.extend(&other.objects);
         self.constrained.extend(&other.constrained);
         self.depended_on.extend(&other.depended_on);
+        self.indexed.extend(&other.indexed);
+        self.bare_names.extend(other.bare_names.iter().cloned());
+        self.kinds.extend(&other.kinds);
         self.everything |= other.everything;
     }
 
@@ -40,9 +49,12 @@ impl CatalogReads {
             let others = owner.flat_map(|table| catalog.attachments(table.id));
             keys.chain(others).map(Arc::as_ptr).collect()
         };
-        let same_dependents = |id: &ObjectId| {
-            before.dependents(*id).map(Arc::as_ptr).eq(after.dependents(*id).map(Arc::as_ptr))
+        let same_dependents =
+            |id: &ObjectId| all_same(before.dependents(*id), after.dependents(*id));
+        let same_named = |(database, name): &(ObjectId, String)| {
+            all_same(before.all_named(*database, name), after.all_named(*database, name))
         };
+        let is_listed = |object: &&Arc<Object>| self.kinds.contains(object.item.kind());
         before.is_same(after)
             || (!self.everything
                 && self
@@ -50,7 +62,24 @@ impl CatalogReads {
                     .iter()
                     .all(|id| constraints(before, *id) == constraints(after, *id))
                 && self.depended_on.iter().all(same_dependents)
+                && self
+                    .indexed
+                    .iter()
+                    .all(|id| all_same(before.indexing(*id), after.indexing(*id)))
+                && self.bare_names.iter().all(same_named)
+                && (self.kinds.is_empty()
+                    || all_same(
+                        before.objects().filter(is_listed),
+                        after.objects().filter(is_listed),
+                    ))
                 && self.names.iter().all(|name| same(before.find(name), after.find(name)))
                 && self.objects.iter().all(|id| same(before.get(*id), after.get(*id))))
     }
+}
+
+fn all_same<'a>(
+    before: impl Iterator<Item = &'a Arc<Object>>,
+    after: impl Iterator<Item = &'a Arc<Object>>,
+) -> bool {
+    before.map(Arc::as_ptr).eq(after.map(Arc::as_ptr))
 }

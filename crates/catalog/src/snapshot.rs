@@ -48,6 +48,11 @@ impl Catalog {
         self.objects.values()
     }
 
+    /// The number of objects.
+    pub fn size(&self) -> usize {
+        self.objects.len()
+    }
+
     /// Whether both are the same snapshot. Anything derived from one then holds for the other.
     pub fn is_same(&self, other: &Catalog) -> bool {
         self.objects.ptr_eq(&other.objects)
@@ -94,7 +99,8 @@ impl Catalog {
         order
     }
 
-    fn indexing(&self, collection: CollectionId) -> impl Iterator<Item = &Arc<Object>> {
+    /// The indexes and unique keys of a collection.
+    pub fn indexing(&self, collection: CollectionId) -> impl Iterator<Item = &Arc<Object>> {
         let range = (collection, ObjectId(0))..=(collection, ObjectId(u64::MAX));
         self.indexes.range(range).filter_map(|(_, id)| self.get(*id))
     }

@@ -1,7 +1,8 @@
 //! Responses as the server's messages.
 
 use bytes::{BufMut, BytesMut};
-use freshet_repr::{Error, Row, TimeZone, codec, error};
+use freshet_repr::codec::{self, TextContext};
+use freshet_repr::{Error, Row, error};
 use freshet_session::{Format, OutputColumn, Response, Severity, Status};
 use pgwire::messages::Message;
 use pgwire::messages::copy::{
@@ -82,7 +83,7 @@ impl Output {
             }
             Response::Columns(columns, formats) => self.message(&describe(columns, formats)),
             Response::NoColumns => self.message(&NoData::new()),
-            Response::Row { row, columns, formats, zone } => self.row(row, columns, formats, zone),
+            Response::Row { row, columns, formats, text } => self.row(row, columns, formats, text),
             Response::Suspended => self.message(&PortalSuspended::new()),
             Response::Complete(tag) => self.message(&CommandComplete::new(tag.to_owned())),
             Response::EmptyQuery => self.message(&EmptyQueryResponse::new()),
@@ -105,7 +106,13 @@ impl Output {
         }
     }
 
-    fn row(&mut self, row: &Row, columns: &[OutputColumn], formats: &[Format], zone: &TimeZone) {
+    fn row(
+        &mut self,
+        row: &Row,
+        columns: &[OutputColumn],
+        formats: &[Format],
+        context: &dyn TextContext,
+    ) {
         let mut message = std::mem::take(&mut self.scratch.row);
         let Scratch { text, binary, .. } = &mut self.scratch;
         message.data.clear();
@@ -118,7 +125,7 @@ impl Output {
                 }
                 Format::Text => {
                     text.clear();
-                    if let Err(error) = codec::write_text(datum, &output.column.ty, zone, text) {
+                    if let Err(error) = codec::write_text(datum, &output.column.ty, context, text) {
                         self.failure.get_or_insert(error);
                         return;
                     }

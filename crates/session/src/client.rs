@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use freshet_repr::{Error, Result, Row, TimeZone, Type};
+use freshet_repr::codec::TextContext;
+use freshet_repr::{Error, Result, Row, Type};
 use freshet_sql::OutputColumn;
 
 /// The other end of a session. An error from any method ends the session.
@@ -96,7 +97,10 @@ impl Format {
 
 pub enum Response<'a> {
     LoggedIn,
-    Setting { name: &'a str, value: &'a str },
+    Setting {
+        name: &'a str,
+        value: &'a str,
+    },
     Ready(Status),
     Parsed,
     Bound,
@@ -104,13 +108,24 @@ pub enum Response<'a> {
     Parameters(&'a [Type]),
     Columns(&'a [OutputColumn], &'a [Format]),
     NoColumns,
-    Row { row: &'a Row, columns: &'a [OutputColumn], formats: &'a [Format], zone: &'a TimeZone },
+    Row {
+        row: &'a Row,
+        columns: &'a [OutputColumn],
+        formats: &'a [Format],
+        text: &'a dyn TextContext,
+    },
     Suspended,
     Complete(&'a str),
     EmptyQuery,
     Report(Severity, &'a Error),
-    CopyIn { format: Format, columns: usize },
-    CopyOut { format: Format, columns: usize },
+    CopyIn {
+        format: Format,
+        columns: usize,
+    },
+    CopyOut {
+        format: Format,
+        columns: usize,
+    },
     CopyData(&'a [u8]),
     CopyDone,
 }

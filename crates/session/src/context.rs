@@ -3,24 +3,19 @@
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use freshet_catalog::Catalog;
-use freshet_expr::{Context, SequenceCall};
+use freshet_expr::{Context, SequenceCall, SystemCatalog};
 use freshet_repr::datetime::timestamp_of;
-use freshet_repr::{Interrupt, ObjectId, Result, Time, TimeZone};
+use freshet_repr::{Result, Time, TimeZone};
 
 use crate::sequence::Sequences;
 use crate::session::Session;
-use crate::settings::{Settings, find_cluster};
+use crate::settings::find_cluster;
+use crate::system::Subject;
 use crate::transaction::Surroundings;
 
 struct StatementContext {
-    settings: Rc<Settings>,
-    time_zone: TimeZone,
-    catalog: Catalog,
-    database: ObjectId,
-    process_id: i32,
+    subject: Rc<Subject>,
     sequences: Rc<Sequences>,
-    interrupt: Interrupt,
     transaction_timestamp: i64,
     statement_timestamp: i64,
     read_timestamp: i64,
@@ -44,20 +39,16 @@ impl Session<'_> {
 
     pub fn surroundings(&self) -> Result<Surroundings> {
         let settings = self.settings.current();
-        let catalog = self.catalog();
+        let subject = Rc::new(self.subject());
         let snapshot = self.block.transaction.as_ref().map(|transaction| transaction.time());
         Ok(Surroundings {
-            cluster: find_cluster(&catalog, settings.cluster())?,
+            cluster: find_cluster(&subject.catalog, settings.cluster())?,
             interrupt: self.interrupt.clone(),
             memory_limit: settings.memory_limit,
+            subject: Some(Rc::clone(&subject)),
             context: Rc::new(StatementContext {
-                settings: Rc::clone(settings),
-                time_zone: self.input_zone(),
-                catalog,
-                database: self.database,
-                process_id: self.process_id,
+                subject,
                 sequences: Rc::clone(&self.sequences),
-                interrupt: self.interrupt.clone(),
                 transaction_timestamp: self.transaction_timestamp(),
                 statement_timestamp: self.request_timestamp,
                 read_timestamp: snapshot.map_or(self.request_timestamp, timestamp_of),
@@ -68,7 +59,7 @@ impl Session<'_> {
 
 impl Context for StatementContext {
     fn time_zone(&self) -> &TimeZone {
-        &self.time_zone
+        &self.subject.time_zone
     }
 
     fn transaction_timestamp(&self) -> Result<i64> {
@@ -84,17 +75,22 @@ impl Context for StatementContext {
     }
 
     fn setting(&self, name: &str) -> Result<Option<String>> {
-        Ok(self.settings.get(name).map(str::to_owned))
+        Ok(self.subject.settings.get(name).map(str::to_owned))
     }
 
     fn database(&self) -> Result<String> {
-        Ok(self.catalog.get(self.database).map(|it| it.name.clone()).unwrap_or_default())
+        Ok(self
+            .subject
+            .catalog
+            .get(self.subject.database)
+            .map(|it| it.name.clone())
+            .unwrap_or_default())
     }
 
     fn current_schemas(&self) -> Result<Vec<String>> {
         let mut schemas = Vec::new();
-        for schema in self.settings.search_path.iter() {
-            let exists = self.catalog.find_schema(self.database, schema).is_some();
+        for schema in self.subject.settings.search_path.iter() {
+            let exists = self.subject.catalog.find_schema(self.subject.database, schema).is_some();
             if exists && !schemas.contains(schema) {
                 schemas.push(schema.clone());
             }
@@ -103,14 +99,18 @@ impl Context for StatementContext {
     }
 
     fn backend_pid(&self) -> Result<i32> {
-        Ok(self.process_id)
+        Ok(self.subject.process_id)
+    }
+
+    fn system_catalog(&self) -> Result<&dyn SystemCatalog> {
+        Ok(&*self.subject)
     }
 
     fn sequence(&self, call: SequenceCall) -> Result<i64> {
-        self.sequences.call(call, &self.catalog, self.settings.is_read_only())
+        self.sequences.call(call, &self.subject.catalog, self.subject.settings.is_read_only())
     }
 
     fn check_interrupt(&self) -> Result<()> {
-        self.interrupt.check()
+        self.subject.interrupt.check()
     }
 }

@@ -55,7 +55,8 @@ impl Session<'_> {
     ) -> Result<u64> {
         let format = wire_format(options);
         self.client.send(Response::CopyOut { format, columns: columns.len() });
-        let mut encoder = Encoder::new(columns, options, self.settings.current().time_zone.clone());
+        let context = self.text_context(columns.iter().map(|column| &column.ty));
+        let mut encoder = Encoder::new(columns, options, &*context);
         if let Some(header) = encoder.header() {
             self.client.send(Response::CopyData(header));
         }

@@ -377,7 +377,7 @@ fn evaluate_arguments(
         }
         let value = match argument.eval(&[], &arena, context)? {
             Datum::Text(text) if from == Type::Unknown => {
-                codec::parse_text(text, to, context.time_zone(), &arena)?
+                codec::parse_text(text, to, &context, &arena)?
             }
             value => value,
         };

@@ -7,7 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use foldhash::HashMap;
 use freshet_expr::Literal;
-use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, bail, codec, error};
+use freshet_repr::codec::{self, TextContext};
+use freshet_repr::{Arena, Datum, Error, Result, Type, bail, error};
 use freshet_sql::{OutputColumn, SessionCommand};
 
 use crate::client::{Bind, Format, Response};
@@ -136,7 +137,8 @@ impl Session<'_> {
             );
         }
         self.block.admit(prepared.session_command())?;
-        let parameters = decode_parameters(bind, &prepared, &self.input_zone())?;
+        let context = self.text_context(prepared.parameters.iter());
+        let parameters = decode_parameters(bind, &prepared, &*context)?;
         let columns = self.prepared_columns(&prepared)?;
         let formats = bind.result_formats.len();
         if let Some(columns) = columns.as_ref().filter(|all| formats > 1 && formats != all.len()) {
@@ -253,7 +255,11 @@ fn cannot_run(name: &str) -> Error {
     error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run")
 }
 
-fn decode_parameters(bind: &Bind, prepared: &Prepared, zone: &TimeZone) -> Result<Rc<[Literal]>> {
+fn decode_parameters(
+    bind: &Bind,
+    prepared: &Prepared,
+    context: &dyn TextContext,
+) -> Result<Rc<[Literal]>> {
     let arena = Arena::new();
     let decode = |(index, (value, ty)): (usize, (&Option<Bytes>, &Type))| {
         let number = index + 1;
@@ -273,7 +279,7 @@ fn decode_parameters(bind: &Bind, prepared: &Prepared, zone: &TimeZone) -> Resul
             }
             (Some(bytes), Format::Text) => {
                 let text = codec::utf8(bytes).map_err(|error| locate(error, ""))?;
-                let datum = codec::parse_text(text, ty, zone, &arena);
+                let datum = codec::parse_text(text, ty, context, &arena);
                 datum.map_err(|error| locate(error, " = '...'"))?
             }
         };

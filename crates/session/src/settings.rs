@@ -1,6 +1,7 @@
 //! `SET`, `RESET` and `SHOW`, and what becomes of settings when a transaction ends.
 
 mod definitions;
+mod listing;
 mod values;
 
 use std::borrow::Cow;

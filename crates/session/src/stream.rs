@@ -209,9 +209,9 @@ impl Session<'_> {
         formats: &[Format],
         limit: Option<u64>,
     ) -> Result<u64> {
-        let zone = &self.settings.current().time_zone.clone();
+        let text = &*self.text_context(columns.iter().map(|output| &output.column.ty));
         self.drain(stream, limit, |client, row| {
-            client.send(Response::Row { row, columns, formats, zone });
+            client.send(Response::Row { row, columns, formats, text });
             Ok(())
         })
     }

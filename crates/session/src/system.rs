@@ -1,126 +1,158 @@
-//! System relations: the schema `freshet_catalog`.
+//! System relations: the schemas `pg_catalog`, `information_schema` and `freshet_catalog`.
+//!
+//! Their rows are computed from the transaction's catalog when they are read, object by object.
 
+mod constraints;
+mod declaration;
+mod definitions;
+mod dependencies;
+mod empty;
+mod freshet;
+mod functions;
+mod indexes;
+mod information_schema;
+mod privileges;
+mod relations;
+mod routines;
+mod server;
+mod session;
+mod sizes;
+mod subject;
+mod types;
+
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use freshet_catalog::{Catalog, Item, Object, SystemRelation, builtin};
-use freshet_coordinator::{Config, Coordinator, DataflowStatus};
-use freshet_repr::{
-    Arena, Array, CollectionId, Column, Datum, Error, Interrupt, Interval, ObjectId, Result, Row,
-    Type,
-};
+use freshet_coordinator::{Config, Coordinator};
+use freshet_expr::Scalar;
+use freshet_repr::{CollectionId, Datum, Error, ObjectId, Result, Row};
 
-struct Declaration {
-    /// The OID of the relation and the id of its collection. Stored views refer to it.
-    id: u64,
-    name: &'static str,
-    columns: Vec<(&'static str, Type)>,
-    rows: fn(&Subject<'_>) -> Result<Vec<Row>>,
-}
+use self::declaration::{About, Declaration};
+pub use self::subject::Subject;
 
-/// What system relations describe.
-pub struct Subject<'a> {
-    pub catalog: &'a Catalog,
-    pub coordinator: &'a Coordinator,
-    pub interrupt: &'a Interrupt,
-}
-
-fn declarations() -> &'static [Declaration] {
-    static RELATIONS: LazyLock<Vec<Declaration>> = LazyLock::new(|| {
-        let objects_columns = vec![
-            ("id", Type::Int8),
-            ("schema", Type::Text),
-            ("name", Type::Text),
-            ("type", Type::Text),
-            ("collection_id", Type::Int8),
-            ("shard_id", Type::Int8),
-            ("cluster", Type::Text),
-            ("create_sql", Type::Text),
-        ];
-        let dataflows_columns = vec![
-            ("id", Type::Int8),
-            ("cluster", Type::Text),
-            ("objects", Type::array_of(Type::Text)),
-            ("hydrated", Type::Bool),
-            ("lag", Type::Interval),
-            ("arranged_rows", Type::Int8),
-            ("arranged_bytes", Type::Int8),
-            ("error", Type::Text),
-        ];
-        vec![
-            Declaration { id: 15100, name: "objects", columns: objects_columns, rows: objects },
-            Declaration {
-                id: 15101,
-                name: "dataflows",
-                columns: dataflows_columns,
-                rows: dataflows,
-            },
-        ]
-    });
-    &RELATIONS
-}
+static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
+    let mut list = Vec::new();
+    constraints::declare(&mut list);
+    dependencies::declare(&mut list);
+    empty::declare(&mut list);
+    freshet::declare(&mut list);
+    indexes::declare(&mut list);
+    information_schema::declare(&mut list);
+    relations::declare(&mut list);
+    routines::declare(&mut list);
+    server::declare(&mut list);
+    session::declare(&mut list);
+    types::declare(&mut list);
+    list.into_iter().map(|declaration| (declaration.id.into(), declaration)).collect()
+});
 
 /// Opens the data folder and starts its views. Needs a large stack, as sessions do.
 pub fn open(config: Config) -> Result<Arc<Coordinator>> {
-    let object = |relation: &Declaration| {
-        let columns =
-            relation.columns.iter().map(|(name, ty)| Column::new(*name, ty.clone())).collect();
-        let item = Item::System(SystemRelation { collection: CollectionId(relation.id), columns });
-        Object::builtin(ObjectId(relation.id), Some(builtin::FRESHET_CATALOG), relation.name, item)
+    let object = |(id, relation): (&u64, &Declaration)| {
+        let (collection, mut columns) = (CollectionId(*id), relation.columns.clone());
+        // It identifies the row, and so shows whether an outer join found one.
+        columns[0].nullable = relation.is_view;
+        let item = Item::System(SystemRelation { collection, columns });
+        Object::builtin(ObjectId(*id), Some(relation.schema), relation.name, item)
     };
-    let coordinator = Coordinator::open(&config, declarations().iter().map(object).collect())?;
+    let mut objects: Vec<_> = DECLARATIONS.iter().map(object).collect();
+    let known = builtin::initial_objects().into_iter().chain(builtin::system_schemas());
+    objects.extend(definitions::views(&Catalog::from_objects(known.chain(objects.clone())))?);
+    let coordinator = Coordinator::open(&config, objects)?;
     crate::temporary::drop_leftovers(&coordinator).map(|()| coordinator)
 }
 
-pub fn rows(collection: CollectionId, subject: &Subject<'_>) -> Result<Vec<Row>> {
-    let relation = declarations().iter().find(|relation| relation.id == collection.0);
-    let relation = relation.ok_or_else(|| Error::internal("a system relation is not declared"))?;
-    (relation.rows)(subject)
+fn declaration(collection: CollectionId) -> Result<&'static Declaration> {
+    let found = DECLARATIONS.get(&collection.0);
+    found.ok_or_else(|| Error::internal("a system relation is not declared"))
 }
 
-fn number(id: Option<u64>) -> Datum<'static> {
-    id.map_or(Datum::Null, |id| Datum::Int(id as i64))
+/// The keys by which [`Subject::lookup`] finds rows. None for other collections.
+pub fn lookup_keys(collection: CollectionId) -> Vec<Vec<Scalar>> {
+    let keys = DECLARATIONS.get(&collection.0).into_iter().flat_map(|relation| &relation.keys);
+    keys.map(|column| vec![Scalar::Column(*column)]).collect()
 }
 
-fn name_of(catalog: &Catalog, id: Option<ObjectId>) -> Datum<'_> {
-    id.and_then(|id| catalog.get(id)).map_or(Datum::Null, |object| Datum::Text(&object.name))
-}
+impl Subject {
+    /// All rows of a system relation.
+    pub fn scan(&self, collection: CollectionId) -> Result<Vec<Row>> {
+        let relation = declaration(collection)?;
+        self.note(|reads| match relation.about {
+            About::Server => {}
+            About::Schemas => _ = reads.depended_on.insert(self.database),
+            About::Databases => _ = reads.kinds.insert("database"),
+            About::Types => _ = reads.kinds.insert("type"),
+            About::Objects => reads.everything = true,
+        });
+        match relation.about {
+            About::Server => self.rows(relation, self.catalog.get(builtin::PG_CATALOG)),
+            About::Schemas => self.rows(relation, self.catalog.schemas(self.database)),
+            _ => self.rows(relation, self.catalog.objects()),
+        }
+    }
 
-/// What users have created inside schemas.
-fn objects(Subject { catalog, .. }: &Subject<'_>) -> Result<Vec<Row>> {
-    let is_listed = |object: &&Arc<Object>| {
-        object.id.0 >= builtin::FIRST_USER_ID && !matches!(object.item, Item::Schema)
-    };
-    let row = |object: &Arc<Object>| {
-        Row::pack([
-            number(Some(object.id.0)),
-            name_of(catalog, object.parent),
-            Datum::Text(&object.name),
-            Datum::Text(object.item.kind()),
-            number(object.item.relation().map(|(collection, _)| collection.0)),
-            number(object.item.durable().map(|durable| durable.shard.0)),
-            name_of(catalog, object.item.cluster().map(|cluster| ObjectId(cluster.0))),
-            Datum::Text(&object.create_sql),
-        ])
-    };
-    Ok(catalog.objects().filter(is_listed).map(row).collect())
-}
+    /// The rows of a system relation that have these `values` under one of its [`lookup_keys`].
+    pub fn lookup(
+        &self,
+        collection: CollectionId,
+        key: &[Scalar],
+        values: &Row,
+    ) -> Result<Vec<Row>> {
+        let (Some(column), Some(value)) = (key[0].as_column(), values.iter().next()) else {
+            return Err(Error::internal("a system relation has no such key"));
+        };
+        let mut objects: Vec<_> = match value {
+            Datum::Int(oid) => {
+                self.note(|reads| _ = reads.objects.insert(ObjectId(oid as u64)));
+                u32::try_from(oid).ok().and_then(|oid| self.holder_of(oid)).into_iter().collect()
+            }
+            Datum::Text(name) => {
+                self.note(|reads| _ = reads.bare_names.insert((self.database, name.to_owned())));
+                self.catalog.all_named(self.database, name).collect()
+            }
+            _ => Vec::new(),
+        };
+        objects.extend(Vec::from_iter(objects.iter().filter_map(|it| self.relation_of(it))));
+        objects.sort_by_key(|object| object.id);
+        objects.dedup_by_key(|object| object.id);
+        objects.iter().for_each(|object| self.note_described(object));
+        let mut rows = self.rows(declaration(collection)?, objects)?;
+        rows.retain(|row| row.iter().nth(column) == Some(value));
+        Ok(rows)
+    }
 
-/// As they are now, whatever the transaction's snapshot. A subscription's has no objects.
-fn dataflows(Subject { catalog, coordinator, interrupt }: &Subject<'_>) -> Result<Vec<Row>> {
-    let row = |status: DataflowStatus| {
-        let group = catalog.get(status.id).map_or(&[][..], |object| object.item.group());
-        let ids = if group.is_empty() { &[status.id][..] } else { group };
-        let (arena, names) = (Arena::new(), ids.iter().map(|id| name_of(catalog, Some(*id))));
-        Row::pack([
-            number(Some(status.id.0)),
-            name_of(catalog, Some(ObjectId(builtin::DEFAULT_CLUSTER.0))),
-            Datum::Array(Array::list(&arena, names.filter(|name| !name.is_null()))),
-            Datum::Bool(status.is_built),
-            Datum::Interval(Interval::from_micros(status.lag.as_micros() as i64)),
-            number(Some(status.footprint.rows)),
-            number(Some(status.footprint.bytes)),
-            status.error.as_ref().map_or(Datum::Null, |error| Datum::Text(&error.message)),
-        ])
-    };
-    Ok(coordinator.dataflows(interrupt)?.into_iter().map(row).collect())
+    /// A guess at the number of rows of a system relation.
+    pub fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
+        let relation = DECLARATIONS.get(&collection.0)?;
+        Some(if relation.about == About::Objects { 4 * self.catalog.size() as u64 } else { 100 })
+    }
+
+    fn is_about(&self, about: About, object: &Object) -> bool {
+        match (about, &object.item) {
+            (About::Server, _) | (About::Databases, Item::Database(_)) => true,
+            (About::Types, Item::Schema) => object.id == builtin::PG_CATALOG,
+            (About::Schemas, Item::Schema)
+            | (About::Types, Item::Enum(_))
+            | (About::Objects, _) => self.catalog.is_in(self.database, object),
+            _ => false,
+        }
+    }
+
+    fn rows<'a>(
+        &self,
+        relation: &Declaration,
+        objects: impl IntoIterator<Item = &'a Arc<Object>>,
+    ) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for (count, object) in objects.into_iter().enumerate() {
+            if count % 1024 == 0 {
+                self.interrupt.check()?;
+            }
+            if self.is_about(relation.about, object) {
+                (relation.rows)(self, object, &mut rows)?;
+            }
+        }
+        Ok(rows)
+    }
 }

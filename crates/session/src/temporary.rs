@@ -82,6 +82,7 @@ fn drop_schemas(coordinator: &Arc<Coordinator>, schemas: &[ObjectId]) -> Result<
     let surroundings = &Surroundings {
         cluster: DEFAULT_CLUSTER,
         context: Rc::new(FixedContext::default()),
+        subject: None,
         interrupt: Interrupt::default(),
         memory_limit: usize::MAX,
     };

@@ -34,6 +34,7 @@ use self::read::Reader;
 use self::reads::Reads;
 pub use self::upsert::Upsert;
 pub use self::write::{Change, Written};
+use crate::system::Subject;
 
 /// Dropping it rolls back.
 pub struct Transaction {
@@ -70,11 +71,22 @@ impl Savepoint {
     }
 }
 
+/// Adds to what a transaction has read, also after the statement that got it.
+pub struct ReadLog(Rc<RefCell<Reads>>);
+
+impl ReadLog {
+    pub fn note_catalog(&self, add: impl FnOnce(&mut CatalogReads)) {
+        add(&mut self.0.borrow_mut().catalog);
+    }
+}
+
 /// What a statement runs under.
 #[derive(Clone)]
 pub struct Surroundings {
     pub cluster: ClusterId,
     pub context: Rc<dyn Context>,
+    /// Absent for the server's own work, which reads no system relation.
+    pub subject: Option<Rc<Subject>>,
     pub interrupt: Interrupt,
     /// The bytes that one query may hold.
     pub memory_limit: usize,
@@ -151,6 +163,10 @@ impl Transaction {
     pub fn has_written(&self) -> bool {
         !self.private.operations.is_empty()
             || self.private.tables.values().any(Overlay::has_changes)
+    }
+
+    pub fn read_log(&self) -> ReadLog {
+        ReadLog(Rc::clone(&self.reads))
     }
 
     pub fn note_catalog_reads(&mut self, reads: &CatalogReads) {

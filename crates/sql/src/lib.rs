@@ -12,7 +12,7 @@ mod view_sql;
 mod write;
 
 pub use alteration::{AlterStep, Rewrite};
-pub use bind::bind_definition;
+pub use bind::{bind_definition, system_view};
 pub use command::*;
 pub use naming::Naming;
 pub use parse::{Statement, keywords, parse};

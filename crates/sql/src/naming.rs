@@ -22,6 +22,8 @@ pub struct Naming<'a> {
     pub catalog: &'a Catalog,
     pub database: ObjectId,
     pub search_path: &'a [String],
+    /// The name of the session's schema for temporary objects, or nothing.
+    pub temporary_schema: &'a str,
 }
 
 impl Naming<'_> {

@@ -37,7 +37,7 @@ pub fn view_sql(
     let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
     let write = |style: Style, names: &[String]| -> Result<String> {
         let search_path = if style == Style::Wrapped { &[] } else { search_path };
-        let naming = Naming { catalog, database, search_path };
+        let naming = Naming { catalog, database, search_path, temporary_schema: "" };
         let text = Text::new(&definition.sql)?;
         let mut editor = Editor { text, naming, view, style, aliased: Vec::new() };
         editor.edit(&mentions, names);

@@ -16,21 +16,6 @@ view or an index cannot call them; a comparison with `now()` is the exception.
 `>=` compare every type but `json`. Every type casts to a string type on assignment, and from one
 explicitly. An array casts as its elements do.
 
-## Differences from PostgreSQL
-
-- Sums, averages and variances of floats are exact until the result is rounded, so their last digits
-  can differ from PostgreSQL's, which depend on the order of rows. So can those of `cbrt` and `asinh`.
-- Without `ORDER BY`, `array_agg`, `string_agg` and the JSON aggregates take rows in order of value.
-- Case and character classes are those of ASCII, as under the locale `C`.
-- Regular expressions lack the options `b` and `e` and named collating elements (0A000). They nest
-  100 deep and have up to 1,000 groups, and a search that backtracks too much fails with 2201B.
-  A repeated backreference to a group that took no part in the match can match differently.
-- A function builds no string above 256 MiB (54000). `convert_from` and `convert_to` know `UTF8` and
-  `LATIN1`.
-- Comparing a `date` past the year 294276 with a timestamp fails with 22008.
-- A fraction outside 0 to 1 is an error in `percentile_cont` and `percentile_disc` only if the group
-  has a row. `rank` and its kin have no `WITHIN GROUP` form.
-
 <!-- Generated: INSTA_UPDATE=always cargo test -p freshet-expr declaration -->
 ";
 

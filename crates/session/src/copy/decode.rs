@@ -168,8 +168,8 @@ impl<'a> Decoder<'a> {
                 }
             };
             let (text, column) = (codec::utf8(bytes)?, target.column);
-            let (ty, zone) = (&column.ty, self.context.time_zone());
-            let datum = codec::parse_modified(text, ty, column.typmod, false, zone, &self.arena)
+            let (ty, context) = (&column.ty, &self.context);
+            let datum = codec::parse_modified(text, ty, column.typmod, false, context, &self.arena)
                 .map_err(|error| within(error, self.place(Some(column), Some(bytes))))?;
             self.row.push(datum);
         }

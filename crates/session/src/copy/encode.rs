@@ -1,6 +1,7 @@
 //! Rows as the output of `COPY TO`.
 
-use freshet_repr::{Column, Result, Row, TimeZone, codec};
+use freshet_repr::codec::{self, TextContext};
+use freshet_repr::{Column, Result, Row};
 use freshet_sql::{CopyFormat, CopyHeader, CopyOptions};
 
 use super::BINARY_SIGNATURE;
@@ -9,7 +10,7 @@ use super::fields::ESCAPES;
 pub struct Encoder<'a> {
     columns: &'a [Column],
     options: &'a CopyOptions,
-    zone: TimeZone,
+    context: &'a dyn TextContext,
     /// By column.
     force_quote: Vec<bool>,
     text: String,
@@ -18,10 +19,14 @@ pub struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(columns: &'a [Column], options: &'a CopyOptions, zone: TimeZone) -> Encoder<'a> {
+    pub fn new(
+        columns: &'a [Column],
+        options: &'a CopyOptions,
+        context: &'a dyn TextContext,
+    ) -> Encoder<'a> {
         let force_quote = (0..columns.len()).map(|at| options.force_quote.contains(&at)).collect();
         let (text, out) = Default::default();
-        Encoder { columns, options, zone, force_quote, text, out, started: false }
+        Encoder { columns, options, context, force_quote, text, out, started: false }
     }
 
     pub fn header(&mut self) -> Option<&[u8]> {
@@ -48,7 +53,7 @@ impl<'a> Encoder<'a> {
                 self.out.extend_from_slice(self.options.null.as_bytes());
             } else {
                 self.text.clear();
-                codec::write_text(datum, &column.ty, &self.zone, &mut self.text)?;
+                codec::write_text(datum, &column.ty, self.context, &mut self.text)?;
                 self.put_text(self.force_quote[index]);
             }
         }

@@ -19,7 +19,7 @@ use freshet_storage::{Hold, ReadAt, Scan, Shard};
 
 use super::overlay::Overlay;
 use super::{Reads, Savepoint, Surroundings, Transaction, with_environment};
-use crate::system;
+use crate::system::{self, Subject};
 
 /// A view's shard is offered for look-ups by up to this many of its leading columns.
 const MAX_VIEW_PREFIX: usize = 4;
@@ -125,6 +125,11 @@ impl Reader {
         object
             .map(|object| &object.item)
             .ok_or_else(|| Error::internal(format!("collection {collection} is unknown")))
+    }
+
+    fn subject(&self) -> Result<&Subject> {
+        let subject = self.surroundings.subject.as_deref();
+        subject.ok_or_else(|| Error::internal("a system relation was read without a session"))
     }
 
     fn condition<'a>(&self, filter: &'a Filter) -> &'a Condition {
@@ -312,13 +317,7 @@ impl Source for Reader {
         let wanted = Wanted::passing(filter);
         match self.item(collection)? {
             Item::Table(table) => self.table_rows(table, wanted),
-            Item::System(_) => {
-                self.reads.borrow_mut().catalog.everything = true;
-                let (catalog, interrupt) = (&self.private.catalog, &self.surroundings.interrupt);
-                let subject =
-                    system::Subject { catalog, coordinator: &self.coordinator, interrupt };
-                system::rows(collection, &subject).map(once_each)
-            }
+            Item::System(_) => self.subject()?.scan(collection).map(once_each),
             Item::Sequence(sequence) => {
                 let (last, is_called) = self.coordinator.sequence_value(sequence);
                 Ok(once_each([Row::pack([
@@ -335,6 +334,9 @@ impl Source for Reader {
     }
 
     fn lookup_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>> {
+        if let Ok(Item::System(_)) = self.item(collection) {
+            return system::lookup_keys(collection);
+        }
         let order: Vec<_> = self.stored_order(collection).into_iter().map(Scalar::Column).collect();
         let prefixes = (1..=order.len()).map(|length| order[..length].to_vec());
         let mut keys: Vec<_> =
@@ -358,6 +360,10 @@ impl Source for Reader {
             && key.iter().zip(&order).all(|(key, column)| key.as_column() == Some(*column));
         let table = match self.item(collection)? {
             Item::Table(table) => Some(table),
+            Item::System(_) => {
+                let rows = self.subject()?.lookup(collection, key, values)?;
+                return Ok(Some(once_each(rows)));
+            }
             _ => None,
         };
         if let Some((table, unique)) =
@@ -397,7 +403,8 @@ impl Source for Reader {
     }
 
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
-        self.snapshot.collection(collection).map(|collection| collection.shard.row_count())
+        let stored = self.snapshot.collection(collection).map(|it| it.shard.row_count());
+        stored.or_else(|| self.subject().ok()?.estimated_rows(collection))
     }
 }
 

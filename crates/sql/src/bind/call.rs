@@ -247,13 +247,10 @@ impl Binder<'_> {
             }
             ("pg_typeof", 1) => {
                 let value = values.remove(0);
-                let name = Scalar::literal(Datum::Text(&value.ty.to_string()), Type::Text);
+                let ty = Type::Reg(freshet_repr::Registry::Type);
+                let oid = Scalar::literal(Datum::Int(value.ty.oid().into()), ty.clone());
                 // The argument stays, for it may be an aggregate or a set.
-                Ok(Typed::new(
-                    when(value.scalar.is_null(), name.clone(), name),
-                    Type::Text,
-                    position,
-                ))
+                Ok(Typed::new(when(value.scalar.is_null(), oid.clone(), oid), ty, position))
             }
             _ => fail!(
                 position,

@@ -212,6 +212,9 @@ impl Binder<'_> {
         self.spend(columns.len())?;
         let (arity, key) = match &object.item {
             Item::Table(table) => (table.arity(), table.key_columns().first().copied()),
+            Item::System(_) | Item::Sequence(_) => {
+                (columns.len(), columns.iter().position(|column| !column.nullable))
+            }
             _ => (columns.len(), None),
         };
         // A plain view is a `Get` too, until the whole statement is bound.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use freshet_catalog::builtin::{COLLATIONS, SUPERUSER, SUPERUSER_ID};
-use freshet_catalog::{Namespace, Object};
+use freshet_catalog::{CatalogReads, Namespace, Object};
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{Arena, Datum, ObjectId, Registry, Result, TimeZone, Type, bail, error};
 
@@ -31,11 +31,17 @@ impl TextContext for Resolver<'_, '_> {
 impl<'a> Naming<'a> {
     fn binder(&self) -> Binder<'a> {
         let names = Names::SearchPath(self.search_path);
-        Binder { database: self.database, ..Binder::over(self.catalog, names, TimeZone::default()) }
+        Binder {
+            database: self.database,
+            temporary_schema: self.temporary_schema.to_owned(),
+            ..Binder::over(self.catalog, names, TimeZone::default())
+        }
     }
 
-    pub fn object_id(&self, registry: Registry, name: &str) -> Result<u32> {
-        self.binder().object_id(registry, name)
+    /// With the names that were looked up on the way.
+    pub fn object_id(&self, registry: Registry, name: &str) -> (Result<u32>, CatalogReads) {
+        let mut binder = self.binder();
+        (binder.object_id(registry, name), binder.reads)
     }
 
     /// Whether its bare name finds a relation or type.

@@ -199,6 +199,10 @@ impl Binder<'_> {
             let (depth, index) = self.range(qualifier, position)?;
             let range = &self.levels[depth].ranges[index];
             let Some(field) = unique(range.columns.iter(), name, position)? else {
+                if let Some(value) = range.system_column(name, position) {
+                    self.mention_row((position, qualifier.len()), (depth, index));
+                    return Ok(self.read(depth, &value?, position));
+                }
                 let table = &qualifier[qualifier.len() - 1];
                 fail!(position, UNDEFINED_COLUMN, "column {table}.{name} does not exist");
             };
@@ -210,6 +214,15 @@ impl Binder<'_> {
             {
                 self.mention_column((position, 0), (depth, None), &field);
                 return Ok(self.read(depth, &field.value, position));
+            }
+            let open = self.levels[depth].visible().iter().filter(|range| !range.columns_hidden);
+            match open
+                .filter_map(|range| range.system_column(name, position))
+                .collect::<Result<Vec<_>>>()?[..]
+            {
+                [] => {}
+                [ref value] => return Ok(self.read(depth, value, position)),
+                _ => fail!(position, AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous"),
             }
         }
         if self.find_range(parts, position)?.is_some() {

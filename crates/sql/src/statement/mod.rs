@@ -145,7 +145,7 @@ impl<'a> StatementBinder<'a> {
 
     fn naming(&self) -> Naming<'a> {
         let BindContext { catalog, database, search_path, .. } = *self.context;
-        Naming { catalog, database, search_path }
+        Naming { catalog, database, search_path, temporary_schema: "" }
     }
 
     fn environment(&self, cluster: ClusterId) -> CatalogEnvironment<'a> {

@@ -1,0 +1,117 @@
+//! The constraints of tables.
+
+use freshet_catalog::builtin::PG_CATALOG;
+use freshet_catalog::{Action, ForeignKey, Object, Timing};
+use freshet_repr::ObjectId;
+
+use super::Subject;
+use super::declaration::{Declaration, NULL, relations, unless_empty};
+use super::definitions::Tree;
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    relations! { list, PG_CATALOG, subject, object;
+        table 2606 pg_constraint of Objects [oid, conrelid] for constraint in (subject.constraints(object)) {
+            oid: oid = constraint.id,
+            conname: name = constraint.object.name,
+            connamespace: oid = object.parent,
+            contype: char = constraint.kind,
+            condeferrable: bool = constraint.timing != Timing::NotDeferrable,
+            condeferred: bool = constraint.timing == Timing::InitiallyDeferred,
+            convalidated: bool = constraint.is_valid,
+            conrelid: oid = object.id,
+            contypid: oid = 0,
+            conindid: oid = constraint.index.unwrap_or(ObjectId(0)),
+            conparentid: oid = 0,
+            confrelid: oid = constraint.foreign.map_or(ObjectId(0), |key| key.referenced_table),
+            confupdtype: char = constraint.foreign.map_or(" ", |key| action(key.on_update).0),
+            confdeltype: char = constraint.foreign.map_or(" ", |key| action(key.on_delete).0),
+            confmatchtype: char = constraint.foreign.map_or(" ", |key| if key.match_full { "f" } else { "s" }),
+            conislocal: bool = true,
+            coninhcount: int4 = 0,
+            connoinherit: bool = constraint.kind != "c",
+            conkey: _int2 = unless_empty(&numbers(object, &constraint.columns)),
+            confkey: _int2 = constraint.foreign.and_then(|key| {
+                Some(numbers(subject.catalog.get(key.referenced_table)?, &key.referenced_columns))
+            }),
+            conpfeqop: _oid = NULL,
+            conppeqop: _oid = NULL,
+            conffeqop: _oid = NULL,
+            confdelsetcols: _int2 = (constraint.foreign)
+                .and_then(|key| Some(numbers(object, unless_empty(&key.set_on_delete)?))),
+            conexclop: _oid = NULL,
+            conbin: pg_node_tree = (constraint.kind == "c").then_some(Tree::Check(constraint.id)),
+        }
+    }
+}
+
+pub struct Constraint<'a> {
+    pub id: ObjectId,
+    /// For a primary key or unique constraint, its index.
+    pub object: &'a Object,
+    /// As `pg_constraint.contype`.
+    pub kind: &'static str,
+    /// Of the table. A check has those that it reads.
+    pub columns: Vec<usize>,
+    /// Its own, or the one that it references.
+    pub index: Option<ObjectId>,
+    pub timing: Timing,
+    pub is_valid: bool,
+    pub foreign: Option<&'a ForeignKey>,
+}
+
+/// Its letter in `pg_constraint`, and its SQL.
+pub fn action(action: Action) -> (&'static str, &'static str) {
+    match action {
+        Action::NoAction => ("a", "NO ACTION"),
+        Action::Restrict => ("r", "RESTRICT"),
+        Action::Cascade => ("c", "CASCADE"),
+        Action::SetNull => ("n", "SET NULL"),
+        Action::SetDefault => ("d", "SET DEFAULT"),
+    }
+}
+
+pub fn numbers(relation: &Object, columns: &[usize]) -> Vec<i16> {
+    columns.iter().map(|index| relation.item.column_number(*index)).collect()
+}
+
+impl Subject {
+    pub(super) fn constraints<'a>(
+        &'a self,
+        table: &'a Object,
+    ) -> impl Iterator<Item = Constraint<'a>> {
+        let keys = self.indexes_of(table).filter_map(|index| {
+            let constraint = index.unique?.constraint?;
+            Some(Constraint {
+                id: constraint.id,
+                object: index.object,
+                kind: if constraint.is_primary { "p" } else { "u" },
+                columns: index.unique?.plain_columns()?,
+                index: Some(index.object.id),
+                timing: constraint.timing,
+                is_valid: true,
+                foreign: None,
+            })
+        });
+        let checks = self.catalog.checks(table.id).map(|(object, check)| Constraint {
+            id: object.id,
+            object,
+            kind: "c",
+            columns: check.condition.support().into_iter().collect(),
+            index: None,
+            timing: Timing::NotDeferrable,
+            is_valid: check.is_valid,
+            foreign: None,
+        });
+        let foreign_keys = self.catalog.foreign_keys(table.id).map(|(object, key)| Constraint {
+            id: object.id,
+            object,
+            kind: "f",
+            columns: key.columns.clone(),
+            index: Some(key.referenced_key),
+            timing: key.timing,
+            is_valid: key.is_valid,
+            foreign: Some(key),
+        });
+        checks.chain(keys).chain(foreign_keys)
+    }
+}

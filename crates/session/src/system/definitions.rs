@@ -1,0 +1,211 @@
+//! The SQL of objects: `pg_get_expr` and its kin, and the views that call them.
+
+use std::fmt;
+
+use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG};
+use freshet_catalog::{Catalog, DefaultKind, Item, Object};
+use freshet_expr::{Defined, quote_identifier};
+use freshet_repr::{CollectionId, ObjectId, Result, Row, codec};
+use freshet_sql::naming::routine;
+
+use super::Subject;
+use super::declaration;
+
+/// These are written in SQL, so that a query which wants no definition pays for none.
+const VIEWS: [(u64, ObjectId, &str, &str); 3] = [
+    (
+        12028,
+        PG_CATALOG,
+        "pg_views",
+        "SELECT nspname AS schemaname, relname AS viewname, pg_get_userbyid(relowner) AS viewowner,
+    pg_get_viewdef(c.oid) AS definition
+   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind = 'v'",
+    ),
+    (
+        12038,
+        PG_CATALOG,
+        "pg_matviews",
+        "SELECT nspname AS schemaname, relname AS matviewname,
+    pg_get_userbyid(relowner) AS matviewowner, NULL::name AS tablespace, relhasindex AS hasindexes,
+    relispopulated AS ispopulated, pg_get_viewdef(c.oid) AS definition
+   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind = 'm'",
+    ),
+    (
+        13100,
+        INFORMATION_SCHEMA,
+        "views",
+        "SELECT table_catalog, table_schema, table_name,
+    pg_get_viewdef(format('%I.%I', table_schema, table_name))::varchar AS view_definition,
+    'NONE'::varchar AS check_option, is_insertable_into AS is_updatable, is_insertable_into,
+    'NO'::varchar AS is_trigger_updatable, 'NO'::varchar AS is_trigger_deletable,
+    'NO'::varchar AS is_trigger_insertable_into
+   FROM information_schema.tables
+  WHERE table_type = 'VIEW'",
+    ),
+];
+
+/// `catalog` has the other system relations.
+pub fn views(catalog: &Catalog) -> Result<Vec<Object>> {
+    let view = |(id, schema, name, sql): (u64, ObjectId, &str, &str)| {
+        let (view, depends_on) = freshet_sql::system_view(catalog, CollectionId(id), sql)?;
+        Ok(Object {
+            depends_on,
+            ..Object::builtin(ObjectId(id), Some(schema), name, Item::View(view))
+        })
+    };
+    VIEWS.into_iter().map(view).collect()
+}
+
+/// A value of the type `pg_node_tree`. It only says where in the catalog the expression is.
+#[derive(Clone, Copy)]
+pub enum Tree {
+    /// With the number of the column.
+    Default(ObjectId, i16),
+    Check(ObjectId),
+    /// The parts of an index's key that are no columns.
+    Keys(ObjectId),
+    Predicate(ObjectId),
+    Query(ObjectId),
+}
+
+impl fmt::Display for Tree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Tree::Default(table, column) => write!(f, "DEFAULT {table} {column}"),
+            Tree::Check(check) => write!(f, "CHECK {check}"),
+            Tree::Keys(index) => write!(f, "KEYS {index}"),
+            Tree::Predicate(index) => write!(f, "PREDICATE {index}"),
+            Tree::Query(view) => write!(f, "QUERY {view}"),
+        }
+    }
+}
+
+impl declaration::Value for Tree {
+    fn push(&self, row: &mut Row) {
+        declaration::Value::push(&self.to_string(), row);
+    }
+}
+
+impl Tree {
+    fn parse(text: &str) -> Option<Tree> {
+        let mut words = text.split(codec::is_space);
+        let (kind, id) = (words.next()?, ObjectId(words.next()?.parse().ok()?));
+        Some(match kind {
+            "DEFAULT" => Tree::Default(id, words.next()?.parse().ok()?),
+            "CHECK" => Tree::Check(id),
+            "KEYS" => Tree::Keys(id),
+            "PREDICATE" => Tree::Predicate(id),
+            _ => Tree::Query(id),
+        })
+    }
+}
+
+impl Subject {
+    pub(super) fn sql_of(
+        &self,
+        what: Defined<'_>,
+        oid: u32,
+        pretty: bool,
+    ) -> Result<Option<String>> {
+        let naming = self.naming();
+        let sql = match what {
+            Defined::Constraint => match self.holder_of(oid) {
+                Some(index) if index.item.indexed().is_some() && index.id.0 == u64::from(oid) => {
+                    None
+                }
+                found => found.and_then(|it| naming.constraint_definition(it, pretty).transpose()),
+            },
+            Defined::Index { column } => {
+                self.object(oid).and_then(|object| naming.index(object)).map(|index| {
+                    let place = usize::try_from(column).ok().and_then(|at| at.checked_sub(1));
+                    match place.and_then(|place| index.parts().into_iter().nth(place)) {
+                        Some(part) => naming.index_part(&index, &part, pretty),
+                        None if column == 0 => naming.index_definition(&index, pretty),
+                        None => Ok(String::new()),
+                    }
+                })
+            }
+            Defined::View => self.object(oid).and_then(|view| self.query_of(view)),
+            Defined::Rule => self.catalog.owner_of(CollectionId(oid.into())).and_then(|view| {
+                let name =
+                    if pretty { naming.qualified(view) } else { naming.fully_qualified(view) };
+                let head =
+                    format!("CREATE RULE \"_RETURN\" AS\n    ON SELECT TO {name} DO INSTEAD ");
+                Some(self.query_of(view)?.map(|query| head + &query))
+            }),
+            Defined::Expression(tree) => Tree::parse(tree).and_then(|it| self.tree_sql(it, pretty)),
+            Defined::Arguments { with_defaults } => self.arguments_of(oid, with_defaults).map(Ok),
+            Defined::Result => self.result_of(oid).map(Ok),
+        };
+        sql.transpose()
+    }
+
+    fn query_of(&self, view: &Object) -> Option<Result<String>> {
+        let path = &self.settings.search_path;
+        let sql = freshet_sql::view_sql(&self.catalog, view.item.view()?, self.database, path);
+        Some(sql.map(|sql| format!(" {sql};")))
+    }
+
+    pub(super) fn tree_sql(&self, tree: Tree, pretty: bool) -> Option<Result<String>> {
+        let naming = self.naming();
+        Some(match tree {
+            Tree::Default(table, number) => {
+                let item = &self.catalog.get(table)?.item;
+                let Item::Table(table) = item else { return None };
+                let default = table.defaults[item.column_index(number)?].as_ref()?;
+                if let DefaultKind::Identity { .. } = default.kind {
+                    return None;
+                }
+                naming.default_value(&default.value, &table.columns, pretty)
+            }
+            Tree::Check(check) => {
+                let object = self.catalog.get(check)?;
+                let Item::Check(check) = &object.item else { return None };
+                let (_, columns) = self.relation_of(object)?.item.relation()?;
+                naming.expression(&check.condition, columns, pretty)
+            }
+            Tree::Keys(index) => {
+                let index = naming.index(self.catalog.get(index)?)?;
+                let parts = index.key.iter().filter(|part| part.as_column().is_none());
+                let parts = parts.map(|part| naming.expression(part, index.columns, pretty));
+                parts.collect::<Result<Vec<_>>>().map(|parts| parts.join(", "))
+            }
+            Tree::Predicate(index) => {
+                let index = naming.index(self.catalog.get(index)?)?;
+                naming.expression(index.form.predicate.as_ref()?, index.columns, pretty)
+            }
+            Tree::Query(_) => Err(freshet_repr::error!(
+                INVALID_PARAMETER_VALUE,
+                "input is a query rather than an expression"
+            )),
+        })
+    }
+
+    fn arguments_of(&self, oid: u32, with_defaults: bool) -> Option<String> {
+        let (routine, naming) = (routine(oid)?, self.naming());
+        let mut arguments = Vec::new();
+        for (place, ty) in routine.arguments.iter().enumerate() {
+            let ty = naming.type_name(*ty)?;
+            arguments.push(match routine.declaration.map(|declared| &declared.parameters[place]) {
+                None => ty,
+                Some(parameter) => {
+                    let mode = if parameter.variadic { "VARIADIC " } else { "" };
+                    let default = parameter.default.filter(|_| with_defaults);
+                    let default = default.map(|value| format!(" DEFAULT '{value}'::{ty}"));
+                    let name = quote_identifier(parameter.name);
+                    format!("{mode}{name} {ty}{}", default.unwrap_or_default())
+                }
+            });
+        }
+        Some(arguments.join(", "))
+    }
+
+    fn result_of(&self, oid: u32) -> Option<String> {
+        let routine = routine(oid)?;
+        let is_set = routine.declaration.is_some_and(|declared| !declared.columns().is_empty());
+        let ty = self.naming().type_name(routine.returns)?;
+        Some(if is_set { format!("SETOF {ty}") } else { ty })
+    }
+}

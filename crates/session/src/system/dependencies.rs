@@ -1,0 +1,223 @@
+//! What PostgreSQL says about objects of any kind: their dependencies and their comments.
+
+use std::collections::BTreeSet;
+
+use freshet_catalog::builtin::{self, FRESHET_CATALOG, PG_CATALOG};
+use freshet_catalog::{DefaultKind, Item, Object};
+use freshet_expr::Scalar;
+use freshet_repr::{Datum, ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
+
+use super::Subject;
+use super::declaration::{Declaration, relations};
+use super::relations::defaults;
+use super::server::EXTENSION;
+
+const PG_TYPE: u32 = 1247;
+const PG_CLASS: u32 = 1259;
+const PG_DATABASE: u32 = 1262;
+const PG_ATTRDEF: u32 = 2604;
+const PG_CONSTRAINT: u32 = 2606;
+const PG_NAMESPACE: u32 = 2615;
+const PG_REWRITE: u32 = 2618;
+const PG_EXTENSION: u32 = 3079;
+
+/// The kinds of dependency, as `pg_depend.deptype`.
+const NORMAL: &str = "n";
+const AUTOMATIC: &str = "a";
+const INTERNAL: &str = "i";
+const MEMBER: &str = "e";
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    relations! { list, PG_CATALOG, subject, object;
+        table 2608 pg_depend of Objects for (from, on, kind) in (subject.dependencies(object)) {
+            classid: oid = from.class,
+            objid: oid = from.id,
+            objsubid: int4 = from.column,
+            refclassid: oid = on.class,
+            refobjid: oid = on.id,
+            refobjsubid: int4 = on.column,
+            deptype: char = kind,
+        }
+        table 2609 pg_description of Objects [objoid] for (address, text) in (comments(object)) {
+            objoid: oid = address.id,
+            classoid: oid = address.class,
+            objsubid: int4 = address.column,
+            description: text = text,
+        }
+        table 2396 pg_shdescription of Databases for (address, text) in (comments(object)) {
+            objoid: oid = address.id,
+            classoid: oid = address.class,
+            description: text = text,
+        }
+    }
+}
+
+/// An object, or a column of one, by the catalog that lists it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address {
+    pub class: u32,
+    pub id: u32,
+    /// 0 for the whole object.
+    pub column: i32,
+}
+
+impl Address {
+    fn new(class: u32, id: ObjectId) -> Address {
+        Address { class, id: id.0 as u32, column: 0 }
+    }
+
+    fn of(object: &Object) -> Address {
+        let class = match object.item {
+            Item::Database(_) => PG_DATABASE,
+            Item::Schema => PG_NAMESPACE,
+            Item::Enum(_) => PG_TYPE,
+            Item::Check(_) | Item::ForeignKey(_) => PG_CONSTRAINT,
+            _ => PG_CLASS,
+        };
+        Address::new(class, object.id)
+    }
+
+    fn of_column(relation: &Object, index: usize) -> Address {
+        Address { column: relation.item.column_number(index).into(), ..Address::of(relation) }
+    }
+
+    /// The columns, or the whole relation if there are none.
+    fn of_columns(relation: &Object, columns: impl IntoIterator<Item = usize>) -> Vec<Address> {
+        let all = Vec::from_iter(columns.into_iter().map(|at| Address::of_column(relation, at)));
+        if all.is_empty() { vec![Address::of(relation)] } else { all }
+    }
+
+    /// Nothing records a dependency on a built-in type.
+    fn of_type(ty: &Type) -> Option<Address> {
+        let is_own = matches!(ty.element().unwrap_or(ty), Type::Enum(_));
+        is_own.then(|| Address { class: PG_TYPE, id: ty.oid(), column: 0 })
+    }
+}
+
+pub fn comments(object: &Object) -> Vec<(Address, &str)> {
+    let (own, comments) = (Address::of(object), &object.comments);
+    let columns = (comments.columns.iter())
+        .map(|(number, text)| (Address { column: (*number).into(), ..own }, &**text));
+    let constraint = match &object.item {
+        Item::UniqueKey(key) => key.constraint.map(|it| Address::new(PG_CONSTRAINT, it.id)),
+        _ => None,
+    };
+    let constraint = constraint.zip(comments.constraint.as_deref());
+    Some(own).zip(comments.own.as_deref()).into_iter().chain(columns).chain(constraint).collect()
+}
+
+/// The relations and types that an expression names.
+fn named_in(scalar: &Scalar) -> Vec<Address> {
+    let mut found = Vec::new();
+    scalar.visit(&mut |node| match node {
+        Scalar::Literal(literal) if literal.ty == Type::Reg(Registry::Class) => {
+            if let Datum::Int(id) = literal.datum() {
+                found.push(Address::new(PG_CLASS, ObjectId(id as u64)));
+            }
+        }
+        Scalar::Literal(literal) => found.extend(Address::of_type(&literal.ty)),
+        Scalar::Call(function, _) => found.extend(Address::of_type(function.returns())),
+        Scalar::InSet(_, ty, _) => found.extend(Address::of_type(ty)),
+        _ => {}
+    });
+    found
+}
+
+#[derive(Default)]
+struct Dependencies(BTreeSet<(Address, Address, &'static str)>);
+
+impl Dependencies {
+    fn add(&mut self, from: Address, on: impl IntoIterator<Item = Address>, kind: &'static str) {
+        self.0.extend(on.into_iter().map(|on| (from, on, kind)));
+    }
+}
+
+impl Subject {
+    /// Those of the object and of its indexes, constraints, defaults and rule.
+    fn dependencies(&self, object: &Object) -> BTreeSet<(Address, Address, &'static str)> {
+        let (own, mut all) = (Address::of(object), Dependencies::default());
+        if object.id == FRESHET_CATALOG || object.parent == Some(FRESHET_CATALOG) {
+            all.add(own, [Address::new(PG_EXTENSION, EXTENSION)], MEMBER);
+        }
+        if builtin::is_system(object.id) || self.relation_of(object).is_some() {
+            return all.0;
+        }
+        let schema = self.catalog.schema_of(object).map(|schema| Address::of(schema));
+        all.add(own, schema, NORMAL);
+        match &object.item {
+            Item::Enum(_) => {
+                all.add(Address { id: own.id | ENUM_ARRAY_OID_BIT, ..own }, [own], INTERNAL)
+            }
+            Item::Sequence(sequence) => {
+                if let Some(owner) = sequence.owner
+                    && let Some(table) = self.catalog.get(owner.table)
+                {
+                    let kind = if self.is_identity_sequence(object) { INTERNAL } else { AUTOMATIC };
+                    all.add(own, [Address::of_column(table, owner.column)], kind);
+                }
+            }
+            _ => self.add_parts(object, &mut all),
+        }
+        all.0
+    }
+
+    fn add_parts(&self, relation: &Object, all: &mut Dependencies) {
+        let Some((collection, columns)) = relation.item.relation() else { return };
+        let own = Address::of(relation);
+        for (index, column) in columns.iter().enumerate() {
+            all.add(Address::of_column(relation, index), Address::of_type(&column.ty), NORMAL);
+        }
+        for (number, default) in defaults(relation) {
+            let from = Address::new(PG_ATTRDEF, default.id);
+            let kind = if default.kind == DefaultKind::Generated { INTERNAL } else { AUTOMATIC };
+            all.add(from, [Address { column: number.into(), ..own }], kind);
+            let read =
+                default.value.support().into_iter().map(|at| Address::of_column(relation, at));
+            all.add(from, read.chain(named_in(&default.value)), NORMAL);
+        }
+        for index in self.indexes_of(relation) {
+            let from = Address::of(index.object);
+            if let Some(constraint) = index.unique.and_then(|key| key.constraint) {
+                all.add(from, [Address::new(PG_CONSTRAINT, constraint.id)], INTERNAL);
+                continue;
+            }
+            let parts =
+                Vec::from_iter(index.parts().into_iter().chain(index.form.predicate.clone()));
+            let read = parts.iter().flat_map(Scalar::support);
+            all.add(from, Address::of_columns(relation, read), AUTOMATIC);
+            all.add(from, parts.iter().flat_map(named_in), NORMAL);
+        }
+        for constraint in self.constraints(relation) {
+            let from = Address::new(PG_CONSTRAINT, constraint.id);
+            all.add(from, Address::of_columns(relation, constraint.columns), AUTOMATIC);
+            if let Item::Check(check) = &constraint.object.item {
+                all.add(from, named_in(&check.condition), NORMAL);
+            }
+            if let Some(key) = constraint.foreign
+                && let Some(referenced) = self.catalog.get(key.referenced_table)
+            {
+                all.add(
+                    from,
+                    Address::of_columns(referenced, key.referenced_columns.clone()),
+                    NORMAL,
+                );
+                all.add(from, [Address::new(PG_CLASS, key.referenced_key)], NORMAL);
+            }
+        }
+        let Some(view) = relation.item.view() else { return };
+        let rule = Address::new(PG_REWRITE, ObjectId(collection.0));
+        all.add(rule, [own], INTERNAL);
+        for named in relation.depends_on.iter().filter_map(|id| self.catalog.get(*id)) {
+            let read = view.definition.columns_read.range((named.id, 1)..=(named.id, i16::MAX));
+            let read = read.filter_map(|(_, number)| named.item.column_index(*number));
+            match &named.item {
+                _ if builtin::is_system(named.id) => {}
+                // It groups by that key, and so can be made only after it.
+                Item::UniqueKey(key) if let Some(constraint) = key.constraint => {
+                    all.add(rule, [Address::new(PG_CONSTRAINT, constraint.id)], NORMAL);
+                }
+                _ => all.add(rule, Address::of_columns(named, read), NORMAL),
+            }
+        }
+    }
+}

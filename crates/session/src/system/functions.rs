@@ -1,0 +1,127 @@
+//! The answers to the functions that describe the catalog.
+
+use freshet_catalog::builtin::{self, COLLATIONS, SUPERUSER, SUPERUSER_ID};
+use freshet_catalog::{Item, Object};
+use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
+use freshet_repr::codec::TextContext;
+use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Result, error};
+use freshet_sql::naming::routine;
+
+use super::relations::kind_of;
+use super::{DECLARATIONS, Subject, dependencies};
+
+impl SystemCatalog for Subject {
+    fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
+        TextContext::object_name(self, registry, oid)
+    }
+
+    fn object_id(&self, registry: Registry, name: &str) -> Result<u32> {
+        TextContext::object_id(self, registry, name)
+    }
+
+    fn is_visible(&self, registry: Registry, oid: u32) -> Option<bool> {
+        let naming = self.naming();
+        match registry {
+            Registry::Class => Some(naming.is_visible(self.relation(oid)?)),
+            Registry::Type => naming.type_name(oid).map(|_| {
+                self.object(oid & !ENUM_ARRAY_OID_BIT).is_none_or(|object| {
+                    !matches!(object.item, Item::Enum(_)) || naming.is_visible(object)
+                })
+            }),
+            Registry::Proc | Registry::Procedure => Some(routine(oid)?.schema == "pg_catalog"),
+            Registry::Collation => COLLATIONS.iter().any(|known| known.0 == oid).then_some(true),
+            Registry::Namespace | Registry::Role => naming.object_name(registry, oid).map(|_| true),
+        }
+    }
+
+    fn format_type(&self, oid: u32, typmod: Option<i32>) -> Option<String> {
+        let naming = self.naming();
+        match naming.type_of(oid).zip(typmod) {
+            Some((ty, typmod)) => Some(naming.format_type(&ty, typmod)),
+            None => naming.type_name(oid),
+        }
+    }
+
+    fn role_name(&self, oid: u32) -> Option<String> {
+        (oid == SUPERUSER_ID).then(|| SUPERUSER.to_owned())
+    }
+
+    fn definition(&self, what: Defined<'_>, oid: u32, pretty: bool) -> Result<Option<String>> {
+        self.note_oid(oid);
+        self.sql_of(what, oid, pretty)
+    }
+
+    fn description(&self, oid: u32, class: Option<&str>, column: i32) -> Option<String> {
+        self.note_oid(oid);
+        let database = self.catalog.get(ObjectId(oid.into()));
+        let database = database.filter(|_| class == Some("pg_database"));
+        let comments = dependencies::comments(database.or_else(|| self.holder_of(oid))?);
+        let found = comments.into_iter().find(|(address, _)| {
+            let listed_in = DECLARATIONS.get(&address.class.into()).map(|catalog| catalog.name);
+            (address.id, address.column) == (oid, column) && (class.is_none() || class == listed_in)
+        });
+        found.map(|(_, text)| text.to_owned())
+    }
+
+    fn has_privilege(
+        &self,
+        role: Option<Reference<'_>>,
+        kind: Securable<'_>,
+        object: Reference<'_>,
+        privileges: &str,
+    ) -> Result<Option<bool>> {
+        self.check_privilege(role, kind, object, privileges)
+    }
+
+    fn serial_sequence(&self, table: &str, column: &str) -> Result<Option<String>> {
+        let Some(table) = self.object(TextContext::object_id(self, Registry::Class, table)?) else {
+            return Ok(None);
+        };
+        self.note_described(table);
+        let index = column_named(table, column)?;
+        let mut owned = self.catalog.owned_sequences(table.id);
+        let found = owned.find(|(_, it)| it.owner.is_some_and(|owner| owner.column == index));
+        Ok(found.map(|(sequence, _)| self.naming().fully_qualified(sequence)))
+    }
+
+    fn relation_size(&self, oid: u32) -> Option<RelationSize> {
+        Some(self.size_of(self.relation(oid)?))
+    }
+
+    fn database_size(&self, database: Reference<'_>) -> Result<Option<i64>> {
+        Ok(self.find_database(database)?.map(|database| self.size_of_database(database)))
+    }
+
+    fn is_publishable(&self, oid: u32) -> Option<bool> {
+        let object = self.relation(oid)?;
+        let is_logged = matches!(&object.item, Item::Table(table) if !table.options.unlogged);
+        Some(is_logged && !builtin::is_system(object.id) && !self.catalog.is_temporary(object))
+    }
+
+    fn temporary_schema(&self) -> Option<u32> {
+        self.own_temporary_schema().map(|schema| schema.id.0 as u32)
+    }
+
+    fn is_temporary_schema(&self, oid: u32) -> bool {
+        self.object(oid).is_some_and(|schema| schema.is_temporary_schema())
+    }
+
+    fn keywords(&self) -> Vec<(&'static str, char)> {
+        freshet_sql::keywords()
+    }
+}
+
+impl Subject {
+    /// An object of `pg_class`.
+    pub(super) fn relation(&self, oid: u32) -> Option<&Object> {
+        self.object(oid).map(|object| &**object).filter(|object| kind_of(object).is_some())
+    }
+}
+
+pub fn column_named(relation: &Object, name: &str) -> Result<usize> {
+    let mut columns = relation.item.relation().into_iter().flat_map(|(_, columns)| columns);
+    columns.position(|column| column.name == name).ok_or_else(|| {
+        let relation = &relation.name;
+        error!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{relation}\" does not exist")
+    })
+}

@@ -1,0 +1,156 @@
+//! Indexes, and the methods and operator classes that their definitions can name.
+
+use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER_ID};
+use freshet_catalog::{Object, Timing};
+use freshet_expr::Scalar;
+use freshet_repr::{Column, Result, Type};
+use freshet_sql::naming::IndexView;
+
+use super::Subject;
+use super::declaration::{Declaration, NULL, Vector, relations};
+use super::definitions::Tree;
+use super::types::collation_of;
+
+pub const HEAP: u32 = 2;
+
+const METHODS: [(u32, &str); 6] =
+    [(403, "btree"), (405, "hash"), (783, "gist"), (2742, "gin"), (3580, "brin"), (4000, "spgist")];
+
+/// Each with the type that it is for, and whether it is that type's default. Every method has all.
+#[rustfmt::skip]
+const OPERATOR_CLASSES: [(&str, u32, bool); 28] = [
+    ("array_ops", 2277, true), ("bool_ops", 16, true), ("bpchar_ops", 1042, true),
+    ("bytea_ops", 17, true), ("char_ops", 18, true), ("date_ops", 1082, true),
+    ("enum_ops", 3500, true), ("float4_ops", 700, true), ("float8_ops", 701, true),
+    ("int2_ops", 21, true), ("int4_ops", 23, true), ("int8_ops", 20, true),
+    ("interval_ops", 1186, true), ("jsonb_ops", 3802, true), ("name_ops", 19, true),
+    ("numeric_ops", 1700, true), ("oid_ops", 26, true), ("record_ops", 2249, true),
+    ("text_ops", 25, true), ("time_ops", 1083, true), ("timestamp_ops", 1114, true),
+    ("timestamptz_ops", 1184, true), ("uuid_ops", 2950, true), ("bpchar_pattern_ops", 1042, false),
+    ("jsonb_path_ops", 3802, false), ("text_pattern_ops", 25, false), ("varchar_ops", 25, false),
+    ("varchar_pattern_ops", 25, false),
+];
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    relations! { list, PG_CATALOG, subject, object;
+        table 2610 pg_index of Objects [indexrelid, indrelid] for index in (subject.indexes_of(object)) {
+            indexrelid: oid = index.object.id,
+            indrelid: oid = object.id,
+            indnatts: int2 = index.key.len() + index.form.include.len(),
+            indnkeyatts: int2 = index.key.len(),
+            indisunique: bool = index.unique.is_some(),
+            indnullsnotdistinct: bool = index.unique.is_some_and(|key| !key.nulls_distinct),
+            indisprimary: bool = index.unique.is_some_and(|key| key.is_primary()),
+            indisexclusion: bool = false,
+            indimmediate: bool = index.unique.is_none_or(|key| key.timing() == Timing::NotDeferrable),
+            indisclustered: bool = false,
+            indisvalid: bool = true,
+            indcheckxmin: bool = false,
+            indisready: bool = true,
+            indislive: bool = true,
+            indisreplident: bool = false,
+            indkey: int2vector = Vector(Vec::from_iter(index.parts().iter().map(|part| {
+                part.as_column().map_or(0, |column| object.item.column_number(column))
+            }))),
+            indcollation: oidvector = Vector(subject.key_types(&index)?.iter().map(collation_of).collect()),
+            indclass: oidvector = Vector(operator_classes(&index, &subject.key_types(&index)?)),
+            indoption: int2vector = Vector(Vec::from_iter((0..index.key.len()).map(|place| {
+                let form = index.form.parts.get(place);
+                form.map_or(0, |form| i16::from(form.descending) | i16::from(form.nulls_first) << 1)
+            }))),
+            indexprs: pg_node_tree = (index.key.iter().any(|part| part.as_column().is_none()))
+                .then_some(Tree::Keys(index.object.id)),
+            indpred: pg_node_tree = index.form.predicate.as_ref().map(|_| Tree::Predicate(index.object.id)),
+        }
+        view 12043 pg_indexes of Objects [tablename, indexname] for index in (subject.indexes_of(object)) {
+            schemaname: name = subject.schema_name(object),
+            tablename: name = object.name,
+            indexname: name = index.object.name,
+            tablespace: name = NULL,
+            indexdef: text = subject.naming().index_definition(&index, false)?,
+        }
+        table 2601 pg_am of Server for (oid, name) in ([(HEAP, "heap")].into_iter().chain(METHODS)) {
+            oid: oid = oid,
+            amname: name = name,
+            amhandler: regproc = 0,
+            amtype: char = if oid == HEAP { "t" } else { "i" },
+        }
+        table 2616 pg_opclass of Server
+            for (method, class) in (METHODS.iter().flat_map(|it| (0..OPERATOR_CLASSES.len()).map(|class| (*it, class)))) {
+            oid: oid = class_oid(method.1, class),
+            opcmethod: oid = method.0,
+            opcname: name = OPERATOR_CLASSES[class].0,
+            opcnamespace: oid = PG_CATALOG,
+            opcowner: oid = SUPERUSER_ID,
+            opcfamily: oid = 0,
+            opcintype: oid = OPERATOR_CLASSES[class].1,
+            opcdefault: bool = OPERATOR_CLASSES[class].2,
+            opckeytype: oid = 0,
+        }
+    }
+}
+
+pub fn method_oid(name: &str) -> u32 {
+    METHODS.iter().find(|method| method.1 == name).map_or(0, |method| method.0)
+}
+
+fn class_oid(method: &str, class: usize) -> usize {
+    10_000 + 100 * METHODS.iter().position(|known| known.1 == method).unwrap_or(0) + class
+}
+
+fn operator_classes(index: &IndexView<'_>, types: &[Type]) -> Vec<usize> {
+    let class = |(place, ty): (usize, &Type)| {
+        let named = index.form.parts.get(place).and_then(|form| form.operator_class.clone());
+        let name = named.unwrap_or_else(|| match ty {
+            Type::Varchar => "text_ops".to_owned(),
+            Type::Reg(_) => "oid_ops".to_owned(),
+            Type::Enum(_) => "enum_ops".to_owned(),
+            _ if ty.element().is_some() => "array_ops".to_owned(),
+            _ => format!("{}_ops", ty.catalog_name()),
+        });
+        let class = OPERATOR_CLASSES.iter().position(|class| class.0 == name);
+        class.map_or(0, |class| class_oid(index.method(), class))
+    };
+    types.iter().enumerate().map(class).collect()
+}
+
+impl Subject {
+    /// The indexes and unique keys of a relation.
+    pub(super) fn indexes_of<'a>(
+        &'a self,
+        relation: &'a Object,
+    ) -> impl Iterator<Item = IndexView<'a>> {
+        let indexes = relation.item.collections().flat_map(|id| self.catalog.indexing(id));
+        indexes.filter_map(|object| self.naming().index(object))
+    }
+
+    fn key_types(&self, index: &IndexView<'_>) -> Result<Vec<Type>> {
+        index.key.iter().map(|part| self.naming().expression_type(part, index.columns)).collect()
+    }
+
+    /// The columns that PostgreSQL gives an index.
+    pub(super) fn index_columns(&self, index: &IndexView<'_>) -> Result<Vec<Column>> {
+        let mut columns: Vec<Column> = Vec::new();
+        for part in index.parts() {
+            let ty = || self.naming().expression_type(&part, index.columns);
+            let mut column = match &part {
+                Scalar::Column(at) => Column { nullable: true, ..index.columns[*at].clone() },
+                Scalar::Call(function, _)
+                    if function.declaration().usage == freshet_expr::Usage::Function =>
+                {
+                    Column::new(function.name(), ty()?)
+                }
+                _ => Column::new("expr", ty()?),
+            };
+            let stem = column.name.clone();
+            for number in 1.. {
+                if columns.iter().all(|other| other.name != column.name) {
+                    break;
+                }
+                column.name = format!("{stem}{number}");
+            }
+            columns.push(column);
+        }
+        Ok(columns)
+    }
+}

@@ -1,0 +1,128 @@
+//! The schema `information_schema`. Its columns have the base types of PostgreSQL's domains.
+
+mod columns;
+mod constraints;
+
+use freshet_catalog::builtin::{INFORMATION_SCHEMA, SUPERUSER};
+use freshet_catalog::{Item, Object};
+use freshet_sql::naming::routines;
+
+use super::Subject;
+use super::declaration::{Declaration, NULL, relations};
+use super::privileges::TABLE_PRIVILEGES;
+use super::relations::{kind_of, sequence};
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    columns::declare(list);
+    constraints::declare(list);
+    relations! { list, INFORMATION_SCHEMA, subject, object;
+        view 13001 information_schema_catalog_name of Server for () in ([()]) {
+            catalog_name: name = subject.database_name(),
+        }
+        view 13002 schemata of Schemas [schema_name] for () in ([()]) {
+            catalog_name: name = subject.database_name(),
+            schema_name: name = object.name,
+            schema_owner: name = SUPERUSER,
+            default_character_set_catalog: name = NULL,
+            default_character_set_schema: name = NULL,
+            default_character_set_name: name = NULL,
+            sql_path: varchar = NULL,
+        }
+        view 13003 tables of Objects [table_name] for kind in (subject.standard_kind(object)) {
+            table_catalog: name = subject.database_name(),
+            table_schema: name = subject.schema_name(object),
+            table_name: name = object.name,
+            table_type: varchar = kind,
+            self_referencing_column_name: name = NULL,
+            reference_generation: varchar = NULL,
+            user_defined_type_catalog: name = NULL,
+            user_defined_type_schema: name = NULL,
+            user_defined_type_name: name = NULL,
+            is_insertable_into: varchar = yes_or_no(matches!(object.item, Item::Table(_))),
+            is_typed: varchar = "NO",
+            commit_action: varchar = NULL,
+        }
+        view 13004 sequences of Objects [sequence_name]
+            for sequence in (sequence(object).filter(|_| subject.is_standard_sequence(object))) {
+            sequence_catalog: name = subject.database_name(),
+            sequence_schema: name = subject.schema_name(object),
+            sequence_name: name = object.name,
+            data_type: varchar = sequence.ty.to_string(),
+            numeric_precision: int4 = 8 * sequence.ty.length(),
+            numeric_precision_radix: int4 = 2,
+            numeric_scale: int4 = 0,
+            start_value: varchar = sequence.start.to_string(),
+            minimum_value: varchar = sequence.min.to_string(),
+            maximum_value: varchar = sequence.max.to_string(),
+            increment: varchar = sequence.increment.to_string(),
+            cycle_option: varchar = yes_or_no(sequence.cycle),
+        }
+        view 13005 view_table_usage of Objects [view_name] for table in (subject.read_by_view(object)) {
+            view_catalog: name = subject.database_name(),
+            view_schema: name = subject.schema_name(object),
+            view_name: name = object.name,
+            table_catalog: name = subject.database_name(),
+            table_schema: name = subject.schema_name(table),
+            table_name: name = table.name,
+        }
+        view 13006 table_privileges of Objects [table_name] for privilege in (subject.table_privileges(object)) {
+            grantor: name = SUPERUSER,
+            grantee: name = SUPERUSER,
+            table_catalog: name = subject.database_name(),
+            table_schema: name = subject.schema_name(object),
+            table_name: name = object.name,
+            privilege_type: varchar = privilege,
+            is_grantable: varchar = "YES",
+            with_hierarchy: varchar = yes_or_no(privilege == "SELECT"),
+        }
+        view 13008 routines of Server for routine in (routines()) {
+            specific_catalog: name = subject.database_name(),
+            specific_schema: name = routine.schema,
+            specific_name: name = format!("{}_{}", routine.name, routine.oid),
+            routine_catalog: name = subject.database_name(),
+            routine_schema: name = routine.schema,
+            routine_name: name = routine.name,
+            routine_type: varchar = "FUNCTION",
+            data_type: varchar = subject.naming().type_name(routine.returns),
+            routine_body: varchar = "EXTERNAL",
+            routine_definition: varchar = routine.name,
+            external_language: varchar = "INTERNAL",
+        }
+    }
+    // The session's role holds every grant.
+    let grants = list.iter().find(|relation| relation.name == "table_privileges").cloned();
+    list.extend(grants.map(|same| Declaration { id: 13007, name: "role_table_grants", ..same }));
+}
+
+fn yes_or_no(holds: bool) -> &'static str {
+    if holds { "YES" } else { "NO" }
+}
+
+impl Subject {
+    /// The `table_type` of a relation that the standard knows. As in PostgreSQL, a materialized view
+    /// is none.
+    fn standard_kind(&self, object: &Object) -> Option<&'static str> {
+        match kind_of(object)? {
+            "r" | "v" if self.is_foreign_temporary(object) => None,
+            "r" | "v" if self.catalog.is_temporary(object) => Some("LOCAL TEMPORARY"),
+            "r" => Some("BASE TABLE"),
+            "v" => Some("VIEW"),
+            _ => None,
+        }
+    }
+
+    /// The sequence of an identity column is a part of that column.
+    fn is_standard_sequence(&self, object: &Object) -> bool {
+        !self.is_foreign_temporary(object) && !self.is_identity_sequence(object)
+    }
+
+    fn read_by_view<'a>(&'a self, view: &'a Object) -> impl Iterator<Item = &'a Object> {
+        let named = view.depends_on.iter().filter(|_| matches!(view.item, Item::View(_)));
+        let named = named.filter_map(|id| self.catalog.get(*id).map(|object| &**object));
+        named.filter(|object| self.standard_kind(object).is_some())
+    }
+
+    fn table_privileges(&self, object: &Object) -> impl Iterator<Item = &'static str> {
+        self.standard_kind(object).into_iter().flat_map(|_| TABLE_PRIVILEGES)
+    }
+}

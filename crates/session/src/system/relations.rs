@@ -1,0 +1,250 @@
+//! Relations and their columns.
+
+use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER, SUPERUSER_ID};
+use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Sequence};
+use freshet_repr::{Column, Result, Type};
+
+use super::declaration::{Declaration, NULL, relations, unless_empty};
+use super::definitions::Tree;
+use super::indexes::{HEAP, method_oid};
+use super::types::{Storage, collation_of};
+use super::{DECLARATIONS, Subject};
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    relations! { list, PG_CATALOG, subject, object;
+        table 1259 pg_class of Objects [oid, relname] for kind in (kind_of(object)) {
+            oid: oid = object.id,
+            relname: name = object.name,
+            relnamespace: oid = object.parent,
+            reltype: oid = 0,
+            reloftype: oid = 0,
+            relowner: oid = SUPERUSER_ID,
+            relam: oid = match subject.naming().index(object) {
+                Some(index) => method_oid(index.method()),
+                None if matches!(kind, "r" | "m") => HEAP,
+                None => 0,
+            },
+            relfilenode: oid = object.item.durable().map_or(0, |durable| durable.shard.0),
+            reltablespace: oid = 0,
+            relpages: int4 = 0,
+            reltuples: float4 = (object.item.durable())
+                .and_then(|durable| subject.coordinator.shard_rows(durable.shard))
+                .map_or(-1.0, |rows| rows as f32),
+            relallvisible: int4 = 0,
+            reltoastrelid: oid = 0,
+            relhasindex: bool = subject.indexes_of(object).next().is_some(),
+            relisshared: bool = false,
+            relpersistence: char = subject.persistence(object),
+            relkind: char = kind,
+            relnatts: int2 = match subject.naming().index(object) {
+                Some(index) => index.parts().len() as i16,
+                None => object.item.last_column_number(),
+            },
+            relchecks: int2 = subject.catalog.checks(object.id).count(),
+            relhasrules: bool = object.item.view().is_some(),
+            relhastriggers: bool = subject.has_foreign_keys(object),
+            relhassubclass: bool = false,
+            relrowsecurity: bool = false,
+            relforcerowsecurity: bool = false,
+            relispopulated: bool = true,
+            relreplident: char = if matches!(kind, "r" | "m") { "d" } else { "n" },
+            relispartition: bool = false,
+            relrewrite: oid = 0,
+            relfrozenxid: xid = 0,
+            relminmxid: xid = 0,
+            relacl: _aclitem = NULL,
+            reloptions: _text = unless_empty(&subject.options_of(object)),
+            relpartbound: pg_node_tree = NULL,
+        }
+        table 1249 pg_attribute of Objects [attrelid]
+            for Attribute { number, column, default, is_dropped } in (subject.attributes(object)?) {
+            attrelid: oid = object.id,
+            attname: name = column.name,
+            atttypid: oid = if is_dropped { 0 } else { column.ty.oid() },
+            attstattarget: int4 = if is_dropped { 0 } else { -1 },
+            attlen: int2 = column.ty.length(),
+            attnum: int2 = number,
+            attndims: int4 = i32::from(matches!(column.ty, Type::Array(_))),
+            attcacheoff: int4 = -1,
+            atttypmod: int4 = column.typmod,
+            attbyval: bool = Storage::of(&column.ty).by_value,
+            attalign: char = Storage::of(&column.ty).alignment,
+            attstorage: char = Storage::of(&column.ty).strategy,
+            attcompression: char = "",
+            attnotnull: bool = !column.nullable,
+            atthasdef: bool = default.is_some_and(is_expression),
+            atthasmissing: bool = false,
+            attidentity: char = match default.map(|default| default.kind) {
+                Some(DefaultKind::Identity { always: true, .. }) => "a",
+                Some(DefaultKind::Identity { always: false, .. }) => "d",
+                _ => "",
+            },
+            attgenerated: char = match default.map(|default| default.kind) {
+                Some(DefaultKind::Generated) => "s",
+                _ => "",
+            },
+            attisdropped: bool = is_dropped,
+            attislocal: bool = true,
+            attinhcount: int4 = 0,
+            attcollation: oid = collation_of(&column.ty),
+            attacl: _aclitem = NULL,
+            attoptions: _text = NULL,
+            attfdwoptions: _text = NULL,
+            attmissingval: _text = NULL,
+        }
+        table 2604 pg_attrdef of Objects [adrelid] for (number, default) in (defaults(object)) {
+            oid: oid = default.id,
+            adrelid: oid = object.id,
+            adnum: int2 = number,
+            adbin: pg_node_tree = Tree::Default(object.id, number),
+        }
+        table 2618 pg_rewrite of Objects [ev_class] for view in (object.item.view()) {
+            oid: oid = view.collection.0,
+            rulename: name = "_RETURN",
+            ev_class: oid = object.id,
+            ev_type: char = "1",
+            ev_enabled: char = "O",
+            is_instead: bool = true,
+            ev_qual: pg_node_tree = "<>",
+            ev_action: pg_node_tree = Tree::Query(object.id),
+        }
+        table 2224 pg_sequence of Objects [seqrelid] for sequence in (sequence(object)) {
+            seqrelid: oid = object.id,
+            seqtypid: oid = sequence.ty.oid(),
+            seqstart: int8 = sequence.start,
+            seqincrement: int8 = sequence.increment,
+            seqmax: int8 = sequence.max,
+            seqmin: int8 = sequence.min,
+            seqcache: int8 = sequence.cache,
+            seqcycle: bool = sequence.cycle,
+        }
+        view 12048 pg_sequences of Objects [sequencename]
+            for sequence in (sequence(object).filter(|_| !subject.is_foreign_temporary(object))) {
+            schemaname: name = subject.schema_name(object),
+            sequencename: name = object.name,
+            sequenceowner: name = SUPERUSER,
+            data_type: regtype = sequence.ty.oid(),
+            start_value: int8 = sequence.start,
+            min_value: int8 = sequence.min,
+            max_value: int8 = sequence.max,
+            increment_by: int8 = sequence.increment,
+            cycle: bool = sequence.cycle,
+            cache_size: int8 = sequence.cache,
+            last_value: int8 = match subject.coordinator.sequence_value(sequence) {
+                (value, true) => Some(value),
+                (_, false) => None,
+            },
+        }
+        view 12033 pg_tables of Objects [tablename]
+            for _ in (kind_of(object).filter(|kind| *kind == "r")) {
+            schemaname: name = subject.schema_name(object),
+            tablename: name = object.name,
+            tableowner: name = SUPERUSER,
+            tablespace: name = NULL,
+            hasindexes: bool = subject.indexes_of(object).next().is_some(),
+            hasrules: bool = false,
+            hastriggers: bool = subject.has_foreign_keys(object),
+            rowsecurity: bool = false,
+        }
+    }
+}
+
+/// As `pg_class.relkind`, for what that lists.
+pub fn kind_of(object: &Object) -> Option<&'static str> {
+    Some(match &object.item {
+        Item::System(_) if DECLARATIONS.get(&object.id.0)?.is_view => "v",
+        Item::Table(_) | Item::System(_) => "r",
+        Item::View(_) => "v",
+        Item::MaterializedView(_) => "m",
+        Item::Index(_) | Item::UniqueKey(_) => "i",
+        Item::Sequence(_) => "S",
+        _ => return None,
+    })
+}
+
+pub fn sequence(object: &Object) -> Option<&Sequence> {
+    if let Item::Sequence(sequence) = &object.item { Some(sequence) } else { None }
+}
+
+pub fn default_of(object: &Object, index: usize) -> Option<&ColumnDefault> {
+    if let Item::Table(table) = &object.item { table.defaults[index].as_ref() } else { None }
+}
+
+/// PostgreSQL keeps no expression for an identity column.
+fn is_expression(default: &ColumnDefault) -> bool {
+    !matches!(default.kind, DefaultKind::Identity { .. })
+}
+
+/// By column number.
+pub fn defaults(object: &Object) -> impl Iterator<Item = (i16, &ColumnDefault)> {
+    let count = object.item.relation().map_or(0, |(_, columns)| columns.len());
+    (0..count).filter_map(|index| {
+        let default = default_of(object, index).filter(|default| is_expression(default))?;
+        Some((object.item.column_number(index), default))
+    })
+}
+
+struct Attribute<'a> {
+    number: i16,
+    column: Column,
+    default: Option<&'a ColumnDefault>,
+    is_dropped: bool,
+}
+
+impl Subject {
+    /// Without gaps in their numbers, which is what `pg_dump` expects.
+    fn attributes<'a>(&'a self, object: &'a Object) -> Result<Vec<Attribute<'a>>> {
+        let live =
+            |number, column, default| Attribute { number, column, default, is_dropped: false };
+        if let Some(index) = self.naming().index(object) {
+            let columns = (1..).zip(self.index_columns(&index)?);
+            return Ok(columns.map(|(number, column)| live(number, column, None)).collect());
+        }
+        let columns = object.item.relation().map_or(&[][..], |(_, columns)| columns);
+        let can_be_required = matches!(object.item, Item::Table(_) | Item::Sequence(_));
+        let attribute = |number| match object.item.column_index(number) {
+            Some(index) => {
+                let nullable = columns[index].nullable || !can_be_required;
+                live(
+                    number,
+                    Column { nullable, ..columns[index].clone() },
+                    default_of(object, index),
+                )
+            }
+            None => {
+                let column =
+                    Column::new(format!("........pg.dropped.{number}........"), Type::Int4);
+                Attribute { number, column, default: None, is_dropped: true }
+            }
+        };
+        Ok((1..=object.item.last_column_number()).map(attribute).collect())
+    }
+
+    pub(super) fn is_identity_sequence(&self, object: &Object) -> bool {
+        let owner = sequence(object).and_then(|sequence| sequence.owner);
+        let default = owner.and_then(|it| default_of(self.catalog.get(it.table)?, it.column));
+        let kind = default.map(|default| default.kind);
+        matches!(kind, Some(DefaultKind::Identity { sequence, .. }) if sequence == object.id)
+    }
+
+    fn persistence(&self, object: &Object) -> &'static str {
+        match &self.relation_of(object).map_or(object, |table| table).item {
+            _ if self.catalog.is_temporary(object) => "t",
+            Item::Table(table) if table.options.unlogged => "u",
+            _ => "p",
+        }
+    }
+
+    /// PostgreSQL enforces these by triggers, and clients look for them only where it has some.
+    fn has_foreign_keys(&self, table: &Object) -> bool {
+        self.catalog.attachments(table.id).any(|object| matches!(object.item, Item::ForeignKey(_)))
+    }
+
+    fn options_of(&self, object: &Object) -> Vec<String> {
+        match (&object.item, self.naming().index(object)) {
+            (_, Some(index)) => index.form.options.clone(),
+            (Item::Table(table), _) => table.options.storage.clone(),
+            _ => Vec::new(),
+        }
+    }
+}

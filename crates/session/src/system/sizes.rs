@@ -1,0 +1,40 @@
+//! The sizes of relations: estimates of their committed rows, before compression.
+
+use freshet_catalog::{Item, Object};
+use freshet_expr::RelationSize;
+use freshet_repr::{ObjectId, ShardId};
+use freshet_storage::ReadAt;
+
+use super::Subject;
+
+impl Subject {
+    pub(super) fn size_of(&self, relation: &Object) -> RelationSize {
+        let indexes = self.indexes_of(relation).map(|index| self.own_size(index.object)).sum();
+        RelationSize { own: self.own_size(relation), indexes }
+    }
+
+    pub(super) fn size_of_database(&self, database: ObjectId) -> i64 {
+        let stored = self.catalog.objects_in(database).filter_map(|object| object.item.durable());
+        stored.filter_map(|durable| self.shard_size(durable.shard)).sum()
+    }
+
+    fn own_size(&self, object: &Object) -> i64 {
+        let size = match &object.item {
+            Item::Index(_) => self.dataflows().ok().and_then(|dataflows| {
+                Some(dataflows.iter().find(|status| status.id == object.id)?.footprint.bytes as i64)
+            }),
+            item => item.durable().and_then(|durable| self.shard_size(durable.shard)),
+        };
+        size.unwrap_or(0)
+    }
+
+    /// Takes the first rows to be typical.
+    fn shard_size(&self, shard: ShardId) -> Option<i64> {
+        let snapshot = self.coordinator.snapshot();
+        let shard = snapshot.shard(shard)?;
+        let sample =
+            shard.scan(ReadAt::committed(snapshot.time())).next_chunk(|_| false).ok()??;
+        let bytes: usize = sample.iter().map(|update| update.row.bytes().len()).sum();
+        (bytes as u64 * shard.row_count()).checked_div(sample.len() as u64).map(|size| size as i64)
+    }
+}

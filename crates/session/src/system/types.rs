@@ -1,0 +1,157 @@
+//! Types and collations.
+
+use freshet_catalog::builtin::{COLLATIONS, PG_CATALOG, SUPERUSER_ID};
+use freshet_catalog::{Item, Object};
+use freshet_expr::{Category, is_preferred};
+use freshet_repr::{Type, codec};
+use freshet_sql::naming::{PSEUDO_TYPES, type_routine};
+
+use super::declaration::{Declaration, NULL, relations};
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    relations! { list, PG_CATALOG, subject, object;
+        table 1247 pg_type of Types for Listed { oid, name, ty, is_pseudo } in (types_of(object)) {
+            oid: oid = oid,
+            typname: name = codec::truncate_name(&name),
+            typnamespace: oid = if object.id == PG_CATALOG { Some(PG_CATALOG) } else { object.parent },
+            typowner: oid = SUPERUSER_ID,
+            typlen: int2 = ty.length(),
+            typbyval: bool = Storage::of(&ty).by_value,
+            typtype: char = match ty.element().unwrap_or(&ty) {
+                Type::Void | Type::Unknown | Type::Record(_) => "p",
+                _ if matches!(ty, Type::Enum(_)) => "e",
+                _ => "b",
+            },
+            typcategory: char = category(&ty),
+            typispreferred: bool = is_preferred(&ty),
+            typisdefined: bool = true,
+            typdelim: char = ",",
+            typrelid: oid = 0,
+            typsubscript: regproc = 0,
+            typelem: oid = if ty == Type::Name { Type::Char.oid() } else { ty.element().map_or(0, Type::oid) },
+            typarray: oid = if ty.element().is_some() { 0 } else { Type::array_of(ty.clone()).oid() },
+            typinput: regproc = if is_pseudo { 0 } else { type_routine(&ty, "in") },
+            typoutput: regproc = if is_pseudo { 0 } else { type_routine(&ty, "out") },
+            typreceive: regproc = if is_pseudo { 0 } else { type_routine(&ty, "recv") },
+            typsend: regproc = if is_pseudo { 0 } else { type_routine(&ty, "send") },
+            typmodin: regproc = 0,
+            typmodout: regproc = 0,
+            typanalyze: regproc = 0,
+            typalign: char = Storage::of(&ty).alignment,
+            typstorage: char = Storage::of(&ty).strategy,
+            typnotnull: bool = false,
+            typbasetype: oid = 0,
+            typtypmod: int4 = -1,
+            typndims: int4 = 0,
+            typcollation: oid = collation_of(&ty),
+            typdefaultbin: pg_node_tree = NULL,
+            typdefault: text = NULL,
+            typacl: _aclitem = NULL,
+        }
+        table 3501 pg_enum of Types for (place, label) in ((1u32..).zip(labels(object))) {
+            // Nothing refers to a label by its OID.
+            oid: oid = (object.id.0 as u32).wrapping_mul(1024).wrapping_add(place),
+            enumtypid: oid = object.id,
+            enumsortorder: float4 = place as f32,
+            enumlabel: name = label,
+        }
+        table 3456 pg_collation of Server for (oid, name) in (COLLATIONS) {
+            oid: oid = oid,
+            collname: name = name,
+            collnamespace: oid = PG_CATALOG,
+            collowner: oid = SUPERUSER_ID,
+            collprovider: char = if name == "default" { "d" } else { "c" },
+            collisdeterministic: bool = true,
+            collencoding: int4 = -1,
+            collcollate: text = (name != "default").then_some("C"),
+            collctype: text = (name != "default").then_some("C"),
+            colliculocale: text = NULL,
+            collversion: text = NULL,
+        }
+    }
+}
+
+struct Listed {
+    oid: u32,
+    name: String,
+    /// `void` stands in for a type that only signatures have.
+    ty: Type,
+    is_pseudo: bool,
+}
+
+fn types_of(object: &Object) -> Vec<Listed> {
+    let real = |ty: Type| Listed { oid: ty.oid(), name: ty.catalog_name(), ty, is_pseudo: false };
+    let pseudo = |(oid, name): (u32, &str)| Listed {
+        oid,
+        name: name.to_owned(),
+        ty: Type::Void,
+        is_pseudo: true,
+    };
+    match &object.item {
+        Item::Enum(labels) => {
+            let ty = Type::Enum(labels.clone());
+            let array =
+                Listed { name: format!("_{}", object.name), ..real(Type::array_of(ty.clone())) };
+            vec![Listed { name: object.name.clone(), ..real(ty) }, array]
+        }
+        _ => Type::builtins().map(real).chain(PSEUDO_TYPES.map(pseudo)).collect(),
+    }
+}
+
+fn labels(object: &Object) -> &[String] {
+    if let Item::Enum(ty) = &object.item { &ty.labels } else { &[] }
+}
+
+fn category(ty: &Type) -> &'static str {
+    match Category::of(ty) {
+        Category::Array if matches!(ty.element(), Some(Type::Record(_))) => "P",
+        Category::Array => "A",
+        Category::Boolean => "B",
+        Category::DateTime => "D",
+        Category::Enum => "E",
+        Category::Internal => "Z",
+        Category::Number => "N",
+        Category::Pseudo => "P",
+        Category::String => "S",
+        Category::Timespan => "T",
+        Category::Other => "U",
+        Category::Unknown => "X",
+    }
+}
+
+pub fn collation_of(ty: &Type) -> u32 {
+    match ty.element().unwrap_or(ty) {
+        Type::Text | Type::Varchar | Type::Bpchar | Type::NodeTree => COLLATIONS[0].0,
+        Type::Name => COLLATIONS[1].0,
+        _ => 0,
+    }
+}
+
+/// How PostgreSQL stores a type. `pg_dump` writes down where a column differs from its type.
+pub struct Storage {
+    pub by_value: bool,
+    pub alignment: &'static str,
+    pub strategy: &'static str,
+}
+
+impl Storage {
+    pub fn of(ty: &Type) -> Storage {
+        let is_wide =
+            |ty: &Type| ty.length() == 8 || matches!(ty, Type::Interval | Type::Record(_));
+        Storage {
+            by_value: (1..=8).contains(&ty.length()),
+            alignment: match ty {
+                Type::Bool | Type::Char | Type::Name | Type::Uuid | Type::Unknown => "c",
+                Type::Int2 => "s",
+                _ if is_wide(ty.element().unwrap_or(ty)) => "d",
+                _ => "i",
+            },
+            strategy: match ty {
+                Type::Numeric => "m",
+                Type::Int2Vector | Type::OidVector => "p",
+                _ if ty.length() == -1 => "x",
+                _ => "p",
+            },
+        }
+    }
+}
