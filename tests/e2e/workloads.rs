@@ -1,6 +1,6 @@
-//! Short runs of the suites that `make soak` and `make corpus` run in full.
+//! Short runs of the suites that `make soak`, `make corpus` and `make bench` run in full.
 
-use freshet_tests::{Server, churn, corpus, debian, tpch};
+use freshet_tests::{Server, bench, churn, corpus, debian, tpch};
 
 #[test]
 fn closure_of_debians_database_packages_equals_a_search() {
@@ -41,4 +41,17 @@ fn a_sample_of_the_corpus_passes_as_queries_and_as_views() {
         filters: Vec::new(),
     })
     .unwrap();
+}
+
+#[test]
+fn the_benchmarks_give_right_results_at_a_tiny_scale() {
+    let workloads = "shop reads copy closure scaling memory idle restart workers tpch/q1 tpch/q3";
+    let options = bench::Options {
+        scale: 0.001,
+        workers: 2,
+        time_limit: freshet_tests::settings::test_timeout().as_secs(),
+        alone: false,
+        workloads: workloads.split(' ').map(str::to_owned).collect(),
+    };
+    assert_eq!(bench::run(&options).unwrap(), 0, "some steps did not finish");
 }

@@ -1,88 +1,199 @@
 //! Benchmarks. Each runs on Freshet and its peers in turn, with fsync on, and checks its results.
+//!
+//! docs/performance.md has the method.
 
 mod closure;
+mod copy;
+mod duckdb;
+mod items;
+mod pgbench;
+mod program;
+mod report;
+mod resources;
+mod scaling;
+mod session;
+mod shop;
+mod tpch;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-/// A workload measures each system, Freshet first. It measures none when its data is missing.
-type Workload = fn(&Options) -> Result<Vec<Measured>>;
+use self::report::{Outcome, Report, Unfinished};
+use self::session::Session;
+use crate::{Endpoint, Postgres, Server};
 
-const WORKLOADS: &[(&str, Workload)] = &[("closure", closure::run)];
+struct Workload {
+    name: &'static str,
+    /// What can be chosen as `name/part`.
+    parts: fn() -> Vec<String>,
+    run: fn(&Bench) -> Result<()>,
+}
+
+const WORKLOADS: &[Workload] = &[
+    Workload { name: "shop", parts: Vec::new, run: shop::writes },
+    Workload { name: "reads", parts: Vec::new, run: shop::reads },
+    Workload { name: "copy", parts: Vec::new, run: copy::run },
+    Workload { name: "closure", parts: Vec::new, run: closure::run },
+    Workload { name: "scaling", parts: scaling::parts, run: scaling::run },
+    Workload { name: "memory", parts: Vec::new, run: resources::memory },
+    Workload { name: "idle", parts: Vec::new, run: resources::idle },
+    Workload { name: "restart", parts: Vec::new, run: resources::restart },
+    Workload { name: "workers", parts: Vec::new, run: resources::workers },
+    Workload { name: "tpch", parts: tpch::parts, run: tpch::run },
+];
+
+/// The data fits in memory and nothing spills. Durability is PostgreSQL's default.
+const POSTGRES_SETTINGS: &[&str] = &[
+    "shared_buffers=3GB",
+    "effective_cache_size=8GB",
+    "work_mem=1GB",
+    "maintenance_work_mem=1GB",
+    "max_wal_size=8GB",
+    "random_page_cost=1.1",
+    "jit=off",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Freshet's worker threads; by default, the number of cores.
+    /// Multiplies sizes and durations.
+    #[arg(long, default_value_t = 1.0)]
+    pub scale: f64,
+    /// The worker threads of Freshet and of its peers; by default, the number of cores.
     #[arg(long, default_value_t = std::thread::available_parallelism().map_or(1, usize::from))]
-    workers: usize,
+    pub workers: usize,
+    /// The seconds that one step may take. Loading a table may take ten times as long.
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    pub time_limit: u64,
     /// Leaves out the peers.
     #[arg(long)]
-    alone: bool,
-    /// The workloads to run; all, if there is none.
-    workloads: Vec<String>,
+    pub alone: bool,
+    /// Workloads such as `shop`, or parts such as `tpch/q3`; all, if there is none.
+    pub workloads: Vec<String>,
 }
 
-/// One system's figures. The systems of a workload have the same ones, in the same order.
-struct Measured {
-    system: String,
-    figures: Vec<(&'static str, Option<Figure>)>,
+/// Fails if a result is wrong. Returns the number of steps that ran out of time or memory.
+pub fn run(options: &Options) -> Result<usize> {
+    ensure!(options.scale > 0.0 && options.scale <= 100.0, "the scale is above 0, up to 100");
+    ensure!(options.workers > 0, "there is at least one worker");
+    options.workloads.iter().try_for_each(|name| check_name(name))?;
+    println!("scale {}, {} workers", options.scale, options.workers);
+
+    let (report, mut failed) = (Report::default(), Vec::new());
+    for workload in WORKLOADS {
+        let names = |wanted: &String| wanted.split('/').next() == Some(workload.name);
+        if !options.workloads.is_empty() && !options.workloads.iter().any(names) {
+            continue;
+        }
+        report.heading(workload.name);
+        let bench = Bench { options, report: &report, workload: workload.name };
+        match bench.attempt(|| (workload.run)(&bench)) {
+            Ok(Ok(())) => {}
+            Ok(Err(unfinished)) => report.figure("the rest of this workload", Err(unfinished)),
+            Err(error) => {
+                println!("FAILED: {error:#}");
+                failed.push(workload.name);
+            }
+        }
+    }
+    report.close();
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(report.unfinished())
 }
 
-#[derive(Clone, Copy)]
-enum Figure {
-    Time(Duration),
-    Bytes(u64),
+fn check_name(wanted: &str) -> Result<()> {
+    let (name, part) = wanted.split_once('/').map_or((wanted, None), |(a, b)| (a, Some(b)));
+    let Some(workload) = WORKLOADS.iter().find(|workload| workload.name == name) else {
+        let names: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
+        bail!("there is no workload {name:?}, only {names:?}");
+    };
+    let parts = (workload.parts)();
+    match part {
+        Some(part) if !parts.iter().any(|known| known == part) => {
+            bail!("{name} has no part {part:?}, only {parts:?}")
+        }
+        _ => Ok(()),
+    }
 }
 
-impl Figure {
-    fn value(self) -> f64 {
-        match self {
-            Figure::Time(time) => time.as_secs_f64(),
-            Figure::Bytes(bytes) => bytes as f64,
+/// What a workload runs with.
+struct Bench<'a> {
+    options: &'a Options,
+    report: &'a Report,
+    workload: &'static str,
+}
+
+impl Bench<'_> {
+    fn wants(&self, part: &str) -> bool {
+        let (wanted, name) = (&self.options.workloads, format!("{}/{part}", self.workload));
+        wanted.is_empty() || wanted.iter().any(|it| it == self.workload || *it == name)
+    }
+
+    /// A size that is `full` at scale 1, and never below `least`.
+    fn size(&self, full: usize, least: usize) -> usize {
+        ((full as f64 * self.options.scale).round() as usize).max(least)
+    }
+
+    /// A duration that is `full` seconds from scale 1 up.
+    fn seconds(&self, full: f64) -> Duration {
+        Duration::from_secs_f64(full * self.options.scale.min(1.0))
+    }
+
+    fn time_limit(&self) -> Duration {
+        Duration::from_secs(self.options.time_limit)
+    }
+
+    fn freshet(&self) -> Server {
+        Server::for_long_run(self.options.workers)
+    }
+
+    fn postgres(&self) -> Option<Postgres> {
+        (!self.options.alone).then(|| Postgres::with_settings(POSTGRES_SETTINGS))
+    }
+
+    fn connect(&self, endpoint: Endpoint) -> Result<Session> {
+        Session::open(endpoint, self.time_limit())
+    }
+
+    /// Runs a step. Running out of time or memory is an outcome; any other error stays one.
+    fn attempt<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<Outcome<T>> {
+        match step() {
+            Ok(value) => Ok(Ok(value)),
+            Err(error) => Unfinished::behind(&error).map(Err).ok_or(error),
         }
     }
 
-    fn text(self) -> String {
-        match self {
-            Figure::Time(time) => format!("{time:.2?}"),
-            Figure::Bytes(bytes) => format!("{} MB", bytes / 1_000_000),
+    /// Waits until the server has done what earlier steps left it, so that the next starts level.
+    fn settle(&self, server: &Server) {
+        let (window, deadline) = (self.seconds(0.2), Instant::now() + self.seconds(30.0));
+        while let Some(before) = server.cpu_time().filter(|_| Instant::now() < deadline) {
+            std::thread::sleep(window);
+            if server.cpu_time().is_none_or(|after| after - before <= window / 10) {
+                return;
+            }
         }
     }
+}
+
+fn timed<T>(step: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
+    let started = Instant::now();
+    let value = step()?;
+    Ok((value, started.elapsed()))
 }
 
 /// The time that `percent` of `times` do not exceed.
-fn percentile(times: &mut [Duration], percent: usize) -> Option<Figure> {
+fn percentile(times: &[Duration], percent: usize) -> Duration {
+    let mut times = times.to_vec();
     times.sort_unstable();
-    let rank = (times.len() * percent).div_ceil(100).checked_sub(1)?;
-    Some(Figure::Time(times[rank]))
+    times[(times.len() * percent).div_ceil(100) - 1]
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let names: Vec<_> = WORKLOADS.iter().map(|(name, _)| *name).collect();
-    for wanted in &options.workloads {
-        ensure!(names.contains(&wanted.as_str()), "no workload {wanted:?}; there are {names:?}");
+/// Fails unless the rows are the expected ones, in any order.
+fn check_rows(what: &str, rows: &[String], expected: &[String]) -> Result<()> {
+    let mut expected = expected.to_vec();
+    expected.sort_unstable();
+    match crate::tpch::difference(rows.to_vec(), &expected) {
+        Some(difference) => bail!("{what} is wrong: {difference}"),
+        None => Ok(()),
     }
-    for (name, workload) in WORKLOADS {
-        if options.workloads.is_empty() || options.workloads.iter().any(|wanted| wanted == name) {
-            print_table(name, &workload(options)?);
-        }
-    }
-    Ok(())
-}
-
-fn print_table(workload: &str, systems: &[Measured]) {
-    let Some((freshet, peers)) = systems.split_first() else { return };
-    print!("\n{workload:<32}{:>22}", freshet.system);
-    peers.iter().for_each(|peer| print!("{:>22}{:>16}", peer.system, "peer / Freshet"));
-    for (index, (label, ours)) in freshet.figures.iter().enumerate() {
-        let text = |figure: Option<Figure>| figure.map_or("-".to_owned(), Figure::text);
-        print!("\n{label:<32}{:>22}", text(*ours));
-        for peer in peers {
-            let theirs = peer.figures[index].1;
-            let ratio = theirs.zip(*ours).map(|(a, b)| format!("{:.2}", a.value() / b.value()));
-            print!("{:>22}{:>16}", text(theirs), ratio.as_deref().unwrap_or("-"));
-        }
-    }
-    println!();
 }

@@ -92,7 +92,7 @@ const INSERT_EDGE: &str = "INSERT INTO depends VALUES ($1, $2)";
 pub const READ_COUNT: &str = "SELECT n FROM counts WHERE package = $1";
 
 /// Checks the count that was read for `package`. One that needs nothing has no row.
-pub fn verify_count(graph: &Graph, package: Node, row: Option<postgres::Row>) -> Result<()> {
+fn verify_count(graph: &Graph, package: Node, row: Option<postgres::Row>) -> Result<()> {
     let (count, expected) = (row.map_or(0, |row| row.get::<_, i64>(0)), graph.reach(package).len());
     ensure!(count == expected as i64, "{} needs {expected}, not {count}", graph.name(package));
     Ok(())

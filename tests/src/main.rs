@@ -52,6 +52,6 @@ fn main() -> anyhow::Result<()> {
         Suite::Queries(options) => random_queries::run(&options),
         Suite::Functions(options) => functions::run(&options),
         Suite::Steady(options) => steady::run(&Server::for_long_run(2), &options),
-        Suite::Bench(options) => bench::run(&options),
+        Suite::Bench(options) => bench::run(&options).map(drop),
     }
 }

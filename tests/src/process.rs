@@ -161,6 +161,14 @@ pub(crate) fn memory(id: u32) -> Option<u64> {
     status_figure(id, "VmRSS:")
 }
 
+/// The processor time of all its threads so far, in steps of 10 ms. Linux only.
+pub(crate) fn cpu_time(id: u32) -> Option<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    // User and system time follow the program's name, which may contain anything.
+    let ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    Some(Duration::from_millis(10) * ticks.map(|it| it.parse::<u32>().ok()).sum::<Option<u32>>()?)
+}
+
 fn status_figure(id: u32, label: &str) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(label))?;

@@ -10,7 +10,7 @@ use postgres::Client;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::process::{Process, memory, peak_memory};
+use crate::process::{Process, cpu_time, memory, peak_memory};
 use crate::{Endpoint, settings};
 
 /// A running server. Dropping it kills the process, and fails the test if the server panicked.
@@ -82,6 +82,11 @@ impl Server {
     /// What it has resident now.
     pub fn memory(&self) -> Option<u64> {
         memory(self.process.id())
+    }
+
+    /// The processor time that it has used.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        cpu_time(self.process.id())
     }
 
     /// Sends SIGTERM and waits for the exit.

@@ -1,7 +1,7 @@
 //! The 22 queries of TPC-H as materialized views, held against PostgreSQL through changes.
 
-mod data;
-mod queries;
+pub(crate) mod data;
+pub(crate) mod queries;
 
 use std::io::Write;
 
@@ -40,7 +40,8 @@ pub struct Options {
 pub fn run(server: &Server, options: &Options) -> Result<()> {
     ensure!(options.scale >= 0.01, "below scale 0.01 the generator repeats keys");
     let numbers = (1..=22).filter(|n| options.queries.is_empty() || options.queries.contains(n));
-    let queries: Vec<_> = numbers.map(|number| (number, queries::text(number))).collect();
+    let queries: Vec<_> =
+        numbers.map(|number| (number, queries::text(number, options.scale))).collect();
     let data = Data::new(options.scale);
     let halves = options.thin * 2;
 
@@ -119,7 +120,8 @@ impl Pair {
     }
 }
 
-fn difference(mut rows: Vec<String>, expected: &[String]) -> Option<String> {
+/// The first difference between `rows` and the sorted `expected`.
+pub(crate) fn difference(mut rows: Vec<String>, expected: &[String]) -> Option<String> {
     rows.sort_unstable();
     let at = (0..rows.len().max(expected.len())).find(|&at| rows.get(at) != expected.get(at))?;
     let (got, wanted) = (rows.get(at), expected.get(at));

@@ -1,122 +1,152 @@
-//! Debian's transitive closure, beside PostgreSQL's `WITH RECURSIVE`.
+//! The transitive closure of Debian's dependencies: building it, and deleting single edges.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Result;
-use postgres::Client;
+use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use super::{Figure, Measured, Options, percentile};
-use crate::debian::{self, Graph};
-use crate::process::peak_memory;
-use crate::{Endpoint, Postgres, Server, Sql};
+use super::duckdb::DuckDb;
+use super::report::{Figure, Outcome, Reach};
+use super::{Bench, Session, check_rows, percentile, timed};
+use crate::debian::{self, Graph, Node};
 
-/// What differs between the systems.
-struct Dialect {
-    /// Runs after the load, and counts as part of it.
-    prepare: &'static [&'static str],
-    closure: &'static str,
-    /// Makes the views current after a write.
-    refresh: &'static [&'static str],
-    deletes: usize,
+const STANDARD_CLOSURE: &str = "
+    WITH RECURSIVE reach (package, dependency) AS (
+        SELECT package, dependency FROM depends
+        UNION
+        SELECT r.package, d.dependency FROM reach r JOIN depends d ON d.package = r.dependency
+    )
+    SELECT * FROM reach";
+
+/// The figures of a system that maintains the closure.
+struct Maintained {
+    build: Duration,
+    peak_memory: Option<u64>,
+    deletes: Vec<Duration>,
 }
 
-const FRESHET: Dialect =
-    Dialect { prepare: &[], closure: debian::CLOSURE, refresh: &[], deletes: 200 };
+/// An edge to delete, and how many packages its start needs after that.
+type Delete = ((Node, Node), usize);
 
-const POSTGRES: Dialect = Dialect {
-    prepare: &["VACUUM ANALYZE"],
-    closure: "
-        CREATE MATERIALIZED VIEW closure AS
-        WITH RECURSIVE reach (package, dependency) AS (
-            SELECT package, dependency FROM depends
-            UNION
-            SELECT r.package, d.dependency FROM reach r JOIN depends d ON d.package = r.dependency
-        )
-        SELECT * FROM reach",
-    refresh: &["REFRESH MATERIALIZED VIEW closure", "REFRESH MATERIALIZED VIEW counts"],
-    // Each one costs a whole build.
-    deletes: 1,
-};
-
-pub(super) fn run(options: &Options) -> Result<Vec<Measured>> {
-    let Some(graph) = debian::graph()? else { return Ok(Vec::new()) };
-
-    let server = Server::for_long_run(options.workers);
-    let mut figures = measure(server.endpoint(), &mut server.connect(), &FRESHET, graph.clone())?;
-    figures.push((MEMORY, server.peak_memory().map(Figure::Bytes)));
-    let mut systems =
-        vec![Measured { system: format!("Freshet, {} workers", options.workers), figures }];
-    drop(server);
-
-    if !options.alone {
-        // Enough memory that nothing spills to disk.
-        let postgres = Postgres::with_settings(&["work_mem=1GB", "shared_buffers=1GB"]);
-        let client = &mut postgres.connect();
-        let mut figures = measure(postgres.endpoint(), client, &POSTGRES, graph)?;
-        let backend = client.row("SELECT pg_backend_pid()").parse()?;
-        figures.push((MEMORY, peak_memory(backend).map(Figure::Bytes)));
-        let version = client.row("SELECT split_part(current_setting('server_version'), ' ', 1)");
-        systems.push(Measured { system: format!("PostgreSQL {version}"), figures });
+pub fn run(bench: &Bench) -> Result<()> {
+    let Some(mut graph) = debian::graph()? else { return Ok(()) };
+    if bench.options.scale < 1.0 {
+        graph.restrict_to("database");
     }
-    Ok(systems)
+    let (random, mut after) = (&mut StdRng::seed_from_u64(12), graph.clone());
+    let delete = |_| {
+        let edge = after.random_edge(random);
+        after.remove(edge);
+        (edge, after.reach(edge.0).len())
+    };
+    let deletes: Vec<_> = (0..bench.size(200, 5).min(200)).map(delete).collect();
+
+    let duckdb = DuckDb::start(bench)?.map(|duckdb| bench.attempt(|| on_duckdb(duckdb, &graph)));
+    let duckdb = duckdb.transpose()?;
+    let postgres = bench.postgres().map(|postgres| {
+        debian::load(postgres.endpoint(), &graph)?;
+        let session = &mut bench.connect(postgres.endpoint())?;
+        session.vacuum()?;
+        bench.attempt(|| {
+            let view = format!("CREATE MATERIALIZED VIEW closure AS {STANDARD_CLOSURE}");
+            let time = build(session, &view)?;
+            debian::verify(&mut session.client, &graph)?;
+            Ok(Figure::Time(time))
+        })
+    });
+    let postgres = postgres.transpose()?;
+    let direct: Option<Outcome<Maintained>> = None;
+    let ours = bench.attempt(|| on_freshet(bench, &graph, &deletes, &after))?;
+
+    let both = |figure: &dyn Fn(&Maintained) -> Figure| {
+        let of = |it: &Outcome<Maintained>| it.as_ref().map(figure).map_err(|reason| *reason);
+        (of(&ours), direct.as_ref().map(of))
+    };
+    let (build, theirs) = both(&|it| Figure::Time(it.build));
+    let peers = [
+        ("PostgreSQL", postgres, Some(Reach::Better(3.0))),
+        ("differential", theirs, None),
+        ("DuckDB", duckdb, None),
+    ];
+    bench.report.compare("first build", build, &peers);
+    if ours.as_ref().is_ok_and(|it| it.peak_memory.is_some()) {
+        let (memory, theirs) = both(&|it| Figure::Bytes(it.peak_memory.unwrap_or(0)));
+        let peers = [("differential", theirs, Some(Reach::Within(3.0)))];
+        bench.report.compare("peak memory", memory, &peers);
+    }
+    for (name, percent, reach) in [("median", 50, Some(Reach::Within(3.0))), ("99th", 99, None)] {
+        let (time, theirs) = both(&|it| Figure::Time(percentile(&it.deletes, percent)));
+        let label = format!("delete an edge and read, {name}");
+        bench.report.compare(&label, time, &[("differential", theirs, reach)]);
+    }
+    Ok(())
 }
 
-const MEMORY: &str = "peak resident memory";
-
-fn measure(
-    endpoint: Endpoint,
-    client: &mut Client,
-    dialect: &Dialect,
-    mut graph: Graph,
-) -> Result<Vec<(&'static str, Option<Figure>)>> {
-    let started = Instant::now();
-    debian::load(endpoint, &graph)?;
-    dialect.prepare.iter().for_each(|statement| client.run(statement));
-    let load = started.elapsed();
-
-    // CREATE returns before Freshet has built a view, so the clock runs until both are read whole.
-    let started = Instant::now();
-    client.run(dialect.closure);
-    client.run(debian::COUNTS);
-    let totals =
-        [client.row("SELECT count(*) FROM closure"), client.row("SELECT sum(n) FROM counts")];
-    client.query(debian::READ_COUNT, &[&"libc6"])?;
-    let build = started.elapsed();
-    let pairs = debian::verify(client, &graph)?.to_string();
-    assert_eq!(totals, [pairs.as_str(); 2]);
-
-    let times = &mut delete_edges(client, dialect, &mut graph)?;
-    debian::verify(client, &graph)?;
-    Ok(vec![
-        ("load with \\copy", Some(Figure::Time(load))),
-        ("build and read both views", Some(Figure::Time(build))),
-        ("DELETE to new count, median", percentile(times, 50)),
-        ("DELETE to new count, 99th", percentile(times, 99)),
-        ("DELETE to new count, slowest", percentile(times, 100)),
-    ])
+/// CREATE returns before Freshet has built a view, so the clock runs until the last is read.
+fn build(session: &mut Session, closure: &str) -> Result<Duration> {
+    let ((), time) = timed(|| {
+        session.run(closure)?;
+        session.run(debian::COUNTS)?;
+        session.run("SELECT * FROM closure LIMIT 1")?;
+        session.run(&debian::READ_COUNT.replace("$1", "'libc6'"))
+    })?;
+    Ok(time)
 }
 
-/// Deletes random edges, and times each from the DELETE to reading its package's new count.
-fn delete_edges(
-    client: &mut Client,
-    dialect: &Dialect,
-    graph: &mut Graph,
-) -> Result<Vec<Duration>> {
-    let random = &mut StdRng::seed_from_u64(12);
+fn on_freshet(
+    bench: &Bench,
+    graph: &Graph,
+    deletes: &[Delete],
+    after: &Graph,
+) -> Result<Maintained> {
+    let server = bench.freshet();
+    debian::load(server.endpoint(), graph)?;
+    bench.settle(&server);
+    let session = &mut bench.connect(server.endpoint())?;
+    let build = build(session, debian::CLOSURE)?;
+    bench.settle(&server);
+    let (client, peak_memory) = (&mut session.client, server.peak_memory());
+    debian::verify(client, graph)?;
+
     let (delete, read) =
         (client.prepare(debian::DELETE_EDGE)?, client.prepare(debian::READ_COUNT)?);
     let mut times = Vec::new();
-    for _ in 0..dialect.deletes {
-        let (from, to) = graph.random_edge(random);
-        graph.remove((from, to));
-        let started = Instant::now();
-        client.execute(&delete, &[&graph.name(from), &graph.name(to)])?;
-        dialect.refresh.iter().for_each(|statement| client.run(statement));
-        let row = client.query_opt(&read, &[&graph.name(from)])?;
-        times.push(started.elapsed());
-        debian::verify_count(graph, from, row)?;
+    for &((from, to), expected) in deletes {
+        let (from, to) = (graph.name(from), graph.name(to));
+        let (row, time) = timed(|| {
+            client.execute(&delete, &[&from, &to])?;
+            Ok(client.query_opt(&read, &[&from])?)
+        })?;
+        let count = row.map_or(0, |row| row.get::<_, i64>(0));
+        ensure!(count == expected as i64, "{from} needs {expected}, not {count}");
+        times.push(time);
     }
-    Ok(times)
+    debian::verify(client, after)?;
+    Ok(Maintained { build, peak_memory, deletes: times })
+}
+
+/// Each package that needs any, with the number that it needs.
+fn counts(graph: &Graph) -> Vec<String> {
+    let closure = graph.closure();
+    let line = |pairs: &[(Node, Node)]| format!("{}|{}", graph.name(pairs[0].0), pairs.len());
+    closure.chunk_by(|a, b| a.0 == b.0).map(line).collect()
+}
+
+fn edge_line(graph: &Graph, (from, to): (Node, Node)) -> String {
+    format!("{}|{}\n", graph.name(from), graph.name(to))
+}
+
+fn on_duckdb(mut duckdb: DuckDb, graph: &Graph) -> Result<Figure> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, graph.edges().map(|edge| edge_line(graph, edge)).collect::<String>())?;
+    duckdb.rows("CREATE TABLE depends (package text, dependency text)")?;
+    duckdb.load("depends", file.path())?;
+    let build = format!(
+        "CREATE TABLE closure AS {STANDARD_CLOSURE};
+         CREATE TABLE counts AS SELECT package, count(*) FROM closure GROUP BY package"
+    );
+    let (_, time) = timed(|| duckdb.rows(&build))?;
+    check_rows("DuckDB's counts", &duckdb.rows("SELECT * FROM counts")?, &counts(graph))?;
+    Ok(Figure::Time(time))
 }

@@ -1,7 +1,6 @@
 //! The query templates of `tpchgen`, filled in.
 
-/// Each query's parameters, split by `|`. They are the specification's validation values, except
-/// where those select nothing from little data.
+/// Each query's parameters, split by `|`. They are the specification's validation values.
 const PARAMETERS: [&str; 22] = [
     "90",
     "15|BRASS|EUROPE",
@@ -13,23 +12,33 @@ const PARAMETERS: [&str; 22] = [
     "BRAZIL|AMERICA|ECONOMY ANODIZED STEEL",
     "green",
     "1993-10-01",
-    "GERMANY|0.001",
+    "GERMANY|0.0001",
     "MAIL|SHIP|1994-01-01",
     "special|requests",
     "1995-09-01",
     "1996-01-01",
     "Brand#45|MEDIUM POLISHED|49|14|23|45|19|3|36|9",
     "Brand#23|MED BAG",
-    "250",
+    "300",
     "Brand#12|Brand#23|Brand#34|1|10|20",
-    "forest|1994-01-01|UNITED STATES",
-    "UNITED STATES",
+    "forest|1994-01-01|CANADA",
+    "SAUDI ARABIA",
     "13|31|23|29|30|18|17",
 ];
 
+/// In place of those that select nothing from little data.
+const BELOW_SCALE_ONE: [(i32, &str); 4] = [
+    (11, "GERMANY|0.001"),
+    (18, "250"),
+    (20, "forest|1994-01-01|UNITED STATES"),
+    (21, "UNITED STATES"),
+];
+
 /// The query, with the row limit that the specification gives it.
-pub fn text(number: i32) -> String {
-    let query = statement(number, if number == 15 { 1 } else { 0 });
+pub fn text(number: i32, scale: f64) -> String {
+    let other = BELOW_SCALE_ONE.iter().find(|(query, _)| scale < 1.0 && *query == number);
+    let parameters = other.map_or(PARAMETERS[number as usize - 1], |(_, values)| values);
+    let query = statement(number, parameters, if number == 15 { 1 } else { 0 });
     match number {
         2 | 18 | 21 => query + " limit 100",
         3 => query + " limit 10",
@@ -40,14 +49,14 @@ pub fn text(number: i32) -> String {
 
 /// The view that query 15 reads.
 pub fn revenue_view() -> String {
-    statement(15, 0)
+    statement(15, PARAMETERS[14], 0)
 }
 
-fn statement(number: i32, nth: usize) -> String {
+fn statement(number: i32, parameters: &str, nth: usize) -> String {
     let template = tpchgen::q_and_a::queries::query(number).expect("TPC-H has 22 queries");
     // PostgreSQL has no precision for an interval's days.
     let mut text = template.replace("day (3)", "day").replace("revenue:s", "revenue0");
-    let parameters: Vec<_> = PARAMETERS[number as usize - 1].split('|').collect();
+    let parameters: Vec<_> = parameters.split('|').collect();
     // Last first, so that `:1` does not match `:10`.
     for (index, value) in parameters.iter().enumerate().rev() {
         text = text.replace(&format!(":{}", index + 1), value);

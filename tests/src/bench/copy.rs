@@ -1,0 +1,42 @@
+//! One COPY of CSV rows into a table with a primary key.
+
+use anyhow::Result;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+
+use super::report::{Figure, Reach, grouped};
+use super::{Bench, Session, check_rows, timed};
+
+const TABLE: &str = "CREATE TABLE payments (
+    id bigint PRIMARY KEY, account int, amount numeric(12, 2), day date, note text)";
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let row = |id: usize| {
+        let (account, units, cents) = (id * 7919 % 10_000, id * 31 % 5000, id % 100);
+        let (month, day) = (1 + id % 12, 1 + id % 28);
+        format!("{id},{account},{units}.{cents:02},2024-{month:02}-{day:02},Payment {id}")
+    };
+    let mut rows: Vec<_> = (0..bench.size(1_000_000, 100)).map(row).collect();
+    let expected: Vec<_> = rows.iter().map(|row| row.replace(',', "|")).collect();
+
+    for (order, reach) in [("in key order", Some(Reach::Better(1.5))), ("shuffled", None)] {
+        let csv = rows.join("\n") + "\n";
+        let measure = |mut session: Session| {
+            bench.attempt(|| {
+                session.run(TABLE)?;
+                let copy = || session.copy_as("payments", "FORMAT csv", csv.as_bytes());
+                let ((), time) = timed(copy)?;
+                check_rows("the table", &session.rows("SELECT * FROM payments")?, &expected)?;
+                Ok(Figure::rate(expected.len(), time))
+            })
+        };
+        let theirs = bench.postgres().map(|postgres| measure(bench.connect(postgres.endpoint())?));
+        let peers = [("PostgreSQL", theirs.transpose()?, reach)];
+        let server = bench.freshet();
+        let ours = measure(bench.connect(server.endpoint())?)?;
+        bench.report.compare(&format!("{} rows, {order}", grouped(rows.len())), ours, &peers);
+        rows.shuffle(&mut StdRng::seed_from_u64(12));
+    }
+    Ok(())
+}
