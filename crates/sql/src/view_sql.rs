@@ -6,9 +6,9 @@
 
 mod text;
 
-use freshet_catalog::{Catalog, NamedRelation, Object, View};
+use freshet_catalog::{NamedRelation, Object, View};
 use freshet_expr::quote_identifier as quote;
-use freshet_repr::{ObjectId, Result};
+use freshet_repr::{ObjectId, Result, codec};
 
 use self::text::Text;
 use crate::Naming;
@@ -25,26 +25,20 @@ enum Style {
     Wrapped,
 }
 
-/// The view's query, as it must be written under `search_path` to give the view's columns.
-pub fn view_sql(
-    catalog: &Catalog,
-    view: &View,
-    database: ObjectId,
-    search_path: &[String],
-) -> Result<String> {
+/// The view's query, as it must be written under the search path to give the view's columns.
+pub fn view_sql(naming: Naming<'_>, view: &View) -> Result<String> {
     let definition = &view.definition;
-    let ((relation, own_names), mentions) = find_mentions(catalog, definition)?;
+    let ((relation, own_names), mentions) = find_mentions(naming.catalog, definition)?;
     let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
     let write = |style: Style, names: &[String]| -> Result<String> {
-        let search_path = if style == Style::Wrapped { &[] } else { search_path };
-        let naming = Naming { catalog, database, search_path, temporary_schema: "" };
+        let naming = if style == Style::Wrapped { Naming { search_path: &[], ..naming } } else { naming };
         let text = Text::new(&definition.sql)?;
         let mut editor = Editor { text, naming, view, style, aliased: Vec::new() };
         editor.edit(&mentions, names);
         Ok(editor.text.finish())
     };
     let means = |sql: &str, names: &[String]| {
-        let meaning = bind_text(catalog, (database, search_path), &definition.time_zone, sql);
+        let meaning = bind_text(naming, &definition.time_zone, sql);
         meaning.is_ok_and(|meaning| meaning.0 == relation && meaning.1 == names)
     };
     let with_names = |sql: String| {
@@ -87,6 +81,12 @@ impl Editor<'_> {
         for (position, parts, id) in &mentions.types {
             if let Some(object) = self.naming.catalog.get(*id) {
                 self.text.replace_name(*position, *parts, self.naming.qualified(object));
+            }
+        }
+        for (position, literal) in &mentions.literals {
+            let mut names = String::new();
+            if codec::write_text(literal.datum(), &literal.ty, &self.naming, &mut names).is_ok() {
+                self.text.replace_string(*position, &names);
             }
         }
         mentions.references.iter().for_each(|reference| self.reference(reference));

@@ -32,6 +32,8 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         stable "pg_collation_is_visible" (collation: Oid) -> Result<Option<Bool>> {
             is_visible(call, Registry::Collation, collation)
         }
+        // All of them are in `pg_catalog`.
+        stable "pg_operator_is_visible" | "pg_opclass_is_visible" (_object: Oid) -> Bool { true }
         stable "obj_description" (object: Oid) -> Result<Option<Text>> {
             description(call, object, None, 0)
         }
@@ -134,7 +136,8 @@ fn declare_definitions(list: &mut Vec<Declaration>) {
         stable defaults("false") "pg_get_triggerdef" (_trigger: Oid, _pretty: Bool) -> Option<Text> { None }
         stable "pg_get_partkeydef" | "pg_get_function_sqlbody" | "pg_get_statisticsobjdef"
             | "pg_get_statisticsobjdef_columns" (_object: Oid) -> Option<Text> { None }
-        stable "pg_statistics_obj_is_visible" | "pg_conversion_is_visible" | "pg_ts_config_is_visible"
+        stable "pg_statistics_obj_is_visible" | "pg_conversion_is_visible" | "pg_opfamily_is_visible"
+            | "pg_ts_config_is_visible"
             | "pg_ts_dict_is_visible" | "pg_ts_parser_is_visible" | "pg_ts_template_is_visible"
             (_object: Oid) -> Option<Bool> { None }
     }

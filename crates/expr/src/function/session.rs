@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use freshet_repr::{Array, Datum, Interrupt, Result, datetime, error};
+use freshet_repr::{Array, Datum, Interrupt, Registry, Result, datetime, error};
 
 use super::Call;
 use crate::declaration::marker::*;
@@ -39,6 +39,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let schemas = call.context.current_schemas()?;
             let is_implicit = include_implicit && !schemas.iter().any(|name| name == "pg_catalog");
             let implicit = is_implicit.then_some("pg_catalog").into_iter();
+            let catalog = call.context.system_catalog()?;
+            let temporary = catalog.temporary_schema().filter(|_| include_implicit);
+            let temporary = temporary.and_then(|oid| catalog.object_name(Registry::Namespace, oid));
+            let implicit = temporary.as_deref().filter(|own| !schemas.iter().any(|name| name == own)).into_iter().chain(implicit);
             let names = implicit.chain(schemas.iter().map(String::as_str));
             Ok(Array::list(call.arena, names.map(Datum::Text)))
         }

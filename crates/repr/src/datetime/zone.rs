@@ -203,6 +203,17 @@ impl TimeZone {
         self.definition.as_ref().map(|definition| &definition.rules)
     }
 
+    /// Every zone of the time zone database.
+    pub fn all() -> impl Iterator<Item = TimeZone> {
+        tz::db().available().filter_map(|name| TimeZone::named(name.as_str()))
+    }
+
+    /// Whether daylight saving time is in force at a `timestamptz`.
+    pub fn saves_daylight(&self, timestamp: i64) -> bool {
+        let Some(Rules::Changing(zone)) = self.rules() else { return false };
+        zone.to_offset_info(instant(timestamp.into())).dst().is_dst()
+    }
+
     /// Whether its offset has never changed.
     pub fn is_fixed(&self) -> bool {
         match self.rules() {

@@ -2,6 +2,7 @@
 
 use freshet_catalog::builtin::PG_CATALOG;
 use freshet_catalog::{Action, ForeignKey, Object, Timing};
+use freshet_expr::Scalar;
 use freshet_repr::ObjectId;
 
 use super::Subject;
@@ -74,6 +75,15 @@ pub fn numbers(relation: &Object, columns: &[usize]) -> Vec<i16> {
     columns.iter().map(|index| relation.item.column_number(*index)).collect()
 }
 
+fn columns_in_order(condition: &Scalar) -> Vec<usize> {
+    let mut columns = Vec::new();
+    condition.visit(&mut |node| {
+        let new = node.as_column().filter(|column| !columns.contains(column));
+        columns.extend(new);
+    });
+    columns
+}
+
 impl Subject {
     pub(super) fn constraints<'a>(
         &'a self,
@@ -96,7 +106,7 @@ impl Subject {
             id: object.id,
             object,
             kind: "c",
-            columns: check.condition.support().into_iter().collect(),
+            columns: columns_in_order(&check.condition),
             index: None,
             timing: Timing::NotDeferrable,
             is_valid: check.is_valid,

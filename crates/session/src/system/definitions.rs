@@ -143,8 +143,7 @@ impl Subject {
     }
 
     fn query_of(&self, view: &Object) -> Option<Result<String>> {
-        let path = &self.settings.search_path;
-        let sql = freshet_sql::view_sql(&self.catalog, view.item.view()?, self.database, path);
+        let sql = freshet_sql::view_sql(self.naming(), view.item.view()?);
         Some(sql.map(|sql| format!(" {sql};")))
     }
 

@@ -3,7 +3,7 @@
 mod columns;
 mod constraints;
 
-use freshet_catalog::builtin::{INFORMATION_SCHEMA, SUPERUSER};
+use freshet_catalog::builtin::{COLLATIONS, INFORMATION_SCHEMA, SUPERUSER};
 use freshet_catalog::{Item, Object};
 use freshet_sql::naming::routines;
 
@@ -65,6 +65,34 @@ pub fn declare(list: &mut Vec<Declaration>) {
             table_schema: name = subject.schema_name(table),
             table_name: name = table.name,
         }
+        view 13009 view_column_usage of Objects [view_name] for (table, column) in (subject.columns_read_by_view(object)) {
+            view_catalog: name = subject.database_name(),
+            view_schema: name = subject.schema_name(object),
+            view_name: name = object.name,
+            table_catalog: name = subject.database_name(),
+            table_schema: name = subject.schema_name(table),
+            table_name: name = table.name,
+            column_name: name = column,
+        }
+        view 13011 enabled_roles of Server for () in ([()]) {
+            role_name: name = SUPERUSER,
+        }
+        view 13012 collations of Server for (_, name) in (COLLATIONS) {
+            collation_catalog: name = subject.database_name(),
+            collation_schema: name = "pg_catalog",
+            collation_name: name = name,
+            pad_attribute: varchar = "NO PAD",
+        }
+        view 13013 character_sets of Server for () in ([()]) {
+            character_set_catalog: name = NULL,
+            character_set_schema: name = NULL,
+            character_set_name: name = "UTF8",
+            character_repertoire: name = "UCS",
+            form_of_use: name = "UTF8",
+            default_collate_catalog: name = subject.database_name(),
+            default_collate_schema: name = "pg_catalog",
+            default_collate_name: name = "ucs_basic",
+        }
         view 13006 table_privileges of Objects [table_name] for privilege in (subject.table_privileges(object)) {
             grantor: name = SUPERUSER,
             grantee: name = SUPERUSER,
@@ -120,6 +148,17 @@ impl Subject {
         let named = view.depends_on.iter().filter(|_| matches!(view.item, Item::View(_)));
         let named = named.filter_map(|id| self.catalog.get(*id).map(|object| &**object));
         named.filter(|object| self.standard_kind(object).is_some())
+    }
+
+    fn columns_read_by_view<'a>(&'a self, view: &'a Object) -> impl Iterator<Item = (&'a Object, &'a str)> {
+        self.read_by_view(view).flat_map(|table| {
+            let all = (table.id, 1)..=(table.id, i16::MAX);
+            let read = view.item.view().map(|view| view.definition.columns_read.range(all));
+            read.into_iter().flatten().filter_map(move |(_, number)| {
+                let (_, columns) = table.item.relation()?;
+                Some((table, &*columns[table.item.column_index(*number)?].name))
+            })
+        })
     }
 
     fn table_privileges(&self, object: &Object) -> impl Iterator<Item = &'static str> {

@@ -241,10 +241,17 @@ impl Subject {
     }
 
     fn options_of(&self, object: &Object) -> Vec<String> {
-        match (&object.item, self.naming().index(object)) {
-            (_, Some(index)) => index.form.options.clone(),
+        let mut options = match (&object.item, self.naming().index(object)) {
+            (_, Some(index)) => return index.form.options.clone(),
             (Item::Table(table), _) => table.options.storage.clone(),
             _ => Vec::new(),
+        };
+        if let Some(micros @ 1..) = object.item.durable().map(|durable| durable.retain_history) {
+            options.push(match micros % 1_000_000 {
+                0 => format!("retain_history={} seconds", micros / 1_000_000),
+                _ => format!("retain_history={micros} microseconds"),
+            });
         }
+        options
     }
 }

@@ -1,11 +1,12 @@
-//! Databases, schemas and roles.
+//! Databases, schemas, roles and time zones.
 
 use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER, SUPERUSER_ID};
 use freshet_catalog::{Database, Item, Object};
-use freshet_repr::ObjectId;
+use freshet_repr::{Interval, ObjectId, TimeZone};
 
 use super::declaration::{Declaration, NULL, relations};
 use super::privileges::is_open_schema;
+use crate::context::wall_clock;
 
 /// `freshet_catalog` is shown as a built-in extension, which is what makes `pg_dump` leave it out.
 pub const EXTENSION: ObjectId = ObjectId(15002);
@@ -97,6 +98,12 @@ pub fn declare(list: &mut Vec<Declaration>) {
             rolbypassrls: bool = true,
             rolconfig: _text = NULL,
             oid: oid = oid,
+        }
+        view 12122 pg_timezone_names of Server for (zone, now) in (TimeZone::all().zip(std::iter::repeat(wall_clock()))) {
+            name: text = zone.name(),
+            abbrev: text = zone.abbreviation(now),
+            utc_offset: interval = Interval::from_micros(zone.offset(now) * 1_000_000),
+            is_dst: bool = zone.saves_daylight(now),
         }
         view 12014 pg_user of Server for (oid, name) in (ROLES) {
             usename: name = name,

@@ -21,7 +21,8 @@ impl Subject {
     fn own_size(&self, object: &Object) -> i64 {
         let size = match &object.item {
             Item::Index(_) => self.dataflows().ok().and_then(|dataflows| {
-                Some(dataflows.iter().find(|status| status.id == object.id)?.footprint.bytes as i64)
+                let place = dataflows.binary_search_by_key(&object.id, |status| status.id).ok()?;
+                Some(dataflows[place].footprint.bytes as i64)
             }),
             item => item.durable().and_then(|durable| self.shard_size(durable.shard)),
         };

@@ -167,8 +167,13 @@ impl Subject {
         self.catalog.schema_of(object).map(|schema| &*schema.name)
     }
 
+    /// In the order of their ids.
     pub(super) fn dataflows(&self) -> Result<&[DataflowStatus]> {
-        let all = self.dataflows.get_or_init(|| self.coordinator.dataflows(&self.interrupt));
+        let all = self.dataflows.get_or_init(|| {
+            let mut all = self.coordinator.dataflows(&self.interrupt)?;
+            all.sort_by_key(|status| status.id);
+            Ok(all)
+        });
         all.as_deref().map_err(Clone::clone)
     }
 }

@@ -88,7 +88,7 @@ impl Binder<'_> {
         // Only an interval's modifier says how to read the text, as in `INTERVAL '3' DAY`.
         let typmod = if *ty == Type::Interval { typmod } else { -1 };
         let datum = match ty.names_objects() {
-            true => self.parse_names(text, ty, &arena),
+            true => self.parse_names(text, ty, position, &arena),
             false => codec::parse_modified(text, ty, typmod, true, &self.time_zone, &arena),
         };
         Ok(Scalar::literal(datum.map_err(|error| position.mark(error))?, ty.clone()))

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_catalog::Object;
-use freshet_expr::Scalar;
+use freshet_expr::{Literal, Scalar};
 use freshet_repr::ObjectId;
 
 use super::scope::Field;
@@ -18,6 +18,8 @@ pub struct Mentions {
     pub relations: Vec<RelationMention>,
     /// The position, the number of parts of the name, and the type.
     pub types: Vec<(usize, usize, ObjectId)>,
+    /// The values of `regclass` and its kin, each with its position.
+    pub literals: Vec<(usize, Literal)>,
     pub references: Vec<Reference>,
     pub selects: Vec<SelectList>,
     /// The present names of the columns that go by the name that their relation gave them.

@@ -10,8 +10,11 @@ use sqlparser::ast::{BinaryOperator, Expr};
 use super::coerce::{Typed, types_of};
 use super::expression::negate_if;
 use super::rows::when;
-use super::{Binder, Position};
+use super::{Binder, Clause, Position};
 use crate::parse;
+
+/// A longer list in a check is searched as a sorted set.
+const MAX_ORDERED_ITEMS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Quantifier {
@@ -318,6 +321,19 @@ impl Binder<'_> {
         let resolved = resolved.map_err(|error| position.mark(error))?;
         let (needle_type, item_type) = (&resolved.arguments[0], &resolved.arguments[1]);
         let mut needle = self.coerce(needle, needle_type)?;
+        // The catalog shows these expressions again, and a set has forgotten its order.
+        let is_shown = matches!(self.level().clause, Clause::Check | Clause::IndexPredicate);
+        if is_shown && items.len() <= MAX_ORDERED_ITEMS && ty.element().is_none() {
+            let mut elements = Vec::new();
+            for item in items {
+                let item = self.single(item)?;
+                elements.push(self.coerce(item, ty)?);
+            }
+            let array = Typed::new(syntax::array(elements, ty), Type::array_of(ty.clone()), position);
+            let array = self.coerce(array, &Type::array_of(item_type.clone()))?;
+            let test = apply(resolved.routine, vec![Scalar::Column(0), Scalar::Column(1)])?;
+            return Ok(if name == "=" { syntax::any } else { syntax::all }(needle, test, array));
+        }
         let (mut set, mut others) = (Vec::new(), Vec::new());
         let (mut arena, context) =
             (Arena::new(), FixedContext { time_zone: self.time_zone.clone() });

@@ -4,12 +4,14 @@ use std::cell::RefCell;
 
 use freshet_catalog::builtin::{COLLATIONS, SUPERUSER, SUPERUSER_ID};
 use freshet_catalog::{CatalogReads, Namespace, Object};
+use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
-use freshet_repr::{Arena, Datum, ObjectId, Registry, Result, TimeZone, Type, bail, error};
+use freshet_repr::{Arena, Datum, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error};
+use sqlparser::ast::DataType;
 
 use super::names::{Names, missing_relation};
 use super::{Binder, Position};
-use crate::naming::{Naming, Routine, routines_named};
+use crate::naming::{Naming, Routine, pseudo_type_named, routines_named};
 use crate::parse;
 
 /// Resolves the names in a literal, so that the statement depends on what they mean.
@@ -29,7 +31,7 @@ impl TextContext for Resolver<'_, '_> {
 }
 
 impl<'a> Naming<'a> {
-    fn binder(&self) -> Binder<'a> {
+    pub(super) fn binder(&self) -> Binder<'a> {
         let names = Names::SearchPath(self.search_path);
         Binder {
             database: self.database,
@@ -63,18 +65,24 @@ impl Binder<'_> {
         &mut self,
         text: &'t str,
         ty: &Type,
+        position: Position,
         arena: &'t Arena,
     ) -> Result<Datum<'t>> {
+        // Positions inside the literal are not those of the definition.
+        let mut mentions = self.mentions.take();
         let resolver = Resolver { time_zone: self.time_zone.clone(), binder: RefCell::new(self) };
-        codec::parse_text(text, ty, &resolver, arena)
+        let datum = codec::parse_text(text, ty, &resolver, arena)?;
+        if let Some(mentions) = &mut mentions {
+            mentions.literals.push((position.0, Literal::new(datum, ty.clone())));
+        }
+        self.mentions = mentions;
+        Ok(datum)
     }
 
     fn object_id(&mut self, registry: Registry, text: &str) -> Result<u32> {
         let found = match registry {
             Registry::Class | Registry::Namespace => self.dependency(registry, text),
-            Registry::Type => {
-                parse::parse_type(text).and_then(|name| Ok(self.data_type(&name)?.0.oid()))
-            }
+            Registry::Type => parse::parse_type(text).and_then(|name| self.type_oid(&name)),
             Registry::Role => match &*one_name(text)? {
                 SUPERUSER => Ok(SUPERUSER_ID),
                 name => bail!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"),
@@ -125,6 +133,20 @@ impl Binder<'_> {
         found.map(|object| object.id).ok_or_else(|| missing_relation(parts, position))
     }
 
+    /// A type of PostgreSQL's that `pg_type` lacks is missing like any other, so probes find none.
+    fn type_oid(&mut self, name: &DataType) -> Result<u32> {
+        let text = name.to_string();
+        if let Some(oid) = pseudo_type_named(text.trim_start_matches("pg_catalog.")) {
+            return Ok(oid);
+        }
+        match self.data_type(name) {
+            Err(error) if error.state == SqlState::FEATURE_NOT_SUPPORTED => {
+                bail!(UNDEFINED_OBJECT, "type \"{text}\" does not exist")
+            }
+            found => Ok(found?.0.oid()),
+        }
+    }
+
     /// `name(type, …)`.
     fn routine(&mut self, text: &str) -> Result<u32> {
         let Some((name, rest)) = text.split_once('(') else {
@@ -135,10 +157,7 @@ impl Binder<'_> {
         };
         let mut arguments = Vec::new();
         for name in parse::parse_types(list)? {
-            arguments.push(match crate::naming::pseudo_type_named(&name.to_string()) {
-                Some(oid) => oid,
-                None => self.data_type(&name)?.0.oid(),
-            });
+            arguments.push(self.type_oid(&name)?);
         }
         let takes_them = |routine: &&Routine| routine.arguments == arguments;
         match routines_named(&builtin_name(name)?).into_iter().find(takes_them) {

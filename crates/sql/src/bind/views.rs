@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Definition, Item, Object};
 use freshet_plan::logical::{LocalId, Relation};
-use freshet_repr::{CollectionId, Error, ObjectId, Result, TimeZone, bail};
+use freshet_repr::{CollectionId, Error, Result, TimeZone, bail};
 use sqlparser::ast::Query;
 
 use super::coerce::Typed;
@@ -16,7 +16,7 @@ use super::mentions::Mentions;
 use super::names::Names;
 use super::slot::{node_size, unplaced_in};
 use super::{Binder, BoundQuery, too_complex};
-use crate::parse;
+use crate::{Naming, parse};
 
 /// The depth of plan over which the optimizer and the executors can recurse.
 const MAX_DEPTH: usize = 6000;
@@ -67,14 +67,8 @@ pub fn find_mentions(catalog: &Catalog, definition: &Definition) -> Result<(Mean
 }
 
 /// What `sql` would mean as the query of a new view.
-pub fn bind_text(
-    catalog: &Catalog,
-    (database, search_path): (ObjectId, &[String]),
-    time_zone: &str,
-    sql: &str,
-) -> Result<Meaning> {
-    let names = Names::SearchPath(search_path);
-    Binder { database, ..Binder::over(catalog, names, TimeZone::parse(time_zone)?) }.meaning(sql)
+pub fn bind_text(naming: Naming<'_>, time_zone: &str, sql: &str) -> Result<Meaning> {
+    Binder { time_zone: TimeZone::parse(time_zone)?, ..naming.binder() }.meaning(sql)
 }
 
 /// The extent of a plan with all its views expanded.

@@ -45,7 +45,7 @@ impl<'a> Naming<'a> {
             let (table, constraint) = (self.fully_qualified(table), self.named_constraint(object)?);
             return Ok(Some(format!("ALTER TABLE {table} ADD {constraint}")));
         }
-        let query = |view| view_sql(self.catalog, view, self.database, self.search_path);
+        let query = |view| view_sql(*self, view);
         Ok(Some(match &object.item {
             Item::Database(_) => format!("CREATE DATABASE {name}"),
             Item::Schema => format!("CREATE SCHEMA {name}"),

@@ -94,12 +94,16 @@ impl Reader<'_, '_> {
                 }
                 return Ok(());
             }
-            if !reader.eat("retain") {
+            if reader.eat("retain") {
+                reader.expect("history")?;
+                reader.eat_token(&Token::Eq);
+                reader.expect("for")?;
+            } else if *reader.peek_at(1) == Token::Eq && reader.eat("retain_history") {
+                // This is the spelling of `pg_class.reloptions`, and so of a dump.
+                reader.advance();
+            } else {
                 return reader.storage_parameter(OF_TABLES, &mut parameters);
             }
-            reader.expect("history")?;
-            reader.eat_token(&Token::Eq);
-            reader.expect("for")?;
             let length = duration(&reader.string()?).map_err(|error| locate(error, span))?;
             if history.replace(length).is_some() {
                 return Err(locate(error!(SYNTAX_ERROR, "conflicting or redundant options"), span));

@@ -1,8 +1,8 @@
 //! `ON CONFLICT`.
 
 use freshet_catalog::{Name, Namespace, Object, Timing, UniqueKey};
-use freshet_expr::{Comparison, Scalar};
-use freshet_repr::{Result, bail};
+use freshet_expr::{Comparison, FixedContext, Scalar, Volatility};
+use freshet_repr::{Arena, Datum, Row, Type, Result, bail};
 use sqlparser::ast::Expr;
 
 use super::StatementBinder;
@@ -75,11 +75,11 @@ impl<'a> StatementBinder<'a> {
         let parts = parts.iter().map(|part| bind(part, Clause::Index, Assigned::Resolved));
         let parts = parts.collect::<Result<Vec<_>>>()?;
         let given = predicate.map(|it| bind(it, Clause::IndexPredicate, Assigned::Condition));
-        let given = Scalar::conjunction(given.transpose()?);
+        let given = with_sets(Scalar::conjunction(given.transpose()?));
         keys.retain(|(_, key)| {
             key.key.iter().all(|part| parts.contains(part))
                 && parts.iter().all(|part| key.key.contains(part))
-                && key.form.predicate.as_ref().is_none_or(|needed| implies(&given, needed))
+                && key.form.predicate.clone().is_none_or(|needed| implies(&given, &with_sets(needed)))
         });
         if keys.is_empty() {
             bail!(
@@ -89,6 +89,30 @@ impl<'a> StatementBinder<'a> {
         }
         Ok(())
     }
+}
+
+/// Gives one form to `IN` and `= ANY` of the same constants, in whatever order.
+fn with_sets(mut predicate: Scalar) -> Scalar {
+    predicate.visit_mut(&mut |node| {
+        if let Scalar::InSet(_, ty, _) = node {
+            *ty = Type::Unknown;
+        } else if let Scalar::Call(function, arguments) = node
+            && let ([Scalar::Compare(comparison, left, right)], [needle, array]) =
+                (function.lambdas(), &arguments[..])
+            && (left.as_column(), right.as_column(), array.support().len()) == (Some(0), Some(1), 0)
+            && array.volatility() == Volatility::Immutable
+            && let Ok(Datum::Array(items)) = array.eval(&[], &Arena::new(), &FixedContext::default())
+        {
+            let values = items.elements().map(|item| Row::pack([item])).collect();
+            let set = Scalar::in_set(needle.clone(), Type::Unknown, values);
+            match (function.name(), comparison) {
+                ("any", Comparison::Eq) => *node = set,
+                ("all", Comparison::NotEq) => *node = !set,
+                _ => {}
+            }
+        }
+    });
+    predicate
 }
 
 /// Whether `needed` plainly holds wherever `given` does.

@@ -83,6 +83,15 @@ impl<'a> Text<'a> {
         }
     }
 
+    /// Replaces the string at `position`, or the one after the name of a type there.
+    pub fn replace_string(&mut self, position: usize, text: &str) {
+        let Some(first) = self.token_at(position) else { return };
+        let is_string = |index: &usize| matches!(self.token(*index), Token::SingleQuotedString(_));
+        if let Some(index) = (first..self.tokens.len()).find(is_string) {
+            self.replace(index..index + 1, format!("'{}'", text.replace('\'', "''")));
+        }
+    }
+
     /// A name that stays the same keeps its spelling.
     fn replace_words(&mut self, tokens: Range<usize>, text: String) {
         let part = |index| match self.token(index) {

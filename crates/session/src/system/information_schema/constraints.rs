@@ -66,6 +66,15 @@ pub fn declare(list: &mut Vec<Declaration>) {
             constraint_schema: name = subject.schema_name(object),
             constraint_name: name = name,
         }
+        view 13025 constraint_table_usage of Objects
+            for constraint in (subject.constraints(object).filter(|it| it.kind != "c")) {
+            table_catalog: name = subject.database_name(),
+            table_schema: name = subject.schema_name(subject.table_used(object, &constraint)),
+            table_name: name = subject.table_used(object, &constraint).name,
+            constraint_catalog: name = subject.database_name(),
+            constraint_schema: name = subject.schema_name(object),
+            constraint_name: name = constraint.object.name,
+        }
         view 13024 referential_constraints of Objects
             for (own, key) in (subject.catalog.foreign_keys(object.id)) {
             constraint_catalog: name = subject.database_name(),
@@ -164,6 +173,12 @@ impl Subject {
             let (table, columns) = referenced.unwrap_or((table, columns));
             columns.into_iter().map(move |column| (&*object.name, table, column))
         })
+    }
+
+    /// The table that a constraint of `table` references, or else that table itself.
+    fn table_used<'a>(&'a self, table: &'a Object, constraint: &Constraint<'_>) -> &'a Object {
+        let referenced = constraint.foreign.and_then(|key| self.catalog.get(key.referenced_table));
+        referenced.map_or(table, |referenced| referenced)
     }
 
     /// The constraint that a foreign key references, unless that is a mere index.

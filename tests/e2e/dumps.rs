@@ -1,0 +1,138 @@
+//! `pg_dump` and `pg_restore`, from and to both Freshet and PostgreSQL.
+
+use freshet_tests::{Endpoint, Postgres, Server, Sql};
+
+use crate::psql::{SHOP, assert_described_alike};
+
+const STREAMS: &str = include_str!("fixtures/streams.sql");
+
+/// Uses each default, sequence and foreign key of `shop.sql`.
+const MORE_SALES: &str = "
+    INSERT INTO customers (email, joined, referrer) VALUES ('new@example.com', '2025-01-01', 3);
+    INSERT INTO products (code, price) VALUES ('00000000-0000-4000-8000-000000000003', 2.5);
+    INSERT INTO sales.orders (customer, placed) VALUES (4, '2025-01-02');
+    INSERT INTO sales.\"Order Lines\" VALUES (1030, 1, 110);
+    DELETE FROM sales.orders WHERE number = 1010;
+    DELETE FROM customers WHERE id = 2;
+    REFRESH MATERIALIZED VIEW sales.revenue;";
+
+#[track_caller]
+fn run(server: Endpoint, program: &str, arguments: &[&str]) -> String {
+    let output = server.program(program).args(arguments).output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && errors.is_empty(), "{program} {arguments:?}: {errors}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn dump(server: Endpoint, arguments: &[&str]) -> String {
+    run(server, "pg_dump", arguments)
+}
+
+/// The statements of a dump of the schema, without the versions and the random key around them.
+fn schema(server: Endpoint) -> Vec<String> {
+    let is_said = |line: &&str| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\');
+    dump(server, &["--schema-only"]).lines().filter(is_said).map(Into::into).collect()
+}
+
+#[track_caller]
+fn assert_same_schema(server: Endpoint, reference: Endpoint) {
+    let (actual, expected) = (schema(server), schema(reference));
+    actual.iter().zip(&expected).for_each(|(actual, expected)| assert_eq!(actual, expected));
+    assert_eq!(actual.len(), expected.len());
+}
+
+/// Of every table, view and materialized view.
+#[track_caller]
+fn assert_same_rows(server: Endpoint, reference: Endpoint) {
+    let names = "SELECT oid::regclass FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'v', 'm')";
+    let (mut actual, mut expected) = (server.connect(), reference.connect());
+    let relations = expected.sorted_rows(names);
+    assert!(relations.len() >= 10, "{relations:?}");
+    assert_eq!(actual.sorted_rows(names), relations);
+    for query in relations.iter().map(|name| format!("SELECT * FROM {name}")) {
+        assert_eq!(actual.sorted_rows(&query), expected.sorted_rows(&query), "{query}");
+    }
+}
+
+#[track_caller]
+fn assert_go_on_alike(server: Endpoint, reference: Endpoint, writes: &str) {
+    assert_same_rows(server, reference);
+    server.psql(writes);
+    reference.psql(writes);
+    assert_same_rows(server, reference);
+}
+
+fn shop_with_streams() -> Server {
+    let server = Server::start();
+    server.endpoint().psql(&format!("{SHOP}{STREAMS}"));
+    server
+}
+
+#[test]
+fn a_dump_of_postgresql_restores_into_freshet() {
+    let (server, postgres) = (Server::start(), Postgres::start());
+    postgres.endpoint().psql(SHOP);
+    server.endpoint().psql(&dump(postgres.endpoint(), &[]));
+    assert_described_alike(server.endpoint(), postgres.endpoint());
+    assert_go_on_alike(server.endpoint(), postgres.endpoint(), MORE_SALES);
+}
+
+#[test]
+fn a_dump_of_freshet_restores_into_postgresql() {
+    let (server, direct, restored) = (Server::start(), Postgres::start(), Postgres::start());
+    server.endpoint().psql(SHOP);
+    direct.endpoint().psql(SHOP);
+    restored.endpoint().psql(&dump(server.endpoint(), &[]));
+    assert_same_schema(restored.endpoint(), direct.endpoint());
+    assert_go_on_alike(restored.endpoint(), direct.endpoint(), MORE_SALES);
+}
+
+#[test]
+fn a_dump_of_freshet_restores_into_freshet() {
+    let (original, mut copy) = (shop_with_streams(), Server::start());
+    let script = dump(original.endpoint(), &[]);
+    assert!(script.contains("CREATE INDEX fanout_by_source ON public.fanout"), "{script}");
+    assert!(script.contains("retain_history='90 seconds'"), "{script}");
+    copy.endpoint().psql(&script);
+    copy.restart();
+    assert_same_schema(copy.endpoint(), original.endpoint());
+    let writes = format!("{MORE_SALES} INSERT INTO links (src, target) VALUES (4, 7); DELETE FROM links WHERE src = 2;");
+    assert_go_on_alike(copy.endpoint(), original.endpoint(), &writes);
+    assert_eq!(copy.connect().sorted_rows("SELECT * FROM fanout"), ["1|1", "3|4", "4|3", "7|1"]);
+}
+
+#[test]
+fn archives_restore_in_one_transaction_in_parallel_and_over_themselves() {
+    let (original, folder) = (shop_with_streams(), tempfile::tempdir().unwrap());
+    let archive = folder.path().join("archive");
+    let archive = archive.to_str().unwrap();
+    dump(original.endpoint(), &["--format=custom", "--file", archive]);
+    for options in ["--single-transaction", "--jobs=3"] {
+        let copy = Server::start();
+        run(copy.endpoint(), "pg_restore", &[options, archive]);
+        run(copy.endpoint(), "pg_restore", &[options, "--clean", "--if-exists", archive]);
+        assert_same_schema(copy.endpoint(), original.endpoint());
+        assert_same_rows(copy.endpoint(), original.endpoint());
+    }
+}
+
+#[test]
+fn a_dump_as_inserts_creates_its_database() {
+    let (original, copy) = (Server::start(), Server::start());
+    original.endpoint().psql(&format!(
+        "CREATE DATABASE shop;
+         ALTER DATABASE shop SET search_path = public, sales;
+         COMMENT ON DATABASE shop IS 'A shop';
+         \\connect shop
+         {SHOP}"
+    ));
+    copy.endpoint().psql(&dump(original.endpoint(), &["--create", "--column-inserts", "--dbname=shop"]));
+    let look = "\\connect shop
+        SELECT shobj_description(oid, 'pg_database') FROM pg_database WHERE datname = 'shop';
+        SELECT * FROM revenue ORDER BY id;
+        SELECT * FROM products ORDER BY id;";
+    let shown = copy.endpoint().psql(look);
+    assert!(shown.starts_with("A shop\n1|Ada|149.97|2\n"), "{shown}");
+    assert_eq!(shown, original.endpoint().psql(look));
+}
