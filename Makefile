@@ -32,6 +32,7 @@ soak: setup build
 	$(HARNESS) tpch
 	$(HARNESS) crash
 	$(HARNESS) churn
+	$(HARNESS) migrations --steps 20000
 	$(HARNESS) steady
 	$(HARNESS) functions --calls 2000
 	$(HARNESS) queries --queries 100000 --jobs 2

@@ -1,8 +1,10 @@
 //! Tests of the real binary, a module for each topic.
 
+mod alterations;
 mod concurrency;
 mod connections;
 mod conversations;
+mod databases;
 mod descriptions;
 mod drivers;
 mod durability;

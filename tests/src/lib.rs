@@ -8,6 +8,7 @@ pub mod corpus;
 pub mod crash;
 pub mod debian;
 pub mod functions;
+pub mod migrations;
 mod peer;
 mod process;
 pub mod random_queries;

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use freshet_tests::{
-    Server, bench, churn, corpus, crash, debian, functions, random_queries, slt, steady, tpch,
+    Server, bench, churn, corpus, crash, debian, functions, migrations, random_queries, slt, steady, tpch,
 };
 
 /// Freshet's test and benchmark runner.
@@ -27,6 +27,8 @@ enum Suite {
     Churn(churn::Options),
     /// Holds random queries and their views against PostgreSQL, under random writes.
     Queries(random_queries::Options),
+    /// Alters tables at random among writes, views and crashes, beside PostgreSQL.
+    Migrations(churn::Options),
     /// Holds every function, operator and cast against PostgreSQL on edge values.
     Functions(functions::Options),
     /// Updates a fixed set of rows under views, and sees that memory and disk level off.
@@ -50,6 +52,7 @@ fn main() -> anyhow::Result<()> {
         }
         Suite::Churn(options) => churn::run(&mut Server::for_long_run(2), &options),
         Suite::Queries(options) => random_queries::run(&options),
+        Suite::Migrations(options) => migrations::run(&mut Server::for_long_run(2), &options),
         Suite::Functions(options) => functions::run(&options),
         Suite::Steady(options) => steady::run(&Server::for_long_run(2), &options),
         Suite::Bench(options) => bench::run(&options).map(drop),

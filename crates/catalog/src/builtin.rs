@@ -14,6 +14,10 @@ pub const FRESHET_CATALOG: ObjectId = ObjectId(15000);
 pub const DEFAULT_CLUSTER: ClusterId = ClusterId(15001);
 pub const INFORMATION_SCHEMA: ObjectId = ObjectId(13000);
 
+/// The database `postgres`, to which tools connect to create or list others, and its `public`.
+const POSTGRES: ObjectId = ObjectId(15010);
+const POSTGRES_PUBLIC: ObjectId = ObjectId(15011);
+
 /// The one role, which owns everything.
 pub const SUPERUSER: &str = "freshet";
 pub const SUPERUSER_ID: u32 = 10;
@@ -27,6 +31,8 @@ pub fn initial_objects() -> Vec<Object> {
     vec![
         Object::builtin(DATABASE, None, "freshet", Item::Database(Database::default())),
         public_schema(PUBLIC, DATABASE),
+        Object::builtin(POSTGRES, None, "postgres", Item::Database(Database::default())),
+        public_schema(POSTGRES_PUBLIC, POSTGRES),
         Object::builtin(ObjectId(DEFAULT_CLUSTER.0), None, "default", Item::Cluster),
     ]
 }
@@ -49,5 +55,5 @@ pub fn system_schemas() -> Vec<Object> {
 
 /// Whether users may neither drop the object nor create anything in it.
 pub fn is_system(id: ObjectId) -> bool {
-    id.0 < FIRST_USER_ID && id != PUBLIC
+    id.0 < FIRST_USER_ID && ![PUBLIC, POSTGRES, POSTGRES_PUBLIC].contains(&id)
 }

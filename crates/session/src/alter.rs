@@ -8,6 +8,11 @@ use crate::session::Session;
 impl Session<'_> {
     pub fn alter(&mut self, steps: Vec<AlterStep>, statement: &str) -> Result<()> {
         self.check_writable(statement)?;
+        for step in &steps {
+            if let AlterStep::Revise { table, rewrite: Some(_) } = step {
+                self.block.open()?.require_settled(table)?;
+            }
+        }
         for step in steps {
             // Expressions must see the objects that earlier steps have made.
             let surroundings = &self.surroundings()?;

@@ -7,11 +7,11 @@
 mod text;
 
 use freshet_catalog::{NamedRelation, Object, View};
-use freshet_expr::quote_identifier as quote;
+use freshet_expr::{Literal, quote_identifier as quote};
 use freshet_repr::{ObjectId, Result, codec};
 
 use self::text::Text;
-use crate::Naming;
+use crate::naming::{Naming, quote_string};
 use crate::bind::mentions::{ColumnName, Mentions, RangeName, Reference, RelationMention, Target};
 use crate::bind::{bind_text, find_mentions, spelling};
 
@@ -83,12 +83,7 @@ impl Editor<'_> {
                 self.text.replace_name(*position, *parts, self.naming.qualified(object));
             }
         }
-        for (position, literal) in &mentions.literals {
-            let mut names = String::new();
-            if codec::write_text(literal.datum(), &literal.ty, &self.naming, &mut names).is_ok() {
-                self.text.replace_string(*position, &names);
-            }
-        }
+        mentions.literals.iter().for_each(|(position, value)| self.constant(*position, value));
         mentions.references.iter().for_each(|reference| self.reference(reference));
 
         let outermost = self.text.outermost_select();
@@ -145,6 +140,15 @@ impl Editor<'_> {
             self.text.make_from_item(*position);
         }
         self.text.replace_name(*position, parts.len(), name);
+    }
+
+    fn constant(&mut self, position: usize, value: &Literal) {
+        let mut name = String::new();
+        if codec::write_text(value.datum(), &value.ty, &self.naming, &mut name).is_ok()
+            && let Some((token, _)) = self.text.string_at(position).filter(|it| it.1 != name)
+        {
+            self.text.replace(token..token + 1, quote_string(&name));
+        }
     }
 
     fn range(&self, range: &RangeName) -> String {
@@ -205,6 +209,6 @@ pub fn with_string_replaced(
     let mut text = Text::new(sql)?;
     let Some((token, old)) = text.string_at(position) else { return Ok(None) };
     let Some(new) = replace(old) else { return Ok(None) };
-    text.replace(token..token + 1, crate::naming::quote_string(&new));
+    text.replace(token..token + 1, quote_string(&new));
     Ok(Some(text.finish()))
 }

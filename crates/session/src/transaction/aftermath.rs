@@ -1,9 +1,10 @@
 //! What writes leave for the end of their statement, or of their transaction.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use freshet_catalog::{Item, Timing};
-use freshet_repr::{ObjectId, Result, Row, RowRef, error};
+use freshet_catalog::{Item, Object, Timing};
+use freshet_repr::{ObjectId, Result, Row, RowRef, bail, error};
 
 use super::keyed::KeyedWriter;
 use super::reference::{Ends, Removal};
@@ -73,6 +74,18 @@ impl Transaction {
 
     pub fn has_deferred_checks(&self) -> bool {
         !self.private.deferred.doubts.is_empty()
+    }
+
+    /// Fails if a deferred check is about the table. Its key would not outlast a rewrite.
+    pub fn require_settled(&self, table: &Object) -> Result<()> {
+        let is_about_it = |constraint: &Arc<Object>| {
+            constraint.depends_on.contains(&table.id) || constraint.parent == Some(table.id)
+        };
+        let mut doubts = self.private.deferred.doubts.iter();
+        if doubts.any(|doubt| self.catalog().get(doubt.constraint).is_some_and(is_about_it)) {
+            bail!(OBJECT_IN_USE, "cannot ALTER TABLE \"{}\" because it has pending trigger events", table.name);
+        }
+        Ok(())
     }
 
     /// `None` is all constraints. The checks that this makes immediate are done at once.

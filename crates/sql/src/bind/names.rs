@@ -206,7 +206,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    pub(super) fn check_reachable(&self, object: &Object) -> Result<()> {
+    pub fn check_reachable(&self, object: &Object) -> Result<()> {
         let schema = object.parent.and_then(|id| self.catalog.get(id));
         if matches!(self.names, Names::SearchPath(_))
             && schema.is_some_and(|schema| self.is_foreign_temporary(&schema.name))

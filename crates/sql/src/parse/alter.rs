@@ -65,7 +65,7 @@ impl Reader<'_, '_> {
             self.old_and_new(Self::identifier).map(|(old, new)| Change::RenameColumn(old, new))?
         } else if is_relation {
             self.refuse(&["replan", "apply replacement"])?;
-            Change::Actions(self.list(|reader| reader.table_action(&name))?)
+            Change::Actions(self.list(|reader| reader.table_action(kind, &name))?)
         } else if self.eat("owner to") {
             Change::Owner(self.role()?)
         } else {

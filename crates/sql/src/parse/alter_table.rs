@@ -1,28 +1,72 @@
 //! The actions of `ALTER TABLE`.
 
-use freshet_repr::{Error, Result};
+use freshet_repr::{Error, Result, bail};
 use sqlparser::ast::ObjectName;
 use sqlparser::tokenizer::Token;
 
 use super::reader::{Reader, unexpected_at};
-use super::syntax::{ColumnAction, ColumnValue, Retype, SequenceOptions, TableAction};
+use super::syntax::{ColumnAction, ColumnValue, ObjectKind, Retype, SequenceOptions, StorageOptions, TableAction, Tuning};
 
 #[rustfmt::skip]
 const OTHER_ACTIONS: &[&str] = &[
     "attach partition", "depends on", "detach partition", "disable", "enable", "force", "inherit",
-    "no", "not of", "of", "options", "replica identity", "set access method",
+    "no", "not of", "of", "options", "set access method",
+];
+
+#[rustfmt::skip]
+const ALWAYS_SO: &[&str] = &[
+    "disable row level security", "disable trigger user", "enable trigger all",
+    "enable trigger user", "no force row level security", "replica identity default",
+    "set access method heap", "set without cluster", "set without oids",
 ];
 
 impl Reader<'_, '_> {
-    pub(super) fn table_action(&mut self, table: &ObjectName) -> Result<TableAction> {
+    fn tuning(&mut self, kind: ObjectKind) -> Result<Option<Tuning>> {
+        if self.eat_any(ALWAYS_SO).is_some() {
+            return Ok(Some(Tuning::AsItIs));
+        }
+        if self.at("set") && *self.peek_at(1) == Token::LParen {
+            self.advance();
+            return self.parameters_of(kind).map(|given| Some(Tuning::Parameters { given, is_set: true }));
+        }
+        #[rustfmt::skip]
+        const WORDS: &[&str] = &[
+            "cluster on", "disable trigger all", "replica identity full", "replica identity nothing",
+            "replica identity using index", "reset", "set tablespace",
+        ];
+        let Some(words) = self.eat_any(WORDS) else { return Ok(None) };
+        Ok(Some(match words {
+            "cluster on" => Tuning::WithIndex("CLUSTER ON", self.identifier()?),
+            "disable trigger all" => Tuning::DisableTriggers,
+            "replica identity using index" => Tuning::WithIndex("REPLICA IDENTITY", self.identifier()?),
+            "reset" => Tuning::Parameters { given: self.parenthesized_list(Self::parameter_name)?, is_set: false },
+            "set tablespace" => self.tablespace().map(|()| Tuning::AsItIs)?,
+            _ => Tuning::Other("REPLICA IDENTITY"),
+        }))
+    }
+
+    fn parameters_of(&mut self, kind: ObjectKind) -> Result<Vec<String>> {
+        match kind {
+            ObjectKind::View => Err(self.unsupported("an option of a view")),
+            ObjectKind::Index => self.index_parameter_list(),
+            _ => match self.storage_list()? {
+                StorageOptions { retain_history: 0, parameters } => Ok(parameters),
+                _ => Err(Error::unsupported("a change of RETAIN HISTORY")),
+            },
+        }
+    }
+
+    pub(super) fn table_action(&mut self, kind: ObjectKind, table: &ObjectName) -> Result<TableAction> {
+        if let Some(tuning) = self.tuning(kind)? {
+            return Ok(TableAction::Tune(tuning));
+        }
         if let Some(words) = OTHER_ACTIONS.iter().find(|words| self.at(words)) {
             return Err(self.unsupported(format!("ALTER TABLE {}", words.to_ascii_uppercase())));
         }
         #[rustfmt::skip]
         const WORDS: &[&str] = &[
-            "add", "alter constraint", "alter", "cluster on", "drop constraint", "drop", "owner to",
-            "reset", "set logged", "set unlogged", "set tablespace", "set without cluster",
-            "set without oids", "validate constraint",
+            "add", "alter constraint", "alter", "drop constraint", "drop", "owner to", "set logged",
+            "set unlogged", "validate constraint",
         ];
         Ok(match self.eat_any(WORDS) {
             Some("add") if self.at_table_constraint() => self.added_constraint()?,
@@ -50,23 +94,7 @@ impl Reader<'_, '_> {
             }
             Some("owner to") => TableAction::Owner(self.role()?),
             Some("validate constraint") => TableAction::ValidateConstraint(self.identifier()?),
-            Some("reset") => TableAction::ResetParameters(self.parenthesized_list(Self::label)?),
-            Some(words @ ("set logged" | "set unlogged")) => {
-                TableAction::SetLogged(words == "set logged")
-            }
-            Some("cluster on") => self.identifier().map(|_| TableAction::Tune("CLUSTER ON"))?,
-            Some("set tablespace") => {
-                self.tablespace().map(|_| TableAction::Tune("SET TABLESPACE"))?
-            }
-            Some(_) => TableAction::Tune("SET WITHOUT"),
-            None if self.at("set") && *self.peek_at(1) == Token::LParen => {
-                self.advance();
-                let options = self.storage_list()?;
-                if options.retain_history != 0 {
-                    return Err(Error::unsupported("a change of RETAIN HISTORY"));
-                }
-                TableAction::SetParameters(options.parameters)
-            }
+            Some(words) => TableAction::SetLogged(words == "set logged"),
             None => return Err(self.unexpected()),
         })
     }
@@ -90,14 +118,14 @@ impl Reader<'_, '_> {
     }
 
     fn column_action(&mut self) -> Result<ColumnAction> {
-        self.refuse(&["options", "reset", "set compression"])?;
+        self.refuse(&["options", "reset"])?;
         if self.at("set") && *self.peek_at(1) == Token::LParen {
             return Err(self.unsupported("an option of a column"));
         }
         #[rustfmt::skip]
         const WORDS: &[&str] = &[
             "add generated", "drop default", "drop expression", "drop identity", "drop not null",
-            "set data type", "set default", "set not null", "set statistics", "set storage", "type",
+            "set compression", "set data type", "set default", "set not null", "set statistics", "set storage", "type",
         ];
         let span = self.span();
         Ok(match self.eat_any(WORDS) {
@@ -118,10 +146,19 @@ impl Reader<'_, '_> {
                 let start = self.span();
                 ColumnAction::SetDefault(Box::new(self.expression()?), self.span_since(start))
             }
-            Some("set statistics") => {
-                self.constant().map(|_| ColumnAction::Tune("SET STATISTICS"))?
-            }
-            Some("set storage") => self.label().map(|_| ColumnAction::Tune("SET STORAGE"))?,
+            Some("set statistics") => match self.constant()?.parse::<i32>() {
+                Ok(-1..) => ColumnAction::Tune("SET STATISTICS"),
+                Ok(target) => bail!(INVALID_PARAMETER_VALUE, "statistics target {target} is too low"),
+                Err(_) => return Err(unexpected_at(span)),
+            },
+            Some("set storage") => match &*self.label()?.value {
+                "plain" | "external" | "extended" | "main" => ColumnAction::Tune("SET STORAGE"),
+                other => bail!(INVALID_PARAMETER_VALUE, "invalid storage type \"{other}\""),
+            },
+            Some("set compression") => match &*self.label()?.value {
+                "default" | "pglz" | "lz4" => ColumnAction::Tune("SET COMPRESSION"),
+                other => bail!(INVALID_PARAMETER_VALUE, "invalid compression method \"{other}\""),
+            },
             Some(_) => {
                 let data_type = self.data_type()?;
                 self.after("collate", Self::collation)?;

@@ -115,13 +115,18 @@ impl Reader<'_, '_> {
     }
 
     pub(super) fn index_parameters(&mut self) -> Result<Vec<String>> {
+        if self.eat("with") { self.index_parameter_list() } else { Ok(Vec::new()) }
+    }
+
+    pub(super) fn index_parameter_list(&mut self) -> Result<Vec<String>> {
         let mut parameters = Vec::new();
-        if self.eat("with") {
-            self.parenthesized_list(|reader| {
-                reader.storage_parameter(OF_INDEXES, &mut parameters)
-            })?;
-        }
+        self.parenthesized_list(|reader| reader.storage_parameter(OF_INDEXES, &mut parameters))?;
         Ok(parameters)
+    }
+
+    pub(super) fn parameter_name(&mut self) -> Result<String> {
+        let name = self.label()?.value;
+        if self.eat_token(&Token::Period) { Ok(format!("{name}.{}", self.label()?.value)) } else { Ok(name) }
     }
 
     fn storage_parameter(
@@ -129,10 +134,7 @@ impl Reader<'_, '_> {
         known: &[(&str, Values)],
         list: &mut Vec<String>,
     ) -> Result<()> {
-        let mut name = self.label()?.value;
-        if self.eat_token(&Token::Period) {
-            name = format!("{name}.{}", self.label()?.value);
-        }
+        let name = self.parameter_name()?;
         let value = if self.eat_token(&Token::Eq) { self.constant()? } else { "true".to_owned() };
         check_parameter(&name, &value, known)?;
         if list.iter().any(|other| other.split('=').next() == Some(&name)) {

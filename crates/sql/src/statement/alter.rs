@@ -11,6 +11,8 @@ mod rename;
 mod retype;
 mod revision;
 mod table;
+mod tuning;
+mod type_drop;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,11 +34,10 @@ struct Draft<'b, 'a> {
 
 impl StatementBinder<'_> {
     pub(super) fn alteration(&mut self, alteration: &Alteration) -> Result<Command> {
-        let catalog = self.context.catalog.clone();
-        let mut draft = Draft { outer: self, catalog, steps: Vec::new() };
+        let mut draft = Draft::new(self);
         let tag = match alteration {
             Alteration::Alter { kind, name, if_exists, change } => {
-                if let Some(object) = draft.subject(*kind, name, *if_exists)? {
+                if let Some(object) = draft.subject(*kind, name, *if_exists, change)? {
                     draft.alter(&object, change)?;
                 }
                 tag(*kind)
@@ -88,7 +89,11 @@ fn taken_column(relation: &Object, name: &str) -> Error {
     error!(DUPLICATE_COLUMN, "column \"{name}\" of relation \"{relation}\" already exists")
 }
 
-impl Draft<'_, '_> {
+impl<'b, 'a> Draft<'b, 'a> {
+    fn new(outer: &'b mut StatementBinder<'a>) -> Draft<'b, 'a> {
+        Draft { catalog: outer.context.catalog.clone(), outer, steps: Vec::new() }
+    }
+
     fn bind<T>(&mut self, bind: impl FnOnce(&mut StatementBinder<'_>) -> Result<T>) -> Result<T> {
         self.outer.within(&self.catalog, bind)
     }
@@ -152,7 +157,9 @@ impl Draft<'_, '_> {
         if !is_allowed {
             return Err(reason);
         }
-        self.outer.notices.push(error!(SUCCESSFUL_COMPLETION, "{}, skipping", reason.message));
+        let is_duplicate = [SqlState::DUPLICATE_COLUMN, SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_DATABASE].contains(&reason.state);
+        let state = if is_duplicate { reason.state } else { SqlState::SUCCESSFUL_COMPLETION };
+        self.outer.notices.push(Error::new(state, format!("{}, skipping", reason.message)));
         Ok(())
     }
 
@@ -171,6 +178,7 @@ impl Draft<'_, '_> {
         kind: ObjectKind,
         name: &ObjectName,
         if_exists: bool,
+        change: &Change,
     ) -> Result<Option<Arc<Object>>> {
         let object = match self.look_up(kind, name)? {
             Ok(object) => object,
@@ -179,8 +187,9 @@ impl Draft<'_, '_> {
         if builtin::is_system(object.id) && kind != ObjectKind::Database {
             return Err(super::write::denied(&object));
         }
-        // As in PostgreSQL, ALTER TABLE serves for every relation.
-        if kind != ObjectKind::Table {
+        self.outer.binder.check_reachable(&object)?;
+        // As in PostgreSQL, ALTER TABLE serves for every relation, and so does ALTER INDEX RENAME.
+        if !matches!((kind, change), (ObjectKind::Table, _) | (ObjectKind::Index, Change::Rename(_))) {
             check_kind(&object, kind)?;
         }
         Ok(Some(object))
@@ -196,7 +205,9 @@ impl Draft<'_, '_> {
             Change::Actions(actions) if matches!(object.item, Item::Table(_)) => {
                 self.alter_table(object.id, actions)
             }
-            Change::Actions(actions) => table::check_actions_on_other(object, actions),
+            Change::Actions(actions) => {
+ actions.iter().try_for_each(|action| self.act_on_other(object.id, action))
+},
             Change::AddLabel { label, if_not_exists, neighbour } => {
                 self.add_label(object, label, *if_not_exists, neighbour.as_ref())
             }

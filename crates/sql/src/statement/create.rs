@@ -88,7 +88,7 @@ impl StatementBinder<'_> {
                 (Vec::new(), "REFRESH MATERIALIZED VIEW")
             }
             Ddl::Drop { kind, names, if_exists, cascade } => {
-                (self.drop(*kind, names, *if_exists, *cascade)?, super::drop::tag(*kind))
+                return self.drop(*kind, names, *if_exists, *cascade);
             }
         };
         Ok(Command::Ddl { operations, tag })

@@ -10,12 +10,13 @@ use sqlparser::ast::{Ident, ObjectName};
 
 use super::{StatementBinder, check_kind, with_article};
 
+use crate::Command;
 use crate::parse::syntax::ObjectKind;
 
 /// How many dependents a message lists.
 const MAX_LISTED: usize = 100;
 
-pub(super) fn tag(kind: ObjectKind) -> &'static str {
+fn tag(kind: ObjectKind) -> &'static str {
     match kind {
         ObjectKind::Schema => "DROP SCHEMA",
         ObjectKind::Table => "DROP TABLE",
@@ -85,7 +86,7 @@ impl StatementBinder<'_> {
         names: &[ObjectName],
         if_exists: bool,
         cascade: bool,
-    ) -> Result<Vec<Operation>> {
+    ) -> Result<Command> {
         let mut roots = Vec::new();
         for name in names {
             if kind == ObjectKind::Type {
@@ -104,7 +105,10 @@ impl StatementBinder<'_> {
                 Err(missing) => return Err(missing),
             }
         }
-        self.drop_objects(&roots, cascade)
+        if cascade && let Some(steps) = self.drop_with_columns(&roots)? {
+            return Ok(Command::Alter { steps, tag: tag(kind) });
+        }
+        Ok(Command::Ddl { operations: self.drop_objects(&roots, cascade)?, tag: tag(kind) })
     }
 
     /// Drops `roots`, and with `cascade` what depends on them.
@@ -125,7 +129,7 @@ impl StatementBinder<'_> {
         if !cascade && !casualties.is_empty() {
             return Err(self.restricted(roots, &casualties));
         }
-        // PostgreSQL would drop only the columns that use the type, and keep the table's rows.
+        // PostgreSQL would drop only the default that names it, and keep the table's rows.
         if let Some(Casualty { object, cause }) = casualties.iter().find(|casualty| {
             let is_in_doomed_schema = casualty.object.parent.is_some_and(|id| doomed.contains(&id));
             matches!(casualty.object.item, Item::Table(_))
@@ -136,7 +140,8 @@ impl StatementBinder<'_> {
             return Err(error!(FEATURE_NOT_SUPPORTED, "cannot drop {ty} while {table} uses it")
                 .with_hint("Drop the table first."));
         }
-        self.announce(&casualties);
+        let others = casualties.iter().map(|it| self.describe_casualty(it)).collect();
+        self.announce_drops(others);
         self.binder.reads.objects.extend(operations.iter().map(Operation::target));
         let relations = doomed.iter().filter_map(|id| catalog.get(*id)?.item.relation());
         self.binder.reads.constrained.extend(relations.map(|(collection, _)| collection));
@@ -161,7 +166,7 @@ impl StatementBinder<'_> {
         .with_hint(format!("You can drop {column} instead.")))
     }
 
-    fn describe_column(&mut self, table: &Object, column: usize) -> String {
+    pub(super) fn describe_column(&mut self, table: &Object, column: usize) -> String {
         let name = table.item.relation().map_or("", |(_, columns)| &columns[column].name);
         format!("column {name} of {}", self.describe(table))
     }
@@ -210,11 +215,10 @@ impl StatementBinder<'_> {
             .with_hint("Use DROP ... CASCADE to drop the dependent objects too.")
     }
 
-    fn announce(&mut self, casualties: &[Casualty<'_>]) {
-        let lines =
-            casualties.iter().map(|it| format!("drop cascades to {}", self.describe_casualty(it)));
-        let lines = listing(lines);
-        self.notices.extend(match casualties.len() {
+    /// Tells which other objects go, each as [`Self::describe`] gives it.
+    pub(super) fn announce_drops(&mut self, others: Vec<String>) {
+        let lines = listing(others.iter().map(|other| format!("drop cascades to {other}")));
+        self.notices.extend(match others.len() {
             0 => None,
             1 => Some(error!(SUCCESSFUL_COMPLETION, "{lines}")),
             count => Some(

@@ -55,7 +55,7 @@ impl<'a> Text<'a> {
         let is_name = |index: &usize| matches!(self.token(*index), Token::Word(_) | Token::Period);
         let index = (self.token_at(position)?..).find(|index| !is_name(index))?;
         match self.token(index) {
-            Token::SingleQuotedString(text) => Some((index, text)),
+            Token::EscapedStringLiteral(text) => Some((index, text)),
             _ => None,
         }
     }
@@ -80,15 +80,6 @@ impl<'a> Text<'a> {
     pub fn replace_part(&mut self, position: usize, skipped: usize, text: String) {
         if let Some(first) = self.token_at(position) {
             self.replace_words(first + skipped * 2..first + skipped * 2 + 1, text);
-        }
-    }
-
-    /// Replaces the string at `position`, or the one after the name of a type there.
-    pub fn replace_string(&mut self, position: usize, text: &str) {
-        let Some(first) = self.token_at(position) else { return };
-        let is_string = |index: &usize| matches!(self.token(*index), Token::SingleQuotedString(_));
-        if let Some(index) = (first..self.tokens.len()).find(is_string) {
-            self.replace(index..index + 1, format!("'{}'", text.replace('\'', "''")));
         }
     }
 

@@ -86,11 +86,19 @@ pub enum TableAction {
     ValidateConstraint(Ident),
     AlterConstraint(Ident, Timing),
     SetLogged(bool),
-    /// Each as `name=value`.
-    SetParameters(Vec<String>),
-    ResetParameters(Vec<Ident>),
-    /// A clause that tunes what only PostgreSQL has.
-    Tune(&'static str),
+    Tune(Tuning),
+}
+
+#[derive(Debug)]
+pub enum Tuning {
+    /// `SET (...)`, each as `name=value`, or the names of `RESET (...)`.
+    Parameters { given: Vec<String>, is_set: bool },
+    /// It asks for what is so in any case.
+    AsItIs,
+    DisableTriggers,
+    /// With its words, here and below.
+    WithIndex(&'static str, Ident),
+    Other(&'static str),
 }
 
 #[derive(Debug)]

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use freshet_catalog::{DefaultKind, Item, Object};
 use freshet_expr::{Scalar, Volatility};
-use freshet_repr::{Arena, Error, ObjectId, Result, Row, SqlState, bail, error};
+use freshet_repr::{Arena, Error, ObjectId, Result, Row, SqlState, bail};
 
 use super::carry::columns_in;
 use super::revision::{RevisedColumn, Values};
 use super::{Draft, column_of, taken_column};
-use crate::parse::syntax::{ColumnAction, ColumnDefinition, ColumnValue};
+use crate::parse::syntax::{ColumnAction, ColumnDefinition, ColumnValue, Tuning};
 use crate::statement::column::DefinedColumn;
 use crate::statement::create::Place;
 use crate::statement::write::table_of;
@@ -158,9 +158,7 @@ impl Draft<'_, '_> {
                 .with_detail(lines.join("\n"))
                 .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
         }
-        let notices =
-            others.iter().map(|it| error!(SUCCESSFUL_COMPLETION, "drop cascades to {it}"));
-        self.outer.notices.extend(notices);
+        self.outer.announce_drops(others);
         self.drop_objects(dependents, true)
     }
 
@@ -186,10 +184,7 @@ impl Draft<'_, '_> {
             ColumnAction::DropExpression { if_exists } => {
                 self.drop_expression(table, column, *if_exists)
             }
-            ColumnAction::Tune(clause) => {
-                self.has_no_effect(clause);
-                Ok(())
-            }
+            ColumnAction::Tune(clause) => self.tune(table, &Tuning::Other(clause)),
             ColumnAction::Retype(_) => Err(Error::internal("a change of type is made alone")),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Operation, builtin};
-use freshet_repr::{Result, bail};
+use freshet_repr::{Result, bail, error};
 
 use super::{Draft, column_of};
 use crate::parse::syntax::{Commented, ObjectKind};
@@ -18,7 +18,15 @@ impl Draft<'_, '_> {
                 (ObjectKind::Table, name)
             }
         };
-        let mut object = Arc::unwrap_or_clone(self.look_up(kind, name)??);
+        let mut object = match self.look_up(kind, name)? {
+            // A dump that is restored under another name must not fail.
+            Err(missing) if kind == ObjectKind::Database => {
+                self.outer.notices.push(error!(WARNING, "{missing}"));
+                return Ok(());
+            }
+            found => Arc::unwrap_or_clone(found?),
+        };
+        self.outer.binder.check_reachable(&object)?;
         // These are made anew at each start.
         if builtin::is_system(object.id) && object.parent.is_some() {
             return Err(crate::statement::write::denied(&object));
@@ -37,7 +45,7 @@ impl Draft<'_, '_> {
                 object.comments.columns.extend(text.map(|text| (number, text)));
             }
             Commented::Constraint(_, constraint) => {
-                object = Object::clone(&*self.constraint(&object, &constraint.value)?);
+                object = Object::clone(&*self.named_constraint(&object, &constraint.value)?);
                 match object.item {
                     Item::UniqueKey(_) => object.comments.constraint = text,
                     _ => object.comments.own = text,

@@ -6,7 +6,7 @@ use freshet_catalog::{Item, KeyConstraint, Name, Namespace, Object, Operation, T
 use freshet_repr::{Error, ObjectId, Result, bail, error};
 use sqlparser::ast::Ident;
 
-use super::Draft;
+use super::{Draft, column_of};
 use crate::bind::find_mentions;
 use crate::parse::syntax::TableConstraint;
 use crate::statement::constraint::second_primary_key;
@@ -24,9 +24,19 @@ impl Draft<'_, '_> {
         })
     }
 
+    /// As [`Draft::constraint`], with the wording of `RENAME` and `COMMENT`.
+    pub(super) fn named_constraint(&mut self, table: &Object, name: &str) -> Result<Arc<Object>> {
+        self.constraint(table, name).map_err(|_| {
+            error!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name)
+        })
+    }
+
     pub(super) fn add_constraint(&mut self, id: ObjectId, written: &TableConstraint) -> Result<()> {
         let table = self.get(id)?;
         let name = written.name.as_ref();
+        for column in written.key().filter(|key| key.is_primary).iter().flat_map(|key| &key.columns) {
+            column_of(&table, column)?;
+        }
         let constraint = self.bind(|binder| binder.define_constraint(&table, written, name))?;
         self.install(id, Object { create_sql: String::new(), ..constraint })
     }

@@ -127,7 +127,7 @@ impl Draft<'_, '_> {
         old: &Ident,
         new: &str,
     ) -> Result<()> {
-        let constraint = self.constraint(table, &old.value)?;
+        let constraint = self.named_constraint(table, &old.value)?;
         self.rename(&constraint, new)
     }
 }

@@ -74,7 +74,7 @@ impl Draft<'_, '_> {
         let (old, name, ty) = (&columns[index], &new.name, &new.ty);
         let value = match using {
             Some(_) if table_of(table)?.is_generated(index) => bail!(
-                INVALID_TABLE_DEFINITION,
+                INVALID_COLUMN_DEFINITION,
                 "cannot specify USING when altering type of generated column"
             ),
             Some(using) => {

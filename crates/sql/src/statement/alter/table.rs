@@ -1,6 +1,6 @@
 //! The actions of one `ALTER TABLE`, in the order in which PostgreSQL takes them.
 
-use freshet_catalog::{Item, Object, Table};
+use freshet_catalog::{Item, Object};
 use freshet_repr::{ObjectId, Result, bail, error};
 
 use super::{Draft, check_owner, column_of};
@@ -36,24 +36,6 @@ fn pass_of(action: &TableAction) -> Option<Pass> {
         TableAction::AddConstraint(constraint) => pass_of_constraint(constraint),
         TableAction::AdoptIndex { .. } => Pass::Key,
         _ => Pass::Other,
-    })
-}
-
-/// Any other relation can only get an owner.
-pub(super) fn check_actions_on_other(object: &Object, actions: &[TableAction]) -> Result<()> {
-    let (kind, name) = (object.item.kind(), &object.name);
-    actions.iter().try_for_each(|action| match (action, &object.item) {
-        (TableAction::Owner(role), _) => check_owner(role.as_ref().map(|role| &*role.value)),
-        (
-            TableAction::SetParameters(_) | TableAction::ResetParameters(_) | TableAction::Tune(_),
-            _,
-        )
-        | (TableAction::SetLogged(_), Item::Sequence(_))
-        | (
-            TableAction::Column(_, ColumnAction::SetDefault(..) | ColumnAction::DropDefault),
-            Item::View(_),
-        ) => bail!(FEATURE_NOT_SUPPORTED, "this change of {kind} \"{name}\" is not supported"),
-        _ => bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a table"),
     })
 }
 
@@ -106,22 +88,33 @@ impl Draft<'_, '_> {
             TableAction::AlterConstraint(name, timing) => self.set_timing(table, name, *timing)?,
             TableAction::Owner(role) => check_owner(role.as_ref().map(|role| &*role.value))?,
             TableAction::SetLogged(is_logged) => self.set_logged(table, *is_logged)?,
-            TableAction::SetParameters(parameters) => self.change_table(id, |table| {
-                for parameter in parameters {
-                    forget_parameter(table, parameter.split('=').next().unwrap_or_default());
-                    table.options.storage.push(parameter.clone());
-                }
-            })?,
-            TableAction::ResetParameters(names) => self.change_table(id, |table| {
-                names.iter().for_each(|name| forget_parameter(table, &name.value));
-            })?,
-            TableAction::Tune(clause) => self.has_no_effect(clause),
+            TableAction::Tune(tuning) => self.tune(table, tuning)?,
         }
         Ok(&[])
     }
 
-    pub(super) fn has_no_effect(&mut self, clause: &str) {
-        self.outer.notices.push(error!(SUCCESSFUL_COMPLETION, "{clause} has no effect in Freshet"));
+    /// A relation that is no table can only be tuned, or get an owner.
+    pub(super) fn act_on_other(&mut self, id: ObjectId, action: &TableAction) -> Result<()> {
+        let object = &self.get(id)?;
+        let (kind, name) = (object.item.kind(), &object.name);
+        match (action, &object.item) {
+            (TableAction::Owner(_), _)
+            | (TableAction::Tune(_), Item::MaterializedView(_) | Item::Index(_) | Item::UniqueKey(_))
+            | (TableAction::Column(_, ColumnAction::Tune(_)), Item::MaterializedView(_)) => {
+                self.act(id, action).map(drop)
+            }
+            (TableAction::SetLogged(true), Item::Sequence(_)) => Ok(()),
+            (TableAction::SetLogged(false), Item::Sequence(_))
+            | (
+                TableAction::Tune(_) | TableAction::Column(_, ColumnAction::SetDefault(..) | ColumnAction::DropDefault),
+                Item::View(_),
+            ) => bail!(FEATURE_NOT_SUPPORTED, "this change of {kind} \"{name}\" is not supported"),
+            _ => {
+                let (action, ending) = (words_of(action), if kind == "index" { "es" } else { "s" });
+                Err(error!(WRONG_OBJECT_TYPE, "ALTER action {action} cannot be performed on relation \"{name}\"")
+                    .with_detail(format!("This operation is not supported for {kind}{ending}.")))
+            }
+        }
     }
 
     fn set_logged(&mut self, table: &Object, is_logged: bool) -> Result<()> {
@@ -149,6 +142,19 @@ impl Draft<'_, '_> {
     }
 }
 
-fn forget_parameter(table: &mut Table, name: &str) {
-    table.options.storage.retain(|parameter| parameter.split('=').next() != Some(name));
+/// As PostgreSQL's messages name it.
+fn words_of(action: &TableAction) -> &'static str {
+    match action {
+        TableAction::AddColumn { .. } => "ADD COLUMN",
+        TableAction::DropColumn { .. } => "DROP COLUMN",
+        TableAction::Column(_, ColumnAction::Retype(_)) => "ALTER COLUMN ... SET DATA TYPE",
+        TableAction::Column(_, ColumnAction::SetNotNull(true)) => "ALTER COLUMN ... SET NOT NULL",
+        TableAction::Column(_, ColumnAction::SetNotNull(false)) => "ALTER COLUMN ... DROP NOT NULL",
+        TableAction::Column(..) => "ALTER COLUMN",
+        TableAction::AddConstraint(_) | TableAction::AdoptIndex { .. } => "ADD CONSTRAINT",
+        TableAction::DropConstraint { .. } => "DROP CONSTRAINT",
+        TableAction::ValidateConstraint(_) => "VALIDATE CONSTRAINT",
+        TableAction::AlterConstraint(..) => "ALTER CONSTRAINT",
+        TableAction::Owner(_) | TableAction::SetLogged(_) | TableAction::Tune(_) => "SET",
+    }
 }
