@@ -33,6 +33,8 @@ soak: setup build
 	$(HARNESS) crash
 	$(HARNESS) churn
 	$(HARNESS) migrations --steps 20000
+	$(HARNESS) constraints
+	$(HARNESS) histories
 	$(HARNESS) steady
 	$(HARNESS) functions --calls 2000
 	$(HARNESS) queries --queries 100000 --jobs 2

@@ -9,7 +9,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 /// Runs `work` on each of `clients` connections at once.
-fn together(server: &Server, clients: usize, work: impl Fn(usize, &mut Client) + Sync) {
+pub fn together(server: &Server, clients: usize, work: impl Fn(usize, &mut Client) + Sync) {
     thread::scope(|scope| {
         for number in 0..clients {
             let work = &work;
@@ -19,7 +19,7 @@ fn together(server: &Server, clients: usize, work: impl Fn(usize, &mut Client) +
 }
 
 /// Runs `write` on `writers` connections, and `read` on one more until they have all ended.
-fn while_writing(
+pub fn while_writing(
     server: &Server,
     writers: usize,
     write: impl Fn(usize, &mut Client) + Send + Sync,

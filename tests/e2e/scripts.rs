@@ -16,3 +16,9 @@ fn pass_with_each_query_as_a_materialized_view() {
 fn expect_what_postgresql_answers() {
     slt::run(Mode::Postgres, &[]).unwrap();
 }
+
+#[test]
+fn on_tables_get_postgresqls_tags_notices_and_error_fields() {
+    let folders = ["/constraint/", "/dml/", "/sequence/", "/transaction/", "/ddl/t"];
+    slt::run(Mode::Messages, &folders.map(str::to_owned)).unwrap();
+}

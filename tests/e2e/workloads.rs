@@ -1,6 +1,6 @@
 //! Short runs of the suites that `make soak`, `make corpus` and `make bench` run in full.
 
-use freshet_tests::{Server, bench, churn, corpus, debian, tpch};
+use freshet_tests::{Server, bench, churn, constraints, corpus, debian, tpch};
 
 #[test]
 fn closure_of_debians_database_packages_equals_a_search() {
@@ -21,6 +21,11 @@ fn the_search_finds_the_known_size_of_debians_closure() {
 #[test]
 fn random_stacks_of_views_and_indexes_equal_postgresql() {
     churn::run(&mut Server::start(), &churn::Options { steps: 1500, seed: 1 }).unwrap();
+}
+
+#[test]
+fn random_writes_under_random_constraints_equal_postgresql() {
+    constraints::run(&mut Server::start(), &constraints::Options { schemas: 12, seed: 1 }).unwrap();
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use freshet_tests::{
-    Server, bench, churn, corpus, crash, debian, functions, migrations, random_queries, slt, steady, tpch,
+Server, bench, churn, constraints, corpus, crash, debian, functions, histories, migrations, random_queries, slt, steady, tpch,
 };
 
 /// Freshet's test and benchmark runner.
@@ -25,6 +25,10 @@ enum Suite {
     Crash(crash::Options),
     /// Creates and drops stacks of views and indexes at random, beside PostgreSQL.
     Churn(churn::Options),
+    /// Writes at random to tables with random constraints, beside PostgreSQL.
+    Constraints(constraints::Options),
+    /// Checks that concurrent transactions, with DDL beside them, are strictly serializable.
+    Histories(histories::Options),
     /// Holds random queries and their views against PostgreSQL, under random writes.
     Queries(random_queries::Options),
     /// Alters tables at random among writes, views and crashes, beside PostgreSQL.
@@ -51,6 +55,8 @@ fn main() -> anyhow::Result<()> {
             Ok(())
         }
         Suite::Churn(options) => churn::run(&mut Server::for_long_run(2), &options),
+        Suite::Constraints(options) => constraints::run(&mut Server::for_long_run(2), &options),
+        Suite::Histories(options) => histories::run(&options),
         Suite::Queries(options) => random_queries::run(&options),
         Suite::Migrations(options) => migrations::run(&mut Server::for_long_run(2), &options),
         Suite::Functions(options) => functions::run(&options),

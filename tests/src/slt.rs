@@ -1,6 +1,7 @@
 //! Runs the project's `.slt` scripts over the wire.
 
 mod connection;
+mod messages;
 mod shadow;
 
 use std::fs;
@@ -33,18 +34,24 @@ pub enum Mode {
     Postgres,
     /// As `postgres`, but writes PostgreSQL's results into the scripts.
     Record,
+    /// Against both, which must send the same command tags, notices and errors.
+    Messages,
 }
 
 /// Runs the scripts whose path contains one of `filters` (all, if there is none) and prints each
 /// failure.
 pub fn run(mode: Mode, filters: &[String]) -> Result<()> {
     let scripts = files(&settings::repository().join("sqllogictest"), &[".slt"], filters)?;
-    let postgres = matches!(mode, Mode::Postgres | Mode::Record).then(Postgres::start);
+    let postgres = (!matches!(mode, Mode::Plain | Mode::Views)).then(Postgres::start);
     let (mut passed, mut failed) = (0, 0);
     for script in &scripts {
         let failures = match &postgres {
             Some(_) if fs::read_to_string(script)?.lines().any(|line| line == FRESHET_ONLY) => {
                 continue;
+            }
+            Some(postgres) if mode == Mode::Messages => {
+                postgres.reset();
+                messages::compare(script, Server::start().endpoint(), postgres.endpoint())?
             }
             Some(postgres) => {
                 postgres.reset();

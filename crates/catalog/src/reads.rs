@@ -49,14 +49,17 @@ impl CatalogReads {
             let others = owner.flat_map(|table| catalog.attachments(table.id));
             keys.chain(others).map(Arc::as_ptr).collect()
         };
-        let same_dependents =
-            |id: &ObjectId| all_same(before.dependents(*id), after.dependents(*id));
+        let same_dependents = |id: &ObjectId| {
+            let lasts = |object: &&Arc<Object>| !object.is_temporary_schema();
+            all_same(before.dependents(*id).filter(lasts), after.dependents(*id).filter(lasts))
+        };
         let same_named = |(database, name): &(ObjectId, String)| {
-            all_same(before.all_named(*database, name), after.all_named(*database, name))
+            let named = |catalog| lasting(catalog, Catalog::all_named(catalog, *database, name));
+            all_same(named(before), named(after))
         };
         let is_listed = |object: &&Arc<Object>| self.kinds.contains(object.item.kind());
         before.is_same(after)
-            || (!self.everything
+            || ((!self.everything || all_same(lasting(before, before.objects()), lasting(after, after.objects())))
                 && self
                     .constrained
                     .iter()
@@ -75,6 +78,14 @@ impl CatalogReads {
                 && self.names.iter().all(|name| same(before.find(name), after.find(name)))
                 && self.objects.iter().all(|id| same(before.get(*id), after.get(*id))))
     }
+}
+
+/// A listing does not rely on the temporary objects of other sessions, which it cannot use.
+fn lasting<'a>(
+    catalog: &'a Catalog,
+    objects: impl Iterator<Item = &'a Arc<Object>>,
+) -> impl Iterator<Item = &'a Arc<Object>> {
+    objects.filter(|object| !object.is_temporary_schema() && !catalog.is_temporary(object))
 }
 
 fn all_same<'a>(

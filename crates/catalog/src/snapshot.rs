@@ -21,6 +21,8 @@ pub struct Catalog {
     indexes: OrdSet<(CollectionId, ObjectId)>,
     /// Likewise, by table, its checks, the sequences that it owns, and foreign keys from and to it.
     attachments: OrdSet<(ObjectId, ObjectId)>,
+    /// A constraint's name is unique only within its table.
+    constraint_names: OrdSet<(String, ObjectId)>,
 }
 
 impl Catalog {
@@ -133,6 +135,12 @@ impl Catalog {
         self.attachments.range(range).filter_map(|(_, id)| self.get(*id))
     }
 
+    pub fn constraints_named(&self, schema: ObjectId, name: &str) -> impl Iterator<Item = &Arc<Object>> {
+        let range = (name.to_owned(), ObjectId(0))..=(name.to_owned(), ObjectId(u64::MAX));
+        let named = self.constraint_names.range(range).filter_map(|(_, id)| self.get(*id));
+        named.filter(move |object| self.schema_of(object).is_some_and(|own| own.id == schema))
+    }
+
     pub fn checks(&self, table: ObjectId) -> impl Iterator<Item = (&Arc<Object>, &Check)> {
         self.attachments(table).filter_map(|object| match &object.item {
             Item::Check(check) => Some((object, check)),
@@ -201,12 +209,16 @@ impl Catalog {
         self.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
         self.indexes.extend(object.item.indexed().map(|on| (on, object.id)));
         self.attachments.extend(object.attached_to().map(|table| (table, object.id)));
+        if object.item.is_constraint() {
+            self.constraint_names.insert((object.name.clone(), object.id));
+        }
         self.objects.insert(object.id, object);
     }
 
     pub(crate) fn remove(&mut self, id: ObjectId) {
         let Some(object) = self.objects.remove(&id) else { return };
         self.names.remove(&object.full_name());
+        self.constraint_names.remove(&(object.name.clone(), id));
         for collection in object.item.collections() {
             self.collections.remove(&collection);
         }

@@ -1,5 +1,7 @@
 //! Statements that write: their `WITH`, `ON CONFLICT` and `RETURNING`.
 
+mod schedule;
+
 use std::sync::Arc;
 
 use freshet_catalog::{Object, Operation};
@@ -9,6 +11,7 @@ use freshet_query::Rows;
 use freshet_repr::{Arena, CollectionId, Datum, Error, Result, Row, error};
 use freshet_sql::{ConflictUpdate, PerRow, ROW, Step, Write, WriteKind};
 
+use self::schedule::Schedule;
 use crate::execute::{Outcome, Tag, substitute};
 use crate::session::Session;
 use crate::stream::{Stream, repeat_rows};
@@ -29,7 +32,7 @@ struct Run<'a> {
     transaction: &'a mut Transaction,
     inputs: Inputs<'a>,
     aftermath: Aftermath,
-    has_written: bool,
+    schedule: Schedule,
     /// The size of all rows that were returned.
     bytes: usize,
 }
@@ -51,8 +54,9 @@ impl Session<'_> {
     ) -> Result<Outcome> {
         let ((statement, tag), with) = (verb(write.kind), std::mem::take(&mut write.with));
         self.check_may_change(&write.table, statement)?;
-        let reads_later = write.per_row_mut().any(|it| matches!(it, PerRow::Query(_)));
-        let mut run = self.run_steps(with, statement, reads_later, parameters, surroundings)?;
+        let reads_later = write.plans().count() > 1;
+        let schedule = Schedule::new(with, Some(&write));
+        let mut run = self.begin_run(schedule, statement, reads_later, parameters, surroundings)?;
         let (count, returned) = run.write(write)?;
         run.finish()?;
         Ok(match returned {
@@ -68,7 +72,10 @@ impl Session<'_> {
         parameters: &[Literal],
         surroundings: &Surroundings,
     ) -> Result<Outcome> {
-        let run = self.run_steps(with, "SELECT", true, parameters, surroundings)?;
+        let schedule = Schedule::new(with, None);
+        let mut run = self.begin_run(schedule, "SELECT", true, parameters, surroundings)?;
+        let steps = run.schedule.needed_by([&relation]);
+        run.run_steps(steps)?;
         let rows = run.inputs.read(run.transaction, relation, None)?;
         run.finish()?;
         Ok(Outcome::Rows(Stream::query(rows), Tag::Counted("SELECT")))
@@ -82,8 +89,8 @@ impl Session<'_> {
         surroundings: &Surroundings,
     ) -> Result<Outcome> {
         self.define(operations, "CREATE TABLE AS", surroundings)?;
-        let with = std::mem::take(&mut fill.with);
-        let mut run = self.run_steps(with, "SELECT", false, parameters, surroundings)?;
+        let schedule = Schedule::new(std::mem::take(&mut fill.with), None);
+        let mut run = self.begin_run(schedule, "SELECT", false, parameters, surroundings)?;
         let (count, _) = run.write(fill)?;
         run.finish()?;
         Ok(Outcome::Done(Tag::Counted("SELECT").with_count(count)))
@@ -108,49 +115,52 @@ impl Session<'_> {
             .or_else(|error| if self.catalog().is_temporary(table) { Ok(()) } else { Err(error) })
     }
 
-    fn run_steps<'a>(
+    fn begin_run<'a>(
         &'a mut self,
-        steps: Vec<(CollectionId, Step)>,
+        schedule: Schedule,
         statement: &str,
         reads_later: bool,
         parameters: &'a [Literal],
         surroundings: &'a Surroundings,
     ) -> Result<Run<'a>> {
-        for (_, step) in &steps {
-            if let Step::Write(write) = step {
-                self.check_may_change(&write.table, statement)?;
-            }
+        for write in schedule.writes() {
+            self.check_may_change(&write.table, statement)?;
         }
         let transaction = self.block.open()?;
-        let before = (reads_later || !steps.is_empty()).then(|| transaction.reading_copy());
+        let before = (reads_later || !schedule.is_empty()).then(|| transaction.reading_copy());
         let inputs = Inputs { parameters, surroundings, before, results: Vec::new() };
-        let mut run = Run {
-            transaction,
-            inputs,
-            aftermath: Aftermath::default(),
-            has_written: false,
-            bytes: 0,
-        };
-        for (result, step) in steps {
-            let rows = match step {
-                Step::Query(relation) => run.collect(relation)?,
-                Step::Write(write) => run.write(*write)?.1.unwrap_or_default(),
-            };
-            run.inputs.results.push((result, rows));
-        }
-        Ok(run)
+        Ok(Run { transaction, inputs, aftermath: Aftermath::default(), schedule, bytes: 0 })
     }
 }
 
 impl Run<'_> {
+    /// Each comes after those that it reads.
+    fn run_steps(&mut self, steps: Vec<(CollectionId, Step)>) -> Result<()> {
+        for (result, step) in steps {
+            let rows = match step {
+                Step::Query(relation) => self.collect(relation)?,
+                Step::Write(write) => self.apply(*write)?.1.unwrap_or_default(),
+            };
+            self.inputs.results.push((result, rows));
+        }
+        Ok(())
+    }
+
+    /// The statement's own write.
+    fn write(&mut self, write: Write) -> Result<(u64, Option<Vec<Row>>)> {
+        let steps = self.schedule.needed_by(write.plans());
+        self.run_steps(steps)?;
+        self.apply(write)
+    }
+
     fn collect(&mut self, relation: Relation) -> Result<Vec<Row>> {
         let rows = repeat_rows(self.inputs.read(self.transaction, relation, None)?);
         rows.map(|row| self.inputs.hold(row?, &mut self.bytes)).collect()
     }
 
     /// Returns the number of rows, and those of `RETURNING`.
-    fn write(&mut self, mut write: Write) -> Result<(u64, Option<Vec<Row>>)> {
-        let Run { transaction, inputs, aftermath, bytes, .. } = self;
+    fn apply(&mut self, mut write: Write) -> Result<(u64, Option<Vec<Row>>)> {
+        let Run { transaction, inputs, aftermath, schedule, bytes } = self;
         for per_row in write.per_row_mut() {
             if let PerRow::Values(values) = per_row {
                 values.iter_mut().for_each(|value| substitute(value, inputs.parameters));
@@ -161,8 +171,8 @@ impl Run<'_> {
 
         let update = on_conflict.as_ref().and_then(|on_conflict| on_conflict.update.as_ref());
         let update = update.map(|update| |pair: &Row| inputs.resolve_conflict(update, pair));
-        let upsert = on_conflict.as_ref().map(|on_conflict| {
-            Upsert::new(&on_conflict.arbiters, update.as_ref().map(|update| update as _))
+        let upsert = on_conflict.as_ref().map(|on_conflict| Upsert {
+            arbiters: &on_conflict.arbiters, update: update.as_ref().map(|update| update as _)
         });
         let mut returned = Vec::new();
         let mut collect = returning.as_ref().map(|returning| {
@@ -172,13 +182,15 @@ impl Run<'_> {
             }
         });
         let written: Written<'_> = collect.as_mut().map(|collect| collect as _);
-        let follows_others = std::mem::replace(&mut self.has_written, true);
-        let change = Change { table: &table, kind, upsert, follows_others };
+        let change = Change { table: &table, kind, upsert, has_siblings: schedule.repeats(table.id) };
         let count = transaction.change(change, rows, written, aftermath, inputs.surroundings)?;
         Ok((count, returning.is_some().then_some(returned)))
     }
 
-    fn finish(self) -> Result<()> {
+    fn finish(mut self) -> Result<()> {
+        while let Some(steps) = self.schedule.next_unread() {
+            self.run_steps(steps)?;
+        }
         self.transaction.settle(self.aftermath, self.inputs.surroundings)
     }
 }

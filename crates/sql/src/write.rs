@@ -13,7 +13,7 @@ pub const ROW: CollectionId = CollectionId(u64::MAX);
 
 #[derive(Clone, Debug)]
 pub struct Write {
-    /// What runs first, in this order. All plans read the tables as the statement found them.
+    /// Each after those that it reads. All plans read the tables as the statement found them.
     pub with: Vec<(CollectionId, Step)>,
     pub table: Arc<Object>,
     pub kind: WriteKind,
@@ -69,6 +69,17 @@ pub struct ConflictUpdate {
 impl Write {
     pub fn new(table: Arc<Object>, kind: WriteKind, source: Relation) -> Write {
         Write { with: Vec::new(), table, kind, source, on_conflict: None, returning: None }
+    }
+
+    /// Its source, and then the subqueries that run for each row.
+    pub fn plans(&self) -> impl Iterator<Item = &Relation> {
+        let updates = self.on_conflict.iter().flat_map(|on_conflict| &on_conflict.update);
+        let updates = updates.flat_map(|it| it.condition.iter().chain([&it.values]));
+        let queries = updates.chain(&self.returning).filter_map(|per_row| match per_row {
+            PerRow::Query(query) => Some(query),
+            PerRow::Values(_) => None,
+        });
+        std::iter::once(&self.source).chain(queries)
     }
 
     pub fn per_row_mut(&mut self) -> impl Iterator<Item = &mut PerRow> {

@@ -3,17 +3,21 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use freshet_catalog::{Item, Object, Timing};
-use freshet_repr::{ObjectId, Result, Row, RowRef, bail, error};
+use freshet_repr::{ObjectId, Result, Row, RowRef, ShardId, bail, error};
 
 use super::keyed::KeyedWriter;
 use super::reference::{Ends, Removal};
+use super::write::table_of;
 use super::{Surroundings, Transaction};
 
 #[derive(Default)]
 pub struct Aftermath {
     pub(super) removals: VecDeque<Removal>,
     doubts: Vec<Doubt>,
+    /// The stored keys of the rows that were written, in tables where a row could come up again.
+    written: HashSet<(ShardId, Vec<u8>)>,
     pub(super) bytes: usize,
 }
 
@@ -30,6 +34,8 @@ pub(super) enum Cause {
     NewReference,
     Removal,
     Duplicate,
+    /// Under `MATCH FULL`. The key is the one by which the table stores the row.
+    MixedNulls,
 }
 
 /// The checks that wait for the commit, and what `SET CONSTRAINTS` has said.
@@ -53,6 +59,15 @@ impl Aftermath {
         self.bytes += doubt.size();
         self.doubts.push(doubt);
     }
+
+    pub(super) fn note_written(&mut self, table: ShardId, key: Vec<u8>) {
+        let size = 2 * size_of::<(ShardId, Vec<u8>)>() + key.len();
+        self.bytes += if self.written.insert((table, key)) { size } else { 0 };
+    }
+
+    pub(super) fn was_written(&self, table: ShardId, key: Vec<u8>) -> bool {
+        self.written.contains(&(table, key))
+    }
 }
 
 pub(super) fn check_memory(bytes: usize, surroundings: &Surroundings) -> Result<()> {
@@ -69,6 +84,8 @@ impl Transaction {
         while let Some(removal) = aftermath.removals.pop_front() {
             self.act_on(removal, &mut aftermath, surroundings)?;
         }
+        // A key that is gone explains a new reference to it, so that is what the error names.
+        aftermath.doubts.sort_by_key(|doubt| doubt.cause != Cause::Removal);
         aftermath.doubts.into_iter().try_for_each(|doubt| self.resolve(doubt, surroundings))
     }
 
@@ -128,14 +145,16 @@ impl Transaction {
         // The transaction may have dropped it since.
         let Some(object) = catalog.get(*constraint) else { return Ok(()) };
         match &object.item {
-            Item::ForeignKey(foreign) => {
-                let ends = Ends::of(catalog, object, foreign)?;
-                if !KeyedWriter::new(self, ends.key_shard)?.has(key)?
-                    && KeyedWriter::new(self, foreign.durable.shard)?.count(key, 1)? > 0
-                {
-                    let violations = self.violations(ends.referencing, surroundings);
-                    return Err(violations.broken_reference(object, key, *cause == Cause::Removal));
+            Item::ForeignKey(foreign) if *cause == Cause::MixedNulls => {
+                let table = Ends::of(catalog, object, foreign)?.referencing;
+                let row = KeyedWriter::new(self, table_of(table)?.durable.shard)?.get(key)?;
+                if row.is_some_and(|row| foreign.mixes_nulls(&Vec::from_iter(row.iter()))) {
+                    return Err(self.violations(table, surroundings).mixed_nulls(&object.name));
                 }
+            }
+            Item::ForeignKey(foreign) => {
+                let is_removed = *cause == Cause::Removal;
+                self.verify_reference((object, foreign), key, is_removed, surroundings)?
             }
             Item::UniqueKey(unique) => {
                 if let Some((table, durable)) = catalog.owner_of(unique.on).zip(unique.durable)

@@ -56,6 +56,10 @@ impl<'a> Entries<'a> {
         Ok(entry)
     }
 
+    pub fn table_key_of(&self, columns: &[Datum<'_>]) -> Row {
+        Row::pack(self.table_key.iter().map(|column| columns[*column]))
+    }
+
     /// The key, and the table's key.
     pub fn split<'e>(&self, entry: &'e Row) -> (RowRef<'e>, RowRef<'e>) {
         entry.as_ref().split_at(self.key.len())

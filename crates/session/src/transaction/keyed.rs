@@ -69,10 +69,8 @@ impl<'a> KeyedWriter<'a> {
         Ok(exists)
     }
 
-    /// Whether it has this very row.
-    pub fn holds(&mut self, row: RowRef<'_>) -> Result<bool> {
-        let current = self.current(&self.shard.key_of(row, false))?;
-        Ok(current.is_some_and(|current| current.bytes() == row.bytes()))
+    pub fn key_of(&self, row: RowRef<'_>) -> Vec<u8> {
+        self.shard.key_of(row, false)
     }
 
     /// The number of entries that start with `values`, up to `most`.

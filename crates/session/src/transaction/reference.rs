@@ -5,12 +5,11 @@
 
 use freshet_catalog::{Action, Catalog, ForeignKey, Item, Object, Table};
 use freshet_expr::{CastContext, Scalar};
-use freshet_repr::{Arena, Datum, Error, ObjectId, Result, Row, ShardId};
+use freshet_repr::{Arena, Datum, Error, ObjectId, Result, Row, RowRef, ShardId};
 
 use super::aftermath::{Aftermath, Cause};
 use super::entries::Entries;
 use super::keyed::KeyedWriter;
-use super::violation::Violations;
 use super::write::{TableWriter, table_of};
 use super::{Surroundings, Transaction};
 
@@ -79,13 +78,11 @@ impl<'a> Referencing<'a> {
         &mut self,
         (old, new): (Columns<'_>, Columns<'_>),
         own: &mut KeyedWriter<'a>,
-        violations: &Violations<'_>,
         aftermath: &mut Aftermath,
     ) -> Result<()> {
-        if new.is_some_and(|new| self.key.mixes_nulls(new))
-            && !old.is_some_and(|old| self.key.mixes_nulls(old))
-        {
-            return Err(violations.mixed_nulls(&self.object.name));
+        if let Some(new) = new.filter(|new| self.key.mixes_nulls(new)) {
+            let row = self.entries.table_key_of(new);
+            aftermath.doubt(self.object.id, row.as_ref(), Cause::MixedNulls);
         }
         let entry = |row: Columns<'_>| row.map_or(Ok(None), |row| self.entries.of(row));
         let (old_entry, new_entry) = (entry(old)?, entry(new)?);
@@ -146,7 +143,9 @@ impl<'a> Referenced<'a> {
         if new.as_ref() == Some(&old) || old.iter().any(|value| value.is_null()) {
             return Ok(());
         }
-        if self.references.as_ref().map_or(Ok(1), |found| found.count(old.as_ref(), 1))? > 0 {
+        // An action that is still to come may bring references to this key.
+        let references = self.references.as_ref().filter(|_| aftermath.removals.is_empty());
+        if references.map_or(Ok(1), |found| found.count(old.as_ref(), 1))? > 0 {
             aftermath.bytes += 2 * (size_of::<Row>() + old.bytes().len());
             self.removal.keys.push((old, new));
         }
@@ -167,14 +166,13 @@ impl Transaction {
         aftermath: &mut Aftermath,
         surroundings: &Surroundings,
     ) -> Result<()> {
-        let Some(object @ Object { item: Item::ForeignKey(key), .. }) =
-            self.catalog().get(constraint).map(|object| &**object)
-        else {
+        let object = self.catalog().get(constraint).cloned();
+        let Some(object @ Object { item: Item::ForeignKey(key), .. }) = object.as_deref() else {
             return Err(Error::internal("a foreign key has gone in the middle of a statement"));
         };
         let is_update = keys.iter().any(|(_, new)| new.is_some());
         let action = if is_update { key.on_update } else { key.on_delete };
-        if matches!(action, Action::NoAction | Action::SetDefault) {
+        if action == Action::NoAction {
             keys.iter()
                 .for_each(|(old, _)| aftermath.doubt(constraint, old.as_ref(), Cause::Removal));
         }
@@ -214,7 +212,30 @@ impl Transaction {
         }
         drop(references);
         let overlays = writer.finish(aftermath)?;
-        self.keep(overlays)
+        self.keep(overlays)?;
+        // The default may be the very key that has gone. This check is never deferred.
+        let mut defaulted = keys.iter().filter(|_| action == Action::SetDefault);
+        defaulted.try_for_each(|(old, _)| {
+            self.verify_reference((object, key), old.as_ref(), true, surroundings)
+        })
+    }
+
+    /// Fails if some row references `values`, and the referenced table lacks them.
+    pub(super) fn verify_reference(
+        &self,
+        (object, key): (&Object, &ForeignKey),
+        values: RowRef<'_>,
+        is_removed: bool,
+        surroundings: &Surroundings,
+    ) -> Result<()> {
+        let ends = Ends::of(self.catalog(), object, key)?;
+        if KeyedWriter::new(self, ends.key_shard)?.has(values)?
+            || KeyedWriter::new(self, key.durable.shard)?.count(values, 1)? == 0
+        {
+            return Ok(());
+        }
+        let violations = self.violations(ends.referencing, surroundings);
+        Err(violations.broken_reference(object, values, is_removed))
     }
 }
 

@@ -1,7 +1,5 @@
 //! `INSERT ... ON CONFLICT`.
 
-use std::collections::HashSet;
-
 use freshet_catalog::TableKey;
 use freshet_repr::{Error, ObjectId, Result, Row, error};
 
@@ -13,32 +11,29 @@ use super::write::TableWriter;
 pub type Resolution<'a> = &'a dyn Fn(&Row) -> Result<Option<Row>>;
 
 pub struct Upsert<'a> {
-    arbiters: &'a [ObjectId],
+    pub arbiters: &'a [ObjectId],
     /// `None` is `DO NOTHING`.
-    update: Option<Resolution<'a>>,
-    /// What the arbiters' keys are in the rows that the statement has written.
-    written: HashSet<(ObjectId, Vec<u8>)>,
+    pub update: Option<Resolution<'a>>,
 }
 
-impl<'a> Upsert<'a> {
-    pub fn new(arbiters: &'a [ObjectId], update: Option<Resolution<'a>>) -> Upsert<'a> {
-        Upsert { arbiters, update, written: HashSet::new() }
-    }
-
+impl Upsert<'_> {
     /// Returns the row that it wrote, if any.
     pub(super) fn apply(
-        &mut self,
+        &self,
         writer: &mut TableWriter<'_>,
         proposed: Row,
         aftermath: &mut Aftermath,
     ) -> Result<Option<Row>> {
         let proposed = writer.complete(proposed)?;
-        let mut existing = None;
         for (arbiter, key) in self.keys(writer, &proposed)? {
-            if self.update.is_none() && writer.keyed_by(arbiter).has(key.as_ref())? {
-                return Ok(None);
-            }
-            if self.written.contains(&(arbiter, writer.rows.stored_key(key.as_ref()))) {
+            let Some(update) = self.update else {
+                if writer.keyed_by(arbiter).has(key.as_ref())? {
+                    return Ok(None);
+                }
+                continue;
+            };
+            let Some(old) = writer.row_by(arbiter, &key)? else { continue };
+            if writer.was_written(old.as_ref(), aftermath) {
                 return Err(error!(
                     CARDINALITY_VIOLATION,
                     "ON CONFLICT DO UPDATE command cannot affect row a second time"
@@ -48,29 +43,14 @@ impl<'a> Upsert<'a> {
                      duplicate constrained values.",
                 ));
             }
-            if self.update.is_some() && existing.is_none() {
-                existing = writer.row_by(arbiter, &key)?;
-            }
+            let mut pair = old.as_ref().split_at(writer.table.columns.len()).0.to_row();
+            pair.append(proposed.as_ref());
+            let Some(new) = update(&pair)? else { return Ok(None) };
+            let new = writer.complete(new)?;
+            writer.replace(old.as_ref(), Some(new.clone()), aftermath)?;
+            return writer.move_rows().map(|()| Some(new));
         }
-        let new = match existing.zip(self.update) {
-            None => writer.insert(proposed.clone(), aftermath).map(|()| proposed)?,
-            Some((old, update)) => {
-                let mut pair = old.as_ref().split_at(writer.table.columns.len()).0.to_row();
-                pair.append(proposed.as_ref());
-                let Some(new) = update(&pair)? else { return Ok(None) };
-                let new = writer.complete(new)?;
-                writer.replace(old.as_ref(), Some(new.clone()), aftermath)?;
-                writer.move_rows().map(|()| new)?
-            }
-        };
-        if self.update.is_some() {
-            for (arbiter, key) in self.keys(writer, &new)? {
-                let key = writer.rows.stored_key(key.as_ref());
-                aftermath.bytes += 2 * size_of::<Vec<u8>>() + key.len();
-                self.written.insert((arbiter, key));
-            }
-        }
-        Ok(Some(new))
+        writer.insert(proposed.clone(), aftermath).map(|()| Some(proposed))
     }
 
     /// The key of `row` under each arbiter that applies to it.

@@ -2,7 +2,8 @@
 
 use freshet_catalog::{Catalog, Item, Object};
 use freshet_expr::{Context, Scalar, quote_identifier};
-use freshet_repr::{Column, Datum, Error, Row, RowRef, codec, error};
+use freshet_repr::{Column, Datum, Error, Row, RowRef, Type, codec, error};
+use freshet_sql::Naming;
 
 use super::reference::Ends;
 
@@ -94,9 +95,15 @@ impl Violations<'_> {
     /// With `is_new`, the constraint is being created over rows that exist.
     pub fn duplicate_key(&self, object: &Object, key: RowRef<'_>, is_new: bool) -> Error {
         let Item::UniqueKey(unique) = &object.item else { return Error::internal("no unique key") };
-        let (name, columns) = (&object.name, columns_of(self.table));
-        let label =
-            |part: &Scalar| part.display(&|it| quote_identifier(&columns[it].name).to_string());
+        let (name, catalog) = (&object.name, self.catalog);
+        let database = catalog.schema_of(self.table).and_then(|schema| schema.parent);
+        let (database, search_path) = (database.unwrap_or(self.table.id), &["public".to_owned()]);
+        let naming = Naming { catalog, database, search_path, temporary_schema: "" };
+        let index = naming.index(object);
+        let label = |part: &Scalar| {
+            let label = index.and_then(|index| naming.index_part(&index, part, true).ok());
+            label.unwrap_or_default()
+        };
         let values =
             unique.columns.iter().zip(key.iter()).map(|(part, value)| self.show(part, value));
         let key = describe_key(unique.key.iter().map(label).zip(values));
@@ -125,7 +132,9 @@ impl Violations<'_> {
             let value = key.iter().nth(ends.key_columns.iter().position(|it| it == referenced)?)?;
             let referenced = &columns_of(ends.referenced)[*referenced];
             let named = if is_removed { referenced } else { &columns_of(self.table)[*own] };
-            Some((named.name.clone(), self.show(referenced, value)))
+            // Floats of either width are keys as they are.
+            let typed = if named.ty == Type::Float4 { named } else { referenced };
+            Some((named.name.clone(), self.show(typed, value)))
         }));
         let (name, table, parent) = (&object.name, &self.table.name, &ends.referenced.name);
         if !is_removed {

@@ -24,8 +24,8 @@ pub struct Change<'a> {
     pub table: &'a Object,
     pub kind: WriteKind,
     pub upsert: Option<Upsert<'a>>,
-    /// Whether the statement has written since it read. A row that it has changed stays as it is.
-    pub follows_others: bool,
+    /// Whether the statement has other writes to this table. It changes each row only once.
+    pub has_siblings: bool,
 }
 
 pub(super) struct TableWriter<'a> {
@@ -40,6 +40,8 @@ pub(super) struct TableWriter<'a> {
     checks: Vec<(&'a str, &'a Check)>,
     referencing: Vec<Referencing<'a>>,
     referenced: Vec<Referenced<'a>>,
+    /// Whether [`TableWriter::was_written`] will be asked.
+    notes_rows: bool,
 }
 
 pub(super) struct UniqueWriter<'a> {
@@ -67,7 +69,7 @@ impl Transaction {
         surroundings: &Surroundings,
     ) -> Result<u64> {
         let mut aftermath = Aftermath::default();
-        let change = Change { table, kind, upsert: None, follows_others: false };
+        let change = Change { table, kind, upsert: None, has_siblings: false };
         let count = self.change(change, rows, written, &mut aftermath, surroundings)?;
         self.settle(aftermath, surroundings).map(|()| count)
     }
@@ -76,18 +78,19 @@ impl Transaction {
     /// statement must end with [`Transaction::settle`], or else be rolled back.
     pub fn change(
         &mut self,
-        Change { table, kind, mut upsert, follows_others }: Change<'_>,
+        Change { table, kind, upsert, has_siblings }: Change<'_>,
         rows: &mut dyn Iterator<Item = Result<Row>>,
         mut written: Written<'_>,
         aftermath: &mut Aftermath,
         surroundings: &Surroundings,
     ) -> Result<u64> {
         let mut writer = TableWriter::new(self, table, surroundings)?;
+        writer.notes_rows = has_siblings || upsert.as_ref().is_some_and(|it| it.update.is_some());
         let (arity, width, mut count) = (writer.table.arity(), writer.table.columns.len(), 0);
         let is_shown = written.is_some();
         for row in rows {
             let row = row?;
-            let shown = match (kind, &mut upsert) {
+            let shown = match (kind, &upsert) {
                 (WriteKind::Insert, Some(upsert)) => {
                     let Some(new) = upsert.apply(&mut writer, row, aftermath)? else { continue };
                     Some(new)
@@ -99,7 +102,7 @@ impl Transaction {
                 }
                 (WriteKind::Update | WriteKind::Delete, _) => {
                     let (old, mut rest) = row.as_ref().split_at(arity);
-                    if follows_others && !writer.rows.holds(old)? {
+                    if has_siblings && writer.was_written(old, aftermath) {
                         continue;
                     }
                     let mut new = None;
@@ -178,6 +181,7 @@ impl<'a> TableWriter<'a> {
             checks: Vec::new(),
             referencing: Vec::new(),
             referenced: Vec::new(),
+            notes_rows: false,
         };
         for (object, unique) in catalog.unique_keys(table.collection) {
             let Some(durable) = unique.durable else { continue };
@@ -240,6 +244,7 @@ impl<'a> TableWriter<'a> {
         if let TableKey::RowId = self.table.key {
             row.push(Datum::Int(self.transaction.coordinator.new_row_id()?));
         }
+        self.note_written([row.as_ref()], aftermath);
         let has_entries = !self.unique_keys.is_empty() || !self.referencing.is_empty();
         let copy = has_entries.then(|| row.clone());
         if let TableKey::RowId = self.table.key {
@@ -273,6 +278,7 @@ impl<'a> TableWriter<'a> {
     ) -> Result<()> {
         // The row id, if there is one, stays.
         new.iter_mut().for_each(|new| new.append(old.split_at(self.table.columns.len()).1));
+        self.note_written(new.iter().map(Row::as_ref).chain([old]), aftermath);
         if self.unique_keys.len() + self.referencing.len() + self.referenced.len() == 0 {
             return self.rows.replace(Some(old), new);
         }
@@ -296,6 +302,17 @@ impl<'a> TableWriter<'a> {
         self.change_references(Some(&old), new.as_deref(), aftermath)
     }
 
+    /// Whether the statement has already written the row that is stored as `row` is.
+    pub fn was_written(&self, row: RowRef<'_>, aftermath: &Aftermath) -> bool {
+        aftermath.was_written(self.table.durable.shard, self.rows.key_of(row))
+    }
+
+    fn note_written<'r>(&self, rows: impl IntoIterator<Item = RowRef<'r>>, aftermath: &mut Aftermath) {
+        for row in rows.into_iter().filter(|_| self.notes_rows) {
+            aftermath.note_written(self.table.durable.shard, self.rows.key_of(row));
+        }
+    }
+
     fn change_references(
         &mut self,
         old: Option<&[Datum<'_>]>,
@@ -306,7 +323,7 @@ impl<'a> TableWriter<'a> {
             let id = referencing.key.referenced_key;
             let own = self.unique_keys.iter_mut().find(|unique| unique.object.id == id);
             let own = own.map_or(&mut self.rows, |unique| &mut unique.writer);
-            referencing.change((old, new), own, &self.violations, aftermath)?;
+            referencing.change((old, new), own, aftermath)?;
         }
         Ok(())
     }

@@ -54,6 +54,13 @@ impl<'a> Binder<'a> {
         self.catalog.find_schema(self.database, name).cloned()
     }
 
+    /// Whether `pg_temp` comes before every schema of the search path that exists.
+    pub fn path_starts_temporary(&self) -> bool {
+        let exists = |name: &str| self.catalog.find_schema(self.database, name).is_some();
+        let mut path = self.search_path().iter();
+        path.find(|name| *name == "pg_temp" || exists(name)).is_some_and(|name| name == "pg_temp")
+    }
+
     pub fn temporary_schema_name(&self) -> String {
         self.temporary_schema.clone()
     }
@@ -70,13 +77,7 @@ impl<'a> Binder<'a> {
             }
         };
         let catalog = self.catalog;
-        let within = |schema| {
-            let relations = catalog.dependents(schema);
-            let all = relations.flat_map(|it| {
-                catalog.attachments(it.id).filter(|own| own.parent == Some(it.id)).chain([it])
-            });
-            all.filter(|it| it.name == bare && it.item.is_constraint()).cloned().collect::<Vec<_>>()
-        };
+        let within = |schema| catalog.constraints_named(schema, bare).cloned().collect::<Vec<_>>();
         let found = schemas.into_iter().map(within).find(|found| !found.is_empty());
         Ok((bare.to_owned(), found.unwrap_or_default()))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use freshet_expr::{ColumnOrder, Scalar};
+use freshet_expr::{ColumnOrder, Scalar, Volatility};
 use freshet_plan::logical::{ApplyKind, Relation, Slice};
 use freshet_repr::{Result, Type, bail, error};
 use sqlparser::ast::{Expr, OrderByExpr, OrderByOptions, OrderBySort, Value, ValueWithSpan};
@@ -234,7 +234,7 @@ impl Binder<'_> {
         &mut self,
         mut rows: Rows,
         mut projection: Projection,
-        tail: Tail<'_>,
+        mut tail: Tail<'_>,
     ) -> Result<Output> {
         if tail.with_ties && projection.order.is_empty() {
             bail!(SYNTAX_ERROR, "WITH TIES cannot be specified without ORDER BY clause");
@@ -243,6 +243,7 @@ impl Binder<'_> {
             rows.order = RowOrder::default();
         }
         self.thin_before_sets(&mut rows, &mut projection)?;
+        self.sort_before_effects(&mut rows, &mut projection, &mut tail)?;
         let scalars = projection.scalars();
         self.expand_sets(&mut rows, &scalars)?;
         let Projection { targets: mut fields, order: keys, duplicates } = projection;
@@ -283,6 +284,38 @@ impl Binder<'_> {
             }
         }
         self.slice(Output { relation, arity, fields, order }, tail)
+    }
+
+    /// Sorts and limits ahead of targets such as `nextval`, so that they are called for the rows
+    /// that are returned, in their order.
+    fn sort_before_effects(
+        &mut self,
+        rows: &mut Rows,
+        projection: &mut Projection,
+        tail: &mut Tail<'_>,
+    ) -> Result<()> {
+        let is_volatile = |scalar: &Scalar| scalar.volatility() == Volatility::Volatile;
+        let Projection { targets, order, duplicates } = &*projection;
+        if order.is_empty()
+            || *duplicates != Duplicates::Keep
+            || !targets.iter().any(|field| is_volatile(&field.value.scalar))
+            || order.iter().any(|key| is_volatile(&key.value))
+            || self.slots.any(&projection.scalars(), Slot::is_set)
+        {
+            return Ok(());
+        }
+        let by = order.iter().map(|key| Ok(key.at(self.place_column(rows, key.value.clone())?)));
+        let order = RowOrder { by: by.collect::<Result<_>>()?, asked: true };
+        let (relation, arity) = (rows.relation.take(), rows.arity);
+        let unsorted = Output { relation, arity, fields: Vec::new(), order: order.clone() };
+        rows.relation = match self.slice(unsorted, *tail)?.relation {
+            sliced @ Relation::TopK { .. } if tail.limit.is_some() => sliced,
+            input => Relation::Sort { input: Box::new(input), order_by: order.by.clone() },
+        };
+        rows.order = order;
+        projection.order.clear();
+        (tail.offset, tail.limit, tail.with_ties) = (None, None, false);
+        Ok(())
     }
 
     /// Applies a sorted `DISTINCT ON` ahead of the set-returning calls that only the targets make.

@@ -64,7 +64,9 @@ impl Binder<'_> {
         else {
             return Err(Error::unsupported("this form of SELECT"));
         };
-        refuse(into.is_some(), "SELECT INTO")?;
+        if into.is_some() {
+            bail!(SYNTAX_ERROR, "SELECT ... INTO is not allowed here");
+        }
         let foreign = [
             lateral_views.len(),
             connect_by.len(),

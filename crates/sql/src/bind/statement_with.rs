@@ -17,7 +17,7 @@ use crate::{OutputColumn, ROW, Step};
 pub(super) struct StatementWith {
     /// The items in scope, each after those that it reads.
     values: Vec<(LocalId, Relation)>,
-    /// What must run, once, before the plans that are still to be bound.
+    /// What runs at most once, however many plans read it.
     steps: Vec<(CollectionId, Step)>,
     results: u64,
     open_scopes: usize,

@@ -71,7 +71,8 @@ impl Reader<'_, '_> {
         }
     }
 
-    pub(super) fn index_part(&mut self) -> Result<(Expr, PartForm)> {
+    /// With its operator class, if it names one.
+    pub(super) fn classed_expression(&mut self) -> Result<(Expr, Option<String>)> {
         let value = self.expression()?;
         let mut operator_class = None;
         if self.at_identifier() && !self.at("nulls") {
@@ -82,6 +83,11 @@ impl Reader<'_, '_> {
             }
             operator_class = Some(bare.to_owned());
         }
+        Ok((value, operator_class))
+    }
+
+    fn index_part(&mut self) -> Result<(Expr, PartForm)> {
+        let (value, operator_class) = self.classed_expression()?;
         let descending = self.eat_any(&["asc", "desc"]) == Some("desc");
         let nulls = self.eat_any(&["nulls first", "nulls last"]);
         let nulls_first = nulls.map_or(descending, |words| words == "nulls first");

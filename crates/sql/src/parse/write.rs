@@ -1,7 +1,7 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `TRUNCATE`.
 
 use freshet_repr::{Result, error};
-use sqlparser::ast::{Ident, ObjectName, SelectItem, With};
+use sqlparser::ast::{Expr, Ident, ObjectName, SelectItem, With};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -36,7 +36,7 @@ impl Reader<'_, '_> {
         let span = self.span();
         self.expect("on conflict")?;
         let arbiter = if *self.peek() == Token::LParen {
-            let parts = self.parenthesized_list(|reader| Ok(reader.index_part()?.0))?;
+            let parts = self.parenthesized_list(Self::arbiter_part)?;
             let predicate = self.after("where", Self::expression)?.map(Box::new);
             Some(Arbiter::Key { parts, predicate })
         } else {
@@ -56,6 +56,17 @@ impl Reader<'_, '_> {
             return Err(locate(error.with_hint("For example, ON CONFLICT (column_name)."), span));
         }
         Ok(OnConflict { arbiter, update: Some(update) })
+    }
+
+    fn arbiter_part(&mut self) -> Result<Expr> {
+        let (part, _) = self.classed_expression()?;
+        let order = match self.word() {
+            "asc" | "desc" => "ASC/DESC",
+            "nulls" => "NULLS FIRST/LAST",
+            _ => return Ok(part),
+        };
+        let error = error!(INVALID_COLUMN_REFERENCE, "{order} is not allowed in ON CONFLICT clause");
+        Err(locate(error, self.span()))
     }
 
     pub(super) fn update(&mut self, with: Option<With>) -> Result<Syntax> {

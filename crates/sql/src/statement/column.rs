@@ -43,6 +43,26 @@ fn serial_type(written: &ColumnDefinition) -> Result<Option<Type>> {
     name.typmod(&ty).map(|_| Some(ty))
 }
 
+/// Sessions in different time zones would store different values for it.
+fn reads_time_zone(value: &Scalar) -> bool {
+    let is_instant = |ty: &Type| *ty.element().unwrap_or(ty) == Type::TimestampTz;
+    let mut reads = false;
+    value.visit(&mut |node| {
+        let Scalar::Call(function, _) = node else { return };
+        let (arguments, returns) = (function.argument_types(), function.returns());
+        let keeps_instants = arguments.iter().all(is_instant) && is_instant(returns);
+        let is_independent = match (function.name(), arguments) {
+            ("timezone" | "date_bin" | "isfinite" | "age" | "subscript", _) => true,
+            ("to_timestamp", [_]) | ("date_trunc", [_, _, _]) => true,
+            ("make_timestamptz", [.., Type::Text]) => true,
+            ("-" | "overlaps", _) => arguments.iter().all(is_instant),
+            _ => keeps_instants || !arguments.iter().chain([returns]).any(is_instant),
+        };
+        reads |= !is_independent || function.lambdas().iter().any(reads_time_zone);
+    });
+    reads
+}
+
 impl StatementBinder<'_> {
     /// The column that will have this `number` in `table`, without its constraints. What it depends
     /// on joins the binder's dependencies.
@@ -120,7 +140,7 @@ impl StatementBinder<'_> {
             )
             .with_detail("A generated column cannot reference another generated column."));
         }
-        if value.volatility() != Volatility::Immutable {
+        if value.volatility() != Volatility::Immutable || reads_time_zone(&value) {
             bail!(INVALID_OBJECT_DEFINITION, "generation expression is not immutable");
         }
         let (id, sql) = (ObjectId(self.new_id()), self.statement.excerpt(span).to_owned());

@@ -26,7 +26,7 @@ pub(super) fn check_key<'a>(mut parts: impl ExactSizeIterator<Item = &'a Column>
         Some(Column { ty, .. }) => Err(error!(
             UNDEFINED_OBJECT,
             "data type {ty} has no default operator class for access method \"btree\""
-        )),
+        ).with_hint("You must specify an operator class for the index or define a default operator class for the data type.")),
         None => Ok(()),
     }
 }

@@ -9,7 +9,7 @@ use freshet_catalog::{
 };
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Column, Error, ObjectId, Result, bail};
+use freshet_repr::{Column, Error, ObjectId, Result, error};
 
 use super::StatementBinder;
 use super::column::{DefinedColumn, check_storable};
@@ -51,7 +51,9 @@ impl StatementBinder<'_> {
         let Some((collection, _)) =
             source.item.relation().filter(|_| !matches!(source.item, Item::Sequence(_)))
         else {
-            bail!(WRONG_OBJECT_TYPE, "relation \"{}\" is invalid in LIKE clause", source.name);
+            let kinds = if matches!(source.item, Item::Sequence(_)) { "sequences" } else { "indexes" };
+            return Err(error!(WRONG_OBJECT_TYPE, "relation \"{}\" is invalid in LIKE clause", source.name)
+                .with_detail(format!("This operation is not supported for {kinds}.")));
         };
         self.binder.reads.constrained.insert(collection);
         Ok(Model { source, including: &like.including })

@@ -27,7 +27,10 @@ impl StatementBinder<'_> {
         let mut parts = crate::bind::name_parts(name)?;
         let bare = parts.pop().unwrap_or_default();
         let own = self.binder.temporary_schema_name();
-        let is_in_own = parts.last().is_some_and(|schema| schema == "pg_temp" || *schema == own);
+        let is_in_own = match parts.last() {
+            Some(schema) => schema == "pg_temp" || *schema == own,
+            None => self.binder.path_starts_temporary(),
+        };
         if !is_in_own && (!is_temporary || !parts.is_empty()) {
             let (schema, name) = self.binder.creation_schema(name)?;
             if is_temporary {

@@ -2,7 +2,7 @@
 
 use freshet_catalog::{Name, Namespace, Object, Timing, UniqueKey};
 use freshet_expr::{Comparison, FixedContext, Scalar, Volatility};
-use freshet_repr::{Arena, Datum, Row, Type, Result, bail};
+use freshet_repr::{Arena, Datum, Result, Row, Type, bail, error};
 use sqlparser::ast::Expr;
 
 use super::StatementBinder;
@@ -45,11 +45,15 @@ impl<'a> StatementBinder<'a> {
                 self.infer(target, parts, predicate.as_deref(), &mut keys)?
             }
         }
-        if keys.iter().any(|(_, key)| key.timing() != Timing::NotDeferrable) {
-            bail!(
+        if let Some((key, _)) = keys.iter().find(|(_, key)| key.timing() != Timing::NotDeferrable) {
+            let mut error = error!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "ON CONFLICT does not support deferrable unique constraints/exclusion constraints as arbiters"
             );
+            error.schema = self.context.catalog.schema_of(key).map(|schema| schema.name.clone());
+            error.table = Some(target.object.name.clone());
+            error.constraint = Some(key.name.clone());
+            return Err(error);
         }
         let update = written.update.as_ref().map(|(assignments, condition)| {
             let assignments = numbered(target.object, assignments)?;
@@ -128,6 +132,11 @@ fn implies(given: &Scalar, needed: &Scalar) -> bool {
         }
         (_, Scalar::Compare(Comparison::Eq, value, truth)) if **truth == Scalar::boolean(true) => {
             implies(given, value)
+        }
+        (Scalar::Compare(_, left, right), Scalar::Not(test))
+            if let Scalar::IsNull(value) = &**test =>
+        {
+            value == left || value == right
         }
         _ => false,
     }
