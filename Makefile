@@ -2,6 +2,7 @@
 
 CARGO ?= cargo
 HARNESS = $(CARGO) run --release --locked --quiet -p freshet-tests --
+RUFF = RUFF_NO_CACHE=true tests/clients/.venv/bin/ruff
 
 .PHONY: build run test lint corpus bench soak setup setup-build
 .NOTPARALLEL:
@@ -17,9 +18,12 @@ test: setup
 	$(CARGO) build --workspace --all-targets --locked
 	$(CARGO) test --workspace --locked --no-fail-fast $(ARGS)
 
-lint: setup-build
+lint: setup
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(RUFF) format --check --config tests/clients/ruff.toml
+	$(RUFF) check --config tests/clients/ruff.toml
+	cd tests/clients && node_modules/.bin/eslint --max-warnings 0
 
 corpus: setup build
 	$(HARNESS) corpus $(ARGS)

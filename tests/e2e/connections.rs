@@ -215,3 +215,28 @@ fn healthz_answers() {
         assert!(response.starts_with(&format!("HTTP/1.1 {status}")), "{response}");
     }
 }
+
+#[test]
+fn one_session_cancels_and_ends_another() {
+    let server = Server::start();
+    let [mut admin, mut other] = [server.connect(), server.connect()];
+    let id = other.row("SELECT pg_backend_pid()");
+    std::thread::scope(|scope| {
+        let sleeper = scope.spawn(|| other.error_state("SELECT pg_sleep(1000)"));
+        while !sleeper.is_finished() {
+            assert_eq!(admin.row(&format!("SELECT pg_cancel_backend({id}), pg_sleep(0.02)")), "t|");
+        }
+        assert_eq!(sleeper.join().unwrap(), "57014");
+    });
+    assert_eq!(admin.row(&format!("SELECT pg_terminate_backend({id})")), "t");
+    assert!(other.try_rows("SELECT 1").is_err());
+    assert_eq!(admin.row("SELECT pg_terminate_backend(0)"), "f");
+}
+
+#[test]
+fn an_idle_session_times_out() {
+    let server = Server::start();
+    let mut wire = Wire::connect(server.endpoint());
+    wire.exchange("Query SET idle_session_timeout = 10");
+    assert!(wire.read_to_end()[0].starts_with("FATAL 57P05"));
+}

@@ -38,7 +38,43 @@ macro_rules! conversations {
     )*};
 }
 
-conversations!(copy, cursors, extended_query, settings, simple_query);
+conversations!(copy, cursors, extended_query, settings, simple_query, utility);
+
+#[test]
+fn random_motions_of_a_cursor() {
+    const PLAIN: [&str; 6] = ["NEXT", "PRIOR", "FIRST", "LAST", "ALL", "BACKWARD ALL"];
+    const COUNTED: [&str; 5] = ["", "ABSOLUTE", "RELATIVE", "FORWARD", "BACKWARD"];
+    let mut random = StdRng::seed_from_u64(1);
+    let script = |rows| {
+        let query = format!("SELECT * FROM generate_series(1, {rows})");
+        let mut script = format!("Query DECLARE c SCROLL CURSOR WITH HOLD FOR {query}");
+        for _ in 0..400 {
+            let verb = ["FETCH", "MOVE"].choose(&mut random).unwrap();
+            let motion = match random.random_range(-7..=10) {
+                8.. => PLAIN.choose(&mut random).unwrap().to_string(),
+                count => format!("{} {count}", COUNTED.choose(&mut random).unwrap()),
+            };
+            script += &format!("\nQuery {verb} {motion} c");
+        }
+        script
+    };
+    compare([0, 1, 5, 20].map(script).iter().map(String::as_str));
+}
+
+#[test]
+fn every_byte_of_every_character_set() {
+    const NAMES: &str = "LATIN1 LATIN2 LATIN3 LATIN4 LATIN5 LATIN6 LATIN7 LATIN8 LATIN9 LATIN10 \
+        ISO_8859_5 ISO_8859_6 ISO_8859_7 ISO_8859_8 KOI8R WIN866 WIN874 WIN1250 WIN1251 \
+        windows-1252 WIN1253 WIN1254 WIN1256 WIN1257";
+    let there_and_back = |name: &str, byte: u8| {
+        let text = format!("convert_from('\\x{byte:x}', '{name}')");
+        format!("Query SELECT {text}, convert_to({text}, '{name}')")
+    };
+    let queries =
+        NAMES.split(' ').flat_map(|name| (0x80..=0xff).map(|byte| there_and_back(name, byte)));
+    let scripts = Vec::from_iter(Vec::from_iter(queries).chunks(128).map(|set| set.join("\n")));
+    compare(scripts.iter().map(String::as_str));
+}
 
 #[test]
 fn random_copy_input_cut_into_random_chunks() {

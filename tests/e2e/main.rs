@@ -1,16 +1,21 @@
 //! Tests of the real binary, a module for each topic.
 
 mod alterations;
+mod clients;
 mod concurrency;
 mod connections;
 mod conversations;
+mod cursors;
 mod databases;
+mod dumps;
+mod psql;
 mod descriptions;
 mod drivers;
 mod durability;
 mod functions;
 mod histories;
 mod lifecycle;
+mod locks;
 mod passing_time;
 mod random_queries;
 mod readme;

@@ -30,6 +30,18 @@ impl Endpoint {
         self.try_connect().expect("the server takes a connection")
     }
 
+    /// A client that finds this server by `PGHOST` and its kin, with none of the user's own settings.
+    pub fn client_command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut path = vec![crate::peer::programs().unwrap()];
+        path.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", std::env::join_paths(path).unwrap());
+        command.env("PGHOST", self.address.ip().to_string());
+        command.env("PGPORT", self.address.port().to_string());
+        command.envs([("PGUSER", "freshet"), ("PGDATABASE", "freshet"), ("LC_ALL", "C.UTF-8")]);
+        command
+    }
+
     /// psql for this server, untouched by the user's own PostgreSQL settings.
     pub fn psql_command(&self) -> Command {
         let mut command = Command::new(crate::peer::programs().unwrap().join("psql"));

@@ -14,6 +14,7 @@ use crate::clock::{Clock, wall_time};
 use crate::cluster::{Cluster, DataflowStatus, IndexRows};
 use crate::collection::descriptor;
 use crate::commit::Queue;
+use crate::locks::Locks;
 use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, Snapshot};
@@ -42,6 +43,7 @@ pub struct Coordinator {
     pub(crate) starts: u64,
     pub(crate) row_counter: AtomicU64,
     pub(crate) sequences: Sequences,
+    pub(crate) locks: Locks,
     pub(crate) cluster: Cluster,
     pub(crate) temporary_views: TemporaryViews,
     pub(crate) visitors: Visitors,
@@ -63,6 +65,10 @@ impl Coordinator {
     /// The newest catalog.
     pub fn catalog(&self) -> Catalog {
         self.registry.lock().world.catalog.clone()
+    }
+
+    pub fn locks(&self) -> &Locks {
+        &self.locks
     }
 
     pub fn new_id(&self) -> u64 {

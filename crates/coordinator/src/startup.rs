@@ -66,6 +66,7 @@ impl Coordinator {
             row_counter: AtomicU64::new(0),
             sequences,
             cluster,
+            locks: Default::default(),
             temporary_views: Default::default(),
             visitors: Default::default(),
         });

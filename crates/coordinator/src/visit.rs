@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use freshet_repr::ObjectId;
+use freshet_repr::{Interrupt, ObjectId};
 use parking_lot::Mutex;
 
 use crate::Coordinator;
@@ -12,6 +12,7 @@ pub type Visitors = Mutex<BTreeMap<i32, Visitor>>;
 
 pub struct Visitor {
     database: ObjectId,
+    interrupt: Interrupt,
     terminate: Box<dyn Fn() + Send>,
 }
 
@@ -26,14 +27,22 @@ impl Coordinator {
         &self,
         process_id: i32,
         database: ObjectId,
+        interrupt: &Interrupt,
         terminate: Box<dyn Fn() + Send>,
     ) -> Visit<'_> {
-        self.visitors.lock().insert(process_id, Visitor { database, terminate });
+        let visitor = Visitor { database, interrupt: interrupt.clone(), terminate };
+        self.visitors.lock().insert(process_id, visitor);
         Visit { visitors: &self.visitors, process_id }
     }
 
     pub fn sessions_in(&self, database: ObjectId) -> usize {
         self.visitors.lock().values().filter(|it| it.database == database).count()
+    }
+
+    /// Cancels a session's statement, or `ends` the session. False if there is no such session.
+    pub fn signal_session(&self, process_id: i32, ends: bool) -> bool {
+        let signal = |it: &Visitor| if ends { (it.terminate)() } else { it.interrupt.cancel() };
+        self.visitors.lock().get(&process_id).map(signal).is_some()
     }
 
     /// Does not wait for them.

@@ -3,7 +3,7 @@
 use freshet_repr::codec::TextContext;
 use freshet_repr::{Error, Registry, Result, TimeZone};
 
-use crate::{SequenceCall, SystemCatalog};
+use crate::{LockRequest, SequenceCall, SystemCatalog};
 
 /// The session, as functions see it. Dataflows have none, and answer only for the time zone.
 pub trait Context {
@@ -26,6 +26,25 @@ pub trait Context {
 
     /// The value of a setting, if there is one of that name. `session_authorization` is the user.
     fn setting(&self, _name: &str) -> Result<Option<String>> {
+        Err(no_session())
+    }
+
+    /// Returns the new value as `SHOW` spells it. No value means the one that `RESET` brings.
+    fn change_setting(&self, _name: &str, _value: Option<&str>, _is_local: bool) -> Result<String> {
+        Err(no_session())
+    }
+
+    /// Returns whether the request was granted.
+    fn advisory_lock(&self, _request: LockRequest) -> Result<bool> {
+        Err(no_session())
+    }
+
+    /// Cancels a session's statement, or ends the session. False if there is no such session.
+    fn signal_session(&self, _process_id: i32, _ends: bool) -> Result<bool> {
+        Err(no_session())
+    }
+
+    fn transaction_id(&self) -> Result<i64> {
         Err(no_session())
     }
 

@@ -1,5 +1,6 @@
 //! Scalar functions. The files below declare them, one subject a file.
 
+mod advisory;
 mod arithmetic;
 mod array;
 mod bytes;
@@ -27,6 +28,7 @@ pub(crate) use freshet_repr::check_size;
 use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, codec};
 use serde::{Deserialize, Serialize};
 
+pub use self::advisory::{AdvisoryLock, LockKey, LockRequest};
 pub(crate) use self::arithmetic::check_float;
 pub(crate) use self::conversion::narrow_float;
 pub use self::quoting::{KEYWORDS, quote_identifier};
@@ -38,6 +40,7 @@ use crate::instance::Instance;
 use crate::{Context, Scalar};
 
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
+    advisory::declare(list);
     arithmetic::declare(list);
     array::declare(list);
     bytes::declare(list);

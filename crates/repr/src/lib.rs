@@ -1,6 +1,7 @@
 //! Types, datums, packed rows, codecs and errors.
 
 mod array;
+mod charset;
 pub mod codec;
 pub mod datetime;
 mod datum;
@@ -18,6 +19,7 @@ mod types;
 mod update;
 
 pub use array::{Array, Dimension, Dimensions};
+pub use charset::Charset;
 pub use datetime::{Interval, TimeZone};
 pub use datum::{Datum, check_size};
 pub use error::{Error, Result, SqlState};

@@ -4,6 +4,7 @@ use freshet_repr::{Error, Result, bail, error};
 use freshet_sql::{SessionCommand, TransactionModes};
 
 use crate::client::{Severity, Status};
+use crate::locks::TransactionLocks;
 use crate::retry::Attempt;
 use crate::session::Session;
 use crate::settings::{Scope, SettingsStack};
@@ -17,6 +18,8 @@ pub struct Block {
     pub started_at: Option<i64>,
     /// Absent until a statement needs a snapshot.
     pub transaction: Option<Transaction>,
+    /// Whether any statement has been about the rows of a relation.
+    pub has_read: bool,
     marks: Vec<Mark>,
     /// What `AND CHAIN` began it with. Unlike the modes of a `BEGIN`, these outlast an error.
     inherited: Option<TransactionModes>,
@@ -28,6 +31,7 @@ struct Mark {
     savepoint: Option<Savepoint>,
     settings: SettingsStack,
     portals_opened: u64,
+    locks: TransactionLocks,
 }
 
 impl Block {
@@ -45,6 +49,21 @@ impl Block {
 
     pub fn forget_savepoints(&mut self) {
         self.marks.clear();
+    }
+
+    /// Moves the snapshot to the present, if all that has happened so far would be the same there.
+    pub fn renew_snapshot(&mut self) {
+        if let Some(transaction) = self.transaction.as_mut().filter(|_| !self.has_read)
+            && transaction.renew_snapshot()
+        {
+            self.restart_marks();
+        }
+    }
+
+    fn restart_marks(&mut self) {
+        for mark in &mut self.marks {
+            mark.savepoint = self.transaction.as_ref().map(Transaction::savepoint);
+        }
     }
 
     /// The transaction of a statement that has taken its snapshot.
@@ -86,6 +105,13 @@ impl Session<'_> {
         self.block.status != Status::Idle || self.in_batch
     }
 
+    pub fn refuse_in_block(&self, statement: &str) -> Result<()> {
+        if self.in_block() {
+            bail!(ACTIVE_SQL_TRANSACTION, "{statement} cannot run inside a transaction block");
+        }
+        Ok(())
+    }
+
     pub fn take_snapshot(&mut self) -> Result<()> {
         if self.block.has_snapshot() {
             return Ok(());
@@ -96,10 +122,8 @@ impl Session<'_> {
             Transaction::begin(self.coordinator)
         };
         self.check_database(transaction.catalog())?;
-        for mark in &mut self.block.marks {
-            mark.savepoint = Some(transaction.savepoint());
-        }
         self.block.transaction = Some(transaction);
+        self.block.restart_marks();
         Ok(())
     }
 
@@ -117,8 +141,12 @@ impl Session<'_> {
 
     /// Sets the settings `transaction_*`, with `prefix` before their names.
     pub fn set_modes(&mut self, modes: &TransactionModes, prefix: &str) -> Result<()> {
-        let read_only = modes.read_only.map(|read_only| if read_only { "on" } else { "off" });
-        for (mode, value) in [("isolation", modes.isolation), ("read_only", read_only)] {
+        let spell = |flag: Option<bool>| flag.map(|flag| if flag { "on" } else { "off" });
+        for (mode, value) in [
+            ("isolation", modes.isolation),
+            ("read_only", spell(modes.read_only)),
+            ("deferrable", spell(modes.deferrable)),
+        ] {
             if value.is_some() {
                 self.set(&format!("{prefix}transaction_{mode}"), value, Scope::Session)?;
             }
@@ -156,19 +184,26 @@ impl Session<'_> {
 
     /// Leaves the block even when it fails.
     fn commit(&mut self) -> Result<()> {
-        self.portals.clear();
-        let prepared = self.prepare_commit();
-        if let Some(transaction) = std::mem::take(&mut self.block).transaction {
-            prepared?;
+        let prepared = self
+            .portals
+            .prepare_commit(self.block.has_written(), &self.interrupt)
+            .and_then(|()| self.prepare_commit())
+            .and_then(|()| self.apply_effects());
+        let transaction = std::mem::take(&mut self.block).transaction;
+        prepared?;
+        if let Some(transaction) = transaction {
             transaction.commit(&self.interrupt)?;
         }
+        self.portals.commit();
+        self.effects.end_transaction();
         self.settings.commit();
         self.attempt = None;
         Ok(())
     }
 
     pub fn roll_back(&mut self) {
-        self.portals.clear();
+        self.portals.roll_back();
+        self.effects.end_transaction();
         self.block = Block::default();
         self.settings.roll_back();
         self.attempt = None;
@@ -194,6 +229,7 @@ impl Session<'_> {
             savepoint: self.block.transaction.as_ref().map(Transaction::savepoint),
             settings: self.settings.clone(),
             portals_opened: self.portals.opened(),
+            locks: self.effects.locks.borrow().in_transaction(),
         });
         Ok(())
     }
@@ -218,6 +254,7 @@ impl Session<'_> {
         let mark = &self.block.marks[index];
         self.portals.close_after(mark.portals_opened);
         self.settings = mark.settings.clone();
+        self.effects.locks.borrow_mut().restore_in_transaction(mark.locks.clone());
         if let Some((transaction, savepoint)) =
             self.block.transaction.as_mut().zip(mark.savepoint.as_ref())
         {

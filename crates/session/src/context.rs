@@ -1,20 +1,27 @@
 //! The session, as the functions of a statement see it.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use freshet_expr::{Context, SequenceCall, SystemCatalog};
+use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
 use freshet_repr::datetime::timestamp_of;
 use freshet_repr::{Result, Time, TimeZone};
 
+use crate::effects::Effects;
+use crate::retry::Attempt;
 use crate::sequence::Sequences;
 use crate::session::Session;
-use crate::settings::find_cluster;
+use crate::settings::{Scope, Settings, find_cluster};
 use crate::system::Subject;
 use crate::transaction::Surroundings;
 
 struct StatementContext {
     subject: Rc<Subject>,
+    /// With what `set_config` has changed during the statement.
+    settings: RefCell<Rc<Settings>>,
+    effects: Rc<Effects>,
+    has_priority: bool,
     sequences: Rc<Sequences>,
     transaction_timestamp: i64,
     statement_timestamp: i64,
@@ -48,6 +55,9 @@ impl Session<'_> {
             subject: Some(Rc::clone(&subject)),
             context: Rc::new(StatementContext {
                 subject,
+                settings: RefCell::new(Rc::clone(settings)),
+                effects: Rc::clone(&self.effects),
+                has_priority: self.attempt.as_ref().is_some_and(Attempt::has_priority),
                 sequences: Rc::clone(&self.sequences),
                 transaction_timestamp: self.transaction_timestamp(),
                 statement_timestamp: self.request_timestamp,
@@ -75,7 +85,30 @@ impl Context for StatementContext {
     }
 
     fn setting(&self, name: &str) -> Result<Option<String>> {
-        Ok(self.subject.settings.get(name).map(str::to_owned))
+        Ok(self.settings.borrow().get(name).map(str::to_owned))
+    }
+
+    fn change_setting(&self, name: &str, value: Option<&str>, is_local: bool) -> Result<String> {
+        let scope = if is_local { Scope::Local } else { Scope::Session };
+        self.effects.set(
+            &mut self.settings.borrow_mut(),
+            (name, value, scope),
+            &self.subject.catalog,
+        )
+    }
+
+    fn advisory_lock(&self, request: LockRequest) -> Result<bool> {
+        let settings = self.settings.borrow();
+        self.effects.advisory_lock(request, &settings, self.has_priority, &self.subject.interrupt)
+    }
+
+    fn signal_session(&self, process_id: i32, ends: bool) -> Result<bool> {
+        let exists = self.effects.signal_session(process_id, ends);
+        self.subject.interrupt.check().map(|()| exists)
+    }
+
+    fn transaction_id(&self) -> Result<i64> {
+        Ok(self.effects.transaction_id())
     }
 
     fn database(&self) -> Result<String> {
@@ -89,7 +122,7 @@ impl Context for StatementContext {
 
     fn current_schemas(&self) -> Result<Vec<String>> {
         let mut schemas = Vec::new();
-        for schema in self.subject.settings.search_path.iter() {
+        for schema in self.settings.borrow().search_path.iter() {
             let exists = self.subject.catalog.find_schema(self.subject.database, schema).is_some();
             if exists && !schemas.contains(schema) {
                 schemas.push(schema.clone());

@@ -35,10 +35,16 @@ impl Session<'_> {
             self.client.send(Response::CopyIn { format, columns: copy.columns.len() });
             self.flush_before_copy()?;
         }
-        let mut chunks = || match &mut kept {
-            Some(kept) => Ok(kept.next()),
-            None => Ok(next_chunk(self.client, &self.interrupt)?
-                .inspect(|chunk| keep_chunk(&mut self.attempt, chunk))),
+        let mut received = || -> Result<_> {
+            match &mut kept {
+                Some(kept) => Ok(kept.next()),
+                None => Ok(next_chunk(self.client, &self.interrupt)?
+                    .inspect(|chunk| keep_chunk(&mut self.attempt, chunk))),
+            }
+        };
+        let mut chunks = || match (received()?, &copy.options.charset) {
+            (Some(chunk), Some(charset)) => Ok(Some(charset.decode(&chunk)?.into())),
+            (chunk, _) => Ok(chunk),
         };
         let mut decoder = Decoder::new(copy, Input::new(&mut chunks), &*surroundings.context);
         let transaction = self.block.open()?;
@@ -57,7 +63,7 @@ impl Session<'_> {
         self.client.send(Response::CopyOut { format, columns: columns.len() });
         let context = self.text_context(columns.iter().map(|column| &column.ty));
         let mut encoder = Encoder::new(columns, options, &*context);
-        if let Some(header) = encoder.header() {
+        if let Some(header) = encoder.header()? {
             self.client.send(Response::CopyData(header));
         }
         let count = self.drain(stream, None, |client, row| {

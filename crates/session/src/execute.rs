@@ -9,10 +9,11 @@ use freshet_expr::{CastContext, Context, Literal, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error};
-use freshet_sql::{Bound, Command, SessionCommand, Statement};
+use freshet_sql::{Bound, Command, SessionCommand, Statement, Upkeep};
 
 use crate::block::outside_block;
-use crate::client::{Format, Response, Severity};
+use crate::client::{Response, Severity};
+use crate::cursor::Cursor;
 use crate::prepared::Prepared;
 use crate::session::Session;
 use crate::settings::Scope;
@@ -62,14 +63,16 @@ impl Session<'_> {
                 (columns, self.start(bound.command, &[])?)
             }
         };
-        match outcome {
-            Outcome::Done(tag) => Ok(tag),
+        let tag = match outcome {
+            Outcome::Done(tag) => tag,
             Outcome::Rows(mut stream, tag) => {
                 let columns = columns.unwrap_or_default();
                 self.client.send(Response::Columns(&columns, &formats));
-                Ok(tag.with_count(self.send_rows(&mut stream, &columns, &formats, None)?))
+                tag.with_count(self.send_rows(&mut stream, &columns, &formats, None)?)
             }
-        }
+        };
+        self.apply_effects()?;
+        Ok(tag)
     }
 
     pub fn start_prepared(
@@ -99,6 +102,7 @@ impl Session<'_> {
         self.interrupt.check()?;
         let surroundings = &self.surroundings()?;
         let done = |tag: &'static str| Ok(Outcome::Done(tag.into()));
+        self.block.has_read = self.block.has_read || reads_rows(&command);
         match command {
             Command::Session(command) => self.start_session_command(&command),
             Command::Select { relation, as_of, tag } => {
@@ -149,15 +153,25 @@ impl Session<'_> {
                 let count = self.copy_to(&mut stream, &columns, &options)?;
                 Ok(Outcome::Done(Tag::Counted("COPY").with_count(count)))
             }
-            Command::Declare { name, query, columns, binary } => {
-                if !self.in_block() {
+            Command::Declare { name, query, columns, options } => {
+                if !self.in_block() && !options.is_held {
                     return Err(outside_block("DECLARE CURSOR"));
                 }
                 let stream = self.start_query(*query, parameters)?;
-                let format = if binary { Format::Binary } else { Format::Text };
-                self.portals.declare(&name, &columns, format, stream)?;
+                let cursor = Cursor::declared(stream, options.scroll, surroundings.memory_limit);
+                self.portals.declare(&name, &columns, options, cursor)?;
                 done("DECLARE CURSOR")
             }
+            Command::Lock(collections) => {
+                if !self.in_block() {
+                    return Err(outside_block("LOCK TABLE"));
+                }
+                self.block.open()?.lock(&collections);
+                done("LOCK TABLE")
+            }
+            Command::Upkeep(Upkeep::Vacuum) => self.refuse_in_block("VACUUM").and(done("VACUUM")),
+            Command::Upkeep(Upkeep::Analyze) => done("ANALYZE"),
+            Command::Upkeep(Upkeep::Checkpoint) => done("CHECKPOINT"),
             Command::Explain(relation) => self.explain(relation, parameters, surroundings),
             Command::Prepare { name, parameters, statement } => {
                 self.prepare(&name, Some(*statement), parameters)?;
@@ -231,33 +245,16 @@ impl Session<'_> {
                 self.deallocate_all();
                 "DEALLOCATE ALL"
             }
-            SessionCommand::DiscardAll => {
-                if self.in_block() {
-                    bail!(
-                        ACTIVE_SQL_TRANSACTION,
-                        "DISCARD ALL cannot run inside a transaction block"
-                    );
-                }
-                self.portals.clear();
-                self.deallocate_all();
-                self.settings.reset_all();
-                self.sequences.discard();
-                self.discard_temporary()?;
-                "DISCARD ALL"
-            }
-            SessionCommand::Fetch { cursor, count, timeout, skip } => {
-                let mut stream = self.fetch(cursor, *count, *timeout)?;
-                if !skip {
-                    return Ok(Outcome::Rows(stream, Tag::Counted("FETCH")));
-                }
-                let count = self.drain(&mut stream, None, |_, _| Ok(()))?;
-                return Ok(Outcome::Done(Tag::Counted("MOVE").with_count(count)));
+            SessionCommand::Discard(what) => self.discard(*what)?,
+            SessionCommand::Unlisten => "UNLISTEN",
+            SessionCommand::Fetch { cursor, motion, timeout, skip } => {
+                return self.fetch(cursor, *motion, *timeout, *skip);
             }
         };
         Ok(Outcome::Done(tag.into()))
     }
 
-    fn deallocate_all(&mut self) {
+    pub fn deallocate_all(&mut self) {
         self.prepared.retain(|name, _| name.is_empty());
     }
 
@@ -320,6 +317,15 @@ impl Session<'_> {
         });
         let rows = lines.iter().map(|line| Row::pack([Datum::Text(line)]));
         Ok(Outcome::Rows(Stream::of(rows.collect()), Tag::Plain("EXPLAIN")))
+    }
+}
+
+fn reads_rows(command: &Command) -> bool {
+    match command {
+        Command::Select { relation, .. } => !relation.collections().is_empty(),
+        Command::Lock(collections) => !collections.is_empty(),
+        Command::Session(_) | Command::Prepare { .. } | Command::Execute { .. } => false,
+        _ => true,
     }
 }
 

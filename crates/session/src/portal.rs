@@ -8,19 +8,22 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
-use freshet_repr::{Arena, Datum, Error, Result, Type, bail, error};
-use freshet_sql::{OutputColumn, SessionCommand};
+use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Type, bail, error};
+use freshet_sql::{CursorOptions, Motion, OutputColumn, SessionCommand};
 
 use crate::client::{Bind, Format, Response};
+use crate::cursor::Cursor;
 use crate::execute::{Outcome, Tag};
 use crate::prepared::{Columns, Prepared, check_result_type};
 use crate::session::Session;
-use crate::stream::{Cursor, Stream};
+use crate::stream::Stream;
 
 #[derive(Default)]
 pub struct Portals {
     by_name: HashMap<String, Portal>,
     opened: u64,
+    /// The value of `opened` at the last commit. Portals up to it are held cursors.
+    committed: u64,
 }
 
 #[derive(Clone)]
@@ -30,6 +33,8 @@ struct Portal {
     columns: Columns,
     formats: Rc<[Format]>,
     state: State,
+    /// `WITH HOLD`.
+    is_held: bool,
 }
 
 #[derive(Clone)]
@@ -44,11 +49,35 @@ impl Portals {
         self.opened
     }
 
-    /// A copy of the portals that have not begun to run.
-    pub fn unstarted(&self) -> Portals {
+    /// What a transaction that runs again starts with.
+    pub fn before_transaction(&self) -> Portals {
         let mut by_name = self.by_name.clone();
-        by_name.retain(|_, portal| matches!(portal.state, State::Unstarted(..)));
-        Portals { by_name, opened: self.opened }
+        by_name.retain(|_, portal| {
+            portal.serial <= self.committed || matches!(portal.state, State::Unstarted(..))
+        });
+        Portals { by_name, ..*self }
+    }
+
+    /// Closes the portals that end with the transaction, and readies the others to outlast it.
+    pub fn prepare_commit(&mut self, has_written: bool, interrupt: &Interrupt) -> Result<()> {
+        self.by_name.retain(|_, portal| match &portal.state {
+            State::Open(cursor, _) => portal.is_held && !cursor.borrow().has_failed(),
+            _ => false,
+        });
+        for portal in self.by_name.values().filter(|portal| portal.serial > self.committed) {
+            if let State::Open(cursor, _) = &portal.state {
+                cursor.borrow_mut().read_ahead(has_written, interrupt)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self) {
+        self.committed = self.opened;
+    }
+
+    pub fn roll_back(&mut self) {
+        self.close_after(self.committed);
     }
 
     pub fn columns(&self, name: &str) -> Columns {
@@ -82,11 +111,13 @@ impl Portals {
         &mut self,
         name: &str,
         columns: &[OutputColumn],
-        format: Format,
-        stream: Stream,
+        options: CursorOptions,
+        cursor: Rc<RefCell<Cursor>>,
     ) -> Result<()> {
-        let state = State::Open(Cursor::shared(stream), Tag::Counted("SELECT"));
-        self.insert(name, Some(columns.into()), &[format], state)
+        let format = if options.is_binary { Format::Binary } else { Format::Text };
+        let state = State::Open(cursor, Tag::Counted("SELECT"));
+        self.insert(name, Some(columns.into()), &[format], state)?.is_held = options.is_held;
+        Ok(())
     }
 
     fn insert(
@@ -95,14 +126,14 @@ impl Portals {
         columns: Columns,
         formats: &[Format],
         state: State,
-    ) -> Result<()> {
+    ) -> Result<&mut Portal> {
         if !name.is_empty() && self.by_name.contains_key(name) {
             bail!(DUPLICATE_CURSOR, "cursor \"{name}\" already exists");
         }
         self.opened += 1;
-        let portal = Portal { serial: self.opened, columns, formats: formats.into(), state };
-        self.by_name.insert(name.to_owned(), portal);
-        Ok(())
+        let (serial, formats) = (self.opened, formats.into());
+        let portal = Portal { serial, columns, formats, state, is_held: false };
+        Ok(self.by_name.entry(name.to_owned()).insert_entry(portal).into_mut())
     }
 
     fn find(&self, name: &str, noun: &str) -> Result<&Portal> {
@@ -185,12 +216,14 @@ impl Session<'_> {
                 let columns = portal.columns.unwrap_or_default();
                 let count = self.send_rows(&mut stream, &columns, &portal.formats, limit)?;
                 if Some(count) == limit {
+                    self.apply_effects()?;
                     self.client.send(Response::Suspended);
                     return Ok(());
                 }
                 tag.with_count(count)
             }
         };
+        self.apply_effects()?;
         self.client.send(Response::Complete(&tag));
         Ok(())
     }
@@ -201,6 +234,8 @@ impl Session<'_> {
             State::Unstarted(prepared, parameters) => (prepared, parameters),
             State::Open(cursor, tag) if !cursor.borrow().has_failed() => {
                 self.block.admit(None)?;
+                // No rollback moves the cursor back, so a second try would skip rows.
+                self.attempt.take_if(|_| portal.serial <= self.portals.committed);
                 return Ok(Outcome::Rows(Stream::Shared(Rc::clone(cursor)), *tag));
             }
             State::Open(..) | State::Finished => {
@@ -217,7 +252,7 @@ impl Session<'_> {
         check_result_type(portal.columns.as_deref(), self.prepared_columns(prepared)?.as_deref())?;
         Ok(match self.start_prepared(prepared, parameters)? {
             Outcome::Rows(stream, tag) => {
-                let cursor = Cursor::shared(stream);
+                let cursor = Cursor::forward(stream);
                 self.portals.set_state(name, State::Open(Rc::clone(&cursor), tag));
                 Outcome::Rows(Stream::Shared(cursor), tag)
             }
@@ -225,12 +260,28 @@ impl Session<'_> {
         })
     }
 
+    /// `FETCH`, or with `skip`, `MOVE`.
     pub fn fetch(
         &mut self,
         name: &str,
-        count: Option<u64>,
+        motion: Motion,
         timeout: Option<Duration>,
-    ) -> Result<Stream> {
+        skip: bool,
+    ) -> Result<Outcome> {
+        let cursor = self.cursor(name)?;
+        let moved = |count| Ok(Outcome::Done(Tag::Counted("MOVE").with_count(count)));
+        let mut stream = match motion {
+            Motion::Forward(count) => Stream::fetch(cursor, count, timeout),
+            Motion::Relative(0) if skip => return moved(cursor.borrow().is_on_row().into()),
+            _ => Stream::of(cursor.borrow_mut().jump(motion, &self.interrupt)?),
+        };
+        match skip {
+            true => moved(self.drain(&mut stream, None, |_, _| Ok(()))?),
+            false => Ok(Outcome::Rows(stream, Tag::Counted("FETCH"))),
+        }
+    }
+
+    fn cursor(&mut self, name: &str) -> Result<Rc<RefCell<Cursor>>> {
         let portal = self.portals.find(name, "cursor")?.clone();
         // A chain of portals that fetch from each other could be as deep as the client likes.
         let fetches = match &portal.state {
@@ -245,7 +296,7 @@ impl Session<'_> {
             return Err(cannot_run(name));
         }
         match self.open_portal(name, &portal)? {
-            Outcome::Rows(Stream::Shared(cursor), _) => Ok(Stream::fetch(cursor, count, timeout)),
+            Outcome::Rows(Stream::Shared(cursor), _) => Ok(cursor),
             _ => Err(cannot_run(name)),
         }
     }

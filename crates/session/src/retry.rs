@@ -7,6 +7,7 @@ use bytes::Bytes;
 use freshet_repr::{Result, bail};
 
 use crate::client::{Request, Status};
+use crate::locks::LockCounts;
 use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
 use crate::session::{Session, Step};
@@ -31,6 +32,7 @@ pub struct Attempt {
     settings: SettingsStack,
     prepared: PreparedStatements,
     portals: Portals,
+    locks: LockCounts,
 }
 
 impl Attempt {
@@ -62,7 +64,8 @@ impl Session<'_> {
                 queued: self.client.queued(),
                 settings: self.settings.clone(),
                 prepared: self.prepared.clone(),
-                portals: self.portals.unstarted(),
+                portals: self.portals.before_transaction(),
+                locks: self.effects.locks.borrow().counts(),
             });
         }
     }
@@ -117,7 +120,8 @@ impl Session<'_> {
         self.client.retract(attempt.queued);
         self.settings = attempt.settings.clone();
         self.prepared = attempt.prepared.clone();
-        self.portals = attempt.portals.unstarted();
+        self.portals = attempt.portals.before_transaction();
+        self.effects.locks.borrow_mut().restore_counts(attempt.locks.clone());
         self.pending.push_front(failed);
         attempt.steps.drain(..).rev().for_each(|step| self.pending.push_front(step));
         attempt.steps_size = 0;
@@ -151,6 +155,7 @@ impl Session<'_> {
             bail!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent update");
         }
         self.flush_due = false;
+        self.release_locks();
         self.client.flush().inspect_err(|_| self.interrupt.disconnect())
     }
 }

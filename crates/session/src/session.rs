@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use freshet_catalog::Catalog;
-use freshet_coordinator::Coordinator;
+use freshet_coordinator::{Coordinator, LockOwner};
 use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, bail, error};
 use freshet_sql::Statement;
 
@@ -15,6 +15,7 @@ use crate::block::Block;
 use crate::client::{Client, Login, Request, Response, Severity, Status, Target};
 use crate::context::wall_clock;
 use crate::database::find_database;
+use crate::effects::Effects;
 use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
 use crate::retry::Attempt;
@@ -32,6 +33,7 @@ pub struct Session<'a> {
     pub prepared: PreparedStatements,
     pub portals: Portals,
     pub sequences: Rc<Sequences>,
+    pub effects: Rc<Effects>,
     /// Until then it has no temporary objects.
     pub has_run_ddl: bool,
     /// When the current request arrived, as a `timestamptz`.
@@ -78,14 +80,17 @@ pub fn serve(
     let catalog = coordinator.catalog();
     let (database, mut settings) = find_database(&catalog, &login.database)?;
     settings.extend(login.settings);
-    let _visit = coordinator.visit(login.process_id, database, client.terminator());
+    let _visit = coordinator.visit(login.process_id, database, interrupt, client.terminator());
+    let settings = SettingsStack::at_login(&settings, &catalog)?;
+    let owner = LockOwner { process_id: login.process_id, database };
     let mut session = Session {
         coordinator,
         client,
         interrupt: interrupt.clone(),
         process_id: login.process_id,
         database,
-        settings: SettingsStack::at_login(&settings, &catalog)?,
+        effects: Rc::new(Effects::new(coordinator, owner, settings.current())),
+        settings,
         block: Block::default(),
         prepared: PreparedStatements::default(),
         portals: Portals::default(),
@@ -138,6 +143,7 @@ impl Session<'_> {
                 Ok(()) => self.record(step),
                 Err(error) => self.recover(step, error)?,
             }
+            self.release_locks();
         }
     }
 
@@ -148,13 +154,21 @@ impl Session<'_> {
             self.flush()?;
         }
         let in_transaction = self.block.status != Status::Idle || self.block.has_snapshot();
-        let timeout = self.settings.current().idle_in_transaction_timeout;
-        let deadline = timeout.filter(|_| in_transaction).map(|timeout| Instant::now() + timeout);
+        let settings = self.settings.current();
+        let timeout = match in_transaction {
+            true => settings.idle_in_transaction_timeout,
+            false => settings.idle_timeout,
+        };
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
         let Some(request) = self.client.receive(deadline)? else {
-            bail!(
-                IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
-                "terminating connection due to idle-in-transaction timeout"
-            );
+            let (state, kind) = match in_transaction {
+                true => (SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT, "in-transaction"),
+                false => (SqlState::IDLE_SESSION_TIMEOUT, "session"),
+            };
+            return Err(Error::new(
+                state,
+                format!("terminating connection due to idle-{kind} timeout"),
+            ));
         };
         if must_wait {
             self.interrupt.clear_cancel();
@@ -235,6 +249,7 @@ impl Session<'_> {
         if self.interrupt.is_fatal() {
             return Err(error);
         }
+        self.effects.discard_pending();
         let awaits_ready = match &step {
             Step::Request(Request::Invalid { awaits_ready, .. }) => *awaits_ready,
             Step::Request(request) => matches!(request, Request::Query(_) | Request::Sync),

@@ -20,6 +20,9 @@ pub const SUPERUSER: &str = "freshet";
 
 const ISOLATION: &str = "transaction_isolation";
 const READ_ONLY: &str = "transaction_read_only";
+const DEFERRABLE: &str = "transaction_deferrable";
+/// The settings that belong to the transaction.
+const MODES: [&str; 3] = [ISOLATION, READ_ONLY, DEFERRABLE];
 
 /// The value of every setting.
 #[derive(Clone)]
@@ -30,6 +33,8 @@ pub struct Settings {
     /// With `$user` replaced.
     pub search_path: Rc<[String]>,
     pub statement_timeout: Option<Duration>,
+    pub lock_timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub memory_limit: usize,
     pub least_severity: Severity,
@@ -58,6 +63,8 @@ impl Settings {
             time_zone: TimeZone::default(),
             search_path: Rc::default(),
             statement_timeout: None,
+            lock_timeout: None,
+            idle_timeout: None,
             idle_in_transaction_timeout: None,
             memory_limit: 0,
             least_severity: Severity::Notice,
@@ -76,6 +83,12 @@ impl Settings {
         self.values.get(key).map_or("", |value| value)
     }
 
+    /// Returns the value as `SHOW` spells it.
+    pub fn change(&mut self, name: &str, value: &str, catalog: &Catalog) -> Result<String> {
+        let value = check(name, value, catalog)?;
+        self.store(key(name), &value).map(|()| value)
+    }
+
     /// Takes a value that has passed its definition's check.
     fn store(&mut self, key: Cow<'static, str>, value: &str) -> Result<()> {
         let timeout = || {
@@ -90,6 +103,8 @@ impl Settings {
                 self.search_path = names.map(resolve).collect();
             }
             "statement_timeout" => self.statement_timeout = timeout()?,
+            "lock_timeout" => self.lock_timeout = timeout()?,
+            "idle_session_timeout" => self.idle_timeout = timeout()?,
             "idle_in_transaction_session_timeout" => self.idle_in_transaction_timeout = timeout()?,
             "query_memory_limit" => {
                 self.memory_limit = values::MEMORY.parse(&key, value)? as usize * 1024;
@@ -113,8 +128,9 @@ impl Settings {
 
     fn apply_default_modes(&mut self) {
         let defaults = self.clone();
-        self.copy_value(ISOLATION, defaults.text("default_transaction_isolation"));
-        self.copy_value(READ_ONLY, defaults.text("default_transaction_read_only"));
+        for mode in MODES {
+            self.copy_value(mode, defaults.text(&format!("default_{mode}")));
+        }
     }
 
     pub fn cluster(&self) -> &str {
@@ -127,7 +143,11 @@ impl Settings {
 
     pub fn modes(&self) -> TransactionModes {
         let isolation = ISOLATION_LEVELS.iter().find(|level| **level == self.text(ISOLATION));
-        TransactionModes { isolation: isolation.copied(), read_only: Some(self.is_read_only()) }
+        TransactionModes {
+            isolation: isolation.copied(),
+            read_only: Some(self.is_read_only()),
+            deferrable: Some(self.text(DEFERRABLE) == "on"),
+        }
     }
 
     /// Whether every statement means the same under both.
@@ -212,7 +232,7 @@ impl SettingsStack {
     pub fn at_login(requested: &[(String, String)], catalog: &Catalog) -> Result<SettingsStack> {
         let mut settings = Settings::defaults()?;
         for (name, value) in requested {
-            settings.store(key(name), &check(name, value, catalog)?)?;
+            settings.change(name, value, catalog)?;
         }
         settings.apply_default_modes();
         let settings = Rc::new(settings);
@@ -227,7 +247,7 @@ impl SettingsStack {
     pub fn reset_all(&mut self) {
         let mut settings = Settings::clone(&self.on_reset);
         self.on_commit = Rc::clone(&self.on_reset);
-        for key in [ISOLATION, READ_ONLY] {
+        for key in MODES {
             settings.copy_value(key, self.current.text(key));
         }
         self.current = Rc::new(settings);
@@ -265,7 +285,7 @@ impl Session<'_> {
         let key = key(name);
         let value = value.unwrap_or_else(|| self.settings.on_reset.text(&key));
         let value = check(name, value, &self.catalog())?;
-        let is_mode = key == ISOLATION || key == READ_ONLY;
+        let is_mode = MODES.contains(&&*key);
         if is_mode && value != self.settings.current.text(&key) {
             self.check_mode_change(&key, &value)?;
         }
@@ -283,6 +303,12 @@ impl Session<'_> {
             }
             (ISOLATION, _) if nested => {
                 "SET TRANSACTION ISOLATION LEVEL must not be called in a subtransaction"
+            }
+            (DEFERRABLE, _) if nested => {
+                "SET TRANSACTION [NOT] DEFERRABLE cannot be called within a subtransaction"
+            }
+            (DEFERRABLE, _) if queried => {
+                "SET TRANSACTION [NOT] DEFERRABLE must be called before any query"
             }
             (READ_ONLY, "off") if nested => {
                 "cannot set transaction read-write mode inside a read-only transaction"

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use freshet_query::Rows;
-use freshet_repr::{Diff, Interrupt, Result, Row, bail};
+use freshet_repr::{Diff, Interrupt, Result, Row};
 use freshet_sql::OutputColumn;
 
 use crate::client::{Client, Format, Response};
+use crate::cursor::Cursor;
 use crate::session::Session;
 use crate::subscription::{Event, Subscription};
 
@@ -24,7 +25,7 @@ pub enum Stream {
     Fetch(Fetch),
 }
 
-enum Next {
+pub enum Next {
     Row(Row),
     /// The next call may wait, so the client should get the rows up to here.
     Pause,
@@ -71,7 +72,7 @@ impl Stream {
     }
 
     /// The deadline ends the wait for a subscription. Queries take no notice of it.
-    fn next(&mut self, deadline: Option<Instant>, interrupt: &Interrupt) -> Result<Next> {
+    pub fn next(&mut self, deadline: Option<Instant>, interrupt: &Interrupt) -> Result<Next> {
         match self {
             Stream::Query(rows) => Ok(rows.next().transpose()?.map_or(Next::End, Next::Row)),
             Stream::Feed(feed) => feed.next(deadline, interrupt),
@@ -118,33 +119,6 @@ impl Feed {
                 Event::End => self.subscription = None,
             }
         }
-    }
-}
-
-/// A stream that several statements read in turn.
-pub struct Cursor {
-    /// Absent after an error, or a later reader would take the rows so far for all of them.
-    stream: Option<Stream>,
-}
-
-impl Cursor {
-    pub fn shared(stream: Stream) -> Rc<RefCell<Cursor>> {
-        Rc::new(RefCell::new(Cursor { stream: Some(stream) }))
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.stream.is_none()
-    }
-
-    pub fn is_fetch(&self) -> bool {
-        matches!(self.stream, Some(Stream::Fetch(_)))
-    }
-
-    fn next(&mut self, deadline: Option<Instant>, interrupt: &Interrupt) -> Result<Next> {
-        let Some(stream) = &mut self.stream else {
-            bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "a cursor cannot be run after it has failed");
-        };
-        stream.next(deadline, interrupt).inspect_err(|_| self.stream = None)
     }
 }
 

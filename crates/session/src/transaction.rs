@@ -5,6 +5,7 @@ mod alter;
 mod entries;
 mod establish;
 mod keyed;
+mod lock;
 mod overlay;
 mod read;
 mod reads;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use freshet_catalog::{CatalogReads, Object, Operation};
 use freshet_expr::{Mfp, Scalar};
 use freshet_plan::logical::Relation;
-use freshet_repr::{CollectionId, Column, Error, ObjectId, Type};
+use freshet_repr::{Charset, CollectionId, Column, Error, ObjectId, Type};
 
 use crate::{AlterStep, Statement, Step, Write};
 
@@ -82,8 +82,12 @@ pub enum Command {
         name: String,
         query: Box<Command>,
         columns: Vec<OutputColumn>,
-        binary: bool,
+        options: CursorOptions,
     },
+    /// The tables and materialized views whose rows join the read set.
+    Lock(Vec<CollectionId>),
+    /// Freshet tidies its storage and counts its rows all the time, so nothing is left to do.
+    Upkeep(Upkeep),
     /// `EXPLAIN` of a query or write: the session optimizes and describes the relation.
     Explain(Relation),
     Prepare {
@@ -108,6 +112,21 @@ impl Command {
             ),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CursorOptions {
+    pub is_binary: bool,
+    /// `None` if the statement does not say.
+    pub scroll: Option<bool>,
+    pub is_held: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upkeep {
+    Vacuum,
+    Analyze,
+    Checkpoint,
 }
 
 #[derive(Clone, Debug)]
@@ -145,6 +164,8 @@ pub struct CopyFrom {
 #[derive(Clone, Debug)]
 pub struct CopyOptions {
     pub format: CopyFormat,
+    /// `None` is UTF-8.
+    pub charset: Option<Charset>,
     pub delimiter: u8,
     pub null: String,
     pub header: CopyHeader,
@@ -201,14 +222,34 @@ pub enum SessionCommand {
     Show(Option<String>),
     Close(Option<String>),
     Deallocate(Option<String>),
-    DiscardAll,
-    /// Forward only. With `skip`, it is `MOVE`.
+    Discard(Discard),
+    /// No session can be listening.
+    Unlisten,
+    /// With `skip`, it is `MOVE`.
     Fetch {
         cursor: String,
-        count: Option<u64>,
+        motion: Motion,
         timeout: Option<Duration>,
         skip: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Discard {
+    All,
+    Plans,
+    Sequences,
+    Temp,
+}
+
+/// A count is never 0, and `None` is `ALL`.
+#[derive(Clone, Copy, Debug)]
+pub enum Motion {
+    Forward(Option<u64>),
+    Backward(Option<u64>),
+    /// From the end if negative.
+    Absolute(i64),
+    Relative(i64),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -216,4 +257,5 @@ pub struct TransactionModes {
     /// In lower case, as `SHOW transaction_isolation` spells it.
     pub isolation: Option<&'static str>,
     pub read_only: Option<bool>,
+    pub deferrable: Option<bool>,
 }

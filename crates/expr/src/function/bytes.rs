@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use freshet_repr::{Error, Result, bail, codec, error};
+use freshet_repr::{Charset, Error, Result, bail, codec, error};
 
 use super::text::{overlay_ends, span};
 use super::{Call, check_size};
@@ -76,20 +76,12 @@ fn declare_conversions(list: &mut Vec<Declaration>) {
         "encode" (bytes: Bytea, format: Text) -> Result<Text> { call.bounded_text(encode(bytes, format)?) }
         "decode" (text: Text, format: Text) -> Result<Bytea> { Ok(call.bytes(decode(text, format)?)) }
         "convert_from" (bytes: Bytea, encoding: Name) -> Result<Text> {
-            if !is_latin1(encoding)? {
-                return codec::utf8(bytes);
-            }
-            let text = call.text(bytes.iter().map(|byte| char::from(*byte)).collect::<String>());
-            codec::utf8(text.as_bytes())
+            let Some(charset) = Charset::named(encoding)? else { return codec::utf8(bytes) };
+            codec::utf8(call.text(charset.decode(bytes)?).as_bytes())
         }
         "convert_to" (text: Text, encoding: Name) -> Result<Bytea> {
-            if !is_latin1(encoding)? {
-                return Ok(text.as_bytes());
-            }
-            let byte = |c| u8::try_from(c).map_err(|_| {
-                error!(UNTRANSLATABLE_CHARACTER, "character \"{c}\" has no equivalent in encoding \"LATIN1\"")
-            });
-            Ok(call.bytes(text.chars().map(byte).collect::<Result<Vec<_>>>()?))
+            let Some(charset) = Charset::named(encoding)? else { return Ok(text.as_bytes()) };
+            Ok(call.bytes(charset.encode(text)?))
         }
     }
 }
@@ -126,14 +118,6 @@ fn index(n: i64, count: usize) -> Result<usize> {
     usize::try_from(n).ok().filter(|n| *n < count).ok_or_else(|| {
         error!(ARRAY_SUBSCRIPT_ERROR, "index {n} out of valid range, 0..{}", count as i64 - 1)
     })
-}
-
-fn is_latin1(encoding: &str) -> Result<bool> {
-    match &*encoding.replace(['-', '_'], "").to_ascii_lowercase() {
-        "utf8" | "unicode" | "sqlascii" => Ok(false),
-        "latin1" | "iso88591" => Ok(true),
-        _ => Err(Error::unsupported(format_args!("encoding \"{encoding}\""))),
-    }
 }
 
 fn unknown_format(format: &str) -> Error {

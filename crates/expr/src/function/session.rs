@@ -56,8 +56,15 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             }
             setting(call, name).map(Some)
         }
+        volatile "set_config" (name: Option<Text>, value: Option<Text>, is_local: Option<Bool>) -> Result<Text> {
+            let name = name.ok_or_else(|| error!(NULL_VALUE_NOT_ALLOWED, "SET requires parameter name"))?;
+            Ok(call.text(call.context.change_setting(name, value, is_local == Some(true))?))
+        }
+        stable "txid_current" () -> Result<Int8> { call.context.transaction_id() }
         stable "pg_client_encoding" () -> Result<Name> { setting(call, "client_encoding") }
         stable "pg_backend_pid" () -> Result<Int4> { call.context.backend_pid() }
+        volatile "pg_cancel_backend" (pid: Int4) -> Result<Bool> { call.context.signal_session(pid, false) }
+        volatile "pg_terminate_backend" (pid: Int4) -> Result<Bool> { call.context.signal_session(pid, true) }
         volatile "pg_sleep" (seconds: Float8) -> Result<Void> { sleep(call, seconds).map(|()| "") }
         volatile "random" () -> Float8 { rand::random() }
         volatile "gen_random_uuid" () -> Uuid {

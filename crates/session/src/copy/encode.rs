@@ -29,17 +29,16 @@ impl<'a> Encoder<'a> {
         Encoder { columns, options, context, force_quote, text, out, started: false }
     }
 
-    pub fn header(&mut self) -> Option<&[u8]> {
+    pub fn header(&mut self) -> Result<Option<&[u8]>> {
         if self.options.header == CopyHeader::Absent {
-            return None;
+            return Ok(None);
         }
         for (index, column) in self.columns.iter().enumerate() {
             self.separate(index);
             self.text.clone_from(&column.name);
             self.put_text(false);
         }
-        self.out.push(b'\n');
-        Some(&self.out)
+        self.end_line().map(Some)
     }
 
     pub fn row(&mut self, row: &Row) -> Result<&[u8]> {
@@ -57,7 +56,14 @@ impl<'a> Encoder<'a> {
                 self.put_text(self.force_quote[index]);
             }
         }
+        self.end_line()
+    }
+
+    fn end_line(&mut self) -> Result<&[u8]> {
         self.out.push(b'\n');
+        if let Some(charset) = &self.options.charset {
+            self.out = charset.encode(codec::utf8(&self.out)?)?;
+        }
         Ok(&self.out)
     }
 

@@ -32,6 +32,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod types;
+mod utility;
 mod with;
 mod write;
 

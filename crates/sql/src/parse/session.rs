@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Token;
 use super::keywords::Reservation;
 use super::options::duration;
 use super::reader::{Reader, reservation_of};
-use crate::{SessionCommand, TransactionModes};
+use crate::{Discard, Motion, SessionCommand, TransactionModes};
 
 /// Settings that the SQL standard spells in words of its own.
 const SPELLED_SETTINGS: [(&str, &str); 3] = [
@@ -33,6 +33,7 @@ impl Reader<'_, '_> {
             "move",
             "close",
             "deallocate",
+            "unlisten",
         ];
         self.refuse(&["commit prepared", "rollback prepared"])?;
         let Some(first) = self.eat_any(COMMANDS) else { return Ok(None) };
@@ -53,12 +54,16 @@ impl Reader<'_, '_> {
             "set" => self.set()?,
             "reset" => SessionCommand::Reset(self.setting_or_all()?),
             "discard" => {
-                if matches!(self.word(), "plans" | "sequences" | "temp" | "temporary") {
-                    return Err(self.unsupported("DISCARD other than DISCARD ALL"));
-                }
-                self.expect("all")?;
-                SessionCommand::DiscardAll
+                let what = self.eat_any(&["all", "plans", "sequences", "temp", "temporary"]);
+                SessionCommand::Discard(match what.ok_or_else(|| self.unexpected())? {
+                    "all" => Discard::All,
+                    "plans" => Discard::Plans,
+                    "sequences" => Discard::Sequences,
+                    _ => Discard::Temp,
+                })
             }
+            "unlisten" if self.eat_token(&Token::Mul) => SessionCommand::Unlisten,
+            "unlisten" => self.identifier().map(|_| SessionCommand::Unlisten)?,
             "close" => SessionCommand::Close(self.name_or_all()?),
             "deallocate" => {
                 self.noise_word("prepare");
@@ -101,8 +106,7 @@ impl Reader<'_, '_> {
                 let access = self.eat_any(&["only", "write"]).ok_or_else(|| self.unexpected())?;
                 modes.read_only = Some(access == "only");
             } else {
-                // A read-only transaction never fails to serialize, so it has nothing to wait for.
-                self.eat("not");
+                modes.deferrable = Some(!self.eat("not"));
                 self.expect("deferrable")?;
             }
             needs_mode = self.eat_token(&Token::Comma) || !self.at_end();
@@ -135,7 +139,7 @@ impl Reader<'_, '_> {
         let local = has_scope && self.eat_any(&["session", "local"]) == Some("local");
         let set = |name: &str, values| SessionCommand::Set { name: name.to_owned(), values, local };
         if !self.at_assignment(1) {
-            self.refuse(&["role", "transaction snapshot", "xml option"])?;
+            self.refuse(&["transaction snapshot"])?;
             let session = self.eat("session characteristics as");
             if session || self.at("transaction") {
                 self.expect("transaction")?;
@@ -147,7 +151,11 @@ impl Reader<'_, '_> {
                     session,
                 });
             }
-            match self.eat_any(&["time zone", "schema", "names", "session authorization"]) {
+            let spelled =
+                ["time zone", "schema", "names", "role", "xml option", "session authorization"];
+            match self.eat_any(&spelled) {
+                Some("role") => return Ok(set("role", self.setting_values()?)),
+                Some("xml option") => return Ok(set("xmloption", self.setting_values()?)),
                 Some("time zone") => return Ok(set("timezone", self.time_zone()?)),
                 Some("schema") => return Ok(set("search_path", vec![self.string()?])),
                 Some("names") if self.at_end() => return Ok(set("client_encoding", Vec::new())),
@@ -191,27 +199,38 @@ impl Reader<'_, '_> {
         Ok(vec![format!("INTERVAL '{offset}{unit}'")])
     }
 
+    fn signed_integer(&mut self) -> Result<i64> {
+        let is_negative = !self.eat_token(&Token::Plus) && self.eat_token(&Token::Minus);
+        self.integer().map(|integer| if is_negative { -integer } else { integer })
+    }
+
+    fn motion(&mut self) -> Result<Motion> {
+        const WORDS: [&str; 8] =
+            ["next", "prior", "first", "last", "absolute", "relative", "forward", "backward"];
+        let is_backward = match WORDS.into_iter().find(|word| self.noise_word(word)) {
+            Some("next") => return Ok(Motion::Forward(Some(1))),
+            Some("prior") => return Ok(Motion::Backward(Some(1))),
+            Some("first") => return Ok(Motion::Absolute(1)),
+            Some("last") => return Ok(Motion::Absolute(-1)),
+            Some("absolute") => return self.signed_integer().map(Motion::Absolute),
+            Some("relative") => return self.signed_integer().map(Motion::Relative),
+            word => word == Some("backward"),
+        };
+        let count = match self.peek() {
+            Token::Plus | Token::Minus | Token::Number(..) => Some(self.signed_integer()?),
+            _ => (!self.eat("all")).then_some(1),
+        };
+        Ok(match count {
+            Some(0) => Motion::Relative(0),
+            _ if is_backward == count.is_some_and(i64::is_negative) => {
+                Motion::Forward(count.map(i64::unsigned_abs))
+            }
+            _ => Motion::Backward(count.map(i64::unsigned_abs)),
+        })
+    }
+
     fn fetch(&mut self, skip: bool) -> Result<SessionCommand> {
-        let only_forward = |reader: &Self| reader.unsupported("moving a cursor other than forward");
-        for direction in ["prior", "first", "last", "absolute", "relative", "backward"] {
-            if self.noise_word(direction) {
-                return Err(only_forward(self));
-            }
-        }
-        let mut count = Some(1);
-        if !self.noise_word("next") {
-            self.noise_word("forward");
-            if self.eat("all") {
-                count = None;
-            } else if *self.peek() == Token::Minus {
-                return Err(only_forward(self));
-            } else if self.eat_token(&Token::Plus) || matches!(self.peek(), Token::Number(..)) {
-                count = Some(self.integer()?.unsigned_abs());
-            }
-        }
-        if count == Some(0) {
-            return Err(only_forward(self));
-        }
+        let motion = self.motion()?;
         self.eat_any(&["from", "in"]);
         let cursor = self.identifier()?.value;
         let mut timeout = None;
@@ -221,6 +240,6 @@ impl Reader<'_, '_> {
                 _ => return Err(option.unrecognized()),
             }
         }
-        Ok(SessionCommand::Fetch { cursor, count, timeout, skip })
+        Ok(SessionCommand::Fetch { cursor, motion, timeout, skip })
     }
 }

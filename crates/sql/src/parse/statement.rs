@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_repr::{Error, Result};
+use freshet_repr::{Error, Result, bail};
 use sqlparser::ast::{Expr, With};
 use sqlparser::tokenizer::Token;
 
@@ -10,6 +10,7 @@ use super::marks::{AS_OF, locate};
 use super::reader::{Reader, is_with, unexpected_at};
 use super::syntax::{ObjectKind, Subscribe, SubscribeSource, Syntax};
 use super::table::lift_into;
+use crate::CursorOptions;
 
 impl Reader<'_, '_> {
     pub(super) fn statement(&mut self) -> Result<Syntax> {
@@ -30,9 +31,10 @@ impl Reader<'_, '_> {
             "execute" => self.execute(),
             "explain" => self.explain(),
             "show" => self.show(),
-            "analyse" | "analyze" | "call" | "checkpoint" | "cluster" | "do" | "grant"
-            | "import" | "list" | "listen" | "load" | "lock" | "notify" | "reassign"
-            | "reindex" | "revoke" | "security" | "unlisten" | "vacuum" => {
+            "lock" => self.lock(),
+            "analyse" | "analyze" | "checkpoint" | "vacuum" => self.upkeep(),
+            "call" | "cluster" | "do" | "grant" | "import" | "list" | "listen" | "load"
+            | "notify" | "reassign" | "reindex" | "revoke" | "security" => {
                 Err(self.unsupported(self.word().to_ascii_uppercase()))
             }
             _ => match self.session_command()? {
@@ -99,20 +101,25 @@ impl Reader<'_, '_> {
     fn declare(&mut self) -> Result<Syntax> {
         self.advance();
         let name = self.identifier()?.value;
-        let mut binary = false;
-        while let Some(option) = self.eat_any(&["binary", "insensitive", "asensitive", "no scroll"])
-        {
-            binary |= option == "binary";
+        let mut options = CursorOptions::default();
+        let words = ["binary", "insensitive", "asensitive", "no scroll", "scroll"];
+        while let Some(word) = self.eat_any(&words) {
+            options.is_binary |= word == "binary";
+            let scrolls = word == "scroll";
+            if word.ends_with("scroll") && options.scroll.replace(scrolls) == Some(!scrolls) {
+                bail!(INVALID_CURSOR_DEFINITION, "cannot specify both SCROLL and NO SCROLL");
+            }
         }
-        self.refuse(&["scroll"])?;
         self.expect("cursor")?;
-        self.refuse(&["with hold"])?;
-        self.eat("without hold");
+        options.is_held = self.eat_any(&["with hold", "without hold"]) == Some("with hold");
         self.expect("for")?;
         let span = self.span();
         match self.query_or_write()? {
+            Syntax::Subscribe(_) if options.scroll == Some(true) => {
+                Err(Error::unsupported("a SCROLL cursor over SUBSCRIBE"))
+            }
             query @ (Syntax::Select { .. } | Syntax::Subscribe(_)) => {
-                Ok(Syntax::Declare { name, binary, query: Box::new(query) })
+                Ok(Syntax::Declare { name, options, query: Box::new(query) })
             }
             Syntax::With(_) => Err(Error::unsupported("a data-modifying statement in a cursor")),
             _ => Err(unexpected_at(span)),

@@ -14,7 +14,8 @@ pub use self::alter::*;
 pub use self::table::*;
 pub use self::write::*;
 use super::options::NamedOption;
-use crate::SessionCommand;
+pub use super::utility::UpkeepSyntax;
+use crate::{CursorOptions, SessionCommand};
 
 #[derive(Debug)]
 pub enum Syntax {
@@ -30,7 +31,9 @@ pub enum Syntax {
     CopyFrom { copy: CopyTable, options: Vec<NamedOption>, selection: Option<Box<Expr>> },
     CopyTable { copy: CopyTable, options: Vec<NamedOption> },
     CopyQuery { query: Box<Syntax>, options: Vec<NamedOption> },
-    Declare { name: String, binary: bool, query: Box<Syntax> },
+    Declare { name: String, options: CursorOptions, query: Box<Syntax> },
+    Lock { names: Vec<ObjectName>, excludes_writers: bool },
+    Upkeep(UpkeepSyntax),
     Prepare { name: String, parameters: Vec<DataType>, statement: Arc<Syntax> },
     Execute { name: String, arguments: Vec<Expr> },
     Explain(Box<Syntax>),

@@ -71,7 +71,9 @@ fn fetch_reads_every_forward_form() {
     ];
     for (text, expected_count, expected_timeout) in cases {
         let statement = parse(text).unwrap().remove(0);
-        let Some(SessionCommand::Fetch { count, timeout, .. }) = statement.session_command() else {
+        let Some(SessionCommand::Fetch { motion: crate::Motion::Forward(count), timeout, .. }) =
+            statement.session_command()
+        else {
             panic!("{text} is no FETCH");
         };
         assert_eq!((*count, *timeout), (expected_count, expected_timeout), "{text}");

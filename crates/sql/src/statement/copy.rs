@@ -2,7 +2,7 @@
 
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Mfp, Scalar};
-use freshet_repr::{Column, Error, Result, bail, error};
+use freshet_repr::{Charset, Column, Result, SqlState, bail, error};
 use sqlparser::ast::Expr;
 
 use super::{StatementBinder, column_numbers, missing_column, plain_columns, repeated_column};
@@ -130,6 +130,7 @@ fn copy_options(
     let mut escape = None;
     let mut options = CopyOptions {
         format,
+        charset: None,
         delimiter: if is_csv { b',' } else { b'\t' },
         null: if is_csv { "" } else { "\\N" }.to_owned(),
         header: CopyHeader::Absent,
@@ -145,7 +146,9 @@ fn copy_options(
             "format" => {}
             // It spares PostgreSQL a later vacuum, and changes no result.
             "freeze" => drop(option.boolean()?),
-            "encoding" => check_encoding(option.text()?)?,
+            "encoding" => {
+                options.charset = charset(option)?.filter(|_| format != CopyFormat::Binary)
+            }
             "delimiter" => options.delimiter = single_byte(option)?,
             "null" => option.text()?.clone_into(&mut options.null),
             "header" => options.header = header(option, direction)?,
@@ -195,11 +198,13 @@ fn check_applies(name: &str, format: CopyFormat, direction: Direction) -> Result
     }
 }
 
-fn check_encoding(name: &str) -> Result<()> {
-    match &*name.to_ascii_lowercase().replace(['-', '_'], "") {
-        "utf8" | "unicode" => Ok(()),
-        _ => Err(Error::unsupported(format_args!("COPY in the encoding \"{name}\""))),
-    }
+fn charset(option: &NamedOption) -> Result<Option<Charset>> {
+    Charset::named(option.text()?).map_err(|mut error| {
+        if error.state == SqlState::INVALID_PARAMETER_VALUE {
+            error.message = "argument to option \"encoding\" must be a valid encoding name".into();
+        }
+        locate(error, option.name.span)
+    })
 }
 
 fn single_byte(option: &NamedOption) -> Result<u8> {

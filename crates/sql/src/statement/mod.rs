@@ -15,6 +15,7 @@ mod subscribe;
 mod table;
 mod temporary;
 mod upsert;
+mod utility;
 mod view;
 mod write;
 
@@ -95,11 +96,15 @@ impl<'a> StatementBinder<'a> {
             }
             Syntax::CopyTable { copy, options } => (self.copy_table(copy, options)?, None),
             Syntax::CopyQuery { query, options } => (self.copy_query(query, options)?, None),
-            Syntax::Declare { name, binary, query } => {
+            Syntax::Declare { name, options, query } => {
                 let (query, columns) = self.command(query)?;
                 let (query, columns) = (Box::new(query), columns.unwrap_or_default());
-                (Command::Declare { name: name.clone(), query, columns, binary: *binary }, None)
+                (Command::Declare { name: name.clone(), query, columns, options: *options }, None)
             }
+            Syntax::Lock { names, excludes_writers } => {
+                (self.lock(names, *excludes_writers)?, None)
+            }
+            Syntax::Upkeep(upkeep) => (self.upkeep(upkeep)?, None),
             Syntax::Prepare { name, parameters, statement } => {
                 let types = parameters.iter().map(|ty| Ok(self.binder.data_type(ty)?.0));
                 let parameters = types.collect::<Result<_>>()?;

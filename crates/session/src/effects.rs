@@ -1,0 +1,166 @@
+//! What the functions of a statement do to its session, which they cannot reach while it runs.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use freshet_catalog::Catalog;
+use freshet_coordinator::{Coordinator, LockOwner};
+use freshet_expr::LockRequest;
+use freshet_repr::{Error, Interrupt, Result, bail, error};
+
+use crate::client::Severity;
+use crate::locks::{LockCounts, Patience, SessionLocks};
+use crate::session::Session;
+use crate::settings::{Scope, Settings};
+
+/// One statement changes this many settings at most, and its further warnings are dropped.
+const MAX_PENDING: usize = 10_000;
+
+pub struct Effects {
+    coordinator: Arc<Coordinator>,
+    /// The settings that `RESET` brings back.
+    on_reset: Rc<Settings>,
+    pub locks: RefCell<SessionLocks>,
+    transaction_id: Cell<Option<i64>>,
+    pending: RefCell<Option<Pending>>,
+}
+
+#[derive(Default)]
+struct Pending {
+    /// The last value for the session, and the last of all, by the setting's name.
+    settings: BTreeMap<String, (Option<String>, String)>,
+    warnings: Vec<Error>,
+    has_locked: bool,
+}
+
+impl Pending {
+    fn warn(&mut self, warning: Error) {
+        if self.warnings.len() < MAX_PENDING {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+impl Effects {
+    pub fn new(coordinator: &Arc<Coordinator>, owner: LockOwner, login: &Rc<Settings>) -> Effects {
+        Effects {
+            coordinator: Arc::clone(coordinator),
+            on_reset: Rc::clone(login),
+            locks: RefCell::new(SessionLocks::new(coordinator, owner)),
+            transaction_id: Cell::new(None),
+            pending: RefCell::new(None),
+        }
+    }
+
+    /// Changes the statement's own `settings` at once, and the session's when it has ended.
+    pub fn set(
+        &self,
+        settings: &mut Rc<Settings>,
+        (name, value, scope): (&str, Option<&str>, Scope),
+        catalog: &Catalog,
+    ) -> Result<String> {
+        let value = value.or(self.on_reset.get(name)).unwrap_or_default();
+        let value = Rc::make_mut(settings).change(name, value, catalog)?;
+        let mut pending = self.pending.borrow_mut();
+        let changes = &mut pending.get_or_insert_default().settings;
+        if changes.len() == MAX_PENDING {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a statement may change at most {MAX_PENDING} settings");
+        }
+        let (for_session, last) = changes.entry(name.to_lowercase()).or_default();
+        last.clone_from(&value);
+        if scope == Scope::Session {
+            *for_session = Some(value.clone());
+        }
+        Ok(value)
+    }
+
+    /// `has_priority` says that all other commits wait for this transaction.
+    pub fn advisory_lock(
+        &self,
+        request: LockRequest,
+        settings: &Settings,
+        has_priority: bool,
+        interrupt: &Interrupt,
+    ) -> Result<bool> {
+        let (mut locks, mut pending) = (self.locks.borrow_mut(), self.pending.borrow_mut());
+        let pending = pending.get_or_insert_default();
+        match request {
+            LockRequest::Lock { lock, waits, ends_with_transaction } => {
+                let patience = match (waits, has_priority) {
+                    (false, _) => Patience::None,
+                    (true, true) => Patience::Forbidden,
+                    (true, false) => Patience::Wait(settings.lock_timeout, interrupt),
+                };
+                let is_taken = locks.lock(lock, ends_with_transaction, patience)?;
+                pending.has_locked |= is_taken;
+                Ok(is_taken)
+            }
+            LockRequest::Unlock(lock) => {
+                let was_held = locks.unlock(lock);
+                if !was_held {
+                    let mode = if lock.is_shared { "ShareLock" } else { "ExclusiveLock" };
+                    pending.warn(error!(WARNING, "you don't own a lock of type {mode}"));
+                }
+                Ok(was_held)
+            }
+            LockRequest::UnlockAll => {
+                locks.restore_counts(LockCounts::new());
+                Ok(true)
+            }
+        }
+    }
+
+    pub fn signal_session(&self, process_id: i32, ends: bool) -> bool {
+        let exists = self.coordinator.signal_session(process_id, ends);
+        if !exists {
+            let warning = error!(WARNING, "PID {process_id} is not a PostgreSQL backend process");
+            self.pending.borrow_mut().get_or_insert_default().warn(warning);
+        }
+        exists
+    }
+
+    /// Greater for a transaction that asks later.
+    pub fn transaction_id(&self) -> i64 {
+        let id = self.transaction_id.get().unwrap_or_else(|| self.coordinator.new_stamp() as i64);
+        self.transaction_id.set(Some(id));
+        id
+    }
+
+    pub fn discard_pending(&self) {
+        self.pending.take();
+    }
+
+    pub fn end_transaction(&self) {
+        self.transaction_id.set(None);
+        self.locks.borrow_mut().end_transaction();
+    }
+}
+
+impl Session<'_> {
+    /// Ends a statement that has succeeded.
+    pub fn apply_effects(&mut self) -> Result<()> {
+        let Some(Pending { settings, warnings, has_locked }) = self.effects.pending.take() else {
+            return Ok(());
+        };
+        warnings.iter().for_each(|warning| self.notify(Severity::Warning, warning));
+        for (name, (for_session, last)) in settings {
+            if let Some(value) = for_session {
+                self.set(&name, Some(&value), Scope::Session)?;
+            }
+            self.set(&name, Some(&last), Scope::Local)?;
+        }
+        // The snapshot is from before the lock, and would hide what the last holder committed.
+        if has_locked {
+            self.block.renew_snapshot();
+        }
+        Ok(())
+    }
+
+    pub fn release_locks(&self) {
+        if self.attempt.is_none() {
+            self.effects.locks.borrow_mut().release_surplus();
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! What locks mean for a transaction that never waits for a row.
+
+use std::sync::Arc;
+
+use freshet_repr::CollectionId;
+
+use super::Transaction;
+
+impl Transaction {
+    /// `LOCK`: the commit fails if another one has changed these collections since the snapshot.
+    pub fn lock(&self, collections: &[CollectionId]) {
+        let found = collections.iter().filter_map(|id| self.snapshot.collection(*id));
+        for table in found.flat_map(|collection| &collection.bases) {
+            self.reads.borrow_mut().table(table, &self.snapshot).add_everything();
+        }
+    }
+
+    /// Only for a transaction that has read no rows. Returns whether it has a new snapshot.
+    pub fn renew_snapshot(&mut self) -> bool {
+        let snapshot = self.coordinator.snapshot();
+        let renews = !self.has_written()
+            && self.reads.borrow().catalog.agree(self.snapshot.catalog(), snapshot.catalog());
+        if renews {
+            self.private.catalog = snapshot.catalog().clone();
+            self.snapshot = Arc::new(snapshot);
+        }
+        renews
+    }
+}

@@ -1,0 +1,56 @@
+//! `LOCK`, `VACUUM` and `ANALYZE`.
+
+use freshet_catalog::Item;
+use freshet_repr::{Result, bail, error};
+use sqlparser::ast::ObjectName;
+
+use super::{StatementBinder, column_numbers, missing_column};
+use crate::parse::syntax::UpkeepSyntax;
+use crate::{Command, Upkeep, bind_definition};
+
+impl StatementBinder<'_> {
+    pub(super) fn lock(&mut self, names: &[ObjectName], excludes_writers: bool) -> Result<Command> {
+        let mut collections = Vec::new();
+        for name in names {
+            let object = self.binder.relation(name)?;
+            match &object.item {
+                Item::Table(table) => collections.push(table.collection),
+                Item::View(view) => collections
+                    .extend(bind_definition(self.context.catalog, view.collection)?.collections()),
+                Item::System(_) => {}
+                _ => bail!(WRONG_OBJECT_TYPE, "cannot lock relation \"{}\"", object.name),
+            }
+        }
+        Ok(Command::Lock(if excludes_writers { collections } else { Vec::new() }))
+    }
+
+    pub(super) fn upkeep(&mut self, upkeep: &UpkeepSyntax) -> Result<Command> {
+        for (name, columns) in &upkeep.relations {
+            if !columns.is_empty() && !upkeep.analyzes {
+                bail!(
+                    FEATURE_NOT_SUPPORTED,
+                    "ANALYZE option must be specified when a column list is provided"
+                );
+            }
+            let object = self.binder.relation(name)?;
+            if matches!(object.item, Item::View(_) | Item::Sequence(_)) {
+                let verb = if upkeep.kind == Upkeep::Vacuum { "vacuum" } else { "analyze" };
+                self.notices.push(error!(
+                    WARNING,
+                    "skipping \"{}\" --- cannot {verb} non-tables or special system tables",
+                    object.name
+                ));
+            }
+            let repeated = |column: &str| {
+                let relation = &object.name;
+                error!(
+                    DUPLICATE_COLUMN,
+                    "column \"{column}\" of relation \"{relation}\" appears more than once"
+                )
+            };
+            let all = object.item.relation().map_or(&[][..], |(_, columns)| columns);
+            column_numbers(all, columns, missing_column(&object), repeated)?;
+        }
+        Ok(Command::Upkeep(upkeep.kind))
+    }
+}

@@ -1,0 +1,1 @@
+select id, customer, amount from {{ source('raw', 'orders') }} where paid

@@ -1,0 +1,3 @@
+{{ config(materialized='materialized_view', indexes=[{'columns': ['orders']}]) }}
+
+select count(*) as orders from {{ source('raw', 'orders') }}

@@ -1,0 +1,12 @@
+shop:
+  target: test
+  outputs:
+    test:
+      type: postgres
+      host: "{{ env_var('PGHOST') }}"
+      port: "{{ env_var('PGPORT') | as_number }}"
+      user: "{{ env_var('PGUSER') }}"
+      password: ""
+      dbname: "{{ env_var('PGDATABASE') }}"
+      schema: analytics
+      threads: 4
