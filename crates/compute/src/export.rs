@@ -6,7 +6,7 @@ use freshet_repr::{Diff, Row, Time};
 use timely::progress::Antichain;
 use timely::progress::frontier::AntichainRef;
 
-use crate::arrangement::{Agent, Batch, Packed};
+use crate::arrangement::{Agent, Batch, Hashed};
 use crate::protocol::{Page, Peek};
 use crate::stamp::Stamp;
 
@@ -67,7 +67,7 @@ impl PeekCursor {
         trace.map_spans(|span| batches.extend(span.inner.clone()));
         let (mut cursor, batches) = cursor_list(batches);
         if let Some(key) = &key {
-            cursor.seek_key(&batches, Packed(key.as_ref()));
+            cursor.seek_key(&batches, Hashed::new(key.as_ref()));
         }
         PeekCursor { batches, cursor, time, key }
     }
@@ -75,7 +75,7 @@ impl PeekCursor {
     pub fn next_page(&mut self) -> Page {
         let (batches, cursor) = (&self.batches, &mut self.cursor);
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        let is_wanted = |found: Packed<'_>| self.key.as_ref().is_none_or(|key| found == key);
+        let is_wanted = |found: Hashed<'_>| self.key.as_ref().is_none_or(|key| found.row == key.as_ref());
         while cursor.get_key(batches).is_some_and(is_wanted) {
             while let Some(row) = cursor.get_val(batches) {
                 if bytes > PAGE_BYTES {
@@ -86,8 +86,8 @@ impl PeekCursor {
                     count += if stamp.time <= self.time { *diff } else { 0 }
                 });
                 if count > 0 {
-                    bytes += size_of::<(Row, Diff)>() + row.0.bytes().len();
-                    rows.push((row.0.to_row(), count));
+                    bytes += size_of::<(Row, Diff)>() + row.bytes().len();
+                    rows.push((row.to_row(), count));
                 }
                 cursor.step_val(batches);
             }

@@ -2,7 +2,9 @@
 //! order, so nothing here iterates a hash map.
 
 mod accumulate;
+mod distinct;
 mod flat_map;
+mod group;
 mod join;
 mod operator;
 mod recursion;
@@ -27,8 +29,8 @@ use timely::dataflow::{Scope, Stream};
 
 pub use self::sink::Reporter;
 pub use self::source::Inputs;
-use crate::arrangement::Arrangement;
-use crate::evaluator::Evaluator;
+use crate::arrangement::{Arrangement, Parcel};
+use crate::evaluator::{Evaluator, Pass};
 use crate::export::Export;
 use crate::protocol::{Dataflow, DataflowId, Footprint, Output};
 use crate::stamp::Stamp;
@@ -37,6 +39,8 @@ type Change = (Row, Stamp, Diff);
 /// Rows, or errors as rows.
 type Rows<'scope> = VecCollection<'scope, Stamp, Row, Diff>;
 type Updates<'scope, D> = Stream<'scope, Stamp, Vec<D>>;
+/// Updates of keys and values, on their way to an arrangement.
+type Keyed<'scope, R = Diff> = Updates<'scope, Parcel<R>>;
 
 /// What a worker keeps of a dataflow.
 pub struct Rendered {
@@ -63,6 +67,7 @@ struct Renderer<'scope> {
     scope: Scope<'scope, Stamp>,
     as_of: Time,
     evaluator: Evaluator,
+    has_fixed_zone: bool,
     bindings: BTreeMap<Shared, Binding<'scope>>,
     /// The number of loops around the operators that are being built.
     depth: usize,
@@ -82,6 +87,7 @@ pub fn render(
     let mut renderer = Renderer {
         scope,
         as_of: dataflow.as_of,
+        has_fixed_zone: context.time_zone.is_fixed(),
         evaluator: Evaluator::new(context),
         bindings: BTreeMap::new(),
         depth: 0,
@@ -136,10 +142,8 @@ impl<'scope> Renderer<'scope> {
                 self.rows(body)
             }
             Plan::Mfp { input, mfp } => {
-                let (input, mfp, mut evaluator) =
-                    (self.rows(input), mfp.clone(), self.evaluator.clone());
-                let rows =
-                    self.try_map(input, "Mfp", move |row| evaluator.apply(&mfp, &[row.as_ref()]));
+                let (input, mut pass) = (self.rows(input), Pass::new(mfp, &self.evaluator));
+                let rows = self.try_map(input, "Mfp", move |row| pass.apply(&[row.as_ref()]));
                 rows.as_collection()
             }
             Plan::Temporal { input, bounds } => {

@@ -47,12 +47,18 @@ impl Stamp {
         Stamp { time, first_round: 0, inner_rounds: None }
     }
 
+    /// Within one loop.
+    pub fn in_round(time: Time, round: u64) -> Stamp {
+        Stamp { time, first_round: round, inner_rounds: None }
+    }
+
     /// The same rounds, at `time` if that is later.
     pub fn not_before(&self, time: Time) -> Stamp {
         Stamp { time: self.time.max(time), ..self.clone() }
     }
 
     /// The round, from 0, of the loop that lies within `depth` others.
+    #[inline]
     pub fn round(&self, depth: usize) -> u64 {
         depth.checked_sub(1).map_or(self.first_round, |depth| round_at(self.inner(), depth))
     }

@@ -34,6 +34,6 @@ pub use resolve::{
 pub use scalar::{Comparison, Literal, Scalar};
 pub use system_catalog::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 pub use table::TableFunction;
-pub use window::{
+pub use window::{Neighbourhood, 
     Frame, FrameBound, FrameExclusion, FrameUnits, Window, WindowCall, WindowFunction,
 };

@@ -3,12 +3,14 @@
 mod aggregate;
 mod frame;
 mod function;
+mod neighbourhood;
 mod partition;
 
 use freshet_repr::{Arena, Error, Result, Row, RowRef};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::function::{Method, declare};
+pub use self::neighbourhood::Neighbourhood;
 use self::partition::Partition;
 use crate::declaration::Body;
 use crate::instance::Instance;
@@ -85,9 +87,12 @@ impl Window {
     /// Sorts one partition, given in any order, and returns its rows with the results appended.
     pub fn eval_partition(&self, rows: &[RowRef<'_>], context: &dyn Context) -> Result<Vec<Row>> {
         let arena = Arena::new();
-        let partition = Partition::new(rows, &self.order_by, &arena, context);
+        self.eval_wanted(&Partition::new(rows, &self.order_by, &arena, context))
+    }
+
+    fn eval_wanted<'a>(&'a self, partition: &Partition<'a, '_>) -> Result<Vec<Row>> {
         let mut output: Vec<_> =
-            (0..rows.len()).map(|row| partition.packed(row).to_row()).collect();
+            partition.wanted.clone().map(|row| partition.packed(row).to_row()).collect();
         for (call, frame) in &self.calls {
             let results = match call {
                 WindowCall::Aggregate(aggregate) => partition.aggregate(aggregate, frame)?,

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Renderer, Rows};
+use crate::arrangement::{Packer, Weight};
 use crate::evaluator::{Key, Scratch};
 use crate::stamp::Stamp;
 
@@ -29,6 +30,12 @@ impl Semigroup for Sums {
     fn plus_equals(&mut self, other: &Sums) {
         self.rows = self.rows.wrapping_add(other.rows);
         self.states.iter_mut().zip(&other.states).for_each(|(state, other)| state.merge(other));
+    }
+}
+
+impl Weight for Sums {
+    fn heap_bytes(&self) -> usize {
+        size_of_val(&self.states[..])
     }
 }
 
@@ -68,7 +75,9 @@ impl<'scope> Renderer<'scope> {
         key: Vec<Scalar>,
         aggregates: Rc<[Aggregate]>,
     ) -> Rows<'scope> {
-        let (calls, mut evaluator) = (Rc::clone(&aggregates), self.evaluator.clone());
+        let scalars = key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
+        let (calls, mut evaluator) = (Rc::clone(&aggregates), self.evaluator.reading(scalars));
+        let mut packer = Packer::new(self.scope.peers());
         let sums = self.fallible(input.inner, "PartialSums", move |changes, outcome| {
             let mut groups = Groups::default();
             for (row, stamp, diff) in changes.drain(..) {
@@ -78,7 +87,11 @@ impl<'scope> Renderer<'scope> {
                     outcome.fail(&error, stamp, diff);
                 }
             }
-            outcome.items.extend(groups.into_iter().map(|((key, stamp), sums)| (key, stamp, sums)));
+            packer.expect(groups.len());
+            for (((key, spelled), stamp), sums) in groups {
+                packer.push(key.as_ref(), spelled.as_ref(), &stamp, sums);
+            }
+            outcome.items.extend(packer.take());
         });
 
         let mut evaluator = self.evaluator.clone();
@@ -86,10 +99,10 @@ impl<'scope> Renderer<'scope> {
             let Some(((least, first), others)) = spellings.split_first() else {
                 return Ok(Vec::new());
             };
-            let mut total = first.clone();
-            others.iter().for_each(|(_, sums)| total.plus_equals(sums));
+            let mut total = std::borrow::Cow::Borrowed(first);
+            others.iter().for_each(|(_, sums)| total.to_mut().plus_equals(sums));
             evaluator.run(&[], |scratch| {
-                let mut row = Key::spelling(key, least.0).to_row();
+                let mut row = Key::spelling(key, *least).to_row();
                 for (aggregate, state) in aggregates.iter().zip(&total.states) {
                     row.push(aggregate.function.finish(state, scratch.arena)?);
                 }

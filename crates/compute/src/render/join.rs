@@ -7,17 +7,16 @@ use differential_dataflow::AsCollection;
 use differential_dataflow::consolidation::consolidate;
 use differential_dataflow::lattice::Lattice;
 use differential_dataflow::operators::join::{Fresh, JoinTactic, join_with_tactic};
-use differential_dataflow::trace::cursor::{CursorList, cursor_list};
-use differential_dataflow::trace::{Cursor, Navigable};
+use differential_dataflow::trace::implementations::BatchContainer;
 use freshet_expr::{Mfp, Scalar};
 use freshet_plan::physical::{JoinKey, Plan};
 use freshet_repr::{Diff, Error, Row, RowRef, error};
 use timely::Accountable;
 
 use super::operator::Outcome;
-use super::{Change, Renderer, Rows, Shared, Updates};
-use crate::arrangement::{Arrangement, Batch, Keyed};
-use crate::evaluator::Evaluator;
+use super::{Change, Renderer, Rows, Shared};
+use crate::arrangement::{Arrangement, Batch, Finder, Hashed, Place};
+use crate::evaluator::Pass;
 use crate::stamp::Stamp;
 
 /// The pairs of updates that one output container stands for, at most.
@@ -44,10 +43,9 @@ impl<'scope> Renderer<'scope> {
             &nulls_match,
         );
         let tactic = Tactic {
-            then: Rc::new(then.clone()),
+            then: Pass::new(then, &self.evaluator),
             nulls_match,
             as_of: Stamp::at(self.as_of),
-            evaluator: self.evaluator.clone(),
         };
         let joined = join_with_tactic(left, right, "Join", tactic);
         let rows = self.fallible(joined, "JoinOutput", |joined: &mut Joined, outcome| {
@@ -77,20 +75,6 @@ impl<'scope> Renderer<'scope> {
         self.bindings.entry(shared).or_default().arrangements.push((key, arrangement.clone()));
         arrangement
     }
-
-    /// Pairs each row with its canonical key, if `keep` is true of that.
-    pub(super) fn key_rows(
-        &mut self,
-        rows: Rows<'scope>,
-        key: &[Scalar],
-        keep: impl Fn(RowRef<'_>) -> bool + 'static,
-    ) -> Updates<'scope, Keyed> {
-        let (key, mut evaluator) = (key.to_vec(), self.evaluator.clone());
-        self.try_map(rows, "Key", move |row| {
-            let key = evaluator.run(&[row.as_ref()], |scratch| scratch.key(&key))?.canonical;
-            Ok(keep(key.as_ref()).then_some((key, row)))
-        })
-    }
 }
 
 fn can_match(key: RowRef<'_>, nulls_match: &[bool]) -> bool {
@@ -113,10 +97,9 @@ impl Accountable for Joined {
 
 #[derive(Clone)]
 struct Tactic {
-    then: Rc<Mfp>,
+    then: Pass,
     nulls_match: Rc<[bool]>,
     as_of: Stamp,
-    evaluator: Evaluator,
 }
 
 impl JoinTactic<Stamp, Batch, Batch, Joined> for Tactic {
@@ -127,63 +110,76 @@ impl JoinTactic<Stamp, Batch, Batch, Joined> for Tactic {
         fresh: Fresh,
         meet: Stamp,
     ) -> Box<dyn Iterator<Item = Joined>> {
+        if left.is_empty() || right.is_empty() {
+            return Box::new(std::iter::empty());
+        }
         // Every fresh stamp is at least `meet`, so the other side's history collapses up to there.
         let (fresh_floor, old_floor) = (self.as_of.clone(), self.as_of.join(&meet));
-        let (left, right) = match fresh {
-            Fresh::Input0 => (Side::new(left, fresh_floor), Side::new(right, old_floor)),
-            Fresh::Input1 => (Side::new(left, old_floor), Side::new(right, fresh_floor)),
+        let (keys, floors) = match fresh {
+            Fresh::Input0 => (&left, (fresh_floor, old_floor)),
+            Fresh::Input1 => (&right, (old_floor, fresh_floor)),
         };
-        Box::new(Work { tactic: self.clone(), left, right, position: (0, 0) })
+        let [keys] = &keys[..] else { unreachable!("batches arrive one at a time") };
+        Box::new(Work {
+            tactic: self.clone(),
+            fresh: Rc::clone(keys),
+            is_left_fresh: matches!(fresh, Fresh::Input0),
+            next_key: 0,
+            left: Side::new(left, floors.0),
+            right: Side::new(right, floors.1),
+            position: (0, 0),
+        })
     }
 }
 
 /// One input, with the rows of the current key loaded.
 struct Side {
-    batches: Vec<Batch>,
-    cursor: CursorList<<Batch as Navigable>::Cursor>,
+    finder: Finder,
     floor: Stamp,
-    bytes: Vec<u8>,
+    places: Vec<Place>,
     updates: Vec<(Stamp, Diff)>,
-    /// Ranges of `bytes` and of `updates`.
-    rows: Vec<(Range<usize>, Range<usize>)>,
+    /// Each with its range of `updates`.
+    rows: Vec<(Place, Range<usize>)>,
     history: Vec<(Stamp, Diff)>,
 }
 
 impl Side {
     fn new(batches: Vec<Batch>, floor: Stamp) -> Side {
-        let (cursor, batches) = cursor_list(batches);
-        let (bytes, updates, rows, history) = Default::default();
-        Side { batches, cursor, floor, bytes, updates, rows, history }
+        let (places, updates, rows, history) = Default::default();
+        Side { finder: Finder::new(batches), floor, places, updates, rows, history }
     }
 
-    fn load_key(&mut self) {
-        self.bytes.clear();
-        self.updates.clear();
-        self.rows.clear();
-        while let Some(row) = self.cursor.get_val(&self.batches) {
-            let (history, floor) = (&mut self.history, &self.floor);
-            self.cursor
-                .map_times(&self.batches, |stamp, diff| history.push((stamp.join(floor), *diff)));
-            consolidate(history);
-            if !history.is_empty() {
-                let start = (self.bytes.len(), self.updates.len());
-                self.bytes.extend_from_slice(row.0.bytes());
-                self.updates.append(history);
-                self.rows.push((start.0..self.bytes.len(), start.1..self.updates.len()));
+    /// Returns whether the key has rows.
+    fn load(&mut self, key: Hashed<'_>) -> bool {
+        let Side { finder, floor, places, updates, rows, history } = self;
+        updates.clear();
+        rows.clear();
+        finder.find(key, places);
+        for same in finder.by_value(places) {
+            finder.updates(same).for_each(|(stamp, diff)| history.push((stamp.join(floor), *diff)));
+            if history.len() > 1 {
+                consolidate(history);
             }
-            self.cursor.step_val(&self.batches);
+            if !history.is_empty() {
+                rows.push((same[0], updates.len()..updates.len() + history.len()));
+                updates.append(history);
+            }
         }
+        !rows.is_empty()
     }
 
     fn row(&self, index: usize) -> (RowRef<'_>, &[(Stamp, Diff)]) {
-        let (bytes, updates) = self.rows[index].clone();
-        (RowRef::from_bytes(&self.bytes[bytes]), &self.updates[updates])
+        let (place, updates) = self.rows[index].clone();
+        (self.finder.value(place), &self.updates[updates])
     }
 }
 
-/// The join of new batches on one side with the earlier ones on the other.
+/// The join of a new batch on one side with the earlier ones on the other.
 struct Work {
     tactic: Tactic,
+    fresh: Batch,
+    is_left_fresh: bool,
+    next_key: usize,
     left: Side,
     right: Side,
     /// The next pair among the loaded rows.
@@ -193,26 +189,17 @@ struct Work {
 impl Work {
     /// Loads the next key that both sides have.
     fn next_key(&mut self) -> Option<()> {
-        let (left, right) = (&mut self.left, &mut self.right);
+        let (old, fresh) = match self.is_left_fresh {
+            true => (&mut self.right, &mut self.left),
+            false => (&mut self.left, &mut self.right),
+        };
+        self.position = (0, 0);
         loop {
-            let left_key = left.cursor.get_key(&left.batches)?;
-            let right_key = right.cursor.get_key(&right.batches)?;
-            match left_key.cmp(&right_key) {
-                std::cmp::Ordering::Less => left.cursor.seek_key(&left.batches, right_key),
-                std::cmp::Ordering::Greater => right.cursor.seek_key(&right.batches, left_key),
-                std::cmp::Ordering::Equal => {
-                    let matches = can_match(left_key.0, &self.tactic.nulls_match);
-                    for side in [&mut *left, &mut *right] {
-                        if matches {
-                            side.load_key();
-                        }
-                        side.cursor.step_key(&side.batches);
-                    }
-                    if matches {
-                        self.position = (0, 0);
-                        return Some(());
-                    }
-                }
+            fresh.rows.clear();
+            let key = self.fresh.storage.keys.get(self.next_key)?;
+            self.next_key += 1;
+            if can_match(key.row, &self.tactic.nulls_match) && old.load(key) && fresh.load(key) {
+                return Some(());
             }
         }
     }
@@ -222,7 +209,7 @@ impl Work {
         let (right, right_updates) = self.right.row(self.position.1);
         joined.pairs += left_updates.len() * right_updates.len();
         let Some(result) =
-            self.tactic.evaluator.apply(&self.tactic.then, &[left, right]).transpose()
+            self.tactic.then.apply(&[left, right]).transpose()
         else {
             return;
         };

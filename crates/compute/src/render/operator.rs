@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use differential_dataflow::AsCollection;
-use differential_dataflow::batcher::{self, Extract};
 use differential_dataflow::lattice::Lattice;
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
-use differential_dataflow::trace::{Cursor, Navigable, TraceReader};
-use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef};
+use differential_dataflow::trace::TraceReader;
+use freshet_expr::Scalar;
+use freshet_repr::{Diff, Error, Result, Row, RowRef};
 use timely::Container;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::Stream;
@@ -16,16 +16,16 @@ use timely::dataflow::channels::pact::{Exchange, ParallelizationContract, Pipeli
 use timely::dataflow::operators::Operator;
 use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
-use timely::dataflow::operators::vec::Map;
 use timely::progress::frontier::AntichainRef;
 use timely::progress::operate::FrontierInterest;
 
-use super::{Change, Renderer, Rows, Updates};
-use crate::arrangement::{
-    self, Arrangement, Batcher, Builder, Keyed, Packed, RowColumn, Trace, Weight,
-};
-use crate::protocol::{Footprint, key_hash};
+use super::{Change, Keyed, Renderer, Rows, Updates};
+use crate::arrangement::{self, Arrangement, Batcher, Packer, Parcel, Weight};
+use crate::protocol::Footprint;
 use crate::stamp::Stamp;
+
+/// How many updates an operator that makes many sends at once.
+pub const CONTAINER_UPDATES: usize = 1024;
 
 /// The output of an operator that can fail.
 pub struct Outcome<D> {
@@ -44,9 +44,6 @@ impl<D> Outcome<D> {
         self.errors.push((error.to_row(), stamp, diff));
     }
 }
-
-/// The values of one key, in the order of their bytes.
-pub type Group<'a, 'b, R = Diff> = &'a [(Packed<'b>, R)];
 
 impl<'scope> Renderer<'scope> {
     /// An operator with a second output, which joins the errors of the dataflow.
@@ -96,9 +93,72 @@ impl<'scope> Renderer<'scope> {
         })
     }
 
+    /// Makes each update into those of keys and values.
+    pub(super) fn pack<D: 'static>(
+        &self,
+        input: Updates<'scope, (D, Stamp, Diff)>,
+        mut logic: impl FnMut(D, &Stamp, Diff, &mut Packer) + 'static,
+    ) -> Keyed<'scope> {
+        let mut packer = Packer::new(self.scope.peers());
+        input.unary(Pipeline, "Pack", move |_, _| {
+            move |input, output| {
+                input.for_each(|capability, updates| {
+                    packer.expect(updates.len());
+                    for (item, stamp, diff) in updates.drain(..) {
+                        logic(item, &stamp, diff, &mut packer);
+                    }
+                    output.session(&capability).give_container(&mut packer.take().collect());
+                });
+            }
+        })
+    }
+
+    /// As `pack`, where a row may fail before it has packed anything.
+    pub(super) fn try_pack(
+        &mut self,
+        input: Rows<'scope>,
+        name: &str,
+        mut logic: impl FnMut(RowRef<'_>, &Stamp, Diff, &mut Packer) -> Result<()> + 'static,
+    ) -> Keyed<'scope> {
+        let mut packer = Packer::new(self.scope.peers());
+        self.fallible(input.inner, name, move |changes: &mut Vec<Change>, outcome| {
+            packer.expect(changes.len());
+            for (row, stamp, diff) in changes.drain(..) {
+                if let Err(error) = logic(row.as_ref(), &stamp, diff, &mut packer) {
+                    outcome.fail(&error, stamp, diff);
+                }
+            }
+            outcome.items.extend(packer.take());
+        })
+    }
+
+    /// Pairs each row with its canonical key, if `keep` is true of that.
+    pub(super) fn key_rows(
+        &mut self,
+        rows: Rows<'scope>,
+        key: &[Scalar],
+        keep: impl Fn(RowRef<'_>) -> bool + 'static,
+    ) -> Keyed<'scope> {
+        let (mut evaluator, key) = (self.evaluator.reading(key), key.to_vec());
+        self.try_pack(rows, "Key", move |row, stamp, diff, packer| {
+            let key = evaluator.run(&[row], |scratch| scratch.key(&key))?.canonical;
+            if keep(key.as_ref()) {
+                packer.push(key.as_ref(), row, stamp, diff);
+            }
+            Ok(())
+        })
+    }
+
+    /// Each row as a key without a value.
+    pub(super) fn as_keys(&self, rows: Updates<'scope, Change>) -> Keyed<'scope> {
+        self.pack(rows, |row, stamp, diff, packer| {
+            packer.push(row.as_ref(), RowRef::default(), stamp, diff)
+        })
+    }
+
     pub(super) fn arrange<R: Weight>(
         &mut self,
-        input: Updates<'scope, Keyed<R>>,
+        input: Keyed<'scope, R>,
         name: &str,
     ) -> Arrangement<'scope, R> {
         let arrangement = self.sort(input, name);
@@ -109,29 +169,25 @@ impl<'scope> Renderer<'scope> {
     /// As `arrange`, for a caller that wants the batches only: the trace is freed with its handle.
     pub(super) fn sort<R: Weight>(
         &mut self,
-        input: Updates<'scope, Keyed<R>>,
+        input: Keyed<'scope, R>,
         name: &str,
     ) -> Arrangement<'scope, R> {
-        let by_key = Exchange::new(|((key, _), _, _): &Keyed<R>| key_hash(key.bytes()));
-        self.sort_by(input, by_key, name)
+        self.sort_by(input, Exchange::new(|parcel: &Parcel<R>| parcel.worker as u64), name)
     }
 
     pub(super) fn sort_by<R: Weight>(
         &mut self,
-        input: Updates<'scope, Keyed<R>>,
-        pact: impl ParallelizationContract<Stamp, Vec<Keyed<R>>>,
+        input: Keyed<'scope, R>,
+        pact: impl ParallelizationContract<Stamp, Vec<Parcel<R>>>,
         name: &str,
     ) -> Arrangement<'scope, R> {
         let waiting = Rc::new(Cell::new(Footprint::default()));
         let gauge = Rc::clone(&waiting);
         self.gauges.push(Box::new(move || gauge.get()));
-        arrange_core(input, pact, name, |logger, id| GaugedBatcher {
-            batcher: Batcher::new(logger, id),
-            waiting,
-        })
+        arrange_core(input, pact, name, |_, _| Batcher::new(waiting))
     }
 
-    fn gauge<R: Weight>(&mut self, arrangement: &Arrangement<'scope, R>) {
+    pub(super) fn gauge<R: Weight>(&mut self, arrangement: &Arrangement<'scope, R>) {
         let mut trace = arrangement.trace.clone();
         trace.set_logical_compaction(AntichainRef::new(&[]));
         trace.set_physical_compaction(AntichainRef::new(&[]));
@@ -142,49 +198,12 @@ impl<'scope> Renderer<'scope> {
         }));
     }
 
-    /// Keeps, for each key that has values, the values that `logic` makes of them.
-    pub(super) fn reduce<R: Weight>(
-        &mut self,
-        input: Updates<'scope, Keyed<R>>,
-        name: &str,
-        logic: impl FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>) + 'static,
-    ) -> Arrangement<'scope> {
-        let input = self.arrange(input, name);
-        let output = reduce_boxed(input, name, Box::new(logic));
-        self.gauge(&output);
-        output
-    }
-
-    /// As `reduce`, where the values are the output rows and a group may fail as a whole.
-    pub(super) fn try_reduce<R: Weight>(
-        &mut self,
-        input: Updates<'scope, Keyed<R>>,
-        name: &str,
-        mut logic: impl FnMut(RowRef<'_>, Group<'_, '_, R>) -> Result<Vec<(Row, Diff)>> + 'static,
-    ) -> Rows<'scope> {
-        let flagged = |is_error, row: Row| {
-            let mut flagged = Row::pack([Datum::Bool(is_error)]);
-            flagged.append(row.as_ref());
-            flagged
-        };
-        let output = self.reduce(input, name, move |key, group, output| match logic(key, group) {
-            Ok(rows) => {
-                output.extend(rows.into_iter().map(|(row, diff)| (flagged(false, row), diff)))
-            }
-            Err(error) => output.push((flagged(true, error.to_row()), 1)),
-        });
-        let output = self.flatten(output, |_, value| {
-            let mut datums = value.iter();
-            (datums.next() == Some(Datum::Bool(true)), datums.rest().to_row())
-        });
-        self.split_errors(output.inner)
-    }
-
     pub(super) fn split_errors(
         &mut self,
         flagged: Updates<'scope, ((bool, Row), Stamp, Diff)>,
     ) -> Rows<'scope> {
         let rows = self.fallible(flagged, "SplitErrors", |changes, outcome| {
+            outcome.items.reserve(changes.len());
             for ((is_error, row), stamp, diff) in changes.drain(..) {
                 let side = if is_error { &mut outcome.errors } else { &mut outcome.items };
                 side.push((row, stamp, diff));
@@ -203,23 +222,21 @@ impl<'scope> Renderer<'scope> {
         let stream = arrangement.stream.unary(Pipeline, "Flatten", move |_, _| {
             move |input, output| {
                 input.for_each(|capability, spans| {
-                    let mut session = output.session(&capability);
+                    let (mut session, mut items) = (output.session(&capability), Vec::new());
                     for batch in spans.drain(..).filter_map(|span| span.inner) {
-                        let mut cursor = batch.cursor();
-                        while let Some(key) = cursor.get_key(&batch) {
-                            while let Some(value) = cursor.get_val(&batch) {
-                                cursor.map_times(&batch, |stamp, diff| {
-                                    session.give((
-                                        logic(key.0, value.0),
-                                        stamp.join(&as_of),
-                                        *diff,
-                                    ));
-                                });
-                                cursor.step_val(&batch);
+                        for (key, values) in arrangement::keys(&batch) {
+                            for at in values {
+                                let value = arrangement::value(&batch, at);
+                                items.extend(arrangement::updates(&batch, at).map(|(stamp, diff)| {
+                                    (logic(key.row, value), stamp.join(&as_of), *diff)
+                                }));
+                                if items.len() >= CONTAINER_UPDATES {
+                                    session.give_container(&mut std::mem::take(&mut items));
+                                }
                             }
-                            cursor.step_key(&batch);
                         }
                     }
+                    session.give_container(&mut items);
                 });
             }
         });
@@ -228,62 +245,7 @@ impl<'scope> Renderer<'scope> {
 
     /// Holds updates back until their stamp is complete, and drops those that cancel.
     pub(super) fn consolidate(&mut self, rows: Rows<'scope>) -> Rows<'scope> {
-        let sorted = self.sort(as_keys(rows.inner), "Consolidate");
+        let sorted = self.sort(self.as_keys(rows.inner), "Consolidate");
         self.flatten(sorted, |row, _| row.to_row())
-    }
-}
-
-pub fn as_keys<'scope>(rows: Updates<'scope, Change>) -> Updates<'scope, Keyed> {
-    rows.map(|(row, stamp, diff)| ((row, Row::default()), stamp, diff))
-}
-
-type ReduceLogic<R> = Box<dyn FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>)>;
-
-// Boxing the logic compiles the large operator once for each type of difference.
-fn reduce_boxed<'scope, R: Weight>(
-    input: Arrangement<'scope, R>,
-    name: &str,
-    mut logic: ReduceLogic<R>,
-) -> Arrangement<'scope> {
-    input.reduce_abelian::<_, Builder, Trace, RowColumn, _>(
-        name,
-        move |key, group, output| logic(key.0, group, output),
-        |staged, key, updates| {
-            staged.clear();
-            let keyed = |(value, stamp, diff)| ((key.0.to_row(), value), stamp, diff);
-            staged.extend(updates.drain(..).map(keyed));
-        },
-    )
-}
-
-/// Counts what has arrived since the last batch, which can be far more than what is arranged. It
-/// is an upper bound, since the batcher drops updates that cancel.
-struct GaugedBatcher<R: Weight> {
-    batcher: Batcher<R>,
-    waiting: Rc<Cell<Footprint>>,
-}
-
-impl<R: Weight> batcher::Batcher<Vec<Keyed<R>>> for GaugedBatcher<R> {
-    fn insert(&mut self, updates: &mut Vec<Keyed<R>>) {
-        let size = |((key, value), _, _): &Keyed<R>| {
-            size_of::<Keyed<R>>() + key.bytes().len() + value.bytes().len()
-        };
-        let bytes = updates.iter().map(size).sum::<usize>() as u64;
-        let added = Footprint { rows: updates.len() as u64, bytes };
-        self.waiting.set([self.waiting.get(), added].into_iter().sum());
-        self.batcher.insert(updates);
-    }
-}
-
-impl<R: Weight> Extract for GaugedBatcher<R> {
-    type Time = Stamp;
-    type Output = <Batcher<R> as Extract>::Output;
-
-    fn extract<'a>(
-        &'a mut self,
-        upper: AntichainRef<'_, Stamp>,
-    ) -> (Option<Self::Output>, AntichainRef<'a, Stamp>) {
-        self.waiting.take();
-        self.batcher.extract(upper)
     }
 }

@@ -4,7 +4,7 @@ use differential_dataflow::AsCollection;
 use differential_dataflow::operators::iterate::Variable;
 use freshet_plan::logical::{LocalId, RecursionLimit};
 use freshet_plan::physical::Plan;
-use freshet_repr::{Datum, Diff, Row};
+use freshet_repr::{Datum, Diff, Row, RowRef};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::generic::OutputBuilder;
@@ -14,6 +14,7 @@ use timely::dataflow::operators::{CapabilitySet, Concatenate};
 use timely::progress::Antichain;
 use timely::progress::operate::FrontierInterest;
 
+use super::group::Group;
 use super::join::too_many_copies;
 use super::{Change, Renderer, Rows, Updates};
 use crate::stamp::{Stamp, Step};
@@ -101,10 +102,11 @@ impl<'scope> Renderer<'scope> {
             let round = Row::pack([Datum::Int(stamp.round(depth) as i64)]);
             ((row, round), stamp, diff)
         });
-        let changed = self.reduce(leave(by_round, depth), "EverChanged", |_, _, output| {
-            output.push((Row::default(), 1))
+        let keyed = self.pack(leave(by_round, depth), |(row, round): (Row, Row), stamp, diff, packer| {
+            packer.push(row.as_ref(), round.as_ref(), stamp, diff)
         });
-        self.flatten(changed, |row, _| row.to_row())
+        let once = |_: RowRef<'_>, _: Group<'_, '_>, output: &mut Vec<_>| output.push((Row::default(), 1));
+        self.reduce(keyed, "EverChanged", once, |row, _| row.to_row()).as_collection()
     }
 }
 

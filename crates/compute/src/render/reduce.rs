@@ -4,16 +4,19 @@
 
 use std::rc::Rc;
 
+use differential_dataflow::AsCollection;
 use freshet_expr::{Aggregate, Scalar};
 use freshet_repr::{Datum, Diff, Row, RowRef};
 use smallvec::SmallVec;
-use timely::dataflow::operators::vec::Map;
 
-use super::operator::Group;
-use super::{Renderer, Rows, Updates};
-use crate::arrangement::Keyed;
+use super::group::Group;
+use super::{Keyed, Renderer, Rows, Updates};
 use crate::evaluator::Key;
 use crate::protocol::key_hash;
+use crate::stamp::Stamp;
+
+/// Updates of a key and a value.
+type Pairs<'scope> = Updates<'scope, ((Row, Row), Stamp, Diff)>;
 
 /// Each node of a tree has this many children, at most.
 const FAN_IN: i64 = 256;
@@ -28,14 +31,14 @@ fn spelled_key(value: RowRef<'_>) -> RowRef<'_> {
 }
 
 fn least_spelling<'a>(group: Group<'_, 'a>) -> RowRef<'a> {
-    group.iter().map(|(value, _)| spelled_key(value.0)).min().unwrap_or_default()
+    group.iter().map(|(value, _)| spelled_key(*value)).min().unwrap_or_default()
 }
 
 fn winners<'a>(aggregates: &[Aggregate], group: Group<'_, 'a>) -> SmallVec<[Datum<'a>; 4]> {
     let mut winners = SmallVec::from_elem(Datum::Null, aggregates.len());
     for (value, _) in group {
         for ((winner, aggregate), input) in
-            winners.iter_mut().zip(aggregates).zip(value.0.iter().skip(1))
+            winners.iter_mut().zip(aggregates).zip(value.iter().skip(1))
         {
             *winner = aggregate.function.select(*winner, input);
         }
@@ -47,23 +50,22 @@ impl<'scope> Renderer<'scope> {
     /// Thins out each group by running `thin` over ever larger parts of it.
     pub(super) fn tree(
         &mut self,
-        input: Updates<'scope, Keyed>,
+        input: Pairs<'scope>,
         thin: impl FnMut(Group<'_, '_>, &mut Vec<(Row, Diff)>) + Clone + 'static,
-    ) -> Updates<'scope, Keyed> {
+    ) -> Keyed<'scope> {
         let in_bucket = |bucket: i64, key: RowRef<'_>| {
             let mut bucketed = Row::pack([Datum::Int(bucket)]);
             bucketed.append(key);
             bucketed
         };
-        let mut stream = input.map(move |((key, value), stamp, diff)| {
+        let mut keyed = self.pack(input, move |(key, value), stamp, diff, packer| {
             let bucket = key_hash(value.bytes()) % FAN_IN.pow(LEVELS_BELOW_ROOT) as u64;
-            ((in_bucket(bucket as i64, key.as_ref()), value), stamp, diff)
+            let key = in_bucket(bucket as i64, key.as_ref());
+            packer.push(key.as_ref(), value.as_ref(), stamp, diff);
         });
         for level in (0..LEVELS_BELOW_ROOT).rev() {
             let mut thin = thin.clone();
-            let thinned =
-                self.reduce(stream, "TreeLevel", move |_, group, output| thin(group, output));
-            let parents = self.flatten(thinned, move |key, value| {
+            let for_parent = move |key: RowRef<'_>, value| {
                 let mut datums = key.iter();
                 let key = match datums.next() {
                     Some(Datum::Int(bucket)) if level > 0 => {
@@ -71,11 +73,19 @@ impl<'scope> Renderer<'scope> {
                     }
                     _ => datums.rest().to_row(),
                 };
-                (key, value.to_row())
-            });
-            stream = parents.inner;
+                (key, value)
+            };
+            let thinned =
+                self.reduce(keyed, "TreeLevel", move |_, group, out| thin(group, out), for_parent);
+            keyed = self.pack_pairs(thinned);
         }
-        stream
+        keyed
+    }
+
+    fn pack_pairs(&self, pairs: Pairs<'scope>) -> Keyed<'scope> {
+        self.pack(pairs, |(key, value), stamp, diff, packer| {
+            packer.push(key.as_ref(), value.as_ref(), stamp, diff)
+        })
     }
 
     /// Makes the values. `column` packs the inputs of one aggregate; a filtered one is NULL.
@@ -85,8 +95,9 @@ impl<'scope> Renderer<'scope> {
         key: Vec<Scalar>,
         aggregates: Rc<[Aggregate]>,
         column: fn(&Row, &mut Row),
-    ) -> Updates<'scope, Keyed> {
-        let mut evaluator = self.evaluator.clone();
+    ) -> Pairs<'scope> {
+        let scalars = key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
+        let mut evaluator = self.evaluator.reading(scalars);
         self.try_map(input, "AggregateInputs", move |row| {
             evaluator.run(&[row.as_ref()], |scratch| {
                 let key = scratch.key(&key)?;
@@ -117,12 +128,12 @@ impl<'scope> Renderer<'scope> {
             let spelled = Datum::Record(least_spelling(group));
             output.push((Row::pack([spelled].into_iter().chain(winners(&calls, group))), 1));
         });
-        let rows = self.reduce(finalists, "Select", move |key, group, output| {
+        let select = move |key: RowRef<'_>, group: Group<'_, '_>, output: &mut Vec<_>| {
             let mut row = Key::spelling(key, least_spelling(group)).to_row();
             row.extend(winners(&aggregates, group));
             output.push((row, 1));
-        });
-        self.flatten(rows, |_, row| row.to_row())
+        };
+        self.reduce(finalists, "Select", select, |_, row| row).as_collection()
     }
 
     pub(super) fn collect(
@@ -134,12 +145,12 @@ impl<'scope> Renderer<'scope> {
         let all_inputs = |inputs: &Row, value: &mut Row| value.push(Datum::Record(inputs.as_ref()));
         let values = self.group_inputs(input, key, Rc::clone(&aggregates), all_inputs);
         let mut evaluator = self.evaluator.clone();
-        self.try_reduce(values, "Collect", move |key, group| {
+        self.try_reduce(self.pack_pairs(values), "Collect", move |key, group| {
             evaluator.run(&[], |scratch| {
                 let mut row = Key::spelling(key, least_spelling(group)).to_row();
                 for (index, aggregate) in aggregates.iter().enumerate() {
                     let inputs = group.iter().filter_map(|(value, count)| {
-                        match value.0.iter().nth(1 + index) {
+                        match value.iter().nth(1 + index) {
                             Some(Datum::Record(inputs)) if *count > 0 => Some((inputs, *count)),
                             _ => None,
                         }

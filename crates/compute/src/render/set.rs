@@ -1,25 +1,14 @@
-//! `DISTINCT`, `EXCEPT ALL` and `INTERSECT ALL`: operators whose key is the whole row.
+//! `EXCEPT ALL` and `INTERSECT ALL`, whose key is the whole row.
 
-use freshet_repr::{Datum, Diff, Row};
+use differential_dataflow::AsCollection;
+use freshet_repr::{Datum, Diff, Row, RowRef};
 use timely::dataflow::operators::Concat;
-use timely::dataflow::operators::vec::Map;
 
+use super::group::Group;
 use super::{Renderer, Rows};
 use crate::evaluator::Key;
 
 impl<'scope> Renderer<'scope> {
-    pub(super) fn distinct(&mut self, input: Rows<'scope>) -> Rows<'scope> {
-        let keyed = input.inner.map(|(row, stamp, diff)| {
-            let Key { canonical, spelled } = Key::of(row);
-            ((canonical, spelled), stamp, diff)
-        });
-        let distinct = self.reduce(keyed, "Distinct", |_, spellings, output| {
-            let least = spellings.iter().find(|(_, count)| *count > 0);
-            output.extend(least.map(|(spelled, _)| (spelled.0.to_row(), 1)));
-        });
-        self.flatten(distinct, |key, spelled| Key::spelling(key, spelled).to_row())
-    }
-
     /// Gives each row the count that `combine` makes of its counts on the two sides.
     pub(super) fn combine_counts(
         &mut self,
@@ -29,23 +18,24 @@ impl<'scope> Renderer<'scope> {
         combine: fn(Diff, Diff) -> Diff,
     ) -> Rows<'scope> {
         // A left value is a marker and the spelling; a right value is empty, and so sorts first.
-        let left = left.inner.map(|(row, stamp, diff)| {
+        let left = self.pack(left.inner, |row, stamp, diff, packer| {
             let key = Key::of(row);
             let mut value = Row::pack([Datum::Null]);
             value.append(key.spelled.as_ref());
-            ((key.canonical, value), stamp, diff)
+            packer.push(key.canonical.as_ref(), value.as_ref(), stamp, diff);
         });
-        let right = right
-            .inner
-            .map(|(row, stamp, diff)| ((Key::of(row).canonical, Row::default()), stamp, diff));
-        let combined = self.reduce(left.concat(right), name, move |_, group, output| {
-            let (right, left) = group.split_at(usize::from(group[0].0.0.bytes().is_empty()));
+        let right = self.pack(right.inner, |row, stamp, diff, packer| {
+            packer.push(Key::of(row).canonical.as_ref(), RowRef::default(), stamp, diff)
+        });
+        let count = move |_: RowRef<'_>, group: Group<'_, '_>, output: &mut Vec<_>| {
+            let (right, left) = group.split_at(usize::from(group[0].0.bytes().is_empty()));
             let total = |side: &[(_, Diff)]| side.iter().map(|(_, count)| count).sum();
             let count = combine(total(left), total(right));
             if let Some((least, _)) = left.first().filter(|_| count > 0) {
-                output.push((least.0.split_at(1).1.to_row(), count));
+                output.push((least.split_at(1).1.to_row(), count));
             }
-        });
-        self.flatten(combined, |key, spelled| Key::spelling(key, spelled).to_row())
+        };
+        let row = |key: RowRef<'_>, spelled: Row| Key::spelling(key, spelled.as_ref()).to_row();
+        self.reduce(left.concat(right), name, count, row).as_collection()
     }
 }

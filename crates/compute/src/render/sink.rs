@@ -14,10 +14,9 @@ use timely::dataflow::operators::vec::{Broadcast, Map};
 use timely::dataflow::operators::{Concat, Concatenate, Operator};
 use timely::progress::frontier::MutableAntichain;
 
-use super::operator::as_keys;
 use super::source::Flagged;
 use super::{Change, Renderer, Rows, Updates};
-use crate::arrangement::Batch;
+use crate::arrangement::{Batch, Packer};
 use crate::export::Export;
 use crate::protocol::{DataflowId, Response};
 use crate::stamp::Stamp;
@@ -78,11 +77,11 @@ impl Outgoing {
         let (mut parts, mut bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
         while let Some(row) = cursor.get_key(batch).filter(|_| bytes < OUTPUT_BYTES) {
             while let Some(marker) = cursor.get_val(batch) {
-                let (part, is_error) = read_marker(marker.0);
+                let (part, is_error) = read_marker(marker);
                 let updates = parts.entry(part).or_default();
                 cursor.map_times(batch, |stamp, diff| {
                     let update =
-                        Update { time: stamp.time, is_error, row: row.0.to_row(), diff: *diff };
+                        Update { time: stamp.time, is_error, row: row.row.to_row(), diff: *diff };
                     bytes += update.size();
                     updates.push(update);
                 });
@@ -109,27 +108,28 @@ impl<'scope> Renderer<'scope> {
         mut reporter: Reporter,
     ) {
         let (widths, uppers) = (widths.to_vec(), Rc::<[Time]>::from(uppers));
-        let keyed = move |part: usize, is_error, row, stamp: Stamp, diff| {
-            ((row, marker(part, is_error)), Stamp::at(stamp.time.max(uppers[part])), diff)
+        // Storage takes rows best in the order of their bytes.
+        let push = move |packer: &mut Packer, part: usize, is_error, row: RowRef<'_>, time: Time, diff| {
+            let stamp = Stamp::at(time.max(uppers[part]));
+            packer.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
         };
         let (errors, mut streams) = (self.all_errors(), Vec::new());
         for (part, stored) in stored.into_iter().enumerate() {
-            let (keyed_error, keyed) = (keyed.clone(), keyed.clone());
-            let error = move |(row, stamp, diff)| keyed_error(part, true, row, stamp, diff);
-            streams.push(errors.clone().map(error));
-            streams.push(stored.map(move |((is_error, row), stamp, diff): Flagged| {
-                keyed(part, is_error, row, stamp, -diff)
+            let (push_error, push) = (push.clone(), push.clone());
+            streams.push(self.pack(errors.clone(), move |row, stamp, diff, packer| {
+                push_error(packer, part, true, row.as_ref(), stamp.time, diff)
+            }));
+            streams.push(self.pack(stored, move |(is_error, row), stamp, diff, packer| {
+                push(packer, part, is_error, row.as_ref(), stamp.time, -diff)
             }));
         }
-        streams.push(rows.inner.map(move |(row, stamp, diff)| {
+        streams.push(self.pack(rows.inner, move |row, stamp, diff, packer| {
             let mut datums = row.iter();
-            match widths.first().and_then(|_| datums.next()) {
-                Some(Datum::Int(part)) => {
-                    let own = datums.rest().split_at(widths[part as usize]).0;
-                    keyed(part as usize, false, own.to_row(), stamp, diff)
-                }
-                _ => keyed(0, false, row, stamp, diff),
-            }
+            let (part, own) = match widths.first().and_then(|_| datums.next()) {
+                Some(Datum::Int(part)) => (part as usize, datums.rest().split_at(widths[part as usize]).0),
+                _ => (0, row.as_ref()),
+            };
+            push(packer, part, false, own, stamp.time, diff)
         }));
         let batches = self.sort(self.scope.concatenate(streams), "Output").stream;
 
@@ -178,7 +178,7 @@ impl<'scope> Renderer<'scope> {
         let rows = self.arrange(keyed, "Index");
         let clock = self.scope.concatenate(clock).flat_map(|_| None);
         let errors = self.all_errors().concat(clock).broadcast();
-        let errors = self.sort_by(as_keys(errors), Pipeline, "IndexErrors");
+        let errors = self.sort_by(self.as_keys(errors), Pipeline, "IndexErrors");
         rows.stream.concat(errors.stream).sink(
             Pipeline,
             "ReportIndex",

@@ -6,7 +6,7 @@ use freshet_expr::{ColumnOrder, Scalar, compare_rows};
 use freshet_plan::logical::Slice;
 use freshet_repr::{Diff, Result, Row};
 
-use super::operator::Group;
+use super::group::Group;
 use super::{Renderer, Rows};
 use crate::evaluator::Evaluator;
 
@@ -21,7 +21,7 @@ impl Slicer {
     /// The positions in the group at which the slice starts and ends.
     fn bounds(&mut self, group: Group<'_, '_>) -> Result<(Diff, Diff)> {
         let slice = &*self.slice;
-        self.evaluator.run(&[group[0].0.0], |scratch| {
+        self.evaluator.run(&[group[0].0], |scratch| {
             let (offset, limit) = slice.eval(&scratch.columns, scratch.arena, scratch.context)?;
             Ok((offset, offset.saturating_add(limit.unwrap_or(Diff::MAX))))
         })
@@ -29,11 +29,11 @@ impl Slicer {
 
     fn take(&self, group: Group<'_, '_>, start: Diff, end: Diff) -> Vec<(Row, Diff)> {
         let width = self.order_by.iter().map(|by| by.column + 1).max().unwrap_or(0);
-        let datums: Vec<_> = group.iter().flat_map(|(row, _)| row.0.iter().take(width)).collect();
+        let datums: Vec<_> = group.iter().flat_map(|(row, _)| row.iter().take(width)).collect();
         let columns = |index: usize| &datums[index * width..][..width];
         let by_order = |a, b| ColumnOrder::compare(&self.order_by, columns(a), columns(b));
         let total = |a: &usize, b: &usize| {
-            by_order(*a, *b).then_with(|| compare_rows(group[*a].0.0, group[*b].0.0))
+            by_order(*a, *b).then_with(|| compare_rows(group[*a].0, group[*b].0))
         };
         let mut order: Vec<_> = (0..group.len()).filter(|index| group[*index].1 > 0).collect();
         // Each row counts at least once, so without ties the rest need not be sorted.
@@ -57,7 +57,7 @@ impl Slicer {
             let copies =
                 if self.slice.with_ties { next } else { next.min(end) } - position.max(start);
             if copies > 0 {
-                taken.push((row.0.to_row(), copies));
+                taken.push((row.to_row(), copies));
                 last = Some(index);
             }
             position = next;
@@ -75,20 +75,25 @@ impl<'scope> Renderer<'scope> {
         slice: &Slice,
     ) -> Rows<'scope> {
         let key: Vec<_> = group.iter().copied().map(Scalar::Column).collect();
-        let mut rows = self.key_rows(input, &key, |_| true);
         let mut slicer = Slicer {
             order_by: order_by.into(),
             slice: Rc::new(slice.clone()),
             evaluator: self.evaluator.clone(),
         };
-        if slice.limit.is_some() {
-            let mut slicer = slicer.clone();
-            rows = self.tree(rows, move |group, output| {
+        let rows = if slice.limit.is_some() {
+            let (mut slicer, mut evaluator) = (slicer.clone(), self.evaluator.reading(&key));
+            let pairs = self.try_map(input, "Key", move |row| {
+                let key = evaluator.run(&[row.as_ref()], |scratch| scratch.key(&key))?;
+                Ok(Some((key.canonical, row)))
+            });
+            self.tree(pairs, move |group, output| {
                 // One row is enough for the root to raise the error.
                 let end = slicer.bounds(group).map_or(1, |(_, end)| end);
                 output.extend(slicer.take(group, 0, end));
-            });
-        }
+            })
+        } else {
+            self.key_rows(input, &key, |_| true)
+        };
         self.try_reduce(rows, "TopK", move |_, group| {
             let (start, end) = slicer.bounds(group)?;
             Ok(slicer.take(group, start, end))

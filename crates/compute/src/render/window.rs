@@ -1,34 +1,80 @@
-//! Window functions. A change evaluates its partition again, and emits the rows that differ.
+//! Window functions. Where each row reads only its neighbours, a change evaluates just those.
+//! Otherwise it evaluates its partition again. Either way only the rows that differ are emitted.
+
+mod sliding;
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use freshet_expr::{Scalar, Window};
-use freshet_repr::bail;
+use freshet_repr::{Diff, Error, error};
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Operator;
 
-use super::{Renderer, Rows};
+use self::sliding::Sliding;
+use super::{Keyed, Renderer, Rows};
+use crate::arrangement;
 
 /// Equal rows are stored once but evaluated one by one, so their number needs a bound of its own.
-const MAX_PARTITION_ROWS: i64 = 50_000_000;
+const MAX_PARTITION_ROWS: Diff = 50_000_000;
+
+fn too_many_rows() -> Error {
+    error!(PROGRAM_LIMIT_EXCEEDED, "a window partition has more than {MAX_PARTITION_ROWS} rows")
+}
 
 impl<'scope> Renderer<'scope> {
     pub(super) fn window(&mut self, input: Rows<'scope>, window: Window) -> Rows<'scope> {
         let key: Vec<_> = window.partition_by.iter().copied().map(Scalar::Column).collect();
         let rows = self.key_rows(input, &key, |_| true);
+        if self.depth == 0 && window.reads_neighbours_only(self.has_fixed_zone) {
+            return self.slide(rows, window);
+        }
         let mut evaluator = self.evaluator.clone();
         self.try_reduce(rows, "Window", move |_, partition| {
             if partition.iter().fold(0i64, |sum, (_, count)| sum.saturating_add(*count))
                 > MAX_PARTITION_ROWS
             {
-                bail!(
-                    PROGRAM_LIMIT_EXCEEDED,
-                    "a window partition has more than {MAX_PARTITION_ROWS} rows"
-                );
+                return Err(too_many_rows());
             }
             let copies = partition
                 .iter()
-                .map(|(row, count)| std::iter::repeat_n(row.0, (*count).max(0) as usize));
+                .map(|(row, count)| std::iter::repeat_n(*row, (*count).max(0) as usize));
             let rows: Vec<_> = copies.flatten().collect();
             let rows =
                 evaluator.run(&[], |scratch| window.eval_partition(&rows, scratch.context))?;
             Ok(rows.into_iter().map(|row| (row, 1)).collect())
         })
+    }
+
+    fn slide(&mut self, rows: Keyed<'scope>, window: Window) -> Rows<'scope> {
+        let sliding = Rc::new(RefCell::new(Sliding::new(window, self.evaluator.clone())));
+        let gauge = Rc::clone(&sliding);
+        self.gauges.push(Box::new(move || gauge.borrow().footprint()));
+        let batches = self.sort(rows, "WindowInput").stream;
+        let flagged = batches.unary(Pipeline, "SlidingWindow", move |_, _| {
+            move |input, output| {
+                input.for_each(|capability, spans| {
+                    let (mut session, mut changes) = (output.session(&capability), Vec::new());
+                    let batches: Vec<_> = spans.drain(..).filter_map(|span| span.inner).collect();
+                    for batch in &batches {
+                        for (key, values) in arrangement::keys(batch) {
+                            changes.clear();
+                            for at in values {
+                                let (row, updates) =
+                                    (arrangement::value(batch, at), arrangement::updates(batch, at));
+                                changes.extend(updates.map(|(stamp, diff)| (stamp, row, *diff)));
+                            }
+                            changes.sort_by_key(|(stamp, ..)| stamp.time);
+                            for changes in changes.chunk_by(|a, b| a.0 == b.0) {
+                                let rows = changes.iter().map(|(_, row, diff)| (*row, *diff));
+                                let emit = &mut |item, diff| session.give((item, changes[0].0.clone(), diff));
+                                sliding.borrow_mut().apply(key.row, rows, emit);
+                            }
+                        }
+                    }
+                });
+            }
+        });
+        self.split_errors(flagged)
     }
 }

@@ -38,9 +38,15 @@ impl Edge {
 }
 
 impl<'a> Partition<'a, '_> {
-    pub fn frame(&self, frame: &'a Frame, row: usize) -> Result<Pieces> {
+    /// Where the frame starts and ends, which may be before its start.
+    pub fn edges(&self, frame: &'a Frame, row: usize) -> Result<Range<usize>> {
         let start = self.edge(frame.units, &frame.start, Edge::Start, row)?;
-        let end = self.edge(frame.units, &frame.end, Edge::End, row)?.max(start);
+        Ok(start..self.edge(frame.units, &frame.end, Edge::End, row)?)
+    }
+
+    pub fn frame(&self, frame: &'a Frame, row: usize) -> Result<Pieces> {
+        let Range { start, end } = self.edges(frame, row)?;
+        let end = end.max(start);
         let excluded = match frame.exclusion {
             FrameExclusion::NoOthers => return Ok([start..end, 0..0, 0..0]),
             FrameExclusion::CurrentRow => row..row + 1,

@@ -11,6 +11,8 @@ pub(super) struct Partition<'a, 'c> {
     pub order_by: &'a [ColumnOrder],
     pub arena: &'a Arena,
     pub context: &'c dyn Context,
+    /// The rows that get results.
+    pub wanted: Range<usize>,
     rows: Vec<Unpacked<'a>>,
     /// The peer group of each row.
     groups: Vec<usize>,
@@ -35,7 +37,7 @@ impl<'a, 'c> Partition<'a, 'c> {
             groups.resize(groups.len() + peers.len(), group_starts.len() - 1);
         }
         group_starts.push(rows.len());
-        Partition { order_by, arena, context, rows, groups, group_starts }
+        Partition { order_by, arena, context, wanted: 0..rows.len(), rows, groups, group_starts }
     }
 
     pub fn len(&self) -> usize {
@@ -75,7 +77,7 @@ impl<'a, 'c> Partition<'a, 'c> {
         self.group_starts[self.groups[row]]..self.group_starts[self.groups[row] + 1]
     }
 
-    /// One result for each row.
+    /// One result for each wanted row.
     pub fn each_row(
         &self,
         mut result: impl FnMut(usize) -> Result<Datum<'a>>,
@@ -87,6 +89,6 @@ impl<'a, 'c> Partition<'a, 'c> {
             }
             result(row)
         };
-        (0..self.len()).map(polled).collect()
+        self.wanted.clone().map(polled).collect()
     }
 }

@@ -1,0 +1,119 @@
+//! Turning the updates of complete stamps into a batch.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use differential_dataflow::batcher::{self, Extract};
+use differential_dataflow::trace::Builder as _;
+use differential_dataflow::trace::implementations::ord_neu::OrdValBatch;
+use timely::progress::Antichain;
+use timely::progress::frontier::AntichainRef;
+
+use super::pile::Pile;
+use super::{Builder, Layout, Parcel, Weight};
+use crate::protocol::Footprint;
+use crate::stamp::Stamp;
+
+/// Beyond this many updates, they are spread over bins that each fit in the processor's cache.
+const ONE_BIN_UPDATES: usize = 16_384;
+const BIN_BITS: u32 = 8;
+/// A bin is consolidated at this size, and again whenever it has grown threefold.
+const FIRST_TIDYING: usize = 8192;
+
+#[derive(Default)]
+struct Bin<R> {
+    pile: Pile<R>,
+    /// Its size after it was last consolidated.
+    tidy: usize,
+}
+
+pub struct Batcher<R> {
+    /// One, or one for each value of the first bits of a hash.
+    bins: Vec<Bin<R>>,
+    frontier: Antichain<Stamp>,
+    /// What waits here, which can be far more than what is arranged.
+    waiting: Rc<Cell<Footprint>>,
+}
+
+impl<R: Weight> Batcher<R> {
+    pub fn new(waiting: Rc<Cell<Footprint>>) -> Batcher<R> {
+        Batcher { bins: vec![Bin::default()], frontier: Antichain::new(), waiting }
+    }
+
+    fn add(&mut self, pile: Pile<R>) {
+        if let [only] = &mut self.bins[..] {
+            if only.pile.len() == 0 {
+                return only.pile = pile;
+            }
+            if only.pile.len() + pile.len() <= ONE_BIN_UPDATES {
+                return pile.drain(|key, value, stamp, diff| only.pile.push(key, value, stamp, diff));
+            }
+            let earlier = std::mem::take(&mut only.pile);
+            self.bins.resize_with(1 << BIN_BITS, Bin::default);
+            self.add(earlier);
+        }
+        pile.drain(|key, value, stamp, diff| {
+            let bin = &mut self.bins[(key.hash >> (32 - BIN_BITS)) as usize];
+            bin.pile.push(key, value, stamp, diff);
+            if bin.pile.len() > FIRST_TIDYING.max(3 * bin.tidy) {
+                bin.consolidate();
+            }
+        });
+    }
+
+    fn measure(&self) {
+        let of = |Bin { pile, .. }: &Bin<R>| Footprint {
+            rows: pile.len() as u64,
+            bytes: pile.size() as u64,
+        };
+        self.waiting.set(self.bins.iter().map(of).sum());
+    }
+}
+
+impl<R: Weight> Bin<R> {
+    #[cold]
+    fn consolidate(&mut self) {
+        std::mem::take(&mut self.pile)
+            .drain_sorted(|key, value, stamp, diff| self.pile.push(key, value, stamp, diff));
+        self.tidy = self.pile.len();
+    }
+}
+
+impl<R: Weight> batcher::Batcher<Vec<Parcel<R>>> for Batcher<R> {
+    fn insert(&mut self, parcels: &mut Vec<Parcel<R>>) {
+        parcels.drain(..).for_each(|parcel| self.add(parcel.pile));
+        self.measure();
+    }
+}
+
+impl<R: Weight> Extract for Batcher<R> {
+    type Time = Stamp;
+    type Output = OrdValBatch<Layout<R>>;
+
+    fn extract<'a>(
+        &'a mut self,
+        upper: AntichainRef<'_, Stamp>,
+    ) -> (Option<Self::Output>, AntichainRef<'a, Stamp>) {
+        let mut builder = Builder::default();
+        self.frontier.clear();
+        for bin in &mut self.bins {
+            if !bin.pile.stamps().iter().all(|stamp| upper.less_equal(stamp)) {
+                std::mem::take(&mut bin.pile).drain_sorted(|key, value, stamp, diff| {
+                    match upper.less_equal(stamp) {
+                        true => bin.pile.push(key, value, stamp, diff),
+                        false => builder.add(key, value, stamp, diff),
+                    }
+                });
+                bin.tidy = bin.pile.len();
+            }
+            for stamp in bin.pile.stamps() {
+                self.frontier.insert_ref(stamp);
+            }
+        }
+        if self.frontier.is_empty() && self.bins.len() > 1 {
+            self.bins = vec![Bin::default()];
+        }
+        self.measure();
+        (builder.done(), self.frontier.borrow())
+    }
+}

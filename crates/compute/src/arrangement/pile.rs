@@ -1,0 +1,184 @@
+//! Unsorted updates in flat memory: how they travel between workers, and wait to be arranged.
+
+use freshet_repr::{Diff, RowRef};
+use serde::{Deserialize, Serialize};
+
+use super::{Hashed, Weight};
+use crate::protocol::key_hash;
+use crate::stamp::Stamp;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Pile<R> {
+    bytes: Vec<u8>,
+    entries: Vec<Entry<R>>,
+    /// May repeat.
+    stamps: Vec<Stamp>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Entry<R> {
+    hash: u32,
+    stamp: u32,
+    /// Where its key and its value start in `bytes`. The value ends at the next entry's key.
+    key: usize,
+    value: usize,
+    diff: R,
+}
+
+/// A pile for one worker.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Parcel<R = Diff> {
+    pub worker: usize,
+    pub(super) pile: Pile<R>,
+}
+
+/// The first bytes as a number that sorts as they do.
+#[inline]
+fn leading(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(first) => u64::from_be_bytes(*first),
+        None => bytes.iter().zip(1..).fold(0, |all, (byte, n)| all | u64::from(*byte) << (64 - 8 * n)),
+    }
+}
+
+impl<R: Weight> Pile<R> {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn size(&self) -> usize {
+        let owned = self.entries.first().map_or(0, |entry| entry.diff.heap_bytes());
+        self.bytes.len()
+            + self.len() * (size_of::<Entry<R>>() + owned)
+            + size_of_val(&self.stamps[..])
+    }
+
+    pub fn stamps(&self) -> &[Stamp] {
+        &self.stamps
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: Hashed<'_>, value: RowRef<'_>, stamp: &Stamp, diff: R) {
+        if self.stamps.last() != Some(stamp) {
+            self.stamps.push(stamp.clone());
+        }
+        let (start, stamp) = (self.bytes.len(), (self.stamps.len() - 1) as u32);
+        self.bytes.extend_from_slice(key.row.bytes());
+        self.entries.push(Entry { hash: key.hash, stamp, key: start, value: self.bytes.len(), diff });
+        self.bytes.extend_from_slice(value.bytes());
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> (Hashed<'_>, RowRef<'_>, &Stamp) {
+        let entry = &self.entries[index];
+        let end = self.entries.get(index + 1).map_or(self.bytes.len(), |next| next.key);
+        let row = RowRef::from_bytes(&self.bytes[entry.key..entry.value]);
+        let value = RowRef::from_bytes(&self.bytes[entry.value..end]);
+        (Hashed { hash: entry.hash, row }, value, &self.stamps[entry.stamp as usize])
+    }
+
+    #[inline]
+    pub fn drain(mut self, mut each: impl FnMut(Hashed<'_>, RowRef<'_>, &Stamp, R)) {
+        for index in 0..self.len() {
+            let diff = std::mem::take(&mut self.entries[index].diff);
+            let (key, value, stamp) = self.get(index);
+            each(key, value, stamp, diff);
+        }
+    }
+
+    /// Shows `each` the updates by key, value and stamp. Equal ones are added up, and left out if
+    /// they cancel.
+    #[inline]
+    pub fn drain_sorted(mut self, mut each: impl FnMut(Hashed<'_>, RowRef<'_>, &Stamp, R)) {
+        assert!(u32::try_from(self.len()).is_ok(), "a pile fits in memory");
+        let hashes = self.entries.iter().zip(0..).map(|(it, at)| u64::from(it.hash) << 32 | at);
+        let mut order: Vec<u64> = hashes.collect();
+        order.sort_unstable();
+        let mut run = Vec::new();
+        for same_hash in order.chunk_by(|a, b| a >> 32 == b >> 32) {
+            self.sort_run(same_hash.iter().map(|it| *it as u32 as usize), &mut run);
+            let mut run = run.iter().map(|(_, index)| *index).peekable();
+            while let Some(first) = run.next() {
+                let mut sum = std::mem::take(&mut self.entries[first].diff);
+                let update = self.get(first);
+                while let Some(next) = run.next_if(|next| self.get(*next) == update) {
+                    sum.plus_equals(&self.entries[next].diff);
+                }
+                if !sum.is_zero() {
+                    each(update.0, update.1, update.2, sum);
+                }
+            }
+        }
+    }
+
+    /// Orders entries of one hash, each behind the first bytes of what tells them apart.
+    #[inline]
+    fn sort_run(
+        &self,
+        indexes: impl ExactSizeIterator<Item = usize>,
+        run: &mut Vec<(u64, usize)>,
+    ) {
+        run.clear();
+        run.extend(indexes.map(|index| (0, index)));
+        let [(_, first), _, ..] = run[..] else { return };
+        let key = self.get(first).0;
+        let has_one_key = run[1..].iter().all(|(_, index)| self.get(*index).0 == key);
+        for (start, index) in run.iter_mut() {
+            let (key, value, _) = self.get(*index);
+            *start = leading(if has_one_key { value } else { key.row }.bytes());
+        }
+        run.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| {
+                let (a, b) = (self.get(a.1), self.get(b.1));
+                if has_one_key { (a.1, a.2).cmp(&(b.1, b.2)) } else { a.cmp(&b) }
+            })
+        });
+    }
+}
+
+/// Sorts updates into a pile for each worker.
+pub struct Packer<R = Diff> {
+    piles: Vec<Pile<R>>,
+    /// About how many updates are to come.
+    expected: usize,
+}
+
+impl<R: Weight> Packer<R> {
+    pub fn new(workers: usize) -> Packer<R> {
+        Packer { piles: vec![Pile::default(); workers], expected: 0 }
+    }
+
+    pub fn expect(&mut self, updates: usize) {
+        self.expected = updates;
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: RowRef<'_>, value: RowRef<'_>, stamp: &Stamp, diff: R) {
+        let hash = key_hash(key.bytes());
+        self.pile(hash, key, value).push(Hashed::with_hash(key, hash), value, stamp, diff);
+    }
+
+    /// For batches whose keys must be in the order of their bytes. Those cannot be searched.
+    #[inline]
+    pub fn push_ordered(&mut self, key: RowRef<'_>, value: RowRef<'_>, stamp: &Stamp, diff: R) {
+        let ordered = Hashed::with_hash(key, leading(key.bytes()));
+        self.pile(key_hash(key.bytes()), key, value).push(ordered, value, stamp, diff);
+    }
+
+    #[inline]
+    fn pile(&mut self, hash: u64, key: RowRef<'_>, value: RowRef<'_>) -> &mut Pile<R> {
+        let workers = self.piles.len();
+        let pile = &mut self.piles[(hash % workers as u64) as usize];
+        if pile.entries.is_empty() {
+            let share = self.expected * 9 / 8 / workers + 1;
+            pile.entries.reserve(share);
+            pile.bytes.reserve(share * (key.bytes().len() + value.bytes().len()).min(256));
+        }
+        pile
+    }
+
+    pub fn take(&mut self) -> impl Iterator<Item = Parcel<R>> {
+        let filled = self.piles.iter_mut().enumerate().filter(|(_, pile)| pile.len() > 0);
+        filled.map(|(worker, pile)| Parcel { worker, pile: std::mem::take(pile) })
+    }
+}

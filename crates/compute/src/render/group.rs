@@ -1,0 +1,185 @@
+//! Operators whose output for a key is a function of the key's values.
+
+use differential_dataflow::consolidation::consolidate;
+use differential_dataflow::trace::TraceReader;
+use freshet_repr::{Datum, Diff, Result, Row, RowRef};
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Operator;
+use timely::progress::Antichain;
+
+use super::operator::CONTAINER_UPDATES;
+use super::{Keyed, Renderer, Rows, Updates};
+use crate::arrangement::{self, Arrangement, Batch, Builder, Finder, KeyColumn, Trace, Weight};
+use crate::stamp::Stamp;
+
+/// The values of one key, in the order of their bytes.
+pub type Group<'a, 'b, R = Diff> = &'a [(RowRef<'b>, R)];
+
+// Boxing the logic compiles the large operators once for each type of difference.
+type Logic<R> = Box<dyn FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>)>;
+
+/// Sends a container of updates.
+pub type Send<'a, D> = &'a mut dyn FnMut(&mut Vec<(D, Stamp, Diff)>);
+
+/// Shows `logic` each new batch, with the batches before it.
+pub fn with_history<'scope, R: Weight, D: 'static>(
+    input: Arrangement<'scope, R>,
+    name: &str,
+    mut logic: impl FnMut(&Batch<R>, &Finder<R>, Send<'_, D>) + 'static,
+) -> Updates<'scope, (D, Stamp, Diff)> {
+    let (mut trace, mut upper) = (input.trace, Antichain::from_elem(Stamp::default()));
+    input.stream.unary_frontier(Pipeline, name, move |_, _| {
+        move |(input, _), output| {
+            input.for_each(|capability, spans| {
+                let mut session = output.session(&capability);
+                for span in spans.drain(..) {
+                    if let Some(batch) = &span.inner {
+                        let earlier = trace.batches_through(span.lower().borrow());
+                        let earlier = Finder::new(earlier.expect("they are not merged yet"));
+                        logic(batch, &earlier, &mut |it| session.give_container(&mut std::mem::take(it)));
+                    }
+                    upper.clone_from(span.upper());
+                }
+            });
+            trace.advance_upper(&mut upper);
+            trace.set_logical_compaction(upper.borrow());
+            trace.set_physical_compaction(upper.borrow());
+        }
+    })
+}
+
+impl<'scope> Renderer<'scope> {
+    /// Keeps, for each key that has values, the values that `logic` makes of them. `item` makes
+    /// the output of a key and such a value.
+    pub(super) fn reduce<R: Weight, D: Clone + 'static>(
+        &mut self,
+        input: Keyed<'scope, R>,
+        name: &str,
+        logic: impl FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>) + 'static,
+        item: impl Fn(RowRef<'_>, Row) -> D + 'static,
+    ) -> Updates<'scope, (D, Stamp, Diff)> {
+        let (input, mut logic) = (self.arrange(input, name), Box::new(logic) as Logic<R>);
+        if self.depth > 0 {
+            let output = reduce_in_loop(input, name, logic);
+            self.gauge(&output);
+            return self.flatten(output, move |key, value| item(key, value.to_row())).inner;
+        }
+        with_history(input, name, move |batch, earlier, send| {
+            let mut items = Vec::new();
+            replay(batch, earlier, &mut logic, &mut |key, value, stamp, diff| {
+                items.push((item(key, value), stamp.clone(), diff));
+                if items.len() == CONTAINER_UPDATES {
+                    send(&mut items);
+                }
+            });
+            send(&mut items);
+        })
+    }
+
+    /// As `reduce`, where the values are the output rows and a group may fail as a whole.
+    pub(super) fn try_reduce<R: Weight>(
+        &mut self,
+        input: Keyed<'scope, R>,
+        name: &str,
+        mut logic: impl FnMut(RowRef<'_>, Group<'_, '_, R>) -> Result<Vec<(Row, Diff)>> + 'static,
+    ) -> Rows<'scope> {
+        let flagged = |is_error, mut row: Row| {
+            row.push(Datum::Bool(is_error));
+            row
+        };
+        let flag = move |key: RowRef<'_>, group: Group<'_, '_, R>, output: &mut Vec<_>| {
+            match logic(key, group) {
+                Ok(rows) => output.extend(rows.into_iter().map(|(row, n)| (flagged(false, row), n))),
+                Err(error) => output.push((flagged(true, error.to_row()), 1)),
+            }
+        };
+        let output = self.reduce(input, name, flag, |_, value| {
+            // A boolean takes one byte.
+            let (row, flag) = value.bytes().split_at(value.bytes().len() - 1);
+            let is_error = RowRef::from_bytes(flag).iter().next() == Some(Datum::Bool(true));
+            (is_error, RowRef::from_bytes(row).to_row())
+        });
+        self.split_errors(output)
+    }
+}
+
+/// Outside loops, stamps follow one another. So a key's last output can be computed again, and need
+/// not be kept.
+fn replay<R: Weight>(
+    batch: &Batch<R>,
+    earlier: &Finder<R>,
+    logic: &mut Logic<R>,
+    emit: &mut dyn FnMut(RowRef<'_>, Row, &Stamp, Diff),
+) {
+    let (mut places, mut group, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut before, mut after) = (Vec::new(), Vec::new());
+    for (key, values) in arrangement::keys(batch) {
+        earlier.find(key, &mut places);
+        group.clear();
+        for same in earlier.by_value(&places) {
+            let mut diffs = earlier.updates(same).map(|(_, diff)| diff);
+            let mut sum = diffs.next().cloned().unwrap_or_default();
+            diffs.for_each(|diff| sum.plus_equals(diff));
+            group.extend((!sum.is_zero()).then(|| (earlier.value(same[0]), sum)));
+        }
+        if !group.is_empty() {
+            logic(key.row, &group, &mut before);
+        }
+
+        changes.clear();
+        for at in values {
+            let value = arrangement::value(batch, at);
+            changes.extend(arrangement::updates(batch, at).map(|(stamp, diff)| (stamp, value, diff)));
+        }
+        changes.sort_by_key(|(stamp, ..)| stamp.time);
+        let mut times = changes.chunk_by(|a, b| a.0.time == b.0.time).peekable();
+        while let Some(changes) = times.next() {
+            apply(&mut group, changes);
+            if !group.is_empty() {
+                logic(key.row, &group, &mut after);
+            }
+            let kept = times.peek().map(|_| after.clone());
+            after.extend(before.drain(..).map(|(value, diff)| (value, -diff)));
+            consolidate(&mut after);
+            after.drain(..).for_each(|(value, diff)| emit(key.row, value, changes[0].0, diff));
+            before.extend(kept.into_iter().flatten());
+        }
+    }
+}
+
+/// Adds changes, which are sorted as the group is.
+fn apply<'a, R: Weight>(group: &mut Vec<(RowRef<'a>, R)>, changes: &[(&Stamp, RowRef<'a>, &R)]) {
+    let (known, mut has_zero) = (group.len(), false);
+    for (_, value, diff) in changes {
+        match group[..known].binary_search_by_key(value, |(value, _)| *value) {
+            Ok(at) => {
+                group[at].1.plus_equals(*diff);
+                has_zero |= group[at].1.is_zero();
+            }
+            Err(_) => group.push((*value, (*diff).clone())),
+        }
+    }
+    if known > 0 && group.len() > known {
+        group.sort_by_key(|(value, _)| *value);
+    }
+    if has_zero {
+        group.retain(|(_, diff)| !diff.is_zero());
+    }
+}
+
+fn reduce_in_loop<'scope, R: Weight>(
+    input: Arrangement<'scope, R>,
+    name: &str,
+    mut logic: Logic<R>,
+) -> Arrangement<'scope> {
+    input.reduce_abelian::<_, Builder, Trace, KeyColumn, _>(
+        name,
+        move |key, group, output| logic(key.row, group, output),
+        |(staged_key, staged), key, updates| {
+            if !updates.is_empty() {
+                *staged_key = (key.hash, key.row.to_row());
+                staged.append(updates);
+            }
+        },
+    )
+}
