@@ -36,7 +36,11 @@ fn views_go_on_reading_their_own_version_after_each_crash() {
         ));
         server.restart();
         let (client, rows) = (&mut server.connect(), round + 1);
-        assert_eq!(client.row("TABLE total"), format!("{rows}|{}", rows * (rows + 1) / 2), "{change}");
+        assert_eq!(
+            client.row("TABLE total"),
+            format!("{rows}|{}", rows * (rows + 1) / 2),
+            "{change}"
+        );
         assert_eq!(client.row("SELECT k FROM t WHERE v = 1"), round.to_string(), "{change}");
     }
     let client = &mut server.connect();
@@ -120,7 +124,8 @@ fn writers_beside_alterations_lose_nothing_and_never_fail() {
     let acknowledged: u32 = thread::scope(|scope| {
         let writers = [(); 3].map(|()| server.connect()).map(|it| scope.spawn(|| write(it)));
         let mut changes = changes.iter().cycle().take(120);
-        let outcome = changes.try_for_each(|it| client.try_rows(&format!("ALTER TABLE t {it}")).map(drop));
+        let outcome =
+            changes.try_for_each(|it| client.try_rows(&format!("ALTER TABLE t {it}")).map(drop));
         is_done.store(true, Ordering::Relaxed);
         outcome.unwrap();
         writers.into_iter().map(|writer| writer.join().unwrap()).sum()

@@ -18,7 +18,7 @@ const MORE_SALES: &str = "
 
 #[track_caller]
 fn run(server: Endpoint, program: &str, arguments: &[&str]) -> String {
-    let output = server.program(program).args(arguments).output().unwrap();
+    let output = server.client_command(program).args(arguments).output().unwrap();
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && errors.is_empty(), "{program} {arguments:?}: {errors}");
     String::from_utf8(output.stdout).unwrap()
@@ -31,7 +31,8 @@ fn dump(server: Endpoint, arguments: &[&str]) -> String {
 
 /// The statements of a dump of the schema, without the versions and the random key around them.
 fn schema(server: Endpoint) -> Vec<String> {
-    let is_said = |line: &&str| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\');
+    let is_said =
+        |line: &&str| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\');
     dump(server, &["--schema-only"]).lines().filter(is_said).map(Into::into).collect()
 }
 
@@ -45,7 +46,8 @@ fn assert_same_schema(server: Endpoint, reference: Endpoint) {
 /// Of every table, view and materialized view.
 #[track_caller]
 fn assert_same_rows(server: Endpoint, reference: Endpoint) {
-    let names = "SELECT oid::regclass FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'v', 'm')";
+    let names =
+        "SELECT oid::regclass FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'v', 'm')";
     let (mut actual, mut expected) = (server.connect(), reference.connect());
     let relations = expected.sorted_rows(names);
     assert!(relations.len() >= 10, "{relations:?}");
@@ -97,7 +99,9 @@ fn a_dump_of_freshet_restores_into_freshet() {
     copy.endpoint().psql(&script);
     copy.restart();
     assert_same_schema(copy.endpoint(), original.endpoint());
-    let writes = format!("{MORE_SALES} INSERT INTO links (src, target) VALUES (4, 7); DELETE FROM links WHERE src = 2;");
+    let writes = format!(
+        "{MORE_SALES} INSERT INTO links (src, target) VALUES (4, 7); DELETE FROM links WHERE src = 2;"
+    );
     assert_go_on_alike(copy.endpoint(), original.endpoint(), &writes);
     assert_eq!(copy.connect().sorted_rows("SELECT * FROM fanout"), ["1|1", "3|4", "4|3", "7|1"]);
 }
@@ -127,7 +131,8 @@ fn a_dump_as_inserts_creates_its_database() {
          \\connect shop
          {SHOP}"
     ));
-    copy.endpoint().psql(&dump(original.endpoint(), &["--create", "--column-inserts", "--dbname=shop"]));
+    copy.endpoint()
+        .psql(&dump(original.endpoint(), &["--create", "--column-inserts", "--dbname=shop"]));
     let look = "\\connect shop
         SELECT shobj_description(oid, 'pg_database') FROM pg_database WHERE datname = 'shop';
         SELECT * FROM revenue ORDER BY id;

@@ -52,7 +52,8 @@ fn describes_a_schema_as_for_postgresql() {
         fields.join("|")
     };
     let lists = "\\d+\n\\dt+ sales.*\n\\dv+\n\\dm+ sales.*\n\\di+";
-    let [actual, expected] = both.map(|it| Vec::from_iter(it.psql(lists).lines().map(without_size)));
+    let [actual, expected] =
+        both.map(|it| Vec::from_iter(it.psql(lists).lines().map(without_size)));
     assert_eq!(actual, expected);
 
     // A view's query is shown as it was written.
@@ -156,7 +157,10 @@ fn completes_names_on_a_terminal() {
         ("DROP TYPE sta", "DROP TYPE status"),
         ("DROP DATABASE fr", "DROP DATABASE freshet"),
         ("DROP FUNCTION string_to_a", "DROP FUNCTION string_to_array"),
-        ("ALTER TABLE products DROP CONSTRAINT not_", "ALTER TABLE products DROP CONSTRAINT not_negative"),
+        (
+            "ALTER TABLE products DROP CONSTRAINT not_",
+            "ALTER TABLE products DROP CONSTRAINT not_negative",
+        ),
         ("ALTER TABLE notes OWNER TO fre", "ALTER TABLE notes OWNER TO freshet"),
         ("ALTER TYPE status RENAME VALUE 'pa", "ALTER TYPE status RENAME VALUE paid"),
         ("SET statement_t", "SET statement_timeout"),

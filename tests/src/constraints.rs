@@ -68,7 +68,9 @@ impl Pair {
                 (0..8, false) => in_block = self.both("BEGIN; SAVEPOINT early")?,
                 (0..12, true) => in_block = self.both("COMMIT").map(|_| false)?,
                 // PostgreSQL fails to take back a mode that was set under a released savepoint.
-                (12..14, true) => self.require("ROLLBACK TO early; SET CONSTRAINTS ALL IMMEDIATE")?,
+                (12..14, true) => {
+                    self.require("ROLLBACK TO early; SET CONSTRAINTS ALL IMMEDIATE")?
+                }
                 (14..22, true) => {
                     let mode = ["DEFERRED", "DEFERRED", "IMMEDIATE"].choose(random).expect("modes");
                     self.attempt(&format!("SET CONSTRAINTS ALL {mode}"), true)?;
@@ -122,7 +124,8 @@ impl Pair {
         let actual = self.freshet.try_rows(sql).map(sorted);
         let expected = self.postgres.try_rows(&sql.replace("MATERIALIZED ", "")).map(sorted);
         // Which of several violations comes first depends on the order of the rows.
-        let is_violation = |error: &SqlError| error.state.starts_with("23") || error.state == "21000";
+        let is_violation =
+            |error: &SqlError| error.state.starts_with("23") || error.state == "21000";
         match (&actual, &expected) {
             (Ok(rows), Ok(wanted)) if rows == wanted => Ok(true),
             (Err(error), Err(wanted)) if is_violation(error) && is_violation(wanted) => Ok(false),

@@ -89,7 +89,11 @@ pub fn run(options: &Options) -> Result<()> {
 type Interval = (Instant, Instant);
 
 /// The transactions, the last of which reads every list, and when the chain of views was replaced.
-fn record(server: &Server, options: &Options, seed: u64) -> Result<(Vec<Transaction>, Vec<Interval>)> {
+fn record(
+    server: &Server,
+    options: &Options,
+    seed: u64,
+) -> Result<(Vec<Transaction>, Vec<Interval>)> {
     let client = &mut server.connect();
     client.run(&format!("{SCHEMA}; {CHAIN}"));
     bank::open(client);
@@ -98,12 +102,15 @@ fn record(server: &Server, options: &Options, seed: u64) -> Result<(Vec<Transact
     let each = options.transactions / options.clients;
     let (histories, replacements) = thread::scope(|scope| {
         for teller in 0..2 {
-            scope.spawn(move || work_at_bank(&mut server.connect(), teller, random(teller), is_done));
+            scope.spawn(move || {
+                work_at_bank(&mut server.connect(), teller, random(teller), is_done)
+            });
         }
         let definer = scope.spawn(|| define(&mut server.connect(), random(2), is_done));
         let start = |number| {
             scope.spawn(move || {
-                let mut actor = Actor { client: server.connect(), random: random(3 + number), items };
+                let mut actor =
+                    Actor { client: server.connect(), random: random(3 + number), items };
                 let first_key = |done| done * options.clients * ACTIVE_KEYS / KEY_LIFE;
                 (0..each).map(|done| actor.transact(first_key(done))).collect()
             })

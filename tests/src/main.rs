@@ -2,7 +2,8 @@
 
 use clap::Parser;
 use freshet_tests::{
-Server, bench, churn, constraints, corpus, crash, debian, functions, histories, migrations, random_queries, slt, steady, tpch,
+    Server, bench, churn, constraints, corpus, crash, debian, functions, histories, migrations,
+    random_queries, slt, steady, tpch,
 };
 
 /// Freshet's test and benchmark runner.

@@ -231,7 +231,9 @@ impl Migrations {
 /// Of several faults, either may be reported: two in the rows, or a taken name and any other.
 fn agree(error: &SqlError, wanted: &SqlError) -> bool {
     let states = [&*error.state, &*wanted.state];
-    let all_in = |classes: [&str; 2]| states.iter().all(|it| classes.iter().any(|class| it.starts_with(class)));
+    let all_in = |classes: [&str; 2]| {
+        states.iter().all(|it| classes.iter().any(|class| it.starts_with(class)))
+    };
     let is_taken = states.iter().any(|state| ["42710", "42P07"].contains(state));
     error.state == wanted.state || all_in(["22", "23"]) || (is_taken && all_in(["42", "55"]))
 }

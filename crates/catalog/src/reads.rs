@@ -59,7 +59,8 @@ impl CatalogReads {
         };
         let is_listed = |object: &&Arc<Object>| self.kinds.contains(object.item.kind());
         before.is_same(after)
-            || ((!self.everything || all_same(lasting(before, before.objects()), lasting(after, after.objects())))
+            || ((!self.everything
+                || all_same(lasting(before, before.objects()), lasting(after, after.objects())))
                 && self
                     .constrained
                     .iter()

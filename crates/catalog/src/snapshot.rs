@@ -135,7 +135,11 @@ impl Catalog {
         self.attachments.range(range).filter_map(|(_, id)| self.get(*id))
     }
 
-    pub fn constraints_named(&self, schema: ObjectId, name: &str) -> impl Iterator<Item = &Arc<Object>> {
+    pub fn constraints_named(
+        &self,
+        schema: ObjectId,
+        name: &str,
+    ) -> impl Iterator<Item = &Arc<Object>> {
         let range = (name.to_owned(), ObjectId(0))..=(name.to_owned(), ObjectId(u64::MAX));
         let named = self.constraint_names.range(range).filter_map(|(_, id)| self.get(*id));
         named.filter(move |object| self.schema_of(object).is_some_and(|own| own.id == schema))

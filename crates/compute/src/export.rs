@@ -75,7 +75,8 @@ impl PeekCursor {
     pub fn next_page(&mut self) -> Page {
         let (batches, cursor) = (&self.batches, &mut self.cursor);
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        let is_wanted = |found: Hashed<'_>| self.key.as_ref().is_none_or(|key| found.row == key.as_ref());
+        let is_wanted =
+            |found: Hashed<'_>| self.key.as_ref().is_none_or(|key| found.row == key.as_ref());
         while cursor.get_key(batches).is_some_and(is_wanted) {
             while let Some(row) = cursor.get_val(batches) {
                 if bytes > PAGE_BYTES {

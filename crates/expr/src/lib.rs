@@ -34,6 +34,7 @@ pub use resolve::{
 pub use scalar::{Comparison, Literal, Scalar};
 pub use system_catalog::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 pub use table::TableFunction;
-pub use window::{Neighbourhood, 
-    Frame, FrameBound, FrameExclusion, FrameUnits, Window, WindowCall, WindowFunction,
+pub use window::{
+    Frame, FrameBound, FrameExclusion, FrameUnits, Neighbourhood, Window, WindowCall,
+    WindowFunction,
 };

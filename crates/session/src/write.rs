@@ -172,7 +172,8 @@ impl Run<'_> {
         let update = on_conflict.as_ref().and_then(|on_conflict| on_conflict.update.as_ref());
         let update = update.map(|update| |pair: &Row| inputs.resolve_conflict(update, pair));
         let upsert = on_conflict.as_ref().map(|on_conflict| Upsert {
-            arbiters: &on_conflict.arbiters, update: update.as_ref().map(|update| update as _)
+            arbiters: &on_conflict.arbiters,
+            update: update.as_ref().map(|update| update as _),
         });
         let mut returned = Vec::new();
         let mut collect = returning.as_ref().map(|returning| {
@@ -182,7 +183,8 @@ impl Run<'_> {
             }
         });
         let written: Written<'_> = collect.as_mut().map(|collect| collect as _);
-        let change = Change { table: &table, kind, upsert, has_siblings: schedule.repeats(table.id) };
+        let change =
+            Change { table: &table, kind, upsert, has_siblings: schedule.repeats(table.id) };
         let count = transaction.change(change, rows, written, aftermath, inputs.surroundings)?;
         Ok((count, returning.is_some().then_some(returned)))
     }

@@ -11,9 +11,9 @@ use freshet_expr::{Literal, quote_identifier as quote};
 use freshet_repr::{ObjectId, Result, codec};
 
 use self::text::Text;
-use crate::naming::{Naming, quote_string};
 use crate::bind::mentions::{ColumnName, Mentions, RangeName, Reference, RelationMention, Target};
 use crate::bind::{bind_text, find_mentions, spelling};
+use crate::naming::{Naming, quote_string};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Style {
@@ -31,7 +31,8 @@ pub fn view_sql(naming: Naming<'_>, view: &View) -> Result<String> {
     let ((relation, own_names), mentions) = find_mentions(naming.catalog, definition)?;
     let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
     let write = |style: Style, names: &[String]| -> Result<String> {
-        let naming = if style == Style::Wrapped { Naming { search_path: &[], ..naming } } else { naming };
+        let naming =
+            if style == Style::Wrapped { Naming { search_path: &[], ..naming } } else { naming };
         let text = Text::new(&definition.sql)?;
         let mut editor = Editor { text, naming, view, style, aliased: Vec::new() };
         editor.edit(&mentions, names);

@@ -9,7 +9,8 @@ pub const TABLES: usize = 4;
 const VALUES: u32 = 4;
 
 const COLUMNS: &[&str] = &["a", "b", "c"];
-const ACTIONS: &[&str] = &["NO ACTION", "RESTRICT", "CASCADE", "CASCADE", "SET NULL", "SET DEFAULT"];
+const ACTIONS: &[&str] =
+    &["NO ACTION", "RESTRICT", "CASCADE", "CASCADE", "SET NULL", "SET DEFAULT"];
 const TIMINGS: &[&str] = &["", "", "DEFERRABLE", "INITIALLY DEFERRED"];
 
 pub struct Schema {
@@ -46,7 +47,8 @@ impl Schema {
     fn add_table(&mut self, table: usize, random: &mut StdRng) {
         let key = pick(random, &["a", "a, b", "b, a"]);
         self.keys.push(key);
-        let kind = pick(random, &["PRIMARY KEY", "PRIMARY KEY", "UNIQUE", "UNIQUE NULLS NOT DISTINCT"]);
+        let kind =
+            pick(random, &["PRIMARY KEY", "PRIMARY KEY", "UNIQUE", "UNIQUE NULLS NOT DISTINCT"]);
         let mut parts = vec![
             "a int DEFAULT 0, b bigint DEFAULT 1, c smallint".to_owned(),
             "g int GENERATED ALWAYS AS (a * 10 + c) STORED".to_owned(),

@@ -43,11 +43,14 @@ fn reports(wire: &mut Wire, sql: &str) -> Vec<String> {
     messages.retain(|message| kinds.iter().any(|kind| message.starts_with(kind)));
     let comparable = |message: &String| {
         // Each server has its own words for what it cannot read or do.
-        if let Some(code) = ["ERROR 42601", "ERROR 0A000"].iter().find(|it| message.starts_with(*it)) {
+        if let Some(code) =
+            ["ERROR 42601", "ERROR 0A000"].iter().find(|it| message.starts_with(*it))
+        {
             return code.to_string();
         }
         // A position in the statement, and PostgreSQL's own call stack.
-        let fields = message.split(" [").filter(|it| !it.starts_with("P:") && !it.starts_with("W:"));
+        let fields =
+            message.split(" [").filter(|it| !it.starts_with("P:") && !it.starts_with("W:"));
         let message = fields.collect::<Vec<_>>().join(" [");
         message.replace("MATERIALIZED VIEW", "VIEW").replace("materialized view", "view")
     };

@@ -46,7 +46,8 @@ impl<R: Weight> Batcher<R> {
                 return only.pile = pile;
             }
             if only.pile.len() + pile.len() <= ONE_BIN_UPDATES {
-                return pile.drain(|key, value, stamp, diff| only.pile.push(key, value, stamp, diff));
+                return pile
+                    .drain(|key, value, stamp, diff| only.pile.push(key, value, stamp, diff));
             }
             let earlier = std::mem::take(&mut only.pile);
             self.bins.resize_with(1 << BIN_BITS, Bin::default);

@@ -41,7 +41,8 @@ impl<R: Weight> Builder<R> {
                 upds.offs.push_ref(upds.diffs.len());
             }
             vals.vals.push_ref(value);
-            self.is_repeat = upds.times.last() == Some(stamp) && upds.diffs[..].last() == Some(&diff);
+            self.is_repeat =
+                upds.times.last() == Some(stamp) && upds.diffs[..].last() == Some(&diff);
             if self.is_repeat {
                 return;
             }

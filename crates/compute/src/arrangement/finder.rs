@@ -51,7 +51,8 @@ impl<R: Weight> Finder<R> {
         for (index, (batch, position)) in self.batches.iter().enumerate() {
             let keys = &batch.storage.keys;
             position.set(first_from(&keys.hashes, position.get(), key.hash));
-            let mut alike = (position.get()..).take_while(|at| keys.hashes.get(*at) == Some(&key.hash));
+            let mut alike =
+                (position.get()..).take_while(|at| keys.hashes.get(*at) == Some(&key.hash));
             if let Some(found) = alike.find(|at| keys.index(*at).row == key.row) {
                 let values = super::values_of(batch, found);
                 places.extend(values.map(|value| Place { batch: index, value }));

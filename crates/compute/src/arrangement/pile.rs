@@ -37,7 +37,9 @@ pub struct Parcel<R = Diff> {
 fn leading(bytes: &[u8]) -> u64 {
     match bytes.first_chunk() {
         Some(first) => u64::from_be_bytes(*first),
-        None => bytes.iter().zip(1..).fold(0, |all, (byte, n)| all | u64::from(*byte) << (64 - 8 * n)),
+        None => {
+            bytes.iter().zip(1..).fold(0, |all, (byte, n)| all | u64::from(*byte) << (64 - 8 * n))
+        }
     }
 }
 
@@ -64,7 +66,13 @@ impl<R: Weight> Pile<R> {
         }
         let (start, stamp) = (self.bytes.len(), (self.stamps.len() - 1) as u32);
         self.bytes.extend_from_slice(key.row.bytes());
-        self.entries.push(Entry { hash: key.hash, stamp, key: start, value: self.bytes.len(), diff });
+        self.entries.push(Entry {
+            hash: key.hash,
+            stamp,
+            key: start,
+            value: self.bytes.len(),
+            diff,
+        });
         self.bytes.extend_from_slice(value.bytes());
     }
 
@@ -113,11 +121,7 @@ impl<R: Weight> Pile<R> {
 
     /// Orders entries of one hash, each behind the first bytes of what tells them apart.
     #[inline]
-    fn sort_run(
-        &self,
-        indexes: impl ExactSizeIterator<Item = usize>,
-        run: &mut Vec<(u64, usize)>,
-    ) {
+    fn sort_run(&self, indexes: impl ExactSizeIterator<Item = usize>, run: &mut Vec<(u64, usize)>) {
         run.clear();
         run.extend(indexes.map(|index| (0, index)));
         let [(_, first), _, ..] = run[..] else { return };

@@ -36,7 +36,9 @@ pub fn with_history<'scope, R: Weight, D: 'static>(
                     if let Some(batch) = &span.inner {
                         let earlier = trace.batches_through(span.lower().borrow());
                         let earlier = Finder::new(earlier.expect("they are not merged yet"));
-                        logic(batch, &earlier, &mut |it| session.give_container(&mut std::mem::take(it)));
+                        logic(batch, &earlier, &mut |it| {
+                            session.give_container(&mut std::mem::take(it))
+                        });
                     }
                     upper.clone_from(span.upper());
                 }
@@ -87,11 +89,11 @@ impl<'scope> Renderer<'scope> {
             row.push(Datum::Bool(is_error));
             row
         };
-        let flag = move |key: RowRef<'_>, group: Group<'_, '_, R>, output: &mut Vec<_>| {
-            match logic(key, group) {
-                Ok(rows) => output.extend(rows.into_iter().map(|(row, n)| (flagged(false, row), n))),
-                Err(error) => output.push((flagged(true, error.to_row()), 1)),
-            }
+        let flag = move |key: RowRef<'_>, group: Group<'_, '_, R>, output: &mut Vec<_>| match logic(
+            key, group,
+        ) {
+            Ok(rows) => output.extend(rows.into_iter().map(|(row, n)| (flagged(false, row), n))),
+            Err(error) => output.push((flagged(true, error.to_row()), 1)),
         };
         let output = self.reduce(input, name, flag, |_, value| {
             // A boolean takes one byte.
@@ -129,7 +131,8 @@ fn replay<R: Weight>(
         changes.clear();
         for at in values {
             let value = arrangement::value(batch, at);
-            changes.extend(arrangement::updates(batch, at).map(|(stamp, diff)| (stamp, value, diff)));
+            changes
+                .extend(arrangement::updates(batch, at).map(|(stamp, diff)| (stamp, value, diff)));
         }
         changes.sort_by_key(|(stamp, ..)| stamp.time);
         let mut times = changes.chunk_by(|a, b| a.0.time == b.0.time).peekable();

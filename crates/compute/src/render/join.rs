@@ -208,9 +208,7 @@ impl Work {
         let (left, left_updates) = self.left.row(self.position.0);
         let (right, right_updates) = self.right.row(self.position.1);
         joined.pairs += left_updates.len() * right_updates.len();
-        let Some(result) =
-            self.tactic.then.apply(&[left, right]).transpose()
-        else {
+        let Some(result) = self.tactic.then.apply(&[left, right]).transpose() else {
             return;
         };
         let mut results = std::iter::repeat_n(result, left_updates.len() * right_updates.len());

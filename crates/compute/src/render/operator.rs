@@ -227,9 +227,11 @@ impl<'scope> Renderer<'scope> {
                         for (key, values) in arrangement::keys(&batch) {
                             for at in values {
                                 let value = arrangement::value(&batch, at);
-                                items.extend(arrangement::updates(&batch, at).map(|(stamp, diff)| {
-                                    (logic(key.row, value), stamp.join(&as_of), *diff)
-                                }));
+                                items.extend(arrangement::updates(&batch, at).map(
+                                    |(stamp, diff)| {
+                                        (logic(key.row, value), stamp.join(&as_of), *diff)
+                                    },
+                                ));
                                 if items.len() >= CONTAINER_UPDATES {
                                     session.give_container(&mut std::mem::take(&mut items));
                                 }

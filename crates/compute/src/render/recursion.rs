@@ -102,10 +102,12 @@ impl<'scope> Renderer<'scope> {
             let round = Row::pack([Datum::Int(stamp.round(depth) as i64)]);
             ((row, round), stamp, diff)
         });
-        let keyed = self.pack(leave(by_round, depth), |(row, round): (Row, Row), stamp, diff, packer| {
-            packer.push(row.as_ref(), round.as_ref(), stamp, diff)
-        });
-        let once = |_: RowRef<'_>, _: Group<'_, '_>, output: &mut Vec<_>| output.push((Row::default(), 1));
+        let keyed =
+            self.pack(leave(by_round, depth), |(row, round): (Row, Row), stamp, diff, packer| {
+                packer.push(row.as_ref(), round.as_ref(), stamp, diff)
+            });
+        let once =
+            |_: RowRef<'_>, _: Group<'_, '_>, output: &mut Vec<_>| output.push((Row::default(), 1));
         self.reduce(keyed, "EverChanged", once, |row, _| row.to_row()).as_collection()
     }
 }

@@ -109,10 +109,11 @@ impl<'scope> Renderer<'scope> {
     ) {
         let (widths, uppers) = (widths.to_vec(), Rc::<[Time]>::from(uppers));
         // Storage takes rows best in the order of their bytes.
-        let push = move |packer: &mut Packer, part: usize, is_error, row: RowRef<'_>, time: Time, diff| {
-            let stamp = Stamp::at(time.max(uppers[part]));
-            packer.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
-        };
+        let push =
+            move |packer: &mut Packer, part: usize, is_error, row: RowRef<'_>, time: Time, diff| {
+                let stamp = Stamp::at(time.max(uppers[part]));
+                packer.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
+            };
         let (errors, mut streams) = (self.all_errors(), Vec::new());
         for (part, stored) in stored.into_iter().enumerate() {
             let (push_error, push) = (push.clone(), push.clone());
@@ -126,7 +127,9 @@ impl<'scope> Renderer<'scope> {
         streams.push(self.pack(rows.inner, move |row, stamp, diff, packer| {
             let mut datums = row.iter();
             let (part, own) = match widths.first().and_then(|_| datums.next()) {
-                Some(Datum::Int(part)) => (part as usize, datums.rest().split_at(widths[part as usize]).0),
+                Some(Datum::Int(part)) => {
+                    (part as usize, datums.rest().split_at(widths[part as usize]).0)
+                }
                 _ => (0, row.as_ref()),
             };
             push(packer, part, false, own, stamp.time, diff)

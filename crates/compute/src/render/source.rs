@@ -22,7 +22,10 @@ impl Inputs {
     pub fn send(&mut self, input: Input, updates: Vec<Update>) {
         let Some((handle, capability)) = self.0.get_mut(&input) else { return };
         let flagged = |u: Update| ((u.is_error, u.row), Stamp::at(u.time), u.diff);
-        handle.activate().session(capability).give_container(&mut updates.into_iter().map(flagged).collect());
+        handle
+            .activate()
+            .session(capability)
+            .give_container(&mut updates.into_iter().map(flagged).collect());
     }
 
     pub fn advance(&mut self, upper: Time) {

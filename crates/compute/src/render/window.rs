@@ -60,14 +60,18 @@ impl<'scope> Renderer<'scope> {
                         for (key, values) in arrangement::keys(batch) {
                             changes.clear();
                             for at in values {
-                                let (row, updates) =
-                                    (arrangement::value(batch, at), arrangement::updates(batch, at));
+                                let (row, updates) = (
+                                    arrangement::value(batch, at),
+                                    arrangement::updates(batch, at),
+                                );
                                 changes.extend(updates.map(|(stamp, diff)| (stamp, row, *diff)));
                             }
                             changes.sort_by_key(|(stamp, ..)| stamp.time);
                             for changes in changes.chunk_by(|a, b| a.0 == b.0) {
                                 let rows = changes.iter().map(|(_, row, diff)| (*row, *diff));
-                                let emit = &mut |item, diff| session.give((item, changes[0].0.clone(), diff));
+                                let emit = &mut |item, diff| {
+                                    session.give((item, changes[0].0.clone(), diff))
+                                };
                                 sliding.borrow_mut().apply(key.row, rows, emit);
                             }
                         }

@@ -150,7 +150,10 @@ impl Subject {
         named.filter(|object| self.standard_kind(object).is_some())
     }
 
-    fn columns_read_by_view<'a>(&'a self, view: &'a Object) -> impl Iterator<Item = (&'a Object, &'a str)> {
+    fn columns_read_by_view<'a>(
+        &'a self,
+        view: &'a Object,
+    ) -> impl Iterator<Item = (&'a Object, &'a str)> {
         self.read_by_view(view).flat_map(|table| {
             let all = (table.id, 1)..=(table.id, i16::MAX);
             let read = view.item.view().map(|view| view.definition.columns_read.range(all));

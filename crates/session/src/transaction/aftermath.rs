@@ -100,7 +100,11 @@ impl Transaction {
         };
         let mut doubts = self.private.deferred.doubts.iter();
         if doubts.any(|doubt| self.catalog().get(doubt.constraint).is_some_and(is_about_it)) {
-            bail!(OBJECT_IN_USE, "cannot ALTER TABLE \"{}\" because it has pending trigger events", table.name);
+            bail!(
+                OBJECT_IN_USE,
+                "cannot ALTER TABLE \"{}\" because it has pending trigger events",
+                table.name
+            );
         }
         Ok(())
     }

@@ -307,7 +307,11 @@ impl<'a> TableWriter<'a> {
         aftermath.was_written(self.table.durable.shard, self.rows.key_of(row))
     }
 
-    fn note_written<'r>(&self, rows: impl IntoIterator<Item = RowRef<'r>>, aftermath: &mut Aftermath) {
+    fn note_written<'r>(
+        &self,
+        rows: impl IntoIterator<Item = RowRef<'r>>,
+        aftermath: &mut Aftermath,
+    ) {
         for row in rows.into_iter().filter(|_| self.notes_rows) {
             aftermath.note_written(self.table.durable.shard, self.rows.key_of(row));
         }

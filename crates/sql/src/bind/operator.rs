@@ -329,7 +329,8 @@ impl Binder<'_> {
                 let item = self.single(item)?;
                 elements.push(self.coerce(item, ty)?);
             }
-            let array = Typed::new(syntax::array(elements, ty), Type::array_of(ty.clone()), position);
+            let array =
+                Typed::new(syntax::array(elements, ty), Type::array_of(ty.clone()), position);
             let array = self.coerce(array, &Type::array_of(item_type.clone()))?;
             let test = apply(resolved.routine, vec![Scalar::Column(0), Scalar::Column(1)])?;
             return Ok(if name == "=" { syntax::any } else { syntax::all }(needle, test, array));

@@ -6,7 +6,9 @@ use freshet_catalog::builtin::{COLLATIONS, SUPERUSER, SUPERUSER_ID};
 use freshet_catalog::{CatalogReads, Namespace, Object};
 use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
-use freshet_repr::{Arena, Datum, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error};
+use freshet_repr::{
+    Arena, Datum, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error,
+};
 use sqlparser::ast::DataType;
 
 use super::names::{Names, missing_relation};

@@ -5,7 +5,10 @@ use sqlparser::ast::ObjectName;
 use sqlparser::tokenizer::Token;
 
 use super::reader::{Reader, unexpected_at};
-use super::syntax::{ColumnAction, ColumnValue, ObjectKind, Retype, SequenceOptions, StorageOptions, TableAction, Tuning};
+use super::syntax::{
+    ColumnAction, ColumnValue, ObjectKind, Retype, SequenceOptions, StorageOptions, TableAction,
+    Tuning,
+};
 
 #[rustfmt::skip]
 const OTHER_ACTIONS: &[&str] = &[
@@ -27,7 +30,9 @@ impl Reader<'_, '_> {
         }
         if self.at("set") && *self.peek_at(1) == Token::LParen {
             self.advance();
-            return self.parameters_of(kind).map(|given| Some(Tuning::Parameters { given, is_set: true }));
+            return self
+                .parameters_of(kind)
+                .map(|given| Some(Tuning::Parameters { given, is_set: true }));
         }
         #[rustfmt::skip]
         const WORDS: &[&str] = &[
@@ -38,8 +43,13 @@ impl Reader<'_, '_> {
         Ok(Some(match words {
             "cluster on" => Tuning::WithIndex("CLUSTER ON", self.identifier()?),
             "disable trigger all" => Tuning::DisableTriggers,
-            "replica identity using index" => Tuning::WithIndex("REPLICA IDENTITY", self.identifier()?),
-            "reset" => Tuning::Parameters { given: self.parenthesized_list(Self::parameter_name)?, is_set: false },
+            "replica identity using index" => {
+                Tuning::WithIndex("REPLICA IDENTITY", self.identifier()?)
+            }
+            "reset" => Tuning::Parameters {
+                given: self.parenthesized_list(Self::parameter_name)?,
+                is_set: false,
+            },
             "set tablespace" => self.tablespace().map(|()| Tuning::AsItIs)?,
             _ => Tuning::Other("REPLICA IDENTITY"),
         }))
@@ -56,7 +66,11 @@ impl Reader<'_, '_> {
         }
     }
 
-    pub(super) fn table_action(&mut self, kind: ObjectKind, table: &ObjectName) -> Result<TableAction> {
+    pub(super) fn table_action(
+        &mut self,
+        kind: ObjectKind,
+        table: &ObjectName,
+    ) -> Result<TableAction> {
         if let Some(tuning) = self.tuning(kind)? {
             return Ok(TableAction::Tune(tuning));
         }
@@ -148,7 +162,9 @@ impl Reader<'_, '_> {
             }
             Some("set statistics") => match self.constant()?.parse::<i32>() {
                 Ok(-1..) => ColumnAction::Tune("SET STATISTICS"),
-                Ok(target) => bail!(INVALID_PARAMETER_VALUE, "statistics target {target} is too low"),
+                Ok(target) => {
+                    bail!(INVALID_PARAMETER_VALUE, "statistics target {target} is too low")
+                }
                 Err(_) => return Err(unexpected_at(span)),
             },
             Some("set storage") => match &*self.label()?.value {

@@ -126,7 +126,11 @@ impl Reader<'_, '_> {
 
     pub(super) fn parameter_name(&mut self) -> Result<String> {
         let name = self.label()?.value;
-        if self.eat_token(&Token::Period) { Ok(format!("{name}.{}", self.label()?.value)) } else { Ok(name) }
+        if self.eat_token(&Token::Period) {
+            Ok(format!("{name}.{}", self.label()?.value))
+        } else {
+            Ok(name)
+        }
     }
 
     fn storage_parameter(

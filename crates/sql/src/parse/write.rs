@@ -65,7 +65,8 @@ impl Reader<'_, '_> {
             "nulls" => "NULLS FIRST/LAST",
             _ => return Ok(part),
         };
-        let error = error!(INVALID_COLUMN_REFERENCE, "{order} is not allowed in ON CONFLICT clause");
+        let error =
+            error!(INVALID_COLUMN_REFERENCE, "{order} is not allowed in ON CONFLICT clause");
         Err(locate(error, self.span()))
     }
 

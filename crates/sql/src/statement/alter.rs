@@ -157,7 +157,9 @@ impl<'b, 'a> Draft<'b, 'a> {
         if !is_allowed {
             return Err(reason);
         }
-        let is_duplicate = [SqlState::DUPLICATE_COLUMN, SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_DATABASE].contains(&reason.state);
+        let is_duplicate =
+            [SqlState::DUPLICATE_COLUMN, SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_DATABASE]
+                .contains(&reason.state);
         let state = if is_duplicate { reason.state } else { SqlState::SUCCESSFUL_COMPLETION };
         self.outer.notices.push(Error::new(state, format!("{}, skipping", reason.message)));
         Ok(())
@@ -189,7 +191,10 @@ impl<'b, 'a> Draft<'b, 'a> {
         }
         self.outer.binder.check_reachable(&object)?;
         // As in PostgreSQL, ALTER TABLE serves for every relation, and so does ALTER INDEX RENAME.
-        if !matches!((kind, change), (ObjectKind::Table, _) | (ObjectKind::Index, Change::Rename(_))) {
+        if !matches!(
+            (kind, change),
+            (ObjectKind::Table, _) | (ObjectKind::Index, Change::Rename(_))
+        ) {
             check_kind(&object, kind)?;
         }
         Ok(Some(object))
@@ -206,8 +211,8 @@ impl<'b, 'a> Draft<'b, 'a> {
                 self.alter_table(object.id, actions)
             }
             Change::Actions(actions) => {
- actions.iter().try_for_each(|action| self.act_on_other(object.id, action))
-},
+                actions.iter().try_for_each(|action| self.act_on_other(object.id, action))
+            }
             Change::AddLabel { label, if_not_exists, neighbour } => {
                 self.add_label(object, label, *if_not_exists, neighbour.as_ref())
             }

@@ -103,7 +103,9 @@ impl StatementBinder<'_> {
             Some(name) => name.to_owned(),
             None => super::create::make_up_name((&table.name, columns, label), |name| {
                 let relation = Name(Namespace::Relation(schema), name.to_owned());
-                !self.has_constraint(table, name) && self.context.catalog.constraints_named(schema, name).next().is_none() && (!is_index || self.is_free(&relation))
+                !self.has_constraint(table, name)
+                    && self.context.catalog.constraints_named(schema, name).next().is_none()
+                    && (!is_index || self.is_free(&relation))
             }),
         };
         let place = match is_index {

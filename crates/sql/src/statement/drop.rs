@@ -193,7 +193,8 @@ impl StatementBinder<'_> {
         Err(error!(
             DEPENDENT_OBJECTS_STILL_EXIST,
             "cannot drop {index} because constraint {name} on {table} requires it"
-        ).with_hint(format!("You can drop constraint {name} on {table} instead.")))
+        )
+        .with_hint(format!("You can drop constraint {name} on {table} instead.")))
     }
 
     fn restricted(&mut self, roots: &[ObjectId], casualties: &[Casualty<'_>]) -> Error {

@@ -51,9 +51,13 @@ impl StatementBinder<'_> {
         let Some((collection, _)) =
             source.item.relation().filter(|_| !matches!(source.item, Item::Sequence(_)))
         else {
-            let kinds = if matches!(source.item, Item::Sequence(_)) { "sequences" } else { "indexes" };
-            return Err(error!(WRONG_OBJECT_TYPE, "relation \"{}\" is invalid in LIKE clause", source.name)
-                .with_detail(format!("This operation is not supported for {kinds}.")));
+            let kinds =
+                if matches!(source.item, Item::Sequence(_)) { "sequences" } else { "indexes" };
+            return Err(error!(
+                WRONG_OBJECT_TYPE,
+                "relation \"{}\" is invalid in LIKE clause", source.name
+            )
+            .with_detail(format!("This operation is not supported for {kinds}.")));
         };
         self.binder.reads.constrained.insert(collection);
         Ok(Model { source, including: &like.including })

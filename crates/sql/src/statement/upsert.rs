@@ -83,7 +83,11 @@ impl<'a> StatementBinder<'a> {
         keys.retain(|(_, key)| {
             key.key.iter().all(|part| parts.contains(part))
                 && parts.iter().all(|part| key.key.contains(part))
-                && key.form.predicate.clone().is_none_or(|needed| implies(&given, &with_sets(needed)))
+                && key
+                    .form
+                    .predicate
+                    .clone()
+                    .is_none_or(|needed| implies(&given, &with_sets(needed)))
         });
         if keys.is_empty() {
             bail!(
@@ -105,7 +109,8 @@ fn with_sets(mut predicate: Scalar) -> Scalar {
                 (function.lambdas(), &arguments[..])
             && (left.as_column(), right.as_column(), array.support().len()) == (Some(0), Some(1), 0)
             && array.volatility() == Volatility::Immutable
-            && let Ok(Datum::Array(items)) = array.eval(&[], &Arena::new(), &FixedContext::default())
+            && let Ok(Datum::Array(items)) =
+                array.eval(&[], &Arena::new(), &FixedContext::default())
         {
             let values = items.elements().map(|item| Row::pack([item])).collect();
             let set = Scalar::in_set(needle.clone(), Type::Unknown, values);

@@ -129,7 +129,9 @@ impl Sliding {
                 changes.len()
             } else {
                 let slice = slice(&self.rows, partition, changes.make_contiguous(), margin);
-                let Some(mut output) = slice.evaluate(&self.window, &mut self.evaluator, is_oversized) else {
+                let Some(mut output) =
+                    slice.evaluate(&self.window, &mut self.evaluator, is_oversized)
+                else {
                     margin *= 2;
                     continue;
                 };
@@ -142,7 +144,11 @@ impl Sliding {
     }
 
     /// Whether the partition is too large before the changes, and after them.
-    fn count_repeats(&mut self, partition: RowRef<'_>, changes: &[(Placed, [Diff; 2])]) -> [bool; 2] {
+    fn count_repeats(
+        &mut self,
+        partition: RowRef<'_>,
+        changes: &[(Placed, [Diff; 2])],
+    ) -> [bool; 2] {
         let repeats = |count: Diff| i128::from(count.max(1) - 1);
         let added: i128 = changes.iter().map(|(_, [old, new])| repeats(*new) - repeats(*old)).sum();
         let partition = partition.to_row();
@@ -184,7 +190,8 @@ fn slice<'a>(
     let mut later = rows.range((Included(first), Unbounded)).take_while(in_partition).peekable();
     let (mut taken, mut quiet) = (0, 0);
     while quiet < 2 * margin {
-        let is_next = |(placed, _): &&(Placed, _)| later.peek().is_none_or(|(next, _)| placed <= *next);
+        let is_next =
+            |(placed, _): &&(Placed, _)| later.peek().is_none_or(|(next, _)| placed <= *next);
         if let Some((placed, counts)) = changes.get(taken).filter(is_next) {
             later.next_if(|_| counts[0] != 0);
             entries.push((placed.row(), *counts));
@@ -217,14 +224,16 @@ impl Slice<'_> {
             let copies = self.entries.iter().map(|(_, counts)| counts[side].max(0) as usize);
             let position = |entry: usize| copies.clone().take(entry).sum::<usize>();
             let rows = self.entries.iter().zip(copies.clone());
-            let rows: Vec<_> = rows.flat_map(|((row, _), n)| std::iter::repeat_n(*row, n)).collect();
+            let rows: Vec<_> =
+                rows.flat_map(|((row, _), n)| std::iter::repeat_n(*row, n)).collect();
             let around = Neighbourhood {
                 rows: &rows,
                 wanted: position(self.wanted.start)..position(self.wanted.end),
                 changed: position(changed.start)..position(changed.end),
                 is_cut: self.is_cut,
             };
-            let results = evaluator.run(&[], |scratch| Ok(window.eval_around(&around, scratch.context)));
+            let results =
+                evaluator.run(&[], |scratch| Ok(window.eval_around(&around, scratch.context)));
             let results = results.unwrap_or_else(|error: Error| Some(vec![Err(error)]))?;
             output.extend(results.into_iter().map(|result| match result {
                 Ok(row) => ((false, row), sign),

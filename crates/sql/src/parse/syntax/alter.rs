@@ -92,7 +92,10 @@ pub enum TableAction {
 #[derive(Debug)]
 pub enum Tuning {
     /// `SET (...)`, each as `name=value`, or the names of `RESET (...)`.
-    Parameters { given: Vec<String>, is_set: bool },
+    Parameters {
+        given: Vec<String>,
+        is_set: bool,
+    },
     /// It asks for what is so in any case.
     AsItIs,
     DisableTriggers,

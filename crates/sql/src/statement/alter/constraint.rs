@@ -27,14 +27,18 @@ impl Draft<'_, '_> {
     /// As [`Draft::constraint`], with the wording of `RENAME` and `COMMENT`.
     pub(super) fn named_constraint(&mut self, table: &Object, name: &str) -> Result<Arc<Object>> {
         self.constraint(table, name).map_err(|_| {
-            error!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name)
+            error!(
+                UNDEFINED_OBJECT,
+                "constraint \"{name}\" for table \"{}\" does not exist", table.name
+            )
         })
     }
 
     pub(super) fn add_constraint(&mut self, id: ObjectId, written: &TableConstraint) -> Result<()> {
         let table = self.get(id)?;
         let name = written.name.as_ref();
-        for column in written.key().filter(|key| key.is_primary).iter().flat_map(|key| &key.columns) {
+        for column in written.key().filter(|key| key.is_primary).iter().flat_map(|key| &key.columns)
+        {
             column_of(&table, column)?;
         }
         let constraint = self.bind(|binder| binder.define_constraint(&table, written, name))?;

@@ -99,20 +99,27 @@ impl Draft<'_, '_> {
         let (kind, name) = (object.item.kind(), &object.name);
         match (action, &object.item) {
             (TableAction::Owner(_), _)
-            | (TableAction::Tune(_), Item::MaterializedView(_) | Item::Index(_) | Item::UniqueKey(_))
+            | (
+                TableAction::Tune(_),
+                Item::MaterializedView(_) | Item::Index(_) | Item::UniqueKey(_),
+            )
             | (TableAction::Column(_, ColumnAction::Tune(_)), Item::MaterializedView(_)) => {
                 self.act(id, action).map(drop)
             }
             (TableAction::SetLogged(true), Item::Sequence(_)) => Ok(()),
             (TableAction::SetLogged(false), Item::Sequence(_))
             | (
-                TableAction::Tune(_) | TableAction::Column(_, ColumnAction::SetDefault(..) | ColumnAction::DropDefault),
+                TableAction::Tune(_)
+                | TableAction::Column(_, ColumnAction::SetDefault(..) | ColumnAction::DropDefault),
                 Item::View(_),
             ) => bail!(FEATURE_NOT_SUPPORTED, "this change of {kind} \"{name}\" is not supported"),
             _ => {
                 let (action, ending) = (words_of(action), if kind == "index" { "es" } else { "s" });
-                Err(error!(WRONG_OBJECT_TYPE, "ALTER action {action} cannot be performed on relation \"{name}\"")
-                    .with_detail(format!("This operation is not supported for {kind}{ending}.")))
+                Err(error!(
+                    WRONG_OBJECT_TYPE,
+                    "ALTER action {action} cannot be performed on relation \"{name}\""
+                )
+                .with_detail(format!("This operation is not supported for {kind}{ending}.")))
             }
         }
     }

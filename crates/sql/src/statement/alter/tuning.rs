@@ -13,7 +13,9 @@ fn name_of(parameter: &str) -> &str {
 fn parameters_of(item: &mut Item) -> Option<&mut Vec<String>> {
     match item {
         Item::Table(table) => Some(&mut table.options.storage),
-        Item::Index(Index { form, .. }) | Item::UniqueKey(UniqueKey { form, .. }) => Some(&mut form.options),
+        Item::Index(Index { form, .. }) | Item::UniqueKey(UniqueKey { form, .. }) => {
+            Some(&mut form.options)
+        }
         _ => None,
     }
 }
@@ -33,15 +35,23 @@ impl Draft<'_, '_> {
             Tuning::DisableTriggers => {
                 let mut attached = self.belongings(object).into_iter();
                 if attached.any(|it| matches!(it.item, Item::ForeignKey(_))) {
-                    return Err(error!(FEATURE_NOT_SUPPORTED, "the foreign keys of table \"{}\" cannot be disabled", object.name)
-                        .with_hint("Make them DEFERRABLE, or drop them and add them again."));
+                    return Err(error!(
+                        FEATURE_NOT_SUPPORTED,
+                        "the foreign keys of table \"{}\" cannot be disabled", object.name
+                    )
+                    .with_hint("Make them DEFERRABLE, or drop them and add them again."));
                 }
                 return Ok(());
             }
             Tuning::WithIndex(clause, index) => {
                 let mut attached = self.belongings(object).into_iter();
                 if !attached.any(|it| it.item.indexed().is_some() && it.name == index.value) {
-                    bail!(UNDEFINED_OBJECT, "index \"{}\" for table \"{}\" does not exist", index.value, object.name);
+                    bail!(
+                        UNDEFINED_OBJECT,
+                        "index \"{}\" for table \"{}\" does not exist",
+                        index.value,
+                        object.name
+                    );
                 }
                 clause
             }

@@ -12,14 +12,21 @@ use crate::statement::write::table_of;
 
 impl StatementBinder<'_> {
     /// `None` if no table that stays uses a type that goes with `roots`.
-    pub(in crate::statement) fn drop_with_columns(&mut self, roots: &[ObjectId]) -> Result<Option<Vec<AlterStep>>> {
+    pub(in crate::statement) fn drop_with_columns(
+        &mut self,
+        roots: &[ObjectId],
+    ) -> Result<Option<Vec<AlterStep>>> {
         let catalog = self.context.catalog;
-        let doomed = roots.iter().flat_map(|id| catalog.get(*id).into_iter().chain(catalog.dependents(*id)));
-        let types: BTreeSet<_> = doomed.filter(|it| matches!(it.item, Item::Enum(_))).map(|it| it.id).collect();
+        let doomed =
+            roots.iter().flat_map(|id| catalog.get(*id).into_iter().chain(catalog.dependents(*id)));
+        let types: BTreeSet<_> =
+            doomed.filter(|it| matches!(it.item, Item::Enum(_))).map(|it| it.id).collect();
         let mut draft = Draft::new(self);
         for ty in types {
             for user in draft.dependents(ty) {
-                if matches!(user.item, Item::Table(_)) && user.parent.is_some_and(|it| !roots.contains(&it)) {
+                if matches!(user.item, Item::Table(_))
+                    && user.parent.is_some_and(|it| !roots.contains(&it))
+                {
                     draft.rid_of_type(user.id, ty)?;
                 }
             }
