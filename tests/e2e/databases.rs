@@ -1,6 +1,6 @@
 //! Several databases in one server.
 
-use freshet_tests::{Server, Sql, SqlError};
+use freshet_tests::{Server, Sql, SqlError, Wire};
 use postgres::{Client, NoTls};
 
 fn connect(server: &Server, database: &str) -> Result<Client, SqlError> {
@@ -73,7 +73,10 @@ fn a_session_that_slips_into_a_dropped_database_is_ended() {
     let admin = &mut server.connect();
     admin.run("CREATE DATABASE other");
     admin.run("BEGIN; DROP DATABASE other");
-    let user = &mut connect(&server, "other").unwrap();
+    let mut user = Wire::open(server.endpoint());
+    user.log_in(&[("user", "freshet"), ("database", "other")]);
     admin.run("COMMIT");
-    assert_eq!(user.error_state("CREATE SCHEMA s"), "57P01");
+    user.send("Query CREATE SCHEMA s");
+    let answer = user.read_to_end();
+    assert!(matches!(&answer[..], [only] if only.starts_with("FATAL 57P01")), "{answer:?}");
 }

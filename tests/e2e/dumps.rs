@@ -114,8 +114,8 @@ fn archives_restore_in_one_transaction_in_parallel_and_over_themselves() {
     dump(original.endpoint(), &["--format=custom", "--file", archive]);
     for options in ["--single-transaction", "--jobs=3"] {
         let copy = Server::start();
-        run(copy.endpoint(), "pg_restore", &[options, archive]);
-        run(copy.endpoint(), "pg_restore", &[options, "--clean", "--if-exists", archive]);
+        run(copy.endpoint(), "pg_restore", &["--dbname=freshet", options, archive]);
+        run(copy.endpoint(), "pg_restore", &["--dbname=freshet", options, "--clean", "--if-exists", archive]);
         assert_same_schema(copy.endpoint(), original.endpoint());
         assert_same_rows(copy.endpoint(), original.endpoint());
     }

@@ -5,6 +5,8 @@ use std::io::{Read, Write};
 use std::process::Child;
 
 use freshet_tests::{Endpoint, Postgres, Server, Sql};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 
 pub const SHOP: &str = include_str!("fixtures/shop.sql");
@@ -87,13 +89,15 @@ fn copies_files_in_both_directions() {
     }
 }
 
-/// psql on a terminal. A server's limited life ends any wait for output that never comes.
+/// psql on a terminal.
 struct Terminal {
     psql: Child,
     screen: File,
 }
 
 const PROMPT: &str = "ready>";
+/// Never typed, so it shows only in what psql prints.
+const MARK: &str = "echoed:";
 
 impl Terminal {
     fn open(server: Endpoint) -> Terminal {
@@ -101,10 +105,11 @@ impl Terminal {
         rustix::io::fcntl_setfd(&screen, rustix::io::FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&screen).and_then(|()| pty::unlockpt(&screen)).unwrap();
         let path = pty::ptsname(&screen, Vec::new()).unwrap().into_string().unwrap();
-        let device = || File::options().read(true).write(true).open(&path).unwrap();
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let device = || rustix::fs::open(&path, flags, Mode::empty()).unwrap();
         let mut command = server.psql_command();
         command.args(["-AtP", "pager=off", "-v", "HISTFILE=/dev/null", "-v"]);
-        command.arg(format!("PROMPT1={PROMPT}")).env("TERM", "vt100");
+        command.arg(format!("PROMPT1={PROMPT}")).args(["-v", &format!("mark={MARK}")]).env("TERM", "vt100");
         let psql = command.stdin(device()).stdout(device()).stderr(device()).spawn().unwrap();
         let mut terminal = Terminal { psql, screen: screen.into() };
         terminal.read_until(PROMPT);
@@ -115,8 +120,10 @@ impl Terminal {
         let mut shown = Vec::new();
         while !shown.ends_with(end.as_bytes()) {
             let mut byte = [0];
-            let read = self.screen.read_exact(&mut byte);
-            read.unwrap_or_else(|_| panic!("psql ended after {}", String::from_utf8_lossy(&shown)));
+            let patience = Timespec { tv_sec: 60, tv_nsec: 0 };
+            let ready = poll(&mut [PollFd::new(&self.screen, PollFlags::IN)], Some(&patience));
+            let is_read = ready == Ok(1) && self.screen.read_exact(&mut byte).is_ok();
+            assert!(is_read, "psql showed only {:?}", String::from_utf8_lossy(&shown));
             shown.extend(byte);
         }
         String::from_utf8_lossy(&shown).into_owned()
@@ -125,8 +132,8 @@ impl Terminal {
     /// Types the keys, and returns the line that they have made, without running it.
     fn complete(&mut self, keys: &str) -> String {
         // Control-A goes to the start of the line.
-        write!(self.screen, "{keys}\x01\\echo [ \n").unwrap();
-        self.read_until("\n[ ");
+        write!(self.screen, "{keys}\x01\\echo :mark \n").unwrap();
+        self.read_until(MARK);
         self.read_until(PROMPT).lines().next().unwrap().trim().to_owned()
     }
 }

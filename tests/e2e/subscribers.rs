@@ -91,3 +91,22 @@ fn a_thousand_subscribers_share_one_dataflow_which_goes_with_the_last() {
     drop(subscribers);
     eventually(|| (client.row(DATAFLOWS) == "0").then_some(()));
 }
+
+#[test]
+fn a_slow_subscriber_gets_an_error_and_lets_go_of_history() {
+    let server = Server::start();
+    let (writer, mut wire) = (&mut server.connect(), Wire::connect(server.endpoint()));
+    writer.run("CREATE TABLE t (n int, pad text)");
+    wire.exchange("Query SET subscribe_max_lag = '100ms'");
+    wire.send("Query SUBSCRIBE t WITH (PROGRESS)");
+    wire.read_through("Row");
+    // More than the socket's buffers hold, so the subscriber stalls on it.
+    writer.run("INSERT INTO t SELECT n, repeat('x', 1000000) FROM generate_series(1, 40) AS n");
+    let stalled = writer.row("SELECT (extract(epoch FROM mz_now()) * 1000000)::bigint");
+    eventually(|| {
+        writer.run("INSERT INTO t VALUES (0, '')");
+        writer.try_rows(&format!("SELECT 1 FROM t LIMIT 1 AS OF {stalled}")).err()
+    });
+    let end = wire.read_through("Ready");
+    assert!(end[end.len() - 2].starts_with("ERROR 72000"), "{:.100}", end[end.len() - 2]);
+}

@@ -134,9 +134,10 @@ impl Session<'_> {
             }
             Command::Alter { steps, tag } => self.alter(steps, tag).and_then(|()| done(tag)),
             Command::Subscribe(subscribe) => {
+                let max_lag = self.settings.current().subscribe_max_lag;
                 let transaction = self.block.open()?;
                 let subscription =
-                    Subscription::start(transaction, subscribe, parameters, surroundings)?;
+                    Subscription::start(transaction, subscribe, parameters, surroundings, max_lag)?;
                 // Nothing else has used the snapshot, which would hold back history for as long.
                 if self.is_first_step() && !self.in_block() {
                     self.block.transaction = None;

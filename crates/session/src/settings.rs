@@ -34,6 +34,7 @@ pub struct Settings {
     pub search_path: Rc<[String]>,
     pub statement_timeout: Option<Duration>,
     pub lock_timeout: Option<Duration>,
+    pub subscribe_max_lag: Option<Duration>,
     pub idle_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub memory_limit: usize,
@@ -64,6 +65,7 @@ impl Settings {
             search_path: Rc::default(),
             statement_timeout: None,
             lock_timeout: None,
+            subscribe_max_lag: None,
             idle_timeout: None,
             idle_in_transaction_timeout: None,
             memory_limit: 0,
@@ -103,6 +105,7 @@ impl Settings {
                 self.search_path = names.map(resolve).collect();
             }
             "statement_timeout" => self.statement_timeout = timeout()?,
+            "subscribe_max_lag" => self.subscribe_max_lag = timeout()?,
             "lock_timeout" => self.lock_timeout = timeout()?,
             "idle_session_timeout" => self.idle_timeout = timeout()?,
             "idle_in_transaction_session_timeout" => self.idle_in_transaction_timeout = timeout()?,

@@ -61,6 +61,7 @@ impl Subscription {
         subscribe: Subscribe,
         parameters: &[Literal],
         surroundings: &Surroundings,
+        max_lag: Option<Duration>,
     ) -> Result<Subscription> {
         if transaction.has_written() {
             let error = error!(
@@ -142,7 +143,7 @@ impl Subscription {
             collection,
             temporary,
             watches,
-            hold: hold.lapsing(),
+            hold: hold.lapsing(max_lag.unwrap_or(Duration::MAX)),
             as_of,
             up_to,
             contents,

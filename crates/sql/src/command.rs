@@ -119,6 +119,8 @@ pub struct CursorOptions {
     pub is_binary: bool,
     /// `None` if the statement does not say.
     pub scroll: Option<bool>,
+    /// It says both. That is no syntax error, so the statements before it still run.
+    pub is_contradictory: bool,
     pub is_held: bool,
 }
 

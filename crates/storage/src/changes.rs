@@ -63,6 +63,15 @@ impl Changes {
         self.shard.check_retained(held).map(|()| chunk)
     }
 
+    pub(crate) fn has_any_before(mut self, to: Time) -> Result<bool> {
+        while self.time < to {
+            if !self.read(to)?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn read(&mut self, to: Time) -> Result<Vec<Update>> {
         if let Some((stamp, sequence)) = self.stage {
             return self.read_stage(stamp, sequence);

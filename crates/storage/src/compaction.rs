@@ -37,7 +37,7 @@ impl Shard {
     fn compact(self: &Arc<Self>, limit: Time, now: Time) -> Result<bool> {
         let _compacting = self.compacting.lock();
         let limit = if self.is_view() { limit.min(self.upper().saturating_sub(1)) } else { limit };
-        let since = self.history.lock().advance(limit, now);
+        let since = self.advance_since(limit, now)?;
         let mut state = self.state.write();
         if self.is_view() {
             self.save(&mut state)?;

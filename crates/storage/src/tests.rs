@@ -274,12 +274,13 @@ fn a_hold_keeps_history_and_its_end_frees_it() {
 fn a_reader_that_falls_far_behind_gets_an_error_and_never_a_gap() {
     let random = &mut StdRng::seed_from_u64(5);
     let fixture = Fixture::new(TABLE);
-    let _hold = fixture.shard.hold(10).unwrap().lapsing();
-    fixture.commit(11, Vec::new(), change_rows(&fixture.shard, &mut Contents::new(), random));
-    fixture.compact(590_000_000);
-    assert!(!fixture.shard.changes(11).next_chunk(12).unwrap().is_empty());
-    fixture.compact(610_000_000);
-    let refused = fixture.shard.changes(11).next_chunk(12).unwrap_err();
+    let _hold = fixture.shard.hold(10).unwrap().lapsing(std::time::Duration::from_micros(100));
+    // What counts is how long the change has waited, not how old the hold is.
+    fixture.commit(500, Vec::new(), change_rows(&fixture.shard, &mut Contents::new(), random));
+    fixture.compact(590);
+    assert!(!fixture.shard.changes(11).next_chunk(501).unwrap().is_empty());
+    fixture.compact(610);
+    let refused = fixture.shard.changes(11).next_chunk(501).unwrap_err();
     assert_eq!(refused.state, SqlState::SNAPSHOT_TOO_OLD);
 }
 

@@ -121,7 +121,9 @@ def test_server_cursors_scroll_and_outlast_a_commit(db):
 def test_copy_takes_and_gives_rows(db, format):
     db.execute(samples.CREATE)
     cursor = db.execute(samples.SELECT)
-    types = [column.type_code for column in cursor.description]
+    # psycopg has no dumper for char(n), whose forms are those of text.
+    char = db.adapters.types["bpchar"].oid
+    types = ["text" if it.type_code == char else it.type_code for it in cursor.description]
     with cursor.copy(f"COPY samples FROM STDIN (FORMAT {format})") as copy:
         copy.set_types(types)
         copy.write_row(samples.ROW)

@@ -21,6 +21,9 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
                 || has("2147483648 days")
                 || has("'2562047788:"))
             && ours.is_ok(),
+        refuses("malformed array literal: \"[")
+            && theirs.as_ref().is_err_and(|error| error.state == "2202E")
+            && expression.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 10),
         // It takes an infinity for a finite time here, or never ends.
         calls("age") && has("infinity") && refuses("timestamp out of range"),
         calls("generate_series") && has("infinity") && refuses("step size cannot equal zero"),

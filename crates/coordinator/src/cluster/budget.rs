@@ -46,6 +46,7 @@ pub struct Suspended {
     /// How often in a row it has been suspended.
     pub strikes: u32,
     pub since: Instant,
+    /// The first time that it did not complete. A later commit may have removed the cause.
     time: Time,
 }
 

@@ -146,7 +146,7 @@ impl Controller {
         let stopped_input =
             job.recipe.inputs.values().find_map(|input| input.check_maintained().err());
         if let Some(cause) = self.crash.clone().or(stopped_input) {
-            return self.set_aside(job.recipe, cause, strikes);
+            return self.set_aside(job.recipe, cause, strikes, job.as_of);
         }
         let time = self.now.max(job.as_of);
         let dataflow = self.graph.start(job, &mut self.outbox);
@@ -252,7 +252,7 @@ impl Controller {
         for Suspended { recipe, strikes, .. } in self.budget.take_due(self.crash.is_none()) {
             match recipe.clone().start_at(self.now) {
                 Ok(job) => self.start(job, strikes),
-                Err(cause) => self.set_aside(recipe, cause, strikes + 1),
+                Err(cause) => self.set_aside(recipe, cause, strikes + 1, self.now),
             }
         }
     }
@@ -261,16 +261,17 @@ impl Controller {
     fn suspend(&mut self, runs: Vec<DataflowId>, cause: &Error) {
         for dataflow in self.graph.end_with_dependents(runs, &mut self.outbox) {
             tracing::warn!(object = dataflow.recipe.id.0, %cause, "a dataflow is suspended");
-            self.set_aside(dataflow.recipe, cause.clone(), dataflow.strikes + 1);
+            let reached = dataflow.upper();
+            self.set_aside(dataflow.recipe, cause.clone(), dataflow.strikes + 1, reached);
         }
     }
 
-    fn set_aside(&mut self, recipe: Recipe, cause: Error, strikes: u32) {
+    fn set_aside(&mut self, recipe: Recipe, cause: Error, strikes: u32, reached: Time) {
         for view in recipe.views() {
             view.shard.release_inputs();
             view.set_status(Status::Stopped(cause.clone()));
         }
-        self.budget.suspend(recipe, cause, strikes, self.now);
+        self.budget.suspend(recipe, cause, strikes, reached);
     }
 
     fn status(&self) -> Vec<DataflowStatus> {

@@ -112,6 +112,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("session_replication_role", Fixed, "origin", "Foreign keys are always enforced."),
         setting("standard_conforming_strings", FixedBool, "on", "Backslashes in '...' are ordinary characters.").reported(),
         setting("statement_timeout", TIMEOUT, "0", "How long a statement may run; 0 is for ever."),
+        setting("subscribe_max_lag", TIMEOUT, "10min", "How long a change may wait for a subscriber; 0 is for ever."),
         setting("synchronize_seqscans", Bool, "on", "No effect: scans always start at the beginning."),
         setting("synchronous_commit", Choice(COMMIT_LEVELS), "on", "No effect: every commit is durable before it returns."),
         setting("TimeZone", TimeZone, "UTC", "The time zone in which timestamps are read and written.").reported(),

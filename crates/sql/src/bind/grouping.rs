@@ -185,9 +185,12 @@ impl Binder<'_> {
     fn add_dependent_keys(&mut self, Grouping { keys, sets }: &mut Grouping) {
         let level = self.level();
         let used: BTreeSet<SlotId> = level.uses.iter().map(|(slot, _)| *slot).collect();
+        let mut relied_on = Vec::new();
         for Range { object, columns, witness, .. } in &level.ranges {
             let Some(Item::Table(Table {
-                key: TableKey::Primary { columns: primary, .. }, ..
+                key: TableKey::Primary { columns: primary },
+                collection,
+                ..
             })) = object.as_ref().map(|object| &object.item)
             else {
                 continue;
@@ -207,9 +210,12 @@ impl Binder<'_> {
                 if !keys.contains(&dependent) {
                     sets.iter_mut().for_each(|set| set.extend([keys.len()]));
                     keys.push(dependent);
+                    relied_on.push(*collection);
                 }
             }
         }
+        let constraints = relied_on.into_iter().flat_map(|table| self.catalog.unique_keys(table));
+        self.dependencies.extend(constraints.filter(|it| it.1.is_primary()).map(|it| it.0.id));
     }
 
     /// One row a group, with the keys, the aggregates of `calls` and then its `GROUPING`s.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_repr::{Error, Result, bail};
+use freshet_repr::{Error, Result};
 use sqlparser::ast::{Expr, With};
 use sqlparser::tokenizer::Token;
 
@@ -106,9 +106,8 @@ impl Reader<'_, '_> {
         while let Some(word) = self.eat_any(&words) {
             options.is_binary |= word == "binary";
             let scrolls = word == "scroll";
-            if word.ends_with("scroll") && options.scroll.replace(scrolls) == Some(!scrolls) {
-                bail!(INVALID_CURSOR_DEFINITION, "cannot specify both SCROLL and NO SCROLL");
-            }
+            options.is_contradictory |=
+                word.ends_with("scroll") && options.scroll.replace(scrolls) == Some(!scrolls);
         }
         self.expect("cursor")?;
         options.is_held = self.eat_any(&["with hold", "without hold"]) == Some("with hold");

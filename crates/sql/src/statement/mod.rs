@@ -97,6 +97,9 @@ impl<'a> StatementBinder<'a> {
             Syntax::CopyTable { copy, options } => (self.copy_table(copy, options)?, None),
             Syntax::CopyQuery { query, options } => (self.copy_query(query, options)?, None),
             Syntax::Declare { name, options, query } => {
+                if options.is_contradictory {
+                    bail!(INVALID_CURSOR_DEFINITION, "cannot specify both SCROLL and NO SCROLL");
+                }
                 let (query, columns) = self.command(query)?;
                 let (query, columns) = (Box::new(query), columns.unwrap_or_default());
                 (Command::Declare { name: name.clone(), query, columns, options: *options }, None)

@@ -18,7 +18,14 @@ impl StatementBinder<'_> {
                 Item::View(view) => collections
                     .extend(bind_definition(self.context.catalog, view.collection)?.collections()),
                 Item::System(_) => {}
-                _ => bail!(WRONG_OBJECT_TYPE, "cannot lock relation \"{}\"", object.name),
+                other => {
+                    let kind = other.kind().to_string();
+                    let ending = if kind.ends_with('x') { "es" } else { "s" };
+                    let detail = format!("This operation is not supported for {kind}{ending}.");
+                    let name = &object.name;
+                    return Err(error!(WRONG_OBJECT_TYPE, "cannot lock relation \"{name}\"")
+                        .with_detail(detail));
+                }
             }
         }
         Ok(Command::Lock(if excludes_writers { collections } else { Vec::new() }))
@@ -49,7 +56,12 @@ impl StatementBinder<'_> {
                 )
             };
             let all = object.item.relation().map_or(&[][..], |(_, columns)| columns);
-            column_numbers(all, columns, missing_column(&object), repeated)?;
+            column_numbers(all, columns, missing_column(&object), repeated).map_err(
+                |mut error| {
+                    error.position = None;
+                    error
+                },
+            )?;
         }
         Ok(Command::Upkeep(upkeep.kind))
     }

@@ -47,7 +47,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             if_finite(source, || truncate(unit(call, field)?, source, T::zone(call)))
         }
         "date_trunc" (field: Text, source: TimestampTz, zone: Text) -> Result<TimestampTz> {
-            if_finite(source, || truncate(unit(call, field)?, source, &TimeZone::lookup(zone)?))
+            if_finite(source, || {
+                let zone = TimeZone::lookup(zone)?;
+                truncate(unit(call, field)?, source, &zone)
+            })
         }
         "date_trunc" (field: Text, source: Interval) -> Result<Interval> {
             let unit = unit(call, field)?;

@@ -127,7 +127,6 @@ impl Draft<'_, '_> {
         revision.key = key.filter(|_| keys.any(|it| it.1.durable.is_none())).unwrap_or_default();
         drop(keys);
         self.revise(&revision)?;
-        self.check_grouped_views(object.id, &describe(column), cascade)?;
         self.drop_objects(&sequences, cascade)
     }
 

@@ -7,7 +7,6 @@ use freshet_repr::{Error, ObjectId, Result, bail, error};
 use sqlparser::ast::Ident;
 
 use super::{Draft, column_of};
-use crate::bind::find_mentions;
 use crate::parse::syntax::TableConstraint;
 use crate::statement::constraint::second_primary_key;
 use crate::statement::write::table_of;
@@ -156,25 +155,7 @@ impl Draft<'_, '_> {
         }
         let mut revision = self.revision(&self.get(table.id)?)?;
         revision.key.clear();
-        self.revise(&revision)?;
-        self.check_grouped_views(table.id, &subject, cascade)
-    }
-
-    /// A view that groups by a table's primary key may select its other columns, so it needs the key.
-    pub(super) fn check_grouped_views(
-        &mut self,
-        table: ObjectId,
-        subject: &str,
-        cascade: bool,
-    ) -> Result<()> {
-        let mut broken = self.dependents(table);
-        broken.retain(|it| {
-            it.item
-                .view()
-                .is_some_and(|view| find_mentions(&self.catalog, &view.definition).is_err())
-        });
-        let broken: Vec<_> = broken.iter().map(|view| view.id).collect();
-        self.drop_dependents(subject, &broken, Vec::new(), cascade)
+        self.revise(&revision)
     }
 
     pub(super) fn validate_constraint(&mut self, table: &Object, name: &Ident) -> Result<()> {
