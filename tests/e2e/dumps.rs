@@ -84,7 +84,7 @@ fn a_dump_of_postgresql_restores_into_freshet() {
 fn a_dump_of_freshet_restores_into_postgresql() {
     let (server, direct, restored) = (Server::start(), Postgres::start(), Postgres::start());
     server.endpoint().psql(SHOP);
-    direct.endpoint().psql(SHOP);
+    direct.endpoint().psql(&format!("ALTER SCHEMA public OWNER TO freshet; {SHOP}"));
     restored.endpoint().psql(&dump(server.endpoint(), &[]));
     assert_same_schema(restored.endpoint(), direct.endpoint());
     assert_go_on_alike(restored.endpoint(), direct.endpoint(), MORE_SALES);
@@ -115,7 +115,11 @@ fn archives_restore_in_one_transaction_in_parallel_and_over_themselves() {
     for options in ["--single-transaction", "--jobs=3"] {
         let copy = Server::start();
         run(copy.endpoint(), "pg_restore", &["--dbname=freshet", options, archive]);
-        run(copy.endpoint(), "pg_restore", &["--dbname=freshet", options, "--clean", "--if-exists", archive]);
+        run(
+            copy.endpoint(),
+            "pg_restore",
+            &["--dbname=freshet", options, "--clean", "--if-exists", archive],
+        );
         assert_same_schema(copy.endpoint(), original.endpoint());
         assert_same_rows(copy.endpoint(), original.endpoint());
     }

@@ -109,7 +109,10 @@ impl Terminal {
         let device = || rustix::fs::open(&path, flags, Mode::empty()).unwrap();
         let mut command = server.psql_command();
         command.args(["-AtP", "pager=off", "-v", "HISTFILE=/dev/null", "-v"]);
-        command.arg(format!("PROMPT1={PROMPT}")).args(["-v", &format!("mark={MARK}")]).env("TERM", "vt100");
+        command
+            .arg(format!("PROMPT1={PROMPT}"))
+            .args(["-v", &format!("mark={MARK}")])
+            .env("TERM", "vt100");
         let psql = command.stdin(device()).stdout(device()).stderr(device()).spawn().unwrap();
         let mut terminal = Terminal { psql, screen: screen.into() };
         terminal.read_until(PROMPT);

@@ -140,7 +140,7 @@ impl Context for StatementContext {
     }
 
     fn sequence(&self, call: SequenceCall) -> Result<i64> {
-        self.sequences.call(call, &self.subject.catalog, self.subject.settings.is_read_only())
+        self.sequences.call(call, &self.subject)
     }
 
     fn check_interrupt(&self) -> Result<()> {

@@ -4,10 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Item, Object, Operation, Sequence};
+use freshet_catalog::{Catalog, Item, Object, Operation, Sequence, temporary_schema_name};
 use freshet_coordinator::Coordinator;
 use freshet_expr::SequenceCall;
 use freshet_repr::{ObjectId, Result, bail, error};
+
+use crate::system::Subject;
 
 pub struct Sequences {
     coordinator: Arc<Coordinator>,
@@ -49,7 +51,8 @@ impl Sequences {
         result
     }
 
-    pub fn call(&self, call: SequenceCall, catalog: &Catalog, is_read_only: bool) -> Result<i64> {
+    pub fn call(&self, call: SequenceCall, subject: &Subject) -> Result<i64> {
+        let (catalog, is_read_only) = (&subject.catalog, subject.settings.is_read_only());
         let id = match call {
             SequenceCall::Next(oid) | SequenceCall::Current(oid) | SequenceCall::Set(oid, ..) => {
                 ObjectId(oid.into())
@@ -68,6 +71,11 @@ impl Sequences {
             bail!(UNDEFINED_TABLE, "relation with OID {id} does not exist");
         };
         let (name, sequence) = (&object.name, sequence_of(object)?);
+        if let Some(schema) = catalog.schema_of(object).filter(|it| it.is_temporary_schema())
+            && schema.name != temporary_schema_name(subject.process_id)
+        {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot access temporary tables of other sessions");
+        }
         let check_writable = |function: &str| match is_read_only && !catalog.is_temporary(object) {
             true => bail!(
                 READ_ONLY_SQL_TRANSACTION,

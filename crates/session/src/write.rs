@@ -129,7 +129,9 @@ impl Session<'_> {
         let transaction = self.block.open()?;
         let before = (reads_later || !schedule.is_empty()).then(|| transaction.reading_copy());
         let inputs = Inputs { parameters, surroundings, before, results: Vec::new() };
-        Ok(Run { transaction, inputs, aftermath: Aftermath::default(), schedule, bytes: 0 })
+        let mut aftermath = Aftermath::default();
+        aftermath.has_several_writes = !schedule.is_empty();
+        Ok(Run { transaction, inputs, aftermath, schedule, bytes: 0 })
     }
 }
 

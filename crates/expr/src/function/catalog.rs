@@ -1,6 +1,6 @@
 //! Functions that describe the objects of the catalog.
 
-use freshet_repr::{Array, Datum, Registry, Result, Row, bail};
+use freshet_repr::{Array, Datum, Registry, Result, Row, TimeZone, bail};
 
 use super::{Call, quote_identifier};
 use crate::declaration::marker::*;
@@ -82,6 +82,17 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let words = call.context.system_catalog()?.keywords().into_iter();
             Ok(Box::new(words.map(|(word, category)| {
                 Ok(Row::pack([Datum::Text(word), Datum::Text(&category.to_string())]))
+            })))
+        }
+        stable "pg_timezone_names" () -> ["name": Text, "abbrev": Text, "utc_offset": Interval, "is_dst": Bool] {
+            let now = call.context.transaction_timestamp()?;
+            Ok(Box::new(TimeZone::all().map(move |zone| {
+                Ok(Row::pack([
+                    Datum::Text(zone.name()),
+                    Datum::Text(&zone.abbreviation(now)),
+                    Datum::Interval(freshet_repr::Interval::from_micros(zone.offset(now) * 1_000_000)),
+                    Datum::Bool(zone.saves_daylight(now)),
+                ]))
             })))
         }
         stable "pg_options_to_table" (options: ArrayOf<Text>) -> ["option_name": Text, "option_value": Text] {

@@ -19,6 +19,7 @@ pub struct Aftermath {
     /// The stored keys of the rows that were written, in tables where a row could come up again.
     written: HashSet<(ShardId, Vec<u8>)>,
     pub(super) bytes: usize,
+    pub has_several_writes: bool,
 }
 
 /// A key under which a constraint may be violated.

@@ -143,8 +143,9 @@ impl<'a> Referenced<'a> {
         if new.as_ref() == Some(&old) || old.iter().any(|value| value.is_null()) {
             return Ok(());
         }
-        // An action that is still to come may bring references to this key.
-        let references = self.references.as_ref().filter(|_| aftermath.removals.is_empty());
+        // An action or a write that is still to come may bring references to this key.
+        let is_last = aftermath.removals.is_empty() && !aftermath.has_several_writes;
+        let references = self.references.as_ref().filter(|_| is_last);
         if references.map_or(Ok(1), |found| found.count(old.as_ref(), 1))? > 0 {
             aftermath.bytes += 2 * (size_of::<Row>() + old.bytes().len());
             self.removal.keys.push((old, new));

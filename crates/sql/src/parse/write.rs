@@ -26,13 +26,13 @@ impl Reader<'_, '_> {
         } else {
             Some(self.query()?)
         };
-        let on_conflict = self.at("on conflict").then(|| self.on_conflict()).transpose()?;
+        let on_conflict = self.at("on conflict").then(|| self.on_conflict(&table)).transpose()?;
         let returning = self.returning()?;
         let insert = Insert { with, table, columns, overriding, source, on_conflict, returning };
         Ok(Syntax::Insert(Box::new(insert)))
     }
 
-    fn on_conflict(&mut self) -> Result<OnConflict> {
+    fn on_conflict(&mut self, table: &Target) -> Result<OnConflict> {
         let span = self.span();
         self.expect("on conflict")?;
         let arbiter = if *self.peek() == Token::LParen {
@@ -47,7 +47,7 @@ impl Reader<'_, '_> {
             return Ok(OnConflict { arbiter, update: None });
         }
         self.expect("update")?;
-        let update = (self.assignments()?, self.after("where", Self::expression)?);
+        let update = (self.assignments(table)?, self.after("where", Self::expression)?);
         if arbiter.is_none() {
             let error = error!(
                 SYNTAX_ERROR,
@@ -72,13 +72,27 @@ impl Reader<'_, '_> {
 
     pub(super) fn update(&mut self, with: Option<With>) -> Result<Syntax> {
         self.advance();
-        let (table, assignments) = (self.target()?, self.assignments()?);
+        let table = self.target()?;
+        let assignments = self.assignments(&table)?;
         self.modify(with, table, Some(assignments), "from")
     }
 
-    fn assignments(&mut self) -> Result<Assignments> {
+    fn assignments(&mut self, table: &Target) -> Result<Assignments> {
         self.expect("set")?;
+        let name = table.name.0.last().and_then(|part| part.as_ident());
+        let names = [name, table.alias.as_ref()].map(|name| name.map(|name| &*name.value));
         self.list(|reader| {
+            // Other dialects allow `SET t.a`. PostgreSQL takes it for a field of the column `t`.
+            if let (Token::Word(word), Token::Period) = (reader.peek(), reader.peek_at(1))
+                && names.contains(&Some(&word.value))
+            {
+                let (column, table) = (&word.value, names[0].unwrap_or_default());
+                let error = error!(
+                    UNDEFINED_COLUMN,
+                    "column \"{column}\" of relation \"{table}\" does not exist"
+                );
+                return Err(locate(error, reader.span()));
+            }
             let columns = match reader.peek() {
                 Token::LParen => reader.parenthesized_list(Self::assigned_column)?,
                 _ => vec![reader.assigned_column()?],

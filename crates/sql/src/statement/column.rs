@@ -140,7 +140,10 @@ impl StatementBinder<'_> {
             )
             .with_detail("A generated column cannot reference another generated column."));
         }
-        if value.volatility() != Volatility::Immutable || reads_time_zone(&value) {
+        // As in PostgreSQL, the cast to the column's type is exempt.
+        let (uncast, _) =
+            self.binder.standalone(written, Clause::Generation, Some(&scope), Assigned::Any)?;
+        if uncast.volatility() != Volatility::Immutable || reads_time_zone(&uncast) {
             bail!(INVALID_OBJECT_DEFINITION, "generation expression is not immutable");
         }
         let (id, sql) = (ObjectId(self.new_id()), self.statement.excerpt(span).to_owned());

@@ -58,7 +58,7 @@ impl StatementBinder<'_> {
             )?;
             complete = complete.filter([condition]);
         }
-        let options = copy_options(options, Direction::From, &described, &table.columns)?;
+        let options = copy_options(options, Direction::From, &described, Some(&object))?;
         Ok(Command::CopyFrom(CopyFrom { table: object, columns, complete, options }))
     }
 
@@ -76,7 +76,7 @@ impl StatementBinder<'_> {
         let scan = self.binder.scan(&object)?;
         let all = plain_columns(scan.columns);
         let (numbers, columns) = copied_columns(&object, &all, copy)?;
-        let options = copy_options(options, Direction::To, &columns, &all)?;
+        let options = copy_options(options, Direction::To, &columns, Some(&object))?;
         let relation = scan.relation.project(numbers);
         let query = Box::new(Command::Select { relation, as_of: None, tag: "SELECT" });
         Ok(Command::CopyTo { query, columns, options })
@@ -91,7 +91,7 @@ impl StatementBinder<'_> {
             bail!(FEATURE_NOT_SUPPORTED, "COPY query must have a RETURNING clause");
         };
         let columns = plain_columns(columns);
-        let options = copy_options(options, Direction::To, &columns, &columns)?;
+        let options = copy_options(options, Direction::To, &columns, None)?;
         Ok(Command::CopyTo { query: Box::new(query), columns, options })
     }
 }
@@ -117,12 +117,12 @@ fn copied_columns(
     Ok((numbers, columns))
 }
 
-/// `copied` are the columns that the data has, among `all` of the relation.
+/// `copied` are the columns that the data has, among those of the relation if there is one.
 fn copy_options(
     written: &[NamedOption],
     direction: Direction,
     copied: &[Column],
-    all: &[Column],
+    relation: Option<&Object>,
 ) -> Result<CopyOptions> {
     let format = written.iter().find(|option| option.name.value == "format");
     let format = format.map_or(Ok(CopyFormat::Text), copy_format)?;
@@ -154,9 +154,9 @@ fn copy_options(
             "header" => options.header = header(option, direction)?,
             "quote" => options.quote = single_byte(option)?,
             "escape" => escape = Some(single_byte(option)?),
-            "force_quote" => options.force_quote = forced_columns(option, copied, all)?,
-            "force_not_null" => options.force_not_null = forced_columns(option, copied, all)?,
-            "force_null" => options.force_null = forced_columns(option, copied, all)?,
+            "force_quote" => options.force_quote = forced_columns(option, copied, relation)?,
+            "force_not_null" => options.force_not_null = forced_columns(option, copied, relation)?,
+            "force_null" => options.force_null = forced_columns(option, copied, relation)?,
             _ => return Err(option.unrecognized()),
         }
     }
@@ -229,11 +229,19 @@ fn header(option: &NamedOption, direction: Direction) -> Result<CopyHeader> {
     }
 }
 
-fn forced_columns(option: &NamedOption, copied: &[Column], all: &[Column]) -> Result<Vec<usize>> {
+fn forced_columns(
+    option: &NamedOption,
+    copied: &[Column],
+    relation: Option<&Object>,
+) -> Result<Vec<usize>> {
     let option_name = &option.name.value;
     let missing = |name: &str| {
-        if !all.iter().any(|column| column.name == name) {
+        let Some(relation) = relation else {
             return error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
+        };
+        let all = relation.item.relation().map_or(&[][..], |(_, columns)| columns);
+        if !all.iter().any(|column| column.name == name) {
+            return super::missing_column(relation)(name);
         }
         let option_name = option_name.to_ascii_uppercase();
         error!(INVALID_COLUMN_REFERENCE, "{option_name} column \"{name}\" not referenced by COPY")

@@ -23,10 +23,11 @@ impl StatementBinder<'_> {
         }
         if !home.is_temporary && self.reads_temporary(&create.query) {
             if matches!(create.kind, ViewKind::Materialized { .. }) {
-                bail!(
+                return Err(error!(
                     FEATURE_NOT_SUPPORTED,
                     "materialized views must not use temporary tables or views"
-                );
+                )
+                .with_hint("A plain view can."));
             }
             let name = &home.name;
             self.notices
@@ -140,10 +141,11 @@ impl StatementBinder<'_> {
                 Item::View(_) => pending.extend(&object.depends_on),
                 Item::Sequence(_) => {
                     let name = &object.name;
-                    bail!(
+                    return Err(error!(
                         FEATURE_NOT_SUPPORTED,
                         "cannot maintain a query over the sequence \"{name}\""
-                    );
+                    )
+                    .with_hint("Read it with SELECT, or through a plain view."));
                 }
                 Item::System(_) => {
                     let name = &object.name;
