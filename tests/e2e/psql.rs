@@ -135,7 +135,7 @@ impl Terminal {
     /// Types the keys, and returns the line that they have made, without running it.
     fn complete(&mut self, keys: &str) -> String {
         // Control-A goes to the start of the line.
-        write!(self.screen, "{keys}\x01\\echo :mark \n").unwrap();
+        writeln!(self.screen, "{keys}\x01\\echo :mark ").unwrap();
         self.read_until(MARK);
         self.read_until(PROMPT).lines().next().unwrap().trim().to_owned()
     }

@@ -220,3 +220,33 @@ fn copy_obeys_constraints_and_fills_identity_and_generated_columns() {
     }
     assert_eq!(client.sorted_rows("TABLE t"), ["1|2|4", "2|1|2", "9|1|2"]);
 }
+
+#[test]
+fn a_large_load_finds_a_key_that_it_has_staged_in_any_order() {
+    let mut server = Server::start();
+    let client = &mut server.connect();
+    client.run("CREATE TABLE t (k int PRIMARY KEY, pad text)");
+    // 20,011 is a prime, so each factor gives every key once.
+    let load = |factor: i32, more: i32| {
+        format!(
+            "INSERT INTO t SELECT n * {factor} % 20011, repeat('x', 2000)
+             FROM generate_series(0, 20010 + {more}) AS n"
+        )
+    };
+    for factor in [1, 7919] {
+        assert_eq!(client.error_state(&load(factor, 1)), "23505");
+        assert_eq!(client.row("SELECT count(*) FROM t"), "0");
+    }
+    client.run(&load(7919, 0));
+    client.run("CREATE MATERIALIZED VIEW v AS TABLE t; UPDATE t SET k = -k WHERE k % 2 = 0");
+    client.run("SELECT FROM v LIMIT 1");
+    client.run("UPDATE t SET k = k + 100000");
+    let sum: i64 = (0..20011).map(|k| 100_000 + if k % 2 == 0 { -k } else { k }).sum();
+    for _ in 0..2 {
+        for relation in ["t", "v"] {
+            let totals = server.connect().row(&format!("SELECT count(*), sum(k) FROM {relation}"));
+            assert_eq!(totals, format!("20011|{sum}"));
+        }
+        server.restart();
+    }
+}

@@ -6,6 +6,7 @@ mod dataflow;
 mod feed;
 mod graph;
 mod job;
+mod pace;
 mod peek;
 mod status;
 
@@ -23,6 +24,7 @@ use parking_lot::Mutex;
 use self::budget::Budget;
 use self::controller::Controller;
 pub use self::job::{Job, Product, Recipe};
+pub use self::pace::HURRY;
 pub use self::peek::IndexRows;
 use self::peek::PeekRequest;
 pub use self::status::DataflowStatus;
@@ -36,6 +38,8 @@ const CLOCK: ShardId = ShardId(0);
 pub enum Message {
     Start(Job),
     Drop(ObjectId),
+    /// Somebody reads the view with this shard.
+    Hurry(ShardId),
     Peek(PeekRequest),
     NextPage(PeekId, usize),
     EndPeek(PeekId),
@@ -50,6 +54,8 @@ struct Mail {
     now: Time,
     changed: BTreeSet<ShardId>,
     messages: Vec<Message>,
+    /// Whether the controller will look soon, so that a commit need not wake it.
+    is_dozing: bool,
 }
 
 #[derive(Clone)]
@@ -109,9 +115,10 @@ impl Cluster {
         mail.now = now;
         mail.changed.extend(changed);
         mail.messages.extend(messages);
-        let has_news = !mail.changed.is_empty() || !mail.messages.is_empty();
+        let has_news = !mail.changed.is_empty() || self.follows_clock();
+        let must_ring = !mail.messages.is_empty() || (has_news && !mail.is_dozing);
         drop(mail);
-        if has_news || self.follows_clock() {
+        if must_ring {
             self.mailbox.ring();
         }
     }

@@ -1,6 +1,7 @@
 //! A table or materialized view at run time: its shard, and how far that can be read.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use freshet_catalog::Item;
@@ -19,6 +20,8 @@ pub struct Collection {
     pub follows_clock: bool,
     /// Set when the table gets its next version.
     pub(crate) succession: OnceLock<Succession>,
+    /// When the cluster was last told that it has readers.
+    pub(crate) hurried_at: AtomicU64,
     status: Mutex<Status>,
 }
 
@@ -57,6 +60,7 @@ impl Collection {
             bases,
             follows_clock: false,
             succession: OnceLock::new(),
+            hurried_at: AtomicU64::new(0),
             status,
         })
     }
@@ -71,6 +75,7 @@ impl Collection {
             bases: bases_of(inputs.values()),
             follows_clock: follows_clock(plan, inputs.values()),
             succession: OnceLock::new(),
+            hurried_at: AtomicU64::new(0),
             status: Mutex::new(Status::Starting),
         })
     }

@@ -7,6 +7,7 @@ mod selection;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use freshet_catalog::{CatalogReads, Operation};
@@ -36,6 +37,7 @@ pub struct Commit {
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<QueueState>,
+    /// For those who wait for priority, or for its end.
     changed: Condvar,
 }
 
@@ -43,6 +45,8 @@ pub struct Queue {
 struct QueueState {
     next_ticket: u64,
     waiting: Vec<(u64, Commit)>,
+    /// Those of `waiting`. Each is woken when its commit is done, or when it is to lead.
+    threads: Vec<Thread>,
     outcomes: BTreeMap<u64, Result<()>>,
     has_leader: bool,
     has_priority_holder: bool,
@@ -79,20 +83,29 @@ impl Coordinator {
         let ticket = state.next_ticket;
         state.next_ticket += 1;
         state.waiting.push((ticket, commit));
+        state.threads.push(thread::current());
         loop {
             if let Some(outcome) = state.outcomes.remove(&ticket) {
                 return outcome;
             }
             if state.has_leader {
-                self.queue.changed.wait(&mut state);
+                MutexGuard::unlocked(&mut state, thread::park);
                 continue;
             }
             state.has_leader = true;
-            let commits = std::mem::take(&mut state.waiting);
+            let (commits, members) =
+                (std::mem::take(&mut state.waiting), std::mem::take(&mut state.threads));
             let outcomes = MutexGuard::unlocked(&mut state, || self.lead(commits));
             state.outcomes.extend(outcomes);
             state.has_leader = false;
-            self.queue.changed.notify_all();
+            if state.has_priority_holder {
+                self.queue.changed.notify_all();
+            }
+            let (next_leader, own) = (state.threads.first().cloned(), thread::current().id());
+            MutexGuard::unlocked(&mut state, || {
+                let others = members.iter().filter(|member| member.id() != own);
+                next_leader.iter().chain(others).for_each(Thread::unpark);
+            });
         }
     }
 

@@ -11,8 +11,8 @@ use freshet_storage::{Shard, Storage};
 use parking_lot::Mutex;
 
 use crate::clock::{Clock, wall_time};
-use crate::cluster::{Cluster, DataflowStatus, IndexRows};
-use crate::collection::descriptor;
+use crate::cluster::{Cluster, DataflowStatus, HURRY, IndexRows, Message};
+use crate::collection::{Collection, descriptor};
 use crate::commit::Queue;
 use crate::locks::Locks;
 use crate::maintenance::Maintenance;
@@ -96,6 +96,15 @@ impl Coordinator {
 
     pub fn shard_rows(&self, shard: ShardId) -> Option<u64> {
         self.registry.lock().world.shards.get(&shard).map(|shard| shard.row_count())
+    }
+
+    /// Says that somebody reads a collection, so that its dataflow lets no commits gather.
+    pub fn hurry(&self, collection: &Collection) {
+        let (now, last) = (wall_time(), collection.hurried_at.load(Ordering::Relaxed));
+        if collection.shard.is_view() && now.abs_diff(last) > HURRY.as_micros() as u64 / 2 {
+            collection.hurried_at.store(now, Ordering::Relaxed);
+            self.cluster.send(Message::Hurry(collection.shard.id));
+        }
     }
 
     /// Reads an index, or one key of it. `None` if it cannot answer for that time, or if it is

@@ -1,5 +1,6 @@
 //! Packed rows: datums laid end to end, each behind a tag byte. This is a stored format.
 
+mod order;
 mod packing;
 
 use std::fmt;
@@ -14,11 +15,11 @@ use crate::{Arena, Datum};
 ///
 /// Concatenating the bytes of two rows concatenates their columns. Among rows of one arity, none
 /// is a prefix of another. Serde writes hex to readable formats and plain bytes to others.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Default)]
 pub struct Row(SmallVec<[u8; 24]>);
 
 /// A borrowed row.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default)]
 pub struct RowRef<'a>(&'a [u8]);
 
 /// The datums of a row, in order.

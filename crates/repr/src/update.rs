@@ -16,10 +16,12 @@ pub struct Update {
 
 impl Update {
     /// About the memory that it takes.
+    #[inline]
     pub fn size(&self) -> usize {
         size_of::<Update>() + self.row.bytes().len()
     }
 
+    #[inline]
     pub fn into_result(self) -> Result<(Row, Diff)> {
         if self.is_error {
             Err(Error::from_row(self.row.as_ref()))

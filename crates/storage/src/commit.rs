@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, ObjectId, Result, Row, ShardId, Time, Update};
 
 use crate::engine::{Family, Storage, Writer};
+use crate::ingest::Put;
 use crate::layout::{self, Log, LogEntry};
 use crate::recovery::Counters;
 use crate::shard::Shard;
@@ -29,14 +30,24 @@ pub struct TableWrite {
     pub changes: Vec<RowChange>,
 }
 
-pub fn put_versions(writer: &mut Writer<'_>, shard: ShardId, stamp: Time, changes: &[RowChange]) {
-    let mut value = Vec::new();
-    for change in changes {
+/// Shows `put` the key and value of each change's version.
+pub fn versions(shard: ShardId, stamp: Time, changes: &[RowChange], put: Put<'_>) -> Result<()> {
+    let (mut key, mut value) = (Vec::new(), Vec::new());
+    changes.iter().try_for_each(|change| {
+        layout::set_version_key(&mut key, shard, &change.key, stamp);
         value.clear();
         value.push(if change.new.is_some() { layout::ROW_TAG } else { layout::DELETED });
         value.extend_from_slice(change.new.as_ref().map_or(&[], Row::bytes));
-        writer.put(Family::Rows, &layout::version_key(shard, &change.key, stamp), &value);
-    }
+        put(&key, &value)
+    })
+}
+
+pub fn put_versions(writer: &mut Writer<'_>, shard: ShardId, stamp: Time, changes: &[RowChange]) {
+    let put = &mut |key: &[u8], value: &[u8]| {
+        writer.put(Family::Rows, key, value);
+        Ok(())
+    };
+    versions(shard, stamp, changes, put).expect("a batch takes every entry");
 }
 
 pub fn log_of(changes: Vec<RowChange>, time: Time) -> Vec<Update> {

@@ -9,7 +9,7 @@ use freshet_repr::{Error, Result, ShardId, SqlState, Time, Update};
 use parking_lot::Mutex;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, ErrorKind,
-    Options, ReadOptions, WriteBatch,
+    IngestExternalFileOptions, Options, ReadOptions, WriteBatch,
 };
 
 use crate::folder::Folder;
@@ -17,6 +17,7 @@ use crate::layout::{self, Log};
 use crate::shard::Shard;
 
 const BLOCK_CACHE_BYTES: usize = 256 << 20;
+const BLOCK_BYTES: usize = 16 << 10;
 const MAX_WAL_BYTES: u64 = 128 << 20;
 
 /// An open data folder. Clones share it.
@@ -25,8 +26,9 @@ pub struct Storage(pub(crate) Arc<Engine>);
 
 pub struct Engine {
     db: DB,
-    _folder: Folder,
-    log_sequence: AtomicU64,
+    pub options: Options,
+    pub folder: Folder,
+    sequence: AtomicU64,
     /// After a failed write nobody knows what is on disk, so nothing more may be written.
     failure: OnceLock<Error>,
     /// Shards that compaction has work on.
@@ -68,6 +70,7 @@ impl Storage {
         let folder = Folder::open(path)?;
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
+        table.set_block_size(BLOCK_BYTES);
         let mut options = Options::default();
         options.create_if_missing(true);
         options.create_missing_column_families(true);
@@ -82,8 +85,9 @@ impl Storage {
         let db = DB::open_cf_with_opts(&options, &folder.database, families);
         let engine = Engine {
             db: db.map_err(storage_error)?,
-            _folder: folder,
-            log_sequence: AtomicU64::new(0),
+            options,
+            folder,
+            sequence: AtomicU64::new(0),
             failure: OnceLock::new(),
             dirty: Mutex::default(),
             garbage: Mutex::default(),
@@ -151,6 +155,18 @@ impl Engine {
         self.guarded(|| self.db.flush_wal(true))
     }
 
+    /// Tells apart the log entries of one time, and files.
+    pub fn next_sequence(&self) -> u64 {
+        self.sequence.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn link_file(&self, family: Family, path: &Path) -> Result<()> {
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        let family = self.family(family);
+        self.guarded(|| self.db.ingest_external_file_cf_opts(family, &options, vec![path]))
+    }
+
     /// Frees the files that lie wholly within a range that was deleted.
     pub fn free_files(&self, family: Family, start: &[u8], last: &[u8]) -> Result<()> {
         self.db.delete_file_in_range_cf(self.family(family), start, last).map_err(storage_error)
@@ -200,11 +216,12 @@ impl Writer<'_> {
     }
 
     pub fn put_log_entry(&mut self, shard: ShardId, log: Log, time: Time, entry: &[u8]) {
-        let sequence = self.engine.log_sequence.fetch_add(1, Ordering::Relaxed);
+        let sequence = self.engine.next_sequence();
         self.put(Family::Log, &layout::log_key(shard, log, time, sequence), entry);
     }
 
     pub fn put_log(&mut self, shard: &Shard, log: Log, time: Time, updates: &[Update]) {
+        let updates = updates.iter().map(|update| (update.is_error, &update.row, update.diff));
         for chunk in layout::chunks(shard.key_form.as_ref(), updates) {
             self.put_log_entry(shard.id, log, time, &chunk);
         }

@@ -12,6 +12,8 @@ const FORMAT_VERSION: u32 = 1;
 /// An open data folder. No other process can open it until this is dropped.
 pub struct Folder {
     pub database: PathBuf,
+    /// For files that are being written. A start empties it.
+    pub incoming: PathBuf,
     _lock: File,
 }
 
@@ -49,7 +51,12 @@ impl Folder {
             }
             Err(_) => write_version(path).map_err(failed)?,
         }
-        Ok(Folder { database, _lock: lock })
+        let incoming = path.join("incoming");
+        if incoming.exists() {
+            fs::remove_dir_all(&incoming).map_err(failed)?;
+        }
+        fs::create_dir(&incoming).map_err(failed)?;
+        Ok(Folder { database, incoming, _lock: lock })
     }
 }
 

@@ -20,7 +20,7 @@
 //! 0 for an error and 1 for a row. A chunk repeats: tag, diff, length, row. That of a table has 2 in
 //! place of 0, then how its rows' keys are made: their generation, a count, and as many places.
 
-use freshet_repr::{Diff, Error, ObjectId, Result, RowRef, ShardId, Time, Update, error};
+use freshet_repr::{Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, Update, error};
 
 use crate::version::KeyForm;
 
@@ -114,9 +114,20 @@ pub fn row_prefix(shard: ShardId, key: &[u8]) -> Vec<u8> {
 
 /// The newest version of a key sorts first.
 pub fn version_key(shard: ShardId, key: &[u8], stamp: Time) -> Vec<u8> {
-    [&shard.0.to_be_bytes(), key, &(!stamp).to_be_bytes()].concat()
+    let mut stored = Vec::with_capacity(key.len() + 16);
+    set_version_key(&mut stored, shard, key, stamp);
+    stored
 }
 
+#[inline]
+pub fn set_version_key(stored: &mut Vec<u8>, shard: ShardId, key: &[u8], stamp: Time) {
+    stored.clear();
+    stored.extend_from_slice(&shard.0.to_be_bytes());
+    stored.extend_from_slice(key);
+    stored.extend_from_slice(&(!stamp).to_be_bytes());
+}
+
+#[inline]
 pub fn split_version_key(stored: &[u8]) -> Result<(&[u8], Time)> {
     let parts = stored.get(8..).and_then(|rest| rest.split_last_chunk::<8>());
     let (key, stamp) = parts.ok_or_else(|| damaged("the key of a row"))?;
@@ -168,9 +179,12 @@ pub fn stage_pointer(stamp: Time) -> Vec<u8> {
     [&[STAGE_POINTER][..], &stamp.to_be_bytes()].concat()
 }
 
-/// Encodes updates of one time as log values of bounded size.
-pub fn chunks(key_form: Option<&KeyForm>, updates: &[Update]) -> impl Iterator<Item = Vec<u8>> {
-    let mut updates = updates.iter().peekable();
+/// Encodes updates of one time, each with whether it is an error, as log values of bounded size.
+pub fn chunks<'a>(
+    key_form: Option<&KeyForm>,
+    updates: impl Iterator<Item = (bool, &'a Row, Diff)>,
+) -> impl Iterator<Item = Vec<u8>> {
+    let mut updates = updates.peekable();
     std::iter::from_fn(move || {
         updates.peek()?;
         let mut chunk = Vec::with_capacity(64);
@@ -181,11 +195,11 @@ pub fn chunks(key_form: Option<&KeyForm>, updates: &[Update]) -> impl Iterator<I
             places.iter().for_each(|place| push_varint(&mut chunk, *place as u64));
         }
         while chunk.len() < CHUNK_BYTES {
-            let Some(update) = updates.next() else { break };
-            chunk.push(tag(update.is_error));
-            push_diff(&mut chunk, update.diff);
-            push_varint(&mut chunk, update.row.bytes().len() as u64);
-            chunk.extend_from_slice(update.row.bytes());
+            let Some((is_error, row, diff)) = updates.next() else { break };
+            chunk.push(tag(is_error));
+            push_diff(&mut chunk, diff);
+            push_varint(&mut chunk, row.bytes().len() as u64);
+            chunk.extend_from_slice(row.bytes());
         }
         Some(chunk)
     })

@@ -6,6 +6,7 @@ mod compaction;
 mod engine;
 mod folder;
 mod hold;
+mod ingest;
 mod layout;
 mod recovery;
 mod scan;

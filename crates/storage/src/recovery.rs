@@ -108,6 +108,11 @@ impl Recovered {
             self.storage.0.clear(id)?;
         } else if shard.is_view() {
             shard.remove_log(Log::ByTime, (records.upper, Time::MAX), None)?;
+            let errors = layout::row_prefix(id, &[layout::ERROR_TAG]);
+            self.storage.0.walk(Family::Rows, &errors, layout::prefix_end(&errors), |_, _| {
+                shard.may_have_errors.store(true, Ordering::Release);
+                Ok(false)
+            })?;
         }
         shard.mark_dirty();
         Ok(shard)

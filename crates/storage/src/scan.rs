@@ -2,6 +2,7 @@
 
 use std::ops::Bound;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use freshet_repr::{Diff, Result, Row, RowRef, Time, Update, bail};
 use rocksdb::DBRawIterator;
@@ -72,6 +73,7 @@ impl<'a> Versions<'a> {
         Ok(())
     }
 
+    #[inline]
     fn current(&self) -> Result<Option<Version<'_>>> {
         let Some((stored, value)) = self.iterator.item() else {
             return self.iterator.status().map(|()| None).map_err(storage_error);
@@ -79,7 +81,11 @@ impl<'a> Versions<'a> {
         layout::split_version_key(stored).map(|(key, stamp)| Some((key, stamp, value)))
     }
 
+    #[inline]
     fn is_visible(&self, stamp: Time) -> bool {
+        if self.stages.is_empty() {
+            return stamp <= self.at.time;
+        }
         match self.stages.get(&stamp) {
             None => stamp <= self.at.time,
             Some(StageState::Committed(time)) if *time <= self.at.time => true,
@@ -117,9 +123,7 @@ impl<'a> Versions<'a> {
     fn table_row(&mut self, key: &[u8], read: impl Fn(RowRef<'_>) -> Row) -> Result<Option<Row>> {
         let mut row = None;
         self.visit(key, |_, value| {
-            if let Some((&layout::ROW_TAG, bytes)) = value.split_first() {
-                row = Some(read(RowRef::from_bytes(bytes)));
-            }
+            row = stored_row(value).map(&read);
             Ok(false)
         })?;
         Ok(row)
@@ -132,18 +136,6 @@ impl<'a> Versions<'a> {
             Ok(true)
         })?;
         Ok(count)
-    }
-
-    fn skip_versions_of(&mut self, key: &[u8]) -> Result<()> {
-        for _ in 0..STEPS_BEFORE_SEEK {
-            if self.current()?.is_none_or(|(found, ..)| found != key) {
-                return Ok(());
-            }
-            self.iterator.next();
-        }
-        // No version has stamp 0, so this is past them all.
-        self.iterator.seek(layout::version_key(self.shard.id, key, 0));
-        Ok(())
     }
 }
 
@@ -176,6 +168,11 @@ impl Shard {
     /// The errors of a view.
     pub fn scan_errors(self: &Arc<Self>, at: ReadAt) -> Scan {
         self.scan_prefix(at, vec![layout::ERROR_TAG])
+    }
+
+    /// If this is false, the view has no errors at any time that was complete before the call.
+    pub fn may_have_errors(&self) -> bool {
+        self.may_have_errors.load(Ordering::Acquire)
     }
 
     /// The row of a table under `key`.
@@ -246,50 +243,116 @@ impl Scan {
     /// The next rows, perhaps none, as updates at the time of the scan; `None` at the end. Leaves
     /// out the keys that `hidden` is true of.
     pub fn next_chunk(&mut self, hidden: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<Update>>> {
-        let Some(mut key) = self.resume.take() else { return Ok(None) };
+        let Some(start) = self.resume.take() else { return Ok(None) };
+        let mut chunk = Chunk { updates: Vec::new(), bytes: 0, keys_left: self.chunk_keys };
+        self.resume = match self.shard.is_view() {
+            true => self.read_view(start, &mut chunk, hidden)?,
+            false => self.read_table(&start, &mut chunk, hidden)?,
+        };
+        self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4);
+        self.shard.check_retained(self.at.time)?;
+        Ok(Some(chunk.updates))
+    }
+
+    /// Returns the key to go on from, as `read_view` does. It looks at each version once.
+    fn read_table(
+        &self,
+        start: &[u8],
+        chunk: &mut Chunk,
+        hidden: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Vec<u8>>> {
+        let (shard, time) = (&*self.shard, self.at.time);
+        let mut versions = Versions::new(shard, &shard.state.read().stages, &self.prefix, &self.at);
+        versions.seek(start);
+        let (mut key, mut older_versions) = (Vec::new(), None);
+        while let Some((found, stamp, value)) = versions.current()? {
+            match &mut older_versions {
+                Some(STEPS_BEFORE_SEEK) if *found == key => {
+                    // No version has stamp 0, so this is past them all.
+                    versions.iterator.seek(layout::version_key(shard.id, &key, 0));
+                    continue;
+                }
+                Some(count) if *found == key => {
+                    *count += 1;
+                    versions.iterator.next();
+                    continue;
+                }
+                _ if !chunk.admits_key() => return Ok(Some(found.to_vec())),
+                _ => older_versions = Some(0),
+            }
+            found.clone_into(&mut key);
+            let row = if versions.is_visible(stamp) {
+                let row = stored_row(value).map(|stored| shard.read_row(stored));
+                versions.iterator.next();
+                row
+            } else {
+                versions.table_row(&key, |stored| shard.read_row(stored))?
+            };
+            if let Some(row) = row.filter(|_| !hidden(&key)) {
+                chunk.push(Update { time, is_error: false, row, diff: 1 });
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_view(
+        &self,
+        mut key: Vec<u8>,
+        chunk: &mut Chunk,
+        hidden: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Vec<u8>>> {
         let (shard, time) = (&*self.shard, self.at.time);
         // Saving a view moves updates from memory to disk; the lock keeps them on one side.
         let state = shard.state.read();
-        let mut versions = Versions::new(shard, &state.stages, &self.prefix, &self.at);
-        let state = shard.is_view().then_some(state);
-        if state.as_ref().is_some_and(|state| state.upper <= shard.since()) {
+        if state.upper <= shard.since() {
             bail!(SNAPSHOT_TOO_OLD, "snapshot too old: the view has started afresh");
         }
+        let mut versions = Versions::new(shard, &state.stages, &self.prefix, &self.at);
         versions.seek(&key);
-        let from = (Bound::Included(&key[..]), Bound::Unbounded);
-        let unsaved = state.as_ref().map(|state| state.unsaved.range::<[u8], _>(from));
-        let in_range = |(key, _): &(&Vec<u8>, _)| key.starts_with(&self.prefix);
-        let mut unsaved = unsaved.into_iter().flatten().take_while(in_range).peekable();
-
-        let (mut chunk, mut bytes) = (Vec::new(), 0);
-        for visited in 0.. {
+        let unsaved = state.unsaved.range::<[u8], _>((Bound::Included(&key[..]), Bound::Unbounded));
+        let mut unsaved = unsaved.take_while(|(key, _)| key.starts_with(&self.prefix)).peekable();
+        loop {
             let stored = versions.current()?.map(|(key, ..)| key);
             let next = stored.into_iter().chain(unsaved.peek().map(|(key, _)| &key[..])).min();
-            let Some(next) = next else { break };
-            key.clear();
-            key.extend_from_slice(next);
-            if visited == self.chunk_keys || bytes > MAX_CHUNK_BYTES {
-                self.resume = Some(key);
-                break;
+            let Some(next) = next else { return Ok(None) };
+            next.clone_into(&mut key);
+            if !chunk.admits_key() {
+                return Ok(Some(key));
             }
-            let update = if shard.is_view() {
-                let recent = unsaved.next_if(|(found, _)| **found == key);
-                let recent = recent.into_iter().flat_map(|(_, history)| history);
-                let recent = recent.filter(|(at, _)| *at <= time).map(|(_, diff)| diff);
-                let count = versions.view_count(&key)? + recent.sum::<Diff>();
-                (count != 0).then(|| layout::view_update(&key, time, count)).transpose()?
-            } else {
-                let row = versions.table_row(&key, |stored| shard.read_row(stored))?;
-                versions.skip_versions_of(&key)?;
-                row.map(|row| Update { time, is_error: false, row, diff: 1 })
-            };
-            if let Some(update) = update.filter(|_| !hidden(&key)) {
-                bytes += update.size();
-                chunk.push(update);
+            let recent = unsaved.next_if(|(found, _)| **found == key);
+            let recent = recent.into_iter().flat_map(|(_, history)| history);
+            let recent = recent.filter(|(at, _)| *at <= time).map(|(_, diff)| diff);
+            let count = versions.view_count(&key)? + recent.sum::<Diff>();
+            if count != 0 && !hidden(&key) {
+                chunk.push(layout::view_update(&key, time, count)?);
             }
         }
-        self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4);
-        shard.check_retained(time)?;
-        Ok(Some(chunk))
     }
+}
+
+struct Chunk {
+    updates: Vec<Update>,
+    bytes: usize,
+    keys_left: usize,
+}
+
+impl Chunk {
+    #[inline]
+    fn admits_key(&mut self) -> bool {
+        let has_room = self.keys_left > 0 && self.bytes <= MAX_CHUNK_BYTES;
+        self.keys_left -= usize::from(has_room);
+        has_room
+    }
+
+    #[inline]
+    fn push(&mut self, update: Update) {
+        self.bytes += update.size();
+        self.updates.push(update);
+    }
+}
+
+/// The row in the value of a table's version, unless that is a deletion.
+#[inline]
+fn stored_row(value: &[u8]) -> Option<RowRef<'_>> {
+    value.strip_prefix(&[layout::ROW_TAG]).map(RowRef::from_bytes)
 }

@@ -79,6 +79,8 @@ pub struct ShardData {
     pub id: ShardId,
     /// Whether stored rows may differ from those of a version.
     pub(crate) has_versions: AtomicBool,
+    /// False while no error of a view is stored, which saves each read a seek.
+    pub(crate) may_have_errors: AtomicBool,
     pub(crate) engine: Arc<Engine>,
     pub(crate) state: RwLock<State>,
     pub(crate) history: Mutex<History>,
@@ -150,6 +152,7 @@ impl Storage {
         let data = ShardData {
             id,
             has_versions: AtomicBool::new(descriptor.layout.is_some()),
+            may_have_errors: AtomicBool::new(false),
             engine: Arc::clone(&self.0),
             state: RwLock::default(),
             history: Mutex::default(),
@@ -205,6 +208,12 @@ impl Shard {
     /// The number of rows just before `upper`.
     pub fn row_count(&self) -> u64 {
         self.state.read().rows.max(0) as u64
+    }
+
+    /// Whether a table is known to have no committed row at `time`.
+    pub fn is_empty_at(&self, time: Time) -> bool {
+        let state = self.state.read();
+        state.rows == 0 && state.upper <= time + 1
     }
 
     /// Wakes those who wait for news of this shard.

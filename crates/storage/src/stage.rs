@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use freshet_repr::{Diff, Result, Time};
+use freshet_repr::{Diff, Result, Row, Time};
 
-use crate::commit::{RowChange, log_of, put_versions};
+use crate::commit::{RowChange, log_of, put_versions, versions};
 use crate::engine::Family;
+use crate::ingest::LEAST_ENTRIES;
 use crate::layout::{self, Log};
 use crate::shard::Shard;
 
@@ -30,16 +31,45 @@ impl Shard {
     /// so the versions of a key have the same order by stamp as by commit.
     pub fn stage(self: &Arc<Self>, stamp: Time, changes: Vec<RowChange>) -> Result<Stage> {
         self.state.write().stages.insert(stamp, StageState::Open);
-        let mut stage = Stage { shard: Arc::clone(self), stamp, added_rows: 0 };
+        let added_rows = logged(&changes).map(|(.., diff)| diff).sum();
+        let stage = Stage { shard: Arc::clone(self), stamp, added_rows };
         let mut writer = self.engine.writer();
         writer.put(Family::Records, &layout::stage_key(self.id, stamp), &[]);
-        put_versions(&mut writer, self.id, stamp, &changes);
-        let updates = log_of(changes, stamp);
-        stage.added_rows = updates.iter().map(|update| update.diff).sum();
-        writer.put_log(self, Log::ByStage, stamp, &updates);
-        writer.write()?;
+        if changes.len() >= LEAST_ENTRIES && changes.is_sorted_by(|a, b| a.key < b.key) {
+            writer.write()?;
+            self.ingest_stage(stamp, &changes)?;
+        } else {
+            put_versions(&mut writer, self.id, stamp, &changes);
+            writer.put_log(self, Log::ByStage, stamp, &log_of(changes, stamp));
+            writer.write()?;
+        }
         Ok(stage)
     }
+
+    fn ingest_stage(&self, stamp: Time, changes: &[RowChange]) -> Result<()> {
+        let (id, engine) = (self.id, &self.engine);
+        let write_log = || {
+            engine.table_file(Family::Log, |put| {
+                layout::chunks(self.key_form.as_ref(), logged(changes)).try_for_each(|chunk| {
+                    put(&layout::log_key(id, Log::ByStage, stamp, engine.next_sequence()), &chunk)
+                })
+            })
+        };
+        let (log, rows) = std::thread::scope(|scope| {
+            let log = std::thread::Builder::new().spawn_scoped(scope, write_log);
+            let rows = engine.table_file(Family::Rows, |put| versions(id, stamp, changes, put));
+            (log.ok().and_then(|thread| thread.join().ok()), rows)
+        });
+        // The log goes first, since it is how the rows of an abandoned stage are found.
+        engine.ingest(&[log.unwrap_or_else(write_log)?, rows?])
+    }
+}
+
+fn logged(changes: &[RowChange]) -> impl Iterator<Item = (bool, &Row, Diff)> {
+    changes.iter().flat_map(|RowChange { old, new, .. }| {
+        let update = |diff| move |row| (false, row, diff);
+        old.iter().map(update(-1)).chain(new.iter().map(update(1)))
+    })
 }
 
 impl Stage {

@@ -1,16 +1,20 @@
 //! Writing a dataflow's output. It is readable at once, and goes to disk off the commit path.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use freshet_repr::{Diff, Result, ShardId, Time, Update};
 
 use crate::engine::{Family, Writer};
 use crate::hold::Hold;
+use crate::ingest::LEAST_ENTRIES;
 use crate::layout::{self, Log};
 use crate::shard::{RECENT_BYTES, Shard, State};
 
 /// The output of incomplete times goes to disk in pieces of this size.
-const SPILL_BYTES: usize = 1 << 20;
+const SPILL_BYTES: usize = 16 << 20;
+/// More output than this is not kept in memory when its times are complete either.
+const LARGE_BYTES: usize = 1 << 20;
 
 /// The one writer of a view's shard.
 pub struct ViewWriter {
@@ -106,16 +110,20 @@ impl ViewWriter {
     /// Takes updates at or after `upper`; at most one for each row and time, over all calls.
     pub fn push(&mut self, updates: Vec<Update>) -> Result<()> {
         self.pending_bytes += updates.iter().map(Update::size).sum::<usize>();
+        if updates.iter().any(|update| update.is_error) {
+            self.shard.may_have_errors.store(true, Ordering::Release);
+        }
         self.pending.extend(updates);
         if self.pending_bytes > SPILL_BYTES { self.spill() } else { Ok(()) }
     }
 
     /// Declares the times before `upper` complete, and lets readers see them.
     pub fn advance(&mut self, upper: Time) -> Result<()> {
-        let is_on_disk = self.spilled.keys().next().is_some_and(|time| *time < upper);
-        if is_on_disk {
+        let is_on_disk = |this: &Self| this.spilled.keys().next().is_some_and(|time| *time < upper);
+        if is_on_disk(self) || self.pending_bytes > LARGE_BYTES {
             self.spill()?;
         }
+        let is_on_disk = is_on_disk(self);
         let mut state = self.shard.state.write();
         if upper <= state.upper {
             return Ok(());
@@ -159,10 +167,6 @@ impl ViewWriter {
         self.pending.sort_by_key(|update| update.time);
         for updates in self.pending.chunk_by(|a, b| a.time == b.time) {
             let time = updates[0].time;
-            for update in updates {
-                let key = layout::view_key(update.is_error, update.row.as_ref());
-                put_version(&mut writer, shard.id, &key, time, update.diff);
-            }
             // Nobody replays a view's first contents.
             if time > since {
                 writer.put_log(shard, Log::ByTime, time, updates);
@@ -170,8 +174,28 @@ impl ViewWriter {
             let rows = self.spilled.entry(time).or_default();
             *rows = rows.wrapping_add(added_rows(updates));
         }
-        self.pending.clear();
+        let mut updates = std::mem::take(&mut self.pending);
         self.pending_bytes = 0;
-        writer.write()
+        if updates.len() < LEAST_ENTRIES {
+            for Update { time, is_error, row, diff } in updates {
+                let key = layout::view_key(is_error, row.as_ref());
+                put_version(&mut writer, shard.id, &key, time, diff);
+            }
+            return writer.write();
+        }
+        writer.write()?;
+        // Each worker's share is in order, and this sort merges the runs that it finds.
+        updates.sort_by(|a, b| (!a.is_error, &a.row, b.time).cmp(&(!b.is_error, &b.row, a.time)));
+        let file = shard.engine.table_file(Family::Rows, |put| {
+            let (mut stored, mut value) = (Vec::new(), Vec::new());
+            updates.iter().try_for_each(|update| {
+                let key = layout::view_key(update.is_error, update.row.as_ref());
+                layout::set_version_key(&mut stored, shard.id, &key, update.time);
+                value.clear();
+                layout::push_diff(&mut value, update.diff);
+                put(&stored, &value)
+            })
+        })?;
+        shard.engine.ingest(&[file])
     }
 }

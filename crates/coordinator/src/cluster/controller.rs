@@ -16,6 +16,7 @@ use super::dataflow::{Dataflow, Turn};
 use super::feed::Outbox;
 use super::graph::Graph;
 use super::job::{Job, Recipe};
+use super::pace::Pace;
 use super::peek::Peeks;
 use super::status::DataflowStatus;
 use super::{CLOCK, Mail, Message};
@@ -34,6 +35,7 @@ pub struct Controller {
     /// Dataflows that may be able to advance. They take turns in the order of their ids.
     runnable: BTreeSet<DataflowId>,
     last_turn: DataflowId,
+    pace: Pace,
     /// Indexes with history to give up, each with the time to compact to next.
     compactions: BTreeMap<DataflowId, Time>,
     next_compaction: Instant,
@@ -55,6 +57,7 @@ impl Controller {
             graph: Graph::default(),
             runnable: BTreeSet::new(),
             last_turn: DataflowId(0),
+            pace: Pace::new(),
             compactions: BTreeMap::new(),
             next_compaction: Instant::now(),
             next_upkeep: Instant::now(),
@@ -68,13 +71,15 @@ impl Controller {
     pub fn run(mut self, mail: &Mutex<Mail>, bell: &Receiver<()>, responses: &Receiver<Response>) {
         let mut responses = responses.clone();
         loop {
-            let timeout = if self.can_feed() {
-                Duration::ZERO
-            } else if self.compactions.is_empty() && self.budget.is_idle() {
-                Duration::MAX
-            } else {
-                self.next_upkeep.saturating_duration_since(Instant::now())
+            let has_upkeep = !self.compactions.is_empty() || !self.budget.is_idle();
+            let alarm =
+                self.pace.next_wake().into_iter().chain(has_upkeep.then_some(self.next_upkeep));
+            let timeout = match alarm.min() {
+                _ if self.can_feed() => Duration::ZERO,
+                Some(alarm) => alarm.saturating_duration_since(Instant::now()),
+                None => Duration::MAX,
             };
+            mail.lock().is_dozing = self.pace.is_dozing();
             select! {
                 recv(bell) -> _ => {}
                 recv(responses) -> response => match response {
@@ -95,6 +100,7 @@ impl Controller {
             }
             let follows_clock = self.graph.readers_of(CLOCK).next().is_some();
             self.follows_clock.store(follows_clock, Ordering::Relaxed);
+            self.runnable.append(&mut self.pace.wake());
             self.feed();
             self.outbox.workers.flush();
         }
@@ -103,6 +109,7 @@ impl Controller {
     /// False once it is time to stop.
     fn take_mail(&mut self, mail: &Mutex<Mail>) -> bool {
         let mut mail = mail.lock();
+        mail.is_dozing = false;
         let clock = (std::mem::replace(&mut self.now, mail.now) < mail.now).then_some(CLOCK);
         let (changed, messages) =
             (std::mem::take(&mut mail.changed), std::mem::take(&mut mail.messages));
@@ -117,8 +124,12 @@ impl Controller {
                     self.graph.drop_object(id, &mut self.outbox);
                     self.budget.suspended.remove(&id);
                 }
+                Message::Hurry(view) => self.hurry(self.graph.writer_of(view)),
                 Message::Peek(request) => {
-                    self.peeks.start(self.graph.of_object(request.index), request, workers)
+                    let index = self.graph.of_object(request.index);
+                    let behind = index.filter(|index| index.is_behind()).map(|index| index.run);
+                    self.peeks.start(index, request, workers);
+                    self.hurry(behind);
                 }
                 Message::NextPage(peek, worker) => workers.send(worker, Command::NextPage(peek)),
                 Message::EndPeek(peek) => self.peeks.end(peek, workers),
@@ -139,6 +150,19 @@ impl Controller {
                 self.budget.unmeasured.insert(run);
                 runs.extend(&dataflow.imports);
             }
+        }
+    }
+
+    /// Lets a dataflow, and all that it reads from, advance without pauses for a while.
+    fn hurry(&mut self, run: Option<DataflowId>) {
+        let (mut pending, mut seen) = (Vec::from_iter(run), BTreeSet::new());
+        while let Some(run) = pending.pop() {
+            let Some(dataflow) = self.graph.dataflows.get(&run).filter(|_| seen.insert(run)) else {
+                continue;
+            };
+            self.runnable.extend(self.pace.hurry(run).then_some(run));
+            let writers = dataflow.sources.iter().filter_map(|it| self.graph.writer_of(*it));
+            pending.extend(writers.chain(dataflow.imports.iter().copied()));
         }
     }
 
@@ -168,10 +192,15 @@ impl Controller {
                 return;
             };
             self.last_turn = run;
+            if !self.pace.admits(run) {
+                self.runnable.remove(&run);
+                continue;
+            }
             let turn =
                 self.graph.dataflows.get_mut(&run).map(|it| it.feed(self.now, &mut self.outbox));
             if !matches!(turn, Some(Ok(Turn::More))) {
                 self.runnable.remove(&run);
+                self.pace.end_turn(run);
             }
             if let Some(Err(error)) = turn {
                 self.suspend(vec![run], &error);

@@ -18,6 +18,8 @@ pub struct Graph {
     last_run: u64,
     /// `(a, b)` says that `a` is among the sources of `b`.
     readers: BTreeSet<(ShardId, DataflowId)>,
+    /// By the shard of a view.
+    writers: BTreeMap<ShardId, DataflowId>,
     /// The indexes that new dataflows may import.
     indexes: BTreeSet<(CollectionId, DataflowId)>,
 }
@@ -32,6 +34,10 @@ fn paired_with<K: Ord + Copy>(
 impl Graph {
     pub fn of_object(&self, id: ObjectId) -> Option<&Dataflow> {
         self.dataflows.get(self.runs.get(&id)?)
+    }
+
+    pub fn writer_of(&self, view: ShardId) -> Option<DataflowId> {
+        self.writers.get(&view).copied()
     }
 
     pub fn readers_of(&self, shard: ShardId) -> impl Iterator<Item = DataflowId> {
@@ -67,6 +73,7 @@ impl Graph {
         if let Product::Index { on, .. } = &dataflow.recipe.product {
             self.indexes.insert((*on, run));
         }
+        self.writers.extend(dataflow.recipe.views().iter().map(|view| (view.shard.id, run)));
         self.runs.insert(dataflow.recipe.id, run);
         self.dataflows.entry(run).or_insert(dataflow)
     }
@@ -89,6 +96,9 @@ impl Graph {
         outbox.workers.broadcast(&Command::Drop(run));
         for source in &dataflow.sources {
             self.readers.remove(&(*source, run));
+        }
+        for view in dataflow.recipe.views() {
+            self.writers.remove(&view.shard.id);
         }
         for import in &dataflow.imports {
             self.dataflows.entry(*import).and_modify(|index| index.importers -= 1);

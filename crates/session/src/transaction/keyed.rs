@@ -17,6 +17,8 @@ pub struct KeyedWriter<'a> {
     shard: &'a Shard,
     overlay: Overlay,
     probe: Probe<'a>,
+    /// Whether all rows on disk are the transaction's own.
+    began_empty: bool,
     /// Updated rows with a new key. They are inserted once all old keys are free, so that the
     /// outcome does not depend on the order of the rows.
     moved: Vec<Row>,
@@ -31,7 +33,16 @@ impl<'a> KeyedWriter<'a> {
         let shard: &Arc<Shard> = transaction.private.shard(id, &transaction.snapshot)?;
         let overlay = transaction.private.overlay(id, &transaction.snapshot)?;
         let probe = shard.probe(overlay.read_at(transaction.time()));
-        Ok(KeyedWriter { transaction, shard, overlay, probe, moved: Vec::new(), moved_bytes: 0 })
+        let began_empty = shard.is_empty_at(transaction.time());
+        Ok(KeyedWriter {
+            transaction,
+            shard,
+            overlay,
+            probe,
+            began_empty,
+            moved: Vec::new(),
+            moved_bytes: 0,
+        })
     }
 
     fn read(&self) -> RefMut<'a, TableRead> {
@@ -47,6 +58,7 @@ impl<'a> KeyedWriter<'a> {
     fn current(&mut self, key: &[u8]) -> Result<Option<Row>> {
         match self.overlay.get(key) {
             Some(current) => Ok(current.cloned()),
+            None if self.began_empty && !self.overlay.staged_keys.may_contain(key) => Ok(None),
             None => self.probe.get(key),
         }
     }
@@ -167,10 +179,11 @@ impl<'a> KeyedWriter<'a> {
             interrupt.check()?;
             self.set(self.shard.key_of(row.as_ref(), false), Some(row), None).map(|()| true)
         })?;
-        Ok(self.overlay)
+        Ok(self.finish())
     }
 
-    pub fn finish(self) -> Overlay {
+    pub fn finish(mut self) -> Overlay {
+        self.overlay.absorb_tail();
         self.overlay
     }
 }

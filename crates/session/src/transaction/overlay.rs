@@ -1,6 +1,7 @@
 //! A transaction's uncommitted writes to one table.
 
 mod index;
+mod staged_keys;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use freshet_repr::{Result, Row, Time};
 use freshet_storage::{ReadAt, RowChange, Shard, Stage, TableWrite};
 
 use self::index::Indexes;
+use self::staged_keys::StagedKeys;
 
 /// Writes beyond this size are staged on disk.
 const MAX_BYTES: usize = 16 << 20;
@@ -26,19 +28,22 @@ struct Versions {
 pub struct Overlay {
     pub shard: Arc<Shard>,
     stages: Vec<Arc<Stage>>,
+    pub staged_keys: StagedKeys,
     rows: imbl::OrdMap<Vec<u8>, Versions>,
+    /// Ascending keys beyond those of `rows`. A load in key order searches nothing.
+    tail: Vec<RowChange>,
     indexes: Indexes,
     bytes: usize,
 }
 
 impl Overlay {
     pub fn new(shard: Arc<Shard>) -> Overlay {
-        let (stages, rows, indexes) = Default::default();
-        Overlay { shard, stages, rows, indexes, bytes: 0 }
+        let (stages, staged_keys, rows, tail, indexes) = Default::default();
+        Overlay { shard, stages, staged_keys, rows, tail, indexes, bytes: 0 }
     }
 
     pub fn has_changes(&self) -> bool {
-        !self.rows.is_empty() || !self.stages.is_empty()
+        !self.rows.is_empty() || !self.tail.is_empty() || !self.stages.is_empty()
     }
 
     /// How to read what lies beneath the rows in memory.
@@ -48,7 +53,14 @@ impl Overlay {
 
     /// `None` if the shard decides; `Some(None)` if the row is deleted.
     pub fn get(&self, key: &[u8]) -> Option<Option<&Row>> {
-        self.rows.get(key).map(|versions| versions.current.as_ref())
+        match &self.tail[..] {
+            [.., last] if *key > *last.key => None,
+            [first, ..] if *key >= *first.key => {
+                let found = self.tail.binary_search_by(|change| change.key[..].cmp(key));
+                found.ok().map(|at| self.tail[at].new.as_ref())
+            }
+            _ => self.rows.get(key).map(|versions| versions.current.as_ref()),
+        }
     }
 
     pub fn rows_with_prefix(&self, prefix: &[u8]) -> Vec<Row> {
@@ -56,19 +68,33 @@ impl Overlay {
     }
 
     pub fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = &Row> {
-        let entries =
-            self.rows.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix));
-        entries.filter_map(|(_, versions)| versions.current.as_ref())
+        let rows = self.rows.range(prefix.to_vec()..).map(|(key, it)| (key, &it.current));
+        let tail = &self.tail[self.tail.partition_point(|change| *change.key < *prefix)..];
+        let entries = rows.chain(tail.iter().map(|change| (&change.key, &change.new)));
+        entries.take_while(|(key, _)| key.starts_with(prefix)).filter_map(|(_, row)| row.as_ref())
     }
 
     /// `old` is the row that the transaction sees under `key`.
     pub fn set(&mut self, key: Vec<u8>, old: Option<Row>, new: Option<Row>) {
         let rows = old.iter().chain(&new).map(|row| row.bytes().len());
         self.bytes += ENTRY_BYTES + key.len() + rows.sum::<usize>();
+        let last = self.tail.last().map(|change| &change.key);
+        if last.or_else(|| Some(&self.rows.get_max()?.0)).is_none_or(|last| key > *last) {
+            self.indexes.set(&key, || None, new.as_ref());
+            return self.tail.push(RowChange { key, old, new });
+        }
+        self.absorb_tail();
         self.indexes.set(&key, || self.rows.get(&key)?.current.as_ref(), new.as_ref());
         match self.rows.get_mut(&key) {
             Some(versions) => versions.current = new,
             None => drop(self.rows.insert(key, Versions { stored: old, current: new })),
+        }
+    }
+
+    /// Makes copies of the overlay cheap.
+    pub fn absorb_tail(&mut self) {
+        for RowChange { key, old, new } in std::mem::take(&mut self.tail) {
+            self.rows.insert(key, Versions { stored: old, current: new });
         }
     }
 
@@ -79,13 +105,11 @@ impl Overlay {
     /// A key that ends as it began is not written, but what it held has still been relied on.
     fn take_changes(&mut self, read: &mut TableRead) -> Vec<RowChange> {
         (self.bytes, self.indexes) = Default::default();
-        let mut changes = Vec::with_capacity(self.rows.len());
-        for (key, Versions { stored, current }) in std::mem::take(&mut self.rows) {
-            match stored == current {
-                true => read.add_key(key),
-                false => changes.push(RowChange { key, old: stored, new: current }),
-            }
-        }
+        let rows = std::mem::take(&mut self.rows).into_iter();
+        let rows = rows.map(|(key, it)| RowChange { key, old: it.stored, new: it.current });
+        let mut changes = std::mem::take(&mut self.tail);
+        changes.splice(..0, rows);
+        changes.extract_if(.., |it| it.old == it.new).for_each(|change| read.add_key(change.key));
         changes
     }
 
@@ -103,6 +127,7 @@ impl Overlay {
     ) -> Result<()> {
         if !changes.is_empty() {
             version.prepare(&mut changes, &self.stages)?;
+            self.staged_keys.add(&changes);
             self.stages.push(Arc::new(version.stage(stamp, changes)?));
         }
         Ok(())

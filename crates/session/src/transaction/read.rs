@@ -222,6 +222,7 @@ impl Reader {
         let Some(view) = view.filter(|view| self.note_view(id, &view.bases, wanted)) else {
             return Ok(None);
         };
+        self.coordinator.hurry(view);
         Ok(view
             .wait_until_readable(self.time, &self.surroundings.interrupt)?
             .then_some(&view.shard))
@@ -388,7 +389,9 @@ impl Source for Reader {
         }
         let Some(shard) = self.view_shard(collection, wanted)? else { return Ok(None) };
         let at = ReadAt::committed(self.time);
-        self.stored_rows(shard.scan_errors(at.clone()), None).next().transpose()?;
+        if shard.may_have_errors() {
+            self.stored_rows(shard.scan_errors(at.clone()), None).next().transpose()?;
+        }
         Ok(Some(self.stored_rows(shard.scan_view_prefix(at, values.as_ref()), None)))
     }
 

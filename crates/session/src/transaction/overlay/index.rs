@@ -84,8 +84,9 @@ impl Overlay {
     fn build(&self, key: &[Scalar], time_zone: &TimeZone) -> Index {
         let context = FixedContext { time_zone: time_zone.clone() };
         let mut index = Index { key: key.into(), context, rows: imbl::OrdMap::new() };
-        for (stored_key, versions) in &self.rows {
-            if let Some(row) = &versions.current {
+        let rows = self.rows.iter().map(|(key, versions)| (key, &versions.current));
+        for (stored_key, row) in rows.chain(self.tail.iter().map(|it| (&it.key, &it.new))) {
+            if let Some(row) = row {
                 index.rows.insert(index.place(stored_key, row), row.clone());
             }
         }

@@ -1,0 +1,50 @@
+//! Large sorted writes become table files at once, and pass neither the write-ahead log nor the
+//! memtable.
+
+use std::path::PathBuf;
+
+use freshet_repr::Result;
+use rocksdb::SstFileWriter;
+
+use crate::engine::{Engine, Family, storage_error};
+
+/// Fewer entries than this are not worth a file and its syncs.
+pub const LEAST_ENTRIES: usize = 4096;
+
+/// A finished file that is not part of the database yet.
+pub struct TableFile {
+    family: Family,
+    path: PathBuf,
+}
+
+pub type Put<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
+
+impl Engine {
+    /// `fill` puts at least one entry, in ascending order of keys.
+    pub fn table_file(
+        &self,
+        family: Family,
+        fill: impl FnOnce(Put<'_>) -> Result<()>,
+    ) -> Result<TableFile> {
+        let path = self.folder.incoming.join(format!("{}.sst", self.next_sequence()));
+        let (file, mut writer) = (TableFile { family, path }, SstFileWriter::create(&self.options));
+        writer.open(&file.path).map_err(storage_error)?;
+        fill(&mut |key, value| writer.put(key, value).map_err(storage_error))?;
+        writer.finish().map_err(storage_error)?;
+        Ok(file)
+    }
+
+    /// The files are durable at once, so all earlier writes are made durable first. A crash still
+    /// keeps a prefix of what was written.
+    pub fn ingest(&self, files: &[TableFile]) -> Result<()> {
+        self.sync()?;
+        files.iter().try_for_each(|file| self.link_file(file.family, &file.path))
+    }
+}
+
+impl Drop for TableFile {
+    fn drop(&mut self) {
+        // RocksDB has moved it, or else the next start tries again.
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
