@@ -29,6 +29,7 @@ corpus: setup build
 	$(HARNESS) corpus $(ARGS)
 
 bench: setup build
+	$(CARGO) build --release --locked -p freshet-peers
 	$(HARNESS) bench $(ARGS)
 
 soak: setup build

@@ -4,8 +4,10 @@
 
 mod closure;
 mod copy;
+mod differential;
 mod duckdb;
 mod items;
+mod nexmark;
 mod pgbench;
 mod program;
 mod report;
@@ -41,6 +43,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "restart", parts: Vec::new, run: resources::restart },
     Workload { name: "workers", parts: Vec::new, run: resources::workers },
     Workload { name: "tpch", parts: tpch::parts, run: tpch::run },
+    Workload { name: "nexmark", parts: nexmark::parts, run: nexmark::run },
 ];
 
 /// The data fits in memory and nothing spills. Durability is PostgreSQL's default.

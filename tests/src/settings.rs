@@ -12,13 +12,15 @@ pub fn repository() -> &'static Path {
 
 /// The server under test: `FRESHET_BIN`, else the one built with the same profile as this program.
 pub fn server_binary() -> PathBuf {
-    if let Some(path) = env::var_os("FRESHET_BIN") {
-        return repository().join(path);
-    }
+    env::var_os("FRESHET_BIN").map_or_else(|| sibling_binary("freshet"), |it| repository().join(it))
+}
+
+/// A program of the workspace, built with the same profile as this one.
+pub fn sibling_binary(name: &str) -> PathBuf {
     let program = env::current_exe().expect("the path of this program");
     let folder = program.parent().expect("the folder of this program");
     let profile = folder.parent().filter(|_| folder.ends_with("deps")).unwrap_or(folder);
-    profile.join("freshet")
+    profile.join(name)
 }
 
 /// A file or folder of public test data, under `FRESHET_SHARED_DIR`. Says so when it is missing.

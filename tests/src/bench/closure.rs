@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
+use super::differential::Differential;
 use super::duckdb::DuckDb;
 use super::report::{Figure, Outcome, Reach};
 use super::{Bench, Session, check_rows, percentile, timed};
@@ -56,7 +57,9 @@ pub fn run(bench: &Bench) -> Result<()> {
         })
     });
     let postgres = postgres.transpose()?;
-    let direct: Option<Outcome<Maintained>> = None;
+    let direct = Differential::start(bench, "closure")?
+        .map(|peer| bench.attempt(|| on_differential(peer, &graph, &deletes)));
+    let direct = direct.transpose()?;
     let ours = bench.attempt(|| on_freshet(bench, &graph, &deletes, &after))?;
 
     let both = |figure: &dyn Fn(&Maintained) -> Figure| {
@@ -126,10 +129,35 @@ fn on_freshet(
     Ok(Maintained { build, peak_memory, deletes: times })
 }
 
+fn on_differential(
+    mut peer: Differential,
+    graph: &Graph,
+    deletes: &[Delete],
+) -> Result<Maintained> {
+    peer.send(&graph.edges().map(|(from, to)| format!("+{from}|{to}\n")).collect::<String>())?;
+    let ((), build) = timed(|| peer.commit())?;
+    let peak_memory = peer.peak_memory();
+    let expected = counts(graph, |node| node.to_string());
+    check_rows("differential's counts", &peer.rows_starting_with("")?, &expected)?;
+
+    let mut times = Vec::new();
+    for &((from, to), count) in deletes {
+        let (rows, time) = timed(|| {
+            peer.send(&format!("-{from}|{to}\n"))?;
+            peer.commit()?;
+            peer.rows_starting_with(&format!("{from}|"))
+        })?;
+        let expected = Vec::from_iter((count > 0).then(|| format!("{from}|{count}")));
+        check_rows("differential's count", &rows, &expected)?;
+        times.push(time);
+    }
+    Ok(Maintained { build, peak_memory, deletes: times })
+}
+
 /// Each package that needs any, with the number that it needs.
-fn counts(graph: &Graph) -> Vec<String> {
+fn counts(graph: &Graph, name: impl Fn(Node) -> String) -> Vec<String> {
     let closure = graph.closure();
-    let line = |pairs: &[(Node, Node)]| format!("{}|{}", graph.name(pairs[0].0), pairs.len());
+    let line = |pairs: &[(Node, Node)]| format!("{}|{}", name(pairs[0].0), pairs.len());
     closure.chunk_by(|a, b| a.0 == b.0).map(line).collect()
 }
 
@@ -147,6 +175,7 @@ fn on_duckdb(mut duckdb: DuckDb, graph: &Graph) -> Result<Figure> {
          CREATE TABLE counts AS SELECT package, count(*) FROM closure GROUP BY package"
     );
     let (_, time) = timed(|| duckdb.rows(&build))?;
-    check_rows("DuckDB's counts", &duckdb.rows("SELECT * FROM counts")?, &counts(graph))?;
+    let expected = counts(graph, |node| graph.name(node).to_owned());
+    check_rows("DuckDB's counts", &duckdb.rows("SELECT * FROM counts")?, &expected)?;
     Ok(Figure::Time(time))
 }

@@ -27,6 +27,10 @@ impl Program {
         Ok(Program { child, lines })
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn write(&mut self, text: &str) -> Result<()> {
         Ok(self.child.stdin.as_mut().expect("stdin is piped").write_all(text.as_bytes())?)
     }
