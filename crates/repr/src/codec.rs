@@ -18,7 +18,17 @@ pub use self::text::{parse_bytea, parse_text, truncate_name, write_text};
 use crate::{Error, Result, Type, error};
 
 /// Checks that a client's bytes are UTF-8 without NUL.
+#[inline]
+#[allow(unsafe_code)]
 pub fn utf8(bytes: &[u8]) -> Result<&str> {
+    if bytes.iter().fold(true, |is_plain, byte| is_plain & (1..0x80).contains(byte)) {
+        // SAFETY: ASCII is UTF-8.
+        return Ok(unsafe { std::str::from_utf8_unchecked(bytes) });
+    }
+    validate_utf8(bytes)
+}
+
+fn validate_utf8(bytes: &[u8]) -> Result<&str> {
     let nul = memchr::memchr(0, bytes);
     let bad = match (std::str::from_utf8(&bytes[..nul.unwrap_or(bytes.len())]), nul) {
         (Ok(text), None) => return Ok(text),

@@ -249,9 +249,12 @@ impl Transaction {
         let mut reads = reads.take();
         reads.trace_views(&coordinator, &snapshot, interrupt)?;
         let (mut shards, mut writes) = (BTreeMap::new(), Vec::new());
-        for (id, overlay) in private.tables {
+        for (id, mut overlay) in private.tables {
             shards.insert(id, Arc::clone(&overlay.shard));
             let read = reads.table(&overlay.shard, &snapshot);
+            if overlay.is_large() {
+                overlay.stage(coordinator.new_stamp(), read)?;
+            }
             writes.extend(overlay.into_write(read)?);
         }
         let commit = Commit {

@@ -24,10 +24,11 @@ fn millis(text: &str) -> Result<i64> {
 
 /// A fact of one of a join's two inputs, behind its key.
 type Sided<A, B> = (u64, Result<A, B>);
+type Keyed<'scope, V> = Collection<'scope, (u64, V)>;
 
 fn sides<'scope, A: Clone + 'static, B: Clone + 'static>(
     facts: Collection<'scope, Sided<A, B>>,
-) -> (Collection<'scope, (u64, A)>, Collection<'scope, (u64, B)>) {
+) -> (Keyed<'scope, A>, Keyed<'scope, B>) {
     let left = facts.clone().flat_map(|(key, side)| Some((key, side.ok()?)));
     (left, facts.flat_map(|(key, side)| Some((key, side.err()?))))
 }

@@ -18,7 +18,7 @@ use crate::stamp::Stamp;
 /// Updates of a key and a value.
 type Pairs<'scope> = Updates<'scope, ((Row, Row), Stamp, Diff)>;
 
-/// Each node of a tree has this many children, at most.
+/// Each node of the tree of `min` and `max` has this many children, at most.
 const FAN_IN: i64 = 256;
 /// With the root, that makes a change to a group of 16 million rows read three times `FAN_IN`.
 const LEVELS_BELOW_ROOT: u32 = 2;
@@ -51,6 +51,7 @@ impl<'scope> Renderer<'scope> {
     pub(super) fn tree(
         &mut self,
         input: Pairs<'scope>,
+        fan_in: i64,
         thin: impl FnMut(Group<'_, '_>, &mut Vec<(Row, Diff)>) + Clone + 'static,
     ) -> Keyed<'scope> {
         let in_bucket = |bucket: i64, key: RowRef<'_>| {
@@ -59,7 +60,7 @@ impl<'scope> Renderer<'scope> {
             bucketed
         };
         let mut keyed = self.pack(input, move |(key, value), stamp, diff, packer| {
-            let bucket = key_hash(value.bytes()) % FAN_IN.pow(LEVELS_BELOW_ROOT) as u64;
+            let bucket = key_hash(value.bytes()) % fan_in.pow(LEVELS_BELOW_ROOT) as u64;
             let key = in_bucket(bucket as i64, key.as_ref());
             packer.push(key.as_ref(), value.as_ref(), stamp, diff);
         });
@@ -69,7 +70,7 @@ impl<'scope> Renderer<'scope> {
                 let mut datums = key.iter();
                 let key = match datums.next() {
                     Some(Datum::Int(bucket)) if level > 0 => {
-                        in_bucket(bucket / FAN_IN, datums.rest())
+                        in_bucket(bucket / fan_in, datums.rest())
                     }
                     _ => datums.rest().to_row(),
                 };
@@ -124,7 +125,7 @@ impl<'scope> Renderer<'scope> {
             |inputs: &Row, value: &mut Row| value.append(inputs.as_ref().split_at(1).0);
         let values = self.group_inputs(input, key, Rc::clone(&aggregates), first_input);
         let calls = Rc::clone(&aggregates);
-        let finalists = self.tree(values, move |group, output| {
+        let finalists = self.tree(values, FAN_IN, move |group, output| {
             let spelled = Datum::Record(least_spelling(group));
             output.push((Row::pack([spelled].into_iter().chain(winners(&calls, group))), 1));
         });

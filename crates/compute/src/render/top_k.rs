@@ -10,6 +10,9 @@ use super::group::Group;
 use super::{Renderer, Rows};
 use crate::evaluator::Evaluator;
 
+/// Each child passes a whole slice up, so a node has fewer children than for `min` and `max`.
+const FAN_IN: i64 = 64;
+
 #[derive(Clone)]
 struct Slicer {
     order_by: Rc<[ColumnOrder]>,
@@ -86,7 +89,7 @@ impl<'scope> Renderer<'scope> {
                 let key = evaluator.run(&[row.as_ref()], |scratch| scratch.key(&key))?;
                 Ok(Some((key.canonical, row)))
             });
-            self.tree(pairs, move |group, output| {
+            self.tree(pairs, FAN_IN, move |group, output| {
                 // One row is enough for the root to raise the error.
                 let end = slicer.bounds(group).map_or(1, |(_, end)| end);
                 output.extend(slicer.take(group, 0, end));

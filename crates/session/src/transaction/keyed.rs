@@ -182,8 +182,7 @@ impl<'a> KeyedWriter<'a> {
         Ok(self.finish())
     }
 
-    pub fn finish(mut self) -> Overlay {
-        self.overlay.absorb_tail();
+    pub fn finish(self) -> Overlay {
         self.overlay
     }
 }

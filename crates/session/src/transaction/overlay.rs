@@ -3,6 +3,7 @@
 mod index;
 mod staged_keys;
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_coordinator::TableRead;
@@ -31,7 +32,7 @@ pub struct Overlay {
     pub staged_keys: StagedKeys,
     rows: imbl::OrdMap<Vec<u8>, Versions>,
     /// Ascending keys beyond those of `rows`. A load in key order searches nothing.
-    tail: Vec<RowChange>,
+    tail: Rc<Vec<RowChange>>,
     indexes: Indexes,
     bytes: usize,
 }
@@ -79,11 +80,17 @@ impl Overlay {
         let rows = old.iter().chain(&new).map(|row| row.bytes().len());
         self.bytes += ENTRY_BYTES + key.len() + rows.sum::<usize>();
         let last = self.tail.last().map(|change| &change.key);
-        if last.or_else(|| Some(&self.rows.get_max()?.0)).is_none_or(|last| key > *last) {
-            self.indexes.set(&key, || None, new.as_ref());
-            return self.tail.push(RowChange { key, old, new });
+        let is_last = last.or_else(|| Some(&self.rows.get_max()?.0)).is_none_or(|last| key > *last);
+        // An earlier state may share the tail, and copying it for each statement would cost too much.
+        if !is_last || Rc::get_mut(&mut self.tail).is_none() {
+            for RowChange { key, old, new } in self.take_tail() {
+                self.rows.insert(key, Versions { stored: old, current: new });
+            }
         }
-        self.absorb_tail();
+        if is_last {
+            self.indexes.set(&key, || None, new.as_ref());
+            return Rc::make_mut(&mut self.tail).push(RowChange { key, old, new });
+        }
         self.indexes.set(&key, || self.rows.get(&key)?.current.as_ref(), new.as_ref());
         match self.rows.get_mut(&key) {
             Some(versions) => versions.current = new,
@@ -91,11 +98,16 @@ impl Overlay {
         }
     }
 
-    /// Makes copies of the overlay cheap.
-    pub fn absorb_tail(&mut self) {
-        for RowChange { key, old, new } in std::mem::take(&mut self.tail) {
-            self.rows.insert(key, Versions { stored: old, current: new });
+    fn take_tail(&mut self) -> Vec<RowChange> {
+        match Rc::get_mut(&mut self.tail) {
+            Some(tail) => std::mem::take(tail),
+            None => std::mem::take(&mut self.tail).to_vec(),
         }
+    }
+
+    /// Whether a commit is quicker, and holds up others less, if it stages the rows first.
+    pub fn is_large(&self) -> bool {
+        self.bytes > MAX_BYTES / 4
     }
 
     pub fn is_full(&self) -> bool {
@@ -107,7 +119,7 @@ impl Overlay {
         (self.bytes, self.indexes) = Default::default();
         let rows = std::mem::take(&mut self.rows).into_iter();
         let rows = rows.map(|(key, it)| RowChange { key, old: it.stored, new: it.current });
-        let mut changes = std::mem::take(&mut self.tail);
+        let mut changes = self.take_tail();
         changes.splice(..0, rows);
         changes.extract_if(.., |it| it.old == it.new).for_each(|change| read.add_key(change.key));
         changes
