@@ -22,6 +22,7 @@ mod readme;
 mod recursion_examples;
 mod runaway;
 mod scripts;
+mod sliding_windows;
 mod subscribe_delivery;
 mod subscribers;
 mod tables;
