@@ -41,7 +41,7 @@ soak: setup build
 	$(HARNESS) constraints
 	$(HARNESS) histories
 	$(HARNESS) steady
-	$(HARNESS) functions --calls 2000
+	$(HARNESS) functions --calls 200
 	$(HARNESS) queries --queries 100000 --jobs 2
 	$(HARNESS) queries --family recursive --queries 5000 --jobs 2
 

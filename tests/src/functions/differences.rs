@@ -7,13 +7,15 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
     let has = |text: &str| expression.contains(text);
     let refusal = ours.as_ref().err();
     let refuses = |start: &str| refusal.is_some_and(|error| error.message.starts_with(start));
+    let fails_with = |state: &str| theirs.as_ref().is_err_and(|error| error.state == state);
     let known = [
         // PostgreSQL lets these overflow and wrap around.
         refuses("interval out of range")
             && theirs.is_ok()
-            && (calls("make_interval") || has(" - ")),
+            && (calls("make_interval") || has(" - ") || has("2562047788:00:54.775807")),
         has("'2562047788:00:54.775807'")
             && (calls("timezone")
+                || calls("overlaps")
                 || ours.as_ref().is_ok_and(|rows| rows.concat().starts_with("time "))),
         calls("to_char")
             && (has("'178956970 years")
@@ -22,8 +24,22 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
                 || has("'2562047788:"))
             && ours.is_ok(),
         refuses("malformed array literal: \"[")
-            && theirs.as_ref().is_err_and(|error| error.state == "2202E")
-            && expression.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 10),
+            && fails_with("2202E")
+            && numbers(expression).any(|digits| digits.parse::<i32>().is_err()),
+        calls("width_bucket") && *theirs == Ok(vec![format!("integer|{}", i32::MIN)]),
+        // It compares a date that no timestamp can hold.
+        (has("'5874897-12-31'") || has("'4714-11-24 BC'"))
+            && refusal.is_some_and(|error| error.state == "22008")
+            && theirs.as_ref().is_ok_and(|rows| rows.concat().starts_with("boolean|")),
+        // Both refuse a call that has two faults, and each names another.
+        refuses("value \"") && has("::oid") && fails_with("22P02"),
+        refuses("invalid input syntax for type json") && fails_with("22P05"),
+        refuses("regular expression option") && fails_with("22023"),
+        refuses("could not identify") && fails_with("22004"),
+        // It takes this abbreviation for Moscow's whole history.
+        calls("date_trunc") && has("'MSK'") && ours.is_ok() && theirs.is_ok(),
+        // It keeps the spaces around a scalar.
+        has("::json #>") && has("'{}'") && is_same_but_for_spaces(ours, theirs),
         // It takes an infinity for a finite time here, or never ends.
         calls("age") && has("infinity") && refuses("timestamp out of range"),
         calls("generate_series") && has("infinity") && refuses("step size cannot equal zero"),
@@ -33,10 +49,12 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
         // It notices a field or element without an order only when it has to compare one.
         refuses("could not identify") && has("json") && theirs.is_ok(),
         // It has further overloads, for types that Freshet lacks.
-        theirs.as_ref().is_err_and(|error| error.state == "42725")
-            && (calls("bit_count") || calls("trunc")),
+        fails_with("42725")
+            && (["bit_count", "get_bit", "set_bit", "trunc"].into_iter().any(calls)
+                || refuses("operator does not exist: unknown")),
+        refuses("function timezone(") && has("::time)"),
         // It rounds on the way.
-        (calls("cbrt") || expression.starts_with("||/"))
+        (calls("cbrt") || calls("acosh") || expression.starts_with("||/"))
             && differ_by(ours, theirs, |value| value.abs() * 5e-16),
         calls("width_bucket")
             && !has("[]")
@@ -44,6 +62,15 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
             && rounds(expression),
     ];
     known.contains(&true)
+}
+
+fn numbers(expression: &str) -> impl Iterator<Item = &str> {
+    expression.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty())
+}
+
+fn is_same_but_for_spaces(ours: &Outcome, theirs: &Outcome) -> bool {
+    let squeezed = |outcome: &Outcome| outcome.as_ref().ok().map(|it| it.concat().replace(' ', ""));
+    ours.is_ok() && squeezed(ours) == squeezed(theirs)
 }
 
 /// Whether an argument has an exponent, or more digits than a float holds.

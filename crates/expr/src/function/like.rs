@@ -8,7 +8,10 @@ use crate::declaration::{Declaration, functions};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        "~~" | "like" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
+        "like" (text: Text, pattern: Text) -> Result<Bool> {
+            like::<Characters>(call, text.as_bytes(), pattern.as_bytes())
+        }
+        "~~" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
             like::<Characters>(call, text.as_bytes(), pattern.as_bytes())
         }
         "!~~" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {

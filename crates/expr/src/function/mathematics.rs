@@ -60,6 +60,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             if thresholds.elements().any(|threshold| threshold.is_null()) {
                 bail!(NULL_VALUE_NOT_ALLOWED, "thresholds array must not contain NULLs");
             }
+            crate::syntax::check_comparable(&call.argument_types()[0], true)?;
             // PostgreSQL's own bisection, so that unsorted thresholds give its answer too.
             let thresholds: Vec<_> = thresholds.elements().collect();
             let (mut low, mut high) = (0, thresholds.len());

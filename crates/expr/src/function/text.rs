@@ -104,7 +104,7 @@ fn declare_cutting(list: &mut Vec<Declaration>) {
             &text[..offset(text, kept.max(0) as usize)]
         }
         "right" (text: Text, count: Int4) -> Text {
-            let dropped = if count < 0 { count.wrapping_neg() } else { length(text) - count };
+            let dropped = if count < 0 { count.saturating_neg() } else { length(text) - count };
             &text[offset(text, dropped.max(0) as usize)..]
         }
         "btrim" (text: Text) -> Text { text.trim_matches(' ') }

@@ -248,8 +248,11 @@ fn real_power(base: &Decimal, exponent: &Decimal) -> Result<Decimal> {
         }
         8.. if *base != Decimal::ONE => f64::MAX,
         _ => {
-            let (precision, logarithm) = logarithm(0);
-            quotient(logarithm, precision.one(), 12)?.to_f64()
+            // It rounds where PostgreSQL does, which decides the scale of exact powers of ten.
+            let scale = (8 - ln_weight(base)?).max(0);
+            let precision = Precision::new(scale);
+            let rough = quotient(precision.ln(base), precision.one(), scale as u32)?;
+            rough.mul(exponent)?.round(scale)?.to_f64()
         }
     };
     if estimate >= MAX_EXPONENT {

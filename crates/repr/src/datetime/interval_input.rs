@@ -146,7 +146,12 @@ fn read_fields(text: &str, modifier: &IntervalModifier) -> Outcome<Sum> {
 fn read_iso(text: &str) -> Outcome<Sum> {
     let body = text.strip_prefix('P').filter(|body| !body.is_empty()).ok_or(Fault::Syntax)?;
     let mut sum = Sum::default();
+    let last = body.matches('T').count();
     for (index, part) in body.split('T').enumerate() {
+        // In the time, a number without a unit ends the text.
+        if (1..last).contains(&index) && part.ends_with(|c: char| c.is_ascii_digit()) {
+            return Err(Fault::Syntax);
+        }
         read_iso_part(part, index == 0, &mut sum)?;
     }
     Ok(sum)
