@@ -129,7 +129,26 @@ impl Pair {
         match (&actual, &expected) {
             (Ok(rows), Ok(wanted)) if rows == wanted => Ok(true),
             (Err(error), Err(wanted)) if is_violation(error) && is_violation(wanted) => Ok(false),
+            (Ok(_), Err(wanted)) if self.is_checked_too_early(sql, wanted) => Ok(false),
             _ => bail!("{}\ngave {actual:?}\nnot {expected:?}", self.script.join("\n")),
         }
+    }
+
+    /// PostgreSQL checks the unchanged reference of a row that the transaction has written before,
+    /// and in a table that references itself it may do so ahead of the action that mends it. The
+    /// caller rolls both servers back.
+    fn is_checked_too_early(&self, sql: &str, error: &SqlError) -> bool {
+        let Some(table) = sql.strip_prefix("UPDATE ").and_then(|rest| rest.split(' ').next())
+        else {
+            return false;
+        };
+        let mends_itself = |line: &String| {
+            line.starts_with(&format!("CREATE TABLE {table} "))
+                && line.contains(&format!("REFERENCES {table} "))
+                && (line.contains("ON UPDATE CASCADE") || line.contains("ON UPDATE SET"))
+        };
+        self.script.iter().nth_back(1).is_some_and(|line| line == "SAVEPOINT attempt;")
+            && error.message.starts_with(&format!("insert or update on table \"{table}\""))
+            && self.script.iter().any(mends_itself)
     }
 }

@@ -228,14 +228,22 @@ impl Migrations {
     }
 }
 
-/// Of several faults, either may be reported: two in the rows, or a taken name and any other.
+/// Of several faults, either may be reported: two in the rows, a taken name and any other, or two
+/// actions that a generated column allows neither of.
 fn agree(error: &SqlError, wanted: &SqlError) -> bool {
     let states = [&*error.state, &*wanted.state];
     let all_in = |classes: [&str; 2]| {
         states.iter().all(|it| classes.iter().any(|class| it.starts_with(class)))
     };
     let is_taken = states.iter().any(|state| ["42710", "42P07"].contains(state));
-    error.state == wanted.state || all_in(["22", "23"]) || (is_taken && all_in(["42", "55"]))
+    let is_generated = [error, wanted].iter().all(|it| it.message.contains("generated column"));
+    // PostgreSQL looks at the arbiters only when a row has passed its other checks.
+    let is_arbiter = error.message.starts_with("ON CONFLICT") && all_in(["55", "23"]);
+    error.state == wanted.state
+        || is_generated
+        || is_arbiter
+        || all_in(["22", "23"])
+        || (is_taken && all_in(["42", "55"]))
 }
 
 fn kind(view: &str) -> &'static str {

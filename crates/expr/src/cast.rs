@@ -46,6 +46,19 @@ pub fn cast(
     ))
 }
 
+impl Scalar {
+    /// The value before it is fitted to a modifier by a cast that nobody wrote.
+    pub fn without_implicit_modifier(&self) -> &Scalar {
+        if let Scalar::Call(function, arguments) = self
+            && let ("typmod", [inner, _, explicit]) = (function.name(), &arguments[..])
+            && explicit.as_literal() == Some(Datum::Bool(false))
+        {
+            return inner;
+        }
+        self
+    }
+}
+
 /// The least context that allows the cast, if there is such a cast.
 pub fn cast_context(from: &Type, to: &Type) -> Option<CastContext> {
     if *from == Type::Unknown || same_type(from, to) {

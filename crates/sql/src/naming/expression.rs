@@ -49,13 +49,7 @@ impl Naming<'_> {
         columns: &[Column],
         pretty: bool,
     ) -> Result<String> {
-        let mut value = value;
-        if let Scalar::Call(function, arguments) = value
-            && let ("typmod", [inner, _, explicit]) = (function.name(), &arguments[..])
-            && explicit.as_literal() == Some(Datum::Bool(false))
-        {
-            value = inner;
-        }
+        let mut value = value.without_implicit_modifier();
         if let Scalar::Call(function, arguments) = value
             && let ("::", [from], to) =
                 (function.name(), function.argument_types(), function.returns())

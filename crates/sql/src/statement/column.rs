@@ -1,8 +1,8 @@
 //! A column's definition: its type, and where its value comes from when a write gives none.
 
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Operation, OwningColumn, Table};
-use freshet_expr::{Scalar, Volatility};
-use freshet_repr::{Column, Datum, ObjectId, Registry, Result, Type, bail, error};
+use freshet_expr::{CastContext, Scalar, Volatility, cast};
+use freshet_repr::{Column, Datum, Error, ObjectId, Registry, Result, Type, bail, error};
 use sqlparser::ast::{Expr, Spanned};
 use sqlparser::tokenizer::Span;
 
@@ -110,8 +110,17 @@ impl StatementBinder<'_> {
         value: &Expr,
         span: Span,
     ) -> Result<ColumnDefault> {
-        let (value, _) =
-            self.binder.standalone(value, Clause::Default, None, Assigned::Column(column))?;
+        // The modifier is a step of its own, which a change of type takes away again. Only an
+        // interval needs it to read a literal.
+        let ty = &column.ty;
+        let typmod = if *ty.element().unwrap_or(ty) == Type::Interval { column.typmod } else { -1 };
+        let plain = Column { typmod, ..column.clone() };
+        let (mut value, _) =
+            self.binder.standalone(value, Clause::Default, None, Assigned::Column(&plain))?;
+        if typmod != column.typmod && value.as_literal() != Some(Datum::Null) {
+            value = cast(value, ty, ty, column.typmod, CastContext::Assignment)
+                .ok_or_else(|| Error::internal("a type has no cast to itself"))?;
+        }
         let (id, sql) = (ObjectId(self.new_id()), self.statement.excerpt(span).to_owned());
         Ok(ColumnDefault { id, sql, value, kind: DefaultKind::Plain })
     }

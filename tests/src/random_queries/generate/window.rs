@@ -150,8 +150,11 @@ impl Generator {
             ];
             let start = this.rng.random_range(0..bounds.len() - 1);
             let end = this.rng.random_range(start.max(1)..bounds.len());
+            // Without the current row the two mean the same, and PostgreSQL 15 gets `TIES` wrong.
+            let lacks_current_row = units.contains(&"ROWS") && (start > 4 || end < 3);
+            let ties = if lacks_current_row { "GROUP" } else { "TIES" };
             let exclusion = this.maybe(0.3, |this| {
-                Tree::text(format!(" EXCLUDE {}", this.pick(&["CURRENT ROW", "GROUP", "TIES"])))
+                Tree::text(format!(" EXCLUDE {}", this.pick(&["CURRENT ROW", "GROUP", ties])))
             });
             let [start, end] = [start, end].map(|bound| bounds[bound].replace('@', scale));
             let units = this.pick(units);

@@ -159,7 +159,7 @@ impl Draft<'_, '_> {
                 changed_sequence(sequence, ty.clone(), &options, || self.outer.new_id())?;
             self.change(id, |object| object.item = Item::Sequence(sequence))?;
         }
-        let (value, from) = without_assignment_cast(default.value.clone(), old);
+        let (value, from) = without_assignment_cast(&default.value, old);
         default.value =
             cast(value, &from, ty, new.typmod, CastContext::Assignment).ok_or_else(|| {
                 error!(
@@ -173,18 +173,14 @@ impl Draft<'_, '_> {
 
 /// The value before it was narrowed to fit `column`, and its type then. So `nextval` is no longer
 /// held to the range of an `integer` column that becomes `bigint`.
-fn without_assignment_cast(value: Scalar, column: &Column) -> (Scalar, Type) {
-    if let Scalar::Call(function, arguments) = &value
+fn without_assignment_cast(value: &Scalar, column: &Column) -> (Scalar, Type) {
+    let value = value.without_implicit_modifier();
+    if let Scalar::Call(function, arguments) = value
         && let Some((inner, from)) = arguments.first().zip(function.argument_types().first())
-        && [-1, column.typmod].into_iter().any(|typmod| {
-            let again = cast(inner.clone(), from, &column.ty, typmod, CastContext::Assignment);
-            again.as_ref() == Some(&value)
-        })
+        && cast(inner.clone(), from, &column.ty, -1, CastContext::Assignment).as_ref()
+            == Some(value)
     {
-        return match *from == column.ty {
-            true => without_assignment_cast(inner.clone(), column),
-            false => (inner.clone(), from.clone()),
-        };
+        return (inner.clone(), from.clone());
     }
-    (value, column.ty.clone())
+    (value.clone(), column.ty.clone())
 }
