@@ -75,6 +75,8 @@ pub(super) struct Slots {
     entries: Vec<Entry>,
     /// Equal calls and subqueries get one slot, so that expressions over them compare equal.
     known: HashMap<Rc<Slot>, SlotId>,
+    /// The values of `known`.
+    known_ids: BTreeSet<SlotId>,
     any_risky: bool,
     any_set: bool,
 }
@@ -131,11 +133,27 @@ impl Slots {
         let (slot, id) = (Rc::new(slot), self.entries.len());
         if volatility != Volatility::Volatile {
             self.known.insert(slot.clone(), id);
+            self.known_ids.insert(id);
         }
         self.any_risky |= risky;
         self.any_set |= slot.is_set();
         self.entries.push(Entry { slot, reads: reads.into_iter().collect(), risky });
         Scalar::Column(id)
+    }
+
+    pub fn next_id(&self) -> SlotId {
+        self.entries.len()
+    }
+
+    /// Forgets the slots from `first` on that `subquery` keeps to itself. Slots are placed in the
+    /// order of their ids, so an equal subquery that found some of them would come out different.
+    pub fn forget_inner(&mut self, first: SlotId, subquery: &Relation) {
+        let outer: Vec<_> = unplaced_in(subquery).into_iter().map(Scalar::Column).collect();
+        let outer = self.reachable(&outer, |id, _| id >= first);
+        let is_inner = |id: &SlotId| outer.binary_search_by_key(id, |(id, _)| *id).is_err();
+        for id in self.known_ids.extract_if(first.., is_inner) {
+            self.known.remove(&self.entries[id].slot);
+        }
     }
 
     /// The slots that `scalars` need, directly or through the slots that `descend` accepts.

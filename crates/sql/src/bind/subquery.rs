@@ -32,8 +32,9 @@ impl Binder<'_> {
         if let Some(clause) = self.level().clause.standalone_name() {
             fail!(position_of(query), FEATURE_NOT_SUPPORTED, "cannot use subquery in {clause}");
         }
-        let references = self.ctes.mark();
+        let (references, first_slot) = (self.ctes.mark(), self.slots.next_id());
         let output = self.resolved(query)?;
+        self.slots.forget_inner(first_slot, &output.relation);
         self.ctes.forbid_since(references, "a subquery")?;
         Ok(output)
     }
