@@ -12,7 +12,7 @@ VALUES = {
     "float4": 1.5,
     "float8": 0.1,
     "numeric(12, 3)": Decimal("-12345.670"),
-    "text": "it's \\ \"é\"\t\n☃",
+    "text": 'it\'s \\ "é"\t\n☃',
     "varchar(10)": "short",
     "char(3)": "abc",
     "bytea": b"\x00\xff\\",
