@@ -1,7 +1,7 @@
 //! What Freshet takes of the machine: memory, processor time at rest, time to restart, and cores.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -51,8 +51,15 @@ pub fn memory(bench: &Bench) -> Result<()> {
     bench.settle(&server);
     std::thread::sleep(bench.seconds(3.0));
     let (steady, peak) = server.memory().zip(server.peak_memory()).context(LINUX)?;
-    let (rows, bytes) = session.arranged()?;
-    ensure!(rows > 0, "the view has no arranged rows");
+    // The server measures a dataflow ten times a second, and a small one is built sooner.
+    let deadline = Instant::now() + bench.time_limit();
+    let (rows, bytes) = loop {
+        match session.arranged()? {
+            (0, _) => ensure!(Instant::now() < deadline, "the view has no arranged rows"),
+            figures => break figures,
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    };
 
     let size = |bytes| Ok(Figure::Bytes(bytes));
     let label = format!("bytes per arranged row, of {}", grouped(rows as usize));
