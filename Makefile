@@ -4,7 +4,7 @@ CARGO ?= cargo
 HARNESS = $(CARGO) run --release --locked --quiet -p freshet-tests --
 RUFF = RUFF_NO_CACHE=true tests/clients/.venv/bin/ruff
 
-.PHONY: build run test lint corpus bench soak setup setup-build
+.PHONY: build run test lint corpus bench dbsp soak setup setup-build
 .NOTPARALLEL:
 
 build: setup-build
@@ -20,6 +20,7 @@ test: setup
 
 lint: setup
 	$(CARGO) fmt --all --check
+	rustfmt --check --edition 2024 tests/peers/dbsp/src/main.rs
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(RUFF) format --check --config tests/clients/ruff.toml
 	$(RUFF) check --config tests/clients/ruff.toml
@@ -31,6 +32,10 @@ corpus: setup build
 bench: setup build
 	$(CARGO) build --release --locked -p freshet-peers
 	$(HARNESS) bench $(ARGS)
+
+dbsp:
+	$(CARGO) build --release --locked --manifest-path tests/peers/dbsp/Cargo.toml \
+		--target-dir $${CARGO_TARGET_DIR:-target}
 
 soak: setup build
 	$(HARNESS) debian

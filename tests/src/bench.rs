@@ -4,8 +4,8 @@
 
 mod closure;
 mod copy;
-mod differential;
 mod duckdb;
+mod handwritten;
 mod items;
 mod nexmark;
 mod pgbench;

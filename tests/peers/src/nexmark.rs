@@ -1,29 +1,10 @@
-//! Nexmark's queries 3, 4 and 7. A fact is a table's name, then a row of it.
+//! Nexmark's queries 3, 4 and 7.
 
-use anyhow::{Context, Result};
 use differential_dataflow::operators::CountTotal;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
 
 use crate::Collection;
+use crate::events::{Bid, Sale, Sided, WINDOW_MILLIS};
 
-const WINDOW_MILLIS: i64 = 10_000;
-
-/// The table's name and the first values.
-fn fields<const N: usize>(fact: &str) -> Result<[&str; N]> {
-    let (mut values, mut fields) = (fact.split('|'), [""; N]);
-    for field in &mut fields {
-        *field = values.next().context("a short row")?;
-    }
-    Ok(fields)
-}
-
-fn millis(text: &str) -> Result<i64> {
-    Ok(Offset::UTC.to_timestamp(text.parse::<DateTime>()?)?.as_millisecond())
-}
-
-/// A fact of one of a join's two inputs, behind its key.
-type Sided<A, B> = (u64, Result<A, B>);
 type Keyed<'scope, V> = Collection<'scope, (u64, V)>;
 
 fn sides<'scope, A: Clone + 'static, B: Clone + 'static>(
@@ -33,42 +14,9 @@ fn sides<'scope, A: Clone + 'static, B: Clone + 'static>(
     (left, facts.flat_map(|(key, side)| Some((key, side.err()?))))
 }
 
-pub fn parse_for_q3(fact: &str) -> Result<Option<Sided<String, u64>>> {
-    Ok(match fields(fact)? {
-        ["person"] => match fields(fact)? {
-            [_, id, name, _, _, city, state @ ("or" | "id" | "ca")] => {
-                Some((id.parse()?, Ok(format!("{name}|{city}|{state}"))))
-            }
-            _ => None,
-        },
-        ["auction"] => match fields(fact)? {
-            [_, id, _, _, _, _, _, _, seller, "10"] => Some((seller.parse()?, Err(id.parse()?))),
-            _ => None,
-        },
-        _ => None,
-    })
-}
-
 pub fn q3(facts: Collection<'_, Sided<String, u64>>) -> Collection<'_, String> {
     let (sellers, auctions) = sides(facts);
     sellers.join_map(auctions, |_, seller, auction| format!("{seller}|{auction}"))
-}
-
-/// An auction's category, start and end, or a bid's price and time.
-type Sale = Sided<(u32, i64, i64), (i64, i64)>;
-
-pub fn parse_for_q4(fact: &str) -> Result<Option<Sale>> {
-    Ok(match fields(fact)? {
-        ["auction"] => {
-            let [_, id, _, _, _, _, start, end, _, category] = fields(fact)?;
-            Some((id.parse()?, Ok((category.parse()?, millis(start)?, millis(end)?))))
-        }
-        ["bid"] => {
-            let [_, auction, _, price, _, _, time] = fields(fact)?;
-            Some((auction.parse()?, Err((price.parse()?, millis(time)?))))
-        }
-        _ => None,
-    })
 }
 
 pub fn q4(facts: Collection<'_, Sale>) -> Collection<'_, String> {
@@ -79,18 +27,6 @@ pub fn q4(facts: Collection<'_, Sale>) -> Collection<'_, String> {
     let winning = valid.reduce(|_, prices, best| best.push((*prices[prices.len() - 1].0, 1isize)));
     let sums = winning.explode(|((_, category), price)| Some((category, (price as isize, 1isize))));
     sums.count_total().map(|(category, (sum, count))| format!("{category}|{}", sum / count))
-}
-
-/// The price, then the time and the row to show.
-type Bid = (i64, (i64, String));
-
-pub fn parse_for_q7(fact: &str) -> Result<Option<Bid>> {
-    if fields(fact)? != ["bid"] {
-        return Ok(None);
-    }
-    let [_, auction, bidder, price, _, _, time, extra] = fields(fact)?;
-    let shown = [auction, price, bidder, time, extra].join("|");
-    Ok(Some((price.parse()?, (millis(time)?, shown))))
 }
 
 pub fn q7(bids: Collection<'_, Bid>) -> Collection<'_, String> {

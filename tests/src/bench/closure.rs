@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use super::differential::Differential;
+use super::handwritten::Handwritten;
 use super::duckdb::DuckDb;
 use super::report::{Figure, Outcome, Reach};
 use super::{Bench, Session, check_rows, percentile, timed};
@@ -57,7 +57,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         })
     });
     let postgres = postgres.transpose()?;
-    let direct = Differential::start(bench, "closure")?
+    let direct = Handwritten::start(bench, "differential", "closure")?
         .map(|peer| bench.attempt(|| on_differential(peer, &graph, &deletes)));
     let direct = direct.transpose()?;
     let ours = bench.attempt(|| on_freshet(bench, &graph, &deletes, &after))?;
@@ -130,7 +130,7 @@ fn on_freshet(
 }
 
 fn on_differential(
-    mut peer: Differential,
+    mut peer: Handwritten,
     graph: &Graph,
     deletes: &[Delete],
 ) -> Result<Maintained> {

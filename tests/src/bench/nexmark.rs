@@ -7,7 +7,7 @@ use ::nexmark::config::NexmarkConfig;
 use ::nexmark::event::{Auction, Bid, Event, Person};
 use anyhow::Result;
 
-use super::differential::Differential;
+use super::handwritten::Handwritten;
 use super::report::{Figure, Reach};
 use super::{Bench, Session, check_rows, timed};
 
@@ -53,18 +53,19 @@ pub fn run(bench: &Bench) -> Result<()> {
         let check = |what: &str, rows: &[String]| {
             expected.iter().try_for_each(|it| check_rows(&format!("{what} {name}"), rows, it))
         };
-        let peer = WRITTEN_BY_HAND.contains(&&*name).then(|| Differential::start(bench, &name));
-        let theirs = peer.transpose()?.flatten().map(|mut peer| {
+        let mut peers = Vec::new();
+        for engine in ["differential", "dbsp"].iter().filter(|_| WRITTEN_BY_HAND.contains(&&*name)) {
+            let Some(mut peer) = Handwritten::start(bench, engine, &name)? else { continue };
             let facts: Vec<_> = commits.iter().map(facts).collect();
-            bench.attempt(|| {
+            let theirs = bench.attempt(|| {
                 let feed =
                     || facts.iter().try_for_each(|it| peer.send(it).and_then(|()| peer.commit()));
                 let ((), time) = timed(feed)?;
-                check("differential's", &peer.rows_starting_with("")?)?;
+                check(&format!("{engine}'s"), &peer.rows_starting_with("")?)?;
                 Ok(Figure::rate(events, time))
-            })
-        });
-        let peers = [("differential", theirs.transpose()?, Some(Reach::Within(2.0)))];
+            })?;
+            peers.push((*engine, Some(theirs), Some(Reach::Within(2.0))));
+        }
 
         let server = bench.freshet();
         let session = &mut bench.connect(server.endpoint())?;

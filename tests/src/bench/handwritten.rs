@@ -1,4 +1,4 @@
-//! The program of `tests/peers`: a dataflow written by hand on differential, with no durability.
+//! The programs of `tests/peers`: dataflows written by hand, with no durability.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,19 +9,24 @@ use super::Bench;
 use super::program::Program;
 use crate::{process, settings};
 
-pub struct Differential {
+pub struct Handwritten {
     program: Program,
     time_limit: Duration,
 }
 
-impl Differential {
-    pub fn start(bench: &Bench, dataflow: &str) -> Result<Option<Self>> {
+impl Handwritten {
+    /// `engine` is `differential` or `dbsp`. `None` if it is left out.
+    pub fn start(bench: &Bench, engine: &str, dataflow: &str) -> Result<Option<Self>> {
+        let path = settings::sibling_binary(&format!("{engine}-peer"));
         if bench.options.alone {
             return Ok(None);
+        } else if engine == "dbsp" && !path.exists() {
+            bench.report.left_out("dbsp", "`make dbsp` has not built it");
+            return Ok(None);
         }
-        let mut command = Command::new(settings::sibling_binary("differential-peer"));
-        let program = Program::start(command.args([dataflow, &bench.options.workers.to_string()]))?;
-        Ok(Some(Differential { program, time_limit: bench.time_limit() }))
+        let arguments = [dataflow, &bench.options.workers.to_string()];
+        let program = Program::start(Command::new(path).args(arguments))?;
+        Ok(Some(Handwritten { program, time_limit: bench.time_limit() }))
     }
 
     /// Each line starts with `+` or `-`.
