@@ -12,3 +12,11 @@ fn agree_with_postgresql() {
 fn recursive_ones_agree_with_rounds_run_one_by_one() {
     random_queries::run(&Options::parse_from(["queries", "--family=recursive"])).unwrap();
 }
+
+#[test]
+fn both_kinds_agree_on_worker_processes() {
+    for family in ["--family=standard", "--family=recursive"] {
+        let arguments = ["queries", family, "--processes", "--queries=100", "--seed=1000"];
+        random_queries::run(&Options::parse_from(arguments)).unwrap();
+    }
+}

@@ -13,6 +13,11 @@ fn pass_with_each_query_as_a_materialized_view() {
 }
 
 #[test]
+fn on_recursion_and_windows_pass_on_worker_processes() {
+    slt::run(Mode::Processes, &["/recursion/", "/window/"].map(str::to_owned)).unwrap();
+}
+
+#[test]
 fn expect_what_postgresql_answers() {
     slt::run(Mode::Postgres, &[]).unwrap();
 }

@@ -42,6 +42,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "idle", parts: Vec::new, run: resources::idle },
     Workload { name: "restart", parts: Vec::new, run: resources::restart },
     Workload { name: "workers", parts: Vec::new, run: resources::workers },
+    Workload { name: "processes", parts: Vec::new, run: resources::processes },
     Workload { name: "tpch", parts: tpch::parts, run: tpch::run },
     Workload { name: "nexmark", parts: nexmark::parts, run: nexmark::run },
 ];

@@ -8,6 +8,7 @@ pub mod constraints;
 pub mod corpus;
 pub mod crash;
 pub mod debian;
+mod follower;
 pub mod functions;
 pub mod histories;
 pub mod migrations;
@@ -20,11 +21,14 @@ pub mod slt;
 pub mod steady;
 pub mod tpch;
 mod wire;
+mod worker;
 
 pub use client::{Answer, Endpoint, Sql, SqlError, TextRow, answer};
+pub use follower::Follower;
 pub use peer::Postgres;
 pub use server::Server;
 pub use wire::Wire;
+pub use worker::Worker;
 
 /// Asks until there is an answer. The end of the server's lifetime ends a wait in vain.
 pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
@@ -34,4 +38,18 @@ pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
         }
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
+}
+
+/// Calls `repeat` again and again on a thread of its own, for as long as `main` runs.
+pub fn meanwhile<T>(mut repeat: impl FnMut() + Send, main: impl FnOnce() -> T) -> T {
+    let (running, ended) = std::sync::mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty) {
+                repeat();
+            }
+        });
+        let _running = running;
+        main()
+    })
 }

@@ -154,11 +154,15 @@ impl Drop for Process {
 
 /// The most memory that a process has had resident, in bytes. Linux only.
 pub(crate) fn peak_memory(id: u32) -> Option<u64> {
-    status_figure(id, "VmHWM:")
+    status_figure(id, "VmHWM:").map(|kibibytes| kibibytes << 10)
 }
 
 pub(crate) fn memory(id: u32) -> Option<u64> {
-    status_figure(id, "VmRSS:")
+    status_figure(id, "VmRSS:").map(|kibibytes| kibibytes << 10)
+}
+
+pub(crate) fn threads(id: u32) -> Option<u64> {
+    status_figure(id, "Threads:")
 }
 
 /// The processor time of all its threads so far, in steps of 10 ms. Linux only.
@@ -172,7 +176,7 @@ pub(crate) fn cpu_time(id: u32) -> Option<Duration> {
 fn status_figure(id: u32, label: &str) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(label))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+    line.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(target_os = "linux")]

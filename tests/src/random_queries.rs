@@ -40,6 +40,9 @@ pub struct Options {
     /// How many servers to test side by side.
     #[arg(long, default_value_t = 1)]
     pub jobs: usize,
+    /// Maintains the views on two worker processes.
+    #[arg(long)]
+    pub processes: bool,
     /// Stops after this many different failures.
     #[arg(long, default_value_t = 1)]
     pub failures: usize,
@@ -61,7 +64,9 @@ pub fn run(options: &Options) -> Result<()> {
     std::thread::scope(|scope| {
         for job in 0..options.jobs {
             let (postgres, next_seed, progress) = (&postgres, &next_seed, &progress);
-            scope.spawn(move || work(Checker::new(postgres, job), options, next_seed, progress));
+            scope.spawn(move || {
+                work(Checker::new(postgres, job, options.processes), options, next_seed, progress)
+            });
         }
     });
     let Progress { coverage, failures } = progress.into_inner()?;

@@ -6,12 +6,12 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use postgres::Client;
+use postgres::{Client, NoTls};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::process::{Process, cpu_time, memory, peak_memory};
-use crate::{Endpoint, settings};
+use crate::process::{Process, cpu_time, memory, peak_memory, threads};
+use crate::{Endpoint, Sql, Worker, eventually, settings};
 
 /// A running server. Dropping it kills the process, and fails the test if the server panicked.
 pub struct Server {
@@ -20,6 +20,8 @@ pub struct Server {
     http: SocketAddr,
     launch: Launch,
     folder: TempDir,
+    /// The processes of the cluster `default`, if it has any.
+    pub workers: Vec<Worker>,
 }
 
 impl Server {
@@ -49,7 +51,34 @@ impl Server {
         let (process, endpoint, http) = launch
             .listen(&folder.path().join("data"))
             .expect("the server starts (build it with `cargo build -p freshet`)");
-        Server { process, endpoint, http, launch, folder }
+        Server { process, endpoint, http, launch, folder, workers: Vec::new() }
+    }
+
+    /// Moves the cluster `default` to new worker processes, with any further `options`, and waits
+    /// until they have joined.
+    pub fn on_processes(mut self, count: usize, options: &str) -> Self {
+        self.workers =
+            (0..count).map(|_| Worker::start(Worker::SECRET, self.launch.lifetime)).collect();
+        let addresses =
+            Vec::from_iter(self.workers.iter().map(|it| format!("'{}'", it.address()))).join(", ");
+        // In another database, where no test of the catalog meets the secret.
+        let client = &mut self.endpoint.config().dbname("postgres").connect(NoTls).unwrap();
+        client.run(&format!(
+            "CREATE SECRET s AS '{}';
+             ALTER CLUSTER default SET (ADDRESSES = ({addresses}), SECRET = s{options})",
+            Worker::SECRET
+        ));
+        self.await_cluster("default", "running");
+        self
+    }
+
+    /// Waits until a cluster has this status, and returns its error.
+    pub fn await_cluster(&self, name: &str, status: &str) -> String {
+        let client = &mut self.connect();
+        let sql = format!(
+            "SELECT error FROM freshet_catalog.clusters WHERE (name, status) = ('{name}', '{status}')"
+        );
+        eventually(|| client.rows(&sql).pop())
     }
 
     /// Where the server listens now. A restart changes the port.
@@ -82,6 +111,10 @@ impl Server {
     /// What it has resident now.
     pub fn memory(&self) -> Option<u64> {
         memory(self.process.id())
+    }
+
+    pub fn threads(&self) -> Option<u64> {
+        threads(self.process.id())
     }
 
     /// The processor time that it has used.

@@ -30,6 +30,8 @@ pub enum Mode {
     Plain,
     /// Against Freshet, with each query also maintained as a materialized view.
     Views,
+    /// As `views`, on a cluster of two worker processes.
+    Processes,
     /// Against PostgreSQL, with plain views in place of materialized ones.
     Postgres,
     /// As `postgres`, but writes PostgreSQL's results into the scripts.
@@ -42,7 +44,8 @@ pub enum Mode {
 /// failure.
 pub fn run(mode: Mode, filters: &[String]) -> Result<()> {
     let scripts = files(&settings::repository().join("sqllogictest"), &[".slt"], filters)?;
-    let postgres = (!matches!(mode, Mode::Plain | Mode::Views)).then(Postgres::start);
+    let postgres =
+        (!matches!(mode, Mode::Plain | Mode::Views | Mode::Processes)).then(Postgres::start);
     let (mut passed, mut failed) = (0, 0);
     for script in &scripts {
         let failures = match &postgres {
@@ -58,7 +61,10 @@ pub fn run(mode: Mode, filters: &[String]) -> Result<()> {
                 run_script(script, postgres.endpoint(), mode)
             }
             None => {
-                let server = Server::start();
+                let (server, mode) = match mode {
+                    Mode::Processes => (Server::start().on_processes(2, ""), Mode::Views),
+                    _ => (Server::start(), mode),
+                };
                 let mut failures = run_script(script, server.endpoint(), mode);
                 failures.extend(server.finish().map(|panic| format!("the server {panic}")));
                 failures

@@ -2,7 +2,7 @@
 
 use freshet_repr::{ClusterId, ObjectId};
 
-use crate::{Database, Item, Object};
+use crate::{Cluster, Database, Item, Object};
 
 /// Lower ids belong to built-in objects.
 pub const FIRST_USER_ID: u64 = 16384;
@@ -12,6 +12,8 @@ pub const PG_CATALOG: ObjectId = ObjectId(11);
 pub const PUBLIC: ObjectId = ObjectId(2200);
 pub const FRESHET_CATALOG: ObjectId = ObjectId(15000);
 pub const DEFAULT_CLUSTER: ClusterId = ClusterId(15001);
+/// Some cluster always has this name. `SWAP` can give it to another.
+pub const DEFAULT_CLUSTER_NAME: &str = "default";
 pub const INFORMATION_SCHEMA: ObjectId = ObjectId(13000);
 
 /// The database `postgres`, to which tools connect to create or list others, and its `public`.
@@ -28,12 +30,13 @@ pub const COLLATIONS: [(u32, &str); 4] =
 
 /// What a new data folder stores. Users may drop `public`, so these live in storage.
 pub fn initial_objects() -> Vec<Object> {
+    let cluster = Item::Cluster(Cluster::default());
     vec![
         Object::builtin(DATABASE, None, "freshet", Item::Database(Database::default())),
         public_schema(PUBLIC, DATABASE),
         Object::builtin(POSTGRES, None, "postgres", Item::Database(Database::default())),
         public_schema(POSTGRES_PUBLIC, POSTGRES),
-        Object::builtin(ObjectId(DEFAULT_CLUSTER.0), None, "default", Item::Cluster),
+        Object::builtin(ObjectId(DEFAULT_CLUSTER.0), None, DEFAULT_CLUSTER_NAME, cluster),
     ]
 }
 
@@ -55,5 +58,6 @@ pub fn system_schemas() -> Vec<Object> {
 
 /// Whether users may neither drop the object nor create anything in it.
 pub fn is_system(id: ObjectId) -> bool {
-    id.0 < FIRST_USER_ID && ![PUBLIC, POSTGRES, POSTGRES_PUBLIC].contains(&id)
+    let users = [PUBLIC, POSTGRES, POSTGRES_PUBLIC, ObjectId(DEFAULT_CLUSTER.0)];
+    id.0 < FIRST_USER_ID && !users.contains(&id)
 }

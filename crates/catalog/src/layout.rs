@@ -138,16 +138,22 @@ impl Item {
     }
 
     pub fn former_versions(&self) -> &[FormerVersion] {
-        self.layout().map_or(&[], |layout| &layout.former)
+        match self {
+            Item::MaterializedView(view) => &view.former,
+            _ => self.layout().map_or(&[], |layout| &layout.former),
+        }
     }
 
-    /// Of a table, the former versions and then the present one.
+    /// Of a table or materialized view, the former versions and then the present one.
     pub fn versions(&self) -> Vec<FormerVersion> {
-        let Item::Table(table) = self else { return Vec::new() };
-        let Layout { slots, mut former, .. } = table.full_layout();
-        let (collection, columns) = (table.collection, self.stored_columns());
-        former.push(FormerVersion { collection, columns, slots });
-        former
+        let Some((collection, _)) = self.durable().and(self.relation()) else { return Vec::new() };
+        let columns = self.stored_columns();
+        let slot = |place| Slot { number: self.column_number(place), place, missing: None };
+        let slots = match self {
+            Item::Table(table) => table.full_layout().slots,
+            _ => (0..columns.len()).map(slot).collect(),
+        };
+        [self.former_versions(), &[FormerVersion { collection, columns, slots }]].concat()
     }
 
     /// The collections of all versions.

@@ -1,6 +1,7 @@
 //! Immutable catalog snapshots and the operations between them.
 
 pub mod builtin;
+mod cluster;
 mod constraint;
 mod database;
 mod default;
@@ -10,10 +11,12 @@ mod layout;
 mod object;
 mod operation;
 mod reads;
+mod secret;
 mod sequence;
 mod snapshot;
 pub mod stored;
 
+pub use cluster::{Cluster, Remote};
 pub use constraint::{
     Action, Check, ForeignKey, IndexForm, KeyConstraint, PartForm, Timing, UniqueKey,
 };
@@ -22,10 +25,11 @@ pub use environment::CatalogEnvironment;
 pub use layout::{FormerVersion, Layout, Loss, Slot};
 pub use object::{
     ColumnDefault, Comments, DefaultKind, Definition, Durable, Index, Item, MaterializedView, Name,
-    NamedRelation, Namespace, Object, OnCommit, SystemRelation, TEMPORARY_SCHEMA_PREFIX, Table,
-    TableKey, TableOptions, View, temporary_schema_name,
+    NamedRelation, Namespace, Object, OnCommit, PlanHistory, SystemRelation,
+    TEMPORARY_SCHEMA_PREFIX, Table, TableKey, TableOptions, View, temporary_schema_name,
 };
 pub use operation::Operation;
 pub use reads::CatalogReads;
+pub use secret::Secret;
 pub use sequence::{Counter, OwningColumn, Sequence};
 pub use snapshot::Catalog;

@@ -9,7 +9,10 @@ use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId, Type};
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, Database, ForeignKey, IndexForm, Layout, Sequence, UniqueKey};
+use crate::{
+    Check, Cluster, Database, ForeignKey, FormerVersion, IndexForm, Layout, Secret, Sequence,
+    UniqueKey,
+};
 
 pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
 
@@ -46,7 +49,8 @@ pub struct Comments {
 pub enum Item {
     Database(Database),
     Schema,
-    Cluster,
+    Cluster(Cluster),
+    Secret(Secret),
     Table(Table),
     View(View),
     MaterializedView(MaterializedView),
@@ -147,6 +151,19 @@ pub struct MaterializedView {
     /// For mutually recursive views, all that share the plan and its dataflow, in the order of the
     /// plan's parts.
     pub group: Vec<ObjectId>,
+    pub history: PlanHistory,
+    /// The view whose place it is meant to take.
+    pub replaces: Option<ObjectId>,
+    /// The versions with fewer columns that pinned plans read.
+    pub former: Vec<FormerVersion>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PlanHistory {
+    /// How often another plan has been pinned.
+    pub revision: u64,
+    /// Why the server has pinned this one unasked.
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -157,6 +174,7 @@ pub struct Index {
     /// Yields the rows of `on`.
     pub plan: Arc<PinnedPlan>,
     pub form: IndexForm,
+    pub history: PlanHistory,
 }
 
 /// A relation whose rows the session computes when it is read.
@@ -201,6 +219,7 @@ pub enum Namespace {
     Relation(ObjectId),
     /// Within a schema.
     Type(ObjectId),
+    Secret(ObjectId),
     /// The checks and foreign keys of a table.
     Constraint(ObjectId),
 }
@@ -216,10 +235,11 @@ impl Object {
 
     pub fn full_name(&self) -> Name {
         let namespace = match (&self.item, self.parent) {
-            (Item::Cluster, _) => Namespace::Cluster,
+            (Item::Cluster(_), _) => Namespace::Cluster,
             (_, None) => Namespace::Database,
             (Item::Schema, Some(parent)) => Namespace::Schema(parent),
             (Item::Enum(_), Some(parent)) => Namespace::Type(parent),
+            (Item::Secret(_), Some(parent)) => Namespace::Secret(parent),
             (Item::Check(_) | Item::ForeignKey(_), Some(parent)) => Namespace::Constraint(parent),
             (_, Some(parent)) => Namespace::Relation(parent),
         };
@@ -255,7 +275,8 @@ impl Item {
         match self {
             Item::Database(_) => "database",
             Item::Schema => "schema",
-            Item::Cluster => "cluster",
+            Item::Cluster(_) => "cluster",
+            Item::Secret(_) => "secret",
             Item::Table(_) => "table",
             Item::View(_) | Item::System(_) => "view",
             Item::MaterializedView(_) => "materialized view",
@@ -300,12 +321,35 @@ impl Item {
         }
     }
 
-    pub fn plan(&self) -> Option<&PinnedPlan> {
+    pub fn plan(&self) -> Option<&Arc<PinnedPlan>> {
         match self {
             Item::MaterializedView(MaterializedView { plan, .. })
             | Item::Index(Index { plan, .. }) => Some(plan),
             _ => None,
         }
+    }
+
+    pub fn plan_history(&self) -> Option<&PlanHistory> {
+        match self {
+            Item::MaterializedView(MaterializedView { history, .. })
+            | Item::Index(Index { history, .. }) => Some(history),
+            _ => None,
+        }
+    }
+
+    /// Gives a materialized view or index its next plan.
+    pub fn pin(&mut self, next: Arc<PinnedPlan>, warning: Option<String>) {
+        if let Item::MaterializedView(MaterializedView { plan, history, .. })
+        | Item::Index(Index { plan, history, .. }) = self
+        {
+            (*plan, *history) = (next, PlanHistory { revision: history.revision + 1, warning });
+        }
+    }
+
+    /// Whether it is a later state of `earlier` that has had another plan pinned since.
+    pub fn is_repinned(&self, earlier: &Item) -> bool {
+        let revision = |item: &Item| item.plan_history().map(|history| history.revision);
+        revision(self) != revision(earlier)
     }
 
     /// The mutually recursive views among which this is one.
@@ -340,6 +384,13 @@ impl Item {
             Item::Index(index) => Some(index.cluster),
             _ => None,
         }
+    }
+}
+
+impl MaterializedView {
+    pub fn new(view: View, durable: Durable, cluster: ClusterId, plan: Arc<PinnedPlan>) -> Self {
+        let (group, history, replaces, former) = Default::default();
+        MaterializedView { view, durable, cluster, plan, group, history, replaces, former }
     }
 }
 

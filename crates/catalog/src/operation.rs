@@ -68,7 +68,8 @@ impl Catalog {
             match &object.item {
                 Item::Schema => bail!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
                 item @ (Item::Database(_)
-                | Item::Cluster
+                | Item::Cluster(_)
+                | Item::Secret(_)
                 | Item::Enum(_)
                 | Item::Check(_)
                 | Item::ForeignKey(_)) => {

@@ -1,7 +1,8 @@
 //! The stored form of a catalog entry: a version byte, then the object as JSON.
 
+use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::{EnumType, Error, Result, bail, error};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::Object;
 
@@ -15,6 +16,23 @@ pub fn encode(object: &Object) -> Result<Vec<u8>> {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<Object> {
+    parse(bytes)
+}
+
+/// For the entry of a materialized view or index that [`decode`] refuses with `cause`: the object,
+/// with a plan that only fails.
+pub fn decode_without_plan(bytes: &[u8], cause: &Error) -> Option<Object> {
+    let mut entry: serde_json::Value = parse(bytes).ok()?;
+    let item = entry.get_mut("item")?.as_object_mut()?.values_mut().next()?;
+    let parts = vec![0; item.get("group").and_then(|it| it.as_array()).map_or(0, Vec::len)];
+    let plan = item.get_mut("plan")?;
+    let time_zone = plan.get("time_zone").and_then(|it| it.as_str()).unwrap_or("UTC").to_owned();
+    let (root, relies_on) = (Plan::Fail(cause.clone()), Vec::new());
+    *plan = serde_json::to_value(PinnedPlan { root, time_zone, relies_on, parts }).ok()?;
+    decode(&[&[VERSION][..], &serde_json::to_vec(&entry).ok()?].concat()).ok()
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let json = match bytes {
         [VERSION, json @ ..] => json,
         [version, ..] if *version > VERSION => bail!(
@@ -26,7 +44,7 @@ pub fn decode(bytes: &[u8]) -> Result<Object> {
     let mut deserializer = serde_json::Deserializer::from_slice(json);
     // The binder bounds the depth of a plan, above the default limit.
     deserializer.disable_recursion_limit();
-    Object::deserialize(&mut deserializer)
+    T::deserialize(&mut deserializer)
         .map_err(|cause| error!(DATA_CORRUPTED, "a catalog entry cannot be read: {cause}"))
 }
 

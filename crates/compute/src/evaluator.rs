@@ -38,7 +38,7 @@ impl Evaluator {
         self.unpacking(scalars.into_iter().flat_map(Scalar::support))
     }
 
-    fn unpacking(&self, columns: impl IntoIterator<Item = usize>) -> Evaluator {
+    pub fn unpacking(&self, columns: impl IntoIterator<Item = usize>) -> Evaluator {
         let mut wanted = Vec::new();
         for column in columns {
             wanted.resize(wanted.len().max(column + 1), false);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_expr::Scalar;
+use freshet_plan::Measures;
 use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::{CollectionId, Diff, Row, Time, Update};
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,8 @@ pub enum Command {
     Drop(DataflowId),
     /// Each worker answers with [`Response::Footprint`].
     Measure(DataflowId),
+    /// Each worker answers with [`Response::Measures`].
+    Analyze(DataflowId, PeekId),
     /// Each worker that gets it answers with a first [`Response::Page`].
     Peek(Peek),
     NextPage(PeekId),
@@ -68,6 +71,8 @@ pub enum Response {
         worker: usize,
         footprint: Footprint,
     },
+    /// Of each operator of the plan, and then of the output. Empty if the dataflow is gone.
+    Measures(PeekId, Vec<Measures>),
     /// `None` if the arrangement cannot answer: it is gone, compacted past the time, or has errors.
     Page {
         peek: PeekId,
@@ -76,6 +81,8 @@ pub enum Response {
     },
     /// A worker has died, and the cluster with it.
     Crashed,
+    /// The connection to a process has ended, for this reason, and the cluster with it.
+    Lost(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod distinct;
 mod flat_map;
 mod group;
 mod join;
+mod meter;
 mod operator;
 mod recursion;
 mod reduce;
@@ -27,12 +28,13 @@ use freshet_repr::{CollectionId, Diff, Row, Time, TimeZone};
 use timely::dataflow::operators::{Concatenate, ToStream};
 use timely::dataflow::{Scope, Stream};
 
+use self::meter::{Metering, Meters};
 pub use self::sink::Reporter;
 pub use self::source::Inputs;
 use crate::arrangement::{Arrangement, Parcel};
 use crate::evaluator::{Evaluator, Pass};
 use crate::export::Export;
-use crate::protocol::{Dataflow, DataflowId, Footprint, Output};
+use crate::protocol::{Dataflow, DataflowId, Output};
 use crate::stamp::Stamp;
 
 type Change = (Row, Stamp, Diff);
@@ -46,8 +48,7 @@ type Keyed<'scope, R = Diff> = Updates<'scope, Parcel<R>>;
 pub struct Rendered {
     pub inputs: Inputs,
     pub export: Option<Export>,
-    /// One for each place where the dataflow keeps rows.
-    pub gauges: Vec<Box<dyn Fn() -> Footprint>>,
+    pub meters: Meters,
 }
 
 /// Something that a plan can read more than once.
@@ -73,7 +74,7 @@ struct Renderer<'scope> {
     depth: usize,
     /// Raised within the innermost of those loops.
     errors: Vec<Updates<'scope, Change>>,
-    gauges: Vec<Box<dyn Fn() -> Footprint>>,
+    metering: Metering,
 }
 
 pub fn render(
@@ -92,7 +93,7 @@ pub fn render(
         bindings: BTreeMap::new(),
         depth: 0,
         errors: Vec::new(),
-        gauges: Vec::new(),
+        metering: Metering::new(&dataflow.plan, scope.worker().peek_identifier()),
     };
     for import in &dataflow.imports {
         renderer.import(import, exports(import.from));
@@ -109,7 +110,7 @@ pub fn render(
         }
         Output::Arrangement { key } => Some(renderer.export(rows, stored, key, reporter)),
     };
-    Rendered { inputs, export, gauges: renderer.gauges }
+    Rendered { inputs, export, meters: renderer.metering.finish(scope.worker().peek_identifier()) }
 }
 
 impl Shared {
@@ -123,7 +124,7 @@ impl Shared {
 }
 
 impl<'scope> Renderer<'scope> {
-    fn rows(&mut self, plan: &Plan) -> Rows<'scope> {
+    fn build(&mut self, plan: &Plan) -> Rows<'scope> {
         match plan {
             Plan::Constant(rows) => self.constant(rows.clone()),
             Plan::Fail(error) => {

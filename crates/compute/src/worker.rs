@@ -7,9 +7,11 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use crate::export::{Export, PeekCursor};
 use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response};
 use crate::render::{self, Rendered, Reporter};
+use crate::stopwatch::Stopwatch;
 
 pub struct Worker {
     timely: timely::worker::Worker,
+    stopwatch: Stopwatch,
     responses: Sender<Response>,
     /// Each with timely's number for it.
     dataflows: BTreeMap<DataflowId, (usize, Rendered)>,
@@ -21,7 +23,16 @@ pub struct Worker {
 impl Worker {
     pub fn new(timely: timely::worker::Worker, responses: Sender<Response>) -> Worker {
         let (dataflows, waiting_peeks, open_peeks) = Default::default();
-        Worker { timely, responses, dataflows, waiting_peeks, open_peeks, unacknowledged: 0 }
+        let stopwatch = Stopwatch::attach(&timely);
+        Worker {
+            timely,
+            stopwatch,
+            responses,
+            dataflows,
+            waiting_peeks,
+            open_peeks,
+            unacknowledged: 0,
+        }
     }
 
     /// Whoever sends a command must unpark the thread.
@@ -83,13 +94,18 @@ impl Worker {
                 }
             }
             Command::Measure(dataflow) => {
-                let gauges = self.rendered(dataflow).into_iter().flat_map(|it| &it.gauges);
-                let footprint = gauges.map(|gauge| gauge()).sum();
+                let footprint = self.rendered(dataflow).map(|it| it.meters.footprint());
+                let footprint = footprint.unwrap_or_default();
                 self.respond(Response::Footprint {
                     dataflow,
                     worker: self.timely.index(),
                     footprint,
                 });
+            }
+            Command::Analyze(dataflow, request) => {
+                let rendered = self.dataflows.get(&dataflow);
+                let measures = rendered.map(|(_, it)| it.meters.read(&self.stopwatch));
+                self.respond(Response::Measures(request, measures.unwrap_or_default()));
             }
             Command::Peek(peek) => self.waiting_peeks.push(peek),
             Command::NextPage(peek) => {

@@ -1,83 +1,94 @@
-//! A cluster of worker threads in this process.
+//! A cluster's workers as its controller sees them, wherever they run.
 
-use std::mem::ManuallyDrop;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread::Thread;
+use crossbeam_channel::{Receiver, bounded};
+use timely::CommunicationConfig;
 
-use crossbeam_channel::{Receiver, Sender};
-use freshet_repr::{Error, Result};
-use timely::{CommunicationConfig, WorkerConfig};
-
+use crate::Memory;
 use crate::protocol::{Command, Response};
-use crate::worker::Worker;
+use crate::remote::{Link, Processes};
+use crate::threads::{RESPONSE_QUEUE, Threads};
 
-/// Plans and expressions are walked recursively. Only the pages that are touched take memory.
-const STACK_SIZE: usize = 256 << 20;
-const RESPONSE_QUEUE: usize = 64;
+/// The default stands for workers that cannot be reached, and discards every command.
+#[derive(Default)]
+pub struct Workers(Place);
 
-/// The command queues are not bounded here: the controller limits what it has in flight.
-pub struct Workers {
-    threads: Vec<(Sender<Command>, Thread)>,
-    /// By worker: whether it has commands that it was not woken for.
-    has_news: Vec<bool>,
+#[derive(Default)]
+enum Place {
+    #[default]
+    Nowhere,
+    Here(Threads),
+    /// With the number of workers in each process.
+    Remote(Vec<Link>, usize),
 }
 
 impl Workers {
-    pub fn start(count: usize) -> Result<(Workers, Receiver<Response>)> {
-        let (responder, responses) = crossbeam_channel::bounded(RESPONSE_QUEUE);
-        let (senders, receivers): (Vec<_>, Vec<_>) =
-            (0..count).map(|_| crossbeam_channel::unbounded()).unzip();
-        let run = move |allocator| {
-            let now = Some(std::time::Instant::now());
-            let timely = timely::worker::Worker::new(WorkerConfig::default(), allocator, now);
-            let index = timely.index();
-            let mut worker = Worker::new(timely, responder.clone());
-            if catch_unwind(AssertUnwindSafe(|| worker.run(&receivers[index]))).is_err() {
-                tracing::error!(worker = index, "a worker panicked");
-                let _ = responder.send(Response::Crashed);
-            }
-            // The process is ending, or the operators are in a state that may panic again.
-            std::mem::forget(worker);
-        };
-        let on_large_stack = move |allocator| stacker::grow(STACK_SIZE, || run(allocator));
-        let guards =
-            timely::communication::initialize(CommunicationConfig::Process(count), on_large_stack);
-        // Dropping the guards would wait for the threads.
-        let guards = ManuallyDrop::new(guards.map_err(Error::internal)?);
-        let threads = guards.guards().iter().map(|guard| guard.thread().clone());
-        let threads = senders.into_iter().zip(threads).collect();
-        Ok((Workers { threads, has_news: vec![false; count] }, responses))
+    /// Threads of this process.
+    pub fn start(count: usize) -> Result<(Workers, Receiver<Response>), String> {
+        let (responder, responses) = bounded(RESPONSE_QUEUE);
+        let (builders, network) = CommunicationConfig::Process(count).try_build()?;
+        Ok((Workers(Place::Here(Threads::start(builders, network, responder)?)), responses))
     }
 
+    /// Blocks until the processes have formed a cluster, or have failed to.
+    pub fn connect(processes: &Processes) -> Result<(Workers, Receiver<Response>), String> {
+        let (responder, responses) = bounded(RESPONSE_QUEUE);
+        let (links, each) = processes.link(&responder)?;
+        Ok((Workers(Place::Remote(links, each)), responses))
+    }
+
+    pub fn are_present(&self) -> bool {
+        !matches!(self.0, Place::Nowhere)
+    }
+
+    /// Never 0.
     pub fn count(&self) -> usize {
-        self.threads.len()
+        match &self.0 {
+            Place::Nowhere => 1,
+            Place::Here(threads) => threads.count(),
+            Place::Remote(links, each) => links.len() * each,
+        }
+    }
+
+    /// Of each process that has workers.
+    pub fn memory(&self) -> Vec<Memory> {
+        match &self.0 {
+            Place::Nowhere => Vec::new(),
+            Place::Here(_) => vec![Memory::of_this_process()],
+            Place::Remote(links, _) => links.iter().map(Link::memory).collect(),
+        }
+    }
+
+    /// Says which process has missed its heartbeats, if any has.
+    pub fn silence(&self) -> Option<String> {
+        let Place::Remote(links, _) = &self.0 else { return None };
+        links.iter().find_map(Link::silence)
     }
 
     /// The worker may not notice before [`Workers::flush`].
     pub fn send(&mut self, worker: usize, command: Command) {
-        // A worker that has died has said so with `Crashed`.
-        let _ = self.threads[worker].0.send(command);
-        self.has_news[worker] = true;
+        match &mut self.0 {
+            Place::Nowhere => {}
+            Place::Here(threads) => threads.send(worker, command),
+            Place::Remote(links, each) => links[worker / *each].send(Some(worker % *each), command),
+        }
     }
 
     pub fn broadcast(&mut self, command: &Command) {
-        (0..self.count()).for_each(|worker| self.send(worker, command.clone()));
-    }
-
-    pub fn flush(&mut self) {
-        for ((_, thread), has_news) in self.threads.iter().zip(&mut self.has_news) {
-            if std::mem::take(has_news) {
-                thread.unpark();
+        match &mut self.0 {
+            Place::Nowhere => {}
+            Place::Here(threads) => threads.broadcast(command),
+            Place::Remote(links, _) => {
+                links.iter_mut().for_each(|it| it.send(None, command.clone()))
             }
         }
     }
-}
 
-impl Drop for Workers {
-    /// Does not wait: a worker may be in the middle of a long step, and it holds nothing durable.
-    fn drop(&mut self) {
-        self.broadcast(&Command::Stop);
-        self.flush();
+    pub fn flush(&mut self) {
+        match &mut self.0 {
+            Place::Nowhere => {}
+            Place::Here(threads) => threads.flush(),
+            Place::Remote(links, _) => links.iter_mut().for_each(Link::flush),
+        }
     }
 }
 

@@ -1,33 +1,37 @@
 //! A cluster: workers, and the controller thread that feeds them and stores what they compute.
 
+mod analysis;
 mod budget;
 mod controller;
 mod dataflow;
 mod feed;
 mod graph;
+mod handover;
 mod job;
+mod mail;
 mod pace;
 mod peek;
+mod scanner;
+mod site;
 mod status;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
-use crossbeam_channel::Sender;
-use freshet_compute::Workers;
-use freshet_compute::protocol::PeekId;
-use freshet_repr::{Error, ObjectId, Result, ShardId, Time};
-use parking_lot::Mutex;
+use freshet_repr::{ClusterId, Error, Result, ShardId, Time, error};
+use parking_lot::{Mutex, RwLock};
 
 use self::budget::Budget;
 use self::controller::Controller;
-pub use self::job::{Job, Product, Recipe};
+pub use self::job::{Job, Product, Recipe, resume};
+pub use self::mail::{Mailbox, Message};
 pub use self::pace::HURRY;
 pub use self::peek::IndexRows;
-use self::peek::PeekRequest;
-pub use self::status::DataflowStatus;
+pub use self::site::Site;
+pub use self::status::{ClusterStatus, DataflowStatus};
+use crate::Config;
 
 /// Plans are dropped recursively. Only the pages that are touched take memory.
 const STACK_SIZE: usize = 256 << 20;
@@ -35,105 +39,101 @@ const STACK_SIZE: usize = 256 << 20;
 /// Stands for the passing of time among the sources of a dataflow. No shard has this id.
 const CLOCK: ShardId = ShardId(0);
 
-pub enum Message {
-    Start(Job),
-    Drop(ObjectId),
-    /// Somebody reads the view with this shard.
-    Hurry(ShardId),
-    Peek(PeekRequest),
-    NextPage(PeekId, usize),
-    EndPeek(PeekId),
-    Status(Sender<Vec<DataflowStatus>>),
-    Stop,
-}
-
-/// What the controller has not seen yet. Commits merge here, so a slow controller never blocks
-/// a writer and costs no memory for each commit: it reads the updates from the shards.
-#[derive(Default)]
-struct Mail {
-    now: Time,
-    changed: BTreeSet<ShardId>,
-    messages: Vec<Message>,
-    /// Whether the controller will look soon, so that a commit need not wake it.
-    is_dozing: bool,
-}
-
-#[derive(Clone)]
-struct Mailbox {
-    mail: Arc<Mutex<Mail>>,
-    bell: Sender<()>,
-}
-
-impl Mailbox {
-    fn send(&self, message: Message) {
-        self.mail.lock().messages.push(message);
-        self.ring();
-    }
-
-    fn ring(&self) {
-        // A full channel means that the bell has been rung already.
-        let _ = self.bell.try_send(());
-    }
-}
-
+/// Dropping it stops the controller, without waiting.
 pub struct Cluster {
     mailbox: Mailbox,
-    next_peek: AtomicU64,
+    next_request: AtomicU64,
     /// Whether some dataflow has [`CLOCK`] as a source.
     follows_clock: Arc<AtomicBool>,
     controller: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Cluster {
-    pub fn start(workers: usize, dataflow_memory: Option<u64>) -> Result<Cluster> {
-        let (workers, responses) = Workers::start(workers)?;
-        let (bell, rung) = crossbeam_channel::bounded(1);
-        let mailbox = Mailbox { mail: Arc::default(), bell };
-        let mail = Arc::clone(&mailbox.mail);
+    /// It has no workers before [`Message::Configure`].
+    pub fn start(config: &Config) -> Result<Cluster> {
+        let (mailbox, bell) = Mailbox::new();
         let follows_clock = Arc::new(AtomicBool::new(false));
-        let controller =
-            Controller::new(workers, Budget::new(dataflow_memory), Arc::clone(&follows_clock));
-        let run = move || controller.run(&mail, &rung, &responses);
+        let budget = Budget::new(config.dataflow_memory);
+        let controller = Controller::new(mailbox.clone(), budget, Arc::clone(&follows_clock));
         let thread =
             std::thread::Builder::new().name("controller".to_owned()).stack_size(STACK_SIZE);
-        Ok(Cluster {
-            mailbox,
-            next_peek: AtomicU64::new(0),
-            follows_clock,
-            controller: Mutex::new(Some(thread.spawn(run).map_err(Error::internal)?)),
-        })
+        let thread = thread.spawn(move || controller.run(&bell)).map_err(Error::internal)?;
+        let (next_request, controller) = (AtomicU64::new(0), Mutex::new(Some(thread)));
+        Ok(Cluster { mailbox, next_request, follows_clock, controller })
     }
 
-    /// Tells of the commits up to `now`.
-    pub fn publish(
-        &self,
-        now: Time,
-        changed: impl IntoIterator<Item = ShardId>,
-        messages: impl IntoIterator<Item = Message>,
-    ) {
-        let mut mail = self.mailbox.mail.lock();
-        mail.now = now;
-        mail.changed.extend(changed);
-        mail.messages.extend(messages);
-        let has_news = !mail.changed.is_empty() || self.follows_clock();
-        let must_ring = !mail.messages.is_empty() || (has_news && !mail.is_dozing);
-        drop(mail);
-        if must_ring {
-            self.mailbox.ring();
-        }
-    }
-
-    pub fn follows_clock(&self) -> bool {
+    fn follows_clock(&self) -> bool {
         self.follows_clock.load(Ordering::Relaxed)
     }
 
     pub fn send(&self, message: Message) {
         self.mailbox.send(message);
     }
+}
 
-    pub fn stop(&self) {
+impl Drop for Cluster {
+    fn drop(&mut self) {
         self.send(Message::Stop);
-        if let Some(controller) = self.controller.lock().take() {
+    }
+}
+
+/// What the commits up to one time mean for the clusters.
+#[derive(Default)]
+pub struct News {
+    pub created: Vec<(ClusterId, Cluster)>,
+    pub messages: Vec<(ClusterId, Message)>,
+    pub dropped: Vec<ClusterId>,
+    /// Whether some view has another plan.
+    pub has_redefinitions: bool,
+}
+
+impl News {
+    pub fn append(&mut self, later: News) {
+        self.created.extend(later.created);
+        self.messages.extend(later.messages);
+        self.dropped.extend(later.dropped);
+        self.has_redefinitions |= later.has_redefinitions;
+    }
+}
+
+#[derive(Default)]
+pub struct Clusters(RwLock<BTreeMap<ClusterId, Arc<Cluster>>>);
+
+fn dropped() -> Error {
+    error!(UNDEFINED_OBJECT, "the cluster has been dropped")
+}
+
+impl Clusters {
+    pub fn get(&self, id: ClusterId) -> Result<Arc<Cluster>> {
+        self.0.read().get(&id).cloned().ok_or_else(dropped)
+    }
+
+    /// Tells of the commits up to `now`, which have `changed` these tables.
+    pub fn publish(&self, now: Time, changed: &[ShardId], mut news: News) {
+        for (id, cluster) in news.created {
+            self.0.write().insert(id, Arc::new(cluster));
+        }
+        for (id, cluster) in self.0.read().iter() {
+            let own = news.messages.extract_if(.., |(to, _)| to == id).map(|(_, message)| message);
+            let last = news.has_redefinitions.then_some(Message::Redefined);
+            let stop = news.dropped.contains(id).then_some(Message::Stop);
+            let messages = own.chain(last).chain(stop);
+            cluster.mailbox.publish(now, changed, messages, cluster.follows_clock());
+        }
+        for id in news.dropped {
+            self.0.write().remove(&id);
+        }
+    }
+
+    pub fn follow_clock(&self) -> bool {
+        self.0.read().values().any(|cluster| cluster.follows_clock())
+    }
+
+    /// Waits for the controllers.
+    pub fn stop(&self) {
+        let clusters = std::mem::take(&mut *self.0.write());
+        clusters.values().for_each(|cluster| cluster.send(Message::Stop));
+        for controller in clusters.values().filter_map(|cluster| cluster.controller.lock().take()) {
             let _ = controller.join();
         }
     }

@@ -1,8 +1,9 @@
 //! A table or materialized view at run time: its shard, and how far that can be read.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use freshet_catalog::Item;
 use freshet_plan::physical::PinnedPlan;
@@ -10,20 +11,35 @@ use freshet_repr::{CollectionId, Error, Interrupt, Result, Time};
 use freshet_storage::{Descriptor, Shard, ShardKind};
 use parking_lot::Mutex;
 
+use crate::clock::wall_time;
+use crate::cluster::{HURRY, Mailbox, Message};
+use crate::lineage::{Ancestry, Lineage, Parents};
 use crate::version::{Succession, row_layout, type_oids};
+
+pub type Inputs = BTreeMap<CollectionId, Arc<Collection>>;
 
 pub struct Collection {
     pub shard: Arc<Shard>,
-    /// The tables that it depends on, through any number of views. A table depends on itself.
-    pub bases: Vec<Arc<Shard>>,
-    /// Whether it can change as time passes, with no commit.
-    pub follows_clock: bool,
     /// Set when the table gets its next version.
     pub(crate) succession: OnceLock<Succession>,
-    /// When the cluster was last told that it has readers.
-    pub(crate) hurried_at: AtomicU64,
-    status: Mutex<Status>,
+    life: Arc<Life>,
 }
+
+/// What all versions of a view share.
+struct Life {
+    ancestry: Ancestry,
+    status: Mutex<Status>,
+    /// Of the plan that maintains it. Locked while a dataflow acts on being that plan's.
+    revision: Mutex<u64>,
+    /// The cluster that maintains it, and when that was last told that it has readers.
+    home: Mutex<Option<Mailbox>>,
+    hurried_at: AtomicU64,
+    /// The clusters that read it, each with the number of dataflows that do.
+    followers: Mutex<Vec<(Mailbox, usize)>>,
+}
+
+/// While it lives, a cluster hears of a view's progress.
+pub(crate) struct Following(Arc<Collection>, Mailbox);
 
 #[derive(Clone)]
 pub enum Status {
@@ -52,41 +68,101 @@ pub fn descriptor(item: &Item) -> Descriptor {
     Descriptor { kind, types, retain_history, layout }
 }
 
+fn parents(shard: &Shard, plan: &PinnedPlan, inputs: &Inputs) -> Parents {
+    let inputs = inputs.values().cloned().collect();
+    Parents { inputs, reads_clock: plan.reads_clock(), pinned_at: shard.redefined_at() }
+}
+
 impl Collection {
+    fn new(
+        shard: Arc<Shard>,
+        ancestry: Ancestry,
+        status: Status,
+        revision: u64,
+    ) -> Arc<Collection> {
+        let (status, revision) = (Mutex::new(status), Mutex::new(revision));
+        let (home, hurried_at, followers) = Default::default();
+        let life = Arc::new(Life { ancestry, status, revision, home, hurried_at, followers });
+        Arc::new(Collection { shard, succession: OnceLock::new(), life })
+    }
+
     pub fn table(shard: Arc<Shard>) -> Arc<Collection> {
-        let (bases, status) = (vec![Arc::clone(&shard)], Mutex::new(Status::Running));
-        Arc::new(Collection {
-            shard,
-            bases,
-            follows_clock: false,
-            succession: OnceLock::new(),
-            hurried_at: AtomicU64::new(0),
-            status,
-        })
+        let ancestry = Ancestry::of_table(&shard);
+        Collection::new(shard, ancestry, Status::Running, 0)
     }
 
     pub(crate) fn view(
         shard: Arc<Shard>,
-        plan: &PinnedPlan,
-        inputs: &BTreeMap<CollectionId, Arc<Collection>>,
+        (plan, revision): (&PinnedPlan, u64),
+        inputs: &Inputs,
     ) -> Arc<Collection> {
-        Arc::new(Collection {
-            shard,
-            bases: bases_of(inputs.values()),
-            follows_clock: follows_clock(plan, inputs.values()),
-            succession: OnceLock::new(),
-            hurried_at: AtomicU64::new(0),
-            status: Mutex::new(Status::Starting),
-        })
+        let ancestry = Ancestry::of_view(parents(&shard, plan, inputs));
+        Collection::new(shard, ancestry, Status::Starting, revision)
+    }
+
+    /// The same view under another handle on its shard.
+    pub(crate) fn version(&self, shard: Arc<Shard>) -> Arc<Collection> {
+        Arc::new(Collection { shard, succession: OnceLock::new(), life: Arc::clone(&self.life) })
+    }
+
+    /// From now on, the dataflows of earlier revisions have no say over it.
+    pub(crate) fn redefine(&self, (plan, revision): (&PinnedPlan, u64), inputs: &Inputs) {
+        *self.life.revision.lock() = revision;
+        self.life.ancestry.redefine(parents(&self.shard, plan, inputs));
+        self.set_status(Status::Starting);
+    }
+
+    /// Does `act` only if the view still has this revision of its plan.
+    pub(crate) fn under<T>(&self, revision: u64, act: impl FnOnce() -> T) -> Option<T> {
+        let present = self.life.revision.lock();
+        (*present == revision).then(act)
+    }
+
+    /// As it is now, whatever the snapshot.
+    pub fn lineage(&self) -> Arc<Lineage> {
+        self.life.ancestry.lineage()
     }
 
     pub(crate) fn set_status(&self, status: Status) {
-        let mut current = self.status.lock();
+        let mut current = self.life.status.lock();
         if !matches!(*current, Status::Dropped) {
             *current = status;
         }
         drop(current);
         self.shard.announce();
+        self.tell_followers();
+    }
+
+    pub(crate) fn set_home(&self, mailbox: &Mailbox) {
+        *self.life.home.lock() = Some(mailbox.clone());
+        self.life.hurried_at.store(0, Ordering::Relaxed);
+    }
+
+    /// Says that somebody reads it, so that its dataflow lets no commits gather.
+    pub fn hurry(&self) {
+        let (now, last) = (wall_time(), self.life.hurried_at.load(Ordering::Relaxed));
+        if self.shard.is_view() && now.abs_diff(last) > HURRY.as_micros() as u64 / 2 {
+            self.life.hurried_at.store(now, Ordering::Relaxed);
+            let home = self.life.home.lock().clone();
+            home.inspect(|home| home.send(Message::Hurry(self.shard.id)));
+        }
+    }
+
+    pub(crate) fn follow(self: &Arc<Self>, mailbox: &Mailbox) -> Following {
+        let mut followers = self.life.followers.lock();
+        match followers.iter_mut().find(|(known, _)| known == mailbox) {
+            Some((_, count)) => *count += 1,
+            None => followers.push((mailbox.clone(), 1)),
+        }
+        Following(Arc::clone(self), mailbox.clone())
+    }
+
+    pub(crate) fn tell_followers(&self) {
+        self.life.followers.lock().iter().for_each(|(mailbox, _)| mailbox.tell_of(self.shard.id));
+    }
+
+    pub(crate) fn is_built(&self) -> bool {
+        self.shard.upper() > self.shard.since()
     }
 
     pub fn is_dropped(&self) -> bool {
@@ -94,12 +170,12 @@ impl Collection {
         while let Some(next) = newest.succession.get() {
             newest = &next.collection;
         }
-        matches!(*newest.status.lock(), Status::Dropped)
+        matches!(*newest.life.status.lock(), Status::Dropped)
     }
 
     /// Fails if the view is not being maintained.
     pub fn check_maintained(&self) -> Result<()> {
-        match &*self.status.lock() {
+        match &*self.life.status.lock() {
             Status::Stopped(error) => Err(error.clone()),
             _ => Ok(()),
         }
@@ -112,46 +188,59 @@ impl Collection {
             return now + 1;
         }
         let upper = self.shard.upper();
-        let is_built = upper > self.shard.since();
-        if is_built && !self.follows_clock && self.bases.iter().all(|base| base.upper() <= upper) {
-            upper.max(now + 1)
+        if upper <= now && upper > self.shard.since() && self.lineage().is_still_from(upper) {
+            now + 1
         } else {
             upper
         }
     }
 
+    pub(crate) fn is_readable(&self, time: Time) -> bool {
+        self.readable_upper(time) > time
+    }
+
     /// All updates before this time are known. That lags behind what can be read while a view is
     /// starting, since it may yet correct what is stored.
     pub fn complete_upper(&self, now: Time) -> Time {
-        let is_starting = matches!(*self.status.lock(), Status::Starting);
+        let is_starting = matches!(*self.life.status.lock(), Status::Starting);
         (now + 1).min(if is_starting { self.shard.upper() } else { self.readable_upper(now) })
     }
 
     /// Waits until `time`, which is published, can be read. False if it never will be, because the
     /// view was dropped.
     pub fn wait_until_readable(&self, time: Time, interrupt: &Interrupt) -> Result<bool> {
-        let ready = || match self.readable_upper(time) > time {
+        self.await_time(time, None, interrupt)
+    }
+
+    /// Also false once the deadline has passed.
+    pub(crate) fn await_time(
+        &self,
+        time: Time,
+        deadline: Option<Instant>,
+        interrupt: &Interrupt,
+    ) -> Result<bool> {
+        let ready = || match self.is_readable(time) {
             true => Ok(Some(true)),
             false => self.check_maintained().map(|()| self.is_dropped().then_some(false)),
         };
         loop {
+            self.hurry();
             if let Some(is_readable) = self.shard.wait_for(Interrupt::POLL, ready)? {
                 return Ok(is_readable);
             }
             interrupt.check()?;
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(false);
+            }
         }
     }
 }
 
-pub fn bases_of<'a>(inputs: impl IntoIterator<Item = &'a Arc<Collection>>) -> Vec<Arc<Shard>> {
-    let bases = inputs.into_iter().flat_map(|input| &input.bases);
-    let distinct: BTreeMap<_, _> = bases.map(|base| (base.id, Arc::clone(base))).collect();
-    distinct.into_values().collect()
-}
-
-pub fn follows_clock<'a>(
-    plan: &PinnedPlan,
-    inputs: impl IntoIterator<Item = &'a Arc<Collection>>,
-) -> bool {
-    inputs.into_iter().any(|input| input.follows_clock) || plan.reads_clock()
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.0.life.followers.lock().retain_mut(|(mailbox, count)| {
+            *count -= usize::from(*mailbox == self.1);
+            *count > 0
+        });
+    }
 }

@@ -3,6 +3,7 @@
 mod conflict;
 mod group;
 mod objects;
+mod redefinition;
 mod selection;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ pub use self::conflict::TableRead;
 use self::group::Group;
 pub use self::selection::Selections;
 use crate::clock::wall_time;
-use crate::{Coordinator, Snapshot};
+use crate::{Collection, Coordinator, Snapshot, Understudy};
 
 /// A transaction that has written, as it asks to be committed.
 pub struct Commit {
@@ -29,6 +30,10 @@ pub struct Commit {
     /// Includes those of the tables that the operations create.
     pub shards: BTreeMap<ShardId, Arc<Shard>>,
     pub reads: BTreeMap<ShardId, TableRead>,
+    /// The materialized views that it has read, directly or through an index.
+    pub views_read: Vec<Arc<Collection>>,
+    /// For the objects that it gives other plans. Of several for one, the last counts.
+    pub understudies: Vec<Arc<Understudy>>,
     /// Each with its changes in key order. Writing a key counts as reading it.
     pub writes: Vec<TableWrite>,
 }
@@ -66,14 +71,26 @@ impl Queue {
     }
 }
 
+/// After a panic in `write`, memory and disk may disagree, and only recovery can make them agree.
+fn or_abort<T>(write: impl FnOnce() -> T) -> T {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(write)).unwrap_or_else(|_| {
+        tracing::error!("a commit panicked; stopping");
+        std::process::abort()
+    })
+}
+
 impl Coordinator {
     /// Returns once the commit is durable and visible. A conflict is error 40001.
     pub fn commit(
-        &self,
+        self: &Arc<Self>,
         mut commit: Commit,
         priority: Option<&Priority>,
         interrupt: &Interrupt,
     ) -> Result<()> {
+        let redefined = commit.redefined_views();
+        if !redefined.is_empty() {
+            return self.commit_redefinitions(commit, &redefined, priority, interrupt);
+        }
         // Most of a long transaction's conflicts are looked for here, where nobody waits for it.
         commit.check_published(self.now(), interrupt)?;
         let mut state = match priority {
@@ -110,7 +127,7 @@ impl Coordinator {
     }
 
     fn lead(&self, commits: Vec<(u64, Commit)>) -> Vec<(u64, Result<()>)> {
-        let write = || {
+        or_abort(|| {
             let mut group = Group::new(self);
             let add = |(ticket, commit)| (ticket, group.add(commit));
             let outcomes: Vec<_> = commits.into_iter().map(add).collect();
@@ -118,11 +135,6 @@ impl Coordinator {
             let settle =
                 |(ticket, outcome): (u64, Result<()>)| (ticket, outcome.and(written.clone()));
             outcomes.into_iter().map(settle).collect()
-        };
-        // Memory and disk may now disagree, and only recovery can make them agree again.
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(write)).unwrap_or_else(|_| {
-            tracing::error!("a commit panicked; stopping");
-            std::process::abort()
         })
     }
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use freshet_catalog::{Catalog, Item};
-use freshet_repr::{Interrupt, ObjectId, Result, Row, ShardId, Time, bail};
+use freshet_catalog::{Catalog, Item, Object};
+use freshet_plan::Measures;
+use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, Row, ShardId, Time, bail};
 use freshet_storage::{Shard, Storage};
 use parking_lot::Mutex;
 
 use crate::clock::{Clock, wall_time};
-use crate::cluster::{Cluster, DataflowStatus, HURRY, IndexRows, Message};
-use crate::collection::{Collection, descriptor};
+use crate::cluster::{ClusterStatus, Clusters, IndexRows};
+use crate::collection::descriptor;
 use crate::commit::Queue;
 use crate::locks::Locks;
 use crate::maintenance::Maintenance;
@@ -24,9 +25,10 @@ use crate::visit::Visitors;
 /// A row id is the number of the server's start, followed by this many bits of a counter.
 const ROW_COUNTER_BITS: u32 = 40;
 
+#[derive(Clone)]
 pub struct Config {
     pub data_dir: PathBuf,
-    /// Threads of the cluster `default`.
+    /// Threads of a cluster that does not say how many it has.
     pub workers: usize,
     /// The bytes that one dataflow may hold; by default a quarter of the machine's memory.
     pub dataflow_memory: Option<u64>,
@@ -44,7 +46,8 @@ pub struct Coordinator {
     pub(crate) row_counter: AtomicU64,
     pub(crate) sequences: Sequences,
     pub(crate) locks: Locks,
-    pub(crate) cluster: Cluster,
+    pub(crate) config: Config,
+    pub(crate) clusters: Clusters,
     pub(crate) temporary_views: TemporaryViews,
     pub(crate) visitors: Visitors,
     pub(crate) maintenance: Maintenance,
@@ -98,30 +101,33 @@ impl Coordinator {
         self.registry.lock().world.shards.get(&shard).map(|shard| shard.row_count())
     }
 
-    /// Says that somebody reads a collection, so that its dataflow lets no commits gather.
-    pub fn hurry(&self, collection: &Collection) {
-        let (now, last) = (wall_time(), collection.hurried_at.load(Ordering::Relaxed));
-        if collection.shard.is_view() && now.abs_diff(last) > HURRY.as_micros() as u64 / 2 {
-            collection.hurried_at.store(now, Ordering::Relaxed);
-            self.cluster.send(Message::Hurry(collection.shard.id));
-        }
-    }
-
     /// Reads an index, or one key of it. `None` if it cannot answer for that time, or if it is
     /// still being built and the caller will not `wait`.
     pub fn read_index(
         &self,
-        index: ObjectId,
+        (cluster, index): (ClusterId, ObjectId),
         time: Time,
         key: Option<Row>,
         wait: bool,
         interrupt: &Interrupt,
     ) -> Result<Option<IndexRows>> {
-        self.cluster.peek(index, time, key, wait, interrupt)
+        let Ok(cluster) = self.clusters.get(cluster) else { return Ok(None) };
+        cluster.peek(index, time, key, wait, interrupt)
     }
 
-    pub fn dataflows(&self, interrupt: &Interrupt) -> Result<Vec<DataflowStatus>> {
-        self.cluster.status(interrupt)
+    /// `None` for a cluster that has been dropped, or is not committed yet.
+    pub fn status(&self, id: ClusterId, interrupt: &Interrupt) -> Result<Option<ClusterStatus>> {
+        self.clusters.get(id).map_or(Ok(None), |cluster| cluster.status(interrupt))
+    }
+
+    /// What has been measured of each operator of a materialized view or index, if its plan runs.
+    pub fn analyze(&self, object: &Object, interrupt: &Interrupt) -> Result<Option<Vec<Measures>>> {
+        let cluster = object.item.cluster().and_then(|id| self.clusters.get(id).ok());
+        let Some((cluster, history)) = cluster.zip(object.item.plan_history()) else {
+            return Ok(None);
+        };
+        let owner = object.item.group().first().unwrap_or(&object.id);
+        cluster.analyze((*owner, history.revision), interrupt)
     }
 
     /// Publishes `time` if the system clock has passed it, even though nothing has committed.
@@ -148,7 +154,7 @@ impl Coordinator {
 
     /// Stops the workers and saves the views. Call it after the sessions have ended.
     pub fn shut_down(&self) {
-        self.cluster.stop();
+        self.clusters.stop();
         self.maintenance.stop();
         if let Err(error) = self.sequences.close(&self.storage) {
             tracing::error!(%error, "sequences were not saved; they will skip some values");

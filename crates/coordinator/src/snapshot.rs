@@ -1,16 +1,16 @@
 //! The published state, and the holds of those who read it.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use freshet_catalog::{Catalog, Item, Table};
-use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_catalog::{Catalog, Item};
+use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{CollectionId, Error, Result, ShardId, Time, error};
 use freshet_storage::{Shard, TimeCounts};
 use parking_lot::Mutex;
 
 use crate::Collection;
+use crate::collection::Inputs;
 use crate::version::former_shard;
 
 /// What changes with DDL.
@@ -23,36 +23,37 @@ pub struct World {
 
 impl World {
     /// The tables and materialized views that a plan can read.
-    pub fn inputs_of(&self, plan: &PinnedPlan) -> Result<BTreeMap<CollectionId, Arc<Collection>>> {
-        let (mut inputs, mut stack) = (BTreeMap::new(), vec![&plan.root]);
-        while let Some(node) = stack.pop() {
-            if let Plan::Get(id) = node {
-                let missing =
-                    || Error::internal(format!("a plan reads the unknown collection {id}"));
-                inputs.insert(*id, Arc::clone(self.collections.get(id).ok_or_else(missing)?));
-            }
-            stack.extend(node.children());
-        }
-        Ok(inputs)
+    pub fn inputs_of(&self, plan: &PinnedPlan) -> Result<Inputs> {
+        let input = |id| {
+            let missing = || Error::internal(format!("a plan reads the unknown collection {id}"));
+            Ok((id, Arc::clone(self.collections.get(&id).ok_or_else(missing)?)))
+        };
+        plan.inputs().into_iter().map(input).collect()
     }
 
     /// Adds an object that has a shard, after its inputs.
     pub fn add(&mut self, item: &Item, shard: Arc<Shard>) -> Result<()> {
-        self.shards.insert(shard.id, Arc::clone(&shard));
-        if let Item::Table(Table { layout: Some(layout), .. }) = item {
-            for version in &layout.former {
-                let collection = Collection::table(former_shard(&shard, layout, version));
-                self.collections.insert(version.collection, collection);
-            }
-        }
         let collection = match item {
             Item::MaterializedView(view) => {
-                Collection::view(shard, &view.plan, &self.inputs_of(&view.plan)?)
+                let inputs = self.inputs_of(&view.plan)?;
+                Collection::view(shard, (&view.plan, view.history.revision), &inputs)
             }
             _ => Collection::table(shard),
         };
-        self.collections.extend(item.relation().map(|(id, _)| (id, collection)));
+        self.insert(item, collection);
         Ok(())
+    }
+
+    /// `present` is the collection of the object's present version.
+    pub fn insert(&mut self, item: &Item, present: Arc<Collection>) {
+        self.shards.insert(present.shard.id, Arc::clone(&present.shard));
+        for version in item.former_versions() {
+            let shard = former_shard(&present.shard, item, version);
+            let former =
+                if shard.is_view() { present.version(shard) } else { Collection::table(shard) };
+            self.collections.insert(version.collection, former);
+        }
+        self.collections.extend(item.relation().map(|(id, _)| (id, present)));
     }
 
     /// Returns the shard, and the collection if it has one.
@@ -124,9 +125,9 @@ impl Snapshot {
         self.world.shards.get(&id)
     }
 
-    /// The tables beneath a plan.
-    pub fn bases_of(&self, plan: &PinnedPlan) -> Result<Vec<Arc<Shard>>> {
-        Ok(crate::collection::bases_of(self.world.inputs_of(plan)?.values()))
+    /// The tables and materialized views that a plan can read.
+    pub fn inputs_of(&self, plan: &PinnedPlan) -> Result<Vec<Arc<Collection>>> {
+        Ok(self.world.inputs_of(plan)?.into_values().collect())
     }
 
     pub(crate) fn world(&self) -> &World {

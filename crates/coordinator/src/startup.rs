@@ -3,28 +3,39 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use freshet_catalog::{Catalog, Item, Object, builtin, stored};
-use freshet_repr::{Result, Time};
-use freshet_storage::{Counters, Recovered, Storage};
+use freshet_catalog::{Catalog, Item, Object, Operation, builtin, stored};
+use freshet_plan::physical::PinnedPlan;
+use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
+use freshet_storage::{Batch, Counters, Recovered, Storage};
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
-use crate::cluster::{Cluster, Job, Message, Recipe};
+use crate::cluster::{Cluster, Clusters, Message, News, Recipe, Site, resume};
 use crate::collection::descriptor;
 use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, World};
 use crate::{Config, Coordinator};
 
+/// Makes a new plan for a materialized view or index.
+pub type Planner<'a> = &'a dyn Fn(&Catalog, &Object) -> Result<PinnedPlan>;
+
 impl Coordinator {
     /// `system_relations` join the catalog without being stored.
-    pub fn open(config: &Config, system_relations: Vec<Object>) -> Result<Arc<Coordinator>> {
+    pub fn open(
+        config: &Config,
+        system_relations: Vec<Object>,
+        planner: Planner<'_>,
+    ) -> Result<Arc<Coordinator>> {
         let storage = Storage::open(&config.data_dir)?;
         let mut recovered = storage.recover()?;
         let mut batch = storage.batch();
-        let mut objects = Vec::new();
+        let (mut objects, mut unplanned) = (Vec::new(), Vec::new());
         for entry in &recovered.catalog_entries {
-            objects.push(stored::decode(entry)?);
+            objects.push(stored::decode(entry).or_else(|cause| {
+                let object = stored::decode_without_plan(entry, &cause);
+                object.ok_or(cause.clone()).inspect(|object| unplanned.push((object.id, cause)))
+            })?);
         }
         if recovered.counters.starts == 0 {
             for object in builtin::initial_objects() {
@@ -33,10 +44,13 @@ impl Coordinator {
             }
         }
         let objects = objects.into_iter().chain(builtin::system_schemas()).chain(system_relations);
-        let world = open_collections(Catalog::from_objects(objects), &mut recovered)?;
+        let mut catalog = Catalog::from_objects(objects);
+        for (id, cause) in &unplanned {
+            replan(&mut catalog, (*id, cause), planner, &mut batch)?;
+        }
+        let world = open_collections(catalog, &mut recovered, &unplanned, &mut batch)?;
         let sequences =
             Sequences::open(&world.catalog, std::mem::take(&mut recovered.sequences), &storage)?;
-        let jobs = resume_jobs(&world)?;
 
         let clock = Clock::after(recovered.counters.lease);
         let counters = Counters {
@@ -45,15 +59,16 @@ impl Coordinator {
             starts: recovered.counters.starts + 1,
         };
         batch.commit(counters)?;
+        let news = start_clusters(&world, config, counters.lease)?;
         tracing::info!(
             shards = world.shards.len(),
-            dataflows = jobs.len(),
+            dataflows = news.messages.len() - news.created.len(),
             "opened the data folder"
         );
 
         let registry = Arc::new(Mutex::new(Registry::new(counters.lease, world)));
-        let cluster = Cluster::start(config.workers, config.dataflow_memory)?;
-        cluster.publish(counters.lease, [], jobs.into_iter().map(Message::Start));
+        let clusters = Clusters::default();
+        clusters.publish(counters.lease, &[], news);
         let coordinator = Arc::new(Coordinator {
             maintenance: Maintenance::start(storage.clone(), Arc::clone(&registry))?,
             storage,
@@ -65,7 +80,8 @@ impl Coordinator {
             starts: counters.starts,
             row_counter: AtomicU64::new(0),
             sequences,
-            cluster,
+            config: config.clone(),
+            clusters,
             locks: Default::default(),
             temporary_views: Default::default(),
             visitors: Default::default(),
@@ -75,35 +91,66 @@ impl Coordinator {
     }
 }
 
-fn open_collections(catalog: Catalog, recovered: &mut Recovered) -> Result<World> {
+/// If no plan can be made either, reads of the object fail, and its entry stays as it is stored.
+fn replan(
+    catalog: &mut Catalog,
+    (id, cause): (ObjectId, &Error),
+    planner: Planner<'_>,
+    batch: &mut Batch<'_>,
+) -> Result<()> {
+    let Some(mut object) = catalog.get(id).map(|object| Object::clone(object)) else {
+        return Ok(());
+    };
+    let (plan, outcome) = match planner(catalog, &object) {
+        Ok(plan) => (Some(Arc::new(plan)), "it was planned anew".to_owned()),
+        Err(error) => (None, format!("it cannot be planned anew: {error}")),
+    };
+    let warning = format!("its stored plan could not be read ({cause}), and {outcome}");
+    tracing::warn!("{} \"{}\": {warning}", object.item.kind(), object.name);
+    let is_planned = plan.is_some();
+    if let Some(plan) = plan.or(object.item.plan().cloned()) {
+        object.item.pin(plan, Some(warning));
+    }
+    if is_planned {
+        batch.set_catalog_entry(id, Some(&stored::encode(&object)?));
+    }
+    catalog.apply(&Operation::Replace(Arc::new(object)))
+}
+
+fn open_collections(
+    catalog: Catalog,
+    recovered: &mut Recovered,
+    replanned: &[(ObjectId, Error)],
+    batch: &mut Batch<'_>,
+) -> Result<World> {
     let mut world = World { catalog: catalog.clone(), ..World::default() };
     let ids: Vec<_> = catalog.objects().map(|object| object.id).collect();
     for object in catalog.with_dependencies(&ids) {
-        if let Some(durable) = object.item.durable() {
-            world.add(
-                &object.item,
-                recovered.open_shard(durable.shard, descriptor(&object.item))?,
-            )?;
+        let Some(durable) = object.item.durable() else { continue };
+        let shard = recovered.open_shard(durable.shard, descriptor(&object.item))?;
+        if replanned.iter().any(|(id, _)| *id == object.id) {
+            // What is stored need not be what the new plan yields.
+            let time = recovered.counters.lease + 1;
+            batch.redefine_view(&shard, time);
         }
+        world.add(&object.item, shard)?;
     }
     Ok(world)
 }
 
-/// Indexes come first, and start early enough for every view to share them.
-fn resume_jobs(world: &World) -> Result<Vec<Job>> {
-    let views = world.shards.values().filter(|shard| shard.is_view());
-    let tables = world.shards.values().map(|shard| shard.upper());
-    let earliest: Time = views.map(|view| view.resume_time()).min().or(tables.max()).unwrap_or(0);
-    let ids: Vec<_> = world.catalog.objects().map(|object| object.id).collect();
-    // A view that has to start afresh moves the start of all that reads it, so views go first here.
-    let mut objects = world.catalog.with_dependencies(&ids);
-    objects.sort_by_key(|object| matches!(object.item, Item::Index(_)));
-    let mut jobs = Vec::new();
-    for object in objects {
-        let Some(recipe) = Recipe::of(object, world)? else { continue };
-        let time = recipe.views().iter().map(|view| view.shard.resume_time()).min();
-        jobs.push(recipe.start_at(time.unwrap_or(earliest))?);
+fn start_clusters(world: &World, config: &Config, now: Time) -> Result<News> {
+    let (mut news, mut recipes, catalog) = (News::default(), Vec::new(), &world.catalog);
+    let ids: Vec<_> = catalog.objects().map(|object| object.id).collect();
+    for object in catalog.with_dependencies(&ids) {
+        if let Item::Cluster(cluster) = &object.item {
+            let id = ClusterId(object.id.0);
+            news.created.push((id, Cluster::start(config)?));
+            news.messages.push((id, Message::Configure(Site::of(cluster, catalog, config)?)));
+        }
+        recipes.extend(Recipe::of(object, world)?);
     }
-    jobs.sort_by_key(|job| !job.recipe.views().is_empty());
-    Ok(jobs)
+    for (recipe, job) in resume(recipes, now) {
+        news.messages.push((recipe.cluster, Message::Start(job?)));
+    }
+    Ok(news)
 }

@@ -9,7 +9,8 @@ use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, ShardId, Time};
 use freshet_storage::{Descriptor, Hold, ShardKind};
 use parking_lot::Mutex;
 
-use crate::cluster::{Message, Product, Recipe};
+use crate::cluster::{Cluster, Message, Product, Recipe};
+use crate::collection::Inputs;
 use crate::{Collection, Coordinator, Snapshot};
 
 /// Readers that ask the same share one view.
@@ -26,6 +27,7 @@ pub struct TemporaryViews(Mutex<HashMap<Arc<Question>, Weak<TemporaryView>>>);
 /// Dropping it frees the dataflow and the shard.
 pub struct TemporaryView {
     coordinator: Arc<Coordinator>,
+    cluster: Arc<Cluster>,
     id: ObjectId,
     question: Arc<Question>,
     pub collection: Arc<Collection>,
@@ -55,20 +57,22 @@ impl TemporaryView {
         {
             return Ok((Arc::clone(view), hold));
         }
-        let id = ObjectId(coordinator.new_id());
-        let descriptor = Descriptor {
-            kind: ShardKind::View,
-            types: Vec::new(),
-            retain_history: 0,
-            layout: None,
+        let (id, cluster) =
+            (ObjectId(coordinator.new_id()), coordinator.clusters.get(question.cluster)?);
+        let collection = coordinator.unnamed_view(&plan, &inputs, as_of);
+        let hold = collection.shard.hold(as_of)?;
+        let recipe = Recipe {
+            id,
+            cluster: question.cluster,
+            plan: Arc::new(plan),
+            revision: 0,
+            inputs: inputs.clone(),
+            product: Product::Views(vec![Arc::clone(&collection)]),
         };
-        let shard = coordinator.storage.new_shard(ShardId(id.0), descriptor, as_of);
-        let (hold, collection) = (shard.hold(as_of)?, Collection::view(shard, &plan, &inputs));
-        let product = Product::Views(vec![Arc::clone(&collection)]);
-        let recipe = Recipe { id, plan: Arc::new(plan), inputs: inputs.clone(), product };
-        coordinator.cluster.send(Message::Start(recipe.start_at(as_of)?));
+        cluster.send(Message::Start(recipe.start_at(as_of)?));
         let view = Arc::new(TemporaryView {
             coordinator: Arc::clone(coordinator),
+            cluster,
             id,
             question: Arc::new(question),
             collection,
@@ -79,9 +83,28 @@ impl TemporaryView {
     }
 }
 
+impl Coordinator {
+    /// Its shard lasts for as long as it is used.
+    pub(crate) fn unnamed_view(
+        &self,
+        plan: &PinnedPlan,
+        inputs: &Inputs,
+        time: Time,
+    ) -> Arc<Collection> {
+        let descriptor = Descriptor {
+            kind: ShardKind::View,
+            types: Vec::new(),
+            retain_history: 0,
+            layout: None,
+        };
+        let shard = self.storage.new_shard(ShardId(self.new_id()), descriptor, time);
+        Collection::view(shard, (plan, 0), inputs)
+    }
+}
+
 impl Drop for TemporaryView {
     fn drop(&mut self) {
-        self.coordinator.cluster.send(Message::Drop(self.id));
+        self.cluster.send(Message::Drop(self.id));
         let mut views = self.coordinator.temporary_views.0.lock();
         if views.get(&self.question).is_some_and(|view| view.strong_count() == 0) {
             views.remove(&self.question);

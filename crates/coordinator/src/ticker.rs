@@ -33,7 +33,7 @@ impl Coordinator {
     }
 
     fn keep_up(&self, tolerance: Duration) {
-        if self.cluster.follows_clock() {
+        if self.clusters.follow_clock() {
             // A tick fails only after storage has, which is logged. Reads then stay at the last time.
             let _ = self.tick(tolerance);
         }

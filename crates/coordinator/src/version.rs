@@ -26,13 +26,20 @@ pub fn type_oids(columns: &[Column]) -> Vec<u32> {
     columns.iter().map(|column| column.ty.oid()).collect()
 }
 
-/// A handle on the table's `shard` that dataflows can read. Nothing looks up a key in it.
-pub fn former_shard(shard: &Arc<Shard>, layout: &Layout, version: &FormerVersion) -> Arc<Shard> {
+/// A handle on the `shard` of `item` that dataflows can read. Nothing looks up a key in it.
+pub fn former_shard(shard: &Arc<Shard>, item: &Item, version: &FormerVersion) -> Arc<Shard> {
+    let (kind, layout) = match item {
+        Item::Table(table) => {
+            let layout = table.layout.as_ref().map(|layout| row_layout(layout, &version.slots));
+            (ShardKind::Table { key: Vec::new() }, layout)
+        }
+        _ => (ShardKind::View, None),
+    };
     shard.version(Descriptor {
-        kind: ShardKind::Table { key: Vec::new() },
+        kind,
         types: type_oids(&version.columns),
         retain_history: 0,
-        layout: Some(row_layout(layout, &version.slots)),
+        layout,
     })
 }
 
@@ -46,7 +53,7 @@ pub struct Watch {
 }
 
 impl Snapshot {
-    /// `None` for anything but a table.
+    /// `None` for what has no shard.
     pub fn watch(&self, reliance: Reliance) -> Option<Watch> {
         let version = self.catalog().owner_of(reliance.collection)?.item.versions().pop()?;
         let collection = Arc::clone(self.collection(reliance.collection)?);

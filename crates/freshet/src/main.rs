@@ -1,5 +1,7 @@
 //! The `freshet` command: flags, wiring and shutdown.
 
+mod worker;
+
 use std::io::IsTerminal;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
@@ -24,6 +26,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run the server until SIGTERM or SIGINT.
     Serve(Serve),
+    /// Run workers for a server's cluster. FRESHET_CLUSTER_SECRET has that cluster's secret.
+    Worker(worker::Flags),
 }
 
 #[derive(Args)]
@@ -41,7 +45,7 @@ struct Serve {
     #[arg(default_value = "127.0.0.1:6876")]
     http_listen: String,
 
-    /// Threads of the cluster `default` [default: the number of cores]
+    /// Threads of a cluster that gives no number, such as `default` [default: the number of cores]
     #[arg(long, env = "FRESHET_WORKERS", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     workers: Option<u16>,
@@ -68,8 +72,11 @@ struct Serve {
 }
 
 fn main() -> ExitCode {
-    let Command::Serve(flags) = Command::parse();
-    match run(flags) {
+    let outcome = match Command::parse() {
+        Command::Serve(flags) => start_logging(&flags.log).and_then(|()| run(flags)),
+        Command::Worker(flags) => start_logging(&flags.log).and_then(|()| worker::run(&flags)),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("freshet: {error:#}");
@@ -78,10 +85,20 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(flags: Serve) -> Result<()> {
-    let filter = EnvFilter::try_new(&flags.log).map_err(|error| anyhow!("--log: {error}"))?;
+fn start_logging(filter: &str) -> Result<()> {
+    let filter = EnvFilter::try_new(filter).map_err(|error| anyhow!("--log: {error}"))?;
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     logs.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+    Ok(())
+}
+
+/// What `--workers` says, or else the number of cores.
+fn worker_count(flag: Option<u16>) -> usize {
+    let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    flag.map_or_else(cores, usize::from)
+}
+
+fn run(flags: Serve) -> Result<()> {
     allow_more_open_files();
     // Opening the data folder reads stored plans, which are as deep as any statement.
     let thread = std::thread::Builder::new().name("server".into()).stack_size(STACK_SIZE);
@@ -98,8 +115,7 @@ async fn serve(flags: Serve) -> Result<()> {
     let http = listen(&flags.http_listen).await?;
     let (sql_address, http_address) = (sql.local_addr()?, http.local_addr()?);
 
-    let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let workers = flags.workers.map_or_else(cores, usize::from);
+    let workers = worker_count(flags.workers);
     let dataflow_memory = flags.dataflow_memory.map(|megabytes| u64::from(megabytes.get()) << 20);
     let coordinator = freshet_session::open(Config {
         data_dir: flags.data_dir.clone(),

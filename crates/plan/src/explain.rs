@@ -2,6 +2,7 @@
 
 mod logical;
 mod physical;
+mod report;
 
 use std::collections::HashMap;
 
@@ -9,27 +10,27 @@ use freshet_expr::{Aggregate, ColumnOrder, Frame, FrameBound, FrameExclusion, Fr
 use freshet_expr::{Scalar, Window, WindowCall};
 use freshet_repr::CollectionId;
 
+use self::report::Line;
+pub use self::report::{Explanation, Measures};
 use crate::Environment;
 use crate::logical::{LocalId, RecursionLimit, Relation, Slice, TableCall};
 use crate::physical::PinnedPlan;
 
 /// A longer expression gets a short name where it is computed.
 const MAX_NAME_LENGTH: usize = 32;
-/// Deeper operators line up, so that the text grows with the plan and not with its square.
-const MAX_INDENT: usize = 100;
 
-/// The lines of `EXPLAIN` for a one-shot query.
-pub fn explain_relation(relation: &Relation, environment: &dyn Environment) -> Vec<String> {
+/// `EXPLAIN` of a one-shot query.
+pub fn explain_relation(relation: &Relation, environment: &dyn Environment) -> Explanation {
     let mut printer = Printer::new(environment);
     printer.relation(relation, 0);
-    printer.finish()
+    Explanation(printer.lines)
 }
 
-/// The lines of `EXPLAIN` for a stored plan.
-pub fn explain_pinned(plan: &PinnedPlan, environment: &dyn Environment) -> Vec<String> {
+/// `EXPLAIN` of a stored plan.
+pub fn explain_pinned(plan: &PinnedPlan, environment: &dyn Environment) -> Explanation {
     let mut printer = Printer::new(environment);
     printer.plan(&plan.root, 0);
-    printer.finish()
+    Explanation(printer.lines)
 }
 
 /// The names of a relation's columns.
@@ -126,7 +127,9 @@ fn rows(count: u64) -> String {
 /// An operator's line is written after those of its inputs, whose names it needs.
 struct Printer<'a> {
     environment: &'a dyn Environment,
-    lines: Vec<(usize, String)>,
+    lines: Vec<Line>,
+    /// How many operators of a stored plan have been met.
+    operators: usize,
     locals: HashMap<LocalId, (usize, Names)>,
     reads: HashMap<String, usize>,
     expressions: usize,
@@ -137,23 +140,19 @@ impl<'a> Printer<'a> {
         Printer {
             environment,
             lines: Vec::new(),
+            operators: 0,
             locals: HashMap::new(),
             reads: HashMap::new(),
             expressions: 0,
         }
     }
 
-    fn finish(self) -> Vec<String> {
-        let indented = |(depth, text): (usize, String)| "  ".repeat(depth.min(MAX_INDENT)) + &text;
-        self.lines.into_iter().map(indented).collect()
-    }
-
     /// Keeps a place for the line that `describe` returns.
     fn line<T>(&mut self, depth: usize, describe: impl FnOnce(&mut Self) -> (String, T)) -> T {
         let at = self.lines.len();
-        self.lines.push((depth, String::new()));
+        self.lines.push(Line::new(depth, String::new()));
         let (text, result) = describe(self);
-        self.lines[at].1 = text;
+        self.lines[at].text = text;
         result
     }
 
@@ -233,7 +232,7 @@ impl<'a> Printer<'a> {
             Some(RecursionLimit::ReturnAt(rounds)) => format!(", return at round {rounds}"),
             Some(RecursionLimit::ErrorAt(rounds)) => format!(", error at round {rounds}"),
         };
-        self.lines.push((depth, format!("Repeat until nothing changes{limit}")));
+        self.lines.push(Line::new(depth, format!("Repeat until nothing changes{limit}")));
     }
 
     fn map(&mut self, scalars: &[Scalar], names: &mut Names) -> String {

@@ -18,7 +18,7 @@ use freshet_expr::Scalar;
 use freshet_repr::CollectionId;
 
 pub use crate::condition::Condition;
-pub use crate::explain::{explain_pinned, explain_relation};
+pub use crate::explain::{Explanation, Measures, explain_pinned, explain_relation};
 pub use crate::lower::lower;
 pub use crate::optimize::optimize;
 

@@ -1,9 +1,12 @@
 //! The physical plan of a dataflow. Planning decides everything here; rendering only follows.
 //! The serde form is a stored format.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use freshet_expr::{Aggregate, ColumnOrder, Comparison, Maintenance, Mfp, Scalar, Window};
 use freshet_repr::{CollectionId, Diff, Error, Row};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::logical::{LocalId, RecursionLimit, Slice, TableCall};
 
@@ -20,16 +23,38 @@ pub struct PinnedPlan {
 }
 
 impl PinnedPlan {
+    /// Each before its inputs. An operator's place in here is its number.
+    pub fn operators(&self) -> Vec<&Plan> {
+        let (mut operators, mut stack) = (Vec::new(), vec![&self.root]);
+        while let Some(node) = stack.pop() {
+            operators.push(node);
+            stack.extend(node.children().into_iter().rev());
+        }
+        operators
+    }
+
+    /// The tables and materialized views that it can read.
+    pub fn inputs(&self) -> BTreeSet<CollectionId> {
+        let input = |node: &Plan| if let Plan::Get(id) = node { Some(*id) } else { None };
+        self.operators().into_iter().filter_map(input).collect()
+    }
+
     /// Whether its result changes as time passes, apart from what its inputs do.
     pub fn reads_clock(&self) -> bool {
-        let mut stack = vec![&self.root];
-        while let Some(node) = stack.pop() {
-            if let Plan::Temporal { .. } = node {
-                return true;
+        self.operators().into_iter().any(|node| matches!(node, Plan::Temporal { .. }))
+    }
+
+    /// Equal for plans that differ only in which inputs they name.
+    pub fn fingerprint(&self) -> String {
+        let (mut root, mut numbers) = (self.root.clone(), BTreeMap::new());
+        root.visit_mut(&mut |node| {
+            if let Plan::Get(collection) | Plan::View { collection, .. } = node {
+                let next = CollectionId(numbers.len() as u64);
+                *collection = *numbers.entry(*collection).or_insert(next);
             }
-            stack.extend(node.children());
-        }
-        false
+        });
+        let stored = serde_json::to_vec(&(root, &self.time_zone, &self.parts));
+        hex::encode(&Sha256::digest(stored.expect("every plan can be stored"))[..8])
     }
 }
 
@@ -142,6 +167,35 @@ pub struct TimeBound {
 }
 
 impl Plan {
+    /// Shows `visit` each operator after its inputs.
+    pub fn visit_mut(&mut self, visit: &mut dyn FnMut(&mut Plan)) {
+        match self {
+            Plan::Constant(_) | Plan::Fail(_) | Plan::Get(_) | Plan::Local(_) => {}
+            Plan::View { definition: input, .. }
+            | Plan::Mfp { input, .. }
+            | Plan::Temporal { input, .. }
+            | Plan::FlatMap { input, .. }
+            | Plan::Reduce { input, .. }
+            | Plan::TopK { input, .. }
+            | Plan::Window { input, .. }
+            | Plan::Distinct(input)
+            | Plan::Negate(input) => input.visit_mut(visit),
+            Plan::Let { value: left, body: right, .. }
+            | Plan::Join { left, right, .. }
+            | Plan::Except { left, right }
+            | Plan::Intersect { left, right } => {
+                left.visit_mut(visit);
+                right.visit_mut(visit);
+            }
+            Plan::LetRec { bindings, body, .. } => {
+                bindings.iter_mut().for_each(|(_, value)| value.visit_mut(visit));
+                body.visit_mut(visit);
+            }
+            Plan::Union(inputs) => inputs.iter_mut().for_each(|input| input.visit_mut(visit)),
+        }
+        visit(self);
+    }
+
     pub fn children(&self) -> Vec<&Plan> {
         match self {
             Plan::Constant(_) | Plan::Fail(_) | Plan::Get(_) | Plan::Local(_) => Vec::new(),

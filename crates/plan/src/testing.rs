@@ -159,10 +159,10 @@ fn assert_lines(lines: Vec<String>, expected: &str) {
 
 #[track_caller]
 pub fn assert_optimized(relation: Relation, expected: &str) {
-    assert_lines(crate::explain_relation(&optimized(relation), &Catalog), expected);
+    assert_lines(crate::explain_relation(&optimized(relation), &Catalog).text(), expected);
 }
 
 #[track_caller]
 pub fn assert_lowered(relation: Relation, expected: &str) {
-    assert_lines(crate::explain_pinned(&lowered(relation), &Catalog), expected);
+    assert_lines(crate::explain_pinned(&lowered(relation), &Catalog).text(), expected);
 }

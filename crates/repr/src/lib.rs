@@ -27,7 +27,7 @@ pub use id::{ClusterId, CollectionId, ObjectId, ShardId};
 pub use interrupt::Interrupt;
 pub use jsonb::Jsonb;
 pub use numeric::{Numeric, PackedNumeric};
-pub use row::{Datums, Row, RowRef};
+pub use row::{Datums, END_OF_ROW, Row, RowRef};
 pub use types::{Column, ENUM_ARRAY_OID_BIT, EnumType, Registry, Type};
 pub use update::Update;
 

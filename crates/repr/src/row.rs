@@ -8,6 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use smallvec::SmallVec;
 
+pub use self::packing::END_OF_ROW;
 pub(crate) use self::packing::read_signed;
 use crate::{Arena, Datum};
 

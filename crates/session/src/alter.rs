@@ -26,6 +26,9 @@ impl Session<'_> {
                 AlterStep::RequireValues { table, column } => {
                     self.block.open()?.require_values(table, column, surroundings)?;
                 }
+                AlterStep::Rehearse { object, replacement } => {
+                    self.block.open()?.rehearse(object, replacement, &surroundings.interrupt)?;
+                }
                 AlterStep::Vacate { database, force } => self.vacate(&database, force)?,
                 AlterStep::Configure { database, name, values } => {
                     let operation = self.configure(database, name.as_deref(), &values)?;

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
 use freshet_repr::datetime::timestamp_of;
-use freshet_repr::{Result, Time, TimeZone};
+use freshet_repr::{ClusterId, Result, Time, TimeZone};
 
 use crate::effects::Effects;
 use crate::retry::Attempt;
@@ -49,7 +49,8 @@ impl Session<'_> {
         let subject = Rc::new(self.subject());
         let snapshot = self.block.transaction.as_ref().map(|transaction| transaction.time());
         Ok(Surroundings {
-            cluster: find_cluster(&subject.catalog, settings.cluster())?,
+            // Without its cluster, a session reads no index and is refused new dataflows.
+            cluster: find_cluster(&subject.catalog, settings.cluster()).unwrap_or(ClusterId(0)),
             interrupt: self.interrupt.clone(),
             memory_limit: settings.memory_limit,
             subject: Some(Rc::clone(&subject)),

@@ -8,18 +8,19 @@ use freshet_catalog::Operation;
 use freshet_expr::{CastContext, Context, Literal, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
-use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error};
+use freshet_repr::{Arena, Datum, Error, Result, SqlState, Time, Type, bail, codec, error};
 use freshet_sql::{Bound, Command, SessionCommand, Statement, Upkeep};
 
 use crate::block::outside_block;
 use crate::client::{Response, Severity};
 use crate::cursor::Cursor;
+use crate::explain::explained;
 use crate::prepared::Prepared;
 use crate::session::Session;
 use crate::settings::Scope;
 use crate::stream::Stream;
 use crate::subscription::Subscription;
-use crate::transaction::{Surroundings, with_environment};
+use crate::transaction::Surroundings;
 
 pub enum Outcome {
     /// With the command tag.
@@ -173,7 +174,15 @@ impl Session<'_> {
             Command::Upkeep(Upkeep::Vacuum) => self.refuse_in_block("VACUUM").and(done("VACUUM")),
             Command::Upkeep(Upkeep::Analyze) => done("ANALYZE"),
             Command::Upkeep(Upkeep::Checkpoint) => done("CHECKPOINT"),
-            Command::Explain(relation) => self.explain(relation, parameters, surroundings),
+            Command::Explain { relation, as_json } => {
+                Ok(explained(&self.explain(relation, parameters, surroundings)?, as_json))
+            }
+            Command::ExplainPlan { explanation, measured: None, as_json } => {
+                Ok(explained(&explanation, as_json))
+            }
+            Command::ExplainPlan { explanation, measured: Some(object), as_json } => {
+                Ok(explained(&self.analyze(explanation, &object)?, as_json))
+            }
             Command::Prepare { name, parameters, statement } => {
                 self.prepare(&name, Some(*statement), parameters)?;
                 done("PREPARE")
@@ -301,23 +310,6 @@ impl Session<'_> {
         let transaction = self.block.open()?;
         self.sequences
             .creating(operations, |operations| transaction.alter_catalog(operations, surroundings))
-    }
-
-    fn explain(
-        &mut self,
-        mut relation: Relation,
-        parameters: &[Literal],
-        surroundings: &Surroundings,
-    ) -> Result<Outcome> {
-        relation.bind_parameters(parameters);
-        let transaction = self.block.open()?;
-        let relation = transaction.optimize(relation, surroundings)?;
-        let (catalog, cluster) = (transaction.catalog(), surroundings.cluster);
-        let lines = with_environment(self.coordinator, catalog, cluster, |environment| {
-            freshet_plan::explain_relation(&relation, environment)
-        });
-        let rows = lines.iter().map(|line| Row::pack([Datum::Text(line)]));
-        Ok(Outcome::Rows(Stream::of(rows.collect()), Tag::Plain("EXPLAIN")))
     }
 }
 

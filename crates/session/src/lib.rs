@@ -10,6 +10,7 @@ mod database;
 mod discard;
 mod effects;
 mod execute;
+mod explain;
 mod locks;
 mod portal;
 mod prepared;

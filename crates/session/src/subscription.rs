@@ -187,7 +187,7 @@ impl Subscription {
         if self.position() >= self.up_to {
             return Ok(Some(Event::End));
         }
-        self.coordinator.hurry(&self.collection);
+        self.collection.hurry();
         let is_progress_due = self.envelope.has_progress && Instant::now() >= self.progress_due;
         if is_progress_due {
             self.coordinator.tick(TICK_TOLERANCE)?;

@@ -25,7 +25,7 @@ use std::sync::{Arc, LazyLock};
 
 use freshet_catalog::{Catalog, Item, Object, SystemRelation, builtin};
 use freshet_coordinator::{Config, Coordinator};
-use freshet_expr::Scalar;
+use freshet_expr::{FixedContext, Scalar};
 use freshet_repr::{CollectionId, Datum, Error, ObjectId, Result, Row};
 
 use self::declaration::{About, Declaration};
@@ -59,7 +59,10 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
     let mut objects: Vec<_> = DECLARATIONS.iter().map(object).collect();
     let known = builtin::initial_objects().into_iter().chain(builtin::system_schemas());
     objects.extend(definitions::views(&Catalog::from_objects(known.chain(objects.clone())))?);
-    let coordinator = Coordinator::open(&config, objects)?;
+    let planner = |catalog: &Catalog, object: &Object| {
+        freshet_sql::replan(catalog, object, &|_| None, &FixedContext::default())
+    };
+    let coordinator = Coordinator::open(&config, objects, &planner)?;
     crate::temporary::drop_leftovers(&coordinator).map(|()| coordinator)
 }
 

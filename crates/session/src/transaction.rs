@@ -10,6 +10,7 @@ mod overlay;
 mod read;
 mod reads;
 mod reference;
+mod rehearsal;
 mod upsert;
 mod violation;
 mod write;
@@ -20,12 +21,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Item, Object, Operation};
-use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot};
+use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot, Understudy};
 use freshet_expr::Context;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
-use freshet_repr::{ClusterId, Error, Interrupt, Result, ShardId, Time};
+use freshet_repr::{ClusterId, CollectionId, Error, Interrupt, Result, ShardId, Time};
 use freshet_storage::Shard;
 
 pub use self::aftermath::Aftermath;
@@ -55,6 +56,9 @@ pub struct Savepoint {
     /// The tables and unique keys that were created or written.
     tables: imbl::OrdMap<ShardId, Overlay>,
     deferred: Deferred,
+    understudies: imbl::Vector<Arc<Understudy>>,
+    /// The relations that have, or read a view that has, another plan than in the snapshot.
+    redefined: imbl::OrdSet<CollectionId>,
 }
 
 impl Savepoint {
@@ -111,9 +115,15 @@ impl Transaction {
     /// Takes the snapshot.
     pub fn begin(coordinator: &Arc<Coordinator>) -> Transaction {
         let snapshot = Arc::new(coordinator.snapshot());
-        let (operations, tables, deferred) = Default::default();
-        let private =
-            Savepoint { catalog: snapshot.catalog().clone(), operations, tables, deferred };
+        let (operations, tables, deferred, understudies, redefined) = Default::default();
+        let private = Savepoint {
+            catalog: snapshot.catalog().clone(),
+            operations,
+            tables,
+            deferred,
+            understudies,
+            redefined,
+        };
         Transaction {
             coordinator: Arc::clone(coordinator),
             snapshot,
@@ -247,6 +257,7 @@ impl Transaction {
         }
         let Transaction { coordinator, snapshot, priority, private, reads } = self;
         let mut reads = reads.take();
+        let views_read = reads.maintained();
         reads.trace_views(&coordinator, &snapshot, interrupt)?;
         let (mut shards, mut writes) = (BTreeMap::new(), Vec::new());
         for (id, mut overlay) in private.tables {
@@ -263,6 +274,8 @@ impl Transaction {
             operations: private.operations.into_iter().collect(),
             shards,
             reads: reads.tables,
+            views_read,
+            understudies: private.understudies.into_iter().collect(),
             writes,
         };
         coordinator.commit(commit, priority.as_ref(), interrupt)

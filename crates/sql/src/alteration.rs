@@ -20,6 +20,12 @@ pub enum AlterStep {
         table: ObjectId,
         column: usize,
     },
+    /// Waits until some dataflow runs the plan that `object` has just been given, and has caught
+    /// up: that of its `replacement`, or a new one.
+    Rehearse {
+        object: ObjectId,
+        replacement: Option<ObjectId>,
+    },
     /// Fails if other sessions use the database, unless `force` ends them.
     Vacate {
         database: Arc<Object>,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use freshet_catalog::{CatalogReads, Object, Operation};
 use freshet_expr::{Mfp, Scalar};
+use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Charset, CollectionId, Column, Error, ObjectId, Type};
 
@@ -89,7 +90,17 @@ pub enum Command {
     /// Freshet tidies its storage and counts its rows all the time, so nothing is left to do.
     Upkeep(Upkeep),
     /// `EXPLAIN` of a query or write: the session optimizes and describes the relation.
-    Explain(Relation),
+    Explain {
+        relation: Relation,
+        as_json: bool,
+    },
+    /// `EXPLAIN` of a pinned plan. With `measured`, the session adds what the dataflow of that
+    /// object knows.
+    ExplainPlan {
+        explanation: Explanation,
+        measured: Option<Arc<Object>>,
+        as_json: bool,
+    },
     Prepare {
         name: String,
         parameters: Vec<Type>,

@@ -16,7 +16,7 @@ pub use bind::{bind_definition, system_view};
 pub use command::*;
 pub use naming::Naming;
 pub use parse::{Statement, keywords, parse};
-pub use statement::bind;
+pub use statement::{bind, replan};
 pub use view_sql::view_sql;
 pub use write::*;
 
@@ -30,6 +30,7 @@ pub struct BindContext<'a> {
     pub database: ObjectId,
     /// Schema names as in the setting, `$user` already replaced; `pg_catalog` is implied.
     pub search_path: &'a [String],
+    /// The catalog lacks it if the session's cluster has been dropped.
     pub cluster: ClusterId,
     pub context: &'a dyn Context,
     /// Gives an id that nothing has had, for an object, collection or shard.

@@ -115,6 +115,12 @@ impl Batch<'_> {
         }
     }
 
+    /// Notes that a view has another plan from `time` on.
+    pub fn redefine_view(&mut self, shard: &Shard, time: Time) {
+        self.writer.put_record(shard.id, layout::REDEFINED, &[time]);
+        shard.redefined_at.store(time, Ordering::Release);
+    }
+
     /// Makes a shard temporary: its data lasts only while somebody still reads it.
     pub fn drop_shard(&mut self, shard: &Arc<Shard>) {
         self.writer.delete(Family::Records, &layout::record_key(shard.id, layout::DESCRIPTOR));

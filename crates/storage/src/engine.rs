@@ -167,6 +167,13 @@ impl Engine {
         self.guarded(|| self.db.ingest_external_file_cf_opts(family, &options, vec![path]))
     }
 
+    /// The first key of each file that starts with `prefix`.
+    pub fn file_starts(&self, family: Family, prefix: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let files = self.db.live_files().map_err(storage_error)?.into_iter();
+        let files = files.filter(|file| file.column_family_name == family.name());
+        Ok(files.filter_map(|file| file.start_key).filter(|key| key.starts_with(prefix)).collect())
+    }
+
     /// Frees the files that lie wholly within a range that was deleted.
     pub fn free_files(&self, family: Family, start: &[u8], last: &[u8]) -> Result<()> {
         self.db.delete_file_in_range_cf(self.family(family), start, last).map_err(storage_error)

@@ -8,11 +8,12 @@
 //! | `default` | `s` shard `d`                | the descriptor; a shard without one is garbage |
 //! | `default` | `s` shard `g` stamp          | a stage: empty, or the time of its commit     |
 //! | `default` | `s` shard `p`                | upper, row count                              |
+//! | `default` | `s` shard `r`                | the time at which a view got its present plan |
 //! | `default` | `s` shard `s`                | since                                         |
 //! | `default` | `s` shard `v`                | the time from which the descriptor is valid   |
 //! | `default` | `s` shard `x`                | empty; marks a view that wrote ahead of upper |
 //! | `rows`    | shard, key, !stamp (a table) | 1 and the row, or 0 for a deletion            |
-//! | `rows`    | shard, tag, row, !time (a view) | the diff                                   |
+//! | `rows`    | shard, tag, row, end, !time (a view) | the diff                              |
 //! | `log`     | shard, 0, time, sequence     | 0 and a chunk, or 1 and the stamp of a stage  |
 //! | `log`     | shard, 1, stamp, sequence    | 0 and a chunk                                 |
 //!
@@ -20,7 +21,9 @@
 //! 0 for an error and 1 for a row. A chunk repeats: tag, diff, length, row. That of a table has 2 in
 //! place of 0, then how its rows' keys are made: their generation, a count, and as many places.
 
-use freshet_repr::{Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, Update, error};
+use freshet_repr::{
+    Diff, END_OF_ROW, Error, ObjectId, Result, Row, RowRef, ShardId, Time, Update, error,
+};
 
 use crate::version::KeyForm;
 
@@ -32,6 +35,7 @@ pub const SHARD: u8 = b's';
 pub const DESCRIPTOR: u8 = b'd';
 pub const STAGE: u8 = b'g';
 pub const PROGRESS: u8 = b'p';
+pub const REDEFINED: u8 = b'r';
 pub const SINCE: u8 = b's';
 pub const VALID_FROM: u8 = b'v';
 pub const SPILLED: u8 = b'x';
@@ -138,14 +142,24 @@ fn tag(is_error: bool) -> u8 {
     if is_error { ERROR_TAG } else { ROW_TAG }
 }
 
-/// The key of a view's row. Errors sort first, so a scan fails before it returns anything.
+/// The key of a view's row. Errors sort first, so a scan fails before it returns anything. A view
+/// can gain columns, and the end keeps a former row from being a prefix of a later one.
 pub fn view_key(is_error: bool, row: RowRef<'_>) -> Vec<u8> {
-    [&[tag(is_error)], row.bytes()].concat()
+    [&[tag(is_error)], row.bytes(), &[END_OF_ROW]].concat()
 }
 
-pub fn view_update(key: &[u8], time: Time, diff: Diff) -> Result<Update> {
-    let (tag, row) = key.split_first().ok_or_else(|| damaged("the key of a row"))?;
-    Ok(Update { time, is_error: *tag == ERROR_TAG, row: RowRef::from_bytes(row).to_row(), diff })
+/// The order of [`view_key`].
+pub fn view_order(a: &Update, b: &Update) -> std::cmp::Ordering {
+    let (first, second) = (a.row.bytes(), b.row.bytes());
+    let common = first.len().min(second.len());
+    let next = |row: &[u8]| row.get(common).copied().unwrap_or(END_OF_ROW);
+    let start = (!a.is_error, &first[..common]).cmp(&(!b.is_error, &second[..common]));
+    start.then_with(|| next(first).cmp(&next(second)))
+}
+
+pub fn split_view_key(key: &[u8]) -> Result<(bool, RowRef<'_>)> {
+    let [tag, row @ .., END_OF_ROW] = key else { return Err(damaged("the key of a row")) };
+    Ok((*tag == ERROR_TAG, RowRef::from_bytes(row)))
 }
 
 /// The least key above all that start with `prefix`, which never consists of 0xff alone.

@@ -22,6 +22,7 @@ pub use changes::Changes;
 pub use commit::{Batch, RowChange, TableWrite};
 pub use engine::Storage;
 pub use hold::{Hold, TimeCounts};
+pub use layout::view_order;
 pub use recovery::{Counters, Recovered};
 pub use scan::{Probe, ReadAt, Scan};
 pub use sequence::SequenceValue;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, Result, ShardId, Time, bail};
 
 use crate::engine::{Family, Storage};
-use crate::layout::{self, Log};
+use crate::layout;
 use crate::sequence::SequenceValue;
 use crate::shard::{Descriptor, Shard};
 use crate::stage::StageState;
@@ -33,6 +33,7 @@ struct ShardRecords {
     descriptor: Option<Vec<u8>>,
     since: Time,
     valid_from: Time,
+    redefined_at: Time,
     upper: Time,
     rows: Diff,
     stages: imbl::OrdMap<Time, StageState>,
@@ -100,14 +101,13 @@ impl Recovered {
         let shard = self.storage.new_shard(id, descriptor, records.upper);
         shard.referenced.store(true, Ordering::Release);
         shard.valid_from.store(records.valid_from, Ordering::Release);
+        shard.redefined_at.store(records.redefined_at, Ordering::Release);
         shard.history.lock().since = records.since;
         let mut state = shard.state.write();
         (state.rows, state.stages, state.log_end) = (records.rows, records.stages, records.upper);
         drop(state);
-        if shard.is_view() && records.upper <= records.since {
-            self.storage.0.clear(id)?;
-        } else if shard.is_view() {
-            shard.remove_log(Log::ByTime, (records.upper, Time::MAX), None)?;
+        if shard.is_view() {
+            shard.remove_incomplete()?;
             let errors = layout::row_prefix(id, &[layout::ERROR_TAG]);
             self.storage.0.walk(Family::Rows, &errors, layout::prefix_end(&errors), |_, _| {
                 shard.may_have_errors.store(true, Ordering::Release);
@@ -125,6 +125,7 @@ impl ShardRecords {
             [layout::DESCRIPTOR] => self.descriptor = Some(value.to_vec()),
             [layout::SINCE] => [self.since] = layout::read_numbers(value)?,
             [layout::VALID_FROM] => [self.valid_from] = layout::read_numbers(value)?,
+            [layout::REDEFINED] => [self.redefined_at] = layout::read_numbers(value)?,
             [layout::PROGRESS] => {
                 let [upper, rows] = layout::read_numbers(value)?;
                 (self.upper, self.rows) = (upper, rows as Diff);

@@ -146,6 +146,8 @@ pub struct Scan {
     prefix: Vec<u8>,
     /// The key to go on from; `None` at the end.
     resume: Option<Vec<u8>>,
+    /// The first key that belongs to another part of a split scan.
+    end: Option<Vec<u8>>,
     chunk_keys: usize,
 }
 
@@ -157,12 +159,19 @@ impl Shard {
     /// The rows whose stored key starts with `prefix`.
     pub fn scan_prefix(self: &Arc<Self>, at: ReadAt, prefix: Vec<u8>) -> Scan {
         let resume = Some(prefix.clone());
-        Scan { shard: Arc::clone(self), at, prefix, resume, chunk_keys: FIRST_CHUNK_KEYS }
+        Scan {
+            shard: Arc::clone(self),
+            at,
+            prefix,
+            resume,
+            end: None,
+            chunk_keys: FIRST_CHUNK_KEYS,
+        }
     }
 
     /// The rows of a view that start with the columns of `prefix`, byte for byte.
     pub fn scan_view_prefix(self: &Arc<Self>, at: ReadAt, prefix: RowRef<'_>) -> Scan {
-        self.scan_prefix(at, layout::view_key(false, prefix))
+        self.scan_prefix(at, [&[layout::ROW_TAG], prefix.bytes()].concat())
     }
 
     /// The errors of a view.
@@ -239,19 +248,65 @@ impl Probe<'_> {
     }
 }
 
+/// Makes a row, given with its count, into the one to return, if any.
+pub type Sift<'a> = &'a mut dyn FnMut(RowRef<'_>, Diff) -> Option<Row>;
+
 impl Scan {
     /// The next rows, perhaps none, as updates at the time of the scan; `None` at the end. Leaves
     /// out the keys that `hidden` is true of.
     pub fn next_chunk(&mut self, hidden: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<Update>>> {
+        self.read(hidden, |row, _| Some(row.to_row()))
+    }
+
+    /// As `next_chunk`. `sift` sees each row where it lies, so one that it drops is never copied.
+    pub fn next_sifted(&mut self, sift: Sift<'_>) -> Result<Option<Vec<Update>>> {
+        self.read(|_| false, sift)
+    }
+
+    /// Scans of about one file each, which together read what this one would.
+    pub fn split(self) -> Result<Vec<Scan>> {
+        let Some(mut start) = self.resume.clone() else { return Ok(Vec::new()) };
+        let prefix = layout::row_prefix(self.shard.id, &self.prefix);
+        let mut ends = Vec::new();
+        for stored in self.shard.engine.file_starts(Family::Rows, &prefix)? {
+            // A file can start with the bound of a range deletion, which is no row's key.
+            let key = layout::split_version_key(&stored).map(|(key, _)| key).unwrap_or_default();
+            ends.extend((*key > *start).then(|| key.to_vec()));
+        }
+        ends.sort_unstable();
+        ends.dedup();
+        let part = |end: Option<Vec<u8>>| Scan {
+            shard: Arc::clone(&self.shard),
+            at: self.at.clone(),
+            prefix: self.prefix.clone(),
+            resume: Some(std::mem::replace(&mut start, end.clone().unwrap_or_default())),
+            end,
+            chunk_keys: MAX_CHUNK_KEYS,
+        };
+        Ok(ends.into_iter().map(Some).chain([None]).map(part).collect())
+    }
+
+    fn read(
+        &mut self,
+        hidden: impl Fn(&[u8]) -> bool,
+        mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
+    ) -> Result<Option<Vec<Update>>> {
         let Some(start) = self.resume.take() else { return Ok(None) };
         let mut chunk = Chunk { updates: Vec::new(), bytes: 0, keys_left: self.chunk_keys };
-        self.resume = match self.shard.is_view() {
-            true => self.read_view(start, &mut chunk, hidden)?,
-            false => self.read_table(&start, &mut chunk, hidden)?,
+        let shard = &*self.shard;
+        let sift = |stored: RowRef<'_>, count| shard.with_row(stored, |row| sift(row, count));
+        self.resume = match shard.is_view() {
+            true => self.read_view(start, &mut chunk, hidden, sift)?,
+            false => self.read_table(&start, &mut chunk, hidden, sift)?,
         };
         self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4);
         self.shard.check_retained(self.at.time)?;
         Ok(Some(chunk.updates))
+    }
+
+    #[inline]
+    fn is_past_end(&self, key: &[u8]) -> bool {
+        self.end.as_deref().is_some_and(|end| key >= end)
     }
 
     /// Returns the key to go on from, as `read_view` does. It looks at each version once.
@@ -260,6 +315,7 @@ impl Scan {
         start: &[u8],
         chunk: &mut Chunk,
         hidden: impl Fn(&[u8]) -> bool,
+        mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<u8>>> {
         let (shard, time) = (&*self.shard, self.at.time);
         let mut versions = Versions::new(shard, &shard.state.read().stages, &self.prefix, &self.at);
@@ -277,16 +333,19 @@ impl Scan {
                     versions.iterator.next();
                     continue;
                 }
+                _ if self.is_past_end(found) => break,
                 _ if !chunk.admits_key() => return Ok(Some(found.to_vec())),
                 _ => older_versions = Some(0),
             }
             found.clone_into(&mut key);
             let row = if versions.is_visible(stamp) {
-                let row = stored_row(value).map(|stored| shard.read_row(stored));
+                let row = stored_row(value).and_then(|stored| sift(stored, 1));
                 versions.iterator.next();
                 row
             } else {
-                versions.table_row(&key, |stored| shard.read_row(stored))?
+                versions
+                    .table_row(&key, |stored| stored.to_row())?
+                    .and_then(|it| sift(it.as_ref(), 1))
             };
             if let Some(row) = row.filter(|_| !hidden(&key)) {
                 chunk.push(Update { time, is_error: false, row, diff: 1 });
@@ -300,6 +359,7 @@ impl Scan {
         mut key: Vec<u8>,
         chunk: &mut Chunk,
         hidden: impl Fn(&[u8]) -> bool,
+        mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<u8>>> {
         let (shard, time) = (&*self.shard, self.at.time);
         // Saving a view moves updates from memory to disk; the lock keeps them on one side.
@@ -314,7 +374,7 @@ impl Scan {
         loop {
             let stored = versions.current()?.map(|(key, ..)| key);
             let next = stored.into_iter().chain(unsaved.peek().map(|(key, _)| &key[..])).min();
-            let Some(next) = next else { return Ok(None) };
+            let Some(next) = next.filter(|key| !self.is_past_end(key)) else { return Ok(None) };
             next.clone_into(&mut key);
             if !chunk.admits_key() {
                 return Ok(Some(key));
@@ -323,8 +383,12 @@ impl Scan {
             let recent = recent.into_iter().flat_map(|(_, history)| history);
             let recent = recent.filter(|(at, _)| *at <= time).map(|(_, diff)| diff);
             let count = versions.view_count(&key)? + recent.sum::<Diff>();
-            if count != 0 && !hidden(&key) {
-                chunk.push(layout::view_update(&key, time, count)?);
+            if count == 0 || hidden(&key) {
+                continue;
+            }
+            let (is_error, stored) = layout::split_view_key(&key)?;
+            if let Some(row) = if is_error { Some(stored.to_row()) } else { sift(stored, count) } {
+                chunk.push(Update { time, is_error, row, diff: count });
             }
         }
     }

@@ -86,6 +86,9 @@ pub struct ShardData {
     pub(crate) history: Mutex<History>,
     /// Keeps compaction and a fresh start apart.
     pub(crate) compacting: Mutex<()>,
+    /// The number of a view's present writer, locked while that writes. Former ones write nothing.
+    pub(crate) writer: Mutex<u64>,
+    pub(crate) redefined_at: AtomicU64,
     /// Whether the stored catalog refers to it. If not, its data goes with its last reference.
     pub(crate) referenced: AtomicBool,
     announcements: Mutex<u64>,
@@ -157,6 +160,8 @@ impl Storage {
             state: RwLock::default(),
             history: Mutex::default(),
             compacting: Mutex::default(),
+            writer: Mutex::default(),
+            redefined_at: AtomicU64::new(0),
             referenced: AtomicBool::new(false),
             announcements: Mutex::new(0),
             announced: Condvar::new(),
@@ -203,6 +208,11 @@ impl Shard {
     /// For a view, the first time that is not complete. For a table, one past its last change.
     pub fn upper(&self) -> Time {
         self.state.read().upper
+    }
+
+    /// The time at which a view got its present plan, or 0 if that is its first.
+    pub fn redefined_at(&self) -> Time {
+        self.redefined_at.load(Ordering::Acquire)
     }
 
     /// The number of rows just before `upper`.

@@ -1,4 +1,4 @@
-//! Several versions of a table's schema over one shard.
+//! Several versions of a schema over one shard.
 //!
 //! Each column has a place in the stored rows that no other column ever has. A [`Shard`] is a
 //! handle on one version: it takes and gives rows with that version's columns, whichever version
@@ -128,21 +128,33 @@ impl Shard {
         key_from(self.generation(), values.iter())
     }
 
-    /// A stored row of a table, with this version's columns.
-    pub(crate) fn read_row(&self, stored: RowRef<'_>) -> Row {
+    /// Shows `read` a stored row with this version's columns.
+    #[inline]
+    pub(crate) fn with_row<T>(&self, stored: RowRef<'_>, read: impl FnOnce(RowRef<'_>) -> T) -> T {
         match &self.descriptor.layout {
-            Some(layout) => layout.read(stored),
+            Some(layout) => read(layout.read(stored).as_ref()),
             None if self.has_versions.load(Ordering::Acquire) => {
-                stored.split_at(self.descriptor.types.len()).0.to_row()
+                read(stored.split_at(self.descriptor.types.len()).0)
             }
-            None => stored.to_row(),
+            None => read(stored),
         }
+    }
+
+    pub(crate) fn read_row(&self, stored: RowRef<'_>) -> Row {
+        self.with_row(stored, |row| row.to_row())
     }
 
     pub(crate) fn read_updates(&self, updates: &mut [Update]) {
         if self.has_versions.load(Ordering::Acquire) {
-            updates.iter_mut().for_each(|update| update.row = self.read_row(update.row.as_ref()));
+            for update in updates.iter_mut().filter(|update| !update.is_error) {
+                update.row = self.read_row(update.row.as_ref());
+            }
         }
+    }
+
+    /// Earlier rows may not have this version's columns or constraints.
+    pub fn valid_from(&self) -> Time {
+        self.valid_from.load(Ordering::Acquire)
     }
 
     /// Gives the rows of `changes` their stored form. `stages` are the transaction's so far.

@@ -19,6 +19,7 @@ const LARGE_BYTES: usize = 1 << 20;
 /// The one writer of a view's shard.
 pub struct ViewWriter {
     shard: Arc<Shard>,
+    number: u64,
     /// Updates of incomplete times.
     pending: Vec<Update>,
     pending_bytes: usize,
@@ -39,18 +40,21 @@ fn added_rows(updates: &[Update]) -> Diff {
 impl Shard {
     /// The time at which a dataflow must start in order to go on writing this view.
     pub fn resume_time(&self) -> Time {
-        self.since().max(self.upper().saturating_sub(1))
+        let upper = self.upper();
+        self.since().max(upper.saturating_sub(1)).max(self.redefined_at().min(upper))
     }
 
     /// For a dataflow that starts at `as_of` and holds its inputs there. The holds are advanced as
-    /// the output becomes durable. A start after [`Shard::resume_time`] would leave a gap in the
-    /// history, so the shard then starts afresh, and its earlier readers fail.
+    /// the output becomes durable. A start after `upper` would leave a gap in the history, so the
+    /// shard then starts afresh, and its earlier readers fail.
     pub fn view_writer(
         self: &Arc<Self>,
         as_of: Time,
         input_holds: Vec<Hold>,
     ) -> Result<ViewWriter> {
-        if as_of > self.resume_time() || self.state.read().has_spilled {
+        let mut number = self.writer.lock();
+        *number += 1;
+        if as_of > self.upper() {
             let _compaction = self.compacting.lock();
             self.history.lock().log_start = 0;
             self.start_at(as_of);
@@ -59,10 +63,39 @@ impl Shard {
             writer.put_record(self.id, layout::PROGRESS, &[as_of, 0]);
             writer.write()?;
             self.engine.clear(self.id)?;
+        } else {
+            self.settle()?;
         }
         self.state.write().input_holds = input_holds;
         let (pending, pending_bytes, spilled) = Default::default();
-        Ok(ViewWriter { shard: Arc::clone(self), pending, pending_bytes, spilled })
+        Ok(ViewWriter { shard: Arc::clone(self), number: *number, pending, pending_bytes, spilled })
+    }
+
+    /// Ends the present writer, for a view that is known not to change from `upper` up to `time`.
+    pub fn complete_until(&self, time: Time) -> Result<()> {
+        let mut number = self.writer.lock();
+        *number += 1;
+        self.settle()?;
+        let mut state = self.state.write();
+        state.upper = state.upper.max(time);
+        self.save(&mut state)
+    }
+
+    /// Leaves on disk just the complete times, so that the last writer's inputs are not needed.
+    fn settle(&self) -> Result<()> {
+        if std::mem::take(&mut self.state.write().has_spilled) {
+            let _compaction = self.compacting.lock();
+            self.remove_incomplete()?;
+        }
+        self.save(&mut self.state.write())
+    }
+
+    /// Removes what a writer has put on disk before its time was complete.
+    pub(crate) fn remove_incomplete(&self) -> Result<()> {
+        match self.upper() {
+            upper if upper <= self.since() => self.engine.clear(self.id),
+            upper => self.remove_log(Log::ByTime, (upper, Time::MAX), None),
+        }
     }
 
     /// For a view whose dataflow has stopped.
@@ -84,7 +117,8 @@ impl Shard {
             let folded = (since, old.iter().map(|(_, diff)| diff).sum());
             for (time, diff) in std::iter::once(&folded).chain(new).filter(|(_, diff)| *diff != 0) {
                 put_version(&mut writer, self.id, key, *time, *diff);
-                logged.push(layout::view_update(key, *time, *diff)?);
+                let (is_error, row) = layout::split_view_key(key)?;
+                logged.push(Update { time: *time, is_error, row: row.to_row(), diff: *diff });
             }
         }
         logged.sort_by_key(|update| update.time);
@@ -109,6 +143,21 @@ impl Shard {
 impl ViewWriter {
     /// Takes updates at or after `upper`; at most one for each row and time, over all calls.
     pub fn push(&mut self, updates: Vec<Update>) -> Result<()> {
+        self.if_present(|this| this.take(updates))
+    }
+
+    /// Declares the times before `upper` complete, and lets readers see them.
+    pub fn advance(&mut self, upper: Time) -> Result<()> {
+        self.if_present(|this| this.complete(upper))
+    }
+
+    fn if_present(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let shard = Arc::clone(&self.shard);
+        let present = shard.writer.lock();
+        if *present == self.number { write(self) } else { Ok(()) }
+    }
+
+    fn take(&mut self, updates: Vec<Update>) -> Result<()> {
         self.pending_bytes += updates.iter().map(Update::size).sum::<usize>();
         if updates.iter().any(|update| update.is_error) {
             self.shard.may_have_errors.store(true, Ordering::Release);
@@ -117,8 +166,7 @@ impl ViewWriter {
         if self.pending_bytes > SPILL_BYTES { self.spill() } else { Ok(()) }
     }
 
-    /// Declares the times before `upper` complete, and lets readers see them.
-    pub fn advance(&mut self, upper: Time) -> Result<()> {
+    fn complete(&mut self, upper: Time) -> Result<()> {
         let is_on_disk = |this: &Self| this.spilled.keys().next().is_some_and(|time| *time < upper);
         if is_on_disk(self) || self.pending_bytes > LARGE_BYTES {
             self.spill()?;
@@ -185,7 +233,7 @@ impl ViewWriter {
         }
         writer.write()?;
         // Each worker's share is in order, and this sort merges the runs that it finds.
-        updates.sort_by(|a, b| (!a.is_error, &a.row, b.time).cmp(&(!b.is_error, &b.row, a.time)));
+        updates.sort_by(|a, b| layout::view_order(a, b).then(b.time.cmp(&a.time)));
         let file = shard.engine.table_file(Family::Rows, |put| {
             let (mut stored, mut value) = (Vec::new(), Vec::new());
             updates.iter().try_for_each(|update| {

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use super::handwritten::Handwritten;
 use super::duckdb::DuckDb;
+use super::handwritten::Handwritten;
 use super::report::{Figure, Outcome, Reach};
 use super::{Bench, Session, check_rows, percentile, timed};
 use crate::debian::{self, Graph, Node};
@@ -129,11 +129,7 @@ fn on_freshet(
     Ok(Maintained { build, peak_memory, deletes: times })
 }
 
-fn on_differential(
-    mut peer: Handwritten,
-    graph: &Graph,
-    deletes: &[Delete],
-) -> Result<Maintained> {
+fn on_differential(mut peer: Handwritten, graph: &Graph, deletes: &[Delete]) -> Result<Maintained> {
     peer.send(&graph.edges().map(|(from, to)| format!("+{from}|{to}\n")).collect::<String>())?;
     let ((), build) = timed(|| peer.commit())?;
     let peak_memory = peer.peak_memory();

@@ -54,7 +54,8 @@ pub fn run(bench: &Bench) -> Result<()> {
             expected.iter().try_for_each(|it| check_rows(&format!("{what} {name}"), rows, it))
         };
         let mut peers = Vec::new();
-        for engine in ["differential", "dbsp"].iter().filter(|_| WRITTEN_BY_HAND.contains(&&*name)) {
+        for engine in ["differential", "dbsp"].iter().filter(|_| WRITTEN_BY_HAND.contains(&&*name))
+        {
             let Some(mut peer) = Handwritten::start(bench, engine, &name)? else { continue };
             let facts: Vec<_> = commits.iter().map(facts).collect();
             let theirs = bench.attempt(|| {

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::items::{Items, unrelated_views};
-use super::report::{Figure, Reach, grouped};
+use super::report::{Figure, Outcome, Reach, grouped};
 use super::{Bench, Session, check_rows, timed};
-use crate::Server;
+use crate::{Server, Worker};
 
 const LINUX: &str = "this figure needs Linux's /proc";
 
@@ -128,25 +128,48 @@ pub fn restart(bench: &Bench) -> Result<()> {
         .expect("SELECT count(*), sum(product) FROM products", &expected)
 }
 
+/// The times to build the summary, and to update a tenth of the items and read it.
+fn build_and_update(bench: &Bench, server: &Server) -> Result<Outcome<[Figure; 2]>> {
+    let session = &mut bench.connect(server.endpoint())?;
+    let mut items = Items::load(session, bench.size(SUMMARY_ITEMS, 100))?;
+    bench.settle(server);
+    bench.attempt(|| {
+        let build = time_summary(session, SUMMARY, &items)?;
+        bench.settle(server);
+        items.values.iter_mut().step_by(10).for_each(|value| *value += 1);
+        let update = "UPDATE items SET value = value + 1 WHERE id % 10 = 0";
+        Ok([build, time_summary(session, update, &items)?].map(Figure::Time))
+    })
+}
+
+fn compare_steps(bench: &Bench, [one, two]: [(&str, Outcome<[Figure; 2]>); 2]) {
+    for (step, label) in ["build", "UPDATE a tenth and read"].into_iter().enumerate() {
+        let peers = [(one.0, Some(one.1.map(|times| times[step])), None)];
+        bench.report.compare(
+            &format!("{label}, {}", two.0),
+            two.1.map(|times| times[step]),
+            &peers,
+        );
+    }
+}
+
 pub fn workers(bench: &Bench) -> Result<()> {
-    let count = bench.size(SUMMARY_ITEMS, 100);
-    let measure = |workers| {
-        let server = Server::for_long_run(workers);
-        let session = &mut bench.connect(server.endpoint())?;
-        let mut items = Items::load(session, count)?;
-        bench.settle(&server);
-        bench.attempt(|| {
-            let build = time_summary(session, SUMMARY, &items)?;
-            bench.settle(&server);
-            items.values.iter_mut().step_by(10).for_each(|value| *value += 1);
-            let update = "UPDATE items SET value = value + 1 WHERE id % 10 = 0";
-            Ok([build, time_summary(session, update, &items)?].map(Figure::Time))
-        })
+    let measure = |workers| build_and_update(bench, &Server::for_long_run(workers));
+    compare_steps(bench, [("1 worker", measure(1)?), ("2 workers", measure(2)?)]);
+    Ok(())
+}
+
+/// Each process has one thread.
+pub fn processes(bench: &Bench) -> Result<()> {
+    let measure = |count| -> Result<_> {
+        let server = Server::for_long_run(1).on_processes(count, "");
+        let times = build_and_update(bench, &server)?;
+        std::thread::sleep(bench.seconds(3.0));
+        let largest = server.workers.iter().filter_map(Worker::memory).max().context(LINUX)?;
+        Ok((times, Ok(Figure::Bytes(largest))))
     };
     let (one, two) = (measure(1)?, measure(2)?);
-    for (step, label) in ["build", "UPDATE a tenth and read"].into_iter().enumerate() {
-        let peers = [("1 worker", Some(one.map(|times| times[step])), None)];
-        bench.report.compare(&format!("{label}, 2 workers"), two.map(|times| times[step]), &peers);
-    }
+    compare_steps(bench, [("1 process", one.0), ("2 processes", two.0)]);
+    bench.report.compare("memory of a process, of 2", two.1, &[("1 process", Some(one.1), None)]);
     Ok(())
 }

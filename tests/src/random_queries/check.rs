@@ -20,6 +20,7 @@ type Columns = Vec<(String, Type)>;
 pub struct Checker {
     postgres: Client,
     schema: String,
+    on_processes: bool,
     /// Replaced after a crash or a hang.
     freshet: Option<(Server, Client)>,
 }
@@ -61,10 +62,10 @@ struct ExpectedQuery<'a> {
 }
 
 impl Checker {
-    pub fn new(postgres: &Postgres, job: usize) -> Checker {
+    pub fn new(postgres: &Postgres, job: usize, on_processes: bool) -> Checker {
         let mut postgres = postgres.connect();
         postgres.run("SET statement_timeout = '2s'; SET client_min_messages = error");
-        Checker { postgres, schema: format!("job{job}"), freshet: None }
+        Checker { postgres, schema: format!("job{job}"), on_processes, freshet: None }
     }
 
     /// The first fault of each query, and any that ends the scenario.
@@ -81,6 +82,8 @@ impl Checker {
         }
         let (server, mut client) = self.freshet.take().unwrap_or_else(|| {
             let server = Server::for_long_run(WORKERS);
+            let server =
+                if self.on_processes { server.on_processes(2, ", WORKERS = 2") } else { server };
             let mut client = server.connect();
             client.run("SET statement_timeout = '30s'");
             (server, client)

@@ -26,7 +26,7 @@ impl DB for Connection {
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, SqlError> {
         let answer = match self.mode {
             Mode::Plain | Mode::Messages => answer(&mut self.client, sql)?,
-            Mode::Views => self.shadows.run(&mut self.client, sql)?,
+            Mode::Views | Mode::Processes => self.shadows.run(&mut self.client, sql)?,
             // A plain view is what PostgreSQL has that is always current.
             Mode::Postgres | Mode::Record => {
                 answer(&mut self.client, &sql.replace("MATERIALIZED VIEW", "VIEW"))?
@@ -41,7 +41,7 @@ impl DB for Connection {
 
     fn engine_name(&self) -> &str {
         match self.mode {
-            Mode::Plain | Mode::Views | Mode::Messages => "freshet",
+            Mode::Plain | Mode::Views | Mode::Processes | Mode::Messages => "freshet",
             Mode::Postgres | Mode::Record => "postgresql",
         }
     }

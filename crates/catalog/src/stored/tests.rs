@@ -58,13 +58,23 @@ fn one_of_each_kind() -> Vec<Object> {
         Item::Table(Table { layout: Some(layout), ..table(TableKey::RowId) }),
         Item::View(view.clone()),
         Item::MaterializedView(MaterializedView {
-            group: Vec::new(),
-            view,
-            durable,
-            cluster,
-            plan: Arc::clone(&plan),
+            history: PlanHistory { revision: 2, warning: Some("why".into()) },
+            replaces: Some(id),
+            ..MaterializedView::new(view, durable, cluster, Arc::clone(&plan))
         }),
-        Item::Index(Index { on, key: key.clone(), cluster, plan, form: IndexForm::default() }),
+        Item::Index(Index {
+            on,
+            key: key.clone(),
+            cluster,
+            plan,
+            form: IndexForm::default(),
+            history: PlanHistory::default(),
+        }),
+        Item::Cluster(Cluster {
+            workers: Some(2),
+            remote: Some(Remote { addresses: vec!["host:1".into()], secret: id, timeout: 30_000 }),
+        }),
+        Item::Secret(Secret::new("text".into())),
         Item::UniqueKey(UniqueKey {
             on,
             key: key.clone(),

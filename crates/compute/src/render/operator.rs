@@ -19,6 +19,7 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::progress::frontier::AntichainRef;
 use timely::progress::operate::FrontierInterest;
 
+use super::meter::{Counted, add_to};
 use super::{Change, Keyed, Renderer, Rows, Updates};
 use crate::arrangement::{self, Arrangement, Batcher, Packer, Parcel, Weight};
 use crate::protocol::Footprint;
@@ -47,7 +48,7 @@ impl<D> Outcome<D> {
 
 impl<'scope> Renderer<'scope> {
     /// An operator with a second output, which joins the errors of the dataflow.
-    pub(super) fn fallible<C: Container, D: 'static>(
+    pub(super) fn fallible<C: Container, D: Counted + 'static>(
         &mut self,
         input: Stream<'scope, Stamp, C>,
         name: &str,
@@ -60,12 +61,14 @@ impl<'scope> Renderer<'scope> {
         let (errors, error_stream) = builder.new_output::<Vec<Change>>();
         let mut items = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(items);
         let mut errors = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(errors);
+        let tally = self.metering.tally(*item_stream.name());
         builder.build(move |_| {
             move |_| {
                 let (mut items, mut errors) = (items.activate(), errors.activate());
                 input.for_each(|capability, container| {
                     let mut outcome = Outcome::default();
                     logic(container, &mut outcome);
+                    add_to(&tally, &outcome.items);
                     items.session(&capability).give_container(&mut outcome.items);
                     errors.session(&capability).give_container(&mut outcome.errors);
                 });
@@ -183,7 +186,7 @@ impl<'scope> Renderer<'scope> {
     ) -> Arrangement<'scope, R> {
         let waiting = Rc::new(Cell::new(Footprint::default()));
         let gauge = Rc::clone(&waiting);
-        self.gauges.push(Box::new(move || gauge.get()));
+        self.metering.add_gauge(move || gauge.get());
         arrange_core(input, pact, name, |_, _| Batcher::new(waiting))
     }
 
@@ -191,11 +194,11 @@ impl<'scope> Renderer<'scope> {
         let mut trace = arrangement.trace.clone();
         trace.set_logical_compaction(AntichainRef::new(&[]));
         trace.set_physical_compaction(AntichainRef::new(&[]));
-        self.gauges.push(Box::new(move || {
+        self.metering.add_gauge(move || {
             let mut batches = Vec::new();
             trace.map_spans(|span| batches.extend(span.inner.as_ref().map(arrangement::footprint)));
             batches.into_iter().sum()
-        }));
+        });
     }
 
     pub(super) fn split_errors(

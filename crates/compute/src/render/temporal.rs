@@ -109,7 +109,7 @@ impl<'scope> Renderer<'scope> {
     fn delay(&mut self, input: Updates<'scope, Change>) -> Updates<'scope, Change> {
         let waiting = Rc::new(RefCell::new(Waiting::default()));
         let gauge = Rc::clone(&waiting);
-        self.gauges.push(Box::new(move || gauge.borrow().footprint()));
+        self.metering.add_gauge(move || gauge.borrow().footprint());
         let by_row = Exchange::new(|(row, _, _): &Change| key_hash(row.bytes()));
         input.unary_frontier(by_row, "Delay", |capability, _| {
             // It follows the input's frontier, and so covers all that arrives and all that waits.

@@ -49,7 +49,7 @@ impl<'scope> Renderer<'scope> {
     fn slide(&mut self, rows: Keyed<'scope>, window: Window) -> Rows<'scope> {
         let sliding = Rc::new(RefCell::new(Sliding::new(window, self.evaluator.clone())));
         let gauge = Rc::clone(&sliding);
-        self.gauges.push(Box::new(move || gauge.borrow().footprint()));
+        self.metering.add_gauge(move || gauge.borrow().footprint());
         let batches = self.sort(rows, "WindowInput").stream;
         let flagged = batches.unary(Pipeline, "SlidingWindow", move |_, _| {
             move |input, output| {

@@ -8,18 +8,19 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, select};
 use freshet_compute::Workers;
 use freshet_compute::protocol::{Command, DataflowId, Footprint, Response};
-use freshet_repr::{Error, Result, Time};
-use parking_lot::Mutex;
+use freshet_repr::{Error, ObjectId, Result, ShardId, Time};
 
+use super::analysis::Analyses;
 use super::budget::{Budget, Suspended};
 use super::dataflow::{Dataflow, Turn};
 use super::feed::Outbox;
 use super::graph::Graph;
-use super::job::{Job, Recipe};
+use super::job::{Job, Recipe, resume};
 use super::pace::Pace;
 use super::peek::Peeks;
-use super::status::DataflowStatus;
-use super::{CLOCK, Mail, Message};
+use super::site::{Crew, Recruiter};
+use super::status::{ClusterStatus, DataflowStatus};
+use super::{CLOCK, Mailbox, Message};
 use crate::collection::Status;
 
 /// How often dataflows that are at work are measured.
@@ -29,6 +30,8 @@ const COMPACTION_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct Controller {
     outbox: Outbox,
+    responses: Receiver<Response>,
+    recruiter: Recruiter,
     now: Time,
     follows_clock: Arc<AtomicBool>,
     graph: Graph,
@@ -44,14 +47,15 @@ pub struct Controller {
     /// The footprints that were asked for and have not come.
     open_measurements: usize,
     peeks: Peeks,
-    /// Why the workers are gone, if they are.
-    crash: Option<Error>,
+    analyses: Analyses,
 }
 
 impl Controller {
-    pub fn new(workers: Workers, budget: Budget, follows_clock: Arc<AtomicBool>) -> Controller {
+    pub fn new(mailbox: Mailbox, budget: Budget, follows_clock: Arc<AtomicBool>) -> Controller {
         Controller {
-            outbox: Outbox::new(workers),
+            outbox: Outbox::new(mailbox),
+            responses: crossbeam_channel::never(),
+            recruiter: Recruiter::default(),
             now: 0,
             follows_clock,
             graph: Graph::default(),
@@ -64,80 +68,171 @@ impl Controller {
             budget,
             open_measurements: 0,
             peeks: Peeks::default(),
-            crash: None,
+            analyses: Analyses::default(),
         }
     }
 
-    pub fn run(mut self, mail: &Mutex<Mail>, bell: &Receiver<()>, responses: &Receiver<Response>) {
-        let mut responses = responses.clone();
+    pub fn run(mut self, bell: &Receiver<()>) {
         loop {
-            let has_upkeep = !self.compactions.is_empty() || !self.budget.is_idle();
-            let alarm =
-                self.pace.next_wake().into_iter().chain(has_upkeep.then_some(self.next_upkeep));
-            let timeout = match alarm.min() {
-                _ if self.can_feed() => Duration::ZERO,
-                Some(alarm) => alarm.saturating_duration_since(Instant::now()),
-                None => Duration::MAX,
-            };
-            mail.lock().is_dozing = self.pace.is_dozing();
-            select! {
-                recv(bell) -> _ => {}
-                recv(responses) -> response => match response {
-                    Ok(response) => self.take_response(response),
-                    Err(_) => responses = crossbeam_channel::never(),
-                },
-                default(timeout) => {}
-            }
+            self.wait(bell);
             // A fixed number, so that a flood of output cannot keep the mail waiting.
-            responses.try_iter().take(8).for_each(|response| self.take_response(response));
+            for _ in 0..8 {
+                let Ok(response) = self.responses.try_recv() else { break };
+                self.take_response(response);
+            }
             if Instant::now() >= self.next_upkeep {
                 self.next_upkeep = Instant::now() + UPKEEP_PERIOD;
                 self.compact();
                 self.enforce_budget();
             }
-            if !self.take_mail(mail) {
-                return;
+            if !self.take_mail() {
+                break;
             }
+            self.recruit();
             let follows_clock = self.graph.readers_of(CLOCK).next().is_some();
             self.follows_clock.store(follows_clock, Ordering::Relaxed);
             self.runnable.append(&mut self.pace.wake());
             self.feed();
             self.outbox.workers.flush();
         }
+        self.outbox.mailbox.close();
+        let stopped = Status::Stopped(super::dropped());
+        self.graph.clear().iter().for_each(|dataflow| dataflow.recipe.set_status(&stopped));
+    }
+
+    fn wait(&mut self, bell: &Receiver<()>) {
+        let has_upkeep = !self.compactions.is_empty() || !self.budget.is_idle();
+        let upkeep = has_upkeep.then_some(self.next_upkeep);
+        let alarms = [self.pace.next_wake(), upkeep, self.recruiter.next_attempt];
+        let timeout = match alarms.into_iter().flatten().min() {
+            _ if self.can_feed() => return,
+            Some(alarm) => alarm.saturating_duration_since(Instant::now()),
+            None => Duration::MAX,
+        };
+        self.outbox.mailbox.set_dozing(self.pace.is_dozing());
+        select! {
+            recv(bell) -> _ => {}
+            recv(self.responses) -> response => {
+                self.take_response(response.unwrap_or(Response::Crashed));
+            }
+            default(timeout) => {}
+        }
     }
 
     /// False once it is time to stop.
-    fn take_mail(&mut self, mail: &Mutex<Mail>) -> bool {
-        let mut mail = mail.lock();
-        mail.is_dozing = false;
+    fn take_mail(&mut self) -> bool {
+        let mail = self.outbox.mailbox.take();
         let clock = (std::mem::replace(&mut self.now, mail.now) < mail.now).then_some(CLOCK);
-        let (changed, messages) =
-            (std::mem::take(&mut mail.changed), std::mem::take(&mut mail.messages));
-        drop(mail);
-        let changed = changed.into_iter().chain(clock);
+        let changed = mail.changed.into_iter().chain(clock);
         self.demand(changed.flat_map(|shard| self.graph.readers_of(shard)).collect(), self.now);
-        for message in messages {
-            let workers = &mut self.outbox.workers;
-            match message {
-                Message::Start(job) => self.start(job, 0),
-                Message::Drop(id) => {
-                    self.graph.drop_object(id, &mut self.outbox);
-                    self.budget.suspended.remove(&id);
-                }
-                Message::Hurry(view) => self.hurry(self.graph.writer_of(view)),
-                Message::Peek(request) => {
-                    let index = self.graph.of_object(request.index);
-                    let behind = index.filter(|index| index.is_behind()).map(|index| index.run);
-                    self.peeks.start(index, request, workers);
-                    self.hurry(behind);
-                }
-                Message::NextPage(peek, worker) => workers.send(worker, Command::NextPage(peek)),
-                Message::EndPeek(peek) => self.peeks.end(peek, workers),
-                Message::Status(answer) => drop(answer.try_send(self.status())),
-                Message::Stop => return false,
+        let goes_on = mail.messages.into_iter().all(|message| self.obey(message));
+        mail.moved.into_iter().for_each(|view| self.follow(view));
+        goes_on
+    }
+
+    fn obey(&mut self, message: Message) -> bool {
+        let workers = &mut self.outbox.workers;
+        match message {
+            Message::Start(job) => self.start(job, 0),
+            Message::HandOver { from, job } => self.hand_over(from, job),
+            Message::Drop(id) => self.drop_object(id),
+            Message::Redefined => self.find_sources_again(),
+            Message::Hurry(view) => self.hurry(self.graph.writer_of(view)),
+            Message::Peek(request) => {
+                let index = self.graph.of_object(request.index);
+                let behind = index.filter(|index| index.is_behind()).map(|index| index.run);
+                self.peeks.start(index, request, workers);
+                self.hurry(behind);
             }
+            Message::NextPage(peek, worker) => self.peeks.go_on(peek, worker, workers),
+            Message::EndPeek(peek) => self.peeks.end(peek, workers),
+            Message::Analyze(request) => {
+                if let Some(dataflow) = self.graph.of_object(request.object) {
+                    self.analyses.start(dataflow, request, workers);
+                }
+            }
+            Message::Status(answer) => drop(answer.try_send(self.status())),
+            Message::Configure(site) => {
+                if self.recruiter.move_to(site) {
+                    self.dismiss();
+                    self.recruit();
+                }
+            }
+            Message::Arrived(arrival) => {
+                self.recruiter.receive(arrival).into_iter().for_each(|crew| self.employ(crew));
+            }
+            Message::Scanned(scanned) => {
+                self.outbox.scan_ended();
+                let run = scanned.task.run;
+                self.update(run, |dataflow, outbox| dataflow.take_scanned(scanned, outbox));
+                self.runnable.insert(run);
+            }
+            Message::Stop => return false,
         }
         true
+    }
+
+    fn recruit(&mut self) {
+        if let Some(crew) = self.recruiter.try_again(&self.outbox.mailbox) {
+            self.employ(crew);
+        }
+    }
+
+    /// The dataflows stay on record, and their views keep the history that they need to go on.
+    fn dismiss(&mut self) {
+        self.outbox.set_workers(Workers::default());
+        self.responses = crossbeam_channel::never();
+        (self.peeks, self.analyses, self.open_measurements) = Default::default();
+        self.compactions.clear();
+        self.graph.dataflows.values_mut().for_each(Dataflow::release_index);
+    }
+
+    /// Builds every dataflow again, on new workers.
+    fn employ(&mut self, (workers, responses): Crew) {
+        self.outbox.set_workers(workers);
+        self.responses = responses;
+        let recipes = self.graph.clear().into_iter().map(|dataflow| dataflow.recipe);
+        for (recipe, job) in resume(recipes.collect(), self.now) {
+            self.try_start(recipe, job, 0);
+        }
+    }
+
+    fn drop_object(&mut self, id: ObjectId) {
+        self.graph.drop_object(id, &mut self.outbox);
+        self.budget.suspended.remove(&id);
+    }
+
+    fn hand_over(&mut self, from: ObjectId, job: Job) {
+        let understudy = self.graph.of_object(from).filter(|dataflow| dataflow.can_take(&job));
+        let Some(run) = understudy.map(|dataflow| dataflow.run) else {
+            self.drop_object(from);
+            return self.start(job, 0);
+        };
+        self.graph.revise(run, |dataflow| dataflow.take_over(job, &self.outbox));
+        self.demand(vec![run], self.now);
+        self.hurry(Some(run));
+    }
+
+    fn find_sources_again(&mut self) {
+        let is_affected =
+            |dataflow: &&Dataflow| dataflow.recipe.lineage().redefined_at >= dataflow.since;
+        let runs: Vec<_> =
+            self.graph.dataflows.values().filter(is_affected).map(|it| it.run).collect();
+        runs.iter().for_each(|run| self.graph.revise(*run, |_| {}));
+        self.demand(runs, self.now);
+    }
+
+    /// Lets the readers of a view go on, or stops them if it has stopped.
+    fn follow(&mut self, view: ShardId) {
+        let readers: Vec<_> = self.graph.readers_of(view).collect();
+        self.runnable.extend(&readers);
+        let reader = readers.first().and_then(|run| self.graph.dataflows.get(run));
+        let mut inputs = reader.into_iter().flat_map(|reader| reader.recipe.inputs.values());
+        if let Some(Err(cause)) =
+            inputs.find(|it| it.shard.id == view).map(|it| it.check_maintained())
+        {
+            self.suspend(readers, &cause);
+        }
     }
 
     /// Makes the dataflows, and those that they import from, complete `time`.
@@ -161,20 +256,35 @@ impl Controller {
                 continue;
             };
             self.runnable.extend(self.pace.hurry(run).then_some(run));
-            let writers = dataflow.sources.iter().filter_map(|it| self.graph.writer_of(*it));
-            pending.extend(writers.chain(dataflow.imports.iter().copied()));
+            pending.extend(&dataflow.imports);
+            for input in dataflow.recipe.inputs.values() {
+                match self.graph.writer_of(input.shard.id) {
+                    Some(writer) => pending.push(writer),
+                    None => input.hurry(),
+                }
+            }
+        }
+    }
+
+    fn try_start(&mut self, recipe: Recipe, job: Result<Job>, strikes: u32) {
+        match job {
+            Ok(job) => self.start(job, strikes),
+            Err(cause) => self.set_aside(recipe, cause, strikes + 1, self.now),
         }
     }
 
     fn start(&mut self, job: Job, strikes: u32) {
         let stopped_input =
             job.recipe.inputs.values().find_map(|input| input.check_maintained().err());
-        if let Some(cause) = self.crash.clone().or(stopped_input) {
+        if let Some(cause) = stopped_input {
             return self.set_aside(job.recipe, cause, strikes, job.as_of);
         }
-        let time = self.now.max(job.as_of);
+        let (time, has_workers) = (self.now.max(job.as_of), self.outbox.workers.are_present());
         let dataflow = self.graph.start(job, &mut self.outbox);
         dataflow.strikes = strikes;
+        if !has_workers {
+            dataflow.release_index();
+        }
         let run = dataflow.run;
         self.demand(vec![run], time);
     }
@@ -200,6 +310,8 @@ impl Controller {
                 self.graph.dataflows.get_mut(&run).map(|it| it.feed(self.now, &mut self.outbox));
             if !matches!(turn, Some(Ok(Turn::More))) {
                 self.runnable.remove(&run);
+            }
+            if matches!(turn, Some(Ok(Turn::Done))) {
                 self.pace.end_turn(run);
             }
             if let Some(Err(error)) = turn {
@@ -212,13 +324,13 @@ impl Controller {
         match response {
             Response::InputTaken => self.outbox.input_taken(),
             Response::Output { dataflow: run, part, updates } => {
-                self.update(run, |dataflow| dataflow.take_output(part, updates));
+                self.update(run, |dataflow, _| dataflow.take_output(part, updates));
             }
             Response::Upper { dataflow: run, worker, upper } => {
-                if self.update(run, |dataflow| dataflow.take_upper(worker, upper)) == Some(true) {
+                if self.update(run, |dataflow, _| dataflow.take_upper(worker, upper)) == Some(true)
+                {
                     self.runnable.insert(run);
                     let dataflow = &self.graph.dataflows[&run];
-                    self.runnable.extend(self.graph.readers_of_views(dataflow));
                     if dataflow.recipe.views().is_empty() {
                         self.compactions.entry(run).or_insert(dataflow.since);
                     }
@@ -231,12 +343,15 @@ impl Controller {
             Response::Page { peek, worker, page } => {
                 self.peeks.relay(peek, worker, page, &mut self.outbox.workers)
             }
+            Response::Measures(request, measures) => self.analyses.add(request, measures),
             Response::Crashed => {
-                let cause =
-                    Error::internal("a worker has crashed").with_hint("Restart the server.");
-                self.crash = Some(cause.clone());
+                let cause = Error::internal("a worker has crashed");
                 self.suspend(self.graph.dataflows.keys().copied().collect(), &cause);
-                self.peeks = Peeks::default();
+                self.take_response(Response::Lost(cause.to_string()));
+            }
+            Response::Lost(cause) => {
+                self.dismiss();
+                self.recruiter.fail(cause);
             }
         }
     }
@@ -245,9 +360,9 @@ impl Controller {
     fn update<T>(
         &mut self,
         run: DataflowId,
-        change: impl FnOnce(&mut Dataflow) -> Result<T>,
+        change: impl FnOnce(&mut Dataflow, &mut Outbox) -> Result<T>,
     ) -> Option<T> {
-        let outcome = change(self.graph.dataflows.get_mut(&run)?);
+        let outcome = change(self.graph.dataflows.get_mut(&run)?, &mut self.outbox);
         outcome.inspect_err(|error| self.suspend(vec![run], error)).ok()
     }
 
@@ -268,7 +383,12 @@ impl Controller {
     }
 
     fn enforce_budget(&mut self) {
-        if let Some((run, cause)) = self.budget.find_offender(&self.graph.dataflows) {
+        if !self.outbox.workers.are_present() {
+            return self.budget.unmeasured.clear();
+        }
+        if let Some((run, cause)) =
+            self.budget.find_offender(&self.graph.dataflows, &self.outbox.workers)
+        {
             self.suspend(vec![run], &cause);
         }
         if self.open_measurements == 0 {
@@ -278,11 +398,8 @@ impl Controller {
                 self.graph.dataflows.get(run).is_some_and(Dataflow::is_behind)
             });
         }
-        for Suspended { recipe, strikes, .. } in self.budget.take_due(self.crash.is_none()) {
-            match recipe.clone().start_at(self.now) {
-                Ok(job) => self.start(job, strikes),
-                Err(cause) => self.set_aside(recipe, cause, strikes + 1, self.now),
-            }
+        for Suspended { recipe, strikes, .. } in self.budget.take_due() {
+            self.try_start(recipe.clone(), recipe.start_at(self.now), strikes);
         }
     }
 
@@ -296,14 +413,12 @@ impl Controller {
     }
 
     fn set_aside(&mut self, recipe: Recipe, cause: Error, strikes: u32, reached: Time) {
-        for view in recipe.views() {
-            view.shard.release_inputs();
-            view.set_status(Status::Stopped(cause.clone()));
-        }
+        recipe.for_own_views(|view| view.shard.release_inputs());
+        recipe.set_status(&Status::Stopped(cause.clone()));
         self.budget.suspend(recipe, cause, strikes, reached);
     }
 
-    fn status(&self) -> Vec<DataflowStatus> {
+    fn status(&self) -> ClusterStatus {
         let suspended = self.budget.suspended.values().map(|suspended| DataflowStatus {
             id: suspended.recipe.id,
             is_built: false,
@@ -311,6 +426,15 @@ impl Controller {
             footprint: Footprint::default(),
             error: Some(suspended.cause.clone()),
         });
-        self.graph.dataflows.values().map(Dataflow::status).chain(suspended).collect()
+        let workers = &self.outbox.workers;
+        let running = self.graph.dataflows.values().map(Dataflow::status);
+        let running = running
+            .map(|it| DataflowStatus { is_built: it.is_built && workers.are_present(), ..it });
+        ClusterStatus {
+            workers: workers.are_present().then(|| workers.count()),
+            trouble: self.recruiter.outage.clone().or_else(|| workers.silence()),
+            memory: workers.memory().iter().map(|memory| memory.resident).collect(),
+            dataflows: running.chain(suspended).collect(),
+        }
     }
 }

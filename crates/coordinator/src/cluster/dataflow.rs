@@ -5,13 +5,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use freshet_compute::protocol::{self, Command, DataflowId, Footprint, Import, Input, Output};
+use freshet_plan::Measures;
+use freshet_plan::physical::Plan;
 use freshet_repr::{CollectionId, Error, Result, ShardId, Time, Update};
 
 use super::CLOCK;
 use super::feed::{Feed, Outbox};
+use super::handover::Handover;
 use super::job::{Job, Product, Recipe, Sink};
+use super::scanner::Scanned;
 use super::status::DataflowStatus;
-use crate::collection::{Status, bases_of};
+use crate::collection::{Following, Status};
 
 /// While this many advances are unfinished, later commits gather into one larger advance.
 const MAX_OPEN_ADVANCES: usize = 2;
@@ -34,6 +38,8 @@ pub struct Dataflow {
     /// By worker.
     pub footprints: Vec<Footprint>,
     sink: Sink,
+    handover: Option<Handover>,
+    _followings: Vec<Following>,
     /// The upper that it must reach: one past the last commit that concerns it.
     target: Time,
     /// Some earlier target, and when it was set; the oldest that has not been reached.
@@ -53,6 +59,8 @@ pub enum Turn {
     More,
     /// It waits for a commit, for an input, or for its own workers.
     Done,
+    /// It waits for the scanner, and its turn is not over.
+    Paused,
 }
 
 impl Dataflow {
@@ -69,10 +77,9 @@ impl Dataflow {
             Product::Views(views) => {
                 let uppers: Vec<_> = views.iter().map(|view| view.shard.upper()).collect();
                 for (part, (view, upper)) in views.iter().zip(&uppers).enumerate() {
-                    if *upper > as_of.max(view.shard.since()) {
+                    if *upper >= as_of && view.is_built() {
                         feeds.push(Feed::new(Input::Stored(part), Arc::clone(view), upper - 1));
                     }
-                    view.set_status(Status::Starting);
                 }
                 let first_time = uppers.iter().copied().fold(as_of, Time::max);
                 (Output::Shards { uppers }, first_time)
@@ -86,20 +93,16 @@ impl Dataflow {
             fed_inputs
                 .map(|(id, input)| Feed::new(Input::Collection(*id), Arc::clone(input), as_of)),
         );
-        let views = recipe
-            .inputs
-            .values()
-            .filter(|input| input.shard.is_view())
-            .map(|input| input.shard.id);
-        let bases = bases_of(recipe.inputs.values());
-        let clock = recipe.follows_clock().then_some(CLOCK);
-        let sources = bases.iter().map(|base| base.id).chain(views).chain(clock).collect();
+        let views = recipe.inputs.values().filter(|input| input.shard.is_view());
+        let followings = views.map(|view| view.follow(&outbox.mailbox)).collect();
+        recipe.for_own_views(|view| view.set_home(&outbox.mailbox));
+        recipe.set_status(&Status::Starting);
         let imports = description.imports.iter().map(|import| import.from).collect();
         outbox.workers.broadcast(&Command::Create(Arc::new(description)));
         Dataflow {
             recipe,
             run,
-            sources,
+            sources: Vec::new(),
             imports,
             importers: 0,
             is_dropped: false,
@@ -107,6 +110,8 @@ impl Dataflow {
             since: as_of,
             footprints: vec![Footprint::default(); outbox.workers.count()],
             sink,
+            handover: None,
+            _followings: followings,
             target: as_of,
             owed: None,
             feeds,
@@ -115,6 +120,46 @@ impl Dataflow {
             worker_uppers: vec![as_of; outbox.workers.count()],
             first_time,
         }
+    }
+
+    pub fn find_sources(&self) -> Vec<ShardId> {
+        let views = self.recipe.inputs.values().filter(|input| input.shard.is_view());
+        let lineage = self.recipe.lineage();
+        let shards = views.map(|view| &view.shard).chain(&lineage.bases).map(|shard| shard.id);
+        shards.chain(lineage.follows_clock.then_some(CLOCK)).collect()
+    }
+
+    /// Whether it is running, and has gone no further than the time of `job`.
+    pub fn can_take(&self, job: &Job) -> bool {
+        self.is_built() && self.handover.is_none() && self.fed <= job.as_of
+    }
+
+    /// Does `job` from its time on, which has the same plan.
+    pub fn take_over(&mut self, Job { recipe, as_of, sink }: Job, outbox: &Outbox) {
+        if let Sink::Views(writers) = sink {
+            let views = self.recipe.views().iter().zip(recipe.views());
+            let shards = views.map(|(own, view)| (&own.shard, &view.shard));
+            self.handover = Some(Handover::new(as_of, shards.zip(writers)));
+            recipe.for_own_views(|view| view.set_home(&outbox.mailbox));
+        }
+        self.recipe = recipe;
+    }
+
+    /// For a dataflow whose workers are gone. Only a view needs its inputs' history to go on.
+    pub fn release_index(&mut self) {
+        if let Sink::Index(holds) = &mut self.sink {
+            holds.clear();
+        }
+    }
+
+    /// For each operator of the plan, the rows that it would have yielded but for the sieves.
+    pub fn sifted_out(&self) -> Vec<Measures> {
+        let measures = |operator: &Plan| {
+            let reads = |feed: &&Feed| matches!((operator, feed.input), (Plan::Get(id), Input::Collection(fed)) if *id == fed);
+            let rows = self.feeds.iter().find(reads).map(|feed| feed.sifted_out);
+            Measures { rows: rows.filter(|rows| *rows != 0), ..Measures::default() }
+        };
+        self.recipe.plan.operators().into_iter().map(measures).collect()
     }
 
     /// The output is complete before this time.
@@ -141,7 +186,7 @@ impl Dataflow {
     }
 
     pub fn is_behind(&self) -> bool {
-        self.owed.is_some()
+        self.owed.is_some() || self.handover.is_some()
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -160,12 +205,17 @@ impl Dataflow {
 
     /// Sends one chunk of each input that is furthest behind, and advances if that completes a time.
     pub fn feed(&mut self, now: Time, outbox: &mut Outbox) -> Result<Turn> {
-        let to = self.feeds.iter().map(|feed| feed.limit(now)).fold(self.target, Time::min);
+        let bound = self.handover.as_ref().map_or(Time::MAX, |handover| handover.time + 1);
+        if self.upper() >= bound {
+            return self.hand_over().map(|()| Turn::More);
+        }
+        let limits = self.feeds.iter().map(|feed| feed.limit(now));
+        let to = limits.fold(self.target.min(bound), Time::min);
         if to <= self.fed || self.open_advances.len() >= MAX_OPEN_ADVANCES {
             return Ok(Turn::Done);
         }
         for feed in self.feeds.iter_mut().filter(|feed| feed.position() <= self.fed) {
-            outbox.send_input(self.run, feed.input, feed.next_chunk(to)?);
+            feed.step((self.run, &self.recipe.plan), to, outbox)?;
         }
         self.feeds.retain(|feed| !feed.is_spent());
         let reached = self.feeds.iter().map(Feed::position).fold(to, Time::min);
@@ -177,7 +227,28 @@ impl Dataflow {
                 holds.iter_mut().for_each(|hold| hold.advance(reached - 1));
             }
         }
-        Ok(if reached < to { Turn::More } else { Turn::Done })
+        let mut hindmost = self.feeds.iter().filter(|feed| feed.position() <= self.fed);
+        Ok(match reached < to {
+            true if hindmost.all(|feed| feed.is_waiting(outbox)) => Turn::Paused,
+            true => Turn::More,
+            false => Turn::Done,
+        })
+    }
+
+    fn hand_over(&mut self) -> Result<()> {
+        let is_done = self.handover.as_mut().map(Handover::step).transpose()? == Some(true);
+        if let Some(handover) = self.handover.take_if(|_| is_done) {
+            self.sink = Sink::Views(handover.finish()?);
+            self.recipe.set_status(&Status::Running);
+        }
+        Ok(())
+    }
+
+    pub fn take_scanned(&mut self, scanned: Scanned, outbox: &mut Outbox) -> Result<()> {
+        let feed = self.feeds.iter_mut().find(|feed| feed.input == scanned.task.input);
+        feed.map_or(Ok(()), |feed| feed.take(scanned, outbox))?;
+        self.feeds.retain(|feed| !feed.is_spent());
+        Ok(())
     }
 
     pub fn take_output(&mut self, part: usize, updates: Vec<Update>) -> Result<()> {
@@ -204,8 +275,9 @@ impl Dataflow {
         }
         if self.is_built() && !was_built {
             self.strikes = 0;
-            self.recipe.views().iter().for_each(|view| view.set_status(Status::Running));
+            self.recipe.set_status(&Status::Running);
         }
+        self.recipe.views().iter().for_each(|view| view.tell_followers());
         Ok(true)
     }
 }

@@ -2,35 +2,48 @@
 
 use std::sync::Arc;
 
-use freshet_compute::Workers;
 use freshet_compute::protocol::{Command, DataflowId, Input};
-use freshet_repr::{Result, Time, Update};
+use freshet_compute::{Sieve, Workers};
+use freshet_plan::physical::PinnedPlan;
+use freshet_repr::{Diff, Result, Time, Update};
 use freshet_storage::{Changes, ReadAt, Scan};
 
+use super::Mailbox;
+use super::scanner::{Scanned, Scanner, Task};
 use crate::Collection;
 
-/// Large chunks of input that the workers have not taken yet, at most.
-const MAX_CHUNKS_IN_FLIGHT: usize = 16;
+/// Large chunks of input that are being read, or that the workers have not taken yet, at most.
+const MAX_CHUNKS_IN_FLIGHT: usize = 24;
 /// Smaller chunks need no acknowledgement: the limit on open advances bounds them.
 const LARGE_CHUNK_BYTES: usize = 16 << 10;
+/// The controller reads the contents of smaller inputs itself.
+const LARGE_INPUT_ROWS: u64 = 4096;
 
 /// The way to the workers.
 pub struct Outbox {
     pub workers: Workers,
+    pub mailbox: Mailbox,
+    scanner: Scanner,
     chunks_in_flight: usize,
+    open_scans: usize,
     next_worker: usize,
 }
 
 impl Outbox {
-    pub fn new(workers: Workers) -> Outbox {
-        Outbox { workers, chunks_in_flight: 0, next_worker: 0 }
+    pub fn new(mailbox: Mailbox) -> Outbox {
+        let (workers, scanner) = (Workers::default(), Scanner::new());
+        Outbox { workers, mailbox, scanner, chunks_in_flight: 0, open_scans: 0, next_worker: 0 }
+    }
+
+    pub fn set_workers(&mut self, workers: Workers) {
+        (self.workers, self.chunks_in_flight) = (workers, 0);
     }
 
     pub fn has_room(&self) -> bool {
-        self.chunks_in_flight < MAX_CHUNKS_IN_FLIGHT
+        self.workers.are_present() && self.chunks_in_flight + self.open_scans < MAX_CHUNKS_IN_FLIGHT
     }
 
-    pub fn send_input(&mut self, dataflow: DataflowId, input: Input, updates: Vec<Update>) {
+    fn send_input(&mut self, dataflow: DataflowId, input: Input, updates: Vec<Update>) {
         if updates.is_empty() {
             return;
         }
@@ -44,25 +57,43 @@ impl Outbox {
     pub fn input_taken(&mut self) {
         self.chunks_in_flight -= 1;
     }
+
+    pub fn scan_ended(&mut self) {
+        self.open_scans -= 1;
+    }
 }
 
 pub struct Feed {
     pub input: Input,
+    /// The rows of its contents that were never sent, as the plan would drop them.
+    pub sifted_out: Diff,
     source: Arc<Collection>,
     as_of: Time,
-    contents: Option<Scan>,
+    contents: Contents,
     changes: Changes,
+}
+
+enum Contents {
+    Whole(Scan),
+    /// With the number of parts that the scanner has.
+    Parts {
+        waiting: Vec<Scan>,
+        away: usize,
+        sieve: Option<Arc<Sieve>>,
+    },
+    Sent,
 }
 
 impl Feed {
     pub fn new(input: Input, source: Arc<Collection>, as_of: Time) -> Feed {
-        let contents = Some(source.shard.scan(ReadAt::committed(as_of)));
-        Feed { input, changes: source.shard.changes(as_of + 1), source, as_of, contents }
+        let contents = Contents::Whole(source.shard.scan(ReadAt::committed(as_of)));
+        let changes = source.shard.changes(as_of + 1);
+        Feed { input, sifted_out: 0, changes, source, as_of, contents }
     }
 
     /// All updates before this time have been read.
     pub fn position(&self) -> Time {
-        if self.contents.is_some() { self.as_of } else { self.changes.position() }
+        if matches!(self.contents, Contents::Sent) { self.changes.position() } else { self.as_of }
     }
 
     /// The time up to which there is something to read.
@@ -75,16 +106,65 @@ impl Feed {
 
     /// Whether it will never have anything more.
     pub fn is_spent(&self) -> bool {
-        matches!(self.input, Input::Stored(_)) && self.contents.is_none()
+        matches!((self.input, &self.contents), (Input::Stored(_), Contents::Sent))
     }
 
-    /// The next updates before `to`, which lies after the position and within the limit.
-    pub fn next_chunk(&mut self, to: Time) -> Result<Vec<Update>> {
-        let Some(contents) = &mut self.contents else { return self.changes.next_chunk(to) };
-        let chunk = contents.next_chunk(|_| false)?;
-        if chunk.is_none() {
-            self.contents = None;
+    /// Whether it can do nothing before the scanner answers.
+    pub fn is_waiting(&self, outbox: &Outbox) -> bool {
+        matches!(&self.contents, Contents::Parts { waiting, away, .. }
+            if waiting.is_empty() || *away > outbox.scanner.threads)
+    }
+
+    /// Sends, or has read, the next updates before `to`, which lies within the limit.
+    pub fn step(
+        &mut self,
+        (run, plan): (DataflowId, &PinnedPlan),
+        to: Time,
+        outbox: &mut Outbox,
+    ) -> Result<()> {
+        let input = self.input;
+        if self.is_waiting(outbox) {
+            return Ok(());
         }
-        Ok(chunk.unwrap_or_default())
+        self.contents = match std::mem::replace(&mut self.contents, Contents::Sent) {
+            Contents::Whole(scan) if self.source.shard.row_count() >= LARGE_INPUT_ROWS => {
+                let sieve =
+                    if let Input::Collection(id) = input { Sieve::of(plan, id) } else { None };
+                Contents::Parts { waiting: scan.split()?, away: 0, sieve: sieve.map(Arc::new) }
+            }
+            Contents::Whole(mut scan) => {
+                let Some(chunk) = scan.next_chunk(|_| false)? else { return Ok(()) };
+                outbox.send_input(run, input, chunk);
+                Contents::Whole(scan)
+            }
+            Contents::Parts { mut waiting, away, sieve } => {
+                if let Some(scan) = waiting.pop() {
+                    let task = Task { run, input, scan, sieve: sieve.clone() };
+                    outbox.scanner.submit(task, &outbox.mailbox)?;
+                    outbox.open_scans += 1;
+                }
+                Contents::Parts { waiting, away: away + 1, sieve }
+            }
+            Contents::Sent => {
+                outbox.send_input(run, input, self.changes.next_chunk(to)?);
+                Contents::Sent
+            }
+        };
+        Ok(())
+    }
+
+    pub fn take(&mut self, Scanned { task, outcome }: Scanned, outbox: &mut Outbox) -> Result<()> {
+        let (portion, Contents::Parts { waiting, away, .. }) = (outcome?, &mut self.contents)
+        else {
+            return Ok(());
+        };
+        outbox.send_input(task.run, task.input, portion.updates);
+        self.sifted_out += portion.sifted_out;
+        waiting.extend((!portion.is_last).then_some(task.scan));
+        *away -= 1;
+        if waiting.is_empty() && *away == 0 {
+            self.contents = Contents::Sent;
+        }
+        Ok(())
     }
 }

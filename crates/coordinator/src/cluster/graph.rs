@@ -44,7 +44,7 @@ impl Graph {
         paired_with(&self.readers, shard)
     }
 
-    pub fn readers_of_views(&self, writer: &Dataflow) -> impl Iterator<Item = DataflowId> {
+    fn readers_of_views(&self, writer: &Dataflow) -> impl Iterator<Item = DataflowId> {
         writer.recipe.views().iter().flat_map(|view| self.readers_of(view.shard.id))
     }
 
@@ -69,13 +69,47 @@ impl Graph {
         for import in &dataflow.imports {
             self.dataflows.entry(*import).and_modify(|index| index.importers += 1);
         }
-        self.readers.extend(dataflow.sources.iter().map(|source| (*source, run)));
         if let Product::Index { on, .. } = &dataflow.recipe.product {
             self.indexes.insert((*on, run));
         }
+        self.insert(dataflow)
+    }
+
+    fn insert(&mut self, mut dataflow: Dataflow) -> &mut Dataflow {
+        let run = dataflow.run;
+        dataflow.sources = dataflow.find_sources();
+        self.readers.extend(dataflow.sources.iter().map(|source| (*source, run)));
         self.writers.extend(dataflow.recipe.views().iter().map(|view| (view.shard.id, run)));
-        self.runs.insert(dataflow.recipe.id, run);
+        self.runs.extend((!dataflow.is_dropped).then_some((dataflow.recipe.id, run)));
         self.dataflows.entry(run).or_insert(dataflow)
+    }
+
+    fn remove(&mut self, run: DataflowId) -> Option<Dataflow> {
+        let dataflow = self.dataflows.remove(&run)?;
+        for source in &dataflow.sources {
+            self.readers.remove(&(*source, run));
+        }
+        for view in dataflow.recipe.views() {
+            self.writers.remove(&view.shard.id);
+        }
+        Some(dataflow)
+    }
+
+    /// Lets `change` give a dataflow another recipe, and finds its sources again.
+    pub fn revise(&mut self, run: DataflowId, change: impl FnOnce(&mut Dataflow)) {
+        if let Some(mut dataflow) = self.remove(run) {
+            self.runs
+                .extract_if(dataflow.recipe.id..=dataflow.recipe.id, |_, it| *it == run)
+                .count();
+            change(&mut dataflow);
+            self.insert(dataflow);
+        }
+    }
+
+    /// Forgets all dataflows, and returns those whose objects still exist.
+    pub fn clear(&mut self) -> Vec<Dataflow> {
+        let old = std::mem::replace(self, Graph { last_run: self.last_run, ..Graph::default() });
+        old.dataflows.into_values().filter(|dataflow| !dataflow.is_dropped).collect()
     }
 
     /// An index goes on running, unnamed, until the last dataflow that imports it is gone.
@@ -92,14 +126,8 @@ impl Graph {
 
     fn end_if_unused(&mut self, run: DataflowId, outbox: &mut Outbox) -> Option<Dataflow> {
         self.dataflows.get(&run).filter(|it| it.is_dropped && it.importers == 0)?;
-        let dataflow = self.dataflows.remove(&run)?;
+        let dataflow = self.remove(run)?;
         outbox.workers.broadcast(&Command::Drop(run));
-        for source in &dataflow.sources {
-            self.readers.remove(&(*source, run));
-        }
-        for view in dataflow.recipe.views() {
-            self.writers.remove(&view.shard.id);
-        }
         for import in &dataflow.imports {
             self.dataflows.entry(*import).and_modify(|index| index.importers -= 1);
             self.end_if_unused(*import, outbox);

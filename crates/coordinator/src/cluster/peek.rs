@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use crossbeam_channel::{Receiver, Sender};
 use freshet_compute::Workers;
 use freshet_compute::protocol::{Command, Page, Peek, PeekId, key_hash};
-use freshet_repr::{Diff, Error, Interrupt, ObjectId, Result, Row, Time};
+use freshet_repr::{Diff, Interrupt, ObjectId, Result, Row, Time, bail};
 
 use super::dataflow::Dataflow;
 use super::status::await_answer;
@@ -46,6 +46,9 @@ impl Peeks {
         else {
             return;
         };
+        if !workers.are_present() || workers.silence().is_some() {
+            return;
+        }
         let asked = match &key {
             Some(key) => {
                 let owner = (key_hash(key.bytes()) % workers.count() as u64) as usize;
@@ -78,6 +81,12 @@ impl Peeks {
         }
     }
 
+    pub fn go_on(&self, id: PeekId, worker: usize, workers: &mut Workers) {
+        if self.open.contains_key(&id) {
+            workers.send(worker, Command::NextPage(id));
+        }
+    }
+
     pub fn end(&mut self, id: PeekId, workers: &mut Workers) {
         if self.open.remove(&id).is_some() {
             workers.broadcast(&Command::EndPeek(id));
@@ -105,7 +114,7 @@ impl Cluster {
         wait: bool,
         interrupt: &Interrupt,
     ) -> Result<Option<IndexRows>> {
-        let peek = PeekId(self.next_peek.fetch_add(1, Ordering::Relaxed));
+        let peek = PeekId(self.next_request.fetch_add(1, Ordering::Relaxed));
         let (answerer, answers) = crossbeam_channel::bounded(1);
         self.send(Message::Peek(PeekRequest {
             id: peek,
@@ -149,7 +158,7 @@ impl IndexRows {
         {
             self.mailbox.send(Message::NextPage(self.peek, worker));
             if !self.receive(interrupt)? {
-                return Err(Error::internal("the cluster stopped while an index was read"));
+                bail!(CONNECTION_FAILURE, "the cluster lost its workers while an index was read");
             }
         }
         Ok(self.pages.pop())

@@ -8,6 +8,16 @@ use freshet_repr::{Error, Interrupt, ObjectId, Result};
 
 use super::{Cluster, Message};
 
+pub struct ClusterStatus {
+    /// `None` while it has none.
+    pub workers: Option<usize>,
+    /// Why its workers are gone or silent.
+    pub trouble: Option<String>,
+    /// What the processes with its workers have resident, in bytes.
+    pub memory: Vec<Option<u64>>,
+    pub dataflows: Vec<DataflowStatus>,
+}
+
 pub struct DataflowStatus {
     /// That of its object; a subscription's dataflow has an id that no object has.
     pub id: ObjectId,
@@ -19,10 +29,11 @@ pub struct DataflowStatus {
 }
 
 impl Cluster {
-    pub fn status(&self, interrupt: &Interrupt) -> Result<Vec<DataflowStatus>> {
+    /// `None` once it has stopped.
+    pub fn status(&self, interrupt: &Interrupt) -> Result<Option<ClusterStatus>> {
         let (answerer, answers) = crossbeam_channel::bounded(1);
         self.send(Message::Status(answerer));
-        Ok(await_answer(&answers, interrupt)?.unwrap_or_default())
+        await_answer(&answers, interrupt)
     }
 }
 

@@ -10,10 +10,10 @@ use parking_lot::MutexGuard;
 use super::Commit;
 use super::conflict::conflict;
 use super::objects::Effects;
-use crate::cluster::Message;
+use crate::cluster::News;
 use crate::collection::Status;
 use crate::snapshot::World;
-use crate::{Collection, Coordinator};
+use crate::{Collection, Coordinator, Understudy};
 
 /// How far ahead an idle clock's lease reaches, in microseconds. A quick restart starts the clock
 /// this far in the future, at most.
@@ -27,7 +27,11 @@ pub struct Group<'a> {
     /// Of the last commit so far.
     time: Time,
     world: Arc<World>,
-    messages: Vec<Message>,
+    /// The time of the next commit, if that has been chosen.
+    reserved: Option<Time>,
+    news: News,
+    /// They must not end before their clusters have heard that they take over.
+    understudies: Vec<Arc<Understudy>>,
     dropped: Vec<Arc<Collection>>,
 }
 
@@ -42,7 +46,9 @@ impl<'a> Group<'a> {
             published: registry.time,
             time: registry.time,
             world: Arc::clone(&registry.world),
-            messages: Vec::new(),
+            reserved: None,
+            news: News::default(),
+            understudies: Vec::new(),
             dropped: Vec::new(),
         }
     }
@@ -52,29 +58,33 @@ impl<'a> Group<'a> {
         if !commit.catalog_reads.agree(commit.snapshot.catalog(), &self.world.catalog) {
             return Err(conflict("a concurrent change to the catalog"));
         }
+        if commit.views_read.iter().any(|it| it.lineage().redefined_at > commit.snapshot.time()) {
+            return Err(conflict("the replacement of a view"));
+        }
         commit.check_remaining(self.published, &self.batch)?;
-        let time = self.coordinator.clock.next();
+        let time = self.reserved.take().unwrap_or_else(|| self.coordinator.clock.next());
         if !commit.operations.is_empty() {
             self.alter_catalog(&commit, time)?;
         }
         for write in commit.writes {
             self.batch.write_table(time, write);
         }
+        self.understudies.extend(commit.understudies);
         self.time = time;
         Ok(())
     }
 
     fn alter_catalog(&mut self, commit: &Commit, time: Time) -> Result<()> {
-        let mut effects = Effects::of(commit, &self.world, &self.coordinator.storage, time)?;
-        effects.write(&mut self.batch, time);
+        let mut effects = Effects::of(commit, &self.world, self.coordinator, time)?;
+        effects.write(&mut self.batch, time)?;
         self.dropped.extend(effects.dropped);
-        self.messages.extend(effects.messages);
+        self.news.append(effects.news);
         self.world = Arc::new(effects.world);
         Ok(())
     }
 
     /// Makes the commits durable, and only then lets anybody hear of them.
-    pub fn write(self) -> Result<()> {
+    pub fn write(mut self) -> Result<()> {
         if self.time == self.published {
             return Ok(());
         }
@@ -84,25 +94,37 @@ impl<'a> Group<'a> {
 
     /// Publishes a new time at which nothing happens.
     pub fn tick(mut self) -> Result<()> {
-        self.time = self.coordinator.clock.next();
-        let lease = (self.time > *self.lease).then_some(self.time + LEASE);
-        self.finish(lease)
+        self.pass_to(self.coordinator.clock.next())
     }
 
-    fn finish(mut self, new_lease: Option<Time>) -> Result<()> {
+    /// For an empty group: chooses the time of its first commit, and publishes all before that.
+    pub fn reserve_time(&mut self) -> Result<Time> {
+        let time = *self.reserved.insert(self.coordinator.clock.next());
+        self.pass_to(time - 1).map(|()| time)
+    }
+
+    fn pass_to(&mut self, time: Time) -> Result<()> {
+        self.time = time;
+        self.finish((time > *self.lease).then_some(time + LEASE))
+    }
+
+    fn finish(&mut self, new_lease: Option<Time>) -> Result<()> {
         let coordinator = self.coordinator;
         let mut changed = Vec::new();
         if let Some(lease) = new_lease {
-            let next_id = coordinator.next_id.load(Ordering::Relaxed);
-            changed = self.batch.commit(Counters { lease, next_id, starts: coordinator.starts })?;
+            let (next_id, starts) =
+                (coordinator.next_id.load(Ordering::Relaxed), coordinator.starts);
+            let batch = std::mem::replace(&mut self.batch, coordinator.storage.batch());
+            changed = batch.commit(Counters { lease, next_id, starts })?;
             *self.lease = lease;
         }
-        // Under one lock, so that the cluster hears of a time before any peek at that time does,
+        let tables: Vec<_> = changed.iter().map(|shard| shard.id).collect();
+        // Under one lock, so that a cluster hears of a time before any peek at that time does,
         // and produces nothing for a time that a new snapshot would not have.
         let mut registry = coordinator.registry.lock();
-        registry.time = self.time;
-        let _replaced = std::mem::replace(&mut registry.world, self.world);
-        coordinator.cluster.publish(self.time, changed.iter().map(|shard| shard.id), self.messages);
+        (registry.time, self.published) = (self.time, self.time);
+        let _replaced = std::mem::replace(&mut registry.world, Arc::clone(&self.world));
+        coordinator.clusters.publish(self.time, &tables, std::mem::take(&mut self.news));
         drop(registry);
         changed.iter().for_each(|shard| shard.announce());
         self.dropped.iter().for_each(|collection| collection.set_status(Status::Dropped));

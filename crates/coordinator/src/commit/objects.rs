@@ -1,19 +1,19 @@
 //! What a commit's catalog operations do to shards, collections and dataflows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Operation, stored};
-use freshet_repr::{Error, ObjectId, Result, Time};
+use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
 use freshet_storage::{Batch, Shard, Storage};
 
 use super::Commit;
 use super::conflict::conflict;
-use crate::Collection;
-use crate::cluster::{Message, Recipe};
+use crate::cluster::{Cluster, Message, News, Recipe, Site};
 use crate::collection::descriptor;
 use crate::snapshot::World;
 use crate::version::Succession;
+use crate::{Collection, Coordinator};
 
 /// What a commit does to one object, all its operations taken together.
 struct ObjectChange {
@@ -23,15 +23,21 @@ struct ObjectChange {
 }
 
 /// Making it changes nothing that others see, so a commit can still fail.
+#[derive(Default)]
 pub struct Effects {
     pub world: World,
-    pub messages: Vec<Message>,
+    pub news: News,
     pub dropped: Vec<Arc<Collection>>,
     entries: Vec<(ObjectId, Option<Vec<u8>>)>,
     created_shards: Vec<Arc<Shard>>,
     dropped_shards: Vec<Arc<Shard>>,
     /// Each table's last version, its next, and whether its history is valid under that.
     successions: Vec<(Arc<Collection>, Succession, bool)>,
+    started: Vec<(ClusterId, Message)>,
+    /// The shards of views that gain columns.
+    widened: Vec<Arc<Shard>>,
+    /// What gets another plan, each with the object whose dataflow runs that already.
+    repinned: Vec<(Recipe, Option<ObjectId>)>,
 }
 
 impl ObjectChange {
@@ -42,6 +48,7 @@ impl ObjectChange {
     /// An index starts anew when its table has a new version.
     fn keeps_dataflow(&self) -> bool {
         match self.items() {
+            [Some(before), Some(after)] if after.is_repinned(before) => false,
             [Some(Item::Index(before)), Some(Item::Index(after))] => before.is_like(after),
             [before, after] => before.is_some() == after.is_some(),
         }
@@ -49,42 +56,78 @@ impl ObjectChange {
 }
 
 impl Effects {
-    pub fn of(commit: &Commit, before: &World, storage: &Storage, time: Time) -> Result<Effects> {
-        let (messages, dropped, entries, created_shards, dropped_shards, successions) =
-            Default::default();
-        let world = before.clone();
-        let mut effects = Effects {
-            world,
-            messages,
-            dropped,
-            entries,
-            created_shards,
-            dropped_shards,
-            successions,
-        };
-        let mut changes = effects.apply(&commit.operations)?;
-        // A new view may read any version of a table.
-        changes.sort_by_key(|change| !matches!(change.items(), [_, Some(Item::Table(_))]));
+    pub fn of(
+        commit: &Commit,
+        before: &World,
+        coordinator: &Coordinator,
+        time: Time,
+    ) -> Result<Effects> {
+        let mut effects = Effects { world: before.clone(), ..Effects::default() };
+        let changes = effects.apply(&commit.operations)?;
         for change in &changes {
-            effects.change_shards(change, commit, storage, time)?;
+            effects.change_shards(change, commit, &coordinator.storage, time)?;
+            effects.change_clusters(change, coordinator)?;
             effects
                 .entries
                 .push((change.id, change.after.as_deref().map(stored::encode).transpose()?));
         }
         // Only now do all views that share a dataflow have their shards.
-        for change in changes.iter().filter(|change| !change.keeps_dataflow()) {
-            let ended = change.before.as_ref().and_then(|object| object.item.cluster());
-            effects.messages.extend(ended.map(|_| Message::Drop(change.id)));
-            if let Some(object) = &change.after
-                && let Some(recipe) = Recipe::of(object, &effects.world)?
-            {
-                effects.messages.push(Message::Start(recipe.start_at(time)?));
-            }
-        }
+        effects.change_dataflows(changes, commit, time)?;
         Ok(effects)
     }
 
-    /// Returns the net effect of the operations, in the order in which objects appear.
+    fn change_clusters(&mut self, change: &ObjectChange, coordinator: &Coordinator) -> Result<()> {
+        let (id, catalog) = (ClusterId(change.id.0), &self.world.catalog);
+        let users = match change.items() {
+            [Some(Item::Cluster(_)), None] => {
+                self.news.dropped.push(id);
+                Vec::new()
+            }
+            [before, Some(Item::Cluster(_))] => {
+                if before.is_none() {
+                    self.news.created.push((id, Cluster::start(&coordinator.config)?));
+                }
+                Vec::from_iter(&change.after)
+            }
+            [_, Some(Item::Secret(_))] => catalog.dependents(change.id).collect(),
+            _ => Vec::new(),
+        };
+        for user in users {
+            if let Item::Cluster(cluster) = &user.item {
+                let site = Site::of(cluster, catalog, &coordinator.config)?;
+                self.news.messages.push((ClusterId(user.id.0), Message::Configure(site)));
+            }
+        }
+        Ok(())
+    }
+
+    fn change_dataflows(
+        &mut self,
+        changes: Vec<ObjectChange>,
+        commit: &Commit,
+        time: Time,
+    ) -> Result<()> {
+        let mut ended = Vec::new();
+        for change in changes.iter().filter(|change| !change.keeps_dataflow()) {
+            let cluster = change.before.as_ref().and_then(|object| object.item.cluster());
+            ended.extend(cluster.map(|cluster| (cluster, change.id)));
+            let recipe = change.after.as_ref().map(|object| Recipe::of(object, &self.world));
+            let Some(recipe) = recipe.transpose()?.flatten() else { continue };
+            let mut understudies = commit.understudies.iter().rev();
+            let understudy =
+                understudies.find(|it| it.can_play(change.id, recipe.cluster, &recipe.plan));
+            if understudy.is_some() || (cluster.is_some() && !recipe.views().is_empty()) {
+                self.repinned.push((recipe, understudy.map(|it| it.recipe.id)));
+            } else {
+                self.started.push((recipe.cluster, Message::Start(recipe.start_at(time)?)));
+            }
+        }
+        ended.retain(|(_, id)| self.repinned.iter().all(|(_, from)| *from != Some(*id)));
+        self.news.messages.extend(ended.into_iter().map(|(to, id)| (to, Message::Drop(id))));
+        Ok(())
+    }
+
+    /// Returns the net effect of the operations, for each object after those that it depends on.
     fn apply(&mut self, operations: &[Operation]) -> Result<Vec<ObjectChange>> {
         let (before, catalog) = (self.world.catalog.clone(), &mut self.world.catalog);
         for operation in operations {
@@ -94,13 +137,19 @@ impl Effects {
             catalog.apply(operation).map_err(raced)?;
         }
         let mut seen = BTreeSet::new();
-        let ids = operations.iter().map(Operation::target).filter(|id| seen.insert(*id));
+        let mut ids =
+            Vec::from_iter(operations.iter().map(Operation::target).filter(|id| seen.insert(*id)));
+        if ids.len() > 1 {
+            let order = catalog.with_dependencies(&ids).into_iter().map(|object| object.id);
+            let ranks: BTreeMap<_, usize> = order.zip(0..).collect();
+            ids.sort_by_key(|id| ranks.get(id));
+        }
         let change = |id| ObjectChange {
             id,
             before: before.get(id).cloned(),
             after: catalog.get(id).cloned(),
         };
-        Ok(ids.map(change).collect())
+        Ok(ids.into_iter().map(change).collect())
     }
 
     fn change_shards(
@@ -130,29 +179,54 @@ impl Effects {
 
     fn change_version(&mut self, change: &ObjectChange, commit: &Commit, time: Time) -> Result<()> {
         let (Some(before), Some(after)) = (&change.before, &change.after) else { return Ok(()) };
-        let (Item::Table(old), Item::Table(new)) = (&before.item, &after.item) else {
-            return Ok(());
-        };
-        if old.collection == new.collection {
+        let [old, new] = [before, after].map(|object| object.item.relation().map(|(id, _)| id));
+        if old == new || after.item.durable().is_none() {
             return Ok(());
         }
-        let lost = || Error::internal("an altered table has no shard");
-        let (_, last) = self.world.remove(&before.item).ok_or_else(lost)?;
+        let lost = || Error::internal("an altered relation has no shard");
+        let last = self.world.remove(&before.item).and_then(|(_, last)| last).ok_or_else(lost)?;
+        let (Item::Table(old), Item::Table(new)) = (&before.item, &after.item) else {
+            let shard = last.shard.version(descriptor(&after.item));
+            self.world.insert(&after.item, last.version(Arc::clone(&shard)));
+            self.widened.push(shard);
+            return Ok(());
+        };
         let shard = commit.shards.get(&new.durable.shard).ok_or_else(lost)?;
         self.world.add(&after.item, Arc::clone(shard))?;
         let collection = self.world.collections.get(&new.collection).cloned().ok_or_else(lost)?;
         let succession = Succession { time, table: Arc::clone(after), collection };
-        self.successions.push((last.ok_or_else(lost)?, succession, new.admits_history_of(old)));
+        self.successions.push((last, succession, new.admits_history_of(old)));
         Ok(())
     }
 
-    pub fn write(&mut self, batch: &mut Batch<'_>, time: Time) {
+    /// It fails only if storage has, and then nothing more commits.
+    pub fn write(&mut self, batch: &mut Batch<'_>, time: Time) -> Result<()> {
         self.entries.iter().for_each(|(id, entry)| batch.set_catalog_entry(*id, entry.as_deref()));
         self.created_shards.iter().for_each(|shard| batch.create_shard(shard, time));
         self.dropped_shards.iter().for_each(|shard| batch.drop_shard(shard));
+        self.widened.iter().for_each(|shard| batch.alter_shard(shard, Some(time)));
         for (last, succession, keeps_history) in self.successions.drain(..) {
             batch.alter_shard(&succession.collection.shard, (!keeps_history).then_some(time));
             last.succession.get_or_init(|| succession);
         }
+        // Redefining one view hides that those above it are current.
+        let views = self.repinned.iter().flat_map(|(recipe, _)| recipe.views());
+        for view in views.filter(|view| view.is_readable(time - 1)) {
+            view.shard.complete_until(time)?;
+        }
+        for (recipe, from) in self.repinned.drain(..) {
+            for view in recipe.views() {
+                batch.redefine_view(&view.shard, time);
+                view.redefine((&recipe.plan, recipe.revision), &recipe.inputs);
+                self.news.has_redefinitions = true;
+            }
+            let (cluster, job) = (recipe.cluster, recipe.start_at(time)?);
+            self.news.messages.push(match from {
+                Some(from) => (cluster, Message::HandOver { from, job }),
+                None => (cluster, Message::Start(job)),
+            });
+        }
+        self.news.messages.append(&mut self.started);
+        Ok(())
     }
 }

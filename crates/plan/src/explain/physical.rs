@@ -9,6 +9,14 @@ use crate::predicate::permuted;
 
 impl Printer<'_> {
     pub(super) fn plan(&mut self, plan: &Plan, depth: usize) -> Names {
+        let (number, line) = (self.operators, self.lines.len());
+        self.operators += 1;
+        let names = self.lines_of(plan, depth);
+        self.lines[line].operator = Some(number).filter(|_| !matches!(plan, Plan::Let { .. }));
+        names
+    }
+
+    fn lines_of(&mut self, plan: &Plan, depth: usize) -> Names {
         match plan {
             Plan::Let { id, value, body } => {
                 self.binding(*id, depth, |this| this.plan(value, depth + 1));

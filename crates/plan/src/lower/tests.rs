@@ -126,5 +126,5 @@ fn the_stored_form_of_every_operator_is_stable() {
 #[test]
 fn every_operator_is_explained() {
     let plan = lowered(every_operator());
-    insta::assert_snapshot!(crate::explain_pinned(&plan, &Catalog).join("\n"));
+    insta::assert_snapshot!(crate::explain_pinned(&plan, &Catalog).text().join("\n"));
 }

@@ -16,6 +16,8 @@ const TIME: u8 = 0x05;
 const TIMESTAMP: u8 = 0x06;
 const INTERVAL: u8 = 0x07;
 const UUID: u8 = 0x08;
+/// No datum starts with it, so storage can mark the end of a row with it.
+pub const END_OF_ROW: u8 = 0x0f;
 const TEXT: u8 = 0x10;
 const BPCHAR: u8 = 0x11;
 const BYTES: u8 = 0x12;

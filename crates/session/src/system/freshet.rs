@@ -1,11 +1,13 @@
 //! The schema `freshet_catalog`.
 
 use freshet_catalog::builtin::{self, FRESHET_CATALOG};
-use freshet_catalog::{Item, Object};
+use freshet_catalog::{Item, Object, stored};
+use freshet_coordinator::{ClusterStatus, DataflowStatus};
 use freshet_repr::{Interval, ObjectId};
 
 use super::Subject;
 use super::declaration::{Declaration, relations};
+use super::subject::ClusterState;
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, FRESHET_CATALOG, subject, object;
@@ -20,17 +22,57 @@ pub fn declare(list: &mut Vec<Declaration>) {
             create_sql: text = subject.naming().create_sql(object)?.unwrap_or_default(),
         }
         // As they are now, whatever the transaction's snapshot. A subscription's has no objects.
-        view 15101 dataflows of Server for status in (subject.dataflows()?) {
+        view 15101 dataflows of Server for (cluster, trouble, status) in (dataflows(subject.clusters()?)) {
             id: int8 = status.id,
-            cluster: text = subject.name_of(ObjectId(builtin::DEFAULT_CLUSTER.0)),
+            cluster: text = cluster.name,
             objects: _text = subject.maintained_with(status.id),
             hydrated: bool = status.is_built,
             lag: interval = Interval::from_micros(status.lag.as_micros() as i64),
             arranged_rows: int8 = status.footprint.rows,
             arranged_bytes: int8 = status.footprint.bytes,
-            error: text = status.error.as_ref().map(|error| &error.message),
+            error: text = status.error.as_ref().map(|error| &error.message).or(trouble),
+        }
+        view 15102 plans of Objects for (plan, history) in (object.item.plan().zip(object.item.plan_history())) {
+            schema: text = subject.schema_name(object),
+            name: text = object.name,
+            fingerprint: text = plan.fingerprint(),
+            format_version: int4 = i64::from(stored::VERSION),
+            revision: int8 = history.revision,
+            warning: text = history.warning,
+        }
+        view 15103 clusters of Server for (cluster, status) in (subject.clusters()?) {
+            id: int8 = cluster.id,
+            name: text = cluster.name,
+            status: text = state_of(status.as_ref()),
+            workers: int4 = status.as_ref().and_then(|status| status.workers),
+            addresses: _text = addresses(cluster),
+            memory_bytes: _int8 = status.as_ref().map(|status| status.memory.clone()),
+            error: text = status.as_ref().and_then(|status| status.trouble.as_ref()),
         }
     }
+}
+
+fn dataflows(
+    clusters: &[ClusterState],
+) -> impl Iterator<Item = (&Object, Option<&String>, &DataflowStatus)> {
+    let running = clusters.iter().filter_map(|(cluster, status)| Some((cluster, status.as_ref()?)));
+    running.flat_map(|(cluster, ClusterStatus { trouble, dataflows, .. })| {
+        dataflows.iter().map(move |dataflow| (&**cluster, trouble.as_ref(), dataflow))
+    })
+}
+
+fn state_of(status: Option<&ClusterStatus>) -> &'static str {
+    match status.map_or((None, None), |status| (status.workers, status.trouble.as_ref())) {
+        (None, None) => "starting",
+        (None, Some(_)) => "disconnected",
+        (Some(_), Some(_)) => "unresponsive",
+        (Some(_), None) => "running",
+    }
+}
+
+fn addresses(cluster: &Object) -> Option<Vec<String>> {
+    let Item::Cluster(cluster) = &cluster.item else { return None };
+    Some(cluster.remote.as_ref()?.addresses.clone())
 }
 
 /// What users have created inside schemas.

@@ -20,7 +20,9 @@ impl Subject {
 
     fn own_size(&self, object: &Object) -> i64 {
         let size = match &object.item {
-            Item::Index(_) => self.dataflows().ok().and_then(|dataflows| {
+            Item::Index(index) => self.clusters().ok().and_then(|clusters| {
+                let (_, status) = clusters.iter().find(|(it, _)| it.id.0 == index.cluster.0)?;
+                let dataflows = &status.as_ref()?.dataflows;
                 let place = dataflows.binary_search_by_key(&object.id, |status| status.id).ok()?;
                 Some(dataflows[place].footprint.bytes as i64)
             }),

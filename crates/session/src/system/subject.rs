@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use freshet_catalog::{Catalog, CatalogReads, Item, Object, builtin, temporary_schema_name};
-use freshet_coordinator::{Coordinator, DataflowStatus};
+use freshet_coordinator::{ClusterStatus, Coordinator};
 use freshet_repr::codec::TextContext;
-use freshet_repr::{Interrupt, ObjectId, Registry, Result, TimeZone, Type};
+use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone, Type};
 use freshet_sql::Naming;
 
 use crate::session::Session;
@@ -30,7 +30,7 @@ pub struct Subject {
     temporary_schema: OnceCell<String>,
     /// From the OID of a primary key or unique constraint to its index.
     key_constraints: OnceCell<HashMap<ObjectId, ObjectId>>,
-    dataflows: OnceCell<Result<Vec<DataflowStatus>>>,
+    clusters: OnceCell<Result<Vec<ClusterState>>>,
 }
 
 impl Session<'_> {
@@ -47,7 +47,7 @@ impl Session<'_> {
             reads: self.block.transaction.as_ref().map(Transaction::read_log),
             temporary_schema: OnceCell::new(),
             key_constraints: OnceCell::new(),
-            dataflows: OnceCell::new(),
+            clusters: OnceCell::new(),
         }
     }
 
@@ -167,13 +167,22 @@ impl Subject {
         self.catalog.schema_of(object).map(|schema| &*schema.name)
     }
 
-    /// In the order of their ids.
-    pub(super) fn dataflows(&self) -> Result<&[DataflowStatus]> {
-        let all = self.dataflows.get_or_init(|| {
-            let mut all = self.coordinator.dataflows(&self.interrupt)?;
-            all.sort_by_key(|status| status.id);
-            Ok(all)
+    /// Each with its dataflows in the order of their ids. One that is not committed has no status.
+    pub(super) fn clusters(&self) -> Result<&[ClusterState]> {
+        let state = |object: &Arc<Object>| {
+            let mut status = self.coordinator.status(ClusterId(object.id.0), &self.interrupt)?;
+            status.iter_mut().for_each(|status| status.dataflows.sort_by_key(|it| it.id));
+            Ok((Arc::clone(object), status))
+        };
+        let all = self.clusters.get_or_init(|| {
+            self.catalog
+                .objects()
+                .filter(|it| matches!(it.item, Item::Cluster(_)))
+                .map(state)
+                .collect()
         });
         all.as_deref().map_err(Clone::clone)
     }
 }
+
+pub(super) type ClusterState = (Arc<Object>, Option<ClusterStatus>);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use freshet_coordinator::Lineage;
 use freshet_repr::CollectionId;
 
 use super::Transaction;
@@ -10,7 +11,7 @@ impl Transaction {
     /// `LOCK`: the commit fails if another one has changed these collections since the snapshot.
     pub fn lock(&self, collections: &[CollectionId]) {
         let found = collections.iter().filter_map(|id| self.snapshot.collection(*id));
-        for table in found.flat_map(|collection| &collection.bases) {
+        for table in &Lineage::of(found).bases {
             self.reads.borrow_mut().table(table, &self.snapshot).add_everything();
         }
     }

@@ -5,7 +5,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use freshet_catalog::{Index, Item, Table, UniqueKey};
-use freshet_coordinator::{Coordinator, Snapshot};
+use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
 use freshet_expr::{Context, Scalar};
 use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
@@ -141,16 +141,28 @@ impl Reader {
         reads.table(shard, &self.snapshot).selections.add(key, values, condition);
     }
 
-    /// Notes a read of a maintained view, unless the transaction has changed one of its `bases`.
-    /// Then what is maintained does not apply, and this returns false.
-    fn note_view(&self, view: CollectionId, bases: &[Arc<Shard>], wanted: Wanted<'_>) -> bool {
+    /// Notes a read of a maintained view, unless the transaction has changed something beneath its
+    /// `inputs`. Then what is maintained does not apply, and this returns false.
+    fn note_view(
+        &self,
+        view: CollectionId,
+        inputs: &[Arc<Collection>],
+        wanted: Wanted<'_>,
+    ) -> bool {
         let is_changed =
             |base: &Arc<Shard>| self.private.tables.get(&base.id).is_some_and(Overlay::has_changes);
-        if bases.iter().any(is_changed) {
+        // After a later replacement, nothing tells which tables it had at the snapshot.
+        let is_affected = |lineage: Arc<Lineage>| {
+            lineage.redefined_at > self.snapshot.time() || lineage.bases.iter().any(is_changed)
+        };
+        if (self.holds.is_none() && self.private.redefined.contains(&view))
+            || (!self.private.tables.is_empty()
+                && inputs.iter().any(|it| is_affected(it.lineage())))
+        {
             return false;
         }
         let (condition, mut reads) = (self.condition(wanted.filter), self.reads.borrow_mut());
-        let selections = reads.view(view, self.zone_of(view), bases, self.surroundings.cluster);
+        let selections = reads.view(view, self.zone_of(view), inputs, self.surroundings.cluster);
         selections.add(wanted.key, wanted.values, condition);
         true
     }
@@ -219,10 +231,10 @@ impl Reader {
     /// The shard of a materialized view, once it is current, if it applies to this transaction.
     fn view_shard(&self, id: CollectionId, wanted: Wanted<'_>) -> Result<Option<&Arc<Shard>>> {
         let view = self.snapshot.collection(id);
-        let Some(view) = view.filter(|view| self.note_view(id, &view.bases, wanted)) else {
+        let Some(view) = view.filter(|view| self.note_view(id, std::slice::from_ref(view), wanted))
+        else {
             return Ok(None);
         };
-        self.coordinator.hurry(view);
         Ok(view
             .wait_until_readable(self.time, &self.surroundings.interrupt)?
             .then_some(&view.shard))
@@ -263,7 +275,9 @@ impl Reader {
     fn index_rows(&self, index: (ObjectId, &Index), wanted: Wanted<'_>) -> Result<Option<Rows>> {
         let Index { on, key, plan, .. } = index.1;
         let Item::Table(table) = self.item(*on)? else {
-            let applies = self.note_view(*on, &self.snapshot.bases_of(plan)?, wanted);
+            // A plan that the transaction has pinned may read what it has created.
+            let inputs = self.snapshot.inputs_of(plan);
+            let applies = inputs.is_ok_and(|inputs| self.note_view(*on, &inputs, wanted));
             return if applies { self.committed_index_rows(index, wanted) } else { Ok(None) };
         };
         let overlay = self.private.overlay(table.durable.shard, &self.snapshot)?;
@@ -296,7 +310,8 @@ impl Reader {
         // Scanning a shard is quicker than waiting for its index to be built.
         let wait = self.item(index.on)?.durable().is_none();
         let interrupt = self.surroundings.interrupt.clone();
-        let rows = self.coordinator.read_index(id, self.time, key, wait, &interrupt)?;
+        let rows =
+            self.coordinator.read_index((index.cluster, id), self.time, key, wait, &interrupt)?;
         Ok(rows.map(|mut rows| paged(move || rows.next_page(&interrupt))))
     }
 

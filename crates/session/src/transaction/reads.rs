@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshet_catalog::{CatalogReads, Item};
-use freshet_coordinator::{Coordinator, Selections, Snapshot, TableRead};
+use freshet_coordinator::{Collection, Coordinator, Lineage, Selections, Snapshot, TableRead};
 use freshet_expr::{Context, Scalar};
 use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
@@ -27,7 +27,8 @@ pub struct Reads {
 
 struct ViewRead {
     selections: Selections,
-    bases: Vec<Arc<Shard>>,
+    /// The view itself if it has a shard, and else what its index reads.
+    inputs: Vec<Arc<Collection>>,
     cluster: ClusterId,
 }
 
@@ -44,11 +45,17 @@ impl Reads {
         &mut self,
         view: CollectionId,
         time_zone: &str,
-        bases: &[Arc<Shard>],
+        inputs: &[Arc<Collection>],
         cluster: ClusterId,
     ) -> &mut Selections {
-        let new = || ViewRead { selections: Selections::default(), bases: bases.to_vec(), cluster };
+        let new =
+            || ViewRead { selections: Selections::default(), inputs: inputs.to_vec(), cluster };
         &mut self.views.entry((view, time_zone.to_owned())).or_insert_with(new).selections
+    }
+
+    /// What its reads of maintained views rest on.
+    pub fn maintained(&self) -> Vec<Arc<Collection>> {
+        self.views.values().flat_map(|read| &read.inputs).cloned().collect()
     }
 
     /// Turns the reads of views into reads of the rows of tables that can affect them, by pushing
@@ -66,7 +73,10 @@ impl Reads {
             let filters = read.selections.filters(&context.time_zone);
             plans += filters.len();
             if plans > MAX_PLANS {
-                read.bases.iter().for_each(|base| self.table(base, snapshot).add_everything());
+                Lineage::of(&read.inputs)
+                    .bases
+                    .iter()
+                    .for_each(|base| self.table(base, snapshot).add_everything());
                 continue;
             }
             let catalog = snapshot.catalog();
@@ -105,9 +115,12 @@ impl Reads {
         let (collection, object) =
             found.ok_or_else(|| Error::internal(format!("collection {id} is unknown")))?;
         let selections = match &object.item {
-            Item::MaterializedView(view) => {
-                self.view(id, &view.view.definition.time_zone, &collection.bases, cluster)
-            }
+            Item::MaterializedView(view) => self.view(
+                id,
+                &view.view.definition.time_zone,
+                std::slice::from_ref(collection),
+                cluster,
+            ),
             _ => &mut self.table(&collection.shard, snapshot).selections,
         };
         selections.add(&[], RowRef::default(), &Condition::new(predicates, context));

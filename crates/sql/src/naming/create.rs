@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use freshet_catalog::{
-    ColumnDefault, DefaultKind, Durable, Item, Object, Sequence, Table, builtin,
+    Cluster, ColumnDefault, DefaultKind, Durable, Item, Object, Remote, Sequence, Table, builtin,
 };
 use freshet_expr::quote_identifier;
 use freshet_repr::{ObjectId, Result};
@@ -52,13 +52,29 @@ impl<'a> Naming<'a> {
             Item::Table(table) => self.create_table(object, table)?,
             Item::View(view) => format!("CREATE VIEW {name} AS {}", query(view)?),
             Item::MaterializedView(view) => format!(
-                "CREATE MATERIALIZED VIEW {name} IN CLUSTER {}{} AS {}",
-                self.catalog
-                    .get(ObjectId(view.cluster.0))
-                    .map_or_else(String::new, |it| self.fully_qualified(it)),
+                "CREATE {} IN CLUSTER {}{} AS {}",
+                match view.replaces {
+                    Some(target) =>
+                        format!("REPLACEMENT MATERIALIZED VIEW {name} FOR {}", self.name_of(target)),
+                    None => format!("MATERIALIZED VIEW {name}"),
+                },
+                self.name_of(ObjectId(view.cluster.0)),
                 storage_options(view.durable, &[]),
                 query(&view.view)?
             ),
+            Item::Cluster(cluster) => {
+                format!("CREATE CLUSTER {name}{}", self.cluster_options(cluster))
+            }
+            Item::Secret(_) => format!("CREATE SECRET {name} AS '********'"),
+            Item::Index(index) if let Some(view) = self.index(object) => {
+                let (sql, cluster) =
+                    (self.index_definition(&view, false)?, self.name_of(ObjectId(index.cluster.0)));
+                let start = format!("CREATE INDEX {}", quote_identifier(&object.name));
+                match cluster == quote_identifier(builtin::DEFAULT_CLUSTER_NAME) {
+                    true => sql,
+                    false => format!("{start} IN CLUSTER {cluster}{}", &sql[start.len()..]),
+                }
+            }
             Item::Sequence(sequence) => {
                 format!("CREATE SEQUENCE {name} AS {} {}", sequence.ty, sequence_options(sequence))
             }
@@ -68,6 +84,23 @@ impl<'a> Naming<'a> {
             }
             _ => return self.index(object).map(|it| self.index_definition(&it, false)).transpose(),
         }))
+    }
+
+    fn name_of(&self, id: ObjectId) -> String {
+        self.catalog.get(id).map_or_else(String::new, |object| self.fully_qualified(object))
+    }
+
+    fn cluster_options(&self, Cluster { workers, remote }: &Cluster) -> String {
+        let remote = remote.as_ref().map(|Remote { addresses, secret, timeout }| {
+            let addresses = Vec::from_iter(addresses.iter().map(|it| quote_string(it))).join(", ");
+            let secret = self.name_of(*secret);
+            format!("ADDRESSES = ({addresses}), SECRET = {secret}, TIMEOUT = '{timeout} ms'")
+        });
+        let workers = workers.map(|count| format!("WORKERS = {count}"));
+        match Vec::from_iter(remote.into_iter().chain(workers)).join(", ") {
+            list if list.is_empty() => list,
+            list => format!(" ({list})"),
+        }
     }
 
     fn named_constraint(&self, object: &'a Object) -> Result<String> {

@@ -1,5 +1,6 @@
 //! `ALTER`, `COMMENT`, `CREATE DATABASE` and `DROP DATABASE`.
 
+use freshet_catalog::Secret;
 use freshet_repr::{Result, bail};
 use sqlparser::ast::{Ident, ObjectName};
 use sqlparser::tokenizer::Token;
@@ -35,26 +36,33 @@ impl Reader<'_, '_> {
         }
     }
 
-    fn name_of_kind(&mut self, kind: ObjectKind) -> Result<ObjectName> {
-        if kind.is_in_schema() { self.name() } else { Ok(self.identifier()?.into()) }
+    pub(super) fn name_of_kind(&mut self, kind: ObjectKind) -> Result<ObjectName> {
+        if kind.is_in_schema() { self.name() } else { self.bare_name(kind).map(Into::into) }
+    }
+
+    /// A cluster may be called `default`.
+    fn bare_name(&mut self, kind: ObjectKind) -> Result<Ident> {
+        if kind == ObjectKind::Cluster { self.label() } else { self.identifier() }
     }
 
     fn alter(&mut self) -> Result<Alteration> {
-        for words in ["default privileges", "large object", "system", "cluster"] {
+        for words in ["default privileges", "large object", "system"] {
             if self.at(words) {
                 return Err(self.unsupported(format!("ALTER {}", words.to_ascii_uppercase())));
             }
         }
         let kind = self.object_kind("ALTER")?;
         self.refuse(&["all in tablespace"])?;
-        let is_relation = kind.is_in_schema() && kind != ObjectKind::Type;
-        let if_exists = is_relation && self.eat("if exists");
+        let is_relation = kind.is_relation();
+        let if_exists =
+            !matches!(kind, ObjectKind::Type | ObjectKind::Schema | ObjectKind::Database)
+                && self.eat("if exists");
         let name = match kind {
             ObjectKind::Table => self.table_name()?,
             _ => self.name_of_kind(kind)?,
         };
         let change = if self.eat("rename to") {
-            Change::Rename(self.identifier()?)
+            Change::Rename(self.bare_name(kind)?)
         } else if kind.is_in_schema() && self.eat("set schema") {
             Change::SetSchema(self.identifier()?)
         } else if is_relation && self.eat("rename constraint") {
@@ -63,8 +71,13 @@ impl Reader<'_, '_> {
         } else if is_relation && self.eat("rename") {
             self.eat("column");
             self.old_and_new(Self::identifier).map(|(old, new)| Change::RenameColumn(old, new))?
+        } else if matches!(kind, ObjectKind::MaterializedView | ObjectKind::Index)
+            && self.eat("replan")
+        {
+            Change::Replan
+        } else if kind == ObjectKind::MaterializedView && self.eat("apply replacement") {
+            Change::ApplyReplacement(self.name()?)
         } else if is_relation {
-            self.refuse(&["replan", "apply replacement"])?;
             Change::Actions(self.list(|reader| reader.table_action(kind, &name))?)
         } else if self.eat("owner to") {
             Change::Owner(self.role()?)
@@ -72,7 +85,14 @@ impl Reader<'_, '_> {
             match kind {
                 ObjectKind::Type => self.label_change()?,
                 ObjectKind::Database => self.database_change()?,
-                _ => return Err(self.refuse(&["swap"]).err().unwrap_or_else(|| self.unexpected())),
+                ObjectKind::Schema | ObjectKind::Cluster if self.eat("swap with") => {
+                    Change::Swap(self.bare_name(kind)?)
+                }
+                ObjectKind::Cluster if self.eat("set") => {
+                    Change::ClusterOptions(self.cluster_options()?)
+                }
+                ObjectKind::Secret if self.eat("as") => Change::Secret(Secret::new(self.string()?)),
+                _ => return Err(self.unexpected()),
             }
         };
         Ok(Alteration::Alter { kind, name, if_exists, change })

@@ -10,8 +10,10 @@ use super::syntax::{CopyTable, Syntax};
 
 impl Reader<'_, '_> {
     pub(super) fn copy(&mut self) -> Result<Syntax> {
-        let is_cluster = self.at("copy cluster") && self.word_at(3) == "to";
-        if is_cluster || self.at("copy into") {
+        if self.at("copy cluster") && self.word_at(3) == "to" {
+            return self.copy_cluster().map(|ddl| Syntax::Ddl(Box::new(ddl)));
+        }
+        if self.at("copy into") {
             return Err(self.unsupported(format!("COPY {}", self.word_at(1).to_ascii_uppercase())));
         }
         self.advance();

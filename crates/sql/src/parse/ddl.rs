@@ -1,10 +1,13 @@
 //! `CREATE`, `DROP` and `REFRESH`.
 
+use freshet_catalog::Secret;
 use freshet_repr::{Result, bail};
 use sqlparser::ast::Ident;
 
 use super::reader::Reader;
-use super::syntax::{CreateView, Ddl, NewName, ObjectKind, Persistence, Syntax, ViewKind};
+use super::syntax::{
+    CopyView, CreateView, Ddl, NewName, ObjectKind, Persistence, Placement, Syntax, ViewKind,
+};
 
 /// How the names of the other kinds of object start, PostgreSQL's and those planned for Freshet.
 #[rustfmt::skip]
@@ -13,7 +16,7 @@ const OTHER_KINDS: &[&str] = &[
     "conversion", "default conversion", "domain", "event trigger", "extension", "foreign",
     "function", "group", "language", 
     "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
-    "replacement", "role", "routine", "rule", "secret", "server", "sink", "source",
+    "role", "routine", "rule", "server", "sink", "source",
     "stage", "statistics", "subscription", "tablespace", "text search",
     "transform", "trigger", "trusted", "user",
 ];
@@ -23,6 +26,9 @@ impl Reader<'_, '_> {
     pub(super) fn object_kind(&mut self, verb: &str) -> Result<ObjectKind> {
         if let Some(words) = OTHER_KINDS.iter().find(|words| self.at(words)) {
             return Err(self.unsupported(format!("{verb} {}", words.to_ascii_uppercase())));
+        }
+        if self.eat("replacement materialized view") {
+            return Ok(ObjectKind::MaterializedView);
         }
         let found = ObjectKind::ALL.into_iter().find(|(_, word, _)| self.eat(word));
         found.map(|(kind, ..)| kind).ok_or_else(|| self.unexpected())
@@ -36,7 +42,7 @@ impl Reader<'_, '_> {
             if persistence == Persistence::Unlogged {
                 bail!(SYNTAX_ERROR, "views cannot be unlogged because they do not have storage");
             }
-            self.view(Some((or_replace, persistence == Persistence::Temporary)))?
+            self.plain_view(or_replace, persistence == Persistence::Temporary)?
         } else if !or_replace && self.eat("table") {
             return self.table(persistence);
         } else if !or_replace && self.eat("sequence") {
@@ -54,6 +60,12 @@ impl Reader<'_, '_> {
         if self.eat("indexes") {
             return self.list(Self::index).map(Ddl::CreateIndexes);
         }
+        if self.eat("replacement materialized view") {
+            return self.materialized_view(true);
+        }
+        if let Some(copy) = self.index_copy()? {
+            return Ok(Ddl::CopyIndex(copy));
+        }
         if self.at("index") || self.at("default index") || self.at("unique") {
             return self.index().map(Ddl::CreateIndex);
         }
@@ -61,7 +73,13 @@ impl Reader<'_, '_> {
             return self.recursive_views().map(Ddl::CreateRecursiveViews);
         }
         match self.object_kind("CREATE")? {
-            ObjectKind::MaterializedView => self.view(None),
+            ObjectKind::MaterializedView => self.materialized_view(false),
+            ObjectKind::Cluster => self.create_cluster(),
+            ObjectKind::Secret => {
+                let name = self.new_name()?;
+                self.expect("as")?;
+                Ok(Ddl::CreateSecret(name, Secret::new(self.string()?)))
+            }
             ObjectKind::Schema => {
                 let if_not_exists = self.eat("if not exists");
                 self.refuse(&["authorization"])?;
@@ -94,23 +112,38 @@ impl Reader<'_, '_> {
         self.after("in cluster", Self::label)
     }
 
-    /// For a plain view, `plain` says whether it may replace one, and whether it is temporary.
-    fn view(&mut self, plain: Option<(bool, bool)>) -> Result<Ddl> {
-        let name = self.new_name()?;
-        let columns = self.optional_list(Self::identifier)?;
-        let kind = match plain {
-            Some((true, _)) if name.if_not_exists => {
-                bail!(SYNTAX_ERROR, "OR REPLACE and IF NOT EXISTS cannot be used together")
-            }
-            Some(_) if self.at("with") => return Err(self.unsupported("an option of a view")),
-            Some((or_replace, is_temporary)) => ViewKind::Plain { or_replace, is_temporary },
-            None => {
-                let (cluster, retain_history) =
-                    (self.in_cluster()?, self.storage_options()?.retain_history);
-                self.refuse(&["copy", "tablespace", "using"])?;
-                ViewKind::Materialized { cluster, retain_history }
-            }
-        };
+    fn plain_view(&mut self, or_replace: bool, is_temporary: bool) -> Result<Ddl> {
+        let (name, columns) = (self.new_name()?, self.optional_list(Self::identifier)?);
+        if or_replace && name.if_not_exists {
+            bail!(SYNTAX_ERROR, "OR REPLACE and IF NOT EXISTS cannot be used together")
+        }
+        if self.at("with") {
+            return Err(self.unsupported("an option of a view"));
+        }
+        self.view(name, columns, ViewKind::Plain { or_replace, is_temporary })
+    }
+
+    fn materialized_view(&mut self, is_replacement: bool) -> Result<Ddl> {
+        let (name, mut columns) = (self.new_name()?, self.optional_list(Self::identifier)?);
+        let replaces =
+            is_replacement.then(|| self.expect("for").and_then(|()| self.name())).transpose()?;
+        if is_replacement && columns.is_empty() {
+            columns = self.optional_list(Self::identifier)?;
+        }
+        let cluster = self.in_cluster()?;
+        // A view keeps its shard, and with it its history, whatever replaces its definition.
+        let retain_history =
+            if is_replacement { 0 } else { self.storage_options()?.retain_history };
+        self.refuse(&["tablespace", "using"])?;
+        let placement = Placement { cluster, retain_history, replaces };
+        if !self.eat("copy") {
+            return self.view(name, columns, ViewKind::Materialized(placement));
+        }
+        let (original, replace) = (self.name()?, self.stand_ins()?);
+        Ok(Ddl::CopyView(CopyView { name, columns, placement, original, replace }))
+    }
+
+    fn view(&mut self, name: NewName, columns: Vec<Ident>, kind: ViewKind) -> Result<Ddl> {
         self.expect("as")?;
         let start = self.span();
         let query = self.query()?;
@@ -140,18 +173,11 @@ impl Reader<'_, '_> {
     pub(super) fn drop(&mut self) -> Result<Ddl> {
         self.advance();
         let kind = self.object_kind("DROP")?;
-        match kind {
-            ObjectKind::Cluster => {
-                return Err(self.unsupported(format!("DROP {}", kind.word().to_ascii_uppercase())));
-            }
-            ObjectKind::Index => drop(self.eat("concurrently")),
-            _ => {}
+        if kind == ObjectKind::Index {
+            self.eat("concurrently");
         }
         let if_exists = self.eat("if exists");
-        let names = self.list(|reader| match kind {
-            ObjectKind::Schema => Ok(reader.identifier()?.into()),
-            _ => reader.name(),
-        })?;
+        let names = self.list(|reader| reader.name_of_kind(kind))?;
         let cascade = self.eat_any(&["cascade", "restrict"]) == Some("cascade");
         Ok(Ddl::Drop { kind, names, if_exists, cascade })
     }

@@ -5,7 +5,7 @@ use freshet_repr::{Result, bail};
 use sqlparser::ast::Expr;
 
 use super::reader::Reader;
-use super::syntax::CreateIndex;
+use super::syntax::{CopyIndex, CreateIndex};
 
 /// Those that tell values apart as the default class of their type does.
 #[rustfmt::skip]
@@ -18,6 +18,23 @@ const OPERATOR_CLASSES: &[&str] = &[
 ];
 
 impl Reader<'_, '_> {
+    /// `INDEX i [IN CLUSTER c] COPY original`, if it is next.
+    pub(super) fn index_copy(&mut self) -> Result<Option<CopyIndex>> {
+        let name_at = if self.at("index if not exists") { 4 } else { 1 };
+        let copy_at = name_at + if self.word_at(name_at + 1) == "in" { 4 } else { 1 };
+        if self.word_at(copy_at) != "copy"
+            || self.word_at(copy_at + 1) == "on"
+            || self.word_at(name_at) == "on"
+            || !self.eat("index")
+        {
+            return Ok(None);
+        }
+        let (if_not_exists, name, cluster) =
+            (self.eat("if not exists"), self.identifier()?, self.in_cluster()?);
+        self.expect("copy")?;
+        Ok(Some(CopyIndex { name, if_not_exists, cluster, original: self.name()? }))
+    }
+
     pub(super) fn index(&mut self) -> Result<CreateIndex> {
         let start = self.span();
         let is_default = self.eat("default");
@@ -29,7 +46,6 @@ impl Reader<'_, '_> {
         let has_name = self.at_identifier() || (if_not_exists && !is_default);
         let name = has_name.then(|| self.identifier()).transpose()?;
         let cluster = self.in_cluster()?;
-        self.refuse(&["copy"])?;
         self.expect("on")?;
         let on = self.table_name()?;
         let (method, key) = match is_default {

@@ -7,6 +7,7 @@
 mod alter;
 mod alter_table;
 mod calls;
+mod cluster;
 mod constraint;
 mod copy;
 mod ddl;
@@ -121,15 +122,29 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
             _ => {}
         }
         let (rest, position) = (lexer.remainder(), first.span.start.column);
-        let tokens = statement_tokens(first, &mut lexer)?;
+        let redact = |error| redact(error, rest);
+        let tokens = statement_tokens(first, &mut lexer).map_err(redact)?;
         let end = tokens[tokens.len() - 2].span.end.column;
+        let syntax = read(text, tokens, |reader| reader.statement()).map_err(redact)?;
         statements.push(Statement {
-            syntax: Arc::new(read(text, tokens, |reader| reader.statement())?),
-            text: take_characters(rest, end - position).into(),
+            text: syntax.redacted().unwrap_or(take_characters(rest, end - position)).into(),
+            syntax: Arc::new(syntax),
             position,
             notices: std::mem::take(&mut lexer.notices),
         });
     }
+}
+
+/// Takes the quotation out of an error in a `statement` about a secret.
+fn redact(mut error: Error, statement: &str) -> Error {
+    let mut lexer = Lexer::new(statement);
+    let second = lexer.next_token().and_then(|_| lexer.next_token());
+    if second.is_ok_and(|second| reader::word_of(&second.token) == "secret")
+        && let Some(at) = error.message.find(" at or near ")
+    {
+        error.message.truncate(at);
+    }
+    error
 }
 
 /// Parses the stored text of a view's query.

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 
 use super::marks::{AS_OF, locate};
 use super::reader::{Reader, is_with, unexpected_at};
-use super::syntax::{ObjectKind, Subscribe, SubscribeSource, Syntax};
+use super::syntax::{Aspect, ObjectKind, Subscribe, SubscribeSource, Syntax};
 use super::table::lift_into;
 use crate::CursorOptions;
 
@@ -144,41 +144,65 @@ impl Reader<'_, '_> {
 
     fn explain(&mut self) -> Result<Syntax> {
         self.advance();
-        self.refuse(&["analyze", "analyse", "replan"])?;
+        let (span, mut analyzes, mut as_json) = (self.span(), false, false);
         if *self.peek() == Token::LParen && !self.at_subquery() {
             for option in self.options()? {
-                let is_plain = match &*option.name.value {
-                    "format" => option.text()? == "text",
+                let is_supported = match &*option.name.value {
+                    "format" => {
+                        as_json = option.text()? == "json";
+                        as_json || option.text()? == "text"
+                    }
+                    "analyze" | "analyse" => {
+                        option.boolean().map(|it| analyzes = it).map(|()| true)?
+                    }
                     "costs" | "verbose" => option.boolean().map(|_| true)?,
-                    "analyze" | "analyse" | "buffers" | "settings" | "summary" | "timing"
-                    | "wal" => !option.boolean()?,
+                    "buffers" | "settings" | "summary" | "timing" | "wal" => !option.boolean()?,
                     _ => return Err(option.unrecognized()),
                 };
-                if !is_plain {
+                if !is_supported {
                     let feature = format!("EXPLAIN ({})", option.name.value.to_ascii_uppercase());
                     return Err(locate(Error::unsupported(feature), option.name.span));
                 }
             }
         } else {
+            analyzes = self.eat_any(&["analyze", "analyse"]).is_some();
             self.eat("verbose");
         }
+        let aspect = match analyzes {
+            true => Aspect::Measured,
+            false if self.eat("replan") => Aspect::Replanned,
+            false => Aspect::Pinned,
+        };
         for kind in [ObjectKind::MaterializedView, ObjectKind::Index] {
             if self.eat(kind.word()) {
-                return Ok(Syntax::ExplainObject(kind, self.name()?));
+                return Ok(Syntax::ExplainObject { kind, name: self.name()?, aspect, as_json });
             }
+        }
+        if aspect == Aspect::Replanned {
+            return Err(self.unexpected());
+        } else if analyzes {
+            let error = Error::unsupported("EXPLAIN ANALYZE of a statement");
+            return Err(locate(
+                error.with_hint("It works on a materialized view or an index."),
+                span,
+            ));
         }
         if matches!(self.word(), "create" | "declare" | "execute" | "refresh" | "subscribe") {
             return Err(self.unsupported(format!("EXPLAIN {}", self.word().to_ascii_uppercase())));
         }
-        Ok(Syntax::Explain(Box::new(self.query_or_write()?)))
+        Ok(Syntax::Explain { statement: Box::new(self.query_or_write()?), as_json })
     }
 
     fn show(&mut self) -> Result<Syntax> {
         self.advance();
         if self.eat("create") {
-            return Ok(Syntax::ShowCreate(self.object_kind("SHOW CREATE")?, self.name()?));
+            let kind = self.object_kind("SHOW CREATE")?;
+            return Ok(Syntax::ShowCreate(kind, self.name_of_kind(kind)?));
         }
-        if matches!(self.word(), "connections" | "secrets" | "sinks" | "sources" | "stages") {
+        if self.eat_any(&["replacements", "replacement materialized views"]).is_some() {
+            return self.after("from", Self::identifier).map(Syntax::ShowReplacements);
+        }
+        if matches!(self.word(), "connections" | "sinks" | "sources" | "stages") {
             return Err(self.unsupported(format!("SHOW {}", self.word().to_ascii_uppercase())));
         }
         let Some((kind, ..)) = ObjectKind::ALL.into_iter().find(|(.., plural)| self.eat(plural))

@@ -1,16 +1,18 @@
 //! Statements as they were written. Queries and expressions are `sqlparser`'s.
 
 mod alter;
+mod cluster;
 mod table;
 mod write;
 
 use std::sync::Arc;
 
-use freshet_catalog::PartForm;
+use freshet_catalog::{PartForm, Secret};
 use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query};
 use sqlparser::tokenizer::Span;
 
 pub use self::alter::*;
+pub use self::cluster::*;
 pub use self::table::*;
 pub use self::write::*;
 use super::options::NamedOption;
@@ -36,12 +38,36 @@ pub enum Syntax {
     Upkeep(UpkeepSyntax),
     Prepare { name: String, parameters: Vec<DataType>, statement: Arc<Syntax> },
     Execute { name: String, arguments: Vec<Expr> },
-    Explain(Box<Syntax>),
-    ExplainObject(ObjectKind, ObjectName),
+    Explain { statement: Box<Syntax>, as_json: bool },
+    ExplainObject { kind: ObjectKind, name: ObjectName, aspect: Aspect, as_json: bool },
+    ShowReplacements(Option<Ident>),
     ShowObjects { kind: ObjectKind, schema: Option<Ident> },
     ShowCreate(ObjectKind, ObjectName),
     Ddl(Box<Ddl>),
     Alteration(Box<Alteration>),
+}
+
+/// What `EXPLAIN` shows of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aspect {
+    Pinned,
+    Measured,
+    Replanned,
+}
+
+impl Syntax {
+    /// What stands for its text, if that holds a secret.
+    pub fn redacted(&self) -> Option<&'static str> {
+        match self {
+            Syntax::Ddl(ddl) if matches!(**ddl, Ddl::CreateSecret(..)) => Some("CREATE SECRET"),
+            Syntax::Alteration(it)
+                if matches!(**it, Alteration::Alter { change: Change::Secret(_), .. }) =>
+            {
+                Some("ALTER SECRET")
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -78,6 +104,7 @@ pub enum ObjectKind {
     Cluster,
     Database,
     Sequence,
+    Secret,
 }
 
 #[derive(Debug)]
@@ -91,6 +118,11 @@ pub enum Ddl {
     CreateIndex(CreateIndex),
     CreateIndexes(Vec<CreateIndex>),
     CreateEnum { name: NewName, labels: Vec<String> },
+    CreateSecret(NewName, Secret),
+    CreateCluster { name: Ident, if_not_exists: bool, options: ClusterOptions },
+    CopyView(CopyView),
+    CopyIndex(CopyIndex),
+    CopyCluster(CopyCluster),
     Refresh(ObjectName),
     Drop { kind: ObjectKind, names: Vec<ObjectName>, if_exists: bool, cascade: bool },
 }
@@ -113,7 +145,16 @@ pub struct CreateView {
 #[derive(Debug)]
 pub enum ViewKind {
     Plain { or_replace: bool, is_temporary: bool },
-    Materialized { cluster: Option<Ident>, retain_history: u64 },
+    Materialized(Placement),
+}
+
+/// Where and how a materialized view is kept.
+#[derive(Debug)]
+pub struct Placement {
+    pub cluster: Option<Ident>,
+    pub retain_history: u64,
+    /// The view that it is a replacement for.
+    pub replaces: Option<ObjectName>,
 }
 
 #[derive(Debug)]
@@ -137,7 +178,7 @@ pub struct CreateIndex {
 
 impl ObjectKind {
     /// Each kind with its word, which is also that of `Item::kind`, and its plural.
-    pub const ALL: [(ObjectKind, &str, &str); 9] = [
+    pub const ALL: [(ObjectKind, &str, &str); 10] = [
         (ObjectKind::Schema, "schema", "schemas"),
         (ObjectKind::Table, "table", "tables"),
         (ObjectKind::View, "view", "views"),
@@ -147,10 +188,16 @@ impl ObjectKind {
         (ObjectKind::Cluster, "cluster", "clusters"),
         (ObjectKind::Database, "database", "databases"),
         (ObjectKind::Sequence, "sequence", "sequences"),
+        (ObjectKind::Secret, "secret", "secrets"),
     ];
 
     pub fn is_in_schema(self) -> bool {
         !matches!(self, ObjectKind::Schema | ObjectKind::Cluster | ObjectKind::Database)
+    }
+
+    pub fn is_relation(self) -> bool {
+        use ObjectKind::{Index, MaterializedView, Sequence, Table, View};
+        matches!(self, Table | View | MaterializedView | Index | Sequence)
     }
 
     pub fn word(self) -> &'static str {

@@ -8,6 +8,7 @@ mod database;
 mod default;
 mod label;
 mod rename;
+mod replacement;
 mod retype;
 mod revision;
 mod table;
@@ -66,6 +67,7 @@ fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::Sequence => "ALTER SEQUENCE",
         ObjectKind::Type => "ALTER TYPE",
         ObjectKind::Cluster => "ALTER CLUSTER",
+        ObjectKind::Secret => "ALTER SECRET",
         ObjectKind::Database => "ALTER DATABASE",
     }
 }
@@ -170,7 +172,7 @@ impl<'b, 'a> Draft<'b, 'a> {
         Ok(self.outer.look_up(kind, name)?.map_err(|missing| match kind {
             _ if missing.state == SqlState::INVALID_SCHEMA_NAME => missing,
             ObjectKind::Database => database::missing(&written),
-            ObjectKind::Type | ObjectKind::Cluster => missing,
+            _ if !kind.is_relation() => missing,
             _ => error!(UNDEFINED_TABLE, "relation \"{written}\" does not exist"),
         }))
     }
@@ -217,6 +219,18 @@ impl<'b, 'a> Draft<'b, 'a> {
                 self.add_label(object, label, *if_not_exists, neighbour.as_ref())
             }
             Change::RenameLabel(old, new) => self.rename_label(object, old, new),
+            Change::Replan => self.replan(object),
+            Change::ApplyReplacement(name) => self.apply_replacement(object, name),
+            Change::Swap(other) => self.swap(object, other),
+            Change::ClusterOptions(options) => {
+                let (cluster, secret) = self.outer.cluster_of(options, Some(object))?;
+                self.change(object.id, |it| {
+                    (it.item, it.depends_on) = (Item::Cluster(cluster), secret)
+                })
+            }
+            Change::Secret(secret) => {
+                self.change(object.id, |it| it.item = Item::Secret(secret.clone()))
+            }
             Change::DatabaseOptions(options) => self.set_database_options(object, options),
             Change::Setting(name, values) => self.configure(object, name.as_deref(), values),
         }

@@ -48,6 +48,17 @@ pub(super) fn check_schema_name(name: &str) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn name_taken(namespace: Namespace, name: &str) -> Error {
+    match namespace {
+        Namespace::Database => error!(DUPLICATE_DATABASE, "database \"{name}\" already exists"),
+        Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
+        Namespace::Cluster => error!(DUPLICATE_OBJECT, "cluster \"{name}\" already exists"),
+        Namespace::Secret(_) => error!(DUPLICATE_OBJECT, "secret \"{name}\" already exists"),
+        Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
+        _ => error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
+    }
+}
+
 pub(super) fn check_label(label: &str) -> Result<()> {
     if label.len() > MAX_NAME_BYTES {
         return Err(error!(INVALID_NAME, "invalid enum label \"{label}\"")
@@ -82,6 +93,22 @@ impl StatementBinder<'_> {
             Ddl::CreateEnum { name, labels } => {
                 (Vec::from_iter(self.create_enum(name, labels)?), "CREATE TYPE")
             }
+            Ddl::CreateSecret(name, secret) => {
+                let place = self.claim_in_schema(Namespace::Secret, name)?;
+                let object = place.map(|it| {
+                    Object::builtin(it.id, Some(it.parent), &it.name, Item::Secret(secret.clone()))
+                });
+                (Vec::from_iter(object.map(Arc::new).map(Operation::Create)), "CREATE SECRET")
+            }
+            Ddl::CreateCluster { name, if_not_exists, options } => {
+                let cluster = self.create_cluster(name, *if_not_exists, options)?;
+                (Vec::from_iter(cluster.map(Arc::new).map(Operation::Create)), "CREATE CLUSTER")
+            }
+            Ddl::CopyView(copy) => {
+                (Vec::from_iter(self.copy_view(copy)?), "CREATE MATERIALIZED VIEW")
+            }
+            Ddl::CopyIndex(copy) => (Vec::from_iter(self.copy_index(copy)?), "CREATE INDEX"),
+            Ddl::CopyCluster(copy) => (self.copy_cluster(copy)?, "COPY CLUSTER"),
             Ddl::Refresh(name) => {
                 let view = self.binder.relation(name)?;
                 super::check_kind(&view, ObjectKind::MaterializedView)?;
@@ -122,12 +149,13 @@ impl StatementBinder<'_> {
     }
 
     /// Reports that `name` is taken.
-    fn skip_or_fail(&mut self, namespace: Namespace, name: &str, skip: bool) -> Result<()> {
-        let mut taken = match namespace {
-            Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
-            Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
-            _ => error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
-        };
+    pub(super) fn skip_or_fail(
+        &mut self,
+        namespace: Namespace,
+        name: &str,
+        skip: bool,
+    ) -> Result<()> {
+        let mut taken = name_taken(namespace, name);
         if !skip {
             return Err(taken);
         }
@@ -168,7 +196,11 @@ impl StatementBinder<'_> {
         })
     }
 
-    fn create_schema(&mut self, name: &Ident, if_not_exists: bool) -> Result<Option<Operation>> {
+    pub(super) fn create_schema(
+        &mut self,
+        name: &Ident,
+        if_not_exists: bool,
+    ) -> Result<Option<Operation>> {
         let name = name.value.clone();
         check_schema_name(&name)?;
         if self.binder.find_schema(&name).is_some() {

@@ -26,6 +26,7 @@ fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::Type => "DROP TYPE",
         ObjectKind::Sequence => "DROP SEQUENCE",
         ObjectKind::Cluster => "DROP CLUSTER",
+        ObjectKind::Secret => "DROP SECRET",
         ObjectKind::Database => "DROP DATABASE",
     }
 }
@@ -233,7 +234,8 @@ impl StatementBinder<'_> {
     pub(super) fn describe(&mut self, object: &Object) -> String {
         let kind = object.item.kind();
         let namespace = match object.item {
-            Item::Schema => return format!("schema {}", object.name),
+            Item::Schema | Item::Cluster(_) => return format!("{kind} {}", object.name),
+            Item::Secret(_) => Namespace::Secret,
             Item::Check(_) | Item::ForeignKey(_) => {
                 let table = object.parent.and_then(|id| self.context.catalog.get(id));
                 let table = table.map(|table| self.describe(table)).unwrap_or_default();
@@ -272,6 +274,9 @@ fn refuse_builtin_type(name: &ObjectName) -> Result<()> {
 }
 
 fn check_droppable(object: &Object, kind: ObjectKind) -> Result<()> {
+    if kind == ObjectKind::Cluster && object.name == builtin::DEFAULT_CLUSTER_NAME {
+        return Err(required("cluster default"));
+    }
     if builtin::is_system(object.id) {
         return Err(match object.item {
             Item::Schema => required(&format!("schema {}", object.name)),

@@ -7,13 +7,13 @@ use freshet_catalog::{
     Index, IndexForm, Item, Namespace, Object, Operation, PartForm, TableKey, UniqueKey,
 };
 use freshet_expr::{Scalar, Volatility};
-use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Error, Result, bail, error};
 use sqlparser::ast::{Expr, Ident};
 
 use super::StatementBinder;
 use super::constraint::find_columns;
-use crate::bind::{Assigned, Clause, RowScope, bind_definition, column_name};
+use super::replan::indexed_rows;
+use crate::bind::{Assigned, Clause, RowScope, column_name};
 use crate::parse::syntax::CreateIndex;
 
 const MAX_KEY_COLUMNS: usize = 32;
@@ -96,12 +96,15 @@ impl StatementBinder<'_> {
                 (create.nulls_distinct, self.unique_key(table, key, parts, None));
             Item::UniqueKey(UniqueKey { nulls_distinct, form, ..plain })
         } else {
-            let relation = match on.item {
-                Item::View(_) => bind_definition(self.context.catalog, collection)?,
-                _ => Relation::Get { collection, arity: on.item.stored_columns().len() },
-            };
-            let plan = self.pin(relation, cluster)?;
-            Item::Index(Index { on: collection, key, cluster, plan, form })
+            let plan = self.pin(indexed_rows(self.context.catalog, collection)?, cluster)?;
+            Item::Index(Index {
+                on: collection,
+                key,
+                cluster,
+                plan,
+                form,
+                history: Default::default(),
+            })
         };
         Ok(Some(self.new_object(place, item)))
     }

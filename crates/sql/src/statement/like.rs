@@ -202,7 +202,17 @@ impl StatementBinder<'_> {
                 let (on, cluster) = (table.collection, *cluster);
                 let plan =
                     self.pin(Relation::Get { collection: on, arity: table.arity() }, cluster)?;
-                (place, Item::Index(Index { on, key, cluster, plan, form }))
+                (
+                    place,
+                    Item::Index(Index {
+                        on,
+                        key,
+                        cluster,
+                        plan,
+                        form,
+                        history: Default::default(),
+                    }),
+                )
             }
             _ => return Err(Error::internal("LIKE cannot copy this object")),
         })

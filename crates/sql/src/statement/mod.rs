@@ -1,14 +1,19 @@
 //! Statements to commands. Queries and expressions within them go to [`Binder`].
 
 mod alter;
+mod cluster;
 mod column;
 mod constraint;
 mod copy;
 mod create;
 mod drop;
+mod duplicate;
+mod explain;
 mod index;
 mod like;
 mod recursive_views;
+mod redirection;
+mod replan;
 mod sequence;
 mod show;
 mod subscribe;
@@ -27,6 +32,7 @@ use freshet_expr::Scalar;
 use freshet_repr::{ClusterId, Column, Error, Result, Type, bail, error};
 use sqlparser::ast::{Expr, Ident, ObjectName, Spanned};
 
+pub use self::replan::replan;
 use crate::bind::{Assigned, Binder, Clause};
 use crate::parse::locate;
 use crate::parse::syntax::{ObjectKind, Syntax};
@@ -120,8 +126,12 @@ impl<'a> StatementBinder<'a> {
                 let arguments = arguments.iter().map(bind).collect::<Result<_>>()?;
                 (Command::Execute { name: name.clone(), arguments }, None)
             }
-            Syntax::Explain(statement) => self.explain(statement)?,
-            Syntax::ExplainObject(kind, name) => self.explain_object(*kind, name)?,
+            Syntax::Explain { statement, as_json } => self.explain(statement, *as_json)?,
+            Syntax::ExplainObject { kind, name, aspect, as_json } => {
+                let object = self.object(*kind, name)?;
+                self.explain_object(object, *aspect, *as_json)?
+            }
+            Syntax::ShowReplacements(schema) => self.show_replacements(schema.as_ref())?,
             Syntax::ShowObjects { kind, schema } => self.show_objects(*kind, schema.as_ref())?,
             Syntax::ShowCreate(kind, name) => self.show_create(*kind, name)?,
             Syntax::Ddl(ddl) => (self.ddl(ddl)?, None),
@@ -171,6 +181,7 @@ impl<'a> StatementBinder<'a> {
             ObjectKind::Cluster => find(Namespace::Cluster),
             ObjectKind::Schema => self.binder.find_schema(&written),
             ObjectKind::Type => self.binder.find_object(name, Namespace::Type)?,
+            ObjectKind::Secret => self.binder.find_object(name, Namespace::Secret)?,
             _ => self.binder.find_object(name, Namespace::Relation)?,
         };
         if let Some(object) = found {

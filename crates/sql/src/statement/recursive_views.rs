@@ -68,7 +68,8 @@ impl StatementBinder<'_> {
         let create = |(place, view)| {
             let (durable, plan, group) = (self.new_shard(0), Arc::clone(&plan), group.clone());
             self.binder.dependencies.clone_from(&dependencies);
-            let view = MaterializedView { view, durable, cluster, plan, group };
+            let view =
+                MaterializedView { group, ..MaterializedView::new(view, durable, cluster, plan) };
             self.create(place, Item::MaterializedView(view))
         };
         Ok(places.into_iter().zip(views).map(create).collect())
@@ -90,7 +91,7 @@ impl StatementBinder<'_> {
 }
 
 /// Makes the query of one view yield the rows of all, each behind the position of its view.
-fn yield_all_bindings(relation: &mut Relation) -> Result<()> {
+pub(super) fn yield_all_bindings(relation: &mut Relation) -> Result<()> {
     match relation {
         Relation::Let { body, .. } => yield_all_bindings(body),
         Relation::Project { input, .. } | Relation::Map { input, .. } => {

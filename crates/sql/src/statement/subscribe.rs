@@ -21,7 +21,7 @@ impl StatementBinder<'_> {
         self.check_maintainable()?;
         let source = match durable {
             Some(collection) => SubscribeSource::Durable(collection),
-            None => SubscribeSource::Query(query.relation),
+            None => self.session_cluster().map(|_| SubscribeSource::Query(query.relation))?,
         };
         let columns = plain_columns(query.columns);
         let upsert_key = upsert_key.as_ref().map(|key| key_columns(&columns, key)).transpose()?;

@@ -8,6 +8,7 @@ use freshet_repr::{CollectionId, Column, Result, bail};
 use super::column::{DefinedColumn, check_storable};
 use super::constraint::{key_columns, second_primary_key};
 use super::create::Place;
+use super::view::name_columns;
 use super::{StatementBinder, check_columns, plain_columns};
 use crate::parse::locate;
 use crate::parse::syntax::{
@@ -82,13 +83,7 @@ impl StatementBinder<'_> {
             return Ok(Command::Ddl { operations: Vec::new(), tag: TAG });
         };
         let mut columns = plain_columns(columns.unwrap_or_default());
-        if create.columns.len() > columns.len() {
-            bail!(SYNTAX_ERROR, "too many column names were specified");
-        }
-        for (column, name) in columns.iter_mut().zip(&create.columns) {
-            column.name.clone_from(&name.value);
-        }
-        check_columns(&columns)?;
+        name_columns(&mut columns, &create.columns)?;
         // The table keeps the query's rows, and nothing else of it.
         self.binder.dependencies.clear();
         for column in &mut columns {

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_catalog::{Item, MaterializedView, Name, Namespace, Operation, View};
+use freshet_catalog::{Item, MaterializedView, Name, Namespace, Object, Operation, View};
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{ClusterId, CollectionId, Column, ObjectId, Result, bail, error};
+use freshet_repr::{ClusterId, CollectionId, Column, Error, ObjectId, Result, bail, error};
 use sqlparser::ast::Ident;
 
 use super::create::Place;
 use super::{StatementBinder, check_columns, plain_columns};
-use crate::parse::syntax::{CreateView, ObjectKind, ViewKind};
+use crate::parse::syntax::{CreateView, ObjectKind, Placement, ViewKind};
 
 impl StatementBinder<'_> {
     pub(super) fn create_view(&mut self, create: &CreateView) -> Result<Vec<Operation>> {
@@ -66,44 +66,82 @@ impl StatementBinder<'_> {
             return Ok(None);
         };
         let (view, relation) = self.view(create, CollectionId(self.new_id()))?;
-        let item = match &create.kind {
-            ViewKind::Plain { .. } => Item::View(view),
-            ViewKind::Materialized { cluster, retain_history } => {
-                let cluster = self.cluster(cluster.as_ref())?;
-                let plan = self.pin(relation, cluster)?;
-                let durable = self.new_shard(*retain_history);
-                Item::MaterializedView(MaterializedView {
-                    view,
-                    durable,
-                    cluster,
-                    plan,
-                    group: Vec::new(),
-                })
-            }
+        let ViewKind::Materialized(placement) = &create.kind else {
+            return Ok(Some(self.create(place, Item::View(view))));
         };
-        Ok(Some(self.create(place, item)))
+        let (cluster, target) = self.placement(placement)?;
+        let (plan, durable) =
+            (self.pin(relation, cluster)?, self.new_shard(placement.retain_history));
+        let item = Item::MaterializedView(MaterializedView::new(view, durable, cluster, plan));
+        let object = self.new_object(place, item);
+        self.create_for(object, target).map(Some)
+    }
+
+    /// The cluster, and the view that is to be replaced. A replacement runs beside that by default.
+    pub(super) fn placement(
+        &mut self,
+        placement: &Placement,
+    ) -> Result<(ClusterId, Option<Arc<Object>>)> {
+        let target =
+            placement.replaces.as_ref().map(|it| self.object(ObjectKind::MaterializedView, it));
+        let target = target.transpose()?;
+        let beside = target
+            .as_ref()
+            .and_then(|it| it.item.cluster())
+            .filter(|_| placement.cluster.is_none());
+        Ok((beside.map_or_else(|| self.cluster(placement.cluster.as_ref()), Ok)?, target))
+    }
+
+    /// Creates a materialized view, as a replacement if it has a `target`.
+    pub(super) fn create_for(
+        &mut self,
+        mut object: Object,
+        target: Option<Arc<Object>>,
+    ) -> Result<Operation> {
+        if let Some(target) = target {
+            self.check_replacement(&object, &target)?;
+            object.depends_on.insert(target.id);
+            if let Item::MaterializedView(view) = &mut object.item {
+                view.replaces = Some(target.id);
+            }
+        }
+        Ok(Operation::Create(Arc::new(object)))
+    }
+
+    /// `replacement` depends only on what its query names.
+    pub(super) fn check_replacement(
+        &mut self,
+        replacement: &Object,
+        target: &Object,
+    ) -> Result<()> {
+        let (catalog, name) = (self.context.catalog, &target.name);
+        let (Item::MaterializedView(old), Some(new)) = (&target.item, replacement.item.view())
+        else {
+            return Err(Error::internal("only materialized views are replaced"));
+        };
+        if old.replaces.is_some() {
+            bail!(WRONG_OBJECT_TYPE, "\"{name}\" is itself a replacement");
+        }
+        if !old.group.is_empty() {
+            return Err(Error::unsupported("replacing one of several mutually recursive views"));
+        }
+        self.rely_on_inputs(catalog, replacement);
+        let inputs = Vec::from_iter(replacement.depends_on.iter().copied());
+        if catalog.with_dependencies(&inputs).iter().any(|input| input.id == target.id) {
+            bail!(INVALID_OBJECT_DEFINITION, "materialized view \"{name}\" would depend on itself");
+        }
+        check_extends(&old.view.columns, &new.columns)
     }
 
     fn view(&mut self, create: &CreateView, collection: CollectionId) -> Result<(View, Relation)> {
         let sql = self.statement.excerpt(create.query_span);
         let (query, definition) = self.binder.definition(sql, &create.query)?;
         let mut columns = plain_columns(query.columns);
-        if create.columns.len() > columns.len() {
-            bail!(
-                SYNTAX_ERROR,
-                "{}",
-                match create.kind {
-                    ViewKind::Plain { .. } =>
-                        "CREATE VIEW specifies more column names than columns",
-                    ViewKind::Materialized { .. } => "too many column names were specified",
-                }
-            );
+        if create.columns.len() > columns.len() && matches!(create.kind, ViewKind::Plain { .. }) {
+            bail!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns");
         }
-        for (column, name) in columns.iter_mut().zip(&create.columns) {
-            column.name.clone_from(&name.value);
-        }
+        name_columns(&mut columns, &create.columns)?;
         columns.iter_mut().for_each(|column| column.nullable = true);
-        check_columns(&columns)?;
         Ok((View { collection, columns, definition }, query.relation))
     }
 
@@ -113,7 +151,15 @@ impl StatementBinder<'_> {
             Some(name) => {
                 Ok(ClusterId(self.object(ObjectKind::Cluster, &name.clone().into())?.id.0))
             }
-            None => Ok(self.context.cluster),
+            None => self.session_cluster(),
+        }
+    }
+
+    pub(super) fn session_cluster(&self) -> Result<ClusterId> {
+        match self.context.catalog.get(ObjectId(self.context.cluster.0)) {
+            Some(_) => Ok(self.context.cluster),
+            None => Err(error!(UNDEFINED_OBJECT, "the session's cluster does not exist")
+                .with_hint("Choose another with SET cluster.")),
         }
     }
 
@@ -161,6 +207,17 @@ impl StatementBinder<'_> {
         self.binder.reads.objects.extend(seen);
         Ok(())
     }
+}
+
+/// Gives the first columns these names.
+pub(super) fn name_columns(columns: &mut [Column], names: &[Ident]) -> Result<()> {
+    if names.len() > columns.len() {
+        bail!(SYNTAX_ERROR, "too many column names were specified");
+    }
+    for (column, name) in columns.iter_mut().zip(names) {
+        column.name.clone_from(&name.value);
+    }
+    check_columns(columns)
 }
 
 /// A replaced view keeps its columns, and may gain more after them.

@@ -1,10 +1,12 @@
 //! `ALTER`, `COMMENT` and the statements about databases, as they were written.
 
-use freshet_catalog::Timing;
+use freshet_catalog::{Secret, Timing};
 use sqlparser::ast::{DataType, Expr, Ident, ObjectName};
 use sqlparser::tokenizer::Span;
 
-use super::{ColumnDefinition, Identity, ObjectKind, SequenceOptions, TableConstraint};
+use super::{
+    ClusterOptions, ColumnDefinition, Identity, ObjectKind, SequenceOptions, TableConstraint,
+};
 use crate::parse::NamedOption;
 
 #[derive(Debug)]
@@ -52,6 +54,11 @@ pub enum Change {
         neighbour: Option<(String, bool)>,
     },
     RenameLabel(String, String),
+    Replan,
+    ApplyReplacement(ObjectName),
+    Swap(Ident),
+    ClusterOptions(ClusterOptions),
+    Secret(Secret),
     DatabaseOptions(Vec<NamedOption>),
     /// Without values it resets, and without a name it resets all.
     Setting(Option<String>, Vec<String>),

@@ -1,14 +1,15 @@
-//! `RENAME` and `SET SCHEMA`. Nothing refers to an object by name, so no dependent has to follow.
+//! `RENAME`, `SWAP` and `SET SCHEMA`. Nothing refers to an object by name, so no dependent has to follow.
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Name, Namespace, Object};
+use freshet_catalog::{Item, Name, Namespace, Object, builtin};
 use freshet_repr::{Column, EnumType, Result, bail, error};
 use sqlparser::ast::{Ident, ObjectName};
 
 use super::{Draft, column_of, taken_column};
 use crate::AlterStep;
-use crate::statement::create::check_schema_name;
+use crate::parse::syntax::ObjectKind;
+use crate::statement::create::{check_schema_name, name_taken};
 
 impl Draft<'_, '_> {
     fn check_free(&mut self, name: Name, suffix: &str) -> Result<()> {
@@ -16,14 +17,10 @@ impl Draft<'_, '_> {
             Namespace::Schema(_) => self.outer.binder.find_schema(&name.1).is_some(),
             _ => self.outer.binder.find(name.clone()).is_some(),
         };
-        let Name(namespace, name) = name;
-        let mut taken = match namespace {
-            _ if !is_taken => return Ok(()),
-            Namespace::Database => error!(DUPLICATE_DATABASE, "database \"{name}\" already exists"),
-            Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
-            Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
-            _ => error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
-        };
+        if !is_taken {
+            return Ok(());
+        }
+        let mut taken = name_taken(name.0, &name.1);
         taken.message.push_str(suffix);
         Err(taken)
     }
@@ -42,6 +39,40 @@ impl Draft<'_, '_> {
             }
             self.change(table.id, |_| {})?;
         }
+        if object.full_name() == Name(Namespace::Cluster, builtin::DEFAULT_CLUSTER_NAME.to_owned())
+        {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "the default cluster cannot be renamed")
+                .with_hint("ALTER CLUSTER ... SWAP WITH gives its name to another."));
+        }
+        self.give_name(object, name)
+    }
+
+    /// Exchanges the names of two schemas or clusters.
+    pub(super) fn swap(&mut self, first: &Arc<Object>, other: &Ident) -> Result<()> {
+        let kind = if matches!(first.item, Item::Schema) {
+            ObjectKind::Schema
+        } else {
+            ObjectKind::Cluster
+        };
+        let second = self.outer.object(kind, &other.clone().into())?;
+        if builtin::is_system(second.id) {
+            return Err(crate::statement::write::denied(&second));
+        }
+        if first.id == second.id {
+            bail!(
+                INVALID_PARAMETER_VALUE,
+                "cannot swap {} \"{}\" with itself",
+                kind.word(),
+                first.name
+            );
+        }
+        // No user can write this name.
+        self.change(first.id, |first| first.name = "\0".to_owned())?;
+        self.give_name(&second, &first.name)?;
+        self.give_name(first, &second.name)
+    }
+
+    fn give_name(&mut self, object: &Arc<Object>, name: &str) -> Result<()> {
         let mut renamed = vec![object.id];
         match &object.item {
             Item::Database(_) if object.id == self.outer.context.database => {

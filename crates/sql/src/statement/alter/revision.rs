@@ -8,7 +8,7 @@ use freshet_catalog::{
 };
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{CollectionId, Column, Error, Result, Row, bail, error};
 
 use super::Draft;
@@ -161,16 +161,8 @@ impl Revision {
     }
 }
 
-fn collections_in(plan: &PinnedPlan) -> BTreeSet<CollectionId> {
-    let mut found: BTreeSet<_> = plan.relies_on.iter().map(|it| it.collection).collect();
-    let mut stack = vec![&plan.root];
-    while let Some(node) = stack.pop() {
-        if let Plan::Get(collection) = node {
-            found.insert(*collection);
-        }
-        stack.extend(node.children());
-    }
-    found
+pub(super) fn collections_in(plan: &PinnedPlan) -> BTreeSet<CollectionId> {
+    plan.relies_on.iter().map(|it| it.collection).chain(plan.inputs()).collect()
 }
 
 fn refusal(table: &Object, version: &FormerVersion, loss: Loss, reader: &Object) -> Error {

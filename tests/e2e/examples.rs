@@ -1,14 +1,25 @@
-//! The README's example, typed into psql.
+//! The examples of the README and the manual, typed into psql.
 
 use freshet_tests::{Server, Sql, settings};
 
-/// Runs each `sql` block in turn. A `text` block right after one is what psql must print for it.
 #[test]
-fn the_example_prints_what_the_readme_shows() {
-    let readme = std::fs::read_to_string(settings::repository().join("README.md")).unwrap();
-    let fenced = readme.split("```").skip(1).step_by(2);
+fn the_readmes_prints_what_it_shows() {
+    run_page("README.md", "RECURSIVE");
+}
+
+#[test]
+fn the_blue_green_deployment_prints_what_it_shows() {
+    run_page("docs/clusters.md", "SWAP WITH");
+}
+
+/// Runs each `sql` block in turn. A `text` block right after one is what psql must print for it.
+fn run_page(path: &str, expected_words: &str) {
+    let page = std::fs::read_to_string(settings::repository().join(path)).unwrap();
+    let fenced = page.split("```").skip(1).step_by(2);
     let blocks: Vec<_> = fenced.map(|block| block.split_once('\n').unwrap()).collect();
-    assert!(blocks.iter().any(|(language, code)| *language == "sql" && code.contains("RECURSIVE")));
+    assert!(
+        blocks.iter().any(|(language, code)| *language == "sql" && code.contains(expected_words))
+    );
 
     let server = Server::start();
     for (index, (_, sql)) in blocks.iter().enumerate().filter(|(_, block)| block.0 == "sql") {

@@ -1,0 +1,178 @@
+//! A process that lends its threads to a cluster.
+
+use std::io::{self, BufReader};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use timely::communication::allocator::ProcessBuilder;
+use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
+use timely::communication::{AllocatorBuilder, Hooks};
+
+use super::handshake::{Credentials, PATIENCE, VERSION};
+use super::wire::{self, BUFFER_BYTES, Caller, Commands, HEARTBEAT, Membership, Report};
+use crate::Memory;
+use crate::protocol::Response;
+use crate::threads::{RESPONSE_QUEUE, STACK_SIZE, Threads};
+
+/// Further callers are turned away until one of these has finished.
+const MAX_CALLS: usize = 256;
+
+struct Host {
+    secret: String,
+    offer: usize,
+    is_claimed: AtomicBool,
+    /// Calls from other processes of a cluster, each with its incarnation and index.
+    peers: (Sender<Peer>, Receiver<Peer>),
+    end: Sender<String>,
+}
+
+type Peer = (u128, usize, TcpStream);
+
+/// Waits for a controller and works for it. Returns the reason once the cluster has fallen apart.
+///
+/// Timely cannot take down a cluster that has lost a member, so its threads are left as they are,
+/// and the process must then be replaced.
+pub fn host(listener: TcpListener, secret: String, workers: usize) -> io::Result<String> {
+    let (end, ended) = bounded(1);
+    halt_on_lost_peer(end.clone());
+    let (is_claimed, peers) = (AtomicBool::new(false), bounded(MAX_CALLS));
+    let host = Arc::new(Host { secret, offer: workers, is_claimed, peers, end });
+    spawn("listener", move || {
+        for socket in listener.incoming() {
+            let host = Arc::clone(&host);
+            let answered = socket.and_then(|socket| match Arc::strong_count(&host) {
+                ..MAX_CALLS => spawn("call", move || host.take_call(socket)),
+                _ => Ok(()),
+            });
+            if let Err(error) = answered {
+                tracing::warn!(%error, "a call was not taken");
+                std::thread::sleep(HEARTBEAT);
+            }
+        }
+    })?;
+    ended.recv().map_err(io::Error::other)
+}
+
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_SIZE).spawn(run).map(drop)
+}
+
+/// Timely's network threads report a lost peer by panicking, and unwinding them can abort.
+fn halt_on_lost_peer(end: Sender<String>) {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let thread = std::thread::current();
+        let name = thread.name().unwrap_or_default();
+        if !name.starts_with("timely:send") && !name.starts_with("timely:recv") {
+            return report(panic);
+        }
+        let _ = end.try_send(format!("a peer: {}", panic.payload_as_str().unwrap_or_default()));
+        loop {
+            std::thread::park();
+        }
+    }));
+}
+
+impl Host {
+    fn credentials(&self) -> Credentials<'_> {
+        Credentials { secret: &self.secret, version: VERSION }
+    }
+
+    fn take_call(&self, socket: TcpStream) {
+        let caller = socket.peer_addr().map(|address| address.to_string()).unwrap_or_default();
+        if let Err(error) = self.answer(socket) {
+            tracing::warn!(caller, cause = wire::cause(&error), "a call has failed");
+        }
+    }
+
+    fn answer(&self, mut socket: TcpStream) -> io::Result<()> {
+        self.credentials().answer(&socket)?;
+        if let Caller::Peer { incarnation, index } = wire::receive(&mut socket)? {
+            return self.peers.0.try_send((incarnation, index, socket)).map_err(io::Error::other);
+        }
+        if self.is_claimed.swap(true, Ordering::AcqRel) {
+            return wire::send(&mut socket, &None::<usize>);
+        }
+        let membership = socket.set_read_timeout(Some(4 * PATIENCE)).and_then(|()| {
+            wire::send(&mut socket, &Some(self.offer))?;
+            wire::receive(&mut socket)
+        });
+        match membership {
+            Ok(membership) => {
+                let Err(error) = self.work(socket, &membership);
+                let _ = self.end.try_send(format!("the server: {}", wire::cause(&error)));
+            }
+            // The controller has not reached some other process.
+            Err(_) => self.is_claimed.store(false, Ordering::Release),
+        }
+        Ok(())
+    }
+
+    fn work(
+        &self,
+        mut socket: TcpStream,
+        membership: &Membership,
+    ) -> io::Result<std::convert::Infallible> {
+        let (responder, responses) = bounded(RESPONSE_QUEUE);
+        let threads = self.join_peers(membership, responder);
+        let joined = threads.as_ref().map(|_| Memory::of_this_process());
+        wire::send(&mut socket, &joined)?;
+        // They must not stop by themselves, as their peers would take that for a fault.
+        let mut threads = std::mem::ManuallyDrop::new(threads.map_err(io::Error::other)?);
+        let Membership { index, workers, addresses, .. } = membership;
+        tracing::info!(index, workers, processes = addresses.len(), "joined a cluster");
+
+        socket.set_read_timeout(Some(membership.timeout))?;
+        let out = socket.try_clone()?;
+        let heartbeat = || Report::Heartbeat(Memory::of_this_process());
+        spawn("link", move || drop(wire::relay(&responses, &out, Report::Response, heartbeat)))?;
+        let mut input = BufReader::with_capacity(BUFFER_BYTES, socket);
+        loop {
+            for (worker, command) in wire::receive::<Commands>(&mut input)? {
+                match worker {
+                    Some(worker) => threads.send(worker, command),
+                    None => threads.broadcast(&command),
+                }
+            }
+            threads.flush();
+        }
+    }
+
+    /// Each process calls those before it.
+    fn join_peers(
+        &self,
+        Membership { incarnation, addresses, index, workers, .. }: &Membership,
+        responder: Sender<Response>,
+    ) -> Result<Threads, String> {
+        let mut sockets: Vec<_> = addresses.iter().map(|_| None).collect();
+        for (address, place) in addresses.iter().zip(&mut sockets).take(*index) {
+            let caller = Caller::Peer { incarnation: *incarnation, index: *index };
+            let called = self.credentials().call(address);
+            let called = called.and_then(|mut it| wire::send(&mut it, &caller).map(|()| it));
+            let blame = |error| format!("it cannot reach {address}: {}", wire::cause(&error));
+            *place = Some(called.map_err(blame)?);
+        }
+        let deadline = Instant::now() + 2 * PATIENCE;
+        while let Some(missing) = (index + 1..sockets.len()).find(|at| sockets[*at].is_none()) {
+            let blame = |_| format!("{} has not called it", addresses[missing]);
+            let (its, at, socket) = self.peers.1.recv_deadline(deadline).map_err(blame)?;
+            if let Some(place) = sockets.get_mut(at).filter(|_| its == *incarnation) {
+                *place = Some(socket);
+            }
+        }
+        let hooks = Hooks::default();
+        let local =
+            ProcessBuilder::new_typed_vector(*workers, hooks.refill.clone(), hooks.spill.clone());
+        let untimed = sockets.iter().flatten().try_for_each(|it| it.set_read_timeout(None));
+        let (builders, network) = untimed
+            .and_then(|()| {
+                initialize_networking_from_sockets(local, sockets, *index, *workers, hooks)
+            })
+            .map_err(|error| error.to_string())?;
+        let builders = builders.into_iter().map(AllocatorBuilder::Tcp).collect();
+        Threads::start(builders, Box::new(network), responder)
+    }
+}

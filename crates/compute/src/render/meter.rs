@@ -1,0 +1,148 @@
+//! What `EXPLAIN ANALYZE` and the memory budget know of a dataflow.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use differential_dataflow::AsCollection;
+use freshet_plan::Measures;
+use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_repr::Diff;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Operator;
+use timely::progress::Source;
+
+use super::{Change, Renderer, Rows};
+use crate::arrangement::Parcel;
+use crate::protocol::Footprint;
+use crate::stamp::Stamp;
+use crate::stopwatch::Stopwatch;
+
+/// The sum of the differences that have passed.
+pub type Tally = Rc<Cell<Diff>>;
+
+pub trait Counted {
+    fn count(&self) -> Diff;
+}
+
+impl<D> Counted for (D, Stamp, Diff) {
+    fn count(&self) -> Diff {
+        self.2
+    }
+}
+
+impl<R> Counted for Parcel<R> {
+    fn count(&self) -> Diff {
+        0
+    }
+}
+
+pub fn add_to(tally: &Tally, items: &[impl Counted]) {
+    tally.set(items.iter().fold(tally.get(), |sum, item| sum.wrapping_add(item.count())));
+}
+
+#[derive(Default)]
+struct Meter {
+    rows: Option<Tally>,
+    /// One for each place where it keeps rows.
+    gauges: Vec<Box<dyn Fn() -> Footprint>>,
+    /// Timely's identifiers of what was built for it.
+    parts: Vec<Range<usize>>,
+}
+
+/// One for each operator of the plan, and then one for the dataflow's inputs and output.
+pub struct Meters(Vec<Meter>);
+
+impl Meters {
+    pub fn footprint(&self) -> Footprint {
+        self.0.iter().flat_map(|meter| &meter.gauges).map(|gauge| gauge()).sum()
+    }
+
+    pub fn read(&self, stopwatch: &Stopwatch) -> Vec<Measures> {
+        let read = |meter: &Meter| {
+            let Footprint { rows, bytes } = meter.gauges.iter().map(|gauge| gauge()).sum();
+            Measures {
+                rows: meter.rows.as_ref().map(|tally| tally.get()),
+                arranged_rows: rows,
+                arranged_bytes: bytes,
+                time: meter.parts.iter().map(|part| stopwatch.total(part.clone())).sum(),
+            }
+        };
+        self.0.iter().map(read).collect()
+    }
+}
+
+/// Credits what is built to the operator that is being rendered.
+pub struct Metering {
+    meters: Vec<Meter>,
+    numbers: BTreeMap<*const Plan, usize>,
+    current: usize,
+    first_identifier: usize,
+    /// The streams that are counted already.
+    tallies: BTreeMap<Source, Tally>,
+}
+
+impl Metering {
+    pub fn new(plan: &PinnedPlan, first_identifier: usize) -> Metering {
+        let operators = plan.operators().into_iter().map(std::ptr::from_ref);
+        let numbers: BTreeMap<_, _> = operators.zip(0..).collect();
+        let meters = (0..=numbers.len()).map(|_| Meter::default()).collect();
+        let (current, tallies) = (numbers.len(), BTreeMap::new());
+        Metering { meters, numbers, current, first_identifier, tallies }
+    }
+
+    pub fn add_gauge(&mut self, gauge: impl Fn() -> Footprint + 'static) {
+        self.meters[self.current].gauges.push(Box::new(gauge));
+    }
+
+    /// For an operator that counts its own output.
+    pub fn tally(&mut self, stream: Source) -> Tally {
+        Rc::clone(self.tallies.entry(stream).or_default())
+    }
+
+    /// Returns the operator that was the current one.
+    fn turn_to(&mut self, number: usize, identifier: usize) -> usize {
+        let part = std::mem::replace(&mut self.first_identifier, identifier)..identifier;
+        self.meters[self.current].parts.push(part);
+        std::mem::replace(&mut self.current, number)
+    }
+
+    pub fn finish(mut self, identifier: usize) -> Meters {
+        self.turn_to(self.current, identifier);
+        self.meters[self.current].rows = self.meters[0].rows.clone();
+        Meters(self.meters)
+    }
+}
+
+impl<'scope> Renderer<'scope> {
+    pub(super) fn rows(&mut self, plan: &Plan) -> Rows<'scope> {
+        let Some(number) = self.metering.numbers.get(&std::ptr::from_ref(plan)).copied() else {
+            return self.build(plan);
+        };
+        let outer = self.metering.turn_to(number, self.scope.worker().peek_identifier());
+        let rows = self.build(plan);
+        let rows = self.counted(rows);
+        self.metering.meters[number].rows = Some(self.metering.tally(*rows.inner.name()));
+        self.metering.turn_to(outer, self.scope.worker().peek_identifier());
+        rows
+    }
+
+    fn counted(&mut self, rows: Rows<'scope>) -> Rows<'scope> {
+        if self.metering.tallies.contains_key(rows.inner.name()) {
+            return rows;
+        }
+        let tally = Tally::default();
+        let own = Rc::clone(&tally);
+        let stream = rows.inner.unary(Pipeline, "Count", move |_, _| {
+            move |input, output| {
+                input.for_each(|capability, changes: &mut Vec<Change>| {
+                    add_to(&own, changes);
+                    output.session(&capability).give_container(changes);
+                });
+            }
+        });
+        self.metering.tallies.insert(*stream.name(), tally);
+        stream.as_collection()
+    }
+}

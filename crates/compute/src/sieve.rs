@@ -1,0 +1,78 @@
+//! Thinning out an input where it is read, so that workers get only what their plan can use.
+
+use std::collections::BTreeSet;
+
+use freshet_expr::{FixedContext, Mfp};
+use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_repr::{CollectionId, Datum, Row, RowRef, TimeZone};
+
+use crate::evaluator::{Evaluator, Scratch};
+
+/// Drops the rows that no reader in a plan keeps, and puts NULL where none reads. Each reader makes
+/// of a sifted row just what it makes of the whole one, so a whole row can retract a sifted one.
+pub struct Sieve {
+    /// Empty if some reader takes every row.
+    filters: Vec<Mfp>,
+    /// For each column, whether it is read.
+    is_read: Vec<bool>,
+    time_zone: TimeZone,
+}
+
+/// A sieve at work on one thread.
+pub struct Sifter<'a> {
+    sieve: &'a Sieve,
+    evaluator: Evaluator,
+    output: Row,
+}
+
+impl Sieve {
+    /// `None` if the plan takes whole rows of `input`.
+    pub fn of(plan: &PinnedPlan, input: CollectionId) -> Option<Sieve> {
+        let (operators, read) = (plan.operators(), Plan::Get(input));
+        let readers = Vec::from_iter(operators.iter().filter_map(|node| match node {
+            Plan::Mfp { input, mfp } if **input == read => Some(mfp),
+            _ => None,
+        }));
+        if readers.len() < operators.iter().filter(|node| ***node == read).count() {
+            return None;
+        }
+        let demand: BTreeSet<_> = readers.iter().flat_map(|mfp| mfp.demand()).collect();
+        let is_read = (0..readers.first()?.input_arity()).map(|it| demand.contains(&it)).collect();
+        let all_filter = readers.iter().all(|mfp| mfp.filters().len() > 0);
+        let filters = readers.into_iter().filter(|_| all_filter).map(|mfp| mfp.clone().project([]));
+        let time_zone = TimeZone::parse(&plan.time_zone).ok()?;
+        Some(Sieve { filters: filters.collect(), is_read, time_zone })
+    }
+
+    pub fn sifter(&self) -> Sifter<'_> {
+        let evaluator = Evaluator::new(FixedContext { time_zone: self.time_zone.clone() });
+        let evaluator = evaluator.unpacking(self.filters.iter().flat_map(Mfp::demand));
+        Sifter { sieve: self, evaluator, output: Row::default() }
+    }
+}
+
+impl Sifter<'_> {
+    #[inline]
+    pub fn sift(&mut self, row: RowRef<'_>) -> Option<Row> {
+        let Sieve { filters, is_read, .. } = self.sieve;
+        if !filters.is_empty() {
+            let is_kept = self.evaluator.run(&[row], |Scratch { columns, arena, context }| {
+                columns.resize(is_read.len(), Datum::Null);
+                // The dataflow raises the error itself.
+                Ok(filters.iter().any(|mfp| mfp.extend(columns, arena, *context).unwrap_or(true)))
+            });
+            if matches!(is_kept, Ok(false)) {
+                return None;
+            }
+        }
+        self.output.clear();
+        let mut datums = row.iter();
+        for is_read in is_read {
+            match datums.next_packed() {
+                Some(column) if *is_read => self.output.append(column),
+                _ => self.output.push(Datum::Null),
+            }
+        }
+        Some(self.output.clone())
+    }
+}

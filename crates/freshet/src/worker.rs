@@ -1,0 +1,52 @@
+//! `freshet worker`.
+
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+const SECRET: &str = "FRESHET_CLUSTER_SECRET";
+
+#[derive(Args)]
+pub struct Flags {
+    /// The address for the server and the other workers; port 0 picks a free one.
+    #[arg(long, env = "FRESHET_LISTEN", value_name = "ADDR")]
+    listen: String,
+
+    /// Threads, unless the cluster says how many [default: the number of cores]
+    #[arg(long, env = "FRESHET_WORKERS", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    workers: Option<u16>,
+
+    /// What to log: a level, or directives such as `info,freshet_compute=debug`.
+    #[arg(long, env = "FRESHET_LOG", value_name = "FILTER", default_value = "info")]
+    pub log: String,
+}
+
+/// A worker holds nothing durable, so any signal may end it.
+pub fn run(flags: &Flags) -> Result<()> {
+    let secret = std::env::var(SECRET).ok().filter(|secret| !secret.is_empty());
+    let secret = secret.with_context(|| format!("set {SECRET} to the secret of the cluster"))?;
+    // Running the program again has given the process the name of the link to it.
+    let _ = std::fs::write("/proc/self/comm", "freshet");
+    let listener = TcpListener::bind(&flags.listen);
+    let listener = listener.with_context(|| format!("cannot listen on {}", flags.listen))?;
+    let (address, workers) = (listener.local_addr()?, crate::worker_count(flags.workers));
+    tracing::info!(worker = %address, "listening");
+    let cause = freshet_compute::remote::host(listener, secret, workers)?;
+    tracing::warn!("starting anew, having lost {cause}");
+    start_anew(address, workers, &flags.log)
+}
+
+/// Replaces the process under its id, which ends its threads and frees all that they held.
+fn start_anew(address: SocketAddr, workers: usize, log: &str) -> Result<()> {
+    // This is the running program, even if an upgrade has replaced its file.
+    let running = Some(Path::new("/proc/self/exe")).filter(|link| link.exists());
+    let program = running.map_or_else(std::env::current_exe, |link| Ok(PathBuf::from(link)))?;
+    let mut command = std::process::Command::new(program);
+    command.arg0(std::env::args_os().next().unwrap_or_default()).args(["worker", "--log", log]);
+    command.args(["--listen", &address.to_string(), "--workers", &workers.to_string()]);
+    Err(command.exec()).context("cannot start anew")
+}

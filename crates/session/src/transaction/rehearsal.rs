@@ -1,0 +1,31 @@
+//! Getting an object's next plan ready, so that the commit leaves no gap for its readers.
+
+use std::sync::Arc;
+
+use freshet_repr::{Error, Interrupt, ObjectId, Result};
+
+use super::Transaction;
+
+impl Transaction {
+    /// For an object that has just been given the plan of `replacement`, or a new one.
+    pub fn rehearse(
+        &mut self,
+        object: ObjectId,
+        replacement: Option<ObjectId>,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        let catalog = &self.private.catalog;
+        let target = catalog.get(object).ok_or_else(|| Error::internal("an object has gone"))?;
+        if let Some(understudy) =
+            self.coordinator.understudy(&self.snapshot, target, replacement)?
+        {
+            self.coordinator.await_understudy(&understudy, interrupt)?;
+            self.private.understudies.push_back(Arc::new(understudy));
+        }
+        if replacement.is_some() {
+            let above = catalog.with_dependents(&[object]).into_iter();
+            self.private.redefined.extend(above.filter_map(|it| Some(it.item.relation()?.0)));
+        }
+        Ok(())
+    }
+}
