@@ -26,6 +26,7 @@ mod replacements;
 mod runaway;
 mod scripts;
 mod sliding_windows;
+mod sources;
 mod subscribe_delivery;
 mod subscribers;
 mod tables;

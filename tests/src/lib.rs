@@ -15,6 +15,7 @@ pub mod migrations;
 mod peer;
 mod process;
 pub mod random_queries;
+mod replication;
 mod server;
 pub mod settings;
 pub mod slt;
@@ -26,6 +27,7 @@ mod worker;
 pub use client::{Answer, Endpoint, Sql, SqlError, TextRow, answer};
 pub use follower::Follower;
 pub use peer::Postgres;
+pub use replication::{Replication, source_sql};
 pub use server::Server;
 pub use wire::Wire;
 pub use worker::Worker;
@@ -36,6 +38,27 @@ pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
         if let Some(answer) = ask() {
             return answer;
         }
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
+
+/// Waits until `sql` has these rows, in any order.
+#[track_caller]
+pub fn await_rows(client: &mut postgres::Client, sql: &str, expected: &[impl AsRef<str>]) {
+    let mut expected = Vec::from_iter(expected.iter().map(AsRef::as_ref));
+    expected.sort_unstable();
+    let deadline = std::time::Instant::now() + settings::test_timeout() / 2;
+    loop {
+        let rows = client.sorted_rows(sql);
+        if rows == expected {
+            return;
+        }
+        assert!(
+            std::time::Instant::now() < deadline,
+            "{sql}\nhas {:.3000}\nnot {:.3000}",
+            rows.join(", "),
+            expected.join(", ")
+        );
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }

@@ -1,9 +1,12 @@
 //! A real PostgreSQL, the source of right answers and the peer in benchmarks.
 
+use std::fs::Permissions;
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use postgres::{Client, NoTls};
@@ -15,9 +18,10 @@ use crate::{Endpoint, Sql};
 
 /// A PostgreSQL server of its own, with Freshet's user and database, collation C and UTC.
 pub struct Postgres {
-    _process: Process,
+    process: Process,
     endpoint: Endpoint,
-    _folder: TempDir,
+    settings: Vec<String>,
+    folder: TempDir,
 }
 
 impl Postgres {
@@ -49,44 +53,72 @@ impl Postgres {
         admin.run("CREATE DATABASE freshet");
     }
 
+    /// Sends SIGKILL, and waits until its other processes have noticed.
+    pub fn kill(&self) {
+        self.process.signal(Signal::KILL);
+        self.process.wait().expect("PostgreSQL ends");
+    }
+
+    /// Kills the server, if it still runs, and starts it again on the same port.
+    pub fn restart(&mut self) {
+        self.kill();
+        // Another test's client may have been given the port for a while.
+        let mut attempts = (0..100).map(|_| {
+            serve(self.folder.path(), self.endpoint, &self.settings)
+                .inspect_err(|_| std::thread::sleep(Duration::from_millis(500)))
+        });
+        self.process = attempts.find_map(Result::ok).expect("PostgreSQL starts again");
+    }
+
+    /// Writes a file into its data folder, for its eyes only.
+    pub fn write_file(&self, name: &str, contents: &[u8]) {
+        let path = self.folder.path().join("data").join(name);
+        std::fs::write(&path, contents).unwrap();
+        std::fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+        give_away(&path).unwrap();
+    }
+
     fn launch(settings: &[&str]) -> Result<Self> {
         let folder = TempDir::with_prefix("freshet-postgres-")?;
-        let programs = programs()?;
-        let owner = unprivileged_user()?;
-        if let Some((user, group)) = owner {
-            std::os::unix::fs::chown(&folder, Some(user), Some(group))?;
-        }
-        let command = |program: &str| {
-            let mut command = Command::new(programs.join(program));
-            command.current_dir(&folder).args(["-D", "data"]).env("LC_ALL", "C");
-            if let Some((user, group)) = owner {
-                command.uid(user).gid(group);
-            }
-            command
-        };
+        give_away(folder.path())?;
         let options = ["--username=freshet", "--auth=trust", "--locale=C", "--encoding=UTF8"];
-        output(command("initdb").args(options).arg("--no-sync"))?;
+        output(command("initdb", folder.path())?.args(options).arg("--no-sync"))?;
+        let common = ["timezone=UTC", "log_min_messages=log"];
+        let settings = Vec::from_iter(common.iter().chain(settings).map(|it| it.to_string()));
 
         // PostgreSQL cannot choose its own port, and another test may take ours before it does.
         let mut attempts = 1..5;
         loop {
-            let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-            let mut server = command("postgres");
-            server.args(["-h", "127.0.0.1", "-k", "", "-p", &address.port().to_string()]);
-            for setting in ["timezone=UTC", "log_min_messages=log"].iter().chain(settings) {
-                server.args(["-c", setting]);
-            }
-            let process = Process::spawn(server, Signal::QUIT, None)?;
-            match process.wait_for_line("ready to accept connections") {
-                Ok(_) => {
-                    let endpoint = Endpoint { address };
-                    return Ok(Postgres { _process: process, endpoint, _folder: folder });
-                }
+            let endpoint = Endpoint { address: TcpListener::bind("127.0.0.1:0")?.local_addr()? };
+            match serve(folder.path(), endpoint, &settings) {
+                Ok(process) => return Ok(Postgres { process, endpoint, settings, folder }),
                 Err(error) if attempts.next().is_none() => return Err(error),
                 Err(_) => {}
             }
         }
     }
+}
+
+fn command(program: &str, folder: &Path) -> Result<Command> {
+    let mut command = Command::new(programs()?.join(program));
+    command.current_dir(folder).args(["-D", "data"]).env("LC_ALL", "C");
+    if let Some((user, group)) = unprivileged_user()? {
+        command.uid(user).gid(group);
+    }
+    Ok(command)
+}
+
+fn serve(folder: &Path, endpoint: Endpoint, settings: &[String]) -> Result<Process> {
+    let mut server = command("postgres", folder)?;
+    server.args(["-h", "127.0.0.1", "-k", "", "-p", &endpoint.address.port().to_string()]);
+    server.args(settings.iter().flat_map(|setting| ["-c", setting]));
+    let process = Process::spawn(server, Signal::QUIT, None)?;
+    process.wait_for_line("ready to accept connections").map(|_| process)
+}
+
+fn give_away(path: &Path) -> Result<()> {
+    let (user, group) = unprivileged_user()?.unzip();
+    Ok(std::os::unix::fs::chown(path, user, group)?)
 }
 
 /// The folder of PostgreSQL's programs: the one that `pg_config` names, else Debian's newest.

@@ -1,8 +1,8 @@
 //! The objects that exist without a `CREATE`. Their ids are fixed, and PostgreSQL's where it has them.
 
-use freshet_repr::{ClusterId, ObjectId};
+use freshet_repr::{ClusterId, ObjectId, ShardId};
 
-use crate::{Cluster, Database, Item, Object};
+use crate::{Cluster, Database, Durable, Item, Object};
 
 /// Lower ids belong to built-in objects.
 pub const FIRST_USER_ID: u64 = 16384;
@@ -15,6 +15,8 @@ pub const DEFAULT_CLUSTER: ClusterId = ClusterId(15001);
 /// Some cluster always has this name. `SWAP` can give it to another.
 pub const DEFAULT_CLUSTER_NAME: &str = "default";
 pub const INFORMATION_SCHEMA: ObjectId = ObjectId(13000);
+
+pub const LEDGER: ShardId = ShardId(15002);
 
 /// The database `postgres`, to which tools connect to create or list others, and its `public`.
 const POSTGRES: ObjectId = ObjectId(15010);
@@ -30,6 +32,7 @@ pub const COLLATIONS: [(u32, &str); 4] =
 
 /// What a new data folder stores. Users may drop `public`, so these live in storage.
 pub fn initial_objects() -> Vec<Object> {
+    let ledger = Item::Ledger(Durable { shard: LEDGER, retain_history: 0 });
     let cluster = Item::Cluster(Cluster::default());
     vec![
         Object::builtin(DATABASE, None, "freshet", Item::Database(Database::default())),
@@ -37,6 +40,7 @@ pub fn initial_objects() -> Vec<Object> {
         Object::builtin(POSTGRES, None, "postgres", Item::Database(Database::default())),
         public_schema(POSTGRES_PUBLIC, POSTGRES),
         Object::builtin(ObjectId(DEFAULT_CLUSTER.0), None, DEFAULT_CLUSTER_NAME, cluster),
+        Object::builtin(ObjectId(LEDGER.0), None, "ledger", ledger),
     ]
 }
 

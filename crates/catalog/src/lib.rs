@@ -2,6 +2,7 @@
 
 pub mod builtin;
 mod cluster;
+mod connection;
 mod constraint;
 mod database;
 mod default;
@@ -14,9 +15,11 @@ mod reads;
 mod secret;
 mod sequence;
 mod snapshot;
+pub mod source;
 pub mod stored;
 
 pub use cluster::{Cluster, Remote};
+pub use connection::{Access, Connection, ConnectionOption, System};
 pub use constraint::{
     Action, Check, ForeignKey, IndexForm, KeyConstraint, PartForm, Timing, UniqueKey,
 };

@@ -9,9 +9,10 @@ use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId, Type};
 use serde::{Deserialize, Serialize};
 
+use crate::source::{Origin, Sink};
 use crate::{
-    Check, Cluster, Database, ForeignKey, FormerVersion, IndexForm, Layout, Secret, Sequence,
-    UniqueKey,
+    Check, Cluster, Connection, Database, ForeignKey, FormerVersion, IndexForm, Layout, Secret,
+    Sequence, UniqueKey,
 };
 
 pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
@@ -51,6 +52,10 @@ pub enum Item {
     Schema,
     Cluster(Cluster),
     Secret(Secret),
+    Connection(Connection),
+    Sink(Sink),
+    /// The one shard in which sources and sinks keep their notes. Nobody can name it.
+    Ledger(Durable),
     Table(Table),
     View(View),
     MaterializedView(MaterializedView),
@@ -83,6 +88,8 @@ pub struct Table {
     pub options: TableOptions,
     /// `None` while the stored rows are just those of the collection.
     pub layout: Option<Layout>,
+    /// Set if a source writes it.
+    pub origin: Option<Box<Origin>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -220,6 +227,9 @@ pub enum Namespace {
     /// Within a schema.
     Type(ObjectId),
     Secret(ObjectId),
+    Connection(ObjectId),
+    Sink(ObjectId),
+    Hidden,
     /// The checks and foreign keys of a table.
     Constraint(ObjectId),
 }
@@ -236,9 +246,12 @@ impl Object {
     pub fn full_name(&self) -> Name {
         let namespace = match (&self.item, self.parent) {
             (Item::Cluster(_), _) => Namespace::Cluster,
+            (Item::Ledger(_), _) => Namespace::Hidden,
             (_, None) => Namespace::Database,
             (Item::Schema, Some(parent)) => Namespace::Schema(parent),
             (Item::Enum(_), Some(parent)) => Namespace::Type(parent),
+            (Item::Connection(_), Some(parent)) => Namespace::Connection(parent),
+            (Item::Sink(_), Some(parent)) => Namespace::Sink(parent),
             (Item::Secret(_), Some(parent)) => Namespace::Secret(parent),
             (Item::Check(_) | Item::ForeignKey(_), Some(parent)) => Namespace::Constraint(parent),
             (_, Some(parent)) => Namespace::Relation(parent),
@@ -277,7 +290,10 @@ impl Item {
             Item::Schema => "schema",
             Item::Cluster(_) => "cluster",
             Item::Secret(_) => "secret",
-            Item::Table(_) => "table",
+            Item::Connection(_) => "connection",
+            Item::Sink(_) => "sink",
+            Item::Ledger(_) => "ledger",
+            Item::Table(table) => table.origin.as_deref().map_or("table", Origin::kind),
             Item::View(_) | Item::System(_) => "view",
             Item::MaterializedView(_) => "materialized view",
             Item::Index(_) | Item::UniqueKey(_) => "index",
@@ -324,7 +340,8 @@ impl Item {
     pub fn plan(&self) -> Option<&Arc<PinnedPlan>> {
         match self {
             Item::MaterializedView(MaterializedView { plan, .. })
-            | Item::Index(Index { plan, .. }) => Some(plan),
+            | Item::Index(Index { plan, .. })
+            | Item::Sink(Sink { plan, .. }) => Some(plan),
             _ => None,
         }
     }
@@ -364,6 +381,7 @@ impl Item {
         match self {
             Item::Table(table) => Some(table.durable),
             Item::MaterializedView(view) => Some(view.durable),
+            Item::Ledger(durable) => Some(*durable),
             Item::UniqueKey(unique) => unique.durable,
             Item::ForeignKey(key) => Some(key.durable),
             _ => None,

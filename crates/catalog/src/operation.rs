@@ -70,6 +70,8 @@ impl Catalog {
                 item @ (Item::Database(_)
                 | Item::Cluster(_)
                 | Item::Secret(_)
+                | Item::Connection(_)
+                | Item::Sink(_)
                 | Item::Enum(_)
                 | Item::Check(_)
                 | Item::ForeignKey(_)) => {

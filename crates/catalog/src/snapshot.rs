@@ -23,6 +23,8 @@ pub struct Catalog {
     attachments: OrdSet<(ObjectId, ObjectId)>,
     /// A constraint's name is unique only within its table.
     constraint_names: OrdSet<(String, ObjectId)>,
+    /// The sources and sinks.
+    connectors: OrdSet<ObjectId>,
 }
 
 impl Catalog {
@@ -48,6 +50,11 @@ impl Catalog {
     /// In the order of their ids.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.objects.values()
+    }
+
+    /// The sources and sinks.
+    pub fn connectors(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.connectors.iter().filter_map(|id| self.get(*id))
     }
 
     /// The number of objects.
@@ -216,15 +223,24 @@ impl Catalog {
         if object.item.is_constraint() {
             self.constraint_names.insert((object.name.clone(), object.id));
         }
+        if matches!(object.item, Item::Sink(_))
+            || object.item.origin().is_some_and(|it| it.upstream().is_some())
+        {
+            self.connectors.insert(object.id);
+        }
         self.objects.insert(object.id, object);
     }
 
     pub(crate) fn remove(&mut self, id: ObjectId) {
         let Some(object) = self.objects.remove(&id) else { return };
         self.names.remove(&object.full_name());
+        self.connectors.remove(&id);
         self.constraint_names.remove(&(object.name.clone(), id));
         for collection in object.item.collections() {
-            self.collections.remove(&collection);
+            // A migration may have given it to another object already.
+            if self.collections.get(&collection) == Some(&id) {
+                self.collections.remove(&collection);
+            }
         }
         if let Some(on) = object.item.indexed() {
             self.indexes.remove(&(on, id));

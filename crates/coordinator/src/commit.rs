@@ -36,9 +36,41 @@ pub struct Commit {
     pub understudies: Vec<Arc<Understudy>>,
     /// Each with its changes in key order. Writing a key counts as reading it.
     pub writes: Vec<TableWrite>,
+    /// A source's writes, which conflict with nothing. Each step gets a time of its own.
+    pub steps: Vec<Vec<TableWrite>>,
+    /// The tables of a source that have their first contents with the last step.
+    pub loaded: Vec<Arc<Shard>>,
 }
 
-/// It holds at most one commit for each session.
+impl Commit {
+    pub fn nothing(snapshot: Arc<Snapshot>) -> Commit {
+        let (
+            catalog_reads,
+            operations,
+            shards,
+            reads,
+            views_read,
+            understudies,
+            writes,
+            steps,
+            loaded,
+        ) = Default::default();
+        Commit {
+            snapshot,
+            catalog_reads,
+            operations,
+            shards,
+            reads,
+            views_read,
+            understudies,
+            writes,
+            steps,
+            loaded,
+        }
+    }
+}
+
+/// It holds at most one commit for each session, source and sink.
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<QueueState>,

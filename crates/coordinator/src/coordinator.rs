@@ -15,6 +15,7 @@ use crate::clock::{Clock, wall_time};
 use crate::cluster::{ClusterStatus, Clusters, IndexRows};
 use crate::collection::descriptor;
 use crate::commit::Queue;
+use crate::connectors::Connectors;
 use crate::locks::Locks;
 use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
@@ -48,6 +49,7 @@ pub struct Coordinator {
     pub(crate) locks: Locks,
     pub(crate) config: Config,
     pub(crate) clusters: Clusters,
+    pub(crate) connectors: Connectors,
     pub(crate) temporary_views: TemporaryViews,
     pub(crate) visitors: Visitors,
     pub(crate) maintenance: Maintenance,
@@ -154,6 +156,7 @@ impl Coordinator {
 
     /// Stops the workers and saves the views. Call it after the sessions have ended.
     pub fn shut_down(&self) {
+        self.connectors.stop();
         self.clusters.stop();
         self.maintenance.stop();
         if let Err(error) = self.sequences.close(&self.storage) {

@@ -19,6 +19,8 @@ pub struct World {
     pub catalog: Catalog,
     pub collections: imbl::OrdMap<CollectionId, Arc<Collection>>,
     pub shards: imbl::OrdMap<ShardId, Arc<Shard>>,
+    /// The tables of sources that do not have their first contents yet.
+    pub loading: imbl::OrdSet<ShardId>,
 }
 
 impl World {
@@ -47,6 +49,10 @@ impl World {
     /// `present` is the collection of the object's present version.
     pub fn insert(&mut self, item: &Item, present: Arc<Collection>) {
         self.shards.insert(present.shard.id, Arc::clone(&present.shard));
+        if item.origin().is_some_and(|it| it.export().is_some()) && present.shard.valid_from() == 0
+        {
+            self.loading.insert(present.shard.id);
+        }
         for version in item.former_versions() {
             let shard = former_shard(&present.shard, item, version);
             let former =
@@ -59,6 +65,7 @@ impl World {
     /// Returns the shard, and the collection if it has one.
     pub fn remove(&mut self, item: &Item) -> Option<(Arc<Shard>, Option<Arc<Collection>>)> {
         let shard = self.shards.remove(&item.durable()?.shard)?;
+        self.loading.remove(&shard.id);
         for version in item.former_versions() {
             self.collections.remove(&version.collection);
         }
@@ -123,6 +130,11 @@ impl Snapshot {
 
     pub fn shard(&self, id: ShardId) -> Option<&Arc<Shard>> {
         self.world.shards.get(&id)
+    }
+
+    /// The tables of sources that do not have their first contents.
+    pub fn loading(&self) -> &imbl::OrdSet<ShardId> {
+        &self.world.loading
     }
 
     /// The tables and materialized views that a plan can read.

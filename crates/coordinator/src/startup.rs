@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use crate::clock::Clock;
 use crate::cluster::{Cluster, Clusters, Message, News, Recipe, Site, resume};
 use crate::collection::descriptor;
+use crate::connectors::Connectors;
 use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, World};
@@ -66,6 +67,7 @@ impl Coordinator {
             "opened the data folder"
         );
 
+        let connectors = Connectors::open(&world)?;
         let registry = Arc::new(Mutex::new(Registry::new(counters.lease, world)));
         let clusters = Clusters::default();
         clusters.publish(counters.lease, &[], news);
@@ -82,11 +84,13 @@ impl Coordinator {
             sequences,
             config: config.clone(),
             clusters,
+            connectors,
             locks: Default::default(),
             temporary_views: Default::default(),
             visitors: Default::default(),
         });
         coordinator.start_ticking()?;
+        coordinator.start_connectors()?;
         Ok(coordinator)
     }
 }
@@ -127,7 +131,10 @@ fn open_collections(
     let ids: Vec<_> = catalog.objects().map(|object| object.id).collect();
     for object in catalog.with_dependencies(&ids) {
         let Some(durable) = object.item.durable() else { continue };
-        let shard = recovered.open_shard(durable.shard, descriptor(&object.item))?;
+        let shard = match recovered.counters.starts {
+            0 => batch.create_empty_shard(durable.shard, descriptor(&object.item)),
+            _ => recovered.open_shard(durable.shard, descriptor(&object.item))?,
+        };
         if replanned.iter().any(|(id, _)| *id == object.id) {
             // What is stored need not be what the new plan yields.
             let time = recovered.counters.lease + 1;

@@ -89,14 +89,15 @@ impl Session<'_> {
         self.start(bound.command.clone(), parameters)
     }
 
-    /// Tells the transaction what the statement has read, and the client what it should know.
+    /// Tells the transaction what the statement has read, and the client what it should know. Then
+    /// waits until the statement can run.
     fn announce(&mut self, bound: &Bound) -> Result<()> {
         self.block.open()?.note_catalog_reads(&bound.reads);
         for notice in &bound.notices {
             let warns = notice.state == SqlState::WARNING;
             self.notify(if warns { Severity::Warning } else { Severity::Notice }, notice);
         }
-        Ok(())
+        self.await_sources(bound)
     }
 
     fn start(&mut self, command: Command, parameters: &[Literal]) -> Result<Outcome> {
@@ -134,11 +135,20 @@ impl Session<'_> {
                 done(tag)
             }
             Command::Alter { steps, tag } => self.alter(steps, tag).and_then(|()| done(tag)),
+            Command::Migrate { steps, report } => {
+                self.alter(steps, "ALTER SYSTEM")?;
+                Ok(Outcome::Rows(Stream::of(report), Tag::Plain("ALTER SYSTEM")))
+            }
             Command::Subscribe(subscribe) => {
-                let max_lag = self.settings.current().subscribe_max_lag;
+                let settings = Rc::clone(self.settings.current());
                 let transaction = self.block.open()?;
-                let subscription =
-                    Subscription::start(transaction, subscribe, parameters, surroundings, max_lag)?;
+                let subscription = Subscription::start(
+                    transaction,
+                    subscribe,
+                    parameters,
+                    surroundings,
+                    &settings,
+                )?;
                 // Nothing else has used the snapshot, which would hold back history for as long.
                 if self.is_first_step() && !self.in_block() {
                     self.block.transaction = None;

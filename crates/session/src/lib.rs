@@ -18,6 +18,7 @@ mod retry;
 mod sequence;
 mod session;
 mod settings;
+mod sources;
 mod stream;
 mod subscription;
 mod system;

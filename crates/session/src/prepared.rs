@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use freshet_catalog::{Catalog, Item};
+use freshet_connectors::Inquirer;
 use freshet_repr::{Column, Error, Result, Type, bail, error};
 use freshet_sql::{BindContext, Bound, Command, OutputColumn, SessionCommand, Statement};
 
@@ -119,6 +120,7 @@ impl Session<'_> {
             cluster: surroundings.cluster,
             context: &*surroundings.context,
             new_id: &|| self.coordinator.new_id(),
+            upstreams: &Inquirer(&self.interrupt),
             shard_rows: &|shard| self.coordinator.shard_rows(shard),
         };
         freshet_sql::bind(statement, parameters, &context)

@@ -35,6 +35,7 @@ pub struct Settings {
     pub statement_timeout: Option<Duration>,
     pub lock_timeout: Option<Duration>,
     pub subscribe_max_lag: Option<Duration>,
+    pub allows_failed_sources: bool,
     pub idle_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub memory_limit: usize,
@@ -66,6 +67,7 @@ impl Settings {
             statement_timeout: None,
             lock_timeout: None,
             subscribe_max_lag: None,
+            allows_failed_sources: false,
             idle_timeout: None,
             idle_in_transaction_timeout: None,
             memory_limit: 0,
@@ -105,6 +107,7 @@ impl Settings {
                 self.search_path = names.map(resolve).collect();
             }
             "statement_timeout" => self.statement_timeout = timeout()?,
+            "allow_failed_sources" => self.allows_failed_sources = value == "on",
             "subscribe_max_lag" => self.subscribe_max_lag = timeout()?,
             "lock_timeout" => self.lock_timeout = timeout()?,
             "idle_session_timeout" => self.idle_timeout = timeout()?,

@@ -6,6 +6,7 @@ mod envelope;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use freshet_catalog::Object;
 use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView, Watch};
 use freshet_expr::{Literal, Scalar};
 use freshet_plan::physical::Reliance;
@@ -15,6 +16,8 @@ use freshet_storage::{Changes, Hold, ReadAt, Scan};
 
 use self::envelope::Envelope;
 use crate::execute::evaluate_time;
+use crate::settings::Settings;
+use crate::sources::check_followed;
 use crate::transaction::{Surroundings, Transaction, with_environment};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
@@ -44,6 +47,7 @@ pub struct Subscription {
     progress_due: Instant,
     /// It follows the rows of earlier times.
     failure: Option<Error>,
+    allows_failed_sources: bool,
 }
 
 pub enum Event {
@@ -61,7 +65,7 @@ impl Subscription {
         subscribe: Subscribe,
         parameters: &[Literal],
         surroundings: &Surroundings,
-        max_lag: Option<Duration>,
+        settings: &Settings,
     ) -> Result<Subscription> {
         if transaction.has_written() {
             let error = error!(
@@ -143,7 +147,7 @@ impl Subscription {
             collection,
             temporary,
             watches,
-            hold: hold.lapsing(max_lag.unwrap_or(Duration::MAX)),
+            hold: hold.lapsing(settings.subscribe_max_lag.unwrap_or(Duration::MAX)),
             as_of,
             up_to,
             contents,
@@ -153,6 +157,7 @@ impl Subscription {
             envelope: Envelope { width: columns.len(), has_progress: progress, upsert_key },
             progress_due: Instant::now(),
             failure: None,
+            allows_failed_sources: settings.allows_failed_sources,
         })
     }
 
@@ -187,6 +192,7 @@ impl Subscription {
         if self.position() >= self.up_to {
             return Ok(Some(Event::End));
         }
+        self.check_sources()?;
         self.collection.hurry();
         let is_progress_due = self.envelope.has_progress && Instant::now() >= self.progress_due;
         if is_progress_due {
@@ -235,6 +241,19 @@ impl Subscription {
             bail!(UNDEFINED_TABLE, "the subscription has ended because its relation was dropped");
         }
         self.collection.check_maintained().map(|()| None)
+    }
+
+    fn check_sources(&self) -> Result<()> {
+        if self.allows_failed_sources || !self.coordinator.connectors().has_failures() {
+            return Ok(());
+        }
+        let (catalog, bases) = (self.coordinator.catalog(), &self.collection.lineage().bases);
+        let is_base = |table: &&Arc<Object>| {
+            bases.iter().any(|it| Some(it.id) == table.item.durable().map(|it| it.shard))
+        };
+        let mut tables =
+            catalog.connectors().flat_map(|source| catalog.tables_of(source)).filter(is_base);
+        tables.try_for_each(|table| check_followed(&self.coordinator, &catalog, table))
     }
 
     fn next_chunk(&mut self, upper: Time) -> Result<Vec<Update>> {

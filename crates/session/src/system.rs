@@ -2,6 +2,7 @@
 //!
 //! Their rows are computed from the transaction's catalog when they are read, object by object.
 
+mod connectors;
 mod constraints;
 mod declaration;
 mod definitions;
@@ -33,6 +34,7 @@ pub use self::subject::Subject;
 
 static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     let mut list = Vec::new();
+    connectors::declare(&mut list);
     constraints::declare(&mut list);
     dependencies::declare(&mut list);
     empty::declare(&mut list);

@@ -171,9 +171,12 @@ impl Transaction {
         &self.private.catalog
     }
 
-    pub fn has_written(&self) -> bool {
+    pub fn has_changed_catalog(&self) -> bool {
         !self.private.operations.is_empty()
-            || self.private.tables.values().any(Overlay::has_changes)
+    }
+
+    pub fn has_written(&self) -> bool {
+        self.has_changed_catalog() || self.private.tables.values().any(Overlay::has_changes)
     }
 
     pub fn read_log(&self) -> ReadLog {
@@ -269,7 +272,6 @@ impl Transaction {
             writes.extend(overlay.into_write(read)?);
         }
         let commit = Commit {
-            snapshot,
             catalog_reads: reads.catalog,
             operations: private.operations.into_iter().collect(),
             shards,
@@ -277,6 +279,7 @@ impl Transaction {
             views_read,
             understudies: private.understudies.into_iter().collect(),
             writes,
+            ..Commit::nothing(snapshot)
         };
         coordinator.commit(commit, priority.as_ref(), interrupt)
     }

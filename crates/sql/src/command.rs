@@ -7,7 +7,7 @@ use freshet_catalog::{CatalogReads, Object, Operation};
 use freshet_expr::{Mfp, Scalar};
 use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Charset, CollectionId, Column, Error, ObjectId, Type};
+use freshet_repr::{Charset, CollectionId, Column, Error, ObjectId, Row, Type};
 
 use crate::{AlterStep, Statement, Step, Write};
 
@@ -70,6 +70,11 @@ pub enum Command {
         steps: Vec<AlterStep>,
         tag: &'static str,
     },
+    /// Likewise, and `report` says what has been done.
+    Migrate {
+        steps: Vec<AlterStep>,
+        report: Vec<Row>,
+    },
     Subscribe(Subscribe),
     CopyFrom(CopyFrom),
     /// `query` is a `Select`, a `Subscribe`, or a `Write` with `RETURNING`.
@@ -119,7 +124,10 @@ impl Command {
             Command::Truncate { restarts, .. } => !restarts.is_empty(),
             other => matches!(
                 other,
-                Command::Ddl { .. } | Command::Alter { .. } | Command::CreateTableAs { .. }
+                Command::Ddl { .. }
+                    | Command::Migrate { .. }
+                    | Command::Alter { .. }
+                    | Command::CreateTableAs { .. }
             ),
         }
     }

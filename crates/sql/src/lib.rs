@@ -21,6 +21,7 @@ pub use view_sql::view_sql;
 pub use write::*;
 
 use freshet_catalog::Catalog;
+use freshet_catalog::source::Upstreams;
 use freshet_expr::Context;
 use freshet_repr::{ClusterId, ObjectId, ShardId};
 
@@ -35,5 +36,6 @@ pub struct BindContext<'a> {
     pub context: &'a dyn Context,
     /// Gives an id that nothing has had, for an object, collection or shard.
     pub new_id: &'a dyn Fn() -> u64,
+    pub upstreams: &'a dyn Upstreams,
     pub shard_rows: &'a dyn Fn(ShardId) -> Option<u64>,
 }

@@ -3,8 +3,11 @@
 use std::cell::Cell;
 use std::path::Path;
 
+use freshet_catalog::Access;
+use freshet_catalog::source::{Offer, Upstream, Upstreams};
 use freshet_catalog::{Catalog, builtin};
 use freshet_expr::FixedContext;
+use freshet_repr::Column;
 use freshet_repr::{Result, SqlState};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -32,6 +35,7 @@ impl Database {
             database: builtin::DATABASE,
             search_path: &["public".to_owned()],
             cluster: builtin::DEFAULT_CLUSTER,
+            upstreams: &Unreachable,
             context: &FixedContext::default(),
             new_id: &|| self.last_id.replace(self.last_id.get() + 1),
             shard_rows: &|_| None,
@@ -218,4 +222,16 @@ fn long_lists_are_not_deep() {
             database.run(&text).unwrap();
         }
     });
+}
+
+struct Unreachable;
+
+impl Upstreams for Unreachable {
+    fn tables(&self, _: &Upstream, _: &Access, _: Option<&[String]>) -> Result<Vec<Offer>> {
+        freshet_repr::bail!(CONNECTION_FAILURE, "binding alone calls nobody")
+    }
+
+    fn avro_schema(&self, _: &Access, _: &str, _: bool) -> Result<(String, Vec<Column>)> {
+        freshet_repr::bail!(CONNECTION_FAILURE, "binding alone calls nobody")
+    }
 }

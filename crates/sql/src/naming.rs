@@ -4,6 +4,7 @@ mod create;
 mod definition;
 mod expression;
 mod routine;
+mod source;
 mod spelling;
 
 use freshet_catalog::builtin::{COLLATIONS, SUPERUSER, SUPERUSER_ID};

@@ -10,7 +10,7 @@ use crate::engine::{Family, Storage, Writer};
 use crate::ingest::Put;
 use crate::layout::{self, Log, LogEntry};
 use crate::recovery::Counters;
-use crate::shard::Shard;
+use crate::shard::{Descriptor, Shard};
 use crate::stage::{Stage, StageState};
 
 /// What becomes of the row under one key of a table. `old` and `new` differ, and are written as
@@ -102,6 +102,13 @@ impl Batch<'_> {
         self.writer.put_record(shard.id, layout::PROGRESS, &[time, 0]);
         shard.start_at(time);
         self.created.push(Arc::clone(shard));
+    }
+
+    /// For a new data folder.
+    pub fn create_empty_shard(&mut self, id: ShardId, descriptor: Descriptor) -> Arc<Shard> {
+        let shard = self.storage.new_shard(id, descriptor, 0);
+        self.create_shard(&shard, 0);
+        shard
     }
 
     /// Makes `shard` the version that the next start opens. If its history is not valid under it,

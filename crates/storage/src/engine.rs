@@ -101,6 +101,11 @@ impl Storage {
         Ok(Storage(Arc::new(engine)))
     }
 
+    /// A folder for files that need not outlast the process.
+    pub fn scratch_folder(&self) -> &Path {
+        &self.0.folder.incoming
+    }
+
     /// The error that ended all writing, if there was one.
     pub fn failure(&self) -> Option<&Error> {
         self.0.failure.get()

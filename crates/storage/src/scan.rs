@@ -169,6 +169,11 @@ impl Shard {
         }
     }
 
+    /// The rows of a table from the stored key `start` on.
+    pub fn scan_from(self: &Arc<Self>, at: ReadAt, start: Vec<u8>) -> Scan {
+        Scan { resume: Some(start), ..self.scan(at) }
+    }
+
     /// The rows of a view that start with the columns of `prefix`, byte for byte.
     pub fn scan_view_prefix(self: &Arc<Self>, at: ReadAt, prefix: RowRef<'_>) -> Scan {
         self.scan_prefix(at, [&[layout::ROW_TAG], prefix.bytes()].concat())
@@ -261,6 +266,11 @@ impl Scan {
     /// As `next_chunk`. `sift` sees each row where it lies, so one that it drops is never copied.
     pub fn next_sifted(&mut self, sift: Sift<'_>) -> Result<Option<Vec<Update>>> {
         self.read(|_| false, sift)
+    }
+
+    /// Makes the rest of the scan see the stages of `at`.
+    pub fn read_on_at(&mut self, at: ReadAt) {
+        self.at = at;
     }
 
     /// Scans of about one file each, which together read what this one would.

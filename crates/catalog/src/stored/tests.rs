@@ -29,6 +29,7 @@ fn one_of_each_kind() -> Vec<Object> {
         key,
         options: TableOptions::default(),
         layout: None,
+        origin: None,
     };
     let definition = Definition {
         sql: "SELECT * FROM t".into(),
@@ -125,7 +126,69 @@ fn one_of_each_kind() -> Vec<Object> {
         depends_on: [ObjectId(20_000)].into(),
         ..Object::builtin(ObjectId(20_004), Some(PUBLIC), "name", item)
     };
+    let items = items.into_iter().chain(sources_and_sinks(&table(TableKey::RowId)));
     initial_objects().into_iter().chain(items.map(object)).collect()
+}
+
+fn sources_and_sinks(plain: &Table) -> Vec<Item> {
+    use crate::source::*;
+
+    let (id, text) = (ObjectId(20_009), || "text".to_owned());
+    let encoding = |format| Encoding { format, columns: plain.columns[..1].to_vec() };
+    let topic = |key, value, envelope| {
+        let fields =
+            vec![Field::Key(0), Field::Value(0), Field::Partition, Field::Offset, Field::Timestamp];
+        let layout =
+            TopicLayout { key: Some(encoding(key)), value: encoding(value), envelope, fields };
+        Export::Topic(Box::new(layout))
+    };
+    let columns = vec![(text(), 23, -1)];
+    let exports = [
+        Export::Replica(Replica {
+            oid: 1,
+            schema: text(),
+            name: text(),
+            is_partitioned: true,
+            columns,
+        }),
+        Export::Generated(text()),
+        topic(Format::Text, Format::Csv { delimiter: b';' }, Envelope::None),
+        topic(Format::Bytes, Format::Avro { registry: id, schema: text() }, Envelope::Debezium),
+    ];
+    let loads = [
+        Load::Counter { max_cardinality: Some(3) },
+        Load::Tpch { scale_factor: 0.5 },
+        Load::Nexmark { events_per_tick: 4, first_time: 5 },
+    ];
+    let upstream = Upstream::Kafka { connection: id, topic: text() };
+    let origins = [
+        Origin::Source(Upstream::Postgres { connection: id, publication: text(), slot: text() }),
+        Origin::OldSource { upstream, progress: id, export: None },
+        Origin::Progress { source: id },
+    ];
+    let generator = |load| {
+        Origin::Source(Upstream::Generator(Generator { load, tick: Some(1), up_to: Some(2) }))
+    };
+    let export = |export| Origin::Export { source: id, export, is_subsource: false };
+    let origins = origins.into_iter().chain(loads.map(generator)).chain(exports.map(export));
+    let (root, relies_on, parts) = (Plan::Get(plain.collection), Vec::new(), Vec::new());
+    let sink = Item::Sink(Sink {
+        from: plain.collection,
+        plan: Arc::new(PinnedPlan { root, time_zone: text(), relies_on, parts }),
+        connection: id,
+        topic: text(),
+        value: encoding(Format::Json { by_member: true }),
+        key: vec![0],
+        envelope: Envelope::Upsert,
+    });
+    let options =
+        [("host", ConnectionOption::Text(text())), ("password", ConnectionOption::Secret(id))];
+    let options = BTreeMap::from(options.map(|(name, value)| (name.to_owned(), value)));
+    let connections = System::ALL
+        .map(|(system, _)| Item::Connection(Connection { system, options: options.clone() }));
+    let tables =
+        origins.map(|it| Item::Table(Table { origin: Some(Box::new(it)), ..plain.clone() }));
+    tables.chain(connections).chain([sink]).collect()
 }
 
 #[test]

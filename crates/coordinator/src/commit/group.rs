@@ -62,12 +62,22 @@ impl<'a> Group<'a> {
             return Err(conflict("the replacement of a view"));
         }
         commit.check_remaining(self.published, &self.batch)?;
-        let time = self.reserved.take().unwrap_or_else(|| self.coordinator.clock.next());
+        let mut time = self.reserved.take().unwrap_or_else(|| self.coordinator.clock.next());
         if !commit.operations.is_empty() {
             self.alter_catalog(&commit, time)?;
         }
         for write in commit.writes {
             self.batch.write_table(time, write);
+        }
+        for step in commit.steps {
+            time = self.coordinator.clock.next();
+            step.into_iter().for_each(|write| self.batch.write_table(time, write));
+        }
+        for shard in commit.loaded {
+            // It may have been dropped meanwhile.
+            if Arc::make_mut(&mut self.world).loading.remove(&shard.id).is_some() {
+                self.batch.alter_shard(&shard, Some(time));
+            }
         }
         self.understudies.extend(commit.understudies);
         self.time = time;
@@ -123,10 +133,13 @@ impl<'a> Group<'a> {
         // and produces nothing for a time that a new snapshot would not have.
         let mut registry = coordinator.registry.lock();
         (registry.time, self.published) = (self.time, self.time);
-        let _replaced = std::mem::replace(&mut registry.world, Arc::clone(&self.world));
+        let replaced = std::mem::replace(&mut registry.world, Arc::clone(&self.world));
         coordinator.clusters.publish(self.time, &tables, std::mem::take(&mut self.news));
         drop(registry);
         changed.iter().for_each(|shard| shard.announce());
+        if !Arc::ptr_eq(&replaced, &self.world) {
+            coordinator.connectors.ring();
+        }
         self.dropped.iter().for_each(|collection| collection.set_status(Status::Dropped));
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Operation, stored};
-use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
+use freshet_repr::{ClusterId, Error, ObjectId, Result, ShardId, Time};
 use freshet_storage::{Batch, Shard, Storage};
 
 use super::Commit;
@@ -64,8 +64,10 @@ impl Effects {
     ) -> Result<Effects> {
         let mut effects = Effects { world: before.clone(), ..Effects::default() };
         let changes = effects.apply(&commit.operations)?;
+        let kept =
+            changes.iter().filter_map(|change| Some(change.items()[1]?.durable()?.shard)).collect();
         for change in &changes {
-            effects.change_shards(change, commit, &coordinator.storage, time)?;
+            effects.change_shards((change, &kept), commit, &coordinator.storage, time)?;
             effects.change_clusters(change, coordinator)?;
             effects
                 .entries
@@ -152,9 +154,10 @@ impl Effects {
         Ok(ids.into_iter().map(change).collect())
     }
 
+    /// `kept` has the shards of the changed objects, since a migration moves one to another object.
     fn change_shards(
         &mut self,
-        change: &ObjectChange,
+        (change, kept): (&ObjectChange, &BTreeSet<ShardId>),
         commit: &Commit,
         storage: &Storage,
         time: Time,
@@ -164,11 +167,14 @@ impl Effects {
         if old_shard == new_shard {
             return self.change_version(change, commit, time);
         }
+        let before = before.filter(|_| old_shard.is_some_and(|id| !kept.contains(&id)));
         if let Some((shard, collection)) = before.and_then(|item| self.world.remove(item)) {
             self.dropped_shards.push(shard);
             self.dropped.extend(collection);
         }
-        if let Some((item, id)) = after.zip(new_shard) {
+        if let Some((item, id)) =
+            after.zip(new_shard.filter(|id| !self.world.shards.contains_key(id)))
+        {
             let new = || storage.new_shard(id, descriptor(item), time);
             let shard = commit.shards.get(&id).map_or_else(new, Arc::clone);
             self.world.add(item, Arc::clone(&shard))?;

@@ -67,6 +67,7 @@ impl Definition {
 pub const DEFINITIONS: &[Definition] = {
     use Kind::*;
     &[
+        setting("allow_failed_sources", Bool, "off", "Read the last rows of a source's table that has failed."),
         setting("application_name", Label, "", "The name that the client gives itself.").reported(),
         setting("bytea_output", Fixed, "hex", "The text form of bytea."),
         setting("check_function_bodies", Bool, "on", "No effect: there are no user-defined functions."),

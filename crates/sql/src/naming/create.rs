@@ -49,6 +49,12 @@ impl<'a> Naming<'a> {
         Ok(Some(match &object.item {
             Item::Database(_) => format!("CREATE DATABASE {name}"),
             Item::Schema => format!("CREATE SCHEMA {name}"),
+            Item::Table(table) if let Some(origin) = &table.origin => {
+                self.create_from_origin(object, table, origin)
+                    + &storage_options(table.durable, &[])
+            }
+            Item::Connection(connection) => self.create_connection(&name, connection),
+            Item::Sink(sink) => self.create_sink(&name, sink),
             Item::Table(table) => self.create_table(object, table)?,
             Item::View(view) => format!("CREATE VIEW {name} AS {}", query(view)?),
             Item::MaterializedView(view) => format!(
@@ -86,7 +92,7 @@ impl<'a> Naming<'a> {
         }))
     }
 
-    fn name_of(&self, id: ObjectId) -> String {
+    pub(super) fn name_of(&self, id: ObjectId) -> String {
         self.catalog.get(id).map_or_else(String::new, |object| self.fully_qualified(object))
     }
 

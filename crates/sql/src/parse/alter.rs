@@ -91,6 +91,9 @@ impl Reader<'_, '_> {
                 ObjectKind::Cluster if self.eat("set") => {
                     Change::ClusterOptions(self.cluster_options()?)
                 }
+                ObjectKind::Connection if self.eat("set") => {
+                    Change::ConnectionOptions(self.phrases()?)
+                }
                 ObjectKind::Secret if self.eat("as") => Change::Secret(Secret::new(self.string()?)),
                 _ => return Err(self.unexpected()),
             }

@@ -12,11 +12,11 @@ use super::syntax::{
 /// How the names of the other kinds of object start, PostgreSQL's and those planned for Freshet.
 #[rustfmt::skip]
 const OTHER_KINDS: &[&str] = &[
-    "access method", "aggregate", "cast", "collation", "connection", "constraint trigger",
+    "access method", "aggregate", "cast", "collation", "constraint trigger",
     "conversion", "default conversion", "domain", "event trigger", "extension", "foreign",
     "function", "group", "language", 
     "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
-    "role", "routine", "rule", "server", "sink", "source",
+    "role", "routine", "rule", "server",
     "stage", "statistics", "subscription", "tablespace", "text search",
     "transform", "trigger", "trusted", "user",
 ];
@@ -75,6 +75,9 @@ impl Reader<'_, '_> {
         match self.object_kind("CREATE")? {
             ObjectKind::MaterializedView => self.materialized_view(false),
             ObjectKind::Cluster => self.create_cluster(),
+            ObjectKind::Connection => self.create_connection(),
+            ObjectKind::Source => self.create_source(),
+            ObjectKind::Sink => self.create_sink(),
             ObjectKind::Secret => {
                 let name = self.new_name()?;
                 self.expect("as")?;

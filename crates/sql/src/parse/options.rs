@@ -63,7 +63,7 @@ pub(super) fn add_option(options: &mut Vec<NamedOption>, option: NamedOption) ->
 }
 
 /// The length of an interval, with months of 30 days.
-pub(super) fn duration(text: &str) -> Result<Duration> {
+pub fn duration(text: &str) -> Result<Duration> {
     const DAY: i128 = 86_400_000_000;
     let arena = Arena::new();
     let Datum::Interval(interval) =

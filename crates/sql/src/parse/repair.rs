@@ -454,6 +454,15 @@ impl Repair {
             return Ok(false);
         }
         let last_words = 1 + usize::from(with_ties);
+        // Anything else would become part of the count.
+        const CLAUSES: &str =
+            "as except fetch for intersect limit offset on order returning union with";
+        let next = self.ahead(end + last_words + 1);
+        if !matches!(next, Token::RParen | Token::SemiColon | Token::EOF)
+            && !CLAUSES.split(' ').any(|clause| clause == word_of(next))
+        {
+            return Err(unexpected_at(self.span(end + last_words + 1)));
+        }
         let clause = &mut self.rest.as_mut_slice()[..=end + last_words];
         (clause[1].token, clause[end].token) = (Token::LParen, Token::RParen);
         clause.rotate_right(last_words);

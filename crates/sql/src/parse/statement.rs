@@ -19,6 +19,9 @@ impl Reader<'_, '_> {
             "alter" if self.at_sequence_change() => {
                 self.alter_sequence().map(|ddl| Syntax::Ddl(Box::new(ddl)))
             }
+            "alter" if self.at("alter system migrate") => self
+                .expect("alter system migrate sources to tables")
+                .map(|()| Syntax::MigrateSources),
             _ if self.at_alteration() => self.alteration().map(Box::new).map(Syntax::Alteration),
             "create" => self.create(),
             "set" if self.at("set constraints") => self.set_constraints(),
@@ -202,7 +205,7 @@ impl Reader<'_, '_> {
         if self.eat_any(&["replacements", "replacement materialized views"]).is_some() {
             return self.after("from", Self::identifier).map(Syntax::ShowReplacements);
         }
-        if matches!(self.word(), "connections" | "sinks" | "sources" | "stages") {
+        if self.word() == "stages" {
             return Err(self.unsupported(format!("SHOW {}", self.word().to_ascii_uppercase())));
         }
         let Some((kind, ..)) = ObjectKind::ALL.into_iter().find(|(.., plural)| self.eat(plural))

@@ -2,17 +2,19 @@
 
 mod alter;
 mod cluster;
+mod source;
 mod table;
 mod write;
 
 use std::sync::Arc;
 
-use freshet_catalog::{PartForm, Secret};
+use freshet_catalog::{PartForm, Secret, System};
 use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query};
 use sqlparser::tokenizer::Span;
 
 pub use self::alter::*;
 pub use self::cluster::*;
+pub use self::source::*;
 pub use self::table::*;
 pub use self::write::*;
 use super::options::NamedOption;
@@ -43,6 +45,7 @@ pub enum Syntax {
     ShowReplacements(Option<Ident>),
     ShowObjects { kind: ObjectKind, schema: Option<Ident> },
     ShowCreate(ObjectKind, ObjectName),
+    MigrateSources,
     Ddl(Box<Ddl>),
     Alteration(Box<Alteration>),
 }
@@ -105,6 +108,9 @@ pub enum ObjectKind {
     Database,
     Sequence,
     Secret,
+    Connection,
+    Source,
+    Sink,
 }
 
 #[derive(Debug)]
@@ -120,6 +126,10 @@ pub enum Ddl {
     CreateEnum { name: NewName, labels: Vec<String> },
     CreateSecret(NewName, Secret),
     CreateCluster { name: Ident, if_not_exists: bool, options: ClusterOptions },
+    CreateConnection(NewName, System, Phrases),
+    CreateSource(CreateSource),
+    CreateSourceTable(CreateSourceTable),
+    CreateSink(CreateSink),
     CopyView(CopyView),
     CopyIndex(CopyIndex),
     CopyCluster(CopyCluster),
@@ -178,7 +188,7 @@ pub struct CreateIndex {
 
 impl ObjectKind {
     /// Each kind with its word, which is also that of `Item::kind`, and its plural.
-    pub const ALL: [(ObjectKind, &str, &str); 10] = [
+    pub const ALL: [(ObjectKind, &str, &str); 13] = [
         (ObjectKind::Schema, "schema", "schemas"),
         (ObjectKind::Table, "table", "tables"),
         (ObjectKind::View, "view", "views"),
@@ -189,6 +199,9 @@ impl ObjectKind {
         (ObjectKind::Database, "database", "databases"),
         (ObjectKind::Sequence, "sequence", "sequences"),
         (ObjectKind::Secret, "secret", "secrets"),
+        (ObjectKind::Connection, "connection", "connections"),
+        (ObjectKind::Source, "source", "sources"),
+        (ObjectKind::Sink, "sink", "sinks"),
     ];
 
     pub fn is_in_schema(self) -> bool {
@@ -196,8 +209,8 @@ impl ObjectKind {
     }
 
     pub fn is_relation(self) -> bool {
-        use ObjectKind::{Index, MaterializedView, Sequence, Table, View};
-        matches!(self, Table | View | MaterializedView | Index | Sequence)
+        use ObjectKind::{Index, MaterializedView, Sequence, Source, Table, View};
+        matches!(self, Table | Source | View | MaterializedView | Index | Sequence)
     }
 
     pub fn word(self) -> &'static str {

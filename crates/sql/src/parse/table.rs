@@ -43,7 +43,13 @@ impl Reader<'_, '_> {
 
     pub(super) fn table(&mut self, persistence: Persistence) -> Result<Syntax> {
         let name = self.new_name()?;
-        self.refuse(&["of", "partition of", "from source"])?;
+        if self.at_source_table() {
+            if persistence != Persistence::Permanent {
+                return Err(self.unsupported("a temporary or unlogged table from a source"));
+            }
+            return self.source_table(name).map(|ddl| Syntax::Ddl(Box::new(ddl)));
+        }
+        self.refuse(&["of", "partition of"])?;
         let lists_bare_names = matches!(self.peek_at(1), Token::Word(_))
             && matches!(self.peek_at(2), Token::Comma | Token::RParen);
         if *self.peek() != Token::LParen || lists_bare_names {
@@ -51,7 +57,7 @@ impl Reader<'_, '_> {
         }
         let table = name.name.clone();
         let elements = self.parenthesized_list_or_empty(|reader| reader.table_element(&table))?;
-        self.refuse(&["inherits", "partition by", "from source"])?;
+        self.refuse(&["inherits", "partition by"])?;
         let heading = self.heading(name, persistence)?;
         Ok(Syntax::Ddl(Box::new(Ddl::CreateTable(CreateTable { heading, elements }))))
     }
@@ -76,7 +82,6 @@ impl Reader<'_, '_> {
 
     fn table_as(&mut self, name: NewName, persistence: Persistence) -> Result<Syntax> {
         let columns = self.optional_list(Self::identifier)?;
-        self.refuse(&["from source"])?;
         let heading = self.heading(name, persistence)?;
         self.expect("as")?;
         self.refuse(&["execute"])?;

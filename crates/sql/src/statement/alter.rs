@@ -7,6 +7,7 @@ mod constraint;
 mod database;
 mod default;
 mod label;
+mod migration;
 mod rename;
 mod replacement;
 mod retype;
@@ -68,6 +69,9 @@ fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::Type => "ALTER TYPE",
         ObjectKind::Cluster => "ALTER CLUSTER",
         ObjectKind::Secret => "ALTER SECRET",
+        ObjectKind::Connection => "ALTER CONNECTION",
+        ObjectKind::Source => "ALTER SOURCE",
+        ObjectKind::Sink => "ALTER SINK",
         ObjectKind::Database => "ALTER DATABASE",
     }
 }
@@ -209,7 +213,7 @@ impl<'b, 'a> Draft<'b, 'a> {
             Change::RenameColumn(old, new) => self.rename_column(object, old, &new.value),
             Change::RenameConstraint(old, new) => self.rename_constraint(object, old, &new.value),
             Change::Owner(role) => check_owner(role.as_ref().map(|role| &*role.value)),
-            Change::Actions(actions) if matches!(object.item, Item::Table(_)) => {
+            Change::Actions(actions) if matches!(&object.item, Item::Table(it) if it.origin.is_none()) => {
                 self.alter_table(object.id, actions)
             }
             Change::Actions(actions) => {
@@ -226,6 +230,15 @@ impl<'b, 'a> Draft<'b, 'a> {
                 let (cluster, secret) = self.outer.cluster_of(options, Some(object))?;
                 self.change(object.id, |it| {
                     (it.item, it.depends_on) = (Item::Cluster(cluster), secret)
+                })
+            }
+            Change::ConnectionOptions(options) => {
+                let Item::Connection(old) = &object.item else {
+                    return Err(Error::internal("not a connection"));
+                };
+                let (connection, secrets) = self.outer.connection(old.clone(), options)?;
+                self.change(object.id, |it| {
+                    (it.item, it.depends_on) = (Item::Connection(connection), secrets)
                 })
             }
             Change::Secret(secret) => {

@@ -54,6 +54,10 @@ pub(super) fn name_taken(namespace: Namespace, name: &str) -> Error {
         Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
         Namespace::Cluster => error!(DUPLICATE_OBJECT, "cluster \"{name}\" already exists"),
         Namespace::Secret(_) => error!(DUPLICATE_OBJECT, "secret \"{name}\" already exists"),
+        Namespace::Connection(_) => {
+            error!(DUPLICATE_OBJECT, "connection \"{name}\" already exists")
+        }
+        Namespace::Sink(_) => error!(DUPLICATE_OBJECT, "sink \"{name}\" already exists"),
         Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
         _ => error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
     }
@@ -104,6 +108,15 @@ impl StatementBinder<'_> {
                 let cluster = self.create_cluster(name, *if_not_exists, options)?;
                 (Vec::from_iter(cluster.map(Arc::new).map(Operation::Create)), "CREATE CLUSTER")
             }
+            Ddl::CreateConnection(name, system, options) => (
+                Vec::from_iter(self.create_connection(name, *system, options)?),
+                "CREATE CONNECTION",
+            ),
+            Ddl::CreateSource(create) => (self.create_source(create)?, "CREATE SOURCE"),
+            Ddl::CreateSourceTable(create) => {
+                (Vec::from_iter(self.create_source_table(create)?), "CREATE TABLE")
+            }
+            Ddl::CreateSink(create) => (Vec::from_iter(self.create_sink(create)?), "CREATE SINK"),
             Ddl::CopyView(copy) => {
                 (Vec::from_iter(self.copy_view(copy)?), "CREATE MATERIALIZED VIEW")
             }

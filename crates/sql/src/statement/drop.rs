@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use freshet_catalog::builtin;
+use freshet_catalog::source::Origin;
 use freshet_catalog::{Catalog, Item, Namespace, Object, Operation, UniqueKey};
 use freshet_expr::quote_identifier;
 use freshet_repr::{Error, ObjectId, Result, SqlState, Type, error};
@@ -27,6 +28,9 @@ fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::Sequence => "DROP SEQUENCE",
         ObjectKind::Cluster => "DROP CLUSTER",
         ObjectKind::Secret => "DROP SECRET",
+        ObjectKind::Connection => "DROP CONNECTION",
+        ObjectKind::Source => "DROP SOURCE",
+        ObjectKind::Sink => "DROP SINK",
         ObjectKind::Database => "DROP DATABASE",
     }
 }
@@ -37,8 +41,8 @@ struct Casualty<'a> {
     cause: &'a Object,
 }
 
-/// In the order in which PostgreSQL lists them. An index, constraint or owned sequence goes with its
-/// relation unasked.
+/// In the order in which PostgreSQL lists them. An index, constraint, owned sequence or subsource
+/// goes with its relation unasked.
 fn casualties<'a>(
     catalog: &'a Catalog,
     roots: &[ObjectId],
@@ -46,7 +50,9 @@ fn casualties<'a>(
 ) -> Vec<Casualty<'a>> {
     let goes_unasked = |object: &Object| {
         let on = object.item.indexed().and_then(|on| catalog.owner_of(on));
-        let owner = on.map(|on| on.id).or(object.attached_to().next());
+        let source =
+            object.item.origin().filter(|it| it.kind() == "subsource").and_then(Origin::source);
+        let owner = on.map(|on| on.id).or(object.attached_to().next()).or(source);
         owner.is_some_and(|owner| doomed.contains(&owner))
     };
     let mut seen = BTreeSet::from_iter(roots.iter().copied());
@@ -126,6 +132,14 @@ impl StatementBinder<'_> {
         let dropped = operations.iter().filter(|it| matches!(it, Operation::Drop(_)));
         let doomed: BTreeSet<_> = dropped.map(Operation::target).collect();
         roots.iter().try_for_each(|id| self.refuse_identity(*id, &doomed))?;
+        for object in doomed.iter().filter_map(|id| catalog.get(*id)) {
+            if matches!(object.item.origin(), Some(Origin::Progress { source }) if !doomed.contains(source))
+            {
+                let message =
+                    format!("cannot drop {} because its source requires it", self.describe(object));
+                return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
+            }
+        }
         let casualties = casualties(catalog, roots, &doomed);
         if !cascade && !casualties.is_empty() {
             return Err(self.restricted(roots, &casualties));
@@ -133,7 +147,7 @@ impl StatementBinder<'_> {
         // PostgreSQL would drop only the default that names it, and keep the table's rows.
         if let Some(Casualty { object, cause }) = casualties.iter().find(|casualty| {
             let is_in_doomed_schema = casualty.object.parent.is_some_and(|id| doomed.contains(&id));
-            matches!(casualty.object.item, Item::Table(_))
+            matches!(&casualty.object.item, Item::Table(table) if table.origin.is_none())
                 && doomed.contains(&casualty.object.id)
                 && !is_in_doomed_schema
         }) {
@@ -236,6 +250,8 @@ impl StatementBinder<'_> {
         let namespace = match object.item {
             Item::Schema | Item::Cluster(_) => return format!("{kind} {}", object.name),
             Item::Secret(_) => Namespace::Secret,
+            Item::Connection(_) => Namespace::Connection,
+            Item::Sink(_) => Namespace::Sink,
             Item::Check(_) | Item::ForeignKey(_) => {
                 let table = object.parent.and_then(|id| self.context.catalog.get(id));
                 let table = table.map(|table| self.describe(table)).unwrap_or_default();
@@ -285,7 +301,8 @@ fn check_droppable(object: &Object, kind: ObjectKind) -> Result<()> {
     }
     check_kind(object, kind).map_err(|error| {
         let actual = object.item.kind();
-        let (statement, thing) = (actual.to_ascii_uppercase(), with_article(actual));
+        let (statement, thing) =
+            (actual.trim_start_matches("sub").to_ascii_uppercase(), with_article(actual));
         error.with_hint(format!("Use DROP {statement} to remove {thing}."))
     })
 }

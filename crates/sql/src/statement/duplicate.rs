@@ -270,13 +270,21 @@ impl<'a> StatementBinder<'a> {
         };
         let (mut roots, others): (Vec<_>, Vec<_>) =
             catalog.dependents(cluster.id).partition(is_copied);
+        let beneath = catalog.with_dependencies(&Vec::from_iter(roots.iter().map(|it| it.id)));
+        let sources = beneath.into_iter().filter(|it| it.item.kind() == "source");
+        let sinks = roots
+            .iter()
+            .flat_map(|it| catalog.dependents(it.id))
+            .filter(|it| it.item.kind() == "sink");
+        let others = Vec::from_iter(
+            others.into_iter().chain(sources).chain(sinks).map(|it| self.describe(it)),
+        );
         if !others.is_empty() {
-            let others = Vec::from_iter(others.iter().map(|it| self.describe(it))).join("\n");
-            let name = &cluster.name;
-            self.notices.push(
-                error!(SUCCESSFUL_COMPLETION, "some objects stay in cluster \"{name}\"")
-                    .with_detail(others),
-            );
+            self.notices.push(error!(
+                SUCCESSFUL_COMPLETION,
+                "these stay where they are: {}",
+                others.join(", ")
+            ));
         }
         let indexed = roots.iter().filter_map(|it| catalog.owner_of(it.item.indexed()?));
         roots.extend(Vec::from_iter(indexed.filter(|it| matches!(it.item, Item::View(_)))));

@@ -56,6 +56,9 @@ impl StatementBinder<'_> {
             let error = Error::unsupported(format_args!("a unique index on a {}", on.item.kind()));
             return Err(error.with_hint("Leave out UNIQUE."));
         }
+        if create.unique {
+            super::write::table_of(&on)?;
+        }
         if create.unique && create.cluster.is_some() {
             return Err(Error::unsupported("IN CLUSTER for a unique index"));
         }

@@ -3,6 +3,7 @@
 mod alter;
 mod cluster;
 mod column;
+mod connection;
 mod constraint;
 mod copy;
 mod create;
@@ -16,9 +17,12 @@ mod redirection;
 mod replan;
 mod sequence;
 mod show;
+mod sink;
+mod source;
 mod subscribe;
 mod table;
 mod temporary;
+mod topic;
 mod upsert;
 mod utility;
 mod view;
@@ -134,6 +138,7 @@ impl<'a> StatementBinder<'a> {
             Syntax::ShowReplacements(schema) => self.show_replacements(schema.as_ref())?,
             Syntax::ShowObjects { kind, schema } => self.show_objects(*kind, schema.as_ref())?,
             Syntax::ShowCreate(kind, name) => self.show_create(*kind, name)?,
+            Syntax::MigrateSources => self.migrate_sources()?,
             Syntax::Ddl(ddl) => (self.ddl(ddl)?, None),
             Syntax::Alteration(alteration) => (self.alteration(alteration)?, None),
         })
@@ -181,6 +186,8 @@ impl<'a> StatementBinder<'a> {
             ObjectKind::Cluster => find(Namespace::Cluster),
             ObjectKind::Schema => self.binder.find_schema(&written),
             ObjectKind::Type => self.binder.find_object(name, Namespace::Type)?,
+            ObjectKind::Connection => self.binder.find_object(name, Namespace::Connection)?,
+            ObjectKind::Sink => self.binder.find_object(name, Namespace::Sink)?,
             ObjectKind::Secret => self.binder.find_object(name, Namespace::Secret)?,
             _ => self.binder.find_object(name, Namespace::Relation)?,
         };
@@ -218,7 +225,9 @@ fn with_article(kind: &str) -> String {
 }
 
 fn check_kind(object: &Object, kind: ObjectKind) -> Result<()> {
-    if object.item.kind() != kind.word() {
+    if object.item.kind() != kind.word()
+        && (object.item.kind(), kind) != ("subsource", ObjectKind::Source)
+    {
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not {}", object.name, with_article(kind.word()));
     }
     Ok(())

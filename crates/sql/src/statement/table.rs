@@ -127,6 +127,7 @@ impl StatementBinder<'_> {
             columns,
             key: TableKey::RowId,
             layout: None,
+            origin: None,
             options: TableOptions {
                 storage: heading.storage.parameters.clone(),
                 unlogged: heading.persistence == Persistence::Unlogged,

@@ -23,6 +23,10 @@ pub(super) fn denied(system: &Object) -> Error {
 pub(super) fn table_of(object: &Object) -> Result<&Table> {
     let (kind, name) = (object.item.kind(), &object.name);
     match &object.item {
+        Item::Table(table) if table.origin.is_some() => {
+            Err(error!(WRONG_OBJECT_TYPE, "cannot change {kind} \"{name}\"")
+                .with_detail("It is read-only, since a source writes it."))
+        }
         Item::Table(table) => Ok(table),
         Item::System(_) => Err(denied(object)),
         Item::View(_) => Err(error!(FEATURE_NOT_SUPPORTED, "cannot change view \"{name}\"")

@@ -5,7 +5,8 @@ use sqlparser::ast::{DataType, Expr, Ident, ObjectName};
 use sqlparser::tokenizer::Span;
 
 use super::{
-    ClusterOptions, ColumnDefinition, Identity, ObjectKind, SequenceOptions, TableConstraint,
+    ClusterOptions, ColumnDefinition, Identity, ObjectKind, Phrases, SequenceOptions,
+    TableConstraint,
 };
 use crate::parse::NamedOption;
 
@@ -59,6 +60,7 @@ pub enum Change {
     Swap(Ident),
     ClusterOptions(ClusterOptions),
     Secret(Secret),
+    ConnectionOptions(Phrases),
     DatabaseOptions(Vec<NamedOption>),
     /// Without values it resets, and without a name it resets all.
     Setting(Option<String>, Vec<String>),

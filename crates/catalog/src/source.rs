@@ -1,0 +1,294 @@
+//! Sources, their tables, and sinks. A source and its tables are tables that only it writes.
+
+use std::sync::Arc;
+
+use freshet_plan::physical::PinnedPlan;
+use freshet_repr::{CollectionId, Column, ObjectId, Result, ShardId, Type};
+use serde::{Deserialize, Serialize};
+
+use crate::{Access, Catalog, Item, Object};
+
+/// What a table is to the source that writes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// The source itself, which holds its progress.
+    Source(Upstream),
+    Export {
+        source: ObjectId,
+        export: Export,
+        is_subsource: bool,
+    },
+    /// An old-style source. It holds its one `export`, or else nothing.
+    OldSource {
+        upstream: Upstream,
+        progress: ObjectId,
+        export: Option<Export>,
+    },
+    /// That of an old-style source.
+    Progress {
+        source: ObjectId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Upstream {
+    Postgres { connection: ObjectId, publication: String, slot: String },
+    Kafka { connection: ObjectId, topic: String },
+    Generator(Generator),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Generator {
+    pub load: Load,
+    /// In microseconds. Without it, nothing changes.
+    pub tick: Option<u64>,
+    /// The offset at which it stops.
+    pub up_to: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Load {
+    Counter {
+        max_cardinality: Option<u64>,
+    },
+    Tpch {
+        scale_factor: f64,
+    },
+    /// The first event's time is in milliseconds since 1970.
+    Nexmark {
+        events_per_tick: u64,
+        first_time: u64,
+    },
+}
+
+/// Which of a source's data a table holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Export {
+    Replica(Replica),
+    Topic(Box<TopicLayout>),
+    /// With the name of the generator's table.
+    Generated(String),
+}
+
+/// A table of PostgreSQL.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replica {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    pub is_partitioned: bool,
+    /// For each column of the table: its name, type and modifier upstream.
+    pub columns: Vec<(String, u32, i32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicLayout {
+    pub key: Option<Encoding>,
+    pub value: Encoding,
+    pub envelope: Envelope,
+    /// For each column of the table.
+    pub fields: Vec<Field>,
+}
+
+/// How bytes become the values of `columns`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Encoding {
+    pub format: Format,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Text,
+    Bytes,
+    /// With `by_member`, each column is a member of an object; without, the one column is all.
+    Json {
+        by_member: bool,
+    },
+    Csv {
+        delimiter: u8,
+    },
+    /// A table reads every record as one of `schema`. A sink has none, and makes its own.
+    Avro {
+        registry: ObjectId,
+        schema: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Envelope {
+    None,
+    Upsert,
+    Debezium,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Field {
+    Key(usize),
+    Value(usize),
+    Partition,
+    Offset,
+    Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sink {
+    pub from: CollectionId,
+    /// It never runs. It keeps `ALTER` from taking away what the sink reads.
+    pub plan: Arc<PinnedPlan>,
+    pub connection: ObjectId,
+    pub topic: String,
+    /// The columns are the first ones of `from`.
+    pub value: Encoding,
+    pub key: Vec<usize>,
+    pub envelope: Envelope,
+}
+
+/// A table that an upstream has.
+pub struct Offer {
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Empty if it has none.
+    pub key: Vec<usize>,
+    /// The columns without which changes cannot be followed.
+    pub needed: Vec<usize>,
+    pub export: Export,
+}
+
+/// Asks other systems what they have.
+pub trait Upstreams {
+    /// The table with this possibly qualified name, or else all.
+    fn tables(
+        &self,
+        upstream: &Upstream,
+        access: &Access,
+        name: Option<&[String]>,
+    ) -> Result<Vec<Offer>>;
+
+    /// The newest schema of a subject, and its columns. Those of a change are those of its rows.
+    fn avro_schema(
+        &self,
+        registry: &Access,
+        subject: &str,
+        is_change: bool,
+    ) -> Result<(String, Vec<Column>)>;
+}
+
+impl Upstream {
+    pub fn connection(&self) -> Option<ObjectId> {
+        match self {
+            Upstream::Postgres { connection, .. } | Upstream::Kafka { connection, .. } => {
+                Some(*connection)
+            }
+            Upstream::Generator(_) => None,
+        }
+    }
+
+    /// The first one is the key.
+    pub fn progress_columns(&self) -> Vec<Column> {
+        let column = |name, ty| Column { nullable: false, ..Column::new(name, ty) };
+        match self {
+            Upstream::Postgres { .. } => vec![column("lsn", Type::Int8)],
+            Upstream::Kafka { .. } => {
+                vec![column("partition", Type::Int4), column("offset", Type::Int8)]
+            }
+            Upstream::Generator(_) => vec![column("offset", Type::Int8)],
+        }
+    }
+
+    pub fn has_one_output(&self) -> bool {
+        matches!(
+            self,
+            Upstream::Kafka { .. }
+                | Upstream::Generator(Generator { load: Load::Counter { .. }, .. })
+        )
+    }
+}
+
+impl Export {
+    pub fn registries(&self) -> impl Iterator<Item = ObjectId> {
+        let layout = if let Export::Topic(layout) = self { Some(layout) } else { None };
+        layout
+            .into_iter()
+            .flat_map(|it| it.key.iter().chain([&it.value]))
+            .filter_map(|it| it.format.registry())
+    }
+}
+
+impl Format {
+    pub fn registry(&self) -> Option<ObjectId> {
+        if let Format::Avro { registry, .. } = self { Some(*registry) } else { None }
+    }
+}
+
+impl Origin {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Origin::Source(_) | Origin::OldSource { .. } => "source",
+            Origin::Export { is_subsource: false, .. } => "table",
+            Origin::Export { .. } | Origin::Progress { .. } => "subsource",
+        }
+    }
+
+    pub fn upstream(&self) -> Option<&Upstream> {
+        match self {
+            Origin::Source(upstream) | Origin::OldSource { upstream, .. } => Some(upstream),
+            _ => None,
+        }
+    }
+
+    pub fn export(&self) -> Option<&Export> {
+        match self {
+            Origin::Export { export, .. } | Origin::OldSource { export: Some(export), .. } => {
+                Some(export)
+            }
+            _ => None,
+        }
+    }
+
+    /// `None` for the source itself.
+    pub fn source(&self) -> Option<ObjectId> {
+        match self {
+            Origin::Export { source, .. } | Origin::Progress { source } => Some(*source),
+            _ => None,
+        }
+    }
+}
+
+impl Item {
+    pub fn origin(&self) -> Option<&Origin> {
+        if let Item::Table(table) = self { table.origin.as_deref() } else { None }
+    }
+}
+
+impl Catalog {
+    /// Those that hold its data, which an old-style source may do itself.
+    pub fn tables_of<'a>(
+        &'a self,
+        source: &'a Arc<Object>,
+    ) -> impl Iterator<Item = &'a Arc<Object>> {
+        self.dependents(source.id).chain([source]).filter(|object| {
+            let origin = object.item.origin();
+            origin.is_some_and(|it| {
+                it.export().is_some() && it.source().unwrap_or(object.id) == source.id
+            })
+        })
+    }
+
+    /// The shard with the progress of a source, or of the source of a table.
+    pub fn progress_of(&self, object: &Object) -> Option<ShardId> {
+        match object.item.origin()? {
+            Origin::Source(_) | Origin::Progress { .. } => Some(object.item.durable()?.shard),
+            Origin::Export { source: next, .. } | Origin::OldSource { progress: next, .. } => {
+                self.progress_of(self.get(*next)?)
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Kafka topics as sources and sinks.
+
+mod avro;
+mod decode;
+mod encode;
+mod records;
+mod registry;
+mod sink;
+mod source;
+
+use freshet_catalog::Access;
+use freshet_repr::{Error, error};
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+
+pub use self::avro::latest_schema;
+pub use self::records::Rejection;
+pub use self::sink::{Delivery, Progress, deliver};
+pub use self::source::consume;
+
+fn config(access: &Access) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    // Its errors come back through calls, and are logged once.
+    config.set("client.id", "freshet").set_log_level(RDKafkaLogLevel::Emerg);
+    for (option, property) in [
+        ("broker", "bootstrap.servers"),
+        ("security protocol", "security.protocol"),
+        ("sasl mechanisms", "sasl.mechanisms"),
+        ("sasl username", "sasl.username"),
+        ("sasl password", "sasl.password"),
+        ("ssl certificate authority", "ssl.ca.pem"),
+    ] {
+        access.get(option).map(|value| config.set(property, value));
+    }
+    config
+}
+
+fn failed(cause: KafkaError) -> Error {
+    match cause {
+        // The value may be a secret.
+        KafkaError::ClientConfig(_, _, property, _) => {
+            error!(INVALID_PARAMETER_VALUE, "Kafka refuses the value for {property}")
+        }
+        cause => error!(CONNECTION_FAILURE, "Kafka: {cause}"),
+    }
+}

@@ -1,0 +1,229 @@
+//! Following a relation's shard into a topic. After a failure, it goes on from the last time that
+//! the brokers have acknowledged.
+
+mod outlet;
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use freshet_catalog::Access;
+use freshet_catalog::source::Sink;
+use freshet_repr::{Diff, Error, Interrupt, Result, Row, SqlState, Time, Update};
+use freshet_storage::{Hold, ReadAt, Shard};
+use serde::{Deserialize, Serialize};
+
+use self::outlet::Outlet;
+use crate::Task;
+use crate::intake::Intake;
+use crate::ledger::{self, Note};
+
+/// How often what has been sent is flushed and noted.
+const CHECKPOINT: Duration = Duration::from_secs(1);
+/// The updates of a time that are larger than this are read in several passes, by key.
+const MAX_PENDING_BYTES: usize = 32 << 20;
+
+pub struct Delivery {
+    pub sink: Sink,
+    pub kafka: Access,
+    pub registry: Access,
+    pub shard: Arc<Shard>,
+    /// The first time whose updates are not all known; 0 while the relation cannot be read yet.
+    pub upper: Box<dyn Fn() -> Result<Time> + Send + Sync>,
+}
+
+impl Delivery {
+    /// For two of one sink.
+    pub fn is_like(&self, other: &Delivery) -> bool {
+        (&self.kafka, &self.registry) == (&other.kafka, &other.registry)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Progress {
+    pub time: Time,
+    /// False while the contents at `time` are still being sent.
+    has_contents: bool,
+}
+
+/// By key, each row with the sum of its differences.
+#[derive(Default)]
+struct Pending {
+    rows: BTreeMap<Row, BTreeMap<Row, Diff>>,
+    bytes: usize,
+}
+
+/// `hold` is on the time of the stored progress, if there is any.
+pub fn deliver(task: &Task<Delivery>, mut hold: Option<Hold>) {
+    task.keep_trying(|| {
+        let spec = task.spec();
+        let outcome = Courier {
+            task,
+            outlet: Outlet::open(&spec, &task.interrupt)?,
+            spec: &spec,
+            hold: &mut hold,
+        }
+        .run();
+        match outcome {
+            Err(cause)
+                if [SqlState::SNAPSHOT_TOO_OLD, SqlState::UNIQUE_VIOLATION]
+                    .contains(&cause.state) =>
+            {
+                task.fail(task.owner, cause)
+            }
+            outcome => outcome,
+        }
+    });
+}
+
+struct Courier<'a> {
+    task: &'a Task<Delivery>,
+    spec: &'a Arc<Delivery>,
+    outlet: Outlet<'a>,
+    hold: &'a mut Option<Hold>,
+}
+
+impl Courier<'_> {
+    fn run(mut self) -> Result<()> {
+        let progress =
+            match ledger::note(self.task.host.ledger(), self.task.owner, Note::Delivered)? {
+                Some(progress) => progress,
+                None => self.begin()?,
+            };
+        self.task.set_running();
+        if !progress.has_contents {
+            self.send_contents(progress.time)?;
+        }
+        self.follow(progress.time)
+    }
+
+    /// Waits for a moment at most.
+    fn upper_beyond(&self, time: Time) -> Result<Option<Time>> {
+        self.task.interrupt.check()?;
+        self.spec.shard.wait_for(Interrupt::POLL, || {
+            Ok(Some((self.spec.upper)()?).filter(|upper| *upper > time))
+        })
+    }
+
+    /// The time of the contents is noted first. If another try sent those of a later time, the topic
+    /// would keep the rows that have been deleted in between.
+    fn begin(&mut self) -> Result<Progress> {
+        let shard = &self.spec.shard;
+        loop {
+            let Some(upper) = self.upper_beyond(shard.since())? else { continue };
+            let hold = shard.hold_earliest(upper - 1);
+            let mut errors =
+                shard.is_view().then(|| shard.scan_errors(ReadAt::committed(hold.time())));
+            while let Some(chunk) =
+                errors.as_mut().map(|scan| scan.next_chunk(|_| false)).transpose()?.flatten()
+            {
+                chunk.into_iter().try_for_each(|update| update.into_result().map(drop))?;
+            }
+            let progress = Progress { time: self.hold.insert(hold).time(), has_contents: false };
+            return self.checkpoint(progress).map(|()| progress);
+        }
+    }
+
+    fn send_contents(&mut self, time: Time) -> Result<()> {
+        while self.upper_beyond(time)?.is_none() {}
+        let mut scan = self.spec.shard.scan(ReadAt::committed(time));
+        while let Some(chunk) = scan.next_chunk(|_| false)? {
+            let mut pending = Pending::default();
+            chunk.into_iter().for_each(|update| self.add(&mut pending, update, |_| true));
+            self.send(pending, time)?;
+        }
+        self.checkpoint(Progress { time, has_contents: true })
+    }
+
+    fn checkpoint(&mut self, progress: Progress) -> Result<()> {
+        self.outlet.flush()?;
+        let mut intake = Intake::new(&*self.task.host);
+        intake.set_note(self.task.owner, Note::Delivered, &progress)?;
+        intake.commit()?;
+        self.hold.iter_mut().for_each(|hold| hold.advance(progress.time));
+        Ok(())
+    }
+
+    /// Nothing is sent for the times at which a view has errors. Their updates go with the first
+    /// time after them.
+    fn follow(&mut self, mut sent: Time) -> Result<()> {
+        let (mut changes, mut noted) = (self.spec.shard.changes(sent + 1), (sent, Instant::now()));
+        let (mut pending, mut errors, mut open) =
+            (Pending::default(), BTreeMap::<Row, Diff>::new(), None);
+        while Arc::ptr_eq(self.spec, &self.task.spec()) {
+            let upper = self.upper_beyond(changes.position())?.unwrap_or(0);
+            for update in changes.next_chunk(upper)?.into_iter().map(Some).chain([None]) {
+                let next = update.as_ref().map_or(changes.position(), |update| update.time);
+                if let Some(time) = open.take_if(|time| *time < next) {
+                    errors.retain(|_, count| *count != 0);
+                    if let Some(error) = errors.keys().next() {
+                        self.task.stall(Error::from_row(error.as_ref()));
+                    } else {
+                        self.send_times(std::mem::take(&mut pending), sent + 1..time + 1)?;
+                        self.task.set_running();
+                        sent = time;
+                    }
+                }
+                let Some(update) = update else { break };
+                open = Some(update.time);
+                match update.is_error {
+                    true => *errors.entry(update.row).or_default() += update.diff,
+                    false => self.add(&mut pending, update, |_| true),
+                }
+            }
+            self.outlet.poll()?;
+            if sent > noted.0 && noted.1.elapsed() > CHECKPOINT {
+                self.checkpoint(Progress { time: sent, has_contents: true })?;
+                noted = (sent, Instant::now());
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&self, pending: &mut Pending, update: Update, is_wanted: impl Fn(&Row) -> bool) {
+        // Without a table's row id.
+        let row = update.row.as_ref().split_at(self.spec.sink.value.columns.len()).0.to_row();
+        let key = self.outlet.grouping_key(&row);
+        if pending.bytes <= MAX_PENDING_BYTES && is_wanted(&key) {
+            pending.bytes += 4 * update.size();
+            *pending.rows.entry(key).or_default().entry(row).or_default() += update.diff;
+        }
+    }
+
+    fn send_times(&mut self, pending: Pending, times: Range<Time>) -> Result<()> {
+        if pending.bytes <= MAX_PENDING_BYTES {
+            return self.send(pending, times.end - 1);
+        }
+        // Each is the keys whose hashes have this remainder under this divisor.
+        let (mut shares, hasher) = (vec![(0, 1)], foldhash::quality::FixedState::default());
+        while let Some((remainder, divisor)) = shares.pop() {
+            let (mut changes, mut pending) =
+                (self.spec.shard.changes(times.start), Pending::default());
+            let is_final = divisor >= 1 << 32;
+            while changes.position() < times.end && pending.bytes <= MAX_PENDING_BYTES {
+                self.task.interrupt.check()?;
+                for update in
+                    changes.next_chunk(times.end)?.into_iter().filter(|update| !update.is_error)
+                {
+                    self.add(&mut pending, update, |key| {
+                        hasher.hash_one(key) % divisor == remainder
+                    });
+                    pending.bytes *= usize::from(!is_final);
+                }
+            }
+            match pending.bytes <= MAX_PENDING_BYTES {
+                true => self.send(pending, times.end - 1)?,
+                false => {
+                    shares.extend((0..4).map(|part| (remainder + part * divisor, 4 * divisor)))
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, pending: Pending, time: Time) -> Result<()> {
+        pending.rows.values().try_for_each(|rows| self.outlet.send(rows, time))
+    }
+}

@@ -1,0 +1,129 @@
+//! What sources and sinks remember besides their rows. It commits together with those.
+//!
+//! | Section      | Key                   | Serial      | Value                            |
+//! |--------------|-----------------------|-------------|----------------------------------|
+//! | -1           | empty                 | a [`Note`]  | JSON                             |
+//! | -2           | a partition's number  | an offset   | a row: reason, key and value     |
+//! | 0 and above: a group of rows | a row's stored key, or the digest of its identity | 0, or its row id | empty |
+//!
+//! Every entry starts with its owner. This is a stored format.
+
+use std::sync::Arc;
+
+use freshet_repr::{Datum, Error, Result, Row, RowRef, Time, Type, error};
+use freshet_storage::{Descriptor, ReadAt, Shard, ShardKind};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Host;
+use crate::intake::Intake;
+
+const NOTES: i64 = -1;
+pub(crate) const REJECTIONS: i64 = -2;
+
+#[derive(Clone, Copy)]
+pub enum Note {
+    /// The error for which its owner has been given up.
+    Failure = 0,
+    /// The replication slot that a source may have made, and must remove.
+    Slot = 1,
+    /// The upstream tables whose rows a table has.
+    Members = 2,
+    /// How far a sink's destination has acknowledged.
+    Delivered = 3,
+}
+
+pub fn descriptor() -> Descriptor {
+    let types = [Type::Int8, Type::Int8, Type::Bytea, Type::Int8, Type::Bytea].map(|ty| ty.oid());
+    let kind = ShardKind::Table { key: vec![0, 1, 2, 3] };
+    Descriptor { kind, types: types.to_vec(), retain_history: 0, layout: None }
+}
+
+pub(crate) struct Entry<'a> {
+    pub owner: u64,
+    pub section: i64,
+    pub key: &'a [u8],
+    pub serial: i64,
+    pub value: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    fn note(owner: u64, note: Note, value: &'a [u8]) -> Entry<'a> {
+        Entry { owner, section: NOTES, key: &[], serial: note as i64, value }
+    }
+
+    pub fn read(row: RowRef<'a>) -> Result<Entry<'a>> {
+        use Datum::{Bytes, Int};
+        match Vec::from_iter(row.iter())[..] {
+            [Int(owner), Int(section), Bytes(key), Int(serial), Bytes(value)] => {
+                Ok(Entry { owner: owner as u64, section, key, serial, value })
+            }
+            _ => Err(error!(DATA_CORRUPTED, "an entry of the ledger cannot be read")),
+        }
+    }
+
+    pub fn row(&self) -> Row {
+        let (owner, section) = (Datum::Int(self.owner as i64), Datum::Int(self.section));
+        Row::pack([
+            owner,
+            section,
+            Datum::Bytes(self.key),
+            Datum::Int(self.serial),
+            Datum::Bytes(self.value),
+        ])
+    }
+
+    /// How the stored keys start of the entries that agree with this one in their first `columns`.
+    pub fn prefix(&self, ledger: &Shard, columns: usize) -> Vec<u8> {
+        ledger.key_prefix(self.row().as_ref().split_at(columns).0)
+    }
+}
+
+pub(crate) fn section_prefix(ledger: &Shard, owner: u64, section: i64) -> Vec<u8> {
+    ledger.key_prefix(Row::pack([Datum::Int(owner as i64), Datum::Int(section)]).as_ref())
+}
+
+fn owner_prefix(ledger: &Shard, owner: u64) -> Vec<u8> {
+    ledger.key_prefix(Row::pack([Datum::Int(owner as i64)]).as_ref())
+}
+
+pub fn note<T: DeserializeOwned>(ledger: &Shard, owner: u64, note: Note) -> Result<Option<T>> {
+    let key = Entry::note(owner, note, &[]).prefix(ledger, 4);
+    let Some(row) = ledger.get(&ReadAt::committed(Time::MAX), &key)? else { return Ok(None) };
+    let parsed = serde_json::from_slice(Entry::read(row.as_ref())?.value);
+    parsed.map_err(|cause| error!(DATA_CORRUPTED, "a note of the ledger cannot be read: {cause}"))
+}
+
+/// All that have entries.
+pub fn owners(ledger: &Arc<Shard>) -> Result<Vec<u64>> {
+    let mut owners = Vec::new();
+    let mut scan = ledger.scan(ReadAt::committed(Time::MAX));
+    while let Some(chunk) = scan.next_chunk(|_| false)? {
+        let Some(first) = chunk.first() else { continue };
+        let owner = *owners.push_mut(Entry::read(first.row.as_ref())?.owner);
+        scan = ledger.scan_from(ReadAt::committed(Time::MAX), owner_prefix(ledger, owner + 1));
+    }
+    Ok(owners)
+}
+
+/// Removes all entries of an owner that is gone.
+pub fn forget(host: &dyn Host, owner: u64) -> Result<()> {
+    let mut intake = Intake::new(host);
+    intake.drain(host.ledger(), owner_prefix(host.ledger(), owner), &mut |_, _| Ok(()))?;
+    intake.commit()
+}
+
+impl Intake<'_> {
+    pub fn set_entry(&mut self, entry: &Entry<'_>) -> Result<()> {
+        let ledger = self.host.ledger();
+        self.set(ledger, entry.prefix(ledger, 4), Some(entry.row())).map(drop)
+    }
+
+    pub fn set_note(&mut self, owner: u64, note: Note, value: &impl Serialize) -> Result<()> {
+        self.set_entry(&Entry::note(
+            owner,
+            note,
+            &serde_json::to_vec(value).map_err(Error::internal)?,
+        ))
+    }
+}

@@ -1,0 +1,134 @@
+//! The messages of `pgoutput`, version 1.
+
+use freshet_repr::{Error, Result, codec, error};
+
+use super::Lsn;
+
+pub fn garbled(what: &str) -> Error {
+    error!(PROTOCOL_VIOLATION, "PostgreSQL has sent {what} that cannot be read")
+}
+
+pub struct Cursor<'a>(pub &'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..count).ok_or_else(|| garbled("a message"))
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.take(N).map(|bytes| std::array::from_fn(|at| bytes[at]))
+    }
+
+    pub fn u8(&mut self) -> Result<u8> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    pub fn u16(&mut self) -> Result<u16> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    pub fn u32(&mut self) -> Result<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    pub fn u64(&mut self) -> Result<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    /// Bytes behind their number, or NULL.
+    pub fn counted(&mut self) -> Result<Option<&'a [u8]>> {
+        match self.u32()? {
+            u32::MAX => Ok(None),
+            length => self.take(length as usize).map(Some),
+        }
+    }
+
+    fn string(&mut self) -> Result<&'a str> {
+        let length = memchr::memchr(0, self.0).ok_or_else(|| garbled("a name"))?;
+        codec::utf8(&self.take(length + 1)?[..length])
+    }
+
+    fn tuple(&mut self) -> Result<Vec<Value<'a>>> {
+        let count = self.u16()?;
+        let value = |_| match self.u8()? {
+            b'n' => Ok(Value::Null),
+            b'u' => Ok(Value::Unchanged),
+            b't' => Ok(self.counted()?.map_or(Value::Null, Value::Text)),
+            _ => Err(garbled("a value")),
+        };
+        (0..count).map(value).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    Null,
+    /// A large value that an update has left as it was.
+    Unchanged,
+    Text(&'a [u8]),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Relation {
+    pub oid: u32,
+    /// Each with its name, type and modifier, and whether it is part of the replica identity.
+    pub columns: Vec<((String, u32, i32), bool)>,
+}
+
+/// An insertion has only `new`, and a deletion only `old`. An update has `old` only if it changes
+/// the replica identity, or if that is the whole row.
+#[derive(Debug)]
+pub struct Change<'a> {
+    pub relation: u32,
+    pub is_insertion: bool,
+    pub old: Option<Vec<Value<'a>>>,
+    pub new: Option<Vec<Value<'a>>>,
+}
+
+#[derive(Debug)]
+pub enum Message<'a> {
+    /// With the place of its commit.
+    Begin(Lsn),
+    /// With the place after it.
+    Commit(Lsn),
+    Relation(Relation),
+    Change(Change<'a>),
+    Truncate(Vec<u32>),
+    /// Origins and the names of types.
+    Other,
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Message<'_>> {
+    let cursor = &mut Cursor(bytes);
+    Ok(match cursor.u8()? {
+        b'B' => Message::Begin(cursor.u64()?),
+        b'C' => cursor.take(9).and_then(|_| cursor.u64()).map(Message::Commit)?,
+        b'R' => {
+            let (oid, _schema, _name, _identity) =
+                (cursor.u32()?, cursor.string()?, cursor.string()?, cursor.u8()?);
+            let columns = (0..cursor.u16()?).map(|_| {
+                let is_identity = cursor.u8()? & 1 == 1;
+                Ok((
+                    (cursor.string()?.to_owned(), cursor.u32()?, cursor.u32()? as i32),
+                    is_identity,
+                ))
+            });
+            Message::Relation(Relation { oid, columns: columns.collect::<Result<_>>()? })
+        }
+        kind @ (b'I' | b'U' | b'D') => {
+            let (relation, first) = (cursor.u32()?, cursor.u8()?);
+            let old = (first != b'N').then(|| cursor.tuple()).transpose()?;
+            if kind == b'U' && old.is_some() {
+                cursor.u8()?;
+            }
+            let new = (kind != b'D').then(|| cursor.tuple()).transpose()?;
+            Message::Change(Change { relation, is_insertion: kind == b'I', old, new })
+        }
+        b'T' => {
+            let (count, _options) = (cursor.u32()?, cursor.u8()?);
+            Message::Truncate((0..count).map(|_| cursor.u32()).collect::<Result<_>>()?)
+        }
+        b'O' | b'Y' => Message::Other,
+        _ => return Err(garbled("a change")),
+    })
+}

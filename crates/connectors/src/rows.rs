@@ -1,0 +1,116 @@
+//! Finding a table's rows again by their identity upstream, and by the group that they came from.
+//!
+//! A table with a key and one group needs nothing but itself. Any other has an entry in the ledger
+//! for each row.
+
+use freshet_repr::{Datum, Interrupt, Result, Row, RowRef};
+use sha2::{Digest, Sha256};
+
+use crate::SourceTable;
+use crate::intake::Intake;
+use crate::ledger::{Entry, section_prefix};
+
+/// The rows of a table that came from one place.
+#[derive(Clone, Copy)]
+pub struct Group<'a> {
+    pub table: &'a SourceTable,
+    /// `None` if the table has no other.
+    pub number: Option<u32>,
+}
+
+/// The values of these columns.
+pub fn pick(row: RowRef<'_>, columns: &[usize]) -> Row {
+    Row::pack(columns.iter().filter_map(|column| row.iter().nth(*column)))
+}
+
+/// For a row that is never looked for again, in a table that is stored by a row id.
+pub fn append(intake: &mut Intake<'_>, table: &SourceTable, mut row: Row) -> Result<i64> {
+    let id = intake.host.new_row_id()?;
+    row.push(Datum::Int(id));
+    intake.add(&table.shard, row).map(|()| id)
+}
+
+impl Group<'_> {
+    fn is_keyed(self) -> bool {
+        !self.table.key.is_empty()
+    }
+
+    fn entry(self, key: &[u8], serial: i64) -> Entry<'_> {
+        Entry {
+            owner: self.table.owner(),
+            section: self.number.unwrap_or(0).into(),
+            key,
+            serial,
+            value: &[],
+        }
+    }
+
+    fn key_of_row_id(self, id: i64) -> Vec<u8> {
+        self.table.shard.key_prefix(Row::pack([Datum::Int(id)]).as_ref())
+    }
+
+    /// `identity` counts only in a table without a key. Unless the key `is_free`, the row may take
+    /// the place of another, and this then returns true.
+    pub fn insert(
+        self,
+        intake: &mut Intake<'_>,
+        identity: RowRef<'_>,
+        row: Row,
+        is_free: bool,
+    ) -> Result<bool> {
+        let (shard, ledger) = (&self.table.shard, intake.host.ledger());
+        if !self.is_keyed() {
+            let id = append(intake, self.table, row)?;
+            return intake.add(ledger, self.entry(&digest(identity), id).row()).map(|()| false);
+        }
+        if is_free && self.number.is_none() {
+            return intake.add(shard, row).map(|()| false);
+        }
+        let key = shard.key_of(row.as_ref(), false);
+        if is_free {
+            intake.add(ledger, self.entry(&key, 0).row())?;
+            return intake.add(shard, row).map(|()| false);
+        }
+        if self.number.is_some() {
+            intake.set_entry(&self.entry(&key, 0))?;
+        }
+        Ok(intake.set(shard, key, Some(row))?.is_some())
+    }
+
+    /// Removes one row with this identity, or with these values in its key, and returns it.
+    pub fn take(self, intake: &mut Intake<'_>, identity: RowRef<'_>) -> Result<Option<Row>> {
+        let (shard, ledger) = (&self.table.shard, intake.host.ledger());
+        if self.is_keyed() {
+            let key = shard.key_prefix(identity);
+            let is_own = self.number.is_none() || self.disown(intake, &key)?;
+            return if is_own { intake.set(shard, key, None) } else { Ok(None) };
+        }
+        let found = intake.find(ledger, self.entry(&digest(identity), 0).prefix(ledger, 3))?;
+        let Some(entry) = found else { return Ok(None) };
+        intake.set(ledger, ledger.key_of(entry.as_ref(), false), None)?;
+        intake.set(shard, self.key_of_row_id(Entry::read(entry.as_ref())?.serial), None)
+    }
+
+    /// Forgets that the row under a stored key is of this group. Returns whether it was.
+    pub fn disown(self, intake: &mut Intake<'_>, key: &[u8]) -> Result<bool> {
+        let ledger = intake.host.ledger();
+        Ok(intake.set(ledger, self.entry(key, 0).prefix(ledger, 4), None)?.is_some())
+    }
+
+    pub fn clear(self, intake: &mut Intake<'_>, interrupt: &Interrupt) -> Result<()> {
+        let (shard, ledger) = (&self.table.shard, intake.host.ledger());
+        if self.is_keyed() && self.number.is_none() {
+            return intake.drain(shard, Vec::new(), &mut |_, _| interrupt.check());
+        }
+        let prefix = section_prefix(ledger, self.table.owner(), self.number.unwrap_or(0).into());
+        intake.drain(ledger, prefix, &mut |intake, entry| {
+            let Entry { key, serial, .. } = Entry::read(entry.as_ref())?;
+            let key = if self.is_keyed() { key.to_vec() } else { self.key_of_row_id(serial) };
+            intake.set(shard, key, None).and(interrupt.check())
+        })
+    }
+}
+
+fn digest(identity: RowRef<'_>) -> Vec<u8> {
+    Sha256::digest(identity.bytes())[..20].to_vec()
+}

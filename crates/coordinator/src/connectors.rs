@@ -1,0 +1,241 @@
+//! Keeps a thread running for each source and sink of the catalog, and cleans up after dropped ones.
+
+mod gateway;
+mod specs;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use freshet_catalog::{Item, builtin};
+use freshet_connectors::ledger::{self, Note};
+use freshet_connectors::{Delivery, Health, Host, Ingestion, Progress, STACK_SIZE, Task};
+use freshet_repr::{Error, Interrupt, ObjectId, Result, ShardId};
+use freshet_storage::Hold;
+use parking_lot::{Mutex, RwLock};
+
+use self::gateway::Gateway;
+use crate::Coordinator;
+use crate::snapshot::World;
+
+/// How often the ledger is searched for what has been dropped, and a clean-up is tried again.
+const SWEEP: Duration = Duration::from_secs(5);
+/// How long a shutdown waits for threads that are in a call to another system.
+const LAST_WAIT: Duration = Duration::from_secs(6);
+
+/// A source is known by the shard of its progress, which no migration changes, and a sink by its id.
+pub struct Connectors {
+    running: Mutex<BTreeMap<u64, Running>>,
+    /// Of sources, their tables, and sinks.
+    failures: RwLock<BTreeMap<u64, Error>>,
+    has_failures: AtomicBool,
+    /// For the sinks that have not started yet.
+    holds: Mutex<BTreeMap<u64, Hold>>,
+    bell: (Sender<()>, Receiver<()>),
+    stopping: Interrupt,
+}
+
+struct Running {
+    work: Work,
+    thread: JoinHandle<()>,
+}
+
+enum Work {
+    Source(Arc<Task<Ingestion>>),
+    Sink(Arc<Task<Delivery>>),
+    Cleaning(Interrupt),
+}
+
+impl Work {
+    fn interrupt(&self) -> &Interrupt {
+        match self {
+            Work::Source(task) => &task.interrupt,
+            Work::Sink(task) => &task.interrupt,
+            Work::Cleaning(interrupt) => interrupt,
+        }
+    }
+}
+
+impl Connectors {
+    /// Call it before anything is compacted.
+    pub(crate) fn open(world: &World) -> Result<Connectors> {
+        let (ledger, mut failures, mut holds) =
+            (&world.shards[&builtin::LEDGER], BTreeMap::new(), BTreeMap::new());
+        for owner in ledger::owners(ledger)? {
+            failures
+                .extend(ledger::note(ledger, owner, Note::Failure)?.map(|cause| (owner, cause)));
+            if let Some(Item::Sink(sink)) = world.catalog.get(ObjectId(owner)).map(|it| &it.item)
+                && let Some(input) =
+                    world.collections.get(&sink.from).filter(|_| !failures.contains_key(&owner))
+                && let Some(Progress { time, .. }) = ledger::note(ledger, owner, Note::Delivered)?
+            {
+                holds.insert(owner, input.shard.hold_earliest(time));
+            }
+        }
+        Ok(Connectors {
+            running: Mutex::default(),
+            has_failures: AtomicBool::new(!failures.is_empty()),
+            failures: RwLock::new(failures),
+            holds: Mutex::new(holds),
+            bell: crossbeam_channel::bounded(1),
+            stopping: Interrupt::default(),
+        })
+    }
+
+    /// Says that the catalog has changed.
+    pub(crate) fn ring(&self) {
+        let _ = self.bell.0.try_send(());
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.has_failures.load(Ordering::Acquire)
+    }
+
+    /// Why a source, a table or a sink has been given up.
+    pub fn failure(&self, owner: u64) -> Option<Error> {
+        self.has_failures().then(|| self.failures.read().get(&owner).cloned())?
+    }
+
+    fn change_failures(&self, change: impl FnOnce(&mut BTreeMap<u64, Error>)) {
+        let mut failures = self.failures.write();
+        change(&mut failures);
+        self.has_failures.store(!failures.is_empty(), Ordering::Release);
+    }
+
+    pub fn health(&self, owner: u64) -> Health {
+        match self.running.lock().get(&owner).map(|running| &running.work) {
+            Some(Work::Source(task)) => task.health.lock().clone(),
+            Some(Work::Sink(task)) => task.health.lock().clone(),
+            _ => Health::Starting,
+        }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stopping.shut_down();
+        self.ring();
+        let (running, deadline) =
+            (std::mem::take(&mut *self.running.lock()), Instant::now() + LAST_WAIT);
+        running.values().for_each(|running| running.work.interrupt().shut_down());
+        while running.values().any(|running| !running.thread.is_finished())
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+fn spawn(name: &str, work: Work, run: impl FnOnce() + Send + 'static) -> Result<Running> {
+    let thread =
+        std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_SIZE).spawn(run);
+    Ok(Running { work, thread: thread.map_err(Error::internal)? })
+}
+
+impl Coordinator {
+    pub fn connectors(&self) -> &Connectors {
+        &self.connectors
+    }
+
+    pub(crate) fn start_connectors(self: &Arc<Self>) -> Result<()> {
+        let this = Arc::clone(self);
+        let host: Arc<dyn Host> = Arc::new(Gateway::new(self));
+        let supervise = move || {
+            while this.connectors.stopping.check().is_ok() {
+                let has_unfinished = this.reconcile(&host).unwrap_or_else(|error| {
+                    tracing::error!(%error, "sources and sinks could not be brought up to date");
+                    false
+                });
+                let _ = this.connectors.bell.1.recv_timeout(if has_unfinished {
+                    Interrupt::POLL
+                } else {
+                    SWEEP
+                });
+                // A run of DDL costs one pass over the catalog for each pause.
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        };
+        let thread =
+            std::thread::Builder::new().name("connectors".to_owned()).stack_size(STACK_SIZE);
+        thread.spawn(supervise).map(drop).map_err(Error::internal)
+    }
+
+    /// Returns whether some thread has been told to end, and has not.
+    fn reconcile(self: &Arc<Self>, host: &Arc<dyn Host>) -> Result<bool> {
+        // Whatever has entries by now is in the next world, unless it has been dropped.
+        let owners = ledger::owners(host.ledger())?;
+        let world = Arc::clone(&self.registry.lock().world);
+        let exists = |owner: &u64| {
+            world.shards.contains_key(&ShardId(*owner))
+                || world.catalog.get(ObjectId(*owner)).is_some()
+        };
+        let (ingestions, deliveries) =
+            (specs::ingestions(&world)?, specs::deliveries(&world, self)?);
+        let (connectors, mut running) = (&self.connectors, self.connectors.running.lock());
+        connectors.stopping.check()?;
+        running.retain(|owner, it| exists(owner) || !it.thread.is_finished());
+        connectors.change_failures(|failures| failures.retain(|owner, _| exists(owner)));
+
+        for (owner, spec) in ingestions {
+            match running.get(&owner).map(|running| &running.work) {
+                Some(Work::Source(task)) if !task.spec().is_like(&spec) => {
+                    *task.spec.lock() = Arc::new(spec)
+                }
+                Some(_) => {}
+                None => {
+                    let task = Arc::new(Task::new(Arc::clone(host), owner, spec));
+                    let work = Work::Source(Arc::clone(&task));
+                    running.insert(
+                        owner,
+                        spawn("source", work, move || freshet_connectors::ingest(&task))?,
+                    );
+                }
+            }
+        }
+        for (owner, spec) in deliveries {
+            match running.get(&owner).map(|running| &running.work) {
+                Some(Work::Sink(task)) if !task.spec().is_like(&spec) => {
+                    *task.spec.lock() = Arc::new(spec)
+                }
+                Some(_) => {}
+                None => {
+                    let (task, hold) = (
+                        Arc::new(Task::new(Arc::clone(host), owner, spec)),
+                        connectors.holds.lock().remove(&owner),
+                    );
+                    let work = Work::Sink(Arc::clone(&task));
+                    running.insert(
+                        owner,
+                        spawn("sink", work, move || freshet_connectors::deliver(&task, hold))?,
+                    );
+                }
+            }
+        }
+        connectors.holds.lock().clear();
+
+        let dropped = running
+            .iter()
+            .filter(|(owner, it)| !exists(owner) && !matches!(it.work, Work::Cleaning(_)));
+        let has_unfinished = dropped.inspect(|(_, it)| it.work.interrupt().shut_down()).count() > 0;
+        // A thread may write for its tables until it has ended.
+        for owner in owners.into_iter().filter(|owner| !exists(owner) && !has_unfinished) {
+            if let std::collections::btree_map::Entry::Vacant(entry) = running.entry(owner) {
+                let (host, interrupt) = (Arc::clone(host), Interrupt::default());
+                entry.insert(spawn("cleaning", Work::Cleaning(interrupt.clone()), move || {
+                    clean(&*host, owner, &interrupt)
+                })?);
+            }
+        }
+        Ok(has_unfinished)
+    }
+}
+
+fn clean(host: &dyn Host, owner: u64, interrupt: &Interrupt) {
+    let cleaned = freshet_connectors::drop_slot(host, owner, interrupt)
+        .and_then(|()| ledger::forget(host, owner));
+    if let Err(error) = cleaned {
+        tracing::warn!(%error, "the clean-up after a dropped source will be tried again");
+        let _ = freshet_connectors::pause(SWEEP, interrupt);
+    }
+}

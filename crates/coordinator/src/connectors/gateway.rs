@@ -1,0 +1,55 @@
+//! The server, as sources and sinks see it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use freshet_catalog::builtin;
+use freshet_connectors::Host;
+use freshet_repr::{Error, Interrupt, Result, Time};
+use freshet_storage::{Shard, TableWrite};
+
+use crate::{Commit, Coordinator};
+
+pub struct Gateway {
+    coordinator: Arc<Coordinator>,
+    ledger: Arc<Shard>,
+}
+
+impl Gateway {
+    pub fn new(coordinator: &Arc<Coordinator>) -> Gateway {
+        let ledger = Arc::clone(&coordinator.registry.lock().world.shards[&builtin::LEDGER]);
+        Gateway { coordinator: Arc::clone(coordinator), ledger }
+    }
+}
+
+impl Host for Gateway {
+    fn commit(&self, steps: Vec<Vec<TableWrite>>, loaded: Vec<Arc<Shard>>) -> Result<()> {
+        let commit =
+            Commit { steps, loaded, ..Commit::nothing(Arc::new(self.coordinator.snapshot())) };
+        self.coordinator.commit(commit, None, &Interrupt::default())
+    }
+
+    fn new_stamp(&self) -> Time {
+        self.coordinator.new_stamp()
+    }
+
+    fn new_row_id(&self) -> Result<i64> {
+        self.coordinator.new_row_id()
+    }
+
+    fn ledger(&self) -> &Arc<Shard> {
+        &self.ledger
+    }
+
+    fn scratch_folder(&self) -> &Path {
+        self.coordinator.storage.scratch_folder()
+    }
+
+    fn set_failure(&self, owner: u64, cause: Error) {
+        self.coordinator.connectors.change_failures(|failures| _ = failures.insert(owner, cause));
+    }
+
+    fn failure(&self, owner: u64) -> Option<Error> {
+        self.coordinator.connectors.failure(owner)
+    }
+}

@@ -1,0 +1,88 @@
+//! What the catalog asks of sources and sinks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use freshet_catalog::{Item, Object, Table, TableKey};
+use freshet_connectors::{Delivery, Ingestion, SourceTable};
+use freshet_repr::{Error, Result, ShardId, Time};
+use freshet_storage::Shard;
+
+use crate::snapshot::World;
+use crate::{Collection, Coordinator};
+
+fn shard(world: &World, id: Option<ShardId>) -> Result<Arc<Shard>> {
+    id.and_then(|id| world.shards.get(&id))
+        .cloned()
+        .ok_or_else(|| Error::internal("a source has no shard"))
+}
+
+fn ingestion(world: &World, source: &Arc<Object>) -> Result<Option<Ingestion>> {
+    let catalog = &world.catalog;
+    let Some(upstream) = source.item.origin().and_then(|origin| origin.upstream()) else {
+        return Ok(None);
+    };
+    let mut tables = Vec::new();
+    for object in catalog.tables_of(source) {
+        if let (Item::Table(Table { columns, key, durable, .. }), Some(export)) =
+            (&object.item, object.item.origin().and_then(|origin| origin.export()))
+        {
+            let key =
+                if let TableKey::Primary { columns } = key { columns.clone() } else { Vec::new() };
+            let shard = shard(world, Some(durable.shard))?;
+            tables.push(Arc::new(SourceTable {
+                shard,
+                columns: columns.clone(),
+                key,
+                export: export.clone(),
+            }));
+        }
+    }
+    tables.sort_by_key(|table| table.shard.id);
+    let connections =
+        tables.iter().flat_map(|table| table.export.registries()).chain(upstream.connection());
+    let accesses = connections.map(|id| Ok((id, catalog.access(id)?))).collect::<Result<_>>()?;
+    let progress = shard(world, catalog.progress_of(source))?;
+    Ok(Some(Ingestion { upstream: upstream.clone(), accesses, progress, tables }))
+}
+
+pub fn ingestions(world: &World) -> Result<BTreeMap<u64, Ingestion>> {
+    let specs =
+        world.catalog.connectors().filter_map(|object| ingestion(world, object).transpose());
+    specs.map(|spec| spec.map(|spec| (spec.progress.id.0, spec))).collect()
+}
+
+pub fn deliveries(
+    world: &World,
+    coordinator: &Arc<Coordinator>,
+) -> Result<BTreeMap<u64, Delivery>> {
+    let mut specs = BTreeMap::new();
+    for object in world.catalog.connectors() {
+        let Item::Sink(sink) = &object.item else { continue };
+        let input = world.collections.get(&sink.from).cloned();
+        let (input, coordinator) =
+            (input.ok_or_else(|| Error::internal("a sink has no input"))?, Arc::clone(coordinator));
+        let registry =
+            sink.value.format.registry().map(|id| world.catalog.access(id)).transpose()?;
+        let spec = Delivery {
+            sink: sink.clone(),
+            kafka: world.catalog.access(sink.connection)?,
+            registry: registry.unwrap_or_default(),
+            shard: Arc::clone(&input.shard),
+            upper: Box::new(move || coordinator.upper_for_sink(&input)),
+        };
+        specs.insert(object.id.0, spec);
+    }
+    Ok(specs)
+}
+
+impl Coordinator {
+    fn upper_for_sink(&self, input: &Collection) -> Result<Time> {
+        input.check_maintained()?;
+        let (upper, bases) = (input.complete_upper(self.now()), &input.lineage().bases);
+        let world = Arc::clone(&self.registry.lock().world);
+        let is_loaded =
+            |base: &Arc<Shard>| !world.loading.contains(&base.id) && base.valid_from() < upper;
+        Ok(if bases.iter().all(is_loaded) { upper } else { 0 })
+    }
+}

@@ -1,0 +1,109 @@
+//! Reading what sources write: a table has no rows to show before its snapshot, or after it has failed.
+
+use std::sync::Arc;
+
+use freshet_catalog::{Catalog, Object};
+use freshet_coordinator::Coordinator;
+use freshet_repr::{Interrupt, Result, bail, error};
+use freshet_sql::{Bound, Command};
+
+use crate::session::Session;
+
+/// The sources and their tables beneath the relations that a statement names.
+fn sources_beneath(catalog: &Catalog, bound: &Bound) -> Vec<Arc<Object>> {
+    let named = bound.reads.names.iter().filter_map(|name| catalog.find(name));
+    let (mut pending, mut seen, mut found) =
+        (Vec::from_iter(named), std::collections::BTreeSet::new(), Vec::new());
+    while let Some(object) = pending.pop() {
+        if object.item.origin().is_some() {
+            found.push(Arc::clone(object));
+        } else if object.item.view().is_some() && seen.insert(object.id) {
+            pending.extend(object.depends_on.iter().filter_map(|id| catalog.get(*id)));
+        }
+    }
+    found
+}
+
+/// Fails if the table no longer follows its upstream.
+pub fn check_followed(coordinator: &Coordinator, catalog: &Catalog, table: &Object) -> Result<()> {
+    let is_table = table.item.origin().is_some_and(|origin| origin.export().is_some());
+    let owners =
+        table.item.durable().map(|it| it.shard).into_iter().chain(catalog.progress_of(table));
+    match owners.filter(|_| is_table).find_map(|owner| coordinator.connectors().failure(owner.0)) {
+        Some(cause) => Err(error!(
+            OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "\"{}\" no longer follows its source: {cause}", table.name
+        )
+        .with_hint("Create it anew. To read the rows that it has, SET allow_failed_sources = on.")),
+        None => Ok(()),
+    }
+}
+
+fn evaluates(command: &Command) -> bool {
+    use Command::{CopyTo, CreateTableAs, Declare, Select, SelectAfter, Subscribe, Write};
+    match command {
+        Select { tag, .. } => *tag == "SELECT",
+        other => matches!(
+            other,
+            Write(_)
+                | SelectAfter { .. }
+                | CreateTableAs { .. }
+                | Subscribe(_)
+                | CopyTo { .. }
+                | Declare { .. }
+        ),
+    }
+}
+
+impl Session<'_> {
+    pub fn await_sources(&mut self, bound: &Bound) -> Result<()> {
+        let (coordinator, Some(transaction)) = (self.coordinator, &self.block.transaction) else {
+            return Ok(());
+        };
+        let is_quiet = transaction.snapshot().loading().is_empty()
+            && !coordinator.connectors().has_failures()
+            && !transaction.has_changed_catalog();
+        if is_quiet
+            || !evaluates(&bound.command)
+            || transaction.catalog().connectors().next().is_none()
+        {
+            return Ok(());
+        }
+        let (catalog, snapshot) = (transaction.catalog().clone(), transaction.snapshot());
+        let mut loading = Vec::new();
+        for table in sources_beneath(&catalog, bound) {
+            let Some(shard) =
+                table.item.durable().and_then(|durable| snapshot.shard(durable.shard))
+            else {
+                return Err(error!(
+                    OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    "\"{}\" cannot be read in the transaction that creates it", table.name
+                )
+                .with_detail("A source starts at COMMIT."));
+            };
+            if snapshot.loading().contains(&shard.id) {
+                loading.push((Arc::clone(shard), table));
+            } else if !self.settings.current().allows_failed_sources {
+                check_followed(coordinator, &catalog, &table)?;
+            }
+        }
+        for (shard, table) in &loading {
+            let is_loaded = || !coordinator.snapshot().loading().contains(&shard.id);
+            let ready =
+                || check_followed(coordinator, &catalog, table).map(|()| is_loaded().then_some(()));
+            while shard.wait_for(Interrupt::POLL, ready)?.is_none() {
+                self.interrupt.check()?;
+            }
+        }
+        let Some((shard, table)) = loading.first() else { return Ok(()) };
+        self.block.renew_snapshot();
+        if self.block.open()?.snapshot().loading().contains(&shard.id) {
+            bail!(
+                SERIALIZATION_FAILURE,
+                "could not serialize access: \"{}\" has been loaded since the transaction began",
+                table.name
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! The relations of `freshet_catalog` about sources and sinks. A status is as it is now, whatever
+//! the transaction's snapshot.
+
+use std::sync::Arc;
+
+use freshet_catalog::builtin::{self, FRESHET_CATALOG};
+use freshet_catalog::source::{Export, Origin, Upstream};
+use freshet_catalog::{Item, Object};
+use freshet_connectors::{Health, Rejection};
+use freshet_repr::{Datum, Error, Result, Row, bail};
+
+use super::Subject;
+use super::declaration::{Declaration, Value, relations};
+
+/// The rejected records of a table that one query may hold.
+const MAX_REJECTED_BYTES: usize = 512 << 20;
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    relations! { list, FRESHET_CATALOG, subject, object;
+        view 15104 sources of Objects for (upstream, (status, error)) in (subject.source_status(object)) {
+            schema: text = subject.schema_name(object),
+            name: text = object.name,
+            status: text = status,
+            error: text = error,
+            slot: text = if let Upstream::Postgres { slot, .. } = upstream { Some(slot) } else { None },
+        }
+        view 15105 source_tables of Objects for (source, (status, error)) in (subject.table_status(object)) {
+            schema: text = subject.schema_name(object),
+            name: text = object.name,
+            source: text = source,
+            status: text = status,
+            error: text = error,
+        }
+        view 15106 sinks of Objects for (status, error) in (matches!(object.item, Item::Sink(_)).then(|| subject.status(object.id.0))) {
+            schema: text = subject.schema_name(object),
+            name: text = object.name,
+            status: text = status,
+            error: text = error,
+        }
+        view 15107 rejected_records of Objects [table_name] for rejected in (subject.rejections(object)?) {
+            schema: text = subject.schema_name(object),
+            table_name: text = object.name,
+            partition: int4 = rejected.partition,
+            offset: int8 = rejected.offset,
+            reason: text = rejected.reason,
+            key: bytea = rejected.key.as_deref().map(Bytes),
+            value: bytea = rejected.value.as_deref().map(Bytes),
+        }
+    }
+}
+
+struct Bytes<'a>(&'a [u8]);
+
+impl Value for Bytes<'_> {
+    fn push(&self, row: &mut Row) {
+        row.push(Datum::Bytes(self.0));
+    }
+}
+
+type Status = (&'static str, Option<String>);
+
+fn text(error: &Error) -> Option<String> {
+    Some(
+        Vec::from_iter([&error.message].into_iter().chain(&error.hint).map(String::as_str))
+            .join(". "),
+    )
+}
+
+impl Subject {
+    fn status(&self, owner: u64) -> Status {
+        let connectors = self.coordinator.connectors();
+        match (connectors.failure(owner), connectors.health(owner)) {
+            (Some(cause), _) => ("failed", text(&cause)),
+            (None, Health::Stalled(cause)) => ("stalled", text(&cause)),
+            (None, Health::Starting) => ("starting", None),
+            (None, Health::Running) => ("running", None),
+        }
+    }
+
+    fn failure_of(&self, table: &Object) -> Option<Error> {
+        self.coordinator.connectors().failure(table.item.durable()?.shard.0)
+    }
+
+    fn source_status<'a>(&self, source: &'a Object) -> Option<(&'a Upstream, Status)> {
+        let (upstream, status) =
+            (source.item.origin()?.upstream()?, self.status(self.catalog.progress_of(source)?.0));
+        let mut tables = self.catalog.tables_of(self.catalog.get(source.id)?);
+        let failed = tables.find_map(|table: &Arc<Object>| {
+            Some(format!("{}: {}", table.name, text(&self.failure_of(table)?)?))
+        });
+        Some((
+            upstream,
+            if failed.is_some() && status.1.is_none() { ("degraded", failed) } else { status },
+        ))
+    }
+
+    fn table_status(&self, table: &Object) -> Option<(Option<&str>, Status)> {
+        let origin = table.item.origin().filter(|origin| origin.export().is_some())?;
+        let (shard, snapshot) = (table.item.durable()?.shard, self.coordinator.snapshot());
+        let status = match (self.failure_of(table), self.status(self.catalog.progress_of(table)?.0))
+        {
+            (Some(cause), _) => ("failed", text(&cause)),
+            (None, ("running", _)) if snapshot.loading().contains(&shard) => ("loading", None),
+            (None, status) => status,
+        };
+        Some((self.name_of(origin.source().unwrap_or(table.id)), status))
+    }
+
+    fn rejections(&self, table: &Object) -> Result<Vec<Rejection>> {
+        let (Some(Export::Topic(_)), Some(durable)) =
+            (table.item.origin().and_then(Origin::export), table.item.durable())
+        else {
+            return Ok(Vec::new());
+        };
+        let (snapshot, mut records, mut bytes) = (self.coordinator.snapshot(), Vec::new(), 0);
+        let ledger =
+            snapshot.shard(builtin::LEDGER).ok_or_else(|| Error::internal("there is no ledger"))?;
+        Rejection::visit(ledger, durable.shard.0, snapshot.time(), |record| {
+            bytes += 256
+                + [&record.key, &record.value].into_iter().flatten().map(Vec::len).sum::<usize>();
+            if bytes > MAX_REJECTED_BYTES {
+                bail!(
+                    OUT_OF_MEMORY,
+                    "out of memory: \"{}\" has too many rejected records to list",
+                    table.name
+                );
+            }
+            Vec::push(&mut records, record);
+            self.interrupt.check()
+        })?;
+        Ok(records)
+    }
+}

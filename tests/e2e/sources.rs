@@ -1,0 +1,10 @@
+//! Sources and sinks, against a real PostgreSQL and librdkafka's broker.
+
+mod broker;
+mod kafka;
+mod migration;
+mod partitions;
+mod postgres;
+mod postgres_faults;
+mod postgres_login;
+mod sinks;

@@ -1,0 +1,191 @@
+//! Reading topics.
+
+use freshet_tests::{Server, Sql, await_rows, eventually, meanwhile};
+use postgres::Client;
+use serde_json::json;
+
+use super::broker::{Broker, Producer};
+
+const AVRO: &str = "FORMAT AVRO USING SCHEMA REGISTRY CONNECTION registry";
+const REJECTED: &str = r#"SELECT table_name, "offset" FROM freshet_catalog.rejected_records"#;
+
+/// With the source `s` for the topic `t`.
+fn start(partitions: i32) -> (Server, Client, Producer, Broker) {
+    let (broker, server) = (Broker::start(&[("t", partitions)]), Server::start());
+    let mut client = server.connect();
+    client.run(&format!(
+        "{}; CREATE SOURCE s FROM KAFKA CONNECTION kafka (TOPIC 't')",
+        broker.connections()
+    ));
+    (server, client, broker.producer(), broker)
+}
+
+/// An empty key or value stands for none.
+fn send(producer: &Producer, records: &[(&str, &str)]) {
+    for (key, value) in records {
+        let [key, value] = [key, value].map(|text| (!text.is_empty()).then_some(text.as_bytes()));
+        producer.send("t", 0, key, value);
+    }
+}
+
+#[test]
+fn each_table_reads_the_records_in_its_own_format_and_keeps_those_that_it_cannot() {
+    let (mut server, mut client, producer, _broker) = start(1);
+    send(&producer, &[("a", r#"{"n": 1, "tags": ["x", null], "more": 0}"#), ("", r#"2,"""#)]);
+    client.run(
+        "CREATE TABLE lines FROM SOURCE s FORMAT TEXT INCLUDE KEY, PARTITION, OFFSET, TIMESTAMP;
+         CREATE TABLE bytes FROM SOURCE s (REFERENCE t) FORMAT BYTES;
+         CREATE TABLE documents FROM SOURCE s FORMAT JSON;
+         CREATE TABLE members (n int, tags text[]) FROM SOURCE s FORMAT JSON;
+         CREATE TABLE fields (n int, word text) FROM SOURCE s FORMAT CSV",
+    );
+    assert_eq!(
+        client.sorted_rows("TABLE lines"),
+        [
+            r#"NULL|2,""|0|1|1970-01-02 00:00:00+00"#,
+            r#"a|{"n": 1, "tags": ["x", null], "more": 0}|0|0|1970-01-02 00:00:00+00"#
+        ]
+    );
+    producer.send("t", 0, None, Some(b"\xff\0"));
+    send(&producer, &[("", r#"{"n": "many"}"#), ("", "3,"), ("", "{}")]);
+    await_rows(&mut client, "TABLE s", &["0|6"]);
+    assert_eq!(client.row("SELECT count(*), max(data::text) FROM bytes"), "6|\\xff00");
+    assert_eq!(client.sorted_rows("SELECT data -> 'n' FROM documents"), ["\"many\"", "1", "NULL"]);
+    assert_eq!(client.sorted_rows("TABLE members"), ["1|{x,NULL}", "NULL|NULL"]);
+    assert_eq!(client.sorted_rows("TABLE fields"), ["2|", "3|NULL"]);
+
+    server.restart();
+    let client = &mut server.connect();
+    let offsets = format!(
+        r#"SELECT table_name, array_agg("offset" ORDER BY "offset") FROM ({REJECTED}) r GROUP BY 1"#
+    );
+    assert_eq!(
+        client.sorted_rows(&offsets),
+        ["documents|{1,2,4}", "fields|{0,2,3,5}", "lines|{2}", "members|{1,2,3,4}"]
+    );
+    assert_eq!(
+        client.row(r#"SELECT partition, reason, convert_from(value, 'UTF8') FROM freshet_catalog.rejected_records WHERE (table_name, "offset") = ('members', 3)"#),
+        r#"0|column "n": invalid input syntax for type integer: "many"|{"n": "many"}"#
+    );
+}
+
+#[test]
+fn envelopes_keep_the_last_row_of_each_key() {
+    let (_server, mut client, producer, _broker) = start(1);
+    client.run(
+        "CREATE TABLE latest FROM SOURCE s KEY FORMAT TEXT VALUE FORMAT JSON ENVELOPE UPSERT;
+         CREATE TABLE changed (n int) FROM SOURCE s KEY FORMAT TEXT VALUE FORMAT JSON ENVELOPE DEBEZIUM;
+         CREATE MATERIALIZED VIEW total AS SELECT sum(n) FROM changed",
+    );
+    send(
+        &producer,
+        &[
+            ("a", r#"{"before": null, "after": {"n": 1}}"#),
+            ("b", r#"{"payload": {"before": null, "after": {"n": 1}}}"#),
+            ("c", r#"{"before": null, "after": {"n": 4}}"#),
+            ("a", r#"{"before": {"n": 1}, "after": {"n": 10}}"#),
+            ("a", r#"{"before": {"n": 1}, "after": {"n": 10}}"#),
+            ("c", r#"{"before": {"n": 4}, "after": null}"#),
+            ("c", ""),
+            ("", r#"{"after": {"n": 100}}"#),
+            ("b", "{"),
+        ],
+    );
+    await_rows(&mut client, "TABLE s", &["0|9"]);
+    assert_eq!(
+        client.sorted_rows("SELECT key, data #> '{after,n}' FROM latest"),
+        ["a|10", "b|NULL"]
+    );
+    assert_eq!(client.row("TABLE total"), "11");
+    assert_eq!(client.sorted_rows(REJECTED), ["changed|7", "changed|8", "latest|7", "latest|8"]);
+}
+
+#[test]
+fn avro_follows_the_evolution_of_its_schema() {
+    let (_server, mut client, producer, broker) = start(1);
+    assert_eq!(client.error_state(&format!("CREATE TABLE t FROM SOURCE s {AVRO}")), "42704");
+    let register = |fields| {
+        broker.register("t-value", &json!({ "type": "record", "name": "r", "fields": fields }))
+    };
+    let send = |id: u32, body: &[u8]| {
+        producer.send("t", 0, None, Some(&[&[0], &id.to_be_bytes()[..], body].concat()))
+    };
+    let first = register(json!([{ "name": "n", "type": "int" }]));
+    let second = register(json!([
+        { "name": "word", "type": ["null", "string"], "default": null },
+        { "name": "n", "type": "long" },
+        { "name": "price", "type": { "type": "bytes", "logicalType": "decimal", "precision": 5, "scale": 2 }, "default": "\u{1}" },
+        { "name": "day", "type": { "type": "int", "logicalType": "date" }, "default": 1 },
+        { "name": "list", "type": { "type": "array", "items": "int" }, "default": [] },
+    ]));
+    client.run(&format!("CREATE TABLE t FROM SOURCE s {AVRO}"));
+    let third =
+        register(json!([{ "name": "extra", "type": "boolean" }, { "name": "n", "type": "long" }]));
+    let unfit = register(json!([{ "name": "n", "type": "string" }]));
+    // Numbers are zigzag-coded: 2 stands for 1.
+    send(first, &[2]);
+    send(second, &[2, 4, b'h', b'i', 4, 4, 0xff, 0x38, 0, 2, 14, 0]);
+    send(third, &[1, 6]);
+    send(unfit, &[2, b'x']);
+    send(99, &[2]);
+    send(second, &[2, 0xfe, 0xff, 0xff, 0xff, 0x0f]);
+    producer.send("t", 0, None, Some(b"no frame"));
+    await_rows(&mut client, "TABLE s", &["0|7"]);
+    assert_eq!(
+        client.rows("SELECT * FROM t ORDER BY n"),
+        ["NULL|1|0.01|1970-01-02|[]", "hi|2|-2.00|1970-01-01|[7]", "NULL|3|0.01|1970-01-02|[]"]
+    );
+    assert_eq!(client.sorted_rows(REJECTED), ["t|3", "t|4", "t|5", "t|6"]);
+}
+
+#[test]
+fn each_record_counts_once_over_kills_and_outages() {
+    let (mut server, mut client, producer, broker) = start(3);
+    client.run("CREATE TABLE t FROM SOURCE s FORMAT TEXT");
+    let mut sent = Vec::new();
+    let write = || {
+        sent.push(sent.len().to_string());
+        producer.send("t", sent.len() as i32 % 3, None, sent.last().map(String::as_bytes));
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    };
+    meanwhile(write, || {
+        for _ in 0..4 {
+            let count = client.row("SELECT count(*) FROM t");
+            await_rows(&mut client, &format!("SELECT count(*) > {count} + 20 FROM t"), &["t"]);
+            assert_eq!(
+                client.row(r#"SELECT (SELECT count(*) FROM t) = sum("offset") FROM s"#),
+                "t"
+            );
+            server.restart();
+            client = server.connect();
+        }
+    });
+    broker.cluster.broker_down(1).unwrap();
+    eventually(|| {
+        client.rows("SELECT 1 FROM freshet_catalog.sources WHERE status = 'stalled'").pop()
+    });
+    broker.cluster.broker_up(1).unwrap();
+    sent.push("last".to_owned());
+    producer.send("t", 0, None, Some(b"last"));
+    await_rows(&mut client, "TABLE t", &sent);
+}
+
+/// The broker cannot add partitions to a topic, so a second broker with more of them takes its place.
+#[test]
+fn new_partitions_are_picked_up_and_lost_records_are_reported() {
+    let (_server, mut client, producer, _broker) = start(1);
+    client.run("CREATE TABLE t FROM SOURCE s FORMAT TEXT INCLUDE PARTITION");
+    send(&producer, &[("", "old")]);
+    await_rows(&mut client, "TABLE t", &["old|0"]);
+    let (wider, empty) = (Broker::start(&[("t", 2)]), Broker::start(&[("t", 2)]));
+    send(&wider.producer(), &[("", "old")]);
+    wider.producer().send("t", 1, None, Some(b"new"));
+    let move_to = |broker: &Broker| {
+        format!("ALTER CONNECTION kafka SET (BROKER '{}')", broker.cluster.bootstrap_servers())
+    };
+    client.run(&move_to(&wider));
+    await_rows(&mut client, "TABLE t", &["old|0", "new|1"]);
+    client.run(&move_to(&empty));
+    await_rows(&mut client, "SELECT status FROM freshet_catalog.sources", &["failed"]);
+    assert_eq!(client.error_state("TABLE t"), "55000");
+}
