@@ -10,6 +10,7 @@ mod items;
 mod nexmark;
 mod pgbench;
 mod program;
+mod replication;
 mod report;
 mod resources;
 mod scaling;
@@ -36,6 +37,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "shop", parts: Vec::new, run: shop::writes },
     Workload { name: "reads", parts: Vec::new, run: shop::reads },
     Workload { name: "copy", parts: Vec::new, run: copy::run },
+    Workload { name: "replication", parts: Vec::new, run: replication::run },
     Workload { name: "closure", parts: Vec::new, run: closure::run },
     Workload { name: "scaling", parts: scaling::parts, run: scaling::run },
     Workload { name: "memory", parts: Vec::new, run: resources::memory },
@@ -56,6 +58,8 @@ const POSTGRES_SETTINGS: &[&str] = &[
     "max_wal_size=8GB",
     "random_page_cost=1.1",
     "jit=off",
+    // A subscription starts no sooner than this after the last one.
+    "wal_retrieve_retry_interval=10ms",
 ];
 
 #[derive(clap::Args)]

@@ -21,8 +21,9 @@ pub use self::source::consume;
 
 fn config(access: &Access) -> ClientConfig {
     let mut config = ClientConfig::new();
-    // Its errors come back through calls, and are logged once.
     config.set("client.id", "freshet").set_log_level(RDKafkaLogLevel::Emerg);
+    // Starting over from the first brokers would go on without a pause while they are down.
+    config.set("metadata.recovery.strategy", "none");
     for (option, property) in [
         ("broker", "bootstrap.servers"),
         ("security protocol", "security.protocol"),

@@ -166,7 +166,7 @@ fn each_record_counts_once_over_kills_and_outages() {
     });
     broker.cluster.broker_up(1).unwrap();
     sent.push("last".to_owned());
-    producer.send("t", 0, None, Some(b"last"));
+    broker.producer().send("t", 0, None, Some(b"last"));
     await_rows(&mut client, "TABLE t", &sent);
 }
 

@@ -6,7 +6,7 @@ use super::broker::Broker;
 
 const MIGRATE: &str = "ALTER SYSTEM MIGRATE SOURCES TO TABLES";
 const KINDS: &str =
-    "SELECT name, kind FROM freshet_catalog.objects WHERE name LIKE 'old%' OR name = 'log'";
+    "SELECT name, type FROM freshet_catalog.objects WHERE name LIKE 'old%' OR name = 'log'";
 
 #[test]
 fn the_migration_rereads_nothing_and_survives_a_kill() {

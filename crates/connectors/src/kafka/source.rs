@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_repr::{Datum, Interrupt, Result, Row, bail, error};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use super::records::Recipient;
 use super::{config, failed};
@@ -24,9 +24,18 @@ const GATHERING: Duration = Duration::from_millis(50);
 /// The next offset of each partition.
 type Offsets = BTreeMap<i32, i64>;
 
+/// Errors come back through calls, and are logged once.
+struct Quiet;
+
+impl ClientContext for Quiet {
+    fn error(&self, _: KafkaError, _: &str) {}
+}
+
+impl ConsumerContext for Quiet {}
+
 struct Topic<'a> {
     name: &'a str,
-    consumer: BaseConsumer,
+    consumer: BaseConsumer<Quiet>,
 }
 
 impl<'a> Topic<'a> {
@@ -42,7 +51,7 @@ impl<'a> Topic<'a> {
             .set("check.crcs", "true")
             .set("fetch.wait.max.ms", "20");
         config.set("queued.max.messages.kbytes", "16384").set("fetch.queue.backoff.ms", "10");
-        Ok(Topic { name, consumer: config.create().map_err(failed)? })
+        Ok(Topic { name, consumer: config.create_with_context(Quiet).map_err(failed)? })
     }
 
     fn partitions(&self) -> Result<Vec<i32>> {

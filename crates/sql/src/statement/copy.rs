@@ -26,8 +26,7 @@ impl StatementBinder<'_> {
     ) -> Result<Command> {
         let object = self.binder.relation(&copy.name)?;
         let table = match &object.item {
-            Item::Table(table) => table,
-            Item::System(_) => return Err(super::write::denied(&object)),
+            Item::Table(_) | Item::System(_) => super::write::table_of(&object)?,
             other => {
                 bail!(WRONG_OBJECT_TYPE, "cannot copy to {} \"{}\"", other.kind(), object.name)
             }

@@ -139,6 +139,7 @@ impl StatementBinder<'_> {
                 return Err(denied(&table));
             }
             check_kind(&table, ObjectKind::Table)?;
+            table_of(&table)?;
             if tables.iter().all(|other| other.id != table.id) {
                 tables.push(table);
             }
