@@ -12,6 +12,11 @@ fn the_blue_green_deployment_prints_what_it_shows() {
     run_page("docs/clusters.md", "SWAP WITH");
 }
 
+#[test]
+fn the_generators_print_what_the_page_shows() {
+    run_page("docs/sources.md", "MIGRATE SOURCES");
+}
+
 /// Runs each `sql` block in turn. A `text` block right after one is what psql must print for it.
 fn run_page(path: &str, expected_words: &str) {
     let page = std::fs::read_to_string(settings::repository().join(path)).unwrap();
@@ -27,6 +32,7 @@ fn run_page(path: &str, expected_words: &str) {
         if let Some(start) = sql.find("SUBSCRIBE") {
             let subscribe = sql[start..].split(';').next().unwrap().trim_end_matches(") TO STDOUT");
             let client = &mut server.connect();
+            client.run(sql[..start].rsplit_once(';').unwrap_or_default().0);
             client.run(&format!("BEGIN; DECLARE c CURSOR FOR {subscribe}"));
             assert_eq!(client.rows("FETCH 1 c").len(), 1);
             continue;

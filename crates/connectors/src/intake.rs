@@ -36,6 +36,10 @@ struct Buffer {
     open: BTreeMap<Vec<u8>, (Option<Row>, Option<Row>)>,
     /// Insertions of the open step that nothing has looked for yet.
     added: Vec<RowChange>,
+    /// The key of the last look-up on disk, if that found nothing.
+    missed: Option<Vec<u8>>,
+    /// Keys that the disk does not have, which spares ascending insertions their look-ups.
+    gap: Option<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
 impl Buffer {
@@ -55,8 +59,22 @@ impl Buffer {
 
     fn get(&mut self, key: &[u8]) -> Result<Option<Row>> {
         self.file_added();
-        self.in_memory(key)
-            .map_or_else(|| self.shard.get(&self.read_at(), key), |row| Ok(row.clone()))
+        if let Some(row) = self.in_memory(key) {
+            return Ok(row.clone());
+        }
+        if self
+            .gap
+            .as_ref()
+            .is_some_and(|(from, to)| **from <= *key && to.as_ref().is_none_or(|to| *key < **to))
+        {
+            return Ok(None);
+        }
+        let row = self.shard.get(&self.read_at(), key)?;
+        let missed = std::mem::replace(&mut self.missed, row.is_none().then(|| key.to_vec()));
+        if row.is_none() && self.gap.is_none() && missed.is_some_and(|missed| *missed < *key) {
+            self.gap = Some((key.to_vec(), self.shard.next_key(key)?));
+        }
+        Ok(row)
     }
 
     fn rows_in_memory(&mut self, prefix: &[u8]) -> impl Iterator<Item = &Row> {
@@ -89,8 +107,8 @@ impl<'a> Intake<'a> {
 
     fn buffer(&mut self, shard: &Arc<Shard>) -> &mut Buffer {
         self.buffers.entry(shard.id).or_insert_with(|| {
-            let (stages, sealed, open, added) = Default::default();
-            Buffer { shard: Arc::clone(shard), stages, sealed, open, added }
+            let (stages, sealed, open, added, missed, gap) = Default::default();
+            Buffer { shard: Arc::clone(shard), stages, sealed, open, added, missed, gap }
         })
     }
 
@@ -234,6 +252,7 @@ impl<'a> Intake<'a> {
     }
 
     fn commit_sealed(&mut self) -> Result<()> {
+        self.buffers.values_mut().for_each(|buffer| buffer.gap = None);
         let mut steps = std::mem::take(&mut self.steps);
         let progress =
             self.position.take().map(|(shard, rows)| replacing(shard, rows)).transpose()?;

@@ -9,7 +9,7 @@ use freshet_repr::{Error, Result, ShardId, SqlState, Time, Update};
 use parking_lot::Mutex;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, ErrorKind,
-    IngestExternalFileOptions, Options, ReadOptions, WriteBatch,
+    IngestExternalFileOptions, Options, ReadOptions, SliceTransform, WriteBatch,
 };
 
 use crate::folder::Folder;
@@ -18,6 +18,8 @@ use crate::shard::Shard;
 
 const BLOCK_CACHE_BYTES: usize = 256 << 20;
 const BLOCK_BYTES: usize = 16 << 10;
+/// For each key, in the filters that spare a look-up the files which do not have it.
+const FILTER_BITS: f64 = 8.0;
 const MAX_WAL_BYTES: u64 = 128 << 20;
 
 /// An open data folder. Clones share it.
@@ -71,7 +73,14 @@ impl Storage {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
         table.set_block_size(BLOCK_BYTES);
+        table.set_bloom_filter(FILTER_BITS, false);
+        table.set_whole_key_filtering(false);
         let mut options = Options::default();
+        options.set_prefix_extractor(SliceTransform::create(
+            "without_stamp",
+            layout::without_stamp,
+            Some(|stored| stored.len() >= 16),
+        ));
         options.create_if_missing(true);
         options.create_missing_column_families(true);
         options.set_block_based_table_factory(&table);
@@ -81,7 +90,13 @@ impl Storage {
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(4 << 20);
         options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
-        let families = Family::ALL.map(|family| (family.name(), options.clone()));
+        let families = Family::ALL.map(|family| {
+            let mut options = options.clone();
+            if let Family::Rows = family {
+                options.set_memtable_prefix_bloom_ratio(0.02);
+            }
+            (family.name(), options)
+        });
         let db = DB::open_cf_with_opts(&options, &folder.database, families);
         let engine = Engine {
             db: db.map_err(storage_error)?,
@@ -128,7 +143,15 @@ impl Engine {
     pub fn iterator(&self, family: Family, end: Vec<u8>) -> DBRawIterator<'_> {
         let mut options = ReadOptions::default();
         options.set_iterate_upper_bound(end);
+        options.set_total_order_seek(true);
         self.db.raw_iterator_cf_opt(self.family(family), options)
+    }
+
+    /// An iterator over the versions of the one row that it is sought to.
+    pub fn row_iterator(&self) -> DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_prefix_same_as_start(true);
+        self.db.raw_iterator_cf_opt(self.family(Family::Rows), options)
     }
 
     /// Calls `each` for the entries from `start` up to `end`, for as long as it returns true.

@@ -138,6 +138,11 @@ pub fn split_version_key(stored: &[u8]) -> Result<(&[u8], Time)> {
     Ok((key, !u64::from_be_bytes(*stamp)))
 }
 
+/// What all versions of a row share.
+pub fn without_stamp(stored: &[u8]) -> &[u8] {
+    &stored[..stored.len().saturating_sub(8)]
+}
+
 fn tag(is_error: bool) -> u8 {
     if is_error { ERROR_TAG } else { ROW_TAG }
 }

@@ -194,10 +194,19 @@ impl Shard {
         self.versions_of(at, key).table_row(key, |stored| self.read_row(stored))
     }
 
-    fn versions_of(&self, at: &ReadAt, key: &[u8]) -> Versions<'_> {
-        let mut versions = Versions::new(self, &self.state.read().stages, key, at);
+    /// No row at any time has a key from `key` up to this one; `None` stands for the end.
+    pub fn next_key(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let mut versions = Versions::new(self, &Default::default(), &[], &ReadAt::default());
         versions.seek(key);
-        versions
+        Ok(versions.current()?.map(|(found, ..)| found.to_vec()))
+    }
+
+    fn versions_of(&self, at: &ReadAt, key: &[u8]) -> Versions<'_> {
+        let state = self.state.read();
+        let (mut iterator, stages) = (self.engine.row_iterator(), state.stages.clone());
+        drop(state);
+        iterator.seek(layout::version_key(self.id, key, Time::MAX));
+        Versions { shard: self, iterator, stages, at: at.clone() }
     }
 
     pub fn probe(&self, at: ReadAt) -> Probe<'_> {

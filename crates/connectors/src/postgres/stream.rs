@@ -22,7 +22,7 @@ use crate::{Ingestion, SourceTable, Task};
 /// How often the catalog is surveyed, and an idle stream's position is stored and acknowledged.
 const PERIOD: Duration = Duration::from_secs(1);
 /// Under load, transactions gather for this long at most before they are committed.
-const GATHERING: Duration = Duration::from_millis(20);
+const GATHERING: Duration = Duration::from_millis(50);
 
 struct Stream<'scope, 'env> {
     task: &'scope Task<Ingestion>,
