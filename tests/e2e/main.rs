@@ -16,6 +16,7 @@ mod examples;
 mod functions;
 mod histories;
 mod lifecycle;
+mod loads;
 mod locks;
 mod passing_time;
 mod plans;

@@ -50,7 +50,7 @@ fn a_sample_of_the_corpus_passes_as_queries_and_as_views() {
 
 #[test]
 fn the_benchmarks_give_right_results_at_a_tiny_scale() {
-    let workloads = "shop reads copy replication closure scaling memory idle restart workers processes tpch/q1 tpch/q3 nexmark";
+    let workloads = "shop reads copy files replication closure scaling memory idle restart workers processes tpch/q1 tpch/q3 nexmark";
     let options = bench::Options {
         scale: 0.001,
         workers: 2,

@@ -5,6 +5,7 @@
 mod closure;
 mod copy;
 mod duckdb;
+mod files;
 mod handwritten;
 mod items;
 mod nexmark;
@@ -37,6 +38,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "shop", parts: Vec::new, run: shop::writes },
     Workload { name: "reads", parts: Vec::new, run: shop::reads },
     Workload { name: "copy", parts: Vec::new, run: copy::run },
+    Workload { name: "files", parts: Vec::new, run: files::run },
     Workload { name: "replication", parts: Vec::new, run: replication::run },
     Workload { name: "closure", parts: Vec::new, run: closure::run },
     Workload { name: "scaling", parts: scaling::parts, run: scaling::run },

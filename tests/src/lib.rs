@@ -12,6 +12,7 @@ mod follower;
 pub mod functions;
 pub mod histories;
 pub mod migrations;
+mod minio;
 mod peer;
 mod process;
 pub mod random_queries;
@@ -19,6 +20,7 @@ mod replication;
 mod server;
 pub mod settings;
 pub mod slt;
+mod stage;
 pub mod steady;
 pub mod tpch;
 mod wire;
@@ -26,9 +28,11 @@ mod worker;
 
 pub use client::{Answer, Endpoint, Sql, SqlError, TextRow, answer};
 pub use follower::Follower;
+pub use minio::Minio;
 pub use peer::Postgres;
 pub use replication::{Replication, source_sql};
 pub use server::Server;
+pub use stage::Staged;
 pub use wire::Wire;
 pub use worker::Worker;
 

@@ -43,7 +43,12 @@ impl Server {
 
     /// A server for a benchmark or a soak, with no limit on its life.
     pub fn for_long_run(workers: usize) -> Self {
-        Self::new(Launch { lifetime: None, ..Launch::for_test(workers) })
+        Self::for_long_run_with(workers, &[])
+    }
+
+    pub fn for_long_run_with(workers: usize, flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|flag| flag.to_string()).collect();
+        Self::new(Launch { lifetime: None, flags, ..Launch::for_test(workers) })
     }
 
     fn new(launch: Launch) -> Self {
@@ -111,6 +116,12 @@ impl Server {
     /// What it has resident now.
     pub fn memory(&self) -> Option<u64> {
         memory(self.process.id())
+    }
+
+    /// What it has read from files and pipes so far.
+    pub fn bytes_read(&self) -> Option<u64> {
+        let counters = std::fs::read_to_string(format!("/proc/{}/io", self.process.id())).ok()?;
+        counters.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok())
     }
 
     pub fn threads(&self) -> Option<u64> {

@@ -13,6 +13,7 @@ pub enum System {
     Postgres,
     Kafka,
     SchemaRegistry,
+    Aws,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,10 +35,11 @@ pub enum ConnectionOption {
 pub struct Access(BTreeMap<String, Secret>);
 
 impl System {
-    pub const ALL: [(System, &str); 3] = [
+    pub const ALL: [(System, &str); 4] = [
         (System::Postgres, "postgres"),
         (System::Kafka, "kafka"),
         (System::SchemaRegistry, "schema registry"),
+        (System::Aws, "aws"),
     ];
 
     pub fn words(self) -> &'static str {

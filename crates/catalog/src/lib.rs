@@ -16,6 +16,7 @@ mod secret;
 mod sequence;
 mod snapshot;
 pub mod source;
+pub mod stage;
 pub mod stored;
 
 pub use cluster::{Cluster, Remote};

@@ -10,6 +10,7 @@ use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId,
 use serde::{Deserialize, Serialize};
 
 use crate::source::{Origin, Sink};
+use crate::stage::Stage;
 use crate::{
     Check, Cluster, Connection, Database, ForeignKey, FormerVersion, IndexForm, Layout, Secret,
     Sequence, UniqueKey,
@@ -54,7 +55,8 @@ pub enum Item {
     Secret(Secret),
     Connection(Connection),
     Sink(Sink),
-    /// The one shard in which sources and sinks keep their notes. Nobody can name it.
+    Stage(Stage),
+    /// The one shard in which sources, sinks and loads keep their notes. Nobody can name it.
     Ledger(Durable),
     Table(Table),
     View(View),
@@ -229,6 +231,7 @@ pub enum Namespace {
     Secret(ObjectId),
     Connection(ObjectId),
     Sink(ObjectId),
+    Stage(ObjectId),
     Hidden,
     /// The checks and foreign keys of a table.
     Constraint(ObjectId),
@@ -252,6 +255,7 @@ impl Object {
             (Item::Enum(_), Some(parent)) => Namespace::Type(parent),
             (Item::Connection(_), Some(parent)) => Namespace::Connection(parent),
             (Item::Sink(_), Some(parent)) => Namespace::Sink(parent),
+            (Item::Stage(_), Some(parent)) => Namespace::Stage(parent),
             (Item::Secret(_), Some(parent)) => Namespace::Secret(parent),
             (Item::Check(_) | Item::ForeignKey(_), Some(parent)) => Namespace::Constraint(parent),
             (_, Some(parent)) => Namespace::Relation(parent),
@@ -292,6 +296,7 @@ impl Item {
             Item::Secret(_) => "secret",
             Item::Connection(_) => "connection",
             Item::Sink(_) => "sink",
+            Item::Stage(_) => "stage",
             Item::Ledger(_) => "ledger",
             Item::Table(table) => table.origin.as_deref().map_or("table", Origin::kind),
             Item::View(_) | Item::System(_) => "view",

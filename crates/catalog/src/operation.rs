@@ -72,6 +72,7 @@ impl Catalog {
                 | Item::Secret(_)
                 | Item::Connection(_)
                 | Item::Sink(_)
+                | Item::Stage(_)
                 | Item::Enum(_)
                 | Item::Check(_)
                 | Item::ForeignKey(_)) => {

@@ -172,6 +172,9 @@ pub trait Upstreams {
         name: Option<&[String]>,
     ) -> Result<Vec<Offer>>;
 
+    /// Fails unless a stage may have this URL.
+    fn check_stage(&self, url: &str) -> Result<()>;
+
     /// The newest schema of a subject, and its columns. Those of a change are those of its rows.
     fn avro_schema(
         &self,

@@ -14,7 +14,7 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
-pub use self::avro::latest_schema;
+pub use self::avro::{EPOCH_DAYS, EPOCH_MICROS, latest_schema};
 pub use self::records::Rejection;
 pub use self::sink::{Delivery, Progress, deliver};
 pub use self::source::consume;

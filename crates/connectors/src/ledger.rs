@@ -1,9 +1,10 @@
-//! What sources and sinks remember besides their rows. It commits together with those.
+//! What sources, sinks and loads remember besides their rows. It commits together with those.
 //!
 //! | Section      | Key                   | Serial      | Value                            |
 //! |--------------|-----------------------|-------------|----------------------------------|
 //! | -1           | empty                 | a [`Note`]  | JSON                             |
 //! | -2           | a partition's number  | an offset   | a row: reason, key and value     |
+//! | -3           | a file's location     | 0           | JSON: its record in a table's history |
 //! | 0 and above: a group of rows | a row's stored key, or the digest of its identity | 0, or its row id | empty |
 //!
 //! Every entry starts with its owner. This is a stored format.
@@ -20,6 +21,7 @@ use crate::intake::Intake;
 
 const NOTES: i64 = -1;
 pub(crate) const REJECTIONS: i64 = -2;
+pub(crate) const FILES: i64 = -3;
 
 #[derive(Clone, Copy)]
 pub enum Note {

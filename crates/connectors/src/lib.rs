@@ -1,9 +1,11 @@
-//! PostgreSQL replication, Kafka and load generators.
+//! PostgreSQL replication, Kafka, files and load generators.
 
+pub mod files;
 mod generator;
 mod host;
 mod ingestion;
 mod intake;
+mod json;
 mod kafka;
 pub mod ledger;
 mod postgres;

@@ -1,12 +1,17 @@
 //! What a statement learns of other systems while it is bound.
 
+use std::path::Path;
+
 use freshet_catalog::Access;
 use freshet_catalog::source::{Offer, Upstream, Upstreams};
 use freshet_repr::{Column, Interrupt, Result};
 
-use crate::{generator, kafka, postgres};
+use crate::{files, generator, kafka, postgres};
 
-pub struct Inquirer<'a>(pub &'a Interrupt);
+pub struct Inquirer<'a> {
+    pub interrupt: &'a Interrupt,
+    pub file_root: Option<&'a Path>,
+}
 
 impl Upstreams for Inquirer<'_> {
     fn tables(
@@ -17,11 +22,15 @@ impl Upstreams for Inquirer<'_> {
     ) -> Result<Vec<Offer>> {
         match upstream {
             Upstream::Postgres { publication, .. } => {
-                postgres::offers(access, publication, name, self.0)
+                postgres::offers(access, publication, name, self.interrupt)
             }
             Upstream::Generator(generator) => generator::offers(generator.load, name),
             Upstream::Kafka { .. } => Ok(Vec::new()),
         }
+    }
+
+    fn check_stage(&self, url: &str) -> Result<()> {
+        files::Address::of(url, self.file_root).map(drop)
     }
 
     fn avro_schema(

@@ -1,6 +1,6 @@
 //! What sessions share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -33,6 +33,8 @@ pub struct Config {
     pub workers: usize,
     /// The bytes that one dataflow may hold; by default a quarter of the machine's memory.
     pub dataflow_memory: Option<u64>,
+    /// The folder within which local stages must lie.
+    pub file_root: Option<PathBuf>,
 }
 
 pub struct Coordinator {
@@ -70,6 +72,15 @@ impl Coordinator {
     /// The newest catalog.
     pub fn catalog(&self) -> Catalog {
         self.registry.lock().world.catalog.clone()
+    }
+
+    pub fn file_root(&self) -> Option<&Path> {
+        self.config.file_root.as_deref()
+    }
+
+    /// For files that need not outlast the process.
+    pub fn scratch_folder(&self) -> &Path {
+        self.storage.scratch_folder()
     }
 
     pub fn locks(&self) -> &Locks {

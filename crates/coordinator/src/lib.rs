@@ -30,3 +30,4 @@ pub use startup::Planner;
 pub use temporary::{Question, TemporaryView};
 pub use understudy::Understudy;
 pub use version::Watch;
+pub use visit::LoadProgress;

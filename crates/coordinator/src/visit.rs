@@ -14,6 +14,18 @@ pub struct Visitor {
     database: ObjectId,
     interrupt: Interrupt,
     terminate: Box<dyn Fn() + Send>,
+    load: Option<LoadProgress>,
+}
+
+/// How far a `COPY INTO` has come. Each pair is what is done, and all.
+#[derive(Clone, Default)]
+pub struct LoadProgress {
+    pub table: String,
+    pub file: String,
+    pub files: (u64, u64),
+    pub bytes: (u64, u64),
+    pub rows: u64,
+    pub errors: u64,
 }
 
 /// The session counts as connected while this lives.
@@ -30,9 +42,20 @@ impl Coordinator {
         interrupt: &Interrupt,
         terminate: Box<dyn Fn() + Send>,
     ) -> Visit<'_> {
-        let visitor = Visitor { database, interrupt: interrupt.clone(), terminate };
+        let visitor = Visitor { database, interrupt: interrupt.clone(), terminate, load: None };
         self.visitors.lock().insert(process_id, visitor);
         Visit { visitors: &self.visitors, process_id }
+    }
+
+    pub fn set_load(&self, process_id: i32, load: Option<LoadProgress>) {
+        self.visitors.lock().entry(process_id).and_modify(|it| it.load = load);
+    }
+
+    /// Each with its session's process id.
+    pub fn loads_in(&self, database: ObjectId) -> Vec<(i32, LoadProgress)> {
+        let visitors = self.visitors.lock();
+        let here = visitors.iter().filter(|(_, it)| it.database == database);
+        here.filter_map(|(id, it)| Some((*id, it.load.clone()?))).collect()
     }
 
     pub fn sessions_in(&self, database: ObjectId) -> usize {

@@ -58,7 +58,7 @@ struct Serve {
     #[arg(long, env = "FRESHET_MAX_CONNECTIONS", value_name = "N", default_value = "2000")]
     max_connections: NonZeroUsize,
 
-    /// The only folder that file:// stages may read. Has no effect yet.
+    /// The only folder that file:// stages may read and write.
     #[arg(long, env = "FRESHET_FILE_ROOT", value_name = "DIR")]
     file_root: Option<PathBuf>,
 
@@ -111,6 +111,9 @@ fn run(flags: Serve) -> Result<()> {
 async fn serve(flags: Serve) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    if let Some(root) = &flags.file_root {
+        root.read_dir().with_context(|| format!("--file-root {}", root.display()))?;
+    }
     let sql = listen(&flags.listen).await?;
     let http = listen(&flags.http_listen).await?;
     let (sql_address, http_address) = (sql.local_addr()?, http.local_addr()?);
@@ -121,14 +124,15 @@ async fn serve(flags: Serve) -> Result<()> {
         data_dir: flags.data_dir.clone(),
         workers,
         dataflow_memory,
+        file_root: flags.file_root.clone(),
     })
     .with_context(|| format!("cannot open {}", flags.data_dir.display()))?;
 
     if !sql_address.ip().is_loopback() {
         tracing::warn!("there are no passwords: whoever reaches {sql_address} is a superuser");
     }
-    if flags.file_root.is_some() || flags.shape_secret.is_some() {
-        tracing::warn!("--file-root and --shape-secret have no effect yet");
+    if flags.shape_secret.is_some() {
+        tracing::warn!("--shape-secret has no effect yet");
     }
     tracing::info!(sql = %sql_address, http = %http_address, "listening");
 

@@ -28,7 +28,7 @@ pub use interrupt::Interrupt;
 pub use jsonb::Jsonb;
 pub use numeric::{Numeric, PackedNumeric};
 pub use row::{Datums, END_OF_ROW, Row, RowRef};
-pub use types::{Column, ENUM_ARRAY_OID_BIT, EnumType, Registry, Type};
+pub use types::{Column, ENUM_ARRAY_OID_BIT, EnumType, Registry, Type, numeric_modifier};
 pub use update::Update;
 
 /// Holds the values that evaluation creates, until its owner resets it.

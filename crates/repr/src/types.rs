@@ -7,7 +7,8 @@ use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::modifier::{IntervalModifier, numeric_modifier, string_modifier};
+pub use self::modifier::numeric_modifier;
+pub(crate) use self::modifier::{IntervalModifier, string_modifier};
 use crate::ObjectId;
 
 /// A SQL type, without its modifier. The variant names are part of the stored format.

@@ -192,7 +192,9 @@ impl Session<'_> {
         let transaction = std::mem::take(&mut self.block).transaction;
         prepared?;
         if let Some(transaction) = transaction {
+            let purges = transaction.purges();
             transaction.commit(&self.interrupt)?;
+            purges.iter().for_each(|purge| self.purge(purge));
         }
         self.portals.commit();
         self.effects.end_transaction();

@@ -13,7 +13,7 @@ use freshet_repr::{Column, Interrupt, Result, bail};
 use freshet_sql::{CopyFormat, CopyFrom, CopyOptions, WriteKind};
 
 use self::decode::Decoder;
-use self::encode::Encoder;
+pub use self::encode::Encoder;
 use self::input::Input;
 use crate::client::{Client, Format, Request, Response};
 use crate::retry::keep_chunk;

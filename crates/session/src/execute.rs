@@ -97,6 +97,9 @@ impl Session<'_> {
             let warns = notice.state == SqlState::WARNING;
             self.notify(if warns { Severity::Warning } else { Severity::Notice }, notice);
         }
+        if let Command::Load(load) = &bound.command {
+            self.await_other_loads(load)?;
+        }
         self.await_sources(bound)
     }
 
@@ -164,6 +167,19 @@ impl Session<'_> {
                 let mut stream = self.start_query(*query, parameters)?;
                 let count = self.copy_to(&mut stream, &columns, &options)?;
                 Ok(Outcome::Done(Tag::Counted("COPY").with_count(count)))
+            }
+            Command::List(location) => {
+                Ok(Outcome::Rows(Stream::of(self.list(&location)?), Tag::Counted("LIST")))
+            }
+            Command::Load(load) => {
+                Ok(Outcome::Rows(Stream::of(self.load(&load, surroundings)?), Tag::Counted("COPY")))
+            }
+            Command::Unload(unload) => {
+                let rows = self.read(unload.rows.clone(), parameters, None, surroundings)?;
+                Ok(Outcome::Rows(
+                    Stream::of(vec![self.unload(&unload, rows)?]),
+                    Tag::Counted("COPY"),
+                ))
             }
             Command::Declare { name, query, columns, options } => {
                 if !self.in_block() && !options.is_held {

@@ -11,6 +11,7 @@ mod discard;
 mod effects;
 mod execute;
 mod explain;
+mod load;
 mod locks;
 mod portal;
 mod prepared;
@@ -24,6 +25,7 @@ mod subscription;
 mod system;
 mod temporary;
 mod transaction;
+mod unload;
 mod write;
 
 pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Status, Target};

@@ -120,7 +120,10 @@ impl Session<'_> {
             cluster: surroundings.cluster,
             context: &*surroundings.context,
             new_id: &|| self.coordinator.new_id(),
-            upstreams: &Inquirer(&self.interrupt),
+            upstreams: &Inquirer {
+                interrupt: &self.interrupt,
+                file_root: self.coordinator.file_root(),
+            },
             shard_rows: &|shard| self.coordinator.shard_rows(shard),
         };
         freshet_sql::bind(statement, parameters, &context)

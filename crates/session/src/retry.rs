@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use freshet_repr::{Result, bail};
 
-use crate::client::{Request, Status};
+use crate::client::{Client, Request, Status};
 use crate::locks::LockCounts;
 use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
@@ -49,6 +49,17 @@ pub fn keep_chunk(attempt: &mut Option<Attempt>, chunk: &Bytes) {
             *attempt = None;
         }
     }
+}
+
+/// Sends what a running statement has to say. If it comes first, that tells the client nothing
+/// that a retry would take back.
+pub fn flush_notices(attempt: &mut Option<Attempt>, client: &mut dyn Client) -> Result<()> {
+    if attempt.as_ref().is_some_and(Attempt::has_priority) {
+        return Ok(());
+    }
+    *attempt =
+        attempt.take().filter(|it| it.steps.is_empty()).map(|it| Attempt { queued: 0, ..it });
+    client.flush()
 }
 
 impl Session<'_> {

@@ -50,6 +50,7 @@ fn evaluates(command: &Command) -> bool {
                 | CreateTableAs { .. }
                 | Subscribe(_)
                 | CopyTo { .. }
+                | Command::Unload(_)
                 | Declare { .. }
         ),
     }

@@ -12,6 +12,7 @@ mod freshet;
 mod functions;
 mod indexes;
 mod information_schema;
+mod loads;
 mod privileges;
 mod relations;
 mod routines;
@@ -41,6 +42,7 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     freshet::declare(&mut list);
     indexes::declare(&mut list);
     information_schema::declare(&mut list);
+    loads::declare(&mut list);
     relations::declare(&mut list);
     routines::declare(&mut list);
     server::declare(&mut list);

@@ -5,6 +5,7 @@ mod alter;
 mod entries;
 mod establish;
 mod keyed;
+mod load;
 mod lock;
 mod overlay;
 mod read;
@@ -31,6 +32,7 @@ use freshet_storage::Shard;
 
 pub use self::aftermath::Aftermath;
 use self::aftermath::Deferred;
+pub use self::load::{Inserter, Purge};
 use self::overlay::Overlay;
 use self::read::Reader;
 use self::reads::Reads;
@@ -59,6 +61,7 @@ pub struct Savepoint {
     understudies: imbl::Vector<Arc<Understudy>>,
     /// The relations that have, or read a view that has, another plan than in the snapshot.
     redefined: imbl::OrdSet<CollectionId>,
+    purges: imbl::Vector<Rc<Purge>>,
 }
 
 impl Savepoint {
@@ -115,7 +118,7 @@ impl Transaction {
     /// Takes the snapshot.
     pub fn begin(coordinator: &Arc<Coordinator>) -> Transaction {
         let snapshot = Arc::new(coordinator.snapshot());
-        let (operations, tables, deferred, understudies, redefined) = Default::default();
+        let (operations, tables, deferred, understudies, redefined, purges) = Default::default();
         let private = Savepoint {
             catalog: snapshot.catalog().clone(),
             operations,
@@ -123,6 +126,7 @@ impl Transaction {
             deferred,
             understudies,
             redefined,
+            purges,
         };
         Transaction {
             coordinator: Arc::clone(coordinator),

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use freshet_catalog::stage::Location;
 use freshet_catalog::{CatalogReads, Object, Operation};
 use freshet_expr::{Mfp, Scalar};
 use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Charset, CollectionId, Column, Error, ObjectId, Row, Type};
 
-use crate::{AlterStep, Statement, Step, Write};
+use crate::{AlterStep, Load, Statement, Step, Unload, Write};
 
 #[derive(Clone, Debug)]
 pub struct Bound {
@@ -83,6 +84,9 @@ pub enum Command {
         columns: Vec<Column>,
         options: CopyOptions,
     },
+    List(Location),
+    Load(Box<Load>),
+    Unload(Box<Unload>),
     /// `query` is a `Select` or a `Subscribe`.
     Declare {
         name: String,

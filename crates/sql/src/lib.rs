@@ -3,6 +3,7 @@
 mod alteration;
 mod bind;
 mod command;
+mod load;
 #[cfg(test)]
 mod mutation_tests;
 pub mod naming;
@@ -14,6 +15,7 @@ mod write;
 pub use alteration::{AlterStep, Rewrite};
 pub use bind::{bind_definition, system_view};
 pub use command::*;
+pub use load::*;
 pub use naming::Naming;
 pub use parse::{Statement, keywords, parse};
 pub use statement::{bind, replan};

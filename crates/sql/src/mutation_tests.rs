@@ -227,6 +227,10 @@ fn long_lists_are_not_deep() {
 struct Unreachable;
 
 impl Upstreams for Unreachable {
+    fn check_stage(&self, _: &str) -> freshet_repr::Result<()> {
+        Ok(())
+    }
+
     fn tables(&self, _: &Upstream, _: &Access, _: Option<&[String]>) -> Result<Vec<Offer>> {
         freshet_repr::bail!(CONNECTION_FAILURE, "binding alone calls nobody")
     }

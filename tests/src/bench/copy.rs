@@ -8,15 +8,16 @@ use rand::seq::SliceRandom;
 use super::report::{Figure, Reach, grouped};
 use super::{Bench, Session, check_rows, timed};
 
-const TABLE: &str = "CREATE TABLE payments (
+pub const TABLE: &str = "CREATE TABLE payments (
     id bigint PRIMARY KEY, account int, amount numeric(12, 2), day date, note text)";
 
+pub fn row(id: usize) -> String {
+    let (account, units, cents) = (id * 7919 % 10_000, id * 31 % 5000, id % 100);
+    let (month, day) = (1 + id % 12, 1 + id % 28);
+    format!("{id},{account},{units}.{cents:02},2024-{month:02}-{day:02},Payment {id}")
+}
+
 pub fn run(bench: &Bench) -> Result<()> {
-    let row = |id: usize| {
-        let (account, units, cents) = (id * 7919 % 10_000, id * 31 % 5000, id % 100);
-        let (month, day) = (1 + id % 12, 1 + id % 28);
-        format!("{id},{account},{units}.{cents:02},2024-{month:02}-{day:02},Payment {id}")
-    };
     let mut rows: Vec<_> = (0..bench.size(1_000_000, 100)).map(row).collect();
     let expected: Vec<_> = rows.iter().map(|row| row.replace(',', "|")).collect();
 

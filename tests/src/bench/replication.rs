@@ -4,12 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::copy::TABLE;
 use super::report::{Figure, Reach, Unfinished, grouped};
 use super::{Bench, POSTGRES_SETTINGS, Session, check_rows, percentile, timed};
 use crate::{Endpoint, Postgres, Server, source_sql};
 
-const TABLE: &str = "CREATE TABLE payments (
-    id bigint PRIMARY KEY, account int, amount numeric(12, 2), day date, note text)";
 const TOTALS: &str = "SELECT account, count(*), sum(amount) FROM payments GROUP BY account";
 
 enum Subscriber {

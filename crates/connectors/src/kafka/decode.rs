@@ -7,10 +7,11 @@ use freshet_catalog::Access;
 use freshet_catalog::source::{Encoding, Format};
 use freshet_repr::jsonb::{self, Value};
 use freshet_repr::{
-    Arena, Column, Datum, Error, Jsonb, ObjectId, Result, Row, TimeZone, Type, bail, codec, error,
+    Arena, Column, Datum, Error, ObjectId, Result, Row, TimeZone, bail, codec, error,
 };
 
 use super::avro::AvroReader;
+use crate::json::text_of;
 
 pub struct Decoder {
     encoding: Encoding,
@@ -122,28 +123,4 @@ fn push(row: &mut Row, text: &str, Column { name, ty, typmod, .. }: &Column) -> 
     value
         .map(|value| row.push(value))
         .map_err(|cause| Error::new(cause.state, format!("column \"{name}\": {cause}")))
-}
-
-/// The text from which `ty` reads a JSON value.
-fn text_of(value: Jsonb<'_>, ty: &Type) -> String {
-    let mut text = String::new();
-    match (value.value(), ty) {
-        (_, Type::Json | Type::Jsonb) => value.write(&mut text),
-        (Value::String(string), _) => text.push_str(string),
-        (Value::Array(items), Type::Array(element)) => {
-            let item = |item: Jsonb<'_>| match item.value() {
-                Value::Null => "NULL".to_owned(),
-                Value::Array(_) if !matches!(**element, Type::Json | Type::Jsonb) => {
-                    text_of(item, ty)
-                }
-                _ => format!(
-                    "\"{}\"",
-                    text_of(item, element).replace('\\', "\\\\").replace('"', "\\\"")
-                ),
-            };
-            text = format!("{{{}}}", Vec::from_iter(items.map(item)).join(","));
-        }
-        _ => value.write(&mut text),
-    }
-    text
 }

@@ -11,6 +11,8 @@ use crate::declaration::{Declaration, functions};
 pub enum LockKey {
     One(i64),
     Two(i32, i32),
+    /// The server's own, for the loads into the table with this shard.
+    Load(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -55,7 +55,7 @@ impl IntervalModifier {
 }
 
 /// The precision and scale in the modifier of a numeric.
-pub(crate) fn numeric_modifier(typmod: i32) -> (i32, i32) {
+pub fn numeric_modifier(typmod: i32) -> (i32, i32) {
     let bits = typmod - HEADER;
     (bits >> 16, ((bits & 0x7ff) ^ 1024) - 1024)
 }

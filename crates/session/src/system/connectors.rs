@@ -7,10 +7,10 @@ use freshet_catalog::builtin::{self, FRESHET_CATALOG};
 use freshet_catalog::source::{Export, Origin, Upstream};
 use freshet_catalog::{Item, Object};
 use freshet_connectors::{Health, Rejection};
-use freshet_repr::{Datum, Error, Result, Row, bail};
+use freshet_repr::{Datum, Error, Result, bail};
 
 use super::Subject;
-use super::declaration::{Declaration, Value, relations};
+use super::declaration::{Declaration, relations};
 
 /// The rejected records of a table that one query may hold.
 const MAX_REJECTED_BYTES: usize = 512 << 20;
@@ -43,17 +43,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
             partition: int4 = rejected.partition,
             offset: int8 = rejected.offset,
             reason: text = rejected.reason,
-            key: bytea = rejected.key.as_deref().map(Bytes),
-            value: bytea = rejected.value.as_deref().map(Bytes),
+            key: bytea = rejected.key.as_deref().map(Datum::Bytes),
+            value: bytea = rejected.value.as_deref().map(Datum::Bytes),
         }
-    }
-}
-
-struct Bytes<'a>(&'a [u8]);
-
-impl Value for Bytes<'_> {
-    fn push(&self, row: &mut Row) {
-        row.push(Datum::Bytes(self.0));
     }
 }
 
@@ -125,7 +117,7 @@ impl Subject {
                     table.name
                 );
             }
-            Vec::push(&mut records, record);
+            records.push(record);
             self.interrupt.check()
         })?;
         Ok(records)

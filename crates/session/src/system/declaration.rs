@@ -119,6 +119,12 @@ impl<T: Value + ?Sized> Value for &T {
     }
 }
 
+impl Value for Datum<'_> {
+    fn push(&self, row: &mut Row) {
+        row.push(*self);
+    }
+}
+
 impl<T: Value> Value for Option<T> {
     fn push(&self, row: &mut Row) {
         match self {

@@ -139,6 +139,11 @@ impl<'a> KeyedWriter<'a> {
         self.set(key, None, Some(row)).map(|()| None)
     }
 
+    pub fn is_taken(&mut self, row: &Row) -> Result<bool> {
+        let key = self.key_of(row.as_ref());
+        Ok(self.current(&key)?.inspect(|_| self.read().add_key(key)).is_some())
+    }
+
     /// For a row whose key is known to be free.
     pub fn insert_unchecked(&mut self, row: Row) -> Result<()> {
         self.set(self.shard.key_of(row.as_ref(), false), None, Some(row))

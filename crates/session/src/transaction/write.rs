@@ -137,6 +137,7 @@ impl Transaction {
             let clear = |shard| KeyedWriter::new(self, shard)?.clear(&surroundings.interrupt);
             let overlays = shards.map(|durable| durable.shard).map(clear).collect::<Result<_>>()?;
             self.keep(overlays)?;
+            self.forget_files(table.durable.shard)?;
         }
         Ok(())
     }
@@ -237,6 +238,25 @@ impl<'a> TableWriter<'a> {
             }
         }
         Ok(row)
+    }
+
+    /// Fails if a key of a new row is taken, before anything of the row is written.
+    pub fn check_keys(&mut self, row: &Row) -> Result<()> {
+        if matches!(self.table.key, TableKey::Primary { .. }) && self.rows.is_taken(row)? {
+            return Err(self.violations.duplicate_row(row.as_ref()));
+        }
+        // In place of a row id, which tells apart only entries that may repeat.
+        let columns = Vec::from_iter(
+            row.iter().chain([Datum::Int(-1)]).filter(|_| !self.unique_keys.is_empty()),
+        );
+        for UniqueWriter { object, entries, writer, .. } in &mut self.unique_keys {
+            if let Some(entry) = entries.of(&columns)?
+                && writer.is_taken(&entry)?
+            {
+                return Err(self.violations.duplicate_key(object, entry.as_ref(), false));
+            }
+        }
+        Ok(())
     }
 
     /// `row` has the visible columns, and is complete.

@@ -30,6 +30,7 @@ pub enum Clause {
     /// The `USING` of a change of type.
     Transform,
     CopyWhere,
+    Load,
     Execute,
     AsOf,
 }
@@ -63,6 +64,7 @@ impl Clause {
             Clause::Index => "index expressions",
             Clause::IndexPredicate => "index predicates",
             Clause::Transform => "transform expressions",
+            Clause::Load => "COPY INTO expressions",
             Clause::CopyWhere => "COPY FROM WHERE conditions",
             Clause::Execute => "EXECUTE parameters",
             Clause::AsOf => "AS OF and UP TO",
@@ -93,6 +95,7 @@ impl Clause {
             | Clause::Index
             | Clause::Transform
             | Clause::CopyWhere
+            | Clause::Load
             | Clause::Execute => Some(self.name().trim_end_matches('s')),
             Clause::AsOf => Some("AS OF or UP TO"),
             _ => None,

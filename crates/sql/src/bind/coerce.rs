@@ -73,6 +73,10 @@ impl Binder<'_> {
         else {
             fail!(position, UNDEFINED_PARAMETER, "there is no parameter {name}");
         };
+        let number = self.fields.as_mut().map_or(number, |fields| {
+            fields.push(number - 1);
+            fields.len()
+        });
         types.resize(types.len().max(number), Type::Unknown);
         Ok(Typed::new(Scalar::Parameter(number - 1), types[number - 1].clone(), position))
     }

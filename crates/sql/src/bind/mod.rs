@@ -82,6 +82,8 @@ pub struct Binder<'a> {
     time_zone: TimeZone,
     /// `None` when the statement can have none.
     parameters: Option<Vec<Type>>,
+    /// In a load, each mention of `$n` is a parameter with a type of its own. These are their fields.
+    pub fields: Option<Vec<usize>>,
     pub reads: CatalogReads,
     /// The relations and types that queries, expressions and type names have named.
     pub dependencies: BTreeSet<ObjectId>,
@@ -128,6 +130,7 @@ impl<'a> Binder<'a> {
             names,
             time_zone,
             parameters: None,
+            fields: None,
             reads: CatalogReads::default(),
             dependencies: BTreeSet::new(),
             meanings: Definition::default(),
@@ -150,6 +153,11 @@ impl<'a> Binder<'a> {
             bail!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${number}");
         }
         Ok((parameters, self.reads))
+    }
+
+    /// Those that have got no type are `Type::Unknown`.
+    pub fn parameter_types(&self) -> &[Type] {
+        self.parameters.as_deref().unwrap_or_default()
     }
 
     fn new_local(&mut self) -> LocalId {

@@ -55,6 +55,15 @@ impl<'a> Naming<'a> {
             }
             Item::Connection(connection) => self.create_connection(&name, connection),
             Item::Sink(sink) => self.create_sink(&name, sink),
+            Item::Stage(stage) => {
+                let connection =
+                    stage.connection.map(|id| format!(" CONNECTION = {}", self.name_of(id)));
+                format!(
+                    "CREATE STAGE {name} URL = {}{}",
+                    quote_string(&stage.url),
+                    connection.unwrap_or_default()
+                )
+            }
             Item::Table(table) => self.create_table(object, table)?,
             Item::View(view) => format!("CREATE VIEW {name} AS {}", query(view)?),
             Item::MaterializedView(view) => format!(

@@ -13,8 +13,8 @@ impl Reader<'_, '_> {
         if self.at("copy cluster") && self.word_at(3) == "to" {
             return self.copy_cluster().map(|ddl| Syntax::Ddl(Box::new(ddl)));
         }
-        if self.at("copy into") {
-            return Err(self.unsupported(format!("COPY {}", self.word_at(1).to_ascii_uppercase())));
+        if self.eat("copy into") {
+            return self.copy_into();
         }
         self.advance();
         if *self.peek() == Token::LParen {

@@ -17,7 +17,7 @@ const OTHER_KINDS: &[&str] = &[
     "function", "group", "language", 
     "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
     "role", "routine", "rule", "server",
-    "stage", "statistics", "subscription", "tablespace", "text search",
+    "statistics", "subscription", "tablespace", "text search",
     "transform", "trigger", "trusted", "user",
 ];
 
@@ -78,6 +78,7 @@ impl Reader<'_, '_> {
             ObjectKind::Connection => self.create_connection(),
             ObjectKind::Source => self.create_source(),
             ObjectKind::Sink => self.create_sink(),
+            ObjectKind::Stage => self.create_stage(),
             ObjectKind::Secret => {
                 let name = self.new_name()?;
                 self.expect("as")?;

@@ -75,6 +75,21 @@ impl<'a> Lexer<'a> {
         Ok(TokenWithSpan::new(token, span_of(start, self.position(self.offset))))
     }
 
+    pub(super) fn is_at_slash(&self) -> bool {
+        self.byte(0) == b'/'
+    }
+
+    /// What follows the name of a stage, as a string.
+    pub(super) fn path(&mut self) -> TokenWithSpan {
+        self.start = self.offset;
+        let start = self.position(self.start);
+        let path = self.take_while(|byte| !byte.is_ascii_whitespace() && !b";)".contains(&byte));
+        TokenWithSpan::new(
+            Token::EscapedStringLiteral(path.to_owned()),
+            span_of(start, self.position(self.offset)),
+        )
+    }
+
     fn position(&mut self, offset: usize) -> u64 {
         let (from, position) = self.counted;
         self.counted = (offset, position + self.text[from..offset].chars().count() as u64);

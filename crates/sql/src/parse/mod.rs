@@ -27,6 +27,7 @@ mod sequence;
 mod session;
 mod shape;
 mod source;
+mod stage;
 mod statement;
 mod storage;
 pub mod syntax;
@@ -194,7 +195,12 @@ fn statement_tokens(first: TokenWithSpan, lexer: &mut Lexer<'_>) -> Result<Vec<T
     let mut tokens = Vec::with_capacity(32);
     let mut token = first;
     while !matches!(token.token, Token::SemiColon | Token::EOF) {
-        tokens.push(std::mem::replace(&mut token, lexer.next_token()?));
+        tokens.push(token);
+        token = if lexer.is_at_slash() && stage::ends_with_stage(&tokens) {
+            lexer.path()
+        } else {
+            lexer.next_token()?
+        };
     }
     tokens.push(token);
     Ok(tokens)

@@ -81,23 +81,23 @@ pub fn duration(text: &str) -> Result<Duration> {
 impl Reader<'_, '_> {
     pub(super) fn options(&mut self) -> Result<Vec<NamedOption>> {
         let mut options = Vec::new();
-        self.parenthesized_list(|reader| {
-            let name = reader.label()?;
-            let has_equals = reader.eat_token(&Token::Eq);
-            let value = match reader.peek() {
-                Token::Comma | Token::RParen if !has_equals => OptionValue::Absent,
-                Token::LParen => {
-                    OptionValue::Names(reader.parenthesized_list(Self::name_or_string)?)
-                }
-                Token::Mul => {
-                    reader.advance();
-                    OptionValue::Star
-                }
-                _ => OptionValue::Text(reader.constant()?),
-            };
-            add_option(&mut options, NamedOption { name, value })
-        })?;
+        self.parenthesized_list(|reader| add_option(&mut options, reader.option()?))?;
         Ok(options)
+    }
+
+    pub(super) fn option(&mut self) -> Result<NamedOption> {
+        let name = self.label()?;
+        let has_equals = self.eat_token(&Token::Eq);
+        let value = match self.peek() {
+            Token::Comma | Token::RParen if !has_equals => OptionValue::Absent,
+            Token::LParen => OptionValue::Names(self.parenthesized_list(Self::name_or_string)?),
+            Token::Mul => {
+                self.advance();
+                OptionValue::Star
+            }
+            _ => OptionValue::Text(self.constant()?),
+        };
+        Ok(NamedOption { name, value })
     }
 
     fn name_or_string(&mut self) -> Result<Ident> {

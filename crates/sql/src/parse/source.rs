@@ -17,7 +17,7 @@ impl Reader<'_, '_> {
     pub(super) fn create_connection(&mut self) -> Result<Ddl> {
         let name = self.new_name()?;
         self.expect("to")?;
-        self.refuse(&["aws", "mysql", "ssh"])?;
+        self.refuse(&["mysql", "ssh"])?;
         self.eat("confluent");
         let (system, _) = System::ALL
             .into_iter()

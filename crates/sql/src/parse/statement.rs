@@ -34,10 +34,11 @@ impl Reader<'_, '_> {
             "execute" => self.execute(),
             "explain" => self.explain(),
             "show" => self.show(),
+            "list" => self.expect("list").and_then(|()| self.stage_path()).map(Syntax::List),
             "lock" => self.lock(),
             "analyse" | "analyze" | "checkpoint" | "vacuum" => self.upkeep(),
-            "call" | "cluster" | "do" | "grant" | "import" | "list" | "listen" | "load"
-            | "notify" | "reassign" | "reindex" | "revoke" | "security" => {
+            "call" | "cluster" | "do" | "grant" | "import" | "listen" | "load" | "notify"
+            | "reassign" | "reindex" | "revoke" | "security" => {
                 Err(self.unsupported(self.word().to_ascii_uppercase()))
             }
             _ => match self.session_command()? {
@@ -204,9 +205,6 @@ impl Reader<'_, '_> {
         }
         if self.eat_any(&["replacements", "replacement materialized views"]).is_some() {
             return self.after("from", Self::identifier).map(Syntax::ShowReplacements);
-        }
-        if self.word() == "stages" {
-            return Err(self.unsupported(format!("SHOW {}", self.word().to_ascii_uppercase())));
         }
         let Some((kind, ..)) = ObjectKind::ALL.into_iter().find(|(.., plural)| self.eat(plural))
         else {

@@ -3,6 +3,7 @@
 mod alter;
 mod cluster;
 mod source;
+mod stage;
 mod table;
 mod write;
 
@@ -15,6 +16,7 @@ use sqlparser::tokenizer::Span;
 pub use self::alter::*;
 pub use self::cluster::*;
 pub use self::source::*;
+pub use self::stage::*;
 pub use self::table::*;
 pub use self::write::*;
 use super::options::NamedOption;
@@ -35,6 +37,9 @@ pub enum Syntax {
     CopyFrom { copy: CopyTable, options: Vec<NamedOption>, selection: Option<Box<Expr>> },
     CopyTable { copy: CopyTable, options: Vec<NamedOption> },
     CopyQuery { query: Box<Syntax>, options: Vec<NamedOption> },
+    List(StagePath),
+    Load(Box<LoadSyntax>),
+    Unload { to: StagePath, query: UnloadSource, options: StageOptions },
     Declare { name: String, options: CursorOptions, query: Box<Syntax> },
     Lock { names: Vec<ObjectName>, excludes_writers: bool },
     Upkeep(UpkeepSyntax),
@@ -111,6 +116,7 @@ pub enum ObjectKind {
     Connection,
     Source,
     Sink,
+    Stage,
 }
 
 #[derive(Debug)]
@@ -130,6 +136,7 @@ pub enum Ddl {
     CreateSource(CreateSource),
     CreateSourceTable(CreateSourceTable),
     CreateSink(CreateSink),
+    CreateStage { name: NewName, url: String, connection: Option<ObjectName> },
     CopyView(CopyView),
     CopyIndex(CopyIndex),
     CopyCluster(CopyCluster),
@@ -188,7 +195,7 @@ pub struct CreateIndex {
 
 impl ObjectKind {
     /// Each kind with its word, which is also that of `Item::kind`, and its plural.
-    pub const ALL: [(ObjectKind, &str, &str); 13] = [
+    pub const ALL: [(ObjectKind, &str, &str); 14] = [
         (ObjectKind::Schema, "schema", "schemas"),
         (ObjectKind::Table, "table", "tables"),
         (ObjectKind::View, "view", "views"),
@@ -202,6 +209,7 @@ impl ObjectKind {
         (ObjectKind::Connection, "connection", "connections"),
         (ObjectKind::Source, "source", "sources"),
         (ObjectKind::Sink, "sink", "sinks"),
+        (ObjectKind::Stage, "stage", "stages"),
     ];
 
     pub fn is_in_schema(self) -> bool {

@@ -72,6 +72,7 @@ fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::Connection => "ALTER CONNECTION",
         ObjectKind::Source => "ALTER SOURCE",
         ObjectKind::Sink => "ALTER SINK",
+        ObjectKind::Stage => "ALTER STAGE",
         ObjectKind::Database => "ALTER DATABASE",
     }
 }

@@ -44,6 +44,14 @@ fn options_of(system: System) -> &'static [(&'static str, Kind)] {
             ("sasl password", Kind::Secret),
             AUTHORITY,
         ],
+        System::Aws => &[
+            ("access key id", Kind::TextOrSecret),
+            ("secret access key", Kind::Secret),
+            ("session token", Kind::Secret),
+            ("region", Kind::Optional),
+            ("endpoint", Kind::Optional),
+            AUTHORITY,
+        ],
         System::SchemaRegistry => &[
             ("url", Kind::Required),
             ("username", Kind::TextOrSecret),
@@ -100,14 +108,16 @@ fn checked_text(name: &str, kind: Kind, text: &str) -> Result<String> {
         ("port", _) if !matches!(text.parse::<u16>(), Ok(1..)) => {
             return Err(invalid("It is from 1 to 65535.".to_owned()));
         }
+        ("region", _) if !text.chars().all(|it| it.is_ascii_alphanumeric() || it == '-') => {
+            return Err(invalid("It has only letters, digits and hyphens.".to_owned()));
+        }
         ("broker", _) => text.split(',').try_for_each(|address| check_address(address.trim()))?,
-        ("url", _)
+        ("url" | "endpoint", _)
             if text.contains('@')
                 || !(text.starts_with("http://") || text.starts_with("https://")) =>
         {
             return Err(invalid(
-                "It starts with http:// or https://. A login goes in USERNAME and PASSWORD."
-                    .to_owned(),
+                "It starts with http:// or https://. A login has options of its own.".to_owned(),
             ));
         }
         _ => {}
@@ -162,7 +172,9 @@ impl StatementBinder<'_> {
         let sasl = ["sasl mechanisms", "sasl username", "sasl password"];
         let has_sasl = sasl.iter().any(|name| options.contains_key(*name));
         let is_required = |(name, kind): &&(&str, Kind)| {
-            *kind == Kind::Required || (has_sasl && sasl.contains(name))
+            *kind == Kind::Required
+                || name.contains("access key")
+                || (has_sasl && sasl.contains(name))
         };
         if let Some((name, _)) =
             known.iter().filter(is_required).find(|(name, _)| !options.contains_key(*name))

@@ -1,6 +1,6 @@
 //! `COPY`.
 
-use freshet_catalog::{Item, Object};
+use freshet_catalog::{Item, Object, Table};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Charset, Column, Result, SqlState, bail, error};
 use sqlparser::ast::Expr;
@@ -25,27 +25,9 @@ impl StatementBinder<'_> {
         selection: Option<&Expr>,
     ) -> Result<Command> {
         let object = self.binder.relation(&copy.name)?;
-        let table = match &object.item {
-            Item::Table(_) | Item::System(_) => super::write::table_of(&object)?,
-            other => {
-                bail!(WRONG_OBJECT_TYPE, "cannot copy to {} \"{}\"", other.kind(), object.name)
-            }
-        };
+        let table = copy_target(&object)?;
         let (columns, described) = copied_columns(&object, &table.columns, copy)?;
-        let mut values: Vec<_> = (0..table.columns.len()).map(|it| table.default_of(it)).collect();
-        for (field, column) in columns.iter().enumerate() {
-            values[*column] = Scalar::Column(field);
-        }
-        let mut defaults = Vec::new();
-        let mut place = |value| match value {
-            Scalar::Column(field) => field,
-            default => {
-                defaults.push(default);
-                columns.len() + defaults.len() - 1
-            }
-        };
-        let places: Vec<usize> = values.into_iter().map(&mut place).collect();
-        let mut complete = Mfp::identity(columns.len()).map(defaults).project(places);
+        let mut complete = completion(table, &columns);
         if let Some(selection) = selection {
             let scope =
                 RowScope { name: &object.name, columns: &table.columns, object: Some(object.id) };
@@ -95,8 +77,33 @@ impl StatementBinder<'_> {
     }
 }
 
+pub(super) fn copy_target(object: &Object) -> Result<&Table> {
+    match &object.item {
+        Item::Table(_) | Item::System(_) => super::write::table_of(object),
+        other => bail!(WRONG_OBJECT_TYPE, "cannot copy to {} \"{}\"", other.kind(), object.name),
+    }
+}
+
+/// From these `columns` to all visible ones, by their defaults.
+pub(super) fn completion(table: &Table, columns: &[usize]) -> Mfp {
+    let mut values: Vec<_> = (0..table.columns.len()).map(|it| table.default_of(it)).collect();
+    for (field, column) in columns.iter().enumerate() {
+        values[*column] = Scalar::Column(field);
+    }
+    let mut defaults = Vec::new();
+    let mut place = |value| match value {
+        Scalar::Column(field) => field,
+        default => {
+            defaults.push(default);
+            columns.len() + defaults.len() - 1
+        }
+    };
+    let places: Vec<usize> = values.into_iter().map(&mut place).collect();
+    Mfp::identity(columns.len()).map(defaults).project(places)
+}
+
 /// The numbers of the columns that the data has, and those columns.
-fn copied_columns(
+pub(super) fn copied_columns(
     object: &Object,
     all: &[Column],
     copy: &CopyTable,

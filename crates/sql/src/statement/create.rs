@@ -58,6 +58,7 @@ pub(super) fn name_taken(namespace: Namespace, name: &str) -> Error {
             error!(DUPLICATE_OBJECT, "connection \"{name}\" already exists")
         }
         Namespace::Sink(_) => error!(DUPLICATE_OBJECT, "sink \"{name}\" already exists"),
+        Namespace::Stage(_) => error!(DUPLICATE_OBJECT, "stage \"{name}\" already exists"),
         Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
         _ => error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
     }
@@ -117,6 +118,9 @@ impl StatementBinder<'_> {
                 (Vec::from_iter(self.create_source_table(create)?), "CREATE TABLE")
             }
             Ddl::CreateSink(create) => (Vec::from_iter(self.create_sink(create)?), "CREATE SINK"),
+            Ddl::CreateStage { name, url, connection } => {
+                (Vec::from_iter(self.create_stage(name, url, connection.as_ref())?), "CREATE STAGE")
+            }
             Ddl::CopyView(copy) => {
                 (Vec::from_iter(self.copy_view(copy)?), "CREATE MATERIALIZED VIEW")
             }

@@ -31,6 +31,7 @@ fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::Connection => "DROP CONNECTION",
         ObjectKind::Source => "DROP SOURCE",
         ObjectKind::Sink => "DROP SINK",
+        ObjectKind::Stage => "DROP STAGE",
         ObjectKind::Database => "DROP DATABASE",
     }
 }
@@ -252,6 +253,7 @@ impl StatementBinder<'_> {
             Item::Secret(_) => Namespace::Secret,
             Item::Connection(_) => Namespace::Connection,
             Item::Sink(_) => Namespace::Sink,
+            Item::Stage(_) => Namespace::Stage,
             Item::Check(_) | Item::ForeignKey(_) => {
                 let table = object.parent.and_then(|id| self.context.catalog.get(id));
                 let table = table.map(|table| self.describe(table)).unwrap_or_default();

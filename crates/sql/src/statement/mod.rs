@@ -10,6 +10,7 @@ mod create;
 mod drop;
 mod duplicate;
 mod explain;
+mod file_format;
 mod index;
 mod like;
 mod recursive_views;
@@ -19,6 +20,7 @@ mod sequence;
 mod show;
 mod sink;
 mod source;
+mod stage;
 mod subscribe;
 mod table;
 mod temporary;
@@ -106,6 +108,9 @@ impl<'a> StatementBinder<'a> {
             }
             Syntax::CopyTable { copy, options } => (self.copy_table(copy, options)?, None),
             Syntax::CopyQuery { query, options } => (self.copy_query(query, options)?, None),
+            Syntax::List(path) => self.list(path)?,
+            Syntax::Load(load) => self.load(load)?,
+            Syntax::Unload { to, query, options } => self.unload(to, query, options)?,
             Syntax::Declare { name, options, query } => {
                 if options.is_contradictory {
                     bail!(INVALID_CURSOR_DEFINITION, "cannot specify both SCROLL and NO SCROLL");
@@ -188,6 +193,7 @@ impl<'a> StatementBinder<'a> {
             ObjectKind::Type => self.binder.find_object(name, Namespace::Type)?,
             ObjectKind::Connection => self.binder.find_object(name, Namespace::Connection)?,
             ObjectKind::Sink => self.binder.find_object(name, Namespace::Sink)?,
+            ObjectKind::Stage => self.binder.find_object(name, Namespace::Stage)?,
             ObjectKind::Secret => self.binder.find_object(name, Namespace::Secret)?,
             _ => self.binder.find_object(name, Namespace::Relation)?,
         };

@@ -1,0 +1,89 @@
+//! Stages, and how their files are read and written.
+
+use freshet_repr::{Column, Error, ObjectId, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::Access;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stage {
+    pub url: String,
+    pub connection: Option<ObjectId>,
+}
+
+/// The files of a stage whose paths start with `prefix`.
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub url: String,
+    pub access: Access,
+    pub prefix: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FileKind {
+    #[default]
+    Csv,
+    Ndjson,
+    Parquet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DateOrder {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+/// What is `None` was not said. It is then found out, or an error where that would be a guess.
+#[derive(Clone, Debug, Default)]
+pub struct FileFormat {
+    pub kind: FileKind,
+    pub header: Option<bool>,
+    pub delimiter: Option<u8>,
+    /// `None` for a file without quoting.
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+    pub null: String,
+    pub encoding: Option<String>,
+    pub skip: u64,
+    pub skips_blank_lines: Option<bool>,
+    pub decimal: Option<char>,
+    pub date_order: Option<DateOrder>,
+    pub compression: Option<Compression>,
+}
+
+/// The values that a load takes from each row of a file.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub columns: Vec<Column>,
+    /// The field of each, from 0, if they are given as `$1`, `$2` and so on.
+    pub places: Option<Vec<usize>>,
+    /// Whether the statement lists them, so that a file may name others too.
+    pub are_listed: bool,
+}
+
+/// A path within a stage must not lead out of it.
+pub fn check_path(path: &str) -> Result<()> {
+    if path.split('/').any(|part| part == "..") {
+        bail!(INSUFFICIENT_PRIVILEGE, "the path \"{path}\" must not contain \"..\"");
+    }
+    Ok(())
+}
+
+impl crate::Catalog {
+    pub fn location(&self, stage: &crate::Object, prefix: &str) -> Result<Location> {
+        let crate::Item::Stage(Stage { url, connection }) = &stage.item else {
+            return Err(Error::internal("only stages have files"));
+        };
+        let access = connection.map(|id| self.access(id)).transpose()?.unwrap_or_default();
+        let prefix = prefix.trim_start_matches('/').to_owned();
+        check_path(&prefix).map(|()| Location { url: url.clone(), access, prefix })
+    }
+}

@@ -1,0 +1,85 @@
+//! From one file to pieces of work that any thread can do.
+
+use std::io::{Read, Seek};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
+use freshet_catalog::stage::{FileFormat, FileKind, Wanted};
+use freshet_repr::{Result, TimeZone};
+
+use super::Batch;
+use super::store::from_io;
+use super::text::{Text, decompressed, encoding, unreadable, whole_lines};
+
+/// How the files of one load are read.
+pub struct Reading {
+    pub(super) format: FileFormat,
+    pub(super) wanted: Wanted,
+    pub(super) zone: TimeZone,
+    encoding: Option<&'static Encoding>,
+    scratch_folder: PathBuf,
+}
+
+pub type Work = Box<dyn FnOnce() -> Batch + Send>;
+
+impl Reading {
+    pub fn new(
+        format: FileFormat,
+        wanted: Wanted,
+        zone: TimeZone,
+        scratch_folder: PathBuf,
+    ) -> Result<Arc<Reading>> {
+        let encoding = format.encoding.as_deref().map(encoding).transpose()?;
+        Ok(Arc::new(Reading { format, wanted, zone, encoding, scratch_folder }))
+    }
+
+    /// After an error, `line` is where it arose.
+    pub(super) fn divide(
+        self: &Arc<Self>,
+        content: impl Read,
+        line: &mut Option<u64>,
+        hand_out: &mut dyn FnMut(Work) -> Result<()>,
+    ) -> Result<()> {
+        if self.format.kind == FileKind::Parquet {
+            // It is read from its end, and the hash must be of what has been read.
+            let mut copy = tempfile::tempfile_in(&self.scratch_folder).map_err(from_io)?;
+            std::io::copy(&mut decompressed(content)?, &mut copy).map_err(unreadable)?;
+            copy.rewind().map_err(from_io)?;
+            return self.divide_parquet(copy, hand_out);
+        }
+        let mut text = Text::open(content, self.encoding)?;
+        self.divide_text(&mut text, hand_out).inspect_err(|_| *line = Some(text.line))
+    }
+
+    fn divide_text(
+        self: &Arc<Self>,
+        text: &mut Text<'_>,
+        hand_out: &mut dyn FnMut(Work) -> Result<()>,
+    ) -> Result<()> {
+        text.skip_lines(self.format.skip)?;
+        let layout = if self.format.kind == FileKind::Csv {
+            self.find_layout(text)?.map(Arc::new)
+        } else {
+            None
+        };
+        loop {
+            let length = text
+                .peek(|bytes| {
+                    layout
+                        .as_ref()
+                        .map_or_else(|| whole_lines(bytes), |it| it.dialect.whole_records(bytes))
+                })?
+                .len();
+            if length == 0 {
+                return Ok(());
+            }
+            let (this, layout, line, block) =
+                (Arc::clone(self), layout.clone(), text.line, text.take(length));
+            hand_out(Box::new(move || match layout {
+                Some(layout) => layout.read(&this, line, &block),
+                None => this.read_json(line, &block),
+            }))?;
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The rows of a file, and its record in the table's history.
+
+use std::rc::Rc;
+
+use freshet_catalog::{Object, builtin};
+use freshet_connectors::files::{Record, StagedFile, Store};
+use freshet_repr::{Error, Result, Row, ShardId};
+
+use super::keyed::KeyedWriter;
+use super::write::TableWriter;
+use super::{Aftermath, Surroundings, Transaction};
+
+/// Files to delete after the commit.
+pub struct Purge {
+    pub store: Store,
+    pub files: Vec<StagedFile>,
+}
+
+pub struct Inserter<'a> {
+    writer: TableWriter<'a>,
+    aftermath: Aftermath,
+}
+
+impl Inserter<'_> {
+    /// Returns why the table refuses the row, if it does. Without `goes_on`, that may be any error.
+    #[inline]
+    pub fn insert(&mut self, row: Row, goes_on: bool) -> Result<Option<Error>> {
+        let checked = self.writer.complete(row).and_then(|row| {
+            if goes_on { self.writer.check_keys(&row).map(|()| row) } else { Ok(row) }
+        });
+        match checked {
+            Ok(row) => self.writer.insert(row, &mut self.aftermath)?,
+            Err(refusal) => return Ok(Some(refusal)),
+        }
+        self.writer.check_memory(&self.aftermath).map(|()| None)
+    }
+}
+
+impl Transaction {
+    /// After an error, the transaction must go back to a savepoint.
+    pub fn load(
+        &mut self,
+        table: &Object,
+        surroundings: &Surroundings,
+        fill: impl FnOnce(&mut Inserter<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut overlays, aftermath) = {
+            let mut inserter = Inserter {
+                writer: TableWriter::new(self, table, surroundings)?,
+                aftermath: Aftermath::default(),
+            };
+            fill(&mut inserter)?;
+            let Inserter { writer, mut aftermath } = inserter;
+            (writer.finish(&mut aftermath)?, aftermath)
+        };
+        // The next file would copy these rows before it could add its own.
+        for overlay in overlays.iter_mut().filter(|overlay| overlay.is_large()) {
+            let mut reads = self.reads.borrow_mut();
+            let read = reads.table(&overlay.shard, &self.snapshot);
+            overlay.stage(self.coordinator.new_stamp(), read)?;
+        }
+        self.keep(overlays)?;
+        self.settle(aftermath, surroundings)
+    }
+
+    /// The record for each of these locations, if there is one.
+    pub fn file_records(
+        &self,
+        table: ShardId,
+        locations: impl Iterator<Item = String>,
+    ) -> Result<Vec<Option<Record>>> {
+        let mut ledger = KeyedWriter::new(self, builtin::LEDGER)?;
+        locations
+            .map(|it| {
+                ledger
+                    .get(Record::key(table, &it).as_ref())?
+                    .map(|entry| Record::read(entry.as_ref()))
+                    .transpose()
+            })
+            .collect()
+    }
+
+    pub fn record_files(&mut self, table: ShardId, records: &[Record]) -> Result<()> {
+        let mut ledger = KeyedWriter::new(self, builtin::LEDGER)?;
+        for record in records {
+            match (ledger.get(Record::key(table, &record.location).as_ref())?, record.entry(table)?)
+            {
+                (Some(old), new) => ledger.replace(Some(old.as_ref()), Some(new))?,
+                (None, new) => ledger.insert_unchecked(new)?,
+            }
+        }
+        self.keep(vec![ledger.finish()])
+    }
+
+    pub(super) fn forget_files(&mut self, table: ShardId) -> Result<()> {
+        let (before, mut ledger) =
+            (KeyedWriter::new(self, builtin::LEDGER)?, KeyedWriter::new(self, builtin::LEDGER)?);
+        before.visit(Record::section(table).as_ref(), &mut |entry| {
+            ledger.replace(Some(entry.as_ref()), None).map(|()| true)
+        })?;
+        drop(before);
+        self.keep(vec![ledger.finish()])
+    }
+
+    pub fn purge_after_commit(&mut self, purge: Purge) {
+        self.private.purges.push_back(Rc::new(purge));
+    }
+
+    pub fn purges(&self) -> imbl::Vector<Rc<Purge>> {
+        self.private.purges.clone()
+    }
+}

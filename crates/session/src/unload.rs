@@ -1,0 +1,111 @@
+//! `COPY INTO` a stage: one file, which appears whole or not at all.
+
+use std::fs::File;
+use std::io::{BufWriter, Seek};
+
+use freshet_catalog::stage::{Compression, FileFormat, FileKind};
+use freshet_connectors::files::{Compressor, ParquetWriter, Store, from_io};
+use freshet_query::Rows;
+use freshet_repr::{Datum, Result, Row, Type, bail, error, json};
+use freshet_sql::{CopyFormat, CopyHeader, CopyOptions, Unload};
+
+use crate::copy::Encoder;
+use crate::session::Session;
+use crate::stream::repeat_rows;
+
+const ENDINGS: [(&str, Compression); 3] =
+    [(".gz", Compression::Gzip), (".zst", Compression::Zstd), ("", Compression::None)];
+
+/// A prefix with an extension is the file's name. Any other is a folder, for a file with a new name.
+fn path_of(Unload { to, format, .. }: &Unload, stamp: u64) -> String {
+    if to.prefix.rsplit('/').next().is_some_and(|name| name.contains('.')) {
+        return to.prefix.clone();
+    }
+    let ending = ENDINGS
+        .iter()
+        .find(|(_, it)| Some(*it) == format.compression && format.kind != FileKind::Parquet);
+    let name =
+        format!("data_{stamp}.{:?}{}", format.kind, ending.map_or("", |it| it.0)).to_lowercase();
+    format!("{}/{name}", to.prefix.trim_end_matches('/')).trim_start_matches('/').to_owned()
+}
+
+fn csv_options(format: &FileFormat) -> CopyOptions {
+    let quote = format.quote.unwrap_or(b'"');
+    CopyOptions {
+        format: CopyFormat::Csv,
+        charset: None,
+        delimiter: format.delimiter.unwrap_or(b','),
+        null: format.null.clone(),
+        header: if format.header == Some(true) { CopyHeader::Present } else { CopyHeader::Absent },
+        quote,
+        escape: format.escape.unwrap_or(quote),
+        force_quote: Vec::new(),
+        force_not_null: Vec::new(),
+        force_null: Vec::new(),
+    }
+}
+
+impl Session<'_> {
+    pub fn unload(&mut self, unload: &Unload, rows: Rows) -> Result<Row> {
+        let (store, path) = (
+            Store::open(&unload.to, self.coordinator.file_root())?,
+            path_of(unload, self.coordinator.new_stamp()),
+        );
+        if store.find(&path, &self.interrupt)?.is_some() && !unload.overwrites {
+            return Err(error!(DUPLICATE_FILE, "file \"{path}\" already exists")
+                .with_hint("OVERWRITE = true replaces it."));
+        }
+        let (mut file, mut count) =
+            (tempfile::tempfile_in(self.coordinator.scratch_folder()).map_err(from_io)?, 0);
+        let rows =
+            repeat_rows(rows).inspect(|_| count += 1).map(|row| self.interrupt.check().and(row));
+        self.encode(unload, &path, rows, &file)?;
+        let size = file
+            .stream_position()
+            .and_then(|size| file.rewind().map(|()| size))
+            .map_err(from_io)?;
+        store.write(&path, file, &self.interrupt)?;
+        // A retry would write a second file.
+        self.attempt.take_if(|attempt| !attempt.has_priority());
+        Ok(Row::pack([Datum::Text(&path), Datum::Int(count), Datum::Int(size as i64)]))
+    }
+
+    fn encode(
+        &self,
+        Unload { format, columns, .. }: &Unload,
+        path: &str,
+        mut rows: impl Iterator<Item = Result<Row>>,
+        file: &File,
+    ) -> Result<()> {
+        let context = &*self.text_context(columns.iter().map(|column| &column.ty));
+        let repeated = (1..columns.len())
+            .find(|at| columns[..*at].iter().any(|it| it.name == columns[*at].name));
+        if let Some(at) = repeated.filter(|_| format.kind != FileKind::Csv) {
+            bail!(DUPLICATE_COLUMN, "column \"{}\" specified more than once", columns[at].name);
+        }
+        if format.kind == FileKind::Parquet {
+            let mut writer = ParquetWriter::new(file, columns, format.compression, context)?;
+            return rows.try_for_each(|row| writer.write(&row?)).and_then(|()| writer.finish());
+        }
+        let by_name = ENDINGS.iter().find(|(ending, _)| path.ends_with(ending)).map(|it| it.1);
+        let mut out = Compressor::new(
+            BufWriter::new(file),
+            format.compression.or(by_name).unwrap_or(Compression::None),
+        )?;
+        if format.kind == FileKind::Csv {
+            let options = csv_options(format);
+            let mut encoder = Encoder::new(columns, &options, context);
+            out.write(encoder.header()?.unwrap_or_default())?;
+            rows.try_for_each(|row| out.write(encoder.row(&row?)?))?;
+        } else {
+            let (ty, mut line) = (Type::Record(columns.as_slice().into()), String::new());
+            for row in rows {
+                line.clear();
+                json::write(Datum::Record(row?.as_ref()), &ty, context, &mut line);
+                // A value of type `json` keeps its line breaks, which are outside of any string.
+                out.write((line.replace(['\n', '\r'], " ") + "\n").as_bytes())?;
+            }
+        }
+        out.finish()
+    }
+}

@@ -1,0 +1,13 @@
+//! Stages and `COPY INTO`.
+
+mod faults;
+mod formats;
+mod history;
+mod s3;
+mod spellings;
+
+const TABLE: &str = "CREATE TABLE t (k int PRIMARY KEY, v text)";
+
+fn lines(keys: std::ops::Range<usize>) -> String {
+    keys.map(|k| format!("{k},value {k}\n")).collect()
+}
