@@ -116,3 +116,21 @@ fn psql_subscribes() {
     psql.kill().unwrap();
     psql.wait().unwrap();
 }
+
+fn follow_shapes(server: &Server, subject: &str, (name, value): (&str, &std::ffi::OsStr)) {
+    let mut node = server.endpoint().client_command("node");
+    node.env("SHAPE_URL", format!("http://{}/v1/shape", server.http_address())).env(name, value);
+    run(node.arg(path(&format!("node/{subject}.test.js"))));
+}
+
+#[test]
+fn electrics_client_follows_shapes() {
+    let server = Server::with_flags(&["--shape-secret", "sesame"]);
+    follow_shapes(&server, "electric", ("SHAPE_SECRET", "sesame".as_ref()));
+}
+
+#[test]
+fn a_browser_shows_a_live_view() {
+    let server = Server::with_flags(&["--shape-open"]);
+    follow_shapes(&server, "browser", ("CHROMIUM", path("chromium").as_os_str()));
+}

@@ -145,3 +145,22 @@ fn a_dump_as_inserts_creates_its_database() {
     assert!(shown.starts_with("A shop\n1|Ada|149.97|2\n"), "{shown}");
     assert_eq!(shown, original.endpoint().psql(look));
 }
+
+#[test]
+fn partitioned_tables_are_dumped_and_restored_as_in_postgresql() {
+    let (servers, postgres) = ([Server::start(), Server::start()], Postgres::start());
+    let ([original, restored], reference) =
+        (servers.each_ref().map(Server::endpoint), postgres.endpoint());
+    reference.psql("ALTER SCHEMA public OWNER TO freshet");
+    [original, reference].iter().for_each(|it| drop(it.psql(crate::partitions::TREES)));
+    assert_same_schema(original, reference);
+    restored.psql(&dump(reference, &[]));
+    assert_same_schema(restored, reference);
+    postgres.reset();
+    reference.psql(&dump(original, &[]));
+    assert_go_on_alike(
+        restored,
+        reference,
+        "DELETE FROM accounts WHERE id = 1; UPDATE events SET day = day + 90",
+    );
+}

@@ -17,6 +17,11 @@ fn the_generators_print_what_the_page_shows() {
     run_page("docs/sources.md", "MIGRATE SOURCES");
 }
 
+#[test]
+fn the_partitioned_table_prints_what_the_page_shows() {
+    run_page("docs/partitions.md", "DETACH");
+}
+
 /// Runs each `sql` block in turn. A `text` block right after one is what psql must print for it.
 fn run_page(path: &str, expected_words: &str) {
     let page = std::fs::read_to_string(settings::repository().join(path)).unwrap();

@@ -16,6 +16,7 @@ mod report;
 mod resources;
 mod scaling;
 mod session;
+mod shapes;
 mod shop;
 mod tpch;
 
@@ -40,6 +41,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "copy", parts: Vec::new, run: copy::run },
     Workload { name: "files", parts: Vec::new, run: files::run },
     Workload { name: "replication", parts: Vec::new, run: replication::run },
+    Workload { name: "shapes", parts: Vec::new, run: shapes::run },
     Workload { name: "closure", parts: Vec::new, run: closure::run },
     Workload { name: "scaling", parts: scaling::parts, run: scaling::run },
     Workload { name: "memory", parts: Vec::new, run: resources::memory },

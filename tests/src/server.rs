@@ -95,6 +95,10 @@ impl Server {
         self.http
     }
 
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn connect(&self) -> Client {
         self.endpoint.connect()
     }

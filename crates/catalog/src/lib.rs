@@ -11,6 +11,7 @@ mod environment;
 mod layout;
 mod object;
 mod operation;
+pub mod partition;
 mod reads;
 mod secret;
 mod sequence;

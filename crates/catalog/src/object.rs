@@ -9,6 +9,7 @@ use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId, Type};
 use serde::{Deserialize, Serialize};
 
+use crate::partition::{Partition, Partitioning};
 use crate::source::{Origin, Sink};
 use crate::stage::Stage;
 use crate::{
@@ -92,6 +93,9 @@ pub struct Table {
     pub layout: Option<Layout>,
     /// Set if a source writes it.
     pub origin: Option<Box<Origin>>,
+    /// With either of these, it is stored by a row id.
+    pub partitioning: Option<Box<Partitioning>>,
+    pub partition: Option<Box<Partition>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -282,7 +286,12 @@ impl Object {
     /// Everything that must outlive this object.
     pub fn dependencies(&self) -> impl Iterator<Item = ObjectId> + '_ {
         let cluster = self.item.cluster().map(|cluster| ObjectId(cluster.0));
-        self.depends_on.iter().copied().chain(self.parent).chain(cluster)
+        self.depends_on
+            .iter()
+            .copied()
+            .chain(self.parent)
+            .chain(cluster)
+            .chain(self.item.partition().map(|it| it.parent))
     }
 }
 

@@ -32,6 +32,9 @@ impl Catalog {
         match operation {
             Operation::Create(object) => {
                 self.check_place(object)?;
+                if let Item::UniqueKey(unique) = &object.item {
+                    self.check_unique_key(unique)?;
+                }
                 self.insert(Arc::clone(object));
             }
             Operation::Replace(object) => {

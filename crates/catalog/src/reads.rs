@@ -12,7 +12,7 @@ pub struct CatalogReads {
     /// Every name that was looked up, found or not.
     pub names: BTreeSet<Name>,
     pub objects: BTreeSet<ObjectId>,
-    /// The tables whose set of constraints was relied on, by writing to them.
+    /// The tables whose set of constraints and partitions was relied on, by writing to them.
     pub constrained: BTreeSet<CollectionId>,
     /// The objects whose set of dependents was relied on.
     pub depended_on: BTreeSet<ObjectId>,
@@ -46,7 +46,9 @@ impl CatalogReads {
         let constraints = |catalog: &Catalog, table| -> Vec<_> {
             let keys = catalog.unique_keys(table).map(|(object, _)| object);
             let owner = catalog.owner_of(table).into_iter();
-            let others = owner.flat_map(|table| catalog.attachments(table.id));
+            let others = owner.flat_map(|table| {
+                catalog.attachments(table.id).chain(catalog.partitions(table.id))
+            });
             keys.chain(others).map(Arc::as_ptr).collect()
         };
         let same_dependents = |id: &ObjectId| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_repr::{ClusterId, CollectionId, ObjectId};
 use imbl::{OrdMap, OrdSet};
 
-use crate::{Check, ForeignKey, Index, Item, Name, Object, Sequence, UniqueKey};
+use crate::{Check, ForeignKey, Index, Item, Name, Object, Sequence, TableKey, UniqueKey};
 
 /// Cloning is cheap, and a change to one clone leaves the others as they are.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,8 @@ pub struct Catalog {
     attachments: OrdSet<(ObjectId, ObjectId)>,
     /// A constraint's name is unique only within its table.
     constraint_names: OrdSet<(String, ObjectId)>,
+    /// Each after its parent.
+    partitions: OrdSet<(ObjectId, ObjectId)>,
     /// The sources and sinks.
     connectors: OrdSet<ObjectId>,
 }
@@ -136,10 +138,28 @@ impl Catalog {
         })
     }
 
+    pub fn primary_key(&self, object: &Object) -> Option<Vec<usize>> {
+        let Item::Table(table) = &object.item else { return None };
+        match &table.key {
+            TableKey::Primary { columns } => Some(columns.clone()),
+            TableKey::RowId => self
+                .unique_keys(table.collection)
+                .find(|(_, key)| key.is_primary())?
+                .1
+                .plain_columns(),
+        }
+    }
+
     /// The checks of a table, the sequences that it owns, and the foreign keys from and to it.
     pub fn attachments(&self, table: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
         let range = (table, ObjectId(0))..=(table, ObjectId(u64::MAX));
         self.attachments.range(range).filter_map(|(_, id)| self.get(*id))
+    }
+
+    /// Those directly beneath a table.
+    pub fn partitions(&self, table: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        let range = (table, ObjectId(0))..=(table, ObjectId(u64::MAX));
+        self.partitions.range(range).filter_map(|(_, id)| self.get(*id))
     }
 
     pub fn constraints_named(
@@ -220,6 +240,7 @@ impl Catalog {
         self.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
         self.indexes.extend(object.item.indexed().map(|on| (on, object.id)));
         self.attachments.extend(object.attached_to().map(|table| (table, object.id)));
+        self.partitions.extend(object.item.partition().map(|it| (it.parent, object.id)));
         if object.item.is_constraint() {
             self.constraint_names.insert((object.name.clone(), object.id));
         }
@@ -244,6 +265,9 @@ impl Catalog {
         }
         if let Some(on) = object.item.indexed() {
             self.indexes.remove(&(on, id));
+        }
+        if let Some(partition) = object.item.partition() {
+            self.partitions.remove(&(partition.parent, id));
         }
         for table in object.attached_to() {
             self.attachments.remove(&(table, id));

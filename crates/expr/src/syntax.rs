@@ -24,6 +24,11 @@ pub fn row(fields: Vec<Scalar>, ty: &Type) -> Scalar {
     call("row", Vec::new(), ty.clone(), fields)
 }
 
+/// `tableoid` of a partitioned table: its OID, and then the number and the value of each column.
+pub fn leaf_of(arguments: Vec<Scalar>) -> Scalar {
+    call("leaf_of", Vec::new(), Type::Oid, arguments)
+}
+
 /// The field at `index`, from 0, of a record with these `fields`.
 pub fn field(record: Scalar, fields: &[Column], index: usize) -> Scalar {
     call("field", Vec::new(), fields[index].ty.clone(), vec![record, int4(index as i32)])

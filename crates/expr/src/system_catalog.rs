@@ -37,6 +37,8 @@ pub enum Defined<'a> {
     },
     View,
     Rule,
+    PartitionKey,
+    PartitionConstraint,
     /// A `pg_node_tree` over the columns of the relation.
     Expression(&'a str),
     Arguments {
@@ -98,6 +100,14 @@ pub trait SystemCatalog {
 
     /// The qualified name of the sequence that the column owns.
     fn serial_sequence(&self, table: &str, column: &str) -> Result<Option<String>>;
+
+    /// The relation and those above it, if it is in a tree of partitions.
+    fn partition_ancestors(&self, oid: u32) -> Vec<u32>;
+
+    fn partition_tree(&self, oid: u32) -> Vec<freshet_repr::Row>;
+
+    /// The leaf of a row of a partitioned table. Each value comes after the number of its column.
+    fn leaf_of(&self, table: u32, row: &[freshet_repr::Datum<'_>]) -> Result<Option<u32>>;
 
     fn relation_size(&self, oid: u32) -> Option<RelationSize>;
 

@@ -7,11 +7,13 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser};
-use freshet_frontend::Server;
-use freshet_session::{Config, STACK_SIZE};
+use freshet_frontend::{Server, ShapeRoute};
+use freshet_session::{Config, STACK_SIZE, ShapeConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -62,9 +64,26 @@ struct Serve {
     #[arg(long, env = "FRESHET_FILE_ROOT", value_name = "DIR")]
     file_root: Option<PathBuf>,
 
-    /// The secret that requests to /v1/shape must carry. Has no effect yet.
+    /// Turns /v1/shape on, for requests that carry this as `secret`.
     #[arg(long, env = "FRESHET_SHAPE_SECRET", value_name = "SECRET", hide_env_values = true)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     shape_secret: Option<String>,
+
+    /// Turns /v1/shape on for everybody who can reach it.
+    #[arg(long, env = "FRESHET_SHAPE_OPEN", conflicts_with = "shape_secret")]
+    shape_open: bool,
+
+    /// The role as which shapes are read.
+    #[arg(long, env = "FRESHET_SHAPE_ROLE", value_name = "ROLE", default_value = "freshet")]
+    shape_role: String,
+
+    /// The database that has the relations of shapes.
+    #[arg(long, env = "FRESHET_SHAPE_DATABASE", value_name = "NAME", default_value = "freshet")]
+    shape_database: String,
+
+    /// How long a shape outlasts its last request.
+    #[arg(long, env = "FRESHET_SHAPE_EXPIRY", value_name = "SECONDS", default_value = "600")]
+    shape_expiry: NonZeroU32,
 
     /// What to log: a level, or directives such as `info,freshet_frontend=debug`.
     #[arg(long, env = "FRESHET_LOG", value_name = "FILTER", default_value = "info")]
@@ -103,7 +122,10 @@ fn run(flags: Serve) -> Result<()> {
     // Opening the data folder reads stored plans, which are as deep as any statement.
     let thread = std::thread::Builder::new().name("server".into()).stack_size(STACK_SIZE);
     let server = thread.spawn(|| {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(flags))
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        // The blocking threads bind and read shapes.
+        runtime.thread_name("http").thread_stack_size(STACK_SIZE).max_blocking_threads(64);
+        runtime.enable_all().build()?.block_on(serve(flags))
     })?;
     server.join().map_err(|_| anyhow!("the server panicked"))?
 }
@@ -131,9 +153,6 @@ async fn serve(flags: Serve) -> Result<()> {
     if !sql_address.ip().is_loopback() {
         tracing::warn!("there are no passwords: whoever reaches {sql_address} is a superuser");
     }
-    if flags.shape_secret.is_some() {
-        tracing::warn!("--shape-secret has no effect yet");
-    }
     tracing::info!(sql = %sql_address, http = %http_address, "listening");
 
     let stop = async {
@@ -144,7 +163,16 @@ async fn serve(flags: Serve) -> Result<()> {
         tracing::info!("shutting down");
     };
     let max_connections = flags.max_connections.get();
-    Server { coordinator: Arc::clone(&coordinator), sql, http, max_connections }.run(stop).await;
+    let config = ShapeConfig {
+        database: flags.shape_database,
+        role: flags.shape_role,
+        expiry: Duration::from_secs(flags.shape_expiry.get().into()),
+    };
+    let shapes = (flags.shape_open || flags.shape_secret.is_some())
+        .then_some(ShapeRoute { secret: flags.shape_secret, config });
+    Server { coordinator: Arc::clone(&coordinator), sql, http, max_connections, shapes }
+        .run(stop)
+        .await;
     coordinator.shut_down();
     tracing::info!("stopped");
     Ok(())

@@ -8,4 +8,5 @@ mod registry;
 mod server;
 mod startup;
 
+pub use http::ShapeRoute;
 pub use server::{Server, listen};

@@ -11,12 +11,13 @@ use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::time::{interval, sleep, timeout};
 
 use crate::connection::Connection;
+use crate::http::ShapeRoute;
 use crate::registry::{Registration, Registry};
 use crate::startup::{Opening, read_opening};
 
 const HANG_UP_POLL: Duration = Duration::from_millis(200);
 /// Lets connections close when `accept` has run out of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Connections that may wait to be accepted, as when a pool opens all of its own at once.
 const BACKLOG: u32 = 1024;
 /// How long a shutdown waits for sessions to end.
@@ -27,12 +28,14 @@ pub struct Server {
     pub sql: TcpListener,
     pub http: TcpListener,
     pub max_connections: usize,
+    /// `None` leaves `/v1/shape` off.
+    pub shapes: Option<ShapeRoute>,
 }
 
 impl Server {
     /// Serves until `stop` completes, then ends every session.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Server { coordinator, sql, http, max_connections } = self;
+        let Server { coordinator, sql, http, max_connections, shapes } = self;
         let registry = Arc::new(Registry::new(max_connections));
         let watch = async {
             let mut ticks = interval(HANG_UP_POLL);
@@ -45,7 +48,7 @@ impl Server {
             () = stop => {}
             () = watch => {}
             () = accept(sql, &coordinator, &registry) => {}
-            () = crate::http::serve(http, Arc::clone(&coordinator)) => {}
+            () = crate::http::serve(http, Arc::clone(&coordinator), shapes) => {}
         }
         registry.shut_down();
         if timeout(GRACE, registry.emptied()).await.is_err() {

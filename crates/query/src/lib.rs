@@ -24,6 +24,7 @@ use freshet_repr::{CollectionId, Diff, Result, Row};
 
 use crate::compile::Compiler;
 pub use crate::filter::Filter;
+pub use crate::operator::pins::alternatives;
 use crate::runtime::Runtime;
 
 /// A lazy stream of rows, each with a positive count. It ends after the first error.

@@ -5,7 +5,7 @@ pub mod constant;
 pub mod flat_map;
 pub mod join;
 pub mod linear;
-mod pins;
+pub mod pins;
 pub mod reduce;
 pub mod set;
 pub mod shared;

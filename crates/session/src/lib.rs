@@ -19,6 +19,7 @@ mod retry;
 mod sequence;
 mod session;
 mod settings;
+mod shapes;
 mod sources;
 mod stream;
 mod subscription;
@@ -30,8 +31,9 @@ mod write;
 
 pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Status, Target};
 pub use freshet_coordinator::{Config, Coordinator};
-pub use freshet_sql::OutputColumn;
+pub use freshet_sql::{OutputColumn, ShapeText};
 pub use session::serve;
+pub use shapes::{Answer, Offset, Page, ShapeConfig, ShapeRequest, Shapes, Start};
 pub use system::open;
 
 /// The stack that a thread needs to plan and run the deepest statement that the parser accepts.

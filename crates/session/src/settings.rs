@@ -59,7 +59,7 @@ pub enum Scope {
 }
 
 impl Settings {
-    fn defaults() -> Result<Settings> {
+    pub fn defaults() -> Result<Settings> {
         let mut settings = Settings {
             values: imbl::OrdMap::new(),
             time_zone: TimeZone::default(),

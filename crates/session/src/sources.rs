@@ -6,12 +6,16 @@ use freshet_catalog::{Catalog, Object};
 use freshet_coordinator::Coordinator;
 use freshet_repr::{Interrupt, Result, bail, error};
 use freshet_sql::{Bound, Command};
+use freshet_storage::Shard;
 
 use crate::session::Session;
+use crate::transaction::Transaction;
 
-/// The sources and their tables beneath the relations that a statement names.
-fn sources_beneath(catalog: &Catalog, bound: &Bound) -> Vec<Arc<Object>> {
-    let named = bound.reads.names.iter().filter_map(|name| catalog.find(name));
+/// The sources and their tables beneath these relations.
+fn sources_beneath<'a>(
+    catalog: &'a Catalog,
+    named: impl Iterator<Item = &'a Arc<Object>>,
+) -> Vec<Arc<Object>> {
     let (mut pending, mut seen, mut found) =
         (Vec::from_iter(named), std::collections::BTreeSet::new(), Vec::new());
     while let Some(object) = pending.pop() {
@@ -37,6 +41,37 @@ pub fn check_followed(coordinator: &Coordinator, catalog: &Catalog, table: &Obje
         .with_hint("Create it anew. To read the rows that it has, SET allow_failed_sources = on.")),
         None => Ok(()),
     }
+}
+
+fn await_table(
+    coordinator: &Coordinator,
+    catalog: &Catalog,
+    (table, shard): (&Object, &Shard),
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let is_loaded = || !coordinator.snapshot().loading().contains(&shard.id);
+    let ready = || check_followed(coordinator, catalog, table).map(|()| is_loaded().then_some(()));
+    while shard.wait_for(Interrupt::POLL, ready)?.is_none() {
+        interrupt.check()?;
+    }
+    Ok(())
+}
+
+/// Waits for a table beneath `relation` that has no contents yet. False if there is none.
+pub fn await_loaded(
+    transaction: &Transaction,
+    relation: &Arc<Object>,
+    interrupt: &Interrupt,
+) -> Result<bool> {
+    let (catalog, snapshot) = (transaction.catalog(), transaction.snapshot());
+    for table in sources_beneath(catalog, [relation].into_iter()) {
+        let shard = table.item.durable().and_then(|durable| snapshot.shard(durable.shard));
+        if let Some(shard) = shard.filter(|shard| snapshot.loading().contains(&shard.id)) {
+            await_table(transaction.coordinator(), catalog, (&table, shard), interrupt)?;
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn evaluates(command: &Command) -> bool {
@@ -72,7 +107,8 @@ impl Session<'_> {
         }
         let (catalog, snapshot) = (transaction.catalog().clone(), transaction.snapshot());
         let mut loading = Vec::new();
-        for table in sources_beneath(&catalog, bound) {
+        let named = bound.reads.names.iter().filter_map(|name| catalog.find(name));
+        for table in sources_beneath(&catalog, named) {
             let Some(shard) =
                 table.item.durable().and_then(|durable| snapshot.shard(durable.shard))
             else {
@@ -89,12 +125,7 @@ impl Session<'_> {
             }
         }
         for (shard, table) in &loading {
-            let is_loaded = || !coordinator.snapshot().loading().contains(&shard.id);
-            let ready =
-                || check_followed(coordinator, &catalog, table).map(|()| is_loaded().then_some(()));
-            while shard.wait_for(Interrupt::POLL, ready)?.is_none() {
-                self.interrupt.check()?;
-            }
+            await_table(coordinator, &catalog, (table, shard), &self.interrupt)?;
         }
         let Some((shard, table)) = loading.first() else { return Ok(()) };
         self.block.renew_snapshot();

@@ -180,6 +180,15 @@ impl Subscription {
         }
     }
 
+    pub fn collection(&self) -> &Arc<Collection> {
+        &self.collection
+    }
+
+    /// The last time whose updates have all been returned. `None` if the next call fails.
+    pub fn delivered(&self) -> Option<Time> {
+        self.failure.is_none().then(|| self.position() - 1)
+    }
+
     /// All times before this one have been returned.
     fn position(&self) -> Time {
         if self.contents.is_some() { self.as_of } else { self.changes.position() }

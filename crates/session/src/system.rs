@@ -13,6 +13,7 @@ mod functions;
 mod indexes;
 mod information_schema;
 mod loads;
+mod partitions;
 mod privileges;
 mod relations;
 mod routines;
@@ -43,6 +44,7 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     indexes::declare(&mut list);
     information_schema::declare(&mut list);
     loads::declare(&mut list);
+    partitions::declare(&mut list);
     relations::declare(&mut list);
     routines::declare(&mut list);
     server::declare(&mut list);

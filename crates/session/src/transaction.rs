@@ -8,6 +8,7 @@ mod keyed;
 mod load;
 mod lock;
 mod overlay;
+mod partitions;
 mod read;
 mod reads;
 mod reference;
@@ -196,6 +197,7 @@ impl Transaction {
         operations: Vec<Operation>,
         surroundings: &Surroundings,
     ) -> Result<()> {
+        self.withdraw_dropped(&operations, surroundings)?;
         for operation in operations {
             let before = self.catalog().get(operation.target()).cloned();
             self.private.catalog.apply(&operation)?;

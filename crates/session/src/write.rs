@@ -175,6 +175,7 @@ impl Run<'_> {
         let update = update.map(|update| |pair: &Row| inputs.resolve_conflict(update, pair));
         let upsert = on_conflict.as_ref().map(|on_conflict| Upsert {
             arbiters: &on_conflict.arbiters,
+            has_target: on_conflict.has_target,
             update: update.as_ref().map(|update| update as _),
         });
         let mut returned = Vec::new();

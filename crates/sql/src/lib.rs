@@ -13,7 +13,7 @@ mod view_sql;
 mod write;
 
 pub use alteration::{AlterStep, Rewrite};
-pub use bind::{bind_definition, system_view};
+pub use bind::{BoundShape, ShapeText, bind_definition, bind_shape, system_view};
 pub use command::*;
 pub use load::*;
 pub use naming::Naming;

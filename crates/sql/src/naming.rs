@@ -3,6 +3,7 @@
 mod create;
 mod definition;
 mod expression;
+mod partition;
 mod routine;
 mod source;
 mod spelling;

@@ -55,6 +55,8 @@ pub enum PerRow {
 pub struct OnConflict {
     /// The unique keys under which a conflict is no error.
     pub arbiters: Vec<ObjectId>,
+    /// Without one, the keys that only a row's partition has count too.
+    pub has_target: bool,
     /// `None` is `DO NOTHING`.
     pub update: Option<ConflictUpdate>,
 }

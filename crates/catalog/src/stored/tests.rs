@@ -30,6 +30,8 @@ fn one_of_each_kind() -> Vec<Object> {
         options: TableOptions::default(),
         layout: None,
         origin: None,
+        partitioning: None,
+        partition: None,
     };
     let definition = Definition {
         sql: "SELECT * FROM t".into(),

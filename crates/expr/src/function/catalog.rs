@@ -64,10 +64,20 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         stable "pg_relation_is_publishable" (relation: RegClass) -> Result<Option<Bool>> {
             Ok(call.context.system_catalog()?.is_publishable(relation))
         }
-        // No relation is a partition, every tablespace is the data folder, and no server is a standby.
-        stable "pg_partition_ancestors" (_partition: RegClass) -> ["relid": RegClass] {
-            Ok(Box::new(std::iter::empty()))
+        stable "pg_partition_ancestors" (partition: RegClass) -> ["relid": RegClass] {
+            let ancestors = call.context.system_catalog()?.partition_ancestors(partition);
+            Ok(Box::new(ancestors.into_iter().map(|oid| Ok(Row::pack([Datum::Int(oid.into())])))))
         }
+        stable "pg_partition_root" (partition: RegClass) -> Result<Option<RegClass>> {
+            Ok(call.context.system_catalog()?.partition_ancestors(partition).pop())
+        }
+        stable "pg_partition_tree" (root: RegClass) -> ["relid": RegClass, "parentrelid": RegClass, "isleaf": Bool, "level": Int4] {
+            Ok(Box::new(call.context.system_catalog()?.partition_tree(root).into_iter().map(Ok)))
+        }
+        internal stable "leaf_of" (table: Oid, row: Variadic<Any>) -> Result<Option<Oid>> {
+            call.context.system_catalog()?.leaf_of(table, row)
+        }
+        // Every tablespace is the data folder, and no server is a standby.
         stable "pg_tablespace_location" (_tablespace: Oid) -> Text { "" }
         stable "pg_is_in_recovery" () -> Bool { false }
         stable "getdatabaseencoding" () -> Name { "UTF8" }
@@ -143,9 +153,15 @@ fn declare_definitions(list: &mut Vec<Declaration>) {
         stable "pg_get_function_result" (function: Oid) -> Result<Option<Text>> {
             definition(call, Defined::Result, function, false)
         }
+        stable "pg_get_partkeydef" (table: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::PartitionKey, table, false)
+        }
+        stable "pg_get_partition_constraintdef" (table: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::PartitionConstraint, table, false)
+        }
         // There are no objects of these kinds, so no OID is that of one.
         stable defaults("false") "pg_get_triggerdef" (_trigger: Oid, _pretty: Bool) -> Option<Text> { None }
-        stable "pg_get_partkeydef" | "pg_get_function_sqlbody" | "pg_get_statisticsobjdef"
+        stable "pg_get_function_sqlbody" | "pg_get_statisticsobjdef"
             | "pg_get_statisticsobjdef_columns" (_object: Oid) -> Option<Text> { None }
         stable "pg_statistics_obj_is_visible" | "pg_conversion_is_visible" | "pg_opfamily_is_visible"
             | "pg_ts_config_is_visible"

@@ -1,7 +1,7 @@
 //! The constraints of tables.
 
 use freshet_catalog::builtin::PG_CATALOG;
-use freshet_catalog::{Action, ForeignKey, Object, Timing};
+use freshet_catalog::{Action, ForeignKey, Item, Object, Timing};
 use freshet_expr::Scalar;
 use freshet_repr::ObjectId;
 
@@ -22,13 +22,17 @@ pub fn declare(list: &mut Vec<Declaration>) {
             conrelid: oid = object.id,
             contypid: oid = 0,
             conindid: oid = constraint.index.unwrap_or(ObjectId(0)),
-            conparentid: oid = 0,
+            conparentid: oid = match subject.catalog.inherited_from(constraint.object).map(|it| (it.id, &it.item)) {
+                Some((id, Item::ForeignKey(_))) => id,
+                Some((_, Item::UniqueKey(key))) => key.constraint.map_or(ObjectId(0), |it| it.id),
+                _ => ObjectId(0),
+            },
             confrelid: oid = constraint.foreign.map_or(ObjectId(0), |key| key.referenced_table),
             confupdtype: char = constraint.foreign.map_or(" ", |key| action(key.on_update).0),
             confdeltype: char = constraint.foreign.map_or(" ", |key| action(key.on_delete).0),
             confmatchtype: char = constraint.foreign.map_or(" ", |key| if key.match_full { "f" } else { "s" }),
-            conislocal: bool = true,
-            coninhcount: int4 = 0,
+            conislocal: bool = subject.catalog.inherited_from(constraint.object).is_none(),
+            coninhcount: int4 = i32::from(subject.catalog.inherited_from(constraint.object).is_some()),
             connoinherit: bool = constraint.kind != "c",
             conkey: _int2 = unless_empty(&numbers(object, &constraint.columns)),
             confkey: _int2 = constraint.foreign.and_then(|key| {

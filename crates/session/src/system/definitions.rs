@@ -68,6 +68,9 @@ pub enum Tree {
     Keys(ObjectId),
     Predicate(ObjectId),
     Query(ObjectId),
+    /// The parts of a partition key that are no columns.
+    PartitionKey(ObjectId),
+    Bound(ObjectId),
 }
 
 impl fmt::Display for Tree {
@@ -77,6 +80,8 @@ impl fmt::Display for Tree {
             Tree::Check(check) => write!(f, "CHECK {check}"),
             Tree::Keys(index) => write!(f, "KEYS {index}"),
             Tree::Predicate(index) => write!(f, "PREDICATE {index}"),
+            Tree::PartitionKey(table) => write!(f, "PARTITIONKEY {table}"),
+            Tree::Bound(table) => write!(f, "BOUND {table}"),
             Tree::Query(view) => write!(f, "QUERY {view}"),
         }
     }
@@ -97,6 +102,8 @@ impl Tree {
             "CHECK" => Tree::Check(id),
             "KEYS" => Tree::Keys(id),
             "PREDICATE" => Tree::Predicate(id),
+            "PARTITIONKEY" => Tree::PartitionKey(id),
+            "BOUND" => Tree::Bound(id),
             _ => Tree::Query(id),
         })
     }
@@ -137,6 +144,10 @@ impl Subject {
             }),
             Defined::Expression(tree) => Tree::parse(tree).and_then(|it| self.tree_sql(it, pretty)),
             Defined::Arguments { with_defaults } => self.arguments_of(oid, with_defaults).map(Ok),
+            Defined::PartitionKey => self.object(oid).and_then(|table| naming.partition_key(table)),
+            Defined::PartitionConstraint => {
+                self.object(oid).and_then(|table| naming.partition_constraint(table))
+            }
             Defined::Result => self.result_of(oid).map(Ok),
         };
         sql.transpose()
@@ -174,6 +185,20 @@ impl Subject {
             Tree::Predicate(index) => {
                 let index = naming.index(self.catalog.get(index)?)?;
                 naming.expression(index.form.predicate.as_ref()?, index.columns, pretty)
+            }
+            Tree::PartitionKey(table) => {
+                let item = &self.catalog.get(table)?.item;
+                let (parts, (_, columns)) = (
+                    item.partitioning()?.key.iter().filter(|part| part.as_column().is_none()),
+                    item.relation()?,
+                );
+                parts
+                    .map(|part| naming.expression(part, columns, pretty))
+                    .collect::<Result<Vec<_>>>()
+                    .map(|parts| parts.join(", "))
+            }
+            Tree::Bound(table) => {
+                Ok(naming.bound(&self.catalog.get(table)?.item.partition()?.bound, &self.time_zone))
             }
             Tree::Query(_) => Err(freshet_repr::error!(
                 INVALID_PARAMETER_VALUE,

@@ -164,6 +164,7 @@ impl Subject {
     fn add_parts(&self, relation: &Object, all: &mut Dependencies) {
         let Some((collection, columns)) = relation.item.relation() else { return };
         let own = Address::of(relation);
+        all.add(own, self.catalog.parent_table(relation).map(|it| Address::of(it)), AUTOMATIC);
         for (index, column) in columns.iter().enumerate() {
             all.add(Address::of_column(relation, index), Address::of_type(&column.ty), NORMAL);
         }

@@ -92,6 +92,18 @@ impl SystemCatalog for Subject {
         Ok(self.find_database(database)?.map(|database| self.size_of_database(database)))
     }
 
+    fn partition_ancestors(&self, oid: u32) -> Vec<u32> {
+        self.relation(oid).map(|_| self.ancestors(oid)).unwrap_or_default()
+    }
+
+    fn partition_tree(&self, oid: u32) -> Vec<freshet_repr::Row> {
+        self.relation(oid).map(|_| self.descendants(oid)).unwrap_or_default()
+    }
+
+    fn leaf_of(&self, table: u32, row: &[freshet_repr::Datum<'_>]) -> Result<Option<u32>> {
+        self.leaf(table, row)
+    }
+
     fn is_publishable(&self, oid: u32) -> Option<bool> {
         let object = self.relation(oid)?;
         let is_logged = matches!(&object.item, Item::Table(table) if !table.options.unlogged);

@@ -21,7 +21,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             relowner: oid = SUPERUSER_ID,
             relam: oid = match subject.naming().index(object) {
                 Some(index) => method_oid(index.method()),
-                None if matches!(kind, "r" | "m") => HEAP,
+                None if matches!(kind, "r" | "m") && !subject.is_partitioned(object) => HEAP,
                 None => 0,
             },
             relfilenode: oid = object.item.durable().map_or(0, |durable| durable.shard.0),
@@ -35,7 +35,11 @@ pub fn declare(list: &mut Vec<Declaration>) {
             relhasindex: bool = subject.indexes_of(object).next().is_some(),
             relisshared: bool = false,
             relpersistence: char = subject.persistence(object),
-            relkind: char = kind,
+            relkind: char = match kind {
+                "r" if subject.is_partitioned(object) => "p",
+                "i" if subject.is_partitioned(object) => "I",
+                _ => kind,
+            },
             relnatts: int2 = match subject.naming().index(object) {
                 Some(index) => index.parts().len() as i16,
                 None => object.item.last_column_number(),
@@ -43,18 +47,18 @@ pub fn declare(list: &mut Vec<Declaration>) {
             relchecks: int2 = subject.catalog.checks(object.id).count(),
             relhasrules: bool = object.item.view().is_some(),
             relhastriggers: bool = subject.has_foreign_keys(object),
-            relhassubclass: bool = false,
+            relhassubclass: bool = subject.catalog.partitions(subject.catalog.table_of(object).map_or(object.id, |it| it.id)).next().is_some(),
             relrowsecurity: bool = false,
             relforcerowsecurity: bool = false,
             relispopulated: bool = true,
             relreplident: char = if matches!(kind, "r" | "m") { "d" } else { "n" },
-            relispartition: bool = false,
+            relispartition: bool = subject.parent_of(object).is_some(),
             relrewrite: oid = 0,
             relfrozenxid: xid = 0,
             relminmxid: xid = 0,
             relacl: _aclitem = NULL,
             reloptions: _text = unless_empty(&subject.options_of(object)),
-            relpartbound: pg_node_tree = NULL,
+            relpartbound: pg_node_tree = object.item.partition().map(|_| Tree::Bound(object.id)),
         }
         table 1249 pg_attribute of Objects [attrelid]
             for Attribute { number, column, default, is_dropped } in (subject.attributes(object)?) {
@@ -84,8 +88,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 _ => "",
             },
             attisdropped: bool = is_dropped,
-            attislocal: bool = true,
-            attinhcount: int4 = 0,
+            attislocal: bool = is_dropped || object.item.partition().is_none(),
+            attinhcount: int4 = i32::from(!is_dropped && object.item.partition().is_some()),
             attcollation: oid = collation_of(&column.ty),
             attacl: _aclitem = NULL,
             attoptions: _text = NULL,
@@ -149,7 +153,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-/// As `pg_class.relkind`, for what that lists.
+/// As `pg_class.relkind`, for what that lists, but for telling apart what is partitioned.
 pub fn kind_of(object: &Object) -> Option<&'static str> {
     Some(match &object.item {
         Item::System(_) if DECLARATIONS.get(&object.id.0)?.is_view => "v",

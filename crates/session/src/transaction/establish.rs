@@ -33,6 +33,7 @@ impl Transaction {
             {
                 self.scan_references(object, key, false, surroundings)
             }
+            (Item::Table(_), _) => self.move_in_tree(object, before, surroundings),
             (Item::Sequence(sequence), Some(_)) => {
                 let (value, _) = self.coordinator.sequence_value(sequence);
                 sequence.check_bounds("RESTART", value)
@@ -41,7 +42,7 @@ impl Transaction {
         }
     }
 
-    fn for_each_row(
+    pub(super) fn for_each_row(
         &self,
         table: &Object,
         surroundings: &Surroundings,

@@ -162,11 +162,14 @@ impl<'a> KeyedWriter<'a> {
 
     fn set(&mut self, key: Vec<u8>, old: Option<Row>, new: Option<Row>) -> Result<()> {
         self.overlay.set(key, old, new);
-        if self.overlay.is_full() {
-            let mut read = self.read();
-            self.overlay.stage(self.transaction.coordinator.new_stamp(), &mut read)?;
-            self.probe = self.shard.probe(self.overlay.read_at(self.transaction.time()));
-        }
+        if self.overlay.is_full() { self.stage() } else { Ok(()) }
+    }
+
+    /// Moves what it holds to the disk.
+    pub fn stage(&mut self) -> Result<()> {
+        let mut read = self.read();
+        self.overlay.stage(self.transaction.coordinator.new_stamp(), &mut read)?;
+        self.probe = self.shard.probe(self.overlay.read_at(self.transaction.time()));
         Ok(())
     }
 

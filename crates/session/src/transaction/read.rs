@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use freshet_catalog::partition::places_in;
 use freshet_catalog::{Index, Item, Table, UniqueKey};
 use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
 use freshet_expr::{Context, Scalar};
@@ -18,6 +19,8 @@ use freshet_repr::{
 use freshet_storage::{Hold, ReadAt, Scan, Shard};
 
 use super::overlay::Overlay;
+use super::partitions::leaves_for;
+use super::write::table_of;
 use super::{Reads, Savepoint, Surroundings, Transaction, with_environment};
 use crate::system::{self, Subject};
 
@@ -192,10 +195,47 @@ impl Reader {
     fn table_rows(&self, table: &Table, wanted: Wanted<'_>) -> Result<Rows> {
         let overlay = self.private.overlay(table.durable.shard, &self.snapshot)?;
         self.note_table(&overlay.shard, wanted);
-        let prefix = overlay.shard.key_prefix(wanted.values);
+        Ok(self.unnoted_rows(overlay, wanted.values))
+    }
+
+    /// Reads only the partitions that the filter allows. Their changes are the table's too, so it
+    /// counts as a read of the table.
+    fn pruned_rows(&self, table: &Table, wanted: Wanted<'_>) -> Result<Rows> {
+        let catalog = &self.private.catalog;
+        let root = catalog
+            .owner_of(table.collection)
+            .ok_or_else(|| Error::internal("a table has gone"))?;
+        let predicates =
+            self.condition(wanted.filter).predicates(self.surroundings.context.time_zone());
+        let leaves = leaves_for(catalog, (root, root), &predicates);
+        if leaves.iter().any(|it| it.id == root.id) {
+            return self.table_rows(table, wanted);
+        }
+        self.note_table(self.private.shard(table.durable.shard, &self.snapshot)?, wanted);
+        let mut parts = Vec::new();
+        for leaf in leaves {
+            let overlay = self.private.overlay(table_of(leaf)?.durable.shard, &self.snapshot)?;
+            let places =
+                Vec::from_iter(places_in(leaf, root).into_iter().chain([table.columns.len()]));
+            parts.push(self.unnoted_rows(overlay, RowRef::default()).map(move |row| {
+                let (row, count) = row?;
+                let values = (!places.is_sorted()).then(|| Vec::from_iter(row.iter()));
+                Ok((
+                    values
+                        .map(|values| Row::pack(places.iter().map(|at| values[*at])))
+                        .unwrap_or(row),
+                    count,
+                ))
+            }));
+        }
+        Ok(Box::new(parts.into_iter().flatten()))
+    }
+
+    fn unnoted_rows(&self, overlay: Overlay, values: RowRef<'_>) -> Rows {
+        let prefix = overlay.shard.key_prefix(values);
         let written = once_each(overlay.rows_with_prefix(&prefix));
         let scan = overlay.shard.scan_prefix(overlay.read_at(self.time), prefix);
-        Ok(Box::new(self.stored_rows(scan, Some(overlay)).chain(written)))
+        Box::new(self.stored_rows(scan, Some(overlay)).chain(written))
     }
 
     /// The row of a table or unique key that has these values in its key.
@@ -332,6 +372,9 @@ impl Source for Reader {
     fn scan(&self, collection: CollectionId, filter: &Filter) -> Result<Rows> {
         let wanted = Wanted::passing(filter);
         match self.item(collection)? {
+            Item::Table(table) if table.partitioning.is_some() && self.holds.is_none() => {
+                self.pruned_rows(table, wanted)
+            }
             Item::Table(table) => self.table_rows(table, wanted),
             Item::System(_) => self.subject()?.scan(collection).map(once_each),
             Item::Sequence(sequence) => {

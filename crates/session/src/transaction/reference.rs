@@ -221,6 +221,22 @@ impl Transaction {
         })
     }
 
+    /// Fails if one of the keys is still referenced.
+    pub(super) fn refuse_removal(
+        &self,
+        removal: &Removal,
+        surroundings: &Surroundings,
+    ) -> Result<()> {
+        let Some(object @ Object { item: Item::ForeignKey(key), .. }) =
+            self.catalog().get(removal.constraint).map(|it| &**it)
+        else {
+            return Ok(());
+        };
+        removal.keys.iter().try_for_each(|(old, _)| {
+            self.verify_reference((object, key), old.as_ref(), true, surroundings)
+        })
+    }
+
     /// Fails if some row references `values`, and the referenced table lacks them.
     pub(super) fn verify_reference(
         &self,

@@ -1,7 +1,7 @@
 //! `INSERT ... ON CONFLICT`.
 
 use freshet_catalog::TableKey;
-use freshet_repr::{Error, ObjectId, Result, Row, error};
+use freshet_repr::{Error, ObjectId, Result, Row, SqlState, error};
 
 use super::aftermath::Aftermath;
 use super::write::TableWriter;
@@ -12,6 +12,7 @@ pub type Resolution<'a> = &'a dyn Fn(&Row) -> Result<Option<Row>>;
 
 pub struct Upsert<'a> {
     pub arbiters: &'a [ObjectId],
+    pub has_target: bool,
     /// `None` is `DO NOTHING`.
     pub update: Option<Resolution<'a>>,
 }
@@ -47,8 +48,18 @@ impl Upsert<'_> {
             pair.append(proposed.as_ref());
             let Some(new) = update(&pair)? else { return Ok(None) };
             let new = writer.complete(new)?;
+            if writer.with_kin(|kin, _| kin.is_same_leaf(&old, &new)).transpose()? == Some(false) {
+                return Err(error!(FEATURE_NOT_SUPPORTED, "invalid ON UPDATE specification")
+                    .with_detail("The result tuple would appear in a different partition than the original tuple."));
+            }
             writer.replace(old.as_ref(), Some(new.clone()), aftermath)?;
             return writer.move_rows().map(|()| Some(new));
+        }
+        if !self.has_target
+            && let Some(Err(error)) =
+                writer.with_kin(|kin, own| kin.in_leaf(own, &proposed, TableWriter::check_keys))
+        {
+            return if error.state == SqlState::UNIQUE_VIOLATION { Ok(None) } else { Err(error) };
         }
         writer.insert(proposed.clone(), aftermath).map(|()| Some(proposed))
     }

@@ -80,6 +80,46 @@ impl Violations<'_> {
         self.located(error, Some(name))
     }
 
+    pub fn out_of_bounds(&self, row: RowRef<'_>) -> Error {
+        let error = error!(
+            CHECK_VIOLATION,
+            "new row for relation \"{}\" violates partition constraint", self.table.name
+        );
+        self.located(error.with_detail(self.failing_row(row)), None)
+    }
+
+    pub fn no_partition(&self, key: &[Scalar], values: &[Datum<'_>]) -> Error {
+        let (naming, columns) = (
+            Naming {
+                catalog: self.catalog,
+                database: self.table.id,
+                search_path: &[],
+                temporary_schema: "",
+            },
+            columns_of(self.table),
+        );
+        let part = |(part, value): (&Scalar, &Datum<'_>)| {
+            let column = Column::new(
+                naming.key_part(part, columns, true).ok()?,
+                naming.expression_type(part, columns).ok()?,
+            );
+            Some((self.show(&column, *value), column.name))
+        };
+        let (values, names): (Vec<_>, Vec<_>) = key.iter().zip(values).filter_map(part).unzip();
+        let error = error!(
+            CHECK_VIOLATION,
+            "no partition of relation \"{}\" found for row", self.table.name
+        );
+        self.located(
+            error.with_detail(format!(
+                "Partition key of the failing row contains ({}) = ({}).",
+                names.join(", "),
+                values.join(", ")
+            )),
+            None,
+        )
+    }
+
     /// For a row whose place in the table is taken.
     pub fn duplicate_row(&self, row: RowRef<'_>) -> Error {
         let Item::Table(table) = &self.table.item else { return Error::internal("no table") };
@@ -183,7 +223,7 @@ impl Violations<'_> {
         if written.is_ok() { text } else { "...".to_owned() }
     }
 
-    fn located(&self, mut error: Error, constraint: Option<&str>) -> Error {
+    pub fn located(&self, mut error: Error, constraint: Option<&str>) -> Error {
         error.schema = self.catalog.schema_of(self.table).map(|schema| schema.name.clone());
         error.table = Some(self.table.name.clone());
         error.constraint = constraint.map(str::to_owned);

@@ -11,6 +11,7 @@ use super::aftermath::{Aftermath, Cause};
 use super::entries::Entries;
 use super::keyed::{Duplicate, KeyedWriter};
 use super::overlay::Overlay;
+use super::partitions::Kin;
 use super::reference::{Referenced, Referencing};
 use super::upsert::Upsert;
 use super::violation::Violations;
@@ -41,7 +42,9 @@ pub(super) struct TableWriter<'a> {
     referencing: Vec<Referencing<'a>>,
     referenced: Vec<Referenced<'a>>,
     /// Whether [`TableWriter::was_written`] will be asked.
-    notes_rows: bool,
+    pub notes_rows: bool,
+    /// Set for a table in a tree of partitions.
+    kin: Option<Box<Kin<'a>>>,
 }
 
 pub(super) struct UniqueWriter<'a> {
@@ -85,6 +88,8 @@ impl Transaction {
         surroundings: &Surroundings,
     ) -> Result<u64> {
         let mut writer = TableWriter::new(self, table, surroundings)?;
+        let has_siblings =
+            has_siblings || (table.item.is_in_tree() && aftermath.has_several_writes);
         writer.notes_rows = has_siblings || upsert.as_ref().is_some_and(|it| it.update.is_some());
         let (arity, width, mut count) = (writer.table.arity(), writer.table.columns.len(), 0);
         let is_shown = written.is_some();
@@ -128,7 +133,14 @@ impl Transaction {
 
     /// Empties `tables`, which no other table references.
     pub fn truncate(&mut self, tables: &[Arc<Object>], surroundings: &Surroundings) -> Result<()> {
-        for object in tables {
+        let (ids, mut tables) = (tables.iter().map(|it| it.id).collect(), tables.to_vec());
+        // What references a partition's parent has to be empty before the partition's rows leave that.
+        tables.sort_by_key(|it| it.item.partition().is_some());
+        let mut is_withdrawn = false;
+        for object in &tables {
+            if object.item.partition().is_some() && !std::mem::replace(&mut is_withdrawn, true) {
+                self.withdraw(&ids, surroundings)?;
+            }
             let table = table_of(object)?;
             self.rely_on_constraints(object, table);
             let unique = self.catalog().unique_keys(table.collection).map(|(_, key)| key.durable);
@@ -169,6 +181,20 @@ impl<'a> TableWriter<'a> {
         object: &'a Object,
         surroundings: &'a Surroundings,
     ) -> Result<TableWriter<'a>> {
+        let parent = object.item.partition().map(|it| it.parent);
+        let kin = object
+            .item
+            .is_in_tree()
+            .then(|| Box::new(Kin::new(transaction, object, parent, surroundings)));
+        Ok(TableWriter { kin, ..TableWriter::alone(transaction, object, surroundings)? })
+    }
+
+    /// One that leaves the other tables of a tree as they are.
+    pub fn alone(
+        transaction: &'a Transaction,
+        object: &'a Object,
+        surroundings: &'a Surroundings,
+    ) -> Result<TableWriter<'a>> {
         let (catalog, table) = (transaction.catalog(), table_of(object)?);
         transaction.rely_on_constraints(object, table);
         let mut writer = TableWriter {
@@ -183,6 +209,7 @@ impl<'a> TableWriter<'a> {
             referencing: Vec::new(),
             referenced: Vec::new(),
             notes_rows: false,
+            kin: None,
         };
         for (object, unique) in catalog.unique_keys(table.collection) {
             let Some(durable) = unique.durable else { continue };
@@ -202,7 +229,10 @@ impl<'a> TableWriter<'a> {
                             table,
                         )?);
                     }
-                    if key.referenced_table == object.id {
+                    // The key that a partition has inherited acts for it.
+                    if key.referenced_table == object.id
+                        && catalog.inherited_from(constraint).is_none()
+                    {
                         writer.referenced.push(Referenced::new(transaction, constraint, key)?);
                     }
                 }
@@ -214,8 +244,8 @@ impl<'a> TableWriter<'a> {
     }
 
     /// Computes the generated columns of a new row, and applies the rules that need no other row.
-    pub fn complete(&self, mut row: Row) -> Result<Row> {
-        let (columns, context) = (&self.table.columns, &*self.surroundings.context);
+    pub fn complete(&mut self, mut row: Row) -> Result<Row> {
+        let context = &*self.surroundings.context;
         if !self.generated.is_empty() {
             let arena = Arena::new();
             let mut values: Vec<_> = row.iter().collect();
@@ -224,6 +254,26 @@ impl<'a> TableWriter<'a> {
             }
             row = Row::pack(values);
         }
+        self.with_kin(|kin, this| kin.check(this, &row))
+            .unwrap_or_else(|| self.check_values(&row))
+            .map(|()| row)
+    }
+
+    /// `None` for a table that is in no tree.
+    #[inline]
+    pub fn with_kin<T>(&mut self, act: impl FnOnce(&mut Kin<'a>, &mut Self) -> T) -> Option<T> {
+        let mut kin = self.kin.take()?;
+        let outcome = act(&mut kin, self);
+        self.kin = Some(kin);
+        Some(outcome)
+    }
+
+    pub fn is_referenced(&self) -> bool {
+        !self.referenced.is_empty()
+    }
+
+    pub fn check_values(&self, row: &Row) -> Result<()> {
+        let (columns, context) = (&self.table.columns, &*self.surroundings.context);
         let mut pairs = columns.iter().zip(row.iter());
         if let Some((column, _)) = pairs.find(|(column, value)| !column.nullable && value.is_null())
         {
@@ -237,11 +287,12 @@ impl<'a> TableWriter<'a> {
                 }
             }
         }
-        Ok(row)
+        Ok(())
     }
 
     /// Fails if a key of a new row is taken, before anything of the row is written.
     pub fn check_keys(&mut self, row: &Row) -> Result<()> {
+        self.with_kin(|kin, this| kin.in_leaf(this, row, TableWriter::check_keys)).transpose()?;
         if matches!(self.table.key, TableKey::Primary { .. }) && self.rows.is_taken(row)? {
             return Err(self.violations.duplicate_row(row.as_ref()));
         }
@@ -264,6 +315,12 @@ impl<'a> TableWriter<'a> {
         if let TableKey::RowId = self.table.key {
             row.push(Datum::Int(self.transaction.coordinator.new_row_id()?));
         }
+        self.with_kin(|kin, this| kin.change(this, None, Some(row.as_ref()), aftermath))
+            .unwrap_or_else(|| self.insert_stored(row, aftermath))
+    }
+
+    /// Into this table alone. `row` has all stored columns.
+    pub fn insert_stored(&mut self, row: Row, aftermath: &mut Aftermath) -> Result<()> {
         self.note_written([row.as_ref()], aftermath);
         let has_entries = !self.unique_keys.is_empty() || !self.referencing.is_empty();
         let copy = has_entries.then(|| row.clone());
@@ -298,6 +355,19 @@ impl<'a> TableWriter<'a> {
     ) -> Result<()> {
         // The row id, if there is one, stays.
         new.iter_mut().for_each(|new| new.append(old.split_at(self.table.columns.len()).1));
+        self.with_kin(|kin, this| {
+            kin.change(this, Some(old), new.as_ref().map(Row::as_ref), aftermath)
+        })
+        .unwrap_or_else(|| self.replace_stored(old, new, aftermath))
+    }
+
+    /// In this table alone. Both rows have all stored columns.
+    pub fn replace_stored(
+        &mut self,
+        old: RowRef<'_>,
+        new: Option<Row>,
+        aftermath: &mut Aftermath,
+    ) -> Result<()> {
         self.note_written(new.iter().map(Row::as_ref).chain([old]), aftermath);
         if self.unique_keys.len() + self.referencing.len() + self.referenced.len() == 0 {
             return self.rows.replace(Some(old), new);
@@ -361,6 +431,9 @@ impl<'a> TableWriter<'a> {
 
     /// Gives the rows whose keys have changed their new ones.
     pub fn move_rows(&mut self) -> Result<()> {
+        self.kin
+            .iter_mut()
+            .try_for_each(|kin| kin.writers().try_for_each(TableWriter::move_rows))?;
         if let Some(Duplicate(row)) = self.rows.insert_moved()? {
             return Err(self.violations.duplicate_row(row.as_ref()));
         }
@@ -372,11 +445,26 @@ impl<'a> TableWriter<'a> {
         self.referencing.iter_mut().try_for_each(|key| key.writer.insert_moved().map(drop))
     }
 
+    /// Moves what it holds to the disk.
+    pub fn stage(&mut self) -> Result<()> {
+        let unique = self.unique_keys.iter_mut().map(|unique| &mut unique.writer);
+        unique
+            .chain(self.referencing.iter_mut().map(|key| &mut key.writer))
+            .chain([&mut self.rows])
+            .try_for_each(KeyedWriter::stage)
+    }
+
     pub fn finish(mut self, aftermath: &mut Aftermath) -> Result<Vec<Overlay>> {
+        let mut overlays = Vec::new();
+        for writer in self.kin.take().map(|kin| kin.into_writers()).unwrap_or_default() {
+            overlays.extend(writer.finish(aftermath)?);
+        }
         self.move_rows()?;
         self.referenced.into_iter().for_each(|referenced| referenced.finish(aftermath));
         let unique = self.unique_keys.into_iter().map(|unique| unique.writer);
         let foreign = self.referencing.into_iter().map(|key| key.writer);
-        Ok([self.rows].into_iter().chain(unique).chain(foreign).map(KeyedWriter::finish).collect())
+        overlays
+            .extend([self.rows].into_iter().chain(unique).chain(foreign).map(KeyedWriter::finish));
+        Ok(overlays)
     }
 }

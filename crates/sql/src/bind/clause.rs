@@ -31,6 +31,9 @@ pub enum Clause {
     Transform,
     CopyWhere,
     Load,
+    PartitionKey,
+    PartitionBound,
+    Shape,
     Execute,
     AsOf,
 }
@@ -64,8 +67,11 @@ impl Clause {
             Clause::Index => "index expressions",
             Clause::IndexPredicate => "index predicates",
             Clause::Transform => "transform expressions",
+            Clause::PartitionKey => "partition key expressions",
+            Clause::PartitionBound => "partition bound",
             Clause::Load => "COPY INTO expressions",
             Clause::CopyWhere => "COPY FROM WHERE conditions",
+            Clause::Shape => "shape filters",
             Clause::Execute => "EXECUTE parameters",
             Clause::AsOf => "AS OF and UP TO",
         }
@@ -96,6 +102,9 @@ impl Clause {
             | Clause::Transform
             | Clause::CopyWhere
             | Clause::Load
+            | Clause::PartitionKey
+            | Clause::PartitionBound
+            | Clause::Shape
             | Clause::Execute => Some(self.name().trim_end_matches('s')),
             Clause::AsOf => Some("AS OF or UP TO"),
             _ => None,

@@ -87,8 +87,7 @@ impl Binder<'_> {
                 json_path,
                 sample,
                 index_directives,
-                // No table has descendants, so `ONLY` changes nothing.
-                inheritance: _,
+                inheritance,
             } => {
                 refuse(sample.is_some(), "TABLESAMPLE")?;
                 let hinted = !with_hints.is_empty() || !index_directives.is_empty();
@@ -108,7 +107,11 @@ impl Binder<'_> {
                     None if *with_ordinality => {
                         bail!(SYNTAX_ERROR, "syntax error at or near \"WITH\"")
                     }
-                    None => self.named_range(name, alias.as_ref()),
+                    None => self.named_range(
+                        name,
+                        alias.as_ref(),
+                        matches!(inheritance, Some(sqlparser::ast::TableInheritance::Only { .. })),
+                    ),
                 }
             }
             TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
@@ -143,7 +146,12 @@ impl Binder<'_> {
         self.spend(width)
     }
 
-    fn named_range(&mut self, name: &ObjectName, alias: Option<&TableAlias>) -> Result<Rows> {
+    fn named_range(
+        &mut self,
+        name: &ObjectName,
+        alias: Option<&TableAlias>,
+        is_only: bool,
+    ) -> Result<Rows> {
         let (parts, position) = (name_parts(name)?, Position::of_name(name));
         if let [name] = &parts[..]
             && let Some(output) = self.cte_reference(name, position)?
@@ -156,9 +164,11 @@ impl Binder<'_> {
         self.check_reachable(&object)?;
         let name = parts.last().map_or("", String::as_str);
         let Some(then) = then else {
-            return self.object_range(&object, name, alias).map_err(|error| position.mark(error));
+            return self
+                .object_range(&object, (name, alias), is_only)
+                .map_err(|error| position.mark(error));
         };
-        let rows = self.object_range(&object, name, None)?;
+        let rows = self.object_range(&object, (name, None), is_only)?;
         self.restore_range(&object, then, alias)?;
         if let Some(mentions) = &mut self.mentions {
             let (position, is_aliased) = (position.0, alias.is_some());
@@ -203,8 +213,8 @@ impl Binder<'_> {
     pub(super) fn object_range(
         &mut self,
         object: &Arc<Object>,
-        name: &str,
-        alias: Option<&TableAlias>,
+        (name, alias): (&str, Option<&TableAlias>),
+        is_only: bool,
     ) -> Result<Rows> {
         let Some((collection, columns)) = object.item.relation() else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is an {}", object.name, object.item.kind());
@@ -218,7 +228,10 @@ impl Binder<'_> {
             _ => (columns.len(), None),
         };
         // A plain view is a `Get` too, until the whole statement is bound.
-        let relation = Relation::Get { collection, arity };
+        let mut relation = Relation::Get { collection, arity };
+        if is_only && object.item.partitioning().is_some() {
+            relation = relation.filter([freshet_expr::Scalar::boolean(false)]);
+        }
         let fields = Field::of_columns(columns, Some(object));
         let output = Output { arity, ..Output::new(relation, fields) };
         let mut rows = self.add_range(output, Some(name), alias)?;

@@ -147,7 +147,7 @@ impl Binder<'_> {
     pub fn scan(&mut self, object: &Arc<Object>) -> Result<BoundQuery> {
         let columns = object.item.relation().map_or(&[][..], |(_, columns)| columns);
         let rows = self.in_level(Clause::SelectList, |binder| {
-            binder.object_range(object, &object.name, None)
+            binder.object_range(object, (&object.name, None), false)
         })?;
         let output = Output::new(rows.relation, Field::of_columns(columns, Some(object)));
         Ok(BoundQuery { columns: output.columns(), relation: self.close(output.visible())? })

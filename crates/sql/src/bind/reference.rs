@@ -119,14 +119,14 @@ impl Binder<'_> {
         let id = match (self.names, registry) {
             (Names::Stored(stored), _) if let Some(id) = stored.types.get(&key) => *id,
             (_, Registry::Namespace) => self.schema(&one_name(text)?, Position::default())?,
-            _ => self.relation_id(&split_name(text)?)?,
+            _ => self.relation_id(&split_names(text, '.')?)?,
         };
         self.dependencies.insert(id);
         self.meanings.types.insert(key, id);
         Ok(id.0 as u32)
     }
 
-    fn relation_id(&mut self, parts: &[String]) -> Result<ObjectId> {
+    pub(super) fn relation_id(&mut self, parts: &[String]) -> Result<ObjectId> {
         let position = Position::default();
         if let (Some(schema), _) = self.split(parts, position)? {
             self.schema(schema, position)?;
@@ -169,8 +169,8 @@ impl Binder<'_> {
     }
 }
 
-/// The parts of a dotted name. Unlike in a statement, a bare part may be a keyword or hold any sign.
-fn split_name(text: &str) -> Result<Vec<String>> {
+/// The parts of a name or list. Unlike in a statement, a bare part may be a keyword or hold any sign.
+pub(super) fn split_names(text: &str, separator: char) -> Result<Vec<String>> {
     let invalid = || error!(INVALID_NAME, "invalid name syntax");
     let (mut parts, mut rest) = (Vec::new(), codec::trim(text));
     loop {
@@ -183,7 +183,7 @@ fn split_name(text: &str) -> Result<Vec<String>> {
                 rest = after;
             }
         } else {
-            let end = rest.find(|c| c == '.' || codec::is_space(c)).unwrap_or(rest.len());
+            let end = rest.find(|c| c == separator || codec::is_space(c)).unwrap_or(rest.len());
             (part, rest) = (rest[..end].to_ascii_lowercase(), &rest[end..]);
             if part.is_empty() {
                 return Err(invalid());
@@ -192,13 +192,13 @@ fn split_name(text: &str) -> Result<Vec<String>> {
         parts.push(codec::truncate_name(&part).to_owned());
         match codec::trim(rest) {
             "" => return Ok(parts),
-            more => rest = codec::trim(more.strip_prefix('.').ok_or_else(invalid)?),
+            more => rest = codec::trim(more.strip_prefix(separator).ok_or_else(invalid)?),
         }
     }
 }
 
 fn one_name(text: &str) -> Result<String> {
-    match <[String; 1]>::try_from(split_name(text)?) {
+    match <[String; 1]>::try_from(split_names(text, '.')?) {
         Ok([name]) => Ok(name),
         Err(_) => bail!(INVALID_NAME, "invalid name syntax"),
     }
@@ -206,7 +206,7 @@ fn one_name(text: &str) -> Result<String> {
 
 /// A name without the schema `pg_catalog`.
 fn builtin_name(text: &str) -> Result<String> {
-    Ok(match &split_name(text)?[..] {
+    Ok(match &split_names(text, '.')?[..] {
         [schema, name] if schema == "pg_catalog" => name.clone(),
         parts => parts.join("."),
     })

@@ -1,6 +1,7 @@
 //! The views and the column that the server itself defines.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use freshet_catalog::{Catalog, Item, View};
 use freshet_expr::Scalar;
@@ -9,7 +10,7 @@ use freshet_repr::{CollectionId, Datum, ObjectId, Result, TimeZone, Type};
 use super::coerce::Typed;
 use super::names::Names;
 use super::rows::when;
-use super::scope::Range;
+use super::scope::{Field, Range};
 use super::{Binder, Position, refuse};
 use crate::parse;
 
@@ -34,6 +35,13 @@ impl Range {
             return None;
         }
         let mut oid = Scalar::literal(Datum::Int(object.id.0 as i64), Type::Oid);
+        if object.item.partitioning().is_some() {
+            let numbered = |field: &Rc<Field>| {
+                Some([Scalar::int8(field.value.origin?.1.into()), field.value.scalar.clone()])
+            };
+            let row = self.columns.iter().filter_map(numbered).flatten();
+            oid = freshet_expr::syntax::leaf_of([oid].into_iter().chain(row).collect());
+        }
         if let Some(witness) = self.witness {
             oid = when(Scalar::Column(witness).is_null(), Scalar::null(Type::Oid), oid);
         }

@@ -215,7 +215,7 @@ impl Binder<'_> {
             columns: Vec::new(),
             at: None,
         });
-        self.object_range(target.object, &target.object.name, alias.as_ref())
+        self.object_range(target.object, (&target.object.name, alias.as_ref()), false)
     }
 
     /// The rows of an `UPDATE` or, without `assignments`, of a `DELETE`.

@@ -138,12 +138,18 @@ impl<'a> Naming<'a> {
                 elements.push(self.named_constraint(dependent)?);
             }
         }
+        let (name, key) = (self.fully_qualified(object), self.partition_key(object).transpose()?);
+        let attachment = table.partition.as_ref().map(|it| {
+            let bound = self.bound(&it.bound, &Default::default());
+            format!("; ALTER TABLE {} ATTACH PARTITION {name} {bound}", self.name_of(it.parent))
+        });
         Ok(format!(
-            "CREATE {}TABLE {} ({}){}",
+            "CREATE {}TABLE {name} ({}){}{}{}",
             if table.options.unlogged { "UNLOGGED " } else { "" },
-            self.fully_qualified(object),
             elements.join(", "),
-            storage_options(table.durable, &table.options.storage)
+            key.map(|key| format!(" PARTITION BY {key}")).unwrap_or_default(),
+            storage_options(table.durable, &table.options.storage),
+            attachment.unwrap_or_default()
         ))
     }
 

@@ -97,8 +97,9 @@ impl<'a> Naming<'a> {
             let class = class.map(|class| format!(" {class}")).unwrap_or_default();
             parts.push(format!("{}{class}{order}", self.index_part(index, part, pretty)?));
         }
+        let only = if index.relation.item.partitioning().is_some() { "ONLY " } else { "" };
         let mut sql = format!(
-            "CREATE {}INDEX {} ON {} USING {} ({}){}{}",
+            "CREATE {}INDEX {} ON {only}{} USING {} ({}){}{}",
             if index.unique.is_some() { "UNIQUE " } else { "" },
             quote_identifier(&index.object.name),
             if pretty {

@@ -63,12 +63,7 @@ impl Naming<'_> {
     }
 
     /// A part of an index's key, in parentheses unless it is a column or a call.
-    pub(super) fn key_part(
-        &self,
-        part: &Scalar,
-        columns: &[Column],
-        pretty: bool,
-    ) -> Result<String> {
+    pub fn key_part(&self, part: &Scalar, columns: &[Column], pretty: bool) -> Result<String> {
         let spelled = Writer { naming: self, columns, pretty }.spell(part)?;
         Ok(match part.as_column().is_some() || spelled.form == Form::Call {
             true => spelled.sql,

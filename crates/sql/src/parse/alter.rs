@@ -57,6 +57,7 @@ impl Reader<'_, '_> {
         let if_exists =
             !matches!(kind, ObjectKind::Type | ObjectKind::Schema | ObjectKind::Database)
                 && self.eat("if exists");
+        let is_only = self.at("only");
         let name = match kind {
             ObjectKind::Table => self.table_name()?,
             _ => self.name_of_kind(kind)?,
@@ -98,7 +99,7 @@ impl Reader<'_, '_> {
                 _ => return Err(self.unexpected()),
             }
         };
-        Ok(Alteration::Alter { kind, name, if_exists, change })
+        Ok(Alteration::Alter { kind, name, if_exists, is_only, change })
     }
 
     fn old_and_new<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<(T, T)> {

@@ -12,7 +12,7 @@ use super::syntax::{
 
 #[rustfmt::skip]
 const OTHER_ACTIONS: &[&str] = &[
-    "attach partition", "depends on", "detach partition", "disable", "enable", "force", "inherit",
+    "depends on", "disable", "enable", "force", "inherit",
     "no", "not of", "of", "options", "set access method",
 ];
 
@@ -73,6 +73,9 @@ impl Reader<'_, '_> {
     ) -> Result<TableAction> {
         if let Some(tuning) = self.tuning(kind)? {
             return Ok(TableAction::Tune(tuning));
+        }
+        if let Some(action) = self.partition_action()? {
+            return Ok(action);
         }
         if let Some(words) = OTHER_ACTIONS.iter().find(|words| self.at(words)) {
             return Err(self.unsupported(format!("ALTER TABLE {}", words.to_ascii_uppercase())));

@@ -47,7 +47,7 @@ impl Reader<'_, '_> {
         let name = has_name.then(|| self.identifier()).transpose()?;
         let cluster = self.in_cluster()?;
         self.expect("on")?;
-        let on = self.table_name()?;
+        let (is_only, on) = (self.at("only"), self.table_name()?);
         let (method, key) = match is_default {
             true => (None, None),
             false => (self.method(unique)?, Some(self.parenthesized_list(Self::index_part)?)),
@@ -62,6 +62,7 @@ impl Reader<'_, '_> {
             if_not_exists,
             cluster,
             on,
+            is_only,
             method,
             key,
             include,

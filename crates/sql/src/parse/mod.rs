@@ -20,6 +20,7 @@ mod marks;
 mod operands;
 mod operators;
 mod options;
+mod partition;
 mod reader;
 pub mod recursive_views;
 mod repair;
@@ -162,7 +163,7 @@ pub fn parse_expression(text: &str) -> Result<Expr> {
     let mut lexer = Lexer::new(text);
     read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
         let expression = reader.expression()?;
-        if reader.at_end() { Ok(expression) } else { Err(reader.unexpected()) }
+        if *reader.peek() == Token::EOF { Ok(expression) } else { Err(reader.unexpected()) }
     })
 }
 

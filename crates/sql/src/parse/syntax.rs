@@ -181,6 +181,7 @@ pub struct CreateIndex {
     pub if_not_exists: bool,
     pub cluster: Option<Ident>,
     pub on: ObjectName,
+    pub is_only: bool,
     /// `None` is `btree`.
     pub method: Option<String>,
     /// `None` for a default index.

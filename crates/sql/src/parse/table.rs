@@ -2,7 +2,7 @@
 
 use freshet_catalog::OnCommit;
 use freshet_repr::{Error, Result, bail, error};
-use sqlparser::ast::{Expr, Ident, ObjectName, SelectInto, SetExpr};
+use sqlparser::ast::{DataType, Expr, Ident, ObjectName, SelectInto, SetExpr};
 use sqlparser::tokenizer::{Span, Token};
 
 use super::marks::locate;
@@ -49,17 +49,26 @@ impl Reader<'_, '_> {
             }
             return self.source_table(name).map(|ddl| Syntax::Ddl(Box::new(ddl)));
         }
-        self.refuse(&["of", "partition of"])?;
+        self.refuse(&["of"])?;
         let lists_bare_names = matches!(self.peek_at(1), Token::Word(_))
             && matches!(self.peek_at(2), Token::Comma | Token::RParen);
-        if *self.peek() != Token::LParen || lists_bare_names {
-            return self.table_as(name, persistence);
-        }
         let table = name.name.clone();
-        let elements = self.parenthesized_list_or_empty(|reader| reader.table_element(&table))?;
-        self.refuse(&["inherits", "partition by"])?;
+        let (partition_of, elements) = if self.eat("partition of") {
+            self.partition_of(&table).map(|(of, elements)| (Some(of), elements))?
+        } else if *self.peek() != Token::LParen || lists_bare_names {
+            return self.table_as(name, persistence);
+        } else {
+            (None, self.parenthesized_list_or_empty(|reader| reader.table_element(&table))?)
+        };
+        self.refuse(&["inherits"])?;
+        let partition_by = self.after("partition by", Self::partition_by)?;
         let heading = self.heading(name, persistence)?;
-        Ok(Syntax::Ddl(Box::new(Ddl::CreateTable(CreateTable { heading, elements }))))
+        Ok(Syntax::Ddl(Box::new(Ddl::CreateTable(CreateTable {
+            heading,
+            elements,
+            partition_by,
+            partition_of,
+        }))))
     }
 
     fn heading(&mut self, name: NewName, persistence: Persistence) -> Result<TableHeading> {
@@ -121,6 +130,15 @@ impl Reader<'_, '_> {
     pub(super) fn column_definition(&mut self, table: &ObjectName) -> Result<ColumnDefinition> {
         let (name, data_type) = (self.identifier()?, self.data_type()?);
         self.refuse(&["compression"])?;
+        self.column_options(table, name, data_type)
+    }
+
+    pub(super) fn column_options(
+        &mut self,
+        table: &ObjectName,
+        name: Ident,
+        data_type: DataType,
+    ) -> Result<ColumnDefinition> {
         let (mut not_null, mut value, mut constraints) = (None, None, Vec::new());
         while !self.at_end() && !matches!(self.peek(), Token::Comma | Token::RParen) {
             let span = self.span();

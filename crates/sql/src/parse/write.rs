@@ -14,7 +14,11 @@ use super::syntax::{
 impl Reader<'_, '_> {
     pub(super) fn insert(&mut self, with: Option<With>) -> Result<Syntax> {
         self.expect("insert into")?;
-        let table = Target { name: self.name()?, alias: self.after("as", Self::identifier)? };
+        let table = Target {
+            is_only: false,
+            name: self.name()?,
+            alias: self.after("as", Self::identifier)?,
+        };
         let columns = self.optional_list(Self::assigned_column)?;
         let overriding = match self.eat_any(&["overriding system value", "overriding user value"]) {
             Some("overriding user value") => Some(Overriding::UserValue),
@@ -134,14 +138,14 @@ impl Reader<'_, '_> {
     pub(super) fn truncate(&mut self) -> Result<Syntax> {
         self.advance();
         self.eat("table");
-        let tables = self.list(Self::table_name)?;
+        let tables = self.list(|reader| Ok((reader.at("only"), reader.table_name()?)))?;
         let identity = self.eat_any(&["restart identity", "continue identity"]);
         let restart_identity = identity == Some("restart identity");
         let cascade = self.eat_any(&["cascade", "restrict"]) == Some("cascade");
         Ok(Syntax::Truncate(Truncate { tables, restart_identity, cascade }))
     }
 
-    /// No table has descendants, so `ONLY t` and `t *` are both `t`.
+    /// `ONLY t`, `t` or `t *`.
     pub(super) fn table_name(&mut self) -> Result<ObjectName> {
         let only = self.eat("only");
         if only && *self.peek() == Token::LParen {
@@ -155,9 +159,9 @@ impl Reader<'_, '_> {
     }
 
     fn target(&mut self) -> Result<Target> {
-        let name = self.table_name()?;
+        let (is_only, name) = (self.at("only"), self.table_name()?);
         let has_alias = self.eat("as") || (self.at_identifier() && self.word() != "set");
-        Ok(Target { name, alias: has_alias.then(|| self.identifier()).transpose()? })
+        Ok(Target { name, is_only, alias: has_alias.then(|| self.identifier()).transpose()? })
     }
 
     fn assigned_column(&mut self) -> Result<Ident> {

@@ -8,6 +8,7 @@ mod database;
 mod default;
 mod label;
 mod migration;
+mod partition;
 mod rename;
 mod replacement;
 mod retype;
@@ -23,6 +24,7 @@ use freshet_catalog::{Catalog, Item, Object, Operation, builtin};
 use freshet_repr::{Error, ObjectId, Result, SqlState, bail, error};
 use sqlparser::ast::{Ident, ObjectName};
 
+pub(super) use self::partition::check_placement;
 use super::{StatementBinder, check_kind};
 use crate::parse::syntax::{Alteration, Change, ObjectKind};
 use crate::{AlterStep, Command};
@@ -38,9 +40,9 @@ impl StatementBinder<'_> {
     pub(super) fn alteration(&mut self, alteration: &Alteration) -> Result<Command> {
         let mut draft = Draft::new(self);
         let tag = match alteration {
-            Alteration::Alter { kind, name, if_exists, change } => {
+            Alteration::Alter { kind, name, if_exists, is_only, change } => {
                 if let Some(object) = draft.subject(*kind, name, *if_exists, change)? {
-                    draft.alter(&object, change)?;
+                    draft.alter(&object, change, *is_only)?;
                 }
                 tag(*kind)
             }
@@ -207,15 +209,27 @@ impl<'b, 'a> Draft<'b, 'a> {
         Ok(Some(object))
     }
 
-    fn alter(&mut self, object: &Arc<Object>, change: &Change) -> Result<()> {
+    fn alter(&mut self, object: &Arc<Object>, change: &Change, is_only: bool) -> Result<()> {
         match change {
             Change::Rename(name) => self.rename(object, &name.value),
             Change::SetSchema(schema) => self.set_schema(object, schema),
-            Change::RenameColumn(old, new) => self.rename_column(object, old, &new.value),
+            Change::RenameColumn(old, _) if object.item.partition().is_some() => {
+                column_of(object, old)?;
+                bail!(INVALID_TABLE_DEFINITION, "cannot rename inherited column \"{}\"", old.value)
+            }
+            Change::RenameColumn(old, _) if is_only && !self.partitions(object).is_empty() => {
+                bail!(
+                    INVALID_TABLE_DEFINITION,
+                    "inherited column \"{}\" must be renamed in child tables too",
+                    old.value
+                )
+            }
+            Change::RenameColumn(old, new) => self
+                .down_the_tree(object.id, &mut |this, it| this.rename_column(it, old, &new.value)),
             Change::RenameConstraint(old, new) => self.rename_constraint(object, old, &new.value),
             Change::Owner(role) => check_owner(role.as_ref().map(|role| &*role.value)),
             Change::Actions(actions) if matches!(&object.item, Item::Table(it) if it.origin.is_none()) => {
-                self.alter_table(object.id, actions)
+                self.alter_table(object.id, actions, is_only)
             }
             Change::Actions(actions) => {
                 actions.iter().try_for_each(|action| self.act_on_other(object.id, action))

@@ -82,7 +82,7 @@ impl StatementBinder<'_> {
         Ok(object)
     }
 
-    fn has_constraint(&mut self, table: &Object, name: &str) -> bool {
+    pub(super) fn has_constraint(&mut self, table: &Object, name: &str) -> bool {
         let keys = table.item.relation().map(|(id, _)| self.context.catalog.unique_keys(id));
         let mut keys = keys.into_iter().flatten();
         keys.any(|(object, key)| key.constraint.is_some() && object.name == name)

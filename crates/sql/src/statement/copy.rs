@@ -49,8 +49,13 @@ impl StatementBinder<'_> {
         options: &[NamedOption],
     ) -> Result<Command> {
         let object = self.binder.relation(&copy.name)?;
-        if !matches!(object.item, Item::Table(_) | Item::System(_)) {
-            let (kind, name) = (object.item.kind(), &object.name);
+        if !matches!(object.item, Item::Table(_) | Item::System(_))
+            || object.item.partitioning().is_some()
+        {
+            let (kind, name) = (
+                object.item.partitioning().map_or(object.item.kind(), |_| "partitioned table"),
+                &object.name,
+            );
             return Err(error!(WRONG_OBJECT_TYPE, "cannot copy from {kind} \"{name}\"")
                 .with_hint("Try the COPY (SELECT ...) TO variant."));
         }

@@ -42,8 +42,8 @@ struct Casualty<'a> {
     cause: &'a Object,
 }
 
-/// In the order in which PostgreSQL lists them. An index, constraint, owned sequence or subsource
-/// goes with its relation unasked.
+/// In the order in which PostgreSQL lists them. An index, constraint, owned sequence, partition or
+/// subsource goes with its relation unasked.
 fn casualties<'a>(
     catalog: &'a Catalog,
     roots: &[ObjectId],
@@ -53,7 +53,11 @@ fn casualties<'a>(
         let on = object.item.indexed().and_then(|on| catalog.owner_of(on));
         let source =
             object.item.origin().filter(|it| it.kind() == "subsource").and_then(Origin::source);
-        let owner = on.map(|on| on.id).or(object.attached_to().next()).or(source);
+        let owner = on
+            .map(|on| on.id)
+            .or(object.attached_to().next())
+            .or(source)
+            .or(object.item.partition().map(|it| it.parent));
         owner.is_some_and(|owner| doomed.contains(&owner))
     };
     let mut seen = BTreeSet::from_iter(roots.iter().copied());
@@ -104,7 +108,9 @@ impl StatementBinder<'_> {
                 Ok(object) => {
                     check_droppable(&object, kind)?;
                     self.refuse_constraint(&object)?;
+                    self.refuse_heir(&object)?;
                     roots.push(object.id);
+                    roots.extend(self.context.catalog.heirs(&object).iter().map(|it| it.id));
                 }
                 Err(missing) if if_exists => {
                     let message = format!("{missing}, skipping");
@@ -211,6 +217,16 @@ impl StatementBinder<'_> {
             "cannot drop {index} because constraint {name} on {table} requires it"
         )
         .with_hint(format!("You can drop constraint {name} on {table} instead.")))
+    }
+
+    fn refuse_heir(&mut self, index: &Object) -> Result<()> {
+        let Some(original) = self.context.catalog.inherited_from(index) else { return Ok(()) };
+        let [index, original] = [index, original].map(|it| self.describe(it));
+        Err(error!(
+            DEPENDENT_OBJECTS_STILL_EXIST,
+            "cannot drop {index} because {original} requires it"
+        )
+        .with_hint(format!("You can drop {original} instead.")))
     }
 
     fn restricted(&mut self, roots: &[ObjectId], casualties: &[Casualty<'_>]) -> Error {

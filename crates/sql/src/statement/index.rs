@@ -39,7 +39,18 @@ impl StatementBinder<'_> {
             if indexes.len() > 1 {
                 object.create_sql = format!("CREATE {}", self.statement.excerpt(index.span));
             }
-            operations.push(Operation::Create(Arc::new(object)));
+            let (catalog, object) = (self.context.catalog, Arc::new(object));
+            operations.push(Operation::Create(Arc::clone(&object)));
+            if let Some((table, _)) = catalog
+                .table_of(&object)
+                .filter(|it| it.item.partitioning().is_some() && !index.is_only)
+                .and_then(|it| it.item.relation())
+            {
+                self.binder.reads.constrained.insert(table);
+                let mut catalog = catalog.clone();
+                operations.iter().try_for_each(|operation| catalog.apply(operation))?;
+                self.hand_down(&mut catalog, &object, &mut operations)?;
+            }
         }
         Ok(operations)
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_catalog::{
-    Catalog, Check, ColumnDefault, DefaultKind, Index, IndexForm, Item, Object, Operation, Timing,
-    UniqueKey,
+    Catalog, Check, ColumnDefault, DefaultKind, ForeignKey, Index, IndexForm, Item, Object,
+    Operation, Timing, UniqueKey,
 };
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
@@ -25,24 +25,31 @@ pub(super) struct Model<'a> {
 }
 
 impl Model<'_> {
+    pub fn of_parent(parent: &Arc<Object>) -> Model<'static> {
+        Model { source: Arc::clone(parent), including: &["defaults", "generated"] }
+    }
+
     fn includes(&self, option: &str) -> bool {
         self.including.contains(&option)
     }
 }
 
-fn shifted(scalar: &Scalar, first: usize) -> Scalar {
+/// From the columns of one table to those of another.
+type Places<'a> = &'a dyn Fn(usize) -> usize;
+
+fn moved(scalar: &Scalar, places: Places<'_>) -> Scalar {
     let mut scalar = scalar.clone();
-    scalar.permute(|column| first + column);
+    scalar.permute(places);
     scalar
 }
 
-fn shifted_index(key: &[Scalar], form: &IndexForm, first: usize) -> (Vec<Scalar>, IndexForm) {
+fn moved_index(key: &[Scalar], form: &IndexForm, places: Places<'_>) -> (Vec<Scalar>, IndexForm) {
     let form = IndexForm {
-        include: form.include.iter().map(|column| first + column).collect(),
-        predicate: form.predicate.as_ref().map(|predicate| shifted(predicate, first)),
+        include: form.include.iter().copied().map(places).collect(),
+        predicate: form.predicate.as_ref().map(|predicate| moved(predicate, places)),
         ..form.clone()
     };
-    (key.iter().map(|part| shifted(part, first)).collect(), form)
+    (key.iter().map(|part| moved(part, places)).collect(), form)
 }
 
 impl StatementBinder<'_> {
@@ -117,7 +124,8 @@ impl StatementBinder<'_> {
         }
         let named = model.source.depends_on.iter().filter(|id| default.names(**id));
         self.binder.dependencies.extend(named);
-        let (id, value) = (ObjectId(self.new_id()), shifted(&default.value, first));
+        let (id, value) =
+            (ObjectId(self.new_id()), moved(&default.value, &|column| first + column));
         Ok((Some(ColumnDefault { id, value, ..default.clone() }), None))
     }
 
@@ -147,22 +155,33 @@ impl StatementBinder<'_> {
             _ => false,
         }) {
             let copy = self.within(catalog, |this| {
-                let (place, item) = this.copy_constraint(original, table, first)?;
-                let others = original.depends_on.iter().filter(|id| **id != model.source.id);
-                this.binder.dependencies = others.copied().chain([table.id]).collect();
-                Ok(this.create(place, item))
+                this.copied_constraint(original, (&model.source, table), &|column| first + column)
             })?;
-            catalog.apply(&copy)?;
-            operations.push(copy);
+            catalog.apply(operations.push_mut(Operation::Create(Arc::new(copy))))?;
         }
         Ok(())
+    }
+
+    /// An index or constraint of one table, for another.
+    pub(super) fn copied_constraint(
+        &mut self,
+        original: &Object,
+        (from, to): (&Object, &Object),
+        places: Places<'_>,
+    ) -> Result<Object> {
+        let (place, item) = self.copy_constraint(original, to, places)?;
+        let others = original.depends_on.iter().copied().filter(|id| *id != from.id);
+        let referenced =
+            if let Item::ForeignKey(key) = &item { Some(key.referenced_table) } else { None };
+        self.binder.dependencies = others.chain([to.id]).chain(referenced).collect();
+        Ok(self.new_object(place, item))
     }
 
     fn copy_constraint(
         &mut self,
         original: &Object,
         object: &Object,
-        first: usize,
+        places: Places<'_>,
     ) -> Result<(Place, Item)> {
         let table = table_of(object)?;
         let middle = |key: &[Scalar]| {
@@ -177,12 +196,15 @@ impl StatementBinder<'_> {
         };
         Ok(match &original.item {
             Item::Check(check) => {
-                let check = Check { condition: shifted(&check.condition, first), is_valid: true };
+                let check = Check {
+                    condition: moved(&check.condition, places),
+                    is_valid: check.is_valid || object.item.partition().is_none(),
+                };
                 let place = self.constraint_place(object, Some(&original.name), ("", ""), false)?;
                 (place, Item::Check(check))
             }
             Item::UniqueKey(unique) => {
-                let (key, form) = shifted_index(&unique.key, &unique.form, first);
+                let (key, form) = moved_index(&unique.key, &unique.form, places);
                 let middle = middle(&key);
                 let parts = match unique.constraint {
                     Some(_) if unique.is_primary() => ("", "pkey"),
@@ -196,7 +218,7 @@ impl StatementBinder<'_> {
                 (place, Item::UniqueKey(UniqueKey { nulls_distinct, time_zone, form, ..fresh }))
             }
             Item::Index(Index { key, form, cluster, .. }) => {
-                let (key, form) = shifted_index(key, form, first);
+                let (key, form) = moved_index(key, form, places);
                 let place = self.constraint_place(object, None, (&middle(&key), "idx"), true)?;
                 self.binder.dependencies = BTreeSet::from([object.id]);
                 let (on, cluster) = (table.collection, *cluster);
@@ -214,7 +236,29 @@ impl StatementBinder<'_> {
                     }),
                 )
             }
-            _ => return Err(Error::internal("LIKE cannot copy this object")),
+            Item::ForeignKey(key) => {
+                let [columns, set_on_delete] = [&key.columns, &key.set_on_delete]
+                    .map(|it| Vec::from_iter(it.iter().copied().map(places)));
+                let name = Some(&*original.name).filter(|name| !self.has_constraint(object, name));
+                let place = self.constraint_place(
+                    object,
+                    name,
+                    (&joined_names(table, &columns), "fkey"),
+                    false,
+                )?;
+                let parts = key.key.iter().map(|part| moved(part, places)).collect();
+                (
+                    place,
+                    Item::ForeignKey(ForeignKey {
+                        columns,
+                        set_on_delete,
+                        key: parts,
+                        durable: self.new_shard(0),
+                        ..key.clone()
+                    }),
+                )
+            }
+            _ => return Err(Error::internal("this object cannot be copied")),
         })
     }
 }

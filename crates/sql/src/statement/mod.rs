@@ -13,6 +13,7 @@ mod explain;
 mod file_format;
 mod index;
 mod like;
+mod partition;
 mod recursive_views;
 mod redirection;
 mod replan;

@@ -1,7 +1,7 @@
 //! `CREATE SINK`.
 
 use freshet_catalog::source::{Encoding, Envelope, Format, Sink};
-use freshet_catalog::{Item, Namespace, Operation, System, Table, TableKey};
+use freshet_catalog::{Item, Namespace, Operation, System};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Error, Result, Type, bail, error};
 
@@ -27,14 +27,11 @@ impl StatementBinder<'_> {
             .with_hint("It needs a permanent table or a materialized view."));
         };
         self.binder.dependencies.insert(input.id);
-        let key = match &input.item {
-            Item::Table(Table { key: TableKey::Primary { columns }, .. })
-                if create.key.is_empty() =>
-            {
-                columns.clone()
-            }
-            _ => column_numbers(columns, &create.key, missing_column(&input), repeated_column)?,
-        };
+        let primary = self.context.catalog.primary_key(&input).filter(|_| create.key.is_empty());
+        let key = primary.map_or_else(
+            || column_numbers(columns, &create.key, missing_column(&input), repeated_column),
+            Ok,
+        )?;
         if key.is_empty() && envelope == Envelope::Upsert {
             bail!(INVALID_OBJECT_DEFINITION, "ENVELOPE UPSERT needs a KEY");
         }

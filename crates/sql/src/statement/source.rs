@@ -120,6 +120,8 @@ impl StatementBinder<'_> {
             options: TableOptions::default(),
             layout: None,
             origin: Some(Box::new(origin)),
+            partitioning: None,
+            partition: None,
         };
         Ok(self.new_object(place, Item::Table(table)))
     }

@@ -2,18 +2,23 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Namespace, Object, Operation, Table, TableKey, TableOptions, Timing};
+use freshet_catalog::{
+    ColumnDefault, DefaultKind, Item, Namespace, Object, OnCommit, Operation, Table, TableKey,
+    TableOptions, Timing,
+};
 use freshet_repr::{CollectionId, Column, Result, bail};
 
+use super::alter::check_placement;
 use super::column::{DefinedColumn, check_storable};
 use super::constraint::{key_columns, second_primary_key};
 use super::create::Place;
+use super::like::Model;
 use super::view::name_columns;
 use super::{StatementBinder, check_columns, plain_columns};
 use crate::parse::locate;
 use crate::parse::syntax::{
-    ColumnValue, ConstraintKind, CreateTable, CreateTableAs, Persistence, TableConstraint,
-    TableElement, TableHeading,
+    ColumnDefinition, ColumnValue, ConstraintKind, CreateTable, CreateTableAs, Persistence,
+    TableConstraint, TableElement, TableHeading,
 };
 use crate::{Command, Write, WriteKind};
 
@@ -26,8 +31,27 @@ impl StatementBinder<'_> {
         };
         let (mut defined, mut constraints) = (Vec::new(), Vec::new());
         let (mut generated, mut models) = (Vec::new(), Vec::new());
+        let parent =
+            create.partition_of.as_ref().map(|it| self.binder.relation(&it.parent)).transpose()?;
+        if let Some(parent) = &parent {
+            if !matches!(parent.item, Item::Table(_)) {
+                bail!(
+                    WRONG_OBJECT_TYPE,
+                    "inherited relation \"{}\" is not a table or foreign table",
+                    parent.name
+                );
+            }
+            let is_temporary =
+                self.context.catalog.get(place.parent).is_none_or(|it| it.is_temporary_schema());
+            check_placement(self.context.catalog, parent, (is_temporary, "create"))?;
+            defined = self.copy_columns(&Model::of_parent(parent), &place, 0)?;
+        }
         for element in &create.elements {
             match element {
+                TableElement::Column(column) if parent.is_some() => {
+                    self.refine_column(&mut defined, column)?;
+                    constraints.extend(&column.constraints);
+                }
                 TableElement::Column(column) => {
                     if let Some(ColumnValue::Generated(value, span)) = &column.value {
                         generated.push((defined.len(), value, *span));
@@ -58,6 +82,22 @@ impl StatementBinder<'_> {
         let copied_keys = models.iter().filter_map(|(model, first)| self.model_key(model, *first));
         let copied_keys = copied_keys.collect();
         set_primary_key(&place.name, &mut table, &constraints, copied_keys)?;
+        if let Some(written) = &create.partition_by {
+            if create.heading.on_commit.is_some_and(|it| it == OnCommit::DeleteRows) {
+                bail!(
+                    FEATURE_NOT_SUPPORTED,
+                    "ON COMMIT DELETE ROWS on a partitioned table is not supported"
+                );
+            }
+            table.partitioning = Some(Box::new(self.partitioning(written, &place.name, &table)?));
+        }
+        if let Some((parent, written)) = parent.as_ref().zip(create.partition_of.as_ref()) {
+            table.partition =
+                Some(Box::new(self.partition(&place.name, parent, &written.bound)?));
+        }
+        if table.partitioning.is_some() || table.partition.is_some() {
+            table.key = TableKey::RowId;
+        }
 
         let table = Arc::new(self.new_object(place, Item::Table(table)));
         operations.push(Operation::Create(Arc::clone(&table)));
@@ -67,7 +107,36 @@ impl StatementBinder<'_> {
         for (model, first) in &models {
             self.copy_constraints(&mut catalog, (model, *first), &table, &mut operations)?;
         }
+        for original in parent.iter().flat_map(|parent| self.context.catalog.heritage(parent)) {
+            self.bequeath(&mut catalog, original, &table, &mut operations)?;
+        }
         Ok(operations)
+    }
+
+    /// Applies what a new partition says of a column that it inherits.
+    fn refine_column(
+        &mut self,
+        defined: &mut [DefinedColumn],
+        written: &ColumnDefinition,
+    ) -> Result<()> {
+        let Some(DefinedColumn { column, default, .. }) =
+            defined.iter_mut().find(|it| it.column.name == written.name.value)
+        else {
+            bail!(UNDEFINED_COLUMN, "column \"{}\" does not exist", written.name.value);
+        };
+        column.nullable &= written.not_null != Some(true);
+        match (&written.value, &*default) {
+            (None, _) => {}
+            (
+                Some(ColumnValue::Default(value, span)),
+                None | Some(ColumnDefault { kind: DefaultKind::Plain, .. }),
+            ) => *default = Some(self.column_default(column, value, *span)?),
+            _ => bail!(
+                FEATURE_NOT_SUPPORTED,
+                "a partition cannot have generated or identity columns of its own"
+            ),
+        }
+        Ok(())
     }
 
     pub(super) fn create_table_as(&mut self, create: &CreateTableAs) -> Result<Command> {
@@ -128,6 +197,8 @@ impl StatementBinder<'_> {
             key: TableKey::RowId,
             layout: None,
             origin: None,
+            partitioning: None,
+            partition: None,
             options: TableOptions {
                 storage: heading.storage.parameters.clone(),
                 unlogged: heading.persistence == Persistence::Unlogged,

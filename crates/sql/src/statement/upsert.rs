@@ -60,7 +60,11 @@ impl<'a> StatementBinder<'a> {
             self.binder.conflict_update(target, &assignments, condition.as_ref())
         });
         let arbiters = keys.iter().map(|(object, _)| object.id).collect();
-        Ok(OnConflict { arbiters, update: update.transpose()? })
+        Ok(OnConflict {
+            arbiters,
+            has_target: written.arbiter.is_some(),
+            update: update.transpose()?,
+        })
     }
 
     /// Keeps the keys that have just these parts, and apply wherever `predicate` holds.

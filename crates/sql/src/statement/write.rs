@@ -82,13 +82,16 @@ impl StatementBinder<'_> {
             Changed { object: &object, table: table_of(&object)?, alias: target.alias.as_ref() };
         let assignments = assignments.as_ref().map(|it| numbered(&object, it)).transpose()?;
         let scope = self.binder.open_with(with.as_ref())?;
-        let (source, returning) = self.binder.modification(
+        let (mut source, returning) = self.binder.modification(
             &target,
             from,
             selection.as_ref(),
             assignments.as_deref(),
             returning.as_deref(),
         )?;
+        if modify.table.is_only && object.item.partitioning().is_some() {
+            source = source.filter([freshet_expr::Scalar::boolean(false)]);
+        }
         let (with, (returning, columns)) = (self.binder.close_with(scope), returning.unzip());
         let kind = if assignments.is_some() { WriteKind::Update } else { WriteKind::Delete };
         let write = Write { with, returning, ..Write::new(object, kind, source) };
@@ -132,17 +135,20 @@ impl StatementBinder<'_> {
     }
 
     pub(super) fn truncate(&mut self, truncate: &Truncate) -> Result<Command> {
-        let mut tables: Vec<Arc<Object>> = Vec::new();
-        for name in &truncate.tables {
+        let (mut tables, mut seen) = (Vec::new(), std::collections::BTreeSet::new());
+        for (is_only, name) in &truncate.tables {
             let table = self.binder.relation(name)?;
             if matches!(table.item, Item::System(_)) {
                 return Err(denied(&table));
             }
             check_kind(&table, ObjectKind::Table)?;
             table_of(&table)?;
-            if tables.iter().all(|other| other.id != table.id) {
-                tables.push(table);
+            if *is_only && table.item.partitioning().is_some() {
+                return Err(error!(WRONG_OBJECT_TYPE, "cannot truncate only a partitioned table")
+                    .with_hint("Do not specify the ONLY keyword, or use TRUNCATE ONLY on the partitions directly."));
             }
+            let tree = self.context.catalog.tree(table.id).into_iter();
+            tables.extend(tree.filter(|it| seen.insert(it.id)).cloned());
         }
         self.add_referencing(&mut tables, truncate.cascade)?;
         let catalog = self.context.catalog;
@@ -159,7 +165,7 @@ impl StatementBinder<'_> {
         let mut done = 0;
         while let Some(table) = tables.get(done).cloned() {
             done += 1;
-            let keys = catalog.references_to(table.id);
+            let keys = catalog.lineage(table.id).flat_map(|it| catalog.references_to(it.id));
             for other in keys.filter_map(|(key, _)| catalog.get(key.parent?)) {
                 if tables.iter().any(|listed| listed.id == other.id) {
                     continue;

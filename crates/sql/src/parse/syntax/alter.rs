@@ -5,7 +5,7 @@ use sqlparser::ast::{DataType, Expr, Ident, ObjectName};
 use sqlparser::tokenizer::Span;
 
 use super::{
-    ClusterOptions, ColumnDefinition, Identity, ObjectKind, Phrases, SequenceOptions,
+    BoundSyntax, ClusterOptions, ColumnDefinition, Identity, ObjectKind, Phrases, SequenceOptions,
     TableConstraint,
 };
 use crate::parse::NamedOption;
@@ -16,6 +16,7 @@ pub enum Alteration {
         kind: ObjectKind,
         name: ObjectName,
         if_exists: bool,
+        is_only: bool,
         change: Change,
     },
     /// An empty text removes the comment.
@@ -94,6 +95,9 @@ pub enum TableAction {
     },
     ValidateConstraint(Ident),
     AlterConstraint(Ident, Timing),
+    /// Without a bound, of an index.
+    Attach(ObjectName, Option<BoundSyntax>),
+    Detach(ObjectName),
     SetLogged(bool),
     Tune(Tuning),
 }

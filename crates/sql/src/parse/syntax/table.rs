@@ -1,5 +1,6 @@
 //! The definitions of tables, their constraints and sequences, as they were written.
 
+use freshet_catalog::partition::Strategy;
 use freshet_catalog::{Action, OnCommit, Timing};
 use sqlparser::ast::{DataType, Expr, Ident, ObjectName};
 use sqlparser::tokenizer::Span;
@@ -34,6 +35,29 @@ pub struct StorageOptions {
 pub struct CreateTable {
     pub heading: TableHeading,
     pub elements: Vec<TableElement>,
+    pub partition_by: Option<PartitionBy>,
+    /// With it, the columns among `elements` have no types.
+    pub partition_of: Option<PartitionOf>,
+}
+
+#[derive(Debug)]
+pub struct PartitionBy {
+    pub strategy: Strategy,
+    pub key: Vec<Expr>,
+}
+
+#[derive(Debug)]
+pub struct PartitionOf {
+    pub parent: ObjectName,
+    pub bound: BoundSyntax,
+}
+
+#[derive(Debug)]
+pub enum BoundSyntax {
+    Default,
+    List(Vec<Expr>),
+    Range(Vec<Expr>, Vec<Expr>),
+    Hash { modulus: u32, remainder: u32 },
 }
 
 /// Also `SELECT INTO`.

@@ -53,13 +53,15 @@ pub struct Modify {
 
 #[derive(Debug)]
 pub struct Target {
+    pub is_only: bool,
     pub name: ObjectName,
     pub alias: Option<Ident>,
 }
 
 #[derive(Debug)]
 pub struct Truncate {
-    pub tables: Vec<ObjectName>,
+    /// Each with whether it is `ONLY`.
+    pub tables: Vec<(bool, ObjectName)>,
     pub restart_identity: bool,
     pub cascade: bool,
 }

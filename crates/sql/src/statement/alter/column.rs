@@ -27,6 +27,22 @@ pub(super) fn named(table: &Object, column: usize) -> String {
     format!("column \"{name}\" of relation \"{}\"", table.name)
 }
 
+pub(super) fn check_not_in_key(table: &Object, column: usize, verb: &str) -> Result<()> {
+    if table
+        .item
+        .partitioning()
+        .is_some_and(|it| it.key.iter().any(|part| part.support().contains(&column)))
+    {
+        let name = &table_of(table)?.columns[column].name;
+        bail!(
+            INVALID_TABLE_DEFINITION,
+            "cannot {verb} column \"{name}\" because it is part of the partition key of relation \"{}\"",
+            table.name
+        );
+    }
+    Ok(())
+}
+
 impl Draft<'_, '_> {
     /// False if it exists already and may.
     pub(super) fn add_column(
@@ -89,6 +105,7 @@ impl Draft<'_, '_> {
         cascade: bool,
     ) -> Result<()> {
         let table = table_of(object)?;
+        check_not_in_key(object, column, "drop")?;
         let described = self.bind(|binder| Ok(binder.describe(object)))?;
         let describe =
             |column: usize| format!("column {} of {described}", table.columns[column].name);
@@ -188,7 +205,12 @@ impl Draft<'_, '_> {
         }
     }
 
-    fn set_not_null(&mut self, object: &Arc<Object>, column: usize, is_set: bool) -> Result<()> {
+    pub(super) fn set_not_null(
+        &mut self,
+        object: &Arc<Object>,
+        column: usize,
+        is_set: bool,
+    ) -> Result<()> {
         let table = table_of(object)?;
         if table.columns[column].nullable != is_set {
             return Ok(());

@@ -33,7 +33,12 @@ impl Draft<'_, '_> {
         })
     }
 
-    pub(super) fn add_constraint(&mut self, id: ObjectId, written: &TableConstraint) -> Result<()> {
+    pub(super) fn add_constraint(
+        &mut self,
+        id: ObjectId,
+        written: &TableConstraint,
+        is_only: bool,
+    ) -> Result<()> {
         let table = self.get(id)?;
         let name = written.name.as_ref();
         for column in written.key().filter(|key| key.is_primary).iter().flat_map(|key| &key.columns)
@@ -41,7 +46,9 @@ impl Draft<'_, '_> {
             column_of(&table, column)?;
         }
         let constraint = self.bind(|binder| binder.define_constraint(&table, written, name))?;
-        self.install(id, Object { create_sql: String::new(), ..constraint })
+        let new = constraint.id;
+        self.install(id, Object { create_sql: String::new(), ..constraint })?;
+        self.hand_down(new, is_only)
     }
 
     /// Creates a constraint. A primary key also makes its columns `NOT NULL`, and if it can, it
@@ -58,7 +65,10 @@ impl Draft<'_, '_> {
             for column in &columns {
                 revision.columns[*column].column.nullable = false;
             }
-            if key.timing() == Timing::NotDeferrable && !self.is_row_id_needed(&table) {
+            if key.timing() == Timing::NotDeferrable
+                && !table.item.is_in_tree()
+                && !self.is_row_id_needed(&table)
+            {
                 (revision.key, revision.key_name) = (columns, constraint.name.clone());
                 key.durable = None;
             }
@@ -127,10 +137,15 @@ impl Draft<'_, '_> {
         self.apply_all(references.iter().chain([&object]).map(|it| Operation::Drop(it.id)))?;
         let (name, create_sql, item) = (name.clone(), String::new(), Item::UniqueKey(key));
         self.install(table.id, Object { name, create_sql, item, ..Object::clone(&object) })?;
+        self.restore_references(references)
+    }
+
+    /// Creates foreign keys again, whose key or table has been built anew.
+    pub(super) fn restore_references(&mut self, references: Vec<Arc<Object>>) -> Result<()> {
         for reference in references {
             let mut reference = Arc::unwrap_or_clone(reference);
             if let Item::ForeignKey(key) = &mut reference.item {
-                let child = self.get(reference.parent.unwrap_or(table.id))?;
+                let child = self.get(reference.parent.unwrap_or(key.referenced_table))?;
                 key.entry_arity = key.key.len() + table_of(&child)?.key_columns().len();
                 key.durable = self.outer.new_shard(0);
             }

@@ -145,7 +145,18 @@ impl Relabelling<'_> {
 
 fn expressions_of(item: &mut Item) -> Vec<&mut Scalar> {
     match item {
-        Item::Table(table) => table.defaults.iter_mut().flatten().map(|it| &mut it.value).collect(),
+        Item::Table(table) => {
+            let key = table.partitioning.iter_mut().flat_map(|it| &mut it.key);
+            let bound = table.partition.iter_mut().flat_map(|it| it.bound.values_mut());
+            table
+                .defaults
+                .iter_mut()
+                .flatten()
+                .map(|it| &mut it.value)
+                .chain(key)
+                .chain(bound)
+                .collect()
+        }
         Item::Check(check) => vec![&mut check.condition],
         Item::Index(Index { key, form, .. }) | Item::UniqueKey(UniqueKey { key, form, .. }) => {
             key.iter_mut().chain(&mut form.predicate).collect()

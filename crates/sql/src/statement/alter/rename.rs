@@ -159,6 +159,17 @@ impl Draft<'_, '_> {
         new: &str,
     ) -> Result<()> {
         let constraint = self.named_constraint(table, &old.value)?;
+        // A check is inherited by its name.
+        if let Item::Check(_) = constraint.item {
+            if self.catalog.inherited_from(&constraint).is_some() {
+                bail!(
+                    INVALID_TABLE_DEFINITION,
+                    "cannot rename inherited constraint \"{}\"",
+                    old.value
+                );
+            }
+            self.heirs(&constraint).iter().try_for_each(|heir| self.rename(heir, new))?;
+        }
         self.rename(&constraint, new)
     }
 }

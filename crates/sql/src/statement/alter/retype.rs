@@ -46,6 +46,7 @@ impl Draft<'_, '_> {
                     name.value
                 );
             }
+            super::column::check_not_in_key(&object, index, "alter")?;
             let revised = &mut revision.columns[index];
             let (ty, typmod) = self.bind(|binder| binder.binder.data_type(data_type))?;
             let column = Column { ty, typmod, ..revised.column.clone() };

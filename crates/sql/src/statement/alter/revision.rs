@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_catalog::{
     ColumnDefault, FormerVersion, Item, Layout, Loss, Object, Operation, Slot, Table, TableKey,
 };
-use freshet_expr::Scalar;
+use freshet_expr::{Scalar, Volatility};
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{CollectionId, Column, Error, Result, Row, bail, error};
@@ -131,8 +131,21 @@ impl Revision {
             default.value.permute(|column| self.index_of(column).unwrap_or(column));
             Some(default)
         };
+        let mut partitioning = old.partitioning.clone();
+        for part in partitioning.iter_mut().flat_map(|it| &mut it.key) {
+            part.permute(|column| self.index_of(column).unwrap_or(column));
+        }
+        // Each table of a tree computes the values for itself, and all must get the same.
+        let is_volatile = |it: &RevisedColumn| matches!(&it.values, Values::Computed(value) if value.volatility() == Volatility::Volatile);
+        if self.old.item.is_in_tree() && self.columns.iter().any(is_volatile) {
+            return Err(Error::unsupported(
+                "filling a column of a partitioned table with volatile values",
+            )
+            .with_hint("Add it without a default, and then set one and update the rows."));
+        }
         Ok(Table {
             collection,
+            partitioning,
             columns: self.columns.iter().map(|revised| revised.column.clone()).collect(),
             defaults: self.columns.iter().map(default).collect(),
             key: match &self.key[..] {

@@ -40,52 +40,97 @@ fn pass_of(action: &TableAction) -> Option<Pass> {
 }
 
 impl Draft<'_, '_> {
-    pub(super) fn alter_table(&mut self, id: ObjectId, actions: &[TableAction]) -> Result<()> {
+    pub(super) fn alter_table(
+        &mut self,
+        id: ObjectId,
+        actions: &[TableAction],
+        is_only: bool,
+    ) -> Result<()> {
+        let table = self.get(id)?;
+        actions.iter().try_for_each(|action| self.check_in_tree(&table, action, is_only))?;
         // Those that come with new columns.
         let mut constraints: Vec<&TableConstraint> = Vec::new();
         for pass in [Pass::Drop, Pass::AddColumn, Pass::Attribute, Pass::Key, Pass::Other] {
             if pass == Pass::AddColumn {
-                self.retype_columns(id, actions)?;
+                self.down_the_tree(id, &mut |this, it| this.retype_columns(it.id, actions))?;
             }
             for constraint in constraints.iter().filter(|it| pass_of_constraint(it) == pass) {
-                self.add_constraint(id, constraint)?;
+                self.add_constraint(id, constraint, is_only)?;
             }
             for action in actions.iter().filter(|action| pass_of(action) == Some(pass)) {
                 self.outer.context.context.check_interrupt()?;
-                constraints.extend(self.act(id, action)?);
+                constraints.extend(self.act(id, action, is_only)?);
             }
         }
         Ok(())
     }
 
     /// Returns the constraints that are still to be added.
-    fn act<'s>(&mut self, id: ObjectId, action: &'s TableAction) -> Result<&'s [TableConstraint]> {
+    fn act<'s>(
+        &mut self,
+        id: ObjectId,
+        action: &'s TableAction,
+        is_only: bool,
+    ) -> Result<&'s [TableConstraint]> {
         let table = &self.get(id)?;
         match action {
             TableAction::AddColumn { column, if_not_exists } => {
                 if self.add_column(table, column, *if_not_exists)? {
+                    for partition in self.partitions(table) {
+                        self.down_the_tree(partition.id, &mut |this, it| {
+                            this.add_column(it, column, false).map(drop)
+                        })?;
+                    }
                     return Ok(&column.constraints);
                 }
             }
             TableAction::DropColumn { name, if_exists, cascade } => match column_of(table, name) {
-                Ok(column) => self.drop_column(table, column, *cascade)?,
+                Ok(_) => self.down_the_tree(id, &mut |this, it| {
+                    this.drop_column(it, column_of(it, name)?, *cascade)
+                })?,
                 Err(missing) => self.skip_or_fail(*if_exists, missing)?,
             },
+            TableAction::Column(
+                name,
+                action @ (ColumnAction::SetNotNull(_)
+                | ColumnAction::SetDefault(..)
+                | ColumnAction::DropDefault
+                | ColumnAction::DropExpression { .. }),
+            ) if !is_only => {
+                self.down_the_tree(id, &mut |this, it| {
+                    this.alter_column(it, column_of(it, name)?, action)
+                })?;
+            }
             TableAction::Column(name, action) => {
                 self.alter_column(table, column_of(table, name)?, action)?;
             }
-            TableAction::AddConstraint(constraint) => self.add_constraint(id, constraint)?,
+            TableAction::AddConstraint(constraint) => {
+                self.add_constraint(id, constraint, is_only)?
+            }
+            TableAction::Attach(name, bound) => {
+                self.attach_partition(table, name, bound.as_ref())?
+            }
+            TableAction::Detach(name) => self.detach_partition(table, name)?,
             TableAction::AdoptIndex { name, is_primary, index, timing } => {
                 self.adopt_index(table, name.as_ref(), index, (*is_primary, *timing))?;
             }
             TableAction::DropConstraint { name, if_exists, cascade } => {
                 match self.constraint(table, &name.value) {
-                    Ok(constraint) => self.drop_constraint(table, &constraint, *cascade)?,
+                    Ok(_) => self.with_heirs(table, name, &|this, table, name| {
+                        let constraint = this.constraint(table, &name.value)?;
+                        this.drop_constraint(table, &constraint, *cascade)
+                    })?,
                     Err(missing) => self.skip_or_fail(*if_exists, missing)?,
                 }
             }
-            TableAction::ValidateConstraint(name) => self.validate_constraint(table, name)?,
-            TableAction::AlterConstraint(name, timing) => self.set_timing(table, name, *timing)?,
+            TableAction::ValidateConstraint(name) => {
+                self.with_heirs(table, name, &Self::validate_constraint)?
+            }
+            TableAction::AlterConstraint(name, timing) => {
+                self.with_heirs(table, name, &|this, table, name| {
+                    this.set_timing(table, name, *timing)
+                })?
+            }
             TableAction::Owner(role) => check_owner(role.as_ref().map(|role| &*role.value))?,
             TableAction::SetLogged(is_logged) => self.set_logged(table, *is_logged)?,
             TableAction::Tune(tuning) => self.tune(table, tuning)?,
@@ -98,13 +143,16 @@ impl Draft<'_, '_> {
         let object = &self.get(id)?;
         let (kind, name) = (object.item.kind(), &object.name);
         match (action, &object.item) {
+            (TableAction::Attach(index, None), Item::Index(_) | Item::UniqueKey(_)) => {
+                self.attach_index(object, index)
+            }
             (TableAction::Owner(_), _)
             | (
                 TableAction::Tune(_),
                 Item::MaterializedView(_) | Item::Index(_) | Item::UniqueKey(_),
             )
             | (TableAction::Column(_, ColumnAction::Tune(_)), Item::MaterializedView(_)) => {
-                self.act(id, action).map(drop)
+                self.act(id, action, false).map(drop)
             }
             (TableAction::SetLogged(true), Item::Sequence(_)) => Ok(()),
             (TableAction::SetLogged(false), Item::Sequence(_))
@@ -161,6 +209,8 @@ fn words_of(action: &TableAction) -> &'static str {
         TableAction::AddConstraint(_) | TableAction::AdoptIndex { .. } => "ADD CONSTRAINT",
         TableAction::DropConstraint { .. } => "DROP CONSTRAINT",
         TableAction::ValidateConstraint(_) => "VALIDATE CONSTRAINT",
+        TableAction::Attach(..) => "ATTACH PARTITION",
+        TableAction::Detach(_) => "DETACH PARTITION",
         TableAction::AlterConstraint(..) => "ALTER CONSTRAINT",
         TableAction::Owner(_) | TableAction::SetLogged(_) | TableAction::Tune(_) => "SET",
     }

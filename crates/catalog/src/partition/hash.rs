@@ -1,0 +1,94 @@
+//! The hash by which PostgreSQL places a row: Bob Jenkins's lookup3 under a seed. It must be the same
+//! here, since a dump has each leaf's rows apart.
+
+use freshet_repr::{Datum, Type, codec};
+
+const SEED: u64 = 0x7a5b_2236_7996_dcfd;
+
+fn mix(state: &mut [u32; 3]) {
+    for (step, bits) in [4, 6, 8, 16, 19, 4].into_iter().enumerate() {
+        let [x, y, z] = [0, 1, 2].map(|offset| (step + offset) % 3);
+        state[x] = state[x].wrapping_sub(state[z]) ^ state[z].rotate_left(bits);
+        state[z] = state[z].wrapping_add(state[y]);
+    }
+}
+
+fn add(state: &mut [u32; 3], block: [u8; 12]) {
+    for (word, bytes) in state.iter_mut().zip(block.as_chunks().0) {
+        *word = word.wrapping_add(u32::from_le_bytes(*bytes));
+    }
+}
+
+fn of_bytes(bytes: &[u8]) -> u64 {
+    let mut state = [0x9e37_79b9_u32.wrapping_add(bytes.len() as u32).wrapping_add(3_923_095); 3];
+    state[0] = state[0].wrapping_add((SEED >> 32) as u32);
+    state[1] = state[1].wrapping_add(SEED as u32);
+    mix(&mut state);
+    let (blocks, rest) = bytes.as_chunks();
+    for block in blocks {
+        add(&mut state, *block);
+        mix(&mut state);
+    }
+    // The lowest byte of the last word stays free.
+    let mut last = [0; 12];
+    rest.iter().enumerate().for_each(|(at, byte)| last[at + usize::from(at >= 8)] = *byte);
+    add(&mut state, last);
+    for (step, bits) in [14, 11, 25, 16, 4, 14, 24].into_iter().enumerate() {
+        let (x, y) = ((step + 2) % 3, (step + 1) % 3);
+        state[x] = (state[x] ^ state[y]).wrapping_sub(state[y].rotate_left(bits));
+    }
+    u64::from(state[1]) << 32 | u64::from(state[2])
+}
+
+/// Equal numbers hash alike in any width.
+fn of_integer(value: i64) -> u64 {
+    let high = (value >> 32) as u32;
+    of_bytes(&(value as u32 ^ if value < 0 { !high } else { high }).to_le_bytes())
+}
+
+fn of_numeric(value: Datum<'_>) -> u64 {
+    let mut binary = Vec::new();
+    codec::write_binary(value, &Type::Numeric, &mut binary);
+    let words = Vec::from_iter(binary.as_chunks().0.iter().map(|word| i16::from_be_bytes(*word)));
+    match words[..] {
+        [_, _, sign, ..] if sign < 0 => SEED,
+        [_, weight, _, _, _, ..] => {
+            of_bytes(&Vec::from_iter(words[4..].iter().flat_map(|digit| digit.to_le_bytes())))
+                ^ i64::from(weight) as u64
+        }
+        _ => SEED - 1,
+    }
+}
+
+/// `None` for NULL.
+fn of_value(value: Datum<'_>) -> Option<u64> {
+    Some(match value {
+        Datum::Bool(value) => of_integer(value.into()),
+        Datum::Date(days) => of_integer(days.into()),
+        Datum::Int(value) | Datum::Time(value) | Datum::Timestamp(value) => of_integer(value),
+        Datum::Interval(it) => of_integer(
+            (i64::from(it.months) * 30 + i64::from(it.days))
+                .wrapping_mul(86_400_000_000)
+                .wrapping_add(it.micros),
+        ),
+        Datum::Float(0.0) => SEED,
+        Datum::Float(value) => {
+            of_bytes(&if value.is_nan() { 0x7ff8 << 48 } else { value.to_bits() }.to_le_bytes())
+        }
+        Datum::Numeric(_) => of_numeric(value),
+        Datum::Text(text) => of_bytes(text.as_bytes()),
+        Datum::Bpchar(text) => of_bytes(text.trim_end_matches(' ').as_bytes()),
+        Datum::Bytes(bytes) => of_bytes(bytes),
+        Datum::Uuid(bytes) => of_bytes(&bytes),
+        _ => return None,
+    })
+}
+
+pub fn of_key(key: &[Datum<'_>]) -> u64 {
+    key.iter().filter_map(|value| of_value(*value)).fold(0, |all: u64, part| {
+        all ^ part
+            .wrapping_add(0x49a0_f4dd_15e5_a8e3)
+            .wrapping_add(all << 54)
+            .wrapping_add(all >> 7)
+    })
+}

@@ -1,0 +1,99 @@
+//! What makes two shapes equal.
+
+use std::sync::Arc;
+
+use freshet_catalog::{Catalog, Item};
+use freshet_expr::Scalar;
+use freshet_repr::{CollectionId, Column, Error, Result, Type, bail, numeric_modifier};
+use freshet_sql::BoundShape;
+use serde_json::{Map, Value, json};
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Definition {
+    pub collection: CollectionId,
+    /// The schema and the name.
+    pub relation: [String; 2],
+    /// With any hidden row id.
+    pub columns: Vec<Column>,
+    pub filter: Scalar,
+    pub selected: Vec<usize>,
+    /// `None` for a view, whose rows are told apart by all their values and a number for each copy.
+    pub key: Option<Vec<usize>>,
+    pub is_full: bool,
+    /// The header that describes the selected columns.
+    pub schema: Arc<str>,
+}
+
+impl Definition {
+    pub fn new(bound: BoundShape, is_full: bool, catalog: &Catalog) -> Result<Definition> {
+        let BoundShape { object, filter, selected } = bound;
+        let (Some((collection, _)), Some(schema)) =
+            (object.item.relation(), catalog.schema_of(&object))
+        else {
+            return Err(Error::internal("a shape is of no relation"));
+        };
+        let (columns, primary) = (object.item.stored_columns(), catalog.primary_key(&object));
+        if let Some(missing) = primary.iter().flatten().find(|it| !selected.contains(it)) {
+            let name = &columns[*missing].name;
+            bail!(INVALID_PARAMETER_VALUE, "columns must include \"{name}\" of the primary key");
+        }
+        let describe = |index: &usize| {
+            let place = primary.iter().flatten().position(|part| part == index);
+            (columns[*index].name.clone(), describe(&columns[*index], place))
+        };
+        let header = Value::Object(selected.iter().map(describe).collect());
+        let key = match &object.item {
+            Item::Table(table) => primary.or_else(|| Some(table.key_columns())),
+            _ => None,
+        };
+        Ok(Definition {
+            collection,
+            relation: [schema.name.clone(), object.name.clone()],
+            columns,
+            filter,
+            selected,
+            key,
+            is_full,
+            schema: in_ascii(&header.to_string()).into(),
+        })
+    }
+}
+
+fn describe(column: &Column, place_in_key: Option<usize>) -> Value {
+    let element = match &column.ty {
+        Type::Array(element) => Some(&**element),
+        _ => None,
+    };
+    let ty = element.unwrap_or(&column.ty);
+    let mut fields = Map::from_iter([("type".to_owned(), json!(ty.catalog_name()))]);
+    let mut add = |name: &str, value: Value| drop(fields.insert(name.to_owned(), value));
+    element.inspect(|_| add("dims", json!(1)));
+    place_in_key.inspect(|place| add("pk_index", json!(place)));
+    if !column.nullable {
+        add("not_null", json!(true));
+    }
+    match (ty, column.typmod) {
+        (_, ..0) => {}
+        (Type::Varchar, typmod) => add("max_length", json!(typmod - 4)),
+        (Type::Bpchar, typmod) => add("length", json!(typmod - 4)),
+        (Type::Time | Type::Timestamp | Type::TimestampTz, digits) => {
+            add("precision", json!(digits))
+        }
+        (Type::Numeric, typmod) => {
+            let (precision, scale) = numeric_modifier(typmod);
+            add("precision", json!(precision));
+            add("scale", json!(scale));
+        }
+        _ => {}
+    }
+    Value::Object(fields)
+}
+
+/// The same JSON, fit for a header.
+fn in_ascii(json: &str) -> String {
+    let spell = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ b' '..=b'~') => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(spell).collect()
+}

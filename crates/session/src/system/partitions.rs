@@ -1,0 +1,98 @@
+//! Partitioned tables and their partitions.
+
+use std::sync::Arc;
+
+use freshet_catalog::Object;
+use freshet_catalog::builtin::PG_CATALOG;
+use freshet_expr::Scalar;
+use freshet_repr::{Datum, ObjectId, Result, Row};
+
+use super::Subject;
+use super::declaration::{Declaration, Vector, relations};
+use super::definitions::Tree;
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    relations! { list, PG_CATALOG, subject, object;
+        table 2611 pg_inherits of Objects [inhrelid] for parent in (subject.parent_of(object)) {
+            inhrelid: oid = object.id,
+            inhparent: oid = parent.id,
+            inhseqno: int4 = 1,
+            inhdetachpending: bool = false,
+        }
+        table 3350 pg_partitioned_table of Objects [partrelid] for router in (subject.catalog.router(object)) {
+            partrelid: oid = object.id,
+            partstrat: char = router.partitioning.strategy.word()[..1],
+            partnatts: int2 = router.partitioning.key.len(),
+            partdefid: oid = router.default.map_or(ObjectId(0), |it| it.id),
+            partattrs: int2vector = Vector(Vec::from_iter(router.partitioning.key.iter().map(|part| {
+                part.as_column().map_or(0, |column| object.item.column_number(column))
+            }))),
+            partclass: oidvector = Vector(vec![0; router.partitioning.key.len()]),
+            partcollation: oidvector = Vector(vec![0; router.partitioning.key.len()]),
+            partexprs: pg_node_tree = (router.partitioning.key.iter().map(Scalar::as_column).any(|it| it.is_none()))
+                .then_some(Tree::PartitionKey(object.id)),
+        }
+    }
+}
+
+impl Subject {
+    /// Of a partition, or of an index of one.
+    pub(super) fn parent_of(&self, relation: &Object) -> Option<&Arc<Object>> {
+        match relation.item.indexed() {
+            Some(_) => self.catalog.inherited_from(relation),
+            None => self.catalog.parent_table(relation),
+        }
+    }
+
+    pub(super) fn is_partitioned(&self, relation: &Object) -> bool {
+        let table = relation.item.indexed().and_then(|on| self.catalog.owner_of(on));
+        table.map_or(relation, |table| table).item.partitioning().is_some()
+    }
+
+    /// The relation and those above it, if it is in a tree.
+    pub(super) fn ancestors(&self, oid: u32) -> Vec<u32> {
+        let first = self
+            .catalog
+            .get(ObjectId(oid.into()))
+            .filter(|it| self.is_partitioned(it) || self.parent_of(it).is_some());
+        std::iter::successors(first, |it| self.parent_of(it)).map(|it| it.id.0 as u32).collect()
+    }
+
+    /// The rows of `pg_partition_tree`.
+    pub(super) fn descendants(&self, oid: u32) -> Vec<Row> {
+        let (depth, id) = (self.ancestors(oid).len(), ObjectId(oid.into()));
+        let mut members = self.catalog.tree(id);
+        members.extend(self.catalog.get(id).into_iter().flat_map(|it| self.catalog.heirs(it)));
+        let row = |member: &Arc<Object>| {
+            let parent =
+                self.parent_of(member).map_or(Datum::Null, |it| Datum::Int(it.id.0 as i64));
+            let level = self.ancestors(member.id.0 as u32).len() - depth;
+            Row::pack([
+                Datum::Int(member.id.0 as i64),
+                parent,
+                Datum::Bool(!self.is_partitioned(member)),
+                Datum::Int(level as i64),
+            ])
+        };
+        members.into_iter().filter(|_| depth > 0).map(row).collect()
+    }
+
+    /// The leaf of a row, which has each value after the number of its column.
+    pub(super) fn leaf(&self, oid: u32, row: &[Datum<'_>]) -> Result<Option<u32>> {
+        let Some(table) = self.catalog.get(ObjectId(oid.into())) else { return Ok(None) };
+        let value = |at| {
+            row.chunks(2)
+                .find(|pair| pair[0] == Datum::Int(table.item.column_number(at).into()))
+                .map(|pair| pair[1])
+        };
+        let values: Option<Vec<_>> =
+            (0..table.item.relation().map_or(0, |(_, columns)| columns.len())).map(value).collect();
+        let values = values.ok_or_else(|| {
+            freshet_repr::Error::unsupported(
+                "tableoid in a view that is older than a column of its table",
+            )
+        })?;
+        let context = freshet_expr::FixedContext { time_zone: self.time_zone.clone() };
+        Ok(self.catalog.leaf_for(table, &values, &context)?.map(|leaf| leaf.id.0 as u32))
+    }
+}

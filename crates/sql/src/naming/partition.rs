@@ -1,0 +1,229 @@
+//! Partition keys, bounds and constraints, as PostgreSQL spells them.
+
+use freshet_catalog::Object;
+use freshet_catalog::partition::{Bound, Limit, Strategy};
+use freshet_expr::Scalar;
+use freshet_repr::{Datum, Result, TimeZone, Type, codec};
+
+use super::Naming;
+use super::spelling::quote_string;
+
+fn constant(value: &Scalar, zone: &TimeZone) -> String {
+    let Scalar::Literal(literal) = value else { return String::new() };
+    let mut text = String::new();
+    match literal.datum() {
+        Datum::Null => "NULL".to_owned(),
+        Datum::Bool(value) => value.to_string(),
+        datum => {
+            let _ = codec::write_text(datum, &literal.ty, zone, &mut text);
+            let is_bare = text.starts_with(|it: char| it.is_ascii_digit())
+                && (literal.ty == Type::Int4
+                    || (literal.ty == Type::Numeric && text.contains('.')));
+            if is_bare { text } else { quote_string(&text) }
+        }
+    }
+}
+
+fn joined(mut terms: Vec<String>, word: &str) -> String {
+    if terms.len() == 1 {
+        terms.remove(0)
+    } else {
+        format!("({})", terms.join(&format!(" {word} ")))
+    }
+}
+
+/// Spells conditions on the key of one partitioned table.
+struct Conditions<'n, 'a> {
+    naming: &'n Naming<'a>,
+    key: Vec<String>,
+}
+
+impl Conditions<'_, '_> {
+    fn value(&self, value: &Scalar) -> String {
+        match value {
+            // In an expression, such a number would be an `integer` with a hidden cast.
+            Scalar::Literal(literal)
+                if matches!(literal.ty, Type::Int2 | Type::Int8 | Type::Numeric) =>
+            {
+                let text = constant(value, &TimeZone::default());
+                if text.starts_with('\'') { format!("{text}::{}", literal.ty) } else { text }
+            }
+            _ => self.naming.expression(value, &[], false).unwrap_or_default(),
+        }
+    }
+
+    fn compare(&self, part: usize, operator: &str, value: &Scalar) -> String {
+        format!("({} {operator} {})", self.key[part], self.value(value))
+    }
+
+    fn present(&self) -> Vec<String> {
+        self.key.iter().map(|part| format!("({part} IS NOT NULL)")).collect()
+    }
+
+    fn list(&self, values: &[&Scalar]) -> Vec<String> {
+        let (nulls, values): (Vec<&Scalar>, Vec<_>) =
+            values.iter().partition(|it| it.as_literal() == Some(Datum::Null));
+        let among = match values[..] {
+            [] => None,
+            [only] => Some(self.compare(0, "=", only)),
+            _ => Some(format!(
+                "({} = ANY (ARRAY[{}]))",
+                self.key[0],
+                Vec::from_iter(values.iter().map(|it| self.value(it))).join(", ")
+            )),
+        };
+        match nulls[..] {
+            [] => self.present().into_iter().chain(among).collect(),
+            _ => vec![joined(
+                [format!("({} IS NULL)", self.key[0])].into_iter().chain(among).collect(),
+                "OR",
+            )],
+        }
+    }
+
+    /// Without the test for NULL.
+    fn range(&self, from: &[Limit], to: &[Limit]) -> Vec<String> {
+        let is_shared = |at: &usize| {
+            at + 1 < from.len()
+                && matches!(from[*at], Limit::Value(_))
+                && from[*at].rank() == to[*at].rank()
+        };
+        let shared = (0..from.len()).take_while(is_shared).count();
+        let equal = |limits: &[Limit], at: usize| {
+            if let Limit::Value(value) = &limits[at] {
+                Some(self.compare(at, "=", value))
+            } else {
+                None
+            }
+        };
+        let side = |limits: &[Limit], is_lower: bool| {
+            let arms = (shared..limits.len()).map_while(|at| {
+                let Limit::Value(value) = &limits[at] else { return None };
+                let operator = match (is_lower, limits.get(at + 1)) {
+                    (true, None | Some(Limit::Min)) => ">=",
+                    (true, _) => ">",
+                    (false, Some(Limit::Max)) => "<=",
+                    (false, _) => "<",
+                };
+                Some(joined(
+                    (shared..at)
+                        .filter_map(|it| equal(limits, it))
+                        .chain([self.compare(at, operator, value)])
+                        .collect(),
+                    "AND",
+                ))
+            });
+            Some(Vec::from_iter(arms))
+                .filter(|arms| !arms.is_empty())
+                .map(|arms| joined(arms, "OR"))
+        };
+        (0..shared)
+            .filter_map(|at| equal(from, at))
+            .chain(side(from, true))
+            .chain(side(to, false))
+            .collect()
+    }
+
+    fn outside<'b>(
+        &self,
+        strategy: Strategy,
+        bounds: impl Iterator<Item = &'b Bound>,
+    ) -> Option<String> {
+        let (mut values, mut ranges) = (Vec::new(), Vec::new());
+        bounds.for_each(|bound| match bound {
+            Bound::List(listed) => values.extend(listed),
+            Bound::Range { from, to } => ranges.push((from, to)),
+            _ => {}
+        });
+        values.sort_by(|a, b| a.as_literal().cmp(&b.as_literal()));
+        ranges.sort_by(|a, b| Limit::compare(a.0, b.0));
+        let ranges = ranges.into_iter().map(|(from, to)| {
+            Some(self.range(from, to))
+                .filter(|it| !it.is_empty())
+                .map_or("true".to_owned(), |it| joined(it, "AND"))
+        });
+        let inside = match (strategy, Vec::from_iter(ranges)) {
+            (Strategy::List, _) if !values.is_empty() => self.list(&values),
+            (_, ranges) if !ranges.is_empty() => {
+                self.present().into_iter().chain([joined(ranges, "OR")]).collect()
+            }
+            _ => return None,
+        };
+        Some(format!("(NOT {})", joined(inside, "AND")))
+    }
+}
+
+impl Naming<'_> {
+    /// What follows `PARTITION BY`.
+    pub fn partition_key(&self, table: &Object) -> Option<Result<String>> {
+        let (partitioning, (_, columns)) = (table.item.partitioning()?, table.item.relation()?);
+        let parts = partitioning
+            .key
+            .iter()
+            .map(|part| self.key_part(part, columns, false))
+            .collect::<Result<Vec<_>>>();
+        Some(parts.map(|parts| {
+            format!("{} ({})", partitioning.strategy.word().to_uppercase(), parts.join(", "))
+        }))
+    }
+
+    pub fn limits(&self, limits: &[Limit], zone: &TimeZone) -> String {
+        let spelled = limits.iter().map(|limit| match limit {
+            Limit::Min => "MINVALUE".to_owned(),
+            Limit::Value(value) => constant(value, zone),
+            Limit::Max => "MAXVALUE".to_owned(),
+        });
+        format!("({})", Vec::from_iter(spelled).join(", "))
+    }
+
+    pub fn bound(&self, bound: &Bound, zone: &TimeZone) -> String {
+        match bound {
+            Bound::Default => "DEFAULT".to_owned(),
+            Bound::List(values) => format!(
+                "FOR VALUES IN ({})",
+                Vec::from_iter(values.iter().map(|it| constant(it, zone))).join(", ")
+            ),
+            Bound::Range { from, to } => {
+                format!("FOR VALUES FROM {} TO {}", self.limits(from, zone), self.limits(to, zone))
+            }
+            Bound::Hash { modulus, remainder } => {
+                format!("FOR VALUES WITH (modulus {modulus}, remainder {remainder})")
+            }
+        }
+    }
+
+    /// What its own bound and those above it say of its rows.
+    pub fn partition_constraint(&self, table: &Object) -> Option<Result<String>> {
+        let mut terms = Vec::new();
+        for member in Vec::from_iter(self.catalog.lineage(table.id)).into_iter().rev().skip(1) {
+            let parent = self.catalog.parent_table(member)?;
+            let (router, (_, columns)) = (self.catalog.router(parent)?, parent.item.relation()?);
+            let key = router
+                .partitioning
+                .key
+                .iter()
+                .map(|part| self.expression(part, columns, false))
+                .collect();
+            let conditions = match key {
+                Ok(key) => Conditions { naming: self, key },
+                Err(error) => return Some(Err(error)),
+            };
+            match &member.item.partition()?.bound {
+                Bound::Default => terms.extend(conditions.outside(
+                    router.partitioning.strategy,
+                    router.partitions.iter().map(|it| it.1),
+                )),
+                Bound::List(values) => terms.extend(conditions.list(&Vec::from_iter(values))),
+                Bound::Range { from, to } => {
+                    terms.extend([conditions.present(), conditions.range(from, to)].concat())
+                }
+                Bound::Hash { modulus, remainder } => terms.push(format!(
+                    "satisfies_hash_partition('{}'::oid, {modulus}, {remainder}, {})",
+                    parent.id,
+                    conditions.key.join(", ")
+                )),
+            }
+        }
+        (!terms.is_empty()).then(|| Ok(joined(terms, "AND")))
+    }
+}
