@@ -5,8 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use freshet_catalog::Object;
 use freshet_coordinator::{Collection, Coordinator};
-use freshet_repr::{Arena, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time};
+use freshet_repr::{Arena, CollectionId, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time};
 use freshet_sql::{Subscribe, SubscribeSource};
 use freshet_storage::{Hold, ReadAt};
 use parking_lot::Mutex;
@@ -40,6 +41,8 @@ struct State {
     members: HashMap<u64, Member>,
     matcher: Matcher,
     joined: u64,
+    /// The relation as the catalog last had it.
+    relation: (CollectionId, Option<Arc<Object>>),
 }
 
 struct Member {
@@ -70,7 +73,8 @@ impl Feed {
         let collection = Arc::clone(subscription.collection());
         let hold = collection.shard.hold(transaction.time())?;
         let (members, matcher, joined) = Default::default();
-        let mut state = State { subscription: Ok(subscription), hold, members, matcher, joined };
+        let relation = (definition.collection, None);
+        let mut state = State { subscription: Ok(subscription), hold, members, matcher, joined, relation };
         let log = state.add(definition);
         let (coordinator, spool) = (Arc::clone(transaction.coordinator()), Arc::clone(spool));
         let feed = Arc::new(Feed { coordinator, collection, spool, state: Mutex::new(state) });
@@ -135,6 +139,12 @@ impl Feed {
     }
 
     fn advance_to(&self, now: Time, state: &mut State) -> Result<()> {
+        let present = self.coordinator.catalog().owner_of(state.relation.0).cloned();
+        if present.as_ref().map(Arc::as_ptr) != state.relation.1.as_ref().map(Arc::as_ptr) {
+            // Those who wait ask again, and so learn what has become of their shape.
+            state.relation.1 = present;
+            state.members.values().for_each(|member| member.log.wake());
+        }
         loop {
             let subscription = state.subscription.as_mut().map_err(|error| error.clone())?;
             if state.members.is_empty() {

@@ -78,6 +78,10 @@ impl Log {
         };
         let placed = pieces.into_iter().enumerate().map(|(index, piece)| (piece, end(index)));
         self.state.lock().pieces.extend(placed);
+        self.wake();
+    }
+
+    pub fn wake(&self) {
         self.news.send_replace(());
     }
 
@@ -130,6 +134,6 @@ impl Log {
     /// It gets no further changes, so its clients must start again.
     pub fn close(&self) {
         self.is_open.store(false, Ordering::Release);
-        self.news.send_replace(());
+        self.wake();
     }
 }

@@ -25,6 +25,7 @@ const PG_EXTENSION: u32 = 3079;
 const NORMAL: &str = "n";
 const AUTOMATIC: &str = "a";
 const INTERNAL: &str = "i";
+const PARTITION: &str = "P";
 const MEMBER: &str = "e";
 
 pub fn declare(list: &mut Vec<Declaration>) {
@@ -178,6 +179,8 @@ impl Subject {
         }
         for index in self.indexes_of(relation) {
             let from = Address::of(index.object);
+            let original = self.catalog.inherited_from(index.object);
+            all.add(from, original.map(|it| Address::of(it)), PARTITION);
             if let Some(constraint) = index.unique.and_then(|key| key.constraint) {
                 all.add(from, [Address::new(PG_CONSTRAINT, constraint.id)], INTERNAL);
                 continue;
