@@ -38,6 +38,7 @@ dbsp:
 		--target-dir $${CARGO_TARGET_DIR:-target}
 
 soak: setup build
+	$(CARGO) build --release --locked -p freshet-faults
 	$(HARNESS) debian
 	$(HARNESS) tpch
 	$(HARNESS) crash

@@ -17,7 +17,7 @@ const MORE_SALES: &str = "
     REFRESH MATERIALIZED VIEW sales.revenue;";
 
 #[track_caller]
-fn run(server: Endpoint, program: &str, arguments: &[&str]) -> String {
+pub fn run(server: Endpoint, program: &str, arguments: &[&str]) -> String {
     let output = server.client_command(program).args(arguments).output().unwrap();
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && errors.is_empty(), "{program} {arguments:?}: {errors}");
@@ -29,11 +29,15 @@ fn dump(server: Endpoint, arguments: &[&str]) -> String {
     run(server, "pg_dump", arguments)
 }
 
-/// The statements of a dump of the schema, without the versions and the random key around them.
-fn schema(server: Endpoint) -> Vec<String> {
+/// Without the versions and the random key around them.
+pub fn statements(dump: &str) -> Vec<String> {
     let is_said =
         |line: &&str| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\');
-    dump(server, &["--schema-only"]).lines().filter(is_said).map(Into::into).collect()
+    dump.lines().filter(is_said).map(Into::into).collect()
+}
+
+fn schema(server: Endpoint) -> Vec<String> {
+    statements(&dump(server, &["--schema-only"]))
 }
 
 #[track_caller]
@@ -151,7 +155,6 @@ fn partitioned_tables_are_dumped_and_restored_as_in_postgresql() {
     let (servers, postgres) = ([Server::start(), Server::start()], Postgres::start());
     let ([original, restored], reference) =
         (servers.each_ref().map(Server::endpoint), postgres.endpoint());
-    reference.psql("ALTER SCHEMA public OWNER TO freshet");
     [original, reference].iter().for_each(|it| drop(it.psql(crate::partitions::TREES)));
     assert_same_schema(original, reference);
     restored.psql(&dump(reference, &[]));

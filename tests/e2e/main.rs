@@ -1,5 +1,6 @@
 //! Tests of the real binary, a module for each topic.
 
+mod access;
 mod alterations;
 mod clients;
 mod clusters;
@@ -13,11 +14,14 @@ mod drivers;
 mod dumps;
 mod durability;
 mod examples;
+mod faults;
 mod functions;
 mod histories;
 mod lifecycle;
 mod loads;
 mod locks;
+mod logins;
+mod monitoring;
 mod partitions;
 mod passing_time;
 mod plans;

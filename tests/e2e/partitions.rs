@@ -9,7 +9,7 @@ pub const TREES: &str = include_str!("fixtures/partitions.sql");
 
 /// Runs `sql` on both, which must return the same rows or the same error. Returns whether it succeeded.
 #[track_caller]
-fn alike([ours, theirs]: &mut [Client; 2], sql: &str) -> bool {
+pub fn alike([ours, theirs]: &mut [Client; 2], sql: &str) -> bool {
     let [ours, theirs] = [ours, theirs].map(|client| {
         client.try_rows(sql).map(|mut rows| (rows.sort(), rows).1).map_err(|error| error.state)
     });

@@ -55,13 +55,16 @@ fn a_restart_changes_no_plan_and_replan_does() {
 
 /// As if a later version had lost the operator.
 fn spoil_stored_plans(server: &Server) {
+    edit_stored_catalog(server, |entry| entry.replace("{\"reduce\":", "{\"unheard_of\":"));
+}
+
+pub fn edit_stored_catalog(server: &Server, edit: impl Fn(&str) -> String) {
     let storage = Storage::open(&server.data_dir()).unwrap();
     let (recovered, mut batch) = (storage.recover().unwrap(), storage.batch());
     for entry in &recovered.catalog_entries {
         let entry = String::from_utf8(entry.clone()).unwrap();
         let id = entry.split([':', ',']).nth(1).unwrap().parse().unwrap();
-        let spoiled = entry.replace("{\"reduce\":", "{\"unheard_of\":");
-        batch.set_catalog_entry(freshet_repr::ObjectId(id), Some(spoiled.as_bytes()));
+        batch.set_catalog_entry(freshet_repr::ObjectId(id), Some(edit(&entry).as_bytes()));
     }
     batch.commit(recovered.counters).unwrap();
 }

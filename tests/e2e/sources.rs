@@ -6,5 +6,5 @@ mod migration;
 mod partitions;
 mod postgres;
 mod postgres_faults;
-mod postgres_login;
+pub mod postgres_login;
 mod sinks;

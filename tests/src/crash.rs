@@ -1,91 +1,96 @@
-//! Stops the server again and again under concurrent writes and DDL, and audits what is left.
+//! Stops the server again and again under writes, DDL, loads, a source and a subscriber, and audits
+//! what is left.
+
+mod work;
 
 use std::sync::mpsc;
 use std::thread;
 
-use postgres::Client;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::{Server, Sql, SqlError, bank};
-
-/// The writers before this one transfer money. This one replaces a table and its view.
-const REPLACER: usize = 3;
-/// This writer's commits are too large for the server to keep in memory.
-const REWRITER: usize = 4;
-const WRITERS: usize = 5;
-
-const WIDE_ROWS: usize = 200;
-const WIDE_BYTES: usize = 50_000;
+use self::work::{Counts, WRITERS, Work};
+use crate::fault::{Disk, Fault};
+use crate::{Server, meanwhile};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Stop {
     Kill,
     Terminate,
+    /// A kill, a failed sync or a full disk at a random durable step, and then a power cut.
+    Fault,
+    /// A kill in one round of four, and a fault in the others.
+    Any,
 }
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 200)]
+    #[arg(long, default_value_t = 1000)]
     pub rounds: usize,
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
-    #[arg(long, value_enum, default_value = "kill")]
+    #[arg(long, value_enum, default_value = "any")]
     pub stop: Stop,
 }
 
-pub fn run(server: &mut Server, options: &Options) {
+/// `start` gets the flags that the server needs.
+pub fn run(start: impl FnOnce(&[&str]) -> Server, options: &Options) {
     let random = &mut StdRng::seed_from_u64(options.seed);
-    let mut client = server.connect();
-    bank::open(&mut client);
-    client.run(&create_generation(0));
-    create_wide(&mut client);
-    let first_plans = plans(&mut client);
-
-    let mut committed = [0; WRITERS];
+    let (work, mut server) = Work::set_up(start);
+    let mut committed = work.audit(&server);
     for round in 0..options.rounds {
-        let acknowledged = write_until_stopped(server, committed, options.stop, random);
+        let fault = match options.stop {
+            Stop::Kill | Stop::Terminate => None,
+            Stop::Any if round % 4 == 3 => None,
+            _ => Some([Fault::Kill, Fault::FailedSync, Fault::FullDisk][round % 3]),
+        };
+        // A start takes some of the steps.
+        let step = random.random_range(0..600);
+        let disk = fault.map(|fault| Disk::start(&mut server, fault, step));
+        let (mut acknowledged, mut shown) = (committed, committed);
+        if disk.as_ref().is_none_or(|(_, is_up)| *is_up) {
+            (acknowledged, shown) =
+                write_until_stopped(&work, &server, committed, (options.stop, fault), random);
+        }
+        if let Some((disk, _)) = disk {
+            disk.cut_power(random);
+        }
         server.restart_with_workers(random.random_range(1..=3));
         if random.random_ratio(1, 4) {
             // Once more, while the views are being rebuilt.
             server.restart();
         }
 
-        let client = &mut server.connect();
-        let transfers = bank::audit(client);
-        committed = std::array::from_fn(|teller| transfers.get(&teller).copied().unwrap_or(0));
-        committed[REPLACER] = generation(client);
-        committed[REWRITER] = rewrites(client);
-        for (found, acknowledged) in committed.into_iter().zip(acknowledged) {
+        committed = work.audit(&server);
+        for ((found, acknowledged), shown) in committed.into_iter().zip(acknowledged).zip(shown) {
             // A commit that was under way may have landed without its acknowledgement.
-            let possible = acknowledged..=acknowledged + 1;
-            assert!(possible.contains(&found), "round {round}: {found} of {acknowledged} commits");
+            let possible = acknowledged.max(shown)..=acknowledged + 1;
+            let stop = format!("round {round}, {fault:?} at step {step}");
+            assert!(possible.contains(&found), "{stop}: {found} of {acknowledged} commits");
         }
-        assert_eq!(plans(client), first_plans, "round {round}");
     }
     println!("{} stops lost none of {} commits", options.rounds, committed.iter().sum::<usize>());
 }
 
-/// Returns how many commits each writer has had acknowledged, counting on from `committed`.
+/// Returns how many commits each writer has had acknowledged, counting on from `committed`, and
+/// how many of them a subscriber has been shown.
 fn write_until_stopped(
+    work: &Work,
     server: &Server,
-    committed: [usize; WRITERS],
-    stop: Stop,
+    committed: Counts,
+    (stop, fault): (Stop, Option<Fault>),
     random: &mut StdRng,
-) -> [usize; WRITERS] {
+) -> (Counts, Counts) {
     let (progress, commits) = mpsc::channel();
     thread::scope(|scope| {
+        let subscriber = scope.spawn(|| Work::follow(server.endpoint()));
         let writers: [_; WRITERS] = std::array::from_fn(|writer| {
-            let (mut client, mut random) = (server.connect(), StdRng::from_rng(random));
-            let progress = progress.clone();
+            let (mut random, progress) = (StdRng::from_rng(random), progress.clone());
             scope.spawn(move || {
-                let mut count = committed[writer];
+                let (mut count, mut client) = (committed[writer], server.endpoint().try_connect());
                 loop {
-                    let outcome = match writer {
-                        REPLACER => replace_generation(&mut client, count),
-                        REWRITER => client.try_rows("UPDATE wide SET n = n + 1").map(drop),
-                        teller => bank::transfer(&mut client, teller, count, &mut random),
-                    };
+                    let client = client.as_mut().map_err(|error| error.clone());
+                    let outcome = client.and_then(|it| work.commit(it, writer, count, &mut random));
                     let failed = outcome.is_err();
                     progress.send(outcome).expect("the receiver outlives the writers");
                     if failed {
@@ -96,59 +101,25 @@ fn write_until_stopped(
             })
         });
         drop(progress);
-        let early_failure = commits.iter().take(random.random_range(5..60)).find_map(Result::err);
+        let enough = if fault.is_some() { 2000 } else { random.random_range(5..60) };
+        let wait = || commits.iter().take(enough).find_map(Result::err);
+        let failure = meanwhile(|| work.write_upstream(), wait);
         match stop {
-            Stop::Kill => server.kill(),
             Stop::Terminate => assert!(server.terminate().success(), "{}", server.log()),
+            _ => server.kill(),
         }
-        assert_eq!(early_failure, None, "a writer failed while the server ran");
-        writers.map(|writer| writer.join().expect("a writer ends"))
+        let expected: &[&str] = match fault {
+            None => &[],
+            Some(Fault::Kill) => &[""],
+            Some(Fault::FailedSync) => &["58030"],
+            Some(Fault::FullDisk) => &["53100"],
+        };
+        assert!(
+            failure.as_ref().is_none_or(|it| expected.contains(&&*it.state)),
+            "{fault:?}: {failure:?}"
+        );
+        let shown = subscriber.join().expect("the subscriber ends");
+        let acknowledged = writers.map(|writer| writer.join().expect("a writer ends"));
+        (acknowledged, shown)
     })
-}
-
-fn create_generation(n: usize) -> String {
-    format!(
-        "CREATE TABLE generation_{n} (n int);
-         INSERT INTO generation_{n} VALUES ({n}), ({n});
-         CREATE MATERIALIZED VIEW generation AS SELECT n, count(*) FROM generation_{n} GROUP BY n"
-    )
-}
-
-fn replace_generation(client: &mut Client, old: usize) -> Result<(), SqlError> {
-    let create = create_generation(old + 1);
-    client.try_rows(&format!("BEGIN; DROP TABLE generation_{old} CASCADE; {create}; COMMIT"))?;
-    Ok(())
-}
-
-/// The number of the one generation that exists, whole.
-fn generation(client: &mut Client) -> usize {
-    let table =
-        client.row("SELECT name FROM freshet_catalog.objects WHERE name LIKE 'generation_%'");
-    let number = table.trim_start_matches("generation_");
-    assert_eq!(client.rows("SELECT * FROM generation"), [format!("{number}|2")]);
-    number.parse().expect("a generation's number")
-}
-
-fn create_wide(client: &mut Client) {
-    client.run(&format!(
-        "CREATE TABLE wide (id int PRIMARY KEY, n int, filler text);
-         INSERT INTO wide SELECT id, 0, repeat('x', {WIDE_BYTES})
-         FROM generate_series(1, {WIDE_ROWS}) id;
-         CREATE MATERIALIZED VIEW wide_copy AS SELECT * FROM wide;
-         CREATE MATERIALIZED VIEW wide_ids AS SELECT id, n FROM wide_copy"
-    ));
-}
-
-/// How often every wide row has been rewritten.
-fn rewrites(client: &mut Client) -> usize {
-    let n = client.row("SELECT DISTINCT n FROM wide");
-    for relation in ["wide", "wide_copy", "wide_ids"] {
-        let summary = format!("SELECT n, count(*), count(DISTINCT id) FROM {relation} GROUP BY n");
-        assert_eq!(client.rows(&summary), [format!("{n}|{WIDE_ROWS}|{WIDE_ROWS}")], "{relation}");
-    }
-    n.parse().expect("a count")
-}
-
-fn plans(client: &mut Client) -> Vec<Vec<String>> {
-    bank::VIEWS.map(|(name, _)| client.rows(&format!("EXPLAIN MATERIALIZED VIEW {name}"))).into()
 }

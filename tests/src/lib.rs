@@ -8,6 +8,7 @@ pub mod constraints;
 pub mod corpus;
 pub mod crash;
 pub mod debian;
+pub mod fault;
 mod follower;
 pub mod functions;
 pub mod histories;

@@ -22,7 +22,7 @@ enum Suite {
     Tpch(tpch::Options),
     /// Maintains the closure of Debian's dependencies through changes and a crash.
     Debian,
-    /// Stops the server under concurrent writers, again and again.
+    /// Stops the server or fails its disk under all kinds of work, again and again.
     Crash(crash::Options),
     /// Creates and drops stacks of views and indexes at random, beside PostgreSQL.
     Churn(churn::Options),
@@ -52,7 +52,7 @@ fn main() -> anyhow::Result<()> {
             None => Ok(()),
         },
         Suite::Crash(options) => {
-            crash::run(&mut Server::for_long_run(2), &options);
+            crash::run(|flags| Server::for_long_run_with(2, flags), &options);
             Ok(())
         }
         Suite::Churn(options) => churn::run(&mut Server::for_long_run(2), &options),

@@ -1,5 +1,6 @@
 //! The real `freshet` binary, on a temporary data folder and ports of its own.
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -51,8 +52,21 @@ impl Server {
         Self::new(Launch { lifetime: None, flags, ..Launch::for_test(workers) })
     }
 
-    fn new(launch: Launch) -> Self {
+    /// A server for a test, on a copy of a data folder.
+    pub fn from_folder(original: &Path, flags: &[&str]) -> Self {
         let folder = TempDir::with_prefix("freshet-").expect("a temporary folder");
+        let copied =
+            Command::new("cp").arg("-R").arg(original).arg(folder.path().join("data")).status();
+        assert!(copied.unwrap().success());
+        let flags = flags.iter().map(|flag| flag.to_string()).collect();
+        Self::within(folder, Launch { flags, ..Launch::for_test(2) })
+    }
+
+    fn new(launch: Launch) -> Self {
+        Self::within(TempDir::with_prefix("freshet-").expect("a temporary folder"), launch)
+    }
+
+    fn within(folder: TempDir, launch: Launch) -> Self {
         let (process, endpoint, http) = launch
             .listen(&folder.path().join("data"))
             .expect("the server starts (build it with `cargo build -p freshet`)");
@@ -159,9 +173,23 @@ impl Server {
             self.launch.listen(&self.data_dir()).expect("the server starts again");
     }
 
+    /// As `restart`, with these in the environment for once. False if the server does not come up.
+    pub fn restart_with_variables(&mut self, variables: &[(&str, OsString)]) -> bool {
+        self.kill();
+        self.process = self.launch.spawn(&self.data_dir(), variables).expect("the program runs");
+        let addresses = addresses(&self.process);
+        assert_eq!(self.panic_message(), None, "the server panicked");
+        addresses.map(|it| (self.endpoint, self.http) = it).is_ok()
+    }
+
     /// Starts another server on `data_dir`, which must refuse to run, and returns its log.
     pub fn refusal(data_dir: &Path) -> String {
-        let process = Launch::for_test(1).spawn(data_dir).unwrap();
+        Self::refusal_of(data_dir, &[])
+    }
+
+    pub fn refusal_of(data_dir: &Path, flags: &[&str]) -> String {
+        let flags = flags.iter().map(|flag| flag.to_string()).collect();
+        let process = Launch { flags, ..Launch::for_test(1) }.spawn(data_dir, &[]).unwrap();
         let listening = process.wait_for_line(LISTENING);
         assert!(listening.is_err(), "the server started on {}", data_dir.display());
         let (status, log) = (process.wait().unwrap(), process.log());
@@ -205,7 +233,7 @@ impl Drop for Server {
     }
 }
 
-const LISTENING: &str = " sql=";
+const LISTENING: &str = "listening";
 const PANIC: &str = "panicked at";
 
 /// How to start the process, the first time and again.
@@ -220,22 +248,26 @@ impl Launch {
         Launch { workers, flags: Vec::new(), lifetime: Some(settings::test_timeout()) }
     }
 
-    fn spawn(&self, data_dir: &Path) -> Result<Process> {
+    fn spawn(&self, data_dir: &Path, variables: &[(&str, OsString)]) -> Result<Process> {
         let mut command = Command::new(settings::server_binary());
         command.arg("serve").arg("--data-dir").arg(data_dir).env("NO_COLOR", "1");
-        command.args(["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
+        command.envs([("FRESHET_LISTEN", "127.0.0.1:0"), ("FRESHET_HTTP_LISTEN", "127.0.0.1:0")]);
+        command.envs(variables.iter().cloned());
         command.args(["--workers", &self.workers.to_string()]).args(&self.flags);
         Process::spawn(command, Signal::KILL, self.lifetime)
     }
 
     /// Starts the process and waits for its SQL and HTTP addresses.
     fn listen(&self, data_dir: &Path) -> Result<(Process, Endpoint, SocketAddr)> {
-        let process = self.spawn(data_dir)?;
-        let line = process.wait_for_line(LISTENING)?;
-        let address = |key: &str| -> Result<SocketAddr> {
-            let value = line.split_whitespace().find_map(|word| word.strip_prefix(key));
-            Ok(value.with_context(|| format!("no {key} in {line:?}"))?.parse()?)
-        };
-        Ok((process, Endpoint { address: address("sql=")? }, address("http=")?))
+        let process = self.spawn(data_dir, &[])?;
+        addresses(&process).map(|(endpoint, http)| (process, endpoint, http))
     }
+}
+
+/// From a log in either format.
+pub(crate) fn addresses(process: &Process) -> Result<(Endpoint, SocketAddr)> {
+    let line = process.wait_for_line(LISTENING)?;
+    let mut found = line.split([' ', '=', '"']).filter_map(|word| word.parse().ok());
+    let mut next = || found.next().with_context(|| format!("no address in {line:?}"));
+    Ok((Endpoint { address: next()? }, next()?))
 }

@@ -1,5 +1,6 @@
 //! Immutable catalog snapshots and the operations between them.
 
+mod authority;
 pub mod builtin;
 mod cluster;
 mod connection;
@@ -13,6 +14,8 @@ mod object;
 mod operation;
 pub mod partition;
 mod reads;
+mod rights;
+mod role;
 mod secret;
 mod sequence;
 mod snapshot;
@@ -20,6 +23,7 @@ pub mod source;
 pub mod stage;
 pub mod stored;
 
+pub use authority::{Authority, Needs, denied};
 pub use cluster::{Cluster, Remote};
 pub use connection::{Access, Connection, ConnectionOption, System};
 pub use constraint::{
@@ -35,6 +39,8 @@ pub use object::{
 };
 pub use operation::Operation;
 pub use reads::CatalogReads;
+pub use rights::{Class, DefaultGrants, Grant, Privileges, Rights};
+pub use role::{Attribute, Membership, Role};
 pub use secret::Secret;
 pub use sequence::{Counter, OwningColumn, Sequence};
 pub use snapshot::Catalog;

@@ -13,8 +13,8 @@ use crate::partition::{Partition, Partitioning};
 use crate::source::{Origin, Sink};
 use crate::stage::Stage;
 use crate::{
-    Check, Cluster, Connection, Database, ForeignKey, FormerVersion, IndexForm, Layout, Secret,
-    Sequence, UniqueKey,
+    Check, Cluster, Connection, Database, ForeignKey, FormerVersion, IndexForm, Layout, Rights,
+    Role, Secret, Sequence, UniqueKey,
 };
 
 pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
@@ -35,6 +35,7 @@ pub struct Object {
     /// What the definition names. The parent is a dependency too, but is not listed.
     pub depends_on: BTreeSet<ObjectId>,
     pub comments: Comments,
+    pub rights: Rights,
     pub item: Item,
 }
 
@@ -51,6 +52,7 @@ pub struct Comments {
 #[serde(rename_all = "snake_case")]
 pub enum Item {
     Database(Database),
+    Role(Role),
     Schema,
     Cluster(Cluster),
     Secret(Secret),
@@ -225,6 +227,7 @@ pub struct NamedRelation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Namespace {
     Database,
+    Role,
     Cluster,
     /// Within a database.
     Schema(ObjectId),
@@ -246,13 +249,14 @@ pub struct Name(pub Namespace, pub String);
 
 impl Object {
     pub fn builtin(id: ObjectId, parent: Option<ObjectId>, name: &str, item: Item) -> Object {
-        let (create_sql, depends_on, comments) = Default::default();
-        Object { id, parent, name: name.to_owned(), create_sql, depends_on, comments, item }
+        let (create_sql, depends_on, comments, rights) = Default::default();
+        Object { id, parent, name: name.to_owned(), create_sql, depends_on, comments, rights, item }
     }
 
     pub fn full_name(&self) -> Name {
         let namespace = match (&self.item, self.parent) {
             (Item::Cluster(_), _) => Namespace::Cluster,
+            (Item::Role(_), _) => Namespace::Role,
             (Item::Ledger(_), _) => Namespace::Hidden,
             (_, None) => Namespace::Database,
             (Item::Schema, Some(parent)) => Namespace::Schema(parent),
@@ -291,6 +295,7 @@ impl Object {
             .copied()
             .chain(self.parent)
             .chain(cluster)
+            .chain(self.roles_needed())
             .chain(self.item.partition().map(|it| it.parent))
     }
 }
@@ -300,6 +305,7 @@ impl Item {
     pub fn kind(&self) -> &'static str {
         match self {
             Item::Database(_) => "database",
+            Item::Role(_) => "role",
             Item::Schema => "schema",
             Item::Cluster(_) => "cluster",
             Item::Secret(_) => "secret",

@@ -71,6 +71,7 @@ impl Catalog {
             match &object.item {
                 Item::Schema => bail!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
                 item @ (Item::Database(_)
+                | Item::Role(_)
                 | Item::Cluster(_)
                 | Item::Secret(_)
                 | Item::Connection(_)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_repr::{ClusterId, CollectionId, ObjectId};
 use imbl::{OrdMap, OrdSet};
 
-use crate::{Check, ForeignKey, Index, Item, Name, Object, Sequence, TableKey, UniqueKey};
+use crate::{Check, ForeignKey, Index, Item, Name, Object, Role, Sequence, TableKey, UniqueKey};
 
 /// Cloning is cheap, and a change to one clone leaves the others as they are.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +27,7 @@ pub struct Catalog {
     partitions: OrdSet<(ObjectId, ObjectId)>,
     /// The sources and sinks.
     connectors: OrdSet<ObjectId>,
+    roles: OrdSet<ObjectId>,
 }
 
 impl Catalog {
@@ -57,6 +58,14 @@ impl Catalog {
     /// The sources and sinks.
     pub fn connectors(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.connectors.iter().filter_map(|id| self.get(*id))
+    }
+
+    pub fn roles(&self) -> impl Iterator<Item = (&Arc<Object>, &Role)> {
+        self.roles.iter().filter_map(|id| self.get(*id).zip(self.role(*id)))
+    }
+
+    pub(crate) fn has_user_roles(&self) -> bool {
+        self.roles.get_max().is_some_and(|id| id.0 >= crate::builtin::FIRST_USER_ID)
     }
 
     /// The number of objects.
@@ -249,6 +258,7 @@ impl Catalog {
         {
             self.connectors.insert(object.id);
         }
+        self.roles.extend(object.item.role().map(|_| object.id));
         self.objects.insert(object.id, object);
     }
 
@@ -256,6 +266,7 @@ impl Catalog {
         let Some(object) = self.objects.remove(&id) else { return };
         self.names.remove(&object.full_name());
         self.connectors.remove(&id);
+        self.roles.remove(&id);
         self.constraint_names.remove(&(object.name.clone(), id));
         for collection in object.item.collections() {
             // A migration may have given it to another object already.

@@ -80,7 +80,7 @@ pub enum Response {
         page: Option<Page>,
     },
     /// A worker has died, and the cluster with it.
-    Crashed,
+    Crashed(Option<DataflowId>),
     /// The connection to a process has ended, for this reason, and the cluster with it.
     Lost(String),
 }

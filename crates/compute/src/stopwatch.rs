@@ -7,27 +7,34 @@ use std::time::Duration;
 use foldhash::HashMap;
 use timely::logging::{StartStop, TimelyEvent, TimelyEventBuilder};
 
-/// By timely's identifier.
+/// Operators go by timely's identifiers.
 #[derive(Clone, Default)]
-pub struct Stopwatch(Rc<RefCell<HashMap<usize, Duration>>>);
+pub struct Stopwatch(Rc<RefCell<Times>>);
+
+#[derive(Default)]
+struct Times {
+    totals: HashMap<usize, Duration>,
+    /// Those that are running, each within the one before.
+    started: Vec<(usize, Duration)>,
+}
 
 impl Stopwatch {
     pub fn attach(worker: &timely::worker::Worker) -> Stopwatch {
-        let (stopwatch, mut started) = (Stopwatch::default(), Vec::new());
+        let stopwatch = Stopwatch::default();
         let times = Rc::clone(&stopwatch.0);
         if let Some(mut register) = worker.log_register() {
             register.insert::<TimelyEventBuilder, _>("timely", move |_, events| {
-                let mut times = times.borrow_mut();
+                let Times { totals, started } = &mut *times.borrow_mut();
                 for (at, event) in events.iter().flatten() {
                     match event {
                         TimelyEvent::Schedule(event) if event.start_stop == StartStop::Start => {
-                            started.push(*at);
+                            started.push((event.id, *at));
                         }
                         TimelyEvent::Schedule(event) => {
-                            *times.entry(event.id).or_default() +=
-                                *at - started.pop().unwrap_or(*at);
+                            *totals.entry(event.id).or_default() +=
+                                *at - started.pop().map_or(*at, |it| it.1);
                         }
-                        TimelyEvent::Shutdown(event) => _ = times.remove(&event.id),
+                        TimelyEvent::Shutdown(event) => _ = totals.remove(&event.id),
                         _ => {}
                     }
                 }
@@ -36,9 +43,15 @@ impl Stopwatch {
         stopwatch
     }
 
+    /// After a panic, the operator that it came from.
+    pub fn unfinished(&self, worker: &timely::worker::Worker) -> Option<usize> {
+        worker.log_register()?.flush();
+        self.0.borrow().started.last().map(|it| it.0)
+    }
+
     /// As of the end of the last step.
     pub fn total(&self, operators: std::ops::Range<usize>) -> Duration {
         let times = self.0.borrow();
-        operators.filter_map(|id| times.get(&id)).sum()
+        operators.filter_map(|id| times.totals.get(&id)).sum()
     }
 }

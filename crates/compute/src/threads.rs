@@ -37,7 +37,7 @@ impl Threads {
             let mut worker = Worker::new(timely, responder.clone());
             if catch_unwind(AssertUnwindSafe(|| worker.run(&receivers[index % count]))).is_err() {
                 tracing::error!(worker = index, "a worker panicked");
-                let _ = responder.send(Response::Crashed);
+                let _ = responder.send(Response::Crashed(worker.culprit()));
                 // Its operators are in a state that may panic again.
                 std::mem::forget(worker);
             }

@@ -18,6 +18,8 @@ pub struct Worker {
     waiting_peeks: Vec<Peek>,
     open_peeks: BTreeMap<PeekId, PeekCursor>,
     unacknowledged: usize,
+    /// The dataflow that is being rendered.
+    creating: Option<DataflowId>,
 }
 
 impl Worker {
@@ -32,6 +34,7 @@ impl Worker {
             waiting_peeks,
             open_peeks,
             unacknowledged: 0,
+            creating: None,
         }
     }
 
@@ -56,6 +59,15 @@ impl Worker {
                 self.respond(Response::InputTaken);
             }
         }
+    }
+
+    /// After a panic, the dataflow that it came from, if that is known.
+    pub fn culprit(&self) -> Option<DataflowId> {
+        self.creating.or_else(|| {
+            let operator = self.stopwatch.unfinished(&self.timely)?;
+            let mut all = self.dataflows.iter();
+            all.find(|(_, (_, it))| it.meters.has_operator(operator)).map(|(id, _)| *id)
+        })
     }
 
     fn respond(&self, response: Response) {
@@ -121,6 +133,7 @@ impl Worker {
     }
 
     fn create(&mut self, dataflow: &Dataflow) {
+        self.creating = Some(dataflow.id);
         let (index, worker) = (self.timely.next_dataflow_index(), self.timely.index());
         let reporter = Reporter {
             dataflow: dataflow.id,
@@ -135,6 +148,7 @@ impl Worker {
         let rendered =
             self.timely.dataflow(|scope| render::render(scope, dataflow, &mut exports, reporter));
         self.dataflows.insert(dataflow.id, (index, rendered));
+        self.creating = None;
     }
 
     fn answer_peeks(&mut self) {

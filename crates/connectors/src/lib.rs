@@ -21,3 +21,4 @@ pub use upstreams::Inquirer;
 
 /// Values nest, and are read recursively. Only the pages that are touched take memory.
 pub const STACK_SIZE: usize = 256 << 20;
+pub use tls::provider as tls_provider;

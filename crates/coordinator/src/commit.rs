@@ -9,7 +9,7 @@ mod selection;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use freshet_catalog::{CatalogReads, Operation};
 use freshet_repr::{Interrupt, Result, ShardId};
@@ -114,6 +114,17 @@ fn or_abort<T>(write: impl FnOnce() -> T) -> T {
 impl Coordinator {
     /// Returns once the commit is durable and visible. A conflict is error 40001.
     pub fn commit(
+        self: &Arc<Self>,
+        commit: Commit,
+        priority: Option<&Priority>,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        let (start, outcome) = (Instant::now(), self.commit_in_turn(commit, priority, interrupt));
+        self.tally.note(&outcome, start.elapsed());
+        outcome
+    }
+
+    fn commit_in_turn(
         self: &Arc<Self>,
         mut commit: Commit,
         priority: Option<&Priority>,

@@ -20,6 +20,7 @@ use crate::locks::Locks;
 use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, Snapshot};
+use crate::tally::Tally;
 use crate::temporary::TemporaryViews;
 use crate::visit::Visitors;
 
@@ -35,6 +36,9 @@ pub struct Config {
     pub dataflow_memory: Option<u64>,
     /// The folder within which local stages must lie.
     pub file_root: Option<PathBuf>,
+    /// The folder that gets backups.
+    pub backup_dir: Option<PathBuf>,
+    pub accepts_log_damage: bool,
 }
 
 pub struct Coordinator {
@@ -55,6 +59,7 @@ pub struct Coordinator {
     pub(crate) temporary_views: TemporaryViews,
     pub(crate) visitors: Visitors,
     pub(crate) maintenance: Maintenance,
+    pub tally: Tally,
 }
 
 impl Coordinator {
@@ -158,6 +163,28 @@ impl Coordinator {
             self.reach_if_past(time)?;
         }
         Ok(())
+    }
+
+    /// Returns the new folder, and a time up to which it has every commit.
+    pub fn back_up(&self, name: &str, interrupt: &Interrupt) -> Result<(PathBuf, Time)> {
+        let Some(folder) = &self.config.backup_dir else {
+            bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the server has no --backup-dir");
+        };
+        if name.is_empty() || name.starts_with('.') || name.contains('/') {
+            bail!(INVALID_NAME, "the name of a backup has no slash, and starts with no dot");
+        }
+        let (target, time) = (folder.join(name), self.now());
+        self.storage.back_up(&target, interrupt).map(|()| (target, time))
+    }
+
+    /// The bytes that storage takes, and those that its file system has left.
+    pub fn disk_use(&self) -> (u64, Option<u64>) {
+        let space = rustix::fs::statvfs(&self.config.data_dir).ok();
+        (self.storage.size(), space.map(|it| it.f_bavail * it.f_frsize))
+    }
+
+    pub fn resident_memory(&self) -> Option<u64> {
+        freshet_compute::Memory::of_this_process().resident
     }
 
     /// False once storage has failed, after which nothing commits.

@@ -28,7 +28,7 @@ impl Coordinator {
         system_relations: Vec<Object>,
         planner: Planner<'_>,
     ) -> Result<Arc<Coordinator>> {
-        let storage = Storage::open(&config.data_dir)?;
+        let storage = Storage::open_with(&config.data_dir, config.accepts_log_damage)?;
         let mut recovered = storage.recover()?;
         let mut batch = storage.batch();
         let (mut objects, mut unplanned) = (Vec::new(), Vec::new());
@@ -44,7 +44,8 @@ impl Coordinator {
                 objects.push(object);
             }
         }
-        let objects = objects.into_iter().chain(builtin::system_schemas()).chain(system_relations);
+        let objects =
+            objects.into_iter().chain(builtin::supplied_objects()).chain(system_relations);
         let mut catalog = Catalog::from_objects(objects);
         for (id, cause) in &unplanned {
             replan(&mut catalog, (*id, cause), planner, &mut batch)?;
@@ -88,6 +89,7 @@ impl Coordinator {
             locks: Default::default(),
             temporary_views: Default::default(),
             visitors: Default::default(),
+            tally: Default::default(),
         });
         coordinator.start_ticking()?;
         coordinator.start_connectors()?;

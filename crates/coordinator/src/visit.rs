@@ -1,20 +1,66 @@
-//! Which sessions are connected to which database.
+//! The sessions: who they are, and what they are doing.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use freshet_repr::{Interrupt, ObjectId};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::Coordinator;
 
 /// By process id.
-pub type Visitors = Mutex<BTreeMap<i32, Visitor>>;
+pub type Visitors = Mutex<BTreeMap<i32, Entry>>;
 
-pub struct Visitor {
-    database: ObjectId,
+pub struct Entry {
+    visitor: Arc<Mutex<Visitor>>,
     interrupt: Interrupt,
     terminate: Box<dyn Fn() + Send>,
-    load: Option<LoadProgress>,
+}
+
+#[derive(Clone)]
+pub struct Peer {
+    pub address: SocketAddr,
+    /// The version and the cipher.
+    pub tls: Option<(String, String)>,
+}
+
+/// Its times are `timestamptz`.
+#[derive(Clone)]
+pub struct Visitor {
+    pub database: ObjectId,
+    /// The one that has logged in.
+    pub role: ObjectId,
+    pub peer: Peer,
+    pub application: String,
+    pub started_at: i64,
+    /// As `pg_stat_activity` spells it.
+    pub state: &'static str,
+    pub changed_at: i64,
+    pub transaction_start: Option<i64>,
+    pub query_start: Option<i64>,
+    pub query: String,
+    pub load: Option<LoadProgress>,
+}
+
+impl Visitor {
+    pub fn new(database: ObjectId, role: ObjectId, peer: Peer, now: i64) -> Visitor {
+        let (application, transaction_start, query_start, query, load) = Default::default();
+        let (started_at, changed_at, state) = (now, now, "idle");
+        Visitor {
+            database,
+            role,
+            peer,
+            application,
+            started_at,
+            state,
+            changed_at,
+            transaction_start,
+            query_start,
+            query,
+            load,
+        }
+    }
 }
 
 /// How far a `COPY INTO` has come. Each pair is what is done, and all.
@@ -32,46 +78,48 @@ pub struct LoadProgress {
 pub struct Visit<'a> {
     visitors: &'a Visitors,
     process_id: i32,
+    visitor: Arc<Mutex<Visitor>>,
 }
 
 impl Coordinator {
     pub fn visit(
         &self,
         process_id: i32,
-        database: ObjectId,
+        visitor: Visitor,
         interrupt: &Interrupt,
         terminate: Box<dyn Fn() + Send>,
     ) -> Visit<'_> {
-        let visitor = Visitor { database, interrupt: interrupt.clone(), terminate, load: None };
-        self.visitors.lock().insert(process_id, visitor);
-        Visit { visitors: &self.visitors, process_id }
+        let visitor = Arc::new(Mutex::new(visitor));
+        let entry =
+            Entry { visitor: Arc::clone(&visitor), interrupt: interrupt.clone(), terminate };
+        self.visitors.lock().insert(process_id, entry);
+        Visit { visitors: &self.visitors, process_id, visitor }
     }
 
     pub fn set_load(&self, process_id: i32, load: Option<LoadProgress>) {
-        self.visitors.lock().entry(process_id).and_modify(|it| it.load = load);
+        self.visitors.lock().entry(process_id).and_modify(|it| it.visitor.lock().load = load);
     }
 
-    /// Each with its session's process id.
-    pub fn loads_in(&self, database: ObjectId) -> Vec<(i32, LoadProgress)> {
+    /// What `pick` takes from each session, with its process id.
+    pub fn visitors<T>(&self, pick: impl Fn(&Visitor) -> Option<T>) -> Vec<(i32, T)> {
         let visitors = self.visitors.lock();
-        let here = visitors.iter().filter(|(_, it)| it.database == database);
-        here.filter_map(|(id, it)| Some((*id, it.load.clone()?))).collect()
+        visitors.iter().filter_map(|(id, it)| Some((*id, pick(&it.visitor.lock())?))).collect()
     }
 
-    pub fn sessions_in(&self, database: ObjectId) -> usize {
-        self.visitors.lock().values().filter(|it| it.database == database).count()
+    pub fn role_of_session(&self, process_id: i32) -> Option<ObjectId> {
+        self.visitors.lock().get(&process_id).map(|it| it.visitor.lock().role)
     }
 
     /// Cancels a session's statement, or `ends` the session. False if there is no such session.
     pub fn signal_session(&self, process_id: i32, ends: bool) -> bool {
-        let signal = |it: &Visitor| if ends { (it.terminate)() } else { it.interrupt.cancel() };
+        let signal = |it: &Entry| if ends { (it.terminate)() } else { it.interrupt.cancel() };
         self.visitors.lock().get(&process_id).map(signal).is_some()
     }
+}
 
-    /// Does not wait for them.
-    pub fn end_sessions_in(&self, database: ObjectId) {
-        let visitors = self.visitors.lock();
-        visitors.values().filter(|it| it.database == database).for_each(|it| (it.terminate)());
+impl Visit<'_> {
+    pub fn edit(&self) -> MutexGuard<'_, Visitor> {
+        self.visitor.lock()
     }
 }
 

@@ -24,7 +24,7 @@ pub trait Context {
         Err(no_session())
     }
 
-    /// The value of a setting, if there is one of that name. `session_authorization` is the user.
+    /// The value of a setting, if there is one of that name.
     fn setting(&self, _name: &str) -> Result<Option<String>> {
         Err(no_session())
     }
@@ -45,6 +45,10 @@ pub trait Context {
     }
 
     fn transaction_id(&self) -> Result<i64> {
+        Err(no_session())
+    }
+
+    fn user(&self) -> Result<String> {
         Err(no_session())
     }
 

@@ -4,7 +4,7 @@ mod advisory;
 mod arithmetic;
 mod array;
 mod bytes;
-mod catalog;
+pub(crate) mod catalog;
 mod catalog_types;
 mod comparison;
 mod conditional;

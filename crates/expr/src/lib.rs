@@ -21,6 +21,7 @@ pub use cast::{cast, cast_context};
 pub use context::{Context, FixedContext};
 pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Usage};
 pub use declaration::{declarations, declarations_named};
+pub use function::catalog::acl_name;
 pub use function::{AdvisoryLock, LockKey, LockRequest};
 pub use function::{
     CastContext, Function, KEYWORDS, POSTGRES_VERSION, SequenceCall, Volatility, quote_identifier,

@@ -20,9 +20,8 @@ pub struct Flags {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     workers: Option<u16>,
 
-    /// What to log: a level, or directives such as `info,freshet_compute=debug`.
-    #[arg(long, env = "FRESHET_LOG", value_name = "FILTER", default_value = "info")]
-    pub log: String,
+    #[command(flatten)]
+    pub logging: crate::Logging,
 }
 
 /// A worker holds nothing durable, so any signal may end it.
@@ -37,16 +36,17 @@ pub fn run(flags: &Flags) -> Result<()> {
     tracing::info!(worker = %address, "listening");
     let cause = freshet_compute::remote::host(listener, secret, workers)?;
     tracing::warn!("starting anew, having lost {cause}");
-    start_anew(address, workers, &flags.log)
+    start_anew(address, workers, &flags.logging)
 }
 
 /// Replaces the process under its id, which ends its threads and frees all that they held.
-fn start_anew(address: SocketAddr, workers: usize, log: &str) -> Result<()> {
+fn start_anew(address: SocketAddr, workers: usize, logging: &crate::Logging) -> Result<()> {
     // This is the running program, even if an upgrade has replaced its file.
     let running = Some(Path::new("/proc/self/exe")).filter(|link| link.exists());
     let program = running.map_or_else(std::env::current_exe, |link| Ok(PathBuf::from(link)))?;
     let mut command = std::process::Command::new(program);
-    command.arg0(std::env::args_os().next().unwrap_or_default()).args(["worker", "--log", log]);
+    command.arg0(std::env::args_os().next().unwrap_or_default()).arg("worker");
+    command.args(["--log", &logging.log, "--log-format", &logging.log_format]);
     command.args(["--listen", &address.to_string(), "--workers", &workers.to_string()]);
     Err(command.exec()).context("cannot start anew")
 }

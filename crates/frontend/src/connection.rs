@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
 use freshet_repr::{Error, Interrupt, Result, bail, error};
-use freshet_session::{Client, Request, Response};
+use freshet_session::{Client, Peer, Request, Response};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustls::ServerConnection;
 
 use crate::decode::{decode, max_length};
 use crate::encode::Output;
@@ -22,6 +23,7 @@ pub struct Connection<'a> {
     socket: &'a Arc<TcpStream>,
     interrupt: &'a Interrupt,
     scratch: Box<[u8]>,
+    tls: Option<Box<ServerConnection>>,
     pub input: BytesMut,
     pub output: Output,
 }
@@ -45,9 +47,34 @@ impl<'a> Connection<'a> {
             socket,
             interrupt: &registration.interrupt,
             scratch: vec![0; READ_SIZE].into(),
+            tls: None,
             input: BytesMut::new(),
             output: Output::new(registration.key),
         })
+    }
+
+    /// From here on, all goes through it.
+    pub fn encrypt(&mut self, tls: ServerConnection) -> Result<()> {
+        // Anybody on the way could have put that there.
+        if !self.input.is_empty() {
+            bail!(PROTOCOL_VIOLATION, "received unencrypted data after SSL request");
+        }
+        self.flush()?;
+        self.tls = Some(Box::new(tls));
+        Ok(())
+    }
+
+    pub fn peer(&self) -> Result<Peer> {
+        let describe = |tls: &ServerConnection| {
+            let (version, cipher) =
+                (tls.protocol_version()?, tls.negotiated_cipher_suite()?.suite());
+            Some((
+                format!("{version:?}").replace('_', "."),
+                format!("{cipher:?}").replace("TLS13", "TLS"),
+            ))
+        };
+        let address = self.socket.peer_addr().map_err(lost)?;
+        Ok(Peer { address, tls: self.tls.as_deref().and_then(describe) })
     }
 
     /// Waits until `input` has `count` bytes. It grows with what arrives, not with what is announced.
@@ -60,6 +87,7 @@ impl<'a> Connection<'a> {
             };
             match read {
                 Ok(0) => return Ok(Wait::Closed),
+                Ok(length) if self.tls.is_some() => self.decrypt(length)?,
                 Ok(length) => self.input.extend_from_slice(&self.scratch[..length]),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(lost(error)),
@@ -68,8 +96,27 @@ impl<'a> Connection<'a> {
         Ok(Wait::Filled)
     }
 
+    /// Takes the start of `scratch`, and answers any part of the handshake in it.
+    fn decrypt(&mut self, length: usize) -> Result<()> {
+        let (Some(tls), mut received) = (&mut self.tls, &self.scratch[..length]) else {
+            return Ok(());
+        };
+        while !received.is_empty() && tls.read_tls(&mut received).map_err(lost)? > 0 {
+            let state = tls.process_new_packets().map_err(|error| lost(io::Error::other(error)))?;
+            let start = self.input.len();
+            self.input.resize(start + state.plaintext_bytes_to_read(), 0);
+            tls.reader().read_exact(&mut self.input[start..]).map_err(lost)?;
+        }
+        while tls.wants_write() {
+            written(tls.write_tls(&mut &**self.socket), self.interrupt)?;
+        }
+        Ok(())
+    }
+
     fn is_readable_by(&self, deadline: Instant) -> io::Result<bool> {
-        let timeout = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
+        // A client that never pauses must not outlast the deadline either.
+        let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
+        let timeout = Timespec::try_from(left).ok();
         Ok(poll(&mut [PollFd::new(self.socket, PollFlags::IN)], timeout.as_ref())? > 0)
     }
 
@@ -134,16 +181,19 @@ impl Client for Connection<'_> {
     fn flush(&mut self) -> Result<()> {
         let bytes = &mut self.output.bytes;
         let is_large = bytes.len() > 64 * READ_SIZE;
+        let mut socket = &**self.socket;
         while !bytes.is_empty() {
-            match (&**self.socket).write(bytes) {
-                Ok(length) => bytes.advance(length),
-                Err(error) => match error.kind() {
-                    ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted => {}
-                    _ => return Err(lost(error)),
-                },
+            let Some(tls) = &mut self.tls else {
+                bytes.advance(written(socket.write(bytes), self.interrupt)?);
+                continue;
+            };
+            let length = tls.writer().write(bytes).map_err(lost)?;
+            bytes.advance(length);
+            if length == 0 && !tls.wants_write() {
+                bail!(CONNECTION_FAILURE, "the TLS handshake has not finished");
             }
-            if !bytes.is_empty() && self.interrupt.is_fatal() {
-                return self.interrupt.check();
+            while tls.wants_write() {
+                written(tls.write_tls(&mut socket), self.interrupt)?;
             }
         }
         if is_large {
@@ -151,6 +201,15 @@ impl Client for Connection<'_> {
         }
         self.output.failure.take().map_or(Ok(()), Err)
     }
+}
+
+/// The bytes that a write has taken. One that has timed out is tried again, unless the session is to end.
+fn written(outcome: io::Result<usize>, interrupt: &Interrupt) -> Result<usize> {
+    outcome.or_else(|error| match error.kind() {
+        _ if interrupt.is_fatal() => interrupt.check().map(|()| 0),
+        ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted => Ok(0),
+        _ => Err(lost(error)),
+    })
 }
 
 fn lost(error: io::Error) -> Error {

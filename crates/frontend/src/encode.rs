@@ -18,7 +18,7 @@ use pgwire::messages::response::{
     CommandComplete, EmptyQueryResponse, ErrorResponse, NoticeResponse, ReadyForQuery,
     TransactionStatus,
 };
-use pgwire::messages::startup::{Authentication, BackendKeyData, ParameterStatus, SecretKey};
+use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 
 use crate::registry::CancelKey;
 
@@ -47,10 +47,6 @@ impl Output {
     pub fn release_memory(&mut self) {
         self.bytes = BytesMut::from(&*self.bytes);
         self.scratch = Scratch::default();
-    }
-
-    pub fn authenticated(&mut self) {
-        self.message(&Authentication::Ok);
     }
 
     pub fn message(&mut self, message: &impl Message) {

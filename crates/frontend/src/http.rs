@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use freshet_session::Coordinator;
 use hyper::server::conn::http1;
@@ -33,6 +34,7 @@ pub async fn serve(
 ) {
     let routes = Router::new()
         .route("/healthz", get(health))
+        .route("/metrics", get(metrics))
         .with_state(Arc::clone(&coordinator))
         .merge(shape::routes(&coordinator, shapes));
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -62,5 +64,13 @@ async fn health(State(coordinator): State<Arc<Coordinator>>) -> (StatusCode, &'s
     match coordinator.is_healthy() {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "storage has failed\n"),
+    }
+}
+
+async fn metrics(State(coordinator): State<Arc<Coordinator>>) -> Response {
+    match tokio::task::spawn_blocking(move || freshet_session::metrics(&coordinator)).await {
+        Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+            .into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

@@ -3,13 +3,14 @@
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use freshet_repr::Result;
 use freshet_session::{Client, Coordinator, Response, STACK_SIZE, Severity};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::time::{interval, sleep, timeout};
 
+use crate::authenticate::Gate;
 use crate::connection::Connection;
 use crate::http::ShapeRoute;
 use crate::registry::{Registration, Registry};
@@ -28,6 +29,7 @@ pub struct Server {
     pub sql: TcpListener,
     pub http: TcpListener,
     pub max_connections: usize,
+    pub gate: Gate,
     /// `None` leaves `/v1/shape` off.
     pub shapes: Option<ShapeRoute>,
 }
@@ -35,7 +37,8 @@ pub struct Server {
 impl Server {
     /// Serves until `stop` completes, then ends every session.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Server { coordinator, sql, http, max_connections, shapes } = self;
+        let Server { coordinator, sql, http, max_connections, gate, shapes } = self;
+        let gate = Arc::new(gate);
         let registry = Arc::new(Registry::new(max_connections));
         let watch = async {
             let mut ticks = interval(HANG_UP_POLL);
@@ -47,7 +50,7 @@ impl Server {
         tokio::select! {
             () = stop => {}
             () = watch => {}
-            () = accept(sql, &coordinator, &registry) => {}
+            () = accept(sql, &coordinator, &registry, &gate) => {}
             () = crate::http::serve(http, Arc::clone(&coordinator), shapes) => {}
         }
         registry.shut_down();
@@ -71,10 +74,15 @@ pub async fn listen(address: &str) -> io::Result<TcpListener> {
     lookup_host(address).await?.fold(none, |bound, address| bound.or_else(|_| bind(address)))
 }
 
-async fn accept(listener: TcpListener, coordinator: &Arc<Coordinator>, registry: &Arc<Registry>) {
+async fn accept(
+    listener: TcpListener,
+    coordinator: &Arc<Coordinator>,
+    registry: &Arc<Registry>,
+    gate: &Arc<Gate>,
+) {
     loop {
         let accepted = listener.accept().await.and_then(|(socket, _)| socket.into_std());
-        if let Err(error) = accepted.and_then(|socket| spawn(socket, coordinator, registry)) {
+        if let Err(error) = accepted.and_then(|socket| spawn(socket, coordinator, registry, gate)) {
             tracing::warn!(%error, "cannot accept a connection");
             sleep(ACCEPT_PAUSE).await;
         }
@@ -85,16 +93,19 @@ fn spawn(
     socket: TcpStream,
     coordinator: &Arc<Coordinator>,
     registry: &Arc<Registry>,
+    gate: &Arc<Gate>,
 ) -> io::Result<()> {
     let Some(registration) = registry.register(socket) else { return Ok(()) };
-    let coordinator = Arc::clone(coordinator);
+    let (coordinator, gate) = (Arc::clone(coordinator), Arc::clone(gate));
     let thread = std::thread::Builder::new().name("session".into()).stack_size(STACK_SIZE);
     thread.spawn(move || {
         let Ok(mut connection) = Connection::new(&registration) else { return };
-        if let Err(error) = converse(&mut connection, &registration, coordinator) {
+        if let Err(error) = converse(&mut connection, &registration, coordinator, &gate) {
             tracing::debug!(%error, "a session ended early");
             connection.send(Response::Report(Severity::Fatal, &error));
         }
+        // One that does not read must not keep the thread.
+        registration.interrupt.disconnect();
         // The client may be gone, and there is nobody else to tell.
         let _ = connection.flush();
     })?;
@@ -105,16 +116,18 @@ fn converse(
     connection: &mut Connection<'_>,
     registration: &Registration,
     coordinator: Arc<Coordinator>,
+    gate: &Gate,
 ) -> Result<()> {
-    match read_opening(connection, registration.key.process_id)? {
+    let deadline = Instant::now() + gate.login_time;
+    match read_opening(connection, registration.key.process_id, gate.tls.as_ref(), deadline)? {
         Opening::Nothing => Ok(()),
         Opening::Cancel(key) => {
             registration.registry.cancel(key);
             Ok(())
         }
-        Opening::Login(login) => {
+        Opening::Login(mut login) => {
+            gate.authenticate(connection, &coordinator, &mut login, deadline)?;
             registration.admit()?;
-            connection.output.authenticated();
             freshet_session::serve(&coordinator, login, &registration.interrupt, connection)
         }
     }

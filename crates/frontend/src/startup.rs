@@ -1,6 +1,6 @@
 //! The messages that open a connection.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
 use freshet_repr::{Error, Result, bail, error};
@@ -12,8 +12,8 @@ use pgwire::messages::{DecodeContext, Message};
 
 use crate::connection::{Connection, Wait};
 use crate::registry::CancelKey;
+use crate::tls::Tls;
 
-const LOGIN_TIME: Duration = Duration::from_secs(60);
 const MAX_PACKET: usize = 10_000;
 
 pub enum Opening {
@@ -23,8 +23,13 @@ pub enum Opening {
     Login(Login),
 }
 
-pub fn read_opening(connection: &mut Connection<'_>, process_id: i32) -> Result<Opening> {
-    let deadline = Some(Instant::now() + LOGIN_TIME);
+pub fn read_opening(
+    connection: &mut Connection<'_>,
+    process_id: i32,
+    mut tls: Option<&Tls>,
+    deadline: Instant,
+) -> Result<Opening> {
+    let deadline = Some(deadline);
     // A client may ask once for each of the two kinds of encryption.
     for _ in 0..3 {
         if connection.fill(4, deadline)? != Wait::Filled {
@@ -52,8 +57,13 @@ pub fn read_opening(connection: &mut Connection<'_>, process_id: i32) -> Result<
         {
             return read_login(connection, packet, process_id).map(Opening::Login);
         }
-        connection.output.message(&SslResponse::Refuse);
-        connection.flush()?;
+        if let Some(tls) = tls.take_if(|_| SslRequest::is_ssl_request_packet(&packet)) {
+            connection.output.message(&SslResponse::Accept);
+            connection.encrypt(tls.accept().map_err(Error::internal)?)?;
+        } else {
+            connection.output.message(&SslResponse::Refuse);
+            connection.flush()?;
+        }
     }
     bail!(PROTOCOL_VIOLATION, "too many requests for encryption")
 }
@@ -103,7 +113,7 @@ fn read_login(
     }
     let mut settings = parse_options(&take("options").unwrap_or_default())?;
     settings.extend(parameters);
-    Ok(Login { user, database, settings, process_id })
+    Ok(Login { user, role: None, peer: connection.peer()?, database, settings, process_id })
 }
 
 /// Reads `-c name=value` and `--name=value`, where a backslash keeps a space within a word.

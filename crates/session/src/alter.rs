@@ -30,8 +30,8 @@ impl Session<'_> {
                     self.block.open()?.rehearse(object, replacement, &surroundings.interrupt)?;
                 }
                 AlterStep::Vacate { database, force } => self.vacate(&database, force)?,
-                AlterStep::Configure { database, name, values } => {
-                    let operation = self.configure(database, name.as_deref(), &values)?;
+                AlterStep::Configure { object, name, values } => {
+                    let operation = self.configure(object, name.as_deref(), &values)?;
                     self.define(vec![operation], statement, surroundings)?;
                 }
             }

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use bytes::Bytes;
+use freshet_coordinator::Peer;
 use freshet_repr::codec::TextContext;
-use freshet_repr::{Error, Result, Row, Type};
+use freshet_repr::{Error, ObjectId, Result, Row, Type};
 use freshet_sql::OutputColumn;
 
 /// The other end of a session. An error from any method ends the session.
@@ -32,6 +33,9 @@ pub trait Client {
 
 pub struct Login {
     pub user: String,
+    /// Set once the client has proved to be it.
+    pub role: Option<ObjectId>,
+    pub peer: Peer,
     pub database: String,
     pub settings: Vec<(String, String)>,
     /// What `pg_backend_pid()` returns.

@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use freshet_catalog::Privileges;
 use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
 use freshet_repr::datetime::timestamp_of;
-use freshet_repr::{ClusterId, Result, Time, TimeZone};
+use freshet_repr::{ClusterId, Result, Time, TimeZone, error};
 
+use crate::activity::check_may_signal;
 use crate::effects::Effects;
 use crate::retry::Attempt;
 use crate::sequence::Sequences;
@@ -104,12 +106,21 @@ impl Context for StatementContext {
     }
 
     fn signal_session(&self, process_id: i32, ends: bool) -> Result<bool> {
+        if let Some(role) = self.subject.coordinator.role_of_session(process_id) {
+            check_may_signal(&self.subject.catalog, &self.subject.authority(), role)?;
+        }
         let exists = self.effects.signal_session(process_id, ends);
         self.subject.interrupt.check().map(|()| exists)
     }
 
     fn transaction_id(&self) -> Result<i64> {
         Ok(self.effects.transaction_id())
+    }
+
+    fn user(&self) -> Result<String> {
+        let id = self.settings.borrow().identity.user;
+        let role = self.subject.catalog.get(id).map(|role| role.name.clone());
+        role.ok_or_else(|| error!(UNDEFINED_OBJECT, "invalid role OID: {id}"))
     }
 
     fn database(&self) -> Result<String> {
@@ -124,8 +135,10 @@ impl Context for StatementContext {
     fn current_schemas(&self) -> Result<Vec<String>> {
         let mut schemas = Vec::new();
         for schema in self.settings.borrow().search_path.iter() {
-            let exists = self.subject.catalog.find_schema(self.subject.database, schema).is_some();
-            if exists && !schemas.contains(schema) {
+            let found = self.subject.catalog.find_schema(self.subject.database, schema);
+            if found.is_some_and(|it| self.subject.authority().may(Privileges::USAGE, it))
+                && !schemas.contains(schema)
+            {
                 schemas.push(schema.clone());
             }
         }

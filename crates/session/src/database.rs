@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_catalog::{Catalog, Item, Name, Namespace, Object, Operation};
+use freshet_catalog::{Catalog, Database, Item, Name, Namespace, Object, Operation};
 use freshet_repr::{Error, ObjectId, Result, bail, error};
 
+use crate::activity::check_may_signal;
 use crate::session::Session;
-use crate::settings::checked_setting;
+use crate::settings::{Settings, checked_setting};
 
 /// How long other sessions get to leave a database. One that has just closed may still be there.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The database of this name, and the settings that its sessions start with.
-pub fn find_database(catalog: &Catalog, name: &str) -> Result<(ObjectId, Vec<(String, String)>)> {
+/// The database of this name, if it takes sessions.
+pub fn find_database<'a>(catalog: &'a Catalog, name: &str) -> Result<(&'a Object, &'a Database)> {
     let found = catalog.find(&Name(Namespace::Database, name.to_owned())).map(Arc::as_ref);
-    let Some(Object { id, item: Item::Database(database), .. }) = found else {
+    let Some(object @ Object { item: Item::Database(database), .. }) = found else {
         bail!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist");
     };
     if !database.allows_connections {
@@ -24,7 +25,7 @@ pub fn find_database(catalog: &Catalog, name: &str) -> Result<(ObjectId, Vec<(St
             "database \"{name}\" is not currently accepting connections"
         );
     }
-    Ok((*id, database.settings.clone().into_iter().collect()))
+    Ok((object, database))
 }
 
 impl Session<'_> {
@@ -47,10 +48,18 @@ impl Session<'_> {
         }
         let (name, start) = (&database.name, Instant::now());
         loop {
+            let sessions =
+                self.coordinator.visitors(|it| (it.database == database.id).then_some(it.role));
             if force {
-                self.coordinator.end_sessions_in(database.id);
+                let catalog = &self.catalog();
+                let authority =
+                    catalog.authority(self.settings.current().identity.user, self.database);
+                sessions
+                    .iter()
+                    .try_for_each(|(_, role)| check_may_signal(catalog, &authority, *role))?;
+                sessions.iter().for_each(|(id, _)| _ = self.coordinator.signal_session(*id, true));
             }
-            let others = match self.coordinator.sessions_in(database.id) {
+            let others = match sessions.len() {
                 0 => return Ok(()),
                 1 => "is 1 other session".to_owned(),
                 count => format!("are {count} other sessions"),
@@ -67,7 +76,7 @@ impl Session<'_> {
         }
     }
 
-    /// `ALTER DATABASE ... SET` and `RESET`.
+    /// `SET` and `RESET` for a database or role.
     pub fn configure(
         &self,
         id: ObjectId,
@@ -76,11 +85,21 @@ impl Session<'_> {
     ) -> Result<Operation> {
         let (catalog, lost) = (self.catalog(), || Error::internal("a database has gone"));
         let mut object = Object::clone(catalog.get(id).ok_or_else(lost)?);
-        let Item::Database(database) = &mut object.item else { return Err(lost()) };
+        let settings = match &mut object.item {
+            Item::Database(database) => &mut database.settings,
+            Item::Role(role) => &mut role.settings,
+            _ => return Err(lost()),
+        };
+        let own = self.settings.current();
         match name.map(|name| checked_setting(name, values, &catalog)).transpose()? {
-            Some((name, Some(value))) => drop(database.settings.insert(name, value)),
-            Some((name, None)) => drop(database.settings.remove(&name)),
-            None => database.settings.clear(),
+            Some((name, value)) => {
+                own.authorize_lasting(&name, value.as_deref().unwrap_or_default(), &catalog)?;
+                settings.remove(&name);
+                settings.extend(value.map(|value| (name, value)));
+            }
+            None => settings.retain(|name, _| {
+                Settings::is_guarded(name) && !catalog.is_superuser(own.identity.user)
+            }),
         }
         Ok(Operation::Replace(Arc::new(object)))
     }

@@ -5,6 +5,7 @@ use freshet_sql::Discard;
 
 use crate::locks::LockCounts;
 use crate::session::Session;
+use crate::settings::Scope;
 
 impl Session<'_> {
     /// Returns the command tag.
@@ -14,7 +15,9 @@ impl Session<'_> {
                 self.refuse_in_block("DISCARD ALL")?;
                 self.portals.clear();
                 self.deallocate_all();
-                self.settings.reset_all();
+                self.set("session_authorization", None, Scope::Session)?;
+                self.set("role", None, Scope::Session)?;
+                self.settings.reset_all(&self.catalog())?;
                 self.effects.locks.borrow_mut().restore_counts(LockCounts::new());
                 self.sequences.discard();
                 self.discard_temporary()?;

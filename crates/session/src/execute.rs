@@ -8,7 +8,7 @@ use freshet_catalog::Operation;
 use freshet_expr::{CastContext, Context, Literal, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
-use freshet_repr::{Arena, Datum, Error, Result, SqlState, Time, Type, bail, codec, error};
+use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error};
 use freshet_sql::{Bound, Command, SessionCommand, Statement, Upkeep};
 
 use crate::block::outside_block;
@@ -47,6 +47,7 @@ impl Tag {
 impl Session<'_> {
     /// Runs one statement of a simple query to its end, and returns its tag.
     pub fn run_statement(&mut self, statement: &Statement) -> Result<Cow<'static, str>> {
+        self.show_running(statement);
         self.block.admit(statement.session_command())?;
         let mut formats = Rc::default();
         let (columns, outcome) = match statement.session_command() {
@@ -81,6 +82,7 @@ impl Session<'_> {
         prepared: &Prepared,
         parameters: &[Literal],
     ) -> Result<Outcome> {
+        prepared.statement.iter().for_each(|statement| self.show_running(statement));
         if let Some(command) = prepared.session_command() {
             return self.start_session_command(command);
         }
@@ -190,6 +192,15 @@ impl Session<'_> {
                 self.portals.declare(&name, &columns, options, cursor)?;
                 done("DECLARE CURSOR")
             }
+            Command::Backup(name) => {
+                self.refuse_in_block("BACKUP")?;
+                // It reads nothing, and would hold back history.
+                self.block.transaction.take_if(|transaction| !transaction.has_written());
+                let (folder, time) = self.coordinator.back_up(&name, &self.interrupt)?;
+                let row =
+                    Row::pack([Datum::Text(&folder.to_string_lossy()), Datum::Int(time as i64)]);
+                Ok(Outcome::Rows(Stream::of(vec![row]), Tag::Plain("BACKUP")))
+            }
             Command::Lock(collections) => {
                 if !self.in_block() {
                     return Err(outside_block("LOCK TABLE"));
@@ -258,7 +269,7 @@ impl Session<'_> {
                 self.set(name, None, Scope::Session).map(|()| "RESET")?
             }
             SessionCommand::Reset(None) => {
-                self.settings.reset_all();
+                self.settings.reset_all(&self.catalog())?;
                 "RESET"
             }
             SessionCommand::Show(name) => {

@@ -1,5 +1,6 @@
 //! A client's transaction, settings and statements.
 
+mod activity;
 mod alter;
 mod block;
 mod client;
@@ -13,6 +14,8 @@ mod execute;
 mod explain;
 mod load;
 mod locks;
+mod login;
+mod metrics;
 mod portal;
 mod prepared;
 mod retry;
@@ -30,8 +33,11 @@ mod unload;
 mod write;
 
 pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Status, Target};
-pub use freshet_coordinator::{Config, Coordinator};
-pub use freshet_sql::{OutputColumn, ShapeText};
+pub use freshet_connectors::tls_provider;
+pub use freshet_coordinator::{Config, Coordinator, Peer};
+pub use freshet_sql::{OutputColumn, ShapeText, Verifier};
+pub use login::{Credentials, credentials, has_password, set_password};
+pub use metrics::metrics;
 pub use session::serve;
 pub use shapes::{Answer, Offset, Page, ShapeConfig, ShapeRequest, Shapes, Start};
 pub use system::open;

@@ -116,6 +116,8 @@ impl Session<'_> {
         let context = BindContext {
             catalog: &self.catalog(),
             database: self.database,
+            role: self.settings.current().identity.user,
+            session_role: self.settings.current().identity.session_user,
             search_path: &self.settings.current().search_path,
             cluster: surroundings.cluster,
             context: &*surroundings.context,

@@ -4,7 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Item, Object, Operation, Sequence, temporary_schema_name};
+use freshet_catalog::{
+    Catalog, Item, Object, Operation, Privileges, Sequence, temporary_schema_name,
+};
 use freshet_coordinator::Coordinator;
 use freshet_expr::SequenceCall;
 use freshet_repr::{ObjectId, Result, bail, error};
@@ -75,6 +77,22 @@ impl Sequences {
             && schema.name != temporary_schema_name(subject.process_id)
         {
             bail!(FEATURE_NOT_SUPPORTED, "cannot access temporary tables of other sessions");
+        }
+        let authority = subject.authority();
+        let enough = match call {
+            SequenceCall::Next(_) => Privileges::USAGE | Privileges::UPDATE,
+            SequenceCall::Set(..) => Privileges::UPDATE,
+            SequenceCall::Current(_) | SequenceCall::Last => Privileges::USAGE | Privileges::SELECT,
+        };
+        // Who may write an identity column needs nothing on its sequence.
+        let fills_identity = || {
+            let table = catalog.identity_of(object).and_then(|column| catalog.get(column.table));
+            let writes = Privileges::INSERT | Privileges::UPDATE;
+            matches!(call, SequenceCall::Next(_))
+                && table.is_some_and(|table| authority.may_on(writes, table, &Default::default()))
+        };
+        if !authority.may(enough, object) && !fills_identity() {
+            return Err(freshet_catalog::denied(object));
         }
         let check_writable = |function: &str| match is_read_only && !catalog.is_temporary(object) {
             true => bail!(

@@ -7,24 +7,25 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use freshet_catalog::Catalog;
-use freshet_coordinator::{Coordinator, LockOwner};
-use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, bail, error};
+use freshet_coordinator::{Coordinator, LockOwner, Visit};
+use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, error};
 use freshet_sql::Statement;
 
 use crate::block::Block;
 use crate::client::{Client, Login, Request, Response, Severity, Status, Target};
 use crate::context::wall_clock;
-use crate::database::find_database;
 use crate::effects::Effects;
+use crate::login::admit;
 use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
 use crate::retry::Attempt;
 use crate::sequence::Sequences;
-use crate::settings::{SUPERUSER, Settings, SettingsStack};
+use crate::settings::{Settings, SettingsStack};
 
 pub struct Session<'a> {
     pub coordinator: &'a Arc<Coordinator>,
     pub client: &'a mut dyn Client,
+    pub visit: Visit<'a>,
     pub interrupt: Interrupt,
     pub process_id: i32,
     pub database: ObjectId,
@@ -74,18 +75,12 @@ pub fn serve(
     interrupt: &Interrupt,
     client: &mut dyn Client,
 ) -> Result<()> {
-    if login.user != SUPERUSER {
-        bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{}\" does not exist", login.user);
-    }
-    let catalog = coordinator.catalog();
-    let (database, mut settings) = find_database(&catalog, &login.database)?;
-    settings.extend(login.settings);
-    let _visit = coordinator.visit(login.process_id, database, interrupt, client.terminator());
-    let settings = SettingsStack::at_login(&settings, &catalog)?;
+    let (visit, database, settings) = admit(coordinator, &login, interrupt, client)?;
     let owner = LockOwner { process_id: login.process_id, database };
     let mut session = Session {
         coordinator,
         client,
+        visit,
         interrupt: interrupt.clone(),
         process_id: login.process_id,
         database,
@@ -104,7 +99,6 @@ pub fn serve(
         reported: None,
         skipping_to_sync: false,
     };
-    drop(catalog);
     session.report_settings();
     session.client.send(Response::LoggedIn);
     session.ready();
@@ -245,7 +239,7 @@ impl Session<'_> {
     }
 
     /// Retries or reports a failed step. Returns the error if the session cannot go on.
-    fn recover(&mut self, step: Step, error: Error) -> Result<()> {
+    fn recover(&mut self, step: Step, mut error: Error) -> Result<()> {
         if self.interrupt.is_fatal() {
             return Err(error);
         }
@@ -262,6 +256,7 @@ impl Session<'_> {
             tracing::error!(%error, "a statement failed");
         }
         self.interrupt.clear_cancel();
+        self.hide_values(&mut error);
         self.abort();
         self.client.send(Response::Report(Severity::Error, &error));
         // A retry may have queued steps that lie beyond the failure, its `Sync` among them.
@@ -276,6 +271,7 @@ impl Session<'_> {
     }
 
     fn ready(&mut self) {
+        self.show_waiting();
         self.report_settings();
         self.client.send(Response::Ready(self.block.status));
         self.flush_due = true;
@@ -289,6 +285,10 @@ impl Session<'_> {
         for (name, value) in current.to_report(self.reported.as_deref()) {
             self.client.send(Response::Setting { name, value });
         }
+        current
+            .get("application_name")
+            .unwrap_or_default()
+            .clone_into(&mut self.visit.edit().application);
         self.reported = Some(Rc::clone(current));
     }
 

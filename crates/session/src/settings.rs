@@ -1,6 +1,7 @@
 //! `SET`, `RESET` and `SHOW`, and what becomes of settings when a transaction ends.
 
 mod definitions;
+mod identity;
 mod listing;
 mod values;
 
@@ -9,14 +10,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use freshet_catalog::{Catalog, Name, Namespace};
-use freshet_repr::{ClusterId, Datum, Error, Result, Row, TimeZone, bail, error};
+use freshet_repr::{ClusterId, Datum, Error, ObjectId, Result, Row, TimeZone, bail, error};
 use freshet_sql::TransactionModes;
 
 use self::definitions::{DEFINITIONS, ISOLATION_LEVELS, Kind, definition};
+use self::identity::{Identity, ROLE, SESSION_USER};
 use crate::client::Severity;
 use crate::session::Session;
-
-pub const SUPERUSER: &str = "freshet";
 
 const ISOLATION: &str = "transaction_isolation";
 const READ_ONLY: &str = "transaction_read_only";
@@ -29,6 +29,7 @@ const MODES: [&str; 3] = [ISOLATION, READ_ONLY, DEFERRABLE];
 pub struct Settings {
     /// As `SHOW` spells them, by the name of their definition, or else by their name in lower case.
     values: imbl::OrdMap<Cow<'static, str>, Rc<str>>,
+    pub identity: Identity,
     pub time_zone: TimeZone,
     /// With `$user` replaced.
     pub search_path: Rc<[String]>,
@@ -59,8 +60,9 @@ pub enum Scope {
 }
 
 impl Settings {
-    pub fn defaults() -> Result<Settings> {
+    pub fn defaults(user: ObjectId, catalog: &Catalog) -> Result<Settings> {
         let mut settings = Settings {
+            identity: Identity { logged_in: user, session_user: user, user },
             values: imbl::OrdMap::new(),
             time_zone: TimeZone::default(),
             search_path: Rc::default(),
@@ -73,8 +75,10 @@ impl Settings {
             memory_limit: 0,
             least_severity: Severity::Notice,
         };
+        let name = catalog.get(user).map_or("", |role| &role.name);
         for definition in DEFINITIONS {
-            settings.store(definition.name.into(), definition.default)?;
+            let value = if definition.name == SESSION_USER { name } else { definition.default };
+            settings.store(definition.name.into(), value, catalog)?;
         }
         Ok(settings)
     }
@@ -90,22 +94,20 @@ impl Settings {
     /// Returns the value as `SHOW` spells it.
     pub fn change(&mut self, name: &str, value: &str, catalog: &Catalog) -> Result<String> {
         let value = check(name, value, catalog)?;
-        self.store(key(name), &value).map(|()| value)
+        self.authorize(&key(name), &value, catalog)?;
+        self.store(key(name), &value, catalog).map(|()| value)
     }
 
     /// Takes a value that has passed its definition's check.
-    fn store(&mut self, key: Cow<'static, str>, value: &str) -> Result<()> {
+    fn store(&mut self, key: Cow<'static, str>, value: &str, catalog: &Catalog) -> Result<()> {
         let timeout = || {
             let milliseconds = values::TIME.parse(&key, value)?;
             Ok::<_, Error>((milliseconds > 0).then(|| Duration::from_millis(milliseconds as u64)))
         };
         match &*key {
             "TimeZone" => self.time_zone = TimeZone::parse(value)?,
-            "search_path" => {
-                let names = values::split_names(&key, value)?.into_iter();
-                let resolve = |name| if name == "$user" { SUPERUSER.to_owned() } else { name };
-                self.search_path = names.map(resolve).collect();
-            }
+            "search_path" => self.resolve_path(value, catalog)?,
+            ROLE | SESSION_USER => self.become_role(&key, value, catalog)?,
             "statement_timeout" => self.statement_timeout = timeout()?,
             "allow_failed_sources" => self.allows_failed_sources = value == "on",
             "subscribe_max_lag" => self.subscribe_max_lag = timeout()?,
@@ -159,7 +161,9 @@ impl Settings {
     /// Whether every statement means the same under both.
     pub fn binds_like(&self, other: &Settings) -> bool {
         let same = |key: &&str| self.text(key) == other.text(key);
-        std::ptr::eq(self, other) || ["search_path", "TimeZone", "cluster"].iter().all(same)
+        std::ptr::eq(self, other)
+            || (self.identity == other.identity
+                && ["search_path", "TimeZone", "cluster"].iter().all(same))
     }
 
     /// The settings that clients are told about, as far as they differ from `known`.
@@ -235,8 +239,22 @@ pub fn checked_setting(
 }
 
 impl SettingsStack {
-    pub fn at_login(requested: &[(String, String)], catalog: &Catalog) -> Result<SettingsStack> {
-        let mut settings = Settings::defaults()?;
+    /// `stored` are those of the database and the role.
+    pub fn at_login<'a>(
+        user: ObjectId,
+        stored: impl Iterator<Item = (&'a String, &'a String)>,
+        requested: &[(String, String)],
+        catalog: &Catalog,
+    ) -> Result<SettingsStack> {
+        let mut settings = Settings::defaults(user, catalog)?;
+        for (name, value) in stored {
+            if Settings::is_guarded(name) {
+                settings.store(key(name), value, catalog)?;
+            } else if let Err(error) = settings.change(name, value, catalog) {
+                // It may name what has been dropped, and must not lock everybody out.
+                tracing::warn!(%error, "a stored setting was passed over");
+            }
+        }
         for (name, value) in requested {
             settings.change(name, value, catalog)?;
         }
@@ -250,13 +268,22 @@ impl SettingsStack {
         &self.current
     }
 
-    pub fn reset_all(&mut self) {
-        let mut settings = Settings::clone(&self.on_reset);
-        self.on_commit = Rc::clone(&self.on_reset);
+    /// The session stays who it is.
+    pub fn reset_all(&mut self, catalog: &Catalog) -> Result<()> {
+        let reset = |old: &Settings| {
+            let mut new = Settings { identity: old.identity, ..Settings::clone(&self.on_reset) };
+            [ROLE, SESSION_USER, "is_superuser"]
+                .into_iter()
+                .for_each(|key| new.copy_value(key, old.text(key)));
+            new.resolve_path(self.on_reset.text("search_path"), catalog).map(|()| new)
+        };
+        let mut settings = reset(&self.current)?;
+        self.on_commit = Rc::new(reset(&self.on_commit)?);
         for key in MODES {
             settings.copy_value(key, self.current.text(key));
         }
         self.current = Rc::new(settings);
+        Ok(())
     }
 
     /// `READ ONLY` ends with the savepoint under which it was set, even one that is released.
@@ -289,16 +316,20 @@ impl Session<'_> {
     /// Without a value, it resets.
     pub fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
         let key = key(name);
-        let value = value.unwrap_or_else(|| self.settings.on_reset.text(&key));
-        let value = check(name, value, &self.catalog())?;
+        let (catalog, first) = (&self.catalog(), self.settings.on_reset.text(&key));
+        let value = check(name, value.unwrap_or(first), catalog)?;
+        // What it has started with, it may always go back to.
+        if !Settings::is_guarded(&key) || value != first {
+            self.settings.current.authorize(&key, &value, catalog)?;
+        }
         let is_mode = MODES.contains(&&*key);
         if is_mode && value != self.settings.current.text(&key) {
             self.check_mode_change(&key, &value)?;
         }
         if scope == Scope::Session && !is_mode {
-            Rc::make_mut(&mut self.settings.on_commit).store(key.clone(), &value)?;
+            Rc::make_mut(&mut self.settings.on_commit).store(key.clone(), &value, catalog)?;
         }
-        Rc::make_mut(&mut self.settings.current).store(key, &value)
+        Rc::make_mut(&mut self.settings.current).store(key, &value, catalog)
     }
 
     fn check_mode_change(&self, key: &str, value: &str) -> Result<()> {

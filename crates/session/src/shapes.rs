@@ -190,9 +190,12 @@ impl Shapes {
     fn find(&self, request: &ShapeRequest, surroundings: &Surroundings) -> Result<Arc<Shape>> {
         let transaction = &Transaction::begin(&self.coordinator);
         let catalog = transaction.catalog();
+        let role = catalog.role_named(&self.config.role)?.id;
         let context = BindContext {
+            role,
+            session_role: role,
             catalog,
-            database: find_database(catalog, &self.config.database)?.0,
+            database: find_database(catalog, &self.config.database)?.0.id,
             search_path: &["public".to_owned()],
             cluster: surroundings.cluster,
             context: &*surroundings.context,
@@ -223,7 +226,7 @@ impl Shapes {
         let (feed, log) = match joined {
             Some(joined) => joined,
             None => {
-                let settings = &Settings::defaults()?;
+                let settings = &Settings::defaults(role, catalog)?;
                 Feed::start(transaction, &definition, &self.spool, (surroundings, settings))?
             }
         };

@@ -6,11 +6,11 @@ mod envelope;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_catalog::Object;
+use freshet_catalog::{Catalog, Needs, Object, builtin};
 use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView, Watch};
 use freshet_expr::{Literal, Scalar};
 use freshet_plan::physical::Reliance;
-use freshet_repr::{Error, Interrupt, Result, Row, Time, Update, bail, error};
+use freshet_repr::{Error, Interrupt, ObjectId, Result, Row, Time, Update, bail, error};
 use freshet_sql::{Subscribe, SubscribeSource};
 use freshet_storage::{Changes, Hold, ReadAt, Scan};
 
@@ -48,6 +48,9 @@ pub struct Subscription {
     /// It follows the rows of earlier times.
     failure: Option<Error>,
     allows_failed_sources: bool,
+    needs: Needs,
+    /// The role and its database, and the last catalog in which that had the `needs`.
+    allowed: (ObjectId, ObjectId, Catalog),
 }
 
 pub enum Event {
@@ -76,6 +79,7 @@ impl Subscription {
         }
         let Subscribe {
             source,
+            needs,
             columns,
             upsert_key,
             snapshot: has_snapshot,
@@ -158,6 +162,12 @@ impl Subscription {
             progress_due: Instant::now(),
             failure: None,
             allows_failed_sources: settings.allows_failed_sources,
+            needs,
+            allowed: (
+                settings.identity.user,
+                surroundings.subject.as_ref().map_or(builtin::DATABASE, |it| it.database),
+                transaction.catalog().clone(),
+            ),
         })
     }
 
@@ -216,6 +226,7 @@ impl Subscription {
         let inputs = self.temporary.as_ref().map_or(&[][..], |view| &view.inputs);
         let is_dropped = inputs.iter().chain([&self.collection]).any(|it| it.is_dropped());
         let now = self.coordinator.now();
+        self.check_privileges()?;
         let end = self.watches.iter_mut().filter_map(Watch::end).fold(Time::MAX, Time::min);
         let upper = self.collection.complete_upper(now).min(self.up_to).min(end);
 
@@ -250,6 +261,16 @@ impl Subscription {
             bail!(UNDEFINED_TABLE, "the subscription has ended because its relation was dropped");
         }
         self.collection.check_maintained().map(|()| None)
+    }
+
+    /// Called after the time is read, so nothing that commits after a `REVOKE` gets through.
+    fn check_privileges(&mut self) -> Result<()> {
+        let ((role, database, checked), catalog) = (&mut self.allowed, self.coordinator.catalog());
+        if !catalog.is_same(checked) {
+            self.needs.check(&catalog.authority(*role, *database))?;
+            *checked = catalog;
+        }
+        Ok(())
     }
 
     fn check_sources(&self) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! Their rows are computed from the transaction's catalog when they are read, object by object.
 
+mod activity;
 mod connectors;
 mod constraints;
 mod declaration;
@@ -16,6 +17,7 @@ mod loads;
 mod partitions;
 mod privileges;
 mod relations;
+mod roles;
 mod routines;
 mod server;
 mod session;
@@ -26,7 +28,7 @@ mod types;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use freshet_catalog::{Catalog, Item, Object, SystemRelation, builtin};
+use freshet_catalog::{Catalog, Item, Object, Privileges, SystemRelation, builtin};
 use freshet_coordinator::{Config, Coordinator};
 use freshet_expr::{FixedContext, Scalar};
 use freshet_repr::{CollectionId, Datum, Error, ObjectId, Result, Row};
@@ -36,6 +38,7 @@ pub use self::subject::Subject;
 
 static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     let mut list = Vec::new();
+    activity::declare(&mut list);
     connectors::declare(&mut list);
     constraints::declare(&mut list);
     dependencies::declare(&mut list);
@@ -46,6 +49,7 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     loads::declare(&mut list);
     partitions::declare(&mut list);
     relations::declare(&mut list);
+    roles::declare(&mut list);
     routines::declare(&mut list);
     server::declare(&mut list);
     session::declare(&mut list);
@@ -60,10 +64,11 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
         // It identifies the row, and so shows whether an outer join found one.
         columns[0].nullable = relation.is_view;
         let item = Item::System(SystemRelation { collection, columns });
-        Object::builtin(ObjectId(*id), Some(relation.schema), relation.name, item)
+        let object = Object::builtin(ObjectId(*id), Some(relation.schema), relation.name, item);
+        if *id == roles::PG_AUTHID { object } else { object.open_to_all(Privileges::SELECT) }
     };
     let mut objects: Vec<_> = DECLARATIONS.iter().map(object).collect();
-    let known = builtin::initial_objects().into_iter().chain(builtin::system_schemas());
+    let known = builtin::initial_objects().into_iter().chain(builtin::supplied_objects());
     objects.extend(definitions::views(&Catalog::from_objects(known.chain(objects.clone())))?);
     let planner = |catalog: &Catalog, object: &Object| {
         freshet_sql::replan(catalog, object, &|_| None, &FixedContext::default())
@@ -91,12 +96,15 @@ impl Subject {
             About::Server => {}
             About::Schemas => _ = reads.depended_on.insert(self.database),
             About::Databases => _ = reads.kinds.insert("database"),
+            About::Roles => _ = reads.kinds.insert("role"),
+            About::Shared => reads.kinds.extend(["database", "role"]),
             About::Types => _ = reads.kinds.insert("type"),
-            About::Objects => reads.everything = true,
+            About::Objects | About::Homes | About::Grantable => reads.everything = true,
         });
         match relation.about {
             About::Server => self.rows(relation, self.catalog.get(builtin::PG_CATALOG)),
             About::Schemas => self.rows(relation, self.catalog.schemas(self.database)),
+            About::Roles => self.rows(relation, self.catalog.roles().map(|(role, _)| role)),
             _ => self.rows(relation, self.catalog.objects()),
         }
     }
@@ -139,11 +147,15 @@ impl Subject {
 
     fn is_about(&self, about: About, object: &Object) -> bool {
         match (about, &object.item) {
-            (About::Server, _) | (About::Databases, Item::Database(_)) => true,
+            (About::Server, _)
+            | (About::Databases | About::Shared | About::Grantable, Item::Database(_))
+            | (About::Roles | About::Shared, Item::Role(_))
+            | (About::Grantable, Item::Cluster(_)) => true,
+            (About::Homes, Item::Database(_)) => object.id == self.database,
             (About::Types, Item::Schema) => object.id == builtin::PG_CATALOG,
-            (About::Schemas, Item::Schema)
+            (About::Schemas | About::Homes, Item::Schema)
             | (About::Types, Item::Enum(_))
-            | (About::Objects, _) => self.catalog.is_in(self.database, object),
+            | (About::Objects | About::Grantable, _) => self.catalog.is_in(self.database, object),
             _ => false,
         }
     }

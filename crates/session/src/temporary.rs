@@ -1,13 +1,10 @@
 //! The end of temporary objects. They are ordinary ones, in a schema that only their session names.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
-use freshet_catalog::builtin::DEFAULT_CLUSTER;
 use freshet_catalog::{Catalog, Item, Object, OnCommit, temporary_schema_name};
 use freshet_coordinator::Coordinator;
-use freshet_expr::FixedContext;
-use freshet_repr::{Interrupt, ObjectId, Result, bail};
+use freshet_repr::{ObjectId, Result, bail};
 
 use crate::session::Session;
 use crate::transaction::{Surroundings, Transaction};
@@ -79,13 +76,7 @@ pub fn drop_leftovers(coordinator: &Arc<Coordinator>) -> Result<()> {
 }
 
 fn drop_schemas(coordinator: &Arc<Coordinator>, schemas: &[ObjectId]) -> Result<()> {
-    let surroundings = &Surroundings {
-        cluster: DEFAULT_CLUSTER,
-        context: Rc::new(FixedContext::default()),
-        subject: None,
-        interrupt: Interrupt::default(),
-        memory_limit: usize::MAX,
-    };
+    let surroundings = &Surroundings::of_the_server();
     let drop_in = |mut transaction: Transaction| {
         transaction.alter_catalog(transaction.catalog().dropping(schemas), surroundings)?;
         transaction.commit(&surroundings.interrupt)

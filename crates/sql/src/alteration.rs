@@ -31,9 +31,9 @@ pub enum AlterStep {
         database: Arc<Object>,
         force: bool,
     },
-    /// `ALTER DATABASE ... SET`. Without values it resets, and without a name it resets all.
+    /// `SET` for a database or role. Without values it resets, and without a name it resets all.
     Configure {
-        database: ObjectId,
+        object: ObjectId,
         name: Option<String>,
         values: Vec<String>,
     },

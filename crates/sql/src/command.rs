@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_catalog::stage::Location;
-use freshet_catalog::{CatalogReads, Object, Operation};
+use freshet_catalog::{CatalogReads, Needs, Object, Operation};
 use freshet_expr::{Mfp, Scalar};
 use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
@@ -94,6 +94,8 @@ pub enum Command {
         columns: Vec<OutputColumn>,
         options: CursorOptions,
     },
+    /// With the name of a new folder.
+    Backup(String),
     /// The tables and materialized views whose rows join the read set.
     Lock(Vec<CollectionId>),
     /// Freshet tidies its storage and counts its rows all the time, so nothing is left to do.
@@ -157,6 +159,8 @@ pub enum Upkeep {
 #[derive(Clone, Debug)]
 pub struct Subscribe {
     pub source: SubscribeSource,
+    /// It ends when its role no longer has these.
+    pub needs: Needs,
     /// The data columns, without those that `SUBSCRIBE` puts before them.
     pub columns: Vec<Column>,
     /// For `ENVELOPE UPSERT`.

@@ -8,6 +8,7 @@ mod load;
 mod mutation_tests;
 pub mod naming;
 mod parse;
+mod password;
 mod statement;
 mod view_sql;
 mod write;
@@ -18,6 +19,7 @@ pub use command::*;
 pub use load::*;
 pub use naming::Naming;
 pub use parse::{Statement, keywords, parse};
+pub use password::{Verifier, verifier_for};
 pub use statement::{bind, replan};
 pub use view_sql::view_sql;
 pub use write::*;
@@ -31,6 +33,9 @@ use freshet_repr::{ClusterId, ObjectId, ShardId};
 pub struct BindContext<'a> {
     pub catalog: &'a Catalog,
     pub database: ObjectId,
+    /// The current user, and the one who can choose it with `SET ROLE`.
+    pub role: ObjectId,
+    pub session_role: ObjectId,
     /// Schema names as in the setting, `$user` already replaced; `pg_catalog` is implied.
     pub search_path: &'a [String],
     /// The catalog lacks it if the session's cluster has been dropped.

@@ -25,12 +25,14 @@ struct Database {
 
 impl Database {
     fn new() -> Database {
-        let objects = builtin::initial_objects().into_iter().chain(builtin::system_schemas());
+        let objects = builtin::initial_objects().into_iter().chain(builtin::supplied_objects());
         Database { catalog: Catalog::from_objects(objects), last_id: builtin::FIRST_USER_ID.into() }
     }
 
     fn bind(&self, text: &str) -> Result<Vec<Command>> {
         let context = BindContext {
+            role: freshet_catalog::builtin::SUPERUSER_ID,
+            session_role: freshet_catalog::builtin::SUPERUSER_ID,
             catalog: &self.catalog,
             database: builtin::DATABASE,
             search_path: &["public".to_owned()],

@@ -8,7 +8,7 @@ mod routine;
 mod source;
 mod spelling;
 
-use freshet_catalog::builtin::{COLLATIONS, SUPERUSER, SUPERUSER_ID};
+use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{Catalog, Item, Namespace, Object};
 use freshet_expr::quote_identifier;
 use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
@@ -90,7 +90,9 @@ impl Naming<'_> {
                 .filter(|object| matches!(object.item, Item::Schema))
                 .map(|schema| quoted(&schema.name)),
             Registry::Type => self.type_name(oid),
-            Registry::Role => (oid == SUPERUSER_ID).then(|| quoted(SUPERUSER)),
+            Registry::Role => {
+                object.filter(|it| it.item.role().is_some()).map(|it| quoted(&it.name))
+            }
             Registry::Collation => {
                 COLLATIONS.iter().find(|known| known.0 == oid).map(|known| quoted(known.1))
             }

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use freshet_repr::{Error, Result, ShardId, SqlState, Time, Update};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, ErrorKind,
-    IngestExternalFileOptions, Options, ReadOptions, SliceTransform, WriteBatch,
+    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, DBRecoveryMode,
+    ErrorKind, IngestExternalFileOptions, Options, ReadOptions, SliceTransform, WriteBatch,
 };
 
 use crate::folder::Folder;
@@ -31,6 +32,9 @@ pub struct Engine {
     pub options: Options,
     pub folder: Folder,
     sequence: AtomicU64,
+    /// A checkpoint lists the files before it copies the log, so it could miss a file that is linked
+    /// in between, and have the commit that needs it.
+    linking: RwLock<()>,
     /// After a failed write nobody knows what is on disk, so nothing more may be written.
     failure: OnceLock<Error>,
     /// Shards that compaction has work on.
@@ -69,6 +73,10 @@ pub fn storage_error(cause: rocksdb::Error) -> Error {
 
 impl Storage {
     pub fn open(path: &Path) -> Result<Storage> {
+        Storage::open_with(path, false)
+    }
+
+    pub fn open_with(path: &Path, accepts_log_damage: bool) -> Result<Storage> {
         let folder = Folder::open(path)?;
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
@@ -81,6 +89,12 @@ impl Storage {
             layout::without_stamp,
             Some(|stored| stored.len() >= 16),
         ));
+        // By default RocksDB stops at a damaged record in silence, and so drops acknowledged commits.
+        options.set_wal_recovery_mode(match accepts_log_damage {
+            true => DBRecoveryMode::PointInTime,
+            false => DBRecoveryMode::TolerateCorruptedTailRecords,
+        });
+        options.set_track_and_verify_wals_in_manifest(true);
         options.create_if_missing(true);
         options.create_missing_column_families(true);
         options.set_block_based_table_factory(&table);
@@ -103,6 +117,7 @@ impl Storage {
             options,
             folder,
             sequence: AtomicU64::new(0),
+            linking: RwLock::default(),
             failure: OnceLock::new(),
             dirty: Mutex::default(),
             garbage: Mutex::default(),
@@ -119,6 +134,12 @@ impl Storage {
     /// A folder for files that need not outlast the process.
     pub fn scratch_folder(&self) -> &Path {
         &self.0.folder.incoming
+    }
+
+    /// The bytes of its files.
+    pub fn size(&self) -> u64 {
+        let files = std::fs::read_dir(&self.0.folder.database).into_iter().flatten().flatten();
+        files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
     }
 
     /// The error that ended all writing, if there was one.
@@ -191,8 +212,14 @@ impl Engine {
     pub fn link_file(&self, family: Family, path: &Path) -> Result<()> {
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
-        let family = self.family(family);
+        let (family, _linking) = (self.family(family), self.linking.read());
         self.guarded(|| self.db.ingest_external_file_cf_opts(family, &options, vec![path]))
+    }
+
+    pub fn checkpoint(&self, path: &Path) -> Result<()> {
+        let _linking = self.linking.write();
+        self.sync()?;
+        Checkpoint::new(&self.db).and_then(|it| it.create_checkpoint(path)).map_err(storage_error)
     }
 
     /// The first key of each file that starts with `prefix`.

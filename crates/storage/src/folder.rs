@@ -2,12 +2,23 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use freshet_repr::{Result, bail, error};
+use freshet_repr::{Error, Result, SqlState, bail};
 
 /// Covers everything in `layout`, and the encodings of rows and keys.
 const FORMAT_VERSION: u32 = 1;
+
+pub const DATABASE: &str = "rocksdb";
+
+pub fn io_error(what: impl std::fmt::Display, cause: &std::io::Error) -> Error {
+    let is_full = cause.kind() == ErrorKind::StorageFull;
+    Error::new(
+        if is_full { SqlState::DISK_FULL } else { SqlState::IO_ERROR },
+        format!("{what}: {cause}"),
+    )
+}
 
 /// An open data folder. No other process can open it until this is dropped.
 pub struct Folder {
@@ -20,8 +31,9 @@ pub struct Folder {
 impl Folder {
     pub fn open(path: &Path) -> Result<Folder> {
         let shown = path.display();
-        let failed = |cause| error!(IO_ERROR, "cannot use the data folder {shown}: {cause}");
-        fs::create_dir_all(path).map_err(failed)?;
+        let failed = |cause| io_error(format_args!("cannot use the data folder {shown}"), &cause);
+        // It has passwords' verifiers and secrets.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
         let lock = File::create(path.join("LOCK")).map_err(failed)?;
         match lock.try_lock() {
             Ok(()) => {}
@@ -34,7 +46,7 @@ impl Folder {
             Err(TryLockError::Error(cause)) => return Err(failed(cause)),
         }
 
-        let database = path.join("rocksdb");
+        let database = path.join(DATABASE);
         match fs::read_to_string(path.join("FORMAT")) {
             Ok(text) => match text.trim().parse::<u32>() {
                 Ok(FORMAT_VERSION) => {}
@@ -60,7 +72,7 @@ impl Folder {
     }
 }
 
-fn write_version(folder: &Path) -> std::io::Result<()> {
+pub fn write_version(folder: &Path) -> std::io::Result<()> {
     let draft = folder.join("FORMAT.new");
     let mut file = File::create(&draft)?;
     writeln!(file, "{FORMAT_VERSION}")?;

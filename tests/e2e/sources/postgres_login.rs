@@ -9,7 +9,7 @@ use super::postgres::ITEMS;
 const PASSWORD: &str = "swordfish-ſ";
 
 /// An authority's certificate, and a certificate for `localhost` with its key.
-fn certificates() -> [String; 3] {
+pub fn certificates() -> [String; 3] {
     let folder = tempfile::tempdir().unwrap();
     for arguments in [
         "-subj /CN=authority -keyout ca.key -out ca.crt",

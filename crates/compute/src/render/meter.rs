@@ -59,6 +59,10 @@ impl Meters {
         self.0.iter().flat_map(|meter| &meter.gauges).map(|gauge| gauge()).sum()
     }
 
+    pub fn has_operator(&self, identifier: usize) -> bool {
+        self.0.iter().flat_map(|meter| &meter.parts).any(|part| part.contains(&identifier))
+    }
+
     pub fn read(&self, stopwatch: &Stopwatch) -> Vec<Measures> {
         let read = |meter: &Meter| {
             let Footprint { rows, bytes } = meter.gauges.iter().map(|gauge| gauge()).sum();

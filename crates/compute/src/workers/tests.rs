@@ -82,7 +82,7 @@ fn a_view_shares_an_index_and_writes_only_what_is_not_stored() {
             Response::Output { updates, .. } => output.extend(updates),
             Response::Upper { dataflow: PATHS, upper: 13, .. } => finished += 1,
             Response::Page { page, .. } => answer = Some(page),
-            response => assert_ne!(response, Response::Crashed),
+            response => assert!(!matches!(response, Response::Crashed(_))),
         }
     }
     output.sort();

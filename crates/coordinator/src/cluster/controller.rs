@@ -113,7 +113,7 @@ impl Controller {
         select! {
             recv(bell) -> _ => {}
             recv(self.responses) -> response => {
-                self.take_response(response.unwrap_or(Response::Crashed));
+                self.take_response(response.unwrap_or(Response::Crashed(None)));
             }
             default(timeout) => {}
         }
@@ -344,9 +344,14 @@ impl Controller {
                 self.peeks.relay(peek, worker, page, &mut self.outbox.workers)
             }
             Response::Measures(request, measures) => self.analyses.add(request, measures),
-            Response::Crashed => {
+            // The other dataflows are built again on new workers, and their readers only wait.
+            Response::Crashed(culprit) => {
                 let cause = Error::internal("a worker has crashed");
-                self.suspend(self.graph.dataflows.keys().copied().collect(), &cause);
+                let all = self.graph.dataflows.keys().copied();
+                self.suspend(
+                    all.filter(|run| culprit.is_none_or(|it| it == *run)).collect(),
+                    &cause,
+                );
                 self.take_response(Response::Lost(cause.to_string()));
             }
             Response::Lost(cause) => {

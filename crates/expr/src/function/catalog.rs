@@ -2,7 +2,7 @@
 
 use freshet_repr::{Array, Datum, Registry, Result, Row, TimeZone, bail};
 
-use super::{Call, quote_identifier};
+use super::Call;
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
 use crate::system_catalog::{Defined, Reference, RelationSize, Securable};
@@ -313,9 +313,17 @@ fn default_privileges<'a>(call: &Call<'a, '_>, kind: &str, owner: u32) -> Result
         _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized object type abbreviation: {kind}"),
     };
     let name = call.context.system_catalog()?.role_name(owner);
-    let owner = name.map_or_else(|| owner.to_string(), |name| quote_identifier(&name).into());
+    let owner = name.map_or_else(|| owner.to_string(), |name| acl_name(&name));
     let grants = [("", public), (&*owner, own)].into_iter().filter(|grant| !grant.1.is_empty());
     let items =
         grants.map(|(to, letters)| Datum::Text(call.text(format!("{to}={letters}/{owner}"))));
     Ok(Array::list(call.arena, items))
+}
+
+/// A role's name within an `aclitem`.
+pub fn acl_name(name: &str) -> String {
+    match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        true => name.to_owned(),
+        false => format!("\"{}\"", name.replace('"', "\"\"")),
+    }
 }

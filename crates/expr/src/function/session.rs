@@ -46,9 +46,8 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let names = implicit.chain(schemas.iter().map(String::as_str));
             Ok(Array::list(call.arena, names.map(Datum::Text)))
         }
-        stable "current_user" | "current_role" | "session_user" | "user" () -> Result<Name> {
-            setting(call, "session_authorization")
-        }
+        stable "current_user" | "current_role" | "user" () -> Result<Name> { Ok(call.text(call.context.user()?)) }
+        stable "session_user" () -> Result<Name> { setting(call, "session_authorization") }
         stable "current_setting" (name: Text) -> Result<Text> { setting(call, name) }
         stable "current_setting" (name: Text, missing_ok: Bool) -> Result<Option<Text>> {
             if missing_ok {

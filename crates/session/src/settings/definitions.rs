@@ -3,8 +3,9 @@
 use freshet_catalog::Catalog;
 use freshet_repr::{Error, Result, TimeZone, bail, error};
 
+use super::find_cluster;
+use super::identity::role_named;
 use super::values::{self, MEMORY, PLAIN, Quantity, TIME, invalid};
-use super::{SUPERUSER, find_cluster};
 
 pub struct Definition {
     pub name: &'static str,
@@ -109,7 +110,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("server_encoding", Constant, "UTF8", "The server's character encoding.").reported(),
         setting("server_version", Constant, "15.0", "The version of PostgreSQL that the server behaves as.").reported(),
         setting("server_version_num", Constant, "150000", "The same version as a number."),
-        setting("session_authorization", Fixed, SUPERUSER, "The session's user.").reported(),
+        setting("session_authorization", Role, "", "The session's user.").reported(),
         setting("session_replication_role", Fixed, "origin", "Foreign keys are always enforced."),
         setting("standard_conforming_strings", FixedBool, "on", "Backslashes in '...' are ordinary characters.").reported(),
         setting("statement_timeout", TIMEOUT, "0", "How long a statement may run; 0 is for ever."),
@@ -181,8 +182,8 @@ impl Definition {
                     _ => Err(self.unsupported(value, "UTF8")),
                 }
             }
-            Kind::Role if ["none", SUPERUSER].contains(&value) => Ok(value.to_owned()),
-            Kind::Role => bail!(INVALID_PARAMETER_VALUE, "role \"{value}\" does not exist"),
+            Kind::Role if value == self.default => Ok(value.to_owned()),
+            Kind::Role => role_named(value, catalog).map(|_| value.to_owned()),
             Kind::TimeZone => match TimeZone::parse(value) {
                 Ok(zone) => Ok(zone.name().to_owned()),
                 Err(_) => Err(invalid(name, value)),

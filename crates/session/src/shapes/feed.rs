@@ -61,6 +61,8 @@ impl Feed {
     ) -> Result<(Arc<Feed>, Arc<Log>)> {
         let subscribe = Subscribe {
             source: SubscribeSource::Durable(definition.collection),
+            // Each request is checked instead.
+            needs: Default::default(),
             columns: definition.columns.clone(),
             upsert_key: None,
             snapshot: false,
@@ -74,7 +76,8 @@ impl Feed {
         let hold = collection.shard.hold(transaction.time())?;
         let (members, matcher, joined) = Default::default();
         let relation = (definition.collection, None);
-        let mut state = State { subscription: Ok(subscription), hold, members, matcher, joined, relation };
+        let mut state =
+            State { subscription: Ok(subscription), hold, members, matcher, joined, relation };
         let log = state.add(definition);
         let (coordinator, spool) = (Arc::clone(transaction.coordinator()), Arc::clone(spool));
         let feed = Arc::new(Feed { coordinator, collection, spool, state: Mutex::new(state) });

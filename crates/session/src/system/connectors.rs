@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshet_catalog::builtin::{self, FRESHET_CATALOG};
 use freshet_catalog::source::{Export, Origin, Upstream};
-use freshet_catalog::{Item, Object};
+use freshet_catalog::{Item, Object, Privileges};
 use freshet_connectors::{Health, Rejection};
 use freshet_repr::{Datum, Error, Result, bail};
 
@@ -21,7 +21,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             schema: text = subject.schema_name(object),
             name: text = object.name,
             status: text = status,
-            error: text = error,
+            error: text = error.filter(|_| subject.may_see_errors(object)),
             slot: text = if let Upstream::Postgres { slot, .. } = upstream { Some(slot) } else { None },
         }
         view 15105 source_tables of Objects for (source, (status, error)) in (subject.table_status(object)) {
@@ -29,13 +29,13 @@ pub fn declare(list: &mut Vec<Declaration>) {
             name: text = object.name,
             source: text = source,
             status: text = status,
-            error: text = error,
+            error: text = error.filter(|_| subject.may_see_errors(object)),
         }
         view 15106 sinks of Objects for (status, error) in (matches!(object.item, Item::Sink(_)).then(|| subject.status(object.id.0))) {
             schema: text = subject.schema_name(object),
             name: text = object.name,
             status: text = status,
-            error: text = error,
+            error: text = error.filter(|_| subject.may_see_errors(object)),
         }
         view 15107 rejected_records of Objects [table_name] for rejected in (subject.rejections(object)?) {
             schema: text = subject.schema_name(object),
@@ -59,6 +59,11 @@ fn text(error: &Error) -> Option<String> {
 }
 
 impl Subject {
+    /// An error may quote a row.
+    fn may_see_errors(&self, object: &Object) -> bool {
+        self.authority().owns(object) || self.authority().may(Privileges::SELECT, object)
+    }
+
     fn status(&self, owner: u64) -> Status {
         let connectors = self.coordinator.connectors();
         match (connectors.failure(owner), connectors.health(owner)) {
@@ -104,6 +109,9 @@ impl Subject {
         else {
             return Ok(Vec::new());
         };
+        if !self.authority().may(Privileges::SELECT, table) {
+            return Ok(Vec::new());
+        }
         let (snapshot, mut records, mut bytes) = (self.coordinator.snapshot(), Vec::new(), 0);
         let ledger =
             snapshot.shard(builtin::LEDGER).ok_or_else(|| Error::internal("there is no ledger"))?;

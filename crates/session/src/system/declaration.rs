@@ -28,7 +28,14 @@ pub enum About {
     /// None in particular: all rows come from the schema `pg_catalog`.
     Server,
     Databases,
+    Roles,
+    /// Databases and roles.
+    Shared,
     Schemas,
+    /// The session's database and its schemas.
+    Homes,
+    /// As `Objects`, and all databases and clusters.
+    Grantable,
     /// Users' types, and the schema `pg_catalog` for the built-in ones.
     Types,
     /// The schemas of the session's database and all that is in them.

@@ -53,6 +53,7 @@ pub fn views(catalog: &Catalog) -> Result<Vec<Object>> {
         Ok(Object {
             depends_on,
             ..Object::builtin(ObjectId(id), Some(schema), name, Item::View(view))
+                .open_to_all(freshet_catalog::Privileges::SELECT)
         })
     };
     VIEWS.into_iter().map(view).collect()

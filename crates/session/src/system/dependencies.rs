@@ -45,7 +45,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             objsubid: int4 = address.column,
             description: text = text,
         }
-        table 2396 pg_shdescription of Databases for (address, text) in (comments(object)) {
+        table 2396 pg_shdescription of Shared for (address, text) in (comments(object)) {
             objoid: oid = address.id,
             classoid: oid = address.class,
             description: text = text,
@@ -70,6 +70,7 @@ impl Address {
     fn of(object: &Object) -> Address {
         let class = match object.item {
             Item::Database(_) => PG_DATABASE,
+            Item::Role(_) => super::roles::PG_AUTHID as u32,
             Item::Schema => PG_NAMESPACE,
             Item::Enum(_) => PG_TYPE,
             Item::Check(_) | Item::ForeignKey(_) => PG_CONSTRAINT,

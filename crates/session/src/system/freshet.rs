@@ -20,6 +20,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             shard_id: int8 = object.item.durable().map(|durable| durable.shard.0),
             cluster: text = object.item.cluster().and_then(|id| subject.name_of(ObjectId(id.0))),
             create_sql: text = subject.naming().create_sql(object)?.unwrap_or_default(),
+            owner: text = subject.owner_name(object),
         }
         // As they are now, whatever the transaction's snapshot. A subscription's has no objects.
         view 15101 dataflows of Server for (cluster, trouble, status) in (dataflows(subject.clusters()?)) {

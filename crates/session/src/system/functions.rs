@@ -1,6 +1,6 @@
 //! The answers to the functions that describe the catalog.
 
-use freshet_catalog::builtin::{self, COLLATIONS, SUPERUSER, SUPERUSER_ID};
+use freshet_catalog::builtin::{self, COLLATIONS};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 use freshet_repr::codec::TextContext;
@@ -43,7 +43,10 @@ impl SystemCatalog for Subject {
     }
 
     fn role_name(&self, oid: u32) -> Option<String> {
-        (oid == SUPERUSER_ID).then(|| SUPERUSER.to_owned())
+        self.catalog
+            .get(ObjectId(oid.into()))
+            .filter(|it| it.item.role().is_some())
+            .map(|it| it.name.clone())
     }
 
     fn definition(&self, what: Defined<'_>, oid: u32, pretty: bool) -> Result<Option<String>> {
@@ -54,7 +57,7 @@ impl SystemCatalog for Subject {
     fn description(&self, oid: u32, class: Option<&str>, column: i32) -> Option<String> {
         self.note_oid(oid);
         let database = self.catalog.get(ObjectId(oid.into()));
-        let database = database.filter(|_| class == Some("pg_database"));
+        let database = database.filter(|_| matches!(class, Some("pg_database" | "pg_authid")));
         let comments = dependencies::comments(database.or_else(|| self.holder_of(oid))?);
         let found = comments.into_iter().find(|(address, _)| {
             let listed_in = DECLARATIONS.get(&address.class.into()).map(|catalog| catalog.name);

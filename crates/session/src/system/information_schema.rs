@@ -3,13 +3,12 @@
 mod columns;
 mod constraints;
 
-use freshet_catalog::builtin::{COLLATIONS, INFORMATION_SCHEMA, SUPERUSER};
-use freshet_catalog::{Item, Object};
+use freshet_catalog::builtin::{COLLATIONS, EVERYBODY, INFORMATION_SCHEMA};
+use freshet_catalog::{Grant, Item, Object, Privileges};
 use freshet_sql::naming::routines;
 
 use super::Subject;
 use super::declaration::{Declaration, NULL, relations};
-use super::privileges::TABLE_PRIVILEGES;
 use super::relations::{kind_of, sequence};
 
 pub fn declare(list: &mut Vec<Declaration>) {
@@ -19,10 +18,10 @@ pub fn declare(list: &mut Vec<Declaration>) {
         view 13001 information_schema_catalog_name of Server for () in ([()]) {
             catalog_name: name = subject.database_name(),
         }
-        view 13002 schemata of Schemas [schema_name] for () in ([()]) {
+        view 13002 schemata of Schemas [schema_name] for () in (subject.has_any_right(object).then_some(())) {
             catalog_name: name = subject.database_name(),
             schema_name: name = object.name,
-            schema_owner: name = SUPERUSER,
+            schema_owner: name = subject.owner_name(object),
             default_character_set_catalog: name = NULL,
             default_character_set_schema: name = NULL,
             default_character_set_name: name = NULL,
@@ -74,9 +73,6 @@ pub fn declare(list: &mut Vec<Declaration>) {
             table_name: name = table.name,
             column_name: name = column,
         }
-        view 13011 enabled_roles of Server for () in ([()]) {
-            role_name: name = SUPERUSER,
-        }
         view 13012 collations of Server for (_, name) in (COLLATIONS) {
             collation_catalog: name = subject.database_name(),
             collation_schema: name = "pg_catalog",
@@ -93,15 +89,15 @@ pub fn declare(list: &mut Vec<Declaration>) {
             default_collate_schema: name = "pg_catalog",
             default_collate_name: name = "ucs_basic",
         }
-        view 13006 table_privileges of Objects [table_name] for privilege in (subject.table_privileges(object)) {
-            grantor: name = SUPERUSER,
-            grantee: name = SUPERUSER,
+        view 13006 table_privileges of Objects [table_name] for (grant, privilege, word) in (subject.table_privileges(object)) {
+            grantor: name = subject.name_of(grant.grantor),
+            grantee: name = subject.grantee_name(&grant),
             table_catalog: name = subject.database_name(),
             table_schema: name = subject.schema_name(object),
             table_name: name = object.name,
-            privilege_type: varchar = privilege,
-            is_grantable: varchar = "YES",
-            with_hierarchy: varchar = yes_or_no(privilege == "SELECT"),
+            privilege_type: varchar = word,
+            is_grantable: varchar = yes_or_no(grant.grantable.meets(privilege) || subject.catalog.authority(grant.grantee, subject.database).owns(object)),
+            with_hierarchy: varchar = yes_or_no(word == "SELECT"),
         }
         view 13008 routines of Server for routine in (routines()) {
             specific_catalog: name = subject.database_name(),
@@ -117,7 +113,6 @@ pub fn declare(list: &mut Vec<Declaration>) {
             external_language: varchar = "INTERNAL",
         }
     }
-    // The session's role holds every grant.
     let grants = list.iter().find(|relation| relation.name == "table_privileges").cloned();
     list.extend(grants.map(|same| Declaration { id: 13007, name: "role_table_grants", ..same }));
 }
@@ -131,7 +126,7 @@ impl Subject {
     /// is none.
     fn standard_kind(&self, object: &Object) -> Option<&'static str> {
         match kind_of(object)? {
-            "r" | "v" if self.is_foreign_temporary(object) => None,
+            "r" | "v" if self.is_foreign_temporary(object) || !self.has_any_right(object) => None,
             "r" | "v" if self.catalog.is_temporary(object) => Some("LOCAL TEMPORARY"),
             "r" => Some("BASE TABLE"),
             "v" => Some("VIEW"),
@@ -141,7 +136,9 @@ impl Subject {
 
     /// The sequence of an identity column is a part of that column.
     fn is_standard_sequence(&self, object: &Object) -> bool {
-        !self.is_foreign_temporary(object) && !self.is_identity_sequence(object)
+        !self.is_foreign_temporary(object)
+            && !self.is_identity_sequence(object)
+            && self.has_any_right(object)
     }
 
     fn read_by_view<'a>(&'a self, view: &'a Object) -> impl Iterator<Item = &'a Object> {
@@ -164,7 +161,19 @@ impl Subject {
         })
     }
 
-    fn table_privileges(&self, object: &Object) -> impl Iterator<Item = &'static str> {
-        self.standard_kind(object).into_iter().flat_map(|_| TABLE_PRIVILEGES)
+    fn table_privileges(&self, object: &Object) -> Vec<(Grant, Privileges, &'static str)> {
+        let (mut all, authority) = (super::roles::each_granted(object), self.authority());
+        all.retain(|(grant, ..)| {
+            let concerns =
+                [grant.grantor, grant.grantee].into_iter().any(|it| authority.acts_as(it));
+            self.standard_kind(object).is_some() && (concerns || grant.grantee == EVERYBODY)
+        });
+        all
+    }
+
+    /// The standard lists only what the role has to do with.
+    fn has_any_right(&self, object: &Object) -> bool {
+        let (authority, any) = (self.authority(), Privileges::of("arwdDxtUC"));
+        authority.owns(object) || authority.may_on(any, object, &Default::default())
     }
 }

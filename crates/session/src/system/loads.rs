@@ -2,7 +2,7 @@
 //! transaction's snapshot.
 
 use freshet_catalog::builtin::{self, FRESHET_CATALOG};
-use freshet_catalog::{Item, Object};
+use freshet_catalog::{Item, Object, Privileges};
 use freshet_connectors::files::Record;
 use freshet_repr::{Datum, Result};
 
@@ -11,7 +11,7 @@ use super::declaration::{Declaration, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, FRESHET_CATALOG, subject, object;
-        view 15108 loads of Server for (pid, load) in (subject.coordinator.loads_in(subject.database)) {
+        view 15108 loads of Server for (pid, load) in (subject.sessions().filter_map(|(pid, it, shown)| Some((pid, it.load.filter(|_| shown && it.database == subject.database)?)))) {
             pid: int4 = pid,
             table_name: text = load.table,
             file: text = load.file,
@@ -39,6 +39,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
 impl Subject {
     fn loaded_files(&self, object: &Object) -> Result<Vec<Record>> {
         let Item::Table(table) = &object.item else { return Ok(Vec::new()) };
+        if !self.authority().may(Privileges::SELECT | Privileges::INSERT, object) {
+            return Ok(Vec::new());
+        }
         let snapshot = self.coordinator.snapshot();
         snapshot.shard(builtin::LEDGER).map_or(Ok(Vec::new()), |ledger| {
             Record::all(ledger, table.durable.shard, snapshot.time())

@@ -1,38 +1,23 @@
-//! `has_table_privilege` and its kin. The one role may do everything, so the answer is true once
-//! the question is about something that exists.
+//! `has_table_privilege` and its kin.
 
-use freshet_catalog::builtin::{SUPERUSER, SUPERUSER_ID};
-use freshet_catalog::{Item, Name, Namespace};
+use freshet_catalog::builtin::{EVERYBODY, FIRST_USER_ID};
+use freshet_catalog::{Class, Item, Name, Namespace, Privileges};
 use freshet_expr::{Reference, Securable, SystemCatalog, quote_identifier};
-use freshet_repr::{ObjectId, Registry, Result, bail};
+use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Result, bail};
 
 use super::Subject;
 use super::functions::column_named;
 
-pub const TABLE_PRIVILEGES: [&str; 7] =
-    ["INSERT", "SELECT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER"];
-
-/// The privileges of a kind of object, and those of them that every role holds.
-fn privileges_of(kind: Securable<'_>) -> (&'static [&'static str], &'static [&'static str]) {
+fn privileges_of(kind: Securable<'_>) -> Privileges {
     match kind {
-        Securable::Table => (&TABLE_PRIVILEGES, &[]),
-        Securable::AnyColumn | Securable::Column(_) => {
-            (&["SELECT", "INSERT", "UPDATE", "REFERENCES"], &[])
-        }
-        Securable::Sequence => (&["USAGE", "SELECT", "UPDATE"], &[]),
-        Securable::Schema => (&["CREATE", "USAGE"], &[]),
-        Securable::Database => {
-            (&["CREATE", "CONNECT", "TEMPORARY", "TEMP"], &["CONNECT", "TEMPORARY", "TEMP"])
-        }
-        Securable::Function => (&["EXECUTE"], &["EXECUTE"]),
-        Securable::Type => (&["USAGE"], &["USAGE"]),
-        Securable::Role => (&["MEMBER", "USAGE"], &[]),
+        Securable::Table => Class::Relation.privileges(),
+        Securable::AnyColumn | Securable::Column(_) => Privileges::OF_COLUMNS,
+        Securable::Sequence => Class::Sequence.privileges(),
+        Securable::Schema => Class::Schema.privileges(),
+        Securable::Database => Class::Database.privileges(),
+        Securable::Function => Class::Function.privileges(),
+        Securable::Type | Securable::Role => Privileges::USAGE,
     }
-}
-
-/// Whether everyone may look into the schema.
-pub fn is_open_schema(schema: ObjectId) -> bool {
-    schema.0 < freshet_catalog::builtin::FIRST_USER_ID
 }
 
 impl Subject {
@@ -43,32 +28,61 @@ impl Subject {
         object: Reference<'_>,
         privileges: &str,
     ) -> Result<Option<bool>> {
-        let is_superuser = match role {
-            None | Some(Reference::Name(SUPERUSER) | Reference::Number(SUPERUSER_ID)) => true,
-            Some(Reference::Name("public") | Reference::Number(_)) => false,
-            Some(Reference::Name(name)) => {
-                bail!(UNDEFINED_OBJECT, "role \"{name}\" does not exist")
-            }
+        let role = match role {
+            None => self.settings.identity.user,
+            Some(Reference::Name("public")) => EVERYBODY,
+            Some(Reference::Name(name)) => self.catalog.role_named(name)?.id,
+            Some(Reference::Number(oid)) => ObjectId(oid.into()),
         };
         let found = self.find_securable(kind, object)?;
-        let (known, mut public) = privileges_of(kind);
-        if found.is_some_and(|oid| is_open_schema(ObjectId(oid.into()))) {
-            public = match kind {
-                Securable::Schema => &["USAGE"],
-                Securable::Table | Securable::AnyColumn | Securable::Column(_) => &["SELECT"],
-                _ => public,
+        let (is_role, mut is_held) = (matches!(kind, Securable::Role), false);
+        for written in privileges.split(',').map(str::trim) {
+            let upper = written.to_ascii_uppercase();
+            let bare = (upper.strip_suffix(" WITH GRANT OPTION"))
+                .or_else(|| upper.strip_suffix(" WITH ADMIN OPTION").filter(|_| is_role));
+            let (word, with_option) = (bare.unwrap_or(&upper), bare.is_some());
+            let privilege = Privileges::named(word).filter(|it| privileges_of(kind).meets(*it));
+            let id = ObjectId((found.unwrap_or(0) & !ENUM_ARRAY_OID_BIT).into());
+            is_held |= match privilege {
+                None if !is_role || word != "MEMBER" => {
+                    bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{written}\"")
+                }
+                _ if is_role && with_option => self.catalog.is_admin(role, id),
+                None => self.catalog.is_member(role, id),
+                Some(privilege) => self.holds(role, (kind, id), privilege, with_option)?,
             };
         }
-        let mut is_held = is_superuser;
-        for privilege in privileges.split(',').map(str::trim) {
-            let upper = privilege.to_ascii_uppercase();
-            let bare = upper.strip_suffix(" WITH GRANT OPTION").unwrap_or(&upper);
-            if !known.contains(&bare) {
-                bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{privilege}\"");
-            }
-            is_held |= public.contains(&&*upper);
-        }
         Ok(found.map(|_| is_held))
+    }
+
+    fn holds(
+        &self,
+        role: ObjectId,
+        (kind, id): (Securable<'_>, ObjectId),
+        privilege: Privileges,
+        with_option: bool,
+    ) -> Result<bool> {
+        let authority = self.catalog.authority(role, self.database);
+        let object = match (kind, self.catalog.get(id)) {
+            (Securable::Role, _) => return Ok(authority.acts_as(id)),
+            (Securable::Function, _) => return Ok(authority.is_superuser || !with_option),
+            (Securable::Type, _) if id.0 < FIRST_USER_ID => {
+                return Ok(authority.is_superuser || !with_option);
+            }
+            (_, Some(object)) if !authority.is_superuser => object,
+            _ => return Ok(authority.is_superuser),
+        };
+        let columns = match kind {
+            Securable::AnyColumn => object.rights.columns.keys().copied().collect(),
+            Securable::Column(Reference::Number(number)) => vec![number as i16],
+            Securable::Column(Reference::Name(name)) => {
+                vec![object.item.column_number(column_named(object, name)?)]
+            }
+            _ => Vec::new(),
+        };
+        let on_columns = columns.into_iter().map(|number| authority.on_column(object, number));
+        let mut all = on_columns.chain([[authority.held(object), authority.grantable(object)]]);
+        Ok(all.any(|it| it[usize::from(with_option)].meets(privilege)))
     }
 
     /// A name that means nothing is an error, and an OID that means nothing gives `None`.

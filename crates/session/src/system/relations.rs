@@ -1,7 +1,7 @@
 //! Relations and their columns.
 
-use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER, SUPERUSER_ID};
-use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Sequence};
+use freshet_catalog::builtin::PG_CATALOG;
+use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Privileges, Sequence};
 use freshet_repr::{Column, Result, Type};
 
 use super::declaration::{Declaration, NULL, relations, unless_empty};
@@ -18,7 +18,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             relnamespace: oid = object.parent,
             reltype: oid = 0,
             reloftype: oid = 0,
-            relowner: oid = SUPERUSER_ID,
+            relowner: oid = subject.catalog.owning_role(object),
             relam: oid = match subject.naming().index(object) {
                 Some(index) => method_oid(index.method()),
                 None if matches!(kind, "r" | "m") && !subject.is_partitioned(object) => HEAP,
@@ -56,7 +56,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             relrewrite: oid = 0,
             relfrozenxid: xid = 0,
             relminmxid: xid = 0,
-            relacl: _aclitem = NULL,
+            relacl: _aclitem = subject.acl(object.rights.grants.as_ref()),
             reloptions: _text = unless_empty(&subject.options_of(object)),
             relpartbound: pg_node_tree = object.item.partition().map(|_| Tree::Bound(object.id)),
         }
@@ -91,7 +91,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             attislocal: bool = is_dropped || object.item.partition().is_none(),
             attinhcount: int4 = i32::from(!is_dropped && object.item.partition().is_some()),
             attcollation: oid = collation_of(&column.ty),
-            attacl: _aclitem = NULL,
+            attacl: _aclitem = subject.acl(object.rights.columns.get(&number)),
             attoptions: _text = NULL,
             attfdwoptions: _text = NULL,
             attmissingval: _text = NULL,
@@ -126,7 +126,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             for sequence in (sequence(object).filter(|_| !subject.is_foreign_temporary(object))) {
             schemaname: name = subject.schema_name(object),
             sequencename: name = object.name,
-            sequenceowner: name = SUPERUSER,
+            sequenceowner: name = subject.owner_name(object),
             data_type: regtype = sequence.ty.oid(),
             start_value: int8 = sequence.start,
             min_value: int8 = sequence.min,
@@ -135,15 +135,15 @@ pub fn declare(list: &mut Vec<Declaration>) {
             cycle: bool = sequence.cycle,
             cache_size: int8 = sequence.cache,
             last_value: int8 = match subject.coordinator.sequence_value(sequence) {
-                (value, true) => Some(value),
-                (_, false) => None,
+                (value, true) if subject.authority().may(Privileges::SELECT | Privileges::USAGE, object) => Some(value),
+                _ => None,
             },
         }
         view 12033 pg_tables of Objects [tablename]
             for _ in (kind_of(object).filter(|kind| *kind == "r")) {
             schemaname: name = subject.schema_name(object),
             tablename: name = object.name,
-            tableowner: name = SUPERUSER,
+            tableowner: name = subject.owner_name(object),
             tablespace: name = NULL,
             hasindexes: bool = subject.indexes_of(object).next().is_some(),
             hasrules: bool = false,

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use freshet_catalog::{Catalog, CatalogReads, Item, Object, builtin, temporary_schema_name};
+use freshet_catalog::{
+    Authority, Catalog, CatalogReads, Item, Object, builtin, temporary_schema_name,
+};
 use freshet_coordinator::{ClusterStatus, Coordinator};
 use freshet_repr::codec::TextContext;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone, Type};
@@ -23,7 +25,7 @@ pub struct Subject {
     pub process_id: i32,
     pub settings: Rc<Settings>,
     pub time_zone: TimeZone,
-    pub(super) coordinator: Arc<Coordinator>,
+    pub coordinator: Arc<Coordinator>,
     pub(super) settings_on_reset: Rc<Settings>,
     /// Absent while the transaction has no snapshot.
     reads: Option<ReadLog>,
@@ -81,6 +83,10 @@ impl TextContext for Subject {
 }
 
 impl Subject {
+    pub fn authority(&self) -> Authority<'_> {
+        self.catalog.authority(self.settings.identity.user, self.database)
+    }
+
     pub(super) fn naming(&self) -> Naming<'_> {
         Naming {
             catalog: &self.catalog,

@@ -14,7 +14,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             oid: oid = oid,
             typname: name = codec::truncate_name(&name),
             typnamespace: oid = if object.id == PG_CATALOG { Some(PG_CATALOG) } else { object.parent },
-            typowner: oid = SUPERUSER_ID,
+            typowner: oid = object.rights.owner,
             typlen: int2 = ty.length(),
             typbyval: bool = Storage::of(&ty).by_value,
             typtype: char = match ty.element().unwrap_or(&ty) {
@@ -46,7 +46,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             typcollation: oid = collation_of(&ty),
             typdefaultbin: pg_node_tree = NULL,
             typdefault: text = NULL,
-            typacl: _aclitem = NULL,
+            typacl: _aclitem = subject.acl(object.rights.grants.as_ref().filter(|_| matches!(ty, Type::Enum(_)))),
         }
         table 3501 pg_enum of Types for (place, label) in ((1u32..).zip(labels(object))) {
             // Nothing refers to a label by its OID.

@@ -51,7 +51,9 @@ mod write;
 
 use std::collections::BTreeSet;
 
-use freshet_catalog::{Catalog, CatalogReads, Definition, builtin, temporary_schema_name};
+use freshet_catalog::{
+    Authority, Catalog, CatalogReads, Definition, Needs, builtin, temporary_schema_name,
+};
 use freshet_plan::logical::{LocalId, Relation};
 use freshet_repr::{Error, ObjectId, Result, TimeZone, Type, bail, error};
 use sqlparser::ast::ObjectName;
@@ -78,6 +80,11 @@ const NESTING_COST: usize = 40;
 pub struct Binder<'a> {
     catalog: &'a Catalog,
     database: ObjectId,
+    /// Stored definitions and the server's own look-ups are bound as the superuser.
+    pub authority: Authority<'a>,
+    pub needs: Needs,
+    /// Naming a type takes a privilege only in a definition.
+    pub guards_types: bool,
     /// The name of the session's schema for temporary objects, which may not exist.
     temporary_schema: String,
     names: names::Names<'a>,
@@ -118,6 +125,8 @@ impl<'a> Binder<'a> {
         let zone = now.map_or_else(|_| zone.clone(), |now| zone.with_now(now));
         let mut binder = Binder::over(context.catalog, names, zone);
         binder.database = context.database;
+        binder.authority = context.catalog.authority(context.role, context.database);
+        binder.reads.objects.extend(&binder.authority.roles);
         binder.temporary_schema =
             context.context.backend_pid().map(temporary_schema_name).unwrap_or_default();
         binder.parameters = parameters.map(<[Type]>::to_vec);
@@ -128,6 +137,9 @@ impl<'a> Binder<'a> {
         Binder {
             catalog,
             database: builtin::DATABASE,
+            authority: catalog.authority(builtin::SUPERUSER_ID, builtin::DATABASE),
+            needs: Needs::default(),
+            guards_types: false,
             temporary_schema: String::new(),
             names,
             time_zone,
@@ -147,8 +159,9 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// The types of the parameters, and what was read of the catalog.
+    /// The types of the parameters, and what was read of the catalog. Checks the privileges.
     pub fn finish(self) -> Result<(Vec<Type>, CatalogReads)> {
+        self.needs.check(&self.authority)?;
         let parameters = self.parameters.unwrap_or_default();
         if let Some(index) = parameters.iter().position(|ty| *ty == Type::Unknown) {
             let number = index + 1;

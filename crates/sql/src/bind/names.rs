@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_catalog::builtin::{self, PG_CATALOG};
 use freshet_catalog::{
-    Definition, Item, Name, NamedRelation, Namespace, Object, TEMPORARY_SCHEMA_PREFIX,
+    Definition, Item, Name, NamedRelation, Namespace, Object, Privileges, TEMPORARY_SCHEMA_PREFIX,
 };
 use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
 use sqlparser::ast::{DataType, ObjectName};
@@ -54,6 +54,11 @@ impl<'a> Binder<'a> {
         self.catalog.find_schema(self.database, name).cloned()
     }
 
+    /// The search path passes over a schema that the role may not use.
+    pub fn find_usable_schema(&mut self, name: &str) -> Option<Arc<Object>> {
+        self.find_schema(name).filter(|schema| self.authority.may(Privileges::USAGE, schema))
+    }
+
     /// Whether `pg_temp` comes before every schema of the search path that exists.
     pub fn path_starts_temporary(&self) -> bool {
         let exists = |name: &str| self.catalog.find_schema(self.database, name).is_some();
@@ -73,7 +78,7 @@ impl<'a> Binder<'a> {
             Some(schema) => vec![self.schema(schema, position)?],
             None => {
                 let path = [&["pg_temp".to_owned()], self.search_path()].concat();
-                path.iter().filter_map(|schema| Some(self.find_schema(schema)?.id)).collect()
+                path.iter().filter_map(|schema| Some(self.find_usable_schema(schema)?.id)).collect()
             }
         };
         let catalog = self.catalog;
@@ -133,7 +138,7 @@ impl<'a> Binder<'a> {
             Some(schema) => self.schema(schema, position)?,
             None => {
                 let path = self.search_path().to_vec();
-                match path.iter().find_map(|schema| self.find_schema(schema)) {
+                match path.iter().find_map(|schema| self.find_usable_schema(schema)) {
                     Some(schema) => schema.id,
                     None => fail!(
                         position,
@@ -158,6 +163,7 @@ impl<'a> Binder<'a> {
                 denied.with_detail("System catalog modifications are currently disallowed.")
             );
         }
+        self.authority.require_on(Privileges::CREATE, schema)?;
         Ok((schema, bare.to_owned()))
     }
 
@@ -182,9 +188,12 @@ impl<'a> Binder<'a> {
     ) -> Result<Option<Arc<Object>>> {
         let (schema, bare) = self.split(parts, position)?;
         let within = |binder: &mut Self, schema: &str| {
-            let schema = binder.find_schema(schema)?;
+            let schema = binder.find_usable_schema(schema)?;
             binder.find(Name(namespace(schema.id), bare.to_owned()))
         };
+        if let Some(schema) = schema.and_then(|name| self.find_schema(name)) {
+            self.authority.require(Privileges::USAGE, &schema).map_err(|it| position.mark(it))?;
+        }
         Ok(match (schema, self.names) {
             (Some(schema), _) => within(self, schema),
             (None, Names::Stored(_)) => None,
@@ -205,6 +214,12 @@ impl<'a> Binder<'a> {
             Some(object) => self.check_reachable(&object).map(|()| object),
             None => Err(missing_relation(&name_parts(name)?, Position::of_name(name))),
         }
+    }
+
+    /// One that the role must own.
+    pub fn own_relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
+        let object = self.relation(name)?;
+        self.authority.require_owner(&object).map(|()| object)
     }
 
     pub fn check_reachable(&self, object: &Object) -> Result<()> {
@@ -237,6 +252,7 @@ impl<'a> Binder<'a> {
         };
         if let Some((_, columns)) = object.item.relation() {
             self.dependencies.insert(object.id);
+            self.needs.add(Privileges::SELECT, object.id, []);
             if self.is_defining() {
                 let numbers = (0..).map(|index| object.item.column_number(index));
                 let columns = columns.iter().map(|it| it.name.clone()).zip(numbers).collect();
@@ -296,6 +312,9 @@ impl<'a> Binder<'a> {
         let Some(Object { id, item: Item::Enum(labels), .. }) = object.as_deref() else {
             return Ok(None);
         };
+        if self.guards_types {
+            self.authority.require_on(Privileges::USAGE, *id)?;
+        }
         self.dependencies.insert(*id);
         self.meanings.types.insert(key, *id);
         if let Some(mentions) = &mut self.mentions {

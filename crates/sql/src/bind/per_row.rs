@@ -77,7 +77,7 @@ impl Binder<'_> {
             };
             let existing = binder.level().ranges[0].columns.iter();
             let mut values: Vec<_> = existing.map(|field| field.value.scalar.clone()).collect();
-            for (column, value) in binder.assignments(target.table, assignments)? {
+            for (column, value) in binder.assignments(target, assignments)? {
                 values[column] = value;
             }
             let condition = condition.map(|condition| {

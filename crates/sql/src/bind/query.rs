@@ -145,6 +145,7 @@ impl Binder<'_> {
 
     /// All of a table or view.
     pub fn scan(&mut self, object: &Arc<Object>) -> Result<BoundQuery> {
+        self.needs.add_whole(freshet_catalog::Privileges::SELECT, object);
         let columns = object.item.relation().map_or(&[][..], |(_, columns)| columns);
         let rows = self.in_level(Clause::SelectList, |binder| {
             binder.object_range(object, (&object.name, None), false)

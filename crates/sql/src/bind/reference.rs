@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use freshet_catalog::builtin::{COLLATIONS, SUPERUSER, SUPERUSER_ID};
+use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{CatalogReads, Namespace, Object};
 use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
@@ -85,10 +85,7 @@ impl Binder<'_> {
         let found = match registry {
             Registry::Class | Registry::Namespace => self.dependency(registry, text),
             Registry::Type => parse::parse_type(text).and_then(|name| self.type_oid(&name)),
-            Registry::Role => match &*one_name(text)? {
-                SUPERUSER => Ok(SUPERUSER_ID),
-                name => bail!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"),
-            },
+            Registry::Role => self.catalog.role_named(&one_name(text)?).map(|it| it.id.0 as u32),
             Registry::Collation => {
                 let name = builtin_name(text)?;
                 let found = COLLATIONS.iter().find(|collation| collation.1 == name);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object};
+use freshet_catalog::{Item, Object, Privileges};
 use freshet_expr::{Literal, Scalar, Volatility};
 use freshet_repr::{Arena, Result, Type, bail, codec, error};
 
@@ -39,6 +39,11 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
     let Some((object, (_, columns))) = object.and_then(|it| Some((it, it.item.relation()?))) else {
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table or materialized view", text.table);
     };
+    binder.authority.require_on(Privileges::CONNECT, context.database)?;
+    // Its keys are made of all its columns.
+    if object.item.view().is_some() {
+        binder.needs.add_whole(Privileges::SELECT, object);
+    }
 
     let mut selected = Vec::from_iter(0..columns.len());
     if let Some(list) = &text.columns {
@@ -50,6 +55,8 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
         selected.sort_unstable();
         selected.dedup();
     }
+
+    binder.needs.add_at(Privileges::SELECT, object, selected.iter().copied());
 
     let mut filter = Scalar::boolean(true);
     if let Some(condition) = &text.filter {

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Definition, Item, Object};
+use freshet_catalog::{Catalog, Definition, Item, Object, Privileges};
 use freshet_plan::logical::{LocalId, Relation};
 use freshet_repr::{CollectionId, Error, Result, TimeZone, bail};
 use sqlparser::ast::Query;
@@ -163,8 +163,10 @@ impl<'a> Binder<'a> {
         !self.meanings.sql.is_empty()
     }
 
-    /// Notes the relation's column that `value` is, so that it cannot be dropped.
+    /// Notes the relation's column that `value` is: reading it takes a privilege, and a view keeps it
+    /// from being dropped.
     pub(super) fn note_read(&mut self, value: &Typed) {
+        value.origin.inspect(|(id, number)| self.needs.add(Privileges::SELECT, *id, [*number]));
         if self.is_defining() {
             self.meanings.columns_read.extend(value.origin);
         }

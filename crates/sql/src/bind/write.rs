@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{DefaultKind, Object, Table};
+use freshet_catalog::{DefaultKind, Object, Privileges, Table};
 use freshet_expr::{Scalar, resolve_function};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Registry, Result, Type, bail, error};
@@ -114,29 +114,32 @@ impl Binder<'_> {
     pub fn insert_source(
         &mut self,
         source: Option<&Query>,
-        table: &Table,
+        Changed { object, table, .. }: &Changed<'_>,
         listed: Option<&[usize]>,
         overriding: Option<Overriding>,
     ) -> Result<Relation> {
-        let storing = Storing::Insert(overriding);
+        let (storing, mut given) = (Storing::Insert(overriding), Vec::new());
         let relation = match source {
             None => Relation::Values {
                 rows: vec![complete(table, &[], [])],
                 arity: table.columns.len(),
             },
             Some(query) if let Some(values) = bare_values(query) => {
-                let rows = |binder: &mut Self| binder.insert_values(values, table, listed, storing);
+                let rows = |binder: &mut Self| {
+                    binder.insert_values(values, table, (listed, &mut given), storing)
+                };
                 self.with(query.with.as_ref(), rows)?.relation
             }
             Some(query) => {
                 let output = self.unresolved(query, Tail::default())?;
                 let values: Vec<_> =
                     output.fields.iter().map(|field| Some(field.value.clone())).collect();
-                let columns = filled(table, listed, &values)?;
-                let values = self.assign_all(values, table, &columns, storing)?;
-                output.sorted().select(complete(table, &columns, values))
+                given = filled(table, listed, &values)?;
+                let values = self.assign_all(values, table, &given, storing)?;
+                output.sorted().select(complete(table, &given, values))
             }
         };
+        self.needs.add_at(Privileges::INSERT, object, given);
         self.close(relation)
     }
 
@@ -144,25 +147,25 @@ impl Binder<'_> {
         &mut self,
         values: &Values,
         table: &Table,
-        listed: Option<&[usize]>,
+        (listed, columns): (Option<&[usize]>, &mut Vec<usize>),
         storing: Storing,
     ) -> Result<Output> {
         let lists = value_lists(values)?;
         let clause = if lists.len() == 1 { Clause::InsertRow } else { Clause::Values };
         self.in_level(clause, |binder| {
-            let (mut rows, mut columns) = (Vec::with_capacity(lists.len()), Vec::new());
+            let mut rows = Vec::with_capacity(lists.len());
             for list in lists {
                 let values = binder.values_or_defaults(list)?;
                 if rows.is_empty() {
-                    columns = filled(table, listed, &values)?;
+                    *columns = filled(table, listed, &values)?;
                 }
                 let position = values.iter().flatten().next().map(|first| first.position);
                 check_row_length(values.len(), columns.len(), position)?;
-                rows.push(binder.assign_all(values, table, &columns, storing)?);
+                rows.push(binder.assign_all(values, table, columns, storing)?);
             }
             let mut relation = binder.rows_of(rows, columns.len())?;
             if !columns.iter().copied().eq(0..table.columns.len()) {
-                relation = relation.select(complete(table, &columns, (0..).map(Scalar::Column)));
+                relation = relation.select(complete(table, columns, (0..).map(Scalar::Column)));
             }
             Ok(Output::new(relation, Vec::new()))
         })
@@ -239,7 +242,7 @@ impl Binder<'_> {
             let mut columns: Vec<usize> = (0..table.arity()).collect();
             if let Some(assignments) = assignments {
                 columns.extend(0..table.columns.len());
-                for (column, value) in binder.assignments(table, assignments)? {
+                for (column, value) in binder.assignments(target, assignments)? {
                     columns[table.arity() + column] = binder.place_column(&mut rows, value)?;
                 }
             }
@@ -259,11 +262,12 @@ impl Binder<'_> {
     /// Each assigned column with its value.
     pub(super) fn assignments(
         &mut self,
-        table: &Table,
+        Changed { object, table, .. }: &Changed<'_>,
         assignments: &[Assignment<'_>],
     ) -> Result<Vec<(usize, Scalar)>> {
         let mut all = Vec::new();
         for (columns, source) in assignments {
+            self.needs.add_at(Privileges::UPDATE, object, columns.iter().copied());
             let values = self.assigned_values(source, columns.len())?;
             let values = self.assign_all(values, table, columns, Storing::Update)?;
             all.extend(columns.iter().copied().zip(values));

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use freshet_catalog::{
-    Cluster, ColumnDefault, DefaultKind, Durable, Item, Object, Remote, Sequence, Table, builtin,
+    Attribute, Cluster, ColumnDefault, DefaultKind, Durable, Item, Object, Remote, Sequence, Table,
+    builtin,
 };
 use freshet_expr::quote_identifier;
 use freshet_repr::{ObjectId, Result};
@@ -49,6 +50,19 @@ impl<'a> Naming<'a> {
         Ok(Some(match &object.item {
             Item::Database(_) => format!("CREATE DATABASE {name}"),
             Item::Schema => format!("CREATE SCHEMA {name}"),
+            Item::Role(role) => {
+                let differs =
+                    |it: &&(Attribute, &str)| role.has(it.0) != (it.0 == Attribute::Inherit);
+                let words = Attribute::ALL.iter().filter(differs).map(|(attribute, word)| {
+                    format!(
+                        " {}{}",
+                        if role.has(*attribute) { "" } else { "NO" },
+                        word.to_uppercase()
+                    )
+                });
+                let limit = role.connection_limit.map(|limit| format!(" CONNECTION LIMIT {limit}"));
+                format!("CREATE ROLE {name}{}", String::from_iter(words.chain(limit)))
+            }
             Item::Table(table) if let Some(origin) = &table.origin => {
                 self.create_from_origin(object, table, origin)
                     + &storage_options(table.durable, &[])

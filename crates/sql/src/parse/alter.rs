@@ -13,10 +13,14 @@ use crate::SessionCommand;
 impl Reader<'_, '_> {
     pub(super) fn at_alteration(&self) -> bool {
         matches!(self.word(), "alter" | "comment")
+            || self.at_access()
             || (matches!(self.word(), "create" | "drop") && self.word_at(1) == "database")
     }
 
     pub(super) fn alteration(&mut self) -> Result<Alteration> {
+        if self.at_access() {
+            return self.access().map(Alteration::Access);
+        }
         match self.eat_any(&["alter", "comment", "create database", "drop database"]) {
             Some("alter") => self.alter(),
             Some("comment") => self.comment(),
@@ -46,7 +50,7 @@ impl Reader<'_, '_> {
     }
 
     fn alter(&mut self) -> Result<Alteration> {
-        for words in ["default privileges", "large object", "system"] {
+        for words in ["large object", "system"] {
             if self.at(words) {
                 return Err(self.unsupported(format!("ALTER {}", words.to_ascii_uppercase())));
             }
@@ -108,12 +112,6 @@ impl Reader<'_, '_> {
         Ok((old, item(self)?))
     }
 
-    /// `None` for the session's own.
-    pub(super) fn role(&mut self) -> Result<Option<Ident>> {
-        let is_own = self.eat_any(&["current_user", "current_role", "session_user"]).is_some();
-        (!is_own).then(|| self.identifier()).transpose()
-    }
-
     fn label_change(&mut self) -> Result<Change> {
         if self.eat("rename value") {
             return self.old_and_new(Self::string).map(|(old, new)| Change::RenameLabel(old, new));
@@ -137,12 +135,14 @@ impl Reader<'_, '_> {
         if !matches!(self.word(), "set" | "reset") {
             return self.database_options().map(Change::DatabaseOptions);
         }
+        self.setting_change().map(|(name, values)| Change::Setting(name, values))
+    }
+
+    pub(super) fn setting_change(&mut self) -> Result<(Option<String>, Vec<String>)> {
         let span = self.span();
         match self.session_command()? {
-            Some(SessionCommand::Set { name, values, local: false }) => {
-                Ok(Change::Setting(Some(name), values))
-            }
-            Some(SessionCommand::Reset(name)) => Ok(Change::Setting(name, Vec::new())),
+            Some(SessionCommand::Set { name, values, local: false }) => Ok((Some(name), values)),
+            Some(SessionCommand::Reset(name)) => Ok((name, Vec::new())),
             _ => Err(unexpected_at(span)),
         }
     }

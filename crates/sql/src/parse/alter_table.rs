@@ -116,7 +116,7 @@ impl Reader<'_, '_> {
         })
     }
 
-    fn cascades(&mut self) -> bool {
+    pub(super) fn cascades(&mut self) -> bool {
         self.eat_any(&["cascade", "restrict"]) == Some("cascade")
     }
 

@@ -6,17 +6,18 @@ use sqlparser::ast::Ident;
 
 use super::reader::Reader;
 use super::syntax::{
-    CopyView, CreateView, Ddl, NewName, ObjectKind, Persistence, Placement, Syntax, ViewKind,
+    CopyView, CreateView, Ddl, NewName, ObjectKind, Persistence, Placement, RoleName, Syntax,
+    ViewKind,
 };
 
-/// How the names of the other kinds of object start, PostgreSQL's and those planned for Freshet.
+/// How the names of the other kinds of object start, which only PostgreSQL has.
 #[rustfmt::skip]
 const OTHER_KINDS: &[&str] = &[
     "access method", "aggregate", "cast", "collation", "constraint trigger",
     "conversion", "default conversion", "domain", "event trigger", "extension", "foreign",
-    "function", "group", "language", 
+    "function", "group", "language",
     "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
-    "role", "routine", "rule", "server",
+    "routine", "rule", "server",
     "statistics", "subscription", "tablespace", "text search",
     "transform", "trigger", "trusted", "user",
 ];
@@ -86,13 +87,12 @@ impl Reader<'_, '_> {
             }
             ObjectKind::Schema => {
                 let if_not_exists = self.eat("if not exists");
-                self.refuse(&["authorization"])?;
-                let name = self.identifier()?;
-                self.refuse(&["authorization"])?;
+                let name = (!self.at("authorization")).then(|| self.identifier()).transpose()?;
+                let owner = self.after("authorization", Self::role)?.unwrap_or(RoleName::Current);
                 if self.at("create") || self.at("grant") {
                     return Err(self.unsupported("a statement within CREATE SCHEMA"));
                 }
-                Ok(Ddl::CreateSchema { name, if_not_exists })
+                Ok(Ddl::CreateSchema { name, if_not_exists, owner })
             }
             ObjectKind::Type => {
                 let name = self.new_name()?;

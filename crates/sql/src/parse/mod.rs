@@ -4,6 +4,7 @@
 //! `sqlparser` reads the clauses of queries, and [`reader::Reader`] the expressions in them and the
 //! statements around them.
 
+mod access;
 mod alter;
 mod alter_table;
 mod calls;
@@ -138,12 +139,13 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
     }
 }
 
-/// Takes the quotation out of an error in a `statement` about a secret.
+/// Takes the quotation out of an error in a `statement` that may hold a secret or a password.
 fn redact(mut error: Error, statement: &str) -> Error {
     let mut lexer = Lexer::new(statement);
     let second = lexer.next_token().and_then(|_| lexer.next_token());
-    if second.is_ok_and(|second| reader::word_of(&second.token) == "secret")
-        && let Some(at) = error.message.find(" at or near ")
+    if second.is_ok_and(|second| {
+        matches!(reader::word_of(&second.token), "secret" | "role" | "user" | "group")
+    }) && let Some(at) = error.message.find(" at or near ")
     {
         error.message.truncate(at);
     }

@@ -199,7 +199,7 @@ impl Reader<'_, '_> {
         Ok(vec![format!("INTERVAL '{offset}{unit}'")])
     }
 
-    fn signed_integer(&mut self) -> Result<i64> {
+    pub(super) fn signed_integer(&mut self) -> Result<i64> {
         let is_negative = !self.eat_token(&Token::Plus) && self.eat_token(&Token::Minus);
         self.integer().map(|integer| if is_negative { -integer } else { integer })
     }

@@ -37,10 +37,9 @@ impl Reader<'_, '_> {
             "list" => self.expect("list").and_then(|()| self.stage_path()).map(Syntax::List),
             "lock" => self.lock(),
             "analyse" | "analyze" | "checkpoint" | "vacuum" => self.upkeep(),
-            "call" | "cluster" | "do" | "grant" | "import" | "listen" | "load" | "notify"
-            | "reassign" | "reindex" | "revoke" | "security" => {
-                Err(self.unsupported(self.word().to_ascii_uppercase()))
-            }
+            "backup" => self.expect("backup to").and_then(|()| self.string()).map(Syntax::Backup),
+            "call" | "cluster" | "do" | "import" | "listen" | "load" | "notify" | "reindex"
+            | "security" => Err(self.unsupported(self.word().to_ascii_uppercase())),
             _ => match self.session_command()? {
                 Some(command) => Ok(Syntax::Session(command)),
                 None => self.query_or_write().and_then(lift_into),

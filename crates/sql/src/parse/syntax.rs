@@ -1,5 +1,6 @@
 //! Statements as they were written. Queries and expressions are `sqlparser`'s.
 
+mod access;
 mod alter;
 mod cluster;
 mod source;
@@ -13,6 +14,7 @@ use freshet_catalog::{PartForm, Secret, System};
 use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query};
 use sqlparser::tokenizer::Span;
 
+pub use self::access::*;
 pub use self::alter::*;
 pub use self::cluster::*;
 pub use self::source::*;
@@ -51,6 +53,7 @@ pub enum Syntax {
     ShowObjects { kind: ObjectKind, schema: Option<Ident> },
     ShowCreate(ObjectKind, ObjectName),
     MigrateSources,
+    Backup(String),
     Ddl(Box<Ddl>),
     Alteration(Box<Alteration>),
 }
@@ -73,6 +76,13 @@ impl Syntax {
             {
                 Some("ALTER SECRET")
             }
+            Syntax::Alteration(it) => match &**it {
+                Alteration::Access(it @ Access::CreateRole { .. }) if it.has_password() => {
+                    Some("CREATE ROLE")
+                }
+                Alteration::Access(it) if it.has_password() => Some("ALTER ROLE"),
+                _ => None,
+            },
             _ => None,
         }
     }
@@ -117,11 +127,12 @@ pub enum ObjectKind {
     Source,
     Sink,
     Stage,
+    Role,
 }
 
 #[derive(Debug)]
 pub enum Ddl {
-    CreateSchema { name: Ident, if_not_exists: bool },
+    CreateSchema { name: Option<Ident>, if_not_exists: bool, owner: RoleName },
     CreateTable(CreateTable),
     CreateSequence(CreateSequence),
     AlterSequence(AlterSequence),
@@ -196,7 +207,7 @@ pub struct CreateIndex {
 
 impl ObjectKind {
     /// Each kind with its word, which is also that of `Item::kind`, and its plural.
-    pub const ALL: [(ObjectKind, &str, &str); 14] = [
+    pub const ALL: [(ObjectKind, &str, &str); 15] = [
         (ObjectKind::Schema, "schema", "schemas"),
         (ObjectKind::Table, "table", "tables"),
         (ObjectKind::View, "view", "views"),
@@ -211,10 +222,14 @@ impl ObjectKind {
         (ObjectKind::Source, "source", "sources"),
         (ObjectKind::Sink, "sink", "sinks"),
         (ObjectKind::Stage, "stage", "stages"),
+        (ObjectKind::Role, "role", "roles"),
     ];
 
     pub fn is_in_schema(self) -> bool {
-        !matches!(self, ObjectKind::Schema | ObjectKind::Cluster | ObjectKind::Database)
+        !matches!(
+            self,
+            ObjectKind::Schema | ObjectKind::Cluster | ObjectKind::Database | ObjectKind::Role
+        )
     }
 
     pub fn is_relation(self) -> bool {

@@ -6,13 +6,16 @@ mod comment;
 mod constraint;
 mod database;
 mod default;
+mod grant;
 mod label;
 mod migration;
+mod owner;
 mod partition;
 mod rename;
 mod replacement;
 mod retype;
 mod revision;
+mod role;
 mod table;
 mod tuning;
 mod type_drop;
@@ -46,6 +49,7 @@ impl StatementBinder<'_> {
                 }
                 tag(*kind)
             }
+            Alteration::Access(access) => draft.access(access)?,
             Alteration::Comment(subject, text) => {
                 draft.comment(subject, text).map(|()| "COMMENT")?
             }
@@ -75,15 +79,8 @@ fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::Source => "ALTER SOURCE",
         ObjectKind::Sink => "ALTER SINK",
         ObjectKind::Stage => "ALTER STAGE",
+        ObjectKind::Role => "ALTER ROLE",
         ObjectKind::Database => "ALTER DATABASE",
-    }
-}
-
-/// There is one role, and it owns everything.
-fn check_owner(role: Option<&str>) -> Result<()> {
-    match role {
-        None | Some(builtin::SUPERUSER | "pg_database_owner") => Ok(()),
-        Some(name) => bail!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"),
     }
 }
 
@@ -199,6 +196,7 @@ impl<'b, 'a> Draft<'b, 'a> {
             return Err(super::write::denied(&object));
         }
         self.outer.binder.check_reachable(&object)?;
+        self.outer.authority.require_owner(&object)?;
         // As in PostgreSQL, ALTER TABLE serves for every relation, and so does ALTER INDEX RENAME.
         if !matches!(
             (kind, change),
@@ -211,7 +209,10 @@ impl<'b, 'a> Draft<'b, 'a> {
 
     fn alter(&mut self, object: &Arc<Object>, change: &Change, is_only: bool) -> Result<()> {
         match change {
-            Change::Rename(name) => self.rename(object, &name.value),
+            Change::Rename(name) => {
+                self.check_may_name(object)?;
+                self.rename(object, &name.value)
+            }
             Change::SetSchema(schema) => self.set_schema(object, schema),
             Change::RenameColumn(old, _) if object.item.partition().is_some() => {
                 column_of(object, old)?;
@@ -227,7 +228,7 @@ impl<'b, 'a> Draft<'b, 'a> {
             Change::RenameColumn(old, new) => self
                 .down_the_tree(object.id, &mut |this, it| this.rename_column(it, old, &new.value)),
             Change::RenameConstraint(old, new) => self.rename_constraint(object, old, &new.value),
-            Change::Owner(role) => check_owner(role.as_ref().map(|role| &*role.value)),
+            Change::Owner(role) => self.set_owner(object, role),
             Change::Actions(actions) if matches!(&object.item, Item::Table(it) if it.origin.is_none()) => {
                 self.alter_table(object.id, actions, is_only)
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use freshet_catalog::{Cluster, Item, Name, Namespace, Object, Remote};
+use freshet_catalog::{Cluster, Item, Name, Namespace, Object, Privileges, Remote, builtin};
 use freshet_repr::{ObjectId, Result, bail, error};
 use sqlparser::ast::Ident;
 
@@ -41,7 +41,7 @@ impl StatementBinder<'_> {
         }
         let (cluster, depends_on) = self.cluster_of(options, None)?;
         let object = Object::builtin(ObjectId(self.new_id()), None, name, Item::Cluster(cluster));
-        Ok(Some(Object { depends_on, ..object }))
+        Ok(Some(self.own(Object { depends_on, ..object })))
     }
 
     /// With what it depends on. It takes the place of `former`, if there is one.
@@ -50,6 +50,7 @@ impl StatementBinder<'_> {
         options: &ClusterOptions,
         former: Option<&Object>,
     ) -> Result<(Cluster, BTreeSet<ObjectId>)> {
+        self.authority.require_role(builtin::CREATE_CLUSTER, "set up a cluster")?;
         let workers = options.workers.map(|count| {
             let count = u16::try_from(count).ok().filter(|it| (1..=MAX_WORKERS).contains(it));
             count.ok_or_else(|| {
@@ -86,6 +87,7 @@ impl StatementBinder<'_> {
             bail!(INVALID_PARAMETER_VALUE, "TIMEOUT must be between a second and an hour");
         }
         let secret = self.object(ObjectKind::Secret, secret)?.id;
+        self.authority.require_on(Privileges::USAGE, secret)?;
         Ok(Some(Remote { addresses, secret, timeout: timeout.as_millis() as u64 }))
     }
 

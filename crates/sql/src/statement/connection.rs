@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use freshet_catalog::{Connection, ConnectionOption, Item, Namespace, Operation, System};
+use freshet_catalog::{
+    Connection, ConnectionOption, Item, Namespace, Operation, Privileges, System, builtin,
+};
 use freshet_repr::{Error, ObjectId, Result, bail, error};
 use sqlparser::ast::ObjectName;
 
@@ -147,6 +149,7 @@ impl StatementBinder<'_> {
         mut connection: Connection,
         given: &Phrases,
     ) -> Result<(Connection, BTreeSet<ObjectId>)> {
+        self.authority.require_role(builtin::CREATE_CONNECTION, "set up a connection")?;
         let (known, options) = (options_of(connection.system), &mut connection.options);
         for (name, value) in given {
             let name = match &**name {
@@ -189,7 +192,9 @@ impl StatementBinder<'_> {
         let secret = |option: &ConnectionOption| {
             if let ConnectionOption::Secret(id) = option { Some(*id) } else { None }
         };
-        let secrets = options.values().filter_map(secret).collect();
+        let secrets: BTreeSet<_> = options.values().filter_map(secret).collect();
+        // Also those that it had, since another host would learn them.
+        secrets.iter().try_for_each(|id| self.authority.require_on(Privileges::USAGE, *id))?;
         Ok((connection, secrets))
     }
 
@@ -204,6 +209,7 @@ impl StatementBinder<'_> {
                 system.words().to_uppercase()
             );
         }
+        self.authority.require(Privileges::USAGE, &object)?;
         self.binder.dependencies.insert(object.id);
         Ok(object.id)
     }

@@ -217,6 +217,11 @@ impl StatementBinder<'_> {
         }
         let (referenced_key, key_order, referenced_columns) =
             self.referenced_key(&target, &reference.referenced)?;
+        self.binder.needs.add_at(
+            freshet_catalog::Privileges::REFERENCES,
+            &target,
+            referenced_columns.iter().copied(),
+        );
         if columns.iter().any(|column| table.is_generated(*column)) {
             check_actions_on_generated(reference)?;
         }

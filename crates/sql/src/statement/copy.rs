@@ -1,6 +1,6 @@
 //! `COPY`.
 
-use freshet_catalog::{Item, Object, Table};
+use freshet_catalog::{Item, Object, Privileges, Table};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Charset, Column, Result, SqlState, bail, error};
 use sqlparser::ast::Expr;
@@ -27,6 +27,7 @@ impl StatementBinder<'_> {
         let object = self.binder.relation(&copy.name)?;
         let table = copy_target(&object)?;
         let (columns, described) = copied_columns(&object, &table.columns, copy)?;
+        self.binder.needs.add_at(Privileges::INSERT, &object, columns.iter().copied());
         let mut complete = completion(table, &columns);
         if let Some(selection) = selection {
             let scope =
@@ -62,6 +63,8 @@ impl StatementBinder<'_> {
         let scan = self.binder.scan(&object)?;
         let all = plain_columns(scan.columns);
         let (numbers, columns) = copied_columns(&object, &all, copy)?;
+        self.binder.needs = Default::default();
+        self.binder.needs.add_at(Privileges::SELECT, &object, numbers.iter().copied());
         let options = copy_options(options, Direction::To, &columns, Some(&object))?;
         let relation = scan.relation.project(numbers);
         let query = Box::new(Command::Select { relation, as_of: None, tag: "SELECT" });

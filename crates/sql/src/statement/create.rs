@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_catalog::{Durable, Item, Name, Namespace, Object, Operation};
+use freshet_catalog::{Durable, Item, Name, Namespace, Object, Operation, Privileges};
 use freshet_repr::{EnumType, Error, ObjectId, Result, ShardId, bail, error};
-use sqlparser::ast::Ident;
 
 use super::StatementBinder;
 use crate::Command;
@@ -52,6 +51,7 @@ pub(super) fn name_taken(namespace: Namespace, name: &str) -> Error {
     match namespace {
         Namespace::Database => error!(DUPLICATE_DATABASE, "database \"{name}\" already exists"),
         Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
+        Namespace::Role => error!(DUPLICATE_OBJECT, "role \"{name}\" already exists"),
         Namespace::Cluster => error!(DUPLICATE_OBJECT, "cluster \"{name}\" already exists"),
         Namespace::Secret(_) => error!(DUPLICATE_OBJECT, "secret \"{name}\" already exists"),
         Namespace::Connection(_) => {
@@ -75,8 +75,11 @@ pub(super) fn check_label(label: &str) -> Result<()> {
 impl StatementBinder<'_> {
     pub(super) fn ddl(&mut self, ddl: &Ddl) -> Result<Command> {
         let (operations, tag) = match ddl {
-            Ddl::CreateSchema { name, if_not_exists } => {
-                (Vec::from_iter(self.create_schema(name, *if_not_exists)?), "CREATE SCHEMA")
+            Ddl::CreateSchema { name, if_not_exists, owner } => {
+                let owner = self.role(owner)?;
+                let own_name = self.context.catalog.get(owner).map_or("", |role| &role.name);
+                let name = name.as_ref().map_or(own_name, |name| &name.value);
+                (Vec::from_iter(self.create_schema(name, owner, *if_not_exists)?), "CREATE SCHEMA")
             }
             Ddl::CreateTable(table) => (self.create_table(table)?, "CREATE TABLE"),
             Ddl::CreateSequence(create) => (self.create_sequence(create)?, "CREATE SEQUENCE"),
@@ -101,7 +104,12 @@ impl StatementBinder<'_> {
             Ddl::CreateSecret(name, secret) => {
                 let place = self.claim_in_schema(Namespace::Secret, name)?;
                 let object = place.map(|it| {
-                    Object::builtin(it.id, Some(it.parent), &it.name, Item::Secret(secret.clone()))
+                    self.own(Object::builtin(
+                        it.id,
+                        Some(it.parent),
+                        &it.name,
+                        Item::Secret(secret.clone()),
+                    ))
                 });
                 (Vec::from_iter(object.map(Arc::new).map(Operation::Create)), "CREATE SECRET")
             }
@@ -127,7 +135,7 @@ impl StatementBinder<'_> {
             Ddl::CopyIndex(copy) => (Vec::from_iter(self.copy_index(copy)?), "CREATE INDEX"),
             Ddl::CopyCluster(copy) => (self.copy_cluster(copy)?, "COPY CLUSTER"),
             Ddl::Refresh(name) => {
-                let view = self.binder.relation(name)?;
+                let view = self.binder.own_relation(name)?;
                 super::check_kind(&view, ObjectKind::MaterializedView)?;
                 (Vec::new(), "REFRESH MATERIALIZED VIEW")
             }
@@ -194,7 +202,11 @@ impl StatementBinder<'_> {
     pub(super) fn new_object(&mut self, Place { id, parent, name }: Place, item: Item) -> Object {
         let depends_on = std::mem::take(&mut self.binder.dependencies);
         let create_sql = self.statement.text().to_owned();
-        Object { create_sql, depends_on, ..Object::builtin(id, Some(parent), &name, item) }
+        self.own(Object {
+            create_sql,
+            depends_on,
+            ..Object::builtin(id, Some(parent), &name, item)
+        })
     }
 
     pub(super) fn create(&mut self, place: Place, item: Item) -> Operation {
@@ -215,17 +227,21 @@ impl StatementBinder<'_> {
 
     pub(super) fn create_schema(
         &mut self,
-        name: &Ident,
+        name: &str,
+        owner: ObjectId,
         if_not_exists: bool,
     ) -> Result<Option<Operation>> {
-        let name = name.value.clone();
+        let name = name.to_owned();
+        self.authority.require_on(Privileges::CREATE, self.context.database)?;
+        self.require_member(owner)?;
         check_schema_name(&name)?;
         if self.binder.find_schema(&name).is_some() {
             let namespace = Namespace::Schema(self.context.database);
             return self.skip_or_fail(namespace, &name, if_not_exists).map(|()| None);
         }
         let place = self.claim(Namespace::Schema, (self.context.database, name), if_not_exists)?;
-        Ok(place.map(|place| self.create(place, Item::Schema)))
+        let schema = place.map(|place| self.new_object(place, Item::Schema));
+        Ok(schema.map(|schema| Operation::Create(Arc::new(self.give(schema, owner)))))
     }
 
     fn create_enum(&mut self, name: &NewName, labels: &[String]) -> Result<Option<Operation>> {

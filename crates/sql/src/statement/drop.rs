@@ -32,6 +32,7 @@ fn tag(kind: ObjectKind) -> &'static str {
         ObjectKind::Source => "DROP SOURCE",
         ObjectKind::Sink => "DROP SINK",
         ObjectKind::Stage => "DROP STAGE",
+        ObjectKind::Role => "DROP ROLE",
         ObjectKind::Database => "DROP DATABASE",
     }
 }
@@ -85,7 +86,7 @@ fn casualties<'a>(
     found
 }
 
-fn listing(lines: impl ExactSizeIterator<Item = String>) -> String {
+pub(super) fn listing(lines: impl ExactSizeIterator<Item = String>) -> String {
     let unlisted = lines.len().saturating_sub(MAX_LISTED);
     let more = (unlisted > 0).then(|| format!("and {unlisted} more"));
     lines.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join("\n")
@@ -107,6 +108,10 @@ impl StatementBinder<'_> {
             match self.look_up(kind, name)? {
                 Ok(object) => {
                     check_droppable(&object, kind)?;
+                    let schema = self.context.catalog.schema_of(&object);
+                    if !schema.is_some_and(|schema| self.authority.owns(schema)) {
+                        self.authority.require_owner(&object)?;
+                    }
                     self.refuse_constraint(&object)?;
                     self.refuse_heir(&object)?;
                     roots.push(object.id);
@@ -265,7 +270,9 @@ impl StatementBinder<'_> {
     pub(super) fn describe(&mut self, object: &Object) -> String {
         let kind = object.item.kind();
         let namespace = match object.item {
-            Item::Schema | Item::Cluster(_) => return format!("{kind} {}", object.name),
+            Item::Schema | Item::Cluster(_) | Item::Database(_) => {
+                return format!("{kind} {}", object.name);
+            }
             Item::Secret(_) => Namespace::Secret,
             Item::Connection(_) => Namespace::Connection,
             Item::Sink(_) => Namespace::Sink,

@@ -50,7 +50,10 @@ impl<'a> StatementBinder<'a> {
             Item::Index(index) => (index.cluster, index.history) = (cluster, Default::default()),
             _ => {}
         }
-        Object { depends_on, ..Object::builtin(place.id, Some(place.parent), &place.name, item) }
+        self.own(Object {
+            depends_on,
+            ..Object::builtin(place.id, Some(place.parent), &place.name, item)
+        })
     }
 
     pub(super) fn copy_index(&mut self, copy: &CopyIndex) -> Result<Option<Operation>> {
@@ -222,7 +225,7 @@ impl<'a> StatementBinder<'a> {
         let new = Arc::new(new.ok_or_else(|| Error::internal("a cluster was skipped"))?);
         let (cluster, mut operations) = (ClusterId(new.id.0), vec![Operation::Create(new)]);
         if self.binder.find_schema(&copy.schema.value).is_none() {
-            operations.extend(self.create_schema(&copy.schema, false)?);
+            operations.extend(self.create_schema(&copy.schema.value, self.context.role, false)?);
         }
         let schema = match &mut operations[1..] {
             [Operation::Create(schema)] => {

@@ -32,6 +32,8 @@ impl StatementBinder<'_> {
         as_json: bool,
     ) -> Result<Described> {
         let (plan, cluster) = pinned(&object)?;
+        let relation = self.context.catalog.table_of(&object).unwrap_or(&object);
+        self.binder.needs.add_whole(freshet_catalog::Privileges::SELECT, relation);
         let plan = match aspect {
             Aspect::Replanned => self.plan_anew(self.context.catalog, &object)?,
             Aspect::Pinned | Aspect::Measured => Arc::clone(plan),

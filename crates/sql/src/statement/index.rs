@@ -56,7 +56,7 @@ impl StatementBinder<'_> {
     }
 
     fn index(&mut self, create: &CreateIndex) -> Result<Option<Object>> {
-        let on = self.binder.relation(&create.on)?;
+        let on = self.binder.own_relation(&create.on)?;
         let (Some((collection, columns)), Some(schema)) = (on.item.relation(), on.parent) else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is an index", on.name);
         };

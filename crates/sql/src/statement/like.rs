@@ -55,6 +55,7 @@ fn moved_index(key: &[Scalar], form: &IndexForm, places: Places<'_>) -> (Vec<Sca
 impl StatementBinder<'_> {
     pub(super) fn model<'l>(&mut self, like: &'l Like) -> Result<Model<'l>> {
         let source = self.binder.relation(&like.source)?;
+        self.authority.require(freshet_catalog::Privileges::SELECT, &source)?;
         let Some((collection, _)) =
             source.item.relation().filter(|_| !matches!(source.item, Item::Sequence(_)))
         else {

@@ -14,6 +14,7 @@ mod file_format;
 mod index;
 mod like;
 mod partition;
+mod permission;
 mod recursive_views;
 mod redirection;
 mod replan;
@@ -34,7 +35,7 @@ mod write;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, CatalogEnvironment, Name, Namespace, Object};
+use freshet_catalog::{Authority, Catalog, CatalogEnvironment, Name, Namespace, Object};
 use freshet_expr::Scalar;
 use freshet_repr::{ClusterId, Column, Error, Result, Type, bail, error};
 use sqlparser::ast::{Expr, Ident, ObjectName, Spanned};
@@ -54,10 +55,15 @@ pub fn bind(
 ) -> Result<Bound> {
     // A definition outlives its statement, so it cannot use the parameters that were declared.
     let is_ddl = matches!(*statement.syntax, Syntax::Ddl(_) | Syntax::Alteration(_));
-    let binder = Binder::new(context, parameters.filter(|_| !is_ddl));
-    let (notices, claimed) = (statement.notices.clone(), HashSet::new());
-    let mut this = StatementBinder { binder, context, statement, notices, claimed };
+    let mut binder = Binder::new(context, parameters.filter(|_| !is_ddl));
+    binder.guards_types = is_ddl;
+    let (notices, claimed, authority) =
+        (statement.notices.clone(), HashSet::new(), binder.authority.clone());
+    let mut this = StatementBinder { binder, authority, context, statement, notices, claimed };
     let (command, columns) = this.command(&statement.syntax)?;
+    if let Command::Ddl { operations, .. } | Command::CreateTableAs { operations, .. } = &command {
+        this.check_creations(operations)?;
+    }
     let (mut types, reads) = this.binder.finish()?;
     if is_ddl {
         types = parameters.unwrap_or_default().to_vec();
@@ -67,6 +73,7 @@ pub fn bind(
 
 struct StatementBinder<'a> {
     binder: Binder<'a>,
+    authority: Authority<'a>,
     context: &'a BindContext<'a>,
     statement: &'a Statement,
     notices: Vec<Error>,
@@ -144,7 +151,16 @@ impl<'a> StatementBinder<'a> {
             Syntax::ShowReplacements(schema) => self.show_replacements(schema.as_ref())?,
             Syntax::ShowObjects { kind, schema } => self.show_objects(*kind, schema.as_ref())?,
             Syntax::ShowCreate(kind, name) => self.show_create(*kind, name)?,
-            Syntax::MigrateSources => self.migrate_sources()?,
+            Syntax::MigrateSources => {
+                self.authority.require_superuser("migrate sources")?;
+                self.migrate_sources()?
+            }
+            Syntax::Backup(name) => {
+                self.authority.require_superuser("take a backup")?;
+                let columns = [("folder", Type::Text), ("time", Type::Int8)];
+                let columns = columns.map(|(name, ty)| computed(Column::new(name, ty)));
+                (Command::Backup(name.clone()), Some(columns.into()))
+            }
             Syntax::Ddl(ddl) => (self.ddl(ddl)?, None),
             Syntax::Alteration(alteration) => (self.alteration(alteration)?, None),
         })
@@ -157,11 +173,13 @@ impl<'a> StatementBinder<'a> {
         bind: impl FnOnce(&mut StatementBinder<'_>) -> Result<T>,
     ) -> Result<T> {
         let context = &BindContext { catalog, ..*self.context };
-        let (binder, statement) = (Binder::new(context, None), self.statement);
-        let (notices, claimed) = Default::default();
-        let mut inner = StatementBinder { binder, context, statement, notices, claimed };
+        let (mut binder, statement) = (Binder::new(context, None), self.statement);
+        binder.guards_types = true;
+        let ((notices, claimed), authority) = (Default::default(), binder.authority.clone());
+        let mut inner = StatementBinder { binder, authority, context, statement, notices, claimed };
         let bound = bind(&mut inner)?;
         self.binder.reads.extend(&inner.binder.reads);
+        self.binder.needs.append(inner.binder.needs);
         self.notices.extend(inner.notices);
         Ok(bound)
     }
@@ -189,6 +207,7 @@ impl<'a> StatementBinder<'a> {
         let mut find = |namespace| self.binder.find(Name(namespace, written.clone()));
         let found = match kind {
             ObjectKind::Database => find(Namespace::Database),
+            ObjectKind::Role => find(Namespace::Role),
             ObjectKind::Cluster => find(Namespace::Cluster),
             ObjectKind::Schema => self.binder.find_schema(&written),
             ObjectKind::Type => self.binder.find_object(name, Namespace::Type)?,
@@ -224,6 +243,11 @@ impl<'a> StatementBinder<'a> {
         let object = self.look_up(kind, name)?.map_err(|missing| locate(missing, name.span()))?;
         check_kind(&object, kind)?;
         Ok(object)
+    }
+
+    fn own_object(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Arc<Object>> {
+        let object = self.object(kind, name)?;
+        self.authority.require_owner(&object).map(|()| object)
     }
 }
 

@@ -134,6 +134,7 @@ impl StatementBinder<'_> {
         let Item::Sequence(old) = &object.item else {
             return Err(Error::internal("a sequence is of another kind"));
         };
+        self.authority.require_owner(object)?;
         self.binder.reads.objects.insert(object.id);
         let ty = self.sequence_type(options)?.unwrap_or_else(|| old.ty.clone());
         let mut new = changed_sequence(old, ty, options, || self.new_id())?;
@@ -166,7 +167,7 @@ impl StatementBinder<'_> {
             return Err(error!(SYNTAX_ERROR, "invalid OWNED BY option")
                 .with_hint("Specify OWNED BY table.column or OWNED BY NONE."));
         };
-        let object = self.binder.relation(&table)?;
+        let object = self.binder.own_relation(&table)?;
         let Item::Table(table) = &object.item else {
             bail!(WRONG_OBJECT_TYPE, "sequence cannot be owned by relation \"{}\"", object.name);
         };

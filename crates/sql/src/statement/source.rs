@@ -225,7 +225,7 @@ impl StatementBinder<'_> {
         let Some(place) = self.claim_in_schema(Namespace::Relation, &create.name)? else {
             return Ok(None);
         };
-        let source = self.object(ObjectKind::Source, &create.source)?;
+        let source = self.own_object(ObjectKind::Source, &create.source)?;
         let Some(upstream) = source.item.origin().and_then(Origin::upstream) else {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a source", source.name);
         };

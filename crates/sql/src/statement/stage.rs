@@ -1,7 +1,7 @@
 //! `CREATE STAGE`, `LIST` and `COPY INTO`.
 
 use freshet_catalog::stage::{FileKind, Location, Stage, Wanted};
-use freshet_catalog::{Item, Namespace, Operation, System};
+use freshet_catalog::{Item, Namespace, Operation, Privileges, System, builtin};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Column, Result, Type, bail};
 use sqlparser::ast::ObjectName;
@@ -30,6 +30,12 @@ impl StatementBinder<'_> {
         connection: Option<&ObjectName>,
     ) -> Result<Option<Operation>> {
         let Some(place) = self.claim_in_schema(Namespace::Stage, name)? else { return Ok(None) };
+        for role in [builtin::READ_SERVER_FILES, builtin::WRITE_SERVER_FILES]
+            .iter()
+            .filter(|_| connection.is_none())
+        {
+            self.authority.require_role(*role, "create a stage on the server's files")?;
+        }
         self.context.upstreams.check_stage(url)?;
         if url.starts_with("s3:") != connection.is_some() {
             bail!(
@@ -42,8 +48,16 @@ impl StatementBinder<'_> {
         Ok(Some(self.create(place, Item::Stage(Stage { url: url.to_owned(), connection }))))
     }
 
-    fn location(&mut self, path: &StagePath) -> Result<Location> {
+    fn location(
+        &mut self,
+        path: &StagePath,
+        privilege: Privileges,
+        deletes: bool,
+    ) -> Result<Location> {
         let stage = self.object(ObjectKind::Stage, &path.stage)?;
+        for privilege in deletes.then_some(Privileges::DELETE).into_iter().chain([privilege]) {
+            self.authority.require(privilege, &stage)?;
+        }
         self.context.catalog.location(&stage, &path.prefix)
     }
 
@@ -54,14 +68,19 @@ impl StatementBinder<'_> {
             ("etag", Type::Text),
             ("modified_at", Type::TimestampTz),
         ];
-        Ok(returning(Command::List(self.location(path)?), &columns))
+        Ok(returning(Command::List(self.location(path, Privileges::SELECT, false)?), &columns))
     }
 
     pub(super) fn load(&mut self, load: &LoadSyntax) -> Result<Described> {
         let object = self.binder.relation(&load.into.name)?;
         let table = copy_target(&object)?;
         let (numbers, columns) = copied_columns(&object, &table.columns, &load.into)?;
-        let (from, format) = (self.location(&load.from)?, file_format(&load.options.format, true)?);
+        self.binder.needs.add_at(Privileges::INSERT, &object, numbers.iter().copied());
+        let options = load_options(&load.options.others)?;
+        let (from, format) = (
+            self.location(&load.from, Privileges::SELECT, options.purge)?,
+            file_format(&load.options.format, true)?,
+        );
         let (mut complete, are_listed) =
             (completion(table, &numbers), !load.into.columns.is_empty());
         let mut wanted = Wanted { columns, places: None, are_listed };
@@ -70,7 +89,6 @@ impl StatementBinder<'_> {
             (wanted, transformation) = self.transformation(load, &wanted.columns, format.kind)?;
             complete = transformation.then(complete);
         }
-        let options = load_options(&load.options.others)?;
         let load = Load { table: object, from, format, wanted, complete, options };
         let columns = [
             ("file", Type::Text),
@@ -162,7 +180,10 @@ impl StatementBinder<'_> {
                 return Err(option.unrecognized());
             };
         }
-        let (to, format) = (self.location(to)?, file_format(&options.format, false)?);
+        let (to, format) = (
+            self.location(to, Privileges::INSERT, overwrites)?,
+            file_format(&options.format, false)?,
+        );
         let unload = Unload {
             to,
             format,

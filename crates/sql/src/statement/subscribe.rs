@@ -1,6 +1,6 @@
 //! `SUBSCRIBE`.
 
-use freshet_repr::{Column, Result, Type, error};
+use freshet_repr::{Column, ObjectId, Result, Type, error};
 
 use super::{Described, StatementBinder, column_numbers, computed, plain_columns, repeated_column};
 use crate::parse::syntax;
@@ -21,7 +21,11 @@ impl StatementBinder<'_> {
         self.check_maintainable()?;
         let source = match durable {
             Some(collection) => SubscribeSource::Durable(collection),
-            None => self.session_cluster().map(|_| SubscribeSource::Query(query.relation))?,
+            None => {
+                let cluster = ObjectId(self.session_cluster()?.0);
+                self.binder.needs.add(freshet_catalog::Privileges::USAGE, cluster, []);
+                SubscribeSource::Query(query.relation)
+            }
         };
         let columns = plain_columns(query.columns);
         let upsert_key = upsert_key.as_ref().map(|key| key_columns(&columns, key)).transpose()?;
@@ -36,6 +40,7 @@ impl StatementBinder<'_> {
         output.extend(columns.iter().map(|column| Column { nullable: true, ..column.clone() }));
         let subscribe = Subscribe {
             source,
+            needs: self.binder.needs.clone(),
             columns,
             upsert_key,
             snapshot: *snapshot,

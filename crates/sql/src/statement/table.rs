@@ -31,8 +31,11 @@ impl StatementBinder<'_> {
         };
         let (mut defined, mut constraints) = (Vec::new(), Vec::new());
         let (mut generated, mut models) = (Vec::new(), Vec::new());
-        let parent =
-            create.partition_of.as_ref().map(|it| self.binder.relation(&it.parent)).transpose()?;
+        let parent = create
+            .partition_of
+            .as_ref()
+            .map(|it| self.binder.own_relation(&it.parent))
+            .transpose()?;
         if let Some(parent) = &parent {
             if !matches!(parent.item, Item::Table(_)) {
                 bail!(

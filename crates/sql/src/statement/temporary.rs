@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object, Operation};
+use freshet_catalog::{Item, Object, Operation, Privileges};
 use freshet_repr::{ObjectId, Result, bail};
 use sqlparser::ast::{ObjectName, Query};
 
@@ -43,6 +43,7 @@ impl StatementBinder<'_> {
                 self.context.catalog.get(schema).is_some_and(|it| it.is_temporary_schema());
             return Ok(Home { schema, name, is_temporary });
         }
+        self.authority.require_on(Privileges::TEMPORARY, self.context.database)?;
         let schema = self.binder.find_schema(&own).map(|schema| schema.id).unwrap_or_else(|| {
             let schema = Object::builtin(
                 ObjectId(self.new_id()),

@@ -1,6 +1,6 @@
 //! `LOCK`, `VACUUM` and `ANALYZE`.
 
-use freshet_catalog::Item;
+use freshet_catalog::{Item, Privileges};
 use freshet_repr::{Result, bail, error};
 use sqlparser::ast::ObjectName;
 
@@ -13,6 +13,8 @@ impl StatementBinder<'_> {
         let mut collections = Vec::new();
         for name in names {
             let object = self.binder.relation(name)?;
+            let enough = Privileges::of(if excludes_writers { "wdD" } else { "arwdD" });
+            self.authority.require(enough, &object)?;
             match &object.item {
                 Item::Table(table) => collections.push(table.collection),
                 Item::View(view) => collections

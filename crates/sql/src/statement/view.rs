@@ -50,11 +50,12 @@ impl StatementBinder<'_> {
             let Item::View(View { collection, columns, .. }) = &old.item else {
                 bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a view");
             };
+            self.authority.require_owner(&old)?;
             let (view, _) = self.view(create, *collection)?;
             check_extends(columns, &view.columns)?;
             let mut object =
                 self.new_object(Place { id: old.id, parent: schema, name }, Item::View(view));
-            object.comments = old.comments.clone();
+            (object.comments, object.rights) = (old.comments.clone(), old.rights.clone());
             self.context.catalog.check_replaceable(&object)?;
             let above = self.context.catalog.with_dependents(&[old.id]);
             self.binder.reads.depended_on.extend(above.iter().map(|object| object.id));
@@ -83,7 +84,7 @@ impl StatementBinder<'_> {
         placement: &Placement,
     ) -> Result<(ClusterId, Option<Arc<Object>>)> {
         let target =
-            placement.replaces.as_ref().map(|it| self.object(ObjectKind::MaterializedView, it));
+            placement.replaces.as_ref().map(|it| self.own_object(ObjectKind::MaterializedView, it));
         let target = target.transpose()?;
         let beside = target
             .as_ref()
@@ -136,6 +137,8 @@ impl StatementBinder<'_> {
     fn view(&mut self, create: &CreateView, collection: CollectionId) -> Result<(View, Relation)> {
         let sql = self.statement.excerpt(create.query_span);
         let (query, definition) = self.binder.definition(sql, &create.query)?;
+        // They are checked when it is read or maintained, as those of its owner.
+        self.binder.needs = Default::default();
         let mut columns = plain_columns(query.columns);
         if create.columns.len() > columns.len() && matches!(create.kind, ViewKind::Plain { .. }) {
             bail!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object, Table};
+use freshet_catalog::{Item, Object, Privileges, Table};
 use freshet_repr::{Error, Result, bail, error};
 use sqlparser::ast::{Expr, ObjectName};
 
@@ -65,7 +65,7 @@ impl StatementBinder<'_> {
         let listed = (!columns.is_empty()).then_some(&*columns);
         let scope = self.binder.open_with(insert.with.as_ref())?;
         let source = insert.source.as_deref();
-        let source = self.binder.insert_source(source, table, listed, insert.overriding)?;
+        let source = self.binder.insert_source(source, &target, listed, insert.overriding)?;
         let on_conflict = insert.on_conflict.as_ref().map(|it| self.on_conflict(&target, it));
         let on_conflict = on_conflict.transpose()?.map(Box::new);
         let returning = insert.returning.as_ref().map(|it| self.binder.inserted(&target, it));
@@ -94,6 +94,9 @@ impl StatementBinder<'_> {
         }
         let (with, (returning, columns)) = (self.binder.close_with(scope), returning.unzip());
         let kind = if assignments.is_some() { WriteKind::Update } else { WriteKind::Delete };
+        if assignments.is_none() {
+            self.binder.needs.add(Privileges::DELETE, object.id, []);
+        }
         let write = Write { with, returning, ..Write::new(object, kind, source) };
         Ok((Command::Write(write), columns))
     }
@@ -143,6 +146,7 @@ impl StatementBinder<'_> {
             }
             check_kind(&table, ObjectKind::Table)?;
             table_of(&table)?;
+            self.authority.require(Privileges::TRUNCATE, &table)?;
             if *is_only && table.item.partitioning().is_some() {
                 return Err(error!(WRONG_OBJECT_TYPE, "cannot truncate only a partitioned table")
                     .with_hint("Do not specify the ONLY keyword, or use TRUNCATE ONLY on the partitions directly."));
@@ -181,6 +185,7 @@ impl StatementBinder<'_> {
                         "Truncate table \"{name}\" at the same time, or use TRUNCATE ... CASCADE."
                     )));
                 }
+                self.authority.require(Privileges::TRUNCATE, other)?;
                 let notice = error!(SUCCESSFUL_COMPLETION, "truncate cascades to table \"{name}\"");
                 self.notices.push(notice);
                 tables.push(Arc::clone(other));

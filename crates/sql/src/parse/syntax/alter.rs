@@ -5,8 +5,8 @@ use sqlparser::ast::{DataType, Expr, Ident, ObjectName};
 use sqlparser::tokenizer::Span;
 
 use super::{
-    BoundSyntax, ClusterOptions, ColumnDefinition, Identity, ObjectKind, Phrases, SequenceOptions,
-    TableConstraint,
+    Access, BoundSyntax, ClusterOptions, ColumnDefinition, Identity, ObjectKind, Phrases, RoleName,
+    SequenceOptions, TableConstraint,
 };
 use crate::parse::NamedOption;
 
@@ -19,6 +19,7 @@ pub enum Alteration {
         is_only: bool,
         change: Change,
     },
+    Access(Access),
     /// An empty text removes the comment.
     Comment(Commented, String),
     CreateDatabase {
@@ -46,8 +47,8 @@ pub enum Change {
     SetSchema(Ident),
     RenameColumn(Ident, Ident),
     RenameConstraint(Ident, Ident),
-    /// Of all that is no relation. `None` is the session's role.
-    Owner(Option<Ident>),
+    /// Of all that is no relation.
+    Owner(RoleName),
     Actions(Vec<TableAction>),
     /// The neighbour is a label, and whether the new one comes after it.
     AddLabel {
@@ -69,7 +70,7 @@ pub enum Change {
 
 #[derive(Debug)]
 pub enum TableAction {
-    Owner(Option<Ident>),
+    Owner(RoleName),
     AddColumn {
         column: Box<ColumnDefinition>,
         if_not_exists: bool,

@@ -27,8 +27,14 @@ impl Draft<'_, '_> {
             found => Arc::unwrap_or_clone(found?),
         };
         self.outer.binder.check_reachable(&object)?;
+        match object.item {
+            Item::Role(_) => self.require_role_keeper(&object, "comment on role")?,
+            _ => self.outer.authority.require_owner(&object)?,
+        }
         // These are made anew at each start.
-        if builtin::is_system(object.id) && object.parent.is_some() {
+        if builtin::is_system(object.id)
+            && (object.parent.is_some() || builtin::is_predefined_role(object.id))
+        {
             return Err(crate::statement::write::denied(&object));
         }
         match subject {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Database, Item, Name, Namespace, Object, Operation, builtin};
+use freshet_catalog::{Attribute, Database, Item, Name, Namespace, Object, Operation, builtin};
 use freshet_repr::{Error, ObjectId, Result, bail, error};
 use sqlparser::ast::Ident;
 
-use super::{Draft, check_owner};
+use super::Draft;
 use crate::AlterStep;
-use crate::parse::syntax::ObjectKind;
+use crate::parse::syntax::{ObjectKind, RoleName};
 use crate::parse::{NamedOption, OptionValue, locate};
 
 pub(super) fn missing(name: &str) -> Error {
@@ -46,9 +46,16 @@ impl Draft<'_, '_> {
         if_not_exists: bool,
         options: &[NamedOption],
     ) -> Result<()> {
-        let (name, mut database) = (&name.value, Database::default());
+        let (name, mut database, mut owner) =
+            (&name.value, Database::default(), self.outer.context.role);
+        if !self.outer.authority.has_attribute(Attribute::CreateDatabase) {
+            bail!(INSUFFICIENT_PRIVILEGE, "permission denied to create database");
+        }
         for option in options {
-            if !self.check_creation_option(option)? {
+            if let ("owner", Ok(role)) = (&*option.name.value, option.text()) {
+                owner = self.outer.role(&RoleName::Named(role.to_owned()))?;
+                self.outer.require_member(owner)?;
+            } else if !self.check_creation_option(option)? {
                 set_option(&mut database, option)?;
             }
         }
@@ -57,7 +64,8 @@ impl Draft<'_, '_> {
             return self.skip_or_fail(if_not_exists, taken);
         }
         let [id, schema] = [(); 2].map(|()| ObjectId(self.outer.new_id()));
-        let mut database = Object::builtin(id, None, name, Item::Database(database));
+        let mut database =
+            self.outer.give(Object::builtin(id, None, name, Item::Database(database)), owner);
         self.outer.statement.text().clone_into(&mut database.create_sql);
         let objects = [database, builtin::public_schema(schema, id)];
         self.apply_all(objects.map(|object| Operation::Create(Arc::new(object))))
@@ -77,7 +85,6 @@ impl Draft<'_, '_> {
         let folded = value.to_ascii_lowercase().replace('-', "");
         let refuse = |feature| Err(locate(Error::unsupported(feature), option.name.span));
         match (name, &*folded) {
-            ("owner", _) => check_owner(Some(value))?,
             ("template", "template0" | "template1")
             | ("encoding", "utf8" | "unicode" | "6")
             | ("locale" | "lc_collate", "c" | "posix" | "c.utf8")
@@ -113,6 +120,7 @@ impl Draft<'_, '_> {
             Ok(database) => database,
             Err(missing) => return self.skip_or_fail(if_exists, missing),
         };
+        self.outer.authority.require_owner(&database)?;
         if database_of(&database)?.is_template {
             bail!(WRONG_OBJECT_TYPE, "cannot drop a template database");
         }
@@ -149,7 +157,7 @@ impl Draft<'_, '_> {
     ) -> Result<()> {
         let (name, values) = (name.map(str::to_owned), values.to_vec());
         self.outer.binder.reads.objects.insert(object.id);
-        self.steps.push(AlterStep::Configure { database: object.id, name, values });
+        self.steps.push(AlterStep::Configure { object: object.id, name, values });
         Ok(())
     }
 }

@@ -196,7 +196,7 @@ impl Draft<'_, '_> {
         let Some(bound) = bound else {
             bail!(SYNTAX_ERROR, "ATTACH PARTITION needs FOR VALUES or DEFAULT")
         };
-        let table = self.bind(|binder| binder.binder.relation(name))?;
+        let table = self.bind(|binder| binder.binder.own_relation(name))?;
         if !matches!(table.item, Item::Table(_)) {
             bail!(
                 WRONG_OBJECT_TYPE,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Name, Namespace, Object, builtin};
+use freshet_catalog::{Attribute, Item, Name, Namespace, Object, Privileges, builtin};
 use freshet_repr::{Column, EnumType, Result, bail, error};
 use sqlparser::ast::{Ident, ObjectName};
 
@@ -23,6 +23,17 @@ impl Draft<'_, '_> {
         let mut taken = name_taken(name.0, &name.1);
         taken.message.push_str(suffix);
         Err(taken)
+    }
+
+    /// Giving a name takes what creating the object would.
+    pub(super) fn check_may_name(&self, object: &Object) -> Result<()> {
+        let authority = &self.outer.authority;
+        if matches!(object.item, Item::Database(_))
+            && !authority.has_attribute(Attribute::CreateDatabase)
+        {
+            bail!(INSUFFICIENT_PRIVILEGE, "permission denied to rename database");
+        }
+        object.parent.map_or(Ok(()), |parent| authority.require_on(Privileges::CREATE, parent))
     }
 
     pub(super) fn rename(&mut self, object: &Arc<Object>, name: &str) -> Result<()> {
@@ -54,7 +65,7 @@ impl Draft<'_, '_> {
         } else {
             ObjectKind::Cluster
         };
-        let second = self.outer.object(kind, &other.clone().into())?;
+        let second = self.outer.own_object(kind, &other.clone().into())?;
         if builtin::is_system(second.id) {
             return Err(crate::statement::write::denied(&second));
         }

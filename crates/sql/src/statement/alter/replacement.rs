@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object, Operation};
-use freshet_repr::{CollectionId, Result, bail, error};
+use freshet_catalog::{Item, Object, Operation, Privileges};
+use freshet_repr::{CollectionId, ObjectId, Result, bail, error};
 use sqlparser::ast::ObjectName;
 
 use super::Draft;
@@ -37,7 +37,7 @@ impl Draft<'_, '_> {
 
     pub(super) fn apply_replacement(&mut self, target: &Object, name: &ObjectName) -> Result<()> {
         let mut replacement =
-            Object::clone(&*self.outer.object(ObjectKind::MaterializedView, name)?);
+            Object::clone(&*self.outer.own_object(ObjectKind::MaterializedView, name)?);
         let (old, new) = match (&target.item, replacement.item.clone()) {
             (Item::MaterializedView(old), Item::MaterializedView(new))
                 if new.replaces == Some(target.id) =>
@@ -55,6 +55,8 @@ impl Draft<'_, '_> {
         self.apply_all(
             dropped.map_err(|it| it.with_hint("Drop those first, or let them read the view."))?,
         )?;
+
+        self.outer.authority.require_on(Privileges::CREATE, ObjectId(new.cluster.0))?;
 
         let is_widened = new.view.columns.len() > old.view.columns.len();
         let collection =

@@ -253,7 +253,8 @@ impl Draft<'_, '_> {
         let mut object = Object::clone(&*self.get(id)?);
         object.create_sql.clear();
         update_dependencies(&self.catalog, &mut object, table);
-        let Object { comments, item, .. } = &mut object;
+        let Object { comments, rights, item, .. } = &mut object;
+        rights.columns.retain(|number, _| item.column_index(*number).is_some());
         comments.columns.retain(|number, _| item.column_index(*number).is_some());
         let table = Arc::new(object);
         self.catalog.apply(&Operation::Replace(Arc::clone(&table)))?;

@@ -3,7 +3,7 @@
 use freshet_catalog::{Item, Object};
 use freshet_repr::{ObjectId, Result, bail, error};
 
-use super::{Draft, check_owner, column_of};
+use super::{Draft, column_of};
 use crate::parse::syntax::{ColumnAction, ConstraintKind, TableAction, TableConstraint};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,7 +131,7 @@ impl Draft<'_, '_> {
                     this.set_timing(table, name, *timing)
                 })?
             }
-            TableAction::Owner(role) => check_owner(role.as_ref().map(|role| &*role.value))?,
+            TableAction::Owner(role) => self.set_owner(table, role)?,
             TableAction::SetLogged(is_logged) => self.set_logged(table, *is_logged)?,
             TableAction::Tune(tuning) => self.tune(table, tuning)?,
         }

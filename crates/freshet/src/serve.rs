@@ -1,0 +1,131 @@
+//! `freshet serve`: wiring and shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use freshet_frontend::{Gate, Server, ShapeRoute, Tls};
+use freshet_session::{Config, Coordinator, STACK_SIZE, ShapeConfig};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, lookup_host};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::flags::Flags;
+
+pub fn run(flags: Flags) -> Result<()> {
+    allow_more_open_files();
+    // Opening the data folder reads stored plans, which are as deep as any statement.
+    let thread = std::thread::Builder::new().name("server".into()).stack_size(STACK_SIZE);
+    let server = thread.spawn(|| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        // The blocking threads bind and read shapes.
+        runtime.thread_name("http").thread_stack_size(STACK_SIZE).max_blocking_threads(64);
+        runtime.enable_all().build()?.block_on(serve(flags))
+    })?;
+    server.join().map_err(|_| anyhow!("the server panicked"))?
+}
+
+async fn serve(flags: Flags) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    for (flag, folder) in [("--file-root", &flags.file_root), ("--backup-dir", &flags.backup_dir)] {
+        if let Some(folder) = folder {
+            folder.read_dir().with_context(|| format!("{flag} {}", folder.display()))?;
+        }
+    }
+    let (gate, password) = (gate(&flags)?, password(&flags)?);
+    let coordinator = freshet_session::open(Config {
+        data_dir: flags.data_dir.clone(),
+        workers: crate::worker_count(flags.workers),
+        dataflow_memory: flags.dataflow_memory.map(|megabytes| u64::from(megabytes.get()) << 20),
+        file_root: flags.file_root.clone(),
+        backup_dir: flags.backup_dir.clone(),
+        accepts_log_damage: flags.accept_log_damage,
+    })
+    .with_context(|| format!("cannot open {}", flags.data_dir.display()))?;
+    let listeners = open_doors(&coordinator, &flags, &gate, password).await;
+    let (sql, http) = listeners.inspect_err(|_| coordinator.shut_down())?;
+    let (sql_address, http_address) = (sql.local_addr()?, http.local_addr()?);
+    tracing::info!(sql = %sql_address, http = %http_address, "listening");
+
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+    };
+    let (max_connections, shapes) = (flags.max_connections.get(), shape_route(flags));
+    let server =
+        Server { coordinator: Arc::clone(&coordinator), sql, http, max_connections, gate, shapes };
+    server.run(stop).await;
+    coordinator.shut_down();
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// For SQL and for HTTP.
+async fn open_doors(
+    coordinator: &Arc<Coordinator>,
+    flags: &Flags,
+    gate: &Gate,
+    password: Option<String>,
+) -> Result<(TcpListener, TcpListener)> {
+    if let Some(password) = password {
+        freshet_session::set_password(coordinator, &password).context("cannot set the password")?;
+    }
+    let address = &flags.listen;
+    let mut all =
+        lookup_host(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    if all.any(|address| !address.ip().to_canonical().is_loopback()) {
+        if !freshet_session::has_password(coordinator) {
+            ensure!(
+                gate.trusts_network,
+                "refusing to listen on {address} without a password: \
+                 set FRESHET_PASSWORD or --password-file, or else pass --trust-network"
+            );
+            tracing::warn!("there is no password: whoever reaches {address} is a superuser");
+        } else if gate.tls.is_none() {
+            tracing::warn!("there is no --tls-cert: data travels in the clear");
+        }
+    }
+    Ok((listen(address).await?, listen(&flags.http_listen).await?))
+}
+
+fn gate(flags: &Flags) -> Result<Gate> {
+    let files = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref());
+    let tls = files.map(|(certificate, key)| Tls::load(certificate, key)).transpose();
+    Ok(Gate {
+        tls: tls.context("cannot use --tls-cert and --tls-key")?,
+        trusts_network: flags.trust_network,
+        login_time: Duration::from_secs(flags.login_timeout.get().into()),
+    })
+}
+
+fn password(flags: &Flags) -> Result<Option<String>> {
+    let Some(path) = &flags.password_file else { return Ok(flags.password.clone()) };
+    let text = std::fs::read_to_string(path)
+        .with_context(|| format!("--password-file {}", path.display()))?;
+    let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+    ensure!(!password.is_empty(), "--password-file {} is empty", path.display());
+    Ok(Some(password.to_owned()))
+}
+
+fn shape_route(flags: Flags) -> Option<ShapeRoute> {
+    let expiry = Duration::from_secs(flags.shape_expiry.get().into());
+    let config = ShapeConfig { database: flags.shape_database, role: flags.shape_role, expiry };
+    let is_on = flags.shape_open || flags.shape_secret.is_some();
+    is_on.then_some(ShapeRoute { secret: flags.shape_secret, config })
+}
+
+async fn listen(address: &str) -> Result<TcpListener> {
+    freshet_frontend::listen(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// The usual soft limit of 1,024 is less than the connections and storage files need.
+fn allow_more_open_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}

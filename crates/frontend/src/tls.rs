@@ -1,0 +1,59 @@
+//! The server's certificate.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection};
+use sha2::{Digest, Sha256, Sha384, Sha512};
+
+pub struct Tls {
+    config: Arc<ServerConfig>,
+    /// What a login can be bound to (RFC 5929), if the certificate's signature names a hash.
+    pub binding: Option<Vec<u8>>,
+}
+
+impl Tls {
+    /// From PEM files. The certificate may be followed by its chain.
+    pub fn load(certificate: &Path, key: &Path) -> io::Result<Tls> {
+        let unreadable =
+            |path: &Path, cause| io::Error::other(format!("{}: {cause}", path.display()));
+        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
+        let chain: Vec<_> = chain.map_err(|cause| unreadable(certificate, cause))?;
+        let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable(key, cause))?;
+        let binding = chain.first().and_then(|own| end_point_hash(own));
+        let config = ServerConfig::builder_with_provider(freshet_session::tls_provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+        Ok(Tls { config: Arc::new(config.map_err(io::Error::other)?), binding })
+    }
+
+    pub(crate) fn accept(&self) -> Result<ServerConnection, rustls::Error> {
+        ServerConnection::new(Arc::clone(&self.config))
+    }
+}
+
+/// The contents of the first DER value, and what follows it.
+fn split_value(der: &[u8]) -> Option<(&[u8], &[u8])> {
+    let [_, first, rest @ ..] = der else { return None };
+    if *first < 0x80 {
+        return rest.split_at_checked(usize::from(*first));
+    }
+    let (digits, rest) = rest.split_at_checked(usize::from(first & 0x7f))?;
+    rest.split_at_checked(digits.iter().fold(0, |length, digit| length << 8 | usize::from(*digit)))
+}
+
+fn end_point_hash(certificate: &[u8]) -> Option<Vec<u8>> {
+    const RSA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x01";
+    const ECDSA: &[u8] = b"\x2a\x86\x48\xce\x3d\x04\x03";
+    let (_, after_body) = split_value(split_value(certificate)?.0)?;
+    let (algorithm, _) = split_value(split_value(after_body)?.0)?;
+    Some(match algorithm.split_last()? {
+        (11, RSA) | (2, ECDSA) => Sha256::digest(certificate).to_vec(),
+        (12, RSA) | (3, ECDSA) => Sha384::digest(certificate).to_vec(),
+        (13, RSA) | (4, ECDSA) => Sha512::digest(certificate).to_vec(),
+        _ => return None,
+    })
+}

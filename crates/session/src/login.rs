@@ -1,0 +1,109 @@
+//! Who may log in, and how they prove it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use freshet_catalog::builtin::{DEFAULT_CLUSTER, SUPERUSER_ID};
+use freshet_catalog::{Attribute, Catalog, Item, Object, Operation, Privileges};
+use freshet_coordinator::{Coordinator, Visit, Visitor};
+use freshet_expr::FixedContext;
+use freshet_repr::{Error, Interrupt, ObjectId, Result, bail, error};
+use freshet_sql::{Verifier, verifier_for};
+
+use crate::client::{Client, Login};
+use crate::context::wall_clock;
+use crate::database::find_database;
+use crate::settings::SettingsStack;
+use crate::transaction::{Surroundings, Transaction};
+
+pub enum Credentials {
+    /// Neither the role nor the first superuser has a password.
+    None,
+    Password(Verifier),
+    /// No password can be right. The client must not learn why.
+    Unusable,
+}
+
+pub fn has_password(coordinator: &Coordinator) -> bool {
+    coordinator.catalog().role(SUPERUSER_ID).is_some_and(|role| role.password.is_some())
+}
+
+/// With the role that they are of, if there is one.
+pub fn credentials(coordinator: &Coordinator, user: &str) -> (Credentials, Option<ObjectId>) {
+    let catalog = coordinator.catalog();
+    let object = catalog.role_named(user).ok();
+    let role = object.and_then(|object| object.item.role());
+    let credentials = match role.and_then(|role| role.password.as_ref()) {
+        None if !has_password(coordinator) => Credentials::None,
+        Some(password)
+            if role.is_some_and(|role| role.valid_until.is_none_or(|end| wall_clock() <= end)) =>
+        {
+            Verifier::parse(password.reveal()).map_or(Credentials::Unusable, Credentials::Password)
+        }
+        _ => Credentials::Unusable,
+    };
+    (credentials, object.map(|object| object.id))
+}
+
+/// Gives the first superuser this password, for good.
+pub fn set_password(coordinator: &Arc<Coordinator>, password: &str) -> Result<()> {
+    let mut transaction = Transaction::begin(coordinator);
+    let superuser = transaction.catalog().get(SUPERUSER_ID).map(|it| Object::clone(it));
+    let mut superuser = superuser.ok_or_else(|| Error::internal("there is no superuser"))?;
+    if let Item::Role(role) = &mut superuser.item {
+        (role.password, role.valid_until) = (verifier_for(password)?, None);
+    }
+    let surroundings = &Surroundings::of_the_server();
+    transaction.alter_catalog(vec![Operation::Replace(Arc::new(superuser))], surroundings)?;
+    transaction.commit(&surroundings.interrupt)
+}
+
+impl Surroundings {
+    /// For work that no session has asked for.
+    pub fn of_the_server() -> Surroundings {
+        Surroundings {
+            cluster: DEFAULT_CLUSTER,
+            context: Rc::new(FixedContext::default()),
+            subject: None,
+            interrupt: Interrupt::default(),
+            memory_limit: usize::MAX,
+        }
+    }
+}
+
+/// Lets in a client that has proved who it is. Returns its database and its first settings too.
+pub fn admit<'a>(
+    coordinator: &'a Coordinator,
+    login: &Login,
+    interrupt: &Interrupt,
+    client: &dyn Client,
+) -> Result<(Visit<'a>, ObjectId, SettingsStack)> {
+    let (catalog, user): (Catalog, _) = (coordinator.catalog(), &login.user);
+    let Some((id, role)) = login.role.and_then(|id| Some((id, catalog.role(id)?))) else {
+        bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{user}\" does not exist");
+    };
+    if !role.has(Attribute::Login) {
+        bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{user}\" is not permitted to log in");
+    }
+    let (object, database) = find_database(&catalog, &login.database)?;
+    let (authority, name) = (catalog.authority(id, object.id), &object.name);
+    if !authority.may(Privileges::CONNECT, object) {
+        return Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied for database \"{name}\"")
+            .with_detail("User does not have CONNECT privilege."));
+    }
+    let visitor = Visitor::new(object.id, id, login.peer.clone(), wall_clock());
+    let visit = coordinator.visit(login.process_id, visitor, interrupt, client.terminator());
+    let exceeds = |limit: Option<u32>, counts: &dyn Fn(&Visitor) -> bool| {
+        let count = || coordinator.visitors(|it| counts(it).then_some(())).len();
+        !authority.is_superuser && limit.is_some_and(|limit| count() > limit as usize)
+    };
+    if exceeds(role.connection_limit, &|it| it.role == id) {
+        bail!(TOO_MANY_CONNECTIONS, "too many connections for role \"{user}\"");
+    }
+    if exceeds(database.connection_limit, &|it| it.database == object.id) {
+        bail!(TOO_MANY_CONNECTIONS, "too many connections for database \"{name}\"");
+    }
+    let stored = database.settings.iter().chain(&role.settings);
+    let settings = SettingsStack::at_login(id, stored, &login.settings, &catalog)?;
+    Ok((visit, object.id, settings))
+}

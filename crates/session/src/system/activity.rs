@@ -1,0 +1,54 @@
+//! The sessions as they are now.
+
+use freshet_catalog::builtin::{PG_CATALOG, READ_ALL_STATS};
+use freshet_coordinator::Visitor;
+use freshet_repr::Datum;
+
+use super::Subject;
+use super::declaration::{Declaration, NULL, relations};
+
+pub fn declare(list: &mut Vec<Declaration>) {
+    relations! { list, PG_CATALOG, subject, object;
+        view 12222 pg_stat_activity of Server for (pid, it, shown) in (subject.sessions()) {
+            datid: oid = it.database,
+            datname: name = subject.name_of(it.database),
+            pid: int4 = pid,
+            leader_pid: int4 = NULL,
+            usesysid: oid = it.role,
+            usename: name = subject.name_of(it.role),
+            application_name: text = it.application,
+            client_addr: text = shown.then(|| it.peer.address.ip().to_string()),
+            client_hostname: text = NULL,
+            client_port: int4 = shown.then_some(i32::from(it.peer.address.port())),
+            backend_start: timestamptz = shown.then_some(Datum::Timestamp(it.started_at)),
+            xact_start: timestamptz = it.transaction_start.filter(|_| shown).map(Datum::Timestamp),
+            query_start: timestamptz = it.query_start.filter(|_| shown).map(Datum::Timestamp),
+            state_change: timestamptz = shown.then_some(Datum::Timestamp(it.changed_at)),
+            wait_event_type: text = (shown && it.state != "active").then_some("Client"),
+            wait_event: text = (shown && it.state != "active").then_some("ClientRead"),
+            state: text = shown.then_some(it.state),
+            backend_xid: xid = NULL,
+            backend_xmin: xid = NULL,
+            query_id: int8 = NULL,
+            query: text = if shown { &it.query } else { "<insufficient privilege>" },
+            backend_type: text = shown.then_some("client backend"),
+        }
+        view 12248 pg_stat_ssl of Server for (pid, it, shown) in (subject.sessions()) {
+            pid: int4 = pid,
+            ssl: bool = shown.then_some(it.peer.tls.is_some()),
+            version: text = it.peer.tls.as_ref().filter(|_| shown).map(|tls| &tls.0),
+            cipher: text = it.peer.tls.as_ref().filter(|_| shown).map(|tls| &tls.1),
+        }
+    }
+}
+
+impl Subject {
+    /// Each with whether the role may see what it does.
+    pub(super) fn sessions(&self) -> impl Iterator<Item = (i32, Visitor, bool)> {
+        let authority = self.authority();
+        self.coordinator.visitors(|it| Some(it.clone())).into_iter().map(move |(pid, it)| {
+            let is_shown = authority.acts_as(it.role) || authority.acts_as(READ_ALL_STATS);
+            (pid, it, is_shown)
+        })
+    }
+}
