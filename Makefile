@@ -4,7 +4,7 @@ CARGO ?= cargo
 HARNESS = $(CARGO) run --release --locked --quiet -p freshet-tests --
 RUFF = RUFF_NO_CACHE=true tests/clients/.venv/bin/ruff
 
-.PHONY: build run test lint corpus bench dbsp soak setup setup-build
+.PHONY: build run dist test lint corpus bench dbsp soak setup setup-build
 .NOTPARALLEL:
 
 build: setup-build
@@ -12,6 +12,9 @@ build: setup-build
 
 run: setup-build
 	$(CARGO) run --release --locked -- serve $(ARGS)
+
+dist:
+	scripts/dist
 
 # The end-to-end tests run the server's binary, which `cargo test` alone does not build.
 test: setup
@@ -47,6 +50,8 @@ soak: setup build
 	$(HARNESS) constraints
 	$(HARNESS) histories
 	$(HARNESS) steady
+	$(HARNESS) fuzz
+	FRESHET_MUTATIONS=1000 $(CARGO) test --locked -p freshet-sql mutated
 	$(HARNESS) functions --calls 200
 	$(HARNESS) queries --queries 100000 --jobs 2
 	$(HARNESS) queries --family recursive --queries 5000 --jobs 2

@@ -20,7 +20,7 @@ fn statements_are_allowed_described_and_dumped_as_in_postgresql() {
     assert!(refused.count() > 80);
 
     let described = |endpoint: Endpoint| {
-        let commands = "\\du+\n\\dp shop.*\n\\dn+\n\\ddp\n\\dT+ shop.*\n\\dt shop.*\n\\drds\n";
+        let commands = "\\du+\n\\dp shop.*\n\\dn+ (shop|cy|interns|public)\n\\ddp\n\\dT+ shop.*\n\\dt shop.*\n\\drds\n";
         let dump = |program, flags: &[&str]| {
             crate::dumps::statements(&crate::dumps::run(endpoint, program, flags))
         };
@@ -28,6 +28,10 @@ fn statements_are_allowed_described_and_dumped_as_in_postgresql() {
         lines.extend(
             [dump("pg_dumpall", &["--roles-only"]), dump("pg_dump", &["--schema-only"])].concat(),
         );
+        // Freshet dumps a view's query as it was written.
+        lines.retain(|line| {
+            ![" SELECT ", "    t.", "   FROM "].iter().any(|it| line.starts_with(it))
+        });
         lines
     };
     let [ours, theirs] = [server.endpoint(), postgres.endpoint()].map(described);
@@ -102,7 +106,7 @@ fn each_of_freshets_own_statements_takes_its_privilege() {
             "CREATE MUTUALLY RECURSIVE MATERIALIZED VIEWS r (k int) AS (TABLE t UNION TABLE r)",
             &["SELECT ON t"],
         ),
-        ("COPY CLUSTER c TO c2 IN SCHEMA green", &["pg_create_cluster", "SELECT ON t"]),
+        ("COPY CLUSTER c TO c2 INTO SCHEMA green", &["pg_create_cluster", "SELECT ON t"]),
         ("EXPLAIN ANALYZE INDEX i", &["SELECT ON m"]),
         ("COPY INTO @s/out FROM t", &["SELECT ON t", "INSERT ON STAGE s"]),
         ("LIST @s", &["SELECT ON STAGE s"]),

@@ -1,6 +1,6 @@
 //! Sources and sinks, against a real PostgreSQL and librdkafka's broker.
 
-mod broker;
+pub mod broker;
 mod kafka;
 mod migration;
 mod partitions;

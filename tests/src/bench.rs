@@ -8,6 +8,7 @@ mod duckdb;
 mod files;
 mod handwritten;
 mod items;
+mod limits;
 mod nexmark;
 mod pgbench;
 mod program;
@@ -44,6 +45,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "shapes", parts: Vec::new, run: shapes::run },
     Workload { name: "closure", parts: Vec::new, run: closure::run },
     Workload { name: "scaling", parts: scaling::parts, run: scaling::run },
+    Workload { name: "limits", parts: Vec::new, run: limits::run },
     Workload { name: "memory", parts: Vec::new, run: resources::memory },
     Workload { name: "idle", parts: Vec::new, run: resources::idle },
     Workload { name: "restart", parts: Vec::new, run: resources::restart },

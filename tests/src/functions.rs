@@ -13,7 +13,7 @@ use postgres::Client;
 use postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use self::calls::Subject;
-use self::values::Values;
+pub(crate) use self::values::Values;
 use crate::{Postgres, Server, Sql, SqlError};
 
 const ZONES: [&str; 4] = ["UTC", "America/New_York", "Australia/Lord_Howe", "America/Sao_Paulo"];

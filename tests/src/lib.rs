@@ -11,6 +11,7 @@ pub mod debian;
 pub mod fault;
 mod follower;
 pub mod functions;
+pub mod fuzz;
 pub mod histories;
 pub mod migrations;
 mod minio;

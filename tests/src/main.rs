@@ -2,8 +2,8 @@
 
 use clap::Parser;
 use freshet_tests::{
-    Server, bench, churn, constraints, corpus, crash, debian, functions, histories, migrations,
-    random_queries, slt, steady, tpch,
+    Server, bench, churn, constraints, corpus, crash, debian, functions, fuzz, histories,
+    migrations, random_queries, slt, steady, tpch,
 };
 
 /// Freshet's test and benchmark runner.
@@ -36,6 +36,8 @@ enum Suite {
     Migrations(churn::Options),
     /// Holds every function, operator and cast against PostgreSQL on edge values.
     Functions(functions::Options),
+    /// Sends mutated values, COPY data and protocol messages.
+    Fuzz(fuzz::Options),
     /// Updates a fixed set of rows under views, and sees that memory and disk level off.
     Steady(steady::Options),
     /// Measures Freshet beside its peers.
@@ -61,6 +63,7 @@ fn main() -> anyhow::Result<()> {
         Suite::Queries(options) => random_queries::run(&options),
         Suite::Migrations(options) => migrations::run(&mut Server::for_long_run(2), &options),
         Suite::Functions(options) => functions::run(&options),
+        Suite::Fuzz(options) => fuzz::run(&Server::for_long_run(2), &options).map(drop),
         Suite::Steady(options) => steady::run(&Server::for_long_run(2), &options),
         Suite::Bench(options) => bench::run(&options).map(drop),
     }

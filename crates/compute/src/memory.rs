@@ -1,7 +1,6 @@
-//! How much memory a process has and uses.
+//! What a process with workers says of its memory.
 
-use std::sync::LazyLock;
-
+use freshet_repr::memory;
 use serde::{Deserialize, Serialize};
 
 /// In bytes. A figure is `None` where the system does not tell.
@@ -12,22 +11,8 @@ pub struct Memory {
     pub available: Option<u64>,
 }
 
-static AVAILABLE: LazyLock<Option<u64>> = LazyLock::new(|| {
-    let group = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let group =
-        group.iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
-    group.chain(kernel_figure("/proc/meminfo", "MemTotal:")).min()
-});
-
-fn kernel_figure(path: &str, label: &str) -> Option<u64> {
-    let text = std::fs::read_to_string(path).ok()?;
-    let kibibytes =
-        text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
-    Some(kibibytes.parse::<u64>().ok()? << 10)
-}
-
 impl Memory {
     pub fn of_this_process() -> Memory {
-        Memory { resident: kernel_figure("/proc/self/status", "VmRSS:"), available: *AVAILABLE }
+        Memory { resident: memory::resident(), available: memory::available() }
     }
 }

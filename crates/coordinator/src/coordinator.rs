@@ -183,10 +183,6 @@ impl Coordinator {
         (self.storage.size(), space.map(|it| it.f_bavail * it.f_frsize))
     }
 
-    pub fn resident_memory(&self) -> Option<u64> {
-        freshet_compute::Memory::of_this_process().resident
-    }
-
     /// False once storage has failed, after which nothing commits.
     pub fn is_healthy(&self) -> bool {
         self.storage.failure().is_none()

@@ -59,6 +59,11 @@ pub struct Flags {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub workers: Option<u16>,
 
+    /// The memory that the server may use [default: the machine's, or its control group's]
+    #[arg(long, env = "FRESHET_MEMORY", value_name = "MEGABYTES")]
+    #[arg(value_parser = clap::value_parser!(u32).range(128..))]
+    pub memory: Option<u32>,
+
     /// The memory of one view or index, past which it is suspended [default: a quarter of all]
     #[arg(long, env = "FRESHET_DATAFLOW_MEMORY", value_name = "MEGABYTES")]
     pub dataflow_memory: Option<NonZeroU32>,

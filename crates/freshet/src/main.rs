@@ -38,6 +38,7 @@ pub struct Logging {
 }
 
 fn main() -> ExitCode {
+    std::thread::spawn(give_back_memory);
     let outcome = match Command::parse() {
         Command::Serve(flags) => flags.logging.start().and_then(|()| serve::run(*flags)),
         Command::Worker(flags) => flags.logging.start().and_then(|()| worker::run(&flags)),
@@ -48,6 +49,18 @@ fn main() -> ExitCode {
             eprintln!("freshet: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+/// The allocator returns freed memory only as a side effect of further work, which may never come.
+#[expect(unsafe_code, reason = "the allocator has only a C interface for this")]
+fn give_back_memory() {
+    loop {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        // A thread that has never allocated is passed over.
+        drop(std::hint::black_box(Box::new(0)));
+        // SAFETY: any thread may call it at any time.
+        unsafe { libmimalloc_sys::mi_collect(false) };
     }
 }
 

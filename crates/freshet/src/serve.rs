@@ -14,6 +14,9 @@ use crate::flags::Flags;
 
 pub fn run(flags: Flags) -> Result<()> {
     allow_more_open_files();
+    flags
+        .memory
+        .inspect(|megabytes| freshet_repr::memory::set_available(u64::from(*megabytes) << 20));
     // Opening the data folder reads stored plans, which are as deep as any statement.
     let thread = std::thread::Builder::new().name("server".into()).stack_size(STACK_SIZE);
     let server = thread.spawn(|| {

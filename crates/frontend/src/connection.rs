@@ -3,11 +3,12 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use freshet_repr::{Error, Interrupt, Result, bail, error};
 use freshet_session::{Client, Peer, Request, Response};
+use pgwire::messages::response::SslResponse;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::ServerConnection;
 
@@ -16,6 +17,11 @@ use crate::encode::Output;
 use crate::registry::Registration;
 
 const READ_SIZE: usize = 64 << 10;
+/// A deadline that is further off than this needs no system call of its own.
+const LONGEST_READ: Duration = Duration::from_secs(30);
+const LONGEST_DISCARD: Duration = Duration::from_secs(10);
+/// A client that is silent for this long has sent all that it had.
+const PAUSE: Duration = Duration::from_millis(250);
 /// The type and the length of a message.
 const HEADER: usize = 5;
 
@@ -43,6 +49,7 @@ impl<'a> Connection<'a> {
         socket.set_nodelay(true)?;
         // A client that has stopped reading must not keep its session from ending.
         socket.set_write_timeout(Some(Interrupt::POLL))?;
+        socket.set_read_timeout(Some(LONGEST_READ))?;
         Ok(Connection {
             socket,
             interrupt: &registration.interrupt,
@@ -59,6 +66,7 @@ impl<'a> Connection<'a> {
         if !self.input.is_empty() {
             bail!(PROTOCOL_VIOLATION, "received unencrypted data after SSL request");
         }
+        self.output.message(&SslResponse::Accept);
         self.flush()?;
         self.tls = Some(Box::new(tls));
         Ok(())
@@ -80,7 +88,8 @@ impl<'a> Connection<'a> {
     /// Waits until `input` has `count` bytes. It grows with what arrives, not with what is announced.
     pub fn fill(&mut self, count: usize, deadline: Option<Instant>) -> Result<Wait> {
         while self.input.len() < count {
-            let read = match deadline.map(|deadline| self.is_readable_by(deadline)) {
+            let near = deadline.filter(|deadline| *deadline < Instant::now() + LONGEST_READ);
+            let read = match near.map(|deadline| self.is_readable_by(deadline)) {
                 Some(Ok(false)) => return Ok(Wait::TimedOut),
                 Some(Err(error)) => Err(error),
                 _ => (&**self.socket).read(&mut self.scratch),
@@ -89,7 +98,8 @@ impl<'a> Connection<'a> {
                 Ok(0) => return Ok(Wait::Closed),
                 Ok(length) if self.tls.is_some() => self.decrypt(length)?,
                 Ok(length) => self.input.extend_from_slice(&self.scratch[..length]),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
                 Err(error) => return Err(lost(error)),
             }
         }
@@ -135,12 +145,23 @@ impl<'a> Connection<'a> {
         }
         Ok(1 + length)
     }
+
+    /// Lets the client finish sending. Closing with input unread would reset the connection, and lose the error.
+    fn discard_input(&mut self) {
+        let end = Instant::now() + LONGEST_DISCARD;
+        loop {
+            self.input = BytesMut::new();
+            if !matches!(self.fill(1, Some(end.min(Instant::now() + PAUSE))), Ok(Wait::Filled)) {
+                return;
+            }
+        }
+    }
 }
 
 impl Client for Connection<'_> {
     fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Request>> {
         loop {
-            let needed = self.needed()?;
+            let needed = self.needed().inspect_err(|_| self.discard_input())?;
             if self.input.len() >= needed {
                 let frame = self.input.split_to(needed);
                 if needed > 16 * READ_SIZE {
@@ -149,6 +170,8 @@ impl Client for Connection<'_> {
                 }
                 return Ok(Some(decode(frame)));
             }
+            // The buffer doubles, and the message is copied out of it.
+            freshet_repr::memory::check_room(3 * needed).inspect_err(|_| self.discard_input())?;
             match self.fill(needed, deadline)? {
                 Wait::Filled => {}
                 Wait::TimedOut => return Ok(None),

@@ -58,7 +58,6 @@ pub fn read_opening(
             return read_login(connection, packet, process_id).map(Opening::Login);
         }
         if let Some(tls) = tls.take_if(|_| SslRequest::is_ssl_request_packet(&packet)) {
-            connection.output.message(&SslResponse::Accept);
             connection.encrypt(tls.accept().map_err(Error::internal)?)?;
         } else {
             connection.output.message(&SslResponse::Refuse);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use freshet_expr::Context;
-use freshet_repr::{Error, Result, error};
+use freshet_repr::{Error, Result, error, memory};
 
 use crate::Source;
 
@@ -58,7 +58,11 @@ impl Reservation {
     pub fn grow(&mut self, bytes: usize) -> Result<()> {
         let used = self.runtime.memory_used.get().checked_add(bytes);
         let used = used.filter(|used| *used <= self.runtime.memory_limit);
-        self.runtime.memory_used.set(used.ok_or_else(|| self.runtime.out_of_memory())?);
+        let used = used.ok_or_else(|| self.runtime.out_of_memory())?;
+        if used / memory::SMALL != (used - bytes) / memory::SMALL {
+            memory::check_growth(used)?;
+        }
+        self.runtime.memory_used.set(used);
         self.bytes += bytes;
         Ok(())
     }

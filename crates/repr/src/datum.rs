@@ -12,7 +12,8 @@ pub fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_VALUE_BYTES {
         bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large");
     }
-    Ok(())
+    // It is copied into a row, and then into a message.
+    crate::memory::check_room(3 * bytes)
 }
 
 /// A value. It knows enough of its type to be compared and packed, but not to be printed.

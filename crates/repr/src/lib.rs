@@ -11,6 +11,7 @@ mod interrupt;
 pub mod json;
 pub mod jsonb;
 pub mod key;
+pub mod memory;
 pub mod numeric;
 mod row;
 #[cfg(test)]

@@ -108,6 +108,7 @@ impl Cursor {
             self.kept.drain(..self.position as usize);
             self.kept_bytes = self.kept.iter().map(size).sum();
         }
+        freshet_repr::memory::check_growth(self.kept_bytes)?;
         if self.kept_bytes > self.memory_limit {
             self.stream = None;
             return Err(error!(OUT_OF_MEMORY, "the rows of a cursor exceed the memory limit")

@@ -176,7 +176,7 @@ pub fn metrics(coordinator: &Coordinator) -> String {
     let (stored, free) = coordinator.disk_use();
     page.single("disk_used_bytes", "The size of the data folder.", stored);
     free.inspect(|free| page.single("disk_free_bytes", "What its file system has left.", free));
-    let resident = coordinator.resident_memory();
+    let resident = freshet_repr::memory::resident();
     resident.inspect(|bytes| page.single("memory_bytes", "What the process has resident.", bytes));
     page.single(
         "sessions",

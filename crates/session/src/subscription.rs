@@ -303,6 +303,7 @@ impl Subscription {
             self.partial_bytes += update.size();
             self.partial.push(update);
         }
+        freshet_repr::memory::check_growth(self.partial_bytes)?;
         if self.partial_bytes > self.memory_limit {
             bail!(
                 OUT_OF_MEMORY,

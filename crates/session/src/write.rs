@@ -257,6 +257,7 @@ impl Inputs<'_> {
     /// Counts a row that stays in memory.
     fn hold(&self, row: Row, bytes: &mut usize) -> Result<Row> {
         *bytes += size_of::<Row>() + row.bytes().len();
+        freshet_repr::memory::check_growth(*bytes)?;
         if *bytes > self.surroundings.memory_limit {
             return Err(error!(OUT_OF_MEMORY, "the rows of RETURNING exceed the memory limit")
                 .with_hint("Return less, or raise query_memory_limit."));

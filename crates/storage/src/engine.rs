@@ -13,11 +13,12 @@ use rocksdb::{
     ErrorKind, IngestExternalFileOptions, Options, ReadOptions, SliceTransform, WriteBatch,
 };
 
-use crate::folder::Folder;
+use crate::folder::{DATABASE, Folder};
 use crate::layout::{self, Log};
 use crate::shard::Shard;
 
 const BLOCK_CACHE_BYTES: usize = 256 << 20;
+const WRITE_BUFFER_BYTES: usize = 64 << 20;
 const BLOCK_BYTES: usize = 16 << 10;
 /// For each key, in the filters that spare a look-up the files which do not have it.
 const FILTER_BITS: f64 = 8.0;
@@ -71,6 +72,27 @@ pub fn storage_error(cause: rocksdb::Error) -> Error {
     Error::new(state, format!("storage failed: {cause}"))
 }
 
+fn is_gap_between_logs(cause: &rocksdb::Error) -> bool {
+    ["Mismatched size of the WAL", "Mismatched last sequence"]
+        .iter()
+        .any(|it| cause.as_ref().contains(it))
+}
+
+/// RocksDB names every damaged file but a write-ahead log.
+fn opening_error(cause: rocksdb::Error, folder: &Folder) -> Error {
+    let mut error = storage_error(cause);
+    if error.state == SqlState::DATA_CORRUPTED && !error.message.contains(DATABASE) {
+        let files = std::fs::read_dir(&folder.database).into_iter().flatten().flatten();
+        let names = files.map(|file| file.file_name().to_string_lossy().into_owned());
+        let logs = Vec::from_iter(names.filter(|name| name.ends_with(".log"))).join(", ");
+        error.message += &format!(
+            " in the write-ahead log ({logs}); restore a backup, or pass --accept-log-damage to \
+             lose the commits from there on"
+        );
+    }
+    error
+}
+
 impl Storage {
     pub fn open(path: &Path) -> Result<Storage> {
         Storage::open_with(path, false)
@@ -78,27 +100,26 @@ impl Storage {
 
     pub fn open_with(path: &Path, accepts_log_damage: bool) -> Result<Storage> {
         let folder = Folder::open(path)?;
+        let memory = freshet_repr::memory::available().map_or(usize::MAX, |bytes| bytes as usize);
         let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
+        table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES.min(memory / 16)));
         table.set_block_size(BLOCK_BYTES);
         table.set_bloom_filter(FILTER_BITS, false);
         table.set_whole_key_filtering(false);
-        let mut options = Options::default();
+        let mut options = Options::default()
+            .get_options_from_string("track_and_verify_wals=true")
+            .map_err(storage_error)?;
         options.set_prefix_extractor(SliceTransform::create(
             "without_stamp",
             layout::without_stamp,
             Some(|stored| stored.len() >= 16),
         ));
-        // By default RocksDB stops at a damaged record in silence, and so drops acknowledged commits.
-        options.set_wal_recovery_mode(match accepts_log_damage {
-            true => DBRecoveryMode::PointInTime,
-            false => DBRecoveryMode::TolerateCorruptedTailRecords,
-        });
         options.set_track_and_verify_wals_in_manifest(true);
         options.create_if_missing(true);
         options.create_missing_column_families(true);
         options.set_block_based_table_factory(&table);
         options.set_compression_type(DBCompressionType::Lz4);
+        options.set_write_buffer_size(WRITE_BUFFER_BYTES.min(memory / 64));
         options.set_max_write_buffer_number(4);
         options.set_max_total_wal_size(MAX_WAL_BYTES);
         options.set_keep_log_file_num(3);
@@ -111,9 +132,20 @@ impl Storage {
             }
             (family.name(), options)
         });
-        let db = DB::open_cf_with_opts(&options, &folder.database, families);
+        let mut open = |mode| {
+            options.set_wal_recovery_mode(mode);
+            DB::open_cf_with_opts(&options, &folder.database, families.clone())
+        };
+        // Left to itself, RocksDB stops at a damaged record in silence, and so drops acknowledged
+        // commits. It may only stop where a power cut has taken the unsynced end of a log.
+        let db = match open(DBRecoveryMode::TolerateCorruptedTailRecords) {
+            Err(cause) if accepts_log_damage || is_gap_between_logs(&cause) => {
+                open(DBRecoveryMode::PointInTime)
+            }
+            opened => opened,
+        };
         let engine = Engine {
-            db: db.map_err(storage_error)?,
+            db: db.map_err(|cause| opening_error(cause, &folder))?,
             options,
             folder,
             sequence: AtomicU64::new(0),

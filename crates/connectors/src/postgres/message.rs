@@ -132,3 +132,41 @@ pub fn parse(bytes: &[u8]) -> Result<Message<'_>> {
         _ => return Err(garbled("a change")),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    const VALID: [&[u8]; 7] = [
+        b"B\0\0\0\0\0\0\0\x01",
+        b"C\0\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02",
+        b"R\0\0\0\x01s\0t\0d\0\x01\x01k\0\0\0\0\x17\xff\xff\xff\xff",
+        b"I\0\0\0\x01N\0\x02t\0\0\0\x017n",
+        b"U\0\0\0\x01K\0\x01t\0\0\0\x017N\0\x01u",
+        b"D\0\0\0\x01O\0\x01n",
+        b"T\0\0\0\x01\0\0\0\0\x01",
+    ];
+
+    #[test]
+    fn a_message_that_is_cut_short_is_refused_and_a_garbled_one_does_no_harm() {
+        let random = &mut StdRng::seed_from_u64(1);
+        for valid in VALID {
+            parse(valid).unwrap();
+            assert!((0..valid.len()).all(|length| parse(&valid[..length]).is_err()));
+            for _ in 0..20_000 {
+                let mut bytes = [valid, *VALID.choose(random).unwrap()].concat();
+                for _ in 0..random.random_range(1..4) {
+                    *bytes.choose_mut(random).unwrap() =
+                        *[0, 1, 0xff, random.random()].choose(random).unwrap();
+                }
+                assert!(
+                    parse(&bytes)
+                        .err()
+                        .is_none_or(|it| ["08P01", "22021"].contains(&it.state.code()))
+                );
+            }
+        }
+    }
+}

@@ -85,7 +85,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("enable_seqscan", Bool, "on", "No effect: a key or index is used wherever one fits."),
         setting("escape_string_warning", Bool, "on", "No effect: strings are standard."),
         setting("extra_float_digits", Number(&PLAIN, 1, 3), "1", "Floats are written in their shortest exact form."),
-        setting("idle_in_transaction_session_timeout", TIMEOUT, "0", "How long a transaction may wait for its client; 0 is for ever."),
+        setting("idle_in_transaction_session_timeout", TIMEOUT, "1h", "How long a transaction may wait for its client; 0 is for ever."),
         setting("idle_session_timeout", TIMEOUT, "0", "How long a session may wait for its client outside a transaction; 0 is for ever."),
         setting("in_hot_standby", Constant, "off", "Whether the server is a standby.").reported(),
         setting("integer_datetimes", Constant, "on", "Whether times are integers.").reported(),

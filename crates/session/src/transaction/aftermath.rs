@@ -72,6 +72,7 @@ impl Aftermath {
 }
 
 pub(super) fn check_memory(bytes: usize, surroundings: &Surroundings) -> Result<()> {
+    freshet_repr::memory::check_growth(bytes)?;
     if bytes > surroundings.memory_limit {
         return Err(error!(OUT_OF_MEMORY, "out of memory: too many keys change or await a check")
             .with_hint("Write fewer rows at a time, or raise query_memory_limit."));

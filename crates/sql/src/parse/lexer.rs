@@ -23,6 +23,7 @@ pub(super) struct Lexer<'a> {
     start: usize,
     /// A byte offset, and the position in characters that it has.
     counted: (usize, u64),
+    tokens: usize,
     pub(super) notices: Vec<Error>,
 }
 
@@ -53,7 +54,17 @@ fn is_newline(byte: u8) -> bool {
 
 impl<'a> Lexer<'a> {
     pub(super) fn new(text: &'a str) -> Lexer<'a> {
-        Lexer { text, offset: 0, start: 0, counted: (0, 1), notices: Vec::new() }
+        Lexer { text, offset: 0, start: 0, counted: (0, 1), tokens: 0, notices: Vec::new() }
+    }
+
+    /// Fails before a long text has become a syntax tree and a plan that do not fit the memory.
+    pub(super) fn count_token(&mut self) -> Result<()> {
+        const BYTES_PER_TOKEN: usize = 500;
+        self.tokens += 1;
+        match self.tokens.is_multiple_of(4096) {
+            true => freshet_repr::memory::check_room(self.tokens * BYTES_PER_TOKEN),
+            false => Ok(()),
+        }
     }
 
     /// The text from the start of the last token on.

@@ -198,6 +198,7 @@ fn statement_tokens(first: TokenWithSpan, lexer: &mut Lexer<'_>) -> Result<Vec<T
     let mut tokens = Vec::with_capacity(32);
     let mut token = first;
     while !matches!(token.token, Token::SemiColon | Token::EOF) {
+        lexer.count_token()?;
         tokens.push(token);
         token = if lexer.is_at_slash() && stage::ends_with_stage(&tokens) {
             lexer.path()
