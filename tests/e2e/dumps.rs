@@ -88,7 +88,7 @@ fn a_dump_of_postgresql_restores_into_freshet() {
 fn a_dump_of_freshet_restores_into_postgresql() {
     let (server, direct, restored) = (Server::start(), Postgres::start(), Postgres::start());
     server.endpoint().psql(SHOP);
-    direct.endpoint().psql(&format!("ALTER SCHEMA public OWNER TO freshet; {SHOP}"));
+    direct.endpoint().psql(SHOP);
     restored.endpoint().psql(&dump(server.endpoint(), &[]));
     assert_same_schema(restored.endpoint(), direct.endpoint());
     assert_go_on_alike(restored.endpoint(), direct.endpoint(), MORE_SALES);

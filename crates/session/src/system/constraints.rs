@@ -1,7 +1,7 @@
 //! The constraints of tables.
 
 use freshet_catalog::builtin::PG_CATALOG;
-use freshet_catalog::{Action, ForeignKey, Item, Object, Timing};
+use freshet_catalog::{Action, ForeignKey, Object, Timing};
 use freshet_expr::Scalar;
 use freshet_repr::ObjectId;
 
@@ -22,11 +22,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             conrelid: oid = object.id,
             contypid: oid = 0,
             conindid: oid = constraint.index.unwrap_or(ObjectId(0)),
-            conparentid: oid = match subject.catalog.inherited_from(constraint.object).map(|it| (it.id, &it.item)) {
-                Some((id, Item::ForeignKey(_))) => id,
-                Some((_, Item::UniqueKey(key))) => key.constraint.map_or(ObjectId(0), |it| it.id),
-                _ => ObjectId(0),
-            },
+            conparentid: oid = subject.parent_constraint(constraint.object).unwrap_or(ObjectId(0)),
             confrelid: oid = constraint.foreign.map_or(ObjectId(0), |key| key.referenced_table),
             confupdtype: char = constraint.foreign.map_or(" ", |key| action(key.on_update).0),
             confdeltype: char = constraint.foreign.map_or(" ", |key| action(key.on_delete).0),

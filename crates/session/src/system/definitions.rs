@@ -3,7 +3,7 @@
 use std::fmt;
 
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG};
-use freshet_catalog::{Catalog, DefaultKind, Item, Object};
+use freshet_catalog::{Catalog, Item, Object};
 use freshet_expr::{Defined, quote_identifier};
 use freshet_repr::{CollectionId, ObjectId, Result, Row, codec};
 use freshet_sql::naming::routine;
@@ -165,10 +165,9 @@ impl Subject {
             Tree::Default(table, number) => {
                 let item = &self.catalog.get(table)?.item;
                 let Item::Table(table) = item else { return None };
-                let default = table.defaults[item.column_index(number)?].as_ref()?;
-                if let DefaultKind::Identity { .. } = default.kind {
-                    return None;
-                }
+                let default = table.defaults[item.column_index(number)?]
+                    .as_ref()
+                    .filter(|it| super::relations::is_expression(it))?;
                 naming.default_value(&default.value, &table.columns, pretty)
             }
             Tree::Check(check) => {

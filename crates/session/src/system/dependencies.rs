@@ -163,6 +163,16 @@ impl Subject {
         all.0
     }
 
+    /// The key or reference of a partitioned table that this one repeats.
+    pub(super) fn parent_constraint(&self, constraint: &Object) -> Option<ObjectId> {
+        let parent = self.catalog.inherited_from(constraint)?;
+        match &parent.item {
+            Item::ForeignKey(_) => Some(parent.id),
+            Item::UniqueKey(key) => key.constraint.map(|it| it.id),
+            _ => None,
+        }
+    }
+
     fn add_parts(&self, relation: &Object, all: &mut Dependencies) {
         let Some((collection, columns)) = relation.item.relation() else { return };
         let own = Address::of(relation);
@@ -195,6 +205,8 @@ impl Subject {
         for constraint in self.constraints(relation) {
             let from = Address::new(PG_CONSTRAINT, constraint.id);
             all.add(from, Address::of_columns(relation, constraint.columns), AUTOMATIC);
+            let parent = self.parent_constraint(constraint.object);
+            all.add(from, parent.map(|id| Address::new(PG_CONSTRAINT, id)), PARTITION);
             if let Item::Check(check) = &constraint.object.item {
                 all.add(from, named_in(&check.condition), NORMAL);
             }

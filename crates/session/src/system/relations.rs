@@ -174,9 +174,13 @@ pub fn default_of(object: &Object, index: usize) -> Option<&ColumnDefault> {
     if let Item::Table(table) = &object.item { table.defaults[index].as_ref() } else { None }
 }
 
-/// PostgreSQL keeps no expression for an identity column.
-fn is_expression(default: &ColumnDefault) -> bool {
-    !matches!(default.kind, DefaultKind::Identity { .. })
+/// PostgreSQL keeps no expression for an identity column, or for `DEFAULT NULL`.
+pub fn is_expression(default: &ColumnDefault) -> bool {
+    match default.kind {
+        DefaultKind::Identity { .. } => false,
+        DefaultKind::Plain => !default.value.as_literal().is_some_and(|value| value.is_null()),
+        DefaultKind::Generated => true,
+    }
 }
 
 /// By column number.
