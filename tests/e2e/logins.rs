@@ -115,7 +115,7 @@ fn psql_verifies_the_certificate_and_binds_its_login_to_it() {
         ("stranger", stranger),
         ("other", other_key),
     ];
-    for (name, text) in files.into_iter().chain([("password", "root\r\n".to_owned())]) {
+    for (name, text) in files.into_iter().chain([("password", "root\r\n \n".to_owned())]) {
         std::fs::write(path(name), text).unwrap();
     }
     let flags = [

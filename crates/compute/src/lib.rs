@@ -14,6 +14,6 @@ mod threads;
 mod worker;
 mod workers;
 
-pub use memory::Memory;
+pub use memory::{Memory, set_reclaim};
 pub use sieve::{Sieve, Sifter};
 pub use workers::Workers;

@@ -1,6 +1,7 @@
 //! One worker: it obeys commands, and steps its dataflows in between.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
@@ -8,6 +9,9 @@ use crate::export::{Export, PeekCursor};
 use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response};
 use crate::render::{self, Rendered, Reporter};
 use crate::stopwatch::Stopwatch;
+
+/// A worker that has had nothing to do for this long gives back the memory that it has freed.
+const REST: Duration = Duration::from_millis(250);
 
 pub struct Worker {
     timely: timely::worker::Worker,
@@ -40,6 +44,8 @@ impl Worker {
 
     /// Whoever sends a command must unpark the thread.
     pub fn run(&mut self, commands: &Receiver<Command>) {
+        // A long step looks like a rest, so it takes two in a row.
+        let mut rests = 0;
         loop {
             loop {
                 match commands.try_recv() {
@@ -52,8 +58,14 @@ impl Worker {
             // Sending can park this thread and so use up the wake-up of a command.
             if self.unacknowledged > 0 || !commands.is_empty() {
                 self.timely.step();
+                rests = 0;
             } else {
-                self.timely.step_or_park(None);
+                let (start, patience) = (Instant::now(), (rests < 2).then_some(REST));
+                self.timely.step_or_park(patience);
+                rests = if patience.is_some() && start.elapsed() >= REST { rests + 1 } else { 0 };
+                if rests == 2 {
+                    crate::memory::reclaim();
+                }
             }
             for _ in 0..std::mem::take(&mut self.unacknowledged) {
                 self.respond(Response::InputTaken);

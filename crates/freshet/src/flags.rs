@@ -26,7 +26,7 @@ pub struct Flags {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub password: Option<String>,
 
-    /// The same, from a file.
+    /// The same, from the first line of a file.
     #[arg(long, env = "FRESHET_PASSWORD_FILE", value_name = "FILE", conflicts_with = "password")]
     pub password_file: Option<PathBuf>,
 

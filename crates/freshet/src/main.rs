@@ -38,6 +38,7 @@ pub struct Logging {
 }
 
 fn main() -> ExitCode {
+    freshet_compute::set_reclaim(reclaim);
     std::thread::spawn(give_back_memory);
     let outcome = match Command::parse() {
         Command::Serve(flags) => flags.logging.start().and_then(|()| serve::run(*flags)),
@@ -52,15 +53,19 @@ fn main() -> ExitCode {
     }
 }
 
-/// The allocator returns freed memory only as a side effect of further work, which may never come.
 #[expect(unsafe_code, reason = "the allocator has only a C interface for this")]
+fn reclaim() {
+    // A thread that has never allocated is passed over.
+    drop(std::hint::black_box(Box::new(0)));
+    // SAFETY: any thread may call it at any time.
+    unsafe { libmimalloc_sys::mi_collect(false) };
+}
+
+/// The allocator returns freed memory only as a side effect of further work, which may never come.
 fn give_back_memory() {
     loop {
         std::thread::sleep(std::time::Duration::from_millis(500));
-        // A thread that has never allocated is passed over.
-        drop(std::hint::black_box(Box::new(0)));
-        // SAFETY: any thread may call it at any time.
-        unsafe { libmimalloc_sys::mi_collect(false) };
+        reclaim();
     }
 }
 

@@ -109,8 +109,9 @@ fn password(flags: &Flags) -> Result<Option<String>> {
     let Some(path) = &flags.password_file else { return Ok(flags.password.clone()) };
     let text = std::fs::read_to_string(path)
         .with_context(|| format!("--password-file {}", path.display()))?;
-    let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-    ensure!(!password.is_empty(), "--password-file {} is empty", path.display());
+    let password =
+        text.trim_start_matches('\u{feff}').split(['\r', '\n']).next().unwrap_or_default();
+    ensure!(!password.is_empty(), "the first line of --password-file {} is empty", path.display());
     Ok(Some(password.to_owned()))
 }
 

@@ -36,6 +36,8 @@ pub struct Engine {
     /// A checkpoint lists the files before it copies the log, so it could miss a file that is linked
     /// in between, and have the commit that needs it.
     linking: RwLock<()>,
+    /// Shared by the writes that are under way.
+    writing: RwLock<()>,
     /// After a failed write nobody knows what is on disk, so nothing more may be written.
     failure: OnceLock<Error>,
     /// Shards that compaction has work on.
@@ -150,6 +152,7 @@ impl Storage {
             folder,
             sequence: AtomicU64::new(0),
             linking: RwLock::default(),
+            writing: RwLock::default(),
             failure: OnceLock::new(),
             dirty: Mutex::default(),
             garbage: Mutex::default(),
@@ -270,12 +273,18 @@ impl Engine {
         if let Some(failure) = self.failure.get() {
             return Err(failure.clone());
         }
-        write().map_err(|cause| {
+        let writing = self.writing.read();
+        let Err(cause) = write() else { return Ok(()) };
+        // The write that has the true cause is still under way, and must be heard first.
+        if cause.as_ref().contains("previous error") {
+            drop(writing);
+            drop(self.writing.write());
+        }
+        let first = self.failure.get_or_init(|| {
             tracing::error!(%cause, "storage failed; no more writes are accepted");
-            let error =
-                storage_error(cause).with_hint("Remove the cause, then restart the server.");
-            self.failure.get_or_init(|| error).clone()
-        })
+            storage_error(cause).with_hint("Remove the cause, then restart the server.")
+        });
+        Err(first.clone())
     }
 }
 

@@ -17,6 +17,9 @@ use crate::Memory;
 use crate::protocol::Response;
 use crate::threads::{RESPONSE_QUEUE, STACK_SIZE, Threads};
 
+/// For each link. Left to itself, timely keeps all the buffers of its busiest moment.
+const SPARE_BUFFERS: usize = 2;
+
 /// Further callers are turned away until one of these has finished.
 const MAX_CALLS: usize = 256;
 
@@ -131,7 +134,11 @@ impl Host {
         spawn("link", move || drop(wire::relay(&responses, &out, Report::Response, heartbeat)))?;
         let mut input = BufReader::with_capacity(BUFFER_BYTES, socket);
         loop {
-            for (worker, command) in wire::receive::<Commands>(&mut input)? {
+            let commands = wire::receive::<Commands>(&mut input)?;
+            if commands.is_empty() {
+                crate::memory::reclaim();
+            }
+            for (worker, command) in commands {
                 match worker {
                     Some(worker) => threads.send(worker, command),
                     None => threads.broadcast(&command),
@@ -163,7 +170,8 @@ impl Host {
                 *place = Some(socket);
             }
         }
-        let hooks = Hooks::default();
+        let mut hooks = Hooks::default();
+        hooks.refill.limit = Some(SPARE_BUFFERS);
         let local =
             ProcessBuilder::new_typed_vector(*workers, hooks.refill.clone(), hooks.spill.clone());
         let untimed = sockets.iter().flatten().try_for_each(|it| it.set_read_timeout(None));
