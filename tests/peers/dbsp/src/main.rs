@@ -76,9 +76,10 @@ fn parse_for_q4(fact: &str) -> Result<Option<Sided<Auction, Offer>>> {
 }
 
 fn q4(auctions: Keyed<Auction>, bids: Keyed<Offer>) -> Shown {
-    let valid = auctions.join_index(&bids, |id, &Tup3(category, start, end), &Tup2(price, time)| {
-        (start..=end).contains(&time).then_some((Tup2(*id, category), price))
-    });
+    let valid =
+        auctions.join_index(&bids, |id, &Tup3(category, start, end), &Tup2(price, time)| {
+            (start..=end).contains(&time).then_some((Tup2(*id, category), price))
+        });
     valid
         .aggregate(Max)
         .map_index(|(Tup2(_, category), price)| (*category, *price))
