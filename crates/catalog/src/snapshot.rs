@@ -10,7 +10,10 @@ use crate::{Check, ForeignKey, Index, Item, Name, Object, Role, Sequence, TableK
 
 /// Cloning is cheap, and a change to one clone leaves the others as they are.
 #[derive(Clone, Debug, Default)]
-pub struct Catalog {
+pub struct Catalog(Arc<Maps>);
+
+#[derive(Clone, Debug, Default)]
+struct Maps {
     objects: OrdMap<ObjectId, Arc<Object>>,
     names: OrdMap<Name, ObjectId>,
     collections: OrdMap<CollectionId, ObjectId>,
@@ -39,49 +42,49 @@ impl Catalog {
     }
 
     pub fn get(&self, id: ObjectId) -> Option<&Arc<Object>> {
-        self.objects.get(&id)
+        self.0.objects.get(&id)
     }
 
     pub fn find(&self, name: &Name) -> Option<&Arc<Object>> {
-        self.get(*self.names.get(name)?)
+        self.get(*self.0.names.get(name)?)
     }
 
     pub fn owner_of(&self, collection: CollectionId) -> Option<&Arc<Object>> {
-        self.get(*self.collections.get(&collection)?)
+        self.get(*self.0.collections.get(&collection)?)
     }
 
     /// In the order of their ids.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.objects.values()
+        self.0.objects.values()
     }
 
     /// The sources and sinks.
     pub fn connectors(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.connectors.iter().filter_map(|id| self.get(*id))
+        self.0.connectors.iter().filter_map(|id| self.get(*id))
     }
 
     pub fn roles(&self) -> impl Iterator<Item = (&Arc<Object>, &Role)> {
-        self.roles.iter().filter_map(|id| self.get(*id).zip(self.role(*id)))
+        self.0.roles.iter().filter_map(|id| self.get(*id).zip(self.role(*id)))
     }
 
     pub(crate) fn has_user_roles(&self) -> bool {
-        self.roles.get_max().is_some_and(|id| id.0 >= crate::builtin::FIRST_USER_ID)
+        self.0.roles.get_max().is_some_and(|id| id.0 >= crate::builtin::FIRST_USER_ID)
     }
 
     /// The number of objects.
     pub fn size(&self) -> usize {
-        self.objects.len()
+        self.0.objects.len()
     }
 
     /// Whether both are the same snapshot. Anything derived from one then holds for the other.
     pub fn is_same(&self, other: &Catalog) -> bool {
-        self.objects.ptr_eq(&other.objects)
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// The objects that depend on `id` directly, those inside a schema included.
     pub fn dependents(&self, id: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
         let range = (id, ObjectId(0))..=(id, ObjectId(u64::MAX));
-        self.dependents.range(range).filter_map(|(_, dependent)| self.get(*dependent))
+        self.0.dependents.range(range).filter_map(|(_, dependent)| self.get(*dependent))
     }
 
     /// `roots` and all that depends on them, each before what it depends on: the order to drop in.
@@ -122,7 +125,7 @@ impl Catalog {
     /// The indexes and unique keys of a collection.
     pub fn indexing(&self, collection: CollectionId) -> impl Iterator<Item = &Arc<Object>> {
         let range = (collection, ObjectId(0))..=(collection, ObjectId(u64::MAX));
-        self.indexes.range(range).filter_map(|(_, id)| self.get(*id))
+        self.0.indexes.range(range).filter_map(|(_, id)| self.get(*id))
     }
 
     pub fn indexes_on(
@@ -162,13 +165,13 @@ impl Catalog {
     /// The checks of a table, the sequences that it owns, and the foreign keys from and to it.
     pub fn attachments(&self, table: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
         let range = (table, ObjectId(0))..=(table, ObjectId(u64::MAX));
-        self.attachments.range(range).filter_map(|(_, id)| self.get(*id))
+        self.0.attachments.range(range).filter_map(|(_, id)| self.get(*id))
     }
 
     /// Those directly beneath a table.
     pub fn partitions(&self, table: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
         let range = (table, ObjectId(0))..=(table, ObjectId(u64::MAX));
-        self.partitions.range(range).filter_map(|(_, id)| self.get(*id))
+        self.0.partitions.range(range).filter_map(|(_, id)| self.get(*id))
     }
 
     pub fn constraints_named(
@@ -177,7 +180,7 @@ impl Catalog {
         name: &str,
     ) -> impl Iterator<Item = &Arc<Object>> {
         let range = (name.to_owned(), ObjectId(0))..=(name.to_owned(), ObjectId(u64::MAX));
-        let named = self.constraint_names.range(range).filter_map(|(_, id)| self.get(*id));
+        let named = self.0.constraint_names.range(range).filter_map(|(_, id)| self.get(*id));
         named.filter(move |object| self.schema_of(object).is_some_and(|own| own.id == schema))
     }
 
@@ -244,47 +247,49 @@ impl Catalog {
     }
 
     pub(crate) fn insert(&mut self, object: Arc<Object>) {
-        self.names.insert(object.full_name(), object.id);
-        self.collections.extend(object.item.collections().map(|id| (id, object.id)));
-        self.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
-        self.indexes.extend(object.item.indexed().map(|on| (on, object.id)));
-        self.attachments.extend(object.attached_to().map(|table| (table, object.id)));
-        self.partitions.extend(object.item.partition().map(|it| (it.parent, object.id)));
+        let maps = Arc::make_mut(&mut self.0);
+        maps.names.insert(object.full_name(), object.id);
+        maps.collections.extend(object.item.collections().map(|id| (id, object.id)));
+        maps.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
+        maps.indexes.extend(object.item.indexed().map(|on| (on, object.id)));
+        maps.attachments.extend(object.attached_to().map(|table| (table, object.id)));
+        maps.partitions.extend(object.item.partition().map(|it| (it.parent, object.id)));
         if object.item.is_constraint() {
-            self.constraint_names.insert((object.name.clone(), object.id));
+            maps.constraint_names.insert((object.name.clone(), object.id));
         }
         if matches!(object.item, Item::Sink(_))
             || object.item.origin().is_some_and(|it| it.upstream().is_some())
         {
-            self.connectors.insert(object.id);
+            maps.connectors.insert(object.id);
         }
-        self.roles.extend(object.item.role().map(|_| object.id));
-        self.objects.insert(object.id, object);
+        maps.roles.extend(object.item.role().map(|_| object.id));
+        maps.objects.insert(object.id, object);
     }
 
     pub(crate) fn remove(&mut self, id: ObjectId) {
-        let Some(object) = self.objects.remove(&id) else { return };
-        self.names.remove(&object.full_name());
-        self.connectors.remove(&id);
-        self.roles.remove(&id);
-        self.constraint_names.remove(&(object.name.clone(), id));
+        let maps = Arc::make_mut(&mut self.0);
+        let Some(object) = maps.objects.remove(&id) else { return };
+        maps.names.remove(&object.full_name());
+        maps.connectors.remove(&id);
+        maps.roles.remove(&id);
+        maps.constraint_names.remove(&(object.name.clone(), id));
         for collection in object.item.collections() {
             // A migration may have given it to another object already.
-            if self.collections.get(&collection) == Some(&id) {
-                self.collections.remove(&collection);
+            if maps.collections.get(&collection) == Some(&id) {
+                maps.collections.remove(&collection);
             }
         }
         if let Some(on) = object.item.indexed() {
-            self.indexes.remove(&(on, id));
+            maps.indexes.remove(&(on, id));
         }
         if let Some(partition) = object.item.partition() {
-            self.partitions.remove(&(partition.parent, id));
+            maps.partitions.remove(&(partition.parent, id));
         }
         for table in object.attached_to() {
-            self.attachments.remove(&(table, id));
+            maps.attachments.remove(&(table, id));
         }
         for dependency in object.dependencies() {
-            self.dependents.remove(&(dependency, id));
+            maps.dependents.remove(&(dependency, id));
         }
     }
 }

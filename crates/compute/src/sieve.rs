@@ -15,6 +15,8 @@ pub struct Sieve {
     filters: Vec<Mfp>,
     /// For each column, whether it is read.
     is_read: Vec<bool>,
+    /// The NULLs that follow the last column that is read, and their number.
+    unread_end: (Row, usize),
     time_zone: TimeZone,
 }
 
@@ -37,11 +39,14 @@ impl Sieve {
             return None;
         }
         let demand: BTreeSet<_> = readers.iter().flat_map(|mfp| mfp.demand()).collect();
-        let is_read = (0..readers.first()?.input_arity()).map(|it| demand.contains(&it)).collect();
+        let is_read: Vec<_> =
+            (0..readers.first()?.input_arity()).map(|it| demand.contains(&it)).collect();
+        let unread = is_read.iter().rev().take_while(|is_read| !**is_read).count();
+        let unread_end = (Row::pack(vec![Datum::Null; unread]), unread);
         let all_filter = readers.iter().all(|mfp| mfp.filters().len() > 0);
         let filters = readers.into_iter().filter(|_| all_filter).map(|mfp| mfp.clone().project([]));
         let time_zone = TimeZone::parse(&plan.time_zone).ok()?;
-        Some(Sieve { filters: filters.collect(), is_read, time_zone })
+        Some(Sieve { filters: filters.collect(), is_read, unread_end, time_zone })
     }
 
     pub fn sifter(&self) -> Sifter<'_> {
@@ -54,7 +59,7 @@ impl Sieve {
 impl Sifter<'_> {
     #[inline]
     pub fn sift(&mut self, row: RowRef<'_>) -> Option<Row> {
-        let Sieve { filters, is_read, .. } = self.sieve;
+        let Sieve { filters, is_read, unread_end, .. } = self.sieve;
         if !filters.is_empty() {
             let is_kept = self.evaluator.run(&[row], |Scratch { columns, arena, context }| {
                 columns.resize(is_read.len(), Datum::Null);
@@ -67,12 +72,13 @@ impl Sifter<'_> {
         }
         self.output.clear();
         let mut datums = row.iter();
-        for is_read in is_read {
+        for is_read in &is_read[..is_read.len() - unread_end.1] {
             match datums.next_packed() {
                 Some(column) if *is_read => self.output.append(column),
                 _ => self.output.push(Datum::Null),
             }
         }
+        self.output.append(unread_end.0.as_ref());
         Some(self.output.clone())
     }
 }

@@ -22,10 +22,13 @@ pub use self::selection::Selections;
 use crate::clock::wall_time;
 use crate::{Collection, Coordinator, Snapshot, Understudy};
 
+/// The longest that a commit waits for others to share its sync.
+const MAX_GATHERING: Duration = Duration::from_micros(300);
+
 /// A transaction that has written, as it asks to be committed.
 pub struct Commit {
     pub snapshot: Arc<Snapshot>,
-    pub catalog_reads: CatalogReads,
+    pub catalog_reads: Vec<Arc<CatalogReads>>,
     pub operations: Vec<Operation>,
     /// Includes those of the tables that the operations create.
     pub shards: BTreeMap<ShardId, Arc<Shard>>,
@@ -87,6 +90,21 @@ struct QueueState {
     outcomes: BTreeMap<u64, Result<()>>,
     has_leader: bool,
     has_priority_holder: bool,
+    /// The size of group that is worth waiting for, and until when.
+    gathering: Option<(usize, Instant)>,
+}
+
+impl QueueState {
+    /// Those who have just committed tend to come back at once, and one sync for all is cheaper.
+    fn gather(&mut self, committed: usize, took: Duration) {
+        self.gathering =
+            Some((committed + self.waiting.len(), Instant::now() + took.min(MAX_GATHERING)));
+    }
+
+    fn time_to_gather(&self) -> Option<Duration> {
+        let (_, end) = self.gathering.filter(|(size, _)| self.waiting.len() < *size)?;
+        end.checked_duration_since(Instant::now())
+    }
 }
 
 /// Keeps every other transaction from committing while it lives.
@@ -152,12 +170,18 @@ impl Coordinator {
                 MutexGuard::unlocked(&mut state, thread::park);
                 continue;
             }
+            if let Some(time) = state.time_to_gather() {
+                MutexGuard::unlocked(&mut state, || thread::park_timeout(time));
+                continue;
+            }
             state.has_leader = true;
+            let start = Instant::now();
             let (commits, members) =
                 (std::mem::take(&mut state.waiting), std::mem::take(&mut state.threads));
             let outcomes = MutexGuard::unlocked(&mut state, || self.lead(commits));
             state.outcomes.extend(outcomes);
             state.has_leader = false;
+            state.gather(members.len(), start.elapsed());
             if state.has_priority_holder {
                 self.queue.changed.notify_all();
             }

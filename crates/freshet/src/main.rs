@@ -6,7 +6,6 @@ mod worker;
 
 use std::io::IsTerminal;
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser};
@@ -37,20 +36,24 @@ pub struct Logging {
     log_format: String,
 }
 
-fn main() -> ExitCode {
+fn main() {
     freshet_compute::set_reclaim(reclaim);
     std::thread::spawn(give_back_memory);
     let outcome = match Command::parse() {
         Command::Serve(flags) => flags.logging.start().and_then(|()| serve::run(*flags)),
         Command::Worker(flags) => flags.logging.start().and_then(|()| worker::run(&flags)),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("freshet: {error:#}");
-            ExitCode::FAILURE
-        }
+    if let Err(error) = &outcome {
+        eprintln!("freshet: {error:#}");
     }
+    exit(outcome.is_err().into())
+}
+
+/// The usual way out runs RocksDB's static destructors, which abort a thread that still uses it.
+#[expect(unsafe_code, reason = "the standard library has no exit without them")]
+fn exit(status: i32) -> ! {
+    // SAFETY: it ends the process, and has no preconditions.
+    unsafe { libc::_exit(status) }
 }
 
 #[expect(unsafe_code, reason = "the allocator has only a C interface for this")]

@@ -6,6 +6,7 @@
 mod compile;
 mod filter;
 mod groups;
+mod keyed;
 mod node;
 mod operator;
 mod recursion;
@@ -24,6 +25,7 @@ use freshet_repr::{CollectionId, Diff, Result, Row};
 
 use crate::compile::Compiler;
 pub use crate::filter::Filter;
+pub use crate::keyed::KeyedQuery;
 pub use crate::operator::pins::alternatives;
 use crate::runtime::Runtime;
 

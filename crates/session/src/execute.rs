@@ -86,9 +86,12 @@ impl Session<'_> {
         if let Some(command) = prepared.session_command() {
             return self.start_session_command(command);
         }
-        let bound = self.rebind(prepared)?;
-        self.announce(&bound)?;
-        self.start(bound.command.clone(), parameters)
+        let planned = self.rebind(prepared)?;
+        self.announce(&planned.bound)?;
+        match self.start_keyed(&planned, parameters)? {
+            Some(outcome) => Ok(outcome),
+            None => self.start(planned.bound.command.clone(), parameters),
+        }
     }
 
     /// Tells the transaction what the statement has read, and the client what it should know. Then
@@ -119,7 +122,7 @@ impl Session<'_> {
                 let tag = if tag == "SELECT" { Tag::Counted(tag) } else { Tag::Plain(tag) };
                 Ok(Outcome::Rows(Stream::query(rows), tag))
             }
-            Command::Write(write) => self.write(write, parameters, surroundings),
+            Command::Write(write) => self.write(write, None, parameters, surroundings),
             Command::SelectAfter { with, relation } => {
                 self.select_after(with, relation, parameters, surroundings)
             }

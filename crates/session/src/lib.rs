@@ -12,6 +12,7 @@ mod discard;
 mod effects;
 mod execute;
 mod explain;
+mod keyed;
 mod load;
 mod locks;
 mod login;

@@ -1,10 +1,11 @@
 //! Binding statements, and keeping them bound for as long as their meaning holds.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use freshet_catalog::{Catalog, Item};
 use freshet_connectors::Inquirer;
+use freshet_query::KeyedQuery;
 use freshet_repr::{Column, Error, Result, Type, bail, error};
 use freshet_sql::{BindContext, Bound, Command, OutputColumn, SessionCommand, Statement};
 
@@ -25,8 +26,22 @@ pub struct Prepared {
     binding: RefCell<Option<Binding>>,
 }
 
+/// A bound statement, with what its runs share.
+pub struct Planned {
+    pub bound: Bound,
+    columns: Columns,
+    pub keyed: OnceCell<Option<Rc<KeyedQuery>>>,
+}
+
+impl Planned {
+    fn new(bound: Bound) -> Rc<Planned> {
+        let columns = bound.columns.as_deref().map(Rc::from);
+        Rc::new(Planned { bound, columns, keyed: OnceCell::new() })
+    }
+}
+
 struct Binding {
-    bound: Rc<Bound>,
+    planned: Rc<Planned>,
     catalog: Catalog,
     settings: Rc<Settings>,
 }
@@ -36,16 +51,16 @@ impl Prepared {
         self.statement.as_ref()?.session_command()
     }
 
-    fn last_bound(&self) -> Option<Rc<Bound>> {
-        self.binding.borrow().as_ref().map(|binding| Rc::clone(&binding.bound))
+    fn was_bound(&self, test: impl FnOnce(&Bound) -> bool) -> bool {
+        self.binding.borrow().as_ref().is_some_and(|binding| test(&binding.planned.bound))
     }
 
     pub fn is_query(&self) -> bool {
-        self.last_bound().is_some_and(|bound| matches!(bound.command, Command::Select { .. }))
+        self.was_bound(|bound| matches!(bound.command, Command::Select { .. }))
     }
 
     pub fn is_execute(&self) -> bool {
-        self.last_bound().is_some_and(|bound| matches!(bound.command, Command::Execute { .. }))
+        self.was_bound(|bound| matches!(bound.command, Command::Execute { .. }))
     }
 }
 
@@ -133,34 +148,40 @@ impl Session<'_> {
 
     fn binding(&self, bound: Bound) -> Binding {
         let settings = Rc::clone(self.settings.current());
-        Binding { bound: Rc::new(bound), catalog: self.catalog(), settings }
+        Binding { planned: Planned::new(bound), catalog: self.catalog(), settings }
     }
 
     /// What a prepared statement, other than a session command, means now.
-    pub fn rebind(&self, prepared: &Prepared) -> Result<Rc<Bound>> {
+    pub fn rebind(&self, prepared: &Prepared) -> Result<Rc<Planned>> {
         let mut binding = prepared.binding.borrow_mut();
         let Some(statement) = &prepared.statement else {
             return Err(Error::unsupported("EXECUTE of an empty statement"));
         };
-        let Some(binding) = &mut *binding else { return self.bind(statement, None).map(Rc::new) };
+        let Some(binding) = &mut *binding else {
+            return self.bind(statement, None).map(Planned::new);
+        };
         let holds = binding.settings.binds_like(self.settings.current())
             && binding.catalog.is_same(&self.catalog())
-            && !binding.bound.command.has_new_ids();
+            && !binding.planned.bound.command.has_new_ids();
         if !holds {
             let bound = self.bind(statement, Some(&prepared.parameters))?;
-            check_result_type(binding.bound.columns.as_deref(), bound.columns.as_deref())?;
+            check_result_type(binding.planned.columns.as_deref(), bound.columns.as_deref())?;
             *binding = self.binding(bound);
         }
-        Ok(Rc::clone(&binding.bound))
+        Ok(Rc::clone(&binding.planned))
     }
 
     pub fn prepared_columns(&self, prepared: &Prepared) -> Result<Columns> {
         if let Some(command) = prepared.session_command() {
             return Ok(self.session_command_columns(command));
         }
-        match prepared.last_bound() {
-            Some(_) => self.bound_columns(&*self.rebind(prepared)?),
-            None => Ok(None),
+        if prepared.binding.borrow().is_none() {
+            return Ok(None);
+        }
+        let planned = self.rebind(prepared)?;
+        match planned.bound.command {
+            Command::Execute { .. } => self.bound_columns(&planned.bound),
+            _ => Ok(planned.columns.clone()),
         }
     }
 
@@ -188,7 +209,7 @@ impl Session<'_> {
 
     pub fn describe_statement(&mut self, name: &str) -> Result<()> {
         let prepared = self.find_prepared(name)?;
-        if prepared.last_bound().is_some_and(|bound| bound.columns.is_some()) {
+        if prepared.was_bound(|bound| bound.columns.is_some()) {
             self.block.admit(None)?;
         }
         self.client.send(Response::Parameters(&prepared.parameters));
@@ -210,7 +231,9 @@ pub fn check_result_type(
         let columns = columns.into_iter().flatten().map(|output| &output.column);
         columns.map(|column| (&*column.name, column.ty.oid(), column.typmod))
     }
-    if before.is_some() == now.is_some() && shape(before).eq(shape(now)) {
+    if before.map(std::ptr::from_ref) == now.map(std::ptr::from_ref)
+        || (before.is_some() == now.is_some() && shape(before).eq(shape(now)))
+    {
         return Ok(());
     }
     let mut error = error!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");

@@ -27,7 +27,7 @@ use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot, Understudy};
 use freshet_expr::Context;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
-use freshet_query::Rows;
+use freshet_query::{Rows, Source};
 use freshet_repr::{ClusterId, CollectionId, Error, Interrupt, Result, ShardId, Time};
 use freshet_storage::Shard;
 
@@ -188,8 +188,8 @@ impl Transaction {
         ReadLog(Rc::clone(&self.reads))
     }
 
-    pub fn note_catalog_reads(&mut self, reads: &CatalogReads) {
-        self.reads.borrow_mut().catalog.extend(reads);
+    pub fn note_catalog_reads(&mut self, reads: &Arc<CatalogReads>) {
+        self.reads.borrow_mut().add_statement(reads);
     }
 
     pub fn alter_catalog(
@@ -251,6 +251,11 @@ impl Transaction {
         reader.execute(relation)
     }
 
+    /// What [`Transaction::query`] would read from.
+    pub fn source(&self, surroundings: &Surroundings) -> Rc<dyn Source> {
+        Reader::new(self, None, surroundings)
+    }
+
     pub fn savepoint(&self) -> Savepoint {
         self.private.clone()
     }
@@ -278,7 +283,11 @@ impl Transaction {
             writes.extend(overlay.into_write(read)?);
         }
         let commit = Commit {
-            catalog_reads: reads.catalog,
+            catalog_reads: reads
+                .first_statement
+                .into_iter()
+                .chain([Arc::new(reads.catalog)])
+                .collect(),
             operations: private.operations.into_iter().collect(),
             shards,
             reads: reads.tables,

@@ -46,9 +46,11 @@ fn verb(kind: WriteKind) -> (&'static str, Tag) {
 }
 
 impl Session<'_> {
+    /// `rows` stand in for those of the write's source.
     pub fn write(
         &mut self,
         mut write: Write,
+        rows: Option<Rows>,
         parameters: &[Literal],
         surroundings: &Surroundings,
     ) -> Result<Outcome> {
@@ -57,7 +59,7 @@ impl Session<'_> {
         let reads_later = write.plans().count() > 1;
         let schedule = Schedule::new(with, Some(&write));
         let mut run = self.begin_run(schedule, statement, reads_later, parameters, surroundings)?;
-        let (count, returned) = run.write(write)?;
+        let (count, returned) = run.write(write, rows)?;
         run.finish()?;
         Ok(match returned {
             Some(rows) => Outcome::Rows(Stream::of(rows), tag),
@@ -91,7 +93,7 @@ impl Session<'_> {
         self.define(operations, "CREATE TABLE AS", surroundings)?;
         let schedule = Schedule::new(std::mem::take(&mut fill.with), None);
         let mut run = self.begin_run(schedule, "SELECT", false, parameters, surroundings)?;
-        let (count, _) = run.write(fill)?;
+        let (count, _) = run.write(fill, None)?;
         run.finish()?;
         Ok(Outcome::Done(Tag::Counted("SELECT").with_count(count)))
     }
@@ -141,7 +143,7 @@ impl Run<'_> {
         for (result, step) in steps {
             let rows = match step {
                 Step::Query(relation) => self.collect(relation)?,
-                Step::Write(write) => self.apply(*write)?.1.unwrap_or_default(),
+                Step::Write(write) => self.apply(*write, None)?.1.unwrap_or_default(),
             };
             self.inputs.results.push((result, rows));
         }
@@ -149,10 +151,10 @@ impl Run<'_> {
     }
 
     /// The statement's own write.
-    fn write(&mut self, write: Write) -> Result<(u64, Option<Vec<Row>>)> {
+    fn write(&mut self, write: Write, rows: Option<Rows>) -> Result<(u64, Option<Vec<Row>>)> {
         let steps = self.schedule.needed_by(write.plans());
         self.run_steps(steps)?;
-        self.apply(write)
+        self.apply(write, rows)
     }
 
     fn collect(&mut self, relation: Relation) -> Result<Vec<Row>> {
@@ -161,7 +163,7 @@ impl Run<'_> {
     }
 
     /// Returns the number of rows, and those of `RETURNING`.
-    fn apply(&mut self, mut write: Write) -> Result<(u64, Option<Vec<Row>>)> {
+    fn apply(&mut self, mut write: Write, rows: Option<Rows>) -> Result<(u64, Option<Vec<Row>>)> {
         let Run { transaction, inputs, aftermath, schedule, bytes } = self;
         for per_row in write.per_row_mut() {
             if let PerRow::Values(values) = per_row {
@@ -169,7 +171,8 @@ impl Run<'_> {
             }
         }
         let Write { table, kind, source, on_conflict, returning, with: _ } = write;
-        let rows = &mut repeat_rows(inputs.read(transaction, source, None)?);
+        let rows =
+            &mut repeat_rows(rows.map_or_else(|| inputs.read(transaction, source, None), Ok)?);
 
         let update = on_conflict.as_ref().and_then(|on_conflict| on_conflict.update.as_ref());
         let update = update.map(|update| |pair: &Row| inputs.resolve_conflict(update, pair));

@@ -18,7 +18,7 @@ pub struct Bound {
     pub parameters: Vec<Type>,
     /// `None` for a statement that returns no rows.
     pub columns: Option<Vec<OutputColumn>>,
-    pub reads: CatalogReads,
+    pub reads: Arc<CatalogReads>,
     /// To be sent when the statement runs.
     pub notices: Vec<Error>,
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use freshet_repr::{Diff, ObjectId, Result, Row, ShardId, Time, Update};
 
+use crate::answers::{Edition, MAX_CHANGES};
 use crate::engine::{Family, Storage, Writer};
 use crate::ingest::Put;
 use crate::layout::{self, Log, LogEntry};
@@ -76,6 +77,8 @@ struct Written {
     rows: Diff,
     stages: Vec<(Time, Arc<Stage>)>,
     updates: Vec<Update>,
+    /// The changed keys, each with the place of its last update. `None` if they are too many.
+    keys: Option<Vec<(Vec<u8>, usize)>>,
 }
 
 impl Storage {
@@ -134,11 +137,13 @@ impl Batch<'_> {
         self.dropped.push(Arc::clone(shard));
     }
 
-    pub fn write_table(&mut self, time: Time, TableWrite { shard, stages, changes }: TableWrite) {
+    pub fn write_table(&mut self, time: Time, write: TableWrite) {
+        let TableWrite { shard, stages, mut changes } = write;
         let id = shard.id;
         let written = self.written.entry(id).or_insert_with(|| {
             let (shard, rows) = (Arc::clone(&shard), shard.state.read().rows);
-            Written { shard, last_time: time, rows, stages: Vec::new(), updates: Vec::new() }
+            let (stages, updates, keys) = Default::default();
+            Written { shard, last_time: time, rows, stages, updates, keys: Some(keys) }
         });
         written.last_time = time;
         for stage in stages {
@@ -149,6 +154,7 @@ impl Batch<'_> {
             written.stages.push((time, stage));
         }
         put_versions(&mut self.writer, id, time, &changes);
+        written.note_keys(&mut changes);
         let updates = log_of(changes, time);
         self.writer.put_log(&shard, Log::ByTime, time, &updates);
         written.rows += updates.iter().map(|update| update.diff).sum::<Diff>();
@@ -201,8 +207,27 @@ impl Batch<'_> {
 }
 
 impl Written {
+    /// Takes the keys of changes that are about to be logged.
+    fn note_keys(&mut self, changes: &mut [RowChange]) {
+        self.keys
+            .take_if(|keys| !self.stages.is_empty() || keys.len() + changes.len() > MAX_CHANGES);
+        let Some(keys) = &mut self.keys else { return };
+        let mut logged = self.updates.len();
+        for RowChange { key, old, new } in changes {
+            logged += usize::from(old.is_some()) + usize::from(new.is_some());
+            keys.push((std::mem::take(key), logged - 1));
+        }
+    }
+
     fn apply(self) -> Arc<Shard> {
         let mut state = self.shard.state.write();
+        if self.keys.is_none() {
+            state.edition = Edition::default();
+        }
+        for (key, last) in self.keys.iter().flatten() {
+            let Update { time, row, diff, .. } = &self.updates[*last];
+            self.shard.correct(&mut state, key, *time, (*diff > 0).then_some(row));
+        }
         (state.upper, state.log_end) = (self.last_time + 1, self.last_time + 1);
         state.rows = self.rows;
         state.recent.extend(self.updates);

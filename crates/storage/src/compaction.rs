@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_repr::{Result, ShardId, Time};
 
-use crate::engine::{Engine, Family, Storage, Writer};
+use crate::engine::{Blocks, Engine, Family, Storage, Writer};
 use crate::layout::{self, Chunk, Log, LogEntry};
 use crate::scan::{ReadAt, Versions};
 use crate::shard::Shard;
@@ -111,7 +111,7 @@ impl Shard {
         keys.dedup();
         let Some(first) = keys.first() else { return Ok(()) };
         let at = ReadAt::committed(since);
-        let mut versions = Versions::new(self, &self.state.read().stages, &[], &at);
+        let mut versions = Versions::new(self, &self.state.read().stages, &[], &at, Blocks::Cached);
         versions.seek(first);
         let mut stamps = Vec::new();
         for key in &keys {

@@ -13,11 +13,13 @@ use rocksdb::{
     ErrorKind, IngestExternalFileOptions, Options, ReadOptions, SliceTransform, WriteBatch,
 };
 
+use crate::answers::{self, Answers};
 use crate::folder::{DATABASE, Folder};
 use crate::layout::{self, Log};
 use crate::shard::Shard;
 
 const BLOCK_CACHE_BYTES: usize = 256 << 20;
+const ANSWER_BYTES: usize = 64 << 20;
 const WRITE_BUFFER_BYTES: usize = 64 << 20;
 const BLOCK_BYTES: usize = 16 << 10;
 /// For each key, in the filters that spare a look-up the files which do not have it.
@@ -30,7 +32,9 @@ pub struct Storage(pub(crate) Arc<Engine>);
 
 pub struct Engine {
     db: DB,
-    pub options: Options,
+    /// By family.
+    options: [Options; 3],
+    pub answers: Answers,
     pub folder: Folder,
     sequence: AtomicU64,
     /// A checkpoint lists the files before it copies the log, so it could miss a file that is linked
@@ -53,6 +57,13 @@ pub enum Family {
     Log,
 }
 
+/// Whether the blocks that an iterator reads are worth a place in the cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Blocks {
+    Cached,
+    ReadOnce,
+}
+
 impl Family {
     const ALL: [Family; 3] = [Family::Records, Family::Rows, Family::Log];
 
@@ -62,6 +73,18 @@ impl Family {
             Family::Rows => "rows",
             Family::Log => "log",
         }
+    }
+
+    fn options(self, common: &Options) -> Result<Options> {
+        // Each write lands beside the last one with the same start, which saves the search.
+        let hinted = "memtable_insert_with_hint_prefix_extractor=capped:10";
+        let own = match self {
+            Family::Records => hinted.to_owned(),
+            Family::Rows => "memtable_prefix_bloom_size_ratio=0.02".to_owned(),
+            // Most of the log is gone within a second. What lasts is compressed on its way down.
+            Family::Log => format!("{hinted};compression_per_level=kNoCompression:kLZ4Compression"),
+        };
+        common.clone().get_options_from_string(own).map_err(storage_error)
     }
 }
 
@@ -127,13 +150,9 @@ impl Storage {
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(4 << 20);
         options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
-        let families = Family::ALL.map(|family| {
-            let mut options = options.clone();
-            if let Family::Rows = family {
-                options.set_memtable_prefix_bloom_ratio(0.02);
-            }
-            (family.name(), options)
-        });
+        let [records, rows, log] = Family::ALL.map(|family| family.options(&options));
+        let by_family = [records?, rows?, log?];
+        let families = Family::ALL.map(Family::name).into_iter().zip(by_family.clone());
         let mut open = |mode| {
             options.set_wal_recovery_mode(mode);
             DB::open_cf_with_opts(&options, &folder.database, families.clone())
@@ -148,7 +167,8 @@ impl Storage {
         };
         let engine = Engine {
             db: db.map_err(|cause| opening_error(cause, &folder))?,
-            options,
+            options: by_family,
+            answers: answers::with_capacity(ANSWER_BYTES.min(memory / 64)),
             folder,
             sequence: AtomicU64::new(0),
             linking: RwLock::default(),
@@ -196,8 +216,9 @@ impl Engine {
     }
 
     /// An iterator over a fixed state of the family, which stops before `end`. Seek it first.
-    pub fn iterator(&self, family: Family, end: Vec<u8>) -> DBRawIterator<'_> {
+    pub fn iterator(&self, family: Family, end: Vec<u8>, blocks: Blocks) -> DBRawIterator<'_> {
         let mut options = ReadOptions::default();
+        options.fill_cache(blocks == Blocks::Cached);
         options.set_iterate_upper_bound(end);
         options.set_total_order_seek(true);
         self.db.raw_iterator_cf_opt(self.family(family), options)
@@ -218,7 +239,7 @@ impl Engine {
         end: Vec<u8>,
         mut each: impl FnMut(&[u8], &[u8]) -> Result<bool>,
     ) -> Result<()> {
-        let mut iterator = self.iterator(family, end);
+        let mut iterator = self.iterator(family, end, Blocks::ReadOnce);
         iterator.seek(start);
         while let Some((key, value)) = iterator.item() {
             if !each(key, value)? {
@@ -227,6 +248,14 @@ impl Engine {
             iterator.next();
         }
         iterator.status().map_err(storage_error)
+    }
+
+    pub fn file_options(&self, family: Family) -> Options {
+        let mut options = self.options[family as usize].clone();
+        if let Family::Log = family {
+            options.set_compression_type(DBCompressionType::None);
+        }
+        options
     }
 
     pub fn writer(&self) -> Writer<'_> {

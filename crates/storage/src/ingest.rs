@@ -27,7 +27,8 @@ impl Engine {
         fill: impl FnOnce(Put<'_>) -> Result<()>,
     ) -> Result<TableFile> {
         let path = self.folder.incoming.join(format!("{}.sst", self.next_sequence()));
-        let (file, mut writer) = (TableFile { family, path }, SstFileWriter::create(&self.options));
+        let options = self.file_options(family);
+        let (file, mut writer) = (TableFile { family, path }, SstFileWriter::create(&options));
         writer.open(&file.path).map_err(storage_error)?;
         fill(&mut |key, value| writer.put(key, value).map_err(storage_error))?;
         writer.finish().map_err(storage_error)?;

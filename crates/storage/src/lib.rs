@@ -1,5 +1,6 @@
 //! Durable shards and the commit batch. `layout` describes what is on disk.
 
+mod answers;
 mod backup;
 mod changes;
 mod commit;

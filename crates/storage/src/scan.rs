@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, Result, Row, RowRef, Time, Update, bail};
 use rocksdb::DBRawIterator;
 
-use crate::engine::{Family, storage_error};
+use crate::engine::{Blocks, Family, storage_error};
 use crate::layout;
 use crate::shard::Shard;
 use crate::stage::StageState;
@@ -15,6 +15,7 @@ use crate::stage::StageState;
 /// A scan holds no lock or iterator between chunks. They start small, for queries with a `LIMIT`.
 const FIRST_CHUNK_KEYS: usize = 64;
 const MAX_CHUNK_KEYS: usize = 2048;
+const PART_CHUNK_KEYS: usize = 8192;
 const MAX_CHUNK_BYTES: usize = 1 << 20;
 /// After this many versions of one key, a seek is cheaper than more steps.
 const STEPS_BEFORE_SEEK: usize = 4;
@@ -55,9 +56,10 @@ impl<'a> Versions<'a> {
         stages: &imbl::OrdMap<Time, StageState>,
         prefix: &[u8],
         at: &ReadAt,
+        blocks: Blocks,
     ) -> Versions<'a> {
         let end = layout::prefix_end(&layout::row_prefix(shard.id, prefix));
-        let iterator = shard.engine.iterator(Family::Rows, end);
+        let iterator = shard.engine.iterator(Family::Rows, end, blocks);
         Versions { shard, iterator, stages: stages.clone(), at: at.clone() }
     }
 
@@ -149,6 +151,9 @@ pub struct Scan {
     /// The first key that belongs to another part of a split scan.
     end: Option<Vec<u8>>,
     chunk_keys: usize,
+    blocks: Blocks,
+    /// The columns in `prefix`, for a look-up in a view that has not begun.
+    width: Option<usize>,
 }
 
 impl Shard {
@@ -166,6 +171,8 @@ impl Shard {
             resume,
             end: None,
             chunk_keys: FIRST_CHUNK_KEYS,
+            blocks: Blocks::Cached,
+            width: None,
         }
     }
 
@@ -176,7 +183,10 @@ impl Shard {
 
     /// The rows of a view that start with the columns of `prefix`, byte for byte.
     pub fn scan_view_prefix(self: &Arc<Self>, at: ReadAt, prefix: RowRef<'_>) -> Scan {
-        self.scan_prefix(at, [&[layout::ROW_TAG], prefix.bytes()].concat())
+        let scan = self.scan_prefix(at, [&[layout::ROW_TAG], prefix.bytes()].concat());
+        // Answers are kept as they are stored, and a scan gives them as its version has them.
+        let is_plain = !self.has_versions.load(Ordering::Acquire);
+        Scan { width: is_plain.then(|| prefix.iter().count()), ..scan }
     }
 
     /// The errors of a view.
@@ -191,12 +201,21 @@ impl Shard {
 
     /// The row of a table under `key`.
     pub fn get(&self, at: &ReadAt, key: &[u8]) -> Result<Option<Row>> {
-        self.versions_of(at, key).table_row(key, |stored| self.read_row(stored))
+        let miss = match at.stages.is_empty().then(|| self.recall(key, at.time)) {
+            Some(Ok(rows)) => return Ok(rows.first().map(|(row, _)| self.read_row(row.as_ref()))),
+            other => other.and_then(Result::err),
+        };
+        let stored = self.versions_of(at, key).table_row(key, |stored| stored.to_row())?;
+        if let Some(miss) = miss.filter(|_| at.time >= self.since()) {
+            self.remember(miss, 0, || stored.iter().map(|row| (row.clone(), 1)).collect());
+        }
+        Ok(stored.map(|row| self.read_row(row.as_ref())))
     }
 
     /// No row at any time has a key from `key` up to this one; `None` stands for the end.
     pub fn next_key(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let mut versions = Versions::new(self, &Default::default(), &[], &ReadAt::default());
+        let mut versions =
+            Versions::new(self, &Default::default(), &[], &ReadAt::default(), Blocks::Cached);
         versions.seek(key);
         Ok(versions.current()?.map(|(found, ..)| found.to_vec()))
     }
@@ -249,7 +268,8 @@ impl Probe<'_> {
             return self.shard.versions_of(&self.at, key).table_row(key, read);
         }
         let open = || {
-            (Versions::new(self.shard, &self.shard.state.read().stages, &[], &self.at), Vec::new())
+            let stages = &self.shard.state.read().stages;
+            (Versions::new(self.shard, stages, &[], &self.at, Blocks::Cached), Vec::new())
         };
         let (versions, last) = self.cursor.get_or_insert_with(open);
         if !last.is_empty() && **last < *key {
@@ -269,7 +289,29 @@ impl Scan {
     /// The next rows, perhaps none, as updates at the time of the scan; `None` at the end. Leaves
     /// out the keys that `hidden` is true of.
     pub fn next_chunk(&mut self, hidden: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<Update>>> {
-        self.read(hidden, |row, _| Some(row.to_row()))
+        match self.width.take() {
+            Some(width) => self.look_up(width),
+            None => self.read(hidden, |row, _| Some(row.to_row())),
+        }
+    }
+
+    /// The first chunk of some rows of a view, of which none are hidden.
+    fn look_up(&mut self, width: usize) -> Result<Option<Vec<Update>>> {
+        let time = self.at.time;
+        let miss = match self.shard.recall(&self.prefix[1..], time) {
+            Ok(rows) => {
+                self.resume = None;
+                let update = |(row, diff)| Update { time, is_error: false, row, diff };
+                return Ok(Some(rows.iter().cloned().map(update).collect()));
+            }
+            Err(miss) => miss,
+        };
+        let chunk = self.next_chunk(|_| false)?;
+        if let (Some(chunk), None) = (&chunk, &self.resume) {
+            let rows = || chunk.iter().map(|update| (update.row.clone(), update.diff)).collect();
+            self.shard.remember(miss, width, rows);
+        }
+        Ok(chunk)
     }
 
     /// As `next_chunk`. `sift` sees each row where it lies, so one that it drops is never copied.
@@ -300,7 +342,9 @@ impl Scan {
             prefix: self.prefix.clone(),
             resume: Some(std::mem::replace(&mut start, end.clone().unwrap_or_default())),
             end,
-            chunk_keys: MAX_CHUNK_KEYS,
+            chunk_keys: PART_CHUNK_KEYS,
+            blocks: Blocks::ReadOnce,
+            width: None,
         };
         Ok(ends.into_iter().map(Some).chain([None]).map(part).collect())
     }
@@ -318,7 +362,7 @@ impl Scan {
             true => self.read_view(start, &mut chunk, hidden, sift)?,
             false => self.read_table(&start, &mut chunk, hidden, sift)?,
         };
-        self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4);
+        self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4).max(self.chunk_keys);
         self.shard.check_retained(self.at.time)?;
         Ok(Some(chunk.updates))
     }
@@ -337,7 +381,8 @@ impl Scan {
         mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<u8>>> {
         let (shard, time) = (&*self.shard, self.at.time);
-        let mut versions = Versions::new(shard, &shard.state.read().stages, &self.prefix, &self.at);
+        let mut versions =
+            Versions::new(shard, &shard.state.read().stages, &self.prefix, &self.at, self.blocks);
         versions.seek(start);
         let (mut key, mut older_versions) = (Vec::new(), None);
         while let Some((found, stamp, value)) = versions.current()? {
@@ -386,7 +431,7 @@ impl Scan {
         if state.upper <= shard.since() {
             bail!(SNAPSHOT_TOO_OLD, "snapshot too old: the view has started afresh");
         }
-        let mut versions = Versions::new(shard, &state.stages, &self.prefix, &self.at);
+        let mut versions = Versions::new(shard, &state.stages, &self.prefix, &self.at, self.blocks);
         versions.seek(&key);
         let unsaved = state.unsaved.range::<[u8], _>((Bound::Included(&key[..]), Bound::Unbounded));
         let mut unsaved = unsaved.take_while(|(key, _)| key.starts_with(&self.prefix)).peekable();

@@ -9,6 +9,7 @@ use freshet_repr::{Diff, Result, ShardId, Time, Update, bail};
 use parking_lot::{Condvar, Mutex, RwLock};
 use smallvec::SmallVec;
 
+use crate::answers::Edition;
 use crate::engine::{Engine, Storage};
 use crate::hold::{History, Hold};
 use crate::layout;
@@ -102,6 +103,7 @@ pub struct State {
     pub rows: Diff,
     pub stages: imbl::OrdMap<Time, StageState>,
     pub recent: Recent,
+    pub edition: Edition,
     /// The log has nothing at or after this time, but for a view's incomplete times.
     pub log_end: Time,
     /// A view's `upper` on disk.
@@ -185,6 +187,7 @@ impl Shard {
         (state.upper, state.saved_upper, state.log_end, state.rows) = (time, time, 0, 0);
         state.recent = Recent { from: time, ..Recent::default() };
         state.unsaved.clear();
+        state.edition = Edition::default();
         state.has_spilled = false;
     }
 

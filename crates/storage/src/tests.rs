@@ -98,6 +98,29 @@ impl Fixture {
             add(&mut contents, chunk);
         }
         assert_eq!(contents, self.state_at(end), "from {time} to {end}");
+        // The newest answers are kept, and must serve no reader of an earlier time.
+        [last, time, last].into_iter().for_each(|time| self.check_lookups(time));
+    }
+
+    fn check_lookups(&self, time: Time) {
+        let (state, at) = (self.state_at(time), ReadAt::committed(time));
+        for key in [0, 1, 2, 5, 6, 7, 50, 99] {
+            let (prefix, mut found) = (Row::pack([Datum::Int(key)]), Contents::new());
+            if self.shard.is_view() {
+                let mut scan = self.shard.scan_view_prefix(at.clone(), prefix.as_ref());
+                while let Some(chunk) = scan.next_chunk(|_| false).unwrap() {
+                    add(&mut found, chunk);
+                }
+            } else {
+                let stored = self.shard.get(&at, &self.shard.key_of(row(key, "").as_ref(), false));
+                found.extend(stored.unwrap().map(|row| ((false, row), 1)));
+            }
+            let mut expected = state.clone();
+            expected.retain(|(is_error, row), _| {
+                !is_error && row.iter().next() == Some(Datum::Int(key))
+            });
+            assert_eq!(found, expected, "key {key} at {time}");
+        }
     }
 
     fn entries(&self, family: Family) -> Vec<(Vec<u8>, Vec<u8>)> {

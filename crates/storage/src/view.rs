@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use freshet_repr::{Diff, Result, ShardId, Time, Update};
 
+use crate::answers::Edition;
 use crate::engine::{Family, Writer};
 use crate::hold::Hold;
 use crate::ingest::LEAST_ENTRIES;
@@ -86,6 +87,7 @@ impl Shard {
         if std::mem::take(&mut self.state.write().has_spilled) {
             let _compaction = self.compacting.lock();
             self.remove_incomplete()?;
+            self.state.write().edition = Edition::default();
         }
         self.save(&mut self.state.write())
     }
@@ -183,6 +185,7 @@ impl ViewWriter {
             (state.upper, state.log_end) = (upper, upper);
             self.shard.save(&mut state)?;
             state.recent.forget_before(upper);
+            state.edition = Edition::default();
         } else {
             let mut complete: Vec<_> = self.pending.extract_if(.., |u| u.time < upper).collect();
             complete.sort_by_key(|update| update.time);
@@ -193,6 +196,7 @@ impl ViewWriter {
             }
             state.rows = state.rows.wrapping_add(added_rows(&complete));
             state.upper = upper;
+            self.shard.forget_changed(&mut state, &complete);
             state.recent.extend(complete);
             if state.recent.bytes > RECENT_BYTES {
                 self.shard.save(&mut state)?;

@@ -13,7 +13,7 @@ use super::{Mailbox, Message, STACK_SIZE};
 
 const MAX_THREADS: usize = 8;
 /// A task ends after this many chunks of its scan, or once it has this many bytes of output.
-const TASK_CHUNKS: usize = 16;
+const TASK_CHUNKS: usize = 4;
 const TASK_BYTES: usize = 256 << 10;
 
 pub struct Task {

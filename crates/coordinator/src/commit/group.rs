@@ -55,7 +55,11 @@ impl<'a> Group<'a> {
 
     /// A commit that fails here leaves no trace.
     pub fn add(&mut self, mut commit: Commit) -> Result<()> {
-        if !commit.catalog_reads.agree(commit.snapshot.catalog(), &self.world.catalog) {
+        if !commit
+            .catalog_reads
+            .iter()
+            .all(|it| it.agree(commit.snapshot.catalog(), &self.world.catalog))
+        {
             return Err(conflict("a concurrent change to the catalog"));
         }
         if commit.views_read.iter().any(|it| it.lineage().redefined_at > commit.snapshot.time()) {

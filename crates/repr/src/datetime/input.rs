@@ -94,7 +94,7 @@ impl Input {
         Ok(input)
     }
 
-    /// Reads `yyyy-mm-dd[ hh:mm:ss]`, which loads are full of, without allocating.
+    /// Reads `yyyy-mm-dd[ hh:mm:ss[.ffffff]]`, which loads are full of, without allocating.
     fn read_iso(&mut self, text: &[u8]) -> Option<()> {
         let number = |range: std::ops::Range<usize>| {
             let mut digits = text[range].iter().map(|byte| char::from(*byte).to_digit(10));
@@ -104,11 +104,17 @@ impl Input {
         let day = Civil { year: number(0..4)?, month: number(5..7)?, day: number(8..10)? };
         let clock = match time {
             [] => Clock::default(),
-            [b' ' | b'T', _, _, b':', _, _, b':', _, _] => Clock {
+            [b' ' | b'T', _, _, b':', _, _, b':', _, _, fraction @ ..] => Clock {
                 hour: number(11..13)?,
                 minute: number(14..16)?,
                 second: number(17..19)?,
-                micro: 0,
+                micro: match fraction {
+                    [] => 0,
+                    [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => {
+                        number(20..text.len())? * 10_i64.pow(6 - digits.len() as u32)
+                    }
+                    _ => return None,
+                },
             },
             _ => return None,
         };

@@ -51,7 +51,7 @@ impl Fields {
 /// Copies the bytes from `at` on up to the first `a` or `b`, and returns that one.
 fn copy_until(text: &[u8], at: &mut usize, a: u8, b: u8, out: &mut Vec<u8>) -> Option<u8> {
     let rest = &text[*at..];
-    let length = rest.iter().position(|byte| *byte == a || *byte == b).unwrap_or(rest.len());
+    let length = memchr::memchr2(a, b, rest).unwrap_or(rest.len());
     out.extend_from_slice(&rest[..length]);
     *at += length;
     rest.get(length).copied()

@@ -10,8 +10,6 @@ pub struct Lines {
     pub number: u64,
     /// The quote and the escape, for CSV.
     quoting: Option<(u8, u8)>,
-    /// The bytes that the scan must stop at.
-    special: [bool; 256],
     /// That of the first line, which all others must share.
     ending: Option<&'static [u8]>,
 }
@@ -20,12 +18,7 @@ impl Lines {
     pub fn new(options: &CopyOptions) -> Lines {
         let is_csv = options.format == CopyFormat::Csv;
         let quoting = is_csv.then_some((options.quote, options.escape));
-        let (first, second) = quoting.unwrap_or((b'\\', b'\\'));
-        let mut special = [false; 256];
-        for byte in [b'\n', b'\r', first, second] {
-            special[usize::from(byte)] = true;
-        }
-        Lines { number: 0, quoting, special, ending: None }
+        Lines { number: 0, quoting, ending: None }
     }
 
     /// The next line, without its ending.
@@ -37,8 +30,7 @@ impl Lines {
         let (mut at, mut quoted) = (0, false);
         loop {
             let rest = input.available().get(at..).unwrap_or_default();
-            let Some(skipped) = rest.iter().position(|byte| self.special[usize::from(*byte)])
-            else {
+            let Some(skipped) = self.find_special(rest) else {
                 at += rest.len();
                 if input.fill(at + 1)? {
                     continue;
@@ -66,6 +58,15 @@ impl Lines {
                     }
                 }
             }
+        }
+    }
+
+    /// The first line break, quote or escape.
+    fn find_special(&self, text: &[u8]) -> Option<usize> {
+        let (quote, escape) = self.quoting.unwrap_or((b'\\', b'\\'));
+        match quote == escape {
+            true => memchr::memchr3(b'\n', b'\r', quote, text),
+            false => text.iter().position(|byte| [b'\n', b'\r', quote, escape].contains(byte)),
         }
     }
 

@@ -20,7 +20,7 @@ impl Transaction {
     pub fn renew_snapshot(&mut self) -> bool {
         let snapshot = self.coordinator.snapshot();
         let renews = !self.has_written()
-            && self.reads.borrow().catalog.agree(self.snapshot.catalog(), snapshot.catalog());
+            && self.reads.borrow().agree(self.snapshot.catalog(), snapshot.catalog());
         if renews {
             self.private.catalog = snapshot.catalog().clone();
             self.snapshot = Arc::new(snapshot);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_catalog::{CatalogReads, Item};
+use freshet_catalog::{Catalog, CatalogReads, Item};
 use freshet_coordinator::{Collection, Coordinator, Lineage, Selections, Snapshot, TableRead};
 use freshet_expr::{Context, Scalar};
 use freshet_plan::Condition;
@@ -18,6 +18,8 @@ const MAX_PLANS: usize = 128;
 
 #[derive(Default)]
 pub struct Reads {
+    /// Its reads of the catalog. Most transactions have no other, and so copy nothing.
+    pub first_statement: Option<Arc<CatalogReads>>,
     pub catalog: CatalogReads,
     pub tables: BTreeMap<ShardId, TableRead>,
     /// What was read of maintained views, by the name of the time zone in which they are computed.
@@ -33,6 +35,20 @@ struct ViewRead {
 }
 
 impl Reads {
+    pub fn add_statement(&mut self, reads: &Arc<CatalogReads>) {
+        if !Arc::ptr_eq(self.first_statement.get_or_insert_with(|| Arc::clone(reads)), reads) {
+            self.catalog.extend(reads);
+        }
+    }
+
+    pub fn agree(&self, before: &Catalog, after: &Catalog) -> bool {
+        self.first_statement
+            .as_deref()
+            .into_iter()
+            .chain([&self.catalog])
+            .all(|it| it.agree(before, after))
+    }
+
     pub fn table(&mut self, shard: &Arc<Shard>, snapshot: &Snapshot) -> &mut TableRead {
         let nothing = || TableRead::nothing(Arc::clone(shard), snapshot.time());
         let read = self.tables.entry(shard.id).or_insert_with(nothing);

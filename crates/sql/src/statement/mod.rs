@@ -68,7 +68,7 @@ pub fn bind(
     if is_ddl {
         types = parameters.unwrap_or_default().to_vec();
     }
-    Ok(Bound { command, parameters: types, columns, reads, notices: this.notices })
+    Ok(Bound { command, parameters: types, columns, reads: Arc::new(reads), notices: this.notices })
 }
 
 struct StatementBinder<'a> {
