@@ -80,6 +80,13 @@ impl Client {
         header.map_or(5, |[_, length @ ..]| 5.max(1 + u32::from_be_bytes(*length) as usize))
     }
 
+    /// Pauses if messages trickle in. Reading them one by one makes each send dearer for the server.
+    pub fn let_messages_gather(&self) {
+        if self.wanted() > self.end - self.start && self.end < READ_BYTES / 4 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
     /// Whether a whole message is there. If it `waits`, that is for a moment at most.
     pub fn has_message(&mut self, waits: bool) -> Result<bool> {
         while self.wanted() > self.end - self.start {

@@ -33,7 +33,8 @@ const SETTINGS: [(&str, &str); 14] = [
     ("statement_timeout", "0"),
     ("TimeZone", "UTC"),
     // A source does not read while it repairs a table. It notices a dead server itself.
-    ("wal_sender_timeout", "0"),
+    // With 0, the server would look for our replies after every change that it sends.
+    ("wal_sender_timeout", "24d"),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -23,6 +23,8 @@ use crate::{Ingestion, SourceTable, Task};
 const PERIOD: Duration = Duration::from_secs(1);
 /// Under load, transactions gather for this long at most before they are committed.
 const GATHERING: Duration = Duration::from_millis(50);
+/// A transaction with more changes than this is read for speed, at the price of a short delay.
+const FEW_CHANGES: usize = 256;
 
 struct Stream<'scope, 'env> {
     task: &'scope Task<Ingestion>,
@@ -41,6 +43,8 @@ struct Stream<'scope, 'env> {
     /// All transactions before this place are sealed.
     position: Lsn,
     is_in_transaction: bool,
+    /// Those of the open transaction, so far.
+    changes: usize,
     last_heard: Instant,
     next_commit: Instant,
     next_survey: Instant,
@@ -93,6 +97,7 @@ fn follow(task: &Task<Ingestion>, publication: &str, slot: &str) -> Result<Optio
             setbacks,
             position,
             is_in_transaction: false,
+            changes: 0,
             last_heard: now,
             next_commit: now,
             next_survey: now,
@@ -114,6 +119,9 @@ impl Stream<'_, '_> {
     fn run(mut self) -> Result<()> {
         self.reload()?;
         loop {
+            if self.changes > FEW_CHANGES {
+                self.client.let_messages_gather();
+            }
             let has_more = self.client.has_message(false)?;
             if !self.is_in_transaction
                 && (!has_more || Instant::now() >= self.next_commit)
@@ -149,10 +157,14 @@ impl Stream<'_, '_> {
         match message::parse(cursor.0)? {
             Message::Begin(_) => self.is_in_transaction = true,
             Message::Relation(relation) => self.router.describe(relation),
-            Message::Change(change) => self.router.apply(&change, &mut self.intake)?,
+            Message::Change(change) => {
+                self.changes += 1;
+                self.router.apply(&change, &mut self.intake)?
+            }
             Message::Truncate(leaves) => self.router.truncate(&leaves, &mut self.intake)?,
             Message::Commit(end) => {
                 (self.position, self.is_in_transaction) = (self.position.max(end), false);
+                self.changes = 0;
                 if self.intake.seal_at(&self.spec.progress, position_rows(self.position))? {
                     self.commit()?;
                 }
