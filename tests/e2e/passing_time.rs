@@ -119,8 +119,10 @@ fn memory_follows_the_window_and_not_the_history() {
     );
     assert_eq!(client.row("SELECT count(*) FROM recent"), "100");
     let arranged = "SELECT arranged_rows FROM freshet_catalog.dataflows";
-    let rows = freshet_tests::eventually(|| client.row(arranged).parse().ok().filter(|it| *it > 0));
-    assert!((100..1000).contains(&rows), "{rows} rows are held");
+    // The latest measurement may still be from the middle of the build.
+    let rows: u64 =
+        freshet_tests::eventually(|| client.row(arranged).parse().ok().filter(|it| *it >= 100));
+    assert!(rows < 1000, "{rows} rows are held");
 }
 
 #[test]
