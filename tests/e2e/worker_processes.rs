@@ -1,7 +1,8 @@
 //! Clusters of `freshet worker` processes, and what happens when one fails.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
 
 use freshet_tests::{Follower, Server, Sql, Worker, eventually, meanwhile, settings};
 use postgres::Client;
@@ -123,7 +124,9 @@ fn a_worker_serves_only_one_cluster_that_has_its_secret() {
     stranger.write_all(&[0xff; 4096]).unwrap();
     let mut answer = Vec::new();
     let _ = stranger.read_to_end(&mut answer);
-    assert!(answer.len() <= 40, "a stranger got more than the greeting");
+    assert!(answer.len() <= 40, "a stranger got more than a refusal");
+
+    let _silent = Vec::from_iter((0..300).map(|_| TcpStream::connect(address).unwrap()));
 
     let create = format!("CREATE CLUSTER c (ADDRESSES = ('{address}'), SECRET = s)");
     client.run(&format!("CREATE SECRET s AS 'wrong'; {create}"));
@@ -145,4 +148,46 @@ fn a_worker_serves_only_one_cluster_that_has_its_secret() {
             .iter()
             .all(|log| !log.contains("right") && !log.contains("wrong"))
     );
+}
+
+/// Returns an address whose connections are passed on to `target`, and adds their bytes to `traffic`.
+fn relay_to(target: &str, traffic: &Arc<Mutex<Vec<u8>>>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, target, traffic) =
+        (listener.local_addr().unwrap(), target.to_owned(), Arc::clone(traffic));
+    std::thread::spawn(move || {
+        for near in listener.incoming().flatten() {
+            let Ok(far) = TcpStream::connect(&target) else { return };
+            for ends in [[&near, &far], [&far, &near]] {
+                let [mut from, mut to] = ends.map(|end| end.try_clone().unwrap());
+                let (traffic, mut buffer) = (Arc::clone(&traffic), [0; 4096]);
+                std::thread::spawn(move || {
+                    while let Ok(length @ 1..) = from.read(&mut buffer) {
+                        traffic.lock().unwrap().extend(&buffer[..length]);
+                        let _ = to.write_all(&buffer[..length]);
+                    }
+                    to.shutdown(Shutdown::Write)
+                });
+            }
+        }
+    });
+    address.to_string()
+}
+
+#[test]
+fn no_row_or_plan_crosses_a_link_in_the_clear() {
+    let (server, traffic) = (Server::start(), Arc::default());
+    let workers = [(); 2].map(|()| Worker::start("s", Some(settings::test_timeout())));
+    let [first, second] = workers.each_ref().map(|it| relay_to(it.address(), &traffic));
+    let client = &mut server.connect();
+    client.run(&format!(
+        "CREATE SECRET s AS 's'; CREATE CLUSTER c (ADDRESSES = ('{first}', '{second}'), SECRET = s);
+         CREATE TABLE t AS SELECT 'confidential é' || n AS k, jsonb_build_object('n', ARRAY[n]) AS v
+             FROM generate_series(1, 2000) n;
+         CREATE MATERIALIZED VIEW v IN CLUSTER c AS SELECT DISTINCT k, v FROM t WHERE k <> 'confidential'"
+    ));
+    assert_eq!(client.sorted_rows("TABLE v"), client.sorted_rows("TABLE t"));
+    let traffic = traffic.lock().unwrap();
+    assert!(traffic.len() > 2 * 2000 * "confidential".len());
+    assert!(!traffic.windows(12).any(|bytes| bytes == b"confidential"));
 }

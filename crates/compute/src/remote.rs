@@ -1,6 +1,7 @@
 //! Workers in other processes. The controller has one link to each process, and the processes
 //! have timely's own connections among themselves.
 
+mod channel;
 mod handshake;
 mod host;
 mod link;

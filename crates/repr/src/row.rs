@@ -2,6 +2,7 @@
 
 mod order;
 mod packing;
+mod validity;
 
 use std::fmt;
 
@@ -219,6 +220,6 @@ impl de::Visitor<'_> for RowVisitor {
     }
 
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Row, E> {
-        Ok(RowRef(bytes).to_row())
+        RowRef::checked(bytes).map(RowRef::to_row).ok_or_else(|| E::custom("a row is malformed"))
     }
 }

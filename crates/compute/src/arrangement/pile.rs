@@ -8,11 +8,29 @@ use crate::protocol::key_hash;
 use crate::stamp::Stamp;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(try_from = "Received<R>")]
 pub struct Pile<R> {
     bytes: Vec<u8>,
     entries: Vec<Entry<R>>,
     /// May repeat.
     stamps: Vec<Stamp>,
+}
+
+/// The fields of a pile from another process, before they are checked.
+#[derive(Deserialize)]
+struct Received<R>(Vec<u8>, Vec<Entry<R>>, Vec<Stamp>);
+
+impl<R> TryFrom<Received<R>> for Pile<R> {
+    type Error = &'static str;
+
+    fn try_from(Received(bytes, entries, stamps): Received<R>) -> Result<Pile<R>, Self::Error> {
+        let is_row = |range| bytes.get(range).and_then(RowRef::checked).is_some();
+        let ends = entries.iter().skip(1).map(|next| next.key).chain([bytes.len()]);
+        let is_sound = entries.iter().zip(ends).all(|(it, end)| {
+            is_row(it.key..it.value) && is_row(it.value..end) && (it.stamp as usize) < stamps.len()
+        });
+        if is_sound { Ok(Pile { bytes, entries, stamps }) } else { Err("a pile is malformed") }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,9 +1,10 @@
 //! A process that lends its threads to a cluster.
 
+use std::collections::VecDeque;
 use std::io::{self, BufReader};
-use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -11,6 +12,7 @@ use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::{AllocatorBuilder, Hooks};
 
+use super::channel::Channel;
 use super::handshake::{Credentials, PATIENCE, VERSION};
 use super::wire::{self, BUFFER_BYTES, Caller, Commands, HEARTBEAT, Membership, Report};
 use crate::Memory;
@@ -20,7 +22,7 @@ use crate::threads::{RESPONSE_QUEUE, STACK_SIZE, Threads};
 /// For each link. Left to itself, timely keeps all the buffers of its busiest moment.
 const SPARE_BUFFERS: usize = 2;
 
-/// Further callers are turned away until one of these has finished.
+/// Of those that have not proved the secret yet. Beyond this, the oldest is hung up on.
 const MAX_CALLS: usize = 256;
 
 struct Host {
@@ -32,7 +34,7 @@ struct Host {
     end: Sender<String>,
 }
 
-type Peer = (u128, usize, TcpStream);
+type Peer = (u128, usize, Channel);
 
 /// Waits for a controller and works for it. Returns the reason once the cluster has fallen apart.
 ///
@@ -44,11 +46,17 @@ pub fn host(listener: TcpListener, secret: String, workers: usize) -> io::Result
     let (is_claimed, peers) = (AtomicBool::new(false), bounded(MAX_CALLS));
     let host = Arc::new(Host { secret, offer: workers, is_claimed, peers, end });
     spawn("listener", move || {
+        let mut unproved = VecDeque::<Weak<TcpStream>>::new();
         for socket in listener.incoming() {
+            unproved.retain(|socket| socket.strong_count() > 0);
+            if unproved.len() >= MAX_CALLS {
+                let oldest = unproved.pop_front().and_then(|socket| socket.upgrade());
+                oldest.inspect(|socket| _ = socket.shutdown(Shutdown::Both));
+            }
             let host = Arc::clone(&host);
-            let answered = socket.and_then(|socket| match Arc::strong_count(&host) {
-                ..MAX_CALLS => spawn("call", move || host.take_call(socket)),
-                _ => Ok(()),
+            let answered = socket.map(Arc::new).and_then(|socket| {
+                unproved.push_back(Arc::downgrade(&socket));
+                spawn("call", move || host.take_call(socket))
             });
             if let Err(error) = answered {
                 tracing::warn!(%error, "a call was not taken");
@@ -84,15 +92,16 @@ impl Host {
         Credentials { secret: &self.secret, version: VERSION }
     }
 
-    fn take_call(&self, socket: TcpStream) {
+    fn take_call(&self, socket: Arc<TcpStream>) {
         let caller = socket.peer_addr().map(|address| address.to_string()).unwrap_or_default();
         if let Err(error) = self.answer(socket) {
             tracing::warn!(caller, cause = wire::cause(&error), "a call has failed");
         }
     }
 
-    fn answer(&self, mut socket: TcpStream) -> io::Result<()> {
-        self.credentials().answer(&socket)?;
+    fn answer(&self, unproved: Arc<TcpStream>) -> io::Result<()> {
+        let mut socket = self.credentials().answer(unproved.try_clone()?)?;
+        drop(unproved);
         if let Caller::Peer { incarnation, index } = wire::receive(&mut socket)? {
             return self.peers.0.try_send((incarnation, index, socket)).map_err(io::Error::other);
         }
@@ -116,7 +125,7 @@ impl Host {
 
     fn work(
         &self,
-        mut socket: TcpStream,
+        mut socket: Channel,
         membership: &Membership,
     ) -> io::Result<std::convert::Infallible> {
         let (responder, responses) = bounded(RESPONSE_QUEUE);
@@ -129,9 +138,9 @@ impl Host {
         tracing::info!(index, workers, processes = addresses.len(), "joined a cluster");
 
         socket.set_read_timeout(Some(membership.timeout))?;
-        let out = socket.try_clone()?;
+        let out = socket.clone();
         let heartbeat = || Report::Heartbeat(Memory::of_this_process());
-        spawn("link", move || drop(wire::relay(&responses, &out, Report::Response, heartbeat)))?;
+        spawn("link", move || drop(wire::relay(&responses, out, Report::Response, heartbeat)))?;
         let mut input = BufReader::with_capacity(BUFFER_BYTES, socket);
         loop {
             let commands = wire::receive::<Commands>(&mut input)?;
@@ -140,6 +149,7 @@ impl Host {
             }
             for (worker, command) in commands {
                 match worker {
+                    Some(worker) if worker >= *workers => return Err(wire::unknown_worker()),
                     Some(worker) => threads.send(worker, command),
                     None => threads.broadcast(&command),
                 }

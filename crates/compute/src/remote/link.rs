@@ -1,14 +1,16 @@
 //! The controller's end of its connection to one process.
 
 use std::io::{self, BufReader};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, unbounded};
 use parking_lot::Mutex;
+use timely::communication::allocator::zero_copy::stream::Stream;
 
 use super::Processes;
+use super::channel::Channel;
 use super::handshake::{Credentials, PATIENCE, VERSION};
 use super::wire::{self, BUFFER_BYTES, Caller, Commands, Membership, Report};
 use crate::Memory;
@@ -21,7 +23,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 /// Dropping it ends the process's part in the cluster.
 pub struct Link {
     address: String,
-    socket: Arc<TcpStream>,
+    socket: Channel,
     unsent: Commands,
     /// The controller limits what it has in flight, and the timeout how long that can wait.
     queue: Sender<Commands>,
@@ -47,17 +49,24 @@ impl Processes {
             wire::send(socket, &Membership { incarnation, addresses, index, workers, timeout })
                 .map_err(|error| blame(&self.addresses[index], &error))?;
         }
-        let start = |(address, socket): (&String, TcpStream)| {
-            Link::start(address, socket, self.timeout, responder.clone())
-                .map_err(|error| blame(address, &error))
+        let start = |(address, socket): (&String, Channel)| {
+            Link::start(
+                address,
+                socket,
+                workers * self.addresses.len(),
+                self.timeout,
+                responder.clone(),
+            )
+            .map_err(|error| blame(address, &error))
         };
         Ok((self.addresses.iter().zip(sockets).map(start).collect::<Result<_, _>>()?, workers))
     }
 
-    fn claim(&self, address: &str) -> io::Result<(TcpStream, usize)> {
+    fn claim(&self, address: &str) -> io::Result<(Channel, usize)> {
         let mut socket = Credentials { secret: &self.secret, version: VERSION }.call(address)?;
         wire::send(&mut socket, &Caller::Controller)?;
         match wire::receive(&mut socket)? {
+            Some(0) => Err(io::Error::other("it offers no workers")),
             Some(offer) => Ok((socket, offer)),
             None => Err(io::Error::other("it already belongs to a cluster")),
         }
@@ -67,7 +76,8 @@ impl Processes {
 impl Link {
     fn start(
         address: &str,
-        mut socket: TcpStream,
+        mut socket: Channel,
+        all_workers: usize,
         timeout: Duration,
         responder: Sender<Response>,
     ) -> io::Result<Link> {
@@ -78,19 +88,19 @@ impl Link {
         let (queue, commands) = unbounded();
         let link = Link {
             address: address.to_owned(),
-            socket: Arc::new(socket),
+            socket,
             unsent: Vec::new(),
             queue,
             last_heard: Arc::new(Mutex::new((Instant::now(), memory))),
         };
         let thread = || std::thread::Builder::new().name("link".to_owned()).stack_size(STACK_SIZE);
         // The reader notices whatever makes the writer fail.
-        let socket = Arc::clone(&link.socket);
-        thread().spawn(move || wire::relay(&commands, &socket, |it| it, Commands::new))?;
-        let (socket, last_heard) = (Arc::clone(&link.socket), Arc::clone(&link.last_heard));
+        let socket = link.socket.clone();
+        thread().spawn(move || wire::relay(&commands, socket, |it| it, Commands::new))?;
+        let (socket, last_heard) = (link.socket.clone(), Arc::clone(&link.last_heard));
         let address = address.to_owned();
         thread().spawn(move || {
-            if let Err(error) = listen(&socket, &responder, &last_heard) {
+            if let Err(error) = listen(socket, all_workers, &responder, &last_heard) {
                 let _ = responder.send(Response::Lost(blame(&address, &error)));
             }
         })?;
@@ -119,7 +129,8 @@ impl Link {
 }
 
 fn listen(
-    socket: &TcpStream,
+    socket: Channel,
+    all_workers: usize,
     responder: &Sender<Response>,
     last_heard: &Mutex<(Instant, Memory)>,
 ) -> io::Result<()> {
@@ -127,6 +138,11 @@ fn listen(
     loop {
         match wire::receive(&mut input)? {
             Report::Heartbeat(memory) => *last_heard.lock() = (Instant::now(), memory),
+            Report::Response(
+                Response::Upper { worker, .. }
+                | Response::Footprint { worker, .. }
+                | Response::Page { worker, .. },
+            ) if worker >= all_workers => return Err(wire::unknown_worker()),
             Report::Response(response) => {
                 if responder.send(response).is_err() {
                     return Ok(());

@@ -1,13 +1,13 @@
 //! What passes over a link after the handshake: messages behind their length.
 
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
-use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::channel::Channel;
 use crate::Memory;
 use crate::protocol::{Command, Response};
 
@@ -64,14 +64,15 @@ pub fn receive<T: DeserializeOwned>(input: &mut impl Read) -> io::Result<T> {
     bincode::deserialize(&frame).map_err(io::Error::other)
 }
 
-/// Sends what `queue` yields, and heartbeats between, until the queue or the socket is closed.
+/// Sends what `queue` yields, and heartbeats between, until the queue or the channel is closed.
 pub fn relay<T, M: Serialize>(
     queue: &Receiver<T>,
-    socket: &TcpStream,
+    channel: Channel,
     message: impl Fn(T) -> M,
     heartbeat: impl Fn() -> M,
 ) -> io::Result<()> {
-    let (mut out, mut next_beat) = (BufWriter::with_capacity(BUFFER_BYTES, socket), Instant::now());
+    let (mut out, mut next_beat) =
+        (BufWriter::with_capacity(BUFFER_BYTES, channel), Instant::now());
     loop {
         match queue.recv_deadline(next_beat) {
             Ok(item) => send(&mut out, &message(item))?,
@@ -86,6 +87,10 @@ pub fn relay<T, M: Serialize>(
             out.flush()?;
         }
     }
+}
+
+pub fn unknown_worker() -> io::Error {
+    io::Error::other("it has named a worker that the cluster does not have")
 }
 
 /// In an operator's words.

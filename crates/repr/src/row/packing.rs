@@ -36,6 +36,7 @@ const TINY_INT: u8 = 0x40;
 const SHORT_TEXT: u8 = 0x80;
 
 const LENGTH_FOLLOWS: u8 = u8::MAX;
+const MAX_LENGTH_BYTES: usize = 5;
 
 const PAYLOAD_LENGTHS: [u8; 256] = {
     let mut lengths = [0; 256];
@@ -158,6 +159,23 @@ pub(super) fn read<'a>(bytes: &mut &'a [u8]) -> Option<Datum<'a>> {
     })
 }
 
+/// As [`read`], for bytes that may be anything. It leaves the values inside the datum unchecked.
+pub(super) fn read_checked<'a>(bytes: &mut &'a [u8]) -> Option<Datum<'a>> {
+    let (tag, rest) = bytes.split_first()?;
+    if PAYLOAD_LENGTHS[usize::from(*tag)] == LENGTH_FOLLOWS {
+        rest.iter().take(MAX_LENGTH_BYTES).find(|byte| **byte < 0x80)?;
+    }
+    let (start, end) = payload_range(*tag, bytes);
+    let payload = bytes.get(start..end)?;
+    let text = match *tag {
+        SHORT_TEXT.. | TEXT | BPCHAR => payload,
+        ENUM => payload.get(4..)?,
+        NULL..=UUID | BYTES..SHORT_TEXT => return read(bytes),
+        _ => return None,
+    };
+    str::from_utf8(text).ok().and_then(|_| read(bytes))
+}
+
 fn read_uncommon(tag: u8, payload: &[u8]) -> Datum<'_> {
     match tag {
         INTERVAL => Datum::Interval(Interval {
@@ -204,6 +222,7 @@ fn first<const N: usize>(bytes: &[u8]) -> [u8; N] {
 #[allow(unsafe_code)]
 fn text(payload: &[u8]) -> &str {
     // SAFETY: `write` puts only the bytes of a `str` behind a text tag, and rows that leave memory
-    // come back from storage that checksums them. Validating again would dominate every scan.
+    // come back from storage that checksums them, or through `RowRef::checked`. Validating again
+    // would dominate every scan.
     unsafe { std::str::from_utf8_unchecked(payload) }
 }
