@@ -125,12 +125,12 @@ fn follow_shapes(server: &Server, subject: &str, (name, value): (&str, &std::ffi
 
 #[test]
 fn electrics_client_follows_shapes() {
-    let server = Server::with_flags(&["--shape-secret", "sesame"]);
+    let server = Server::with_flags(&["--shape-secret", "sesame", "--shape-role", "freshet"]);
     follow_shapes(&server, "electric", ("SHAPE_SECRET", "sesame".as_ref()));
 }
 
 #[test]
 fn a_browser_shows_a_live_view() {
-    let server = Server::with_flags(&["--shape-open"]);
+    let server = Server::with_flags(&["--shape-open", "--shape-role", "freshet"]);
     follow_shapes(&server, "browser", ("CHROMIUM", path("chromium").as_os_str()));
 }

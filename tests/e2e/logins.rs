@@ -1,6 +1,9 @@
 //! Passwords and TLS.
 
-use freshet_tests::{Server, Sql, SqlError, Wire};
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use freshet_tests::{Http, Server, Sql, SqlError, Wire};
 use postgres::{Client, NoTls};
 
 use crate::sources::postgres_login::certificates;
@@ -164,4 +167,85 @@ fn listening_elsewhere_takes_a_password() {
         refusal.contains("without a password") && refusal.contains("--trust-network"),
         "{refusal}"
     );
+}
+
+#[test]
+fn http_uses_the_certificate_and_a_renewed_one_takes_no_restart() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
+    let write = |name, text: &str| std::fs::write(path(name), text).unwrap();
+    let (old, new) = (certificates(), certificates());
+    for (name, text) in [("old", &old[0]), ("new", &new[0]), ("crt", &old[1]), ("key", &old[2])] {
+        write(name, text);
+    }
+    let flags = ["--tls-cert", &path("crt"), "--tls-key", &path("key"), "--password", "root"];
+    let server = Server::with_flags(&flags);
+    // Over HTTP and over SQL.
+    let is_trusted_by = |authority| {
+        let mut client = Command::new("openssl");
+        client.args([
+            "s_client",
+            "-quiet",
+            "-verify_return_error",
+            "-verify_hostname",
+            "localhost",
+        ]);
+        client.args(["-CAfile", &path(authority), "-connect", &server.http_address().to_string()]);
+        client.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut client = client.spawn().unwrap();
+        let request = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+        // It may have given up already.
+        let _ = client.stdin.take().unwrap().write_all(request);
+        let mut psql = server.endpoint().client_command("psql");
+        psql.envs([
+            ("PGSSLMODE", "verify-ca"),
+            ("PGCHANNELBINDING", "require"),
+            ("PGPASSWORD", "root"),
+        ]);
+        let rows = psql.env("PGSSLROOTCERT", path(authority)).args(["-XAtc", "SELECT 1"]).output();
+        let answer = client.wait_with_output().unwrap().stdout;
+        [answer.starts_with(b"HTTP/1.1 200"), rows.unwrap().stdout == b"1\n"]
+    };
+    assert_eq!(["old", "new"].map(is_trusted_by), [[true; 2], [false; 2]]);
+    assert!(Http::new(server.http_address()).try_get("/healthz", &[], &[]).is_err());
+    write("crt", &new[1]);
+    assert_eq!(is_trusted_by("old"), [true; 2]);
+    write("key", &new[2]);
+    assert_eq!(["old", "new"].map(is_trusted_by), [[false; 2], [true; 2]]);
+}
+
+#[test]
+fn sockets_that_do_not_log_in_keep_nobody_out() {
+    let server = Server::with_flags(&["--max-connections", "2"]);
+    let mut earlier = server.connect();
+    let mut silent = Vec::from_iter((0..1100).map(|_| Wire::open(server.endpoint())));
+    assert_eq!(server.connect().row("SELECT count(*) FROM pg_stat_activity"), "2");
+    assert_eq!(earlier.row("SELECT 1"), "1");
+    assert_eq!(silent[0].read(), None);
+}
+
+#[test]
+fn metrics_take_a_login_from_those_who_come_through_a_proxy() {
+    let server = Server::start();
+    server.connect().run(
+        "CREATE USER a PASSWORD 'ſ:'; CREATE USER b; CREATE ROLE c PASSWORD 'p';
+         CREATE USER d PASSWORD 'p' VALID UNTIL '2001-01-01'",
+    );
+    let http = Http::new(server.http_address());
+    let status = |path, login: &str| {
+        let headers = [("X-Forwarded-For", "192.0.2.1"), ("Authorization", login)];
+        let reply = http.try_get(path, &[], &headers).unwrap();
+        assert_eq!(reply.body.contains("freshet_"), reply.status == 200 && path == "/metrics");
+        reply.status
+    };
+    // a:ſ:, and a:s:, which is the same after SASLprep.
+    for login in ["Basic YTrFvzo=", "basic YTpzOg=="] {
+        assert_eq!(status("/metrics", login), 200, "{login}");
+    }
+    // a:p, b:, c:p, d:p and freshet:.
+    for login in ["YTpw", "Yjo=", "Yzpw", "ZDpw", "ZnJlc2hldDo=", "?"] {
+        assert_eq!(status("/metrics", &format!("Basic {login}")), 401, "{login}");
+    }
+    assert_eq!([status("/metrics", ""), status("/healthz", "")], [401, 200]);
+    assert_eq!(http.get("/metrics", &[]).status, 200);
 }

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::json;
 
 fn open_server(schema: &str) -> (Server, postgres::Client) {
-    let server = Server::with_flags(&["--shape-open"]);
+    let server = Server::with_flags(&["--shape-open", "--shape-role", "freshet"]);
     let mut client = server.connect();
     client.run(schema);
     (server, client)
@@ -28,7 +28,7 @@ fn the_route_is_off_until_it_has_a_secret_or_is_opened() {
         Http::new(server.http_address()).get("/v1/shape", &query).status
     };
     assert_eq!(ask(&Server::start(), &[]), 404);
-    let server = &Server::with_flags(&["--shape-secret", "s3 &é"]);
+    let server = &Server::with_flags(&["--shape-secret", "s3 &é", "--shape-role", "freshet"]);
     for wrong in [&[][..], &[("secret", "")], &[("secret", "s3")], &[("secret", "s3 &é"); 2]] {
         assert_eq!(ask(server, wrong), 401, "{wrong:?}");
     }
@@ -226,7 +226,8 @@ fn large_snapshots_and_commits_come_in_pages_and_only_whole_ones_are_up_to_date(
 
 #[test]
 fn a_client_is_told_to_refetch_when_its_log_cannot_go_on() {
-    let mut server = Server::with_flags(&["--shape-open", "--shape-expiry", "1"]);
+    let mut server =
+        Server::with_flags(&["--shape-open", "--shape-role", "freshet", "--shape-expiry", "1"]);
     let mut client = server.connect();
     client.run("CREATE TABLE t (k int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)");
     let mut shape = follow(&server, &[("table", "t"), ("where", "v > 0")]);
@@ -313,4 +314,16 @@ fn the_root_and_a_leaf_of_a_source_are_followed_through_partition_changes() {
             assert_eq!(shape.refetches, 0);
         }
     }
+}
+
+#[test]
+fn shapes_are_on_only_with_a_role() {
+    let folder = tempfile::tempdir().unwrap();
+    for flags in [&["--shape-open"][..], &["--shape-secret", "sesame"]] {
+        assert!(Server::refusal_of(folder.path(), flags).contains("need --shape-role"));
+    }
+    let server = Server::with_flags(&["--shape-role", "freshet"]);
+    server.connect().run("CREATE TABLE t (k int)");
+    let query = [("table", "t"), ("offset", "-1")];
+    assert_eq!(Http::new(server.http_address()).get("/v1/shape", &query).status, 404);
 }

@@ -34,7 +34,7 @@ pub struct Flags {
     #[arg(long, env = "FRESHET_TRUST_NETWORK")]
     pub trust_network: bool,
 
-    /// The certificate and its chain, in PEM. Other machines must then use TLS.
+    /// The certificate and its chain, in PEM. HTTP, and SQL from other machines, then use TLS.
     #[arg(long, env = "FRESHET_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
 
@@ -85,9 +85,10 @@ pub struct Flags {
     #[arg(long, env = "FRESHET_SHAPE_OPEN", conflicts_with = "shape_secret")]
     pub shape_open: bool,
 
-    /// The role as which shapes are read.
-    #[arg(long, env = "FRESHET_SHAPE_ROLE", value_name = "ROLE", default_value = "freshet")]
-    pub shape_role: String,
+    /// The role as which shapes are read. Turning them on requires it.
+    #[arg(long, env = "FRESHET_SHAPE_ROLE", value_name = "ROLE")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub shape_role: Option<String>,
 
     /// The database that has the relations of shapes.
     #[arg(long, env = "FRESHET_SHAPE_DATABASE", value_name = "NAME", default_value = "freshet")]

@@ -36,7 +36,7 @@ async fn serve(flags: Flags) -> Result<()> {
             folder.read_dir().with_context(|| format!("{flag} {}", folder.display()))?;
         }
     }
-    let (gate, password) = (gate(&flags)?, password(&flags)?);
+    let (gate, password, shapes) = (gate(&flags)?, password(&flags)?, shape_route(&flags)?);
     let coordinator = freshet_session::open(Config {
         data_dir: flags.data_dir.clone(),
         workers: crate::worker_count(flags.workers),
@@ -58,7 +58,7 @@ async fn serve(flags: Flags) -> Result<()> {
         }
         tracing::info!("shutting down");
     };
-    let (max_connections, shapes) = (flags.max_connections.get(), shape_route(flags));
+    let max_connections = flags.max_connections.get();
     let server =
         Server { coordinator: Arc::clone(&coordinator), sql, http, max_connections, gate, shapes };
     server.run(stop).await;
@@ -92,7 +92,11 @@ async fn open_doors(
             tracing::warn!("there is no --tls-cert: data travels in the clear");
         }
     }
-    Ok((listen(address).await?, listen(&flags.http_listen).await?))
+    let (sql, http) = (listen(address).await?, listen(&flags.http_listen).await?);
+    if gate.tls.is_none() && !http.local_addr()?.ip().to_canonical().is_loopback() {
+        tracing::warn!("there is no --tls-cert: HTTP travels in the clear, passwords included");
+    }
+    Ok((sql, http))
 }
 
 fn gate(flags: &Flags) -> Result<Gate> {
@@ -115,11 +119,16 @@ fn password(flags: &Flags) -> Result<Option<String>> {
     Ok(Some(password.to_owned()))
 }
 
-fn shape_route(flags: Flags) -> Option<ShapeRoute> {
+fn shape_route(flags: &Flags) -> Result<Option<ShapeRoute>> {
+    if !flags.shape_open && flags.shape_secret.is_none() {
+        return Ok(None);
+    }
+    let role = flags.shape_role.clone().context(
+        "shapes need --shape-role: name a role that may read only what their clients may see",
+    )?;
     let expiry = Duration::from_secs(flags.shape_expiry.get().into());
-    let config = ShapeConfig { database: flags.shape_database, role: flags.shape_role, expiry };
-    let is_on = flags.shape_open || flags.shape_secret.is_some();
-    is_on.then_some(ShapeRoute { secret: flags.shape_secret, config })
+    let config = ShapeConfig { database: flags.shape_database.clone(), role, expiry };
+    Ok(Some(ShapeRoute { secret: flags.shape_secret.clone(), config }))
 }
 
 async fn listen(address: &str) -> Result<TcpListener> {

@@ -1,10 +1,13 @@
 //! Making a client prove who it is.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use freshet_repr::{Result, bail, codec, error};
-use freshet_session::{Client, Coordinator, Credentials, Login, Peer, Verifier, credentials};
+use freshet_session::{
+    Client, Coordinator, Credentials, Login, Peer, Verifier, credentials, may_log_in,
+};
 use pgwire::messages::startup::Authentication;
 
 use crate::connection::{Connection, Wait};
@@ -22,6 +25,10 @@ pub struct Gate {
     pub login_time: Duration,
 }
 
+pub fn is_local(peer: SocketAddr) -> bool {
+    peer.ip().to_canonical().is_loopback()
+}
+
 impl Gate {
     /// What the client must prove that it knows. `None` if it is trusted.
     fn challenge(
@@ -30,22 +37,33 @@ impl Gate {
         user: &str,
         credentials: Credentials,
     ) -> Result<Option<Verifier>> {
-        let is_local = peer.address.ip().to_canonical().is_loopback();
+        let is_local = is_local(peer.address);
         if self.tls.is_some() && peer.tls.is_none() && !is_local {
             return Err(error!(INVALID_AUTHORIZATION_SPECIFICATION, "the server requires TLS")
                 .with_hint("Connect with sslmode=require or stricter."));
         }
-        Ok(match credentials {
+        Ok(self.verifier(is_local, user, credentials))
+    }
+
+    fn verifier(&self, is_local: bool, user: &str, credentials: Credentials) -> Option<Verifier> {
+        match credentials {
             Credentials::None if is_local || self.trusts_network => None,
             Credentials::Password(verifier) => Some(verifier),
             Credentials::None | Credentials::Unusable => Some(scram::decoy(user)),
-        })
+        }
+    }
+
+    /// Whether a client on another machine could log in with these. Takes a few milliseconds.
+    pub(crate) fn admits(&self, coordinator: &Coordinator, user: &str, password: &[u8]) -> bool {
+        let (credentials, role) = credentials(coordinator, user);
+        self.verifier(false, user, credentials).is_none_or(|it| scram::is_password(it, password))
+            && role.is_some_and(|role| may_log_in(coordinator, role))
     }
 
     /// Gives `login` its role.
     pub(crate) fn authenticate(
         &self,
-        connection: &mut Connection<'_>,
+        connection: &mut Connection,
         coordinator: &Coordinator,
         login: &mut Login,
         deadline: Instant,
@@ -53,8 +71,8 @@ impl Gate {
         let (credentials, role) = credentials(coordinator, &login.user);
         let verifier = self.challenge(&login.peer, &login.user, credentials)?;
         if let Some(verifier) = verifier {
-            let tls = self.tls.as_ref().filter(|_| login.peer.tls.is_some());
-            let binding = tls.and_then(|tls| tls.binding.as_deref());
+            let binding = connection.binding.clone();
+            let binding = binding.as_deref();
             let offered = binding.map(|_| BOUND_MECHANISM).into_iter().chain([MECHANISM]);
             let offer = Authentication::SASL(offered.map(str::to_owned).collect());
             let first = ask(connection, &offer, deadline)?;
@@ -78,7 +96,7 @@ impl Gate {
 
 /// Returns the body of the client's answer.
 fn ask(
-    connection: &mut Connection<'_>,
+    connection: &mut Connection,
     question: &Authentication,
     deadline: Instant,
 ) -> Result<BytesMut> {

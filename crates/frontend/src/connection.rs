@@ -15,6 +15,7 @@ use rustls::ServerConnection;
 use crate::decode::{decode, max_length};
 use crate::encode::Output;
 use crate::registry::Registration;
+use crate::tls::Certificate;
 
 const READ_SIZE: usize = 64 << 10;
 /// A deadline that is further off than this needs no system call of its own.
@@ -25,11 +26,13 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// The type and the length of a message.
 const HEADER: usize = 5;
 
-pub struct Connection<'a> {
-    socket: &'a Arc<TcpStream>,
-    interrupt: &'a Interrupt,
+pub struct Connection {
+    socket: Arc<TcpStream>,
+    interrupt: Interrupt,
     scratch: Box<[u8]>,
     tls: Option<Box<ServerConnection>>,
+    /// That of the certificate which the client was shown.
+    pub binding: Option<Vec<u8>>,
     pub input: BytesMut,
     pub output: Output,
 }
@@ -42,9 +45,9 @@ pub enum Wait {
     Closed,
 }
 
-impl<'a> Connection<'a> {
-    pub fn new(registration: &'a Registration) -> io::Result<Connection<'a>> {
-        let socket = &registration.socket;
+impl Connection {
+    pub fn new(registration: &Registration) -> io::Result<Connection> {
+        let socket = Arc::clone(&registration.socket);
         socket.set_nonblocking(false)?;
         socket.set_nodelay(true)?;
         // A client that has stopped reading must not keep its session from ending.
@@ -52,23 +55,26 @@ impl<'a> Connection<'a> {
         socket.set_read_timeout(Some(LONGEST_READ))?;
         Ok(Connection {
             socket,
-            interrupt: &registration.interrupt,
+            interrupt: registration.interrupt.clone(),
             scratch: vec![0; READ_SIZE].into(),
             tls: None,
+            binding: None,
             input: BytesMut::new(),
             output: Output::new(registration.key),
         })
     }
 
     /// From here on, all goes through it.
-    pub fn encrypt(&mut self, tls: ServerConnection) -> Result<()> {
+    pub fn encrypt(&mut self, certificate: &Certificate) -> Result<()> {
         // Anybody on the way could have put that there.
         if !self.input.is_empty() {
             bail!(PROTOCOL_VIOLATION, "received unencrypted data after SSL request");
         }
         self.output.message(&SslResponse::Accept);
         self.flush()?;
-        self.tls = Some(Box::new(tls));
+        let tls =
+            ServerConnection::new(Arc::clone(&certificate.config)).map_err(Error::internal)?;
+        (self.tls, self.binding) = (Some(Box::new(tls)), certificate.binding.clone());
         Ok(())
     }
 
@@ -92,7 +98,7 @@ impl<'a> Connection<'a> {
             let read = match near.map(|deadline| self.is_readable_by(deadline)) {
                 Some(Ok(false)) => return Ok(Wait::TimedOut),
                 Some(Err(error)) => Err(error),
-                _ => (&**self.socket).read(&mut self.scratch),
+                _ => (&*self.socket).read(&mut self.scratch),
             };
             match read {
                 Ok(0) => return Ok(Wait::Closed),
@@ -118,7 +124,7 @@ impl<'a> Connection<'a> {
             tls.reader().read_exact(&mut self.input[start..]).map_err(lost)?;
         }
         while tls.wants_write() {
-            written(tls.write_tls(&mut &**self.socket), self.interrupt)?;
+            written(tls.write_tls(&mut &*self.socket), &self.interrupt)?;
         }
         Ok(())
     }
@@ -127,7 +133,7 @@ impl<'a> Connection<'a> {
         // A client that never pauses must not outlast the deadline either.
         let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
         let timeout = Timespec::try_from(left).ok();
-        Ok(poll(&mut [PollFd::new(self.socket, PollFlags::IN)], timeout.as_ref())? > 0)
+        Ok(poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], timeout.as_ref())? > 0)
     }
 
     /// The bytes that the next message needs, as far as the input tells.
@@ -158,7 +164,7 @@ impl<'a> Connection<'a> {
     }
 }
 
-impl Client for Connection<'_> {
+impl Client for Connection {
     fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Request>> {
         loop {
             let needed = self.needed().inspect_err(|_| self.discard_input())?;
@@ -181,7 +187,7 @@ impl Client for Connection<'_> {
     }
 
     fn terminator(&self) -> Box<dyn Fn() + Send> {
-        let (socket, interrupt) = (Arc::clone(self.socket), self.interrupt.clone());
+        let (socket, interrupt) = (Arc::clone(&self.socket), self.interrupt.clone());
         Box::new(move || crate::registry::terminate(&socket, &interrupt))
     }
 
@@ -204,10 +210,10 @@ impl Client for Connection<'_> {
     fn flush(&mut self) -> Result<()> {
         let bytes = &mut self.output.bytes;
         let is_large = bytes.len() > 64 * READ_SIZE;
-        let mut socket = &**self.socket;
+        let mut socket = &*self.socket;
         while !bytes.is_empty() {
             let Some(tls) = &mut self.tls else {
-                bytes.advance(written(socket.write(bytes), self.interrupt)?);
+                bytes.advance(written(socket.write(bytes), &self.interrupt)?);
                 continue;
             };
             let length = tls.writer().write(bytes).map_err(lost)?;
@@ -216,7 +222,7 @@ impl Client for Connection<'_> {
                 bail!(CONNECTION_FAILURE, "the TLS handshake has not finished");
             }
             while tls.wants_write() {
-                written(tls.write_tls(&mut socket), self.interrupt)?;
+                written(tls.write_tls(&mut socket), &self.interrupt)?;
             }
         }
         if is_large {

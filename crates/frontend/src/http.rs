@@ -1,58 +1,63 @@
 //! The HTTP endpoints, and the limits on their connections.
 
+mod metrics;
 mod shape;
 mod shape_query;
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::{Request, StatusCode};
 use axum::routing::get;
 use freshet_session::Coordinator;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
 
 pub use self::shape::ShapeRoute;
+use crate::authenticate::Gate;
 use crate::server::ACCEPT_PAUSE;
 
 /// Further ones wait to be accepted.
 const MAX_CONNECTIONS: usize = 16_384;
-/// For the head of a request, and so also for a connection that is idle.
+/// For the TLS handshake and for the head of a request, and so also for a connection that is idle.
 const HEAD_TIME: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 pub async fn serve(
     listener: TcpListener,
     coordinator: Arc<Coordinator>,
+    gate: Arc<Gate>,
     shapes: Option<ShapeRoute>,
 ) {
     let routes = Router::new()
         .route("/healthz", get(health))
-        .route("/metrics", get(metrics))
         .with_state(Arc::clone(&coordinator))
+        .route("/metrics", get(metrics::metrics))
+        .with_state((Arc::clone(&coordinator), Arc::clone(&gate)))
         .merge(shape::routes(&coordinator, shapes));
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = Arc::clone(&room).acquire_owned().await {
-        let accepted =
-            listener.accept().await.and_then(|(it, _)| it.set_nodelay(true).map(|()| it));
-        let Ok(socket) = accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept"))
+        let accepted = listener.accept().await.and_then(|it| it.0.set_nodelay(true).map(|()| it));
+        let Ok((socket, peer)) =
+            accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept"))
         else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIME)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes.clone()));
+        let (gate, routes) = (Arc::clone(&gate), routes.clone());
         tokio::spawn(async move {
-            if let Err(error) = connection.await {
+            if let Err(error) = connect(socket, peer, &gate, routes).await {
                 tracing::debug!(%error, "an HTTP connection ended early");
             }
             drop(place);
@@ -60,17 +65,38 @@ pub async fn serve(
     }
 }
 
+async fn connect(
+    socket: TcpStream,
+    peer: SocketAddr,
+    gate: &Gate,
+    routes: Router,
+) -> io::Result<()> {
+    let Some(tls) = &gate.tls else { return answer(socket, peer, routes).await };
+    let handshake = TlsAcceptor::from(Arc::clone(&tls.certificate().config)).accept(socket);
+    answer(tokio::time::timeout(HEAD_TIME, handshake).await??, peer, routes).await
+}
+
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: SocketAddr,
+    routes: Router,
+) -> io::Result<()> {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer);
+        routes.call(request)
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIME)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    connection.await.map_err(io::Error::other)
+}
+
 async fn health(State(coordinator): State<Arc<Coordinator>>) -> (StatusCode, &'static str) {
     match coordinator.is_healthy() {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "storage has failed\n"),
-    }
-}
-
-async fn metrics(State(coordinator): State<Arc<Coordinator>>) -> Response {
-    match tokio::task::spawn_blocking(move || freshet_session::metrics(&coordinator)).await {
-        Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
-            .into_response(),
-        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

@@ -1,7 +1,7 @@
 //! The open connections: their limit, and the ways to interrupt them.
 
-use std::collections::HashMap;
-use std::net::{Shutdown, TcpStream};
+use std::collections::{HashMap, VecDeque};
+use std::net::{IpAddr, Shutdown, TcpStream};
 use std::sync::Arc;
 
 use freshet_repr::{Interrupt, Result, bail};
@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::Notify;
 
-/// Sockets beyond the limit on sessions, so that a full server can still cancel and explain itself.
-const SPARE_SOCKETS: usize = 256;
+/// Sockets that have not logged in. As many as can wait to be accepted, so that a pool which opens
+/// all its connections at once loses none.
+const MAX_STRANGERS: usize = 1024;
 
 #[cfg(target_os = "linux")]
 const HANG_UP: PollFlags = PollFlags::RDHUP;
@@ -27,7 +28,33 @@ pub struct Registry {
 struct State {
     entries: HashMap<i32, Entry>,
     sessions: usize,
+    /// The ids of those that have not logged in, oldest first, by where they come from.
+    strangers: HashMap<IpAddr, VecDeque<i32>>,
+    stranger_count: usize,
     last_id: i32,
+}
+
+impl State {
+    fn forget_stranger(&mut self, address: IpAddr, process_id: i32) {
+        let Some(ids) = self.strangers.get_mut(&address) else { return };
+        let forgotten = ids.iter().position(|id| *id == process_id).and_then(|at| ids.remove(at));
+        self.stranger_count -= usize::from(forgotten.is_some());
+        if ids.is_empty() {
+            self.strangers.remove(&address);
+        }
+    }
+
+    /// The oldest of the machine that has the most. Turning the newest away instead would let
+    /// silent sockets lock everybody out.
+    fn close_a_stranger(&mut self) {
+        let most = self.strangers.iter().max_by_key(|(_, ids)| (ids.len(), -ids[0]));
+        let Some((address, id)) = most.map(|(address, ids)| (*address, ids[0])) else { return };
+        self.forget_stranger(address, id);
+        if let Some(entry) = self.entries.get(&id) {
+            entry.interrupt.disconnect();
+            let _ = entry.socket.shutdown(Shutdown::Both);
+        }
+    }
 }
 
 struct Entry {
@@ -49,6 +76,7 @@ pub struct CancelKey {
 pub struct Registration {
     pub registry: Arc<Registry>,
     pub key: CancelKey,
+    address: IpAddr,
     pub socket: Arc<TcpStream>,
     pub interrupt: Interrupt,
 }
@@ -64,11 +92,10 @@ impl Registry {
         Registry { max_sessions, state: Mutex::default(), left: Notify::new() }
     }
 
-    /// Closes the socket if there is no room even to refuse it politely.
-    pub fn register(self: &Arc<Self>, socket: TcpStream) -> Option<Registration> {
+    pub fn register(self: &Arc<Self>, socket: TcpStream, address: IpAddr) -> Registration {
         let mut state = self.state.lock();
-        if state.entries.len() >= self.max_sessions.saturating_add(SPARE_SOCKETS) {
-            return None;
+        if state.stranger_count >= MAX_STRANGERS {
+            state.close_a_stranger();
         }
         let process_id = loop {
             state.last_id = state.last_id % i32::MAX + 1;
@@ -85,8 +112,10 @@ impl Registry {
             hung_up: false,
         };
         state.entries.insert(process_id, entry);
+        state.strangers.entry(address).or_default().push_back(process_id);
+        state.stranger_count += 1;
         let key = CancelKey { process_id, secret };
-        Some(Registration { registry: Arc::clone(self), key, socket, interrupt })
+        Registration { registry: Arc::clone(self), key, address, socket, interrupt }
     }
 
     pub fn cancel(&self, key: CancelKey) {
@@ -136,6 +165,7 @@ impl Registration {
             bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
         }
         state.sessions += 1;
+        state.forget_stranger(self.address, self.key.process_id);
         state.entries.entry(self.key.process_id).and_modify(|entry| entry.is_session = true);
         Ok(())
     }
@@ -147,6 +177,7 @@ impl Drop for Registration {
         if state.entries.remove(&self.key.process_id).is_some_and(|entry| entry.is_session) {
             state.sessions -= 1;
         }
+        state.forget_stranger(self.address, self.key.process_id);
         self.registry.left.notify_one();
     }
 }

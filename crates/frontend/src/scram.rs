@@ -7,6 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use freshet_repr::{Error, Result, error};
 use freshet_session::Verifier;
 use hmac::{Hmac, KeyInit, Mac};
+use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -36,6 +37,18 @@ pub fn decoy(user: &str) -> Verifier {
     static KEY: LazyLock<[u8; 32]> = LazyLock::new(rand::random);
     let (stored_key, server_key) = rand::random();
     Verifier { iterations: 4096, salt: sign(&*KEY, user)[..16].to_vec(), stored_key, server_key }
+}
+
+/// Plays the client's half too, which prepares the password as any client would.
+pub fn is_password(verifier: Verifier, password: &[u8]) -> bool {
+    let exchange = || {
+        let mut client = ScramSha256::new(password, ChannelBinding::unsupported());
+        let first = str::from_utf8(client.message()).ok()?;
+        let (server, answer) = Exchange::start(verifier, MECHANISM, first, None).ok()?;
+        client.update(answer.as_bytes()).ok()?;
+        server.finish(str::from_utf8(client.message()).ok()?).ok()?
+    };
+    exchange().is_some()
 }
 
 impl Exchange {

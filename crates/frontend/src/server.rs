@@ -1,12 +1,12 @@
 //! Accepting connections, each onto a thread of its own, and ending them.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use freshet_repr::Result;
-use freshet_session::{Client, Coordinator, Response, STACK_SIZE, Severity};
+use freshet_repr::{Result, error};
+use freshet_session::{Client, Coordinator, Login, Response, STACK_SIZE, Severity};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::time::{interval, sleep, timeout};
 
@@ -23,6 +23,8 @@ pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 1024;
 /// How long a shutdown waits for sessions to end.
 const GRACE: Duration = Duration::from_secs(10);
+/// Enough for TLS and SCRAM. Only a client that has logged in gets a stack for statements.
+const LOGIN_STACK_SIZE: usize = 256 << 10;
 
 pub struct Server {
     pub coordinator: Arc<Coordinator>,
@@ -51,7 +53,7 @@ impl Server {
             () = stop => {}
             () = watch => {}
             () = accept(sql, &coordinator, &registry, &gate) => {}
-            () = crate::http::serve(http, Arc::clone(&coordinator), shapes) => {}
+            () = crate::http::serve(http, Arc::clone(&coordinator), Arc::clone(&gate), shapes) => {}
         }
         registry.shut_down();
         if timeout(GRACE, registry.emptied()).await.is_err() {
@@ -81,54 +83,83 @@ async fn accept(
     gate: &Arc<Gate>,
 ) {
     loop {
-        let accepted = listener.accept().await.and_then(|(socket, _)| socket.into_std());
-        if let Err(error) = accepted.and_then(|socket| spawn(socket, coordinator, registry, gate)) {
+        let accepted = listener.accept().await.and_then(|(socket, peer)| {
+            let registration = registry.register(socket.into_std()?, peer.ip());
+            let (coordinator, gate) = (Arc::clone(coordinator), Arc::clone(gate));
+            let thread = std::thread::Builder::new().name("login".into());
+            thread
+                .stack_size(LOGIN_STACK_SIZE)
+                .spawn(move || greet(registration, coordinator, &gate))
+        });
+        if let Err(error) = accepted {
             tracing::warn!(%error, "cannot accept a connection");
             sleep(ACCEPT_PAUSE).await;
         }
     }
 }
 
-fn spawn(
-    socket: TcpStream,
-    coordinator: &Arc<Coordinator>,
-    registry: &Arc<Registry>,
-    gate: &Arc<Gate>,
-) -> io::Result<()> {
-    let Some(registration) = registry.register(socket) else { return Ok(()) };
-    let (coordinator, gate) = (Arc::clone(coordinator), Arc::clone(gate));
-    let thread = std::thread::Builder::new().name("session".into()).stack_size(STACK_SIZE);
-    thread.spawn(move || {
-        let Ok(mut connection) = Connection::new(&registration) else { return };
-        if let Err(error) = converse(&mut connection, &registration, coordinator, &gate) {
-            tracing::debug!(%error, "a session ended early");
-            connection.send(Response::Report(Severity::Fatal, &error));
-        }
-        // One that does not read must not keep the thread.
-        registration.interrupt.disconnect();
-        // The client may be gone, and there is nobody else to tell.
-        let _ = connection.flush();
-    })?;
-    Ok(())
+fn greet(registration: Registration, coordinator: Arc<Coordinator>, gate: &Gate) {
+    let Ok(mut connection) = Connection::new(&registration) else { return };
+    match log_in(&mut connection, &registration, &coordinator, gate) {
+        Ok(Some(login)) => start_session(connection, registration, coordinator, login),
+        outcome => part(connection, registration, outcome.map(drop)),
+    }
 }
 
-fn converse(
-    connection: &mut Connection<'_>,
+/// `None` if the client wants no session.
+fn log_in(
+    connection: &mut Connection,
     registration: &Registration,
-    coordinator: Arc<Coordinator>,
+    coordinator: &Coordinator,
     gate: &Gate,
-) -> Result<()> {
+) -> Result<Option<Login>> {
     let deadline = Instant::now() + gate.login_time;
     match read_opening(connection, registration.key.process_id, gate.tls.as_ref(), deadline)? {
-        Opening::Nothing => Ok(()),
+        Opening::Nothing => Ok(None),
         Opening::Cancel(key) => {
             registration.registry.cancel(key);
-            Ok(())
+            Ok(None)
         }
         Opening::Login(mut login) => {
-            gate.authenticate(connection, &coordinator, &mut login, deadline)?;
-            registration.admit()?;
-            freshet_session::serve(&coordinator, login, &registration.interrupt, connection)
+            gate.authenticate(connection, coordinator, &mut login, deadline)?;
+            registration.admit().map(|()| Some(login))
         }
     }
+}
+
+fn start_session(
+    connection: Connection,
+    registration: Registration,
+    coordinator: Arc<Coordinator>,
+    login: Login,
+) {
+    // The connection follows once the thread exists, so that it can be told if there is none.
+    let (hand_over, take_over) = mpsc::sync_channel::<(Connection, Registration)>(1);
+    let serve = move || {
+        let Ok((mut connection, registration)) = take_over.recv() else { return };
+        let interrupt = &registration.interrupt;
+        let outcome = freshet_session::serve(&coordinator, login, interrupt, &mut connection);
+        part(connection, registration, outcome);
+    };
+    match std::thread::Builder::new().name("session".into()).stack_size(STACK_SIZE).spawn(serve) {
+        Ok(_) => drop(hand_over.send((connection, registration))),
+        Err(cause) => {
+            tracing::warn!(%cause, "cannot start a session");
+            let error = error!(TOO_MANY_CONNECTIONS, "could not start a session: {cause}");
+            part(connection, registration, Err(error));
+        }
+    }
+}
+
+fn part(mut connection: Connection, registration: Registration, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "a session ended early");
+        connection.send(Response::Report(Severity::Fatal, &error));
+    }
+    // One that does not read must not keep the thread.
+    registration.interrupt.disconnect();
+    // The client may be gone, and there is nobody else to tell.
+    let _ = connection.flush();
+    // A client that sees the socket close finds its place free.
+    drop(registration);
 }

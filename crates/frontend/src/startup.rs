@@ -24,7 +24,7 @@ pub enum Opening {
 }
 
 pub fn read_opening(
-    connection: &mut Connection<'_>,
+    connection: &mut Connection,
     process_id: i32,
     mut tls: Option<&Tls>,
     deadline: Instant,
@@ -58,7 +58,7 @@ pub fn read_opening(
             return read_login(connection, packet, process_id).map(Opening::Login);
         }
         if let Some(tls) = tls.take_if(|_| SslRequest::is_ssl_request_packet(&packet)) {
-            connection.encrypt(tls.accept().map_err(Error::internal)?)?;
+            connection.encrypt(&tls.certificate())?;
         } else {
             connection.output.message(&SslResponse::Refuse);
             connection.flush()?;
@@ -67,11 +67,7 @@ pub fn read_opening(
     bail!(PROTOCOL_VIOLATION, "too many requests for encryption")
 }
 
-fn read_login(
-    connection: &mut Connection<'_>,
-    mut packet: BytesMut,
-    process_id: i32,
-) -> Result<Login> {
+fn read_login(connection: &mut Connection, mut packet: BytesMut, process_id: i32) -> Result<Login> {
     let mut version = &packet[4..];
     let (major, minor) = (version.get_u16(), version.get_u16());
     if major != 3 {

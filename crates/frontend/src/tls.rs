@@ -1,23 +1,63 @@
-//! The server's certificate.
+//! The server's certificate, which is read again when its files change.
 
 use std::io;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ServerConfig, ServerConnection};
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
 pub struct Tls {
-    config: Arc<ServerConfig>,
+    /// Of the certificate and of its key.
+    files: [PathBuf; 2],
+    /// The last one that could be read, with the files as they were last seen.
+    latest: Mutex<([FileVersion; 2], Arc<Certificate>)>,
+}
+
+pub struct Certificate {
+    pub config: Arc<ServerConfig>,
     /// What a login can be bound to (RFC 5929), if the certificate's signature names a hash.
     pub binding: Option<Vec<u8>>,
+}
+
+/// The inode, the length and the time of the last change.
+type FileVersion = Option<(u64, u64, i64, i64)>;
+
+fn versions(files: &[PathBuf; 2]) -> [FileVersion; 2] {
+    let version = |it: std::fs::Metadata| (it.ino(), it.len(), it.ctime(), it.ctime_nsec());
+    files.each_ref().map(|path| path.metadata().ok().map(version))
 }
 
 impl Tls {
     /// From PEM files. The certificate may be followed by its chain.
     pub fn load(certificate: &Path, key: &Path) -> io::Result<Tls> {
+        let files = [certificate, key].map(Path::to_owned);
+        let latest = Mutex::new((versions(&files), Certificate::read(&files)?));
+        Ok(Tls { files, latest })
+    }
+
+    /// For a new connection. A renewal that is half done leaves the old one in use.
+    pub(crate) fn certificate(&self) -> Arc<Certificate> {
+        let (mut latest, now) = (self.latest.lock(), versions(&self.files));
+        if std::mem::replace(&mut latest.0, now) != now {
+            match Certificate::read(&self.files) {
+                Ok(renewed) => {
+                    tracing::info!("the certificate has been read again");
+                    latest.1 = renewed;
+                }
+                Err(error) => tracing::warn!(%error, "the old certificate stays in use"),
+            }
+        }
+        Arc::clone(&latest.1)
+    }
+}
+
+impl Certificate {
+    fn read([certificate, key]: &[PathBuf; 2]) -> io::Result<Arc<Certificate>> {
         let unreadable =
             |path: &Path, cause| io::Error::other(format!("{}: {cause}", path.display()));
         let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
@@ -27,11 +67,7 @@ impl Tls {
         let config = ServerConfig::builder_with_provider(freshet_session::tls_provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-        Ok(Tls { config: Arc::new(config.map_err(io::Error::other)?), binding })
-    }
-
-    pub(crate) fn accept(&self) -> Result<ServerConnection, rustls::Error> {
-        ServerConnection::new(Arc::clone(&self.config))
+        Ok(Arc::new(Certificate { config: Arc::new(config.map_err(io::Error::other)?), binding }))
     }
 }
 

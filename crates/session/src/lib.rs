@@ -37,7 +37,7 @@ pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Statu
 pub use freshet_connectors::tls_provider;
 pub use freshet_coordinator::{Config, Coordinator, Peer};
 pub use freshet_sql::{OutputColumn, ShapeText, Verifier};
-pub use login::{Credentials, credentials, has_password, set_password};
+pub use login::{Credentials, credentials, has_password, may_log_in, set_password};
 pub use metrics::metrics;
 pub use session::serve;
 pub use shapes::{Answer, Offset, Page, ShapeConfig, ShapeRequest, Shapes, Start};

@@ -45,6 +45,10 @@ pub fn credentials(coordinator: &Coordinator, user: &str) -> (Credentials, Optio
     (credentials, object.map(|object| object.id))
 }
 
+pub fn may_log_in(coordinator: &Coordinator, role: ObjectId) -> bool {
+    coordinator.catalog().role(role).is_some_and(|role| role.has(Attribute::Login))
+}
+
 /// Gives the first superuser this password, for good.
 pub fn set_password(coordinator: &Arc<Coordinator>, password: &str) -> Result<()> {
     let mut transaction = Transaction::begin(coordinator);

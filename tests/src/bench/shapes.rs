@@ -11,7 +11,10 @@ use crate::{Server, Shape};
 
 /// The median time until the shape's client has the change, and the server's work for each commit.
 fn measure(bench: &Bench, shapes: usize) -> Result<(Duration, Duration)> {
-    let server = Server::for_long_run_with(bench.options.workers, &["--shape-open"]);
+    let server = Server::for_long_run_with(
+        bench.options.workers,
+        &["--shape-open", "--shape-role", "freshet"],
+    );
     let session = &mut bench.connect(server.endpoint())?;
     session.run(&format!(
         "CREATE TABLE notes (id int PRIMARY KEY, owner int, version int);

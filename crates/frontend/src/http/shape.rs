@@ -41,7 +41,11 @@ struct Service {
 pub fn routes(coordinator: &Arc<Coordinator>, route: Option<ShapeRoute>) -> Router {
     let handler = match route {
         None => get(|| async {
-            refusal(StatusCode::NOT_FOUND, "shapes are off; --shape-secret turns them on", None)
+            refusal(
+                StatusCode::NOT_FOUND,
+                "shapes are off; --shape-role and --shape-secret turn them on",
+                None,
+            )
         }),
         Some(ShapeRoute { secret, config }) => {
             let service = Arc::new(Service { secret, shapes: Shapes::new(coordinator, config) });
