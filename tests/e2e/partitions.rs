@@ -104,6 +104,77 @@ fn mistakes_have_postgresqls_errors_and_changes_its_effects() {
     }
 }
 
+const REFERENCED: &str = "
+    CREATE TABLE p (k int PRIMARY KEY) PARTITION BY RANGE (k);
+    CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10) PARTITION BY LIST (k);
+    CREATE TABLE p11 PARTITION OF p1 DEFAULT;
+    CREATE TABLE p2 PARTITION OF p DEFAULT;
+    INSERT INTO p VALUES (1), (20);";
+
+#[test]
+fn a_foreign_key_guards_each_partition_of_the_table_that_it_refers_to() {
+    let (server, postgres) = (Server::start(), Postgres::start());
+    let both = &mut [server.connect(), postgres.connect()];
+    for referencing in [
+        "CREATE TABLE c (k int REFERENCES p ON DELETE CASCADE)",
+        "CREATE TABLE c (k int REFERENCES p) PARTITION BY LIST (k); CREATE TABLE c1 PARTITION OF c DEFAULT",
+    ] {
+        for change in [
+            "DROP TABLE p2",
+            "DROP TABLE p1",
+            "DROP TABLE p11",
+            "DROP TABLE p1 CASCADE",
+            "DROP TABLE p11, p2 CASCADE",
+            "DROP TABLE p1, c",
+            "ALTER TABLE p DETACH PARTITION p1",
+            "ALTER TABLE p1 DETACH PARTITION p11",
+            "ALTER TABLE p DETACH PARTITION p2; DROP TABLE p2",
+            "TRUNCATE p2",
+            "TRUNCATE p11, c",
+            "TRUNCATE p1 CASCADE",
+        ] {
+            let fill = "INSERT INTO c VALUES (1)";
+            assert!(alike(both, &format!("{REFERENCED} {referencing}; {fill}")));
+            alike(both, change);
+            for check in ["TABLE p", "TABLE c", "INSERT INTO c VALUES (5)"] {
+                alike(both, &format!("{check} -- after {change}"));
+            }
+            assert!(alike(both, "DROP TABLE IF EXISTS c, p"));
+        }
+    }
+}
+
+#[test]
+fn each_table_of_a_temporary_tree_follows_its_own_on_commit() {
+    let (server, postgres) = (Server::start(), Postgres::start());
+    let both = &mut [server.connect(), postgres.connect()];
+    let actions = ["DROP", "DELETE ROWS", "PRESERVE ROWS"];
+    for [root, middle, leaf] in (0..27).map(|n| [n / 9, n / 3 % 3, n % 3].map(|at| actions[at])) {
+        let sql = format!(
+            "BEGIN; CREATE TEMP TABLE r (k int) PARTITION BY LIST (k) ON COMMIT {root};
+             CREATE TEMP TABLE m PARTITION OF r FOR VALUES IN (1, 2) PARTITION BY LIST (k) ON COMMIT {middle};
+             CREATE TEMP TABLE l PARTITION OF m FOR VALUES IN (1) ON COMMIT {leaf};
+             CREATE TEMP TABLE kept PARTITION OF m DEFAULT; INSERT INTO r VALUES (1), (2); COMMIT"
+        );
+        assert!(alike(both, &sql));
+        for table in ["r", "m", "l", "kept"] {
+            alike(both, &format!("TABLE {table} -- {root}, {middle}, {leaf}"));
+        }
+        assert!(alike(both, "DROP TABLE IF EXISTS r"));
+    }
+    let referenced = "CREATE TEMP TABLE r (k int PRIMARY KEY) PARTITION BY LIST (k);
+        CREATE TEMP TABLE l PARTITION OF r DEFAULT ON COMMIT DELETE ROWS;
+        CREATE TEMP TABLE c (k int REFERENCES r); INSERT INTO r VALUES (1); INSERT INTO c VALUES (1)";
+    assert!(!alike(both, referenced));
+}
+
+#[test]
+fn copy_returns_the_leaves_of_inserted_rows() {
+    let sql = "COPY (INSERT INTO p VALUES (2), (30) RETURNING tableoid::regclass) TO STDOUT;";
+    let server = Server::start();
+    assert_eq!(server.endpoint().psql(&format!("{REFERENCED} {sql}")).trim(), "p11\np2");
+}
+
 const ROOTS: &str = "
     CREATE TABLE r (k int, g int, v int, PRIMARY KEY (k, g)) PARTITION BY RANGE (k);
     CREATE TABLE r_list PARTITION OF r FOR VALUES FROM (0) TO (20) PARTITION BY LIST (g);

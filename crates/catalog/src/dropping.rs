@@ -8,14 +8,18 @@ use freshet_repr::ObjectId;
 use crate::{Catalog, DefaultKind, Item, Object, Operation, OwningColumn};
 
 impl Catalog {
-    /// What cannot outlive `object`: its dependents and the sequences that it owns. A table does
-    /// outlive a sequence, and loses only the defaults that use it.
+    /// What cannot outlive `object`: its dependents, the sequences that it owns and, for a partition,
+    /// the foreign keys that refer to a table above it. A table does outlive a sequence, and loses
+    /// only the defaults that use it.
     pub fn bound_to<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
         let is_sequence = matches!(object.item, Item::Sequence(_));
         let dependents = self.dependents(object.id);
         let dependents =
             dependents.filter(move |it| !is_sequence || !matches!(it.item, Item::Table(_)));
-        dependents.chain(self.owned_sequences(object.id).map(|(sequence, _)| sequence))
+        let references = self.lineage(object.id).skip(1).flat_map(|it| self.references_to(it.id));
+        dependents
+            .chain(self.owned_sequences(object.id).map(|(sequence, _)| sequence))
+            .chain(references.map(|(key, _)| key))
     }
 
     /// The operations that drop `roots` and all that is bound to them.

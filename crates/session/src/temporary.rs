@@ -39,12 +39,18 @@ impl Session<'_> {
         transaction.set_constraints(None, false, surroundings)?;
         let dropped: Vec<_> = dropped.iter().map(|table| table.id).collect();
         transaction.alter_catalog(transaction.catalog().dropping(&dropped), surroundings)?;
-        let mut keys =
-            emptied.iter().flat_map(|table| transaction.catalog().references_to(table.id));
+        let catalog = transaction.catalog();
+        // Some may have gone with the table above them, or have lost a default.
+        let mut emptied =
+            Vec::from_iter(emptied.iter().filter_map(|it| catalog.get(it.id).cloned()));
+        let holders = emptied.iter().flat_map(|table| catalog.lineage(table.id));
+        let mut keys = holders.flat_map(|table| catalog.references_to(table.id));
         if keys.any(|(key, _)| emptied.iter().all(|table| key.parent != Some(table.id))) {
             bail!(FEATURE_NOT_SUPPORTED, "unsupported ON COMMIT and foreign key combination");
         }
         drop(keys);
+        // As in PostgreSQL, the rows of a partitioned table follow the rules of their leaves.
+        emptied.retain(|table| table.item.partitioning().is_none());
         transaction.truncate(&emptied, surroundings)
     }
 

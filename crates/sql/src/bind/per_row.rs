@@ -23,9 +23,17 @@ impl Binder<'_> {
     /// The `RETURNING` of an `INSERT`.
     pub fn inserted(&mut self, target: &Changed<'_>, items: &[SelectItem]) -> Result<Returned> {
         self.in_level(Clause::Returning, |binder| {
-            let rows = binder.changed_range(target)?;
+            let rows = binder.written_range(target)?;
             Ok(binder.returning(target, &rows, items)?.0)
         })
+    }
+
+    /// The row that an `INSERT` writes or meets. It is always there, and comes without a row id.
+    fn written_range(&mut self, target: &Changed<'_>) -> Result<Rows> {
+        let mut rows = self.changed_range(target)?;
+        rows.places.retain(|_, place| *place < target.table.columns.len());
+        self.level().ranges[0].witness = None;
+        Ok(rows)
     }
 
     /// `rows` start with the changed table's. Also gives those of their other columns that are
@@ -64,8 +72,7 @@ impl Binder<'_> {
     ) -> Result<ConflictUpdate> {
         let width = target.table.columns.len();
         self.in_level(Clause::Update, |binder| {
-            let mut places = binder.changed_range(target)?.places;
-            places.retain(|_, place| *place < width);
+            let mut places = binder.written_range(target)?.places;
             let fields = Field::of_columns(&target.table.columns, None);
             let excluded = Output::new(Relation::empty(width), fields);
             let excluded = binder.add_range(excluded, Some("excluded"), None)?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use freshet_catalog::{
-    ColumnDefault, DefaultKind, Item, Namespace, Object, OnCommit, Operation, Table, TableKey,
-    TableOptions, Timing,
+    ColumnDefault, DefaultKind, Item, Namespace, Object, Operation, Table, TableKey, TableOptions,
+    Timing,
 };
 use freshet_repr::{CollectionId, Column, Result, bail};
 
@@ -86,12 +86,6 @@ impl StatementBinder<'_> {
         let copied_keys = copied_keys.collect();
         set_primary_key(&place.name, &mut table, &constraints, copied_keys)?;
         if let Some(written) = &create.partition_by {
-            if create.heading.on_commit.is_some_and(|it| it == OnCommit::DeleteRows) {
-                bail!(
-                    FEATURE_NOT_SUPPORTED,
-                    "ON COMMIT DELETE ROWS on a partitioned table is not supported"
-                );
-            }
             table.partitioning = Some(Box::new(self.partitioning(written, &place.name, &table)?));
         }
         if let Some((parent, written)) = parent.as_ref().zip(create.partition_of.as_ref()) {

@@ -8,6 +8,14 @@ use freshet_repr::{Arena, ObjectId, Result, error};
 use super::Kin;
 use crate::transaction::{Aftermath, Surroundings, Transaction};
 
+#[derive(Clone, Copy, PartialEq)]
+enum Movement {
+    Attach,
+    Detach,
+    /// The partition is dropped or emptied. So is each foreign key that could refer to its rows.
+    Withdraw,
+}
+
 impl Transaction {
     /// For a table that has just been created, or has replaced `before`.
     pub(in crate::transaction) fn move_in_tree(
@@ -20,9 +28,9 @@ impl Transaction {
         match (before.and_then(parent), parent(table)) {
             (None, Some(parent)) => {
                 self.check_default_partition(table, parent, surroundings)?;
-                self.carry_up(table, parent, true, surroundings)
+                self.carry_up(table, parent, Movement::Attach, surroundings)
             }
-            (Some(parent), None) => self.carry_up(table, parent, false, surroundings),
+            (Some(parent), None) => self.carry_up(table, parent, Movement::Detach, surroundings),
             _ => Ok(()),
         }
     }
@@ -38,7 +46,7 @@ impl Transaction {
                 && let Some(partition) =
                     table.item.partition().filter(|it| !tables.contains(&it.parent))
             {
-                self.carry_up(&table, partition.parent, false, surroundings)?;
+                self.carry_up(&table, partition.parent, Movement::Withdraw, surroundings)?;
             }
         }
         Ok(())
@@ -80,9 +88,10 @@ impl Transaction {
         &mut self,
         table: &Object,
         parent: ObjectId,
-        adds: bool,
+        movement: Movement,
         surroundings: &Surroundings,
     ) -> Result<()> {
+        let adds = movement == Movement::Attach;
         let (mut aftermath, mut overlays) = (Aftermath::default(), Vec::new());
         let mut kin = Kin::new(self, table, Some(parent), surroundings);
         let ancestors = kin.ancestors.clone();
@@ -107,8 +116,9 @@ impl Transaction {
         }
         self.keep(overlays)?;
         // No row is deleted, so no action of a foreign key applies.
-        for removal in std::mem::take(&mut aftermath.removals) {
-            self.refuse_removal(&removal, surroundings)?;
+        let removals = std::mem::take(&mut aftermath.removals);
+        for removal in removals.iter().filter(|_| movement == Movement::Detach) {
+            self.refuse_removal(removal, surroundings)?;
         }
         self.settle(aftermath, surroundings)
     }
