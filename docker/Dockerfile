@@ -21,6 +21,7 @@ ENV FRESHET_DATA_DIR=/var/lib/freshet \
     FRESHET_HTTP_LISTEN=0.0.0.0:6876
 VOLUME /var/lib/freshet
 EXPOSE 6875 6876
-HEALTHCHECK --interval=10s --start-period=60s CMD ["curl", "--fail", "--silent", "http://127.0.0.1:6876/healthz"]
+HEALTHCHECK --interval=10s --start-period=60s \
+    CMD curl --fail --silent --insecure "http${FRESHET_TLS_CERT:+s}://127.0.0.1:6876/healthz"
 ENTRYPOINT ["freshet"]
 CMD ["serve"]
