@@ -32,6 +32,7 @@ mod random_queries;
 mod recursion_examples;
 mod replacements;
 mod runaway;
+mod savepoints;
 mod scripts;
 mod shapes;
 mod sliding_windows;

@@ -8,7 +8,7 @@ use crate::locks::TransactionLocks;
 use crate::retry::Attempt;
 use crate::session::Session;
 use crate::settings::{Scope, SettingsStack};
-use crate::transaction::{Savepoint, Transaction};
+use crate::transaction::{Savepoints, Transaction};
 
 /// The current transaction, explicit or not.
 #[derive(Default)]
@@ -21,14 +21,14 @@ pub struct Block {
     /// Whether any statement has been about the rows of a relation.
     pub has_read: bool,
     marks: Vec<Mark>,
+    /// One for each mark, once there is a transaction.
+    savepoints: Savepoints,
     /// What `AND CHAIN` began it with. Unlike the modes of a `BEGIN`, these outlast an error.
     inherited: Option<TransactionModes>,
 }
 
 struct Mark {
     name: String,
-    /// Absent while there is no transaction.
-    savepoint: Option<Savepoint>,
     settings: SettingsStack,
     portals_opened: u64,
     locks: TransactionLocks,
@@ -48,7 +48,18 @@ impl Block {
     }
 
     pub fn forget_savepoints(&mut self) {
-        self.marks.clear();
+        self.keep_marks(0);
+    }
+
+    fn keep_marks(&mut self, count: usize) {
+        self.marks.truncate(count);
+        self.savepoints.truncate(count);
+    }
+
+    fn save_state(&mut self) {
+        if let Some(transaction) = &self.transaction {
+            self.savepoints.push(transaction.savepoint());
+        }
     }
 
     /// Moves the snapshot to the present, if all that has happened so far would be the same there.
@@ -61,9 +72,8 @@ impl Block {
     }
 
     fn restart_marks(&mut self) {
-        for mark in &mut self.marks {
-            mark.savepoint = self.transaction.as_ref().map(Transaction::savepoint);
-        }
+        self.savepoints.truncate(0);
+        (0..self.marks.len()).for_each(|_| self.save_state());
     }
 
     /// The transaction of a statement that has taken its snapshot.
@@ -228,11 +238,11 @@ impl Session<'_> {
         self.block.require("SAVEPOINT")?;
         self.block.marks.push(Mark {
             name: name.to_owned(),
-            savepoint: self.block.transaction.as_ref().map(Transaction::savepoint),
             settings: self.settings.clone(),
             portals_opened: self.portals.opened(),
             locks: self.effects.locks.borrow().in_transaction(),
         });
+        self.block.save_state();
         Ok(())
     }
 
@@ -240,7 +250,7 @@ impl Session<'_> {
         self.block.require("RELEASE SAVEPOINT")?;
         let index = self.block.find(name)?;
         self.settings.restore_read_only(&self.block.marks[index].settings);
-        self.block.marks.truncate(index);
+        self.block.keep_marks(index);
         Ok(())
     }
 
@@ -252,13 +262,13 @@ impl Session<'_> {
     }
 
     fn return_to(&mut self, index: usize) {
-        self.block.marks.truncate(index + 1);
+        self.block.keep_marks(index + 1);
         let mark = &self.block.marks[index];
         self.portals.close_after(mark.portals_opened);
         self.settings = mark.settings.clone();
         self.effects.locks.borrow_mut().restore_in_transaction(mark.locks.clone());
         if let Some((transaction, savepoint)) =
-            self.block.transaction.as_mut().zip(mark.savepoint.as_ref())
+            self.block.transaction.as_mut().zip(self.block.savepoints.last())
         {
             transaction.rollback_to(savepoint);
         }

@@ -46,6 +46,28 @@ pub(super) struct Deferred {
     bytes: usize,
     all: Option<bool>,
     named: imbl::OrdMap<ObjectId, bool>,
+    /// How often `SET CONSTRAINTS` has run. In between, checks are only added.
+    revision: u64,
+}
+
+pub(super) struct DeferredLength {
+    doubts: usize,
+    bytes: usize,
+}
+
+impl Deferred {
+    /// `None` unless `later` differs only by more checks.
+    pub fn length_within(&self, later: &Deferred) -> Option<DeferredLength> {
+        let length = DeferredLength { doubts: self.doubts.len(), bytes: self.bytes };
+        (self.revision == later.revision).then_some(length)
+    }
+
+    pub fn truncate(&mut self, DeferredLength { doubts, bytes }: DeferredLength) {
+        for _ in doubts..self.doubts.len() {
+            self.doubts.pop_back();
+        }
+        self.bytes = bytes;
+    }
 }
 
 impl Doubt {
@@ -123,7 +145,7 @@ impl Transaction {
             Some(named) => deferred.named.extend(named.iter().map(|id| (*id, is_deferred))),
             None => (deferred.all, deferred.named) = (Some(is_deferred), Default::default()),
         }
-        deferred.bytes = 0;
+        (deferred.bytes, deferred.revision) = (0, deferred.revision + 1);
         let doubts = std::mem::take(&mut deferred.doubts);
         doubts.into_iter().try_for_each(|doubt| self.resolve(doubt, surroundings))
     }

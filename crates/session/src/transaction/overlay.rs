@@ -2,6 +2,7 @@
 
 mod index;
 mod staged_keys;
+mod undo;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use freshet_storage::{ReadAt, RowChange, Shard, Stage, TableWrite};
 
 use self::index::Indexes;
 use self::staged_keys::StagedKeys;
+use self::undo::Journal;
+pub use self::undo::OverlayUndo;
 
 /// Writes beyond this size are staged on disk.
 const MAX_BYTES: usize = 16 << 20;
@@ -34,13 +37,14 @@ pub struct Overlay {
     /// Ascending keys beyond those of `rows`. A load in key order searches nothing.
     tail: Rc<Vec<RowChange>>,
     indexes: Indexes,
+    journal: Journal,
     bytes: usize,
 }
 
 impl Overlay {
     pub fn new(shard: Arc<Shard>) -> Overlay {
-        let (stages, staged_keys, rows, tail, indexes) = Default::default();
-        Overlay { shard, stages, staged_keys, rows, tail, indexes, bytes: 0 }
+        let (stages, staged_keys, rows, tail, indexes, journal) = Default::default();
+        Overlay { shard, stages, staged_keys, rows, tail, indexes, journal, bytes: 0 }
     }
 
     pub fn has_changes(&self) -> bool {
@@ -79,13 +83,12 @@ impl Overlay {
     pub fn set(&mut self, key: Vec<u8>, old: Option<Row>, new: Option<Row>) {
         let rows = old.iter().chain(&new).map(|row| row.bytes().len());
         self.bytes += ENTRY_BYTES + key.len() + rows.sum::<usize>();
+        self.journal.note(&key);
         let last = self.tail.last().map(|change| &change.key);
         let is_last = last.or_else(|| Some(&self.rows.get_max()?.0)).is_none_or(|last| key > *last);
         // An earlier state may share the tail, and copying it for each statement would cost too much.
         if !is_last || Rc::get_mut(&mut self.tail).is_none() {
-            for RowChange { key, old, new } in self.take_tail() {
-                self.rows.insert(key, Versions { stored: old, current: new });
-            }
+            self.merge_tail();
         }
         if is_last {
             self.indexes.set(&key, || None, new.as_ref());
@@ -95,6 +98,12 @@ impl Overlay {
         match self.rows.get_mut(&key) {
             Some(versions) => versions.current = new,
             None => drop(self.rows.insert(key, Versions { stored: old, current: new })),
+        }
+    }
+
+    fn merge_tail(&mut self) {
+        for RowChange { key, old, new } in self.take_tail() {
+            self.rows.insert(key, Versions { stored: old, current: new });
         }
     }
 
@@ -116,7 +125,7 @@ impl Overlay {
 
     /// A key that ends as it began is not written, but what it held has still been relied on.
     fn take_changes(&mut self, read: &mut TableRead) -> Vec<RowChange> {
-        (self.bytes, self.indexes) = Default::default();
+        (self.bytes, self.indexes, self.journal) = Default::default();
         let rows = std::mem::take(&mut self.rows).into_iter();
         let rows = rows.map(|(key, it)| RowChange { key, old: it.stored, new: it.current });
         let mut changes = self.take_tail();
