@@ -1,5 +1,6 @@
 //! Physical plans rendered as dataflows on timely workers, and the protocol that drives them.
 
+mod allowance;
 mod arrangement;
 mod evaluator;
 mod export;
@@ -14,6 +15,6 @@ mod threads;
 mod worker;
 mod workers;
 
-pub use memory::{Memory, set_reclaim};
+pub use memory::Memory;
 pub use sieve::{Sieve, Sifter};
 pub use workers::Workers;

@@ -19,6 +19,8 @@ pub struct PeekId(pub u64);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     Create(Arc<Dataflow>),
+    /// The bytes that one dataflow may hold.
+    Budget(u64),
     /// Goes to any one worker. With `acknowledge`, it answers [`Response::InputTaken`].
     Input {
         dataflow: DataflowId,
@@ -51,7 +53,8 @@ pub enum Command {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Response {
-    InputTaken,
+    /// With the size of the updates.
+    InputTaken(usize),
     /// Output of complete times; at most one update for each row and time, over all workers.
     Output {
         dataflow: DataflowId,
@@ -60,29 +63,27 @@ pub enum Response {
         updates: Vec<Update>,
     },
     /// This worker has sent or arranged all output before `upper`.
-    Upper {
-        dataflow: DataflowId,
-        worker: usize,
-        upper: Time,
-    },
+    Upper { dataflow: DataflowId, worker: usize, upper: Time },
     /// What the dataflow holds on this worker.
-    Footprint {
-        dataflow: DataflowId,
-        worker: usize,
-        footprint: Footprint,
-    },
+    Footprint { dataflow: DataflowId, worker: usize, footprint: Footprint },
     /// Of each operator of the plan, and then of the output. Empty if the dataflow is gone.
     Measures(PeekId, Vec<Measures>),
     /// `None` if the arrangement cannot answer: it is gone, compacted past the time, or has errors.
-    Page {
-        peek: PeekId,
-        worker: usize,
-        page: Option<Page>,
-    },
+    Page { peek: PeekId, worker: usize, page: Option<Page> },
+    /// The dataflow has stopped for lack of memory, with all that imports from it.
+    Exhausted(DataflowId, Excess),
     /// A worker has died, and the cluster with it.
     Crashed(Option<DataflowId>),
     /// The connection to a process has ended, for this reason, and the cluster with it.
     Lost(String),
+}
+
+/// What a dataflow has no room in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Excess {
+    /// Its own, of so many bytes.
+    Budget(u64),
+    Process,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

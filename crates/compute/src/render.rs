@@ -3,6 +3,7 @@
 
 mod accumulate;
 mod distinct;
+mod exchange;
 mod flat_map;
 mod group;
 mod join;
@@ -31,6 +32,7 @@ use timely::dataflow::{Scope, Stream};
 use self::meter::{Metering, Meters};
 pub use self::sink::Reporter;
 pub use self::source::Inputs;
+use crate::allowance::Allowance;
 use crate::arrangement::{Arrangement, Parcel};
 use crate::evaluator::{Evaluator, Pass};
 use crate::export::Export;
@@ -75,6 +77,7 @@ struct Renderer<'scope> {
     /// Raised within the innermost of those loops.
     errors: Vec<Updates<'scope, Change>>,
     metering: Metering,
+    allowance: Rc<Allowance>,
 }
 
 pub fn render(
@@ -82,6 +85,7 @@ pub fn render(
     dataflow: &Dataflow,
     exports: &mut dyn FnMut(DataflowId) -> Export,
     reporter: Reporter,
+    allowance: &Rc<Allowance>,
 ) -> Rendered {
     let time_zone = TimeZone::parse(&dataflow.plan.time_zone);
     let context = FixedContext { time_zone: time_zone.clone().unwrap_or_default() };
@@ -94,6 +98,7 @@ pub fn render(
         depth: 0,
         errors: Vec::new(),
         metering: Metering::new(&dataflow.plan, scope.worker().peek_identifier()),
+        allowance: Rc::clone(allowance),
     };
     for import in &dataflow.imports {
         renderer.import(import, exports(import.from));

@@ -8,6 +8,7 @@ use crossbeam_channel::{Sender, unbounded};
 use timely::WorkerConfig;
 use timely::communication::{Allocator, AllocatorBuilder, initialize_from};
 
+use crate::allowance::Sizes;
 use crate::protocol::{Command, Response};
 use crate::worker::Worker;
 
@@ -31,10 +32,11 @@ impl Threads {
     ) -> Result<Threads, String> {
         let count = builders.len();
         let (senders, receivers): (Vec<_>, Vec<_>) = (0..count).map(|_| unbounded()).unzip();
+        let sizes = Sizes::default();
         let run = move |allocator: Allocator| {
             let (index, now) = (allocator.index(), Some(std::time::Instant::now()));
             let timely = timely::worker::Worker::new(WorkerConfig::default(), allocator, now);
-            let mut worker = Worker::new(timely, responder.clone());
+            let mut worker = Worker::new(timely, responder.clone(), sizes.clone());
             if catch_unwind(AssertUnwindSafe(|| worker.run(&receivers[index % count]))).is_err() {
                 tracing::error!(worker = index, "a worker panicked");
                 let _ = responder.send(Response::Crashed(worker.culprit()));

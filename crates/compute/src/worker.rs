@@ -1,10 +1,14 @@
 //! One worker: it obeys commands, and steps its dataflows in between.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use freshet_repr::Update;
+use freshet_repr::memory::{self, Claimant};
 
+use crate::allowance::{Accounts, Allowance, Sizes};
 use crate::export::{Export, PeekCursor};
 use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response};
 use crate::render::{self, Rendered, Reporter};
@@ -17,27 +21,45 @@ pub struct Worker {
     timely: timely::worker::Worker,
     stopwatch: Stopwatch,
     responses: Sender<Response>,
-    /// Each with timely's number for it.
-    dataflows: BTreeMap<DataflowId, (usize, Rendered)>,
+    accounts: Rc<Accounts>,
+    dataflows: BTreeMap<DataflowId, Running>,
+    /// What is left of indexes that ran out of memory. Until the controller knows, it may create
+    /// dataflows that import them, and all workers must build those alike.
+    spent_exports: BTreeMap<DataflowId, Export>,
     waiting_peeks: Vec<Peek>,
     open_peeks: BTreeMap<PeekId, PeekCursor>,
-    unacknowledged: usize,
+    /// The sizes of the inputs to acknowledge after this step.
+    unacknowledged: Vec<usize>,
     /// The dataflow that is being rendered.
     creating: Option<DataflowId>,
 }
 
+struct Running {
+    /// Timely's number for it.
+    index: usize,
+    rendered: Rendered,
+    allowance: Rc<Allowance>,
+    imports: Vec<DataflowId>,
+}
+
 impl Worker {
-    pub fn new(timely: timely::worker::Worker, responses: Sender<Response>) -> Worker {
-        let (dataflows, waiting_peeks, open_peeks) = Default::default();
+    pub fn new(
+        timely: timely::worker::Worker,
+        responses: Sender<Response>,
+        sizes: Sizes,
+    ) -> Worker {
+        let (dataflows, spent_exports, waiting_peeks, open_peeks) = Default::default();
         let stopwatch = Stopwatch::attach(&timely);
         Worker {
             timely,
             stopwatch,
+            accounts: Rc::new(Accounts::new(sizes, responses.clone())),
             responses,
             dataflows,
+            spent_exports,
             waiting_peeks,
             open_peeks,
-            unacknowledged: 0,
+            unacknowledged: Vec::new(),
             creating: None,
         }
     }
@@ -56,7 +78,7 @@ impl Worker {
             }
             self.answer_peeks();
             // Sending can park this thread and so use up the wake-up of a command.
-            if self.unacknowledged > 0 || !commands.is_empty() {
+            if !self.unacknowledged.is_empty() || !commands.is_empty() {
                 self.timely.step();
                 rests = 0;
             } else {
@@ -64,11 +86,39 @@ impl Worker {
                 self.timely.step_or_park(patience);
                 rests = if patience.is_some() && start.elapsed() >= REST { rests + 1 } else { 0 };
                 if rests == 2 {
-                    crate::memory::reclaim();
+                    memory::reclaim();
                 }
             }
-            for _ in 0..std::mem::take(&mut self.unacknowledged) {
-                self.respond(Response::InputTaken);
+            self.settle_accounts();
+            for bytes in std::mem::take(&mut self.unacknowledged) {
+                self.respond(Response::InputTaken(bytes));
+            }
+        }
+    }
+
+    /// Measures the dataflows whose memory has changed, and drops those that have no room.
+    fn settle_accounts(&mut self) {
+        for id in self.accounts.due.take() {
+            let Some(Running { rendered, allowance, .. }) = self.dataflows.get(&id) else {
+                continue;
+            };
+            allowance.settle(rendered.meters.footprint().bytes);
+            if allowance.is_spent() {
+                self.drop_spent(id);
+            }
+        }
+    }
+
+    /// The end of an index would tell its importers that they have all of it, so they end too.
+    fn drop_spent(&mut self, first: DataflowId) {
+        let mut spent = vec![first];
+        while let Some(id) = spent.pop() {
+            let Some(running) = self.dataflows.remove(&id) else { continue };
+            self.timely.drop_dataflow(running.index);
+            if let Some(export) = running.rendered.export {
+                self.spent_exports.insert(id, export);
+                let importers = self.dataflows.iter().filter(|(_, it)| it.imports.contains(&id));
+                spent.extend(importers.map(|(id, _)| id));
             }
         }
     }
@@ -78,7 +128,7 @@ impl Worker {
         self.creating.or_else(|| {
             let operator = self.stopwatch.unfinished(&self.timely)?;
             let mut all = self.dataflows.iter();
-            all.find(|(_, (_, it))| it.meters.has_operator(operator)).map(|(id, _)| *id)
+            all.find(|(_, it)| it.rendered.meters.has_operator(operator)).map(|(id, _)| *id)
         })
     }
 
@@ -88,14 +138,16 @@ impl Worker {
     }
 
     fn rendered(&mut self, id: DataflowId) -> Option<&mut Rendered> {
-        self.dataflows.get_mut(&id).map(|(_, rendered)| rendered)
+        self.dataflows.get_mut(&id).map(|running| &mut running.rendered)
     }
 
     fn obey(&mut self, command: Command) {
         match command {
             Command::Create(dataflow) => self.create(&dataflow),
+            Command::Budget(bytes) => self.accounts.budget.set(bytes),
             Command::Input { dataflow, input, updates, acknowledge } => {
-                self.unacknowledged += usize::from(acknowledge);
+                let size = || updates.iter().map(Update::size).sum::<usize>();
+                self.unacknowledged.extend(acknowledge.then(size));
                 if let Some(rendered) = self.rendered(dataflow) {
                     rendered.inputs.send(input, updates);
                 }
@@ -113,9 +165,10 @@ impl Worker {
             }
             Command::Drop(dataflow) => {
                 // Closing the inputs would not stop a loop that never converges.
-                if let Some((index, _)) = self.dataflows.remove(&dataflow) {
-                    self.timely.drop_dataflow(index);
+                if let Some(running) = self.dataflows.remove(&dataflow) {
+                    self.timely.drop_dataflow(running.index);
                 }
+                self.spent_exports.remove(&dataflow);
             }
             Command::Measure(dataflow) => {
                 let footprint = self.rendered(dataflow).map(|it| it.meters.footprint());
@@ -128,7 +181,7 @@ impl Worker {
             }
             Command::Analyze(dataflow, request) => {
                 let rendered = self.dataflows.get(&dataflow);
-                let measures = rendered.map(|(_, it)| it.meters.read(&self.stopwatch));
+                let measures = rendered.map(|it| it.rendered.meters.read(&self.stopwatch));
                 self.respond(Response::Measures(request, measures.unwrap_or_default()));
             }
             Command::Peek(peek) => self.waiting_peeks.push(peek),
@@ -154,12 +207,26 @@ impl Worker {
             reported: 0,
         };
         let mut exports = |id| {
-            let export = self.dataflows.get(&id).and_then(|(_, rendered)| rendered.export.clone());
+            let running = self.dataflows.get(&id).and_then(|it| it.rendered.export.as_ref());
+            let export = running.or(self.spent_exports.get(&id)).cloned();
             export.expect("the controller keeps what is imported")
         };
-        let rendered =
-            self.timely.dataflow(|scope| render::render(scope, dataflow, &mut exports, reporter));
-        self.dataflows.insert(dataflow.id, (index, rendered));
+        let allowance = Allowance::new(dataflow.id, &self.accounts);
+        let rendered = self
+            .timely
+            .dataflow(|scope| render::render(scope, dataflow, &mut exports, reporter, &allowance));
+        let imports = Vec::from_iter(dataflow.imports.iter().map(|import| import.from));
+        // Operators take memory before they have a row, and must leave some to statements.
+        let reserve = memory::available().unwrap_or(0) / 8;
+        if !memory::has_room(Claimant::Statement, reserve) {
+            allowance.exhaust(0);
+        }
+        let is_spent =
+            allowance.is_spent() || imports.iter().any(|id| self.spent_exports.contains_key(id));
+        self.dataflows.insert(dataflow.id, Running { index, rendered, allowance, imports });
+        if is_spent {
+            self.drop_spent(dataflow.id);
+        }
         self.creating = None;
     }
 

@@ -6,7 +6,7 @@ mod function;
 mod neighbourhood;
 mod partition;
 
-use freshet_repr::{Arena, Error, Result, Row, RowRef};
+use freshet_repr::{Arena, Error, Result, Row, RowRef, memory};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::function::{Method, declare};
@@ -86,13 +86,17 @@ pub enum FrameExclusion {
 impl Window {
     /// Sorts one partition, given in any order, and returns its rows with the results appended.
     pub fn eval_partition(&self, rows: &[RowRef<'_>], context: &dyn Context) -> Result<Vec<Row>> {
+        Partition::check_room(rows)?;
         let arena = Arena::new();
         self.eval_wanted(&Partition::new(rows, &self.order_by, &arena, context))
     }
 
     fn eval_wanted<'a>(&'a self, partition: &Partition<'a, '_>) -> Result<Vec<Row>> {
-        let mut output: Vec<_> =
-            partition.wanted.clone().map(|row| partition.packed(row).to_row()).collect();
+        let mut output = Vec::with_capacity(partition.wanted.len());
+        for row in partition.wanted.clone() {
+            memory::check()?;
+            output.push(partition.packed(row).to_row());
+        }
         for (call, frame) in &self.calls {
             let results = match call {
                 WindowCall::Aggregate(aggregate) => partition.aggregate(aggregate, frame)?,
@@ -103,7 +107,10 @@ impl Window {
                     partition.function(method, arguments, frame)?
                 }
             };
-            output.iter_mut().zip(results).for_each(|(row, result)| row.push(result));
+            for (row, result) in output.iter_mut().zip(results) {
+                memory::check()?;
+                row.push(result);
+            }
         }
         Ok(output)
     }

@@ -1,5 +1,6 @@
 //! The `freshet` command.
 
+mod allocator;
 mod flags;
 mod serve;
 mod worker;
@@ -10,9 +11,6 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser};
 use tracing_subscriber::EnvFilter;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A streaming SQL server that speaks PostgreSQL.
 #[derive(Parser)]
@@ -37,8 +35,7 @@ pub struct Logging {
 }
 
 fn main() {
-    freshet_compute::set_reclaim(reclaim);
-    std::thread::spawn(give_back_memory);
+    allocator::start_reclaiming();
     let outcome = match Command::parse() {
         Command::Serve(flags) => flags.logging.start().and_then(|()| serve::run(*flags)),
         Command::Worker(flags) => flags.logging.start().and_then(|()| worker::run(&flags)),
@@ -54,22 +51,6 @@ fn main() {
 fn exit(status: i32) -> ! {
     // SAFETY: it ends the process, and has no preconditions.
     unsafe { libc::_exit(status) }
-}
-
-#[expect(unsafe_code, reason = "the allocator has only a C interface for this")]
-fn reclaim() {
-    // A thread that has never allocated is passed over.
-    drop(std::hint::black_box(Box::new(0)));
-    // SAFETY: any thread may call it at any time.
-    unsafe { libmimalloc_sys::mi_collect(false) };
-}
-
-/// The allocator returns freed memory only as a side effect of further work, which may never come.
-fn give_back_memory() {
-    loop {
-        std::thread::sleep(std::time::Duration::from_millis(500));
-        reclaim();
-    }
 }
 
 impl Logging {

@@ -29,6 +29,7 @@ impl Runtime {
 
     /// Counts a unit of work. Every loop that does not pull from another operator calls it.
     pub fn tick(&self) -> Result<()> {
+        memory::check()?;
         let ticks = self.ticks.get().wrapping_add(1);
         self.ticks.set(ticks);
         if ticks.is_multiple_of(TICKS_PER_POLL) { self.context.check_interrupt() } else { Ok(()) }

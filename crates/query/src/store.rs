@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use foldhash::fast::RandomState;
-use freshet_repr::{Diff, Result, Row, RowRef};
+use freshet_repr::{Diff, Result, Row, RowRef, memory};
 use hashbrown::HashTable;
 
 use crate::Rows;
@@ -38,6 +38,12 @@ impl RowStore {
 
     pub fn push(&mut self, row: RowRef<'_>, count: Diff) -> Result<()> {
         self.memory.grow(row.bytes().len() + size_of::<(usize, Diff)>())?;
+        let held = self.bytes.len();
+        if held > memory::SMALL && row.bytes().len() > self.bytes.capacity() - held {
+            // The buffer is there twice while it moves.
+            memory::check_room(held)?;
+            self.bytes.reserve_exact(held / 2 + row.bytes().len());
+        }
         self.bytes.extend_from_slice(row.bytes());
         self.entries.push((self.bytes.len(), count));
         Ok(())

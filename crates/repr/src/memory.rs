@@ -1,95 +1,228 @@
-//! How much memory the process has and uses. Work that is large asks before it grows, so that it
-//! fails alone where the process would be killed.
+//! How much memory the process has and uses, so that work fails alone where the process would be
+//! killed.
+//!
+//! The allocator counts for each thread, and so for the statement or dataflow that it works on.
+//! Loops call [`check`], and whatever takes much at once asks [`check_room`] first. Work must leave
+//! room in proportion to what it holds, so the largest is refused first.
 
+mod ledger;
+mod system;
+
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::{Result, error};
+pub use self::ledger::{allocated, balance, count};
+pub use self::system::{available, resident, set_available};
+use crate::{Error, Result, error};
 
-/// Less than this is never refused, so small statements work on a server that is short.
+/// Less than this is granted without a look.
 pub const SMALL: usize = 1 << 20;
+/// Work is reviewed whenever its thread has allocated this much more.
+const REVIEW_BYTES: usize = 256 << 10;
 const STALE: Duration = Duration::from_millis(2);
-/// How long memory that has been granted may take to show as resident.
+/// How long memory that has been granted may take to be allocated.
 const SETTLING: Duration = Duration::from_millis(500);
 
-static AVAILABLE: OnceLock<Option<u64>> = OnceLock::new();
-static GAUGE: Mutex<Gauge> = Mutex::new(Gauge { reading: None, grants: Vec::new() });
-
-struct Gauge {
-    reading: Option<(Instant, u64)>,
-    /// The last one of each thread.
-    grants: Vec<(ThreadId, Instant, u64)>,
+/// Who asks for memory. Each is refused when the process would pass its part of all.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Claimant {
+    Statement,
+    /// It outranks statements, since its readers depend on it.
+    Dataflow,
+    /// So that a server that is short can still be asked why, and be told to drop something.
+    SmallStatement,
 }
 
-fn kernel_figure(path: &str, label: &str) -> Option<u64> {
-    let text = std::fs::read_to_string(path).ok()?;
-    let kibibytes =
-        text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
-    Some(kibibytes.parse::<u64>().ok()? << 10)
+impl Claimant {
+    fn ceiling(self, all: u64) -> u64 {
+        let percent = match self {
+            Claimant::Statement => 75,
+            Claimant::Dataflow => 85,
+            Claimant::SmallStatement => 90,
+        };
+        all / 100 * percent
+    }
 }
 
-/// The limits of the process's control group and of those above it.
-fn group_limits() -> Vec<u64> {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits =
-        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
-            ("", path) => Some(("", path, "memory.max")),
-            ("memory", path) => Some(("/memory", path, "memory.limit_in_bytes")),
-            _ => None,
-        });
-    let read = |(root, path, file)| {
-        std::path::Path::new(path).ancestors().filter_map(move |group| {
-            let text =
-                std::fs::read_to_string(format!("/sys/fs/cgroup{root}{}/{file}", group.display()));
-            text.ok()?.trim().parse().ok()
-        })
+/// What a thread works on.
+struct Work {
+    claimant: Cell<Option<Claimant>>,
+    /// The thread's balance if the work held nothing.
+    origin: Cell<isize>,
+    limit: Cell<usize>,
+    /// The thread's balance at the last review.
+    reviewed: Cell<isize>,
+    is_refused: Cell<bool>,
+}
+
+thread_local! {
+    static WORK: Work = const {
+        Work {
+            claimant: Cell::new(None),
+            origin: Cell::new(0),
+            limit: Cell::new(0),
+            reviewed: Cell::new(0),
+            is_refused: Cell::new(false),
+        }
     };
-    limits.flat_map(read).collect()
 }
 
-/// Takes the place of what the system says. Call it first.
-pub fn set_available(bytes: u64) {
-    AVAILABLE.get_or_init(|| Some(bytes));
+static RECLAIM: OnceLock<fn(bool)> = OnceLock::new();
+static RESIDENT: Mutex<Option<Reading>> = Mutex::new(None);
+/// The last large request of each thread that runs statements.
+static GRANTS: Mutex<Vec<(ThreadId, Instant, u64)>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Copy)]
+struct Reading {
+    at: Instant,
+    /// What was resident, less what was allocated.
+    excess: i64,
+    follows_reclaim: bool,
 }
 
-/// In bytes, here and below. `None` where the system does not tell.
-pub fn available() -> Option<u64> {
-    *AVAILABLE.get_or_init(|| {
-        group_limits().into_iter().chain(kernel_figure("/proc/meminfo", "MemTotal:")).min()
-    })
+/// Installs what gives freed memory back to the system: with `true` all of it, at once.
+pub fn set_reclaim(reclaim: fn(bool)) {
+    RECLAIM.get_or_init(|| reclaim);
 }
 
-pub fn resident() -> Option<u64> {
-    kernel_figure("/proc/self/status", "VmRSS:")
+/// For an idle thread, to give back the memory that the allocator keeps for it.
+pub fn reclaim() {
+    RECLAIM.get().inspect(|reclaim| reclaim(false));
 }
 
-/// Fails unless the thread can take this much more and leave a fifth of the memory free.
+/// Credits this thread's allocations from here on to work that holds `held` bytes so far, and may
+/// not pass `limit`.
+#[inline]
+pub fn begin_work(claimant: Claimant, held: usize, limit: usize) {
+    WORK.with(|work| {
+        work.claimant.set(Some(claimant));
+        work.origin.set(balance() - held as isize);
+        work.limit.set(limit);
+        work.is_refused.set(false);
+    });
+}
+
+#[inline]
+pub fn end_work() {
+    WORK.with(|work| {
+        work.claimant.set(None);
+        work.is_refused.set(false);
+    });
+}
+
+/// What the thread's work holds.
+pub fn held() -> usize {
+    WORK.with(|work| work.claimant.get().map_or(0, |_| balance() - work.origin.get())).max(0)
+        as usize
+}
+
+/// Fails if the thread's work has outgrown its room, or was refused before. Any loop can afford it.
+#[inline]
+pub fn check() -> Result<()> {
+    let is_due = |work: &Work| {
+        work.is_refused.get() || balance().abs_diff(work.reviewed.get()) > REVIEW_BYTES
+    };
+    if WORK.with(is_due) { WORK.with(Work::review) } else { Ok(()) }
+}
+
+impl Work {
+    #[cold]
+    fn review(&self) -> Result<()> {
+        let has_grown = balance() > self.reviewed.replace(balance());
+        // It may free what other threads have allocated.
+        self.origin.set(self.origin.get().min(balance()));
+        let Some(claimant) = self.claimant.get() else { return Ok(()) };
+        let held = held();
+        let fits = match claimant {
+            _ if !has_grown => true,
+            Claimant::Statement if held < REVIEW_BYTES => true,
+            Claimant::Statement if held < SMALL => has_room(Claimant::SmallStatement, 0),
+            Claimant::Statement | Claimant::Dataflow | Claimant::SmallStatement => {
+                held <= self.limit.get() && has_room(claimant, held as u64 / 4)
+            }
+        };
+        if fits && !self.is_refused.get() { Ok(()) } else { Err(self.refuse()) }
+    }
+
+    /// The refusal lasts, since an expression's error may be caught or be taken for its value.
+    fn refuse(&self) -> Error {
+        self.is_refused.set(self.claimant.get().is_some());
+        shortage()
+    }
+}
+
+pub fn shortage() -> Error {
+    error!(OUT_OF_MEMORY, "out of memory").with_detail("The server is short of memory.")
+}
+
+/// Fails unless the thread can take this much more at once.
 #[inline]
 pub fn check_room(bytes: usize) -> Result<()> {
     if bytes < SMALL { Ok(()) } else { grant(bytes as u64) }
-}
-
-#[cold]
-fn grant(bytes: u64) -> Result<()> {
-    let (mut gauge, now, thread) = (GAUGE.lock(), Instant::now(), std::thread::current().id());
-    gauge.reading.take_if(|(at, _)| now - *at > STALE);
-    let (_, used) = *gauge.reading.get_or_insert_with(|| (now, resident().unwrap_or(0)));
-    gauge.grants.retain(|(holder, at, _)| *holder != thread && now - *at < SETTLING);
-    let wanted = gauge.grants.iter().fold(bytes, |sum, it| sum.saturating_add(it.2));
-    if available().is_some_and(|all| used.saturating_add(wanted) > all / 5 * 4) {
-        return Err(
-            error!(OUT_OF_MEMORY, "out of memory").with_detail("The server is short of memory.")
-        );
-    }
-    gauge.grants.push((thread, now, bytes));
-    Ok(())
 }
 
 /// For what holds `held` bytes and grows little by little. Its array may double at any time.
 #[inline]
 pub fn check_growth(held: usize) -> Result<()> {
     check_room(held / 2)
+}
+
+#[cold]
+fn grant(bytes: u64) -> Result<()> {
+    if WORK.with(|work| work.claimant.get()) == Some(Claimant::Dataflow) {
+        return if has_room(Claimant::Dataflow, bytes) {
+            Ok(())
+        } else {
+            Err(WORK.with(Work::refuse))
+        };
+    }
+    let (mut grants, now, thread) = (GRANTS.lock(), Instant::now(), std::thread::current().id());
+    grants.retain(|(holder, at, _)| *holder != thread && now - *at < SETTLING);
+    if !has_room(Claimant::Statement, grants.iter().fold(bytes, |sum, it| sum.saturating_add(it.2)))
+    {
+        return Err(WORK.with(Work::refuse));
+    }
+    grants.push((thread, now, bytes));
+    Ok(())
+}
+
+/// The allocator's count, with a guess at what it does not see: RocksDB, stacks and code.
+fn counted(all: u64) -> u64 {
+    allocated() + all / 8
+}
+
+/// Whether the process can take `bytes` more, by the count and by what is resident.
+pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
+    let Some(all) = available() else { return true };
+    let Some(most) = claimant.ceiling(all).checked_sub(bytes) else { return false };
+    if counted(all) > most {
+        return false;
+    }
+    let fits = |reading: Reading| allocated().saturating_add_signed(reading.excess) <= most;
+    let read = |follows_reclaim| Reading {
+        at: Instant::now(),
+        excess: resident().unwrap_or(0) as i64 - allocated() as i64,
+        follows_reclaim,
+    };
+    let mut last = RESIDENT.lock();
+    last.take_if(|reading| reading.at.elapsed() > STALE);
+    let reading = *last.get_or_insert_with(|| read(false));
+    if fits(reading) || reading.follows_reclaim {
+        return fits(reading);
+    }
+    RECLAIM.get().inspect(|reclaim| reclaim(true));
+    fits(*last.insert(read(true)))
+}
+
+/// The size for a buffer that can go to disk or wait when it is full: `most`, or less as the
+/// process fills up, so that many of them fit.
+#[inline]
+pub fn buffer_size(most: usize) -> usize {
+    let Some(all) = available() else { return most };
+    let free = Claimant::Statement.ceiling(all).saturating_sub(counted(all));
+    (free / 64).clamp(most.min(SMALL / 2) as u64, most as u64) as usize
 }

@@ -158,6 +158,6 @@ impl Context for StatementContext {
     }
 
     fn check_interrupt(&self) -> Result<()> {
-        self.subject.interrupt.check()
+        self.subject.interrupt.check().and_then(|()| freshet_repr::memory::check())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
-use freshet_repr::{Error, Interrupt, Result, Row, bail, error};
+use freshet_repr::{Error, Interrupt, Result, Row, bail, error, memory};
 use freshet_sql::Motion;
 
 use crate::stream::{Next, Stream};
@@ -108,7 +108,7 @@ impl Cursor {
             self.kept.drain(..self.position as usize);
             self.kept_bytes = self.kept.iter().map(size).sum();
         }
-        freshet_repr::memory::check_growth(self.kept_bytes)?;
+        memory::check().inspect_err(|_| self.stream = None)?;
         if self.kept_bytes > self.memory_limit {
             self.stream = None;
             return Err(error!(OUT_OF_MEMORY, "the rows of a cursor exceed the memory limit")
@@ -192,8 +192,8 @@ impl Cursor {
         }
         let step = || {
             self.position = self.position.saturating_sub(1);
-            self.current()
+            self.current().map(|row| memory::check().map(|()| row))
         };
-        Ok(std::iter::from_fn(step).take(usize::try_from(count).unwrap_or(usize::MAX)).collect())
+        std::iter::from_fn(step).take(usize::try_from(count).unwrap_or(usize::MAX)).collect()
     }
 }

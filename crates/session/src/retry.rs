@@ -154,7 +154,9 @@ impl Session<'_> {
         }
         let limit = match &self.attempt {
             None => WRITE_SIZE,
-            Some(attempt) if attempt.losses > 0 || self.block.has_written() => HELD_FOR_WRITER,
+            Some(attempt) if attempt.losses > 0 || self.block.has_written() => {
+                freshet_repr::memory::buffer_size(HELD_FOR_WRITER).max(HELD_FOR_READER)
+            }
             Some(_) => HELD_FOR_READER,
         };
         if queued < limit { Ok(()) } else { self.flush() }

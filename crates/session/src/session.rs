@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use freshet_catalog::Catalog;
 use freshet_coordinator::{Coordinator, LockOwner, Visit};
+use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, error};
 use freshet_sql::Statement;
 
@@ -126,6 +127,9 @@ impl Session<'_> {
                 _ => {}
             }
             self.interrupt.set_timeout(self.settings.current().statement_timeout);
+            // What a transaction keeps counts toward each of its statements.
+            let held = if self.block.has_snapshot() { memory::held() } else { 0 };
+            memory::begin_work(Claimant::Statement, held, usize::MAX);
             self.begin_attempt(&step);
             let result = catch_unwind(AssertUnwindSafe(|| self.perform(&step)));
             let result = result.unwrap_or_else(|_| {

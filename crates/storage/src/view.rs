@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use freshet_repr::{Diff, Result, ShardId, Time, Update};
+use freshet_repr::{Diff, Result, ShardId, Time, Update, memory};
 
 use crate::answers::Edition;
 use crate::engine::{Family, Writer};
@@ -12,7 +12,7 @@ use crate::ingest::LEAST_ENTRIES;
 use crate::layout::{self, Log};
 use crate::shard::{RECENT_BYTES, Shard, State};
 
-/// The output of incomplete times goes to disk in pieces of this size.
+/// The output of incomplete times goes to disk in pieces of this size, if memory allows.
 const SPILL_BYTES: usize = 16 << 20;
 /// More output than this is not kept in memory when its times are complete either.
 const LARGE_BYTES: usize = 1 << 20;
@@ -165,12 +165,12 @@ impl ViewWriter {
             self.shard.may_have_errors.store(true, Ordering::Release);
         }
         self.pending.extend(updates);
-        if self.pending_bytes > SPILL_BYTES { self.spill() } else { Ok(()) }
+        if self.pending_bytes > memory::buffer_size(SPILL_BYTES) { self.spill() } else { Ok(()) }
     }
 
     fn complete(&mut self, upper: Time) -> Result<()> {
         let is_on_disk = |this: &Self| this.spilled.keys().next().is_some_and(|time| *time < upper);
-        if is_on_disk(self) || self.pending_bytes > LARGE_BYTES {
+        if is_on_disk(self) || self.pending_bytes > memory::buffer_size(LARGE_BYTES) {
             self.spill()?;
         }
         let is_on_disk = is_on_disk(self);

@@ -11,6 +11,7 @@ use timely::progress::frontier::AntichainRef;
 
 use super::pile::Pile;
 use super::{Builder, Layout, Parcel, Weight};
+use crate::allowance::Allowance;
 use crate::protocol::Footprint;
 use crate::stamp::Stamp;
 
@@ -19,6 +20,8 @@ const ONE_BIN_UPDATES: usize = 16_384;
 const BIN_BITS: u32 = 8;
 /// A bin is consolidated at this size, and again whenever it has grown threefold.
 const FIRST_TIDYING: usize = 8192;
+/// Beyond this size, a batch is allocated at once.
+const RESERVING_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
 struct Bin<R> {
@@ -33,11 +36,12 @@ pub struct Batcher<R> {
     frontier: Antichain<Stamp>,
     /// What waits here, which can be far more than what is arranged.
     waiting: Rc<Cell<Footprint>>,
+    allowance: Rc<Allowance>,
 }
 
 impl<R: Weight> Batcher<R> {
-    pub fn new(waiting: Rc<Cell<Footprint>>) -> Batcher<R> {
-        Batcher { bins: vec![Bin::default()], frontier: Antichain::new(), waiting }
+    pub fn new(waiting: Rc<Cell<Footprint>>, allowance: Rc<Allowance>) -> Batcher<R> {
+        Batcher { bins: vec![Bin::default()], frontier: Antichain::new(), waiting, allowance }
     }
 
     fn add(&mut self, pile: Pile<R>) {
@@ -82,8 +86,12 @@ impl<R: Weight> Bin<R> {
 
 impl<R: Weight> batcher::Batcher<Vec<Parcel<R>>> for Batcher<R> {
     fn insert(&mut self, parcels: &mut Vec<Parcel<R>>) {
+        let allowance = Rc::clone(&self.allowance);
+        let turn = allowance.turn();
         parcels.drain(..).for_each(|parcel| self.add(parcel.pile));
         self.measure();
+        // The batch will be a copy, and making it cannot be refused: its time is complete by then.
+        turn.lacks_room(self.waiting.get().bytes as usize);
     }
 }
 
@@ -95,7 +103,15 @@ impl<R: Weight> Extract for Batcher<R> {
         &'a mut self,
         upper: AntichainRef<'_, Stamp>,
     ) -> (Option<Self::Output>, AntichainRef<'a, Stamp>) {
+        let allowance = Rc::clone(&self.allowance);
+        let _turn = allowance.turn();
         let mut builder = Builder::default();
+        // A large array that doubles is resident twice.
+        let is_large = self.waiting.get().bytes > RESERVING_BYTES;
+        if is_large {
+            let sizes = self.bins.iter().map(|bin| [bin.pile.size(); 2]);
+            builder.reserve(sizes.fold([0; 2], |[a, b], [keys, values]| [a + keys, b + values]));
+        }
         self.frontier.clear();
         for bin in &mut self.bins {
             if !bin.pile.stamps().iter().all(|stamp| upper.less_equal(stamp)) {
@@ -115,6 +131,9 @@ impl<R: Weight> Extract for Batcher<R> {
             self.bins = vec![Bin::default()];
         }
         self.measure();
+        if is_large {
+            builder.shrink_to_fit();
+        }
         (builder.done(), self.frontier.borrow())
     }
 }

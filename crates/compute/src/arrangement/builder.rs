@@ -24,6 +24,17 @@ impl<R: Weight> Default for Builder<R> {
 }
 
 impl<R: Weight> Builder<R> {
+    /// Room for the bytes of keys, and for those of values.
+    pub fn reserve(&mut self, [keys, values]: [usize; 2]) {
+        self.storage.keys.rows.bytes.reserve_exact(keys);
+        self.storage.vals.vals.bytes.reserve_exact(values);
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.storage.keys.rows.bytes.shrink_to_fit();
+        self.storage.vals.vals.bytes.shrink_to_fit();
+    }
+
     #[inline]
     pub fn add(&mut self, key: Hashed<'_>, value: RowRef<'_>, stamp: &Stamp, diff: R) {
         let OrdValStorage { keys, vals, upds } = &mut self.storage;

@@ -92,7 +92,7 @@ impl BatchContainer for Offsets {
 
 /// Rows laid end to end.
 pub struct RowColumn {
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     /// Starts with 0.
     ends: Offsets,
 }
@@ -178,7 +178,7 @@ impl<'a> Hashed<'a> {
 
 pub struct KeyColumn {
     pub(super) hashes: Vec<u32>,
-    rows: RowColumn,
+    pub(super) rows: RowColumn,
 }
 
 impl KeyColumn {

@@ -7,6 +7,8 @@ use rand::{Rng, SeedableRng};
 use timely::progress::frontier::AntichainRef;
 
 use super::*;
+use crate::allowance::{Accounts, Allowance, Sizes};
+use crate::protocol::DataflowId;
 
 #[test]
 fn offsets_keep_even_uneven_and_large_numbers() {
@@ -22,8 +24,10 @@ fn offsets_keep_even_uneven_and_large_numbers() {
 fn batches_hold_the_sums_of_complete_times() {
     let random = &mut StdRng::seed_from_u64(3);
     let row = |number: u32| Row::pack([Datum::Text(&format!("{number:06}"))]);
+    let accounts = Rc::new(Accounts::new(Sizes::default(), crossbeam_channel::unbounded().0));
     for (count, keys, is_ordered) in [(50, 5, false), (60_000, 9000, false), (30_000, 3000, true)] {
-        let (mut batcher, mut packer) = (Batcher::new(Rc::default()), Packer::new(1));
+        let allowance = Allowance::new(DataflowId(1), &accounts);
+        let (mut batcher, mut packer) = (Batcher::new(Rc::default(), allowance), Packer::new(1));
         let mut expected = BTreeMap::<_, Diff>::new();
         for done in 1..=count {
             let (key, value) = (row(random.random_range(0..keys)), row(random.random_range(0..3)));

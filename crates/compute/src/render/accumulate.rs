@@ -9,7 +9,7 @@ use freshet_repr::{Diff, Result, Row};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Renderer, Rows};
+use super::{Change, Renderer, Rows};
 use crate::arrangement::{Packer, Weight};
 use crate::evaluator::{Key, Scratch};
 use crate::stamp::Stamp;
@@ -78,15 +78,15 @@ impl<'scope> Renderer<'scope> {
         let scalars = key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
         let (calls, mut evaluator) = (Rc::clone(&aggregates), self.evaluator.reading(scalars));
         let mut packer = Packer::new(self.scope.peers());
-        let sums = self.fallible(input.inner, "PartialSums", move |changes, outcome| {
+        let sums = self.fallible(input.inner, "PartialSums", move |changes, outcome, turn| {
             let mut groups = Groups::default();
-            for (row, stamp, diff) in changes.drain(..) {
+            turn.drain(changes, |(row, stamp, diff): Change| {
                 let logic =
                     |scratch: &mut _| add(scratch, &key, &calls, (&stamp, diff), &mut groups);
                 if let Err(error) = evaluator.run(&[row.as_ref()], logic) {
                     outcome.fail(&error, stamp, diff);
                 }
-            }
+            });
             packer.expect(groups.len());
             for (((key, spelled), stamp), sums) in groups {
                 packer.push(key.as_ref(), spelled.as_ref(), &stamp, sums);

@@ -5,8 +5,9 @@ use differential_dataflow::consolidation::consolidate;
 use freshet_repr::{Diff, Row, RowRef, Time};
 
 use super::group::{Group, Send, with_history};
-use super::operator::CONTAINER_UPDATES;
+use super::operator::Load;
 use super::{Renderer, Rows};
+use crate::allowance::Turn;
 use crate::arrangement::{self, Batch, Finder};
 use crate::evaluator::Key;
 use crate::stamp::Stamp;
@@ -19,7 +20,8 @@ impl<'scope> Renderer<'scope> {
         });
         if self.depth == 1 {
             let input = self.arrange(keyed, "Distinct");
-            return with_history(input, "DistinctInLoop", in_one_loop).as_collection();
+            return with_history(input, "DistinctInLoop", &self.allowance, in_one_loop)
+                .as_collection();
         }
         let least = |_: RowRef<'_>, spellings: Group<'_, '_>, output: &mut Vec<_>| {
             let least = spellings.iter().find(|(_, count)| *count > 0);
@@ -43,10 +45,10 @@ struct Event<'a> {
 /// The heart of most recursion, so it keeps no output. It sends the difference between the outputs
 /// of the history with and without the batch, at all stamps at once. Where a stamp is not complete
 /// yet, later batches correct that before any arrangement looks at it.
-fn in_one_loop(batch: &Batch, earlier: &Finder, send: Send<'_, Row>) {
+fn in_one_loop(batch: &Batch, earlier: &Finder, turn: &Turn<'_>, send: Send<'_, Row>) {
     let (mut places, mut events, mut times) = (Vec::new(), Vec::new(), Vec::new());
     let (mut counts, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
-    let mut items = Vec::new();
+    let mut load = Load::default();
     for (key, values) in arrangement::keys(batch) {
         let event = |spelling, is_new| {
             move |(stamp, diff): (&Stamp, &Diff)| Event {
@@ -81,16 +83,20 @@ fn in_one_loop(batch: &Batch, earlier: &Finder, send: Send<'_, Row>) {
             before.iter_mut().for_each(|(_, diff): &mut (_, Diff)| *diff = -*diff);
             before.extend_from_slice(&after);
             consolidate(&mut before);
-            items.extend(before.iter().map(|((round, spelling), diff)| {
-                (Key::spelling(key.row, *spelling).to_row(), Stamp::in_round(*time, *round), *diff)
-            }));
+            for ((round, spelling), diff) in &before {
+                let row = Key::spelling(key.row, *spelling);
+                load.push((row.to_row(), Stamp::in_round(*time, *round), *diff), row.bytes().len());
+            }
             std::mem::swap(&mut before, &mut after);
         }
-        if items.len() >= CONTAINER_UPDATES {
-            send(&mut items);
+        if load.is_full() {
+            send(&mut load);
+            if turn.is_spent() {
+                return;
+            }
         }
     }
-    send(&mut items);
+    send(&mut load);
 }
 
 /// How the new events change what each round adds to the output, at `time`.

@@ -1,12 +1,14 @@
 //! Set-returning functions. One row can give very many, so the operator yields as it goes.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use freshet_plan::logical::{Expansion, TableCall};
 use freshet_repr::Diff;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
+use super::operator::Load;
 use super::{Renderer, Rows};
 use crate::stamp::Stamp;
 
@@ -20,6 +22,7 @@ impl<'scope> Renderer<'scope> {
         ordinality: bool,
     ) -> Rows<'scope> {
         let (scope, mut evaluator) = (self.scope, self.evaluator.clone());
+        let allowance = Rc::clone(&self.allowance);
         let flagged = input.inner.unary(Pipeline, "FlatMap", move |_, info| {
             let activator = scope.activator_for(info.address);
             let mut queue = VecDeque::new();
@@ -28,11 +31,16 @@ impl<'scope> Renderer<'scope> {
                 input.for_each(|capability, changes| {
                     queue.push_back((capability.retain_stamp(0), std::mem::take(changes)));
                 });
-                let mut fuel = ROWS_BEFORE_YIELD;
+                let (mut fuel, turn) = (ROWS_BEFORE_YIELD, allowance.turn());
                 while let Some((capabilities, changes)) = queue.front_mut() {
                     let mut session = output.session(&*capabilities);
+                    let mut load = Load::default();
                     loop {
-                        if fuel == 0 {
+                        let must_yield = fuel == 0 || turn.is_over();
+                        if must_yield || load.is_full() {
+                            session.give_container(&mut load.take());
+                        }
+                        if must_yield {
                             return activator.activate();
                         }
                         fuel -= 1;
@@ -40,10 +48,11 @@ impl<'scope> Renderer<'scope> {
                             match expansion.next_row() {
                                 Ok(None) => {}
                                 Ok(Some(row)) => {
-                                    session.give(((false, row), stamp.clone(), diff));
+                                    let bytes = row.bytes().len();
+                                    load.push(((false, row), stamp.clone(), diff), bytes);
                                     current = Some((expansion, stamp, diff));
                                 }
-                                Err(error) => session.give(((true, error.to_row()), stamp, diff)),
+                                Err(error) => load.push(((true, error.to_row()), stamp, diff), 0),
                             }
                             continue;
                         }
@@ -59,9 +68,10 @@ impl<'scope> Renderer<'scope> {
                         });
                         match started {
                             Ok(expansion) => current = Some((expansion, stamp, diff)),
-                            Err(error) => session.give(((true, error.to_row()), stamp, diff)),
+                            Err(error) => load.push(((true, error.to_row()), stamp, diff), 0),
                         }
                     }
+                    session.give_container(&mut load.take());
                     drop(session);
                     queue.pop_front();
                 }

@@ -1,5 +1,7 @@
 //! Operators whose output for a key is a function of the key's values.
 
+use std::rc::Rc;
+
 use differential_dataflow::consolidation::consolidate;
 use differential_dataflow::trace::TraceReader;
 use freshet_repr::{Datum, Diff, Result, Row, RowRef};
@@ -7,8 +9,9 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 use timely::progress::Antichain;
 
-use super::operator::CONTAINER_UPDATES;
+use super::operator::Load;
 use super::{Keyed, Renderer, Rows, Updates};
+use crate::allowance::{Allowance, Turn};
 use crate::arrangement::{self, Arrangement, Batch, Builder, Finder, KeyColumn, Trace, Weight};
 use crate::stamp::Stamp;
 
@@ -18,29 +21,36 @@ pub type Group<'a, 'b, R = Diff> = &'a [(RowRef<'b>, R)];
 // Boxing the logic compiles the large operators once for each type of difference.
 type Logic<R> = Box<dyn FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>)>;
 
-/// Sends a container of updates.
-pub type Send<'a, D> = &'a mut dyn FnMut(&mut Vec<(D, Stamp, Diff)>);
+/// Sends the updates, and leaves the load empty.
+pub type Send<'a, D> = &'a mut dyn FnMut(&mut Load<D>);
 
-/// Shows `logic` each new batch, with the batches before it.
+/// Shows `logic` each new batch, with the batches before it. It stops once its turn is spent.
 pub fn with_history<'scope, R: Weight, D: 'static>(
     input: Arrangement<'scope, R>,
     name: &str,
-    mut logic: impl FnMut(&Batch<R>, &Finder<R>, Send<'_, D>) + 'static,
+    allowance: &Rc<Allowance>,
+    mut logic: impl FnMut(&Batch<R>, &Finder<R>, &Turn<'_>, Send<'_, D>) + 'static,
 ) -> Updates<'scope, (D, Stamp, Diff)> {
+    let allowance = Rc::clone(allowance);
     let (mut trace, mut upper) = (input.trace, Antichain::from_elem(Stamp::default()));
     input.stream.unary_frontier(Pipeline, name, move |_, _| {
         move |(input, _), output| {
+            let turn = allowance.turn();
             input.for_each(|capability, spans| {
                 let mut session = output.session(&capability);
                 for span in spans.drain(..) {
                     if let Some(batch) = &span.inner {
                         let earlier = trace.batches_through(span.lower().borrow());
                         let earlier = Finder::new(earlier.expect("they are not merged yet"));
-                        logic(batch, &earlier, &mut |it| {
-                            session.give_container(&mut std::mem::take(it))
+                        logic(batch, &earlier, &turn, &mut |load| {
+                            session.give_container(&mut load.take())
                         });
                     }
                     upper.clone_from(span.upper());
+                }
+                drop(session);
+                if turn.is_spent() {
+                    allowance.keep(capability);
                 }
             });
             trace.advance_upper(&mut upper);
@@ -62,19 +72,20 @@ impl<'scope> Renderer<'scope> {
     ) -> Updates<'scope, (D, Stamp, Diff)> {
         let (input, mut logic) = (self.arrange(input, name), Box::new(logic) as Logic<R>);
         if self.depth > 0 {
-            let output = reduce_in_loop(input, name, logic);
+            let output = reduce_in_loop(input, name, logic, Rc::clone(&self.allowance));
             self.gauge(&output);
             return self.flatten(output, move |key, value| item(key, value.to_row())).inner;
         }
-        with_history(input, name, move |batch, earlier, send| {
-            let mut items = Vec::new();
-            replay(batch, earlier, &mut logic, &mut |key, value, stamp, diff| {
-                items.push((item(key, value), stamp.clone(), diff));
-                if items.len() == CONTAINER_UPDATES {
-                    send(&mut items);
+        with_history(input, name, &self.allowance, move |batch, earlier, turn, send| {
+            let mut load = Load::default();
+            replay(batch, earlier, &mut logic, turn, &mut |key, value, stamp, diff| {
+                let bytes = key.bytes().len() + value.bytes().len();
+                load.push((item(key, value), stamp.clone(), diff), bytes);
+                if load.is_full() {
+                    send(&mut load);
                 }
             });
-            send(&mut items);
+            send(&mut load);
         })
     }
 
@@ -111,6 +122,7 @@ fn replay<R: Weight>(
     batch: &Batch<R>,
     earlier: &Finder<R>,
     logic: &mut Logic<R>,
+    turn: &Turn<'_>,
     emit: &mut dyn FnMut(RowRef<'_>, Row, &Stamp, Diff),
 ) {
     let (mut places, mut group, mut changes) = (Vec::new(), Vec::new(), Vec::new());
@@ -140,6 +152,10 @@ fn replay<R: Weight>(
             apply(&mut group, changes);
             if !group.is_empty() {
                 logic(key.row, &group, &mut after);
+            }
+            let copied = times.peek().map(|_| after.iter().map(|it| it.0.bytes().len()).sum());
+            if turn.lacks_room(copied.unwrap_or(0)) {
+                return;
             }
             let kept = times.peek().map(|_| after.clone());
             after.extend(before.drain(..).map(|(value, diff)| (value, -diff)));
@@ -174,10 +190,21 @@ fn reduce_in_loop<'scope, R: Weight>(
     input: Arrangement<'scope, R>,
     name: &str,
     mut logic: Logic<R>,
+    allowance: Rc<Allowance>,
 ) -> Arrangement<'scope> {
     input.reduce_abelian::<_, Builder, Trace, KeyColumn, _>(
         name,
-        move |key, group, output| logic(key.row, group, output),
+        move |key, group, output| {
+            let turn = allowance.turn();
+            if !turn.is_spent() {
+                logic(key.row, group, output);
+            }
+            // A change that no group has made before reaches the next operator, which keeps its
+            // capability and passes nothing on.
+            if turn.is_spent() {
+                *output = vec![(Row::default(), Diff::from(i32::MIN))];
+            }
+        },
         |(staged_key, staged), key, updates| {
             if !updates.is_empty() {
                 *staged_key = (key.hash, key.row.to_row());

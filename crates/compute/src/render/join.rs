@@ -1,4 +1,4 @@
-//! Equi-joins of two arrangements. A join yields after a fixed number of pairs, even within a key.
+//! Equi-joins of two arrangements. A join yields after a fixed number of pairs or bytes, even within a key.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -13,14 +13,17 @@ use freshet_plan::physical::{JoinKey, Plan};
 use freshet_repr::{Diff, Error, Row, RowRef, error};
 use timely::Accountable;
 
-use super::operator::Outcome;
+use super::operator::{CONTAINER_BYTES, Outcome};
 use super::{Change, Renderer, Rows, Shared};
+use crate::allowance::{Allowance, TURN_BYTES};
 use crate::arrangement::{Arrangement, Batch, Finder, Hashed, Place};
 use crate::evaluator::Pass;
 use crate::stamp::Stamp;
 
 /// The pairs of updates that one output container stands for, at most.
 const PAIRS: usize = 1024;
+/// The join's driver yields after a million records.
+const FUEL: usize = 1_000_000;
 
 pub fn too_many_copies() -> Error {
     error!(PROGRAM_LIMIT_EXCEEDED, "a row occurs too many times to be counted")
@@ -46,10 +49,11 @@ impl<'scope> Renderer<'scope> {
             then: Pass::new(then, &self.evaluator),
             nulls_match,
             as_of: Stamp::at(self.as_of),
+            allowance: Rc::clone(&self.allowance),
         };
         let joined = join_with_tactic(left, right, "Join", tactic);
-        let rows = self.fallible(joined, "JoinOutput", |joined: &mut Joined, outcome| {
-            *outcome = std::mem::take(&mut joined.outcome);
+        let rows = self.fallible(joined, "JoinOutput", |joined: &mut Joined, outcome, _| {
+            *outcome = std::mem::take(joined).outcome;
         });
         rows.as_collection()
     }
@@ -85,13 +89,14 @@ fn can_match(key: RowRef<'_>, nulls_match: &[bool]) -> bool {
 struct Joined {
     outcome: Outcome<Change>,
     pairs: usize,
+    bytes: usize,
 }
 
 impl Accountable for Joined {
-    /// The join's driver yields after a million records. Counting the pairs that were tried, each
-    /// as several records, makes it yield within milliseconds even when a filter drops them all.
+    /// Counting the pairs that were tried, each as several records, makes the join yield within
+    /// milliseconds even when a filter drops them all. Wide rows use up its fuel sooner.
     fn record_count(&self) -> i64 {
-        16 * self.pairs as i64
+        (16 * self.pairs).max(self.bytes / (TURN_BYTES / FUEL)) as i64
     }
 }
 
@@ -100,6 +105,7 @@ struct Tactic {
     then: Pass,
     nulls_match: Rc<[bool]>,
     as_of: Stamp,
+    allowance: Rc<Allowance>,
 }
 
 impl JoinTactic<Stamp, Batch, Batch, Joined> for Tactic {
@@ -218,6 +224,7 @@ impl Work {
                 let sign = left_diff.signum() * right_diff.signum();
                 match (left_diff.checked_mul(*right_diff), result) {
                     (Some(diff), Ok::<Row, _>(row)) => {
+                        joined.bytes += row.bytes().len();
                         joined.outcome.items.push((row, stamp, diff))
                     }
                     (Some(diff), Err(error)) => joined.outcome.fail(&error, stamp, diff),
@@ -232,8 +239,9 @@ impl Iterator for Work {
     type Item = Joined;
 
     fn next(&mut self) -> Option<Joined> {
-        let mut joined = Joined::default();
-        while joined.pairs < PAIRS {
+        let (mut joined, allowance) = (Joined::default(), Rc::clone(&self.tactic.allowance));
+        let turn = allowance.turn();
+        while joined.pairs < PAIRS && joined.bytes < CONTAINER_BYTES && !turn.is_spent() {
             if self.position.0 < self.left.rows.len() && !self.right.rows.is_empty() {
                 self.join_pair(&mut joined);
                 self.position.1 += 1;
@@ -243,6 +251,10 @@ impl Iterator for Work {
             } else if self.next_key().is_none() {
                 break;
             }
+        }
+        if turn.is_spent() {
+            // Work that never ends keeps its capability.
+            return Some(Joined { pairs: FUEL, ..Joined::default() });
         }
         (joined.pairs > 0).then_some(joined)
     }

@@ -1,32 +1,67 @@
 //! The few general operators from which the others are made.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use differential_dataflow::AsCollection;
 use differential_dataflow::lattice::Lattice;
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
 use differential_dataflow::trace::TraceReader;
+use differential_dataflow::trace::implementations::BatchContainer;
 use freshet_expr::Scalar;
 use freshet_repr::{Diff, Error, Result, Row, RowRef};
 use timely::Container;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::Stream;
-use timely::dataflow::channels::pact::{Exchange, ParallelizationContract, Pipeline};
+use timely::dataflow::channels::pact::{ParallelizationContract, Pipeline};
 use timely::dataflow::operators::Operator;
 use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::progress::frontier::AntichainRef;
 use timely::progress::operate::FrontierInterest;
 
+use super::exchange::to_their_workers;
 use super::meter::{Counted, add_to};
 use super::{Change, Keyed, Renderer, Rows, Updates};
-use crate::arrangement::{self, Arrangement, Batcher, Packer, Parcel, Weight};
+use crate::allowance::Turn;
+use crate::arrangement::{self, Arrangement, Batch, Batcher, Packer, Parcel, Weight};
 use crate::protocol::Footprint;
 use crate::stamp::Stamp;
 
-/// How many updates an operator that makes many sends at once.
-pub const CONTAINER_UPDATES: usize = 1024;
+/// An operator that makes many updates sends them when it has this many, or this many bytes.
+const CONTAINER_UPDATES: usize = 1024;
+pub const CONTAINER_BYTES: usize = 256 << 10;
+
+/// Updates that are gathered to be sent together.
+pub struct Load<D> {
+    updates: Vec<(D, Stamp, Diff)>,
+    bytes: usize,
+}
+
+impl<D> Default for Load<D> {
+    fn default() -> Self {
+        Load { updates: Vec::new(), bytes: 0 }
+    }
+}
+
+impl<D> Load<D> {
+    /// `bytes` are those of the update's rows.
+    #[inline]
+    pub fn push(&mut self, update: (D, Stamp, Diff), bytes: usize) {
+        self.updates.push(update);
+        self.bytes += bytes;
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.updates.len() >= CONTAINER_UPDATES || self.bytes >= CONTAINER_BYTES
+    }
+
+    pub fn take(&mut self) -> Vec<(D, Stamp, Diff)> {
+        std::mem::take(self).updates
+    }
+}
 
 /// The output of an operator that can fail.
 pub struct Outcome<D> {
@@ -47,12 +82,13 @@ impl<D> Outcome<D> {
 }
 
 impl<'scope> Renderer<'scope> {
-    /// An operator with a second output, which joins the errors of the dataflow.
+    /// An operator with a second output, which joins the errors of the dataflow. `logic` gets a
+    /// container again until it has emptied it.
     pub(super) fn fallible<C: Container, D: Counted + 'static>(
         &mut self,
         input: Stream<'scope, Stamp, C>,
         name: &str,
-        mut logic: impl FnMut(&mut C, &mut Outcome<D>) + 'static,
+        mut logic: impl FnMut(&mut C, &mut Outcome<D>, &Turn<'_>) + 'static,
     ) -> Updates<'scope, D> {
         let mut builder = OperatorBuilder::new(name.to_owned(), self.scope);
         let mut input = builder.new_input(input, Pipeline);
@@ -62,16 +98,32 @@ impl<'scope> Renderer<'scope> {
         let mut items = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(items);
         let mut errors = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(errors);
         let tally = self.metering.tally(*item_stream.name());
+        let activator = self.scope.activator_for(builder.operator_info().address);
+        let (allowance, mut backlog) = (Rc::clone(&self.allowance), VecDeque::new());
         builder.build(move |_| {
             move |_| {
                 let (mut items, mut errors) = (items.activate(), errors.activate());
+                let turn = allowance.turn();
                 input.for_each(|capability, container| {
-                    let mut outcome = Outcome::default();
-                    logic(container, &mut outcome);
-                    add_to(&tally, &outcome.items);
-                    items.session(&capability).give_container(&mut outcome.items);
-                    errors.session(&capability).give_container(&mut outcome.errors);
+                    backlog.push_back((capability, std::mem::take(container)));
                 });
+                while let Some((capability, container)) = backlog.front_mut() {
+                    if turn.is_over() {
+                        return activator.activate();
+                    }
+                    let mut outcome = Outcome::default();
+                    logic(container, &mut outcome, &turn);
+                    if turn.is_spent() {
+                        return;
+                    }
+                    add_to(&tally, &outcome.items);
+                    items.session(&*capability).give_container(&mut outcome.items);
+                    errors.session(&*capability).give_container(&mut outcome.errors);
+                    if container.is_empty() {
+                        backlog.pop_front();
+                    }
+                }
+                backlog.shrink_to(1);
             }
         });
         self.errors.push(error_stream);
@@ -85,14 +137,12 @@ impl<'scope> Renderer<'scope> {
         name: &str,
         mut logic: impl FnMut(Row) -> Result<Option<D>> + 'static,
     ) -> Updates<'scope, (D, Stamp, Diff)> {
-        self.fallible(input.inner, name, move |changes, outcome| {
+        self.fallible(input.inner, name, move |changes, outcome, turn| {
             outcome.items.reserve(changes.len());
-            for (row, stamp, diff) in changes.drain(..) {
-                match logic(row) {
-                    Ok(item) => outcome.items.extend(item.map(|item| (item, stamp, diff))),
-                    Err(error) => outcome.fail(&error, stamp, diff),
-                }
-            }
+            turn.drain(changes, |(row, stamp, diff)| match logic(row) {
+                Ok(item) => outcome.items.extend(item.map(|item| (item, stamp, diff))),
+                Err(error) => outcome.fail(&error, stamp, diff),
+            });
         })
     }
 
@@ -102,9 +152,10 @@ impl<'scope> Renderer<'scope> {
         input: Updates<'scope, (D, Stamp, Diff)>,
         mut logic: impl FnMut(D, &Stamp, Diff, &mut Packer) + 'static,
     ) -> Keyed<'scope> {
-        let mut packer = Packer::new(self.scope.peers());
+        let (mut packer, allowance) = (Packer::new(self.scope.peers()), Rc::clone(&self.allowance));
         input.unary(Pipeline, "Pack", move |_, _| {
             move |input, output| {
+                let _turn = allowance.turn();
                 input.for_each(|capability, updates| {
                     packer.expect(updates.len());
                     for (item, stamp, diff) in updates.drain(..) {
@@ -124,13 +175,13 @@ impl<'scope> Renderer<'scope> {
         mut logic: impl FnMut(RowRef<'_>, &Stamp, Diff, &mut Packer) -> Result<()> + 'static,
     ) -> Keyed<'scope> {
         let mut packer = Packer::new(self.scope.peers());
-        self.fallible(input.inner, name, move |changes: &mut Vec<Change>, outcome| {
+        self.fallible(input.inner, name, move |changes: &mut Vec<Change>, outcome, turn| {
             packer.expect(changes.len());
-            for (row, stamp, diff) in changes.drain(..) {
+            turn.drain(changes, |(row, stamp, diff)| {
                 if let Err(error) = logic(row.as_ref(), &stamp, diff, &mut packer) {
                     outcome.fail(&error, stamp, diff);
                 }
-            }
+            });
             outcome.items.extend(packer.take());
         })
     }
@@ -175,7 +226,7 @@ impl<'scope> Renderer<'scope> {
         input: Keyed<'scope, R>,
         name: &str,
     ) -> Arrangement<'scope, R> {
-        self.sort_by(input, Exchange::new(|parcel: &Parcel<R>| parcel.worker as u64), name)
+        self.sort_by(input, to_their_workers(), name)
     }
 
     pub(super) fn sort_by<R: Weight>(
@@ -187,7 +238,7 @@ impl<'scope> Renderer<'scope> {
         let waiting = Rc::new(Cell::new(Footprint::default()));
         let gauge = Rc::clone(&waiting);
         self.metering.add_gauge(move || gauge.get());
-        arrange_core(input, pact, name, |_, _| Batcher::new(waiting))
+        arrange_core(input, pact, name, |_, _| Batcher::new(waiting, Rc::clone(&self.allowance)))
     }
 
     pub(super) fn gauge<R: Weight>(&mut self, arrangement: &Arrangement<'scope, R>) {
@@ -205,7 +256,7 @@ impl<'scope> Renderer<'scope> {
         &mut self,
         flagged: Updates<'scope, ((bool, Row), Stamp, Diff)>,
     ) -> Rows<'scope> {
-        let rows = self.fallible(flagged, "SplitErrors", |changes, outcome| {
+        let rows = self.fallible(flagged, "SplitErrors", |changes, outcome, _| {
             outcome.items.reserve(changes.len());
             for ((is_error, row), stamp, diff) in changes.drain(..) {
                 let side = if is_error { &mut outcome.errors } else { &mut outcome.items };
@@ -221,28 +272,43 @@ impl<'scope> Renderer<'scope> {
         arrangement: Arrangement<'scope>,
         logic: impl Fn(RowRef<'_>, RowRef<'_>) -> D + 'static,
     ) -> differential_dataflow::VecCollection<'scope, Stamp, D, Diff> {
-        let as_of = Stamp::at(self.as_of);
-        let stream = arrangement.stream.unary(Pipeline, "Flatten", move |_, _| {
+        let (scope, as_of, allowance) =
+            (self.scope, Stamp::at(self.as_of), Rc::clone(&self.allowance));
+        let stream = arrangement.stream.unary(Pipeline, "Flatten", move |_, info| {
+            let activator = scope.activator_for(info.address);
+            let mut backlog = VecDeque::new();
+            // The next key and value of the first batch.
+            let (mut key, mut at) = (0, 0);
             move |input, output| {
+                let turn = allowance.turn();
                 input.for_each(|capability, spans| {
-                    let (mut session, mut items) = (output.session(&capability), Vec::new());
-                    for batch in spans.drain(..).filter_map(|span| span.inner) {
-                        for (key, values) in arrangement::keys(&batch) {
-                            for at in values {
-                                let value = arrangement::value(&batch, at);
-                                items.extend(arrangement::updates(&batch, at).map(
-                                    |(stamp, diff)| {
-                                        (logic(key.row, value), stamp.join(&as_of), *diff)
-                                    },
-                                ));
-                                if items.len() >= CONTAINER_UPDATES {
-                                    session.give_container(&mut std::mem::take(&mut items));
-                                }
-                            }
-                        }
-                    }
-                    session.give_container(&mut items);
+                    let batches = spans.drain(..).filter_map(|span| span.inner);
+                    backlog.push_back((capability, batches.collect::<VecDeque<Batch>>()));
                 });
+                while let Some((capability, batches)) = backlog.front_mut() {
+                    let Some(batch) = batches.front() else {
+                        backlog.pop_front();
+                        continue;
+                    };
+                    if turn.is_over() {
+                        return activator.activate();
+                    }
+                    let (keys, mut load) = (&batch.storage.keys, Load::default());
+                    while key < keys.len() && !load.is_full() {
+                        let (key_row, value) = (keys.index(key).row, arrangement::value(batch, at));
+                        for (stamp, diff) in arrangement::updates(batch, at) {
+                            let update = (logic(key_row, value), stamp.join(&as_of), *diff);
+                            load.push(update, key_row.bytes().len() + value.bytes().len());
+                        }
+                        at += 1;
+                        key += usize::from(at == arrangement::values_of(batch, key).end);
+                    }
+                    output.session(&*capability).give_container(&mut load.take());
+                    if key == keys.len() {
+                        batches.pop_front();
+                        (key, at) = (0, 0);
+                    }
+                }
             }
         });
         stream.as_collection()

@@ -83,7 +83,7 @@ impl<'scope> Renderer<'scope> {
         }
         let value = self.consolidate(value);
         let bounded =
-            self.fallible(value.inner, "BoundCopies", |changes: &mut Vec<Change>, outcome| {
+            self.fallible(value.inner, "BoundCopies", |changes: &mut Vec<Change>, outcome, _| {
                 for (_, stamp, diff) in
                     changes.extract_if(.., |(_, _, diff)| diff.unsigned_abs() > MAX_COPIES as u64)
                 {

@@ -1,5 +1,6 @@
 //! Where rows leave a dataflow: responses for a shard, or an arrangement for others to read.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use timely::progress::frontier::MutableAntichain;
 
 use super::source::Flagged;
 use super::{Change, Renderer, Rows, Updates};
-use crate::arrangement::{Batch, Packer};
+use crate::arrangement::{self, Batch, Packer};
 use crate::export::Export;
 use crate::protocol::{DataflowId, Response};
 use crate::stamp::Stamp;
@@ -139,14 +140,23 @@ impl<'scope> Renderer<'scope> {
         let mut builder = OperatorBuilder::new("WriteShard".to_owned(), self.scope);
         let activator = self.scope.activator_for(builder.operator_info().address);
         let mut input = builder.new_input(batches, Pipeline);
-        let mut queue = VecDeque::new();
+        let queue = Rc::new(RefCell::new(VecDeque::<Outgoing>::new()));
+        let gauge = Rc::clone(&queue);
+        self.metering.add_gauge(move || {
+            gauge.borrow().iter().map(|outgoing| arrangement::footprint(&outgoing.batch)).sum()
+        });
+        let allowance = Rc::clone(&self.allowance);
         builder.build(move |_| {
             move |frontiers| {
+                let (mut queue, turn) = (queue.borrow_mut(), allowance.turn());
                 input.for_each(|_, spans| {
                     let batches = spans.drain(..).filter_map(|span| span.inner);
                     queue.extend(batches.map(|batch| Outgoing { cursor: batch.cursor(), batch }));
                 });
                 while let Some(outgoing) = queue.front_mut() {
+                    if turn.is_spent() {
+                        return;
+                    }
                     // Half of the channel stays free for the responses of other dataflows.
                     if 2 * reporter.responses.len()
                         >= reporter.responses.capacity().unwrap_or(usize::MAX)

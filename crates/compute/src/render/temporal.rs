@@ -87,8 +87,8 @@ impl Waiting {
 impl<'scope> Renderer<'scope> {
     pub(super) fn temporal(&mut self, input: Rows<'scope>, bounds: Vec<TimeBound>) -> Rows<'scope> {
         let mut evaluator = self.evaluator.clone();
-        let timed = self.fallible(input.inner, "Lifetimes", move |changes, outcome| {
-            for (row, stamp, diff) in changes.drain(..) {
+        let timed = self.fallible(input.inner, "Lifetimes", move |changes, outcome, turn| {
+            turn.drain(changes, |(row, stamp, diff): Change| {
                 match evaluator.run(&[row.as_ref()], |scratch| lifetime(&bounds, scratch)) {
                     Ok(Range { start, end }) if start.max(stamp.time) < end => {
                         if end != FOREVER {
@@ -99,7 +99,7 @@ impl<'scope> Renderer<'scope> {
                     Ok(_) => {}
                     Err(error) => outcome.fail(&error, stamp, diff),
                 }
-            }
+            });
         });
         // Within a loop, the next arrangement holds what is not due.
         (if self.depth == 0 { self.delay(timed) } else { timed }).as_collection()
@@ -110,6 +110,7 @@ impl<'scope> Renderer<'scope> {
         let waiting = Rc::new(RefCell::new(Waiting::default()));
         let gauge = Rc::clone(&waiting);
         self.metering.add_gauge(move || gauge.borrow().footprint());
+        let allowance = Rc::clone(&self.allowance);
         let by_row = Exchange::new(|(row, _, _): &Change| key_hash(row.bytes()));
         input.unary_frontier(by_row, "Delay", |capability, _| {
             // It follows the input's frontier, and so covers all that arrives and all that waits.
@@ -118,6 +119,7 @@ impl<'scope> Renderer<'scope> {
                 if held.is_empty() {
                     return;
                 }
+                let _turn = allowance.turn();
                 let now = frontier.frontier().iter().map(|stamp| stamp.time).min();
                 let (mut waiting, mut session) = (waiting.borrow_mut(), output.session(&held));
                 input.for_each(|_, changes| {

@@ -7,13 +7,16 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use freshet_expr::{Scalar, Window};
-use freshet_repr::{Diff, Error, error};
+use freshet_repr::{Diff, Error, RowRef, error, memory};
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
 use self::sliding::Sliding;
+use super::operator::Load;
+use super::source::Flagged;
 use super::{Keyed, Renderer, Rows};
-use crate::arrangement;
+use crate::allowance::Turn;
+use crate::arrangement::{self, Batch};
 
 /// Equal rows are stored once but evaluated one by one, so their number needs a bound of its own.
 const MAX_PARTITION_ROWS: Diff = 50_000_000;
@@ -31,11 +34,11 @@ impl<'scope> Renderer<'scope> {
         }
         let mut evaluator = self.evaluator.clone();
         self.try_reduce(rows, "Window", move |_, partition| {
-            if partition.iter().fold(0i64, |sum, (_, count)| sum.saturating_add(*count))
-                > MAX_PARTITION_ROWS
-            {
+            let count = partition.iter().fold(0i64, |sum, (_, count)| sum.saturating_add(*count));
+            if count > MAX_PARTITION_ROWS {
                 return Err(too_many_rows());
             }
+            memory::check_room(count.max(0) as usize * size_of::<RowRef<'_>>())?;
             let copies = partition
                 .iter()
                 .map(|(row, count)| std::iter::repeat_n(*row, (*count).max(0) as usize));
@@ -51,34 +54,55 @@ impl<'scope> Renderer<'scope> {
         let gauge = Rc::clone(&sliding);
         self.metering.add_gauge(move || gauge.borrow().footprint());
         let batches = self.sort(rows, "WindowInput").stream;
+        let allowance = Rc::clone(&self.allowance);
         let flagged = batches.unary(Pipeline, "SlidingWindow", move |_, _| {
             move |input, output| {
+                let turn = allowance.turn();
                 input.for_each(|capability, spans| {
-                    let (mut session, mut changes) = (output.session(&capability), Vec::new());
-                    let batches: Vec<_> = spans.drain(..).filter_map(|span| span.inner).collect();
-                    for batch in &batches {
-                        for (key, values) in arrangement::keys(batch) {
-                            changes.clear();
-                            for at in values {
-                                let (row, updates) = (
-                                    arrangement::value(batch, at),
-                                    arrangement::updates(batch, at),
-                                );
-                                changes.extend(updates.map(|(stamp, diff)| (stamp, row, *diff)));
+                    let (mut session, mut load) = (output.session(&capability), Load::default());
+                    for batch in spans.drain(..).filter_map(|span| span.inner) {
+                        slide_over(&batch, &mut sliding.borrow_mut(), &turn, &mut |update| {
+                            let bytes = update.0.1.bytes().len();
+                            load.push(update, bytes);
+                            if load.is_full() {
+                                session.give_container(&mut load.take());
                             }
-                            changes.sort_by_key(|(stamp, ..)| stamp.time);
-                            for changes in changes.chunk_by(|a, b| a.0 == b.0) {
-                                let rows = changes.iter().map(|(_, row, diff)| (*row, *diff));
-                                let emit = &mut |item, diff| {
-                                    session.give((item, changes[0].0.clone(), diff))
-                                };
-                                sliding.borrow_mut().apply(key.row, rows, emit);
-                            }
-                        }
+                        });
+                    }
+                    session.give_container(&mut load.take());
+                    drop(session);
+                    if turn.is_spent() {
+                        allowance.keep(capability);
                     }
                 });
             }
         });
         self.split_errors(flagged)
+    }
+}
+
+/// Stops once the turn is spent.
+fn slide_over(
+    batch: &Batch,
+    sliding: &mut Sliding,
+    turn: &Turn<'_>,
+    emit: &mut dyn FnMut(Flagged),
+) {
+    let mut changes = Vec::new();
+    for (key, values) in arrangement::keys(batch) {
+        changes.clear();
+        for at in values {
+            let (row, updates) = (arrangement::value(batch, at), arrangement::updates(batch, at));
+            changes.extend(updates.map(|(stamp, diff)| (stamp, row, *diff)));
+        }
+        changes.sort_by_key(|(stamp, ..)| stamp.time);
+        for changes in changes.chunk_by(|a, b| a.0 == b.0) {
+            let rows = changes.iter().map(|(_, row, diff)| (*row, *diff));
+            if turn.lacks_room(rows.clone().map(|(row, _)| Sliding::size_of(row)).sum()) {
+                return;
+            }
+            sliding
+                .apply(key.row, rows, &mut |item, diff| emit((item, changes[0].0.clone(), diff)));
+        }
     }
 }

@@ -1,10 +1,11 @@
-//! Keeping dataflows within their memory: measuring them, and choosing one to suspend.
+//! Suspending dataflows that outgrow their memory, and trying them again. The workers of each
+//! process stop a dataflow as it grows; only its size over several processes is checked here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use freshet_compute::protocol::DataflowId;
-use freshet_compute::{Memory, Workers};
+use freshet_compute::Workers;
+use freshet_compute::protocol::{DataflowId, Excess};
 use freshet_repr::{Error, ObjectId, Time, error};
 
 use super::dataflow::Dataflow;
@@ -33,12 +34,29 @@ pub struct Suspended {
     time: Time,
 }
 
+pub fn out_of_memory(excess: Excess) -> Error {
+    let (detail, flag) = match excess {
+        Excess::Budget(bytes) => {
+            (format!("It needs more than its budget of {} MB.", bytes >> 20), "--dataflow-memory")
+        }
+        Excess::Process => ("Its process has no memory left for it.".to_owned(), "--memory"),
+    };
+    error!(OUT_OF_MEMORY, "out of memory: a dataflow that this query needs is suspended")
+        .with_detail(detail)
+        .with_hint(format!("Correct its data, drop it, or raise {flag}. It is tried again later."))
+}
+
 impl Budget {
     pub fn new(limit: Option<u64>) -> Budget {
         Budget { limit, unmeasured: BTreeSet::new(), suspended: BTreeMap::new() }
     }
 
-    /// A working dataflow that is over the limit, or the largest one if a process is near its own.
+    pub fn limit(&self, workers: &Workers) -> u64 {
+        let available = || workers.memory().iter().map(|it| it.available).sum::<Option<u64>>();
+        self.limit.unwrap_or_else(|| available().map_or(u64::MAX, |all| all / 4))
+    }
+
+    /// A working dataflow that is over the limit.
     pub fn find_offender(
         &self,
         dataflows: &BTreeMap<DataflowId, Dataflow>,
@@ -46,27 +64,8 @@ impl Budget {
     ) -> Option<(DataflowId, Error)> {
         let working = self.unmeasured.iter().filter_map(|id| dataflows.get(id));
         let (bytes, id) = working.map(|it| (it.footprint().bytes, it.run)).max()?;
-        let processes = workers.memory();
-        let available = processes.iter().map(|it| it.available).sum::<Option<u64>>();
-        let available = available.filter(|_| !processes.is_empty()).unwrap_or(u64::MAX);
-        let limit = self.limit.unwrap_or(available / 4);
-        // A footprint overstates updates that cancel, but cannot truly exceed the processes.
-        let resident = processes.iter().map(|it| it.resident.unwrap_or(bytes)).sum();
-        let is_short =
-            |it: &Memory| it.resident > it.available.map(|all| all / 4 * 3).or(it.resident);
-        let detail = if bytes.min(resident) > limit {
-            format!("It needs more than its budget of {} MB.", limit >> 20)
-        // Freed memory is returned slowly, so a small dataflow is never blamed for a process.
-        } else if bytes > available / 20 && processes.iter().any(is_short) {
-            "Its process is short of memory, and this is the largest dataflow at work.".to_owned()
-        } else {
-            return None;
-        };
-        let error =
-            error!(OUT_OF_MEMORY, "out of memory: a dataflow that this query needs is suspended");
-        let hint =
-            "Correct its data, drop it, or raise --dataflow-memory. It is tried again later.";
-        Some((id, error.with_detail(detail).with_hint(hint)))
+        let limit = self.limit(workers);
+        (bytes > limit).then(|| (id, out_of_memory(Excess::Budget(limit))))
     }
 
     pub fn suspend(&mut self, recipe: Recipe, cause: Error, strikes: u32, time: Time) {

@@ -11,7 +11,7 @@ use freshet_compute::protocol::{Command, DataflowId, Footprint, Response};
 use freshet_repr::{Error, ObjectId, Result, ShardId, Time};
 
 use super::analysis::Analyses;
-use super::budget::{Budget, Suspended};
+use super::budget::{Budget, Suspended, out_of_memory};
 use super::dataflow::{Dataflow, Turn};
 use super::feed::Outbox;
 use super::graph::Graph;
@@ -191,6 +191,7 @@ impl Controller {
     fn employ(&mut self, (workers, responses): Crew) {
         self.outbox.set_workers(workers);
         self.responses = responses;
+        self.outbox.workers.broadcast(&Command::Budget(self.budget.limit(&self.outbox.workers)));
         let recipes = self.graph.clear().into_iter().map(|dataflow| dataflow.recipe);
         for (recipe, job) in resume(recipes.collect(), self.now) {
             self.try_start(recipe, job, 0);
@@ -322,7 +323,8 @@ impl Controller {
 
     fn take_response(&mut self, response: Response) {
         match response {
-            Response::InputTaken => self.outbox.input_taken(),
+            Response::InputTaken(bytes) => self.outbox.input_taken(bytes),
+            Response::Exhausted(run, excess) => self.suspend(vec![run], &out_of_memory(excess)),
             Response::Output { dataflow: run, part, updates } => {
                 self.update(run, |dataflow, _| dataflow.take_output(part, updates));
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshet_compute::protocol::{Command, DataflowId, Input};
 use freshet_compute::{Sieve, Workers};
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{Diff, Result, Time, Update};
+use freshet_repr::{Diff, Result, Time, Update, memory};
 use freshet_storage::{Changes, ReadAt, Scan};
 
 use super::Mailbox;
@@ -14,6 +14,8 @@ use crate::Collection;
 
 /// Large chunks of input that are being read, or that the workers have not taken yet, at most.
 const MAX_CHUNKS_IN_FLIGHT: usize = 24;
+/// And their bytes, if memory allows.
+const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 /// Smaller chunks need no acknowledgement: the limit on open advances bounds them.
 const LARGE_CHUNK_BYTES: usize = 16 << 10;
 /// The controller reads the contents of smaller inputs itself.
@@ -25,6 +27,7 @@ pub struct Outbox {
     pub mailbox: Mailbox,
     scanner: Scanner,
     chunks_in_flight: usize,
+    bytes_in_flight: usize,
     open_scans: usize,
     next_worker: usize,
 }
@@ -32,30 +35,45 @@ pub struct Outbox {
 impl Outbox {
     pub fn new(mailbox: Mailbox) -> Outbox {
         let (workers, scanner) = (Workers::default(), Scanner::new());
-        Outbox { workers, mailbox, scanner, chunks_in_flight: 0, open_scans: 0, next_worker: 0 }
+        Outbox {
+            workers,
+            mailbox,
+            scanner,
+            chunks_in_flight: 0,
+            bytes_in_flight: 0,
+            open_scans: 0,
+            next_worker: 0,
+        }
     }
 
     pub fn set_workers(&mut self, workers: Workers) {
-        (self.workers, self.chunks_in_flight) = (workers, 0);
+        (self.workers, self.chunks_in_flight, self.bytes_in_flight) = (workers, 0, 0);
     }
 
     pub fn has_room(&self) -> bool {
-        self.workers.are_present() && self.chunks_in_flight + self.open_scans < MAX_CHUNKS_IN_FLIGHT
+        self.workers.are_present()
+            && self.chunks_in_flight + self.open_scans < MAX_CHUNKS_IN_FLIGHT
+            && self.bytes_in_flight < memory::buffer_size(MAX_BYTES_IN_FLIGHT)
     }
 
     fn send_input(&mut self, dataflow: DataflowId, input: Input, updates: Vec<Update>) {
         if updates.is_empty() {
             return;
         }
-        let acknowledge = updates.iter().map(Update::size).sum::<usize>() > LARGE_CHUNK_BYTES;
-        self.chunks_in_flight += usize::from(acknowledge);
+        let bytes = updates.iter().map(Update::size).sum::<usize>();
+        let acknowledge = bytes > LARGE_CHUNK_BYTES;
+        if acknowledge {
+            self.chunks_in_flight += 1;
+            self.bytes_in_flight += bytes;
+        }
         self.next_worker = (self.next_worker + 1) % self.workers.count();
         self.workers
             .send(self.next_worker, Command::Input { dataflow, input, updates, acknowledge });
     }
 
-    pub fn input_taken(&mut self) {
+    pub fn input_taken(&mut self, bytes: usize) {
         self.chunks_in_flight -= 1;
+        self.bytes_in_flight = self.bytes_in_flight.saturating_sub(bytes);
     }
 
     pub fn scan_ended(&mut self) {

@@ -105,6 +105,9 @@ impl Window {
         Neighbourhood { rows, wanted, changed, is_cut }: &Neighbourhood<'_>,
         context: &dyn Context,
     ) -> Option<Vec<Result<Row>>> {
+        if let Err(error) = Partition::check_room(rows) {
+            return Some(vec![Err(error)]);
+        }
         let arena = Arena::new();
         let mut partition = Partition::new(rows, &self.order_by, &arena, context);
         partition.wanted = wanted.clone();
@@ -119,6 +122,9 @@ impl Window {
         }
         if let Ok(results) = self.eval_wanted(&partition) {
             return Some(results.into_iter().map(Ok).collect());
+        }
+        if let Err(error) = freshet_repr::memory::check() {
+            return Some(vec![Err(error)]);
         }
         let alone = |row| {
             let (reach, arena) = (reach(row), Arena::new());

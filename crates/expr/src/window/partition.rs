@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use freshet_repr::{Arena, Datum, Result, RowRef};
+use freshet_repr::{Arena, Datum, Result, RowRef, memory};
 
 use crate::order::{Unpacked, compare_unpacked, unpack};
 use crate::{ColumnOrder, Context, Scalar};
@@ -38,6 +38,14 @@ impl<'a, 'c> Partition<'a, 'c> {
         }
         group_starts.push(rows.len());
         Partition { order_by, arena, context, wanted: 0..rows.len(), rows, groups, group_starts }
+    }
+
+    /// Fails if there is no memory to unpack the rows.
+    pub fn check_room(rows: &[RowRef<'_>]) -> Result<()> {
+        let width = rows.first().map_or(0, |row| row.iter().count());
+        memory::check_room(
+            rows.len() * (size_of::<Unpacked<'_>>() + width * size_of::<Datum<'_>>()),
+        )
     }
 
     pub fn len(&self) -> usize {
@@ -87,6 +95,7 @@ impl<'a, 'c> Partition<'a, 'c> {
             if row % POLL_ROWS == POLL_ROWS - 1 {
                 self.context.check_interrupt()?;
             }
+            memory::check()?;
             result(row)
         };
         self.wanted.clone().map(polled).collect()

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_coordinator::TableRead;
-use freshet_repr::{Result, Row, Time};
+use freshet_repr::{Result, Row, Time, memory};
 use freshet_storage::{ReadAt, RowChange, Shard, Stage, TableWrite};
 
 use self::index::Indexes;
@@ -16,7 +16,7 @@ use self::staged_keys::StagedKeys;
 use self::undo::Journal;
 pub use self::undo::OverlayUndo;
 
-/// Writes beyond this size are staged on disk.
+/// Writes beyond this size are staged on disk, and fewer when memory is scarce.
 const MAX_BYTES: usize = 16 << 20;
 /// About what an entry of the map takes besides its key and rows.
 const ENTRY_BYTES: usize = 128;
@@ -120,7 +120,7 @@ impl Overlay {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes > MAX_BYTES
+        self.bytes > memory::SMALL / 2 && self.bytes > memory::buffer_size(MAX_BYTES)
     }
 
     /// A key that ends as it began is not written, but what it held has still been relied on.

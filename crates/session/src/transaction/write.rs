@@ -426,6 +426,7 @@ impl<'a> TableWriter<'a> {
         let unique = self.unique_keys.iter().map(|unique| unique.writer.moved_bytes);
         let foreign = self.referencing.iter().map(|key| key.writer.moved_bytes);
         let bytes = self.rows.moved_bytes + unique.chain(foreign).sum::<usize>();
+        freshet_repr::memory::check()?;
         super::aftermath::check_memory(bytes + aftermath.bytes, self.surroundings)
     }
 

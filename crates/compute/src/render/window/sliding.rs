@@ -8,7 +8,7 @@ use std::ops::Range;
 use differential_dataflow::consolidation::consolidate;
 use foldhash::HashMap;
 use freshet_expr::{Neighbourhood, Window, compare_rows};
-use freshet_repr::{Diff, Error, Row, RowRef, key};
+use freshet_repr::{Diff, Error, Row, RowRef, key, memory};
 use smallvec::SmallVec;
 
 use super::{MAX_PARTITION_ROWS, too_many_rows};
@@ -80,6 +80,11 @@ impl Sliding {
         // The nodes of the tree are about two thirds full.
         let bytes = self.bytes + self.rows.len() * size_of::<(Placed, Diff)>() * 3 / 2;
         Footprint { rows: self.rows.len() as u64, bytes: bytes as u64 }
+    }
+
+    /// About what it takes to place a row.
+    pub fn size_of(row: RowRef<'_>) -> usize {
+        2 * (row.bytes().len() + size_of::<(Placed, Diff)>())
     }
 
     fn place(&self, partition: RowRef<'_>, row: RowRef<'_>) -> Placed {
@@ -223,6 +228,11 @@ impl Slice<'_> {
         for (side, sign) in [(0, -1), (1, 1)].into_iter().filter(|(side, _)| !is_skipped[*side]) {
             let copies = self.entries.iter().map(|(_, counts)| counts[side].max(0) as usize);
             let position = |entry: usize| copies.clone().take(entry).sum::<usize>();
+            if let Err(error) =
+                memory::check_room(copies.clone().sum::<usize>() * size_of::<RowRef<'_>>())
+            {
+                return Some(vec![((true, error.to_row()), sign)]);
+            }
             let rows = self.entries.iter().zip(copies.clone());
             let rows: Vec<_> =
                 rows.flat_map(|((row, _), n)| std::iter::repeat_n(*row, n)).collect();

@@ -1,0 +1,200 @@
+//! Keeping a dataflow within its memory, on the worker and while it grows.
+//!
+//! An operator works in a [`Turn`], which the allocator's count is credited to. When the dataflow
+//! is refused, its operators stop and keep their capabilities, so no worker takes the time at hand
+//! for complete. The worker drops the dataflow at the end of the step.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use crossbeam_channel::Sender;
+use freshet_repr::memory::{self, Claimant};
+
+use crate::protocol::{DataflowId, Excess, Response};
+
+/// An operator that can yield does so once it has made this much, for the next ones to consume.
+pub const TURN_BYTES: usize = 2 << 20;
+/// A dataflow is measured after a step once it has allocated or freed this much.
+const MEASURE_BYTES: usize = 32 << 10;
+/// Within a step it may hold some copies of its state, and what is between its operators.
+const COPIES: usize = 3;
+const TRANSIT_BYTES: usize = 64 << 20;
+
+/// What each dataflow holds on all the workers of this process.
+#[derive(Clone, Default)]
+pub struct Sizes(Arc<Mutex<BTreeMap<DataflowId, Weak<AtomicI64>>>>);
+
+impl Sizes {
+    fn of(&self, dataflow: DataflowId) -> Arc<AtomicI64> {
+        let mut sizes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let size = sizes.get(&dataflow).and_then(Weak::upgrade).unwrap_or_default();
+        sizes.insert(dataflow, Arc::downgrade(&size));
+        size
+    }
+
+    fn forget(&self, dataflow: DataflowId) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&dataflow);
+    }
+}
+
+/// What the allowances of one worker share.
+pub struct Accounts {
+    sizes: Sizes,
+    responses: Sender<Response>,
+    /// For one dataflow, in bytes.
+    pub budget: Cell<u64>,
+    /// The dataflows to measure after this step, or to drop.
+    pub due: RefCell<Vec<DataflowId>>,
+}
+
+impl Accounts {
+    pub fn new(sizes: Sizes, responses: Sender<Response>) -> Accounts {
+        let budget = Cell::new(u64::MAX);
+        Accounts { sizes, responses, budget, due: RefCell::default() }
+    }
+}
+
+/// The memory of one dataflow on one worker.
+pub struct Allowance {
+    dataflow: DataflowId,
+    accounts: Rc<Accounts>,
+    size: Arc<AtomicI64>,
+    /// This worker's part of `size`.
+    measured: Cell<i64>,
+    /// What it has allocated since, less what it has freed.
+    growth: Cell<isize>,
+    is_due: Cell<bool>,
+    is_spent: Cell<bool>,
+    capabilities: RefCell<Vec<Box<dyn Any>>>,
+}
+
+impl Allowance {
+    pub fn new(dataflow: DataflowId, accounts: &Rc<Accounts>) -> Rc<Allowance> {
+        let (measured, growth, is_due, is_spent, capabilities) = Default::default();
+        let (size, accounts) = (accounts.sizes.of(dataflow), Rc::clone(accounts));
+        Rc::new(Allowance {
+            dataflow,
+            accounts,
+            size,
+            measured,
+            growth,
+            is_due,
+            is_spent,
+            capabilities,
+        })
+    }
+
+    /// Turns do not nest.
+    #[inline]
+    pub fn turn(&self) -> Turn<'_> {
+        let held = self.size.load(Ordering::Relaxed) as isize + self.growth.get();
+        let budget = usize::try_from(self.accounts.budget.get()).unwrap_or(usize::MAX);
+        let limit = budget.saturating_mul(COPIES).saturating_add(TRANSIT_BYTES);
+        memory::begin_work(Claimant::Dataflow, held.max(0) as usize, limit);
+        Turn { allowance: self, start: memory::balance() }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.is_spent.get()
+    }
+
+    /// Between steps, with what its operators hold.
+    pub fn settle(&self, bytes: u64) {
+        self.is_due.set(false);
+        self.growth.set(0);
+        let change = bytes as i64 - self.measured.replace(bytes as i64);
+        let size = (self.size.fetch_add(change, Ordering::Relaxed) + change) as u64;
+        // Merging batches takes more for a while, and cannot be refused.
+        let fits =
+            || size <= self.accounts.budget.get() && memory::has_room(Claimant::Dataflow, size / 2);
+        if change > 0 && !fits() {
+            self.exhaust(size);
+        }
+    }
+
+    /// The controller hears of it at once, before any progress of what reads the dataflow.
+    #[cold]
+    pub fn exhaust(&self, size: u64) {
+        if !self.is_spent.replace(true) {
+            let budget = self.accounts.budget.get();
+            let excess = if size > budget { Excess::Budget(budget) } else { Excess::Process };
+            // The controller hangs up only when the cluster stops.
+            let _ = self.accounts.responses.send(Response::Exhausted(self.dataflow, excess));
+            self.accounts.due.borrow_mut().push(self.dataflow);
+        }
+    }
+
+    /// Keeps the capability of work that was left undone.
+    pub fn keep(&self, capability: impl Any) {
+        self.capabilities.borrow_mut().push(Box::new(capability));
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        self.accounts.sizes.forget(self.dataflow);
+    }
+}
+
+pub struct Turn<'a> {
+    allowance: &'a Allowance,
+    start: isize,
+}
+
+impl Turn<'_> {
+    /// If so, what the operator has made may be wrong or incomplete.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        if memory::check().is_err() {
+            self.allowance.exhaust(memory::held() as u64);
+        }
+        self.allowance.is_spent()
+    }
+
+    /// As `is_spent`, before taking `bytes` at once.
+    #[inline]
+    pub fn lacks_room(&self, bytes: usize) -> bool {
+        // A refusal lasts until the turn ends.
+        let _ = memory::check_room(bytes);
+        self.is_spent()
+    }
+
+    /// Whether the operator should yield.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.is_spent() || memory::balance() - self.start > TURN_BYTES as isize
+    }
+
+    /// Takes items until the turn is over, and leaves the rest.
+    #[inline]
+    pub fn drain<T>(&self, items: &mut Vec<T>, mut each: impl FnMut(T)) {
+        let mut rest = items.drain(..);
+        for item in rest.by_ref() {
+            each(item);
+            if self.is_over() {
+                break;
+            }
+        }
+        let rest = Vec::from_iter(rest);
+        if !rest.is_empty() {
+            *items = rest;
+        }
+    }
+}
+
+impl Drop for Turn<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.is_spent();
+        memory::end_work();
+        let Allowance { dataflow, accounts, growth, is_due, .. } = self.allowance;
+        growth.set(growth.get() + memory::balance() - self.start);
+        if growth.get().unsigned_abs() > MEASURE_BYTES && !is_due.replace(true) {
+            accounts.due.borrow_mut().push(*dataflow);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! mimalloc, with a count of what it hands out.
+#![expect(unsafe_code, reason = "an allocator has only unsafe interfaces")]
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::time::Duration;
+
+use freshet_repr::memory;
+use mimalloc::MiMalloc;
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: each call goes to mimalloc unchanged, and counting neither allocates nor unwinds.
+unsafe impl GlobalAlloc for Counting {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        counted(unsafe { MiMalloc.alloc(layout) }, layout.size() as isize)
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        counted(unsafe { MiMalloc.alloc_zeroed(layout) }, layout.size() as isize)
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let growth = size as isize - layout.size() as isize;
+        counted(unsafe { MiMalloc.realloc(block, layout, size) }, growth)
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        memory::count(-(layout.size() as isize));
+        unsafe { MiMalloc.dealloc(block, layout) }
+    }
+}
+
+#[inline(always)]
+fn counted(block: *mut u8, bytes: isize) -> *mut u8 {
+    if !block.is_null() {
+        memory::count(bytes);
+    }
+    block
+}
+
+fn reclaim(is_urgent: bool) {
+    // A thread that has never allocated is passed over.
+    drop(std::hint::black_box(Box::new(0)));
+    // SAFETY: any thread may call it at any time.
+    unsafe { libmimalloc_sys::mi_collect(is_urgent) };
+}
+
+/// mimalloc returns freed memory only as a side effect of further work, which may never come.
+pub fn start_reclaiming() {
+    memory::set_reclaim(reclaim);
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(Duration::from_millis(500));
+            reclaim(false);
+        }
+    });
+}
