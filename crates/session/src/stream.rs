@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use freshet_query::Rows;
-use freshet_repr::{Diff, Interrupt, Result, Row};
+use freshet_repr::{Diff, Interrupt, Result, Row, memory};
 use freshet_sql::OutputColumn;
 
 use crate::client::{Client, Format, Response};
@@ -92,7 +92,6 @@ pub struct Feed {
 impl Feed {
     fn next(&mut self, deadline: Option<Instant>, interrupt: &Interrupt) -> Result<Next> {
         loop {
-            // A batch holds whole times, so the deadline counts only between batches.
             if let Some(row) = self.ready.pop_front() {
                 self.paused = false;
                 return Ok(Next::Row(row));
@@ -100,6 +99,8 @@ impl Feed {
             let Some(subscription) = &mut self.subscription else { return Ok(Next::End) };
             let overdue = deadline.and_then(|at| Instant::now().checked_duration_since(at));
             match overdue {
+                // The deadline counts only between times.
+                _ if subscription.is_within_time() => {}
                 Some(overdue) if overdue > CATCH_UP && !self.paused => {
                     self.paused = true;
                     return Ok(Next::End);
@@ -162,6 +163,8 @@ impl Session<'_> {
         while Some(count) != limit {
             match stream.next(None, &self.interrupt)? {
                 Next::Row(row) => {
+                    // Its message can be larger, and goes to a buffer that doubles.
+                    memory::check_room(3 * row.bytes().len()).and_then(|()| memory::check())?;
                     emit(self.client, &row)?;
                     count += 1;
                     if count % 256 == 0 {

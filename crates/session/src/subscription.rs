@@ -2,19 +2,22 @@
 //! and one that is slow reads the log, so it takes no memory from the server.
 
 mod envelope;
+mod reader;
+mod sorter;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_catalog::{Catalog, Needs, Object, builtin};
+use freshet_catalog::{Catalog, Item, Needs, Object, TableKey, builtin};
 use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView, Watch};
 use freshet_expr::{Literal, Scalar};
 use freshet_plan::physical::Reliance;
-use freshet_repr::{Error, Interrupt, ObjectId, Result, Row, Time, Update, bail, error};
+use freshet_repr::{Error, Interrupt, ObjectId, Result, Row, Time, bail, error};
 use freshet_sql::{Subscribe, SubscribeSource};
-use freshet_storage::{Changes, Hold, ReadAt, Scan};
+use freshet_storage::{Hold, ReadAt};
 
-use self::envelope::Envelope;
+use self::envelope::{Envelope, Form};
+use self::reader::{Contents, Reader};
 use crate::execute::evaluate_time;
 use crate::settings::Settings;
 use crate::sources::check_followed;
@@ -36,14 +39,8 @@ pub struct Subscription {
     hold: Hold,
     as_of: Time,
     up_to: Time,
-    /// Until it has been read: the contents at `as_of`, or without a snapshot their errors.
-    contents: Option<Scan>,
-    changes: Changes,
-    /// Updates of the time that has not been read to its end.
-    partial: Vec<Update>,
-    partial_bytes: usize,
-    memory_limit: usize,
-    envelope: Envelope,
+    /// Of the contents at `as_of`, or without a snapshot of their errors, and then of the changes.
+    reader: Reader,
     progress_due: Instant,
     /// It follows the rows of earlier times.
     failure: Option<Error>,
@@ -54,7 +51,7 @@ pub struct Subscription {
 }
 
 pub enum Event {
-    /// Finished output rows: all updates of one or more whole times, then any progress row.
+    /// Output rows, perhaps none. They may end within a time; if not, any progress row follows.
     Rows(Vec<Row>),
     /// The deadline has passed.
     Idle,
@@ -97,12 +94,17 @@ impl Subscription {
         }
 
         let (coordinator, snapshot) = (transaction.coordinator(), transaction.snapshot());
-        let mut watches = Vec::new();
+        let (mut watches, mut primary_key) = (Vec::new(), None);
         let (collection, temporary, hold) = match source {
             SubscribeSource::Durable(id) => {
                 let collection = snapshot
                     .collection(id)
                     .ok_or_else(|| Error::internal("a relation has no shard"))?;
+                if let Some(Item::Table(table)) = snapshot.catalog().owner_of(id).map(|it| &it.item)
+                    && let TableKey::Primary { columns, .. } = &table.key
+                {
+                    primary_key = Some(columns);
+                }
                 let (columns, not_null, keys) =
                     ((0..columns.len()).collect(), Vec::new(), Vec::new());
                 watches.extend(snapshot.watch(Reliance {
@@ -141,24 +143,27 @@ impl Subscription {
         };
         snapshot.expire_after(SNAPSHOT_LIFETIME);
         let (shard, at) = (&collection.shard, ReadAt::committed(as_of));
-        let contents = match has_snapshot {
+        let scan = match has_snapshot {
             true => Some(shard.scan(at)),
             false => shard.is_view().then(|| shard.scan_errors(at)),
         };
+        // Only a sort can tell whether any other key is unique.
+        let is_streamed = upsert_key.as_ref().is_none_or(|key| {
+            primary_key.is_some_and(|primary| primary.iter().all(|column| key.contains(column)))
+        });
+        let contents = scan.map(|scan| Contents { scan, time: as_of, is_streamed });
+        let form = upsert_key.map_or(Form::Differences, Form::Upserts);
+        let envelope = Envelope { width: columns.len(), has_progress: progress, form };
+        let changes = shard.changes(as_of + 1);
         Ok(Subscription {
             coordinator: Arc::clone(coordinator),
-            changes: shard.changes(as_of + 1),
+            reader: Reader::new(contents, changes, envelope, coordinator.scratch_folder()),
             collection,
             temporary,
             watches,
             hold: hold.lapsing(settings.subscribe_max_lag.unwrap_or(Duration::MAX)),
             as_of,
             up_to,
-            contents,
-            partial: Vec::new(),
-            partial_bytes: 0,
-            memory_limit: surroundings.memory_limit,
-            envelope: Envelope { width: columns.len(), has_progress: progress, upsert_key },
             progress_due: Instant::now(),
             failure: None,
             allows_failed_sources: settings.allows_failed_sources,
@@ -199,9 +204,19 @@ impl Subscription {
         self.failure.is_none().then(|| self.position() - 1)
     }
 
+    /// Whether it has returned rows of a time that may have more. The next call does not wait then.
+    pub fn is_within_time(&self) -> bool {
+        self.reader.is_within_time()
+    }
+
+    /// Keeps the updates of one time and key in one batch, in place of retractions coming first.
+    pub fn keep_together(&mut self, key: Vec<usize>) {
+        self.reader.envelope.form = Form::DifferencesByKey(key);
+    }
+
     /// All times before this one have been returned.
     fn position(&self) -> Time {
-        if self.contents.is_some() { self.as_of } else { self.changes.position() }
+        self.reader.position()
     }
 
     fn poll(&mut self, interrupt: &Interrupt) -> Result<Option<Event>> {
@@ -213,11 +228,12 @@ impl Subscription {
         }
         self.check_sources()?;
         self.collection.hurry();
-        let is_progress_due = self.envelope.has_progress && Instant::now() >= self.progress_due;
+        let has_progress = self.reader.envelope.has_progress;
+        let is_progress_due = has_progress && Instant::now() >= self.progress_due;
         if is_progress_due {
             self.coordinator.tick(TICK_TOLERANCE)?;
         }
-        self.coordinator.reach_if_past(if self.contents.is_some() {
+        self.coordinator.reach_if_past(if self.reader.is_in_contents() {
             self.as_of
         } else {
             self.up_to - 1
@@ -230,21 +246,21 @@ impl Subscription {
         let end = self.watches.iter_mut().filter_map(Watch::end).fold(Time::MAX, Time::min);
         let upper = self.collection.complete_upper(now).min(self.up_to).min(end);
 
-        let mut rows = Vec::new();
-        while rows.is_empty() && self.failure.is_none() && self.position() < upper {
-            interrupt.check()?;
-            let chunk = self.next_chunk(upper)?;
-            self.failure = self.deliver(chunk, &mut rows).err();
-        }
-        let has_started = self.contents.is_none() && now >= self.as_of && self.failure.is_none();
-        if self.envelope.has_progress
+        let (mut rows, was_within_time) = (Vec::new(), self.is_within_time());
+        self.failure = self.reader.read(upper, &mut rows, interrupt).err();
+        self.hold.advance(self.reader.read_position().saturating_sub(1));
+        let has_news = !rows.is_empty() || (was_within_time && !self.is_within_time());
+        let has_started = !self.reader.is_in_contents() && now >= self.as_of;
+        if has_progress
             && has_started
-            && (is_progress_due || !rows.is_empty() || self.position() >= self.up_to)
+            && self.failure.is_none()
+            && !self.is_within_time()
+            && (is_progress_due || has_news || self.position() >= self.up_to)
         {
             self.progress_due = Instant::now() + PROGRESS_PERIOD;
-            rows.push(self.envelope.progress(self.position()));
+            rows.push(self.reader.envelope.progress(self.position()));
         }
-        if !rows.is_empty() {
+        if has_news || !rows.is_empty() {
             return Ok(Some(Event::Rows(rows)));
         }
         if self.failure.is_some() || self.position() >= self.up_to {
@@ -284,44 +300,5 @@ impl Subscription {
         let mut tables =
             catalog.connectors().flat_map(|source| catalog.tables_of(source)).filter(is_base);
         tables.try_for_each(|table| check_followed(&self.coordinator, &catalog, table))
-    }
-
-    fn next_chunk(&mut self, upper: Time) -> Result<Vec<Update>> {
-        let Some(contents) = &mut self.contents else { return self.changes.next_chunk(upper) };
-        let chunk = contents.next_chunk(|_| false)?;
-        self.contents.take_if(|_| chunk.is_none());
-        Ok(chunk.unwrap_or_default())
-    }
-
-    /// Turns the updates of complete times into rows, up to the first time that has an error.
-    fn deliver(&mut self, chunk: Vec<Update>, rows: &mut Vec<Row>) -> Result<()> {
-        for mut update in chunk {
-            if !update.is_error {
-                // Without a table's row id.
-                update.row = update.row.as_ref().split_at(self.envelope.width).0.to_row();
-            }
-            self.partial_bytes += update.size();
-            self.partial.push(update);
-        }
-        freshet_repr::memory::check_growth(self.partial_bytes)?;
-        if self.partial_bytes > self.memory_limit {
-            bail!(
-                OUT_OF_MEMORY,
-                "out of memory: the updates of one time exceed the memory limit of a query"
-            );
-        }
-        let position = self.position();
-        let complete = self.partial.partition_point(|update| update.time < position);
-        let mut complete: Vec<_> = self.partial.drain(..complete).collect();
-        self.partial_bytes -= complete.iter().map(Update::size).sum::<usize>();
-        self.hold.advance(position.saturating_sub(1));
-        Update::consolidate(&mut complete);
-        for updates in complete.chunk_by(|a, b| a.time == b.time) {
-            if let Some(error) = updates.iter().find(|update| update.is_error && update.diff > 0) {
-                return Err(Error::from_row(error.row.as_ref()));
-            }
-            self.envelope.write(updates, rows)?;
-        }
-        Ok(())
     }
 }

@@ -17,7 +17,7 @@ use super::definition::Definition;
 use super::log::Log;
 use super::matcher::{Matcher, Pinned};
 use super::message::Writer;
-use super::spool::Spool;
+use super::spool::{Piece, Spool};
 use crate::STACK_SIZE;
 use crate::settings::Settings;
 use crate::subscription::{Event, Subscription};
@@ -51,6 +51,23 @@ struct Member {
     pinned: Pinned,
 }
 
+/// The messages of the commit that is being handed out, by member. A log takes only whole commits.
+#[derive(Default)]
+struct OpenCommit {
+    time: Time,
+    pieces: BTreeMap<u64, Vec<Piece>>,
+}
+
+impl OpenCommit {
+    fn close(&mut self, state: &State) {
+        for (number, pieces) in std::mem::take(&mut self.pieces) {
+            if let Some(member) = state.members.get(&number) {
+                member.log.append(self.time, pieces);
+            }
+        }
+    }
+}
+
 impl Feed {
     /// With its first shape.
     pub fn start(
@@ -70,8 +87,9 @@ impl Feed {
             as_of: None,
             up_to: None,
         };
-        let subscription =
+        let mut subscription =
             Subscription::start(transaction, subscribe, &[], surroundings, settings)?;
+        definition.key.iter().for_each(|key| subscription.keep_together(key.clone()));
         let collection = Arc::clone(subscription.collection());
         let hold = collection.shard.hold(transaction.time())?;
         let (members, matcher, joined) = Default::default();
@@ -148,6 +166,7 @@ impl Feed {
             state.relation.1 = present;
             state.members.values().for_each(|member| member.log.wake());
         }
+        let mut open = OpenCommit::default();
         loop {
             let subscription = state.subscription.as_mut().map_err(|error| error.clone())?;
             if state.members.is_empty() {
@@ -155,12 +174,21 @@ impl Feed {
             }
             let event = subscription.next(Some(Instant::now()), &Interrupt::default())?;
             let Some(reached) = subscription.delivered() else { continue };
+            let is_within_time = subscription.is_within_time();
             if let Event::Rows(rows) = &event {
                 let updates = Vec::from_iter(rows.iter().filter_map(split));
-                for commit in updates.chunk_by(|a, b| a.0 == b.0) {
-                    self.distribute(commit, state);
+                for updates in updates.chunk_by(|a, b| a.0 == b.0) {
+                    if updates[0].0 != open.time {
+                        open.close(state);
+                        open.time = updates[0].0;
+                    }
+                    self.distribute(updates, &mut open, state);
                 }
             }
+            if is_within_time {
+                continue;
+            }
+            open.close(state);
             state.hold.advance(reached);
             if reached >= now || !matches!(event, Event::Rows(_)) {
                 return Ok(());
@@ -169,10 +197,15 @@ impl Feed {
     }
 
     /// A shape for which anything fails ends alone.
-    fn distribute(&self, commit: &[(Time, RowRef<'_>, Diff)], state: &mut State) {
+    fn distribute(
+        &self,
+        updates: &[(Time, RowRef<'_>, Diff)],
+        open: &mut OpenCommit,
+        state: &mut State,
+    ) {
         let (context, mut arena) = (ShapeContext::default(), Arena::new());
         let mut shares = BTreeMap::<u64, Option<Vec<_>>>::new();
-        for (_, row, diff) in commit {
+        for (_, row, diff) in updates {
             arena.reset();
             let values = Vec::from_iter(row.iter());
             for number in state.matcher.candidates(&values, &arena) {
@@ -188,14 +221,23 @@ impl Feed {
         }
         for (number, share) in shares {
             let member = &state.members[&number];
-            if share.is_none_or(|updates| self.write(member, commit[0].0, &updates).is_err()) {
+            let pieces = open.pieces.entry(number).or_default();
+            if share.is_none_or(|updates| self.write(member, open.time, &updates, pieces).is_err())
+            {
                 state.remove(number);
             }
         }
     }
 
-    fn write(&self, member: &Member, time: Time, updates: &[(RowRef<'_>, Diff)]) -> Result<()> {
+    fn write(
+        &self,
+        member: &Member,
+        time: Time,
+        updates: &[(RowRef<'_>, Diff)],
+        pieces: &mut Vec<Piece>,
+    ) -> Result<()> {
         let mut writer = Writer::new(&member.definition, &self.spool, Some(time));
+        writer.go_on_after(std::mem::take(pieces));
         if let Some(key) = &member.definition.key {
             writer.change(updates, key)?;
         } else {
@@ -204,7 +246,7 @@ impl Feed {
                 writer.recount(*row, copies - diff, copies)?;
             }
         }
-        writer.finish().map(|pieces| member.log.append(time, pieces))
+        writer.finish().map(|all| *pieces = all)
     }
 
     /// How often a view has the row.

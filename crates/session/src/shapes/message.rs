@@ -37,6 +37,12 @@ impl<'a> Writer<'a> {
         Writer { definition, spool, headers, time_zone, pending, pieces, spooled, text }
     }
 
+    /// For a commit that is written in parts.
+    pub fn go_on_after(&mut self, pieces: Vec<Piece>) {
+        self.spooled = pieces.iter().map(|piece| piece.length).sum();
+        self.pieces = pieces;
+    }
+
     /// A row of the snapshot.
     pub fn first(&mut self, row: RowRef<'_>, copies: Diff) -> Result<()> {
         self.recount(row, 0, copies)

@@ -1,14 +1,58 @@
 //! The shape of a subscription's rows.
 
-use std::collections::BTreeMap;
+use freshet_repr::{Datum, Error, Result, Row, RowRef, Time, error, key};
 
-use freshet_repr::{Datum, Result, Row, Time, Update, error, key};
+use super::sorter::{Entry, Sorted};
 
 pub struct Envelope {
     /// The number of data columns.
     pub width: usize,
     pub has_progress: bool,
-    pub upsert_key: Option<Vec<usize>>,
+    pub form: Form,
+}
+
+pub enum Form {
+    /// Within a time, the retractions come first.
+    Differences,
+    /// Within a time, a batch has all the updates that agree in these columns, or none.
+    DifferencesByKey(Vec<usize>),
+    Upserts(Vec<usize>),
+}
+
+/// Updates of one time that are being turned into rows.
+pub struct Outgoing {
+    pub time: Time,
+    sorted: Sorted,
+    /// It has been read, and belongs to the next key.
+    ahead: Option<Entry>,
+    has_sent_retractions: bool,
+}
+
+impl Outgoing {
+    pub fn new(time: Time, sorted: Sorted) -> Outgoing {
+        Outgoing { time, sorted, ahead: None, has_sent_retractions: false }
+    }
+
+    /// Errors come before all rows.
+    fn next(&mut self) -> Result<Option<Entry>> {
+        if let Some(entry) = self.ahead.take() {
+            return Ok(Some(entry));
+        }
+        loop {
+            match self.sorted.next_entry()? {
+                Some(Entry { is_row: false, diff: ..0, .. }) => {}
+                Some(Entry { is_row: false, row, .. }) => {
+                    return Err(Error::from_row(row.as_ref()));
+                }
+                entry => return Ok(entry),
+            }
+        }
+    }
+
+    fn next_with_key(&mut self, key: &[u8]) -> Result<Option<Entry>> {
+        self.ahead = self.next()?;
+        Ok(self.ahead.take_if(|entry| entry.key == key))
+    }
 }
 
 impl Envelope {
@@ -23,53 +67,73 @@ impl Envelope {
         row
     }
 
-    /// Appends the rows for the consolidated updates of one time, retractions first.
-    pub fn write(&self, updates: &[Update], rows: &mut Vec<Row>) -> Result<()> {
-        if let Some(columns) = &self.upsert_key {
-            return self.write_upserts(columns, updates, rows);
+    /// What the updates of a time are sorted by, before their rows.
+    pub fn key(&self, row: RowRef<'_>) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        if let Form::DifferencesByKey(columns) | Form::Upserts(columns) = &self.form {
+            let values = columns.iter().filter_map(|column| row.iter().nth(*column));
+            values.for_each(|value| key::push(&mut bytes, value));
         }
-        let retractions = updates.iter().filter(|update| update.diff < 0);
-        for update in retractions.chain(updates.iter().filter(|update| update.diff > 0)) {
-            let mut row = self.start(update.time, false, Datum::Int(update.diff));
-            row.append(update.row.as_ref());
-            rows.push(row);
-        }
-        Ok(())
+        bytes
     }
 
-    fn write_upserts(
-        &self,
-        columns: &[usize],
-        updates: &[Update],
-        rows: &mut Vec<Row>,
-    ) -> Result<()> {
-        let mut by_key = BTreeMap::<_, Vec<&Update>>::new();
-        for update in updates {
-            let mut bytes = Vec::new();
-            let values = columns.iter().filter_map(|column| update.row.iter().nth(*column));
-            values.for_each(|value| key::push(&mut bytes, value));
-            by_key.entry(bytes).or_default().push(update);
-        }
-        for updates in by_key.values() {
-            let (state, update) = match updates[..] {
-                [only] if only.diff == -1 => ("delete", only),
-                [only] if only.diff == 1 => ("upsert", only),
-                [old, new] | [new, old] if (old.diff, new.diff) == (-1, 1) => ("upsert", new),
-                _ => {
-                    let error =
-                        error!(CARDINALITY_VIOLATION, "the KEY of ENVELOPE UPSERT is not unique");
-                    return Err(error.with_hint(
-                        "Name columns that identify a row, or subscribe without the envelope.",
-                    ));
+    /// Emits the rows for the next update or key, if it has any. False at the end.
+    pub fn write(&self, outgoing: &mut Outgoing, emit: &mut dyn FnMut(Row)) -> Result<bool> {
+        let time = outgoing.time;
+        let Some(first) = outgoing.next()? else {
+            let goes_on = matches!(self.form, Form::Differences)
+                && !std::mem::replace(&mut outgoing.has_sent_retractions, true);
+            return if goes_on { outgoing.sorted.rewind().map(|()| true) } else { Ok(false) };
+        };
+        match &self.form {
+            Form::Differences if (first.diff > 0) != outgoing.has_sent_retractions => {}
+            Form::Differences => emit(self.difference(time, &first)),
+            Form::DifferencesByKey(_) => {
+                emit(self.difference(time, &first));
+                while let Some(entry) = outgoing.next_with_key(&first.key)? {
+                    emit(self.difference(time, &entry));
                 }
-            };
-            let mut row = self.start(update.time, false, Datum::Text(state));
-            let shown = |(column, value)| {
-                if update.diff > 0 || columns.contains(&column) { value } else { Datum::Null }
-            };
-            row.extend(update.row.iter().enumerate().map(shown));
-            rows.push(row);
+            }
+            Form::Upserts(columns) => {
+                let second = outgoing.next_with_key(&first.key)?;
+                if second.is_some() && outgoing.next_with_key(&first.key)?.is_some() {
+                    return Err(key_is_not_unique());
+                }
+                emit(self.upsert(time, columns, first, second)?);
+            }
         }
-        Ok(())
+        Ok(true)
     }
+
+    fn difference(&self, time: Time, entry: &Entry) -> Row {
+        let mut row = self.start(time, false, Datum::Int(entry.diff));
+        row.append(entry.row.as_ref());
+        row
+    }
+
+    fn upsert(
+        &self,
+        time: Time,
+        key: &[usize],
+        first: Entry,
+        second: Option<Entry>,
+    ) -> Result<Row> {
+        let (state, entry) = match (first.diff, second) {
+            (-1, None) => ("delete", first),
+            (1, None | Some(Entry { diff: -1, .. })) => ("upsert", first),
+            (-1, Some(second @ Entry { diff: 1, .. })) => ("upsert", second),
+            _ => return Err(key_is_not_unique()),
+        };
+        let mut row = self.start(time, false, Datum::Text(state));
+        let shown = |(column, value)| {
+            if entry.diff > 0 || key.contains(&column) { value } else { Datum::Null }
+        };
+        row.extend(entry.row.iter().enumerate().map(shown));
+        Ok(row)
+    }
+}
+
+fn key_is_not_unique() -> Error {
+    error!(CARDINALITY_VIOLATION, "the KEY of ENVELOPE UPSERT is not unique")
+        .with_hint("Name columns that identify a row, or subscribe without the envelope.")
 }
