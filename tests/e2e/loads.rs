@@ -2,7 +2,10 @@
 
 mod faults;
 mod formats;
+mod growth;
 mod history;
+mod parquet;
+mod purging;
 mod s3;
 mod spellings;
 

@@ -3,15 +3,17 @@
 use freshet_tests::{Server, bench, churn, constraints, corpus, debian, tpch};
 
 #[test]
+#[cfg_attr(lacks_debian, ignore = "needs the Debian data of FRESHET_SHARED_DIR")]
 fn closure_of_debians_database_packages_equals_a_search() {
-    let Some(mut graph) = debian::graph().unwrap() else { return };
+    let mut graph = debian::graph().unwrap();
     graph.restrict_to("database");
     debian::exercise(&mut Server::start(), graph).unwrap();
 }
 
 #[test]
+#[cfg_attr(lacks_debian, ignore = "needs the Debian data of FRESHET_SHARED_DIR")]
 fn the_search_finds_the_known_size_of_debians_closure() {
-    let Some(graph) = debian::graph().unwrap() else { return };
+    let graph = debian::graph().unwrap();
     assert_eq!(graph.edges().count(), 275_375);
     assert_eq!(graph.closure().len(), 3_479_389);
     let from_section = graph.section("database").map(|package| graph.reach(package).len());
@@ -35,6 +37,7 @@ fn tpch_views_equal_postgresql() {
 }
 
 #[test]
+#[cfg_attr(lacks_corpus, ignore = "needs the corpus of FRESHET_SHARED_DIR")]
 fn a_sample_of_the_corpus_passes_as_queries_and_as_views() {
     corpus::run(&corpus::Options {
         dir: None,
@@ -50,7 +53,18 @@ fn a_sample_of_the_corpus_passes_as_queries_and_as_views() {
 
 #[test]
 fn the_benchmarks_give_right_results_at_a_tiny_scale() {
-    let workloads = "shop reads copy files replication closure scaling memory idle restart workers processes tpch/q1 tpch/q3 nexmark";
+    run_benchmarks(
+        "shop reads copy files replication scaling memory idle restart workers processes tpch/q1 tpch/q3 nexmark",
+    );
+}
+
+#[test]
+#[cfg_attr(lacks_debian, ignore = "needs the Debian data of FRESHET_SHARED_DIR")]
+fn the_benchmark_of_the_closure_gives_right_results_at_a_tiny_scale() {
+    run_benchmarks("closure");
+}
+
+fn run_benchmarks(workloads: &str) {
     let options = bench::Options {
         scale: 0.001,
         workers: 2,

@@ -51,9 +51,7 @@ struct Tally {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let Some(folder) = options.dir.clone().or_else(|| settings::shared("sqllogictest")) else {
-        return Ok(());
-    };
+    let folder = options.dir.clone().map_or_else(|| settings::shared("sqllogictest"), Ok)?;
     let mut total = Tally::default();
     for path in files(&folder, &[".test", ".test.gz"], &options.filters)? {
         let started = Instant::now();
@@ -65,6 +63,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     println!("corpus: {} passed, {} failed", total.passed, total.failed);
     ensure!(total.failed == 0, "{} records failed", total.failed);
+    ensure!(total.passed > 0, "{} has no record to run", folder.display());
     Ok(())
 }
 

@@ -29,9 +29,17 @@ pub const COUNTS: &str = "
     CREATE MATERIALIZED VIEW counts AS SELECT package, count(*) AS n FROM closure GROUP BY package;
     CREATE INDEX ON counts (package)";
 
-/// The whole graph, if the shared folder is there.
-pub fn graph() -> Result<Option<Graph>> {
-    settings::shared("data").map(|folder| Graph::read(&folder)).transpose()
+pub fn graph() -> Result<Graph> {
+    Graph::read(&settings::shared("data")?)
+}
+
+/// For one step of a longer run, which goes on without it.
+pub fn graph_or_skip() -> Result<Option<Graph>> {
+    if cfg!(lacks_debian) {
+        println!("skipped: the Debian data is missing (set FRESHET_SHARED_DIR)");
+        return Ok(None);
+    }
+    graph().map(Some)
 }
 
 /// Creates the tables and fills them with psql's `\copy`.

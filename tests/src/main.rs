@@ -49,7 +49,7 @@ fn main() -> anyhow::Result<()> {
         Suite::Slt { mode, filters } => slt::run(mode, &filters),
         Suite::Corpus(options) => corpus::run(&options),
         Suite::Tpch(options) => tpch::run(&Server::for_long_run(2), &options),
-        Suite::Debian => match debian::graph()? {
+        Suite::Debian => match debian::graph_or_skip()? {
             Some(graph) => debian::exercise(&mut Server::for_long_run(2), graph),
             None => Ok(()),
         },

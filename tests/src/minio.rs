@@ -25,18 +25,14 @@ impl Minio {
         settings::repository().join("tests/clients/minio")
     }
 
-    /// `None` if it is not installed.
-    pub fn start() -> Option<Minio> {
-        if !Minio::program().exists() {
-            eprintln!("left out: S3, as `make setup` found neither minio nor micromamba");
-            return None;
-        }
+    pub fn start() -> Minio {
+        assert!(Minio::program().exists(), "`make setup` found neither minio nor micromamba");
         let folder = TempDir::with_prefix("freshet-minio-").unwrap();
         std::fs::create_dir_all(folder.path().join("data/files")).unwrap();
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let mut minio = Minio { process: None, address, folder };
         minio.restart();
-        Some(minio)
+        minio
     }
 
     pub fn kill(&mut self) {

@@ -1,9 +1,10 @@
 //! What the tests take from the environment.
 
 use std::env;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use anyhow::{Result, ensure};
 
 /// The root of the repository.
 pub fn repository() -> &'static Path {
@@ -23,17 +24,12 @@ pub fn sibling_binary(name: &str) -> PathBuf {
     profile.join(name)
 }
 
-/// A file or folder of public test data, under `FRESHET_SHARED_DIR`. Says so when it is missing.
-pub fn shared(name: &str) -> Option<PathBuf> {
+/// A file or folder of public test data, under `FRESHET_SHARED_DIR`.
+pub fn shared(name: &str) -> Result<PathBuf> {
     let folder = env::var_os("FRESHET_SHARED_DIR").unwrap_or_else(|| "../shared".into());
     let path = repository().join(folder).join(name);
-    if path.exists() {
-        return Some(path);
-    }
-    // The test runner hides what a passing test prints with `eprintln!`.
-    let note = format!("left out: {} is missing (set FRESHET_SHARED_DIR)\n", path.display());
-    std::io::stderr().write_all(note.as_bytes()).expect("stderr is open");
-    None
+    ensure!(path.exists(), "{} is missing (set FRESHET_SHARED_DIR)", path.display());
+    Ok(path)
 }
 
 /// How long a test's server may live, so that a hang fails the test: `FRESHET_TEST_TIMEOUT` seconds.

@@ -50,7 +50,11 @@ pub struct FileFormat {
     /// `None` for a file without quoting.
     pub quote: Option<u8>,
     pub escape: Option<u8>,
-    pub null: String,
+    pub null: Option<String>,
+    /// The wanted columns, by place, in which a quoted field can be NULL too.
+    pub force_null: Vec<usize>,
+    /// Those in which no field is.
+    pub force_not_null: Vec<usize>,
     pub encoding: Option<String>,
     pub skip: u64,
     pub skips_blank_lines: Option<bool>,

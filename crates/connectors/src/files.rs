@@ -16,9 +16,9 @@ mod values;
 use freshet_repr::{Error, Result, Row, error};
 
 pub use self::decoding::Reading;
-pub use self::history::Record;
-pub use self::parquet::ParquetWriter;
-pub use self::pipeline::{Piece, Pieces, read_files};
+pub use self::history::{Likeness, Record};
+pub use self::parquet::ParquetOutput;
+pub use self::pipeline::{DueFile, Piece, Pieces, read_files};
 pub use self::store::{Address, StagedFile, Store, from_io};
 pub use self::text::Compressor;
 

@@ -3,13 +3,16 @@
 mod choice;
 mod progress;
 
+use freshet_catalog::Object;
 use freshet_catalog::stage::Location;
-use freshet_connectors::files::{Piece, Pieces, Reading, Record, StagedFile, Store, read_files};
+use freshet_connectors::files::{
+    DueFile, Piece, Pieces, Reading, Record, StagedFile, Store, read_files,
+};
 use freshet_expr::{AdvisoryLock, LockKey, LockRequest};
 use freshet_repr::{Arena, Datum, Error, Result, Row, ShardId, SqlState, error};
 use freshet_sql::{Load, OnError};
 
-use self::choice::{Candidate, choose};
+use self::choice::{Candidate, Judge, Verdict, select};
 use self::progress::Progress;
 use crate::client::Severity;
 use crate::retry::Attempt;
@@ -27,12 +30,8 @@ struct Tally {
     has_ended: bool,
 }
 
-fn shard_of(load: &Load) -> Result<ShardId> {
-    load.table
-        .item
-        .durable()
-        .map(|it| it.shard)
-        .ok_or_else(|| Error::internal("only tables are loaded"))
+fn shard_of(table: &Object) -> Result<ShardId> {
+    table.item.durable().map(|it| it.shard).ok_or_else(|| Error::internal("only tables are loaded"))
 }
 
 /// Whether it is the fault of the data, and not of the server or the store.
@@ -40,6 +39,7 @@ fn is_files_fault(error: &Error) -> bool {
     let others = [
         SqlState::PROGRAM_LIMIT_EXCEEDED,
         SqlState::OBJECT_IN_USE,
+        SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
         SqlState::UNDEFINED_FILE,
         SqlState::FEATURE_NOT_SUPPORTED,
     ];
@@ -77,13 +77,87 @@ impl Tally {
     }
 }
 
+/// What a load has to tell, to remember and to delete.
+#[derive(Default)]
+struct Outcome {
+    report: Vec<Row>,
+    records: Vec<(ShardId, Record)>,
+    purged: Vec<StagedFile>,
+    /// The paths of those that `PURGE` leaves, since another statement has loaded them.
+    kept: Vec<String>,
+}
+
 struct Loader<'a> {
     load: &'a Load,
+    store: &'a Store,
+    started_at: i64,
     surroundings: &'a Surroundings,
     progress: Progress<'a>,
 }
 
 impl Loader<'_> {
+    /// The file's record, if its rows stay. `earlier` is about the lines that it had before.
+    fn record(&self, file: &StagedFile, tally: &Tally, earlier: Option<&Record>) -> Option<Record> {
+        let errors = tally.errors + earlier.map_or(0, |it| it.errors);
+        Some(Record {
+            hash: tally.hash.clone()?,
+            location: self.store.location_of(&file.path),
+            endpoint: self.store.endpoint().map(str::to_owned),
+            size: file.size,
+            version: file.version.clone(),
+            modified_at: file.modified_at,
+            loaded_at: self.started_at,
+            rows: tally.rows + earlier.map_or(0, |it| it.rows),
+            errors,
+            is_purgeable: self.load.options.purge
+                && errors == 0
+                && earlier.is_none_or(|it| it.is_purgeable),
+        })
+    }
+
+    fn take(
+        &mut self,
+        transaction: &mut Transaction,
+        Candidate { file, verdict }: &Candidate,
+        pieces: &mut Pieces,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let mut tally = Tally::default();
+        let (status, record) = match verdict {
+            Verdict::Load | Verdict::Reload | Verdict::Append(..) => {
+                tally = self.load_file(transaction, file, pieces)?;
+                let earlier = if let Verdict::Append(it, _) = verdict { Some(it) } else { None };
+                let (table, record) =
+                    (shard_of(&self.load.table)?, self.record(file, &tally, earlier));
+                outcome.records.extend(record.clone().map(|record| (table, record)));
+                let status = if matches!(verdict, Verdict::Reload) { "reloaded" } else { "loaded" };
+                (if record.is_some() { status } else { "failed" }, record)
+            }
+            Verdict::Known(table, old) => {
+                let endpoint = self.store.endpoint().map(str::to_owned);
+                // So that it need not be read again.
+                if (&old.version, &old.endpoint) != (&file.version, &endpoint) {
+                    let (version, modified_at) = (file.version.clone(), file.modified_at);
+                    let touched = Record { version, modified_at, endpoint, ..old.clone() };
+                    outcome.records.push((*table, touched));
+                }
+                ("skipped", Some(old.clone()))
+            }
+            Verdict::Skip => ("skipped", None),
+            Verdict::Fail(error) => {
+                tally.note(error.clone(), None);
+                ("failed", None)
+            }
+        };
+        match record.filter(|it| self.load.options.purge && it.errors == 0) {
+            Some(record) if record.is_purgeable => outcome.purged.push(file.clone()),
+            Some(_) => outcome.kept.push(file.path.clone()),
+            None => {}
+        }
+        outcome.report.push(tally.report(file, status));
+        Ok(())
+    }
+
     fn load_file(
         &mut self,
         transaction: &mut Transaction,
@@ -188,24 +262,27 @@ impl Session<'_> {
         Ok(files.iter().map(row).collect())
     }
 
-    /// Loads into one table take turns, so that the later one skips in place of losing.
+    /// Loads that share a history take turns, so that the later one skips in place of losing.
     pub fn await_other_loads(&mut self, load: &Load) -> Result<()> {
         self.check_may_change(&load.table, "COPY INTO")?;
-        let lock = AdvisoryLock { key: LockKey::Load(shard_of(load)?.0), is_shared: false };
-        let request = LockRequest::Lock { lock, waits: true, ends_with_transaction: true };
-        let has_priority = self.attempt.as_ref().is_some_and(Attempt::has_priority);
-        self.effects.advisory_lock(
-            request,
-            self.settings.current(),
-            has_priority,
-            &self.interrupt,
-        )?;
+        let catalog = self.catalog();
+        for table in Vec::from_iter(catalog.lineage(load.table.id)).into_iter().rev() {
+            let (key, is_shared) = (LockKey::Load(shard_of(table)?.0), table.id != load.table.id);
+            let lock = AdvisoryLock { key, is_shared };
+            let request = LockRequest::Lock { lock, waits: true, ends_with_transaction: true };
+            let has_priority = self.attempt.as_ref().is_some_and(Attempt::has_priority);
+            self.effects.advisory_lock(
+                request,
+                self.settings.current(),
+                has_priority,
+                &self.interrupt,
+            )?;
+        }
         self.apply_effects()
     }
 
     pub fn load(&mut self, load: &Load, surroundings: &Surroundings) -> Result<Vec<Row>> {
-        let (table, store) =
-            (shard_of(load)?, Store::open(&load.from, self.coordinator.file_root())?);
+        let store = Store::open(&load.from, self.coordinator.file_root())?;
         let scratch_folder = self.coordinator.scratch_folder().to_owned();
         let reading = Reading::new(
             load.format.clone(),
@@ -213,68 +290,51 @@ impl Session<'_> {
             self.input_zone(),
             scratch_folder,
         )?;
-        let candidates = choose(load, &store, self.block.open()?, &self.interrupt)?;
+        let (files, temporary) = select(load, &store, &self.interrupt)?;
+        let judge = Judge { load, store: &store, reading: &reading, interrupt: &self.interrupt };
+        let candidates = judge.candidates(files, self.block.open()?)?;
+        let temporary = temporary.into_iter().filter(|file| file.size > 0).map(|file| file.path);
+        self.tell_of(
+            &Vec::from_iter(temporary),
+            "passed over, as the name is that of a temporary file",
+            "FILES loads a file of any name.",
+        );
         if candidates.is_empty() {
             self.notify(
                 Severity::Notice,
                 &error!(SUCCESSFUL_COMPLETION, "there is no file to load"),
             );
         }
-        let due = Vec::from_iter(candidates.iter().filter(|it| it.is_due).map(|it| &it.file));
-        let (mut report, mut records, mut purged, loaded_at) =
-            (Vec::new(), Vec::new(), Vec::new(), self.request_timestamp);
+        let due = candidates
+            .iter()
+            .filter_map(|it| Some(DueFile { file: &it.file, known: it.verdict.start()? }));
+        let (due, mut outcome, started_at) =
+            (Vec::from_iter(due), Outcome::default(), self.request_timestamp);
         let (progress, transaction) = Progress::of(self, &load.table.name, &store, &due)?;
-        let mut loader = Loader { load, surroundings, progress };
+        let mut loader = Loader { load, store: &store, started_at, surroundings, progress };
         read_files(&store, &due, &reading, |pieces| {
-            for Candidate { file, record, is_due, is_touched } in &candidates {
-                let tally = if *is_due {
-                    loader.load_file(transaction, file, pieces)?
-                } else {
-                    Tally::default()
-                };
-                let (location, size, version, modified_at) = (
-                    store.location_of(&file.path),
-                    file.size,
-                    file.version.clone(),
-                    file.modified_at,
-                );
-                let (status, current) = match (tally.hash.clone(), record.clone()) {
-                    (Some(hash), old) => {
-                        let new = Record {
-                            location,
-                            size,
-                            version,
-                            hash,
-                            modified_at,
-                            loaded_at,
-                            rows: tally.rows,
-                            errors: tally.errors,
-                        };
-                        (if old.is_some() { "reloaded" } else { "loaded" }, Some(new))
-                    }
-                    (None, _) if *is_due => ("failed", None),
-                    (None, Some(old)) if *is_touched || old.version == version => {
-                        ("skipped", Some(Record { version, modified_at, ..old }))
-                    }
-                    (None, _) => ("skipped", None),
-                };
-                purged.extend(
-                    current
-                        .as_ref()
-                        .filter(|it| load.options.purge && it.errors == 0)
-                        .map(|_| file.clone()),
-                );
-                records.extend(current.filter(|_| *is_due || *is_touched));
-                report.push(tally.report(file, status));
-            }
-            Ok(())
+            candidates.iter().try_for_each(|it| loader.take(transaction, it, pieces, &mut outcome))
         })?;
         drop(loader);
-        transaction.record_files(table, &records)?;
-        if !purged.is_empty() {
-            transaction.purge_after_commit(Purge { store, files: purged });
+        transaction.record_files(&outcome.records)?;
+        if !outcome.purged.is_empty() {
+            transaction.purge_after_commit(Purge { store, files: outcome.purged });
         }
-        Ok(report)
+        self.tell_of(
+            &outcome.kept,
+            "not purged, as a statement without PURGE has loaded rows of it",
+            "Delete such files yourself.",
+        );
+        Ok(outcome.report)
+    }
+
+    /// One notice, however many the files are.
+    fn tell_of(&mut self, paths: &[String], fate: &str, hint: &str) {
+        let Some((first, others)) = paths.split_first() else { return };
+        let mut notice =
+            error!(SUCCESSFUL_COMPLETION, "file \"{first}\" is {fate}").with_hint(hint);
+        notice.detail = (!others.is_empty()).then(|| format!("So are {} more.", others.len()));
+        self.notify(Severity::Notice, &notice);
     }
 
     /// The commit stands whatever happens here. A later load skips what is left, and can purge it.

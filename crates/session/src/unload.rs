@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufWriter, Seek};
 
 use freshet_catalog::stage::{Compression, FileFormat, FileKind};
-use freshet_connectors::files::{Compressor, ParquetWriter, Store, from_io};
+use freshet_connectors::files::{Compressor, ParquetOutput, Store, from_io};
 use freshet_query::Rows;
 use freshet_repr::{Datum, Result, Row, Type, bail, error, json};
 use freshet_sql::{CopyFormat, CopyHeader, CopyOptions, Unload};
@@ -35,7 +35,7 @@ fn csv_options(format: &FileFormat) -> CopyOptions {
         format: CopyFormat::Csv,
         charset: None,
         delimiter: format.delimiter.unwrap_or(b','),
-        null: format.null.clone(),
+        null: format.null.clone().unwrap_or_default(),
         header: if format.header == Some(true) { CopyHeader::Present } else { CopyHeader::Absent },
         quote,
         escape: format.escape.unwrap_or(quote),
@@ -84,8 +84,8 @@ impl Session<'_> {
             bail!(DUPLICATE_COLUMN, "column \"{}\" specified more than once", columns[at].name);
         }
         if format.kind == FileKind::Parquet {
-            let mut writer = ParquetWriter::new(file, columns, format.compression, context)?;
-            return rows.try_for_each(|row| writer.write(&row?)).and_then(|()| writer.finish());
+            let output = ParquetOutput { file, columns, compression: format.compression, context };
+            return output.write(rows, self.coordinator.scratch_folder(), &self.interrupt);
         }
         let by_name = ENDINGS.iter().find(|(ending, _)| path.ends_with(ending)).map(|it| it.1);
         let mut out = Compressor::new(

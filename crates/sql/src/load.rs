@@ -40,7 +40,9 @@ pub enum OnError {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnChange {
+    /// Takes the new lines of a file that has grown, and fails one that could repeat its rows.
     #[default]
+    Append,
     Load,
     Skip,
     Error,

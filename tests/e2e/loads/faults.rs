@@ -24,7 +24,7 @@ fn a_kill_at_any_step_leaves_each_file_whole_and_recorded_or_neither() {
     let load = "COPY INTO t FROM @s MAX_FILES = 2 PURGE = true";
     // Later and later, until each step of a load has been hit.
     let mut wait = Duration::from_millis(10);
-    while it.path("").read_dir().unwrap().next().is_some() {
+    while (0..8).any(|at| it.path(&format!("{at}.csv")).exists()) {
         let mut loader = it.server.connect();
         std::thread::scope(|scope| {
             scope.spawn(move || loader.try_rows(load));

@@ -96,7 +96,7 @@ fn what_is_unloaded_loads_again() {
     assert_eq!(text, "3,\n2,\"\"\n");
 }
 
-fn put<T: DataType>(
+pub fn put<T: DataType>(
     group: &mut SerializedRowGroupWriter<'_, &mut Vec<u8>>,
     values: &[T::T],
     levels: Option<(&[i16], &[i16])>,

@@ -1,8 +1,10 @@
 //! Which files a load takes, and what it remembers of them.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime};
 
-use freshet_tests::{Server, Sql, Staged};
+use freshet_tests::{Server, Sql, Staged, eventually};
 
 use super::TABLE;
 
@@ -29,7 +31,7 @@ fn a_rerun_loads_only_what_is_new_or_changed() {
     std::fs::File::open(it.path("in/b.csv")).unwrap().set_modified(modified).unwrap();
     assert_eq!(it.client.error_state("COPY INTO t FROM @s ON_CHANGE = ERROR"), "55000");
     assert_eq!(it.load("@s/in/ ON_CHANGE = SKIP PURGE = true"), ["in/b.csv skipped 0"]);
-    assert_eq!(it.load("@s/in/"), ["in/b.csv reloaded 1"]);
+    assert_eq!(it.load("@s/in/ ON_CHANGE = LOAD"), ["in/b.csv reloaded 1"]);
     assert_eq!(it.load("@s/a FORCE = true"), ["a.csv reloaded 2"]);
     assert_eq!(it.client.row("TABLE m"), "35");
 
@@ -66,8 +68,9 @@ fn rows_history_and_purging_follow_the_transaction() {
     it.put("c.csv", "3,c\n");
     for _ in 0..2 {
         it.load("@s PURGE = true ON_ERROR = CONTINUE");
-        assert_eq!(it.client.row("LIST @s").split('|').next(), Some("b.csv"));
+        assert!(it.path("a.csv").exists() && it.path("b.csv").exists());
     }
+    eventually(|| (it.load("@s/c PURGE = true").is_empty()).then_some(()));
     assert_eq!(it.client.sorted_rows("TABLE t"), ["1|a", "2|b", "3|c"]);
     assert_eq!(it.client.error_state("BEGIN READ ONLY; COPY INTO t FROM @s"), "25006");
 }
@@ -114,6 +117,17 @@ fn options_choose_the_files() {
             "{options}"
         );
     }
+}
+
+#[test]
+fn a_name_that_is_no_text_fails_alone() {
+    let mut it = Staged::start(TABLE);
+    it.put("a\tb.csv", "1,a\n");
+    std::fs::write(it.path("").join(OsStr::from_bytes(b"caf\xe9.csv")), "2,b\n").unwrap();
+    assert_eq!(
+        it.load("@s ON_ERROR = CONTINUE"),
+        ["a\tb.csv loaded 1", "caf\u{fffd}.csv failed 0"]
+    );
 }
 
 #[test]

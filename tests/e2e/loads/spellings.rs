@@ -125,3 +125,82 @@ fn quoted_line_breaks_survive_the_borders_of_blocks() {
     );
     assert!(read(&mut it, text + "last", "").unwrap_err().message.contains("line 120001:"));
 }
+
+#[test]
+fn a_row_above_the_header_is_never_taken_for_a_title() {
+    let mut it = Staged::start("CREATE TABLE t (id int, amt int)");
+    for (content, line) in [
+        ("1,100\n2,200\nid,amt\n3,300", 1),
+        ("Sales\n1,oops\nid,amt\n3,300", 2),
+        ("1;\nid;amt\n3;300", 1),
+    ] {
+        let error = read(&mut it, content, ", HEADER = true").unwrap_err();
+        assert!(error.message.contains(&format!("line {line}: the line is above")), "{error}");
+    }
+    assert_eq!(
+        read(&mut it, "1,100\nid,amt\n3,300", ", HEADER = true, SKIP = 1").unwrap(),
+        ["3|300"]
+    );
+    // The header lacks a name, and so looks like a title.
+    it.put("f.csv", "id,amt\n1,100,x\n2,200,y\n");
+    let from = "(SELECT $1, $2 FROM @s) FORCE = true FILE_FORMAT";
+    assert_eq!(
+        it.client.error_state(&format!("COPY INTO t FROM {from} = (HEADER = true)")),
+        "22P04"
+    );
+    assert_eq!(it.load(&format!("{from} = (SKIP = 1)")), ["f.csv reloaded 2"]);
+
+    it.client.run("DROP TABLE t; CREATE TABLE t (a text, b text)");
+    assert_eq!(read(&mut it, "x,y\na,b\nz,w", ", HEADER = true").unwrap_err().state, "22P04");
+    assert_eq!(read(&mut it, "Report,\n,\na,b\nz,w", ", HEADER = true").unwrap(), ["z|w"]);
+}
+
+#[test]
+fn a_stray_quote_costs_its_own_line_or_else_each_lost_line_counts() {
+    let mut it = Staged::start("CREATE TABLE t (k int, v text)");
+    for (count, later, loaded) in [
+        (3000, "1001,\"ok\"", 2999),
+        (3000, "1001,ok", 2999),
+        (100_000, "1001,ok", 99_999),
+        (3000, "1001,\",ok", 2000),
+    ] {
+        let line = |k| match k {
+            2 => "2,\"oops\n".to_owned(),
+            1001 => format!("{later}\n"),
+            _ => format!("{k},fine\n"),
+        };
+        it.put("f.csv", String::from_iter((1..=count).map(line)));
+        let report = it.client.row("TRUNCATE t; COPY INTO t FROM @s ON_ERROR = CONTINUE");
+        let start = format!("f.csv|loaded|{loaded}|{}|", count - loaded);
+        assert!(report.starts_with(&start) && report.ends_with("|2"), "{report}");
+    }
+}
+
+#[test]
+fn each_hint_names_options_that_load_the_file() {
+    let mut it = Staged::start("CREATE TABLE t (a int, b int)");
+    for (content, kind, options, row) in [
+        (r#""1","""#, "CSV", "FORCE_NULL = *", "1|NULL"),
+        (r#"1,"NA""#, "CSV", "NULL = 'NA', FORCE_NULL = *", "1|NULL"),
+        ("1;1.000", "CSV", "DECIMAL = ','", "1|1000"),
+        ("1;1.000", "CSV", "DECIMAL = '.'", "1|1"),
+        (r#"{"a": 1, "b": "n/a"}"#, "NDJSON", "NULL = 'n/a'", "1|NULL"),
+        (r#"{"a": 1.000, "b": "1.000"}"#, "NDJSON", "DECIMAL = ','", "1|1000"),
+    ] {
+        it.put("f", content);
+        let load = format!("TRUNCATE t; COPY INTO t FROM @s FILE_FORMAT = (TYPE = {kind}");
+        let error = it.client.try_rows(&format!("{load})")).unwrap_err();
+        assert!(error.hint.as_ref().is_some_and(|hint| hint.contains(options)), "{error:?}");
+        assert_eq!(it.client.row(&format!("{load}, {options}); TABLE t")), row);
+    }
+}
+
+#[test]
+fn nulls_can_be_forced_as_in_copy_and_whole_numbers_may_have_a_point() {
+    let mut it = Staged::start("CREATE TABLE t (a bigint, b text, c text)");
+    let content = "1.0,\"\",\"\"\n-1234.000,,\n";
+    assert_eq!(read(&mut it, content, ", FORCE_NULL (b)").unwrap(), ["-1234|NULL|NULL", "1|NULL|"]);
+    assert_eq!(read(&mut it, content, ", FORCE_NOT_NULL = (c)").unwrap(), ["-1234|NULL|", "1||"]);
+    assert_eq!(read(&mut it, content, ", FORCE_NULL (d)").unwrap_err().state, "42P10");
+    assert_eq!(read(&mut it, "1.5,,", "").unwrap_err().state, "22P02");
+}

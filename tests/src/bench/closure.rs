@@ -31,7 +31,7 @@ struct Maintained {
 type Delete = ((Node, Node), usize);
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let Some(mut graph) = debian::graph()? else { return Ok(()) };
+    let Some(mut graph) = debian::graph_or_skip()? else { return Ok(()) };
     if bench.options.scale < 1.0 {
         graph.restrict_to("database");
     }

@@ -1,10 +1,11 @@
 //! Records and fields of CSV. Unlike in PostgreSQL's `COPY`, a quote counts only at a field's start,
-//! so that a stray one never swallows the lines after it.
+//! and one that is not closed at a field's end holds only for its line, so that a stray one never
+//! swallows the lines after it.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::text::whole_lines;
+use super::text::{BLOCK_BYTES, End, first_line, whole_lines};
 
 #[derive(Clone, Copy)]
 pub struct Dialect {
@@ -16,11 +17,17 @@ pub struct Dialect {
 #[derive(Clone, PartialEq)]
 pub struct Field {
     /// Without its quotes.
-    range: Range<usize>,
+    pub range: Range<usize>,
     pub is_quoted: bool,
     has_escapes: bool,
-    /// Whether more follows its closing quote.
-    pub has_remainder: bool,
+    pub flaw: Option<Flaw>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flaw {
+    /// More follows its closing quote.
+    Remainder,
+    Unclosed,
 }
 
 impl Field {
@@ -32,40 +39,60 @@ impl Field {
 impl Dialect {
     /// Shows `each` the fields of the first record, and returns its length if it is complete.
     #[inline]
-    pub fn scan(self, bytes: &[u8], mut each: impl FnMut(Field)) -> Option<usize> {
+    pub fn scan(self, bytes: &[u8], end: End, mut each: impl FnMut(Field)) -> Option<usize> {
         let mut at = 0;
         loop {
             let indent =
                 bytes[at..].iter().take_while(|it| **it == b' ' && self.delimiter != b' ').count();
             let mut field =
-                Field { range: at..at, is_quoted: false, has_escapes: false, has_remainder: false };
+                Field { range: at..at, is_quoted: false, has_escapes: false, flaw: None };
             if let Some(quote) = self.quote.filter(|quote| bytes.get(at + indent) == Some(quote)) {
-                at += indent + 1;
-                (field.range.start, field.is_quoted) = (at, true);
-                loop {
-                    at += memchr::memchr2(quote, self.escape.unwrap_or(quote), &bytes[at..])?;
-                    if self.is_escape(bytes[at], *bytes.get(at + 1)?) {
-                        (at, field.has_escapes) = (at + 1, true);
-                    } else if bytes[at] == quote {
-                        break;
+                let start = at + indent + 1;
+                (field.range, field.is_quoted) = (start..start, true);
+                match self.closing(quote, &bytes[start..], &mut field.has_escapes) {
+                    Some(length) => (field.range.end, at) = (start + length, start + length + 1),
+                    None if end == End::Open => return None,
+                    None => {
+                        let length = start + first_line(&bytes[start..])?;
+                        each(Field { flaw: Some(Flaw::Unclosed), ..field });
+                        return Some(length);
                     }
-                    at += 1;
                 }
-                (field.range.end, at) = (at, at + 1);
             }
-            let end = at
+            let stop = at
                 + bytes[at..]
                     .iter()
                     .position(|it| *it == self.delimiter || *it == b'\n' || *it == b'\r')?;
-            match field.is_quoted {
-                true => field.has_remainder = !bytes[at..end].trim_ascii().is_empty(),
-                false => field.range.end = end,
+            if !field.is_quoted {
+                field.range.end = stop;
+            } else if !bytes[at..stop].trim_ascii().is_empty() {
+                let start = field.range.start;
+                if let Some(line) = first_line(&bytes[field.range.clone()]) {
+                    each(Field { range: start..start, flaw: Some(Flaw::Unclosed), ..field });
+                    return Some(start + line);
+                }
+                field.flaw = Some(Flaw::Remainder);
             }
             each(field);
-            at = end + 1;
-            if bytes[end] != self.delimiter {
-                return Some(at + usize::from(bytes[end..].starts_with(b"\r\n")));
+            at = stop + 1;
+            if bytes[stop] != self.delimiter {
+                return Some(at + usize::from(bytes[stop..].starts_with(b"\r\n")));
             }
+        }
+    }
+
+    /// Where the first quote is that is not escaped.
+    #[inline]
+    fn closing(self, quote: u8, bytes: &[u8], has_escapes: &mut bool) -> Option<usize> {
+        let mut at = 0;
+        loop {
+            at += memchr::memchr2(quote, self.escape.unwrap_or(quote), &bytes[at..])?;
+            if self.is_escape(bytes[at], *bytes.get(at + 1)?) {
+                (at, *has_escapes) = (at + 1, true);
+            } else if bytes[at] == quote {
+                return Some(at);
+            }
+            at += 1;
         }
     }
 
@@ -75,8 +102,11 @@ impl Dialect {
             || (byte == self.escape && next == self.escape)
     }
 
-    /// The length of the complete records.
-    pub fn whole_records(self, bytes: &[u8]) -> usize {
+    /// The length of the complete records. More than a block is looked at only for the first.
+    pub fn whole_records(self, bytes: &[u8], end: End) -> usize {
+        if bytes.len() > BLOCK_BYTES {
+            return self.scan(bytes, end, drop).unwrap_or(0);
+        }
         let mut length = 0;
         loop {
             let rest = &bytes[length..];
@@ -84,7 +114,7 @@ impl Dialect {
                 return length + whole_lines(rest);
             };
             length += whole_lines(&rest[..quote]);
-            let Some(record) = self.scan(&bytes[length..], drop) else { return length };
+            let Some(record) = self.scan(&bytes[length..], end, drop) else { return length };
             length += record;
         }
     }

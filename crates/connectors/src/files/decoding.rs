@@ -10,7 +10,7 @@ use freshet_repr::{Result, TimeZone};
 
 use super::Batch;
 use super::store::from_io;
-use super::text::{Text, decompressed, encoding, unreadable, whole_lines};
+use super::text::{Text, decompressed, encoding, unreadable};
 
 /// How the files of one load are read.
 pub struct Reading {
@@ -34,10 +34,15 @@ impl Reading {
         Ok(Arc::new(Reading { format, wanted, zone, encoding, scratch_folder }))
     }
 
-    /// After an error, `line` is where it arose.
+    pub(super) fn text<'a>(&self, content: impl Read + 'a) -> Result<Text<'a>> {
+        Text::open(content, self.encoding)
+    }
+
+    /// Passes over the rows in the first `known` bytes of text. After an error, `line` is where it arose.
     pub(super) fn divide(
         self: &Arc<Self>,
         content: impl Read,
+        known: u64,
         line: &mut Option<u64>,
         hand_out: &mut dyn FnMut(Work) -> Result<()>,
     ) -> Result<()> {
@@ -48,13 +53,14 @@ impl Reading {
             copy.rewind().map_err(from_io)?;
             return self.divide_parquet(copy, hand_out);
         }
-        let mut text = Text::open(content, self.encoding)?;
-        self.divide_text(&mut text, hand_out).inspect_err(|_| *line = Some(text.line))
+        let mut text = self.text(content)?;
+        self.divide_text(&mut text, known, hand_out).inspect_err(|_| *line = Some(text.line))
     }
 
     fn divide_text(
         self: &Arc<Self>,
         text: &mut Text<'_>,
+        known: u64,
         hand_out: &mut dyn FnMut(Work) -> Result<()>,
     ) -> Result<()> {
         text.skip_lines(self.format.skip)?;
@@ -63,14 +69,14 @@ impl Reading {
         } else {
             None
         };
+        text.skip_loaded(known)?;
         loop {
-            let length = text
-                .peek(|bytes| {
-                    layout
-                        .as_ref()
-                        .map_or_else(|| whole_lines(bytes), |it| it.dialect.whole_records(bytes))
-                })?
-                .len();
+            let length = match &layout {
+                Some(layout) => {
+                    text.peek(|bytes, end| layout.dialect.whole_records(bytes, end))?.len()
+                }
+                None => text.peek_lines()?.len(),
+            };
             if length == 0 {
                 return Ok(());
             }

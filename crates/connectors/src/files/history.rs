@@ -1,14 +1,18 @@
 //! What a table remembers of each file that it has loaded. These are entries of the ledger.
 
+use std::io::{self, Read};
 use std::sync::Arc;
 
-use freshet_repr::{Datum, Error, Result, Row, RowRef, ShardId, Time, error};
+use freshet_catalog::stage::FileKind;
+use freshet_repr::{Datum, Error, Interrupt, Result, Row, RowRef, ShardId, Time, error};
 use freshet_storage::{ReadAt, Shard};
 use serde::{Deserialize, Serialize};
 
+use super::decoding::Reading;
+use super::store::{StagedFile, Store, from_io};
 use crate::ledger::{Entry, FILES, section_prefix};
 
-/// A stored format.
+/// A stored format. An entry has the records of one location in a row, one for each endpoint.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub location: String,
@@ -21,6 +25,47 @@ pub struct Record {
     pub loaded_at: i64,
     pub rows: u64,
     pub errors: u64,
+    /// That of a file in S3. A record without it counts for any.
+    #[serde(default)]
+    pub endpoint: Option<String>,
+    /// Whether statements with `PURGE` have loaded all of it, without an error.
+    #[serde(default)]
+    pub is_purgeable: bool,
+}
+
+/// How a file's content relates to a recorded one.
+pub enum Likeness {
+    Same,
+    /// It starts with the recorded content, which is so many bytes of text.
+    Grown(u64),
+    Different,
+}
+
+impl Reading {
+    /// Reads as much of the file as the record is about.
+    pub fn compare(
+        &self,
+        (store, file): (&Store, &StagedFile),
+        record: &Record,
+        interrupt: &Interrupt,
+    ) -> Result<Likeness> {
+        if file.size == record.size {
+            let is_same = store.read(file, interrupt)?.finish()? == record.hash;
+            return Ok(if is_same { Likeness::Same } else { Likeness::Different });
+        } else if file.size < record.size || self.format.kind == FileKind::Parquet {
+            return Ok(Likeness::Different);
+        }
+        let mut content = store.read(file, interrupt)?;
+        let mut start = content.by_ref().take(record.size);
+        // The start of another content need not be whole, or text. That only counts if it is the same.
+        let length = self.text(&mut start).and_then(|text| text.length());
+        io::copy(&mut start, &mut io::sink()).map_err(from_io)?;
+        if content.hash() == record.hash {
+            length.map(Likeness::Grown)
+        } else {
+            Ok(Likeness::Different)
+        }
+    }
 }
 
 impl Record {
@@ -35,15 +80,27 @@ impl Record {
         )
     }
 
-    pub fn entry(&self, table: ShardId) -> Result<Row> {
+    /// The entry that has this record in place of its forerunner in `old`.
+    pub fn entry(&self, table: ShardId, old: Option<RowRef<'_>>) -> Result<Row> {
+        let (mut records, mut value) = (old.map_or(Ok(Vec::new()), Record::read)?, Vec::new());
+        records.retain(|it| !it.is_at(self.endpoint.as_deref()));
+        for record in records.iter().chain([self]) {
+            serde_json::to_writer(&mut value, record).map_err(Error::internal)?;
+        }
         let mut entry = Record::key(table, &self.location);
-        entry.push(Datum::Bytes(&serde_json::to_vec(self).map_err(Error::internal)?));
+        entry.push(Datum::Bytes(&value));
         Ok(entry)
     }
 
-    pub fn read(entry: RowRef<'_>) -> Result<Record> {
-        serde_json::from_slice(Entry::read(entry)?.value)
+    pub fn read(entry: RowRef<'_>) -> Result<Vec<Record>> {
+        let records = serde_json::Deserializer::from_slice(Entry::read(entry)?.value).into_iter();
+        records
+            .collect::<Result<_, _>>()
             .map_err(|cause| error!(DATA_CORRUPTED, "the record of a file cannot be read: {cause}"))
+    }
+
+    pub fn is_at(&self, endpoint: Option<&str>) -> bool {
+        self.endpoint.is_none() || self.endpoint.as_deref() == endpoint
     }
 
     /// At a time that the caller holds.
@@ -54,9 +111,32 @@ impl Record {
         );
         while let Some(chunk) = scan.next_chunk(|_| false)? {
             for update in chunk {
-                records.push(Record::read(update.row.as_ref())?);
+                records.extend(Record::read(update.row.as_ref())?);
             }
         }
         Ok(records)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_the_first_format_counts_for_any_endpoint_and_allows_no_purge() {
+        let mut entry = Record::key(ShardId(1), "s3://b/a");
+        entry.push(Datum::Bytes(
+            br#"{"location":"s3://b/a","size":2,"version":"v","hash":"h","modified_at":0,"loaded_at":0,"rows":1,"errors":0}"#,
+        ));
+        let old = Record::read(entry.as_ref()).unwrap().remove(0);
+        assert!(old.is_at(Some("https://one")) && !old.is_purgeable);
+
+        for endpoint in ["https://one", "https://two", "https://one"] {
+            let record = Record { endpoint: Some(endpoint.to_owned()), ..old.clone() };
+            entry = record.entry(ShardId(1), Some(entry.as_ref())).unwrap();
+        }
+        let endpoints =
+            Record::read(entry.as_ref()).unwrap().into_iter().map(|it| it.endpoint.unwrap());
+        assert_eq!(Vec::from_iter(endpoints), ["https://two", "https://one"]);
     }
 }

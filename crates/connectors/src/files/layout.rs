@@ -1,18 +1,20 @@
 //! Finding a CSV file's delimiter and header in its first lines, and reading its records by them.
 
-use freshet_repr::{Arena, Datum, Error, Result, Row, bail, error};
+use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, bail, error};
 
 use super::Batch;
-use super::csv::{Dialect, Field};
+use super::csv::{Dialect, Field, Flaw};
 use super::decoding::Reading;
-use super::text::{Text, count_lines, first_line, whole_lines};
-use super::values::utf8;
+use super::text::{End, Text, count_lines, first_line};
+use super::values::{Spelling, takes_any_text, utf8};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The records in which the header is looked for, and on which delimiters are tried.
 const SAMPLE: usize = 100;
 /// More than this are not told apart, so that a line of delimiters takes no memory.
 const MAX_FIELDS: usize = 1 << 16;
+/// Likewise for the lines of a malformed record.
+const MAX_COUNTED_LINES: u64 = 1 << 18;
 
 #[derive(Clone)]
 pub struct Layout {
@@ -41,10 +43,10 @@ struct Guess {
     score: (usize, usize),
 }
 
-fn sample(dialect: Dialect, bytes: &[u8]) -> Vec<Sampled> {
+fn sample(dialect: Dialect, bytes: &[u8], end: End) -> Vec<Sampled> {
     let (mut records, mut start, mut fields) = (Vec::new(), 0, Vec::new());
     while let Some(length) =
-        split(dialect, &bytes[start..], &mut fields).filter(|_| records.len() < SAMPLE)
+        split(dialect, &bytes[start..], end, &mut fields).filter(|_| records.len() < SAMPLE)
     {
         let texts = str::from_utf8(&bytes[start..start + length]).map(|record| {
             fields.iter().map(|it| dialect.text(record, it).trim().to_owned()).collect()
@@ -63,16 +65,16 @@ fn sample(dialect: Dialect, bytes: &[u8]) -> Vec<Sampled> {
     records
 }
 
-fn split(dialect: Dialect, bytes: &[u8], fields: &mut Vec<Field>) -> Option<usize> {
+fn split(dialect: Dialect, bytes: &[u8], end: End, fields: &mut Vec<Field>) -> Option<usize> {
     fields.clear();
-    dialect.scan(bytes, |field| fields.extend((fields.len() < MAX_FIELDS).then_some(field)))
+    dialect.scan(bytes, end, |field| fields.extend((fields.len() < MAX_FIELDS).then_some(field)))
 }
 
 impl Reading {
     /// Takes all that comes before the first row. `None` if the file is blank.
     pub(super) fn find_layout(&self, text: &mut Text<'_>) -> Result<Option<Layout>> {
         let mut declared = None;
-        let start = text.peek(whole_lines)?;
+        let start = text.peek_lines()?;
         // Spreadsheets may say so in the first line.
         if let ([b's', b'e', b'p', b'=', delimiter @ 1..0x80, b'\r' | b'\n', ..], Some(length)) =
             (start, first_line(start))
@@ -80,7 +82,8 @@ impl Reading {
             declared = Some(*delimiter);
             text.take(length);
         }
-        let bytes = text.peek(whole_lines)?;
+        let length = text.peek_lines()?.len();
+        let (end, bytes) = (text.end_after(length), text.peek_lines()?);
         if bytes.is_empty() {
             return Ok(None);
         }
@@ -98,8 +101,9 @@ impl Reading {
                     || (!has_one_field && Some(*it) != self.format.quote && bytes.contains(it))
             })),
         };
-        let mut guesses =
-            Vec::from_iter(candidates.into_iter().map(|delimiter| self.guess(delimiter, bytes)));
+        let mut guesses = Vec::from_iter(
+            candidates.into_iter().map(|delimiter| self.guess(delimiter, bytes, end)),
+        );
         guesses.sort_by_key(|guess| std::cmp::Reverse(guess.score));
         if let [Guess { layout: Ok(a), score, .. }, Guess { layout: Ok(b), score: next, .. }, ..] =
             &guesses[..]
@@ -119,9 +123,9 @@ impl Reading {
         layout.map(Some)
     }
 
-    fn guess(&self, delimiter: u8, bytes: &[u8]) -> Guess {
+    fn guess(&self, delimiter: u8, bytes: &[u8], end: End) -> Guess {
         let dialect = Dialect { delimiter, quote: self.format.quote, escape: self.format.escape };
-        let records = sample(dialect, bytes);
+        let records = sample(dialect, bytes, end);
         let count = self.wanted.columns.len();
         let places = self.wanted.places.clone().unwrap_or_else(|| (0..count).collect());
         let mut layout =
@@ -138,6 +142,20 @@ impl Reading {
                     .filter(|it| it.start == first.start || first.texts.len() < width);
                 let header = header.unwrap_or(first);
                 (offset, layout.width) = (header.end, Some(header.texts.len()));
+                // Names are not matched, so this may be the first row under a header that lacks some.
+                let is_doubtful = first.texts.len() > 1
+                    || self.wanted.columns.iter().any(|it| !takes_any_text(&it.ty));
+                if header.start != first.start && is_doubtful && layout.is_row(self, header, bytes)
+                {
+                    let error = error!(
+                        BAD_COPY_FILE_FORMAT,
+                        "the line could be the header, or a row"
+                    )
+                    .with_hint(
+                        "Set SKIP to the number of lines above the rows, in place of HEADER.",
+                    );
+                    return Guess { score: (usize::MAX, 0), ..fault(error, header.start, 0) };
+                }
             }
             (Some(true), None, Some(first)) => {
                 let header = records
@@ -164,6 +182,13 @@ impl Reading {
             }
             _ => {}
         }
+        let (above, below) = records.split_at(records.partition_point(|it| it.end < offset));
+        if let Some(row) = above.iter().find(|it| layout.is_data(self, it, below, bytes)) {
+            let error =
+                error!(BAD_COPY_FILE_FORMAT, "the line is above the header, and looks like a row")
+                    .with_hint("Move it beneath the header, or set SKIP to pass over it.");
+            return Guess { score: (usize::MAX, 0), ..fault(error, row.start, 0) };
+        }
         let end = records.last().map_or(0, |last| last.end).max(offset);
         let readable =
             layout.read(self, 0, &bytes[offset..end]).iter().filter(|(_, row)| row.is_ok()).count();
@@ -181,11 +206,44 @@ impl Reading {
 }
 
 impl Layout {
+    fn is_row(&self, reading: &Reading, record: &Sampled, bytes: &[u8]) -> bool {
+        let is_allowed = |row: &Row| {
+            row.iter()
+                .zip(&reading.wanted.columns)
+                .all(|(value, it)| it.nullable || !value.is_null())
+        };
+        let batch = self.read(reading, 0, &bytes[record.start..record.end]);
+        matches!(&batch[..], [(_, Ok(row))] if is_allowed(row))
+    }
+
+    /// Whether a record above the header is no title. It may be a row with a bad value.
+    fn is_data(
+        &self,
+        reading: &Reading,
+        record: &Sampled,
+        below: &[Sampled],
+        bytes: &[u8],
+    ) -> bool {
+        let has_typed_value =
+            self.places.iter().zip(&reading.wanted.columns).any(|(place, column)| {
+                !takes_any_text(&column.ty)
+                    && record.texts.get(*place).is_some_and(|text| {
+                        let (row, arena) = (&mut Row::default(), &Arena::new());
+                        reading.push(row, (text, Spelling::Written), column, arena).is_ok()
+                    })
+            });
+        // A spreadsheet pads its title with delimiters.
+        let is_lone = |it: &Sampled| it.texts.iter().filter(|text| !text.is_empty()).count() == 1;
+        let is_title = is_lone(record) && !has_typed_value && !below.iter().any(is_lone);
+        (has_typed_value && self.width == Some(record.texts.len()))
+            || (!is_title && self.is_row(reading, record, bytes))
+    }
+
     /// `block` has whole records.
     pub fn read(&self, reading: &Reading, mut line: u64, mut block: &[u8]) -> Batch {
         let (mut batch, mut fields, mut arena, mut row) =
             (Batch::new(), Vec::new(), Arena::new(), Row::default());
-        while let Some(length) = split(self.dialect, block, &mut fields) {
+        while let Some(length) = split(self.dialect, block, End::Final, &mut fields) {
             let record;
             (record, block) = block.split_at(length);
             arena.reset();
@@ -196,9 +254,33 @@ impl Layout {
                 Ok(false) => {}
                 outcome => batch.push((line, outcome.map(|_| row.as_ref().to_row()))),
             }
-            line += if fields.iter().any(|it| it.is_quoted) { count_lines(record) } else { 1 };
+            let lines = if fields.iter().any(|it| it.is_quoted) { count_lines(record) } else { 1 };
+            // Two stray quotes may have joined rows, so each line that is lost counts.
+            if lines > 1
+                && let Some((at, Err(error))) = batch.last().cloned()
+                && at == line
+                && (error.state == SqlState::BAD_COPY_FILE_FORMAT
+                    || self.has_rows_as_value(reading, record, &fields))
+            {
+                batch.extend(
+                    (1..lines.min(MAX_COUNTED_LINES)).map(|nth| (line + nth, Err(error.clone()))),
+                );
+            }
+            line += lines;
         }
         batch
+    }
+
+    /// Whether a column that takes no text gets several lines with delimiters.
+    fn has_rows_as_value(&self, reading: &Reading, record: &[u8], fields: &[Field]) -> bool {
+        let typed = self
+            .places
+            .iter()
+            .zip(&reading.wanted.columns)
+            .filter(|(_, it)| !takes_any_text(&it.ty));
+        let mut values =
+            typed.filter_map(|(place, _)| Some(&record[fields.get(*place)?.range.clone()]));
+        values.any(|value| first_line(value).is_some() && value.contains(&self.dialect.delimiter))
     }
 
     /// Whether a record without any value is a row.
@@ -228,20 +310,25 @@ impl Layout {
         {
             return Ok(false);
         }
-        if let Some(at) = fields.iter().position(|it| it.has_remainder) {
-            return Err(error!(
-                BAD_COPY_FILE_FORMAT,
-                "field {} goes on after its closing quote",
-                at + 1
-            )
-            .with_hint("Set ESCAPE, QUOTE or DELIMITER."));
+        if let Some((number, flaw)) = (1..).zip(fields).find_map(|(at, it)| Some((at, it.flaw?))) {
+            return Err(match flaw {
+                Flaw::Remainder => {
+                    error!(BAD_COPY_FILE_FORMAT, "field {number} goes on after its closing quote")
+                        .with_hint("Set ESCAPE, QUOTE or DELIMITER.")
+                }
+                Flaw::Unclosed => {
+                    error!(BAD_COPY_FILE_FORMAT, "the quote of field {number} is never closed")
+                        .with_hint("Set ESCAPE, or QUOTE = '' if the file has no quoting.")
+                }
+            });
         }
         if let Some(width) = self.width
             && !fields.get(width..).is_some_and(|extra| extra.iter().all(|it| it.is_blank(record)))
         {
             return Err(miscounted(fields.len(), width));
         }
-        for (place, column) in self.places.iter().zip(&reading.wanted.columns) {
+        let format = &reading.format;
+        for (nth, (place, column)) in self.places.iter().zip(&reading.wanted.columns).enumerate() {
             let Some(field) = fields.get(*place) else {
                 bail!(
                     BAD_COPY_FILE_FORMAT,
@@ -250,9 +337,16 @@ impl Layout {
                     column.name
                 )
             };
-            match self.dialect.text(record, field) {
-                text if !field.is_quoted && text == reading.format.null => row.push(Datum::Null),
-                text => reading.push(row, &text, column, arena)?,
+            let text = self.dialect.text(record, field);
+            let is_null = text == format.null.as_deref().unwrap_or_default()
+                && match field.is_quoted {
+                    true => format.force_null.contains(&nth),
+                    false => !format.force_not_null.contains(&nth),
+                };
+            let spelling = if field.is_quoted { Spelling::Quoted } else { Spelling::Written };
+            match is_null {
+                true => row.push(Datum::Null),
+                false => reading.push(row, (&text, spelling), column, arena)?,
             }
         }
         Ok(true)

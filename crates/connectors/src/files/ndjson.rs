@@ -1,12 +1,12 @@
 //! A JSON value on each line.
 
 use freshet_repr::jsonb::{self, Value};
-use freshet_repr::{Arena, Datum, Result, Row, error};
+use freshet_repr::{Arena, Datum, Result, Row, Type, error};
 
 use super::Batch;
 use super::decoding::Reading;
 use super::text::first_line;
-use super::values::{is_same_name, utf8};
+use super::values::{Spelling, is_same_name, utf8};
 use crate::json::text_of;
 
 impl Reading {
@@ -37,7 +37,15 @@ impl Reading {
                 has_column |= member.is_some();
                 match member.filter(|member| !matches!(member.value(), Value::Null)) {
                     Some(member) => {
-                        self.push(&mut row, &text_of(member, &column.ty), column, &arena)?
+                        let is_string = matches!(member.value(), Value::String(_))
+                            && !matches!(column.ty, Type::Json | Type::Jsonb);
+                        let spelling = if is_string { Spelling::String } else { Spelling::Exact };
+                        self.push(
+                            &mut row,
+                            (&text_of(member, &column.ty), spelling),
+                            column,
+                            &arena,
+                        )?
                     }
                     None => row.push(Datum::Null),
                 }

@@ -15,6 +15,12 @@ use super::{Batch, StagedFile, Store};
 const LANES: usize = 4;
 const MAX_DECODERS: usize = 8;
 
+pub struct DueFile<'a> {
+    pub file: &'a StagedFile,
+    /// The bytes at the start of its text whose rows have been loaded before.
+    pub known: u64,
+}
+
 pub enum Piece {
     Rows(Batch),
     /// With the hash of the file.
@@ -74,13 +80,13 @@ impl Lane<'_> {
         self.out.send(promise).map(|()| keep).map_err(|_| Error::internal("the load has ended"))
     }
 
-    fn read(&self, file: &StagedFile) -> Result<()> {
+    fn read(&self, DueFile { file, known }: &DueFile<'_>) -> Result<()> {
         let mut line = None;
         let read = AssertUnwindSafe(|| {
             let mut content = self.store.read(file, &self.stop)?;
             let hand_out =
                 &mut |work| self.promise().map(|keep| _ = self.decoders.send((work, keep)));
-            self.reading.divide(&mut content, &mut line, hand_out)?;
+            self.reading.divide(&mut content, *known, &mut line, hand_out)?;
             content.finish()
         });
         // Parquet's reader panics on some damage.
@@ -94,7 +100,7 @@ impl Lane<'_> {
 
 pub fn read_files<T>(
     store: &Store,
-    files: &[&StagedFile],
+    files: &[DueFile<'_>],
     reading: &Arc<Reading>,
     take: impl FnOnce(&mut Pieces) -> Result<T>,
 ) -> Result<T> {

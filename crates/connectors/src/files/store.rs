@@ -9,18 +9,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 use freshet_catalog::stage::Location;
 use freshet_repr::datetime::timestamp_of;
-use freshet_repr::{Error, Interrupt, Result, SqlState, bail, error};
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use freshet_repr::{Error, Interrupt, Result, SqlState, error};
+use object_store::ObjectStore;
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{GetOptions, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 
-use super::{local, s3};
+use super::local;
+use super::s3::{Bucket, Download};
 
 /// The files that one statement may list.
 const MAX_FILES: usize = 1_000_000;
@@ -39,14 +38,29 @@ pub struct StagedFile {
     pub modified_at: i64,
 }
 
+impl StagedFile {
+    /// An object of S3.
+    pub(super) fn tagged(path: String, size: u64, etag: Option<&str>, modified_at: i64) -> Self {
+        let version = etag.map_or(modified_at.to_string(), |tag| tag.trim_matches('"').to_owned());
+        StagedFile { path, size, version, modified_at }
+    }
+}
+
+pub(super) fn modified_at(time: jiff::Timestamp) -> i64 {
+    timestamp_of(time.as_microsecond().max(0) as u64)
+}
+
+enum Backend {
+    Local { root: PathBuf },
+    S3(Box<Bucket>),
+}
+
 pub struct Store {
-    objects: Arc<dyn ObjectStore>,
-    /// The key of the stage's folder: empty, or with a slash at its end.
+    backend: Backend,
+    /// What a file's key or full path has before its path in the stage.
     folder: String,
     /// What a file's location has before its key.
     origin: String,
-    /// Set for a local stage.
-    root: Option<PathBuf>,
     runtime: Runtime,
     pub bytes_read: AtomicU64,
 }
@@ -76,7 +90,7 @@ fn key(text: &str) -> Result<Key> {
     Key::parse(text).map_err(|cause| error!(INVALID_PARAMETER_VALUE, "invalid path: {cause}"))
 }
 
-fn changed() -> Error {
+pub(super) fn changed() -> Error {
     error!(OBJECT_IN_USE, "the file has changed while it was loaded")
         .with_hint("Load it again once it is complete.")
 }
@@ -89,44 +103,62 @@ pub fn from_io(cause: io::Error) -> Error {
     })
 }
 
+fn failed_upload(cause: object_store::Error, is_local: bool) -> Error {
+    use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+    let text = cause.to_string();
+    let state = match cause {
+        NotFound { .. } => SqlState::UNDEFINED_FILE,
+        PermissionDenied { .. } | Unauthenticated { .. } => SqlState::INSUFFICIENT_PRIVILEGE,
+        _ if is_local => SqlState::IO_ERROR,
+        _ => SqlState::CONNECTION_FAILURE,
+    };
+    // The body of an answer may quote the request, with its token.
+    let start = text.split(['<', '\0']).next().unwrap_or_default();
+    Error::new(state, start.trim_end_matches([':', ' ', '\n']))
+}
+
 impl Store {
     pub fn open(location: &Location, root: Option<&Path>) -> Result<Store> {
-        let (objects, origin, mut folder, root): (Arc<dyn ObjectStore>, _, _, _) =
-            match Address::of(&location.url, root)? {
-                Address::Local(path) => {
-                    let folder = key(&path.to_string_lossy())?.into();
-                    (
-                        Arc::new(LocalFileSystem::new().with_fsync(true)),
-                        "file:///".to_owned(),
-                        folder,
-                        root.map(Path::to_owned),
-                    )
-                }
-                Address::S3 { bucket, folder } => (
-                    Arc::new(s3::open(&bucket, &location.access)?),
-                    format!("s3://{bucket}/"),
-                    folder,
-                    None,
-                ),
-            };
-        folder.extend((!folder.is_empty()).then_some('/'));
+        let (backend, origin, mut folder) = match Address::of(&location.url, root)? {
+            Address::Local(path) => (
+                Backend::Local { root: root.map(Path::to_owned).unwrap_or_default() },
+                "file://".to_owned(),
+                path.to_string_lossy().into_owned(),
+            ),
+            Address::S3 { bucket, folder } => {
+                let origin = format!("s3://{bucket}/");
+                (Backend::S3(Box::new(Bucket::open(bucket, &location.access)?)), origin, folder)
+            }
+        };
+        folder.extend((!folder.is_empty() && !folder.ends_with('/')).then_some('/'));
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(from_io)?;
-        Ok(Store { objects, folder, origin, root, runtime, bytes_read: AtomicU64::new(0) })
+        Ok(Store { backend, folder, origin, runtime, bytes_read: AtomicU64::new(0) })
     }
 
     pub fn location_of(&self, path: &str) -> String {
-        format!("{}{}{path}", self.origin, self.folder)
+        format!("{}{}", self.origin, self.key_of(path))
     }
 
-    /// For a local file: where it really is, which is within the root.
-    fn resolve(&self, path: &str) -> Result<Option<PathBuf>> {
-        let full = format!("/{}{path}", self.folder);
-        self.root.as_ref().map(|root| local::resolve(Path::new(&full), Some(root))).transpose()
+    /// The service within which a location in S3 has its meaning.
+    pub fn endpoint(&self) -> Option<&str> {
+        match &self.backend {
+            Backend::Local { .. } => None,
+            Backend::S3(bucket) => Some(bucket.service()),
+        }
     }
 
-    fn key_of(&self, path: &str) -> Result<Key> {
-        self.resolve(path).and_then(|_| key(&format!("{}{path}", self.folder)))
+    fn key_of(&self, path: &str) -> String {
+        format!("{}{path}", self.folder)
+    }
+
+    /// A local file has one path only, by which the history knows it.
+    fn local_path(&self, path: &str, root: &Path) -> Result<PathBuf> {
+        if path.contains("//") || path.split('/').any(|part| part == ".") {
+            return Err(error!(INVALID_PARAMETER_VALUE, "invalid path: \"{path}\""));
+        }
+        let full = PathBuf::from(self.key_of(path));
+        local::resolve(&full, Some(root)).map(|_| full)
     }
 
     fn wait<T>(&self, future: impl Future<Output = T>, interrupt: &Interrupt) -> Result<T> {
@@ -141,53 +173,11 @@ impl Store {
         })
     }
 
-    fn failed(&self, cause: object_store::Error) -> Error {
-        use object_store::Error::{NotFound, PermissionDenied, Precondition, Unauthenticated};
-        let text = cause.to_string();
-        let state = match cause {
-            Precondition { .. } => return changed(),
-            NotFound { .. } => SqlState::UNDEFINED_FILE,
-            PermissionDenied { .. } | Unauthenticated { .. } => SqlState::INSUFFICIENT_PRIVILEGE,
-            _ if self.root.is_some() => SqlState::IO_ERROR,
-            // A listing does not tell its errors apart.
-            _ if text.contains("403 Forbidden") => SqlState::INSUFFICIENT_PRIVILEGE,
-            _ if text.contains("404 Not Found") => SqlState::UNDEFINED_FILE,
-            _ => SqlState::CONNECTION_FAILURE,
-        };
-        // The body of an answer may quote the request, with its token.
-        Error::new(
-            state,
-            text.split(['<', '\0']).next().unwrap_or_default().trim_end_matches([':', ' ', '\n']),
-        )
-    }
-
-    fn describe(&self, meta: ObjectMeta, path: String) -> Result<StagedFile> {
-        let modified_at = timestamp_of(meta.last_modified.timestamp_micros().max(0) as u64);
-        let (size, version) = match self.resolve(&path)?.map(|real| real.metadata()) {
-            Some(Ok(file)) => (file.len(), local::version(&file)),
-            _ => (
-                meta.size,
-                meta.e_tag.map_or(modified_at.to_string(), |tag| tag.trim_matches('"').to_owned()),
-            ),
-        };
-        Ok(StagedFile { path, size, version, modified_at })
-    }
-
     /// By path.
     pub fn list(&self, prefix: &str, interrupt: &Interrupt) -> Result<Vec<StagedFile>> {
-        let folder = self.key_of(prefix.rsplit_once('/').unwrap_or_default().0)?;
-        let (mut listing, mut files) = (self.objects.list(Some(&folder)), Vec::new());
-        while let Some(meta) = self.wait(listing.next(), interrupt)? {
-            let meta = meta.map_err(|cause| self.failed(cause))?;
-            if let Some(path) = meta
-                .location
-                .as_ref()
-                .strip_prefix(&self.folder)
-                .filter(|path| path.starts_with(prefix))
-                .map(str::to_owned)
-            {
-                files.push(self.describe(meta, path)?);
-            }
+        let mut files = Vec::new();
+        let mut add = |file: Option<StagedFile>| {
+            files.extend(file);
             if files.len() > MAX_FILES {
                 return Err(error!(
                     PROGRAM_LIMIT_EXCEEDED,
@@ -195,36 +185,52 @@ impl Store {
                 )
                 .with_hint("Name a prefix."));
             }
+            interrupt.check()
+        };
+        match &self.backend {
+            Backend::Local { root } => {
+                self.local_path(prefix.rsplit_once('/').unwrap_or_default().0, root)?;
+                local::list(&self.folder, prefix, root, &mut add)?
+            }
+            Backend::S3(bucket) => {
+                let (prefix, mut continuation) = (self.key_of(prefix), None);
+                loop {
+                    let page =
+                        self.wait(bucket.list(&prefix, continuation.as_deref()), interrupt)??;
+                    continuation = page.continuation()?;
+                    page.files(&self.folder).map(Some).try_for_each(&mut add)?;
+                    if continuation.is_none() {
+                        break;
+                    }
+                }
+            }
         }
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(files)
     }
 
     pub fn find(&self, path: &str, interrupt: &Interrupt) -> Result<Option<StagedFile>> {
-        match self.wait(self.objects.head(&self.key_of(path)?), interrupt)? {
-            Ok(meta) => self.describe(meta, path.to_owned()).map(Some),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(cause) => Err(self.failed(cause)),
+        match &self.backend {
+            Backend::Local { root } => local::find(&self.local_path(path, root)?, path, root),
+            Backend::S3(bucket) => self.wait(bucket.find(&self.key_of(path), path), interrupt)?,
         }
     }
 
-    pub fn read<'a>(
+    pub(super) fn read<'a>(
         &'a self,
         file: &'a StagedFile,
         interrupt: &'a Interrupt,
     ) -> Result<Content<'a>> {
-        let if_match = self.root.is_none().then(|| format!("\"{}\"", file.version));
-        let key = self.key_of(&file.path)?;
-        let found = self.wait(
-            self.objects.get_opts(&key, GetOptions { if_match, ..GetOptions::default() }),
-            interrupt,
-        )?;
-        let body = match found.map_err(|cause| self.failed(cause))?.payload {
-            GetResultPayload::File(opened, _) => {
+        let body = match &self.backend {
+            Backend::Local { root } => {
+                let opened =
+                    File::open(self.local_path(&file.path, root)?).map_err(local::unopened)?;
                 opened.metadata().inspect(local::let_settle).map_err(from_io)?;
                 Body::Local(opened)
             }
-            GetResultPayload::Stream(stream) => Body::Remote(stream, Bytes::new()),
+            Backend::S3(bucket) => {
+                Body::Remote(Download::new(bucket, &self.key_of(&file.path), file)?, Bytes::new())
+            }
         };
         let content = Content { store: self, file, interrupt, body, hash: Sha256::new() };
         // This also shows that no link has been put in since the listing.
@@ -233,18 +239,25 @@ impl Store {
 
     /// The file appears whole, or not at all.
     pub fn write(&self, path: &str, mut content: impl Read, interrupt: &Interrupt) -> Result<()> {
-        let mut writer =
-            BufWriter::new(Arc::clone(&self.objects), self.key_of(path)?).with_max_concurrency(2);
+        let objects: Arc<dyn ObjectStore> = match &self.backend {
+            Backend::Local { root } => {
+                self.local_path(path, root)?;
+                Arc::new(LocalFileSystem::new().with_fsync(true))
+            }
+            Backend::S3(bucket) => Arc::new(bucket.uploader()?),
+        };
+        let failed = |cause| failed_upload(cause, self.endpoint().is_none());
+        let mut writer = BufWriter::new(objects, key(&self.key_of(path))?).with_max_concurrency(2);
         loop {
             let mut part = Vec::new();
-            let sent =
-                content.by_ref().take(1 << 20).read_to_end(&mut part).map_err(from_io).and_then(
-                    |length| {
-                        self.wait(writer.put(part.into()), interrupt)?
-                            .map(|()| length)
-                            .map_err(|cause| self.failed(cause))
-                    },
-                );
+            let sent = content
+                .by_ref()
+                .take(1 << 20)
+                .read_to_end(&mut part)
+                .map_err(from_io)
+                .and_then(|length| {
+                    self.wait(writer.put(part.into()), interrupt)?.map(|()| length).map_err(failed)
+                });
             match sent {
                 Ok(0) => break,
                 Ok(_) => {}
@@ -254,27 +267,27 @@ impl Store {
             }
         }
         self.wait(writer.shutdown(), interrupt)?
-            .map_err(|cause| cause.downcast().map_or_else(from_io, |cause| self.failed(cause)))
+            .map_err(|cause| cause.downcast().map_or_else(from_io, failed))
     }
 
-    /// Leaves a file that has changed since it was listed.
+    /// Leaves a file that has changed since it was listed, or that is still being written.
     pub fn delete(&self, file: &StagedFile, interrupt: &Interrupt) -> Result<()> {
-        match self.find(&file.path, interrupt)? {
-            Some(now) if now.version != file.version => {
-                bail!(OBJECT_IN_USE, "it has changed since it was loaded")
+        match &self.backend {
+            Backend::Local { root } => {
+                interrupt.check()?;
+                local::delete(&self.local_path(&file.path, root)?, &file.version)
             }
-            Some(_) => self
-                .wait(self.objects.delete(&self.key_of(&file.path)?), interrupt)?
-                .map_err(|cause| self.failed(cause)),
-            None => Ok(()),
+            Backend::S3(bucket) => {
+                self.wait(bucket.delete(&self.key_of(&file.path), file), interrupt)?
+            }
         }
     }
 }
 
-enum Body {
+enum Body<'a> {
     Local(File),
     /// With what has arrived and has not been read.
-    Remote(BoxStream<'static, object_store::Result<Bytes>>, Bytes),
+    Remote(Download<'a>, Bytes),
 }
 
 /// A file that is being read.
@@ -282,26 +295,31 @@ pub struct Content<'a> {
     store: &'a Store,
     file: &'a StagedFile,
     interrupt: &'a Interrupt,
-    body: Body,
+    body: Body<'a>,
     hash: Sha256,
 }
 
 impl Content<'_> {
-    pub fn check_unchanged(&self) -> Result<()> {
+    fn check_unchanged(&self) -> Result<()> {
         match &self.body {
             Body::Local(opened)
                 if local::version(&opened.metadata().map_err(from_io)?) != self.file.version =>
             {
                 Err(changed())
             }
-            _ => Ok(()),
+            Body::Local(_) | Body::Remote(..) => Ok(()),
         }
+    }
+
+    /// Of what has been read.
+    pub fn hash(&self) -> String {
+        hex::encode(self.hash.clone().finalize())
     }
 
     /// Reads the rest, and returns the hash of all.
     pub fn finish(mut self) -> Result<String> {
         io::copy(&mut self, &mut io::sink()).map_err(from_io)?;
-        self.check_unchanged().map(|()| hex::encode(self.hash.finalize()))
+        self.check_unchanged().map(|()| self.hash())
     }
 
     fn receive(&mut self, out: &mut [u8]) -> Result<usize> {
@@ -312,12 +330,12 @@ impl Content<'_> {
                 .read(out)
                 .map_err(from_io)
                 .and_then(|count| self.check_unchanged().map(|()| count)),
-            Body::Remote(stream, arrived) => {
+            Body::Remote(download, arrived) => {
                 while arrived.is_empty() {
-                    let Some(next) = self.store.wait(stream.next(), self.interrupt)? else {
+                    let Some(next) = self.store.wait(download.next(), self.interrupt)?? else {
                         return Ok(0);
                     };
-                    *arrived = next.map_err(|cause| self.store.failed(cause))?;
+                    *arrived = next;
                 }
                 let taken = arrived.split_to(arrived.len().min(out.len()));
                 out[..taken.len()].copy_from_slice(&taken);

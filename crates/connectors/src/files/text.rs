@@ -9,7 +9,7 @@ use freshet_repr::{Error, Result, error};
 use super::store::from_io;
 use super::{MAX_ROW_BYTES, oversized};
 
-const BLOCK_BYTES: usize = 512 << 10;
+pub const BLOCK_BYTES: usize = 512 << 10;
 
 type Input<'a> = Box<dyn Read + 'a>;
 
@@ -64,12 +64,22 @@ pub fn whole_lines(bytes: &[u8]) -> usize {
     memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)
 }
 
+/// Whether more follows the bytes at hand.
+#[derive(Clone, Copy, PartialEq)]
+pub enum End {
+    Open,
+    Final,
+}
+
 pub struct Text<'a> {
     input: Input<'a>,
     /// `None` for UTF-8, which is checked row by row.
     decoder: Option<Decoder>,
     buffer: Vec<u8>,
     has_ended: bool,
+    /// The bytes of text that the file has given, and those of them that have been taken.
+    read: u64,
+    taken: u64,
     /// That of the buffer's start.
     pub line: u64,
 }
@@ -86,7 +96,15 @@ impl<'a> Text<'a> {
         let (encoding, mark) = Encoding::for_bom(&start).unwrap_or((named.unwrap_or(UTF_8), 0));
         input.read_exact(&mut [0; 3][..mark]).map_err(unreadable)?;
         let decoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
-        Ok(Text { input, decoder, buffer: Vec::new(), has_ended: false, line: 1 })
+        Ok(Text {
+            input,
+            decoder,
+            buffer: Vec::new(),
+            has_ended: false,
+            read: 0,
+            taken: 0,
+            line: 1,
+        })
     }
 
     fn fill(&mut self, count: usize) -> Result<()> {
@@ -110,6 +128,7 @@ impl<'a> Text<'a> {
                 .with_hint("Set ENCODING."));
             }
         }
+        self.read = self.taken + self.buffer.len() as u64;
         if self.has_ended && self.buffer.last().is_some_and(|last| !b"\r\n".contains(last)) {
             self.buffer.push(b'\n');
         }
@@ -117,40 +136,88 @@ impl<'a> Text<'a> {
     }
 
     /// The whole rows that come next, as `cut` measures them. They are empty at the end.
-    pub fn peek(&mut self, cut: impl Fn(&[u8]) -> usize) -> Result<&[u8]> {
+    pub fn peek(&mut self, cut: impl Fn(&[u8], End) -> usize) -> Result<&[u8]> {
         let mut wanted = BLOCK_BYTES;
         loop {
             if !self.has_ended && self.buffer.len() < wanted {
                 self.fill(wanted - self.buffer.len())?;
             }
+            let window = &self.buffer[..self.buffer.len().min(wanted)];
+            let (end, is_full) = (self.end_after(window.len()), window.len() == wanted);
             // A line feed may be yet to come.
-            let known =
-                self.buffer.strip_suffix(b"\r").filter(|_| !self.has_ended).unwrap_or(&self.buffer);
-            match cut(known) {
-                0 if self.buffer.len() > MAX_ROW_BYTES + 1 => {
+            let known = window.strip_suffix(b"\r").filter(|_| end == End::Open).unwrap_or(window);
+            match cut(known, end) {
+                0 if is_full && wanted > MAX_ROW_BYTES + 1 => {
                     return Err(oversized().with_hint("A quote may be left open."));
                 }
-                0 if !self.has_ended => wanted = (2 * wanted).min(MAX_ROW_BYTES + 2),
-                0 if !self.buffer.is_empty() => {
-                    return Err(error!(BAD_COPY_FILE_FORMAT, "a quote is never closed")
-                        .with_hint("Set ESCAPE, or QUOTE = '' if the file has no quoting."));
-                }
+                0 if end == End::Open => wanted = (2 * wanted).min(MAX_ROW_BYTES + 2),
                 length => return Ok(&self.buffer[..length]),
             }
         }
     }
 
+    pub fn peek_lines(&mut self) -> Result<&[u8]> {
+        self.peek(|bytes, _| whole_lines(bytes))
+    }
+
+    /// Whether the text ends after its next `length` bytes.
+    pub fn end_after(&self, length: usize) -> End {
+        if self.has_ended && length == self.buffer.len() { End::Final } else { End::Open }
+    }
+
     pub fn take(&mut self, length: usize) -> Vec<u8> {
         let rest = self.buffer.split_off(length);
         self.line += count_lines(&self.buffer);
+        self.taken += length as u64;
         std::mem::replace(&mut self.buffer, rest)
+    }
+
+    pub fn length(mut self) -> Result<u64> {
+        while !self.has_ended {
+            self.taken += self.buffer.len() as u64;
+            self.buffer.clear();
+            self.fill(BLOCK_BYTES)?;
+        }
+        Ok(self.read)
+    }
+
+    /// Goes past the first `known` bytes, which were once all of the text and must end with a line.
+    pub fn skip_loaded(&mut self, known: u64) -> Result<()> {
+        while self.taken < known {
+            let left = known - self.taken;
+            let lines = self.peek_lines()?;
+            let length = whole_lines(&lines[..left.min(lines.len() as u64) as usize]);
+            // The last line may have got its break only now, or the second half of it.
+            let length = match first_line(&lines[length..]) {
+                Some(line) if length == 0 => {
+                    if lines[..line].iter().take_while(|it| !b"\r\n".contains(it)).count() as u64
+                        > left
+                    {
+                        return Err(error!(
+                            OBJECT_NOT_IN_PREREQUISITE_STATE,
+                            "the file has grown, and ended within this line when it was loaded"
+                        )
+                        .with_hint(
+                            "Delete the rows that it gave, and load it with FORCE = true.",
+                        ));
+                    }
+                    line
+                }
+                _ if length > 0 && lines[length - 1..].starts_with(b"\r\n") => length + 1,
+                _ => length,
+            };
+            if self.take(length).is_empty() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub fn skip_lines(&mut self, count: u64) -> Result<()> {
         let end = self.line.saturating_add(count);
         while self.line < end {
             let (left, mut length) = (end - self.line, 0);
-            let lines = self.peek(whole_lines)?;
+            let lines = self.peek_lines()?;
             for _ in 0..left {
                 let Some(line) = first_line(&lines[length..]) else { break };
                 length += line;

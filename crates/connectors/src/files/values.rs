@@ -2,10 +2,31 @@
 
 use std::borrow::Cow;
 
-use freshet_catalog::stage::DateOrder;
-use freshet_repr::{Arena, Column, Error, Result, Row, Type, codec, error};
+use freshet_catalog::stage::{DateOrder, FileKind};
+use freshet_repr::{Arena, Column, Datum, Error, Result, Row, Type, codec, error};
 
 use super::decoding::Reading;
+use crate::json::{is_integer, without_zero_fraction};
+
+/// Where the text of a value comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spelling {
+    /// A field of CSV without quotes.
+    Written,
+    Quoted,
+    /// A string of JSON or Parquet.
+    String,
+    /// Any other value of those. It has one meaning, so no option applies.
+    Exact,
+}
+
+pub fn takes_any_text(ty: &Type) -> bool {
+    matches!(ty, Type::Text | Type::Varchar | Type::Bpchar | Type::Name | Type::Char | Type::Bytea)
+}
+
+fn is_number(ty: &Type) -> bool {
+    is_integer(ty) || matches!(ty, Type::Float4 | Type::Float8 | Type::Numeric)
+}
 
 pub fn utf8(bytes: &[u8]) -> Result<&str> {
     codec::utf8(bytes).map_err(|cause| {
@@ -73,10 +94,7 @@ impl Reading {
                 };
                 Ok(format!("{month}/{day}/{year}{rest}").into())
             }
-            (
-                Type::Int2 | Type::Int4 | Type::Int8 | Type::Float4 | Type::Float8 | Type::Numeric,
-                Some(decimal),
-            ) => {
+            (_, Some(decimal)) if is_number(ty) => {
                 let invalid = || {
                     error!(
                         INVALID_TEXT_REPRESENTATION,
@@ -94,44 +112,82 @@ impl Reading {
     pub(super) fn push(
         &self,
         row: &mut Row,
-        text: &str,
+        (text, spelling): (&str, Spelling),
         column: &Column,
         arena: &Arena,
     ) -> Result<()> {
-        let pushed = self.respelled(text, &column.ty).and_then(|text| {
-            codec::parse_modified(&text, &column.ty, column.typmod, false, &self.zone, arena)
+        if spelling == Spelling::String && self.format.null.as_deref() == Some(text) {
+            row.push(Datum::Null);
+            return Ok(());
+        }
+        let plain = match spelling {
+            Spelling::Exact => Ok(text.into()),
+            Spelling::Written | Spelling::Quoted | Spelling::String => {
+                self.respelled(text, &column.ty)
+            }
+        };
+        let mut push = |text: &str| {
+            codec::parse_modified(text, &column.ty, column.typmod, false, &self.zone, arena)
                 .map(|value| row.push(value))
+        };
+        let pushed = plain.and_then(|plain| {
+            push(&plain)
+                .or_else(|cause| push(self.whole_number(&plain, spelling, column).ok_or(cause)?))
         });
-        pushed.map_err(|cause| self.explain(cause, text, column))
+        pushed.map_err(|cause| self.explain(cause, (text, spelling), column))
+    }
+
+    /// Programs that hold integers as floats write `1.0`. But people write a thousand as `1.000`.
+    #[cold]
+    fn whole_number<'a>(
+        &self,
+        text: &'a str,
+        spelling: Spelling,
+        column: &Column,
+    ) -> Option<&'a str> {
+        let is_settled = spelling == Spelling::Exact || self.format.decimal.is_some();
+        without_zero_fraction(text.trim())
+            .filter(|_| is_integer(&column.ty) && (is_settled || plain_number(text, ',').is_none()))
     }
 
     #[cold]
-    fn explain(&self, mut error: Error, text: &str, column: &Column) -> Error {
-        let is_number = |decimal| {
+    fn explain(
+        &self,
+        mut error: Error,
+        (text, spelling): (&str, Spelling),
+        column: &Column,
+    ) -> Error {
+        let reads_with = |decimal| {
             plain_number(text, decimal).is_some_and(|it| {
-                codec::parse_text(&it, &column.ty, &self.zone, &Arena::new()).is_ok()
+                let it = without_zero_fraction(&it).unwrap_or(&it);
+                codec::parse_text(it, &column.ty, &self.zone, &Arena::new()).is_ok()
             })
         };
-        if error.hint.is_none()
-            && self.format.decimal.is_none()
-            && !text.bytes().all(|it| it.is_ascii_digit())
-        {
-            if matches!(
-                column.ty,
-                Type::Int2 | Type::Int4 | Type::Int8 | Type::Float4 | Type::Float8 | Type::Numeric
-            ) && text.trim().contains([',', ' ', '\'', '\u{a0}'])
-                && (is_number(',') || is_number('.'))
-            {
-                error = ambiguous(
-                    text,
-                    "its marks may be decimal or group thousands",
-                    "Set DECIMAL = ',' or DECIMAL = '.'.",
-                );
-            } else if ["null", "na", "n/a", "\\n", "none", "-"]
-                .contains(&&*text.trim().to_lowercase())
-            {
-                error = error.with_hint(format!("If it stands for no value, set NULL = '{text}'."));
+        let is_placeholder = ["", "null", "na", "n/a", "nan", "\\n", "none", "-"]
+            .contains(&&*text.trim().to_lowercase());
+        if spelling != Spelling::Exact && is_placeholder {
+            let null =
+                self.format.null.as_deref().or((self.format.kind == FileKind::Csv).then_some(""));
+            let options = [
+                (null != Some(text)).then(|| format!("NULL = '{text}'")),
+                (spelling == Spelling::Quoted).then(|| "FORCE_NULL = *".to_owned()),
+            ];
+            let options = Vec::from_iter(options.into_iter().flatten()).join(", ");
+            if !options.is_empty() {
+                error = error.with_hint(format!("If it stands for no value, set {options}."));
             }
+        } else if spelling != Spelling::Exact
+            && error.hint.is_none()
+            && self.format.decimal.is_none()
+            && is_number(&column.ty)
+            && text.trim().contains([',', '.', ' ', '\'', '\u{a0}'])
+            && (reads_with(',') || reads_with('.'))
+        {
+            error = ambiguous(
+                text,
+                "its marks may be decimal or group thousands",
+                "Set DECIMAL = ',' or DECIMAL = '.'.",
+            );
         }
         error.message = format!("column \"{}\": {:.300}", column.name, error.message);
         error

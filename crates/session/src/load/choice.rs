@@ -2,21 +2,60 @@
 
 use std::collections::BTreeSet;
 
-use freshet_connectors::files::{Record, StagedFile, Store};
-use freshet_repr::{Interrupt, Result, SqlState, error};
-use freshet_sql::{Load, OnChange};
+use freshet_connectors::files::{Likeness, Reading, Record, StagedFile, Store};
+use freshet_repr::{Error, Interrupt, Result, ShardId, SqlState, error};
+use freshet_sql::{Load, OnChange, OnError};
 use regex_automata::meta::Regex;
 
-use super::{located, shard_of};
+use super::{is_files_fault, located};
 use crate::transaction::Transaction;
+
+/// How browsers, Hadoop and file transfers end the name of a file until it is complete.
+const TEMPORARY_ENDINGS: [&str; 6] =
+    [".tmp", ".part", ".partial", ".filepart", ".crdownload", "._COPYING_"];
 
 pub struct Candidate {
     pub file: StagedFile,
-    pub record: Option<Record>,
-    /// Whether it is to be loaded.
-    pub is_due: bool,
-    /// Whether it has the recorded content under another version.
-    pub is_touched: bool,
+    pub verdict: Verdict,
+}
+
+pub enum Verdict {
+    Load,
+    /// All its rows are loaded, although it has a record.
+    Reload,
+    /// It has grown beyond the record, which is about so many bytes of text.
+    Append(Record, u64),
+    /// It has the content that this table's record is about.
+    Known(ShardId, Record),
+    /// It has changed, and the statement passes over such files.
+    Skip,
+    Fail(Error),
+}
+
+impl Verdict {
+    /// If the file is to be read: the bytes of text that have been loaded before.
+    pub fn start(&self) -> Option<u64> {
+        match self {
+            Verdict::Load | Verdict::Reload => Some(0),
+            Verdict::Append(_, known) => Some(*known),
+            Verdict::Known(..) | Verdict::Skip | Verdict::Fail(_) => None,
+        }
+    }
+}
+
+/// Whether the file is named as producers name what is unfinished, or no data. The folders that
+/// `prefix` spells out do not count, nor do those of Hive's partitions, such as `_day=1`.
+fn is_temporary(path: &str, prefix: &str) -> bool {
+    let is_hidden = |name: &str| name.starts_with(['.', '_']);
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let mut folders = path.match_indices('/').filter(|(end, _)| *end > prefix.len());
+    is_hidden(name)
+        || TEMPORARY_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        // An unloading has not ended.
+        || name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u8>().is_ok())
+        || folders.any(|(end, _)| {
+            path[..end].rsplit('/').next().is_some_and(|it| is_hidden(it) && !it.contains('='))
+        })
 }
 
 fn named_files(load: &Load, store: &Store, interrupt: &Interrupt) -> Result<Vec<StagedFile>> {
@@ -36,15 +75,14 @@ fn named_files(load: &Load, store: &Store, interrupt: &Interrupt) -> Result<Vec<
         .collect()
 }
 
-/// By path, without those that are beyond `MAX_FILES`.
-pub fn choose(
+/// The files that the statement is about, by path, and the temporary ones that it passes over.
+pub fn select(
     load: &Load,
     store: &Store,
-    transaction: &Transaction,
     interrupt: &Interrupt,
-) -> Result<Vec<Candidate>> {
-    let (options, mut files) = (&load.options, named_files(load, store, interrupt)?);
-    if let Some(pattern) = &options.pattern {
+) -> Result<(Vec<StagedFile>, Vec<StagedFile>)> {
+    let mut files = named_files(load, store, interrupt)?;
+    if let Some(pattern) = &load.options.pattern {
         // On its own first, so that it cannot close the group.
         let whole =
             Regex::new(pattern).ok().and_then(|_| Regex::new(&format!("^(?:{pattern})$")).ok());
@@ -53,34 +91,91 @@ pub fn choose(
         })?;
         files.retain(|file| whole.is_match(&file.path));
     }
-    let records = transaction
-        .file_records(shard_of(load)?, files.iter().map(|file| store.location_of(&file.path)))?;
-    let (mut candidates, mut room) = (Vec::new(), options.max_files.unwrap_or(u64::MAX));
-    for (file, record) in files.into_iter().zip(records) {
-        let (mut is_due, mut is_touched) = (options.force || record.is_none(), false);
-        if let Some(record) = record
-            .as_ref()
-            .filter(|it| !options.force && (it.size, &it.version) != (file.size, &file.version))
-        {
-            is_touched = record.size == file.size
-                && match store.read(&file, interrupt).and_then(|content| content.finish()) {
-                    Ok(hash) => hash == record.hash,
-                    Err(cause) if cause.state == SqlState::OBJECT_IN_USE => false,
-                    Err(cause) => return Err(located(cause, &file, None)),
-                };
-            is_due = !is_touched && options.on_change != OnChange::Skip;
-            if is_due && options.on_change == OnChange::Error {
-                return Err(error!(
-                    OBJECT_NOT_IN_PREREQUISITE_STATE,
-                    "file \"{}\" has changed since it was loaded", file.path
-                )
-                .with_hint("ON_CHANGE = LOAD adds its rows to the earlier ones."));
+    let are_named = load.options.files.is_some();
+    Ok(files
+        .into_iter()
+        .partition(|file| are_named || !is_temporary(&file.path, &load.from.prefix)))
+}
+
+/// Holds files against the history.
+pub struct Judge<'a> {
+    pub load: &'a Load,
+    pub store: &'a Store,
+    pub reading: &'a Reading,
+    pub interrupt: &'a Interrupt,
+}
+
+fn changed(file: &StagedFile) -> Error {
+    error!(
+        OBJECT_NOT_IN_PREREQUISITE_STATE,
+        "file \"{}\" has changed since it was loaded", file.path
+    )
+    .with_hint("ON_CHANGE = LOAD adds its rows to the earlier ones, and SKIP passes over it.")
+}
+
+impl Judge<'_> {
+    /// Without the files that are beyond `MAX_FILES`.
+    pub fn candidates(
+        &self,
+        files: Vec<StagedFile>,
+        transaction: &Transaction,
+    ) -> Result<Vec<Candidate>> {
+        let locations = Vec::from_iter(files.iter().map(|file| self.store.location_of(&file.path)));
+        let records = transaction.file_records(&self.load.table, &locations)?;
+        let (mut candidates, mut room) =
+            (Vec::new(), self.load.options.max_files.unwrap_or(u64::MAX));
+        for (file, records) in files.into_iter().zip(records) {
+            let verdict = self.verdict(&file, records)?;
+            let is_due = verdict.start().is_some();
+            if !is_due || room > 0 {
+                room -= u64::from(is_due);
+                candidates.push(Candidate { file, verdict });
             }
         }
-        if !is_due || room > 0 {
-            room -= u64::from(is_due);
-            candidates.push(Candidate { file, record, is_due, is_touched });
-        }
+        Ok(candidates)
     }
-    Ok(candidates)
+
+    fn verdict(&self, file: &StagedFile, records: Vec<(ShardId, Record)>) -> Result<Verdict> {
+        let (options, is_here) =
+            (&self.load.options, |it: &Record| it.is_at(self.store.endpoint()));
+        let is_current = |it: &Record| (it.size, &it.version) == (file.size, &file.version);
+        let closest = records
+            .into_iter()
+            .max_by_key(|(_, it)| (is_here(it), is_current(it), it.loaded_at, it.size));
+        let Some((table, record)) = closest else { return Ok(Verdict::Load) };
+        if options.force {
+            return Ok(Verdict::Reload);
+        } else if is_here(&record) && is_current(&record) {
+            return Ok(Verdict::Known(table, record));
+        }
+        let goes_on = options.on_error != OnError::Abort;
+        let likeness = match self.reading.compare((self.store, file), &record, self.interrupt) {
+            Ok(likeness) => likeness,
+            Err(cause)
+                if cause.state == SqlState::OBJECT_IN_USE
+                    && options.on_change == OnChange::Skip =>
+            {
+                return Ok(Verdict::Skip);
+            }
+            Err(cause) if goes_on && is_files_fault(&cause) => return Ok(Verdict::Fail(cause)),
+            Err(cause) => return Err(located(cause, file, None)),
+        };
+        Ok(match (likeness, options.on_change) {
+            (Likeness::Same, _) => Verdict::Known(table, record),
+            // The other endpoint is another store, and not another name of this one.
+            (Likeness::Different, _) if !is_here(&record) => Verdict::Load,
+            (_, OnChange::Skip) => Verdict::Skip,
+            (_, OnChange::Error) => return Err(changed(file)),
+            (Likeness::Grown(known), OnChange::Append | OnChange::Load) => {
+                Verdict::Append(record, known)
+            }
+            (Likeness::Different, OnChange::Load) => Verdict::Reload,
+            // Its name was free again, or it has no rows to repeat.
+            (Likeness::Different, OnChange::Append) if record.is_purgeable || record.rows == 0 => {
+                Verdict::Reload
+            }
+            (Likeness::Different, OnChange::Append) if goes_on => Verdict::Fail(changed(file)),
+            (Likeness::Different, OnChange::Append) => return Err(changed(file)),
+        })
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use freshet_connectors::files::{StagedFile, Store};
+use freshet_connectors::files::{DueFile, Store};
 use freshet_coordinator::{Coordinator, LoadProgress};
 use freshet_repr::{Interrupt, Result, error};
 
@@ -35,11 +35,11 @@ impl<'a> Progress<'a> {
         session: &'s mut Session<'_>,
         table: &str,
         store: &'a Store,
-        files: &[&StagedFile],
+        files: &[DueFile<'_>],
     ) -> Result<(Progress<'a>, &'s mut Transaction)> {
         store.bytes_read.store(0, Ordering::Relaxed);
         let (bytes, files) =
-            ((0, files.iter().map(|file| file.size).sum()), (0, files.len() as u64));
+            ((0, files.iter().map(|due| due.file.size).sum()), (0, files.len() as u64));
         let wants_notices = session.settings.current().least_severity <= Severity::Notice;
         let progress = Progress {
             coordinator: session.coordinator,

@@ -32,6 +32,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             loaded_at: timestamptz = Datum::Timestamp(file.loaded_at),
             rows_loaded: int8 = file.rows,
             errors_seen: int8 = file.errors,
+            endpoint: text = file.endpoint,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The rows of a file, and its record in the table's history.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use freshet_catalog::{Object, builtin};
@@ -63,30 +64,51 @@ impl Transaction {
         self.settle(aftermath, surroundings)
     }
 
-    /// The record for each of these locations, if there is one.
+    /// For each of these locations, the records that the table and those above and beneath it have.
     pub fn file_records(
         &self,
-        table: ShardId,
-        locations: impl Iterator<Item = String>,
-    ) -> Result<Vec<Option<Record>>> {
+        table: &Object,
+        locations: &[String],
+    ) -> Result<Vec<Vec<(ShardId, Record)>>> {
         let mut ledger = KeyedWriter::new(self, builtin::LEDGER)?;
-        locations
-            .map(|it| {
-                ledger
-                    .get(Record::key(table, &it).as_ref())?
-                    .map(|entry| Record::read(entry.as_ref()))
-                    .transpose()
-            })
-            .collect()
+        let places = BTreeMap::from_iter(locations.iter().zip(0..));
+        let mut found = vec![Vec::new(); locations.len()];
+        let related = self.catalog().lineage(table.id).skip(1).chain(self.catalog().tree(table.id));
+        for shard in related.filter_map(|it| it.item.durable()).map(|it| it.shard) {
+            // Whichever is shorter is gone through: the table's history, or the locations.
+            let mut entries = Vec::new();
+            ledger.visit(Record::section(shard).as_ref(), &mut |entry| {
+                entries.push(entry);
+                Ok(entries.len() <= locations.len())
+            })?;
+            if entries.len() > locations.len() {
+                let entry = |location: &String| ledger.get(Record::key(shard, location).as_ref());
+                entries = locations
+                    .iter()
+                    .map(entry)
+                    .filter_map(Result::transpose)
+                    .collect::<Result<_>>()?;
+            }
+            for entry in entries {
+                for record in Record::read(entry.as_ref())? {
+                    if let Some(&place) = places.get(&record.location) {
+                        found[place].push((shard, record));
+                    }
+                }
+            }
+        }
+        Ok(found)
     }
 
-    pub fn record_files(&mut self, table: ShardId, records: &[Record]) -> Result<()> {
+    /// Each record comes with the table that keeps it.
+    pub fn record_files(&mut self, records: &[(ShardId, Record)]) -> Result<()> {
         let mut ledger = KeyedWriter::new(self, builtin::LEDGER)?;
-        for record in records {
-            match (ledger.get(Record::key(table, &record.location).as_ref())?, record.entry(table)?)
-            {
-                (Some(old), new) => ledger.replace(Some(old.as_ref()), Some(new))?,
-                (None, new) => ledger.insert_unchecked(new)?,
+        for (table, record) in records {
+            let old = ledger.get(Record::key(*table, &record.location).as_ref())?;
+            let old = old.as_ref().map(Row::as_ref);
+            match record.entry(*table, old)? {
+                new if old.is_some() => ledger.replace(old, Some(new))?,
+                new => ledger.insert_unchecked(new)?,
             }
         }
         self.keep(vec![ledger.finish()])

@@ -1,6 +1,6 @@
 //! The options of `COPY INTO`.
 
-use freshet_catalog::stage::{Compression, DateOrder, FileFormat, FileKind, check_path};
+use freshet_catalog::stage::{Compression, DateOrder, FileFormat, FileKind, Wanted, check_path};
 use freshet_repr::{Error, Result, bail, error};
 
 use crate::parse::{NamedOption, OptionValue, locate};
@@ -51,11 +51,13 @@ pub(super) fn file_format(written: &[NamedOption], is_read: bool) -> Result<File
             "quote" if is_csv && is_read && option.text()?.is_empty() => format.quote = None,
             "quote" if is_csv => format.quote = Some(byte(option)?),
             "escape" if is_csv => format.escape = Some(byte(option)?),
-            "null" if is_csv => option.text()?.clone_into(&mut format.null),
+            "null" if is_csv || is_read => format.null = Some(option.text()?.to_owned()),
+            // `apply_to_columns` reads them, once the columns are known.
+            "force_null" | "force_not_null" if is_csv && is_read => {}
             "skip_blank_lines" if is_csv && is_read => {
                 format.skips_blank_lines = Some(option.boolean()?)
             }
-            "decimal" if is_csv && is_read => {
+            "decimal" if is_read => {
                 format.decimal = Some(choice(option, &[(".", '.'), (",", ',')])?)
             }
             "encoding" if is_text && is_read => format.encoding = Some(option.text()?.to_owned()),
@@ -84,13 +86,59 @@ pub(super) fn file_format(written: &[NamedOption], is_read: bool) -> Result<File
     if format.quote.into_iter().chain(format.escape).any(|it| special.contains(&it)) {
         bail!(INVALID_PARAMETER_VALUE, "DELIMITER must differ from QUOTE and ESCAPE");
     }
-    if format.null.bytes().any(|it| special.contains(&it) || Some(it) == format.quote) {
+    let null = format.null.as_deref().filter(|_| format.kind == Csv).unwrap_or_default();
+    if null.bytes().any(|it| special.contains(&it) || Some(it) == format.quote) {
         bail!(
             INVALID_PARAMETER_VALUE,
             "NULL must not contain the delimiter, the quote or a line break"
         );
     }
     Ok(format)
+}
+
+fn forced_columns(option: &NamedOption, wanted: &Wanted) -> Result<Vec<usize>> {
+    let all = 0..wanted.columns.len();
+    match &option.value {
+        OptionValue::Star => Ok(all.collect()),
+        OptionValue::Absent | OptionValue::Text(_) => {
+            Ok(if option.boolean()? { all.collect() } else { Vec::new() })
+        }
+        OptionValue::Names(_) if wanted.places.is_some() => {
+            Err(invalid(option, "With a SELECT it is *, for all fields."))
+        }
+        OptionValue::Names(names) => {
+            let option = option.name.value.to_uppercase();
+            let missing = |name: &str| {
+                error!(
+                    INVALID_COLUMN_REFERENCE,
+                    "{option} column \"{name}\" not referenced by COPY"
+                )
+            };
+            super::column_numbers(&wanted.columns, names, missing, super::repeated_column)
+        }
+    }
+}
+
+/// The options whose meaning depends on what is taken from a file.
+pub(super) fn apply_to_columns(
+    format: &mut FileFormat,
+    written: &[NamedOption],
+    wanted: &Wanted,
+) -> Result<()> {
+    let takes_lines = format.kind == FileKind::Ndjson && wanted.places.is_some();
+    for option in written {
+        match &*option.name.value {
+            "force_null" => format.force_null = forced_columns(option, wanted)?,
+            "force_not_null" => format.force_not_null = forced_columns(option, wanted)?,
+            name @ ("null" | "decimal" | "date_order") if takes_lines => {
+                let what = format!("{} with a SELECT from NDJSON", name.to_uppercase());
+                return Err(Error::unsupported(what)
+                    .with_hint("$1 is the line as it stands. Use nullif, replace or to_date."));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn load_options(written: &[NamedOption]) -> Result<LoadOptions> {
@@ -117,6 +165,7 @@ pub(super) fn load_options(written: &[NamedOption]) -> Result<LoadOptions> {
             }
             ("on_change", _) => {
                 let choices = [
+                    ("APPEND", OnChange::Append),
                     ("LOAD", OnChange::Load),
                     ("SKIP", OnChange::Skip),
                     ("ERROR", OnChange::Error),

@@ -7,7 +7,7 @@ use freshet_repr::{Column, Result, Type, bail};
 use sqlparser::ast::ObjectName;
 
 use super::copy::{completion, copied_columns, copy_target};
-use super::file_format::{file_format, load_options};
+use super::file_format::{apply_to_columns, file_format, load_options};
 use super::{Described, MAX_COLUMNS, StatementBinder, computed, plain_columns};
 use crate::bind::{Assigned, Binder, Clause};
 use crate::parse::syntax::{
@@ -77,7 +77,7 @@ impl StatementBinder<'_> {
         let (numbers, columns) = copied_columns(&object, &table.columns, &load.into)?;
         self.binder.needs.add_at(Privileges::INSERT, &object, numbers.iter().copied());
         let options = load_options(&load.options.others)?;
-        let (from, format) = (
+        let (from, mut format) = (
             self.location(&load.from, Privileges::SELECT, options.purge)?,
             file_format(&load.options.format, true)?,
         );
@@ -89,6 +89,7 @@ impl StatementBinder<'_> {
             (wanted, transformation) = self.transformation(load, &wanted.columns, format.kind)?;
             complete = transformation.then(complete);
         }
+        apply_to_columns(&mut format, &load.options.format, &wanted)?;
         let load = Load { table: object, from, format, wanted, complete, options };
         let columns = [
             ("file", Type::Text),

@@ -1,0 +1,26 @@
+//! Sets `lacks_<input>` for each input that is missing, so that the tests which need it are ignored.
+//! Under `CI=true` none is ignored, and such a test fails.
+
+use std::env;
+use std::path::Path;
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=CI");
+    println!("cargo::rerun-if-env-changed=FRESHET_SHARED_DIR");
+    let is_ci = env::var("CI").is_ok_and(|it| it == "true");
+    let shared = env::var_os("FRESHET_SHARED_DIR").unwrap_or_else(|| "../shared".into());
+    let shared = Path::new("..").join(shared);
+    for (input, path) in [
+        ("minio", "clients/minio".into()),
+        ("corpus", shared.join("sqllogictest")),
+        ("debian", shared.join("data/debian-depends.csv.gz")),
+    ] {
+        println!("cargo::rustc-check-cfg=cfg(lacks_{input})");
+        // `scripts/setup` renews links at each run, so their targets are watched.
+        let found = path.canonicalize();
+        println!("cargo::rerun-if-changed={}", found.as_ref().unwrap_or(&path).display());
+        if found.is_err() && !is_ci {
+            println!("cargo::rustc-cfg=lacks_{input}");
+        }
+    }
+}
