@@ -27,6 +27,21 @@ impl Table {
     }
 }
 
+/// Whether the value of a generated column breaks the rule that it be immutable. As in PostgreSQL,
+/// the cast to the column's type may read the session's time zone.
+pub fn is_mutable_generation(value: &Scalar) -> bool {
+    let is_instant = |ty: &Type| *ty.element().unwrap_or(ty) == Type::TimestampTz;
+    match value.without_implicit_modifier() {
+        Scalar::Call(cast, operands)
+            if cast.name().starts_with("::")
+                && cast.argument_types().iter().chain([cast.returns()]).any(is_instant) =>
+        {
+            !operands.iter().all(Scalar::passes_as_immutable)
+        }
+        _ => !value.passes_as_immutable(),
+    }
+}
+
 impl ColumnDefault {
     /// Whether the expression names this relation or type.
     pub fn names(&self, id: ObjectId) -> bool {

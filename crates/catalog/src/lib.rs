@@ -30,6 +30,7 @@ pub use constraint::{
     Action, Check, ForeignKey, IndexForm, KeyConstraint, PartForm, Timing, UniqueKey,
 };
 pub use database::Database;
+pub use default::is_mutable_generation;
 pub use environment::CatalogEnvironment;
 pub use layout::{FormerVersion, Layout, Loss, Slot};
 pub use object::{

@@ -107,6 +107,9 @@ pub struct TableOptions {
     pub unlogged: bool,
     /// Of a temporary table.
     pub on_commit: OnCommit,
+    /// The foreign keys that ignore its changes, since `DISABLE TRIGGER ALL`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub suspended_keys: BTreeSet<ObjectId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

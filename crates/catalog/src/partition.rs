@@ -8,8 +8,8 @@ use std::cell::Cell;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use freshet_expr::{Context, Scalar};
-use freshet_repr::{Arena, Datum, ObjectId, Result};
+use freshet_expr::{FixedContext, Scalar};
+use freshet_repr::{Arena, Datum, ObjectId, Result, TimeZone};
 use serde::{Deserialize, Serialize};
 
 use crate::{Catalog, Item, Object};
@@ -27,6 +27,9 @@ pub enum Strategy {
 pub struct Partitioning {
     pub strategy: Strategy,
     pub key: Vec<Scalar>,
+    /// The `TimeZone` in which a key that is not immutable is evaluated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
 }
 
 /// `PARTITION OF`. Its columns are the parent's, by name.
@@ -52,6 +55,12 @@ pub enum Limit {
     Min,
     Value(Scalar),
     Max,
+}
+
+impl Partitioning {
+    pub fn zone_name(&self) -> &str {
+        self.time_zone.as_deref().unwrap_or("UTC")
+    }
 }
 
 impl Strategy {
@@ -131,18 +140,15 @@ pub struct Router<'a> {
     pub default: Option<&'a Arc<Object>>,
     /// Rows tend to come in runs, so the search starts at the last find.
     last: Cell<usize>,
+    context: Result<FixedContext>,
 }
 
 impl<'a> Router<'a> {
-    pub fn key<'r>(
-        &self,
-        row: &[Datum<'r>],
-        arena: &'r Arena,
-        context: &dyn Context,
-    ) -> Result<Vec<Datum<'r>>>
+    pub fn key<'r>(&self, row: &[Datum<'r>], arena: &'r Arena) -> Result<Vec<Datum<'r>>>
     where
         'a: 'r,
     {
+        let context = self.context.as_ref().map_err(Clone::clone)?;
         self.partitioning.key.iter().map(|part| part.eval(row, arena, context)).collect()
     }
 
@@ -189,7 +195,9 @@ impl Catalog {
         );
         let default =
             partitions.iter().find(|(_, bound)| matches!(bound, Bound::Default)).map(|(it, _)| *it);
-        Some(Router { partitioning, partitions, default, last: Cell::new(0) })
+        let context =
+            TimeZone::parse(partitioning.zone_name()).map(|time_zone| FixedContext { time_zone });
+        Some(Router { partitioning, partitions, default, last: Cell::new(0), context })
     }
 
     pub fn parent_table(&self, table: &Object) -> Option<&Arc<Object>> {
@@ -216,12 +224,11 @@ impl Catalog {
         &'a self,
         table: &'a Object,
         row: &[Datum<'_>],
-        context: &dyn Context,
     ) -> Result<Option<&'a Object>> {
         let (mut at, arena) = (table, Arena::new());
         while let Some(router) = self.router(at) {
             let values = Vec::from_iter(places_in(table, at).into_iter().map(|place| row[place]));
-            let Some(next) = router.find(&router.key(&values, &arena, context)?) else {
+            let Some(next) = router.find(&router.key(&values, &arena)?) else {
                 return Ok(None);
             };
             at = next;

@@ -6,6 +6,7 @@ mod float;
 mod json;
 mod logic;
 mod ordered_set;
+mod shared_order;
 mod sum;
 #[cfg(test)]
 mod tests;
@@ -21,7 +22,7 @@ use crate::declaration::{self, Body, Declaration, Parameter, Pattern};
 use crate::function::Call;
 use crate::instance::Instance;
 use crate::scalar::copy_into;
-use crate::{ColumnOrder, Context, Scalar, order};
+use crate::{ColumnOrder, Context, Function, Scalar, order};
 
 /// A declared aggregate at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -164,6 +165,11 @@ impl AggregateFunction {
 
     pub fn can_fail(&self) -> bool {
         self.0.declaration.can_fail
+    }
+
+    /// For asking what it depends on. It cannot be evaluated so.
+    pub fn as_function(&self) -> Function {
+        Function(self.0.clone())
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! What functions may ask of their surroundings.
 
 use freshet_repr::codec::TextContext;
+use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{Error, Registry, Result, TimeZone};
 
 use crate::{LockRequest, SequenceCall, SystemCatalog};
@@ -8,6 +9,11 @@ use crate::{LockRequest, SequenceCall, SystemCatalog};
 /// The session, as functions see it. Dataflows have none, and answer only for the time zone.
 pub trait Context {
     fn time_zone(&self) -> &TimeZone;
+
+    /// Only a session's own statements have another than the default.
+    fn interval_style(&self) -> IntervalStyle {
+        IntervalStyle::default()
+    }
 
     /// The start of the transaction, as a `timestamptz`.
     fn transaction_timestamp(&self) -> Result<i64> {
@@ -82,6 +88,10 @@ pub trait Context {
 impl TextContext for &dyn Context {
     fn time_zone(&self) -> &TimeZone {
         Context::time_zone(*self)
+    }
+
+    fn interval_style(&self) -> IntervalStyle {
+        Context::interval_style(*self)
     }
 
     fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {

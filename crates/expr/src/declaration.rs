@@ -11,12 +11,13 @@ mod tests;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use freshet_repr::{Datum, Result};
+use freshet_repr::{Datum, Result, Type};
 
 pub use self::pattern::Pattern;
-use crate::function::{Call, CastContext, Volatility};
+use crate::function::{Call, CastContext};
 use crate::table::Rows;
-use crate::{Comparison, aggregate, function, window};
+use crate::volatility::TextUse;
+use crate::{Comparison, Volatility, aggregate, function, window};
 
 pub(crate) type ScalarBody = for<'a> fn(&Call<'a, '_>, &[Datum<'a>]) -> Result<Datum<'a>>;
 pub(crate) type TableBody = for<'a> fn(&Call<'a, '_>, &[Datum<'a>]) -> Result<Rows>;
@@ -78,6 +79,9 @@ pub struct Declaration {
     pub returns: Pattern,
     pub usage: Usage,
     pub volatility: Volatility,
+    /// Whether PostgreSQL calls it `IMMUTABLE`, although it is not.
+    pub(crate) is_marked_immutable: bool,
+    pub(crate) text_use: Option<TextUse>,
     pub can_fail: bool,
     /// Whether the result can be NULL when no argument is.
     pub can_return_null: bool,
@@ -100,11 +104,40 @@ impl Declaration {
             returns,
             usage: if is_word { Usage::Function } else { Usage::Operator },
             volatility: Volatility::Immutable,
+            is_marked_immutable: false,
+            text_use: None,
             can_fail: true,
             can_return_null: true,
             keeps_datum: false,
             body,
         }
+    }
+
+    pub(crate) fn pinnable(self) -> Declaration {
+        Declaration { volatility: Volatility::Pinnable, ..self }
+    }
+
+    /// The overloads that take or give a `timestamptz` read the time zone.
+    pub(crate) fn zoned(self) -> Declaration {
+        let instant = Pattern::Exact(Type::TimestampTz);
+        let takes_one = self.parameters.iter().any(|it| it.pattern == instant);
+        if takes_one || self.returns == instant { self.pinnable() } else { self }
+    }
+
+    pub(crate) fn marked_immutable(self) -> Declaration {
+        Declaration { is_marked_immutable: true, ..self }
+    }
+
+    pub(crate) fn writes_text(self) -> Declaration {
+        Declaration { text_use: Some(TextUse::Writes), ..self.pinnable() }
+    }
+
+    pub(crate) fn casts_to_text(self) -> Declaration {
+        Declaration { text_use: Some(TextUse::CastsTo), ..self.pinnable() }
+    }
+
+    pub(crate) fn casts_from_text(self) -> Declaration {
+        Declaration { text_use: Some(TextUse::CastsFrom), ..self.pinnable() }
     }
 
     pub(crate) fn stable(self) -> Declaration {
@@ -141,6 +174,11 @@ impl Declaration {
             parameter.default = Some(value.trim_matches('\''));
         }
         self
+    }
+
+    /// The volatility that `pg_proc` shows.
+    pub fn marking(&self) -> Volatility {
+        if self.is_marked_immutable { Volatility::Immutable } else { self.volatility }
     }
 
     pub fn kind(&self) -> RoutineKind {

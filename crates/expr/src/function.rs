@@ -119,22 +119,6 @@ impl Function {
         }
     }
 
-    pub fn volatility(&self) -> Volatility {
-        let least = if self.reads_names() { Volatility::Stable } else { Volatility::Immutable };
-        let own = self.0.declaration.volatility.max(least);
-        self.0.lambdas.iter().map(Scalar::volatility).fold(own, Ord::max)
-    }
-
-    /// Whether it goes between an OID and the name of its object, which may change.
-    fn reads_names(&self) -> bool {
-        match self.returns() {
-            Type::Text | Type::Json | Type::Jsonb => {
-                self.argument_types().iter().any(Type::names_objects)
-            }
-            returns => returns.names_objects() && self.name() == "::input",
-        }
-    }
-
     /// The closed expressions that it applies to elements or fields, such as the test of `ANY`.
     pub fn lambdas(&self) -> &[Scalar] {
         &self.0.lambdas
@@ -158,15 +142,6 @@ impl Function {
             _ => Err(Error::internal(format_args!("{} is not a scalar function", self.name()))),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Volatility {
-    /// Depends on the arguments and the time zone only, so it may be maintained.
-    Immutable,
-    /// Depends on the session, but is fixed within a statement.
-    Stable,
-    Volatile,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

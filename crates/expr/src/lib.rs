@@ -14,6 +14,7 @@ mod scalar;
 pub mod syntax;
 mod system_catalog;
 mod table;
+mod volatility;
 mod window;
 
 pub use aggregate::{Accumulator, Aggregate, AggregateFunction, Maintenance};
@@ -24,7 +25,7 @@ pub use declaration::{declarations, declarations_named};
 pub use function::catalog::acl_name;
 pub use function::{AdvisoryLock, LockKey, LockRequest};
 pub use function::{
-    CastContext, Function, KEYWORDS, POSTGRES_VERSION, SequenceCall, Volatility, quote_identifier,
+    CastContext, Function, KEYWORDS, POSTGRES_VERSION, SequenceCall, quote_identifier,
 };
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};
@@ -35,6 +36,7 @@ pub use resolve::{
 pub use scalar::{Comparison, Literal, Scalar};
 pub use system_catalog::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 pub use table::TableFunction;
+pub use volatility::Volatility;
 pub use window::{
     Frame, FrameBound, FrameExclusion, FrameUnits, Neighbourhood, Window, WindowCall,
     WindowFunction,

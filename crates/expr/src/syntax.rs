@@ -19,6 +19,11 @@ pub fn array(items: Vec<Scalar>, item: &Type) -> Scalar {
     call(name, vec![item.clone()], Type::array_of(item.clone()), items)
 }
 
+/// `ARRAY[…]::oidvector`, or `int2vector`, which is `ty`.
+pub fn vector(array: Scalar, ty: &Type) -> Scalar {
+    call("::vector", vec![Type::array_of(ty.clone())], ty.clone(), vec![array])
+}
+
 /// `ROW(…)`, whose type is the record `ty`.
 pub fn row(fields: Vec<Scalar>, ty: &Type) -> Scalar {
     call("row", Vec::new(), ty.clone(), fields)

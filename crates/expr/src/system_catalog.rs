@@ -45,6 +45,7 @@ pub enum Defined<'a> {
         with_defaults: bool,
     },
     Result,
+    Function,
 }
 
 /// What privileges are held on.

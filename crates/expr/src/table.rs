@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::declaration::Body;
 use crate::function::check_size;
 use crate::instance::Instance;
-use crate::{Context, Volatility};
+use crate::{Context, Function, Volatility};
 
 pub type Rows = Box<dyn Iterator<Item = Result<Row>>>;
 
@@ -29,7 +29,12 @@ impl TableFunction {
     }
 
     pub fn volatility(&self) -> Volatility {
-        self.0.declaration.volatility
+        self.0.volatility()
+    }
+
+    /// For asking what it depends on. It cannot be evaluated so.
+    pub fn as_function(&self) -> Function {
+        Function(self.0.clone())
     }
 
     /// The rows, produced lazily where there can be many.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use freshet_expr::{Comparison, Context, Scalar, Volatility};
+use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{Arena, Datum, Row, TimeZone, Type};
 
 use crate::predicate::guard;
@@ -26,7 +27,9 @@ impl Condition {
         let arena = Arena::new();
         for mut term in predicates.iter().cloned().flat_map(Scalar::into_conjuncts) {
             term.visit_mut(&mut |node| evaluate_call(node, context));
-            if term.volatility() != Volatility::Immutable {
+            let is_styled =
+                context.interval_style() != IntervalStyle::default() && term.writes_intervals();
+            if is_styled || !term.volatility().is_maintainable() {
                 continue;
             }
             match as_pin(&term) {
@@ -67,8 +70,8 @@ impl Condition {
         from: &TimeZone,
         to: &TimeZone,
     ) -> Vec<Scalar> {
-        let has_call = |term: &Scalar| term.contains(|node| matches!(node, Scalar::Call(..)));
-        terms.into_iter().filter(|term| from.name() == to.name() || !has_call(term)).collect()
+        let is_immutable = |term: &Scalar| term.volatility() == Volatility::Immutable;
+        terms.into_iter().filter(|term| from.name() == to.name() || is_immutable(term)).collect()
     }
 }
 

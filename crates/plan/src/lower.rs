@@ -11,7 +11,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use freshet_expr::{Context, Mfp, Scalar};
-use freshet_repr::{Arena, Error, Result, Row};
+use freshet_repr::{Arena, Error, Result, Row, TimeZone};
 
 use crate::Environment;
 use crate::facts::Analysis;
@@ -27,6 +27,7 @@ pub fn lower(
     environment: &dyn Environment,
     context: &dyn Context,
 ) -> Result<PinnedPlan> {
+    let context = &Pinning(context);
     temporal::check_calls(&relation)?;
     let relies_on = reliance::of(&relation, environment);
     let (relation, ids) =
@@ -36,6 +37,19 @@ pub fn lower(
         Lowering { analysis: Analysis::new(environment), context, ids }.lower(relation)?.plan;
     let time_zone = context.time_zone().name().to_owned();
     Ok(PinnedPlan { root, time_zone, relies_on, parts: Vec::new() })
+}
+
+/// Of the session's settings a plan keeps the time zone alone, so its constants depend on no other.
+struct Pinning<'a>(&'a dyn Context);
+
+impl Context for Pinning<'_> {
+    fn time_zone(&self) -> &TimeZone {
+        self.0.time_zone()
+    }
+
+    fn check_interrupt(&self) -> Result<()> {
+        self.0.check_interrupt()
+    }
 }
 
 struct Lowering<'a> {

@@ -9,7 +9,7 @@ mod record;
 mod text;
 
 pub use self::binary::{parse_binary, write_binary};
-pub use self::catalog::{TextContext, byte_of_char, char_of_byte, vector};
+pub use self::catalog::{TextContext, TextSettings, byte_of_char, char_of_byte, vector};
 pub(crate) use self::float::split_number;
 pub use self::float::{parse_float4, parse_float8, write_float, write_float4};
 pub use self::modifier::{apply_typmod, parse_modified};

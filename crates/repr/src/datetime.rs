@@ -11,7 +11,7 @@ mod zone;
 pub use self::calendar::{Civil, Clock, MONTH_NAMES, WEEKDAY_NAMES, days_in_month, weekday};
 pub use self::input::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
 pub use self::interval::Interval;
-pub use self::output::{Style, write_date, write_time, write_timestamp};
+pub use self::output::{IntervalStyle, Style, write_date, write_time, write_timestamp};
 pub use self::tokens::Unit;
 pub use self::zone::TimeZone;
 use crate::{Error, Result, Time, bail, error};

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use freshet_catalog::Privileges;
 use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
-use freshet_repr::datetime::timestamp_of;
+use freshet_repr::datetime::{IntervalStyle, timestamp_of};
 use freshet_repr::{ClusterId, Result, Time, TimeZone, error};
 
 use crate::activity::check_may_signal;
@@ -75,6 +75,10 @@ impl Context for StatementContext {
         &self.subject.time_zone
     }
 
+    fn interval_style(&self) -> IntervalStyle {
+        self.subject.settings.interval_style
+    }
+
     fn transaction_timestamp(&self) -> Result<i64> {
         Ok(self.transaction_timestamp)
     }
@@ -136,10 +140,11 @@ impl Context for StatementContext {
         let mut schemas = Vec::new();
         for schema in self.settings.borrow().search_path.iter() {
             let found = self.subject.catalog.find_schema(self.subject.database, schema);
-            if found.is_some_and(|it| self.subject.authority().may(Privileges::USAGE, it))
-                && !schemas.contains(schema)
+            if let Some(schema) = found
+                && self.subject.authority().may(Privileges::USAGE, schema)
+                && !schemas.contains(&schema.name)
             {
-                schemas.push(schema.clone());
+                schemas.push(schema.name.clone());
             }
         }
         Ok(schemas)

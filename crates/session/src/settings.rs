@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use freshet_catalog::{Catalog, Name, Namespace};
+use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Datum, Error, ObjectId, Result, Row, TimeZone, bail, error};
 use freshet_sql::TransactionModes;
 
@@ -31,6 +32,7 @@ pub struct Settings {
     values: imbl::OrdMap<Cow<'static, str>, Rc<str>>,
     pub identity: Identity,
     pub time_zone: TimeZone,
+    pub interval_style: IntervalStyle,
     /// With `$user` replaced.
     pub search_path: Rc<[String]>,
     pub statement_timeout: Option<Duration>,
@@ -65,6 +67,7 @@ impl Settings {
             identity: Identity { logged_in: user, session_user: user, user },
             values: imbl::OrdMap::new(),
             time_zone: TimeZone::default(),
+            interval_style: IntervalStyle::default(),
             search_path: Rc::default(),
             statement_timeout: None,
             lock_timeout: None,
@@ -106,6 +109,8 @@ impl Settings {
         };
         match &*key {
             "TimeZone" => self.time_zone = TimeZone::parse(value)?,
+            "IntervalStyle" if value == "iso_8601" => self.interval_style = IntervalStyle::Iso8601,
+            "IntervalStyle" => self.interval_style = IntervalStyle::Postgres,
             "search_path" => self.resolve_path(value, catalog)?,
             ROLE | SESSION_USER => self.become_role(&key, value, catalog)?,
             "statement_timeout" => self.statement_timeout = timeout()?,
@@ -163,7 +168,7 @@ impl Settings {
         let same = |key: &&str| self.text(key) == other.text(key);
         std::ptr::eq(self, other)
             || (self.identity == other.identity
-                && ["search_path", "TimeZone", "cluster"].iter().all(same))
+                && ["search_path", "TimeZone", "IntervalStyle", "cluster"].iter().all(same))
     }
 
     /// The settings that clients are told about, as far as they differ from `known`.

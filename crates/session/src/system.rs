@@ -14,6 +14,7 @@ mod functions;
 mod indexes;
 mod information_schema;
 mod loads;
+mod mutable;
 mod partitions;
 mod privileges;
 mod relations;
@@ -22,6 +23,7 @@ mod routines;
 mod server;
 mod session;
 mod sizes;
+mod statistics;
 mod subject;
 mod types;
 
@@ -35,6 +37,7 @@ use freshet_repr::{CollectionId, Datum, Error, ObjectId, Result, Row};
 
 use self::declaration::{About, Declaration};
 pub use self::subject::Subject;
+use crate::transaction::Transaction;
 
 static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     let mut list = Vec::new();
@@ -47,12 +50,14 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     indexes::declare(&mut list);
     information_schema::declare(&mut list);
     loads::declare(&mut list);
+    mutable::declare(&mut list);
     partitions::declare(&mut list);
     relations::declare(&mut list);
     roles::declare(&mut list);
     routines::declare(&mut list);
     server::declare(&mut list);
     session::declare(&mut list);
+    statistics::declare(&mut list);
     types::declare(&mut list);
     list.into_iter().map(|declaration| (declaration.id.into(), declaration)).collect()
 });
@@ -74,7 +79,10 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
         freshet_sql::replan(catalog, object, &|_| None, &FixedContext::default())
     };
     let coordinator = Coordinator::open(&config, objects, &planner)?;
-    crate::temporary::drop_leftovers(&coordinator).map(|()| coordinator)
+    crate::temporary::drop_leftovers(&coordinator)?;
+    Transaction::fix_partition_zones(&coordinator);
+    mutable::warn_of_mutable_expressions(&coordinator.catalog());
+    Ok(coordinator)
 }
 
 fn declaration(collection: CollectionId) -> Result<&'static Declaration> {
@@ -154,7 +162,8 @@ impl Subject {
             (About::Homes, Item::Database(_)) => object.id == self.database,
             (About::Types, Item::Schema) => object.id == builtin::PG_CATALOG,
             (About::Schemas | About::Homes, Item::Schema)
-            | (About::Types, Item::Enum(_))
+            | (About::Types, Item::Enum(_) | Item::Table(_) | Item::System(_))
+            | (About::Types, Item::View(_) | Item::MaterializedView(_))
             | (About::Objects | About::Grantable, _) => self.catalog.is_in(self.database, object),
             _ => false,
         }

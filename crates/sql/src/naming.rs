@@ -5,17 +5,20 @@ mod definition;
 mod expression;
 mod partition;
 mod routine;
+mod row_type;
 mod source;
 mod spelling;
 
 use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{Catalog, Item, Namespace, Object};
 use freshet_expr::quote_identifier;
+use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
 
 pub use self::definition::IndexView;
 pub use self::routine::{PSEUDO_TYPES, Routine, pattern_oid, routine, routines, type_routine};
 pub(crate) use self::routine::{pseudo_type_named, routines_named};
+pub use self::row_type::RowType;
 pub(crate) use self::spelling::quote_string;
 
 /// Gives each object the shortest name that finds it.
@@ -26,6 +29,7 @@ pub struct Naming<'a> {
     pub search_path: &'a [String],
     /// The name of the session's schema for temporary objects, or nothing.
     pub temporary_schema: &'a str,
+    pub interval_style: IntervalStyle,
 }
 
 impl Naming<'_> {
@@ -74,6 +78,9 @@ impl Naming<'_> {
         Some(match self.type_of(oid) {
             Some(ty) if *ty.element().unwrap_or(&ty) == Type::Bpchar => ty.format(-1),
             Some(ty) => self.format_type(&ty, -1),
+            None if let Some(relation) = self.relation_of_type(oid) => {
+                self.qualified(relation) + if oid & ENUM_ARRAY_OID_BIT == 0 { "" } else { "[]" }
+            }
             None => quote_identifier(pseudo()?.1).into_owned(),
         })
     }

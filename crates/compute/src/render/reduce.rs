@@ -149,16 +149,15 @@ impl<'scope> Renderer<'scope> {
         self.try_reduce(self.pack_pairs(values), "Collect", move |key, group| {
             evaluator.run(&[], |scratch| {
                 let mut row = Key::spelling(key, least_spelling(group)).to_row();
-                for (index, aggregate) in aggregates.iter().enumerate() {
-                    let inputs = group.iter().filter_map(|(value, count)| {
-                        match value.iter().nth(1 + index) {
-                            Some(Datum::Record(inputs)) if *count > 0 => Some((inputs, *count)),
-                            _ => None,
-                        }
-                    });
-                    let inputs: Vec<_> = inputs.collect();
-                    row.push(aggregate.eval_group(&inputs, scratch.arena, scratch.context)?);
-                }
+                let present = group.iter().filter(|(_, count)| *count > 0);
+                let inputs =
+                    Vec::from_iter(present.map(|(value, count)| (value.split_at(1).1, *count)));
+                row.extend(Aggregate::eval_together(
+                    &aggregates,
+                    &inputs,
+                    scratch.arena,
+                    scratch.context,
+                )?);
                 Ok(vec![(row, 1)])
             })
         })

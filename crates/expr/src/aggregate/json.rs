@@ -8,15 +8,18 @@ use crate::declaration::{Declaration, Pattern};
 use crate::function::Call;
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
-    let mut declare = |name, parameters: &[_], returns, body: Collect| {
-        list.push(aggregate(name, parameters, Pattern::Exact(returns), Method::Collect(body)));
+    let declare = |name, parameters: &[_], returns, body: Collect| {
+        let method = Method::Collect(body);
+        aggregate(name, parameters, Pattern::Exact(returns), method).writes_text()
     };
     let element = [("value", Pattern::AnyElement)];
     let member = [("key", Pattern::Any), ("value", Pattern::Any)];
-    declare("json_agg", &element, Type::Json, json_array);
-    declare("jsonb_agg", &element, Type::Jsonb, jsonb_array);
-    declare("json_object_agg", &member, Type::Json, json_object);
-    declare("jsonb_object_agg", &member, Type::Jsonb, jsonb_object);
+    list.extend([
+        declare("json_agg", &element, Type::Json, json_array),
+        declare("jsonb_agg", &element, Type::Jsonb, jsonb_array),
+        declare("json_object_agg", &member, Type::Json, json_object),
+        declare("jsonb_object_agg", &member, Type::Jsonb, jsonb_object).marked_immutable(),
+    ]);
 }
 
 fn json_array<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> {

@@ -9,8 +9,16 @@ const INTRODUCTION: &str = "\
 # Functions, operators and casts
 
 Each behaves as in [PostgreSQL 15](https://www.postgresql.org/docs/15/functions.html), and overloads
-are chosen by the same rules. Those marked † depend on the session or on chance, so a materialized
-view or an index cannot call them; a comparison with `now()` is the exception.
+are chosen by the same rules. Each has PostgreSQL's volatility, which says where it may be used:
+
+| Mark | Depends on | In an index, a partition key or a generated column | In a materialized view |
+|---|---|---|---|
+| none | Its arguments | Yes | Yes |
+| ‡ | Settings too, such as `TimeZone` | No (42P17) | Yes, under the `TimeZone` of its creation and `IntervalStyle` `postgres` |
+| † | The session, the catalog or chance | No (42P17) | No (0A000), but for a [comparison with `now()`](streams.md#filters-on-now) |
+
+A cast to or from text counts as ‡ for dates, timestamps, intervals, enums, arrays and records, and as † for `regclass`
+and its kin. `||`, `quote_literal` and `quote_nullable` count as such a cast of their argument.
 
 `COALESCE`, `NULLIF`, `GREATEST`, `LEAST` and `CASE` work on any type. `=`, `<>`, `<`, `<=`, `>` and
 `>=` compare every type but `json`. Every type casts to a string type on assignment, and from one
@@ -49,8 +57,16 @@ fn overload(declaration: &Declaration) -> String {
         }
         _ => returns.to_string(),
     };
-    let mark = if declaration.volatility == Volatility::Immutable { "" } else { " †" };
-    format!("`{call} → {returns}`{mark}")
+    format!("`{call} → {returns}`{}", mark(declaration))
+}
+
+fn mark(declaration: &Declaration) -> &'static str {
+    match declaration.volatility {
+        Volatility::Immutable => "",
+        Volatility::Pinnable if declaration.is_marked_immutable => "",
+        Volatility::Pinnable => " ‡",
+        Volatility::Stable | Volatility::Volatile => " †",
+    }
 }
 
 fn section(title: &str, belongs: impl Fn(&Declaration) -> bool) -> String {
@@ -72,7 +88,7 @@ fn casts() -> String {
                 CastContext::Assignment => 1,
                 CastContext::Explicit => 2,
             };
-            from[column].push(declaration.returns.to_string());
+            from[column].push(format!("{}{}", declaration.returns, mark(declaration)));
         }
     }
     let rows = targets.into_iter().map(|(from, to)| {

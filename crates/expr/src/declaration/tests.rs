@@ -2,7 +2,7 @@ use freshet_repr::{Arena, TimeZone, Type, codec};
 
 use super::{Body, Pattern, Usage, declarations};
 use crate::instance::Instance;
-use crate::{CastContext, Comparison, FixedContext, Function, Routine, Scalar, Volatility};
+use crate::{CastContext, Comparison, FixedContext, Function, Routine, Scalar};
 use crate::{cast, resolve_named, resolve_operator, syntax};
 
 /// Stored plans name functions by these. Lines may be added, but none may change or go.
@@ -94,9 +94,12 @@ fn edge_values_panic_no_function() {
         };
         let types: Option<Vec<_>> =
             declaration.parameters.iter().map(|it| exact(&it.pattern)).collect();
-        let (Some(types), Some(returns), Body::Scalar(_), Volatility::Immutable) =
-            (types, exact(&declaration.returns), &declaration.body, declaration.volatility)
-        else {
+        let (Some(types), Some(returns), Body::Scalar(_), true) = (
+            types,
+            exact(&declaration.returns),
+            &declaration.body,
+            declaration.volatility.is_maintainable(),
+        ) else {
             continue;
         };
         let combinations: usize = types.iter().map(|ty| edge_values(ty).len()).product();

@@ -111,10 +111,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             array.try_map(call.arena, |each| Ok(if each == from { to } else { each })).map(Some)
         }
         "trim_array" (array: AnyArray, count: Int4) -> Result<AnyArray> { trim(call, array, count) }
-        "array_to_string" (array: AnyArray, delimiter: Text) -> Result<Text> {
+        writes_text "array_to_string" (array: AnyArray, delimiter: Text) -> Result<Text> {
             join(call, array, delimiter, None)
         }
-        "array_to_string" (
+        writes_text "array_to_string" (
             array: Option<AnyArray>, delimiter: Option<Text>, null_string: Option<Text>
         ) -> Result<Option<Text>> {
             let both = array.zip(delimiter);

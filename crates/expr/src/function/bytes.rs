@@ -75,11 +75,11 @@ fn declare_conversions(list: &mut Vec<Declaration>) {
         "sha512" (bytes: Bytea) -> Bytea { call.bytes(sha2::Sha512::digest(bytes)) }
         "encode" (bytes: Bytea, format: Text) -> Result<Text> { call.bounded_text(encode(bytes, format)?) }
         "decode" (text: Text, format: Text) -> Result<Bytea> { Ok(call.bytes(decode(text, format)?)) }
-        "convert_from" (bytes: Bytea, encoding: Name) -> Result<Text> {
+        pinnable "convert_from" (bytes: Bytea, encoding: Name) -> Result<Text> {
             let Some(charset) = Charset::named(encoding)? else { return codec::utf8(bytes) };
             codec::utf8(call.text(charset.decode(bytes)?).as_bytes())
         }
-        "convert_to" (text: Text, encoding: Name) -> Result<Bytea> {
+        pinnable "convert_to" (text: Text, encoding: Name) -> Result<Bytea> {
             let Some(charset) = Charset::named(encoding)? else { return Ok(text.as_bytes()) };
             Ok(call.bytes(charset.encode(text)?))
         }

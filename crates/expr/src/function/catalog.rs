@@ -64,14 +64,14 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         stable "pg_relation_is_publishable" (relation: RegClass) -> Result<Option<Bool>> {
             Ok(call.context.system_catalog()?.is_publishable(relation))
         }
-        stable "pg_partition_ancestors" (partition: RegClass) -> ["relid": RegClass] {
+        volatile "pg_partition_ancestors" (partition: RegClass) -> ["relid": RegClass] {
             let ancestors = call.context.system_catalog()?.partition_ancestors(partition);
             Ok(Box::new(ancestors.into_iter().map(|oid| Ok(Row::pack([Datum::Int(oid.into())])))))
         }
-        stable "pg_partition_root" (partition: RegClass) -> Result<Option<RegClass>> {
+        stable marked_immutable "pg_partition_root" (partition: RegClass) -> Result<Option<RegClass>> {
             Ok(call.context.system_catalog()?.partition_ancestors(partition).pop())
         }
-        stable "pg_partition_tree" (root: RegClass) -> ["relid": RegClass, "parentrelid": RegClass, "isleaf": Bool, "level": Int4] {
+        volatile "pg_partition_tree" (root: RegClass) -> ["relid": RegClass, "parentrelid": RegClass, "isleaf": Bool, "level": Int4] {
             Ok(Box::new(call.context.system_catalog()?.partition_tree(root).into_iter().map(Ok)))
         }
         internal stable "leaf_of" (table: Oid, row: Variadic<Any>) -> Result<Option<Oid>> {
@@ -79,7 +79,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         }
         // Every tablespace is the data folder, and no server is a standby.
         stable "pg_tablespace_location" (_tablespace: Oid) -> Text { "" }
-        stable "pg_is_in_recovery" () -> Bool { false }
+        volatile "pg_is_in_recovery" () -> Bool { false }
         stable "getdatabaseencoding" () -> Name { "UTF8" }
         stable "pg_encoding_to_char" (encoding: Int4) -> Name {
             ENCODINGS.iter().find(|known| known.0 == encoding).map_or("", |known| known.1)
@@ -113,7 +113,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
                 _ => [option, Datum::Null],
             })))
         }
-        stable "information_schema._pg_expandarray" (array: AnyArray) -> ["x": AnyElement, "n": Int4] {
+        "information_schema._pg_expandarray" (array: AnyArray) -> ["x": AnyElement, "n": Int4] {
             Ok(rows(array.elements().zip(1..).map(|(element, place)| [element, Datum::Int(place)])))
         }
     }
@@ -153,6 +153,9 @@ fn declare_definitions(list: &mut Vec<Declaration>) {
         stable "pg_get_function_result" (function: Oid) -> Result<Option<Text>> {
             definition(call, Defined::Result, function, false)
         }
+        stable "pg_get_functiondef" (function: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::Function, function, false)
+        }
         stable "pg_get_partkeydef" (table: Oid) -> Result<Option<Text>> {
             definition(call, Defined::PartitionKey, table, false)
         }
@@ -186,7 +189,7 @@ fn declare_privileges(list: &mut Vec<Declaration>) {
         stable "has_column_privilege" for T in [Text, Oid] (relation: T, column: Int2, privileges: Text) -> Result<Option<Bool>> {
             has_privilege(call, None, Securable::Column(column.into()), relation.into(), privileges)
         }
-        stable "acldefault" (kind: Char, owner: Oid) -> Result<ArrayOf<AclItem>> {
+        stable marked_immutable "acldefault" (kind: Char, owner: Oid) -> Result<ArrayOf<AclItem>> {
             default_privileges(call, kind, owner)
         }
     }
@@ -213,22 +216,22 @@ fn declare_privileges(list: &mut Vec<Declaration>) {
 
 fn declare_sizes(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        stable "pg_relation_size" | "pg_table_size" (relation: RegClass) -> Result<Option<Int8>> {
+        volatile "pg_relation_size" | "pg_table_size" (relation: RegClass) -> Result<Option<Int8>> {
             Ok(size(call, relation)?.map(|size| size.own))
         }
-        stable "pg_indexes_size" (relation: RegClass) -> Result<Option<Int8>> {
+        volatile "pg_indexes_size" (relation: RegClass) -> Result<Option<Int8>> {
             Ok(size(call, relation)?.map(|size| size.indexes))
         }
-        stable "pg_total_relation_size" (relation: RegClass) -> Result<Option<Int8>> {
+        volatile "pg_total_relation_size" (relation: RegClass) -> Result<Option<Int8>> {
             Ok(size(call, relation)?.map(|size| size.own + size.indexes))
         }
-        stable "pg_database_size" for T in [Name, Oid] (database: T) -> Result<Option<Int8>> {
+        volatile "pg_database_size" for T in [Name, Oid] (database: T) -> Result<Option<Int8>> {
             call.context.system_catalog()?.database_size(database.into())
         }
-        "pg_size_pretty" (bytes: Int8) -> Text { call.text(pretty_size(bytes)) }
-        stable "pg_size_pretty" (bytes: Numeric) -> Result<Text> {
-            Ok(call.text(pretty_size(bytes.to_integer("bigint")?)))
+        "pg_size_pretty" (bytes: Int8) -> Result<Text> {
+            Ok(call.text(pretty_size(&i128::from(bytes).into())?))
         }
+        "pg_size_pretty" (bytes: Numeric) -> Result<Text> { Ok(call.text(pretty_size(&bytes)?)) }
     }
 }
 
@@ -263,15 +266,18 @@ fn size(call: &Call, relation: u32) -> Result<Option<RelationSize>> {
 }
 
 /// In the first unit that needs at most 10,239 of it, rounded half away from zero.
-fn pretty_size(bytes: i64) -> String {
-    if bytes.unsigned_abs() < 10 * 1024 {
-        return format!("{bytes} bytes");
+fn pretty_size(bytes: &Decimal) -> Result<String> {
+    let number = |value: i128| Decimal::from(value);
+    if bytes.abs() < number(10 * 1024) {
+        return Ok(format!("{bytes} bytes"));
     }
-    let (mut halves, mut units) = (bytes / 512, &["kB", "MB", "GB", "TB", "PB"][..]);
-    while halves.abs() >= 20 * 1024 - 1 && units.len() > 1 {
-        (halves, units) = (halves / 1024, &units[1..]);
+    let (mut halves, mut units) =
+        (bytes.div_trunc(&number(512))?, &["kB", "MB", "GB", "TB", "PB"][..]);
+    while halves.abs() >= number(20 * 1024 - 1) && units.len() > 1 {
+        (halves, units) = (halves.div_trunc(&number(1024))?, &units[1..]);
     }
-    format!("{} {}", (halves + halves.signum()) / 2, units[0])
+    let rounded = halves.add(&number(halves.signum().into()))?.div_trunc(&number(2))?;
+    Ok(format!("{rounded} {}", units[0]))
 }
 
 fn securable(call: &Call) -> Securable<'static> {

@@ -11,10 +11,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     declare_numbers(list);
     declare_strings(list);
     functions! { list, call;
-        internal "::input" (text: Text) -> Result<Any> {
+        internal casts_from_text "::input" (text: Text) -> Result<Any> {
             codec::parse_text(text, call.returns(), &call.context, call.arena)
         }
-        internal "::output" (value: Any) -> Result<Text> {
+        internal casts_to_text "::output" (value: Any) -> Result<Text> {
             call.output(value, &call.argument_types()[0])
         }
         internal "::array" (array: AnyArray) -> Result<AnyArray> {
@@ -26,6 +26,13 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
                 fields.push(call.lambda(index, &[field])?);
             }
             Ok(RowRef::from_bytes(call.bytes(fields.bytes())))
+        }
+        internal "::vector" (array: AnyArray) -> Result<AnyArray> {
+            let elements = Vec::from_iter(array.elements());
+            if array.dimensions().len() != 1 || elements.iter().any(Datum::is_null) {
+                return Err(error!(DATATYPE_MISMATCH, "array is not a valid {}", call.returns()));
+            }
+            codec::vector(&elements, call.arena)
         }
         internal "typmod" (value: Any, typmod: Int4, explicit: Bool) -> Result<Any> {
             codec::apply_typmod(value, call.returns(), typmod, explicit, call.arena)

@@ -37,15 +37,15 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     field::declare(list);
     span::declare(list);
     functions! { list, call;
-        implicit "::" for T in [Timestamp, TimestampTz] (value: Date) -> Result<T> {
+        implicit zoned "::" for T in [Timestamp, TimestampTz] (value: Date) -> Result<T> {
             midnight(value, T::zone(call))
         }
-        implicit "::" (value: Timestamp) -> Result<TimestampTz> { call.zone().to_utc(value) }
-        assignment "::" (value: TimestampTz) -> Result<Timestamp> { call.zone().to_local(value) }
-        assignment "::" for T in [Timestamp, TimestampTz] (value: T) -> Date {
+        implicit zoned "::" (value: Timestamp) -> Result<TimestampTz> { call.zone().to_utc(value) }
+        assignment zoned "::" (value: TimestampTz) -> Result<Timestamp> { call.zone().to_local(value) }
+        assignment zoned "::" for T in [Timestamp, TimestampTz] (value: T) -> Date {
             timestamp_to_date(shown(value, T::zone(call)))
         }
-        assignment "::" for T in [Timestamp, TimestampTz] (value: T) -> Option<Time> {
+        assignment zoned "::" for T in [Timestamp, TimestampTz] (value: T) -> Option<Time> {
             timestamp_to_time(shown(value, T::zone(call)))
         }
         implicit "::" (value: Time) -> Interval { Span::from_micros(value) }
@@ -77,13 +77,13 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             (time - interval.time_of_day()).rem_euclid(DAY)
         }
         "-" (left: Time, right: Time) -> Interval { Span::from_micros(left - right) }
-        "+" for T in [Timestamp, TimestampTz] (timestamp: T, interval: Interval) -> Result<T> {
+        zoned "+" for T in [Timestamp, TimestampTz] (timestamp: T, interval: Interval) -> Result<T> {
             T::zone(call).add(timestamp, interval)
         }
-        "+" for T in [Timestamp, TimestampTz] (interval: Interval, timestamp: T) -> Result<T> {
+        zoned "+" for T in [Timestamp, TimestampTz] (interval: Interval, timestamp: T) -> Result<T> {
             T::zone(call).add(timestamp, interval)
         }
-        "-" for T in [Timestamp, TimestampTz] (timestamp: T, interval: Interval) -> Result<T> {
+        zoned "-" for T in [Timestamp, TimestampTz] (timestamp: T, interval: Interval) -> Result<T> {
             T::zone(call).add(timestamp, interval.neg()?)
         }
         "-" for T in [Timestamp, TimestampTz] (left: T, right: T) -> Result<Interval> {

@@ -8,10 +8,10 @@ use crate::declaration::{Declaration, functions};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        "enum_first" (_value: Option<AnyEnum>) -> Result<AnyEnum> { end(call, labels(call).next()) }
-        "enum_last" (_value: Option<AnyEnum>) -> Result<AnyEnum> { end(call, labels(call).next_back()) }
-        "enum_range" (_value: Option<AnyEnum>) -> AnyArray { Array::list(call.arena, labels(call)) }
-        "enum_range" (first: Option<AnyEnum>, last: Option<AnyEnum>) -> AnyArray {
+        pinnable "enum_first" (_value: Option<AnyEnum>) -> Result<AnyEnum> { end(call, labels(call).next()) }
+        pinnable "enum_last" (_value: Option<AnyEnum>) -> Result<AnyEnum> { end(call, labels(call).next_back()) }
+        pinnable "enum_range" (_value: Option<AnyEnum>) -> AnyArray { Array::list(call.arena, labels(call)) }
+        pinnable "enum_range" (first: Option<AnyEnum>, last: Option<AnyEnum>) -> AnyArray {
             let is_between = |label: &Datum| {
                 first.is_none_or(|first| first <= *label) && last.is_none_or(|last| *label <= last)
             };

@@ -19,7 +19,7 @@ use crate::declaration::{Declaration, functions};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        "to_char" for T in [Timestamp, TimestampTz] (
+        pinnable "to_char" for T in [Timestamp, TimestampTz] (
             value: T, format: Text
         ) -> Result<Option<Text>> {
             if format.is_empty() || !is_finite(value) {
@@ -28,32 +28,32 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let fields = Fields::of_timestamp(value, T::ZONED.then(|| call.zone()));
             Ok(Some(call.text(fields.write(format)?)))
         }
-        "to_char" (value: Interval, format: Text) -> Result<Option<Text>> {
+        pinnable "to_char" (value: Interval, format: Text) -> Result<Option<Text>> {
             let text = Fields::of_interval(value).write(format)?;
             Ok((!format.is_empty()).then(|| call.text(text)))
         }
-        "to_char" (value: Int4, format: Text) -> Result<Text> {
+        pinnable "to_char" (value: Int4, format: Text) -> Result<Text> {
             number(call, Number::Integer(i64::from(value).into(), "integer"), format)
         }
-        "to_char" (value: Int8, format: Text) -> Result<Text> {
+        pinnable "to_char" (value: Int8, format: Text) -> Result<Text> {
             number(call, Number::Integer(value.into(), "bigint"), format)
         }
-        "to_char" (value: Numeric, format: Text) -> Result<Text> {
+        pinnable "to_char" (value: Numeric, format: Text) -> Result<Text> {
             number(call, Number::Exact(value), format)
         }
-        "to_char" (value: Float4, format: Text) -> Result<Text> {
+        pinnable "to_char" (value: Float4, format: Text) -> Result<Text> {
             number(call, Number::Float(value.into(), f32::DIGITS as usize), format)
         }
-        "to_char" (value: Float8, format: Text) -> Result<Text> {
+        pinnable "to_char" (value: Float8, format: Text) -> Result<Text> {
             number(call, Number::Float(value, f64::DIGITS as usize), format)
         }
-        "to_date" (text: Text, format: Text) -> Result<Date> {
+        pinnable "to_date" (text: Text, format: Text) -> Result<Date> {
             check_date(read_date::read(text, format)?.day.days())
         }
-        "to_timestamp" (text: Text, format: Text) -> Result<TimestampTz> {
+        pinnable "to_timestamp" (text: Text, format: Text) -> Result<TimestampTz> {
             read_date::read(text, format)?.timestamp(call.zone())
         }
-        "to_number" (text: Text, format: Text) -> Result<Option<Numeric>> {
+        pinnable "to_number" (text: Text, format: Text) -> Result<Option<Numeric>> {
             (!format.is_empty()).then(|| read_number::read(text, format)).transpose()
         }
     }

@@ -140,7 +140,8 @@ trait Document<'a>: Copy {
     fn element(self, index: i32) -> Result<Option<Self>>;
     /// A string without its quotes, or the text of anything else but null.
     fn text(self, arena: &'a Arena) -> Result<Option<&'a str>>;
-    fn trimmed(self) -> Self;
+    /// What the empty path leads to.
+    fn whole(self) -> Self;
 }
 
 impl<'a> Document<'a> for &'a str {
@@ -149,7 +150,7 @@ impl<'a> Document<'a> for &'a str {
     }
 
     fn type_name(self) -> &'static str {
-        match self.trimmed().as_bytes().first() {
+        match self.trim_ascii().as_bytes().first() {
             Some(b'{') => "object",
             Some(b'[') => "array",
             Some(b'"') => "string",
@@ -178,15 +179,19 @@ impl<'a> Document<'a> for &'a str {
     }
 
     fn text(self, arena: &'a Arena) -> Result<Option<&'a str>> {
-        let quoted = self.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let quoted = self.trim_ascii().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
         Ok(match quoted {
             Some(raw) => Some(arena.alloc_str(&Reader::unescape(raw)?)),
-            None => Some(self).filter(|text| *text != "null"),
+            None => Some(self).filter(|text| text.trim_ascii() != "null"),
         })
     }
 
-    fn trimmed(self) -> Self {
-        self.trim_ascii()
+    /// PostgreSQL keeps the spaces before a scalar.
+    fn whole(self) -> Self {
+        match self.type_name() {
+            "object" | "array" => self.trim_ascii(),
+            _ => self.trim_ascii_end(),
+        }
     }
 }
 
@@ -232,7 +237,7 @@ impl<'a> Document<'a> for Packed<'a> {
         })
     }
 
-    fn trimmed(self) -> Self {
+    fn whole(self) -> Self {
         self
     }
 }
@@ -260,7 +265,7 @@ fn follow<'a, D: Document<'a>>(
     document: D,
     path: impl Iterator<Item = Datum<'a>>,
 ) -> Result<Option<D>> {
-    let mut current = document.trimmed();
+    let mut current = document.whole();
     for step in path {
         let next = match (Text::from_datum(step), current.type_name()) {
             (Some(key), "object") => current.member(key)?,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use foldhash::HashSet;
-use freshet_repr::{Datum, Error, Result, Type, bail, codec, error};
+use freshet_repr::{Array, Datum, Error, Result, Type, bail, codec, error};
 
 use super::text::{cast_to_text, length};
 use super::{Call, check_size};
@@ -30,12 +30,16 @@ pub const KEYWORDS: &str = "\
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
         "quote_ident" (name: Text) -> Result<Text> { call.bounded_text(quote_identifier(name)) }
+        defaults("true") "parse_ident" (str: Text, strict: Bool) -> Result<ArrayOf<Text>> {
+            let parts = parse_identifier(str, strict)?;
+            Ok(Array::list(call.arena, parts.iter().map(|part| Datum::Text(part))))
+        }
         "quote_literal" (text: Text) -> Result<Text> { call.bounded_text(quote_literal(Some(text))) }
-        "quote_literal" (value: AnyElement) -> Result<Text> { quote_value(call, Some(value)) }
+        casts_to_text "quote_literal" (value: AnyElement) -> Result<Text> { quote_value(call, Some(value)) }
         "quote_nullable" (text: Option<Text>) -> Result<Text> { call.bounded_text(quote_literal(text)) }
-        "quote_nullable" (value: Option<AnyElement>) -> Result<Text> { quote_value(call, value) }
-        "format" (template: Text) -> Result<Text> { format(call, template, &[]) }
-        "format" (template: Text, values: Variadic<Any>) -> Result<Text> { format(call, template, values) }
+        casts_to_text "quote_nullable" (value: Option<AnyElement>) -> Result<Text> { quote_value(call, value) }
+        writes_text "format" (template: Text) -> Result<Text> { format(call, template, &[]) }
+        writes_text "format" (template: Text, values: Variadic<Any>) -> Result<Text> { format(call, template, values) }
     }
 }
 
@@ -46,6 +50,47 @@ pub fn quote_identifier(name: &str) -> Cow<'_, str> {
         && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
         && !WORDS.contains(name);
     if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")).into() }
+}
+
+/// The parts of a qualified name. Unless it is `strict`, anything may follow.
+fn parse_identifier(text: &str, strict: bool) -> Result<Vec<String>> {
+    check_size(text.len() * size_of::<String>() / 2)?;
+    let invalid =
+        || error!(INVALID_PARAMETER_VALUE, "string is not a valid identifier: \"{text}\"");
+    let is_space = |c: char| c.is_ascii_whitespace();
+    let is_start = |c: char| c.is_ascii_alphabetic() || c == '_' || !c.is_ascii();
+    let (mut parts, mut rest) = (Vec::new(), text.trim_start_matches(is_space));
+    loop {
+        let mut part = String::new();
+        if rest.starts_with('"') {
+            while let Some(quoted) = rest.strip_prefix('"') {
+                let unclosed = || invalid().with_detail("String has unclosed double quotes.");
+                let (inside, after) = quoted.split_once('"').ok_or_else(unclosed)?;
+                part.push_str(inside);
+                part.extend(after.starts_with('"').then_some('"'));
+                rest = after;
+            }
+            if part.is_empty() {
+                return Err(invalid().with_detail("Quoted identifier must not be empty."));
+            }
+        } else if rest.starts_with(is_start) {
+            let after = rest.trim_start_matches(|c| is_start(c) || matches!(c, '0'..='9' | '$'));
+            (part, rest) = (rest[..rest.len() - after.len()].to_ascii_lowercase(), after);
+        } else if rest.starts_with('.') {
+            return Err(invalid().with_detail("No valid identifier before \".\"."));
+        } else if parts.is_empty() {
+            return Err(invalid());
+        } else {
+            return Err(invalid().with_detail("No valid identifier after \".\"."));
+        }
+        parts.push(part);
+        rest = rest.trim_start_matches(is_space);
+        match rest.strip_prefix('.') {
+            Some(more) => rest = more.trim_start_matches(is_space),
+            None if strict && !rest.is_empty() => return Err(invalid()),
+            None => return Ok(parts),
+        }
+    }
 }
 
 fn quote_literal(text: Option<&str>) -> String {

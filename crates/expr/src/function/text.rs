@@ -56,16 +56,16 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 fn declare_joining(list: &mut Vec<Declaration>) {
     functions! { list, call;
         "||" (left: Text, right: Text) -> Result<Text> { join(call, &[left, right]) }
-        "||" (left: AnyNonArray, right: Text) -> Result<Text> {
+        casts_to_text "||" (left: AnyNonArray, right: Text) -> Result<Text> {
             join(call, &[cast_to_text(call, left, &call.argument_types()[0])?, right])
         }
-        "||" (left: Text, right: AnyNonArray) -> Result<Text> {
+        casts_to_text "||" (left: Text, right: AnyNonArray) -> Result<Text> {
             join(call, &[left, cast_to_text(call, right, &call.argument_types()[1])?])
         }
-        "concat" (values: Variadic<Any>) -> Result<Text> {
+        writes_text "concat" (values: Variadic<Any>) -> Result<Text> {
             concat(call, "", values, call.argument_types())
         }
-        "concat_ws" (separator: Text, values: Variadic<Any>) -> Result<Text> {
+        writes_text "concat_ws" (separator: Text, values: Variadic<Any>) -> Result<Text> {
             concat(call, separator, values, &call.argument_types()[1..])
         }
         "repeat" (text: Text, times: Int4) -> Result<Text> {

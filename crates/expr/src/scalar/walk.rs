@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::Scalar;
-use crate::Volatility;
 
 /// Calls `$f` on each child of `$scalar`, a shared or a unique reference.
 macro_rules! each_child {
@@ -102,16 +101,6 @@ impl Scalar {
                 *node = replacement(column);
             }
         });
-    }
-
-    pub fn volatility(&self) -> Volatility {
-        let mut volatility = Volatility::Immutable;
-        self.visit(&mut |node| {
-            if let Scalar::Call(function, _) = node {
-                volatility = volatility.max(function.volatility());
-            }
-        });
-        volatility
     }
 
     /// False only when no input can make evaluation fail.

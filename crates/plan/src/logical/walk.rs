@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::iter::once;
 
-use freshet_expr::{Aggregate, FrameBound, Literal, Scalar, Volatility, WindowCall};
+use freshet_expr::{Aggregate, FrameBound, Function, Literal, Scalar, Volatility, WindowCall};
 use freshet_repr::CollectionId;
 use smallvec::{SmallVec, smallvec};
 
@@ -209,6 +209,28 @@ impl Relation {
                 && let Some(value) = values.get(*index)
             {
                 *scalar = Scalar::Literal(value.clone());
+            }
+        });
+    }
+
+    /// Visits the function of every call: scalar, set-returning or aggregate.
+    pub fn visit_functions(&self, f: &mut impl FnMut(&Function)) {
+        self.visit_scalars(&mut |scalar, _| {
+            if let Scalar::Call(function, _) = scalar {
+                f(function);
+            }
+        });
+        self.visit(&mut |node| {
+            if let Relation::FlatMap { calls, .. } = node {
+                calls.iter().for_each(|call| f(&call.function.as_function()));
+            } else if let Relation::Reduce { aggregates, .. } = node {
+                aggregates.iter().for_each(|call| f(&call.function.as_function()));
+            } else if let Relation::Window { window, .. } = node {
+                for (call, _) in &window.calls {
+                    if let WindowCall::Aggregate(call) = call {
+                        f(&call.function.as_function());
+                    }
+                }
             }
         });
     }

@@ -65,18 +65,9 @@ fn offset_from_now(scalar: &Scalar, zone: &TimeZone) -> Option<i64> {
 /// Refuses every call but `now()` whose result does not follow from its arguments.
 pub fn check_calls(relation: &Relation) -> Result<()> {
     let mut refused = None;
-    let mut check = |name, volatility| {
-        refused = refused.or((volatility != Volatility::Immutable).then_some((name, volatility)));
-    };
-    relation.visit_scalars(&mut |scalar, _| match scalar {
-        Scalar::Call(function, _) if !function.is_now() => {
-            check(function.name(), function.volatility())
-        }
-        _ => {}
-    });
-    relation.visit(&mut |node| {
-        if let Relation::FlatMap { calls, .. } = node {
-            calls.iter().for_each(|call| check(call.function.name(), call.function.volatility()));
+    relation.visit_functions(&mut |function| {
+        if !function.is_now() && !function.volatility().is_maintainable() {
+            refused.get_or_insert((function.name(), function.volatility()));
         }
     });
     let Some((name, volatility)) = refused else { return Ok(()) };

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use freshet_expr::{Comparison, Context, Function, Scalar, Volatility, syntax};
+use freshet_expr::{Comparison, Context, Function, Scalar, syntax};
 use freshet_repr::datetime::{date_to_timestamp, timestamp_to_date};
 use freshet_repr::{Arena, Datum, Row, Type};
 
@@ -49,7 +49,7 @@ pub fn rejects_all(predicate: &Scalar) -> bool {
 
 fn evaluate(scalar: &Scalar, context: &dyn Context) -> Option<Scalar> {
     let (ty, is_strict) = match scalar {
-        Scalar::Call(function, _) if function.volatility() == Volatility::Immutable => {
+        Scalar::Call(function, _) if function.volatility().is_maintainable() => {
             (function.returns(), function.is_strict())
         }
         Scalar::Compare(comparison, ..) => (&Type::Bool, comparison.negated().is_some()),

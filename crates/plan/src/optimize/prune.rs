@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use freshet_expr::{ColumnOrder, Scalar};
+use freshet_expr::{Aggregate, ColumnOrder, Scalar};
 use freshet_repr::CollectionId;
 
 use crate::Environment;
@@ -220,6 +220,9 @@ impl Pruner<'_> {
         let has_other_key = key.iter().any(|scalar| scalar.as_literal().is_none());
         let mut kept: Columns = needed.clone();
         kept.extend((0..key.len()).filter(|&at| !has_other_key || key[at].as_literal().is_none()));
+        // An aggregate that nobody reads may still decide in which order a later one takes its rows.
+        let sharing = Aggregate::sharing_order(aggregates).into_iter().map(|at| key.len() + at);
+        kept.extend(sharing.rev().skip_while(|column| !needed.contains(column)));
         let mut keeps = (0..).map(|column| kept.contains(&column));
         key.retain(|_| keeps.next() == Some(true));
         aggregates.retain(|_| keeps.next() == Some(true));

@@ -16,7 +16,11 @@ use crate::{Rows, stream};
 struct Reduce {
     runtime: Rc<Runtime>,
     key: Vec<Scalar>,
+    /// Those that need no other.
     aggregates: Vec<Aggregate>,
+    /// Those that take the rows in one order, and their places among all, ascending.
+    sharing: Vec<Aggregate>,
+    sharing_places: Vec<usize>,
     width: usize,
 }
 
@@ -25,8 +29,15 @@ enum States {
     Accumulate(Vec<Accumulator>),
     /// The winner so far, as a row of one column.
     Select(Vec<Row>),
-    /// Each input once, behind the number of its group; and each group's inputs.
-    Collect(Tally, Vec<Vec<usize>>),
+    Collect(Collected),
+}
+
+/// The rows of inputs of all groups.
+struct Collected {
+    /// Each row once, behind the number of its group.
+    all: Tally,
+    /// By group.
+    members: Vec<Vec<usize>>,
 }
 
 const GROUP_PREFIX: usize = size_of::<usize>();
@@ -41,7 +52,23 @@ pub fn new(
         key.iter().chain(aggregates.iter().flat_map(|it| it.inputs.iter().chain(&it.filter)));
     let (volatile, width) = (any_volatile(scalars.clone()), width(scalars));
     let arity = key.len() + aggregates.len();
-    let reduce = Rc::new(Reduce { runtime: Rc::clone(runtime), key, aggregates, width });
+    let mut sharing_places = Aggregate::sharing_order(&aggregates);
+    if sharing_places.len() == 1 {
+        sharing_places.clear();
+    }
+    sharing_places.sort_unstable();
+    let (mut sharing, mut others) = (Vec::new(), Vec::new());
+    for (at, aggregate) in aggregates.into_iter().enumerate() {
+        if sharing_places.contains(&at) { &mut sharing } else { &mut others }.push(aggregate);
+    }
+    let reduce = Rc::new(Reduce {
+        runtime: Rc::clone(runtime),
+        key,
+        aggregates: others,
+        sharing,
+        sharing_places,
+        width,
+    });
     input.feeding(volatile, runtime).then(arity, move |rows| Rc::clone(&reduce).run(rows))
 }
 
@@ -60,6 +87,7 @@ impl Reduce {
             }
             Result::<usize>::Ok(group)
         };
+        let mut shared = Collected::new(&runtime);
         let (mut scratch, mut key) = (Scratch::default(), Row::default());
         if self.key.is_empty() {
             group_of(&key, &mut states, &mut memory)?;
@@ -77,6 +105,16 @@ impl Reduce {
                         states.add(aggregate, group, &inputs, count, &mut memory)?;
                     }
                 }
+                if !self.sharing.is_empty() {
+                    let record = |aggregate| {
+                        let inputs = inputs(aggregate, columns, arena, context)?;
+                        Ok(inputs
+                            .map_or(Datum::Null, |it| Datum::Record(RowRef::pack_in(arena, it))))
+                    };
+                    let records: SmallVec<[_; 4]> =
+                        self.sharing.iter().map(record).collect::<Result<_>>()?;
+                    shared.add(group, &records, count, &mut memory)?;
+                }
                 Result::<()>::Ok(())
             })?;
         }
@@ -84,10 +122,20 @@ impl Reduce {
         Ok(stream::indexed(&runtime, 0..groups.len(), move |group| {
             let _held = &memory;
             arena.reset();
-            let mut row = groups.key(group).to_row();
+            let (mut results, context) = (SmallVec::<[_; 8]>::new(), self.runtime.context());
             for (aggregate, states) in self.aggregates.iter().zip(&states) {
-                row.push(states.finish(aggregate, group, &arena, self.runtime.context())?);
+                results.push(states.finish(aggregate, group, &arena, context)?);
             }
+            if !self.sharing.is_empty() {
+                let together =
+                    Aggregate::eval_together(&self.sharing, &shared.rows(group), &arena, context)?;
+                self.sharing_places
+                    .iter()
+                    .zip(together)
+                    .for_each(|(at, it)| results.insert(*at, it));
+            }
+            let mut row = groups.key(group).to_row();
+            row.extend(results);
             Ok(Some((row, 1)))
         }))
     }
@@ -116,13 +164,47 @@ fn only_datum(row: &Row) -> Datum<'_> {
     row.iter().next().unwrap_or(Datum::Null)
 }
 
+impl Collected {
+    fn new(runtime: &Rc<Runtime>) -> Collected {
+        Collected { all: Tally::new(runtime), members: Vec::new() }
+    }
+
+    fn add(
+        &mut self,
+        group: usize,
+        inputs: &[Datum<'_>],
+        count: Diff,
+        memory: &mut Reservation,
+    ) -> Result<()> {
+        if let Some(missing) = (group + 1).checked_sub(self.members.len()) {
+            memory.grow(missing * size_of::<Vec<usize>>())?;
+            self.members.resize(group + 1, Vec::new());
+        }
+        let mut entry = RowRef::from_bytes(&group.to_ne_bytes()).to_row();
+        inputs.iter().for_each(|input| entry.push(*input));
+        if let (index, true) = self.all.add(entry.as_ref(), count)? {
+            memory.grow(size_of::<usize>())?;
+            self.members[group].push(index);
+        }
+        Ok(())
+    }
+
+    fn rows(&self, group: usize) -> Vec<(RowRef<'_>, Diff)> {
+        let row = |index: &usize| {
+            let bytes = &self.all.rows().row(*index).bytes()[GROUP_PREFIX..];
+            (RowRef::from_bytes(bytes), self.all.rows().count(*index))
+        };
+        self.members.get(group).into_iter().flatten().map(row).collect()
+    }
+}
+
 impl States {
     fn new(aggregate: &Aggregate, runtime: &Rc<Runtime>) -> States {
         let is_plain = !aggregate.distinct && aggregate.order_by.is_empty();
         match aggregate.function.maintenance() {
             Maintenance::Accumulate if is_plain => States::Accumulate(Vec::new()),
             Maintenance::Select if is_plain => States::Select(Vec::new()),
-            _ => States::Collect(Tally::new(runtime), Vec::new()),
+            _ => States::Collect(Collected::new(runtime)),
         }
     }
 
@@ -134,7 +216,7 @@ impl States {
         match self {
             States::Accumulate(accumulators) => push(accumulators, memory),
             States::Select(winners) => push(winners, memory),
-            States::Collect(_, members) => push(members, memory),
+            States::Collect(_) => Ok(()),
         }
     }
 
@@ -157,14 +239,7 @@ impl States {
                 memory.grow(winner.bytes().len())?;
                 *old = winner;
             }
-            States::Collect(all, members) => {
-                let mut entry = RowRef::from_bytes(&group.to_ne_bytes()).to_row();
-                inputs.iter().for_each(|input| entry.push(*input));
-                if let (index, true) = all.add(entry.as_ref(), count)? {
-                    memory.grow(size_of::<usize>())?;
-                    members[group].push(index);
-                }
-            }
+            States::Collect(collected) => collected.add(group, inputs, count, memory)?,
         }
         Ok(())
     }
@@ -181,12 +256,8 @@ impl States {
                 aggregate.function.finish(&accumulators[group], arena)
             }
             States::Select(winners) => Ok(only_datum(&winners[group])),
-            States::Collect(all, members) => {
-                let inputs = members[group].iter().map(|index| {
-                    let bytes = &all.rows().row(*index).bytes()[GROUP_PREFIX..];
-                    (RowRef::from_bytes(bytes), all.rows().count(*index))
-                });
-                aggregate.eval_group(&inputs.collect::<Vec<_>>(), arena, context)
+            States::Collect(collected) => {
+                aggregate.eval_group(&collected.rows(group), arena, context)
             }
         }
     }

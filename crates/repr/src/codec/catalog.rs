@@ -1,6 +1,7 @@
 //! The text of the types that PostgreSQL has for its catalogs.
 
 use super::{invalid_syntax, is_space, parse_text, write_text};
+use crate::datetime::IntervalStyle;
 use crate::{
     Arena, Array, Datum, Dimension, Error, Registry, Result, TimeZone, Type, bail, check_size,
 };
@@ -8,6 +9,10 @@ use crate::{
 /// What the text of a value depends on, besides the value.
 pub trait TextContext {
     fn time_zone(&self) -> &TimeZone;
+
+    fn interval_style(&self) -> IntervalStyle {
+        IntervalStyle::default()
+    }
 
     /// The name of an object, qualified unless the search path finds it.
     fn object_name(&self, _registry: Registry, _oid: u32) -> Option<String> {
@@ -22,6 +27,22 @@ pub trait TextContext {
 impl TextContext for TimeZone {
     fn time_zone(&self) -> &TimeZone {
         self
+    }
+}
+
+/// Enough for the values whose text names no object.
+pub struct TextSettings {
+    pub time_zone: TimeZone,
+    pub interval_style: IntervalStyle,
+}
+
+impl TextContext for TextSettings {
+    fn time_zone(&self) -> &TimeZone {
+        &self.time_zone
+    }
+
+    fn interval_style(&self) -> IntervalStyle {
+        self.interval_style
     }
 }
 

@@ -100,7 +100,7 @@ pub(crate) fn write_scalar(
             let zone = (*ty == Type::TimestampTz).then(|| context.time_zone());
             datetime::write_timestamp(timestamp, zone, Style::Sql, out);
         }
-        Datum::Interval(interval) => interval.write(out),
+        Datum::Interval(interval) => interval.write_in(context.interval_style(), out),
         Datum::Uuid(bytes) => {
             let digits = hex::encode(bytes);
             out.push_str(

@@ -1,12 +1,22 @@
-//! Output of dates and times in PostgreSQL's style `ISO`, and of intervals in its style `postgres`.
+//! Output of dates and times in PostgreSQL's style `ISO`, and of intervals.
 
-use super::{Civil, Clock, DAY, Interval, SECOND, TimeZone, is_finite, is_finite_date};
+use super::{
+    Civil, Clock, DAY, HOUR, Interval, MINUTE, SECOND, TimeZone, is_finite, is_finite_date,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
     Sql,
     /// With a `T` before the time, and minutes in every offset.
     Json,
+}
+
+/// A value of the setting `IntervalStyle`. Input does not depend on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IntervalStyle {
+    #[default]
+    Postgres,
+    Iso8601,
 }
 
 fn write_padded(number: u64, width: usize, out: &mut String) {
@@ -51,9 +61,13 @@ pub fn write_time(micros: i64, out: &mut String) {
     write_padded(clock.hour.unsigned_abs(), 2, out);
     write_field(':', clock.minute, out);
     write_field(':', clock.second, out);
-    if clock.micro != 0 {
+    write_fraction(clock.micro, out);
+}
+
+fn write_fraction(micros: i64, out: &mut String) {
+    if micros != 0 {
         out.push('.');
-        write_padded(clock.micro.unsigned_abs(), 6, out);
+        write_padded(micros.unsigned_abs(), 6, out);
         out.truncate(out.trim_end_matches('0').len());
     }
 }
@@ -80,6 +94,41 @@ pub fn write_timestamp(timestamp: i64, zone: Option<&TimeZone>, style: Style, ou
 }
 
 impl Interval {
+    pub fn write_in(self, style: IntervalStyle, out: &mut String) {
+        match style {
+            IntervalStyle::Postgres => self.write(out),
+            IntervalStyle::Iso8601 => self.write_iso_8601(out),
+        }
+    }
+
+    /// Each field has a sign of its own.
+    fn write_iso_8601(self, out: &mut String) {
+        let field = |value: i64, unit: char, out: &mut String| {
+            if value != 0 {
+                out.push_str(itoa::Buffer::new().format(value));
+                out.push(unit);
+            }
+        };
+        out.push('P');
+        field((self.months / 12).into(), 'Y', out);
+        field((self.months % 12).into(), 'M', out);
+        field(self.days.into(), 'D', out);
+        if self.micros == 0 {
+            return out.push_str(if self.months == 0 && self.days == 0 { "T0S" } else { "" });
+        }
+        out.push('T');
+        field(self.micros / HOUR, 'H', out);
+        field(self.micros % HOUR / MINUTE, 'M', out);
+        let micros = self.micros % MINUTE;
+        if micros != 0 {
+            out.push_str(if micros < 0 { "-" } else { "" });
+            write_padded((micros / SECOND).unsigned_abs(), 1, out);
+            write_fraction(micros % SECOND, out);
+            out.push('S');
+        }
+    }
+
+    /// In the style `postgres`.
     pub fn write(self, out: &mut String) {
         let mut previous = None;
         // A positive field shows its sign only after a negative one.

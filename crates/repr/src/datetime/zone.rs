@@ -111,6 +111,16 @@ impl TimeZone {
             .ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "time zone \"{name}\" not recognized"))
     }
 
+    /// For an abbreviation whose offset has changed, the zone that uses it, summer time and all.
+    pub fn into_region(self) -> TimeZone {
+        match self.rules() {
+            Some(Rules::Abbreviated(zone)) => {
+                TimeZone::new(zone.iana_name().unwrap_or_default(), Rules::Changing(zone.clone()))
+            }
+            None | Some(Rules::Fixed(..) | Rules::Changing(_)) => self,
+        }
+    }
+
     /// Reads an offset as timestamps spell it, such as `+05:30`, into seconds east of Greenwich.
     /// Gives `None` for text of another form.
     pub fn parse_offset(text: &str) -> Option<Result<i64>> {

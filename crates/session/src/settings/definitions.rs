@@ -34,6 +34,7 @@ pub enum Kind {
     Cluster,
     DateStyle,
     Encoding,
+    IntervalStyle,
     Role,
     TimeZone,
 }
@@ -89,7 +90,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("idle_session_timeout", TIMEOUT, "0", "How long a session may wait for its client outside a transaction; 0 is for ever."),
         setting("in_hot_standby", Constant, "off", "Whether the server is a standby.").reported(),
         setting("integer_datetimes", Constant, "on", "Whether times are integers.").reported(),
-        setting("IntervalStyle", Fixed, "postgres", "The text form of intervals.").reported(),
+        setting("IntervalStyle", IntervalStyle, "postgres", "The text form of intervals.").reported(),
         setting("is_superuser", Constant, "on", "Whether the user is a superuser.").reported(),
         setting("jit", Bool, "off", "No effect: queries are not compiled."),
         setting("lc_collate", Constant, "C", "The order of text."),
@@ -111,7 +112,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("server_version", Constant, "15.0", "The version of PostgreSQL that the server behaves as.").reported(),
         setting("server_version_num", Constant, "150000", "The same version as a number."),
         setting("session_authorization", Role, "", "The session's user.").reported(),
-        setting("session_replication_role", Fixed, "origin", "Foreign keys are always enforced."),
+        setting("session_replication_role", Fixed, "origin", "Only ALTER TABLE ... DISABLE TRIGGER ALL suspends foreign keys."),
         setting("standard_conforming_strings", FixedBool, "on", "Backslashes in '...' are ordinary characters.").reported(),
         setting("statement_timeout", TIMEOUT, "0", "How long a statement may run; 0 is for ever."),
         setting("subscribe_max_lag", TIMEOUT, "10min", "How long a change may wait for a subscriber; 0 is for ever."),
@@ -182,6 +183,14 @@ impl Definition {
                     _ => Err(self.unsupported(value, "UTF8")),
                 }
             }
+            Kind::IntervalStyle => match &*value.to_ascii_lowercase() {
+                style @ ("postgres" | "iso_8601") => Ok(style.to_owned()),
+                "postgres_verbose" | "sql_standard" => {
+                    let hint = "The supported values are \"postgres\" and \"iso_8601\".";
+                    Err(self.unsupported(value, self.default).with_hint(hint))
+                }
+                _ => Err(invalid(name, value)),
+            },
             Kind::Role if value == self.default => Ok(value.to_owned()),
             Kind::Role => role_named(value, catalog).map(|_| value.to_owned()),
             Kind::TimeZone => match TimeZone::parse(value) {

@@ -36,7 +36,8 @@ pub enum About {
     Homes,
     /// As `Objects`, and all databases and clusters.
     Grantable,
-    /// Users' types, and the schema `pg_catalog` for the built-in ones.
+    /// Users' types, relations for the types of their rows, and the schema `pg_catalog` for the
+    /// built-in ones.
     Types,
     /// The schemas of the session's database and all that is in them.
     Objects,

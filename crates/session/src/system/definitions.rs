@@ -4,12 +4,11 @@ use std::fmt;
 
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG};
 use freshet_catalog::{Catalog, Item, Object};
-use freshet_expr::{Defined, quote_identifier};
+use freshet_expr::{Defined, RoutineKind, Volatility, quote_identifier};
 use freshet_repr::{CollectionId, ObjectId, Result, Row, codec};
 use freshet_sql::naming::routine;
 
-use super::Subject;
-use super::declaration;
+use super::{Subject, declaration, routines};
 
 /// These are written in SQL, so that a query which wants no definition pays for none.
 const VIEWS: [(u64, ObjectId, &str, &str); 3] = [
@@ -150,6 +149,7 @@ impl Subject {
                 self.object(oid).and_then(|table| naming.partition_constraint(table))
             }
             Defined::Result => self.result_of(oid).map(Ok),
+            Defined::Function => self.function_sql(oid),
         };
         sql.transpose()
     }
@@ -168,7 +168,7 @@ impl Subject {
                 let default = table.defaults[item.column_index(number)?]
                     .as_ref()
                     .filter(|it| super::relations::is_expression(it))?;
-                naming.default_value(&default.value, &table.columns, pretty)
+                naming.default_value(default, &table.columns, pretty)
             }
             Tree::Check(check) => {
                 let object = self.catalog.get(check)?;
@@ -198,13 +198,39 @@ impl Subject {
                     .map(|parts| parts.join(", "))
             }
             Tree::Bound(table) => {
-                Ok(naming.bound(&self.catalog.get(table)?.item.partition()?.bound, &self.time_zone))
+                Ok(naming.bound(&self.catalog.get(table)?.item.partition()?.bound, self))
             }
             Tree::Query(_) => Err(freshet_repr::error!(
                 INVALID_PARAMETER_VALUE,
                 "input is a query rather than an expression"
             )),
         })
+    }
+
+    fn function_sql(&self, oid: u32) -> Option<Result<String>> {
+        let routine = routine(oid)?;
+        let (schema, name) = (routine.schema, routine.name);
+        let kind = match routines::kind(routine) {
+            RoutineKind::Aggregate => {
+                let message = format!("\"{name}\" is an aggregate function");
+                return Some(Err(freshet_repr::error!(WRONG_OBJECT_TYPE, "{message}")));
+            }
+            RoutineKind::Window => " WINDOW",
+            RoutineKind::Scalar | RoutineKind::Table => "",
+        };
+        let volatility = match routine.volatility {
+            Volatility::Immutable => " IMMUTABLE",
+            Volatility::Pinnable | Volatility::Stable => " STABLE",
+            Volatility::Volatile => "",
+        };
+        Some(Ok(format!(
+            "CREATE OR REPLACE FUNCTION {schema}.{}({})\n RETURNS {}\n LANGUAGE internal\n\
+             {kind}{volatility} PARALLEL SAFE{}\nAS $function${name}$function$\n",
+            quote_identifier(name),
+            self.arguments_of(oid, true)?,
+            self.result_of(oid)?,
+            if routines::is_strict(routine) { " STRICT" } else { "" },
+        )))
     }
 
     fn arguments_of(&self, oid: u32, with_defaults: bool) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use freshet_catalog::builtin::{self, FRESHET_CATALOG, PG_CATALOG};
+use freshet_catalog::builtin::{self, PG_CATALOG};
 use freshet_catalog::{DefaultKind, Item, Object};
 use freshet_expr::Scalar;
 use freshet_repr::{Datum, ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
@@ -10,7 +10,6 @@ use freshet_repr::{Datum, ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
 use super::Subject;
 use super::declaration::{Declaration, relations};
 use super::relations::defaults;
-use super::server::EXTENSION;
 
 const PG_TYPE: u32 = 1247;
 const PG_CLASS: u32 = 1259;
@@ -19,14 +18,12 @@ const PG_ATTRDEF: u32 = 2604;
 const PG_CONSTRAINT: u32 = 2606;
 const PG_NAMESPACE: u32 = 2615;
 const PG_REWRITE: u32 = 2618;
-const PG_EXTENSION: u32 = 3079;
 
 /// The kinds of dependency, as `pg_depend.deptype`.
 const NORMAL: &str = "n";
 const AUTOMATIC: &str = "a";
 const INTERNAL: &str = "i";
 const PARTITION: &str = "P";
-const MEMBER: &str = "e";
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, subject, object;
@@ -138,9 +135,6 @@ impl Subject {
     /// Those of the object and of its indexes, constraints, defaults and rule.
     fn dependencies(&self, object: &Object) -> BTreeSet<(Address, Address, &'static str)> {
         let (own, mut all) = (Address::of(object), Dependencies::default());
-        if object.id == FRESHET_CATALOG || object.parent == Some(FRESHET_CATALOG) {
-            all.add(own, [Address::new(PG_EXTENSION, EXTENSION)], MEMBER);
-        }
         if builtin::is_system(object.id) || self.relation_of(object).is_some() {
             return all.0;
         }

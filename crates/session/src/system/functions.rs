@@ -23,6 +23,9 @@ impl SystemCatalog for Subject {
         let naming = self.naming();
         match registry {
             Registry::Class => Some(naming.is_visible(self.relation(oid)?)),
+            Registry::Type if let Some(relation) = naming.relation_of_type(oid) => {
+                Some(naming.is_visible(relation))
+            }
             Registry::Type => naming.type_name(oid).map(|_| {
                 self.object(oid & !ENUM_ARRAY_OID_BIT).is_none_or(|object| {
                     !matches!(object.item, Item::Enum(_)) || naming.is_visible(object)

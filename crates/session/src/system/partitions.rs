@@ -92,7 +92,6 @@ impl Subject {
                 "tableoid in a view that is older than a column of its table",
             )
         })?;
-        let context = freshet_expr::FixedContext { time_zone: self.time_zone.clone() };
-        Ok(self.catalog.leaf_for(table, &values, &context)?.map(|leaf| leaf.id.0 as u32))
+        Ok(self.catalog.leaf_for(table, &values)?.map(|leaf| leaf.id.0 as u32))
     }
 }

@@ -3,6 +3,7 @@
 use freshet_catalog::builtin::PG_CATALOG;
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Privileges, Sequence};
 use freshet_repr::{Column, Result, Type};
+use freshet_sql::naming::RowType;
 
 use super::declaration::{Declaration, NULL, relations, unless_empty};
 use super::definitions::Tree;
@@ -16,7 +17,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             oid: oid = object.id,
             relname: name = object.name,
             relnamespace: oid = object.parent,
-            reltype: oid = 0,
+            reltype: oid = RowType::of(object).map_or(0, |row| row.oid),
             reloftype: oid = 0,
             relowner: oid = subject.catalog.owning_role(object),
             relam: oid = match subject.naming().index(object) {

@@ -1,7 +1,7 @@
 //! Functions, operators and casts, from their declarations.
 
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG, SUPERUSER_ID};
-use freshet_expr::{CastContext, Parameter, RoutineKind, Usage, Volatility, declarations};
+use freshet_expr::{CastContext, Parameter, RoutineKind, Usage, declarations};
 use freshet_sql::naming::{Routine, pattern_oid, routines};
 
 use super::declaration::{Declaration, NULL, Vector, relations, unless_empty};
@@ -31,13 +31,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
             },
             prosecdef: bool = false,
             proleakproof: bool = false,
-            proisstrict: bool = routine.declaration.is_none_or(|declared| declared.is_strict()),
+            proisstrict: bool = is_strict(routine),
             proretset: bool = kind(routine) == RoutineKind::Table,
-            provolatile: char = match routine.declaration.map(|declared| declared.volatility) {
-                None | Some(Volatility::Immutable) => "i",
-                Some(Volatility::Stable) => "s",
-                Some(Volatility::Volatile) => "v",
-            },
+            provolatile: char = routine.volatility.letter(),
             proparallel: char = "s",
             pronargs: int2 = routine.arguments.len(),
             pronargdefaults: int2 = parameters(routine).iter().filter(|it| it.default.is_some()).count(),
@@ -99,8 +95,12 @@ pub fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-fn kind(routine: &Routine) -> RoutineKind {
+pub fn kind(routine: &Routine) -> RoutineKind {
     routine.declaration.map_or(RoutineKind::Scalar, |declared| declared.kind())
+}
+
+pub fn is_strict(routine: &Routine) -> bool {
+    routine.declaration.is_none_or(|declared| declared.is_strict())
 }
 
 fn parameters(routine: &Routine) -> &'static [Parameter] {

@@ -1,14 +1,15 @@
 //! Databases, schemas and time zones.
 
-use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER_ID};
+use freshet_catalog::builtin::{EXTENSION, PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Database, Item, Object};
 use freshet_repr::{Interval, ObjectId, TimeZone};
 
 use super::declaration::{Declaration, NULL, relations};
 use crate::context::wall_clock;
 
-/// `freshet_catalog` is shown as a built-in extension, which is what makes `pg_dump` leave it out.
-pub const EXTENSION: ObjectId = ObjectId(15002);
+/// Below the ids of users' objects, so that `pg_dump` leaves it out.
+const EXTENSION_ID: ObjectId = ObjectId(15002);
+const EXTENSION_VERSION: &str = "1.0";
 
 const DEFAULT_TABLESPACE: u32 = 1663;
 const UTF8: i32 = 6;
@@ -54,14 +55,20 @@ pub fn declare(list: &mut Vec<Declaration>) {
             spcoptions: _text = NULL,
         }
         table 3079 pg_extension of Server for () in ([()]) {
-            oid: oid = EXTENSION,
-            extname: name = "freshet",
+            oid: oid = EXTENSION_ID,
+            extname: name = EXTENSION,
             extowner: oid = SUPERUSER_ID,
             extnamespace: oid = PG_CATALOG,
             extrelocatable: bool = false,
-            extversion: text = env!("CARGO_PKG_VERSION"),
+            extversion: text = EXTENSION_VERSION,
             extconfig: _oid = NULL,
             extcondition: _text = NULL,
+        }
+        view 12081 pg_available_extensions of Server for () in ([()]) {
+            name: name = EXTENSION,
+            default_version: text = EXTENSION_VERSION,
+            installed_version: text = EXTENSION_VERSION,
+            comment: text = "PL/pgSQL procedural language",
         }
         view 12122 pg_timezone_names of Server for (zone, now) in (TimeZone::all().zip(std::iter::repeat(wall_clock()))) {
             name: text = zone.name(),

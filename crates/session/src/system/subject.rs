@@ -9,7 +9,8 @@ use freshet_catalog::{
     Authority, Catalog, CatalogReads, Item, Object, builtin, temporary_schema_name,
 };
 use freshet_coordinator::{ClusterStatus, Coordinator};
-use freshet_repr::codec::TextContext;
+use freshet_repr::codec::{TextContext, TextSettings};
+use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone, Type};
 use freshet_sql::Naming;
 
@@ -60,7 +61,10 @@ impl Session<'_> {
     ) -> Box<dyn TextContext> {
         match types.any(Type::names_objects) {
             true => Box::new(self.subject()),
-            false => Box::new(self.input_zone()),
+            false => Box::new(TextSettings {
+                time_zone: self.input_zone(),
+                interval_style: self.settings.current().interval_style,
+            }),
         }
     }
 }
@@ -68,6 +72,10 @@ impl Session<'_> {
 impl TextContext for Subject {
     fn time_zone(&self) -> &TimeZone {
         &self.time_zone
+    }
+
+    fn interval_style(&self) -> IntervalStyle {
+        self.settings.interval_style
     }
 
     fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
@@ -93,6 +101,7 @@ impl Subject {
             database: self.database,
             search_path: &self.settings.search_path,
             temporary_schema: self.temporary_schema_name(),
+            interval_style: self.settings.interval_style,
         }
     }
 

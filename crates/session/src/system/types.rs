@@ -4,32 +4,44 @@ use freshet_catalog::builtin::{COLLATIONS, PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Category, is_preferred};
 use freshet_repr::{Type, codec};
-use freshet_sql::naming::{PSEUDO_TYPES, type_routine};
+use freshet_sql::naming::{PSEUDO_TYPES, RowType, type_routine};
 
 use super::declaration::{Declaration, NULL, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, subject, object;
-        table 1247 pg_type of Types for Listed { oid, name, ty, is_pseudo } in (types_of(object)) {
+        table 1247 pg_type of Types for Listed { oid, name, ty, is_pseudo, row } in (types_of(object)) {
             oid: oid = oid,
             typname: name = codec::truncate_name(&name),
             typnamespace: oid = if object.id == PG_CATALOG { Some(PG_CATALOG) } else { object.parent },
-            typowner: oid = object.rights.owner,
+            typowner: oid = subject.catalog.owning_role(object),
             typlen: int2 = ty.length(),
             typbyval: bool = Storage::of(&ty).by_value,
             typtype: char = match ty.element().unwrap_or(&ty) {
+                _ if row.is_some() => if ty.element().is_some() { "b" } else { "c" },
                 Type::Void | Type::Unknown | Type::Record(_) => "p",
                 _ if matches!(ty, Type::Enum(_)) => "e",
                 _ => "b",
             },
-            typcategory: char = category(&ty),
+            typcategory: char = match (row, ty.element()) {
+                (Some(_), None) => "C",
+                (Some(_), Some(_)) => "A",
+                (None, _) => category(&ty),
+            },
             typispreferred: bool = is_preferred(&ty),
             typisdefined: bool = true,
             typdelim: char = ",",
-            typrelid: oid = 0,
+            typrelid: oid = if row.is_some_and(|row| row.oid == oid) { object.id.0 } else { 0 },
             typsubscript: regproc = 0,
-            typelem: oid = if ty == Type::Name { Type::Char.oid() } else { ty.element().map_or(0, Type::oid) },
-            typarray: oid = if ty.element().is_some() { 0 } else { Type::array_of(ty.clone()).oid() },
+            typelem: oid = match ty.element() {
+                Some(element) => row.map_or(element.oid(), |row| row.oid),
+                None if ty == Type::Name => Type::Char.oid(),
+                None => 0,
+            },
+            typarray: oid = match ty.element() {
+                Some(_) => 0,
+                None => row.map_or(Type::array_of(ty.clone()).oid(), |row| row.array),
+            },
             typinput: regproc = if is_pseudo { 0 } else { type_routine(&ty, "in") },
             typoutput: regproc = if is_pseudo { 0 } else { type_routine(&ty, "out") },
             typreceive: regproc = if is_pseudo { 0 } else { type_routine(&ty, "recv") },
@@ -77,15 +89,24 @@ struct Listed {
     /// `void` stands in for a type that only signatures have.
     ty: Type,
     is_pseudo: bool,
+    /// Set for the type of a relation's rows and for its array. `record` stands in for it.
+    row: Option<RowType>,
 }
 
 fn types_of(object: &Object) -> Vec<Listed> {
-    let real = |ty: Type| Listed { oid: ty.oid(), name: ty.catalog_name(), ty, is_pseudo: false };
+    let real = |ty: Type| Listed {
+        oid: ty.oid(),
+        name: ty.catalog_name(),
+        ty,
+        is_pseudo: false,
+        row: None,
+    };
     let pseudo = |(oid, name): (u32, &str)| Listed {
         oid,
         name: name.to_owned(),
         ty: Type::Void,
         is_pseudo: true,
+        row: None,
     };
     match &object.item {
         Item::Enum(labels) => {
@@ -93,6 +114,14 @@ fn types_of(object: &Object) -> Vec<Listed> {
             let array =
                 Listed { name: format!("_{}", object.name), ..real(Type::array_of(ty.clone())) };
             vec![Listed { name: object.name.clone(), ..real(ty) }, array]
+        }
+        _ if let Some(row) = RowType::of(object) => {
+            let listed = |oid, name, ty| Listed { oid, name, ty, is_pseudo: false, row: Some(row) };
+            let record = Type::Record([].into());
+            vec![
+                listed(row.oid, object.name.clone(), record.clone()),
+                listed(row.array, format!("_{}", object.name), Type::array_of(record)),
+            ]
         }
         _ => Type::builtins().map(real).chain(PSEUDO_TYPES.map(pseudo)).collect(),
     }

@@ -3,17 +3,18 @@
 
 mod membership;
 mod pruning;
+mod zoning;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use freshet_catalog::Object;
 use freshet_catalog::partition::{Router, places_in};
+use freshet_catalog::{Object, Table};
 use freshet_repr::{Arena, Datum, ObjectId, Result, Row, RowRef};
 
 pub(super) use self::pruning::leaves_for;
 use super::aftermath::Aftermath;
-use super::write::TableWriter;
+use super::write::{TableWriter, table_of};
 use super::{Surroundings, Transaction};
 
 /// Once so much has been written, all tables stage what they hold, however many they are.
@@ -28,6 +29,8 @@ pub(super) struct Kin<'a> {
     ancestors: Vec<&'a Object>,
     members: BTreeMap<ObjectId, Member<'a>>,
     unstaged_bytes: usize,
+    /// That of the row which is being changed. Its suspended foreign keys count for all its holders.
+    leaf: Option<&'a Table>,
 }
 
 struct Member<'a> {
@@ -64,6 +67,7 @@ impl<'a> Kin<'a> {
             ancestors,
             members: BTreeMap::new(),
             unstaged_bytes: 0,
+            leaf: None,
         }
     }
 
@@ -95,7 +99,7 @@ impl<'a> Kin<'a> {
             (self.transaction.violations(table, self.surroundings), Arena::new());
         let member = self.member(table)?;
         let Some(router) = &member.router else { return Ok(None) };
-        let key = router.key(&member.values(row), &arena, violations.context)?;
+        let key = router.key(&member.values(row), &arena)?;
         Ok(Some(
             router
                 .find(&key)
@@ -174,6 +178,7 @@ impl<'a> Kin<'a> {
             row.as_ref().map_or(Ok(Vec::new()), |row| self.holders(row))
         };
         let (before, after) = (holders(&old)?, holders(&new)?);
+        self.leaf = after.first().or(before.first()).map(|leaf| table_of(leaf)).transpose()?;
         let is_among =
             |tables: &[&Object], table: &Object| tables.iter().any(|it| it.id == table.id);
         for table in before.iter().filter(|it| !is_among(&after, it)).chain(&after) {
@@ -194,11 +199,12 @@ impl<'a> Kin<'a> {
         aftermath: &mut Aftermath,
     ) -> Result<()> {
         let notes_rows = own.as_ref().is_some_and(|own| own.notes_rows);
+        let leaf = self.leaf;
         let member = self.member(table)?;
         let [old, new] = rows.map(|row| row.map(|row| Row::pack(member.values(row))));
         let bytes = old.iter().chain(&new).map(|row| 128 + row.bytes().len()).sum::<usize>();
         if let Some(writer) = member.writer.as_mut().or(own) {
-            writer.notes_rows = notes_rows;
+            (writer.notes_rows, writer.leaf) = (notes_rows, leaf);
             // Another table of the tree may be getting references to a key that this one loses.
             aftermath.has_several_writes |= writer.is_referenced();
             match (old, new) {

@@ -1,18 +1,19 @@
 //! What one statement reads: shards and indexes at the snapshot, under the transaction's writes.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use freshet_catalog::partition::places_in;
 use freshet_catalog::{Index, Item, Table, UniqueKey};
 use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
-use freshet_expr::{Context, Scalar};
+use freshet_expr::{Context, Scalar, Volatility};
 use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::Plan;
 use freshet_query::{Filter, Rows, Source};
-use freshet_repr::datetime::timestamp_of;
+use freshet_repr::datetime::{IntervalStyle, timestamp_of};
 use freshet_repr::{
     CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail,
 };
@@ -29,6 +30,8 @@ const MAX_VIEW_PREFIX: usize = 4;
 
 #[derive(Clone)]
 pub struct Reader {
+    /// What [`Reader::has_maintained_style`] has found out.
+    ignores_style: RefCell<BTreeMap<CollectionId, bool>>,
     this: Weak<Reader>,
     coordinator: Arc<Coordinator>,
     snapshot: Arc<Snapshot>,
@@ -84,6 +87,7 @@ impl Reader {
             private.tables.clear();
         }
         Rc::new_cyclic(|this| Reader {
+            ignores_style: RefCell::default(),
             this: Weak::clone(this),
             coordinator: Arc::clone(&transaction.coordinator),
             snapshot: Arc::clone(&transaction.snapshot),
@@ -205,9 +209,7 @@ impl Reader {
         let root = catalog
             .owner_of(table.collection)
             .ok_or_else(|| Error::internal("a table has gone"))?;
-        let predicates =
-            self.condition(wanted.filter).predicates(self.surroundings.context.time_zone());
-        let leaves = leaves_for(catalog, (root, root), &predicates);
+        let leaves = leaves_for(catalog, (root, root), self.condition(wanted.filter))?;
         if leaves.iter().any(|it| it.id == root.id) {
             return self.table_rows(table, wanted);
         }
@@ -264,8 +266,30 @@ impl Reader {
     }
 
     fn means_the_same(&self, key: &[Scalar], time_zone: &str) -> bool {
-        self.surroundings.context.time_zone().name() == time_zone
-            || key.iter().all(|part| part.as_column().is_some())
+        let is_zone_same = self.surroundings.context.time_zone().name() == time_zone;
+        let is_style_same = |part: &Scalar| self.has_default_style() || !part.writes_intervals();
+        key.iter().all(|part| {
+            part.volatility() == Volatility::Immutable || (is_zone_same && is_style_same(part))
+        })
+    }
+
+    /// Whether the session writes intervals as all that is maintained does.
+    fn has_default_style(&self) -> bool {
+        self.surroundings.context.interval_style() == IntervalStyle::default()
+    }
+
+    /// Whether the rows of a plain view are those that its index holds, under this `IntervalStyle`.
+    fn has_maintained_style(&self, view: CollectionId) -> bool {
+        let ignores_style = || {
+            let definition = freshet_sql::bind_definition(&self.private.catalog, view);
+            definition.is_ok_and(|relation| {
+                let mut writes = false;
+                relation.visit_functions(&mut |function| writes |= function.writes_intervals());
+                !writes
+            })
+        };
+        self.has_default_style()
+            || *self.ignores_style.borrow_mut().entry(view).or_insert_with(ignores_style)
     }
 
     /// The shard of a materialized view, once it is current, if it applies to this transaction.
@@ -308,7 +332,8 @@ impl Reader {
         indexes.filter(move |(id, index)| {
             matches!(self.snapshot.catalog().get(*id).map(|it| &it.item), Some(Item::Index(it)) if it.is_like(index))
                 && self.means_the_same(&index.key, &index.plan.time_zone)
-                && (matches!(index.plan.root, Plan::Get(_)) || index.plan.time_zone == time_zone)
+                && (matches!(index.plan.root, Plan::Get(_))
+                    || (index.plan.time_zone == time_zone && self.has_maintained_style(index.on)))
         })
     }
 

@@ -15,6 +15,11 @@ use super::{Surroundings, Transaction};
 
 type Columns<'a> = Option<&'a [Datum<'a>]>;
 
+/// Whether the foreign key checks, and acts on, the changes of the table's rows.
+fn is_enforced(key: ObjectId, leaf: Option<&Table>) -> bool {
+    leaf.is_none_or(|leaf| !leaf.options.suspended_keys.contains(&key))
+}
+
 /// What a foreign key joins.
 pub(super) struct Ends<'a> {
     pub referencing: &'a Object,
@@ -73,14 +78,17 @@ impl<'a> Referencing<'a> {
         })
     }
 
-    /// `own` finds the referenced keys of a table that references itself.
+    /// `own` finds the referenced keys of a table that references itself. The entries follow the
+    /// rows even while the key is suspended.
     pub fn change(
         &mut self,
         (old, new): (Columns<'_>, Columns<'_>),
         own: &mut KeyedWriter<'a>,
+        leaf: Option<&Table>,
         aftermath: &mut Aftermath,
     ) -> Result<()> {
-        if let Some(new) = new.filter(|new| self.key.mixes_nulls(new)) {
+        let is_enforced = is_enforced(self.object.id, leaf);
+        if let Some(new) = new.filter(|new| is_enforced && self.key.mixes_nulls(new)) {
             let row = self.entries.table_key_of(new);
             aftermath.doubt(self.object.id, row.as_ref(), Cause::MixedNulls);
         }
@@ -90,6 +98,7 @@ impl<'a> Referencing<'a> {
             return Ok(());
         }
         if let Some(key) = new_entry.as_ref().map(|entry| self.entries.split(entry).0)
+            && is_enforced
             && old_entry.as_ref().is_none_or(|old| self.entries.split(old).0.iter().ne(key.iter()))
             && !self.parents.as_mut().unwrap_or(own).has(key)?
         {
@@ -136,8 +145,12 @@ impl<'a> Referenced<'a> {
         &mut self,
         old: &[Datum<'_>],
         new: Columns<'_>,
+        leaf: Option<&Table>,
         aftermath: &mut Aftermath,
     ) -> Result<()> {
+        if !is_enforced(self.removal.constraint, leaf) {
+            return Ok(());
+        }
         let key_of = |row: &[Datum<'_>]| Row::pack(self.columns.iter().map(|column| row[*column]));
         let (old, new) = (key_of(old), new.map(key_of));
         if new.as_ref() == Some(&old) || old.iter().any(|value| value.is_null()) {

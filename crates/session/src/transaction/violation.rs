@@ -95,6 +95,7 @@ impl Violations<'_> {
                 database: self.table.id,
                 search_path: &[],
                 temporary_schema: "",
+                interval_style: self.context.interval_style(),
             },
             columns_of(self.table),
         );
@@ -138,7 +139,9 @@ impl Violations<'_> {
         let (name, catalog) = (&object.name, self.catalog);
         let database = catalog.schema_of(self.table).and_then(|schema| schema.parent);
         let (database, search_path) = (database.unwrap_or(self.table.id), &["public".to_owned()]);
-        let naming = Naming { catalog, database, search_path, temporary_schema: "" };
+        let interval_style = self.context.interval_style();
+        let naming =
+            Naming { catalog, database, search_path, temporary_schema: "", interval_style };
         let index = naming.index(object);
         let label = |part: &Scalar| {
             let label = index.and_then(|index| naming.index_part(&index, part, true).ok());

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Check, Item, Object, Table, TableKey, Timing, UniqueKey};
-use freshet_expr::Scalar;
+use freshet_catalog::{
+    Check, Item, Object, Table, TableKey, Timing, UniqueKey, is_mutable_generation,
+};
+use freshet_expr::{FixedContext, Scalar};
 use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef};
 use freshet_sql::WriteKind;
 
@@ -36,13 +38,16 @@ pub(super) struct TableWriter<'a> {
     violations: Violations<'a>,
     pub rows: KeyedWriter<'a>,
     pub unique_keys: Vec<UniqueWriter<'a>>,
-    generated: Vec<(usize, &'a Scalar)>,
+    /// Each with whether it is not immutable, and so must be kept from the session's settings.
+    generated: Vec<(usize, &'a Scalar, bool)>,
     /// In the order of their names, in which PostgreSQL tries them.
     checks: Vec<(&'a str, &'a Check)>,
     referencing: Vec<Referencing<'a>>,
     referenced: Vec<Referenced<'a>>,
     /// Whether [`TableWriter::was_written`] will be asked.
     pub notes_rows: bool,
+    /// The table whose suspended foreign keys count for the row that is being written.
+    pub leaf: Option<&'a Table>,
     /// Set for a table in a tree of partitions.
     kin: Option<Box<Kin<'a>>>,
 }
@@ -204,11 +209,14 @@ impl<'a> TableWriter<'a> {
             violations: transaction.violations(object, surroundings),
             rows: KeyedWriter::new(transaction, table.durable.shard)?,
             unique_keys: Vec::new(),
-            generated: table.generated_columns().collect(),
+            generated: (table.generated_columns())
+                .map(|(column, value)| (column, value, is_mutable_generation(value)))
+                .collect(),
             checks: Vec::new(),
             referencing: Vec::new(),
             referenced: Vec::new(),
             notes_rows: false,
+            leaf: Some(table),
             kin: None,
         };
         for (object, unique) in catalog.unique_keys(table.collection) {
@@ -249,7 +257,8 @@ impl<'a> TableWriter<'a> {
         if !self.generated.is_empty() {
             let arena = Arena::new();
             let mut values: Vec<_> = row.iter().collect();
-            for (column, value) in &self.generated {
+            for (column, value, is_mutable) in &self.generated {
+                let context = if *is_mutable { &FixedContext::default() } else { context };
                 values[*column] = value.eval(&values, &arena, context)?;
             }
             row = Row::pack(values);
@@ -387,7 +396,7 @@ impl<'a> TableWriter<'a> {
             writer.replace(old.as_ref().map(Row::as_ref), new)?;
         }
         for referenced in &mut self.referenced {
-            referenced.change(&old, new.as_deref(), aftermath)?;
+            referenced.change(&old, new.as_deref(), self.leaf, aftermath)?;
         }
         self.change_references(Some(&old), new.as_deref(), aftermath)
     }
@@ -417,7 +426,7 @@ impl<'a> TableWriter<'a> {
             let id = referencing.key.referenced_key;
             let own = self.unique_keys.iter_mut().find(|unique| unique.object.id == id);
             let own = own.map_or(&mut self.rows, |unique| &mut unique.writer);
-            referencing.change((old, new), own, aftermath)?;
+            referencing.change((old, new), own, self.leaf, aftermath)?;
         }
         Ok(())
     }

@@ -162,6 +162,10 @@ impl Binder<'_> {
     fn cast(&mut self, operand: &Expr, data_type: &DataType) -> Result<Typed> {
         let (ty, typmod) = self.data_type(data_type)?;
         let value = match (operand, ty.element()) {
+            (Expr::Array(array), Some(element)) if !matches!(ty, Type::Array(_)) => {
+                let array = self.array(array, Some(element))?;
+                Typed::new(syntax::vector(array.scalar, &ty), ty.clone(), array.position)
+            }
             (Expr::Array(array), Some(element)) => self.array(array, Some(element))?,
             _ => self.expr(operand)?,
         };

@@ -428,7 +428,6 @@ fn is_foldable(scalar: &Scalar) -> bool {
         Scalar::Call(function, arguments) => {
             (function.name() == "::" || function.name() == "typmod")
                 && function.volatility() == Volatility::Immutable
-                && *function.returns() != Type::TimestampTz
                 && arguments.iter().all(is_foldable)
         }
         _ => false,

@@ -13,7 +13,7 @@ use sqlparser::ast::DataType;
 
 use super::names::{Names, missing_relation};
 use super::{Binder, Position};
-use crate::naming::{Naming, Routine, pseudo_type_named, routines_named};
+use crate::naming::{Naming, Routine, RowType, pseudo_type_named, routines_named};
 use crate::parse;
 
 /// Resolves the names in a literal, so that the statement depends on what they mean.
@@ -139,11 +139,19 @@ impl Binder<'_> {
             return Ok(oid);
         }
         match self.data_type(name) {
+            Err(_) if let Some(oid) = self.row_type(name) => Ok(oid),
             Err(error) if error.state == SqlState::FEATURE_NOT_SUPPORTED => {
                 bail!(UNDEFINED_OBJECT, "type \"{text}\" does not exist")
             }
             found => Ok(found?.0.oid()),
         }
+    }
+
+    fn row_type(&mut self, name: &DataType) -> Option<u32> {
+        let written = parse::type_name(name).ok()?;
+        let relation = self.relation_id(&super::name_parts(&written.name).ok()?).ok()?;
+        let row = RowType::of(self.catalog.get(relation)?)?;
+        Some(if written.array { row.array } else { row.oid })
     }
 
     /// `name(type, …)`.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Privileges};
-use freshet_expr::{Literal, Scalar, Volatility};
+use freshet_expr::{Literal, Scalar};
 use freshet_repr::{Arena, Result, Type, bail, codec, error};
 
 use super::reference::split_names;
@@ -64,7 +64,7 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
         let condition = parse::parse_expression(codec::utf8(condition.as_bytes())?)?;
         filter = binder.standalone(&condition, Clause::Shape, Some(&scope), Assigned::Condition)?.0;
     }
-    if filter.volatility() != Volatility::Immutable {
+    if !filter.volatility().is_maintainable() {
         bail!(FEATURE_NOT_SUPPORTED, "the filter of a shape must depend on the row alone");
     }
     let values = read_parameters(&text.parameters, &binder.finish()?.0, context)?;

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use freshet_expr::{
-    Aggregate, CastContext, Frame, FrameBound, FrameExclusion, FrameUnits, Scalar, Window,
-    WindowCall, WindowFunction,
+    Aggregate, CastContext, Frame, FrameBound, FrameExclusion, FrameUnits, Maintenance, Scalar,
+    Window, WindowCall, WindowFunction,
 };
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Type, bail, error};
@@ -75,6 +75,20 @@ fn range_types(key: &Type, offset: &Typed) -> Result<(Type, Type)> {
             "RANGE with offset PRECEDING/FOLLOWING is not supported for column type {key}"
         ),
     })
+}
+
+/// Where all rows are peers, a frame that has the current row's is the whole partition. Said in
+/// rows, it keeps that meaning once they are put in the order of a sorted subquery.
+fn count_peers_as_rows(frame: &mut Frame) {
+    use FrameBound::{CurrentRow, UnboundedFollowing, UnboundedPreceding};
+    if frame.units != FrameUnits::Rows
+        && matches!(frame.start, UnboundedPreceding | CurrentRow)
+        && matches!(frame.end, CurrentRow | UnboundedFollowing)
+        && matches!(frame.exclusion, FrameExclusion::NoOthers | FrameExclusion::CurrentRow)
+    {
+        (frame.units, frame.start, frame.end) =
+            (FrameUnits::Rows, UnboundedPreceding, UnboundedFollowing);
+    }
 }
 
 impl Binder<'_> {
@@ -316,6 +330,13 @@ impl Binder<'_> {
             let order_by = order.iter().map(|key| Ok(key.at(column(&key.value)?)));
             let mut order_by = order_by.collect::<Result<Vec<_>>>()?;
             let (mut call, mut frame) = (call.clone(), frame.clone());
+            if let WindowCall::Aggregate(aggregate) = &call
+                && aggregate.function.maintenance() == Maintenance::Collect
+                && order_by.is_empty()
+                && !rows.order.by.is_empty()
+            {
+                count_peers_as_rows(&mut frame);
+            }
             let by_position = frame.units == FrameUnits::Rows
                 && matches!(frame.exclusion, FrameExclusion::NoOthers | FrameExclusion::CurrentRow);
             let positional = match &mut call {

@@ -154,7 +154,7 @@ impl<'a> Naming<'a> {
         }
         let (name, key) = (self.fully_qualified(object), self.partition_key(object).transpose()?);
         let attachment = table.partition.as_ref().map(|it| {
-            let bound = self.bound(&it.bound, &Default::default());
+            let bound = self.bound(&it.bound, self);
             format!("; ALTER TABLE {} ATTACH PARTITION {name} {bound}", self.name_of(it.parent))
         });
         Ok(format!(
@@ -168,7 +168,7 @@ impl<'a> Naming<'a> {
     }
 
     fn value_clause(&self, default: &ColumnDefault, table: &Table) -> Result<String> {
-        let value = self.default_value(&default.value, &table.columns, false)?;
+        let value = self.default_value(default, &table.columns, false)?;
         Ok(match default.kind {
             DefaultKind::Plain => format!("DEFAULT {value}"),
             DefaultKind::Generated => format!("GENERATED ALWAYS AS ({value}) STORED"),

@@ -3,12 +3,15 @@
 //! A cast that leaves the datum alone has left no trace in a [`Scalar`]. It is put back wherever
 //! the type that the text would have is not the one that is needed.
 
+use freshet_catalog::ColumnDefault;
 use freshet_expr::{
     CastContext, Category, Comparison, Function, Scalar, Usage, cast_context, common_type,
     quote_identifier, resolve_operator,
 };
 use freshet_repr::codec::{self, TextContext};
+use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{Column, Datum, Error, Registry, Result, TimeZone, Type};
+use sqlparser::ast::Expr;
 
 use super::Naming;
 use super::spelling::{Form, Spelled, quote_string};
@@ -31,6 +34,10 @@ impl TextContext for Naming<'_> {
         &TimeZone::UTC
     }
 
+    fn interval_style(&self) -> IntervalStyle {
+        self.interval_style
+    }
+
     fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
         Naming::object_name(self, registry, oid)
     }
@@ -45,17 +52,16 @@ impl Naming<'_> {
     /// As [`Naming::expression`], without the casts that storing the value in its column implies.
     pub fn default_value(
         &self,
-        value: &Scalar,
+        default: &ColumnDefault,
         columns: &[Column],
         pretty: bool,
     ) -> Result<String> {
-        let mut value = value.without_implicit_modifier();
+        let mut value = default.value.without_implicit_modifier();
         if let Scalar::Call(function, arguments) = value
-            && let ("::", [from], to) =
+            && let ("::" | "::output", [from], to) =
                 (function.name(), function.argument_types(), function.returns())
-            && Category::of(from) == Category::of(to)
             && cast_context(from, to) < Some(CastContext::Explicit)
-            && *to != Type::Date
+            && !crate::parse::parse_expression(&default.sql).is_ok_and(|it| is_cast(&it))
         {
             value = &arguments[0];
         }
@@ -80,6 +86,13 @@ struct Writer<'a> {
     naming: &'a Naming<'a>,
     columns: &'a [Column],
     pretty: bool,
+}
+
+fn is_cast(written: &Expr) -> bool {
+    match written {
+        Expr::Nested(inner) => is_cast(inner),
+        _ => matches!(written, Expr::Cast { .. }),
+    }
 }
 
 fn is_integer(ty: &Type) -> bool {

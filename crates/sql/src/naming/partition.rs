@@ -3,19 +3,20 @@
 use freshet_catalog::Object;
 use freshet_catalog::partition::{Bound, Limit, Strategy};
 use freshet_expr::Scalar;
+use freshet_repr::codec::TextContext;
 use freshet_repr::{Datum, Result, TimeZone, Type, codec};
 
 use super::Naming;
 use super::spelling::quote_string;
 
-fn constant(value: &Scalar, zone: &TimeZone) -> String {
+fn constant(value: &Scalar, context: &dyn TextContext) -> String {
     let Scalar::Literal(literal) = value else { return String::new() };
     let mut text = String::new();
     match literal.datum() {
         Datum::Null => "NULL".to_owned(),
         Datum::Bool(value) => value.to_string(),
         datum => {
-            let _ = codec::write_text(datum, &literal.ty, zone, &mut text);
+            let _ = codec::write_text(datum, &literal.ty, context, &mut text);
             let is_bare = text.starts_with(|it: char| it.is_ascii_digit())
                 && (literal.ty == Type::Int4
                     || (literal.ty == Type::Numeric && text.contains('.')));
@@ -167,24 +168,28 @@ impl Naming<'_> {
         }))
     }
 
-    pub fn limits(&self, limits: &[Limit], zone: &TimeZone) -> String {
+    pub fn limits(&self, limits: &[Limit], context: &dyn TextContext) -> String {
         let spelled = limits.iter().map(|limit| match limit {
             Limit::Min => "MINVALUE".to_owned(),
-            Limit::Value(value) => constant(value, zone),
+            Limit::Value(value) => constant(value, context),
             Limit::Max => "MAXVALUE".to_owned(),
         });
         format!("({})", Vec::from_iter(spelled).join(", "))
     }
 
-    pub fn bound(&self, bound: &Bound, zone: &TimeZone) -> String {
+    pub fn bound(&self, bound: &Bound, context: &dyn TextContext) -> String {
         match bound {
             Bound::Default => "DEFAULT".to_owned(),
             Bound::List(values) => format!(
                 "FOR VALUES IN ({})",
-                Vec::from_iter(values.iter().map(|it| constant(it, zone))).join(", ")
+                Vec::from_iter(values.iter().map(|it| constant(it, context))).join(", ")
             ),
             Bound::Range { from, to } => {
-                format!("FOR VALUES FROM {} TO {}", self.limits(from, zone), self.limits(to, zone))
+                format!(
+                    "FOR VALUES FROM {} TO {}",
+                    self.limits(from, context),
+                    self.limits(to, context)
+                )
             }
             Bound::Hash { modulus, remainder } => {
                 format!("FOR VALUES WITH (modulus {modulus}, remainder {remainder})")

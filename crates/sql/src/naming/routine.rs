@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use freshet_expr::{Declaration, Pattern, Usage, declarations};
-use freshet_repr::Type;
+use freshet_expr::{Declaration, Pattern, Usage, Volatility, declarations};
+use freshet_repr::{EnumType, ObjectId, Type};
 
 /// Functions are numbered from here, so a version that adds one can renumber others.
 const FIRST_OID: u32 = 7000;
@@ -33,6 +33,7 @@ pub struct Routine {
     pub name: &'static str,
     pub arguments: Vec<u32>,
     pub returns: u32,
+    pub volatility: Volatility,
     /// `None` for the codec of a type. Drivers tell types apart by these, but none can be called.
     pub declaration: Option<&'static Declaration>,
 }
@@ -45,32 +46,81 @@ struct Routines {
 
 static ROUTINES: LazyLock<Routines> = LazyLock::new(|| {
     let mut routines = Routines { all: Vec::new(), by_name: HashMap::new() };
-    let mut add = |full_name: &'static str, arguments, returns, declaration| {
+    let mut add = |full_name: &'static str, arguments, returns, volatility, declaration| {
         let (schema, name) = full_name.split_once('.').unwrap_or(("pg_catalog", full_name));
         let oid = FIRST_OID + routines.all.len() as u32;
         routines.by_name.entry(full_name).or_default().push(routines.all.len());
-        routines.all.push(Routine { oid, schema, name, arguments, returns, declaration });
+        routines.all.push(Routine {
+            oid,
+            schema,
+            name,
+            arguments,
+            returns,
+            volatility,
+            declaration,
+        });
     };
     let plain = Type::builtins().filter(|ty| !matches!(ty, Type::Array(_)));
-    let stems = plain.map(|ty| (codec_stem(&ty), ty.oid()));
-    for (stem, oid) in stems.chain([("array_".into(), ANY_ARRAY), ("enum_".into(), ANY_ENUM)]) {
-        let bytea = Type::Bytea.oid();
+    let plain = plain.map(|ty| (ty.oid(), ty));
+    let labels = EnumType { id: ObjectId(0), name: String::new(), labels: Vec::new() };
+    let generic =
+        [(ANY_ARRAY, Type::array_of(Type::Unknown)), (ANY_ENUM, Type::Enum(labels.into()))];
+    for (oid, ty) in plain.chain(generic) {
+        let read_from = |source| [vec![source], codec_options(&ty)].concat();
         let codecs = [
-            ("in", CSTRING, oid),
-            ("out", oid, CSTRING),
-            ("recv", INTERNAL, oid),
-            ("send", oid, bytea),
+            ("in", read_from(CSTRING), oid, Volatility::of_input(&ty)),
+            ("out", vec![oid], CSTRING, Volatility::of_output(&ty)),
+            ("recv", read_from(INTERNAL), oid, binary_volatility(&ty)),
+            ("send", vec![oid], Type::Bytea.oid(), binary_volatility(&ty)),
         ];
-        for (suffix, from, to) in codecs {
-            add(format!("{stem}{suffix}").leak(), vec![from], to, None);
+        for (suffix, arguments, returns, volatility) in codecs {
+            add((codec_stem(&ty) + suffix).leak(), arguments, returns, volatility, None);
         }
     }
     for declared in declarations().iter().filter(|declared| declared.usage == Usage::Function) {
         let arguments = declared.parameters.iter().map(|each| pattern_oid(&each.pattern)).collect();
-        add(declared.name, arguments, pattern_oid(&declared.returns), Some(declared));
+        add(
+            declared.name,
+            arguments,
+            pattern_oid(&declared.returns),
+            declared.marking(),
+            Some(declared),
+        );
     }
     routines
 });
+
+/// The further arguments of the codecs that read a type: which type is meant, and its modifier.
+fn codec_options(ty: &Type) -> Vec<u32> {
+    use Type::*;
+    let has_modifier = matches!(
+        ty,
+        Bpchar
+            | Varchar
+            | Numeric
+            | Time
+            | Timestamp
+            | TimestampTz
+            | Interval
+            | Array(_)
+            | Record(_)
+    );
+    let is_told_type = has_modifier || matches!(ty, Enum(_));
+    is_told_type
+        .then_some(Oid.oid())
+        .into_iter()
+        .chain(has_modifier.then_some(Int4.oid()))
+        .collect()
+}
+
+/// A binary form that may hold text depends on the client's encoding.
+fn binary_volatility(ty: &Type) -> Volatility {
+    use Type::*;
+    match matches!(ty, Text | Varchar | Bpchar | Name | NodeTree | Array(_) | Record(_) | Enum(_)) {
+        true => Volatility::Pinnable,
+        false => Volatility::Immutable,
+    }
+}
 
 /// What the names of a type's codecs start with.
 fn codec_stem(ty: &Type) -> String {

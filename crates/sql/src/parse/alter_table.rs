@@ -18,7 +18,7 @@ const OTHER_ACTIONS: &[&str] = &[
 
 #[rustfmt::skip]
 const ALWAYS_SO: &[&str] = &[
-    "disable row level security", "disable trigger user", "enable trigger all",
+    "disable row level security", "disable trigger user",
     "enable trigger user", "no force row level security", "replica identity default",
     "set access method heap", "set without cluster", "set without oids",
 ];
@@ -36,13 +36,14 @@ impl Reader<'_, '_> {
         }
         #[rustfmt::skip]
         const WORDS: &[&str] = &[
-            "cluster on", "disable trigger all", "replica identity full", "replica identity nothing",
-            "replica identity using index", "reset", "set tablespace",
+            "cluster on", "disable trigger all", "enable trigger all", "replica identity full",
+            "replica identity nothing", "replica identity using index", "reset", "set tablespace",
         ];
         let Some(words) = self.eat_any(WORDS) else { return Ok(None) };
         Ok(Some(match words {
             "cluster on" => Tuning::WithIndex("CLUSTER ON", self.identifier()?),
-            "disable trigger all" => Tuning::DisableTriggers,
+            "disable trigger all" => Tuning::Triggers { are_enabled: false },
+            "enable trigger all" => Tuning::Triggers { are_enabled: true },
             "replica identity using index" => {
                 Tuning::WithIndex("REPLICA IDENTITY", self.identifier()?)
             }

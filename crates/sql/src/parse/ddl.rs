@@ -57,7 +57,22 @@ impl Reader<'_, '_> {
         Ok(Syntax::Ddl(Box::new(ddl)))
     }
 
+    /// The options say how to install it, which is never done.
+    fn extension(&mut self) -> Result<Ddl> {
+        let (if_not_exists, name) = (self.eat("if not exists"), self.identifier()?);
+        self.eat("with");
+        while let Some(word) = self.eat_any(&["cascade", "schema", "version"]) {
+            if word != "cascade" && self.identifier().is_err() {
+                self.string()?;
+            }
+        }
+        Ok(Ddl::CreateExtension { name, if_not_exists })
+    }
+
     fn create_other(&mut self) -> Result<Ddl> {
+        if self.eat("extension") {
+            return self.extension();
+        }
         if self.eat("indexes") {
             return self.list(Self::index).map(Ddl::CreateIndexes);
         }

@@ -140,6 +140,7 @@ pub enum Ddl {
     CreateRecursiveViews(super::recursive_views::RecursiveViews),
     CreateIndex(CreateIndex),
     CreateIndexes(Vec<CreateIndex>),
+    CreateExtension { name: Ident, if_not_exists: bool },
     CreateEnum { name: NewName, labels: Vec<String> },
     CreateSecret(NewName, Secret),
     CreateCluster { name: Ident, if_not_exists: bool, options: ClusterOptions },

@@ -1,7 +1,7 @@
 //! A column's definition: its type, and where its value comes from when a write gives none.
 
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Operation, OwningColumn, Table};
-use freshet_expr::{CastContext, Scalar, Volatility, cast};
+use freshet_expr::{CastContext, Scalar, cast};
 use freshet_repr::{Column, Datum, Error, ObjectId, Registry, Result, Type, bail, error};
 use sqlparser::ast::{Expr, Spanned};
 use sqlparser::tokenizer::Span;
@@ -41,26 +41,6 @@ fn serial_type(written: &ColumnDefinition) -> Result<Option<Type>> {
         return Err(locate(error, name.name.span()));
     }
     name.typmod(&ty).map(|_| Some(ty))
-}
-
-/// Sessions in different time zones would store different values for it.
-fn reads_time_zone(value: &Scalar) -> bool {
-    let is_instant = |ty: &Type| *ty.element().unwrap_or(ty) == Type::TimestampTz;
-    let mut reads = false;
-    value.visit(&mut |node| {
-        let Scalar::Call(function, _) = node else { return };
-        let (arguments, returns) = (function.argument_types(), function.returns());
-        let keeps_instants = arguments.iter().all(is_instant) && is_instant(returns);
-        let is_independent = match (function.name(), arguments) {
-            ("timezone" | "date_bin" | "isfinite" | "age" | "subscript", _) => true,
-            ("to_timestamp", [_]) | ("date_trunc", [_, _, _]) => true,
-            ("make_timestamptz", [.., Type::Text]) => true,
-            ("-" | "overlaps", _) => arguments.iter().all(is_instant),
-            _ => keeps_instants || !arguments.iter().chain([returns]).any(is_instant),
-        };
-        reads |= !is_independent || function.lambdas().iter().any(reads_time_zone);
-    });
-    reads
 }
 
 impl StatementBinder<'_> {
@@ -152,7 +132,7 @@ impl StatementBinder<'_> {
         // As in PostgreSQL, the cast to the column's type is exempt.
         let (uncast, _) =
             self.binder.standalone(written, Clause::Generation, Some(&scope), Assigned::Any)?;
-        if uncast.volatility() != Volatility::Immutable || reads_time_zone(&uncast) {
+        if !uncast.passes_as_immutable() {
             bail!(INVALID_OBJECT_DEFINITION, "generation expression is not immutable");
         }
         let (id, sql) = (ObjectId(self.new_id()), self.statement.excerpt(span).to_owned());

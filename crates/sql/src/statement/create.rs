@@ -98,6 +98,10 @@ impl StatementBinder<'_> {
                 (self.create_indexes(std::slice::from_ref(index))?, "CREATE INDEX")
             }
             Ddl::CreateIndexes(indexes) => (self.create_indexes(indexes)?, "CREATE INDEXES"),
+            Ddl::CreateExtension { name, if_not_exists } => {
+                self.create_extension(&name.value, *if_not_exists)?;
+                (Vec::new(), "CREATE EXTENSION")
+            }
             Ddl::CreateEnum { name, labels } => {
                 (Vec::from_iter(self.create_enum(name, labels)?), "CREATE TYPE")
             }
@@ -242,6 +246,17 @@ impl StatementBinder<'_> {
         let place = self.claim(Namespace::Schema, (self.context.database, name), if_not_exists)?;
         let schema = place.map(|place| self.new_object(place, Item::Schema));
         Ok(schema.map(|schema| Operation::Create(Arc::new(self.give(schema, owner)))))
+    }
+
+    fn create_extension(&mut self, name: &str, if_not_exists: bool) -> Result<()> {
+        if name != freshet_catalog::builtin::EXTENSION {
+            bail!(FEATURE_NOT_SUPPORTED, "extension \"{name}\" is not available");
+        } else if !if_not_exists {
+            bail!(DUPLICATE_OBJECT, "extension \"{name}\" already exists");
+        }
+        self.notices
+            .push(error!(DUPLICATE_OBJECT, "extension \"{name}\" already exists, skipping"));
+        Ok(())
     }
 
     fn create_enum(&mut self, name: &NewName, labels: &[String]) -> Result<Option<Operation>> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_catalog::{
     Index, IndexForm, Item, Namespace, Object, Operation, PartForm, TableKey, UniqueKey,
 };
-use freshet_expr::{Scalar, Volatility};
+use freshet_expr::Scalar;
 use freshet_repr::{Column, Error, Result, bail, error};
 use sqlparser::ast::{Expr, Ident};
 
@@ -135,7 +135,7 @@ impl StatementBinder<'_> {
             )
         });
         let predicate = predicate.transpose()?.map(|(predicate, _)| predicate);
-        if predicate.as_ref().is_some_and(|it| it.volatility() != Volatility::Immutable) {
+        if predicate.as_ref().is_some_and(|it| !it.passes_as_immutable()) {
             bail!(
                 INVALID_OBJECT_DEFINITION,
                 "functions in index predicate must be marked IMMUTABLE"
@@ -159,7 +159,7 @@ impl StatementBinder<'_> {
         let bind = |(part, _): &(Expr, PartForm)| {
             let (part, ty) =
                 self.binder.standalone(part, Clause::Index, Some(scope), Assigned::Resolved)?;
-            if part.volatility() != Volatility::Immutable {
+            if !part.passes_as_immutable() {
                 bail!(
                     INVALID_OBJECT_DEFINITION,
                     "functions in index expression must be marked IMMUTABLE"

@@ -192,7 +192,8 @@ impl<'a> StatementBinder<'a> {
 
     fn naming(&self) -> Naming<'a> {
         let BindContext { catalog, database, search_path, .. } = *self.context;
-        Naming { catalog, database, search_path, temporary_schema: "" }
+        let interval_style = self.context.context.interval_style();
+        Naming { catalog, database, search_path, temporary_schema: "", interval_style }
     }
 
     fn environment(&self, cluster: ClusterId) -> CatalogEnvironment<'a> {

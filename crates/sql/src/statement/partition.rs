@@ -55,7 +55,7 @@ impl StatementBinder<'_> {
                 Some(&scope),
                 Assigned::Resolved,
             )?;
-            if part.volatility() != Volatility::Immutable {
+            if !part.passes_as_immutable() {
                 bail!(
                     INVALID_OBJECT_DEFINITION,
                     "functions in partition key expression must be marked IMMUTABLE"
@@ -70,7 +70,13 @@ impl StatementBinder<'_> {
             key.push(part);
             parts.push(Column::new("", ty));
         }
-        check_key(parts.iter()).map(|()| Partitioning { strategy: written.strategy, key })
+        let is_zoned = key.iter().any(|part| part.volatility() != Volatility::Immutable);
+        let time_zone = is_zoned.then(|| self.context.context.time_zone().name().to_owned());
+        check_key(parts.iter()).map(|()| Partitioning {
+            strategy: written.strategy,
+            key,
+            time_zone,
+        })
     }
 
     fn bound_value(&mut self, written: &Expr, (parent, part): (&Table, &Scalar)) -> Result<Scalar> {
@@ -142,7 +148,7 @@ impl StatementBinder<'_> {
             bail!(INVALID_OBJECT_DEFINITION, "\"{}\" is not partitioned", parent.name)
         };
         self.binder.reads.constrained.insert(table.collection);
-        let Partitioning { strategy, key } = router.partitioning;
+        let Partitioning { strategy, key, .. } = router.partitioning;
         let bound = match (strategy, written) {
             (Strategy::Hash, BoundSyntax::Default) => bail!(
                 INVALID_TABLE_DEFINITION,
@@ -162,9 +168,8 @@ impl StatementBinder<'_> {
                 let (from, to) =
                     (self.limits(from, "FROM", table, key)?, self.limits(to, "TO", table, key)?);
                 if Limit::compare(&from, &to).is_ge() {
-                    let [from, to] = [&from, &to].map(|limits| {
-                        self.naming().limits(limits, self.context.context.time_zone())
-                    });
+                    let [from, to] = [&from, &to]
+                        .map(|limits| self.naming().limits(limits, &self.context.context));
                     return Err(error!(
                         INVALID_OBJECT_DEFINITION,
                         "empty range bound specified for partition \"{name}\""

@@ -200,6 +200,7 @@ impl StatementBinder<'_> {
                 storage: heading.storage.parameters.clone(),
                 unlogged: heading.persistence == Persistence::Unlogged,
                 on_commit: heading.on_commit.unwrap_or_default(),
+                suspended_keys: Default::default(),
             },
         }
     }

@@ -18,11 +18,11 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             -> Result<Timestamp> {
             check_timestamp(civil(year, month, mday)?.at(time(hour, min, sec)?))
         }
-        "make_timestamptz" (year: Int4, month: Int4, mday: Int4, hour: Int4, min: Int4, sec: Float8)
+        zoned "make_timestamptz" (year: Int4, month: Int4, mday: Int4, hour: Int4, min: Int4, sec: Float8)
             -> Result<TimestampTz> {
             call.zone().resolve(civil(year, month, mday)?.at(time(hour, min, sec)?))
         }
-        "make_timestamptz" (
+        zoned "make_timestamptz" (
             year: Int4, month: Int4, mday: Int4, hour: Int4, min: Int4, sec: Float8, timezone: Text
         ) -> Result<TimestampTz> {
             in_zone(civil(year, month, mday)?.at(time(hour, min, sec)?), timezone)

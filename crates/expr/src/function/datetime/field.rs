@@ -13,7 +13,7 @@ use crate::function::Call;
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        "extract" for T in [Timestamp, TimestampTz] (
+        zoned "extract" for T in [Timestamp, TimestampTz] (
             field: Text, source: T
         ) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_timestamp::<T>(call, field, source))?.exact()
@@ -27,7 +27,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "extract" (field: Text, source: Interval) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_interval(field, source))?.exact()
         }
-        "date_part" for T in [Timestamp, TimestampTz] (
+        zoned "date_part" for T in [Timestamp, TimestampTz] (
             field: Text, source: T
         ) -> Result<Option<Float8>> {
             Ok(extract(call, field, |field| of_timestamp::<T>(call, field, source))?.float())
@@ -43,12 +43,12 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "date_part" (field: Text, source: Interval) -> Result<Option<Float8>> {
             Ok(extract(call, field, |field| of_interval(field, source))?.float())
         }
-        "date_trunc" for T in [Timestamp, TimestampTz] (field: Text, source: T) -> Result<T> {
+        zoned "date_trunc" for T in [Timestamp, TimestampTz] (field: Text, source: T) -> Result<T> {
             if_finite(source, || truncate(unit(call, field)?, source, T::zone(call)))
         }
-        "date_trunc" (field: Text, source: TimestampTz, zone: Text) -> Result<TimestampTz> {
+        zoned "date_trunc" (field: Text, source: TimestampTz, zone: Text) -> Result<TimestampTz> {
             if_finite(source, || {
-                let zone = TimeZone::lookup(zone)?;
+                let zone = TimeZone::lookup(zone)?.into_region();
                 truncate(unit(call, field)?, source, &zone)
             })
         }

@@ -14,7 +14,7 @@ use crate::table::Rows;
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        "age" for T in [Timestamp, TimestampTz] (end: T, start: T) -> Result<Interval> {
+        zoned marked_immutable "age" for T in [Timestamp, TimestampTz] (end: T, start: T) -> Result<Interval> {
             age(end, start, T::zone(call))
         }
         stable "age" for T in [Timestamp, TimestampTz] (start: T) -> Result<Interval> {
@@ -45,23 +45,23 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         ) -> Option<Bool> {
             overlaps([start1, end1], [start2, end2])
         }
-        "overlaps" for T in [Time, Timestamp, TimestampTz] (
+        zoned "overlaps" for T in [Time, Timestamp, TimestampTz] (
             start1: Option<T>, length1: Option<Interval>, start2: Option<T>, end2: Option<T>
         ) -> Result<Option<Bool>> {
             Ok(overlaps(T::period(call, start1, length1)?, [start2, end2]))
         }
-        "overlaps" for T in [Time, Timestamp, TimestampTz] (
+        zoned "overlaps" for T in [Time, Timestamp, TimestampTz] (
             start1: Option<T>, end1: Option<T>, start2: Option<T>, length2: Option<Interval>
         ) -> Result<Option<Bool>> {
             Ok(overlaps([start1, end1], T::period(call, start2, length2)?))
         }
-        "overlaps" for T in [Time, Timestamp, TimestampTz] (
+        zoned "overlaps" for T in [Time, Timestamp, TimestampTz] (
             start1: Option<T>, length1: Option<Interval>,
             start2: Option<T>, length2: Option<Interval>
         ) -> Result<Option<Bool>> {
             Ok(overlaps(T::period(call, start1, length1)?, T::period(call, start2, length2)?))
         }
-        "generate_series" for T in [Timestamp, TimestampTz] (
+        zoned "generate_series" for T in [Timestamp, TimestampTz] (
             start: T, stop: T, step: Interval
         ) -> ["": T] {
             series(start, stop, step, T::zone(call).clone())

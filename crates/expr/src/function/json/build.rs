@@ -10,29 +10,29 @@ use crate::function::{Call, check_size};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        "to_json" (value: AnyElement) -> Result<Json> { convert(call, value, false) }
-        "to_jsonb" (value: AnyElement) -> Result<Jsonb> {
+        writes_text "to_json" (value: AnyElement) -> Result<Json> { convert(call, value, false) }
+        writes_text "to_jsonb" (value: AnyElement) -> Result<Jsonb> {
             Packed::from_datum(value, &call.argument_types()[0], &call.context, call.arena)
         }
-        "array_to_json" (array: AnyArray) -> Result<Json> {
+        writes_text "array_to_json" (array: AnyArray) -> Result<Json> {
             convert(call, Datum::Array(array), false)
         }
-        "array_to_json" (array: AnyArray, pretty: Bool) -> Result<Json> {
+        writes_text "array_to_json" (array: AnyArray, pretty: Bool) -> Result<Json> {
             convert(call, Datum::Array(array), pretty)
         }
-        "row_to_json" (row: Record) -> Result<Json> { convert(call, Datum::Record(row), false) }
-        "row_to_json" (row: Record, pretty: Bool) -> Result<Json> {
+        writes_text "row_to_json" (row: Record) -> Result<Json> { convert(call, Datum::Record(row), false) }
+        writes_text "row_to_json" (row: Record, pretty: Bool) -> Result<Json> {
             convert(call, Datum::Record(row), pretty)
         }
 
-        "json_build_array" | "json_build_object" () -> Result<Json> { build(call, &[]) }
-        "json_build_array" | "json_build_object" (values: Variadic<Any>) -> Result<Json> {
+        writes_text "json_build_array" | "json_build_object" () -> Result<Json> { build(call, &[]) }
+        writes_text "json_build_array" | "json_build_object" (values: Variadic<Any>) -> Result<Json> {
             build(call, values)
         }
-        "jsonb_build_array" | "jsonb_build_object" () -> Result<Jsonb> {
+        writes_text "jsonb_build_array" | "jsonb_build_object" () -> Result<Jsonb> {
             jsonb::parse(build(call, &[])?, call.arena)
         }
-        "jsonb_build_array" | "jsonb_build_object" (values: Variadic<Any>) -> Result<Jsonb> {
+        writes_text "jsonb_build_array" | "jsonb_build_object" (values: Variadic<Any>) -> Result<Jsonb> {
             jsonb::parse(build(call, values)?, call.arena)
         }
         "json_object" (pairs: ArrayOf<Text>) -> Result<Json> { from_pairs(call, pairs) }

@@ -74,10 +74,10 @@ impl Transaction {
         let places = freshet_catalog::partition::places_in(default, parent);
         self.for_each_row(default, surroundings, |row| {
             let (values, arena) = (Vec::from_iter(places.iter().map(|place| row[*place])), Arena::new());
-            if router.find(&router.key(&values, &arena, &*surroundings.context)?).is_some_and(|it| it.id == default.id) {
+            if router.find(&router.key(&values, &arena)?).is_some_and(|it| it.id == default.id) {
                 return Ok(());
             }
-            let leaf = self.catalog().leaf_for(default, row, &*surroundings.context)?.unwrap_or(default);
+            let leaf = self.catalog().leaf_for(default, row)?.unwrap_or(default);
             let error = error!(CHECK_VIOLATION, "updated partition constraint for default partition \"{}\" would be violated by some row", leaf.name);
             Err(self.violations(leaf, surroundings).located(error, None))
         })
@@ -99,8 +99,7 @@ impl Transaction {
         ancestors.iter().try_for_each(|above| kin.member(above).map(drop))?;
         self.for_each_row(table, surroundings, |row| {
             if adds && !kin.fits(row)? {
-                let leaf =
-                    self.catalog().leaf_for(table, row, &*surroundings.context)?.unwrap_or(table);
+                let leaf = self.catalog().leaf_for(table, row)?.unwrap_or(table);
                 let error = error!(
                     CHECK_VIOLATION,
                     "partition constraint of relation \"{}\" is violated by some row", leaf.name

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use freshet_catalog::partition::{Bound, Limit, Router, places_in};
 use freshet_catalog::{Catalog, Object};
 use freshet_expr::{Comparison, Scalar};
-use freshet_repr::Datum;
+use freshet_plan::Condition;
+use freshet_repr::{Datum, Result, TimeZone};
 
 /// The comparison of `part` with a value that `predicate` is, if it is one.
 fn comparison<'a>(predicate: &'a Scalar, part: &Scalar) -> Option<(Comparison, Datum<'a>)> {
@@ -96,15 +97,16 @@ fn partitions_for<'a>(
 pub fn leaves_for<'a>(
     catalog: &'a Catalog,
     (root, table): (&Object, &'a Arc<Object>),
-    predicates: &[Scalar],
-) -> Vec<&'a Arc<Object>> {
-    let Some(router) = catalog.router(table) else { return vec![table] };
+    condition: &Condition,
+) -> Result<Vec<&'a Arc<Object>>> {
+    let Some(router) = catalog.router(table) else { return Ok(vec![table]) };
     let (places, mut key) = (places_in(root, table), router.partitioning.key.clone());
     key.iter_mut().for_each(|part| part.permute(|column| places[column]));
-    let partitions = partitions_for(&router, &key, predicates);
-    let below = Vec::from_iter(
-        partitions.into_iter().flat_map(|it| leaves_for(catalog, (root, it), predicates)),
-    );
+    let predicates = condition.predicates(&TimeZone::parse(router.partitioning.zone_name())?);
+    let mut below = Vec::new();
+    for partition in partitions_for(&router, &key, &predicates) {
+        below.extend(leaves_for(catalog, (root, partition), condition)?);
+    }
     let is_whole = below.iter().map(|it| it.id).eq(router.partitions.iter().map(|(it, _)| it.id));
-    if is_whole { vec![table] } else { below }
+    Ok(if is_whole { vec![table] } else { below })
 }

@@ -112,7 +112,10 @@ pub enum Tuning {
     },
     /// It asks for what is so in any case.
     AsItIs,
-    DisableTriggers,
+    /// `ENABLE` or `DISABLE TRIGGER ALL`.
+    Triggers {
+        are_enabled: bool,
+    },
     /// With its words, here and below.
     WithIndex(&'static str, Ident),
     Other(&'static str),

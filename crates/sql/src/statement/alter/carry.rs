@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_catalog::{
     ForeignKey, Index, IndexForm, Item, Object, Operation, Table, Timing, UniqueKey,
 };
-use freshet_expr::{Scalar, Volatility};
+use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Error, ObjectId, Result, bail};
 
@@ -167,7 +167,7 @@ impl Draft<'_, '_> {
             error.position = None;
             error
         })?;
-        if clause != Clause::Check && value.volatility() != Volatility::Immutable {
+        if clause != Clause::Check && !value.passes_as_immutable() {
             bail!(
                 INVALID_OBJECT_DEFINITION,
                 "functions in index expression must be marked IMMUTABLE"

@@ -200,7 +200,7 @@ impl Draft<'_, '_> {
             ColumnAction::DropExpression { if_exists } => {
                 self.drop_expression(table, column, *if_exists)
             }
-            ColumnAction::Tune(clause) => self.tune(table, &Tuning::Other(clause)),
+            ColumnAction::Tune(clause) => self.tune(table, &Tuning::Other(clause), false),
             ColumnAction::Retype(_) => Err(Error::internal("a change of type is made alone")),
         }
     }

@@ -133,7 +133,7 @@ impl Draft<'_, '_> {
             }
             TableAction::Owner(role) => self.set_owner(table, role)?,
             TableAction::SetLogged(is_logged) => self.set_logged(table, *is_logged)?,
-            TableAction::Tune(tuning) => self.tune(table, tuning)?,
+            TableAction::Tune(tuning) => self.tune(table, tuning, is_only)?,
         }
         Ok(&[])
     }

@@ -1,0 +1,130 @@
+//! What the result of a call depends on, besides its arguments.
+
+use freshet_repr::Type;
+
+use crate::instance::Parts;
+use crate::{Function, Scalar};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Volatility {
+    /// Nothing. Only these may make a key or a generated column.
+    Immutable,
+    /// `STABLE`, but only for what a pinned plan fixes: the time zone, the text forms of values and
+    /// the labels of enums.
+    Pinnable,
+    /// The session or the catalog. It is fixed within a statement.
+    Stable,
+    Volatile,
+}
+
+/// How a declaration uses the text form of types that only its call knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TextUse {
+    /// It writes its arguments, and is at least as volatile as that.
+    Writes,
+    /// PostgreSQL takes it for a cast of its arguments to text, so it is just as volatile as that.
+    CastsTo,
+    /// Likewise, from text to its result.
+    CastsFrom,
+}
+
+impl Volatility {
+    /// Whether a dataflow may compute it.
+    pub fn is_maintainable(self) -> bool {
+        self <= Volatility::Pinnable
+    }
+
+    /// As in `pg_proc.provolatile`.
+    pub fn letter(self) -> &'static str {
+        match self {
+            Volatility::Immutable => "i",
+            Volatility::Pinnable | Volatility::Stable => "s",
+            Volatility::Volatile => "v",
+        }
+    }
+
+    /// That of writing a value as text.
+    pub fn of_output(ty: &Type) -> Volatility {
+        use Type::*;
+        match ty {
+            Reg(_) => Volatility::Stable,
+            Array(element) => Volatility::of_output(element).max(Volatility::Pinnable),
+            Record(fields) => (fields.iter().map(|field| Volatility::of_output(&field.ty)))
+                .fold(Volatility::Pinnable, Ord::max),
+            Date | Timestamp | TimestampTz | Interval | Enum(_) | AclItem => Volatility::Pinnable,
+            Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Numeric | Text | Varchar | Bpchar
+            | Name | Oid | Bytea | Time | Uuid | Json | Jsonb | Void | Unknown | Char
+            | Int2Vector | OidVector | NodeTree | Xid => Volatility::Immutable,
+        }
+    }
+
+    /// That of reading a value from text. `now` is a `time`.
+    pub fn of_input(ty: &Type) -> Volatility {
+        if *ty == Type::Time { Volatility::Pinnable } else { Volatility::of_output(ty) }
+    }
+}
+
+impl Parts {
+    pub fn volatility(&self) -> Volatility {
+        let (declared, written) =
+            (self.declaration.volatility, self.arguments.iter().map(Volatility::of_output));
+        let own = match self.declaration.text_use {
+            None => declared,
+            Some(TextUse::Writes) => written.fold(declared, Ord::max),
+            Some(TextUse::CastsTo) => written.fold(Volatility::Immutable, Ord::max),
+            Some(TextUse::CastsFrom) => Volatility::of_input(&self.returns),
+        };
+        self.lambdas.iter().map(Scalar::volatility).fold(own, Ord::max)
+    }
+}
+
+fn holds_intervals(ty: &Type) -> bool {
+    if let Type::Record(fields) = ty {
+        return fields.iter().any(|field| holds_intervals(&field.ty));
+    }
+    *ty == Type::Interval || ty.element().is_some_and(holds_intervals)
+}
+
+impl Function {
+    pub fn volatility(&self) -> Volatility {
+        self.0.volatility()
+    }
+
+    /// Whether its result depends on `IntervalStyle`.
+    pub fn writes_intervals(&self) -> bool {
+        let writes =
+            matches!(self.0.declaration.text_use, Some(TextUse::Writes | TextUse::CastsTo));
+        (writes && self.0.arguments.iter().any(holds_intervals))
+            || self.0.lambdas.iter().any(Scalar::writes_intervals)
+    }
+
+    fn passes_as_immutable(&self) -> bool {
+        match self.volatility() {
+            Volatility::Immutable => true,
+            Volatility::Pinnable => self.0.declaration.is_marked_immutable,
+            Volatility::Stable | Volatility::Volatile => false,
+        }
+    }
+}
+
+impl Scalar {
+    pub fn volatility(&self) -> Volatility {
+        let mut volatility = Volatility::Immutable;
+        self.visit(&mut |node| {
+            if let Scalar::Call(function, _) = node {
+                volatility = volatility.max(function.volatility());
+            }
+        });
+        volatility
+    }
+
+    /// Whether PostgreSQL allows it in a key or a generated column.
+    pub fn passes_as_immutable(&self) -> bool {
+        !self.contains(|node| matches!(node, Scalar::Call(it, _) if !it.passes_as_immutable()))
+    }
+
+    /// Whether its value depends on `IntervalStyle`.
+    pub fn writes_intervals(&self) -> bool {
+        self.contains(|node| matches!(node, Scalar::Call(it, _) if it.writes_intervals()))
+    }
+}
