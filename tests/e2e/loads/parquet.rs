@@ -106,7 +106,7 @@ fn a_flipped_bit_under_a_checksum_fails_the_file() {
 }
 
 #[test]
-fn old_lists_load_and_so_does_a_dictionary_offset_of_zero() {
+fn old_lists_load_and_so_do_the_quirks_of_dremio() {
     let schema = "message m { required group a (LIST) { repeated int32 array; } }";
     let schema = Arc::new(parquet::schema::parser::parse_message_type(schema).unwrap());
     let properties = WriterProperties::builder().set_dictionary_enabled(false).build();
@@ -119,10 +119,15 @@ fn old_lists_load_and_so_does_a_dictionary_offset_of_zero() {
 
     let mut group = metadata.take_row_groups().remove(0);
     let chunk = &mut group.columns_mut()[0];
-    *chunk = chunk.clone().into_builder().set_dictionary_page_offset(Some(0)).build().unwrap();
+    let builder = chunk.clone().into_builder().set_dictionary_page_offset(Some(0));
+    *chunk = builder.set_bloom_filter_length(Some(0x0123_4567)).build().unwrap();
     let metadata = metadata.add_row_group(group).set_page_index(None).build();
     // Readers take the last footer.
     ParquetMetaDataWriter::new(&mut bytes, &metadata).finish().unwrap();
+    // The filter's length becomes a list of one struct, with one number.
+    let at = bytes.windows(4).position(|it| it == [0xce, 0x95, 0x9a, 0x12]).unwrap();
+    bytes[at - 1] = bytes[at - 1] & 0xf0 | 9;
+    bytes[at..at + 4].copy_from_slice(&[0x1c, 0x15, 0x02, 0]);
     let mut it = Staged::start("");
     it.put("a", bytes);
     assert_eq!(read(&mut it, "a", "a int[]").unwrap(), ["{1,2}", "{}"]);

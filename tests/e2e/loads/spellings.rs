@@ -29,6 +29,7 @@ fn common_variations_load_like_the_clean_file() {
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace('\n', "\r"),
         CLEAN.trim_end().to_owned(),
+        with(", "),
         with(";"),
         with("\t"),
         with("|"),

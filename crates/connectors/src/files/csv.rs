@@ -12,6 +12,8 @@ pub struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
+    /// Whether spaces after a delimiter belong to it.
+    pub is_spaced: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -64,7 +66,7 @@ impl Dialect {
                     .iter()
                     .position(|it| *it == self.delimiter || *it == b'\n' || *it == b'\r')?;
             if !field.is_quoted {
-                field.range.end = stop;
+                field.range = at + if self.is_spaced { indent } else { 0 }..stop;
             } else if !bytes[at..stop].trim_ascii().is_empty() {
                 let start = field.range.start;
                 if let Some(line) = first_line(&bytes[field.range.clone()]) {

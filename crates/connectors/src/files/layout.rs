@@ -124,7 +124,8 @@ impl Reading {
     }
 
     fn guess(&self, delimiter: u8, bytes: &[u8], end: End) -> Guess {
-        let dialect = Dialect { delimiter, quote: self.format.quote, escape: self.format.escape };
+        let (quote, escape) = (self.format.quote, self.format.escape);
+        let dialect = Dialect { delimiter, quote, escape, is_spaced: false };
         let records = sample(dialect, bytes, end);
         let count = self.wanted.columns.len();
         let places = self.wanted.places.clone().unwrap_or_else(|| (0..count).collect());
@@ -183,6 +184,13 @@ impl Reading {
             _ => {}
         }
         let (above, below) = records.split_at(records.partition_point(|it| it.end < offset));
+        // People type `id, name`, and then the rows likewise.
+        if let Some(header) =
+            below.first().filter(|_| offset > 0 && self.format.delimiter.is_none())
+        {
+            let mut starts = bytes[header.start..header.end].split(|it| *it == delimiter).skip(1);
+            layout.dialect.is_spaced = header.fields > 1 && starts.all(|it| it.starts_with(b" "));
+        }
         if let Some(row) = above.iter().find(|it| layout.is_data(self, it, below, bytes)) {
             let error =
                 error!(BAD_COPY_FILE_FORMAT, "the line is above the header, and looks like a row")

@@ -2,6 +2,7 @@
 
 mod arrow;
 mod assembly;
+mod footer;
 mod input_type;
 mod output_type;
 mod read;

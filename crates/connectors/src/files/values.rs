@@ -30,7 +30,12 @@ fn is_number(ty: &Type) -> bool {
 
 pub fn utf8(bytes: &[u8]) -> Result<&str> {
     codec::utf8(bytes).map_err(|cause| {
-        cause.with_hint("Set ENCODING, for instance to 'windows-1252' or 'UTF-16LE'.")
+        cause.with_hint(match bytes.contains(&0) {
+            true => {
+                "Text cannot hold a zero byte. If the file is in UTF-16, set ENCODING = 'UTF-16LE'."
+            }
+            false => "Set ENCODING, for instance to 'windows-1252'.",
+        })
     })
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use freshet_repr::{Arena, Datum, Result, Row, bail};
 use parquet::column::reader::get_column_reader;
-use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::arrow::duration_units;
 use super::assembly::{Cursor, Value};
+use super::footer::read_metadata;
 use super::input_type::{InputType, Walk};
 use super::invalid;
 use crate::files::decoding::{Reading, Work};
@@ -41,7 +42,7 @@ impl Reading {
         file: File,
         hand_out: &mut dyn FnMut(Work) -> Result<()>,
     ) -> Result<()> {
-        let metadata = ParquetMetaDataReader::new().parse_and_finish(&file).map_err(invalid)?;
+        let metadata = read_metadata(&file)?;
         let (file, fields) = (Arc::new(file), metadata.file_metadata().schema().get_fields());
         let names = Vec::from_iter(fields.iter().map(|it| it.name().replace('\0', "")));
         let places = self.wanted.places.clone().map_or_else(|| self.places_by_name(&names), Ok)?;
