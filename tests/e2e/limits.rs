@@ -1,5 +1,7 @@
 //! What is large works, and what is too large fails alone.
 
+mod memory;
+
 use freshet_tests::{Server, Sql, Wire};
 
 fn list(count: usize, item: impl Fn(usize) -> String) -> String {

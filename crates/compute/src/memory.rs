@@ -1,7 +1,6 @@
 //! What a process with workers says of its memory.
 
 use freshet_repr::memory;
-pub use freshet_repr::memory::reclaim;
 use serde::{Deserialize, Serialize};
 
 /// In bytes. A figure is `None` where the system does not tell.

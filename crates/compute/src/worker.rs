@@ -121,6 +121,7 @@ impl Worker {
                 spent.extend(importers.map(|(id, _)| id));
             }
         }
+        memory::reclaim();
     }
 
     /// After a panic, the dataflow that it came from, if that is known.
@@ -216,9 +217,7 @@ impl Worker {
             .timely
             .dataflow(|scope| render::render(scope, dataflow, &mut exports, reporter, &allowance));
         let imports = Vec::from_iter(dataflow.imports.iter().map(|import| import.from));
-        // Operators take memory before they have a row, and must leave some to statements.
-        let reserve = memory::available().unwrap_or(0) / 8;
-        if !memory::has_room(Claimant::Statement, reserve) {
+        if !memory::has_room(Claimant::StartingDataflow, 0) {
             allowance.exhaust(0);
         }
         let is_spent =

@@ -50,10 +50,26 @@ fn reclaim(is_urgent: bool) {
     drop(std::hint::black_box(Box::new(0)));
     // SAFETY: any thread may call it at any time.
     unsafe { libmimalloc_sys::mi_collect(is_urgent) };
+    #[cfg(target_env = "gnu")]
+    if is_urgent {
+        // SAFETY: as above.
+        unsafe { libc::malloc_trim(0) };
+    }
+}
+
+/// RocksDB allocates with glibc, which left to itself learns to keep tens of megabytes of freed
+/// memory in each of its arenas.
+fn limit_what_glibc_keeps() {
+    #[cfg(target_env = "gnu")]
+    for (option, bytes) in [(libc::M_MMAP_THRESHOLD, 2 << 20), (libc::M_TRIM_THRESHOLD, 1 << 20)] {
+        // SAFETY: it only sets a threshold.
+        unsafe { libc::mallopt(option, bytes) };
+    }
 }
 
 /// mimalloc returns freed memory only as a side effect of further work, which may never come.
 pub fn start_reclaiming() {
+    limit_what_glibc_keeps();
     memory::set_reclaim(reclaim);
     std::thread::spawn(|| {
         loop {

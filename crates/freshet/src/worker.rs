@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use freshet_repr::memory;
 
 const SECRET: &str = "FRESHET_CLUSTER_SECRET";
 
@@ -20,6 +21,11 @@ pub struct Flags {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     workers: Option<u16>,
 
+    /// The memory that the process may use [default: the machine's, or its control group's]
+    #[arg(long, env = "FRESHET_MEMORY", value_name = "MEGABYTES")]
+    #[arg(value_parser = clap::value_parser!(u32).range(128..))]
+    memory: Option<u32>,
+
     #[command(flatten)]
     pub logging: crate::Logging,
 }
@@ -28,6 +34,7 @@ pub struct Flags {
 pub fn run(flags: &Flags) -> Result<()> {
     let secret = std::env::var(SECRET).ok().filter(|secret| !secret.is_empty());
     let secret = secret.with_context(|| format!("set {SECRET} to the secret of the cluster"))?;
+    flags.memory.inspect(|megabytes| memory::set_available(u64::from(*megabytes) << 20));
     // Running the program again has given the process the name of the link to it.
     let _ = std::fs::write("/proc/self/comm", "freshet");
     let listener = TcpListener::bind(&flags.listen);
@@ -36,17 +43,18 @@ pub fn run(flags: &Flags) -> Result<()> {
     tracing::info!(worker = %address, "listening");
     let cause = freshet_compute::remote::host(listener, secret, workers)?;
     tracing::warn!("starting anew, having lost {cause}");
-    start_anew(address, workers, &flags.logging)
+    start_anew(address, workers, flags)
 }
 
 /// Replaces the process under its id, which ends its threads and frees all that they held.
-fn start_anew(address: SocketAddr, workers: usize, logging: &crate::Logging) -> Result<()> {
+fn start_anew(address: SocketAddr, workers: usize, flags: &Flags) -> Result<()> {
     // This is the running program, even if an upgrade has replaced its file.
     let running = Some(Path::new("/proc/self/exe")).filter(|link| link.exists());
     let program = running.map_or_else(std::env::current_exe, |link| Ok(PathBuf::from(link)))?;
     let mut command = std::process::Command::new(program);
     command.arg0(std::env::args_os().next().unwrap_or_default()).arg("worker");
-    command.args(["--log", &logging.log, "--log-format", &logging.log_format]);
+    command.args(["--log", &flags.logging.log, "--log-format", &flags.logging.log_format]);
     command.args(["--listen", &address.to_string(), "--workers", &workers.to_string()]);
+    command.args(flags.memory.map(|megabytes| format!("--memory={megabytes}")));
     Err(command.exec()).context("cannot start anew")
 }

@@ -10,6 +10,7 @@ mod system;
 
 use std::cell::Cell;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,10 @@ pub enum Claimant {
     Statement,
     /// It outranks statements, since its readers depend on it.
     Dataflow,
+    /// Its operators take memory before they have a row, and must leave some to statements.
+    StartingDataflow,
+    /// A statement that defines a dataflow, which is refused before that would be.
+    Definition,
     /// So that a server that is short can still be asked why, and be told to drop something.
     SmallStatement,
 }
@@ -40,6 +45,8 @@ pub enum Claimant {
 impl Claimant {
     fn ceiling(self, all: u64) -> u64 {
         let percent = match self {
+            Claimant::Definition => 68,
+            Claimant::StartingDataflow => 70,
             Claimant::Statement => 75,
             Claimant::Dataflow => 85,
             Claimant::SmallStatement => 90,
@@ -73,6 +80,8 @@ thread_local! {
 
 static RECLAIM: OnceLock<fn(bool)> = OnceLock::new();
 static RESIDENT: Mutex<Option<Reading>> = Mutex::new(None);
+/// The excess of the last reading, for those who take no lock.
+static EXCESS: AtomicU64 = AtomicU64::new(0);
 /// The last large request of each thread that runs statements.
 static GRANTS: Mutex<Vec<(ThreadId, Instant, u64)>> = Mutex::new(Vec::new());
 
@@ -82,6 +91,14 @@ struct Reading {
     /// What was resident, less what was allocated.
     excess: i64,
     follows_reclaim: bool,
+}
+
+impl Reading {
+    fn take(follows_reclaim: bool) -> Reading {
+        let excess = resident().unwrap_or(0) as i64 - allocated() as i64;
+        EXCESS.store(excess.max(0) as u64, Ordering::Relaxed);
+        Reading { at: Instant::now(), excess, follows_reclaim }
+    }
 }
 
 /// Installs what gives freed memory back to the system: with `true` all of it, at once.
@@ -137,13 +154,10 @@ impl Work {
         self.origin.set(self.origin.get().min(balance()));
         let Some(claimant) = self.claimant.get() else { return Ok(()) };
         let held = held();
-        let fits = match claimant {
-            _ if !has_grown => true,
-            Claimant::Statement if held < REVIEW_BYTES => true,
-            Claimant::Statement if held < SMALL => has_room(Claimant::SmallStatement, 0),
-            Claimant::Statement | Claimant::Dataflow | Claimant::SmallStatement => {
-                held <= self.limit.get() && has_room(claimant, held as u64 / 4)
-            }
+        let fits = if claimant == Claimant::Statement && held < SMALL {
+            !has_grown || held < REVIEW_BYTES || has_room(Claimant::SmallStatement, 0)
+        } else {
+            !has_grown || (held <= self.limit.get() && has_room(claimant, held as u64 / 4))
         };
         if fits && !self.is_refused.get() { Ok(()) } else { Err(self.refuse()) }
     }
@@ -155,7 +169,7 @@ impl Work {
     }
 }
 
-pub fn shortage() -> Error {
+fn shortage() -> Error {
     error!(OUT_OF_MEMORY, "out of memory").with_detail("The server is short of memory.")
 }
 
@@ -203,19 +217,14 @@ pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
         return false;
     }
     let fits = |reading: Reading| allocated().saturating_add_signed(reading.excess) <= most;
-    let read = |follows_reclaim| Reading {
-        at: Instant::now(),
-        excess: resident().unwrap_or(0) as i64 - allocated() as i64,
-        follows_reclaim,
-    };
     let mut last = RESIDENT.lock();
     last.take_if(|reading| reading.at.elapsed() > STALE);
-    let reading = *last.get_or_insert_with(|| read(false));
+    let reading = *last.get_or_insert_with(|| Reading::take(false));
     if fits(reading) || reading.follows_reclaim {
         return fits(reading);
     }
     RECLAIM.get().inspect(|reclaim| reclaim(true));
-    fits(*last.insert(read(true)))
+    fits(*last.insert(Reading::take(true)))
 }
 
 /// The size for a buffer that can go to disk or wait when it is full: `most`, or less as the
@@ -223,6 +232,7 @@ pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
 #[inline]
 pub fn buffer_size(most: usize) -> usize {
     let Some(all) = available() else { return most };
-    let free = Claimant::Statement.ceiling(all).saturating_sub(counted(all));
+    let used = counted(all).max(allocated() + EXCESS.load(Ordering::Relaxed));
+    let free = Claimant::Statement.ceiling(all).saturating_sub(used);
     (free / 64).clamp(most.min(SMALL / 2) as u64, most as u64) as usize
 }

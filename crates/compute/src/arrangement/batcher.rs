@@ -109,7 +109,7 @@ impl<R: Weight> Extract for Batcher<R> {
         // A large array that doubles is resident twice.
         let is_large = self.waiting.get().bytes > RESERVING_BYTES;
         if is_large {
-            let sizes = self.bins.iter().map(|bin| [bin.pile.size(); 2]);
+            let sizes = self.bins.iter().map(|bin| bin.pile.bytes_before(upper));
             builder.reserve(sizes.fold([0; 2], |[a, b], [keys, values]| [a + keys, b + values]));
         }
         self.frontier.clear();

@@ -2,6 +2,7 @@
 
 use freshet_repr::{Diff, RowRef};
 use serde::{Deserialize, Serialize};
+use timely::progress::frontier::AntichainRef;
 
 use super::{Hashed, Weight};
 use crate::protocol::key_hash;
@@ -71,6 +72,16 @@ impl<R: Weight> Pile<R> {
         self.bytes.len()
             + self.len() * (size_of::<Entry<R>>() + owned)
             + size_of_val(&self.stamps[..])
+    }
+
+    /// Of the keys, and of the values, whose stamps are complete at `upper`.
+    pub fn bytes_before(&self, upper: AntichainRef<'_, Stamp>) -> [usize; 2] {
+        let updates = (0..self.len()).map(|index| self.get(index));
+        updates
+            .filter(|(.., stamp)| !upper.less_equal(stamp))
+            .fold([0; 2], |sum, (key, value, _)| {
+                [sum[0] + key.row.bytes().len(), sum[1] + value.bytes().len()]
+            })
     }
 
     pub fn stamps(&self) -> &[Stamp] {

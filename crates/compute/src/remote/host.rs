@@ -145,7 +145,7 @@ impl Host {
         loop {
             let commands = wire::receive::<Commands>(&mut input)?;
             if commands.is_empty() {
-                crate::memory::reclaim();
+                freshet_repr::memory::reclaim();
             }
             for (worker, command) in commands {
                 match worker {

@@ -9,15 +9,18 @@ use crossbeam_channel::Sender;
 use differential_dataflow::trace::{Cursor, Navigable};
 use freshet_expr::Scalar;
 use freshet_repr::{Datum, Row, RowRef, Time, Update};
+use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::{Broadcast, Map};
-use timely::dataflow::operators::{Concat, Concatenate, Operator};
+use timely::dataflow::operators::{Concat, Concatenate, InputCapability, Operator};
 use timely::progress::frontier::MutableAntichain;
+use timely::progress::operate::FrontierInterest;
 
 use super::source::Flagged;
-use super::{Change, Renderer, Rows, Updates};
-use crate::arrangement::{self, Batch, Packer};
+use super::{Change, Keyed, Renderer, Rows, Updates};
+use crate::arrangement::{self, Batch, Packer, Parcel};
 use crate::export::Export;
 use crate::protocol::{DataflowId, Response};
 use crate::stamp::Stamp;
@@ -71,6 +74,15 @@ fn read_marker(marker: RowRef<'_>) -> (usize, bool) {
     }
 }
 
+/// The shard of a row, and its columns. With several shards, a row starts with its position.
+fn split_part<'a>(row: RowRef<'a>, widths: &[usize]) -> (usize, RowRef<'a>) {
+    let mut datums = row.iter();
+    match widths.first().and_then(|_| datums.next()) {
+        Some(Datum::Int(part)) => (part as usize, datums.rest().split_at(widths[part as usize]).0),
+        _ => (0, row),
+    }
+}
+
 impl Outgoing {
     /// The next updates, by shard; none at the end.
     fn take(&mut self) -> BTreeMap<usize, Vec<Update>> {
@@ -99,7 +111,73 @@ impl<'scope> Renderer<'scope> {
         self.scope.concatenate(std::mem::take(&mut self.errors))
     }
 
-    /// Sends what the plan computes, less what is `stored` already. Every shard gets the errors.
+    /// The rows and errors, less what is `stored` already. Every shard gets the errors. It is one
+    /// operator for all of them, since each takes kilobytes on each worker.
+    fn pack_output(
+        &mut self,
+        rows: Rows<'scope>,
+        stored: Vec<Updates<'scope, Flagged>>,
+        widths: Vec<usize>,
+        uppers: Vec<Time>,
+    ) -> Keyed<'scope> {
+        let mut builder = OperatorBuilder::new("PackOutput".to_owned(), self.scope);
+        let mut rows = builder.new_input(rows.inner, Pipeline);
+        let errors = std::mem::take(&mut self.errors).into_iter();
+        let mut errors = Vec::from_iter(errors.map(|it| builder.new_input(it, Pipeline)));
+        let mut stored =
+            Vec::from_iter(stored.into_iter().map(|it| builder.new_input(it, Pipeline)));
+        for input in 0..1 + errors.len() + stored.len() {
+            builder.set_notify_for(input, FrontierInterest::Never);
+        }
+        let (output, stream) = builder.new_output::<Vec<Parcel>>();
+        let mut output = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(output);
+        let (mut packer, allowance) = (Packer::new(self.scope.peers()), Rc::clone(&self.allowance));
+        let parts = stored.len();
+        // Storage takes rows best in the order of their bytes.
+        let push =
+            move |packer: &mut Packer, part: usize, is_error, row: RowRef<'_>, time: Time, diff| {
+                let stamp = Stamp::at(time.max(uppers[part]));
+                packer.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
+            };
+        builder.build(move |_| {
+            move |_| {
+                let (mut output, _turn) = (output.activate(), allowance.turn());
+                let mut send = |capability: &InputCapability<Stamp>, packer: &mut Packer| {
+                    output.session(capability).give_container(&mut packer.take().collect());
+                };
+                rows.for_each(|capability, changes| {
+                    packer.expect(changes.len());
+                    for (row, stamp, diff) in changes.drain(..) {
+                        let (part, own) = split_part(row.as_ref(), &widths);
+                        push(&mut packer, part, false, own, stamp.time, diff);
+                    }
+                    send(&capability, &mut packer);
+                });
+                for errors in &mut errors {
+                    errors.for_each(|capability, changes| {
+                        for (error, stamp, diff) in changes.drain(..) {
+                            for part in 0..parts {
+                                push(&mut packer, part, true, error.as_ref(), stamp.time, diff);
+                            }
+                        }
+                        send(&capability, &mut packer);
+                    });
+                }
+                for (part, stored) in stored.iter_mut().enumerate() {
+                    stored.for_each(|capability, updates| {
+                        packer.expect(updates.len());
+                        for ((is_error, row), stamp, diff) in updates.drain(..) {
+                            push(&mut packer, part, is_error, row.as_ref(), stamp.time, -diff);
+                        }
+                        send(&capability, &mut packer);
+                    });
+                }
+            }
+        });
+        stream
+    }
+
+    /// Sends what the plan computes, less what is `stored` already.
     pub(super) fn write_shards(
         &mut self,
         rows: Rows<'scope>,
@@ -108,34 +186,8 @@ impl<'scope> Renderer<'scope> {
         uppers: &[Time],
         mut reporter: Reporter,
     ) {
-        let (widths, uppers) = (widths.to_vec(), Rc::<[Time]>::from(uppers));
-        // Storage takes rows best in the order of their bytes.
-        let push =
-            move |packer: &mut Packer, part: usize, is_error, row: RowRef<'_>, time: Time, diff| {
-                let stamp = Stamp::at(time.max(uppers[part]));
-                packer.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
-            };
-        let (errors, mut streams) = (self.all_errors(), Vec::new());
-        for (part, stored) in stored.into_iter().enumerate() {
-            let (push_error, push) = (push.clone(), push.clone());
-            streams.push(self.pack(errors.clone(), move |row, stamp, diff, packer| {
-                push_error(packer, part, true, row.as_ref(), stamp.time, diff)
-            }));
-            streams.push(self.pack(stored, move |(is_error, row), stamp, diff, packer| {
-                push(packer, part, is_error, row.as_ref(), stamp.time, -diff)
-            }));
-        }
-        streams.push(self.pack(rows.inner, move |row, stamp, diff, packer| {
-            let mut datums = row.iter();
-            let (part, own) = match widths.first().and_then(|_| datums.next()) {
-                Some(Datum::Int(part)) => {
-                    (part as usize, datums.rest().split_at(widths[part as usize]).0)
-                }
-                _ => (0, row.as_ref()),
-            };
-            push(packer, part, false, own, stamp.time, diff)
-        }));
-        let batches = self.sort(self.scope.concatenate(streams), "Output").stream;
+        let output = self.pack_output(rows, stored, widths.to_vec(), uppers.to_vec());
+        let batches = self.sort(output, "Output").stream;
 
         let mut builder = OperatorBuilder::new("WriteShard".to_owned(), self.scope);
         let activator = self.scope.activator_for(builder.operator_info().address);

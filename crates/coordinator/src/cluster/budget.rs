@@ -79,10 +79,12 @@ impl Budget {
 
     /// The dataflows to try again. Each waits until the views that it reads are running.
     pub fn take_due(&mut self) -> Vec<Suspended> {
+        let shortage = out_of_memory(Excess::Process);
         let is_due = |_: &ObjectId, suspended: &mut Suspended| {
             let mut inputs = suspended.recipe.inputs.values();
             let has_changed = !suspended.recipe.lineage().is_still_from(suspended.time + 1);
-            let wait = if has_changed {
+            // Others may have given up memory since.
+            let wait = if has_changed || suspended.cause == shortage {
                 FIRST_RETRY * (1 << suspended.strikes.min(12)) / 2
             } else {
                 LAST_RETRY

@@ -2,13 +2,22 @@
 
 use freshet_catalog::{Check, ForeignKey, Item, Object, Timing, UniqueKey};
 use freshet_plan::logical::Relation;
-use freshet_repr::{Arena, Datum, Error, Result, ShardId};
+use freshet_repr::memory::{self, Claimant};
+use freshet_repr::{Arena, Datum, Error, Result, ShardId, error};
 
 use super::entries::Entries;
 use super::keyed::{Duplicate, KeyedWriter};
 use super::reference::Ends;
 use super::write::table_of;
 use super::{Surroundings, Transaction};
+
+fn check_room_for_dataflow(object: &Object) -> Result<()> {
+    if memory::has_room(Claimant::Definition, 0) {
+        return Ok(());
+    }
+    Err(error!(OUT_OF_MEMORY, "out of memory: there is no room to maintain \"{}\"", object.name)
+        .with_hint("Drop materialized views or indexes, or raise --memory."))
+}
 
 impl Transaction {
     /// For an object that has just been created, or has replaced `before`. Its shard exists.
@@ -33,6 +42,7 @@ impl Transaction {
             {
                 self.scan_references(object, key, false, surroundings)
             }
+            (Item::MaterializedView(_) | Item::Index(_), None) => check_room_for_dataflow(object),
             (Item::Table(_), _) => self.move_in_tree(object, before, surroundings),
             (Item::Sequence(sequence), Some(_)) => {
                 let (value, _) = self.coordinator.sequence_value(sequence);
