@@ -3,6 +3,7 @@
 
 use std::env;
 use std::path::Path;
+use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-env-changed=CI");
@@ -22,5 +23,10 @@ fn main() {
         if found.is_err() && !is_ci {
             println!("cargo::rustc-cfg=lacks_{input}");
         }
+    }
+    println!("cargo::rustc-check-cfg=cfg(lacks_namespaces)");
+    let probe = Command::new("unshare").args(["--map-root-user", "--mount", "true"]).output();
+    if !probe.is_ok_and(|it| it.status.success()) && !is_ci {
+        println!("cargo::rustc-cfg=lacks_namespaces");
     }
 }

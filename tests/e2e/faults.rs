@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use freshet_tests::crash::{self, Stop};
 use freshet_tests::fault::{Disk, Fault};
-use freshet_tests::{Follower, Http, Server, Sql, bank, meanwhile};
+use freshet_tests::{Follower, Http, Server, Sql, bank, eventually, meanwhile};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use crate::plans::edit_stored_catalog;
+use crate::retention::churn_until_compacted;
 
 #[test]
 fn faults_at_durable_steps_lose_no_acknowledged_commit() {
@@ -71,6 +72,13 @@ fn largest_file(server: &Server, extension: &str) -> PathBuf {
     paths.max_by_key(|path| path.metadata().unwrap().len()).unwrap()
 }
 
+fn tables_over(server: &Server, bytes: u64) -> Vec<PathBuf> {
+    let paths =
+        fs::read_dir(server.data_dir().join("rocksdb")).unwrap().map(|it| it.unwrap().path());
+    let tables = paths.filter(|path| path.extension().is_some_and(|it| it == "sst"));
+    tables.filter(|path| path.metadata().unwrap().len() > bytes).collect()
+}
+
 /// Returns the file's name.
 fn flip_a_bit(path: &Path) -> &str {
     let mut bytes = fs::read(path).unwrap();
@@ -88,12 +96,7 @@ fn a_damaged_table_file_is_named_and_never_served() {
          INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 20000) n",
     );
     assert!(server.terminate().success());
-    let mut tables = Vec::from_iter(
-        fs::read_dir(server.data_dir().join("rocksdb")).unwrap().map(|it| it.unwrap().path()),
-    );
-    tables.retain(|it| {
-        it.extension().is_some_and(|it| it == "sst") && it.metadata().unwrap().len() > 200_000
-    });
+    let tables = tables_over(&server, 200_000);
     let names = Vec::from_iter(tables.iter().map(|path| flip_a_bit(path)));
     server.restart();
     let client = &mut server.connect();
@@ -128,6 +131,53 @@ fn a_damaged_log_is_named_and_passed_over_only_on_request() {
     assert!(server.restart_with_variables(&[("FRESHET_ACCEPT_LOG_DAMAGE", "true".into())]));
     let prefix = "SELECT count(*) BETWEEN 1 AND 99, count(*) = max(k) + 1 FROM t";
     assert_eq!(server.connect().row(prefix), "t|t");
+}
+
+#[test]
+fn a_false_length_in_the_log_is_not_taken_for_its_end() {
+    let mut server = Server::start();
+    let client = &mut server.connect();
+    client.run("CREATE TABLE t (k int)");
+    (0..20).for_each(|k| client.run(&format!("INSERT INTO t VALUES ({k})")));
+    server.kill();
+    let log = largest_file(&server, "log");
+    let (sound, mut header) = (fs::read(&log).unwrap(), 0);
+    assert!(sound.len() < 32 << 10, "it has one block");
+    while let Some(&[_, _, _, _, low, high, _]) = sound[header..].first_chunk() {
+        let mut damaged = sound.clone();
+        damaged[header + 5] ^= 0x80;
+        fs::write(&log, damaged).unwrap();
+        assert!(Server::refusal(&server.data_dir()).contains("--accept-log-damage"));
+        header += 7 + usize::from(u16::from_le_bytes([low, high]));
+    }
+    fs::write(&log, sound).unwrap();
+    server.restart();
+    assert_eq!(server.connect().row("SELECT count(*) FROM t"), "20");
+}
+
+#[test]
+fn a_shard_that_cannot_be_compacted_is_reported_and_stops_no_other() {
+    let mut server = Server::start();
+    let client = &mut server.connect();
+    client.run(
+        "CREATE TABLE t (k int PRIMARY KEY, v text); CREATE TABLE hot AS SELECT 0 AS n;
+         INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 5000) n",
+    );
+    // The snapshot keeps the log from being compacted before the damage.
+    let reader = &mut server.connect();
+    reader.run("BEGIN; TABLE hot");
+    let before = tables_over(&server, 0);
+    client.run("INSERT INTO t SELECT n, md5(n::text) FROM generate_series(5001, 35000) n");
+    let added = tables_over(&server, 200_000).into_iter().filter(|it| !before.contains(it));
+    added.for_each(|path| _ = flip_a_bit(&path));
+    reader.run("COMMIT");
+    let http = Http::new(server.http_address());
+    let answer = eventually(|| Some(http.get("/healthz", &[])).filter(|it| it.status != 200));
+    assert!(answer.status == 503 && server.log().contains("cannot be compacted"));
+    churn_until_compacted(client);
+    client.run("DROP TABLE t");
+    server.restart();
+    assert_eq!(Http::new(server.http_address()).get("/healthz", &[]).status, 200);
 }
 
 #[test]

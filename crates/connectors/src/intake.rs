@@ -44,7 +44,7 @@ struct Buffer {
 
 impl Buffer {
     fn read_at(&self) -> ReadAt {
-        ReadAt { time: Time::MAX, stages: self.stages.iter().map(|stage| stage.stamp()).collect() }
+        ReadAt::with_own(Time::MAX, &self.stages, None)
     }
 
     fn in_memory(&self, key: &[u8]) -> Option<&Option<Row>> {
@@ -171,7 +171,7 @@ impl<'a> Intake<'a> {
         then: &mut dyn FnMut(&mut Self, &Row) -> Result<()>,
     ) -> Result<()> {
         let mut rows: Vec<_> = self.buffer(shard).rows_in_memory(&prefix).cloned().collect();
-        let mut scan = shard.scan_prefix(ReadAt::default(), prefix);
+        let mut scan = shard.scan_prefix(self.buffer(shard).read_at(), prefix);
         loop {
             for row in rows {
                 then(self, &row)?;
@@ -198,7 +198,9 @@ impl<'a> Intake<'a> {
         for buffer in self.buffers.values_mut() {
             let changes = buffer.take_changes();
             if !changes.is_empty() {
-                buffer.stages.push(Arc::new(buffer.shard.stage(self.host.new_stamp(), changes)?));
+                let stage =
+                    buffer.shard.stage(self.host.new_stamp(), &buffer.read_at(), changes)?;
+                buffer.stages.push(Arc::new(stage));
             }
         }
         Ok(())
@@ -216,7 +218,12 @@ impl<'a> Intake<'a> {
                 .sealed
                 .extend(changes.iter().map(|change| (change.key.clone(), change.new.clone())));
             if !changes.is_empty() || !stages.is_empty() {
-                writes.push(TableWrite { shard: Arc::clone(&buffer.shard), stages, changes });
+                writes.push(TableWrite {
+                    shard: Arc::clone(&buffer.shard),
+                    new_heap: None,
+                    stages,
+                    changes,
+                });
             }
         }
         self.sealed_bytes += std::mem::take(&mut self.open_bytes);
@@ -290,5 +297,5 @@ fn replacing(shard: Arc<Shard>, rows: Vec<Row>) -> Result<TableWrite> {
     rows.into_iter().map(keyed).for_each(|(key, row)| both.entry(key).or_default().1 = Some(row));
     let changed = both.into_iter().filter(|(_, (old, new))| old != new);
     let changes = changed.map(|(key, (old, new))| RowChange { key, old, new }).collect();
-    Ok(TableWrite { shard, stages: Vec::new(), changes })
+    Ok(TableWrite { shard, new_heap: None, stages: Vec::new(), changes })
 }

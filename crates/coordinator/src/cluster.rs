@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
-use freshet_repr::{ClusterId, Error, Result, ShardId, Time, error};
+use freshet_repr::{ClusterId, Error, Result, ShardId, Time, error, vital};
 use parking_lot::{Mutex, RwLock};
 
 use self::budget::Budget;
@@ -39,7 +39,7 @@ const STACK_SIZE: usize = 256 << 20;
 /// Stands for the passing of time among the sources of a dataflow. No shard has this id.
 const CLOCK: ShardId = ShardId(0);
 
-/// Dropping it stops the controller, without waiting.
+/// Dropping it closes it, without waiting.
 pub struct Cluster {
     mailbox: Mailbox,
     next_request: AtomicU64,
@@ -57,7 +57,7 @@ impl Cluster {
         let controller = Controller::new(mailbox.clone(), budget, Arc::clone(&follows_clock));
         let thread =
             std::thread::Builder::new().name("controller".to_owned()).stack_size(STACK_SIZE);
-        let thread = thread.spawn(move || controller.run(&bell)).map_err(Error::internal)?;
+        let thread = thread.spawn(vital(move || controller.run(&bell))).map_err(Error::internal)?;
         let (next_request, controller) = (AtomicU64::new(0), Mutex::new(Some(thread)));
         Ok(Cluster { mailbox, next_request, follows_clock, controller })
     }
@@ -73,7 +73,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.send(Message::Stop);
+        self.send(Message::Close);
     }
 }
 
@@ -116,7 +116,7 @@ impl Clusters {
         for (id, cluster) in self.0.read().iter() {
             let own = news.messages.extract_if(.., |(to, _)| to == id).map(|(_, message)| message);
             let last = news.has_redefinitions.then_some(Message::Redefined);
-            let stop = news.dropped.contains(id).then_some(Message::Stop);
+            let stop = news.dropped.contains(id).then_some(Message::Close);
             let messages = own.chain(last).chain(stop);
             cluster.mailbox.publish(now, changed, messages, cluster.follows_clock());
         }

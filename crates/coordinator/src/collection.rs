@@ -9,11 +9,12 @@ use freshet_catalog::Item;
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{CollectionId, Error, Interrupt, Result, Time};
 use freshet_storage::{Descriptor, Shard, ShardKind};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::clock::wall_time;
 use crate::cluster::{HURRY, Mailbox, Message};
 use crate::lineage::{Ancestry, Lineage, Parents};
+use crate::switch::Switches;
 use crate::version::{Succession, row_layout, type_oids};
 
 pub type Inputs = BTreeMap<CollectionId, Arc<Collection>>;
@@ -31,6 +32,7 @@ struct Life {
     status: Mutex<Status>,
     /// Of the plan that maintains it. Locked while a dataflow acts on being that plan's.
     revision: Mutex<u64>,
+    switches: Mutex<Switches>,
     /// The cluster that maintains it, and when that was last told that it has readers.
     home: Mutex<Option<Mailbox>>,
     hurried_at: AtomicU64,
@@ -82,8 +84,9 @@ impl Collection {
         revision: u64,
     ) -> Arc<Collection> {
         let (status, revision) = (Mutex::new(status), Mutex::new(revision));
-        let (home, hurried_at, followers) = Default::default();
-        let life = Arc::new(Life { ancestry, status, revision, home, hurried_at, followers });
+        let (switches, home, hurried_at, followers) = Default::default();
+        let life =
+            Arc::new(Life { ancestry, status, revision, switches, home, hurried_at, followers });
         Arc::new(Collection { shard, succession: OnceLock::new(), life })
     }
 
@@ -117,6 +120,15 @@ impl Collection {
     pub(crate) fn under<T>(&self, revision: u64, act: impl FnOnce() -> T) -> Option<T> {
         let present = self.life.revision.lock();
         (*present == revision).then(act)
+    }
+
+    pub(crate) fn switches(&self) -> MutexGuard<'_, Switches> {
+        self.life.switches.lock()
+    }
+
+    /// What its present plan reads.
+    pub(crate) fn inputs(&self) -> Vec<Arc<Collection>> {
+        self.life.ancestry.inputs()
     }
 
     /// As it is now, whatever the snapshot.
@@ -229,7 +241,7 @@ impl Collection {
             if let Some(is_readable) = self.shard.wait_for(Interrupt::POLL, ready)? {
                 return Ok(is_readable);
             }
-            interrupt.check()?;
+            interrupt.check_waiting()?;
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(false);
             }

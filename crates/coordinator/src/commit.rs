@@ -3,6 +3,7 @@
 mod conflict;
 mod group;
 mod objects;
+mod priority;
 mod redefinition;
 mod selection;
 
@@ -11,19 +12,24 @@ use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use freshet_catalog::{CatalogReads, Operation};
-use freshet_repr::{Interrupt, Result, ShardId};
-use freshet_storage::{Shard, TableWrite};
+use freshet_catalog::{CatalogReads, Operation, builtin};
+use freshet_repr::{Interrupt, Result, ShardId, vital};
+use freshet_storage::{Need, RowChange, Shard, TableWrite};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::conflict::TableRead;
-use self::group::Group;
+use self::group::{Group, Outcome};
+use self::priority::Claim;
+pub use self::priority::{Footprint, Priority};
 pub use self::selection::Selections;
 use crate::clock::wall_time;
 use crate::{Collection, Coordinator, Snapshot, Understudy};
 
 /// The longest that a commit waits for others to share its sync.
 const MAX_GATHERING: Duration = Duration::from_micros(300);
+/// How long other commits to its tables may wait while one tests rows against its conditions.
+/// After that, the rows count as read.
+const TESTING_TIME: Duration = Duration::from_secs(1);
 
 /// A transaction that has written, as it asks to be committed.
 pub struct Commit {
@@ -71,6 +77,16 @@ impl Commit {
             loaded,
         }
     }
+
+    fn all_writes(&self) -> impl Iterator<Item = &TableWrite> {
+        self.writes.iter().chain(self.steps.iter().flatten())
+    }
+
+    /// The ledger's notes are small, and let sinks and `TRUNCATE` give up history.
+    fn need(&self) -> Need {
+        let writes = self.all_writes().filter(|write| write.shard.id != builtin::LEDGER);
+        writes.map(|write| RowChange::need(&write.changes)).max().unwrap_or(Need::Records)
+    }
 }
 
 /// It holds at most one commit for each session, source and sink.
@@ -87,14 +103,20 @@ struct QueueState {
     waiting: Vec<(u64, Commit)>,
     /// Those of `waiting`. Each is woken when its commit is done, or when it is to lead.
     threads: Vec<Thread>,
-    outcomes: BTreeMap<u64, Result<()>>,
-    has_leader: bool,
-    has_priority_holder: bool,
+    outcomes: BTreeMap<u64, Outcome>,
+    /// The first ticket of the group that is being written.
+    leading: Option<u64>,
+    claims: Vec<Claim>,
     /// The size of group that is worth waiting for, and until when.
     gathering: Option<(usize, Instant)>,
 }
 
 impl QueueState {
+    fn take_ticket(&mut self) -> u64 {
+        self.next_ticket += 1;
+        self.next_ticket
+    }
+
     /// Those who have just committed tend to come back at once, and one sync for all is cheaper.
     fn gather(&mut self, committed: usize, took: Duration) {
         self.gathering =
@@ -107,66 +129,51 @@ impl QueueState {
     }
 }
 
-/// Keeps every other transaction from committing while it lives.
-pub struct Priority(Arc<Coordinator>);
-
-impl Queue {
-    fn wait_for_turn(&self, interrupt: &Interrupt) -> Result<MutexGuard<'_, QueueState>> {
-        let mut state = self.state.lock();
-        while state.has_priority_holder {
-            interrupt.check()?;
-            self.changed.wait_for(&mut state, Interrupt::POLL);
-        }
-        Ok(state)
-    }
-}
-
-/// After a panic in `write`, memory and disk may disagree, and only recovery can make them agree.
-fn or_abort<T>(write: impl FnOnce() -> T) -> T {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(write)).unwrap_or_else(|_| {
-        tracing::error!("a commit panicked; stopping");
-        std::process::abort()
-    })
-}
-
 impl Coordinator {
     /// Returns once the commit is durable and visible. A conflict is error 40001.
-    pub fn commit(
-        self: &Arc<Self>,
-        commit: Commit,
-        priority: Option<&Priority>,
-        interrupt: &Interrupt,
-    ) -> Result<()> {
-        let (start, outcome) = (Instant::now(), self.commit_in_turn(commit, priority, interrupt));
+    pub fn commit(self: &Arc<Self>, commit: Commit, interrupt: &Interrupt) -> Result<()> {
+        let (start, outcome) = (Instant::now(), self.check_and_commit(commit, interrupt));
         self.tally.note(&outcome, start.elapsed());
         outcome
     }
 
-    fn commit_in_turn(
-        self: &Arc<Self>,
-        mut commit: Commit,
-        priority: Option<&Priority>,
-        interrupt: &Interrupt,
-    ) -> Result<()> {
-        let redefined = commit.redefined_views();
-        if !redefined.is_empty() {
-            return self.commit_redefinitions(commit, &redefined, priority, interrupt);
+    /// Conflicts are looked for here, where nobody waits, and the leader checks only the little that
+    /// has committed since. If it keeps leaving that undecided, the tables have to stand still.
+    fn check_and_commit(self: &Arc<Self>, mut commit: Commit, interrupt: &Interrupt) -> Result<()> {
+        self.storage.check_room(commit.need())?;
+        self.await_redefined_views(&commit, interrupt)?;
+        let mut tries = 0;
+        loop {
+            commit.check_published(self.now(), interrupt, interrupt)?;
+            let mut _priority = None;
+            if tries >= 2 {
+                let shards = commit.reads.keys().copied().collect();
+                let footprint = Footprint { shards, ..Footprint::default() };
+                _priority = Some(self.take_priority(footprint, interrupt)?);
+                let patience = Interrupt::default();
+                patience.set_timeout(Some(TESTING_TIME));
+                commit.check_published(self.now(), interrupt, &patience)?;
+            }
+            match self.commit_in_turn(commit, interrupt) {
+                Outcome::Decided(outcome) => return outcome,
+                Outcome::Undecided(returned) => (commit, tries) = (*returned, tries + 1),
+            }
         }
-        // Most of a long transaction's conflicts are looked for here, where nobody waits for it.
-        commit.check_published(self.now(), interrupt)?;
-        let mut state = match priority {
-            Some(_) => self.queue.state.lock(),
-            None => self.queue.wait_for_turn(interrupt)?,
+    }
+
+    fn commit_in_turn(&self, commit: Commit, interrupt: &Interrupt) -> Outcome {
+        let mut state = match self.queue.wait_for_turn(&commit, interrupt) {
+            Ok(state) => state,
+            Err(error) => return Outcome::Decided(Err(error)),
         };
-        let ticket = state.next_ticket;
-        state.next_ticket += 1;
+        let ticket = state.take_ticket();
         state.waiting.push((ticket, commit));
         state.threads.push(thread::current());
         loop {
             if let Some(outcome) = state.outcomes.remove(&ticket) {
                 return outcome;
             }
-            if state.has_leader {
+            if state.leading.is_some() {
                 MutexGuard::unlocked(&mut state, thread::park);
                 continue;
             }
@@ -174,15 +181,16 @@ impl Coordinator {
                 MutexGuard::unlocked(&mut state, || thread::park_timeout(time));
                 continue;
             }
-            state.has_leader = true;
+            state.leading = state.waiting.first().map(|(first, _)| *first);
             let start = Instant::now();
             let (commits, members) =
                 (std::mem::take(&mut state.waiting), std::mem::take(&mut state.threads));
-            let outcomes = MutexGuard::unlocked(&mut state, || self.lead(commits));
+            // After a panic, memory and disk may disagree, and only recovery can make them agree.
+            let outcomes = MutexGuard::unlocked(&mut state, vital(|| self.lead(commits)));
             state.outcomes.extend(outcomes);
-            state.has_leader = false;
+            state.leading = None;
             state.gather(members.len(), start.elapsed());
-            if state.has_priority_holder {
+            if !state.claims.is_empty() {
                 self.queue.changed.notify_all();
             }
             let (next_leader, own) = (state.threads.first().cloned(), thread::current().id());
@@ -193,26 +201,14 @@ impl Coordinator {
         }
     }
 
-    fn lead(&self, commits: Vec<(u64, Commit)>) -> Vec<(u64, Result<()>)> {
-        or_abort(|| {
-            let mut group = Group::new(self);
-            let add = |(ticket, commit)| (ticket, group.add(commit));
-            let outcomes: Vec<_> = commits.into_iter().map(add).collect();
-            let written = group.write();
-            let settle =
-                |(ticket, outcome): (u64, Result<()>)| (ticket, outcome.and(written.clone()));
-            outcomes.into_iter().map(settle).collect()
-        })
-    }
-
-    /// Waits for the commits that are under way, and holds back all later ones.
-    pub fn take_priority(self: &Arc<Self>, interrupt: &Interrupt) -> Result<Priority> {
-        let mut state = self.queue.wait_for_turn(interrupt)?;
-        state.has_priority_holder = true;
-        while state.has_leader || !state.waiting.is_empty() {
-            self.queue.changed.wait(&mut state);
+    fn lead(&self, commits: Vec<(u64, Commit)>) -> Vec<(u64, Outcome)> {
+        let mut group = Group::new(self);
+        let add = |(ticket, commit)| (ticket, group.add(commit));
+        let mut outcomes: Vec<_> = commits.into_iter().map(add).collect();
+        if let Err(failure) = group.write() {
+            outcomes.iter_mut().for_each(|it| it.1 = Outcome::Decided(Err(failure.clone())));
         }
-        Ok(Priority(Arc::clone(self)))
+        outcomes
     }
 
     /// Moves the published time up to the present, unless it is within `tolerance` of it already.
@@ -223,12 +219,5 @@ impl Coordinator {
         }
         let group = Group::new(self);
         if is_behind() { group.tick() } else { Ok(()) }
-    }
-}
-
-impl Drop for Priority {
-    fn drop(&mut self) {
-        self.0.queue.state.lock().has_priority_holder = false;
-        self.0.queue.changed.notify_all();
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use freshet_catalog::{Catalog, Item, Object};
 use freshet_plan::Measures;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, Row, ShardId, Time, bail};
-use freshet_storage::{Shard, Storage};
+use freshet_storage::{Need, Shard, Storage};
 use parking_lot::Mutex;
 
 use crate::clock::{Clock, wall_time};
@@ -17,7 +17,7 @@ use crate::collection::descriptor;
 use crate::commit::Queue;
 use crate::connectors::Connectors;
 use crate::locks::Locks;
-use crate::maintenance::Maintenance;
+use crate::maintenance::{Maintenance, compact};
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, Snapshot};
 use crate::tally::Tally;
@@ -39,6 +39,8 @@ pub struct Config {
     /// The folder that gets backups.
     pub backup_dir: Option<PathBuf>,
     pub accepts_log_damage: bool,
+    /// The bytes of one relation's history that a reader may hold.
+    pub history_limit: Option<u64>,
 }
 
 pub struct Coordinator {
@@ -156,7 +158,7 @@ impl Coordinator {
     /// Waits until the published time has reached `time`.
     pub fn wait_for_time(&self, time: Time, interrupt: &Interrupt) -> Result<()> {
         while self.now() < time {
-            interrupt.check()?;
+            interrupt.check_waiting()?;
             std::thread::sleep(
                 Duration::from_micros(time.saturating_sub(wall_time())).min(Interrupt::POLL),
             );
@@ -179,13 +181,13 @@ impl Coordinator {
 
     /// The bytes that storage takes, and those that its file system has left.
     pub fn disk_use(&self) -> (u64, Option<u64>) {
-        let space = rustix::fs::statvfs(&self.config.data_dir).ok();
-        (self.storage.size(), space.map(|it| it.f_bavail * it.f_frsize))
+        (self.storage.size(), Some(self.storage.free_space()))
     }
 
-    /// False once storage has failed, after which nothing commits.
-    pub fn is_healthy(&self) -> bool {
-        self.storage.failure().is_none()
+    /// Fails while commits are refused, or some shard is not being compacted.
+    pub fn check_health(&self) -> Result<()> {
+        let failure = self.storage.failure().cloned().or_else(|| self.maintenance.failure());
+        failure.map_or_else(|| self.storage.check_room(Need::Growth), Err)
     }
 
     /// Stops the workers and saves the views. Call it after the sessions have ended.
@@ -196,10 +198,8 @@ impl Coordinator {
         if let Err(error) = self.sequences.close(&self.storage) {
             tracing::error!(%error, "sequences were not saved; they will skip some values");
         }
-        let oldest_read = self.registry.lock().oldest_read();
-        let saved =
-            self.storage.compact(oldest_read, wall_time()).and_then(|_| self.storage.flush());
-        if let Err(error) = saved {
+        let failure = compact(&self.storage, &self.registry).failure;
+        if let Some(error) = self.storage.flush().err().or(failure) {
             tracing::error!(%error, "views were not saved; the next start catches them up");
         }
     }

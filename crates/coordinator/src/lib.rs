@@ -12,6 +12,7 @@ mod maintenance;
 mod sequence;
 mod snapshot;
 mod startup;
+mod switch;
 mod tally;
 mod temporary;
 mod ticker;
@@ -21,7 +22,7 @@ mod visit;
 
 pub use cluster::{ClusterStatus, DataflowStatus, IndexRows};
 pub use collection::{Collection, descriptor};
-pub use commit::{Commit, Priority, Selections, TableRead};
+pub use commit::{Commit, Footprint, Priority, Selections, TableRead};
 pub use connectors::Connectors;
 pub use coordinator::{Config, Coordinator};
 pub use lineage::Lineage;

@@ -73,6 +73,13 @@ impl Ancestry {
         }
     }
 
+    pub fn inputs(&self) -> Vec<Arc<Collection>> {
+        match self {
+            Ancestry::Table(_) => Vec::new(),
+            Ancestry::View(parents, _) => parents.read().inputs.clone(),
+        }
+    }
+
     pub fn lineage(&self) -> Arc<Lineage> {
         let (parents, known) = match self {
             Ancestry::Table(lineage) => return Arc::clone(lineage),

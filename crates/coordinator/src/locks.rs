@@ -83,7 +83,7 @@ impl Locks {
     ) -> Result<()> {
         let mut state = self.state.lock();
         while !state.try_take(owner, lock)? {
-            interrupt.check()?;
+            interrupt.check_waiting()?;
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 bail!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout");
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use freshet_catalog::{Catalog, Item};
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{CollectionId, Error, Result, ShardId, Time, error};
-use freshet_storage::{Shard, TimeCounts};
+use freshet_storage::{Hold, Shard, TimeCounts};
 use parking_lot::Mutex;
 
 use crate::Collection;
@@ -91,21 +91,29 @@ impl Registry {
         }
     }
 
-    /// The earliest time at which a transaction reads, now or later.
-    pub fn oldest_read(&mut self) -> Time {
+    /// The times of the snapshots that hold all shards, in ascending order, and the published time.
+    pub fn reads(&mut self) -> (Vec<Time>, Time) {
         let now = Instant::now();
         self.expiring_holds.retain(|(deadline, _)| *deadline > now);
         let expiring = self.expiring_holds.iter().map(|(_, time)| *time);
-        expiring.chain(self.holds.earliest()).fold(self.time, Time::min)
+        let mut times = Vec::from_iter(expiring.chain(self.holds.distinct()));
+        times.sort_unstable();
+        (times, self.time)
     }
 }
 
-/// The catalog and all collections at one time. It holds their history until it is dropped.
+/// What a snapshot holds in place of all shards for good.
+enum Narrowed {
+    Until(Instant),
+    To { _holds: Vec<Hold> },
+}
+
+/// The catalog and all collections at one time. It holds their history, each up to a bound.
 pub struct Snapshot {
     registry: Arc<Mutex<Registry>>,
     time: Time,
     world: Arc<World>,
-    deadline: OnceLock<Instant>,
+    narrowed: OnceLock<Narrowed>,
 }
 
 impl Snapshot {
@@ -113,7 +121,7 @@ impl Snapshot {
         let mut locked = registry.lock();
         let (time, world) = (locked.time, Arc::clone(&locked.world));
         locked.holds.insert(time);
-        Snapshot { registry: Arc::clone(registry), time, world, deadline: OnceLock::new() }
+        Snapshot { registry: Arc::clone(registry), time, world, narrowed: OnceLock::new() }
     }
 
     pub fn time(&self) -> Time {
@@ -148,17 +156,27 @@ impl Snapshot {
 
     /// Gives up the hold after `delay`, for a transaction that may stay open for days.
     pub fn expire_after(&self, delay: Duration) {
-        self.deadline.get_or_init(|| {
+        self.narrowed.get_or_init(|| {
             let (deadline, mut registry) = (Instant::now() + delay, self.registry.lock());
             registry.expiring_holds.push((deadline, self.time));
             registry.holds.remove(self.time);
-            deadline
+            Narrowed::Until(deadline)
         });
     }
 
-    /// If this succeeds, everything that was read before was still held.
+    /// Gives up the history of all other shards.
+    pub fn keep_only(&self, shards: impl Iterator<Item = ShardId>) {
+        self.narrowed.get_or_init(|| {
+            let shards = shards.filter_map(|id| self.shard(id));
+            let holds = shards.map(|shard| shard.hold_earliest(self.time)).collect();
+            self.registry.lock().holds.remove(self.time);
+            Narrowed::To { _holds: holds }
+        });
+    }
+
+    /// Fails once it has expired.
     pub fn check(&self) -> Result<()> {
-        if self.deadline.get().is_some_and(|deadline| Instant::now() >= *deadline) {
+        if matches!(self.narrowed.get(), Some(Narrowed::Until(end)) if Instant::now() >= *end) {
             let error = error!(SNAPSHOT_TOO_OLD, "snapshot too old");
             return Err(error.with_hint("A transaction gives up its snapshot a minute after it subscribes. Start a new one."));
         }
@@ -168,12 +186,14 @@ impl Snapshot {
 
 impl Drop for Snapshot {
     fn drop(&mut self) {
-        let mut registry = self.registry.lock();
-        let Some(deadline) = self.deadline.get() else { return registry.holds.remove(self.time) };
-        if let Some(index) =
-            registry.expiring_holds.iter().position(|hold| *hold == (*deadline, self.time))
-        {
-            registry.expiring_holds.swap_remove(index);
+        match self.narrowed.get() {
+            None => self.registry.lock().holds.remove(self.time),
+            Some(Narrowed::Until(deadline)) => {
+                let expiring = &mut self.registry.lock().expiring_holds;
+                let own = expiring.iter().position(|hold| *hold == (*deadline, self.time));
+                own.map(|index| expiring.swap_remove(index));
+            }
+            Some(Narrowed::To { .. }) => {}
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use freshet_catalog::{Catalog, Item, Object, Operation, builtin, stored};
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
-use freshet_storage::{Batch, Counters, Recovered, Storage};
+use freshet_storage::{Batch, Counters, Policy, Recovered, Storage};
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
@@ -16,7 +16,7 @@ use crate::connectors::Connectors;
 use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, World};
-use crate::{Config, Coordinator};
+use crate::{Config, Coordinator, switch};
 
 /// Makes a new plan for a materialized view or index.
 pub type Planner<'a> = &'a dyn Fn(&Catalog, &Object) -> Result<PinnedPlan>;
@@ -28,7 +28,9 @@ impl Coordinator {
         system_relations: Vec<Object>,
         planner: Planner<'_>,
     ) -> Result<Arc<Coordinator>> {
-        let storage = Storage::open_with(&config.data_dir, config.accepts_log_damage)?;
+        let Config { accepts_log_damage, history_limit, .. } = *config;
+        let storage =
+            Storage::open_with(&config.data_dir, Policy { accepts_log_damage, history_limit })?;
         let mut recovered = storage.recover()?;
         let mut batch = storage.batch();
         let (mut objects, mut unplanned) = (Vec::new(), Vec::new());
@@ -51,6 +53,7 @@ impl Coordinator {
             replan(&mut catalog, (*id, cause), planner, &mut batch)?;
         }
         let world = open_collections(catalog, &mut recovered, &unplanned, &mut batch)?;
+        let retired = switch::resume(&world, &mut recovered);
         let sequences =
             Sequences::open(&world.catalog, std::mem::take(&mut recovered.sequences), &storage)?;
 
@@ -60,8 +63,9 @@ impl Coordinator {
             next_id: recovered.counters.next_id.max(builtin::FIRST_USER_ID),
             starts: recovered.counters.starts + 1,
         };
+        recovered.finish()?;
         batch.commit(counters)?;
-        let news = start_clusters(&world, config, counters.lease)?;
+        let news = start_clusters(&world, retired, config, counters.lease)?;
         tracing::info!(
             shards = world.shards.len(),
             dataflows = news.messages.len() - news.created.len(),
@@ -147,7 +151,7 @@ fn open_collections(
     Ok(world)
 }
 
-fn start_clusters(world: &World, config: &Config, now: Time) -> Result<News> {
+fn start_clusters(world: &World, retired: Vec<Recipe>, config: &Config, now: Time) -> Result<News> {
     let (mut news, mut recipes, catalog) = (News::default(), Vec::new(), &world.catalog);
     let ids: Vec<_> = catalog.objects().map(|object| object.id).collect();
     for object in catalog.with_dependencies(&ids) {
@@ -158,8 +162,13 @@ fn start_clusters(world: &World, config: &Config, now: Time) -> Result<News> {
         }
         recipes.extend(Recipe::of(object, world)?);
     }
+    recipes.extend(retired);
     for (recipe, job) in resume(recipes, now) {
-        news.messages.push((recipe.cluster, Message::Start(job?)));
+        match job {
+            Ok(job) => news.messages.push((recipe.cluster, Message::Start(job))),
+            Err(_) if recipe.until.is_some() => recipe.switches().iter().for_each(|it| it.end()),
+            Err(error) => return Err(error),
+        }
     }
     Ok(news)
 }

@@ -61,14 +61,8 @@ impl TemporaryView {
             (ObjectId(coordinator.new_id()), coordinator.clusters.get(question.cluster)?);
         let collection = coordinator.unnamed_view(&plan, &inputs, as_of);
         let hold = collection.shard.hold(as_of)?;
-        let recipe = Recipe {
-            id,
-            cluster: question.cluster,
-            plan: Arc::new(plan),
-            revision: 0,
-            inputs: inputs.clone(),
-            product: Product::Views(vec![Arc::clone(&collection)]),
-        };
+        let product = Product::Views(vec![Arc::clone(&collection)]);
+        let recipe = Recipe::new((id, question.cluster), Arc::new(plan), inputs.clone(), product);
         cluster.send(Message::Start(recipe.start_at(as_of)?));
         let view = Arc::new(TemporaryView {
             coordinator: Arc::clone(coordinator),

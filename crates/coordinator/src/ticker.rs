@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshet_repr::{Error, Result};
+use freshet_repr::{Error, Result, vital};
 
 use crate::Coordinator;
 
@@ -24,7 +24,7 @@ impl Coordinator {
                 std::thread::sleep(PERIOD);
             }
         };
-        let thread = std::thread::Builder::new().name("ticker".to_owned()).spawn(run);
+        let thread = std::thread::Builder::new().name("ticker".to_owned()).spawn(vital(run));
         thread.map(drop).map_err(Error::internal)
     }
 

@@ -64,7 +64,7 @@ impl Coordinator {
             }
         };
         let (id, plan) = (ObjectId(self.new_id()), Arc::clone(plan));
-        let recipe = Recipe { id, cluster, plan, revision: 0, inputs, product };
+        let recipe = Recipe::new((id, cluster), plan, inputs, product);
         running.send(Message::Start(recipe.clone().start_at(present.time())?));
         Ok(Some(Understudy { target: target.id, recipe, started_on: Some(running) }))
     }
@@ -81,7 +81,7 @@ impl Coordinator {
                     return own.error.map_or(Ok(()), Err);
                 }
                 std::thread::sleep(Interrupt::POLL / 5);
-                interrupt.check()?;
+                interrupt.check_waiting()?;
             }
         };
         // The first wait can be long, and the second covers what has been committed during it.

@@ -68,6 +68,10 @@ pub struct Flags {
     #[arg(long, env = "FRESHET_DATAFLOW_MEMORY", value_name = "MEGABYTES")]
     pub dataflow_memory: Option<NonZeroU32>,
 
+    /// The history of one relation that a reader may hold [default: 4096, or a tenth of the disk]
+    #[arg(long, env = "FRESHET_HISTORY_LIMIT", value_name = "MEGABYTES")]
+    pub history_limit: Option<NonZeroU32>,
+
     /// The most sessions at one time.
     #[arg(long, env = "FRESHET_MAX_CONNECTIONS", value_name = "N", default_value = "2000")]
     pub max_connections: NonZeroUsize,

@@ -44,6 +44,7 @@ async fn serve(flags: Flags) -> Result<()> {
         file_root: flags.file_root.clone(),
         backup_dir: flags.backup_dir.clone(),
         accepts_log_damage: flags.accept_log_damage,
+        history_limit: flags.history_limit.map(|megabytes| u64::from(megabytes.get()) << 20),
     })
     .with_context(|| format!("cannot open {}", flags.data_dir.display()))?;
     let listeners = open_doors(&coordinator, &flags, &gate, password).await;

@@ -13,6 +13,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::{Request, StatusCode};
 use axum::routing::get;
+use freshet_repr::SqlState;
 use freshet_session::Coordinator;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -95,8 +96,10 @@ async fn answer(
 }
 
 async fn health(State(coordinator): State<Arc<Coordinator>>) -> (StatusCode, &'static str) {
-    match coordinator.is_healthy() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "storage has failed\n"),
+    // Anybody may ask, so the cause stays in the log.
+    match coordinator.check_health().map_err(|error| error.state) {
+        Ok(()) => (StatusCode::OK, "ok\n"),
+        Err(SqlState::DISK_FULL) => (StatusCode::SERVICE_UNAVAILABLE, "the disk is full\n"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "storage has failed\n"),
     }
 }

@@ -13,10 +13,14 @@ const SHUTDOWN: u8 = 3;
 
 /// A flag that every long loop and every wait polls. Clones share the flag and the timeout.
 #[derive(Clone, Debug, Default)]
-pub struct Interrupt {
-    reason: Arc<AtomicU8>,
+pub struct Interrupt(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    reason: AtomicU8,
     /// A reading of [`clock`], or 0 for none.
-    deadline: Arc<AtomicU64>,
+    deadline: AtomicU64,
+    waits: AtomicU64,
 }
 
 /// Microseconds since the first call.
@@ -32,37 +36,53 @@ impl Interrupt {
     /// Restarts the timeout, also for the clones that open cursors hold.
     pub fn set_timeout(&self, timeout: Option<Duration>) {
         let deadline = timeout.map_or(0, |timeout| clock() + timeout.as_micros() as u64);
-        self.deadline.store(deadline, Ordering::Relaxed);
+        self.0.deadline.store(deadline, Ordering::Relaxed);
     }
 
     /// Stops the current statement.
     pub fn cancel(&self) {
-        self.reason.fetch_max(CANCELED, Ordering::Relaxed);
+        self.0.reason.fetch_max(CANCELED, Ordering::Relaxed);
     }
 
     /// Stops this and every later statement, because the client has gone.
     pub fn disconnect(&self) {
-        self.reason.fetch_max(DISCONNECTED, Ordering::Relaxed);
+        self.0.reason.fetch_max(DISCONNECTED, Ordering::Relaxed);
     }
 
     /// Stops this and every later statement, because the server is stopping.
     pub fn shut_down(&self) {
-        self.reason.fetch_max(SHUTDOWN, Ordering::Relaxed);
+        self.0.reason.fetch_max(SHUTDOWN, Ordering::Relaxed);
     }
 
     /// Forgets a cancel request, so that it does not hit the next statement.
     pub fn clear_cancel(&self) {
-        let _ = self.reason.compare_exchange(CANCELED, NONE, Ordering::Relaxed, Ordering::Relaxed);
+        let _ =
+            self.0.reason.compare_exchange(CANCELED, NONE, Ordering::Relaxed, Ordering::Relaxed);
     }
 
     /// Whether the connection must end.
     pub fn is_fatal(&self) -> bool {
-        self.reason.load(Ordering::Relaxed) > CANCELED
+        self.0.reason.load(Ordering::Relaxed) > CANCELED
+    }
+
+    /// Says that the statement waits for somebody else, so that nobody goes on waiting for it.
+    pub fn note_wait(&self) {
+        self.0.waits.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn waits(&self) -> u64 {
+        self.0.waits.load(Ordering::Relaxed)
+    }
+
+    /// For a wait that has lasted another [`Interrupt::POLL`].
+    pub fn check_waiting(&self) -> Result<()> {
+        self.note_wait();
+        self.check()
     }
 
     pub fn check(&self) -> Result<()> {
-        let deadline = self.deadline.load(Ordering::Relaxed);
-        let (state, message) = match self.reason.load(Ordering::Relaxed) {
+        let deadline = self.0.deadline.load(Ordering::Relaxed);
+        let (state, message) = match self.0.reason.load(Ordering::Relaxed) {
             NONE if deadline == 0 || clock() < deadline => return Ok(()),
             NONE => (SqlState::QUERY_CANCELED, "canceling statement due to statement timeout"),
             CANCELED => (SqlState::QUERY_CANCELED, "canceling statement due to user request"),

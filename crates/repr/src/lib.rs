@@ -18,6 +18,7 @@ mod row;
 mod tests;
 mod types;
 mod update;
+mod vital;
 
 pub use array::{Array, Dimension, Dimensions};
 pub use charset::Charset;
@@ -31,6 +32,7 @@ pub use numeric::{Numeric, PackedNumeric};
 pub use row::{Datums, END_OF_ROW, Row, RowRef};
 pub use types::{Column, ENUM_ARRAY_OID_BIT, EnumType, Registry, Type, numeric_modifier};
 pub use update::Update;
+pub use vital::vital;
 
 /// Holds the values that evaluation creates, until its owner resets it.
 pub type Arena = bumpalo::Bump;

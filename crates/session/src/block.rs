@@ -126,10 +126,11 @@ impl Session<'_> {
         if self.block.has_snapshot() {
             return Ok(());
         }
-        let transaction = if self.attempt.as_ref().is_some_and(Attempt::has_priority) {
-            Transaction::begin_with_priority(self.coordinator, &self.interrupt)?
-        } else {
-            Transaction::begin(self.coordinator)
+        let transaction = match self.attempt.as_ref().and_then(Attempt::priority) {
+            Some(over) => {
+                Transaction::begin_with_priority(self.coordinator, over, &self.interrupt)?
+            }
+            None => Transaction::begin(self.coordinator),
         };
         self.check_database(transaction.catalog())?;
         self.block.transaction = Some(transaction);
@@ -203,6 +204,7 @@ impl Session<'_> {
         prepared?;
         if let Some(transaction) = transaction {
             let purges = transaction.purges();
+            self.attempt.iter_mut().for_each(|attempt| attempt.note_footprint(&transaction));
             transaction.commit(&self.interrupt)?;
             purges.iter().for_each(|purge| self.purge(purge));
         }

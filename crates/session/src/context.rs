@@ -11,7 +11,6 @@ use freshet_repr::{ClusterId, Result, Time, TimeZone, error};
 
 use crate::activity::check_may_signal;
 use crate::effects::Effects;
-use crate::retry::Attempt;
 use crate::sequence::Sequences;
 use crate::session::Session;
 use crate::settings::{Scope, Settings, find_cluster};
@@ -23,7 +22,6 @@ struct StatementContext {
     /// With what `set_config` has changed during the statement.
     settings: RefCell<Rc<Settings>>,
     effects: Rc<Effects>,
-    has_priority: bool,
     sequences: Rc<Sequences>,
     transaction_timestamp: i64,
     statement_timestamp: i64,
@@ -60,7 +58,6 @@ impl Session<'_> {
                 subject,
                 settings: RefCell::new(Rc::clone(settings)),
                 effects: Rc::clone(&self.effects),
-                has_priority: self.attempt.as_ref().is_some_and(Attempt::has_priority),
                 sequences: Rc::clone(&self.sequences),
                 transaction_timestamp: self.transaction_timestamp(),
                 statement_timestamp: self.request_timestamp,
@@ -106,7 +103,7 @@ impl Context for StatementContext {
 
     fn advisory_lock(&self, request: LockRequest) -> Result<bool> {
         let settings = self.settings.borrow();
-        self.effects.advisory_lock(request, &settings, self.has_priority, &self.subject.interrupt)
+        self.effects.advisory_lock(request, &settings, &self.subject.interrupt)
     }
 
     fn signal_session(&self, process_id: i32, ends: bool) -> Result<bool> {

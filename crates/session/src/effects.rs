@@ -76,22 +76,19 @@ impl Effects {
         Ok(value)
     }
 
-    /// `has_priority` says that all other commits wait for this transaction.
     pub fn advisory_lock(
         &self,
         request: LockRequest,
         settings: &Settings,
-        has_priority: bool,
         interrupt: &Interrupt,
     ) -> Result<bool> {
         let (mut locks, mut pending) = (self.locks.borrow_mut(), self.pending.borrow_mut());
         let pending = pending.get_or_insert_default();
         match request {
             LockRequest::Lock { lock, waits, ends_with_transaction } => {
-                let patience = match (waits, has_priority) {
-                    (false, _) => Patience::None,
-                    (true, true) => Patience::Forbidden,
-                    (true, false) => Patience::Wait(settings.lock_timeout, interrupt),
+                let patience = match waits {
+                    false => Patience::None,
+                    true => Patience::Wait(settings.lock_timeout, interrupt),
                 };
                 let is_taken = locks.lock(lock, ends_with_transaction, patience)?;
                 pending.has_locked |= is_taken;

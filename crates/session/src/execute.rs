@@ -116,6 +116,9 @@ impl Session<'_> {
         match command {
             Command::Session(command) => self.start_session_command(&command),
             Command::Select { relation, as_of, tag } => {
+                if self.is_last_statement()? {
+                    self.block.open()?.release_unneeded_history();
+                }
                 let context = &*surroundings.context;
                 let as_of = as_of.map(|time| evaluate_time(time, parameters, context));
                 let rows = self.read(relation, parameters, as_of.transpose()?, surroundings)?;

@@ -15,7 +15,6 @@ use freshet_sql::{Load, OnError};
 use self::choice::{Candidate, Judge, Verdict, select};
 use self::progress::Progress;
 use crate::client::Severity;
-use crate::retry::Attempt;
 use crate::session::Session;
 use crate::transaction::{Inserter, Purge, Surroundings, Transaction};
 
@@ -270,14 +269,10 @@ impl Session<'_> {
             let (key, is_shared) = (LockKey::Load(shard_of(table)?.0), table.id != load.table.id);
             let lock = AdvisoryLock { key, is_shared };
             let request = LockRequest::Lock { lock, waits: true, ends_with_transaction: true };
-            let has_priority = self.attempt.as_ref().is_some_and(Attempt::has_priority);
-            self.effects.advisory_lock(
-                request,
-                self.settings.current(),
-                has_priority,
-                &self.interrupt,
-            )?;
+            self.effects.advisory_lock(request, self.settings.current(), &self.interrupt)?;
         }
+        // Its files may take any time to come.
+        self.interrupt.note_wait();
         self.apply_effects()
     }
 

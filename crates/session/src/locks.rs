@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use freshet_coordinator::{Coordinator, LockOwner};
 use freshet_expr::AdvisoryLock;
-use freshet_repr::{Interrupt, Result, bail};
+use freshet_repr::{Interrupt, Result};
 
 /// How often the session has taken each lock for itself. A retry goes back to an earlier copy.
 pub type LockCounts = imbl::OrdMap<AdvisoryLock, u64>;
@@ -31,8 +31,6 @@ pub struct SessionLocks {
 /// What to do if a lock is not free.
 pub enum Patience<'a> {
     None,
-    /// All commits wait for this transaction, that of the lock's holder included.
-    Forbidden,
     Wait(Option<Duration>, &'a Interrupt),
 }
 
@@ -53,10 +51,6 @@ impl SessionLocks {
         if !self.granted.contains(&lock) && !locks.try_take(self.owner, lock)? {
             match patience {
                 Patience::None => return Ok(false),
-                Patience::Forbidden => bail!(
-                    SERIALIZATION_FAILURE,
-                    "could not serialize access due to an advisory lock"
-                ),
                 Patience::Wait(timeout, interrupt) => {
                     let deadline = timeout.map(|timeout| Instant::now() + timeout);
                     locks.take(self.owner, lock, deadline, interrupt)?;

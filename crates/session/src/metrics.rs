@@ -172,7 +172,11 @@ impl Page {
 /// Blocks for a moment.
 pub fn metrics(coordinator: &Coordinator) -> String {
     let (mut page, snapshot) = (Page::default(), coordinator.snapshot());
-    page.single("storage_up", "Whether commits are accepted.", u8::from(coordinator.is_healthy()));
+    page.single(
+        "storage_up",
+        "Whether commits are accepted.",
+        u8::from(coordinator.check_health().is_ok()),
+    );
     let (stored, free) = coordinator.disk_use();
     page.single("disk_used_bytes", "The size of the data folder.", stored);
     free.inspect(|free| page.single("disk_free_bytes", "What its file system has left.", free));

@@ -4,7 +4,8 @@
 //! Once any of that output has left, or too much has piled up, a conflict is the client's to handle.
 
 use bytes::Bytes;
-use freshet_repr::{Result, bail};
+use freshet_coordinator::Footprint;
+use freshet_repr::Result;
 
 use crate::client::{Client, Request, Status};
 use crate::locks::LockCounts;
@@ -12,6 +13,7 @@ use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
 use crate::session::{Session, Step};
 use crate::settings::SettingsStack;
+use crate::transaction::Transaction;
 
 /// Output is written in pieces of about this size.
 const WRITE_SIZE: usize = 64 << 10;
@@ -20,11 +22,15 @@ const HELD_FOR_READER: usize = 1 << 20;
 /// The output that is held back for a transaction that has written, and the requests that are kept.
 const HELD_FOR_WRITER: usize = 64 << 20;
 const LOSSES_BEFORE_PRIORITY: u32 = 2;
+/// With priority it loses only if it has had to wait for somebody, or has touched other tables.
+const MAX_LOSSES: u32 = 20;
 
 pub struct Attempt {
     steps: Vec<Step>,
     steps_size: usize,
     losses: u32,
+    /// Of the tries after the first.
+    footprint: Footprint,
     /// All that the client sent, if the first step is a `COPY FROM STDIN`.
     copy_input: Option<Vec<Bytes>>,
     /// The session as it was before the first of `steps`.
@@ -36,8 +42,20 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn has_priority(&self) -> bool {
+    fn has_priority(&self) -> bool {
         self.losses >= LOSSES_BEFORE_PRIORITY
+    }
+
+    /// What the next try should have priority over, if it is time for that.
+    pub fn priority(&self) -> Option<Footprint> {
+        self.has_priority().then(|| self.footprint.clone())
+    }
+
+    /// Call it before the commit.
+    pub fn note_footprint(&mut self, transaction: &Transaction) {
+        if self.losses > 0 {
+            transaction.add_to_footprint(&mut self.footprint);
+        }
     }
 }
 
@@ -71,6 +89,7 @@ impl Session<'_> {
                 steps: Vec::new(),
                 steps_size: 0,
                 losses: 0,
+                footprint: Footprint::default(),
                 copy_input: None,
                 queued: self.client.queued(),
                 settings: self.settings.clone(),
@@ -124,7 +143,7 @@ impl Session<'_> {
     /// Queues the transaction's steps to run again, up to the one that `failed`, if that is possible.
     pub fn retry(&mut self, failed: Step) -> bool {
         let Some(mut attempt) = self.attempt.take() else { return false };
-        if attempt.has_priority() {
+        if attempt.losses >= MAX_LOSSES {
             return false;
         }
         self.roll_back();
@@ -163,10 +182,8 @@ impl Session<'_> {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        // All other writers wait for a transaction with priority, so it must not wait for its client.
-        if self.attempt.take().is_some_and(|attempt| attempt.has_priority()) {
-            bail!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent update");
-        }
+        self.attempt = None;
+        self.interrupt.note_wait();
         self.flush_due = false;
         self.release_locks();
         self.client.flush().inspect_err(|_| self.interrupt.disconnect())

@@ -42,6 +42,8 @@ pub struct Session<'a> {
     pub request_timestamp: i64,
     /// Whether a query of several statements is running. They form a block of a kind.
     pub in_batch: bool,
+    /// Whether the running statement is the last of its query. `None` in the extended protocol.
+    ends_query: Option<bool>,
     /// What runs before the next request is read.
     pub pending: VecDeque<Step>,
     pub attempt: Option<Attempt>,
@@ -94,6 +96,7 @@ pub fn serve(
         has_run_ddl: false,
         request_timestamp: 0,
         in_batch: false,
+        ends_query: None,
         pending: VecDeque::new(),
         attempt: None,
         flush_due: false,
@@ -151,6 +154,9 @@ impl Session<'_> {
         if self.flush_due && (must_wait || self.attempt.is_none()) {
             self.flush()?;
         }
+        if must_wait {
+            self.interrupt.note_wait();
+        }
         let in_transaction = self.block.status != Status::Idle || self.block.has_snapshot();
         let settings = self.settings.current();
         let timeout = match in_transaction {
@@ -182,6 +188,7 @@ impl Session<'_> {
             self.block.started_at.get_or_insert(self.request_timestamp);
         }
         self.in_batch = matches!(step, Step::Statement { alone: false, .. });
+        self.ends_query = if let Step::Statement { last, .. } = step { Some(*last) } else { None };
         match step {
             Step::Request(request) => self.answer(request),
             Step::Statement { statement, last, .. } => {
@@ -196,6 +203,20 @@ impl Session<'_> {
                 self.flush_if_full()
             }
         }
+    }
+
+    /// Whether the transaction is known to end with the running statement.
+    pub fn is_last_statement(&mut self) -> Result<bool> {
+        if self.block.status != Status::Idle {
+            return Ok(false);
+        }
+        if let Some(ends_query) = self.ends_query {
+            return Ok(ends_query);
+        }
+        if self.pending.is_empty() && self.client.has_request() {
+            self.pending.extend(self.client.receive(None)?.map(Step::Request));
+        }
+        Ok(matches!(self.pending.front(), Some(Step::Request(Request::Sync))))
     }
 
     fn answer(&mut self, request: &Request) -> Result<()> {

@@ -52,7 +52,7 @@ fn await_table(
     let is_loaded = || !coordinator.snapshot().loading().contains(&shard.id);
     let ready = || check_followed(coordinator, catalog, table).map(|()| is_loaded().then_some(()));
     while shard.wait_for(Interrupt::POLL, ready)?.is_none() {
-        interrupt.check()?;
+        interrupt.check_waiting()?;
     }
     Ok(())
 }

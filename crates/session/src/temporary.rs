@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Item, Object, OnCommit, temporary_schema_name};
-use freshet_coordinator::Coordinator;
-use freshet_repr::{ObjectId, Result, bail};
+use freshet_coordinator::{Coordinator, Footprint};
+use freshet_repr::{ObjectId, Result, SqlState, bail};
 
 use crate::session::Session;
 use crate::transaction::{Surroundings, Transaction};
@@ -83,11 +83,15 @@ pub fn drop_leftovers(coordinator: &Arc<Coordinator>) -> Result<()> {
 
 fn drop_schemas(coordinator: &Arc<Coordinator>, schemas: &[ObjectId]) -> Result<()> {
     let surroundings = &Surroundings::of_the_server();
-    let drop_in = |mut transaction: Transaction| {
+    let (interrupt, mut footprint) = (&surroundings.interrupt, Footprint::default());
+    loop {
+        let mut transaction =
+            Transaction::begin_with_priority(coordinator, footprint.clone(), interrupt)?;
         transaction.alter_catalog(transaction.catalog().dropping(schemas), surroundings)?;
-        transaction.commit(&surroundings.interrupt)
-    };
-    drop_in(Transaction::begin(coordinator)).or_else(|_| {
-        drop_in(Transaction::begin_with_priority(coordinator, &surroundings.interrupt)?)
-    })
+        transaction.add_to_footprint(&mut footprint);
+        match transaction.commit(interrupt) {
+            Err(error) if error.state == SqlState::SERIALIZATION_FAILURE => {}
+            outcome => return outcome,
+        }
+    }
 }

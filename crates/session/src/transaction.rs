@@ -4,6 +4,7 @@ mod aftermath;
 mod alter;
 mod entries;
 mod establish;
+mod footprint;
 mod keyed;
 mod load;
 mod lock;
@@ -24,7 +25,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Item, Object, Operation};
-use freshet_coordinator::{Commit, Coordinator, Priority, Snapshot, Understudy};
+use freshet_coordinator::{Commit, Coordinator, Footprint, Priority, Snapshot, Understudy};
 use freshet_expr::Context;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
@@ -77,7 +78,9 @@ impl Savepoint {
     fn overlay(&self, id: ShardId, snapshot: &Snapshot) -> Result<Overlay> {
         match self.tables.get(&id) {
             Some(overlay) => Ok(overlay.clone()),
-            None => self.shard(id, snapshot).map(|shard| Overlay::new(Arc::clone(shard))),
+            None => self
+                .shard(id, snapshot)
+                .map(|shard| Overlay::new(Arc::clone(shard), snapshot.time())),
         }
     }
 }
@@ -140,13 +143,13 @@ impl Transaction {
         }
     }
 
-    /// As `begin`, but no other transaction commits until this one ends, so it cannot lose. Only
-    /// for a retry that does not wait for its client.
+    /// As `begin`, but no commit changes `footprint` until this one ends, or waits for somebody.
     pub fn begin_with_priority(
         coordinator: &Arc<Coordinator>,
+        footprint: Footprint,
         interrupt: &Interrupt,
     ) -> Result<Transaction> {
-        let priority = Some(coordinator.take_priority(interrupt)?);
+        let priority = Some(coordinator.take_priority(footprint, interrupt)?);
         Ok(Transaction { priority, ..Transaction::begin(coordinator) })
     }
 
@@ -227,7 +230,7 @@ impl Transaction {
         if let Some(durable) = item.durable().filter(|_| !matches!(item, Item::MaterializedView(_)))
         {
             let shard = self.coordinator.new_table_shard(durable.shard, item, self.time());
-            self.private.tables.insert(durable.shard, Overlay::new(shard));
+            self.private.tables.insert(durable.shard, Overlay::new(shard, self.time()));
         }
     }
 
@@ -269,9 +272,13 @@ impl Transaction {
     /// Returns once the commit is durable. A lost conflict is error 40001.
     pub fn commit(self, interrupt: &Interrupt) -> Result<()> {
         if !self.has_written() {
+            // A cursor `WITH HOLD` goes on reading.
+            if Arc::strong_count(&self.snapshot) > 1 {
+                self.release_unneeded_history();
+            }
             return Ok(());
         }
-        let Transaction { coordinator, snapshot, priority, private, reads } = self;
+        let Transaction { coordinator, snapshot, priority: _priority, private, reads } = self;
         let mut reads = reads.take();
         let views_read = reads.maintained();
         reads.trace_views(&coordinator, &snapshot, interrupt)?;
@@ -298,6 +305,6 @@ impl Transaction {
             writes,
             ..Commit::nothing(snapshot)
         };
-        coordinator.commit(commit, priority.as_ref(), interrupt)
+        coordinator.commit(commit, interrupt)
     }
 }

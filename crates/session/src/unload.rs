@@ -66,7 +66,7 @@ impl Session<'_> {
             .map_err(from_io)?;
         store.write(&path, file, &self.interrupt)?;
         // A retry would write a second file.
-        self.attempt.take_if(|attempt| !attempt.has_priority());
+        self.attempt = None;
         Ok(Row::pack([Datum::Text(&path), Datum::Int(count), Datum::Int(size as i64)]))
     }
 

@@ -6,9 +6,11 @@ use freshet_repr::{Result, Time, Update};
 
 use crate::engine::Family;
 use crate::layout::{self, Log, LogEntry};
+use crate::scan::{ReadAt, Scan};
 use crate::shard::Shard;
 
-const CHUNK_UPDATES: usize = 2048;
+/// A chunk ends with the entry of the log, or the time in memory, that takes it past this size.
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// A position in a shard's history. It reads from memory while it keeps up, and from the log
 /// when it has fallen behind. Its owner needs a hold on the time before its position.
@@ -19,12 +21,14 @@ pub struct Changes {
     sequence: u64,
     /// The stamp of the stage that is being read, and the sequence number within it.
     stage: Option<(Time, u64)>,
+    /// The rest of the rows that a truncation retracts.
+    truncated: Option<Scan>,
 }
 
 impl Shard {
     /// The updates at `from` and later.
     pub fn changes(self: &Arc<Self>, from: Time) -> Changes {
-        Changes { shard: Arc::clone(self), time: from, sequence: 0, stage: None }
+        Changes { shard: Arc::clone(self), time: from, sequence: 0, stage: None, truncated: None }
     }
 
     /// Calls `each` with the time, sequence number and value of the log's entries from `start`
@@ -57,15 +61,26 @@ impl Changes {
         if self.time >= to {
             return Ok(Vec::new());
         }
+        if let Some(scan) = &mut self.truncated {
+            let rows = scan.next_chunk(|_| false)?;
+            self.truncated.take_if(|_| rows.is_none());
+            let retract = |row| Update { time: self.time, diff: -1, ..row };
+            return Ok(rows.into_iter().flatten().map(retract).collect());
+        }
         let held = self.time - 1;
         let mut chunk = self.read(to)?;
         self.shard.read_updates(&mut chunk);
         self.shard.check_retained(held).map(|()| chunk)
     }
 
+    /// Passes over the retractions of a truncation that the last chunk has come to.
+    pub fn skip_truncation(&mut self) {
+        self.truncated = None;
+    }
+
     pub(crate) fn has_any_before(mut self, to: Time) -> Result<bool> {
         while self.time < to {
-            if !self.read(to)?.is_empty() {
+            if !self.read(to)?.is_empty() || self.truncated.is_some() {
                 return Ok(true);
             }
         }
@@ -78,9 +93,16 @@ impl Changes {
         }
         let state = self.shard.state.read();
         if self.time >= state.recent.from {
-            let chunk = state.recent.starting_at(self.time).take_while(|update| update.time < to);
-            let chunk = chunk.cloned().collect();
-            self.time = to;
+            let (mut chunk, mut bytes, mut end) = (Vec::<Update>::new(), 0, to);
+            for update in state.recent.starting_at(self.time).take_while(|it| it.time < to) {
+                if bytes > CHUNK_BYTES && chunk.last().is_some_and(|last| last.time < update.time) {
+                    end = update.time;
+                    break;
+                }
+                bytes += update.size();
+                chunk.push(update.clone());
+            }
+            self.time = end;
             return Ok(chunk);
         }
         let end = to.min(state.recent.from);
@@ -89,15 +111,20 @@ impl Changes {
     }
 
     fn read_log(&mut self, end: Time) -> Result<Vec<Update>> {
-        let mut chunk = Vec::new();
-        let mut next = (end, 0);
+        let (mut chunk, mut bytes, mut next) = (Vec::new(), 0, (end, 0));
         let start = (self.time, self.sequence);
         self.shard.walk_log(Log::ByTime, start, end, |time, sequence, value| {
             match layout::read_log_entry(value, time)? {
-                LogEntry::Updates(logged) => chunk.extend(logged.updates),
+                LogEntry::Updates(logged) => {
+                    bytes += logged.updates.iter().map(Update::size).sum::<usize>();
+                    chunk.extend(logged.updates);
+                }
                 LogEntry::Stage(stamp) => self.stage = Some((stamp, 0)),
+                LogEntry::Truncation => {
+                    self.truncated = Some(self.shard.scan(ReadAt::committed(time - 1)));
+                }
             }
-            let go_on = self.stage.is_none() && chunk.len() < CHUNK_UPDATES;
+            let go_on = self.stage.is_none() && self.truncated.is_none() && bytes < CHUNK_BYTES;
             if !go_on {
                 next = (time, sequence + 1);
             }

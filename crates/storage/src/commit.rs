@@ -1,5 +1,6 @@
 //! A group of commits as one atomic, durable write.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,10 +9,13 @@ use freshet_repr::{Diff, ObjectId, Result, Row, ShardId, Time, Update};
 
 use crate::answers::{Edition, MAX_CHANGES};
 use crate::engine::{Family, Storage, Writer};
+use crate::heap::HeapId;
 use crate::ingest::Put;
-use crate::layout::{self, Log, LogEntry};
+use crate::layout::{self, Log};
 use crate::recovery::Counters;
+use crate::scan::ReadAt;
 use crate::shard::{Descriptor, Shard};
+use crate::space::Need;
 use crate::stage::{Stage, StageState};
 
 /// What becomes of the row under one key of a table. `old` and `new` differ, and are written as
@@ -23,19 +27,31 @@ pub struct RowChange {
     pub new: Option<Row>,
 }
 
-/// All that one transaction writes to one table. `changes` applies after the stages.
+impl RowChange {
+    pub fn need(changes: &[RowChange]) -> Need {
+        match changes {
+            [] => Need::Records,
+            _ if changes.iter().all(|change| change.new.is_none()) => Need::Deletion,
+            _ => Need::Growth,
+        }
+    }
+}
+
+/// All that one transaction writes to one table, in the order in which it applies.
 pub struct TableWrite {
     pub shard: Arc<Shard>,
+    /// Set if it truncates the table.
+    pub new_heap: Option<HeapId>,
     pub stages: Vec<Arc<Stage>>,
     /// At most one for each key.
     pub changes: Vec<RowChange>,
 }
 
 /// Shows `put` the key and value of each change's version.
-pub fn versions(shard: ShardId, stamp: Time, changes: &[RowChange], put: Put<'_>) -> Result<()> {
+pub fn versions(heap: HeapId, stamp: Time, changes: &[RowChange], put: Put<'_>) -> Result<()> {
     let (mut key, mut value) = (Vec::new(), Vec::new());
     changes.iter().try_for_each(|change| {
-        layout::set_version_key(&mut key, shard, &change.key, stamp);
+        layout::set_version_key(&mut key, heap, &change.key, stamp);
         value.clear();
         value.push(if change.new.is_some() { layout::ROW_TAG } else { layout::DELETED });
         value.extend_from_slice(change.new.as_ref().map_or(&[], Row::bytes));
@@ -43,12 +59,12 @@ pub fn versions(shard: ShardId, stamp: Time, changes: &[RowChange], put: Put<'_>
     })
 }
 
-pub fn put_versions(writer: &mut Writer<'_>, shard: ShardId, stamp: Time, changes: &[RowChange]) {
+pub fn put_versions(writer: &mut Writer<'_>, heap: HeapId, stamp: Time, changes: &[RowChange]) {
     let put = &mut |key: &[u8], value: &[u8]| {
         writer.put(Family::Rows, key, value);
         Ok(())
     };
-    versions(shard, stamp, changes, put).expect("a batch takes every entry");
+    versions(heap, stamp, changes, put).expect("a batch takes every entry");
 }
 
 pub fn log_of(changes: Vec<RowChange>, time: Time) -> Vec<Update> {
@@ -75,6 +91,9 @@ struct Written {
     shard: Arc<Shard>,
     last_time: Time,
     rows: Diff,
+    /// The one that the next change goes to.
+    heap: HeapId,
+    truncations: Vec<(Time, HeapId)>,
     stages: Vec<(Time, Arc<Stage>)>,
     updates: Vec<Update>,
     /// The changed keys, each with the place of its last update. `None` if they are too many.
@@ -131,6 +150,12 @@ impl Batch<'_> {
         shard.redefined_at.store(time, Ordering::Release);
     }
 
+    /// Stores what maintains a view up to its redefinition at `time`, until it has another writer.
+    pub fn keep_former_plan(&mut self, shard: &Shard, time: Time, plan: &[u8]) {
+        let key = layout::record_key(shard.id, layout::FORMER_PLAN);
+        self.writer.put(Family::Records, &key, &[&time.to_be_bytes(), plan].concat());
+    }
+
     /// Makes a shard temporary: its data lasts only while somebody still reads it.
     pub fn drop_shard(&mut self, shard: &Arc<Shard>) {
         self.writer.delete(Family::Records, &layout::record_key(shard.id, layout::DESCRIPTOR));
@@ -138,22 +163,37 @@ impl Batch<'_> {
     }
 
     pub fn write_table(&mut self, time: Time, write: TableWrite) {
-        let TableWrite { shard, stages, mut changes } = write;
+        let TableWrite { shard, new_heap, stages, mut changes } = write;
         let id = shard.id;
         let written = self.written.entry(id).or_insert_with(|| {
-            let (shard, rows) = (Arc::clone(&shard), shard.state.read().rows);
-            let (stages, updates, keys) = Default::default();
-            Written { shard, last_time: time, rows, stages, updates, keys: Some(keys) }
+            let state = shard.state.read();
+            Written {
+                shard: Arc::clone(&shard),
+                last_time: time,
+                rows: state.rows,
+                heap: shard.heap_at(&state, &ReadAt::committed(Time::MAX)),
+                truncations: Vec::new(),
+                stages: Vec::new(),
+                updates: Vec::new(),
+                keys: Some(Vec::new()),
+            }
         });
         written.last_time = time;
+        if let Some(heap) = new_heap {
+            let key = layout::timed_key(id, layout::HEAP, time);
+            self.writer.put(Family::Records, &key, &layout::numbers(&[heap.0]));
+            self.writer.put_log_entry(id, Log::ByTime, time, &[layout::TRUNCATION]);
+            (written.rows, written.heap, written.keys) = (0, heap, None);
+            written.truncations.push((time, heap));
+        }
         for stage in stages {
-            let committed = layout::numbers(&[time]);
-            self.writer.put(Family::Records, &layout::stage_key(id, stage.stamp), &committed);
+            let key = layout::timed_key(id, layout::STAGE, stage.stamp);
+            self.writer.put(Family::Records, &key, &layout::numbers(&[time]));
             self.writer.put_log_entry(id, Log::ByTime, time, &layout::stage_pointer(stage.stamp));
             written.rows += stage.added_rows;
             written.stages.push((time, stage));
         }
-        put_versions(&mut self.writer, id, time, &changes);
+        put_versions(&mut self.writer, written.heap, time, &changes);
         written.note_keys(&mut changes);
         let updates = log_of(changes, time);
         self.writer.put_log(&shard, Log::ByTime, time, &updates);
@@ -161,33 +201,23 @@ impl Batch<'_> {
         written.updates.extend(updates);
     }
 
-    /// Shows `each` what the batch writes to a table so far, in pieces.
-    pub fn visit_pending(
-        &self,
-        shard: &Shard,
-        mut each: impl FnMut(&[Update]) -> Result<()>,
-    ) -> Result<()> {
-        let Some(written) = self.written.get(&shard.id) else { return Ok(()) };
-        for (time, stage) in &written.stages {
-            written.shard.walk_log(
-                Log::ByStage,
-                (stage.stamp, 0),
-                stage.stamp + 1,
-                |_, _, value| {
-                    if let LogEntry::Updates(mut logged) = layout::read_log_entry(value, *time)? {
-                        shard.read_updates(&mut logged.updates);
-                        each(&logged.updates)?;
-                    }
-                    Ok(true)
-                },
-            )?;
+    pub fn has_write(&self, shard: ShardId) -> bool {
+        self.written.contains_key(&shard)
+    }
+
+    /// Whether the batch does more to a table so far than [`Batch::pending`] shows.
+    pub fn has_bulk_write(&self, shard: ShardId) -> bool {
+        self.written.get(&shard).is_some_and(|it| it.stages.len() + it.truncations.len() > 0)
+    }
+
+    /// The updates that the batch makes to a table so far.
+    pub fn pending(&self, shard: &Shard) -> Cow<'_, [Update]> {
+        let mut updates =
+            Cow::Borrowed(self.written.get(&shard.id).map_or(&[][..], |it| &it.updates));
+        if shard.has_versions.load(Ordering::Acquire) {
+            shard.read_updates(updates.to_mut());
         }
-        if !shard.has_versions.load(Ordering::Acquire) {
-            return each(&written.updates);
-        }
-        let mut updates = written.updates.clone();
-        shard.read_updates(&mut updates);
-        each(&updates)
+        updates
     }
 
     /// Returns the tables that changed, once everything is durable.
@@ -197,8 +227,7 @@ impl Batch<'_> {
             let progress = [written.last_time + 1, written.rows as u64];
             self.writer.put_record(*id, layout::PROGRESS, &progress);
         }
-        self.writer.write()?;
-        self.storage.0.sync()?;
+        self.writer.write_durably()?;
 
         self.created.iter().for_each(|shard| shard.referenced.store(true, Ordering::Release));
         self.dropped.iter().for_each(|shard| shard.referenced.store(false, Ordering::Release));
@@ -230,8 +259,14 @@ impl Written {
         }
         (state.upper, state.log_end) = (self.last_time + 1, self.last_time + 1);
         state.rows = self.rows;
+        state.logged.add_updates(&self.updates);
         state.recent.extend(self.updates);
+        for (time, heap) in self.truncations {
+            state.heaps.insert(time, heap);
+            state.recent.forget_before(time + 1);
+        }
         for (time, stage) in &self.stages {
+            state.logged.add(stage.volume);
             state.stages.insert(stage.stamp, StageState::Committed(*time));
             state.recent.forget_before(time + 1);
         }

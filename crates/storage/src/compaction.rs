@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use freshet_repr::{Result, ShardId, Time};
+use freshet_repr::{Error, Result, ShardId, Time};
 
 use crate::engine::{Blocks, Engine, Family, Storage, Writer};
+use crate::heap::HeapId;
+use crate::hold::Readers;
 use crate::layout::{self, Chunk, Log, LogEntry};
+use crate::recovery::ShardRecords;
 use crate::scan::{ReadAt, Versions};
 use crate::shard::Shard;
 use crate::stage::StageState;
@@ -15,69 +18,127 @@ use crate::view::put_version;
 const STEP_UPDATES: usize = 16_384;
 /// A range deletion slows all reads until it is compacted, so small ranges go key by key.
 const MAX_SINGLE_DELETIONS: usize = 4096;
+/// Scans pass over deleted rows until RocksDB compacts them. It is asked to once a shard has lost
+/// this many, and more than it has left.
+const MANY_DELETED_ROWS: u64 = 50_000;
+/// The history of a shard that a snapshot may hold while the disk is nearly full.
+const SHORT_ALLOWANCE: u64 = 16 << 20;
+
+#[derive(Default)]
+pub struct Compaction {
+    /// Whether it should go on at once.
+    pub is_unfinished: bool,
+    /// Of some shard, which the next pass tries again. The others have had their turn.
+    pub failure: Option<Error>,
+}
 
 impl Storage {
-    /// Saves views, and does a bounded amount of cleaning for each shard that needs it. No
-    /// transaction reads before `oldest_read`. Returns whether it should be called again at once.
+    /// Saves views, and does a bounded amount of cleaning for each shard that needs it. `snapshots`
+    /// has the times of the open ones in ascending order, and none is taken before `published`.
     /// Only one thread may call it.
-    pub fn compact(&self, oldest_read: Time, now: Time) -> Result<bool> {
-        let dirty = std::mem::take(&mut *self.0.dirty.lock());
-        let mut unfinished = false;
+    pub fn compact(&self, snapshots: &[Time], published: Time, now: Time) -> Compaction {
+        let (engine, mut pass) = (&*self.0, Compaction::default());
+        let dirty = std::mem::take(&mut *engine.dirty.lock());
+        let allowance = match !dirty.is_empty() && engine.space.is_short() {
+            true => engine.history_limit.min(SHORT_ALLOWANCE),
+            false => engine.history_limit,
+        };
         for shard in dirty.values().filter_map(std::sync::Weak::upgrade) {
-            let retained = now.saturating_sub(shard.descriptor.retain_history);
-            unfinished |= shard.compact(oldest_read.min(retained), now)?;
+            match shard.compact(Readers { snapshots, allowance, published, now }) {
+                Ok(is_unfinished) => pass.is_unfinished |= is_unfinished,
+                Err(error) => {
+                    shard.mark_dirty();
+                    pass.failure = Some(error);
+                }
+            }
         }
-        let garbage = std::mem::take(&mut *self.0.garbage.lock());
-        garbage.into_iter().try_for_each(|shard| self.0.purge(shard))?;
-        Ok(unfinished)
+        for shard in std::mem::take(&mut *engine.garbage.lock()) {
+            if let Err(error) = engine.purge(shard) {
+                engine.garbage.lock().push(shard);
+                pass.failure = Some(error);
+            }
+        }
+        pass
+    }
+
+    /// Gives back the room of what has been deleted in bulk. That can take long.
+    pub fn vacuum(&self) {
+        let engine = &*self.0;
+        let littered = std::mem::take(&mut *engine.littered.lock());
+        littered.iter().for_each(|(family, prefix)| engine.compact_prefix(*family, prefix));
+        if !littered.is_empty() && engine.space.is_short() {
+            // This frees the write-ahead log. If it fails, so does the next commit.
+            let _ = self.flush();
+        }
+        engine.space.review(self.size());
     }
 }
 
 impl Shard {
-    fn compact(self: &Arc<Self>, limit: Time, now: Time) -> Result<bool> {
-        let _compacting = self.compacting.lock();
-        let limit = if self.is_view() { limit.min(self.upper().saturating_sub(1)) } else { limit };
-        let since = self.advance_since(limit, now)?;
+    fn compact(self: &Arc<Self>, readers: Readers<'_>) -> Result<bool> {
+        let mut deleted_rows = self.compacting.lock();
+        let since = self.advance_since(readers)?;
         let mut state = self.state.write();
         if self.is_view() {
             self.save(&mut state)?;
         }
         state.recent.forget_before(since + 1);
-        let abandoned = state.stages.iter().find(|(_, state)| **state == StageState::Abandoned);
-        let (abandoned, log_end) = (abandoned.map(|(stamp, _)| *stamp), state.log_end);
+        let abandoned = state.stages.iter().find_map(|(stamp, state)| match state {
+            StageState::Abandoned(heap) => Some((*stamp, *heap)),
+            StageState::Open | StageState::Committed(_) => None,
+        });
+        let log_end = state.log_end;
         // An unfinished first build has versions at `since` that must stay as they are.
         let is_readable = !self.is_view() || since < state.upper;
+        let heap = self.heap_at(&state, &ReadAt::committed(since));
         drop(state);
 
-        if let Some(stamp) = abandoned {
-            self.remove_stage(stamp, None)?;
+        let (log_start, mut unfinished) = (self.history.lock().log_start, true);
+        match abandoned {
+            Some((stamp, heap)) => {
+                self.remove_stage(stamp, Fate::Undone(heap), &mut deleted_rows)?
+            }
+            None => unfinished = is_readable && self.trim_log(since, log_end, &mut deleted_rows)?,
         }
-        let unfinished = abandoned.is_some() || (is_readable && self.trim_log(since, log_end)?);
         if unfinished || log_end > since + 1 {
             self.mark_dirty();
+        }
+        let has_worked = abandoned.is_some() || self.history.lock().log_start > log_start;
+        let is_pressing = has_worked && self.engine.space.is_short();
+        let many = if is_pressing { 1 } else { MANY_DELETED_ROWS.max(self.row_count()) };
+        let has_shrunk = !unfinished && *deleted_rows >= many;
+        if has_shrunk {
+            *deleted_rows = 0;
+            self.engine.litter(Family::Rows, layout::row_prefix(heap, &[]));
+        }
+        if has_shrunk || is_pressing {
+            self.engine.litter(Family::Log, layout::log_prefix(self.id));
         }
         Ok(unfinished)
     }
 
     /// Removes a piece of the log up to `since`, with the versions that its updates made
     /// obsolete. Returns whether there is more.
-    fn trim_log(&self, since: Time, log_end: Time) -> Result<bool> {
+    fn trim_log(&self, since: Time, log_end: Time, deleted_rows: &mut u64) -> Result<bool> {
         let (start, end) = (self.history.lock().log_start, log_end.min(since + 1));
         if start >= end {
             return Ok(false);
         }
+        // What came before that is in a heap which goes whole.
+        let truncated_at = self.state.read().truncation_by(since).map_or(0, |(time, _)| time);
+        let fate = |time| if time < truncated_at { Fate::Truncated } else { Fate::Passed(since) };
         let mut writer = self.engine.writer();
-        let (mut keys, mut count, mut stage, mut reached) = (Vec::new(), 0, None, end);
+        let (mut keys, mut count, mut bulk, mut reached) = (Vec::new(), 0, None, end);
         self.walk_log(Log::ByTime, (start, 0), end, |time, sequence, value| {
             match layout::read_log_entry(value, time)? {
                 LogEntry::Updates(logged) => {
                     count += logged.updates.len();
-                    keys.extend(self.superseding(&logged));
+                    keys.extend(self.superseding(&logged).filter(|_| time >= truncated_at));
                 }
-                LogEntry::Stage(stamp) => stage = Some(stamp),
+                entry @ (LogEntry::Stage(_) | LogEntry::Truncation) => bulk = Some((time, entry)),
             }
             writer.delete(Family::Log, &layout::log_key(self.id, Log::ByTime, time, sequence));
-            let go_on = stage.is_none() && count < STEP_UPDATES;
+            let go_on = bulk.is_none() && count < STEP_UPDATES;
             reached = if go_on { end } else { time };
             Ok(go_on)
         })?;
@@ -85,10 +146,14 @@ impl Shard {
         let mut first = self.engine.writer();
         first.put_record(self.id, layout::SINCE, &[since]);
         first.write()?;
-        if let Some(stamp) = stage {
-            self.remove_stage(stamp, Some(since))?;
+        match bulk {
+            Some((time, LogEntry::Stage(stamp))) => {
+                self.remove_stage(stamp, fate(time), deleted_rows)?;
+            }
+            Some((time, LogEntry::Truncation)) => self.remove_heap_before(time)?,
+            Some((_, LogEntry::Updates(_))) | None => {}
         }
-        self.fold_versions(&mut writer, keys, since)?;
+        *deleted_rows += self.fold_versions(&mut writer, keys, since)?;
         writer.write()?;
         self.history.lock().log_start = reached;
         Ok(reached < end)
@@ -100,20 +165,20 @@ impl Shard {
         logged.keys(|update| self.is_view() || update.diff < 0)
     }
 
-    /// Leaves at most one version up to `since` of each key.
+    /// Leaves at most one version up to `since` of each key. Returns how many have none.
     fn fold_versions(
         &self,
         writer: &mut Writer<'_>,
         mut keys: Vec<Vec<u8>>,
         since: Time,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         keys.sort_unstable();
         keys.dedup();
-        let Some(first) = keys.first() else { return Ok(()) };
+        let Some(first) = keys.first() else { return Ok(0) };
         let at = ReadAt::committed(since);
-        let mut versions = Versions::new(self, &self.state.read().stages, &[], &at, Blocks::Cached);
+        let mut versions = Versions::new(self, &self.state.read(), &[], &at, Blocks::Cached);
         versions.seek(first);
-        let mut stamps = Vec::new();
+        let (mut stamps, mut deleted_rows) = (Vec::new(), 0);
         for key in &keys {
             let (mut count, mut is_live) = (0, false);
             stamps.clear();
@@ -128,64 +193,95 @@ impl Shard {
             })?;
             let keeps_newest = is_live || (self.is_view() && stamps.len() == 1);
             for stamp in stamps.iter().skip(usize::from(keeps_newest)) {
-                writer.delete(Family::Rows, &layout::version_key(self.id, key, *stamp));
+                writer.delete(Family::Rows, &layout::version_key(versions.heap, key, *stamp));
             }
             if count != 0 && !keeps_newest {
                 put_version(writer, self.id, key, stamps[0], count);
             }
+            deleted_rows += u64::from(count == 0 && !keeps_newest);
         }
-        Ok(())
+        Ok(deleted_rows)
     }
 
-    /// Removes the log from `start` up to `end`. If it was committed by the time `since`, the
-    /// versions that it made obsolete go with it; if it never was, its own versions do.
+    /// Removes the log from `start` up to `end`. Returns the number of rows that go with it.
     pub(crate) fn remove_log(
         &self,
         log: Log,
         (start, end): (Time, Time),
-        since: Option<Time>,
-    ) -> Result<()> {
+        fate: Fate,
+    ) -> Result<u64> {
+        let mut deleted_rows = 0;
         self.walk_log(log, (start, 0), end, |stamp, sequence, value| {
             let mut writer = self.engine.writer();
-            match (layout::read_log_entry(value, stamp)?, since) {
-                (LogEntry::Updates(logged), Some(since)) => {
-                    self.fold_versions(&mut writer, self.superseding(&logged).collect(), since)?;
+            let logged = || match layout::read_log_entry(value, stamp)? {
+                LogEntry::Updates(logged) => Ok(logged),
+                LogEntry::Stage(_) | LogEntry::Truncation => Err(layout::damaged("a stage")),
+            };
+            match fate {
+                Fate::Passed(since) => {
+                    let keys = self.superseding(&logged()?).collect();
+                    deleted_rows += self.fold_versions(&mut writer, keys, since)?;
                 }
-                (LogEntry::Updates(logged), None) => {
-                    for key in logged.keys(|_| true) {
-                        writer.delete(Family::Rows, &layout::version_key(self.id, &key, stamp));
+                Fate::Undone(heap) => {
+                    for key in logged()?.keys(|_| true) {
+                        writer.delete(Family::Rows, &layout::version_key(heap, &key, stamp));
+                        deleted_rows += 1;
                     }
                 }
-                (LogEntry::Stage(_), _) => return Err(layout::damaged("a stage")),
+                Fate::Truncated => self.engine.litter(Family::Log, layout::log_prefix(self.id)),
             }
             writer.delete(Family::Log, &layout::log_key(self.id, log, stamp, sequence));
             writer.write().map(|()| true)
-        })
+        })?;
+        Ok(deleted_rows)
     }
 
     /// Afterwards the stage's remaining versions count as written at the time of their stamp.
-    fn remove_stage(&self, stamp: Time, since: Option<Time>) -> Result<()> {
-        self.remove_log(Log::ByStage, (stamp, stamp + 1), since)?;
+    fn remove_stage(&self, stamp: Time, fate: Fate, deleted_rows: &mut u64) -> Result<()> {
+        *deleted_rows += self.remove_log(Log::ByStage, (stamp, stamp + 1), fate)?;
         let mut writer = self.engine.writer();
-        writer.delete(Family::Records, &layout::stage_key(self.id, stamp));
+        writer.delete(Family::Records, &layout::timed_key(self.id, layout::STAGE, stamp));
         writer.write()?;
         self.state.write().stages.remove(&stamp);
         Ok(())
     }
 }
 
+/// What has become of the updates in a piece of the log that is removed.
+#[derive(Clone, Copy)]
+pub enum Fate {
+    /// They were committed by this time, so the versions that they made obsolete go.
+    Passed(Time),
+    /// They never were, so their own versions go.
+    Undone(HeapId),
+    /// Their heap goes whole.
+    Truncated,
+}
+
 impl Engine {
-    /// Removes a shard altogether. Its records go last, so that a crash leaves them as a reminder.
-    pub fn purge(&self, shard: ShardId) -> Result<()> {
-        self.clear(shard)?;
-        self.delete_prefix(Family::Records, &layout::record_prefix(shard))
+    fn litter(&self, family: Family, prefix: Vec<u8>) {
+        self.littered.lock().insert((family, prefix));
     }
 
-    /// Removes a shard's rows and log.
-    pub fn clear(&self, shard: ShardId) -> Result<()> {
-        let prefix = layout::row_prefix(shard, &[]);
-        self.delete_prefix(Family::Rows, &prefix)?;
-        self.delete_prefix(Family::Log, &prefix)
+    /// Removes a shard altogether. Its records go last, so that a crash leaves them as a reminder.
+    pub fn purge(&self, shard: ShardId) -> Result<()> {
+        let (prefix, mut records) = (layout::record_prefix(shard), ShardRecords::default());
+        self.walk(Family::Records, &prefix, layout::prefix_end(&prefix), |key, value| {
+            records.read(shard, &key[prefix.len()..], value).map(|()| true)
+        })?;
+        records.heaps(shard).into_iter().try_for_each(|heap| self.clear_heap(heap))?;
+        self.delete_prefix(Family::Log, &layout::log_prefix(shard))?;
+        self.delete_prefix(Family::Records, &prefix)
+    }
+
+    /// Removes a view's rows and log.
+    pub fn clear(&self, view: ShardId) -> Result<()> {
+        self.clear_heap(view.into())?;
+        self.delete_prefix(Family::Log, &layout::log_prefix(view))
+    }
+
+    pub fn clear_heap(&self, heap: HeapId) -> Result<()> {
+        self.delete_prefix(Family::Rows, &layout::row_prefix(heap, &[]))
     }
 
     fn delete_prefix(&self, family: Family, prefix: &[u8]) -> Result<()> {
@@ -198,12 +294,17 @@ impl Engine {
             Ok(is_small(keys, bytes))
         })?;
         if is_small(keys, bytes) {
-            return writer.write();
+            writer.write()?;
+        } else {
+            let mut writer = self.writer();
+            writer.delete_range(family, prefix, &end);
+            writer.write()?;
+            // No key equals `end`, since every key is longer than its prefix.
+            self.free_files(family, prefix, &end)?;
         }
-        let mut writer = self.writer();
-        writer.delete_range(family, prefix, &end);
-        writer.write()?;
-        // No key equals `end`, since every key is longer than its prefix.
-        self.free_files(family, prefix, &end)
+        if !is_small(keys, bytes) || self.space.is_short() {
+            self.litter(family, prefix.to_vec());
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! RocksDB, and what all shards share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -9,22 +9,27 @@ use freshet_repr::{Error, Result, ShardId, SqlState, Time, Update};
 use parking_lot::{Mutex, RwLock};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, DBRecoveryMode,
-    ErrorKind, IngestExternalFileOptions, Options, ReadOptions, SliceTransform, WriteBatch,
+    ColumnFamily, CompactOptions, DB, DBCompressionType, DBRawIterator, ErrorKind,
+    IngestExternalFileOptions, Options, ReadOptions, WriteBatch,
 };
 
 use crate::answers::{self, Answers};
-use crate::folder::{DATABASE, Folder};
+use crate::folder::Folder;
 use crate::layout::{self, Log};
+use crate::options::Settings;
 use crate::shard::Shard;
+use crate::space::{Need, Space, size_of_files};
+use crate::wal::{self, SyncMarks};
 
-const BLOCK_CACHE_BYTES: usize = 256 << 20;
-const ANSWER_BYTES: usize = 64 << 20;
-const WRITE_BUFFER_BYTES: usize = 64 << 20;
-const BLOCK_BYTES: usize = 16 << 10;
-/// For each key, in the filters that spare a look-up the files which do not have it.
-const FILTER_BITS: f64 = 8.0;
-const MAX_WAL_BYTES: u64 = 128 << 20;
+/// The default of [`Policy::history_limit`], on a volume that is at least ten times as large.
+const HISTORY_BYTES: u64 = 4 << 30;
+
+#[derive(Clone, Copy, Default)]
+pub struct Policy {
+    pub accepts_log_damage: bool,
+    /// The bytes of one shard's history that a reader may hold.
+    pub history_limit: Option<u64>,
+}
 
 /// An open data folder. Clones share it.
 #[derive(Clone)]
@@ -36,21 +41,30 @@ pub struct Engine {
     options: [Options; 3],
     pub answers: Answers,
     pub folder: Folder,
+    pub space: Space,
+    pub history_limit: u64,
     sequence: AtomicU64,
+    /// Locked until the write that has the next number is in the log.
+    last_sync: Mutex<u64>,
+    sync_marks: SyncMarks,
     /// A checkpoint lists the files before it copies the log, so it could miss a file that is linked
     /// in between, and have the commit that needs it.
     linking: RwLock<()>,
     /// Shared by the writes that are under way.
     writing: RwLock<()>,
+    /// The errors of those that have failed together.
+    causes: Mutex<Vec<Error>>,
     /// After a failed write nobody knows what is on disk, so nothing more may be written.
     failure: OnceLock<Error>,
     /// Shards that compaction has work on.
     pub dirty: Mutex<BTreeMap<ShardId, Weak<Shard>>>,
     /// Shards whose data nobody can read any more.
     pub garbage: Mutex<Vec<ShardId>>,
+    /// The prefixes under which so much has been deleted that RocksDB should compact them now.
+    pub littered: Mutex<BTreeSet<(Family, Vec<u8>)>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     Records,
     Rows,
@@ -65,117 +79,56 @@ pub enum Blocks {
 }
 
 impl Family {
-    const ALL: [Family; 3] = [Family::Records, Family::Rows, Family::Log];
+    pub const ALL: [Family; 3] = [Family::Records, Family::Rows, Family::Log];
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Family::Records => "default",
             Family::Rows => "rows",
             Family::Log => "log",
         }
     }
-
-    fn options(self, common: &Options) -> Result<Options> {
-        // Each write lands beside the last one with the same start, which saves the search.
-        let hinted = "memtable_insert_with_hint_prefix_extractor=capped:10";
-        let own = match self {
-            Family::Records => hinted.to_owned(),
-            Family::Rows => "memtable_prefix_bloom_size_ratio=0.02".to_owned(),
-            // Most of the log is gone within a second. What lasts is compressed on its way down.
-            Family::Log => format!("{hinted};compression_per_level=kNoCompression:kLZ4Compression"),
-        };
-        common.clone().get_options_from_string(own).map_err(storage_error)
-    }
 }
 
 pub fn storage_error(cause: rocksdb::Error) -> Error {
     let state = match cause.kind() {
         ErrorKind::Corruption => SqlState::DATA_CORRUPTED,
+        // RocksDB's C interface has no code for it.
         _ if cause.as_ref().contains("No space left") => SqlState::DISK_FULL,
         _ => SqlState::IO_ERROR,
     };
     Error::new(state, format!("storage failed: {cause}"))
 }
 
-fn is_gap_between_logs(cause: &rocksdb::Error) -> bool {
-    ["Mismatched size of the WAL", "Mismatched last sequence"]
-        .iter()
-        .any(|it| cause.as_ref().contains(it))
-}
-
-/// RocksDB names every damaged file but a write-ahead log.
-fn opening_error(cause: rocksdb::Error, folder: &Folder) -> Error {
-    let mut error = storage_error(cause);
-    if error.state == SqlState::DATA_CORRUPTED && !error.message.contains(DATABASE) {
-        let files = std::fs::read_dir(&folder.database).into_iter().flatten().flatten();
-        let names = files.map(|file| file.file_name().to_string_lossy().into_owned());
-        let logs = Vec::from_iter(names.filter(|name| name.ends_with(".log"))).join(", ");
-        error.message += &format!(
-            " in the write-ahead log ({logs}); restore a backup, or pass --accept-log-damage to \
-             lose the commits from there on"
-        );
-    }
-    error
-}
-
 impl Storage {
     pub fn open(path: &Path) -> Result<Storage> {
-        Storage::open_with(path, false)
+        Storage::open_with(path, Policy::default())
     }
 
-    pub fn open_with(path: &Path, accepts_log_damage: bool) -> Result<Storage> {
+    pub fn open_with(path: &Path, policy: Policy) -> Result<Storage> {
         let folder = Folder::open(path)?;
-        let memory = freshet_repr::memory::available().map_or(usize::MAX, |bytes| bytes as usize);
-        let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES.min(memory / 16)));
-        table.set_block_size(BLOCK_BYTES);
-        table.set_bloom_filter(FILTER_BITS, false);
-        table.set_whole_key_filtering(false);
-        let mut options = Options::default()
-            .get_options_from_string("track_and_verify_wals=true")
-            .map_err(storage_error)?;
-        options.set_prefix_extractor(SliceTransform::create(
-            "without_stamp",
-            layout::without_stamp,
-            Some(|stored| stored.len() >= 16),
-        ));
-        options.set_track_and_verify_wals_in_manifest(true);
-        options.create_if_missing(true);
-        options.create_missing_column_families(true);
-        options.set_block_based_table_factory(&table);
-        options.set_compression_type(DBCompressionType::Lz4);
-        options.set_write_buffer_size(WRITE_BUFFER_BYTES.min(memory / 64));
-        options.set_max_write_buffer_number(4);
-        options.set_max_total_wal_size(MAX_WAL_BYTES);
-        options.set_keep_log_file_num(3);
-        options.set_max_log_file_size(4 << 20);
-        options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
-        let [records, rows, log] = Family::ALL.map(|family| family.options(&options));
-        let by_family = [records?, rows?, log?];
-        let families = Family::ALL.map(Family::name).into_iter().zip(by_family.clone());
-        let mut open = |mode| {
-            options.set_wal_recovery_mode(mode);
-            DB::open_cf_with_opts(&options, &folder.database, families.clone())
-        };
-        // Left to itself, RocksDB stops at a damaged record in silence, and so drops acknowledged
-        // commits. It may only stop where a power cut has taken the unsynced end of a log.
-        let db = match open(DBRecoveryMode::TolerateCorruptedTailRecords) {
-            Err(cause) if accepts_log_damage || is_gap_between_logs(&cause) => {
-                open(DBRecoveryMode::PointInTime)
-            }
-            opened => opened,
-        };
+        let space = Space::open(&folder)?;
+        let settings = Settings::new(space.sizes, space.is_short())?;
+        let (db, sync_marks, last_sync) = wal::open(&folder, &settings, policy.accepts_log_damage)?;
+        folder.raise_version()?;
+        space.review(size_of_files(&folder.database));
         let engine = Engine {
-            db: db.map_err(|cause| opening_error(cause, &folder))?,
-            options: by_family,
-            answers: answers::with_capacity(ANSWER_BYTES.min(memory / 64)),
+            db,
+            options: settings.by_family,
+            answers: answers::with_capacity(space.sizes.answers()),
             folder,
+            history_limit: policy.history_limit.unwrap_or(HISTORY_BYTES.min(space.sizes.disk / 10)),
+            space,
             sequence: AtomicU64::new(0),
+            last_sync: Mutex::new(last_sync),
+            sync_marks,
             linking: RwLock::default(),
             writing: RwLock::default(),
+            causes: Mutex::default(),
             failure: OnceLock::new(),
             dirty: Mutex::default(),
             garbage: Mutex::default(),
+            littered: Mutex::default(),
         };
         // Dead versions stay in the memtable until it is flushed, and slow every scan over them.
         let triggers = [
@@ -193,8 +146,17 @@ impl Storage {
 
     /// The bytes of its files.
     pub fn size(&self) -> u64 {
-        let files = std::fs::read_dir(&self.0.folder.database).into_iter().flatten().flatten();
-        files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+        size_of_files(&self.0.folder.database)
+    }
+
+    /// The bytes that its volume has left.
+    pub fn free_space(&self) -> u64 {
+        self.0.space.free()
+    }
+
+    /// Fails with 53100 if such a write would leave too little of the disk.
+    pub fn check_room(&self, need: Need) -> Result<()> {
+        self.0.space.check_room(need, 0)
     }
 
     /// The error that ended all writing, if there was one.
@@ -205,8 +167,7 @@ impl Storage {
     /// Makes everything durable, and empties the write-ahead log so that the next start is quick.
     pub fn flush(&self) -> Result<()> {
         self.0.sync()?;
-        let flush = |family| self.0.db.flush_cf(self.0.family(family)).map_err(storage_error);
-        Family::ALL.into_iter().try_for_each(flush)
+        Family::ALL.into_iter().try_for_each(|family| self.0.flush(family))
     }
 }
 
@@ -265,7 +226,30 @@ impl Engine {
 
     /// Makes all earlier writes durable. A crash keeps a prefix of the later ones.
     pub fn sync(&self) -> Result<()> {
-        self.guarded(|| self.db.flush_wal(true))
+        self.writer().write_durably()
+    }
+
+    /// As `sync`, before table files are added or deleted. That is durable at once, and a crash
+    /// must not keep it and lose an earlier write.
+    pub fn sync_for_files(&self) -> Result<()> {
+        self.writer().write_and_sync().map(|sync| self.sync_marks.note(sync, true))
+    }
+
+    pub fn flush(&self, family: Family) -> Result<()> {
+        self.db.flush_cf(self.family(family)).map_err(storage_error)
+    }
+
+    /// Has RocksDB drop what is deleted under `prefix`, and waits for that.
+    pub fn compact_prefix(&self, family: Family, prefix: &[u8]) {
+        let mut options = CompactOptions::default();
+        options.set_exclusive_manual_compaction(false);
+        let (start, end) = (Some(prefix), Some(layout::prefix_end(prefix)));
+        self.db.compact_range_cf_opt(self.family(family), start, end, &options);
+    }
+
+    #[cfg(test)]
+    pub fn property(&self, family: Family, name: &str) -> u64 {
+        self.db.property_int_value_cf(self.family(family), name).unwrap().unwrap()
     }
 
     /// Tells apart the log entries of one time, and files.
@@ -295,6 +279,7 @@ impl Engine {
 
     /// Frees the files that lie wholly within a range that was deleted.
     pub fn free_files(&self, family: Family, start: &[u8], last: &[u8]) -> Result<()> {
+        self.sync_for_files()?;
         self.db.delete_file_in_range_cf(self.family(family), start, last).map_err(storage_error)
     }
 
@@ -304,14 +289,17 @@ impl Engine {
         }
         let writing = self.writing.read();
         let Err(cause) = write() else { return Ok(()) };
-        // The write that has the true cause is still under way, and must be heard first.
-        if cause.as_ref().contains("previous error") {
-            drop(writing);
-            drop(self.writing.write());
-        }
+        tracing::error!(%cause, "storage failed; no more writes are accepted");
+        self.causes.lock().push(storage_error(cause));
+        // Those that fail only because another has may return before that one.
+        drop(writing);
+        drop(self.writing.write());
         let first = self.failure.get_or_init(|| {
-            tracing::error!(%cause, "storage failed; no more writes are accepted");
-            storage_error(cause).with_hint("Remove the cause, then restart the server.")
+            let mut causes = std::mem::take(&mut *self.causes.lock());
+            let full = causes.iter().position(|cause| cause.state == SqlState::DISK_FULL);
+            causes
+                .swap_remove(full.unwrap_or(0))
+                .with_hint("Remove the cause, then restart the server.")
         });
         Err(first.clone())
     }
@@ -365,5 +353,23 @@ impl Writer<'_> {
             return Ok(());
         }
         self.engine.guarded(|| self.engine.db.write(self.batch))
+    }
+
+    /// Returns once this and all earlier writes are durable.
+    pub fn write_durably(self) -> Result<()> {
+        let marks = &self.engine.sync_marks;
+        self.write_and_sync().map(|sync| marks.note(sync, false))
+    }
+
+    /// Returns the number of the sync.
+    fn write_and_sync(mut self) -> Result<u64> {
+        let engine = self.engine;
+        let mut last_sync = engine.last_sync.lock();
+        *last_sync += 1;
+        let sync = *last_sync;
+        self.put(Family::Records, &[layout::SYNC], &layout::numbers(&[sync]));
+        self.write()?;
+        drop(last_sync);
+        engine.guarded(|| engine.db.flush_wal(true)).map(|()| sync)
     }
 }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use freshet_repr::{Error, Result, SqlState, bail};
 
 /// Covers everything in `layout`, and the encodings of rows and keys.
-const FORMAT_VERSION: u32 = 1;
+/// Format 2 only adds to format 1, so the step between them rewrites nothing but the number.
+const FORMAT_VERSION: u32 = 2;
 
 pub const DATABASE: &str = "rocksdb";
 
@@ -22,9 +23,11 @@ pub fn io_error(what: impl std::fmt::Display, cause: &std::io::Error) -> Error {
 
 /// An open data folder. No other process can open it until this is dropped.
 pub struct Folder {
+    pub path: PathBuf,
     pub database: PathBuf,
     /// For files that are being written. A start empties it.
     pub incoming: PathBuf,
+    is_older: bool,
     _lock: File,
 }
 
@@ -47,9 +50,10 @@ impl Folder {
         }
 
         let database = path.join(DATABASE);
+        let mut is_older = false;
         match fs::read_to_string(path.join("FORMAT")) {
             Ok(text) => match text.trim().parse::<u32>() {
-                Ok(FORMAT_VERSION) => {}
+                Ok(version @ 1..=FORMAT_VERSION) => is_older = version < FORMAT_VERSION,
                 Ok(version) if version > FORMAT_VERSION => bail!(
                     FEATURE_NOT_SUPPORTED,
                     "the data folder {shown} has format version {version}, which is newer than \
@@ -68,7 +72,13 @@ impl Folder {
             fs::remove_dir_all(&incoming).map_err(failed)?;
         }
         fs::create_dir(&incoming).map_err(failed)?;
-        Ok(Folder { database, incoming, _lock: lock })
+        Ok(Folder { path: path.to_owned(), database, incoming, is_older, _lock: lock })
+    }
+
+    /// Call it before anything is written that an older server would misread.
+    pub fn raise_version(&self) -> Result<()> {
+        let raised = if self.is_older { write_version(&self.path) } else { Ok(()) };
+        raised.map_err(|cause| io_error(self.path.join("FORMAT").display(), &cause))
     }
 }
 

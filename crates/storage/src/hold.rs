@@ -1,4 +1,4 @@
-//! Holds keep a shard's history from being compacted.
+//! Holds keep a shard's history from being compacted, each up to a bound.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use freshet_repr::{Result, Time, error};
 
+use crate::backlog::{Backlog, Sample};
 use crate::shard::Shard;
 
 /// A multiset.
@@ -28,8 +29,9 @@ impl<T: Ord + Copy> TimeCounts<T> {
         }
     }
 
-    pub fn earliest(&self) -> Option<T> {
-        self.0.keys().next().copied()
+    /// In ascending order, each once.
+    pub fn distinct(&self) -> impl Iterator<Item = T> {
+        self.0.keys().copied()
     }
 }
 
@@ -38,45 +40,77 @@ struct Claim {
     time: Time,
     /// How long a later change may wait for the holder, in microseconds.
     patience: Time,
+    /// The bytes of history that it may hold.
+    allowance: u64,
+    /// The last so many microseconds stay, even past those bounds.
+    retained: Time,
 }
 
 #[derive(Default)]
 pub struct History {
-    pub since: Time,
     claims: TimeCounts<Claim>,
+    backlog: Backlog,
     /// The log has nothing before this time.
     pub log_start: Time,
 }
 
-impl History {
-    /// Those that compaction has not passed, earliest first.
-    fn live_claims(&self) -> impl Iterator<Item = Claim> {
-        self.claims.0.range(Claim { time: self.since, patience: 0 }..).map(|(claim, _)| *claim)
-    }
+/// Who reads all shards at once.
+#[derive(Clone, Copy)]
+pub struct Readers<'a> {
+    /// The times of the open snapshots, in ascending order.
+    pub snapshots: &'a [Time],
+    /// The bytes of each shard's history that one may hold.
+    pub allowance: u64,
+    /// The time that the next snapshot gets.
+    pub published: Time,
+    /// By the system's clock.
+    pub now: Time,
 }
 
 /// While it lives, the shard can be read at its time, and all later changes can be replayed.
+/// Past its bound it lapses: compaction passes it, and the next read fails with 72000.
 pub struct Hold {
     shard: Arc<Shard>,
     claim: Claim,
 }
 
 impl Shard {
-    /// Moves `since` towards `limit`, as far as the holds allow, and returns it.
-    pub(crate) fn advance_since(self: &Arc<Self>, limit: Time, now: Time) -> Result<Time> {
+    /// Moves `since` as far as the readers, the holds and the retention allow, and returns it.
+    pub(crate) fn advance_since(self: &Arc<Self>, readers: Readers<'_>) -> Result<Time> {
+        let Readers { snapshots, allowance, published, now } = readers;
+        let mut limit = published.min(now.saturating_sub(self.descriptor.retain_history));
+        let state = self.state.read();
+        let sample = Sample { time: published, logged: state.logged, rows: state.rows };
+        if self.is_view() {
+            limit = limit.min(state.upper.saturating_sub(1));
+        }
+        drop(state);
+
         let deadline = |claim: &Claim| now.saturating_sub(claim.patience).min(limit);
-        let overdue: Vec<_> =
-            self.history.lock().live_claims().filter(|it| it.time < deadline(it)).collect();
+        let is_overdue = |claim: &Claim| (self.since()..deadline(claim)).contains(&claim.time);
+        let overdue = Vec::from_iter(self.history.lock().claims.distinct().filter(is_overdue));
         let mut lapsed = Vec::new();
         for claim in overdue {
             if self.changes(claim.time + 1).has_any_before(deadline(&claim) + 1)? {
                 lapsed.push(claim);
             }
         }
+
         let mut history = self.history.lock();
-        let held = history.live_claims().find(|claim| lapsed.binary_search(claim).is_err());
-        history.since = history.since.max(held.map_or(limit, |claim| claim.time.min(limit)));
-        Ok(history.since)
+        let since = self.since();
+        history.backlog.add(sample, since);
+        let stands =
+            |time, allowance| time >= since && !history.backlog.exceeds((time, limit), allowance);
+        let held = history.claims.distinct().map(|claim| {
+            match stands(claim.time, claim.allowance) && lapsed.binary_search(&claim).is_err() {
+                true => claim.time,
+                false => claim.time.max(now.saturating_sub(claim.retained)),
+            }
+        });
+        let read = snapshots.iter().copied().find(|time| stands(*time, allowance));
+        let since = since.max(held.chain(read).fold(limit, Time::min));
+        self.since.store(since, Ordering::SeqCst);
+        Ok(since)
     }
 
     pub fn hold(self: &Arc<Self>, time: Time) -> Result<Hold> {
@@ -99,7 +133,8 @@ impl Shard {
     /// Holds the earliest readable time that is not before `time`.
     pub fn hold_earliest(self: &Arc<Self>, time: Time) -> Hold {
         let mut history = self.history.lock();
-        let claim = Claim { time: time.max(history.since), patience: Time::MAX };
+        let (time, allowance) = (time.max(self.since()), self.engine.history_limit);
+        let claim = Claim { time, patience: Time::MAX, allowance, retained: 0 };
         history.claims.insert(claim);
         Hold { shard: Arc::clone(self), claim }
     }
@@ -110,18 +145,35 @@ impl Hold {
         self.claim.time
     }
 
-    /// For a reader that a client paces. Once a change has waited for it longer than `patience`,
-    /// compaction passes it, and its next read fails.
+    /// For a reader that a client paces. It also lapses once a change has waited for it longer
+    /// than `patience`.
     pub fn lapsing(mut self, patience: Duration) -> Hold {
         let patience = patience.as_micros().try_into().unwrap_or(Time::MAX);
         self.exchange(Claim { patience, ..self.claim });
         self
     }
 
+    /// Lowers the bound until the hold first advances.
+    pub fn at_first_within(mut self, bytes: u64) -> Hold {
+        self.exchange(Claim { allowance: bytes.min(self.claim.allowance), ..self.claim });
+        self
+    }
+
+    /// For the input of a view that must be able to compute that much of its own history.
+    pub fn retaining(mut self, microseconds: Time) -> Hold {
+        self.exchange(Claim { retained: microseconds, ..self.claim });
+        self
+    }
+
+    /// Fails if it has lapsed.
+    pub fn check(&self) -> Result<()> {
+        self.shard.check_retained(self.claim.time)
+    }
+
     /// Gives up the history before `time`.
     pub fn advance(&mut self, time: Time) {
         if time > self.claim.time {
-            self.exchange(Claim { time, ..self.claim });
+            self.exchange(Claim { time, allowance: self.shard.engine.history_limit, ..self.claim });
         }
     }
 

@@ -35,10 +35,8 @@ impl Engine {
         Ok(file)
     }
 
-    /// The files are durable at once, so all earlier writes are made durable first. A crash still
-    /// keeps a prefix of what was written.
     pub fn ingest(&self, files: &[TableFile]) -> Result<()> {
-        self.sync()?;
+        self.sync_for_files()?;
         files.iter().try_for_each(|file| self.link_file(file.family, &file.path))
     }
 }

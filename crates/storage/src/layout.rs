@@ -6,34 +6,42 @@
 //! | `default` | `n`                          | clock lease, next id, number of starts        |
 //! | `default` | `q` counter                  | a sequence's last value, whether it was given |
 //! | `default` | `s` shard `d`                | the descriptor; a shard without one is garbage |
-//! | `default` | `s` shard `g` stamp          | a stage: empty, or the time of its commit     |
+//! | `default` | `s` shard `f`                | a time, and the view's plan up to then        |
+//! | `default` | `s` shard `g` stamp          | a stage: 0 and its heap, or the time of its commit |
+//! | `default` | `s` shard `h` time           | the heap that a truncation started            |
 //! | `default` | `s` shard `p`                | upper, row count                              |
 //! | `default` | `s` shard `r`                | the time at which a view got its present plan |
 //! | `default` | `s` shard `s`                | since                                         |
 //! | `default` | `s` shard `v`                | the time from which the descriptor is valid   |
 //! | `default` | `s` shard `x`                | empty; marks a view that wrote ahead of upper |
-//! | `rows`    | shard, key, !stamp (a table) | 1 and the row, or 0 for a deletion            |
+//! | `default` | `w`                          | the number of the last sync                   |
+//! | `rows`    | heap, key, !stamp (a table)  | 1 and the row, or 0 for a deletion            |
 //! | `rows`    | shard, tag, row, end, !time (a view) | the diff                              |
-//! | `log`     | shard, 0, time, sequence     | 0 and a chunk, or 1 and the stamp of a stage  |
+//! | `log`     | shard, 0, time, sequence     | 0 and a chunk; 1 and the stamp of a stage; or 3, a truncation |
 //! | `log`     | shard, 1, stamp, sequence    | 0 and a chunk                                 |
 //!
 //! A stamp is the time of the commit, or the number of the stage, that wrote the version. A tag is
 //! 0 for an error and 1 for a row. A chunk repeats: tag, diff, length, row. That of a table has 2 in
 //! place of 0, then how its rows' keys are made: their generation, a count, and as many places.
+//! An open stage in a shard's first heap may have an empty value.
 
 use freshet_repr::{
     Diff, END_OF_ROW, Error, ObjectId, Result, Row, RowRef, ShardId, Time, Update, error,
 };
 
+use crate::heap::HeapId;
 use crate::version::KeyForm;
 
 pub const CATALOG: u8 = b'c';
 pub const COUNTERS: u8 = b'n';
 pub const SEQUENCE: u8 = b'q';
 pub const SHARD: u8 = b's';
+pub const SYNC: u8 = b'w';
 
 pub const DESCRIPTOR: u8 = b'd';
+pub const FORMER_PLAN: u8 = b'f';
 pub const STAGE: u8 = b'g';
+pub const HEAP: u8 = b'h';
 pub const PROGRESS: u8 = b'p';
 pub const REDEFINED: u8 = b'r';
 pub const SINCE: u8 = b's';
@@ -47,6 +55,7 @@ pub const DELETED: u8 = 0;
 const CHUNK: u8 = 0;
 const STAGE_POINTER: u8 = 1;
 const KEYED_CHUNK: u8 = 2;
+pub const TRUNCATION: u8 = 3;
 /// A chunk is closed once it has this many bytes.
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -107,26 +116,31 @@ pub fn record_key(shard: ShardId, record: u8) -> Vec<u8> {
     [&record_prefix(shard)[..], &[record]].concat()
 }
 
-pub fn stage_key(shard: ShardId, stamp: Time) -> Vec<u8> {
-    [&record_key(shard, STAGE)[..], &stamp.to_be_bytes()].concat()
+/// For the records of which a shard has many.
+pub fn timed_key(shard: ShardId, record: u8, time: Time) -> Vec<u8> {
+    [&record_key(shard, record)[..], &time.to_be_bytes()].concat()
+}
+
+pub fn log_prefix(shard: ShardId) -> Vec<u8> {
+    shard.0.to_be_bytes().to_vec()
 }
 
 /// What the `rows` keys of all rows whose key starts with `key` start with.
-pub fn row_prefix(shard: ShardId, key: &[u8]) -> Vec<u8> {
-    [&shard.0.to_be_bytes(), key].concat()
+pub fn row_prefix(heap: HeapId, key: &[u8]) -> Vec<u8> {
+    [&heap.0.to_be_bytes(), key].concat()
 }
 
 /// The newest version of a key sorts first.
-pub fn version_key(shard: ShardId, key: &[u8], stamp: Time) -> Vec<u8> {
+pub fn version_key(heap: HeapId, key: &[u8], stamp: Time) -> Vec<u8> {
     let mut stored = Vec::with_capacity(key.len() + 16);
-    set_version_key(&mut stored, shard, key, stamp);
+    set_version_key(&mut stored, heap, key, stamp);
     stored
 }
 
 #[inline]
-pub fn set_version_key(stored: &mut Vec<u8>, shard: ShardId, key: &[u8], stamp: Time) {
+pub fn set_version_key(stored: &mut Vec<u8>, heap: HeapId, key: &[u8], stamp: Time) {
     stored.clear();
-    stored.extend_from_slice(&shard.0.to_be_bytes());
+    stored.extend_from_slice(&heap.0.to_be_bytes());
     stored.extend_from_slice(key);
     stored.extend_from_slice(&(!stamp).to_be_bytes());
 }
@@ -227,6 +241,7 @@ pub fn chunks<'a>(
 pub enum LogEntry {
     Updates(Chunk),
     Stage(Time),
+    Truncation,
 }
 
 /// Logged updates, with their rows as they are stored.
@@ -256,6 +271,7 @@ fn take_key_form(bytes: &mut &[u8]) -> Result<KeyForm> {
 pub fn read_log_entry(value: &[u8], time: Time) -> Result<LogEntry> {
     match value.split_first() {
         Some((&STAGE_POINTER, stamp)) => read_numbers(stamp).map(|[stamp]| LogEntry::Stage(stamp)),
+        Some((&TRUNCATION, [])) => Ok(LogEntry::Truncation),
         Some((kind @ &(CHUNK | KEYED_CHUNK), mut rest)) => {
             let key_form = (*kind == KEYED_CHUNK).then(|| take_key_form(&mut rest)).transpose()?;
             let mut updates = Vec::new();

@@ -1,34 +1,42 @@
 //! Durable shards and the commit batch. `layout` describes what is on disk.
 
 mod answers;
+mod backlog;
 mod backup;
 mod changes;
 mod commit;
 mod compaction;
 mod engine;
 mod folder;
+mod heap;
 mod hold;
 mod ingest;
 mod layout;
+mod options;
 mod recovery;
 mod scan;
 mod sequence;
 mod shard;
+mod space;
 mod stage;
 #[cfg(test)]
 mod tests;
 mod version;
 mod view;
+mod wal;
 
 pub use changes::Changes;
 pub use commit::{Batch, RowChange, TableWrite};
-pub use engine::Storage;
+pub use compaction::Compaction;
+pub use engine::{Policy, Storage};
+pub use heap::HeapId;
 pub use hold::{Hold, TimeCounts};
 pub use layout::view_order;
 pub use recovery::{Counters, Recovered};
 pub use scan::{Probe, ReadAt, Scan};
 pub use sequence::SequenceValue;
 pub use shard::{Descriptor, Shard, ShardData, ShardKind};
+pub use space::Need;
 pub use stage::Stage;
 pub use version::RowLayout;
 pub use view::ViewWriter;

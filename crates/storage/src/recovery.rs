@@ -1,12 +1,13 @@
 //! Reading the data folder at the start, and undoing what a crash left unfinished.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use freshet_repr::{Diff, Result, ShardId, Time, bail};
+use freshet_repr::{Diff, Result, ShardId, Time, bail, error};
 
 use crate::engine::{Family, Storage};
+use crate::heap::HeapId;
 use crate::layout;
 use crate::sequence::SequenceValue;
 use crate::shard::{Descriptor, Shard};
@@ -29,7 +30,7 @@ impl Counters {
 }
 
 #[derive(Default)]
-struct ShardRecords {
+pub struct ShardRecords {
     descriptor: Option<Vec<u8>>,
     since: Time,
     valid_from: Time,
@@ -37,6 +38,8 @@ struct ShardRecords {
     upper: Time,
     rows: Diff,
     stages: imbl::OrdMap<Time, StageState>,
+    heaps: BTreeMap<Time, HeapId>,
+    former_plan: Option<Vec<u8>>,
 }
 
 pub struct Recovered {
@@ -45,21 +48,27 @@ pub struct Recovered {
     pub catalog_entries: Vec<Vec<u8>>,
     /// By counter.
     pub sequences: BTreeMap<u64, SequenceValue>,
+    /// Those that have not been opened.
     shards: BTreeMap<ShardId, ShardRecords>,
+    /// Of the opened views whose present plan has not taken over yet.
+    pub former_plans: Vec<(ShardId, Vec<u8>)>,
 }
 
 impl Storage {
     /// Call it once, before anything is written.
     pub fn recover(&self) -> Result<Recovered> {
-        let (counters, catalog_entries, sequences, shards) = Default::default();
-        let mut recovered =
-            Recovered { storage: self.clone(), counters, catalog_entries, sequences, shards };
+        let (counters, catalog_entries, sequences, shards, former_plans) = Default::default();
+        let mut recovered = Recovered {
+            storage: self.clone(),
+            counters,
+            catalog_entries,
+            sequences,
+            shards,
+            former_plans,
+        };
         self.0.walk(Family::Records, &[], vec![0xff], |key, value| {
             recovered.read(key, value).map(|()| true)
         })?;
-        for (id, _) in recovered.shards.extract_if(.., |_, shard| shard.descriptor.is_none()) {
-            self.0.purge(id)?;
-        }
         Ok(recovered)
     }
 }
@@ -72,6 +81,7 @@ impl Recovered {
                 let [lease, next_id, starts] = layout::read_numbers(value)?;
                 self.counters = Counters { lease, next_id, starts };
             }
+            [layout::SYNC] => {}
             [layout::SEQUENCE, counter @ ..] => {
                 let ([counter], [last, is_called]) =
                     (layout::read_numbers(counter)?, layout::read_numbers(value)?);
@@ -79,36 +89,69 @@ impl Recovered {
             }
             [layout::SHARD, rest @ ..] if rest.len() > 8 => {
                 let [id] = layout::read_numbers(&rest[..8])?;
-                self.shards.entry(ShardId(id)).or_default().read(&rest[8..], value)?;
+                self.shards.entry(ShardId(id)).or_default().read(ShardId(id), &rest[8..], value)?;
             }
             _ => return Err(layout::damaged("a record")),
         }
         Ok(())
     }
 
+    /// Removes the shards that have been dropped or were temporary, and that nobody has opened.
+    pub fn finish(self) -> Result<()> {
+        let mut unopened = self.shards.iter().filter(|(_, shard)| shard.descriptor.is_none());
+        unopened.try_for_each(|(id, _)| self.storage.0.purge(*id))
+    }
+
+    fn take_records(&mut self, id: ShardId) -> Result<ShardRecords> {
+        let missing =
+            || error!(DATA_CORRUPTED, "the data folder is damaged: shard {id} is missing");
+        self.shards.remove(&id).ok_or_else(missing)
+    }
+
     /// Opens a shard that the catalog refers to, if it was created with the same schema.
     pub fn open_shard(&mut self, id: ShardId, descriptor: Descriptor) -> Result<Arc<Shard>> {
-        let Some(records) = self.shards.remove(&id) else {
-            bail!(DATA_CORRUPTED, "the data folder is damaged: shard {id} is missing");
-        };
+        let records = self.take_records(id)?;
         if records.descriptor != Some(descriptor.encode()) {
             bail!(DATA_CORRUPTED, "shard {id} was stored with another schema than the catalog's");
         }
+        let (stored, time) = (records.former_plan.as_ref(), records.redefined_at.to_be_bytes());
+        self.former_plans
+            .extend(stored.and_then(|it| Some((id, it.strip_prefix(&time)?.to_vec()))));
+        self.open(id, descriptor, records)
+    }
+
+    /// Opens a shard that only a former plan refers to. Its data goes with its last reference.
+    pub fn open_dropped_shard(
+        &mut self,
+        id: ShardId,
+        descriptor: Descriptor,
+    ) -> Result<Arc<Shard>> {
+        let records = self.take_records(id)?;
+        self.open(id, descriptor, records)
+    }
+
+    fn open(
+        &mut self,
+        id: ShardId,
+        descriptor: Descriptor,
+        records: ShardRecords,
+    ) -> Result<Arc<Shard>> {
         // The clock must not give the stamp of a leftover stage to a commit.
         let last_stamp = records.stages.get_max().map_or(0, |(stamp, _)| *stamp);
         self.counters.lease = self.counters.lease.max(last_stamp);
 
         let shard = self.storage.new_shard(id, descriptor, records.upper);
-        shard.referenced.store(true, Ordering::Release);
+        shard.referenced.store(records.descriptor.is_some(), Ordering::Release);
         shard.valid_from.store(records.valid_from, Ordering::Release);
         shard.redefined_at.store(records.redefined_at, Ordering::Release);
-        shard.history.lock().since = records.since;
+        shard.set_since(records.since);
         let mut state = shard.state.write();
         (state.rows, state.stages, state.log_end) = (records.rows, records.stages, records.upper);
+        state.heaps = records.heaps;
         drop(state);
         if shard.is_view() {
             shard.remove_incomplete()?;
-            let errors = layout::row_prefix(id, &[layout::ERROR_TAG]);
+            let errors = layout::row_prefix(id.into(), &[layout::ERROR_TAG]);
             self.storage.0.walk(Family::Rows, &errors, layout::prefix_end(&errors), |_, _| {
                 shard.may_have_errors.store(true, Ordering::Release);
                 Ok(false)
@@ -120,7 +163,16 @@ impl Recovered {
 }
 
 impl ShardRecords {
-    fn read(&mut self, record: &[u8], value: &[u8]) -> Result<()> {
+    /// All that may have rows of the shard.
+    pub fn heaps(&self, shard: ShardId) -> BTreeSet<HeapId> {
+        let staged = self.stages.values().filter_map(|stage| match stage {
+            StageState::Abandoned(heap) => Some(*heap),
+            StageState::Open | StageState::Committed(_) => None,
+        });
+        staged.chain(self.heaps.values().copied()).chain([shard.into()]).collect()
+    }
+
+    pub fn read(&mut self, shard: ShardId, record: &[u8], value: &[u8]) -> Result<()> {
         match record {
             [layout::DESCRIPTOR] => self.descriptor = Some(value.to_vec()),
             [layout::SINCE] => [self.since] = layout::read_numbers(value)?,
@@ -131,13 +183,20 @@ impl ShardRecords {
                 (self.upper, self.rows) = (upper, rows as Diff);
             }
             [layout::STAGE, stamp @ ..] => {
-                let state = match value {
-                    [] => StageState::Abandoned,
+                let state = match (value, layout::read_numbers(value)) {
+                    ([], _) => StageState::Abandoned(shard.into()),
+                    (_, Ok([0, heap])) => StageState::Abandoned(HeapId(heap)),
                     _ => layout::read_numbers(value).map(|[time]| StageState::Committed(time))?,
                 };
                 let [stamp] = layout::read_numbers(stamp)?;
                 self.stages.insert(stamp, state);
             }
+            [layout::HEAP, start @ ..] => {
+                let ([start], [heap]) =
+                    (layout::read_numbers(start)?, layout::read_numbers(value)?);
+                self.heaps.insert(start, HeapId(heap));
+            }
+            [layout::FORMER_PLAN] => self.former_plan = Some(value.to_vec()),
             [layout::SPILLED] => {}
             _ => return Err(layout::damaged("a record of a shard")),
         }

@@ -8,8 +8,9 @@ use freshet_repr::{Diff, Result, Row, RowRef, Time, Update, bail};
 use rocksdb::DBRawIterator;
 
 use crate::engine::{Blocks, Family, storage_error};
+use crate::heap::HeapId;
 use crate::layout;
-use crate::shard::Shard;
+use crate::shard::{Shard, State};
 use crate::stage::StageState;
 
 /// A scan holds no lock or iterator between chunks. They start small, for queries with a `LIMIT`.
@@ -24,16 +25,22 @@ const STEPS_BEFORE_SEEK: usize = 4;
 /// a few look-ups are cheaper with one that is bounded to the key.
 const SINGLE_LOOKUPS: usize = 8;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct ReadAt {
     pub time: Time,
     /// The stamps of the reader's own stages, in ascending order.
-    pub stages: Vec<Time>,
+    pub(crate) stages: Vec<Time>,
+    /// The reader's own, if it has truncated the table.
+    pub(crate) heap: Option<HeapId>,
 }
 
 impl ReadAt {
-    pub fn committed(time: Time) -> ReadAt {
-        ReadAt { time, stages: Vec::new() }
+    pub const fn committed(time: Time) -> ReadAt {
+        ReadAt { time, stages: Vec::new(), heap: None }
+    }
+
+    fn is_committed(&self) -> bool {
+        self.stages.is_empty() && self.heap.is_none()
     }
 }
 
@@ -42,29 +49,30 @@ type Version<'a> = (&'a [u8], Time, &'a [u8]);
 
 /// Walks the stored versions of a shard in key order.
 pub struct Versions<'a> {
-    shard: &'a Shard,
+    pub heap: HeapId,
     iterator: DBRawIterator<'a>,
     stages: imbl::OrdMap<Time, StageState>,
     at: ReadAt,
 }
 
 impl<'a> Versions<'a> {
-    /// Over the keys that start with `prefix`. The caller holds the lock that `stages` is from, so
-    /// that every staged version that the iterator can meet has its stage in there.
+    /// Over the keys that start with `prefix`. The caller holds the lock on `state`, so that every
+    /// staged version that the iterator can meet has its stage in there.
     pub fn new(
         shard: &'a Shard,
-        stages: &imbl::OrdMap<Time, StageState>,
+        state: &State,
         prefix: &[u8],
         at: &ReadAt,
         blocks: Blocks,
     ) -> Versions<'a> {
-        let end = layout::prefix_end(&layout::row_prefix(shard.id, prefix));
+        let heap = shard.heap_at(state, at);
+        let end = layout::prefix_end(&layout::row_prefix(heap, prefix));
         let iterator = shard.engine.iterator(Family::Rows, end, blocks);
-        Versions { shard, iterator, stages: stages.clone(), at: at.clone() }
+        Versions { heap, iterator, stages: state.stages.clone(), at: at.clone() }
     }
 
     pub fn seek(&mut self, key: &[u8]) {
-        self.iterator.seek(layout::row_prefix(self.shard.id, key));
+        self.iterator.seek(layout::row_prefix(self.heap, key));
     }
 
     /// As `seek`, but free when the iterator is there already. It never moves back.
@@ -112,7 +120,7 @@ impl<'a> Versions<'a> {
                 let newest =
                     self.at.stages.last().map_or(self.at.time, |own| self.at.time.max(*own));
                 if skipped > STEPS_BEFORE_SEEK && stamp > newest {
-                    self.iterator.seek(layout::version_key(self.shard.id, key, newest));
+                    self.iterator.seek(layout::version_key(self.heap, key, newest));
                     continue;
                 }
             }
@@ -201,12 +209,13 @@ impl Shard {
 
     /// The row of a table under `key`.
     pub fn get(&self, at: &ReadAt, key: &[u8]) -> Result<Option<Row>> {
-        let miss = match at.stages.is_empty().then(|| self.recall(key, at.time)) {
+        let miss = match at.is_committed().then(|| self.recall(key, at.time)) {
             Some(Ok(rows)) => return Ok(rows.first().map(|(row, _)| self.read_row(row.as_ref()))),
             other => other.and_then(Result::err),
         };
         let stored = self.versions_of(at, key).table_row(key, |stored| stored.to_row())?;
-        if let Some(miss) = miss.filter(|_| at.time >= self.since()) {
+        self.check_retained(at.time)?;
+        if let Some(miss) = miss {
             self.remember(miss, 0, || stored.iter().map(|row| (row.clone(), 1)).collect());
         }
         Ok(stored.map(|row| self.read_row(row.as_ref())))
@@ -214,8 +223,8 @@ impl Shard {
 
     /// No row at any time has a key from `key` up to this one; `None` stands for the end.
     pub fn next_key(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let mut versions =
-            Versions::new(self, &Default::default(), &[], &ReadAt::default(), Blocks::Cached);
+        let at = ReadAt::committed(Time::MAX);
+        let mut versions = Versions::new(self, &self.state.read(), &[], &at, Blocks::Cached);
         versions.seek(key);
         Ok(versions.current()?.map(|(found, ..)| found.to_vec()))
     }
@@ -223,9 +232,10 @@ impl Shard {
     fn versions_of(&self, at: &ReadAt, key: &[u8]) -> Versions<'_> {
         let state = self.state.read();
         let (mut iterator, stages) = (self.engine.row_iterator(), state.stages.clone());
+        let heap = self.heap_at(&state, at);
         drop(state);
-        iterator.seek(layout::version_key(self.id, key, Time::MAX));
-        Versions { shard: self, iterator, stages, at: at.clone() }
+        iterator.seek(layout::version_key(heap, key, Time::MAX));
+        Versions { heap, iterator, stages, at: at.clone() }
     }
 
     pub fn probe(&self, at: ReadAt) -> Probe<'_> {
@@ -234,8 +244,10 @@ impl Shard {
 
     /// Whether one of the stages of `at` wrote `key`.
     pub fn is_staged(&self, at: &ReadAt, key: &[u8]) -> Result<bool> {
-        let mut staged = false;
-        self.versions_of(at, key).visit(key, |stamp, _| {
+        let (heap, mut staged) = (Some(self.heap_at(&self.state.read(), at)), false);
+        // No committed version is as old as that.
+        let own = ReadAt { time: 0, stages: at.stages.clone(), heap };
+        self.versions_of(&own, key).visit(key, |stamp, _| {
             staged = at.stages.binary_search(&stamp).is_ok();
             Ok(false)
         })?;
@@ -255,7 +267,8 @@ pub struct Probe<'a> {
 impl Probe<'_> {
     pub fn get(&mut self, key: &[u8]) -> Result<Option<Row>> {
         let shard = self.shard;
-        self.find(key, |stored| shard.read_row(stored))
+        let row = self.find(key, |stored| shard.read_row(stored))?;
+        shard.check_retained(self.at.time).map(|()| row)
     }
 
     pub(crate) fn find(
@@ -268,8 +281,8 @@ impl Probe<'_> {
             return self.shard.versions_of(&self.at, key).table_row(key, read);
         }
         let open = || {
-            let stages = &self.shard.state.read().stages;
-            (Versions::new(self.shard, stages, &[], &self.at, Blocks::Cached), Vec::new())
+            let state = &self.shard.state.read();
+            (Versions::new(self.shard, state, &[], &self.at, Blocks::Cached), Vec::new())
         };
         let (versions, last) = self.cursor.get_or_insert_with(open);
         if !last.is_empty() && **last < *key {
@@ -327,7 +340,8 @@ impl Scan {
     /// Scans of about one file each, which together read what this one would.
     pub fn split(self) -> Result<Vec<Scan>> {
         let Some(mut start) = self.resume.clone() else { return Ok(Vec::new()) };
-        let prefix = layout::row_prefix(self.shard.id, &self.prefix);
+        let heap = self.shard.heap_at(&self.shard.state.read(), &self.at);
+        let prefix = layout::row_prefix(heap, &self.prefix);
         let mut ends = Vec::new();
         for stored in self.shard.engine.file_starts(Family::Rows, &prefix)? {
             // A file can start with the bound of a range deletion, which is no row's key.
@@ -382,14 +396,14 @@ impl Scan {
     ) -> Result<Option<Vec<u8>>> {
         let (shard, time) = (&*self.shard, self.at.time);
         let mut versions =
-            Versions::new(shard, &shard.state.read().stages, &self.prefix, &self.at, self.blocks);
+            Versions::new(shard, &shard.state.read(), &self.prefix, &self.at, self.blocks);
         versions.seek(start);
         let (mut key, mut older_versions) = (Vec::new(), None);
         while let Some((found, stamp, value)) = versions.current()? {
             match &mut older_versions {
                 Some(STEPS_BEFORE_SEEK) if *found == key => {
                     // No version has stamp 0, so this is past them all.
-                    versions.iterator.seek(layout::version_key(shard.id, &key, 0));
+                    versions.iterator.seek(layout::version_key(versions.heap, &key, 0));
                     continue;
                 }
                 Some(count) if *found == key => {
@@ -431,7 +445,7 @@ impl Scan {
         if state.upper <= shard.since() {
             bail!(SNAPSHOT_TOO_OLD, "snapshot too old: the view has started afresh");
         }
-        let mut versions = Versions::new(shard, &state.stages, &self.prefix, &self.at, self.blocks);
+        let mut versions = Versions::new(shard, &state, &self.prefix, &self.at, self.blocks);
         versions.seek(&key);
         let unsaved = state.unsaved.range::<[u8], _>((Bound::Included(&key[..]), Bound::Unbounded));
         let mut unsaved = unsaved.take_while(|(key, _)| key.starts_with(&self.prefix)).peekable();

@@ -25,7 +25,6 @@ impl Storage {
                 None => writer.delete(Family::Records, &key),
             }
         }
-        writer.write()?;
-        self.0.sync()
+        writer.write_durably()
     }
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use freshet_repr::{Diff, Result, ShardId, Time, Update, bail};
+use freshet_repr::{Diff, Result, ShardId, Time, Update, error};
 use parking_lot::{Condvar, Mutex, RwLock};
 use smallvec::SmallVec;
 
 use crate::answers::Edition;
+use crate::backlog::Volume;
 use crate::engine::{Engine, Storage};
+use crate::heap::HeapId;
 use crate::hold::{History, Hold};
 use crate::layout;
 use crate::stage::StageState;
@@ -18,6 +20,8 @@ use crate::version::{KeyForm, RowLayout};
 
 /// How much of its newest updates a shard keeps in memory.
 pub const RECENT_BYTES: usize = 4 << 20;
+/// Beyond all other ids and stamps.
+const FIRST_STAND_IN: u64 = 1 << 62;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ShardKind {
@@ -85,8 +89,10 @@ pub struct ShardData {
     pub(crate) engine: Arc<Engine>,
     pub(crate) state: RwLock<State>,
     pub(crate) history: Mutex<History>,
-    /// Keeps compaction and a fresh start apart.
-    pub(crate) compacting: Mutex<()>,
+    /// Changes only under the lock of `history`.
+    pub(crate) since: AtomicU64,
+    /// Keeps compaction and a fresh start apart. It counts the rows that compaction has deleted.
+    pub(crate) compacting: Mutex<u64>,
     /// The number of a view's present writer, locked while that writes. Former ones write nothing.
     pub(crate) writer: Mutex<u64>,
     pub(crate) redefined_at: AtomicU64,
@@ -102,6 +108,10 @@ pub struct State {
     pub upper: Time,
     pub rows: Diff,
     pub stages: imbl::OrdMap<Time, StageState>,
+    /// By the time of the truncation that started each.
+    pub heaps: BTreeMap<Time, HeapId>,
+    /// All that has gone into the log since the server started.
+    pub logged: Volume,
     pub recent: Recent,
     pub edition: Edition,
     /// The log has nothing at or after this time, but for a view's incomplete times.
@@ -161,6 +171,7 @@ impl Storage {
             engine: Arc::clone(&self.0),
             state: RwLock::default(),
             history: Mutex::default(),
+            since: AtomicU64::new(0),
             compacting: Mutex::default(),
             writer: Mutex::default(),
             redefined_at: AtomicU64::new(0),
@@ -181,9 +192,21 @@ impl Storage {
 }
 
 impl Shard {
+    /// An empty temporary shard for the same rows.
+    pub fn stand_in(&self, time: Time) -> Arc<Shard> {
+        let id = ShardId(FIRST_STAND_IN + self.engine.next_sequence());
+        let descriptor = Descriptor { retain_history: 0, ..self.descriptor.clone() };
+        Storage(Arc::clone(&self.engine)).new_shard(id, descriptor, time)
+    }
+
+    /// In microseconds.
+    pub fn retained_history(&self) -> Time {
+        self.descriptor.retain_history
+    }
+
     pub(crate) fn start_at(&self, time: Time) {
         let mut state = self.state.write();
-        self.history.lock().since = time;
+        self.set_since(time);
         (state.upper, state.saved_upper, state.log_end, state.rows) = (time, time, 0, 0);
         state.recent = Recent { from: time, ..Recent::default() };
         state.unsaved.clear();
@@ -191,12 +214,19 @@ impl Shard {
         state.has_spilled = false;
     }
 
+    pub(crate) fn set_since(&self, time: Time) {
+        let _history = self.history.lock();
+        self.since.store(time, Ordering::SeqCst);
+    }
+
     /// If this succeeds, what was read at `time` before was still there.
-    pub(crate) fn check_retained(&self, time: Time) -> Result<()> {
-        if time < self.since() {
-            bail!(SNAPSHOT_TOO_OLD, "snapshot too old: the history at time {time} is gone");
+    #[inline]
+    pub fn check_retained(&self, time: Time) -> Result<()> {
+        if time >= self.since() {
+            return Ok(());
         }
-        Ok(())
+        Err(error!(SNAPSHOT_TOO_OLD, "snapshot too old: the history at time {time} is gone")
+            .with_hint("The reader fell further behind than --history-limit or subscribe_max_lag allows, or the view was built anew."))
     }
 
     pub fn is_view(&self) -> bool {
@@ -205,7 +235,7 @@ impl Shard {
 
     /// The earliest time that can be read.
     pub fn since(&self) -> Time {
-        self.history.lock().since
+        self.since.load(Ordering::SeqCst)
     }
 
     /// For a view, the first time that is not complete. For a table, one past its last change.

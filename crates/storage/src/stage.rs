@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use freshet_repr::{Diff, Result, Row, Time};
 
+use crate::backlog::Volume;
 use crate::commit::{RowChange, log_of, put_versions, versions};
 use crate::engine::Family;
+use crate::heap::HeapId;
 use crate::ingest::LEAST_ENTRIES;
 use crate::layout::{self, Log};
+use crate::scan::ReadAt;
 use crate::shard::Shard;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,38 +18,55 @@ pub enum StageState {
     Open,
     Committed(Time),
     /// Compaction removes its rows.
-    Abandoned,
+    Abandoned(HeapId),
 }
 
 /// Rows on disk that only their transaction sees. Dropping it before a commit abandons them.
 pub struct Stage {
     shard: Arc<Shard>,
     pub(crate) stamp: Time,
+    heap: HeapId,
     pub(crate) added_rows: Diff,
+    pub(crate) volume: Volume,
 }
 
 impl Shard {
     /// `stamp` is a new time from the clock, and so later than the transaction's snapshot. No other
     /// transaction can commit a write to these keys before this one does, without making it lose,
     /// so the versions of a key have the same order by stamp as by commit.
-    pub fn stage(self: &Arc<Self>, stamp: Time, changes: Vec<RowChange>) -> Result<Stage> {
-        self.state.write().stages.insert(stamp, StageState::Open);
-        let added_rows = logged(&changes).map(|(.., diff)| diff).sum();
-        let stage = Stage { shard: Arc::clone(self), stamp, added_rows };
-        let mut writer = self.engine.writer();
-        writer.put(Family::Records, &layout::stage_key(self.id, stamp), &[]);
+    /// `at` is how the transaction reads the table.
+    pub fn stage(
+        self: &Arc<Self>,
+        stamp: Time,
+        at: &ReadAt,
+        changes: Vec<RowChange>,
+    ) -> Result<Stage> {
+        let (mut added_rows, mut volume) = (0, Volume::default());
+        for (_, row, diff) in logged(&changes) {
+            added_rows += diff;
+            volume.add_row(row.bytes().len());
+        }
+        self.engine.space.check_room(RowChange::need(&changes), 2 * volume.bytes as usize)?;
+        let mut state = self.state.write();
+        state.stages.insert(stamp, StageState::Open);
+        let heap = self.heap_at(&state, at);
+        drop(state);
+        let stage = Stage { shard: Arc::clone(self), stamp, heap, added_rows, volume };
+        let (mut writer, key) =
+            (self.engine.writer(), layout::timed_key(self.id, layout::STAGE, stamp));
+        writer.put(Family::Records, &key, &layout::numbers(&[0, heap.0]));
         if changes.len() >= LEAST_ENTRIES && changes.is_sorted_by(|a, b| a.key < b.key) {
             writer.write()?;
-            self.ingest_stage(stamp, &changes)?;
+            self.ingest_stage(heap, stamp, &changes)?;
         } else {
-            put_versions(&mut writer, self.id, stamp, &changes);
+            put_versions(&mut writer, heap, stamp, &changes);
             writer.put_log(self, Log::ByStage, stamp, &log_of(changes, stamp));
             writer.write()?;
         }
         Ok(stage)
     }
 
-    fn ingest_stage(&self, stamp: Time, changes: &[RowChange]) -> Result<()> {
+    fn ingest_stage(&self, heap: HeapId, stamp: Time, changes: &[RowChange]) -> Result<()> {
         let (id, engine) = (self.id, &self.engine);
         let write_log = || {
             engine.table_file(Family::Log, |put| {
@@ -57,7 +77,7 @@ impl Shard {
         };
         let (log, rows) = std::thread::scope(|scope| {
             let log = std::thread::Builder::new().spawn_scoped(scope, write_log);
-            let rows = engine.table_file(Family::Rows, |put| versions(id, stamp, changes, put));
+            let rows = engine.table_file(Family::Rows, |put| versions(heap, stamp, changes, put));
             (log.ok().and_then(|thread| thread.join().ok()), rows)
         });
         // The log goes first, since it is how the rows of an abandoned stage are found.
@@ -72,9 +92,10 @@ fn logged(changes: &[RowChange]) -> impl Iterator<Item = (bool, &Row, Diff)> {
     })
 }
 
-impl Stage {
-    pub fn stamp(&self) -> Time {
-        self.stamp
+impl ReadAt {
+    /// For a writer that has these stages, and has perhaps truncated the table.
+    pub fn with_own(time: Time, stages: &[Arc<Stage>], heap: Option<HeapId>) -> ReadAt {
+        ReadAt { time, stages: stages.iter().map(|stage| stage.stamp).collect(), heap }
     }
 }
 
@@ -82,7 +103,7 @@ impl Drop for Stage {
     fn drop(&mut self) {
         if let Some(state @ StageState::Open) = self.shard.state.write().stages.get_mut(&self.stamp)
         {
-            *state = StageState::Abandoned;
+            *state = StageState::Abandoned(self.heap);
         }
         self.shard.mark_dirty();
     }

@@ -15,6 +15,8 @@ use crate::*;
 const TABLE: ShardId = ShardId(1);
 const VIEW: ShardId = ShardId(2);
 
+const NEWEST: ReadAt = ReadAt::committed(Time::MAX);
+
 type Contents = BTreeMap<(bool, Row), Diff>;
 
 fn descriptor(id: ShardId) -> Descriptor {
@@ -66,7 +68,9 @@ impl Fixture {
         let id = shard.id;
         drop((shard, storage));
         let storage = Storage::open(folder.path()).unwrap();
-        let shard = storage.recover().unwrap().open_shard(id, descriptor(id)).unwrap();
+        let mut recovered = storage.recover().unwrap();
+        let shard = recovered.open_shard(id, descriptor(id)).unwrap();
+        recovered.finish().unwrap();
         Fixture { shard, storage, folder, states }
     }
 
@@ -75,13 +79,30 @@ impl Fixture {
     }
 
     fn commit(&self, time: Time, stages: Vec<Arc<Stage>>, changes: Vec<RowChange>) {
+        self.write(
+            time,
+            TableWrite { shard: Arc::clone(&self.shard), new_heap: None, stages, changes },
+        );
+    }
+
+    fn write(&self, time: Time, write: TableWrite) {
         let mut batch = self.storage.batch();
-        batch.write_table(time, TableWrite { shard: Arc::clone(&self.shard), stages, changes });
+        batch.write_table(time, write);
         batch.commit(Counters::default()).unwrap();
     }
 
     fn compact(&self, time: Time) {
-        while self.storage.compact(time, time).unwrap() {}
+        self.compact_beside(&[], time);
+    }
+
+    fn compact_beside(&self, snapshots: &[Time], time: Time) {
+        loop {
+            let Compaction { is_unfinished, failure } = self.storage.compact(snapshots, time, time);
+            assert_eq!(failure, None);
+            if !is_unfinished {
+                break;
+            }
+        }
     }
 
     /// Reads some time up to `last`, and replays the changes from there.
@@ -153,23 +174,31 @@ fn change_rows(shard: &Shard, contents: &mut Contents, random: &mut StdRng) -> V
 }
 
 #[test]
-fn a_table_reads_the_same_under_stages_compaction_and_restarts() {
+fn a_table_reads_the_same_under_stages_truncations_compaction_and_restarts() {
     let random = &mut StdRng::seed_from_u64(1);
     let (mut fixture, mut time) = (Fixture::new(TABLE), 10);
-    for _ in 0..150 {
+    for _ in 0..250 {
         let (snapshot, mut contents, mut stages) = (time, fixture.state_at(time), Vec::new());
-        while random.random_bool(0.3) {
+        let mut new_heap = None;
+        while random.random_bool(0.35) {
             time += 1;
-            let changes = change_rows(&fixture.shard, &mut contents, random);
-            stages.push(Arc::new(fixture.shard.stage(time, changes).unwrap()));
-            let own =
-                ReadAt { time: snapshot, stages: stages.iter().map(|it| it.stamp()).collect() };
-            assert_eq!(read(&fixture.shard, own), contents);
+            if random.random_bool(0.2) {
+                (new_heap, contents, stages) = (Some(HeapId(time)), Contents::new(), Vec::new());
+            } else {
+                let changes = change_rows(&fixture.shard, &mut contents, random);
+                let own = ReadAt::with_own(snapshot, &stages, new_heap);
+                stages.push(Arc::new(fixture.shard.stage(time, &own, changes).unwrap()));
+            }
+            assert_eq!(
+                read(&fixture.shard, ReadAt::with_own(snapshot, &stages, new_heap)),
+                contents
+            );
         }
         time += 2;
         if random.random_bool(0.8) {
             let changes = change_rows(&fixture.shard, &mut contents, random);
-            fixture.commit(time, std::mem::take(&mut stages), changes);
+            let (shard, stages) = (Arc::clone(&fixture.shard), std::mem::take(&mut stages));
+            fixture.write(time, TableWrite { shard, new_heap, stages, changes });
             fixture.states.insert(time, contents);
         }
         drop(stages);
@@ -249,19 +278,19 @@ fn every_version_of_a_table_replays_to_what_it_scans() {
     let change = |shard: &Shard, old: Option<Row>, new: Option<Row>| {
         let key = shard.key_of(old.as_ref().or(new.as_ref()).unwrap().as_ref(), false);
         let mut changes = vec![RowChange { key, old, new }];
-        shard.prepare(&mut changes, &[]).unwrap();
+        shard.prepare(&mut changes, &NEWEST).unwrap();
         changes
     };
     let commit = |time, shard: &Arc<Shard>, stages, changes| {
-        let mut batch = fixture.storage.batch();
-        batch.write_table(time, TableWrite { shard: Arc::clone(shard), stages, changes });
-        batch.commit(Counters::default()).unwrap();
+        fixture
+            .write(time, TableWrite { shard: Arc::clone(shard), new_heap: None, stages, changes });
     };
     commit(11, &first, Vec::new(), change(&first, None, Some(row(1, "a"))));
     commit(12, &second, Vec::new(), change(&second, Some(pair(1, 5)), Some(pair(1, 6))));
-    let abandoned = rekeyed.stage(13, change(&rekeyed, None, Some(pair(9, 9)))).unwrap();
+    let abandoned = rekeyed.stage(13, &NEWEST, change(&rekeyed, None, Some(pair(9, 9)))).unwrap();
     drop(abandoned);
-    let emptied = Arc::new(second.stage(14, change(&second, Some(pair(1, 6)), None)).unwrap());
+    let emptied =
+        Arc::new(second.stage(14, &NEWEST, change(&second, Some(pair(1, 6)), None)).unwrap());
     commit(15, &rekeyed, vec![emptied], change(&rekeyed, None, Some(pair(1, 6))));
 
     let only = |row| Contents::from([((false, row), 1)]);
@@ -308,12 +337,58 @@ fn a_reader_that_falls_far_behind_gets_an_error_and_never_a_gap() {
 }
 
 #[test]
+fn holds_and_snapshots_lapse_past_the_limit_but_retained_history_stays() {
+    let folder = TempDir::new().unwrap();
+    let policy = Policy { history_limit: Some(2 << 20), ..Policy::default() };
+    let storage = Storage::open_with(folder.path(), policy).unwrap();
+    let shard = storage.new_shard(TABLE, descriptor(TABLE), 10);
+    let fixture = Fixture { shard, storage, folder, states: BTreeMap::new() };
+    let (shard, wide) = (&fixture.shard, |time: Time| row(1, &time.to_string().repeat(50_000)));
+    let (plain, retaining) = (shard.hold(10).unwrap(), shard.hold(10).unwrap().retaining(25));
+    let mut lapsed_at = None;
+    // Each commit logs 200 kB.
+    for time in 11..60 {
+        let (old, new) = ((time > 11).then(|| wide(time - 1)), Some(wide(time)));
+        let key = shard.key_of(wide(time).as_ref(), false);
+        fixture.commit(time, Vec::new(), vec![RowChange { key, old, new }]);
+        fixture.compact_beside(&[10], time);
+        assert!(shard.since() <= time.max(35) - 25, "at {time}");
+        lapsed_at = lapsed_at.or(plain.check().err().map(|_| time));
+    }
+    assert_eq!((lapsed_at, shard.since()), (Some(36), 34));
+    let key = shard.key_of(wide(0).as_ref(), false);
+    let at = ReadAt::committed(10);
+    let refusals = [shard.get(&at, &key), shard.probe(at.clone()).get(&key)];
+    assert_eq!(refusals.map(|it| it.unwrap_err().state), [SqlState::SNAPSHOT_TOO_OLD; 2]);
+    drop(retaining);
+    fixture.compact_beside(&[10, 55], 59);
+    assert_eq!(shard.since(), 55);
+}
+
+#[test]
+fn indexes_and_filters_count_against_the_block_cache() {
+    let fixture = Fixture::new(TABLE);
+    let insert = |key| {
+        let new = row(key, "some text");
+        RowChange { key: fixture.shard.key_of(new.as_ref(), false), old: None, new: Some(new) }
+    };
+    let stage = fixture.shard.stage(11, &NEWEST, (0..100_000).map(insert).collect()).unwrap();
+    fixture.commit(12, vec![Arc::new(stage)], Vec::new());
+    assert!(fixture.shard.get(&NEWEST, &insert(7).key).unwrap().is_some());
+    // The filter alone has a byte for each key.
+    let uncounted = fixture.storage.0.property(Family::Rows, "rocksdb.estimate-table-readers-mem");
+    assert!(uncounted < 20_000, "{uncounted}");
+}
+
+#[test]
 fn shards_outside_the_catalog_leave_nothing_behind() {
     let random = &mut StdRng::seed_from_u64(4);
     let fixture = Fixture::new(VIEW);
     let records = fixture.entries(Family::Records);
     let uncommitted = fixture.storage.new_shard(TABLE, descriptor(TABLE), 10);
-    let stage = uncommitted.stage(11, change_rows(&uncommitted, &mut Contents::new(), random));
+    let truncated = ReadAt::with_own(10, &[], Some(HeapId(11)));
+    let stage =
+        uncommitted.stage(12, &truncated, change_rows(&uncommitted, &mut Contents::new(), random));
     assert!(!fixture.entries(Family::Rows).is_empty());
     drop((stage, uncommitted));
     let fixture = fixture.reopen();
@@ -334,13 +409,18 @@ fn the_stored_form_is_unchanged() {
     let fixture = Fixture::new(TABLE);
     let change =
         |old, new| RowChange { key: fixture.shard.key_of(row(7, "").as_ref(), false), old, new };
-    let stage = fixture.shard.stage(11, vec![change(None, Some(row(7, "a")))]).unwrap();
+    let stage = fixture.shard.stage(11, &NEWEST, vec![change(None, Some(row(7, "a")))]).unwrap();
     fixture.commit(12, vec![Arc::new(stage)], Vec::new());
     fixture.commit(13, Vec::new(), vec![change(Some(row(7, "a")), None)]);
+    let (shard, changes) = (Arc::clone(&fixture.shard), vec![change(None, Some(row(7, "c")))]);
+    fixture
+        .write(14, TableWrite { shard, new_heap: Some(HeapId(13)), stages: Vec::new(), changes });
+    let _open = fixture.shard.stage(15, &NEWEST, vec![change(Some(row(7, "c")), None)]).unwrap();
 
     let view = fixture.storage.new_shard(VIEW, descriptor(VIEW), 14);
     let mut batch = fixture.storage.batch();
     batch.create_shard(&view, 14);
+    batch.keep_former_plan(&view, 14, b"plan");
     batch.set_catalog_entry(ObjectId(9), Some(b"entry"));
     batch.commit(Counters { lease: 14, next_id: 10, starts: 1 }).unwrap();
     let mut writer = view.view_writer(14, Vec::new()).unwrap();
@@ -357,5 +437,5 @@ fn the_stored_form_is_unchanged() {
             writeln!(dump, "{name} {} = {}", hex::encode(key), hex::encode(value)).unwrap();
         }
     }
-    insta::assert_snapshot!("format_1", dump);
+    insta::assert_snapshot!("format_2", dump);
 }

@@ -13,7 +13,6 @@ use smallvec::SmallVec;
 use crate::commit::RowChange;
 use crate::scan::ReadAt;
 use crate::shard::{Descriptor, Shard, ShardKind};
-use crate::stage::Stage;
 
 /// No datum's key starts with it.
 const GENERATION_TAG: u8 = 0xf0;
@@ -157,12 +156,11 @@ impl Shard {
         self.valid_from.load(Ordering::Acquire)
     }
 
-    /// Gives the rows of `changes` their stored form. `stages` are the transaction's so far.
-    pub fn prepare(&self, changes: &mut [RowChange], stages: &[Arc<Stage>]) -> Result<()> {
+    /// Gives the rows of `changes` their stored form. `at` is how the transaction reads the table.
+    pub fn prepare(&self, changes: &mut [RowChange], at: &ReadAt) -> Result<()> {
         let Some(layout) = &self.descriptor.layout else { return Ok(()) };
-        let stages = stages.iter().map(|stage| stage.stamp).collect();
         // If the newest row is not the one that the transaction saw, it cannot commit.
-        let mut probe = self.probe(ReadAt { time: Time::MAX, stages });
+        let mut probe = self.probe(ReadAt { time: Time::MAX, ..at.clone() });
         for RowChange { key, old, new } in changes {
             // Readers of earlier versions must retract the very values that they were given.
             let exact = match old.is_some() && layout.has_leftovers {

@@ -6,11 +6,13 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, Result, ShardId, Time, Update, memory};
 
 use crate::answers::Edition;
+use crate::compaction::Fate;
 use crate::engine::{Family, Writer};
 use crate::hold::Hold;
 use crate::ingest::LEAST_ENTRIES;
 use crate::layout::{self, Log};
 use crate::shard::{RECENT_BYTES, Shard, State};
+use crate::space::Need;
 
 /// The output of incomplete times goes to disk in pieces of this size, if memory allows.
 const SPILL_BYTES: usize = 16 << 20;
@@ -31,7 +33,7 @@ pub struct ViewWriter {
 pub fn put_version(writer: &mut Writer<'_>, shard: ShardId, key: &[u8], time: Time, diff: Diff) {
     let mut value = Vec::new();
     layout::push_diff(&mut value, diff);
-    writer.put(Family::Rows, &layout::version_key(shard, key, time), &value);
+    writer.put(Family::Rows, &layout::version_key(shard.into(), key, time), &value);
 }
 
 fn added_rows(updates: &[Update]) -> Diff {
@@ -67,6 +69,11 @@ impl Shard {
         } else {
             self.settle()?;
         }
+        if (1..=as_of).contains(&self.redefined_at()) {
+            let mut writer = self.engine.writer();
+            writer.delete(Family::Records, &layout::record_key(self.id, layout::FORMER_PLAN));
+            writer.write()?;
+        }
         self.state.write().input_holds = input_holds;
         let (pending, pending_bytes, spilled) = Default::default();
         Ok(ViewWriter { shard: Arc::clone(self), number: *number, pending, pending_bytes, spilled })
@@ -96,7 +103,9 @@ impl Shard {
     pub(crate) fn remove_incomplete(&self) -> Result<()> {
         match self.upper() {
             upper if upper <= self.since() => self.engine.clear(self.id),
-            upper => self.remove_log(Log::ByTime, (upper, Time::MAX), None),
+            upper => self
+                .remove_log(Log::ByTime, (upper, Time::MAX), Fate::Undone(self.id.into()))
+                .map(drop),
         }
     }
 
@@ -124,6 +133,7 @@ impl Shard {
             }
         }
         logged.sort_by_key(|update| update.time);
+        state.logged.add_updates(&logged);
         for updates in logged.chunk_by(|a, b| a.time == b.time) {
             writer.put_log(self, Log::ByTime, updates[0].time, updates);
             state.log_end = state.log_end.max(updates[0].time + 1);
@@ -212,6 +222,7 @@ impl ViewWriter {
     fn spill(&mut self) -> Result<()> {
         let shard = &self.shard;
         let since = shard.since();
+        shard.engine.space.check_room(Need::Growth, 2 * self.pending_bytes)?;
         shard.state.write().has_spilled = true;
         let mut writer = shard.engine.writer();
         // A temporary view needs some record, or recovery would not find its rows.
@@ -222,6 +233,7 @@ impl ViewWriter {
             // Nobody replays a view's first contents.
             if time > since {
                 writer.put_log(shard, Log::ByTime, time, updates);
+                shard.state.write().logged.add_updates(updates);
             }
             let rows = self.spilled.entry(time).or_default();
             *rows = rows.wrapping_add(added_rows(updates));
@@ -242,7 +254,7 @@ impl ViewWriter {
             let (mut stored, mut value) = (Vec::new(), Vec::new());
             updates.iter().try_for_each(|update| {
                 let key = layout::view_key(update.is_error, update.row.as_ref());
-                layout::set_version_key(&mut stored, shard.id, &key, update.time);
+                layout::set_version_key(&mut stored, shard.id.into(), &key, update.time);
                 value.clear();
                 layout::push_diff(&mut value, update.diff);
                 put(&stored, &value)

@@ -169,6 +169,7 @@ impl Store {
                 if let Ok(value) = tokio::time::timeout(Interrupt::POLL, &mut future).await {
                     return Ok(value);
                 }
+                interrupt.note_wait();
             }
         })
     }

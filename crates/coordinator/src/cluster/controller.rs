@@ -1,5 +1,7 @@
 //! Decides which dataflows to advance, and relays between the shards and the workers.
 
+mod retirement;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,8 +10,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, select};
 use freshet_compute::Workers;
 use freshet_compute::protocol::{Command, DataflowId, Footprint, Response};
-use freshet_repr::{Error, ObjectId, Result, ShardId, Time};
+use freshet_repr::{Error, ObjectId, Result, ShardId, SqlState, Time};
 
+use self::retirement::abandon;
 use super::analysis::Analyses;
 use super::budget::{Budget, Suspended, out_of_memory};
 use super::dataflow::{Dataflow, Turn};
@@ -48,6 +51,9 @@ pub struct Controller {
     open_measurements: usize,
     peeks: Peeks,
     analyses: Analyses,
+    /// The dataflows that run on only for a switch.
+    retired: BTreeSet<ObjectId>,
+    is_closing: bool,
 }
 
 impl Controller {
@@ -69,6 +75,8 @@ impl Controller {
             open_measurements: 0,
             peeks: Peeks::default(),
             analyses: Analyses::default(),
+            retired: BTreeSet::new(),
+            is_closing: false,
         }
     }
 
@@ -88,6 +96,10 @@ impl Controller {
             if !self.take_mail() {
                 break;
             }
+            self.review_retired();
+            if self.is_closing && self.retired.is_empty() {
+                break;
+            }
             self.recruit();
             let follows_clock = self.graph.readers_of(CLOCK).next().is_some();
             self.follows_clock.store(follows_clock, Ordering::Relaxed);
@@ -101,7 +113,8 @@ impl Controller {
     }
 
     fn wait(&mut self, bell: &Receiver<()>) {
-        let has_upkeep = !self.compactions.is_empty() || !self.budget.is_idle();
+        let has_upkeep =
+            !self.compactions.is_empty() || !self.budget.is_idle() || !self.retired.is_empty();
         let upkeep = has_upkeep.then_some(self.next_upkeep);
         let alarms = [self.pace.next_wake(), upkeep, self.recruiter.next_attempt];
         let timeout = match alarms.into_iter().flatten().min() {
@@ -126,7 +139,7 @@ impl Controller {
         let changed = mail.changed.into_iter().chain(clock);
         self.demand(changed.flat_map(|shard| self.graph.readers_of(shard)).collect(), self.now);
         let goes_on = mail.messages.into_iter().all(|message| self.obey(message));
-        mail.moved.into_iter().for_each(|view| self.follow(view));
+        mail.moved.into_iter().filter(|_| goes_on).for_each(|view| self.follow(view));
         goes_on
     }
 
@@ -137,7 +150,7 @@ impl Controller {
             Message::HandOver { from, job } => self.hand_over(from, job),
             Message::Drop(id) => self.drop_object(id),
             Message::Redefined => self.find_sources_again(),
-            Message::Hurry(view) => self.hurry(self.graph.writer_of(view)),
+            Message::Hurry(view) => self.hurry(self.graph.writers_of(view)),
             Message::Peek(request) => {
                 let index = self.graph.of_object(request.index);
                 let behind = index.filter(|index| index.is_behind()).map(|index| index.run);
@@ -167,6 +180,7 @@ impl Controller {
                 self.update(run, |dataflow, outbox| dataflow.take_scanned(scanned, outbox));
                 self.runnable.insert(run);
             }
+            Message::Close => self.is_closing = true,
             Message::Stop => return false,
         }
         true
@@ -198,11 +212,6 @@ impl Controller {
         }
     }
 
-    fn drop_object(&mut self, id: ObjectId) {
-        self.graph.drop_object(id, &mut self.outbox);
-        self.budget.suspended.remove(&id);
-    }
-
     fn hand_over(&mut self, from: ObjectId, job: Job) {
         let understudy = self.graph.of_object(from).filter(|dataflow| dataflow.can_take(&job));
         let Some(run) = understudy.map(|dataflow| dataflow.run) else {
@@ -211,7 +220,7 @@ impl Controller {
         };
         self.graph.revise(run, |dataflow| dataflow.take_over(job, &self.outbox));
         self.demand(vec![run], self.now);
-        self.hurry(Some(run));
+        self.hurry([run]);
     }
 
     fn find_sources_again(&mut self) {
@@ -223,8 +232,9 @@ impl Controller {
         self.demand(runs, self.now);
     }
 
-    /// Lets the readers of a view go on, or stops them if it has stopped.
+    /// Lets the readers of a view, and its next writer, go on. Stops the readers if it has stopped.
     fn follow(&mut self, view: ShardId) {
+        self.runnable.extend(self.graph.writers_of(view));
         let readers: Vec<_> = self.graph.readers_of(view).collect();
         self.runnable.extend(&readers);
         let reader = readers.first().and_then(|run| self.graph.dataflows.get(run));
@@ -250,8 +260,8 @@ impl Controller {
     }
 
     /// Lets a dataflow, and all that it reads from, advance without pauses for a while.
-    fn hurry(&mut self, run: Option<DataflowId>) {
-        let (mut pending, mut seen) = (Vec::from_iter(run), BTreeSet::new());
+    fn hurry(&mut self, runs: impl IntoIterator<Item = DataflowId>) {
+        let (mut pending, mut seen) = (Vec::from_iter(runs), BTreeSet::new());
         while let Some(run) = pending.pop() {
             let Some(dataflow) = self.graph.dataflows.get(&run).filter(|_| seen.insert(run)) else {
                 continue;
@@ -259,9 +269,9 @@ impl Controller {
             self.runnable.extend(self.pace.hurry(run).then_some(run));
             pending.extend(&dataflow.imports);
             for input in dataflow.recipe.inputs.values() {
-                match self.graph.writer_of(input.shard.id) {
-                    Some(writer) => pending.push(writer),
-                    None => input.hurry(),
+                match &self.graph.writers_of(input.shard.id)[..] {
+                    [] => input.hurry(),
+                    writers => pending.extend(writers),
                 }
             }
         }
@@ -281,6 +291,7 @@ impl Controller {
             return self.set_aside(job.recipe, cause, strikes, job.as_of);
         }
         let (time, has_workers) = (self.now.max(job.as_of), self.outbox.workers.are_present());
+        self.retired.extend(job.recipe.until.map(|_| job.recipe.id));
         let dataflow = self.graph.start(job, &mut self.outbox);
         dataflow.strikes = strikes;
         if !has_workers {
@@ -410,16 +421,30 @@ impl Controller {
         }
     }
 
-    /// Ends the dataflows and their dependents. Their reads fail with `cause` until a later try.
+    /// Ends the dataflows and their dependents. Their reads fail with `cause` until a later try. If
+    /// they have only fallen behind their inputs' history, the first try is at once.
     fn suspend(&mut self, runs: Vec<DataflowId>, cause: &Error) {
-        for dataflow in self.graph.end_with_dependents(runs, &mut self.outbox) {
-            tracing::warn!(object = dataflow.recipe.id.0, %cause, "a dataflow is suspended");
-            let reached = dataflow.upper();
-            self.set_aside(dataflow.recipe, cause.clone(), dataflow.strikes + 1, reached);
+        for dataflow in self.graph.end_with_dependents(runs, &mut self.outbox).into_iter().rev() {
+            let (object, reached, strikes) =
+                (dataflow.recipe.id.0, dataflow.upper(), dataflow.strikes);
+            let is_behind = cause.state == SqlState::SNAPSHOT_TOO_OLD;
+            let is_rebuilt = is_behind || dataflow.recipe.is_rebuilt;
+            let recipe = Recipe { is_rebuilt, ..dataflow.recipe };
+            if is_behind && strikes == 0 {
+                tracing::warn!(object, "a dataflow has fallen too far behind, and is built anew");
+                let job = recipe.clone().start_at(recipe.resume_time().unwrap_or(self.now));
+                self.try_start(recipe, job, 1);
+            } else {
+                tracing::warn!(object, %cause, "a dataflow is suspended");
+                self.set_aside(recipe, cause.clone(), strikes + 1, reached);
+            }
         }
     }
 
     fn set_aside(&mut self, recipe: Recipe, cause: Error, strikes: u32, reached: Time) {
+        if recipe.until.is_some() {
+            return abandon(&recipe);
+        }
         recipe.for_own_views(|view| view.shard.release_inputs());
         recipe.set_status(&Status::Stopped(cause.clone()));
         self.budget.suspend(recipe, cause, strikes, reached);

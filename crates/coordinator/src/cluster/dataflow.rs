@@ -71,9 +71,12 @@ impl Dataflow {
         available: &dyn Fn(CollectionId) -> Vec<Import>,
         outbox: &mut Outbox,
     ) -> Dataflow {
-        let Job { recipe, as_of, sink } = job;
+        let Job { recipe, as_of, sink, stand_ins } = job;
         let mut feeds = Vec::new();
         let (output, first_time) = match &recipe.product {
+            Product::Views(views) if !stand_ins.is_empty() => {
+                (Output::Shards { uppers: vec![as_of; views.len()] }, as_of)
+            }
             Product::Views(views) => {
                 let uppers: Vec<_> = views.iter().map(|view| view.shard.upper()).collect();
                 for (part, (view, upper)) in views.iter().zip(&uppers).enumerate() {
@@ -99,6 +102,8 @@ impl Dataflow {
         recipe.set_status(&Status::Starting);
         let imports = description.imports.iter().map(|import| import.from).collect();
         outbox.workers.broadcast(&Command::Create(Arc::new(description)));
+        let handover = (!stand_ins.is_empty())
+            .then(|| Handover::new(as_of, stand_ins, &recipe, &outbox.mailbox));
         Dataflow {
             recipe,
             run,
@@ -110,7 +115,7 @@ impl Dataflow {
             since: as_of,
             footprints: vec![Footprint::default(); outbox.workers.count()],
             sink,
-            handover: None,
+            handover,
             _followings: followings,
             target: as_of,
             owed: None,
@@ -135,11 +140,10 @@ impl Dataflow {
     }
 
     /// Does `job` from its time on, which has the same plan.
-    pub fn take_over(&mut self, Job { recipe, as_of, sink }: Job, outbox: &Outbox) {
-        if let Sink::Views(writers) = sink {
-            let views = self.recipe.views().iter().zip(recipe.views());
-            let shards = views.map(|(own, view)| (&own.shard, &view.shard));
-            self.handover = Some(Handover::new(as_of, shards.zip(writers)));
+    pub fn take_over(&mut self, Job { recipe, as_of, .. }: Job, outbox: &Outbox) {
+        if !recipe.views().is_empty() {
+            let own = self.recipe.views().iter().map(|own| Arc::clone(&own.shard)).collect();
+            self.handover = Some(Handover::new(as_of, own, &recipe, &outbox.mailbox));
             recipe.for_own_views(|view| view.set_home(&outbox.mailbox));
         }
         self.recipe = recipe;
@@ -207,8 +211,9 @@ impl Dataflow {
     pub fn feed(&mut self, now: Time, outbox: &mut Outbox) -> Result<Turn> {
         let bound = self.handover.as_ref().map_or(Time::MAX, |handover| handover.time + 1);
         if self.upper() >= bound {
-            return self.hand_over().map(|()| Turn::More);
+            return self.hand_over();
         }
+        let bound = bound.min(self.recipe.until.unwrap_or(Time::MAX));
         let limits = self.feeds.iter().map(|feed| feed.limit(now));
         let to = limits.fold(self.target.min(bound), Time::min);
         if to <= self.fed || self.open_advances.len() >= MAX_OPEN_ADVANCES {
@@ -223,7 +228,7 @@ impl Dataflow {
             self.fed = reached;
             self.open_advances.push_back(reached);
             outbox.workers.broadcast(&Command::Advance { dataflow: self.run, upper: reached });
-            if let Sink::Index(holds) = &mut self.sink {
+            if let (true, Sink::Index(holds)) = (self.is_built(), &mut self.sink) {
                 holds.iter_mut().for_each(|hold| hold.advance(reached - 1));
             }
         }
@@ -235,13 +240,16 @@ impl Dataflow {
         })
     }
 
-    fn hand_over(&mut self) -> Result<()> {
-        let is_done = self.handover.as_mut().map(Handover::step).transpose()? == Some(true);
+    fn hand_over(&mut self) -> Result<Turn> {
+        if self.recipe.views().iter().any(|view| view.is_switching()) {
+            return Ok(Turn::Done);
+        }
+        let is_done = self.handover.as_mut().map_or(Ok(false), |it| it.step(&self.recipe))?;
         if let Some(handover) = self.handover.take_if(|_| is_done) {
             self.sink = Sink::Views(handover.finish()?);
             self.recipe.set_status(&Status::Running);
         }
-        Ok(())
+        Ok(Turn::More)
     }
 
     pub fn take_scanned(&mut self, scanned: Scanned, outbox: &mut Outbox) -> Result<()> {
@@ -275,7 +283,9 @@ impl Dataflow {
         }
         if self.is_built() && !was_built {
             self.strikes = 0;
-            self.recipe.set_status(&Status::Running);
+            if self.handover.is_none() {
+                self.recipe.set_status(&Status::Running);
+            }
         }
         self.recipe.views().iter().for_each(|view| view.tell_followers());
         Ok(true)

@@ -18,8 +18,8 @@ pub struct Graph {
     last_run: u64,
     /// `(a, b)` says that `a` is among the sources of `b`.
     readers: BTreeSet<(ShardId, DataflowId)>,
-    /// By the shard of a view.
-    writers: BTreeMap<ShardId, DataflowId>,
+    /// By the shard of a view, which has two during a switch.
+    writers: BTreeSet<(ShardId, DataflowId)>,
     /// The indexes that new dataflows may import.
     indexes: BTreeSet<(CollectionId, DataflowId)>,
 }
@@ -36,8 +36,8 @@ impl Graph {
         self.dataflows.get(self.runs.get(&id)?)
     }
 
-    pub fn writer_of(&self, view: ShardId) -> Option<DataflowId> {
-        self.writers.get(&view).copied()
+    pub fn writers_of(&self, view: ShardId) -> Vec<DataflowId> {
+        paired_with(&self.writers, view).collect()
     }
 
     pub fn readers_of(&self, shard: ShardId) -> impl Iterator<Item = DataflowId> {
@@ -90,7 +90,7 @@ impl Graph {
             self.readers.remove(&(*source, run));
         }
         for view in dataflow.recipe.views() {
-            self.writers.remove(&view.shard.id);
+            self.writers.remove(&(view.shard.id, run));
         }
         Some(dataflow)
     }

@@ -1,7 +1,8 @@
 //! Letting a running dataflow take over the shard of another view.
 //!
-//! The dataflow completes the time of the handover in its own shard, and then waits. The view gets
-//! the difference between the two shards at that time, and all later output.
+//! The dataflow completes the time of the handover in its own shard, and then waits, also for the
+//! view's former plan. The view gets the difference between the two shards at that time, and all
+//! later output.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
@@ -10,20 +11,25 @@ use std::sync::Arc;
 use freshet_repr::{Result, Time, Update};
 use freshet_storage::{Hold, ReadAt, Scan, Shard, ViewWriter, view_order};
 
+use super::{Mailbox, Recipe};
+use crate::collection::Following;
+
 /// The rows that one step compares, so that other dataflows have their turns.
 const STEP_ROWS: usize = 4096;
 
 pub struct Handover {
     pub time: Time,
-    /// One for each view of the dataflow.
+    /// The dataflow's own shard for each view.
+    own: Vec<(Arc<Shard>, Hold)>,
+    /// Empty until the views are complete up to the time.
     parts: Vec<Part>,
+    _followings: Vec<Following>,
 }
 
 struct Part {
     old: Rows,
     new: Rows,
     writer: ViewWriter,
-    _hold: Hold,
 }
 
 /// The contents of a shard, in their stored order.
@@ -45,27 +51,32 @@ impl Rows {
 }
 
 impl Handover {
-    /// Each part has the dataflow's own shard, the view's, and the writer of the view's.
-    pub fn new<'a>(
-        time: Time,
-        parts: impl Iterator<Item = ((&'a Arc<Shard>, &'a Arc<Shard>), ViewWriter)>,
-    ) -> Handover {
+    pub fn new(time: Time, own: Vec<Arc<Shard>>, recipe: &Recipe, mailbox: &Mailbox) -> Handover {
+        let own = own.into_iter().map(|shard| (Arc::clone(&shard), shard.hold_earliest(time)));
+        let followings = recipe.views().iter().map(|view| view.follow(mailbox)).collect();
+        Handover { time, own: own.collect(), parts: Vec::new(), _followings: followings }
+    }
+
+    fn begin(&mut self, recipe: &Recipe) -> Result<()> {
         let rows = |shard: &Arc<Shard>, time| Rows {
             // A view that has started afresh has nothing before then.
             scan: (shard.since() <= time).then(|| shard.scan(ReadAt::committed(time))),
             ready: VecDeque::new(),
         };
-        let part = |((own, view), writer): ((&Arc<Shard>, _), _)| Part {
-            _hold: own.hold_earliest(time),
-            old: rows(view, time - 1),
-            new: rows(own, time),
-            writer,
-        };
-        Handover { time, parts: parts.map(part).collect() }
+        let writers = recipe.views().iter().zip(recipe.take_views(self.time)?);
+        for ((view, writer), (own, _)) in writers.zip(&self.own) {
+            let (old, new) = (rows(&view.shard, self.time - 1), rows(own, self.time));
+            self.parts.push(Part { old, new, writer });
+        }
+        Ok(())
     }
 
-    /// Call it once the dataflow has completed the time. Returns whether it is done.
-    pub fn step(&mut self) -> Result<bool> {
+    /// Call it once the dataflow has completed the time, and no view is switching. Returns whether
+    /// it is done.
+    pub fn step(&mut self, recipe: &Recipe) -> Result<bool> {
+        if self.parts.is_empty() {
+            self.begin(recipe)?;
+        }
         for part in &mut self.parts {
             if !part.step(self.time)? {
                 return Ok(false);

@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Object};
 use freshet_expr::Scalar;
-use freshet_plan::physical::PinnedPlan;
+use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, Time};
-use freshet_storage::{Hold, ViewWriter};
+use freshet_storage::{Hold, Shard, ViewWriter};
 
 use crate::collection::{Inputs, Status};
 use crate::snapshot::World;
+use crate::switch::Switch;
 use crate::{Collection, Lineage};
+
+/// The history of an input that a loop may hold until it has shown that it converges.
+const UNPROVEN_LOOP_HISTORY: u64 = 32 << 20;
 
 /// What a dataflow computes, apart from any time.
 #[derive(Clone)]
@@ -23,6 +27,10 @@ pub struct Recipe {
     pub revision: u64,
     pub inputs: Inputs,
     pub product: Product,
+    /// Set once its object is gone or has another plan, while a switch needs the times before this.
+    pub until: Option<Time>,
+    /// Whether it is starting again because it has fallen too far behind.
+    pub is_rebuilt: bool,
 }
 
 #[derive(Clone)]
@@ -40,6 +48,8 @@ pub struct Job {
     pub recipe: Recipe,
     pub as_of: Time,
     pub sink: Sink,
+    /// While a former plan still writes the views, the sink writes these.
+    pub stand_ins: Vec<Arc<Shard>>,
 }
 
 pub enum Sink {
@@ -49,6 +59,15 @@ pub enum Sink {
 }
 
 impl Recipe {
+    pub fn new(
+        (id, cluster): (ObjectId, ClusterId),
+        plan: Arc<PinnedPlan>,
+        inputs: Inputs,
+        product: Product,
+    ) -> Recipe {
+        Recipe { id, cluster, plan, revision: 0, inputs, product, until: None, is_rebuilt: false }
+    }
+
     /// For an index or a materialized view. That of mutually recursive views belongs to the first.
     pub fn of(object: &Object, world: &World) -> Result<Option<Recipe>> {
         let (plan, cluster, history, product) = match &object.item {
@@ -71,8 +90,21 @@ impl Recipe {
             }
             _ => return Ok(None),
         };
-        let (id, revision, inputs) = (object.id, history.revision, world.inputs_of(plan)?);
-        Ok(Some(Recipe { id, cluster, plan: Arc::clone(plan), revision, inputs, product }))
+        let recipe =
+            Recipe::new((object.id, cluster), Arc::clone(plan), world.inputs_of(plan)?, product);
+        Ok(Some(Recipe { revision: history.revision, ..recipe }))
+    }
+
+    /// With an id that no object has.
+    pub fn retired(self, until: Time) -> Recipe {
+        let shard = self.views().first().map_or(0, |view| view.shard.id.0);
+        let id = ObjectId(u64::MAX - 2 * shard - self.revision % 2);
+        Recipe { id, until: Some(until), ..self }
+    }
+
+    /// Those that wait for its output.
+    pub fn switches(&self) -> Vec<Arc<Switch>> {
+        self.views().iter().flat_map(|view| view.switches_awaiting(self.revision)).collect()
     }
 
     pub fn views(&self) -> &[Arc<Collection>] {
@@ -99,23 +131,64 @@ impl Recipe {
     /// Starts at `time`, or as soon after as the inputs' history allows. A view goes on from what
     /// it has stored if that reaches up to there, and else starts afresh.
     pub fn start_at(self, mut time: Time) -> Result<Job> {
-        if self.views().is_empty() {
+        let views = self.views();
+        if views.is_empty() {
             time = self.inputs.values().map(|input| input.shard.valid_from()).fold(time, Time::max);
         }
-        let hold_inputs = || -> Vec<_> {
-            self.inputs.values().map(|input| input.shard.hold_earliest(time)).collect()
-        };
-        let holds = hold_inputs();
-        let as_of = holds.iter().map(Hold::time).fold(time, Time::max);
-        let writer = |view: &Arc<Collection>| {
-            view.under(self.revision, || view.shard.view_writer(as_of, hold_inputs()))
-                .unwrap_or_else(|| Err(Error::internal("the view has another plan by now")))
-        };
+        let first = views.first().filter(|view| !view.is_former_plan(self.revision));
+        let switch = first.and_then(|view| view.last_switch()).map_or(0, |switch| switch.time);
+        let holds = self.hold_inputs(time.max(switch));
+        let as_of = holds.iter().map(Hold::time).fold(time.max(switch), Time::max);
+        if self.until.is_some_and(|until| as_of >= until) {
+            return Err(Error::internal("the history that a former plan needs is gone"));
+        }
+        let is_waiting = as_of == switch && views.iter().any(|view| view.is_switching());
+        let stand_in = |view: &Arc<Collection>| view.shard.stand_in(as_of);
+        let stand_ins = Vec::from_iter(views.iter().filter(|_| is_waiting).map(stand_in));
         let sink = match &self.product {
-            Product::Views(views) => Sink::Views(views.iter().map(writer).collect::<Result<_>>()?),
+            Product::Views(_) if is_waiting => {
+                let writer = |shard: &Arc<Shard>| shard.view_writer(as_of, self.hold_inputs(as_of));
+                Sink::Views(stand_ins.iter().map(writer).collect::<Result<_>>()?)
+            }
+            Product::Views(_) => Sink::Views(self.take_views(as_of)?),
             Product::Index { .. } => Sink::Index(holds),
         };
-        Ok(Job { recipe: self, as_of, sink })
+        Ok(Job { recipe: self, as_of, sink, stand_ins })
+    }
+
+    /// Makes its dataflow the one writer of the views, from `as_of` on.
+    pub fn take_views(&self, as_of: Time) -> Result<Vec<ViewWriter>> {
+        let take = |view: &Arc<Collection>| {
+            let writer = || view.shard.view_writer(as_of, self.hold_inputs(as_of));
+            let taken = view.under(self.revision, || {
+                view.end_switch();
+                writer()
+            });
+            let is_former = self.until.is_some() && view.is_former_plan(self.revision);
+            let as_former = || view.last_switch().filter(|_| is_former)?.unless_over(writer);
+            taken
+                .or_else(as_former)
+                .unwrap_or_else(|| Err(Error::internal("the view has another plan by now")))
+        };
+        self.views().iter().map(take).collect()
+    }
+
+    fn hold_inputs(&self, time: Time) -> Vec<Hold> {
+        let retained = self.views().iter().map(|view| view.shard.retained_history()).max();
+        let has_loop =
+            self.plan.operators().iter().any(|operator| matches!(operator, Plan::LetRec { .. }));
+        let is_unproven =
+            has_loop && !self.is_rebuilt && !self.views().iter().any(|view| view.is_built());
+        let hold = |input: &Arc<Collection>| {
+            let hold = input.shard.hold_earliest(time).retaining(retained.unwrap_or(0));
+            if is_unproven { hold.at_first_within(UNPROVEN_LOOP_HISTORY) } else { hold }
+        };
+        self.inputs.values().map(hold).collect()
+    }
+
+    /// The time from which its views would go on without a gap.
+    pub fn resume_time(&self) -> Option<Time> {
+        self.views().iter().map(|view| view.shard.resume_time()).min()
     }
 }
 
@@ -128,8 +201,7 @@ pub fn resume(recipes: Vec<Recipe>, now: Time) -> Vec<(Recipe, Result<Job>)> {
     let mut earliest = BTreeMap::new();
     let mut start = |recipe: Recipe| {
         let earliest = earliest.entry(recipe.cluster).or_insert(now);
-        let own = recipe.views().iter().map(|view| view.shard.resume_time()).min();
-        let time = own.unwrap_or(*earliest);
+        let time = recipe.resume_time().unwrap_or(*earliest);
         *earliest = time.min(*earliest);
         (recipe.clone(), recipe.start_at(time))
     };

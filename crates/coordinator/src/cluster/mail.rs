@@ -34,6 +34,8 @@ pub enum Message {
     Configure(Site),
     Arrived(Arrival),
     Scanned(Scanned),
+    /// The cluster has been dropped. It stops once no switch needs its dataflows.
+    Close,
     Stop,
 }
 

@@ -1,6 +1,7 @@
 //! The threads that read the first contents of large inputs, so that the controller stays free.
 
 use std::num::NonZeroUsize;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
@@ -64,7 +65,9 @@ fn start(threads: usize, mailbox: &Mailbox) -> Result<Sender<Task>> {
         let (tasks, mailbox) = (tasks.clone(), mailbox.clone());
         let work = move || {
             for mut task in tasks {
-                let outcome = task.read();
+                let outcome = catch_unwind(AssertUnwindSafe(|| task.read()));
+                let outcome =
+                    outcome.unwrap_or_else(|_| Err(Error::internal("a scan has panicked")));
                 mailbox.send(Message::Scanned(Scanned { task, outcome }));
             }
         };

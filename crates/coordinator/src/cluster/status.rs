@@ -46,7 +46,7 @@ pub fn await_answer<T>(
         match answers.recv_timeout(Interrupt::POLL) {
             Ok(answer) => return Ok(Some(answer)),
             Err(RecvTimeoutError::Disconnected) => return Ok(None),
-            Err(RecvTimeoutError::Timeout) => interrupt.check()?,
+            Err(RecvTimeoutError::Timeout) => interrupt.check_waiting()?,
         }
     }
 }

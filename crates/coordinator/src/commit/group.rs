@@ -19,6 +19,12 @@ use crate::{Collection, Coordinator, Understudy};
 /// this far in the future, at most.
 const LEASE: Time = 500_000;
 
+pub enum Outcome {
+    Decided(Result<()>),
+    /// Its own thread has to look for conflicts again.
+    Undecided(Box<Commit>),
+}
+
 pub struct Group<'a> {
     coordinator: &'a Coordinator,
     lease: MutexGuard<'a, Time>,
@@ -27,8 +33,6 @@ pub struct Group<'a> {
     /// Of the last commit so far.
     time: Time,
     world: Arc<World>,
-    /// The time of the next commit, if that has been chosen.
-    reserved: Option<Time>,
     news: News,
     /// They must not end before their clusters have heard that they take over.
     understudies: Vec<Arc<Understudy>>,
@@ -46,15 +50,22 @@ impl<'a> Group<'a> {
             published: registry.time,
             time: registry.time,
             world: Arc::clone(&registry.world),
-            reserved: None,
             news: News::default(),
             understudies: Vec::new(),
             dropped: Vec::new(),
         }
     }
 
-    /// A commit that fails here leaves no trace.
-    pub fn add(&mut self, mut commit: Commit) -> Result<()> {
+    /// A commit that fails here, or is undecided, leaves no trace.
+    pub fn add(&mut self, mut commit: Commit) -> Outcome {
+        match self.check(&mut commit) {
+            Ok(false) => Outcome::Undecided(Box::new(commit)),
+            checked => Outcome::Decided(checked.and_then(|_| self.take(commit))),
+        }
+    }
+
+    /// False if it is undecided.
+    fn check(&self, commit: &mut Commit) -> Result<bool> {
         if !commit
             .catalog_reads
             .iter()
@@ -65,8 +76,11 @@ impl<'a> Group<'a> {
         if commit.views_read.iter().any(|it| it.lineage().redefined_at > commit.snapshot.time()) {
             return Err(conflict("the replacement of a view"));
         }
-        commit.check_remaining(self.published, &self.batch)?;
-        let mut time = self.reserved.take().unwrap_or_else(|| self.coordinator.clock.next());
+        commit.check_remaining(self.published, &self.batch)
+    }
+
+    fn take(&mut self, commit: Commit) -> Result<()> {
+        let mut time = self.coordinator.clock.next();
         if !commit.operations.is_empty() {
             self.alter_catalog(&commit, time)?;
         }
@@ -108,18 +122,8 @@ impl<'a> Group<'a> {
 
     /// Publishes a new time at which nothing happens.
     pub fn tick(mut self) -> Result<()> {
-        self.pass_to(self.coordinator.clock.next())
-    }
-
-    /// For an empty group: chooses the time of its first commit, and publishes all before that.
-    pub fn reserve_time(&mut self) -> Result<Time> {
-        let time = *self.reserved.insert(self.coordinator.clock.next());
-        self.pass_to(time - 1).map(|()| time)
-    }
-
-    fn pass_to(&mut self, time: Time) -> Result<()> {
-        self.time = time;
-        self.finish((time > *self.lease).then_some(time + LEASE))
+        self.time = self.coordinator.clock.next();
+        self.finish((self.time > *self.lease).then_some(self.time + LEASE))
     }
 
     fn finish(&mut self, new_lease: Option<Time>) -> Result<()> {

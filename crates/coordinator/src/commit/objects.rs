@@ -12,6 +12,7 @@ use super::conflict::conflict;
 use crate::cluster::{Cluster, Message, News, Recipe, Site};
 use crate::collection::descriptor;
 use crate::snapshot::World;
+use crate::switch::{Switch, encode_former_plan};
 use crate::version::Succession;
 use crate::{Collection, Coordinator};
 
@@ -36,8 +37,16 @@ pub struct Effects {
     started: Vec<(ClusterId, Message)>,
     /// The shards of views that gain columns.
     widened: Vec<Arc<Shard>>,
-    /// What gets another plan, each with the object whose dataflow runs that already.
-    repinned: Vec<(Recipe, Option<ObjectId>)>,
+    repinned: Vec<Repinned>,
+}
+
+/// What gets another plan.
+struct Repinned {
+    recipe: Recipe,
+    /// The object whose dataflow runs that already.
+    from: Option<ObjectId>,
+    /// The recipe so far, and its stored form.
+    former: Option<(Recipe, Vec<u8>)>,
 }
 
 impl ObjectChange {
@@ -74,7 +83,7 @@ impl Effects {
                 .push((change.id, change.after.as_deref().map(stored::encode).transpose()?));
         }
         // Only now do all views that share a dataflow have their shards.
-        effects.change_dataflows(changes, commit, time)?;
+        effects.change_dataflows(changes, commit, before, time)?;
         Ok(effects)
     }
 
@@ -107,6 +116,7 @@ impl Effects {
         &mut self,
         changes: Vec<ObjectChange>,
         commit: &Commit,
+        before: &World,
         time: Time,
     ) -> Result<()> {
         let mut ended = Vec::new();
@@ -119,12 +129,22 @@ impl Effects {
             let understudy =
                 understudies.find(|it| it.can_play(change.id, recipe.cluster, &recipe.plan));
             if understudy.is_some() || (cluster.is_some() && !recipe.views().is_empty()) {
-                self.repinned.push((recipe, understudy.map(|it| it.recipe.id)));
+                let former = |view: &Arc<Object>| {
+                    let stored = encode_former_plan(&before.catalog, view)?;
+                    Ok(Recipe::of(view, before)?.zip(Some(stored)))
+                };
+                let view = change.before.as_ref().filter(|_| !recipe.views().is_empty());
+                let former = view.map_or(Ok::<_, Error>(None), former)?;
+                self.repinned.push(Repinned {
+                    recipe,
+                    from: understudy.map(|it| it.recipe.id),
+                    former,
+                });
             } else {
                 self.started.push((recipe.cluster, Message::Start(recipe.start_at(time)?)));
             }
         }
-        ended.retain(|(_, id)| self.repinned.iter().all(|(_, from)| *from != Some(*id)));
+        ended.retain(|(_, id)| self.repinned.iter().all(|it| it.from != Some(*id)));
         self.news.messages.extend(ended.into_iter().map(|(to, id)| (to, Message::Drop(id))));
         Ok(())
     }
@@ -216,11 +236,10 @@ impl Effects {
             last.succession.get_or_init(|| succession);
         }
         // Redefining one view hides that those above it are current.
-        let views = self.repinned.iter().flat_map(|(recipe, _)| recipe.views());
-        for view in views.filter(|view| view.is_readable(time - 1)) {
-            view.shard.complete_until(time)?;
+        for (former, stored) in self.repinned.iter().filter_map(|it| it.former.as_ref()) {
+            leave_plan(former, stored, batch, time)?;
         }
-        for (recipe, from) in self.repinned.drain(..) {
+        for Repinned { recipe, from, former: _ } in self.repinned.drain(..) {
             for view in recipe.views() {
                 batch.redefine_view(&view.shard, time);
                 view.redefine((&recipe.plan, recipe.revision), &recipe.inputs);
@@ -235,4 +254,26 @@ impl Effects {
         self.news.messages.append(&mut self.started);
         Ok(())
     }
+}
+
+/// Sees to it that the views of `former` become complete up to `time`. If its dataflow cannot do
+/// that, they start afresh.
+fn leave_plan(former: &Recipe, stored: &[u8], batch: &mut Batch<'_>, time: Time) -> Result<()> {
+    let views = former.views();
+    let is_written = former.lineage().bases.iter().any(|base| batch.has_write(base.id));
+    if !is_written && views.iter().all(|view| view.is_readable(time - 1)) {
+        return views.iter().try_for_each(|view| view.shard.complete_until(time));
+    }
+    let can_go_on = |view: &Arc<Collection>| {
+        view.is_built() && view.check_maintained().is_ok() && !view.is_switching()
+    };
+    match views.last() {
+        // The last view is the last to get its next writer, which removes the record.
+        Some(last) if views.iter().all(can_go_on) => {
+            batch.keep_former_plan(&last.shard, time, stored);
+            Switch::begin(former, time);
+        }
+        _ => views.iter().for_each(|view| view.end_switch()),
+    }
+    Ok(())
 }

@@ -28,6 +28,7 @@ struct Kind {
     time_zone: TimeZone,
     /// The columns that a row needs to be tested.
     width: usize,
+    has_calls: bool,
 }
 
 impl Selections {
@@ -82,38 +83,65 @@ impl Selections {
         if self.has_everything { vec![Vec::new()] } else { self.kinds.iter().map(filter).collect() }
     }
 
-    /// Also true once `interrupt` has fired, since the answer is then unknown.
-    pub fn contains(&self, row: RowRef<'_>, arena: &mut Arena, interrupt: &Interrupt) -> bool {
+    /// `None` if only a function could tell, and `may_call` forbids that.
+    pub fn contains(
+        &self,
+        row: RowRef<'_>,
+        arena: &mut Arena,
+        (may_call, interrupt): (bool, &Interrupt),
+    ) -> Option<bool> {
         if self.kinds.is_empty() {
-            return self.has_everything;
+            return Some(self.has_everything);
         }
         arena.reset();
-        let columns: Vec<_> = row.iter().collect();
-        interrupt.check().is_err()
-            || self.kinds.iter().any(|kind| kind.contains(&columns, arena, interrupt))
+        let (columns, mut is_known) = (Vec::from_iter(row.iter()), true);
+        for kind in &self.kinds {
+            let is_tested_whole = may_call || !kind.has_calls;
+            if kind.may_contain(&columns, arena, (is_tested_whole, interrupt)) {
+                if is_tested_whole {
+                    return Some(true);
+                }
+                is_known = false;
+            }
+        }
+        is_known.then_some(false)
     }
+}
+
+fn has_call(term: &Scalar) -> bool {
+    term.contains(|node| matches!(node, Scalar::Call(..)))
 }
 
 impl Kind {
     fn new(key: Vec<Scalar>, Condition { rest, time_zone, .. }: &Condition) -> Kind {
         let columns = key.iter().chain(&**rest).flat_map(Scalar::support);
         let width = columns.max().map_or(0, |last| last + 1);
+        let has_calls = key.iter().chain(&**rest).any(has_call);
         let (rest, time_zone) = (Arc::clone(rest), time_zone.clone());
-        Kind { key, values: HashSet::default(), rest, time_zone, width }
+        Kind { key, values: HashSet::default(), rest, time_zone, width, has_calls }
     }
 
-    /// A row on which the read would have failed counts as read.
-    fn contains(&self, columns: &[Datum<'_>], arena: &Arena, interrupt: &Interrupt) -> bool {
+    /// A row on which the read would have failed counts as read. Unless it `is_whole`, the test
+    /// leaves out all that calls a function.
+    fn may_contain(
+        &self,
+        columns: &[Datum<'_>],
+        arena: &Arena,
+        (is_whole, interrupt): (bool, &Interrupt),
+    ) -> bool {
         if columns.len() < self.width {
             return true;
         }
         let context = &Surroundings { time_zone: &self.time_zone, interrupt };
+        let is_tested = |part: &Scalar| is_whole || !has_call(part);
         let values = self.key.iter().try_fold(Row::default(), |mut values, part| {
+            let part = Some(part).filter(|part| is_tested(part))?;
             values.push(part.eval(columns, arena, context).ok()?.canonical(arena));
             Some(values)
         });
         let passes = |term: &Scalar| {
-            matches!(term.eval(columns, arena, context), Ok(Datum::Bool(true)) | Err(_))
+            !is_tested(term)
+                || matches!(term.eval(columns, arena, context), Ok(Datum::Bool(true)) | Err(_))
         };
         values.is_none_or(|values| self.values.contains(&values)) && self.rest.iter().all(passes)
     }

@@ -26,7 +26,7 @@ impl Host for Gateway {
     fn commit(&self, steps: Vec<Vec<TableWrite>>, loaded: Vec<Arc<Shard>>) -> Result<()> {
         let commit =
             Commit { steps, loaded, ..Commit::nothing(Arc::new(self.coordinator.snapshot())) };
-        self.coordinator.commit(commit, None, &Interrupt::default())
+        self.coordinator.commit(commit, &Interrupt::default())
     }
 
     fn new_stamp(&self) -> Time {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_coordinator::TableRead;
 use freshet_expr::Scalar;
 use freshet_plan::Condition;
-use freshet_repr::{Arena, Interrupt, Result, Row, RowRef, ShardId};
+use freshet_repr::{Arena, Result, Row, RowRef, ShardId};
 use freshet_storage::{Probe, Shard};
 
 use super::Transaction;
@@ -33,7 +33,7 @@ impl<'a> KeyedWriter<'a> {
         let shard: &Arc<Shard> = transaction.private.shard(id, &transaction.snapshot)?;
         let overlay = transaction.private.overlay(id, &transaction.snapshot)?;
         let probe = shard.probe(overlay.read_at(transaction.time()));
-        let began_empty = shard.is_empty_at(transaction.time());
+        let began_empty = overlay.began_empty();
         Ok(KeyedWriter {
             transaction,
             shard,
@@ -105,14 +105,7 @@ impl<'a> KeyedWriter<'a> {
         let canonical = Row::pack(values.iter().map(|value| value.canonical(&arena)));
         let columns: Vec<_> = (0..values.iter().count()).map(Scalar::Column).collect();
         self.read().selections.add(&columns, canonical.as_ref(), &Condition::default());
-        self.visit_prefix(self.stored_key(values), each)
-    }
-
-    fn visit_prefix(
-        &self,
-        prefix: Vec<u8>,
-        each: &mut dyn FnMut(Row) -> Result<bool>,
-    ) -> Result<()> {
+        let prefix = self.stored_key(values);
         for row in self.overlay.starting_with(&prefix) {
             if !each(row.clone())? {
                 return Ok(());
@@ -180,14 +173,16 @@ impl<'a> KeyedWriter<'a> {
     }
 
     /// Removes every row.
-    pub fn clear(mut self, interrupt: &Interrupt) -> Result<Overlay> {
-        self.read().add_everything();
-        let before = KeyedWriter::new(self.transaction, self.shard.id)?;
-        before.visit_prefix(Vec::new(), &mut |row| {
-            interrupt.check()?;
-            self.set(self.shard.key_of(row.as_ref(), false), Some(row), None).map(|()| true)
-        })?;
-        Ok(self.finish())
+    pub fn clear(self) -> Overlay {
+        // That its writes have succeeded says something of the rows, and so does their absence.
+        let (has_changes, is_empty) = (self.overlay.has_changes(), self.began_empty);
+        if has_changes || is_empty {
+            self.read().add_everything();
+        }
+        match has_changes || !is_empty {
+            true => self.overlay.truncated(self.transaction.coordinator.new_stamp()),
+            false => self.overlay,
+        }
     }
 
     pub fn finish(self) -> Overlay {

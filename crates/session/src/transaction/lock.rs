@@ -22,6 +22,7 @@ impl Transaction {
         let renews = !self.has_written()
             && self.reads.borrow().agree(self.snapshot.catalog(), snapshot.catalog());
         if renews {
+            self.private.tables.clear();
             self.private.catalog = snapshot.catalog().clone();
             self.snapshot = Arc::new(snapshot);
         }

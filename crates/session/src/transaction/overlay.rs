@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use freshet_coordinator::TableRead;
 use freshet_repr::{Result, Row, Time, memory};
-use freshet_storage::{ReadAt, RowChange, Shard, Stage, TableWrite};
+use freshet_storage::{HeapId, ReadAt, RowChange, Shard, Stage, TableWrite};
 
 use self::index::Indexes;
 use self::staged_keys::StagedKeys;
@@ -31,6 +31,10 @@ struct Versions {
 #[derive(Clone)]
 pub struct Overlay {
     pub shard: Arc<Shard>,
+    /// That of the transaction's snapshot.
+    time: Time,
+    /// Set once the transaction has truncated the table.
+    new_heap: Option<HeapId>,
     stages: Vec<Arc<Stage>>,
     pub staged_keys: StagedKeys,
     rows: imbl::OrdMap<Vec<u8>, Versions>,
@@ -42,18 +46,46 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    pub fn new(shard: Arc<Shard>) -> Overlay {
+    pub fn new(shard: Arc<Shard>, time: Time) -> Overlay {
         let (stages, staged_keys, rows, tail, indexes, journal) = Default::default();
-        Overlay { shard, stages, staged_keys, rows, tail, indexes, journal, bytes: 0 }
+        Overlay {
+            shard,
+            time,
+            new_heap: None,
+            stages,
+            staged_keys,
+            rows,
+            tail,
+            indexes,
+            journal,
+            bytes: 0,
+        }
+    }
+
+    /// `stamp` is a new time from the clock.
+    pub fn truncated(&self, stamp: Time) -> Overlay {
+        Overlay {
+            new_heap: Some(HeapId(stamp)),
+            ..Overlay::new(Arc::clone(&self.shard), self.time)
+        }
     }
 
     pub fn has_changes(&self) -> bool {
-        !self.rows.is_empty() || !self.tail.is_empty() || !self.stages.is_empty()
+        !self.rows.is_empty() || !self.tail.is_empty() || self.has_changes_on_disk()
+    }
+
+    fn has_changes_on_disk(&self) -> bool {
+        !self.stages.is_empty() || self.new_heap.is_some()
+    }
+
+    /// Whether all rows on disk are the transaction's own.
+    pub fn began_empty(&self) -> bool {
+        self.new_heap.is_some() || self.shard.is_empty_at(self.time)
     }
 
     /// How to read what lies beneath the rows in memory.
     pub fn read_at(&self, time: Time) -> ReadAt {
-        ReadAt { time, stages: self.stages.iter().map(|stage| stage.stamp()).collect() }
+        ReadAt::with_own(time, &self.stages, self.new_heap)
     }
 
     /// `None` if the shard decides; `Some(None)` if the row is deleted.
@@ -147,17 +179,19 @@ impl Overlay {
         mut changes: Vec<RowChange>,
     ) -> Result<()> {
         if !changes.is_empty() {
-            version.prepare(&mut changes, &self.stages)?;
+            let at = self.read_at(self.time);
+            version.prepare(&mut changes, &at)?;
             self.staged_keys.add(&changes);
-            self.stages.push(Arc::new(version.stage(stamp, changes)?));
+            self.stages.push(Arc::new(version.stage(stamp, &at, changes)?));
         }
         Ok(())
     }
 
     pub fn into_write(mut self, read: &mut TableRead) -> Result<Option<TableWrite>> {
         let mut changes = self.take_changes(read);
-        self.shard.prepare(&mut changes, &self.stages)?;
-        let has_effect = !changes.is_empty() || !self.stages.is_empty();
-        Ok(has_effect.then_some(TableWrite { shard: self.shard, stages: self.stages, changes }))
+        self.shard.prepare(&mut changes, &self.read_at(self.time))?;
+        let has_effect = !changes.is_empty() || self.has_changes_on_disk();
+        let Overlay { shard, new_heap, stages, .. } = self;
+        Ok(has_effect.then_some(TableWrite { shard, new_heap, stages, changes }))
     }
 }

@@ -41,12 +41,12 @@ impl Reads {
         }
     }
 
+    pub fn of_catalog(&self) -> impl Iterator<Item = &CatalogReads> {
+        self.first_statement.as_deref().into_iter().chain([&self.catalog])
+    }
+
     pub fn agree(&self, before: &Catalog, after: &Catalog) -> bool {
-        self.first_statement
-            .as_deref()
-            .into_iter()
-            .chain([&self.catalog])
-            .all(|it| it.agree(before, after))
+        self.of_catalog().all(|it| it.agree(before, after))
     }
 
     pub fn table(&mut self, shard: &Arc<Shard>, snapshot: &Snapshot) -> &mut TableRead {

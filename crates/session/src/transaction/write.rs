@@ -151,7 +151,7 @@ impl Transaction {
             let unique = self.catalog().unique_keys(table.collection).map(|(_, key)| key.durable);
             let foreign = self.catalog().foreign_keys(object.id).map(|(_, key)| key.durable);
             let shards = unique.flatten().chain(foreign).chain([table.durable]);
-            let clear = |shard| KeyedWriter::new(self, shard)?.clear(&surroundings.interrupt);
+            let clear = |shard| KeyedWriter::new(self, shard).map(KeyedWriter::clear);
             let overlays = shards.map(|durable| durable.shard).map(clear).collect::<Result<_>>()?;
             self.keep(overlays)?;
             self.forget_files(table.durable.shard)?;

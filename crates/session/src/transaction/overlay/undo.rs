@@ -65,10 +65,21 @@ impl OverlayUndo {
 impl Overlay {
     /// What turns `later` back into this. `None` if more than rows in memory have changed.
     pub fn undo_from(&self, later: &Overlay) -> Option<OverlayUndo> {
-        let Overlay { shard, stages, staged_keys: _, rows: _, tail: _, indexes: _, journal, bytes } =
-            self;
+        let Overlay {
+            shard,
+            time: _,
+            new_heap,
+            stages,
+            staged_keys: _,
+            rows: _,
+            tail: _,
+            indexes: _,
+            journal,
+            bytes,
+        } = self;
         let stage_addresses = stages.iter().map(Arc::as_ptr);
         if !Arc::ptr_eq(shard, &later.shard)
+            || *new_heap != later.new_heap
             || !stage_addresses.eq(later.stages.iter().map(Arc::as_ptr))
         {
             return None;

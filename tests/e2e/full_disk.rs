@@ -1,0 +1,125 @@
+//! A volume that really fills up.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use freshet_tests::{Http, Server, Sql, eventually};
+use postgres::Client;
+use tempfile::TempDir;
+
+/// A `tmpfs` in a namespace of its own, which needs no privilege and goes with its process.
+struct Volume {
+    holder: Child,
+    folder: TempDir,
+}
+
+impl Volume {
+    fn new() -> Volume {
+        let (folder, script) =
+            (TempDir::new().unwrap(), "mount -t tmpfs -o size=100m none $0 && echo && cat");
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(folder.path());
+        let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let is_mounted = BufReader::new(holder.stdout.take().unwrap()).lines().next().is_some();
+        assert!(is_mounted, "this machine allows no user namespace");
+        Volume { holder, folder }
+    }
+
+    fn path(&self) -> PathBuf {
+        format!("/proc/{}/root{}", self.holder.id(), self.folder.path().display()).into()
+    }
+
+    fn server(&self) -> Server {
+        let link = self.folder.path().join("link");
+        fs::create_dir(self.path().join("data")).unwrap();
+        std::os::unix::fs::symlink(self.path().join("data"), &link).unwrap();
+        let server = Server::from_folder(&link, &[]);
+        server.connect().run("CREATE TABLE big (v text); CREATE TABLE kept (k int)");
+        server
+    }
+
+    fn fill_up(&self) {
+        let mut other = File::create(self.path().join("other")).unwrap();
+        let error = io::copy(&mut io::repeat(1), &mut other).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        drop(self.holder.stdin.take());
+        self.holder.wait().unwrap();
+    }
+}
+
+/// A megabyte that does not compress.
+fn insert(client: &mut Client) -> Result<(), String> {
+    let mut random = <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1);
+    let text: String =
+        (0..100_000).map(|_| rand::Rng::random_range(&mut random, 'a'..='z')).collect();
+    let sql = format!("INSERT INTO big SELECT '{text}' FROM generate_series(1, 10)");
+    client.try_rows(&sql).map(drop).map_err(|error| error.state)
+}
+
+fn await_room(client: &mut Client) {
+    eventually(|| insert(client).map_err(|state| assert_eq!(state, "53100")).ok());
+    client.run("INSERT INTO kept VALUES (1)");
+}
+
+#[test]
+#[cfg_attr(lacks_namespaces, ignore = "needs unshare, and user namespaces")]
+fn its_own_data_never_leaves_the_server_without_a_way_out() {
+    let volume = Volume::new();
+    let mut server = volume.server();
+    for (round, way_out) in
+        ["TRUNCATE big", "DROP TABLE big; CREATE TABLE big (v text)"].iter().enumerate()
+    {
+        let client = &mut server.connect();
+        let mut megabytes = 0;
+        // Compaction makes room again at first.
+        while megabytes < 55 || insert(client).is_ok() {
+            megabytes += usize::from(megabytes >= 55 || insert(client).is_ok());
+        }
+        let rows = client.row("SELECT count(*) FROM big");
+        assert_eq!(rows, (10 * megabytes).to_string());
+        if round == 1 {
+            server.restart();
+        }
+        let client = &mut server.connect();
+        assert_eq!(client.row("SELECT count(*) FROM big"), rows);
+        client.run(way_out);
+        await_room(client);
+        client.run("TRUNCATE big");
+    }
+    assert_eq!(server.connect().row("SELECT count(*) FROM kept"), "2");
+}
+
+#[test]
+#[cfg_attr(lacks_namespaces, ignore = "needs unshare, and user namespaces")]
+fn when_another_program_takes_the_last_byte_the_reserve_serves() {
+    for is_running in [true, false] {
+        let volume = Volume::new();
+        let mut server = volume.server();
+        let client = &mut server.connect();
+        (0..40).for_each(|_| insert(client).unwrap());
+        assert!(server.terminate().success());
+        server.restart();
+        insert(&mut server.connect()).unwrap();
+        if !is_running {
+            server.kill();
+        }
+        volume.fill_up();
+        if !is_running {
+            server.restart();
+        }
+        let (client, http) = (&mut server.connect(), Http::new(server.http_address()));
+        assert_eq!(insert(client), Err("53100".to_owned()));
+        assert_eq!(http.get("/healthz", &[]).status, 503);
+        assert_eq!(client.row("SELECT count(*) FROM big"), "410");
+        client.run("TRUNCATE big");
+        await_room(client);
+        assert_eq!(http.get("/healthz", &[]).status, 200);
+    }
+}
