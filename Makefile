@@ -28,6 +28,7 @@ lint: setup
 	$(RUFF) format --check --config tests/clients/ruff.toml
 	$(RUFF) check --config tests/clients/ruff.toml
 	cd tests/clients && node_modules/.bin/eslint --max-warnings 0
+	cd tests/clients && rubocop --cache false --config rubocop.yml ruby
 
 corpus: setup build
 	$(HARNESS) corpus $(ARGS)

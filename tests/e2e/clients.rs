@@ -41,6 +41,10 @@ fn node(endpoint: Endpoint, subject: &str) {
     run(endpoint.client_command("node").arg(path(&format!("node/{subject}.test.js"))));
 }
 
+fn ruby(endpoint: Endpoint, subject: &str) {
+    run(endpoint.client_command("ruby").arg(path(&format!("ruby/{subject}_test.rb"))));
+}
+
 macro_rules! clients {
     ($runner:ident: $($name:ident),*) => {$(
         #[test]
@@ -51,7 +55,8 @@ macro_rules! clients {
 }
 
 clients!(pytest: psycopg2, psycopg3, asyncpg, sqlalchemy, dbt);
-clients!(node: pg, postgres_js);
+clients!(node: pg, postgres_js, prisma);
+clients!(ruby: activerecord);
 
 #[test]
 fn jdbc() {

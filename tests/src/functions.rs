@@ -49,8 +49,9 @@ pub fn run(options: &Options) -> Result<()> {
     });
     let mut values = Values::new(options.seed);
     let (mut differences, mut answered, mut excused) = (vec![0; subjects.len()], 0, 0);
-    for zone in ZONES {
-        clients.iter_mut().for_each(|client| client.run(&format!("SET TimeZone = '{zone}'")));
+    for (zone, style) in ZONES.into_iter().zip(["postgres", "iso_8601"].into_iter().cycle()) {
+        let settings = format!("SET TimeZone = '{zone}'; SET IntervalStyle = {style}");
+        clients.iter_mut().for_each(|client| client.run(&settings));
         for (subject, differences) in subjects.iter().zip(&mut differences) {
             for _ in 0..options.calls.div_ceil(ZONES.len()) {
                 let expression = subject.expression(&mut values);
@@ -70,7 +71,7 @@ pub fn run(options: &Options) -> Result<()> {
                 }
                 *differences += 1;
                 if *differences <= options.shown {
-                    println!("{expression:.400}  -- {zone}");
+                    println!("{expression:.400}  -- {zone}, {style}");
                     println!(
                         "  Freshet:    {:.200}\n  PostgreSQL: {:.200}",
                         show(&ours),

@@ -9,10 +9,15 @@ import * as bindings from "@prisma/schema-engine-wasm/schema_engine_bg";
 import pg from "pg";
 import { test } from "./fixture.js";
 
+const { WebAssembly, setTimeout } = globalThis;
+
 const binary = new URL("schema_engine_bg.wasm", import.meta.resolve("@prisma/schema-engine-wasm"));
 const { instance } = await WebAssembly.instantiate(await readFile(binary), { "./schema_engine_bg.js": bindings });
 bindings.__wbg_set_wasm(instance.exports);
 instance.exports.__wbindgen_start();
+
+// The engine never clears its timeouts, which would keep the process for a minute.
+globalThis.setTimeout = (...parameters) => setTimeout(...parameters).unref();
 
 const HEAD = `datasource db {
   provider = "postgresql"

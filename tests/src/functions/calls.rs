@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_expr::{Declaration, Pattern, RoutineKind, Usage, Volatility, declarations};
+use freshet_expr::{Declaration, Pattern, RoutineKind, Usage, declarations};
 use freshet_repr::{Column, EnumType, ObjectId, Type};
 use rand::Rng;
 
@@ -43,7 +43,7 @@ fn types() -> Vec<Type> {
 pub fn subjects() -> Vec<Subject> {
     let declared = declarations().iter().filter(|declaration| {
         matches!(declaration.kind(), RoutineKind::Scalar | RoutineKind::Table)
-            && declaration.volatility == Volatility::Immutable
+            && declaration.volatility.is_maintainable()
             && declaration.usage != Usage::Internal
             && !(declaration.parameters.iter().map(|parameter| &parameter.pattern))
                 .chain([&declaration.returns])
@@ -168,7 +168,7 @@ fn call(declaration: &Declaration, values: &mut Values) -> String {
         (Usage::Cast(_), [value]) => format!("{value}::{}", declaration.returns),
         (Usage::Operator, [operand]) => format!("{name} {operand}"),
         (Usage::Operator, [left, right]) => format!("{left} {name} {right}"),
-        _ => format!("\"{name}\"({})", arguments.join(", ")),
+        _ => format!("\"{}\"({})", name.replace('.', "\".\""), arguments.join(", ")),
     }
 }
 

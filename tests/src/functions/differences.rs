@@ -36,10 +36,6 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
         refuses("invalid input syntax for type json") && fails_with("22P05"),
         refuses("regular expression option") && fails_with("22023"),
         refuses("could not identify") && fails_with("22004"),
-        // It takes this abbreviation for Moscow's whole history.
-        calls("date_trunc") && has("'MSK'") && ours.is_ok() && theirs.is_ok(),
-        // It keeps the spaces around a scalar.
-        has("::json #>") && has("'{}'") && is_same_but_for_spaces(ours, theirs),
         // It takes an infinity for a finite time here, or never ends.
         calls("age") && has("infinity") && refuses("timestamp out of range"),
         calls("generate_series") && has("infinity") && refuses("step size cannot equal zero"),
@@ -66,11 +62,6 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
 
 fn numbers(expression: &str) -> impl Iterator<Item = &str> {
     expression.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty())
-}
-
-fn is_same_but_for_spaces(ours: &Outcome, theirs: &Outcome) -> bool {
-    let squeezed = |outcome: &Outcome| outcome.as_ref().ok().map(|it| it.concat().replace(' ', ""));
-    ours.is_ok() && squeezed(ours) == squeezed(theirs)
 }
 
 /// Whether an argument has an exponent, or more digits than a float holds.

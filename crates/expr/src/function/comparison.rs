@@ -12,7 +12,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         ty.element().is_none()
             && !matches!(ty, Varchar | Json | Void | Unknown | Record(_) | Reg(_) | NodeTree)
     });
-    let patterns = plain.map(Pattern::Exact);
+    let patterns = plain.chain([OidVector]).map(Pattern::Exact);
     let patterns = patterns.chain([Pattern::AnyArray, Pattern::AnyEnum, Pattern::Record]);
     // These pairs steer the choice of overload: an integer meets a `real` as `double precision`.
     let mixed = [(Float4, Float8), (Float8, Float4), (Name, Text), (Text, Name)];
