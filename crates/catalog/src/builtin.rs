@@ -10,10 +10,7 @@ pub const FIRST_USER_ID: u64 = 16384;
 pub const DATABASE: ObjectId = ObjectId(5);
 pub const PG_CATALOG: ObjectId = ObjectId(11);
 pub const PUBLIC: ObjectId = ObjectId(2200);
-/// It is listed as `pg_freshet`, since tools take every schema without that prefix for a user's.
 pub const FRESHET_CATALOG: ObjectId = ObjectId(15000);
-/// The name by which statements know it.
-pub const FRESHET_CATALOG_NAME: &str = "freshet_catalog";
 pub const DEFAULT_CLUSTER: ClusterId = ClusterId(15001);
 /// Some cluster always has this name. `SWAP` can give it to another.
 pub const DEFAULT_CLUSTER_NAME: &str = "default";
@@ -93,7 +90,7 @@ pub fn public_schema(id: ObjectId, database: ObjectId) -> Object {
 pub fn supplied_objects() -> Vec<Object> {
     let schemas = [
         (PG_CATALOG, "pg_catalog"),
-        (FRESHET_CATALOG, "pg_freshet"),
+        (FRESHET_CATALOG, "freshet_catalog"),
         (INFORMATION_SCHEMA, "information_schema"),
     ];
     let schema = |(id, name)| {

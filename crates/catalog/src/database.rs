@@ -31,9 +31,6 @@ fn is_shared(schema: &Object) -> bool {
 
 impl Catalog {
     pub fn find_schema(&self, database: ObjectId, name: &str) -> Option<&Arc<Object>> {
-        if name == builtin::FRESHET_CATALOG_NAME {
-            return self.get(builtin::FRESHET_CATALOG);
-        }
         let within = |database| self.find(&Name(Namespace::Schema(database), name.to_owned()));
         within(database).or_else(|| within(builtin::DATABASE).filter(|schema| is_shared(schema)))
     }

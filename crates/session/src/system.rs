@@ -169,6 +169,14 @@ impl Subject {
         }
     }
 
+    /// Tools take every schema that PostgreSQL lacks for a user's, and would dump or drop it. So
+    /// `freshet_catalog` is listed only for a session that has it in its search path.
+    fn is_listed(&self, object: &Object) -> bool {
+        let schema = builtin::FRESHET_CATALOG;
+        (object.id != schema && object.parent != Some(schema))
+            || self.settings.search_path.iter().any(|it| Some(&**it) == self.name_of(schema))
+    }
+
     fn rows<'a>(
         &self,
         relation: &Declaration,
@@ -179,7 +187,7 @@ impl Subject {
             if count % 1024 == 0 {
                 self.interrupt.check()?;
             }
-            if self.is_about(relation.about, object) {
+            if self.is_about(relation.about, object) && self.is_listed(object) {
                 (relation.rows)(self, object, &mut rows)?;
             }
         }
