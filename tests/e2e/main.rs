@@ -45,5 +45,6 @@ mod subscribers;
 mod switches;
 mod tables;
 mod truncation;
+mod volatility;
 mod worker_processes;
 mod workloads;

@@ -35,7 +35,7 @@ pub use environment::CatalogEnvironment;
 pub use layout::{FormerVersion, Layout, Loss, Slot};
 pub use object::{
     ColumnDefault, Comments, DefaultKind, Definition, Durable, Index, Item, MaterializedView, Name,
-    NamedRelation, Namespace, Object, OnCommit, PlanHistory, SystemRelation,
+    NamedRelation, Namespace, Object, OnCommit, PlanHistory, RESULTS_VERSION, SystemRelation,
     TEMPORARY_SCHEMA_PREFIX, Table, TableKey, TableOptions, View, temporary_schema_name,
 };
 pub use operation::Operation;

@@ -176,12 +176,32 @@ pub struct MaterializedView {
     pub former: Vec<FormerVersion>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// It rises when a plan can give other rows than it did, so that stored views are computed again.
+pub const RESULTS_VERSION: u8 = 2;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlanHistory {
     /// How often another plan has been pinned.
     pub revision: u64,
     /// Why the server has pinned this one unasked.
     pub warning: Option<String>,
+    /// The [`RESULTS_VERSION`] of the rows that it has stored.
+    #[serde(default = "first_version", skip_serializing_if = "is_first_version")]
+    pub results_version: u8,
+}
+
+fn first_version() -> u8 {
+    1
+}
+
+fn is_first_version(version: &u8) -> bool {
+    *version == first_version()
+}
+
+impl Default for PlanHistory {
+    fn default() -> PlanHistory {
+        PlanHistory { revision: 0, warning: None, results_version: RESULTS_VERSION }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -382,7 +402,8 @@ impl Item {
         if let Item::MaterializedView(MaterializedView { plan, history, .. })
         | Item::Index(Index { plan, history, .. }) = self
         {
-            (*plan, *history) = (next, PlanHistory { revision: history.revision + 1, warning });
+            let revision = history.revision + 1;
+            (*plan, *history) = (next, PlanHistory { revision, warning, ..PlanHistory::default() });
         }
     }
 

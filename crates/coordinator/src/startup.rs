@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use freshet_catalog::{Catalog, Item, Object, Operation, builtin, stored};
+use freshet_catalog::{Catalog, Item, Object, Operation, RESULTS_VERSION, builtin, stored};
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
 use freshet_storage::{Batch, Counters, Policy, Recovered, Storage};
@@ -52,7 +52,9 @@ impl Coordinator {
         for (id, cause) in &unplanned {
             replan(&mut catalog, (*id, cause), planner, &mut batch)?;
         }
-        let world = open_collections(catalog, &mut recovered, &unplanned, &mut batch)?;
+        let mut redefined = Vec::from_iter(unplanned.iter().map(|(id, _)| *id));
+        redefined.extend(adopt_outdated_views(&mut catalog, &mut batch)?);
+        let world = open_collections(catalog, &mut recovered, &redefined, &mut batch)?;
         let retired = switch::resume(&world, &mut recovered);
         let sequences =
             Sequences::open(&world.catalog, std::mem::take(&mut recovered.sequences), &storage)?;
@@ -127,10 +129,24 @@ fn replan(
     catalog.apply(&Operation::Replace(Arc::new(object)))
 }
 
+/// Returns the views whose rows were stored by a version that computed some results differently.
+fn adopt_outdated_views(catalog: &mut Catalog, batch: &mut Batch<'_>) -> Result<Vec<ObjectId>> {
+    let is_outdated = |object: &&Arc<Object>| matches!(&object.item, Item::MaterializedView(view) if view.history.results_version < RESULTS_VERSION);
+    let outdated = Vec::from_iter(catalog.objects().filter(is_outdated).cloned());
+    for mut object in outdated.iter().map(|object| Object::clone(object)) {
+        if let Item::MaterializedView(view) = &mut object.item {
+            view.history.results_version = RESULTS_VERSION;
+        }
+        batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
+        catalog.apply(&Operation::Replace(Arc::new(object)))?;
+    }
+    Ok(outdated.iter().map(|object| object.id).collect())
+}
+
 fn open_collections(
     catalog: Catalog,
     recovered: &mut Recovered,
-    replanned: &[(ObjectId, Error)],
+    redefined: &[ObjectId],
     batch: &mut Batch<'_>,
 ) -> Result<World> {
     let mut world = World { catalog: catalog.clone(), ..World::default() };
@@ -141,8 +157,8 @@ fn open_collections(
             0 => batch.create_empty_shard(durable.shard, descriptor(&object.item)),
             _ => recovered.open_shard(durable.shard, descriptor(&object.item))?,
         };
-        if replanned.iter().any(|(id, _)| *id == object.id) {
-            // What is stored need not be what the new plan yields.
+        if redefined.contains(&object.id) {
+            // What is stored need not be what its plan yields now.
             let time = recovered.counters.lease + 1;
             batch.redefine_view(&shard, time);
         }

@@ -61,7 +61,7 @@ fn one_of_each_kind() -> Vec<Object> {
         Item::Table(Table { layout: Some(layout), ..table(TableKey::RowId) }),
         Item::View(view.clone()),
         Item::MaterializedView(MaterializedView {
-            history: PlanHistory { revision: 2, warning: Some("why".into()) },
+            history: PlanHistory { revision: 2, warning: Some("why".into()), results_version: 1 },
             replaces: Some(id),
             ..MaterializedView::new(view, durable, cluster, Arc::clone(&plan))
         }),
@@ -71,7 +71,7 @@ fn one_of_each_kind() -> Vec<Object> {
             cluster,
             plan,
             form: IndexForm::default(),
-            history: PlanHistory::default(),
+            history: PlanHistory { results_version: 1, ..PlanHistory::default() },
         }),
         Item::Cluster(Cluster {
             workers: Some(2),

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use freshet_compute::protocol::{Command, DataflowId, Import};
+use freshet_expr::{Scalar, Volatility};
+use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::{CollectionId, ObjectId, ShardId, Time};
 
 use super::dataflow::Dataflow;
@@ -48,9 +50,16 @@ impl Graph {
         writer.recipe.views().iter().flat_map(|view| self.readers_of(view.shard.id))
     }
 
-    fn importable(&self, collection: CollectionId, as_of: Time) -> Vec<Import> {
+    fn importable(&self, collection: CollectionId, as_of: Time, time_zone: &str) -> Vec<Import> {
+        let means_the_same = |plan: &PinnedPlan, key: &[Scalar]| {
+            let is_immutable = |part: &Scalar| part.volatility() == Volatility::Immutable;
+            plan.time_zone == time_zone
+                || (matches!(plan.root, Plan::Get(_)) && key.iter().all(is_immutable))
+        };
         let import = |index: &Dataflow| match &index.recipe.product {
-            Product::Index { key, .. } if index.since <= as_of => {
+            Product::Index { key, .. }
+                if index.since <= as_of && means_the_same(&index.recipe.plan, key) =>
+            {
                 Some(Import { collection, key: key.clone(), from: index.run })
             }
             _ => None,
@@ -64,8 +73,9 @@ impl Graph {
     pub fn start(&mut self, job: Job, outbox: &mut Outbox) -> &mut Dataflow {
         self.last_run += 1;
         let (run, as_of) = (DataflowId(self.last_run), job.as_of);
-        let dataflow =
-            Dataflow::start(job, run, &|collection| self.importable(collection, as_of), outbox);
+        let time_zone = job.recipe.plan.time_zone.clone();
+        let importable = |collection| self.importable(collection, as_of, &time_zone);
+        let dataflow = Dataflow::start(job, run, &importable, outbox);
         for import in &dataflow.imports {
             self.dataflows.entry(*import).and_modify(|index| index.importers += 1);
         }
