@@ -205,7 +205,7 @@ public class JdbcTest {
         expectRows(meta.getFunctions(null, "pg_catalog", "pg_sleep"), "FUNCTION_NAME", "pg_sleep");
         expectRows(meta.getFunctionColumns(null, "pg_catalog", "chr", null), "TYPE_NAME", "text", "int4");
         expectRows(meta.getProcedures(null, "public", "%"), "PROCEDURE_NAME");
-        expectRows(meta.getUDTs(null, "public", "%", null), "TYPE_NAME");
+        expectRows(meta.getUDTs(null, "public", "%", null), "TYPE_NAME", "customers", "names", "orders", "volume");
         db.setSchema("pg_catalog");
         expect(db.getSchema(), "pg_catalog");
     }
