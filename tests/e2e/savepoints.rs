@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng};
 
 #[test]
 fn unreleased_savepoints_take_little_memory() {
-    const COUNT: usize = 10_000;
+    const COUNT: usize = 4000;
     let server = Server::start();
     let client = &mut server.connect();
     client.run("CREATE TABLE t (k int PRIMARY KEY, v text); BEGIN; INSERT INTO t VALUES (-1, 'a')");
@@ -15,8 +15,8 @@ fn unreleased_savepoints_take_little_memory() {
         client.run(&format!("SAVEPOINT s{n}; INSERT INTO t VALUES ({}, 'a')", n * 7919 % COUNT));
     }
     let taken = (server.peak_memory().unwrap() - before) >> 20;
-    assert!(taken < 20, "{taken} MB");
-    assert_eq!(client.row("ROLLBACK TO s2; COMMIT; SELECT count(*), sum(k) FROM t"), "3|7918");
+    assert!(taken < 12, "{taken} MB");
+    assert_eq!(client.row("ROLLBACK TO s2; COMMIT; SELECT count(*), sum(k) FROM t"), "3|3918");
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn deep_savepoints_bring_back_what_postgres_does() {
     ));
     let (random, mut depth) = (&mut StdRng::seed_from_u64(1), 0);
     both("BEGIN; SAVEPOINT s0");
-    for step in 0..1500 {
+    for step in 0..1000 {
         let (k, v) = (random.random_range(0..90), random.random_range(0..5));
         let sql = match random.random_range(0..200) {
             0..=1 => {

@@ -51,7 +51,8 @@ impl Threads {
         // Nobody else waits: a worker may be in the middle of a long step, and holds nothing durable.
         let guards = std::mem::ManuallyDrop::new(guards);
         let reap = move || drop(std::mem::ManuallyDrop::into_inner(guards).join());
-        let _ = std::thread::Builder::new().name("reaper".to_owned()).spawn(reap);
+        let _ =
+            std::thread::Builder::new().name("reaper".to_owned()).spawn(freshet_repr::vital(reap));
         Ok(Threads { threads, has_news: vec![false; count] })
     }
 

@@ -71,10 +71,10 @@ fn limit_what_glibc_keeps() {
 pub fn start_reclaiming() {
     limit_what_glibc_keeps();
     memory::set_reclaim(reclaim);
-    std::thread::spawn(|| {
+    std::thread::spawn(freshet_repr::vital(|| {
         loop {
             std::thread::sleep(Duration::from_millis(500));
             reclaim(false);
         }
-    });
+    }));
 }

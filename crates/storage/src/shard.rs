@@ -1,14 +1,17 @@
 //! A durable collection, and the part of it that lives in memory.
 
-use std::collections::{BTreeMap, VecDeque};
+mod recent;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use freshet_repr::{Diff, Result, ShardId, Time, Update, error};
+use freshet_repr::{Diff, Result, ShardId, Time, error};
 use parking_lot::{Condvar, Mutex, RwLock};
 use smallvec::SmallVec;
 
+use self::recent::Recent;
 use crate::answers::Edition;
 use crate::backlog::Volume;
 use crate::engine::{Engine, Storage};
@@ -18,8 +21,6 @@ use crate::layout;
 use crate::stage::StageState;
 use crate::version::{KeyForm, RowLayout};
 
-/// How much of its newest updates a shard keeps in memory.
-pub const RECENT_BYTES: usize = 4 << 20;
 /// Beyond all other ids and stamps.
 const FIRST_STAND_IN: u64 = 1 << 62;
 
@@ -126,41 +127,6 @@ pub struct State {
     pub input_holds: Vec<Hold>,
 }
 
-/// All updates from some time on, so that readers that keep up never touch the log.
-#[derive(Default)]
-pub struct Recent {
-    pub from: Time,
-    pub updates: VecDeque<Update>,
-    pub bytes: usize,
-}
-
-impl Recent {
-    pub fn extend(&mut self, updates: impl IntoIterator<Item = Update>) {
-        self.updates.extend(updates.into_iter().inspect(|update| self.bytes += update.size()));
-    }
-
-    pub fn forget_before(&mut self, time: Time) {
-        self.from = self.from.max(time);
-        while let Some(update) = self.updates.pop_front_if(|update| update.time < time) {
-            self.bytes -= update.size();
-        }
-        if self.updates.is_empty() {
-            self.updates.shrink_to(16);
-        }
-    }
-
-    /// Forgets the oldest times until it is within its bound. They must be in the log.
-    pub fn shrink(&mut self) {
-        while let Some(oldest) = self.updates.front().filter(|_| self.bytes > RECENT_BYTES) {
-            self.forget_before(oldest.time + 1);
-        }
-    }
-
-    pub fn starting_at(&self, time: Time) -> impl Iterator<Item = &Update> {
-        self.updates.range(self.updates.partition_point(|update| update.time < time)..)
-    }
-}
-
 impl Storage {
     /// An empty shard that starts at `time`. It is temporary until a commit creates it.
     pub fn new_shard(&self, id: ShardId, descriptor: Descriptor, time: Time) -> Arc<Shard> {
@@ -208,7 +174,7 @@ impl Shard {
         let mut state = self.state.write();
         self.set_since(time);
         (state.upper, state.saved_upper, state.log_end, state.rows) = (time, time, 0, 0);
-        state.recent = Recent { from: time, ..Recent::default() };
+        state.recent = Recent::new(time);
         state.unsaved.clear();
         state.edition = Edition::default();
         state.has_spilled = false;

@@ -11,7 +11,7 @@ use crate::engine::{Family, Writer};
 use crate::hold::Hold;
 use crate::ingest::LEAST_ENTRIES;
 use crate::layout::{self, Log};
-use crate::shard::{RECENT_BYTES, Shard, State};
+use crate::shard::{Shard, State};
 use crate::space::Need;
 
 /// The output of incomplete times goes to disk in pieces of this size, if memory allows.
@@ -208,7 +208,7 @@ impl ViewWriter {
             state.upper = upper;
             self.shard.forget_changed(&mut state, &complete);
             state.recent.extend(complete);
-            if state.recent.bytes > RECENT_BYTES {
+            if state.recent.is_overfull() {
                 self.shard.save(&mut state)?;
             }
         }

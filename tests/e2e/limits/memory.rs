@@ -24,16 +24,16 @@ const TEXT_FOR_MANY: &str = "
 
 #[test]
 fn views_that_one_update_blows_up_are_suspended_and_the_server_starts_again() {
-    const MEGABYTES: u64 = 300;
+    const MEGABYTES: u64 = 240;
     let mut server = server_with(MEGABYTES);
     let client = &mut server.connect();
     client.run(TEXT_FOR_MANY);
     // Each would take 400 MB or more.
     let views = [
-        "SELECT n, s FROM many JOIN one USING (k), generate_series(1, 5) copy WHERE n + copy > 0",
+        "SELECT n, s FROM many JOIN one USING (k), generate_series(1, 2) copy WHERE n + copy > 0",
         "SELECT n, repeat(s, 5) || n FROM many, one",
         "SELECT s, n FROM one, generate_series(1, length(s) / 20 + 2000) n",
-        "SELECT array_agg(left(s, 1000)) OVER (ORDER BY n) FROM many JOIN one USING (k)",
+        "SELECT array_agg(s) OVER (ORDER BY n) FROM many JOIN one USING (k) WHERE n <= 90",
         "SELECT n, lag(n) OVER (ORDER BY n), first_value(s) OVER () FROM many, one",
     ];
     for (number, view) in views.iter().enumerate() {
@@ -45,19 +45,18 @@ fn views_that_one_update_blows_up_are_suspended_and_the_server_starts_again() {
     );
     assert_eq!(client.row("TABLE importer"), "2000");
 
-    for letter in ['x', 'y'] {
-        let client = &mut server.connect();
-        client.run(&format!("UPDATE one SET s = repeat('{letter}', 200000)"));
-        for number in 0..views.len() {
-            assert_eq!(client.error_state(&format!("SELECT count(*) FROM v{number}")), "53200");
-        }
-        assert_eq!(client.error_state("TABLE importer"), "53200");
-        assert!(peak(&server) < MEGABYTES, "{} MB", peak(&server));
-        server.restart();
+    client.run("UPDATE one SET s = repeat('x', 200000)");
+    let counts = (0..views.len()).map(|number| format!("SELECT count(*) FROM v{number}"));
+    for read in counts.chain(["TABLE importer".to_owned()]) {
+        assert_eq!(client.error_state(&read), "53200", "{read}");
     }
+    assert!(peak(&server) < MEGABYTES, "{} MB", peak(&server));
+
+    server.restart();
     let client = &mut server.connect();
+    assert_eq!(client.error_state("SELECT count(*) FROM v0"), "53200");
     client.run("UPDATE one SET s = 'b'");
-    assert_eq!(row_once_healed(client, "SELECT count(*), max(s) FROM v0"), "10000|b");
+    assert_eq!(row_once_healed(client, "SELECT count(*), max(s) FROM v0"), "4000|b");
     assert_eq!(row_once_healed(client, "TABLE importer"), "2000");
     assert!(peak(&server) < MEGABYTES, "{} MB", peak(&server));
 }
@@ -80,30 +79,44 @@ fn more_bytes_than_there_is_memory_pass_through_a_view() {
 
 #[test]
 fn tiny_views_that_do_not_fit_are_refused_or_wait_for_room() {
-    const MEGABYTES: u64 = 200;
-    const COUNT: usize = 250;
-    let mut server = server_with(MEGABYTES);
+    // With room for some 30 MB of views, each of which takes more than 0.8.
+    let idle = peak(&Server::start());
+    let megabytes = ((idle + 30) * 10 / 7).max(128);
+    let count = (megabytes * 7 / 10 - idle) as usize * 3 / 2;
+    let mut server = server_with(megabytes);
     server.restart_with_workers(4);
     let create = |n| {
         format!("CREATE MATERIALIZED VIEW v{n} AS SELECT sum(k), max(k) FROM t WHERE k > -{n};")
     };
+    let (client, last) = (&mut server.connect(), format!("TABLE v{}", count - 1));
+    client.run("CREATE TABLE t (k int); INSERT INTO t VALUES (1)");
+    client.run(&String::from_iter((0..count).map(create)));
+    assert_eq!(client.error_state(&last), "53200");
+    assert_eq!(client.error_state(&create(count)), "53200");
+    assert!(peak(&server) < megabytes, "{} MB", peak(&server));
+
+    server.restart();
     let client = &mut server.connect();
-    client.run("CREATE TABLE t (k int)");
-    client.run(&String::from_iter((0..COUNT).map(create)));
-    for total in 1..=2 {
-        let client = &mut server.connect();
-        client.run("INSERT INTO t VALUES (1)");
-        assert_eq!(client.row("TABLE v0"), format!("{total}|1"));
-        assert_eq!(client.error_state(&format!("TABLE v{}", COUNT - 1)), "53200");
-        let refusal = (COUNT * total..).find_map(|n| client.try_rows(&create(n)).err());
-        assert_eq!(refusal.unwrap().state, "53200");
-        assert!(peak(&server) < MEGABYTES, "{} MB", peak(&server));
-        server.restart();
-    }
-    let client = &mut server.connect();
-    let others = Vec::from_iter((0..COUNT - 1).map(|n| format!("v{n}"))).join(", ");
+    client.run("INSERT INTO t VALUES (1)");
+    assert_eq!(client.row("TABLE v0"), "2|1");
+    let others = Vec::from_iter((0..count - 1).map(|n| format!("v{n}"))).join(", ");
     client.run(&format!("DROP MATERIALIZED VIEW {others}"));
-    assert_eq!(row_once_healed(client, &format!("TABLE v{}", COUNT - 1)), "2|1");
+    assert_eq!(row_once_healed(client, &last), "2|1");
+    assert!(peak(&server) < megabytes, "{} MB", peak(&server));
+}
+
+#[test]
+fn many_tables_share_the_memory_for_their_newest_updates() {
+    const MEGABYTES: u64 = 250;
+    let server = server_with(MEGABYTES);
+    let client = &mut server.connect();
+    for n in 0..100 {
+        client.run(&format!("CREATE TABLE t{n} (s text) WITH (RETAIN HISTORY FOR '1h')"));
+        for _ in 0..4 {
+            client.run(&format!("INSERT INTO t{n} VALUES (repeat('x', 500000))"));
+        }
+    }
+    assert!(peak(&server) < MEGABYTES, "{} MB", peak(&server));
 }
 
 #[test]

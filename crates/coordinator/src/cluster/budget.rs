@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use freshet_compute::Workers;
 use freshet_compute::protocol::{DataflowId, Excess};
+use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Error, ObjectId, Time, error};
 
 use super::dataflow::Dataflow;
@@ -15,6 +16,8 @@ use super::job::Recipe;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// The longest wait, and that of a dataflow whose inputs have not changed.
 const LAST_RETRY: Duration = Duration::from_secs(600);
+/// Of the dataflows that lacked room, this many are tried before the room is looked at again.
+const RETRIES_AT_ONCE: usize = 16;
 
 pub struct Budget {
     /// For one dataflow, in bytes. `None` is a quarter of what its processes have.
@@ -79,18 +82,26 @@ impl Budget {
 
     /// The dataflows to try again. Each waits until the views that it reads are running.
     pub fn take_due(&mut self) -> Vec<Suspended> {
+        if self.suspended.is_empty() {
+            return Vec::new();
+        }
+        let has_room = memory::has_room(Claimant::StartingDataflow, 0);
+        let mut places = if has_room { RETRIES_AT_ONCE } else { 0 };
         let shortage = out_of_memory(Excess::Process);
         let is_due = |_: &ObjectId, suspended: &mut Suspended| {
             let mut inputs = suspended.recipe.inputs.values();
             let has_changed = !suspended.recipe.lineage().is_still_from(suspended.time + 1);
-            // Others may have given up memory since.
-            let wait = if has_changed || suspended.cause == shortage {
+            let lacked_room = suspended.cause == shortage;
+            let wait = if has_changed || lacked_room {
                 FIRST_RETRY * (1 << suspended.strikes.min(12)) / 2
             } else {
                 LAST_RETRY
             };
-            suspended.since.elapsed() >= wait.min(LAST_RETRY)
-                && inputs.all(|it| it.check_maintained().is_ok())
+            let is_due = suspended.since.elapsed() >= wait.min(LAST_RETRY)
+                && (!lacked_room || places > 0)
+                && inputs.all(|it| it.check_maintained().is_ok());
+            places -= usize::from(is_due && lacked_room);
+            is_due
         };
         self.suspended.extract_if(.., is_due).map(|(_, suspended)| suspended).collect()
     }

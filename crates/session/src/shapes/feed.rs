@@ -108,7 +108,7 @@ impl Feed {
         thread
             .name("shapes".into())
             .stack_size(STACK_SIZE)
-            .spawn(follow)
+            .spawn(freshet_repr::vital(follow))
             .map_err(Error::internal)?;
         Ok((feed, log))
     }
