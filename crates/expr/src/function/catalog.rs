@@ -114,7 +114,11 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             })))
         }
         "information_schema._pg_expandarray" (array: AnyArray) -> ["x": AnyElement, "n": Int4] {
-            Ok(rows(array.elements().zip(1..).map(|(element, place)| [element, Datum::Int(place)])))
+            // One subscript finds no element of an array that has more dimensions.
+            let dimensions = array.dimensions();
+            let places = 1..=dimensions.first().map_or(0, |first| i64::from(first.length));
+            let elements = array.elements().map(|it| if dimensions.len() > 1 { Datum::Null } else { it });
+            Ok(rows(elements.zip(places).map(|(element, place)| [element, Datum::Int(place)])))
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_catalog::{Object, Operation};
+use freshet_catalog::{Object, Operation, is_mutable_generation};
 use freshet_coordinator::descriptor;
-use freshet_expr::Scalar;
+use freshet_expr::{FixedContext, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Arena, Datum, Error, ObjectId, Result, Row};
 use freshet_sql::Rewrite;
@@ -94,7 +94,11 @@ impl Transaction {
     ) -> Result<Row> {
         let (table, old, mut new) = (table_of(object)?, Vec::from_iter(old.iter()), Row::default());
         for (index, value) in values.iter().enumerate() {
-            let value = value.eval(&old, arena, &*surroundings.context)?;
+            let is_generated = index < table.columns.len() && table.is_generated(index);
+            let value = match is_generated && is_mutable_generation(value) {
+                true => value.eval(&old, arena, &FixedContext::default())?,
+                false => value.eval(&old, arena, &*surroundings.context)?,
+            };
             if let Some(column) =
                 table.columns.get(index).filter(|it| value.is_null() && !it.nullable)
             {
