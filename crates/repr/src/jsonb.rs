@@ -5,6 +5,7 @@ mod text;
 use std::cmp::Ordering;
 
 pub use self::text::parse;
+use crate::stack::descend;
 use crate::{Arena, Datum, Datums, PackedNumeric, Row, RowRef};
 
 /// A `jsonb` value as rows hold it: one packed datum. An array is a record of its elements, and an
@@ -91,11 +92,11 @@ impl<'a> Jsonb<'a> {
 
     /// The levels of arrays and objects.
     pub fn depth(self) -> usize {
-        match self.value() {
+        descend(|| match self.value() {
             Value::Array(elements) => 1 + elements.map(Jsonb::depth).max().unwrap_or(0),
             Value::Object(members) => 1 + members.map(|member| member.1.depth()).max().unwrap_or(0),
             _ => 0,
-        }
+        })
     }
 
     /// `jsonb_strip_nulls`.
@@ -119,14 +120,14 @@ impl<'a> Jsonb<'a> {
         match self.value() {
             Value::Number(number) => out.push(Datum::Numeric(respell(number))),
             Value::Array(elements) => {
-                elements.for_each(|element| element.copy(&mut inner, respell, strip_nulls));
+                descend(|| elements.for_each(|it| it.copy(&mut inner, respell, strip_nulls)));
                 out.push(Datum::Record(inner.as_ref()));
             }
             Value::Object(members) => {
                 for (key, value) in members {
                     if !strip_nulls || !matches!(value.value(), Value::Null) {
                         inner.push(Datum::Text(key));
-                        value.copy(&mut inner, respell, strip_nulls);
+                        descend(|| value.copy(&mut inner, respell, strip_nulls));
                     }
                 }
                 out.push(Datum::Bytes(inner.bytes()));
@@ -146,7 +147,7 @@ impl<'a> Jsonb<'a> {
 
     fn compare_nested(self, other: Jsonb<'_>) -> Ordering {
         fn first_difference(mut orders: impl Iterator<Item = Ordering>) -> Ordering {
-            orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+            descend(|| orders.find(|order| order.is_ne())).unwrap_or(Ordering::Equal)
         }
         match (self.value(), other.value()) {
             (Value::Bool(a), Value::Bool(b)) => a.cmp(&b),

@@ -4,6 +4,7 @@
 
 use crate::datum::canonical_float;
 use crate::jsonb::Value;
+use crate::stack::descend;
 use crate::{Datum, Datums, Jsonb, Numeric};
 
 /// Ends a sequence; it sorts before any further item.
@@ -93,13 +94,13 @@ fn push_jsonb(key: &mut Vec<u8>, jsonb: Jsonb<'_>) {
         Value::String(text) => push_bytes(key, text.as_bytes()),
         Value::Array(elements) => {
             push_int(key, elements.clone().count() as i64);
-            elements.for_each(|element| push_jsonb(key, element));
+            descend(|| elements.for_each(|element| push_jsonb(key, element)));
         }
         Value::Object(members) => {
             push_int(key, members.clone().count() as i64);
             for (name, value) in members {
                 push_bytes(key, name.as_bytes());
-                push_jsonb(key, value);
+                descend(|| push_jsonb(key, value));
             }
         }
     }

@@ -14,6 +14,7 @@ pub mod key;
 pub mod memory;
 pub mod numeric;
 mod row;
+pub mod stack;
 #[cfg(test)]
 mod tests;
 mod types;

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::ledger::{allocated, balance, count};
-pub use self::system::{available, resident, set_available};
+pub use self::system::{available, resident, set_available, set_available_at_most};
 use crate::{Error, Result, error};
 
 /// Less than this is granted without a look.

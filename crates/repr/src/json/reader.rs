@@ -169,7 +169,7 @@ impl<'a> Reader<'a> {
             if !std::mem::take(&mut is_first) && !self.eat(',') {
                 return Err(self.expected(&format!("\",\" or \"{close}\"")));
             }
-            read(self)?;
+            crate::stack::descend(|| read(self))?;
         }
         self.depth -= 1;
         Ok(())

@@ -108,7 +108,7 @@ fn write_items<'a>(
             json::write_string(key, out);
             out.push_str(": ");
         }
-        value.write_indented(inner, out);
+        crate::stack::descend(|| value.write_indented(inner, out));
     }
     break_line(depth, out);
     out.push(close);

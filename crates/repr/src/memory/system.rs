@@ -35,11 +35,18 @@ pub fn set_available(bytes: u64) {
     AVAILABLE.get_or_init(|| Some(bytes));
 }
 
+/// As [`set_available`], unless that has been called or the system has less.
+pub fn set_available_at_most(bytes: u64) {
+    AVAILABLE.get_or_init(|| Some(of_the_system().map_or(bytes, |all| all.min(bytes))));
+}
+
+fn of_the_system() -> Option<u64> {
+    group_limits().into_iter().chain(kernel_figure("/proc/meminfo", "MemTotal:")).min()
+}
+
 /// In bytes, here and below. `None` where the system does not tell.
 pub fn available() -> Option<u64> {
-    *AVAILABLE.get_or_init(|| {
-        group_limits().into_iter().chain(kernel_figure("/proc/meminfo", "MemTotal:")).min()
-    })
+    *AVAILABLE.get_or_init(of_the_system)
 }
 
 pub fn resident() -> Option<u64> {

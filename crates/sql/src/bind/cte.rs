@@ -277,7 +277,7 @@ impl Binder<'_> {
 
     /// Binds a later item of a list while the earlier one that needs it waits.
     fn bind_early(&mut self, index: usize, list_end: usize) -> Result<()> {
-        if self.ctes.waiting == MAX_WAITING {
+        if self.ctes.waiting == MAX_WAITING || freshet_repr::stack::is_half_used() {
             return Err(too_complex());
         }
         let under_way =

@@ -182,7 +182,11 @@ impl<'a> Binder<'a> {
 
     fn spend(&mut self, nodes: usize) -> Result<()> {
         self.nodes_spent = self.nodes_spent.saturating_add(nodes);
-        if self.nodes_spent > NODE_BUDGET { Err(too_complex()) } else { Ok(()) }
+        if self.nodes_spent > freshet_repr::stack::scaled(NODE_BUDGET) {
+            Err(too_complex())
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Definition, Item, Object, Privileges};
 use freshet_plan::logical::{LocalId, Relation};
-use freshet_repr::{CollectionId, Error, Result, TimeZone, bail};
+use freshet_repr::{CollectionId, Error, Result, TimeZone, bail, stack};
 use sqlparser::ast::Query;
 
 use super::coerce::Typed;
@@ -178,7 +178,7 @@ impl<'a> Binder<'a> {
         let reads = self.plain_views(&relation);
         let templates = self.templates(&reads)?;
         let Extent { nodes, depth } = extent(&relation, &templates);
-        if depth > MAX_DEPTH {
+        if depth > stack::scaled(MAX_DEPTH) {
             return Err(too_complex());
         }
         if !unplaced_in(&relation).is_empty() {
@@ -252,7 +252,7 @@ impl<'a> Binder<'a> {
     ) -> Result<Relation> {
         let mut order = Vec::new();
         post_order(reads, templates, &mut HashSet::new(), &mut order);
-        if order.len() > MAX_DEPTH {
+        if order.len() > stack::scaled(MAX_DEPTH) {
             return Err(too_complex());
         }
         // These ids count down, so no binding inside a template hides one of them.

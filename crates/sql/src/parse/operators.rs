@@ -8,7 +8,7 @@ use super::calls::call;
 use super::marks::{locate, mark_operator};
 use super::operands::{cast, string_literal};
 use super::reader::{Reader, word_of};
-use super::shape::{MAX_DEPTH, too_deep};
+use super::shape::{max_depth, too_deep};
 
 /// `BETWEEN SYMMETRIC` repeats its operands, so nesting it doubles the tree each time.
 const MAX_REPEATED_TOKENS: usize = 100_000;
@@ -112,7 +112,7 @@ impl Reader<'_, '_> {
     pub(super) fn deepen(&self) -> Result<()> {
         let deepest = self.dialect.deepest.get() + 1;
         self.dialect.deepest.set(deepest);
-        if deepest > MAX_DEPTH { Err(locate(too_deep(), self.span())) } else { Ok(()) }
+        if deepest > max_depth() { Err(locate(too_deep(), self.span())) } else { Ok(()) }
     }
 
     /// An expression whose operators all bind tighter than `floor`.

@@ -4,14 +4,19 @@
 
 use std::collections::BTreeSet;
 
-use freshet_repr::{Error, Result, error};
+use freshet_repr::{Error, Result, error, stack};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::marks::locate;
 use super::reader::{starts_query, word_of};
 
 /// The limit for an expression, and again for the queries around it.
-pub(super) const MAX_DEPTH: usize = 2000;
+const MAX_DEPTH: usize = 2000;
+
+/// It takes less than half of a full stack, even in a debug build.
+pub(super) fn max_depth() -> usize {
+    MAX_DEPTH.min(stack::scaled(2 * MAX_DEPTH))
+}
 
 /// A query becomes several nodes of a plan.
 const QUERY_DEPTH: usize = 8;
@@ -88,7 +93,7 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<BTreeSet<u64>> {
             }
             _ => group.count(token, previous),
         }
-        if outer.len() + group.depth() > MAX_DEPTH {
+        if outer.len() + group.depth() > max_depth() {
             return Err(locate(too_deep(), *span));
         }
     }

@@ -2,6 +2,7 @@
 
 use freshet_repr::json::check_depth;
 use freshet_repr::jsonb::Value;
+use freshet_repr::stack::descend;
 use freshet_repr::{Arena, Array, Jsonb as Packed, Result, bail, error};
 
 use super::{place, step_index, texts};
@@ -128,7 +129,7 @@ impl<'a> Edit<'a> {
             (Some(old), true) => Ok(self.replacement(old)),
             (Some(old), false) => {
                 // Each level above makes a copy of this one.
-                let new = self.apply(arena, old, path, position)?;
+                let new = descend(|| self.apply(arena, old, path, position))?;
                 check_size(new.size() * position).map(|()| vec![new])
             }
             (None, is_last) => Ok(Vec::from_iter(self.created().filter(|_| is_last))),

@@ -1,6 +1,7 @@
 //! Containment and existence in `jsonb`.
 
 use freshet_repr::jsonb::Value;
+use freshet_repr::stack::descend;
 use freshet_repr::{Array, Datum, Jsonb as Packed};
 
 use crate::declaration::marker::*;
@@ -60,7 +61,7 @@ fn contains_nested(outer: Packed<'_>, inner: Packed<'_>) -> bool {
         (Value::Object(mut outer), Value::Object(mut inner)) => inner.all(|(key, inner)| {
             outer
                 .find(|member| member.0 == key)
-                .is_some_and(|member| contains_nested(member.1, inner))
+                .is_some_and(|member| descend(|| contains_nested(member.1, inner)))
         }),
         (Value::Array(outer), Value::Array(mut inner)) => {
             let scalars = outer.clone().filter(|element| element.value().is_scalar());
@@ -68,7 +69,7 @@ fn contains_nested(outer: Packed<'_>, inner: Packed<'_>) -> bool {
             scalars.sort_unstable();
             inner.all(|inner| match inner.value().is_scalar() {
                 true => scalars.binary_search(&Datum::Jsonb(inner)).is_ok(),
-                false => outer.clone().any(|outer| contains_nested(outer, inner)),
+                false => outer.clone().any(|outer| descend(|| contains_nested(outer, inner))),
             })
         }
         (_, value) => value.is_scalar() && Datum::Jsonb(outer) == Datum::Jsonb(inner),
