@@ -1,6 +1,7 @@
 //! Tests of the real binary, a module for each topic.
 
 mod access;
+mod address_space;
 mod alterations;
 mod clients;
 mod clusters;

@@ -182,6 +182,12 @@ impl Server {
         addresses.map(|it| (self.endpoint, self.http) = it).is_ok()
     }
 
+    /// As `restart`, under `ulimit -v` from now on.
+    pub fn restart_with_address_space(&mut self, kilobytes: u64) {
+        self.launch.address_space = Some(kilobytes);
+        self.restart();
+    }
+
     /// Starts another server on `data_dir`, which must refuse to run, and returns its log.
     pub fn refusal(data_dir: &Path) -> String {
         Self::refusal_of(data_dir, &[])
@@ -241,15 +247,23 @@ struct Launch {
     workers: usize,
     flags: Vec<String>,
     lifetime: Option<Duration>,
+    /// In kilobytes.
+    address_space: Option<u64>,
 }
 
 impl Launch {
     fn for_test(workers: usize) -> Self {
-        Launch { workers, flags: Vec::new(), lifetime: Some(settings::test_timeout()) }
+        let lifetime = Some(settings::test_timeout());
+        Launch { workers, flags: Vec::new(), lifetime, address_space: None }
     }
 
     fn spawn(&self, data_dir: &Path, variables: &[(&str, OsString)]) -> Result<Process> {
         let mut command = Command::new(settings::server_binary());
+        if let Some(kilobytes) = self.address_space {
+            command = Command::new("sh");
+            command.args(["-c", &format!("ulimit -v {kilobytes} && exec \"$@\""), "sh"]);
+            command.arg(settings::server_binary());
+        }
         command.arg("serve").arg("--data-dir").arg(data_dir).env("NO_COLOR", "1");
         command.envs([("FRESHET_LISTEN", "127.0.0.1:0"), ("FRESHET_HTTP_LISTEN", "127.0.0.1:0")]);
         command.envs(variables.iter().cloned());

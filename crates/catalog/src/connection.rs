@@ -61,7 +61,7 @@ impl Catalog {
         };
         let resolve = |(name, option): (&String, &ConnectionOption)| match option {
             ConnectionOption::Text(text) => Ok((name.clone(), Secret::new(text.clone()))),
-            ConnectionOption::Secret(id) => Ok((name.clone(), self.secret(*id)?.clone())),
+            ConnectionOption::Secret(id) => Ok((name.clone(), self.secret(*id)?)),
         };
         connection.options.iter().map(resolve).collect::<Result<_>>().map(Access)
     }

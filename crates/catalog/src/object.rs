@@ -14,7 +14,7 @@ use crate::source::{Origin, Sink};
 use crate::stage::Stage;
 use crate::{
     Check, Cluster, Connection, Database, ForeignKey, FormerVersion, IndexForm, Layout, Rights,
-    Role, Secret, Sequence, UniqueKey,
+    Role, Sequence, StoredSecret, UniqueKey,
 };
 
 pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
@@ -37,6 +37,9 @@ pub struct Object {
     pub comments: Comments,
     pub rights: Rights,
     pub item: Item,
+    /// Since when a source or sink is paused, as a `timestamptz`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_at: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,7 +58,7 @@ pub enum Item {
     Role(Role),
     Schema,
     Cluster(Cluster),
-    Secret(Secret),
+    Secret(StoredSecret),
     Connection(Connection),
     Sink(Sink),
     Stage(Stage),
@@ -272,8 +275,9 @@ pub struct Name(pub Namespace, pub String);
 
 impl Object {
     pub fn builtin(id: ObjectId, parent: Option<ObjectId>, name: &str, item: Item) -> Object {
-        let (create_sql, depends_on, comments, rights) = Default::default();
-        Object { id, parent, name: name.to_owned(), create_sql, depends_on, comments, rights, item }
+        let (create_sql, depends_on, comments, rights, paused_at) = Default::default();
+        let name = name.to_owned();
+        Object { id, parent, name, create_sql, depends_on, comments, rights, item, paused_at }
     }
 
     pub fn full_name(&self) -> Name {

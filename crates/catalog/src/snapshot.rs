@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_repr::{ClusterId, CollectionId, ObjectId};
+use freshet_repr::{ClusterId, CollectionId, ObjectId, Result, error};
 use imbl::{OrdMap, OrdSet};
 
-use crate::{Check, ForeignKey, Index, Item, Name, Object, Role, Sequence, TableKey, UniqueKey};
+use crate::{
+    Check, ForeignKey, Index, Item, Name, Object, Role, SealingKey, Sequence, TableKey, UniqueKey,
+};
 
 /// Cloning is cheap, and a change to one clone leaves the others as they are.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +32,9 @@ struct Maps {
     partitions: OrdSet<(ObjectId, ObjectId)>,
     /// The sources and sinks.
     connectors: OrdSet<ObjectId>,
+    paused: OrdSet<ObjectId>,
     roles: OrdSet<ObjectId>,
+    sealing_key: Option<SealingKey>,
 }
 
 impl Catalog {
@@ -39,6 +43,16 @@ impl Catalog {
         let mut catalog = Catalog::default();
         objects.into_iter().for_each(|object| catalog.insert(Arc::new(object)));
         catalog
+    }
+
+    pub fn with_sealing_key(mut self, key: SealingKey) -> Catalog {
+        Arc::make_mut(&mut self.0).sealing_key = Some(key);
+        self
+    }
+
+    pub fn sealing_key(&self) -> Result<&SealingKey> {
+        let missing = || error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "there is no key for secrets");
+        self.0.sealing_key.as_ref().ok_or_else(missing)
     }
 
     pub fn get(&self, id: ObjectId) -> Option<&Arc<Object>> {
@@ -61,6 +75,11 @@ impl Catalog {
     /// The sources and sinks.
     pub fn connectors(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.0.connectors.iter().filter_map(|id| self.get(*id))
+    }
+
+    /// The sources and sinks that are paused.
+    pub fn paused(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.0.paused.iter().filter_map(|id| self.get(*id))
     }
 
     pub fn roles(&self) -> impl Iterator<Item = (&Arc<Object>, &Role)> {
@@ -261,6 +280,7 @@ impl Catalog {
             || object.item.origin().is_some_and(|it| it.upstream().is_some())
         {
             maps.connectors.insert(object.id);
+            maps.paused.extend(object.paused_at.map(|_| object.id));
         }
         maps.roles.extend(object.item.role().map(|_| object.id));
         maps.objects.insert(object.id, object);
@@ -271,6 +291,7 @@ impl Catalog {
         let Some(object) = maps.objects.remove(&id) else { return };
         maps.names.remove(&object.full_name());
         maps.connectors.remove(&id);
+        maps.paused.remove(&id);
         maps.roles.remove(&id);
         maps.constraint_names.remove(&(object.name.clone(), id));
         for collection in object.item.collections() {

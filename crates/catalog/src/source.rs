@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{CollectionId, Column, ObjectId, Result, ShardId, Type};
+use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, ShardId, Type};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Catalog, Item, Object};
+use crate::{Access, Catalog, Item, Needs, Object, Privileges};
 
 /// What a table is to the source that writes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -282,6 +282,28 @@ impl Catalog {
             origin.is_some_and(|it| {
                 it.export().is_some() && it.source().unwrap_or(object.id) == source.id
             })
+        })
+    }
+
+    /// The source of one of its tables, or the object itself if it is a source.
+    pub fn source_of<'a>(&'a self, object: &'a Object) -> Option<&'a Object> {
+        match object.item.origin()?.source() {
+            Some(source) => self.get(source).map(|it| &**it),
+            None => Some(object),
+        }
+    }
+
+    /// A sink reads as its owner, who must be allowed to for as long as it runs.
+    pub fn check_sink_may_read(&self, object: &Object) -> Result<()> {
+        let Item::Sink(sink) = &object.item else { return Ok(()) };
+        let database = self.schema_of(object).and_then(|schema| schema.parent);
+        let Some((input, database)) = self.owner_of(sink.from).zip(database) else {
+            return Err(Error::internal("a sink has no input"));
+        };
+        let mut needs = Needs::default();
+        needs.add_at(Privileges::SELECT, input, 0..sink.value.columns.len());
+        needs.check(&self.authority(object.rights.owner, database)).map_err(|denial| {
+            denial.with_hint("The sink goes on once its owner may read its input again.")
         })
     }
 

@@ -32,6 +32,22 @@ pub fn decode_without_plan(bytes: &[u8], cause: &Error) -> Option<Object> {
     decode(&[&[VERSION][..], &serde_json::to_vec(&entry).ok()?].concat()).ok()
 }
 
+/// How deep the JSON of an entry nests.
+pub fn depth(bytes: &[u8]) -> usize {
+    let (mut bytes, mut is_text, mut depth, mut deepest) = (bytes.iter(), false, 0usize, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_text = !is_text,
+            b'[' | b'{' if !is_text => depth += 1,
+            b']' | b'}' if !is_text => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let json = match bytes {
         [VERSION, json @ ..] => json,

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use freshet_catalog::SealingKey;
 use freshet_repr::{Error, Interrupt, Result, Time};
 use freshet_storage::{Shard, TableWrite};
 use parking_lot::Mutex;
 
-use crate::intake::Intake;
-use crate::ledger::Note;
+use crate::ledger::{self, Note};
 
 /// The wait after a failure doubles from the first to the last.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -22,10 +22,15 @@ pub trait Host: Send + Sync {
     fn new_stamp(&self) -> Time;
     fn new_row_id(&self) -> Result<i64>;
     fn ledger(&self) -> &Arc<Shard>;
+    fn sealing_key(&self) -> &SealingKey;
     fn scratch_folder(&self) -> &Path;
     /// `owner` is the shard of a source or of one of its tables, or the id of a sink.
     fn set_failure(&self, owner: u64, cause: Error);
     fn failure(&self, owner: u64) -> Option<Error>;
+    fn is_paused(&self, owner: u64) -> bool;
+    /// Says that a source or sink has stalled at this time, or is no longer stalled. The time is
+    /// 0 if it has not run since it was started.
+    fn set_stalled(&self, owner: u64, since: Option<Time>);
 }
 
 #[derive(Clone, Default)]
@@ -44,6 +49,7 @@ pub struct Task<S> {
     pub owner: u64,
     pub spec: Mutex<Arc<S>>,
     pub health: Mutex<Health>,
+    /// A cancel ends the present attempt, and a shutdown ends the task.
     pub interrupt: Interrupt,
 }
 
@@ -67,7 +73,14 @@ impl<S> Task<S> {
     }
 
     pub(crate) fn set_running(&self) {
-        *self.health.lock() = Health::Running;
+        self.recover(Health::Running);
+    }
+
+    fn recover(&self, next: Health) {
+        let mut health = self.health.lock();
+        if let Health::Stalled(_) = std::mem::replace(&mut *health, next) {
+            self.host.set_stalled(self.owner, None);
+        }
     }
 
     pub(crate) fn stall(&self, cause: Error) {
@@ -75,7 +88,11 @@ impl<S> Task<S> {
         if !matches!(&*health, Health::Stalled(known) if *known == cause) {
             tracing::warn!(id = self.owner, %cause, "a source or sink has stalled");
         }
-        *health = Health::Stalled(cause);
+        match std::mem::replace(&mut *health, Health::Stalled(cause)) {
+            Health::Running => self.host.set_stalled(self.owner, Some(self.host.new_stamp())),
+            Health::Starting => self.host.set_stalled(self.owner, Some(0)),
+            Health::Stalled(_) => {}
+        }
     }
 
     /// Gives up on `owner` for good.
@@ -83,21 +100,38 @@ impl<S> Task<S> {
         if self.host.failure(owner).is_some() {
             return Ok(());
         }
+        // What was interrupted says nothing about the other system.
+        self.interrupt.check()?;
         tracing::error!(id = owner, %cause, "a source, one of its tables or a sink has failed");
         self.host.set_failure(owner, cause.clone());
-        let mut intake = Intake::new(&*self.host);
-        intake.set_note(owner, Note::Failure, &cause)?;
-        intake.commit()
+        ledger::set_note(&*self.host, owner, Note::Failure, &cause)
     }
 
     /// Runs `attempt` until the task is stopped or has failed. `Ok` asks for a start at once.
-    pub(crate) fn keep_trying(&self, mut attempt: impl FnMut() -> Result<()>) {
+    /// Between attempts, and during a pause, `hopeless` tells why the task can never go on.
+    pub(crate) fn keep_trying(
+        &self,
+        hopeless: impl Fn() -> Option<Error>,
+        mut attempt: impl FnMut() -> Result<()>,
+    ) {
         let mut wait = FIRST_RETRY;
-        while self.interrupt.check().is_ok() && self.host.failure(self.owner).is_none() {
+        while !self.interrupt.is_fatal() && self.host.failure(self.owner).is_none() {
+            self.interrupt.clear_cancel();
+            if hopeless().is_some_and(|cause| self.fail(self.owner, cause).is_ok()) {
+                return;
+            }
+            if self.host.is_paused(self.owner) {
+                self.recover(Health::Starting);
+                std::thread::sleep(Interrupt::POLL);
+                wait = FIRST_RETRY;
+                continue;
+            }
             let started = Instant::now();
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(&mut attempt));
             let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("a connector panicked")));
-            if let (Err(cause), Ok(())) = (outcome, self.interrupt.check()) {
+            if let (Err(cause), Ok(())) = (outcome, self.interrupt.check())
+                && !self.host.is_paused(self.owner)
+            {
                 self.stall(cause);
                 wait = if started.elapsed() > 2 * LAST_RETRY {
                     FIRST_RETRY

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshet_catalog::Access;
 use freshet_catalog::source::{Export, Upstream};
-use freshet_repr::{Column, ObjectId};
+use freshet_repr::{Column, Error, ObjectId};
 use freshet_storage::Shard;
 
 use crate::{Task, generator, kafka, postgres};
@@ -14,6 +14,8 @@ pub struct Ingestion {
     pub upstream: Upstream,
     /// Of its connection, and of the schema registries of its tables.
     pub accesses: BTreeMap<ObjectId, Access>,
+    /// Why `accesses` is empty: a secret cannot be opened.
+    pub obstacle: Option<Error>,
     pub progress: Arc<Shard>,
     pub tables: Vec<Arc<SourceTable>>,
 }
@@ -32,7 +34,8 @@ impl Ingestion {
         let owners =
             |spec: &Ingestion| Vec::from_iter(spec.tables.iter().map(|table| table.owner()));
         std::ptr::eq(self, other)
-            || (self.accesses == other.accesses && owners(self) == owners(other))
+            || ((&self.accesses, &self.obstacle) == (&other.accesses, &other.obstacle)
+                && owners(self) == owners(other))
     }
 
     pub(crate) fn access(&self) -> Access {
@@ -69,11 +72,15 @@ impl Task<Ingestion> {
 /// Returns once the task is stopped or has failed.
 pub fn ingest(task: &Task<Ingestion>) {
     let upstream = task.spec().upstream.clone();
-    task.keep_trying(|| match &upstream {
-        Upstream::Postgres { publication, slot, .. } => {
-            postgres::replicate(task, publication, slot)
-        }
-        Upstream::Kafka { topic, .. } => kafka::consume(task, topic),
-        Upstream::Generator(generator) => generator::generate(task, generator),
-    });
+    task.keep_trying(
+        || None,
+        || match &upstream {
+            _ if let Some(obstacle) = &task.spec().obstacle => Err(obstacle.clone()),
+            Upstream::Postgres { publication, slot, .. } => {
+                postgres::replicate(task, publication, slot)
+            }
+            Upstream::Kafka { topic, .. } => kafka::consume(task, topic),
+            Upstream::Generator(generator) => generator::generate(task, generator),
+        },
+    );
 }

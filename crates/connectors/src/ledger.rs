@@ -33,6 +33,8 @@ pub enum Note {
     Members = 2,
     /// How far a sink's destination has acknowledged.
     Delivered = 3,
+    /// The ledger's own: no file of the data folder has a secret in the clear.
+    Sealed = 4,
 }
 
 pub fn descriptor() -> Descriptor {
@@ -94,6 +96,12 @@ pub fn note<T: DeserializeOwned>(ledger: &Shard, owner: u64, note: Note) -> Resu
     let Some(row) = ledger.get(&ReadAt::committed(Time::MAX), &key)? else { return Ok(None) };
     let parsed = serde_json::from_slice(Entry::read(row.as_ref())?.value);
     parsed.map_err(|cause| error!(DATA_CORRUPTED, "a note of the ledger cannot be read: {cause}"))
+}
+
+pub fn set_note(host: &dyn Host, owner: u64, note: Note, value: &impl Serialize) -> Result<()> {
+    let mut intake = Intake::new(host);
+    intake.set_note(owner, note, value)?;
+    intake.commit()
 }
 
 /// All that have entries.

@@ -16,9 +16,9 @@ mod upstreams;
 pub use host::{Health, Host, Task, pause};
 pub use ingestion::{Ingestion, SourceTable, ingest};
 pub use kafka::{Delivery, Progress, Rejection, deliver};
-pub use postgres::drop_slot;
+pub use postgres::{disown_slots, drop_slot, seal_slot_notes};
 pub use upstreams::Inquirer;
 
-/// Values nest, and are read recursively. Only the pages that are touched take memory.
-pub const STACK_SIZE: usize = 256 << 20;
+/// For reading files, whose schemas nest as deep as they like.
+const STACK_SIZE: usize = freshet_repr::stack::FULL_SIZE;
 pub use tls::provider as tls_provider;

@@ -14,7 +14,7 @@ mod spool;
 mod stream;
 mod survey;
 
-pub use self::slot::drop_slot;
+pub use self::slot::{disown_slots, drop_slot, seal_slot_notes};
 pub use self::stream::replicate;
 pub use self::survey::offers;
 

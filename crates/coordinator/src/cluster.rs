@@ -33,9 +33,6 @@ pub use self::site::Site;
 pub use self::status::{ClusterStatus, DataflowStatus};
 use crate::Config;
 
-/// Plans are dropped recursively. Only the pages that are touched take memory.
-const STACK_SIZE: usize = 256 << 20;
-
 /// Stands for the passing of time among the sources of a dataflow. No shard has this id.
 const CLOCK: ShardId = ShardId(0);
 
@@ -55,8 +52,9 @@ impl Cluster {
         let follows_clock = Arc::new(AtomicBool::new(false));
         let budget = Budget::new(config.dataflow_memory);
         let controller = Controller::new(mailbox.clone(), budget, Arc::clone(&follows_clock));
-        let thread =
-            std::thread::Builder::new().name("controller".to_owned()).stack_size(STACK_SIZE);
+        let thread = std::thread::Builder::new()
+            .name("controller".to_owned())
+            .stack_size(freshet_repr::stack::size());
         let thread = thread.spawn(vital(move || controller.run(&bell))).map_err(Error::internal)?;
         let (next_request, controller) = (AtomicU64::new(0), Mutex::new(Some(thread)));
         Ok(Cluster { mailbox, next_request, follows_clock, controller })

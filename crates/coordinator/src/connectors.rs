@@ -1,6 +1,7 @@
 //! Keeps a thread running for each source and sink of the catalog, and cleans up after dropped ones.
 
 mod gateway;
+mod pause;
 mod specs;
 
 use std::collections::BTreeMap;
@@ -12,12 +13,13 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use freshet_catalog::{Item, builtin};
 use freshet_connectors::ledger::{self, Note};
-use freshet_connectors::{Delivery, Health, Host, Ingestion, Progress, STACK_SIZE, Task};
-use freshet_repr::{Error, Interrupt, ObjectId, Result, ShardId};
-use freshet_storage::Hold;
+use freshet_connectors::{Delivery, Health, Host, Ingestion, Progress, Task};
+use freshet_repr::{Error, Interrupt, ObjectId, Result, ShardId, Time, vital};
+use freshet_storage::{Hold, Shard};
 use parking_lot::{Mutex, RwLock};
 
-use self::gateway::Gateway;
+pub(crate) use self::gateway::Gateway;
+pub(crate) use self::pause::check_unpaused;
 use crate::Coordinator;
 use crate::snapshot::World;
 
@@ -32,6 +34,9 @@ pub struct Connectors {
     /// Of sources, their tables, and sinks.
     failures: RwLock<BTreeMap<u64, Error>>,
     has_failures: AtomicBool,
+    /// Since when each has been stalled; 0 if it has not run since it was started.
+    stalls: RwLock<BTreeMap<u64, Time>>,
+    has_stalls: AtomicBool,
     /// For the sinks that have not started yet.
     holds: Mutex<BTreeMap<u64, Hold>>,
     bell: (Sender<()>, Receiver<()>),
@@ -79,6 +84,8 @@ impl Connectors {
             running: Mutex::default(),
             has_failures: AtomicBool::new(!failures.is_empty()),
             failures: RwLock::new(failures),
+            stalls: RwLock::default(),
+            has_stalls: AtomicBool::new(false),
             holds: Mutex::new(holds),
             bell: crossbeam_channel::bounded(1),
             stopping: Interrupt::default(),
@@ -105,6 +112,22 @@ impl Connectors {
         self.has_failures.store(!failures.is_empty(), Ordering::Release);
     }
 
+    pub fn has_stalls(&self) -> bool {
+        self.has_stalls.load(Ordering::Acquire)
+    }
+
+    /// For a source that is stalled, the last time at which it is known to have followed.
+    pub fn stalled_since(&self, progress: &Shard) -> Option<Time> {
+        let since = *self.stalls.read().get(&progress.id.0)?;
+        Some(if since > 0 { since } else { progress.upper() })
+    }
+
+    fn change_stalls(&self, change: impl FnOnce(&mut BTreeMap<u64, Time>)) {
+        let mut stalls = self.stalls.write();
+        change(&mut stalls);
+        self.has_stalls.store(!stalls.is_empty(), Ordering::Release);
+    }
+
     pub fn health(&self, owner: u64) -> Health {
         match self.running.lock().get(&owner).map(|running| &running.work) {
             Some(Work::Source(task)) => task.health.lock().clone(),
@@ -128,8 +151,10 @@ impl Connectors {
 }
 
 fn spawn(name: &str, work: Work, run: impl FnOnce() + Send + 'static) -> Result<Running> {
-    let thread =
-        std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_SIZE).spawn(run);
+    let thread = std::thread::Builder::new()
+        .name(name.to_owned())
+        .stack_size(freshet_repr::stack::size())
+        .spawn(vital(run));
     Ok(Running { work, thread: thread.map_err(Error::internal)? })
 }
 
@@ -140,7 +165,7 @@ impl Coordinator {
 
     pub(crate) fn start_connectors(self: &Arc<Self>) -> Result<()> {
         let this = Arc::clone(self);
-        let host: Arc<dyn Host> = Arc::new(Gateway::new(self));
+        let host: Arc<dyn Host> = Arc::new(Gateway::new(self)?);
         let supervise = move || {
             while this.connectors.stopping.check().is_ok() {
                 let has_unfinished = this.reconcile(&host).unwrap_or_else(|error| {
@@ -156,9 +181,10 @@ impl Coordinator {
                 std::thread::sleep(Duration::from_millis(5));
             }
         };
-        let thread =
-            std::thread::Builder::new().name("connectors".to_owned()).stack_size(STACK_SIZE);
-        thread.spawn(supervise).map(drop).map_err(Error::internal)
+        let thread = std::thread::Builder::new()
+            .name("connectors".to_owned())
+            .stack_size(freshet_repr::stack::size());
+        thread.spawn(vital(supervise)).map(drop).map_err(Error::internal)
     }
 
     /// Returns whether some thread has been told to end, and has not.
@@ -176,6 +202,10 @@ impl Coordinator {
         connectors.stopping.check()?;
         running.retain(|owner, it| exists(owner) || !it.thread.is_finished());
         connectors.change_failures(|failures| failures.retain(|owner, _| exists(owner)));
+        connectors.change_stalls(|stalls| stalls.retain(|owner, _| exists(owner)));
+        // A sink notices by itself, and first waits for the receipts of what it has sent.
+        let paused = world.catalog.paused().filter_map(|it| world.catalog.progress_of(it));
+        paused.filter_map(|it| running.get(&it.0)).for_each(|it| it.work.interrupt().cancel());
 
         for (owner, spec) in ingestions {
             match running.get(&owner).map(|running| &running.work) {

@@ -38,6 +38,8 @@ pub struct Config {
     pub file_root: Option<PathBuf>,
     /// The folder that gets backups.
     pub backup_dir: Option<PathBuf>,
+    /// Has the key that seals secrets; by default a file in the data folder.
+    pub key_file: Option<PathBuf>,
     pub accepts_log_damage: bool,
     /// The bytes of one relation's history that a reader may hold.
     pub history_limit: Option<u64>,

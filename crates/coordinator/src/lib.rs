@@ -9,6 +9,8 @@ mod coordinator;
 mod lineage;
 mod locks;
 mod maintenance;
+mod restoration;
+mod sealing;
 mod sequence;
 mod snapshot;
 mod startup;

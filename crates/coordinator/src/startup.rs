@@ -16,7 +16,7 @@ use crate::connectors::Connectors;
 use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, World};
-use crate::{Config, Coordinator, switch};
+use crate::{Config, Coordinator, restoration, sealing, switch};
 
 /// Makes a new plan for a materialized view or index.
 pub type Planner<'a> = &'a dyn Fn(&Catalog, &Object) -> Result<PinnedPlan>;
@@ -29,12 +29,14 @@ impl Coordinator {
         planner: Planner<'_>,
     ) -> Result<Arc<Coordinator>> {
         let Config { accepts_log_damage, history_limit, .. } = *config;
+        let is_backup = freshet_storage::is_backup(&config.data_dir)?;
         let storage =
             Storage::open_with(&config.data_dir, Policy { accepts_log_damage, history_limit })?;
         let mut recovered = storage.recover()?;
         let mut batch = storage.batch();
         let (mut objects, mut unplanned) = (Vec::new(), Vec::new());
         for entry in &recovered.catalog_entries {
+            freshet_repr::stack::make_room_for_stored(stored::depth(entry));
             objects.push(stored::decode(entry).or_else(|cause| {
                 let object = stored::decode_without_plan(entry, &cause);
                 object.ok_or(cause.clone()).inspect(|object| unplanned.push((object.id, cause)))
@@ -48,7 +50,16 @@ impl Coordinator {
         }
         let objects =
             objects.into_iter().chain(builtin::supplied_objects()).chain(system_relations);
-        let mut catalog = Catalog::from_objects(objects);
+        let mut catalog =
+            Catalog::from_objects(objects).with_sealing_key(sealing::read_key(config)?);
+        let mut changed = sealing::seal_secrets(&catalog)?;
+        if is_backup {
+            changed.extend(restoration::pause_all(&catalog, recovered.counters.lease));
+        }
+        for object in changed {
+            batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
+            catalog.apply(&Operation::Replace(Arc::new(object)))?;
+        }
         for (id, cause) in &unplanned {
             replan(&mut catalog, (*id, cause), planner, &mut batch)?;
         }
@@ -97,6 +108,10 @@ impl Coordinator {
             visitors: Default::default(),
             tally: Default::default(),
         });
+        if is_backup {
+            coordinator.finish_restoration()?;
+        }
+        coordinator.erase_clear_secrets()?;
         coordinator.start_ticking()?;
         coordinator.start_connectors()?;
         Ok(coordinator)

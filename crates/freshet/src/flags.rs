@@ -46,6 +46,10 @@ pub struct Flags {
     #[arg(long, env = "FRESHET_LOGIN_TIMEOUT", value_name = "SECONDS", default_value = "60")]
     pub login_timeout: NonZeroU32,
 
+    /// The key that seals secrets; made when missing [default: KEY in the data folder]
+    #[arg(long, env = "FRESHET_KEY_FILE", value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+
     /// The folder in which BACKUP TO makes its folders.
     #[arg(long, env = "FRESHET_BACKUP_DIR", value_name = "DIR")]
     pub backup_dir: Option<PathBuf>,

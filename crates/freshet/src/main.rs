@@ -1,5 +1,6 @@
 //! The `freshet` command.
 
+mod address_space;
 mod allocator;
 mod flags;
 mod serve;

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use freshet_frontend::{Gate, Server, ShapeRoute, Tls};
-use freshet_session::{Config, Coordinator, STACK_SIZE, ShapeConfig};
+use freshet_repr::stack;
+use freshet_session::{Config, Coordinator, ShapeConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::address_space;
 use crate::flags::Flags;
 
 pub fn run(flags: Flags) -> Result<()> {
@@ -17,12 +19,13 @@ pub fn run(flags: Flags) -> Result<()> {
     flags
         .memory
         .inspect(|megabytes| freshet_repr::memory::set_available(u64::from(*megabytes) << 20));
+    address_space::adapt();
     // Opening the data folder reads stored plans, which are as deep as any statement.
-    let thread = std::thread::Builder::new().name("server".into()).stack_size(STACK_SIZE);
+    let thread = std::thread::Builder::new().name("server".into()).stack_size(stack::FULL_SIZE);
     let server = thread.spawn(|| {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         // The blocking threads bind and read shapes.
-        runtime.thread_name("http").thread_stack_size(STACK_SIZE).max_blocking_threads(64);
+        runtime.thread_name("http").thread_stack_size(stack::size()).max_blocking_threads(64);
         runtime.enable_all().build()?.block_on(serve(flags))
     })?;
     server.join().map_err(|_| anyhow!("the server panicked"))?
@@ -43,6 +46,7 @@ async fn serve(flags: Flags) -> Result<()> {
         dataflow_memory: flags.dataflow_memory.map(|megabytes| u64::from(megabytes.get()) << 20),
         file_root: flags.file_root.clone(),
         backup_dir: flags.backup_dir.clone(),
+        key_file: flags.key_file.clone(),
         accepts_log_damage: flags.accept_log_damage,
         history_limit: flags.history_limit.map(|megabytes| u64::from(megabytes.get()) << 20),
     })
@@ -59,7 +63,10 @@ async fn serve(flags: Flags) -> Result<()> {
         }
         tracing::info!("shutting down");
     };
-    let max_connections = flags.max_connections.get();
+    let max_connections = flags.max_connections.get().min(address_space::room_for_sessions());
+    if max_connections < flags.max_connections.get() {
+        tracing::warn!(max_connections, "the limit on address space leaves room for no more");
+    }
     let server =
         Server { coordinator: Arc::clone(&coordinator), sql, http, max_connections, gate, shapes };
     server.run(stop).await;

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use freshet_repr::{Result, error};
-use freshet_session::{Client, Coordinator, Login, Response, STACK_SIZE, Severity};
+use freshet_repr::{Result, error, stack};
+use freshet_session::{Client, Coordinator, Login, Response, Severity};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::time::{interval, sleep, timeout};
 
@@ -141,7 +141,8 @@ fn start_session(
         let outcome = freshet_session::serve(&coordinator, login, interrupt, &mut connection);
         part(connection, registration, outcome);
     };
-    match std::thread::Builder::new().name("session".into()).stack_size(STACK_SIZE).spawn(serve) {
+    match std::thread::Builder::new().name("session".into()).stack_size(stack::size()).spawn(serve)
+    {
         Ok(_) => drop(hand_over.send((connection, registration))),
         Err(cause) => {
             tracing::warn!(%cause, "cannot start a session");

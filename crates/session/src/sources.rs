@@ -1,13 +1,16 @@
-//! Reading what sources write: a table has no rows to show before its snapshot, or after it has failed.
+//! Reading what sources write: a table has no rows to show before its snapshot, or after it has failed,
+//! and only old ones while its source is stalled or paused.
 
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Object};
 use freshet_coordinator::Coordinator;
-use freshet_repr::{Interrupt, Result, bail, error};
+use freshet_repr::datetime::{self, Style};
+use freshet_repr::{Error, Interrupt, Result, TimeZone, bail, error};
 use freshet_sql::{Bound, Command};
 use freshet_storage::Shard;
 
+use crate::client::Severity;
 use crate::session::Session;
 use crate::transaction::Transaction;
 
@@ -43,6 +46,36 @@ pub fn check_followed(coordinator: &Coordinator, catalog: &Catalog, table: &Obje
     }
 }
 
+/// A warning of how old the rows of the table may be, if its source is not at work.
+fn staleness(coordinator: &Coordinator, table: &Object, zone: &TimeZone) -> Option<Error> {
+    let snapshot = coordinator.snapshot();
+    let catalog = snapshot.catalog();
+    let source = catalog.source_of(catalog.get(table.id)?)?;
+    let (state, since, hint) = match source.paused_at {
+        Some(since) => ("paused", since, "ALTER SOURCE ... RESUME lets it go on."),
+        None => {
+            let progress = snapshot.shard(catalog.progress_of(source)?)?;
+            let since = datetime::timestamp_of(coordinator.connectors().stalled_since(progress)?);
+            ("stalled", since, "freshet_catalog.sources has the cause.")
+        }
+    };
+    let mut message = format!("source \"{}\" has been {state} since ", source.name);
+    datetime::write_timestamp(since, Some(zone), Style::Sql, &mut message);
+    let detail = "The result lacks what has changed upstream since then.";
+    Some(error!(WARNING, "{message}").with_detail(detail).with_hint(hint))
+}
+
+fn check_unpaused(catalog: &Catalog, table: &Object) -> Result<()> {
+    let source = catalog.get(table.id).and_then(|table| catalog.source_of(table));
+    match source.filter(|source| source.paused_at.is_some()) {
+        Some(source) => Err(error!(
+            OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "\"{}\" has no contents yet, and its source \"{}\" is paused", table.name, source.name
+        )),
+        None => Ok(()),
+    }
+}
+
 fn await_table(
     coordinator: &Coordinator,
     catalog: &Catalog,
@@ -53,6 +86,7 @@ fn await_table(
     let ready = || check_followed(coordinator, catalog, table).map(|()| is_loaded().then_some(()));
     while shard.wait_for(Interrupt::POLL, ready)?.is_none() {
         interrupt.check_waiting()?;
+        check_unpaused(&coordinator.catalog(), table)?;
     }
     Ok(())
 }
@@ -96,17 +130,19 @@ impl Session<'_> {
         let (coordinator, Some(transaction)) = (self.coordinator, &self.block.transaction) else {
             return Ok(());
         };
+        if transaction.catalog().connectors().next().is_none() {
+            return Ok(());
+        }
         let is_quiet = transaction.snapshot().loading().is_empty()
             && !coordinator.connectors().has_failures()
+            && !coordinator.connectors().has_stalls()
+            && coordinator.catalog().paused().next().is_none()
             && !transaction.has_changed_catalog();
-        if is_quiet
-            || !evaluates(&bound.command)
-            || transaction.catalog().connectors().next().is_none()
-        {
+        if is_quiet || !evaluates(&bound.command) {
             return Ok(());
         }
         let (catalog, snapshot) = (transaction.catalog().clone(), transaction.snapshot());
-        let mut loading = Vec::new();
+        let (mut loading, mut warnings) = (Vec::new(), std::collections::BTreeSet::new());
         let named = bound.reads.names.iter().filter_map(|name| catalog.find(name));
         for table in sources_beneath(&catalog, named) {
             let Some(shard) =
@@ -120,10 +156,14 @@ impl Session<'_> {
             };
             if snapshot.loading().contains(&shard.id) {
                 loading.push((Arc::clone(shard), table));
-            } else if !self.settings.current().allows_failed_sources {
+                continue;
+            }
+            if !self.settings.current().allows_failed_sources {
                 check_followed(coordinator, &catalog, &table)?;
             }
+            warnings.extend(staleness(coordinator, &table, &self.settings.current().time_zone));
         }
+        warnings.iter().for_each(|warning| self.notify(Severity::Warning, warning));
         for (shard, table) in &loading {
             await_table(coordinator, &catalog, (table, shard), &self.interrupt)?;
         }

@@ -52,7 +52,8 @@ impl Storage {
                 }
             }
         }
-        for shard in std::mem::take(&mut *engine.garbage.lock()) {
+        let garbage = std::mem::take(&mut *engine.garbage.lock());
+        for shard in garbage {
             if let Err(error) = engine.purge(shard) {
                 engine.garbage.lock().push(shard);
                 pass.failure = Some(error);
@@ -75,7 +76,7 @@ impl Storage {
 }
 
 impl Shard {
-    fn compact(self: &Arc<Self>, readers: Readers<'_>) -> Result<bool> {
+    pub(crate) fn compact(self: &Arc<Self>, readers: Readers<'_>) -> Result<bool> {
         let mut deleted_rows = self.compacting.lock();
         let since = self.advance_since(readers)?;
         let mut state = self.state.write();

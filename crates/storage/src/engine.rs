@@ -277,6 +277,18 @@ impl Engine {
         Ok(files.filter_map(|file| file.start_key).filter(|key| key.starts_with(prefix)).collect())
     }
 
+    /// As [`Engine::compact_prefix`], but no file is passed over.
+    pub fn rewrite_files(&self, family: Family, prefix: &[u8]) -> Result<()> {
+        let mut options = CompactOptions::default();
+        options.set_bottommost_level_compaction(rocksdb::BottommostLevelCompaction::Force);
+        let (start, end) = (Some(prefix), Some(layout::prefix_end(prefix)));
+        self.db.compact_range_cf_opt(self.family(family), start, end, &options);
+        // That call reports nothing, but a compaction that fails makes writes fail.
+        let mut probe = self.writer();
+        probe.delete(Family::Records, &[]);
+        probe.write()
+    }
+
     /// Frees the files that lie wholly within a range that was deleted.
     pub fn free_files(&self, family: Family, start: &[u8], last: &[u8]) -> Result<()> {
         self.sync_for_files()?;

@@ -7,6 +7,7 @@ mod changes;
 mod commit;
 mod compaction;
 mod engine;
+mod erasure;
 mod folder;
 mod heap;
 mod hold;
@@ -25,6 +26,7 @@ mod version;
 mod view;
 mod wal;
 
+pub use backup::{is_backup, unmark_backup};
 pub use changes::Changes;
 pub use commit::{Batch, RowChange, TableWrite};
 pub use compaction::Compaction;

@@ -1,6 +1,6 @@
 //! When either side is killed, or the upstream changes in a way that cannot be followed.
 
-use freshet_tests::{Postgres, Replication, Server, Sql, await_rows, eventually, source_sql};
+use freshet_tests::{Replication, Sql, eventually};
 
 use super::postgres::ITEMS;
 
@@ -132,28 +132,4 @@ fn a_table_that_was_unpublished_for_a_moment_is_copied_again() {
          ALTER PUBLICATION p SET (publish = 'insert, update, delete, truncate')",
         &["t"],
     );
-}
-
-#[test]
-fn a_restored_backup_whose_slot_has_moved_on_has_a_failed_source() {
-    let backups = tempfile::tempdir().unwrap();
-    let postgres = Postgres::with_settings(&["fsync=off", "wal_level=logical"]);
-    let server = Server::with_flags(&["--backup-dir", backups.path().to_str().unwrap()]);
-    let (upstream, client) = (postgres.connect(), server.connect());
-    let mut it = Replication { upstream, client, server, postgres };
-    it.upstream.run(&format!("CREATE PUBLICATION p FOR ALL TABLES; {ITEMS}"));
-    it.client.run(&format!("{}; CREATE TABLE t FROM SOURCE s", source_sql(it.postgres.endpoint())));
-    it.converge("SELECT * FROM t");
-    it.client.run("BACKUP TO 'early'");
-
-    it.change("DELETE FROM t WHERE k > 3", &["t"]);
-    let lsn = it.upstream.row("SELECT pg_current_wal_lsn() - '0/0'");
-    let has_moved =
-        format!("SELECT confirmed_flush_lsn - '0/0' >= {lsn} FROM pg_replication_slots");
-    await_rows(&mut it.upstream, &has_moved, &["t"]);
-    it.server.kill();
-    it.server = Server::from_folder(&backups.path().join("early"), &[]);
-    it.client = it.server.connect();
-    let error = it.await_status("sources", "s", "failed");
-    assert!(error.contains("has been advanced"), "{error}");
 }

@@ -11,6 +11,7 @@ use rdkafka::message::OwnedMessage;
 use serde_json::{Value, json};
 
 use super::broker::{Broker, time_of};
+use crate::retention::{TABLES, churn_until_compacted};
 
 const AVRO: &str = "FORMAT AVRO USING SCHEMA REGISTRY CONNECTION registry";
 
@@ -150,4 +151,86 @@ fn a_sink_waits_out_errors_and_fails_on_a_key_that_is_not_unique() {
     await_rows(&mut client, status, &["failed|several rows hav"]);
     assert_eq!(client.error_state("DROP MATERIALIZED VIEW m"), "2BP01");
     client.run("DROP SINK upserts; DROP MATERIALIZED VIEW m");
+}
+
+fn keys(records: &[OwnedMessage]) -> Vec<u64> {
+    records.iter().map(|it| parsed(it.key())["k"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn a_sink_sends_nothing_while_it_is_paused_or_its_owner_may_not_read() {
+    let (mut server, mut client, broker) = start(
+        &["out"],
+        &format!(
+            "CREATE ROLE readers; CREATE ROLE sender IN ROLE readers; CREATE ROLE author; CREATE ROLE other;
+             CREATE MATERIALIZED VIEW m AS TABLE t; ALTER MATERIALIZED VIEW m OWNER TO author;
+             GRANT SELECT ON t TO author; GRANT SELECT ON m TO readers; INSERT INTO t VALUES (0, 0);
+             {} ALTER SINK out OWNER TO sender",
+            sink("out", "m", "KEY (k) FORMAT JSON ENVELOPE UPSERT")
+        ),
+    );
+    let (denied, status) =
+        ("stalled|permission denied", "SELECT status, left(error, 17) FROM freshet_catalog.sinks");
+    let stops = [
+        ("REVOKE SELECT ON m FROM readers", denied, "GRANT SELECT (k, v) ON m TO readers"),
+        ("REVOKE SELECT (v) ON m FROM readers", denied, "GRANT SELECT ON m TO readers"),
+        ("REVOKE readers FROM sender", denied, "GRANT readers TO sender"),
+        ("ALTER SINK out OWNER TO other", denied, "ALTER SINK out OWNER TO sender"),
+        ("ALTER MATERIALIZED VIEW m OWNER TO other", denied, "GRANT SELECT ON t TO other"),
+        ("ALTER SINK out PAUSE", "paused|NULL", "ALTER SINK out RESUME"),
+    ];
+    await_records(&broker, "out", 1);
+    for (sent, (stop, shown, go_on)) in (1..).zip(stops) {
+        client.run(&format!("{stop}; INSERT INTO t VALUES ({sent}, 0)"));
+        await_rows(&mut client, status, &[shown]);
+        if stop.ends_with("PAUSE") {
+            // Long enough for history that nothing holds to go.
+            client.run("SELECT pg_sleep(0.3)");
+            server.restart();
+            client = server.connect();
+            assert_eq!(client.row(&format!("SELECT pg_sleep(0.3); {status}")), shown);
+        }
+        assert!(!keys(&broker.records("out")).contains(&sent), "{stop}");
+        client.run(go_on);
+        eventually(|| keys(&broker.records("out")).contains(&sent).then_some(()));
+    }
+    assert_eq!(keys(&broker.records("out")), [0, 1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_sink_of_a_restored_backup_waits_to_be_resumed() {
+    let (backups, broker) = (tempfile::tempdir().unwrap(), Broker::start(&[("out", 1)]));
+    let original = Server::with_flags(&["--backup-dir", backups.path().to_str().unwrap()]);
+    original.connect().run(&format!(
+        "{}; CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1); {}",
+        broker.connections(),
+        sink("out", "t", "FORMAT JSON ENVELOPE UPSERT")
+    ));
+    await_records(&broker, "out", 1);
+    original.connect().run("BACKUP TO 'b'");
+    let copy = Server::from_folder(&backups.path().join("b"), &[]);
+    let client = &mut copy.connect();
+    client.run("INSERT INTO t VALUES (2)");
+    assert_eq!(client.row("SELECT status, pg_sleep(0.3) FROM freshet_catalog.sinks"), "paused|");
+    assert_eq!(keys(&broker.records("out")), [1]);
+    client.run("ALTER SINK out RESUME");
+    eventually(|| keys(&broker.records("out")).contains(&2).then_some(()));
+}
+
+#[test]
+fn a_sink_that_cannot_send_fails_once_its_history_passes_the_limit() {
+    let broker = Broker::start(&[("paused", 1), ("away", 1)]);
+    let mut server = Server::with_flags(&["--history-limit", "4"]);
+    let client = &mut server.connect();
+    client.run(&format!("{}; {}", broker.connections(), TABLES.replace("3000", "1")));
+    for name in ["paused", "away"] {
+        client.run(&sink(name, "hot", "KEY (k) FORMAT JSON ENVELOPE UPSERT"));
+        await_records(&broker, name, 100);
+    }
+    client.run("ALTER SINK paused PAUSE");
+    broker.cluster.broker_down(1).unwrap();
+    server.restart();
+    churn_until_compacted(&mut server.connect());
+    let status = "SELECT status, error LIKE '%too old%' FROM freshet_catalog.sinks";
+    await_rows(&mut server.connect(), status, &["failed|t"; 2]);
 }

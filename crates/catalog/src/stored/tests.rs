@@ -77,7 +77,7 @@ fn one_of_each_kind() -> Vec<Object> {
             workers: Some(2),
             remote: Some(Remote { addresses: vec!["host:1".into()], secret: id, timeout: 30_000 }),
         }),
-        Item::Secret(Secret::new("text".into())),
+        Item::Secret(crate::StoredSecret::Clear(Secret::new("text".into()))),
         Item::UniqueKey(UniqueKey {
             on,
             key: key.clone(),

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
+use freshet_repr::stack;
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::{AllocatorBuilder, Hooks};
@@ -17,7 +18,7 @@ use super::handshake::{Credentials, PATIENCE, VERSION};
 use super::wire::{self, BUFFER_BYTES, Caller, Commands, HEARTBEAT, Membership, Report};
 use crate::Memory;
 use crate::protocol::Response;
-use crate::threads::{RESPONSE_QUEUE, STACK_SIZE, Threads};
+use crate::threads::{RESPONSE_QUEUE, Threads};
 
 /// For each link. Left to itself, timely keeps all the buffers of its busiest moment.
 const SPARE_BUFFERS: usize = 2;
@@ -68,7 +69,11 @@ pub fn host(listener: TcpListener, secret: String, workers: usize) -> io::Result
 }
 
 fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_SIZE).spawn(run).map(drop)
+    std::thread::Builder::new()
+        .name(name.to_owned())
+        .stack_size(stack::size())
+        .spawn(freshet_repr::vital(run))
+        .map(drop)
 }
 
 /// Timely's network threads report a lost peer by panicking, and unwinding them can abort.

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, unbounded};
+use freshet_repr::stack;
+use freshet_repr::vital;
 use parking_lot::Mutex;
 use timely::communication::allocator::zero_copy::stream::Stream;
 
@@ -15,7 +17,6 @@ use super::handshake::{Credentials, PATIENCE, VERSION};
 use super::wire::{self, BUFFER_BYTES, Caller, Commands, Membership, Report};
 use crate::Memory;
 use crate::protocol::{Command, Response};
-use crate::threads::STACK_SIZE;
 
 /// After this long without a heartbeat, a process is reported as silent.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -93,17 +94,18 @@ impl Link {
             queue,
             last_heard: Arc::new(Mutex::new((Instant::now(), memory))),
         };
-        let thread = || std::thread::Builder::new().name("link".to_owned()).stack_size(STACK_SIZE);
+        let thread =
+            || std::thread::Builder::new().name("link".to_owned()).stack_size(stack::size());
         // The reader notices whatever makes the writer fail.
         let socket = link.socket.clone();
-        thread().spawn(move || wire::relay(&commands, socket, |it| it, Commands::new))?;
+        thread().spawn(vital(move || wire::relay(&commands, socket, |it| it, Commands::new)))?;
         let (socket, last_heard) = (link.socket.clone(), Arc::clone(&link.last_heard));
         let address = address.to_owned();
-        thread().spawn(move || {
+        thread().spawn(vital(move || {
             if let Err(error) = listen(socket, all_workers, &responder, &last_heard) {
                 let _ = responder.send(Response::Lost(blame(&address, &error)));
             }
-        })?;
+        }))?;
         Ok(link)
     }
 

@@ -17,7 +17,6 @@ use serde::{Deserialize, Serialize};
 
 use self::outlet::Outlet;
 use crate::Task;
-use crate::intake::Intake;
 use crate::ledger::{self, Note};
 
 /// How often what has been sent is flushed and noted.
@@ -29,15 +28,19 @@ pub struct Delivery {
     pub sink: Sink,
     pub kafka: Access,
     pub registry: Access,
+    /// Why those two are empty: a secret cannot be opened.
+    pub obstacle: Option<Error>,
     pub shard: Arc<Shard>,
     /// The first time whose updates are not all known; 0 while the relation cannot be read yet.
+    /// It fails while the sink is paused, or its owner may not read the relation.
     pub upper: Box<dyn Fn() -> Result<Time> + Send + Sync>,
 }
 
 impl Delivery {
     /// For two of one sink.
     pub fn is_like(&self, other: &Delivery) -> bool {
-        (&self.kafka, &self.registry) == (&other.kafka, &other.registry)
+        (&self.kafka, &self.registry, &self.obstacle)
+            == (&other.kafka, &other.registry, &other.obstacle)
     }
 }
 
@@ -57,8 +60,14 @@ struct Pending {
 
 /// `hold` is on the time of the stored progress, if there is any.
 pub fn deliver(task: &Task<Delivery>, mut hold: Option<Hold>) {
-    task.keep_trying(|| {
+    let lost_history = || {
+        let noted = ledger::note(task.host.ledger(), task.owner, Note::Delivered);
+        let Progress { time, .. } = noted.ok()??;
+        task.spec().shard.check_retained(time).err()
+    };
+    task.keep_trying(lost_history, || {
         let spec = task.spec();
+        spec.obstacle.clone().map_or_else(|| (spec.upper)(), Err)?;
         let outcome = Courier {
             task,
             outlet: Outlet::open(&spec, &task.interrupt)?,
@@ -130,6 +139,7 @@ impl Courier<'_> {
         while self.upper_beyond(time)?.is_none() {}
         let mut scan = self.spec.shard.scan(ReadAt::committed(time));
         while let Some(chunk) = scan.next_chunk(|_| false)? {
+            (self.spec.upper)()?;
             let mut pending = Pending::default();
             chunk.into_iter().for_each(|update| self.add(&mut pending, update, |_| true));
             self.send(pending, time)?;
@@ -139,9 +149,7 @@ impl Courier<'_> {
 
     fn checkpoint(&mut self, progress: Progress) -> Result<()> {
         self.outlet.flush()?;
-        let mut intake = Intake::new(&*self.task.host);
-        intake.set_note(self.task.owner, Note::Delivered, &progress)?;
-        intake.commit()?;
+        ledger::set_note(&*self.task.host, self.task.owner, Note::Delivered, &progress)?;
         self.hold.iter_mut().for_each(|hold| hold.advance(progress.time));
         Ok(())
     }
@@ -153,7 +161,12 @@ impl Courier<'_> {
         let (mut pending, mut errors, mut open) =
             (Pending::default(), BTreeMap::<Row, Diff>::new(), None);
         while Arc::ptr_eq(self.spec, &self.task.spec()) {
-            let upper = self.upper_beyond(changes.position())?.unwrap_or(0);
+            let upper = self.upper_beyond(changes.position());
+            // What was sent before a pause or a revocation is then not sent twice.
+            if upper.is_err() && sent > noted.0 {
+                self.checkpoint(Progress { time: sent, has_contents: true })?;
+            }
+            let upper = upper?.unwrap_or(0);
             for update in changes.next_chunk(upper)?.into_iter().map(Some).chain([None]) {
                 let next = update.as_ref().map_or(changes.position(), |update| update.time);
                 if let Some(time) = open.take_if(|time| *time < next) {

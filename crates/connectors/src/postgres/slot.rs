@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::Access;
-use freshet_repr::{Datum, Error, Interrupt, Result, Row, error};
+use freshet_catalog::{Access, Secret, StoredSecret};
+use freshet_repr::{Datum, Error, Interrupt, Result, Row, bail, error};
 use freshet_storage::Shard;
 use serde::{Deserialize, Serialize};
 
@@ -15,12 +15,66 @@ use crate::ledger::{self, Note};
 use crate::{Host, Ingestion, Task};
 
 /// It outlasts the source's connection and secrets.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Intent {
-    access: Access,
+    access: StoredSecret<Access>,
     slot: String,
     /// Tells one PostgreSQL cluster from another.
     system: String,
+    /// The note came with a backup, so the slot is that of the server which made it.
+    #[serde(default)]
+    is_disowned: bool,
+}
+
+impl Intent {
+    fn of(host: &dyn Host, owner: u64) -> Result<Option<Intent>> {
+        ledger::note(host.ledger(), owner, Note::Slot)
+    }
+
+    /// `None` if it was sealed with another key.
+    fn access(&self, host: &dyn Host) -> Option<Access> {
+        match &self.access {
+            StoredSecret::Sealed(sealed) => {
+                serde_json::from_str(host.sealing_key().open(sealed)?.reveal()).ok()
+            }
+            StoredSecret::Clear(access) => Some(access.clone()),
+        }
+    }
+}
+
+fn sealed(host: &dyn Host, access: &Access) -> Result<StoredSecret<Access>> {
+    let text = serde_json::to_string(access).map_err(Error::internal)?;
+    host.sealing_key().seal(&Secret::new(text)).map(StoredSecret::Sealed)
+}
+
+/// Call it before any source runs.
+fn change_all(host: &dyn Host, change: impl Fn(&mut Intent) -> Result<()>) -> Result<()> {
+    let mut intake = Intake::new(host);
+    for owner in ledger::owners(host.ledger())? {
+        if let Some(mut intent) = Intent::of(host, owner)? {
+            change(&mut intent)?;
+            intake.set_note(owner, Note::Slot, &intent)?;
+        }
+    }
+    intake.commit()
+}
+
+/// For the notes of format 1, which have passwords in the clear.
+pub fn seal_slot_notes(host: &dyn Host) -> Result<()> {
+    change_all(host, |intent| {
+        if let StoredSecret::Clear(access) = &intent.access {
+            intent.access = sealed(host, access)?;
+        }
+        Ok(())
+    })
+}
+
+/// Leaves every slot alone, until its source runs and finds that nobody else has used it.
+pub fn disown_slots(host: &dyn Host) -> Result<()> {
+    change_all(host, |intent| {
+        intent.is_disowned = true;
+        Ok(())
+    })
 }
 
 pub fn position_rows(lsn: Lsn) -> Vec<Row> {
@@ -51,11 +105,14 @@ fn remove(client: &mut Client, slot: &str) -> Result<()> {
 
 /// Removes the slot that `owner` may have made.
 pub fn drop_slot(host: &dyn Host, owner: u64, interrupt: &Interrupt) -> Result<()> {
-    let Some(Intent { access, slot, .. }) = ledger::note(host.ledger(), owner, Note::Slot)? else {
+    let Some(intent) = Intent::of(host, owner)?.filter(|intent| !intent.is_disowned) else {
         return Ok(());
     };
+    let sealed =
+        || error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "its login was sealed with another key");
+    let (access, slot) = (intent.access(host).ok_or_else(sealed), &intent.slot);
     let removed =
-        connect(&access, Purpose::Queries, interrupt).and_then(|mut it| remove(&mut it, &slot));
+        access.and_then(|access| remove(&mut connect(&access, Purpose::Queries, interrupt)?, slot));
     removed.map_err(|cause| {
         Error::new(cause.state, format!("replication slot \"{slot}\" is not removed yet: {cause}"))
     })
@@ -70,19 +127,45 @@ pub fn prepare(
 ) -> Result<Result<Lsn>> {
     let (progress, intake) = (Arc::clone(&task.spec().progress), &mut Intake::new(&*task.host));
     let system = client.value("IDENTIFY_SYSTEM", 0)?.unwrap_or_default();
-    let (position, noted) =
-        (stored_position(&progress)?, ledger::note(task.host.ledger(), task.owner, Note::Slot)?);
+    let host = &*task.host;
+    let (position, noted) = (stored_position(&progress)?, Intent::of(host, task.owner)?);
     let lost = |what: &str| {
         Ok(Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "replication slot \"{slot}\" {what}")
             .with_hint("Changes may have been missed. Create the source anew.")))
     };
-    if position.is_some() && noted.as_ref().is_some_and(|noted: &Intent| noted.system != system) {
+    if position.is_some() && noted.as_ref().is_some_and(|noted| noted.system != system) {
         return lost("was made on another server than the one that answers now");
     }
-    let intent = Intent { access: access.clone(), slot: slot.to_owned(), system };
-    if noted.as_ref() != Some(&intent) {
-        intake.set_note(task.owner, Note::Slot, &intent)?;
-        intake.commit()?;
+    let own = noted.filter(|noted| !noted.is_disowned);
+    let claim = || {
+        let (access, slot, system) = (sealed(host, access)?, slot.to_owned(), system.clone());
+        let intent = Intent { access, slot, system, is_disowned: false };
+        ledger::set_note(host, task.owner, Note::Slot, &intent)
+    };
+    let ask = |client: &mut Client, column| {
+        let slot = literal(slot);
+        let sql = format!(
+            "SELECT {column} FROM pg_replication_slots WHERE slot_name = {slot} AND wal_status <> 'lost'"
+        );
+        client.value(&sql, 0)
+    };
+    if let Some(own) = &own {
+        if own.system != system || own.access(host).as_ref() != Some(access) {
+            claim()?;
+        }
+        free(client, slot)?;
+    } else if ask(client, "active")?.is_some_and(|active| active == "t") {
+        bail!(OBJECT_IN_USE, "replication slot \"{slot}\" is in use by another server");
+    }
+    if let Some(position) = position {
+        match ask(client, "confirmed_flush_lsn")?.as_deref().map(parse_lsn).transpose()? {
+            None => return lost("has been dropped or invalidated upstream"),
+            Some(lsn) if lsn > position => return lost("has been advanced by somebody else"),
+            Some(_) => {}
+        }
+    }
+    if own.is_none() {
+        claim()?;
     }
     let Some(position) = position else {
         remove(client, slot)?;
@@ -97,14 +180,5 @@ pub fn prepare(
         intake.seal_at(&progress, position_rows(position))?;
         return intake.commit().map(|()| Ok(position));
     };
-    free(client, slot)?;
-    let sql = format!(
-        "SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = {} AND wal_status <> 'lost'",
-        literal(slot)
-    );
-    match client.value(&sql, 0)?.as_deref().map(parse_lsn).transpose()? {
-        None => lost("has been dropped or invalidated upstream"),
-        Some(confirmed) if confirmed > position => lost("has been advanced by somebody else"),
-        Some(_) => Ok(Ok(position)),
-    }
+    Ok(Ok(position))
 }

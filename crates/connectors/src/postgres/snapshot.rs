@@ -61,8 +61,9 @@ impl<'scope> Snapshot<'scope> {
             (Some(Spool::new(copier.task.host.scratch_folder())?), interrupt.clone());
         let meet =
             move |lsn| tell.send(lsn).ok().and_then(|()| told.recv().ok()).ok_or_else(abandoned);
-        let thread =
-            std::thread::Builder::new().name("snapshot".to_owned()).stack_size(crate::STACK_SIZE);
+        let thread = std::thread::Builder::new()
+            .name("snapshot".to_owned())
+            .stack_size(freshet_repr::stack::size());
         let thread =
             thread.spawn_scoped(scope, move || copier.run(&meet, &own)).map_err(Error::internal)?;
         Ok(Snapshot { tables, spool, ready, lsn: None, go, interrupt, thread: Some(thread) })

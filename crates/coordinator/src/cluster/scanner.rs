@@ -10,7 +10,7 @@ use freshet_compute::protocol::{DataflowId, Input};
 use freshet_repr::{Diff, Error, Result, RowRef, Update};
 use freshet_storage::Scan;
 
-use super::{Mailbox, Message, STACK_SIZE};
+use super::{Mailbox, Message};
 
 const MAX_THREADS: usize = 8;
 /// A task ends after this many chunks of its scan, or once it has this many bytes of output.
@@ -71,7 +71,9 @@ fn start(threads: usize, mailbox: &Mailbox) -> Result<Sender<Task>> {
                 mailbox.send(Message::Scanned(Scanned { task, outcome }));
             }
         };
-        let thread = std::thread::Builder::new().name("scanner".to_owned()).stack_size(STACK_SIZE);
+        let thread = std::thread::Builder::new()
+            .name("scanner".to_owned())
+            .stack_size(freshet_repr::stack::size());
         thread.spawn(work).map_err(Error::internal)?;
     }
     Ok(sender)

@@ -7,7 +7,7 @@ use freshet_catalog::{Catalog, Cluster};
 use freshet_compute::Workers;
 use freshet_compute::protocol::Response;
 use freshet_compute::remote::Processes;
-use freshet_repr::Result;
+use freshet_repr::{Result, vital};
 
 use super::{Mailbox, Message};
 use crate::Config;
@@ -20,6 +20,8 @@ const LAST_RETRY: Duration = Duration::from_secs(2);
 pub enum Site {
     Threads(usize),
     Processes(Processes),
+    /// Processes whose secret cannot be opened, for this reason.
+    Unreachable(String),
 }
 
 impl Site {
@@ -28,9 +30,13 @@ impl Site {
         let Some(remote) = &cluster.remote else {
             return Ok(Site::Threads(workers.unwrap_or(config.workers)));
         };
+        let secret = match catalog.secret(remote.secret) {
+            Ok(secret) => secret.reveal().to_owned(),
+            Err(cause) => return Ok(Site::Unreachable(cause.to_string())),
+        };
         Ok(Site::Processes(Processes {
             addresses: remote.addresses.clone(),
-            secret: catalog.secret(remote.secret)?.reveal().to_owned(),
+            secret,
             workers,
             timeout: Duration::from_millis(remote.timeout),
         }))
@@ -78,11 +84,13 @@ impl Recruiter {
         let (attempt, mailbox) = (self.attempt, mailbox.clone());
         let processes = match self.site.clone()? {
             Site::Threads(count) => return self.receive(Arrival(attempt, Workers::start(count))),
+            Site::Unreachable(cause) => return self.receive(Arrival(attempt, Err(cause))),
             Site::Processes(processes) => processes,
         };
         let call =
             move || mailbox.send(Message::Arrived(Arrival(attempt, Workers::connect(&processes))));
-        if let Err(error) = std::thread::Builder::new().name("caller".to_owned()).spawn(call) {
+        if let Err(error) = std::thread::Builder::new().name("caller".to_owned()).spawn(vital(call))
+        {
             self.fail(error.to_string());
         }
         None

@@ -76,6 +76,7 @@ impl<'a> Group<'a> {
         if commit.views_read.iter().any(|it| it.lineage().redefined_at > commit.snapshot.time()) {
             return Err(conflict("the replacement of a view"));
         }
+        crate::connectors::check_unpaused(&self.world.catalog, &commit.steps)?;
         commit.check_remaining(self.published, &self.batch)
     }
 

@@ -3,22 +3,25 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use freshet_catalog::builtin;
+use freshet_catalog::{SealingKey, builtin};
 use freshet_connectors::Host;
 use freshet_repr::{Error, Interrupt, Result, Time};
 use freshet_storage::{Shard, TableWrite};
 
+use super::pause::owner_of;
 use crate::{Commit, Coordinator};
 
 pub struct Gateway {
     coordinator: Arc<Coordinator>,
     ledger: Arc<Shard>,
+    sealing_key: SealingKey,
 }
 
 impl Gateway {
-    pub fn new(coordinator: &Arc<Coordinator>) -> Gateway {
+    pub fn new(coordinator: &Arc<Coordinator>) -> Result<Gateway> {
         let ledger = Arc::clone(&coordinator.registry.lock().world.shards[&builtin::LEDGER]);
-        Gateway { coordinator: Arc::clone(coordinator), ledger }
+        let sealing_key = coordinator.catalog().sealing_key()?.clone();
+        Ok(Gateway { coordinator: Arc::clone(coordinator), ledger, sealing_key })
     }
 }
 
@@ -41,6 +44,10 @@ impl Host for Gateway {
         &self.ledger
     }
 
+    fn sealing_key(&self) -> &SealingKey {
+        &self.sealing_key
+    }
+
     fn scratch_folder(&self) -> &Path {
         self.coordinator.storage.scratch_folder()
     }
@@ -51,5 +58,17 @@ impl Host for Gateway {
 
     fn failure(&self, owner: u64) -> Option<Error> {
         self.coordinator.connectors.failure(owner)
+    }
+
+    fn is_paused(&self, owner: u64) -> bool {
+        let catalog = self.coordinator.catalog();
+        catalog.paused().any(|object| owner_of(&catalog, object) == owner)
+    }
+
+    fn set_stalled(&self, owner: u64, since: Option<Time>) {
+        self.coordinator.connectors.change_stalls(|stalls| match since {
+            Some(since) => _ = stalls.insert(owner, since),
+            None => _ = stalls.remove(&owner),
+        });
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Table, TableKey};
 use freshet_connectors::{Delivery, Ingestion, SourceTable};
-use freshet_repr::{Error, Result, ShardId, Time};
+use freshet_repr::{Error, ObjectId, Result, ShardId, Time};
 use freshet_storage::Shard;
 
+use super::pause;
 use crate::snapshot::World;
 use crate::{Collection, Coordinator};
 
@@ -41,9 +42,10 @@ fn ingestion(world: &World, source: &Arc<Object>) -> Result<Option<Ingestion>> {
     tables.sort_by_key(|table| table.shard.id);
     let connections =
         tables.iter().flat_map(|table| table.export.registries()).chain(upstream.connection());
-    let accesses = connections.map(|id| Ok((id, catalog.access(id)?))).collect::<Result<_>>()?;
+    let accesses = connections.map(|id| Ok((id, catalog.access(id)?))).collect::<Result<_>>();
+    let (obstacle, accesses) = (accesses.as_ref().err().cloned(), accesses.unwrap_or_default());
     let progress = shard(world, catalog.progress_of(source))?;
-    Ok(Some(Ingestion { upstream: upstream.clone(), accesses, progress, tables }))
+    Ok(Some(Ingestion { upstream: upstream.clone(), accesses, obstacle, progress, tables }))
 }
 
 pub fn ingestions(world: &World) -> Result<BTreeMap<u64, Ingestion>> {
@@ -62,14 +64,15 @@ pub fn deliveries(
         let input = world.collections.get(&sink.from).cloned();
         let (input, coordinator) =
             (input.ok_or_else(|| Error::internal("a sink has no input"))?, Arc::clone(coordinator));
-        let registry =
-            sink.value.format.registry().map(|id| world.catalog.access(id)).transpose()?;
+        let registry = sink.value.format.registry().map(|id| world.catalog.access(id)).transpose();
+        let (id, kafka) = (object.id, world.catalog.access(sink.connection));
         let spec = Delivery {
             sink: sink.clone(),
-            kafka: world.catalog.access(sink.connection)?,
-            registry: registry.unwrap_or_default(),
+            obstacle: kafka.as_ref().err().or(registry.as_ref().err()).cloned(),
+            kafka: kafka.unwrap_or_default(),
+            registry: registry.ok().flatten().unwrap_or_default(),
             shard: Arc::clone(&input.shard),
-            upper: Box::new(move || coordinator.upper_for_sink(&input)),
+            upper: Box::new(move || coordinator.upper_for_sink(id, &input)),
         };
         specs.insert(object.id.0, spec);
     }
@@ -77,10 +80,16 @@ pub fn deliveries(
 }
 
 impl Coordinator {
-    fn upper_for_sink(&self, input: &Collection) -> Result<Time> {
+    fn upper_for_sink(&self, id: ObjectId, input: &Collection) -> Result<Time> {
         input.check_maintained()?;
         let (upper, bases) = (input.complete_upper(self.now()), &input.lineage().bases);
+        // Taken after the time, so that nothing gets through which commits after a `REVOKE`.
         let world = Arc::clone(&self.registry.lock().world);
+        let Some(sink) = world.catalog.get(id) else { return Ok(0) };
+        if sink.paused_at.is_some() {
+            return Err(pause::refusal(sink));
+        }
+        world.catalog.check_sink_may_read(sink)?;
         let is_loaded =
             |base: &Arc<Shard>| !world.loading.contains(&base.id) && base.valid_from() < upper;
         Ok(if bases.iter().all(is_loaded) { upper } else { 0 })

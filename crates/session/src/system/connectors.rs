@@ -31,7 +31,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             status: text = status,
             error: text = error.filter(|_| subject.may_see_errors(object)),
         }
-        view 15106 sinks of Objects for (status, error) in (matches!(object.item, Item::Sink(_)).then(|| subject.status(object.id.0))) {
+        view 15106 sinks of Objects for (status, error) in (matches!(object.item, Item::Sink(_)).then(|| subject.status(object, object.id.0))) {
             schema: text = subject.schema_name(object),
             name: text = object.name,
             status: text = status,
@@ -64,10 +64,12 @@ impl Subject {
         self.authority().owns(object) || self.authority().may(Privileges::SELECT, object)
     }
 
-    fn status(&self, owner: u64) -> Status {
-        let connectors = self.coordinator.connectors();
+    fn status(&self, object: &Object, owner: u64) -> Status {
+        let (connectors, catalog) = (self.coordinator.connectors(), self.coordinator.catalog());
+        let connector = catalog.get(object.id).map(|it| catalog.source_of(it).unwrap_or(it));
         match (connectors.failure(owner), connectors.health(owner)) {
             (Some(cause), _) => ("failed", text(&cause)),
+            (None, _) if connector.is_some_and(|it| it.paused_at.is_some()) => ("paused", None),
             (None, Health::Stalled(cause)) => ("stalled", text(&cause)),
             (None, Health::Starting) => ("starting", None),
             (None, Health::Running) => ("running", None),
@@ -79,23 +81,31 @@ impl Subject {
     }
 
     fn source_status<'a>(&self, source: &'a Object) -> Option<(&'a Upstream, Status)> {
-        let (upstream, status) =
-            (source.item.origin()?.upstream()?, self.status(self.catalog.progress_of(source)?.0));
+        let (upstream, status) = (
+            source.item.origin()?.upstream()?,
+            self.status(source, self.catalog.progress_of(source)?.0),
+        );
         let mut tables = self.catalog.tables_of(self.catalog.get(source.id)?);
         let failed = tables.find_map(|table: &Arc<Object>| {
             Some(format!("{}: {}", table.name, text(&self.failure_of(table)?)?))
         });
         Some((
             upstream,
-            if failed.is_some() && status.1.is_none() { ("degraded", failed) } else { status },
+            if failed.is_some() && status.1.is_none() && status.0 != "paused" {
+                ("degraded", failed)
+            } else {
+                status
+            },
         ))
     }
 
     fn table_status(&self, table: &Object) -> Option<(Option<&str>, Status)> {
         let origin = table.item.origin().filter(|origin| origin.export().is_some())?;
         let (shard, snapshot) = (table.item.durable()?.shard, self.coordinator.snapshot());
-        let status = match (self.failure_of(table), self.status(self.catalog.progress_of(table)?.0))
-        {
+        let status = match (
+            self.failure_of(table),
+            self.status(table, self.catalog.progress_of(table)?.0),
+        ) {
             (Some(cause), _) => ("failed", text(&cause)),
             (None, ("running", _)) if snapshot.loading().contains(&shard) => ("loading", None),
             (None, status) => status,

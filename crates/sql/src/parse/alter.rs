@@ -82,6 +82,10 @@ impl Reader<'_, '_> {
             Change::Replan
         } else if kind == ObjectKind::MaterializedView && self.eat("apply replacement") {
             Change::ApplyReplacement(self.name()?)
+        } else if matches!(kind, ObjectKind::Source | ObjectKind::Sink)
+            && let Some(word) = self.eat_any(&["pause", "resume"])
+        {
+            if word == "pause" { Change::Pause } else { Change::Resume }
         } else if is_relation {
             Change::Actions(self.list(|reader| reader.table_action(kind, &name))?)
         } else if self.eat("owner to") {

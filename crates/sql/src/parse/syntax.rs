@@ -71,6 +71,12 @@ impl Syntax {
     pub fn redacted(&self) -> Option<&'static str> {
         match self {
             Syntax::Ddl(ddl) if matches!(**ddl, Ddl::CreateSecret(..)) => Some("CREATE SECRET"),
+            Syntax::Ddl(ddl) if matches!(&**ddl, Ddl::CreateConnection(.., options) if spells_secret(options)) => {
+                Some("CREATE CONNECTION")
+            }
+            Syntax::Alteration(it) if matches!(&**it, Alteration::Alter { change: Change::ConnectionOptions(options), .. } if spells_secret(options)) => {
+                Some("ALTER CONNECTION")
+            }
             Syntax::Alteration(it)
                 if matches!(**it, Alteration::Alter { change: Change::Secret(_), .. }) =>
             {

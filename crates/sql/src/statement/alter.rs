@@ -11,6 +11,7 @@ mod label;
 mod migration;
 mod owner;
 mod partition;
+mod pause;
 mod rename;
 mod replacement;
 mod retype;
@@ -239,6 +240,8 @@ impl<'b, 'a> Draft<'b, 'a> {
                 self.add_label(object, label, *if_not_exists, neighbour.as_ref())
             }
             Change::RenameLabel(old, new) => self.rename_label(object, old, new),
+            Change::Pause => self.set_paused(object, true),
+            Change::Resume => self.set_paused(object, false),
             Change::Replan => self.replan(object),
             Change::ApplyReplacement(name) => self.apply_replacement(object, name),
             Change::Swap(other) => self.swap(object, other),
@@ -258,7 +261,8 @@ impl<'b, 'a> Draft<'b, 'a> {
                 })
             }
             Change::Secret(secret) => {
-                self.change(object.id, |it| it.item = Item::Secret(secret.clone()))
+                let sealed = self.catalog.seal(secret)?;
+                self.change(object.id, |it| it.item = sealed)
             }
             Change::DatabaseOptions(options) => self.set_database_options(object, options),
             Change::Setting(name, values) => self.configure(object, name.as_deref(), values),

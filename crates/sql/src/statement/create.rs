@@ -107,14 +107,9 @@ impl StatementBinder<'_> {
             }
             Ddl::CreateSecret(name, secret) => {
                 let place = self.claim_in_schema(Namespace::Secret, name)?;
-                let object = place.map(|it| {
-                    self.own(Object::builtin(
-                        it.id,
-                        Some(it.parent),
-                        &it.name,
-                        Item::Secret(secret.clone()),
-                    ))
-                });
+                let sealed = self.context.catalog.seal(secret)?;
+                let object = place
+                    .map(|it| self.own(Object::builtin(it.id, Some(it.parent), &it.name, sealed)));
                 (Vec::from_iter(object.map(Arc::new).map(Operation::Create)), "CREATE SECRET")
             }
             Ddl::CreateCluster { name, if_not_exists, options } => {

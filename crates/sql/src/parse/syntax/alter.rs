@@ -58,6 +58,8 @@ pub enum Change {
     },
     RenameLabel(String, String),
     Replan,
+    Pause,
+    Resume,
     ApplyReplacement(ObjectName),
     Swap(Ident),
     ClusterOptions(ClusterOptions),

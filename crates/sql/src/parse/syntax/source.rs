@@ -16,6 +16,17 @@ pub enum PhraseValue {
     Secret(ObjectName),
 }
 
+/// Whether a password or the like is written out. That is refused, but only once it is bound.
+pub fn spells_secret(options: &Phrases) -> bool {
+    options.iter().any(|(name, value)| match value {
+        PhraseValue::Text(text) => {
+            ["password", "secret", "token"].iter().any(|word| name.contains(word))
+                || (["url", "endpoint"].contains(&&**name) && text.contains('@'))
+        }
+        PhraseValue::Secret(_) => false,
+    })
+}
+
 #[derive(Debug)]
 pub enum UpstreamSyntax {
     Postgres(ObjectName, Phrases),

@@ -92,13 +92,20 @@ impl Draft<'_, '_> {
             self.dependents(old.id).into_iter().partition(belongs);
         let source = match (export, readers.first()) {
             (Some(export), _) => {
-                self.change(progress, |it| set_origin(it, Origin::Source(upstream.clone())))?;
+                self.change(progress, |it| {
+                    set_origin(it, Origin::Source(upstream.clone()));
+                    it.paused_at = old.paused_at;
+                })?;
                 let origin = Origin::Export {
                     source: progress,
                     export: export.clone(),
                     is_subsource: false,
                 };
-                self.change(old.id, |it| set_origin(it, origin)).map(|()| progress)?
+                self.change(old.id, |it| {
+                    set_origin(it, origin);
+                    it.paused_at = None;
+                })?;
+                progress
             }
             (None, None) => self.exchange(old, upstream, &*self.get(progress)?).map(|()| old.id)?,
             (None, Some(reader)) => {

@@ -1,0 +1,29 @@
+//! The first start from a backup. The server that made it may still be running, so this one must
+//! neither take its changes nor repeat its messages until somebody says so.
+
+use std::sync::Arc;
+
+use freshet_catalog::{Catalog, Object};
+use freshet_repr::{Result, Time, datetime};
+
+use crate::Coordinator;
+use crate::connectors::Gateway;
+
+/// The sources and sinks that would run, paused as of the backup's `time`.
+pub fn pause_all(catalog: &Catalog, time: Time) -> Vec<Object> {
+    let paused_at = Some(datetime::timestamp_of(time));
+    let running = catalog.connectors().filter(|object| object.paused_at.is_none());
+    running.map(|object| Object { paused_at, ..Object::clone(object) }).collect()
+}
+
+impl Coordinator {
+    /// Call it once all is paused. A crash before it returns repeats both.
+    pub(crate) fn finish_restoration(self: &Arc<Self>) -> Result<()> {
+        freshet_connectors::disown_slots(&Gateway::new(self)?)?;
+        let paused = self.catalog().paused().count();
+        if paused > 0 {
+            tracing::warn!(paused, "started from a backup: sources and sinks wait for RESUME");
+        }
+        freshet_storage::unmark_backup(&self.config.data_dir)
+    }
+}

@@ -1,0 +1,30 @@
+//! Living within `ulimit -v`, which counts what is reserved as well as what is used.
+
+use freshet_repr::{memory, stack};
+use rustix::process::{Resource, getrlimit};
+
+fn limit() -> Option<usize> {
+    getrlimit(Resource::As).current.map(|bytes| bytes as usize)
+}
+
+/// Call it before any work starts.
+pub fn adapt() {
+    let Some(limit) = limit() else { return };
+    stack::fit_address_space(limit);
+    memory::set_available_at_most(limit as u64 / 3);
+    #[cfg(target_env = "gnu")]
+    share_arenas();
+}
+
+/// The C library reserves 64 MB for each thread that allocates, up to eight times for each core.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "the C library has only a C interface for this")]
+fn share_arenas() {
+    // SAFETY: any thread may call it at any time.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 2) };
+}
+
+/// Leaves a third for all but their stacks, since a failed allocation would end the process.
+pub fn room_for_sessions() -> usize {
+    limit().map_or(usize::MAX, |limit| (limit / 3 * 2 / stack::size()).max(1))
+}
