@@ -16,6 +16,8 @@ fn hundreds_of_sessions_work_and_the_next_is_refused() {
     sessions.iter_mut().for_each(|it| _ = it.read_through("Ready"));
     let client = &mut server.connect();
     assert_eq!(client.row("SELECT sum, length(repeat('x', 100000000)) FROM m"), "500|100000000");
+    let greedy = "SELECT repeat('x', 1000000) || n FROM generate_series(1, 100000) n ORDER BY 1";
+    assert_eq!(client.error_state(greedy), "53200");
     let more = Vec::from_iter((0..100).map(|_| server.endpoint().try_connect()));
     assert_eq!(more[99].as_ref().err().map(|error| &*error.state), Some("53300"));
 }
@@ -47,7 +49,7 @@ fn a_deep_statement_works_or_is_refused() {
             }
             true
         };
-        let deepest = [20_000, 1900, 400, 170, 120, 100, 80, 55, 30, 12].into_iter().find(works);
+        let deepest = [20_000, 1900, 400, 130, 84, 64, 42, 25, 9].into_iter().find(works);
         assert!(deepest.is_some(), "{before}{middle}{after}");
     }
 }

@@ -12,8 +12,6 @@ use crate::allowance::Sizes;
 use crate::protocol::{Command, Response};
 use crate::worker::Worker;
 
-/// Plans and expressions are walked recursively. Only the pages that are touched take memory.
-pub const STACK_SIZE: usize = 256 << 20;
 pub const RESPONSE_QUEUE: usize = 64;
 
 /// The command queues are not bounded here: the controller limits what it has in flight.
@@ -44,7 +42,8 @@ impl Threads {
                 std::mem::forget(worker);
             }
         };
-        let on_large_stack = move |allocator| stacker::grow(STACK_SIZE, || run(allocator));
+        let on_large_stack =
+            move |allocator| stacker::grow(freshet_repr::stack::size(), || run(allocator));
         let guards = initialize_from(builders, network, on_large_stack)?;
         let threads = guards.guards().iter().map(|guard| guard.thread().clone());
         let threads = senders.into_iter().zip(threads).collect();

@@ -24,7 +24,8 @@ fn share_arenas() {
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 2) };
 }
 
-/// Leaves a third for all but their stacks, since a failed allocation would end the process.
+/// Their stacks get half. A failed allocation would end the process, so the heap must keep its
+/// third, and the rest is for the program and its other threads.
 pub fn room_for_sessions() -> usize {
-    limit().map_or(usize::MAX, |limit| (limit / 3 * 2 / stack::size()).max(1))
+    limit().map_or(usize::MAX, |limit| (limit / 2 / stack::size()).max(1))
 }

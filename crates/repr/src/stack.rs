@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// The bounds on depth are stated for this size.
 pub const FULL_SIZE: usize = 256 << 20;
-const LEAST_SIZE: usize = 8 << 20;
+const LEAST_SIZE: usize = 6 << 20;
 /// For each level of a stored plan's JSON. A debug build takes about half of it.
 const STORED_LEVEL_BYTES: usize = 4 << 10;
 
@@ -20,9 +20,9 @@ pub fn size() -> usize {
     SIZE.load(Ordering::Relaxed).max(SIZE_FOR_STORED.load(Ordering::Relaxed))
 }
 
-/// Lets several hundred stacks fit into these bytes. Call it before any such thread starts.
+/// Lets about a thousand stacks fit into these bytes. Call it before any such thread starts.
 pub fn fit_address_space(bytes: usize) {
-    SIZE.store((bytes / 768).clamp(LEAST_SIZE, FULL_SIZE), Ordering::Relaxed);
+    SIZE.store((bytes / 1024).clamp(LEAST_SIZE, FULL_SIZE), Ordering::Relaxed);
 }
 
 /// For a plan that was stored while stacks were larger. Call it before the threads start that run it.

@@ -42,6 +42,3 @@ pub use metrics::metrics;
 pub use session::serve;
 pub use shapes::{Answer, Offset, Page, ShapeConfig, ShapeRequest, Shapes, Start};
 pub use system::open;
-
-/// The stack that a thread needs to plan and run the deepest statement that the parser accepts.
-pub const STACK_SIZE: usize = 256 << 20;

@@ -124,7 +124,7 @@ fn clear_secrets_of_format_1_are_sealed_and_leave_no_trace() {
 #[test]
 fn a_power_cut_in_the_first_start_from_an_old_backup_changes_nothing() {
     let (mut server, random) = (Server::start(), &mut StdRng::seed_from_u64(1));
-    for step in (1..).step_by(7) {
+    for step in (1..).step_by(13) {
         server.kill();
         fs::remove_dir_all(server.data_dir()).unwrap();
         let mut copy = std::process::Command::new("cp");

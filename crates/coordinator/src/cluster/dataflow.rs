@@ -261,7 +261,10 @@ impl Dataflow {
 
     pub fn take_output(&mut self, part: usize, updates: Vec<Update>) -> Result<()> {
         match &mut self.sink {
-            Sink::Views(writers) => writers[part].push(updates),
+            Sink::Views(writers) => {
+                let unknown = || Error::internal("a worker has sent output for an unknown view");
+                writers.get_mut(part).ok_or_else(unknown)?.push(updates)
+            }
             Sink::Index(_) => Err(Error::internal("an index has sent output")),
         }
     }

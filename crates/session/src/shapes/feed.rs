@@ -18,7 +18,6 @@ use super::log::Log;
 use super::matcher::{Matcher, Pinned};
 use super::message::Writer;
 use super::spool::{Piece, Spool};
-use crate::STACK_SIZE;
 use crate::settings::Settings;
 use crate::subscription::{Event, Subscription};
 use crate::transaction::{Surroundings, Transaction};
@@ -107,7 +106,7 @@ impl Feed {
         };
         thread
             .name("shapes".into())
-            .stack_size(STACK_SIZE)
+            .stack_size(freshet_repr::stack::size())
             .spawn(freshet_repr::vital(follow))
             .map_err(Error::internal)?;
         Ok((feed, log))
