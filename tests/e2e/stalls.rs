@@ -7,6 +7,10 @@ use postgres::Client;
 
 use crate::concurrency::together;
 
+/// What [`beside_priority`] needs.
+pub const CONTEST: &str = "
+    CREATE TABLE counter AS SELECT 0 AS n; CREATE TABLE losses (n int); CREATE SEQUENCE tries";
+
 /// Runs `main` while a query has priority over `counter` and what `third_try` names. That is an
 /// expression which never ends, and which the query reaches after it has lost twice.
 pub fn beside_priority<T>(
@@ -15,13 +19,10 @@ pub fn beside_priority<T>(
     main: impl FnOnce(&mut Client) -> T,
 ) -> T {
     let (client, mut loser) = (&mut server.connect(), server.connect());
-    client.run(
-        "DROP TABLE IF EXISTS counter; DROP SEQUENCE IF EXISTS tries;
-         CREATE TABLE counter AS SELECT 0 AS n; CREATE SEQUENCE tries; SELECT pg_advisory_lock(1), pg_advisory_lock(2)",
-    );
+    client.run("SELECT pg_advisory_lock(1), pg_advisory_lock(2)");
     let sql = format!(
-        "UPDATE counter SET n = n + 1;
-         SELECT CASE WHEN nextval('tries') < 3 THEN pg_advisory_xact_lock(currval('tries'))::text
+        "UPDATE counter SET n = n + 1; SELECT nextval('tries');
+         SELECT CASE WHEN currval('tries') < 3 THEN pg_advisory_xact_lock(currval('tries'))::text
                      ELSE ({third_try})::text END"
     );
     let await_try = |client: &mut Client, number: i32| {
@@ -32,7 +33,9 @@ pub fn beside_priority<T>(
         let query = scope.spawn(move || loser.error_state(&sql));
         for number in 1..=2 {
             await_try(client, number);
-            client.run("UPDATE counter SET n = n + 1");
+            client.run(&format!(
+                "UPDATE counter SET n = n + 1; INSERT INTO losses VALUES ({number})"
+            ));
             client.run(&format!("SELECT pg_advisory_unlock({number})"));
         }
         await_try(client, 3);
@@ -46,7 +49,7 @@ pub fn beside_priority<T>(
 #[test]
 fn priority_holds_back_only_the_commits_that_it_would_lose_to() {
     let server = Server::start();
-    server.connect().run("CREATE TABLE unrelated (k int)");
+    server.connect().run(&format!("{CONTEST}; CREATE TABLE unrelated (k int)"));
     beside_priority(&server, "pg_sleep(1000)", |client| {
         client.run("INSERT INTO unrelated VALUES (1)");
         client.run("CREATE VIEW v AS TABLE unrelated");
@@ -58,14 +61,14 @@ fn priority_holds_back_only_the_commits_that_it_would_lose_to() {
 
 #[test]
 fn priority_ends_with_a_wait_for_a_dataflow_or_a_lock() {
-    let server = Server::with_workers(1);
-    let holder = &mut server.connect();
-    holder.run(
-        "SELECT pg_advisory_lock(7);
-         CREATE MATERIALIZED VIEW endless AS
-         WITH MUTUALLY RECURSIVE x (n int) AS (SELECT 1 EXCEPT SELECT n FROM x) TABLE x",
-    );
     for wait in ["SELECT n FROM endless", "pg_advisory_lock(7)"] {
+        let server = Server::with_workers(1);
+        let holder = &mut server.connect();
+        holder.run(&format!(
+            "{CONTEST}; SELECT pg_advisory_lock(7);
+             CREATE MATERIALIZED VIEW endless AS WITH MUTUALLY RECURSIVE
+                 x (n int) AS (SELECT n FROM losses WHERE n = 2 EXCEPT TABLE x) TABLE x"
+        ));
         beside_priority(&server, wait, |client| client.run("UPDATE counter SET n = 0"));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use freshet_tests::{Follower, Server, Sql, Worker, await_rows, settings};
 use rustix::process::Signal;
 
-use crate::stalls::beside_priority;
+use crate::stalls::{CONTEST, beside_priority};
 
 const DROPS: &str = "DROP TABLE t CASCADE; DROP CLUSTER old CASCADE";
 
@@ -25,6 +25,7 @@ fn replace_a_frozen_view(server: &Server, also: &str) -> (Worker, Follower, [Str
         Worker::SECRET,
         worker.address()
     ));
+    admin.run(CONTEST);
     assert_eq!(admin.row("TABLE above"), "102");
     let follower = Follower::of(server.endpoint(), "above");
     let times = thread::scope(|scope| {
