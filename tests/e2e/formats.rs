@@ -112,6 +112,7 @@ fn write_the_folder_of_the_current_format() {
     server.restart();
     let client = &mut server.connect();
     client.run("UPDATE shop.people SET mood = 'sad' WHERE name = 'bo'");
+    client.run("CREATE TEMP TABLE old AS TABLE kinds; TRUNCATE kinds; INSERT INTO kinds TABLE old; DROP TABLE old");
     check(client);
     drop((postgres, broker));
     client.run(
@@ -127,7 +128,10 @@ fn write_the_folder_of_the_current_format() {
         fs::read_dir(server.data_dir().join("rocksdb")).unwrap().map(|it| it.unwrap().file_name());
     let kept = names
         .filter(|name| !["LO", "OPTIONS"].iter().any(|it| name.to_string_lossy().starts_with(it)));
-    for path in kept.map(|name| Path::new("rocksdb").join(name)).chain(["FORMAT".into()]) {
+    for path in kept
+        .map(|name| Path::new("rocksdb").join(name))
+        .chain(["FORMAT", "KEY", "SYNCED"].map(PathBuf::from))
+    {
         fs::copy(server.data_dir().join(&path), target.join(path)).unwrap();
     }
 }

@@ -288,13 +288,15 @@ impl Engine {
     fn delete_prefix(&self, family: Family, prefix: &[u8]) -> Result<()> {
         let end = layout::prefix_end(prefix);
         let (mut writer, mut keys, mut bytes) = (self.writer(), 0, 0);
-        let is_small = |keys, bytes| keys <= MAX_SINGLE_DELETIONS && bytes < 4 << 20;
-        self.walk(family, prefix, end.clone(), |key, value| {
+        let is_small = |keys, bytes| keys <= MAX_SINGLE_DELETIONS && bytes < 1 << 20;
+        let walked = self.walk(family, prefix, end.clone(), |key, value| {
             writer.delete(family, key);
             (keys, bytes) = (keys + 1, bytes + value.len());
             Ok(is_small(keys, bytes))
-        })?;
-        if is_small(keys, bytes) {
+        });
+        // What is damaged can still be deleted as a range.
+        let is_small = walked.is_ok() && is_small(keys, bytes);
+        if is_small {
             writer.write()?;
         } else {
             let mut writer = self.writer();
@@ -303,7 +305,7 @@ impl Engine {
             // No key equals `end`, since every key is longer than its prefix.
             self.free_files(family, prefix, &end)?;
         }
-        if !is_small(keys, bytes) || self.space.is_short() {
+        if !is_small || self.space.is_short() {
             self.litter(family, prefix.to_vec());
         }
         Ok(())

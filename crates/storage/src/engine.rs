@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use freshet_repr::{Error, Result, ShardId, SqlState, Time, Update};
 use parking_lot::{Mutex, RwLock};
@@ -303,9 +304,10 @@ impl Engine {
         let Err(cause) = write() else { return Ok(()) };
         tracing::error!(%cause, "storage failed; no more writes are accepted");
         self.causes.lock().push(storage_error(cause));
-        // Those that fail only because another has may return before that one.
+        // One that fails only because another has may return first. One that waits for a flush on a
+        // full disk may never return.
         drop(writing);
-        drop(self.writing.write());
+        drop(self.writing.try_write_for(Duration::from_millis(200)));
         let first = self.failure.get_or_init(|| {
             let mut causes = std::mem::take(&mut *self.causes.lock());
             let full = causes.iter().position(|cause| cause.state == SqlState::DISK_FULL);
