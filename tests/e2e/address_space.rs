@@ -52,6 +52,9 @@ fn a_deep_statement_works_or_is_refused() {
         let deepest = [20_000, 1900, 400, 130, 84, 64, 42, 25, 9].into_iter().find(works);
         assert!(deepest.is_some(), "{before}{middle}{after}");
     }
+    let counts = Vec::from_iter((0..1500).map(|n| format!("count(DISTINCT a + {n}) AS c{n}")));
+    let wide = format!("CREATE MATERIALIZED VIEW wide AS SELECT {} FROM t", counts.join(", "));
+    assert_eq!(client.error_state(&wide), "54001");
 }
 
 #[test]

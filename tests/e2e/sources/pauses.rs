@@ -3,6 +3,7 @@
 use freshet_tests::{Postgres, Replication, Server, Sql, Wire, await_rows, eventually, source_sql};
 use tempfile::TempDir;
 
+use super::broker::Broker;
 use super::postgres::ITEMS;
 
 const STATUS: &str = "SELECT status FROM freshet_catalog.sources";
@@ -98,6 +99,26 @@ fn a_reader_is_told_since_when_a_source_has_not_followed() {
     it.restart_postgres();
     it.await_status("sources", "s", "running");
     assert_eq!(warnings(&it.server, "Query TABLE v"), [""; 0]);
+}
+
+#[test]
+fn a_topic_is_read_with_a_warning_while_it_is_paused_or_its_brokers_are_away() {
+    let (server, broker) = (Server::start(), Broker::start(&[("in", 1)]));
+    let client = &mut server.connect();
+    client.run(&format!(
+        "{}; CREATE SOURCE s FROM KAFKA CONNECTION kafka (TOPIC 'in'); CREATE TABLE t FROM SOURCE s FORMAT TEXT",
+        broker.connections()
+    ));
+    let is_warned = |state: &str| warnings(&server, "Query TABLE t").concat().contains(state);
+    client.run("TABLE t");
+    client.run("ALTER SOURCE s PAUSE");
+    broker.producer().send("in", 0, None, Some(b"late"));
+    assert!(is_warned("paused since") && client.rows("SELECT pg_sleep(0.2); TABLE t").is_empty());
+    client.run("ALTER SOURCE s RESUME");
+    await_rows(client, "TABLE t", &["late"]);
+    broker.cluster.broker_down(1).unwrap();
+    await_rows(client, STATUS, &["stalled"]);
+    assert!(is_warned("stalled since"));
 }
 
 fn with_backups() -> (Replication, TempDir) {

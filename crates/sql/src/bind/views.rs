@@ -101,7 +101,15 @@ fn extent(relation: &Relation, templates: &Templates) -> Extent {
     {
         total = Extent { nodes: total.nodes.saturating_add(nodes), depth: total.depth.max(depth) };
     }
-    Extent { nodes: total.nodes.saturating_add(node_size(relation)), depth: total.depth + 1 }
+    // A dataflow has a join for each aggregate over distinct values.
+    let joins = match relation {
+        Relation::Reduce { aggregates, .. } => aggregates.iter().filter(|it| it.distinct).count(),
+        _ => 0,
+    };
+    Extent {
+        nodes: total.nodes.saturating_add(node_size(relation)),
+        depth: total.depth + 1 + joins,
+    }
 }
 
 /// Replaces each `Get` of a plain view by what `expansion` makes of it.
