@@ -163,6 +163,10 @@ impl Turn<'_> {
         self.is_spent()
     }
 
+    pub fn is_near_budget(&self) -> bool {
+        memory::held() as u64 > self.allowance.accounts.budget.get() / 3 * 2
+    }
+
     /// Whether the operator should yield.
     #[inline]
     pub fn is_over(&self) -> bool {

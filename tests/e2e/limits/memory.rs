@@ -78,6 +78,20 @@ fn more_bytes_than_there_is_memory_pass_through_a_view() {
 }
 
 #[test]
+fn a_view_that_fits_its_budget_also_fits_while_it_resumes() {
+    let mut server = Server::with_flags(&["--memory", "400", "--dataflow-memory", "50"]);
+    server.connect().run(TEXT_FOR_MANY);
+    let client = &mut server.connect();
+    client.run("CREATE MATERIALIZED VIEW v AS SELECT n, repeat('x', 17000) FROM many");
+    assert_eq!(client.row("SELECT count(*) FROM v"), "2000");
+    assert!(server.terminate().success());
+    server.restart();
+    let client = &mut server.connect();
+    client.run("DELETE FROM many WHERE n = 1");
+    assert_eq!(client.row("SELECT count(*) FROM v"), "1999");
+}
+
+#[test]
 fn tiny_views_that_do_not_fit_are_refused_or_wait_for_room() {
     // With room for some 30 MB of views, each of which takes more than 0.8.
     let idle = peak(&Server::start());

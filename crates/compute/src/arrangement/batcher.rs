@@ -20,6 +20,8 @@ const ONE_BIN_UPDATES: usize = 16_384;
 const BIN_BITS: u32 = 8;
 /// A bin is consolidated at this size, and again whenever it has grown threefold.
 const FIRST_TIDYING: usize = 8192;
+/// Near its budget, all bins are consolidated whenever they have grown by an eighth and this much.
+const LEAST_TIDYING_BYTES: u64 = 256 << 10;
 /// Beyond this size, a batch is allocated at once.
 const RESERVING_BYTES: u64 = 4 << 20;
 
@@ -36,12 +38,20 @@ pub struct Batcher<R> {
     frontier: Antichain<Stamp>,
     /// What waits here, which can be far more than what is arranged.
     waiting: Rc<Cell<Footprint>>,
+    /// The bytes that were left when all bins were last consolidated.
+    tidy_bytes: u64,
     allowance: Rc<Allowance>,
 }
 
 impl<R: Weight> Batcher<R> {
     pub fn new(waiting: Rc<Cell<Footprint>>, allowance: Rc<Allowance>) -> Batcher<R> {
-        Batcher { bins: vec![Bin::default()], frontier: Antichain::new(), waiting, allowance }
+        Batcher {
+            bins: vec![Bin::default()],
+            frontier: Antichain::new(),
+            waiting,
+            tidy_bytes: 0,
+            allowance,
+        }
     }
 
     fn add(&mut self, pile: Pile<R>) {
@@ -78,7 +88,8 @@ impl<R: Weight> Batcher<R> {
 impl<R: Weight> Bin<R> {
     #[cold]
     fn consolidate(&mut self) {
-        std::mem::take(&mut self.pile)
+        let empty = self.pile.with_same_room();
+        std::mem::replace(&mut self.pile, empty)
             .drain_sorted(|key, value, stamp, diff| self.pile.push(key, value, stamp, diff));
         self.tidy = self.pile.len();
     }
@@ -91,7 +102,16 @@ impl<R: Weight> batcher::Batcher<Vec<Parcel<R>>> for Batcher<R> {
         parcels.drain(..).for_each(|parcel| self.add(parcel.pile));
         self.measure();
         // The batch will be a copy, and making it cannot be refused: its time is complete by then.
-        turn.lacks_room(self.waiting.get().bytes as usize);
+        let bytes = self.waiting.get().bytes;
+        if turn.lacks_room(bytes as usize) {
+            return;
+        }
+        // Updates that cancel must not cost a dataflow its life. After a restart, all of them do.
+        if bytes > self.tidy_bytes / 8 * 9 + LEAST_TIDYING_BYTES && turn.is_near_budget() {
+            self.bins.iter_mut().for_each(Bin::consolidate);
+            self.measure();
+            self.tidy_bytes = self.waiting.get().bytes;
+        }
     }
 }
 
@@ -131,6 +151,7 @@ impl<R: Weight> Extract for Batcher<R> {
             self.bins = vec![Bin::default()];
         }
         self.measure();
+        self.tidy_bytes = self.waiting.get().bytes;
         if is_large {
             builder.shrink_to_fit();
         }

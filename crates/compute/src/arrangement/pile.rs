@@ -63,6 +63,11 @@ fn leading(bytes: &[u8]) -> u64 {
 }
 
 impl<R: Weight> Pile<R> {
+    /// An empty one with room for the rows of this one.
+    pub fn with_same_room(&self) -> Pile<R> {
+        Pile { bytes: Vec::with_capacity(self.bytes.len()), ..Pile::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }
