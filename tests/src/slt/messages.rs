@@ -19,7 +19,7 @@ pub(super) fn compare(script: &Path, freshet: Endpoint, postgres: Endpoint) -> R
         };
         let connect = || [freshet, postgres].map(Wire::connect);
         let [ours, theirs] = connections.entry(connection).or_insert_with(connect);
-        let actual = reports(ours, &sql);
+        let mut actual = reports(ours, &sql);
         let only_ours = sqllogictest::Condition::OnlyIf { label: "freshet".to_owned() };
         if conditions.contains(&only_ours) {
             continue;
@@ -29,6 +29,10 @@ pub(super) fn compare(script: &Path, freshet: Endpoint, postgres: Endpoint) -> R
         let is_failure = |it: &[String]| it.iter().any(|message| message.starts_with("ERROR"));
         if is_failure(&expected) {
             expected.retain(|message| !message.starts_with("NOTICE") || actual.contains(message));
+        }
+        // It names a foreign key's trigger by an oid, so only the codes can agree.
+        if expected.iter().any(|message| message.ends_with("is a system trigger")) {
+            actual.iter_mut().chain(&mut expected).for_each(|it| it.truncate("ERROR 42501".len()));
         }
         if actual != expected {
             failures.push(format!("{loc}: {sql}\n  gave {actual:?}\n  not  {expected:?}"));
