@@ -94,7 +94,7 @@ impl TableRead {
         checker: Checker<'_>,
     ) -> Result<bool> {
         let own = write.filter(|(write, _)| !write.stages.is_empty());
-        let own = own.map(|(write, time)| ReadAt::with_own(time, &write.stages, None));
+        let own = own.map(|(write, time)| ReadAt::with_own(time, &write.stages, write.new_heap));
         let changes = write.map_or(&[][..], |(write, _)| &write.changes);
         let (Checker::Owner(patience) | Checker::Leader(patience)) = checker;
         let (may_call, mut arena) = (matches!(checker, Checker::Owner(_)), Arena::new());
@@ -156,11 +156,11 @@ impl TableRead {
 
 impl Commit {
     /// Each read that can conflict, with the write that counts as a read too and its snapshot's
-    /// time. After a truncation, no write does.
+    /// time.
     fn checks(&mut self) -> impl Iterator<Item = (&mut TableRead, Option<(&TableWrite, Time)>)> {
         let (writes, time) = (&self.writes, self.snapshot.time());
         self.reads.iter_mut().filter_map(move |(id, read)| {
-            let write = writes.iter().find(|it| it.shard.id == *id && it.new_heap.is_none());
+            let write = writes.iter().find(|it| it.shard.id == *id);
             (write.is_some() || !read.is_empty()).then_some((read, write.map(|it| (it, time))))
         })
     }

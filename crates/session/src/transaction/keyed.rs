@@ -174,12 +174,8 @@ impl<'a> KeyedWriter<'a> {
 
     /// Removes every row.
     pub fn clear(self) -> Overlay {
-        // That its writes have succeeded says something of the rows, and so does their absence.
-        let (has_changes, is_empty) = (self.overlay.has_changes(), self.began_empty);
-        if has_changes || is_empty {
-            self.read().add_everything();
-        }
-        match has_changes || !is_empty {
+        self.read().add_everything();
+        match self.overlay.has_changes() || !self.began_empty {
             true => self.overlay.truncated(self.transaction.coordinator.new_stamp()),
             false => self.overlay,
         }
