@@ -4,9 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use freshet_tests::{Http, Server, Sql, eventually};
 use postgres::Client;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
 /// A `tmpfs` in a namespace of its own, which needs no privilege and goes with its process.
@@ -56,11 +60,12 @@ impl Drop for Volume {
 
 /// A megabyte that does not compress.
 fn insert(client: &mut Client) -> Result<(), String> {
-    let mut random = <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1);
-    let text: String =
-        (0..100_000).map(|_| rand::Rng::random_range(&mut random, 'a'..='z')).collect();
-    let sql = format!("INSERT INTO big SELECT '{text}' FROM generate_series(1, 10)");
-    client.try_rows(&sql).map(drop).map_err(|error| error.state)
+    static SQL: LazyLock<String> = LazyLock::new(|| {
+        let mut random = StdRng::seed_from_u64(1);
+        let text = String::from_iter((0..100_000).map(|_| random.random_range('a'..='z')));
+        format!("INSERT INTO big SELECT '{text}' FROM generate_series(1, 10)")
+    });
+    client.try_rows(&SQL).map(drop).map_err(|error| error.state)
 }
 
 fn await_room(client: &mut Client) {
@@ -78,9 +83,14 @@ fn its_own_data_never_leaves_the_server_without_a_way_out() {
     {
         let client = &mut server.connect();
         let mut megabytes = 0;
-        // Compaction makes room again at first.
-        while megabytes < 55 || insert(client).is_ok() {
-            megabytes += usize::from(megabytes >= 55 || insert(client).is_ok());
+        // The log's copy of the rows takes room too, until it is compacted.
+        loop {
+            match insert(client) {
+                Ok(()) => megabytes += 1,
+                Err(state) if state != "53100" => panic!("{state}"),
+                Err(_) if megabytes < 55 => std::thread::sleep(Duration::from_millis(50)),
+                Err(_) => break,
+            }
         }
         let rows = client.row("SELECT count(*) FROM big");
         assert_eq!(rows, (10 * megabytes).to_string());

@@ -5,13 +5,13 @@ use std::fs;
 use freshet_tests::{Follower, Server, Sql, eventually, settings};
 
 /// The bytes of the table files.
-pub fn stored_bytes(server: &Server) -> u64 {
+fn stored_bytes(server: &Server) -> u64 {
     let files = fs::read_dir(server.data_dir().join("rocksdb")).unwrap().flatten();
     let tables = files.filter(|file| file.path().extension().is_some_and(|it| it == "sst"));
     tables.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }
 
-pub fn await_true(what: &str, mut condition: impl FnMut() -> bool) {
+fn await_true(what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = std::time::Instant::now() + settings::test_timeout() / 2;
     eventually(|| {
         assert!(std::time::Instant::now() < deadline, "{what}");

@@ -38,7 +38,7 @@ pub fn read_key(config: &Config) -> Result<SealingKey> {
             INVALID_PARAMETER_VALUE,
             "the key file {shown} is empty; remove it to get a new key"
         ),
-        ..SHORTEST_STRONG_KEY => tracing::warn!(file = %shown, "the key is short enough to guess"),
+        1..SHORTEST_STRONG_KEY => tracing::warn!(file = %shown, "the key is short enough to guess"),
         _ => {}
     }
     SealingKey::derive(material)

@@ -159,7 +159,12 @@ fn only_a_backup_helps_once_table_files_have_parts_of_later_commits() {
         let file = storage.0.table_file(Family::Rows, |put| put(&[7; 20], b"")).unwrap();
         storage.0.ingest(&[file]).unwrap();
     });
-    for remains in [flushed, ingested] {
+    // Deleting files is durable at once too, so it syncs the deletion of their rows first.
+    let freed = Remains::of(|storage| {
+        commit(storage, 0..COMMITS);
+        storage.0.free_files(Family::Rows, &[7], &[8]).unwrap();
+    });
+    for remains in [flushed, ingested, freed] {
         let damaged = remains.edited(&remains.logs()[0], |bytes| bytes[150] ^= 1);
         for policy in [Policy::default(), ACCEPTING] {
             let refusal = damaged.start(policy).unwrap_err().to_string();
