@@ -19,7 +19,9 @@ fn main() {
         println!("cargo::rustc-check-cfg=cfg(lacks_{input})");
         // `scripts/setup` renews links at each run, so their targets are watched.
         let found = path.canonicalize();
-        println!("cargo::rerun-if-changed={}", found.as_ref().unwrap_or(&path).display());
+        // An input may turn up with an old date, so a path that never exists is watched in its place.
+        let watched = found.as_deref().unwrap_or(Path::new("no such file"));
+        println!("cargo::rerun-if-changed={}", watched.display());
         if found.is_err() && !is_ci {
             println!("cargo::rustc-cfg=lacks_{input}");
         }

@@ -35,8 +35,8 @@ pub fn graph() -> Result<Graph> {
 
 /// For one step of a longer run, which goes on without it.
 pub fn graph_or_skip() -> Result<Option<Graph>> {
-    if cfg!(lacks_debian) {
-        println!("skipped: the Debian data is missing (set FRESHET_SHARED_DIR)");
+    if let Err(missing) = settings::shared("data") {
+        println!("skipped: {missing}");
         return Ok(None);
     }
     graph().map(Some)
