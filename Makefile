@@ -52,7 +52,7 @@ soak: setup build
 	$(HARNESS) histories
 	$(HARNESS) steady
 	$(HARNESS) fuzz
-	FRESHET_MUTATIONS=1000 $(CARGO) test --locked -p freshet-sql mutated
+	FRESHET_MUTATIONS=1000 $(CARGO) test --locked -p freshet-ddl mutated
 	$(HARNESS) functions --calls 200
 	$(HARNESS) queries --queries 100000 --jobs 2
 	$(HARNESS) queries --family recursive --queries 5000 --jobs 2

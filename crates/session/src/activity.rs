@@ -3,7 +3,7 @@
 use freshet_catalog::builtin::SIGNAL_BACKEND;
 use freshet_catalog::{Authority, Catalog, Item, Name, Namespace, Privileges};
 use freshet_repr::{Error, ObjectId, Result, bail};
-use freshet_sql::Statement;
+use freshet_syntax::Statement;
 
 use crate::client::Status;
 use crate::context::wall_clock;

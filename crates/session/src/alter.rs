@@ -1,7 +1,7 @@
 //! Carrying out the steps of an `ALTER`.
 
+use freshet_bind::AlterStep;
 use freshet_repr::Result;
-use freshet_sql::AlterStep;
 
 use crate::session::Session;
 

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use bytes::Bytes;
+use freshet_bind::OutputColumn;
 use freshet_coordinator::Peer;
 use freshet_repr::codec::TextContext;
 use freshet_repr::{Error, ObjectId, Result, Row, Type};
-use freshet_sql::OutputColumn;
 
 /// The other end of a session. An error from any method ends the session.
 pub trait Client {

@@ -9,8 +9,8 @@ mod lines;
 use std::time::Instant;
 
 use bytes::Bytes;
+use freshet_bind::{CopyFormat, CopyFrom, CopyOptions, WriteKind};
 use freshet_repr::{Column, Interrupt, Result, bail};
-use freshet_sql::{CopyFormat, CopyFrom, CopyOptions, WriteKind};
 
 use self::decode::Decoder;
 pub use self::encode::Encoder;

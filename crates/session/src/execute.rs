@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use freshet_catalog::Operation;
 
+use freshet_bind::{Bound, Command};
 use freshet_expr::{CastContext, Context, Literal, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error};
-use freshet_sql::{Bound, Command, SessionCommand, Statement, Upkeep};
+use freshet_syntax::{SessionCommand, Statement, Upkeep};
 
 use crate::block::outside_block;
 use crate::client::{Response, Severity};

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
+use freshet_bind::{Command, Write};
 use freshet_expr::Literal;
 use freshet_plan::logical::Relation;
 use freshet_query::KeyedQuery;
 use freshet_repr::Result;
-use freshet_sql::{Command, Write};
 
 use crate::execute::{Outcome, Tag};
 use crate::prepared::Planned;

@@ -34,9 +34,10 @@ mod unload;
 mod write;
 
 pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Status, Target};
+pub use freshet_bind::{OutputColumn, ShapeText};
 pub use freshet_connectors::tls_provider;
 pub use freshet_coordinator::{Config, Coordinator, Peer};
-pub use freshet_sql::{OutputColumn, ShapeText, Verifier};
+pub use freshet_ddl::Verifier;
 pub use login::{Credentials, credentials, has_password, may_log_in, set_password};
 pub use metrics::metrics;
 pub use session::serve;

@@ -3,6 +3,7 @@
 mod choice;
 mod progress;
 
+use freshet_bind::{Load, OnError};
 use freshet_catalog::Object;
 use freshet_catalog::stage::Location;
 use freshet_connectors::files::{
@@ -10,7 +11,6 @@ use freshet_connectors::files::{
 };
 use freshet_expr::{AdvisoryLock, LockKey, LockRequest};
 use freshet_repr::{Arena, Datum, Error, Result, Row, ShardId, SqlState, error};
-use freshet_sql::{Load, OnError};
 
 use self::choice::{Candidate, Judge, Verdict, select};
 use self::progress::Progress;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use freshet_catalog::builtin::{DEFAULT_CLUSTER, SUPERUSER_ID};
 use freshet_catalog::{Attribute, Catalog, Item, Object, Operation, Privileges};
 use freshet_coordinator::{Coordinator, Visit, Visitor};
+use freshet_ddl::{Verifier, verifier_for};
 use freshet_expr::FixedContext;
 use freshet_repr::{Error, Interrupt, ObjectId, Result, bail, error};
-use freshet_sql::{Verifier, verifier_for};
 
 use crate::client::{Client, Login};
 use crate::context::wall_clock;

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use freshet_bind::OutputColumn;
 use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Type, bail, error};
-use freshet_sql::{CursorOptions, Motion, OutputColumn, SessionCommand};
+use freshet_syntax::{CursorOptions, Motion, SessionCommand};
 
 use crate::client::{Bind, Format, Response};
 use crate::cursor::Cursor;

@@ -3,11 +3,12 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
+use freshet_bind::{BindContext, Bound, Command, OutputColumn};
 use freshet_catalog::{Catalog, Item};
 use freshet_connectors::Inquirer;
 use freshet_query::KeyedQuery;
 use freshet_repr::{Column, Error, Result, Type, bail, error};
-use freshet_sql::{BindContext, Bound, Command, OutputColumn, SessionCommand, Statement};
+use freshet_syntax::{SessionCommand, Statement};
 
 use crate::client::Response;
 use crate::session::Session;
@@ -69,7 +70,7 @@ impl Session<'_> {
         if name.is_empty() {
             self.prepared.remove(name);
         }
-        let mut statements = freshet_sql::parse(text)?;
+        let mut statements = freshet_syntax::parse(text)?;
         if statements.len() > 1 {
             bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
         }
@@ -143,7 +144,7 @@ impl Session<'_> {
             },
             shard_rows: &|shard| self.coordinator.shard_rows(shard),
         };
-        freshet_sql::bind(statement, parameters, &context)
+        freshet_ddl::bind(statement, parameters, &context)
     }
 
     fn binding(&self, bound: Bound) -> Binding {

@@ -10,7 +10,7 @@ use freshet_catalog::Catalog;
 use freshet_coordinator::{Coordinator, LockOwner, Visit};
 use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, error};
-use freshet_sql::Statement;
+use freshet_syntax::Statement;
 
 use crate::block::Block;
 use crate::client::{Client, Login, Request, Response, Severity, Status, Target};
@@ -250,7 +250,7 @@ impl Session<'_> {
     fn query(&mut self, text: &str) -> Result<()> {
         self.prepared.remove("");
         self.portals.remove("");
-        let statements = freshet_sql::parse(text)?;
+        let statements = freshet_syntax::parse(text)?;
         let count = statements.len();
         if count == 0 {
             self.commit_implicit()?;

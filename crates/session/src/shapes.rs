@@ -16,12 +16,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use freshet_bind::{BindContext, ShapeText, bind_shape};
 use freshet_catalog::builtin::DEFAULT_CLUSTER_NAME;
 use freshet_connectors::Inquirer;
 use freshet_coordinator::Coordinator;
 use freshet_expr::Context;
 use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, TimeZone, bail};
-use freshet_sql::{BindContext, ShapeText, bind_shape};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
+use freshet_bind::{Bound, Command};
 use freshet_catalog::{Catalog, Object};
 use freshet_coordinator::Coordinator;
 use freshet_repr::datetime::{self, Style};
 use freshet_repr::{Error, Interrupt, Result, TimeZone, bail, error};
-use freshet_sql::{Bound, Command};
 use freshet_storage::Shard;
 
 use crate::client::Severity;

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use freshet_bind::OutputColumn;
 use freshet_query::Rows;
 use freshet_repr::{Diff, Interrupt, Result, Row, memory};
-use freshet_sql::OutputColumn;
 
 use crate::client::{Client, Format, Response};
 use crate::cursor::Cursor;

@@ -8,12 +8,12 @@ mod sorter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use freshet_bind::{Subscribe, SubscribeSource};
 use freshet_catalog::{Catalog, Item, Needs, Object, TableKey, builtin};
 use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView, Watch};
 use freshet_expr::{Literal, Scalar};
 use freshet_plan::physical::Reliance;
 use freshet_repr::{Error, Interrupt, ObjectId, Result, Row, Time, bail, error};
-use freshet_sql::{Subscribe, SubscribeSource};
 use freshet_storage::{Hold, ReadAt};
 
 use self::envelope::{Envelope, Form};

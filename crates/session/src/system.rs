@@ -76,7 +76,7 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
     let known = builtin::initial_objects().into_iter().chain(builtin::supplied_objects());
     objects.extend(definitions::views(&Catalog::from_objects(known.chain(objects.clone())))?);
     let planner = |catalog: &Catalog, object: &Object| {
-        freshet_sql::replan(catalog, object, &|_| None, &FixedContext::default())
+        freshet_ddl::replan(catalog, object, &|_| None, &FixedContext::default())
     };
     let coordinator = Coordinator::open(&config, objects, &planner)?;
     crate::temporary::drop_leftovers(&coordinator)?;

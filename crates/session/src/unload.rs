@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::{BufWriter, Seek};
 
+use freshet_bind::{CopyFormat, CopyHeader, CopyOptions, Unload};
 use freshet_catalog::stage::{Compression, FileFormat, FileKind};
 use freshet_connectors::files::{Compressor, ParquetOutput, Store, from_io};
 use freshet_query::Rows;
 use freshet_repr::{Datum, Result, Row, Type, bail, error, json};
-use freshet_sql::{CopyFormat, CopyHeader, CopyOptions, Unload};
 
 use crate::copy::Encoder;
 use crate::session::Session;

@@ -4,12 +4,12 @@ mod schedule;
 
 use std::sync::Arc;
 
+use freshet_bind::{ConflictUpdate, PerRow, ROW, Step, Write, WriteKind};
 use freshet_catalog::{Object, Operation};
 use freshet_expr::Literal;
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, CollectionId, Datum, Error, Result, Row, error};
-use freshet_sql::{ConflictUpdate, PerRow, ROW, Step, Write, WriteKind};
 
 use self::schedule::Schedule;
 use crate::execute::{Outcome, Tag, substitute};

@@ -1,8 +1,8 @@
 //! The input of `COPY FROM` as rows of the table, with errors that say where they arose.
 
+use freshet_bind::{CopyFormat, CopyFrom, CopyHeader};
 use freshet_expr::Context;
 use freshet_repr::{Arena, Column, Datum, Error, Result, Row, SqlState, bail, codec, error};
-use freshet_sql::{CopyFormat, CopyFrom, CopyHeader};
 
 use super::BINARY_SIGNATURE;
 use super::fields::Fields;

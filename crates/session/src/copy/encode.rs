@@ -1,8 +1,8 @@
 //! Rows as the output of `COPY TO`.
 
+use freshet_bind::{CopyFormat, CopyHeader, CopyOptions};
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{Column, Result, Row};
-use freshet_sql::{CopyFormat, CopyHeader, CopyOptions};
 
 use super::BINARY_SIGNATURE;
 use super::fields::ESCAPES;

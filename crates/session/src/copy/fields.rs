@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use freshet_bind::{CopyFormat, CopyOptions};
 use freshet_repr::{Result, bail};
-use freshet_sql::{CopyFormat, CopyOptions};
 
 /// The fields of one line, with quotes and escapes resolved.
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Finding the end of each line of text or CSV, and the marker `\.` that ends the data.
 
+use freshet_bind::{CopyFormat, CopyOptions};
 use freshet_repr::{Error, Result, bail, error};
-use freshet_sql::{CopyFormat, CopyOptions};
 
 use super::input::Input;
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use freshet_bind::{Load, OnChange, OnError};
 use freshet_connectors::files::{Likeness, Reading, Record, StagedFile, Store};
 use freshet_repr::{Error, Interrupt, Result, ShardId, SqlState, error};
-use freshet_sql::{Load, OnChange, OnError};
 use regex_automata::meta::Regex;
 
 use super::{is_files_fault, located};

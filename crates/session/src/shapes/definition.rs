@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use freshet_bind::BoundShape;
 use freshet_catalog::{Catalog, Item};
 use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Column, Error, Result, Type, bail, numeric_modifier};
-use freshet_sql::BoundShape;
 use serde_json::{Map, Value, json};
 
 #[derive(PartialEq, Eq, Hash)]

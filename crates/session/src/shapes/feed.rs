@@ -5,10 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use freshet_bind::{Subscribe, SubscribeSource};
 use freshet_catalog::Object;
 use freshet_coordinator::{Collection, Coordinator};
 use freshet_repr::{Arena, CollectionId, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time};
-use freshet_sql::{Subscribe, SubscribeSource};
 use freshet_storage::{Hold, ReadAt};
 use parking_lot::Mutex;
 

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use freshet_bind::naming::routine;
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG};
 use freshet_catalog::{Catalog, Item, Object};
 use freshet_expr::{Defined, RoutineKind, Volatility, quote_identifier};
 use freshet_repr::{CollectionId, ObjectId, Result, Row, codec};
-use freshet_sql::naming::routine;
 
 use super::{Subject, declaration, routines};
 
@@ -48,7 +48,7 @@ const VIEWS: [(u64, ObjectId, &str, &str); 3] = [
 /// `catalog` has the other system relations.
 pub fn views(catalog: &Catalog) -> Result<Vec<Object>> {
     let view = |(id, schema, name, sql): (u64, ObjectId, &str, &str)| {
-        let (view, depends_on) = freshet_sql::system_view(catalog, CollectionId(id), sql)?;
+        let (view, depends_on) = freshet_bind::system_view(catalog, CollectionId(id), sql)?;
         Ok(Object {
             depends_on,
             ..Object::builtin(ObjectId(id), Some(schema), name, Item::View(view))
@@ -155,7 +155,7 @@ impl Subject {
     }
 
     fn query_of(&self, view: &Object) -> Option<Result<String>> {
-        let sql = freshet_sql::view_sql(self.naming(), view.item.view()?);
+        let sql = freshet_bind::view_sql(self.naming(), view.item.view()?);
         Some(sql.map(|sql| format!(" {sql};")))
     }
 

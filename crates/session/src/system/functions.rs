@@ -1,11 +1,11 @@
 //! The answers to the functions that describe the catalog.
 
+use freshet_bind::naming::routine;
 use freshet_catalog::builtin::{self, COLLATIONS};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 use freshet_repr::codec::TextContext;
 use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Result, error};
-use freshet_sql::naming::routine;
 
 use super::relations::kind_of;
 use super::{DECLARATIONS, Subject, dependencies};
@@ -125,7 +125,7 @@ impl SystemCatalog for Subject {
     }
 
     fn keywords(&self) -> Vec<(&'static str, char)> {
-        freshet_sql::keywords()
+        freshet_syntax::keywords()
     }
 }
 

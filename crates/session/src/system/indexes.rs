@@ -1,10 +1,10 @@
 //! Indexes, and the methods and operator classes that their definitions can name.
 
+use freshet_bind::naming::IndexView;
 use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Object, Timing};
 use freshet_expr::Scalar;
 use freshet_repr::{Column, Result, Type};
-use freshet_sql::naming::IndexView;
 
 use super::Subject;
 use super::declaration::{Declaration, NULL, Vector, relations};

@@ -3,9 +3,9 @@
 mod columns;
 mod constraints;
 
+use freshet_bind::naming::routines;
 use freshet_catalog::builtin::{COLLATIONS, EVERYBODY, INFORMATION_SCHEMA};
 use freshet_catalog::{Grant, Item, Object, Privileges};
-use freshet_sql::naming::routines;
 
 use super::Subject;
 use super::declaration::{Declaration, NULL, relations};

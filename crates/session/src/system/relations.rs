@@ -1,9 +1,9 @@
 //! Relations and their columns.
 
+use freshet_bind::naming::RowType;
 use freshet_catalog::builtin::PG_CATALOG;
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Privileges, Sequence};
 use freshet_repr::{Column, Result, Type};
-use freshet_sql::naming::RowType;
 
 use super::declaration::{Declaration, NULL, relations, unless_empty};
 use super::definitions::Tree;

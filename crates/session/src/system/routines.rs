@@ -1,8 +1,8 @@
 //! Functions, operators and casts, from their declarations.
 
+use freshet_bind::naming::{Routine, pattern_oid, routines};
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG, SUPERUSER_ID};
 use freshet_expr::{CastContext, Parameter, RoutineKind, Usage, declarations};
-use freshet_sql::naming::{Routine, pattern_oid, routines};
 
 use super::declaration::{Declaration, NULL, Vector, relations, unless_empty};
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use freshet_bind::Naming;
 use freshet_catalog::{
     Authority, Catalog, CatalogReads, Item, Object, builtin, temporary_schema_name,
 };
@@ -12,7 +13,6 @@ use freshet_coordinator::{ClusterStatus, Coordinator};
 use freshet_repr::codec::{TextContext, TextSettings};
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone, Type};
-use freshet_sql::Naming;
 
 use crate::session::Session;
 use crate::settings::Settings;

@@ -1,10 +1,10 @@
 //! Types and collations.
 
+use freshet_bind::naming::{PSEUDO_TYPES, RowType, type_routine};
 use freshet_catalog::builtin::{COLLATIONS, PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Category, is_preferred};
 use freshet_repr::{Type, codec};
-use freshet_sql::naming::{PSEUDO_TYPES, RowType, type_routine};
 
 use super::declaration::{Declaration, NULL, relations};
 

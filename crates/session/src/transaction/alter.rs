@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use freshet_bind::Rewrite;
 use freshet_catalog::{Object, Operation, is_mutable_generation};
 use freshet_coordinator::descriptor;
 use freshet_expr::{FixedContext, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Arena, Datum, Error, ObjectId, Result, Row};
-use freshet_sql::Rewrite;
 use freshet_storage::{RowChange, Shard};
 
 use super::overlay::Overlay;

@@ -281,7 +281,7 @@ impl Reader {
     /// Whether the rows of a plain view are those that its index holds, under this `IntervalStyle`.
     fn has_maintained_style(&self, view: CollectionId) -> bool {
         let ignores_style = || {
-            let definition = freshet_sql::bind_definition(&self.private.catalog, view);
+            let definition = freshet_bind::bind_definition(&self.private.catalog, view);
             definition.is_ok_and(|relation| {
                 let mut writes = false;
                 relation.visit_functions(&mut |function| writes |= function.writes_intervals());
@@ -314,7 +314,7 @@ impl Reader {
                 Rc::new(InZone { time_zone, now, session: surroundings.context });
         }
         let (catalog, context) = (&self.private.catalog, &*surroundings.context);
-        let relation = freshet_sql::bind_definition(catalog, view)?;
+        let relation = freshet_bind::bind_definition(catalog, view)?;
         self.hold_all(&relation)?;
         let relation = relation.filter(self.condition(filter).predicates(context.time_zone()));
         let relation =

@@ -96,7 +96,7 @@ impl Reads {
                 continue;
             }
             let catalog = snapshot.catalog();
-            let mut definition = freshet_sql::bind_definition(catalog, view)?;
+            let mut definition = freshet_bind::bind_definition(catalog, view)?;
             definition.visit_mut(&mut |node| {
                 if let Relation::View { definition, .. } = node {
                     *node = definition.take();

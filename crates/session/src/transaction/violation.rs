@@ -1,9 +1,9 @@
 //! The errors of constraints, worded and located as PostgreSQL's are.
 
+use freshet_bind::Naming;
 use freshet_catalog::{Catalog, Item, Object};
 use freshet_expr::{Context, Scalar, quote_identifier};
 use freshet_repr::{Column, Datum, Error, Row, RowRef, Type, codec, error};
-use freshet_sql::Naming;
 
 use super::reference::Ends;
 

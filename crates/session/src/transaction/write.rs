@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use freshet_bind::WriteKind;
 use freshet_catalog::{
     Check, Item, Object, Table, TableKey, Timing, UniqueKey, is_mutable_generation,
 };
 use freshet_expr::{FixedContext, Scalar};
 use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef};
-use freshet_sql::WriteKind;
 
 use super::aftermath::{Aftermath, Cause};
 use super::entries::Entries;

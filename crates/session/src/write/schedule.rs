@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
+use freshet_bind::{Step, Write};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, ObjectId};
-use freshet_sql::{Step, Write};
 
 type Steps = Vec<(CollectionId, Step)>;
 

@@ -1,0 +1,210 @@
+//! What a bound statement asks the session to do.
+
+mod alteration;
+mod load;
+mod write;
+
+use std::sync::Arc;
+
+use freshet_catalog::stage::Location;
+use freshet_catalog::{CatalogReads, Needs, Object, Operation};
+use freshet_expr::{Mfp, Scalar};
+use freshet_plan::Explanation;
+use freshet_plan::logical::Relation;
+use freshet_repr::{Charset, CollectionId, Column, Error, ObjectId, Row, Type};
+
+use freshet_syntax::{CursorOptions, SessionCommand, Statement, Upkeep};
+
+pub use self::alteration::*;
+pub use self::load::*;
+pub use self::write::*;
+
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub command: Command,
+    pub parameters: Vec<Type>,
+    /// `None` for a statement that returns no rows.
+    pub columns: Option<Vec<OutputColumn>>,
+    pub reads: Arc<CatalogReads>,
+    /// To be sent when the statement runs.
+    pub notices: Vec<Error>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OutputColumn {
+    pub column: Column,
+    /// The relation and the column number, from 1, that it was read from unchanged.
+    pub origin: Option<(ObjectId, i16)>,
+}
+
+/// Relations are not optimized yet, and may have parameters. A time is an `int8` expression.
+#[derive(Clone, Debug)]
+pub enum Command {
+    Session(SessionCommand),
+    /// Also `SHOW TABLES` and its kin, and `SHOW CREATE`.
+    Select {
+        relation: Relation,
+        as_of: Option<Scalar>,
+        tag: &'static str,
+    },
+    Write(Write),
+    /// A query whose `WITH` writes.
+    SelectAfter {
+        with: Vec<(CollectionId, Step)>,
+        relation: Relation,
+    },
+    /// `restarts` carry new ids, as `Ddl` does.
+    Truncate {
+        tables: Vec<Arc<Object>>,
+        restarts: Vec<Operation>,
+    },
+    /// Likewise for `operations`.
+    CreateTableAs {
+        operations: Vec<Operation>,
+        fill: Write,
+    },
+    /// `None` is `ALL`.
+    SetConstraints {
+        named: Option<Vec<ObjectId>>,
+        deferred: bool,
+    },
+    /// Carries new ids, so it must be bound again for each run.
+    Ddl {
+        operations: Vec<Operation>,
+        tag: &'static str,
+    },
+    /// Likewise.
+    Alter {
+        steps: Vec<AlterStep>,
+        tag: &'static str,
+    },
+    /// Likewise, and `report` says what has been done.
+    Migrate {
+        steps: Vec<AlterStep>,
+        report: Vec<Row>,
+    },
+    Subscribe(Subscribe),
+    CopyFrom(CopyFrom),
+    /// `query` is a `Select`, a `Subscribe`, or a `Write` with `RETURNING`.
+    CopyTo {
+        query: Box<Command>,
+        columns: Vec<Column>,
+        options: CopyOptions,
+    },
+    List(Location),
+    Load(Box<Load>),
+    Unload(Box<Unload>),
+    /// `query` is a `Select` or a `Subscribe`.
+    Declare {
+        name: String,
+        query: Box<Command>,
+        columns: Vec<OutputColumn>,
+        options: CursorOptions,
+    },
+    /// With the name of a new folder.
+    Backup(String),
+    /// The tables and materialized views whose rows join the read set.
+    Lock(Vec<CollectionId>),
+    /// Freshet tidies its storage and counts its rows all the time, so nothing is left to do.
+    Upkeep(Upkeep),
+    /// `EXPLAIN` of a query or write: the session optimizes and describes the relation.
+    Explain {
+        relation: Relation,
+        as_json: bool,
+    },
+    /// `EXPLAIN` of a pinned plan. With `measured`, the session adds what the dataflow of that
+    /// object knows.
+    ExplainPlan {
+        explanation: Explanation,
+        measured: Option<Arc<Object>>,
+        as_json: bool,
+    },
+    Prepare {
+        name: String,
+        parameters: Vec<Type>,
+        statement: Box<Statement>,
+    },
+    /// The session casts each argument to the type of its parameter.
+    Execute {
+        name: String,
+        arguments: Vec<(Scalar, Type)>,
+    },
+}
+
+impl Command {
+    pub fn has_new_ids(&self) -> bool {
+        match self {
+            Command::Truncate { restarts, .. } => !restarts.is_empty(),
+            other => matches!(
+                other,
+                Command::Ddl { .. }
+                    | Command::Migrate { .. }
+                    | Command::Alter { .. }
+                    | Command::CreateTableAs { .. }
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscribe {
+    pub source: SubscribeSource,
+    /// It ends when its role no longer has these.
+    pub needs: Needs,
+    /// The data columns, without those that `SUBSCRIBE` puts before them.
+    pub columns: Vec<Column>,
+    /// For `ENVELOPE UPSERT`.
+    pub upsert_key: Option<Vec<usize>>,
+    pub snapshot: bool,
+    pub progress: bool,
+    pub as_of: Option<Scalar>,
+    pub up_to: Option<Scalar>,
+}
+
+#[derive(Clone, Debug)]
+pub enum SubscribeSource {
+    /// A table or materialized view.
+    Durable(CollectionId),
+    /// A query or plain view.
+    Query(Relation),
+}
+
+#[derive(Clone, Debug)]
+pub struct CopyFrom {
+    pub table: Arc<Object>,
+    /// The table's columns that the input has, in the input's order.
+    pub columns: Vec<usize>,
+    /// From those columns to the visible columns of the new row; applies defaults and `WHERE`.
+    pub complete: Mfp,
+    pub options: CopyOptions,
+}
+
+/// Checked against each other, with defaults filled in. Column numbers count within the input.
+#[derive(Clone, Debug)]
+pub struct CopyOptions {
+    pub format: CopyFormat,
+    /// `None` is UTF-8.
+    pub charset: Option<Charset>,
+    pub delimiter: u8,
+    pub null: String,
+    pub header: CopyHeader,
+    pub quote: u8,
+    pub escape: u8,
+    pub force_quote: Vec<usize>,
+    pub force_not_null: Vec<usize>,
+    pub force_null: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyFormat {
+    Text,
+    Csv,
+    Binary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyHeader {
+    Absent,
+    Present,
+    Match,
+}

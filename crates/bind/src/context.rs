@@ -1,0 +1,47 @@
+//! The session, as binding sees it.
+
+use freshet_catalog::source::Upstreams;
+use freshet_catalog::{Catalog, CatalogEnvironment};
+use freshet_expr::Context;
+use freshet_repr::{ClusterId, ObjectId, Result, ShardId, error};
+
+use crate::Naming;
+
+/// What binding needs from the session.
+#[derive(Clone, Copy)]
+pub struct BindContext<'a> {
+    pub catalog: &'a Catalog,
+    pub database: ObjectId,
+    /// The current user, and the one who can choose it with `SET ROLE`.
+    pub role: ObjectId,
+    pub session_role: ObjectId,
+    /// Schema names as in the setting, `$user` already replaced; `pg_catalog` is implied.
+    pub search_path: &'a [String],
+    /// The catalog lacks it if the session's cluster has been dropped.
+    pub cluster: ClusterId,
+    pub context: &'a dyn Context,
+    /// Gives an id that nothing has had, for an object, collection or shard.
+    pub new_id: &'a dyn Fn() -> u64,
+    pub upstreams: &'a dyn Upstreams,
+    pub shard_rows: &'a dyn Fn(ShardId) -> Option<u64>,
+}
+
+impl<'a> BindContext<'a> {
+    pub fn naming(&self) -> Naming<'a> {
+        let BindContext { catalog, database, search_path, .. } = *self;
+        let interval_style = self.context.interval_style();
+        Naming { catalog, database, search_path, temporary_schema: "", interval_style }
+    }
+
+    pub fn environment(&self, cluster: ClusterId) -> CatalogEnvironment<'a> {
+        CatalogEnvironment { catalog: self.catalog, cluster, shard_rows: self.shard_rows }
+    }
+
+    pub fn session_cluster(&self) -> Result<ClusterId> {
+        match self.catalog.get(ObjectId(self.cluster.0)) {
+            Some(_) => Ok(self.cluster),
+            None => Err(error!(UNDEFINED_OBJECT, "the session's cluster does not exist")
+                .with_hint("Choose another with SET cluster.")),
+        }
+    }
+}

@@ -1,0 +1,329 @@
+//! Names of schemas, relations and types.
+
+use std::sync::Arc;
+
+use freshet_catalog::builtin::{self, PG_CATALOG};
+use freshet_catalog::{
+    Definition, Item, Name, NamedRelation, Namespace, Object, Privileges, TEMPORARY_SCHEMA_PREFIX,
+};
+use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
+use freshet_syntax as parse;
+use freshet_syntax::ast::{DataType, ObjectName};
+
+use super::{Binder, Position, refuse};
+
+/// Where names get their meaning.
+#[derive(Clone, Copy)]
+pub(super) enum Names<'a> {
+    SearchPath(&'a [String]),
+    /// From the time when a view was created.
+    Stored(&'a Definition),
+}
+
+pub fn name_parts(name: &ObjectName) -> Result<Vec<String>> {
+    let parts = name.0.iter().map(|part| part.as_ident().map(|ident| ident.value.clone()));
+    parts.collect::<Option<_>>().ok_or_else(|| error!(SYNTAX_ERROR, "invalid name: {name}"))
+}
+
+/// The key of a name in a [`Definition`].
+pub fn spelling(parts: &[String]) -> String {
+    let quote = |part: &String| match part.contains(['.', '"']) {
+        true => format!("\"{}\"", part.replace('"', "\"\"")),
+        false => part.clone(),
+    };
+    parts.iter().map(quote).collect::<Vec<_>>().join(".")
+}
+
+fn lost(name: &str) -> Error {
+    Error::internal(format_args!("a view's definition has no meaning for the name {name}"))
+}
+
+impl<'a> Binder<'a> {
+    pub fn find(&mut self, name: Name) -> Option<Arc<Object>> {
+        let found = self.catalog.find(&name).cloned();
+        self.reads.names.insert(name);
+        found
+    }
+
+    pub fn find_schema(&mut self, name: &str) -> Option<Arc<Object>> {
+        // No other session creates or drops this one, so reading it cannot conflict.
+        if name == "pg_temp" {
+            return self.catalog.find_schema(self.database, &self.temporary_schema).cloned();
+        }
+        self.reads.names.insert(Name(Namespace::Schema(self.database), name.to_owned()));
+        self.catalog.find_schema(self.database, name).cloned()
+    }
+
+    /// The search path passes over a schema that the role may not use.
+    pub fn find_usable_schema(&mut self, name: &str) -> Option<Arc<Object>> {
+        self.find_schema(name).filter(|schema| self.authority.may(Privileges::USAGE, schema))
+    }
+
+    /// Whether `pg_temp` comes before every schema of the search path that exists.
+    pub fn path_starts_temporary(&self) -> bool {
+        let exists = |name: &str| self.catalog.find_schema(self.database, name).is_some();
+        let mut path = self.search_path().iter();
+        path.find(|name| *name == "pg_temp" || exists(name)).is_some_and(|name| name == "pg_temp")
+    }
+
+    pub fn temporary_schema_name(&self) -> String {
+        self.temporary_schema.clone()
+    }
+
+    /// The bare name, and the constraints that have it in the first schema where any does.
+    pub fn constraints_named(&mut self, name: &ObjectName) -> Result<(String, Vec<Arc<Object>>)> {
+        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+        let (schema, bare) = self.split(&parts, position)?;
+        let schemas = match schema {
+            Some(schema) => vec![self.schema(schema, position)?],
+            None => {
+                let path = [&["pg_temp".to_owned()], self.search_path()].concat();
+                path.iter().filter_map(|schema| Some(self.find_usable_schema(schema)?.id)).collect()
+            }
+        };
+        let catalog = self.catalog;
+        let within = |schema| catalog.constraints_named(schema, bare).cloned().collect::<Vec<_>>();
+        let found = schemas.into_iter().map(within).find(|found| !found.is_empty());
+        Ok((bare.to_owned(), found.unwrap_or_default()))
+    }
+
+    pub(super) fn schema(&mut self, name: &str, position: Position) -> Result<ObjectId> {
+        match self.find_schema(name) {
+            Some(schema) => Ok(schema.id),
+            None => fail!(position, INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"),
+        }
+    }
+
+    fn search_path(&self) -> &[String] {
+        match self.names {
+            Names::SearchPath(path) => path,
+            Names::Stored(_) => &[],
+        }
+    }
+
+    /// The schema, if one is given, and the bare name.
+    pub(super) fn split<'n>(
+        &self,
+        parts: &'n [String],
+        position: Position,
+    ) -> Result<(Option<&'n str>, &'n str)> {
+        let is_current = |name| {
+            matches!(self.names, Names::Stored(_))
+                || self.catalog.get(self.database).is_some_and(|own| own.name == name)
+        };
+        match parts {
+            [name] => Ok((None, name)),
+            [schema, name] => Ok((Some(schema), name)),
+            [database, schema, name] if is_current(database.as_str()) => Ok((Some(schema), name)),
+            [_, _, _] => fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "cross-database references are not implemented: \"{}\"",
+                parts.join(".")
+            ),
+            _ => fail!(
+                position,
+                SYNTAX_ERROR,
+                "improper qualified name (too many dotted names): {}",
+                parts.join(".")
+            ),
+        }
+    }
+
+    /// The schema in which an object of this name is created, and its bare name.
+    pub fn creation_schema(&mut self, name: &ObjectName) -> Result<(ObjectId, String)> {
+        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+        let (schema, bare) = self.split(&parts, position)?;
+        let schema = match schema {
+            Some(schema) => self.schema(schema, position)?,
+            None => {
+                let path = self.search_path().to_vec();
+                match path.iter().find_map(|schema| self.find_usable_schema(schema)) {
+                    Some(schema) => schema.id,
+                    None => fail!(
+                        position,
+                        INVALID_SCHEMA_NAME,
+                        "no schema has been selected to create in"
+                    ),
+                }
+            }
+        };
+        if self.catalog.get(schema).is_some_and(|schema| self.is_foreign_temporary(&schema.name)) {
+            fail!(
+                position,
+                INVALID_TABLE_DEFINITION,
+                "cannot create relations in temporary schemas of other sessions"
+            );
+        }
+        if builtin::is_system(schema) {
+            let schema = self.catalog.get(schema).map_or("", |schema| &schema.name);
+            let denied =
+                error!(INSUFFICIENT_PRIVILEGE, "permission denied to create \"{schema}.{bare}\"");
+            return Err(
+                denied.with_detail("System catalog modifications are currently disallowed.")
+            );
+        }
+        self.authority.require_on(Privileges::CREATE, schema)?;
+        Ok((schema, bare.to_owned()))
+    }
+
+    fn is_foreign_temporary(&self, schema: &str) -> bool {
+        schema.starts_with(TEMPORARY_SCHEMA_PREFIX) && schema != self.temporary_schema
+    }
+
+    /// `None` also when the schema is missing.
+    pub fn find_object(
+        &mut self,
+        name: &ObjectName,
+        namespace: fn(ObjectId) -> Namespace,
+    ) -> Result<Option<Arc<Object>>> {
+        self.find_by_parts(&name_parts(name)?, Position::of_name(name), namespace)
+    }
+
+    pub(super) fn find_by_parts(
+        &mut self,
+        parts: &[String],
+        position: Position,
+        namespace: fn(ObjectId) -> Namespace,
+    ) -> Result<Option<Arc<Object>>> {
+        let (schema, bare) = self.split(parts, position)?;
+        let within = |binder: &mut Self, schema: &str| {
+            let schema = binder.find_usable_schema(schema)?;
+            binder.find(Name(namespace(schema.id), bare.to_owned()))
+        };
+        if let Some(schema) = schema.and_then(|name| self.find_schema(name)) {
+            self.authority.require(Privileges::USAGE, &schema).map_err(|it| position.mark(it))?;
+        }
+        Ok(match (schema, self.names) {
+            (Some(schema), _) => within(self, schema),
+            (None, Names::Stored(_)) => None,
+            (None, Names::SearchPath(path)) => {
+                let implied = !path.iter().any(|schema| schema == "pg_catalog");
+                let system = Name(namespace(PG_CATALOG), bare.to_owned());
+                let system = self.catalog.find(&system).filter(|_| implied).cloned();
+                let is_first = !path.iter().any(|schema| schema == "pg_temp");
+                let temporary = is_first.then(|| within(self, "pg_temp")).flatten();
+                temporary.or(system).or_else(|| path.iter().find_map(|schema| within(self, schema)))
+            }
+        })
+    }
+
+    /// A table, a view of any kind, or an index.
+    pub fn relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
+        match self.find_object(name, Namespace::Relation)? {
+            Some(object) => self.check_reachable(&object).map(|()| object),
+            None => Err(missing_relation(&name_parts(name)?, Position::of_name(name))),
+        }
+    }
+
+    /// One that the role must own.
+    pub fn own_relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
+        let object = self.relation(name)?;
+        self.authority.require_owner(&object).map(|()| object)
+    }
+
+    pub fn check_reachable(&self, object: &Object) -> Result<()> {
+        let schema = object.parent.and_then(|id| self.catalog.get(id));
+        if matches!(self.names, Names::SearchPath(_))
+            && schema.is_some_and(|schema| self.is_foreign_temporary(&schema.name))
+        {
+            return Err(error!(
+                FEATURE_NOT_SUPPORTED,
+                "cannot access temporary tables of other sessions"
+            ));
+        }
+        Ok(())
+    }
+
+    /// A relation that a query names. For a stored definition, also what it was like then.
+    pub(super) fn named_relation(
+        &mut self,
+        parts: &[String],
+        position: Position,
+    ) -> Result<Option<(Arc<Object>, Option<&'a NamedRelation>)>> {
+        if let Names::Stored(stored) = self.names {
+            let key = spelling(parts);
+            let named = stored.relations.get(&key);
+            let object = named.and_then(|named| self.catalog.get(named.object));
+            return Ok(Some((object.ok_or_else(|| lost(&key))?.clone(), named)));
+        }
+        let Some(object) = self.find_by_parts(parts, position, Namespace::Relation)? else {
+            return Ok(None);
+        };
+        if let Some((_, columns)) = object.item.relation() {
+            self.dependencies.insert(object.id);
+            self.needs.add(Privileges::SELECT, object.id, []);
+            if self.is_defining() {
+                let numbers = (0..).map(|index| object.item.column_number(index));
+                let columns = columns.iter().map(|it| it.name.clone()).zip(numbers).collect();
+                let named = NamedRelation { object: object.id, columns };
+                self.meanings.relations.insert(spelling(parts), named);
+            }
+        }
+        Ok(Some((object, None)))
+    }
+
+    /// The type and its modifier.
+    pub fn data_type(&mut self, data_type: &DataType) -> Result<(Type, i32)> {
+        let written = parse::type_name(data_type)?;
+        let (parts, position) = (name_parts(&written.name)?, Position::of_name(&written.name));
+        let Some(ty) = self.find_type(&parts, position)? else {
+            let is_relation = self.find_by_parts(&parts, position, Namespace::Relation)?.is_some();
+            refuse(is_relation, "the row type of a relation")
+                .map_err(|error| position.mark(error))?;
+            if let Some(name) = parts.last().filter(|name| super::absent::is_absent_type(name)) {
+                return Err(position.mark(Error::unsupported(format_args!("the type {name}"))));
+            }
+            let suffix = if written.array { "[]" } else { "" };
+            fail!(
+                position,
+                UNDEFINED_OBJECT,
+                "type \"{}{suffix}\" does not exist",
+                parts.join(".")
+            );
+        };
+        let typmod = written.typmod(&ty).map_err(|error| position.mark(error))?;
+        Ok((if written.array { Type::array_of(ty) } else { ty }, typmod))
+    }
+
+    fn find_type(&mut self, parts: &[String], position: Position) -> Result<Option<Type>> {
+        let (schema, bare) = self.split(parts, position)?;
+        if schema.is_none_or(|schema| schema == "pg_catalog") {
+            if bare == "record" {
+                return Ok(Some(Type::Record(Arc::<[Column]>::from([]))));
+            }
+            if let Some(ty) = Type::from_catalog_name(bare) {
+                return Ok(Some(ty));
+            }
+        }
+        let key = spelling(parts);
+        let object = match self.names {
+            Names::Stored(stored) => {
+                let object = stored.types.get(&key).and_then(|id| self.catalog.get(*id));
+                Some(object.ok_or_else(|| lost(&key))?.clone())
+            }
+            Names::SearchPath(_) => {
+                if let Some(schema) = schema {
+                    self.schema(schema, position)?;
+                }
+                self.find_by_parts(parts, position, Namespace::Type)?
+            }
+        };
+        let Some(Object { id, item: Item::Enum(labels), .. }) = object.as_deref() else {
+            return Ok(None);
+        };
+        if self.guards_types {
+            self.authority.require_on(Privileges::USAGE, *id)?;
+        }
+        self.dependencies.insert(*id);
+        self.meanings.types.insert(key, *id);
+        if let Some(mentions) = &mut self.mentions {
+            mentions.types.push((position.0, parts.len(), *id));
+        }
+        Ok(Some(Type::Enum(labels.clone())))
+    }
+}
+
+pub(super) fn missing_relation(parts: &[String], position: Position) -> Error {
+    position.mark(error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", parts.join(".")))
+}

@@ -1,0 +1,118 @@
+//! From the catalog back to SQL: names, types, expressions and definitions, as PostgreSQL spells them.
+
+mod create;
+mod definition;
+mod expression;
+mod partition;
+mod routine;
+mod row_type;
+mod source;
+mod spelling;
+
+use freshet_catalog::builtin::COLLATIONS;
+use freshet_catalog::{Catalog, Item, Namespace, Object};
+use freshet_expr::quote_identifier;
+use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
+
+pub use self::definition::IndexView;
+pub use self::routine::{PSEUDO_TYPES, Routine, pattern_oid, routine, routines, type_routine};
+pub(crate) use self::routine::{pseudo_type_named, routines_named};
+pub use self::row_type::RowType;
+pub use self::spelling::quote_string;
+
+/// Gives each object the shortest name that finds it.
+#[derive(Clone, Copy)]
+pub struct Naming<'a> {
+    pub catalog: &'a Catalog,
+    pub database: ObjectId,
+    pub search_path: &'a [String],
+    /// The name of the session's schema for temporary objects, or nothing.
+    pub temporary_schema: &'a str,
+    pub interval_style: IntervalStyle,
+}
+
+impl Naming<'_> {
+    /// The quoted name of a relation or type, with its schema unless the search path finds it.
+    pub fn qualified(&self, object: &Object) -> String {
+        match self.is_visible(object) {
+            true => quote_identifier(&object.name).into_owned(),
+            false => self.fully_qualified(object),
+        }
+    }
+
+    pub fn fully_qualified(&self, object: &Object) -> String {
+        let name = quote_identifier(&object.name);
+        match self.catalog.schema_of(object) {
+            Some(schema) => format!("{}.{name}", quote_identifier(&schema.name)),
+            None => name.into_owned(),
+        }
+    }
+
+    pub fn type_of(&self, oid: u32) -> Option<Type> {
+        match self.catalog.get(ObjectId((oid & !ENUM_ARRAY_OID_BIT).into())).map(|it| &it.item) {
+            Some(Item::Enum(labels)) if oid & ENUM_ARRAY_OID_BIT == 0 => {
+                Some(Type::Enum(labels.clone()))
+            }
+            Some(Item::Enum(labels)) => Some(Type::array_of(Type::Enum(labels.clone()))),
+            _ => Type::from_oid(oid),
+        }
+    }
+
+    /// A name that means the type with just this modifier, which is -1 for none.
+    pub fn format_type(&self, ty: &Type, typmod: i32) -> String {
+        match ty {
+            Type::Array(element) => format!("{}[]", self.format_type(element, typmod)),
+            Type::Enum(labels) if let Some(object) = self.catalog.get(labels.id) => {
+                self.qualified(object)
+            }
+            // A bare `character` has the length 1.
+            Type::Bpchar if typmod < 0 => "bpchar".to_owned(),
+            _ => ty.format(typmod),
+        }
+    }
+
+    /// The name of any type in `pg_type`, where no modifier is meant.
+    pub fn type_name(&self, oid: u32) -> Option<String> {
+        let pseudo = || PSEUDO_TYPES.iter().find(|pseudo| pseudo.0 == oid);
+        Some(match self.type_of(oid) {
+            Some(ty) if *ty.element().unwrap_or(&ty) == Type::Bpchar => ty.format(-1),
+            Some(ty) => self.format_type(&ty, -1),
+            None if let Some(relation) = self.relation_of_type(oid) => {
+                self.qualified(relation) + if oid & ENUM_ARRAY_OID_BIT == 0 { "" } else { "[]" }
+            }
+            None => quote_identifier(pseudo()?.1).into_owned(),
+        })
+    }
+
+    /// The text of a `regclass` or one of its kin.
+    pub fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
+        let object = self.catalog.get(ObjectId(oid.into()));
+        let quoted = |name| quote_identifier(name).into_owned();
+        match registry {
+            Registry::Class => object
+                .filter(|object| matches!(object.full_name().0, Namespace::Relation(_)))
+                .map(|object| self.qualified(object)),
+            Registry::Namespace => object
+                .filter(|object| matches!(object.item, Item::Schema))
+                .map(|schema| quoted(&schema.name)),
+            Registry::Type => self.type_name(oid),
+            Registry::Role => {
+                object.filter(|it| it.item.role().is_some()).map(|it| quoted(&it.name))
+            }
+            Registry::Collation => {
+                COLLATIONS.iter().find(|known| known.0 == oid).map(|known| quoted(known.1))
+            }
+            Registry::Proc => {
+                routine(oid).map(|routine| match routines_named(routine.name).len() {
+                    1 => quoted(routine.name),
+                    _ => format!("{}.{}", routine.schema, quoted(routine.name)),
+                })
+            }
+            Registry::Procedure => routine(oid).map(|routine| {
+                let types = routine.arguments.iter().filter_map(|oid| self.type_name(*oid));
+                format!("{}({})", quoted(routine.name), types.collect::<Vec<_>>().join(","))
+            }),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Rows as values: constructors, fields, and `.*`.
+
+use freshet_expr::{Scalar, syntax};
+use freshet_repr::{Column, Error, Result, Type};
+use freshet_syntax::ast::{AccessExpr, Expr, Ident};
+
+use super::coerce::Typed;
+use super::query::MAX_COLUMNS;
+use super::scope::Field;
+use super::{Binder, Position, name_parts, too_complex};
+
+/// Bounds a record's fields, those of records inside it included. Types are walked as trees.
+const MAX_NESTED_FIELDS: usize = 20_000;
+
+fn nested_fields(ty: &Type) -> usize {
+    match ty.element().unwrap_or(ty) {
+        Type::Record(fields) => fields.iter().map(|field| 1 + nested_fields(&field.ty)).sum(),
+        _ => 0,
+    }
+}
+
+pub(super) fn record(fields: Vec<Field>, position: Position) -> Result<Typed> {
+    if fields.len() > MAX_COLUMNS {
+        fail!(position, TOO_MANY_COLUMNS, "ROW expressions can have at most {MAX_COLUMNS} entries");
+    }
+    let ty = Type::Record(fields.iter().map(Field::column).collect());
+    if nested_fields(&ty) > MAX_NESTED_FIELDS {
+        return Err(too_complex());
+    }
+    let scalars = fields.into_iter().map(|field| field.value.scalar).collect();
+    Ok(Typed::new(syntax::row(scalars, &ty), ty, position))
+}
+
+impl Binder<'_> {
+    pub(super) fn row(&mut self, fields: &[Expr]) -> Result<Typed> {
+        let values = self.expanded(fields)?;
+        self.anonymous_record(values)
+    }
+
+    pub(super) fn anonymous_record(&mut self, values: Vec<Typed>) -> Result<Typed> {
+        let position = values.first().map(|first| first.position).unwrap_or_default();
+        let field = |(number, value): (usize, Typed)| {
+            // A bare NULL stays untyped, so that the row matches one with any type there.
+            let is_null = value.scalar.as_literal().is_some_and(|datum| datum.is_null());
+            let value = if is_null { value } else { self.resolve(value)? };
+            Ok(Field { name: format!("f{number}"), value })
+        };
+        record((1..).zip(values).map(field).collect::<Result<_>>()?, position)
+    }
+
+    /// Binds a list in which `table.*` and `(row).*` stand for their columns.
+    pub(super) fn expanded(&mut self, list: &[Expr]) -> Result<Vec<Typed>> {
+        let mut values = Vec::with_capacity(list.len());
+        for expr in list {
+            match self.expansion(expr)? {
+                Some(fields) => values.extend(fields.into_iter().map(|field| field.value)),
+                None => values.push(self.expr(expr)?),
+            }
+        }
+        Ok(values)
+    }
+
+    /// The columns that `expr` stands for, if it ends in `.*`.
+    pub(super) fn expansion(&mut self, expr: &Expr) -> Result<Option<Vec<Field>>> {
+        match expr {
+            Expr::QualifiedWildcard(table, _) => {
+                self.star(&name_parts(table)?, Position::of_name(table)).map(Some)
+            }
+            Expr::CompoundFieldAccess { root, access_chain }
+                if let [steps @ .., AccessExpr::Dot(Expr::Wildcard(_))] = &access_chain[..] =>
+            {
+                let record = self.access(root, steps)?;
+                self.fields_of(record).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn fields_of(&mut self, mut record: Typed) -> Result<Vec<Field>> {
+        let Type::Record(columns) = &record.ty else {
+            fail!(record.position, WRONG_OBJECT_TYPE, "type {} is not composite", record.ty);
+        };
+        self.spend(columns.len())?;
+        self.share(&mut record.scalar, columns.len())?;
+        let field = |(index, column): (usize, &Column)| Field {
+            name: column.name.clone(),
+            value: field_at(record.scalar.clone(), columns, index, record.position),
+        };
+        Ok(columns.iter().enumerate().map(field).collect())
+    }
+
+    /// Field selections and subscripts after `root`.
+    pub(super) fn access(&mut self, root: &Expr, steps: &[AccessExpr]) -> Result<Typed> {
+        let (mut value, steps) = match (root, steps) {
+            (Expr::Identifier(table), [AccessExpr::Dot(Expr::Identifier(column)), rest @ ..])
+                if self.names_row(&table.value)? =>
+            {
+                let parts = [table.value.clone(), column.value.clone()];
+                (self.column_reference(&parts, Position::of(table.span))?, rest)
+            }
+            _ => (self.expr(root)?, steps),
+        };
+        let both_subscripts = |a: &AccessExpr, b: &AccessExpr| {
+            matches!((a, b), (AccessExpr::Subscript(_), AccessExpr::Subscript(_)))
+        };
+        for run in steps.chunk_by(both_subscripts) {
+            value = match run {
+                [AccessExpr::Dot(Expr::Identifier(name))] => field(value, name)?,
+                [AccessExpr::Dot(_)] => {
+                    let error = Error::unsupported("row expansion via \"*\" in this place");
+                    return Err(value.position.mark(error));
+                }
+                _ => {
+                    let subscripts = run.iter().filter_map(|step| match step {
+                        AccessExpr::Subscript(subscript) => Some(subscript),
+                        AccessExpr::Dot(_) => None,
+                    });
+                    self.subscripts(value, &subscripts.collect::<Vec<_>>())?
+                }
+            };
+        }
+        Ok(value)
+    }
+}
+
+fn field(record: Typed, name: &Ident) -> Result<Typed> {
+    let (name, position) = (&name.value, record.position);
+    let Type::Record(columns) = &record.ty else {
+        fail!(
+            position,
+            WRONG_OBJECT_TYPE,
+            "column notation .{name} applied to type {}, which is not a composite type",
+            record.ty
+        );
+    };
+    let Some(index) = columns.iter().position(|column| column.name == *name) else {
+        fail!(
+            position,
+            UNDEFINED_COLUMN,
+            "could not identify column \"{name}\" in record data type"
+        );
+    };
+    Ok(field_at(record.scalar, columns, index, position))
+}
+
+fn field_at(record: Scalar, columns: &[Column], index: usize, position: Position) -> Typed {
+    let Column { ty, typmod, .. } = &columns[index];
+    let ty = if *ty == Type::Unknown { Type::Text } else { ty.clone() };
+    Typed { typmod: *typmod, ..Typed::new(syntax::field(record, columns, index), ty, position) }
+}

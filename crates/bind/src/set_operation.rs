@@ -1,0 +1,101 @@
+//! `UNION`, `INTERSECT` and `EXCEPT`.
+
+use freshet_expr::Scalar;
+use freshet_plan::logical::Relation;
+use freshet_repr::{Error, Result};
+use freshet_syntax::ast::{SetExpr, SetOperator, SetQuantifier};
+
+use super::coerce::Typed;
+use super::query::{Output, Tail};
+use super::scope::Field;
+use super::{Binder, Position};
+
+impl Binder<'_> {
+    pub(super) fn set_operation(
+        &mut self,
+        left: &SetExpr,
+        operator: &SetOperator,
+        quantifier: &SetQuantifier,
+        right: &SetExpr,
+        tail: Tail<'_>,
+    ) -> Result<Output> {
+        let all = match quantifier {
+            SetQuantifier::All => true,
+            SetQuantifier::Distinct | SetQuantifier::None => false,
+            other => return Err(Error::unsupported(format_args!("{operator} {other}"))),
+        };
+        let name = match operator {
+            SetOperator::Union => "UNION",
+            SetOperator::Intersect => "INTERSECT",
+            SetOperator::Except => "EXCEPT",
+            SetOperator::Minus => return Err(Error::unsupported("MINUS")),
+        };
+        if let (SetOperator::Union, Some(cte)) = (operator, tail.defines) {
+            return self.recursive_union(cte, left, right, all, tail);
+        }
+        let before_left = self.ctes.mark();
+        let left = self.body(left, Tail::default())?;
+        let before_right = self.ctes.mark();
+        let right = self.body(right, Tail::default())?;
+        match operator {
+            SetOperator::Intersect | SetOperator::Except if all => {
+                self.ctes.forbid_since(before_left, name)?
+            }
+            SetOperator::Except => self.ctes.forbid_since(before_right, name)?,
+            _ => {}
+        }
+        let by_equality = !all || *operator != SetOperator::Union;
+        let (left, right, fields) = self.align(name, left, right, by_equality)?;
+        let distinct = |relation: Relation| if all { relation } else { relation.distinct() };
+        let relation = match operator {
+            SetOperator::Intersect => {
+                Relation::Intersect { left: Box::new(distinct(left)), right: Box::new(right) }
+            }
+            SetOperator::Except => {
+                Relation::Except { left: Box::new(distinct(left)), right: Box::new(right) }
+            }
+            _ => union(left, right, all),
+        };
+        Ok(Output::new(relation, fields))
+    }
+
+    /// Casts both sides to common types. Returns them and the fields of the result.
+    pub(super) fn align(
+        &mut self,
+        operation: &str,
+        left: Output,
+        right: Output,
+        by_equality: bool,
+    ) -> Result<(Relation, Relation, Vec<Field>)> {
+        if left.fields.len() != right.fields.len() {
+            let position = right.fields.first().map_or(Position::default(), |f| f.value.position);
+            fail!(
+                position,
+                SYNTAX_ERROR,
+                "each {operation} query must have the same number of columns"
+            );
+        }
+        let (mut lefts, mut rights, mut fields) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, (first, second)) in left.fields.iter().zip(&right.fields).enumerate() {
+            let pair = vec![first.value.clone(), second.value.clone()];
+            let (mut scalars, common) = self.unify(operation, pair)?;
+            if by_equality {
+                common.check_comparable(false)?;
+            }
+            rights.extend(scalars.pop());
+            lefts.extend(scalars.pop());
+            let value = Typed { scalar: Scalar::Column(place), ..common };
+            fields.push(Field { name: first.name.clone(), value });
+        }
+        Ok((left.select(lefts), right.select(rights), fields))
+    }
+}
+
+pub(super) fn union(left: Relation, right: Relation, all: bool) -> Relation {
+    match left {
+        _ if all => left.union(right),
+        // One pass removes the duplicates of a whole chain.
+        Relation::Distinct { input } => input.union(right).distinct(),
+        _ => left.union(right).distinct(),
+    }
+}

@@ -1,0 +1,97 @@
+//! Expressions outside any query: over one row, or over nothing.
+
+use freshet_expr::{Scalar, resolve_function};
+use freshet_plan::logical::Relation;
+use freshet_repr::{Column, Datum, ObjectId, Result, Type};
+use freshet_syntax::ast::Expr;
+
+use super::coerce::Typed;
+use super::operator::apply;
+use super::query::Output;
+use super::rows::Rows;
+use super::scope::Field;
+use super::{Binder, Clause};
+
+/// The row that an expression can read. `Scalar::Column(n)` is `columns[n]`.
+pub struct RowScope<'a> {
+    pub name: &'a str,
+    pub columns: &'a [Column],
+    pub object: Option<ObjectId>,
+}
+
+/// What an expression's value is for.
+#[derive(Clone, Copy)]
+pub enum Assigned<'a> {
+    /// An unknown literal stays one.
+    Any,
+    /// An unknown literal is text.
+    Resolved,
+    Condition,
+    Column(&'a Column),
+    /// A `bigint` or `timestamptz`, as microseconds since the Unix epoch.
+    Time,
+}
+
+impl Binder<'_> {
+    pub fn standalone(
+        &mut self,
+        expr: &Expr,
+        clause: Clause,
+        scope: Option<&RowScope<'_>>,
+        assigned: Assigned<'_>,
+    ) -> Result<(Scalar, Type)> {
+        self.in_level(clause, |binder| {
+            let mut row = binder.enter(scope)?;
+            let value = binder.expr(expr)?;
+            let (scalar, ty) = match assigned {
+                Assigned::Any => (value.scalar, value.ty),
+                Assigned::Resolved => {
+                    binder.resolve(value).map(|value| (value.scalar, value.ty))?
+                }
+                Assigned::Condition => {
+                    let what = if clause == Clause::Check { "CHECK" } else { "WHERE" };
+                    (binder.coerce_operand(value, &Type::Bool, what)?, Type::Bool)
+                }
+                Assigned::Column(column) => {
+                    let what = if matches!(clause, Clause::Default | Clause::Generation) {
+                        "default expression"
+                    } else {
+                        "expression"
+                    };
+                    (binder.assign(value, column, what)?, column.ty.clone())
+                }
+                Assigned::Time => (binder.time(value)?, Type::Int8),
+            };
+            Ok((binder.place(&mut row, scalar)?, ty))
+        })
+    }
+
+    fn enter(&mut self, scope: Option<&RowScope<'_>>) -> Result<Rows> {
+        let Some(RowScope { name, columns, object }) = scope else { return Ok(Rows::unit()) };
+        let object = object.and_then(|id| self.catalog.get(id)).map(|object| &**object);
+        let output =
+            Output::new(Relation::empty(columns.len()), Field::of_columns(columns, object));
+        self.add_range(output, Some(name), None)
+    }
+
+    fn time(&mut self, value: Typed) -> Result<Scalar> {
+        let is_timestamp = match (&value.ty, value.scalar.as_literal()) {
+            (Type::Unknown, Some(Datum::Text(text))) => text.trim().parse::<i64>().is_err(),
+            (ty, _) => matches!(ty, Type::Date | Type::Timestamp | Type::TimestampTz),
+        };
+        if !is_timestamp {
+            return self.coerce_operand(value, &Type::Int8, "AS OF or UP TO");
+        }
+        let position = value.position;
+        let extract = resolve_function("extract", &[Type::Text, Type::TimestampTz])?;
+        let field = Scalar::literal(Datum::Text("epoch"), Type::Text);
+        let seconds = apply(extract.routine, vec![field, self.coerce(value, &Type::TimestampTz)?])?;
+        let million = Typed::literal(Datum::Int(1_000_000), Type::Int4, position);
+        let micros = self.operator(
+            "*",
+            vec![Typed::new(seconds, extract.returns, position), million],
+            position,
+        )?;
+        self.coerce(micros, &Type::Int8)
+    }
+}

@@ -1,0 +1,136 @@
+//! Statements to commands. Queries and expressions within them go to [`Binder`].
+
+mod copy;
+mod explain;
+mod file_format;
+mod stage;
+mod subscribe;
+mod upsert;
+mod utility;
+mod write;
+
+use std::sync::Arc;
+
+use freshet_catalog::Authority;
+use freshet_expr::Scalar;
+use freshet_repr::{Column, Error, Result, Type, bail};
+use freshet_syntax::Statement;
+use freshet_syntax::ast::Expr;
+use freshet_syntax::syntax::Syntax;
+
+pub use self::explain::explained;
+use crate::object::{MAX_COLUMNS, column_numbers, missing_column, repeated_column, table_of};
+use crate::{Assigned, BindContext, Binder, Bound, Clause, Command, OutputColumn};
+
+/// Resolves the names and types in `syntax`, which is all of `statement` or a query in it.
+/// `parameters` has the declared types, with `Type::Unknown` for those to infer, and may be too
+/// short; `None` means that the statement can have no parameters.
+pub fn bind(
+    statement: &Statement,
+    syntax: &Syntax,
+    parameters: Option<&[Type]>,
+    context: &BindContext<'_>,
+) -> Result<Bound> {
+    let binder = Binder::new(context, parameters);
+    let (notices, authority) = (statement.notices.clone(), binder.authority.clone());
+    let mut this = StatementBinder { binder, authority, context, statement, notices };
+    let (command, columns) = this.command(syntax)?;
+    let (parameters, reads) = this.binder.finish()?;
+    Ok(Bound { command, parameters, columns, reads: Arc::new(reads), notices: this.notices })
+}
+
+struct StatementBinder<'a> {
+    binder: Binder<'a>,
+    authority: Authority<'a>,
+    context: &'a BindContext<'a>,
+    statement: &'a Statement,
+    notices: Vec<Error>,
+}
+
+/// A command, and its columns if it returns rows.
+pub type Described = (Command, Option<Vec<OutputColumn>>);
+
+pub fn computed(column: Column) -> OutputColumn {
+    OutputColumn { column, origin: None }
+}
+
+pub fn plain_columns(columns: Vec<OutputColumn>) -> Vec<Column> {
+    columns.into_iter().map(|output| output.column).collect()
+}
+
+impl StatementBinder<'_> {
+    fn command(&mut self, syntax: &Syntax) -> Result<Described> {
+        Ok(match syntax {
+            Syntax::Session(command) => (Command::Session(command.clone()), None),
+            Syntax::Select { query, as_of } => {
+                let query = self.binder.query(query)?;
+                let as_of = self.time(as_of.as_deref())?;
+                let select = Command::Select { relation: query.relation, as_of, tag: "SELECT" };
+                (select, Some(query.columns))
+            }
+            Syntax::Insert(insert) => self.insert(insert)?,
+            Syntax::Modify(modify) => self.modify(modify)?,
+            Syntax::With(with) => self.with_writes(with)?,
+            Syntax::SetConstraints { names, deferred } => {
+                (self.set_constraints(names.as_deref(), *deferred)?, None)
+            }
+            Syntax::Subscribe(subscribe) => self.subscribe(subscribe)?,
+            Syntax::CopyFrom { copy, options, selection } => {
+                (self.copy_from(copy, options, selection.as_deref())?, None)
+            }
+            Syntax::CopyTable { copy, options } => (self.copy_table(copy, options)?, None),
+            Syntax::CopyQuery { query, options } => (self.copy_query(query, options)?, None),
+            Syntax::List(path) => self.list(path)?,
+            Syntax::Load(load) => self.load(load)?,
+            Syntax::Unload { to, query, options } => self.unload(to, query, options)?,
+            Syntax::Declare { name, options, query } => {
+                if options.is_contradictory {
+                    bail!(INVALID_CURSOR_DEFINITION, "cannot specify both SCROLL and NO SCROLL");
+                }
+                let (query, columns) = self.command(query)?;
+                let (query, columns) = (Box::new(query), columns.unwrap_or_default());
+                (Command::Declare { name: name.clone(), query, columns, options: *options }, None)
+            }
+            Syntax::Lock { names, excludes_writers } => {
+                (self.lock(names, *excludes_writers)?, None)
+            }
+            Syntax::Upkeep(upkeep) => (self.upkeep(upkeep)?, None),
+            Syntax::Prepare { name, parameters, statement } => {
+                let types = parameters.iter().map(|ty| Ok(self.binder.data_type(ty)?.0));
+                let parameters = types.collect::<Result<_>>()?;
+                let statement = Box::new(self.statement.inner(statement));
+                (Command::Prepare { name: name.clone(), parameters, statement }, None)
+            }
+            Syntax::Execute { name, arguments } => {
+                let bind =
+                    |value| self.binder.standalone(value, Clause::Execute, None, Assigned::Any);
+                let arguments = arguments.iter().map(bind).collect::<Result<_>>()?;
+                (Command::Execute { name: name.clone(), arguments }, None)
+            }
+            Syntax::Explain { statement, as_json } => self.explain(statement, *as_json)?,
+            Syntax::Backup(name) => {
+                self.authority.require_superuser("take a backup")?;
+                let columns = [("folder", Type::Text), ("time", Type::Int8)];
+                let columns = columns.map(|(name, ty)| computed(Column::new(name, ty)));
+                (Command::Backup(name.clone()), Some(columns.into()))
+            }
+            Syntax::Ddl(_)
+            | Syntax::Alteration(_)
+            | Syntax::CreateTableAs(_)
+            | Syntax::Truncate(_)
+            | Syntax::MigrateSources
+            | Syntax::ExplainObject { .. }
+            | Syntax::ShowReplacements(_)
+            | Syntax::ShowObjects { .. }
+            | Syntax::ShowCreate(..) => {
+                return Err(Error::unsupported("a definition within another statement"));
+            }
+        })
+    }
+
+    /// The operand of `AS OF` or `UP TO`.
+    fn time(&mut self, time: Option<&Expr>) -> Result<Option<Scalar>> {
+        let bind = |time| Ok(self.binder.standalone(time, Clause::AsOf, None, Assigned::Time)?.0);
+        time.map(bind).transpose()
+    }
+}

@@ -1,0 +1,64 @@
+//! `SUBSCRIBE`.
+
+use freshet_repr::{Column, ObjectId, Result, Type, error};
+use freshet_syntax::syntax;
+
+use super::{Described, StatementBinder, column_numbers, computed, plain_columns, repeated_column};
+use crate::{Command, Subscribe, SubscribeSource};
+
+impl StatementBinder<'_> {
+    pub(super) fn subscribe(&mut self, subscribe: &syntax::Subscribe) -> Result<Described> {
+        let syntax::Subscribe { source, upsert_key, snapshot, progress, as_of, up_to } = subscribe;
+        let (query, durable) = match source {
+            syntax::SubscribeSource::Query(query) => (self.binder.query(query)?, None),
+            syntax::SubscribeSource::Relation(name) => {
+                let object = self.binder.relation(name)?;
+                self.binder.dependencies.insert(object.id);
+                let durable = object.item.durable().and(object.item.relation());
+                (self.binder.scan(&object)?, durable.map(|(collection, _)| collection))
+            }
+        };
+        self.binder.check_maintainable()?;
+        let source = match durable {
+            Some(collection) => SubscribeSource::Durable(collection),
+            None => {
+                let cluster = ObjectId(self.context.session_cluster()?.0);
+                self.binder.needs.add(freshet_catalog::Privileges::USAGE, cluster, []);
+                SubscribeSource::Query(query.relation)
+            }
+        };
+        let columns = plain_columns(query.columns);
+        let upsert_key = upsert_key.as_ref().map(|key| key_columns(&columns, key)).transpose()?;
+
+        let mut output = vec![Column::new("_time", Type::Int8)];
+        output.extend(progress.then(|| Column::new("_progressed", Type::Bool)));
+        output.push(match upsert_key {
+            Some(_) => Column::new("_state", Type::Text),
+            None => Column::new("_diff", Type::Int8),
+        });
+        // Progress rows and deleted keys leave data columns NULL.
+        output.extend(columns.iter().map(|column| Column { nullable: true, ..column.clone() }));
+        let subscribe = Subscribe {
+            source,
+            needs: self.binder.needs.clone(),
+            columns,
+            upsert_key,
+            snapshot: *snapshot,
+            progress: *progress,
+            as_of: self.time(as_of.as_ref())?,
+            up_to: self.time(up_to.as_ref())?,
+        };
+        Ok((Command::Subscribe(subscribe), Some(output.into_iter().map(computed).collect())))
+    }
+}
+
+fn key_columns(columns: &[Column], key: &[freshet_syntax::ast::Ident]) -> Result<Vec<usize>> {
+    let missing = |name: &str| error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
+    let numbers = column_numbers(columns, key, missing, repeated_column)?;
+    for Column { name, .. } in numbers.iter().map(|number| &columns[*number]) {
+        if columns.iter().filter(|other| other.name == *name).count() > 1 {
+            return Err(error!(AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous"));
+        }
+    }
+    Ok(numbers)
+}

@@ -1,0 +1,152 @@
+//! `ON CONFLICT`.
+
+use freshet_catalog::{Name, Namespace, Object, Timing, UniqueKey};
+use freshet_expr::{Comparison, FixedContext, Scalar, Volatility};
+use freshet_repr::{Arena, Datum, Result, Row, Type, bail, error};
+use freshet_syntax::ast::Expr;
+use freshet_syntax::syntax::{self, Arbiter};
+
+use super::StatementBinder;
+use super::write::numbered;
+use crate::OnConflict;
+use crate::{Assigned, Changed, Clause, RowScope};
+
+type Key<'a> = (&'a Object, &'a UniqueKey);
+
+impl<'a> StatementBinder<'a> {
+    pub(super) fn on_conflict(
+        &mut self,
+        target: &Changed<'_>,
+        written: &syntax::OnConflict,
+    ) -> Result<OnConflict> {
+        let keys = self.context.catalog.unique_keys(target.table.collection);
+        let mut keys: Vec<Key<'a>> = keys.map(|(object, key)| (&**object, key)).collect();
+        match &written.arbiter {
+            None => {}
+            Some(Arbiter::Constraint(name)) => {
+                let name = &name.value;
+                keys.retain(|(object, key)| key.constraint.is_some() && object.name == *name);
+                let other = Name(Namespace::Constraint(target.object.id), name.clone());
+                if self.binder.find(other).is_some() {
+                    bail!(
+                        WRONG_OBJECT_TYPE,
+                        "constraint in ON CONFLICT clause has no associated index"
+                    );
+                }
+                if keys.is_empty() {
+                    let table = &target.object.name;
+                    bail!(
+                        UNDEFINED_OBJECT,
+                        "constraint \"{name}\" for table \"{table}\" does not exist"
+                    );
+                }
+            }
+            Some(Arbiter::Key { parts, predicate }) => {
+                self.infer(target, parts, predicate.as_deref(), &mut keys)?
+            }
+        }
+        if let Some((key, _)) = keys.iter().find(|(_, key)| key.timing() != Timing::NotDeferrable) {
+            let mut error = error!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "ON CONFLICT does not support deferrable unique constraints/exclusion constraints as arbiters"
+            );
+            error.schema = self.context.catalog.schema_of(key).map(|schema| schema.name.clone());
+            error.table = Some(target.object.name.clone());
+            error.constraint = Some(key.name.clone());
+            return Err(error);
+        }
+        let update = written.update.as_ref().map(|(assignments, condition)| {
+            let assignments = numbered(target.object, assignments)?;
+            self.binder.conflict_update(target, &assignments, condition.as_ref())
+        });
+        let arbiters = keys.iter().map(|(object, _)| object.id).collect();
+        Ok(OnConflict {
+            arbiters,
+            has_target: written.arbiter.is_some(),
+            update: update.transpose()?,
+        })
+    }
+
+    /// Keeps the keys that have just these parts, and apply wherever `predicate` holds.
+    fn infer(
+        &mut self,
+        target: &Changed<'_>,
+        parts: &[Expr],
+        predicate: Option<&Expr>,
+        keys: &mut Vec<Key<'a>>,
+    ) -> Result<()> {
+        let (name, object) = (target.name(), Some(target.object.id));
+        let scope = RowScope { name, columns: &target.table.columns, object };
+        let mut bind = |expr, clause, assigned| {
+            self.binder.standalone(expr, clause, Some(&scope), assigned).map(|(scalar, _)| scalar)
+        };
+        let parts = parts.iter().map(|part| bind(part, Clause::Index, Assigned::Resolved));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let given = predicate.map(|it| bind(it, Clause::IndexPredicate, Assigned::Condition));
+        let given = with_sets(Scalar::conjunction(given.transpose()?));
+        keys.retain(|(_, key)| {
+            key.key.iter().all(|part| parts.contains(part))
+                && parts.iter().all(|part| key.key.contains(part))
+                && key
+                    .form
+                    .predicate
+                    .clone()
+                    .is_none_or(|needed| implies(&given, &with_sets(needed)))
+        });
+        if keys.is_empty() {
+            bail!(
+                INVALID_COLUMN_REFERENCE,
+                "there is no unique or exclusion constraint matching the ON CONFLICT specification"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Gives one form to `IN` and `= ANY` of the same constants, in whatever order.
+fn with_sets(mut predicate: Scalar) -> Scalar {
+    predicate.visit_mut(&mut |node| {
+        if let Scalar::InSet(_, ty, _) = node {
+            *ty = Type::Unknown;
+        } else if let Scalar::Call(function, arguments) = node
+            && let ([Scalar::Compare(comparison, left, right)], [needle, array]) =
+                (function.lambdas(), &arguments[..])
+            && (left.as_column(), right.as_column(), array.support().len()) == (Some(0), Some(1), 0)
+            && array.volatility() == Volatility::Immutable
+            && let Ok(Datum::Array(items)) =
+                array.eval(&[], &Arena::new(), &FixedContext::default())
+        {
+            let values = items.elements().map(|item| Row::pack([item])).collect();
+            let set = Scalar::in_set(needle.clone(), Type::Unknown, values);
+            match (function.name(), comparison) {
+                ("any", Comparison::Eq) => *node = set,
+                ("all", Comparison::NotEq) => *node = !set,
+                _ => {}
+            }
+        }
+    });
+    predicate
+}
+
+/// Whether `needed` plainly holds wherever `given` does.
+fn implies(given: &Scalar, needed: &Scalar) -> bool {
+    match (given, needed) {
+        _ if given == needed => true,
+        (_, Scalar::And(terms)) => terms.iter().all(|term| implies(given, term)),
+        (Scalar::Or(terms), _) => terms.iter().all(|term| implies(term, needed)),
+        (_, Scalar::Or(terms)) if terms.iter().any(|term| implies(given, term)) => true,
+        (Scalar::And(terms), _) => terms.iter().any(|term| implies(term, needed)),
+        (Scalar::Compare(Comparison::Eq, value, truth), _) if **truth == Scalar::boolean(true) => {
+            implies(value, needed)
+        }
+        (_, Scalar::Compare(Comparison::Eq, value, truth)) if **truth == Scalar::boolean(true) => {
+            implies(given, value)
+        }
+        (Scalar::Compare(_, left, right), Scalar::Not(test))
+            if let Scalar::IsNull(value) = &**test =>
+        {
+            value == left || value == right
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,71 @@
+//! `LOCK`, `VACUUM` and `ANALYZE`.
+
+use freshet_catalog::{Item, Privileges};
+use freshet_repr::{Result, bail, error};
+use freshet_syntax::Upkeep;
+use freshet_syntax::ast::ObjectName;
+use freshet_syntax::syntax::UpkeepSyntax;
+
+use super::{StatementBinder, column_numbers, missing_column};
+use crate::{Command, bind_definition};
+
+impl StatementBinder<'_> {
+    pub(super) fn lock(&mut self, names: &[ObjectName], excludes_writers: bool) -> Result<Command> {
+        let mut collections = Vec::new();
+        for name in names {
+            let object = self.binder.relation(name)?;
+            let enough = Privileges::of(if excludes_writers { "wdD" } else { "arwdD" });
+            self.authority.require(enough, &object)?;
+            match &object.item {
+                Item::Table(table) => collections.push(table.collection),
+                Item::View(view) => collections
+                    .extend(bind_definition(self.context.catalog, view.collection)?.collections()),
+                Item::System(_) => {}
+                other => {
+                    let kind = other.kind().to_string();
+                    let ending = if kind.ends_with('x') { "es" } else { "s" };
+                    let detail = format!("This operation is not supported for {kind}{ending}.");
+                    let name = &object.name;
+                    return Err(error!(WRONG_OBJECT_TYPE, "cannot lock relation \"{name}\"")
+                        .with_detail(detail));
+                }
+            }
+        }
+        Ok(Command::Lock(if excludes_writers { collections } else { Vec::new() }))
+    }
+
+    pub(super) fn upkeep(&mut self, upkeep: &UpkeepSyntax) -> Result<Command> {
+        for (name, columns) in &upkeep.relations {
+            if !columns.is_empty() && !upkeep.analyzes {
+                bail!(
+                    FEATURE_NOT_SUPPORTED,
+                    "ANALYZE option must be specified when a column list is provided"
+                );
+            }
+            let object = self.binder.relation(name)?;
+            if matches!(object.item, Item::View(_) | Item::Sequence(_)) {
+                let verb = if upkeep.kind == Upkeep::Vacuum { "vacuum" } else { "analyze" };
+                self.notices.push(error!(
+                    WARNING,
+                    "skipping \"{}\" --- cannot {verb} non-tables or special system tables",
+                    object.name
+                ));
+            }
+            let repeated = |column: &str| {
+                let relation = &object.name;
+                error!(
+                    DUPLICATE_COLUMN,
+                    "column \"{column}\" of relation \"{relation}\" appears more than once"
+                )
+            };
+            let all = object.item.relation().map_or(&[][..], |(_, columns)| columns);
+            column_numbers(all, columns, missing_column(&object), repeated).map_err(
+                |mut error| {
+                    error.position = None;
+                    error
+                },
+            )?;
+        }
+        Ok(Command::Upkeep(upkeep.kind))
+    }
+}

@@ -1,0 +1,384 @@
+//! Window definitions and window calls.
+
+use std::rc::Rc;
+
+use freshet_expr::{
+    Aggregate, CastContext, Frame, FrameBound, FrameExclusion, FrameUnits, Maintenance, Scalar,
+    Window, WindowCall, WindowFunction,
+};
+use freshet_plan::logical::Relation;
+use freshet_repr::{Result, Type, bail, error};
+use freshet_syntax as parse;
+use freshet_syntax::ast::{
+    Ident, NamedWindowDefinition, NamedWindowExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    WindowSpec, WindowType,
+};
+
+use super::call::Call;
+use super::coerce::Typed;
+use super::conditional::LATERAL_HINT;
+use super::ordering::SortKey;
+use super::rows::Rows;
+use super::slot::Slot;
+use super::{Binder, Clause, NESTING_COST, Position};
+
+/// The functions whose result depends on the order of peers, and on no frame.
+const POSITIONAL: [&str; 4] = ["row_number", "ntile", "lag", "lead"];
+
+#[derive(Clone, Default)]
+pub(super) struct WindowDefinition {
+    partition: Vec<Scalar>,
+    order: Vec<(SortKey, Type)>,
+    frame: Option<Frame>,
+}
+
+impl WindowDefinition {
+    pub fn keys(&self) -> impl Iterator<Item = &Scalar> {
+        self.partition.iter().chain(self.order.iter().map(|(key, _)| &key.value))
+    }
+}
+
+pub(super) fn edge(bound: &FrameBound) -> Option<&Scalar> {
+    match bound {
+        FrameBound::Preceding(edge) | FrameBound::Following(edge) => Some(edge),
+        _ => None,
+    }
+}
+
+fn check_bounds(start: &WindowFrameBound, end: &WindowFrameBound) -> Result<()> {
+    use WindowFrameBound::{CurrentRow, Following, Preceding};
+    let problem = match (start, end) {
+        (Following(None), _) => "frame start cannot be UNBOUNDED FOLLOWING",
+        (_, Preceding(None)) => "frame end cannot be UNBOUNDED PRECEDING",
+        (CurrentRow, Preceding(_)) => "frame starting from current row cannot have preceding rows",
+        (Following(_), Preceding(_) | CurrentRow) => {
+            "frame starting from following row cannot have preceding rows"
+        }
+        _ => return Ok(()),
+    };
+    bail!(WINDOWING_ERROR, "{problem}")
+}
+
+/// The types to which a `RANGE` key and its offset are cast before one is added to the other.
+fn range_types(key: &Type, offset: &Typed) -> Result<(Type, Type)> {
+    Ok(match key {
+        Type::Int2 | Type::Int4 if offset.ty == Type::Unknown => (Type::Int8, key.clone()),
+        Type::Int2 | Type::Int4 | Type::Int8 => (Type::Int8, Type::Int8),
+        Type::Numeric => (Type::Numeric, Type::Numeric),
+        Type::Float4 | Type::Float8 => (Type::Float8, Type::Float8),
+        Type::Date | Type::Timestamp | Type::TimestampTz => (key.clone(), Type::Interval),
+        // A time would wrap around at midnight.
+        Type::Time | Type::Interval => (Type::Interval, Type::Interval),
+        _ => fail!(
+            offset.position,
+            FEATURE_NOT_SUPPORTED,
+            "RANGE with offset PRECEDING/FOLLOWING is not supported for column type {key}"
+        ),
+    })
+}
+
+/// Where all rows are peers, a frame that has the current row's is the whole partition. Said in
+/// rows, it keeps that meaning once they are put in the order of a sorted subquery.
+fn count_peers_as_rows(frame: &mut Frame) {
+    use FrameBound::{CurrentRow, UnboundedFollowing, UnboundedPreceding};
+    if frame.units != FrameUnits::Rows
+        && matches!(frame.start, UnboundedPreceding | CurrentRow)
+        && matches!(frame.end, CurrentRow | UnboundedFollowing)
+        && matches!(frame.exclusion, FrameExclusion::NoOthers | FrameExclusion::CurrentRow)
+    {
+        (frame.units, frame.start, frame.end) =
+            (FrameUnits::Rows, UnboundedPreceding, UnboundedFollowing);
+    }
+}
+
+impl Binder<'_> {
+    /// The `WINDOW` clause.
+    pub(super) fn define_windows(&mut self, definitions: &[NamedWindowDefinition]) -> Result<()> {
+        for NamedWindowDefinition(name, window) in definitions {
+            let (name, position) = (&name.value, Position::of(name.span));
+            if self.level().windows.contains_key(name) {
+                fail!(position, WINDOWING_ERROR, "window \"{name}\" is already defined");
+            }
+            let NamedWindowExpr::WindowSpec(spec) = window else {
+                fail!(position, SYNTAX_ERROR, "a window definition needs parentheses");
+            };
+            let window = self.window(spec)?;
+            self.level().windows.insert(name.clone(), Rc::new(window));
+        }
+        Ok(())
+    }
+
+    fn named_window(&mut self, name: &Ident) -> Result<WindowDefinition> {
+        match self.level().windows.get(&name.value) {
+            Some(window) => Ok(WindowDefinition::clone(window)),
+            None => fail!(
+                Position::of(name.span),
+                UNDEFINED_OBJECT,
+                "window \"{}\" does not exist",
+                name.value
+            ),
+        }
+    }
+
+    fn window(&mut self, spec: &WindowSpec) -> Result<WindowDefinition> {
+        let WindowSpec { window_name: _, partition_by, order_by, window_frame } = spec;
+        let (base, exclusion) = parse::window_base(spec);
+        let mut window = WindowDefinition::default();
+        if let Some(base) = base {
+            window = self.named_window(&base)?;
+            let (name, position) = (&base.value, Position::of(base.span));
+            if !partition_by.is_empty() {
+                fail!(
+                    position,
+                    WINDOWING_ERROR,
+                    "cannot override PARTITION BY clause of window \"{name}\""
+                );
+            } else if !order_by.is_empty() && !window.order.is_empty() {
+                fail!(
+                    position,
+                    WINDOWING_ERROR,
+                    "cannot override ORDER BY clause of window \"{name}\""
+                );
+            } else if window.frame.is_some() {
+                fail!(
+                    position,
+                    WINDOWING_ERROR,
+                    "cannot copy window \"{name}\" because it has a frame clause"
+                );
+            }
+        }
+        self.in_clause(Clause::WindowDefinition, |binder| {
+            for key in order_by {
+                let value = binder.expr(&key.expr)?;
+                let value = binder.resolve(value)?;
+                let ty = value.ty.clone();
+                window.order.push((binder.sort_key(value, key)?, ty));
+            }
+            for expr in partition_by {
+                let value = binder.expr(expr)?;
+                window.partition.push(binder.group_key(value)?);
+            }
+            Ok(())
+        })?;
+        if let Some(frame) = window_frame {
+            window.frame = Some(self.frame(frame, exclusion, &mut window.order)?);
+        }
+        Ok(window)
+    }
+
+    fn frame(
+        &mut self,
+        WindowFrame { units, start_bound: start, end_bound }: &WindowFrame,
+        exclusion: FrameExclusion,
+        order: &mut [(SortKey, Type)],
+    ) -> Result<Frame> {
+        let end = end_bound.as_ref().unwrap_or(&WindowFrameBound::CurrentRow);
+        check_bounds(start, end)?;
+        let (units, word) = match units {
+            WindowFrameUnits::Rows => (FrameUnits::Rows, "ROWS"),
+            WindowFrameUnits::Range => (FrameUnits::Range, "RANGE"),
+            WindowFrameUnits::Groups => (FrameUnits::Groups, "GROUPS"),
+        };
+        if units == FrameUnits::Groups && order.is_empty() {
+            bail!(WINDOWING_ERROR, "GROUPS mode requires an ORDER BY clause");
+        }
+        let mut bind = |bound: &WindowFrameBound| -> Result<FrameBound> {
+            let (offset, preceding) = match bound {
+                WindowFrameBound::CurrentRow => return Ok(FrameBound::CurrentRow),
+                WindowFrameBound::Preceding(None) => return Ok(FrameBound::UnboundedPreceding),
+                WindowFrameBound::Following(None) => return Ok(FrameBound::UnboundedFollowing),
+                WindowFrameBound::Preceding(Some(offset)) => (offset, true),
+                WindowFrameBound::Following(Some(offset)) => (offset, false),
+            };
+            let offset = self.constant_argument(offset, Clause::WindowFrame(word), word)?;
+            let edge = match units {
+                FrameUnits::Range => self.range_edge(order, offset, preceding)?,
+                _ => self.coerce_operand(offset, &Type::Int8, word)?,
+            };
+            Ok(if preceding { FrameBound::Preceding(edge) } else { FrameBound::Following(edge) })
+        };
+        Ok(Frame { units, start: bind(start)?, end: bind(end)?, exclusion })
+    }
+
+    /// The current row's key, moved by `offset`.
+    fn range_edge(
+        &mut self,
+        order: &mut [(SortKey, Type)],
+        offset: Typed,
+        preceding: bool,
+    ) -> Result<Scalar> {
+        let [(key, ty)] = order else {
+            bail!(
+                WINDOWING_ERROR,
+                "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"
+            );
+        };
+        let ((key_type, offset_type), position) = (range_types(ty, &offset)?, offset.position);
+        let offset = self.coerce_or(offset, &offset_type, -1, CastContext::Implicit, |found| {
+            error!(
+                FEATURE_NOT_SUPPORTED,
+                "RANGE with offset PRECEDING/FOLLOWING is not supported for column type {ty} and offset type {found}"
+            )
+            .with_hint("Cast the offset value to an appropriate type.")
+        })?;
+        self.share(&mut key.value, 2)?;
+        let current =
+            self.coerce(Typed::new(key.value.clone(), ty.clone(), position), &key_type)?;
+        let operands = vec![
+            Typed::new(current, key_type, position),
+            Typed::new(offset, offset_type, position),
+        ];
+        let name = if preceding == key.descending { "+" } else { "-" };
+        Ok(self.operator(name, operands, position)?.scalar)
+    }
+
+    pub(super) fn window_function(
+        &mut self,
+        call: &Call<'_>,
+        function: WindowFunction,
+        arguments: Vec<Scalar>,
+    ) -> Result<Scalar> {
+        let (name, position) = (&call.name, call.position);
+        if !call.within_group.is_empty() {
+            fail!(position, WRONG_OBJECT_TYPE, "window function {name} cannot have WITHIN GROUP");
+        } else if call.over.is_none() {
+            fail!(position, WRONG_OBJECT_TYPE, "window function {name} requires an OVER clause");
+        } else if call.filter.is_some() {
+            fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "FILTER is not implemented for non-aggregate window functions"
+            );
+        }
+        self.window_call(call, WindowCall::Function(function, arguments))
+    }
+
+    pub(super) fn window_aggregate(
+        &mut self,
+        call: &Call<'_>,
+        aggregate: Aggregate,
+    ) -> Result<Scalar> {
+        self.window_call(call, WindowCall::Aggregate(aggregate))
+    }
+
+    fn window_call(&mut self, written: &Call<'_>, call: WindowCall) -> Result<Scalar> {
+        let (position, clause) = (written.position, self.level().clause);
+        if written.distinct {
+            fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "DISTINCT is not implemented for window functions"
+            );
+        } else if !written.order_by.is_empty() {
+            fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "aggregate ORDER BY is not implemented for window functions"
+            );
+        }
+        let arguments = match &call {
+            WindowCall::Function(_, arguments) => arguments,
+            WindowCall::Aggregate(aggregate) => &aggregate.inputs,
+        };
+        if self.slots.any(arguments, Slot::is_set) {
+            let error = error!(
+                FEATURE_NOT_SUPPORTED,
+                "window function calls cannot contain set-returning function calls"
+            );
+            return Err(position.mark(error.with_hint(LATERAL_HINT)));
+        } else if self.slots.any(arguments, Slot::is_window) {
+            fail!(position, WINDOWING_ERROR, "window function calls cannot be nested");
+        } else if !clause.allows_windows() {
+            fail!(
+                position,
+                WINDOWING_ERROR,
+                "window functions are not allowed in {}",
+                clause.name()
+            );
+        }
+        let WindowDefinition { partition, order, frame } = match written.over {
+            Some(WindowType::NamedWindow(name)) => self.named_window(name)?,
+            Some(WindowType::WindowSpec(spec)) => self.window(spec)?,
+            None => WindowDefinition::default(),
+        };
+        self.spend(partition.len() + order.len())?;
+        let frame = frame.unwrap_or(Frame {
+            units: FrameUnits::Range,
+            start: FrameBound::UnboundedPreceding,
+            end: FrameBound::CurrentRow,
+            exclusion: FrameExclusion::NoOthers,
+        });
+        let (level, order) = (self.depth(), order.into_iter().map(|(key, _)| key).collect());
+        Ok(self.slots.add(Slot::Window { level, partition, order, call, frame }))
+    }
+
+    /// Computes the window calls of `scalars`; those with one partitioning and order share a pass.
+    pub(super) fn compute_windows(&mut self, rows: &mut Rows, scalars: &[Scalar]) -> Result<()> {
+        let mut passes: Vec<(Window, Vec<usize>)> = Vec::new();
+        let mut keys = std::collections::HashMap::new();
+        for (id, slot) in self.slots.reachable(scalars, |_, slot| !slot.is_aggregate()) {
+            let Slot::Window { partition, order, call, frame, .. } = &*slot else { continue };
+            let mut column = |key: &Scalar| match keys.get(key) {
+                Some(column) => Ok(*column),
+                None => {
+                    self.expand_sets(rows, std::slice::from_ref(key))?;
+                    let column = self.place_column(rows, key.clone())?;
+                    Ok(*keys.entry(key.clone()).or_insert(column))
+                }
+            };
+            let partition_by = partition.iter().map(&mut column).collect::<Result<Vec<_>>>()?;
+            let order_by = order.iter().map(|key| Ok(key.at(column(&key.value)?)));
+            let mut order_by = order_by.collect::<Result<Vec<_>>>()?;
+            let (mut call, mut frame) = (call.clone(), frame.clone());
+            if let WindowCall::Aggregate(aggregate) = &call
+                && aggregate.function.maintenance() == Maintenance::Collect
+                && order_by.is_empty()
+                && !rows.order.by.is_empty()
+            {
+                count_peers_as_rows(&mut frame);
+            }
+            let by_position = frame.units == FrameUnits::Rows
+                && matches!(frame.exclusion, FrameExclusion::NoOthers | FrameExclusion::CurrentRow);
+            let positional = match &mut call {
+                WindowCall::Function(function, arguments) => {
+                    self.place_filtered(rows, arguments, None)?;
+                    POSITIONAL.contains(&function.name())
+                        || (by_position && function.name().ends_with("_value"))
+                }
+                WindowCall::Aggregate(Aggregate { inputs, filter, .. }) => {
+                    self.place_filtered(rows, inputs, filter.as_mut())?;
+                    by_position
+                }
+            };
+            // All rows are peers then, and a call that counts positions takes them as they come.
+            if order_by.is_empty() && positional {
+                order_by.clone_from(&rows.order.by);
+            }
+            for bound in [&mut frame.start, &mut frame.end] {
+                if let FrameBound::Preceding(edge) | FrameBound::Following(edge) = bound {
+                    self.place_filtered(rows, std::slice::from_mut(edge), None)?;
+                }
+            }
+            let same = |(window, _): &&mut (Window, _)| {
+                window.partition_by == partition_by && window.order_by == order_by
+            };
+            match passes.iter_mut().find(same) {
+                Some((window, slots)) => {
+                    window.calls.push((call, frame));
+                    slots.push(id);
+                }
+                None => passes.push((
+                    Window { partition_by, order_by, calls: vec![(call, frame)] },
+                    vec![id],
+                )),
+            }
+            self.spend(NESTING_COST + passes.len())?;
+        }
+        for (window, slots) in passes {
+            let first = rows
+                .extend(slots.len(), |input| Relation::Window { input: Box::new(input), window });
+            rows.places.extend(slots.into_iter().zip(first..));
+        }
+        Ok(())
+    }
+}

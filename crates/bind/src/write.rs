@@ -1,0 +1,296 @@
+//! The rows that `INSERT`, `UPDATE` and `DELETE` write.
+
+use std::sync::Arc;
+
+use freshet_catalog::{DefaultKind, Object, Privileges, Table};
+use freshet_expr::{Scalar, resolve_function};
+use freshet_plan::logical::Relation;
+use freshet_repr::{Column, Registry, Result, Type, bail, error};
+use freshet_syntax::ast::{
+    Expr, Ident, Query, SelectItem, SetExpr, TableAlias, TableWithJoins, Values,
+};
+use freshet_syntax::syntax::Overriding;
+
+use super::coerce::Typed;
+use super::expression::is_default;
+use super::operator::apply;
+use super::ordering::first_of_each;
+use super::per_row::Returned;
+use super::query::{Output, Tail, check_row_length, value_lists};
+use super::rows::Rows;
+use super::{Binder, Clause, Position};
+
+/// The table that a statement writes.
+pub struct Changed<'a> {
+    pub object: &'a Arc<Object>,
+    pub table: &'a Table,
+    pub alias: Option<&'a Ident>,
+}
+
+impl Changed<'_> {
+    pub fn name(&self) -> &str {
+        self.alias.map_or(&self.object.name, |alias| &alias.value)
+    }
+}
+
+/// Some columns, and what `SET` gives them.
+pub type Assignment<'a> = (Vec<usize>, &'a Expr);
+
+/// How a value comes to be stored in a column.
+#[derive(Clone, Copy)]
+enum Storing {
+    Insert(Option<Overriding>),
+    Update,
+}
+
+/// Whether `column` takes a value other than `DEFAULT`. If not, that is an error, or else ignored.
+fn takes_value(table: &Table, column: usize, storing: Storing) -> Result<bool> {
+    let Some(default) = &table.defaults[column] else { return Ok(true) };
+    let name = &table.columns[column].name;
+    let what = match (default.kind, storing) {
+        (DefaultKind::Identity { .. }, Storing::Insert(Some(overriding))) => {
+            return Ok(overriding == Overriding::SystemValue);
+        }
+        (DefaultKind::Plain | DefaultKind::Identity { always: false, .. }, _) => return Ok(true),
+        (DefaultKind::Identity { .. }, _) => "an identity column defined as GENERATED ALWAYS",
+        (DefaultKind::Generated, _) => "a generated column",
+    };
+    let mut error = match storing {
+        Storing::Update => {
+            error!(GENERATED_ALWAYS, "column \"{name}\" can only be updated to DEFAULT")
+        }
+        Storing::Insert(_) => {
+            error!(GENERATED_ALWAYS, "cannot insert a non-DEFAULT value into column \"{name}\"")
+        }
+    };
+    if matches!((default.kind, storing), (DefaultKind::Identity { .. }, Storing::Insert(_))) {
+        error = error.with_hint("Use OVERRIDING SYSTEM VALUE to override.");
+    }
+    Err(error.with_detail(format!("Column \"{name}\" is {what}.")))
+}
+
+/// The columns that a row of `values` fills. A `None` among the values is `DEFAULT`.
+fn filled(table: &Table, listed: Option<&[usize]>, values: &[Option<Typed>]) -> Result<Vec<usize>> {
+    let room = listed.map_or(table.columns.len(), <[usize]>::len);
+    if let Some(extra) = values.get(room) {
+        let position = extra.as_ref().map(|value| value.position).unwrap_or_default();
+        fail!(position, SYNTAX_ERROR, "INSERT has more expressions than target columns");
+    }
+    match listed {
+        Some(_) if values.len() < room => {
+            bail!(SYNTAX_ERROR, "INSERT has more target columns than expressions")
+        }
+        Some(listed) => Ok(listed.to_vec()),
+        None => Ok((0..values.len()).collect()),
+    }
+}
+
+/// The whole new row, from the values of some of its `columns`.
+fn complete(
+    table: &Table,
+    columns: &[usize],
+    values: impl IntoIterator<Item = Scalar>,
+) -> Vec<Scalar> {
+    let mut row = vec![None; table.columns.len()];
+    columns.iter().zip(values).for_each(|(column, value)| row[*column] = Some(value));
+    let fill = |(column, value): (usize, Option<Scalar>)| {
+        value.unwrap_or_else(|| table.default_of(column))
+    };
+    row.into_iter().enumerate().map(fill).collect()
+}
+
+/// The `VALUES` that `query` is, if no clause follows them.
+fn bare_values(query: &Query) -> Option<&Values> {
+    let Query { order_by: None, limit_clause: None, fetch: None, body, locks, .. } = query else {
+        return None;
+    };
+    match &**body {
+        SetExpr::Values(values) if locks.is_empty() => Some(values),
+        SetExpr::Query(inner) if locks.is_empty() && inner.with.is_none() => bare_values(inner),
+        _ => None,
+    }
+}
+
+impl Binder<'_> {
+    /// The visible columns of the rows to insert. Without a `source`, it is `DEFAULT VALUES`.
+    pub fn insert_source(
+        &mut self,
+        source: Option<&Query>,
+        Changed { object, table, .. }: &Changed<'_>,
+        listed: Option<&[usize]>,
+        overriding: Option<Overriding>,
+    ) -> Result<Relation> {
+        let (storing, mut given) = (Storing::Insert(overriding), Vec::new());
+        let relation = match source {
+            None => Relation::Values {
+                rows: vec![complete(table, &[], [])],
+                arity: table.columns.len(),
+            },
+            Some(query) if let Some(values) = bare_values(query) => {
+                let rows = |binder: &mut Self| {
+                    binder.insert_values(values, table, (listed, &mut given), storing)
+                };
+                self.with(query.with.as_ref(), rows)?.relation
+            }
+            Some(query) => {
+                let output = self.unresolved(query, Tail::default())?;
+                let values: Vec<_> =
+                    output.fields.iter().map(|field| Some(field.value.clone())).collect();
+                given = filled(table, listed, &values)?;
+                let values = self.assign_all(values, table, &given, storing)?;
+                output.sorted().select(complete(table, &given, values))
+            }
+        };
+        self.needs.add_at(Privileges::INSERT, object, given);
+        self.close(relation)
+    }
+
+    fn insert_values(
+        &mut self,
+        values: &Values,
+        table: &Table,
+        (listed, columns): (Option<&[usize]>, &mut Vec<usize>),
+        storing: Storing,
+    ) -> Result<Output> {
+        let lists = value_lists(values)?;
+        let clause = if lists.len() == 1 { Clause::InsertRow } else { Clause::Values };
+        self.in_level(clause, |binder| {
+            let mut rows = Vec::with_capacity(lists.len());
+            for list in lists {
+                let values = binder.values_or_defaults(list)?;
+                if rows.is_empty() {
+                    *columns = filled(table, listed, &values)?;
+                }
+                let position = values.iter().flatten().next().map(|first| first.position);
+                check_row_length(values.len(), columns.len(), position)?;
+                rows.push(binder.assign_all(values, table, columns, storing)?);
+            }
+            let mut relation = binder.rows_of(rows, columns.len())?;
+            if !columns.iter().copied().eq(0..table.columns.len()) {
+                relation = relation.select(complete(table, columns, (0..).map(Scalar::Column)));
+            }
+            Ok(Output::new(relation, Vec::new()))
+        })
+    }
+
+    fn values_or_defaults(&mut self, list: &[Expr]) -> Result<Vec<Option<Typed>>> {
+        let mut values = Vec::with_capacity(list.len());
+        for expr in list {
+            match self.expansion(expr)? {
+                Some(fields) => values.extend(fields.into_iter().map(|field| Some(field.value))),
+                None => values.push(self.value_or_default(expr)?),
+            }
+        }
+        Ok(values)
+    }
+
+    fn value_or_default(&mut self, expr: &Expr) -> Result<Option<Typed>> {
+        (!is_default(expr)).then(|| self.expr(expr)).transpose()
+    }
+
+    fn assign_all(
+        &mut self,
+        values: Vec<Option<Typed>>,
+        table: &Table,
+        columns: &[usize],
+        storing: Storing,
+    ) -> Result<Vec<Scalar>> {
+        let assign = |(value, &column): (Option<Typed>, &usize)| {
+            let value = value.map(|it| self.assign(it, &table.columns[column], "expression"));
+            Ok(match value.transpose()? {
+                Some(value) if takes_value(table, column, storing)? => value,
+                _ => table.default_of(column),
+            })
+        };
+        values.into_iter().zip(columns).map(assign).collect()
+    }
+
+    /// `nextval(sequence)` as a value of `column`.
+    pub fn next_value(&mut self, sequence: Scalar, column: &Column) -> Result<Scalar> {
+        let next = resolve_function("nextval", &[Type::Reg(Registry::Class)])?;
+        let value =
+            Typed::new(apply(next.routine, vec![sequence])?, Type::Int8, Position::default());
+        self.assign(value, column, "default expression")
+    }
+
+    pub(super) fn changed_range(&mut self, target: &Changed<'_>) -> Result<Rows> {
+        let alias = target.alias.map(|name| TableAlias {
+            explicit: true,
+            name: name.clone(),
+            columns: Vec::new(),
+            at: None,
+        });
+        self.object_range(target.object, (&target.object.name, alias.as_ref()), false)
+    }
+
+    /// The rows of an `UPDATE` or, without `assignments`, of a `DELETE`.
+    pub fn modification(
+        &mut self,
+        target: &Changed<'_>,
+        from: &[TableWithJoins],
+        selection: Option<&Expr>,
+        assignments: Option<&[Assignment<'_>]>,
+        returning: Option<&[SelectItem]>,
+    ) -> Result<(Relation, Option<Returned>)> {
+        let table = target.table;
+        let (relation, returned) = self.in_level(Clause::Update, |binder| {
+            let rows = binder.changed_range(target)?;
+            let mut rows = binder.join_all(rows, from)?;
+            if let Some(condition) = selection {
+                let condition = binder
+                    .in_clause(Clause::Where, |binder| binder.condition(condition, "WHERE"))?;
+                binder.filter(&mut rows, condition)?;
+            }
+            let mut columns: Vec<usize> = (0..table.arity()).collect();
+            if let Some(assignments) = assignments {
+                columns.extend(0..table.columns.len());
+                for (column, value) in binder.assignments(target, assignments)? {
+                    columns[table.arity() + column] = binder.place_column(&mut rows, value)?;
+                }
+            }
+            let returning = returning.map(|items| binder.returning(target, &rows, items));
+            let (returned, others) = returning.transpose()?.unzip();
+            columns.extend(others.unwrap_or_default());
+            let mut relation = rows.relation.project(columns);
+            if !from.is_empty() {
+                // A row that joins with several others is still written once.
+                relation = first_of_each(relation, table.key_columns(), Vec::new());
+            }
+            Ok((relation, returned))
+        })?;
+        Ok((self.close(relation)?, returned))
+    }
+
+    /// Each assigned column with its value.
+    pub(super) fn assignments(
+        &mut self,
+        Changed { object, table, .. }: &Changed<'_>,
+        assignments: &[Assignment<'_>],
+    ) -> Result<Vec<(usize, Scalar)>> {
+        let mut all = Vec::new();
+        for (columns, source) in assignments {
+            self.needs.add_at(Privileges::UPDATE, object, columns.iter().copied());
+            let values = self.assigned_values(source, columns.len())?;
+            let values = self.assign_all(values, table, columns, Storing::Update)?;
+            all.extend(columns.iter().copied().zip(values));
+        }
+        Ok(all)
+    }
+
+    /// The right side of `SET column = …` or `SET (columns) = …`.
+    fn assigned_values(&mut self, source: &Expr, count: usize) -> Result<Vec<Option<Typed>>> {
+        let values = match source {
+            Expr::Tuple(list) if count > 1 || list.len() == 1 => self.values_or_defaults(list)?,
+            _ if count == 1 => vec![self.value_or_default(source)?],
+            Expr::Subquery(query) => self.row_subquery(query)?.into_iter().map(Some).collect(),
+            _ => bail!(
+                FEATURE_NOT_SUPPORTED,
+                "source for a multiple-column UPDATE item must be a sub-SELECT or ROW() expression"
+            ),
+        };
+        if values.len() != count {
+            bail!(SYNTAX_ERROR, "number of columns does not match number of values");
+        }
+        Ok(values)
+    }
+}

@@ -1,0 +1,185 @@
+//! `CREATE SEQUENCE` and `ALTER SEQUENCE`.
+
+use std::sync::Arc;
+
+use freshet_catalog::{Counter, Item, Namespace, Object, Operation, OwningColumn, Sequence};
+use freshet_repr::{CollectionId, Error, ObjectId, Result, SqlState, Type, bail, error};
+use freshet_syntax::ast::ObjectName;
+use freshet_syntax::syntax::{
+    AlterSequence, CreateSequence, ObjectKind, Persistence, SequenceOptions,
+};
+
+use super::{StatementBinder, check_kind, missing_column};
+
+fn range_of(ty: &Type) -> Result<(i64, i64)> {
+    Ok(match ty {
+        Type::Int2 => (i16::MIN.into(), i16::MAX.into()),
+        Type::Int4 => (i32::MIN.into(), i32::MAX.into()),
+        Type::Int8 => (i64::MIN, i64::MAX),
+        _ => bail!(INVALID_PARAMETER_VALUE, "sequence type must be smallint, integer, or bigint"),
+    })
+}
+
+pub(crate) fn new_sequence(
+    ty: Type,
+    options: &SequenceOptions,
+    new_id: impl Fn() -> u64,
+) -> Result<Sequence> {
+    let (least, greatest) = range_of(&ty)?;
+    let increment = options.increment.unwrap_or(1);
+    let (min, max) = if increment > 0 { (1, greatest) } else { (least, -1) };
+    let (min, max) = (options.min.flatten().unwrap_or(min), options.max.flatten().unwrap_or(max));
+    let start = options.start.unwrap_or(if increment > 0 { min } else { max });
+    let sequence = Sequence {
+        collection: CollectionId(new_id()),
+        ty: ty.clone(),
+        start,
+        increment,
+        min,
+        max,
+        cache: 1,
+        cycle: false,
+        owner: None,
+        counter: Counter::new(new_id(), start),
+    };
+    changed_sequence(&sequence, ty, options, new_id)
+}
+
+/// `old` with the type `ty` and with `options`, of which the type and the owner are left aside.
+pub(crate) fn changed_sequence(
+    old: &Sequence,
+    ty: Type,
+    options: &SequenceOptions,
+    new_id: impl Fn() -> u64,
+) -> Result<Sequence> {
+    let ((old_least, old_greatest), (least, greatest)) = (range_of(&old.ty)?, range_of(&ty)?);
+    let increment = options.increment.unwrap_or(old.increment);
+    if increment == 0 {
+        bail!(INVALID_PARAMETER_VALUE, "INCREMENT must not be zero");
+    }
+    // A bound that was that of the type follows the type.
+    let max = match options.max {
+        Some(max) => max.unwrap_or(if increment > 0 { greatest } else { -1 }),
+        None if old.max == old_greatest => greatest,
+        None => old.max,
+    };
+    let min = match options.min {
+        Some(min) => min.unwrap_or(if increment > 0 { 1 } else { least }),
+        None if old.min == old_least => least,
+        None => old.min,
+    };
+    for (option, value) in [("MAXVALUE", max), ("MINVALUE", min)] {
+        if !(least..=greatest).contains(&value) {
+            bail!(
+                INVALID_PARAMETER_VALUE,
+                "{option} ({value}) is out of range for sequence data type {ty}"
+            );
+        }
+    }
+    if min >= max {
+        bail!(INVALID_PARAMETER_VALUE, "MINVALUE ({min}) must be less than MAXVALUE ({max})");
+    }
+    let (start, cache) = (options.start.unwrap_or(old.start), options.cache.unwrap_or(old.cache));
+    let cycle = options.cycle.unwrap_or(old.cycle);
+    let mut new = Sequence { ty, start, increment, min, max, cache, cycle, ..old.clone() };
+    new.check_bounds("START", start)?;
+    if let Some(first) = options.restart {
+        new.counter = Counter::new(new_id(), first.unwrap_or(start));
+        new.check_bounds("RESTART", new.counter.first)?;
+    }
+    if cache < 1 {
+        bail!(INVALID_PARAMETER_VALUE, "CACHE ({cache}) must be greater than zero");
+    }
+    Ok(new)
+}
+
+impl StatementBinder<'_> {
+    pub(crate) fn create_sequence(&mut self, create: &CreateSequence) -> Result<Vec<Operation>> {
+        let CreateSequence { name, persistence, options } = create;
+        let mut operations = Vec::new();
+        let home =
+            self.home(&name.name, *persistence == Persistence::Temporary, &mut operations)?;
+        let Some(place) =
+            self.claim(Namespace::Relation, (home.schema, home.name), name.if_not_exists)?
+        else {
+            return Ok(Vec::new());
+        };
+        let ty = self.sequence_type(options)?.unwrap_or(Type::Int8);
+        let mut sequence = new_sequence(ty, options, || self.new_id())?;
+        if let Some(Some(column)) = &options.owned_by {
+            sequence.owner = Some(self.owning_column(column, Some(place.parent))?);
+        }
+        operations.push(self.create(place, Item::Sequence(sequence)));
+        Ok(operations)
+    }
+
+    pub(crate) fn alter_sequence(&mut self, alter: &AlterSequence) -> Result<Vec<Operation>> {
+        let AlterSequence { name, if_exists, options } = alter;
+        let object = match self.binder.relation(name) {
+            Err(missing) if *if_exists && missing.state == SqlState::UNDEFINED_TABLE => {
+                self.notices.push(error!(SUCCESSFUL_COMPLETION, "{}, skipping", missing.message));
+                return Ok(Vec::new());
+            }
+            found => found?,
+        };
+        check_kind(&object, ObjectKind::Sequence)?;
+        Ok(vec![self.change_sequence(&object, options)?])
+    }
+
+    pub(crate) fn change_sequence(
+        &mut self,
+        object: &Object,
+        options: &SequenceOptions,
+    ) -> Result<Operation> {
+        let Item::Sequence(old) = &object.item else {
+            return Err(Error::internal("a sequence is of another kind"));
+        };
+        self.authority.require_owner(object)?;
+        self.binder.reads.objects.insert(object.id);
+        let ty = self.sequence_type(options)?.unwrap_or_else(|| old.ty.clone());
+        let mut new = changed_sequence(old, ty, options, || self.new_id())?;
+        if let Some(column) = &options.owned_by {
+            if self.context.catalog.identity_of(object).is_some() {
+                bail!(FEATURE_NOT_SUPPORTED, "cannot change ownership of identity sequence");
+            }
+            let owner = column.as_ref().map(|column| self.owning_column(column, object.parent));
+            new.owner = owner.transpose()?;
+        }
+        let (item, create_sql) = (Item::Sequence(new), String::new());
+        Ok(Operation::Replace(Arc::new(Object { item, create_sql, ..object.clone() })))
+    }
+
+    fn sequence_type(&mut self, options: &SequenceOptions) -> Result<Option<Type>> {
+        if options.name.is_some() {
+            bail!(SYNTAX_ERROR, "invalid sequence option SEQUENCE NAME");
+        }
+        options.data_type.as_ref().map(|ty| Ok(self.binder.data_type(ty)?.0)).transpose()
+    }
+
+    fn owning_column(
+        &mut self,
+        name: &ObjectName,
+        schema: Option<ObjectId>,
+    ) -> Result<OwningColumn> {
+        let mut table = name.clone();
+        let column = table.0.pop().filter(|_| !table.0.is_empty());
+        let Some(column) = column.as_ref().and_then(|part| part.as_ident()) else {
+            return Err(error!(SYNTAX_ERROR, "invalid OWNED BY option")
+                .with_hint("Specify OWNED BY table.column or OWNED BY NONE."));
+        };
+        let object = self.binder.own_relation(&table)?;
+        let Item::Table(table) = &object.item else {
+            bail!(WRONG_OBJECT_TYPE, "sequence cannot be owned by relation \"{}\"", object.name);
+        };
+        if object.parent != schema {
+            bail!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "sequence must be in same schema as table it is linked to"
+            );
+        }
+        match table.columns.iter().position(|other| other.name == column.value) {
+            Some(column) => Ok(OwningColumn { table: object.id, column }),
+            None => Err(missing_column(&object)(&column.value)),
+        }
+    }
+}
