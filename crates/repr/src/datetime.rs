@@ -37,6 +37,11 @@ pub fn timestamp_of(time: Time) -> i64 {
     time as i64 + UNIX_EPOCH
 }
 
+/// The present by the operating system's clock, as a `timestamptz`.
+pub fn wall_clock() -> i64 {
+    timestamp_of(std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as Time))
+}
+
 /// The time on the server's clock of a `timestamptz`; earlier than 1970 counts as 1970.
 pub fn time_of(timestamp: i64) -> Time {
     timestamp.saturating_sub(UNIX_EPOCH).max(0) as Time

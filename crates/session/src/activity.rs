@@ -2,11 +2,11 @@
 
 use freshet_catalog::builtin::SIGNAL_BACKEND;
 use freshet_catalog::{Authority, Catalog, Item, Name, Namespace, Privileges};
+use freshet_repr::datetime::wall_clock;
 use freshet_repr::{Error, ObjectId, Result, bail};
 use freshet_syntax::Statement;
 
 use crate::client::Status;
-use crate::context::wall_clock;
 use crate::session::Session;
 
 const SHOWN_QUERY_BYTES: usize = 1024;

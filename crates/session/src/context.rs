@@ -2,23 +2,24 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::Arc;
 
 use freshet_catalog::Privileges;
 use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
+use freshet_repr::codec::{TextContext, TextSettings};
 use freshet_repr::datetime::{IntervalStyle, timestamp_of};
-use freshet_repr::{ClusterId, Result, Time, TimeZone, error};
+use freshet_repr::{ClusterId, Result, TimeZone, Type, error};
+use freshet_system::SessionCatalog;
 
 use crate::activity::check_may_signal;
 use crate::effects::Effects;
 use crate::sequence::Sequences;
 use crate::session::Session;
 use crate::settings::{Scope, Settings, find_cluster};
-use crate::system::Subject;
-use crate::transaction::Surroundings;
+use crate::transaction::{Surroundings, Transaction};
 
 struct StatementContext {
-    subject: Rc<Subject>,
+    subject: Rc<SessionCatalog>,
     /// With what `set_config` has changed during the statement.
     settings: RefCell<Rc<Settings>>,
     effects: Rc<Effects>,
@@ -26,12 +27,6 @@ struct StatementContext {
     transaction_timestamp: i64,
     statement_timestamp: i64,
     read_timestamp: i64,
-}
-
-/// The present, as a `timestamptz`.
-pub fn wall_clock() -> i64 {
-    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    timestamp_of(since_epoch.as_micros() as Time)
 }
 
 impl Session<'_> {
@@ -42,6 +37,35 @@ impl Session<'_> {
     /// The session's time zone, in which `now` and `today` are valid input.
     pub fn input_zone(&self) -> TimeZone {
         self.settings.current().time_zone.with_now(self.transaction_timestamp())
+    }
+
+    fn subject(&self) -> SessionCatalog {
+        SessionCatalog {
+            catalog: self.catalog(),
+            database: self.database,
+            interrupt: self.interrupt.clone(),
+            process_id: self.process_id,
+            settings: self.settings.current().clone(),
+            settings_on_reset: self.settings.on_reset().clone(),
+            time_zone: self.input_zone(),
+            coordinator: Arc::clone(self.coordinator),
+            reads: self.block.transaction.as_ref().map(Transaction::read_log),
+            cache: Default::default(),
+        }
+    }
+
+    /// What it takes to read and write the text of these types.
+    pub fn text_context<'t>(
+        &self,
+        mut types: impl Iterator<Item = &'t Type>,
+    ) -> Box<dyn TextContext> {
+        match types.any(Type::names_objects) {
+            true => Box::new(self.subject()),
+            false => Box::new(TextSettings {
+                time_zone: self.input_zone(),
+                interval_style: self.settings.current().interval_style,
+            }),
+        }
     }
 
     pub fn surroundings(&self) -> Result<Surroundings> {
@@ -73,7 +97,7 @@ impl Context for StatementContext {
     }
 
     fn interval_style(&self) -> IntervalStyle {
-        self.subject.settings.interval_style
+        self.subject.settings.interval_style()
     }
 
     fn transaction_timestamp(&self) -> Result<i64> {
@@ -156,7 +180,7 @@ impl Context for StatementContext {
     }
 
     fn sequence(&self, call: SequenceCall) -> Result<i64> {
-        self.sequences.call(call, &self.subject)
+        self.sequences.call(call, &self.subject, self.settings.borrow().is_read_only())
     }
 
     fn check_interrupt(&self) -> Result<()> {

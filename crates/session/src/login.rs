@@ -8,10 +8,10 @@ use freshet_catalog::{Attribute, Catalog, Item, Object, Operation, Privileges};
 use freshet_coordinator::{Coordinator, Visit, Visitor};
 use freshet_ddl::{Verifier, verifier_for};
 use freshet_expr::FixedContext;
+use freshet_repr::datetime::wall_clock;
 use freshet_repr::{Error, Interrupt, ObjectId, Result, bail, error};
 
 use crate::client::{Client, Login};
-use crate::context::wall_clock;
 use crate::database::find_database;
 use crate::settings::SettingsStack;
 use crate::transaction::{Surroundings, Transaction};

@@ -10,8 +10,7 @@ use freshet_catalog::{
 use freshet_coordinator::Coordinator;
 use freshet_expr::SequenceCall;
 use freshet_repr::{ObjectId, Result, bail, error};
-
-use crate::system::Subject;
+use freshet_system::SessionCatalog;
 
 pub struct Sequences {
     coordinator: Arc<Coordinator>,
@@ -53,8 +52,13 @@ impl Sequences {
         result
     }
 
-    pub fn call(&self, call: SequenceCall, subject: &Subject) -> Result<i64> {
-        let (catalog, is_read_only) = (&subject.catalog, subject.settings.is_read_only());
+    pub fn call(
+        &self,
+        call: SequenceCall,
+        session: &SessionCatalog,
+        is_read_only: bool,
+    ) -> Result<i64> {
+        let catalog = &session.catalog;
         let id = match call {
             SequenceCall::Next(oid) | SequenceCall::Current(oid) | SequenceCall::Set(oid, ..) => {
                 ObjectId(oid.into())
@@ -74,11 +78,11 @@ impl Sequences {
         };
         let (name, sequence) = (&object.name, sequence_of(object)?);
         if let Some(schema) = catalog.schema_of(object).filter(|it| it.is_temporary_schema())
-            && schema.name != temporary_schema_name(subject.process_id)
+            && schema.name != temporary_schema_name(session.process_id)
         {
             bail!(FEATURE_NOT_SUPPORTED, "cannot access temporary tables of other sessions");
         }
-        let authority = subject.authority();
+        let authority = session.authority();
         let enough = match call {
             SequenceCall::Next(_) => Privileges::USAGE | Privileges::UPDATE,
             SequenceCall::Set(..) => Privileges::UPDATE,

@@ -8,13 +8,13 @@ use std::time::Instant;
 
 use freshet_catalog::Catalog;
 use freshet_coordinator::{Coordinator, LockOwner, Visit};
+use freshet_repr::datetime::wall_clock;
 use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, error};
 use freshet_syntax::Statement;
 
 use crate::block::Block;
 use crate::client::{Client, Login, Request, Response, Severity, Status, Target};
-use crate::context::wall_clock;
 use crate::effects::Effects;
 use crate::login::admit;
 use crate::portal::Portals;

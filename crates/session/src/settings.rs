@@ -273,6 +273,10 @@ impl SettingsStack {
         &self.current
     }
 
+    pub fn on_reset(&self) -> &Rc<Settings> {
+        &self.on_reset
+    }
+
     /// The session stays who it is.
     pub fn reset_all(&mut self, catalog: &Catalog) -> Result<()> {
         let reset = |old: &Settings| {

@@ -32,6 +32,7 @@ use freshet_plan::logical::Relation;
 use freshet_query::{Rows, Source};
 use freshet_repr::{ClusterId, CollectionId, Error, Interrupt, Result, ShardId, Time};
 use freshet_storage::Shard;
+use freshet_system::{ReadLog, SessionCatalog};
 
 pub use self::aftermath::Aftermath;
 use self::aftermath::Deferred;
@@ -42,7 +43,6 @@ use self::reads::Reads;
 pub use self::savepoints::Savepoints;
 pub use self::upsert::Upsert;
 pub use self::write::{Change, Written};
-use crate::system::Subject;
 
 /// Dropping it rolls back.
 pub struct Transaction {
@@ -85,22 +85,13 @@ impl Savepoint {
     }
 }
 
-/// Adds to what a transaction has read, also after the statement that got it.
-pub struct ReadLog(Rc<RefCell<Reads>>);
-
-impl ReadLog {
-    pub fn note_catalog(&self, add: impl FnOnce(&mut CatalogReads)) {
-        add(&mut self.0.borrow_mut().catalog);
-    }
-}
-
 /// What a statement runs under.
 #[derive(Clone)]
 pub struct Surroundings {
     pub cluster: ClusterId,
     pub context: Rc<dyn Context>,
     /// Absent for the server's own work, which reads no system relation.
-    pub subject: Option<Rc<Subject>>,
+    pub subject: Option<Rc<SessionCatalog>>,
     pub interrupt: Interrupt,
     /// The bytes that one query may hold.
     pub memory_limit: usize,
@@ -190,7 +181,7 @@ impl Transaction {
     }
 
     pub fn read_log(&self) -> ReadLog {
-        ReadLog(Rc::clone(&self.reads))
+        self.reads.clone()
     }
 
     pub fn note_catalog_reads(&mut self, reads: &Arc<CatalogReads>) {

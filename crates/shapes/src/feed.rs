@@ -9,18 +9,16 @@ use freshet_bind::{Subscribe, SubscribeSource};
 use freshet_catalog::Object;
 use freshet_coordinator::{Collection, Coordinator};
 use freshet_repr::{Arena, CollectionId, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time};
+use freshet_session::{Event, Settings, Subscription, Surroundings, Transaction};
 use freshet_storage::{Hold, ReadAt};
 use parking_lot::Mutex;
 
-use super::ShapeContext;
-use super::definition::Definition;
-use super::log::Log;
-use super::matcher::{Matcher, Pinned};
-use super::message::Writer;
-use super::spool::{Piece, Spool};
-use crate::settings::Settings;
-use crate::subscription::{Event, Subscription};
-use crate::transaction::{Surroundings, Transaction};
+use crate::ShapeContext;
+use crate::definition::Definition;
+use crate::log::Log;
+use crate::matcher::{Matcher, Pinned};
+use crate::message::Writer;
+use crate::spool::{Piece, Spool};
 
 /// How long one filter may keep the others waiting over one row.
 const FILTER_TIME: Duration = Duration::from_secs(1);

@@ -2,6 +2,10 @@
 //!
 //! Equal requests share a [`Shape`], which has a snapshot and a log of ready messages in the
 //! [`Spool`]. The shapes of one relation share a [`Feed`], which gives each its changes.
+//!
+//! A first request for `table=t&where=a=1` is bound to a [`Definition`] and gets the snapshot, with a
+//! handle and an offset. When `UPDATE t SET a = 2` commits, the feed's subscription has the old and
+//! the new row. Only the old one matches, so the log gets a `delete`, which the next request reads.
 
 mod definition;
 mod feed;
@@ -16,12 +20,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_bind::{BindContext, ShapeText, bind_shape};
+pub use freshet_bind::ShapeText;
+use freshet_bind::{BindContext, bind_shape};
 use freshet_catalog::builtin::DEFAULT_CLUSTER_NAME;
 use freshet_connectors::Inquirer;
 use freshet_coordinator::Coordinator;
 use freshet_expr::Context;
 use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, TimeZone, bail};
+use freshet_session::{
+    Settings, Surroundings, Transaction, await_loaded, find_cluster, find_database,
+};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -31,9 +39,6 @@ use self::log::Log;
 pub use self::log::Offset;
 use self::snapshot::Snapshot;
 use self::spool::Spool;
-use crate::database::find_database;
-use crate::settings::{Settings, find_cluster};
-use crate::transaction::{Surroundings, Transaction};
 
 const MAX_SHAPES: usize = 10_000;
 /// How long a request may wait for a view or a source.
@@ -211,7 +216,7 @@ impl Shapes {
             *shape.asked_at.lock() = Instant::now();
             return Ok(Arc::clone(shape));
         }
-        if crate::sources::await_loaded(transaction, &object, &surroundings.interrupt)? {
+        if await_loaded(transaction, &object, &surroundings.interrupt)? {
             return self.find(request, surroundings);
         }
         let mut shapes = self.shapes.lock();

@@ -9,8 +9,8 @@ use freshet_repr::{Result, Time};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::message::PAGE_BYTES;
-use super::spool::{Kept, Piece, Spool};
+use crate::message::PAGE_BYTES;
+use crate::spool::{Kept, Piece, Spool};
 
 /// The position after all commits up to `time`, and after `part` pieces of the next one. Time 0
 /// counts the pieces of the snapshot.

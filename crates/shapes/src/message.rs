@@ -6,8 +6,8 @@ use std::fmt::Write;
 use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef, Time, TimeZone, bail, codec, key};
 use sha2::{Digest, Sha256};
 
-use super::definition::Definition;
-use super::spool::{CAPACITY, Piece, Spool};
+use crate::definition::Definition;
+use crate::spool::{CAPACITY, Piece, Spool};
 
 /// A response ends with the message that takes it past this size.
 pub const PAGE_BYTES: usize = 1 << 20;

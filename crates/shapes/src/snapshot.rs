@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use freshet_coordinator::Coordinator;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Time, bail};
+use freshet_session::{Surroundings, Transaction};
 
-use super::log::{Offset, Stretch};
-use super::message::Writer;
-use super::spool::{Piece, Spool};
-use super::{Shape, Shapes};
-use crate::transaction::{Surroundings, Transaction};
+use crate::log::{Offset, Stretch};
+use crate::message::Writer;
+use crate::spool::{Piece, Spool};
+use crate::{Shape, Shapes};
 
 /// An older snapshot gives way to a fresh one, which spares new clients a long log.
 const FRESH: Duration = Duration::from_secs(300);

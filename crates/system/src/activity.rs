@@ -4,18 +4,18 @@ use freshet_catalog::builtin::{PG_CATALOG, READ_ALL_STATS};
 use freshet_coordinator::Visitor;
 use freshet_repr::Datum;
 
-use super::Subject;
-use super::declaration::{Declaration, NULL, relations};
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, NULL, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
-        view 12222 pg_stat_activity of Server for (pid, it, shown) in (subject.sessions()) {
+    relations! { list, PG_CATALOG, session, object;
+        view 12222 pg_stat_activity of Server for (pid, it, shown) in (session.sessions()) {
             datid: oid = it.database,
-            datname: name = subject.name_of(it.database),
+            datname: name = session.name_of(it.database),
             pid: int4 = pid,
             leader_pid: int4 = NULL,
             usesysid: oid = it.role,
-            usename: name = subject.name_of(it.role),
+            usename: name = session.name_of(it.role),
             application_name: text = it.application,
             client_addr: text = shown.then(|| it.peer.address.ip().to_string()),
             client_hostname: text = NULL,
@@ -33,7 +33,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             query: text = if shown { &it.query } else { "<insufficient privilege>" },
             backend_type: text = shown.then_some("client backend"),
         }
-        view 12248 pg_stat_ssl of Server for (pid, it, shown) in (subject.sessions()) {
+        view 12248 pg_stat_ssl of Server for (pid, it, shown) in (session.sessions()) {
             pid: int4 = pid,
             ssl: bool = shown.then_some(it.peer.tls.is_some()),
             version: text = it.peer.tls.as_ref().filter(|_| shown).map(|tls| &tls.0),
@@ -42,9 +42,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-impl Subject {
+impl SessionCatalog {
     /// Each with whether the role may see what it does.
-    pub(super) fn sessions(&self) -> impl Iterator<Item = (i32, Visitor, bool)> {
+    pub(crate) fn sessions(&self) -> impl Iterator<Item = (i32, Visitor, bool)> {
         let authority = self.authority();
         self.coordinator.visitors(|it| Some(it.clone())).into_iter().map(move |(pid, it)| {
             let is_shown = authority.acts_as(it.role) || authority.acts_as(READ_ALL_STATS);

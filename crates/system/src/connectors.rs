@@ -9,36 +9,36 @@ use freshet_catalog::{Item, Object, Privileges};
 use freshet_connectors::{Health, Rejection};
 use freshet_repr::{Datum, Error, Result, bail};
 
-use super::Subject;
-use super::declaration::{Declaration, relations};
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, relations};
 
 /// The rejected records of a table that one query may hold.
 const MAX_REJECTED_BYTES: usize = 512 << 20;
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, FRESHET_CATALOG, subject, object;
-        view 15104 sources of Objects for (upstream, (status, error)) in (subject.source_status(object)) {
-            schema: text = subject.schema_name(object),
+    relations! { list, FRESHET_CATALOG, session, object;
+        view 15104 sources of Objects for (upstream, (status, error)) in (session.source_status(object)) {
+            schema: text = session.schema_name(object),
             name: text = object.name,
             status: text = status,
-            error: text = error.filter(|_| subject.may_see_errors(object)),
+            error: text = error.filter(|_| session.may_see_errors(object)),
             slot: text = if let Upstream::Postgres { slot, .. } = upstream { Some(slot) } else { None },
         }
-        view 15105 source_tables of Objects for (source, (status, error)) in (subject.table_status(object)) {
-            schema: text = subject.schema_name(object),
+        view 15105 source_tables of Objects for (source, (status, error)) in (session.table_status(object)) {
+            schema: text = session.schema_name(object),
             name: text = object.name,
             source: text = source,
             status: text = status,
-            error: text = error.filter(|_| subject.may_see_errors(object)),
+            error: text = error.filter(|_| session.may_see_errors(object)),
         }
-        view 15106 sinks of Objects for (status, error) in (matches!(object.item, Item::Sink(_)).then(|| subject.status(object, object.id.0))) {
-            schema: text = subject.schema_name(object),
+        view 15106 sinks of Objects for (status, error) in (matches!(object.item, Item::Sink(_)).then(|| session.status(object, object.id.0))) {
+            schema: text = session.schema_name(object),
             name: text = object.name,
             status: text = status,
-            error: text = error.filter(|_| subject.may_see_errors(object)),
+            error: text = error.filter(|_| session.may_see_errors(object)),
         }
-        view 15107 rejected_records of Objects [table_name] for rejected in (subject.rejections(object)?) {
-            schema: text = subject.schema_name(object),
+        view 15107 rejected_records of Objects [table_name] for rejected in (session.rejections(object)?) {
+            schema: text = session.schema_name(object),
             table_name: text = object.name,
             partition: int4 = rejected.partition,
             offset: int8 = rejected.offset,
@@ -58,7 +58,7 @@ fn text(error: &Error) -> Option<String> {
     )
 }
 
-impl Subject {
+impl SessionCatalog {
     /// An error may quote a row.
     fn may_see_errors(&self, object: &Object) -> bool {
         self.authority().owns(object) || self.authority().may(Privileges::SELECT, object)

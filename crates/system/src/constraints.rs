@@ -5,13 +5,13 @@ use freshet_catalog::{Action, ForeignKey, Object, Timing};
 use freshet_expr::Scalar;
 use freshet_repr::ObjectId;
 
-use super::Subject;
-use super::declaration::{Declaration, NULL, relations, unless_empty};
-use super::definitions::Tree;
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, NULL, relations, unless_empty};
+use crate::definitions::Tree;
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
-        table 2606 pg_constraint of Objects [oid, conrelid] for constraint in (subject.constraints(object)) {
+    relations! { list, PG_CATALOG, session, object;
+        table 2606 pg_constraint of Objects [oid, conrelid] for constraint in (session.constraints(object)) {
             oid: oid = constraint.id,
             conname: name = constraint.object.name,
             connamespace: oid = object.parent,
@@ -22,17 +22,17 @@ pub fn declare(list: &mut Vec<Declaration>) {
             conrelid: oid = object.id,
             contypid: oid = 0,
             conindid: oid = constraint.index.unwrap_or(ObjectId(0)),
-            conparentid: oid = subject.parent_constraint(constraint.object).unwrap_or(ObjectId(0)),
+            conparentid: oid = session.parent_constraint(constraint.object).unwrap_or(ObjectId(0)),
             confrelid: oid = constraint.foreign.map_or(ObjectId(0), |key| key.referenced_table),
             confupdtype: char = constraint.foreign.map_or(" ", |key| action(key.on_update).0),
             confdeltype: char = constraint.foreign.map_or(" ", |key| action(key.on_delete).0),
             confmatchtype: char = constraint.foreign.map_or(" ", |key| if key.match_full { "f" } else { "s" }),
-            conislocal: bool = subject.catalog.inherited_from(constraint.object).is_none(),
-            coninhcount: int4 = i32::from(subject.catalog.inherited_from(constraint.object).is_some()),
+            conislocal: bool = session.catalog.inherited_from(constraint.object).is_none(),
+            coninhcount: int4 = i32::from(session.catalog.inherited_from(constraint.object).is_some()),
             connoinherit: bool = constraint.kind != "c",
             conkey: _int2 = unless_empty(&numbers(object, &constraint.columns)),
             confkey: _int2 = constraint.foreign.and_then(|key| {
-                Some(numbers(subject.catalog.get(key.referenced_table)?, &key.referenced_columns))
+                Some(numbers(session.catalog.get(key.referenced_table)?, &key.referenced_columns))
             }),
             conpfeqop: _oid = NULL,
             conppeqop: _oid = NULL,
@@ -84,8 +84,8 @@ fn columns_in_order(condition: &Scalar) -> Vec<usize> {
     columns
 }
 
-impl Subject {
-    pub(super) fn constraints<'a>(
+impl SessionCatalog {
+    pub(crate) fn constraints<'a>(
         &'a self,
         table: &'a Object,
     ) -> impl Iterator<Item = Constraint<'a>> {

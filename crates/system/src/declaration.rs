@@ -3,7 +3,7 @@
 use freshet_catalog::Object;
 use freshet_repr::{Arena, Array, Column, Datum, Interval, ObjectId, Result, Row, Type, codec};
 
-use super::Subject;
+use crate::SessionCatalog;
 
 #[derive(Clone)]
 pub struct Declaration {
@@ -19,7 +19,7 @@ pub struct Declaration {
     /// its indexes or constraints. A read by one of them looks at no other object.
     pub keys: Vec<usize>,
     /// Appends the rows that come from one object.
-    pub rows: fn(&Subject, &Object, &mut Vec<Row>) -> Result<()>,
+    pub rows: fn(&SessionCatalog, &Object, &mut Vec<Row>) -> Result<()>,
 }
 
 /// The objects that a relation's rows come from.
@@ -48,10 +48,10 @@ pub fn column(name: &str, ty: &str) -> Column {
     Column::new(name, Type::from_catalog_name(ty).expect("a system column has a built-in type"))
 }
 
-/// Adds relations of one schema to `list`. Their expressions see `subject` and `object`.
+/// Adds relations of one schema to `list`. Their expressions see `session` and `object`.
 ///
 /// ```text
-/// relations! { list, PG_CATALOG, subject, object;
+/// relations! { list, PG_CATALOG, session, object;
 ///     table 2604 pg_attrdef of Objects [adrelid] for (number, default) in (defaults(object)) {
 ///         adrelid: oid = object.id,
 ///         adnum: int2 = number,
@@ -59,11 +59,11 @@ pub fn column(name: &str, ty: &str) -> Column {
 /// }
 /// ```
 macro_rules! relations {
-    ($list:ident, $schema:expr, $subject:ident, $object:ident; $(
+    ($list:ident, $schema:expr, $session:ident, $object:ident; $(
         $kind:ident $id:literal $name:ident of $about:ident $([$($key:ident),+])?
             for $item:pat in ($items:expr) { $($column:ident: $ty:ident = $value:expr,)+ }
     )+) => {$({
-        use $crate::system::declaration::{About, Declaration, Value, column};
+        use $crate::declaration::{About, Declaration, Value, column};
         let columns = vec![$(column(stringify!($column), stringify!($ty))),+];
         let keys: &[&str] = &[$($(stringify!($key)),+)?];
         $list.push(Declaration {
@@ -74,8 +74,8 @@ macro_rules! relations {
             about: About::$about,
             keys: (0..columns.len()).filter(|at| keys.contains(&&*columns[*at].name)).collect(),
             columns,
-            rows: |$subject, $object, rows| {
-                let _ = ($subject, $object);
+            rows: |$session, $object, rows| {
+                let _ = ($session, $object);
                 for $item in IntoIterator::into_iter($items) {
                     let mut row = freshet_repr::Row::default();
                     $(Value::push(&$value, &mut row);)+
@@ -87,7 +87,7 @@ macro_rules! relations {
     })+};
 }
 
-pub(super) use relations;
+pub(crate) use relations;
 
 /// What can be the value of a column.
 pub trait Value {

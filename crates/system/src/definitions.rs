@@ -8,7 +8,7 @@ use freshet_catalog::{Catalog, Item, Object};
 use freshet_expr::{Defined, RoutineKind, Volatility, quote_identifier};
 use freshet_repr::{CollectionId, ObjectId, Result, Row, codec};
 
-use super::{Subject, declaration, routines};
+use crate::{SessionCatalog, declaration, routines};
 
 /// These are written in SQL, so that a query which wants no definition pays for none.
 const VIEWS: [(u64, ObjectId, &str, &str); 3] = [
@@ -109,8 +109,8 @@ impl Tree {
     }
 }
 
-impl Subject {
-    pub(super) fn sql_of(
+impl SessionCatalog {
+    pub(crate) fn sql_of(
         &self,
         what: Defined<'_>,
         oid: u32,
@@ -159,7 +159,7 @@ impl Subject {
         Some(sql.map(|sql| format!(" {sql};")))
     }
 
-    pub(super) fn tree_sql(&self, tree: Tree, pretty: bool) -> Option<Result<String>> {
+    pub(crate) fn tree_sql(&self, tree: Tree, pretty: bool) -> Option<Result<String>> {
         let naming = self.naming();
         Some(match tree {
             Tree::Default(table, number) => {

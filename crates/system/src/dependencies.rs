@@ -7,9 +7,9 @@ use freshet_catalog::{DefaultKind, Item, Object};
 use freshet_expr::Scalar;
 use freshet_repr::{Datum, ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
 
-use super::Subject;
-use super::declaration::{Declaration, relations};
-use super::relations::defaults;
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, relations};
+use crate::relations::defaults;
 
 const PG_TYPE: u32 = 1247;
 const PG_CLASS: u32 = 1259;
@@ -26,8 +26,8 @@ const INTERNAL: &str = "i";
 const PARTITION: &str = "P";
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
-        table 2608 pg_depend of Objects for (from, on, kind) in (subject.dependencies(object)) {
+    relations! { list, PG_CATALOG, session, object;
+        table 2608 pg_depend of Objects for (from, on, kind) in (session.dependencies(object)) {
             classid: oid = from.class,
             objid: oid = from.id,
             objsubid: int4 = from.column,
@@ -131,7 +131,7 @@ impl Dependencies {
     }
 }
 
-impl Subject {
+impl SessionCatalog {
     /// Those of the object and of its indexes, constraints, defaults and rule.
     fn dependencies(&self, object: &Object) -> BTreeSet<(Address, Address, &'static str)> {
         let (own, mut all) = (Address::of(object), Dependencies::default());
@@ -158,7 +158,7 @@ impl Subject {
     }
 
     /// The key or reference of a partitioned table that this one repeats.
-    pub(super) fn parent_constraint(&self, constraint: &Object) -> Option<ObjectId> {
+    pub(crate) fn parent_constraint(&self, constraint: &Object) -> Option<ObjectId> {
         let parent = self.catalog.inherited_from(constraint)?;
         match &parent.item {
             Item::ForeignKey(_) => Some(parent.id),

@@ -2,7 +2,7 @@
 
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG};
 
-use super::declaration::{About, Declaration, column};
+use crate::declaration::{About, Declaration, column};
 
 /// A line for each: `table` or `view`, the OID, the name, and then `column:type` for each column.
 /// Lines that start with a space go on with the columns.

@@ -7,10 +7,10 @@ use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 use freshet_repr::codec::TextContext;
 use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Result, error};
 
-use super::relations::kind_of;
-use super::{DECLARATIONS, Subject, dependencies};
+use crate::relations::kind_of;
+use crate::{DECLARATIONS, SessionCatalog, dependencies};
 
-impl SystemCatalog for Subject {
+impl SystemCatalog for SessionCatalog {
     fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
         TextContext::object_name(self, registry, oid)
     }
@@ -129,9 +129,9 @@ impl SystemCatalog for Subject {
     }
 }
 
-impl Subject {
+impl SessionCatalog {
     /// An object of `pg_class`.
-    pub(super) fn relation(&self, oid: u32) -> Option<&Object> {
+    pub(crate) fn relation(&self, oid: u32) -> Option<&Object> {
         self.object(oid).map(|object| &**object).filter(|object| kind_of(object).is_some())
     }
 }

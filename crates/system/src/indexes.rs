@@ -6,10 +6,10 @@ use freshet_catalog::{Object, Timing};
 use freshet_expr::Scalar;
 use freshet_repr::{Column, Result, Type};
 
-use super::Subject;
-use super::declaration::{Declaration, NULL, Vector, relations};
-use super::definitions::Tree;
-use super::types::collation_of;
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, NULL, Vector, relations};
+use crate::definitions::Tree;
+use crate::types::collation_of;
 
 pub const HEAP: u32 = 2;
 
@@ -32,8 +32,8 @@ const OPERATOR_CLASSES: [(&str, u32, bool); 28] = [
 ];
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
-        table 2610 pg_index of Objects [indexrelid, indrelid] for index in (subject.indexes_of(object)) {
+    relations! { list, PG_CATALOG, session, object;
+        table 2610 pg_index of Objects [indexrelid, indrelid] for index in (session.indexes_of(object)) {
             indexrelid: oid = index.object.id,
             indrelid: oid = object.id,
             indnatts: int2 = index.key.len() + index.form.include.len(),
@@ -52,8 +52,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
             indkey: int2vector = Vector(Vec::from_iter(index.parts().iter().map(|part| {
                 part.as_column().map_or(0, |column| object.item.column_number(column))
             }))),
-            indcollation: oidvector = Vector(subject.key_types(&index)?.iter().map(collation_of).collect()),
-            indclass: oidvector = Vector(operator_classes(&index, &subject.key_types(&index)?)),
+            indcollation: oidvector = Vector(session.key_types(&index)?.iter().map(collation_of).collect()),
+            indclass: oidvector = Vector(operator_classes(&index, &session.key_types(&index)?)),
             indoption: int2vector = Vector(Vec::from_iter((0..index.key.len()).map(|place| {
                 let form = index.form.parts.get(place);
                 form.map_or(0, |form| i16::from(form.descending) | i16::from(form.nulls_first) << 1)
@@ -62,12 +62,12 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 .then_some(Tree::Keys(index.object.id)),
             indpred: pg_node_tree = index.form.predicate.as_ref().map(|_| Tree::Predicate(index.object.id)),
         }
-        view 12043 pg_indexes of Objects [tablename, indexname] for index in (subject.indexes_of(object)) {
-            schemaname: name = subject.schema_name(object),
+        view 12043 pg_indexes of Objects [tablename, indexname] for index in (session.indexes_of(object)) {
+            schemaname: name = session.schema_name(object),
             tablename: name = object.name,
             indexname: name = index.object.name,
             tablespace: name = NULL,
-            indexdef: text = subject.naming().index_definition(&index, false)?,
+            indexdef: text = session.naming().index_definition(&index, false)?,
         }
         table 2601 pg_am of Server for (oid, name) in ([(HEAP, "heap")].into_iter().chain(METHODS)) {
             oid: oid = oid,
@@ -114,9 +114,9 @@ fn operator_classes(index: &IndexView<'_>, types: &[Type]) -> Vec<usize> {
     types.iter().enumerate().map(class).collect()
 }
 
-impl Subject {
+impl SessionCatalog {
     /// The indexes and unique keys of a relation.
-    pub(super) fn indexes_of<'a>(
+    pub(crate) fn indexes_of<'a>(
         &'a self,
         relation: &'a Object,
     ) -> impl Iterator<Item = IndexView<'a>> {
@@ -129,7 +129,7 @@ impl Subject {
     }
 
     /// The columns that PostgreSQL gives an index.
-    pub(super) fn index_columns(&self, index: &IndexView<'_>) -> Result<Vec<Column>> {
+    pub(crate) fn index_columns(&self, index: &IndexView<'_>) -> Result<Vec<Column>> {
         let mut columns: Vec<Column> = Vec::new();
         for part in index.parts() {
             let ty = || self.naming().expression_type(&part, index.columns);

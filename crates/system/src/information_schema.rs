@@ -7,29 +7,29 @@ use freshet_bind::naming::routines;
 use freshet_catalog::builtin::{COLLATIONS, EVERYBODY, INFORMATION_SCHEMA};
 use freshet_catalog::{Grant, Item, Object, Privileges};
 
-use super::Subject;
-use super::declaration::{Declaration, NULL, relations};
-use super::relations::{kind_of, sequence};
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, NULL, relations};
+use crate::relations::{kind_of, sequence};
 
 pub fn declare(list: &mut Vec<Declaration>) {
     columns::declare(list);
     constraints::declare(list);
-    relations! { list, INFORMATION_SCHEMA, subject, object;
+    relations! { list, INFORMATION_SCHEMA, session, object;
         view 13001 information_schema_catalog_name of Server for () in ([()]) {
-            catalog_name: name = subject.database_name(),
+            catalog_name: name = session.database_name(),
         }
-        view 13002 schemata of Schemas [schema_name] for () in (subject.has_any_right(object).then_some(())) {
-            catalog_name: name = subject.database_name(),
+        view 13002 schemata of Schemas [schema_name] for () in (session.has_any_right(object).then_some(())) {
+            catalog_name: name = session.database_name(),
             schema_name: name = object.name,
-            schema_owner: name = subject.owner_name(object),
+            schema_owner: name = session.owner_name(object),
             default_character_set_catalog: name = NULL,
             default_character_set_schema: name = NULL,
             default_character_set_name: name = NULL,
             sql_path: varchar = NULL,
         }
-        view 13003 tables of Objects [table_name] for kind in (subject.standard_kind(object)) {
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(object),
+        view 13003 tables of Objects [table_name] for kind in (session.standard_kind(object)) {
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(object),
             table_name: name = object.name,
             table_type: varchar = kind,
             self_referencing_column_name: name = NULL,
@@ -42,9 +42,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
             commit_action: varchar = NULL,
         }
         view 13004 sequences of Objects [sequence_name]
-            for sequence in (sequence(object).filter(|_| subject.is_standard_sequence(object))) {
-            sequence_catalog: name = subject.database_name(),
-            sequence_schema: name = subject.schema_name(object),
+            for sequence in (sequence(object).filter(|_| session.is_standard_sequence(object))) {
+            sequence_catalog: name = session.database_name(),
+            sequence_schema: name = session.schema_name(object),
             sequence_name: name = object.name,
             data_type: varchar = sequence.ty.to_string(),
             numeric_precision: int4 = 8 * sequence.ty.length(),
@@ -56,25 +56,25 @@ pub fn declare(list: &mut Vec<Declaration>) {
             increment: varchar = sequence.increment.to_string(),
             cycle_option: varchar = yes_or_no(sequence.cycle),
         }
-        view 13005 view_table_usage of Objects [view_name] for table in (subject.read_by_view(object)) {
-            view_catalog: name = subject.database_name(),
-            view_schema: name = subject.schema_name(object),
+        view 13005 view_table_usage of Objects [view_name] for table in (session.read_by_view(object)) {
+            view_catalog: name = session.database_name(),
+            view_schema: name = session.schema_name(object),
             view_name: name = object.name,
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(table),
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(table),
             table_name: name = table.name,
         }
-        view 13009 view_column_usage of Objects [view_name] for (table, column) in (subject.columns_read_by_view(object)) {
-            view_catalog: name = subject.database_name(),
-            view_schema: name = subject.schema_name(object),
+        view 13009 view_column_usage of Objects [view_name] for (table, column) in (session.columns_read_by_view(object)) {
+            view_catalog: name = session.database_name(),
+            view_schema: name = session.schema_name(object),
             view_name: name = object.name,
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(table),
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(table),
             table_name: name = table.name,
             column_name: name = column,
         }
         view 13012 collations of Server for (_, name) in (COLLATIONS) {
-            collation_catalog: name = subject.database_name(),
+            collation_catalog: name = session.database_name(),
             collation_schema: name = "pg_catalog",
             collation_name: name = name,
             pad_attribute: varchar = "NO PAD",
@@ -85,29 +85,29 @@ pub fn declare(list: &mut Vec<Declaration>) {
             character_set_name: name = "UTF8",
             character_repertoire: name = "UCS",
             form_of_use: name = "UTF8",
-            default_collate_catalog: name = subject.database_name(),
+            default_collate_catalog: name = session.database_name(),
             default_collate_schema: name = "pg_catalog",
             default_collate_name: name = "ucs_basic",
         }
-        view 13006 table_privileges of Objects [table_name] for (grant, privilege, word) in (subject.table_privileges(object)) {
-            grantor: name = subject.name_of(grant.grantor),
-            grantee: name = subject.grantee_name(&grant),
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(object),
+        view 13006 table_privileges of Objects [table_name] for (grant, privilege, word) in (session.table_privileges(object)) {
+            grantor: name = session.name_of(grant.grantor),
+            grantee: name = session.grantee_name(&grant),
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(object),
             table_name: name = object.name,
             privilege_type: varchar = word,
-            is_grantable: varchar = yes_or_no(grant.grantable.meets(privilege) || subject.catalog.authority(grant.grantee, subject.database).owns(object)),
+            is_grantable: varchar = yes_or_no(grant.grantable.meets(privilege) || session.catalog.authority(grant.grantee, session.database).owns(object)),
             with_hierarchy: varchar = yes_or_no(word == "SELECT"),
         }
         view 13008 routines of Server for routine in (routines()) {
-            specific_catalog: name = subject.database_name(),
+            specific_catalog: name = session.database_name(),
             specific_schema: name = routine.schema,
             specific_name: name = format!("{}_{}", routine.name, routine.oid),
-            routine_catalog: name = subject.database_name(),
+            routine_catalog: name = session.database_name(),
             routine_schema: name = routine.schema,
             routine_name: name = routine.name,
             routine_type: varchar = "FUNCTION",
-            data_type: varchar = subject.naming().type_name(routine.returns),
+            data_type: varchar = session.naming().type_name(routine.returns),
             routine_body: varchar = "EXTERNAL",
             routine_definition: varchar = routine.name,
             external_language: varchar = "INTERNAL",
@@ -121,7 +121,7 @@ fn yes_or_no(holds: bool) -> &'static str {
     if holds { "YES" } else { "NO" }
 }
 
-impl Subject {
+impl SessionCatalog {
     /// The `table_type` of a relation that the standard knows. As in PostgreSQL, a materialized view
     /// is none.
     fn standard_kind(&self, object: &Object) -> Option<&'static str> {

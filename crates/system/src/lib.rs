@@ -1,6 +1,9 @@
 //! System relations: the schemas `pg_catalog`, `information_schema` and `freshet_catalog`.
 //!
 //! Their rows are computed from the transaction's catalog when they are read, object by object.
+//! For `SELECT relkind FROM pg_class WHERE relname = 't'`, [`lookup_keys`] says that `relname` is a
+//! key. [`SessionCatalog::lookup`] finds the objects named `t`, notes that the transaction has read
+//! them, and runs the declaration of `pg_class` in `relations.rs` on each.
 
 mod activity;
 mod connectors;
@@ -14,6 +17,7 @@ mod functions;
 mod indexes;
 mod information_schema;
 mod loads;
+mod metrics;
 mod mutable;
 mod partitions;
 mod privileges;
@@ -21,23 +25,24 @@ mod relations;
 mod roles;
 mod routines;
 mod server;
-mod session;
+mod session_catalog;
+mod settings;
 mod sizes;
 mod statistics;
-mod subject;
 mod types;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use freshet_catalog::{Catalog, Item, Object, Privileges, SystemRelation, builtin};
-use freshet_coordinator::{Config, Coordinator};
-use freshet_expr::{FixedContext, Scalar};
+use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Datum, Error, ObjectId, Result, Row};
 
 use self::declaration::{About, Declaration};
-pub use self::subject::Subject;
-use crate::transaction::Transaction;
+pub use self::metrics::metrics;
+pub use self::mutable::warn_of_mutable_expressions;
+pub use self::session_catalog::{ReadLog, SessionCatalog};
+pub use self::settings::{SessionSettings, SettingInfo};
 
 static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     let mut list = Vec::new();
@@ -56,14 +61,14 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     roles::declare(&mut list);
     routines::declare(&mut list);
     server::declare(&mut list);
-    session::declare(&mut list);
+    settings::declare(&mut list);
     statistics::declare(&mut list);
     types::declare(&mut list);
     list.into_iter().map(|declaration| (declaration.id.into(), declaration)).collect()
 });
 
-/// Opens the data folder and starts its views. Needs a large stack, as sessions do.
-pub fn open(config: Config) -> Result<Arc<Coordinator>> {
+/// The system relations as objects of the catalog. They are made at each start, and never stored.
+pub fn objects() -> Result<Vec<Object>> {
     let object = |(id, relation): (&u64, &Declaration)| {
         let (collection, mut columns) = (CollectionId(*id), relation.columns.clone());
         // It identifies the row, and so shows whether an outer join found one.
@@ -75,14 +80,7 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
     let mut objects: Vec<_> = DECLARATIONS.iter().map(object).collect();
     let known = builtin::initial_objects().into_iter().chain(builtin::supplied_objects());
     objects.extend(definitions::views(&Catalog::from_objects(known.chain(objects.clone())))?);
-    let planner = |catalog: &Catalog, object: &Object| {
-        freshet_ddl::replan(catalog, object, &|_| None, &FixedContext::default())
-    };
-    let coordinator = Coordinator::open(&config, objects, &planner)?;
-    crate::temporary::drop_leftovers(&coordinator)?;
-    Transaction::fix_partition_zones(&coordinator);
-    mutable::warn_of_mutable_expressions(&coordinator.catalog());
-    Ok(coordinator)
+    Ok(objects)
 }
 
 fn declaration(collection: CollectionId) -> Result<&'static Declaration> {
@@ -90,13 +88,13 @@ fn declaration(collection: CollectionId) -> Result<&'static Declaration> {
     found.ok_or_else(|| Error::internal("a system relation is not declared"))
 }
 
-/// The keys by which [`Subject::lookup`] finds rows. None for other collections.
+/// The keys by which [`SessionCatalog::lookup`] finds rows. None for other collections.
 pub fn lookup_keys(collection: CollectionId) -> Vec<Vec<Scalar>> {
     let keys = DECLARATIONS.get(&collection.0).into_iter().flat_map(|relation| &relation.keys);
     keys.map(|column| vec![Scalar::Column(*column)]).collect()
 }
 
-impl Subject {
+impl SessionCatalog {
     /// All rows of a system relation.
     pub fn scan(&self, collection: CollectionId) -> Result<Vec<Row>> {
         let relation = declaration(collection)?;
@@ -174,7 +172,7 @@ impl Subject {
     fn is_listed(&self, object: &Object) -> bool {
         let schema = builtin::FRESHET_CATALOG;
         (object.id != schema && object.parent != Some(schema))
-            || self.settings.search_path.iter().any(|it| Some(&**it) == self.name_of(schema))
+            || self.settings.search_path().iter().any(|it| Some(&**it) == self.name_of(schema))
     }
 
     fn rows<'a>(

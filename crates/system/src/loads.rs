@@ -6,12 +6,12 @@ use freshet_catalog::{Item, Object, Privileges};
 use freshet_connectors::files::Record;
 use freshet_repr::{Datum, Result};
 
-use super::Subject;
-use super::declaration::{Declaration, relations};
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, FRESHET_CATALOG, subject, object;
-        view 15108 loads of Server for (pid, load) in (subject.sessions().filter_map(|(pid, it, shown)| Some((pid, it.load.filter(|_| shown && it.database == subject.database)?)))) {
+    relations! { list, FRESHET_CATALOG, session, object;
+        view 15108 loads of Server for (pid, load) in (session.sessions().filter_map(|(pid, it, shown)| Some((pid, it.load.filter(|_| shown && it.database == session.database)?)))) {
             pid: int4 = pid,
             table_name: text = load.table,
             file: text = load.file,
@@ -22,8 +22,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
             rows_loaded: int8 = load.rows,
             errors_seen: int8 = load.errors,
         }
-        view 15109 load_history of Objects [table_name] for file in (subject.loaded_files(object)?) {
-            schema: text = subject.schema_name(object),
+        view 15109 load_history of Objects [table_name] for file in (session.loaded_files(object)?) {
+            schema: text = session.schema_name(object),
             table_name: text = object.name,
             location: text = file.location,
             size: int8 = file.size,
@@ -37,7 +37,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-impl Subject {
+impl SessionCatalog {
     fn loaded_files(&self, object: &Object) -> Result<Vec<Record>> {
         let Item::Table(table) = &object.item else { return Ok(Vec::new()) };
         if !self.authority().may(Privileges::SELECT | Privileges::INSERT, object) {

@@ -6,16 +6,16 @@ use freshet_catalog::{Catalog, Index, Item, Object, UniqueKey, is_mutable_genera
 use freshet_expr::Scalar;
 use freshet_repr::Column;
 
-use super::declaration::{Declaration, relations};
+use crate::declaration::{Declaration, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, FRESHET_CATALOG, subject, object;
+    relations! { list, FRESHET_CATALOG, session, object;
         view 15180 mutable_expressions of Objects for found in (mutable_expressions(object)) {
-            schema: text = subject.schema_name(object),
+            schema: text = session.schema_name(object),
             name: text = object.name,
             kind: text = found.kind,
             expression: text =
-                subject.naming().expression(found.value, columns_for(&subject.catalog, object), true)?,
+                session.naming().expression(found.value, columns_for(&session.catalog, object), true)?,
             time_zone: text = found.time_zone,
         }
     }

@@ -7,19 +7,19 @@ use freshet_catalog::builtin::PG_CATALOG;
 use freshet_expr::Scalar;
 use freshet_repr::{Datum, ObjectId, Result, Row};
 
-use super::Subject;
-use super::declaration::{Declaration, Vector, relations};
-use super::definitions::Tree;
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, Vector, relations};
+use crate::definitions::Tree;
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
-        table 2611 pg_inherits of Objects [inhrelid] for parent in (subject.parent_of(object)) {
+    relations! { list, PG_CATALOG, session, object;
+        table 2611 pg_inherits of Objects [inhrelid] for parent in (session.parent_of(object)) {
             inhrelid: oid = object.id,
             inhparent: oid = parent.id,
             inhseqno: int4 = 1,
             inhdetachpending: bool = false,
         }
-        table 3350 pg_partitioned_table of Objects [partrelid] for router in (subject.catalog.router(object)) {
+        table 3350 pg_partitioned_table of Objects [partrelid] for router in (session.catalog.router(object)) {
             partrelid: oid = object.id,
             partstrat: char = router.partitioning.strategy.word()[..1],
             partnatts: int2 = router.partitioning.key.len(),
@@ -35,22 +35,22 @@ pub fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-impl Subject {
+impl SessionCatalog {
     /// Of a partition, or of an index of one.
-    pub(super) fn parent_of(&self, relation: &Object) -> Option<&Arc<Object>> {
+    pub(crate) fn parent_of(&self, relation: &Object) -> Option<&Arc<Object>> {
         match relation.item.indexed() {
             Some(_) => self.catalog.inherited_from(relation),
             None => self.catalog.parent_table(relation),
         }
     }
 
-    pub(super) fn is_partitioned(&self, relation: &Object) -> bool {
+    pub(crate) fn is_partitioned(&self, relation: &Object) -> bool {
         let table = relation.item.indexed().and_then(|on| self.catalog.owner_of(on));
         table.map_or(relation, |table| table).item.partitioning().is_some()
     }
 
     /// The relation and those above it, if it is in a tree.
-    pub(super) fn ancestors(&self, oid: u32) -> Vec<u32> {
+    pub(crate) fn ancestors(&self, oid: u32) -> Vec<u32> {
         let first = self
             .catalog
             .get(ObjectId(oid.into()))
@@ -59,7 +59,7 @@ impl Subject {
     }
 
     /// The rows of `pg_partition_tree`.
-    pub(super) fn descendants(&self, oid: u32) -> Vec<Row> {
+    pub(crate) fn descendants(&self, oid: u32) -> Vec<Row> {
         let (depth, id) = (self.ancestors(oid).len(), ObjectId(oid.into()));
         let mut members = self.catalog.tree(id);
         members.extend(self.catalog.get(id).into_iter().flat_map(|it| self.catalog.heirs(it)));
@@ -78,7 +78,7 @@ impl Subject {
     }
 
     /// The leaf of a row, which has each value after the number of its column.
-    pub(super) fn leaf(&self, oid: u32, row: &[Datum<'_>]) -> Result<Option<u32>> {
+    pub(crate) fn leaf(&self, oid: u32, row: &[Datum<'_>]) -> Result<Option<u32>> {
         let Some(table) = self.catalog.get(ObjectId(oid.into())) else { return Ok(None) };
         let value = |at| {
             row.chunks(2)

@@ -5,8 +5,8 @@ use freshet_catalog::{Class, Item, Name, Namespace, Privileges};
 use freshet_expr::{Reference, Securable, SystemCatalog, quote_identifier};
 use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Result, bail};
 
-use super::Subject;
-use super::functions::column_named;
+use crate::SessionCatalog;
+use crate::functions::column_named;
 
 fn privileges_of(kind: Securable<'_>) -> Privileges {
     match kind {
@@ -20,8 +20,8 @@ fn privileges_of(kind: Securable<'_>) -> Privileges {
     }
 }
 
-impl Subject {
-    pub(super) fn check_privilege(
+impl SessionCatalog {
+    pub(crate) fn check_privilege(
         &self,
         role: Option<Reference<'_>>,
         kind: Securable<'_>,
@@ -29,7 +29,7 @@ impl Subject {
         privileges: &str,
     ) -> Result<Option<bool>> {
         let role = match role {
-            None => self.settings.identity.user,
+            None => self.settings.user(),
             Some(Reference::Name("public")) => EVERYBODY,
             Some(Reference::Name(name)) => self.catalog.role_named(name)?.id,
             Some(Reference::Number(oid)) => ObjectId(oid.into()),
@@ -121,7 +121,7 @@ impl Subject {
         Ok(exists.then_some(oid))
     }
 
-    pub(super) fn find_database(&self, database: Reference<'_>) -> Result<Option<ObjectId>> {
+    pub(crate) fn find_database(&self, database: Reference<'_>) -> Result<Option<ObjectId>> {
         let found = match database {
             Reference::Number(oid) => self.catalog.get(ObjectId(oid.into())),
             Reference::Name(name) => {

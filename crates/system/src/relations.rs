@@ -5,64 +5,64 @@ use freshet_catalog::builtin::PG_CATALOG;
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Privileges, Sequence};
 use freshet_repr::{Column, Result, Type};
 
-use super::declaration::{Declaration, NULL, relations, unless_empty};
-use super::definitions::Tree;
-use super::indexes::{HEAP, method_oid};
-use super::types::{Storage, collation_of};
-use super::{DECLARATIONS, Subject};
+use crate::declaration::{Declaration, NULL, relations, unless_empty};
+use crate::definitions::Tree;
+use crate::indexes::{HEAP, method_oid};
+use crate::types::{Storage, collation_of};
+use crate::{DECLARATIONS, SessionCatalog};
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
+    relations! { list, PG_CATALOG, session, object;
         table 1259 pg_class of Objects [oid, relname] for kind in (kind_of(object)) {
             oid: oid = object.id,
             relname: name = object.name,
             relnamespace: oid = object.parent,
             reltype: oid = RowType::of(object).map_or(0, |row| row.oid),
             reloftype: oid = 0,
-            relowner: oid = subject.catalog.owning_role(object),
-            relam: oid = match subject.naming().index(object) {
+            relowner: oid = session.catalog.owning_role(object),
+            relam: oid = match session.naming().index(object) {
                 Some(index) => method_oid(index.method()),
-                None if matches!(kind, "r" | "m") && !subject.is_partitioned(object) => HEAP,
+                None if matches!(kind, "r" | "m") && !session.is_partitioned(object) => HEAP,
                 None => 0,
             },
             relfilenode: oid = object.item.durable().map_or(0, |durable| durable.shard.0),
             reltablespace: oid = 0,
             relpages: int4 = 0,
             reltuples: float4 = (object.item.durable())
-                .and_then(|durable| subject.coordinator.shard_rows(durable.shard))
+                .and_then(|durable| session.coordinator.shard_rows(durable.shard))
                 .map_or(-1.0, |rows| rows as f32),
             relallvisible: int4 = 0,
             reltoastrelid: oid = 0,
-            relhasindex: bool = subject.indexes_of(object).next().is_some(),
+            relhasindex: bool = session.indexes_of(object).next().is_some(),
             relisshared: bool = false,
-            relpersistence: char = subject.persistence(object),
+            relpersistence: char = session.persistence(object),
             relkind: char = match kind {
-                "r" if subject.is_partitioned(object) => "p",
-                "i" if subject.is_partitioned(object) => "I",
+                "r" if session.is_partitioned(object) => "p",
+                "i" if session.is_partitioned(object) => "I",
                 _ => kind,
             },
-            relnatts: int2 = match subject.naming().index(object) {
+            relnatts: int2 = match session.naming().index(object) {
                 Some(index) => index.parts().len() as i16,
                 None => object.item.last_column_number(),
             },
-            relchecks: int2 = subject.catalog.checks(object.id).count(),
+            relchecks: int2 = session.catalog.checks(object.id).count(),
             relhasrules: bool = object.item.view().is_some(),
-            relhastriggers: bool = subject.has_foreign_keys(object),
-            relhassubclass: bool = subject.catalog.partitions(subject.catalog.table_of(object).map_or(object.id, |it| it.id)).next().is_some(),
+            relhastriggers: bool = session.has_foreign_keys(object),
+            relhassubclass: bool = session.catalog.partitions(session.catalog.table_of(object).map_or(object.id, |it| it.id)).next().is_some(),
             relrowsecurity: bool = false,
             relforcerowsecurity: bool = false,
             relispopulated: bool = true,
             relreplident: char = if matches!(kind, "r" | "m") { "d" } else { "n" },
-            relispartition: bool = subject.parent_of(object).is_some(),
+            relispartition: bool = session.parent_of(object).is_some(),
             relrewrite: oid = 0,
             relfrozenxid: xid = 0,
             relminmxid: xid = 0,
-            relacl: _aclitem = subject.acl(object.rights.grants.as_ref()),
-            reloptions: _text = unless_empty(&subject.options_of(object)),
+            relacl: _aclitem = session.acl(object.rights.grants.as_ref()),
+            reloptions: _text = unless_empty(&session.options_of(object)),
             relpartbound: pg_node_tree = object.item.partition().map(|_| Tree::Bound(object.id)),
         }
         table 1249 pg_attribute of Objects [attrelid]
-            for Attribute { number, column, default, is_dropped } in (subject.attributes(object)?) {
+            for Attribute { number, column, default, is_dropped } in (session.attributes(object)?) {
             attrelid: oid = object.id,
             attname: name = column.name,
             atttypid: oid = if is_dropped { 0 } else { column.ty.oid() },
@@ -92,7 +92,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             attislocal: bool = is_dropped || object.item.partition().is_none(),
             attinhcount: int4 = i32::from(!is_dropped && object.item.partition().is_some()),
             attcollation: oid = collation_of(&column.ty),
-            attacl: _aclitem = subject.acl(object.rights.columns.get(&number)),
+            attacl: _aclitem = session.acl(object.rights.columns.get(&number)),
             attoptions: _text = NULL,
             attfdwoptions: _text = NULL,
             attmissingval: _text = NULL,
@@ -124,10 +124,10 @@ pub fn declare(list: &mut Vec<Declaration>) {
             seqcycle: bool = sequence.cycle,
         }
         view 12048 pg_sequences of Objects [sequencename]
-            for sequence in (sequence(object).filter(|_| !subject.is_foreign_temporary(object))) {
-            schemaname: name = subject.schema_name(object),
+            for sequence in (sequence(object).filter(|_| !session.is_foreign_temporary(object))) {
+            schemaname: name = session.schema_name(object),
             sequencename: name = object.name,
-            sequenceowner: name = subject.owner_name(object),
+            sequenceowner: name = session.owner_name(object),
             data_type: regtype = sequence.ty.oid(),
             start_value: int8 = sequence.start,
             min_value: int8 = sequence.min,
@@ -135,20 +135,20 @@ pub fn declare(list: &mut Vec<Declaration>) {
             increment_by: int8 = sequence.increment,
             cycle: bool = sequence.cycle,
             cache_size: int8 = sequence.cache,
-            last_value: int8 = match subject.coordinator.sequence_value(sequence) {
-                (value, true) if subject.authority().may(Privileges::SELECT | Privileges::USAGE, object) => Some(value),
+            last_value: int8 = match session.coordinator.sequence_value(sequence) {
+                (value, true) if session.authority().may(Privileges::SELECT | Privileges::USAGE, object) => Some(value),
                 _ => None,
             },
         }
         view 12033 pg_tables of Objects [tablename]
             for _ in (kind_of(object).filter(|kind| *kind == "r")) {
-            schemaname: name = subject.schema_name(object),
+            schemaname: name = session.schema_name(object),
             tablename: name = object.name,
-            tableowner: name = subject.owner_name(object),
+            tableowner: name = session.owner_name(object),
             tablespace: name = NULL,
-            hasindexes: bool = subject.indexes_of(object).next().is_some(),
+            hasindexes: bool = session.indexes_of(object).next().is_some(),
             hasrules: bool = false,
-            hastriggers: bool = subject.has_foreign_keys(object),
+            hastriggers: bool = session.has_foreign_keys(object),
             rowsecurity: bool = false,
         }
     }
@@ -200,7 +200,7 @@ struct Attribute<'a> {
     is_dropped: bool,
 }
 
-impl Subject {
+impl SessionCatalog {
     /// Without gaps in their numbers, which is what `pg_dump` expects.
     fn attributes<'a>(&'a self, object: &'a Object) -> Result<Vec<Attribute<'a>>> {
         let live =
@@ -229,7 +229,7 @@ impl Subject {
         Ok((1..=object.item.last_column_number()).map(attribute).collect())
     }
 
-    pub(super) fn is_identity_sequence(&self, object: &Object) -> bool {
+    pub(crate) fn is_identity_sequence(&self, object: &Object) -> bool {
         let owner = sequence(object).and_then(|sequence| sequence.owner);
         let default = owner.and_then(|it| default_of(self.catalog.get(it.table)?, it.column));
         let kind = default.map(|default| default.kind);

@@ -4,14 +4,14 @@ use freshet_catalog::builtin::{self, EVERYBODY, FRESHET_CATALOG, INFORMATION_SCH
 use freshet_catalog::{Attribute, Class, Grant, Item, Object, Privileges, Role};
 use freshet_repr::{Datum, ObjectId};
 
-use super::Subject;
-use super::declaration::{Declaration, relations, unless_empty};
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, relations, unless_empty};
 
 /// Only superusers may read it.
 pub const PG_AUTHID: u64 = 1260;
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
+    relations! { list, PG_CATALOG, session, object;
         table 1260 pg_authid of Roles for role in (object.item.role()) {
             oid: oid = object.id,
             rolname: name = object.name,
@@ -55,7 +55,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
         view 12010 pg_group of Roles for _ in (object.item.role().filter(|it| !it.has(Attribute::Login))) {
             groname: name = object.name,
             grosysid: oid = object.id,
-            grolist: _oid = Vec::from_iter((subject.catalog.roles())
+            grolist: _oid = Vec::from_iter((session.catalog.roles())
                 .filter_map(|(member, role)| role.member_of.contains_key(&object.id).then_some(member.id))),
         }
         table 1261 pg_auth_members of Roles for (group, how) in (object.item.role().into_iter().flat_map(|it| &it.member_of)) {
@@ -80,27 +80,27 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 Class::Function => "f",
                 _ => "r",
             },
-            defaclacl: _aclitem = subject.acl(Some(&defaults.grants)),
+            defaclacl: _aclitem = session.acl(Some(&defaults.grants)),
         }
     }
-    relations! { list, INFORMATION_SCHEMA, subject, object;
-        view 13011 enabled_roles of Roles for () in (subject.authority().acts_as(object.id).then_some(())) {
+    relations! { list, INFORMATION_SCHEMA, session, object;
+        view 13011 enabled_roles of Roles for () in (session.authority().acts_as(object.id).then_some(())) {
             role_name: name = object.name,
         }
-        view 13110 applicable_roles of Roles for (group, how) in (subject.applicable(object).into_iter().flat_map(|it| &it.member_of)) {
+        view 13110 applicable_roles of Roles for (group, how) in (session.applicable(object).into_iter().flat_map(|it| &it.member_of)) {
             grantee: name = object.name,
-            role_name: name = subject.name_of(*group),
+            role_name: name = session.name_of(*group),
             is_grantable: varchar = if how.is_admin { "YES" } else { "NO" },
         }
     }
-    relations! { list, FRESHET_CATALOG, subject, object;
+    relations! { list, FRESHET_CATALOG, session, object;
         view 15110 privileges of Grantable for (grant, privilege, word) in (each_granted(object)) {
-            schema: text = subject.schema_name(object),
+            schema: text = session.schema_name(object),
             name: text = object.name,
             type: text = object.item.kind(),
-            owner: text = subject.owner_name(object),
-            grantor: text = subject.name_of(grant.grantor),
-            grantee: text = subject.grantee_name(&grant),
+            owner: text = session.owner_name(object),
+            grantor: text = session.name_of(grant.grantor),
+            grantee: text = session.grantee_name(&grant),
             privilege: text = word,
             is_grantable: bool = grant.grantable.meets(privilege),
         }
@@ -121,12 +121,12 @@ pub fn each_granted(object: &Object) -> Vec<(Grant, Privileges, &'static str)> {
     object.grants().iter().flat_map(each).collect()
 }
 
-impl Subject {
-    pub(super) fn owner_name(&self, object: &Object) -> Option<&str> {
+impl SessionCatalog {
+    pub(crate) fn owner_name(&self, object: &Object) -> Option<&str> {
         self.name_of(self.catalog.owning_role(object))
     }
 
-    pub(super) fn grantee_name(&self, grant: &Grant) -> Option<&str> {
+    pub(crate) fn grantee_name(&self, grant: &Grant) -> Option<&str> {
         if grant.grantee == EVERYBODY { Some("PUBLIC") } else { self.name_of(grant.grantee) }
     }
 
@@ -135,7 +135,7 @@ impl Subject {
     }
 
     /// As an array of `aclitem`.
-    pub(super) fn acl(&self, grants: Option<&Vec<Grant>>) -> Option<Vec<String>> {
+    pub(crate) fn acl(&self, grants: Option<&Vec<Grant>>) -> Option<Vec<String>> {
         let name = |id| freshet_expr::acl_name(self.name_of(id).unwrap_or_default());
         let item = |grant: &Grant| {
             let letters = grant.held.each().flat_map(|(privilege, _, letter)| {
@@ -152,7 +152,7 @@ impl Subject {
     }
 
     /// What a built-in schema or relation starts with, which dumps leave out.
-    pub(super) fn first_acl(&self, object: &Object) -> Option<Vec<String>> {
+    pub(crate) fn first_acl(&self, object: &Object) -> Option<Vec<String>> {
         self.acl(object.rights.grants.as_ref().filter(|_| builtin::is_system(object.id)))
     }
 }

@@ -4,7 +4,7 @@ use freshet_bind::naming::{Routine, pattern_oid, routines};
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG, SUPERUSER_ID};
 use freshet_expr::{CastContext, Parameter, RoutineKind, Usage, declarations};
 
-use super::declaration::{Declaration, NULL, Vector, relations, unless_empty};
+use crate::declaration::{Declaration, NULL, Vector, relations, unless_empty};
 
 /// Operators and casts are numbered from here.
 const FIRST_OID: u32 = 9000;
@@ -12,7 +12,7 @@ const FIRST_OID: u32 = 9000;
 const INTERNAL_LANGUAGE: u32 = 12;
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
+    relations! { list, PG_CATALOG, session, object;
         table 1255 pg_proc of Server for routine in (routines()) {
             oid: oid = routine.oid,
             proname: name = routine.name,

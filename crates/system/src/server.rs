@@ -4,8 +4,8 @@ use freshet_catalog::builtin::{EXTENSION, PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Database, Item, Object};
 use freshet_repr::{Interval, ObjectId, TimeZone};
 
-use super::declaration::{Declaration, NULL, relations};
-use crate::context::wall_clock;
+use crate::declaration::{Declaration, NULL, relations};
+use freshet_repr::datetime::wall_clock;
 
 /// Below the ids of users' objects, so that `pg_dump` leaves it out.
 const EXTENSION_ID: ObjectId = ObjectId(15002);
@@ -15,7 +15,7 @@ const DEFAULT_TABLESPACE: u32 = 1663;
 const UTF8: i32 = 6;
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
+    relations! { list, PG_CATALOG, session, object;
         table 1262 pg_database of Databases for database in (database(object)) {
             oid: oid = object.id,
             datname: name = object.name,
@@ -32,15 +32,15 @@ pub fn declare(list: &mut Vec<Declaration>) {
             datctype: text = "C",
             daticulocale: text = NULL,
             datcollversion: text = NULL,
-            datacl: _aclitem = subject.acl(object.rights.grants.as_ref()),
+            datacl: _aclitem = session.acl(object.rights.grants.as_ref()),
         }
         table 2615 pg_namespace of Schemas [oid, nspname] for () in ([()]) {
             oid: oid = object.id,
             nspname: name = object.name,
             nspowner: oid = object.rights.owner,
-            nspacl: _aclitem = subject.acl(object.rights.grants.as_ref()),
+            nspacl: _aclitem = session.acl(object.rights.grants.as_ref()),
         }
-        table 3394 pg_init_privs of Objects for acl in (subject.first_acl(object)) {
+        table 3394 pg_init_privs of Objects for acl in (session.first_acl(object)) {
             objoid: oid = object.id,
             classoid: oid = if matches!(object.item, Item::Schema) { 2615 } else { 1259 },
             objsubid: int4 = 0,

@@ -1,6 +1,6 @@
 //! What system relations and the functions over the catalog describe.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,72 +10,47 @@ use freshet_catalog::{
     Authority, Catalog, CatalogReads, Item, Object, builtin, temporary_schema_name,
 };
 use freshet_coordinator::{ClusterStatus, Coordinator};
-use freshet_repr::codec::{TextContext, TextSettings};
+use freshet_repr::codec::TextContext;
 use freshet_repr::datetime::IntervalStyle;
-use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone, Type};
+use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone};
 
-use crate::session::Session;
-use crate::settings::Settings;
-use crate::transaction::{ReadLog, Transaction};
+use crate::SessionSettings;
 
-/// The catalog and the session, as they were when a statement started.
-pub struct Subject {
+/// Where a transaction collects what it has read of the catalog, for its commit to check.
+pub type ReadLog = Rc<RefCell<dyn AsMut<CatalogReads>>>;
+
+/// The catalog as one session saw it when its statement started.
+pub struct SessionCatalog {
     pub catalog: Catalog,
     pub database: ObjectId,
     pub interrupt: Interrupt,
     pub process_id: i32,
-    pub settings: Rc<Settings>,
+    pub settings: Rc<dyn SessionSettings>,
+    /// Those that `RESET` would bring.
+    pub settings_on_reset: Rc<dyn SessionSettings>,
     pub time_zone: TimeZone,
     pub coordinator: Arc<Coordinator>,
-    pub(super) settings_on_reset: Rc<Settings>,
     /// Absent while the transaction has no snapshot.
-    reads: Option<ReadLog>,
+    pub reads: Option<ReadLog>,
+    pub cache: Cache,
+}
+
+/// What a statement works out at most once.
+#[derive(Default)]
+pub struct Cache {
     temporary_schema: OnceCell<String>,
     /// From the OID of a primary key or unique constraint to its index.
     key_constraints: OnceCell<HashMap<ObjectId, ObjectId>>,
     clusters: OnceCell<Result<Vec<ClusterState>>>,
 }
 
-impl Session<'_> {
-    pub fn subject(&self) -> Subject {
-        Subject {
-            catalog: self.catalog(),
-            database: self.database,
-            interrupt: self.interrupt.clone(),
-            process_id: self.process_id,
-            settings: Rc::clone(self.settings.current()),
-            time_zone: self.input_zone(),
-            coordinator: Arc::clone(self.coordinator),
-            settings_on_reset: Rc::clone(self.settings.on_reset()),
-            reads: self.block.transaction.as_ref().map(Transaction::read_log),
-            temporary_schema: OnceCell::new(),
-            key_constraints: OnceCell::new(),
-            clusters: OnceCell::new(),
-        }
-    }
-
-    /// What it takes to read and write the text of these types.
-    pub fn text_context<'t>(
-        &self,
-        mut types: impl Iterator<Item = &'t Type>,
-    ) -> Box<dyn TextContext> {
-        match types.any(Type::names_objects) {
-            true => Box::new(self.subject()),
-            false => Box::new(TextSettings {
-                time_zone: self.input_zone(),
-                interval_style: self.settings.current().interval_style,
-            }),
-        }
-    }
-}
-
-impl TextContext for Subject {
+impl TextContext for SessionCatalog {
     fn time_zone(&self) -> &TimeZone {
         &self.time_zone
     }
 
     fn interval_style(&self) -> IntervalStyle {
-        self.settings.interval_style
+        self.settings.interval_style()
     }
 
     fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
@@ -90,38 +65,38 @@ impl TextContext for Subject {
     }
 }
 
-impl Subject {
+impl SessionCatalog {
     pub fn authority(&self) -> Authority<'_> {
-        self.catalog.authority(self.settings.identity.user, self.database)
+        self.catalog.authority(self.settings.user(), self.database)
     }
 
-    pub(super) fn naming(&self) -> Naming<'_> {
+    pub(crate) fn naming(&self) -> Naming<'_> {
         Naming {
             catalog: &self.catalog,
             database: self.database,
-            search_path: &self.settings.search_path,
+            search_path: self.settings.search_path(),
             temporary_schema: self.temporary_schema_name(),
-            interval_style: self.settings.interval_style,
+            interval_style: self.settings.interval_style(),
         }
     }
 
     fn temporary_schema_name(&self) -> &str {
-        self.temporary_schema.get_or_init(|| temporary_schema_name(self.process_id))
+        self.cache.temporary_schema.get_or_init(|| temporary_schema_name(self.process_id))
     }
 
     /// Tells the transaction what an answer follows from.
-    pub(super) fn note(&self, add: impl FnOnce(&mut CatalogReads)) {
+    pub(crate) fn note(&self, add: impl FnOnce(&mut CatalogReads)) {
         if let Some(reads) = &self.reads {
-            reads.note_catalog(add);
+            add(reads.borrow_mut().as_mut());
         }
     }
 
-    pub(super) fn note_oid(&self, oid: u32) {
+    pub(crate) fn note_oid(&self, oid: u32) {
         self.note(|reads| _ = reads.objects.insert(ObjectId(oid.into())));
     }
 
     /// Notes the object, and for a relation its indexes and constraints.
-    pub(super) fn note_described(&self, object: &Object) {
+    pub(crate) fn note_described(&self, object: &Object) {
         self.note(|reads| {
             reads.objects.insert(object.id);
             reads.indexed.extend(object.item.collections());
@@ -130,18 +105,18 @@ impl Subject {
     }
 
     /// An object of the session's database.
-    pub(super) fn object(&self, oid: u32) -> Option<&Arc<Object>> {
+    pub(crate) fn object(&self, oid: u32) -> Option<&Arc<Object>> {
         let object = self.catalog.get(ObjectId(oid.into()));
         object.filter(|object| self.catalog.is_in(self.database, object))
     }
 
     /// The object with this OID, or else the index whose constraint has it.
-    pub(super) fn holder_of(&self, oid: u32) -> Option<&Arc<Object>> {
+    pub(crate) fn holder_of(&self, oid: u32) -> Option<&Arc<Object>> {
         let id = ObjectId(oid.into());
         if id.0 < builtin::FIRST_USER_ID || self.catalog.get(id).is_some() {
             return self.object(oid);
         }
-        let constraints = self.key_constraints.get_or_init(|| {
+        let constraints = self.cache.key_constraints.get_or_init(|| {
             let constraint = |object: &Arc<Object>| match &object.item {
                 Item::UniqueKey(key) => Some((key.constraint?.id, object.id)),
                 _ => None,
@@ -152,44 +127,44 @@ impl Subject {
     }
 
     /// The relation of an index or constraint.
-    pub(super) fn relation_of(&self, object: &Object) -> Option<&Arc<Object>> {
+    pub(crate) fn relation_of(&self, object: &Object) -> Option<&Arc<Object>> {
         match &object.item {
             Item::Check(_) | Item::ForeignKey(_) => self.catalog.get(object.parent?),
             item => self.catalog.owner_of(item.indexed()?),
         }
     }
 
-    pub(super) fn own_temporary_schema(&self) -> Option<&Arc<Object>> {
+    pub(crate) fn own_temporary_schema(&self) -> Option<&Arc<Object>> {
         self.catalog.find_schema(self.database, self.temporary_schema_name())
     }
 
     /// Whether it is, or lies in, the schema of another session's temporary objects.
-    pub(super) fn is_foreign_temporary(&self, object: &Object) -> bool {
+    pub(crate) fn is_foreign_temporary(&self, object: &Object) -> bool {
         let schema = self.catalog.schema_of(object).map_or(object, |schema| schema);
         schema.is_temporary_schema()
             && self.own_temporary_schema().is_none_or(|own| own.id != schema.id)
     }
 
-    pub(super) fn name_of(&self, id: ObjectId) -> Option<&str> {
+    pub(crate) fn name_of(&self, id: ObjectId) -> Option<&str> {
         self.catalog.get(id).map(|object| &*object.name)
     }
 
-    pub(super) fn database_name(&self) -> Option<&str> {
+    pub(crate) fn database_name(&self) -> Option<&str> {
         self.name_of(self.database)
     }
 
-    pub(super) fn schema_name(&self, object: &Object) -> Option<&str> {
+    pub(crate) fn schema_name(&self, object: &Object) -> Option<&str> {
         self.catalog.schema_of(object).map(|schema| &*schema.name)
     }
 
     /// Each with its dataflows in the order of their ids. One that is not committed has no status.
-    pub(super) fn clusters(&self) -> Result<&[ClusterState]> {
+    pub(crate) fn clusters(&self) -> Result<&[ClusterState]> {
         let state = |object: &Arc<Object>| {
             let mut status = self.coordinator.status(ClusterId(object.id.0), &self.interrupt)?;
             status.iter_mut().for_each(|status| status.dataflows.sort_by_key(|it| it.id));
             Ok((Arc::clone(object), status))
         };
-        let all = self.clusters.get_or_init(|| {
+        let all = self.cache.clusters.get_or_init(|| {
             self.catalog
                 .objects()
                 .filter(|it| matches!(it.item, Item::Cluster(_)))
@@ -200,4 +175,4 @@ impl Subject {
     }
 }
 
-pub(super) type ClusterState = (Arc<Object>, Option<ClusterStatus>);
+pub(crate) type ClusterState = (Arc<Object>, Option<ClusterStatus>);

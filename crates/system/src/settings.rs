@@ -1,12 +1,39 @@
-//! The session's own settings, prepared statements and cursors.
+//! The session's own settings.
 
 use freshet_catalog::builtin::PG_CATALOG;
+use freshet_repr::ObjectId;
+use freshet_repr::datetime::IntervalStyle;
 
-use super::declaration::{Declaration, NULL, relations};
+use crate::declaration::{Declaration, NULL, relations};
+
+pub trait SessionSettings {
+    fn user(&self) -> ObjectId;
+
+    /// With `$user` replaced.
+    fn search_path(&self) -> &[String];
+
+    fn interval_style(&self) -> IntervalStyle;
+
+    /// Every setting, always in the same order.
+    fn list(&self) -> Vec<SettingInfo>;
+}
+
+/// Numbers count `unit`.
+pub struct SettingInfo {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub kind: &'static str,
+    pub is_constant: bool,
+    pub value: String,
+    pub default: String,
+    pub unit: Option<&'static str>,
+    pub range: Option<(i64, i64)>,
+    pub choices: Option<&'static [&'static str]>,
+}
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
-        view 12104 pg_settings of Server for it in (subject.settings.listing(&subject.settings_on_reset)) {
+    relations! { list, PG_CATALOG, session, object;
+        view 12104 pg_settings of Server for (it, on_reset) in (std::iter::zip(session.settings.list(), session.settings_on_reset.list())) {
             name: text = it.name,
             setting: text = it.value,
             unit: text = it.unit,
@@ -16,7 +43,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             context: text = if it.is_constant { "internal" } else { "user" },
             vartype: text = it.kind,
             source: text = match () {
-                () if it.value != it.on_reset => "session",
+                () if it.value != on_reset.value => "session",
                 () if it.value != it.default => "client",
                 () => "default",
             },
@@ -24,7 +51,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             max_val: text = it.range.map(|(_, greatest)| greatest.to_string()),
             enumvals: _text = it.choices,
             boot_val: text = it.default,
-            reset_val: text = it.on_reset,
+            reset_val: text = on_reset.value,
             sourcefile: text = NULL,
             sourceline: int4 = NULL,
             pending_restart: bool = false,

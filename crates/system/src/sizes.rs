@@ -5,15 +5,15 @@ use freshet_expr::RelationSize;
 use freshet_repr::{ObjectId, ShardId};
 use freshet_storage::ReadAt;
 
-use super::Subject;
+use crate::SessionCatalog;
 
-impl Subject {
-    pub(super) fn size_of(&self, relation: &Object) -> RelationSize {
+impl SessionCatalog {
+    pub(crate) fn size_of(&self, relation: &Object) -> RelationSize {
         let indexes = self.indexes_of(relation).map(|index| self.own_size(index.object)).sum();
         RelationSize { own: self.own_size(relation), indexes }
     }
 
-    pub(super) fn size_of_database(&self, database: ObjectId) -> i64 {
+    pub(crate) fn size_of_database(&self, database: ObjectId) -> i64 {
         let stored = self.catalog.objects_in(database).filter_map(|object| object.item.durable());
         stored.filter_map(|durable| self.shard_size(durable.shard)).sum()
     }

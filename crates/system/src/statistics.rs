@@ -2,14 +2,14 @@
 
 use freshet_catalog::builtin::PG_CATALOG;
 
-use super::declaration::{Declaration, NULL, relations};
+use crate::declaration::{Declaration, NULL, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
+    relations! { list, PG_CATALOG, session, object;
         view 12161 pg_stat_user_tables of Objects [relid, relname]
             for durable in (object.item.relation().and(object.item.durable())) {
             relid: oid = object.id,
-            schemaname: name = subject.schema_name(object),
+            schemaname: name = session.schema_name(object),
             relname: name = object.name,
             seq_scan: int8 = NULL,
             seq_tup_read: int8 = NULL,
@@ -20,9 +20,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
             n_tup_del: int8 = NULL,
             n_tup_hot_upd: int8 = NULL,
             // The rows of a partitioned table count for its leaves, so that a sum has each once.
-            n_live_tup: int8 = match subject.is_partitioned(object) {
+            n_live_tup: int8 = match session.is_partitioned(object) {
                 true => Some(0),
-                false => subject.coordinator.shard_rows(durable.shard),
+                false => session.coordinator.shard_rows(durable.shard),
             },
             n_dead_tup: int8 = NULL,
             n_mod_since_analyze: int8 = NULL,

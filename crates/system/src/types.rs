@@ -6,15 +6,15 @@ use freshet_catalog::{Item, Object};
 use freshet_expr::{Category, is_preferred};
 use freshet_repr::{Type, codec};
 
-use super::declaration::{Declaration, NULL, relations};
+use crate::declaration::{Declaration, NULL, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, PG_CATALOG, subject, object;
+    relations! { list, PG_CATALOG, session, object;
         table 1247 pg_type of Types for Listed { oid, name, ty, is_pseudo, row } in (types_of(object)) {
             oid: oid = oid,
             typname: name = codec::truncate_name(&name),
             typnamespace: oid = if object.id == PG_CATALOG { Some(PG_CATALOG) } else { object.parent },
-            typowner: oid = subject.catalog.owning_role(object),
+            typowner: oid = session.catalog.owning_role(object),
             typlen: int2 = ty.length(),
             typbyval: bool = Storage::of(&ty).by_value,
             typtype: char = match ty.element().unwrap_or(&ty) {
@@ -58,7 +58,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             typcollation: oid = collation_of(&ty),
             typdefaultbin: pg_node_tree = NULL,
             typdefault: text = NULL,
-            typacl: _aclitem = subject.acl(object.rights.grants.as_ref().filter(|_| matches!(ty, Type::Enum(_)))),
+            typacl: _aclitem = session.acl(object.rights.grants.as_ref().filter(|_| matches!(ty, Type::Enum(_)))),
         }
         table 3501 pg_enum of Types for (place, label) in ((1u32..).zip(labels(object))) {
             // Nothing refers to a label by its OID.

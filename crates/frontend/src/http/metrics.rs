@@ -36,7 +36,7 @@ pub async fn metrics(
             return (StatusCode::UNAUTHORIZED, challenge, advice).into_response();
         }
         let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-        (kind, freshet_session::metrics(&coordinator)).into_response()
+        (kind, freshet_system::metrics(&coordinator)).into_response()
     };
     let answered = tokio::task::spawn_blocking(answer).await;
     answered.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())

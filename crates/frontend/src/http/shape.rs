@@ -14,9 +14,8 @@ use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use freshet_repr::{Error, Interrupt, Result, SqlState};
-use freshet_session::{
-    Answer, Coordinator, Offset, Page, ShapeConfig, ShapeRequest, Shapes, Start,
-};
+use freshet_session::Coordinator;
+use freshet_shapes::{Answer, Offset, Page, ShapeConfig, ShapeRequest, Shapes, Start};
 use serde_json::json;
 use subtle::ConstantTimeEq;
 use tokio::time::{Instant, timeout_at};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use freshet_repr::{Error, Result, bail, error};
-use freshet_session::{ShapeRequest, ShapeText, Start};
+use freshet_shapes::{ShapeRequest, ShapeText, Start};
 
 /// Names that it does not know are left alone: clients add their own for proxies and caches.
 pub struct ShapeQuery(BTreeMap<String, Vec<String>>);

@@ -1,30 +1,26 @@
-//! The settings as `pg_settings` shows them.
+//! The settings as system relations see them.
 
+use freshet_repr::ObjectId;
+use freshet_repr::datetime::IntervalStyle;
+use freshet_system::{SessionSettings, SettingInfo};
+
+use super::Settings;
 use super::definitions::{DEFINITIONS, Definition, Kind};
-use super::{Settings, SettingsStack};
 
-/// Numbers count `unit`.
-pub struct Listed {
-    pub name: &'static str,
-    pub description: &'static str,
-    pub kind: &'static str,
-    pub is_constant: bool,
-    pub value: String,
-    pub on_reset: String,
-    pub default: String,
-    pub unit: Option<&'static str>,
-    pub range: Option<(i64, i64)>,
-    pub choices: Option<&'static [&'static str]>,
-}
-
-impl SettingsStack {
-    pub fn on_reset(&self) -> &std::rc::Rc<Settings> {
-        &self.on_reset
+impl SessionSettings for Settings {
+    fn user(&self) -> ObjectId {
+        self.identity.user
     }
-}
 
-impl Settings {
-    pub fn listing(&self, on_reset: &Settings) -> Vec<Listed> {
+    fn search_path(&self) -> &[String] {
+        &self.search_path
+    }
+
+    fn interval_style(&self) -> IntervalStyle {
+        self.interval_style
+    }
+
+    fn list(&self) -> Vec<SettingInfo> {
         let listed = |Definition { name, kind, default, description, .. }: &'static Definition| {
             let number = match kind {
                 Kind::Number(quantity, least, greatest) => Some((quantity, (*least, *greatest))),
@@ -35,7 +31,7 @@ impl Settings {
                 Some(Ok(count)) => count.to_string(),
                 _ => value.to_owned(),
             };
-            Listed {
+            SettingInfo {
                 name,
                 description,
                 kind: match kind {
@@ -47,7 +43,6 @@ impl Settings {
                 },
                 is_constant: matches!(kind, Kind::Constant),
                 value: plain(self.text(name)),
-                on_reset: plain(on_reset.text(name)),
                 default: plain(default),
                 unit: number.map(|(it, _)| it.base_unit.trim()).filter(|unit| !unit.is_empty()),
                 range: number.map(|(_, range)| range),

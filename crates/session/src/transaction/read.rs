@@ -18,12 +18,12 @@ use freshet_repr::{
     CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail,
 };
 use freshet_storage::{Hold, ReadAt, Scan, Shard};
+use freshet_system::SessionCatalog;
 
 use super::overlay::Overlay;
 use super::partitions::leaves_for;
 use super::write::table_of;
 use super::{Reads, Savepoint, Surroundings, Transaction, with_environment};
-use crate::system::{self, Subject};
 
 /// A view's shard is offered for look-ups by up to this many of its leading columns.
 const MAX_VIEW_PREFIX: usize = 4;
@@ -134,7 +134,7 @@ impl Reader {
             .ok_or_else(|| Error::internal(format!("collection {collection} is unknown")))
     }
 
-    fn subject(&self) -> Result<&Subject> {
+    fn subject(&self) -> Result<&SessionCatalog> {
         let subject = self.surroundings.subject.as_deref();
         subject.ok_or_else(|| Error::internal("a system relation was read without a session"))
     }
@@ -419,7 +419,7 @@ impl Source for Reader {
 
     fn lookup_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>> {
         if let Ok(Item::System(_)) = self.item(collection) {
-            return system::lookup_keys(collection);
+            return freshet_system::lookup_keys(collection);
         }
         let order: Vec<_> = self.stored_order(collection).into_iter().map(Scalar::Column).collect();
         let prefixes = (1..=order.len()).map(|length| order[..length].to_vec());

@@ -34,6 +34,12 @@ struct ViewRead {
     cluster: ClusterId,
 }
 
+impl AsMut<CatalogReads> for Reads {
+    fn as_mut(&mut self) -> &mut CatalogReads {
+        &mut self.catalog
+    }
+}
+
 impl Reads {
     pub fn add_statement(&mut self, reads: &Arc<CatalogReads>) {
         if !Arc::ptr_eq(self.first_statement.get_or_insert_with(|| Arc::clone(reads)), reads) {

@@ -5,19 +5,19 @@ use freshet_catalog::{DefaultKind, Item, Object, Sequence};
 use freshet_repr::{Column, Result, Type};
 
 use super::yes_or_no;
-use crate::system::Subject;
-use crate::system::declaration::{Declaration, NULL, relations};
-use crate::system::definitions::Tree;
-use crate::system::relations::{default_of, sequence};
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, NULL, relations};
+use crate::definitions::Tree;
+use crate::relations::{default_of, sequence};
 
 /// The bytes that PostgreSQL allows a value.
 const MAX_OCTETS: i32 = 1 << 30;
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, INFORMATION_SCHEMA, subject, object;
-        view 13010 columns of Objects [table_name] for it in (subject.standard_columns(object)?) {
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(object),
+    relations! { list, INFORMATION_SCHEMA, session, object;
+        view 13010 columns of Objects [table_name] for it in (session.standard_columns(object)?) {
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(object),
             table_name: name = object.name,
             column_name: name = it.column.name,
             ordinal_position: int4 = it.number,
@@ -68,8 +68,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
             domain_catalog: name = NULL,
             domain_schema: name = NULL,
             domain_name: name = NULL,
-            udt_catalog: name = subject.database_name(),
-            udt_schema: name = it.own_type.map_or(Some("pg_catalog"), |ty| subject.schema_name(ty)),
+            udt_catalog: name = session.database_name(),
+            udt_schema: name = it.own_type.map_or(Some("pg_catalog"), |ty| session.schema_name(ty)),
             udt_name: name = match (it.own_type, &it.column.ty) {
                 (Some(ty), Type::Array(_)) => format!("_{}", ty.name),
                 (Some(ty), _) => ty.name.clone(),
@@ -117,7 +117,7 @@ fn characters(column: &Column) -> Option<i32> {
     modifier(column, 0).filter(|_| matches!(column.ty, Type::Varchar | Type::Bpchar))
 }
 
-impl Subject {
+impl SessionCatalog {
     fn standard_columns<'a>(&'a self, relation: &'a Object) -> Result<Vec<Described<'a>>> {
         let columns = self.standard_kind(relation).and(relation.item.relation());
         let describe = |(index, column): (usize, &'a Column)| {

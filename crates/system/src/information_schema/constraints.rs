@@ -5,18 +5,18 @@ use freshet_catalog::{ForeignKey, Item, Object, Timing, UniqueKey};
 use freshet_repr::{Column, Result};
 
 use super::yes_or_no;
-use crate::system::Subject;
-use crate::system::constraints::{Constraint, action};
-use crate::system::declaration::{Declaration, relations};
+use crate::SessionCatalog;
+use crate::constraints::{Constraint, action};
+use crate::declaration::{Declaration, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
-    relations! { list, INFORMATION_SCHEMA, subject, object;
-        view 13020 table_constraints of Objects [table_name] for rule in (subject.rules(object)) {
-            constraint_catalog: name = subject.database_name(),
-            constraint_schema: name = subject.schema_name(object),
+    relations! { list, INFORMATION_SCHEMA, session, object;
+        view 13020 table_constraints of Objects [table_name] for rule in (session.rules(object)) {
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
             constraint_name: name = rule.name(object),
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(object),
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(object),
             table_name: name = object.name,
             constraint_type: varchar = match rule.kind() {
                 "p" => "PRIMARY KEY",
@@ -35,54 +35,54 @@ pub fn declare(list: &mut Vec<Declaration>) {
             },
         }
         view 13021 check_constraints of Objects
-            for rule in (subject.rules(object).into_iter().filter(|rule| rule.kind() == "c")) {
-            constraint_catalog: name = subject.database_name(),
-            constraint_schema: name = subject.schema_name(object),
+            for rule in (session.rules(object).into_iter().filter(|rule| rule.kind() == "c")) {
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
             constraint_name: name = rule.name(object),
-            check_clause: varchar = subject.check_clause(object, &rule)?,
+            check_clause: varchar = session.check_clause(object, &rule)?,
         }
         view 13022 key_column_usage of Objects [table_name]
-            for (name, place, column, foreign) in (subject.key_columns(object)) {
-            constraint_catalog: name = subject.database_name(),
-            constraint_schema: name = subject.schema_name(object),
+            for (name, place, column, foreign) in (session.key_columns(object)) {
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
             constraint_name: name = name,
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(object),
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(object),
             table_name: name = object.name,
             column_name: name = columns(object)[column].name,
             ordinal_position: int4 = place + 1,
             position_in_unique_constraint: int4 = foreign.and_then(|key| {
-                let unique = unique_key(subject.catalog.get(key.referenced_key)?)?.plain_columns()?;
+                let unique = unique_key(session.catalog.get(key.referenced_key)?)?.plain_columns()?;
                 unique.iter().position(|at| *at == key.referenced_columns[place]).map(|at| at + 1)
             }),
         }
         view 13023 constraint_column_usage of Objects
-            for (name, table, column) in (subject.used_columns(object)) {
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(table),
+            for (name, table, column) in (session.used_columns(object)) {
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(table),
             table_name: name = table.name,
             column_name: name = columns(table)[column].name,
-            constraint_catalog: name = subject.database_name(),
-            constraint_schema: name = subject.schema_name(object),
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
             constraint_name: name = name,
         }
         view 13025 constraint_table_usage of Objects
-            for constraint in (subject.constraints(object).filter(|it| it.kind != "c")) {
-            table_catalog: name = subject.database_name(),
-            table_schema: name = subject.schema_name(subject.table_used(object, &constraint)),
-            table_name: name = subject.table_used(object, &constraint).name,
-            constraint_catalog: name = subject.database_name(),
-            constraint_schema: name = subject.schema_name(object),
+            for constraint in (session.constraints(object).filter(|it| it.kind != "c")) {
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(session.table_used(object, &constraint)),
+            table_name: name = session.table_used(object, &constraint).name,
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
             constraint_name: name = constraint.object.name,
         }
         view 13024 referential_constraints of Objects
-            for (own, key) in (subject.catalog.foreign_keys(object.id)) {
-            constraint_catalog: name = subject.database_name(),
-            constraint_schema: name = subject.schema_name(object),
+            for (own, key) in (session.catalog.foreign_keys(object.id)) {
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
             constraint_name: name = own.name,
-            unique_constraint_catalog: name = subject.referenced(key).and(subject.database_name()),
-            unique_constraint_schema: name = subject.referenced(key).and_then(|it| subject.schema_name(it)),
-            unique_constraint_name: name = subject.referenced(key).map(|it| &it.name),
+            unique_constraint_catalog: name = session.referenced(key).and(session.database_name()),
+            unique_constraint_schema: name = session.referenced(key).and_then(|it| session.schema_name(it)),
+            unique_constraint_name: name = session.referenced(key).map(|it| &it.name),
             match_option: varchar = if key.match_full { "FULL" } else { "NONE" },
             update_rule: varchar = action(key.on_update).1,
             delete_rule: varchar = action(key.on_delete).1,
@@ -129,7 +129,7 @@ fn unique_key(object: &Object) -> Option<&UniqueKey> {
     if let Item::UniqueKey(key) = &object.item { Some(key) } else { None }
 }
 
-impl Subject {
+impl SessionCatalog {
     fn rules<'a>(&'a self, table: &'a Object) -> Vec<Rule<'a>> {
         if self.standard_kind(table).is_none() {
             return Vec::new();
