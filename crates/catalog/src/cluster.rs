@@ -1,9 +1,8 @@
 //! Where a cluster's workers run.
 
 use freshet_repr::ObjectId;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cluster {
     /// The threads of each process. `None` leaves that to its `--workers`.
     pub workers: Option<u16>,
@@ -12,7 +11,7 @@ pub struct Cluster {
 }
 
 /// `freshet worker` processes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remote {
     pub addresses: Vec<String>,
     pub secret: ObjectId,

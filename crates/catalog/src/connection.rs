@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Catalog, Item, Secret};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum System {
     Postgres,
     Kafka,
@@ -16,15 +15,14 @@ pub enum System {
     Aws,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Connection {
     pub system: System,
     /// By their words, in lower case.
     pub options: BTreeMap<String, ConnectionOption>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum ConnectionOption {
     Text(String),
     Secret(ObjectId),

@@ -2,12 +2,11 @@
 
 use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Column, Datum, ObjectId};
-use serde::{Deserialize, Serialize};
 
 use crate::{Durable, Item};
 
 /// A primary key, a unique constraint or a unique index. The object's id is that of the index.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct UniqueKey {
     pub on: CollectionId,
     pub key: Vec<Scalar>,
@@ -28,7 +27,7 @@ pub struct UniqueKey {
     pub form: IndexForm,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct KeyConstraint {
     /// The OID of the constraint, which shares its name with the index.
     pub id: ObjectId,
@@ -37,8 +36,7 @@ pub struct KeyConstraint {
 }
 
 /// When a constraint is checked.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Timing {
     #[default]
     NotDeferrable,
@@ -48,7 +46,7 @@ pub enum Timing {
 
 /// What the definition of an index says besides its key. Only the predicate of a unique key has an
 /// effect: every other index holds whole rows, all of them, and finds them by equality.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct IndexForm {
     /// `None` is `btree`.
     pub method: Option<String>,
@@ -60,7 +58,7 @@ pub struct IndexForm {
     pub options: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct PartForm {
     pub operator_class: Option<String>,
     pub descending: bool,
@@ -68,7 +66,7 @@ pub struct PartForm {
 }
 
 /// Its parent is its table.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Check {
     /// Over the table's columns. Only false refuses a row.
     pub condition: Scalar,
@@ -77,7 +75,7 @@ pub struct Check {
 }
 
 /// Its parent is the referencing table. It depends on the referenced table and key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ForeignKey {
     pub columns: Vec<usize>,
     pub referenced_table: ObjectId,
@@ -103,8 +101,7 @@ pub struct ForeignKey {
 }
 
 /// What becomes of referencing rows when their key goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Action {
     #[default]
     NoAction,

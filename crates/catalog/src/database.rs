@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshet_repr::ObjectId;
-use serde::{Deserialize, Serialize};
 
 use crate::{Catalog, Item, Name, Namespace, Object, builtin};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Database {
     /// What `ALTER DATABASE ... SET` gives each new session.
     pub settings: BTreeMap<String, String>,

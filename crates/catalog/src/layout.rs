@@ -5,11 +5,10 @@
 
 use freshet_plan::physical::Reliance;
 use freshet_repr::{CollectionId, Column, Row};
-use serde::{Deserialize, Serialize};
 
 use crate::{Item, Table};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     /// For each column of the collection, a row id included.
     pub slots: Vec<Slot>,
@@ -25,7 +24,7 @@ pub struct Layout {
     pub former: Vec<FormerVersion>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Slot {
     /// As `pg_attribute.attnum`: it never changes, and is never used again. A row id has 0.
     pub number: i16,
@@ -34,7 +33,7 @@ pub struct Slot {
     pub missing: Option<Row>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct FormerVersion {
     pub collection: CollectionId,
     /// A row id included.

@@ -42,6 +42,6 @@ pub use operation::Operation;
 pub use reads::CatalogReads;
 pub use rights::{Class, DefaultGrants, Grant, Privileges, Rights};
 pub use role::{Attribute, Membership, Role};
-pub use secret::{Sealed, SealingKey, Secret, StoredSecret};
+pub use secret::{Sealed, SealingKey, Secret};
 pub use sequence::{Counter, OwningColumn, Sequence};
 pub use snapshot::Catalog;

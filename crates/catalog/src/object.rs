@@ -1,4 +1,4 @@
-//! What the catalog holds. The serde form is a stored format.
+//! What the catalog holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
@@ -7,14 +7,13 @@ use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId, Type};
-use serde::{Deserialize, Serialize};
 
 use crate::partition::{Partition, Partitioning};
 use crate::source::{Origin, Sink};
 use crate::stage::Stage;
 use crate::{
     Check, Cluster, Connection, Database, ForeignKey, FormerVersion, IndexForm, Layout, Rights,
-    Role, Sequence, StoredSecret, UniqueKey,
+    Role, Sealed, Sequence, UniqueKey,
 };
 
 pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
@@ -23,7 +22,7 @@ pub fn temporary_schema_name(process_id: i32) -> String {
     format!("{TEMPORARY_SCHEMA_PREFIX}{process_id}")
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Object {
     pub id: ObjectId,
     /// The schema of a relation or type; the database of a schema; the table of a check or
@@ -38,11 +37,10 @@ pub struct Object {
     pub rights: Rights,
     pub item: Item,
     /// Since when a source or sink is paused, as a `timestamptz`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused_at: Option<i64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Comments {
     pub own: Option<String>,
     /// By column number.
@@ -51,14 +49,13 @@ pub struct Comments {
     pub constraint: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum Item {
     Database(Database),
     Role(Role),
     Schema,
     Cluster(Cluster),
-    Secret(StoredSecret),
+    Secret(Sealed),
     Connection(Connection),
     Sink(Sink),
     Stage(Stage),
@@ -73,19 +70,18 @@ pub enum Item {
     ForeignKey(ForeignKey),
     Sequence(Sequence),
     Enum(Arc<EnumType>),
-    #[serde(skip)]
     System(SystemRelation),
 }
 
 /// The part of an object that storage keeps. A plain view has none.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Durable {
     pub shard: ShardId,
     /// `RETAIN HISTORY`, in microseconds.
     pub retain_history: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Table {
     pub collection: CollectionId,
     pub durable: Durable,
@@ -103,7 +99,7 @@ pub struct Table {
     pub partition: Option<Box<Partition>>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct TableOptions {
     /// `WITH (...)`, each as `name=value`. These and `unlogged` are only remembered.
     pub storage: Vec<String>,
@@ -111,12 +107,10 @@ pub struct TableOptions {
     /// Of a temporary table.
     pub on_commit: OnCommit,
     /// The foreign keys that ignore its changes, since `DISABLE TRIGGER ALL`.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub suspended_keys: BTreeSet<ObjectId>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnCommit {
     #[default]
     PreserveRows,
@@ -124,8 +118,7 @@ pub enum OnCommit {
     Drop,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum TableKey {
     /// The constraint is the table's [`UniqueKey`] that has no shard.
     Primary { columns: Vec<usize> },
@@ -133,7 +126,7 @@ pub enum TableKey {
     RowId,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ColumnDefault {
     /// Its OID.
     pub id: ObjectId,
@@ -143,8 +136,7 @@ pub struct ColumnDefault {
     pub kind: DefaultKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DefaultKind {
     Plain,
     /// The value is the next one of the sequence, which the column owns.
@@ -156,14 +148,14 @@ pub enum DefaultKind {
     Generated,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct View {
     pub collection: CollectionId,
     pub columns: Vec<Column>,
     pub definition: Definition,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct MaterializedView {
     pub view: View,
     pub durable: Durable,
@@ -182,23 +174,14 @@ pub struct MaterializedView {
 /// It rises when a plan can give other rows than it did, so that stored views are computed again.
 pub const RESULTS_VERSION: u8 = 2;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct PlanHistory {
     /// How often another plan has been pinned.
     pub revision: u64,
     /// Why the server has pinned this one unasked.
     pub warning: Option<String>,
     /// The [`RESULTS_VERSION`] of the rows that it has stored.
-    #[serde(default = "first_version", skip_serializing_if = "is_first_version")]
     pub results_version: u8,
-}
-
-fn first_version() -> u8 {
-    1
-}
-
-fn is_first_version(version: &u8) -> bool {
-    *version == first_version()
 }
 
 impl Default for PlanHistory {
@@ -207,7 +190,7 @@ impl Default for PlanHistory {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Index {
     pub on: CollectionId,
     pub key: Vec<Scalar>,
@@ -226,7 +209,7 @@ pub struct SystemRelation {
 }
 
 /// A query's text with everything that gave it its meaning, so that it binds alike every time.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Definition {
     pub sql: String,
     /// What each relation name meant, by the name as it is written.
@@ -237,12 +220,11 @@ pub struct Definition {
     pub types: BTreeMap<String, ObjectId>,
     pub time_zone: String,
     /// The bound query, kept by the binder. Views inside it are left for it to expand at each use.
-    #[serde(skip)]
     pub bound: OnceLock<Arc<Relation>>,
 }
 
 /// A relation as a definition found it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct NamedRelation {
     pub object: ObjectId,
     /// The name and the number of each column that it had.

@@ -10,12 +10,10 @@ use std::sync::Arc;
 
 use freshet_expr::{FixedContext, Scalar};
 use freshet_repr::{Arena, Datum, ObjectId, Result, TimeZone};
-use serde::{Deserialize, Serialize};
 
 use crate::{Catalog, Item, Object};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
     Range,
     List,
@@ -23,25 +21,23 @@ pub enum Strategy {
 }
 
 /// `PARTITION BY`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Partitioning {
     pub strategy: Strategy,
     pub key: Vec<Scalar>,
     /// The `TimeZone` in which a key that is not immutable is evaluated.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
 }
 
 /// `PARTITION OF`. Its columns are the parent's, by name.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Partition {
     pub parent: ObjectId,
     pub bound: Bound,
 }
 
 /// Its values are literals.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum Bound {
     Default,
     List(Vec<Scalar>),
@@ -49,8 +45,7 @@ pub enum Bound {
     Hash { modulus: u32, remainder: u32 },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum Limit {
     Min,
     Value(Scalar),

@@ -103,8 +103,7 @@ impl Sub for Privileges {
 }
 
 /// Objects of one class have the same privileges.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Relation,
     Sequence,
@@ -144,7 +143,7 @@ impl Class {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Grant {
     pub grantee: ObjectId,
     pub grantor: ObjectId,
@@ -181,7 +180,7 @@ impl Grant {
 }
 
 /// What the objects get that a role creates in a schema or database.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct DefaultGrants {
     pub id: ObjectId,
     pub creator: ObjectId,
@@ -190,7 +189,7 @@ pub struct DefaultGrants {
     pub grants: Vec<Grant>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Rights {
     /// Of an index or constraint, that of its table counts instead.
     pub owner: ObjectId,

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use freshet_repr::{ObjectId, Result, error};
-use serde::{Deserialize, Serialize};
 
 use crate::{Catalog, Item, Name, Namespace, Object, Secret};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Role {
     pub attributes: BTreeSet<Attribute>,
     pub connection_limit: Option<u32>,
@@ -21,8 +20,7 @@ pub struct Role {
     pub member_of: BTreeMap<ObjectId, Membership>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Attribute {
     Superuser,
     Inherit,
@@ -34,7 +32,7 @@ pub enum Attribute {
     BypassRowSecurity,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Membership {
     pub grantor: ObjectId,
     pub is_admin: bool,

@@ -35,14 +35,6 @@ pub struct Sealed {
     sealed: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum StoredSecret<T = Secret> {
-    Sealed(Sealed),
-    /// As format 1 has it. The start of the server seals it.
-    Clear(T),
-}
-
 /// It lives outside the database, so that a copy of that gives no secret away.
 #[derive(Clone, Debug)]
 pub struct SealingKey(Arc<LessSafeKey>);
@@ -84,13 +76,13 @@ impl SealingKey {
 impl Catalog {
     /// The item that holds this text.
     pub fn seal(&self, secret: &Secret) -> Result<Item> {
-        Ok(Item::Secret(StoredSecret::Sealed(self.sealing_key()?.seal(secret)?)))
+        Ok(Item::Secret(self.sealing_key()?.seal(secret)?))
     }
 
     /// For an id that a definition has.
     pub fn secret(&self, id: ObjectId) -> Result<Secret> {
         match self.get(id).map(|object| (&object.name, &object.item)) {
-            Some((name, Item::Secret(StoredSecret::Sealed(sealed)))) => {
+            Some((name, Item::Secret(sealed))) => {
                 self.sealing_key()?.open(sealed).ok_or_else(|| {
                     error!(
                         OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -114,9 +106,7 @@ mod tests {
 
     #[test]
     fn the_sealed_form_opens_with_its_key_only() {
-        let Ok(StoredSecret::<Secret>::Sealed(sealed)) = serde_json::from_str(STORED) else {
-            panic!("it is taken for clear text");
-        };
+        let sealed = serde_json::from_str(STORED).unwrap();
         let open = |material| SealingKey::derive(material).unwrap().open(&sealed);
         assert_eq!(open(b"key"), Some(Secret::new("sésame".into())));
         assert_eq!(open(b"other"), None);

@@ -3,13 +3,11 @@
 use std::sync::{Arc, LazyLock};
 
 use freshet_repr::{CollectionId, Column, ObjectId, Result, Type, bail};
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Sequence {
     /// As a relation, it has one row of [`Sequence::columns`].
     pub collection: CollectionId,
-    #[serde(rename = "type")]
     pub ty: Type,
     pub start: i64,
     pub increment: i64,
@@ -23,20 +21,19 @@ pub struct Sequence {
     pub counter: Counter,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OwningColumn {
     pub table: ObjectId,
     pub column: usize,
 }
 
 /// Names a sequence's present value. A restart makes a new one, so that it can be rolled back.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Counter {
     pub id: u64,
     /// The first value that it gives.
     pub first: i64,
     /// Shared by all copies, so that the keeper of the value can tell when none is left.
-    #[serde(skip)]
     pub lifetime: Arc<()>,
 }
 

@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, ShardId, Type};
-use serde::{Deserialize, Serialize};
 
 use crate::{Access, Catalog, Item, Needs, Object, Privileges};
 
 /// What a table is to the source that writes it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum Origin {
     /// The source itself, which holds its progress.
     Source(Upstream),
@@ -31,15 +29,14 @@ pub enum Origin {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Upstream {
     Postgres { connection: ObjectId, publication: String, slot: String },
     Kafka { connection: ObjectId, topic: String },
     Generator(Generator),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Generator {
     pub load: Load,
     /// In microseconds. Without it, nothing changes.
@@ -48,8 +45,7 @@ pub struct Generator {
     pub up_to: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Load {
     Counter {
         max_cardinality: Option<u64>,
@@ -65,8 +61,7 @@ pub enum Load {
 }
 
 /// Which of a source's data a table holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Export {
     Replica(Replica),
     Topic(Box<TopicLayout>),
@@ -75,7 +70,7 @@ pub enum Export {
 }
 
 /// A table of PostgreSQL.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Replica {
     pub oid: u32,
     pub schema: String,
@@ -85,7 +80,7 @@ pub struct Replica {
     pub columns: Vec<(String, u32, i32)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TopicLayout {
     pub key: Option<Encoding>,
     pub value: Encoding,
@@ -95,14 +90,13 @@ pub struct TopicLayout {
 }
 
 /// How bytes become the values of `columns`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Encoding {
     pub format: Format,
     pub columns: Vec<Column>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Format {
     Text,
     Bytes,
@@ -120,16 +114,14 @@ pub enum Format {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Envelope {
     None,
     Upsert,
     Debezium,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     Key(usize),
     Value(usize),
@@ -138,7 +130,7 @@ pub enum Field {
     Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sink {
     pub from: CollectionId,
     /// It never runs. It keeps `ALTER` from taking away what the sink reads.

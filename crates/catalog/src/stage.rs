@@ -1,11 +1,10 @@
 //! Stages, and how their files are read and written.
 
 use freshet_repr::{Column, Error, ObjectId, Result, bail};
-use serde::{Deserialize, Serialize};
 
 use crate::Access;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Stage {
     pub url: String,
     pub connection: Option<ObjectId>,

@@ -1,40 +1,131 @@
-//! The stored form of a catalog entry: a version byte, then the object as JSON.
+//! The stored catalog. An entry is a version byte, then one object as JSON.
+//!
+//! The JSON is that of the types in [`object`] and [`plan`], not of those in memory. Take a table
+//! with a column `m mood`. In memory the column has the whole definition of `mood`; its entry has
+//! `{"user":20000}`, and [`open`] looks that id up. Entries of an earlier version pass through the
+//! steps of [`upgrade`] first, so nothing else knows more than one format.
 
-use freshet_plan::physical::{PinnedPlan, Plan};
-use freshet_repr::{EnumType, Error, Result, bail, error};
+mod form;
+mod object;
+mod plan;
+mod types;
+mod upgrade;
+
+use freshet_plan::physical::Plan;
+use freshet_repr::{Error, ObjectId, Result, bail, error, stack};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use crate::Object;
+use self::form::Form;
+use self::types::UserTypes;
+pub use self::upgrade::VERSION;
+use crate::{Catalog, Item, Object, SealingKey};
 
-/// Covers the entry and the plan inside it.
-pub const VERSION: u8 = 1;
+/// What a set of entries holds.
+#[derive(Debug)]
+pub struct Opened {
+    pub objects: Vec<Object>,
+    /// The version that the entries had.
+    pub version: u8,
+    /// All entries in the present format, if they had another. Store them in one write.
+    pub upgraded: Vec<(ObjectId, Vec<u8>)>,
+    /// The objects whose plan could not be read, and why. Each has a plan that only fails.
+    pub unplanned: Vec<(ObjectId, Error)>,
+}
 
 pub fn encode(object: &Object) -> Result<Vec<u8>> {
+    write(&object::Object::of(object))
+}
+
+/// Reads entries that were written together, and so have one version.
+pub fn open(entries: &[impl AsRef<[u8]>], key: &SealingKey) -> Result<Opened> {
+    let mut entries = Vec::from_iter(entries.iter().map(AsRef::as_ref));
+    let version = version_of(&entries)?;
+    entries.iter().for_each(|entry| stack::make_room_for_stored(depth(entry)));
+    let mut upgraded = Vec::new();
+    if version < VERSION {
+        let json = entries.iter().map(|entry| parse(entry)).collect::<Result<_>>()?;
+        for entry in upgrade::run(version, json, key)? {
+            upgraded.push((id_of(&entry)?, write(&entry)?));
+        }
+        entries = upgraded.iter().map(|(_, entry)| &**entry).collect();
+    }
+
+    let mut parsed = Vec::from_iter(entries.iter().map(|it| (parse::<object::Object>(it), *it)));
+    parsed.sort_by_key(|(stored, _)| !stored.as_ref().is_ok_and(object::Object::is_type));
+    let (mut types, mut objects, mut unplanned) = (UserTypes::default(), Vec::new(), Vec::new());
+    for (stored, entry) in parsed {
+        let object = stored.and_then(|it| it.load(&mut types)).or_else(|cause| {
+            let object = with_failing_plan(entry, &cause, &mut types);
+            object.ok_or(cause.clone()).inspect(|object| unplanned.push((object.id, cause)))
+        })?;
+        if let Item::Enum(_) = object.item {
+            types.catalog.insert(object.clone().into());
+        }
+        objects.push(object);
+    }
+    Ok(Opened { objects, version, upgraded, unplanned })
+}
+
+impl Catalog {
+    /// The object with this catalog's definition of each user type. `None` unless it has type `id`.
+    pub fn relinked(&self, object: &Object, id: ObjectId) -> Result<Option<Object>> {
+        let mut types = UserTypes::of(self.clone());
+        let relinked: Object = object::Object::of(object).load(&mut types)?;
+        Ok(types.found.contains(&id).then_some(relinked))
+    }
+}
+
+fn version_of(entries: &[&[u8]]) -> Result<u8> {
+    let versions = || entries.iter().map(|entry| entry.first().copied().unwrap_or(0));
+    match versions().max().unwrap_or(VERSION) {
+        newest if newest > VERSION => bail!(
+            FEATURE_NOT_SUPPORTED,
+            "a catalog entry has format {newest}, and this server reads up to {VERSION}"
+        ),
+        newest if versions().all(|it| it == newest && it > 0) => Ok(newest),
+        _ => bail!(DATA_CORRUPTED, "a catalog entry has no valid format version"),
+    }
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    error!(DATA_CORRUPTED, "a catalog entry cannot be read: {cause}")
+}
+
+fn id_of(entry: &Value) -> Result<ObjectId> {
+    entry["id"].as_u64().map(ObjectId).ok_or_else(|| unreadable("it has no id"))
+}
+
+fn write(json: &impl Serialize) -> Result<Vec<u8>> {
     let mut bytes = vec![VERSION];
-    serde_json::to_writer(&mut bytes, object).map_err(Error::internal)?;
+    serde_json::to_writer(&mut bytes, json).map_err(Error::internal)?;
     Ok(bytes)
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Object> {
-    parse(bytes)
+fn parse<T: DeserializeOwned>(entry: &[u8]) -> Result<T> {
+    let mut deserializer = serde_json::Deserializer::from_slice(&entry[1..]);
+    // The binder bounds the depth of a plan, above the default limit.
+    deserializer.disable_recursion_limit();
+    T::deserialize(&mut deserializer).map_err(unreadable)
 }
 
-/// For the entry of a materialized view or index that [`decode`] refuses with `cause`: the object,
-/// with a plan that only fails.
-pub fn decode_without_plan(bytes: &[u8], cause: &Error) -> Option<Object> {
-    let mut entry: serde_json::Value = parse(bytes).ok()?;
+/// For the entry of a materialized view or index.
+fn with_failing_plan(entry: &[u8], cause: &Error, types: &mut UserTypes) -> Option<Object> {
+    let mut entry: Value = parse(entry).ok()?;
     let item = entry.get_mut("item")?.as_object_mut()?.values_mut().next()?;
-    let parts = vec![0; item.get("group").and_then(|it| it.as_array()).map_or(0, Vec::len)];
-    let plan = item.get_mut("plan")?;
-    let time_zone = plan.get("time_zone").and_then(|it| it.as_str()).unwrap_or("UTC").to_owned();
-    let (root, relies_on) = (Plan::Fail(cause.clone()), Vec::new());
-    *plan = serde_json::to_value(PinnedPlan { root, time_zone, relies_on, parts }).ok()?;
-    decode(&[&[VERSION][..], &serde_json::to_vec(&entry).ok()?].concat()).ok()
+    let parts = vec![0; item.get("group").and_then(Value::as_array).map_or(0, Vec::len)];
+    let time_zone = item.get("plan")?["time_zone"].as_str().unwrap_or("UTC");
+    let root = plan::Plan::of(&Plan::Fail(cause.clone()));
+    item["plan"] = serde_json::json!({
+        "root": root, "time_zone": time_zone, "relies_on": [], "parts": parts
+    });
+    serde_json::from_value::<object::Object>(entry).ok()?.load(types).ok()
 }
 
 /// How deep the JSON of an entry nests.
-pub fn depth(bytes: &[u8]) -> usize {
-    let (mut bytes, mut is_text, mut depth, mut deepest) = (bytes.iter(), false, 0usize, 0);
+fn depth(entry: &[u8]) -> usize {
+    let (mut bytes, mut is_text, mut depth, mut deepest) = (entry[1..].iter(), false, 0usize, 0);
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),
@@ -46,35 +137,6 @@ pub fn depth(bytes: &[u8]) -> usize {
         deepest = deepest.max(depth);
     }
     deepest
-}
-
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let json = match bytes {
-        [VERSION, json @ ..] => json,
-        [version, ..] if *version > VERSION => bail!(
-            FEATURE_NOT_SUPPORTED,
-            "a catalog entry has format {version}, and this server reads up to {VERSION}"
-        ),
-        _ => bail!(DATA_CORRUPTED, "a catalog entry has no valid format version"),
-    };
-    let mut deserializer = serde_json::Deserializer::from_slice(json);
-    // The binder bounds the depth of a plan, above the default limit.
-    deserializer.disable_recursion_limit();
-    T::deserialize(&mut deserializer)
-        .map_err(|cause| error!(DATA_CORRUPTED, "a catalog entry cannot be read: {cause}"))
-}
-
-/// The object with `new` wherever it has the type `old`, if it has. The stored form is the one
-/// walk that reaches every column, expression and plan. No text in it can be mistaken for a type,
-/// since text has its quotes escaped.
-pub fn with_type_replaced(
-    object: &Object,
-    old: &EnumType,
-    new: &EnumType,
-) -> Result<Option<Object>> {
-    let [old, new] = [old, new].map(|ty| serde_json::to_string(ty).map_err(Error::internal));
-    let (entry, old) = (String::from_utf8(encode(object)?).map_err(Error::internal)?, old?);
-    entry.contains(&old).then(|| decode(entry.replace(&old, &new?).as_bytes())).transpose()
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
-//! The key that seals secrets, and the sealing of those that format 1 stored in the clear.
+//! The key that seals secrets, and the erasure of those that format 1 stored in the clear.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Item, Object, SealingKey, StoredSecret, builtin};
+use freshet_catalog::{Catalog, Item, SealingKey, builtin};
 use freshet_connectors::Host;
 use freshet_connectors::ledger::{self, Note};
 use freshet_repr::{Result, bail, error};
@@ -55,21 +55,11 @@ fn write_key(path: &Path, material: &str) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// The secrets that are in the clear, sealed. Reports those that the key does not open.
-pub fn seal_secrets(catalog: &Catalog) -> Result<Vec<Object>> {
-    let mut sealed = Vec::new();
-    for object in catalog.objects() {
-        let Item::Secret(secret) = &object.item else { continue };
-        match secret {
-            StoredSecret::Clear(text) => {
-                sealed.push(Object { item: catalog.seal(text)?, ..Object::clone(object) })
-            }
-            StoredSecret::Sealed(_) => {
-                catalog.secret(object.id).err().inspect(|error| tracing::warn!("{error}"));
-            }
-        }
+/// Reports the secrets that the key does not open.
+pub fn check_secrets(catalog: &Catalog) {
+    for object in catalog.objects().filter(|it| matches!(it.item, Item::Secret(_))) {
+        catalog.secret(object.id).err().inspect(|error| tracing::warn!("{error}"));
     }
-    Ok(sealed)
 }
 
 impl Coordinator {

@@ -34,14 +34,10 @@ impl Coordinator {
             Storage::open_with(&config.data_dir, Policy { accepts_log_damage, history_limit })?;
         let mut recovered = storage.recover()?;
         let mut batch = storage.batch();
-        let (mut objects, mut unplanned) = (Vec::new(), Vec::new());
-        for entry in &recovered.catalog_entries {
-            freshet_repr::stack::make_room_for_stored(stored::depth(entry));
-            objects.push(stored::decode(entry).or_else(|cause| {
-                let object = stored::decode_without_plan(entry, &cause);
-                object.ok_or(cause.clone()).inspect(|object| unplanned.push((object.id, cause)))
-            })?);
-        }
+        let key = sealing::read_key(config)?;
+        let stored::Opened { mut objects, upgraded, unplanned, .. } =
+            stored::open(&recovered.catalog_entries, &key)?;
+        upgraded.iter().for_each(|(id, entry)| batch.set_catalog_entry(*id, Some(entry)));
         if recovered.counters.starts == 0 {
             for object in builtin::initial_objects() {
                 batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
@@ -50,15 +46,13 @@ impl Coordinator {
         }
         let objects =
             objects.into_iter().chain(builtin::supplied_objects()).chain(system_relations);
-        let mut catalog =
-            Catalog::from_objects(objects).with_sealing_key(sealing::read_key(config)?);
-        let mut changed = sealing::seal_secrets(&catalog)?;
+        let mut catalog = Catalog::from_objects(objects).with_sealing_key(key);
+        sealing::check_secrets(&catalog);
         if is_backup {
-            changed.extend(restoration::pause_all(&catalog, recovered.counters.lease));
-        }
-        for object in changed {
-            batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
-            catalog.apply(&Operation::Replace(Arc::new(object)))?;
+            for object in restoration::pause_all(&catalog, recovered.counters.lease) {
+                batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
+                catalog.apply(&Operation::Replace(Arc::new(object)))?;
+            }
         }
         for (id, cause) in &unplanned {
             replan(&mut catalog, (*id, cause), planner, &mut batch)?;

@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Object, stored};
+use freshet_catalog::{Catalog, Item, Object, stored};
 use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
 use freshet_storage::Recovered;
 use parking_lot::Mutex;
@@ -99,7 +99,7 @@ impl Collection {
 }
 
 /// The stored form of a view's plan: the entries of all shards beneath it, then those of the views
-/// of its dataflow. A line break parts them, which JSON has only in escaped form.
+/// of its dataflow and of their types. A NUL parts them, which no entry has.
 pub fn encode_former_plan(catalog: &Catalog, view: &Object) -> Result<Vec<u8>> {
     fn add<'a>(catalog: &'a Catalog, view: &'a Object, objects: &mut Vec<&'a Object>) {
         if objects.iter().any(|known| known.id == view.id) {
@@ -114,7 +114,10 @@ pub fn encode_former_plan(catalog: &Catalog, view: &Object) -> Result<Vec<u8>> {
     }
     let mut objects = Vec::new();
     add(catalog, view, &mut objects);
-    Ok(objects.into_iter().map(stored::encode).collect::<Result<Vec<_>>>()?.join(&b'\n'))
+    let beneath = catalog.with_dependencies(&Vec::from_iter(objects.iter().map(|it| it.id)));
+    objects
+        .extend(beneath.into_iter().map(|it| &**it).filter(|it| matches!(it.item, Item::Enum(_))));
+    Ok(objects.into_iter().map(stored::encode).collect::<Result<Vec<_>>>()?.join(&0))
 }
 
 /// Takes up the switches that a crash has interrupted. Returns the dataflows that they need, inputs
@@ -160,11 +163,14 @@ fn former_recipes(
     (view, time): (ObjectId, Time),
     entries: &[u8],
 ) -> Result<Vec<Recipe>> {
-    let objects = entries.split(|byte| *byte == b'\n').map(stored::decode);
-    let (objects, mut needed) = (objects.collect::<Result<Vec<_>>>()?, Vec::new());
+    let entries = Vec::from_iter(entries.split(|byte| *byte == 0));
+    let stored::Opened { objects, mut unplanned, .. } =
+        stored::open(&entries, world.catalog.sealing_key()?)?;
+    unplanned.pop().map_or(Ok(()), |(_, cause)| Err(cause))?;
+    let mut needed = Vec::new();
     for object in &objects {
-        let (item, no_shard) = (&object.item, || Error::internal("an input has no shard"));
-        let id = item.durable().ok_or_else(no_shard)?.shard;
+        let item = &object.item;
+        let Some(id) = item.durable().map(|it| it.shard) else { continue };
         let Some(present) = world.collections.values().find(|it| it.shard.id == id).cloned() else {
             let shard = recovered.open_dropped_shard(id, descriptor(item))?;
             if (shard.upper() + 1..=time).contains(&shard.redefined_at()) {
@@ -182,6 +188,7 @@ fn former_recipes(
         }
     }
     needed.extend(objects.iter().find(|object| object.id == view));
-    world.catalog = Catalog::from_objects(objects.iter().cloned());
+    let key = world.catalog.sealing_key()?.clone();
+    world.catalog = Catalog::from_objects(objects.iter().cloned()).with_sealing_key(key);
     needed.into_iter().filter_map(|object| Recipe::of(object, world).transpose()).collect()
 }

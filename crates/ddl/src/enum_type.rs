@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use freshet_bind::with_string_replaced;
 use freshet_bind::{bind_definition, find_mentions};
-use freshet_catalog::{Index, Item, Object, Operation, UniqueKey, View, stored};
+use freshet_catalog::{Index, Item, Object, Operation, UniqueKey, View};
 use freshet_expr::{CastContext, Scalar, cast, resolve_function};
 use freshet_plan::logical::Relation;
 use freshet_repr::{
@@ -222,8 +222,9 @@ impl Draft<'_, '_> {
 
     /// For a change that leaves every value as it is.
     pub(crate) fn replace_enum(&mut self, old: &EnumType, new: EnumType) -> Result<()> {
+        self.change(old.id, |it| it.item = Item::Enum(Arc::new(new)))?;
         for user in self.users_of(old) {
-            match stored::with_type_replaced(&user, old, &new)? {
+            match self.catalog.relinked(&user, old.id)? {
                 Some(changed) => self.change(user.id, |user| user.item = changed.item)?,
                 None if user.item.view().is_some() => self.change(user.id, |_| {})?,
                 None => {}
@@ -247,7 +248,7 @@ impl Draft<'_, '_> {
                 Item::UniqueKey(unique) => std::iter::zip(&unique.key, &unique.columns)
                     .any(|(part, column)| part.as_column().is_none() && mentions(&column.ty, old)),
                 item if item.plan().is_none() || item.indexed().is_some_and(is_on_table) => false,
-                _ => stored::with_type_replaced(user, old, &new)?.is_some(),
+                _ => self.catalog.relinked(user, old.id)?.is_some(),
             };
             if holds_values {
                 return Err(pinned(old, user));

@@ -1,4 +1,4 @@
-//! A declaration at concrete types, and its stored form.
+//! A declaration at concrete types, and the description by which it is stored and sent.
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
@@ -10,10 +10,10 @@ use smallvec::SmallVec;
 
 use crate::declaration::{self, Declaration, Pattern};
 use crate::function::Call;
-use crate::{Context, Scalar};
+use crate::{AggregateFunction, Context, Function, Scalar, TableFunction, WindowFunction};
 
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(into = "Stored", try_from = "Stored")]
+#[serde(into = "Description", try_from = "Description")]
 pub(crate) struct Instance(Arc<Parts>);
 
 pub(crate) struct Parts {
@@ -107,10 +107,36 @@ impl std::fmt::Debug for Instance {
     }
 }
 
-/// The signature; the argument types and then the result type, unless the signature says them
-/// all; the lambdas; and the placement.
 #[derive(Serialize, Deserialize)]
-struct Stored(String, Vec<Type>, Vec<Scalar>, Vec<Scalar>);
+pub struct Description {
+    pub signature: String,
+    /// Those of the arguments and then the result, unless the signature says them all.
+    pub types: Vec<Type>,
+    pub lambdas: Vec<Scalar>,
+    pub placement: Vec<Scalar>,
+}
+
+/// A function of any kind.
+pub trait Described: Sized {
+    fn describe(&self) -> Description;
+    fn resolve(description: Description) -> Result<Self, String>;
+}
+
+macro_rules! described {
+    ($($kind:ident),*) => {$(
+        impl Described for $kind {
+            fn describe(&self) -> Description {
+                self.0.clone().into()
+            }
+
+            fn resolve(description: Description) -> Result<Self, String> {
+                description.try_into().map($kind)
+            }
+        }
+    )*};
+}
+
+described!(Function, AggregateFunction, WindowFunction, TableFunction);
 
 fn declared_types(declaration: &Declaration) -> Option<Vec<Type>> {
     let patterns = declaration.parameters.iter().map(|parameter| &parameter.pattern);
@@ -121,25 +147,22 @@ fn declared_types(declaration: &Declaration) -> Option<Vec<Type>> {
     patterns.chain([&declaration.returns]).map(exact).collect()
 }
 
-impl From<Instance> for Stored {
-    fn from(instance: Instance) -> Stored {
+impl From<Instance> for Description {
+    fn from(instance: Instance) -> Description {
         let types = match declared_types(instance.declaration) {
             Some(_) => Vec::new(),
             None => instance.arguments.iter().chain([&instance.returns]).cloned().collect(),
         };
-        Stored(
-            instance.declaration.signature(),
-            types,
-            instance.lambdas.clone(),
-            instance.placement.clone(),
-        )
+        let (lambdas, placement) = (instance.lambdas.clone(), instance.placement.clone());
+        Description { signature: instance.declaration.signature(), types, lambdas, placement }
     }
 }
 
-impl TryFrom<Stored> for Instance {
+impl TryFrom<Description> for Instance {
     type Error = String;
 
-    fn try_from(Stored(signature, types, lambdas, placement): Stored) -> Result<Instance, String> {
+    fn try_from(description: Description) -> Result<Instance, String> {
+        let Description { signature, types, lambdas, placement } = description;
         let declaration = declaration::by_signature(&signature)
             .ok_or_else(|| format!("this version has no function {signature}"))?;
         let mut types = declared_types(declaration).unwrap_or(types);

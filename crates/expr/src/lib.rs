@@ -27,6 +27,7 @@ pub use function::{AdvisoryLock, LockKey, LockRequest};
 pub use function::{
     CastContext, Function, KEYWORDS, POSTGRES_VERSION, SequenceCall, quote_identifier,
 };
+pub use instance::{Described, Description};
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};
 pub use resolve::category::{Category, common_type, is_preferred};

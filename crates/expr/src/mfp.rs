@@ -12,11 +12,11 @@ use crate::{Context, Scalar};
 /// raises no error, whichever map or other filter failed on it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Mfp {
-    input_arity: usize,
-    maps: Vec<Scalar>,
+    pub input_arity: usize,
+    pub maps: Vec<Scalar>,
     /// Each with the number of columns that must exist first; sorted by that.
-    filters: Vec<(usize, Scalar)>,
-    projection: Vec<usize>,
+    pub filters: Vec<(usize, Scalar)>,
+    pub projection: Vec<usize>,
 }
 
 impl Mfp {

@@ -1,4 +1,4 @@
-//! Scalar expressions. The serde form is part of the stored plan format.
+//! Scalar expressions.
 
 mod display;
 mod eval;
@@ -115,7 +115,7 @@ impl Comparison {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Literal {
     /// A row of one column.
-    value: Row,
+    pub value: Row,
     #[serde(rename = "type")]
     pub ty: Type,
 }

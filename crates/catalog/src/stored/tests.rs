@@ -1,211 +1,67 @@
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use freshet_expr::Scalar;
-use freshet_plan::physical::{PinnedPlan, Plan};
-use freshet_repr::{CollectionId, Column, Datum, EnumType, ObjectId, Row, ShardId, SqlState, Type};
+use freshet_repr::{SqlState, Type};
 
 use super::*;
-use crate::builtin::{DEFAULT_CLUSTER, PUBLIC, initial_objects};
-use crate::*;
 
-fn one_of_each_kind() -> Vec<Object> {
-    let (on, cluster) = (CollectionId(20_001), DEFAULT_CLUSTER);
-    let durable = Durable { shard: ShardId(20_002), retain_history: 60_000_000 };
-    let mood =
-        Arc::new(EnumType { id: ObjectId(20_000), name: "mood".into(), labels: vec!["ok".into()] });
-    let columns = vec![
-        Column { typmod: 655_366, nullable: false, ..Column::new("k", Type::Numeric) },
-        Column::new("m", Type::array_of(Type::Enum(Arc::clone(&mood)))),
-    ];
-    let (id, sql, value) = (ObjectId(20_005), "1".into(), Scalar::int8(1));
-    let kind = DefaultKind::Identity { always: true, sequence: ObjectId(20_006) };
-    let defaults = vec![Some(ColumnDefault { id, sql, value, kind }), None];
-    let table = |key| Table {
-        collection: on,
-        durable,
-        columns: columns.clone(),
-        defaults: defaults.clone(),
-        key,
-        options: TableOptions::default(),
-        layout: None,
-        origin: None,
-        partitioning: None,
-        partition: None,
-    };
-    let definition = Definition {
-        sql: "SELECT * FROM t".into(),
-        relations: BTreeMap::from([(
-            "t".into(),
-            NamedRelation { object: id, columns: vec![("k".into(), 1)] },
-        )]),
-        columns_read: [(id, 1)].into(),
-        types: BTreeMap::from([("mood".into(), mood.id)]),
-        time_zone: "UTC".into(),
-        ..Definition::default()
-    };
-    let view = View { collection: CollectionId(20_003), columns: columns.clone(), definition };
-    let (key, time_zone) = (vec![Scalar::Column(0)], "Europe/Oslo".to_owned());
-    let plan = Arc::new(PinnedPlan {
-        parts: Vec::new(),
-        root: Plan::Get(on),
-        time_zone: time_zone.clone(),
-        relies_on: Vec::new(),
-    });
-    let mut layout = table(TableKey::RowId).full_layout();
-    layout.slots[0].missing = Some(Row::pack([Datum::Int(1)]));
-    let (collection, slots) = (CollectionId(20_008), layout.slots[..1].to_vec());
-    layout.former.push(FormerVersion { collection, columns: columns[..1].to_vec(), slots });
-    let items = [
-        Item::Table(table(TableKey::Primary { columns: vec![0] })),
-        Item::Table(Table { layout: Some(layout), ..table(TableKey::RowId) }),
-        Item::View(view.clone()),
-        Item::MaterializedView(MaterializedView {
-            history: PlanHistory { revision: 2, warning: Some("why".into()), results_version: 1 },
-            replaces: Some(id),
-            ..MaterializedView::new(view, durable, cluster, Arc::clone(&plan))
-        }),
-        Item::Index(Index {
-            on,
-            key: key.clone(),
-            cluster,
-            plan,
-            form: IndexForm::default(),
-            history: PlanHistory { results_version: 1, ..PlanHistory::default() },
-        }),
-        Item::Cluster(Cluster {
-            workers: Some(2),
-            remote: Some(Remote { addresses: vec!["host:1".into()], secret: id, timeout: 30_000 }),
-        }),
-        Item::Secret(crate::StoredSecret::Clear(Secret::new("text".into()))),
-        Item::UniqueKey(UniqueKey {
-            on,
-            key: key.clone(),
-            columns: columns[..1].to_vec(),
-            time_zone,
-            durable: Some(durable),
-            constraint: Some(KeyConstraint {
-                id,
-                is_primary: false,
-                timing: Timing::NotDeferrable,
-            }),
-            entry_key: 1,
-            nulls_distinct: true,
-            form: IndexForm { parts: vec![PartForm::default()], ..IndexForm::default() },
-        }),
-        Item::Check(Check { condition: Scalar::boolean(true), is_valid: true }),
-        Item::ForeignKey(ForeignKey {
-            columns: vec![0],
-            referenced_table: id,
-            referenced_columns: vec![0],
-            referenced_key: id,
-            key,
-            durable,
-            entry_arity: 2,
-            match_full: false,
-            on_update: Action::NoAction,
-            on_delete: Action::SetNull,
-            set_on_delete: vec![0],
-            timing: Timing::InitiallyDeferred,
-            is_valid: true,
-        }),
-        Item::Sequence(Sequence {
-            collection: on,
-            ty: Type::Int4,
-            start: 1,
-            increment: 2,
-            min: 0,
-            max: 9,
-            cache: 1,
-            cycle: false,
-            owner: Some(OwningColumn { table: id, column: 0 }),
-            counter: Counter::new(20_007, 1),
-        }),
-        Item::Enum(mood),
-    ];
-    let object = |item| Object {
-        create_sql: "CREATE ...".into(),
-        depends_on: [ObjectId(20_000)].into(),
-        ..Object::builtin(ObjectId(20_004), Some(PUBLIC), "name", item)
-    };
-    let items = items.into_iter().chain(sources_and_sinks(&table(TableKey::RowId)));
-    initial_objects().into_iter().chain(items.map(object)).collect()
+/// Entries of each kind, as the release of each version wrote them. These files never change.
+const RELEASED: [(u8, &str); 1] = [(1, include_str!("golden/1.jsonl"))];
+
+fn key() -> SealingKey {
+    SealingKey::derive(b"key").unwrap()
 }
 
-fn sources_and_sinks(plain: &Table) -> Vec<Item> {
-    use crate::source::*;
-
-    let (id, text) = (ObjectId(20_009), || "text".to_owned());
-    let encoding = |format| Encoding { format, columns: plain.columns[..1].to_vec() };
-    let topic = |key, value, envelope| {
-        let fields =
-            vec![Field::Key(0), Field::Value(0), Field::Partition, Field::Offset, Field::Timestamp];
-        let layout =
-            TopicLayout { key: Some(encoding(key)), value: encoding(value), envelope, fields };
-        Export::Topic(Box::new(layout))
-    };
-    let columns = vec![(text(), 23, -1)];
-    let exports = [
-        Export::Replica(Replica {
-            oid: 1,
-            schema: text(),
-            name: text(),
-            is_partitioned: true,
-            columns,
-        }),
-        Export::Generated(text()),
-        topic(Format::Text, Format::Csv { delimiter: b';' }, Envelope::None),
-        topic(Format::Bytes, Format::Avro { registry: id, schema: text() }, Envelope::Debezium),
-    ];
-    let loads = [
-        Load::Counter { max_cardinality: Some(3) },
-        Load::Tpch { scale_factor: 0.5 },
-        Load::Nexmark { events_per_tick: 4, first_time: 5 },
-    ];
-    let upstream = Upstream::Kafka { connection: id, topic: text() };
-    let origins = [
-        Origin::Source(Upstream::Postgres { connection: id, publication: text(), slot: text() }),
-        Origin::OldSource { upstream, progress: id, export: None },
-        Origin::Progress { source: id },
-    ];
-    let generator = |load| {
-        Origin::Source(Upstream::Generator(Generator { load, tick: Some(1), up_to: Some(2) }))
-    };
-    let export = |export| Origin::Export { source: id, export, is_subsource: false };
-    let origins = origins.into_iter().chain(loads.map(generator)).chain(exports.map(export));
-    let (root, relies_on, parts) = (Plan::Get(plain.collection), Vec::new(), Vec::new());
-    let sink = Item::Sink(Sink {
-        from: plain.collection,
-        plan: Arc::new(PinnedPlan { root, time_zone: text(), relies_on, parts }),
-        connection: id,
-        topic: text(),
-        value: encoding(Format::Json { by_member: true }),
-        key: vec![0],
-        envelope: Envelope::Upsert,
-    });
-    let options =
-        [("host", ConnectionOption::Text(text())), ("password", ConnectionOption::Secret(id))];
-    let options = BTreeMap::from(options.map(|(name, value)| (name.to_owned(), value)));
-    let connections = System::ALL
-        .map(|(system, _)| Item::Connection(Connection { system, options: options.clone() }));
-    let tables =
-        origins.map(|it| Item::Table(Table { origin: Some(Box::new(it)), ..plain.clone() }));
-    tables.chain(connections).chain([sink]).collect()
+fn entries((version, lines): (u8, &str)) -> Vec<Vec<u8>> {
+    lines.lines().map(|line| [&[version], line.as_bytes()].concat()).collect()
 }
 
+#[test]
+fn an_upgrade_gives_just_what_this_version_writes() {
+    let json = |entry: &[u8]| (entry[0], parse::<Value>(entry).unwrap().to_string());
+    for released in RELEASED.into_iter().filter(|(version, _)| *version < VERSION) {
+        let Opened { objects, upgraded, unplanned, .. } = open(&entries(released), &key()).unwrap();
+        assert_eq!(unplanned, []);
+        let mut upgraded = Vec::from_iter(upgraded.iter().map(|(_, entry)| json(entry)));
+        let mut written = Vec::from_iter(objects.iter().map(|it| json(&encode(it).unwrap())));
+        upgraded.sort();
+        written.sort();
+        assert_eq!(upgraded, written);
+    }
+}
+
+/// A difference here needs a step of the upgrade, unless it only adds a variant.
 #[test]
 fn the_stored_form_is_unchanged() {
-    let entries: Vec<_> = one_of_each_kind().iter().map(|object| encode(object).unwrap()).collect();
-    for entry in &entries {
-        assert_eq!(&encode(&decode(entry).unwrap()).unwrap(), entry);
-    }
-    let line = |entry: &Vec<u8>| format!("{} {}\n", entry[0], String::from_utf8_lossy(&entry[1..]));
-    insta::assert_snapshot!("format_1", entries.iter().map(line).collect::<String>());
+    let opened = RELEASED.map(|released| open(&entries(released), &key()).unwrap().objects);
+    // Each sealing gives other bytes, and `secret.rs` pins their form.
+    let objects = opened.iter().flatten().filter(|it| !matches!(it.item, Item::Secret(_)));
+    let entries = Vec::from_iter(objects.map(|object| encode(object).unwrap()));
+    assert_eq!(open(&entries, &key()).unwrap().upgraded, []);
+    let mut lines = Vec::from_iter(entries.iter().map(|entry| parse::<Value>(entry).unwrap()));
+    // What all objects have is shown for the first few only.
+    lines.iter_mut().skip(3).for_each(|entry| *entry = entry["item"].take());
+    let builtins = Type::builtins().filter(|ty| !matches!(ty, Type::Array(_)));
+    lines.push(builtins.map(|ty| serde_json::json!(types::Type::of(&ty))).collect());
+    let lines = String::from_iter(lines.iter().map(|line| format!("{line}\n")));
+    insta::assert_snapshot!("entries", lines);
 }
 
 #[test]
-fn a_newer_entry_is_refused() {
-    let mut entry = encode(&initial_objects()[0]).unwrap();
-    entry[0] += 1;
-    assert_eq!(decode(&entry).unwrap_err().state, SqlState::FEATURE_NOT_SUPPORTED);
+fn a_use_of_a_type_gets_the_definition_from_its_entry() {
+    let lines = RELEASED[0].1.replace(
+        r#""item":{"enum":{"id":20000,"name":"mood""#,
+        r#""item":{"enum":{"id":20000,"name":"temper""#,
+    );
+    let objects = open(&entries((1, &lines)), &key()).unwrap().objects;
+    let (_, columns) = objects.iter().find_map(|it| it.item.relation()).unwrap();
+    assert_eq!(columns[1].ty.to_string(), "temper[]");
+}
+
+#[test]
+fn newer_and_mixed_versions_are_refused() {
+    let refusal = |version| {
+        let mut entries = entries(RELEASED[0]);
+        entries[1][0] = version;
+        open(&entries, &key()).unwrap_err().state
+    };
+    assert_eq!(refusal(VERSION + 1), SqlState::FEATURE_NOT_SUPPORTED);
+    assert_eq!([0, VERSION].map(refusal), [SqlState::DATA_CORRUPTED; 2]);
 }

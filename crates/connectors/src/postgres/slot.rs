@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Access, Secret, StoredSecret};
+use freshet_catalog::{Access, Sealed, Secret};
 use freshet_repr::{Datum, Error, Interrupt, Result, Row, bail, error};
 use freshet_storage::Shard;
 use serde::{Deserialize, Serialize};
@@ -17,13 +17,21 @@ use crate::{Host, Ingestion, Task};
 /// It outlasts the source's connection and secrets.
 #[derive(Serialize, Deserialize)]
 struct Intent {
-    access: StoredSecret<Access>,
+    access: StoredAccess,
     slot: String,
     /// Tells one PostgreSQL cluster from another.
     system: String,
     /// The note came with a backup, so the slot is that of the server which made it.
     #[serde(default)]
     is_disowned: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredAccess {
+    Sealed(Sealed),
+    /// As format 1 has it. The start of the server seals it.
+    Clear(Access),
 }
 
 impl Intent {
@@ -34,17 +42,17 @@ impl Intent {
     /// `None` if it was sealed with another key.
     fn access(&self, host: &dyn Host) -> Option<Access> {
         match &self.access {
-            StoredSecret::Sealed(sealed) => {
+            StoredAccess::Sealed(sealed) => {
                 serde_json::from_str(host.sealing_key().open(sealed)?.reveal()).ok()
             }
-            StoredSecret::Clear(access) => Some(access.clone()),
+            StoredAccess::Clear(access) => Some(access.clone()),
         }
     }
 }
 
-fn sealed(host: &dyn Host, access: &Access) -> Result<StoredSecret<Access>> {
+fn sealed(host: &dyn Host, access: &Access) -> Result<StoredAccess> {
     let text = serde_json::to_string(access).map_err(Error::internal)?;
-    host.sealing_key().seal(&Secret::new(text)).map(StoredSecret::Sealed)
+    host.sealing_key().seal(&Secret::new(text)).map(StoredAccess::Sealed)
 }
 
 /// Call it before any source runs.
@@ -62,7 +70,7 @@ fn change_all(host: &dyn Host, change: impl Fn(&mut Intent) -> Result<()>) -> Re
 /// For the notes of format 1, which have passwords in the clear.
 pub fn seal_slot_notes(host: &dyn Host) -> Result<()> {
     change_all(host, |intent| {
-        if let StoredSecret::Clear(access) = &intent.access {
+        if let StoredAccess::Clear(access) = &intent.access {
             intent.access = sealed(host, access)?;
         }
         Ok(())

@@ -1,0 +1,89 @@
+//! Stored plans and expressions. The types of the same names in memory say what the fields mean.
+
+use freshet_expr::{Described, Description};
+use freshet_plan::logical::LocalId;
+use freshet_repr::{CollectionId, Error, Result, Row};
+use serde::{Deserialize, Serialize};
+
+use super::form::{Form, forms};
+use super::types::{Type, UserTypes};
+
+mod live {
+    pub use freshet_expr::*;
+    pub use freshet_plan::logical::{RecursionLimit, Slice, TableCall};
+    pub use freshet_plan::physical::*;
+}
+
+/// The parts of a [`Description`], for a function of any kind.
+#[derive(Serialize, Deserialize)]
+pub struct Function(String, Vec<Type>, Vec<Scalar>, Vec<Scalar>);
+
+impl<Live: Described> Form<Live> for Function {
+    fn of(live: &Live) -> Function {
+        let Description { signature, types, lambdas, placement } = live.describe();
+        Function(signature, Form::of(&types), Form::of(&lambdas), Form::of(&placement))
+    }
+
+    fn load(self, known: &mut UserTypes) -> Result<Live> {
+        let Function(signature, types, lambdas, placement) = self;
+        let (types, lambdas, placement) =
+            (types.load(known)?, lambdas.load(known)?, placement.load(known)?);
+        Live::resolve(Description { signature, types, lambdas, placement })
+            .map_err(super::unreadable)
+    }
+}
+
+forms! {
+    struct PinnedPlan { root: Plan, time_zone: String, relies_on: Vec<Reliance>, parts: Vec<usize> }
+    struct Reliance {
+        collection: CollectionId, columns: Vec<usize>, not_null: Vec<usize>, keys: Vec<Vec<usize>>
+    }
+    enum Plan {
+        Constant(rows: Vec<(Row, i64)>), Fail(error: Error), Get(id: CollectionId), Local(id: LocalId),
+        View { collection: CollectionId, definition: Box<Plan> },
+        Let { id: LocalId, value: Box<Plan>, body: Box<Plan> },
+        LetRec { bindings: Vec<(LocalId, Plan)>, limit: Option<RecursionLimit>, body: Box<Plan> },
+        Mfp { input: Box<Plan>, mfp: Mfp },
+        Temporal { input: Box<Plan>, bounds: Vec<TimeBound> },
+        FlatMap { input: Box<Plan>, calls: Vec<TableCall>, ordinality: bool },
+        Join { left: Box<Plan>, right: Box<Plan>, keys: Vec<JoinKey>, then: Mfp },
+        Reduce { input: Box<Plan>, key: Vec<Scalar>, aggregates: Vec<Aggregate>, by: Maintenance },
+        TopK { input: Box<Plan>, group: Vec<usize>, order_by: Vec<ColumnOrder>, slice: Slice },
+        Window { input: Box<Plan>, window: Window },
+        Distinct(input: Box<Plan>), Union(inputs: Vec<Plan>), Negate(input: Box<Plan>),
+        Except { left: Box<Plan>, right: Box<Plan> }, Intersect { left: Box<Plan>, right: Box<Plan> }
+    }
+    enum RecursionLimit { ReturnAt(rounds: u64), ErrorAt(rounds: u64) }
+    struct Mfp {
+        input_arity: usize, maps: Vec<Scalar>, filters: Vec<(usize, Scalar)>, projection: Vec<usize>
+    }
+    struct TimeBound { offset: i64, comparison: Comparison, value: Scalar, is_guard: bool }
+    struct TableCall { function: Function, arguments: Vec<Scalar> }
+    struct JoinKey { left: Scalar, right: Scalar, nulls_match: bool }
+    struct Aggregate {
+        function: Function, inputs: Vec<Scalar>, order_by: Vec<ColumnOrder>, distinct: bool,
+        filter: Option<Scalar>
+    }
+    enum Maintenance { Accumulate, Select, Collect }
+    struct ColumnOrder { column: usize, descending: bool, nulls_first: bool }
+    struct Slice { offset: Option<Scalar>, limit: Option<Scalar>, with_ties: bool }
+    struct Window { partition_by: Vec<usize>, order_by: Vec<ColumnOrder>, calls: Vec<(WindowCall, Frame)> }
+    enum WindowCall { Function(function: Function, arguments: Vec<Scalar>), Aggregate(it: Aggregate) }
+    struct Frame { units: FrameUnits, start: FrameBound, end: FrameBound, exclusion: FrameExclusion }
+    enum FrameUnits { Rows, Range, Groups }
+    enum FrameBound {
+        UnboundedPreceding, Preceding(it: Scalar), CurrentRow, Following(it: Scalar), UnboundedFollowing
+    }
+    enum FrameExclusion { NoOthers, CurrentRow, Group, Ties }
+
+    enum Scalar {
+        Column(index: usize), Outer { level: usize, column: usize }, Parameter(index: usize),
+        Literal(it: Literal), Error(error: Error), Call(function: Function, arguments: Vec<Scalar>),
+        Compare(comparison: Comparison, left: Box<Scalar>, right: Box<Scalar>),
+        IsNull(it: Box<Scalar>), Not(it: Box<Scalar>), And(terms: Vec<Scalar>), Or(terms: Vec<Scalar>),
+        Case { branches: Vec<(Scalar, Scalar)>, otherwise: Box<Scalar> }, Coalesce(terms: Vec<Scalar>),
+        InSet(needle: Box<Scalar>, ty: Type, values: Vec<Row>), Guard(it: Box<Scalar>)
+    }
+    struct Literal { value: Row, #[serde(rename = "type")] ty: Type }
+    enum Comparison { Eq, NotEq, Lt, LtEq, Gt, GtEq, NotDistinct }
+}

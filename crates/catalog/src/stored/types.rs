@@ -1,0 +1,68 @@
+//! Stored SQL types. A user type is its id, and only its own entry has its definition.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_repr::{self as live, ObjectId, Result};
+use serde::{Deserialize, Serialize};
+
+use super::form::{Form, forms};
+use crate::{Catalog, Item};
+
+/// Where ids are looked up.
+#[derive(Default)]
+pub struct UserTypes {
+    pub catalog: Catalog,
+    /// The ids that have been.
+    pub found: BTreeSet<ObjectId>,
+}
+
+impl UserTypes {
+    pub fn of(catalog: Catalog) -> UserTypes {
+        UserTypes { catalog, found: BTreeSet::new() }
+    }
+
+    fn get(&mut self, id: ObjectId) -> Arc<live::EnumType> {
+        self.found.insert(id);
+        match self.catalog.get(id).map(|it| &it.item) {
+            Some(Item::Enum(ty)) => Arc::clone(ty),
+            // A former version of a table keeps its dropped columns, which can outlast their type.
+            _ => Arc::new(live::EnumType { id, name: id.to_string(), labels: Vec::new() }),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Type {
+    Array(Box<Type>),
+    Record(Vec<Column>),
+    User(ObjectId),
+    #[serde(untagged)]
+    Builtin(live::Type),
+}
+
+impl Form<live::Type> for Type {
+    fn of(ty: &live::Type) -> Type {
+        match ty {
+            live::Type::Array(element) => Type::Array(Form::of(element)),
+            live::Type::Record(fields) => Type::Record(fields.iter().map(Form::of).collect()),
+            live::Type::Enum(ty) => Type::User(ty.id),
+            builtin => Type::Builtin(builtin.clone()),
+        }
+    }
+
+    fn load(self, types: &mut UserTypes) -> Result<live::Type> {
+        Ok(match self {
+            Type::Array(element) => live::Type::Array(element.load(types)?),
+            Type::Record(fields) => live::Type::Record(Form::<Vec<_>>::load(fields, types)?.into()),
+            Type::User(id) => live::Type::Enum(types.get(id)),
+            Type::Builtin(builtin) => builtin,
+        })
+    }
+}
+
+forms! {
+    struct Column { name: String, #[serde(rename = "type")] ty: Type, typmod: i32, nullable: bool }
+    struct EnumType { id: ObjectId, name: String, labels: Vec<String> }
+}

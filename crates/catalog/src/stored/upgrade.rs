@@ -1,0 +1,76 @@
+//! The steps from each version of the stored catalog to the next.
+//!
+//! A step edits the JSON of all entries, and names none of the stored types, so it never changes
+//! again. A folder of version 3 gets the steps from the third on, and the result is stored in one
+//! write. A crash before that write repeats them.
+
+use freshet_repr::{Result, stack};
+use serde_json::{Value, json};
+
+use crate::{SealingKey, Secret};
+
+type Step = fn(&mut Upgrade<'_>) -> Result<()>;
+
+/// The first leads from version 1 to 2. Append only.
+const STEPS: &[Step] = &[add_omitted_fields, seal_secrets, refer_to_types_by_id];
+
+/// Covers an entry and the plan inside it.
+pub const VERSION: u8 = 1 + STEPS.len() as u8;
+
+/// The whole catalog.
+struct Upgrade<'a> {
+    entries: Vec<Value>,
+    key: &'a SealingKey,
+}
+
+impl Upgrade<'_> {
+    /// The value at a JSON pointer, in each entry that has one that is not null.
+    fn each(&mut self, pointer: &str) -> impl Iterator<Item = &mut Value> {
+        self.entries.iter_mut().filter_map(|it| it.pointer_mut(pointer)).filter(|it| !it.is_null())
+    }
+}
+
+pub fn run(version: u8, entries: Vec<Value>, key: &SealingKey) -> Result<Vec<Value>> {
+    let mut upgrade = Upgrade { entries, key };
+    STEPS[usize::from(version) - 1..].iter().try_for_each(|step| step(&mut upgrade))?;
+    Ok(upgrade.entries)
+}
+
+fn add_omitted_fields(catalog: &mut Upgrade<'_>) -> Result<()> {
+    for (pointer, field, value) in [
+        ("", "paused_at", Value::Null),
+        ("/item/table/options", "suspended_keys", json!([])),
+        ("/item/table/partitioning", "time_zone", Value::Null),
+        ("/item/materialized_view/history", "results_version", json!(1)),
+        ("/item/index/history", "results_version", json!(1)),
+    ] {
+        for fields in catalog.each(pointer).filter_map(Value::as_object_mut) {
+            fields.entry(field).or_insert_with(|| value.clone());
+        }
+    }
+    Ok(())
+}
+
+fn seal_secrets(catalog: &mut Upgrade<'_>) -> Result<()> {
+    let key = catalog.key;
+    for secret in catalog.each("/item/secret") {
+        if let Some(text) = secret.as_str() {
+            *secret = json!(key.seal(&Secret::new(text.to_owned()))?);
+        }
+    }
+    Ok(())
+}
+
+/// Each use of an enum had a copy of its definition.
+fn refer_to_types_by_id(catalog: &mut Upgrade<'_>) -> Result<()> {
+    fn replace(json: &mut Value) {
+        stack::descend(|| match json {
+            _ if json["enum"]["labels"].is_array() => *json = json!({ "user": json["enum"]["id"] }),
+            Value::Object(fields) => fields.values_mut().for_each(replace),
+            Value::Array(elements) => elements.iter_mut().for_each(replace),
+            _ => {}
+        })
+    }
+    catalog.each("/item").filter(|item| item["enum"].is_null()).for_each(replace);
+    Ok(())
+}
