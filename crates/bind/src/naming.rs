@@ -1,12 +1,10 @@
 //! From the catalog back to SQL: names, types, expressions and definitions, as PostgreSQL spells them.
 
-mod create;
 mod definition;
 mod expression;
 mod partition;
 mod routine;
 mod row_type;
-mod source;
 mod spelling;
 
 use freshet_catalog::builtin::COLLATIONS;

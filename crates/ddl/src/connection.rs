@@ -1,19 +1,63 @@
-//! `CREATE CONNECTION`. It calls nobody; a source, a table or a sink does.
+//! Connections: the address of another system, and the login there.
+//!
+//! `CREATE CONNECTION c TO KAFKA (BROKER 'b:9092')` checks its options against [`options_of`] and
+//! calls nobody. A source, a table or a sink does.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use freshet_bind::Naming;
+use freshet_bind::naming::quote_string;
 use freshet_catalog::{
-    Connection, ConnectionOption, Item, Namespace, Operation, Privileges, System, builtin,
+    Connection, ConnectionOption, Item, Namespace, Object, Privileges, System, builtin,
 };
 use freshet_repr::{Error, ObjectId, Result, bail, error};
 use freshet_syntax::ast::ObjectName;
 use freshet_syntax::syntax::{NewName, ObjectKind, PhraseValue, Phrases};
 
-use super::StatementBinder;
-use super::cluster::check_address;
+use crate::cluster::check_address;
+use crate::draft::Draft;
+use crate::object::create::{claim_in_schema, create_at};
+use crate::object::show::{comma_list, qualified_name};
+
+pub fn create(
+    draft: &mut Draft<'_>,
+    name: &NewName,
+    system: System,
+    options: &Phrases,
+) -> Result<()> {
+    let Some(place) = claim_in_schema(draft, Namespace::Connection, name)? else { return Ok(()) };
+    let connection;
+    (connection, draft.dependencies) =
+        with_connection_options(draft, Connection { system, options: BTreeMap::new() }, options)?;
+    create_at(draft, place, Item::Connection(connection))
+}
+
+pub fn alter(draft: &mut Draft<'_>, object: &Object, options: &Phrases) -> Result<()> {
+    let Item::Connection(old) = &object.item else {
+        return Err(Error::internal("not a connection"));
+    };
+    let (connection, secrets) = with_connection_options(draft, old.clone(), options)?;
+    draft.change(object.id, |it| (it.item, it.depends_on) = (Item::Connection(connection), secrets))
+}
+
+pub fn sql(naming: Naming<'_>, name: &str, Connection { system, options }: &Connection) -> String {
+    let option = |(name, value): (&String, &ConnectionOption)| match value {
+        ConnectionOption::Text(text) => {
+            format!("{} {}", name.to_uppercase(), quote_string(text))
+        }
+        ConnectionOption::Secret(id) => {
+            format!("{} SECRET {}", name.to_uppercase(), qualified_name(naming, *id))
+        }
+    };
+    format!(
+        "CREATE CONNECTION {name} TO {} ({})",
+        system.words().to_uppercase(),
+        comma_list(options.iter().map(option))
+    )
+}
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum OptionKind {
     Required,
     Optional,
     /// `SHOW CREATE` would show it otherwise.
@@ -22,42 +66,45 @@ enum Kind {
     OneOf(&'static [&'static str]),
 }
 
-const AUTHORITY: (&str, Kind) = ("ssl certificate authority", Kind::TextOrSecret);
+const AUTHORITY: (&str, OptionKind) = ("ssl certificate authority", OptionKind::TextOrSecret);
 
-fn options_of(system: System) -> &'static [(&'static str, Kind)] {
+fn options_of(system: System) -> &'static [(&'static str, OptionKind)] {
     match system {
         System::Postgres => &[
-            ("host", Kind::Required),
-            ("port", Kind::Optional),
-            ("user", Kind::Required),
-            ("database", Kind::Required),
-            ("password", Kind::Secret),
+            ("host", OptionKind::Required),
+            ("port", OptionKind::Optional),
+            ("user", OptionKind::Required),
+            ("database", OptionKind::Required),
+            ("password", OptionKind::Secret),
             (
                 "ssl mode",
-                Kind::OneOf(&["disable", "prefer", "require", "verify-ca", "verify-full"]),
+                OptionKind::OneOf(&["disable", "prefer", "require", "verify-ca", "verify-full"]),
             ),
             AUTHORITY,
         ],
         System::Kafka => &[
-            ("broker", Kind::Required),
-            ("security protocol", Kind::OneOf(&["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"])),
-            ("sasl mechanisms", Kind::OneOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])),
-            ("sasl username", Kind::TextOrSecret),
-            ("sasl password", Kind::Secret),
+            ("broker", OptionKind::Required),
+            (
+                "security protocol",
+                OptionKind::OneOf(&["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]),
+            ),
+            ("sasl mechanisms", OptionKind::OneOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])),
+            ("sasl username", OptionKind::TextOrSecret),
+            ("sasl password", OptionKind::Secret),
             AUTHORITY,
         ],
         System::Aws => &[
-            ("access key id", Kind::TextOrSecret),
-            ("secret access key", Kind::Secret),
-            ("session token", Kind::Secret),
-            ("region", Kind::Optional),
-            ("endpoint", Kind::Optional),
+            ("access key id", OptionKind::TextOrSecret),
+            ("secret access key", OptionKind::Secret),
+            ("session token", OptionKind::Secret),
+            ("region", OptionKind::Optional),
+            ("endpoint", OptionKind::Optional),
             AUTHORITY,
         ],
         System::SchemaRegistry => &[
-            ("url", Kind::Required),
-            ("username", Kind::TextOrSecret),
-            ("password", Kind::Secret),
+            ("url", OptionKind::Required),
+            ("username", OptionKind::TextOrSecret),
+            ("password", OptionKind::Secret),
             AUTHORITY,
         ],
     }
@@ -67,12 +114,12 @@ fn unrecognized(name: &str) -> Error {
     error!(SYNTAX_ERROR, "option \"{}\" not recognized", name.to_uppercase())
 }
 
-fn required(name: &str) -> Error {
+fn missing_option(name: &str) -> Error {
     error!(INVALID_OBJECT_DEFINITION, "option {} is required", name.to_uppercase())
 }
 
 /// The texts of those options that are given. No other may be, and none is a secret.
-pub(crate) fn texts<'a, const N: usize>(
+pub fn option_texts<'a, const N: usize>(
     options: &'a Phrases,
     names: [&str; N],
 ) -> Result<[Option<&'a str>; N]> {
@@ -88,19 +135,19 @@ pub(crate) fn texts<'a, const N: usize>(
 }
 
 /// The text of the one option that there must be.
-pub(crate) fn only_text(options: &Phrases, name: &str) -> Result<String> {
-    texts(options, [name])?[0].map(str::to_owned).ok_or_else(|| required(name))
+pub fn only_text(options: &Phrases, name: &str) -> Result<String> {
+    option_texts(options, [name])?[0].map(str::to_owned).ok_or_else(|| missing_option(name))
 }
 
-fn checked_text(name: &str, kind: Kind, text: &str) -> Result<String> {
+fn checked_text(name: &str, kind: OptionKind, text: &str) -> Result<String> {
     let invalid = |hint: String| {
         error!(INVALID_PARAMETER_VALUE, "invalid value for {}", name.to_uppercase()).with_hint(hint)
     };
     match (name, kind) {
-        (_, Kind::Secret) => {
+        (_, OptionKind::Secret) => {
             return Err(invalid("Create a secret, and write SECRET and its name here.".to_owned()));
         }
-        (_, Kind::OneOf(choices)) => {
+        (_, OptionKind::OneOf(choices)) => {
             let is_meant = |choice: &&&str| {
                 choice.replace('_', "-").eq_ignore_ascii_case(&text.replace('_', "-"))
             };
@@ -127,90 +174,72 @@ fn checked_text(name: &str, kind: Kind, text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-impl StatementBinder<'_> {
-    pub(crate) fn create_connection(
-        &mut self,
-        name: &NewName,
-        system: System,
-        options: &Phrases,
-    ) -> Result<Option<Operation>> {
-        let Some(place) = self.claim_in_schema(Namespace::Connection, name)? else {
-            return Ok(None);
+/// With the `given` options in place of its own. Also returns its secrets.
+fn with_connection_options(
+    draft: &mut Draft<'_>,
+    mut connection: Connection,
+    given: &Phrases,
+) -> Result<(Connection, BTreeSet<ObjectId>)> {
+    draft.authority.require_role(builtin::CREATE_CONNECTION, "set up a connection")?;
+    let (known, options) = (options_of(connection.system), &mut connection.options);
+    for (name, value) in given {
+        let name = match &**name {
+            "brokers" => "broker",
+            "sasl mechanism" => "sasl mechanisms",
+            name => name,
         };
-        let connection;
-        (connection, self.binder.dependencies) =
-            self.connection(Connection { system, options: BTreeMap::new() }, options)?;
-        Ok(Some(self.create(place, Item::Connection(connection))))
+        let (_, kind) =
+            known.iter().find(|(known, _)| *known == name).ok_or_else(|| unrecognized(name))?;
+        let value = match value {
+            PhraseValue::Text(text) => ConnectionOption::Text(checked_text(name, *kind, text)?),
+            PhraseValue::Secret(secret)
+                if matches!(kind, OptionKind::Secret | OptionKind::TextOrSecret) =>
+            {
+                ConnectionOption::Secret(draft.object(ObjectKind::Secret, secret)?.id)
+            }
+            PhraseValue::Secret(_) => {
+                bail!(SYNTAX_ERROR, "{} cannot be a secret", name.to_uppercase())
+            }
+        };
+        options.insert(name.to_owned(), value);
     }
+    let sasl = ["sasl mechanisms", "sasl username", "sasl password"];
+    let has_sasl = sasl.iter().any(|name| options.contains_key(*name));
+    let is_required = |(name, kind): &&(&str, OptionKind)| {
+        *kind == OptionKind::Required
+            || name.contains("access key")
+            || (has_sasl && sasl.contains(name))
+    };
+    if let Some((name, _)) =
+        known.iter().filter(is_required).find(|(name, _)| !options.contains_key(*name))
+    {
+        return Err(missing_option(name));
+    }
+    if connection.system == System::Kafka && (has_sasl || options.contains_key(AUTHORITY.0)) {
+        let protocol = ConnectionOption::Text(if has_sasl { "sasl_ssl" } else { "ssl" }.to_owned());
+        options.entry("security protocol".to_owned()).or_insert(protocol);
+    }
+    let secret = |option: &ConnectionOption| {
+        if let ConnectionOption::Secret(id) = option { Some(*id) } else { None }
+    };
+    let secrets: BTreeSet<_> = options.values().filter_map(secret).collect();
+    // Also those that it had, since another host would learn them.
+    secrets.iter().try_for_each(|id| draft.authority.require_on(Privileges::USAGE, *id))?;
+    Ok((connection, secrets))
+}
 
-    /// With the `given` options in place of its own. Also returns its secrets.
-    pub(crate) fn connection(
-        &mut self,
-        mut connection: Connection,
-        given: &Phrases,
-    ) -> Result<(Connection, BTreeSet<ObjectId>)> {
-        self.authority.require_role(builtin::CREATE_CONNECTION, "set up a connection")?;
-        let (known, options) = (options_of(connection.system), &mut connection.options);
-        for (name, value) in given {
-            let name = match &**name {
-                "brokers" => "broker",
-                "sasl mechanism" => "sasl mechanisms",
-                name => name,
-            };
-            let (_, kind) =
-                known.iter().find(|(known, _)| *known == name).ok_or_else(|| unrecognized(name))?;
-            let value = match value {
-                PhraseValue::Text(text) => ConnectionOption::Text(checked_text(name, *kind, text)?),
-                PhraseValue::Secret(secret)
-                    if matches!(kind, Kind::Secret | Kind::TextOrSecret) =>
-                {
-                    ConnectionOption::Secret(self.binder.object(ObjectKind::Secret, secret)?.id)
-                }
-                PhraseValue::Secret(_) => {
-                    bail!(SYNTAX_ERROR, "{} cannot be a secret", name.to_uppercase())
-                }
-            };
-            options.insert(name.to_owned(), value);
-        }
-        let sasl = ["sasl mechanisms", "sasl username", "sasl password"];
-        let has_sasl = sasl.iter().any(|name| options.contains_key(*name));
-        let is_required = |(name, kind): &&(&str, Kind)| {
-            *kind == Kind::Required
-                || name.contains("access key")
-                || (has_sasl && sasl.contains(name))
-        };
-        if let Some((name, _)) =
-            known.iter().filter(is_required).find(|(name, _)| !options.contains_key(*name))
-        {
-            return Err(required(name));
-        }
-        if connection.system == System::Kafka && (has_sasl || options.contains_key(AUTHORITY.0)) {
-            let protocol =
-                ConnectionOption::Text(if has_sasl { "sasl_ssl" } else { "ssl" }.to_owned());
-            options.entry("security protocol".to_owned()).or_insert(protocol);
-        }
-        let secret = |option: &ConnectionOption| {
-            if let ConnectionOption::Secret(id) = option { Some(*id) } else { None }
-        };
-        let secrets: BTreeSet<_> = options.values().filter_map(secret).collect();
-        // Also those that it had, since another host would learn them.
-        secrets.iter().try_for_each(|id| self.authority.require_on(Privileges::USAGE, *id))?;
-        Ok((connection, secrets))
+/// What is being defined comes to depend on it.
+pub fn connection_to(draft: &mut Draft<'_>, system: System, name: &ObjectName) -> Result<ObjectId> {
+    let object = draft.object(ObjectKind::Connection, name)?;
+    if !matches!(&object.item, Item::Connection(connection) if connection.system == system) {
+        bail!(
+            WRONG_OBJECT_TYPE,
+            "\"{}\" is not a connection to {}",
+            object.name,
+            system.words().to_uppercase()
+        );
     }
-
-    /// What is being defined comes to depend on it.
-    pub(crate) fn connection_to(&mut self, system: System, name: &ObjectName) -> Result<ObjectId> {
-        let object = self.binder.object(ObjectKind::Connection, name)?;
-        if !matches!(&object.item, Item::Connection(connection) if connection.system == system) {
-            bail!(
-                WRONG_OBJECT_TYPE,
-                "\"{}\" is not a connection to {}",
-                object.name,
-                system.words().to_uppercase()
-            );
-        }
-        self.authority.require(Privileges::USAGE, &object)?;
-        self.binder.dependencies.insert(object.id);
-        Ok(object.id)
-    }
+    draft.authority.require(Privileges::USAGE, &object)?;
+    draft.dependencies.insert(object.id);
+    Ok(object.id)
 }

@@ -1,22 +1,54 @@
-//! Changes to an enum. Every use of the type carries its definition, and every value its label and
-//! its place in the order, so all of those must follow.
+//! Enum types. Every use of one carries its definition, and every value its label and its place in
+//! the order, so all of those must follow a change.
 
-mod drop;
+pub mod drop;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_bind::with_string_replaced;
-use freshet_bind::{bind_definition, find_mentions};
-use freshet_catalog::{Index, Item, Object, Operation, UniqueKey, View};
+use freshet_bind::naming::quote_string;
+use freshet_bind::{bind_definition, find_mentions, with_string_replaced};
+use freshet_catalog::{Index, Item, Namespace, Object, UniqueKey, View};
 use freshet_expr::{CastContext, Scalar, cast, resolve_function};
 use freshet_plan::logical::Relation;
 use freshet_repr::{
     Arena, Datum, EnumType, Error, ObjectId, Result, Row, TimeZone, Type, bail, codec, error,
 };
+use freshet_syntax::MAX_NAME_BYTES;
+use freshet_syntax::syntax::NewName;
 
-use crate::alter::Draft;
-use crate::alter::revision::Values;
-use crate::create::check_label;
+use crate::draft::Draft;
+use crate::object::create::{claim_in_schema, create_at};
+use crate::object::show::comma_list;
+use crate::table::revision::{Values, revise, start_revision};
+
+pub fn create(draft: &mut Draft<'_>, name: &NewName, labels: &[String]) -> Result<()> {
+    let Some(place) = claim_in_schema(draft, Namespace::Type, name)? else { return Ok(()) };
+    let mut seen = HashSet::new();
+    for label in labels {
+        check_label(label)?;
+        if !seen.insert(label) {
+            bail!(UNIQUE_VIOLATION, "enum label \"{label}\" used more than once");
+        }
+    }
+    let ty = EnumType { id: place.id, name: place.name.clone(), labels: labels.to_vec() };
+    create_at(draft, place, Item::Enum(Arc::new(ty)))
+}
+
+fn check_label(label: &str) -> Result<()> {
+    if label.len() > MAX_NAME_BYTES {
+        return Err(error!(INVALID_NAME, "invalid enum label \"{label}\"")
+            .with_detail(format!("Labels must be {MAX_NAME_BYTES} bytes or less.")));
+    }
+    Ok(())
+}
+
+pub fn sql(name: &str, ty: &EnumType) -> String {
+    format!(
+        "CREATE TYPE {name} AS ENUM ({})",
+        comma_list(ty.labels.iter().map(|it| quote_string(it)))
+    )
+}
 
 /// From the values of an enum to those of its next definition.
 struct Relabelling<'a> {
@@ -31,7 +63,7 @@ fn enum_of(object: &Object) -> Result<&Arc<EnumType>> {
     }
 }
 
-fn place_of(labels: &EnumType, label: &str) -> Result<usize> {
+fn position_of(labels: &EnumType, label: &str) -> Result<usize> {
     let place = labels.labels.iter().position(|other| other == label);
     place
         .ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "\"{label}\" is not an existing enum label"))
@@ -68,7 +100,7 @@ fn reads_labels(query: &Relation, labels: &EnumType) -> bool {
     found
 }
 
-fn pinned(labels: &EnumType, reader: &Object) -> Error {
+fn labels_relied_on(labels: &EnumType, reader: &Object) -> Error {
     let (ty, kind, name) = (&labels.name, reader.item.kind(), &reader.name);
     error!(
         DEPENDENT_OBJECTS_STILL_EXIST,
@@ -167,143 +199,139 @@ fn expressions_of(item: &mut Item) -> Vec<&mut Scalar> {
     }
 }
 
-impl Draft<'_, '_> {
-    pub(crate) fn add_label(
-        &mut self,
-        object: &Object,
-        label: &str,
-        if_not_exists: bool,
-        neighbour: Option<&(String, bool)>,
-    ) -> Result<()> {
-        let old = enum_of(object)?;
-        check_label(label)?;
-        if place_of(old, label).is_ok() {
-            return self.skip_or_fail(if_not_exists, taken(label));
+pub fn add_label(
+    draft: &mut Draft<'_>,
+    object: &Object,
+    label: &str,
+    if_not_exists: bool,
+    neighbour: Option<&(String, bool)>,
+) -> Result<()> {
+    let old = enum_of(object)?;
+    check_label(label)?;
+    if position_of(old, label).is_ok() {
+        return draft.skip_or_fail(if_not_exists, taken(label));
+    }
+    let place = match neighbour {
+        Some((neighbour, is_after)) => position_of(old, neighbour)? + usize::from(*is_after),
+        None => old.labels.len(),
+    };
+    let mut new = EnumType::clone(old);
+    new.labels.insert(place, label.to_owned());
+    if place < old.labels.len() {
+        return relabel(draft, old, new, None);
+    }
+    for user in users_of(draft, old) {
+        let query = user.item.indexed().or(user.item.view().map(|view| view.collection));
+        let query = query
+            .filter(|id| draft.catalog.owner_of(*id).is_some_and(|it| it.item.view().is_some()));
+        if let Some(query) = query.filter(|_| user.item.plan().is_some())
+            && reads_labels(&bind_definition(&draft.catalog, query)?, old)
+        {
+            return Err(labels_relied_on(old, &user));
         }
-        let place = match neighbour {
-            Some((neighbour, is_after)) => place_of(old, neighbour)? + usize::from(*is_after),
-            None => old.labels.len(),
+    }
+    replace_enum(draft, old, new)
+}
+
+pub fn rename_label(draft: &mut Draft<'_>, object: &Object, from: &str, to: &str) -> Result<()> {
+    let old = enum_of(object)?;
+    check_label(to)?;
+    let mut new = EnumType::clone(old);
+    to.clone_into(&mut new.labels[position_of(old, from)?]);
+    if position_of(old, to).is_ok() {
+        return Err(taken(to));
+    }
+    relabel(draft, old, new, Some((from, to)))
+}
+
+/// The type, and all that depends on it in any way.
+fn users_of(draft: &mut Draft<'_>, labels: &EnumType) -> Vec<Arc<Object>> {
+    let users = draft.catalog.with_dependents(&[labels.id]);
+    draft.reads.depended_on.extend(users.iter().map(|user| user.id));
+    users.into_iter().rev().cloned().collect()
+}
+
+/// For a change that leaves every value as it is.
+pub fn replace_enum(draft: &mut Draft<'_>, old: &EnumType, new: EnumType) -> Result<()> {
+    draft.change(old.id, |it| it.item = Item::Enum(Arc::new(new)))?;
+    for user in users_of(draft, old) {
+        match draft.catalog.relinked(&user, old.id)? {
+            Some(changed) => draft.change(user.id, |user| user.item = changed.item)?,
+            None if user.item.view().is_some() => draft.change(user.id, |_| {})?,
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+/// For a change after which stored values have to be written again.
+fn relabel(
+    draft: &mut Draft<'_>,
+    old: &EnumType,
+    new: EnumType,
+    renamed: Option<(&str, &str)>,
+) -> Result<()> {
+    let users = users_of(draft, old);
+    for user in &users {
+        let is_on_table =
+            |on| draft.catalog.owner_of(on).is_some_and(|it| matches!(it.item, Item::Table(_)));
+        let holds_values = match &user.item {
+            Item::UniqueKey(unique) => std::iter::zip(&unique.key, &unique.columns)
+                .any(|(part, column)| part.as_column().is_none() && mentions(&column.ty, old)),
+            item if item.plan().is_none() || item.indexed().is_some_and(is_on_table) => false,
+            _ => draft.catalog.relinked(user, old.id)?.is_some(),
         };
-        let mut new = EnumType::clone(old);
-        new.labels.insert(place, label.to_owned());
-        if place < old.labels.len() {
-            return self.relabel(old, new, None);
+        if holds_values {
+            return Err(labels_relied_on(old, user));
         }
-        for user in self.users_of(old) {
-            let query = user.item.indexed().or(user.item.view().map(|view| view.collection));
-            let query = query
-                .filter(|id| self.catalog.owner_of(*id).is_some_and(|it| it.item.view().is_some()));
-            if let Some(query) = query.filter(|_| user.item.plan().is_some())
-                && reads_labels(&bind_definition(&self.catalog, query)?, old)
-            {
-                return Err(pinned(old, &user));
-            }
-        }
-        self.replace_enum(old, new)
     }
-
-    pub(crate) fn rename_label(&mut self, object: &Object, from: &str, to: &str) -> Result<()> {
-        let old = enum_of(object)?;
-        check_label(to)?;
-        let mut new = EnumType::clone(old);
-        to.clone_into(&mut new.labels[place_of(old, from)?]);
-        if place_of(old, to).is_ok() {
-            return Err(taken(to));
+    let relabelling = Relabelling { new: Type::Enum(Arc::new(new.clone())), renamed };
+    replace_enum(draft, old, new)?;
+    for user in &users {
+        let mut user = Arc::unwrap_or_clone(draft.get(user.id)?);
+        let mut is_changed = false;
+        for expression in expressions_of(&mut user.item) {
+            let before = expression.clone();
+            relabelling.constants_in(expression)?;
+            is_changed |= *expression != before;
         }
-        self.relabel(old, new, Some((from, to)))
+        if is_changed {
+            draft.replace(user)?;
+        }
     }
-
-    /// The type, and all that depends on it in any way.
-    fn users_of(&mut self, labels: &EnumType) -> Vec<Arc<Object>> {
-        let users = self.catalog.with_dependents(&[labels.id]);
-        self.outer.binder.reads.depended_on.extend(users.iter().map(|user| user.id));
-        users.into_iter().rev().cloned().collect()
+    for table in users.iter().filter(|user| matches!(user.item, Item::Table(_))) {
+        let mut revision = start_revision(draft, &draft.get(table.id)?)?;
+        for (index, revised) in revision.columns.iter_mut().enumerate() {
+            if let Some(value) = relabelling.convert(Scalar::Column(index), &revised.column.ty)? {
+                revised.values = Values::Computed(value);
+            }
+        }
+        if (0..revision.columns.len()).any(|column| revision.converts(column)) {
+            revise(draft, &revision)?;
+        }
     }
+    users.iter().try_for_each(|user| relabel_view(draft, user.id, old, &relabelling))
+}
 
-    /// For a change that leaves every value as it is.
-    pub(crate) fn replace_enum(&mut self, old: &EnumType, new: EnumType) -> Result<()> {
-        self.change(old.id, |it| it.item = Item::Enum(Arc::new(new)))?;
-        for user in self.users_of(old) {
-            match self.catalog.relinked(&user, old.id)? {
-                Some(changed) => self.change(user.id, |user| user.item = changed.item)?,
-                None if user.item.view().is_some() => self.change(user.id, |_| {})?,
-                None => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// For a change after which stored values have to be written again.
-    fn relabel(
-        &mut self,
-        old: &EnumType,
-        new: EnumType,
-        renamed: Option<(&str, &str)>,
-    ) -> Result<()> {
-        let users = self.users_of(old);
-        for user in &users {
-            let is_on_table =
-                |on| self.catalog.owner_of(on).is_some_and(|it| matches!(it.item, Item::Table(_)));
-            let holds_values = match &user.item {
-                Item::UniqueKey(unique) => std::iter::zip(&unique.key, &unique.columns)
-                    .any(|(part, column)| part.as_column().is_none() && mentions(&column.ty, old)),
-                item if item.plan().is_none() || item.indexed().is_some_and(is_on_table) => false,
-                _ => self.catalog.relinked(user, old.id)?.is_some(),
-            };
-            if holds_values {
-                return Err(pinned(old, user));
-            }
-        }
-        let relabelling = Relabelling { new: Type::Enum(Arc::new(new.clone())), renamed };
-        self.replace_enum(old, new)?;
-        for user in &users {
-            let mut user = Arc::unwrap_or_clone(self.get(user.id)?);
-            let mut is_changed = false;
-            for expression in expressions_of(&mut user.item) {
-                let before = expression.clone();
-                relabelling.constants_in(expression)?;
-                is_changed |= *expression != before;
-            }
-            if is_changed {
-                self.apply(Operation::Replace(Arc::new(user)))?;
-            }
-        }
-        for table in users.iter().filter(|user| matches!(user.item, Item::Table(_))) {
-            let mut revision = self.revision(&self.get(table.id)?)?;
-            for (index, revised) in revision.columns.iter_mut().enumerate() {
-                if let Some(value) =
-                    relabelling.convert(Scalar::Column(index), &revised.column.ty)?
-                {
-                    revised.values = Values::Computed(value);
-                }
-            }
-            if (0..revision.columns.len()).any(|column| revision.converts(column)) {
-                self.revise(&revision)?;
-            }
-        }
-        users.iter().try_for_each(|user| self.relabel_view(user.id, old, &relabelling))
-    }
-
-    /// Renames the label in a view's text. Binding finds each place, as a constant that is invalid.
-    fn relabel_view(
-        &mut self,
-        id: ObjectId,
-        old: &EnumType,
-        relabelling: &Relabelling<'_>,
-    ) -> Result<()> {
-        loop {
-            self.outer.context.context.check_interrupt()?;
-            let object = self.get(id)?;
-            let Some(View { definition, .. }) = object.item.view() else { return Ok(()) };
-            let Err(invalid) = find_mentions(&self.catalog, definition) else { return Ok(()) };
-            let position = invalid.position.unwrap_or_default();
-            let respell = |text: &str| relabelling.respell(text, old);
-            let Some(sql) = with_string_replaced(&definition.sql, position, respell)? else {
-                return Err(pinned(old, &object));
-            };
-            self.change(id, |view| {
-                view.item.view_mut().into_iter().for_each(|it| it.definition.sql.clone_from(&sql));
-            })?;
-        }
+/// Renames the label in a view's text. Binding finds each place, as a constant that is invalid.
+fn relabel_view(
+    draft: &mut Draft<'_>,
+    id: ObjectId,
+    old: &EnumType,
+    relabelling: &Relabelling<'_>,
+) -> Result<()> {
+    loop {
+        draft.session.context.check_interrupt()?;
+        let object = draft.get(id)?;
+        let Some(View { definition, .. }) = object.item.view() else { return Ok(()) };
+        let Err(invalid) = find_mentions(&draft.catalog, definition) else { return Ok(()) };
+        let position = invalid.position.unwrap_or_default();
+        let respell = |text: &str| relabelling.respell(text, old);
+        let Some(sql) = with_string_replaced(&definition.sql, position, respell)? else {
+            return Err(labels_relied_on(old, &object));
+        };
+        draft.change(id, |view| {
+            view.item.view_mut().into_iter().for_each(|it| it.definition.sql.clone_from(&sql));
+        })?;
     }
 }

@@ -1,24 +1,108 @@
-//! `CREATE INDEX` and `CREATE INDEXES`.
+//! Indexes.
+//!
+//! `CREATE INDEX ON t (a)` is an arrangement in a cluster, with a plan that feeds it. With `UNIQUE`
+//! it is a [`UniqueKey`] instead: a shard that each commit writes.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use freshet_bind::{Assigned, Clause, RowScope, column_name};
+use freshet_bind::object::table_of;
+use freshet_bind::{Assigned, Clause, Naming, RowScope, column_name};
 use freshet_catalog::{
-    Index, IndexForm, Item, Namespace, Object, Operation, PartForm, TableKey, UniqueKey,
+    Catalog, Index, IndexForm, Item, Namespace, Object, PartForm, Table, TableKey, UniqueKey,
+    builtin,
 };
-use freshet_expr::Scalar;
+use freshet_expr::{Scalar, quote_identifier};
 use freshet_repr::{Column, Error, Result, bail, error};
 use freshet_syntax::ast::{Expr, Ident};
-use freshet_syntax::syntax::CreateIndex;
+use freshet_syntax::syntax::{CopyIndex, CreateIndex, ObjectKind};
 
-use super::StatementBinder;
-use super::constraint::find_columns;
-use super::replan::indexed_rows;
+use crate::cluster;
+use crate::cluster::chosen_cluster;
+use crate::draft::Draft;
+use crate::object::create::{claim, generate_name, new_object};
+use crate::object::describe;
+use crate::object::drop::required_by;
+use crate::object::show::comma_list;
+use crate::pinned_plan::{copy_with_plan, index_plan, pinned};
+use crate::table::constraint::{find_columns, unique_key};
+use crate::table::partition::propagate;
+use crate::table::place_of_object;
 
 const MAX_KEY_COLUMNS: usize = 32;
 
-pub(crate) fn check_key<'a>(mut parts: impl ExactSizeIterator<Item = &'a Column>) -> Result<()> {
+pub fn create(draft: &mut Draft<'_>, indexes: &[CreateIndex]) -> Result<()> {
+    for written in indexes {
+        let Some(mut index) = define_index(draft, written)? else { continue };
+        if indexes.len() > 1 {
+            index.create_sql = format!("CREATE {}", draft.statement.excerpt(written.span));
+        }
+        draft.create(index.clone())?;
+        let table = draft.catalog.table_of(&index);
+        if table.is_some_and(|it| it.item.partitioning().is_some()) && !written.is_only {
+            draft.reads.constrained.extend(index.item.indexed());
+            propagate(draft, &index)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn copy(draft: &mut Draft<'_>, copy: &CopyIndex) -> Result<()> {
+    let original = draft.object(ObjectKind::Index, &copy.original)?;
+    draft.bind(|binder| binder.check_reachable(&original))?;
+    pinned(&original)?;
+    let cluster = chosen_cluster(draft, copy.cluster.as_ref())?;
+    let name = (place_of_object(&original)?.parent, copy.name.value.clone());
+    let Some(place) = claim(draft, Namespace::Relation, name, copy.if_not_exists)? else {
+        return Ok(());
+    };
+    let index = copy_with_plan(draft, &original, place, cluster);
+    draft.create(index)
+}
+
+/// An index goes only with its constraint, or with the index that it is inherited from.
+pub fn check_drop(draft: &Draft<'_>, object: &Object) -> Result<()> {
+    let owner = match (draft.catalog.constrained_by(object), draft.catalog.inherited_from(object)) {
+        (Some(table), _) => format!("constraint {} on {}", object.name, describe(draft, table)),
+        (None, Some(original)) => describe(draft, original),
+        (None, None) => return Ok(()),
+    };
+    Err(required_by(&describe(draft, object), &owner))
+}
+
+pub fn sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>> {
+    let Some(index) = naming.index(object) else { return Ok(None) };
+    let mut sql = naming.index_definition(&index, false)?;
+    let cluster = cluster::name_for(naming.catalog, object);
+    if let Some(cluster) = cluster.filter(|name| name != builtin::DEFAULT_CLUSTER_NAME) {
+        let start = format!("CREATE INDEX {}", quote_identifier(&object.name));
+        sql.insert_str(start.len(), &format!(" IN CLUSTER {}", quote_identifier(&cluster)));
+    }
+    Ok(Some(sql))
+}
+
+/// The name of its relation and its key, for `SHOW INDEXES`.
+pub fn subject(catalog: &Catalog, index: &Object) -> Option<(String, String)> {
+    let (Item::Index(Index { on, key, .. }) | Item::UniqueKey(UniqueKey { on, key, .. })) =
+        &index.item
+    else {
+        return None;
+    };
+    let on = catalog.owner_of(*on)?;
+    let columns = on.item.stored_columns();
+    let parts = key.iter().map(|part| part.display(&|it| columns[it].name.clone()));
+    Some((on.name.clone(), comma_list(parts)))
+}
+
+/// With the unique keys. The statement relies on there being no others.
+pub fn indexes_of(draft: &mut Draft<'_>, relation: &Object) -> Vec<Arc<Object>> {
+    let collection = relation.item.relation().map(|(collection, _)| collection);
+    let mut objects = draft.dependents(relation.id);
+    objects.retain(|it| it.item.indexed().is_some_and(|on| Some(on) == collection));
+    objects
+}
+
+pub fn check_key<'a>(mut parts: impl ExactSizeIterator<Item = &'a Column>) -> Result<()> {
     if parts.len() > MAX_KEY_COLUMNS {
         bail!(TOO_MANY_COLUMNS, "cannot use more than {MAX_KEY_COLUMNS} columns in an index");
     }
@@ -31,155 +115,101 @@ pub(crate) fn check_key<'a>(mut parts: impl ExactSizeIterator<Item = &'a Column>
     }
 }
 
-impl StatementBinder<'_> {
-    pub(crate) fn create_indexes(&mut self, indexes: &[CreateIndex]) -> Result<Vec<Operation>> {
-        let mut operations = Vec::new();
-        for index in indexes {
-            let Some(mut object) = self.index(index)? else { continue };
-            if indexes.len() > 1 {
-                object.create_sql = format!("CREATE {}", self.statement.excerpt(index.span));
-            }
-            let (catalog, object) = (self.context.catalog, Arc::new(object));
-            operations.push(Operation::Create(Arc::clone(&object)));
-            if let Some((table, _)) = catalog
-                .table_of(&object)
-                .filter(|it| it.item.partitioning().is_some() && !index.is_only)
-                .and_then(|it| it.item.relation())
-            {
-                self.binder.reads.constrained.insert(table);
-                let mut catalog = catalog.clone();
-                operations.iter().try_for_each(|operation| catalog.apply(operation))?;
-                self.hand_down(&mut catalog, &object, &mut operations)?;
-            }
-        }
-        Ok(operations)
+fn define_index(draft: &mut Draft<'_>, create: &CreateIndex) -> Result<Option<Object>> {
+    let on = draft.own_relation(&create.on)?;
+    let (Some((collection, columns)), Some(schema)) = (on.item.relation(), on.parent) else {
+        bail!(WRONG_OBJECT_TYPE, "\"{}\" is an index", on.name);
+    };
+    if matches!(on.item, Item::Sequence(_)) {
+        bail!(WRONG_OBJECT_TYPE, "cannot create index on relation \"{}\"", on.name);
     }
-
-    fn index(&mut self, create: &CreateIndex) -> Result<Option<Object>> {
-        let on = self.binder.own_relation(&create.on)?;
-        let (Some((collection, columns)), Some(schema)) = (on.item.relation(), on.parent) else {
-            bail!(WRONG_OBJECT_TYPE, "\"{}\" is an index", on.name);
-        };
-        if matches!(on.item, Item::Sequence(_)) {
-            bail!(WRONG_OBJECT_TYPE, "cannot create index on relation \"{}\"", on.name);
-        }
-        if create.unique && !matches!(on.item, Item::Table(_)) {
+    if create.unique {
+        if !matches!(on.item, Item::Table(_)) {
             let error = Error::unsupported(format_args!("a unique index on a {}", on.item.kind()));
             return Err(error.with_hint("Leave out UNIQUE."));
         }
-        if create.unique {
-            crate::table_of(&on)?;
-        }
-        if create.unique && create.cluster.is_some() {
+        table_of(&on)?;
+        if create.cluster.is_some() {
             return Err(Error::unsupported("IN CLUSTER for a unique index"));
         }
-        self.binder.dependencies = BTreeSet::from([on.id]);
-        self.binder.check_maintainable()?;
-        let scope = RowScope { name: &on.name, columns, object: Some(on.id) };
-        let form = self.form(create, &scope)?;
-        let (key, parts) = match &create.key {
-            Some(key) => self.key(key, &scope)?,
-            None => (default_key(&on.item, columns), Vec::new()),
-        };
-        check_key(parts.iter())?;
-        let cluster = self.cluster(create.cluster.as_ref())?;
-        let name = match &create.name {
-            Some(name) => name.value.clone(),
-            None => {
-                // Without a name, `IF NOT EXISTS` goes by the key.
-                let mut indexes = self.context.catalog.indexes_on(collection, cluster);
-                let same = indexes.find(|(_, index)| create.if_not_exists && index.key == key);
-                match same.and_then(|(id, _)| self.context.catalog.get(id)) {
-                    Some(same) => same.name.clone(),
-                    None => {
-                        let middle = create.key.as_deref().map_or_else(
-                            || "primary".to_owned(),
-                            |key| key_name(key, &create.include),
-                        );
-                        self.generate_name(schema, (&on.name, &middle, "idx"))
-                    }
-                }
-            }
-        };
-        let Some(place) = self.claim(Namespace::Relation, (schema, name), create.if_not_exists)?
-        else {
-            return Ok(None);
-        };
-        let item = if let (true, Item::Table(table)) = (create.unique, &on.item) {
-            let (nulls_distinct, plain) =
-                (create.nulls_distinct, self.unique_key(table, key, parts, None));
-            Item::UniqueKey(UniqueKey { nulls_distinct, form, ..plain })
-        } else {
-            let plan = self.pin(indexed_rows(self.context.catalog, collection)?, cluster)?;
-            Item::Index(Index {
-                on: collection,
-                key,
-                cluster,
-                plan,
-                form,
-                history: Default::default(),
-            })
-        };
-        Ok(Some(self.new_object(place, item)))
     }
+    draft.dependencies = BTreeSet::from([on.id]);
+    draft.bind(|binder| binder.check_maintainable())?;
+    let scope = RowScope { name: &on.name, columns, object: Some(on.id) };
+    let form = bind_form(draft, create, &scope)?;
+    let (key, parts) = match &create.key {
+        Some(key) => bind_key(draft, key, &scope)?,
+        None => (default_key(&on.item, columns), Vec::new()),
+    };
+    check_key(parts.iter())?;
+    let cluster = chosen_cluster(draft, create.cluster.as_ref())?;
+    let name = create.name.as_ref().map(|name| name.value.clone()).or_else(|| {
+        // Without a name, `IF NOT EXISTS` goes by the key.
+        let mut indexes = draft.catalog.indexes_on(collection, cluster);
+        let (same, _) = indexes.find(|(_, index)| create.if_not_exists && index.key == key)?;
+        Some(draft.catalog.get(same)?.name.clone())
+    });
+    let name = name.unwrap_or_else(|| {
+        let middle = create.key.as_deref().map(|key| key_name(key, &create.include));
+        generate_name(draft, schema, (&on.name, middle.as_deref().unwrap_or("primary"), "idx"))
+    });
+    let Some(place) = claim(draft, Namespace::Relation, (schema, name), create.if_not_exists)?
+    else {
+        return Ok(None);
+    };
+    let item = if let (true, Item::Table(table)) = (create.unique, &on.item) {
+        let (nulls_distinct, plain) =
+            (create.nulls_distinct, unique_key(draft, table, key, parts, None));
+        Item::UniqueKey(UniqueKey { nulls_distinct, form, ..plain })
+    } else {
+        let (plan, history) = (index_plan(draft, collection, cluster)?, Default::default());
+        Item::Index(Index { on: collection, key, cluster, plan, form, history })
+    };
+    Ok(Some(new_object(draft, place, item)))
+}
 
-    /// What the definition says besides the key.
-    fn form(&mut self, create: &CreateIndex, scope: &RowScope<'_>) -> Result<IndexForm> {
-        let missing = |name: &str| error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
-        let predicate = create.predicate.as_deref().map(|predicate| {
-            self.binder.standalone(
-                predicate,
-                Clause::IndexPredicate,
-                Some(scope),
-                Assigned::Condition,
-            )
-        });
-        let predicate = predicate.transpose()?.map(|(predicate, _)| predicate);
-        if predicate.as_ref().is_some_and(|it| !it.passes_as_immutable()) {
-            bail!(
-                INVALID_OBJECT_DEFINITION,
-                "functions in index predicate must be marked IMMUTABLE"
-            );
-        }
-        Ok(IndexForm {
-            method: create.method.clone(),
-            parts: create.key.iter().flatten().map(|(_, form)| form.clone()).collect(),
-            include: find_columns(scope.columns, &create.include, missing)?,
-            predicate,
-            options: create.parameters.clone(),
-        })
-    }
+/// What the definition says besides the key.
+fn bind_form(
+    draft: &mut Draft<'_>,
+    create: &CreateIndex,
+    scope: &RowScope<'_>,
+) -> Result<IndexForm> {
+    let missing = |name: &str| error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
+    let predicate = create.predicate.as_deref().map(|predicate| {
+        draft.expression(predicate, Clause::IndexPredicate, Some(scope), Assigned::Condition)
+    });
+    let predicate = predicate.transpose()?.map(|(predicate, _)| predicate);
+    predicate.iter().try_for_each(|it| check_immutable(it, "index predicate"))?;
+    Ok(IndexForm {
+        method: create.method.clone(),
+        parts: create.key.iter().flatten().map(|(_, form)| form.clone()).collect(),
+        include: find_columns(scope.columns, &create.include, missing)?,
+        predicate,
+        options: create.parameters.clone(),
+    })
+}
 
-    /// The parts of the key, and each as a column named by its text.
-    fn key(
-        &mut self,
-        key: &[(Expr, PartForm)],
-        scope: &RowScope<'_>,
-    ) -> Result<(Vec<Scalar>, Vec<Column>)> {
-        let bind = |(part, _): &(Expr, PartForm)| {
-            let (part, ty) =
-                self.binder.standalone(part, Clause::Index, Some(scope), Assigned::Resolved)?;
-            if !part.passes_as_immutable() {
-                bail!(
-                    INVALID_OBJECT_DEFINITION,
-                    "functions in index expression must be marked IMMUTABLE"
-                );
-            }
-            let text = part.display(&|column| scope.columns[column].name.clone());
-            Ok((part, Column::new(text, ty)))
-        };
-        key.iter().map(bind).collect()
-    }
+/// The parts of the key, and each as a column named by its text.
+fn bind_key(
+    draft: &mut Draft<'_>,
+    key: &[(Expr, PartForm)],
+    scope: &RowScope<'_>,
+) -> Result<(Vec<Scalar>, Vec<Column>)> {
+    let bind = |(part, _): &(Expr, PartForm)| {
+        let (part, ty) = draft.expression(part, Clause::Index, Some(scope), Assigned::Resolved)?;
+        check_immutable(&part, "index expression")?;
+        let column = Column::new(part.display(&|column| scope.columns[column].name.clone()), ty);
+        Ok((part, column))
+    };
+    key.iter().map(bind).collect()
 }
 
 /// The primary key if there is one, and else every column.
 fn default_key(item: &Item, columns: &[Column]) -> Vec<Scalar> {
-    match item {
-        Item::Table(table) if matches!(table.key, TableKey::Primary { .. }) => {
-            table.key_columns().into_iter().map(Scalar::Column).collect()
-        }
-        _ => (0..columns.len()).map(Scalar::Column).collect(),
+    if let Item::Table(Table { key: TableKey::Primary { columns }, .. }) = item {
+        return columns.iter().copied().map(Scalar::Column).collect();
     }
+    (0..columns.len()).map(Scalar::Column).collect()
 }
 
 /// The middle of a generated name, such as `a_lower_expr_expr1`.
@@ -193,4 +223,16 @@ fn key_name(key: &[(Expr, PartForm)], include: &[Ident]) -> String {
     let names = key.iter().map(|(part, _)| column_name(part, "expr"));
     let names = names.chain(include.iter().map(|column| column.value.clone()));
     names.filter_map(distinct).collect::<Vec<_>>().join("_")
+}
+
+pub fn check_immutable(value: &Scalar, what: &str) -> Result<()> {
+    if !value.passes_as_immutable() {
+        bail!(INVALID_OBJECT_DEFINITION, "functions in {what} must be marked IMMUTABLE");
+    }
+    Ok(())
+}
+
+pub fn part_name(part: &Scalar, columns: &[Column]) -> String {
+    let name = |column: usize| columns[column].name.clone();
+    part.as_column().map_or_else(|| part.display(&name), name)
 }

@@ -1,138 +1,267 @@
 //! Definitions to catalog operations.
+//!
+//! A module for each kind of object holds what is its own. [`object`] holds what all kinds share:
+//! names, owners, privileges, comments and dropping.
+//!
+//! `CREATE TABLE t (id serial PRIMARY KEY)` goes to [`table::create`], which adds a sequence, the
+//! table and its key to a [`Draft`], each against the catalog as the ones before leave it. The
+//! session gets the draft's steps and carries them out. Nothing here does I/O.
 
-mod alter;
 mod cluster;
-mod column;
 mod connection;
-mod constraint;
-mod create;
-mod drop;
-mod duplicate;
+mod database;
+mod draft;
 mod enum_type;
-mod explain;
+mod extension;
 mod index;
-mod like;
+mod materialized_view;
 #[cfg(test)]
 mod mutation_tests;
-mod password;
-mod permission;
-mod recursive_views;
-mod redirection;
-mod replan;
+mod object;
+mod pinned_plan;
+mod role;
+mod schema;
+mod secret;
 mod sequence;
-mod show;
 mod sink;
 mod source;
 mod stage;
 mod table;
-mod temporary;
-mod topic;
 mod view;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_bind::object::*;
-use freshet_bind::{
-    AlterStep, BindContext, Binder, Bound, Command, Described, Naming, OutputColumn, Rewrite,
-    Write, WriteKind, bind_definition, computed, plain_columns,
-};
-use freshet_catalog::{Authority, Catalog, Name, Object};
-use freshet_repr::{Error, Result, Type};
+use freshet_bind::{BindContext, Bound, Described, Naming, view_sql};
+use freshet_catalog::{Item, Object, builtin};
+use freshet_repr::{Result, Type};
 use freshet_syntax::Statement;
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::syntax::{ObjectKind, Syntax};
+use freshet_syntax::syntax::{Access, Alteration, Change, Ddl, Syntax, ViewKind};
 
-pub use self::password::{Verifier, verifier_for};
-pub use self::replan::replan;
+use crate::draft::Draft;
+use crate::object::create::check_creations;
+use crate::object::drop::drop_named;
+use crate::object::grant::set_default_privileges;
+use crate::object::owner::{drop_owned, reassign_owned, set_owner};
+use crate::object::rename::{check_may_name, rename_object, set_schema, swap_names};
+use crate::object::show::{show_create, show_objects, storage_options};
+use crate::object::{alter_tag, configure, drop_tag, object_to_alter};
+pub use crate::pinned_plan::replan;
+pub use crate::role::password::{Verifier, verifier_for};
+use crate::table::constraint::alter::rename_constraint;
+use crate::table::show::constraint_sql;
 
-/// Binds any statement. What is not about definitions goes on to [`freshet_bind::bind`].
+/// Binds any statement. Queries, writes and the like go on to [`freshet_bind::bind`].
 pub fn bind(
     statement: &Statement,
     parameters: Option<&[Type]>,
-    context: &BindContext<'_>,
+    session: &BindContext<'_>,
 ) -> Result<Bound> {
-    let mut types = parameters.unwrap_or_default().to_vec();
-    let this = || {
-        let mut binder = Binder::new(context, None);
-        binder.guards_types = true;
-        let (notices, claimed, authority) =
-            (statement.notices.clone(), HashSet::new(), binder.authority.clone());
-        StatementBinder { binder, authority, context, statement, notices, claimed }
+    let drafting = |bind: &dyn Fn(&mut Draft<'_>) -> Result<Described>| {
+        let mut draft = Draft::new(session, statement);
+        let described = bind(&mut draft)?;
+        draft.finish(described, parameters.unwrap_or_default())
     };
-    let mut this = match &*statement.syntax {
-        Syntax::Ddl(_)
-        | Syntax::Alteration(_)
-        | Syntax::CreateTableAs(_)
-        | Syntax::Truncate(_)
-        | Syntax::MigrateSources
-        | Syntax::ExplainObject { .. }
-        | Syntax::ShowReplacements(_)
-        | Syntax::ShowObjects { .. }
-        | Syntax::ShowCreate(..) => this(),
-        other => return freshet_bind::bind(statement, other, parameters, context),
+    let changing = |bind: &dyn Fn(&mut Draft<'_>) -> Result<&'static str>| {
+        drafting(&|draft| Ok((bind(draft).map(|tag| draft.command(tag))?, None)))
     };
-    let (command, columns) = match &*statement.syntax {
-        Syntax::Ddl(ddl) => (this.ddl(ddl)?, None),
-        Syntax::Alteration(alteration) => (this.alteration(alteration)?, None),
+    match &*statement.syntax {
+        Syntax::Ddl(ddl) => changing(&|draft| define(draft, ddl)),
+        Syntax::Alteration(it) => changing(&|draft| alteration(draft, it)),
         Syntax::CreateTableAs(create) => {
-            let query = freshet_bind::bind(statement, &create.query, parameters, context)?;
-            this.binder.reads.extend(&query.reads);
-            types = query.parameters;
-            (this.create_table_as(create, (query.command, query.columns))?, None)
+            let query = freshet_bind::bind(statement, &create.query, parameters, session)?;
+            let bound = drafting(&|draft| Ok((table::create_as(draft, create, &query)?, None)))?;
+            Ok(Bound { parameters: query.parameters, ..bound })
         }
-        Syntax::Truncate(truncate) => (this.truncate(truncate)?, None),
-        Syntax::MigrateSources => {
-            this.authority.require_superuser("migrate sources")?;
-            this.migrate_sources()?
+        Syntax::Truncate(it) => {
+            drafting(&|draft| Ok((table::truncate::truncate(draft, it)?, None)))
         }
+        Syntax::MigrateSources => drafting(&source::migration::migrate_sources),
         Syntax::ExplainObject { kind, name, aspect, as_json } => {
-            let object = this.binder.object(*kind, name)?;
-            this.explain_object(object, *aspect, *as_json)?
+            drafting(&|draft| pinned_plan::explain(draft, *kind, name, *aspect, *as_json))
         }
-        Syntax::ShowReplacements(schema) => this.show_replacements(schema.as_ref())?,
-        Syntax::ShowObjects { kind, schema } => this.show_objects(*kind, schema.as_ref())?,
-        Syntax::ShowCreate(kind, name) => this.show_create(*kind, name)?,
-        _ => return Err(Error::internal("a statement is no definition")),
+        Syntax::ShowReplacements(schema) => {
+            drafting(&|draft| materialized_view::replacement::show(draft, schema.as_ref()))
+        }
+        Syntax::ShowObjects { kind, schema } => {
+            drafting(&|draft| show_objects(draft, *kind, schema.as_ref()))
+        }
+        Syntax::ShowCreate(kind, name) => drafting(&|draft| show_create(draft, *kind, name)),
+        other => freshet_bind::bind(statement, other, parameters, session),
+    }
+}
+
+/// Returns the command tag.
+fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<&'static str> {
+    let (done, tag) = match ddl {
+        Ddl::CreateSchema { name, if_not_exists, owner } => {
+            (schema::create(draft, name.as_ref(), *if_not_exists, owner), "CREATE SCHEMA")
+        }
+        Ddl::CreateTable(it) => (table::create(draft, it), "CREATE TABLE"),
+        Ddl::CreateSequence(it) => (sequence::create(draft, it), "CREATE SEQUENCE"),
+        Ddl::AlterSequence(it) => (sequence::alter(draft, it), "ALTER SEQUENCE"),
+        Ddl::CreateView(it) => match &it.kind {
+            &ViewKind::Plain { or_replace, is_temporary } => {
+                (view::create(draft, it, or_replace, is_temporary), "CREATE VIEW")
+            }
+            ViewKind::Materialized(placement) => {
+                (materialized_view::create(draft, it, placement), "CREATE MATERIALIZED VIEW")
+            }
+        },
+        Ddl::CreateRecursiveViews(it) => {
+            (materialized_view::recursive::create(draft, it), "CREATE MATERIALIZED VIEWS")
+        }
+        Ddl::CopyView(it) => {
+            (materialized_view::copy::create(draft, it), "CREATE MATERIALIZED VIEW")
+        }
+        Ddl::Refresh(name) => {
+            (materialized_view::refresh(draft, name), "REFRESH MATERIALIZED VIEW")
+        }
+        Ddl::CreateIndex(it) => (index::create(draft, std::slice::from_ref(it)), "CREATE INDEX"),
+        Ddl::CreateIndexes(it) => (index::create(draft, it), "CREATE INDEXES"),
+        Ddl::CopyIndex(it) => (index::copy(draft, it), "CREATE INDEX"),
+        Ddl::CreateExtension { name, if_not_exists } => {
+            (extension::create(draft, &name.value, *if_not_exists), "CREATE EXTENSION")
+        }
+        Ddl::CreateEnum { name, labels } => (enum_type::create(draft, name, labels), "CREATE TYPE"),
+        Ddl::CreateSecret(name, value) => (secret::create(draft, name, value), "CREATE SECRET"),
+        Ddl::CreateCluster { name, if_not_exists, options } => {
+            (cluster::create(draft, &name.value, *if_not_exists, options), "CREATE CLUSTER")
+        }
+        Ddl::CopyCluster(it) => (cluster::copy::create(draft, it), "COPY CLUSTER"),
+        Ddl::CreateConnection(name, system, options) => {
+            (connection::create(draft, name, *system, options), "CREATE CONNECTION")
+        }
+        Ddl::CreateSource(it) => (source::create(draft, it), "CREATE SOURCE"),
+        Ddl::CreateSourceTable(it) => (source::create_table(draft, it), "CREATE TABLE"),
+        Ddl::CreateSink(it) => (sink::create(draft, it), "CREATE SINK"),
+        Ddl::CreateStage { name, url, connection } => {
+            (stage::create(draft, name, url, connection.as_ref()), "CREATE STAGE")
+        }
+        Ddl::Drop { kind, names, if_exists, cascade } => {
+            return drop_named(draft, *kind, names, *if_exists, *cascade).map(|()| drop_tag(*kind));
+        }
     };
-    if let Command::Ddl { operations, .. } | Command::CreateTableAs { operations, .. } = &command {
-        this.check_creations(operations)?;
-    }
-    let (_, reads) = this.binder.finish()?;
-    Ok(Bound { command, parameters: types, columns, reads: Arc::new(reads), notices: this.notices })
+    done.and_then(|()| check_creations(draft)).map(|()| tag)
 }
 
-struct StatementBinder<'a> {
-    binder: Binder<'a>,
-    authority: Authority<'a>,
-    context: &'a BindContext<'a>,
-    statement: &'a Statement,
-    notices: Vec<Error>,
-    /// The names that the statement has given out so far.
-    claimed: HashSet<Name>,
+/// Returns the command tag.
+fn alteration(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<&'static str> {
+    let (done, tag) = match alteration {
+        Alteration::Alter { kind, name, if_exists, is_only, change } => {
+            let object = object_to_alter(draft, *kind, name, *if_exists, change)?;
+            (object.map_or(Ok(()), |it| alter(draft, &it, change, *is_only)), alter_tag(*kind))
+        }
+        Alteration::Comment(subject, text) => {
+            (object::comment::comment(draft, subject, text), "COMMENT")
+        }
+        Alteration::CreateDatabase { name, if_not_exists, options } => {
+            (database::create(draft, &name.value, *if_not_exists, options), "CREATE DATABASE")
+        }
+        Alteration::DropDatabase { name, if_exists, force } => {
+            (database::drop(draft, name, *if_exists, *force), "DROP DATABASE")
+        }
+        Alteration::Access(Access::CreateRole { name, if_not_exists, options }) => {
+            (role::create(draft, name, *if_not_exists, options), "CREATE ROLE")
+        }
+        Alteration::Access(Access::AlterRole(name, change)) => {
+            (role::alter(draft, name, change), "ALTER ROLE")
+        }
+        Alteration::Access(Access::DropRoles { roles, if_exists }) => {
+            (role::drop(draft, roles, *if_exists), "DROP ROLE")
+        }
+        Alteration::Access(Access::Membership { groups, members, how }) => (
+            role::grant(draft, groups, members, how),
+            if how.revokes { "REVOKE ROLE" } else { "GRANT ROLE" },
+        ),
+        Alteration::Access(Access::Privileges { on, list }) => (
+            object::grant::grant(draft, on, list),
+            if list.how.revokes { "REVOKE" } else { "GRANT" },
+        ),
+        Alteration::Access(Access::Defaults { creators, schemas, class, list }) => (
+            set_default_privileges(draft, creators, schemas, *class, list),
+            "ALTER DEFAULT PRIVILEGES",
+        ),
+        Alteration::Access(Access::Reassign { from, to }) => {
+            (reassign_owned(draft, from, to), "REASSIGN OWNED")
+        }
+        Alteration::Access(Access::DropOwned { roles, cascade }) => {
+            (drop_owned(draft, roles, *cascade), "DROP OWNED")
+        }
+    };
+    done.map(|()| tag)
 }
 
-impl StatementBinder<'_> {
-    /// Binds a part of a definition against a `catalog` that has the statement's earlier operations.
-    fn within<T>(
-        &mut self,
-        catalog: &Catalog,
-        bind: impl FnOnce(&mut StatementBinder<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let context = &BindContext { catalog, ..*self.context };
-        let (mut binder, statement) = (Binder::new(context, None), self.statement);
-        binder.guards_types = true;
-        let ((notices, claimed), authority) = (Default::default(), binder.authority.clone());
-        let mut inner = StatementBinder { binder, authority, context, statement, notices, claimed };
-        let bound = bind(&mut inner)?;
-        self.binder.reads.extend(&inner.binder.reads);
-        self.binder.needs.append(inner.binder.needs);
-        self.notices.extend(inner.notices);
-        Ok(bound)
+fn alter(
+    draft: &mut Draft<'_>,
+    object: &Arc<Object>,
+    change: &Change,
+    is_only: bool,
+) -> Result<()> {
+    match change {
+        Change::Rename(name) => {
+            check_may_name(draft, object).and_then(|()| rename_object(draft, object, &name.value))
+        }
+        Change::SetSchema(schema) => set_schema(draft, object, schema),
+        Change::Swap(other) => swap_names(draft, object, other),
+        Change::Owner(role) => set_owner(draft, object, role),
+        Change::RenameColumn(old, new) => table::column::rename(draft, object, old, new, is_only),
+        Change::RenameConstraint(old, new) => rename_constraint(draft, object, old, &new.value),
+        Change::Actions(actions) => table::alter::alter(draft, object, actions, is_only),
+        Change::AddLabel { label, if_not_exists, neighbour } => {
+            enum_type::add_label(draft, object, label, *if_not_exists, neighbour.as_ref())
+        }
+        Change::RenameLabel(old, new) => enum_type::rename_label(draft, object, old, new),
+        Change::Pause => source::set_paused(draft, object, true),
+        Change::Resume => source::set_paused(draft, object, false),
+        Change::Replan => pinned_plan::pin_anew(draft, object),
+        Change::ApplyReplacement(name) => {
+            materialized_view::replacement::apply(draft, object, name)
+        }
+        Change::ClusterOptions(options) => cluster::alter(draft, object, options),
+        Change::ConnectionOptions(options) => connection::alter(draft, object, options),
+        Change::Secret(value) => secret::alter(draft, object, value),
+        Change::DatabaseOptions(options) => database::alter(draft, object, options),
+        Change::Setting(name, values) => {
+            configure(draft, object, name.as_deref(), values);
+            Ok(())
+        }
     }
+}
 
-    fn own_object(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Arc<Object>> {
-        let object = self.binder.object(kind, name)?;
-        self.authority.require_owner(&object).map(|()| object)
+/// The statement as it was written, or else, once an `ALTER` has outdated that, one that is made
+/// from the catalog and names everything with its schema. `None` for a built-in object.
+pub fn create_sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>> {
+    if !object.create_sql.is_empty() || builtin::is_system(object.id) {
+        return Ok(Some(object.create_sql.clone()).filter(|sql| !sql.is_empty()));
     }
+    let naming = Naming { search_path: &[], ..naming };
+    let name = &naming.fully_qualified(object);
+    if let Some(table) = naming.catalog.constrained_by(object) {
+        let (table, constraint) = (naming.fully_qualified(table), constraint_sql(naming, object)?);
+        return Ok(Some(format!("ALTER TABLE {table} ADD {constraint}")));
+    }
+    Ok(Some(match &object.item {
+        Item::Database(_) => format!("CREATE DATABASE {name}"),
+        Item::Schema => format!("CREATE SCHEMA {name}"),
+        Item::Role(it) => role::sql(name, it),
+        Item::Cluster(it) => cluster::sql(naming, name, it),
+        Item::Secret(_) => secret::sql(name),
+        Item::Connection(it) => connection::sql(naming, name, it),
+        Item::Sink(it) => sink::sql(naming, name, it),
+        Item::Stage(it) => stage::sql(naming, name, it),
+        Item::Table(it) => match &it.origin {
+            Some(origin) => {
+                source::show::sql(naming, object, origin) + &storage_options(it.durable, &[])
+            }
+            None => table::show::sql(naming, object, it)?,
+        },
+        Item::View(it) => format!("CREATE VIEW {name} AS {}", view_sql(naming, it)?),
+        Item::MaterializedView(it) => materialized_view::sql(naming, name, it)?,
+        Item::Index(_) | Item::UniqueKey(_) => return index::sql(naming, object),
+        Item::Sequence(it) => sequence::sql(name, it),
+        Item::Enum(it) => enum_type::sql(name, it),
+        Item::Check(_) | Item::ForeignKey(_) | Item::Ledger(_) | Item::System(_) => {
+            return Ok(None);
+        }
+    }))
 }

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::path::Path;
 
-use freshet_catalog::Access;
+use freshet_bind::{AlterStep, BindContext, Command};
 use freshet_catalog::source::{Offer, Upstream, Upstreams};
-use freshet_catalog::{Catalog, builtin};
+use freshet_catalog::{Access, Catalog, Operation, builtin};
 use freshet_expr::FixedContext;
 use freshet_repr::Column;
 use freshet_repr::{Result, SqlState};
@@ -15,7 +15,7 @@ use rand::{Rng, SeedableRng};
 
 use freshet_syntax::parse;
 
-use crate::{BindContext, Command, bind};
+use crate::bind;
 
 /// That of a session's thread.
 const STACK_SIZE: usize = 256 << 20;
@@ -54,8 +54,13 @@ impl Database {
     /// Binds `text`, and keeps what it defines.
     fn run(&mut self, text: &str) -> Result<()> {
         for command in self.bind(text)? {
-            if let Command::Ddl { operations, .. } = command {
-                operations.iter().try_for_each(|operation| self.catalog.apply(operation))?;
+            let Command::Alter { steps, .. } = command else { continue };
+            for step in steps {
+                if let AlterStep::Catalog(operations) = step {
+                    operations.iter().try_for_each(|operation| self.catalog.apply(operation))?;
+                } else if let AlterStep::Revise { table, .. } = step {
+                    self.catalog.apply(&Operation::Replace(table))?;
+                }
             }
         }
         Ok(())

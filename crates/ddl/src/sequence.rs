@@ -1,15 +1,70 @@
-//! `CREATE SEQUENCE` and `ALTER SEQUENCE`.
+//! Sequences.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use freshet_catalog::{Counter, Item, Namespace, Object, Operation, OwningColumn, Sequence};
+use freshet_bind::object::{check_kind, missing_column};
+use freshet_catalog::{Counter, Item, Object, OwningColumn, Sequence};
 use freshet_repr::{CollectionId, Error, ObjectId, Result, SqlState, Type, bail, error};
 use freshet_syntax::ast::ObjectName;
 use freshet_syntax::syntax::{
     AlterSequence, CreateSequence, ObjectKind, Persistence, SequenceOptions,
 };
 
-use super::{StatementBinder, check_kind, missing_column};
+use crate::draft::Draft;
+use crate::object::create::create_at;
+use crate::object::drop::required_by;
+use crate::object::{describe, describe_column};
+use crate::schema::creation_target;
+
+pub fn create(
+    draft: &mut Draft<'_>,
+    CreateSequence { name, persistence, options }: &CreateSequence,
+) -> Result<()> {
+    let target = creation_target(draft, &name.name, *persistence == Persistence::Temporary)?;
+    let Some(place) = target.claim(draft, name.if_not_exists)? else { return Ok(()) };
+    let ty = sequence_type(draft, options)?.unwrap_or(Type::Int8);
+    let mut sequence = new_sequence(ty, options, || draft.new_id())?;
+    if let Some(Some(column)) = &options.owned_by {
+        sequence.owner = Some(owning_column(draft, column, Some(place.parent))?);
+    }
+    create_at(draft, place, Item::Sequence(sequence))
+}
+
+pub fn alter(
+    draft: &mut Draft<'_>,
+    AlterSequence { name, if_exists, options }: &AlterSequence,
+) -> Result<()> {
+    let object = match draft.relation(name) {
+        Err(missing) if missing.state == SqlState::UNDEFINED_TABLE => {
+            return draft.skip_or_fail(*if_exists, missing);
+        }
+        found => found?,
+    };
+    check_kind(&object, ObjectKind::Sequence)?;
+    change_sequence(draft, &object, options)
+}
+
+/// The sequence of an identity column goes only with that column.
+pub fn check_drop(draft: &Draft<'_>, object: &Object, doomed: &BTreeSet<ObjectId>) -> Result<()> {
+    let Some(owner) = draft.catalog.identity_of(object).filter(|it| !doomed.contains(&it.table))
+    else {
+        return Ok(());
+    };
+    let column = describe_column(draft, &*draft.get(owner.table)?, owner.column);
+    Err(required_by(&describe(draft, object), &column))
+}
+
+pub fn sql(name: &str, sequence: &Sequence) -> String {
+    format!("CREATE SEQUENCE {name} AS {} {}", sequence.ty, sequence_options(sequence))
+}
+
+pub fn sequence_options(sequence: &Sequence) -> String {
+    let Sequence { start, increment, min, max, cache, cycle, .. } = sequence;
+    let cycle = if *cycle { " CYCLE" } else { "" };
+    format!(
+        "START WITH {start} INCREMENT BY {increment} MINVALUE {min} MAXVALUE {max} CACHE {cache}{cycle}"
+    )
+}
 
 fn range_of(ty: &Type) -> Result<(i64, i64)> {
     Ok(match ty {
@@ -20,7 +75,7 @@ fn range_of(ty: &Type) -> Result<(i64, i64)> {
     })
 }
 
-pub(crate) fn new_sequence(
+pub fn new_sequence(
     ty: Type,
     options: &SequenceOptions,
     new_id: impl Fn() -> u64,
@@ -46,7 +101,7 @@ pub(crate) fn new_sequence(
 }
 
 /// `old` with the type `ty` and with `options`, of which the type and the owner are left aside.
-pub(crate) fn changed_sequence(
+pub fn changed_sequence(
     old: &Sequence,
     ty: Type,
     options: &SequenceOptions,
@@ -93,93 +148,58 @@ pub(crate) fn changed_sequence(
     Ok(new)
 }
 
-impl StatementBinder<'_> {
-    pub(crate) fn create_sequence(&mut self, create: &CreateSequence) -> Result<Vec<Operation>> {
-        let CreateSequence { name, persistence, options } = create;
-        let mut operations = Vec::new();
-        let home =
-            self.home(&name.name, *persistence == Persistence::Temporary, &mut operations)?;
-        let Some(place) =
-            self.claim(Namespace::Relation, (home.schema, home.name), name.if_not_exists)?
-        else {
-            return Ok(Vec::new());
-        };
-        let ty = self.sequence_type(options)?.unwrap_or(Type::Int8);
-        let mut sequence = new_sequence(ty, options, || self.new_id())?;
-        if let Some(Some(column)) = &options.owned_by {
-            sequence.owner = Some(self.owning_column(column, Some(place.parent))?);
-        }
-        operations.push(self.create(place, Item::Sequence(sequence)));
-        Ok(operations)
-    }
+pub fn change_sequence(
+    draft: &mut Draft<'_>,
+    object: &Object,
+    options: &SequenceOptions,
+) -> Result<()> {
+    let Item::Sequence(old) = &object.item else {
+        return Err(Error::internal("a sequence is of another kind"));
+    };
+    draft.authority.require_owner(object)?;
 
-    pub(crate) fn alter_sequence(&mut self, alter: &AlterSequence) -> Result<Vec<Operation>> {
-        let AlterSequence { name, if_exists, options } = alter;
-        let object = match self.binder.relation(name) {
-            Err(missing) if *if_exists && missing.state == SqlState::UNDEFINED_TABLE => {
-                self.notices.push(error!(SUCCESSFUL_COMPLETION, "{}, skipping", missing.message));
-                return Ok(Vec::new());
-            }
-            found => found?,
-        };
-        check_kind(&object, ObjectKind::Sequence)?;
-        Ok(vec![self.change_sequence(&object, options)?])
+    let ty = sequence_type(draft, options)?.unwrap_or_else(|| old.ty.clone());
+    let mut new = changed_sequence(old, ty, options, || draft.new_id())?;
+    if let Some(column) = &options.owned_by {
+        if draft.catalog.identity_of(object).is_some() {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot change ownership of identity sequence");
+        }
+        let owner = column.as_ref().map(|column| owning_column(draft, column, object.parent));
+        new.owner = owner.transpose()?;
     }
+    draft.change(object.id, |it| it.item = Item::Sequence(new))
+}
 
-    pub(crate) fn change_sequence(
-        &mut self,
-        object: &Object,
-        options: &SequenceOptions,
-    ) -> Result<Operation> {
-        let Item::Sequence(old) = &object.item else {
-            return Err(Error::internal("a sequence is of another kind"));
-        };
-        self.authority.require_owner(object)?;
-        self.binder.reads.objects.insert(object.id);
-        let ty = self.sequence_type(options)?.unwrap_or_else(|| old.ty.clone());
-        let mut new = changed_sequence(old, ty, options, || self.new_id())?;
-        if let Some(column) = &options.owned_by {
-            if self.context.catalog.identity_of(object).is_some() {
-                bail!(FEATURE_NOT_SUPPORTED, "cannot change ownership of identity sequence");
-            }
-            let owner = column.as_ref().map(|column| self.owning_column(column, object.parent));
-            new.owner = owner.transpose()?;
-        }
-        let (item, create_sql) = (Item::Sequence(new), String::new());
-        Ok(Operation::Replace(Arc::new(Object { item, create_sql, ..object.clone() })))
+fn sequence_type(draft: &mut Draft<'_>, options: &SequenceOptions) -> Result<Option<Type>> {
+    if options.name.is_some() {
+        bail!(SYNTAX_ERROR, "invalid sequence option SEQUENCE NAME");
     }
+    options.data_type.as_ref().map(|ty| Ok(draft.data_type(ty)?.0)).transpose()
+}
 
-    fn sequence_type(&mut self, options: &SequenceOptions) -> Result<Option<Type>> {
-        if options.name.is_some() {
-            bail!(SYNTAX_ERROR, "invalid sequence option SEQUENCE NAME");
-        }
-        options.data_type.as_ref().map(|ty| Ok(self.binder.data_type(ty)?.0)).transpose()
+fn owning_column(
+    draft: &mut Draft<'_>,
+    name: &ObjectName,
+    schema: Option<ObjectId>,
+) -> Result<OwningColumn> {
+    let mut table = name.clone();
+    let column = table.0.pop().filter(|_| !table.0.is_empty());
+    let Some(column) = column.as_ref().and_then(|part| part.as_ident()) else {
+        return Err(error!(SYNTAX_ERROR, "invalid OWNED BY option")
+            .with_hint("Specify OWNED BY table.column or OWNED BY NONE."));
+    };
+    let object = draft.own_relation(&table)?;
+    let Item::Table(table) = &object.item else {
+        bail!(WRONG_OBJECT_TYPE, "sequence cannot be owned by relation \"{}\"", object.name);
+    };
+    if object.parent != schema {
+        bail!(
+            OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "sequence must be in same schema as table it is linked to"
+        );
     }
-
-    fn owning_column(
-        &mut self,
-        name: &ObjectName,
-        schema: Option<ObjectId>,
-    ) -> Result<OwningColumn> {
-        let mut table = name.clone();
-        let column = table.0.pop().filter(|_| !table.0.is_empty());
-        let Some(column) = column.as_ref().and_then(|part| part.as_ident()) else {
-            return Err(error!(SYNTAX_ERROR, "invalid OWNED BY option")
-                .with_hint("Specify OWNED BY table.column or OWNED BY NONE."));
-        };
-        let object = self.binder.own_relation(&table)?;
-        let Item::Table(table) = &object.item else {
-            bail!(WRONG_OBJECT_TYPE, "sequence cannot be owned by relation \"{}\"", object.name);
-        };
-        if object.parent != schema {
-            bail!(
-                OBJECT_NOT_IN_PREREQUISITE_STATE,
-                "sequence must be in same schema as table it is linked to"
-            );
-        }
-        match table.columns.iter().position(|other| other.name == column.value) {
-            Some(column) => Ok(OwningColumn { table: object.id, column }),
-            None => Err(missing_column(&object)(&column.value)),
-        }
+    match table.columns.iter().position(|other| other.name == column.value) {
+        Some(column) => Ok(OwningColumn { table: object.id, column }),
+        None => Err(missing_column(&object)(&column.value)),
     }
 }

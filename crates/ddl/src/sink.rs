@@ -1,67 +1,88 @@
-//! `CREATE SINK`.
+//! Sinks: the changes of a table or materialized view, written to Kafka.
 
+use freshet_bind::Naming;
+use freshet_bind::naming::quote_string;
+use freshet_bind::object::{column_numbers, missing_column, repeated_column};
 use freshet_catalog::source::{Encoding, Envelope, Format, Sink};
-use freshet_catalog::{Item, Namespace, Operation, System};
+use freshet_catalog::{Item, Namespace, System};
+use freshet_expr::quote_identifier;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Error, Result, Type, bail, error};
 use freshet_syntax::syntax::{CreateSink, FormatSyntax};
 
-use super::topic::topic_name;
-use super::{StatementBinder, column_numbers, missing_column, repeated_column};
+use crate::connection::connection_to;
+use crate::draft::Draft;
+use crate::object::create::{claim_in_schema, create_at};
+use crate::object::show::{list_clause, qualified_name};
+use crate::pinned_plan::pin;
+use crate::source::show::{envelope_sql, format_sql};
+use crate::source::topic::{bind_format, topic_name};
 
-impl StatementBinder<'_> {
-    pub(crate) fn create_sink(&mut self, create: &CreateSink) -> Result<Option<Operation>> {
-        let Some(place) = self.claim_in_schema(Namespace::Sink, &create.name)? else {
-            return Ok(None);
-        };
-        let (input, envelope) = (self.binder.relation(&create.from)?, create.envelope);
-        let is_lasting =
-            input.item.durable().is_some() && !self.context.catalog.is_temporary(&input);
-        let Some((from, columns)) = input.item.relation().filter(|_| is_lasting) else {
-            return Err(error!(
-                FEATURE_NOT_SUPPORTED,
-                "a sink cannot follow {} \"{}\"",
-                input.item.kind(),
-                input.name
-            )
-            .with_hint("It needs a permanent table or a materialized view."));
-        };
-        self.binder.dependencies.insert(input.id);
-        let primary = self.context.catalog.primary_key(&input).filter(|_| create.key.is_empty());
-        let key = primary.map_or_else(
-            || column_numbers(columns, &create.key, missing_column(&input), repeated_column),
-            Ok,
-        )?;
-        if key.is_empty() && envelope == Envelope::Upsert {
-            bail!(INVALID_OBJECT_DEFINITION, "ENVELOPE UPSERT needs a KEY");
-        }
-        let format = self.format(&create.format, true)?;
-        match (&format, columns) {
-            (Format::Json { .. } | Format::Avro { .. }, _) => {}
-            _ if envelope == Envelope::Debezium => {
-                return Err(Error::unsupported("ENVELOPE DEBEZIUM in this format"));
-            }
-            _ if matches!(create.format, FormatSyntax::Csv { columns: Some(count), .. } if count as usize != columns.len()) =>
-            {
-                bail!(INVALID_OBJECT_DEFINITION, "\"{}\" has {} columns", input.name, columns.len())
-            }
-            (Format::Csv { .. }, _) | (Format::Text, [_]) => {}
-            (Format::Bytes, [only]) if only.ty == Type::Bytea => {}
-            _ => bail!(
-                INVALID_OBJECT_DEFINITION,
-                "TEXT is for one column, and BYTES for one of type bytea"
-            ),
-        }
-        let rows = Relation::Get { collection: from, arity: input.item.stored_columns().len() };
-        let sink = Sink {
-            from,
-            plan: self.pin(rows.project(0..columns.len()), self.context.cluster)?,
-            connection: self.connection_to(System::Kafka, &create.connection)?,
-            topic: topic_name(&create.options)?,
-            value: Encoding { format, columns: columns.to_vec() },
-            key,
-            envelope,
-        };
-        Ok(Some(self.create(place, Item::Sink(sink))))
+pub fn create(draft: &mut Draft<'_>, create: &CreateSink) -> Result<()> {
+    let Some(place) = claim_in_schema(draft, Namespace::Sink, &create.name)? else {
+        return Ok(());
+    };
+    let (input, envelope) = (draft.relation(&create.from)?, create.envelope);
+    let is_lasting = input.item.durable().is_some() && !draft.catalog.is_temporary(&input);
+    let Some((from, columns)) = input.item.relation().filter(|_| is_lasting) else {
+        return Err(error!(
+            FEATURE_NOT_SUPPORTED,
+            "a sink cannot follow {} \"{}\"",
+            input.item.kind(),
+            input.name
+        )
+        .with_hint("It needs a permanent table or a materialized view."));
+    };
+    draft.dependencies.insert(input.id);
+    let primary = draft.catalog.primary_key(&input).filter(|_| create.key.is_empty());
+    let key = primary.map_or_else(
+        || column_numbers(columns, &create.key, missing_column(&input), repeated_column),
+        Ok,
+    )?;
+    if key.is_empty() && envelope == Envelope::Upsert {
+        bail!(INVALID_OBJECT_DEFINITION, "ENVELOPE UPSERT needs a KEY");
     }
+    let format = bind_format(draft, &create.format, true)?;
+    let fits = match format {
+        Format::Json { .. } | Format::Avro { .. } => true,
+        Format::Text | Format::Bytes | Format::Csv { .. } if envelope == Envelope::Debezium => {
+            return Err(Error::unsupported("ENVELOPE DEBEZIUM in this format"));
+        }
+        Format::Csv { .. } => true,
+        Format::Text => columns.len() == 1,
+        Format::Bytes => matches!(columns, [only] if only.ty == Type::Bytea),
+    };
+    if !fits {
+        bail!(INVALID_OBJECT_DEFINITION, "TEXT is for one column, and BYTES for one of type bytea");
+    }
+    if let FormatSyntax::Csv { columns: Some(count), .. } = create.format
+        && count as usize != columns.len()
+    {
+        bail!(INVALID_OBJECT_DEFINITION, "\"{}\" has {} columns", input.name, columns.len());
+    }
+    let rows = Relation::Get { collection: from, arity: input.item.stored_columns().len() };
+    let sink = Sink {
+        from,
+        plan: pin(draft, rows.project(0..columns.len()), draft.session.cluster)?,
+        connection: connection_to(draft, System::Kafka, &create.connection)?,
+        topic: topic_name(&create.options)?,
+        value: Encoding { format, columns: columns.to_vec() },
+        key,
+        envelope,
+    };
+    create_at(draft, place, Item::Sink(sink))
+}
+
+pub fn sql(naming: Naming<'_>, name: &str, sink: &Sink) -> String {
+    let from = naming.catalog.owner_of(sink.from).map(|it| naming.fully_qualified(it));
+    let key = sink.key.iter().map(|part| quote_identifier(&sink.value.columns[*part].name));
+    format!(
+        "CREATE SINK {name} FROM {} INTO KAFKA CONNECTION {} (TOPIC {}){} FORMAT {}{}",
+        from.unwrap_or_default(),
+        qualified_name(naming, sink.connection),
+        quote_string(&sink.topic),
+        list_clause(" KEY", key),
+        format_sql(naming, &sink.value),
+        envelope_sql(sink.envelope)
+    )
 }

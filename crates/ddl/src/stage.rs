@@ -1,36 +1,39 @@
-//! `CREATE STAGE`.
+//! Stages: named places for files, on the server or in S3.
 
+use freshet_bind::Naming;
+use freshet_bind::naming::quote_string;
 use freshet_catalog::stage::Stage;
-use freshet_catalog::{Item, Namespace, Operation, System, builtin};
+use freshet_catalog::{Item, Namespace, System, builtin};
 use freshet_repr::{Result, bail};
 use freshet_syntax::ast::ObjectName;
 use freshet_syntax::syntax::NewName;
 
-use crate::StatementBinder;
+use crate::connection::connection_to;
+use crate::draft::Draft;
+use crate::object::create::{claim_in_schema, create_at};
+use crate::object::show::qualified_name;
 
-impl StatementBinder<'_> {
-    pub(crate) fn create_stage(
-        &mut self,
-        name: &NewName,
-        url: &str,
-        connection: Option<&ObjectName>,
-    ) -> Result<Option<Operation>> {
-        let Some(place) = self.claim_in_schema(Namespace::Stage, name)? else { return Ok(None) };
-        for role in [builtin::READ_SERVER_FILES, builtin::WRITE_SERVER_FILES]
-            .iter()
-            .filter(|_| connection.is_none())
-        {
-            self.authority.require_role(*role, "create a stage on the server's files")?;
+pub fn create(
+    draft: &mut Draft<'_>,
+    name: &NewName,
+    url: &str,
+    connection: Option<&ObjectName>,
+) -> Result<()> {
+    let Some(place) = claim_in_schema(draft, Namespace::Stage, name)? else { return Ok(()) };
+    if connection.is_none() {
+        for role in [builtin::READ_SERVER_FILES, builtin::WRITE_SERVER_FILES] {
+            draft.authority.require_role(role, "create a stage on the server's files")?;
         }
-        self.context.upstreams.check_stage(url)?;
-        if url.starts_with("s3:") != connection.is_some() {
-            bail!(
-                INVALID_OBJECT_DEFINITION,
-                "a stage has a CONNECTION if it is in S3, and only then"
-            );
-        }
-        let connection =
-            connection.map(|name| self.connection_to(System::Aws, name)).transpose()?;
-        Ok(Some(self.create(place, Item::Stage(Stage { url: url.to_owned(), connection }))))
     }
+    draft.session.upstreams.check_stage(url)?;
+    if url.starts_with("s3:") != connection.is_some() {
+        bail!(INVALID_OBJECT_DEFINITION, "a stage has a CONNECTION if it is in S3, and only then");
+    }
+    let connection = connection.map(|name| connection_to(draft, System::Aws, name)).transpose()?;
+    create_at(draft, place, Item::Stage(Stage { url: url.to_owned(), connection }))
+}
+
+pub fn sql(naming: Naming<'_>, name: &str, Stage { url, connection }: &Stage) -> String {
+    let connection = connection.map(|id| format!(" CONNECTION = {}", qualified_name(naming, id)));
+    format!("CREATE STAGE {name} URL = {}{}", quote_string(url), connection.unwrap_or_default())
 }

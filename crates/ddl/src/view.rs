@@ -1,176 +1,89 @@
-//! `CREATE VIEW` and `CREATE MATERIALIZED VIEW`.
+//! Plain views, and what materialized ones share with them.
+//!
+//! `CREATE VIEW v AS SELECT * FROM t` keeps the query's text with what each name in it meant, so
+//! that it binds alike after `t` is renamed or gains a column.
 
-use std::sync::Arc;
+use std::mem::take;
 
-use freshet_catalog::{Item, MaterializedView, Name, Namespace, Object, Operation, View};
+use freshet_bind::object::check_columns;
+use freshet_bind::{Binder, plain_columns};
+use freshet_catalog::{Item, Name, Namespace, Object, View};
 use freshet_plan::logical::Relation;
-use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{ClusterId, CollectionId, Column, Error, ObjectId, Result, bail, error};
-use freshet_syntax::ast::Ident;
-use freshet_syntax::syntax::{CreateView, ObjectKind, Placement, ViewKind};
+use freshet_repr::{CollectionId, Column, ObjectId, Result, bail};
+use freshet_syntax::ast::{Ident, Query};
+use freshet_syntax::syntax::{CreateView, ViewKind};
 
-use super::create::Place;
-use super::{StatementBinder, check_columns, plain_columns};
+use crate::draft::Draft;
+use crate::object::create::create_at;
+use crate::schema::creation_target;
 
-impl StatementBinder<'_> {
-    pub(crate) fn create_view(&mut self, create: &CreateView) -> Result<Vec<Operation>> {
-        let mut operations = Vec::new();
-        let is_temporary = matches!(create.kind, ViewKind::Plain { is_temporary: true, .. });
-        let mut home = self.home(&create.name.name, is_temporary, &mut operations)?;
-        if home.is_temporary && matches!(create.kind, ViewKind::Materialized { .. }) {
-            bail!(FEATURE_NOT_SUPPORTED, "a materialized view cannot be temporary");
-        }
-        if !home.is_temporary && self.reads_temporary(&create.query) {
-            if matches!(create.kind, ViewKind::Materialized { .. }) {
-                return Err(error!(
-                    FEATURE_NOT_SUPPORTED,
-                    "materialized views must not use temporary tables or views"
-                )
-                .with_hint("A plain view can."));
-            }
-            let name = &home.name;
-            self.notices
-                .push(error!(SUCCESSFUL_COMPLETION, "view \"{name}\" will be a temporary view"));
-            home = self.home(&create.name.name, true, &mut operations)?;
-        }
-        operations.extend(self.view_in(home.schema, home.name, create)?);
-        Ok(operations)
+pub fn create(
+    draft: &mut Draft<'_>,
+    create: &CreateView,
+    or_replace: bool,
+    is_temporary: bool,
+) -> Result<()> {
+    let mut target = creation_target(draft, &create.name.name, is_temporary)?;
+    if !target.is_temporary && reads_temporary(draft, &create.query) {
+        draft.notice(format!("view \"{}\" will be a temporary view", target.name));
+        target = creation_target(draft, &create.name.name, true)?;
     }
-
-    fn view_in(
-        &mut self,
-        schema: ObjectId,
-        name: String,
-        create: &CreateView,
-    ) -> Result<Option<Operation>> {
-        if matches!(create.kind, ViewKind::Plain { or_replace: true, .. })
-            && let Some(old) = self.binder.find(Name(Namespace::Relation(schema), name.clone()))
-        {
-            let Item::View(View { collection, columns, .. }) = &old.item else {
-                bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a view");
-            };
-            self.authority.require_owner(&old)?;
-            let (view, _) = self.view(create, *collection)?;
-            check_extends(columns, &view.columns)?;
-            let mut object =
-                self.new_object(Place { id: old.id, parent: schema, name }, Item::View(view));
-            (object.comments, object.rights) = (old.comments.clone(), old.rights.clone());
-            self.context.catalog.check_replaceable(&object)?;
-            let above = self.context.catalog.with_dependents(&[old.id]);
-            self.binder.reads.depended_on.extend(above.iter().map(|object| object.id));
-            return Ok(Some(Operation::Replace(Arc::new(object))));
-        }
-        let Some(place) =
-            self.claim(Namespace::Relation, (schema, name), create.name.if_not_exists)?
-        else {
-            return Ok(None);
-        };
-        let (view, relation) = self.view(create, CollectionId(self.new_id()))?;
-        let ViewKind::Materialized(placement) = &create.kind else {
-            return Ok(Some(self.create(place, Item::View(view))));
-        };
-        let (cluster, target) = self.placement(placement)?;
-        let (plan, durable) =
-            (self.pin(relation, cluster)?, self.new_shard(placement.retain_history));
-        let item = Item::MaterializedView(MaterializedView::new(view, durable, cluster, plan));
-        let object = self.new_object(place, item);
-        self.create_for(object, target).map(Some)
+    if or_replace
+        && let Some(old) = draft.find(Name(Namespace::Relation(target.schema), target.name.clone()))
+    {
+        return replace(draft, &old, create);
     }
+    let Some(place) = target.claim(draft, create.name.if_not_exists)? else { return Ok(()) };
+    let (view, _) = define_view(draft, create, CollectionId(draft.new_id()))?;
+    create_at(draft, place, Item::View(view))
+}
 
-    /// The cluster, and the view that is to be replaced. A replacement runs beside that by default.
-    pub(crate) fn placement(
-        &mut self,
-        placement: &Placement,
-    ) -> Result<(ClusterId, Option<Arc<Object>>)> {
-        let target =
-            placement.replaces.as_ref().map(|it| self.own_object(ObjectKind::MaterializedView, it));
-        let target = target.transpose()?;
-        let beside = target
-            .as_ref()
-            .and_then(|it| it.item.cluster())
-            .filter(|_| placement.cluster.is_none());
-        Ok((beside.map_or_else(|| self.cluster(placement.cluster.as_ref()), Ok)?, target))
-    }
+fn replace(draft: &mut Draft<'_>, old: &Object, create: &CreateView) -> Result<()> {
+    let Item::View(View { collection, columns, .. }) = &old.item else {
+        bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a view", old.name);
+    };
+    draft.authority.require_owner(old)?;
+    let (view, _) = define_view(draft, create, *collection)?;
+    check_extends(columns, &view.columns)?;
+    let (create_sql, depends_on) =
+        (draft.statement.text().to_owned(), take(&mut draft.dependencies));
+    let new = Object { create_sql, depends_on, item: Item::View(view), ..old.clone() };
+    draft.catalog.check_replaceable(&new)?;
+    let above = draft.catalog.with_dependents(&[old.id]);
+    draft.reads.depended_on.extend(above.iter().map(|object| object.id));
+    draft.replace(new)
+}
 
-    /// Creates a materialized view, as a replacement if it has a `target`.
-    pub(crate) fn create_for(
-        &mut self,
-        mut object: Object,
-        target: Option<Arc<Object>>,
-    ) -> Result<Operation> {
-        if let Some(target) = target {
-            self.check_replacement(&object, &target)?;
-            object.depends_on.insert(target.id);
-            if let Item::MaterializedView(view) = &mut object.item {
-                view.replaces = Some(target.id);
-            }
-        }
-        Ok(Operation::Create(Arc::new(object)))
+pub fn define_view(
+    draft: &mut Draft<'_>,
+    create: &CreateView,
+    collection: CollectionId,
+) -> Result<(View, Relation)> {
+    let sql = draft.statement.excerpt(create.query_span);
+    let (query, definition) = draft.bind(|binder| binder.definition(sql, &create.query))?;
+    // They are checked when it is read or maintained, as those of its owner.
+    draft.needs = Default::default();
+    let mut columns = plain_columns(query.columns);
+    if create.columns.len() > columns.len() && matches!(create.kind, ViewKind::Plain { .. }) {
+        bail!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns");
     }
+    name_columns(&mut columns, &create.columns)?;
+    columns.iter_mut().for_each(|column| column.nullable = true);
+    Ok((View { collection, columns, definition }, query.relation))
+}
 
-    /// `replacement` depends only on what its query names.
-    pub(crate) fn check_replacement(
-        &mut self,
-        replacement: &Object,
-        target: &Object,
-    ) -> Result<()> {
-        let (catalog, name) = (self.context.catalog, &target.name);
-        let (Item::MaterializedView(old), Some(new)) = (&target.item, replacement.item.view())
-        else {
-            return Err(Error::internal("only materialized views are replaced"));
-        };
-        if old.replaces.is_some() {
-            bail!(WRONG_OBJECT_TYPE, "\"{name}\" is itself a replacement");
-        }
-        if !old.group.is_empty() {
-            return Err(Error::unsupported("replacing one of several mutually recursive views"));
-        }
-        self.rely_on_inputs(catalog, replacement);
-        let inputs = Vec::from_iter(replacement.depends_on.iter().copied());
-        if catalog.with_dependencies(&inputs).iter().any(|input| input.id == target.id) {
-            bail!(INVALID_OBJECT_DEFINITION, "materialized view \"{name}\" would depend on itself");
-        }
-        check_extends(&old.view.columns, &new.columns)
-    }
-
-    fn view(&mut self, create: &CreateView, collection: CollectionId) -> Result<(View, Relation)> {
-        let sql = self.statement.excerpt(create.query_span);
-        let (query, definition) = self.binder.definition(sql, &create.query)?;
-        // They are checked when it is read or maintained, as those of its owner.
-        self.binder.needs = Default::default();
-        let mut columns = plain_columns(query.columns);
-        if create.columns.len() > columns.len() && matches!(create.kind, ViewKind::Plain { .. }) {
-            bail!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns");
-        }
-        name_columns(&mut columns, &create.columns)?;
-        columns.iter_mut().for_each(|column| column.nullable = true);
-        Ok((View { collection, columns, definition }, query.relation))
-    }
-
-    /// The cluster of `IN CLUSTER`, or else the session's.
-    pub(crate) fn cluster(&mut self, name: Option<&Ident>) -> Result<ClusterId> {
-        match name {
-            Some(name) => {
-                Ok(ClusterId(self.binder.object(ObjectKind::Cluster, &name.clone().into())?.id.0))
-            }
-            None => self.context.session_cluster(),
-        }
-    }
-
-    /// The plan that maintains `relation`, whose names are the binder's dependencies.
-    pub(crate) fn pin(
-        &mut self,
-        relation: Relation,
-        cluster: ClusterId,
-    ) -> Result<Arc<PinnedPlan>> {
-        self.binder.check_maintainable()?;
-        let (environment, context) = (self.context.environment(cluster), self.context.context);
-        freshet_plan::lower(relation, &environment, context).map(Arc::new)
-    }
+/// Whether `query` names a temporary object.
+pub fn reads_temporary(draft: &Draft<'_>, query: &Query) -> bool {
+    let (catalog, context) = (&draft.catalog, draft.context());
+    let mut binder = Binder::new(&context, None);
+    let is_temporary = |id: &ObjectId| catalog.get(*id).is_some_and(|it| catalog.is_temporary(it));
+    binder.find_schema("pg_temp").is_some()
+        && binder.query(query).is_ok()
+        && binder.dependencies.iter().any(is_temporary)
 }
 
 /// Gives the first columns these names.
-pub(crate) fn name_columns(columns: &mut [Column], names: &[Ident]) -> Result<()> {
+pub fn name_columns(columns: &mut [Column], names: &[Ident]) -> Result<()> {
     if names.len() > columns.len() {
         bail!(SYNTAX_ERROR, "too many column names were specified");
     }
@@ -181,7 +94,7 @@ pub(crate) fn name_columns(columns: &mut [Column], names: &[Ident]) -> Result<()
 }
 
 /// A replaced view keeps its columns, and may gain more after them.
-fn check_extends(old: &[Column], new: &[Column]) -> Result<()> {
+pub fn check_extends(old: &[Column], new: &[Column]) -> Result<()> {
     if new.len() < old.len() {
         bail!(INVALID_TABLE_DEFINITION, "cannot drop columns from view");
     }

@@ -19,7 +19,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             collection_id: int8 = object.item.relation().map(|(collection, _)| collection.0),
             shard_id: int8 = object.item.durable().map(|durable| durable.shard.0),
             cluster: text = object.item.cluster().and_then(|id| session.name_of(ObjectId(id.0))),
-            create_sql: text = session.naming().create_sql(object)?.unwrap_or_default(),
+            create_sql: text = freshet_ddl::create_sql(session.naming(), object)?.unwrap_or_default(),
             owner: text = session.owner_name(object),
         }
         // As they are now, whatever the transaction's snapshot. A subscription's has no objects.

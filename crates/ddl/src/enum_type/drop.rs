@@ -2,40 +2,47 @@
 
 use std::collections::BTreeSet;
 
+use freshet_bind::name_parts;
+use freshet_bind::object::table_of;
 use freshet_catalog::{ColumnDefault, Item, Table};
 use freshet_repr::{ObjectId, Result, Type};
+use freshet_syntax::ast::ObjectName;
+use freshet_syntax::type_name;
 
-use crate::AlterStep;
-use crate::StatementBinder;
-use crate::alter::Draft;
-use crate::table_of;
+use crate::draft::Draft;
+use crate::object::describe_column;
+use crate::object::drop::{announce_drops, required_by_system};
+use crate::table::change_table;
+use crate::table::column::drop_column;
 
-impl StatementBinder<'_> {
-    /// `None` if no table that stays uses a type that goes with `roots`.
-    pub(crate) fn drop_with_columns(
-        &mut self,
-        roots: &[ObjectId],
-    ) -> Result<Option<Vec<AlterStep>>> {
-        let catalog = self.context.catalog;
-        let doomed =
-            roots.iter().flat_map(|id| catalog.get(*id).into_iter().chain(catalog.dependents(*id)));
-        let types: BTreeSet<_> =
-            doomed.filter(|it| matches!(it.item, Item::Enum(_))).map(|it| it.id).collect();
-        let mut draft = Draft::new(self);
-        for ty in types {
-            for user in draft.dependents(ty) {
-                if matches!(user.item, Item::Table(_))
-                    && user.parent.is_some_and(|it| !roots.contains(&it))
-                {
-                    draft.rid_of_type(user.id, ty)?;
-                }
+pub fn refuse_builtin(name: &ObjectName) -> Result<()> {
+    let written = freshet_syntax::ast::DataType::Custom(name.clone(), Vec::new());
+    let bare = match &*name_parts(&type_name(&written)?.name)? {
+        [bare] => bare.clone(),
+        [schema, bare] if schema == "pg_catalog" => bare.clone(),
+        _ => return Ok(()),
+    };
+    Type::from_catalog_name(&bare)
+        .map_or(Ok(()), |ty| Err(required_by_system(&format!("type {ty}"))))
+}
+
+/// Frees the tables that stay from the types that go with `roots`.
+pub fn drop_columns(draft: &mut Draft<'_>, roots: &[ObjectId]) -> Result<()> {
+    let catalog = &draft.catalog;
+    let doomed =
+        roots.iter().flat_map(|id| catalog.get(*id).into_iter().chain(catalog.dependents(*id)));
+    let types: BTreeSet<_> =
+        doomed.filter(|it| matches!(it.item, Item::Enum(_))).map(|it| it.id).collect();
+    for ty in types {
+        for user in draft.dependents(ty) {
+            if matches!(user.item, Item::Table(_))
+                && user.parent.is_some_and(|it| !roots.contains(&it))
+            {
+                rid_of_type(draft, user.id, ty)?;
             }
         }
-        if draft.steps.is_empty() {
-            return Ok(None);
-        }
-        draft.drop_objects(roots, true).map(|()| Some(draft.steps))
     }
+    Ok(())
 }
 
 fn first_user(table: &Table, ty: ObjectId) -> Option<usize> {
@@ -46,17 +53,15 @@ fn first_user(table: &Table, ty: ObjectId) -> Option<usize> {
     })
 }
 
-impl Draft<'_, '_> {
-    fn rid_of_type(&mut self, id: ObjectId, ty: ObjectId) -> Result<()> {
-        let mut object = self.get(id)?;
-        while let Some(column) = first_user(table_of(&object)?, ty) {
-            let described = self.bind(|binder| Ok(binder.describe_column(&object, column)))?;
-            self.outer.announce_drops(vec![described]);
-            self.drop_column(&object, column, true)?;
-            object = self.get(id)?;
-        }
-        let forget = |default: &mut Option<ColumnDefault>| drop(default.take_if(|it| it.names(ty)));
-        self.change_table(id, |table| table.defaults.iter_mut().for_each(forget))?;
-        self.change(id, |table| table.depends_on.retain(|other| *other != ty))
+fn rid_of_type(draft: &mut Draft<'_>, id: ObjectId, ty: ObjectId) -> Result<()> {
+    let mut object = draft.get(id)?;
+    while let Some(column) = first_user(table_of(&object)?, ty) {
+        let described = describe_column(draft, &object, column);
+        announce_drops(draft, vec![described]);
+        drop_column(draft, &object, column, true)?;
+        object = draft.get(id)?;
     }
+    let forget = |default: &mut Option<ColumnDefault>| drop(default.take_if(|it| it.names(ty)));
+    change_table(draft, id, |table| table.defaults.iter_mut().for_each(forget))?;
+    draft.change(id, |table| table.depends_on.retain(|other| *other != ty))
 }

@@ -1,0 +1,167 @@
+//! What is the same for all kinds of object.
+//!
+//! `ALTER STAGE s RENAME TO t` needs nothing of the module for stages: [`object_to_alter`] finds
+//! `s` and checks its owner, and [`rename`] does the rest. A kind with rules of its own has a
+//! function for them in its module, which is called from here.
+
+pub mod comment;
+pub mod create;
+pub mod drop;
+pub mod grant;
+pub mod owner;
+pub mod rename;
+pub mod show;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_bind::object::{check_kind, denied};
+use freshet_bind::{AlterStep, Binder, name_parts};
+use freshet_catalog::{Item, Object, builtin};
+use freshet_expr::quote_identifier;
+use freshet_repr::{Error, ObjectId, Result, SqlState, error};
+use freshet_syntax::ast::{Ident, ObjectName};
+use freshet_syntax::syntax::{Change, ObjectKind};
+
+use crate::draft::Draft;
+
+/// The object, or else the error that says which part of its name is missing, in the words of `ALTER`.
+pub fn look_up(
+    draft: &mut Draft<'_>,
+    kind: ObjectKind,
+    name: &ObjectName,
+) -> Result<Result<Arc<Object>>> {
+    let written = name_parts(name)?.join(".");
+    let found = draft.bind(|binder| binder.look_up(kind, name))?;
+    if let Ok(object) = &found {
+        draft.bind(|binder| binder.check_reachable(object))?;
+    }
+    Ok(found.map_err(|missing| {
+        if kind == ObjectKind::Database {
+            error!(INVALID_CATALOG_NAME, "database \"{written}\" does not exist")
+        } else if kind.is_relation() && missing.state != SqlState::INVALID_SCHEMA_NAME {
+            error!(UNDEFINED_TABLE, "relation \"{written}\" does not exist")
+        } else {
+            missing
+        }
+    }))
+}
+
+pub fn object_to_alter(
+    draft: &mut Draft<'_>,
+    kind: ObjectKind,
+    name: &ObjectName,
+    if_exists: bool,
+    change: &Change,
+) -> Result<Option<Arc<Object>>> {
+    let object = match look_up(draft, kind, name)? {
+        Ok(object) => object,
+        Err(missing) => return draft.skip_or_fail(if_exists, missing).map(|()| None),
+    };
+    if builtin::is_system(object.id) && kind != ObjectKind::Database {
+        return Err(denied(&object));
+    }
+
+    draft.authority.require_owner(&object)?;
+    // As in PostgreSQL, ALTER TABLE serves for every relation, and so does ALTER INDEX RENAME.
+    if !matches!((kind, change), (ObjectKind::Table, _) | (ObjectKind::Index, Change::Rename(_))) {
+        check_kind(&object, kind)?;
+    }
+    Ok(Some(object))
+}
+
+/// Forgets the statements that name these objects, and the bound queries that read them.
+pub fn outdate_dependents(draft: &mut Draft<'_>, ids: &[ObjectId]) -> Result<()> {
+    let mut outdated = BTreeSet::new();
+    for id in ids {
+        for dependent in draft.dependents(*id) {
+            outdated.extend(draft.catalog.constrained_by(&dependent).map(|table| table.id));
+            outdated.insert(dependent.id);
+        }
+    }
+    for id in outdated {
+        let object = draft.get(id)?;
+        if !object.create_sql.is_empty() || object.item.view().is_some() {
+            draft.change(id, |_| {})?;
+        }
+    }
+    Ok(())
+}
+
+pub fn alter_tag(kind: ObjectKind) -> &'static str {
+    match kind {
+        ObjectKind::Schema => "ALTER SCHEMA",
+        ObjectKind::Table => "ALTER TABLE",
+        ObjectKind::View => "ALTER VIEW",
+        ObjectKind::MaterializedView => "ALTER MATERIALIZED VIEW",
+        ObjectKind::Index => "ALTER INDEX",
+        ObjectKind::Sequence => "ALTER SEQUENCE",
+        ObjectKind::Type => "ALTER TYPE",
+        ObjectKind::Cluster => "ALTER CLUSTER",
+        ObjectKind::Secret => "ALTER SECRET",
+        ObjectKind::Connection => "ALTER CONNECTION",
+        ObjectKind::Source => "ALTER SOURCE",
+        ObjectKind::Sink => "ALTER SINK",
+        ObjectKind::Stage => "ALTER STAGE",
+        ObjectKind::Role => "ALTER ROLE",
+        ObjectKind::Database => "ALTER DATABASE",
+    }
+}
+
+pub fn drop_tag(kind: ObjectKind) -> &'static str {
+    match kind {
+        ObjectKind::Schema => "DROP SCHEMA",
+        ObjectKind::Table => "DROP TABLE",
+        ObjectKind::View => "DROP VIEW",
+        ObjectKind::MaterializedView => "DROP MATERIALIZED VIEW",
+        ObjectKind::Index => "DROP INDEX",
+        ObjectKind::Type => "DROP TYPE",
+        ObjectKind::Sequence => "DROP SEQUENCE",
+        ObjectKind::Cluster => "DROP CLUSTER",
+        ObjectKind::Secret => "DROP SECRET",
+        ObjectKind::Connection => "DROP CONNECTION",
+        ObjectKind::Source => "DROP SOURCE",
+        ObjectKind::Sink => "DROP SINK",
+        ObjectKind::Stage => "DROP STAGE",
+        ObjectKind::Role => "DROP ROLE",
+        ObjectKind::Database => "DROP DATABASE",
+    }
+}
+
+/// The kind and the name, with its schema unless the search path finds it without.
+pub fn describe(draft: &Draft<'_>, object: &Object) -> String {
+    let (word, name) = (object.item.kind(), &object.name);
+    if let Item::Check(_) | Item::ForeignKey(_) = object.item {
+        let table = draft.catalog.table_of(object).map(|table| describe(draft, table));
+        return format!("constraint {name} on {}", table.unwrap_or_default());
+    }
+    let kind = ObjectKind::ALL.iter().find(|it| it.1 == word).map_or(ObjectKind::Table, |it| it.0);
+    if !kind.is_in_schema() {
+        return format!("{word} {name}");
+    }
+    let context = draft.context();
+    match Binder::new(&context, None).look_up(kind, &Ident::new(name).into()) {
+        Ok(Ok(found)) if found.id == object.id => format!("{word} {}", quote_identifier(name)),
+        Ok(_) | Err(_) => format!("{word} {}", context.naming().fully_qualified(object)),
+    }
+}
+
+pub fn describe_column(draft: &Draft<'_>, table: &Object, column: usize) -> String {
+    let name = table.item.relation().map_or("", |(_, columns)| &columns[column].name);
+    format!("column {name} of {}", describe(draft, table))
+}
+
+/// `SET` for a database or role.
+pub fn configure(draft: &mut Draft<'_>, object: &Object, name: Option<&str>, values: &[String]) {
+    let (name, values) = (name.map(str::to_owned), values.to_vec());
+    draft.reads.objects.insert(object.id);
+    draft.steps.push(AlterStep::Configure { object: object.id, name, values });
+}
+
+/// For what cannot be done with a relation of this kind.
+pub fn wrong_kind(message: String, relation: &Object) -> Error {
+    let kind = relation.item.kind();
+    let ending = if kind.ends_with('x') { "es" } else { "s" };
+    error!(WRONG_OBJECT_TYPE, "{message}")
+        .with_detail(format!("This operation is not supported for {kind}{ending}."))
+}

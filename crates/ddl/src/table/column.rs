@@ -1,0 +1,310 @@
+//! Columns: defining, adding, renaming and dropping them, and `NOT NULL`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_bind::object::{MAX_COLUMNS, missing_column, table_of, too_many_columns};
+use freshet_catalog::{ColumnDefault, DefaultKind, Item, MaterializedView, Object, Table, View};
+use freshet_expr::{Scalar, Volatility};
+use freshet_repr::{Arena, Column, Error, Result, Row, Type, bail, error};
+use freshet_syntax::ast::{Ident, Spanned};
+use freshet_syntax::syntax::{ColumnDefinition, ColumnValue, SequenceOptions};
+use freshet_syntax::{locate, type_name};
+
+use crate::draft::Draft;
+use crate::index::part_name;
+use crate::object::create::Place;
+use crate::object::drop::{drop_dependents, drop_objects};
+use crate::object::{describe_column, outdate_dependents};
+use crate::table::attach::{down_the_tree, partitions_of};
+use crate::table::carry::{attached_objects, columns_in};
+use crate::table::default::{column_default, generation_of, identity_default, sequence_default};
+use crate::table::place_of_object;
+use crate::table::revision::{RevisedColumn, Values, revise, start_revision};
+
+pub struct DefinedColumn {
+    pub column: Column,
+    /// Absent for a generated column, until [`generation_of`] can see all the others.
+    pub default: Option<ColumnDefault>,
+}
+
+pub fn check_storable(Column { name, ty, .. }: &Column) -> Result<()> {
+    if matches!(ty.element().unwrap_or(ty), Type::Void | Type::Unknown | Type::Record(_)) {
+        bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" has pseudo-type {ty}");
+    }
+    Ok(())
+}
+
+fn serial_type(written: &ColumnDefinition) -> Result<Option<Type>> {
+    let name = type_name(&written.data_type)?;
+    let ty = match &*name.name.to_string() {
+        "smallserial" | "serial2" => Type::Int2,
+        "serial" | "serial4" => Type::Int4,
+        "bigserial" | "serial8" => Type::Int8,
+        _ => return Ok(None),
+    };
+    if name.array {
+        let error = error!(FEATURE_NOT_SUPPORTED, "array of serial is not implemented");
+        return Err(locate(error, name.name.span()));
+    }
+    name.typmod(&ty).map(|_| Some(ty))
+}
+
+/// The column that will have this `number` in `table`, without its constraints. What it depends
+/// on joins the draft's dependencies.
+pub fn define_column(
+    draft: &mut Draft<'_>,
+    table: &Place,
+    number: usize,
+    written: &ColumnDefinition,
+) -> Result<DefinedColumn> {
+    let serial = serial_type(written)?;
+    let (ty, typmod) = match &serial {
+        Some(ty) => (ty.clone(), -1),
+        None => draft.data_type(&written.data_type)?,
+    };
+    let nullable = written.not_null != Some(true) && serial.is_none();
+    let column = Column { name: written.name.value.clone(), ty, typmod, nullable };
+    check_storable(&column)?;
+    let conflict = |what| {
+        let (column, table) = (&column.name, &table.name);
+        error!(SYNTAX_ERROR, "{what} for column \"{column}\" of table \"{table}\"")
+    };
+    let default = match (&written.value, serial) {
+        (Some(_), Some(_)) => return Err(conflict("multiple default values specified")),
+        (None, Some(_)) if written.not_null == Some(false) => {
+            return Err(conflict("conflicting NULL/NOT NULL declarations"));
+        }
+        (None, Some(_)) => {
+            let options = SequenceOptions::default();
+            Some(sequence_default(draft, table, (number, &column), &options, None)?)
+        }
+        (Some(ColumnValue::Identity(identity)), None) => {
+            Some(identity_default(draft, table, (number, &column), identity)?)
+        }
+        (Some(ColumnValue::Default(value, span)), None) => {
+            Some(column_default(draft, &column, value, *span)?)
+        }
+        (Some(ColumnValue::Generated(..)) | None, None) => None,
+    };
+    Ok(DefinedColumn { column, default })
+}
+
+pub fn depend_on_type(draft: &mut Draft<'_>, ty: &Type) {
+    if let Type::Enum(labels) = ty.element().unwrap_or(ty) {
+        draft.dependencies.insert(labels.id);
+    }
+}
+
+pub fn column_of(relation: &Object, name: &Ident) -> Result<usize> {
+    let columns = relation.item.relation().map_or(&[][..], |(_, columns)| columns);
+    let index = columns.iter().position(|column| column.name == name.value);
+    index.ok_or_else(|| missing_column(relation)(&name.value))
+}
+
+fn taken_column(relation: &Object, name: &str) -> Error {
+    let relation = &relation.name;
+    error!(DUPLICATE_COLUMN, "column \"{name}\" of relation \"{relation}\" already exists")
+}
+
+/// As messages name it.
+pub fn column_phrase(table: &Object, column: usize) -> String {
+    let name = table.item.relation().map_or("", |(_, columns)| &columns[column].name);
+    format!("column \"{name}\" of relation \"{}\"", table.name)
+}
+
+pub fn check_not_in_key(table: &Object, column: usize, verb: &str) -> Result<()> {
+    if table
+        .item
+        .partitioning()
+        .is_some_and(|it| it.key.iter().any(|part| part.support().contains(&column)))
+    {
+        let name = &table_of(table)?.columns[column].name;
+        bail!(
+            INVALID_TABLE_DEFINITION,
+            "cannot {verb} column \"{name}\" because it is part of the partition key of relation \"{}\"",
+            table.name
+        );
+    }
+    Ok(())
+}
+
+/// False if it exists already and may.
+pub fn add_column(
+    draft: &mut Draft<'_>,
+    object: &Arc<Object>,
+    written: &ColumnDefinition,
+    if_not_exists: bool,
+) -> Result<bool> {
+    if column_of(object, &written.name).is_ok() {
+        let taken = taken_column(object, &written.name.value);
+        return draft.skip_or_fail(if_not_exists, taken).map(|()| false);
+    }
+    if object.item.last_column_number() as usize >= MAX_COLUMNS {
+        return Err(too_many_columns());
+    }
+    let (place, mut table) = (place_of_object(object)?, table_of(object)?.clone());
+    let index = table.columns.len();
+    let DefinedColumn { column, mut default } = define_column(draft, &place, index, written)?;
+    if let Some(ColumnValue::Generated(value, span)) = &written.value {
+        table.columns.push(column.clone());
+        table.defaults.push(None);
+        let table = (&*object.name, &table);
+        default = Some(generation_of(draft, table, index, &[], value, *span)?);
+    }
+    let values = match &default {
+        Some(default) => values_of(draft, &default.value)?,
+        None => Values::Constant(None),
+    };
+    let mut revision = start_revision(draft, object)?;
+    revision.columns.push(RevisedColumn { column, default, from: None, values });
+
+    revise(draft, &revision).map(|()| true)
+}
+
+/// A value that is the same for all rows is kept once, and no row is written.
+fn values_of(draft: &Draft<'_>, default: &Scalar) -> Result<Values> {
+    if default.volatility() == Volatility::Volatile || !default.support().is_empty() {
+        return Ok(Values::Computed(default.clone()));
+    }
+    let arena = Arena::new();
+    let value = default.eval(&[], &arena, draft.session.context)?;
+    Ok(Values::Constant((!value.is_null()).then(|| Row::pack([value]))))
+}
+
+/// The views whose queries mention the column.
+pub fn views_reading(draft: &mut Draft<'_>, table: &Object, column: usize) -> Vec<Arc<Object>> {
+    let read = (table.id, table.item.column_number(column));
+    let mut views = draft.dependents(table.id);
+    views.retain(|it| it.item.view().is_some_and(|it| it.definition.columns_read.contains(&read)));
+    views
+}
+
+/// Of a view too, and in all partitions.
+pub fn rename(
+    draft: &mut Draft<'_>,
+    object: &Object,
+    old: &Ident,
+    new: &Ident,
+    is_only: bool,
+) -> Result<()> {
+    let name = &old.value;
+    if object.item.partition().is_some() {
+        column_of(object, old)?;
+        bail!(INVALID_TABLE_DEFINITION, "cannot rename inherited column \"{name}\"");
+    } else if is_only && !partitions_of(draft, object).is_empty() {
+        bail!(
+            INVALID_TABLE_DEFINITION,
+            "inherited column \"{name}\" must be renamed in child tables too"
+        );
+    }
+    down_the_tree(draft, object.id, &mut |draft, it| rename_column(draft, it, old, &new.value))
+}
+
+fn rename_column(draft: &mut Draft<'_>, object: &Object, old: &Ident, new: &str) -> Result<()> {
+    if !matches!(object.item, Item::Table(_)) && object.item.view().is_none() {
+        bail!(WRONG_OBJECT_TYPE, "cannot rename columns of relation \"{}\"", object.name);
+    }
+    let missing = |_| error!(UNDEFINED_COLUMN, "column \"{}\" does not exist", old.value);
+    let index = column_of(object, old).map_err(missing)?;
+    if column_of(object, &Ident::new(new)).is_ok() {
+        return Err(taken_column(object, new));
+    }
+    draft.change(object.id, |object| {
+        if let Item::Table(Table { columns, .. })
+        | Item::View(View { columns, .. })
+        | Item::MaterializedView(MaterializedView { view: View { columns, .. }, .. }) =
+            &mut object.item
+        {
+            new.clone_into(&mut columns[index].name);
+        }
+    })?;
+    let columns = draft.get(object.id)?.item.stored_columns();
+    for dependent in draft.dependents(object.id) {
+        if matches!(dependent.item, Item::UniqueKey(_)) {
+            draft.change(dependent.id, |key| name_parts_after(key, &columns))?;
+        }
+    }
+    outdate_dependents(draft, &[object.id])
+}
+
+fn name_parts_after(key: &mut Object, columns: &[Column]) {
+    let Item::UniqueKey(unique) = &mut key.item else { return };
+    for (part, named) in unique.key.iter().zip(&mut unique.columns) {
+        named.name = part_name(part, columns);
+    }
+}
+
+pub fn drop_column(
+    draft: &mut Draft<'_>,
+    object: &Object,
+    column: usize,
+    cascade: bool,
+) -> Result<()> {
+    let table = table_of(object)?;
+    check_not_in_key(object, column, "drop")?;
+
+    let reads_it = |other: &usize| {
+        table.defaults[*other].as_ref().is_some_and(|it| it.value.support().contains(&column))
+    };
+    let generated: Vec<_> = (0..table.columns.len()).filter(reads_it).collect();
+    let doomed = BTreeSet::from_iter(generated.iter().copied().chain([column]));
+
+    let (mut outsiders, mut own, mut sequences) = (Vec::new(), Vec::new(), Vec::new());
+    for column in &doomed {
+        outsiders.extend(views_reading(draft, object, *column).iter().map(|view| view.id));
+    }
+    for attached in attached_objects(draft, object) {
+        if columns_in(&attached, object.id).is_disjoint(&doomed) {
+            continue;
+        }
+        if let Item::Sequence(_) = attached.item {
+            sequences.push(attached.id);
+        } else if let Item::ForeignKey(key) = &attached.item
+            && (attached.parent != Some(object.id)
+                || !key.columns.iter().any(|it| doomed.contains(it)))
+        {
+            outsiders.push(attached.id);
+        } else {
+            own.push(attached.id);
+        }
+    }
+    let others = generated.iter().map(|other| describe_column(draft, object, *other)).collect();
+    drop_dependents(draft, &describe_column(draft, object, column), &outsiders, others, cascade)?;
+    drop_objects(draft, &own, cascade)?;
+
+    let mut revision = start_revision(draft, &draft.get(object.id)?)?;
+    revision.columns.retain(|it| it.from.is_none_or(|from| !doomed.contains(&from)));
+    let key: Option<_> = revision.key.iter().map(|old| revision.index_of(*old)).collect();
+    let mut keys = draft.catalog.unique_keys(table.collection);
+    revision.key = key.filter(|_| keys.any(|it| it.1.durable.is_none())).unwrap_or_default();
+    drop(keys);
+    revise(draft, &revision)?;
+    drop_objects(draft, &sequences, cascade)
+}
+
+pub fn set_not_null(
+    draft: &mut Draft<'_>,
+    object: &Arc<Object>,
+    column: usize,
+    is_set: bool,
+) -> Result<()> {
+    let table = table_of(object)?;
+    if table.columns[column].nullable != is_set {
+        return Ok(());
+    }
+    if !is_set {
+        let kind = table.defaults[column].as_ref().map(|default| default.kind);
+        if matches!(kind, Some(DefaultKind::Identity { .. })) {
+            bail!(SYNTAX_ERROR, "{} is an identity column", column_phrase(object, column));
+        }
+        let mut keys = draft.catalog.unique_keys(table.collection);
+        if keys.any(|(_, key)| key.is_primary() && key.key.contains(&Scalar::Column(column))) {
+            let name = &table.columns[column].name;
+            bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" is in a primary key");
+        }
+    }
+    let mut revision = start_revision(draft, object)?;
+    revision.columns[column].column.nullable = !is_set;
+    revise(draft, &revision)
+}
