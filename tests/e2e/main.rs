@@ -20,6 +20,7 @@ mod formats;
 mod full_disk;
 mod functions;
 mod histories;
+mod keywords;
 mod lifecycle;
 mod limits;
 mod loads;

@@ -3,13 +3,14 @@
 use freshet_expr::{Aggregate, AggregateFunction, ColumnOrder, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Type, error};
+use freshet_syntax::tree::Position;
 
 use super::call::Call;
 use super::coerce::Typed;
 use super::conditional::LATERAL_HINT;
 use super::ordering::SortKey;
 use super::slot::Slot;
-use super::{Binder, Clause, Position, refuse};
+use super::{Binder, Clause, refuse};
 
 /// The result has one bit an argument.
 const MAX_GROUPING_ARGUMENTS: usize = 31;
@@ -41,7 +42,7 @@ fn check_form(call: &Call<'_>, function: &AggregateFunction, arguments: usize) -
         (true, true) if !call.order_by.is_empty() => {
             fail!(position, SYNTAX_ERROR, "cannot use multiple ORDER BY clauses with WITHIN GROUP")
         }
-        _ if arguments == 0 && !call.is_star() => fail!(
+        _ if arguments == 0 && !call.is_star => fail!(
             position,
             WRONG_OBJECT_TYPE,
             "{name}(*) must be used to call a parameterless aggregate function"
@@ -106,7 +107,7 @@ impl Binder<'_> {
     /// Binds the `ORDER BY` among the arguments.
     fn order_inputs(&mut self, bound: &mut Aggregate, call: &Call<'_>) -> Result<()> {
         for key in call.order_by {
-            let value = self.expr(&key.expr)?;
+            let value = self.expr(&key.value)?;
             let position = value.position;
             let key = self.sort_key(value, key)?;
             let column = match bound.inputs.iter().position(|input| *input == key.value) {

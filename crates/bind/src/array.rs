@@ -2,22 +2,21 @@
 
 use freshet_expr::{CastContext, Scalar, syntax};
 use freshet_repr::{Datum, Result, Type, error};
-use freshet_syntax::ast::{Array, Expr, Subscript};
+use freshet_syntax::tree::{Expr, Subscript};
 
+use super::Binder;
 use super::coerce::Typed;
-use super::{Binder, refuse};
 
 const MAX_DIMENSIONS: usize = 6;
 
 impl Binder<'_> {
     /// `ARRAY[…]`. Under a cast, `element` is the type to which its items are cast.
-    pub(super) fn array(&mut self, array: &Array, element: Option<&Type>) -> Result<Typed> {
-        let Array { elem, named: _ } = array;
+    pub(super) fn array(&mut self, items: &[Expr], element: Option<&Type>) -> Result<Typed> {
         let item = |item: &Expr| match item {
             Expr::Array(inner) => self.array(inner, element),
             _ => self.expr(item),
         };
-        let items = elem.iter().map(item).collect::<Result<Vec<_>>>()?;
+        let items = items.iter().map(item).collect::<Result<Vec<_>>>()?;
         let position = items.first().map(|first| first.position).unwrap_or_default();
         let (scalars, item) = match element {
             Some(element) => {
@@ -40,11 +39,11 @@ impl Binder<'_> {
         Ok(Typed { scalar: syntax::array(scalars, &item.ty), ty: Type::array_of(item.ty), ..item })
     }
 
-    pub(super) fn subscripts(&mut self, value: Typed, subscripts: &[&Subscript]) -> Result<Typed> {
+    pub(super) fn subscripts(&mut self, value: Typed, subscripts: &[Subscript]) -> Result<Typed> {
         let position = value.position;
         let element = match &value.ty {
             ty if let Some(element) = ty.element() => element.clone(),
-            Type::Name if let [Subscript::Index { index }] = subscripts => {
+            Type::Name if let [Subscript::Index(index)] = subscripts => {
                 let byte = syntax::name_subscript(value.scalar, self.index(index)?);
                 return Ok(Typed::new(byte, Type::Char, position));
             }
@@ -71,18 +70,17 @@ impl Binder<'_> {
         for subscript in subscripts {
             bounds.push(match subscript {
                 // Beside a slice, `[n]` means `[1:n]`.
-                Subscript::Index { index } => {
+                Subscript::Index(index) => {
                     (Some(Scalar::literal(Datum::Int(1), Type::Int4)), Some(self.index(index)?))
                 }
-                Subscript::Slice { lower_bound, upper_bound, stride } => {
-                    refuse(stride.is_some(), "a stride in a slice")?;
+                Subscript::Slice(lower, upper) => {
                     let mut bound =
                         |bound: &Option<Expr>| bound.as_ref().map(|at| self.index(at)).transpose();
-                    (bound(lower_bound)?, bound(upper_bound)?)
+                    (bound(lower)?, bound(upper)?)
                 }
             });
         }
-        if subscripts.iter().any(|subscript| matches!(subscript, Subscript::Slice { .. })) {
+        if subscripts.iter().any(|subscript| matches!(subscript, Subscript::Slice(..))) {
             return Ok(Typed {
                 scalar: syntax::slice(value.scalar, &element, bounds),
                 ty: Type::array_of(element),
@@ -104,7 +102,7 @@ impl Binder<'_> {
 
     /// One step of a path: a key of an object, or a place in an array.
     fn jsonb_subscript(&mut self, value: Typed, subscript: &Subscript) -> Result<Typed> {
-        let Subscript::Index { index } = subscript else {
+        let Subscript::Index(index) = subscript else {
             fail!(value.position, DATATYPE_MISMATCH, "jsonb subscript does not support slices");
         };
         let key = self.expr(index)?;

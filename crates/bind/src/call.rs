@@ -6,11 +6,7 @@ use freshet_expr::{
 };
 use freshet_plan::logical::TableCall;
 use freshet_repr::{Datum, Error, Result, Type, bail};
-use freshet_syntax as parse;
-use freshet_syntax::ast::{
-    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArgumentList, FunctionArguments, ObjectName, OrderByExpr, WindowType,
-};
+use freshet_syntax::tree::{self, Argument, Expr, Over, Position, SortBy};
 
 use super::coerce::{Typed, types_of};
 use super::json_record::json_record_kind;
@@ -18,35 +14,33 @@ use super::operator::apply;
 use super::rows::when;
 use super::scope::Field;
 use super::slot::Slot;
-use super::{Binder, Position, name_parts, refuse};
+use super::{Binder, refuse};
 
 /// PostgreSQL's limit.
 const MAX_ARGUMENTS: usize = 100;
 
-/// A call as it is written.
+/// A call, once it is known which functions its name can mean.
 #[derive(Default)]
 pub(super) struct Call<'q> {
     pub name: String,
     pub position: Position,
-    pub arguments: &'q [FunctionArg],
+    pub arguments: &'q [Argument],
+    pub is_star: bool,
+    pub is_variadic: bool,
     pub distinct: bool,
-    pub order_by: &'q [OrderByExpr],
-    pub within_group: &'q [OrderByExpr],
+    pub order_by: &'q [SortBy],
+    pub within_group: &'q [SortBy],
     pub filter: Option<&'q Expr>,
-    pub over: Option<&'q WindowType>,
+    pub over: Option<&'q Over>,
 }
 
 impl Call<'_> {
-    pub fn is_star(&self) -> bool {
-        matches!(self.arguments, [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)])
-    }
-
     /// Fails if it has a clause that only aggregates and window functions take.
-    fn check_plain(&self) -> Result<()> {
+    pub fn check_plain(&self) -> Result<()> {
         let (name, position) = (&self.name, self.position);
         let star = format!("{name}(*)");
         let clauses = [
-            (self.is_star(), star.as_str()),
+            (self.is_star, star.as_str()),
             (self.distinct, "DISTINCT"),
             (!self.within_group.is_empty(), "WITHIN GROUP"),
             (!self.order_by.is_empty(), "ORDER BY"),
@@ -76,64 +70,35 @@ struct Arguments {
     values: Vec<Typed>,
     /// Those of the last arguments.
     names: Vec<String>,
-    variadic: bool,
 }
 
 impl Binder<'_> {
-    pub(super) fn function(&mut self, function: &Function) -> Result<Typed> {
-        let Function {
-            name,
-            uses_odbc_syntax,
-            parameters,
-            args,
-            within_group,
-            filter,
-            null_treatment,
-            over,
-        } = function;
-        refuse(*uses_odbc_syntax || *parameters != FunctionArguments::None, "this form of call")?;
-        refuse(null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS")?;
-        let (filter, over) = (filter.as_deref(), over.as_ref());
-        let mut call = Call { within_group, filter, over, ..self.call_named(name, &[])? };
-        match args {
-            FunctionArguments::None => {}
-            FunctionArguments::Subquery(query) => return self.array_subquery(query, call.position),
-            FunctionArguments::List(FunctionArgumentList {
-                duplicate_treatment,
-                args,
-                clauses,
-            }) => {
-                call.arguments = args;
-                call.distinct = *duplicate_treatment == Some(DuplicateTreatment::Distinct);
-                call.order_by = match &clauses[..] {
-                    [] => &[],
-                    [FunctionArgumentClause::OrderBy(keys)] => keys,
-                    _ => return Err(Error::unsupported("this clause in a call")),
-                };
-            }
-        }
-        self.call(&call)
-    }
-
-    pub(super) fn call_named<'q>(
-        &mut self,
-        name: &ObjectName,
-        arguments: &'q [FunctionArg],
-    ) -> Result<Call<'q>> {
-        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+    pub(super) fn named_call<'q>(&mut self, call: &'q tree::Call) -> Result<Call<'q>> {
+        let (parts, position) = (call.name.parts(), call.name.position());
         let name = match self.split(&parts, position)? {
             (None | Some("pg_catalog"), name) => name.to_owned(),
             // Other schemas hold no functions, so this name finds none.
             (Some(schema), _) => self.schema(schema, position).map(|_| parts.join("."))?,
         };
-        Ok(Call { name, position, arguments, ..Call::default() })
+        Ok(Call {
+            name,
+            position,
+            arguments: &call.arguments,
+            is_star: call.is_star,
+            is_variadic: call.is_variadic,
+            distinct: call.distinct,
+            order_by: &call.order_by,
+            within_group: &call.within_group,
+            filter: call.filter.as_ref(),
+            over: call.over.as_ref(),
+        })
     }
 
     pub(super) fn call(&mut self, call: &Call<'_>) -> Result<Typed> {
         let position = call.position;
         let uses: Vec<usize> = self.levels.iter().map(|level| level.uses.len()).collect();
         let mut arguments = self.arguments(call)?;
-        if is_syntax(call) && arguments.names.is_empty() && !arguments.variadic {
+        if is_syntax(call) && arguments.names.is_empty() && !call.is_variadic {
             call.check_plain()?;
             return self.syntax_call(call, arguments.values);
         }
@@ -145,7 +110,7 @@ impl Binder<'_> {
             );
         }
         for key in call.within_group {
-            arguments.values.push(self.expr(&key.expr)?);
+            arguments.values.push(self.expr(&key.value)?);
         }
         let resolved = match choose(call, &arguments) {
             Ok(resolved) => resolved,
@@ -187,26 +152,9 @@ impl Binder<'_> {
 
     fn arguments(&mut self, call: &Call<'_>) -> Result<Arguments> {
         let mut bound = Arguments::default();
-        for argument in call.arguments.iter().filter(|_| !call.is_star()) {
-            let (name, value) = match argument {
-                FunctionArg::Unnamed(value) => (None, value),
-                FunctionArg::Named { name, arg, operator: _ } => (Some(&name.value), arg),
-                FunctionArg::ExprNamed { .. } => {
-                    return Err(Error::unsupported("this kind of argument"));
-                }
-            };
-            let value = match value {
-                FunctionArgExpr::Expr(expr) => self.expr(expr)?,
-                FunctionArgExpr::QualifiedWildcard(table) => {
-                    self.whole_row(&name_parts(table)?, Position::of_name(table))?
-                }
-                _ => fail!(call.position, SYNTAX_ERROR, "syntax error at or near \"*\""),
-            };
-            match name {
-                _ if bound.variadic => {
-                    fail!(value.position, SYNTAX_ERROR, "VARIADIC must mark the last argument")
-                }
-                Some(name) if name == parse::VARIADIC => bound.variadic = true,
+        for Argument { name, value } in call.arguments {
+            let value = self.expr(value)?;
+            match name.as_ref().map(|name| &name.value) {
                 Some(name) if bound.names.contains(name) => {
                     fail!(
                         value.position,
@@ -324,9 +272,9 @@ fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
         bail!(UNDEFINED_FUNCTION, "function {name}({}) does not exist", types.join(", "));
     }
     match &arguments.names[..] {
-        [] if arguments.variadic => resolve_variadic(name, &types),
+        [] if call.is_variadic => resolve_variadic(name, &types),
         [] => resolve_function(name, &types),
-        _ if arguments.variadic || !call.within_group.is_empty() => {
+        _ if call.is_variadic || !call.within_group.is_empty() => {
             Err(Error::unsupported("a named argument in this kind of call"))
         }
         names => resolve_named(name, &types, &names.iter().map(String::as_str).collect::<Vec<_>>()),

@@ -2,9 +2,9 @@
 
 use freshet_expr::{CastContext, Scalar, cast, common_type, syntax};
 use freshet_repr::{Arena, Column, Datum, Error, ObjectId, Result, Type, codec, error};
-use freshet_syntax::ast::{Value, ValueWithSpan};
+use freshet_syntax::tree::{Constant, Position};
 
-use super::{Binder, Position};
+use super::Binder;
 
 /// The protocol counts parameters in 16 bits.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -45,13 +45,12 @@ pub(super) fn types_of(values: &[Typed]) -> Vec<Type> {
 }
 
 impl Binder<'_> {
-    pub(super) fn value(&mut self, ValueWithSpan { value, span }: &ValueWithSpan) -> Result<Typed> {
-        let position = Position::of(*span);
-        let (datum, ty) = match value {
-            Value::Null => (Datum::Null, Type::Unknown),
-            Value::Boolean(value) => (Datum::Bool(*value), Type::Bool),
-            Value::SingleQuotedString(text) => (Datum::Text(text), Type::Unknown),
-            Value::Number(digits, _) => match digits.parse::<i64>() {
+    pub(super) fn constant(&mut self, constant: &Constant, position: Position) -> Result<Typed> {
+        let (datum, ty) = match constant {
+            Constant::Null => (Datum::Null, Type::Unknown),
+            Constant::Boolean(value) => (Datum::Bool(*value), Type::Bool),
+            Constant::String(text) => (Datum::Text(text), Type::Unknown),
+            Constant::Number(digits) => match digits.parse::<i64>() {
                 Ok(number) if i32::try_from(number).is_ok() => (Datum::Int(number), Type::Int4),
                 Ok(number) => (Datum::Int(number), Type::Int8),
                 Err(_) => {
@@ -59,15 +58,11 @@ impl Binder<'_> {
                     return Ok(Typed::new(number, Type::Numeric, position));
                 }
             },
-            Value::Placeholder(name) => return self.parameter(name, position),
-            other => {
-                return Err(position.mark(Error::unsupported(format_args!("the literal {other}"))));
-            }
         };
         Ok(Typed::literal(datum, ty, position))
     }
 
-    fn parameter(&mut self, name: &str, position: Position) -> Result<Typed> {
+    pub(super) fn parameter(&mut self, name: &str, position: Position) -> Result<Typed> {
         let number = name.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok());
         let (Some(number @ 1..=MAX_PARAMETERS), Some(types)) = (number, &mut self.parameters)
         else {

@@ -1,46 +1,55 @@
 //! The name that PostgreSQL gives to a result column without an alias.
 
-use freshet_syntax::ast::{AccessExpr, Expr, ObjectName};
-
-use freshet_syntax as parse;
+use freshet_syntax::tree::{Expr, Selector};
 
 /// `subquery` is the name of the column of the last subquery in `expr`.
 pub fn column_name(expr: &Expr, subquery: &str) -> String {
-    let weak = || match expr {
-        Expr::Cast { data_type, .. } => last_part(&parse::type_name(data_type).ok()?.name),
-        Expr::Case { .. } => Some("case".to_owned()),
-        Expr::Collate { expr, .. } | Expr::CompoundFieldAccess { root: expr, .. } => {
-            Some(column_name(expr, subquery))
-        }
-        _ => None,
-    };
-    strong_name(expr, subquery).or_else(weak).unwrap_or_else(|| "?column?".to_owned())
-}
-
-/// A name that shows through casts and `CASE`.
-fn strong_name(expr: &Expr, subquery: &str) -> Option<String> {
-    match expr {
-        Expr::Identifier(name) => Some(name.value.clone()),
-        Expr::CompoundIdentifier(parts) => Some(parts.last()?.value.clone()),
-        Expr::QualifiedWildcard(name, _) => last_part(name),
-        Expr::Function(function) => last_part(&function.name),
-        Expr::CompoundFieldAccess { root, access_chain } => {
-            let field = access_chain.iter().rev().find_map(|step| match step {
-                AccessExpr::Dot(Expr::Identifier(name)) => Some(name.value.clone()),
-                _ => None,
-            });
-            field.or_else(|| strong_name(root, subquery))
-        }
-        Expr::Cast { expr, .. } | Expr::Collate { expr, .. } => strong_name(expr, subquery),
-        Expr::Case { else_result, .. } => strong_name(else_result.as_ref()?, subquery),
-        Expr::Subquery(_) => Some(subquery.to_owned()),
-        Expr::Exists { negated: false, .. } => Some("exists".to_owned()),
-        Expr::Array(_) => Some("array".to_owned()),
-        Expr::Tuple(_) => Some("row".to_owned()),
-        _ => None,
+    match name_of(expr, subquery) {
+        Name::Strong(name) | Name::Weak(name) => name.to_owned(),
     }
 }
 
-fn last_part(name: &ObjectName) -> Option<String> {
-    Some(name.0.last()?.as_ident()?.value.clone())
+enum Name<'e> {
+    /// It shows through casts and `CASE`.
+    Strong(&'e str),
+    Weak(&'e str),
+}
+
+fn name_of<'e>(expr: &'e Expr, subquery: &'e str) -> Name<'e> {
+    let strong_or = |inner: Option<&'e Expr>, weak| match inner.map(|it| name_of(it, subquery)) {
+        Some(strong @ Name::Strong(_)) => strong,
+        Some(Name::Weak(_)) | None => Name::Weak(weak),
+    };
+    match expr {
+        Expr::Column(name) | Expr::Star(name, _) => Name::Strong(name.bare()),
+        Expr::Call(call) => Name::Strong(call.name.bare()),
+        Expr::Subquery(_) => Name::Strong(subquery),
+        Expr::Exists(_) => Name::Strong("exists"),
+        Expr::Array(_) | Expr::ArraySubquery(_) => Name::Strong("array"),
+        Expr::Row(_) => Name::Strong("row"),
+        Expr::Indirection(root, selectors) => {
+            let field = selectors.iter().rev().find_map(|selector| match selector {
+                Selector::Field(name) => Some(Name::Strong(&name.value)),
+                Selector::AllFields | Selector::Subscripts(_) => None,
+            });
+            field.unwrap_or_else(|| name_of(root, subquery))
+        }
+        Expr::Collate(operand, _) => name_of(operand, subquery),
+        Expr::Cast(operand, ty) => strong_or(Some(operand), ty.name.bare()),
+        Expr::Case(case) => strong_or(case.otherwise.as_ref(), "case"),
+        Expr::Constant(..)
+        | Expr::Parameter(..)
+        | Expr::Default(_)
+        | Expr::And(_)
+        | Expr::Or(_)
+        | Expr::Not(_)
+        | Expr::Prefix(..)
+        | Expr::Infix(..)
+        | Expr::Quantified { .. }
+        | Expr::IsNull { .. }
+        | Expr::IsTruth { .. }
+        | Expr::IsDistinct { .. }
+        | Expr::Between { .. }
+        | Expr::InList { .. } => Name::Weak("?column?"),
+    }
 }

@@ -6,18 +6,17 @@ mod write;
 
 use std::sync::Arc;
 
+pub use self::alteration::*;
+pub use self::load::*;
+pub use self::write::*;
 use freshet_catalog::stage::Location;
 use freshet_catalog::{CatalogReads, Needs, Object, Operation};
 use freshet_expr::{Mfp, Scalar};
 use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Charset, CollectionId, Column, Error, ObjectId, Row, Type};
-
-use freshet_syntax::{CursorOptions, SessionCommand, Statement, Upkeep};
-
-pub use self::alteration::*;
-pub use self::load::*;
-pub use self::write::*;
+use freshet_syntax::Statement;
+use freshet_syntax::tree::{CursorOptions, SessionCommand, Upkeep};
 
 #[derive(Clone, Debug)]
 pub struct Bound {

@@ -2,25 +2,20 @@
 
 use freshet_expr::{Scalar, resolve_operator, syntax};
 use freshet_repr::{Datum, Result, Type, error};
-use freshet_syntax::ast::{CaseWhen, Expr};
+use freshet_syntax::tree::{Case, Position};
 
+use super::Binder;
 use super::coerce::{Typed, types_of};
 use super::operator::apply;
 use super::slot::Slot;
-use super::{Binder, Position};
 
 pub(super) const LATERAL_HINT: &str =
     "You might be able to move the set-returning function into a LATERAL FROM item.";
 
 impl Binder<'_> {
-    pub(super) fn case(
-        &mut self,
-        operand: Option<&Expr>,
-        whens: &[CaseWhen],
-        otherwise: Option<&Expr>,
-        position: Position,
-    ) -> Result<Typed> {
-        let operand = operand.map(|operand| self.expr(operand)).transpose()?;
+    pub(super) fn case(&mut self, case: &Case) -> Result<Typed> {
+        let (whens, position) = (&case.branches, case.position);
+        let operand = case.operand.as_ref().map(|operand| self.expr(operand)).transpose()?;
         let mut operand = operand.map(|operand| self.resolve(operand)).transpose()?;
         if let (Some(operand), 2..) = (&mut operand, whens.len()) {
             self.share(&mut operand.scalar, whens.len())?;
@@ -28,7 +23,7 @@ impl Binder<'_> {
         // PostgreSQL weighs the type of `ELSE` first.
         let mut results = vec![Typed::literal(Datum::Null, Type::Unknown, position)];
         let mut conditions = Vec::new();
-        for CaseWhen { condition, result } in whens {
+        for (condition, result) in whens {
             conditions.push(match &operand {
                 Some(operand) => {
                     let value = self.expr(condition)?;
@@ -39,7 +34,7 @@ impl Binder<'_> {
             });
             results.push(self.expr(result)?);
         }
-        if let Some(otherwise) = otherwise {
+        if let Some(otherwise) = &case.otherwise {
             results[0] = self.expr(otherwise)?;
         }
         let (mut results, common) = self.unify("CASE", results)?;

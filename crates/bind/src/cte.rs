@@ -1,13 +1,14 @@
 //! `WITH`: plain, `RECURSIVE` and `MUTUALLY RECURSIVE`.
 
 use std::collections::HashSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use freshet_expr::CastContext;
 use freshet_plan::logical::{LocalId, RecursionLimit, Relation};
 use freshet_repr::{Column, Error, Result, bail, error};
-use freshet_syntax as parse;
-use freshet_syntax::ast::{self, SetExpr, TableAlias, TableAliasColumnDef, With};
+use freshet_syntax::tree::{
+    self, Alias, Ident, Position, QueryBody, Recursion, SetOperation, SetOperator, TypeName, With,
+};
 
 use super::from::rename;
 use super::query::{Output, Tail, check_width};
@@ -15,7 +16,7 @@ use super::rows::RowOrder;
 use super::scope::Field;
 use super::set_operation::union;
 use super::slot::node_size;
-use super::{Binder, NESTING_COST, Position, refuse, too_complex};
+use super::{Binder, NESTING_COST, too_complex};
 
 /// How many items of `WITH RECURSIVE` may wait for later ones at a time.
 const MAX_WAITING: usize = 100;
@@ -45,13 +46,13 @@ struct Cte {
 enum State {
     /// An item of `WITH RECURSIVE`, which is bound when it is first needed.
     Unbound {
-        syntax: Rc<ast::Cte>,
+        syntax: Arc<tree::Cte>,
         list_end: usize,
         levels: usize,
     },
     /// Being bound, and not a `UNION`.
     Opaque,
-    BaseTerm(Rc<ast::Cte>),
+    BaseTerm(Arc<tree::Cte>),
     RecursiveTerm(LocalId, Vec<Field>),
     Bound {
         fields: Vec<Field>,
@@ -114,7 +115,7 @@ impl Ctes {
     /// Adds a statement that writes, with the `fields` of its `RETURNING`.
     pub fn push_written(
         &mut self,
-        alias: &TableAlias,
+        alias: &Alias,
         id: LocalId,
         fields: Option<Vec<Field>>,
     ) -> Result<()> {
@@ -127,30 +128,31 @@ impl Ctes {
         Ok(())
     }
 
-    fn push(&mut self, syntax: &ast::Cte, id: LocalId, state: State) {
+    fn push(&mut self, syntax: &tree::Cte, id: LocalId, state: State) {
         self.items.push(Cte { name: syntax.alias.name.value.clone(), id, state, waits: false });
     }
 }
 
-fn name_fields(fields: &mut [Field], alias: &TableAlias) -> Result<()> {
-    rename(fields, alias, "WITH query").map_err(|error| Position::of(alias.name.span).mark(error))
+fn name_fields(fields: &mut [Field], alias: &Alias) -> Result<()> {
+    rename(fields, alias, "WITH query").map_err(|error| alias.name.position().mark(error))
 }
 
 impl Binder<'_> {
-    /// Binds `body` with the items of `with` in scope.
+    /// Binds `body` with the items of `lists` in scope.
     pub(super) fn with(
         &mut self,
-        with: Option<&With>,
+        lists: &[With],
         body: impl FnOnce(&mut Self) -> Result<Output>,
     ) -> Result<Output> {
-        let Some(with) = with else { return body(self) };
+        let Some((with, inner)) = lists.split_first() else { return body(self) };
+        let body = |binder: &mut Self| binder.with(inner, body);
         let first = self.ctes.items.len();
-        let output = match parse::mutual_recursion(with) {
-            Some(limit) => {
-                self.check_list(&with.cte_tables)?;
-                self.mutually_recursive(&with.cte_tables, limit, body)?
+        let output = match with.recursion {
+            Recursion::Mutual(limit) => {
+                self.check_list(&with.items)?;
+                self.mutually_recursive(&with.items, limit, body)?
             }
-            None => {
+            Recursion::None | Recursion::Recursive => {
                 let values = self.lasting_items(with)?;
                 let mut output = body(self)?;
                 for (id, value) in values.into_iter().rev() {
@@ -165,17 +167,16 @@ impl Binder<'_> {
 
     /// Binds the items of `with` and leaves them in scope. Each value comes after those that it reads.
     pub(super) fn lasting_items(&mut self, with: &With) -> Result<Vec<(LocalId, Relation)>> {
-        let With { with_token: _, recursive, cte_tables: list } = with;
+        let (list, first) = (&with.items, self.ctes.items.len());
         self.check_list(list)?;
-        let first = self.ctes.items.len();
-        if let Some(limit) = parse::mutual_recursion(with) {
-            let nothing = |_: &mut Self| Ok(Output::new(Relation::unit(), Vec::new()));
-            let whole = self.mutually_recursive(list, limit, nothing)?.relation;
-            return self.each_binding(whole, first);
-        }
-        match recursive {
-            true => self.recursive_list(list)?,
-            false => self.plain_list(list)?,
+        match with.recursion {
+            Recursion::None => self.plain_list(list)?,
+            Recursion::Recursive => self.recursive_list(list)?,
+            Recursion::Mutual(limit) => {
+                let nothing = |_: &mut Self| Ok(Output::new(Relation::unit(), Vec::new()));
+                let whole = self.mutually_recursive(list, limit, nothing)?.relation;
+                return self.each_binding(whole, first);
+            }
         }
         let own: HashSet<_> = self.ctes.items[first..].iter().map(|item| item.id).collect();
         Ok(self.ctes.values.extract_if(.., |(id, _)| own.contains(id)).collect())
@@ -197,12 +198,12 @@ impl Binder<'_> {
         Ok(values)
     }
 
-    fn check_list(&mut self, list: &[ast::Cte]) -> Result<()> {
+    fn check_list(&mut self, list: &[Arc<tree::Cte>]) -> Result<()> {
         let mut names = HashSet::new();
-        for ast::Cte { alias, query: _, from, materialized: _, closing_paren_token: _ } in list {
+        for alias in list.iter().map(|cte| &cte.alias) {
             self.spend(NESTING_COST)?;
-            refuse(from.is_some(), "FROM after a WITH query")?;
-            let (name, position) = (&alias.name.value, Position::of(alias.name.span));
+
+            let (name, position) = (&alias.name.value, alias.name.position());
             if !names.insert(name) {
                 fail!(
                     position,
@@ -214,7 +215,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn plain_list(&mut self, list: &[ast::Cte]) -> Result<()> {
+    fn plain_list(&mut self, list: &[Arc<tree::Cte>]) -> Result<()> {
         self.ctes.later.extend(list.iter().rev().map(|cte| cte.alias.name.value.clone()));
         for cte in list {
             let id = self.new_local();
@@ -225,8 +226,8 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn define(&mut self, cte: &ast::Cte, id: LocalId, defines: Option<usize>) -> Result<State> {
-        let mut output = self.unresolved(&cte.query, Tail { defines, ..Tail::default() })?;
+    fn define(&mut self, cte: &tree::Cte, id: LocalId, defines: Option<usize>) -> Result<State> {
+        let mut output = self.defining(&cte.query, defines)?;
         output.number_values();
         let Output { relation, arity, mut fields, order } = output;
         self.resolve_fields(&mut fields)?;
@@ -235,16 +236,12 @@ impl Binder<'_> {
         Ok(State::Bound { fields, arity, order })
     }
 
-    fn recursive_list(&mut self, list: &[ast::Cte]) -> Result<()> {
+    fn recursive_list(&mut self, list: &[Arc<tree::Cte>]) -> Result<()> {
         let (first, levels) = (self.ctes.items.len(), self.levels.len());
         let list_end = first + list.len();
         for cte in list {
             let id = self.new_local();
-            self.ctes.push(
-                cte,
-                id,
-                State::Unbound { syntax: Rc::new(cte.clone()), list_end, levels },
-            );
+            self.ctes.push(cte, id, State::Unbound { syntax: Arc::clone(cte), list_end, levels });
         }
         (first..list_end).try_for_each(|index| self.bind_item(index))
     }
@@ -255,16 +252,9 @@ impl Binder<'_> {
             return Ok(());
         };
         let (syntax, list_end, levels) = (syntax.clone(), *list_end, *levels);
-        let mut body = &*syntax.query.body;
-        while let SetExpr::Query(inner) = body {
-            body = &inner.body;
-        }
-        self.ctes.items[index].state = match body {
-            SetExpr::SetOperation { op: ast::SetOperator::Union, .. } => {
-                State::BaseTerm(syntax.clone())
-            }
-            _ => State::Opaque,
-        };
+        let is_union = matches!(&syntax.query.body, QueryBody::SetOperation(it) if it.operator == SetOperator::Union);
+        self.ctes.items[index].state =
+            if is_union { State::BaseTerm(syntax.clone()) } else { State::Opaque };
         let inner_items = self.ctes.items.split_off(list_end);
         let inner_levels = self.levels.split_off(levels);
         let state = self.define(&syntax, self.ctes.items[index].id, Some(index));
@@ -360,16 +350,14 @@ impl Binder<'_> {
     pub(super) fn recursive_union(
         &mut self,
         index: usize,
-        base: &SetExpr,
-        step: &SetExpr,
-        all: bool,
+        SetOperation { left: base, right: step, all, .. }: &SetOperation,
         tail: Tail<'_>,
     ) -> Result<Output> {
         let State::BaseTerm(syntax) = &self.ctes.items[index].state else {
             return Err(Error::internal("a recursive query is bound twice"));
         };
         let syntax = syntax.clone();
-        let base = self.body(base, Tail::default())?;
+        let base = self.unresolved(base)?;
         let mut working = base.fields.clone();
         for (place, field) in working.iter_mut().enumerate() {
             field.value.scalar = freshet_expr::Scalar::Column(place);
@@ -380,12 +368,12 @@ impl Binder<'_> {
         name_fields(&mut working, &syntax.alias)?;
         let id = self.new_local();
         self.ctes.items[index].state = State::RecursiveTerm(id, working.clone());
-        let step = self.body(step, Tail::default())?;
+        let step = self.unresolved(step)?;
         self.ctes.items[index].state = State::Opaque;
         let recursive = self.ctes.references.extract_if(.., |found| found.id == id).count() > 0;
         let (base, step, fields) = self.align("UNION", base, step, !all)?;
         if !recursive {
-            return Ok(Output::new(union(base, step, all), fields));
+            return Ok(Output::new(union(base, step, *all), fields));
         }
         let clauses = [
             (!tail.order_by.is_empty(), "ORDER BY"),
@@ -415,7 +403,7 @@ impl Binder<'_> {
 
     fn mutually_recursive(
         &mut self,
-        list: &[ast::Cte],
+        list: &[Arc<tree::Cte>],
         limit: Option<RecursionLimit>,
         body: impl FnOnce(&mut Self) -> Result<Output>,
     ) -> Result<Output> {
@@ -429,7 +417,7 @@ impl Binder<'_> {
         let references = self.ctes.mark();
         let mut bindings = Vec::new();
         for (cte, (id, columns)) in list.iter().zip(declared) {
-            let output = self.unresolved(&cte.query, Tail::default())?;
+            let output = self.unresolved(&cte.query)?;
             bindings.push((id, self.cast_to_declared(output, &columns, &cte.alias)?));
         }
         self.ctes.forbid_since(references, "WITH MUTUALLY RECURSIVE")?;
@@ -438,9 +426,8 @@ impl Binder<'_> {
         Ok(Output { relation, ..output })
     }
 
-    pub(super) fn declared_columns(&mut self, alias: &TableAlias) -> Result<Vec<Column>> {
-        let TableAlias { explicit: _, name: query, columns, at } = alias;
-        refuse(at.is_some(), "AT in a table alias")?;
+    pub(super) fn declared_columns(&mut self, alias: &Alias) -> Result<Vec<Column>> {
+        let Alias { name: query, columns } = alias;
         check_width(columns.len())?;
         let untyped = |position: Position| {
             let name = &query.value;
@@ -451,11 +438,11 @@ impl Binder<'_> {
             position.mark(error.with_hint(format!("Write {name} (column type, ...) AS (query).")))
         };
         if columns.is_empty() {
-            return Err(untyped(Position::of(query.span)));
+            return Err(untyped(query.position()));
         }
         let mut names = HashSet::new();
-        let declare = |TableAliasColumnDef { name, data_type }: &TableAliasColumnDef| {
-            let (name, position) = (name.value.clone(), Position::of(name.span));
+        let declare = |(name, data_type): &(Ident, Option<TypeName>)| {
+            let (name, position) = (name.value.clone(), name.position());
             if !names.insert(name.clone()) {
                 fail!(position, DUPLICATE_COLUMN, "column \"{name}\" specified more than once");
             }
@@ -470,12 +457,12 @@ impl Binder<'_> {
         &mut self,
         output: Output,
         columns: &[Column],
-        alias: &TableAlias,
+        alias: &Alias,
     ) -> Result<Relation> {
         let name = &alias.name.value;
         if output.fields.len() != columns.len() {
             fail!(
-                Position::of(alias.name.span),
+                alias.name.position(),
                 INVALID_COLUMN_REFERENCE,
                 "WITH query \"{name}\" has {} columns available but {} columns specified",
                 output.fields.len(),

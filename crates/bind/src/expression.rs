@@ -2,95 +2,60 @@
 
 use freshet_catalog::builtin::COLLATIONS;
 use freshet_expr::{Comparison, Scalar, syntax};
-use freshet_repr::{Error, Result, Type};
-use freshet_syntax as parse;
-use freshet_syntax::ast::{
-    BinaryOperator, CastKind, DataType, Expr, Ident, InTarget, ObjectName, Spanned, UnaryOperator,
-};
+use freshet_repr::{Result, Type};
+use freshet_syntax::tree::{Expr, ObjectName, Operator, Position, TypeName};
 
+use super::Binder;
 use super::coerce::Typed;
-use super::operator::Quantifier;
-
-use super::{Binder, Position, name_parts};
-
-pub(super) fn is_default(expr: &Expr) -> bool {
-    matches!(expr, Expr::Identifier(ident) if ident.value == parse::DEFAULT)
-}
 
 pub(super) fn negate_if(negated: bool, scalar: Scalar) -> Scalar {
     if negated { !scalar } else { scalar }
 }
 
-fn unsupported(expr: &Expr) -> Error {
-    Position::of(expr.span()).mark(Error::unsupported("this kind of expression"))
-}
-
-/// The operands of a tree of one logical operator, in order.
-fn operands<'e>(expr: &'e Expr, operator: &BinaryOperator, found: &mut Vec<&'e Expr>) {
-    match expr {
-        Expr::BinaryOp { left, op, right } if op == operator => {
-            operands(left, operator, found);
-            operands(right, operator, found);
-        }
-        operand => found.push(operand),
-    }
-}
-
 impl Binder<'_> {
     pub(super) fn expr(&mut self, expr: &Expr) -> Result<Typed> {
         match expr {
-            Expr::Value(value) => self.value(value),
-            Expr::Identifier(ident) => self.identifier(std::slice::from_ref(ident)),
-            Expr::CompoundIdentifier(parts) => self.identifier(parts),
-            Expr::QualifiedWildcard(name, _) => {
-                self.whole_row(&name_parts(name)?, Position::of_name(name))
+            Expr::Constant(constant, position) => self.constant(constant, *position),
+            Expr::Parameter(name, position) => self.parameter(name, *position),
+            Expr::Default(position) => {
+                fail!(position, SYNTAX_ERROR, "DEFAULT is not allowed in this context")
             }
-            Expr::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
-            Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
-                self.logic(expr, op)
+            Expr::Column(name) => self.column_reference(&name.parts(), name.position()),
+            Expr::Star(table, position) => self.whole_row(&table.parts(), *position),
+            Expr::Indirection(root, selectors) => self.indirection(root, selectors),
+            Expr::And(terms) => self.logic(terms, "AND", Scalar::And),
+            Expr::Or(terms) => self.logic(terms, "OR", Scalar::Or),
+            Expr::Not(operand) => {
+                let operand = self.located_condition(operand, "NOT")?;
+                Ok(Typed::boolean(!operand.scalar, operand.position))
             }
-            Expr::BinaryOp { left, op, right } => self.binary(left, op, right),
-            Expr::UnaryOp { op, expr } => self.unary(op, expr),
-            Expr::IsNull(operand) => self.is_null(operand, false),
-            Expr::IsNotNull(operand) => self.is_null(operand, true),
-            Expr::IsTrue(operand) => self.truth_test(operand, Some(true), false),
-            Expr::IsNotTrue(operand) => self.truth_test(operand, Some(true), true),
-            Expr::IsFalse(operand) => self.truth_test(operand, Some(false), false),
-            Expr::IsNotFalse(operand) => self.truth_test(operand, Some(false), true),
-            Expr::IsUnknown(operand) => self.truth_test(operand, None, false),
-            Expr::IsNotUnknown(operand) => self.truth_test(operand, None, true),
-            Expr::IsDistinctFrom(left, right) => self.distinct_from(left, right, true),
-            Expr::IsNotDistinctFrom(left, right) => self.distinct_from(left, right, false),
-            Expr::Between { expr, negated, low, high } => self.between(expr, *negated, low, high),
-            Expr::In { expr, target: InTarget::List(list), negated, global: false } => {
-                self.in_list(expr, list, *negated)
+            Expr::Prefix(Operator { name, position }, operand) => {
+                let operand = self.expr(operand)?;
+                Ok(Typed { position: *position, ..self.operator(name, vec![operand], *position)? })
             }
-            Expr::In { expr, target: InTarget::Subquery(query), negated, global: false } => {
-                self.in_subquery(expr, query, *negated)
+            Expr::Infix(left, operator, right) => self.infix(left, operator, right),
+            Expr::Quantified { left, operator, quantifier, right } => {
+                self.quantified(left, operator, *quantifier, right)
             }
-            Expr::AnyOp { left, compare_op, right, is_some: _ } => {
-                self.quantified(left, compare_op, Quantifier::Any, right)
+            Expr::IsNull { operand, negated } => {
+                let Typed { scalar, ty, position, .. } = self.expr(operand)?;
+                Ok(Typed::boolean(syntax::is_null(scalar, &ty, *negated), position))
             }
-            Expr::AllOp { left, compare_op, right } => {
-                self.quantified(left, compare_op, Quantifier::All, right)
+            Expr::IsTruth { operand, truth, negated } => self.truth_test(operand, *truth, *negated),
+            Expr::IsDistinct { left, right, negated } => self.distinct_from(left, right, !negated),
+            Expr::Between { operand, low, high, negated } => {
+                self.between(operand, *negated, low, high)
             }
-            Expr::Exists { subquery, negated } => self.exists(subquery, *negated),
+            Expr::InList { operand, list, negated } => self.in_list(operand, list, *negated),
             Expr::Subquery(query) => self.scalar_subquery(query),
-            Expr::Cast {
-                kind: CastKind::Cast | CastKind::DoubleColon,
-                expr,
-                data_type,
-                format: None,
-            } => self.cast(expr, data_type),
-            Expr::Collate { expr, collation } => self.collate(expr, collation),
-            Expr::Case { case_token, end_token: _, operand, conditions, else_result } => {
-                let position = Position::of(case_token.0.span);
-                self.case(operand.as_deref(), conditions, else_result.as_deref(), position)
-            }
-            Expr::Function(function) => self.function(function),
-            Expr::Array(array) => self.array(array, None),
-            Expr::Tuple(fields) => self.row(fields),
-            other => Err(unsupported(other)),
+            Expr::Exists(query) => self.exists(query),
+            Expr::ArraySubquery(query) => self.array_subquery(query),
+            Expr::Array(items) => self.array(items, None),
+            Expr::Row(fields) => self.row(fields),
+            Expr::Cast(operand, ty) => self.cast(operand, ty),
+            Expr::Collate(operand, collation) => self.collate(operand, collation),
+            Expr::Case(case) => self.case(case),
+            Expr::Call(call) => self.named_call(call).and_then(|call| self.call(&call)),
         }
     }
 
@@ -109,42 +74,19 @@ impl Binder<'_> {
         Ok(Typed::boolean(self.coerce_operand(value, &Type::Bool, construct)?, position))
     }
 
-    fn identifier(&mut self, parts: &[Ident]) -> Result<Typed> {
-        let position =
-            parts.first().map_or_else(Position::default, |first| Position::of(first.span));
-        let parts: Vec<String> = parts.iter().map(|part| part.value.clone()).collect();
-        if parts == [parse::DEFAULT] {
-            fail!(position, SYNTAX_ERROR, "DEFAULT is not allowed in this context");
-        }
-        self.column_reference(&parts, position)
-    }
-
-    fn logic(&mut self, expr: &Expr, operator: &BinaryOperator) -> Result<Typed> {
-        let mut found = Vec::new();
-        operands(expr, operator, &mut found);
-        let and = *operator == BinaryOperator::And;
+    fn logic(
+        &mut self,
+        operands: &[Expr],
+        word: &str,
+        connect: fn(Vec<Scalar>) -> Scalar,
+    ) -> Result<Typed> {
         let (mut terms, mut position) = (Vec::new(), Position::default());
-        for operand in found {
-            let term = self.located_condition(operand, if and { "AND" } else { "OR" })?;
+        for operand in operands {
+            let term = self.located_condition(operand, word)?;
             position = position.or(term.position);
             terms.push(term.scalar);
         }
-        Ok(Typed::boolean(if and { Scalar::And(terms) } else { Scalar::Or(terms) }, position))
-    }
-
-    fn unary(&mut self, operator: &UnaryOperator, operand: &Expr) -> Result<Typed> {
-        if *operator == UnaryOperator::Not {
-            let operand = self.located_condition(operand, "NOT")?;
-            return Ok(Typed::boolean(!operand.scalar, operand.position));
-        }
-        let operand = self.expr(operand)?;
-        let position = operand.position;
-        self.operator(&operator.to_string(), vec![operand], position)
-    }
-
-    fn is_null(&mut self, operand: &Expr, negated: bool) -> Result<Typed> {
-        let Typed { scalar, ty, position, .. } = self.expr(operand)?;
-        Ok(Typed::boolean(syntax::is_null(scalar, &ty, negated), position))
+        Ok(Typed::boolean(connect(terms), position))
     }
 
     /// `IS [NOT] TRUE`, `FALSE` or, for `None`, `UNKNOWN`.
@@ -159,7 +101,7 @@ impl Binder<'_> {
         Ok(Typed::boolean(negate_if(negated, test), position))
     }
 
-    fn cast(&mut self, operand: &Expr, data_type: &DataType) -> Result<Typed> {
+    fn cast(&mut self, operand: &Expr, data_type: &TypeName) -> Result<Typed> {
         let (ty, typmod) = self.data_type(data_type)?;
         let value = match (operand, ty.element()) {
             (Expr::Array(array), Some(element)) if !matches!(ty, Type::Array(_)) => {
@@ -180,7 +122,7 @@ impl Binder<'_> {
 
     fn collate(&mut self, operand: &Expr, collation: &ObjectName) -> Result<Typed> {
         let value = self.expr(operand)?;
-        let (parts, position) = (name_parts(collation)?, Position::of_name(collation));
+        let (parts, position) = (collation.parts(), collation.position());
         let element = value.ty.element().unwrap_or(&value.ty);
         if !matches!(
             element,

@@ -6,11 +6,8 @@ use std::sync::Arc;
 use freshet_catalog::{Item, NamedRelation, Object};
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Error, Result, Type, bail};
-use freshet_syntax::ast::{
-    ObjectName, Query, TableAlias, TableAliasColumnDef, TableFactor, TableFunctionArgs,
-    TableWithJoins,
-};
+use freshet_repr::{Result, Type, bail};
+use freshet_syntax::tree::{Alias, FromItem, ObjectName, Position, Query};
 
 use super::coerce::Typed;
 use super::mentions::RelationMention;
@@ -18,12 +15,11 @@ use super::names::missing_relation;
 use super::query::Output;
 use super::rows::Rows;
 use super::scope::{Field, Range, open_columns};
-use super::{Binder, Clause, NESTING_COST, Position, name_parts, refuse};
+use super::{Binder, Clause, NESTING_COST};
 
 /// Renames the first of `fields` as `alias` says.
-pub(super) fn rename(fields: &mut [Field], alias: &TableAlias, what: &str) -> Result<()> {
-    let TableAlias { explicit: _, name, columns, at } = alias;
-    refuse(at.is_some(), "AT in a table alias")?;
+pub(super) fn rename(fields: &mut [Field], alias: &Alias, what: &str) -> Result<()> {
+    let Alias { name, columns } = alias;
     if columns.len() > fields.len() {
         bail!(
             INVALID_COLUMN_REFERENCE,
@@ -33,9 +29,9 @@ pub(super) fn rename(fields: &mut [Field], alias: &TableAlias, what: &str) -> Re
             columns.len()
         );
     }
-    for (field, TableAliasColumnDef { name, data_type }) in fields.iter_mut().zip(columns) {
+    for (field, (name, data_type)) in fields.iter_mut().zip(columns) {
         if data_type.is_some() {
-            let position = Position::of(name.span);
+            let position = name.position();
             fail!(position, SYNTAX_ERROR, "a column definition list is not allowed here");
         }
         field.name.clone_from(&name.value);
@@ -45,10 +41,10 @@ pub(super) fn rename(fields: &mut [Field], alias: &TableAlias, what: &str) -> Re
 
 impl Binder<'_> {
     /// Joins `items` to `rows`, and adds their ranges to the current query.
-    pub(super) fn join_all(&mut self, mut rows: Rows, items: &[TableWithJoins]) -> Result<Rows> {
+    pub(super) fn join_all(&mut self, mut rows: Rows, items: &[FromItem]) -> Result<Rows> {
         for item in items {
             let first = self.level().ranges.len();
-            let next = self.joined(item)?;
+            let next = self.item_rows(item)?;
             self.check_distinct_names(0, first)?;
             rows = rows.product(next);
         }
@@ -73,70 +69,28 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub(super) fn table_factor(&mut self, factor: &TableFactor) -> Result<Rows> {
-        self.spend(NESTING_COST)?;
-        match factor {
-            TableFactor::Table {
-                name,
-                alias,
-                args,
-                with_hints,
-                version,
-                with_ordinality,
-                partitions,
-                json_path,
-                sample,
-                index_directives,
-                inheritance,
-            } => {
-                refuse(sample.is_some(), "TABLESAMPLE")?;
-                let hinted = !with_hints.is_empty() || !index_directives.is_empty();
-                let selective = version.is_some() || !partitions.is_empty() || json_path.is_some();
-                if hinted || selective {
-                    fail!(
-                        Position::of_name(name),
-                        SYNTAX_ERROR,
-                        "a table in FROM takes no options"
-                    );
-                }
-                match args {
-                    Some(TableFunctionArgs { args, settings }) => {
-                        refuse(settings.is_some(), "SETTINGS")?;
-                        self.function_range(name, args, *with_ordinality, alias.as_ref())
-                    }
-                    None if *with_ordinality => {
-                        bail!(SYNTAX_ERROR, "syntax error at or near \"WITH\"")
-                    }
-                    None => self.named_range(
-                        name,
-                        alias.as_ref(),
-                        matches!(
-                            inheritance,
-                            Some(freshet_syntax::ast::TableInheritance::Only { .. })
-                        ),
-                    ),
-                }
+    pub(super) fn item_rows(&mut self, item: &FromItem) -> Result<Rows> {
+        self.spend(if matches!(item, FromItem::Join(_)) { 0 } else { NESTING_COST })?;
+        match item {
+            FromItem::Relation { name, is_only, alias } => {
+                self.named_range(name, alias.as_ref(), *is_only)
             }
-            TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
-                self.function_range(name, args, *with_ordinality, alias.as_ref())
+            FromItem::Subquery { query, is_lateral, alias } => {
+                self.subquery_range(query, *is_lateral, alias.as_ref())
             }
-            TableFactor::Derived { lateral, subquery, alias, sample } => {
-                refuse(sample.is_some(), "TABLESAMPLE")?;
-                self.subquery_range(subquery, *lateral, alias.as_ref())
+            FromItem::Functions { calls, has_ordinality, alias } => {
+                self.function_range(calls, *has_ordinality, alias.as_ref())
             }
-            TableFactor::NestedJoin { table_with_joins, alias } => {
+            FromItem::Join(join) => {
                 let first = self.level().ranges.len();
-                let rows = self.joined(table_with_joins)?;
-                if let Some(alias) = alias {
-                    self.alias_join(first, alias)?;
-                }
+                let rows = self.joined(join)?;
+                join.alias.iter().try_for_each(|alias| self.alias_join(first, alias))?;
                 Ok(rows)
             }
-            _ => Err(Error::unsupported("this kind of FROM item")),
         }
     }
 
-    fn alias_join(&mut self, first: usize, alias: &TableAlias) -> Result<()> {
+    fn alias_join(&mut self, first: usize, alias: &Alias) -> Result<()> {
         let ranges = &mut self.level().ranges;
         let mut fields: Vec<_> = open_columns(&ranges[first..]).map(|f| Field::clone(f)).collect();
         rename(&mut fields, alias, "join expression")?;
@@ -152,10 +106,10 @@ impl Binder<'_> {
     fn named_range(
         &mut self,
         name: &ObjectName,
-        alias: Option<&TableAlias>,
+        alias: Option<&Alias>,
         is_only: bool,
     ) -> Result<Rows> {
-        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+        let (parts, position) = (name.parts(), name.position());
         if let [name] = &parts[..]
             && let Some(output) = self.cte_reference(name, position)?
         {
@@ -185,7 +139,7 @@ impl Binder<'_> {
         &mut self,
         object: &Object,
         then: &NamedRelation,
-        alias: Option<&TableAlias>,
+        alias: Option<&Alias>,
     ) -> Result<()> {
         let Some(mut range) = self.level().ranges.pop() else { return Ok(()) };
         let names = range.columns.iter().enumerate();
@@ -216,7 +170,7 @@ impl Binder<'_> {
     pub(super) fn object_range(
         &mut self,
         object: &Arc<Object>,
-        (name, alias): (&str, Option<&TableAlias>),
+        (name, alias): (&str, Option<&Alias>),
         is_only: bool,
     ) -> Result<Rows> {
         let Some((collection, columns)) = object.item.relation() else {
@@ -249,7 +203,7 @@ impl Binder<'_> {
         &mut self,
         query: &Query,
         lateral: bool,
-        alias: Option<&TableAlias>,
+        alias: Option<&Alias>,
     ) -> Result<Rows> {
         let first = if lateral { 0 } else { self.level().ranges.len() };
         let mut output =
@@ -263,7 +217,7 @@ impl Binder<'_> {
         &mut self,
         output: Output,
         name: Option<&str>,
-        alias: Option<&TableAlias>,
+        alias: Option<&Alias>,
     ) -> Result<Rows> {
         let Output { relation, arity, mut fields, order } = output;
         if let Some(alias) = alias {

@@ -6,9 +6,8 @@ use std::rc::Rc;
 use freshet_catalog::{Item, Table, TableKey};
 use freshet_expr::{Aggregate, ColumnOrder, Maintenance, Scalar};
 use freshet_plan::logical::Relation;
-use freshet_repr::{Datum, Error, Result, Type, bail};
-use freshet_syntax as parse;
-use freshet_syntax::ast::{Expr, GroupByExpr};
+use freshet_repr::{Datum, Result, Type, bail};
+use freshet_syntax::tree::{Expr, GroupBy, GroupItem};
 
 use super::coerce::Typed;
 use super::query::check_width;
@@ -61,22 +60,9 @@ fn combine(left: Vec<Set>, right: Vec<Set>) -> Result<Vec<Set>> {
 impl Binder<'_> {
     pub(super) fn group_by(
         &mut self,
-        clause: &GroupByExpr,
+        GroupBy { distinct, items }: &GroupBy,
         targets: &mut [Field],
-    ) -> Result<Option<Grouping>> {
-        let items = match clause {
-            GroupByExpr::Expressions(items, modifiers) if modifiers.is_empty() => items,
-            _ => return Err(Error::unsupported("this form of GROUP BY")),
-        };
-        if items.is_empty() {
-            return Ok(None);
-        }
-        let (distinct, items) = match &items[..] {
-            [Expr::Identifier(mark), rest @ ..] if mark.value == parse::DISTINCT_SETS => {
-                (true, rest)
-            }
-            all => (false, all),
-        };
+    ) -> Result<Grouping> {
         let mut keys = Vec::new();
         let mut sets = self
             .in_clause(Clause::GroupBy, |binder| binder.grouping_sets(items, targets, &mut keys))?;
@@ -86,7 +72,7 @@ impl Binder<'_> {
             sets.len() > 1 && distinct_keys.len() < keys.len(),
             "grouping sets over both a value and its cast to a wider type",
         )?;
-        if distinct {
+        if *distinct {
             sets.sort();
             sets.dedup();
         }
@@ -98,53 +84,69 @@ impl Binder<'_> {
                 target.value.scalar = key.scalar.clone();
             }
         }
-        Ok(Some(Grouping { keys: keys.into_iter().map(|key| key.scalar).collect(), sets }))
+        Ok(Grouping { keys: keys.into_iter().map(|key| key.scalar).collect(), sets })
     }
 
     /// The sets that a list of grouping items stands for. Adds new expressions to `keys`.
     fn grouping_sets(
         &mut self,
-        items: &[Expr],
+        items: &[GroupItem],
         targets: &mut [Field],
         keys: &mut Vec<Typed>,
     ) -> Result<Vec<Set>> {
         let mut sets = vec![Set::new()];
         for item in items {
-            let mut each = |lists: &[Vec<Expr>]| -> Result<Vec<Vec<Set>>> {
-                check_count(lists.len())?;
-                lists.iter().map(|list| self.grouping_sets(list, targets, keys)).collect()
-            };
-            let alternatives = match item {
-                Expr::GroupingSets(lists) => each(lists)?.concat(),
-                Expr::Rollup(lists) => {
-                    let mut prefixes = vec![Set::new()];
-                    for element in each(lists)? {
-                        prefixes.extend(combine(prefixes[prefixes.len() - 1..].to_vec(), element)?);
-                    }
-                    prefixes
+            let mut alternatives = vec![Set::new()];
+            match item {
+                GroupItem::Expr(expr) => {
+                    alternatives = vec![self.grouping_set(expr, targets, keys)?]
                 }
-                Expr::Cube(lists) if lists.len() > MAX_CUBE => {
+                GroupItem::Rollup(elements) => {
+                    check_count(elements.len())?;
+                    for element in elements {
+                        let set = self.grouping_set(element, targets, keys)?;
+                        alternatives.push(&alternatives[alternatives.len() - 1] | &set);
+                    }
+                }
+                GroupItem::Cube(elements) if elements.len() > MAX_CUBE => {
                     bail!(TOO_MANY_COLUMNS, "CUBE is limited to {MAX_CUBE} elements")
                 }
-                Expr::Cube(lists) => {
-                    each(lists)?.into_iter().try_fold(vec![Set::new()], |sets, element| {
-                        combine(sets, [element, vec![Set::new()]].concat())
-                    })?
+                GroupItem::Cube(elements) => {
+                    for element in elements {
+                        let set = self.grouping_set(element, targets, keys)?;
+                        alternatives = combine(alternatives, vec![set, Set::new()])?;
+                    }
                 }
-                Expr::Tuple(list) => self.grouping_sets(list, targets, keys)?,
-                expr => {
-                    let key = self.grouping_expression(expr, targets)?;
-                    let same = |known: &Typed| known.scalar == key.scalar && known.ty == key.ty;
-                    let number = keys.iter().position(same).unwrap_or(keys.len());
-                    keys.extend((number == keys.len()).then_some(key));
-                    check_width(keys.len())?;
-                    vec![Set::from([number])]
+                GroupItem::Sets(items) => {
+                    alternatives.clear();
+                    for item in items.chunks(1) {
+                        alternatives.extend(self.grouping_sets(item, targets, keys)?);
+                        check_count(alternatives.len())?;
+                    }
                 }
-            };
+            }
             sets = combine(sets, alternatives)?;
             self.spend(sets.len())?;
         }
         Ok(sets)
+    }
+
+    /// The key that `expr` is, or those of its fields.
+    fn grouping_set(
+        &mut self,
+        expr: &Expr,
+        targets: &mut [Field],
+        keys: &mut Vec<Typed>,
+    ) -> Result<Set> {
+        if let Expr::Row(fields) = expr {
+            let sets = fields.iter().map(|field| self.grouping_set(field, targets, keys));
+            return Ok(sets.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
+        }
+        let key = self.grouping_expression(expr, targets)?;
+        let same = |known: &Typed| known.scalar == key.scalar && known.ty == key.ty;
+        let number = keys.iter().position(same).unwrap_or(keys.len());
+        keys.extend((number == keys.len()).then_some(key));
+        check_width(keys.len()).map(|()| Set::from([number]))
     }
 
     fn grouping_expression(&mut self, expr: &Expr, targets: &mut [Field]) -> Result<Typed> {

@@ -4,41 +4,21 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use freshet_expr::Scalar;
-use freshet_plan::logical::{ApplyKind, JoinKind, Relation};
-use freshet_repr::{Error, Result, SqlState, Type, bail};
-use freshet_syntax::ast::{Ident, Join, JoinConstraint, JoinOperator, ObjectName, TableWithJoins};
+use freshet_plan::logical::{self, ApplyKind, Relation};
+use freshet_repr::{Result, SqlState, Type, bail};
+use freshet_syntax::tree::{Ident, Join, JoinCondition, JoinKind};
 
 use super::coerce::Typed;
 use super::rows::Rows;
 use super::scope::{Field, Range, invalid_reference, open_columns};
 use super::slot::{Slot, unplaced_in};
-use super::{Binder, Clause, name_parts, refuse};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Inner,
-    Left,
-    Right,
-    Full,
-}
+use super::{Binder, Clause, refuse};
 
 /// Where the ranges of a join's two sides begin.
 #[derive(Clone, Copy)]
 struct Sides {
     left: usize,
     right: usize,
-}
-
-/// The kind of a join, and its constraint unless it is a `CROSS JOIN`.
-fn classify(operator: &JoinOperator) -> Result<(Kind, Option<&JoinConstraint>)> {
-    Ok(match operator {
-        JoinOperator::CrossJoin(JoinConstraint::None) => (Kind::Inner, None),
-        JoinOperator::Join(on) | JoinOperator::Inner(on) => (Kind::Inner, Some(on)),
-        JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (Kind::Left, Some(on)),
-        JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (Kind::Right, Some(on)),
-        JoinOperator::FullOuter(on) => (Kind::Full, Some(on)),
-        _ => return Err(Error::unsupported("this kind of join")),
-    })
 }
 
 fn using_column(columns: &[Rc<Field>], name: &str, side: &str) -> Result<Typed> {
@@ -57,40 +37,44 @@ fn using_column(columns: &[Rc<Field>], name: &str, side: &str) -> Result<Typed> 
 }
 
 impl Binder<'_> {
-    pub(super) fn joined(&mut self, item: &TableWithJoins) -> Result<Rows> {
-        let TableWithJoins { relation, joins } = item;
-        let (first, references) = (self.level().ranges.len(), self.ctes.mark());
-        let mut left = self.table_factor(relation)?;
-        for Join { relation, global, join_operator } in joins {
-            refuse(*global, "GLOBAL JOIN")?;
-            let (kind, constraint) = classify(join_operator)?;
-            let sides = Sides { left: first, right: self.level().ranges.len() };
-            if matches!(kind, Kind::Right | Kind::Full) {
-                self.ctes.forbid_since(references, "an outer join")?;
-                self.make_optional(&mut left, sides.left);
-            }
-            let references = self.ctes.mark();
-            let mut right = self.table_factor(relation)?;
-            self.check_distinct_names(sides.left, sides.right)?;
-            if matches!(kind, Kind::Left | Kind::Full) {
-                self.ctes.forbid_since(references, "an outer join")?;
-                self.make_optional(&mut right, sides.right);
-            }
-            if matches!(kind, Kind::Right | Kind::Full) {
-                self.refuse_lateral(sides, &right)?;
-            }
-            let on = match constraint {
-                Some(constraint) => self.join_condition(constraint, kind, sides)?,
-                None => Scalar::boolean(true),
-            };
-            let computes = self.adds_columns(&on);
-            left = self.join(left, right, kind, on)?;
-            if computes {
-                // An outer join may blank these columns, so other clauses compute their own.
-                left.places.retain(|slot, _| !self.slots.get(*slot).is_on_demand());
-            }
+    pub(super) fn joined(&mut self, join: &Join) -> Result<Rows> {
+        let (kind, first, references) = (join.kind, self.level().ranges.len(), self.ctes.mark());
+        let mut left = self.item_rows(&join.left)?;
+        let sides = Sides { left: first, right: self.level().ranges.len() };
+        if matches!(kind, JoinKind::Right | JoinKind::Full) {
+            self.ctes.forbid_since(references, "an outer join")?;
+            self.make_optional(&mut left, sides.left);
         }
-        Ok(left)
+        let references = self.ctes.mark();
+        let mut right = self.item_rows(&join.right)?;
+        self.check_distinct_names(sides.left, sides.right)?;
+        if matches!(kind, JoinKind::Left | JoinKind::Full) {
+            self.ctes.forbid_since(references, "an outer join")?;
+            self.make_optional(&mut right, sides.right);
+        }
+        if matches!(kind, JoinKind::Right | JoinKind::Full) {
+            self.refuse_lateral(sides, &right)?;
+        }
+        let on = match &join.condition {
+            JoinCondition::Cross => Scalar::boolean(true),
+            JoinCondition::Natural => self.using(None, None, kind, sides)?,
+            JoinCondition::On(condition) => {
+                self.seeing(sides.left, Clause::JoinCondition, |binder| {
+                    binder.condition(condition, "JOIN/ON")
+                })?
+            }
+            JoinCondition::Using { columns, alias } => {
+                let names = columns.iter().map(|column| column.value.clone()).collect();
+                self.using(Some(names), alias.as_ref(), kind, sides)?
+            }
+        };
+        let computes = self.adds_columns(&on);
+        let mut rows = self.join(left, right, kind, on)?;
+        if computes {
+            // An outer join may blank these columns, so other clauses compute their own.
+            rows.places.retain(|slot, _| !self.slots.get(*slot).is_on_demand());
+        }
+        Ok(rows)
     }
 
     /// Notes that the ranges from `first` on may have no row, which their whole rows must show.
@@ -123,36 +107,12 @@ impl Binder<'_> {
         }
     }
 
-    fn join_condition(
-        &mut self,
-        constraint: &JoinConstraint,
-        kind: Kind,
-        sides: Sides,
-    ) -> Result<Scalar> {
-        let names = |columns: &[ObjectName]| -> Result<Vec<String>> {
-            columns.iter().map(|column| Ok(name_parts(column)?.join("."))).collect()
-        };
-        match constraint {
-            JoinConstraint::On(condition) => {
-                self.seeing(sides.left, Clause::JoinCondition, |binder| {
-                    binder.condition(condition, "JOIN/ON")
-                })
-            }
-            JoinConstraint::Using(columns) => self.using(Some(names(columns)?), None, kind, sides),
-            JoinConstraint::UsingAlias(columns, alias) => {
-                self.using(Some(names(columns)?), Some(alias), kind, sides)
-            }
-            JoinConstraint::Natural => self.using(None, None, kind, sides),
-            JoinConstraint::None => bail!(SYNTAX_ERROR, "JOIN needs an ON or USING clause"),
-        }
-    }
-
     /// The condition of a `USING` or, without `names`, `NATURAL` join. Adds the merged columns.
     fn using(
         &mut self,
         names: Option<Vec<String>>,
         alias: Option<&Ident>,
-        kind: Kind,
+        kind: JoinKind,
         sides: Sides,
     ) -> Result<Scalar> {
         let ranges = &self.level().ranges;
@@ -196,41 +156,41 @@ impl Binder<'_> {
     }
 
     /// The one column that stands for a pair in `USING`.
-    fn merge(&mut self, pair: [Typed; 2], kind: Kind) -> Result<Typed> {
+    fn merge(&mut self, pair: [Typed; 2], kind: JoinKind) -> Result<Typed> {
         let (scalars, mut merged) = self.unify("JOIN/USING", pair.to_vec())?;
         let unchanged =
             |side: usize| pair[side].ty == merged.ty && pair[side].typmod == merged.typmod;
         let side = match kind {
-            Kind::Inner => usize::from(!unchanged(0) && unchanged(1)),
-            Kind::Left => 0,
-            Kind::Right => 1,
-            Kind::Full => return Ok(Typed { scalar: Scalar::Coalesce(scalars), ..merged }),
+            JoinKind::Inner => usize::from(!unchanged(0) && unchanged(1)),
+            JoinKind::Left => 0,
+            JoinKind::Right => 1,
+            JoinKind::Full => return Ok(Typed { scalar: Scalar::Coalesce(scalars), ..merged }),
         };
         merged.origin = pair[side].origin.filter(|_| unchanged(side));
         Ok(Typed { scalar: scalars[side].clone(), ..merged })
     }
 
-    fn join(&mut self, left: Rows, mut right: Rows, kind: Kind, on: Scalar) -> Result<Rows> {
+    fn join(&mut self, left: Rows, mut right: Rows, kind: JoinKind, on: Scalar) -> Result<Rows> {
         let is_subquery = |slot: &Slot| matches!(slot, Slot::Subquery { .. });
         let lateral = left.is_read_by(&right.relation);
         let plain = !lateral && !self.slots.any([&on], is_subquery);
         match kind {
-            Kind::Right => self.join(right, left, Kind::Left, on),
-            Kind::Inner if !plain || self.adds_columns(&on) => {
+            JoinKind::Right => self.join(right, left, JoinKind::Left, on),
+            JoinKind::Inner if !plain || self.adds_columns(&on) => {
                 let mut rows = left.product(right);
                 self.filter(&mut rows, on)?;
                 Ok(rows)
             }
-            Kind::Left if !plain => {
+            JoinKind::Left if !plain => {
                 self.filter(&mut right, on)?;
                 Ok(left.lateral(right, ApplyKind::Left))
             }
-            Kind::Full if !plain => self.full_join_by_parts(left, right, on),
-            Kind::Inner | Kind::Left | Kind::Full => {
+            JoinKind::Full if !plain => self.full_join_by_parts(left, right, on),
+            JoinKind::Inner | JoinKind::Left | JoinKind::Full => {
                 let kind = match kind {
-                    Kind::Left => JoinKind::Left,
-                    Kind::Full => JoinKind::Full,
-                    _ => JoinKind::Inner,
+                    JoinKind::Left => logical::JoinKind::Left,
+                    JoinKind::Full => logical::JoinKind::Full,
+                    _ => logical::JoinKind::Inner,
                 };
                 let mut rows = left.pair(right, |left, right| Relation::Join {
                     left: Box::new(left),

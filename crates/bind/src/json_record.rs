@@ -2,7 +2,7 @@
 
 use freshet_expr::{CastContext, Comparison, Scalar};
 use freshet_repr::{Column, Datum, Error, Result, Type, error};
-use freshet_syntax::ast::{FunctionArg, FunctionArgExpr, TableAlias};
+use freshet_syntax::tree::{Alias, Argument};
 
 use super::call::Call;
 use super::coerce::Typed;
@@ -32,12 +32,11 @@ impl Binder<'_> {
         &mut self,
         call: &Call<'_>,
         (json, many): (Type, bool),
-        alias: Option<&TableAlias>,
+        alias: Option<&Alias>,
     ) -> Result<Rows> {
         let (name, position) = (&call.name, call.position);
-        let is_typed = |alias: &&TableAlias| {
-            alias.columns.first().is_some_and(|first| first.data_type.is_some())
-        };
+        let is_typed =
+            |alias: &&Alias| alias.columns.first().is_some_and(|first| first.1.is_some());
         let Some(alias) = alias.filter(is_typed) else {
             fail!(
                 position,
@@ -45,13 +44,16 @@ impl Binder<'_> {
                 "a column definition list is required for functions returning \"record\""
             );
         };
-        let [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] = call.arguments else {
+        let ([Argument { name: None, value: argument }], false) =
+            (call.arguments, call.is_variadic)
+        else {
             fail!(
                 position,
                 UNDEFINED_FUNCTION,
                 "function {name} takes one argument of type {json}"
             );
         };
+        call.check_plain()?;
         let columns = self.declared_columns(alias)?;
         let output = self.seeing(0, Clause::FromFunction, |binder| -> Result<Output> {
             let document = binder.expr(argument)?;

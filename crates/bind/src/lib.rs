@@ -5,7 +5,7 @@
 //! *Placing* it on some [`rows::Rows`] then turns slots into column numbers, and computes on the
 //! way what the rows lack. Relations are built from the inside out.
 
-/// Returns early with an error at a [`Position`].
+/// Returns early with an error at a [`Position`](freshet_syntax::tree::Position).
 macro_rules! fail {
     ($position:expr, $($arguments:tt)+) => {
         return Err($position.mark(freshet_repr::error!($($arguments)+)))
@@ -57,19 +57,11 @@ mod write;
 
 use std::collections::BTreeSet;
 
-use freshet_catalog::{
-    Authority, Catalog, CatalogReads, Definition, Needs, builtin, temporary_schema_name,
-};
-use freshet_plan::logical::{LocalId, Relation};
-use freshet_repr::{Error, ObjectId, Result, TimeZone, Type, bail, error};
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::tokenizer::Span;
-
 pub use self::clause::Clause;
 pub use self::column_name::column_name;
 pub use self::command::*;
 pub use self::context::BindContext;
-pub use self::names::{name_parts, spelling};
+pub use self::names::spelling;
 pub use self::naming::Naming;
 pub use self::operator::apply;
 pub use self::shape::{BoundShape, ShapeText, bind_shape};
@@ -79,6 +71,11 @@ pub use self::system::system_view;
 pub use self::view_sql::{view_sql, with_string_replaced};
 pub use self::views::{bind_definition, bind_text, find_mentions};
 pub use self::write::{Assignment, Changed};
+use freshet_catalog::{
+    Authority, Catalog, CatalogReads, Definition, Needs, builtin, temporary_schema_name,
+};
+use freshet_plan::logical::{LocalId, Relation};
+use freshet_repr::{Error, ObjectId, Result, TimeZone, Type, bail, error};
 
 /// How many plan and expression nodes one statement may produce by repeating its parts.
 const NODE_BUDGET: usize = 4_000_000;
@@ -205,30 +202,7 @@ fn too_complex() -> Error {
         .with_hint("Split the query, or materialize some of the views that it reads.")
 }
 
-/// Refuses a clause that only another dialect has.
+/// Fails if a feature that Freshet lacks is `present`.
 fn refuse(present: bool, clause: &str) -> Result<()> {
     if present { Err(Error::unsupported(clause)) } else { Ok(()) }
-}
-
-/// A place in the statement's text, if it is known.
-#[derive(Clone, Copy, Debug, Default)]
-struct Position(usize);
-
-impl Position {
-    fn of(span: Span) -> Position {
-        Position(span.start.column as usize)
-    }
-
-    fn of_name(name: &ObjectName) -> Position {
-        let first = name.0.first().and_then(|part| part.as_ident());
-        first.map_or_else(Position::default, |ident| Position::of(ident.span))
-    }
-
-    fn or(self, other: Position) -> Position {
-        if self.0 == 0 { other } else { self }
-    }
-
-    fn mark(self, error: Error) -> Error {
-        if self.0 == 0 { error } else { error.at(self.0) }
-    }
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use freshet_catalog::Object;
 use freshet_expr::{Literal, Scalar};
 use freshet_repr::ObjectId;
+use freshet_syntax::tree::{Position, Span};
 
+use super::Binder;
 use super::scope::Field;
 use super::slot::SlotId;
-use super::{Binder, Position};
 
 /// Positions count characters from 1. A part of a query may be bound, and so noted, twice.
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub struct Mentions {
     pub literals: Vec<(usize, Literal)>,
     pub references: Vec<Reference>,
     pub selects: Vec<SelectList>,
+    /// The position of the `SELECT` that names the query's columns.
+    pub first_select: Option<usize>,
     /// The present names of the columns that go by the name that their relation gave them.
     present_names: HashMap<SlotId, (String, String)>,
 }
@@ -66,8 +69,14 @@ pub struct ColumnName {
 pub struct SelectList {
     /// Of the word `SELECT`.
     pub position: usize,
-    /// For each item, the names of its columns, and whether it has an alias.
-    pub items: Vec<(Vec<String>, bool)>,
+    pub items: Vec<ItemMention>,
+}
+
+pub struct ItemMention {
+    pub span: Span,
+    /// Of its columns.
+    pub names: Vec<String>,
+    pub has_alias: bool,
 }
 
 impl Mentions {

@@ -7,10 +7,9 @@ use freshet_catalog::{
     Definition, Item, Name, NamedRelation, Namespace, Object, Privileges, TEMPORARY_SCHEMA_PREFIX,
 };
 use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
-use freshet_syntax as parse;
-use freshet_syntax::ast::{DataType, ObjectName};
+use freshet_syntax::tree::{ObjectName, Position, TypeName};
 
-use super::{Binder, Position, refuse};
+use super::{Binder, refuse};
 
 /// Where names get their meaning.
 #[derive(Clone, Copy)]
@@ -18,11 +17,6 @@ pub(super) enum Names<'a> {
     SearchPath(&'a [String]),
     /// From the time when a view was created.
     Stored(&'a Definition),
-}
-
-pub fn name_parts(name: &ObjectName) -> Result<Vec<String>> {
-    let parts = name.0.iter().map(|part| part.as_ident().map(|ident| ident.value.clone()));
-    parts.collect::<Option<_>>().ok_or_else(|| error!(SYNTAX_ERROR, "invalid name: {name}"))
 }
 
 /// The key of a name in a [`Definition`].
@@ -72,7 +66,7 @@ impl<'a> Binder<'a> {
 
     /// The bare name, and the constraints that have it in the first schema where any does.
     pub fn constraints_named(&mut self, name: &ObjectName) -> Result<(String, Vec<Arc<Object>>)> {
-        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+        let (parts, position) = (name.parts(), name.position());
         let (schema, bare) = self.split(&parts, position)?;
         let schemas = match schema {
             Some(schema) => vec![self.schema(schema, position)?],
@@ -132,7 +126,7 @@ impl<'a> Binder<'a> {
 
     /// The schema in which an object of this name is created, and its bare name.
     pub fn creation_schema(&mut self, name: &ObjectName) -> Result<(ObjectId, String)> {
-        let (parts, position) = (name_parts(name)?, Position::of_name(name));
+        let (parts, position) = (name.parts(), name.position());
         let (schema, bare) = self.split(&parts, position)?;
         let schema = match schema {
             Some(schema) => self.schema(schema, position)?,
@@ -177,7 +171,7 @@ impl<'a> Binder<'a> {
         name: &ObjectName,
         namespace: fn(ObjectId) -> Namespace,
     ) -> Result<Option<Arc<Object>>> {
-        self.find_by_parts(&name_parts(name)?, Position::of_name(name), namespace)
+        self.find_by_parts(&name.parts(), name.position(), namespace)
     }
 
     pub(super) fn find_by_parts(
@@ -212,7 +206,7 @@ impl<'a> Binder<'a> {
     pub fn relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
         match self.find_object(name, Namespace::Relation)? {
             Some(object) => self.check_reachable(&object).map(|()| object),
-            None => Err(missing_relation(&name_parts(name)?, Position::of_name(name))),
+            None => Err(missing_relation(&name.parts(), name.position())),
         }
     }
 
@@ -264,9 +258,8 @@ impl<'a> Binder<'a> {
     }
 
     /// The type and its modifier.
-    pub fn data_type(&mut self, data_type: &DataType) -> Result<(Type, i32)> {
-        let written = parse::type_name(data_type)?;
-        let (parts, position) = (name_parts(&written.name)?, Position::of_name(&written.name));
+    pub fn data_type(&mut self, written: &TypeName) -> Result<(Type, i32)> {
+        let (parts, position) = (written.name.parts(), written.name.position());
         let Some(ty) = self.find_type(&parts, position)? else {
             let is_relation = self.find_by_parts(&parts, position, Namespace::Relation)?.is_some();
             refuse(is_relation, "the row type of a relation")
@@ -274,16 +267,10 @@ impl<'a> Binder<'a> {
             if let Some(name) = parts.last().filter(|name| super::absent::is_absent_type(name)) {
                 return Err(position.mark(Error::unsupported(format_args!("the type {name}"))));
             }
-            let suffix = if written.array { "[]" } else { "" };
-            fail!(
-                position,
-                UNDEFINED_OBJECT,
-                "type \"{}{suffix}\" does not exist",
-                parts.join(".")
-            );
+            fail!(position, UNDEFINED_OBJECT, "type \"{written}\" does not exist");
         };
         let typmod = written.typmod(&ty).map_err(|error| position.mark(error))?;
-        Ok((if written.array { Type::array_of(ty) } else { ty }, typmod))
+        Ok((if written.is_array { Type::array_of(ty) } else { ty }, typmod))
     }
 
     fn find_type(&mut self, parts: &[String], position: Position) -> Result<Option<Type>> {

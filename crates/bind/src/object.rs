@@ -5,16 +5,14 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Name, Namespace, Object, Table};
 use freshet_repr::{Column, Error, Result, bail, error};
-use freshet_syntax::ast::{Ident, ObjectName, Spanned};
-use freshet_syntax::locate;
-use freshet_syntax::syntax::ObjectKind;
+use freshet_syntax::tree::{Ident, ObjectKind, ObjectName, locate};
 
 use crate::Binder;
 
 impl Binder<'_> {
     /// The object of this kind and name, or else the error that says which part is missing.
     pub fn look_up(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Result<Arc<Object>>> {
-        let parts = crate::name_parts(name)?;
+        let parts = name.parts();
         let written = parts.join(".");
         let mut find = |namespace| self.find(Name(namespace, written.clone()));
         let found = match kind {

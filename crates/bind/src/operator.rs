@@ -5,22 +5,15 @@ use freshet_expr::{
     resolve_operator, syntax,
 };
 use freshet_repr::{Arena, Datum, Error, Result, Row, Type};
-use freshet_syntax as parse;
-use freshet_syntax::ast::{BinaryOperator, Expr};
+use freshet_syntax::tree::{Expr, Operator, Position, Quantifier};
 
 use super::coerce::{Typed, types_of};
 use super::expression::negate_if;
 use super::rows::when;
-use super::{Binder, Clause, Position};
+use super::{Binder, Clause};
 
 /// A longer list in a check is searched as a sorted set.
 const MAX_ORDERED_ITEMS: usize = 64;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Quantifier {
-    Any,
-    All,
-}
 
 /// One side of a comparison. Two written rows compare field by field.
 #[derive(Clone)]
@@ -43,11 +36,6 @@ impl Operand {
             Operand::Row(fields) => fields.first().map(|first| first.position).unwrap_or_default(),
         }
     }
-}
-
-fn operator_name(operator: &BinaryOperator) -> Result<(&str, Position)> {
-    let name = parse::operator_name(operator).ok_or_else(|| Error::unsupported("this operator"))?;
-    Ok((name, Position::of(parse::operator_span(operator))))
 }
 
 pub fn apply(routine: Routine, arguments: Vec<Scalar>) -> Result<Scalar> {
@@ -107,7 +95,7 @@ impl Binder<'_> {
 
     pub(super) fn operand(&mut self, expr: &Expr) -> Result<Operand> {
         match expr {
-            Expr::Tuple(fields) => self.expanded(fields).map(Operand::Row),
+            Expr::Row(fields) => self.expanded(fields).map(Operand::Row),
             _ => self.expr(expr).map(Operand::Value),
         }
     }
@@ -125,13 +113,13 @@ impl Binder<'_> {
         Ok(operand)
     }
 
-    pub(super) fn binary(
+    pub(super) fn infix(
         &mut self,
         left: &Expr,
-        operator: &BinaryOperator,
+        operator: &Operator,
         right: &Expr,
     ) -> Result<Typed> {
-        let (name, position) = operator_name(operator)?;
+        let (name, position) = (&*operator.name, operator.position);
         let left = self.operand(left)?;
         let start = left.position().or(position);
         if let (Operand::Row(_), Expr::Subquery(query)) = (&left, right) {
@@ -368,11 +356,11 @@ impl Binder<'_> {
     pub(super) fn quantified(
         &mut self,
         left: &Expr,
-        operator: &BinaryOperator,
+        operator: &Operator,
         quantifier: Quantifier,
         right: &Expr,
     ) -> Result<Typed> {
-        let (name, position) = operator_name(operator)?;
+        let (name, position) = (&*operator.name, operator.position);
         if let Expr::Subquery(query) = right {
             return self.quantified_subquery(left, name, quantifier, query, position);
         }

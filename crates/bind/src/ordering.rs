@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use freshet_expr::{ColumnOrder, Scalar, Volatility};
 use freshet_plan::logical::{ApplyKind, Relation, Slice};
 use freshet_repr::{Result, Type, bail, error};
-use freshet_syntax::ast::{Expr, OrderByExpr, OrderByOptions, OrderBySort, Value, ValueWithSpan};
+use freshet_syntax::tree::{Constant, Direction, Expr, Operator, Position, SortBy};
 
 use super::coerce::Typed;
 use super::query::{Output, Tail, check_width};
 use super::rows::{RowOrder, Rows};
 use super::scope::Field;
 use super::slot::{Slot, UNPLACED};
-use super::{Binder, Clause, Position, name_parts, refuse};
+use super::{Binder, Clause, refuse};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct SortKey {
@@ -69,9 +69,14 @@ fn target_named(
     Ok(Some(first))
 }
 
-fn target_numbered(targets: &[Field], constant: &ValueWithSpan, clause: Clause) -> Result<usize> {
-    let (position, clause) = (Position::of(constant.span), clause.name());
-    let Value::Number(digits, _) = &constant.value else {
+fn target_numbered(
+    targets: &[Field],
+    constant: &Constant,
+    clause: Clause,
+    position: Position,
+) -> Result<usize> {
+    let clause = clause.name();
+    let Constant::Number(digits) = constant else {
         fail!(position, SYNTAX_ERROR, "non-integer constant in {clause}");
     };
     match digits.parse::<i32>().map(usize::try_from) {
@@ -94,14 +99,14 @@ impl Binder<'_> {
         clause: Clause,
     ) -> Result<Typed> {
         let (target, position) = match expr {
-            Expr::Identifier(name)
-                if !(clause == Clause::GroupBy && self.level().has_column(&name.value)) =>
+            _ if let Some(name) = expr.as_ident()
+                && !(clause == Clause::GroupBy && self.level().has_column(&name.value)) =>
             {
-                let position = Position::of(name.span);
+                let position = name.position();
                 (target_named(targets, &name.value, clause, position)?, position)
             }
-            Expr::Value(constant) if !matches!(constant.value, Value::Placeholder(_)) => {
-                (Some(target_numbered(targets, constant, clause)?), Position::of(constant.span))
+            Expr::Constant(constant, position) => {
+                (Some(target_numbered(targets, constant, clause, *position)?), *position)
             }
             _ => (None, Position::default()),
         };
@@ -114,38 +119,34 @@ impl Binder<'_> {
     }
 
     /// Sorts by `value` as `key` says.
-    pub(super) fn sort_key(&mut self, value: Typed, key: &OrderByExpr) -> Result<SortKey> {
-        let OrderByExpr { expr: _, options: OrderByOptions { sort, nulls_first }, with_fill } = key;
-        refuse(with_fill.is_some(), "WITH FILL")?;
+    pub(super) fn sort_key(&mut self, value: Typed, key: &SortBy) -> Result<SortKey> {
         value.check_comparable(true).map_err(|error| {
             error.with_hint("Use an explicit ordering operator or modify the query.")
         })?;
-        let descending = match sort {
-            None | Some(OrderBySort::Asc) => false,
-            Some(OrderBySort::Desc) => true,
-            Some(OrderBySort::Using(operator)) => {
-                match name_parts(operator)?.last().map(String::as_str) {
-                    Some("<") => false,
-                    Some(">") => true,
-                    _ => bail!(
-                        WRONG_OBJECT_TYPE,
-                        "operator {operator} is not a valid ordering operator"
-                    ),
-                }
+        let descending = match &key.direction {
+            Direction::Ascending => false,
+            Direction::Descending => true,
+            Direction::Using(Operator { name, .. }) if name == "<" || name == ">" => name == ">",
+            Direction::Using(Operator { name, position }) => {
+                fail!(
+                    position,
+                    WRONG_OBJECT_TYPE,
+                    "operator {name} is not a valid ordering operator"
+                )
             }
         };
-        let nulls_first = nulls_first.unwrap_or(descending);
+        let nulls_first = key.nulls_first.unwrap_or(descending);
         Ok(SortKey { value: self.resolve(value)?.scalar, descending, nulls_first })
     }
 
     pub(super) fn order_by(
         &mut self,
-        keys: &[OrderByExpr],
+        keys: &[SortBy],
         targets: &mut [Field],
     ) -> Result<Vec<(SortKey, Position)>> {
         check_width(keys.len())?;
-        let bind = |key: &OrderByExpr| {
-            let value = self.target_or_expr(&key.expr, targets, Clause::OrderBy)?;
+        let bind = |key: &SortBy| {
+            let value = self.target_or_expr(&key.value, targets, Clause::OrderBy)?;
             let position = value.position;
             Ok((self.sort_key(value, key)?, position))
         };
@@ -373,13 +374,9 @@ impl Binder<'_> {
             Ok(Scalar::Outer { level: UNPLACED, column: self.slot_at(&mut counts, place) })
         };
         let offset = tail.offset.map(|offset| count(offset, Clause::Offset)).transpose()?;
-        let limit = tail
-            .limit
-            .map(|limit| limit.map_or(Ok(Scalar::int8(1)), |limit| count(limit, Clause::Limit)));
+        let limit = tail.limit.map(|limit| count(limit, Clause::Limit));
         let slice = Slice { offset, limit: limit.transpose()?, with_ties: tail.with_ties };
-        if slice.with_ties
-            && matches!(tail.limit, Some(Some(Expr::Value(v))) if v.value == Value::Null)
-        {
+        if slice.with_ties && matches!(tail.limit, Some(Expr::Constant(Constant::Null, _))) {
             bail!(
                 INVALID_ROW_COUNT_IN_LIMIT_CLAUSE,
                 "row count cannot be null in FETCH FIRST ... WITH TIES clause"

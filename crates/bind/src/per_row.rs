@@ -3,7 +3,7 @@
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_repr::Result;
-use freshet_syntax::ast::{Expr, SelectItem};
+use freshet_syntax::tree::{Expr, SelectItem};
 
 use super::query::{Output, output_column};
 use super::rows::Rows;

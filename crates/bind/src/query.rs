@@ -5,16 +5,13 @@ use std::sync::Arc;
 use freshet_catalog::Object;
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Error, Result, Type, bail};
-use freshet_syntax::ast::{
-    Expr, Fetch, LimitClause, LockClause, Offset, OrderBy, OrderByExpr, OrderByKind, Query,
-    SetExpr, Values,
-};
+use freshet_repr::{Result, Type, bail};
+use freshet_syntax::tree::{Expr, Position, Query, QueryBody, RowLock, SetOperator, SortBy};
 
 use super::coerce::Typed;
 use super::rows::{RowOrder, Rows};
 use super::scope::Field;
-use super::{Binder, BoundQuery, Clause, Position, refuse};
+use super::{Binder, BoundQuery, Clause};
 use crate::OutputColumn;
 
 /// PostgreSQL's limit on the width of a result.
@@ -77,60 +74,36 @@ pub(super) fn output_column(field: &Field) -> OutputColumn {
     OutputColumn { column: field.column(), origin: field.value.origin }
 }
 
-/// The clauses after a query's body. Parentheses around the body do not separate them from it.
+/// The clauses after a query's body.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tail<'q> {
-    pub order_by: &'q [OrderByExpr],
+    pub order_by: &'q [SortBy],
     pub offset: Option<&'q Expr>,
-    /// `Some(None)` is `FETCH FIRST ROW`.
-    pub limit: Option<Option<&'q Expr>>,
+    pub limit: Option<&'q Expr>,
     pub with_ties: bool,
-    pub locks: &'q [LockClause],
-    /// The `WITH RECURSIVE` item that this query defines.
-    pub defines: Option<usize>,
+    pub locks: &'q [RowLock],
 }
 
 impl<'q> Tail<'q> {
-    fn add_order(&mut self, OrderBy { kind, interpolate }: &'q OrderBy) -> Result<()> {
-        refuse(interpolate.is_some(), "INTERPOLATE")?;
-        let OrderByKind::Expressions(keys) = kind else {
-            return Err(Error::unsupported("ORDER BY ALL"));
-        };
-        if !std::mem::replace(&mut self.order_by, keys).is_empty() {
-            bail!(SYNTAX_ERROR, "multiple ORDER BY clauses not allowed");
+    fn of(query: &'q Query) -> Tail<'q> {
+        Tail {
+            order_by: &query.order_by,
+            offset: query.offset.as_ref(),
+            limit: query.limit.as_ref().map(|limit| &limit.count),
+            with_ties: query.limit.as_ref().is_some_and(|limit| limit.with_ties),
+            locks: &query.locks,
         }
-        Ok(())
-    }
-
-    fn add_limit(&mut self, limit: Option<&'q Expr>) -> Result<()> {
-        if self.limit.replace(limit).is_some() {
-            bail!(SYNTAX_ERROR, "multiple LIMIT clauses not allowed");
-        }
-        Ok(())
-    }
-
-    fn add_slice(&mut self, clause: &'q LimitClause) -> Result<()> {
-        let LimitClause::LimitOffset { limit, offset, limit_by } = clause else {
-            bail!(SYNTAX_ERROR, "LIMIT #,# syntax is not supported");
-        };
-        refuse(!limit_by.is_empty(), "LIMIT BY")?;
-        if let Some(Offset { value, rows: _ }) = offset
-            && self.offset.replace(value).is_some()
-        {
-            bail!(SYNTAX_ERROR, "multiple OFFSET clauses not allowed");
-        }
-        let Some((count, with_ties)) = limit.as_ref().map(freshet_syntax::limit_count) else {
-            return Ok(());
-        };
-        self.with_ties = with_ties;
-        self.add_limit(Some(count))
     }
 
     /// Refuses `FOR UPDATE` and its kin where a result row is not one row of a table.
     pub fn refuse_locks(&self, present: bool, feature: &str) -> Result<()> {
         match self.locks.first() {
-            Some(LockClause { lock_type, .. }) if present => {
-                bail!(FEATURE_NOT_SUPPORTED, "FOR {lock_type} is not allowed with {feature}")
+            Some(lock) if present => {
+                bail!(
+                    FEATURE_NOT_SUPPORTED,
+                    "{} is not allowed with {feature}",
+                    lock.strength.clause()
+                )
             }
             _ => Ok(()),
         }
@@ -156,7 +129,7 @@ impl Binder<'_> {
 
     /// Binds a query, and takes its columns of unknown type for text.
     pub(super) fn resolved(&mut self, query: &Query) -> Result<Output> {
-        let mut output = self.unresolved(query, Tail::default())?;
+        let mut output = self.unresolved(query)?;
         self.resolve_fields(&mut output.fields)?;
         Ok(output)
     }
@@ -171,65 +144,36 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub(super) fn unresolved<'q>(
-        &mut self,
-        query: &'q Query,
-        mut tail: Tail<'q>,
-    ) -> Result<Output> {
-        let Query {
-            with,
-            body,
-            order_by,
-            limit_clause,
-            fetch,
-            locks,
-            for_clause,
-            settings,
-            format_clause,
-            pipe_operators,
-        } = query;
-        refuse(for_clause.is_some() || format_clause.is_some(), "an output format in a query")?;
-        refuse(settings.is_some(), "SETTINGS")?;
-        refuse(!pipe_operators.is_empty(), "pipe syntax")?;
-        order_by.iter().try_for_each(|order| tail.add_order(order))?;
-        limit_clause.iter().try_for_each(|clause| tail.add_slice(clause))?;
-        if let Some(Fetch { with_ties, percent, quantity }) = fetch {
-            refuse(*percent, "FETCH FIRST with PERCENT")?;
-            tail.add_limit(quantity.as_ref())?;
-            tail.with_ties = *with_ties;
-        }
-        if !locks.is_empty() {
-            tail.locks = locks;
-        }
-        self.with(with.as_ref(), |binder| binder.body(body, tail))
+    pub(super) fn unresolved(&mut self, query: &Query) -> Result<Output> {
+        self.defining(query, None)
     }
 
-    pub(super) fn body<'q>(&mut self, body: &'q SetExpr, tail: Tail<'q>) -> Result<Output> {
-        match body {
-            SetExpr::Query(query) => self.unresolved(query, tail),
-            SetExpr::Select(select) => {
-                self.in_level(Clause::SelectList, |binder| binder.select(select, tail))
+    /// `item` is the number of the item of `WITH RECURSIVE` that `query` defines, if it does.
+    pub(super) fn defining(&mut self, query: &Query, item: Option<usize>) -> Result<Output> {
+        let tail = Tail::of(query);
+        self.with(&query.with, |binder| match &query.body {
+            QueryBody::Select(select) => {
+                binder.in_level(Clause::SelectList, |binder| binder.select(select, tail))
             }
-            SetExpr::SetOperation { left, op, set_quantifier, right } => {
-                tail.refuse_locks(true, "UNION/INTERSECT/EXCEPT")?;
-                let output = self.set_operation(left, op, set_quantifier, right, tail)?;
-                self.order_result(output, tail, false)
-            }
-            SetExpr::Values(values) => {
+            QueryBody::Values(lists) => {
                 tail.refuse_locks(true, "VALUES")?;
-                let output = self.in_level(Clause::Values, |binder| binder.values(values))?;
-                self.order_result(output, tail, true)
+                let output = binder.in_level(Clause::Values, |binder| binder.values(lists))?;
+                binder.order_result(output, tail, true)
             }
-            SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_) => {
-                Err(Error::unsupported("a data-modifying statement inside a query"))
+            QueryBody::SetOperation(operation) => {
+                tail.refuse_locks(true, "UNION/INTERSECT/EXCEPT")?;
+                let output = match item.filter(|_| operation.operator == SetOperator::Union) {
+                    Some(item) => binder.recursive_union(item, operation, tail)?,
+                    None => binder.set_operation(operation)?,
+                };
+                binder.order_result(output, tail, false)
             }
-            SetExpr::Table(_) => Err(Error::unsupported("this form of TABLE")),
-        }
+        })
     }
 
-    fn values(&mut self, values: &Values) -> Result<Output> {
+    fn values(&mut self, lists: &[Vec<Expr>]) -> Result<Output> {
         let mut columns: Vec<Vec<Typed>> = Vec::new();
-        let lists = value_lists(values)?;
+
         for (number, list) in lists.iter().enumerate() {
             let row = self.expanded(list)?;
             if number == 0 {
@@ -267,14 +211,6 @@ impl Binder<'_> {
         }
         Ok(if inputs.len() == 1 { inputs.remove(0) } else { Relation::Union { inputs } })
     }
-}
-
-pub(super) fn value_lists(values: &Values) -> Result<Vec<&[Expr]>> {
-    let Values { explicit_row, value_keyword, rows } = values;
-    if *explicit_row || *value_keyword || rows.iter().any(|row| row.content.is_empty()) {
-        bail!(SYNTAX_ERROR, "syntax error in VALUES");
-    }
-    Ok(rows.iter().map(|row| &row.content[..]).collect())
 }
 
 pub(super) fn check_row_length(length: usize, first: usize, at: Option<Position>) -> Result<()> {

@@ -2,12 +2,12 @@
 
 use freshet_expr::{Scalar, syntax};
 use freshet_repr::{Column, Error, Result, Type};
-use freshet_syntax::ast::{AccessExpr, Expr, Ident};
+use freshet_syntax::tree::{Expr, Ident, Position, Selector};
 
 use super::coerce::Typed;
 use super::query::MAX_COLUMNS;
 use super::scope::Field;
-use super::{Binder, Position, name_parts, too_complex};
+use super::{Binder, too_complex};
 
 /// Bounds a record's fields, those of records inside it included. Types are walked as trees.
 const MAX_NESTED_FIELDS: usize = 20_000;
@@ -60,19 +60,17 @@ impl Binder<'_> {
         Ok(values)
     }
 
-    /// The columns that `expr` stands for, if it ends in `.*`.
+    /// The columns that `expr` stands for, if it ends in `*`.
     pub(super) fn expansion(&mut self, expr: &Expr) -> Result<Option<Vec<Field>>> {
-        match expr {
-            Expr::QualifiedWildcard(table, _) => {
-                self.star(&name_parts(table)?, Position::of_name(table)).map(Some)
-            }
-            Expr::CompoundFieldAccess { root, access_chain }
-                if let [steps @ .., AccessExpr::Dot(Expr::Wildcard(_))] = &access_chain[..] =>
-            {
-                let record = self.access(root, steps)?;
-                self.fields_of(record).map(Some)
-            }
-            _ => Ok(None),
+        if let Expr::Star(table, position) = expr {
+            self.star(&table.parts(), *position).map(Some)
+        } else if let Expr::Indirection(root, selectors) = expr
+            && let [selectors @ .., Selector::AllFields] = &selectors[..]
+        {
+            let record = self.indirection(root, selectors)?;
+            self.fields_of(record).map(Some)
+        } else {
+            Ok(None)
         }
     }
 
@@ -89,37 +87,23 @@ impl Binder<'_> {
         Ok(columns.iter().enumerate().map(field).collect())
     }
 
-    /// Field selections and subscripts after `root`.
-    pub(super) fn access(&mut self, root: &Expr, steps: &[AccessExpr]) -> Result<Typed> {
-        let (mut value, steps) = match (root, steps) {
-            (Expr::Identifier(table), [AccessExpr::Dot(Expr::Identifier(column)), rest @ ..])
+    pub(super) fn indirection(&mut self, root: &Expr, selectors: &[Selector]) -> Result<Typed> {
+        let (value, selectors) = match (root.as_ident(), selectors) {
+            (Some(table), [Selector::Field(column), rest @ ..])
                 if self.names_row(&table.value)? =>
             {
                 let parts = [table.value.clone(), column.value.clone()];
-                (self.column_reference(&parts, Position::of(table.span))?, rest)
+                (self.column_reference(&parts, table.position())?, rest)
             }
-            _ => (self.expr(root)?, steps),
+            _ => (self.expr(root)?, selectors),
         };
-        let both_subscripts = |a: &AccessExpr, b: &AccessExpr| {
-            matches!((a, b), (AccessExpr::Subscript(_), AccessExpr::Subscript(_)))
-        };
-        for run in steps.chunk_by(both_subscripts) {
-            value = match run {
-                [AccessExpr::Dot(Expr::Identifier(name))] => field(value, name)?,
-                [AccessExpr::Dot(_)] => {
-                    let error = Error::unsupported("row expansion via \"*\" in this place");
-                    return Err(value.position.mark(error));
-                }
-                _ => {
-                    let subscripts = run.iter().filter_map(|step| match step {
-                        AccessExpr::Subscript(subscript) => Some(subscript),
-                        AccessExpr::Dot(_) => None,
-                    });
-                    self.subscripts(value, &subscripts.collect::<Vec<_>>())?
-                }
-            };
-        }
-        Ok(value)
+        selectors.iter().try_fold(value, |value, selector| match selector {
+            Selector::Field(name) => field(value, name),
+            Selector::Subscripts(subscripts) => self.subscripts(value, subscripts),
+            Selector::AllFields => Err(value
+                .position
+                .mark(Error::unsupported("row expansion via \"*\" in this place"))),
+        })
     }
 }
 

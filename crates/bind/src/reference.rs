@@ -9,11 +9,11 @@ use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{
     Arena, Datum, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error,
 };
-use freshet_syntax as parse;
-use freshet_syntax::ast::DataType;
+use freshet_syntax::tree::{Position, TypeName};
+use freshet_syntax::{parse_type, parse_types};
 
+use super::Binder;
 use super::names::{Names, missing_relation};
-use super::{Binder, Position};
 use crate::naming::{Naming, Routine, RowType, pseudo_type_named, routines_named};
 
 /// Resolves the names in a literal, so that the statement depends on what they mean.
@@ -84,7 +84,7 @@ impl Binder<'_> {
     fn object_id(&mut self, registry: Registry, text: &str) -> Result<u32> {
         let found = match registry {
             Registry::Class | Registry::Namespace => self.dependency(registry, text),
-            Registry::Type => parse::parse_type(text).and_then(|name| self.type_oid(&name)),
+            Registry::Type => parse_type(text).and_then(|name| self.type_oid(&name)),
             Registry::Role => self.catalog.role_named(&one_name(text)?).map(|it| it.id.0 as u32),
             Registry::Collation => {
                 let name = builtin_name(text)?;
@@ -133,7 +133,7 @@ impl Binder<'_> {
     }
 
     /// A type of PostgreSQL's that `pg_type` lacks is missing like any other, so probes find none.
-    fn type_oid(&mut self, name: &DataType) -> Result<u32> {
+    fn type_oid(&mut self, name: &TypeName) -> Result<u32> {
         let text = name.to_string();
         if let Some(oid) = pseudo_type_named(text.trim_start_matches("pg_catalog.")) {
             return Ok(oid);
@@ -147,11 +147,10 @@ impl Binder<'_> {
         }
     }
 
-    fn row_type(&mut self, name: &DataType) -> Option<u32> {
-        let written = parse::type_name(name).ok()?;
-        let relation = self.relation_id(&super::name_parts(&written.name).ok()?).ok()?;
+    fn row_type(&mut self, name: &TypeName) -> Option<u32> {
+        let relation = self.relation_id(&name.name.parts()).ok()?;
         let row = RowType::of(self.catalog.get(relation)?)?;
-        Some(if written.array { row.array } else { row.oid })
+        Some(if name.is_array { row.array } else { row.oid })
     }
 
     /// `name(type, …)`.
@@ -163,7 +162,7 @@ impl Binder<'_> {
             bail!(INVALID_TEXT_REPRESENTATION, "expected a right parenthesis");
         };
         let mut arguments = Vec::new();
-        for name in parse::parse_types(list)? {
+        for name in parse_types(list)? {
             arguments.push(self.type_oid(&name)?);
         }
         let takes_them = |routine: &&Routine| routine.arguments == arguments;

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use freshet_catalog::Object;
 use freshet_expr::Scalar;
 use freshet_repr::{Column, Error, Result, Type, error};
+use freshet_syntax::tree::Position;
 
 use super::coerce::Typed;
 use super::rows::{Rows, when};
 use super::slot::SlotId;
 use super::window::WindowDefinition;
-use super::{Binder, Clause, Position};
+use super::{Binder, Clause};
 
 /// One query, while its clauses are bound.
 pub(super) struct Level {

@@ -2,47 +2,32 @@
 
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Error, Result};
-use freshet_syntax::ast::{SetExpr, SetOperator, SetQuantifier};
+use freshet_repr::Result;
+use freshet_syntax::tree::{Position, SetOperation, SetOperator};
 
+use super::Binder;
 use super::coerce::Typed;
-use super::query::{Output, Tail};
+use super::query::Output;
 use super::scope::Field;
-use super::{Binder, Position};
 
 impl Binder<'_> {
-    pub(super) fn set_operation(
-        &mut self,
-        left: &SetExpr,
-        operator: &SetOperator,
-        quantifier: &SetQuantifier,
-        right: &SetExpr,
-        tail: Tail<'_>,
-    ) -> Result<Output> {
-        let all = match quantifier {
-            SetQuantifier::All => true,
-            SetQuantifier::Distinct | SetQuantifier::None => false,
-            other => return Err(Error::unsupported(format_args!("{operator} {other}"))),
-        };
+    pub(super) fn set_operation(&mut self, operation: &SetOperation) -> Result<Output> {
+        let (SetOperation { operator, left, right, .. }, all) = (operation, operation.all);
         let name = match operator {
             SetOperator::Union => "UNION",
             SetOperator::Intersect => "INTERSECT",
             SetOperator::Except => "EXCEPT",
-            SetOperator::Minus => return Err(Error::unsupported("MINUS")),
         };
-        if let (SetOperator::Union, Some(cte)) = (operator, tail.defines) {
-            return self.recursive_union(cte, left, right, all, tail);
-        }
         let before_left = self.ctes.mark();
-        let left = self.body(left, Tail::default())?;
+        let left = self.unresolved(left)?;
         let before_right = self.ctes.mark();
-        let right = self.body(right, Tail::default())?;
+        let right = self.unresolved(right)?;
         match operator {
             SetOperator::Intersect | SetOperator::Except if all => {
                 self.ctes.forbid_since(before_left, name)?
             }
             SetOperator::Except => self.ctes.forbid_since(before_right, name)?,
-            _ => {}
+            SetOperator::Union | SetOperator::Intersect => {}
         }
         let by_equality = !all || *operator != SetOperator::Union;
         let (left, right, fields) = self.align(name, left, right, by_equality)?;
@@ -54,7 +39,7 @@ impl Binder<'_> {
             SetOperator::Except => {
                 Relation::Except { left: Box::new(distinct(left)), right: Box::new(right) }
             }
-            _ => union(left, right, all),
+            SetOperator::Union => union(left, right, all),
         };
         Ok(Output::new(relation, fields))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshet_catalog::{Item, Object, Privileges};
 use freshet_expr::{Literal, Scalar};
 use freshet_repr::{Arena, Result, Type, bail, codec, error};
-use freshet_syntax as parse;
+use freshet_syntax::parse_expression;
 
 use super::reference::split_names;
 use super::{Assigned, Binder, Clause, RowScope};
@@ -62,7 +62,7 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
     let mut filter = Scalar::boolean(true);
     if let Some(condition) = &text.filter {
         let scope = RowScope { name: &object.name, columns, object: Some(id) };
-        let condition = parse::parse_expression(codec::utf8(condition.as_bytes())?)?;
+        let condition = parse_expression(codec::utf8(condition.as_bytes())?)?;
         filter = binder.standalone(&condition, Clause::Shape, Some(&scope), Assigned::Condition)?.0;
     }
     if !filter.volatility().is_maintainable() {

@@ -3,7 +3,7 @@
 use freshet_expr::{Scalar, resolve_function};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Datum, ObjectId, Result, Type};
-use freshet_syntax::ast::Expr;
+use freshet_syntax::tree::Expr;
 
 use super::coerce::Typed;
 use super::operator::apply;

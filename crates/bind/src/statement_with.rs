@@ -6,11 +6,11 @@ use std::collections::HashSet;
 use freshet_expr::Volatility;
 use freshet_plan::logical::{LocalId, Relation};
 use freshet_repr::{CollectionId, Result};
-use freshet_syntax::ast::{TableAlias, With};
+use freshet_syntax::tree::{Alias, With};
 
 use super::scope::Field;
 use super::slot::node_size;
-use super::{Binder, NESTING_COST, Position};
+use super::{Binder, NESTING_COST};
 use crate::{OutputColumn, ROW, Step};
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl Binder<'_> {
     }
 
     pub fn add_with_query(&mut self, scope: &WithScope, with: &With) -> Result<()> {
-        for cte in &with.cte_tables {
+        for cte in &with.items {
             self.check_new_item(scope, &cte.alias)?;
         }
         for (id, mut value) in self.lasting_items(with)? {
@@ -70,7 +70,7 @@ impl Binder<'_> {
     pub fn add_with_write(
         &mut self,
         scope: &WithScope,
-        alias: &TableAlias,
+        alias: &Alias,
         step: Step,
         columns: Option<Vec<OutputColumn>>,
     ) -> Result<()> {
@@ -84,8 +84,8 @@ impl Binder<'_> {
         self.ctes.push_written(alias, id, fields)
     }
 
-    fn check_new_item(&mut self, scope: &WithScope, alias: &TableAlias) -> Result<()> {
-        let (name, position) = (&alias.name.value, Position::of(alias.name.span));
+    fn check_new_item(&mut self, scope: &WithScope, alias: &Alias) -> Result<()> {
+        let (name, position) = (&alias.name.value, alias.name.position());
         if self.ctes.has_since(scope.items, name) {
             fail!(position, DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");
         }

@@ -3,34 +3,20 @@
 use freshet_expr::{Aggregate, ColumnOrder, Routine, Scalar, resolve_function, syntax};
 use freshet_plan::logical::{ApplyKind, Relation};
 use freshet_repr::{Error, Result, Type};
-use freshet_syntax::ast::{Expr, Query, SetExpr};
+use freshet_syntax::tree::{Expr, Position, Quantifier, Query};
 
+use super::Binder;
 use super::coerce::Typed;
 use super::expression::negate_if;
-use super::operator::{Operand, Quantifier};
+use super::operator::Operand;
 use super::query::Output;
 use super::rows::Rows;
 use super::slot::Slot;
-use super::{Binder, Position};
-
-/// Where the parenthesis before a subquery stands, if nothing separates them.
-fn position_of(query: &Query) -> Position {
-    let mut body = &*query.body;
-    let first = loop {
-        match body {
-            _ if let Some(with) = &query.with => break with.with_token.0.span,
-            SetExpr::Select(select) => break select.select_token.0.span,
-            SetExpr::SetOperation { left, .. } => body = left,
-            _ => return Position::default(),
-        }
-    };
-    Position(Position::of(first).0.saturating_sub(1))
-}
 
 impl Binder<'_> {
     fn subquery(&mut self, query: &Query) -> Result<Output> {
         if let Some(clause) = self.level().clause.standalone_name() {
-            fail!(position_of(query), FEATURE_NOT_SUPPORTED, "cannot use subquery in {clause}");
+            fail!(query.position, FEATURE_NOT_SUPPORTED, "cannot use subquery in {clause}");
         }
         let (references, first_slot) = (self.ctes.mark(), self.slots.next_id());
         let output = self.resolved(query)?;
@@ -40,7 +26,7 @@ impl Binder<'_> {
     }
 
     fn one_column(&mut self, query: &Query) -> Result<(Output, Typed)> {
-        let (output, position) = (self.subquery(query)?, position_of(query));
+        let (output, position) = (self.subquery(query)?, query.position);
         let [field] = &output.fields[..] else {
             fail!(position, SYNTAX_ERROR, "subquery must return only one column");
         };
@@ -61,24 +47,24 @@ impl Binder<'_> {
     /// The columns of the one row of `query`, or NULLs.
     pub(super) fn row_subquery(&mut self, query: &Query) -> Result<Vec<Typed>> {
         let output = self.subquery(query)?;
-        let record = super::record::record(output.fields.clone(), position_of(query))?;
+        let record = super::record::record(output.fields.clone(), query.position)?;
         let scalar = self.subquery_slot(output.select(vec![record.scalar]), ApplyKind::Scalar);
         let fields = self.fields_of(Typed { scalar, ..record })?;
         Ok(fields.into_iter().map(|field| field.value).collect())
     }
 
-    pub(super) fn exists(&mut self, query: &Query, negated: bool) -> Result<Typed> {
+    pub(super) fn exists(&mut self, query: &Query) -> Result<Typed> {
         let mut relation = self.subquery(query)?.relation;
         // Nothing that only computes or orders the columns matters, not even its errors.
         while let Relation::Project { input, .. } | Relation::Map { input, .. } = relation {
             relation = *input;
         }
         let exists = self.subquery_slot(relation.project([]), ApplyKind::Exists);
-        Ok(Typed::boolean(negate_if(negated, exists), position_of(query)))
+        Ok(Typed::boolean(exists, query.position))
     }
 
     /// `ARRAY(query)`.
-    pub(super) fn array_subquery(&mut self, query: &Query, position: Position) -> Result<Typed> {
+    pub(super) fn array_subquery(&mut self, query: &Query) -> Result<Typed> {
         let (mut output, item) = self.one_column(query)?;
         output.number_values();
         let Output { relation, order, .. } = output;
@@ -95,18 +81,10 @@ impl Binder<'_> {
         let array = Scalar::Coalesce(vec![Scalar::Column(0), empty]);
         let relation = relation.reduce(Vec::new(), vec![call]).select([array]);
         let scalar = self.subquery_slot(relation, ApplyKind::Scalar);
-        Ok(Typed { typmod: item.typmod, ..Typed::new(scalar, Type::array_of(item.ty), position) })
-    }
-
-    pub(super) fn in_subquery(
-        &mut self,
-        left: &Expr,
-        query: &Query,
-        negated: bool,
-    ) -> Result<Typed> {
-        let found =
-            self.quantified_subquery(left, "=", Quantifier::Any, query, Position::default())?;
-        Ok(Typed { scalar: negate_if(negated, found.scalar), ..found })
+        Ok(Typed {
+            typmod: item.typmod,
+            ..Typed::new(scalar, Type::array_of(item.ty), query.position)
+        })
     }
 
     pub(super) fn quantified_subquery(
@@ -119,7 +97,7 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let left = self.operand(left)?;
         let (start, all) = (left.position(), quantifier == Quantifier::All);
-        let tests = self.test_each_row(left, name, all, query, position.or(start))?;
+        let tests = self.test_each_row(left, name, all, query, position)?;
         Ok(Typed::boolean(negate_if(all, self.subquery_slot(tests, ApplyKind::Any)), start))
     }
 

@@ -6,13 +6,14 @@ use std::rc::Rc;
 use freshet_catalog::{Catalog, Item, View};
 use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Datum, ObjectId, Result, TimeZone, Type};
-use freshet_syntax as parse;
+use freshet_syntax::parse_query;
+use freshet_syntax::tree::Position;
 
 use super::coerce::Typed;
 use super::names::Names;
 use super::rows::when;
 use super::scope::{Field, Range};
-use super::{Binder, Position, refuse};
+use super::{Binder, refuse};
 
 /// A view over system relations, and what it depends on.
 pub fn system_view(
@@ -21,7 +22,7 @@ pub fn system_view(
     sql: &str,
 ) -> Result<(View, BTreeSet<ObjectId>)> {
     let mut binder = Binder::over(catalog, Names::SearchPath(&[]), TimeZone::default());
-    let (query, definition) = binder.definition(sql, &*parse::parse_query(sql)?)?;
+    let (query, definition) = binder.definition(sql, &*parse_query(sql)?)?;
     let columns = query.columns.into_iter().map(|output| output.column).collect();
     Ok((View { collection, columns, definition }, binder.dependencies))
 }

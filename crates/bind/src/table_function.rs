@@ -5,10 +5,7 @@ use std::collections::HashMap;
 use freshet_expr::{Routine, Scalar, resolve_function};
 use freshet_plan::logical::{Relation, TableCall};
 use freshet_repr::{Datum, Error, Result, Type};
-use freshet_syntax as parse;
-use freshet_syntax::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, TableAlias,
-};
+use freshet_syntax::tree::{Alias, Expr, Position};
 
 use super::coerce::Typed;
 use super::column_name::column_name;
@@ -18,7 +15,7 @@ use super::query::{Output, Tail, check_width};
 use super::rows::{RowOrder, Rows, when};
 use super::scope::Field;
 use super::slot::{Slot, SlotId};
-use super::{Binder, Clause, NESTING_COST, Position, refuse};
+use super::{Binder, Clause, NESTING_COST, refuse};
 
 fn slots_outside_keys<'s>(scalar: &'s Scalar, rows: &Rows, found: &mut Vec<&'s Scalar>) {
     if rows.key_place(scalar).is_none() {
@@ -94,17 +91,18 @@ impl Binder<'_> {
     /// A function in `FROM`, or `ROWS FROM`.
     pub(super) fn function_range(
         &mut self,
-        name: &ObjectName,
-        arguments: &[FunctionArg],
+        calls: &[Expr],
         ordinality: bool,
-        alias: Option<&TableAlias>,
+        alias: Option<&Alias>,
     ) -> Result<Rows> {
-        let call = self.call_named(name, arguments)?;
-        if let Some(kind) = json_record_kind(&call.name).filter(|_| !ordinality) {
+        if let ([Expr::Call(call)], false) = (calls, ordinality)
+            && let call = self.named_call(call)?
+            && let Some(kind) = json_record_kind(&call.name)
+        {
             return self.json_records(&call, kind, alias);
         }
         let mut functions =
-            self.seeing(0, Clause::FromFunction, |binder| binder.functions(name, arguments))?;
+            self.seeing(0, Clause::FromFunction, |binder| binder.functions(calls))?;
         let name = functions.first().map(|function| function.name.clone());
         if let ([function], Some(alias)) = (&mut functions[..], alias) {
             function.name.clone_from(&alias.name.value);
@@ -112,10 +110,10 @@ impl Binder<'_> {
         let is_record =
             matches!(&functions[..], [only] if matches!(only.value.ty, Type::Record(_)));
         let mut columns = alias.iter().flat_map(|alias| &alias.columns);
-        if let Some(typed) = columns.find(|column| column.data_type.is_some()) {
+        if let Some((typed, _)) = columns.find(|(_, ty)| ty.is_some()) {
             refuse(is_record, "a column definition list for this function")?;
             fail!(
-                Position::of(typed.name.span),
+                typed.position(),
                 SYNTAX_ERROR,
                 "a column definition list is only allowed for functions returning \"record\""
             );
@@ -130,34 +128,20 @@ impl Binder<'_> {
     }
 
     /// The calls that one item of `FROM` makes, each with the function's name.
-    fn functions(&mut self, name: &ObjectName, arguments: &[FunctionArg]) -> Result<Vec<Field>> {
-        let mut call = self.call_named(name, arguments)?;
+    fn functions(&mut self, calls: &[Expr]) -> Result<Vec<Field>> {
         let mut functions = Vec::new();
-        if call.name != parse::ROWS_FROM {
-            // `unnest(a, b)` is `ROWS FROM (unnest(a), unnest(b))`.
-            let lists = match call.name == "unnest" && arguments.len() > 1 {
-                true => arguments.chunks(1).collect(),
-                false => vec![arguments],
-            };
-            for list in lists {
-                call.arguments = list;
-                functions.push(Field { name: call.name.clone(), value: self.call(&call)? });
-            }
-            return Ok(functions);
-        }
-        for argument in arguments {
-            let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument else {
-                fail!(call.position, SYNTAX_ERROR, "ROWS FROM takes function calls");
-            };
+        for expr in calls {
+            let name = column_name(expr, "");
             match expr {
-                Expr::Function(function)
-                    if column_name(expr, "") == "unnest"
-                        && let FunctionArguments::List(list) = &function.args
-                        && list.args.len() > 1 =>
-                {
-                    functions.extend(self.functions(&function.name, &list.args)?)
+                // `unnest(a, b)` is `ROWS FROM (unnest(a), unnest(b))`.
+                Expr::Call(call) if name == "unnest" && call.arguments.len() > 1 => {
+                    let mut call = self.named_call(call)?;
+                    for argument in call.arguments.chunks(1) {
+                        call.arguments = argument;
+                        functions.push(Field { name: name.clone(), value: self.call(&call)? });
+                    }
                 }
-                _ => functions.push(Field { name: column_name(expr, ""), value: self.expr(expr)? }),
+                _ => functions.push(Field { name, value: self.expr(expr)? }),
             }
         }
         Ok(functions)

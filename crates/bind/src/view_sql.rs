@@ -11,7 +11,9 @@ use freshet_expr::{Literal, quote_identifier as quote};
 use freshet_repr::{ObjectId, Result, codec};
 
 use self::text::Text;
-use crate::mentions::{ColumnName, Mentions, RangeName, Reference, RelationMention, Target};
+use crate::mentions::{
+    ColumnName, ItemMention, Mentions, RangeName, Reference, RelationMention, Target,
+};
 use crate::naming::{Naming, quote_string};
 use crate::{bind_text, find_mentions, spelling};
 
@@ -87,16 +89,13 @@ impl Editor<'_> {
         mentions.literals.iter().for_each(|(position, value)| self.constant(*position, value));
         mentions.references.iter().for_each(|reference| self.reference(reference));
 
-        let outermost = self.text.outermost_select();
         for select in &mentions.selects {
-            let Some(items) = self.text.select_items(select.position, select.items.len()) else {
-                continue;
-            };
-            let mut wanted = if Some(select.position) == outermost { names } else { &[] };
-            for (tokens, (own, has_alias)) in items.into_iter().zip(&select.items) {
+            let mut wanted =
+                if Some(select.position) == mentions.first_select { names } else { &[] };
+            for ItemMention { span, names: own, has_alias } in &select.items {
                 let names = wanted.split_off(..own.len()).unwrap_or(own);
-                let position = self.text.position(tokens.start);
-                let is_here = |reference: &&Reference| reference.position == position;
+                let tokens = self.text.tokens_of(*span);
+                let is_here = |reference: &&Reference| reference.position == span.start;
                 match (mentions.references.iter().find(is_here).map(|it| &it.target), names) {
                     (Some(Target::Star(columns, is_outdated)), _)
                         if self.text.is_star(&tokens)

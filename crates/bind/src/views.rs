@@ -9,8 +9,8 @@ use std::sync::Arc;
 use freshet_catalog::{Catalog, Definition, Item, Object, Privileges};
 use freshet_plan::logical::{LocalId, Relation};
 use freshet_repr::{CollectionId, Error, Result, TimeZone, bail, stack};
-use freshet_syntax as parse;
-use freshet_syntax::ast::Query;
+use freshet_syntax::parse_query;
+use freshet_syntax::tree::Query;
 
 use super::coerce::Typed;
 use super::mentions::Mentions;
@@ -40,7 +40,7 @@ fn template(catalog: &Catalog, definition: &Definition) -> Result<Arc<Relation>>
     }
     let time_zone = TimeZone::parse(&definition.time_zone)?;
     let mut binder = Binder::over(catalog, Names::Stored(definition), time_zone);
-    let output = parse::parse_query(&definition.sql).and_then(|query| binder.resolved(&query));
+    let output = parse_query(&definition.sql).and_then(|query| binder.resolved(&query));
     // A position would count in the definition, which is not the text that the client sent.
     let output = output.map_err(|mut error| {
         error.position = None;
@@ -54,7 +54,11 @@ pub type Meaning = (Relation, Vec<String>);
 
 impl Binder<'_> {
     fn meaning(&mut self, sql: &str) -> Result<Meaning> {
-        let output = self.resolved(&*parse::parse_query(sql)?)?;
+        let query = parse_query(sql)?;
+        if let Some(mentions) = &mut self.mentions {
+            mentions.first_select = query.first_select().map(|select| select.position.0);
+        }
+        let output = self.resolved(&query)?;
         let names = output.fields.iter().map(|field| field.name.clone()).collect();
         Ok((output.sorted(), names))
     }

@@ -8,11 +8,7 @@ use freshet_expr::{
 };
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Type, bail, error};
-use freshet_syntax as parse;
-use freshet_syntax::ast::{
-    Ident, NamedWindowDefinition, NamedWindowExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
-    WindowSpec, WindowType,
-};
+use freshet_syntax::tree::{self, Ident, Over};
 
 use super::call::Call;
 use super::coerce::Typed;
@@ -20,7 +16,7 @@ use super::conditional::LATERAL_HINT;
 use super::ordering::SortKey;
 use super::rows::Rows;
 use super::slot::Slot;
-use super::{Binder, Clause, NESTING_COST, Position};
+use super::{Binder, Clause, NESTING_COST};
 
 /// The functions whose result depends on the order of peers, and on no frame.
 const POSITIONAL: [&str; 4] = ["row_number", "ntile", "lag", "lead"];
@@ -45,8 +41,8 @@ pub(super) fn edge(bound: &FrameBound) -> Option<&Scalar> {
     }
 }
 
-fn check_bounds(start: &WindowFrameBound, end: &WindowFrameBound) -> Result<()> {
-    use WindowFrameBound::{CurrentRow, Following, Preceding};
+fn check_bounds(start: &tree::FrameBound, end: &tree::FrameBound) -> Result<()> {
+    use tree::FrameBound::{CurrentRow, Following, Preceding};
     let problem = match (start, end) {
         (Following(None), _) => "frame start cannot be UNBOUNDED FOLLOWING",
         (_, Preceding(None)) => "frame end cannot be UNBOUNDED PRECEDING",
@@ -93,16 +89,13 @@ fn count_peers_as_rows(frame: &mut Frame) {
 
 impl Binder<'_> {
     /// The `WINDOW` clause.
-    pub(super) fn define_windows(&mut self, definitions: &[NamedWindowDefinition]) -> Result<()> {
-        for NamedWindowDefinition(name, window) in definitions {
-            let (name, position) = (&name.value, Position::of(name.span));
+    pub(super) fn define_windows(&mut self, definitions: &[(Ident, tree::Window)]) -> Result<()> {
+        for (name, window) in definitions {
+            let (name, position) = (&name.value, name.position());
             if self.level().windows.contains_key(name) {
                 fail!(position, WINDOWING_ERROR, "window \"{name}\" is already defined");
             }
-            let NamedWindowExpr::WindowSpec(spec) = window else {
-                fail!(position, SYNTAX_ERROR, "a window definition needs parentheses");
-            };
-            let window = self.window(spec)?;
+            let window = self.window(window)?;
             self.level().windows.insert(name.clone(), Rc::new(window));
         }
         Ok(())
@@ -111,22 +104,18 @@ impl Binder<'_> {
     fn named_window(&mut self, name: &Ident) -> Result<WindowDefinition> {
         match self.level().windows.get(&name.value) {
             Some(window) => Ok(WindowDefinition::clone(window)),
-            None => fail!(
-                Position::of(name.span),
-                UNDEFINED_OBJECT,
-                "window \"{}\" does not exist",
-                name.value
-            ),
+            None => {
+                fail!(name.position(), UNDEFINED_OBJECT, "window \"{}\" does not exist", name.value)
+            }
         }
     }
 
-    fn window(&mut self, spec: &WindowSpec) -> Result<WindowDefinition> {
-        let WindowSpec { window_name: _, partition_by, order_by, window_frame } = spec;
-        let (base, exclusion) = parse::window_base(spec);
+    fn window(&mut self, written: &tree::Window) -> Result<WindowDefinition> {
+        let tree::Window { base, partition_by, order_by, frame } = written;
         let mut window = WindowDefinition::default();
         if let Some(base) = base {
-            window = self.named_window(&base)?;
-            let (name, position) = (&base.value, Position::of(base.span));
+            window = self.named_window(base)?;
+            let (name, position) = (&base.value, base.position());
             if !partition_by.is_empty() {
                 fail!(
                     position,
@@ -149,7 +138,7 @@ impl Binder<'_> {
         }
         self.in_clause(Clause::WindowDefinition, |binder| {
             for key in order_by {
-                let value = binder.expr(&key.expr)?;
+                let value = binder.expr(&key.value)?;
                 let value = binder.resolve(value)?;
                 let ty = value.ty.clone();
                 window.order.push((binder.sort_key(value, key)?, ty));
@@ -160,35 +149,30 @@ impl Binder<'_> {
             }
             Ok(())
         })?;
-        if let Some(frame) = window_frame {
-            window.frame = Some(self.frame(frame, exclusion, &mut window.order)?);
+        if let Some(frame) = frame {
+            window.frame = Some(self.frame(frame, &mut window.order)?);
         }
         Ok(window)
     }
 
-    fn frame(
-        &mut self,
-        WindowFrame { units, start_bound: start, end_bound }: &WindowFrame,
-        exclusion: FrameExclusion,
-        order: &mut [(SortKey, Type)],
-    ) -> Result<Frame> {
-        let end = end_bound.as_ref().unwrap_or(&WindowFrameBound::CurrentRow);
+    fn frame(&mut self, frame: &tree::Frame, order: &mut [(SortKey, Type)]) -> Result<Frame> {
+        let tree::Frame { units, ref start, ref end, exclusion } = *frame;
         check_bounds(start, end)?;
-        let (units, word) = match units {
-            WindowFrameUnits::Rows => (FrameUnits::Rows, "ROWS"),
-            WindowFrameUnits::Range => (FrameUnits::Range, "RANGE"),
-            WindowFrameUnits::Groups => (FrameUnits::Groups, "GROUPS"),
+        let word = match units {
+            FrameUnits::Rows => "ROWS",
+            FrameUnits::Range => "RANGE",
+            FrameUnits::Groups => "GROUPS",
         };
         if units == FrameUnits::Groups && order.is_empty() {
             bail!(WINDOWING_ERROR, "GROUPS mode requires an ORDER BY clause");
         }
-        let mut bind = |bound: &WindowFrameBound| -> Result<FrameBound> {
+        let mut bind = |bound: &tree::FrameBound| -> Result<FrameBound> {
             let (offset, preceding) = match bound {
-                WindowFrameBound::CurrentRow => return Ok(FrameBound::CurrentRow),
-                WindowFrameBound::Preceding(None) => return Ok(FrameBound::UnboundedPreceding),
-                WindowFrameBound::Following(None) => return Ok(FrameBound::UnboundedFollowing),
-                WindowFrameBound::Preceding(Some(offset)) => (offset, true),
-                WindowFrameBound::Following(Some(offset)) => (offset, false),
+                tree::FrameBound::CurrentRow => return Ok(FrameBound::CurrentRow),
+                tree::FrameBound::Preceding(None) => return Ok(FrameBound::UnboundedPreceding),
+                tree::FrameBound::Following(None) => return Ok(FrameBound::UnboundedFollowing),
+                tree::FrameBound::Preceding(Some(offset)) => (offset, true),
+                tree::FrameBound::Following(Some(offset)) => (offset, false),
             };
             let offset = self.constant_argument(offset, Clause::WindowFrame(word), word)?;
             let edge = match units {
@@ -297,8 +281,8 @@ impl Binder<'_> {
             );
         }
         let WindowDefinition { partition, order, frame } = match written.over {
-            Some(WindowType::NamedWindow(name)) => self.named_window(name)?,
-            Some(WindowType::WindowSpec(spec)) => self.window(spec)?,
+            Some(Over::Named(name)) => self.named_window(name)?,
+            Some(Over::Window(window)) => self.window(window)?,
             None => WindowDefinition::default(),
         };
         self.spend(partition.len() + order.len())?;

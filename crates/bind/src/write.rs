@@ -6,19 +6,17 @@ use freshet_catalog::{DefaultKind, Object, Privileges, Table};
 use freshet_expr::{Scalar, resolve_function};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Registry, Result, Type, bail, error};
-use freshet_syntax::ast::{
-    Expr, Ident, Query, SelectItem, SetExpr, TableAlias, TableWithJoins, Values,
+use freshet_syntax::tree::{
+    Alias, Expr, FromItem, Ident, Overriding, Position, Query, QueryBody, SelectItem,
 };
-use freshet_syntax::syntax::Overriding;
 
 use super::coerce::Typed;
-use super::expression::is_default;
 use super::operator::apply;
 use super::ordering::first_of_each;
 use super::per_row::Returned;
-use super::query::{Output, Tail, check_row_length, value_lists};
+use super::query::{Output, check_row_length};
 use super::rows::Rows;
-use super::{Binder, Clause, Position};
+use super::{Binder, Clause};
 
 /// The table that a statement writes.
 pub struct Changed<'a> {
@@ -99,16 +97,12 @@ fn complete(
     row.into_iter().enumerate().map(fill).collect()
 }
 
-/// The `VALUES` that `query` is, if no clause follows them.
-fn bare_values(query: &Query) -> Option<&Values> {
-    let Query { order_by: None, limit_clause: None, fetch: None, body, locks, .. } = query else {
+/// The lists of the `VALUES` that `query` is, if no clause follows them.
+fn bare_values(query: &Query) -> Option<&[Vec<Expr>]> {
+    let Query { body: QueryBody::Values(lists), offset: None, limit: None, .. } = query else {
         return None;
     };
-    match &**body {
-        SetExpr::Values(values) if locks.is_empty() => Some(values),
-        SetExpr::Query(inner) if locks.is_empty() && inner.with.is_none() => bare_values(inner),
-        _ => None,
-    }
+    (query.order_by.is_empty() && query.locks.is_empty()).then_some(lists)
 }
 
 impl Binder<'_> {
@@ -130,10 +124,10 @@ impl Binder<'_> {
                 let rows = |binder: &mut Self| {
                     binder.insert_values(values, table, (listed, &mut given), storing)
                 };
-                self.with(query.with.as_ref(), rows)?.relation
+                self.with(&query.with, rows)?.relation
             }
             Some(query) => {
-                let output = self.unresolved(query, Tail::default())?;
+                let output = self.unresolved(query)?;
                 let values: Vec<_> =
                     output.fields.iter().map(|field| Some(field.value.clone())).collect();
                 given = filled(table, listed, &values)?;
@@ -147,12 +141,11 @@ impl Binder<'_> {
 
     fn insert_values(
         &mut self,
-        values: &Values,
+        lists: &[Vec<Expr>],
         table: &Table,
         (listed, columns): (Option<&[usize]>, &mut Vec<usize>),
         storing: Storing,
     ) -> Result<Output> {
-        let lists = value_lists(values)?;
         let clause = if lists.len() == 1 { Clause::InsertRow } else { Clause::Values };
         self.in_level(clause, |binder| {
             let mut rows = Vec::with_capacity(lists.len());
@@ -185,7 +178,7 @@ impl Binder<'_> {
     }
 
     fn value_or_default(&mut self, expr: &Expr) -> Result<Option<Typed>> {
-        (!is_default(expr)).then(|| self.expr(expr)).transpose()
+        (!matches!(expr, Expr::Default(_))).then(|| self.expr(expr)).transpose()
     }
 
     fn assign_all(
@@ -214,12 +207,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn changed_range(&mut self, target: &Changed<'_>) -> Result<Rows> {
-        let alias = target.alias.map(|name| TableAlias {
-            explicit: true,
-            name: name.clone(),
-            columns: Vec::new(),
-            at: None,
-        });
+        let alias = target.alias.map(|name| Alias { name: name.clone(), columns: Vec::new() });
         self.object_range(target.object, (&target.object.name, alias.as_ref()), false)
     }
 
@@ -227,7 +215,7 @@ impl Binder<'_> {
     pub fn modification(
         &mut self,
         target: &Changed<'_>,
-        from: &[TableWithJoins],
+        from: &[FromItem],
         selection: Option<&Expr>,
         assignments: Option<&[Assignment<'_>]>,
         returning: Option<&[SelectItem]>,
@@ -280,7 +268,7 @@ impl Binder<'_> {
     /// The right side of `SET column = …` or `SET (columns) = …`.
     fn assigned_values(&mut self, source: &Expr, count: usize) -> Result<Vec<Option<Typed>>> {
         let values = match source {
-            Expr::Tuple(list) if count > 1 || list.len() == 1 => self.values_or_defaults(list)?,
+            Expr::Row(list) if count > 1 || list.len() == 1 => self.values_or_defaults(list)?,
             _ if count == 1 => vec![self.value_or_default(source)?],
             Expr::Subquery(query) => self.row_subquery(query)?.into_iter().map(Some).collect(),
             _ => bail!(

@@ -9,8 +9,7 @@ use freshet_bind::Naming;
 use freshet_bind::naming::quote_string;
 use freshet_catalog::{Catalog, Cluster, Item, Namespace, Object, Privileges, Remote, builtin};
 use freshet_repr::{ClusterId, ObjectId, Result, bail, error};
-use freshet_syntax::ast::Ident;
-use freshet_syntax::syntax::{ClusterOptions, ObjectKind};
+use freshet_syntax::tree::{ClusterOptions, Ident, ObjectKind};
 
 use crate::draft::Draft;
 use crate::object::create::{is_available, with_owner};

@@ -11,8 +11,7 @@ use freshet_catalog::{
     Connection, ConnectionOption, Item, Namespace, Object, Privileges, System, builtin,
 };
 use freshet_repr::{Error, ObjectId, Result, bail, error};
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::syntax::{NewName, ObjectKind, PhraseValue, Phrases};
+use freshet_syntax::tree::{NewName, ObjectKind, ObjectName, PhraseValue, Phrases};
 
 use crate::cluster::check_address;
 use crate::draft::Draft;

@@ -14,8 +14,7 @@ use freshet_catalog::{Authority, Catalog, CatalogReads, Durable, Name, Needs, Ob
 use freshet_expr::Scalar;
 use freshet_repr::{Error, ObjectId, Result, ShardId, SqlState, Type};
 use freshet_syntax::Statement;
-use freshet_syntax::ast::{DataType, Expr, ObjectName};
-use freshet_syntax::syntax::ObjectKind;
+use freshet_syntax::tree::{Expr, ObjectKind, ObjectName, TypeName};
 
 pub struct Draft<'a> {
     /// Its catalog is the one that the statement found.
@@ -192,7 +191,7 @@ impl Draft<'_> {
         self.bind(|binder| binder.creation_schema(name))
     }
 
-    pub fn data_type(&mut self, written: &DataType) -> Result<(Type, i32)> {
+    pub fn data_type(&mut self, written: &TypeName) -> Result<(Type, i32)> {
         self.bind(|binder| binder.data_type(written))
     }
 

@@ -15,7 +15,7 @@ use freshet_repr::{
     Arena, Datum, EnumType, Error, ObjectId, Result, Row, TimeZone, Type, bail, codec, error,
 };
 use freshet_syntax::MAX_NAME_BYTES;
-use freshet_syntax::syntax::NewName;
+use freshet_syntax::tree::NewName;
 
 use crate::draft::Draft;
 use crate::object::create::{claim_in_schema, create_at};

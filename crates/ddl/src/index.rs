@@ -14,11 +14,9 @@ use freshet_catalog::{
 };
 use freshet_expr::{Scalar, quote_identifier};
 use freshet_repr::{Column, Error, Result, bail, error};
-use freshet_syntax::ast::{Expr, Ident};
-use freshet_syntax::syntax::{CopyIndex, CreateIndex, ObjectKind};
+use freshet_syntax::tree::{CopyIndex, CreateIndex, Expr, Ident, ObjectKind};
 
-use crate::cluster;
-use crate::cluster::chosen_cluster;
+use crate::cluster::{self, chosen_cluster};
 use crate::draft::Draft;
 use crate::object::create::{claim, generate_name, new_object};
 use crate::object::describe;

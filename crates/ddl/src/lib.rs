@@ -35,7 +35,7 @@ use freshet_bind::{BindContext, Bound, Described, Naming, view_sql};
 use freshet_catalog::{Item, Object, builtin};
 use freshet_repr::{Result, Type};
 use freshet_syntax::Statement;
-use freshet_syntax::syntax::{Access, Alteration, Change, Ddl, Syntax, ViewKind};
+use freshet_syntax::tree::{Access, Alteration, Change, Ddl, Syntax, ViewKind};
 
 use crate::draft::Draft;
 use crate::object::create::check_creations;

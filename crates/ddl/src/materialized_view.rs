@@ -10,8 +10,7 @@ use freshet_bind::object::check_kind;
 use freshet_bind::{Naming, view_sql};
 use freshet_catalog::{Item, MaterializedView, Object};
 use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, error};
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::syntax::{CreateView, ObjectKind, Placement};
+use freshet_syntax::tree::{CreateView, ObjectKind, ObjectName, Placement};
 
 use crate::cluster::chosen_cluster;
 use crate::draft::Draft;

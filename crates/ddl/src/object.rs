@@ -16,12 +16,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_bind::object::{check_kind, denied};
-use freshet_bind::{AlterStep, Binder, name_parts};
+use freshet_bind::{AlterStep, Binder};
 use freshet_catalog::{Item, Object, builtin};
 use freshet_expr::quote_identifier;
 use freshet_repr::{Error, ObjectId, Result, SqlState, error};
-use freshet_syntax::ast::{Ident, ObjectName};
-use freshet_syntax::syntax::{Change, ObjectKind};
+use freshet_syntax::tree::{Change, Ident, ObjectKind, ObjectName};
 
 use crate::draft::Draft;
 
@@ -31,7 +30,7 @@ pub fn look_up(
     kind: ObjectKind,
     name: &ObjectName,
 ) -> Result<Result<Arc<Object>>> {
-    let written = name_parts(name)?.join(".");
+    let written = name.parts().join(".");
     let found = draft.bind(|binder| binder.look_up(kind, name))?;
     if let Ok(object) = &found {
         draft.bind(|binder| binder.check_reachable(object))?;

@@ -15,8 +15,7 @@ use freshet_expr::Context;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, ShardId, TimeZone, error};
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::syntax::{Aspect, ObjectKind};
+use freshet_syntax::tree::{Aspect, ObjectKind, ObjectName};
 
 use crate::draft::Draft;
 use crate::materialized_view::recursive::yield_all_bindings;

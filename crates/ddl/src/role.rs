@@ -4,12 +4,10 @@ pub mod password;
 
 use std::sync::Arc;
 
-use freshet_catalog::builtin::{DATABASE_OWNER, SUPERUSER_ID};
-use freshet_catalog::{
-    Attribute, Item, Membership, Name, Namespace, Object, Operation, Role, builtin,
-};
+use freshet_catalog::builtin::{self, DATABASE_OWNER, SUPERUSER_ID};
+use freshet_catalog::{Attribute, Item, Membership, Name, Namespace, Object, Operation, Role};
 use freshet_repr::{Arena, Datum, Error, ObjectId, Result, Type, bail, codec, error};
-use freshet_syntax::syntax::{Granting, RoleChange, RoleName, RoleOptions};
+use freshet_syntax::tree::{Granting, RoleChange, RoleName, RoleOptions};
 
 use crate::draft::Draft;
 use crate::object::create::is_available;

@@ -1,10 +1,8 @@
 //! Schemas, the temporary one included.
 
-use freshet_bind::name_parts;
 use freshet_catalog::{Item, Namespace, Object, Privileges};
 use freshet_repr::{ObjectId, Result, bail, error};
-use freshet_syntax::ast::{Ident, ObjectName};
-use freshet_syntax::syntax::RoleName;
+use freshet_syntax::tree::{Ident, ObjectName, RoleName};
 
 use crate::draft::Draft;
 use crate::object::create::{Place, claim, new_object, with_owner};
@@ -58,7 +56,7 @@ pub fn creation_target(
     name: &ObjectName,
     is_temporary: bool,
 ) -> Result<CreationTarget> {
-    let mut parts = name_parts(name)?;
+    let mut parts = name.parts();
     let bare = parts.pop().unwrap_or_default();
     let (own, is_first) =
         draft.bind(|binder| (binder.temporary_schema_name(), binder.path_starts_temporary()));

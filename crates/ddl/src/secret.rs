@@ -2,7 +2,7 @@
 
 use freshet_catalog::{Namespace, Object, Secret};
 use freshet_repr::Result;
-use freshet_syntax::syntax::NewName;
+use freshet_syntax::tree::NewName;
 
 use crate::draft::Draft;
 use crate::object::create::{claim_in_schema, new_object};

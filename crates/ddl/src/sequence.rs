@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use freshet_bind::object::{check_kind, missing_column};
 use freshet_catalog::{Counter, Item, Object, OwningColumn, Sequence};
 use freshet_repr::{CollectionId, Error, ObjectId, Result, SqlState, Type, bail, error};
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::syntax::{
-    AlterSequence, CreateSequence, ObjectKind, Persistence, SequenceOptions,
+use freshet_syntax::tree::{
+    AlterSequence, CreateSequence, ObjectKind, ObjectName, Persistence, SequenceOptions,
 };
 
 use crate::draft::Draft;
@@ -184,7 +183,7 @@ fn owning_column(
 ) -> Result<OwningColumn> {
     let mut table = name.clone();
     let column = table.0.pop().filter(|_| !table.0.is_empty());
-    let Some(column) = column.as_ref().and_then(|part| part.as_ident()) else {
+    let Some(column) = column else {
         return Err(error!(SYNTAX_ERROR, "invalid OWNED BY option")
             .with_hint("Specify OWNED BY table.column or OWNED BY NONE."));
     };

@@ -8,7 +8,7 @@ use freshet_catalog::{Item, Namespace, System};
 use freshet_expr::quote_identifier;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Error, Result, Type, bail, error};
-use freshet_syntax::syntax::{CreateSink, FormatSyntax};
+use freshet_syntax::tree::{CreateSink, FormatSyntax};
 
 use crate::connection::connection_to;
 use crate::draft::Draft;

@@ -10,17 +10,16 @@ pub mod topic;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use freshet_bind::name_parts;
 use freshet_bind::object::{check_columns, column_numbers, repeated_column};
 use freshet_catalog::source::{Export, Generator, Load, Offer, Origin, Upstream};
 use freshet_catalog::{Item, Namespace, Object, System, Table, TableKey};
 use freshet_repr::datetime::time_of;
 use freshet_repr::{Column, Error, ObjectId, Result, bail, error};
-use freshet_syntax::ast::{Ident, ObjectName};
-use freshet_syntax::syntax::{
-    CreateSource, CreateSourceTable, ObjectKind, Phrases, Subsources, TableShape, UpstreamSyntax,
+use freshet_syntax::clip;
+use freshet_syntax::tree::{
+    CreateSource, CreateSourceTable, Ident, ObjectKind, ObjectName, Phrases, Subsources,
+    TableShape, UpstreamSyntax, duration,
 };
-use freshet_syntax::{clip, duration};
 
 use crate::connection::{connection_to, only_text, option_texts};
 use crate::draft::Draft;
@@ -237,7 +236,7 @@ fn upstream_tables(
     reference: Option<&ObjectName>,
 ) -> Result<Vec<Offer>> {
     let access = upstream.connection().map(|id| draft.catalog.access(id)).transpose()?;
-    let name = reference.map(name_parts).transpose()?;
+    let name = reference.map(ObjectName::parts);
     draft.session.upstreams.tables(upstream, &access.unwrap_or_default(), name.as_deref())
 }
 
@@ -271,7 +270,7 @@ fn table_contents(
     shape: &TableShape,
 ) -> Result<Contents> {
     if let Upstream::Kafka { topic, .. } = upstream {
-        if reference.map(name_parts).transpose()?.is_some_and(|name| name.join(".") != *topic) {
+        if reference.map(ObjectName::parts).is_some_and(|name| name.join(".") != *topic) {
             bail!(UNDEFINED_TABLE, "the source has only the topic \"{topic}\"");
         }
         return topic_contents(draft, topic, shape);

@@ -5,8 +5,7 @@ use freshet_bind::naming::quote_string;
 use freshet_catalog::stage::Stage;
 use freshet_catalog::{Item, Namespace, System, builtin};
 use freshet_repr::{Result, bail};
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::syntax::NewName;
+use freshet_syntax::tree::{NewName, ObjectName};
 
 use crate::connection::connection_to;
 use crate::draft::Draft;

@@ -26,10 +26,9 @@ use freshet_catalog::{
 };
 use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Column, Datum, Error, ObjectId, Result, Type, bail};
-use freshet_syntax::locate;
-use freshet_syntax::syntax::{
+use freshet_syntax::tree::{
     ColumnDefinition, ColumnValue, ConstraintKind, CreateTable, CreateTableAs, Persistence,
-    TableConstraint, TableElement, TableHeading,
+    TableConstraint, TableElement, TableHeading, locate,
 };
 
 use crate::draft::Draft;

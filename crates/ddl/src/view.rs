@@ -10,8 +10,7 @@ use freshet_bind::{Binder, plain_columns};
 use freshet_catalog::{Item, Name, Namespace, Object, View};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, ObjectId, Result, bail};
-use freshet_syntax::ast::{Ident, Query};
-use freshet_syntax::syntax::{CreateView, ViewKind};
+use freshet_syntax::tree::{CreateView, Ident, Query, ViewKind};
 
 use crate::draft::Draft;
 use crate::object::create::create_at;

@@ -1,7 +1,7 @@
 //! Transaction blocks and savepoints, with PostgreSQL's states, warnings and errors.
 
 use freshet_repr::{Error, Result, bail, error};
-use freshet_syntax::{SessionCommand, TransactionModes};
+use freshet_syntax::tree::{SessionCommand, TransactionModes};
 
 use crate::client::{Severity, Status};
 use crate::locks::TransactionLocks;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use freshet_repr::{Error, Interrupt, Result, Row, bail, error, memory};
-use freshet_syntax::Motion;
+use freshet_syntax::tree::Motion;
 
 use crate::stream::{Next, Stream};
 

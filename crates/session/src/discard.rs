@@ -1,7 +1,7 @@
 //! `DISCARD`, with which a pool makes a session as good as new.
 
 use freshet_repr::Result;
-use freshet_syntax::Discard;
+use freshet_syntax::tree::Discard;
 
 use crate::locks::LockCounts;
 use crate::session::Session;

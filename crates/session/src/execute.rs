@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use freshet_catalog::Operation;
-
 use freshet_bind::{Bound, Command};
+use freshet_catalog::Operation;
 use freshet_expr::{CastContext, Context, Literal, Scalar};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error};
-use freshet_syntax::{SessionCommand, Statement, Upkeep};
+use freshet_syntax::Statement;
+use freshet_syntax::tree::{SessionCommand, Upkeep};
 
 use crate::block::outside_block;
 use crate::client::{Response, Severity};

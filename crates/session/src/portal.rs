@@ -10,7 +10,7 @@ use freshet_bind::OutputColumn;
 use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Type, bail, error};
-use freshet_syntax::{CursorOptions, Motion, SessionCommand};
+use freshet_syntax::tree::{CursorOptions, Motion, SessionCommand};
 
 use crate::client::{Bind, Format, Response};
 use crate::cursor::Cursor;

@@ -8,7 +8,8 @@ use freshet_catalog::{Catalog, Item};
 use freshet_connectors::Inquirer;
 use freshet_query::KeyedQuery;
 use freshet_repr::{Column, Error, Result, Type, bail, error};
-use freshet_syntax::{SessionCommand, Statement};
+use freshet_syntax::Statement;
+use freshet_syntax::tree::SessionCommand;
 
 use crate::client::Response;
 use crate::session::Session;

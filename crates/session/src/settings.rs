@@ -12,7 +12,7 @@ use std::time::Duration;
 use freshet_catalog::{Catalog, Name, Namespace};
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Datum, Error, ObjectId, Result, Row, TimeZone, bail, error};
-use freshet_syntax::TransactionModes;
+use freshet_syntax::tree::TransactionModes;
 
 use self::definitions::{DEFINITIONS, ISOLATION_LEVELS, Kind, definition};
 use self::identity::{Identity, ROLE, SESSION_USER};

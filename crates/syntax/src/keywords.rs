@@ -2,17 +2,20 @@
 
 use sqlparser::keywords::Keyword;
 
-/// What an unquoted word may name.
+/// What an unquoted word may name, as `pg_get_keywords` says. Any word can be a label.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reservation {
-    Free,
-    /// A function or type, but no column or relation.
-    FunctionOnly,
+pub(super) enum Category {
+    /// Also a word that is no keyword.
+    Unreserved,
+    /// A column or relation, but no function.
+    ColumnName,
+    /// A function, but no column or relation.
+    FunctionName,
     Reserved,
 }
 
 #[rustfmt::skip]
-pub(super) fn reservation(word: &str) -> Reservation {
+pub(super) fn category(word: &str) -> Category {
     match word {
         "all" | "analyse" | "analyze" | "and" | "any" | "array" | "as" | "asc" | "asymmetric"
         | "both" | "case" | "cast" | "check" | "collate" | "column" | "constraint" | "create"
@@ -24,23 +27,43 @@ pub(super) fn reservation(word: &str) -> Reservation {
         | "only" | "or" | "order" | "placing" | "primary" | "references" | "returning" | "select"
         | "session_user" | "some" | "symmetric" | "table" | "then" | "to" | "trailing" | "true"
         | "union" | "unique" | "user" | "using" | "variadic" | "when" | "where" | "window"
-        | "with" => Reservation::Reserved,
+        | "with" => Category::Reserved,
         "authorization" | "binary" | "collation" | "concurrently" | "cross" | "current_schema"
         | "freeze" | "full" | "ilike" | "inner" | "is" | "isnull" | "join" | "left" | "like"
         | "natural" | "notnull" | "outer" | "overlaps" | "right" | "similar" | "tablesample"
-        | "verbose" => Reservation::FunctionOnly,
-        _ => Reservation::Free,
+        | "verbose" => Category::FunctionName,
+        "between" | "bigint" | "bit" | "boolean" | "char" | "character" | "coalesce" | "dec"
+        | "decimal" | "exists" | "extract" | "float" | "greatest" | "grouping" | "inout" | "int"
+        | "integer" | "interval" | "least" | "national" | "nchar" | "none" | "normalize" | "nullif"
+        | "numeric" | "out" | "overlay" | "position" | "precision" | "real" | "row" | "setof"
+        | "smallint" | "substring" | "time" | "timestamp" | "treat" | "trim" | "values" | "varchar"
+        | "xmlattributes" | "xmlconcat" | "xmlelement" | "xmlexists" | "xmlforest"
+        | "xmlnamespaces" | "xmlparse" | "xmlpi" | "xmlroot" | "xmlserialize"
+        | "xmltable" => Category::ColumnName,
+        _ => Category::Unreserved,
     }
 }
 
-/// The words that are not names everywhere, each with its `pg_get_keywords` category.
+/// The words that are not names everywhere, each with the letter of its category.
 pub fn keywords() -> Vec<(&'static str, char)> {
-    let category = |word| match reservation(word) {
-        Reservation::Reserved => 'R',
-        Reservation::FunctionOnly => 'T',
-        Reservation::Free => 'C',
+    let letter = |word| match category(word) {
+        Category::Unreserved => 'U',
+        Category::ColumnName => 'C',
+        Category::FunctionName => 'T',
+        Category::Reserved => 'R',
     };
-    freshet_expr::KEYWORDS.split(' ').map(|word| (word, category(word))).collect()
+    freshet_expr::KEYWORDS.split(' ').map(|word| (word, letter(word))).collect()
+}
+
+/// Whether a [`Category::ColumnName`] is read as a call before a parenthesis all the same. The names of
+/// types make casts, which PostgreSQL takes only in quotes, but which stored views may have.
+#[rustfmt::skip]
+pub(super) fn is_called_like_a_function(word: &str) -> bool {
+    matches!(
+        word,
+        "coalesce" | "greatest" | "grouping" | "least" | "nullif"
+        | "char" | "interval" | "numeric" | "time" | "timestamp" | "varchar"
+    )
 }
 
 /// Whether the word calls a function without parentheses.
@@ -67,71 +90,20 @@ pub(super) fn label_needs_as(word: &str) -> bool {
     )
 }
 
-/// The keywords that `sqlparser` is shown. To it all other words are names, so it never takes
-/// one for a clause of another dialect.
-pub(super) fn query_keyword(word: &str) -> Keyword {
+/// The keywords of the clauses that `sqlparser` reads. To it all other words are names, so it never
+/// takes one for a clause of another dialect.
+pub(super) fn sqlparser_keyword(word: &str) -> Keyword {
     match word {
         "all" => Keyword::ALL,
-        "and" => Keyword::AND,
-        "array" => Keyword::ARRAY,
-        "as" => Keyword::AS,
         "asc" => Keyword::ASC,
-        "between" => Keyword::BETWEEN,
-        "by" => Keyword::BY,
-        "cross" => Keyword::CROSS,
-        "current" => Keyword::CURRENT,
         "desc" => Keyword::DESC,
         "distinct" => Keyword::DISTINCT,
         "except" => Keyword::EXCEPT,
-        "fetch" => Keyword::FETCH,
-        "first" => Keyword::FIRST,
-        "following" => Keyword::FOLLOWING,
-        "for" => Keyword::FOR,
-        "from" => Keyword::FROM,
-        "full" => Keyword::FULL,
-        "group" => Keyword::GROUP,
         "groups" => Keyword::GROUPS,
-        "having" => Keyword::HAVING,
-        "inner" => Keyword::INNER,
         "intersect" => Keyword::INTERSECT,
-        "into" => Keyword::INTO,
-        "join" => Keyword::JOIN,
-        "last" => Keyword::LAST,
-        "lateral" => Keyword::LATERAL,
-        "left" => Keyword::LEFT,
-        "limit" => Keyword::LIMIT,
-        "locked" => Keyword::LOCKED,
-        "materialized" => Keyword::MATERIALIZED,
-        "natural" => Keyword::NATURAL,
-        "next" => Keyword::NEXT,
-        "not" => Keyword::NOT,
-        "nowait" => Keyword::NOWAIT,
-        "nulls" => Keyword::NULLS,
-        "of" => Keyword::OF,
-        "offset" => Keyword::OFFSET,
-        "on" => Keyword::ON,
-        "only" => Keyword::ONLY,
-        "order" => Keyword::ORDER,
-        "ordinality" => Keyword::ORDINALITY,
-        "outer" => Keyword::OUTER,
-        "partition" => Keyword::PARTITION,
-        "preceding" => Keyword::PRECEDING,
         "range" => Keyword::RANGE,
-        "recursive" => Keyword::RECURSIVE,
-        "right" => Keyword::RIGHT,
-        "row" => Keyword::ROW,
         "rows" => Keyword::ROWS,
-        "select" => Keyword::SELECT,
-        "share" => Keyword::SHARE,
-        "skip" => Keyword::SKIP,
-        "ties" => Keyword::TIES,
-        "unbounded" => Keyword::UNBOUNDED,
         "union" => Keyword::UNION,
-        "using" => Keyword::USING,
-        "values" => Keyword::VALUES,
-        "where" => Keyword::WHERE,
-        "window" => Keyword::WINDOW,
-        "with" => Keyword::WITH,
         _ => Keyword::NoKeyword,
     }
 }

@@ -1,15 +1,15 @@
 //! PostgreSQL's lexical rules, yielding `sqlparser`'s tokens.
 //!
-//! Words come folded and truncated. Every form of string becomes an `EscapedStringLiteral`, the
-//! one kind that `sqlparser` never takes for a name.
+//! Words come folded and truncated. Every form of string becomes an `EscapedStringLiteral`, and
+//! every token is on line 1, at the column that counts the text's characters from 1.
 
 use freshet_repr::{Error, Result, SqlState, error};
 use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Word};
 
 use super::escapes::{unescape_backslashes, unescape_unicode};
-use super::keywords::query_keyword;
-use super::marks::span_of;
+use super::keywords::sqlparser_keyword;
+use crate::tree::Span;
 
 pub const MAX_NAME_BYTES: usize = 63;
 
@@ -32,8 +32,24 @@ pub fn clip(name: &str, bytes: usize) -> &str {
     &name[..name.floor_char_boundary(bytes)]
 }
 
-pub(super) fn word(value: String) -> Token {
-    Token::Word(Word { keyword: query_keyword(&value), value, quote_style: None })
+fn located(token: Token, start: u64, end: u64) -> TokenWithSpan {
+    TokenWithSpan::at(token, Location::new(1, start), Location::new(1, end))
+}
+
+pub(super) fn span_of(token: &TokenWithSpan) -> Span {
+    Span { start: token.span.start.column as usize, end: token.span.end.column as usize }
+}
+
+/// The text of an unquoted word, and nothing for any other token.
+pub(super) fn word_of(token: &Token) -> &str {
+    match token {
+        Token::Word(Word { value, quote_style: None, .. }) => value,
+        _ => "",
+    }
+}
+
+fn word(value: String) -> Token {
+    Token::Word(Word { keyword: sqlparser_keyword(&value), value, quote_style: None })
 }
 
 fn starts_word(byte: u8) -> bool {
@@ -83,7 +99,7 @@ impl<'a> Lexer<'a> {
         self.start = self.offset;
         let start = self.position(self.start);
         let token = self.token().map_err(|error| error.at(start as usize))?;
-        Ok(TokenWithSpan::new(token, span_of(start, self.position(self.offset))))
+        Ok(located(token, start, self.position(self.offset)))
     }
 
     pub(super) fn is_at_slash(&self) -> bool {
@@ -95,10 +111,7 @@ impl<'a> Lexer<'a> {
         self.start = self.offset;
         let start = self.position(self.start);
         let path = self.take_while(|byte| !byte.is_ascii_whitespace() && !b";)".contains(&byte));
-        TokenWithSpan::new(
-            Token::EscapedStringLiteral(path.to_owned()),
-            span_of(start, self.position(self.offset)),
-        )
+        located(Token::EscapedStringLiteral(path.to_owned()), start, self.position(self.offset))
     }
 
     fn position(&mut self, offset: usize) -> u64 {

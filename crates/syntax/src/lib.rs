@@ -1,65 +1,27 @@
-//! Text to statements.
+//! SQL text to a tree of our own. No other crate sees `sqlparser`.
 //!
-//! The text is split into tokens by PostgreSQL's rules, and a few clauses are repaired. Then
-//! `sqlparser` reads the clauses of queries, and [`reader::Reader`] the expressions in them and the
-//! statements around them.
+//! [`parse`] splits `SELECT -a b FROM t` into tokens by PostgreSQL's lexical rules (`lexer`), and
+//! reads them by its grammar (`grammar`). The result is a [`tree::Query`] whose one item is the prefix
+//! operator `-` on the column `a`, labelled `b`. Each name keeps its place, for errors.
 
-mod access;
-mod alter;
-mod alter_table;
-mod calls;
-mod cluster;
-mod command;
-mod constraint;
-mod copy;
-mod ddl;
-mod dialect;
 mod escapes;
-mod index;
+mod grammar;
 mod keywords;
 mod lexer;
-mod marks;
-mod operands;
-mod operators;
-mod options;
-mod partition;
-mod reader;
-pub mod recursive_views;
-mod repair;
-mod sequence;
-mod session;
-mod shape;
-mod source;
-mod stage;
-mod statement;
-mod storage;
-pub mod syntax;
-mod table;
 #[cfg(test)]
 mod tests;
-mod types;
-mod utility;
-mod with;
-mod write;
+pub mod tree;
 
 use std::sync::Arc;
 
 use freshet_repr::{Error, Result, codec};
-use sqlparser::ast::{DataType, Expr, Query};
-use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
-pub use sqlparser::{ast, tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-pub use self::command::*;
-use self::dialect::Postgres;
+use self::grammar::{Reader, UNEXPECTED, ends_with_stage};
 pub use self::keywords::keywords;
-use self::lexer::Lexer;
+use self::lexer::{Lexer, span_of, word_of};
 pub use self::lexer::{MAX_NAME_BYTES, clip};
-pub use self::marks::*;
-pub use self::options::{NamedOption, OptionValue, duration};
-use self::reader::{Reader, UNEXPECTED};
-use self::syntax::Syntax;
-pub use self::types::type_name;
+use self::tree::{Expr, Query, SessionCommand, Span, Syntax, TypeName};
 
 /// A parsed statement, with its text. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -67,7 +29,7 @@ pub struct Statement {
     pub syntax: Arc<Syntax>,
     text: Arc<str>,
     /// Of its first character, in the whole text that was parsed.
-    position: u64,
+    position: usize,
     pub notices: Vec<Error>,
 }
 
@@ -92,8 +54,8 @@ impl Statement {
     }
 
     pub fn excerpt(&self, span: Span) -> &str {
-        let rest = skip_characters(&self.text, span.start.column - self.position);
-        take_characters(rest, span.end.column - span.start.column)
+        let rest = skip_characters(&self.text, span.start - self.position);
+        take_characters(rest, span.end - span.start)
     }
 
     /// The statement that this one prepares.
@@ -102,13 +64,13 @@ impl Statement {
     }
 }
 
-fn take_characters(text: &str, count: u64) -> &str {
+fn take_characters(text: &str, count: usize) -> &str {
     &text[..text.len() - skip_characters(text, count).len()]
 }
 
-fn skip_characters(text: &str, count: u64) -> &str {
+fn skip_characters(text: &str, count: usize) -> &str {
     let mut characters = text.chars();
-    if let Some(last) = (count as usize).checked_sub(1) {
+    if let Some(last) = count.checked_sub(1) {
         characters.nth(last);
     }
     characters.as_str()
@@ -126,10 +88,10 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
             Token::SemiColon => continue,
             _ => {}
         }
-        let (rest, position) = (lexer.remainder(), first.span.start.column);
+        let (rest, position) = (lexer.remainder(), span_of(&first).start);
         let redact = |error| redact(error, rest);
         let tokens = statement_tokens(first, &mut lexer).map_err(redact)?;
-        let end = tokens[tokens.len() - 2].span.end.column;
+        let end = span_of(&tokens[tokens.len() - 2]).end;
         let syntax = read(text, tokens, |reader| reader.statement()).map_err(redact)?;
         statements.push(Statement {
             text: syntax.redacted().unwrap_or(take_characters(rest, end - position)).into(),
@@ -144,9 +106,9 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
 fn redact(mut error: Error, statement: &str) -> Error {
     let mut lexer = Lexer::new(statement);
     let second = lexer.next_token().and_then(|_| lexer.next_token());
-    if second.is_ok_and(|second| {
-        matches!(reader::word_of(&second.token), "secret" | "role" | "user" | "group")
-    }) && let Some(at) = error.message.find(" at or near ")
+    if second
+        .is_ok_and(|second| matches!(word_of(&second.token), "secret" | "role" | "user" | "group"))
+        && let Some(at) = error.message.find(" at or near ")
     {
         error.message.truncate(at);
     }
@@ -170,25 +132,48 @@ pub fn parse_expression(text: &str) -> Result<Expr> {
     })
 }
 
-/// The tokens of a stored text, as they were written.
-pub fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
+/// What those who edit a stored text need to know of a token.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Lexeme {
+    Word { value: String, is_quoted: bool },
+    String(String),
+    Period,
+    Star,
+    Other,
+}
+
+/// The tokens of a stored text.
+pub fn lexemes(text: &str) -> Result<Vec<(Lexeme, Span)>> {
     let mut lexer = Lexer::new(text);
     let mut tokens = statement_tokens(lexer.next_token()?, &mut lexer)?;
     tokens.pop();
-    Ok(tokens)
+    let lexeme = |token: TokenWithSpan| {
+        let span = span_of(&token);
+        let lexeme = match token.token {
+            Token::Word(it) => {
+                Lexeme::Word { is_quoted: it.quote_style.is_some(), value: it.value }
+            }
+            Token::EscapedStringLiteral(text) => Lexeme::String(text),
+            Token::Period => Lexeme::Period,
+            Token::Mul => Lexeme::Star,
+            _ => Lexeme::Other,
+        };
+        (lexeme, span)
+    };
+    Ok(tokens.into_iter().map(lexeme).collect())
 }
 
 /// Parses the names of types, with commas between them.
-pub fn parse_types(text: &str) -> Result<Vec<DataType>> {
+pub fn parse_types(text: &str) -> Result<Vec<TypeName>> {
     let mut lexer = Lexer::new(text);
     read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
-        let types = if reader.at_end() { Vec::new() } else { reader.list(Reader::data_type)? };
+        let types = if reader.at_end() { Vec::new() } else { reader.list(Reader::type_name)? };
         if *reader.peek() == Token::EOF { Ok(types) } else { Err(reader.unexpected()) }
     })
 }
 
-pub fn parse_type(text: &str) -> Result<DataType> {
-    match <[DataType; 1]>::try_from(parse_types(text)?) {
+pub fn parse_type(text: &str) -> Result<TypeName> {
+    match <[TypeName; 1]>::try_from(parse_types(text)?) {
         Ok([only]) => Ok(only),
         Err(_) => freshet_repr::bail!(SYNTAX_ERROR, "invalid type name \"{text}\""),
     }
@@ -201,7 +186,7 @@ fn statement_tokens(first: TokenWithSpan, lexer: &mut Lexer<'_>) -> Result<Vec<T
     while !matches!(token.token, Token::SemiColon | Token::EOF) {
         lexer.count_token()?;
         tokens.push(token);
-        token = if lexer.is_at_slash() && stage::ends_with_stage(&tokens) {
+        token = if lexer.is_at_slash() && ends_with_stage(&tokens) {
             lexer.path()
         } else {
             lexer.next_token()?
@@ -214,17 +199,9 @@ fn statement_tokens(first: TokenWithSpan, lexer: &mut Lexer<'_>) -> Result<Vec<T
 fn read<T>(
     text: &str,
     tokens: Vec<TokenWithSpan>,
-    item: impl FnOnce(&mut Reader<'_, '_>) -> Result<T>,
+    item: impl FnOnce(&mut Reader) -> Result<T>,
 ) -> Result<T> {
-    let item = shape::check(&tokens).and_then(|nested_queries| {
-        let tokens = repair::repair(tokens)?;
-        let dialect = Postgres { nested_queries, ..Postgres::default() };
-        // The depth is bounded already.
-        let parser = Parser::new(&dialect).with_recursion_limit(usize::MAX);
-        let mut parser = parser.with_tokens_with_locations(tokens);
-        item(&mut Reader { parser: &mut parser, dialect: &dialect })
-    });
-    item.map_err(|error| name_the_token(error, text))
+    item(&mut Reader::new(tokens)).map_err(|error| name_the_token(error, text))
 }
 
 /// Completes a syntax error with its token as it was written.
@@ -233,7 +210,7 @@ fn name_the_token(mut error: Error, text: &str) -> Error {
         return error;
     }
     let position = *error.position.get_or_insert_with(|| text.chars().count() + 1);
-    let mut lexer = Lexer::new(skip_characters(text, position as u64 - 1));
+    let mut lexer = Lexer::new(skip_characters(text, position - 1));
     error.message = match lexer.next_token() {
         Ok(TokenWithSpan { token: Token::EOF, .. }) => format!("{UNEXPECTED} at end of input"),
         _ => format!("{UNEXPECTED} at or near \"{}\"", lexer.spelling()),

@@ -3,7 +3,7 @@ use std::time::Duration;
 use freshet_plan::logical::RecursionLimit;
 use freshet_repr::SqlState;
 
-use super::syntax::{Ddl, Syntax};
+use super::tree::{Ddl, LockStrength, LockWait, Motion, Recursion};
 use super::*;
 
 /// The messages and positions are those of PostgreSQL 15.
@@ -43,19 +43,19 @@ fn statements_keep_their_own_text() {
 
 #[test]
 fn mutual_recursion_carries_its_limit() {
-    let mark = |words| {
+    let recursion = |words| {
         let query = parse_query(&format!("WITH {words} a (n int) AS (SELECT 1) TABLE a")).unwrap();
-        mutual_recursion(&query.with.unwrap())
+        query.with[0].recursion
     };
-    assert_eq!(mark("RECURSIVE"), None);
-    assert_eq!(mark("MUTUALLY RECURSIVE"), Some(None));
+    assert_eq!(recursion("RECURSIVE"), Recursion::Recursive);
+    assert_eq!(recursion("MUTUALLY RECURSIVE"), Recursion::Mutual(None));
     let limits = [
         ("MUTUALLY RECURSIVE (RECURSION LIMIT 3)", RecursionLimit::ErrorAt(3)),
         ("MUTUALLY RECURSIVE (ERROR AT RECURSION LIMIT = 4)", RecursionLimit::ErrorAt(4)),
         ("MUTUALLY RECURSIVE (RETURN AT RECURSION LIMIT 5)", RecursionLimit::ReturnAt(5)),
     ];
     for (words, limit) in limits {
-        assert_eq!(mark(words), Some(Some(limit)));
+        assert_eq!(recursion(words), Recursion::Mutual(Some(limit)));
     }
 }
 
@@ -71,11 +71,27 @@ fn fetch_reads_every_forward_form() {
     ];
     for (text, expected_count, expected_timeout) in cases {
         let statement = parse(text).unwrap().remove(0);
-        let Some(SessionCommand::Fetch { motion: crate::Motion::Forward(count), timeout, .. }) =
+        let Some(SessionCommand::Fetch { motion: Motion::Forward(count), timeout, .. }) =
             statement.session_command()
         else {
             panic!("{text} is no FETCH");
         };
         assert_eq!((*count, *timeout), (expected_count, expected_timeout), "{text}");
     }
+}
+
+#[test]
+fn row_locks_keep_their_strength_and_what_to_do_about_waiting() {
+    let query = parse_query(
+        "(SELECT FROM a, b FOR KEY SHARE OF a, b NOWAIT) LIMIT 1
+         FOR NO KEY UPDATE SKIP LOCKED FOR SHARE OF b FOR UPDATE",
+    );
+    let locks = query.unwrap().locks.into_iter().map(|it| (it.strength, it.of.len(), it.wait));
+    let expected = [
+        (LockStrength::KeyShare, 2, LockWait::NoWait),
+        (LockStrength::NoKeyUpdate, 0, LockWait::SkipLocked),
+        (LockStrength::Share, 1, LockWait::Block),
+        (LockStrength::Update, 0, LockWait::Block),
+    ];
+    assert_eq!(Vec::from_iter(locks), expected);
 }

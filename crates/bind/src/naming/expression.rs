@@ -11,7 +11,8 @@ use freshet_expr::{
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{Column, Datum, Error, Registry, Result, TimeZone, Type};
-use freshet_syntax::ast::Expr;
+use freshet_syntax::parse_expression;
+use freshet_syntax::tree::Expr;
 
 use super::Naming;
 use super::spelling::{Form, Spelled, quote_string};
@@ -61,7 +62,7 @@ impl Naming<'_> {
             && let ("::" | "::output", [from], to) =
                 (function.name(), function.argument_types(), function.returns())
             && cast_context(from, to) < Some(CastContext::Explicit)
-            && !freshet_syntax::parse_expression(&default.sql).is_ok_and(|it| is_cast(&it))
+            && !parse_expression(&default.sql).is_ok_and(|it| matches!(it, Expr::Cast(..)))
         {
             value = &arguments[0];
         }
@@ -86,13 +87,6 @@ struct Writer<'a> {
     naming: &'a Naming<'a>,
     columns: &'a [Column],
     pretty: bool,
-}
-
-fn is_cast(written: &Expr) -> bool {
-    match written {
-        Expr::Nested(inner) => is_cast(inner),
-        _ => matches!(written, Expr::Cast { .. }),
-    }
 }
 
 fn is_integer(ty: &Type) -> bool {

@@ -3,13 +3,11 @@
 use freshet_catalog::{Item, Object, Privileges, Table};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Charset, Column, Result, SqlState, bail, error};
-use freshet_syntax::ast::Expr;
-use freshet_syntax::syntax::{CopyTable, Syntax};
-use freshet_syntax::{NamedOption, OptionValue, locate};
+use freshet_syntax::tree::{CopyTable, Expr, NamedOption, OptionValue, Syntax, locate};
 
-use super::{StatementBinder, column_numbers, missing_column, plain_columns, repeated_column};
-use crate::{Assigned, Clause, RowScope};
-use crate::{Command, CopyFormat, CopyFrom, CopyHeader, CopyOptions};
+use super::{StatementBinder, plain_columns};
+use crate::object::{column_numbers, missing_column, repeated_column, table_of};
+use crate::{Assigned, Clause, Command, CopyFormat, CopyFrom, CopyHeader, CopyOptions, RowScope};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
@@ -87,7 +85,7 @@ impl StatementBinder<'_> {
 
 pub(super) fn copy_target(object: &Object) -> Result<&Table> {
     match &object.item {
-        Item::Table(_) | Item::System(_) => super::table_of(object),
+        Item::Table(_) | Item::System(_) => table_of(object),
         other => bail!(WRONG_OBJECT_TYPE, "cannot copy to {} \"{}\"", other.kind(), object.name),
     }
 }
@@ -255,7 +253,7 @@ fn forced_columns(
         };
         let all = relation.item.relation().map_or(&[][..], |(_, columns)| columns);
         if !all.iter().any(|column| column.name == name) {
-            return super::missing_column(relation)(name);
+            return missing_column(relation)(name);
         }
         let option_name = option_name.to_ascii_uppercase();
         error!(INVALID_COLUMN_REFERENCE, "{option_name} column \"{name}\" not referenced by COPY")

@@ -1,7 +1,7 @@
 //! `EXPLAIN`.
 
 use freshet_repr::{Column, Error, Result, Type};
-use freshet_syntax::syntax::Syntax;
+use freshet_syntax::tree::Syntax;
 
 use super::{Described, StatementBinder, computed};
 use crate::Command;

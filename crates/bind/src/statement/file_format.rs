@@ -2,9 +2,10 @@
 
 use freshet_catalog::stage::{Compression, DateOrder, FileFormat, FileKind, Wanted, check_path};
 use freshet_repr::{Error, Result, bail, error};
+use freshet_syntax::tree::{NamedOption, OptionValue, locate};
 
+use crate::object::{column_numbers, repeated_column};
 use crate::{LoadOptions, OnChange, OnError};
-use freshet_syntax::{NamedOption, OptionValue, locate};
 
 fn invalid(option: &NamedOption, hint: impl Into<String>) -> Error {
     let error =
@@ -114,7 +115,7 @@ fn forced_columns(option: &NamedOption, wanted: &Wanted) -> Result<Vec<usize>> {
                     "{option} column \"{name}\" not referenced by COPY"
                 )
             };
-            super::column_numbers(&wanted.columns, names, missing, super::repeated_column)
+            column_numbers(&wanted.columns, names, missing, repeated_column)
         }
     }
 }

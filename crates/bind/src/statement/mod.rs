@@ -15,11 +15,9 @@ use freshet_catalog::Authority;
 use freshet_expr::Scalar;
 use freshet_repr::{Column, Error, Result, Type, bail};
 use freshet_syntax::Statement;
-use freshet_syntax::ast::Expr;
-use freshet_syntax::syntax::Syntax;
+use freshet_syntax::tree::{Expr, Syntax};
 
 pub use self::explain::explained;
-use crate::object::{MAX_COLUMNS, column_numbers, missing_column, repeated_column, table_of};
 use crate::{Assigned, BindContext, Binder, Bound, Clause, Command, OutputColumn};
 
 /// Resolves the names and types in `syntax`, which is all of `statement` or a query in it.

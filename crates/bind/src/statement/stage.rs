@@ -4,13 +4,13 @@ use freshet_catalog::Privileges;
 use freshet_catalog::stage::{FileKind, Location, Wanted};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Column, Result, Type, bail};
-use freshet_syntax::syntax::{LoadSyntax, ObjectKind, StageOptions, StagePath, UnloadSource};
+use freshet_syntax::tree::{LoadSyntax, ObjectKind, StageOptions, StagePath, UnloadSource};
 
 use super::copy::{completion, copied_columns, copy_target};
 use super::file_format::{apply_to_columns, file_format, load_options};
-use super::{Described, MAX_COLUMNS, StatementBinder, computed, plain_columns};
-use crate::{Assigned, Binder, Clause};
-use crate::{Command, Load, Unload};
+use super::{Described, StatementBinder, computed, plain_columns};
+use crate::object::MAX_COLUMNS;
+use crate::{Assigned, Binder, Clause, Command, Load, Unload};
 
 fn returning(command: Command, columns: &[(&str, Type)]) -> Described {
     (

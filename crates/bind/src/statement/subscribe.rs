@@ -1,17 +1,18 @@
 //! `SUBSCRIBE`.
 
 use freshet_repr::{Column, ObjectId, Result, Type, error};
-use freshet_syntax::syntax;
+use freshet_syntax::tree::{self, Ident};
 
-use super::{Described, StatementBinder, column_numbers, computed, plain_columns, repeated_column};
+use super::{Described, StatementBinder, computed, plain_columns};
+use crate::object::{column_numbers, repeated_column};
 use crate::{Command, Subscribe, SubscribeSource};
 
 impl StatementBinder<'_> {
-    pub(super) fn subscribe(&mut self, subscribe: &syntax::Subscribe) -> Result<Described> {
-        let syntax::Subscribe { source, upsert_key, snapshot, progress, as_of, up_to } = subscribe;
+    pub(super) fn subscribe(&mut self, subscribe: &tree::Subscribe) -> Result<Described> {
+        let tree::Subscribe { source, upsert_key, snapshot, progress, as_of, up_to } = subscribe;
         let (query, durable) = match source {
-            syntax::SubscribeSource::Query(query) => (self.binder.query(query)?, None),
-            syntax::SubscribeSource::Relation(name) => {
+            tree::SubscribeSource::Query(query) => (self.binder.query(query)?, None),
+            tree::SubscribeSource::Relation(name) => {
                 let object = self.binder.relation(name)?;
                 self.binder.dependencies.insert(object.id);
                 let durable = object.item.durable().and(object.item.relation());
@@ -52,7 +53,7 @@ impl StatementBinder<'_> {
     }
 }
 
-fn key_columns(columns: &[Column], key: &[freshet_syntax::ast::Ident]) -> Result<Vec<usize>> {
+fn key_columns(columns: &[Column], key: &[Ident]) -> Result<Vec<usize>> {
     let missing = |name: &str| error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
     let numbers = column_numbers(columns, key, missing, repeated_column)?;
     for Column { name, .. } in numbers.iter().map(|number| &columns[*number]) {

@@ -3,13 +3,11 @@
 use freshet_catalog::{Name, Namespace, Object, Timing, UniqueKey};
 use freshet_expr::{Comparison, FixedContext, Scalar, Volatility};
 use freshet_repr::{Arena, Datum, Result, Row, Type, bail, error};
-use freshet_syntax::ast::Expr;
-use freshet_syntax::syntax::{self, Arbiter};
+use freshet_syntax::tree::{self, Arbiter, Expr};
 
 use super::StatementBinder;
 use super::write::numbered;
-use crate::OnConflict;
-use crate::{Assigned, Changed, Clause, RowScope};
+use crate::{Assigned, Changed, Clause, OnConflict, RowScope};
 
 type Key<'a> = (&'a Object, &'a UniqueKey);
 
@@ -17,7 +15,7 @@ impl<'a> StatementBinder<'a> {
     pub(super) fn on_conflict(
         &mut self,
         target: &Changed<'_>,
-        written: &syntax::OnConflict,
+        written: &tree::OnConflict,
     ) -> Result<OnConflict> {
         let keys = self.context.catalog.unique_keys(target.table.collection);
         let mut keys: Vec<Key<'a>> = keys.map(|(object, key)| (&**object, key)).collect();

@@ -2,11 +2,10 @@
 
 use freshet_catalog::{Item, Privileges};
 use freshet_repr::{Result, bail, error};
-use freshet_syntax::Upkeep;
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::syntax::UpkeepSyntax;
+use freshet_syntax::tree::{ObjectName, Upkeep, UpkeepSyntax};
 
-use super::{StatementBinder, column_numbers, missing_column};
+use super::StatementBinder;
+use crate::object::{column_numbers, missing_column};
 use crate::{Command, bind_definition};
 
 impl StatementBinder<'_> {

@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use freshet_catalog::{Object, Privileges};
 use freshet_repr::{Error, Result, bail, error};
-use freshet_syntax::ast::{Expr, ObjectName};
-use freshet_syntax::syntax::{Assignments, Insert, Modify, WithItem, WithWrites};
+use freshet_syntax::tree::{Assignments, Expr, Insert, Modify, ObjectName, WithItem, WithWrites};
 
-use super::{
-    Described, StatementBinder, column_numbers, missing_column, repeated_column, table_of,
-};
-use crate::{Assignment, Changed};
-use crate::{Command, Step, Write, WriteKind};
+use super::{Described, StatementBinder};
+use crate::object::{column_numbers, missing_column, repeated_column, table_of};
+use crate::{Assignment, Changed, Command, Step, Write, WriteKind};
 
 pub(super) fn numbered<'a>(
     object: &Object,

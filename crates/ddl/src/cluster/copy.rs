@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use freshet_catalog::{Cluster, Item, Object};
 use freshet_repr::{Result, error};
-use freshet_syntax::syntax::{ClusterOptions, CopyCluster, ObjectKind, RoleName};
+use freshet_syntax::tree::{ClusterOptions, CopyCluster, ObjectKind, ObjectName, RoleName};
 
 use crate::cluster::chosen_cluster;
 use crate::draft::Draft;
@@ -34,7 +34,8 @@ pub fn create(draft: &mut Draft<'_>, copy: &CopyCluster) -> Result<()> {
         let schema = draft.object(ObjectKind::Schema, &copy.schema.clone().into())?;
         draft.change(schema.id, |_| {})?;
     }
-    let (schema, _) = draft.creation_schema(&vec![copy.schema.clone(), copy.new.clone()].into())?;
+    let (schema, _) =
+        draft.creation_schema(&ObjectName(vec![copy.schema.clone(), copy.new.clone()]))?;
 
     let originals = cluster_contents(draft, &old);
     let places = originals.iter().map(|it| claim_relation(draft, schema, it.name.clone()));

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use freshet_bind::name_parts;
 use freshet_bind::object::table_of;
 use freshet_catalog::{ColumnDefault, Item, Table};
 use freshet_repr::{ObjectId, Result, Type};
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::type_name;
+use freshet_syntax::tree::ObjectName;
 
 use crate::draft::Draft;
 use crate::object::describe_column;
@@ -16,8 +14,7 @@ use crate::table::change_table;
 use crate::table::column::drop_column;
 
 pub fn refuse_builtin(name: &ObjectName) -> Result<()> {
-    let written = freshet_syntax::ast::DataType::Custom(name.clone(), Vec::new());
-    let bare = match &*name_parts(&type_name(&written)?.name)? {
+    let bare = match &*name.parts() {
         [bare] => bare.clone(),
         [schema, bare] if schema == "pg_catalog" => bare.clone(),
         _ => return Ok(()),

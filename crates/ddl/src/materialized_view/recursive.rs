@@ -11,9 +11,8 @@ use freshet_catalog::{Catalog, Item, MaterializedView, Namespace, View};
 use freshet_expr::{Scalar, quote_identifier};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Error, ObjectId, Result, Type, bail, error};
-use freshet_syntax::ast::{ObjectName, Spanned};
 use freshet_syntax::parse_query;
-use freshet_syntax::recursive_views::RecursiveViews;
+use freshet_syntax::tree::{ObjectName, RecursiveViews};
 
 use crate::cluster::chosen_cluster;
 use crate::draft::Draft;
@@ -51,7 +50,7 @@ pub fn create(draft: &mut Draft<'_>, create: &RecursiveViews) -> Result<()> {
         let bound = parse_query(&sql)
             .and_then(|query| draft.bind(|binder| binder.definition(&sql, &query)));
         let (query, definition) = bound.map_err(|mut error| {
-            let start = create.block.start.column as usize;
+            let start = create.block.start;
             error.position =
                 error.position.and_then(|at| Some(start + at.checked_sub(OPENING.len() + 1)?));
             error
@@ -82,11 +81,11 @@ pub fn create(draft: &mut Draft<'_>, create: &RecursiveViews) -> Result<()> {
 /// Spaces take the place of the schemas, so that errors keep their positions.
 fn block_without_schemas(draft: &Draft<'_>, create: &RecursiveViews) -> String {
     let schema = |name: &ObjectName| {
-        let last = name.0.last().map_or(name.span(), Spanned::span);
-        name.span().start.column..last.start.column
+        let last = name.0.last().map_or(name.span(), |last| last.span);
+        name.span().start..last.start
     };
     let schemas: Vec<_> = create.names.iter().map(schema).collect();
-    let characters = draft.statement.excerpt(create.block).chars().zip(create.block.start.column..);
+    let characters = draft.statement.excerpt(create.block).chars().zip(create.block.start..);
     characters
         .map(|(it, at)| if schemas.iter().any(|span| span.contains(&at)) { ' ' } else { it })
         .collect()

@@ -8,8 +8,7 @@ use std::collections::BTreeSet;
 use freshet_bind::{AlterStep, Described};
 use freshet_catalog::{Item, Object, Privileges};
 use freshet_repr::{CollectionId, Error, ObjectId, Result, bail};
-use freshet_syntax::ast::{Ident, ObjectName};
-use freshet_syntax::syntax::ObjectKind;
+use freshet_syntax::tree::{Ident, ObjectKind, ObjectName};
 
 use crate::cluster;
 use crate::draft::Draft;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshet_bind::object::{check_kind, denied};
 use freshet_catalog::{Item, Object, builtin};
 use freshet_repr::{Result, bail, error};
-use freshet_syntax::syntax::{Commented, ObjectKind};
+use freshet_syntax::tree::{Commented, ObjectKind};
 
 use crate::draft::Draft;
 use crate::object::look_up;

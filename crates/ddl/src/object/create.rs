@@ -9,7 +9,7 @@ use freshet_catalog::{
     Grant, Item, Name, Namespace, Needs, Object, Operation, Privileges, Rights, Sequence,
 };
 use freshet_repr::{Error, ObjectId, Result, error};
-use freshet_syntax::syntax::NewName;
+use freshet_syntax::tree::NewName;
 use freshet_syntax::{MAX_NAME_BYTES, clip};
 
 use crate::draft::Draft;

@@ -9,8 +9,7 @@ use freshet_bind::object::{check_kind, denied, with_article};
 use freshet_catalog::source::Origin;
 use freshet_catalog::{Catalog, Item, Object, Operation, builtin};
 use freshet_repr::{Error, ObjectId, Result, error};
-use freshet_syntax::ast::ObjectName;
-use freshet_syntax::syntax::ObjectKind;
+use freshet_syntax::tree::{ObjectKind, ObjectName};
 
 use crate::draft::Draft;
 use crate::object::{describe, describe_column};

@@ -8,11 +8,10 @@ use std::mem::take;
 use std::sync::Arc;
 
 use freshet_bind::object::{check_kind, denied};
-use freshet_catalog::builtin::EVERYBODY;
-use freshet_catalog::{Class, DefaultGrants, Grant, Object, Privileges, Rights, builtin};
+use freshet_catalog::builtin::{self, EVERYBODY};
+use freshet_catalog::{Class, DefaultGrants, Grant, Object, Privileges, Rights};
 use freshet_repr::{ObjectId, Result, bail, error};
-use freshet_syntax::ast::Ident;
-use freshet_syntax::syntax::{Grantable, Granting, ObjectKind, PrivilegeList, RoleName};
+use freshet_syntax::tree::{Grantable, Granting, Ident, ObjectKind, PrivilegeList, RoleName};
 
 use crate::draft::Draft;
 use crate::object::look_up;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Privileges, builtin};
 use freshet_repr::{ObjectId, Result, bail, error};
-use freshet_syntax::syntax::RoleName;
+use freshet_syntax::tree::RoleName;
 
 use crate::database;
 use crate::draft::Draft;

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use freshet_bind::object::denied;
 use freshet_catalog::{Item, Name, Object, Privileges, builtin};
 use freshet_repr::{EnumType, Result, bail, error};
-use freshet_syntax::ast::{Ident, ObjectName};
-use freshet_syntax::syntax::ObjectKind;
+use freshet_syntax::tree::{Ident, ObjectKind, ObjectName};
 
 use crate::draft::Draft;
 use crate::index::indexes_of;
@@ -99,7 +98,7 @@ pub fn set_schema(draft: &mut Draft<'_>, object: &Arc<Object>, schema: &Ident) -
     if draft.catalog.is_temporary(object) || schema.value.starts_with("pg_temp") {
         bail!(FEATURE_NOT_SUPPORTED, "cannot move objects into or out of temporary schemas");
     }
-    let destination = ObjectName::from(vec![schema.clone(), Ident::new(name)]);
+    let destination = ObjectName(vec![schema.clone(), Ident::new(name)]);
     let (target, _) = draft.creation_schema(&destination)?;
     if object.parent == Some(target) {
         return Ok(());

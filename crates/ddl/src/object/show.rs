@@ -4,8 +4,7 @@ use freshet_bind::{Command, Described, Naming, computed};
 use freshet_catalog::{Durable, Object};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Datum, Error, ObjectId, Result, Row, Type};
-use freshet_syntax::ast::{Ident, ObjectName};
-use freshet_syntax::syntax::ObjectKind;
+use freshet_syntax::tree::{Ident, ObjectKind, ObjectName};
 
 use crate::draft::Draft;
 use crate::{cluster, index};

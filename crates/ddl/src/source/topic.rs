@@ -4,7 +4,7 @@ use freshet_bind::object::{MAX_COLUMNS, too_many_columns};
 use freshet_catalog::System;
 use freshet_catalog::source::{Encoding, Envelope, Export, Field, Format, TopicLayout};
 use freshet_repr::{Column, Error, Result, Type, bail, error};
-use freshet_syntax::syntax::{FormatSyntax, Phrases, TableShape};
+use freshet_syntax::tree::{FormatSyntax, Phrases, TableShape};
 use freshet_syntax::{MAX_NAME_BYTES, clip};
 
 use crate::connection::{connection_to, only_text};

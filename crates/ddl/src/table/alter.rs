@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Object};
 use freshet_repr::{Error, ObjectId, Result, bail};
-use freshet_syntax::syntax::{ColumnAction, ConstraintKind, TableAction, TableConstraint, Tuning};
+use freshet_syntax::tree::{ColumnAction, ConstraintKind, TableAction, TableConstraint, Tuning};
 
 use crate::draft::Draft;
 use crate::object::owner::set_owner;

@@ -6,8 +6,7 @@ use freshet_bind::object::table_of;
 use freshet_catalog::partition::places_in;
 use freshet_catalog::{Catalog, Item, Object, Table};
 use freshet_repr::{Error, ObjectId, Result, bail, error};
-use freshet_syntax::ast::{Ident, ObjectName};
-use freshet_syntax::syntax::{BoundSyntax, ColumnAction, TableAction};
+use freshet_syntax::tree::{BoundSyntax, ColumnAction, Ident, ObjectName, TableAction};
 
 use crate::draft::Draft;
 use crate::table::carry::renew_entries;

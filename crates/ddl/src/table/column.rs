@@ -7,9 +7,7 @@ use freshet_bind::object::{MAX_COLUMNS, missing_column, table_of, too_many_colum
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, MaterializedView, Object, Table, View};
 use freshet_expr::{Scalar, Volatility};
 use freshet_repr::{Arena, Column, Error, Result, Row, Type, bail, error};
-use freshet_syntax::ast::{Ident, Spanned};
-use freshet_syntax::syntax::{ColumnDefinition, ColumnValue, SequenceOptions};
-use freshet_syntax::{locate, type_name};
+use freshet_syntax::tree::{ColumnDefinition, ColumnValue, Ident, SequenceOptions, locate};
 
 use crate::draft::Draft;
 use crate::index::part_name;
@@ -36,14 +34,14 @@ pub fn check_storable(Column { name, ty, .. }: &Column) -> Result<()> {
 }
 
 fn serial_type(written: &ColumnDefinition) -> Result<Option<Type>> {
-    let name = type_name(&written.data_type)?;
+    let name = &written.data_type;
     let ty = match &*name.name.to_string() {
         "smallserial" | "serial2" => Type::Int2,
         "serial" | "serial4" => Type::Int4,
         "bigserial" | "serial8" => Type::Int8,
         _ => return Ok(None),
     };
-    if name.array {
+    if name.is_array {
         let error = error!(FEATURE_NOT_SUPPORTED, "array of serial is not implemented");
         return Err(locate(error, name.name.span()));
     }

@@ -16,8 +16,7 @@ use freshet_catalog::{
 };
 use freshet_expr::Scalar;
 use freshet_repr::{Column, Error, ObjectId, Result, bail, error};
-use freshet_syntax::ast::{Expr, Ident};
-use freshet_syntax::syntax::{ConstraintKind, KeyDefinition, TableConstraint};
+use freshet_syntax::tree::{ConstraintKind, Expr, Ident, KeyDefinition, TableConstraint};
 
 use crate::draft::Draft;
 use crate::index::check_key;

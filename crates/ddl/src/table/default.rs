@@ -3,13 +3,11 @@
 use std::mem::take;
 
 use freshet_bind::object::table_of;
-use freshet_bind::{Assigned, Clause, RowScope, name_parts};
+use freshet_bind::{Assigned, Clause, RowScope};
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, OwningColumn, Table};
 use freshet_expr::{CastContext, Scalar, cast, quote_identifier};
 use freshet_repr::{Column, Datum, Error, ObjectId, Registry, Result, Type, bail, error};
-use freshet_syntax::ast::Expr;
-use freshet_syntax::syntax::{Identity, SequenceOptions};
-use freshet_syntax::tokenizer::Span;
+use freshet_syntax::tree::{Expr, Identity, ObjectName, SequenceOptions, Span};
 
 use crate::draft::Draft;
 use crate::object::create::{Place, claim_relation, create_at, generate_name};
@@ -96,7 +94,7 @@ pub fn sequence_default(
     options: &SequenceOptions,
     always: Option<bool>,
 ) -> Result<ColumnDefault> {
-    let name = match options.name.as_ref().map(name_parts).transpose()? {
+    let name = match options.name.as_ref().map(ObjectName::parts) {
         Some(mut parts) => parts.pop().unwrap_or_default(),
         None => generate_name(draft, table.parent, (&table.name, &column.name, "seq")),
     };

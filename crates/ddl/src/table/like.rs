@@ -9,7 +9,7 @@ use freshet_catalog::{
 };
 use freshet_expr::Scalar;
 use freshet_repr::{Column, Error, ObjectId, Result};
-use freshet_syntax::syntax::{Like, SequenceOptions};
+use freshet_syntax::tree::{Like, SequenceOptions};
 
 use crate::draft::Draft;
 use crate::object::create::{Place, new_object};

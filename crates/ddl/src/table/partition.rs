@@ -8,8 +8,7 @@ use freshet_catalog::partition::{Bound, Limit, Partition, Partitioning, Strategy
 use freshet_catalog::{Item, Object, Table};
 use freshet_expr::{Scalar, Volatility};
 use freshet_repr::{Arena, Column, Result, Type, bail, error};
-use freshet_syntax::ast::Expr;
-use freshet_syntax::syntax::{BoundSyntax, PartitionBy};
+use freshet_syntax::tree::{BoundSyntax, Expr, PartitionBy};
 
 use crate::draft::Draft;
 use crate::index::{check_immutable, check_key};
@@ -40,7 +39,7 @@ pub fn bind_partitioning(
     let (scope, mut key, mut parts) =
         (RowScope { name, columns: &table.columns, object: None }, Vec::new(), Vec::new());
     for part in &written.key {
-        if let Expr::Identifier(name) = part
+        if let Some(name) = part.as_ident()
             && table.columns.iter().all(|it| it.name != name.value)
         {
             bail!(
@@ -78,7 +77,7 @@ fn bound_value(
             Column::new("key", draft.context().naming().expression_type(part, &parent.columns)?)
         }
     };
-    if let Expr::Identifier(_) = written {
+    if written.as_ident().is_some() {
         bail!(FEATURE_NOT_SUPPORTED, "cannot use column reference in partition bound expression");
     }
     let (value, ty) =
@@ -101,9 +100,9 @@ fn bind_limits(
     }
     let mut limits: Vec<Limit> = Vec::new();
     for (value, part) in written.iter().zip(key) {
-        let limit = match value {
-            Expr::Identifier(name) if name.value == "minvalue" => Limit::Min,
-            Expr::Identifier(name) if name.value == "maxvalue" => Limit::Max,
+        let limit = match value.as_ident().map(|name| &*name.value) {
+            Some("minvalue") => Limit::Min,
+            Some("maxvalue") => Limit::Max,
             _ => Limit::Value(bound_value(draft, value, (parent, part))?),
         };
         match (limits.last(), &limit) {

@@ -5,8 +5,7 @@ use freshet_bind::{Assigned, Clause, RowScope};
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object};
 use freshet_expr::{CastContext, Scalar, cast, quote_identifier};
 use freshet_repr::{Column, ObjectId, Result, SqlState, Type, bail, error};
-use freshet_syntax::ast::Expr;
-use freshet_syntax::syntax::{ColumnAction, Retype, SequenceOptions, TableAction};
+use freshet_syntax::tree::{ColumnAction, Expr, Retype, SequenceOptions, TableAction};
 
 use crate::draft::Draft;
 use crate::sequence::changed_sequence;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use freshet_catalog::{Index, IndexForm, Item, Object, Table, TableOptions, UniqueKey};
 use freshet_repr::{Result, bail};
-use freshet_syntax::syntax::Tuning;
+use freshet_syntax::tree::Tuning;
 
 use crate::draft::Draft;
 use crate::index::indexes_of;

@@ -7,8 +7,7 @@ use freshet_catalog::{
     ForeignKey, Item, KeyConstraint, Name, Namespace, Object, Operation, Timing,
 };
 use freshet_repr::{Error, ObjectId, Result, bail, error};
-use freshet_syntax::ast::Ident;
-use freshet_syntax::syntax::TableConstraint;
+use freshet_syntax::tree::{Ident, TableConstraint};
 
 use crate::draft::Draft;
 use crate::object::describe;

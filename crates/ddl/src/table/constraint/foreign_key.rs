@@ -7,8 +7,7 @@ use freshet_bind::object::table_of;
 use freshet_catalog::{Action, ForeignKey, Item, Object, Privileges, Timing};
 use freshet_expr::{CastContext, Scalar, Volatility};
 use freshet_repr::{Column, Error, ObjectId, Result, Type, bail, error};
-use freshet_syntax::ast::Ident;
-use freshet_syntax::syntax::{Reference, TableConstraint};
+use freshet_syntax::tree::{Ident, Reference, TableConstraint};
 
 use crate::draft::Draft;
 use crate::object::create::Place;

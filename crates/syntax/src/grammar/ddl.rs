@@ -1,0 +1,205 @@
+//! `CREATE`, `DROP` and `REFRESH`.
+
+use freshet_catalog::Secret;
+use freshet_repr::{Result, bail};
+
+use super::{Reader, unexpected_at};
+use crate::tree::{
+    CopyView, CreateView, Ddl, Ident, NewName, ObjectKind, Persistence, Placement, RoleName,
+    Syntax, ViewKind,
+};
+
+/// How the names of the other kinds of object start, which only PostgreSQL has.
+#[rustfmt::skip]
+const OTHER_KINDS: &[&str] = &[
+    "access method", "aggregate", "cast", "collation", "constraint trigger",
+    "conversion", "default conversion", "domain", "event trigger", "extension", "foreign",
+    "function", "group", "language",
+    "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
+    "routine", "rule", "server",
+    "statistics", "subscription", "tablespace", "text search",
+    "transform", "trigger", "trusted", "user",
+];
+
+impl Reader {
+    /// The kind of object that `verb` is about.
+    pub(super) fn object_kind(&mut self, verb: &str) -> Result<ObjectKind> {
+        if let Some(words) = OTHER_KINDS.iter().find(|words| self.at(words)) {
+            return Err(self.unsupported(format!("{verb} {}", words.to_ascii_uppercase())));
+        }
+        if self.eat("replacement materialized view") {
+            return Ok(ObjectKind::MaterializedView);
+        }
+        let found = ObjectKind::ALL.into_iter().find(|(_, word, _)| self.eat(word));
+        found.map(|(kind, ..)| kind).ok_or_else(|| self.unexpected())
+    }
+
+    pub(super) fn create(&mut self) -> Result<Syntax> {
+        self.advance();
+        let (span, or_replace) = (self.span(), self.eat("or replace"));
+        let persistence = self.persistence();
+        let ddl = if self.eat("view") {
+            if persistence == Persistence::Unlogged {
+                bail!(SYNTAX_ERROR, "views cannot be unlogged because they do not have storage");
+            }
+            self.plain_view(or_replace, persistence == Persistence::Temporary)?
+        } else if !or_replace && self.eat("table") {
+            return self.table(persistence);
+        } else if !or_replace && self.eat("sequence") {
+            self.create_sequence(persistence)?
+        } else if or_replace || persistence != Persistence::Permanent {
+            let span = if or_replace { self.span() } else { span };
+            return self.object_kind("CREATE").and(Err(unexpected_at(span)));
+        } else {
+            self.create_other()?
+        };
+        Ok(Syntax::Ddl(Box::new(ddl)))
+    }
+
+    /// The options say how to install it, which is never done.
+    fn extension(&mut self) -> Result<Ddl> {
+        let (if_not_exists, name) = (self.eat("if not exists"), self.identifier()?);
+        self.eat("with");
+        while let Some(word) = self.eat_any(&["cascade", "schema", "version"]) {
+            if word != "cascade" && self.identifier().is_err() {
+                self.string()?;
+            }
+        }
+        Ok(Ddl::CreateExtension { name, if_not_exists })
+    }
+
+    fn create_other(&mut self) -> Result<Ddl> {
+        if self.eat("extension") {
+            return self.extension();
+        }
+        if self.eat("indexes") {
+            return self.list(Self::index).map(Ddl::CreateIndexes);
+        }
+        if self.eat("replacement materialized view") {
+            return self.materialized_view(true);
+        }
+        if let Some(copy) = self.index_copy()? {
+            return Ok(Ddl::CopyIndex(copy));
+        }
+        if self.at("index") || self.at("default index") || self.at("unique") {
+            return self.index().map(Ddl::CreateIndex);
+        }
+        if self.eat("mutually recursive materialized views") {
+            return self.recursive_views().map(Ddl::CreateRecursiveViews);
+        }
+        match self.object_kind("CREATE")? {
+            ObjectKind::MaterializedView => self.materialized_view(false),
+            ObjectKind::Cluster => self.create_cluster(),
+            ObjectKind::Connection => self.create_connection(),
+            ObjectKind::Source => self.create_source(),
+            ObjectKind::Sink => self.create_sink(),
+            ObjectKind::Stage => self.create_stage(),
+            ObjectKind::Secret => {
+                let name = self.new_name()?;
+                self.expect("as")?;
+                Ok(Ddl::CreateSecret(name, Secret::new(self.string()?)))
+            }
+            ObjectKind::Schema => {
+                let if_not_exists = self.eat("if not exists");
+                let name = (!self.at("authorization")).then(|| self.identifier()).transpose()?;
+                let owner = self.after("authorization", Self::role)?.unwrap_or(RoleName::Current);
+                if self.at("create") || self.at("grant") {
+                    return Err(self.unsupported("a statement within CREATE SCHEMA"));
+                }
+                Ok(Ddl::CreateSchema { name, if_not_exists, owner })
+            }
+            ObjectKind::Type => {
+                let name = self.new_name()?;
+                if !self.eat("as enum") {
+                    return Err(self.unsupported("CREATE TYPE other than AS ENUM"));
+                }
+                Ok(Ddl::CreateEnum {
+                    name,
+                    labels: self.parenthesized_list_or_empty(Self::string)?,
+                })
+            }
+            kind => Err(self.unsupported(format!("CREATE {}", kind.word().to_ascii_uppercase()))),
+        }
+    }
+
+    pub(super) fn new_name(&mut self) -> Result<NewName> {
+        Ok(NewName { if_not_exists: self.eat("if not exists"), name: self.name()? })
+    }
+
+    pub(super) fn in_cluster(&mut self) -> Result<Option<Ident>> {
+        self.after("in cluster", Self::label)
+    }
+
+    fn plain_view(&mut self, or_replace: bool, is_temporary: bool) -> Result<Ddl> {
+        let (name, columns) = (self.new_name()?, self.optional_list(Self::identifier)?);
+        if or_replace && name.if_not_exists {
+            bail!(SYNTAX_ERROR, "OR REPLACE and IF NOT EXISTS cannot be used together")
+        }
+        if self.at("with") {
+            return Err(self.unsupported("an option of a view"));
+        }
+        self.view(name, columns, ViewKind::Plain { or_replace, is_temporary })
+    }
+
+    fn materialized_view(&mut self, is_replacement: bool) -> Result<Ddl> {
+        let (name, mut columns) = (self.new_name()?, self.optional_list(Self::identifier)?);
+        let replaces =
+            is_replacement.then(|| self.expect("for").and_then(|()| self.name())).transpose()?;
+        if is_replacement && columns.is_empty() {
+            columns = self.optional_list(Self::identifier)?;
+        }
+        let cluster = self.in_cluster()?;
+        // A view keeps its shard, and with it its history, whatever replaces its definition.
+        let retain_history =
+            if is_replacement { 0 } else { self.storage_options()?.retain_history };
+        self.refuse(&["tablespace", "using"])?;
+        let placement = Placement { cluster, retain_history, replaces };
+        if !self.eat("copy") {
+            return self.view(name, columns, ViewKind::Materialized(placement));
+        }
+        let (original, replace) = (self.name()?, self.stand_ins()?);
+        Ok(Ddl::CopyView(CopyView { name, columns, placement, original, replace }))
+    }
+
+    fn view(&mut self, name: NewName, columns: Vec<Ident>, kind: ViewKind) -> Result<Ddl> {
+        self.expect("as")?;
+        let start = self.span();
+        let query = self.query()?;
+        let query_span = self.span_since(start);
+        match kind {
+            ViewKind::Plain { .. } => {
+                self.refuse(&["with check", "with cascaded check", "with local check"])?;
+            }
+            ViewKind::Materialized { .. } => self.with_data(),
+        }
+        Ok(Ddl::CreateView(CreateView { name, kind, columns, query, query_span }))
+    }
+
+    /// A materialized view is always current, with either choice.
+    fn with_data(&mut self) {
+        self.eat_any(&["with data", "with no data"]);
+    }
+
+    pub(super) fn refresh(&mut self) -> Result<Ddl> {
+        self.expect("refresh materialized view")?;
+        self.eat("concurrently");
+        let name = self.name()?;
+        self.with_data();
+        Ok(Ddl::Refresh(name))
+    }
+
+    pub(super) fn drop(&mut self) -> Result<Ddl> {
+        self.advance();
+        let kind = self.object_kind("DROP")?;
+        if kind == ObjectKind::Index {
+            self.eat("concurrently");
+        }
+        let if_exists = self.eat("if exists");
+        let names = self.list(|reader| match kind {
+            ObjectKind::Type => Ok(reader.element_type()?.name),
+            _ => reader.name_of_kind(kind),
+        })?;
+        let cascade = self.cascades();
+        Ok(Ddl::Drop { kind, names, if_exists, cascade })
+    }
+}

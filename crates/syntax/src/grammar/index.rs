@@ -1,0 +1,112 @@
+//! `CREATE INDEX`.
+
+use freshet_catalog::PartForm;
+use freshet_repr::{Result, bail};
+
+use super::Reader;
+use crate::tree::{CopyIndex, CreateIndex, Expr};
+
+/// Those that tell values apart as the default class of their type does.
+#[rustfmt::skip]
+const OPERATOR_CLASSES: &[&str] = &[
+    "array_ops", "bool_ops", "bpchar_ops", "bpchar_pattern_ops", "bytea_ops", "date_ops",
+    "enum_ops", "float4_ops", "float8_ops", "int2_ops", "int4_ops", "int8_ops", "interval_ops",
+    "jsonb_ops", "jsonb_path_ops", "name_ops", "numeric_ops", "oid_ops", "text_ops",
+    "text_pattern_ops", "time_ops", "timestamp_ops", "timestamptz_ops", "uuid_ops", "varchar_ops",
+    "varchar_pattern_ops",
+];
+
+impl Reader {
+    /// `INDEX i [IN CLUSTER c] COPY original`, if it is next.
+    pub(super) fn index_copy(&mut self) -> Result<Option<CopyIndex>> {
+        let name_at = if self.at("index if not exists") { 4 } else { 1 };
+        let copy_at = name_at + if self.word_at(name_at + 1) == "in" { 4 } else { 1 };
+        if self.word_at(copy_at) != "copy"
+            || self.word_at(copy_at + 1) == "on"
+            || self.word_at(name_at) == "on"
+            || !self.eat("index")
+        {
+            return Ok(None);
+        }
+        let (if_not_exists, name, cluster) =
+            (self.eat("if not exists"), self.identifier()?, self.in_cluster()?);
+        self.expect("copy")?;
+        Ok(Some(CopyIndex { name, if_not_exists, cluster, original: self.name()? }))
+    }
+
+    pub(super) fn index(&mut self) -> Result<CreateIndex> {
+        let start = self.span();
+        let is_default = self.eat("default");
+        let unique = !is_default && self.eat("unique");
+        self.expect("index")?;
+        // Building an index never blocks writers.
+        self.eat("concurrently");
+        let if_not_exists = self.eat("if not exists");
+        let has_name = self.at_identifier() || (if_not_exists && !is_default);
+        let name = has_name.then(|| self.identifier()).transpose()?;
+        let cluster = self.in_cluster()?;
+        self.expect("on")?;
+        let (is_only, on) = (self.at("only"), self.table_name()?);
+        let (method, key) = match is_default {
+            true => (None, None),
+            false => (self.method(unique)?, Some(self.parenthesized_list(Self::index_part)?)),
+        };
+        let (include, nulls_distinct) = (self.included()?, self.nulls_distinct());
+        let parameters = self.index_parameters()?;
+        self.after("tablespace", Self::tablespace)?;
+        let predicate = self.after("where", Self::expression)?.map(Box::new);
+        Ok(CreateIndex {
+            unique,
+            name,
+            if_not_exists,
+            cluster,
+            on,
+            is_only,
+            method,
+            key,
+            include,
+            nulls_distinct,
+            parameters,
+            predicate,
+            span: self.span_since(start),
+        })
+    }
+
+    /// `None` is `btree`.
+    fn method(&mut self, unique: bool) -> Result<Option<String>> {
+        let Some(method) = self.after("using", Self::identifier)? else { return Ok(None) };
+        match &*method.value {
+            "btree" => Ok(None),
+            name @ ("hash" | "gin" | "brin") if unique => bail!(
+                FEATURE_NOT_SUPPORTED,
+                "access method \"{name}\" does not support unique indexes"
+            ),
+            "hash" | "gin" | "brin" => Ok(Some(method.value)),
+            name @ ("gist" | "spgist") => Err(self.unsupported(format!("index method {name}"))),
+            name => bail!(UNDEFINED_OBJECT, "access method \"{name}\" does not exist"),
+        }
+    }
+
+    /// With its operator class, if it names one.
+    pub(super) fn classed_expression(&mut self) -> Result<(Expr, Option<String>)> {
+        let value = self.expression()?;
+        let mut operator_class = None;
+        if self.at_identifier() && !self.at("nulls") {
+            let name = self.name()?.to_string();
+            let bare = name.strip_prefix("pg_catalog.").unwrap_or(&name);
+            if !OPERATOR_CLASSES.contains(&bare) {
+                bail!(UNDEFINED_OBJECT, "operator class \"{name}\" does not exist");
+            }
+            operator_class = Some(bare.to_owned());
+        }
+        Ok((value, operator_class))
+    }
+
+    fn index_part(&mut self) -> Result<(Expr, PartForm)> {
+        let (value, operator_class) = self.classed_expression()?;
+        let descending = self.eat_any(&["asc", "desc"]) == Some("desc");
+        let nulls = self.eat_any(&["nulls first", "nulls last"]);
+        let nulls_first = nulls.map_or(descending, |words| words == "nulls first");
+        Ok((value, PartForm { operator_class, descending, nulls_first }))
+    }
+}

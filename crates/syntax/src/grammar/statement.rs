@@ -1,0 +1,214 @@
+//! Chooses a statement by its first words, and reads those that wrap a query.
+
+use std::sync::Arc;
+
+use freshet_repr::{Error, Result};
+use sqlparser::tokenizer::Token;
+
+use super::table::lift_into;
+use super::{Reader, unexpected_at};
+use crate::tree::{
+    Aspect, CursorOptions, Expr, ObjectKind, Position, SessionCommand, Subscribe, SubscribeSource,
+    Syntax, With, locate,
+};
+
+impl Reader {
+    pub(crate) fn statement(&mut self) -> Result<Syntax> {
+        let statement = match self.word() {
+            "select" | "insert" | "update" | "delete" => self.query_or_write().and_then(lift_into),
+            "alter" if self.at_sequence_change() => {
+                self.alter_sequence().map(|ddl| Syntax::Ddl(Box::new(ddl)))
+            }
+            "alter" if self.at("alter system migrate") => self
+                .expect("alter system migrate sources to tables")
+                .map(|()| Syntax::MigrateSources),
+            _ if self.at_alteration() => self.alteration().map(Box::new).map(Syntax::Alteration),
+            "create" => self.create(),
+            "set" if self.at("set constraints") => self.set_constraints(),
+            "drop" => self.drop().map(|ddl| Syntax::Ddl(Box::new(ddl))),
+            "refresh" => self.refresh().map(|ddl| Syntax::Ddl(Box::new(ddl))),
+            "truncate" => self.truncate(),
+            "copy" => self.copy(),
+            "declare" => self.declare(),
+            "prepare" => self.prepare(),
+            "execute" => self.execute(),
+            "explain" => self.explain(),
+            "show" => self.show(),
+            "list" => self.expect("list").and_then(|()| self.stage_path()).map(Syntax::List),
+            "lock" => self.lock(),
+            "analyse" | "analyze" | "checkpoint" | "vacuum" => self.upkeep(),
+            "backup" => self.expect("backup to").and_then(|()| self.string()).map(Syntax::Backup),
+            "call" | "cluster" | "do" | "import" | "listen" | "load" | "notify" | "reindex"
+            | "security" => Err(self.unsupported(self.word().to_ascii_uppercase())),
+            _ => match self.session_command()? {
+                Some(command) => Ok(Syntax::Session(command)),
+                None => self.query_or_write().and_then(lift_into),
+            },
+        }?;
+        if self.at_end() { Ok(statement) } else { Err(self.unexpected()) }
+    }
+
+    pub(super) fn query_or_write(&mut self) -> Result<Syntax> {
+        if self.eat("subscribe") {
+            return self.subscribe();
+        }
+        self.led_by_with()
+    }
+
+    /// The statement that starts at `position`, once its `WITH` has been read.
+    pub(super) fn after_with(&mut self, with: Option<With>, position: Position) -> Result<Syntax> {
+        self.refuse(&["merge"])?;
+        match self.word() {
+            "insert" => self.insert(with),
+            "update" => self.update(with),
+            "delete" => self.delete(with),
+            _ => {
+                let query = self.query_after(with, position)?;
+                Ok(Syntax::Select { query, as_of: self.as_of()?.map(Box::new) })
+            }
+        }
+    }
+
+    fn as_of(&mut self) -> Result<Option<Expr>> {
+        if self.is_in_subquery() { Ok(None) } else { self.after("as of", Self::expression) }
+    }
+
+    fn subscribe(&mut self) -> Result<Syntax> {
+        self.eat("to");
+        let source = match self.peek() {
+            Token::LParen => SubscribeSource::Query(self.subquery()?),
+            _ => SubscribeSource::Relation(self.name()?),
+        };
+        let upsert_key = self.after("envelope", |reader| {
+            reader.expect("upsert")?;
+            reader.parenthesized(|reader| {
+                reader.expect("key")?;
+                reader.parenthesized_list(Self::identifier)
+            })
+        })?;
+        let (mut snapshot, mut progress) = (true, false);
+        for option in self.after("with", Self::options)?.unwrap_or_default() {
+            match &*option.name.value {
+                "snapshot" => snapshot = option.boolean()?,
+                "progress" => progress = option.boolean()?,
+                _ => return Err(option.unrecognized()),
+            }
+        }
+        let as_of = self.as_of()?;
+        let up_to = self.after("up to", Self::expression)?;
+        let subscribe = Subscribe { source, upsert_key, snapshot, progress, as_of, up_to };
+        Ok(Syntax::Subscribe(Box::new(subscribe)))
+    }
+
+    fn declare(&mut self) -> Result<Syntax> {
+        self.advance();
+        let name = self.identifier()?.value;
+        let mut options = CursorOptions::default();
+        let words = ["binary", "insensitive", "asensitive", "no scroll", "scroll"];
+        while let Some(word) = self.eat_any(&words) {
+            options.is_binary |= word == "binary";
+            let scrolls = word == "scroll";
+            options.is_contradictory |=
+                word.ends_with("scroll") && options.scroll.replace(scrolls) == Some(!scrolls);
+        }
+        self.expect("cursor")?;
+        options.is_held = self.eat_any(&["with hold", "without hold"]) == Some("with hold");
+        self.expect("for")?;
+        let span = self.span();
+        match self.query_or_write()? {
+            Syntax::Subscribe(_) if options.scroll == Some(true) => {
+                Err(Error::unsupported("a SCROLL cursor over SUBSCRIBE"))
+            }
+            query @ (Syntax::Select { .. } | Syntax::Subscribe(_)) => {
+                Ok(Syntax::Declare { name, options, query: Box::new(query) })
+            }
+            Syntax::With(_) => Err(Error::unsupported("a data-modifying statement in a cursor")),
+            _ => Err(unexpected_at(span)),
+        }
+    }
+
+    fn prepare(&mut self) -> Result<Syntax> {
+        if self.word_at(1) == "transaction" && self.word_at(2) != "as" {
+            return Err(self.unsupported("PREPARE TRANSACTION"));
+        }
+        self.advance();
+        let name = self.identifier()?.value;
+        let parameters = self.optional_list(Self::type_name)?;
+        self.expect("as")?;
+        Ok(Syntax::Prepare { name, parameters, statement: Arc::new(self.query_or_write()?) })
+    }
+
+    fn execute(&mut self) -> Result<Syntax> {
+        self.advance();
+        let name = self.identifier()?.value;
+        Ok(Syntax::Execute { name, arguments: self.optional_list(Self::expression)? })
+    }
+
+    fn explain(&mut self) -> Result<Syntax> {
+        self.advance();
+        let (span, mut analyzes, mut as_json) = (self.span(), false, false);
+        if *self.peek() == Token::LParen && !self.at_subquery() {
+            for option in self.options()? {
+                let is_supported = match &*option.name.value {
+                    "format" => {
+                        as_json = option.text()? == "json";
+                        as_json || option.text()? == "text"
+                    }
+                    "analyze" | "analyse" => {
+                        option.boolean().map(|it| analyzes = it).map(|()| true)?
+                    }
+                    "costs" | "verbose" => option.boolean().map(|_| true)?,
+                    "buffers" | "settings" | "summary" | "timing" | "wal" => !option.boolean()?,
+                    _ => return Err(option.unrecognized()),
+                };
+                if !is_supported {
+                    let feature = format!("EXPLAIN ({})", option.name.value.to_ascii_uppercase());
+                    return Err(locate(Error::unsupported(feature), option.name.span));
+                }
+            }
+        } else {
+            analyzes = self.eat_any(&["analyze", "analyse"]).is_some();
+            self.eat("verbose");
+        }
+        let aspect = match analyzes {
+            true => Aspect::Measured,
+            false if self.eat("replan") => Aspect::Replanned,
+            false => Aspect::Pinned,
+        };
+        for kind in [ObjectKind::MaterializedView, ObjectKind::Index] {
+            if self.eat(kind.word()) {
+                return Ok(Syntax::ExplainObject { kind, name: self.name()?, aspect, as_json });
+            }
+        }
+        if aspect == Aspect::Replanned {
+            return Err(self.unexpected());
+        } else if analyzes {
+            let error = Error::unsupported("EXPLAIN ANALYZE of a statement");
+            return Err(locate(
+                error.with_hint("It works on a materialized view or an index."),
+                span,
+            ));
+        }
+        if matches!(self.word(), "create" | "declare" | "execute" | "refresh" | "subscribe") {
+            return Err(self.unsupported(format!("EXPLAIN {}", self.word().to_ascii_uppercase())));
+        }
+        Ok(Syntax::Explain { statement: Box::new(self.query_or_write()?), as_json })
+    }
+
+    fn show(&mut self) -> Result<Syntax> {
+        self.advance();
+        if self.eat("create") {
+            let kind = self.object_kind("SHOW CREATE")?;
+            return Ok(Syntax::ShowCreate(kind, self.name_of_kind(kind)?));
+        }
+        if self.eat_any(&["replacements", "replacement materialized views"]).is_some() {
+            return self.after("from", Self::identifier).map(Syntax::ShowReplacements);
+        }
+        let Some((kind, ..)) = ObjectKind::ALL.into_iter().find(|(.., plural)| self.eat(plural))
+        else {
+            return Ok(Syntax::Session(SessionCommand::Show(self.setting_or_all()?)));
+        };
+        let schema = if kind.is_in_schema() { self.after("from", Self::identifier)? } else { None };
+        Ok(Syntax::ShowObjects { kind, schema })
+    }
+}

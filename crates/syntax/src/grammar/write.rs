@@ -1,0 +1,180 @@
+//! `INSERT`, `UPDATE`, `DELETE` and `TRUNCATE`.
+
+use freshet_repr::{Result, error};
+use sqlparser::tokenizer::Token;
+
+use super::Reader;
+use crate::tree::{
+    Arbiter, Assignments, Expr, Ident, Insert, Modify, ObjectName, OnConflict, Overriding,
+    SelectItem, Syntax, Target, Truncate, With, locate,
+};
+
+impl Reader {
+    pub(super) fn insert(&mut self, with: Option<With>) -> Result<Syntax> {
+        self.expect("insert into")?;
+        let table = Target {
+            is_only: false,
+            name: self.name()?,
+            alias: self.after("as", Self::identifier)?,
+        };
+        let columns = if self.at_subquery() {
+            Vec::new()
+        } else {
+            self.optional_list(Self::assigned_column)?
+        };
+        let overriding = match self.eat_any(&["overriding system value", "overriding user value"]) {
+            Some("overriding user value") => Some(Overriding::UserValue),
+            other => other.map(|_| Overriding::SystemValue),
+        };
+        let source = if columns.is_empty() && overriding.is_none() && self.eat("default") {
+            self.expect("values")?;
+            None
+        } else {
+            Some(self.query()?)
+        };
+        let on_conflict = self.at("on conflict").then(|| self.on_conflict(&table)).transpose()?;
+        let returning = self.returning()?;
+        let insert = Insert { with, table, columns, overriding, source, on_conflict, returning };
+        Ok(Syntax::Insert(Box::new(insert)))
+    }
+
+    fn on_conflict(&mut self, table: &Target) -> Result<OnConflict> {
+        let span = self.span();
+        self.expect("on conflict")?;
+        let arbiter = if *self.peek() == Token::LParen {
+            let parts = self.parenthesized_list(Self::arbiter_part)?;
+            let predicate = self.after("where", Self::expression)?.map(Box::new);
+            Some(Arbiter::Key { parts, predicate })
+        } else {
+            self.after("on constraint", Self::identifier)?.map(Arbiter::Constraint)
+        };
+        self.expect("do")?;
+        if self.eat("nothing") {
+            return Ok(OnConflict { arbiter, update: None });
+        }
+        self.expect("update")?;
+        let update = (self.assignments(table)?, self.after("where", Self::expression)?);
+        if arbiter.is_none() {
+            let error = error!(
+                SYNTAX_ERROR,
+                "ON CONFLICT DO UPDATE requires inference specification or constraint name"
+            );
+            return Err(locate(error.with_hint("For example, ON CONFLICT (column_name)."), span));
+        }
+        Ok(OnConflict { arbiter, update: Some(update) })
+    }
+
+    fn arbiter_part(&mut self) -> Result<Expr> {
+        let (part, _) = self.classed_expression()?;
+        let order = match self.word() {
+            "asc" | "desc" => "ASC/DESC",
+            "nulls" => "NULLS FIRST/LAST",
+            _ => return Ok(part),
+        };
+        let error =
+            error!(INVALID_COLUMN_REFERENCE, "{order} is not allowed in ON CONFLICT clause");
+        Err(locate(error, self.span()))
+    }
+
+    pub(super) fn update(&mut self, with: Option<With>) -> Result<Syntax> {
+        self.advance();
+        let table = self.target()?;
+        let assignments = self.assignments(&table)?;
+        self.modify(with, table, Some(assignments), "from")
+    }
+
+    fn assignments(&mut self, table: &Target) -> Result<Assignments> {
+        self.expect("set")?;
+        let names = [Some(table.name.bare()), table.alias.as_ref().map(|alias| &*alias.value)];
+        self.list(|reader| {
+            // Other dialects allow `SET t.a`. PostgreSQL takes it for a field of the column `t`.
+            if let (Token::Word(word), Token::Period) = (reader.peek(), reader.peek_at(1))
+                && names.contains(&Some(&word.value))
+            {
+                let (column, table) = (&word.value, names[0].unwrap_or_default());
+                let error = error!(
+                    UNDEFINED_COLUMN,
+                    "column \"{column}\" of relation \"{table}\" does not exist"
+                );
+                return Err(locate(error, reader.span()));
+            }
+            let columns = match reader.peek() {
+                Token::LParen => reader.parenthesized_list(Self::assigned_column)?,
+                _ => vec![reader.assigned_column()?],
+            };
+            reader.expect_token(&Token::Eq)?;
+            Ok((columns, reader.expression()?))
+        })
+    }
+
+    pub(super) fn delete(&mut self, with: Option<With>) -> Result<Syntax> {
+        self.expect("delete from")?;
+        let table = self.target()?;
+        self.modify(with, table, None, "using")
+    }
+
+    /// Reads on from the other tables, which `from` leads.
+    fn modify(
+        &mut self,
+        with: Option<With>,
+        table: Target,
+        assignments: Option<Assignments>,
+        from: &str,
+    ) -> Result<Syntax> {
+        let from = self.after(from, Self::sources)?.unwrap_or_default();
+        self.refuse(&["where current of"])?;
+        let selection = self.after("where", Self::expression)?;
+        let returning = self.returning()?;
+        Ok(Syntax::Modify(Box::new(Modify {
+            with,
+            table,
+            assignments,
+            from,
+            selection,
+            returning,
+        })))
+    }
+
+    pub(super) fn truncate(&mut self) -> Result<Syntax> {
+        self.advance();
+        self.eat("table");
+        let tables = self.list(|reader| Ok((reader.at("only"), reader.table_name()?)))?;
+        let identity = self.eat_any(&["restart identity", "continue identity"]);
+        let restart_identity = identity == Some("restart identity");
+        let cascade = self.cascades();
+        Ok(Syntax::Truncate(Truncate { tables, restart_identity, cascade }))
+    }
+
+    /// `ONLY t`, `t` or `t *`.
+    pub(super) fn table_name(&mut self) -> Result<ObjectName> {
+        let only = self.eat("only");
+        if only && *self.peek() == Token::LParen {
+            return self.parenthesized(Self::name);
+        }
+        let name = self.name()?;
+        if !only {
+            self.eat_token(&Token::Mul);
+        }
+        Ok(name)
+    }
+
+    fn target(&mut self) -> Result<Target> {
+        let (is_only, name) = (self.at("only"), self.table_name()?);
+        let has_alias = self.eat("as") || (self.at_identifier() && self.word() != "set");
+        Ok(Target { name, is_only, alias: has_alias.then(|| self.identifier()).transpose()? })
+    }
+
+    fn assigned_column(&mut self) -> Result<Ident> {
+        let column = self.identifier()?;
+        match self.peek() {
+            Token::LBracket | Token::Period => {
+                Err(self.unsupported("assigning to part of a column"))
+            }
+            _ => Ok(column),
+        }
+    }
+
+    fn returning(&mut self) -> Result<Option<Vec<SelectItem>>> {
+        self.after("returning", |reader| reader.list(Self::select_item))
+    }
+}

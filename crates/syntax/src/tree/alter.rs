@@ -1,0 +1,140 @@
+//! `ALTER`, `COMMENT` and the statements about databases, as they were written.
+
+use freshet_catalog::{Secret, Timing};
+
+use super::{
+    Access, BoundSyntax, ClusterOptions, ColumnDefinition, Expr, Ident, Identity, NamedOption,
+    ObjectKind, ObjectName, Phrases, RoleName, SequenceOptions, Span, TableConstraint, TypeName,
+};
+
+#[derive(Debug)]
+pub enum Alteration {
+    Alter {
+        kind: ObjectKind,
+        name: ObjectName,
+        if_exists: bool,
+        is_only: bool,
+        change: Change,
+    },
+    Access(Access),
+    /// An empty text removes the comment.
+    Comment(Commented, String),
+    CreateDatabase {
+        name: Ident,
+        if_not_exists: bool,
+        options: Vec<NamedOption>,
+    },
+    DropDatabase {
+        name: Ident,
+        if_exists: bool,
+        force: bool,
+    },
+}
+
+#[derive(Debug)]
+pub enum Commented {
+    Object(ObjectKind, ObjectName),
+    Column(ObjectName, Ident),
+    Constraint(ObjectName, Ident),
+}
+
+#[derive(Debug)]
+pub enum Change {
+    Rename(Ident),
+    SetSchema(Ident),
+    RenameColumn(Ident, Ident),
+    RenameConstraint(Ident, Ident),
+    /// Of all that is no relation.
+    Owner(RoleName),
+    Actions(Vec<TableAction>),
+    /// The neighbour is a label, and whether the new one comes after it.
+    AddLabel {
+        label: String,
+        if_not_exists: bool,
+        neighbour: Option<(String, bool)>,
+    },
+    RenameLabel(String, String),
+    Replan,
+    Pause,
+    Resume,
+    ApplyReplacement(ObjectName),
+    Swap(Ident),
+    ClusterOptions(ClusterOptions),
+    Secret(Secret),
+    ConnectionOptions(Phrases),
+    DatabaseOptions(Vec<NamedOption>),
+    /// Without values it resets, and without a name it resets all.
+    Setting(Option<String>, Vec<String>),
+}
+
+#[derive(Debug)]
+pub enum TableAction {
+    Owner(RoleName),
+    AddColumn {
+        column: Box<ColumnDefinition>,
+        if_not_exists: bool,
+    },
+    DropColumn {
+        name: Ident,
+        if_exists: bool,
+        cascade: bool,
+    },
+    Column(Ident, ColumnAction),
+    AddConstraint(Box<TableConstraint>),
+    /// `PRIMARY KEY USING INDEX` or `UNIQUE USING INDEX`.
+    AdoptIndex {
+        name: Option<Ident>,
+        is_primary: bool,
+        index: Ident,
+        timing: Timing,
+    },
+    DropConstraint {
+        name: Ident,
+        if_exists: bool,
+        cascade: bool,
+    },
+    ValidateConstraint(Ident),
+    AlterConstraint(Ident, Timing),
+    /// Without a bound, of an index.
+    Attach(ObjectName, Option<BoundSyntax>),
+    Detach(ObjectName),
+    SetLogged(bool),
+    Tune(Tuning),
+}
+
+#[derive(Debug)]
+pub enum Tuning {
+    /// `SET (...)`, each as `name=value`, or the names of `RESET (...)`.
+    Parameters {
+        given: Vec<String>,
+        is_set: bool,
+    },
+    /// It asks for what is so in any case.
+    AsItIs,
+    /// `ENABLE` or `DISABLE TRIGGER ALL`.
+    Triggers {
+        are_enabled: bool,
+    },
+    /// With its words, here and below.
+    WithIndex(&'static str, Ident),
+    Other(&'static str),
+}
+
+#[derive(Debug)]
+pub enum ColumnAction {
+    Retype(Box<Retype>),
+    SetNotNull(bool),
+    SetDefault(Box<Expr>, Span),
+    DropDefault,
+    AddIdentity(Box<Identity>),
+    SetIdentity { always: Option<bool>, options: Box<SequenceOptions> },
+    DropIdentity { if_exists: bool },
+    DropExpression { if_exists: bool },
+    Tune(&'static str),
+}
+
+#[derive(Debug)]
+pub struct Retype {
+    pub data_type: TypeName,
+    pub using: Option<Expr>,
+}

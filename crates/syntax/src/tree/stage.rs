@@ -1,0 +1,31 @@
+//! Statements about the files of a stage, as they were written.
+
+use super::{CopyTable, Expr, NamedOption, ObjectName, Query};
+
+#[derive(Debug)]
+pub struct StagePath {
+    pub stage: ObjectName,
+    pub prefix: String,
+}
+
+#[derive(Debug, Default)]
+pub struct StageOptions {
+    pub format: Vec<NamedOption>,
+    pub others: Vec<NamedOption>,
+}
+
+#[derive(Debug)]
+pub struct LoadSyntax {
+    pub into: CopyTable,
+    /// Empty without a `SELECT`.
+    pub values: Vec<Expr>,
+    pub from: StagePath,
+    pub selection: Option<Expr>,
+    pub options: StageOptions,
+}
+
+#[derive(Debug)]
+pub enum UnloadSource {
+    Relation(ObjectName),
+    Query(Box<Query>),
+}

@@ -1,0 +1,255 @@
+//! Statements as they were written.
+
+use std::sync::Arc;
+
+use freshet_catalog::{PartForm, Secret, System};
+
+use super::{
+    Access, AlterSequence, Alteration, Change, ClusterOptions, CopyCluster, CopyIndex, CopyView,
+    CreateSequence, CreateSink, CreateSource, CreateSourceTable, CreateTable, CreateTableAs,
+    CursorOptions, Expr, Ident, Insert, LoadSyntax, Modify, NamedOption, ObjectName, Phrases,
+    Query, RoleName, SessionCommand, Span, StageOptions, StagePath, Truncate, TypeName,
+    UnloadSource, Upkeep, WithWrites, spells_secret,
+};
+
+#[derive(Debug)]
+pub enum Syntax {
+    Session(SessionCommand),
+    Select { query: Box<Query>, as_of: Option<Box<Expr>> },
+    Insert(Box<Insert>),
+    Modify(Box<Modify>),
+    With(Box<WithWrites>),
+    Truncate(Truncate),
+    CreateTableAs(Box<CreateTableAs>),
+    SetConstraints { names: Option<Vec<ObjectName>>, deferred: bool },
+    Subscribe(Box<Subscribe>),
+    CopyFrom { copy: CopyTable, options: Vec<NamedOption>, selection: Option<Box<Expr>> },
+    CopyTable { copy: CopyTable, options: Vec<NamedOption> },
+    CopyQuery { query: Box<Syntax>, options: Vec<NamedOption> },
+    List(StagePath),
+    Load(Box<LoadSyntax>),
+    Unload { to: StagePath, query: UnloadSource, options: StageOptions },
+    Declare { name: String, options: CursorOptions, query: Box<Syntax> },
+    Lock { names: Vec<ObjectName>, excludes_writers: bool },
+    Upkeep(UpkeepSyntax),
+    Prepare { name: String, parameters: Vec<TypeName>, statement: Arc<Syntax> },
+    Execute { name: String, arguments: Vec<Expr> },
+    Explain { statement: Box<Syntax>, as_json: bool },
+    ExplainObject { kind: ObjectKind, name: ObjectName, aspect: Aspect, as_json: bool },
+    ShowReplacements(Option<Ident>),
+    ShowObjects { kind: ObjectKind, schema: Option<Ident> },
+    ShowCreate(ObjectKind, ObjectName),
+    MigrateSources,
+    Backup(String),
+    Ddl(Box<Ddl>),
+    Alteration(Box<Alteration>),
+}
+
+/// What `EXPLAIN` shows of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aspect {
+    Pinned,
+    Measured,
+    Replanned,
+}
+
+impl Syntax {
+    /// What stands for its text, if that holds a secret.
+    pub fn redacted(&self) -> Option<&'static str> {
+        match self {
+            Syntax::Ddl(ddl) if matches!(**ddl, Ddl::CreateSecret(..)) => Some("CREATE SECRET"),
+            Syntax::Ddl(ddl) if matches!(&**ddl, Ddl::CreateConnection(.., options) if spells_secret(options)) => {
+                Some("CREATE CONNECTION")
+            }
+            Syntax::Alteration(it) if matches!(&**it, Alteration::Alter { change: Change::ConnectionOptions(options), .. } if spells_secret(options)) => {
+                Some("ALTER CONNECTION")
+            }
+            Syntax::Alteration(it)
+                if matches!(**it, Alteration::Alter { change: Change::Secret(_), .. }) =>
+            {
+                Some("ALTER SECRET")
+            }
+            Syntax::Alteration(it) => match &**it {
+                Alteration::Access(it @ Access::CreateRole { .. }) if it.has_password() => {
+                    Some("CREATE ROLE")
+                }
+                Alteration::Access(it) if it.has_password() => Some("ALTER ROLE"),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Subscribe {
+    pub source: SubscribeSource,
+    pub upsert_key: Option<Vec<Ident>>,
+    pub snapshot: bool,
+    pub progress: bool,
+    pub as_of: Option<Expr>,
+    pub up_to: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub enum SubscribeSource {
+    Relation(ObjectName),
+    Query(Box<Query>),
+}
+
+#[derive(Debug)]
+pub struct CopyTable {
+    pub name: ObjectName,
+    /// Empty for all of them.
+    pub columns: Vec<Ident>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Schema,
+    Table,
+    View,
+    MaterializedView,
+    Index,
+    Type,
+    Cluster,
+    Database,
+    Sequence,
+    Secret,
+    Connection,
+    Source,
+    Sink,
+    Stage,
+    Role,
+}
+
+#[derive(Debug)]
+pub enum Ddl {
+    CreateSchema { name: Option<Ident>, if_not_exists: bool, owner: RoleName },
+    CreateTable(CreateTable),
+    CreateSequence(CreateSequence),
+    AlterSequence(AlterSequence),
+    CreateView(CreateView),
+    CreateRecursiveViews(RecursiveViews),
+    CreateIndex(CreateIndex),
+    CreateIndexes(Vec<CreateIndex>),
+    CreateExtension { name: Ident, if_not_exists: bool },
+    CreateEnum { name: NewName, labels: Vec<String> },
+    CreateSecret(NewName, Secret),
+    CreateCluster { name: Ident, if_not_exists: bool, options: ClusterOptions },
+    CreateConnection(NewName, System, Phrases),
+    CreateSource(CreateSource),
+    CreateSourceTable(CreateSourceTable),
+    CreateSink(CreateSink),
+    CreateStage { name: NewName, url: String, connection: Option<ObjectName> },
+    CopyView(CopyView),
+    CopyIndex(CopyIndex),
+    CopyCluster(CopyCluster),
+    Refresh(ObjectName),
+    Drop { kind: ObjectKind, names: Vec<ObjectName>, if_exists: bool, cascade: bool },
+}
+
+#[derive(Debug)]
+pub struct NewName {
+    pub name: ObjectName,
+    pub if_not_exists: bool,
+}
+
+#[derive(Debug)]
+pub struct CreateView {
+    pub name: NewName,
+    pub kind: ViewKind,
+    pub columns: Vec<Ident>,
+    pub query: Box<Query>,
+    pub query_span: Span,
+}
+
+#[derive(Debug)]
+pub enum ViewKind {
+    Plain { or_replace: bool, is_temporary: bool },
+    Materialized(Placement),
+}
+
+/// Where and how a materialized view is kept.
+#[derive(Debug)]
+pub struct Placement {
+    pub cluster: Option<Ident>,
+    pub retain_history: u64,
+    /// The view that it is a replacement for.
+    pub replaces: Option<ObjectName>,
+}
+
+#[derive(Debug)]
+pub struct CreateIndex {
+    pub unique: bool,
+    pub name: Option<Ident>,
+    pub if_not_exists: bool,
+    pub cluster: Option<Ident>,
+    pub on: ObjectName,
+    pub is_only: bool,
+    /// `None` is `btree`.
+    pub method: Option<String>,
+    /// `None` for a default index.
+    pub key: Option<Vec<(Expr, PartForm)>>,
+    pub include: Vec<Ident>,
+    pub nulls_distinct: bool,
+    pub parameters: Vec<String>,
+    pub predicate: Option<Box<Expr>>,
+    /// All of it but the word `CREATE`.
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub struct RecursiveViews {
+    pub if_not_exists: bool,
+    pub cluster: Option<Ident>,
+    pub names: Vec<ObjectName>,
+    /// The limit and the views. But for the names' schemas, it can follow `WITH MUTUALLY RECURSIVE`.
+    pub block: Span,
+}
+
+/// A statement that tidies PostgreSQL's storage or statistics.
+#[derive(Debug)]
+pub struct UpkeepSyntax {
+    pub kind: Upkeep,
+    /// Each with the columns to analyze.
+    pub relations: Vec<(ObjectName, Vec<Ident>)>,
+    pub analyzes: bool,
+}
+
+impl ObjectKind {
+    /// Each kind with its word, which is also that of `Item::kind`, and its plural.
+    pub const ALL: [(ObjectKind, &str, &str); 15] = [
+        (ObjectKind::Schema, "schema", "schemas"),
+        (ObjectKind::Table, "table", "tables"),
+        (ObjectKind::View, "view", "views"),
+        (ObjectKind::MaterializedView, "materialized view", "materialized views"),
+        (ObjectKind::Index, "index", "indexes"),
+        (ObjectKind::Type, "type", "types"),
+        (ObjectKind::Cluster, "cluster", "clusters"),
+        (ObjectKind::Database, "database", "databases"),
+        (ObjectKind::Sequence, "sequence", "sequences"),
+        (ObjectKind::Secret, "secret", "secrets"),
+        (ObjectKind::Connection, "connection", "connections"),
+        (ObjectKind::Source, "source", "sources"),
+        (ObjectKind::Sink, "sink", "sinks"),
+        (ObjectKind::Stage, "stage", "stages"),
+        (ObjectKind::Role, "role", "roles"),
+    ];
+
+    pub fn is_in_schema(self) -> bool {
+        !matches!(
+            self,
+            ObjectKind::Schema | ObjectKind::Cluster | ObjectKind::Database | ObjectKind::Role
+        )
+    }
+
+    pub fn is_relation(self) -> bool {
+        use ObjectKind::{Index, MaterializedView, Sequence, Source, Table, View};
+        matches!(self, Table | Source | View | MaterializedView | Index | Sequence)
+    }
+
+    pub fn word(self) -> &'static str {
+        ObjectKind::ALL[self as usize].1
+    }
+}
