@@ -65,7 +65,7 @@ fn random_motions_of_a_cursor() {
 fn every_byte_of_every_character_set() {
     const NAMES: &str = "LATIN1 LATIN2 LATIN3 LATIN4 LATIN5 LATIN6 LATIN7 LATIN8 LATIN9 LATIN10 \
         ISO_8859_5 ISO_8859_6 ISO_8859_7 ISO_8859_8 KOI8R WIN866 WIN874 WIN1250 WIN1251 \
-        windows-1252 WIN1253 WIN1254 WIN1256 WIN1257";
+        windows-1252 WIN1253 WIN1254 WIN1256 WIN1257 WIN1258";
     let there_and_back = |name: &str, byte: u8| {
         let text = format!("convert_from('\\x{byte:x}', '{name}')");
         format!("Query SELECT {text}, convert_to({text}, '{name}')")
@@ -74,6 +74,18 @@ fn every_byte_of_every_character_set() {
         NAMES.split(' ').flat_map(|name| (0x80..=0xff).map(|byte| there_and_back(name, byte)));
     let scripts = Vec::from_iter(Vec::from_iter(queries).chunks(128).map(|set| set.join("\n")));
     compare(scripts.iter().map(String::as_str));
+}
+
+#[test]
+fn encodings_have_the_same_names_and_numbers() {
+    compare([
+        "Query SELECT name, pg_char_to_encoding(name) \
+            FROM generate_series(-1, 43) AS number, pg_encoding_to_char(number) AS name",
+        "Query SELECT name, pg_char_to_encoding(name) FROM unnest(string_to_array('abc alt ascii \
+            cp1252 euc-kr gb2312 ibm866 ISO-8859-1 iso88599 iso885910 iso885911 iso885916 koi8 \
+            KOI8-U l1 La.tin_1 mskanji Shift_JIS tcvn tcvn5712 unicode utf-8 utf-16 vscii win win932 \
+            win936 win949 win950 windows-866 windows-932 windows-1255 windows-1258', ' ')) AS name",
+    ]);
 }
 
 #[test]

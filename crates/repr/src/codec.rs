@@ -14,7 +14,7 @@ pub(crate) use self::float::split_number;
 pub use self::float::{parse_float4, parse_float8, write_float, write_float4};
 pub use self::modifier::{apply_typmod, parse_modified};
 pub(crate) use self::text::write_scalar;
-pub use self::text::{parse_bytea, parse_text, truncate_name, write_text};
+pub use self::text::{parse_bool, parse_bytea, parse_text, truncate_name, write_text};
 use crate::{Error, Result, Type, error};
 
 /// Checks that a client's bytes are UTF-8 without NUL.

@@ -165,3 +165,74 @@ impl PartialEq for Datum<'_> {
 }
 
 impl Eq for Datum<'_> {}
+
+/// Which variant of [`Datum`] a value is, unless it is NULL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DatumKind {
+    Bool,
+    Int,
+    Float,
+    Numeric,
+    Text,
+    Bpchar,
+    Bytes,
+    Date,
+    Time,
+    Timestamp,
+    Interval,
+    Uuid,
+    Jsonb,
+    Array,
+    Record,
+    Enum,
+}
+
+impl Datum<'_> {
+    pub fn kind(&self) -> Option<DatumKind> {
+        Some(match self {
+            Datum::Null => return None,
+            Datum::Bool(_) => DatumKind::Bool,
+            Datum::Int(_) => DatumKind::Int,
+            Datum::Float(_) => DatumKind::Float,
+            Datum::Numeric(_) => DatumKind::Numeric,
+            Datum::Text(_) => DatumKind::Text,
+            Datum::Bpchar(_) => DatumKind::Bpchar,
+            Datum::Bytes(_) => DatumKind::Bytes,
+            Datum::Date(_) => DatumKind::Date,
+            Datum::Time(_) => DatumKind::Time,
+            Datum::Timestamp(_) => DatumKind::Timestamp,
+            Datum::Interval(_) => DatumKind::Interval,
+            Datum::Uuid(_) => DatumKind::Uuid,
+            Datum::Jsonb(_) => DatumKind::Jsonb,
+            Datum::Array(_) => DatumKind::Array,
+            Datum::Record(_) => DatumKind::Record,
+            Datum::Enum(..) => DatumKind::Enum,
+        })
+    }
+}
+
+impl crate::Type {
+    /// How its values are held.
+    pub fn datum_kind(&self) -> DatumKind {
+        match self {
+            Self::Bool => DatumKind::Bool,
+            Self::Int2 | Self::Int4 | Self::Int8 => DatumKind::Int,
+            Self::Oid | Self::Reg(_) | Self::Xid => DatumKind::Int,
+            Self::Float4 | Self::Float8 => DatumKind::Float,
+            Self::Numeric => DatumKind::Numeric,
+            Self::Text | Self::Varchar | Self::Name | Self::Char | Self::Json => DatumKind::Text,
+            Self::Unknown | Self::Void | Self::AclItem | Self::NodeTree => DatumKind::Text,
+            Self::Bpchar => DatumKind::Bpchar,
+            Self::Bytea => DatumKind::Bytes,
+            Self::Date => DatumKind::Date,
+            Self::Time => DatumKind::Time,
+            Self::Timestamp | Self::TimestampTz => DatumKind::Timestamp,
+            Self::Interval => DatumKind::Interval,
+            Self::Uuid => DatumKind::Uuid,
+            Self::Jsonb => DatumKind::Jsonb,
+            Self::Array(_) | Self::Int2Vector | Self::OidVector => DatumKind::Array,
+            Self::Record(_) => DatumKind::Record,
+            Self::Enum(_) => DatumKind::Enum,
+        }
+    }
+}

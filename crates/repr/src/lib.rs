@@ -1,7 +1,7 @@
 //! Types, datums, packed rows, codecs and errors.
 
 mod array;
-mod charset;
+pub mod charset;
 pub mod codec;
 pub mod datetime;
 mod datum;
@@ -24,7 +24,7 @@ mod vital;
 pub use array::{Array, Dimension, Dimensions};
 pub use charset::Charset;
 pub use datetime::{Interval, TimeZone};
-pub use datum::{Datum, check_size};
+pub use datum::{Datum, DatumKind, check_size};
 pub use error::{Error, Result, SqlState};
 pub use id::{ClusterId, CollectionId, ObjectId, ShardId};
 pub use interrupt::Interrupt;

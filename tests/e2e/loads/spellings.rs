@@ -59,6 +59,34 @@ fn common_variations_load_like_the_clean_file() {
     assert_eq!(read(&mut it, "", ", HEADER = true").unwrap(), [""; 0]);
 }
 
+/// The values are those of PostgreSQL's `convert_from`, where it knows the name.
+#[test]
+fn an_encoding_means_what_it_means_in_postgresql() {
+    let mut it = Staged::start("CREATE TABLE t (a text)");
+    let cases: [(&str, &[u8], &str); 10] = [
+        ("LATIN1", b"\x80\xeb", "\u{80}ë"),
+        ("iso-8859-1", b"\x80\xeb", "\u{80}ë"),
+        ("LATIN5", b"\x80\xf0", "\u{80}ğ"),
+        ("LATIN9", b"\xa4", "€"),
+        ("WIN1252", b"\x80\xeb", "€ë"),
+        ("WIN866", b"\x80", "А"),
+        ("SJIS", b"\x82\xa0", "あ"),
+        ("UNICODE", b"\xc3\xab", "ë"),
+        ("cp1252", b"\x80", "€"),
+        ("UTF16LE", b"\xac\x20", "€"),
+    ];
+    for (name, content, text) in cases {
+        assert_eq!(
+            read(&mut it, content, &format!(", ENCODING = '{name}'")).unwrap(),
+            [text],
+            "{name}"
+        );
+    }
+    let gap = read(&mut it, b"a\nb\x81", ", ENCODING = 'WIN1252'").unwrap_err();
+    assert!(gap.state == "22P05" && gap.message.contains("line 2"), "{gap}");
+    assert_eq!(read(&mut it, "a", ", ENCODING = 'JOHAB'").unwrap_err().state, "0A000");
+}
+
 #[test]
 fn what_is_ambiguous_is_refused_with_the_option_that_settles_it() {
     let mut it = Staged::start(TABLE);

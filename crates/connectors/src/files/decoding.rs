@@ -4,20 +4,19 @@ use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use encoding_rs::Encoding;
 use freshet_catalog::stage::{FileFormat, FileKind, Wanted};
+use freshet_repr::charset::Decoder;
 use freshet_repr::{Result, TimeZone};
 
 use super::Batch;
 use super::store::from_io;
-use super::text::{Text, decompressed, encoding, unreadable};
+use super::text::{Text, decompressed, unreadable};
 
 /// How the files of one load are read.
 pub struct Reading {
     pub(super) format: FileFormat,
     pub(super) wanted: Wanted,
     pub(super) zone: TimeZone,
-    encoding: Option<&'static Encoding>,
     scratch_folder: PathBuf,
 }
 
@@ -30,12 +29,17 @@ impl Reading {
         zone: TimeZone,
         scratch_folder: PathBuf,
     ) -> Result<Arc<Reading>> {
-        let encoding = format.encoding.as_deref().map(encoding).transpose()?;
-        Ok(Arc::new(Reading { format, wanted, zone, encoding, scratch_folder }))
+        let reading = Reading { format, wanted, zone, scratch_folder };
+        // A wrong name fails the statement, even if there is no file to read.
+        reading.decoder().map(|_| Arc::new(reading))
+    }
+
+    fn decoder(&self) -> Result<Option<Decoder>> {
+        self.format.encoding.as_deref().map_or(Ok(None), Decoder::named)
     }
 
     pub(super) fn text<'a>(&self, content: impl Read + 'a) -> Result<Text<'a>> {
-        Text::open(content, self.encoding)
+        Text::open(content, self.decoder()?)
     }
 
     /// Passes over the rows in the first `known` bytes of text. After an error, `line` is where it arose.

@@ -2,8 +2,8 @@
 
 use std::io::{self, Cursor, Read, Write};
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use freshet_catalog::stage::Compression;
+use freshet_repr::charset::Decoder;
 use freshet_repr::{Error, Result, error};
 
 use super::store::from_io;
@@ -36,15 +36,6 @@ pub fn decompressed<'a>(input: impl Read + 'a) -> Result<Input<'a>> {
         }
         _ => input,
     })
-}
-
-/// By a name of the WHATWG's, or of PostgreSQL's.
-pub fn encoding(name: &str) -> Result<&'static Encoding> {
-    let lower = name.to_ascii_lowercase().replace("utf16", "utf-16");
-    let labels = [lower.replace('_', "-"), lower.replace("win", "windows-"), lower];
-    let found =
-        labels.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
-    found.ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "invalid encoding name \"{name}\""))
 }
 
 /// The line breaks in `bytes`, of any style.
@@ -86,16 +77,15 @@ pub struct Text<'a> {
 
 impl<'a> Text<'a> {
     /// A byte-order mark counts for more than `named`.
-    pub fn open(input: impl Read + 'a, named: Option<&'static Encoding>) -> Result<Text<'a>> {
+    pub fn open(input: impl Read + 'a, named: Option<Decoder>) -> Result<Text<'a>> {
         let (start, mut input) = peek(decompressed(input)?)?;
         if start == b"PAR1" || start == b"PK\x03\x04" {
             return Err(error!(BAD_COPY_FILE_FORMAT, "the file is no text").with_hint(
                 "Parquet needs TYPE = PARQUET. Archives and spreadsheets cannot be loaded.",
             ));
         }
-        let (encoding, mark) = Encoding::for_bom(&start).unwrap_or((named.unwrap_or(UTF_8), 0));
+        let (decoder, mark) = Decoder::for_byte_order_mark(&start).unwrap_or((named, 0));
         input.read_exact(&mut [0; 3][..mark]).map_err(unreadable)?;
-        let decoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
         Ok(Text {
             input,
             decoder,
@@ -113,20 +103,11 @@ impl<'a> Text<'a> {
         target.reserve(count + 1);
         self.has_ended =
             self.input.by_ref().take(count as u64).read_to_end(target).map_err(unreadable)? < count;
-        if let Some(decoder) = &mut self.decoder {
-            let mut text = String::with_capacity(3 * raw.len() + 16);
-            let (result, _) =
-                decoder.decode_to_string_without_replacement(&raw, &mut text, self.has_ended);
-            self.buffer.extend_from_slice(text.as_bytes());
-            if result != DecoderResult::InputEmpty {
-                self.line += count_lines(&self.buffer);
-                return Err(error!(
-                    CHARACTER_NOT_IN_REPERTOIRE,
-                    "invalid byte sequence for encoding \"{}\"",
-                    decoder.encoding().name()
-                )
-                .with_hint("Set ENCODING."));
-            }
+        if let Some(decoder) = &mut self.decoder
+            && let Err(error) = decoder.decode(&raw, self.has_ended, &mut self.buffer)
+        {
+            self.line += count_lines(&self.buffer);
+            return Err(error.with_hint("Set ENCODING."));
         }
         self.read = self.taken + self.buffer.len() as u64;
         if self.has_ended && self.buffer.last().is_some_and(|last| !b"\r\n".contains(last)) {

@@ -1,5 +1,6 @@
 //! Functions that describe the objects of the catalog.
 
+use freshet_repr::charset::Encoding;
 use freshet_repr::{Array, Datum, Registry, Result, Row, TimeZone, bail};
 
 use super::Call;
@@ -7,9 +8,6 @@ use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
 use crate::system_catalog::{Defined, Reference, RelationSize, Securable};
 use crate::table::Rows;
-
-/// By PostgreSQL's number.
-const ENCODINGS: [(i32, &str); 3] = [(0, "SQL_ASCII"), (6, "UTF8"), (8, "LATIN1")];
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     declare_definitions(list);
@@ -82,11 +80,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         volatile "pg_is_in_recovery" () -> Bool { false }
         stable "getdatabaseencoding" () -> Name { "UTF8" }
         stable "pg_encoding_to_char" (encoding: Int4) -> Name {
-            ENCODINGS.iter().find(|known| known.0 == encoding).map_or("", |known| known.1)
+            Encoding::numbered(encoding).map_or("", Encoding::name)
         }
         stable "pg_char_to_encoding" (name: Name) -> Int4 {
-            let bare = |name: &str| name.replace(['-', '_'], "").to_ascii_uppercase();
-            ENCODINGS.iter().find(|known| bare(known.1) == bare(name)).map_or(-1, |known| known.0)
+            Encoding::named(name).map_or(-1, Encoding::number)
         }
         stable "pg_get_keywords" () -> ["word": Text, "catcode": Char] {
             let words = call.context.system_catalog()?.keywords().into_iter();

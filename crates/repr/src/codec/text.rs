@@ -19,7 +19,7 @@ pub fn parse_text<'a>(
         Type::Bpchar => Datum::Bpchar(text),
         Type::Name => Datum::Text(truncate_name(text)),
         Type::Void => Datum::Text(""),
-        Type::Bool => Datum::Bool(parse_bool(text).ok_or_else(|| invalid_syntax(ty, text))?),
+        Type::Bool => Datum::Bool(parse_bool(trim(text)).ok_or_else(|| invalid_syntax(ty, text))?),
         Type::Int2 => Datum::Int(parse_int(text, ty, i16::MIN.into(), i16::MAX.into())?),
         Type::Int4 => Datum::Int(parse_int(text, ty, i32::MIN.into(), i32::MAX.into())?),
         Type::Int8 => Datum::Int(parse_int(text, ty, i64::MIN, i64::MAX)?),
@@ -116,8 +116,8 @@ pub fn truncate_name(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
-fn parse_bool(text: &str) -> Option<bool> {
-    let text = trim(text);
+/// A word for true or false, or a start of one that no other has. Settings are read so too.
+pub fn parse_bool(text: &str) -> Option<bool> {
     let spellings = [
         ("true", 1),
         ("yes", 1),
