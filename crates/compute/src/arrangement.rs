@@ -4,10 +4,10 @@
 //! can be guessed. The values of a key are ordered by their bytes.
 
 mod batcher;
+mod buffer;
 mod builder;
 mod columns;
-mod finder;
-mod pile;
+mod cursor;
 #[cfg(test)]
 mod tests;
 
@@ -21,11 +21,11 @@ use differential_dataflow::trace::implementations::spine_fueled::Spine;
 use freshet_repr::{Diff, RowRef};
 
 pub use self::batcher::Batcher;
+pub use self::buffer::{RoutedBuffer, Router};
 pub use self::builder::Builder;
 pub use self::columns::{Hashed, KeyColumn};
 use self::columns::{Offsets, RowColumn, StampColumn};
-pub use self::finder::{Finder, Place};
-pub use self::pile::{Packer, Parcel};
+pub use self::cursor::{Place, TraceCursor};
 use crate::protocol::Footprint;
 use crate::stamp::Stamp;
 

@@ -1,5 +1,9 @@
 //! Building the operators of a physical plan. Every worker must build the same ones in the same
 //! order, so nothing here iterates a hash map.
+//!
+//! Each operator of the plan gives a stream of rows, and adds a stream of errors to those of the
+//! dataflow. `Map 10 / x` makes a row of `x = 2` and an error of `x = 0`. Deleting that second row
+//! raises the same error with a count of -1, and so the view can be read again.
 
 mod accumulate;
 mod distinct;
@@ -32,10 +36,10 @@ use timely::dataflow::{Scope, Stream};
 use self::meter::{Metering, Meters};
 pub use self::sink::Reporter;
 pub use self::source::Inputs;
-use crate::allowance::Allowance;
-use crate::arrangement::{Arrangement, Parcel};
+use crate::arrangement::{Arrangement, RoutedBuffer};
 use crate::evaluator::{Evaluator, Pass};
 use crate::export::Export;
+use crate::memory_account::MemoryAccount;
 use crate::protocol::{Dataflow, DataflowId, Output};
 use crate::stamp::Stamp;
 
@@ -44,7 +48,7 @@ type Change = (Row, Stamp, Diff);
 type Rows<'scope> = VecCollection<'scope, Stamp, Row, Diff>;
 type Updates<'scope, D> = Stream<'scope, Stamp, Vec<D>>;
 /// Updates of keys and values, on their way to an arrangement.
-type Keyed<'scope, R = Diff> = Updates<'scope, Parcel<R>>;
+type Keyed<'scope, R = Diff> = Updates<'scope, RoutedBuffer<R>>;
 
 /// What a worker keeps of a dataflow.
 pub struct Rendered {
@@ -77,7 +81,7 @@ struct Renderer<'scope> {
     /// Raised within the innermost of those loops.
     errors: Vec<Updates<'scope, Change>>,
     metering: Metering,
-    allowance: Rc<Allowance>,
+    account: Rc<MemoryAccount>,
 }
 
 pub fn render(
@@ -85,7 +89,7 @@ pub fn render(
     dataflow: &Dataflow,
     exports: &mut dyn FnMut(DataflowId) -> Export,
     reporter: Reporter,
-    allowance: &Rc<Allowance>,
+    account: &Rc<MemoryAccount>,
 ) -> Rendered {
     let time_zone = TimeZone::parse(&dataflow.plan.time_zone);
     let context = FixedContext { time_zone: time_zone.clone().unwrap_or_default() };
@@ -98,7 +102,7 @@ pub fn render(
         depth: 0,
         errors: Vec::new(),
         metering: Metering::new(&dataflow.plan, scope.worker().peek_identifier()),
-        allowance: Rc::clone(allowance),
+        account: Rc::clone(account),
     };
     for import in &dataflow.imports {
         renderer.import(import, exports(import.from));

@@ -8,7 +8,7 @@ use crossbeam_channel::{Sender, unbounded};
 use timely::WorkerConfig;
 use timely::communication::{Allocator, AllocatorBuilder, initialize_from};
 
-use crate::allowance::Sizes;
+use crate::memory_account::Sizes;
 use crate::protocol::{Command, Response};
 use crate::worker::Worker;
 

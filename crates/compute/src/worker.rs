@@ -8,8 +8,8 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use freshet_repr::Update;
 use freshet_repr::memory::{self, Claimant};
 
-use crate::allowance::{Accounts, Allowance, Sizes};
 use crate::export::{Export, PeekCursor};
+use crate::memory_account::{Accounts, MemoryAccount, Sizes};
 use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response};
 use crate::render::{self, Rendered, Reporter};
 use crate::stopwatch::Stopwatch;
@@ -38,7 +38,7 @@ struct Running {
     /// Timely's number for it.
     index: usize,
     rendered: Rendered,
-    allowance: Rc<Allowance>,
+    account: Rc<MemoryAccount>,
     imports: Vec<DataflowId>,
 }
 
@@ -99,11 +99,11 @@ impl Worker {
     /// Measures the dataflows whose memory has changed, and drops those that have no room.
     fn settle_accounts(&mut self) {
         for id in self.accounts.due.take() {
-            let Some(Running { rendered, allowance, .. }) = self.dataflows.get(&id) else {
+            let Some(Running { rendered, account, .. }) = self.dataflows.get(&id) else {
                 continue;
             };
-            allowance.settle(rendered.meters.footprint().bytes);
-            if allowance.is_spent() {
+            account.settle(rendered.meters.footprint().bytes);
+            if account.is_spent() {
                 self.drop_spent(id);
             }
         }
@@ -212,17 +212,17 @@ impl Worker {
             let export = running.or(self.spent_exports.get(&id)).cloned();
             export.expect("the controller keeps what is imported")
         };
-        let allowance = Allowance::new(dataflow.id, &self.accounts);
+        let account = MemoryAccount::new(dataflow.id, &self.accounts);
         let rendered = self
             .timely
-            .dataflow(|scope| render::render(scope, dataflow, &mut exports, reporter, &allowance));
+            .dataflow(|scope| render::render(scope, dataflow, &mut exports, reporter, &account));
         let imports = Vec::from_iter(dataflow.imports.iter().map(|import| import.from));
         if !memory::has_room(Claimant::StartingDataflow, 0) {
-            allowance.exhaust(0);
+            account.exhaust(0);
         }
         let is_spent =
-            allowance.is_spent() || imports.iter().any(|id| self.spent_exports.contains_key(id));
-        self.dataflows.insert(dataflow.id, Running { index, rendered, allowance, imports });
+            account.is_spent() || imports.iter().any(|id| self.spent_exports.contains_key(id));
+        self.dataflows.insert(dataflow.id, Running { index, rendered, account, imports });
         if is_spent {
             self.drop_spent(dataflow.id);
         }

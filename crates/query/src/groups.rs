@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use freshet_repr::{Arena, Diff, Result, Row, RowRef};
 
 use crate::runtime::{Reservation, Runtime};
-use crate::store::Tally;
+use crate::store::Multiset;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
@@ -21,7 +21,7 @@ pub enum Arrival {
 
 /// Keys that differ by SQL equality, numbered in order of arrival, each with its least spelling.
 pub struct Groups {
-    canonical: Tally,
+    canonical: Multiset,
     spellings: HashMap<usize, Row>,
     arena: Arena,
     memory: Reservation,
@@ -30,7 +30,7 @@ pub struct Groups {
 impl Groups {
     pub fn new(runtime: &Rc<Runtime>) -> Groups {
         Groups {
-            canonical: Tally::new(runtime),
+            canonical: Multiset::new(runtime),
             spellings: HashMap::default(),
             arena: Arena::new(),
             memory: Reservation::new(runtime),

@@ -2,6 +2,11 @@
 //!
 //! A plan is compiled into a tree of operators. Opening an operator gives a stream of its rows;
 //! those inside a loop are opened once a round.
+//!
+//! `SELECT x, count(*) FROM a WHERE id IN (1, 2) GROUP BY x` becomes two operators. The lower one
+//! (`operator/access.rs`) takes in the filter, finds that it fixes the key of `a`, and calls
+//! [`Source::lookup`] twice in place of a scan. The upper one (`operator/reduce.rs`) pulls those
+//! rows into a hash table and then gives its groups. Nothing is read until the first row is pulled.
 
 mod compile;
 mod filter;
@@ -26,7 +31,7 @@ use freshet_repr::{CollectionId, Diff, Result, Row};
 use crate::compile::Compiler;
 pub use crate::filter::Filter;
 pub use crate::keyed::KeyedQuery;
-pub use crate::operator::pins::alternatives;
+pub use crate::operator::key_values::alternatives;
 use crate::runtime::Runtime;
 
 /// A lazy stream of rows, each with a positive count. It ends after the first error.

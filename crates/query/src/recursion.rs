@@ -1,7 +1,7 @@
 //! Loops.
 
-mod additions;
-mod growing_join;
+mod delta;
 pub mod mutual;
 pub mod standard;
+mod symmetric_join;
 mod variable;

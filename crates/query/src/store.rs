@@ -82,7 +82,7 @@ impl RowStore {
 }
 
 /// Rows that differ in their bytes, numbered in order of arrival, each with a total count.
-pub struct Tally {
+pub struct Multiset {
     rows: RowStore,
     slots: HashTable<Slot>,
     hasher: RandomState,
@@ -98,9 +98,13 @@ fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-impl Tally {
-    pub fn new(runtime: &Rc<Runtime>) -> Tally {
-        Tally { rows: RowStore::new(runtime), slots: HashTable::new(), hasher: Default::default() }
+impl Multiset {
+    pub fn new(runtime: &Rc<Runtime>) -> Multiset {
+        Multiset {
+            rows: RowStore::new(runtime),
+            slots: HashTable::new(),
+            hasher: Default::default(),
+        }
     }
 
     pub fn rows(&self) -> &RowStore {

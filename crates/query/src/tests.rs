@@ -137,7 +137,7 @@ fn successors() -> Relation {
 }
 
 #[test]
-fn a_pinned_key_is_looked_up_once_for_each_value() {
+fn a_fixed_key_is_looked_up_once_for_each_value() {
     let computed = operator("+", Scalar::int8(3), Scalar::int8(4));
     assert_eq!(reads(table().filter([equals(0, computed)])), (vec![7], 0, 1));
     assert_eq!(reads(key_in([5, -1, 6])), (vec![5, 6], 0, 3));
@@ -147,7 +147,7 @@ fn a_pinned_key_is_looked_up_once_for_each_value() {
 }
 
 #[test]
-fn a_branch_that_pins_nothing_needs_a_scan() {
+fn a_branch_that_fixes_nothing_needs_a_scan() {
     let either = Scalar::disjunction([equals(0, Scalar::int8(1)), equals(1, Scalar::int8(11))]);
     assert_eq!(reads(table().filter([either])), (vec![1], ROWS, 0));
 }

@@ -9,9 +9,9 @@ use differential_dataflow::trace::implementations::ord_neu::OrdValBatch;
 use timely::progress::Antichain;
 use timely::progress::frontier::AntichainRef;
 
-use super::pile::Pile;
-use super::{Builder, Layout, Parcel, Weight};
-use crate::allowance::Allowance;
+use super::buffer::UpdateBuffer;
+use super::{Builder, Layout, RoutedBuffer, Weight};
+use crate::memory_account::MemoryAccount;
 use crate::protocol::Footprint;
 use crate::stamp::Stamp;
 
@@ -27,7 +27,7 @@ const RESERVING_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
 struct Bin<R> {
-    pile: Pile<R>,
+    buffer: UpdateBuffer<R>,
     /// Its size after it was last consolidated.
     tidy: usize,
 }
@@ -40,46 +40,46 @@ pub struct Batcher<R> {
     waiting: Rc<Cell<Footprint>>,
     /// The bytes that were left when all bins were last consolidated.
     tidy_bytes: u64,
-    allowance: Rc<Allowance>,
+    account: Rc<MemoryAccount>,
 }
 
 impl<R: Weight> Batcher<R> {
-    pub fn new(waiting: Rc<Cell<Footprint>>, allowance: Rc<Allowance>) -> Batcher<R> {
+    pub fn new(waiting: Rc<Cell<Footprint>>, account: Rc<MemoryAccount>) -> Batcher<R> {
         Batcher {
             bins: vec![Bin::default()],
             frontier: Antichain::new(),
             waiting,
             tidy_bytes: 0,
-            allowance,
+            account,
         }
     }
 
-    fn add(&mut self, pile: Pile<R>) {
+    fn add(&mut self, buffer: UpdateBuffer<R>) {
         if let [only] = &mut self.bins[..] {
-            if only.pile.len() == 0 {
-                return only.pile = pile;
+            if only.buffer.len() == 0 {
+                return only.buffer = buffer;
             }
-            if only.pile.len() + pile.len() <= ONE_BIN_UPDATES {
-                return pile
-                    .drain(|key, value, stamp, diff| only.pile.push(key, value, stamp, diff));
+            if only.buffer.len() + buffer.len() <= ONE_BIN_UPDATES {
+                return buffer
+                    .drain(|key, value, stamp, diff| only.buffer.push(key, value, stamp, diff));
             }
-            let earlier = std::mem::take(&mut only.pile);
+            let earlier = std::mem::take(&mut only.buffer);
             self.bins.resize_with(1 << BIN_BITS, Bin::default);
             self.add(earlier);
         }
-        pile.drain(|key, value, stamp, diff| {
+        buffer.drain(|key, value, stamp, diff| {
             let bin = &mut self.bins[(key.hash >> (32 - BIN_BITS)) as usize];
-            bin.pile.push(key, value, stamp, diff);
-            if bin.pile.len() > FIRST_TIDYING.max(3 * bin.tidy) {
+            bin.buffer.push(key, value, stamp, diff);
+            if bin.buffer.len() > FIRST_TIDYING.max(3 * bin.tidy) {
                 bin.consolidate();
             }
         });
     }
 
     fn measure(&self) {
-        let of = |Bin { pile, .. }: &Bin<R>| Footprint {
-            rows: pile.len() as u64,
-            bytes: pile.size() as u64,
+        let of = |Bin { buffer, .. }: &Bin<R>| Footprint {
+            rows: buffer.len() as u64,
+            bytes: buffer.size() as u64,
         };
         self.waiting.set(self.bins.iter().map(of).sum());
     }
@@ -88,26 +88,26 @@ impl<R: Weight> Batcher<R> {
 impl<R: Weight> Bin<R> {
     #[cold]
     fn consolidate(&mut self) {
-        let empty = self.pile.with_same_room();
-        std::mem::replace(&mut self.pile, empty)
-            .drain_sorted(|key, value, stamp, diff| self.pile.push(key, value, stamp, diff));
-        self.tidy = self.pile.len();
+        let empty = self.buffer.with_same_room();
+        std::mem::replace(&mut self.buffer, empty)
+            .drain_sorted(|key, value, stamp, diff| self.buffer.push(key, value, stamp, diff));
+        self.tidy = self.buffer.len();
     }
 }
 
-impl<R: Weight> batcher::Batcher<Vec<Parcel<R>>> for Batcher<R> {
-    fn insert(&mut self, parcels: &mut Vec<Parcel<R>>) {
-        let allowance = Rc::clone(&self.allowance);
-        let turn = allowance.turn();
-        parcels.drain(..).for_each(|parcel| self.add(parcel.pile));
+impl<R: Weight> batcher::Batcher<Vec<RoutedBuffer<R>>> for Batcher<R> {
+    fn insert(&mut self, buffers: &mut Vec<RoutedBuffer<R>>) {
+        let account = Rc::clone(&self.account);
+        let activation = account.activation();
+        buffers.drain(..).for_each(|routed| self.add(routed.buffer));
         self.measure();
         // The batch will be a copy, and making it cannot be refused: its time is complete by then.
         let bytes = self.waiting.get().bytes;
-        if turn.lacks_room(bytes as usize) {
+        if activation.lacks_room(bytes as usize) {
             return;
         }
         // Updates that cancel must not cost a dataflow its life. After a restart, all of them do.
-        if bytes > self.tidy_bytes / 8 * 9 + LEAST_TIDYING_BYTES && turn.is_near_budget() {
+        if bytes > self.tidy_bytes / 8 * 9 + LEAST_TIDYING_BYTES && activation.is_near_budget() {
             self.bins.iter_mut().for_each(Bin::consolidate);
             self.measure();
             self.tidy_bytes = self.waiting.get().bytes;
@@ -123,27 +123,27 @@ impl<R: Weight> Extract for Batcher<R> {
         &'a mut self,
         upper: AntichainRef<'_, Stamp>,
     ) -> (Option<Self::Output>, AntichainRef<'a, Stamp>) {
-        let allowance = Rc::clone(&self.allowance);
-        let _turn = allowance.turn();
+        let account = Rc::clone(&self.account);
+        let _turn = account.activation();
         let mut builder = Builder::default();
         // A large array that doubles is resident twice.
         let is_large = self.waiting.get().bytes > RESERVING_BYTES;
         if is_large {
-            let sizes = self.bins.iter().map(|bin| bin.pile.bytes_before(upper));
+            let sizes = self.bins.iter().map(|bin| bin.buffer.bytes_before(upper));
             builder.reserve(sizes.fold([0; 2], |[a, b], [keys, values]| [a + keys, b + values]));
         }
         self.frontier.clear();
         for bin in &mut self.bins {
-            if !bin.pile.stamps().iter().all(|stamp| upper.less_equal(stamp)) {
-                std::mem::take(&mut bin.pile).drain_sorted(|key, value, stamp, diff| {
-                    match upper.less_equal(stamp) {
-                        true => bin.pile.push(key, value, stamp, diff),
-                        false => builder.add(key, value, stamp, diff),
-                    }
+            if !bin.buffer.stamps().iter().all(|stamp| upper.less_equal(stamp)) {
+                std::mem::take(&mut bin.buffer).drain_sorted(|key, value, stamp, diff| match upper
+                    .less_equal(stamp)
+                {
+                    true => bin.buffer.push(key, value, stamp, diff),
+                    false => builder.add(key, value, stamp, diff),
                 });
-                bin.tidy = bin.pile.len();
+                bin.tidy = bin.buffer.len();
             }
-            for stamp in bin.pile.stamps() {
+            for stamp in bin.buffer.stamps() {
                 self.frontier.insert_ref(stamp);
             }
         }

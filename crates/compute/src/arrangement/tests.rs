@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use timely::progress::frontier::AntichainRef;
 
 use super::*;
-use crate::allowance::{Accounts, Allowance, Sizes};
+use crate::memory_account::{Accounts, MemoryAccount, Sizes};
 use crate::protocol::DataflowId;
 
 #[test]
@@ -26,17 +26,17 @@ fn batches_hold_the_sums_of_complete_times() {
     let row = |number: u32| Row::pack([Datum::Text(&format!("{number:06}"))]);
     let accounts = Rc::new(Accounts::new(Sizes::default(), crossbeam_channel::unbounded().0));
     for (count, keys, is_ordered) in [(50, 5, false), (60_000, 9000, false), (30_000, 3000, true)] {
-        let allowance = Allowance::new(DataflowId(1), &accounts);
-        let (mut batcher, mut packer) = (Batcher::new(Rc::default(), allowance), Packer::new(1));
+        let account = MemoryAccount::new(DataflowId(1), &accounts);
+        let (mut batcher, mut router) = (Batcher::new(Rc::default(), account), Router::new(1));
         let mut expected = BTreeMap::<_, Diff>::new();
         for done in 1..=count {
             let (key, value) = (row(random.random_range(0..keys)), row(random.random_range(0..3)));
             let (time, diff) = (random.random_range(0..4), random.random_range(-1..=2));
-            let push = if is_ordered { Packer::push_ordered } else { Packer::push };
-            push(&mut packer, key.as_ref(), value.as_ref(), &Stamp::at(time), diff);
+            let push = if is_ordered { Router::push_ordered } else { Router::push };
+            push(&mut router, key.as_ref(), value.as_ref(), &Stamp::at(time), diff);
             *expected.entry((key, value, time)).or_default() += diff;
             if done % 25 == 0 {
-                batcher.insert(&mut packer.take().collect());
+                batcher.insert(&mut router.take().collect());
             }
         }
         expected.retain(|_, diff| *diff != 0);
@@ -46,13 +46,13 @@ fn batches_hold_the_sums_of_complete_times() {
 
         let all = batches.iter().flat_map(|batch| super::keys(batch).map(|(key, _)| key));
         let all: std::collections::BTreeSet<_> = all.collect();
-        let (finder, mut places) = (Finder::new(batches.clone()), Vec::new());
+        let (cursor, mut places) = (TraceCursor::new(batches.clone()), Vec::new());
         let mut found = BTreeMap::new();
         for key in all {
-            finder.find(key, &mut places);
-            for same in finder.by_value(&places) {
-                for (stamp, diff) in finder.updates(same) {
-                    let update = (key.row.to_row(), finder.value(same[0]).to_row(), stamp.time);
+            cursor.find(key, &mut places);
+            for same in cursor.by_value(&places) {
+                for (stamp, diff) in cursor.updates(same) {
+                    let update = (key.row.to_row(), cursor.value(same[0]).to_row(), stamp.time);
                     assert_eq!(found.insert(update, *diff), None);
                 }
             }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Change, Renderer, Rows};
-use crate::arrangement::{Packer, Weight};
+use crate::arrangement::{Router, Weight};
 use crate::evaluator::{Key, Scratch};
 use crate::stamp::Stamp;
 
@@ -77,22 +77,23 @@ impl<'scope> Renderer<'scope> {
     ) -> Rows<'scope> {
         let scalars = key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
         let (calls, mut evaluator) = (Rc::clone(&aggregates), self.evaluator.reading(scalars));
-        let mut packer = Packer::new(self.scope.peers());
-        let sums = self.fallible(input.inner, "PartialSums", move |changes, outcome, turn| {
-            let mut groups = Groups::default();
-            turn.drain(changes, |(row, stamp, diff): Change| {
-                let logic =
-                    |scratch: &mut _| add(scratch, &key, &calls, (&stamp, diff), &mut groups);
-                if let Err(error) = evaluator.run(&[row.as_ref()], logic) {
-                    outcome.fail(&error, stamp, diff);
+        let mut router = Router::new(self.scope.peers());
+        let sums =
+            self.fallible(input.inner, "PartialSums", move |changes, outcome, activation| {
+                let mut groups = Groups::default();
+                activation.drain(changes, |(row, stamp, diff): Change| {
+                    let logic =
+                        |scratch: &mut _| add(scratch, &key, &calls, (&stamp, diff), &mut groups);
+                    if let Err(error) = evaluator.run(&[row.as_ref()], logic) {
+                        outcome.fail(&error, stamp, diff);
+                    }
+                });
+                router.expect(groups.len());
+                for (((key, spelled), stamp), sums) in groups {
+                    router.push(key.as_ref(), spelled.as_ref(), &stamp, sums);
                 }
+                outcome.items.extend(router.take());
             });
-            packer.expect(groups.len());
-            for (((key, spelled), stamp), sums) in groups {
-                packer.push(key.as_ref(), spelled.as_ref(), &stamp, sums);
-            }
-            outcome.items.extend(packer.take());
-        });
 
         let mut evaluator = self.evaluator.clone();
         self.try_reduce(sums, "Accumulate", move |key, spellings| {

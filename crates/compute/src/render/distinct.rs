@@ -5,22 +5,22 @@ use differential_dataflow::consolidation::consolidate;
 use freshet_repr::{Diff, Row, RowRef, Time};
 
 use super::group::{Group, Send, with_history};
-use super::operator::Load;
+use super::operator::OutputBuffer;
 use super::{Renderer, Rows};
-use crate::allowance::Turn;
-use crate::arrangement::{self, Batch, Finder};
+use crate::arrangement::{self, Batch, TraceCursor};
 use crate::evaluator::Key;
+use crate::memory_account::Activation;
 use crate::stamp::Stamp;
 
 impl<'scope> Renderer<'scope> {
     pub(super) fn distinct(&mut self, input: Rows<'scope>) -> Rows<'scope> {
-        let keyed = self.pack(input.inner, |row, stamp, diff, packer| {
+        let keyed = self.pack(input.inner, |row, stamp, diff, router| {
             let Key { canonical, spelled } = Key::of(row);
-            packer.push(canonical.as_ref(), spelled.as_ref(), stamp, diff);
+            router.push(canonical.as_ref(), spelled.as_ref(), stamp, diff);
         });
         if self.depth == 1 {
             let input = self.arrange(keyed, "Distinct");
-            return with_history(input, "DistinctInLoop", &self.allowance, in_one_loop)
+            return with_history(input, "DistinctInLoop", &self.account, in_one_loop)
                 .as_collection();
         }
         let least = |_: RowRef<'_>, spellings: Group<'_, '_>, output: &mut Vec<_>| {
@@ -45,10 +45,15 @@ struct Event<'a> {
 /// The heart of most recursion, so it keeps no output. It sends the difference between the outputs
 /// of the history with and without the batch, at all stamps at once. Where a stamp is not complete
 /// yet, later batches correct that before any arrangement looks at it.
-fn in_one_loop(batch: &Batch, earlier: &Finder, turn: &Turn<'_>, send: Send<'_, Row>) {
+fn in_one_loop(
+    batch: &Batch,
+    earlier: &TraceCursor,
+    activation: &Activation<'_>,
+    send: Send<'_, Row>,
+) {
     let (mut places, mut events, mut times) = (Vec::new(), Vec::new(), Vec::new());
     let (mut counts, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
-    let mut load = Load::default();
+    let mut buffer = OutputBuffer::default();
     for (key, values) in arrangement::keys(batch) {
         let event = |spelling, is_new| {
             move |(stamp, diff): (&Stamp, &Diff)| Event {
@@ -85,18 +90,19 @@ fn in_one_loop(batch: &Batch, earlier: &Finder, turn: &Turn<'_>, send: Send<'_, 
             consolidate(&mut before);
             for ((round, spelling), diff) in &before {
                 let row = Key::spelling(key.row, *spelling);
-                load.push((row.to_row(), Stamp::in_round(*time, *round), *diff), row.bytes().len());
+                buffer
+                    .push((row.to_row(), Stamp::in_round(*time, *round), *diff), row.bytes().len());
             }
             std::mem::swap(&mut before, &mut after);
         }
-        if load.is_full() {
-            send(&mut load);
-            if turn.is_spent() {
+        if buffer.is_full() {
+            send(&mut buffer);
+            if activation.is_spent() {
                 return;
             }
         }
     }
-    send(&mut load);
+    send(&mut buffer);
 }
 
 /// How the new events change what each round adds to the output, at `time`.

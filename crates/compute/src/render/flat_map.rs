@@ -8,7 +8,7 @@ use freshet_repr::Diff;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
-use super::operator::Load;
+use super::operator::OutputBuffer;
 use super::{Renderer, Rows};
 use crate::stamp::Stamp;
 
@@ -22,7 +22,7 @@ impl<'scope> Renderer<'scope> {
         ordinality: bool,
     ) -> Rows<'scope> {
         let (scope, mut evaluator) = (self.scope, self.evaluator.clone());
-        let allowance = Rc::clone(&self.allowance);
+        let account = Rc::clone(&self.account);
         let flagged = input.inner.unary(Pipeline, "FlatMap", move |_, info| {
             let activator = scope.activator_for(info.address);
             let mut queue = VecDeque::new();
@@ -31,14 +31,14 @@ impl<'scope> Renderer<'scope> {
                 input.for_each(|capability, changes| {
                     queue.push_back((capability.retain_stamp(0), std::mem::take(changes)));
                 });
-                let (mut fuel, turn) = (ROWS_BEFORE_YIELD, allowance.turn());
+                let (mut fuel, activation) = (ROWS_BEFORE_YIELD, account.activation());
                 while let Some((capabilities, changes)) = queue.front_mut() {
                     let mut session = output.session(&*capabilities);
-                    let mut load = Load::default();
+                    let mut buffer = OutputBuffer::default();
                     loop {
-                        let must_yield = fuel == 0 || turn.is_over();
-                        if must_yield || load.is_full() {
-                            session.give_container(&mut load.take());
+                        let must_yield = fuel == 0 || activation.is_over();
+                        if must_yield || buffer.is_full() {
+                            session.give_container(&mut buffer.take());
                         }
                         if must_yield {
                             return activator.activate();
@@ -49,10 +49,10 @@ impl<'scope> Renderer<'scope> {
                                 Ok(None) => {}
                                 Ok(Some(row)) => {
                                     let bytes = row.bytes().len();
-                                    load.push(((false, row), stamp.clone(), diff), bytes);
+                                    buffer.push(((false, row), stamp.clone(), diff), bytes);
                                     current = Some((expansion, stamp, diff));
                                 }
-                                Err(error) => load.push(((true, error.to_row()), stamp, diff), 0),
+                                Err(error) => buffer.push(((true, error.to_row()), stamp, diff), 0),
                             }
                             continue;
                         }
@@ -68,10 +68,10 @@ impl<'scope> Renderer<'scope> {
                         });
                         match started {
                             Ok(expansion) => current = Some((expansion, stamp, diff)),
-                            Err(error) => load.push(((true, error.to_row()), stamp, diff), 0),
+                            Err(error) => buffer.push(((true, error.to_row()), stamp, diff), 0),
                         }
                     }
-                    session.give_container(&mut load.take());
+                    session.give_container(&mut buffer.take());
                     drop(session);
                     queue.pop_front();
                 }

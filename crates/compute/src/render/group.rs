@@ -9,10 +9,12 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 use timely::progress::Antichain;
 
-use super::operator::Load;
+use super::operator::OutputBuffer;
 use super::{Keyed, Renderer, Rows, Updates};
-use crate::allowance::{Allowance, Turn};
-use crate::arrangement::{self, Arrangement, Batch, Builder, Finder, KeyColumn, Trace, Weight};
+use crate::arrangement::{
+    self, Arrangement, Batch, Builder, KeyColumn, Trace, TraceCursor, Weight,
+};
+use crate::memory_account::{Activation, MemoryAccount};
 use crate::stamp::Stamp;
 
 /// The values of one key, in the order of their bytes.
@@ -21,36 +23,36 @@ pub type Group<'a, 'b, R = Diff> = &'a [(RowRef<'b>, R)];
 // Boxing the logic compiles the large operators once for each type of difference.
 type Logic<R> = Box<dyn FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>)>;
 
-/// Sends the updates, and leaves the load empty.
-pub type Send<'a, D> = &'a mut dyn FnMut(&mut Load<D>);
+/// Sends the updates, and leaves the buffer empty.
+pub type Send<'a, D> = &'a mut dyn FnMut(&mut OutputBuffer<D>);
 
-/// Shows `logic` each new batch, with the batches before it. It stops once its turn is spent.
+/// Shows `logic` each new batch, with the batches before it. It stops once its activation is spent.
 pub fn with_history<'scope, R: Weight, D: 'static>(
     input: Arrangement<'scope, R>,
     name: &str,
-    allowance: &Rc<Allowance>,
-    mut logic: impl FnMut(&Batch<R>, &Finder<R>, &Turn<'_>, Send<'_, D>) + 'static,
+    account: &Rc<MemoryAccount>,
+    mut logic: impl FnMut(&Batch<R>, &TraceCursor<R>, &Activation<'_>, Send<'_, D>) + 'static,
 ) -> Updates<'scope, (D, Stamp, Diff)> {
-    let allowance = Rc::clone(allowance);
+    let account = Rc::clone(account);
     let (mut trace, mut upper) = (input.trace, Antichain::from_elem(Stamp::default()));
     input.stream.unary_frontier(Pipeline, name, move |_, _| {
         move |(input, _), output| {
-            let turn = allowance.turn();
+            let activation = account.activation();
             input.for_each(|capability, spans| {
                 let mut session = output.session(&capability);
                 for span in spans.drain(..) {
                     if let Some(batch) = &span.inner {
                         let earlier = trace.batches_through(span.lower().borrow());
-                        let earlier = Finder::new(earlier.expect("they are not merged yet"));
-                        logic(batch, &earlier, &turn, &mut |load| {
-                            session.give_container(&mut load.take())
+                        let earlier = TraceCursor::new(earlier.expect("they are not merged yet"));
+                        logic(batch, &earlier, &activation, &mut |buffer| {
+                            session.give_container(&mut buffer.take())
                         });
                     }
                     upper.clone_from(span.upper());
                 }
                 drop(session);
-                if turn.is_spent() {
-                    allowance.keep(capability);
+                if activation.is_spent() {
+                    account.keep(capability);
                 }
             });
             trace.advance_upper(&mut upper);
@@ -72,20 +74,20 @@ impl<'scope> Renderer<'scope> {
     ) -> Updates<'scope, (D, Stamp, Diff)> {
         let (input, mut logic) = (self.arrange(input, name), Box::new(logic) as Logic<R>);
         if self.depth > 0 {
-            let output = reduce_in_loop(input, name, logic, Rc::clone(&self.allowance));
+            let output = reduce_in_loop(input, name, logic, Rc::clone(&self.account));
             self.gauge(&output);
             return self.flatten(output, move |key, value| item(key, value.to_row())).inner;
         }
-        with_history(input, name, &self.allowance, move |batch, earlier, turn, send| {
-            let mut load = Load::default();
-            replay(batch, earlier, &mut logic, turn, &mut |key, value, stamp, diff| {
+        with_history(input, name, &self.account, move |batch, earlier, activation, send| {
+            let mut buffer = OutputBuffer::default();
+            replay(batch, earlier, &mut logic, activation, &mut |key, value, stamp, diff| {
                 let bytes = key.bytes().len() + value.bytes().len();
-                load.push((item(key, value), stamp.clone(), diff), bytes);
-                if load.is_full() {
-                    send(&mut load);
+                buffer.push((item(key, value), stamp.clone(), diff), bytes);
+                if buffer.is_full() {
+                    send(&mut buffer);
                 }
             });
-            send(&mut load);
+            send(&mut buffer);
         })
     }
 
@@ -120,9 +122,9 @@ impl<'scope> Renderer<'scope> {
 /// not be kept.
 fn replay<R: Weight>(
     batch: &Batch<R>,
-    earlier: &Finder<R>,
+    earlier: &TraceCursor<R>,
     logic: &mut Logic<R>,
-    turn: &Turn<'_>,
+    activation: &Activation<'_>,
     emit: &mut dyn FnMut(RowRef<'_>, Row, &Stamp, Diff),
 ) {
     let (mut places, mut group, mut changes) = (Vec::new(), Vec::new(), Vec::new());
@@ -154,7 +156,7 @@ fn replay<R: Weight>(
                 logic(key.row, &group, &mut after);
             }
             let copied = times.peek().map(|_| after.iter().map(|it| it.0.bytes().len()).sum());
-            if turn.lacks_room(copied.unwrap_or(0)) {
+            if activation.lacks_room(copied.unwrap_or(0)) {
                 return;
             }
             let kept = times.peek().map(|_| after.clone());
@@ -190,18 +192,18 @@ fn reduce_in_loop<'scope, R: Weight>(
     input: Arrangement<'scope, R>,
     name: &str,
     mut logic: Logic<R>,
-    allowance: Rc<Allowance>,
+    account: Rc<MemoryAccount>,
 ) -> Arrangement<'scope> {
     input.reduce_abelian::<_, Builder, Trace, KeyColumn, _>(
         name,
         move |key, group, output| {
-            let turn = allowance.turn();
-            if !turn.is_spent() {
+            let activation = account.activation();
+            if !activation.is_spent() {
                 logic(key.row, group, output);
             }
             // A change that no group has made before reaches the next operator, which keeps its
             // capability and passes nothing on.
-            if turn.is_spent() {
+            if activation.is_spent() {
                 *output = vec![(Row::default(), Diff::from(i32::MIN))];
             }
         },

@@ -13,11 +13,11 @@ use freshet_plan::physical::{JoinKey, Plan};
 use freshet_repr::{Diff, Error, Row, RowRef, error};
 use timely::Accountable;
 
-use super::operator::{CONTAINER_BYTES, Outcome};
+use super::operator::{CONTAINER_BYTES, FallibleOutput};
 use super::{Change, Renderer, Rows, Shared};
-use crate::allowance::{Allowance, TURN_BYTES};
-use crate::arrangement::{Arrangement, Batch, Finder, Hashed, Place};
+use crate::arrangement::{Arrangement, Batch, Hashed, Place, TraceCursor};
 use crate::evaluator::Pass;
+use crate::memory_account::{MemoryAccount, TURN_BYTES};
 use crate::stamp::Stamp;
 
 /// The pairs of updates that one output container stands for, at most.
@@ -49,7 +49,7 @@ impl<'scope> Renderer<'scope> {
             then: Pass::new(then, &self.evaluator),
             nulls_match,
             as_of: Stamp::at(self.as_of),
-            allowance: Rc::clone(&self.allowance),
+            account: Rc::clone(&self.account),
         };
         let joined = join_with_tactic(left, right, "Join", tactic);
         let rows = self.fallible(joined, "JoinOutput", |joined: &mut Joined, outcome, _| {
@@ -87,7 +87,7 @@ fn can_match(key: RowRef<'_>, nulls_match: &[bool]) -> bool {
 
 #[derive(Default)]
 struct Joined {
-    outcome: Outcome<Change>,
+    outcome: FallibleOutput<Change>,
     pairs: usize,
     bytes: usize,
 }
@@ -105,7 +105,7 @@ struct Tactic {
     then: Pass,
     nulls_match: Rc<[bool]>,
     as_of: Stamp,
-    allowance: Rc<Allowance>,
+    account: Rc<MemoryAccount>,
 }
 
 impl JoinTactic<Stamp, Batch, Batch, Joined> for Tactic {
@@ -140,7 +140,7 @@ impl JoinTactic<Stamp, Batch, Batch, Joined> for Tactic {
 
 /// One input, with the rows of the current key loaded.
 struct Side {
-    finder: Finder,
+    cursor: TraceCursor,
     floor: Stamp,
     places: Vec<Place>,
     updates: Vec<(Stamp, Diff)>,
@@ -152,17 +152,17 @@ struct Side {
 impl Side {
     fn new(batches: Vec<Batch>, floor: Stamp) -> Side {
         let (places, updates, rows, history) = Default::default();
-        Side { finder: Finder::new(batches), floor, places, updates, rows, history }
+        Side { cursor: TraceCursor::new(batches), floor, places, updates, rows, history }
     }
 
     /// Returns whether the key has rows.
     fn load(&mut self, key: Hashed<'_>) -> bool {
-        let Side { finder, floor, places, updates, rows, history } = self;
+        let Side { cursor, floor, places, updates, rows, history } = self;
         updates.clear();
         rows.clear();
-        finder.find(key, places);
-        for same in finder.by_value(places) {
-            finder.updates(same).for_each(|(stamp, diff)| history.push((stamp.join(floor), *diff)));
+        cursor.find(key, places);
+        for same in cursor.by_value(places) {
+            cursor.updates(same).for_each(|(stamp, diff)| history.push((stamp.join(floor), *diff)));
             if history.len() > 1 {
                 consolidate(history);
             }
@@ -176,7 +176,7 @@ impl Side {
 
     fn row(&self, index: usize) -> (RowRef<'_>, &[(Stamp, Diff)]) {
         let (place, updates) = self.rows[index].clone();
-        (self.finder.value(place), &self.updates[updates])
+        (self.cursor.value(place), &self.updates[updates])
     }
 }
 
@@ -239,9 +239,9 @@ impl Iterator for Work {
     type Item = Joined;
 
     fn next(&mut self) -> Option<Joined> {
-        let (mut joined, allowance) = (Joined::default(), Rc::clone(&self.tactic.allowance));
-        let turn = allowance.turn();
-        while joined.pairs < PAIRS && joined.bytes < CONTAINER_BYTES && !turn.is_spent() {
+        let (mut joined, account) = (Joined::default(), Rc::clone(&self.tactic.account));
+        let activation = account.activation();
+        while joined.pairs < PAIRS && joined.bytes < CONTAINER_BYTES && !activation.is_spent() {
             if self.position.0 < self.left.rows.len() && !self.right.rows.is_empty() {
                 self.join_pair(&mut joined);
                 self.position.1 += 1;
@@ -252,7 +252,7 @@ impl Iterator for Work {
                 break;
             }
         }
-        if turn.is_spent() {
+        if activation.is_spent() {
             // Work that never ends keeps its capability.
             return Some(Joined { pairs: FUEL, ..Joined::default() });
         }

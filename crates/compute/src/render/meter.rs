@@ -14,13 +14,13 @@ use timely::dataflow::operators::Operator;
 use timely::progress::Source;
 
 use super::{Change, Renderer, Rows};
-use crate::arrangement::Parcel;
+use crate::arrangement::RoutedBuffer;
 use crate::protocol::Footprint;
 use crate::stamp::Stamp;
 use crate::stopwatch::Stopwatch;
 
 /// The sum of the differences that have passed.
-pub type Tally = Rc<Cell<Diff>>;
+pub type RowCounter = Rc<Cell<Diff>>;
 
 pub trait Counted {
     fn count(&self) -> Diff;
@@ -32,19 +32,19 @@ impl<D> Counted for (D, Stamp, Diff) {
     }
 }
 
-impl<R> Counted for Parcel<R> {
+impl<R> Counted for RoutedBuffer<R> {
     fn count(&self) -> Diff {
         0
     }
 }
 
-pub fn add_to(tally: &Tally, items: &[impl Counted]) {
-    tally.set(items.iter().fold(tally.get(), |sum, item| sum.wrapping_add(item.count())));
+pub fn add_to(counter: &RowCounter, items: &[impl Counted]) {
+    counter.set(items.iter().fold(counter.get(), |sum, item| sum.wrapping_add(item.count())));
 }
 
 #[derive(Default)]
 struct Meter {
-    rows: Option<Tally>,
+    rows: Option<RowCounter>,
     /// One for each place where it keeps rows.
     gauges: Vec<Box<dyn Fn() -> Footprint>>,
     /// Timely's identifiers of what was built for it.
@@ -67,7 +67,7 @@ impl Meters {
         let read = |meter: &Meter| {
             let Footprint { rows, bytes } = meter.gauges.iter().map(|gauge| gauge()).sum();
             Measures {
-                rows: meter.rows.as_ref().map(|tally| tally.get()),
+                rows: meter.rows.as_ref().map(|counter| counter.get()),
                 arranged_rows: rows,
                 arranged_bytes: bytes,
                 time: meter.parts.iter().map(|part| stopwatch.total(part.clone())).sum(),
@@ -84,7 +84,7 @@ pub struct Metering {
     current: usize,
     first_identifier: usize,
     /// The streams that are counted already.
-    tallies: BTreeMap<Source, Tally>,
+    counters: BTreeMap<Source, RowCounter>,
 }
 
 impl Metering {
@@ -92,8 +92,8 @@ impl Metering {
         let operators = plan.operators().into_iter().map(std::ptr::from_ref);
         let numbers: BTreeMap<_, _> = operators.zip(0..).collect();
         let meters = (0..=numbers.len()).map(|_| Meter::default()).collect();
-        let (current, tallies) = (numbers.len(), BTreeMap::new());
-        Metering { meters, numbers, current, first_identifier, tallies }
+        let (current, counters) = (numbers.len(), BTreeMap::new());
+        Metering { meters, numbers, current, first_identifier, counters }
     }
 
     pub fn add_gauge(&mut self, gauge: impl Fn() -> Footprint + 'static) {
@@ -101,8 +101,8 @@ impl Metering {
     }
 
     /// For an operator that counts its own output.
-    pub fn tally(&mut self, stream: Source) -> Tally {
-        Rc::clone(self.tallies.entry(stream).or_default())
+    pub fn counter(&mut self, stream: Source) -> RowCounter {
+        Rc::clone(self.counters.entry(stream).or_default())
     }
 
     /// Returns the operator that was the current one.
@@ -127,17 +127,17 @@ impl<'scope> Renderer<'scope> {
         let outer = self.metering.turn_to(number, self.scope.worker().peek_identifier());
         let rows = self.build(plan);
         let rows = self.counted(rows);
-        self.metering.meters[number].rows = Some(self.metering.tally(*rows.inner.name()));
+        self.metering.meters[number].rows = Some(self.metering.counter(*rows.inner.name()));
         self.metering.turn_to(outer, self.scope.worker().peek_identifier());
         rows
     }
 
     fn counted(&mut self, rows: Rows<'scope>) -> Rows<'scope> {
-        if self.metering.tallies.contains_key(rows.inner.name()) {
+        if self.metering.counters.contains_key(rows.inner.name()) {
             return rows;
         }
-        let tally = Tally::default();
-        let own = Rc::clone(&tally);
+        let counter = RowCounter::default();
+        let own = Rc::clone(&counter);
         let stream = rows.inner.unary(Pipeline, "Count", move |_, _| {
             move |input, output| {
                 input.for_each(|capability, changes: &mut Vec<Change>| {
@@ -146,7 +146,7 @@ impl<'scope> Renderer<'scope> {
                 });
             }
         });
-        self.metering.tallies.insert(*stream.name(), tally);
+        self.metering.counters.insert(*stream.name(), counter);
         stream.as_collection()
     }
 }

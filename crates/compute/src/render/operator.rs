@@ -24,8 +24,8 @@ use timely::progress::operate::FrontierInterest;
 use super::exchange::to_their_workers;
 use super::meter::{Counted, add_to};
 use super::{Change, Keyed, Renderer, Rows, Updates};
-use crate::allowance::Turn;
-use crate::arrangement::{self, Arrangement, Batch, Batcher, Packer, Parcel, Weight};
+use crate::arrangement::{self, Arrangement, Batch, Batcher, RoutedBuffer, Router, Weight};
+use crate::memory_account::Activation;
 use crate::protocol::Footprint;
 use crate::stamp::Stamp;
 
@@ -34,18 +34,18 @@ const CONTAINER_UPDATES: usize = 1024;
 pub const CONTAINER_BYTES: usize = 256 << 10;
 
 /// Updates that are gathered to be sent together.
-pub struct Load<D> {
+pub struct OutputBuffer<D> {
     updates: Vec<(D, Stamp, Diff)>,
     bytes: usize,
 }
 
-impl<D> Default for Load<D> {
+impl<D> Default for OutputBuffer<D> {
     fn default() -> Self {
-        Load { updates: Vec::new(), bytes: 0 }
+        OutputBuffer { updates: Vec::new(), bytes: 0 }
     }
 }
 
-impl<D> Load<D> {
+impl<D> OutputBuffer<D> {
     /// `bytes` are those of the update's rows.
     #[inline]
     pub fn push(&mut self, update: (D, Stamp, Diff), bytes: usize) {
@@ -64,18 +64,18 @@ impl<D> Load<D> {
 }
 
 /// The output of an operator that can fail.
-pub struct Outcome<D> {
+pub struct FallibleOutput<D> {
     pub items: Vec<D>,
     pub errors: Vec<Change>,
 }
 
-impl<D> Default for Outcome<D> {
+impl<D> Default for FallibleOutput<D> {
     fn default() -> Self {
-        Outcome { items: Vec::new(), errors: Vec::new() }
+        FallibleOutput { items: Vec::new(), errors: Vec::new() }
     }
 }
 
-impl<D> Outcome<D> {
+impl<D> FallibleOutput<D> {
     pub fn fail(&mut self, error: &Error, stamp: Stamp, diff: Diff) {
         self.errors.push((error.to_row(), stamp, diff));
     }
@@ -88,7 +88,7 @@ impl<'scope> Renderer<'scope> {
         &mut self,
         input: Stream<'scope, Stamp, C>,
         name: &str,
-        mut logic: impl FnMut(&mut C, &mut Outcome<D>, &Turn<'_>) + 'static,
+        mut logic: impl FnMut(&mut C, &mut FallibleOutput<D>, &Activation<'_>) + 'static,
     ) -> Updates<'scope, D> {
         let mut builder = OperatorBuilder::new(name.to_owned(), self.scope);
         let mut input = builder.new_input(input, Pipeline);
@@ -97,26 +97,26 @@ impl<'scope> Renderer<'scope> {
         let (errors, error_stream) = builder.new_output::<Vec<Change>>();
         let mut items = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(items);
         let mut errors = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(errors);
-        let tally = self.metering.tally(*item_stream.name());
+        let counter = self.metering.counter(*item_stream.name());
         let activator = self.scope.activator_for(builder.operator_info().address);
-        let (allowance, mut backlog) = (Rc::clone(&self.allowance), VecDeque::new());
+        let (account, mut backlog) = (Rc::clone(&self.account), VecDeque::new());
         builder.build(move |_| {
             move |_| {
                 let (mut items, mut errors) = (items.activate(), errors.activate());
-                let turn = allowance.turn();
+                let activation = account.activation();
                 input.for_each(|capability, container| {
                     backlog.push_back((capability, std::mem::take(container)));
                 });
                 while let Some((capability, container)) = backlog.front_mut() {
-                    if turn.is_over() {
+                    if activation.is_over() {
                         return activator.activate();
                     }
-                    let mut outcome = Outcome::default();
-                    logic(container, &mut outcome, &turn);
-                    if turn.is_spent() {
+                    let mut outcome = FallibleOutput::default();
+                    logic(container, &mut outcome, &activation);
+                    if activation.is_spent() {
                         return;
                     }
-                    add_to(&tally, &outcome.items);
+                    add_to(&counter, &outcome.items);
                     items.session(&*capability).give_container(&mut outcome.items);
                     errors.session(&*capability).give_container(&mut outcome.errors);
                     if container.is_empty() {
@@ -137,9 +137,9 @@ impl<'scope> Renderer<'scope> {
         name: &str,
         mut logic: impl FnMut(Row) -> Result<Option<D>> + 'static,
     ) -> Updates<'scope, (D, Stamp, Diff)> {
-        self.fallible(input.inner, name, move |changes, outcome, turn| {
+        self.fallible(input.inner, name, move |changes, outcome, activation| {
             outcome.items.reserve(changes.len());
-            turn.drain(changes, |(row, stamp, diff)| match logic(row) {
+            activation.drain(changes, |(row, stamp, diff)| match logic(row) {
                 Ok(item) => outcome.items.extend(item.map(|item| (item, stamp, diff))),
                 Err(error) => outcome.fail(&error, stamp, diff),
             });
@@ -150,18 +150,18 @@ impl<'scope> Renderer<'scope> {
     pub(super) fn pack<D: 'static>(
         &self,
         input: Updates<'scope, (D, Stamp, Diff)>,
-        mut logic: impl FnMut(D, &Stamp, Diff, &mut Packer) + 'static,
+        mut logic: impl FnMut(D, &Stamp, Diff, &mut Router) + 'static,
     ) -> Keyed<'scope> {
-        let (mut packer, allowance) = (Packer::new(self.scope.peers()), Rc::clone(&self.allowance));
+        let (mut router, account) = (Router::new(self.scope.peers()), Rc::clone(&self.account));
         input.unary(Pipeline, "Pack", move |_, _| {
             move |input, output| {
-                let _turn = allowance.turn();
+                let _turn = account.activation();
                 input.for_each(|capability, updates| {
-                    packer.expect(updates.len());
+                    router.expect(updates.len());
                     for (item, stamp, diff) in updates.drain(..) {
-                        logic(item, &stamp, diff, &mut packer);
+                        logic(item, &stamp, diff, &mut router);
                     }
-                    output.session(&capability).give_container(&mut packer.take().collect());
+                    output.session(&capability).give_container(&mut router.take().collect());
                 });
             }
         })
@@ -172,17 +172,17 @@ impl<'scope> Renderer<'scope> {
         &mut self,
         input: Rows<'scope>,
         name: &str,
-        mut logic: impl FnMut(RowRef<'_>, &Stamp, Diff, &mut Packer) -> Result<()> + 'static,
+        mut logic: impl FnMut(RowRef<'_>, &Stamp, Diff, &mut Router) -> Result<()> + 'static,
     ) -> Keyed<'scope> {
-        let mut packer = Packer::new(self.scope.peers());
-        self.fallible(input.inner, name, move |changes: &mut Vec<Change>, outcome, turn| {
-            packer.expect(changes.len());
-            turn.drain(changes, |(row, stamp, diff)| {
-                if let Err(error) = logic(row.as_ref(), &stamp, diff, &mut packer) {
+        let mut router = Router::new(self.scope.peers());
+        self.fallible(input.inner, name, move |changes: &mut Vec<Change>, outcome, activation| {
+            router.expect(changes.len());
+            activation.drain(changes, |(row, stamp, diff)| {
+                if let Err(error) = logic(row.as_ref(), &stamp, diff, &mut router) {
                     outcome.fail(&error, stamp, diff);
                 }
             });
-            outcome.items.extend(packer.take());
+            outcome.items.extend(router.take());
         })
     }
 
@@ -194,10 +194,10 @@ impl<'scope> Renderer<'scope> {
         keep: impl Fn(RowRef<'_>) -> bool + 'static,
     ) -> Keyed<'scope> {
         let (mut evaluator, key) = (self.evaluator.reading(key), key.to_vec());
-        self.try_pack(rows, "Key", move |row, stamp, diff, packer| {
+        self.try_pack(rows, "Key", move |row, stamp, diff, router| {
             let key = evaluator.run(&[row], |scratch| scratch.key(&key))?.canonical;
             if keep(key.as_ref()) {
-                packer.push(key.as_ref(), row, stamp, diff);
+                router.push(key.as_ref(), row, stamp, diff);
             }
             Ok(())
         })
@@ -205,8 +205,8 @@ impl<'scope> Renderer<'scope> {
 
     /// Each row as a key without a value.
     pub(super) fn as_keys(&self, rows: Updates<'scope, Change>) -> Keyed<'scope> {
-        self.pack(rows, |row, stamp, diff, packer| {
-            packer.push(row.as_ref(), RowRef::default(), stamp, diff)
+        self.pack(rows, |row, stamp, diff, router| {
+            router.push(row.as_ref(), RowRef::default(), stamp, diff)
         })
     }
 
@@ -232,13 +232,13 @@ impl<'scope> Renderer<'scope> {
     pub(super) fn sort_by<R: Weight>(
         &mut self,
         input: Keyed<'scope, R>,
-        pact: impl ParallelizationContract<Stamp, Vec<Parcel<R>>>,
+        pact: impl ParallelizationContract<Stamp, Vec<RoutedBuffer<R>>>,
         name: &str,
     ) -> Arrangement<'scope, R> {
         let waiting = Rc::new(Cell::new(Footprint::default()));
         let gauge = Rc::clone(&waiting);
         self.metering.add_gauge(move || gauge.get());
-        arrange_core(input, pact, name, |_, _| Batcher::new(waiting, Rc::clone(&self.allowance)))
+        arrange_core(input, pact, name, |_, _| Batcher::new(waiting, Rc::clone(&self.account)))
     }
 
     pub(super) fn gauge<R: Weight>(&mut self, arrangement: &Arrangement<'scope, R>) {
@@ -272,15 +272,14 @@ impl<'scope> Renderer<'scope> {
         arrangement: Arrangement<'scope>,
         logic: impl Fn(RowRef<'_>, RowRef<'_>) -> D + 'static,
     ) -> differential_dataflow::VecCollection<'scope, Stamp, D, Diff> {
-        let (scope, as_of, allowance) =
-            (self.scope, Stamp::at(self.as_of), Rc::clone(&self.allowance));
+        let (scope, as_of, account) = (self.scope, Stamp::at(self.as_of), Rc::clone(&self.account));
         let stream = arrangement.stream.unary(Pipeline, "Flatten", move |_, info| {
             let activator = scope.activator_for(info.address);
             let mut backlog = VecDeque::new();
             // The next key and value of the first batch.
             let (mut key, mut at) = (0, 0);
             move |input, output| {
-                let turn = allowance.turn();
+                let activation = account.activation();
                 input.for_each(|capability, spans| {
                     let batches = spans.drain(..).filter_map(|span| span.inner);
                     backlog.push_back((capability, batches.collect::<VecDeque<Batch>>()));
@@ -290,20 +289,20 @@ impl<'scope> Renderer<'scope> {
                         backlog.pop_front();
                         continue;
                     };
-                    if turn.is_over() {
+                    if activation.is_over() {
                         return activator.activate();
                     }
-                    let (keys, mut load) = (&batch.storage.keys, Load::default());
-                    while key < keys.len() && !load.is_full() {
+                    let (keys, mut buffer) = (&batch.storage.keys, OutputBuffer::default());
+                    while key < keys.len() && !buffer.is_full() {
                         let (key_row, value) = (keys.index(key).row, arrangement::value(batch, at));
                         for (stamp, diff) in arrangement::updates(batch, at) {
                             let update = (logic(key_row, value), stamp.join(&as_of), *diff);
-                            load.push(update, key_row.bytes().len() + value.bytes().len());
+                            buffer.push(update, key_row.bytes().len() + value.bytes().len());
                         }
                         at += 1;
                         key += usize::from(at == arrangement::values_of(batch, key).end);
                     }
-                    output.session(&*capability).give_container(&mut load.take());
+                    output.session(&*capability).give_container(&mut buffer.take());
                     if key == keys.len() {
                         batches.pop_front();
                         (key, at) = (0, 0);

@@ -103,8 +103,8 @@ impl<'scope> Renderer<'scope> {
             ((row, round), stamp, diff)
         });
         let keyed =
-            self.pack(leave(by_round, depth), |(row, round): (Row, Row), stamp, diff, packer| {
-                packer.push(row.as_ref(), round.as_ref(), stamp, diff)
+            self.pack(leave(by_round, depth), |(row, round): (Row, Row), stamp, diff, router| {
+                router.push(row.as_ref(), round.as_ref(), stamp, diff)
             });
         let once =
             |_: RowRef<'_>, _: Group<'_, '_>, output: &mut Vec<_>| output.push((Row::default(), 1));

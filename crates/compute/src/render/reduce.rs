@@ -59,10 +59,10 @@ impl<'scope> Renderer<'scope> {
             bucketed.append(key);
             bucketed
         };
-        let mut keyed = self.pack(input, move |(key, value), stamp, diff, packer| {
+        let mut keyed = self.pack(input, move |(key, value), stamp, diff, router| {
             let bucket = key_hash(value.bytes()) % fan_in.pow(LEVELS_BELOW_ROOT) as u64;
             let key = in_bucket(bucket as i64, key.as_ref());
-            packer.push(key.as_ref(), value.as_ref(), stamp, diff);
+            router.push(key.as_ref(), value.as_ref(), stamp, diff);
         });
         for level in (0..LEVELS_BELOW_ROOT).rev() {
             let mut thin = thin.clone();
@@ -84,8 +84,8 @@ impl<'scope> Renderer<'scope> {
     }
 
     fn pack_pairs(&self, pairs: Pairs<'scope>) -> Keyed<'scope> {
-        self.pack(pairs, |(key, value), stamp, diff, packer| {
-            packer.push(key.as_ref(), value.as_ref(), stamp, diff)
+        self.pack(pairs, |(key, value), stamp, diff, router| {
+            router.push(key.as_ref(), value.as_ref(), stamp, diff)
         })
     }
 

@@ -18,14 +18,14 @@ impl<'scope> Renderer<'scope> {
         combine: fn(Diff, Diff) -> Diff,
     ) -> Rows<'scope> {
         // A left value is a marker and the spelling; a right value is empty, and so sorts first.
-        let left = self.pack(left.inner, |row, stamp, diff, packer| {
+        let left = self.pack(left.inner, |row, stamp, diff, router| {
             let key = Key::of(row);
             let mut value = Row::pack([Datum::Null]);
             value.append(key.spelled.as_ref());
-            packer.push(key.canonical.as_ref(), value.as_ref(), stamp, diff);
+            router.push(key.canonical.as_ref(), value.as_ref(), stamp, diff);
         });
-        let right = self.pack(right.inner, |row, stamp, diff, packer| {
-            packer.push(Key::of(row).canonical.as_ref(), RowRef::default(), stamp, diff)
+        let right = self.pack(right.inner, |row, stamp, diff, router| {
+            router.push(Key::of(row).canonical.as_ref(), RowRef::default(), stamp, diff)
         });
         let count = move |_: RowRef<'_>, group: Group<'_, '_>, output: &mut Vec<_>| {
             let (right, left) = group.split_at(usize::from(group[0].0.bytes().is_empty()));

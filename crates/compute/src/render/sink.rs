@@ -20,7 +20,7 @@ use timely::progress::operate::FrontierInterest;
 
 use super::source::Flagged;
 use super::{Change, Keyed, Renderer, Rows, Updates};
-use crate::arrangement::{self, Batch, Packer, Parcel};
+use crate::arrangement::{self, Batch, RoutedBuffer, Router};
 use crate::export::Export;
 use crate::protocol::{DataflowId, Response};
 use crate::stamp::Stamp;
@@ -129,47 +129,47 @@ impl<'scope> Renderer<'scope> {
         for input in 0..1 + errors.len() + stored.len() {
             builder.set_notify_for(input, FrontierInterest::Never);
         }
-        let (output, stream) = builder.new_output::<Vec<Parcel>>();
+        let (output, stream) = builder.new_output::<Vec<RoutedBuffer>>();
         let mut output = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(output);
-        let (mut packer, allowance) = (Packer::new(self.scope.peers()), Rc::clone(&self.allowance));
+        let (mut router, account) = (Router::new(self.scope.peers()), Rc::clone(&self.account));
         let parts = stored.len();
         // Storage takes rows best in the order of their bytes.
         let push =
-            move |packer: &mut Packer, part: usize, is_error, row: RowRef<'_>, time: Time, diff| {
+            move |router: &mut Router, part: usize, is_error, row: RowRef<'_>, time: Time, diff| {
                 let stamp = Stamp::at(time.max(uppers[part]));
-                packer.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
+                router.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
             };
         builder.build(move |_| {
             move |_| {
-                let (mut output, _turn) = (output.activate(), allowance.turn());
-                let mut send = |capability: &InputCapability<Stamp>, packer: &mut Packer| {
-                    output.session(capability).give_container(&mut packer.take().collect());
+                let (mut output, _turn) = (output.activate(), account.activation());
+                let mut send = |capability: &InputCapability<Stamp>, router: &mut Router| {
+                    output.session(capability).give_container(&mut router.take().collect());
                 };
                 rows.for_each(|capability, changes| {
-                    packer.expect(changes.len());
+                    router.expect(changes.len());
                     for (row, stamp, diff) in changes.drain(..) {
                         let (part, own) = split_part(row.as_ref(), &widths);
-                        push(&mut packer, part, false, own, stamp.time, diff);
+                        push(&mut router, part, false, own, stamp.time, diff);
                     }
-                    send(&capability, &mut packer);
+                    send(&capability, &mut router);
                 });
                 for errors in &mut errors {
                     errors.for_each(|capability, changes| {
                         for (error, stamp, diff) in changes.drain(..) {
                             for part in 0..parts {
-                                push(&mut packer, part, true, error.as_ref(), stamp.time, diff);
+                                push(&mut router, part, true, error.as_ref(), stamp.time, diff);
                             }
                         }
-                        send(&capability, &mut packer);
+                        send(&capability, &mut router);
                     });
                 }
                 for (part, stored) in stored.iter_mut().enumerate() {
                     stored.for_each(|capability, updates| {
-                        packer.expect(updates.len());
+                        router.expect(updates.len());
                         for ((is_error, row), stamp, diff) in updates.drain(..) {
-                            push(&mut packer, part, is_error, row.as_ref(), stamp.time, -diff);
+                            push(&mut router, part, is_error, row.as_ref(), stamp.time, -diff);
                         }
-                        send(&capability, &mut packer);
+                        send(&capability, &mut router);
                     });
                 }
             }
@@ -197,16 +197,16 @@ impl<'scope> Renderer<'scope> {
         self.metering.add_gauge(move || {
             gauge.borrow().iter().map(|outgoing| arrangement::footprint(&outgoing.batch)).sum()
         });
-        let allowance = Rc::clone(&self.allowance);
+        let account = Rc::clone(&self.account);
         builder.build(move |_| {
             move |frontiers| {
-                let (mut queue, turn) = (queue.borrow_mut(), allowance.turn());
+                let (mut queue, activation) = (queue.borrow_mut(), account.activation());
                 input.for_each(|_, spans| {
                     let batches = spans.drain(..).filter_map(|span| span.inner);
                     queue.extend(batches.map(|batch| Outgoing { cursor: batch.cursor(), batch }));
                 });
                 while let Some(outgoing) = queue.front_mut() {
-                    if turn.is_spent() {
+                    if activation.is_spent() {
                         return;
                     }
                     // Half of the channel stays free for the responses of other dataflows.

@@ -10,7 +10,7 @@ use differential_dataflow::AsCollection;
 use freshet_expr::Comparison;
 use freshet_plan::physical::TimeBound;
 use freshet_repr::datetime::{UNIX_EPOCH, is_finite};
-use freshet_repr::{Datum, Diff, Result, Row, Time};
+use freshet_repr::{Datum, Diff, Error, Result, Row, Time};
 use timely::dataflow::channels::pact::Exchange;
 use timely::dataflow::operators::{CapabilitySet, Operator};
 
@@ -41,7 +41,8 @@ fn lifetime<'a>(bounds: &'a [TimeBound], scratch: &Scratch<'a>) -> Result<Range<
             Comparison::LtEq => (0, after),
             Comparison::Gt => (after, FOREVER),
             Comparison::GtEq => (at, FOREVER),
-            _ => (at, after),
+            Comparison::Eq | Comparison::NotDistinct => (at, after),
+            Comparison::NotEq => return Err(Error::internal("now() is compared by <>")),
         };
         (start, end) = (start.max(from), end.min(until));
     }
@@ -87,8 +88,8 @@ impl Waiting {
 impl<'scope> Renderer<'scope> {
     pub(super) fn temporal(&mut self, input: Rows<'scope>, bounds: Vec<TimeBound>) -> Rows<'scope> {
         let mut evaluator = self.evaluator.clone();
-        let timed = self.fallible(input.inner, "Lifetimes", move |changes, outcome, turn| {
-            turn.drain(changes, |(row, stamp, diff): Change| {
+        let timed = self.fallible(input.inner, "Lifetimes", move |changes, outcome, activation| {
+            activation.drain(changes, |(row, stamp, diff): Change| {
                 match evaluator.run(&[row.as_ref()], |scratch| lifetime(&bounds, scratch)) {
                     Ok(Range { start, end }) if start.max(stamp.time) < end => {
                         if end != FOREVER {
@@ -110,7 +111,7 @@ impl<'scope> Renderer<'scope> {
         let waiting = Rc::new(RefCell::new(Waiting::default()));
         let gauge = Rc::clone(&waiting);
         self.metering.add_gauge(move || gauge.borrow().footprint());
-        let allowance = Rc::clone(&self.allowance);
+        let account = Rc::clone(&self.account);
         let by_row = Exchange::new(|(row, _, _): &Change| key_hash(row.bytes()));
         input.unary_frontier(by_row, "Delay", |capability, _| {
             // It follows the input's frontier, and so covers all that arrives and all that waits.
@@ -119,7 +120,7 @@ impl<'scope> Renderer<'scope> {
                 if held.is_empty() {
                     return;
                 }
-                let _turn = allowance.turn();
+                let _turn = account.activation();
                 let now = frontier.frontier().iter().map(|stamp| stamp.time).min();
                 let (mut waiting, mut session) = (waiting.borrow_mut(), output.session(&held));
                 input.for_each(|_, changes| {

@@ -12,11 +12,11 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
 use self::sliding::Sliding;
-use super::operator::Load;
+use super::operator::OutputBuffer;
 use super::source::Flagged;
 use super::{Keyed, Renderer, Rows};
-use crate::allowance::Turn;
 use crate::arrangement::{self, Batch};
+use crate::memory_account::Activation;
 
 /// Equal rows are stored once but evaluated one by one, so their number needs a bound of its own.
 const MAX_PARTITION_ROWS: Diff = 50_000_000;
@@ -54,25 +54,26 @@ impl<'scope> Renderer<'scope> {
         let gauge = Rc::clone(&sliding);
         self.metering.add_gauge(move || gauge.borrow().footprint());
         let batches = self.sort(rows, "WindowInput").stream;
-        let allowance = Rc::clone(&self.allowance);
+        let account = Rc::clone(&self.account);
         let flagged = batches.unary(Pipeline, "SlidingWindow", move |_, _| {
             move |input, output| {
-                let turn = allowance.turn();
+                let activation = account.activation();
                 input.for_each(|capability, spans| {
-                    let (mut session, mut load) = (output.session(&capability), Load::default());
+                    let (mut session, mut buffer) =
+                        (output.session(&capability), OutputBuffer::default());
                     for batch in spans.drain(..).filter_map(|span| span.inner) {
-                        slide_over(&batch, &mut sliding.borrow_mut(), &turn, &mut |update| {
+                        slide_over(&batch, &mut sliding.borrow_mut(), &activation, &mut |update| {
                             let bytes = update.0.1.bytes().len();
-                            load.push(update, bytes);
-                            if load.is_full() {
-                                session.give_container(&mut load.take());
+                            buffer.push(update, bytes);
+                            if buffer.is_full() {
+                                session.give_container(&mut buffer.take());
                             }
                         });
                     }
-                    session.give_container(&mut load.take());
+                    session.give_container(&mut buffer.take());
                     drop(session);
-                    if turn.is_spent() {
-                        allowance.keep(capability);
+                    if activation.is_spent() {
+                        account.keep(capability);
                     }
                 });
             }
@@ -81,11 +82,11 @@ impl<'scope> Renderer<'scope> {
     }
 }
 
-/// Stops once the turn is spent.
+/// Stops once the activation is spent.
 fn slide_over(
     batch: &Batch,
     sliding: &mut Sliding,
-    turn: &Turn<'_>,
+    activation: &Activation<'_>,
     emit: &mut dyn FnMut(Flagged),
 ) {
     let mut changes = Vec::new();
@@ -98,7 +99,7 @@ fn slide_over(
         changes.sort_by_key(|(stamp, ..)| stamp.time);
         for changes in changes.chunk_by(|a, b| a.0 == b.0) {
             let rows = changes.iter().map(|(_, row, diff)| (*row, *diff));
-            if turn.lacks_room(rows.clone().map(|(row, _)| Sliding::size_of(row)).sum()) {
+            if activation.lacks_room(rows.clone().map(|(row, _)| Sliding::size_of(row)).sum()) {
                 return;
             }
             sliding

@@ -8,13 +8,13 @@ use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Datum, Result, Row, RowRef};
 
+use super::key_values::{self, KeyValues};
 use super::linear::{self, Step, Steps};
-use super::pins::{self, Pins};
 use crate::compile::Compiler;
 use crate::node::{Node, Operator};
 use crate::runtime::Runtime;
 use crate::scratch::Scratch;
-use crate::store::Tally;
+use crate::store::Multiset;
 use crate::{Filter, Rows, stream};
 
 /// This many look-ups are always worth it: unlike a scan, they conflict with few writes.
@@ -31,7 +31,7 @@ pub struct Access {
     origins: Origins,
     mfp: Rc<Mfp>,
     /// The path that the predicates supply by themselves.
-    pinned: Option<Path>,
+    fixed_path: Option<Path>,
 }
 
 /// A view's definition, compiled only if its index cannot be read.
@@ -40,12 +40,12 @@ struct Definition {
     compiled: OnceCell<Result<Node>>,
 }
 
-/// A way to find rows by a key, of which each part is pinned or comes from a join.
+/// A way to find rows by a key, of which each part is fixed or comes from a join.
 pub struct Path {
     key: Rc<[Scalar]>,
     /// For each part, its place among the join's keys.
     joined: Vec<Option<usize>>,
-    alternatives: Vec<Pins>,
+    alternatives: Vec<KeyValues>,
 }
 
 /// The predicates and output columns of some steps, as expressions of the collection's columns.
@@ -72,9 +72,9 @@ pub fn new(
         origins: Origins::trace(arity, &fused),
         keys,
         mfp: Rc::new(fused.after(Mfp::identity(arity))),
-        pinned: None,
+        fixed_path: None,
     };
-    access.pinned = access.path(&[]).filter(|path| {
+    access.fixed_path = access.path(&[]).filter(|path| {
         path.lookups_per_key() <= FREE_LOOKUPS || path.lookups_per_key() <= access.lookup_budget()
     });
     let access = Rc::new(access);
@@ -85,7 +85,7 @@ pub fn new(
 
 impl Operator for Access {
     fn open(self: Rc<Self>) -> Result<Rows> {
-        if let Some(path) = &self.pinned
+        if let Some(path) = &self.fixed_path
             && let Some(rows) = self.look_up(path, [RowRef::default()])?
         {
             return Ok(rows);
@@ -97,7 +97,7 @@ impl Operator for Access {
 impl Access {
     /// A path for a join whose keys, on this side, are `join_keys`.
     pub fn join_path(&self, join_keys: &[Scalar]) -> Option<Path> {
-        if self.keys.is_empty() || self.pinned.is_some() {
+        if self.keys.is_empty() || self.fixed_path.is_some() {
             return None;
         }
         let join_keys: Vec<_> = join_keys.iter().map(|key| self.origins.resolve(key)).collect();
@@ -121,10 +121,10 @@ impl Access {
         path: &Path,
         join_keys: impl IntoIterator<Item = RowRef<'a>>,
     ) -> Result<Option<Rows>> {
-        let mut wanted = Tally::new(&self.runtime);
+        let mut wanted = Multiset::new(&self.runtime);
         for join_key in join_keys {
-            for pins in &path.alternatives {
-                let Some(values) = path.values(pins, join_key) else { return Ok(None) };
+            for fixed in &path.alternatives {
+                let Some(values) = path.values(fixed, join_key) else { return Ok(None) };
                 wanted.add(values.as_ref(), 0)?;
             }
         }
@@ -156,10 +156,14 @@ impl Access {
             let alternatives = if joined.iter().all(Option::is_some) {
                 vec![vec![None; key.len()]]
             } else {
-                pins::alternatives(&self.origins.filter.predicates, key, self.runtime.context())
+                key_values::alternatives(
+                    &self.origins.filter.predicates,
+                    key,
+                    self.runtime.context(),
+                )
             };
-            let is_whole = |pins: &Pins| {
-                pins.iter().zip(&joined).all(|(pin, place)| pin.is_some() || place.is_some())
+            let is_whole = |fixed: &KeyValues| {
+                fixed.iter().zip(&joined).all(|(value, place)| value.is_some() || place.is_some())
             };
             let usable = !key.is_empty() && alternatives.iter().all(is_whole);
             usable.then(|| Path { key: Rc::clone(key), joined, alternatives })
@@ -183,7 +187,7 @@ impl Access {
     fn scan_for_the_rest(
         &self,
         key: &Rc<[Scalar]>,
-        wanted: &Rc<Tally>,
+        wanted: &Rc<Multiset>,
         done: usize,
     ) -> Result<Rows> {
         let rest: Vec<_> =
@@ -227,14 +231,14 @@ impl Path {
     }
 
     /// `None` if a value is NULL.
-    fn values(&self, pins: &Pins, join_key: RowRef<'_>) -> Option<Row> {
+    fn values(&self, fixed: &KeyValues, join_key: RowRef<'_>) -> Option<Row> {
         let mut values = Row::default();
-        for (pin, place) in pins.iter().zip(&self.joined) {
+        for (value, place) in fixed.iter().zip(&self.joined) {
             match place {
                 Some(place) => {
                     values.push(join_key.iter().nth(*place).filter(|it| !Datum::is_null(it))?)
                 }
-                None => values.append(pin.as_ref()?.as_ref()),
+                None => values.append(value.as_ref()?.as_ref()),
             }
         }
         Some(values)

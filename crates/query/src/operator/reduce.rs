@@ -10,7 +10,7 @@ use crate::groups::Groups;
 use crate::node::{Node, any_volatile, width};
 use crate::runtime::{Reservation, Runtime};
 use crate::scratch::Scratch;
-use crate::store::Tally;
+use crate::store::Multiset;
 use crate::{Rows, stream};
 
 struct Reduce {
@@ -35,7 +35,7 @@ enum States {
 /// The rows of inputs of all groups.
 struct Collected {
     /// Each row once, behind the number of its group.
-    all: Tally,
+    all: Multiset,
     /// By group.
     members: Vec<Vec<usize>>,
 }
@@ -166,7 +166,7 @@ fn only_datum(row: &Row) -> Datum<'_> {
 
 impl Collected {
     fn new(runtime: &Rc<Runtime>) -> Collected {
-        Collected { all: Tally::new(runtime), members: Vec::new() }
+        Collected { all: Multiset::new(runtime), members: Vec::new() }
     }
 
     fn add(
@@ -204,7 +204,9 @@ impl States {
         match aggregate.function.maintenance() {
             Maintenance::Accumulate if is_plain => States::Accumulate(Vec::new()),
             Maintenance::Select if is_plain => States::Select(Vec::new()),
-            _ => States::Collect(Collected::new(runtime)),
+            Maintenance::Accumulate | Maintenance::Select | Maintenance::Collect => {
+                States::Collect(Collected::new(runtime))
+            }
         }
     }
 

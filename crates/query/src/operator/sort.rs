@@ -16,57 +16,57 @@ use crate::{Rows, stream};
 const UNINTERRUPTED_ROWS: usize = 1 << 15;
 
 /// A row behind bytes that sort as the order demands, and are equal for peers.
-pub struct Ranked {
+pub struct SortEntry {
     rank: SmallVec<[u8; 24]>,
     pub row: Row,
     pub count: Diff,
 }
 
-impl Ranked {
-    pub fn is_peer_of(&self, other: &Ranked) -> bool {
+impl SortEntry {
+    pub fn is_peer_of(&self, other: &SortEntry) -> bool {
         self.rank == other.rank
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Ranked>() + self.rank.len() + self.row.bytes().len()
+        size_of::<SortEntry>() + self.rank.len() + self.row.bytes().len()
     }
 }
 
-impl Ord for Ranked {
-    fn cmp(&self, other: &Ranked) -> Ordering {
+impl Ord for SortEntry {
+    fn cmp(&self, other: &SortEntry) -> Ordering {
         (self.rank.as_slice().cmp(&other.rank))
             .then_with(|| compare_rows(self.row.as_ref(), other.row.as_ref()))
     }
 }
 
-impl PartialOrd for Ranked {
-    fn partial_cmp(&self, other: &Ranked) -> Option<Ordering> {
+impl PartialOrd for SortEntry {
+    fn partial_cmp(&self, other: &SortEntry) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Ranked {
-    fn eq(&self, other: &Ranked) -> bool {
+impl PartialEq for SortEntry {
+    fn eq(&self, other: &SortEntry) -> bool {
         self.row == other.row
     }
 }
 
-impl Eq for Ranked {}
+impl Eq for SortEntry {}
 
-pub struct Ranker<'a> {
+pub struct SortKeyEncoder<'a> {
     order: &'a [ColumnOrder],
     width: usize,
     scratch: Scratch,
     rank: Vec<u8>,
 }
 
-impl<'a> Ranker<'a> {
-    pub fn new(order: &'a [ColumnOrder]) -> Ranker<'a> {
+impl<'a> SortKeyEncoder<'a> {
+    pub fn new(order: &'a [ColumnOrder]) -> SortKeyEncoder<'a> {
         let width = order.iter().map(|by| by.column + 1).max().unwrap_or(0);
-        Ranker { order, width, scratch: Scratch::default(), rank: Vec::new() }
+        SortKeyEncoder { order, width, scratch: Scratch::default(), rank: Vec::new() }
     }
 
-    pub fn rank(&mut self, row: Row, count: Diff) -> Ranked {
+    pub fn rank(&mut self, row: Row, count: Diff) -> SortEntry {
         let rank = &mut self.rank;
         rank.clear();
         self.scratch.with(row.iter().take(self.width), |columns, _| {
@@ -81,17 +81,18 @@ impl<'a> Ranker<'a> {
                 }
             }
         });
-        Ranked { rank: SmallVec::from_slice(rank), row, count }
+        SortEntry { rank: SmallVec::from_slice(rank), row, count }
     }
 }
 
 pub fn new(runtime: &Rc<Runtime>, input: Node, order_by: Vec<ColumnOrder>) -> Node {
     let (runtime, arity) = (Rc::clone(runtime), input.arity);
     input.then(arity, move |mut rows| {
-        let (mut ranker, mut memory) = (Ranker::new(&order_by), Reservation::new(&runtime));
+        let (mut encoder, mut memory) =
+            (SortKeyEncoder::new(&order_by), Reservation::new(&runtime));
         let mut all = Vec::new();
         while let Some((row, count)) = stream::pull(&mut rows)? {
-            let ranked = ranker.rank(row, count);
+            let ranked = encoder.rank(row, count);
             memory.grow(ranked.bytes())?;
             all.push(ranked);
         }
@@ -100,7 +101,7 @@ pub fn new(runtime: &Rc<Runtime>, input: Node, order_by: Vec<ColumnOrder>) -> No
     })
 }
 
-pub fn sort(rows: &mut [Ranked], runtime: &Runtime) -> Result<()> {
+pub fn sort(rows: &mut [SortEntry], runtime: &Runtime) -> Result<()> {
     if rows.len() <= UNINTERRUPTED_ROWS {
         rows.sort_unstable();
         return runtime.tick();
@@ -111,7 +112,7 @@ pub fn sort(rows: &mut [Ranked], runtime: &Runtime) -> Result<()> {
     sort(after, runtime)
 }
 
-pub fn into_stream(rows: Vec<Ranked>, memory: Reservation) -> Rows {
+pub fn into_stream(rows: Vec<SortEntry>, memory: Reservation) -> Rows {
     let mut rows = rows.into_iter();
     stream::generate(move || {
         memory.runtime().tick()?;

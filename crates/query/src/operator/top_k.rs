@@ -8,7 +8,7 @@ use freshet_plan::logical::Slice;
 use freshet_repr::{Result, RowRef};
 
 use super::slice::{self, Bounds};
-use super::sort::{self, Ranked, Ranker};
+use super::sort::{self, SortEntry, SortKeyEncoder};
 use crate::groups::Groups;
 use crate::node::{Node, Operator};
 use crate::runtime::{Reservation, Runtime};
@@ -37,25 +37,26 @@ pub fn new(
 impl Operator for TopK {
     fn open(self: Rc<Self>) -> Result<Rows> {
         let mut memory = Reservation::new(&self.runtime);
-        let mut leaders = Vec::new();
+        let mut candidates = Vec::new();
         if self.group.is_empty() {
-            leaders.push(self.start_group(RowRef::default())?);
-            if leaders[0].bounds.is_exhausted() {
+            candidates.push(self.start_group(RowRef::default())?);
+            if candidates[0].bounds.is_exhausted() {
                 return Ok(stream::empty());
             }
         }
-        let (mut groups, mut ranker) = (Groups::new(&self.runtime), Ranker::new(&self.order_by));
+        let (mut groups, mut encoder) =
+            (Groups::new(&self.runtime), SortKeyEncoder::new(&self.order_by));
         let mut rows = self.input.open()?;
         while let Some((row, count)) = stream::pull(&mut rows)? {
             let group = if self.group.is_empty() { 0 } else { groups.number(&row, &self.group)? };
-            if group == leaders.len() {
-                memory.grow(size_of::<Leaders>())?;
-                leaders.push(self.start_group(row.as_ref())?);
+            if group == candidates.len() {
+                memory.grow(size_of::<Candidates>())?;
+                candidates.push(self.start_group(row.as_ref())?);
             }
-            leaders[group].offer(ranker.rank(row, count), &mut memory)?;
+            candidates[group].offer(encoder.rank(row, count), &mut memory)?;
         }
         let mut output = Vec::new();
-        for group in leaders {
+        for group in candidates {
             group.finish(&mut output, &self.runtime)?;
         }
         Ok(sort::into_stream(output, memory))
@@ -63,8 +64,8 @@ impl Operator for TopK {
 }
 
 impl TopK {
-    fn start_group(&self, row: RowRef<'_>) -> Result<Leaders> {
-        Ok(Leaders {
+    fn start_group(&self, row: RowRef<'_>) -> Result<Candidates> {
+        Ok(Candidates {
             bounds: Bounds::new(&self.slice, row, self.runtime.context())?,
             with_ties: self.slice.with_ties,
             heap: BinaryHeap::with_capacity(1),
@@ -75,18 +76,18 @@ impl TopK {
 }
 
 /// The rows of one group that may yet be in its slice.
-struct Leaders {
+struct Candidates {
     bounds: Bounds,
     with_ties: bool,
     /// Just enough rows to reach the end of the slice, the last on top.
-    heap: BinaryHeap<Ranked>,
+    heap: BinaryHeap<SortEntry>,
     copies: i128,
     /// Under `WITH TIES`, the peers of the heap's top that come after it.
-    ties: Vec<Ranked>,
+    ties: Vec<SortEntry>,
 }
 
-impl Leaders {
-    fn offer(&mut self, row: Ranked, memory: &mut Reservation) -> Result<()> {
+impl Candidates {
+    fn offer(&mut self, row: SortEntry, memory: &mut Reservation) -> Result<()> {
         if self.bounds.is_exhausted() {
             return Ok(());
         }
@@ -110,15 +111,15 @@ impl Leaders {
         Ok(())
     }
 
-    fn ties_with_last(&self, row: &Ranked) -> bool {
+    fn ties_with_last(&self, row: &SortEntry) -> bool {
         self.with_ties && self.heap.peek().is_some_and(|last| last.is_peer_of(row))
     }
 
-    fn dismiss(&mut self, row: Ranked, memory: &mut Reservation) {
+    fn dismiss(&mut self, row: SortEntry, memory: &mut Reservation) {
         if self.ties_with_last(&row) { self.ties.push(row) } else { memory.shrink(row.bytes()) }
     }
 
-    fn finish(mut self, output: &mut Vec<Ranked>, runtime: &Runtime) -> Result<()> {
+    fn finish(mut self, output: &mut Vec<SortEntry>, runtime: &Runtime) -> Result<()> {
         let mut rows = self.heap.into_vec();
         rows.append(&mut self.ties);
         sort::sort(&mut rows, runtime)?;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use freshet_plan::logical::{LocalId, RecursionLimit, Relation};
 use freshet_repr::Result;
 
-use super::additions::{Additions, Variables};
+use super::delta::{Delta, Variables};
 use super::variable::Variable;
 use crate::Rows;
 use crate::compile::Compiler;
@@ -22,7 +22,7 @@ struct Loop {
 
 struct Binding {
     variable: Rc<Variable>,
-    value: Additions,
+    value: Delta,
 }
 
 pub fn new(
@@ -39,7 +39,7 @@ pub fn new(
         variables.insert(*id, variable);
     }
     let bindings = bindings.into_iter().map(|(id, value)| {
-        let value = Additions::new(compiler, &variables, value)?;
+        let value = Delta::new(compiler, &variables, value)?;
         Ok(Binding { variable: Rc::clone(&variables[&id]), value })
     });
     let bindings = bindings.collect::<Result<_>>()?;

@@ -7,7 +7,7 @@ use freshet_repr::{Diff, Result, RowRef};
 
 use crate::node::{Node, Version};
 use crate::runtime::Runtime;
-use crate::store::{RowStore, Tally};
+use crate::store::{Multiset, RowStore};
 use crate::{Rows, stream};
 
 /// A list of rows that is appended to for as long as the value only grows.
@@ -70,7 +70,7 @@ impl Variable {
     }
 
     /// Takes a new value, by appending if it holds all of the old one. Returns whether they differ.
-    pub fn assign(&self, value: Tally) -> Result<bool> {
+    pub fn assign(&self, value: Multiset) -> Result<bool> {
         let Some(surplus) = self.surplus_of(&value)? else {
             self.replace(value.into_rows());
             return Ok(true);
@@ -80,7 +80,7 @@ impl Variable {
     }
 
     /// How many more copies `value` has of each of its rows; `None` if it lacks any old copy.
-    fn surplus_of(&self, value: &Tally) -> Result<Option<Vec<Diff>>> {
+    fn surplus_of(&self, value: &Multiset) -> Result<Option<Vec<Diff>>> {
         let mut surplus: Vec<_> = value.rows().iter().map(|(_, count)| count).collect();
         for (row, count) in self.rows.borrow().iter() {
             self.runtime.tick()?;

@@ -7,7 +7,7 @@ use freshet_repr::{Diff, Result, Row, RowRef};
 use super::condition::{Condition, KeyOutcome, Side};
 use crate::runtime::Reservation;
 use crate::scratch::Scratch;
-use crate::store::{RowStore, Tally};
+use crate::store::{Multiset, RowStore};
 
 const END: usize = usize::MAX;
 
@@ -15,7 +15,7 @@ pub struct Table {
     pub condition: Rc<Condition>,
     pub side: Side,
     rows: RowStore,
-    keys: Tally,
+    keys: Multiset,
     /// For each key, its first row and its last.
     chains: Vec<(usize, usize)>,
     /// For each row, the next with its key.
@@ -39,7 +39,7 @@ impl Table {
             condition: Rc::clone(condition),
             side,
             rows: RowStore::new(runtime),
-            keys: Tally::new(runtime),
+            keys: Multiset::new(runtime),
             chains: Vec::new(),
             next: Vec::new(),
             failed: Vec::new(),

@@ -1,4 +1,6 @@
-//! Finding the values to which predicates pin a key.
+//! Finding the values to which predicates fix a key.
+//!
+//! For the key `(a, b)`, `a = 1 AND b IN (2, 3)` gives the alternatives `(1, 2)` and `(1, 3)`.
 
 use freshet_expr::{Comparison, Context, Scalar};
 use freshet_repr::{Arena, Datum, Row};
@@ -9,10 +11,14 @@ use crate::node::{any_volatile, column_span};
 const MOST_COMBINATIONS: usize = 1 << 16;
 
 /// For each part of a key, the one canonical value that it must have, if that is known.
-pub type Pins = Vec<Option<Row>>;
+pub type KeyValues = Vec<Option<Row>>;
 
 /// Alternatives of which every row that passes all `predicates` meets at least one.
-pub fn alternatives(predicates: &[Scalar], key: &[Scalar], context: &dyn Context) -> Vec<Pins> {
+pub fn alternatives(
+    predicates: &[Scalar],
+    key: &[Scalar],
+    context: &dyn Context,
+) -> Vec<KeyValues> {
     Search { key, context, arena: Arena::new() }.all(predicates)
 }
 
@@ -24,16 +30,16 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// `None` if the predicate says nothing about the key.
-    fn one(&self, predicate: &Scalar) -> Option<Vec<Pins>> {
+    fn one(&self, predicate: &Scalar) -> Option<Vec<KeyValues>> {
         match predicate {
             Scalar::Compare(how @ (Comparison::Eq | Comparison::NotDistinct), left, right) => {
                 let (part, constant) = (self.part(left).map(|part| (part, right)))
                     .or_else(|| Some((self.part(right)?, left)))?;
                 let value = self.constant(constant)?;
-                (*how == Comparison::Eq || !value.is_null()).then(|| self.pin(part, [value]))
+                (*how == Comparison::Eq || !value.is_null()).then(|| self.fix(part, [value]))
             }
             Scalar::InSet(needle, _, values) => {
-                Some(self.pin(self.part(needle)?, values.iter().flat_map(Row::iter)))
+                Some(self.fix(self.part(needle)?, values.iter().flat_map(Row::iter)))
             }
             Scalar::And(operands) => Some(self.all(operands)),
             Scalar::Or(operands) => operands.iter().try_fold(Vec::new(), |mut all, operand| {
@@ -45,14 +51,14 @@ impl Search<'_> {
     }
 
     /// Leaving a predicate out is always right, since the caller applies them all again.
-    fn all(&self, predicates: &[Scalar]) -> Vec<Pins> {
+    fn all(&self, predicates: &[Scalar]) -> Vec<KeyValues> {
         let mut lists: Vec<_> = predicates.iter().filter_map(|one| self.one(one)).collect();
         lists.sort_by_key(Vec::len);
         let mut combined = vec![vec![None; self.key.len()]];
         for list in lists {
             let settles = |part: usize| {
-                combined.iter().any(|pins| pins[part].is_none())
-                    && list.iter().all(|pins| pins[part].is_some())
+                combined.iter().any(|fixed| fixed[part].is_none())
+                    && list.iter().all(|fixed| fixed[part].is_some())
             };
             let size = combined.len().saturating_mul(list.len());
             if size <= list.len().max(MOST_COMBINATIONS) && (0..self.key.len()).any(settles) {
@@ -68,7 +74,7 @@ impl Search<'_> {
         self.key.iter().position(|part| part == scalar)
     }
 
-    /// A constant that fails pins nothing: the scan raises the error, if any row gets that far.
+    /// A constant that fails fixes nothing: the scan raises the error, if any row gets that far.
     fn constant<'a>(&'a self, scalar: &'a Scalar) -> Option<Datum<'a>> {
         if column_span(scalar).is_some() || any_volatile([scalar]) {
             return None;
@@ -76,16 +82,20 @@ impl Search<'_> {
         scalar.eval(&[], &self.arena, self.context).ok()
     }
 
-    fn pin<'a>(&'a self, part: usize, values: impl IntoIterator<Item = Datum<'a>>) -> Vec<Pins> {
-        let pin = |value: Datum<'a>| {
-            let mut pins = vec![None; self.key.len()];
-            pins[part] = Some(Row::pack([value.canonical(&self.arena)]));
-            pins
+    fn fix<'a>(
+        &'a self,
+        part: usize,
+        values: impl IntoIterator<Item = Datum<'a>>,
+    ) -> Vec<KeyValues> {
+        let fix = |value: Datum<'a>| {
+            let mut fixed = vec![None; self.key.len()];
+            fixed[part] = Some(Row::pack([value.canonical(&self.arena)]));
+            fixed
         };
-        values.into_iter().filter(|value| !value.is_null()).map(pin).collect()
+        values.into_iter().filter(|value| !value.is_null()).map(fix).collect()
     }
 }
 
-fn merge(known: &Pins, more: &Pins) -> Pins {
+fn merge(known: &KeyValues, more: &KeyValues) -> KeyValues {
     known.iter().zip(more).map(|(known, more)| known.as_ref().or(more.as_ref()).cloned()).collect()
 }

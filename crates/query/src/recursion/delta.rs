@@ -1,9 +1,12 @@
-//! Evaluating only what a round adds to a binding.
+//! Evaluating only what a round adds to a binding: semi-naive evaluation.
 //!
 //! Suppose that since a binding was last evaluated, the variables that it reads through monotone
 //! operators have only grown, and everything else that it reads is as it was. Then its value has
 //! only grown too, by exactly the rows that the new ones give. This is checked before each round;
 //! where it does not hold, the operators forget what they have seen and give the whole value.
+//!
+//! In `reach = edges UNION (reach JOIN edges)`, a round thus joins only the pairs that the last one
+//! found, and gives those that it has not given before.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -12,7 +15,7 @@ use foldhash::HashMap;
 use freshet_plan::logical::{JoinKind, LocalId, Relation};
 use freshet_repr::Result;
 
-use super::growing_join::GrowingJoin;
+use super::symmetric_join::SymmetricJoin;
 use super::variable::Variable;
 use crate::compile::Compiler;
 use crate::node::{Node, Operator, Stamp, Version, any_volatile};
@@ -21,38 +24,34 @@ use crate::operator::linear::Steps;
 use crate::operator::set::{self, Seen};
 use crate::operator::{flat_map, join, shared};
 use crate::runtime::Runtime;
-use crate::store::Tally;
+use crate::store::Multiset;
 use crate::{Rows, stream};
 
 /// The variables of one loop.
 pub type Variables = HashMap<LocalId, Rc<Variable>>;
 
 /// Something that remembers earlier rounds.
-pub trait Memory {
+pub trait RoundState {
     /// Whether all that came of those rounds still stands.
     fn holds(&self) -> bool;
 
     fn forget(&self);
 }
 
-pub struct Additions {
+pub struct Delta {
     runtime: Rc<Runtime>,
     /// Each time it is opened, it gives the rows that it has not given yet.
     root: Node,
-    memories: Vec<Rc<dyn Memory>>,
+    states: Vec<Rc<dyn RoundState>>,
     pass: Version,
 }
 
-impl Additions {
-    pub fn new(
-        compiler: &mut Compiler,
-        variables: &Variables,
-        value: Relation,
-    ) -> Result<Additions> {
+impl Delta {
+    pub fn new(compiler: &mut Compiler, variables: &Variables, value: Relation) -> Result<Delta> {
         let (runtime, pass) = (Rc::clone(&compiler.runtime), Version::default());
-        let mut builder = Builder { compiler, variables, memories: Vec::new(), pass: &pass };
-        let root = builder.additions(value)?;
-        Ok(Additions { runtime, root, memories: builder.memories, pass })
+        let mut builder = Builder { compiler, variables, states: Vec::new(), pass: &pass };
+        let root = builder.delta(value)?;
+        Ok(Delta { runtime, root, states: builder.states, pass })
     }
 
     /// Records that `node` changes with whatever the binding reads.
@@ -61,7 +60,7 @@ impl Additions {
     }
 
     /// The rows added since the last evaluation; `None` if more than that may have changed.
-    pub fn since_last(&self) -> Result<Option<Tally>> {
+    pub fn since_last(&self) -> Result<Option<Multiset>> {
         if !self.can_continue() {
             return Ok(None);
         }
@@ -70,33 +69,33 @@ impl Additions {
         if self.can_continue() { added.map(Some) } else { Ok(None) }
     }
 
-    pub fn all(&self) -> Result<Tally> {
+    pub fn all(&self) -> Result<Multiset> {
         self.restart();
         self.run()
     }
 
     pub fn restart(&self) {
-        self.memories.iter().for_each(|memory| memory.forget());
+        self.states.iter().for_each(|state| state.forget());
     }
 
     fn can_continue(&self) -> bool {
-        self.root.stamp().is_some() && self.memories.iter().all(|memory| memory.holds())
+        self.root.stamp().is_some() && self.states.iter().all(|state| state.holds())
     }
 
-    fn run(&self) -> Result<Tally> {
+    fn run(&self) -> Result<Multiset> {
         self.pass.advance();
-        let (mut rows, mut tally) = (self.root.open()?, Tally::new(&self.runtime));
+        let (mut rows, mut multiset) = (self.root.open()?, Multiset::new(&self.runtime));
         while let Some((row, count)) = stream::pull(&mut rows)? {
-            tally.add(row.as_ref(), count)?;
+            multiset.add(row.as_ref(), count)?;
         }
-        Ok(tally)
+        Ok(multiset)
     }
 }
 
 struct Builder<'a> {
     compiler: &'a mut Compiler,
     variables: &'a Variables,
-    memories: Vec<Rc<dyn Memory>>,
+    states: Vec<Rc<dyn RoundState>>,
     pass: &'a Version,
 }
 
@@ -121,7 +120,7 @@ impl Builder<'_> {
         }
     }
 
-    fn additions(&mut self, relation: Relation) -> Result<Node> {
+    fn delta(&mut self, relation: Relation) -> Result<Node> {
         if !self.grows(&relation) {
             return self.once(relation);
         }
@@ -133,14 +132,14 @@ impl Builder<'_> {
                 self.remembering(Unread { variable, read: Cell::new(None) }, arity)
             }
             Relation::FlatMap { input, calls, ordinality } => {
-                flat_map::new(runtime, self.additions(*input)?, calls, ordinality)
+                flat_map::new(runtime, self.delta(*input)?, calls, ordinality)
             }
             Relation::Union { inputs } => {
-                let inputs = inputs.into_iter().map(|input| self.additions(input));
+                let inputs = inputs.into_iter().map(|input| self.delta(input));
                 set::union(inputs.collect::<Result<_>>()?)
             }
             Relation::Distinct { input } => {
-                let (input, seen) = (self.additions(*input)?, RefCell::new(Seen::new(runtime)));
+                let (input, seen) = (self.delta(*input)?, RefCell::new(Seen::new(runtime)));
                 let unseen = Unseen { runtime: Rc::clone(runtime), input: input.clone(), seen };
                 self.remembering(unseen, input.arity).reading(&input)
             }
@@ -148,22 +147,22 @@ impl Builder<'_> {
                 let right_grows =
                     matches!(kind, JoinKind::Inner | JoinKind::Semi) && self.grows(&right);
                 let inputs = match (kind, right_grows) {
-                    (_, false) => [self.additions(*left)?, self.fixed(*right)?],
+                    (_, false) => [self.delta(*left)?, self.fixed(*right)?],
                     (JoinKind::Inner, true) if !self.grows(&left) => {
-                        [self.fixed(*left)?, self.additions(*right)?]
+                        [self.fixed(*left)?, self.delta(*right)?]
                     }
                     (_, true) => {
-                        let inputs = [self.additions(*left)?, self.additions(*right)?];
+                        let inputs = [self.delta(*left)?, self.delta(*right)?];
                         let condition = Condition::new(runtime, &inputs, kind, on, &mut steps);
                         let arity = condition.output_arity;
-                        let join = GrowingJoin::new(inputs.clone(), condition);
+                        let join = SymmetricJoin::new(inputs.clone(), condition);
                         let node = inputs.iter().fold(self.remembering(join, arity), Node::reading);
                         return Ok(steps.over(runtime, node));
                     }
                 };
                 return Ok(join::new(runtime, inputs, kind, on, steps));
             }
-            more_steps => self.additions(more_steps)?,
+            more_steps => self.delta(more_steps)?,
         };
         Ok(steps.over(runtime, node))
     }
@@ -171,11 +170,11 @@ impl Builder<'_> {
     /// All rows of something that must stay as it is.
     fn fixed(&mut self, relation: Relation) -> Result<Node> {
         let node = self.compiler.compile(relation)?;
-        self.memories.push(Rc::new(Fixed { node: node.clone(), stamp: Cell::new(None) }));
+        self.states.push(Rc::new(Fixed { node: node.clone(), stamp: Cell::new(None) }));
         Ok(node)
     }
 
-    /// The additions of something that must stay as it is: all of it, and then nothing.
+    /// The delta of something that must stay as it is: all of it, and then nothing.
     fn once(&mut self, relation: Relation) -> Result<Node> {
         let input = self.fixed(relation)?;
         let once = Once {
@@ -187,9 +186,13 @@ impl Builder<'_> {
         Ok(self.remembering(once, input.arity).reading(&input))
     }
 
-    fn remembering(&mut self, operator: impl Operator + Memory + 'static, arity: usize) -> Node {
+    fn remembering(
+        &mut self,
+        operator: impl Operator + RoundState + 'static,
+        arity: usize,
+    ) -> Node {
         let operator = Rc::new(operator);
-        self.memories.push(operator.clone());
+        self.states.push(operator.clone());
         Node::new(operator, arity).changing_with(self.pass)
     }
 }
@@ -199,7 +202,7 @@ struct Fixed {
     stamp: Cell<Option<Stamp>>,
 }
 
-impl Memory for Fixed {
+impl RoundState for Fixed {
     fn holds(&self) -> bool {
         self.node.is_unchanged_since(self.stamp.get())
     }
@@ -227,7 +230,7 @@ impl Operator for Once {
     }
 }
 
-impl Memory for Once {
+impl RoundState for Once {
     fn holds(&self) -> bool {
         true
     }
@@ -251,7 +254,7 @@ impl Operator for Unread {
     }
 }
 
-impl Memory for Unread {
+impl RoundState for Unread {
     fn holds(&self) -> bool {
         self.read.get().is_none_or(|(list, _)| list == self.variable.replacements())
     }
@@ -261,7 +264,7 @@ impl Memory for Unread {
     }
 }
 
-/// The additions of a `DISTINCT`.
+/// The delta of a `DISTINCT`.
 struct Unseen {
     runtime: Rc<Runtime>,
     input: Node,
@@ -275,7 +278,7 @@ impl Operator for Unseen {
     }
 }
 
-impl Memory for Unseen {
+impl RoundState for Unseen {
     fn holds(&self) -> bool {
         !self.seen.borrow().is_respelled()
     }

@@ -1,11 +1,11 @@
-//! The additions of an inner join or semi-join of which both sides grow.
+//! The delta of an inner join or semi-join of which both sides grow.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use freshet_repr::{Diff, Result, Row};
 
-use super::additions::Memory;
+use super::delta::RoundState;
 use crate::Rows;
 use crate::node::{Node, Operator};
 use crate::operator::join::condition::{Condition, Side};
@@ -13,7 +13,7 @@ use crate::operator::join::table::{KeySpace, Table};
 use crate::stream::{self, Pulled, multiply_counts};
 
 /// Each new row meets the rows that the other side has had so far, and then joins its own side.
-pub struct GrowingJoin {
+pub struct SymmetricJoin {
     inputs: [Node; 2],
     condition: Rc<Condition>,
     state: RefCell<State>,
@@ -33,13 +33,13 @@ struct Arrival {
     candidate: Option<usize>,
 }
 
-impl GrowingJoin {
-    pub fn new(inputs: [Node; 2], condition: Condition) -> GrowingJoin {
+impl SymmetricJoin {
+    pub fn new(inputs: [Node; 2], condition: Condition) -> SymmetricJoin {
         let condition = Rc::new(condition);
-        GrowingJoin { inputs, state: RefCell::new(State::new(&condition)), condition }
+        SymmetricJoin { inputs, state: RefCell::new(State::new(&condition)), condition }
     }
 
-    fn additions_from(self: Rc<Self>, side: Side) -> Result<Rows> {
+    fn delta_from(self: Rc<Self>, side: Side) -> Result<Rows> {
         let mut rows = self.inputs[side].open()?;
         let mut arrival = Arrival { row: Row::default(), count: 0, candidate: None };
         Ok(stream::generate(move || {
@@ -90,14 +90,14 @@ impl State {
     }
 }
 
-impl Operator for GrowingJoin {
+impl Operator for SymmetricJoin {
     fn open(self: Rc<Self>) -> Result<Rows> {
         let sides = [Side::Right, Side::Left].into_iter();
-        Ok(stream::concat(sides.map(move |side| Rc::clone(&self).additions_from(side))))
+        Ok(stream::concat(sides.map(move |side| Rc::clone(&self).delta_from(side))))
     }
 }
 
-impl Memory for GrowingJoin {
+impl RoundState for SymmetricJoin {
     fn holds(&self) -> bool {
         true
     }

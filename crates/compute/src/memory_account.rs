@@ -1,8 +1,8 @@
 //! Keeping a dataflow within its memory, on the worker and while it grows.
 //!
-//! An operator works in a [`Turn`], which the allocator's count is credited to. When the dataflow
-//! is refused, its operators stop and keep their capabilities, so no worker takes the time at hand
-//! for complete. The worker drops the dataflow at the end of the step.
+//! An operator works in an [`Activation`], which the allocator's count is credited to. When the
+//! dataflow is refused, its operators stop and keep their capabilities, so no worker takes the time
+//! at hand for complete. The worker drops the dataflow at the end of the step.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -41,7 +41,7 @@ impl Sizes {
     }
 }
 
-/// What the allowances of one worker share.
+/// What the accounts of one worker share.
 pub struct Accounts {
     sizes: Sizes,
     responses: Sender<Response>,
@@ -59,7 +59,7 @@ impl Accounts {
 }
 
 /// The memory of one dataflow on one worker.
-pub struct Allowance {
+pub struct MemoryAccount {
     dataflow: DataflowId,
     accounts: Rc<Accounts>,
     size: Arc<AtomicI64>,
@@ -72,11 +72,11 @@ pub struct Allowance {
     capabilities: RefCell<Vec<Box<dyn Any>>>,
 }
 
-impl Allowance {
-    pub fn new(dataflow: DataflowId, accounts: &Rc<Accounts>) -> Rc<Allowance> {
+impl MemoryAccount {
+    pub fn new(dataflow: DataflowId, accounts: &Rc<Accounts>) -> Rc<MemoryAccount> {
         let (measured, growth, is_due, is_spent, capabilities) = Default::default();
         let (size, accounts) = (accounts.sizes.of(dataflow), Rc::clone(accounts));
-        Rc::new(Allowance {
+        Rc::new(MemoryAccount {
             dataflow,
             accounts,
             size,
@@ -88,14 +88,14 @@ impl Allowance {
         })
     }
 
-    /// Turns do not nest.
+    /// Activations do not nest.
     #[inline]
-    pub fn turn(&self) -> Turn<'_> {
+    pub fn activation(&self) -> Activation<'_> {
         let held = self.size.load(Ordering::Relaxed) as isize + self.growth.get();
         let budget = usize::try_from(self.accounts.budget.get()).unwrap_or(usize::MAX);
         let limit = budget.saturating_mul(COPIES).saturating_add(TRANSIT_BYTES);
         memory::begin_work(Claimant::Dataflow, held.max(0) as usize, limit);
-        Turn { allowance: self, start: memory::balance() }
+        Activation { account: self, start: memory::balance() }
     }
 
     pub fn is_spent(&self) -> bool {
@@ -134,37 +134,37 @@ impl Allowance {
     }
 }
 
-impl Drop for Allowance {
+impl Drop for MemoryAccount {
     fn drop(&mut self) {
         self.accounts.sizes.forget(self.dataflow);
     }
 }
 
-pub struct Turn<'a> {
-    allowance: &'a Allowance,
+pub struct Activation<'a> {
+    account: &'a MemoryAccount,
     start: isize,
 }
 
-impl Turn<'_> {
+impl Activation<'_> {
     /// If so, what the operator has made may be wrong or incomplete.
     #[inline]
     pub fn is_spent(&self) -> bool {
         if memory::check().is_err() {
-            self.allowance.exhaust(memory::held() as u64);
+            self.account.exhaust(memory::held() as u64);
         }
-        self.allowance.is_spent()
+        self.account.is_spent()
     }
 
     /// As `is_spent`, before taking `bytes` at once.
     #[inline]
     pub fn lacks_room(&self, bytes: usize) -> bool {
-        // A refusal lasts until the turn ends.
+        // A refusal lasts until the activation ends.
         let _ = memory::check_room(bytes);
         self.is_spent()
     }
 
     pub fn is_near_budget(&self) -> bool {
-        memory::held() as u64 > self.allowance.accounts.budget.get() / 3 * 2
+        memory::held() as u64 > self.account.accounts.budget.get() / 3 * 2
     }
 
     /// Whether the operator should yield.
@@ -173,7 +173,7 @@ impl Turn<'_> {
         self.is_spent() || memory::balance() - self.start > TURN_BYTES as isize
     }
 
-    /// Takes items until the turn is over, and leaves the rest.
+    /// Takes items until the activation is over, and leaves the rest.
     #[inline]
     pub fn drain<T>(&self, items: &mut Vec<T>, mut each: impl FnMut(T)) {
         let mut rest = items.drain(..);
@@ -190,12 +190,12 @@ impl Turn<'_> {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Activation<'_> {
     #[inline]
     fn drop(&mut self) {
         self.is_spent();
         memory::end_work();
-        let Allowance { dataflow, accounts, growth, is_due, .. } = self.allowance;
+        let MemoryAccount { dataflow, accounts, growth, is_due, .. } = self.account;
         growth.set(growth.get() + memory::balance() - self.start);
         if growth.get().unsigned_abs() > MEASURE_BYTES && !is_due.replace(true) {
             accounts.due.borrow_mut().push(*dataflow);

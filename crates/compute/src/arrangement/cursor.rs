@@ -8,7 +8,7 @@ use freshet_repr::{Diff, RowRef};
 use super::{Batch, Hashed, Weight};
 use crate::stamp::Stamp;
 
-pub struct Finder<R: Weight = Diff> {
+pub struct TraceCursor<R: Weight = Diff> {
     /// Each with the position before which all keys are done with.
     batches: Vec<(Batch<R>, Cell<usize>)>,
 }
@@ -38,9 +38,9 @@ fn first_from(hashes: &[u32], start: usize, hash: u32) -> usize {
     low + 1 + hashes[low + 1..high].partition_point(|found| *found < hash)
 }
 
-impl<R: Weight> Finder<R> {
-    pub fn new(batches: Vec<Batch<R>>) -> Finder<R> {
-        Finder { batches: batches.into_iter().map(|batch| (batch, Cell::new(0))).collect() }
+impl<R: Weight> TraceCursor<R> {
+    pub fn new(batches: Vec<Batch<R>>) -> TraceCursor<R> {
+        TraceCursor { batches: batches.into_iter().map(|batch| (batch, Cell::new(0))).collect() }
     }
 
     /// Replaces `places` by the key's values in order. Several batches may have the same one.
@@ -65,7 +65,7 @@ impl<R: Weight> Finder<R> {
         }
     }
 
-    /// The places that [`Finder::find`] gave, for one value at a time.
+    /// The places that [`TraceCursor::find`] gave, for one value at a time.
     #[inline]
     pub fn by_value<'a>(&'a self, places: &'a [Place]) -> impl Iterator<Item = &'a [Place]> {
         places.chunk_by(|a, b| a.batch != b.batch && self.value(*a) == self.value(*b))

@@ -10,27 +10,33 @@ use crate::stamp::Stamp;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "Received<R>")]
-pub struct Pile<R> {
+pub struct UpdateBuffer<R> {
     bytes: Vec<u8>,
     entries: Vec<Entry<R>>,
     /// May repeat.
     stamps: Vec<Stamp>,
 }
 
-/// The fields of a pile from another process, before they are checked.
+/// The fields of a buffer from another process, before they are checked.
 #[derive(Deserialize)]
 struct Received<R>(Vec<u8>, Vec<Entry<R>>, Vec<Stamp>);
 
-impl<R> TryFrom<Received<R>> for Pile<R> {
+impl<R> TryFrom<Received<R>> for UpdateBuffer<R> {
     type Error = &'static str;
 
-    fn try_from(Received(bytes, entries, stamps): Received<R>) -> Result<Pile<R>, Self::Error> {
+    fn try_from(
+        Received(bytes, entries, stamps): Received<R>,
+    ) -> Result<UpdateBuffer<R>, Self::Error> {
         let is_row = |range| bytes.get(range).and_then(RowRef::checked).is_some();
         let ends = entries.iter().skip(1).map(|next| next.key).chain([bytes.len()]);
         let is_sound = entries.iter().zip(ends).all(|(it, end)| {
             is_row(it.key..it.value) && is_row(it.value..end) && (it.stamp as usize) < stamps.len()
         });
-        if is_sound { Ok(Pile { bytes, entries, stamps }) } else { Err("a pile is malformed") }
+        if is_sound {
+            Ok(UpdateBuffer { bytes, entries, stamps })
+        } else {
+            Err("a buffer is malformed")
+        }
     }
 }
 
@@ -44,11 +50,11 @@ struct Entry<R> {
     diff: R,
 }
 
-/// A pile for one worker.
+/// A buffer for one worker.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Parcel<R = Diff> {
+pub struct RoutedBuffer<R = Diff> {
     pub worker: usize,
-    pub(super) pile: Pile<R>,
+    pub(super) buffer: UpdateBuffer<R>,
 }
 
 /// The first bytes as a number that sorts as they do.
@@ -62,10 +68,10 @@ fn leading(bytes: &[u8]) -> u64 {
     }
 }
 
-impl<R: Weight> Pile<R> {
+impl<R: Weight> UpdateBuffer<R> {
     /// An empty one with room for the rows of this one.
-    pub fn with_same_room(&self) -> Pile<R> {
-        Pile { bytes: Vec::with_capacity(self.bytes.len()), ..Pile::default() }
+    pub fn with_same_room(&self) -> UpdateBuffer<R> {
+        UpdateBuffer { bytes: Vec::with_capacity(self.bytes.len()), ..UpdateBuffer::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -132,7 +138,7 @@ impl<R: Weight> Pile<R> {
     /// they cancel.
     #[inline]
     pub fn drain_sorted(mut self, mut each: impl FnMut(Hashed<'_>, RowRef<'_>, &Stamp, R)) {
-        assert!(u32::try_from(self.len()).is_ok(), "a pile fits in memory");
+        assert!(u32::try_from(self.len()).is_ok(), "a buffer fits in memory");
         let hashes = self.entries.iter().zip(0..).map(|(it, at)| u64::from(it.hash) << 32 | at);
         let mut order: Vec<u64> = hashes.collect();
         order.sort_unstable();
@@ -174,16 +180,16 @@ impl<R: Weight> Pile<R> {
     }
 }
 
-/// Sorts updates into a pile for each worker.
-pub struct Packer<R = Diff> {
-    piles: Vec<Pile<R>>,
+/// Sorts updates into a buffer for each worker.
+pub struct Router<R = Diff> {
+    buffers: Vec<UpdateBuffer<R>>,
     /// About how many updates are to come.
     expected: usize,
 }
 
-impl<R: Weight> Packer<R> {
-    pub fn new(workers: usize) -> Packer<R> {
-        Packer { piles: vec![Pile::default(); workers], expected: 0 }
+impl<R: Weight> Router<R> {
+    pub fn new(workers: usize) -> Router<R> {
+        Router { buffers: vec![UpdateBuffer::default(); workers], expected: 0 }
     }
 
     pub fn expect(&mut self, updates: usize) {
@@ -193,30 +199,30 @@ impl<R: Weight> Packer<R> {
     #[inline]
     pub fn push(&mut self, key: RowRef<'_>, value: RowRef<'_>, stamp: &Stamp, diff: R) {
         let hash = key_hash(key.bytes());
-        self.pile(hash, key, value).push(Hashed::with_hash(key, hash), value, stamp, diff);
+        self.buffer(hash, key, value).push(Hashed::with_hash(key, hash), value, stamp, diff);
     }
 
     /// For batches whose keys must be in the order of their bytes. Those cannot be searched.
     #[inline]
     pub fn push_ordered(&mut self, key: RowRef<'_>, value: RowRef<'_>, stamp: &Stamp, diff: R) {
         let ordered = Hashed::with_hash(key, leading(key.bytes()));
-        self.pile(key_hash(key.bytes()), key, value).push(ordered, value, stamp, diff);
+        self.buffer(key_hash(key.bytes()), key, value).push(ordered, value, stamp, diff);
     }
 
     #[inline]
-    fn pile(&mut self, hash: u64, key: RowRef<'_>, value: RowRef<'_>) -> &mut Pile<R> {
-        let workers = self.piles.len();
-        let pile = &mut self.piles[(hash % workers as u64) as usize];
-        if pile.entries.is_empty() {
+    fn buffer(&mut self, hash: u64, key: RowRef<'_>, value: RowRef<'_>) -> &mut UpdateBuffer<R> {
+        let workers = self.buffers.len();
+        let buffer = &mut self.buffers[(hash % workers as u64) as usize];
+        if buffer.entries.is_empty() {
             let share = self.expected * 9 / 8 / workers + 1;
-            pile.entries.reserve(share);
-            pile.bytes.reserve(share * (key.bytes().len() + value.bytes().len()).min(256));
+            buffer.entries.reserve(share);
+            buffer.bytes.reserve(share * (key.bytes().len() + value.bytes().len()).min(256));
         }
-        pile
+        buffer
     }
 
-    pub fn take(&mut self) -> impl Iterator<Item = Parcel<R>> {
-        let filled = self.piles.iter_mut().enumerate().filter(|(_, pile)| pile.len() > 0);
-        filled.map(|(worker, pile)| Parcel { worker, pile: std::mem::take(pile) })
+    pub fn take(&mut self) -> impl Iterator<Item = RoutedBuffer<R>> {
+        let filled = self.buffers.iter_mut().enumerate().filter(|(_, buffer)| buffer.len() > 0);
+        filled.map(|(worker, buffer)| RoutedBuffer { worker, buffer: std::mem::take(buffer) })
     }
 }
