@@ -2,7 +2,7 @@
 
 use freshet_expr::Scalar;
 use freshet_plan::Environment;
-use freshet_repr::{ClusterId, CollectionId, Column, ShardId};
+use freshet_repr::{ClusterId, CollectionId, Column, ShardId, Type};
 
 use crate::{Catalog, Item, Slot};
 
@@ -39,6 +39,13 @@ impl Environment for CatalogEnvironment<'_> {
 
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
         (self.shard_rows)(self.item(collection)?.durable()?.shard)
+    }
+
+    fn column_types(&self, collection: CollectionId) -> Option<Vec<Type>> {
+        let item = self.item(collection)?;
+        let former = item.former_versions().iter().find(|it| it.collection == collection);
+        let columns = former.map_or_else(|| item.stored_columns(), |it| it.columns.clone());
+        Some(columns.into_iter().map(|column| column.ty).collect())
     }
 
     fn names(&self, collection: CollectionId) -> (String, Vec<String>) {

@@ -14,7 +14,7 @@ pub use self::neighbourhood::Neighbourhood;
 use self::partition::Partition;
 use crate::declaration::Body;
 use crate::instance::Instance;
-use crate::{Aggregate, ColumnOrder, Context, Scalar};
+use crate::{Aggregate, ColumnOrder, Context, Function, Scalar};
 
 /// A declared window function at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,6 +27,11 @@ impl WindowFunction {
 
     pub fn can_fail(&self) -> bool {
         self.0.declaration.can_fail
+    }
+
+    /// For asking about its types. It cannot be evaluated so.
+    pub fn as_function(&self) -> Function {
+        Function(self.0.clone())
     }
 }
 

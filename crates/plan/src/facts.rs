@@ -127,7 +127,7 @@ impl Facts {
         match kind {
             JoinKind::Inner => joined.require(on),
             JoinKind::Left => joined.not_null[arity..].fill(false),
-            _ => {
+            JoinKind::Full | JoinKind::Semi | JoinKind::Anti => {
                 joined.not_null.fill(false);
                 return joined;
             }
@@ -271,8 +271,14 @@ impl<'a> Analysis<'a> {
             Relation::Except { .. } | Relation::Intersect { .. } => inputs.swap_remove(0),
             Relation::TopK { group, slice, .. } => last.slice(group, slice),
             Relation::Limit { slice, .. } => last.slice(&[], slice),
-            // What remains passes on the rows of its last child.
-            _ => last,
+            Relation::View { .. }
+            | Relation::Let { .. }
+            | Relation::LetRec { .. }
+            | Relation::Sort { .. } => last,
+            Relation::Values { .. }
+            | Relation::Constant { .. }
+            | Relation::Get { .. }
+            | Relation::Local { .. } => self.leaf(relation),
         }
     }
 

@@ -21,7 +21,22 @@ impl Relation {
             Relation::Reduce { aggregates, .. } => aggregates.iter().any(aggregate_can_fail),
             Relation::Window { window, .. } => window.calls.iter().any(window_call_can_fail),
             Relation::TopK { slice, .. } | Relation::Limit { slice, .. } => slice_can_fail(slice),
-            _ => false,
+            Relation::Values { .. }
+            | Relation::Constant { .. }
+            | Relation::Get { .. }
+            | Relation::View { .. }
+            | Relation::Local { .. }
+            | Relation::Let { .. }
+            | Relation::Map { .. }
+            | Relation::Filter { .. }
+            | Relation::Project { .. }
+            | Relation::Join { .. }
+            | Relation::Apply { .. }
+            | Relation::Distinct { .. }
+            | Relation::Union { .. }
+            | Relation::Except { .. }
+            | Relation::Intersect { .. }
+            | Relation::Sort { .. } => false,
         }
     }
 }
@@ -46,7 +61,9 @@ fn window_call_can_fail((call, frame): &(WindowCall, Frame)) -> bool {
         FrameBound::Preceding(offset) | FrameBound::Following(offset) => {
             frame.units != FrameUnits::Range && !is_count(offset)
         }
-        _ => false,
+        FrameBound::UnboundedPreceding
+        | FrameBound::CurrentRow
+        | FrameBound::UnboundedFollowing => false,
     };
     bound_can_fail(&frame.start)
         || bound_can_fail(&frame.end)

@@ -1,7 +1,20 @@
-//! Logical plans, the optimizer and stored physical plans.
+//! From what a query means to how it is computed.
+//!
+//! The binder makes a [`logical::Relation`] of `SELECT x, count(*) FROM a WHERE y < 5 GROUP BY x`:
+//!
+//! ```text
+//! Reduce count(*) group by a.x
+//!   Filter a.y < 5
+//!     Read a
+//! ```
+//!
+//! For a one-shot query, [`optimize`] rewrites that into a cheaper logical plan. For a materialized
+//! view, [`lower`] does the same and goes on to a [`physical::Plan`], which also says how each operator
+//! is kept current: here, by accumulating. That plan is stored, and runs for as long as the view
+//! exists. In tests and debug builds, `check` examines the plan after each step.
 
+mod check;
 mod condition;
-mod decorrelate;
 mod explain;
 mod facts;
 mod failure;
@@ -15,7 +28,7 @@ mod predicate;
 mod testing;
 
 use freshet_expr::Scalar;
-use freshet_repr::CollectionId;
+use freshet_repr::{CollectionId, Type};
 
 pub use crate::condition::Condition;
 pub use crate::explain::{Explanation, Measures, explain_pinned, explain_relation};
@@ -35,6 +48,9 @@ pub trait Environment {
 
     /// A rough row count, if one is known.
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64>;
+
+    /// The types of its columns, if the collection is known. Only the checker asks.
+    fn column_types(&self, collection: CollectionId) -> Option<Vec<Type>>;
 
     /// The name of the collection and those of its columns, for `EXPLAIN`.
     fn names(&self, collection: CollectionId) -> (String, Vec<String>);

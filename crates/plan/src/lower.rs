@@ -1,4 +1,22 @@
-//! From a logical plan to the physical plan of a dataflow.
+//! From a logical plan to the physical plan of a dataflow, which has fewer and simpler operators.
+//!
+//! A dataflow has only inner joins, for example. So `a LEFT JOIN b ON a.x = b.id` becomes the pairs,
+//! and the rows of `a` less those that are in a pair:
+//!
+//! ```text
+//! With pairs
+//!   Join on a.x = b.id
+//!     Read a
+//!     Read b
+//! Union All
+//!   Read pairs
+//!   Map NULL, NULL, NULL
+//!     Union All
+//!       Read a
+//!       Negate
+//!         Project (the columns of a)
+//!           Read pairs
+//! ```
 
 mod join;
 mod recursion;
@@ -14,6 +32,7 @@ use freshet_expr::{Context, Mfp, Scalar};
 use freshet_repr::{Arena, Error, Result, Row, TimeZone};
 
 use crate::Environment;
+use crate::check::Checker;
 use crate::facts::Analysis;
 use crate::logical::{LocalId, LocalIds, Relation};
 use crate::optimize::{Executor, Optimizer};
@@ -23,18 +42,20 @@ use crate::physical::{PinnedPlan, Plan};
 /// Optimizes a bound query and turns it into the plan of a dataflow. Refuses what cannot be
 /// maintained.
 pub fn lower(
-    relation: Relation,
+    mut relation: Relation,
     environment: &dyn Environment,
     context: &dyn Context,
 ) -> Result<PinnedPlan> {
     let context = &Pinning(context);
     temporal::check_calls(&relation)?;
     let relies_on = reliance::of(&relation, environment);
-    let (relation, ids) =
-        Optimizer { environment, context, executor: Executor::Dataflow }.run(relation)?;
+    let optimizer = Optimizer::new(&mut relation, environment, context, Executor::Dataflow);
+    let output = optimizer.run(&mut relation)?;
     temporal::check_clock(&relation, context.time_zone())?;
-    let root =
-        Lowering { analysis: Analysis::new(environment), context, ids }.lower(relation)?.plan;
+    let mut lowering =
+        Lowering { analysis: Analysis::new(environment), context, ids: optimizer.ids };
+    let root = lowering.lower(relation)?.plan;
+    Checker::new(environment).after_lowering(&root, output)?;
     let time_zone = context.time_zone().name().to_owned();
     Ok(PinnedPlan { root, time_zone, relies_on, parts: Vec::new() })
 }
@@ -128,7 +149,7 @@ struct Shared(Vec<(LocalId, Plan)>);
 
 impl Shared {
     /// Returns a plan that is free to copy.
-    fn add(&mut self, rows: Rows, ids: &mut LocalIds) -> Rows {
+    fn add(&mut self, rows: Rows, ids: &LocalIds) -> Rows {
         if matches!(rows.plan, Plan::Get(_) | Plan::Local(_)) {
             return rows;
         }
@@ -173,7 +194,7 @@ impl Lowering<'_> {
                 }
             }
             Relation::RecursiveUnion { id, base, step, distinct } => {
-                let rounds = recursion::as_rounds(id, *base, *step, distinct, &mut self.ids);
+                let rounds = recursion::as_rounds(id, *base, *step, distinct, &self.ids);
                 return self.lower(rounds);
             }
             Relation::Map { input, scalars } => {

@@ -1,37 +1,122 @@
-//! The optimizer: a fixed sequence of rules.
+//! The optimizer: the rules in [`PASSES`], each run once, in that order.
 //!
-//! A rule may remove an error but never adds one, with one exception that PostgreSQL makes too:
-//! each side of an equality that joins two inputs is evaluated on all rows of its input.
+//! `SELECT a.id FROM a WHERE a.y < 5 AND EXISTS (SELECT FROM c WHERE c.x = a.x)` goes like this:
+//!
+//! ```text
+//! as bound                   after push_filters         after decorrelate and the rest
+//!
+//! Project (a.id)             Project (a.id)             Project (a.id)
+//!   Filter a.y < 5 AND #3      Filter #3                  Semi Join on a.x = c.x
+//!     Exists Apply               Exists Apply               Project (a.id, a.x)
+//!       Read a                     Filter a.y < 5             Filter a.y < 5
+//!       Filter c.x = a.x             Read a                     Read a
+//!         Read c                   Filter c.x = a.x         Project (c.x)
+//!                                    Read c                   Read c
+//! ```
+//!
+//! A rule keeps the rows of the plan. It may remove an error but never adds one, with one exception
+//! that PostgreSQL makes too: each side of an equality that joins two inputs is evaluated on all rows
+//! of its input. A rule that chooses by size asks [`crate::facts`], which holds all estimates.
 
-mod fold_relations;
-pub(crate) mod fold_scalars;
+mod decorrelate;
+mod fold_constants;
 mod hoist_left_joins;
 mod inline_lets;
 mod inline_views;
-mod join_order;
-mod outer_joins;
-pub(crate) mod prune;
-mod pushdown;
-mod rank_filter;
-mod semi_joins;
-mod transfer;
+mod order_joins;
+pub(crate) mod prune_columns;
+mod push_filters;
+mod ranks_to_top_k;
+mod reduce_outer_joins;
+mod semi_to_inner_joins;
 mod use_keys;
 
 use freshet_expr::Context;
 use freshet_repr::Result;
 
 use crate::Environment;
-use crate::decorrelate::decorrelate;
+use crate::check::{Checker, Columns};
 use crate::logical::{LocalIds, Relation};
+
+pub(crate) struct Rule {
+    pub name: &'static str,
+    pub run: fn(&mut Relation, &Optimizer<'_>),
+}
+
+/// A rule is a module with a function `run`.
+macro_rules! rules {
+    ($($module:ident),+ $(,)?) => { &[$(Rule { name: stringify!($module), run: $module::run }),+] };
+}
+
+/// Rules that are skipped together when a plan has nothing for them.
+struct Pass {
+    is_needed: fn(&Relation) -> bool,
+    rules: &'static [Rule],
+}
+
+const PASSES: &[Pass] = &[
+    Pass { is_needed: always, rules: rules![inline_views] },
+    // Filters go first, so that a subquery runs only for the rows that pass them.
+    Pass {
+        is_needed: always,
+        rules: rules![
+            fold_constants,
+            inline_lets,
+            reduce_outer_joins,
+            push_filters,
+            fold_constants
+        ],
+    },
+    Pass {
+        is_needed: has_subquery,
+        rules: rules![
+            decorrelate,
+            fold_constants,
+            inline_lets,
+            reduce_outer_joins,
+            push_filters,
+            fold_constants,
+        ],
+    },
+    Pass { is_needed: always, rules: rules![ranks_to_top_k, use_keys, fold_constants] },
+    Pass { is_needed: has_join, rules: rules![semi_to_inner_joins, hoist_left_joins, order_joins] },
+    Pass { is_needed: always, rules: rules![prune_columns, inline_lets] },
+];
+
+/// For point queries and writes, only folding is worth its time.
+const PLAIN_SCAN_PASSES: &[Pass] = &[Pass { is_needed: always, rules: rules![fold_constants] }];
+
+fn always(_: &Relation) -> bool {
+    true
+}
+
+fn has_subquery(relation: &Relation) -> bool {
+    relation.any(&mut |node| matches!(node, Relation::Apply { .. }))
+}
+
+fn has_join(relation: &Relation) -> bool {
+    relation.any(&mut |node| matches!(node, Relation::Join { .. }))
+}
+
+fn is_plain_scan(mut relation: &Relation) -> bool {
+    while let Relation::Map { input, .. } | Relation::Project { input, .. } = relation {
+        relation = input;
+    }
+    if let Relation::Filter { input, .. } = relation {
+        return matches!(**input, Relation::Get { .. });
+    }
+    matches!(relation, Relation::Get { .. } | Relation::Values { .. } | Relation::Constant { .. })
+}
 
 /// Decorrelates and rewrites a one-shot query. Parameters are already bound. Only immutable calls
 /// are folded, under the time zone of `context`.
 pub fn optimize(
-    relation: Relation,
+    mut relation: Relation,
     environment: &dyn Environment,
     context: &dyn Context,
 ) -> Result<Relation> {
-    Optimizer { environment, context, executor: Executor::OneShot }.run(relation).map(|done| done.0)
+    Optimizer::new(&mut relation, environment, context, Executor::OneShot).run(&mut relation)?;
+    Ok(relation)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,61 +125,45 @@ pub(crate) enum Executor {
     Dataflow,
 }
 
-#[derive(Clone, Copy)]
+/// All that a rule knows besides the plan.
 pub(crate) struct Optimizer<'a> {
     pub environment: &'a dyn Environment,
     pub context: &'a dyn Context,
     pub executor: Executor,
+    pub ids: LocalIds,
 }
 
-impl Optimizer<'_> {
-    pub fn run(self, mut relation: Relation) -> Result<(Relation, LocalIds)> {
-        let mut ids = LocalIds::after_renumbering(&mut relation);
-        self.rewrite(&mut relation, &mut ids);
+impl<'a> Optimizer<'a> {
+    /// Renumbers the bindings of `relation`, so that rules can add their own.
+    pub fn new(
+        relation: &mut Relation,
+        environment: &'a dyn Environment,
+        context: &'a dyn Context,
+        executor: Executor,
+    ) -> Optimizer<'a> {
+        Optimizer { environment, context, executor, ids: LocalIds::after_renumbering(relation) }
+    }
+
+    /// Returns what the checker has found of the plan's columns.
+    pub fn run(&self, relation: &mut Relation) -> Result<Columns> {
+        let output = self.rewrite(relation, &mut Checker::new(self.environment))?;
         // Rules give up quietly when the statement is cancelled.
-        self.context.check_interrupt()?;
-        Ok((relation, ids))
+        self.context.check_interrupt().map(|()| output)
     }
 
-    fn rewrite(self, relation: &mut Relation, ids: &mut LocalIds) {
-        let Optimizer { environment, context, .. } = self;
-        if is_plain_scan(relation) {
-            return fold_relations::run(relation, context);
+    fn rewrite(&self, relation: &mut Relation, checker: &mut Checker<'_>) -> Result<Columns> {
+        let mut output = checker.bound(relation)?;
+        inline_views::for_each_kept(relation, self.environment, &mut |definition| {
+            self.rewrite(definition, checker).map(drop)
+        })?;
+        for pass in if is_plain_scan(relation) { PLAIN_SCAN_PASSES } else { PASSES } {
+            if (pass.is_needed)(relation) {
+                for rule in pass.rules {
+                    (rule.run)(relation, self);
+                    checker.after_rule(rule.name, relation, &mut output)?;
+                }
+            }
         }
-        inline_views::run(relation, environment, &mut |definition| self.rewrite(definition, ids));
-        // Filters go first, so that a subquery runs only for the rows that pass them.
-        self.place_filters(relation);
-        if relation.any(&mut |node| matches!(node, Relation::Apply { .. })) {
-            *relation = decorrelate(relation.take(), self, ids);
-            self.place_filters(relation);
-        }
-        rank_filter::run(relation);
-        use_keys::run(relation, environment);
-        fold_relations::run(relation, context);
-        if relation.any(&mut |node| matches!(node, Relation::Join { .. })) {
-            semi_joins::run(relation, self);
-            hoist_left_joins::run(relation, environment);
-            *relation = join_order::run(relation.take(), self);
-        }
-        *relation = prune::run(relation.take(), environment);
-        inline_lets::run(relation);
-    }
-
-    fn place_filters(self, relation: &mut Relation) {
-        fold_relations::run(relation, self.context);
-        inline_lets::run(relation);
-        outer_joins::run(relation);
-        *relation = pushdown::push(relation.take(), Vec::new());
-        fold_relations::run(relation, self.context);
-    }
-}
-
-/// The shape of point queries and writes, for which only folding is worth its time.
-fn is_plain_scan(relation: &Relation) -> bool {
-    match relation {
-        Relation::Map { input, .. } | Relation::Project { input, .. } => is_plain_scan(input),
-        Relation::Filter { input, .. } => matches!(**input, Relation::Get { .. }),
-        Relation::Get { .. } | Relation::Values { .. } | Relation::Constant { .. } => true,
-        _ => false,
+        Ok(output)
     }
 }

@@ -81,7 +81,20 @@ fn has_order(relation: &Relation) -> bool {
         | Relation::Limit { input, .. }
         | Relation::Let { body: input, .. }
         | Relation::LetRec { body: input, .. } => has_order(input),
-        _ => false,
+        Relation::Values { .. }
+        | Relation::Constant { .. }
+        | Relation::Get { .. }
+        | Relation::View { .. }
+        | Relation::Local { .. }
+        | Relation::RecursiveUnion { .. }
+        | Relation::Join { .. }
+        | Relation::Apply { .. }
+        | Relation::Reduce { .. }
+        | Relation::Distinct { .. }
+        | Relation::Window { .. }
+        | Relation::Union { .. }
+        | Relation::Except { .. }
+        | Relation::Intersect { .. } => false,
     }
 }
 

@@ -166,38 +166,10 @@ pub struct TimeBound {
     pub is_guard: bool,
 }
 
-impl Plan {
-    /// Shows `visit` each operator after its inputs.
-    pub fn visit_mut(&mut self, visit: &mut dyn FnMut(&mut Plan)) {
-        match self {
-            Plan::Constant(_) | Plan::Fail(_) | Plan::Get(_) | Plan::Local(_) => {}
-            Plan::View { definition: input, .. }
-            | Plan::Mfp { input, .. }
-            | Plan::Temporal { input, .. }
-            | Plan::FlatMap { input, .. }
-            | Plan::Reduce { input, .. }
-            | Plan::TopK { input, .. }
-            | Plan::Window { input, .. }
-            | Plan::Distinct(input)
-            | Plan::Negate(input) => input.visit_mut(visit),
-            Plan::Let { value: left, body: right, .. }
-            | Plan::Join { left, right, .. }
-            | Plan::Except { left, right }
-            | Plan::Intersect { left, right } => {
-                left.visit_mut(visit);
-                right.visit_mut(visit);
-            }
-            Plan::LetRec { bindings, body, .. } => {
-                bindings.iter_mut().for_each(|(_, value)| value.visit_mut(visit));
-                body.visit_mut(visit);
-            }
-            Plan::Union(inputs) => inputs.iter_mut().for_each(|input| input.visit_mut(visit)),
-        }
-        visit(self);
-    }
-
-    pub fn children(&self) -> Vec<&Plan> {
-        match self {
+/// The inputs of `$plan`, a shared or a unique reference.
+macro_rules! children {
+    ($plan:expr) => {
+        match $plan {
             Plan::Constant(_) | Plan::Fail(_) | Plan::Get(_) | Plan::Local(_) => Vec::new(),
             Plan::View { definition: input, .. }
             | Plan::Mfp { input, .. }
@@ -213,9 +185,24 @@ impl Plan {
             | Plan::Except { left, right }
             | Plan::Intersect { left, right } => vec![left, right],
             Plan::LetRec { bindings, body, .. } => {
-                bindings.iter().map(|(_, value)| value).chain([&**body]).collect()
+                let mut all = Vec::from_iter(IntoIterator::into_iter(bindings).map(|(_, it)| it));
+                all.push(body);
+                all
             }
-            Plan::Union(inputs) => inputs.iter().collect(),
+            Plan::Union(inputs) => Vec::from_iter(inputs),
         }
+    };
+}
+
+impl Plan {
+    /// Shows `visit` each operator after its inputs.
+    pub fn visit_mut(&mut self, visit: &mut dyn FnMut(&mut Plan)) {
+        let children: Vec<&mut Plan> = children!(self);
+        children.into_iter().for_each(|child| child.visit_mut(visit));
+        visit(self);
+    }
+
+    pub fn children(&self) -> Vec<&Plan> {
+        children!(self)
     }
 }

@@ -151,14 +151,16 @@ pub fn required_columns(predicate: &Scalar, found: &mut BTreeSet<usize>) {
 pub fn visit_spelled<'a>(scalar: &'a Scalar, f: &mut impl FnMut(&'a Scalar)) {
     let is_leaf = |node: &Scalar| matches!(node, Scalar::Column(_) | Scalar::Outer { .. });
     let only_values = match scalar {
-        _ if is_leaf(scalar) => return f(scalar),
+        Scalar::Column(_) | Scalar::Outer { .. } => return f(scalar),
         Scalar::Call(function, _) => {
             let types = function.argument_types();
             !types.is_empty()
                 && types.iter().all(|ty| *ty != Type::Unknown && ty.has_one_spelling())
         }
         Scalar::Case { .. } | Scalar::Coalesce(_) => false,
-        _ => true,
+        Scalar::Parameter(_) | Scalar::Literal(_) | Scalar::Error(_) => return,
+        Scalar::Compare(..) | Scalar::IsNull(_) | Scalar::InSet(..) => true,
+        Scalar::Not(_) | Scalar::And(_) | Scalar::Or(_) | Scalar::Guard(_) => true,
     };
     scalar.for_each_child(|operand| {
         if !(only_values && is_leaf(operand)) {

@@ -3,10 +3,12 @@
 use freshet_expr::{Aggregate, ColumnOrder, Comparison, FixedContext, Frame, FrameBound};
 use freshet_expr::{FrameExclusion, FrameUnits, Routine, Scalar, Window, WindowCall};
 use freshet_expr::{resolve_function, resolve_operator};
-use freshet_repr::{CollectionId, Datum, Type};
+use freshet_repr::{CollectionId, Datum, Result, Type};
 
 use crate::Environment;
+use crate::check::Checker;
 use crate::logical::{JoinKind, LocalId, Relation, Slice, TableCall};
+use crate::optimize::{Executor, Optimizer, Rule};
 use crate::physical::PinnedPlan;
 
 pub const A: u64 = 0;
@@ -14,6 +16,8 @@ pub const B: u64 = 1;
 pub const C: u64 = 2;
 /// Has an index on `x`.
 pub const INDEXED: u64 = 3;
+/// Its `x` is a `numeric` and its `y` a `float8`. All other columns are `int4`.
+pub const INEXACT: u64 = 4;
 
 /// Every collection has the columns `id`, its primary key, `x` and `y`.
 pub struct Catalog;
@@ -33,6 +37,13 @@ impl Environment for Catalog {
 
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
         [1_000_000, 1_000, 10].get(collection.0 as usize).copied()
+    }
+
+    fn column_types(&self, collection: CollectionId) -> Option<Vec<Type>> {
+        Some(match collection.0 {
+            INEXACT => vec![Type::Int4, Type::Numeric, Type::Float8],
+            _ => vec![Type::Int4; 3],
+        })
     }
 
     fn names(&self, collection: CollectionId) -> (String, Vec<String>) {
@@ -136,9 +147,27 @@ pub fn risky(column: usize) -> Scalar {
 
 /// A call whose arguments are of type `numeric`.
 pub fn call(name: &str, arguments: Vec<Scalar>) -> Scalar {
-    let resolved = resolve_function(name, &vec![Type::Numeric; arguments.len()]).unwrap();
+    call_on(name, &vec![Type::Numeric; arguments.len()], arguments)
+}
+
+pub fn call_on(name: &str, types: &[Type], arguments: Vec<Scalar>) -> Scalar {
+    let resolved = resolve_function(name, types).unwrap();
     let Routine::Scalar(function) = resolved.routine else { panic!() };
     Scalar::Call(function, arguments)
+}
+
+/// Runs one rule, under the checker. Bindings keep their ids.
+pub fn try_rule(rule: &Rule, mut relation: Relation) -> Result<Relation> {
+    let (context, mut checker) = (FixedContext::default(), Checker::new(&Catalog));
+    let optimizer = Optimizer::new(&mut relation.clone(), &Catalog, &context, Executor::OneShot);
+    let mut output = checker.bound(&relation)?;
+    (rule.run)(&mut relation, &optimizer);
+    checker.after_rule(rule.name, &relation, &mut output).map(|()| relation)
+}
+
+#[track_caller]
+pub fn rewritten(run: fn(&mut Relation, &Optimizer<'_>), relation: Relation) -> Relation {
+    try_rule(&Rule { name: "under test", run }, relation).unwrap()
 }
 
 pub fn optimized(relation: Relation) -> Relation {

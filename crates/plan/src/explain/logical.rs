@@ -81,7 +81,10 @@ impl Printer<'_> {
                 format!("Sort{}", names.arrangement("", &[], order_by))
             }
             Relation::Limit { slice, .. } => format!("Slice{}", names.slice(slice)),
-            _ => "Union All".to_owned(),
+            Relation::Union { .. } => "Union All".to_owned(),
+            Relation::Let { .. } | Relation::LetRec { .. } | Relation::RecursiveUnion { .. } => {
+                unreachable!("a binding has lines of its own")
+            }
         };
         (text, names.resized(relation.arity()))
     }

@@ -81,7 +81,10 @@ impl Printer<'_> {
             Plan::Negate(_) => "Negate".to_owned(),
             Plan::Except { .. } => "Except All".to_owned(),
             Plan::Intersect { .. } => "Intersect All".to_owned(),
-            _ => "Union All".to_owned(),
+            Plan::Union(_) => "Union All".to_owned(),
+            Plan::Let { .. } | Plan::LetRec { .. } => {
+                unreachable!("a binding has lines of its own")
+            }
         };
         (text, names)
     }

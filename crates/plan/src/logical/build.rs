@@ -1,5 +1,7 @@
 //! Builders. Each leaves out a node that would do nothing.
 
+use std::cell::Cell;
+
 use freshet_expr::{Aggregate, Scalar};
 use freshet_repr::{Row, Type};
 
@@ -10,18 +12,17 @@ pub(crate) fn nulls(count: usize) -> impl Iterator<Item = Scalar> {
 }
 
 /// Hands out the ids that a renumbered plan does not use yet.
-pub(crate) struct LocalIds(u32);
+pub(crate) struct LocalIds(Cell<u32>);
 
 impl LocalIds {
     pub fn after_renumbering(relation: &mut Relation) -> LocalIds {
         let mut next = 0;
         relation.renumber_locals(&mut next);
-        LocalIds(next)
+        LocalIds(Cell::new(next))
     }
 
-    pub fn fresh(&mut self) -> LocalId {
-        self.0 += 1;
-        LocalId(self.0 - 1)
+    pub fn fresh(&self) -> LocalId {
+        LocalId(self.0.replace(self.0.get() + 1))
     }
 }
 

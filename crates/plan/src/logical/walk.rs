@@ -86,7 +86,11 @@ macro_rules! traversals {
                     let Slice { offset, limit, .. } = slice;
                     IntoIterator::into_iter(offset).chain(limit).for_each(f)
                 }
-                _ => {}
+                Relation::Constant { .. } | Relation::Get { .. } | Relation::View { .. } => {}
+                Relation::Local { .. } | Relation::Let { .. } | Relation::LetRec { .. } => {}
+                Relation::RecursiveUnion { .. } | Relation::Project { .. } => {}
+                Relation::Apply { .. } | Relation::Distinct { .. } | Relation::Sort { .. } => {}
+                Relation::Union { .. } | Relation::Except { .. } | Relation::Intersect { .. } => {}
             }
         }
     };
@@ -276,7 +280,25 @@ impl Relation {
             Relation::LetRec { bindings, .. } => {
                 (bindings.iter_mut().map(|b| &mut b.0).collect(), 0)
             }
-            _ => (Vec::new(), 0),
+            Relation::Values { .. }
+            | Relation::Constant { .. }
+            | Relation::Get { .. }
+            | Relation::View { .. }
+            | Relation::Map { .. }
+            | Relation::Filter { .. }
+            | Relation::Project { .. }
+            | Relation::FlatMap { .. }
+            | Relation::Join { .. }
+            | Relation::Apply { .. }
+            | Relation::Reduce { .. }
+            | Relation::Distinct { .. }
+            | Relation::Window { .. }
+            | Relation::Union { .. }
+            | Relation::Except { .. }
+            | Relation::Intersect { .. }
+            | Relation::TopK { .. }
+            | Relation::Sort { .. }
+            | Relation::Limit { .. } => (Vec::new(), 0),
         };
         let mut shadowed = Vec::new();
         for id in ids {

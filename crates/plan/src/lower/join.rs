@@ -105,13 +105,13 @@ impl Lowering<'_> {
         if is_outer
             && [Some(of_left), of_right].into_iter().flatten().any(|by| by != Matching::RightKeys)
         {
-            pairs = shared.add(pairs, &mut self.ids);
+            pairs = shared.add(pairs, &self.ids);
         }
         let matched = self.matched(&left, &right, &pairs, condition, of_left);
         let mut result = match kind {
             JoinKind::Semi => matched,
             JoinKind::Anti => left.clone().without(matched),
-            _ => pairs
+            JoinKind::Inner | JoinKind::Left | JoinKind::Full => pairs
                 .clone()
                 .union(left.clone().without(matched).then(|mfp| mfp.map(nulls(right_arity)))),
         };
@@ -127,7 +127,7 @@ impl Lowering<'_> {
     /// Each use of an indexed input reads the index, and any other input is computed once.
     fn share(&mut self, left: Rows, condition: &Condition, shared: &mut Shared) -> Rows {
         let is_indexed = self.index_order(&left, &condition.side(|key| &key.left)).is_some();
-        if is_indexed { left } else { shared.add(left, &mut self.ids) }
+        if is_indexed { left } else { shared.add(left, &self.ids) }
     }
 
     /// The left rows that have a match.

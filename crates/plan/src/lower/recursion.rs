@@ -8,7 +8,7 @@ pub fn as_rounds(
     base: Relation,
     step: Relation,
     distinct: bool,
-    ids: &mut LocalIds,
+    ids: &LocalIds,
 ) -> Relation {
     let arity = base.arity();
     let local = |id| Relation::Local { id, arity };

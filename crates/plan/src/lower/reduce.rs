@@ -34,7 +34,7 @@ impl Lowering<'_> {
         let parts = split(aggregates);
         let mut shared = Shared::default();
         if parts.len() > 1 {
-            input = shared.add(input, &mut self.ids);
+            input = shared.add(input, &self.ids);
         }
         let mut joined: Option<Rows> = None;
         for (method, members) in parts {
@@ -49,7 +49,7 @@ impl Lowering<'_> {
         }
         let mut groups = joined.unwrap_or(input).project((0..key.len()).chain(places));
         if let Some(empty_result) = empty_result {
-            let found = shared.add(groups, &mut self.ids);
+            let found = shared.add(groups, &self.ids);
             let missing = Rows::unit().without(found.clone().project([]));
             groups = found.union(missing.select(empty_result?));
         }

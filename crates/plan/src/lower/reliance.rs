@@ -2,7 +2,7 @@
 
 use crate::Environment;
 use crate::logical::Relation;
-use crate::optimize::prune::columns_read;
+use crate::optimize::prune_columns::columns_read;
 use crate::physical::Reliance;
 
 /// The columns that the bound query reads, and the constraints among them, since rules use no

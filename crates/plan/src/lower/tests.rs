@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use freshet_expr::{Aggregate, FixedContext};
-use freshet_repr::{CollectionId, SqlState};
+use freshet_repr::{CollectionId, SqlState, Type};
 
 use crate::logical::{JoinKind, LocalId, RecursionLimit, Relation};
 use crate::physical::{PinnedPlan, Plan, Reliance};
@@ -93,6 +93,8 @@ fn every_operator() -> Relation {
     let distinct_count = Aggregate { distinct: true, ..aggregate("count", col(1)) };
     let totals = get(A).reduce(Vec::new(), vec![aggregate("min", col(2)), distinct_count]);
     let lists = get(B).reduce(vec![col(1)], vec![aggregate("array_agg", col(2))]);
+    let length = call_on("cardinality", &[Type::array_of(Type::Int4)], vec![col(1)]);
+    let lists = lists.select([col(0), length]);
     let ranks = window(top_k(view(INDEXED, get(C).filter([risky(1)])), &[1], 2, 3), "rank");
     let failing = Relation::Values { rows: vec![vec![int(1), divide(int(1), int(0))]], arity: 2 };
     let both = Relation::Intersect { left: Box::new(totals), right: Box::new(lists) };

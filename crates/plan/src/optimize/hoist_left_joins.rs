@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use freshet_expr::Scalar;
 
-use crate::Environment;
+use super::Optimizer;
 use crate::facts::{Analysis, Facts};
 use crate::logical::{JoinKind, Relation};
 use crate::predicate::{is_volatile, join_keys, permuted, reads_only};
 
-pub fn run(relation: &mut Relation, environment: &dyn Environment) {
-    Analysis::new(environment).rewrite(relation, &mut |node, inputs| {
+pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
+    Analysis::new(optimizer.environment).rewrite(relation, &mut |node, inputs| {
         if let (Relation::Join { left, right, kind: JoinKind::Inner, on }, [of_left, of_right]) =
             (&mut *node, inputs)
             && !join_keys(on, of_left.arity()).is_empty()
@@ -133,11 +133,8 @@ mod tests {
         let few = || get(C).filter([eq(col(0), int(1))]);
         let padded =
             || get(A).join(get(B), JoinKind::Left, vec![eq(col(1), col(3))]).project([5, 2]);
-        let hoisted = |key| {
-            let mut plan = padded().join(few(), JoinKind::Inner, vec![eq(col(key), col(3))]);
-            run(&mut plan, &Catalog);
-            plan
-        };
+        let hoisted =
+            |key| rewritten(run, padded().join(few(), JoinKind::Inner, vec![eq(col(key), col(3))]));
         let inner = get(A).join(few(), JoinKind::Inner, vec![eq(col(2), col(4))]);
         let expected = inner.join(get(B), JoinKind::Left, vec![eq(col(1), col(6))]);
         assert_eq!(hoisted(1), expected.project([8, 2, 3, 4, 5]));

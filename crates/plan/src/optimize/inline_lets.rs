@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use freshet_expr::Volatility;
 
+use super::Optimizer;
 use crate::logical::{LocalId, Relation};
 
 /// How many loops and right sides of `Apply`s are around a node.
@@ -22,7 +23,26 @@ impl Nesting {
             Relation::LetRec { bindings, .. } => self.loops += usize::from(place < bindings.len()),
             Relation::RecursiveUnion { .. } => self.loops += place,
             Relation::Apply { .. } => self.applies += place,
-            _ => {}
+            Relation::Values { .. }
+            | Relation::Constant { .. }
+            | Relation::Get { .. }
+            | Relation::View { .. }
+            | Relation::Local { .. }
+            | Relation::Let { .. }
+            | Relation::Map { .. }
+            | Relation::Filter { .. }
+            | Relation::Project { .. }
+            | Relation::FlatMap { .. }
+            | Relation::Join { .. }
+            | Relation::Reduce { .. }
+            | Relation::Distinct { .. }
+            | Relation::Window { .. }
+            | Relation::Union { .. }
+            | Relation::Except { .. }
+            | Relation::Intersect { .. }
+            | Relation::TopK { .. }
+            | Relation::Sort { .. }
+            | Relation::Limit { .. } => {}
         }
         self
     }
@@ -34,7 +54,7 @@ struct Inliner {
     inlined: HashMap<LocalId, (Relation, Nesting)>,
 }
 
-pub fn run(relation: &mut Relation) {
+pub fn run(relation: &mut Relation, _: &Optimizer<'_>) {
     if relation.any(&mut |node| matches!(node, Relation::Let { .. })) {
         let mut inliner = Inliner::default();
         inliner.count(relation, Nesting::default());
@@ -114,33 +134,29 @@ mod tests {
     use crate::testing::*;
     use freshet_expr::Scalar;
 
-    fn inlined(mut relation: Relation) -> Relation {
-        run(&mut relation);
-        relation
-    }
-
     #[test]
     fn work_is_inlined_once_at_most() {
         let with = |body| get(A).distinct().let_in(LocalId(0), body);
-        assert_eq!(inlined(with(get(B))), get(B));
-        assert_eq!(inlined(with(local(0, 3).project([1]))), get(A).distinct().project([1]));
+        assert_eq!(rewritten(run, with(get(B))), get(B));
+        assert_eq!(rewritten(run, with(local(0, 3).project([1]))), get(A).distinct().project([1]));
         let twice = with(local(0, 3).union(local(0, 3)));
-        assert_eq!(inlined(twice.clone()), twice);
+        assert_eq!(rewritten(run, twice.clone()), twice);
         let through_alias = with(local(0, 3).let_in(LocalId(1), local(1, 3).union(local(1, 3))));
-        assert_eq!(inlined(through_alias), twice);
+        assert_eq!(rewritten(run, through_alias), twice);
     }
 
     #[test]
     fn a_loop_stays_outside_the_loop_that_reads_it() {
         let inner = looping(1, get(A).union(local(1, 3)).distinct());
         let plan = inner.let_in(LocalId(0), looping(2, local(0, 3).union(local(2, 3)).distinct()));
-        assert_eq!(inlined(plan.clone()), plan);
+        assert_eq!(rewritten(run, plan.clone()), plan);
     }
 
     #[test]
     fn outer_columns_follow_a_value_into_a_subquery() {
         let value = |level| get(A).filter([eq(col(0), Scalar::Outer { level, column: 0 })]);
         let plan = value(1).let_in(LocalId(0), get(B).apply(local(0, 3), ApplyKind::Exists));
-        assert_eq!(inlined(plan), get(B).apply(value(2), ApplyKind::Exists));
+        let within = |subquery| get(C).apply(subquery, ApplyKind::Inner);
+        assert_eq!(rewritten(run, within(plan)), within(get(B).apply(value(2), ApplyKind::Exists)));
     }
 }

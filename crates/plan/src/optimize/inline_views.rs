@@ -1,32 +1,47 @@
 //! Replaces a view by its definition, unless an index already holds its rows.
 
+use freshet_repr::{CollectionId, Result};
+
+use super::Optimizer;
 use crate::Environment;
 use crate::logical::Relation;
 
-/// Calls `optimize` on the definition of each view that stays.
-pub fn run(
-    relation: &mut Relation,
-    environment: &dyn Environment,
-    optimize: &mut dyn FnMut(&mut Relation),
-) {
-    while let Relation::View { collection, definition } = relation {
-        if !environment.index_keys(*collection).is_empty() {
-            return optimize(definition);
-        }
+pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
+    while let Relation::View { collection, definition } = relation
+        && !is_indexed(*collection, optimizer.environment)
+    {
         *relation = definition.take();
     }
-    relation.children_mut().into_iter().for_each(|input| run(input, environment, optimize));
+    relation.inputs_mut().into_iter().for_each(|input| run(input, optimizer));
+}
+
+/// Visits the definition of each outermost view that stays, which is optimized on its own.
+pub fn for_each_kept(
+    relation: &mut Relation,
+    environment: &dyn Environment,
+    visit: &mut dyn FnMut(&mut Relation) -> Result<()>,
+) -> Result<()> {
+    if let Relation::View { collection, definition } = relation
+        && is_indexed(*collection, environment)
+    {
+        return visit(definition);
+    }
+    let mut children = relation.children_mut().into_iter();
+    children.try_for_each(|child| for_each_kept(child, environment, visit))
+}
+
+fn is_indexed(view: CollectionId, environment: &dyn Environment) -> bool {
+    !environment.index_keys(view).is_empty()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::testing::*;
 
     #[test]
     fn only_an_indexed_view_stays_and_is_optimized_alone() {
-        let mut plan = view(8, view(9, get(A))).union(view(INDEXED, get(B)));
-        run(&mut plan, &Catalog, &mut |definition| *definition = definition.take().distinct());
-        assert_eq!(plan, get(A).union(view(INDEXED, get(B).distinct())));
+        let indexed = view(INDEXED, view(7, get(B).distinct()));
+        let plan = view(8, view(9, get(A))).union(view(6, indexed));
+        assert_eq!(optimized(plan), get(A).union(view(INDEXED, get(B))));
     }
 }

@@ -2,12 +2,12 @@
 
 use freshet_expr::{Comparison, Scalar};
 
-use crate::Environment;
+use super::Optimizer;
 use crate::facts::{Analysis, Facts};
 use crate::logical::Relation;
 
-pub fn run(relation: &mut Relation, environment: &dyn Environment) {
-    Analysis::new(environment).rewrite(relation, &mut |node, inputs| {
+pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
+    Analysis::new(optimizer.environment).rewrite(relation, &mut |node, inputs| {
         match inputs {
             [input] => settle_nulls(node, input),
             [left, right] => settle_nulls(node, &left.beside(right)),
@@ -55,17 +55,12 @@ mod tests {
     use crate::logical::JoinKind;
     use crate::testing::*;
 
-    fn rewritten(mut relation: Relation) -> Relation {
-        run(&mut relation, &Catalog);
-        relation
-    }
-
     #[test]
     fn distinct_goes_while_a_key_survives() {
         let ids =
             |key| get(A).join(get(B), JoinKind::Inner, vec![eq(col(1), col(key))]).project([0]);
-        assert_eq!(rewritten(ids(3).distinct()), ids(3));
-        assert_eq!(rewritten(ids(4).distinct()), ids(4).distinct());
+        assert_eq!(rewritten(run, ids(3).distinct()), ids(3));
+        assert_eq!(rewritten(run, ids(4).distinct()), ids(4).distinct());
     }
 
     #[test]
@@ -73,9 +68,12 @@ mod tests {
         let test = |kind, term| get(A).join(get(B), kind, Vec::new()).filter([term]);
         let is_null = col(3).is_null();
         assert_eq!(
-            rewritten(test(JoinKind::Inner, is_null.clone())),
+            rewritten(run, test(JoinKind::Inner, is_null.clone())),
             test(JoinKind::Inner, Scalar::boolean(false))
         );
-        assert_eq!(rewritten(test(JoinKind::Left, is_null.clone())), test(JoinKind::Left, is_null));
+        assert_eq!(
+            rewritten(run, test(JoinKind::Left, is_null.clone())),
+            test(JoinKind::Left, is_null)
+        );
     }
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use freshet_expr::Scalar;
 
+use super::Optimizer;
 use crate::logical::{JoinKind, Relation};
 use crate::predicate::{permuted, required_columns, strict_columns};
 
-pub fn run(relation: &mut Relation) {
+pub fn run(relation: &mut Relation, _: &Optimizer<'_>) {
     strengthen(relation, BTreeSet::new());
 }
 
@@ -57,14 +58,14 @@ fn strengthen(relation: &mut Relation, mut required: BTreeSet<usize>) {
         Relation::Apply { left, right, .. } => {
             required.split_off(&left.arity());
             strengthen(left, required);
-            run(right);
+            strengthen(right, BTreeSet::new());
         }
         Relation::Let { value, body, .. } => {
-            run(value);
+            strengthen(value, BTreeSet::new());
             strengthen(body, required);
         }
         Relation::Sort { input, .. } | Relation::Distinct { input } => strengthen(input, required),
-        _ => relation.inputs_mut().into_iter().for_each(run),
+        _ => relation.inputs_mut().into_iter().for_each(|it| strengthen(it, BTreeSet::new())),
     }
 }
 
@@ -83,8 +84,7 @@ mod tests {
     use crate::testing::*;
 
     fn kind_under(kind: JoinKind, above: impl Fn(Relation) -> Relation) -> JoinKind {
-        let mut plan = above(get(A).join(get(B), kind, vec![eq(col(1), col(4))]));
-        run(&mut plan);
+        let plan = rewritten(run, above(get(A).join(get(B), kind, vec![eq(col(1), col(4))])));
         let mut innermost = kind;
         plan.visit(&mut |node| {
             if let Relation::Join { kind, .. } = node {

@@ -2,13 +2,13 @@
 
 use freshet_expr::{Comparison, Scalar};
 
-use super::join_order::is_tree;
+use super::order_joins::is_tree;
 use super::{Executor, Optimizer};
 use crate::facts::Analysis;
 use crate::logical::{JoinKind, Relation};
 use crate::predicate::join_keys;
 
-pub fn run(relation: &mut Relation, optimizer: Optimizer<'_>) {
+pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
     Analysis::new(optimizer.environment).rewrite(relation, &mut |node, inputs| {
         let (Relation::Join { left, right, kind: kind @ JoinKind::Semi, on }, [of_left, of_right]) =
             (&mut *node, inputs)

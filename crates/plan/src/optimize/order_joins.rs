@@ -2,25 +2,26 @@
 
 mod graph;
 mod greedy;
+mod implied;
 
 use freshet_expr::Scalar;
 
 use self::graph::Graph;
 pub use self::graph::is_tree;
+use self::implied::restrictions;
 use super::Optimizer;
-use super::pushdown::push;
-use super::transfer::restrictions;
+use super::push_filters::push;
 use crate::facts::Analysis;
 use crate::logical::{JoinKind, LocalId, Relation};
 use crate::predicate::{join_keys, oriented, permuted};
 
-pub fn run(relation: Relation, optimizer: Optimizer<'_>) -> Relation {
+pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
     let analysis = Analysis::new(optimizer.environment);
-    Orderer { optimizer, analysis, changing: Vec::new() }.order(relation)
+    *relation = Orderer { optimizer, analysis, changing: Vec::new() }.order(relation.take());
 }
 
 struct Orderer<'a> {
-    optimizer: Optimizer<'a>,
+    optimizer: &'a Optimizer<'a>,
     analysis: Analysis<'a>,
     /// The bindings that change from round to round of a loop.
     changing: Vec<LocalId>,

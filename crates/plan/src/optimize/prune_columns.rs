@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use freshet_expr::{Aggregate, ColumnOrder, Scalar};
 use freshet_repr::CollectionId;
 
-use crate::Environment;
+use super::Optimizer;
 use crate::facts::Analysis;
 use crate::logical::{JoinKind, LocalId, Relation};
 use crate::predicate::{is_volatile, join_keys};
@@ -17,13 +17,13 @@ type Columns = BTreeSet<usize>;
 /// The new number of each column that is needed.
 type Places = BTreeMap<usize, usize>;
 
-pub fn run(relation: Relation, environment: &dyn Environment) -> Relation {
-    let mut pruner = Pruner { analysis: Some(Analysis::new(environment)), ..Pruner::default() };
-    let mut relation = pruner.whole(relation);
+pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
+    let analysis = Some(Analysis::new(optimizer.environment));
+    let mut pruner = Pruner { analysis, ..Pruner::default() };
+    *relation = pruner.whole(relation.take());
     if !pruner.locals.is_empty() {
-        pruner.narrow_locals(&mut relation);
+        pruner.narrow_locals(relation);
     }
-    relation
 }
 
 /// The columns of each collection that the result depends on, whatever its keys are.
@@ -271,23 +271,23 @@ mod tests {
     #[test]
     fn unread_maps_go_unless_they_are_volatile() {
         let plan = |scalar| get(A).map([scalar]).project([1]);
-        assert_eq!(run(plan(risky(2)), &Catalog), get(A).project([1]));
+        assert_eq!(rewritten(run, plan(risky(2))), get(A).project([1]));
         let volatile = plan(call("random", Vec::new()));
-        assert_eq!(run(volatile.clone(), &Catalog), volatile);
+        assert_eq!(rewritten(run, volatile.clone()), volatile);
     }
 
     #[test]
     fn columns_that_break_ties_stay() {
         let expected = top_k(get(A).project([0, 1]), &[], 1, 1).project([1]);
-        assert_eq!(run(top_k(get(A), &[], 1, 1).project([1]), &Catalog), expected);
+        assert_eq!(rewritten(run, top_k(get(A), &[], 1, 1).project([1])), expected);
     }
 
     #[test]
     fn a_left_join_that_can_only_add_unread_columns_goes() {
         let plan =
             |key| get(A).join(get(B), JoinKind::Left, vec![eq(col(1), col(key))]).project([2]);
-        assert_eq!(run(plan(3), &Catalog), get(A).project([2]));
-        assert!(run(plan(4), &Catalog).collections().contains(&CollectionId(B)));
+        assert_eq!(rewritten(run, plan(3)), get(A).project([2]));
+        assert!(rewritten(run, plan(4)).collections().contains(&CollectionId(B)));
     }
 
     #[test]
@@ -295,6 +295,6 @@ mod tests {
         let readers =
             |arity, second| local(0, arity).project([0]).union(local(0, arity).project([second]));
         let expected = get(A).project([0, 2]).let_in(LocalId(0), readers(2, 1));
-        assert_eq!(run(get(A).let_in(LocalId(0), readers(3, 2)), &Catalog), expected);
+        assert_eq!(rewritten(run, get(A).let_in(LocalId(0), readers(3, 2))), expected);
     }
 }

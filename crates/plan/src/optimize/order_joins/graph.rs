@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use freshet_expr::{Comparison, Scalar};
 
+use super::implied::{implied_by_disjunction, restrictions};
 use crate::logical::{JoinKind, Relation};
-use crate::optimize::pushdown::push;
-use crate::optimize::transfer::{implied_by_disjunction, restrictions};
+use crate::optimize::push_filters::push;
 use crate::predicate::{as_equality, deduplicate, is_volatile, permuted, unguarded};
 
 #[derive(Default)]

@@ -139,7 +139,26 @@ impl Domain<'_, '_> {
                 widen(&mut window.partition_by);
                 shift(&mut window.order_by);
             }
-            _ => {}
+            Relation::Values { .. }
+            | Relation::Constant { .. }
+            | Relation::Get { .. }
+            | Relation::View { .. }
+            | Relation::Local { .. }
+            | Relation::Let { .. }
+            | Relation::LetRec { .. }
+            | Relation::RecursiveUnion { .. }
+            | Relation::Map { .. }
+            | Relation::Filter { .. }
+            | Relation::FlatMap { .. }
+            | Relation::Join { .. }
+            | Relation::Apply { .. }
+            | Relation::Reduce { .. }
+            | Relation::Distinct { .. }
+            | Relation::Union { .. }
+            | Relation::Except { .. }
+            | Relation::Intersect { .. }
+            | Relation::Sort { .. }
+            | Relation::Limit { .. } => {}
         }
         match relation {
             Relation::Values { rows, .. } => Relation::Union {

@@ -4,6 +4,7 @@
 use freshet_expr::{Comparison, Scalar, Window, WindowCall};
 use freshet_repr::Datum;
 
+use super::Optimizer;
 use crate::logical::{Relation, Slice};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,8 +14,12 @@ enum Rank {
     Dense,
 }
 
-pub fn run(relation: &mut Relation) {
-    relation.inputs_mut().into_iter().for_each(run);
+pub fn run(relation: &mut Relation, _: &Optimizer<'_>) {
+    limit_ranks(relation);
+}
+
+fn limit_ranks(relation: &mut Relation) {
+    relation.inputs_mut().into_iter().for_each(limit_ranks);
     let Relation::Filter { input: windowed, predicates } = relation else { return };
     let Relation::Window { input, window } = &mut **windowed else { return };
     let Some(ranks) = ranks(window) else { return };
@@ -71,7 +76,7 @@ fn upper_bound(term: &Scalar) -> Option<(usize, i64, bool)> {
         Comparison::Eq => Some((column, value, value == 1)),
         Comparison::LtEq => Some((column, value, true)),
         Comparison::Lt => Some((column, value.saturating_sub(1), true)),
-        _ => None,
+        Comparison::NotEq | Comparison::Gt | Comparison::GtEq | Comparison::NotDistinct => None,
     }
 }
 
@@ -80,29 +85,27 @@ mod tests {
     use super::*;
     use crate::testing::*;
 
-    fn rewritten(name: &str, term: Scalar) -> Relation {
-        let mut plan = window(get(A), name).filter([term]);
-        run(&mut plan);
-        plan
+    fn filtered(name: &str, term: Scalar) -> Relation {
+        rewritten(run, window(get(A), name).filter([term]))
     }
 
     #[test]
     fn the_window_still_numbers_the_top_rows() {
         let expected = window(top_k(get(A), &[1], 2, 3), "row_number").filter([eq(col(3), int(3))]);
-        assert_eq!(rewritten("row_number", eq(col(3), int(3))), expected);
+        assert_eq!(filtered("row_number", eq(col(3), int(3))), expected);
     }
 
     #[test]
     fn the_first_row_needs_no_window() {
         let expected = top_k(get(A), &[1], 2, 1).map([Scalar::int8(1)]);
-        assert_eq!(*rewritten("row_number", lt(col(3), int(2))).children()[0], expected);
+        assert_eq!(*filtered("row_number", lt(col(3), int(2))).children()[0], expected);
     }
 
     #[test]
     fn a_dense_rank_bounds_no_count_of_rows() {
         let term = lt(col(3), int(3));
         assert_eq!(
-            rewritten("dense_rank", term.clone()),
+            filtered("dense_rank", term.clone()),
             window(get(A), "dense_rank").filter([term])
         );
     }

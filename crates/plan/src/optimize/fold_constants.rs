@@ -1,14 +1,17 @@
 //! Folds every expression, and removes the operators that constants make pointless.
 
-use freshet_expr::{Context, Scalar};
+mod scalar;
+
+use freshet_expr::Scalar;
 use freshet_repr::Row;
 
-use super::fold_scalars::{fold, rejects_all};
+use self::scalar::{fold, rejects_all};
+use super::Optimizer;
 use crate::logical::{JoinKind, Relation};
 
-pub fn run(relation: &mut Relation, context: &dyn Context) {
-    relation.inputs_mut().into_iter().for_each(|input| run(input, context));
-    relation.for_each_scalar_mut(|scalar| fold(scalar, context));
+pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
+    relation.inputs_mut().into_iter().for_each(|input| run(input, optimizer));
+    relation.for_each_scalar_mut(|scalar| fold(scalar, optimizer.context));
     if let Relation::Filter { predicates: terms, .. } | Relation::Join { on: terms, .. } = relation
         && terms.iter().any(|term| matches!(term, Scalar::And(_) | Scalar::Literal(_)))
     {
@@ -85,23 +88,18 @@ fn union(nested: Vec<Relation>) -> Relation {
 
 #[cfg(test)]
 mod tests {
-    use freshet_expr::{Aggregate, FixedContext};
+    use freshet_expr::Aggregate;
 
     use super::*;
     use crate::testing::*;
 
-    fn folded(mut relation: Relation) -> Relation {
-        run(&mut relation, &FixedContext::default());
-        relation
-    }
-
     #[test]
     fn emptiness_spreads_as_far_as_it_holds() {
         let none = || get(A).filter([eq(int(1), int(2))]);
-        assert_eq!(folded(cross(get(B), none()).distinct()), Relation::empty(6));
-        assert_eq!(folded(none().union(get(B))), get(B));
-        assert_eq!(folded(get(B).join(none(), JoinKind::Left, Vec::new())), get(B).pad(3));
+        assert_eq!(rewritten(run, cross(get(B), none()).distinct()), Relation::empty(6));
+        assert_eq!(rewritten(run, none().union(get(B))), get(B));
+        assert_eq!(rewritten(run, get(B).join(none(), JoinKind::Left, Vec::new())), get(B).pad(3));
         let count = |input: Relation| input.reduce(Vec::new(), vec![Aggregate::count_rows()]);
-        assert_eq!(folded(count(none())), count(Relation::empty(3)));
+        assert_eq!(rewritten(run, count(none())), count(Relation::empty(3)));
     }
 }

@@ -4,6 +4,9 @@
 //! that match its rows to the left rows. [`pull`] gets these by moving the correlated filters to
 //! the top, and [`domain`] in any case, by running the right side for all left rows at once.
 //!
+//! In `EXISTS (SELECT FROM c WHERE c.x = a.x AND c.y < 5)`, the relation is `c` filtered by `c.y < 5`
+//! and the condition is `c.x = a.x`. The `Apply` becomes a semi join on that condition.
+//!
 //! While an `Apply` is being removed, its left row is `Scalar::Outer` of level 0.
 
 mod domain;
@@ -17,23 +20,24 @@ use freshet_expr::{Aggregate, Context, Scalar, Volatility, syntax};
 use freshet_repr::{Arena, Datum, Type};
 
 use self::gate::Gate;
+use super::{Executor, Optimizer};
 use crate::facts::Analysis;
 use crate::logical::{ApplyKind, JoinKind, LocalId, LocalIds, Relation, nulls};
-use crate::optimize::{Executor, Optimizer};
 use crate::predicate::columns;
 
 /// A one-shot query restricts an aggregate to its left rows if they are this many times fewer.
 const RESTRICTION_FACTOR: f64 = 10.0;
 
-pub fn decorrelate(relation: Relation, optimizer: Optimizer<'_>, ids: &mut LocalIds) -> Relation {
-    let analysis = Analysis::new(optimizer.environment);
-    Decorrelator { optimizer, analysis, ids, gates: HashSet::new() }.visit(relation, &[])
+pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
+    let (analysis, ids) = (Analysis::new(optimizer.environment), &optimizer.ids);
+    let mut decorrelator = Decorrelator { optimizer, analysis, ids, gates: HashSet::new() };
+    *relation = decorrelator.visit(relation.take(), &[]);
 }
 
 struct Decorrelator<'a> {
-    optimizer: Optimizer<'a>,
+    optimizer: &'a Optimizer<'a>,
     analysis: Analysis<'a>,
-    ids: &'a mut LocalIds,
+    ids: &'a LocalIds,
     gates: HashSet<LocalId>,
 }
 

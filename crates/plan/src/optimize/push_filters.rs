@@ -5,6 +5,7 @@
 
 use freshet_expr::Scalar;
 
+use super::Optimizer;
 use crate::logical::{ApplyKind, JoinKind, Relation};
 use crate::predicate::{
     as_equality, deduplicate, guard, ignores_spelling, is_volatile, join_keys, permuted,
@@ -13,6 +14,10 @@ use crate::predicate::{
 
 /// A predicate grows to this many nodes at most by taking in the definitions of its columns.
 const MAX_GROWN_SIZE: usize = 128;
+
+pub fn run(relation: &mut Relation, _: &Optimizer<'_>) {
+    *relation = push(relation.take(), Vec::new());
+}
 
 /// `relation`, filtered by `predicates`, none of which is volatile.
 pub fn push(relation: Relation, mut predicates: Vec<Scalar>) -> Relation {
@@ -178,7 +183,9 @@ fn join(
     }
     let mut to_left = match kind {
         JoinKind::Inner | JoinKind::Full => Vec::new(),
-        _ => descend(&mut above, kind != JoinKind::Left, |term| within(term, arity)),
+        JoinKind::Left | JoinKind::Semi | JoinKind::Anti => {
+            descend(&mut above, kind != JoinKind::Left, |term| within(term, arity))
+        }
     };
     if matches!(kind, JoinKind::Inner | JoinKind::Semi) {
         let of_left = |term: &Scalar| within(term, arity).filter(|term| !is_volatile(term));
@@ -208,12 +215,12 @@ fn keeps_only_unmatched(on: &[Scalar], above: &[Scalar], arity: usize) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{JoinKind, MAX_GROWN_SIZE, Relation, guard, push, size};
+    use super::{JoinKind, MAX_GROWN_SIZE, Relation, guard, push, run, size};
     use crate::testing::*;
 
     #[track_caller]
     fn assert_stays(relation: Relation) {
-        assert_eq!(push(relation.clone(), Vec::new()), relation);
+        assert_eq!(rewritten(run, relation.clone()), relation);
     }
 
     #[test]
@@ -253,9 +260,9 @@ mod tests {
 
     #[test]
     fn spellings_and_chance_stay_put() {
-        assert_stays(get(A).distinct().filter([eq(call("scale", vec![col(1)]), int(2))]));
-        assert_stays(cross(get(A), get(B)).filter([lt(call("random", Vec::new()), col(1))]));
-        assert_stays(get(A).map([call("random", Vec::new())]).filter([lt(col(3), col(1))]));
+        assert_stays(get(INEXACT).distinct().filter([eq(call("scale", vec![col(1)]), int(2))]));
+        assert_stays(cross(get(INEXACT), get(B)).filter([lt(call("random", Vec::new()), col(2))]));
+        assert_stays(get(INEXACT).map([call("random", Vec::new())]).filter([lt(col(3), col(2))]));
     }
 
     #[test]

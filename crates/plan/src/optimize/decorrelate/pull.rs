@@ -205,7 +205,9 @@ impl Lifted {
         let extremes = match comparison {
             Comparison::Lt | Comparison::LtEq => vec![AggregateFunction::least()],
             Comparison::Gt | Comparison::GtEq => vec![AggregateFunction::greatest()],
-            _ => vec![AggregateFunction::least(), AggregateFunction::greatest()],
+            Comparison::NotEq | Comparison::Eq | Comparison::NotDistinct => {
+                vec![AggregateFunction::least(), AggregateFunction::greatest()]
+            }
         };
         let tests = columns(keys.len()..keys.len() + extremes.len()).into_iter();
         self.conditions.push(Scalar::disjunction(
