@@ -1,20 +1,19 @@
 //! What a bound statement asks the session to do.
 
 mod alteration;
-mod load;
 mod write;
 
 use std::sync::Arc;
 
 pub use self::alteration::*;
-pub use self::load::*;
 pub use self::write::*;
+use freshet_catalog::load::{CopyFrom, CopyOptions, Load, Unload};
 use freshet_catalog::stage::Location;
 use freshet_catalog::{CatalogReads, Needs, Object, Operation};
-use freshet_expr::{Mfp, Scalar};
+use freshet_expr::Scalar;
 use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Charset, CollectionId, Column, Error, ObjectId, Row, Type};
+use freshet_repr::{CollectionId, Column, Error, ObjectId, Row, Type};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{CursorOptions, SessionCommand, Upkeep};
 
@@ -166,44 +165,4 @@ pub enum SubscribeSource {
     Durable(CollectionId),
     /// A query or plain view.
     Query(Relation),
-}
-
-#[derive(Clone, Debug)]
-pub struct CopyFrom {
-    pub table: Arc<Object>,
-    /// The table's columns that the input has, in the input's order.
-    pub columns: Vec<usize>,
-    /// From those columns to the visible columns of the new row; applies defaults and `WHERE`.
-    pub complete: Mfp,
-    pub options: CopyOptions,
-}
-
-/// Checked against each other, with defaults filled in. Column numbers count within the input.
-#[derive(Clone, Debug)]
-pub struct CopyOptions {
-    pub format: CopyFormat,
-    /// `None` is UTF-8.
-    pub charset: Option<Charset>,
-    pub delimiter: u8,
-    pub null: String,
-    pub header: CopyHeader,
-    pub quote: u8,
-    pub escape: u8,
-    pub force_quote: Vec<usize>,
-    pub force_not_null: Vec<usize>,
-    pub force_null: Vec<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CopyFormat {
-    Text,
-    Csv,
-    Binary,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CopyHeader {
-    Absent,
-    Present,
-    Match,
 }

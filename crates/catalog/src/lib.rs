@@ -10,6 +10,7 @@ mod default;
 mod dropping;
 mod environment;
 mod layout;
+pub mod load;
 mod object;
 mod operation;
 pub mod partition;

@@ -1,9 +1,16 @@
 //! The files of stages: where they are, and how they become rows and rows become files.
+//!
+//! For `COPY INTO t FROM @inbox`, `store` lists the stage, and `load` holds each file against the
+//! table's `history`. The `pipeline` reads those that are due on other threads: `text` decompresses
+//! them and cuts them into blocks, and `layout`, `ndjson` or `parquet` decodes each to rows. These go
+//! to the caller's [`Destination`] in order.
 
+mod copy;
 mod csv;
 mod decoding;
 mod history;
 mod layout;
+mod load;
 mod local;
 mod ndjson;
 mod parquet;
@@ -11,22 +18,50 @@ mod pipeline;
 mod s3;
 mod store;
 mod text;
+mod unload;
 mod values;
 
-use freshet_repr::{Error, Result, Row, error};
+use std::path::Path;
 
-pub use self::decoding::Reading;
-pub use self::history::{Likeness, Record};
-pub use self::parquet::ParquetOutput;
-pub use self::pipeline::{DueFile, Piece, Pieces, read_files};
-pub use self::store::{Address, StagedFile, Store, from_io};
-pub use self::text::Compressor;
+use freshet_catalog::stage::Location;
+use freshet_repr::{Datum, Error, Interrupt, Result, Row, error};
+
+pub use self::copy::{Chunks, CopyDecoder, CopyEncoder};
+pub use self::history::Record;
+pub use self::load::{Destination, Insert, LoadObserver, LoadProgress, Purge};
+pub use self::store::Address;
+use self::store::{StagedFile, Store, from_io};
+
+/// A statement's way to the files of stages.
+#[derive(Clone, Copy)]
+pub struct Stages<'a> {
+    /// The folder that local stages must lie in, if the server allows any.
+    pub root: Option<&'a Path>,
+    pub scratch_folder: &'a Path,
+    pub interrupt: &'a Interrupt,
+}
+
+impl Stages<'_> {
+    /// The rows of `LIST`.
+    pub fn list(self, location: &Location) -> Result<Vec<Row>> {
+        let files = Store::open(location, self.root)?.list(&location.prefix, self.interrupt)?;
+        let row = |StagedFile { path, size, version, modified_at }: &StagedFile| {
+            Row::pack([
+                Datum::Text(path),
+                Datum::Int(*size as i64),
+                Datum::Text(version),
+                Datum::Timestamp(*modified_at),
+            ])
+        };
+        Ok(files.iter().map(row).collect())
+    }
+}
 
 /// The bytes that a row may have, after decompression.
 const MAX_ROW_BYTES: usize = 16 << 20;
 
 /// Rows, or why they cannot be read, each with its line.
-pub type Batch = Vec<(u64, Result<Row>)>;
+type Batch = Vec<(u64, Result<Row>)>;
 
 fn oversized() -> Error {
     error!(PROGRAM_LIMIT_EXCEEDED, "the row has more than {} MiB", MAX_ROW_BYTES >> 20)

@@ -35,4 +35,4 @@ pub use tally::{LATENCY_BOUNDS, Tally};
 pub use temporary::{Question, TemporaryView};
 pub use understudy::Understudy;
 pub use version::Watch;
-pub use visit::{LoadProgress, Peer, Visit, Visitor};
+pub use visit::{Peer, Visit, Visitor};

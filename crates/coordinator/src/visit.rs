@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use freshet_connectors::files::LoadProgress;
 use freshet_repr::{Interrupt, ObjectId};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -61,17 +62,6 @@ impl Visitor {
             load,
         }
     }
-}
-
-/// How far a `COPY INTO` has come. Each pair is what is done, and all.
-#[derive(Clone, Default)]
-pub struct LoadProgress {
-    pub table: String,
-    pub file: String,
-    pub files: (u64, u64),
-    pub bytes: (u64, u64),
-    pub rows: u64,
-    pub errors: u64,
 }
 
 /// The session counts as connected while this lives.

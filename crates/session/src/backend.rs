@@ -1,74 +1,46 @@
-//! The loop that answers one client.
+//! The loop that answers one client, as PostgreSQL's backend does.
+//!
+//! `Query("INSERT ...; SELECT ...")` becomes two [`Step`]s. The session starts each, and the backend
+//! queues its rows and its tag. After the last it has the session commit, and only then does anything
+//! leave. So if the commit loses a conflict, the [`Pipeline`] can take all that back and repeat both.
 
-use std::collections::VecDeque;
+mod copy;
+mod extended;
+mod output;
+mod pipeline;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use freshet_catalog::Catalog;
-use freshet_coordinator::{Coordinator, LockOwner, Visit};
+use freshet_catalog::{Item, Name, Namespace, Object, Privileges};
+use freshet_coordinator::{Coordinator, Visit};
 use freshet_repr::datetime::wall_clock;
 use freshet_repr::memory::{self, Claimant};
-use freshet_repr::{Error, Interrupt, ObjectId, Result, SqlState, error};
+use freshet_repr::{Error, Interrupt, Result, SqlState};
 use freshet_syntax::Statement;
+use freshet_syntax::tree::SessionCommand;
+use freshet_system::SessionCatalog;
 
-use crate::block::Block;
+use self::pipeline::{Pipeline, Step};
+use crate::attempt::Attempt;
 use crate::client::{Client, Login, Request, Response, Severity, Status, Target};
-use crate::effects::Effects;
+use crate::executor::Outcome;
 use crate::login::admit;
-use crate::portal::Portals;
-use crate::prepared::PreparedStatements;
-use crate::retry::Attempt;
-use crate::sequence::Sequences;
-use crate::settings::{Settings, SettingsStack};
+use crate::session::Session;
+use crate::settings::Settings;
 
-pub struct Session<'a> {
-    pub coordinator: &'a Arc<Coordinator>,
-    pub client: &'a mut dyn Client,
-    pub visit: Visit<'a>,
-    pub interrupt: Interrupt,
-    pub process_id: i32,
-    pub database: ObjectId,
-    pub settings: SettingsStack,
-    pub block: Block,
-    pub prepared: PreparedStatements,
-    pub portals: Portals,
-    pub sequences: Rc<Sequences>,
-    pub effects: Rc<Effects>,
-    /// Until then it has no temporary objects.
-    pub has_run_ddl: bool,
-    /// When the current request arrived, as a `timestamptz`.
-    pub request_timestamp: i64,
-    /// Whether a query of several statements is running. They form a block of a kind.
-    pub in_batch: bool,
-    /// Whether the running statement is the last of its query. `None` in the extended protocol.
-    ends_query: Option<bool>,
-    /// What runs before the next request is read.
-    pub pending: VecDeque<Step>,
-    pub attempt: Option<Attempt>,
+struct Backend<'a> {
+    session: Session,
+    pipeline: Pipeline<'a>,
+    /// What `pg_stat_activity` shows.
+    visit: Visit<'a>,
     /// Whether the client waits for what is queued.
-    pub flush_due: bool,
+    flush_due: bool,
     /// The settings as the client knows them.
     reported: Option<Rc<Settings>>,
     skipping_to_sync: bool,
-}
-
-/// The unit of work that fails, and that a retry repeats.
-pub enum Step {
-    Request(Request),
-    /// One statement of a `Request::Query`.
-    Statement {
-        statement: Statement,
-        alone: bool,
-        last: bool,
-    },
-}
-
-impl Step {
-    pub fn runs_statement(&self) -> bool {
-        matches!(self, Step::Statement { .. } | Step::Request(Request::Execute { .. }))
-    }
 }
 
 /// Answers `client` until it leaves, or `interrupt` ends the session.
@@ -79,105 +51,104 @@ pub fn serve(
     client: &mut dyn Client,
 ) -> Result<()> {
     let (visit, database, settings) = admit(coordinator, &login, interrupt, client)?;
-    let owner = LockOwner { process_id: login.process_id, database };
-    let mut session = Session {
-        coordinator,
-        client,
+    let mut backend = Backend {
+        session: Session::new(coordinator, login.process_id, database, settings, interrupt),
+        pipeline: Pipeline::new(client),
         visit,
-        interrupt: interrupt.clone(),
-        process_id: login.process_id,
-        database,
-        effects: Rc::new(Effects::new(coordinator, owner, settings.current())),
-        settings,
-        block: Block::default(),
-        prepared: PreparedStatements::default(),
-        portals: Portals::default(),
-        sequences: Rc::new(Sequences::new(coordinator)),
-        has_run_ddl: false,
-        request_timestamp: 0,
-        in_batch: false,
-        ends_query: None,
-        pending: VecDeque::new(),
-        attempt: None,
         flush_due: false,
         reported: None,
         skipping_to_sync: false,
     };
-    session.report_settings();
-    session.client.send(Response::LoggedIn);
-    session.ready();
-    let result = session.run();
+    backend.report_settings();
+    backend.send(Response::LoggedIn);
+    backend.ready();
+    let result = backend.run();
+    backend.send_notices();
     // What a transaction that never commits has held back must not follow it out.
-    session.retract_attempt();
-    session.drop_temporary();
+    if backend.session.attempt.is_some() {
+        backend.pipeline.retract();
+    }
+    backend.session.close();
     result
 }
 
-impl Session<'_> {
+impl Backend<'_> {
     fn run(&mut self) -> Result<()> {
         loop {
-            let step = match self.pending.pop_front() {
+            let step = match self.pipeline.pending.pop_front() {
                 Some(step) => step,
                 None => Step::Request(self.next_request()?),
             };
-            if self.interrupt.is_fatal() {
-                return self.interrupt.check();
+            let Session { interrupt, settings, block, .. } = &self.session;
+            if interrupt.is_fatal() {
+                return interrupt.check();
             }
-            match &step {
-                Step::Request(Request::Terminate) => return Ok(()),
-                Step::Request(Request::Sync) => self.skipping_to_sync = false,
-                _ if self.skipping_to_sync => continue,
-                _ => {}
+            if matches!(step, Step::Request(Request::Terminate)) {
+                return Ok(());
             }
-            self.interrupt.set_timeout(self.settings.current().statement_timeout);
+            self.skipping_to_sync &= !matches!(step, Step::Request(Request::Sync));
+            if self.skipping_to_sync {
+                continue;
+            }
+            interrupt.set_timeout(settings.current().statement_timeout);
             // What a transaction keeps counts toward each of its statements.
-            let held = if self.block.has_snapshot() { memory::held() } else { 0 };
+            let held = if block.has_snapshot() { memory::held() } else { 0 };
             memory::begin_work(Claimant::Statement, held, usize::MAX);
-            self.begin_attempt(&step);
+            // The step may be the one that takes an implicit snapshot.
+            let is_fresh = block.status == Status::Idle && !block.has_snapshot();
+            if step.runs_statement() && is_fresh && self.session.attempt.is_none() {
+                self.session.attempt = Some(Attempt::new(&self.session));
+                self.pipeline.begin_replay();
+            }
             let result = catch_unwind(AssertUnwindSafe(|| self.perform(&step)));
             let result = result.unwrap_or_else(|_| {
                 // A savepoint cannot repair a transaction that was left halfway through a change.
-                self.block.forget_savepoints();
+                self.session.block.keep_savepoints(0);
                 Err(Error::internal("the statement panicked; the server's log has the cause"))
             });
             match result {
-                Ok(()) => self.record(step),
+                Ok(()) => self.pipeline.record(step),
                 Err(error) => self.recover(step, error)?,
             }
-            self.release_locks();
+            if self.session.attempt.is_none() || !self.pipeline.can_replay() {
+                self.end_attempt();
+            }
         }
     }
 
+    /// From here on a conflict is the client's to handle, so no retry needs the locks any more.
+    fn end_attempt(&mut self) {
+        self.session.attempt = None;
+        self.pipeline.end_replay();
+        self.session.effects.locks.borrow_mut().release_surplus();
+    }
+
     fn next_request(&mut self) -> Result<Request> {
-        let must_wait = !self.client.has_request();
+        let must_wait = !self.pipeline.client.has_request();
         // If the `Sync` is here already, an earlier flush would only cost the chance to retry.
-        if self.flush_due && (must_wait || self.attempt.is_none()) {
+        if self.flush_due && (must_wait || self.session.attempt.is_none()) {
             self.flush()?;
         }
+        let Session { interrupt, settings, block, request_timestamp, .. } = &mut self.session;
         if must_wait {
-            self.interrupt.note_wait();
+            interrupt.note_wait();
         }
-        let in_transaction = self.block.status != Status::Idle || self.block.has_snapshot();
-        let settings = self.settings.current();
-        let timeout = match in_transaction {
-            true => settings.idle_in_transaction_timeout,
-            false => settings.idle_timeout,
+        let (timeout, state, kind) = match block.status != Status::Idle || block.has_snapshot() {
+            true => (
+                settings.current().idle_in_transaction_timeout,
+                SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+                "in-transaction",
+            ),
+            false => (settings.current().idle_timeout, SqlState::IDLE_SESSION_TIMEOUT, "session"),
         };
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        let Some(request) = self.client.receive(deadline)? else {
-            let (state, kind) = match in_transaction {
-                true => (SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT, "in-transaction"),
-                false => (SqlState::IDLE_SESSION_TIMEOUT, "session"),
-            };
-            return Err(Error::new(
-                state,
-                format!("terminating connection due to idle-{kind} timeout"),
-            ));
-        };
+        let request = self.pipeline.client.receive(deadline)?.ok_or_else(|| {
+            Error::new(state, format!("terminating connection due to idle-{kind} timeout"))
+        })?;
         if must_wait {
-            self.interrupt.clear_cancel();
+            interrupt.clear_cancel();
         }
-        self.request_timestamp = wall_clock();
+        *request_timestamp = wall_clock();
         Ok(request)
     }
 
@@ -185,58 +156,35 @@ impl Session<'_> {
         // `now` in a statement's text or parameters must be the transaction's time already.
         let reads_input = matches!(step, Step::Request(Request::Parse { .. } | Request::Bind(_)));
         if reads_input || step.runs_statement() {
-            self.block.started_at.get_or_insert(self.request_timestamp);
+            self.session.block.started_at.get_or_insert(self.session.request_timestamp);
         }
-        self.in_batch = matches!(step, Step::Statement { alone: false, .. });
-        self.ends_query = if let Step::Statement { last, .. } = step { Some(*last) } else { None };
+        self.session.block.in_batch = matches!(step, Step::Statement { alone: false, .. });
+        self.pipeline.ends_query = None;
         match step {
-            Step::Request(request) => self.answer(request),
-            Step::Statement { statement, last, .. } => {
-                let tag = self.run_statement(statement)?;
-                if *last {
-                    self.commit_implicit()?;
-                }
-                self.client.send(Response::Complete(&tag));
-                if *last {
-                    self.ready();
-                }
-                self.flush_if_full()
-            }
+            Step::Request(request) => self.answer(request)?,
+            Step::Statement { statement, last, .. } => self.run_statement(statement, *last)?,
         }
-    }
-
-    /// Whether the transaction is known to end with the running statement.
-    pub fn is_last_statement(&mut self) -> Result<bool> {
-        if self.block.status != Status::Idle {
-            return Ok(false);
-        }
-        if let Some(ends_query) = self.ends_query {
-            return Ok(ends_query);
-        }
-        if self.pending.is_empty() && self.client.has_request() {
-            self.pending.extend(self.client.receive(None)?.map(Step::Request));
-        }
-        Ok(matches!(self.pending.front(), Some(Step::Request(Request::Sync))))
+        self.flush_if_full()
     }
 
     fn answer(&mut self, request: &Request) -> Result<()> {
         match request {
             Request::Query(text) => self.query(text)?,
             Request::Parse { name, text, type_oids } => self.parse(name, text, type_oids)?,
-            Request::Bind(bind) => self.bind_portal(bind)?,
+            Request::Bind(bind) => self.bind(bind)?,
             Request::Describe(Target::Statement, name) => self.describe_statement(name)?,
             Request::Describe(Target::Portal, name) => self.describe_portal(name)?,
-            Request::Execute { portal, limit } => self.execute_portal(portal, *limit)?,
+            Request::Execute { portal, limit } => self.execute(portal, *limit)?,
             Request::Close(target, name) => {
                 match target {
-                    Target::Statement => drop(self.prepared.remove(name)),
-                    Target::Portal => self.portals.remove(name),
+                    Target::Statement => self.session.prepared.remove(name),
+                    Target::Portal => self.session.portals.remove(name),
                 }
-                self.client.send(Response::Closed);
+                self.send(Response::Closed);
             }
             Request::Flush => self.flush_due = true,
             Request::Sync => {
-                self.commit_implicit()?;
+                self.session.commit_implicit()?;
                 self.ready();
             }
             Request::Invalid { error, .. } => return Err(error.clone()),
@@ -244,49 +192,76 @@ impl Session<'_> {
             Request::CopyData(_) | Request::CopyDone | Request::CopyFail(_) => {}
             Request::Terminate => {}
         }
-        self.flush_if_full()
+        Ok(())
     }
 
     fn query(&mut self, text: &str) -> Result<()> {
-        self.prepared.remove("");
-        self.portals.remove("");
+        self.session.prepared.remove("");
+        self.session.portals.remove("");
         let statements = freshet_syntax::parse(text)?;
         let count = statements.len();
         if count == 0 {
-            self.commit_implicit()?;
-            self.client.send(Response::EmptyQuery);
+            self.session.commit_implicit()?;
+            self.send(Response::EmptyQuery);
             self.ready();
         }
-        self.pending.extend(statements.into_iter().enumerate().map(|(index, statement)| {
-            Step::Statement { statement, alone: count == 1, last: index + 1 == count }
-        }));
+        let steps = statements.into_iter().enumerate().map(|(index, statement)| Step::Statement {
+            statement,
+            alone: count == 1,
+            last: index + 1 == count,
+        });
+        self.pipeline.pending.extend(steps);
+        Ok(())
+    }
+
+    /// Runs one statement of a simple query to its end.
+    fn run_statement(&mut self, statement: &Statement, is_last: bool) -> Result<()> {
+        self.pipeline.ends_query = Some(is_last);
+        self.show_running(statement);
+        let (columns, outcome) = self.session.start(statement, &mut self.pipeline)?;
+        let (columns, mut formats) = (columns.as_deref().unwrap_or_default(), None);
+        if let Some(SessionCommand::Fetch { cursor, .. }) = statement.session_command() {
+            formats = Some(Rc::clone(&self.session.portals.find(cursor, "cursor")?.formats));
+        }
+        let formats = formats.as_deref().unwrap_or_default();
+        if matches!(outcome, Outcome::Rows(..)) {
+            self.send(Response::Columns(columns, formats));
+        }
+        let (tag, _) = self.finish(outcome, columns, formats, None)?;
+        if is_last {
+            self.session.commit_implicit()?;
+        }
+        self.send(Response::Complete(&tag));
+        if is_last {
+            self.ready();
+        }
         Ok(())
     }
 
     /// Retries or reports a failed step. Returns the error if the session cannot go on.
     fn recover(&mut self, step: Step, mut error: Error) -> Result<()> {
-        if self.interrupt.is_fatal() {
+        if self.session.interrupt.is_fatal() {
             return Err(error);
         }
-        self.effects.discard_pending();
-        let awaits_ready = match &step {
-            Step::Request(Request::Invalid { awaits_ready, .. }) => *awaits_ready,
-            Step::Request(request) => matches!(request, Request::Query(_) | Request::Sync),
-            Step::Statement { .. } => true,
-        };
-        if error.state == SqlState::SERIALIZATION_FAILURE && self.retry(step) {
+        self.send_notices();
+        self.session.effects.take_pending();
+        if error.state == SqlState::SERIALIZATION_FAILURE
+            && self.pipeline.can_replay()
+            && self.session.attempt.take().is_some_and(|attempt| attempt.restart(&mut self.session))
+        {
+            self.pipeline.replay(step);
             return Ok(());
         }
         if error.state == SqlState::INTERNAL_ERROR {
             tracing::error!(%error, "a statement failed");
         }
-        self.interrupt.clear_cancel();
-        self.hide_values(&mut error);
-        self.abort();
-        self.client.send(Response::Report(Severity::Error, &error));
+        self.session.interrupt.clear_cancel();
+        hide_values(&mut error, &self.session.session_catalog());
+        self.session.abort();
+        self.send(Response::Report(Severity::Error, &error));
         // A retry may have queued steps that lie beyond the failure, its `Sync` among them.
-        if awaits_ready {
-            self.pending.clear();
+        if step.awaits_ready() {
+            self.pipeline.pending.clear();
             self.ready();
         } else {
             self.skipping_to_sync = true;
@@ -294,46 +269,23 @@ impl Session<'_> {
         }
         Ok(())
     }
-
-    fn ready(&mut self) {
-        self.show_waiting();
-        self.report_settings();
-        self.client.send(Response::Ready(self.block.status));
-        self.flush_due = true;
-    }
-
-    fn report_settings(&mut self) {
-        let current = self.settings.current();
-        if self.reported.as_ref().is_some_and(|reported| Rc::ptr_eq(reported, current)) {
-            return;
-        }
-        for (name, value) in current.to_report(self.reported.as_deref()) {
-            self.client.send(Response::Setting { name, value });
-        }
-        current
-            .get("application_name")
-            .unwrap_or_default()
-            .clone_into(&mut self.visit.edit().application);
-        self.reported = Some(Rc::clone(current));
-    }
-
-    pub fn notify(&mut self, severity: Severity, notice: &Error) {
-        if severity >= self.settings.current().least_severity {
-            self.client.send(Response::Report(severity, notice));
-        }
-    }
-
-    /// The transaction's catalog, or the newest one while it has no snapshot.
-    pub fn catalog(&self) -> Catalog {
-        match &self.block.transaction {
-            Some(transaction) => transaction.catalog().clone(),
-            None => self.coordinator.catalog(),
-        }
-    }
 }
 
-/// The error for a client that left in the middle of a statement.
-pub fn connection_lost(interrupt: &Interrupt) -> Error {
-    interrupt.disconnect();
-    interrupt.check().err().unwrap_or_else(|| error!(CONNECTION_FAILURE, "connection lost"))
+/// The detail of a violated constraint has values of the row, which the role may not be allowed to read.
+fn hide_values(error: &mut Error, session: &SessionCatalog) {
+    if !error.state.code().starts_with("23") {
+        return;
+    }
+    let (catalog, authority) = (&session.catalog, session.authority());
+    let table = error.schema.as_ref().zip(error.table.clone()).and_then(|(schema, table)| {
+        let schema = catalog.find_schema(session.database, schema)?;
+        catalog.find(&Name(Namespace::Relation(schema.id), table))
+    });
+    let is_readable = |table: &Arc<Object>| {
+        !matches!(table.item, Item::Table(_))
+            || catalog.lineage(table.id).any(|it| authority.may(Privileges::SELECT, it))
+    };
+    if !table.is_none_or(is_readable) {
+        error.detail = None;
+    }
 }

@@ -1,21 +1,24 @@
-//! The session, as the functions of a statement see it.
+//! The session, as the binder and the functions of a statement see it.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use freshet_bind::{BindContext, Bound};
 use freshet_catalog::Privileges;
+use freshet_connectors::Inquirer;
 use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
 use freshet_repr::codec::{TextContext, TextSettings};
 use freshet_repr::datetime::{IntervalStyle, timestamp_of};
 use freshet_repr::{ClusterId, Result, TimeZone, Type, error};
+use freshet_syntax::Statement;
 use freshet_system::SessionCatalog;
 
-use crate::activity::check_may_signal;
 use crate::effects::Effects;
 use crate::sequence::Sequences;
 use crate::session::Session;
 use crate::settings::{Scope, Settings, find_cluster};
+use crate::signal::check_may_signal;
 use crate::transaction::{Surroundings, Transaction};
 
 struct StatementContext {
@@ -29,17 +32,17 @@ struct StatementContext {
     read_timestamp: i64,
 }
 
-impl Session<'_> {
+impl Session {
     fn transaction_timestamp(&self) -> i64 {
         self.block.started_at.unwrap_or(self.request_timestamp)
     }
 
     /// The session's time zone, in which `now` and `today` are valid input.
-    pub fn input_zone(&self) -> TimeZone {
+    fn input_zone(&self) -> TimeZone {
         self.settings.current().time_zone.with_now(self.transaction_timestamp())
     }
 
-    fn subject(&self) -> SessionCatalog {
+    pub fn session_catalog(&self) -> SessionCatalog {
         SessionCatalog {
             catalog: self.catalog(),
             database: self.database,
@@ -48,7 +51,7 @@ impl Session<'_> {
             settings: self.settings.current().clone(),
             settings_on_reset: self.settings.on_reset().clone(),
             time_zone: self.input_zone(),
-            coordinator: Arc::clone(self.coordinator),
+            coordinator: Arc::clone(&self.coordinator),
             reads: self.block.transaction.as_ref().map(Transaction::read_log),
             cache: Default::default(),
         }
@@ -60,7 +63,7 @@ impl Session<'_> {
         mut types: impl Iterator<Item = &'t Type>,
     ) -> Box<dyn TextContext> {
         match types.any(Type::names_objects) {
-            true => Box::new(self.subject()),
+            true => Box::new(self.session_catalog()),
             false => Box::new(TextSettings {
                 time_zone: self.input_zone(),
                 interval_style: self.settings.current().interval_style,
@@ -68,11 +71,11 @@ impl Session<'_> {
         }
     }
 
-    pub fn surroundings(&self) -> Result<Surroundings> {
+    pub fn surroundings(&self) -> Surroundings {
         let settings = self.settings.current();
-        let subject = Rc::new(self.subject());
+        let subject = Rc::new(self.session_catalog());
         let snapshot = self.block.transaction.as_ref().map(|transaction| transaction.time());
-        Ok(Surroundings {
+        Surroundings {
             // Without its cluster, a session reads no index and is refused new dataflows.
             cluster: find_cluster(&subject.catalog, settings.cluster()).unwrap_or(ClusterId(0)),
             interrupt: self.interrupt.clone(),
@@ -87,7 +90,27 @@ impl Session<'_> {
                 statement_timestamp: self.request_timestamp,
                 read_timestamp: snapshot.map_or(self.request_timestamp, timestamp_of),
             }),
-        })
+        }
+    }
+
+    pub fn bind(&self, statement: &Statement, parameters: Option<&[Type]>) -> Result<Bound> {
+        let (surroundings, settings) = (self.surroundings(), self.settings.current());
+        let context = BindContext {
+            catalog: &self.catalog(),
+            database: self.database,
+            role: settings.identity.user,
+            session_role: settings.identity.session_user,
+            search_path: &settings.search_path,
+            cluster: surroundings.cluster,
+            context: &*surroundings.context,
+            new_id: &|| self.coordinator.new_id(),
+            upstreams: &Inquirer {
+                interrupt: &self.interrupt,
+                file_root: self.coordinator.file_root(),
+            },
+            shard_rows: &|shard| self.coordinator.shard_rows(shard),
+        };
+        freshet_ddl::bind(statement, parameters, &context)
     }
 }
 
@@ -132,7 +155,7 @@ impl Context for StatementContext {
 
     fn signal_session(&self, process_id: i32, ends: bool) -> Result<bool> {
         if let Some(role) = self.subject.coordinator.role_of_session(process_id) {
-            check_may_signal(&self.subject.catalog, &self.subject.authority(), role)?;
+            check_may_signal(&self.subject, role)?;
         }
         let exists = self.effects.signal_session(process_id, ends);
         self.subject.interrupt.check().map(|()| exists)

@@ -1,13 +1,29 @@
-//! Carrying out the steps of an `ALTER`.
+//! Carrying out the operations and steps that DDL is bound to.
 
 use freshet_bind::AlterStep;
+use freshet_catalog::Operation;
 use freshet_repr::Result;
 
 use crate::session::Session;
+use crate::signal::vacate;
+use crate::transaction::Surroundings;
 
-impl Session<'_> {
+impl Session {
+    pub fn define(
+        &mut self,
+        operations: Vec<Operation>,
+        statement: &str,
+        surroundings: &Surroundings,
+    ) -> Result<()> {
+        self.settings.current().check_writable(statement)?;
+        self.temporary.may_exist = true;
+        let transaction = self.block.open()?;
+        self.sequences
+            .creating(operations, |operations| transaction.alter_catalog(operations, surroundings))
+    }
+
     pub fn alter(&mut self, steps: Vec<AlterStep>, statement: &str) -> Result<()> {
-        self.check_writable(statement)?;
+        self.settings.current().check_writable(statement)?;
         for step in &steps {
             if let AlterStep::Revise { table, rewrite: Some(_) } = step {
                 self.block.open()?.require_settled(table)?;
@@ -15,7 +31,7 @@ impl Session<'_> {
         }
         for step in steps {
             // Expressions must see the objects that earlier steps have made.
-            let surroundings = &self.surroundings()?;
+            let surroundings = &self.surroundings();
             match step {
                 AlterStep::Catalog(operations) => {
                     self.define(operations, statement, surroundings)?
@@ -29,9 +45,16 @@ impl Session<'_> {
                 AlterStep::Rehearse { object, replacement } => {
                     self.block.open()?.rehearse(object, replacement, &surroundings.interrupt)?;
                 }
-                AlterStep::Vacate { database, force } => self.vacate(&database, force)?,
+                AlterStep::Vacate { database, force } => {
+                    if force {
+                        self.block.refuse_block("DROP DATABASE ... WITH (FORCE)")?;
+                    }
+                    vacate(&self.session_catalog(), &database, force)?;
+                }
                 AlterStep::Configure { object, name, values } => {
-                    let operation = self.configure(object, name.as_deref(), &values)?;
+                    let (settings, catalog) = (self.settings.current(), &self.catalog());
+                    let operation =
+                        settings.configure(object, name.as_deref(), &values, catalog)?;
                     self.define(vec![operation], statement, surroundings)?;
                 }
             }

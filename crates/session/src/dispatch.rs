@@ -1,140 +1,173 @@
 //! Starting each kind of statement.
-
-use std::borrow::Cow;
-use std::rc::Rc;
+//!
+//! [`Session::start`] and [`Session::start_prepared`] hold all that a statement does before its first
+//! row goes out: binding, waiting and writing. So one that is undone can be started again.
 
 use freshet_bind::{Bound, Command};
-use freshet_catalog::Operation;
-use freshet_expr::{CastContext, Context, Literal, Scalar};
-use freshet_plan::logical::Relation;
-use freshet_query::Rows;
-use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error};
+use freshet_expr::Literal;
+use freshet_repr::{Datum, Error, Result, Row, SqlState};
 use freshet_syntax::Statement;
-use freshet_syntax::tree::{SessionCommand, Upkeep};
+use freshet_syntax::tree::{Discard, Motion, SessionCommand, Upkeep};
 
-use crate::block::outside_block;
-use crate::client::{Response, Severity};
+use crate::attempt::Attempt;
+use crate::client::{Severity, Status};
 use crate::cursor::Cursor;
-use crate::explain::explained;
-use crate::prepared::Prepared;
-use crate::session::Session;
-use crate::settings::Scope;
-use crate::stream::Stream;
+use crate::executor::{Executor, Outcome, Tag, evaluate_arguments};
+use crate::load::{LoadReporter, stages};
+use crate::prepared::{Columns, Prepared, bound_columns, session_command_columns};
+use crate::session::{Notices, Session};
+use crate::settings::{Scope, joined};
+use crate::sources::await_sources;
+use crate::stream::{Stream, repeat_rows};
 use crate::subscription::Subscription;
 use crate::transaction::Surroundings;
 
-pub enum Outcome {
-    /// With the command tag.
-    Done(Cow<'static, str>),
-    Rows(Stream, Tag),
+/// All that a running statement asks of whoever has started it.
+pub trait Caller {
+    /// Whether an implicit transaction is known to end with this statement.
+    fn is_last_statement(&mut self) -> Result<bool>;
+
+    /// Passes notices on without waiting for the statement's end.
+    fn flush_notices(&mut self, notices: &mut Notices) -> Result<()>;
 }
 
-/// The command tag of a statement that returns rows.
-#[derive(Clone, Copy)]
-pub enum Tag {
-    Plain(&'static str),
-    Counted(&'static str),
+/// What a statement has to do with the rows of relations.
+#[derive(PartialEq, Eq)]
+pub enum Access {
+    None,
+    /// It depends on them, so the snapshot must stay where it is.
+    Depends,
+    /// It also runs a query, whose sources must have their contents.
+    Evaluates,
 }
 
-impl Tag {
-    pub fn with_count(self, count: u64) -> Cow<'static, str> {
-        match self {
-            Tag::Plain(tag) => tag.into(),
-            Tag::Counted(tag) => format!("{tag} {count}").into(),
-        }
+pub fn access(command: &Command) -> Access {
+    match command {
+        Command::Session(_) | Command::Prepare { .. } | Command::Execute { .. } => Access::None,
+        Command::Select { relation, .. } if relation.collections().is_empty() => Access::None,
+        Command::Lock(collections) if collections.is_empty() => Access::None,
+        Command::Select { tag: "SELECT", .. }
+        | Command::Write(_)
+        | Command::SelectAfter { .. }
+        | Command::CreateTableAs { .. }
+        | Command::Subscribe(_)
+        | Command::CopyTo { .. }
+        | Command::Unload(_)
+        | Command::Declare { .. } => Access::Evaluates,
+        Command::Select { .. }
+        | Command::Lock(_)
+        | Command::Truncate { .. }
+        | Command::SetConstraints { .. }
+        | Command::Ddl { .. }
+        | Command::Alter { .. }
+        | Command::Migrate { .. }
+        | Command::CopyFrom(_)
+        | Command::List(_)
+        | Command::Load(_)
+        | Command::Backup(_)
+        | Command::Upkeep(_)
+        | Command::Explain { .. }
+        | Command::ExplainPlan { .. } => Access::Depends,
     }
 }
 
-impl Session<'_> {
-    /// Runs one statement of a simple query to its end, and returns its tag.
-    pub fn run_statement(&mut self, statement: &Statement) -> Result<Cow<'static, str>> {
-        self.show_running(statement);
+impl Session {
+    pub fn start(
+        &mut self,
+        statement: &Statement,
+        caller: &mut dyn Caller,
+    ) -> Result<(Columns, Outcome)> {
         self.block.admit(statement.session_command())?;
-        let mut formats = Rc::default();
-        let (columns, outcome) = match statement.session_command() {
-            Some(command) => {
-                if let SessionCommand::Fetch { cursor, .. } = command {
-                    formats = self.portals.formats(cursor);
-                }
-                (self.session_command_columns(command), self.start_session_command(command)?)
-            }
-            None => {
-                self.take_snapshot()?;
-                let bound = self.bind(statement, None)?;
-                let columns = self.bound_columns(&bound)?;
-                self.announce(&bound)?;
-                (columns, self.start(bound.command, &[])?)
-            }
-        };
-        let tag = match outcome {
-            Outcome::Done(tag) => tag,
-            Outcome::Rows(mut stream, tag) => {
-                let columns = columns.unwrap_or_default();
-                self.client.send(Response::Columns(&columns, &formats));
-                tag.with_count(self.send_rows(&mut stream, &columns, &formats, None)?)
-            }
-        };
-        self.apply_effects()?;
-        Ok(tag)
+        if let Some(command) = statement.session_command() {
+            let columns = session_command_columns(command, &self.portals);
+            return Ok((columns, self.start_session_command(command, caller)?));
+        }
+        self.take_snapshot()?;
+        let bound = self.bind(statement, None)?;
+        let columns = bound_columns(&bound, self)?;
+        let surroundings = &self.announce(&bound)?;
+        Ok((columns, self.start_command(bound.command, &[], surroundings, caller)?))
     }
 
+    /// Any but a session command needs its snapshot first.
     pub fn start_prepared(
         &mut self,
         prepared: &Prepared,
         parameters: &[Literal],
+        caller: &mut dyn Caller,
     ) -> Result<Outcome> {
-        prepared.statement.iter().for_each(|statement| self.show_running(statement));
         if let Some(command) = prepared.session_command() {
-            return self.start_session_command(command);
+            return self.start_session_command(command, caller);
         }
-        let planned = self.rebind(prepared)?;
-        self.announce(&planned.bound)?;
-        match self.start_keyed(&planned, parameters)? {
+        let planned = prepared.revalidate(self)?;
+        let surroundings = &self.announce(&planned.bound)?;
+        let keyed = self.executor(parameters, surroundings)?.start_keyed(&planned);
+        self.block.has_read |= matches!(planned.keyed.get(), Some(Some(_)));
+        match keyed? {
             Some(outcome) => Ok(outcome),
-            None => self.start(planned.bound.command.clone(), parameters),
+            None => {
+                self.start_command(planned.bound.command.clone(), parameters, surroundings, caller)
+            }
         }
+    }
+
+    pub fn executor<'a>(
+        &'a mut self,
+        parameters: &'a [Literal],
+        surroundings: &'a Surroundings,
+    ) -> Result<Executor<'a>> {
+        let (transaction, settings) = (self.block.open()?, self.settings.current());
+        Ok(Executor { transaction, settings, parameters, surroundings })
     }
 
     /// Tells the transaction what the statement has read, and the client what it should know. Then
-    /// waits until the statement can run.
-    fn announce(&mut self, bound: &Bound) -> Result<()> {
+    /// waits until the statement can run, which may move the snapshot.
+    fn announce(&mut self, bound: &Bound) -> Result<Surroundings> {
         self.block.open()?.note_catalog_reads(&bound.reads);
         for notice in &bound.notices {
             let warns = notice.state == SqlState::WARNING;
-            self.notify(if warns { Severity::Warning } else { Severity::Notice }, notice);
+            let severity = if warns { Severity::Warning } else { Severity::Notice };
+            self.notices.push(severity, notice.clone(), self.settings.current());
         }
         if let Command::Load(load) = &bound.command {
-            self.await_other_loads(load)?;
+            let surroundings = &self.surroundings();
+            self.executor(&[], surroundings)?.await_other_loads(load)?;
+            self.apply_effects()?;
         }
-        self.await_sources(bound)
+        let settings = self.settings.current();
+        await_sources(bound, &mut self.block, settings, &mut self.notices, &self.interrupt)?;
+        self.interrupt.check().map(|()| self.surroundings())
     }
 
-    fn start(&mut self, command: Command, parameters: &[Literal]) -> Result<Outcome> {
-        self.interrupt.check()?;
-        let surroundings = &self.surroundings()?;
-        let done = |tag: &'static str| Ok(Outcome::Done(tag.into()));
-        self.block.has_read = self.block.has_read || reads_rows(&command);
-        match command {
-            Command::Session(command) => self.start_session_command(&command),
+    fn start_command(
+        &mut self,
+        command: Command,
+        parameters: &[Literal],
+        surroundings: &Surroundings,
+        caller: &mut dyn Caller,
+    ) -> Result<Outcome> {
+        let done = |tag: &'static str| Outcome::Done(tag.into());
+        self.block.has_read = self.block.has_read || access(&command) != Access::None;
+        let is_implicit = self.block.status == Status::Idle;
+        let (transaction, settings) = (self.block.open()?, &**self.settings.current());
+        let executor = Executor { transaction, settings, parameters, surroundings };
+        Ok(match command {
+            Command::Session(command) => self.start_session_command(&command, caller)?,
             Command::Select { relation, as_of, tag } => {
-                if self.is_last_statement()? {
-                    self.block.open()?.release_unneeded_history();
+                if is_implicit && caller.is_last_statement()? {
+                    executor.transaction.release_unneeded_history();
                 }
-                let context = &*surroundings.context;
-                let as_of = as_of.map(|time| evaluate_time(time, parameters, context));
-                let rows = self.read(relation, parameters, as_of.transpose()?, surroundings)?;
                 let tag = if tag == "SELECT" { Tag::Counted(tag) } else { Tag::Plain(tag) };
-                Ok(Outcome::Rows(Stream::query(rows), tag))
+                Outcome::Rows(Stream::query(executor.query(relation, as_of)?), tag)
             }
-            Command::Write(write) => self.write(write, None, parameters, surroundings),
-            Command::SelectAfter { with, relation } => {
-                self.select_after(with, relation, parameters, surroundings)
-            }
+            Command::Write(write) => executor.write(write, None)?,
+            Command::SelectAfter { with, relation } => executor.select_after(with, relation)?,
             Command::CreateTableAs { operations, fill } => {
-                self.create_table_as(operations, fill, parameters, surroundings)
+                self.define(operations, "CREATE TABLE AS", surroundings)?;
+                self.executor(parameters, surroundings)?.fill_new_table(fill)?
             }
             Command::Truncate { tables, restarts } => {
-                self.truncate(&tables, restarts, surroundings)?;
+                executor.truncate(&tables, restarts)?;
                 done("TRUNCATE TABLE")
             }
             Command::SetConstraints { named, deferred } => {
@@ -143,145 +176,162 @@ impl Session<'_> {
                 done("SET CONSTRAINTS")
             }
             Command::Ddl { operations, tag } => {
-                self.define(operations, tag, surroundings)?;
-                done(tag)
+                self.define(operations, tag, surroundings).map(|()| done(tag))?
             }
-            Command::Alter { steps, tag } => self.alter(steps, tag).and_then(|()| done(tag)),
+            Command::Alter { steps, tag } => self.alter(steps, tag).map(|()| done(tag))?,
             Command::Migrate { steps, report } => {
                 self.alter(steps, "ALTER SYSTEM")?;
-                Ok(Outcome::Rows(Stream::of(report), Tag::Plain("ALTER SYSTEM")))
+                Outcome::of(report, Tag::Plain("ALTER SYSTEM"))
             }
             Command::Subscribe(subscribe) => {
-                let settings = Rc::clone(self.settings.current());
-                let transaction = self.block.open()?;
                 let subscription = Subscription::start(
-                    transaction,
+                    executor.transaction,
                     subscribe,
                     parameters,
                     surroundings,
-                    &settings,
+                    settings,
                 )?;
                 // Nothing else has used the snapshot, which would hold back history for as long.
-                if self.is_first_step() && !self.in_block() {
+                if !self.block.is_snapshot_shared && !self.block.in_block() {
                     self.block.transaction = None;
                 }
-                Ok(Outcome::Rows(Stream::subscription(subscription), Tag::Counted("SELECT")))
+                Outcome::Rows(Stream::subscription(subscription), Tag::Counted("SELECT"))
             }
             Command::CopyFrom(copy) => {
-                self.check_may_change(&copy.table, "COPY FROM")?;
-                let count = self.copy_from(&copy, surroundings)?;
-                Ok(Outcome::Done(Tag::Counted("COPY").with_count(count)))
+                executor.check_may_change(&copy.table, "COPY FROM")?;
+                Outcome::CopyIn(Box::new(copy))
             }
             Command::CopyTo { query, columns, options } => {
-                let mut stream = self.start_query(*query, parameters)?;
-                let count = self.copy_to(&mut stream, &columns, &options)?;
-                Ok(Outcome::Done(Tag::Counted("COPY").with_count(count)))
+                let query = self.start_command(*query, parameters, surroundings, caller)?;
+                Outcome::CopyOut(query.into_stream()?, columns, Box::new(options))
             }
             Command::List(location) => {
-                Ok(Outcome::Rows(Stream::of(self.list(&location)?), Tag::Counted("LIST")))
+                let rows = stages(&self.coordinator, &self.interrupt).list(&location)?;
+                Outcome::of(rows, Tag::Counted("LIST"))
             }
             Command::Load(load) => {
-                Ok(Outcome::Rows(Stream::of(self.load(&load, surroundings)?), Tag::Counted("COPY")))
+                // With priority, other commits would wait for the client.
+                let has_priority = self.attempt.as_ref().and_then(Attempt::priority).is_some();
+                let caller = (!has_priority).then_some(caller);
+                let mut reporter =
+                    LoadReporter::new(&executor, self.process_id, &mut self.notices, caller);
+                Outcome::of(executor.load(&load, &mut reporter)?, Tag::Counted("COPY"))
             }
             Command::Unload(unload) => {
-                let rows = self.read(unload.rows.clone(), parameters, None, surroundings)?;
-                Ok(Outcome::Rows(
-                    Stream::of(vec![self.unload(&unload, rows)?]),
-                    Tag::Counted("COPY"),
-                ))
+                let rows = repeat_rows(executor.query(unload.rows.clone(), None)?);
+                let text = self.text_context(unload.columns.iter().map(|column| &column.ty));
+                let stages = stages(&self.coordinator, &self.interrupt);
+                let row = stages.unload(&unload, rows, &*text, self.coordinator.new_stamp())?;
+                // A retry would write a second file.
+                self.attempt = None;
+                Outcome::of(vec![row], Tag::Counted("COPY"))
             }
             Command::Declare { name, query, columns, options } => {
-                if !self.in_block() && !options.is_held {
-                    return Err(outside_block("DECLARE CURSOR"));
+                if !options.is_held {
+                    self.block.require_block("DECLARE CURSOR")?;
                 }
-                let stream = self.start_query(*query, parameters)?;
-                let cursor = Cursor::declared(stream, options.scroll, surroundings.memory_limit);
+                let query = self.start_command(*query, parameters, surroundings, caller)?;
+                let cursor = Cursor::declared(
+                    query.into_stream()?,
+                    options.scroll,
+                    surroundings.memory_limit,
+                );
                 self.portals.declare(&name, &columns, options, cursor)?;
                 done("DECLARE CURSOR")
             }
             Command::Backup(name) => {
-                self.refuse_in_block("BACKUP")?;
+                self.block.refuse_block("BACKUP")?;
                 // It reads nothing, and would hold back history.
                 self.block.transaction.take_if(|transaction| !transaction.has_written());
                 let (folder, time) = self.coordinator.back_up(&name, &self.interrupt)?;
                 let row =
                     Row::pack([Datum::Text(&folder.to_string_lossy()), Datum::Int(time as i64)]);
-                Ok(Outcome::Rows(Stream::of(vec![row]), Tag::Plain("BACKUP")))
+                Outcome::of(vec![row], Tag::Plain("BACKUP"))
             }
             Command::Lock(collections) => {
-                if !self.in_block() {
-                    return Err(outside_block("LOCK TABLE"));
-                }
+                self.block.require_block("LOCK TABLE")?;
                 self.block.open()?.lock(&collections);
                 done("LOCK TABLE")
             }
-            Command::Upkeep(Upkeep::Vacuum) => self.refuse_in_block("VACUUM").and(done("VACUUM")),
+            Command::Upkeep(Upkeep::Vacuum) => {
+                self.block.refuse_block("VACUUM").map(|()| done("VACUUM"))?
+            }
             Command::Upkeep(Upkeep::Analyze) => done("ANALYZE"),
             Command::Upkeep(Upkeep::Checkpoint) => done("CHECKPOINT"),
             Command::Explain { relation, as_json } => {
-                Ok(explained(&self.explain(relation, parameters, surroundings)?, as_json))
+                Outcome::explained(&executor.explain(relation)?, as_json)
             }
             Command::ExplainPlan { explanation, measured: None, as_json } => {
-                Ok(explained(&explanation, as_json))
+                Outcome::explained(&explanation, as_json)
             }
             Command::ExplainPlan { explanation, measured: Some(object), as_json } => {
-                Ok(explained(&self.analyze(explanation, &object)?, as_json))
+                Outcome::explained(&executor.analyze(explanation, &object)?, as_json)
             }
             Command::Prepare { name, parameters, statement } => {
-                self.prepare(&name, Some(*statement), parameters)?;
-                done("PREPARE")
+                let prepared = Prepared::new(Some(*statement), parameters, self)?;
+                self.prepared.insert(&name, prepared).map(|()| done("PREPARE"))?
             }
             Command::Execute { name, arguments } => {
-                let prepared = self.find_prepared(&name)?;
+                let prepared = self.prepared.find(&name)?;
                 if prepared.is_execute() {
                     return Err(Error::unsupported("EXECUTE of an EXECUTE statement"));
                 }
                 let context = &*surroundings.context;
                 let values = evaluate_arguments(&name, &prepared, arguments, parameters, context)?;
-                self.start_prepared(&prepared, &values)
+                self.start_prepared(&prepared, &values, caller)?
             }
-        }
+        })
     }
 
-    fn start_query(&mut self, query: Command, parameters: &[Literal]) -> Result<Stream> {
-        match self.start(query, parameters)? {
-            Outcome::Rows(stream, _) => Ok(stream),
-            Outcome::Done(tag) => Err(Error::internal(format!("{tag} returned no rows"))),
-        }
-    }
-
-    fn start_session_command(&mut self, command: &SessionCommand) -> Result<Outcome> {
+    fn start_session_command(
+        &mut self,
+        command: &SessionCommand,
+        caller: &mut dyn Caller,
+    ) -> Result<Outcome> {
         let tag = match command {
             SessionCommand::Begin { modes, tag } => self.begin(modes).map(|()| *tag)?,
             SessionCommand::Commit { chain } => self.end(true, *chain)?,
             SessionCommand::Rollback { chain } => self.end(false, *chain)?,
-            SessionCommand::Savepoint(name) => self.savepoint(name).map(|()| "SAVEPOINT")?,
-            SessionCommand::Release(name) => self.release(name).map(|()| "RELEASE")?,
-            SessionCommand::RollbackTo(name) => self.roll_back_to(name).map(|()| "ROLLBACK")?,
+            SessionCommand::Savepoint(name) => {
+                self.block.require_begin("SAVEPOINT")?;
+                self.savepoint(name);
+                "SAVEPOINT"
+            }
+            SessionCommand::Release(name) => {
+                self.block.require_begin("RELEASE SAVEPOINT")?;
+                self.release(self.block.find_savepoint(name)?);
+                "RELEASE"
+            }
+            SessionCommand::RollbackTo(name) => {
+                self.block.require_begin("ROLLBACK TO SAVEPOINT")?;
+                self.return_to(self.block.find_savepoint(name)?);
+                self.block.status = Status::InBlock;
+                "ROLLBACK"
+            }
             SessionCommand::SetTransaction { modes, session } => {
                 if !session {
                     self.warn_outside_block("SET TRANSACTION");
                 }
-                self.set_modes(modes, if *session { "default_" } else { "" })?;
+                let prefix = if *session { "default_" } else { "" };
+                self.settings.set_modes(modes, prefix, &self.catalog(), &self.block)?;
                 "SET"
             }
             SessionCommand::Set { name, values, local } => {
                 if *local {
                     self.warn_outside_block("SET LOCAL");
                 }
-                self.set_list(name, values, if *local { Scope::Local } else { Scope::Session })?;
-                "SET"
+                let scope = if *local { Scope::Local } else { Scope::Session };
+                self.set(name, joined(name, values)?.as_deref(), scope).map(|()| "SET")?
             }
             SessionCommand::Reset(Some(name)) => {
                 self.set(name, None, Scope::Session).map(|()| "RESET")?
             }
             SessionCommand::Reset(None) => {
-                self.settings.reset_all(&self.catalog())?;
-                "RESET"
+                self.settings.reset_all(&self.catalog()).map(|()| "RESET")?
             }
             SessionCommand::Show(name) => {
                 let rows = self.settings.current().show(name.as_deref())?;
-                return Ok(Outcome::Rows(Stream::of(rows), Tag::Plain("SHOW")));
+                return Ok(Outcome::of(rows, Tag::Plain("SHOW")));
             }
             SessionCommand::Close(Some(name)) => {
                 self.portals.close_cursor(name).map(|()| "CLOSE CURSOR")?
@@ -291,140 +341,67 @@ impl Session<'_> {
                 "CLOSE CURSOR ALL"
             }
             SessionCommand::Deallocate(Some(name)) => {
-                self.find_prepared(name)?;
+                self.prepared.find(name)?;
                 self.prepared.remove(name);
                 "DEALLOCATE"
             }
             SessionCommand::Deallocate(None) => {
-                self.deallocate_all();
+                self.prepared.remove_named();
                 "DEALLOCATE ALL"
             }
-            SessionCommand::Discard(what) => self.discard(*what)?,
+            SessionCommand::Discard(Discard::All) => self.discard_all().map(|()| "DISCARD ALL")?,
+            // A statement is optimized anew for each run.
+            SessionCommand::Discard(Discard::Plans) => "DISCARD PLANS",
+            SessionCommand::Discard(Discard::Sequences) => {
+                self.sequences.discard();
+                "DISCARD SEQUENCES"
+            }
+            SessionCommand::Discard(Discard::Temp) => {
+                self.discard_temporary().map(|()| "DISCARD TEMP")?
+            }
             SessionCommand::Unlisten => "UNLISTEN",
             SessionCommand::Fetch { cursor, motion, timeout, skip } => {
-                return self.fetch(cursor, *motion, *timeout, *skip);
+                let cursor = self.cursor(cursor, caller)?;
+                let stream = if let Motion::Forward(count) = *motion {
+                    Stream::fetch(cursor, count, *timeout)
+                } else if *skip && matches!(motion, Motion::Relative(0)) {
+                    // It needs no row, and so no cursor that can scroll.
+                    Stream::of(Vec::from_iter(cursor.borrow().is_on_row().then(Row::default)))
+                } else {
+                    Stream::of(cursor.borrow_mut().jump(*motion, &self.interrupt)?)
+                };
+                let rows = |stream| Outcome::Rows(stream, Tag::Counted("FETCH"));
+                return Ok(if *skip { Outcome::Skip(stream) } else { rows(stream) });
             }
         };
         Ok(Outcome::Done(tag.into()))
     }
 
-    pub fn deallocate_all(&mut self) {
-        self.prepared.retain(|name, _| name.is_empty());
-    }
-
     fn warn_outside_block(&mut self, statement: &str) {
-        if !self.in_block() {
-            self.notify(Severity::Warning, &outside_block(statement));
+        if let Err(warning) = self.block.require_block(statement) {
+            self.warn(warning);
         }
     }
 
-    pub fn check_writable(&self, statement: &str) -> Result<()> {
-        if self.settings.current().is_read_only() {
-            bail!(
-                READ_ONLY_SQL_TRANSACTION,
-                "cannot execute {statement} in a read-only transaction"
-            );
-        }
-        Ok(())
+    /// With it, a pool makes a session as good as new.
+    fn discard_all(&mut self) -> Result<()> {
+        self.block.refuse_block("DISCARD ALL")?;
+        self.portals.clear();
+        self.prepared.remove_named();
+        self.set("session_authorization", None, Scope::Session)?;
+        self.set("role", None, Scope::Session)?;
+        self.settings.reset_all(&self.catalog())?;
+        self.effects.locks.borrow_mut().unlock_all();
+        self.sequences.discard();
+        self.discard_temporary()
     }
 
-    fn read(
-        &mut self,
-        mut relation: Relation,
-        parameters: &[Literal],
-        as_of: Option<Time>,
-        surroundings: &Surroundings,
-    ) -> Result<Rows> {
-        if !parameters.is_empty() {
-            relation.bind_parameters(parameters);
-        }
+    /// It is part of the transaction.
+    fn discard_temporary(&mut self) -> Result<()> {
+        let Some(schema) = self.temporary.id(&self.catalog()) else { return Ok(()) };
+        self.take_snapshot()?;
+        let surroundings = &self.surroundings();
         let transaction = self.block.open()?;
-        let relation = transaction.optimize(relation, surroundings)?;
-        transaction.query(relation, as_of, surroundings)
+        transaction.alter_catalog(transaction.catalog().dropping(&[schema]), surroundings)
     }
-
-    pub fn define(
-        &mut self,
-        operations: Vec<Operation>,
-        statement: &str,
-        surroundings: &Surroundings,
-    ) -> Result<()> {
-        self.check_writable(statement)?;
-        self.has_run_ddl = true;
-        let transaction = self.block.open()?;
-        self.sequences
-            .creating(operations, |operations| transaction.alter_catalog(operations, surroundings))
-    }
-}
-
-fn reads_rows(command: &Command) -> bool {
-    match command {
-        Command::Select { relation, .. } => !relation.collections().is_empty(),
-        Command::Lock(collections) => !collections.is_empty(),
-        Command::Session(_) | Command::Prepare { .. } | Command::Execute { .. } => false,
-        _ => true,
-    }
-}
-
-pub fn substitute(scalar: &mut Scalar, parameters: &[Literal]) {
-    scalar.visit_mut(&mut |node| {
-        if let Scalar::Parameter(index) = node
-            && let Some(value) = parameters.get(*index)
-        {
-            *node = Scalar::Literal(value.clone());
-        }
-    });
-}
-
-pub fn evaluate_time(
-    mut time: Scalar,
-    parameters: &[Literal],
-    context: &dyn Context,
-) -> Result<Time> {
-    substitute(&mut time, parameters);
-    match time.eval(&[], &Arena::new(), context)? {
-        Datum::Int(time) => Ok(time.max(0) as Time),
-        _ => bail!(NULL_VALUE_NOT_ALLOWED, "a time must not be null"),
-    }
-}
-
-/// The arguments of `EXECUTE`, as the parameters of the statement that it names.
-fn evaluate_arguments(
-    name: &str,
-    prepared: &Prepared,
-    arguments: Vec<(Scalar, Type)>,
-    parameters: &[Literal],
-    context: &dyn Context,
-) -> Result<Vec<Literal>> {
-    let (expected, given) = (prepared.parameters.len(), arguments.len());
-    // As in PostgreSQL, a statement without parameters ignores any arguments.
-    if expected != given && expected > 0 {
-        let message = format!("wrong number of parameters for prepared statement \"{name}\"");
-        return Err(Error::new(SqlState::SYNTAX_ERROR, message)
-            .with_detail(format!("Expected {expected} parameters but got {given}.")));
-    }
-    let arena = Arena::new();
-    let mut values = Vec::new();
-    for ((mut argument, from), to) in arguments.into_iter().zip(&prepared.parameters) {
-        substitute(&mut argument, parameters);
-        if from != Type::Unknown {
-            let cast = freshet_expr::cast(argument, &from, to, -1, CastContext::Assignment);
-            argument = cast.ok_or_else(|| {
-                let number = values.len() + 1;
-                error!(
-                    DATATYPE_MISMATCH,
-                    "parameter ${number} of type {from} cannot be coerced to the expected type {to}"
-                )
-                .with_hint("You will need to rewrite or cast the expression.")
-            })?;
-        }
-        let value = match argument.eval(&[], &arena, context)? {
-            Datum::Text(text) if from == Type::Unknown => {
-                codec::parse_text(text, to, &context, &arena)?
-            }
-            value => value,
-        };
-        values.push(Literal::new(value, to.clone()));
-    }
-    Ok(values)
 }

@@ -10,9 +10,7 @@ use freshet_coordinator::{Coordinator, LockOwner};
 use freshet_expr::LockRequest;
 use freshet_repr::{Error, Interrupt, Result, bail, error};
 
-use crate::client::Severity;
-use crate::locks::{LockCounts, Patience, SessionLocks};
-use crate::session::Session;
+use crate::locks::{AdvisoryLocks, Patience};
 use crate::settings::{Scope, Settings};
 
 /// One statement changes this many settings at most, and its further warnings are dropped.
@@ -22,17 +20,17 @@ pub struct Effects {
     coordinator: Arc<Coordinator>,
     /// The settings that `RESET` brings back.
     on_reset: Rc<Settings>,
-    pub locks: RefCell<SessionLocks>,
+    pub locks: RefCell<AdvisoryLocks>,
     transaction_id: Cell<Option<i64>>,
     pending: RefCell<Option<Pending>>,
 }
 
 #[derive(Default)]
-struct Pending {
+pub struct Pending {
     /// The last value for the session, and the last of all, by the setting's name.
-    settings: BTreeMap<String, (Option<String>, String)>,
-    warnings: Vec<Error>,
-    has_locked: bool,
+    pub settings: BTreeMap<String, (Option<String>, String)>,
+    pub warnings: Vec<Error>,
+    pub has_locked: bool,
 }
 
 impl Pending {
@@ -48,7 +46,7 @@ impl Effects {
         Effects {
             coordinator: Arc::clone(coordinator),
             on_reset: Rc::clone(login),
-            locks: RefCell::new(SessionLocks::new(coordinator, owner)),
+            locks: RefCell::new(AdvisoryLocks::new(coordinator, owner)),
             transaction_id: Cell::new(None),
             pending: RefCell::new(None),
         }
@@ -103,7 +101,7 @@ impl Effects {
                 Ok(was_held)
             }
             LockRequest::UnlockAll => {
-                locks.restore_counts(LockCounts::new());
+                locks.unlock_all();
                 Ok(true)
             }
         }
@@ -125,39 +123,12 @@ impl Effects {
         id
     }
 
-    pub fn discard_pending(&self) {
-        self.pending.take();
+    pub fn take_pending(&self) -> Option<Pending> {
+        self.pending.take()
     }
 
     pub fn end_transaction(&self) {
         self.transaction_id.set(None);
         self.locks.borrow_mut().end_transaction();
-    }
-}
-
-impl Session<'_> {
-    /// Ends a statement that has succeeded.
-    pub fn apply_effects(&mut self) -> Result<()> {
-        let Some(Pending { settings, warnings, has_locked }) = self.effects.pending.take() else {
-            return Ok(());
-        };
-        warnings.iter().for_each(|warning| self.notify(Severity::Warning, warning));
-        for (name, (for_session, last)) in settings {
-            if let Some(value) = for_session {
-                self.set(&name, Some(&value), Scope::Session)?;
-            }
-            self.set(&name, Some(&last), Scope::Local)?;
-        }
-        // The snapshot is from before the lock, and would hide what the last holder committed.
-        if has_locked {
-            self.block.renew_snapshot();
-        }
-        Ok(())
-    }
-
-    pub fn release_locks(&self) {
-        if self.attempt.is_none() {
-            self.effects.locks.borrow_mut().release_surplus();
-        }
     }
 }

@@ -1,44 +1,51 @@
-//! A client's transaction, settings and statements.
+//! A client's transaction, settings, portals and statements.
+//!
+//! Three layers run `UPDATE t SET a = 2 WHERE k = 1`, and each knows only those after it:
+//!
+//! - `backend` takes the request from a [`Client`] and parses it. It alone speaks the protocol.
+//! - The `Session` takes a snapshot, binds the statement and dispatches on its kind. Its state lies
+//!   in small types: the transaction `block`, `settings`, `prepared` statements, `portal`s,
+//!   `temporary` objects, `sequence`s and advisory `locks`.
+//! - The `Executor` reads the row and writes the new one. It needs only the [`Transaction`].
+//!
+//! The backend then has the session commit, and sends `UPDATE 1`. If that commit loses a conflict,
+//! the session goes back to where its `attempt` began, and the backend repeats the request.
 
-mod activity;
-mod alter;
+mod attempt;
+mod backend;
 mod block;
 mod client;
 mod context;
-mod copy;
+mod control;
 mod cursor;
-mod database;
-mod discard;
+mod ddl;
+mod dispatch;
 mod effects;
-mod execute;
-mod explain;
-mod keyed;
+mod executor;
 mod load;
 mod locks;
 mod login;
 mod portal;
 mod prepared;
-mod retry;
 mod sequence;
 mod session;
 mod settings;
+mod signal;
 mod sources;
 mod startup;
 mod stream;
 mod subscription;
 mod temporary;
 mod transaction;
-mod unload;
 mod write;
 
+pub use backend::serve;
 pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Status, Target};
-pub use database::find_database;
 pub use freshet_bind::OutputColumn;
 pub use freshet_connectors::tls_provider;
 pub use freshet_coordinator::{Config, Coordinator, Peer};
 pub use freshet_ddl::Verifier;
-pub use login::{Credentials, credentials, has_password, may_log_in, set_password};
-pub use session::serve;
+pub use login::{Credentials, credentials, find_database, has_password, may_log_in, set_password};
 pub use settings::{Settings, find_cluster};
 pub use sources::await_loaded;
 pub use startup::open;

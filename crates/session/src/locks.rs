@@ -17,7 +17,7 @@ pub type LockCounts = imbl::OrdMap<AdvisoryLock, u64>;
 /// The locks that end with the transaction. A savepoint keeps a copy.
 pub type TransactionLocks = imbl::OrdSet<AdvisoryLock>;
 
-pub struct SessionLocks {
+pub struct AdvisoryLocks {
     coordinator: Arc<Coordinator>,
     owner: LockOwner,
     /// As the other sessions see it.
@@ -34,11 +34,11 @@ pub enum Patience<'a> {
     Wait(Option<Duration>, &'a Interrupt),
 }
 
-impl SessionLocks {
-    pub fn new(coordinator: &Arc<Coordinator>, owner: LockOwner) -> SessionLocks {
+impl AdvisoryLocks {
+    pub fn new(coordinator: &Arc<Coordinator>, owner: LockOwner) -> AdvisoryLocks {
         let (granted, counts, in_transaction) = Default::default();
         let coordinator = Arc::clone(coordinator);
-        SessionLocks { coordinator, owner, granted, counts, in_transaction, has_surplus: false }
+        AdvisoryLocks { coordinator, owner, granted, counts, in_transaction, has_surplus: false }
     }
 
     pub fn lock(
@@ -76,6 +76,11 @@ impl SessionLocks {
         true
     }
 
+    /// All that the session has taken for itself.
+    pub fn unlock_all(&mut self) {
+        self.restore_counts(LockCounts::new());
+    }
+
     pub fn counts(&self) -> LockCounts {
         self.counts.clone()
     }
@@ -111,7 +116,7 @@ impl SessionLocks {
     }
 }
 
-impl Drop for SessionLocks {
+impl Drop for AdvisoryLocks {
     fn drop(&mut self) {
         self.coordinator.locks().release(self.owner, std::mem::take(&mut self.granted));
     }

@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_catalog::builtin::{DEFAULT_CLUSTER, SUPERUSER_ID};
-use freshet_catalog::{Attribute, Catalog, Item, Object, Operation, Privileges};
+use freshet_catalog::{
+    Attribute, Catalog, Database, Item, Name, Namespace, Object, Operation, Privileges,
+};
 use freshet_coordinator::{Coordinator, Visit, Visitor};
 use freshet_ddl::{Verifier, verifier_for};
 use freshet_expr::FixedContext;
@@ -12,7 +14,6 @@ use freshet_repr::datetime::wall_clock;
 use freshet_repr::{Error, Interrupt, ObjectId, Result, bail, error};
 
 use crate::client::{Client, Login};
-use crate::database::find_database;
 use crate::settings::SettingsStack;
 use crate::transaction::{Surroundings, Transaction};
 
@@ -73,6 +74,21 @@ impl Surroundings {
             memory_limit: usize::MAX,
         }
     }
+}
+
+/// The database of this name, if it takes sessions.
+pub fn find_database<'a>(catalog: &'a Catalog, name: &str) -> Result<(&'a Object, &'a Database)> {
+    let found = catalog.find(&Name(Namespace::Database, name.to_owned())).map(Arc::as_ref);
+    let Some(object @ Object { item: Item::Database(database), .. }) = found else {
+        bail!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist");
+    };
+    if !database.allows_connections {
+        bail!(
+            OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "database \"{name}\" is not currently accepting connections"
+        );
+    }
+    Ok((object, database))
 }
 
 /// Lets in a client that has proved who it is. Returns its database and its first settings too.

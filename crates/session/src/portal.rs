@@ -2,19 +2,17 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Duration;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use freshet_bind::OutputColumn;
 use freshet_expr::Literal;
-use freshet_repr::codec::{self, TextContext};
-use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Type, bail, error};
-use freshet_syntax::tree::{CursorOptions, Motion, SessionCommand};
+use freshet_repr::{Error, Interrupt, Result, bail, error};
+use freshet_syntax::tree::{CursorOptions, SessionCommand};
 
-use crate::client::{Bind, Format, Response};
+use crate::client::Format;
 use crate::cursor::Cursor;
-use crate::execute::{Outcome, Tag};
+use crate::dispatch::Caller;
+use crate::executor::{Outcome, Tag};
 use crate::prepared::{Columns, Prepared, check_result_type};
 use crate::session::Session;
 use crate::stream::Stream;
@@ -28,11 +26,11 @@ pub struct Portals {
 }
 
 #[derive(Clone)]
-struct Portal {
+pub struct Portal {
     /// Counts the portals of the session, from 1.
     serial: u64,
-    columns: Columns,
-    formats: Rc<[Format]>,
+    pub columns: Columns,
+    pub formats: Rc<[Format]>,
     state: State,
     /// `WITH HOLD`.
     is_held: bool,
@@ -43,6 +41,16 @@ enum State {
     Unstarted(Rc<Prepared>, Rc<[Literal]>),
     Open(Rc<RefCell<Cursor>>, Tag),
     Finished,
+}
+
+impl Portal {
+    /// Its statement, until that has started.
+    pub fn unstarted(&self) -> Option<&Prepared> {
+        match &self.state {
+            State::Unstarted(prepared, _) => Some(prepared),
+            State::Open(..) | State::Finished => None,
+        }
+    }
 }
 
 impl Portals {
@@ -63,7 +71,7 @@ impl Portals {
     pub fn prepare_commit(&mut self, has_written: bool, interrupt: &Interrupt) -> Result<()> {
         self.by_name.retain(|_, portal| match &portal.state {
             State::Open(cursor, _) => portal.is_held && !cursor.borrow().has_failed(),
-            _ => false,
+            State::Unstarted(..) | State::Finished => false,
         });
         for portal in self.by_name.values().filter(|portal| portal.serial > self.committed) {
             if let State::Open(cursor, _) = &portal.state {
@@ -79,14 +87,6 @@ impl Portals {
 
     pub fn roll_back(&mut self) {
         self.close_after(self.committed);
-    }
-
-    pub fn columns(&self, name: &str) -> Columns {
-        self.by_name.get(name)?.columns.clone()
-    }
-
-    pub fn formats(&self, name: &str) -> Rc<[Format]> {
-        self.by_name.get(name).map(|portal| Rc::clone(&portal.formats)).unwrap_or_default()
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -106,6 +106,16 @@ impl Portals {
         self.find(name, "cursor")?;
         self.remove(name);
         Ok(())
+    }
+
+    pub fn bind(
+        &mut self,
+        name: &str,
+        (prepared, parameters): (Rc<Prepared>, Rc<[Literal]>),
+        columns: Columns,
+        formats: &[Format],
+    ) -> Result<&mut Portal> {
+        self.insert(name, columns, formats, State::Unstarted(prepared, parameters))
     }
 
     pub fn declare(
@@ -137,7 +147,7 @@ impl Portals {
         Ok(self.by_name.entry(name.to_owned()).insert_entry(portal).into_mut())
     }
 
-    fn find(&self, name: &str, noun: &str) -> Result<&Portal> {
+    pub fn find(&self, name: &str, noun: &str) -> Result<&Portal> {
         let portal = self.by_name.get(name);
         portal.ok_or_else(|| error!(INVALID_CURSOR_NAME, "{noun} \"{name}\" does not exist"))
     }
@@ -150,87 +160,14 @@ impl Portals {
     }
 }
 
-impl Session<'_> {
-    pub fn bind_portal(&mut self, bind: &Bind) -> Result<()> {
-        let prepared = self.find_prepared(&bind.statement)?;
-        let (given, needed) = (bind.parameters.len(), prepared.parameters.len());
-        let formats = bind.parameter_formats.len();
-        if formats > 1 && formats != given {
-            bail!(
-                PROTOCOL_VIOLATION,
-                "bind message has {formats} parameter formats but {given} parameters"
-            );
-        }
-        if given != needed {
-            bail!(
-                PROTOCOL_VIOLATION,
-                "bind message supplies {given} parameters, but prepared statement \"{}\" requires {needed}",
-                bind.statement
-            );
-        }
-        self.block.admit(prepared.session_command())?;
-        let context = self.text_context(prepared.parameters.iter());
-        let parameters = decode_parameters(bind, &prepared, &*context)?;
-        let columns = self.prepared_columns(&prepared)?;
-        let formats = bind.result_formats.len();
-        if let Some(columns) = columns.as_ref().filter(|all| formats > 1 && formats != all.len()) {
-            bail!(
-                PROTOCOL_VIOLATION,
-                "bind message has {formats} result formats but query has {} columns",
-                columns.len()
-            );
-        }
-        // A portal that is kept for later must not show what its transaction writes meanwhile.
-        let starts_now = !bind.portal.is_empty() && self.in_block() && prepared.is_query();
-        let state = State::Unstarted(prepared, parameters);
-        self.portals.insert(&bind.portal, columns, &bind.result_formats, state)?;
-        if starts_now {
-            self.open_portal(&bind.portal, &self.portals.find(&bind.portal, "portal")?.clone())?;
-        }
-        self.client.send(Response::Bound);
-        Ok(())
-    }
-
-    pub fn describe_portal(&mut self, name: &str) -> Result<()> {
-        let portal = self.portals.find(name, "portal")?;
-        match &portal.columns {
-            Some(columns) => {
-                self.block.admit(None)?;
-                self.client.send(Response::Columns(columns, &portal.formats));
-            }
-            None => self.client.send(Response::NoColumns),
-        }
-        Ok(())
-    }
-
-    pub fn execute_portal(&mut self, name: &str, limit: Option<u64>) -> Result<()> {
-        let portal = self.portals.find(name, "portal")?.clone();
-        if let State::Unstarted(prepared, _) = &portal.state
-            && prepared.statement.is_none()
-        {
-            self.client.send(Response::EmptyQuery);
-            return Ok(());
-        }
-        let tag = match self.open_portal(name, &portal)? {
-            Outcome::Done(tag) => tag,
-            Outcome::Rows(mut stream, tag) => {
-                let columns = portal.columns.unwrap_or_default();
-                let count = self.send_rows(&mut stream, &columns, &portal.formats, limit)?;
-                if Some(count) == limit {
-                    self.apply_effects()?;
-                    self.client.send(Response::Suspended);
-                    return Ok(());
-                }
-                tag.with_count(count)
-            }
-        };
-        self.apply_effects()?;
-        self.client.send(Response::Complete(&tag));
-        Ok(())
-    }
-
+impl Session {
     /// Starts the portal's statement if that has not happened yet. Rows come as `Stream::Shared`.
-    fn open_portal(&mut self, name: &str, portal: &Portal) -> Result<Outcome> {
+    pub fn open_portal(
+        &mut self,
+        name: &str,
+        portal: &Portal,
+        caller: &mut dyn Caller,
+    ) -> Result<Outcome> {
         let (prepared, parameters) = match &portal.state {
             State::Unstarted(prepared, parameters) => (prepared, parameters),
             State::Open(cursor, tag) if !cursor.borrow().has_failed() => {
@@ -250,39 +187,16 @@ impl Session<'_> {
             self.take_snapshot()?;
         }
         // The catalog, or the cursor that it fetches from, may have changed since it was described.
-        check_result_type(portal.columns.as_deref(), self.prepared_columns(prepared)?.as_deref())?;
-        Ok(match self.start_prepared(prepared, parameters)? {
-            Outcome::Rows(stream, tag) => {
-                let cursor = Cursor::forward(stream);
-                self.portals.set_state(name, State::Open(Rc::clone(&cursor), tag));
-                Outcome::Rows(Stream::Shared(cursor), tag)
-            }
-            done => done,
-        })
+        check_result_type(portal.columns.as_deref(), prepared.columns(self)?.as_deref())?;
+        let outcome = self.start_prepared(prepared, parameters, caller)?;
+        let Outcome::Rows(stream, tag) = outcome else { return Ok(outcome) };
+        let cursor = Cursor::forward(stream);
+        self.portals.set_state(name, State::Open(Rc::clone(&cursor), tag));
+        Ok(Outcome::Rows(Stream::Shared(cursor), tag))
     }
 
-    /// `FETCH`, or with `skip`, `MOVE`.
-    pub fn fetch(
-        &mut self,
-        name: &str,
-        motion: Motion,
-        timeout: Option<Duration>,
-        skip: bool,
-    ) -> Result<Outcome> {
-        let cursor = self.cursor(name)?;
-        let moved = |count| Ok(Outcome::Done(Tag::Counted("MOVE").with_count(count)));
-        let mut stream = match motion {
-            Motion::Forward(count) => Stream::fetch(cursor, count, timeout),
-            Motion::Relative(0) if skip => return moved(cursor.borrow().is_on_row().into()),
-            _ => Stream::of(cursor.borrow_mut().jump(motion, &self.interrupt)?),
-        };
-        match skip {
-            true => moved(self.drain(&mut stream, None, |_, _| Ok(()))?),
-            false => Ok(Outcome::Rows(stream, Tag::Counted("FETCH"))),
-        }
-    }
-
-    fn cursor(&mut self, name: &str) -> Result<Rc<RefCell<Cursor>>> {
+    /// The cursor that `FETCH` and `MOVE` take from.
+    pub fn cursor(&mut self, name: &str, caller: &mut dyn Caller) -> Result<Rc<RefCell<Cursor>>> {
         let portal = self.portals.find(name, "cursor")?.clone();
         // A chain of portals that fetch from each other could be as deep as the client likes.
         let fetches = match &portal.state {
@@ -296,46 +210,14 @@ impl Session<'_> {
         if fetches || portal.columns.is_none() {
             return Err(cannot_run(name));
         }
-        match self.open_portal(name, &portal)? {
-            Outcome::Rows(Stream::Shared(cursor), _) => Ok(cursor),
-            _ => Err(cannot_run(name)),
-        }
+        let Outcome::Rows(Stream::Shared(cursor), _) = self.open_portal(name, &portal, caller)?
+        else {
+            return Err(cannot_run(name));
+        };
+        Ok(cursor)
     }
 }
 
 fn cannot_run(name: &str) -> Error {
     error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run")
-}
-
-fn decode_parameters(
-    bind: &Bind,
-    prepared: &Prepared,
-    context: &dyn TextContext,
-) -> Result<Rc<[Literal]>> {
-    let arena = Arena::new();
-    let decode = |(index, (value, ty)): (usize, (&Option<Bytes>, &Type))| {
-        let number = index + 1;
-        let locate = |mut error: Error, value: &str| {
-            if error.message == "incorrect binary data format" {
-                error.message += &format!(" in bind parameter {number}");
-            }
-            error.with_context(match &*bind.portal {
-                "" => format!("unnamed portal parameter ${number}{value}"),
-                name => format!("portal \"{name}\" parameter ${number}{value}"),
-            })
-        };
-        let datum = match (value, Format::of(&bind.parameter_formats, index)) {
-            (None, _) => Datum::Null,
-            (Some(bytes), Format::Binary) => {
-                codec::parse_binary(bytes, ty, &arena).map_err(|error| locate(error, ""))?
-            }
-            (Some(bytes), Format::Text) => {
-                let text = codec::utf8(bytes).map_err(|error| locate(error, ""))?;
-                let datum = codec::parse_text(text, ty, context, &arena);
-                datum.map_err(|error| locate(error, " = '...'"))?
-            }
-        };
-        Ok(Literal::new(datum, ty.clone()))
-    };
-    bind.parameters.iter().zip(&prepared.parameters).enumerate().map(decode).collect()
 }

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use freshet_catalog::{
     Catalog, Item, Object, Operation, Privileges, Sequence, temporary_schema_name,
 };
-use freshet_coordinator::Coordinator;
 use freshet_expr::SequenceCall;
 use freshet_repr::{ObjectId, Result, bail, error};
 use freshet_system::SessionCatalog;
 
+#[derive(Default)]
 pub struct Sequences {
-    coordinator: Arc<Coordinator>,
     /// What `currval` gives.
     current: RefCell<HashMap<ObjectId, i64>>,
     /// The sequence of `lastval`.
@@ -23,11 +22,6 @@ pub struct Sequences {
 }
 
 impl Sequences {
-    pub fn new(coordinator: &Arc<Coordinator>) -> Sequences {
-        let (current, last, created) = Default::default();
-        Sequences { coordinator: Arc::clone(coordinator), current, last, created }
-    }
-
     pub fn discard(&self) {
         self.current.take();
         self.last.set(None);
@@ -39,14 +33,13 @@ impl Sequences {
         operations: Vec<Operation>,
         apply: impl FnOnce(Vec<Operation>) -> T,
     ) -> T {
-        self.created.borrow_mut().extend(operations.iter().filter_map(
-            |operation| match operation {
-                Operation::Create(object) if matches!(object.item, Item::Sequence(_)) => {
-                    Some(Arc::clone(object))
-                }
-                _ => None,
-            },
-        ));
+        for operation in &operations {
+            if let Operation::Create(object) = operation
+                && matches!(object.item, Item::Sequence(_))
+            {
+                self.created.borrow_mut().push(Arc::clone(object));
+            }
+        }
         let result = apply(operations);
         self.created.take();
         result
@@ -76,7 +69,10 @@ impl Sequences {
         let Some(object) = catalog.get(id).or_else(|| created.iter().find(|it| it.id == id)) else {
             bail!(UNDEFINED_TABLE, "relation with OID {id} does not exist");
         };
-        let (name, sequence) = (&object.name, sequence_of(object)?);
+        let name = &object.name;
+        let Item::Sequence(sequence) = &object.item else {
+            bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a sequence");
+        };
         if let Some(schema) = catalog.schema_of(object).filter(|it| it.is_temporary_schema())
             && schema.name != temporary_schema_name(session.process_id)
         {
@@ -108,7 +104,7 @@ impl Sequences {
         match call {
             SequenceCall::Next(_) => {
                 check_writable("nextval")?;
-                let value = self.coordinator.next_value(sequence)?;
+                let value = session.coordinator.next_value(sequence)?;
                 let value = value.ok_or_else(|| exhausted(name, sequence))?;
                 self.last.set(Some(id));
                 Ok(self.remember(id, value, catalog))
@@ -122,7 +118,7 @@ impl Sequences {
                         "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"
                     );
                 }
-                self.coordinator.set_value(sequence, value, is_called)?;
+                session.coordinator.set_value(sequence, value, is_called)?;
                 Ok(if is_called { self.remember(id, value, catalog) } else { value })
             }
             SequenceCall::Current(_) | SequenceCall::Last => {
@@ -146,13 +142,6 @@ impl Sequences {
         }
         current.insert(id, value);
         value
-    }
-}
-
-fn sequence_of(object: &Object) -> Result<&Sequence> {
-    match &object.item {
-        Item::Sequence(sequence) => Ok(sequence),
-        _ => bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", object.name),
     }
 }
 

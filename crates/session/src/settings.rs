@@ -1,23 +1,28 @@
-//! `SET`, `RESET` and `SHOW`, and what becomes of settings when a transaction ends.
+//! The values of a session's settings.
+//!
+//! `SET statement_timeout = 60000` is checked by its entry in `definitions`, which spells it `1min`.
+//! That text is kept for `SHOW`, and the duration in a field of [`Settings`] for those who act on it.
 
 mod definitions;
 mod identity;
 mod listing;
+mod stack;
 mod values;
 
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use freshet_catalog::{Catalog, Name, Namespace};
+use freshet_catalog::{Catalog, Database, Item, Name, Namespace, Object, Operation, Role};
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Datum, Error, ObjectId, Result, Row, TimeZone, bail, error};
 use freshet_syntax::tree::TransactionModes;
 
 use self::definitions::{DEFINITIONS, ISOLATION_LEVELS, Kind, definition};
 use self::identity::{Identity, ROLE, SESSION_USER};
+pub use self::stack::{Scope, SettingsStack};
 use crate::client::Severity;
-use crate::session::Session;
 
 const ISOLATION: &str = "transaction_isolation";
 const READ_ONLY: &str = "transaction_read_only";
@@ -43,22 +48,6 @@ pub struct Settings {
     pub idle_in_transaction_timeout: Option<Duration>,
     pub memory_limit: usize,
     pub least_severity: Severity,
-}
-
-/// The settings in force, and those that the end of the transaction or `RESET` would bring.
-#[derive(Clone)]
-pub struct SettingsStack {
-    current: Rc<Settings>,
-    on_commit: Rc<Settings>,
-    on_rollback: Rc<Settings>,
-    on_reset: Rc<Settings>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
-    Session,
-    /// Until the transaction ends.
-    Local,
 }
 
 impl Settings {
@@ -163,6 +152,44 @@ impl Settings {
         }
     }
 
+    pub fn check_writable(&self, statement: &str) -> Result<()> {
+        if self.is_read_only() {
+            bail!(
+                READ_ONLY_SQL_TRANSACTION,
+                "cannot execute {statement} in a read-only transaction"
+            );
+        }
+        Ok(())
+    }
+
+    /// `SET` and `RESET` for a database or role. No name is `ALL`.
+    pub fn configure(
+        &self,
+        id: ObjectId,
+        name: Option<&str>,
+        values: &[String],
+        catalog: &Catalog,
+    ) -> Result<Operation> {
+        let lost = || Error::internal("a database or role has gone");
+        let mut object = Object::clone(catalog.get(id).ok_or_else(lost)?);
+        let (Item::Database(Database { settings, .. }) | Item::Role(Role { settings, .. })) =
+            &mut object.item
+        else {
+            return Err(lost());
+        };
+        if let Some(name) = name {
+            let value = joined(name, values)?.map(|it| check(name, &it, catalog)).transpose()?;
+            let key = key(name).into_owned();
+            self.authorize_lasting(&key, value.as_deref().unwrap_or_default(), catalog)?;
+            settings.remove(&key);
+            settings.extend(value.map(|value| (key, value)));
+        } else {
+            let is_superuser = catalog.is_superuser(self.identity.user);
+            settings.retain(|name, _| Settings::is_guarded(name) && !is_superuser);
+        }
+        Ok(Operation::Replace(Arc::new(object)))
+    }
+
     /// Whether every statement means the same under both.
     pub fn binds_like(&self, other: &Settings) -> bool {
         let same = |key: &&str| self.text(key) == other.text(key);
@@ -224,146 +251,11 @@ fn check(name: &str, value: &str, catalog: &Catalog) -> Result<String> {
 }
 
 /// The value of `SET name TO values`. `None` is the default.
-fn joined(name: &str, values: &[String]) -> Result<Option<String>> {
+pub fn joined(name: &str, values: &[String]) -> Result<Option<String>> {
     Ok(match (definition(name).map(|definition| &definition.kind), values) {
         (_, []) => None,
         (Some(Kind::Names), _) => Some(values::join_names(values)),
         (Some(Kind::DateStyle), _) | (_, [_]) => Some(values.join(", ")),
         _ => bail!(INVALID_PARAMETER_VALUE, "SET {name} takes only one argument"),
     })
-}
-
-/// The name and the value, as `SHOW` would spell them after this `SET`.
-pub fn checked_setting(
-    name: &str,
-    values: &[String],
-    catalog: &Catalog,
-) -> Result<(String, Option<String>)> {
-    let value = joined(name, values)?.map(|value| check(name, &value, catalog));
-    Ok((key(name).into_owned(), value.transpose()?))
-}
-
-impl SettingsStack {
-    /// `stored` are those of the database and the role.
-    pub fn at_login<'a>(
-        user: ObjectId,
-        stored: impl Iterator<Item = (&'a String, &'a String)>,
-        requested: &[(String, String)],
-        catalog: &Catalog,
-    ) -> Result<SettingsStack> {
-        let mut settings = Settings::defaults(user, catalog)?;
-        for (name, value) in stored {
-            if Settings::is_guarded(name) {
-                settings.store(key(name), value, catalog)?;
-            } else if let Err(error) = settings.change(name, value, catalog) {
-                // It may name what has been dropped, and must not lock everybody out.
-                tracing::warn!(%error, "a stored setting was passed over");
-            }
-        }
-        for (name, value) in requested {
-            settings.change(name, value, catalog)?;
-        }
-        settings.apply_default_modes();
-        let settings = Rc::new(settings);
-        let [current, on_commit, on_rollback] = [(); 3].map(|()| Rc::clone(&settings));
-        Ok(SettingsStack { current, on_commit, on_rollback, on_reset: settings })
-    }
-
-    pub fn current(&self) -> &Rc<Settings> {
-        &self.current
-    }
-
-    pub fn on_reset(&self) -> &Rc<Settings> {
-        &self.on_reset
-    }
-
-    /// The session stays who it is.
-    pub fn reset_all(&mut self, catalog: &Catalog) -> Result<()> {
-        let reset = |old: &Settings| {
-            let mut new = Settings { identity: old.identity, ..Settings::clone(&self.on_reset) };
-            [ROLE, SESSION_USER, "is_superuser"]
-                .into_iter()
-                .for_each(|key| new.copy_value(key, old.text(key)));
-            new.resolve_path(self.on_reset.text("search_path"), catalog).map(|()| new)
-        };
-        let mut settings = reset(&self.current)?;
-        self.on_commit = Rc::new(reset(&self.on_commit)?);
-        for key in MODES {
-            settings.copy_value(key, self.current.text(key));
-        }
-        self.current = Rc::new(settings);
-        Ok(())
-    }
-
-    /// `READ ONLY` ends with the savepoint under which it was set, even one that is released.
-    pub fn restore_read_only(&mut self, earlier: &SettingsStack) {
-        if self.current.is_read_only() != earlier.current.is_read_only() {
-            Rc::make_mut(&mut self.current).copy_value(READ_ONLY, earlier.current.text(READ_ONLY));
-        }
-    }
-
-    pub fn commit(&mut self) {
-        if !Rc::ptr_eq(&self.on_commit, &self.on_rollback) {
-            Rc::make_mut(&mut self.on_commit).apply_default_modes();
-            self.on_rollback = Rc::clone(&self.on_commit);
-        }
-        self.current = Rc::clone(&self.on_commit);
-    }
-
-    pub fn roll_back(&mut self) {
-        self.on_commit = Rc::clone(&self.on_rollback);
-        self.current = Rc::clone(&self.on_rollback);
-    }
-}
-
-impl Session<'_> {
-    /// `SET name TO values`, where no values means `DEFAULT`.
-    pub fn set_list(&mut self, name: &str, values: &[String], scope: Scope) -> Result<()> {
-        self.set(name, joined(name, values)?.as_deref(), scope)
-    }
-
-    /// Without a value, it resets.
-    pub fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
-        let key = key(name);
-        let (catalog, first) = (&self.catalog(), self.settings.on_reset.text(&key));
-        let value = check(name, value.unwrap_or(first), catalog)?;
-        // What it has started with, it may always go back to.
-        if !Settings::is_guarded(&key) || value != first {
-            self.settings.current.authorize(&key, &value, catalog)?;
-        }
-        let is_mode = MODES.contains(&&*key);
-        if is_mode && value != self.settings.current.text(&key) {
-            self.check_mode_change(&key, &value)?;
-        }
-        if scope == Scope::Session && !is_mode {
-            Rc::make_mut(&mut self.settings.on_commit).store(key.clone(), &value, catalog)?;
-        }
-        Rc::make_mut(&mut self.settings.current).store(key, &value, catalog)
-    }
-
-    fn check_mode_change(&self, key: &str, value: &str) -> Result<()> {
-        let (queried, nested) = (self.block.has_snapshot(), self.block.has_savepoints());
-        let message = match (key, value) {
-            (ISOLATION, _) if queried => {
-                "SET TRANSACTION ISOLATION LEVEL must be called before any query"
-            }
-            (ISOLATION, _) if nested => {
-                "SET TRANSACTION ISOLATION LEVEL must not be called in a subtransaction"
-            }
-            (DEFERRABLE, _) if nested => {
-                "SET TRANSACTION [NOT] DEFERRABLE cannot be called within a subtransaction"
-            }
-            (DEFERRABLE, _) if queried => {
-                "SET TRANSACTION [NOT] DEFERRABLE must be called before any query"
-            }
-            (READ_ONLY, "off") if nested => {
-                "cannot set transaction read-write mode inside a read-only transaction"
-            }
-            (READ_ONLY, "off") if queried => {
-                "transaction read-write mode must be set before any query"
-            }
-            _ => return Ok(()),
-        };
-        bail!(ACTIVE_SQL_TRANSACTION, "{message}")
-    }
 }

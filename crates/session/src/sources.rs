@@ -3,15 +3,18 @@
 
 use std::sync::Arc;
 
-use freshet_bind::{Bound, Command};
+use freshet_bind::Bound;
 use freshet_catalog::{Catalog, Object};
 use freshet_coordinator::Coordinator;
 use freshet_repr::datetime::{self, Style};
 use freshet_repr::{Error, Interrupt, Result, TimeZone, bail, error};
 use freshet_storage::Shard;
 
+use crate::block::TransactionBlock;
 use crate::client::Severity;
-use crate::session::Session;
+use crate::dispatch::{Access, access};
+use crate::session::Notices;
+use crate::settings::Settings;
 use crate::transaction::Transaction;
 
 /// The sources and their tables beneath these relations.
@@ -108,74 +111,60 @@ pub fn await_loaded(
     Ok(false)
 }
 
-fn evaluates(command: &Command) -> bool {
-    use Command::{CopyTo, CreateTableAs, Declare, Select, SelectAfter, Subscribe, Write};
-    match command {
-        Select { tag, .. } => *tag == "SELECT",
-        other => matches!(
-            other,
-            Write(_)
-                | SelectAfter { .. }
-                | CreateTableAs { .. }
-                | Subscribe(_)
-                | CopyTo { .. }
-                | Command::Unload(_)
-                | Declare { .. }
-        ),
+/// Waits for the tables beneath a statement that have no contents yet, and warns of stale ones.
+pub fn await_sources(
+    bound: &Bound,
+    block: &mut TransactionBlock,
+    settings: &Settings,
+    notices: &mut Notices,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let Some(transaction) = &block.transaction else { return Ok(()) };
+    let coordinator = transaction.coordinator();
+    if transaction.catalog().connectors().next().is_none() {
+        return Ok(());
     }
-}
-
-impl Session<'_> {
-    pub fn await_sources(&mut self, bound: &Bound) -> Result<()> {
-        let (coordinator, Some(transaction)) = (self.coordinator, &self.block.transaction) else {
-            return Ok(());
+    let is_quiet = transaction.snapshot().loading().is_empty()
+        && !coordinator.connectors().has_failures()
+        && !coordinator.connectors().has_stalls()
+        && coordinator.catalog().paused().next().is_none()
+        && !transaction.has_changed_catalog();
+    if is_quiet || access(&bound.command) != Access::Evaluates {
+        return Ok(());
+    }
+    let (catalog, snapshot) = (transaction.catalog().clone(), transaction.snapshot());
+    let (mut loading, mut warnings) = (Vec::new(), std::collections::BTreeSet::new());
+    let named = bound.reads.names.iter().filter_map(|name| catalog.find(name));
+    for table in sources_beneath(&catalog, named) {
+        let Some(shard) = table.item.durable().and_then(|durable| snapshot.shard(durable.shard))
+        else {
+            return Err(error!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "\"{}\" cannot be read in the transaction that creates it", table.name
+            )
+            .with_detail("A source starts at COMMIT."));
         };
-        if transaction.catalog().connectors().next().is_none() {
-            return Ok(());
+        if snapshot.loading().contains(&shard.id) {
+            loading.push((Arc::clone(shard), table));
+            continue;
         }
-        let is_quiet = transaction.snapshot().loading().is_empty()
-            && !coordinator.connectors().has_failures()
-            && !coordinator.connectors().has_stalls()
-            && coordinator.catalog().paused().next().is_none()
-            && !transaction.has_changed_catalog();
-        if is_quiet || !evaluates(&bound.command) {
-            return Ok(());
+        if !settings.allows_failed_sources {
+            check_followed(coordinator, &catalog, &table)?;
         }
-        let (catalog, snapshot) = (transaction.catalog().clone(), transaction.snapshot());
-        let (mut loading, mut warnings) = (Vec::new(), std::collections::BTreeSet::new());
-        let named = bound.reads.names.iter().filter_map(|name| catalog.find(name));
-        for table in sources_beneath(&catalog, named) {
-            let Some(shard) =
-                table.item.durable().and_then(|durable| snapshot.shard(durable.shard))
-            else {
-                return Err(error!(
-                    OBJECT_NOT_IN_PREREQUISITE_STATE,
-                    "\"{}\" cannot be read in the transaction that creates it", table.name
-                )
-                .with_detail("A source starts at COMMIT."));
-            };
-            if snapshot.loading().contains(&shard.id) {
-                loading.push((Arc::clone(shard), table));
-                continue;
-            }
-            if !self.settings.current().allows_failed_sources {
-                check_followed(coordinator, &catalog, &table)?;
-            }
-            warnings.extend(staleness(coordinator, &table, &self.settings.current().time_zone));
-        }
-        warnings.iter().for_each(|warning| self.notify(Severity::Warning, warning));
-        for (shard, table) in &loading {
-            await_table(coordinator, &catalog, (table, shard), &self.interrupt)?;
-        }
-        let Some((shard, table)) = loading.first() else { return Ok(()) };
-        self.block.renew_snapshot();
-        if self.block.open()?.snapshot().loading().contains(&shard.id) {
-            bail!(
-                SERIALIZATION_FAILURE,
-                "could not serialize access: \"{}\" has been loaded since the transaction began",
-                table.name
-            );
-        }
-        Ok(())
+        warnings.extend(staleness(coordinator, &table, &settings.time_zone));
     }
+    warnings.into_iter().for_each(|warning| notices.push(Severity::Warning, warning, settings));
+    for (shard, table) in &loading {
+        await_table(coordinator, &catalog, (table, shard), interrupt)?;
+    }
+    let Some((shard, table)) = loading.first() else { return Ok(()) };
+    block.renew_snapshot();
+    if block.open()?.snapshot().loading().contains(&shard.id) {
+        bail!(
+            SERIALIZATION_FAILURE,
+            "could not serialize access: \"{}\" has been loaded since the transaction began",
+            table.name
+        );
+    }
+    Ok(())
 }

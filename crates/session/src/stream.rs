@@ -5,13 +5,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use freshet_bind::OutputColumn;
 use freshet_query::Rows;
-use freshet_repr::{Diff, Interrupt, Result, Row, memory};
+use freshet_repr::{Diff, Interrupt, Result, Row};
 
-use crate::client::{Client, Format, Response};
 use crate::cursor::Cursor;
-use crate::session::Session;
 use crate::subscription::{Event, Subscription};
 
 /// How long a `FETCH` goes on taking what is ready, since a busy subscription never runs dry.
@@ -148,48 +145,5 @@ impl Fetch {
             Next::Pause => {}
         }
         Ok(next)
-    }
-}
-
-impl Session<'_> {
-    /// Hands up to `limit` rows to `emit`, and returns their number.
-    pub fn drain(
-        &mut self,
-        stream: &mut Stream,
-        limit: Option<u64>,
-        mut emit: impl FnMut(&mut dyn Client, &Row) -> Result<()>,
-    ) -> Result<u64> {
-        let mut count = 0;
-        while Some(count) != limit {
-            match stream.next(None, &self.interrupt)? {
-                Next::Row(row) => {
-                    // Its message can be larger, and goes to a buffer that doubles.
-                    memory::check_room(3 * row.bytes().len()).and_then(|()| memory::check())?;
-                    emit(self.client, &row)?;
-                    count += 1;
-                    if count % 256 == 0 {
-                        self.interrupt.check()?;
-                    }
-                    self.flush_if_full()?;
-                }
-                Next::Pause => self.flush()?,
-                Next::End => break,
-            }
-        }
-        Ok(count)
-    }
-
-    pub fn send_rows(
-        &mut self,
-        stream: &mut Stream,
-        columns: &[OutputColumn],
-        formats: &[Format],
-        limit: Option<u64>,
-    ) -> Result<u64> {
-        let text = &*self.text_context(columns.iter().map(|output| &output.column.ty));
-        self.drain(stream, limit, |client, row| {
-            client.send(Response::Row { row, columns, formats, text });
-            Ok(())
-        })
     }
 }

@@ -18,7 +18,7 @@ use freshet_storage::{Hold, ReadAt};
 
 use self::envelope::{Envelope, Form};
 use self::reader::{Contents, Reader};
-use crate::execute::evaluate_time;
+use crate::executor::evaluate_time;
 use crate::settings::Settings;
 use crate::sources::check_followed;
 use crate::transaction::{Surroundings, Transaction, with_environment};

@@ -6,37 +6,66 @@ use freshet_catalog::{Catalog, Item, Object, OnCommit, temporary_schema_name};
 use freshet_coordinator::{Coordinator, Footprint};
 use freshet_repr::{ObjectId, Result, SqlState, bail};
 
-use crate::session::Session;
 use crate::transaction::{Surroundings, Transaction};
 
-impl Session<'_> {
-    fn temporary_schema(&self, catalog: &Catalog) -> Option<ObjectId> {
-        let name = self.has_run_ddl.then(|| temporary_schema_name(self.process_id))?;
+pub struct TemporarySchema {
+    database: ObjectId,
+    process_id: i32,
+    /// False until the session has run DDL, which spares all other commits a look-up.
+    pub may_exist: bool,
+}
+
+/// The tables that `ON COMMIT` empties and drops.
+#[derive(Default)]
+pub struct CommitActions {
+    emptied: Vec<Arc<Object>>,
+    dropped: Vec<Arc<Object>>,
+}
+
+impl TemporarySchema {
+    pub fn new(database: ObjectId, process_id: i32) -> TemporarySchema {
+        TemporarySchema { database, process_id, may_exist: false }
+    }
+
+    pub fn id(&self, catalog: &Catalog) -> Option<ObjectId> {
+        let name = self.may_exist.then(|| temporary_schema_name(self.process_id))?;
         catalog.find_schema(self.database, &name).map(|schema| schema.id)
     }
 
-    /// The temporary tables for which `ON COMMIT` says `action`.
-    fn tables_to(&self, action: OnCommit, catalog: &Catalog) -> Vec<Arc<Object>> {
-        let objects =
-            self.temporary_schema(catalog).into_iter().flat_map(|id| catalog.dependents(id));
-        let is_due = |object: &&Arc<Object>| matches!(&object.item, Item::Table(table) if table.options.on_commit == action);
-        objects.filter(is_due).cloned().collect()
+    pub fn on_commit(&self, transaction: &Transaction) -> CommitActions {
+        if !self.may_exist || !transaction.has_written() {
+            return CommitActions::default();
+        }
+        let catalog = transaction.catalog();
+        let tables_to = |action: OnCommit| {
+            let objects = self.id(catalog).into_iter().flat_map(|id| catalog.dependents(id));
+            let is_due =
+                |item: &Item| matches!(item, Item::Table(it) if it.options.on_commit == action);
+            objects.filter(|object| is_due(&object.item)).cloned().collect()
+        };
+        CommitActions {
+            emptied: tables_to(OnCommit::DeleteRows),
+            dropped: tables_to(OnCommit::Drop),
+        }
     }
 
-    /// The last step of a transaction: its deferred checks, and then what `ON COMMIT` asks for.
-    pub fn prepare_commit(&mut self) -> Result<()> {
-        let Some(transaction) = &self.block.transaction else { return Ok(()) };
-        let (mut emptied, mut dropped) = (Vec::new(), Vec::new());
-        if self.has_run_ddl && transaction.has_written() {
-            emptied = self.tables_to(OnCommit::DeleteRows, transaction.catalog());
-            dropped = self.tables_to(OnCommit::Drop, transaction.catalog());
+    /// What it cannot drop, the next start does.
+    pub fn drop_at_exit(&self, coordinator: &Arc<Coordinator>) {
+        if let Some(schema) = self.id(&coordinator.catalog())
+            && let Err(error) = drop_schemas(coordinator, &[schema])
+        {
+            tracing::warn!(%error, "a session's temporary objects were not dropped");
         }
-        if !transaction.has_deferred_checks() && emptied.is_empty() && dropped.is_empty() {
-            return Ok(());
-        }
-        let surroundings = &self.surroundings()?;
-        let transaction = self.block.open()?;
-        transaction.set_constraints(None, false, surroundings)?;
+    }
+}
+
+impl CommitActions {
+    pub fn is_empty(&self) -> bool {
+        self.emptied.is_empty() && self.dropped.is_empty()
+    }
+
+    pub fn apply(self, transaction: &mut Transaction, surroundings: &Surroundings) -> Result<()> {
+        let CommitActions { emptied, dropped } = self;
         let dropped: Vec<_> = dropped.iter().map(|table| table.id).collect();
         transaction.alter_catalog(transaction.catalog().dropping(&dropped), surroundings)?;
         let catalog = transaction.catalog();
@@ -52,25 +81,6 @@ impl Session<'_> {
         // As in PostgreSQL, the rows of a partitioned table follow the rules of their leaves.
         emptied.retain(|table| table.item.partitioning().is_none());
         transaction.truncate(&emptied, surroundings)
-    }
-
-    /// `DISCARD TEMP`, which is part of the transaction.
-    pub fn discard_temporary(&mut self) -> Result<()> {
-        let Some(schema) = self.temporary_schema(&self.catalog()) else { return Ok(()) };
-        self.take_snapshot()?;
-        let surroundings = &self.surroundings()?;
-        let transaction = self.block.open()?;
-        transaction.alter_catalog(transaction.catalog().dropping(&[schema]), surroundings)
-    }
-
-    /// Call it when the session ends. What it cannot drop, the next start does.
-    pub fn drop_temporary(&mut self) {
-        self.roll_back();
-        if let Some(schema) = self.temporary_schema(&self.coordinator.catalog())
-            && let Err(error) = drop_schemas(self.coordinator, &[schema])
-        {
-            tracing::warn!(%error, "a session's temporary objects were not dropped");
-        }
     }
 }
 

@@ -25,6 +25,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Item, Object, Operation};
+use freshet_connectors::files::Purge;
 use freshet_coordinator::{Commit, Coordinator, Footprint, Priority, Snapshot, Understudy};
 use freshet_expr::Context;
 use freshet_plan::Environment;
@@ -36,7 +37,6 @@ use freshet_system::{ReadLog, SessionCatalog};
 
 pub use self::aftermath::Aftermath;
 use self::aftermath::Deferred;
-pub use self::load::{Inserter, Purge};
 use self::overlay::Overlay;
 use self::read::Reader;
 use self::reads::Reads;

@@ -5,15 +5,16 @@ mod schedule;
 use std::sync::Arc;
 
 use freshet_bind::{ConflictUpdate, PerRow, ROW, Step, Write, WriteKind};
+use freshet_catalog::load::CopyFrom;
 use freshet_catalog::{Object, Operation};
+use freshet_connectors::files::{Chunks, CopyDecoder};
 use freshet_expr::Literal;
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, CollectionId, Datum, Error, Result, Row, error};
 
 use self::schedule::Schedule;
-use crate::execute::{Outcome, Tag, substitute};
-use crate::session::Session;
+use crate::executor::{Executor, Outcome, Tag, substitute};
 use crate::stream::{Stream, repeat_rows};
 use crate::transaction::{Aftermath, Change, Surroundings, Transaction, Upsert, Written};
 
@@ -45,37 +46,27 @@ fn verb(kind: WriteKind) -> (&'static str, Tag) {
     }
 }
 
-impl Session<'_> {
+impl<'a> Executor<'a> {
     /// `rows` stand in for those of the write's source.
-    pub fn write(
-        &mut self,
-        mut write: Write,
-        rows: Option<Rows>,
-        parameters: &[Literal],
-        surroundings: &Surroundings,
-    ) -> Result<Outcome> {
+    pub fn write(self, mut write: Write, rows: Option<Rows>) -> Result<Outcome> {
         let ((statement, tag), with) = (verb(write.kind), std::mem::take(&mut write.with));
         self.check_may_change(&write.table, statement)?;
         let reads_later = write.plans().count() > 1;
-        let schedule = Schedule::new(with, Some(&write));
-        let mut run = self.begin_run(schedule, statement, reads_later, parameters, surroundings)?;
+        let mut run = self.begin_run(Schedule::new(with, Some(&write)), statement, reads_later)?;
         let (count, returned) = run.write(write, rows)?;
         run.finish()?;
         Ok(match returned {
-            Some(rows) => Outcome::Rows(Stream::of(rows), tag),
+            Some(rows) => Outcome::of(rows, tag),
             None => Outcome::Done(tag.with_count(count)),
         })
     }
 
     pub fn select_after(
-        &mut self,
+        self,
         with: Vec<(CollectionId, Step)>,
         relation: Relation,
-        parameters: &[Literal],
-        surroundings: &Surroundings,
     ) -> Result<Outcome> {
-        let schedule = Schedule::new(with, None);
-        let mut run = self.begin_run(schedule, "SELECT", true, parameters, surroundings)?;
+        let mut run = self.begin_run(Schedule::new(with, None), "SELECT", true)?;
         let steps = run.schedule.needed_by([&relation]);
         run.run_steps(steps)?;
         let rows = run.inputs.read(run.transaction, relation, None)?;
@@ -83,52 +74,40 @@ impl Session<'_> {
         Ok(Outcome::Rows(Stream::query(rows), Tag::Counted("SELECT")))
     }
 
-    pub fn create_table_as(
-        &mut self,
-        operations: Vec<Operation>,
-        mut fill: Write,
-        parameters: &[Literal],
-        surroundings: &Surroundings,
-    ) -> Result<Outcome> {
-        self.define(operations, "CREATE TABLE AS", surroundings)?;
+    /// The second half of `CREATE TABLE AS`.
+    pub fn fill_new_table(self, mut fill: Write) -> Result<Outcome> {
         let schedule = Schedule::new(std::mem::take(&mut fill.with), None);
-        let mut run = self.begin_run(schedule, "SELECT", false, parameters, surroundings)?;
+        let mut run = self.begin_run(schedule, "SELECT", false)?;
         let (count, _) = run.write(fill, None)?;
         run.finish()?;
         Ok(Outcome::Done(Tag::Counted("SELECT").with_count(count)))
     }
 
-    pub fn truncate(
-        &mut self,
-        tables: &[Arc<Object>],
-        restarts: Vec<Operation>,
-        surroundings: &Surroundings,
-    ) -> Result<()> {
+    pub fn copy_from(self, copy: &CopyFrom, chunks: Chunks<'_>) -> Result<u64> {
+        let Executor { transaction, surroundings, .. } = self;
+        let mut decoder = CopyDecoder::new(copy, chunks, &*surroundings.context);
+        let count =
+            transaction.write(&copy.table, WriteKind::Insert, &mut decoder, None, surroundings);
+        count.map_err(|error| decoder.locate(error))
+    }
+
+    pub fn truncate(self, tables: &[Arc<Object>], restarts: Vec<Operation>) -> Result<()> {
         tables.iter().try_for_each(|table| self.check_may_change(table, "TRUNCATE TABLE"))?;
-        let transaction = self.block.open()?;
-        transaction.alter_catalog(restarts, surroundings)?;
-        transaction.truncate(tables, surroundings)
+        self.transaction.alter_catalog(restarts, self.surroundings)?;
+        self.transaction.truncate(tables, self.surroundings)
     }
 
     /// Even a read-only transaction may write to temporary tables.
     pub fn check_may_change(&self, table: &Object, statement: &str) -> Result<()> {
-        let refusal = self.check_writable(statement);
-        refusal
-            .or_else(|error| if self.catalog().is_temporary(table) { Ok(()) } else { Err(error) })
+        let refusal = self.settings.check_writable(statement).err();
+        refusal.filter(|_| !self.transaction.catalog().is_temporary(table)).map_or(Ok(()), Err)
     }
 
-    fn begin_run<'a>(
-        &'a mut self,
-        schedule: Schedule,
-        statement: &str,
-        reads_later: bool,
-        parameters: &'a [Literal],
-        surroundings: &'a Surroundings,
-    ) -> Result<Run<'a>> {
+    fn begin_run(self, schedule: Schedule, statement: &str, reads_later: bool) -> Result<Run<'a>> {
         for write in schedule.writes() {
             self.check_may_change(&write.table, statement)?;
         }
-        let transaction = self.block.open()?;
+        let Executor { transaction, settings: _, parameters, surroundings } = self;
         let before = (reads_later || !schedule.is_empty()).then(|| transaction.reading_copy());
         let inputs = Inputs { parameters, surroundings, before, results: Vec::new() };
         let mut aftermath = Aftermath::default();

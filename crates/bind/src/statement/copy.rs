@@ -1,5 +1,6 @@
 //! `COPY`.
 
+use freshet_catalog::load::{CopyFormat, CopyFrom, CopyHeader, CopyOptions};
 use freshet_catalog::{Item, Object, Privileges, Table};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Charset, Column, Result, SqlState, bail, error};
@@ -7,7 +8,7 @@ use freshet_syntax::tree::{CopyTable, Expr, NamedOption, OptionValue, Syntax, lo
 
 use super::{StatementBinder, plain_columns};
 use crate::object::{column_numbers, missing_column, repeated_column, table_of};
-use crate::{Assigned, Clause, Command, CopyFormat, CopyFrom, CopyHeader, CopyOptions, RowScope};
+use crate::{Assigned, Clause, Command, RowScope};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
@@ -142,15 +143,8 @@ fn copy_options(
     let mut escape = None;
     let mut options = CopyOptions {
         format,
-        charset: None,
-        delimiter: if is_csv { b',' } else { b'\t' },
         null: if is_csv { "" } else { "\\N" }.to_owned(),
-        header: CopyHeader::Absent,
-        quote: b'"',
-        escape: b'"',
-        force_quote: Vec::new(),
-        force_not_null: Vec::new(),
-        force_null: Vec::new(),
+        ..CopyOptions::csv(if is_csv { b',' } else { b'\t' })
     };
     for option in written {
         check_applies(&option.name.value, format, direction)?;

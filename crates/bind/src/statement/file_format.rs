@@ -1,11 +1,11 @@
 //! The options of `COPY INTO`.
 
+use freshet_catalog::load::{LoadOptions, OnChange, OnError};
 use freshet_catalog::stage::{Compression, DateOrder, FileFormat, FileKind, Wanted, check_path};
 use freshet_repr::{Error, Result, bail, error};
 use freshet_syntax::tree::{NamedOption, OptionValue, locate};
 
 use crate::object::{column_numbers, repeated_column};
-use crate::{LoadOptions, OnChange, OnError};
 
 fn invalid(option: &NamedOption, hint: impl Into<String>) -> Error {
     let error =

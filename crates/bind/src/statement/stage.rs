@@ -1,6 +1,7 @@
 //! `LIST` and `COPY INTO`.
 
 use freshet_catalog::Privileges;
+use freshet_catalog::load::{Load, Unload};
 use freshet_catalog::stage::{FileKind, Location, Wanted};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Column, Result, Type, bail};
@@ -10,7 +11,7 @@ use super::copy::{completion, copied_columns, copy_target};
 use super::file_format::{apply_to_columns, file_format, load_options};
 use super::{Described, StatementBinder, computed, plain_columns};
 use crate::object::MAX_COLUMNS;
-use crate::{Assigned, Binder, Clause, Command, Load, Unload};
+use crate::{Assigned, Binder, Clause, Command};
 
 fn returning(command: Command, columns: &[(&str, Type)]) -> Described {
     (

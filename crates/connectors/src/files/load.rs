@@ -1,22 +1,57 @@
-//! `LIST`, and `COPY INTO` a table: each file's rows land once, in the commit that records the file.
+//! `COPY INTO` a table: each file's rows land once, in the commit that records the file.
 
 mod choice;
 mod progress;
 
-use freshet_bind::{Load, OnError};
-use freshet_catalog::Object;
-use freshet_catalog::stage::Location;
-use freshet_connectors::files::{
-    DueFile, Piece, Pieces, Reading, Record, StagedFile, Store, read_files,
-};
-use freshet_expr::{AdvisoryLock, LockKey, LockRequest};
-use freshet_repr::{Arena, Datum, Error, Result, Row, ShardId, SqlState, error};
+use freshet_catalog::load::{Load, OnError};
+use freshet_expr::Context;
+use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Row, ShardId, SqlState, error};
 
 use self::choice::{Candidate, Judge, Verdict, select};
 use self::progress::Progress;
-use crate::client::Severity;
-use crate::session::Session;
-use crate::transaction::{Inserter, Purge, Surroundings, Transaction};
+pub use self::progress::{LoadObserver, LoadProgress};
+use super::decoding::Reading;
+use super::pipeline::{DueFile, Piece, Pieces, read_files};
+use super::{Record, StagedFile, Stages, Store};
+
+/// The table of a load, within a transaction.
+pub trait Destination {
+    /// For each location, the records that the table and those above and beneath it have.
+    fn records(&self, locations: &[String]) -> Result<Vec<Vec<(ShardId, Record)>>>;
+
+    /// Takes the rows that `fill` inserts. After an error, only `undo_file` lets the load go on.
+    fn load_file(&mut self, fill: &mut dyn FnMut(Insert<'_>) -> Result<()>) -> Result<()>;
+
+    /// Never called under `ON_ERROR = ABORT`.
+    fn undo_file(&mut self);
+
+    /// Each record comes with the table that keeps it.
+    fn finish(&mut self, records: &[(ShardId, Record)], purge: Option<Purge>) -> Result<()>;
+}
+
+/// Returns why the table refuses the row, if it does.
+pub type Insert<'a> = &'a mut dyn FnMut(Row) -> Result<Option<Error>>;
+
+/// Files to delete after the commit.
+pub struct Purge {
+    store: Store,
+    files: Vec<StagedFile>,
+}
+
+impl Purge {
+    /// Returns warnings, since the commit stands. A later load skips what is left, and can purge it.
+    pub fn run(&self, interrupt: &Interrupt) -> Vec<Error> {
+        let mut warnings = Vec::new();
+        for file in &self.files {
+            let Err(cause) = self.store.delete(file, interrupt) else { continue };
+            warnings.push(error!(WARNING, "file \"{}\" is not purged: {cause}", file.path));
+            if cause.state == SqlState::CONNECTION_FAILURE || interrupt.check().is_err() {
+                break;
+            }
+        }
+        warnings
+    }
+}
 
 /// What has become of one file.
 #[derive(Default)]
@@ -27,10 +62,6 @@ struct Tally {
     /// Set if it has been read to its end, and its rows stay.
     hash: Option<String>,
     has_ended: bool,
-}
-
-fn shard_of(table: &Object) -> Result<ShardId> {
-    table.item.durable().map(|it| it.shard).ok_or_else(|| Error::internal("only tables are loaded"))
 }
 
 /// Whether it is the fault of the data, and not of the server or the store.
@@ -90,7 +121,7 @@ struct Loader<'a> {
     load: &'a Load,
     store: &'a Store,
     started_at: i64,
-    surroundings: &'a Surroundings,
+    context: &'a dyn Context,
     progress: Progress<'a>,
 }
 
@@ -116,7 +147,7 @@ impl Loader<'_> {
 
     fn take(
         &mut self,
-        transaction: &mut Transaction,
+        destination: &mut dyn Destination,
         Candidate { file, verdict }: &Candidate,
         pieces: &mut Pieces,
         outcome: &mut Outcome,
@@ -124,10 +155,10 @@ impl Loader<'_> {
         let mut tally = Tally::default();
         let (status, record) = match verdict {
             Verdict::Load | Verdict::Reload | Verdict::Append(..) => {
-                tally = self.load_file(transaction, file, pieces)?;
+                tally = self.load_file(destination, file, pieces)?;
                 let earlier = if let Verdict::Append(it, _) = verdict { Some(it) } else { None };
                 let (table, record) =
-                    (shard_of(&self.load.table)?, self.record(file, &tally, earlier));
+                    (Load::shard_of(&self.load.table)?, self.record(file, &tally, earlier));
                 outcome.records.extend(record.clone().map(|record| (table, record)));
                 let status = if matches!(verdict, Verdict::Reload) { "reloaded" } else { "loaded" };
                 (if record.is_some() { status } else { "failed" }, record)
@@ -159,19 +190,18 @@ impl Loader<'_> {
 
     fn load_file(
         &mut self,
-        transaction: &mut Transaction,
+        destination: &mut dyn Destination,
         file: &StagedFile,
         pieces: &mut Pieces,
     ) -> Result<Tally> {
         let (on_error, mut tally, mut line) = (self.load.options.on_error, Tally::default(), None);
-        let before = (on_error != OnError::Abort).then(|| transaction.savepoint());
+        let goes_on = on_error != OnError::Abort;
         self.progress.begin_file(&file.path);
-        let outcome = transaction.load(&self.load.table, self.surroundings, |inserter| {
-            self.insert_all(inserter, pieces, &mut tally, &mut line)
-        });
+        let outcome = destination
+            .load_file(&mut |insert| self.insert_all(insert, pieces, &mut tally, &mut line));
         match outcome {
             Ok(()) => {}
-            Err(error) if before.is_some() && is_files_fault(&error) => {
+            Err(error) if goes_on && is_files_fault(&error) => {
                 tally.hash = None;
                 tally.note(error, line);
                 while !tally.has_ended
@@ -182,11 +212,11 @@ impl Loader<'_> {
             Err(error) if error.state == SqlState::QUERY_CANCELED => return Err(error),
             Err(error) => return Err(located(error, file, line)),
         }
-        if let Some(before) = before
+        if goes_on
             && tally.errors > 0
             && (tally.hash.is_none() || tally.rows == 0 || on_error == OnError::SkipFile)
         {
-            transaction.rollback_to(&before);
+            destination.undo_file();
             (tally.hash, tally.rows) = (None, 0);
         }
         self.progress.end_file(tally.rows, tally.errors);
@@ -196,7 +226,7 @@ impl Loader<'_> {
     /// After an error, `line` is where it arose.
     fn insert_all(
         &mut self,
-        inserter: &mut Inserter<'_>,
+        insert: Insert<'_>,
         pieces: &mut Pieces,
         tally: &mut Tally,
         line: &mut Option<u64>,
@@ -224,15 +254,11 @@ impl Loader<'_> {
                 arena.reset();
                 let row = row.and_then(|row| match is_complete {
                     true => Ok(Some(row)),
-                    false => complete.eval(
-                        &mut row.iter().collect(),
-                        &arena,
-                        &*self.surroundings.context,
-                    ),
+                    false => complete.eval(&mut row.iter().collect(), &arena, self.context),
                 });
                 let refusal = match row {
                     Ok(None) => continue,
-                    Ok(Some(row)) => inserter.insert(row, goes_on)?,
+                    Ok(Some(row)) => insert(row)?,
                     Err(error) => Some(error),
                 };
                 match refusal {
@@ -246,103 +272,61 @@ impl Loader<'_> {
     }
 }
 
-impl Session<'_> {
-    pub fn list(&self, location: &Location) -> Result<Vec<Row>> {
-        let files = Store::open(location, self.coordinator.file_root())?
-            .list(&location.prefix, &self.interrupt)?;
-        let row = |StagedFile { path, size, version, modified_at }: &StagedFile| {
-            Row::pack([
-                Datum::Text(path),
-                Datum::Int(*size as i64),
-                Datum::Text(version),
-                Datum::Timestamp(*modified_at),
-            ])
-        };
-        Ok(files.iter().map(row).collect())
-    }
-
-    /// Loads that share a history take turns, so that the later one skips in place of losing.
-    pub fn await_other_loads(&mut self, load: &Load) -> Result<()> {
-        self.check_may_change(&load.table, "COPY INTO")?;
-        let catalog = self.catalog();
-        for table in Vec::from_iter(catalog.lineage(load.table.id)).into_iter().rev() {
-            let (key, is_shared) = (LockKey::Load(shard_of(table)?.0), table.id != load.table.id);
-            let lock = AdvisoryLock { key, is_shared };
-            let request = LockRequest::Lock { lock, waits: true, ends_with_transaction: true };
-            self.effects.advisory_lock(request, self.settings.current(), &self.interrupt)?;
-        }
-        // Its files may take any time to come.
-        self.interrupt.note_wait();
-        self.apply_effects()
-    }
-
-    pub fn load(&mut self, load: &Load, surroundings: &Surroundings) -> Result<Vec<Row>> {
-        let store = Store::open(&load.from, self.coordinator.file_root())?;
-        let scratch_folder = self.coordinator.scratch_folder().to_owned();
-        let reading = Reading::new(
+impl Stages<'_> {
+    /// Returns a row about each file.
+    pub fn load(
+        self,
+        load: &Load,
+        context: &dyn Context,
+        destination: &mut dyn Destination,
+        observer: &mut dyn LoadObserver,
+    ) -> Result<Vec<Row>> {
+        let (store, interrupt) = (Store::open(&load.from, self.root)?, self.interrupt);
+        let reading = &Reading::new(
             load.format.clone(),
             load.wanted.clone(),
-            self.input_zone(),
-            scratch_folder,
+            context.time_zone().clone(),
+            self.scratch_folder.to_owned(),
         )?;
-        let (files, temporary) = select(load, &store, &self.interrupt)?;
-        let judge = Judge { load, store: &store, reading: &reading, interrupt: &self.interrupt };
-        let candidates = judge.candidates(files, self.block.open()?)?;
+        let (files, temporary) = select(load, &store, interrupt)?;
+        let judge = Judge { load, store: &store, reading, interrupt };
+        let candidates = judge.candidates(files, destination)?;
         let temporary = temporary.into_iter().filter(|file| file.size > 0).map(|file| file.path);
-        self.tell_of(
+        tell_of(
+            observer,
             &Vec::from_iter(temporary),
             "passed over, as the name is that of a temporary file",
             "FILES loads a file of any name.",
         );
         if candidates.is_empty() {
-            self.notify(
-                Severity::Notice,
-                &error!(SUCCESSFUL_COMPLETION, "there is no file to load"),
-            );
+            observer.notice(error!(SUCCESSFUL_COMPLETION, "there is no file to load"));
         }
         let due = candidates
             .iter()
             .filter_map(|it| Some(DueFile { file: &it.file, known: it.verdict.start()? }));
-        let (due, mut outcome, started_at) =
-            (Vec::from_iter(due), Outcome::default(), self.request_timestamp);
-        let (progress, transaction) = Progress::of(self, &load.table.name, &store, &due)?;
-        let mut loader = Loader { load, store: &store, started_at, surroundings, progress };
-        read_files(&store, &due, &reading, |pieces| {
-            candidates.iter().try_for_each(|it| loader.take(transaction, it, pieces, &mut outcome))
+        let (due, mut outcome) = (Vec::from_iter(due), Outcome::default());
+        let progress = Progress::new(observer, &load.table.name, &store, &due);
+        let started_at = context.statement_timestamp()?;
+        let mut loader = Loader { load, store: &store, started_at, context, progress };
+        read_files(&store, &due, reading, |pieces| {
+            candidates.iter().try_for_each(|it| loader.take(destination, it, pieces, &mut outcome))
         })?;
-        drop(loader);
-        transaction.record_files(&outcome.records)?;
-        if !outcome.purged.is_empty() {
-            transaction.purge_after_commit(Purge { store, files: outcome.purged });
-        }
-        self.tell_of(
+        let purge = (!outcome.purged.is_empty()).then_some(Purge { store, files: outcome.purged });
+        destination.finish(&outcome.records, purge)?;
+        tell_of(
+            observer,
             &outcome.kept,
             "not purged, as a statement without PURGE has loaded rows of it",
             "Delete such files yourself.",
         );
         Ok(outcome.report)
     }
+}
 
-    /// One notice, however many the files are.
-    fn tell_of(&mut self, paths: &[String], fate: &str, hint: &str) {
-        let Some((first, others)) = paths.split_first() else { return };
-        let mut notice =
-            error!(SUCCESSFUL_COMPLETION, "file \"{first}\" is {fate}").with_hint(hint);
-        notice.detail = (!others.is_empty()).then(|| format!("So are {} more.", others.len()));
-        self.notify(Severity::Notice, &notice);
-    }
-
-    /// The commit stands whatever happens here. A later load skips what is left, and can purge it.
-    pub fn purge(&mut self, Purge { store, files }: &Purge) {
-        for file in files {
-            let Err(cause) = store.delete(file, &self.interrupt) else { continue };
-            self.notify(
-                Severity::Warning,
-                &error!(WARNING, "file \"{}\" is not purged: {cause}", file.path),
-            );
-            if cause.state == SqlState::CONNECTION_FAILURE || self.interrupt.check().is_err() {
-                return;
-            }
-        }
-    }
+/// One notice, however many the files are.
+fn tell_of(observer: &mut dyn LoadObserver, paths: &[String], fate: &str, hint: &str) {
+    let Some((first, others)) = paths.split_first() else { return };
+    let mut notice = error!(SUCCESSFUL_COMPLETION, "file \"{first}\" is {fate}").with_hint(hint);
+    notice.detail = (!others.is_empty()).then(|| format!("So are {} more.", others.len()));
+    observer.notice(notice);
 }

@@ -3,15 +3,14 @@
 use std::fs::File;
 use std::io::{BufWriter, Seek};
 
-use freshet_bind::{CopyFormat, CopyHeader, CopyOptions, Unload};
+use freshet_catalog::load::{CopyHeader, CopyOptions, Unload};
 use freshet_catalog::stage::{Compression, FileFormat, FileKind};
-use freshet_connectors::files::{Compressor, ParquetOutput, Store, from_io};
-use freshet_query::Rows;
+use freshet_repr::codec::TextContext;
 use freshet_repr::{Datum, Result, Row, Type, bail, error, json};
 
-use crate::copy::Encoder;
-use crate::session::Session;
-use crate::stream::repeat_rows;
+use super::parquet::ParquetOutput;
+use super::text::Compressor;
+use super::{CopyEncoder, Stages, Store, from_io};
 
 const ENDINGS: [(&str, Compression); 3] =
     [(".gz", Compression::Gzip), (".zst", Compression::Zstd), ("", Compression::None)];
@@ -32,52 +31,48 @@ fn path_of(Unload { to, format, .. }: &Unload, stamp: u64) -> String {
 fn csv_options(format: &FileFormat) -> CopyOptions {
     let quote = format.quote.unwrap_or(b'"');
     CopyOptions {
-        format: CopyFormat::Csv,
-        charset: None,
-        delimiter: format.delimiter.unwrap_or(b','),
         null: format.null.clone().unwrap_or_default(),
         header: if format.header == Some(true) { CopyHeader::Present } else { CopyHeader::Absent },
         quote,
         escape: format.escape.unwrap_or(quote),
-        force_quote: Vec::new(),
-        force_not_null: Vec::new(),
-        force_null: Vec::new(),
+        ..CopyOptions::csv(format.delimiter.unwrap_or(b','))
     }
 }
 
-impl Session<'_> {
-    pub fn unload(&mut self, unload: &Unload, rows: Rows) -> Result<Row> {
-        let (store, path) = (
-            Store::open(&unload.to, self.coordinator.file_root())?,
-            path_of(unload, self.coordinator.new_stamp()),
-        );
-        if store.find(&path, &self.interrupt)?.is_some() && !unload.overwrites {
+impl Stages<'_> {
+    /// Returns a row about the file. `stamp` goes into its name, if the statement gives none.
+    pub fn unload(
+        self,
+        unload: &Unload,
+        rows: impl Iterator<Item = Result<Row>>,
+        context: &dyn TextContext,
+        stamp: u64,
+    ) -> Result<Row> {
+        let (store, path) = (Store::open(&unload.to, self.root)?, path_of(unload, stamp));
+        if store.find(&path, self.interrupt)?.is_some() && !unload.overwrites {
             return Err(error!(DUPLICATE_FILE, "file \"{path}\" already exists")
                 .with_hint("OVERWRITE = true replaces it."));
         }
         let (mut file, mut count) =
-            (tempfile::tempfile_in(self.coordinator.scratch_folder()).map_err(from_io)?, 0);
-        let rows =
-            repeat_rows(rows).inspect(|_| count += 1).map(|row| self.interrupt.check().and(row));
-        self.encode(unload, &path, rows, &file)?;
+            (tempfile::tempfile_in(self.scratch_folder).map_err(from_io)?, 0);
+        let rows = rows.inspect(|_| count += 1).map(|row| self.interrupt.check().and(row));
+        self.encode(unload, &path, rows, context, &file)?;
         let size = file
             .stream_position()
             .and_then(|size| file.rewind().map(|()| size))
             .map_err(from_io)?;
-        store.write(&path, file, &self.interrupt)?;
-        // A retry would write a second file.
-        self.attempt = None;
+        store.write(&path, file, self.interrupt)?;
         Ok(Row::pack([Datum::Text(&path), Datum::Int(count), Datum::Int(size as i64)]))
     }
 
     fn encode(
-        &self,
+        self,
         Unload { format, columns, .. }: &Unload,
         path: &str,
         mut rows: impl Iterator<Item = Result<Row>>,
+        context: &dyn TextContext,
         file: &File,
     ) -> Result<()> {
-        let context = &*self.text_context(columns.iter().map(|column| &column.ty));
         let repeated = (1..columns.len())
             .find(|at| columns[..*at].iter().any(|it| it.name == columns[*at].name));
         if let Some(at) = repeated.filter(|_| format.kind != FileKind::Csv) {
@@ -85,7 +80,7 @@ impl Session<'_> {
         }
         if format.kind == FileKind::Parquet {
             let output = ParquetOutput { file, columns, compression: format.compression, context };
-            return output.write(rows, self.coordinator.scratch_folder(), &self.interrupt);
+            return output.write(rows, self.scratch_folder, self.interrupt);
         }
         let by_name = ENDINGS.iter().find(|(ending, _)| path.ends_with(ending)).map(|it| it.1);
         let mut out = Compressor::new(
@@ -94,7 +89,7 @@ impl Session<'_> {
         )?;
         if format.kind == FileKind::Csv {
             let options = csv_options(format);
-            let mut encoder = Encoder::new(columns, &options, context);
+            let mut encoder = CopyEncoder::new(columns, &options, context);
             out.write(encoder.header()?.unwrap_or_default())?;
             rows.try_for_each(|row| out.write(encoder.row(&row?)?))?;
         } else {

@@ -4,12 +4,14 @@ use apache_avro::Schema;
 use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
 use freshet_catalog::Access;
+use freshet_catalog::load::CopyOptions;
 use freshet_catalog::source::Format;
 use freshet_repr::{Column, Datum, Result, Row, TimeZone, Type, codec, json};
 use serde_json::json;
 
 use super::avro::{EPOCH_DAYS, EPOCH_MICROS, invalid};
 use super::registry::Registry;
+use crate::files::CopyEncoder;
 
 pub struct Encoder {
     format: Format,
@@ -79,7 +81,7 @@ impl Encoder {
         match (&self.format, row.iter().next()) {
             (Format::Avro { .. }, _) => self.framed(&self.record(row)?),
             (Format::Json { .. }, _) => Ok(self.object(Some(row)).into_bytes()),
-            (Format::Csv { delimiter }, _) => self.csv(row, char::from(*delimiter)),
+            (Format::Csv { delimiter }, _) => self.csv(row, *delimiter),
             (Format::Bytes, Some(Datum::Bytes(bytes))) => Ok(bytes.to_vec()),
             (_, None | Some(Datum::Null)) => Ok(Vec::new()),
             (_, Some(value)) => self.text(value, &self.columns[0].ty).map(String::into_bytes),
@@ -109,18 +111,11 @@ impl Encoder {
         text
     }
 
-    fn csv(&self, row: &Row, delimiter: char) -> Result<Vec<u8>> {
-        let field = |(value, column): (Datum<'_>, &Column)| match value {
-            Datum::Null => Ok(String::new()),
-            _ => self.text(value, &column.ty).map(|text| {
-                match text.is_empty() || text.contains([delimiter, '"', '\n', '\r']) {
-                    true => format!("\"{}\"", text.replace('"', "\"\"")),
-                    false => text,
-                }
-            }),
-        };
-        let fields = row.iter().zip(&self.columns).map(field).collect::<Result<Vec<_>>>()?;
-        Ok(fields.join(&delimiter.to_string()).into_bytes())
+    fn csv(&self, row: &Row, delimiter: u8) -> Result<Vec<u8>> {
+        let options = CopyOptions::csv(delimiter);
+        let mut encoder = CopyEncoder::new(&self.columns, &options, &self.zone);
+        // Without the line break.
+        encoder.row(row).map(|line| line[..line.len() - 1].to_vec())
     }
 
     fn record(&self, row: &Row) -> Result<Value> {

@@ -1,191 +1,177 @@
-//! Running an implicit transaction again after a lost conflict, unseen by the client.
+//! The steps that are yet to run, and those that are kept to run again unseen by the client.
 //!
-//! From its first statement on, the session holds the transaction's output back and keeps its steps.
-//! Once any of that output has left, or too much has piled up, a conflict is the client's to handle.
+//! From the first statement of an implicit transaction on, its output is held back and its steps are
+//! kept. Once any of that output has left, or too much has piled up, it cannot be replayed.
+
+use std::collections::VecDeque;
 
 use bytes::Bytes;
-use freshet_coordinator::Footprint;
 use freshet_repr::Result;
+use freshet_syntax::Statement;
 
-use crate::client::{Client, Request, Status};
-use crate::locks::LockCounts;
-use crate::portal::Portals;
-use crate::prepared::PreparedStatements;
-use crate::session::{Session, Step};
-use crate::settings::SettingsStack;
-use crate::transaction::Transaction;
+use crate::client::{Client, Request, Response};
+use crate::dispatch::Caller;
+use crate::session::Notices;
 
-/// Output is written in pieces of about this size.
-const WRITE_SIZE: usize = 64 << 10;
-/// The output that is held back for a transaction that has only read so far.
-const HELD_FOR_READER: usize = 1 << 20;
-/// The output that is held back for a transaction that has written, and the requests that are kept.
-const HELD_FOR_WRITER: usize = 64 << 20;
-const LOSSES_BEFORE_PRIORITY: u32 = 2;
-/// With priority it loses only if it has had to wait for somebody, or has touched other tables.
-const MAX_LOSSES: u32 = 20;
+/// The size of the requests that are kept.
+const MAX_KEPT: usize = 64 << 20;
 
-pub struct Attempt {
+/// The unit of work that fails, and that a retry repeats.
+pub enum Step {
+    Request(Request),
+    /// One statement of a `Request::Query`.
+    Statement {
+        statement: Statement,
+        alone: bool,
+        last: bool,
+    },
+}
+
+impl Step {
+    pub fn runs_statement(&self) -> bool {
+        matches!(self, Step::Statement { .. } | Step::Request(Request::Execute { .. }))
+    }
+
+    /// Whether the client sends no `Sync` after it.
+    pub fn awaits_ready(&self) -> bool {
+        let Step::Request(request) = self else { return true };
+        matches!(
+            request,
+            Request::Query(_) | Request::Sync | Request::Invalid { awaits_ready: true, .. }
+        )
+    }
+
+    fn heap_size(&self) -> usize {
+        let Step::Request(request) = self else { return 0 };
+        match request {
+            Request::Query(text) | Request::Parse { text, .. } | Request::CopyFail(text) => {
+                text.len()
+            }
+            Request::CopyData(data) => data.len(),
+            Request::Bind(bind) => {
+                let values = bind.parameters.iter().flatten().map(|value| value.len());
+                size_of_val(&*bind.parameters) + values.sum::<usize>()
+            }
+            Request::Describe(..)
+            | Request::Execute { .. }
+            | Request::Close(..)
+            | Request::Flush
+            | Request::Sync
+            | Request::CopyDone
+            | Request::Invalid { .. }
+            | Request::Terminate => 0,
+        }
+    }
+}
+
+pub struct Pipeline<'a> {
+    pub client: &'a mut dyn Client,
+    /// What runs before the next request is read.
+    pub pending: VecDeque<Step>,
+    /// Whether the running statement is the last of its query. `None` in the extended protocol.
+    pub ends_query: Option<bool>,
+    replay: Option<Replay>,
+}
+
+#[derive(Default)]
+struct Replay {
     steps: Vec<Step>,
-    steps_size: usize,
-    losses: u32,
-    /// Of the tries after the first.
-    footprint: Footprint,
+    size: usize,
     /// All that the client sent, if the first step is a `COPY FROM STDIN`.
     copy_input: Option<Vec<Bytes>>,
-    /// The session as it was before the first of `steps`.
+    /// The output from before the first of `steps`.
     queued: usize,
-    settings: SettingsStack,
-    prepared: PreparedStatements,
-    portals: Portals,
-    locks: LockCounts,
 }
 
-impl Attempt {
-    fn has_priority(&self) -> bool {
-        self.losses >= LOSSES_BEFORE_PRIORITY
+impl Pipeline<'_> {
+    pub fn new(client: &mut dyn Client) -> Pipeline<'_> {
+        Pipeline { client, pending: VecDeque::new(), ends_query: None, replay: None }
     }
 
-    /// What the next try should have priority over, if it is time for that.
-    pub fn priority(&self) -> Option<Footprint> {
-        self.has_priority().then(|| self.footprint.clone())
-    }
-
-    /// Call it before the commit.
-    pub fn note_footprint(&mut self, transaction: &Transaction) {
-        if self.losses > 0 {
-            transaction.add_to_footprint(&mut self.footprint);
-        }
-    }
-}
-
-pub fn keep_chunk(attempt: &mut Option<Attempt>, chunk: &Bytes) {
-    if let Some(Attempt { copy_input: Some(input), steps_size, .. }) = attempt {
-        input.push(chunk.clone());
-        *steps_size += size_of::<Bytes>() + chunk.len();
-        if *steps_size > HELD_FOR_WRITER {
-            *attempt = None;
-        }
-    }
-}
-
-/// Sends what a running statement has to say. If it comes first, that tells the client nothing
-/// that a retry would take back.
-pub fn flush_notices(attempt: &mut Option<Attempt>, client: &mut dyn Client) -> Result<()> {
-    if attempt.as_ref().is_some_and(Attempt::has_priority) {
-        return Ok(());
-    }
-    *attempt =
-        attempt.take().filter(|it| it.steps.is_empty()).map(|it| Attempt { queued: 0, ..it });
-    client.flush()
-}
-
-impl Session<'_> {
-    /// Starts keeping steps, if `step` may be the one that takes an implicit snapshot.
-    pub fn begin_attempt(&mut self, step: &Step) {
-        let fresh = self.block.status == Status::Idle && !self.block.has_snapshot();
-        if step.runs_statement() && fresh && self.attempt.is_none() {
-            self.attempt = Some(Attempt {
-                steps: Vec::new(),
-                steps_size: 0,
-                losses: 0,
-                footprint: Footprint::default(),
-                copy_input: None,
-                queued: self.client.queued(),
-                settings: self.settings.clone(),
-                prepared: self.prepared.clone(),
-                portals: self.portals.before_transaction(),
-                locks: self.effects.locks.borrow().counts(),
-            });
+    pub fn send_notices(&mut self, notices: &mut Notices) {
+        for (severity, notice) in notices.take() {
+            self.client.send(Response::Report(severity, &notice));
         }
     }
 
-    /// Whether the running statement is the first of an implicit transaction.
-    pub fn is_first_step(&self) -> bool {
-        self.attempt.as_ref().is_some_and(|attempt| attempt.steps.is_empty())
+    pub fn begin_replay(&mut self) {
+        self.replay = Some(Replay { queued: self.client.queued(), ..Replay::default() });
+    }
+
+    pub fn end_replay(&mut self) {
+        self.replay = None;
+    }
+
+    pub fn can_replay(&self) -> bool {
+        self.replay.is_some()
+    }
+
+    pub fn record(&mut self, step: Step) {
+        // The statements of a query follow as steps of their own.
+        if let Some(replay) = &mut self.replay
+            && !matches!(step, Step::Request(Request::Query(_)))
+        {
+            replay.size += size_of::<Step>() + step.heap_size();
+            replay.steps.push(step);
+            self.replay.take_if(|replay| replay.size > MAX_KEPT);
+        }
+    }
+
+    /// Takes back the output of the steps that are kept.
+    pub fn retract(&mut self) {
+        self.replay.iter().for_each(|replay| self.client.retract(replay.queued));
+    }
+
+    /// Queues the steps to run again, up to the one that `failed`.
+    pub fn replay(&mut self, failed: Step) {
+        self.retract();
+        self.pending.push_front(failed);
+        if let Some(replay) = &mut self.replay {
+            replay.steps.drain(..).rev().for_each(|step| self.pending.push_front(step));
+            replay.size = 0;
+        }
+    }
+
+    /// Sends output that says nothing about the data. In a first step, no retry would take it back.
+    fn flush_early(&mut self) -> Result<()> {
+        self.replay.take_if(|replay| !replay.steps.is_empty());
+        self.replay.iter_mut().for_each(|replay| replay.queued = 0);
+        self.client.flush()
     }
 
     /// The input that the running `COPY` had in an earlier try.
     pub fn kept_copy_input(&self) -> Option<Vec<Bytes>> {
-        self.attempt.as_ref().filter(|_| self.is_first_step())?.copy_input.clone()
+        self.replay.as_ref().filter(|replay| replay.steps.is_empty())?.copy_input.clone()
     }
 
-    /// Sends the request for a `COPY`'s input. That tells the client nothing about the data, so a
-    /// `COPY` that comes first can still be retried, if [`keep_chunk`] gets all of its input.
-    pub fn flush_before_copy(&mut self) -> Result<()> {
-        let attempt = self.attempt.take_if(|attempt| attempt.steps.is_empty());
-        self.flush()?;
-        self.attempt =
-            attempt.map(|attempt| Attempt { queued: 0, copy_input: Some(Vec::new()), ..attempt });
-        Ok(())
+    /// Sends the request for a `COPY`'s input, all of which is then to go to `keep_chunk`.
+    pub fn begin_copy(&mut self) -> Result<()> {
+        self.replay.iter_mut().for_each(|replay| replay.copy_input = Some(Vec::new()));
+        self.flush_early()
     }
 
-    pub fn record(&mut self, step: Step) {
-        let Some(attempt) = &mut self.attempt else { return };
-        attempt.steps_size += size_of::<Step>();
-        attempt.steps_size += match &step {
-            // Its statements follow as steps of their own.
-            Step::Request(Request::Query(_)) => return,
-            Step::Request(Request::Parse { text, .. }) => text.len(),
-            Step::Request(Request::CopyData(data)) => data.len(),
-            Step::Request(Request::Bind(bind)) => {
-                let values = bind.parameters.iter().flatten().map(|value| value.len());
-                size_of_val(&*bind.parameters) + values.sum::<usize>()
-            }
-            _ => 0,
-        };
-        attempt.steps.push(step);
-        if attempt.steps_size > HELD_FOR_WRITER {
-            self.attempt = None;
+    pub fn keep_chunk(&mut self, chunk: &Bytes) {
+        if let Some(Replay { copy_input: Some(input), size, .. }) = &mut self.replay {
+            input.push(chunk.clone());
+            *size += size_of::<Bytes>() + chunk.len();
+            self.replay.take_if(|replay| replay.size > MAX_KEPT);
         }
     }
+}
 
-    /// Queues the transaction's steps to run again, up to the one that `failed`, if that is possible.
-    pub fn retry(&mut self, failed: Step) -> bool {
-        let Some(mut attempt) = self.attempt.take() else { return false };
-        if attempt.losses >= MAX_LOSSES {
-            return false;
+impl Caller for Pipeline<'_> {
+    fn is_last_statement(&mut self) -> Result<bool> {
+        if let Some(ends_query) = self.ends_query {
+            return Ok(ends_query);
         }
-        self.roll_back();
-        self.client.retract(attempt.queued);
-        self.settings = attempt.settings.clone();
-        self.prepared = attempt.prepared.clone();
-        self.portals = attempt.portals.before_transaction();
-        self.effects.locks.borrow_mut().restore_counts(attempt.locks.clone());
-        self.pending.push_front(failed);
-        attempt.steps.drain(..).rev().for_each(|step| self.pending.push_front(step));
-        attempt.steps_size = 0;
-        attempt.losses += 1;
-        self.attempt = Some(attempt);
-        true
+        if self.pending.is_empty() && self.client.has_request() {
+            self.pending.extend(self.client.receive(None)?.map(Step::Request));
+        }
+        Ok(matches!(self.pending.front(), Some(Step::Request(Request::Sync))))
     }
 
-    pub fn retract_attempt(&mut self) {
-        if let Some(attempt) = self.attempt.take() {
-            self.client.retract(attempt.queued);
-        }
-    }
-
-    pub fn flush_if_full(&mut self) -> Result<()> {
-        let queued = self.client.queued();
-        if queued < WRITE_SIZE {
-            return Ok(());
-        }
-        let limit = match &self.attempt {
-            None => WRITE_SIZE,
-            Some(attempt) if attempt.losses > 0 || self.block.has_written() => {
-                freshet_repr::memory::buffer_size(HELD_FOR_WRITER).max(HELD_FOR_READER)
-            }
-            Some(_) => HELD_FOR_READER,
-        };
-        if queued < limit { Ok(()) } else { self.flush() }
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        self.attempt = None;
-        self.interrupt.note_wait();
-        self.flush_due = false;
-        self.release_locks();
-        self.client.flush().inspect_err(|_| self.interrupt.disconnect())
+    fn flush_notices(&mut self, notices: &mut Notices) -> Result<()> {
+        self.send_notices(notices);
+        self.flush_early()
     }
 }

@@ -4,18 +4,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use freshet_catalog::{Object, builtin};
-use freshet_connectors::files::{Record, StagedFile, Store};
+use freshet_connectors::files::{Purge, Record};
 use freshet_repr::{Error, Result, Row, ShardId};
 
 use super::keyed::KeyedWriter;
 use super::write::TableWriter;
 use super::{Aftermath, Surroundings, Transaction};
-
-/// Files to delete after the commit.
-pub struct Purge {
-    pub store: Store,
-    pub files: Vec<StagedFile>,
-}
 
 pub struct Inserter<'a> {
     writer: TableWriter<'a>,

@@ -1,18 +1,18 @@
 //! The input of `COPY FROM` as rows of the table, with errors that say where they arose.
 
-use freshet_bind::{CopyFormat, CopyFrom, CopyHeader};
+use freshet_catalog::load::{CopyFormat, CopyFrom, CopyHeader};
 use freshet_expr::Context;
 use freshet_repr::{Arena, Column, Datum, Error, Result, Row, SqlState, bail, codec, error};
 
 use super::BINARY_SIGNATURE;
 use super::fields::Fields;
-use super::input::Input;
+use super::input::{Chunks, Input};
 use super::lines::Lines;
 
 /// The bytes of a line or value that an error quotes.
 const EXCERPT: usize = 100;
 
-pub struct Decoder<'a> {
+pub struct CopyDecoder<'a> {
     copy: &'a CopyFrom,
     context: &'a dyn Context,
     targets: Vec<Target<'a>>,
@@ -34,20 +34,24 @@ struct Target<'a> {
     force_null: bool,
 }
 
-impl<'a> Decoder<'a> {
-    pub fn new(copy: &'a CopyFrom, input: Input<'a>, context: &'a dyn Context) -> Decoder<'a> {
+impl<'a> CopyDecoder<'a> {
+    pub fn new(
+        copy: &'a CopyFrom,
+        chunks: Chunks<'a>,
+        context: &'a dyn Context,
+    ) -> CopyDecoder<'a> {
         let columns = copy.table.item.relation().map_or(&[][..], |(_, columns)| columns);
         let targets = copy.columns.iter().enumerate().map(|(field, column)| Target {
             column: &columns[*column],
             force_not_null: copy.options.force_not_null.contains(&field),
             force_null: copy.options.force_null.contains(&field),
         });
-        Decoder {
+        CopyDecoder {
             copy,
             context,
             targets: targets.collect(),
             is_complete: copy.complete.is_identity(),
-            input,
+            input: Input::new(chunks, copy.options.charset.as_ref()),
             lines: Lines::new(&copy.options),
             fields: Fields::default(),
             line_start: None,
@@ -238,7 +242,7 @@ impl<'a> Decoder<'a> {
     }
 }
 
-impl Iterator for Decoder<'_> {
+impl Iterator for CopyDecoder<'_> {
     type Item = Result<Row>;
 
     fn next(&mut self) -> Option<Result<Row>> {

@@ -1,13 +1,13 @@
 //! Rows as the output of `COPY TO`.
 
-use freshet_bind::{CopyFormat, CopyHeader, CopyOptions};
+use freshet_catalog::load::{CopyFormat, CopyHeader, CopyOptions};
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{Column, Result, Row};
 
 use super::BINARY_SIGNATURE;
 use super::fields::ESCAPES;
 
-pub struct Encoder<'a> {
+pub struct CopyEncoder<'a> {
     columns: &'a [Column],
     options: &'a CopyOptions,
     context: &'a dyn TextContext,
@@ -18,15 +18,15 @@ pub struct Encoder<'a> {
     started: bool,
 }
 
-impl<'a> Encoder<'a> {
+impl<'a> CopyEncoder<'a> {
     pub fn new(
         columns: &'a [Column],
         options: &'a CopyOptions,
         context: &'a dyn TextContext,
-    ) -> Encoder<'a> {
+    ) -> CopyEncoder<'a> {
         let force_quote = (0..columns.len()).map(|at| options.force_quote.contains(&at)).collect();
         let (text, out) = Default::default();
-        Encoder { columns, options, context, force_quote, text, out, started: false }
+        CopyEncoder { columns, options, context, force_quote, text, out, started: false }
     }
 
     pub fn header(&mut self) -> Result<Option<&[u8]>> {

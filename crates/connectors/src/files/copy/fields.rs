@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use freshet_bind::{CopyFormat, CopyOptions};
+use freshet_catalog::load::{CopyFormat, CopyOptions};
 use freshet_repr::{Result, bail};
 
 /// The fields of one line, with quotes and escapes resolved.
@@ -25,7 +25,9 @@ impl Fields {
             let start = self.bytes.len();
             let length = match options.format {
                 CopyFormat::Csv => unquote(rest, options, &mut self.bytes)?,
-                _ => unescape(rest, options.delimiter, &mut self.bytes),
+                CopyFormat::Text | CopyFormat::Binary => {
+                    unescape(rest, options.delimiter, &mut self.bytes)
+                }
             };
             self.count += 1;
             if self.count <= keep {

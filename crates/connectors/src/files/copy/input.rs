@@ -1,7 +1,7 @@
 //! The bytes of a `COPY`, without the borders of the chunks that they arrive in.
 
 use bytes::Bytes;
-use freshet_repr::{Result, bail};
+use freshet_repr::{Charset, Result, bail};
 
 /// The bytes that one line, or one field of the binary format, may have.
 const MAX_PIECE: usize = 256 << 20;
@@ -11,14 +11,16 @@ pub type Chunks<'a> = &'a mut dyn FnMut() -> Result<Option<Bytes>>;
 pub struct Input<'a> {
     /// Absent after the last chunk.
     chunks: Option<Chunks<'a>>,
+    /// `None` is UTF-8.
+    charset: Option<&'a Charset>,
     buffer: Vec<u8>,
     /// Where the bytes that have not been taken begin.
     start: usize,
 }
 
 impl<'a> Input<'a> {
-    pub fn new(chunks: Chunks<'a>) -> Input<'a> {
-        Input { chunks: Some(chunks), buffer: Vec::new(), start: 0 }
+    pub fn new(chunks: Chunks<'a>, charset: Option<&'a Charset>) -> Input<'a> {
+        Input { chunks: Some(chunks), charset, buffer: Vec::new(), start: 0 }
     }
 
     /// What has arrived and has not been taken.
@@ -67,10 +69,13 @@ impl<'a> Input<'a> {
 
     fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         let Some(chunks) = &mut self.chunks else { return Ok(None) };
-        let chunk = chunks()?;
-        if chunk.is_none() {
+        let Some(chunk) = chunks()? else {
             self.chunks = None;
-        }
-        Ok(chunk)
+            return Ok(None);
+        };
+        Ok(Some(match self.charset {
+            Some(charset) => charset.decode(&chunk)?.into(),
+            None => chunk,
+        }))
     }
 }

@@ -1,6 +1,6 @@
 //! Finding the end of each line of text or CSV, and the marker `\.` that ends the data.
 
-use freshet_bind::{CopyFormat, CopyOptions};
+use freshet_catalog::load::{CopyFormat, CopyOptions};
 use freshet_repr::{Error, Result, bail, error};
 
 use super::input::Input;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use freshet_bind::{Load, OnChange, OnError};
-use freshet_connectors::files::{Likeness, Reading, Record, StagedFile, Store};
+use freshet_catalog::load::{Load, OnChange, OnError};
 use freshet_repr::{Error, Interrupt, Result, ShardId, SqlState, error};
 use regex_automata::meta::Regex;
 
-use super::{is_files_fault, located};
-use crate::transaction::Transaction;
+use super::{Destination, is_files_fault, located};
+use crate::files::decoding::Reading;
+use crate::files::history::{Likeness, Record};
+use crate::files::store::{StagedFile, Store};
 
 /// How browsers, Hadoop and file transfers end the name of a file until it is complete.
 const TEMPORARY_ENDINGS: [&str; 6] =
@@ -118,10 +119,10 @@ impl Judge<'_> {
     pub fn candidates(
         &self,
         files: Vec<StagedFile>,
-        transaction: &Transaction,
+        destination: &dyn Destination,
     ) -> Result<Vec<Candidate>> {
         let locations = Vec::from_iter(files.iter().map(|file| self.store.location_of(&file.path)));
-        let records = transaction.file_records(&self.load.table, &locations)?;
+        let records = destination.records(&locations)?;
         let (mut candidates, mut room) =
             (Vec::new(), self.load.options.max_files.unwrap_or(u64::MAX));
         for (file, records) in files.into_iter().zip(records) {

@@ -1,63 +1,53 @@
-//! Telling the client, and `freshet_catalog.loads`, how far a load has come.
+//! How far a load has come.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
-use freshet_connectors::files::{DueFile, Store};
-use freshet_coordinator::{Coordinator, LoadProgress};
-use freshet_repr::{Interrupt, Result, error};
+use freshet_repr::{Error, Result};
 
-use crate::client::{Client, Response, Severity};
-use crate::retry::{Attempt, flush_notices};
-use crate::session::Session;
-use crate::transaction::Transaction;
+use crate::files::pipeline::DueFile;
+use crate::files::store::Store;
 
-const FIRST_NOTICE: Duration = Duration::from_secs(1);
-const NEXT_NOTICE: Duration = Duration::from_secs(5);
+pub trait LoadObserver {
+    fn notice(&mut self, notice: Error);
+
+    /// Called often, also while the load waits for a file. An error ends the load.
+    fn progress(&mut self, progress: &LoadProgress) -> Result<()>;
+}
+
+/// Each pair is what is done, and all.
+#[derive(Clone, Default)]
+pub struct LoadProgress {
+    pub table: String,
+    pub file: String,
+    pub files: (u64, u64),
+    pub bytes: (u64, u64),
+    pub rows: u64,
+    pub errors: u64,
+}
 
 pub struct Progress<'a> {
-    coordinator: &'a Coordinator,
-    process_id: i32,
-    client: &'a mut dyn Client,
-    attempt: &'a mut Option<Attempt>,
-    interrupt: &'a Interrupt,
+    observer: &'a mut dyn LoadObserver,
     store: &'a Store,
     state: LoadProgress,
     /// The rows and errors of the files that have ended.
     earlier: (u64, u64),
-    /// `None` if the client wants none.
-    next_notice: Option<Instant>,
 }
 
 impl<'a> Progress<'a> {
-    /// It borrows the session, but for the transaction.
-    pub fn of<'s: 'a>(
-        session: &'s mut Session<'_>,
+    pub fn new(
+        observer: &'a mut dyn LoadObserver,
         table: &str,
         store: &'a Store,
         files: &[DueFile<'_>],
-    ) -> Result<(Progress<'a>, &'s mut Transaction)> {
+    ) -> Progress<'a> {
         store.bytes_read.store(0, Ordering::Relaxed);
-        let (bytes, files) =
-            ((0, files.iter().map(|due| due.file.size).sum()), (0, files.len() as u64));
-        let wants_notices = session.settings.current().least_severity <= Severity::Notice;
-        let progress = Progress {
-            coordinator: session.coordinator,
-            process_id: session.process_id,
-            client: session.client,
-            attempt: &mut session.attempt,
-            interrupt: &session.interrupt,
-            store,
-            state: LoadProgress {
-                table: table.to_owned(),
-                files,
-                bytes,
-                ..LoadProgress::default()
-            },
-            earlier: (0, 0),
-            next_notice: wants_notices.then(|| Instant::now() + FIRST_NOTICE),
+        let state = LoadProgress {
+            table: table.to_owned(),
+            files: (0, files.len() as u64),
+            bytes: (0, files.iter().map(|due| due.file.size).sum()),
+            ..LoadProgress::default()
         };
-        Ok((progress, session.block.open()?))
+        Progress { observer, store, state, earlier: (0, 0) }
     }
 
     pub fn begin_file(&mut self, path: &str) {
@@ -78,26 +68,6 @@ impl<'a> Progress<'a> {
     /// Fails if the load is to stop.
     pub fn tell(&mut self) -> Result<()> {
         self.state.bytes.0 = self.store.bytes_read.load(Ordering::Relaxed);
-        self.coordinator.set_load(self.process_id, Some(self.state.clone()));
-        if let Some(due) = self.next_notice.as_mut().filter(|due| Instant::now() >= **due) {
-            *due = Instant::now() + NEXT_NOTICE;
-            let LoadProgress { files: (done, all), bytes, rows, .. } = self.state;
-            let notice = error!(
-                SUCCESSFUL_COMPLETION,
-                "loaded {rows} rows and {done} of {all} files; read {} of {} MB",
-                bytes.0 / 1_000_000,
-                bytes.1 / 1_000_000
-            );
-            self.client.send(Response::Report(Severity::Notice, &notice));
-            flush_notices(self.attempt, self.client)
-                .inspect_err(|_| self.interrupt.disconnect())?;
-        }
-        self.interrupt.check()
-    }
-}
-
-impl Drop for Progress<'_> {
-    fn drop(&mut self) {
-        self.coordinator.set_load(self.process_id, None);
+        self.observer.progress(&self.state)
     }
 }

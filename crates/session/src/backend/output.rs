@@ -1,0 +1,151 @@
+//! What the client gets, and when it leaves.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use freshet_bind::OutputColumn;
+use freshet_repr::datetime::wall_clock;
+use freshet_repr::{Result, Row, memory};
+use freshet_syntax::Statement;
+
+use super::Backend;
+use crate::client::{Client, Format, Response, Status};
+use crate::executor::{Outcome, Tag};
+use crate::stream::{Next, Stream};
+
+/// Output is written in pieces of about this size.
+const WRITE_SIZE: usize = 64 << 10;
+/// The output that is held back for a retry of a transaction that has only read so far.
+const HELD_FOR_READER: usize = 1 << 20;
+const HELD_FOR_WRITER: usize = 64 << 20;
+const SHOWN_QUERY_BYTES: usize = 1024;
+
+impl Backend<'_> {
+    /// After any notices that have come up before it.
+    pub(super) fn send(&mut self, response: Response<'_>) {
+        self.send_notices();
+        self.pipeline.client.send(response);
+    }
+
+    pub(super) fn send_notices(&mut self) {
+        self.pipeline.send_notices(&mut self.session.notices);
+    }
+
+    /// Does what a statement has left to do, for up to `limit` rows. Returns its tag, and whether the
+    /// limit was reached.
+    pub(super) fn finish(
+        &mut self,
+        outcome: Outcome,
+        columns: &[OutputColumn],
+        formats: &[Format],
+        limit: Option<u64>,
+    ) -> Result<(Cow<'static, str>, bool)> {
+        self.send_notices();
+        let counted = |tag, count| (Tag::Counted(tag).with_count(count), false);
+        let finished = match outcome {
+            Outcome::Done(tag) => (tag, false),
+            Outcome::Rows(stream, tag) => {
+                let text = &*self.session.text_context(columns.iter().map(|it| &it.column.ty));
+                let count = self.drain(stream, limit, |client, row| {
+                    client.send(Response::Row { row, columns, formats, text });
+                    Ok(())
+                })?;
+                (tag.with_count(count), Some(count) == limit)
+            }
+            Outcome::Skip(stream) => counted("MOVE", self.drain(stream, None, |_, _| Ok(()))?),
+            Outcome::CopyIn(copy) => counted("COPY", self.copy_in(&copy)?),
+            Outcome::CopyOut(stream, columns, options) => {
+                counted("COPY", self.copy_out(stream, &columns, &options)?)
+            }
+        };
+        self.session.apply_effects().map(|()| finished)
+    }
+
+    /// Hands up to `limit` rows to `emit`, and returns their number.
+    pub(super) fn drain(
+        &mut self,
+        mut stream: Stream,
+        limit: Option<u64>,
+        mut emit: impl FnMut(&mut dyn Client, &Row) -> Result<()>,
+    ) -> Result<u64> {
+        let mut count = 0;
+        while Some(count) != limit {
+            match stream.next(None, &self.session.interrupt)? {
+                Next::Row(row) => {
+                    // Its message can be larger, and goes to a buffer that doubles.
+                    memory::check_room(3 * row.bytes().len()).and_then(|()| memory::check())?;
+                    emit(self.pipeline.client, &row)?;
+                    count += 1;
+                    if count % 256 == 0 {
+                        self.session.interrupt.check()?;
+                    }
+                    self.flush_if_full()?;
+                }
+                Next::Pause => self.flush()?,
+                Next::End => break,
+            }
+        }
+        Ok(count)
+    }
+
+    pub(super) fn flush_if_full(&mut self) -> Result<()> {
+        let queued = self.pipeline.client.queued();
+        if queued < WRITE_SIZE {
+            return Ok(());
+        }
+        let limit = match self.session.attempt.as_ref().filter(|_| self.pipeline.can_replay()) {
+            None => WRITE_SIZE,
+            Some(attempt) if attempt.losses > 0 || self.session.block.has_written() => {
+                memory::buffer_size(HELD_FOR_WRITER).max(HELD_FOR_READER)
+            }
+            Some(_) => HELD_FOR_READER,
+        };
+        if queued < limit { Ok(()) } else { self.flush() }
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.end_attempt();
+        self.session.interrupt.note_wait();
+        self.flush_due = false;
+        self.pipeline.client.flush().inspect_err(|_| self.session.interrupt.disconnect())
+    }
+
+    pub(super) fn ready(&mut self) {
+        self.show_waiting();
+        self.send_notices();
+        self.report_settings();
+        self.pipeline.client.send(Response::Ready(self.session.block.status));
+        self.flush_due = true;
+    }
+
+    pub(super) fn report_settings(&mut self) {
+        let current = self.session.settings.current();
+        if self.reported.as_ref().is_some_and(|reported| Rc::ptr_eq(reported, current)) {
+            return;
+        }
+        for (name, value) in current.to_report(self.reported.as_deref()) {
+            self.pipeline.client.send(Response::Setting { name, value });
+        }
+        let application = current.get("application_name").unwrap_or_default();
+        application.clone_into(&mut self.visit.edit().application);
+        self.reported = Some(Rc::clone(current));
+    }
+
+    pub(super) fn show_running(&self, statement: &Statement) {
+        let (mut visitor, text) = (self.visit.edit(), statement.text());
+        text[..text.floor_char_boundary(SHOWN_QUERY_BYTES)].clone_into(&mut visitor.query);
+        (visitor.state, visitor.changed_at) = ("active", self.session.request_timestamp);
+        visitor.query_start = Some(self.session.request_timestamp);
+        visitor.transaction_start = self.session.block.started_at;
+    }
+
+    pub(super) fn show_waiting(&self) {
+        let mut visitor = self.visit.edit();
+        visitor.changed_at = wall_clock();
+        (visitor.state, visitor.transaction_start) = match self.session.block.status {
+            Status::Idle => ("idle", None),
+            Status::InBlock => ("idle in transaction", self.session.block.started_at),
+            Status::Failed => ("idle in transaction (aborted)", None),
+        };
+    }
+}

@@ -1,0 +1,150 @@
+//! Transaction control, with PostgreSQL's states, warnings and errors. A transaction or savepoint
+//! spans the block, the settings, the portals and the locks, and here they begin and end together.
+
+use freshet_repr::{Result, bail, error};
+use freshet_syntax::tree::TransactionModes;
+
+use crate::attempt::Attempt;
+use crate::block::{Subtransaction, TransactionBlock};
+use crate::client::Status;
+use crate::session::Session;
+use crate::transaction::Transaction;
+
+impl Session {
+    pub fn take_snapshot(&mut self) -> Result<()> {
+        self.block.is_snapshot_shared = self.block.has_snapshot();
+        if self.block.has_snapshot() {
+            return Ok(());
+        }
+        let transaction = match self.attempt.as_ref().and_then(Attempt::priority) {
+            Some(over) => {
+                Transaction::begin_with_priority(&self.coordinator, over.clone(), &self.interrupt)?
+            }
+            None => Transaction::begin(&self.coordinator),
+        };
+        // The session may have come in while its database was being dropped.
+        if transaction.catalog().get(self.database).is_none() {
+            self.interrupt.shut_down();
+            bail!(ADMIN_SHUTDOWN, "terminating connection because its database has been dropped");
+        }
+        self.block.start(transaction);
+        Ok(())
+    }
+
+    pub fn begin(&mut self, modes: &TransactionModes) -> Result<()> {
+        if self.block.status == Status::InBlock {
+            self.warn(error!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress"));
+        }
+        self.settings.set_modes(modes, "", &self.catalog(), &self.block)?;
+        self.block.status = Status::InBlock;
+        self.attempt = None;
+        Ok(())
+    }
+
+    /// `COMMIT` or `ROLLBACK`. Returns which of them happened.
+    pub fn end(&mut self, commit: bool, chain: bool) -> Result<&'static str> {
+        if chain {
+            let statement = if commit { "COMMIT AND CHAIN" } else { "ROLLBACK AND CHAIN" };
+            self.block.require_begin(statement)?;
+        } else if self.block.status == Status::Idle {
+            self.warn(error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
+        }
+        let has_failed = self.block.status == Status::Failed;
+        let is_aborted = has_failed && self.block.subtransactions().is_empty();
+        let inherited = self.block.inherited.take().filter(|_| is_aborted);
+        let modes = chain.then(|| inherited.unwrap_or_else(|| self.settings.current().modes()));
+        let commits = commit && !has_failed;
+        if commits {
+            self.commit()?;
+        } else {
+            self.roll_back();
+        }
+        if let Some(modes) = modes {
+            self.begin(&modes)?;
+            self.block.inherited = Some(modes);
+        }
+        Ok(if commits { "COMMIT" } else { "ROLLBACK" })
+    }
+
+    pub fn commit_implicit(&mut self) -> Result<()> {
+        if self.block.status == Status::Idle { self.commit() } else { Ok(()) }
+    }
+
+    /// Leaves the block even when it fails.
+    fn commit(&mut self) -> Result<()> {
+        let prepared = self.prepare_commit();
+        let transaction = std::mem::take(&mut self.block).transaction;
+        prepared?;
+        if let Some(transaction) = transaction {
+            let purges = transaction.purges();
+            self.attempt.iter_mut().for_each(|attempt| attempt.note_footprint(&transaction));
+            transaction.commit(&self.interrupt)?;
+            for purge in &purges {
+                purge.run(&self.interrupt).into_iter().for_each(|warning| self.warn(warning));
+            }
+        }
+        self.portals.commit();
+        self.effects.end_transaction();
+        self.settings.commit();
+        self.attempt = None;
+        Ok(())
+    }
+
+    /// The last work of a transaction: its held cursors, its deferred checks, and `ON COMMIT`.
+    fn prepare_commit(&mut self) -> Result<()> {
+        self.portals.prepare_commit(self.block.has_written(), &self.interrupt)?;
+        if let Some(transaction) = &self.block.transaction {
+            let on_commit = self.temporary.on_commit(transaction);
+            if transaction.has_deferred_checks() || !on_commit.is_empty() {
+                let surroundings = &self.surroundings();
+                let transaction = self.block.open()?;
+                transaction.set_constraints(None, false, surroundings)?;
+                on_commit.apply(transaction, surroundings)?;
+            }
+        }
+        self.apply_effects()
+    }
+
+    pub fn roll_back(&mut self) {
+        self.portals.roll_back();
+        self.effects.end_transaction();
+        self.block = TransactionBlock::default();
+        self.settings.roll_back();
+        self.attempt = None;
+    }
+
+    /// After an error, gives up at once all that no `ROLLBACK TO` could bring back.
+    pub fn abort(&mut self) {
+        let (status, inherited) = (self.block.status, self.block.inherited.take());
+        match self.block.subtransactions().len().checked_sub(1) {
+            Some(last) => self.return_to(last),
+            None => self.roll_back(),
+        }
+        if status != Status::Idle {
+            self.block.status = Status::Failed;
+            self.block.inherited = inherited;
+        }
+    }
+
+    pub fn savepoint(&mut self, name: &str) {
+        self.block.push_savepoint(Subtransaction {
+            name: name.to_owned(),
+            settings: self.settings.clone(),
+            portals_opened: self.portals.opened(),
+            locks: self.effects.locks.borrow().in_transaction(),
+        });
+    }
+
+    pub fn release(&mut self, savepoint: usize) {
+        self.settings.restore_read_only(&self.block.subtransactions()[savepoint].settings);
+        self.block.keep_savepoints(savepoint);
+    }
+
+    pub fn return_to(&mut self, savepoint: usize) {
+        let Subtransaction { name: _, settings, portals_opened, locks } =
+            self.block.return_to(savepoint);
+        self.portals.close_after(*portals_opened);
+        self.settings = settings.clone();
+        self.effects.locks.borrow_mut().restore_in_transaction(locks.clone());
+    }
+}

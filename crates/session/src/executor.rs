@@ -1,0 +1,214 @@
+//! Running a bound statement that reads or writes rows. It takes a transaction, and no session.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use freshet_bind::{Command, Write};
+use freshet_catalog::Object;
+use freshet_catalog::load::{CopyFrom, CopyOptions};
+use freshet_expr::{CastContext, Context, Literal, Scalar};
+use freshet_plan::Explanation;
+use freshet_plan::logical::Relation;
+use freshet_query::{KeyedQuery, Rows};
+use freshet_repr::{
+    Arena, Column, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error,
+};
+
+use crate::prepared::{Planned, Prepared};
+use crate::settings::Settings;
+use crate::stream::Stream;
+use crate::transaction::{Surroundings, Transaction, with_environment};
+
+pub struct Executor<'a> {
+    pub transaction: &'a mut Transaction,
+    pub settings: &'a Settings,
+    pub parameters: &'a [Literal],
+    pub surroundings: &'a Surroundings,
+}
+
+/// What is left to the caller of a statement that has started.
+pub enum Outcome {
+    /// Nothing. With the command tag.
+    Done(Cow<'static, str>),
+    Rows(Stream, Tag),
+    /// `MOVE`: these rows are only counted.
+    Skip(Stream),
+    /// The input is to go to [`Executor::copy_from`].
+    CopyIn(Box<CopyFrom>),
+    CopyOut(Stream, Vec<Column>, Box<CopyOptions>),
+}
+
+/// The command tag of a statement that returns rows.
+#[derive(Clone, Copy)]
+pub enum Tag {
+    Plain(&'static str),
+    Counted(&'static str),
+}
+
+impl Tag {
+    pub fn with_count(self, count: u64) -> Cow<'static, str> {
+        match self {
+            Tag::Plain(tag) => tag.into(),
+            Tag::Counted(tag) => format!("{tag} {count}").into(),
+        }
+    }
+}
+
+impl Outcome {
+    pub fn of(rows: Vec<Row>, tag: Tag) -> Outcome {
+        Outcome::Rows(Stream::of(rows), tag)
+    }
+
+    pub fn explained(explanation: &Explanation, as_json: bool) -> Outcome {
+        let texts = if as_json { vec![explanation.json()] } else { explanation.text() };
+        let rows = texts.iter().map(|text| Row::pack([Datum::Text(text)]));
+        Outcome::of(rows.collect(), Tag::Plain("EXPLAIN"))
+    }
+
+    pub fn into_stream(self) -> Result<Stream> {
+        let Outcome::Rows(stream, _) = self else {
+            return Err(Error::internal("a query returned no rows"));
+        };
+        Ok(stream)
+    }
+}
+
+/// The one relation that a command reads, if it is of a kind that may be keyed.
+fn only_read(command: &Command) -> Option<&Relation> {
+    if let Command::Select { relation, as_of: None, tag: "SELECT" } = command {
+        return Some(relation);
+    }
+    let Command::Write(write) = command else { return None };
+    (write.with.is_empty() && write.plans().count() == 1).then_some(&write.source)
+}
+
+impl Executor<'_> {
+    fn optimize(&self, mut relation: Relation) -> Result<Relation> {
+        if !self.parameters.is_empty() {
+            relation.bind_parameters(self.parameters);
+        }
+        self.transaction.optimize(relation, self.surroundings)
+    }
+
+    pub fn query(&self, relation: Relation, as_of: Option<Scalar>) -> Result<Rows> {
+        let context = &*self.surroundings.context;
+        let as_of = as_of.map(|time| evaluate_time(time, self.parameters, context)).transpose()?;
+        self.transaction.query(self.optimize(relation)?, as_of, self.surroundings)
+    }
+
+    /// A prepared statement that reads or writes by one key skips the optimizer. `None` for others.
+    pub fn start_keyed(self, planned: &Planned) -> Result<Option<Outcome>> {
+        let Executor { parameters, surroundings, .. } = self;
+        let command = &planned.bound.command;
+        let is_refused = matches!(planned.keyed.get(), Some(None))
+            || (matches!(command, Command::Write(_)) && self.settings.is_read_only());
+        let Some(relation) = only_read(command).filter(|_| !is_refused) else { return Ok(None) };
+        let source = self.transaction.source(surroundings);
+        let compile = || KeyedQuery::new(relation, parameters.len(), &*source).map(Rc::new);
+        let Some(query) = planned.keyed.get_or_init(compile) else { return Ok(None) };
+        let Some(rows) = query.run(parameters, &*source, Rc::clone(&surroundings.context))? else {
+            return Ok(None);
+        };
+        let Command::Write(Write { table, kind, on_conflict, returning, .. }) = command else {
+            return Ok(Some(Outcome::Rows(Stream::query(rows), Tag::Counted("SELECT"))));
+        };
+        let write = Write {
+            with: Vec::new(),
+            table: table.clone(),
+            kind: *kind,
+            source: Relation::empty(0),
+            on_conflict: on_conflict.clone(),
+            returning: returning.clone(),
+        };
+        self.write(write, Some(rows)).map(Some)
+    }
+
+    pub fn explain(&self, relation: Relation) -> Result<Explanation> {
+        let (relation, cluster) = (self.optimize(relation)?, self.surroundings.cluster);
+        let (coordinator, catalog) = (self.transaction.coordinator(), self.transaction.catalog());
+        Ok(with_environment(coordinator, catalog, cluster, |environment| {
+            freshet_plan::explain_relation(&relation, environment)
+        }))
+    }
+
+    /// It does not wait for the dataflow, since one that is stuck is the most worth a look.
+    pub fn analyze(&self, explanation: Explanation, object: &Object) -> Result<Explanation> {
+        let (kind, name) = (object.item.kind(), &object.name);
+        let Some(measures) =
+            self.transaction.coordinator().analyze(object, &self.surroundings.interrupt)?
+        else {
+            return Err(error!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "the plan of {kind} \"{name}\" is not running"
+            )
+            .with_hint(
+                "A plan starts at COMMIT. freshet_catalog.dataflows tells why one has stopped.",
+            ));
+        };
+        let verb = if object.item.indexed().is_some() { "Arrange" } else { "Write" };
+        Ok(explanation.measured(&measures, &format!("{verb} {name}")))
+    }
+}
+
+pub fn substitute(scalar: &mut Scalar, parameters: &[Literal]) {
+    scalar.visit_mut(&mut |node| {
+        if let Scalar::Parameter(index) = node
+            && let Some(value) = parameters.get(*index)
+        {
+            *node = Scalar::Literal(value.clone());
+        }
+    });
+}
+
+pub fn evaluate_time(
+    mut time: Scalar,
+    parameters: &[Literal],
+    context: &dyn Context,
+) -> Result<Time> {
+    substitute(&mut time, parameters);
+    match time.eval(&[], &Arena::new(), context)? {
+        Datum::Int(time) => Ok(time.max(0) as Time),
+        _ => bail!(NULL_VALUE_NOT_ALLOWED, "a time must not be null"),
+    }
+}
+
+/// The arguments of `EXECUTE`, as the parameters of the statement that it names.
+pub fn evaluate_arguments(
+    name: &str,
+    prepared: &Prepared,
+    arguments: Vec<(Scalar, Type)>,
+    parameters: &[Literal],
+    context: &dyn Context,
+) -> Result<Vec<Literal>> {
+    let (expected, given) = (prepared.parameters.len(), arguments.len());
+    // As in PostgreSQL, a statement without parameters ignores any arguments.
+    if expected != given && expected > 0 {
+        let message = format!("wrong number of parameters for prepared statement \"{name}\"");
+        return Err(Error::new(SqlState::SYNTAX_ERROR, message)
+            .with_detail(format!("Expected {expected} parameters but got {given}.")));
+    }
+    let arena = Arena::new();
+    let mut values = Vec::new();
+    for ((mut argument, from), to) in arguments.into_iter().zip(&prepared.parameters) {
+        substitute(&mut argument, parameters);
+        if from != Type::Unknown {
+            let cast = freshet_expr::cast(argument, &from, to, -1, CastContext::Assignment);
+            argument = cast.ok_or_else(|| {
+                let number = values.len() + 1;
+                error!(
+                    DATATYPE_MISMATCH,
+                    "parameter ${number} of type {from} cannot be coerced to the expected type {to}"
+                )
+                .with_hint("You will need to rewrite or cast the expression.")
+            })?;
+        }
+        let value = match argument.eval(&[], &arena, context)? {
+            Datum::Text(text) if from == Type::Unknown => {
+                codec::parse_text(text, to, &context, &arena)?
+            }
+            value => value,
+        };
+        values.push(Literal::new(value, to.clone()));
+    }
+    Ok(values)
+}

@@ -1,0 +1,147 @@
+//! What `COPY INTO` a table needs of a session: a turn, a place for its rows, and a listener.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use freshet_catalog::load::{Load, OnError};
+use freshet_connectors::files::{
+    Destination, Insert, LoadObserver, LoadProgress, Purge, Record, Stages,
+};
+use freshet_coordinator::Coordinator;
+use freshet_expr::{AdvisoryLock, LockKey, LockRequest};
+use freshet_repr::{Error, Interrupt, Result, Row, ShardId, error};
+
+use crate::client::Severity;
+use crate::dispatch::Caller;
+use crate::executor::Executor;
+use crate::session::Notices;
+use crate::settings::Settings;
+use crate::transaction::{Savepoint, Surroundings, Transaction};
+
+const FIRST_NOTICE: Duration = Duration::from_secs(1);
+const NEXT_NOTICE: Duration = Duration::from_secs(5);
+
+pub fn stages<'a>(coordinator: &'a Coordinator, interrupt: &'a Interrupt) -> Stages<'a> {
+    Stages {
+        root: coordinator.file_root(),
+        scratch_folder: coordinator.scratch_folder(),
+        interrupt,
+    }
+}
+
+impl Executor<'_> {
+    /// Loads that share a history take turns, so that the later one skips in place of losing.
+    pub fn await_other_loads(&self, load: &Load) -> Result<()> {
+        self.check_may_change(&load.table, "COPY INTO")?;
+        let lineage = Vec::from_iter(self.transaction.catalog().lineage(load.table.id));
+        for table in lineage.into_iter().rev() {
+            let key = LockKey::Load(Load::shard_of(table)?.0);
+            let lock = AdvisoryLock { key, is_shared: table.id != load.table.id };
+            let request = LockRequest::Lock { lock, waits: true, ends_with_transaction: true };
+            self.surroundings.context.advisory_lock(request)?;
+        }
+        // Its files may take any time to come.
+        self.surroundings.interrupt.note_wait();
+        Ok(())
+    }
+
+    pub fn load(self, load: &Load, observer: &mut dyn LoadObserver) -> Result<Vec<Row>> {
+        let Executor { transaction, surroundings, .. } = self;
+        let coordinator = Arc::clone(transaction.coordinator());
+        let table = &mut LoadedTable { load, transaction, surroundings, before_file: None };
+        let stages = stages(&coordinator, &surroundings.interrupt);
+        stages.load(load, &*surroundings.context, table, observer)
+    }
+}
+
+struct LoadedTable<'a> {
+    load: &'a Load,
+    transaction: &'a mut Transaction,
+    surroundings: &'a Surroundings,
+    before_file: Option<Savepoint>,
+}
+
+impl Destination for LoadedTable<'_> {
+    fn records(&self, locations: &[String]) -> Result<Vec<Vec<(ShardId, Record)>>> {
+        self.transaction.file_records(&self.load.table, locations)
+    }
+
+    fn load_file(&mut self, fill: &mut dyn FnMut(Insert<'_>) -> Result<()>) -> Result<()> {
+        let goes_on = self.load.options.on_error != OnError::Abort;
+        self.before_file = goes_on.then(|| self.transaction.savepoint());
+        self.transaction.load(&self.load.table, self.surroundings, |inserter| {
+            fill(&mut |row| inserter.insert(row, goes_on))
+        })
+    }
+
+    fn undo_file(&mut self) {
+        self.before_file.take().inspect(|before| self.transaction.rollback_to(before));
+    }
+
+    fn finish(&mut self, records: &[(ShardId, Record)], purge: Option<Purge>) -> Result<()> {
+        self.transaction.record_files(records)?;
+        purge.into_iter().for_each(|purge| self.transaction.purge_after_commit(purge));
+        Ok(())
+    }
+}
+
+/// Tells the client, and `freshet_catalog.loads`, how far a load has come.
+pub struct LoadReporter<'a, 'c> {
+    coordinator: Arc<Coordinator>,
+    interrupt: &'a Interrupt,
+    settings: &'a Settings,
+    process_id: i32,
+    notices: &'a mut Notices,
+    /// Without it, notices wait for the end of the statement.
+    caller: Option<&'a mut (dyn Caller + 'c)>,
+    next_notice: Instant,
+}
+
+impl<'a, 'c> LoadReporter<'a, 'c> {
+    pub fn new<'e: 'a>(
+        executor: &Executor<'e>,
+        process_id: i32,
+        notices: &'a mut Notices,
+        caller: Option<&'a mut (dyn Caller + 'c)>,
+    ) -> Self {
+        LoadReporter {
+            coordinator: Arc::clone(executor.transaction.coordinator()),
+            interrupt: &executor.surroundings.interrupt,
+            settings: executor.settings,
+            process_id,
+            notices,
+            caller,
+            next_notice: Instant::now() + FIRST_NOTICE,
+        }
+    }
+}
+
+impl LoadObserver for LoadReporter<'_, '_> {
+    fn notice(&mut self, notice: Error) {
+        self.notices.push(Severity::Notice, notice, self.settings);
+    }
+
+    fn progress(&mut self, progress: &LoadProgress) -> Result<()> {
+        self.coordinator.set_load(self.process_id, Some(progress.clone()));
+        if self.settings.least_severity <= Severity::Notice && Instant::now() >= self.next_notice {
+            self.next_notice = Instant::now() + NEXT_NOTICE;
+            let LoadProgress { files: (done, all), bytes, rows, .. } = progress;
+            self.notice(error!(
+                SUCCESSFUL_COMPLETION,
+                "loaded {rows} rows and {done} of {all} files; read {} of {} MB",
+                bytes.0 / 1_000_000,
+                bytes.1 / 1_000_000
+            ));
+            if let Some(caller) = &mut self.caller {
+                caller.flush_notices(self.notices).inspect_err(|_| self.interrupt.disconnect())?;
+            }
+        }
+        self.interrupt.check()
+    }
+}
+
+impl Drop for LoadReporter<'_, '_> {
+    fn drop(&mut self) {
+        self.coordinator.set_load(self.process_id, None);
+    }
+}

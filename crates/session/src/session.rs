@@ -1,0 +1,123 @@
+//! The state of one client. Nothing here, or in what it calls, knows of the protocol.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use freshet_catalog::Catalog;
+use freshet_coordinator::{Coordinator, LockOwner};
+use freshet_repr::{Error, Interrupt, ObjectId, Result};
+
+use crate::attempt::Attempt;
+use crate::block::TransactionBlock;
+use crate::client::Severity;
+use crate::effects::{Effects, Pending};
+use crate::portal::Portals;
+use crate::prepared::PreparedStatements;
+use crate::sequence::Sequences;
+use crate::settings::{Scope, Settings, SettingsStack};
+use crate::temporary::TemporarySchema;
+
+pub struct Session {
+    pub coordinator: Arc<Coordinator>,
+    pub interrupt: Interrupt,
+    pub process_id: i32,
+    pub database: ObjectId,
+    pub settings: SettingsStack,
+    pub block: TransactionBlock,
+    pub prepared: PreparedStatements,
+    pub portals: Portals,
+    pub temporary: TemporarySchema,
+    pub sequences: Rc<Sequences>,
+    pub effects: Rc<Effects>,
+    pub notices: Notices,
+    /// Present while the implicit transaction can still run again.
+    pub attempt: Option<Attempt>,
+    /// When the current request arrived, as a `timestamptz`.
+    pub request_timestamp: i64,
+}
+
+/// Those that the client is yet to get.
+#[derive(Default)]
+pub struct Notices(Vec<(Severity, Error)>);
+
+impl Notices {
+    pub fn push(&mut self, severity: Severity, notice: Error, settings: &Settings) {
+        if severity >= settings.least_severity {
+            self.0.push((severity, notice));
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<(Severity, Error)> {
+        std::mem::take(&mut self.0)
+    }
+}
+
+impl Session {
+    pub fn new(
+        coordinator: &Arc<Coordinator>,
+        process_id: i32,
+        database: ObjectId,
+        settings: SettingsStack,
+        interrupt: &Interrupt,
+    ) -> Session {
+        let owner = LockOwner { process_id, database };
+        Session {
+            coordinator: Arc::clone(coordinator),
+            interrupt: interrupt.clone(),
+            process_id,
+            database,
+            effects: Rc::new(Effects::new(coordinator, owner, settings.on_reset())),
+            settings,
+            block: TransactionBlock::default(),
+            prepared: PreparedStatements::default(),
+            portals: Portals::default(),
+            temporary: TemporarySchema::new(database, process_id),
+            sequences: Rc::default(),
+            notices: Notices::default(),
+            attempt: None,
+            request_timestamp: 0,
+        }
+    }
+
+    /// The transaction's catalog, or the newest one while it has no snapshot.
+    pub fn catalog(&self) -> Catalog {
+        match &self.block.transaction {
+            Some(transaction) => transaction.catalog().clone(),
+            None => self.coordinator.catalog(),
+        }
+    }
+
+    pub fn warn(&mut self, warning: Error) {
+        self.notices.push(Severity::Warning, warning, self.settings.current());
+    }
+
+    /// Without a value, it resets.
+    pub fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
+        self.settings.set(name, value, scope, &self.catalog(), &self.block)
+    }
+
+    /// Takes over what the functions of a statement have done, once that has succeeded.
+    pub fn apply_effects(&mut self) -> Result<()> {
+        let Some(Pending { settings, warnings, has_locked }) = self.effects.take_pending() else {
+            return Ok(());
+        };
+        warnings.into_iter().for_each(|warning| self.warn(warning));
+        for (name, (for_session, last)) in settings {
+            if let Some(value) = for_session {
+                self.set(&name, Some(&value), Scope::Session)?;
+            }
+            self.set(&name, Some(&last), Scope::Local)?;
+        }
+        // The snapshot is from before the lock, and would hide what the last holder committed.
+        if has_locked {
+            self.block.renew_snapshot();
+        }
+        Ok(())
+    }
+
+    /// Rolls back, and drops the temporary objects.
+    pub fn close(mut self) {
+        self.roll_back();
+        self.temporary.drop_at_exit(&self.coordinator);
+    }
+}
