@@ -10,23 +10,21 @@ use freshet_connectors::Inquirer;
 use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
 use freshet_repr::codec::{TextContext, TextSettings};
 use freshet_repr::datetime::{IntervalStyle, timestamp_of};
-use freshet_repr::{ClusterId, Result, TimeZone, Type, error};
+use freshet_repr::{ClusterId, Result, TimeZone, Type, bail, error};
 use freshet_syntax::Statement;
 use freshet_system::SessionCatalog;
 
-use crate::effects::Effects;
-use crate::sequence::Sequences;
+use crate::effects::{Effects, MAX_PENDING};
 use crate::session::Session;
-use crate::settings::{Scope, Settings, find_cluster};
+use crate::settings::{Settings, find_cluster};
 use crate::signal::check_may_signal;
 use crate::transaction::{Surroundings, Transaction};
 
 struct StatementContext {
-    subject: Rc<SessionCatalog>,
+    session: Rc<SessionCatalog>,
     /// With what `set_config` has changed during the statement.
     settings: RefCell<Rc<Settings>>,
     effects: Rc<Effects>,
-    sequences: Rc<Sequences>,
     transaction_timestamp: i64,
     statement_timestamp: i64,
     read_timestamp: i64,
@@ -73,19 +71,18 @@ impl Session {
 
     pub fn surroundings(&self) -> Surroundings {
         let settings = self.settings.current();
-        let subject = Rc::new(self.session_catalog());
+        let session = Rc::new(self.session_catalog());
         let snapshot = self.block.transaction.as_ref().map(|transaction| transaction.time());
         Surroundings {
             // Without its cluster, a session reads no index and is refused new dataflows.
-            cluster: find_cluster(&subject.catalog, settings.cluster()).unwrap_or(ClusterId(0)),
+            cluster: find_cluster(&session.catalog, settings.cluster()).unwrap_or(ClusterId(0)),
             interrupt: self.interrupt.clone(),
             memory_limit: settings.memory_limit,
-            subject: Some(Rc::clone(&subject)),
+            subject: Some(Rc::clone(&session)),
             context: Rc::new(StatementContext {
-                subject,
+                session,
                 settings: RefCell::new(Rc::clone(settings)),
                 effects: Rc::clone(&self.effects),
-                sequences: Rc::clone(&self.sequences),
                 transaction_timestamp: self.transaction_timestamp(),
                 statement_timestamp: self.request_timestamp,
                 read_timestamp: snapshot.map_or(self.request_timestamp, timestamp_of),
@@ -116,11 +113,11 @@ impl Session {
 
 impl Context for StatementContext {
     fn time_zone(&self) -> &TimeZone {
-        &self.subject.time_zone
+        &self.session.time_zone
     }
 
     fn interval_style(&self) -> IntervalStyle {
-        self.subject.settings.interval_style()
+        self.session.settings.interval_style()
     }
 
     fn transaction_timestamp(&self) -> Result<i64> {
@@ -140,52 +137,81 @@ impl Context for StatementContext {
     }
 
     fn change_setting(&self, name: &str, value: Option<&str>, is_local: bool) -> Result<String> {
-        let scope = if is_local { Scope::Local } else { Scope::Session };
-        self.effects.set(
-            &mut self.settings.borrow_mut(),
-            (name, value, scope),
-            &self.subject.catalog,
-        )
+        let value = value.or(self.effects.on_reset.get(name)).unwrap_or_default();
+        let settings = &mut self.settings.borrow_mut();
+        let value = Rc::make_mut(settings).change(name, value, &self.session.catalog)?;
+        let changes = &mut self.effects.pending().settings;
+        if changes.len() == MAX_PENDING {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a statement may change at most {MAX_PENDING} settings");
+        }
+        let (for_session, last) = changes.entry(name.to_lowercase()).or_default();
+        last.clone_from(&value);
+        if !is_local {
+            *for_session = Some(value.clone());
+        }
+        Ok(value)
     }
 
     fn advisory_lock(&self, request: LockRequest) -> Result<bool> {
-        let settings = self.settings.borrow();
-        self.effects.advisory_lock(request, &settings, &self.subject.interrupt)
+        let mut locks = self.effects.locks.borrow_mut();
+        match request {
+            LockRequest::Lock { lock, waits, ends_with_transaction } => {
+                let wait = (self.settings.borrow().lock_timeout, &self.session.interrupt);
+                let is_taken = locks.lock(lock, ends_with_transaction, waits.then_some(wait))?;
+                self.effects.pending().has_locked |= is_taken;
+                Ok(is_taken)
+            }
+            LockRequest::Unlock(lock) => {
+                let was_held = locks.unlock(lock);
+                if !was_held {
+                    let mode = if lock.is_shared { "ShareLock" } else { "ExclusiveLock" };
+                    self.effects.warn(error!(WARNING, "you don't own a lock of type {mode}"));
+                }
+                Ok(was_held)
+            }
+            LockRequest::UnlockAll => {
+                locks.unlock_all();
+                Ok(true)
+            }
+        }
     }
 
     fn signal_session(&self, process_id: i32, ends: bool) -> Result<bool> {
-        if let Some(role) = self.subject.coordinator.role_of_session(process_id) {
-            check_may_signal(&self.subject, role)?;
+        if let Some(role) = self.session.coordinator.role_of_session(process_id) {
+            check_may_signal(&self.session, role)?;
         }
-        let exists = self.effects.signal_session(process_id, ends);
-        self.subject.interrupt.check().map(|()| exists)
+        let exists = self.session.coordinator.signal_session(process_id, ends);
+        if !exists {
+            let warning = error!(WARNING, "PID {process_id} is not a PostgreSQL backend process");
+            self.effects.warn(warning);
+        }
+        self.session.interrupt.check().map(|()| exists)
     }
 
+    /// Greater for a transaction that asks later.
     fn transaction_id(&self) -> Result<i64> {
-        Ok(self.effects.transaction_id())
+        let known = &self.effects.transaction_id;
+        let id = known.get().unwrap_or_else(|| self.session.coordinator.new_stamp() as i64);
+        known.set(Some(id));
+        Ok(id)
     }
 
     fn user(&self) -> Result<String> {
         let id = self.settings.borrow().identity.user;
-        let role = self.subject.catalog.get(id).map(|role| role.name.clone());
+        let role = self.session.catalog.get(id).map(|role| role.name.clone());
         role.ok_or_else(|| error!(UNDEFINED_OBJECT, "invalid role OID: {id}"))
     }
 
     fn database(&self) -> Result<String> {
-        Ok(self
-            .subject
-            .catalog
-            .get(self.subject.database)
-            .map(|it| it.name.clone())
-            .unwrap_or_default())
+        Ok(self.session.database_name().unwrap_or_default().to_owned())
     }
 
     fn current_schemas(&self) -> Result<Vec<String>> {
         let mut schemas = Vec::new();
         for schema in self.settings.borrow().search_path.iter() {
-            let found = self.subject.catalog.find_schema(self.subject.database, schema);
+            let found = self.session.catalog.find_schema(self.session.database, schema);
             if let Some(schema) = found
-                && self.subject.authority().may(Privileges::USAGE, schema)
+                && self.session.authority().may(Privileges::USAGE, schema)
                 && !schemas.contains(&schema.name)
             {
                 schemas.push(schema.name.clone());
@@ -195,18 +221,18 @@ impl Context for StatementContext {
     }
 
     fn backend_pid(&self) -> Result<i32> {
-        Ok(self.subject.process_id)
+        Ok(self.session.process_id)
     }
 
     fn system_catalog(&self) -> Result<&dyn SystemCatalog> {
-        Ok(&*self.subject)
+        Ok(&*self.session)
     }
 
     fn sequence(&self, call: SequenceCall) -> Result<i64> {
-        self.sequences.call(call, &self.subject, self.settings.borrow().is_read_only())
+        self.effects.sequences.call(call, &self.session, self.settings.borrow().is_read_only())
     }
 
     fn check_interrupt(&self) -> Result<()> {
-        self.subject.interrupt.check().and_then(|()| freshet_repr::memory::check())
+        self.session.interrupt.check().and_then(|()| freshet_repr::memory::check())
     }
 }

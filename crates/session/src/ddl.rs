@@ -18,7 +18,8 @@ impl Session {
         self.settings.current().check_writable(statement)?;
         self.temporary.may_exist = true;
         let transaction = self.block.open()?;
-        self.sequences
+        self.effects
+            .sequences
             .creating(operations, |operations| transaction.alter_catalog(operations, surroundings))
     }
 

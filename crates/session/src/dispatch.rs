@@ -13,7 +13,7 @@ use crate::attempt::Attempt;
 use crate::client::{Severity, Status};
 use crate::cursor::Cursor;
 use crate::executor::{Executor, Outcome, Tag, evaluate_arguments};
-use crate::load::{LoadReporter, stages};
+use crate::load::stages;
 use crate::prepared::{Columns, Prepared, bound_columns, session_command_columns};
 use crate::session::{Notices, Session};
 use crate::settings::{Scope, joined};
@@ -213,9 +213,8 @@ impl Session {
                 // With priority, other commits would wait for the client.
                 let has_priority = self.attempt.as_ref().and_then(Attempt::priority).is_some();
                 let caller = (!has_priority).then_some(caller);
-                let mut reporter =
-                    LoadReporter::new(&executor, self.process_id, &mut self.notices, caller);
-                Outcome::of(executor.load(&load, &mut reporter)?, Tag::Counted("COPY"))
+                let report = executor.load(&load, self.process_id, &mut self.notices, caller)?;
+                Outcome::of(report, Tag::Counted("COPY"))
             }
             Command::Unload(unload) => {
                 let rows = repeat_rows(executor.query(unload.rows.clone(), None)?);
@@ -353,7 +352,7 @@ impl Session {
             // A statement is optimized anew for each run.
             SessionCommand::Discard(Discard::Plans) => "DISCARD PLANS",
             SessionCommand::Discard(Discard::Sequences) => {
-                self.sequences.discard();
+                self.effects.sequences.discard();
                 "DISCARD SEQUENCES"
             }
             SessionCommand::Discard(Discard::Temp) => {
@@ -392,7 +391,7 @@ impl Session {
         self.set("role", None, Scope::Session)?;
         self.settings.reset_all(&self.catalog())?;
         self.effects.locks.borrow_mut().unlock_all();
-        self.sequences.discard();
+        self.effects.sequences.discard();
         self.discard_temporary()
     }
 

@@ -45,12 +45,22 @@ impl Executor<'_> {
         Ok(())
     }
 
-    pub fn load(self, load: &Load, observer: &mut dyn LoadObserver) -> Result<Vec<Row>> {
-        let Executor { transaction, surroundings, .. } = self;
-        let coordinator = Arc::clone(transaction.coordinator());
+    /// Without a `caller`, notices wait for the end of the statement.
+    pub fn load(
+        self,
+        load: &Load,
+        process_id: i32,
+        notices: &mut Notices,
+        caller: Option<&mut dyn Caller>,
+    ) -> Result<Vec<Row>> {
+        let Executor { transaction, settings, surroundings, .. } = self;
+        let (coordinator, interrupt) =
+            (&*Arc::clone(transaction.coordinator()), &surroundings.interrupt);
         let table = &mut LoadedTable { load, transaction, surroundings, before_file: None };
-        let stages = stages(&coordinator, &surroundings.interrupt);
-        stages.load(load, &*surroundings.context, table, observer)
+        let due = Instant::now() + FIRST_NOTICE;
+        let reporter =
+            &mut Reporter { coordinator, interrupt, settings, process_id, notices, caller, due };
+        stages(coordinator, interrupt).load(load, &*surroundings.context, table, reporter)
     }
 }
 
@@ -86,45 +96,26 @@ impl Destination for LoadedTable<'_> {
 }
 
 /// Tells the client, and `freshet_catalog.loads`, how far a load has come.
-pub struct LoadReporter<'a, 'c> {
-    coordinator: Arc<Coordinator>,
+struct Reporter<'a, 'c> {
+    coordinator: &'a Coordinator,
     interrupt: &'a Interrupt,
     settings: &'a Settings,
     process_id: i32,
     notices: &'a mut Notices,
-    /// Without it, notices wait for the end of the statement.
     caller: Option<&'a mut (dyn Caller + 'c)>,
-    next_notice: Instant,
+    /// When the next notice of progress is.
+    due: Instant,
 }
 
-impl<'a, 'c> LoadReporter<'a, 'c> {
-    pub fn new<'e: 'a>(
-        executor: &Executor<'e>,
-        process_id: i32,
-        notices: &'a mut Notices,
-        caller: Option<&'a mut (dyn Caller + 'c)>,
-    ) -> Self {
-        LoadReporter {
-            coordinator: Arc::clone(executor.transaction.coordinator()),
-            interrupt: &executor.surroundings.interrupt,
-            settings: executor.settings,
-            process_id,
-            notices,
-            caller,
-            next_notice: Instant::now() + FIRST_NOTICE,
-        }
-    }
-}
-
-impl LoadObserver for LoadReporter<'_, '_> {
+impl LoadObserver for Reporter<'_, '_> {
     fn notice(&mut self, notice: Error) {
         self.notices.push(Severity::Notice, notice, self.settings);
     }
 
     fn progress(&mut self, progress: &LoadProgress) -> Result<()> {
         self.coordinator.set_load(self.process_id, Some(progress.clone()));
-        if self.settings.least_severity <= Severity::Notice && Instant::now() >= self.next_notice {
-            self.next_notice = Instant::now() + NEXT_NOTICE;
+        if self.settings.least_severity <= Severity::Notice && Instant::now() >= self.due {
+            self.due = Instant::now() + NEXT_NOTICE;
             let LoadProgress { files: (done, all), bytes, rows, .. } = progress;
             self.notice(error!(
                 SUCCESSFUL_COMPLETION,
@@ -140,7 +131,7 @@ impl LoadObserver for LoadReporter<'_, '_> {
     }
 }
 
-impl Drop for LoadReporter<'_, '_> {
+impl Drop for Reporter<'_, '_> {
     fn drop(&mut self) {
         self.coordinator.set_load(self.process_id, None);
     }

@@ -28,12 +28,6 @@ pub struct AdvisoryLocks {
     has_surplus: bool,
 }
 
-/// What to do if a lock is not free.
-pub enum Patience<'a> {
-    None,
-    Wait(Option<Duration>, &'a Interrupt),
-}
-
 impl AdvisoryLocks {
     pub fn new(coordinator: &Arc<Coordinator>, owner: LockOwner) -> AdvisoryLocks {
         let (granted, counts, in_transaction) = Default::default();
@@ -41,21 +35,17 @@ impl AdvisoryLocks {
         AdvisoryLocks { coordinator, owner, granted, counts, in_transaction, has_surplus: false }
     }
 
+    /// False if the lock is not free and there is no `wait`, which has the timeout.
     pub fn lock(
         &mut self,
         lock: AdvisoryLock,
         ends_with_transaction: bool,
-        patience: Patience<'_>,
+        wait: Option<(Option<Duration>, &Interrupt)>,
     ) -> Result<bool> {
         let locks = self.coordinator.locks();
         if !self.granted.contains(&lock) && !locks.try_take(self.owner, lock)? {
-            match patience {
-                Patience::None => return Ok(false),
-                Patience::Wait(timeout, interrupt) => {
-                    let deadline = timeout.map(|timeout| Instant::now() + timeout);
-                    locks.take(self.owner, lock, deadline, interrupt)?;
-                }
-            }
+            let Some((timeout, interrupt)) = wait else { return Ok(false) };
+            locks.take(self.owner, lock, timeout.map(|it| Instant::now() + it), interrupt)?;
         }
         self.granted.insert(lock);
         if ends_with_transaction {

@@ -1,4 +1,7 @@
 //! Portals: statements with their parameters, run in pieces. A cursor is a portal made by SQL.
+//!
+//! `Bind` makes one that is unstarted. The first `Execute` starts its statement and keeps the rows as a
+//! [`Cursor`], from which that and each later `Execute` takes some. The end of the transaction closes it.
 
 use std::cell::RefCell;
 use std::rc::Rc;

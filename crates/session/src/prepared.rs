@@ -1,4 +1,7 @@
 //! Binding statements, and keeping them bound for as long as their meaning holds.
+//!
+//! `SELECT a FROM t WHERE k = $1` is bound once. After any change to the catalog or to `search_path`,
+//! its next run binds it again, and fails if `a` has another type by then.
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;

@@ -11,9 +11,9 @@ use crate::attempt::Attempt;
 use crate::block::TransactionBlock;
 use crate::client::Severity;
 use crate::effects::{Effects, Pending};
+use crate::locks::AdvisoryLocks;
 use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
-use crate::sequence::Sequences;
 use crate::settings::{Scope, Settings, SettingsStack};
 use crate::temporary::TemporarySchema;
 
@@ -27,7 +27,6 @@ pub struct Session {
     pub prepared: PreparedStatements,
     pub portals: Portals,
     pub temporary: TemporarySchema,
-    pub sequences: Rc<Sequences>,
     pub effects: Rc<Effects>,
     pub notices: Notices,
     /// Present while the implicit transaction can still run again.
@@ -60,19 +59,18 @@ impl Session {
         settings: SettingsStack,
         interrupt: &Interrupt,
     ) -> Session {
-        let owner = LockOwner { process_id, database };
+        let locks = AdvisoryLocks::new(coordinator, LockOwner { process_id, database });
         Session {
             coordinator: Arc::clone(coordinator),
             interrupt: interrupt.clone(),
             process_id,
             database,
-            effects: Rc::new(Effects::new(coordinator, owner, settings.on_reset())),
+            effects: Rc::new(Effects::new(locks, Rc::clone(settings.on_reset()))),
             settings,
             block: TransactionBlock::default(),
             prepared: PreparedStatements::default(),
             portals: Portals::default(),
             temporary: TemporarySchema::new(database, process_id),
-            sequences: Rc::default(),
             notices: Notices::default(),
             attempt: None,
             request_timestamp: 0,

@@ -1,5 +1,8 @@
 //! `SUBSCRIBE`: following a shard. Subscribers of a relation share its shard and need no dataflow,
 //! and one that is slow reads the log, so it takes no memory from the server.
+//!
+//! After `UPDATE t SET a = 2`, the `reader` finds a retraction and an insertion at one time. The `sorter`
+//! puts them in order and adds up equal rows, and the `envelope` makes two differences of them, or one upsert.
 
 mod envelope;
 mod reader;

@@ -1,4 +1,8 @@
 //! Statements that write: their `WITH`, `ON CONFLICT` and `RETURNING`.
+//!
+//! In `WITH gone AS (DELETE FROM a RETURNING *) INSERT INTO b SELECT * FROM gone`, the deletion runs first and
+//! its rows are kept for the insertion. Both read the tables as they were before the statement, and
+//! constraints are checked once, after both.
 
 mod schedule;
 

@@ -1,7 +1,7 @@
 //! The constraints of tables.
 
 use freshet_catalog::builtin::PG_CATALOG;
-use freshet_catalog::{Action, ForeignKey, Object, Timing};
+use freshet_catalog::{Action, ForeignKey, Item, Object, Timing};
 use freshet_expr::Scalar;
 use freshet_repr::ObjectId;
 
@@ -69,6 +69,11 @@ pub fn action(action: Action) -> (&'static str, &'static str) {
         Action::SetNull => ("n", "SET NULL"),
         Action::SetDefault => ("d", "SET DEFAULT"),
     }
+}
+
+/// The primary key or unique constraint that an index enforces.
+pub fn key_constraint(index: &Object) -> Option<ObjectId> {
+    if let Item::UniqueKey(key) = &index.item { Some(key.constraint?.id) } else { None }
 }
 
 pub fn numbers(relation: &Object, columns: &[usize]) -> Vec<i16> {

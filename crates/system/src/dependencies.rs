@@ -8,8 +8,10 @@ use freshet_expr::Scalar;
 use freshet_repr::{Datum, ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
 
 use crate::SessionCatalog;
+use crate::constraints::key_constraint;
 use crate::declaration::{Declaration, relations};
-use crate::relations::defaults;
+use crate::listing::Listing;
+use crate::relations::{defaults, sequence};
 
 const PG_TYPE: u32 = 1247;
 const PG_CLASS: u32 = 1259;
@@ -65,13 +67,13 @@ impl Address {
     }
 
     fn of(object: &Object) -> Address {
-        let class = match object.item {
-            Item::Database(_) => PG_DATABASE,
-            Item::Role(_) => super::roles::PG_AUTHID as u32,
-            Item::Schema => PG_NAMESPACE,
-            Item::Enum(_) => PG_TYPE,
-            Item::Check(_) | Item::ForeignKey(_) => PG_CONSTRAINT,
-            _ => PG_CLASS,
+        let class = match Listing::of(object) {
+            Listing::Database => PG_DATABASE,
+            Listing::Role => crate::roles::PG_AUTHID as u32,
+            Listing::Schema => PG_NAMESPACE,
+            Listing::Type => PG_TYPE,
+            Listing::Constraint => PG_CONSTRAINT,
+            Listing::Relation(_) | Listing::None => PG_CLASS,
         };
         Address::new(class, object.id)
     }
@@ -97,10 +99,7 @@ pub fn comments(object: &Object) -> Vec<(Address, &str)> {
     let (own, comments) = (Address::of(object), &object.comments);
     let columns = (comments.columns.iter())
         .map(|(number, text)| (Address { column: (*number).into(), ..own }, &**text));
-    let constraint = match &object.item {
-        Item::UniqueKey(key) => key.constraint.map(|it| Address::new(PG_CONSTRAINT, it.id)),
-        _ => None,
-    };
+    let constraint = key_constraint(object).map(|id| Address::new(PG_CONSTRAINT, id));
     let constraint = constraint.zip(comments.constraint.as_deref());
     Some(own).zip(comments.own.as_deref()).into_iter().chain(columns).chain(constraint).collect()
 }
@@ -140,19 +139,17 @@ impl SessionCatalog {
         }
         let schema = self.catalog.schema_of(object).map(|schema| Address::of(schema));
         all.add(own, schema, NORMAL);
-        match &object.item {
-            Item::Enum(_) => {
-                all.add(Address { id: own.id | ENUM_ARRAY_OID_BIT, ..own }, [own], INTERNAL)
+        if Listing::of(object) == Listing::Type {
+            all.add(Address { id: own.id | ENUM_ARRAY_OID_BIT, ..own }, [own], INTERNAL);
+        } else if let Some(sequence) = sequence(object) {
+            if let Some(owner) = sequence.owner
+                && let Some(table) = self.catalog.get(owner.table)
+            {
+                let kind = if self.is_identity_sequence(object) { INTERNAL } else { AUTOMATIC };
+                all.add(own, [Address::of_column(table, owner.column)], kind);
             }
-            Item::Sequence(sequence) => {
-                if let Some(owner) = sequence.owner
-                    && let Some(table) = self.catalog.get(owner.table)
-                {
-                    let kind = if self.is_identity_sequence(object) { INTERNAL } else { AUTOMATIC };
-                    all.add(own, [Address::of_column(table, owner.column)], kind);
-                }
-            }
-            _ => self.add_parts(object, &mut all),
+        } else {
+            self.add_parts(object, &mut all);
         }
         all.0
     }
@@ -160,11 +157,7 @@ impl SessionCatalog {
     /// The key or reference of a partitioned table that this one repeats.
     pub(crate) fn parent_constraint(&self, constraint: &Object) -> Option<ObjectId> {
         let parent = self.catalog.inherited_from(constraint)?;
-        match &parent.item {
-            Item::ForeignKey(_) => Some(parent.id),
-            Item::UniqueKey(key) => key.constraint.map(|it| it.id),
-            _ => None,
-        }
+        if let Item::ForeignKey(_) = parent.item { Some(parent.id) } else { key_constraint(parent) }
     }
 
     fn add_parts(&self, relation: &Object, all: &mut Dependencies) {
@@ -221,13 +214,13 @@ impl SessionCatalog {
         for named in relation.depends_on.iter().filter_map(|id| self.catalog.get(*id)) {
             let read = view.definition.columns_read.range((named.id, 1)..=(named.id, i16::MAX));
             let read = read.filter_map(|(_, number)| named.item.column_index(*number));
-            match &named.item {
-                _ if builtin::is_system(named.id) => {}
-                // It groups by that key, and so can be made only after it.
-                Item::UniqueKey(key) if let Some(constraint) = key.constraint => {
-                    all.add(rule, [Address::new(PG_CONSTRAINT, constraint.id)], NORMAL);
-                }
-                _ => all.add(rule, Address::of_columns(named, read), NORMAL),
+            if builtin::is_system(named.id) {
+                continue;
+            }
+            // It groups by such a key, and so can be made only after it.
+            match key_constraint(named) {
+                Some(key) => all.add(rule, [Address::new(PG_CONSTRAINT, key)], NORMAL),
+                None => all.add(rule, Address::of_columns(named, read), NORMAL),
             }
         }
     }

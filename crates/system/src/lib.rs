@@ -16,6 +16,7 @@ mod freshet;
 mod functions;
 mod indexes;
 mod information_schema;
+mod listing;
 mod loads;
 mod metrics;
 mod mutable;
@@ -39,6 +40,7 @@ use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Datum, Error, ObjectId, Result, Row};
 
 use self::declaration::{About, Declaration};
+use self::listing::Listing;
 pub use self::metrics::metrics;
 pub use self::mutable::warn_of_mutable_expressions;
 pub use self::session_catalog::{ReadLog, SessionCatalog};
@@ -111,7 +113,12 @@ impl SessionCatalog {
             About::Server => self.rows(relation, self.catalog.get(builtin::PG_CATALOG)),
             About::Schemas => self.rows(relation, self.catalog.schemas(self.database)),
             About::Roles => self.rows(relation, self.catalog.roles().map(|(role, _)| role)),
-            _ => self.rows(relation, self.catalog.objects()),
+            About::Databases
+            | About::Shared
+            | About::Homes
+            | About::Grantable
+            | About::Types
+            | About::Objects => self.rows(relation, self.catalog.objects()),
         }
     }
 
@@ -152,18 +159,23 @@ impl SessionCatalog {
     }
 
     fn is_about(&self, about: About, object: &Object) -> bool {
-        match (about, &object.item) {
-            (About::Server, _)
-            | (About::Databases | About::Shared | About::Grantable, Item::Database(_))
-            | (About::Roles | About::Shared, Item::Role(_))
-            | (About::Grantable, Item::Cluster(_)) => true,
-            (About::Homes, Item::Database(_)) => object.id == self.database,
-            (About::Types, Item::Schema) => object.id == builtin::PG_CATALOG,
-            (About::Schemas | About::Homes, Item::Schema)
-            | (About::Types, Item::Enum(_) | Item::Table(_) | Item::System(_))
-            | (About::Types, Item::View(_) | Item::MaterializedView(_))
-            | (About::Objects | About::Grantable, _) => self.catalog.is_in(self.database, object),
-            _ => false,
+        let (listing, is_in) = (Listing::of(object), || self.catalog.is_in(self.database, object));
+        match about {
+            About::Server => true,
+            About::Databases => listing == Listing::Database,
+            About::Roles => listing == Listing::Role,
+            About::Shared => matches!(listing, Listing::Database | Listing::Role),
+            About::Schemas => listing == Listing::Schema && is_in(),
+            About::Homes => object.id == self.database || (listing == Listing::Schema && is_in()),
+            About::Grantable => {
+                matches!(object.item, Item::Database(_) | Item::Cluster(_)) || is_in()
+            }
+            About::Types => {
+                let has_type =
+                    matches!(listing, Listing::Type | Listing::Relation("r" | "v" | "m"));
+                object.id == builtin::PG_CATALOG || (has_type && is_in())
+            }
+            About::Objects => is_in(),
         }
     }
 

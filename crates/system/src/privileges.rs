@@ -72,14 +72,15 @@ impl SessionCatalog {
             (_, Some(object)) if !authority.is_superuser => object,
             _ => return Ok(authority.is_superuser),
         };
-        let columns = match kind {
-            Securable::AnyColumn => object.rights.columns.keys().copied().collect(),
-            Securable::Column(Reference::Number(number)) => vec![number as i16],
-            Securable::Column(Reference::Name(name)) => {
-                vec![object.item.column_number(column_named(object, name)?)]
-            }
-            _ => Vec::new(),
-        };
+        let mut columns = Vec::new();
+        if let Securable::Column(column) = kind {
+            columns.push(match column {
+                Reference::Number(number) => number as i16,
+                Reference::Name(name) => object.item.column_number(column_named(object, name)?),
+            });
+        } else if let Securable::AnyColumn = kind {
+            columns.extend(object.rights.columns.keys());
+        }
         let on_columns = columns.into_iter().map(|number| authority.on_column(object, number));
         let mut all = on_columns.chain([[authority.held(object), authority.grantable(object)]]);
         Ok(all.any(|it| it[usize::from(with_option)].meets(privilege)))
@@ -93,7 +94,10 @@ impl SessionCatalog {
             Securable::Function => Registry::Procedure,
             Securable::Type => Registry::Type,
             Securable::Role => Registry::Role,
-            _ => Registry::Class,
+            Securable::Table
+            | Securable::AnyColumn
+            | Securable::Column(_)
+            | Securable::Sequence => Registry::Class,
         };
         let oid = match (object, registry) {
             (Reference::Number(oid), _) => oid,

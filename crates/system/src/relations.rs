@@ -5,11 +5,12 @@ use freshet_catalog::builtin::PG_CATALOG;
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Privileges, Sequence};
 use freshet_repr::{Column, Result, Type};
 
+use crate::SessionCatalog;
 use crate::declaration::{Declaration, NULL, relations, unless_empty};
 use crate::definitions::Tree;
 use crate::indexes::{HEAP, method_oid};
+use crate::listing::Listing;
 use crate::types::{Storage, collation_of};
-use crate::{DECLARATIONS, SessionCatalog};
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
@@ -82,12 +83,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
             attidentity: char = match default.map(|default| default.kind) {
                 Some(DefaultKind::Identity { always: true, .. }) => "a",
                 Some(DefaultKind::Identity { always: false, .. }) => "d",
-                _ => "",
+                Some(DefaultKind::Plain | DefaultKind::Generated) | None => "",
             },
-            attgenerated: char = match default.map(|default| default.kind) {
-                Some(DefaultKind::Generated) => "s",
-                _ => "",
-            },
+            attgenerated: char = if default.is_some_and(|it| it.kind == DefaultKind::Generated) { "s" } else { "" },
             attisdropped: bool = is_dropped,
             attislocal: bool = is_dropped || object.item.partition().is_none(),
             attinhcount: int4 = i32::from(!is_dropped && object.item.partition().is_some()),
@@ -156,15 +154,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
 
 /// As `pg_class.relkind`, for what that lists, but for telling apart what is partitioned.
 pub fn kind_of(object: &Object) -> Option<&'static str> {
-    Some(match &object.item {
-        Item::System(_) if DECLARATIONS.get(&object.id.0)?.is_view => "v",
-        Item::Table(_) | Item::System(_) => "r",
-        Item::View(_) => "v",
-        Item::MaterializedView(_) => "m",
-        Item::Index(_) | Item::UniqueKey(_) => "i",
-        Item::Sequence(_) => "S",
-        _ => return None,
-    })
+    if let Listing::Relation(kind) = Listing::of(object) { Some(kind) } else { None }
 }
 
 pub fn sequence(object: &Object) -> Option<&Sequence> {
@@ -237,11 +227,11 @@ impl SessionCatalog {
     }
 
     fn persistence(&self, object: &Object) -> &'static str {
-        match &self.relation_of(object).map_or(object, |table| table).item {
-            _ if self.catalog.is_temporary(object) => "t",
-            Item::Table(table) if table.options.unlogged => "u",
-            _ => "p",
+        let table = &self.relation_of(object).map_or(object, |table| table).item;
+        if self.catalog.is_temporary(object) {
+            return "t";
         }
+        if matches!(table, Item::Table(table) if table.options.unlogged) { "u" } else { "p" }
     }
 
     /// PostgreSQL enforces these by triggers, and clients look for them only where it has some.
@@ -250,10 +240,13 @@ impl SessionCatalog {
     }
 
     fn options_of(&self, object: &Object) -> Vec<String> {
-        let mut options = match (&object.item, self.naming().index(object)) {
-            (_, Some(index)) => return index.form.options.clone(),
-            (Item::Table(table), _) => table.options.storage.clone(),
-            _ => Vec::new(),
+        if let Some(index) = self.naming().index(object) {
+            return index.form.options.clone();
+        }
+        let mut options = if let Item::Table(table) = &object.item {
+            table.options.storage.clone()
+        } else {
+            Vec::new()
         };
         if let Some(micros @ 1..) = object.item.durable().map(|durable| durable.retain_history) {
             options.push(match micros % 1_000_000 {

@@ -1,7 +1,7 @@
 //! Roles, their memberships and settings, and what has been granted.
 
 use freshet_catalog::builtin::{self, EVERYBODY, FRESHET_CATALOG, INFORMATION_SCHEMA, PG_CATALOG};
-use freshet_catalog::{Attribute, Class, Grant, Item, Object, Privileges, Role};
+use freshet_catalog::{Attribute, Class, Database, Grant, Item, Object, Privileges, Role};
 use freshet_repr::{Datum, ObjectId};
 
 use crate::SessionCatalog;
@@ -78,7 +78,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 Class::Schema => "n",
                 Class::Type => "T",
                 Class::Function => "f",
-                _ => "r",
+                Class::Relation | Class::Database | Class::Cluster | Class::Credential | Class::Stage => "r",
             },
             defaclacl: _aclitem = session.acl(Some(&defaults.grants)),
         }
@@ -108,10 +108,10 @@ pub fn declare(list: &mut Vec<Declaration>) {
 }
 
 fn settings_of(object: &Object) -> Vec<String> {
-    let settings = match &object.item {
-        Item::Database(database) => &database.settings,
-        Item::Role(role) => &role.settings,
-        _ => return Vec::new(),
+    let (Item::Database(Database { settings, .. }) | Item::Role(Role { settings, .. })) =
+        &object.item
+    else {
+        return Vec::new();
     };
     settings.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }

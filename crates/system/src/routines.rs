@@ -77,7 +77,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             castcontext: char = match cast.usage {
                 Usage::Cast(CastContext::Implicit) => "i",
                 Usage::Cast(CastContext::Assignment) => "a",
-                _ => "e",
+                Usage::Cast(CastContext::Explicit) | Usage::Function | Usage::Operator | Usage::Internal => "e",
             },
             castmethod: char = "f",
         }

@@ -15,6 +15,7 @@ use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone};
 
 use crate::SessionSettings;
+use crate::constraints::key_constraint;
 
 /// Where a transaction collects what it has read of the catalog, for its commit to check.
 pub type ReadLog = Rc<RefCell<dyn AsMut<CatalogReads>>>;
@@ -117,10 +118,7 @@ impl SessionCatalog {
             return self.object(oid);
         }
         let constraints = self.cache.key_constraints.get_or_init(|| {
-            let constraint = |object: &Arc<Object>| match &object.item {
-                Item::UniqueKey(key) => Some((key.constraint?.id, object.id)),
-                _ => None,
-            };
+            let constraint = |index: &Arc<Object>| Some((key_constraint(index)?, index.id));
             self.catalog.objects().filter_map(constraint).collect()
         });
         self.object(constraints.get(&id)?.0 as u32)
@@ -149,7 +147,7 @@ impl SessionCatalog {
         self.catalog.get(id).map(|object| &*object.name)
     }
 
-    pub(crate) fn database_name(&self) -> Option<&str> {
+    pub fn database_name(&self) -> Option<&str> {
         self.name_of(self.database)
     }
 

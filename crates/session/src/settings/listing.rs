@@ -38,9 +38,19 @@ impl SessionSettings for Settings {
                 kind: match kind {
                     Kind::Choice(_) => "enum",
                     Kind::Number(..) => "integer",
-                    _ if matches!(*default, "on" | "off") => "bool",
-                    _ if default.parse::<i64>().is_ok() => "integer",
-                    _ => "string",
+                    Kind::Bool | Kind::FixedBool => "bool",
+                    Kind::Constant if matches!(*default, "on" | "off") => "bool",
+                    Kind::Constant if default.parse::<i64>().is_ok() => "integer",
+                    Kind::Constant
+                    | Kind::Fixed
+                    | Kind::Label
+                    | Kind::Names
+                    | Kind::Cluster
+                    | Kind::DateStyle
+                    | Kind::Encoding
+                    | Kind::IntervalStyle
+                    | Kind::Role
+                    | Kind::TimeZone => "string",
                 },
                 is_constant: matches!(kind, Kind::Constant),
                 value: plain(self.text(name)),

@@ -132,7 +132,7 @@ impl SessionCatalog {
                     Some(DefaultKind::Identity { always, sequence: id }) => {
                         Some(always).zip(self.catalog.get(id).and_then(|object| sequence(object)))
                     }
-                    _ => None,
+                    Some(DefaultKind::Plain | DefaultKind::Generated) | None => None,
                 },
                 own_type: match column.ty.element().unwrap_or(&column.ty) {
                     Type::Enum(ty) => self.catalog.get(ty.id).map(|object| &**object),

@@ -31,7 +31,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 Rule::Declared(Constraint { kind: "u", object, .. }) => {
                     unique_key(object).map(|key| yes_or_no(key.nulls_distinct))
                 }
-                _ => None,
+                Rule::Declared(_) | Rule::NotNull(_) => None,
             },
         }
         view 13021 check_constraints of Objects

@@ -1,0 +1,43 @@
+//! Where PostgreSQL's catalog lists each kind of object.
+
+use freshet_catalog::{Item, Object};
+
+use crate::DECLARATIONS;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    Database,
+    Role,
+    Schema,
+    Type,
+    Constraint,
+    /// With its `pg_class.relkind`, but for telling apart what is partitioned.
+    Relation(&'static str),
+    /// PostgreSQL has nothing of the kind.
+    None,
+}
+
+impl Listing {
+    pub fn of(object: &Object) -> Listing {
+        let is_view = || DECLARATIONS.get(&object.id.0).is_some_and(|it| it.is_view);
+        match object.item {
+            Item::Database(_) => Listing::Database,
+            Item::Role(_) => Listing::Role,
+            Item::Schema => Listing::Schema,
+            Item::Enum(_) => Listing::Type,
+            Item::Check(_) | Item::ForeignKey(_) => Listing::Constraint,
+            Item::System(_) if is_view() => Listing::Relation("v"),
+            Item::Table(_) | Item::System(_) => Listing::Relation("r"),
+            Item::View(_) => Listing::Relation("v"),
+            Item::MaterializedView(_) => Listing::Relation("m"),
+            Item::Index(_) | Item::UniqueKey(_) => Listing::Relation("i"),
+            Item::Sequence(_) => Listing::Relation("S"),
+            Item::Cluster(_)
+            | Item::Secret(_)
+            | Item::Connection(_)
+            | Item::Sink(_)
+            | Item::Stage(_)
+            | Item::Ledger(_) => Listing::None,
+        }
+    }
+}
