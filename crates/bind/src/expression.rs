@@ -1,22 +1,37 @@
-//! Expressions, by kind.
+//! Expressions, by kind. Each becomes a [`Typed`]: a scalar over slots, with its type.
+//!
+//! In `a BETWEEN 1 AND max(b)`, the column and the aggregate call get a slot each, and the result is
+//! `slot 0 >= 1 AND slot 0 <= slot 2`.
+
+mod aggregate;
+mod array;
+pub mod call;
+mod column;
+pub mod column_name;
+mod conditional;
+mod predicate;
+mod record;
+pub mod standalone;
+mod subquery;
+pub mod window;
 
 use freshet_catalog::builtin::COLLATIONS;
 use freshet_expr::{Comparison, Scalar, syntax};
 use freshet_repr::{Result, Type};
 use freshet_syntax::tree::{Expr, ObjectName, Operator, Position, TypeName};
 
-use super::Binder;
-use super::coerce::Typed;
+use crate::Binder;
+use crate::typing::Typed;
 
-pub(super) fn negate_if(negated: bool, scalar: Scalar) -> Scalar {
+pub(crate) fn negate_if(negated: bool, scalar: Scalar) -> Scalar {
     if negated { !scalar } else { scalar }
 }
 
 impl Binder<'_> {
-    pub(super) fn expr(&mut self, expr: &Expr) -> Result<Typed> {
+    pub(crate) fn expr(&mut self, expr: &Expr) -> Result<Typed> {
         match expr {
-            Expr::Constant(constant, position) => self.constant(constant, *position),
-            Expr::Parameter(name, position) => self.parameter(name, *position),
+            Expr::Constant(constant, position) => self.typing().constant(constant, *position),
+            Expr::Parameter(name, position) => self.typing().parameter(name, *position),
             Expr::Default(position) => {
                 fail!(position, SYNTAX_ERROR, "DEFAULT is not allowed in this context")
             }
@@ -31,7 +46,10 @@ impl Binder<'_> {
             }
             Expr::Prefix(Operator { name, position }, operand) => {
                 let operand = self.expr(operand)?;
-                Ok(Typed { position: *position, ..self.operator(name, vec![operand], *position)? })
+                Ok(Typed {
+                    position: *position,
+                    ..self.typing().operator(name, vec![operand], *position)?
+                })
             }
             Expr::Infix(left, operator, right) => self.infix(left, operator, right),
             Expr::Quantified { left, operator, quantifier, right } => {
@@ -60,18 +78,18 @@ impl Binder<'_> {
     }
 
     /// A boolean operand of `construct`.
-    pub(super) fn condition(&mut self, expr: &Expr, construct: &str) -> Result<Scalar> {
+    pub(crate) fn condition(&mut self, expr: &Expr, construct: &str) -> Result<Scalar> {
         Ok(self.located_condition(expr, construct)?.scalar)
     }
 
     fn located_condition(&mut self, expr: &Expr, construct: &str) -> Result<Typed> {
         let value = self.expr(expr)?;
         let position = value.position;
-        let is_set = |id: usize| self.slots.get(id).is_set();
-        if self.slots.any_set() && value.scalar.support().into_iter().any(is_set) {
+        let is_set = |id: usize| self.planner.slots.get(id).is_set();
+        if self.planner.slots.any_set() && value.scalar.support().into_iter().any(is_set) {
             fail!(position, DATATYPE_MISMATCH, "argument of {construct} must not return a set");
         }
-        Ok(Typed::boolean(self.coerce_operand(value, &Type::Bool, construct)?, position))
+        Ok(Typed::boolean(self.typing().coerce_operand(value, &Type::Bool, construct)?, position))
     }
 
     fn logic(
@@ -102,7 +120,7 @@ impl Binder<'_> {
     }
 
     fn cast(&mut self, operand: &Expr, data_type: &TypeName) -> Result<Typed> {
-        let (ty, typmod) = self.data_type(data_type)?;
+        let (ty, typmod) = self.names.data_type(data_type)?;
         let value = match (operand, ty.element()) {
             (Expr::Array(array), Some(element)) if !matches!(ty, Type::Array(_)) => {
                 let array = self.array(array, Some(element))?;
@@ -117,7 +135,13 @@ impl Binder<'_> {
         }
         let position = value.position;
         let origin = value.origin.filter(|_| value.ty == ty && value.typmod == typmod);
-        Ok(Typed { scalar: self.cast_to(value, &ty, typmod)?, ty, typmod, position, origin })
+        Ok(Typed {
+            scalar: self.typing().cast_to(value, &ty, typmod)?,
+            ty,
+            typmod,
+            position,
+            origin,
+        })
     }
 
     fn collate(&mut self, operand: &Expr, collation: &ObjectName) -> Result<Typed> {
@@ -130,7 +154,7 @@ impl Binder<'_> {
         ) {
             fail!(position, DATATYPE_MISMATCH, "collations are not supported by type {}", value.ty);
         }
-        match self.split(&parts, position)? {
+        match self.names.split(&parts, position)? {
             (None | Some("pg_catalog"), name) if COLLATIONS.iter().any(|known| known.1 == name) => {
                 Ok(Typed { origin: None, ..value })
             }

@@ -1,19 +1,53 @@
 //! Names of schemas, relations and types.
+//!
+//! With the search path `app, public`, [`Resolver`] looks for the relation `t` among the session's temporary
+//! objects, then in `pg_catalog`, `app` and `public`. It notes the names that it tried, since the
+//! statement must be bound again if one of them comes to mean something else.
 
+pub mod absent;
+pub mod registry;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_catalog::builtin::{self, PG_CATALOG};
 use freshet_catalog::{
-    Definition, Item, Name, NamedRelation, Namespace, Object, Privileges, TEMPORARY_SCHEMA_PREFIX,
+    Authority, Catalog, CatalogReads, Definition, Item, Name, NamedRelation, Namespace, Needs,
+    Object, Privileges, TEMPORARY_SCHEMA_PREFIX, temporary_schema_name,
 };
-use freshet_repr::{Column, Error, ObjectId, Result, Type, error};
+use freshet_repr::{Column, Error, ObjectId, Result, TimeZone, Type, error};
 use freshet_syntax::tree::{ObjectName, Position, TypeName};
 
-use super::{Binder, refuse};
+use crate::names::absent::is_absent_type;
+use crate::view::mentions::Mentions;
+use crate::{BindContext, refuse};
+
+/// Looks names up for one statement, and keeps what that has read, needed and named.
+pub struct Resolver<'a> {
+    pub(crate) catalog: &'a Catalog,
+    pub(crate) database: ObjectId,
+    /// Stored definitions and the server's own look-ups are bound as the superuser.
+    pub authority: Authority<'a>,
+    pub needs: Needs,
+    /// Naming a type takes a privilege only in a definition.
+    pub guards_types: bool,
+    /// The name of the session's schema for temporary objects, which may not exist.
+    temporary_schema: String,
+    source: Names<'a>,
+    /// In which literals are read.
+    pub(crate) time_zone: TimeZone,
+    pub reads: CatalogReads,
+    /// The relations and types that queries, expressions and type names have named.
+    pub dependencies: BTreeSet<ObjectId>,
+    /// What the names so far have meant.
+    pub(crate) meanings: Definition,
+    /// Kept only when the text of a definition is to be brought up to date.
+    pub(crate) mentions: Option<Box<Mentions>>,
+}
 
 /// Where names get their meaning.
 #[derive(Clone, Copy)]
-pub(super) enum Names<'a> {
+pub(crate) enum Names<'a> {
     SearchPath(&'a [String]),
     /// From the time when a view was created.
     Stored(&'a Definition),
@@ -32,7 +66,46 @@ fn lost(name: &str) -> Error {
     Error::internal(format_args!("a view's definition has no meaning for the name {name}"))
 }
 
-impl<'a> Binder<'a> {
+pub(crate) fn missing_relation(parts: &[String], position: Position) -> Error {
+    position.mark(error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", parts.join(".")))
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(context: &'a BindContext<'a>) -> Resolver<'a> {
+        let zone = context.context.time_zone();
+        let now = context.context.transaction_timestamp();
+        let zone = now.map_or_else(|_| zone.clone(), |now| zone.with_now(now));
+        let mut names =
+            Resolver::over(context.catalog, Names::SearchPath(context.search_path), zone);
+        names.database = context.database;
+        names.authority = context.catalog.authority(context.role, context.database);
+        names.reads.objects.extend(&names.authority.roles);
+        names.temporary_schema =
+            context.context.backend_pid().map(temporary_schema_name).unwrap_or_default();
+        names
+    }
+
+    pub(crate) fn over(
+        catalog: &'a Catalog,
+        source: Names<'a>,
+        time_zone: TimeZone,
+    ) -> Resolver<'a> {
+        Resolver {
+            catalog,
+            database: builtin::DATABASE,
+            authority: catalog.authority(builtin::SUPERUSER_ID, builtin::DATABASE),
+            needs: Needs::default(),
+            guards_types: false,
+            temporary_schema: String::new(),
+            source,
+            time_zone,
+            reads: CatalogReads::default(),
+            dependencies: BTreeSet::new(),
+            meanings: Definition::default(),
+            mentions: None,
+        }
+    }
+
     pub fn find(&mut self, name: Name) -> Option<Arc<Object>> {
         let found = self.catalog.find(&name).cloned();
         self.reads.names.insert(name);
@@ -81,7 +154,7 @@ impl<'a> Binder<'a> {
         Ok((bare.to_owned(), found.unwrap_or_default()))
     }
 
-    pub(super) fn schema(&mut self, name: &str, position: Position) -> Result<ObjectId> {
+    pub(crate) fn schema(&mut self, name: &str, position: Position) -> Result<ObjectId> {
         match self.find_schema(name) {
             Some(schema) => Ok(schema.id),
             None => fail!(position, INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"),
@@ -89,20 +162,20 @@ impl<'a> Binder<'a> {
     }
 
     fn search_path(&self) -> &[String] {
-        match self.names {
+        match self.source {
             Names::SearchPath(path) => path,
             Names::Stored(_) => &[],
         }
     }
 
     /// The schema, if one is given, and the bare name.
-    pub(super) fn split<'n>(
+    pub(crate) fn split<'n>(
         &self,
         parts: &'n [String],
         position: Position,
     ) -> Result<(Option<&'n str>, &'n str)> {
         let is_current = |name| {
-            matches!(self.names, Names::Stored(_))
+            matches!(self.source, Names::Stored(_))
                 || self.catalog.get(self.database).is_some_and(|own| own.name == name)
         };
         match parts {
@@ -174,21 +247,21 @@ impl<'a> Binder<'a> {
         self.find_by_parts(&name.parts(), name.position(), namespace)
     }
 
-    pub(super) fn find_by_parts(
+    pub(crate) fn find_by_parts(
         &mut self,
         parts: &[String],
         position: Position,
         namespace: fn(ObjectId) -> Namespace,
     ) -> Result<Option<Arc<Object>>> {
         let (schema, bare) = self.split(parts, position)?;
-        let within = |binder: &mut Self, schema: &str| {
-            let schema = binder.find_usable_schema(schema)?;
-            binder.find(Name(namespace(schema.id), bare.to_owned()))
+        let within = |names: &mut Self, schema: &str| {
+            let schema = names.find_usable_schema(schema)?;
+            names.find(Name(namespace(schema.id), bare.to_owned()))
         };
         if let Some(schema) = schema.and_then(|name| self.find_schema(name)) {
             self.authority.require(Privileges::USAGE, &schema).map_err(|it| position.mark(it))?;
         }
-        Ok(match (schema, self.names) {
+        Ok(match (schema, self.source) {
             (Some(schema), _) => within(self, schema),
             (None, Names::Stored(_)) => None,
             (None, Names::SearchPath(path)) => {
@@ -218,7 +291,7 @@ impl<'a> Binder<'a> {
 
     pub fn check_reachable(&self, object: &Object) -> Result<()> {
         let schema = object.parent.and_then(|id| self.catalog.get(id));
-        if matches!(self.names, Names::SearchPath(_))
+        if matches!(self.source, Names::SearchPath(_))
             && schema.is_some_and(|schema| self.is_foreign_temporary(&schema.name))
         {
             return Err(error!(
@@ -230,12 +303,12 @@ impl<'a> Binder<'a> {
     }
 
     /// A relation that a query names. For a stored definition, also what it was like then.
-    pub(super) fn named_relation(
+    pub(crate) fn named_relation(
         &mut self,
         parts: &[String],
         position: Position,
     ) -> Result<Option<(Arc<Object>, Option<&'a NamedRelation>)>> {
-        if let Names::Stored(stored) = self.names {
+        if let Names::Stored(stored) = self.source {
             let key = spelling(parts);
             let named = stored.relations.get(&key);
             let object = named.and_then(|named| self.catalog.get(named.object));
@@ -264,7 +337,7 @@ impl<'a> Binder<'a> {
             let is_relation = self.find_by_parts(&parts, position, Namespace::Relation)?.is_some();
             refuse(is_relation, "the row type of a relation")
                 .map_err(|error| position.mark(error))?;
-            if let Some(name) = parts.last().filter(|name| super::absent::is_absent_type(name)) {
+            if let Some(name) = parts.last().filter(|name| is_absent_type(name)) {
                 return Err(position.mark(Error::unsupported(format_args!("the type {name}"))));
             }
             fail!(position, UNDEFINED_OBJECT, "type \"{written}\" does not exist");
@@ -284,7 +357,7 @@ impl<'a> Binder<'a> {
             }
         }
         let key = spelling(parts);
-        let object = match self.names {
+        let object = match self.source {
             Names::Stored(stored) => {
                 let object = stored.types.get(&key).and_then(|id| self.catalog.get(*id));
                 Some(object.ok_or_else(|| lost(&key))?.clone())
@@ -309,8 +382,17 @@ impl<'a> Binder<'a> {
         }
         Ok(Some(Type::Enum(labels.clone())))
     }
-}
 
-pub(super) fn missing_relation(parts: &[String], position: Position) -> Error {
-    position.mark(error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", parts.join(".")))
+    pub(crate) fn is_defining(&self) -> bool {
+        !self.meanings.sql.is_empty()
+    }
+
+    /// Notes the relation's column that a value is: reading it takes a privilege, and a view keeps it
+    /// from being dropped.
+    pub(crate) fn note_read(&mut self, origin: Option<(ObjectId, i16)>) {
+        origin.inspect(|(id, number)| self.needs.add(Privileges::SELECT, *id, [*number]));
+        if self.is_defining() {
+            self.meanings.columns_read.extend(origin);
+        }
+    }
 }

@@ -7,88 +7,7 @@ use freshet_catalog::{Item, Name, Namespace, Object, Table};
 use freshet_repr::{Column, Error, Result, bail, error};
 use freshet_syntax::tree::{Ident, ObjectKind, ObjectName, locate};
 
-use crate::Binder;
-
-impl Binder<'_> {
-    /// The object of this kind and name, or else the error that says which part is missing.
-    pub fn look_up(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Result<Arc<Object>>> {
-        let parts = name.parts();
-        let written = parts.join(".");
-        let mut find = |namespace| self.find(Name(namespace, written.clone()));
-        let found = match kind {
-            ObjectKind::Database => find(Namespace::Database),
-            ObjectKind::Role => find(Namespace::Role),
-            ObjectKind::Cluster => find(Namespace::Cluster),
-            ObjectKind::Schema => self.find_schema(&written),
-            ObjectKind::Type => self.find_object(name, Namespace::Type)?,
-            ObjectKind::Connection => self.find_object(name, Namespace::Connection)?,
-            ObjectKind::Sink => self.find_object(name, Namespace::Sink)?,
-            ObjectKind::Stage => self.find_object(name, Namespace::Stage)?,
-            ObjectKind::Secret => self.find_object(name, Namespace::Secret)?,
-            _ => self.find_object(name, Namespace::Relation)?,
-        };
-        if let Some(object) = found {
-            return Ok(Ok(object));
-        }
-        if let [.., schema, _] = &*parts
-            && self.find_schema(schema).is_none()
-        {
-            return Ok(Err(error!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist")));
-        }
-        let (word, bare) = (kind.word(), parts.last().map_or("", String::as_str));
-        Ok(Err(match kind {
-            ObjectKind::Schema => error!(INVALID_SCHEMA_NAME, "schema \"{bare}\" does not exist"),
-            ObjectKind::Type => error!(UNDEFINED_OBJECT, "type \"{written}\" does not exist"),
-            ObjectKind::Table
-            | ObjectKind::View
-            | ObjectKind::MaterializedView
-            | ObjectKind::Sequence => {
-                error!(UNDEFINED_TABLE, "{word} \"{bare}\" does not exist")
-            }
-            _ => error!(UNDEFINED_OBJECT, "{word} \"{bare}\" does not exist"),
-        }))
-    }
-
-    pub fn object(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Arc<Object>> {
-        let object = self.look_up(kind, name)?.map_err(|missing| locate(missing, name.span()))?;
-        check_kind(&object, kind)?;
-        Ok(object)
-    }
-
-    /// Refuses system relations, whose changes no dataflow sees. Also counts the views within views
-    /// as read, since a plan has their definitions built in.
-    pub fn check_maintainable(&mut self) -> Result<()> {
-        let mut seen = BTreeSet::new();
-        let mut pending = Vec::from_iter(self.dependencies.iter().copied());
-        while let Some(id) = pending.pop() {
-            let Some(object) = self.catalog.get(id).filter(|_| seen.insert(id)) else {
-                continue;
-            };
-            match &object.item {
-                Item::View(_) => pending.extend(&object.depends_on),
-                Item::Sequence(_) => {
-                    let name = &object.name;
-                    return Err(error!(
-                        FEATURE_NOT_SUPPORTED,
-                        "cannot maintain a query over the sequence \"{name}\""
-                    )
-                    .with_hint("Read it with SELECT, or through a plain view."));
-                }
-                Item::System(_) => {
-                    let name = &object.name;
-                    return Err(error!(
-                        FEATURE_NOT_SUPPORTED,
-                        "cannot maintain a query over the system relation \"{name}\""
-                    )
-                    .with_hint("Read it with SELECT, or through a plain view."));
-                }
-                _ => {}
-            }
-        }
-        self.reads.objects.extend(seen);
-        Ok(())
-    }
-}
+use crate::Resolver;
 
 pub fn denied(system: &Object) -> Error {
     error!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{}\" is a system catalog", system.name)
@@ -174,5 +93,86 @@ pub fn check_columns(columns: &[Column]) -> Result<()> {
     match columns.iter().find(|column| !names.insert(&column.name)) {
         Some(column) => Err(repeated_column(&column.name)),
         None => Ok(()),
+    }
+}
+
+impl Resolver<'_> {
+    /// The object of this kind and name, or else the error that says which part is missing.
+    pub fn look_up(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Result<Arc<Object>>> {
+        let parts = name.parts();
+        let written = parts.join(".");
+        let mut find = |namespace| self.find(Name(namespace, written.clone()));
+        let found = match kind {
+            ObjectKind::Database => find(Namespace::Database),
+            ObjectKind::Role => find(Namespace::Role),
+            ObjectKind::Cluster => find(Namespace::Cluster),
+            ObjectKind::Schema => self.find_schema(&written),
+            ObjectKind::Type => self.find_object(name, Namespace::Type)?,
+            ObjectKind::Connection => self.find_object(name, Namespace::Connection)?,
+            ObjectKind::Sink => self.find_object(name, Namespace::Sink)?,
+            ObjectKind::Stage => self.find_object(name, Namespace::Stage)?,
+            ObjectKind::Secret => self.find_object(name, Namespace::Secret)?,
+            _ => self.find_object(name, Namespace::Relation)?,
+        };
+        if let Some(object) = found {
+            return Ok(Ok(object));
+        }
+        if let [.., schema, _] = &*parts
+            && self.find_schema(schema).is_none()
+        {
+            return Ok(Err(error!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist")));
+        }
+        let (word, bare) = (kind.word(), parts.last().map_or("", String::as_str));
+        Ok(Err(match kind {
+            ObjectKind::Schema => error!(INVALID_SCHEMA_NAME, "schema \"{bare}\" does not exist"),
+            ObjectKind::Type => error!(UNDEFINED_OBJECT, "type \"{written}\" does not exist"),
+            ObjectKind::Table
+            | ObjectKind::View
+            | ObjectKind::MaterializedView
+            | ObjectKind::Sequence => {
+                error!(UNDEFINED_TABLE, "{word} \"{bare}\" does not exist")
+            }
+            _ => error!(UNDEFINED_OBJECT, "{word} \"{bare}\" does not exist"),
+        }))
+    }
+
+    pub fn object(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Arc<Object>> {
+        let object = self.look_up(kind, name)?.map_err(|missing| locate(missing, name.span()))?;
+        check_kind(&object, kind)?;
+        Ok(object)
+    }
+
+    /// Refuses system relations, whose changes no dataflow sees. Also counts the views within views
+    /// as read, since a plan has their definitions built in.
+    pub fn check_maintainable(&mut self) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        let mut pending = Vec::from_iter(self.dependencies.iter().copied());
+        while let Some(id) = pending.pop() {
+            let Some(object) = self.catalog.get(id).filter(|_| seen.insert(id)) else {
+                continue;
+            };
+            match &object.item {
+                Item::View(_) => pending.extend(&object.depends_on),
+                Item::Sequence(_) => {
+                    let name = &object.name;
+                    return Err(error!(
+                        FEATURE_NOT_SUPPORTED,
+                        "cannot maintain a query over the sequence \"{name}\""
+                    )
+                    .with_hint("Read it with SELECT, or through a plain view."));
+                }
+                Item::System(_) => {
+                    let name = &object.name;
+                    return Err(error!(
+                        FEATURE_NOT_SUPPORTED,
+                        "cannot maintain a query over the system relation \"{name}\""
+                    )
+                    .with_hint("Read it with SELECT, or through a plain view."));
+                }
+                _ => {}
+            }
+        }
+        self.reads.objects.extend(seen);
+        Ok(())
     }
 }

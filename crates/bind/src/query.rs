@@ -1,4 +1,17 @@
 //! A query as a whole: its body, with `WITH` before it and `ORDER BY` and `LIMIT` after.
+//!
+//! `SELECT a FROM t ORDER BY b` becomes an [`Output`] with the field `a`, whose relation keeps `b` as a
+//! second column. Whoever reads it decides whether the order matters.
+
+pub mod cte;
+mod from;
+pub mod grouping;
+mod join;
+pub mod json_record;
+pub mod ordering;
+mod select;
+mod set_operation;
+mod table_function;
 
 use std::sync::Arc;
 
@@ -8,17 +21,16 @@ use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Type, bail};
 use freshet_syntax::tree::{Expr, Position, Query, QueryBody, RowLock, SetOperator, SortBy};
 
-use super::coerce::Typed;
-use super::rows::{RowOrder, Rows};
-use super::scope::Field;
-use super::{Binder, BoundQuery, Clause};
-use crate::OutputColumn;
+use crate::planner::rows::RowOrder;
+use crate::scope::Field;
+use crate::typing::Typed;
+use crate::{Binder, BoundQuery, Clause, OutputColumn, Typing};
 
 /// PostgreSQL's limit on the width of a result.
-pub(super) const MAX_COLUMNS: usize = 1664;
+pub(crate) const MAX_COLUMNS: usize = 1664;
 
 /// The result of a query. It may read slots of the queries around it.
-pub(super) struct Output {
+pub(crate) struct Output {
     pub relation: Relation,
     /// Past the fields lie the columns that only `order` needs.
     pub arity: usize,
@@ -70,13 +82,13 @@ impl Output {
     }
 }
 
-pub(super) fn output_column(field: &Field) -> OutputColumn {
+pub(crate) fn output_column(field: &Field) -> OutputColumn {
     OutputColumn { column: field.column(), origin: field.value.origin }
 }
 
 /// The clauses after a query's body.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tail<'q> {
+pub(crate) struct Tail<'q> {
     pub order_by: &'q [SortBy],
     pub offset: Option<&'q Expr>,
     pub limit: Option<&'q Expr>,
@@ -110,6 +122,20 @@ impl<'q> Tail<'q> {
     }
 }
 
+pub(crate) fn check_row_length(length: usize, first: usize, at: Option<Position>) -> Result<()> {
+    if length != first {
+        fail!(at.unwrap_or_default(), SYNTAX_ERROR, "VALUES lists must all be the same length");
+    }
+    Ok(())
+}
+
+pub(crate) fn check_width(columns: usize) -> Result<()> {
+    if columns > MAX_COLUMNS {
+        bail!(TOO_MANY_COLUMNS, "target lists can have at most {MAX_COLUMNS} entries");
+    }
+    Ok(())
+}
+
 impl Binder<'_> {
     pub fn query(&mut self, query: &Query) -> Result<BoundQuery> {
         let output = self.resolved(query)?;
@@ -118,7 +144,7 @@ impl Binder<'_> {
 
     /// All of a table or view.
     pub fn scan(&mut self, object: &Arc<Object>) -> Result<BoundQuery> {
-        self.needs.add_whole(freshet_catalog::Privileges::SELECT, object);
+        self.names.needs.add_whole(freshet_catalog::Privileges::SELECT, object);
         let columns = object.item.relation().map_or(&[][..], |(_, columns)| columns);
         let rows = self.in_level(Clause::SelectList, |binder| {
             binder.object_range(object, (&object.name, None), false)
@@ -128,28 +154,18 @@ impl Binder<'_> {
     }
 
     /// Binds a query, and takes its columns of unknown type for text.
-    pub(super) fn resolved(&mut self, query: &Query) -> Result<Output> {
+    pub(crate) fn resolved(&mut self, query: &Query) -> Result<Output> {
         let mut output = self.unresolved(query)?;
-        self.resolve_fields(&mut output.fields)?;
+        resolve_fields(&mut self.typing(), &mut output.fields)?;
         Ok(output)
     }
 
-    pub(super) fn resolve_fields(&mut self, fields: &mut [Field]) -> Result<()> {
-        for (place, field) in fields.iter_mut().enumerate() {
-            if field.value.ty == Type::Unknown {
-                let resolved = self.resolve(field.value.clone())?;
-                field.value = Typed { scalar: Scalar::Column(place), ..resolved };
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn unresolved(&mut self, query: &Query) -> Result<Output> {
+    pub(crate) fn unresolved(&mut self, query: &Query) -> Result<Output> {
         self.defining(query, None)
     }
 
     /// `item` is the number of the item of `WITH RECURSIVE` that `query` defines, if it does.
-    pub(super) fn defining(&mut self, query: &Query, item: Option<usize>) -> Result<Output> {
+    pub(crate) fn defining(&mut self, query: &Query, item: Option<usize>) -> Result<Output> {
         let tail = Tail::of(query);
         self.with(&query.with, |binder| match &query.body {
             QueryBody::Select(select) => {
@@ -186,43 +202,21 @@ impl Binder<'_> {
         let mut rows = vec![Vec::new(); lists.len()];
         let mut fields = Vec::new();
         for (place, column) in columns.into_iter().enumerate() {
-            let (scalars, common) = self.unify("VALUES", column)?;
+            let (scalars, common) = self.typing().unify("VALUES", column)?;
             rows.iter_mut().zip(scalars).for_each(|(row, scalar)| row.push(scalar));
             let value = Typed { scalar: Scalar::Column(place), ..common };
             fields.push(Field { name: format!("column{}", place + 1), value });
         }
-        Ok(Output::new(self.rows_of(rows, fields.len())?, fields))
+        Ok(Output::new(self.planner.rows_of(rows, fields.len())?, fields))
     }
+}
 
-    /// The relation of these rows of expressions.
-    pub(super) fn rows_of(&mut self, rows: Vec<Vec<Scalar>>, arity: usize) -> Result<Relation> {
-        let mut inputs = Vec::new();
-        for mut row in rows {
-            let mut source = Rows::unit();
-            if row.iter().any(|scalar| !matches!(scalar, Scalar::Literal(_))) {
-                self.expand_sets(&mut source, &row)?;
-                self.place_filtered(&mut source, &mut row, None)?;
-            }
-            match inputs.last_mut() {
-                _ if source.arity > 0 => inputs.push(source.relation.select(row)),
-                Some(Relation::Values { rows, .. }) => rows.push(row),
-                _ => inputs.push(Relation::Values { rows: vec![row], arity }),
-            }
+pub(crate) fn resolve_fields(typing: &mut Typing<'_, '_>, fields: &mut [Field]) -> Result<()> {
+    for (place, field) in fields.iter_mut().enumerate() {
+        if field.value.ty == Type::Unknown {
+            let resolved = typing.resolve(field.value.clone())?;
+            field.value = Typed { scalar: Scalar::Column(place), ..resolved };
         }
-        Ok(if inputs.len() == 1 { inputs.remove(0) } else { Relation::Union { inputs } })
-    }
-}
-
-pub(super) fn check_row_length(length: usize, first: usize, at: Option<Position>) -> Result<()> {
-    if length != first {
-        fail!(at.unwrap_or_default(), SYNTAX_ERROR, "VALUES lists must all be the same length");
-    }
-    Ok(())
-}
-
-pub(super) fn check_width(columns: usize) -> Result<()> {
-    if columns > MAX_COLUMNS {
-        bail!(TOO_MANY_COLUMNS, "target lists can have at most {MAX_COLUMNS} entries");
     }
     Ok(())
 }

@@ -7,9 +7,8 @@ use freshet_expr::{Literal, Scalar};
 use freshet_repr::{Arena, Result, Type, bail, codec, error};
 use freshet_syntax::parse_expression;
 
-use super::reference::split_names;
-use super::{Assigned, Binder, Clause, RowScope};
-use crate::BindContext;
+use crate::names::registry::split_names;
+use crate::{Assigned, BindContext, Binder, Clause, RowScope};
 
 /// As the client wrote it.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +31,7 @@ pub struct BoundShape {
 
 pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundShape> {
     let mut binder = Binder::new(context, Some(&[]));
-    let id = binder.relation_id(&split_names(&text.table, '.')?)?;
+    let id = binder.names.relation_id(&split_names(&text.table, '.')?)?;
     let object = context.catalog.get(id).filter(|object| {
         matches!(object.item, Item::Table(_) | Item::MaterializedView(_))
             && !context.catalog.is_temporary(object)
@@ -40,10 +39,10 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
     let Some((object, (_, columns))) = object.and_then(|it| Some((it, it.item.relation()?))) else {
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table or materialized view", text.table);
     };
-    binder.authority.require_on(Privileges::CONNECT, context.database)?;
+    binder.names.authority.require_on(Privileges::CONNECT, context.database)?;
     // Its keys are made of all its columns.
     if object.item.view().is_some() {
-        binder.needs.add_whole(Privileges::SELECT, object);
+        binder.names.needs.add_whole(Privileges::SELECT, object);
     }
 
     let mut selected = Vec::from_iter(0..columns.len());
@@ -57,7 +56,7 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
         selected.dedup();
     }
 
-    binder.needs.add_at(Privileges::SELECT, object, selected.iter().copied());
+    binder.names.needs.add_at(Privileges::SELECT, object, selected.iter().copied());
 
     let mut filter = Scalar::boolean(true);
     if let Some(condition) = &text.filter {

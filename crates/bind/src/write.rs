@@ -1,22 +1,24 @@
 //! The rows that `INSERT`, `UPDATE` and `DELETE` write.
 
+pub mod per_row;
+pub mod with;
+
 use std::sync::Arc;
 
 use freshet_catalog::{DefaultKind, Object, Privileges, Table};
-use freshet_expr::{Scalar, resolve_function};
+use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Column, Registry, Result, Type, bail, error};
+use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::{
-    Alias, Expr, FromItem, Ident, Overriding, Position, Query, QueryBody, SelectItem,
+    Alias, Expr, FromItem, Ident, Overriding, Query, QueryBody, SelectItem,
 };
 
-use super::coerce::Typed;
-use super::operator::apply;
-use super::ordering::first_of_each;
-use super::per_row::Returned;
-use super::query::{Output, check_row_length};
-use super::rows::Rows;
-use super::{Binder, Clause};
+use crate::planner::first_of_each;
+use crate::planner::rows::Rows;
+use crate::query::{Output, check_row_length};
+use crate::typing::Typed;
+use crate::write::per_row::{Returned, returned_values};
+use crate::{Binder, Clause, Typing};
 
 /// The table that a statement writes.
 pub struct Changed<'a> {
@@ -105,180 +107,173 @@ fn bare_values(query: &Query) -> Option<&[Vec<Expr>]> {
     (query.order_by.is_empty() && query.locks.is_empty()).then_some(lists)
 }
 
-impl Binder<'_> {
-    /// The visible columns of the rows to insert. Without a `source`, it is `DEFAULT VALUES`.
-    pub fn insert_source(
-        &mut self,
-        source: Option<&Query>,
-        Changed { object, table, .. }: &Changed<'_>,
-        listed: Option<&[usize]>,
-        overriding: Option<Overriding>,
-    ) -> Result<Relation> {
-        let (storing, mut given) = (Storing::Insert(overriding), Vec::new());
-        let relation = match source {
-            None => Relation::Values {
-                rows: vec![complete(table, &[], [])],
-                arity: table.columns.len(),
-            },
-            Some(query) if let Some(values) = bare_values(query) => {
-                let rows = |binder: &mut Self| {
-                    binder.insert_values(values, table, (listed, &mut given), storing)
-                };
-                self.with(&query.with, rows)?.relation
-            }
-            Some(query) => {
-                let output = self.unresolved(query)?;
-                let values: Vec<_> =
-                    output.fields.iter().map(|field| Some(field.value.clone())).collect();
-                given = filled(table, listed, &values)?;
-                let values = self.assign_all(values, table, &given, storing)?;
-                output.sorted().select(complete(table, &given, values))
-            }
-        };
-        self.needs.add_at(Privileges::INSERT, object, given);
-        self.close(relation)
-    }
+/// The visible columns of the rows to insert. Without a `source`, it is `DEFAULT VALUES`.
+pub fn insert_source(
+    binder: &mut Binder<'_>,
+    source: Option<&Query>,
+    Changed { object, table, .. }: &Changed<'_>,
+    listed: Option<&[usize]>,
+    overriding: Option<Overriding>,
+) -> Result<Relation> {
+    let (storing, mut given) = (Storing::Insert(overriding), Vec::new());
+    let relation = match source {
+        None => {
+            Relation::Values { rows: vec![complete(table, &[], [])], arity: table.columns.len() }
+        }
+        Some(query) if let Some(values) = bare_values(query) => {
+            let rows = |binder: &mut Binder<'_>| {
+                insert_values(binder, values, table, (listed, &mut given), storing)
+            };
+            binder.with(&query.with, rows)?.relation
+        }
+        Some(query) => {
+            let output = binder.unresolved(query)?;
+            let values: Vec<_> =
+                output.fields.iter().map(|field| Some(field.value.clone())).collect();
+            given = filled(table, listed, &values)?;
+            let values = assign_all(&mut binder.typing(), values, table, &given, storing)?;
+            output.sorted().select(complete(table, &given, values))
+        }
+    };
+    binder.names.needs.add_at(Privileges::INSERT, object, given);
+    binder.close(relation)
+}
 
-    fn insert_values(
-        &mut self,
-        lists: &[Vec<Expr>],
-        table: &Table,
-        (listed, columns): (Option<&[usize]>, &mut Vec<usize>),
-        storing: Storing,
-    ) -> Result<Output> {
-        let clause = if lists.len() == 1 { Clause::InsertRow } else { Clause::Values };
-        self.in_level(clause, |binder| {
-            let mut rows = Vec::with_capacity(lists.len());
-            for list in lists {
-                let values = binder.values_or_defaults(list)?;
-                if rows.is_empty() {
-                    *columns = filled(table, listed, &values)?;
-                }
-                let position = values.iter().flatten().next().map(|first| first.position);
-                check_row_length(values.len(), columns.len(), position)?;
-                rows.push(binder.assign_all(values, table, columns, storing)?);
+fn insert_values(
+    binder: &mut Binder<'_>,
+    lists: &[Vec<Expr>],
+    table: &Table,
+    (listed, columns): (Option<&[usize]>, &mut Vec<usize>),
+    storing: Storing,
+) -> Result<Output> {
+    let clause = if lists.len() == 1 { Clause::InsertRow } else { Clause::Values };
+    binder.in_level(clause, |binder| {
+        let mut rows = Vec::with_capacity(lists.len());
+        for list in lists {
+            let values = values_or_defaults(binder, list)?;
+            if rows.is_empty() {
+                *columns = filled(table, listed, &values)?;
             }
-            let mut relation = binder.rows_of(rows, columns.len())?;
-            if !columns.iter().copied().eq(0..table.columns.len()) {
-                relation = relation.select(complete(table, columns, (0..).map(Scalar::Column)));
-            }
-            Ok(Output::new(relation, Vec::new()))
+            let position = values.iter().flatten().next().map(|first| first.position);
+            check_row_length(values.len(), columns.len(), position)?;
+            rows.push(assign_all(&mut binder.typing(), values, table, columns, storing)?);
+        }
+        let mut relation = binder.planner.rows_of(rows, columns.len())?;
+        if !columns.iter().copied().eq(0..table.columns.len()) {
+            relation = relation.select(complete(table, columns, (0..).map(Scalar::Column)));
+        }
+        Ok(Output::new(relation, Vec::new()))
+    })
+}
+
+fn values_or_defaults(binder: &mut Binder<'_>, list: &[Expr]) -> Result<Vec<Option<Typed>>> {
+    let mut values = Vec::with_capacity(list.len());
+    for expr in list {
+        match binder.expansion(expr)? {
+            Some(fields) => values.extend(fields.into_iter().map(|field| Some(field.value))),
+            None => values.push(value_or_default(binder, expr)?),
+        }
+    }
+    Ok(values)
+}
+
+fn value_or_default(binder: &mut Binder<'_>, expr: &Expr) -> Result<Option<Typed>> {
+    (!matches!(expr, Expr::Default(_))).then(|| binder.expr(expr)).transpose()
+}
+
+fn assign_all(
+    typing: &mut Typing<'_, '_>,
+    values: Vec<Option<Typed>>,
+    table: &Table,
+    columns: &[usize],
+    storing: Storing,
+) -> Result<Vec<Scalar>> {
+    let assign = |(value, &column): (Option<Typed>, &usize)| {
+        let value = value.map(|it| typing.assign(it, &table.columns[column], "expression"));
+        Ok(match value.transpose()? {
+            Some(value) if takes_value(table, column, storing)? => value,
+            _ => table.default_of(column),
         })
-    }
+    };
+    values.into_iter().zip(columns).map(assign).collect()
+}
 
-    fn values_or_defaults(&mut self, list: &[Expr]) -> Result<Vec<Option<Typed>>> {
-        let mut values = Vec::with_capacity(list.len());
-        for expr in list {
-            match self.expansion(expr)? {
-                Some(fields) => values.extend(fields.into_iter().map(|field| Some(field.value))),
-                None => values.push(self.value_or_default(expr)?),
+pub(crate) fn changed_range(binder: &mut Binder<'_>, target: &Changed<'_>) -> Result<Rows> {
+    let alias = target.alias.map(|name| Alias { name: name.clone(), columns: Vec::new() });
+    binder.object_range(target.object, (&target.object.name, alias.as_ref()), false)
+}
+
+/// The rows of an `UPDATE` or, without `assignments`, of a `DELETE`.
+pub fn modification(
+    binder: &mut Binder<'_>,
+    target: &Changed<'_>,
+    from: &[FromItem],
+    selection: Option<&Expr>,
+    assignments: Option<&[Assignment<'_>]>,
+    returning: Option<&[SelectItem]>,
+) -> Result<(Relation, Option<Returned>)> {
+    let table = target.table;
+    let (relation, returned) = binder.in_level(Clause::Update, |binder| {
+        let rows = changed_range(binder, target)?;
+        let mut rows = binder.join_all(rows, from)?;
+        if let Some(condition) = selection {
+            let condition =
+                binder.in_clause(Clause::Where, |binder| binder.condition(condition, "WHERE"))?;
+            binder.planner.filter(&mut rows, condition)?;
+        }
+        let mut columns: Vec<usize> = (0..table.arity()).collect();
+        if let Some(assignments) = assignments {
+            columns.extend(0..table.columns.len());
+            for (column, value) in assigned_columns(binder, target, assignments)? {
+                columns[table.arity() + column] = binder.planner.place_column(&mut rows, value)?;
             }
         }
-        Ok(values)
-    }
-
-    fn value_or_default(&mut self, expr: &Expr) -> Result<Option<Typed>> {
-        (!matches!(expr, Expr::Default(_))).then(|| self.expr(expr)).transpose()
-    }
-
-    fn assign_all(
-        &mut self,
-        values: Vec<Option<Typed>>,
-        table: &Table,
-        columns: &[usize],
-        storing: Storing,
-    ) -> Result<Vec<Scalar>> {
-        let assign = |(value, &column): (Option<Typed>, &usize)| {
-            let value = value.map(|it| self.assign(it, &table.columns[column], "expression"));
-            Ok(match value.transpose()? {
-                Some(value) if takes_value(table, column, storing)? => value,
-                _ => table.default_of(column),
-            })
-        };
-        values.into_iter().zip(columns).map(assign).collect()
-    }
-
-    /// `nextval(sequence)` as a value of `column`.
-    pub fn next_value(&mut self, sequence: Scalar, column: &Column) -> Result<Scalar> {
-        let next = resolve_function("nextval", &[Type::Reg(Registry::Class)])?;
-        let value =
-            Typed::new(apply(next.routine, vec![sequence])?, Type::Int8, Position::default());
-        self.assign(value, column, "default expression")
-    }
-
-    pub(super) fn changed_range(&mut self, target: &Changed<'_>) -> Result<Rows> {
-        let alias = target.alias.map(|name| Alias { name: name.clone(), columns: Vec::new() });
-        self.object_range(target.object, (&target.object.name, alias.as_ref()), false)
-    }
-
-    /// The rows of an `UPDATE` or, without `assignments`, of a `DELETE`.
-    pub fn modification(
-        &mut self,
-        target: &Changed<'_>,
-        from: &[FromItem],
-        selection: Option<&Expr>,
-        assignments: Option<&[Assignment<'_>]>,
-        returning: Option<&[SelectItem]>,
-    ) -> Result<(Relation, Option<Returned>)> {
-        let table = target.table;
-        let (relation, returned) = self.in_level(Clause::Update, |binder| {
-            let rows = binder.changed_range(target)?;
-            let mut rows = binder.join_all(rows, from)?;
-            if let Some(condition) = selection {
-                let condition = binder
-                    .in_clause(Clause::Where, |binder| binder.condition(condition, "WHERE"))?;
-                binder.filter(&mut rows, condition)?;
-            }
-            let mut columns: Vec<usize> = (0..table.arity()).collect();
-            if let Some(assignments) = assignments {
-                columns.extend(0..table.columns.len());
-                for (column, value) in binder.assignments(target, assignments)? {
-                    columns[table.arity() + column] = binder.place_column(&mut rows, value)?;
-                }
-            }
-            let returning = returning.map(|items| binder.returning(target, &rows, items));
-            let (returned, others) = returning.transpose()?.unzip();
-            columns.extend(others.unwrap_or_default());
-            let mut relation = rows.relation.project(columns);
-            if !from.is_empty() {
-                // A row that joins with several others is still written once.
-                relation = first_of_each(relation, table.key_columns(), Vec::new());
-            }
-            Ok((relation, returned))
-        })?;
-        Ok((self.close(relation)?, returned))
-    }
-
-    /// Each assigned column with its value.
-    pub(super) fn assignments(
-        &mut self,
-        Changed { object, table, .. }: &Changed<'_>,
-        assignments: &[Assignment<'_>],
-    ) -> Result<Vec<(usize, Scalar)>> {
-        let mut all = Vec::new();
-        for (columns, source) in assignments {
-            self.needs.add_at(Privileges::UPDATE, object, columns.iter().copied());
-            let values = self.assigned_values(source, columns.len())?;
-            let values = self.assign_all(values, table, columns, Storing::Update)?;
-            all.extend(columns.iter().copied().zip(values));
+        let returning = returning.map(|items| returned_values(binder, target, &rows, items));
+        let (returned, others) = returning.transpose()?.unzip();
+        columns.extend(others.unwrap_or_default());
+        let mut relation = rows.relation.project(columns);
+        if !from.is_empty() {
+            // A row that joins with several others is still written once.
+            relation = first_of_each(relation, table.key_columns(), Vec::new());
         }
-        Ok(all)
-    }
+        Ok((relation, returned))
+    })?;
+    Ok((binder.close(relation)?, returned))
+}
 
-    /// The right side of `SET column = …` or `SET (columns) = …`.
-    fn assigned_values(&mut self, source: &Expr, count: usize) -> Result<Vec<Option<Typed>>> {
-        let values = match source {
-            Expr::Row(list) if count > 1 || list.len() == 1 => self.values_or_defaults(list)?,
-            _ if count == 1 => vec![self.value_or_default(source)?],
-            Expr::Subquery(query) => self.row_subquery(query)?.into_iter().map(Some).collect(),
-            _ => bail!(
-                FEATURE_NOT_SUPPORTED,
-                "source for a multiple-column UPDATE item must be a sub-SELECT or ROW() expression"
-            ),
-        };
-        if values.len() != count {
-            bail!(SYNTAX_ERROR, "number of columns does not match number of values");
-        }
-        Ok(values)
+/// Each assigned column with its value.
+pub(crate) fn assigned_columns(
+    binder: &mut Binder<'_>,
+    Changed { object, table, .. }: &Changed<'_>,
+    assignments: &[Assignment<'_>],
+) -> Result<Vec<(usize, Scalar)>> {
+    let mut all = Vec::new();
+    for (columns, source) in assignments {
+        binder.names.needs.add_at(Privileges::UPDATE, object, columns.iter().copied());
+        let values = assigned_values(binder, source, columns.len())?;
+        let values = assign_all(&mut binder.typing(), values, table, columns, Storing::Update)?;
+        all.extend(columns.iter().copied().zip(values));
     }
+    Ok(all)
+}
+
+/// The right side of `SET column = …` or `SET (columns) = …`.
+fn assigned_values(
+    binder: &mut Binder<'_>,
+    source: &Expr,
+    count: usize,
+) -> Result<Vec<Option<Typed>>> {
+    let values = match source {
+        Expr::Row(list) if count > 1 || list.len() == 1 => values_or_defaults(binder, list)?,
+        _ if count == 1 => vec![value_or_default(binder, source)?],
+        Expr::Subquery(query) => binder.row_subquery(query)?.into_iter().map(Some).collect(),
+        _ => bail!(
+            FEATURE_NOT_SUPPORTED,
+            "source for a multiple-column UPDATE item must be a sub-SELECT or ROW() expression"
+        ),
+    };
+    if values.len() != count {
+        bail!(SYNTAX_ERROR, "number of columns does not match number of values");
+    }
+    Ok(values)
 }

@@ -76,11 +76,12 @@ impl<'a> Draft<'a> {
         let context = BindContext { catalog: &self.catalog, ..*self.session };
         // A definition outlives its statement, so it can have no parameters.
         let mut binder = Binder::new(&context, None);
-        binder.guards_types = true;
-        (binder.reads, binder.dependencies) = (take(&mut self.reads), take(&mut self.dependencies));
+        binder.names.guards_types = true;
+        (binder.names.reads, binder.names.dependencies) =
+            (take(&mut self.reads), take(&mut self.dependencies));
         let bound = bind(&mut binder);
-        self.needs.append(binder.needs);
-        (self.reads, self.dependencies) = (binder.reads, binder.dependencies);
+        self.needs.append(binder.names.needs);
+        (self.reads, self.dependencies) = (binder.names.reads, binder.names.dependencies);
         bound
     }
 
@@ -163,23 +164,23 @@ impl<'a> Draft<'a> {
 /// What was written, to what it means.
 impl Draft<'_> {
     pub fn find(&mut self, name: Name) -> Option<Arc<Object>> {
-        self.bind(|binder| binder.find(name))
+        self.bind(|binder| binder.names.find(name))
     }
 
     pub fn find_schema(&mut self, name: &str) -> Option<Arc<Object>> {
-        self.bind(|binder| binder.find_schema(name))
+        self.bind(|binder| binder.names.find_schema(name))
     }
 
     pub fn relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
-        self.bind(|binder| binder.relation(name))
+        self.bind(|binder| binder.names.relation(name))
     }
 
     pub fn own_relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
-        self.bind(|binder| binder.own_relation(name))
+        self.bind(|binder| binder.names.own_relation(name))
     }
 
     pub fn object(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Arc<Object>> {
-        self.bind(|binder| binder.object(kind, name))
+        self.bind(|binder| binder.names.object(kind, name))
     }
 
     pub fn own_object(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Arc<Object>> {
@@ -188,11 +189,11 @@ impl Draft<'_> {
     }
 
     pub fn creation_schema(&mut self, name: &ObjectName) -> Result<(ObjectId, String)> {
-        self.bind(|binder| binder.creation_schema(name))
+        self.bind(|binder| binder.names.creation_schema(name))
     }
 
     pub fn data_type(&mut self, written: &TypeName) -> Result<(Type, i32)> {
-        self.bind(|binder| binder.data_type(written))
+        self.bind(|binder| binder.names.data_type(written))
     }
 
     pub fn expression(

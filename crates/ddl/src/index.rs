@@ -47,7 +47,7 @@ pub fn create(draft: &mut Draft<'_>, indexes: &[CreateIndex]) -> Result<()> {
 
 pub fn copy(draft: &mut Draft<'_>, copy: &CopyIndex) -> Result<()> {
     let original = draft.object(ObjectKind::Index, &copy.original)?;
-    draft.bind(|binder| binder.check_reachable(&original))?;
+    draft.bind(|binder| binder.names.check_reachable(&original))?;
     pinned(&original)?;
     let cluster = chosen_cluster(draft, copy.cluster.as_ref())?;
     let name = (place_of_object(&original)?.parent, copy.name.value.clone());
@@ -132,7 +132,7 @@ fn define_index(draft: &mut Draft<'_>, create: &CreateIndex) -> Result<Option<Ob
         }
     }
     draft.dependencies = BTreeSet::from([on.id]);
-    draft.bind(|binder| binder.check_maintainable())?;
+    draft.bind(|binder| binder.names.check_maintainable())?;
     let scope = RowScope { name: &on.name, columns, object: Some(on.id) };
     let form = bind_form(draft, create, &scope)?;
     let (key, parts) = match &create.key {

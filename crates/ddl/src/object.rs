@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_bind::object::{check_kind, denied};
-use freshet_bind::{AlterStep, Binder};
+use freshet_bind::{AlterStep, Resolver};
 use freshet_catalog::{Item, Object, builtin};
 use freshet_expr::quote_identifier;
 use freshet_repr::{Error, ObjectId, Result, SqlState, error};
@@ -31,9 +31,9 @@ pub fn look_up(
     name: &ObjectName,
 ) -> Result<Result<Arc<Object>>> {
     let written = name.parts().join(".");
-    let found = draft.bind(|binder| binder.look_up(kind, name))?;
+    let found = draft.bind(|binder| binder.names.look_up(kind, name))?;
     if let Ok(object) = &found {
-        draft.bind(|binder| binder.check_reachable(object))?;
+        draft.bind(|binder| binder.names.check_reachable(object))?;
     }
     Ok(found.map_err(|missing| {
         if kind == ObjectKind::Database {
@@ -139,7 +139,7 @@ pub fn describe(draft: &Draft<'_>, object: &Object) -> String {
         return format!("{word} {name}");
     }
     let context = draft.context();
-    match Binder::new(&context, None).look_up(kind, &Ident::new(name).into()) {
+    match Resolver::new(&context).look_up(kind, &Ident::new(name).into()) {
         Ok(Ok(found)) if found.id == object.id => format!("{word} {}", quote_identifier(name)),
         Ok(_) | Err(_) => format!("{word} {}", context.naming().fully_qualified(object)),
     }

@@ -27,7 +27,7 @@ pub fn pin(
     relation: Relation,
     cluster: ClusterId,
 ) -> Result<Arc<PinnedPlan>> {
-    draft.bind(|binder| binder.check_maintainable())?;
+    draft.bind(|binder| binder.names.check_maintainable())?;
     lower(draft, relation, cluster)
 }
 

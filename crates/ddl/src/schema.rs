@@ -58,8 +58,9 @@ pub fn creation_target(
 ) -> Result<CreationTarget> {
     let mut parts = name.parts();
     let bare = parts.pop().unwrap_or_default();
-    let (own, is_first) =
-        draft.bind(|binder| (binder.temporary_schema_name(), binder.path_starts_temporary()));
+    let (own, is_first) = draft.bind(|binder| {
+        (binder.names.temporary_schema_name(), binder.names.path_starts_temporary())
+    });
     let is_in_own = parts.last().map_or(is_first, |schema| schema == "pg_temp" || *schema == own);
     if !is_in_own && (!is_temporary || !parts.is_empty()) {
         let (schema, name) = draft.creation_schema(name)?;

@@ -76,9 +76,9 @@ pub fn reads_temporary(draft: &Draft<'_>, query: &Query) -> bool {
     let (catalog, context) = (&draft.catalog, draft.context());
     let mut binder = Binder::new(&context, None);
     let is_temporary = |id: &ObjectId| catalog.get(*id).is_some_and(|it| catalog.is_temporary(it));
-    binder.find_schema("pg_temp").is_some()
+    binder.names.find_schema("pg_temp").is_some()
         && binder.query(query).is_ok()
-        && binder.dependencies.iter().any(is_temporary)
+        && binder.names.dependencies.iter().any(is_temporary)
 }
 
 /// Gives the first columns these names.

@@ -23,10 +23,10 @@ impl StatementBinder<'_> {
         options: &[NamedOption],
         selection: Option<&Expr>,
     ) -> Result<Command> {
-        let object = self.binder.relation(&copy.name)?;
+        let object = self.binder.names.relation(&copy.name)?;
         let table = copy_target(&object)?;
         let (columns, described) = copied_columns(&object, &table.columns, copy)?;
-        self.binder.needs.add_at(Privileges::INSERT, &object, columns.iter().copied());
+        self.binder.names.needs.add_at(Privileges::INSERT, &object, columns.iter().copied());
         let mut complete = completion(table, &columns);
         if let Some(selection) = selection {
             let scope =
@@ -48,7 +48,7 @@ impl StatementBinder<'_> {
         copy: &CopyTable,
         options: &[NamedOption],
     ) -> Result<Command> {
-        let object = self.binder.relation(&copy.name)?;
+        let object = self.binder.names.relation(&copy.name)?;
         if !matches!(object.item, Item::Table(_) | Item::System(_))
             || object.item.partitioning().is_some()
         {
@@ -62,8 +62,8 @@ impl StatementBinder<'_> {
         let scan = self.binder.scan(&object)?;
         let all = plain_columns(scan.columns);
         let (numbers, columns) = copied_columns(&object, &all, copy)?;
-        self.binder.needs = Default::default();
-        self.binder.needs.add_at(Privileges::SELECT, &object, numbers.iter().copied());
+        self.binder.names.needs = Default::default();
+        self.binder.names.needs.add_at(Privileges::SELECT, &object, numbers.iter().copied());
         let options = copy_options(options, Direction::To, &columns, Some(&object))?;
         let relation = scan.relation.project(numbers);
         let query = Box::new(Command::Select { relation, as_of: None, tag: "SELECT" });

@@ -30,7 +30,7 @@ pub fn bind(
     context: &BindContext<'_>,
 ) -> Result<Bound> {
     let binder = Binder::new(context, parameters);
-    let (notices, authority) = (statement.notices.clone(), binder.authority.clone());
+    let (notices, authority) = (statement.notices.clone(), binder.names.authority.clone());
     let mut this = StatementBinder { binder, authority, context, statement, notices };
     let (command, columns) = this.command(syntax)?;
     let (parameters, reads) = this.binder.finish()?;
@@ -94,7 +94,7 @@ impl StatementBinder<'_> {
             }
             Syntax::Upkeep(upkeep) => (self.upkeep(upkeep)?, None),
             Syntax::Prepare { name, parameters, statement } => {
-                let types = parameters.iter().map(|ty| Ok(self.binder.data_type(ty)?.0));
+                let types = parameters.iter().map(|ty| Ok(self.binder.names.data_type(ty)?.0));
                 let parameters = types.collect::<Result<_>>()?;
                 let statement = Box::new(self.statement.inner(statement));
                 (Command::Prepare { name: name.clone(), parameters, statement }, None)

@@ -27,7 +27,7 @@ impl StatementBinder<'_> {
         privilege: Privileges,
         deletes: bool,
     ) -> Result<Location> {
-        let stage = self.binder.object(ObjectKind::Stage, &path.stage)?;
+        let stage = self.binder.names.object(ObjectKind::Stage, &path.stage)?;
         for privilege in deletes.then_some(Privileges::DELETE).into_iter().chain([privilege]) {
             self.authority.require(privilege, &stage)?;
         }
@@ -45,10 +45,10 @@ impl StatementBinder<'_> {
     }
 
     pub(super) fn load(&mut self, load: &LoadSyntax) -> Result<Described> {
-        let object = self.binder.relation(&load.into.name)?;
+        let object = self.binder.names.relation(&load.into.name)?;
         let table = copy_target(&object)?;
         let (numbers, columns) = copied_columns(&object, &table.columns, &load.into)?;
-        self.binder.needs.add_at(Privileges::INSERT, &object, numbers.iter().copied());
+        self.binder.names.needs.add_at(Privileges::INSERT, &object, numbers.iter().copied());
         let options = load_options(&load.options.others)?;
         let (from, mut format) = (
             self.location(&load.from, Privileges::SELECT, options.purge)?,
@@ -93,16 +93,16 @@ impl StatementBinder<'_> {
         let is_json = kind == FileKind::Ndjson;
         let mut binder =
             Binder::new(self.context, Some(&Vec::from_iter(is_json.then_some(Type::Jsonb))));
-        binder.fields = (!is_json).then(Vec::new);
+        binder.parameters.fields = (!is_json).then(Vec::new);
         let parts = load.values.iter().zip(targets.iter().map(Assigned::Column));
         let parts = parts.chain(load.selection.iter().map(|it| (it, Assigned::Condition)));
         let bound = parts
             .map(|(value, assigned)| Ok(binder.standalone(value, Clause::Load, None, assigned)?.0));
         let mut values = bound.collect::<Result<Vec<_>>>()?;
-        self.binder.reads.extend(&binder.reads);
+        self.binder.names.reads.extend(&binder.names.reads);
 
-        let places = binder.fields.take().unwrap_or(vec![0]);
-        if binder.parameter_types().len() > places.len()
+        let places = binder.parameters.fields.take().unwrap_or(vec![0]);
+        if binder.parameters.types().len() > places.len()
             || places.iter().any(|it| *it >= MAX_COLUMNS)
         {
             bail!(
@@ -117,7 +117,7 @@ impl StatementBinder<'_> {
                 if *ty == Type::Unknown { Type::Text } else { ty.clone() },
             )
         };
-        let columns = Vec::from_iter(places.iter().zip(binder.parameter_types()).map(column));
+        let columns = Vec::from_iter(places.iter().zip(binder.parameters.types()).map(column));
         for value in &mut values {
             value.visit_mut(&mut |node| {
                 if let Scalar::Parameter(index) = node {
@@ -142,7 +142,7 @@ impl StatementBinder<'_> {
         let query = match query {
             UnloadSource::Query(query) => self.binder.query(query)?,
             UnloadSource::Relation(name) => {
-                let object = self.binder.relation(name)?;
+                let object = self.binder.names.relation(name)?;
                 self.binder.scan(&object)?
             }
         };

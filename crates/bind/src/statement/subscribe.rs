@@ -13,18 +13,18 @@ impl StatementBinder<'_> {
         let (query, durable) = match source {
             tree::SubscribeSource::Query(query) => (self.binder.query(query)?, None),
             tree::SubscribeSource::Relation(name) => {
-                let object = self.binder.relation(name)?;
-                self.binder.dependencies.insert(object.id);
+                let object = self.binder.names.relation(name)?;
+                self.binder.names.dependencies.insert(object.id);
                 let durable = object.item.durable().and(object.item.relation());
                 (self.binder.scan(&object)?, durable.map(|(collection, _)| collection))
             }
         };
-        self.binder.check_maintainable()?;
+        self.binder.names.check_maintainable()?;
         let source = match durable {
             Some(collection) => SubscribeSource::Durable(collection),
             None => {
                 let cluster = ObjectId(self.context.session_cluster()?.0);
-                self.binder.needs.add(freshet_catalog::Privileges::USAGE, cluster, []);
+                self.binder.names.needs.add(freshet_catalog::Privileges::USAGE, cluster, []);
                 SubscribeSource::Query(query.relation)
             }
         };
@@ -41,7 +41,7 @@ impl StatementBinder<'_> {
         output.extend(columns.iter().map(|column| Column { nullable: true, ..column.clone() }));
         let subscribe = Subscribe {
             source,
-            needs: self.binder.needs.clone(),
+            needs: self.binder.names.needs.clone(),
             columns,
             upsert_key,
             snapshot: *snapshot,

@@ -7,7 +7,9 @@ use freshet_syntax::tree::{self, Arbiter, Expr};
 
 use super::StatementBinder;
 use super::write::numbered;
-use crate::{Assigned, Changed, Clause, OnConflict, RowScope};
+use crate::write::Changed;
+use crate::write::per_row::conflict_update;
+use crate::{Assigned, Clause, OnConflict, RowScope};
 
 type Key<'a> = (&'a Object, &'a UniqueKey);
 
@@ -25,7 +27,7 @@ impl<'a> StatementBinder<'a> {
                 let name = &name.value;
                 keys.retain(|(object, key)| key.constraint.is_some() && object.name == *name);
                 let other = Name(Namespace::Constraint(target.object.id), name.clone());
-                if self.binder.find(other).is_some() {
+                if self.binder.names.find(other).is_some() {
                     bail!(
                         WRONG_OBJECT_TYPE,
                         "constraint in ON CONFLICT clause has no associated index"
@@ -55,7 +57,7 @@ impl<'a> StatementBinder<'a> {
         }
         let update = written.update.as_ref().map(|(assignments, condition)| {
             let assignments = numbered(target.object, assignments)?;
-            self.binder.conflict_update(target, &assignments, condition.as_ref())
+            conflict_update(&mut self.binder, target, &assignments, condition.as_ref())
         });
         let arbiters = keys.iter().map(|(object, _)| object.id).collect();
         Ok(OnConflict {

@@ -12,7 +12,7 @@ impl StatementBinder<'_> {
     pub(super) fn lock(&mut self, names: &[ObjectName], excludes_writers: bool) -> Result<Command> {
         let mut collections = Vec::new();
         for name in names {
-            let object = self.binder.relation(name)?;
+            let object = self.binder.names.relation(name)?;
             let enough = Privileges::of(if excludes_writers { "wdD" } else { "arwdD" });
             self.authority.require(enough, &object)?;
             match &object.item {
@@ -41,7 +41,7 @@ impl StatementBinder<'_> {
                     "ANALYZE option must be specified when a column list is provided"
                 );
             }
-            let object = self.binder.relation(name)?;
+            let object = self.binder.names.relation(name)?;
             if matches!(object.item, Item::View(_) | Item::Sequence(_)) {
                 let verb = if upkeep.kind == Upkeep::Vacuum { "vacuum" } else { "analyze" };
                 self.notices.push(error!(

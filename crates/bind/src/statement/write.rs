@@ -8,7 +8,9 @@ use freshet_syntax::tree::{Assignments, Expr, Insert, Modify, ObjectName, WithIt
 
 use super::{Described, StatementBinder};
 use crate::object::{column_numbers, missing_column, repeated_column, table_of};
-use crate::{Assignment, Changed, Command, Step, Write, WriteKind};
+use crate::write::per_row::inserted;
+use crate::write::{Assignment, Changed, insert_source, modification};
+use crate::{Command, Step, Write, WriteKind};
 
 pub(super) fn numbered<'a>(
     object: &Object,
@@ -27,7 +29,7 @@ pub(super) fn numbered<'a>(
 
 impl StatementBinder<'_> {
     pub(super) fn insert(&mut self, insert: &Insert) -> Result<Described> {
-        let object = self.binder.relation(&insert.table.name)?;
+        let object = self.binder.names.relation(&insert.table.name)?;
         let table = table_of(&object)?;
         let target = Changed { object: &object, table, alias: insert.table.alias.as_ref() };
         let columns = column_numbers(
@@ -39,10 +41,10 @@ impl StatementBinder<'_> {
         let listed = (!columns.is_empty()).then_some(&*columns);
         let scope = self.binder.open_with(insert.with.as_ref())?;
         let source = insert.source.as_deref();
-        let source = self.binder.insert_source(source, &target, listed, insert.overriding)?;
+        let source = insert_source(&mut self.binder, source, &target, listed, insert.overriding)?;
         let on_conflict = insert.on_conflict.as_ref().map(|it| self.on_conflict(&target, it));
         let on_conflict = on_conflict.transpose()?.map(Box::new);
-        let returning = insert.returning.as_ref().map(|it| self.binder.inserted(&target, it));
+        let returning = insert.returning.as_ref().map(|it| inserted(&mut self.binder, &target, it));
         let (returning, columns) = returning.transpose()?.unzip();
         let with = self.binder.close_with(scope);
         let write = Write::new(Arc::clone(&object), WriteKind::Insert, source);
@@ -51,12 +53,13 @@ impl StatementBinder<'_> {
 
     pub(super) fn modify(&mut self, modify: &Modify) -> Result<Described> {
         let Modify { with, table: target, assignments, from, selection, returning } = modify;
-        let object = self.binder.relation(&target.name)?;
+        let object = self.binder.names.relation(&target.name)?;
         let target =
             Changed { object: &object, table: table_of(&object)?, alias: target.alias.as_ref() };
         let assignments = assignments.as_ref().map(|it| numbered(&object, it)).transpose()?;
         let scope = self.binder.open_with(with.as_ref())?;
-        let (mut source, returning) = self.binder.modification(
+        let (mut source, returning) = modification(
+            &mut self.binder,
             &target,
             from,
             selection.as_ref(),
@@ -69,7 +72,7 @@ impl StatementBinder<'_> {
         let (with, (returning, columns)) = (self.binder.close_with(scope), returning.unzip());
         let kind = if assignments.is_some() { WriteKind::Update } else { WriteKind::Delete };
         if assignments.is_none() {
-            self.binder.needs.add(Privileges::DELETE, object.id, []);
+            self.binder.names.needs.add(Privileges::DELETE, object.id, []);
         }
         let write = Write { with, returning, ..Write::new(object, kind, source) };
         Ok((Command::Write(write), columns))
@@ -121,7 +124,7 @@ impl StatementBinder<'_> {
         };
         let mut named = Vec::new();
         for name in names {
-            let (bare, found) = self.binder.constraints_named(name)?;
+            let (bare, found) = self.binder.names.constraints_named(name)?;
             if found.is_empty() {
                 bail!(UNDEFINED_OBJECT, "constraint \"{bare}\" does not exist");
             }

@@ -85,7 +85,7 @@ fn bind_substitutes(
             bail!(SYNTAX_ERROR, "\"{name}\" is replaced more than once");
         }
     }
-    draft.bind(|binder| binder.check_maintainable()).map(|()| substitutes)
+    draft.bind(|binder| binder.names.check_maintainable()).map(|()| substitutes)
 }
 
 /// Where the plan cannot simply be pointed at the substitutes, it serves only if the optimizer

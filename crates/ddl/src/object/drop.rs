@@ -85,7 +85,7 @@ pub fn drop_named(
         if kind == ObjectKind::Type {
             enum_type::drop::refuse_builtin(name)?;
         }
-        match draft.bind(|binder| binder.look_up(kind, name))? {
+        match draft.bind(|binder| binder.names.look_up(kind, name))? {
             Ok(object) => {
                 check_droppable(draft, &object, kind)?;
                 roots.push(object.id);

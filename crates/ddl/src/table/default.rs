@@ -103,7 +103,7 @@ pub fn sequence_default(
     sequence.owner = Some(OwningColumn { table: table.id, column: number });
 
     let class = Scalar::literal(Datum::Int(place.id.0 as i64), Type::Reg(Registry::Class));
-    let value = draft.bind(|binder| binder.next_value(class, column))?;
+    let value = draft.bind(|binder| binder.typing().next_value(class, column))?;
     let quoted = quote_identifier(&place.name).replace('\'', "''");
     let kind = always
         .map_or(DefaultKind::Plain, |always| DefaultKind::Identity { always, sequence: place.id });

@@ -1,0 +1,296 @@
+//! Function calls.
+
+use freshet_expr::{
+    Resolved, Routine, Scalar, declarations_named, resolve_function, resolve_named,
+    resolve_variadic,
+};
+use freshet_plan::logical::TableCall;
+use freshet_repr::{Datum, Error, Result, Type, bail};
+use freshet_syntax::tree::{self, Argument, Expr, Over, Position, SortBy};
+
+use crate::expression::conditional::{extreme, nullif};
+use crate::expression::record::record;
+use crate::names::absent::is_absent_function;
+use crate::planner::rows::when;
+use crate::planner::slot::Slot;
+use crate::query::json_record::json_record_kind;
+use crate::scope::Field;
+use crate::typing::{Typed, apply, types_of};
+use crate::{Binder, Typing, refuse};
+
+/// PostgreSQL's limit.
+const MAX_ARGUMENTS: usize = 100;
+
+/// A call, once it is known which functions its name can mean.
+#[derive(Default)]
+pub(crate) struct Call<'q> {
+    pub name: String,
+    pub position: Position,
+    pub arguments: &'q [Argument],
+    pub is_star: bool,
+    pub is_variadic: bool,
+    pub distinct: bool,
+    pub order_by: &'q [SortBy],
+    pub within_group: &'q [SortBy],
+    pub filter: Option<&'q Expr>,
+    pub over: Option<&'q Over>,
+}
+
+impl Call<'_> {
+    /// Fails if it has a clause that only aggregates and window functions take.
+    pub fn check_plain(&self) -> Result<()> {
+        let (name, position) = (&self.name, self.position);
+        let star = format!("{name}(*)");
+        let clauses = [
+            (self.is_star, star.as_str()),
+            (self.distinct, "DISTINCT"),
+            (!self.within_group.is_empty(), "WITHIN GROUP"),
+            (!self.order_by.is_empty(), "ORDER BY"),
+            (self.filter.is_some(), "FILTER"),
+        ];
+        if let Some((_, clause)) = clauses.iter().find(|(present, _)| *present) {
+            fail!(
+                position,
+                WRONG_OBJECT_TYPE,
+                "{clause} specified, but {name} is not an aggregate function"
+            );
+        }
+        if self.over.is_some() {
+            fail!(
+                position,
+                WRONG_OBJECT_TYPE,
+                "OVER specified, but {name} is not a window function nor an aggregate function"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The bound arguments of a call.
+#[derive(Default)]
+struct Arguments {
+    values: Vec<Typed>,
+    /// Those of the last arguments.
+    names: Vec<String>,
+}
+
+fn is_syntax(call: &Call<'_>) -> bool {
+    match call.name.as_str() {
+        "coalesce" | "greatest" | "least" | "grouping" | "nullif" => true,
+        "pg_typeof" | "current_timestamp" | "localtimestamp" | "localtime" => {
+            call.arguments.len() == 1
+        }
+        _ => false,
+    }
+}
+
+fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
+    let (name, types) = (&call.name, types_of(&arguments.values));
+    let is_hypothetical = ["rank", "dense_rank", "percent_rank", "cume_dist"].contains(&&**name);
+    refuse(is_hypothetical && !call.within_group.is_empty(), "a hypothetical-set aggregate")?;
+    if json_record_kind(name).is_some() {
+        return Err(Error::unsupported(format_args!("{name} anywhere but alone in FROM")));
+    }
+    if declarations_named(name).next().is_none() && is_absent_function(name) {
+        return Err(Error::unsupported(format_args!("the function {name}")));
+    }
+    if call.within_group.len() > 1 {
+        // The last argument alone is the sort key of each ordered-set aggregate.
+        let types: Vec<_> = types.iter().map(Type::to_string).collect();
+        bail!(UNDEFINED_FUNCTION, "function {name}({}) does not exist", types.join(", "));
+    }
+    match &arguments.names[..] {
+        [] if call.is_variadic => resolve_variadic(name, &types),
+        [] => resolve_function(name, &types),
+        _ if call.is_variadic || !call.within_group.is_empty() => {
+            Err(Error::unsupported("a named argument in this kind of call"))
+        }
+        names => resolve_named(name, &types, &names.iter().map(String::as_str).collect::<Vec<_>>()),
+    }
+}
+
+impl Binder<'_> {
+    pub(crate) fn named_call<'q>(&mut self, call: &'q tree::Call) -> Result<Call<'q>> {
+        let (parts, position) = (call.name.parts(), call.name.position());
+        let name = match self.names.split(&parts, position)? {
+            (None | Some("pg_catalog"), name) => name.to_owned(),
+            // Other schemas hold no functions, so this name finds none.
+            (Some(schema), _) => self.names.schema(schema, position).map(|_| parts.join("."))?,
+        };
+        Ok(Call {
+            name,
+            position,
+            arguments: &call.arguments,
+            is_star: call.is_star,
+            is_variadic: call.is_variadic,
+            distinct: call.distinct,
+            order_by: &call.order_by,
+            within_group: &call.within_group,
+            filter: call.filter.as_ref(),
+            over: call.over.as_ref(),
+        })
+    }
+
+    pub(crate) fn call(&mut self, call: &Call<'_>) -> Result<Typed> {
+        let position = call.position;
+        let uses: Vec<usize> = self.scopes.levels.iter().map(|level| level.uses.len()).collect();
+        let mut arguments = self.arguments(call)?;
+        if is_syntax(call) && arguments.names.is_empty() && !call.is_variadic {
+            call.check_plain()?;
+            return self.syntax_call(call, arguments.values);
+        }
+        if arguments.values.len() > MAX_ARGUMENTS {
+            fail!(
+                position,
+                TOO_MANY_ARGUMENTS,
+                "cannot pass more than {MAX_ARGUMENTS} arguments to a function"
+            );
+        }
+        for key in call.within_group {
+            arguments.values.push(self.expr(&key.value)?);
+        }
+        let resolved = match choose(call, &arguments) {
+            Ok(resolved) => resolved,
+            Err(error) => {
+                return cast_by_call(
+                    &mut self.typing(),
+                    call,
+                    arguments.values,
+                    position.mark(error),
+                );
+            }
+        };
+        let Resolved { routine, arguments: types, returns } = resolved;
+        let given = arguments.values.iter().map(|value| value.position).collect::<Vec<_>>();
+        let scalars = self.typing().coerce_all(arguments.values, &types)?;
+        let typed = |scalars: Vec<Scalar>| -> Vec<Typed> {
+            let parts = scalars.into_iter().zip(types).zip(given);
+            parts.map(|((scalar, ty), position)| Typed::new(scalar, ty, position)).collect()
+        };
+        let scalar = match routine {
+            Routine::Aggregate(function) => {
+                self.aggregate(call, function, typed(scalars), &uses)?
+            }
+            Routine::Window(function) => self.window_function(call, function, scalars)?,
+            Routine::Table(function) => {
+                call.check_plain()?;
+                return self.set_call(TableCall { function, arguments: scalars }, position);
+            }
+            routine => {
+                call.check_plain()?;
+                apply(routine, scalars)?
+            }
+        };
+        Ok(Typed::new(scalar, returns, position))
+    }
+
+    /// A call of a scalar or set-returning function that the binder itself makes.
+    pub(crate) fn builtin(&mut self, name: &str, argument: Typed) -> Result<Typed> {
+        let Resolved { routine, returns, .. } = resolve_function(name, &[argument.ty])?;
+        let (arguments, position) = (vec![argument.scalar], argument.position);
+        match routine {
+            Routine::Table(function) => self.set_call(TableCall { function, arguments }, position),
+            routine => Ok(Typed::new(apply(routine, arguments)?, returns, position)),
+        }
+    }
+
+    fn arguments(&mut self, call: &Call<'_>) -> Result<Arguments> {
+        let mut bound = Arguments::default();
+        for Argument { name, value } in call.arguments {
+            let value = self.expr(value)?;
+            match name.as_ref().map(|name| &name.value) {
+                Some(name) if bound.names.contains(name) => {
+                    fail!(
+                        value.position,
+                        SYNTAX_ERROR,
+                        "argument name \"{name}\" used more than once"
+                    )
+                }
+                Some(name) if bound.names.len() <= MAX_ARGUMENTS => bound.names.push(name.clone()),
+                None if !bound.names.is_empty() => {
+                    fail!(
+                        value.position,
+                        SYNTAX_ERROR,
+                        "positional argument cannot follow named argument"
+                    )
+                }
+                _ => {}
+            }
+            bound.values.push(value);
+        }
+        Ok(bound)
+    }
+
+    /// What looks like a call but is not in the catalog of functions.
+    fn syntax_call(&mut self, call: &Call<'_>, mut values: Vec<Typed>) -> Result<Typed> {
+        let (name, position) = (call.name.as_str(), call.position);
+        match (name, values.len()) {
+            ("coalesce", 1..) => self.coalesce(values, position),
+            ("greatest" | "least", 1..) => extreme(&mut self.typing(), name, values, position),
+            ("grouping", 1..) => self.grouping_call(values, position),
+            ("nullif", 2) => {
+                nullif(&mut self.typing(), [values.remove(0), values.remove(0)], position)
+            }
+            ("current_timestamp" | "localtimestamp" | "localtime", 1)
+                if let Some(Datum::Int(digits)) = values[0].scalar.as_literal() =>
+            {
+                let time =
+                    self.call(&Call { name: name.to_owned(), position, ..Call::default() })?;
+                let (ty, typmod) = (time.ty.clone(), time.ty.typmod(&[digits])?);
+                Ok(Typed {
+                    typmod,
+                    ..Typed::new(self.typing().cast_to(time, &ty, typmod)?, ty, position)
+                })
+            }
+            ("pg_typeof", 1) => {
+                let value = values.remove(0);
+                let ty = Type::Reg(freshet_repr::Registry::Type);
+                let oid = Scalar::literal(Datum::Int(value.ty.oid().into()), ty.clone());
+                // The argument stays, for it may be an aggregate or a set.
+                Ok(Typed::new(when(value.scalar.is_null(), oid.clone(), oid), ty, position))
+            }
+            _ => fail!(
+                position,
+                SYNTAX_ERROR,
+                "wrong number of arguments for {}",
+                name.to_uppercase()
+            ),
+        }
+    }
+
+    fn set_call(&mut self, call: TableCall, position: Position) -> Result<Typed> {
+        let clause = self.scopes.level().clause;
+        if !clause.allows_sets() {
+            let clause = clause.name();
+            fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "set-returning functions are not allowed in {clause}"
+            );
+        }
+        let mut fields = Field::of_columns(&call.function.columns(), None);
+        let value = match fields.len() {
+            1 => fields.remove(0).value,
+            _ => record(fields, position)?,
+        };
+        let slot = Slot::Set { level: self.scopes.depth(), call, value: value.scalar };
+        Ok(Typed::new(self.planner.slots.add(slot), value.ty, position))
+    }
+}
+
+/// A call of no function is a cast if it names a type, as `text(x)` does.
+fn cast_by_call(
+    typing: &mut Typing<'_, '_>,
+    call: &Call<'_>,
+    mut values: Vec<Typed>,
+    missing: Error,
+) -> Result<Typed> {
+    let (Some(ty), 1, Ok(())) =
+        (Type::from_catalog_name(&call.name), values.len(), call.check_plain())
+    else {
+        return Err(missing);
+    };
+    let context = freshet_expr::CastContext::Explicit;
+    let scalar = typing.coerce_or(values.remove(0), &ty, -1, context, |_| missing)?;
+    Ok(Typed::new(scalar, ty, call.position))
+}

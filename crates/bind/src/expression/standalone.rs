@@ -1,0 +1,95 @@
+//! Expressions outside any query: over one row, or over nothing.
+
+use freshet_expr::{Scalar, resolve_function};
+use freshet_plan::logical::Relation;
+use freshet_repr::{Column, Datum, ObjectId, Result, Type};
+use freshet_syntax::tree::Expr;
+
+use crate::planner::rows::Rows;
+use crate::query::Output;
+use crate::scope::Field;
+use crate::typing::{Typed, apply};
+use crate::{Binder, Clause, Typing};
+
+/// The row that an expression can read. `Scalar::Column(n)` is `columns[n]`.
+pub struct RowScope<'a> {
+    pub name: &'a str,
+    pub columns: &'a [Column],
+    pub object: Option<ObjectId>,
+}
+
+/// What an expression's value is for.
+#[derive(Clone, Copy)]
+pub enum Assigned<'a> {
+    /// An unknown literal stays one.
+    Any,
+    /// An unknown literal is text.
+    Resolved,
+    Condition,
+    Column(&'a Column),
+    /// A `bigint` or `timestamptz`, as microseconds since the Unix epoch.
+    Time,
+}
+
+impl Binder<'_> {
+    pub fn standalone(
+        &mut self,
+        expr: &Expr,
+        clause: Clause,
+        scope: Option<&RowScope<'_>>,
+        assigned: Assigned<'_>,
+    ) -> Result<(Scalar, Type)> {
+        self.in_level(clause, |binder| {
+            let mut row = enter(binder, scope)?;
+            let value = binder.expr(expr)?;
+            let (scalar, ty) = match assigned {
+                Assigned::Any => (value.scalar, value.ty),
+                Assigned::Resolved => {
+                    binder.typing().resolve(value).map(|value| (value.scalar, value.ty))?
+                }
+                Assigned::Condition => {
+                    let what = if clause == Clause::Check { "CHECK" } else { "WHERE" };
+                    (binder.typing().coerce_operand(value, &Type::Bool, what)?, Type::Bool)
+                }
+                Assigned::Column(column) => {
+                    let what = if matches!(clause, Clause::Default | Clause::Generation) {
+                        "default expression"
+                    } else {
+                        "expression"
+                    };
+                    (binder.typing().assign(value, column, what)?, column.ty.clone())
+                }
+                Assigned::Time => (time(&mut binder.typing(), value)?, Type::Int8),
+            };
+            Ok((binder.planner.place(&mut row, scalar)?, ty))
+        })
+    }
+}
+
+fn enter(binder: &mut Binder<'_>, scope: Option<&RowScope<'_>>) -> Result<Rows> {
+    let Some(RowScope { name, columns, object }) = scope else { return Ok(Rows::unit()) };
+    let object = object.and_then(|id| binder.names.catalog.get(id)).map(|object| &**object);
+    let output = Output::new(Relation::empty(columns.len()), Field::of_columns(columns, object));
+    binder.add_range(output, Some(name), None)
+}
+
+fn time(typing: &mut Typing<'_, '_>, value: Typed) -> Result<Scalar> {
+    let is_timestamp = match (&value.ty, value.scalar.as_literal()) {
+        (Type::Unknown, Some(Datum::Text(text))) => text.trim().parse::<i64>().is_err(),
+        (ty, _) => matches!(ty, Type::Date | Type::Timestamp | Type::TimestampTz),
+    };
+    if !is_timestamp {
+        return typing.coerce_operand(value, &Type::Int8, "AS OF or UP TO");
+    }
+    let position = value.position;
+    let extract = resolve_function("extract", &[Type::Text, Type::TimestampTz])?;
+    let field = Scalar::literal(Datum::Text("epoch"), Type::Text);
+    let seconds = apply(extract.routine, vec![field, typing.coerce(value, &Type::TimestampTz)?])?;
+    let million = Typed::literal(Datum::Int(1_000_000), Type::Int4, position);
+    let micros = typing.operator(
+        "*",
+        vec![Typed::new(seconds, extract.returns, position), million],
+        position,
+    )?;
+    typing.coerce(micros, &Type::Int8)
+}

@@ -1,0 +1,217 @@
+//! The names in values of `regclass` and its kin.
+
+use std::cell::RefCell;
+
+use freshet_catalog::builtin::COLLATIONS;
+use freshet_catalog::{CatalogReads, Namespace, Object};
+use freshet_expr::Literal;
+use freshet_repr::codec::{self, TextContext};
+use freshet_repr::{
+    Arena, Datum, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error,
+};
+use freshet_syntax::tree::{Position, TypeName};
+use freshet_syntax::{parse_type, parse_types};
+
+use crate::Resolver;
+use crate::names::{Names, missing_relation};
+use crate::naming::{Naming, Routine, RowType, pseudo_type_named, routines_named};
+
+/// Resolves the names in a literal, so that the statement depends on what they mean.
+struct LiteralContext<'b, 'a> {
+    time_zone: TimeZone,
+    names: RefCell<&'b mut Resolver<'a>>,
+}
+
+impl TextContext for LiteralContext<'_, '_> {
+    fn time_zone(&self) -> &TimeZone {
+        &self.time_zone
+    }
+
+    fn object_id(&self, registry: Registry, name: &str) -> Result<u32> {
+        self.names.borrow_mut().object_id(registry, name)
+    }
+}
+
+impl<'a> Naming<'a> {
+    pub(crate) fn resolver(&self) -> Resolver<'a> {
+        Resolver {
+            database: self.database,
+            temporary_schema: self.temporary_schema.to_owned(),
+            ..Resolver::over(self.catalog, Names::SearchPath(self.search_path), TimeZone::default())
+        }
+    }
+
+    /// With the names that were looked up on the way.
+    pub fn object_id(&self, registry: Registry, name: &str) -> (Result<u32>, CatalogReads) {
+        let mut names = self.resolver();
+        (names.object_id(registry, name), names.reads)
+    }
+
+    /// Whether its bare name finds a relation or type.
+    pub fn is_visible(&self, object: &Object) -> bool {
+        let is_type = matches!(object.full_name().0, Namespace::Type(_));
+        if is_type && Type::from_catalog_name(&object.name).is_some() {
+            return false;
+        }
+        let namespace = if is_type { Namespace::Type } else { Namespace::Relation };
+        let name = std::slice::from_ref(&object.name);
+        let found = self.resolver().find_by_parts(name, Position::default(), namespace);
+        found.is_ok_and(|found| found.is_some_and(|found| found.id == object.id))
+    }
+}
+
+/// The parts of a name or list. Unlike in a statement, a bare part may be a keyword or hold any sign.
+pub(crate) fn split_names(text: &str, separator: char) -> Result<Vec<String>> {
+    let invalid = || error!(INVALID_NAME, "invalid name syntax");
+    let (mut parts, mut rest) = (Vec::new(), codec::trim(text));
+    loop {
+        let mut part = String::new();
+        if rest.starts_with('"') {
+            while let Some(quoted) = rest.strip_prefix('"') {
+                let (inside, after) = quoted.split_once('"').ok_or_else(invalid)?;
+                part.push_str(inside);
+                part.extend(after.starts_with('"').then_some('"'));
+                rest = after;
+            }
+        } else {
+            let end = rest.find(|c| c == separator || codec::is_space(c)).unwrap_or(rest.len());
+            (part, rest) = (rest[..end].to_ascii_lowercase(), &rest[end..]);
+            if part.is_empty() {
+                return Err(invalid());
+            }
+        }
+        parts.push(codec::truncate_name(&part).to_owned());
+        match codec::trim(rest) {
+            "" => return Ok(parts),
+            more => rest = codec::trim(more.strip_prefix(separator).ok_or_else(invalid)?),
+        }
+    }
+}
+
+fn one_name(text: &str) -> Result<String> {
+    match <[String; 1]>::try_from(split_names(text, '.')?) {
+        Ok([name]) => Ok(name),
+        Err(_) => bail!(INVALID_NAME, "invalid name syntax"),
+    }
+}
+
+/// A name without the schema `pg_catalog`.
+fn builtin_name(text: &str) -> Result<String> {
+    Ok(match &split_names(text, '.')?[..] {
+        [schema, name] if schema == "pg_catalog" => name.clone(),
+        parts => parts.join("."),
+    })
+}
+
+impl Resolver<'_> {
+    /// Reads a literal of a type whose text names objects.
+    pub(crate) fn parse_names<'t>(
+        &mut self,
+        text: &'t str,
+        ty: &Type,
+        position: Position,
+        arena: &'t Arena,
+    ) -> Result<Datum<'t>> {
+        // Positions inside the literal are not those of the definition.
+        let mut mentions = self.mentions.take();
+        let context =
+            LiteralContext { time_zone: self.time_zone.clone(), names: RefCell::new(self) };
+        let datum = codec::parse_text(text, ty, &context, arena)?;
+        if let Some(mentions) = &mut mentions {
+            mentions.literals.push((position.0, Literal::new(datum, ty.clone())));
+        }
+        self.mentions = mentions;
+        Ok(datum)
+    }
+
+    fn object_id(&mut self, registry: Registry, text: &str) -> Result<u32> {
+        let found = match registry {
+            Registry::Class | Registry::Namespace => self.dependency(registry, text),
+            Registry::Type => parse_type(text).and_then(|name| self.type_oid(&name)),
+            Registry::Role => self.catalog.role_named(&one_name(text)?).map(|it| it.id.0 as u32),
+            Registry::Collation => {
+                let name = builtin_name(text)?;
+                let found = COLLATIONS.iter().find(|collation| collation.1 == name);
+                found.map(|collation| collation.0).ok_or_else(|| {
+                    error!(
+                        UNDEFINED_OBJECT,
+                        "collation \"{name}\" for encoding \"UTF8\" does not exist"
+                    )
+                })
+            }
+            Registry::Proc => match routines_named(&builtin_name(text)?)[..] {
+                [only] => Ok(only.oid),
+                [] => bail!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist"),
+                _ => bail!(AMBIGUOUS_FUNCTION, "more than one function named \"{text}\""),
+            },
+            Registry::Procedure => self.routine(text),
+        };
+        // A position would count in the name, which is not the text that the client sent.
+        found.map_err(|mut error| {
+            error.position = None;
+            error
+        })
+    }
+
+    /// A relation or schema. A view's definition keeps what the name meant.
+    fn dependency(&mut self, registry: Registry, text: &str) -> Result<u32> {
+        let key = format!("{text}::{}", Type::Reg(registry));
+        let id = match (self.source, registry) {
+            (Names::Stored(stored), _) if let Some(id) = stored.types.get(&key) => *id,
+            (_, Registry::Namespace) => self.schema(&one_name(text)?, Position::default())?,
+            _ => self.relation_id(&split_names(text, '.')?)?,
+        };
+        self.dependencies.insert(id);
+        self.meanings.types.insert(key, id);
+        Ok(id.0 as u32)
+    }
+
+    pub(crate) fn relation_id(&mut self, parts: &[String]) -> Result<ObjectId> {
+        let position = Position::default();
+        if let (Some(schema), _) = self.split(parts, position)? {
+            self.schema(schema, position)?;
+        }
+        let found = self.find_by_parts(parts, position, Namespace::Relation)?;
+        found.map(|object| object.id).ok_or_else(|| missing_relation(parts, position))
+    }
+
+    /// A type of PostgreSQL's that `pg_type` lacks is missing like any other, so probes find none.
+    fn type_oid(&mut self, name: &TypeName) -> Result<u32> {
+        let text = name.to_string();
+        if let Some(oid) = pseudo_type_named(text.trim_start_matches("pg_catalog.")) {
+            return Ok(oid);
+        }
+        match self.data_type(name) {
+            Err(_) if let Some(oid) = self.row_type(name) => Ok(oid),
+            Err(error) if error.state == SqlState::FEATURE_NOT_SUPPORTED => {
+                bail!(UNDEFINED_OBJECT, "type \"{text}\" does not exist")
+            }
+            found => Ok(found?.0.oid()),
+        }
+    }
+
+    fn row_type(&mut self, name: &TypeName) -> Option<u32> {
+        let relation = self.relation_id(&name.name.parts()).ok()?;
+        let row = RowType::of(self.catalog.get(relation)?)?;
+        Some(if name.is_array { row.array } else { row.oid })
+    }
+
+    /// `name(type, …)`.
+    fn routine(&mut self, text: &str) -> Result<u32> {
+        let Some((name, rest)) = text.split_once('(') else {
+            bail!(INVALID_TEXT_REPRESENTATION, "expected a left parenthesis");
+        };
+        let Some(list) = codec::trim(rest).strip_suffix(')') else {
+            bail!(INVALID_TEXT_REPRESENTATION, "expected a right parenthesis");
+        };
+        let mut arguments = Vec::new();
+        for name in parse_types(list)? {
+            arguments.push(self.type_oid(&name)?);
+        }
+        let takes_them = |routine: &&Routine| routine.arguments == arguments;
+        match routines_named(&builtin_name(name)?).into_iter().find(takes_them) {
+            Some(routine) => Ok(routine.oid),
+            None => bail!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist"),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! `SELECT`: binds its clauses in PostgreSQL's order, then builds them in the order they run.
+
+use freshet_expr::Scalar;
+use freshet_repr::{Result, bail};
+use freshet_syntax::tree::{Distinct, Ident, Position, RowLock, Select, SelectItem};
+
+use crate::expression::column_name::column_name;
+use crate::planner::rows::Rows;
+use crate::planner::slot::Slot;
+use crate::query::ordering::{Duplicates, Projection, distinct_rows};
+use crate::query::{Output, Tail, check_width};
+use crate::scope::Field;
+use crate::view::mentions::{ItemMention, SelectList};
+use crate::{Binder, Clause};
+
+impl Binder<'_> {
+    pub(crate) fn select(&mut self, select: &Select, tail: Tail<'_>) -> Result<Output> {
+        let Select { position, distinct, items, into, from, selection, group_by, having, windows } =
+            select;
+        if let Some((_, table)) = into {
+            fail!(table.position(), SYNTAX_ERROR, "SELECT ... INTO is not allowed here");
+        }
+
+        let references = self.ctes.mark();
+        let mut rows = self.join_all(Rows::unit(), from)?;
+        self.define_windows(windows)?;
+        let mut targets = self.select_list(items, *position)?;
+        if let Some(condition) = selection {
+            let condition =
+                self.in_clause(Clause::Where, |binder| binder.condition(condition, "WHERE"))?;
+            self.planner.filter(&mut rows, condition)?;
+        }
+        let having = having.as_ref().map(|having| {
+            self.in_clause(Clause::Having, |binder| binder.condition(having, "HAVING"))
+        });
+        let having = having.transpose()?;
+        let grouping = group_by.as_ref().map(|it| self.group_by(it, &mut targets)).transpose()?;
+        let order = self.order_by(tail.order_by, &mut targets)?;
+        let duplicates = match distinct {
+            None => Duplicates::Keep,
+            Some(Distinct::Rows) => distinct_rows(&mut self.typing(), &mut targets, &order)?,
+            Some(Distinct::On(keys)) => self.distinct_on(keys, &mut targets, &order)?,
+        };
+        tail.refuse_locks(duplicates != Duplicates::Keep, "DISTINCT clause")?;
+        tail.refuse_locks(grouping.is_some(), "GROUP BY clause")?;
+        tail.refuse_locks(having.is_some(), "HAVING clause")?;
+        let order = order.into_iter().map(|(key, _)| key).collect();
+        let projection = Projection { targets, order, duplicates };
+        let outputs = projection.scalars();
+
+        let windows = self.scopes.levels[self.scopes.depth()]
+            .windows
+            .values()
+            .flat_map(|window| window.keys());
+        let calls = self.aggregate_calls(outputs.iter().chain(&having).chain(windows));
+        tail.refuse_locks(!calls.is_empty(), "aggregate functions")?;
+        if !calls.is_empty() && self.ctes.recurses_since(references, self.scopes.depth()) {
+            bail!(
+                INVALID_RECURSION,
+                "aggregate functions are not allowed in a recursive query's recursive term"
+            );
+        }
+        if grouping.is_some() || having.is_some() || !calls.is_empty() {
+            rows = self.grouped(rows, grouping.unwrap_or_default(), &calls)?;
+        }
+        if let Some(having) = having {
+            self.planner.filter(&mut rows, having)?;
+        }
+        self.check_locks(tail, &outputs)?;
+        self.planner.compute_windows(&mut rows, &outputs)?;
+        self.project(rows, projection, tail)
+    }
+
+    /// `position` is that of the word before the list.
+    pub(crate) fn select_list(
+        &mut self,
+        items: &[SelectItem],
+        position: Position,
+    ) -> Result<Vec<Field>> {
+        let (mut fields, mut mentioned) = (Vec::new(), Vec::new());
+        for SelectItem { value: expr, alias, span } in items {
+            let first = fields.len();
+            if let Some(expansion) = self.expansion(expr)? {
+                fields.extend(expansion);
+            } else {
+                let (value, alias) = (self.expr(expr)?, alias.as_ref().map(|it| it.value.clone()));
+                let name = alias.unwrap_or_else(|| column_name(expr, &self.subquery_column));
+                fields.push(Field { name, value });
+            }
+            check_width(fields.len())?;
+            if self.names.mentions.is_some() {
+                let names = fields[first..].iter().map(|field| field.name.clone()).collect();
+                mentioned.push(ItemMention { span: *span, names, has_alias: alias.is_some() });
+            }
+        }
+        if let Some(mentions) = &mut self.names.mentions {
+            mentions.selects.push(SelectList { position: position.0, items: mentioned });
+        }
+        Ok(fields)
+    }
+
+    /// Every read joins the transaction's read set, so a valid lock clause adds nothing to a plan.
+    fn check_locks(&mut self, tail: Tail<'_>, outputs: &[Scalar]) -> Result<()> {
+        for RowLock { strength, of, wait: _ } in tail.locks {
+            tail.refuse_locks(
+                self.planner.slots.any(outputs, Slot::is_window),
+                "window functions",
+            )?;
+            for table in of {
+                let (clause, position) = (strength.clause(), table.position());
+                let Some(Ident { value: name, .. }) = table.unqualified() else {
+                    fail!(
+                        position,
+                        SYNTAX_ERROR,
+                        "{clause} must specify unqualified relation names"
+                    );
+                };
+                if !self.scopes.level().ranges.iter().any(|range| range.name.as_ref() == Some(name))
+                {
+                    fail!(
+                        position,
+                        UNDEFINED_TABLE,
+                        "relation \"{name}\" in {clause} clause not found in FROM clause"
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}

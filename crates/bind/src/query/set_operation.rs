@@ -1,0 +1,86 @@
+//! `UNION`, `INTERSECT` and `EXCEPT`.
+
+use freshet_expr::Scalar;
+use freshet_plan::logical::Relation;
+use freshet_repr::Result;
+use freshet_syntax::tree::{Position, SetOperation, SetOperator};
+
+use crate::query::Output;
+use crate::scope::Field;
+use crate::typing::Typed;
+use crate::{Binder, Typing};
+
+pub(crate) fn union(left: Relation, right: Relation, all: bool) -> Relation {
+    match left {
+        _ if all => left.union(right),
+        // One pass removes the duplicates of a whole chain.
+        Relation::Distinct { input } => input.union(right).distinct(),
+        _ => left.union(right).distinct(),
+    }
+}
+
+impl Binder<'_> {
+    pub(crate) fn set_operation(&mut self, operation: &SetOperation) -> Result<Output> {
+        let (SetOperation { operator, left, right, .. }, all) = (operation, operation.all);
+        let name = match operator {
+            SetOperator::Union => "UNION",
+            SetOperator::Intersect => "INTERSECT",
+            SetOperator::Except => "EXCEPT",
+        };
+        let before_left = self.ctes.mark();
+        let left = self.unresolved(left)?;
+        let before_right = self.ctes.mark();
+        let right = self.unresolved(right)?;
+        match operator {
+            SetOperator::Intersect | SetOperator::Except if all => {
+                self.ctes.forbid_since(before_left, name)?
+            }
+            SetOperator::Except => self.ctes.forbid_since(before_right, name)?,
+            SetOperator::Union | SetOperator::Intersect => {}
+        }
+        let by_equality = !all || *operator != SetOperator::Union;
+        let (left, right, fields) = align(&mut self.typing(), name, left, right, by_equality)?;
+        let distinct = |relation: Relation| if all { relation } else { relation.distinct() };
+        let relation = match operator {
+            SetOperator::Intersect => {
+                Relation::Intersect { left: Box::new(distinct(left)), right: Box::new(right) }
+            }
+            SetOperator::Except => {
+                Relation::Except { left: Box::new(distinct(left)), right: Box::new(right) }
+            }
+            SetOperator::Union => union(left, right, all),
+        };
+        Ok(Output::new(relation, fields))
+    }
+}
+
+/// Casts both sides to common types. Returns them and the fields of the result.
+pub(crate) fn align(
+    typing: &mut Typing<'_, '_>,
+    operation: &str,
+    left: Output,
+    right: Output,
+    by_equality: bool,
+) -> Result<(Relation, Relation, Vec<Field>)> {
+    if left.fields.len() != right.fields.len() {
+        let position = right.fields.first().map_or(Position::default(), |f| f.value.position);
+        fail!(
+            position,
+            SYNTAX_ERROR,
+            "each {operation} query must have the same number of columns"
+        );
+    }
+    let (mut lefts, mut rights, mut fields) = (Vec::new(), Vec::new(), Vec::new());
+    for (place, (first, second)) in left.fields.iter().zip(&right.fields).enumerate() {
+        let pair = vec![first.value.clone(), second.value.clone()];
+        let (mut scalars, common) = typing.unify(operation, pair)?;
+        if by_equality {
+            common.check_comparable(false)?;
+        }
+        rights.extend(scalars.pop());
+        lefts.extend(scalars.pop());
+        let value = Typed { scalar: Scalar::Column(place), ..common };
+        fields.push(Field { name: first.name.clone(), value });
+    }
+    Ok((left.select(lefts), right.select(rights), fields))
+}

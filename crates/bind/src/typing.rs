@@ -1,0 +1,291 @@
+//! Typed expressions, and how literals, parameters and values get the type that is needed.
+//!
+//! In `a + '1' = $1` with a `bigint` column, the literal and the parameter start with no type. Choosing `+`
+//! reads the literal as a `bigint`, and choosing `=` gives that type to the parameter.
+
+use freshet_expr::{
+    CastContext, Routine, Scalar, cast, common_type, resolve_function, resolve_operator, syntax,
+};
+use freshet_repr::{Arena, Column, Datum, Error, ObjectId, Registry, Result, Type, codec, error};
+use freshet_syntax::tree::{Constant, Position};
+
+use crate::Resolver;
+
+/// The protocol counts parameters in 16 bits.
+const MAX_PARAMETERS: usize = u16::MAX as usize;
+
+/// An expression over slots. One of unknown type is a bare literal or parameter.
+#[derive(Clone)]
+pub(crate) struct Typed {
+    pub scalar: Scalar,
+    pub ty: Type,
+    pub typmod: i32,
+    /// Where it starts.
+    pub position: Position,
+    /// The relation and column number, if it is a column read unchanged.
+    pub origin: Option<(ObjectId, i16)>,
+}
+
+impl Typed {
+    pub fn new(scalar: Scalar, ty: Type, position: Position) -> Typed {
+        Typed { scalar, ty, typmod: -1, position, origin: None }
+    }
+
+    pub fn boolean(scalar: Scalar, position: Position) -> Typed {
+        Typed::new(scalar, Type::Bool, position)
+    }
+
+    pub fn literal(datum: Datum<'_>, ty: Type, position: Position) -> Typed {
+        Typed::new(Scalar::literal(datum, ty.clone()), ty, position)
+    }
+
+    /// Checks that its values can be told apart or, if `ordered`, sorted.
+    pub fn check_comparable(&self, ordered: bool) -> Result<()> {
+        syntax::check_comparable(&self.ty, ordered).map_err(|error| self.position.mark(error))
+    }
+}
+
+pub(crate) fn types_of(values: &[Typed]) -> Vec<Type> {
+    values.iter().map(|value| value.ty.clone()).collect()
+}
+
+pub fn apply(routine: Routine, arguments: Vec<Scalar>) -> Result<Scalar> {
+    match routine {
+        Routine::Scalar(function) => Ok(Scalar::Call(function, arguments)),
+        Routine::Compare(comparison) if let Ok([left, right]) = <[_; 2]>::try_from(arguments) => {
+            Ok(left.compare(comparison, right))
+        }
+        _ => Err(Error::internal("an operator is not a scalar function")),
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Parameters {
+    /// `None` when the statement can have none.
+    pub types: Option<Vec<Type>>,
+    /// In a load, each mention of `$n` is a parameter with a type of its own. These are their fields.
+    pub fields: Option<Vec<usize>>,
+}
+
+impl Parameters {
+    /// Those that have got no type are `Type::Unknown`.
+    pub fn types(&self) -> &[Type] {
+        self.types.as_deref().unwrap_or_default()
+    }
+}
+
+/// What a cast can change: a parameter gets its type, and a `regclass` literal names an object.
+pub struct Typing<'b, 'a> {
+    pub(crate) names: &'b mut Resolver<'a>,
+    pub(crate) parameters: &'b mut Parameters,
+}
+
+impl Typing<'_, '_> {
+    pub(crate) fn operator(
+        &mut self,
+        name: &str,
+        operands: Vec<Typed>,
+        position: Position,
+    ) -> Result<Typed> {
+        let resolved = resolve_operator(name, &types_of(&operands));
+        let resolved = resolved.map_err(|error| position.mark(error))?;
+        let start = operands.first().map_or(position, |first| first.position.or(position));
+        let arguments = self.coerce_all(operands, &resolved.arguments)?;
+        Ok(Typed::new(apply(resolved.routine, arguments)?, resolved.returns, start))
+    }
+
+    pub(crate) fn coerce_all(&mut self, values: Vec<Typed>, types: &[Type]) -> Result<Vec<Scalar>> {
+        values.into_iter().zip(types).map(|(value, ty)| self.coerce(value, ty)).collect()
+    }
+
+    /// An operator that must yield a boolean.
+    pub(crate) fn comparison(
+        &mut self,
+        name: &str,
+        left: Typed,
+        right: Typed,
+        position: Position,
+    ) -> Result<Scalar> {
+        let result = self.operator(name, vec![left, right], position)?;
+        if result.ty != Type::Bool {
+            let ty = result.ty;
+            fail!(
+                position,
+                DATATYPE_MISMATCH,
+                "row comparison operator must yield type boolean, not type {ty}"
+            );
+        }
+        Ok(result.scalar)
+    }
+
+    pub(crate) fn constant(&mut self, constant: &Constant, position: Position) -> Result<Typed> {
+        let (datum, ty) = match constant {
+            Constant::Null => (Datum::Null, Type::Unknown),
+            Constant::Boolean(value) => (Datum::Bool(*value), Type::Bool),
+            Constant::String(text) => (Datum::Text(text), Type::Unknown),
+            Constant::Number(digits) => match digits.parse::<i64>() {
+                Ok(number) if i32::try_from(number).is_ok() => (Datum::Int(number), Type::Int4),
+                Ok(number) => (Datum::Int(number), Type::Int8),
+                Err(_) => {
+                    let number = self.parse_literal(digits, &Type::Numeric, -1, position)?;
+                    return Ok(Typed::new(number, Type::Numeric, position));
+                }
+            },
+        };
+        Ok(Typed::literal(datum, ty, position))
+    }
+
+    pub(crate) fn parameter(&mut self, name: &str, position: Position) -> Result<Typed> {
+        let number = name.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok());
+        let (Some(number @ 1..=MAX_PARAMETERS), Some(types)) = (number, &mut self.parameters.types)
+        else {
+            fail!(position, UNDEFINED_PARAMETER, "there is no parameter {name}");
+        };
+        let number = self.parameters.fields.as_mut().map_or(number, |fields| {
+            fields.push(number - 1);
+            fields.len()
+        });
+        types.resize(types.len().max(number), Type::Unknown);
+        Ok(Typed::new(Scalar::Parameter(number - 1), types[number - 1].clone(), position))
+    }
+
+    fn parse_literal(
+        &mut self,
+        text: &str,
+        ty: &Type,
+        typmod: i32,
+        position: Position,
+    ) -> Result<Scalar> {
+        let arena = Arena::new();
+        // Only an interval's modifier says how to read the text, as in `INTERVAL '3' DAY`.
+        let typmod = if *ty == Type::Interval { typmod } else { -1 };
+        let datum = match ty.names_objects() {
+            true => self.names.parse_names(text, ty, position, &arena),
+            false => codec::parse_modified(text, ty, typmod, true, &self.names.time_zone, &arena),
+        };
+        Ok(Scalar::literal(datum.map_err(|error| position.mark(error))?, ty.clone()))
+    }
+
+    /// Gives the type `to` to a literal or parameter that has none yet.
+    fn settle(&mut self, value: Typed, to: &Type, typmod: i32) -> Result<Scalar> {
+        if *to == Type::Unknown {
+            return Ok(value.scalar);
+        }
+        if let (Scalar::Parameter(index), Some(types)) = (&value.scalar, &mut self.parameters.types)
+        {
+            let before = std::mem::replace(&mut types[*index], to.clone());
+            if before != Type::Unknown && before != *to {
+                let number = index + 1;
+                let error = error!(
+                    AMBIGUOUS_PARAMETER,
+                    "inconsistent types deduced for parameter ${number}"
+                );
+                return Err(value
+                    .position
+                    .mark(error.with_detail(format!("{before} versus {to}"))));
+            }
+        }
+        match value.scalar.as_literal() {
+            Some(Datum::Text(text)) => self.parse_literal(text, to, typmod, value.position),
+            Some(Datum::Null) => Ok(Scalar::null(to.clone())),
+            _ => Ok(value.scalar),
+        }
+    }
+
+    /// Casts `value`, or fails with what `refusal` makes of its type.
+    pub(crate) fn coerce_or(
+        &mut self,
+        mut value: Typed,
+        to: &Type,
+        typmod: i32,
+        context: CastContext,
+        refusal: impl FnOnce(&Type) -> Error,
+    ) -> Result<Scalar> {
+        let position = value.position;
+        if value.ty == Type::Unknown {
+            value = Typed::new(self.settle(value, to, typmod)?, to.clone(), position);
+        }
+        if value.ty == *to && (typmod < 0 || typmod == value.typmod) {
+            return Ok(value.scalar);
+        }
+        cast(value.scalar, &value.ty, to, typmod, context)
+            .ok_or_else(|| position.mark(refusal(&value.ty)))
+    }
+
+    pub(crate) fn cast_to(&mut self, value: Typed, to: &Type, typmod: i32) -> Result<Scalar> {
+        self.coerce_or(value, to, typmod, CastContext::Explicit, |from| {
+            error!(CANNOT_COERCE, "cannot cast type {from} to {to}")
+        })
+    }
+
+    /// Casts to a type that overload resolution has chosen for `value`.
+    pub(crate) fn coerce(&mut self, value: Typed, to: &Type) -> Result<Scalar> {
+        self.cast_to(value, to, -1)
+    }
+
+    /// Casts the operand of `construct`, which takes one type only.
+    pub(crate) fn coerce_operand(
+        &mut self,
+        value: Typed,
+        to: &Type,
+        construct: &str,
+    ) -> Result<Scalar> {
+        self.coerce_or(value, to, -1, CastContext::Assignment, |found| {
+            error!(DATATYPE_MISMATCH, "argument of {construct} must be type {to}, not type {found}")
+        })
+    }
+
+    /// Casts a value that is to be stored in `column`.
+    pub(crate) fn assign(&mut self, value: Typed, column: &Column, what: &str) -> Result<Scalar> {
+        let Column { name, ty, typmod, .. } = column;
+        self.coerce_or(value, ty, *typmod, CastContext::Assignment, |found| {
+            error!(
+                DATATYPE_MISMATCH,
+                "column \"{name}\" is of type {ty} but {what} is of type {found}"
+            )
+            .with_hint("You will need to rewrite or cast the expression.")
+        })
+    }
+
+    /// Takes a value of unknown type for text.
+    pub(crate) fn resolve(&mut self, value: Typed) -> Result<Typed> {
+        if value.ty != Type::Unknown {
+            return Ok(value);
+        }
+        let position = value.position;
+        Ok(Typed::new(self.settle(value, &Type::Text, -1)?, Type::Text, position))
+    }
+
+    /// Casts the alternatives of `construct` to their common type, which a NULL of it describes.
+    pub(crate) fn unify(
+        &mut self,
+        construct: &str,
+        values: Vec<Typed>,
+    ) -> Result<(Vec<Scalar>, Typed)> {
+        let types = types_of(&values);
+        let ty = common_type(construct, &types).map_err(|error| {
+            let fits = |end: &usize| common_type(construct, &types[..=*end]).is_ok();
+            let culprit = (0..types.len()).collect::<Vec<_>>().partition_point(fits);
+            values.get(culprit).map_or_else(Position::default, |value| value.position).mark(error)
+        })?;
+        let (position, typmod) =
+            values.first().map_or((Position::default(), -1), |v| (v.position, v.typmod));
+        let uniform = values.iter().all(|value| value.ty == ty && value.typmod == typmod);
+        let scalars = values.into_iter().map(|value| {
+            self.coerce_or(value, &ty, -1, CastContext::Implicit, |found| {
+                error!(CANNOT_COERCE, "{construct} could not convert type {found} to {ty}")
+            })
+        });
+        let scalars = scalars.collect::<Result<_>>()?;
+        let common = Typed::literal(Datum::Null, ty, position);
+        Ok((scalars, Typed { typmod: if uniform { typmod } else { -1 }, ..common }))
+    }
+
+    /// `nextval(sequence)` as a value of `column`.
+    pub fn next_value(&mut self, sequence: Scalar, column: &Column) -> Result<Scalar> {
+        let next = resolve_function("nextval", &[Type::Reg(Registry::Class)])?;
+        let value =
+            Typed::new(apply(next.routine, vec![sequence])?, Type::Int8, Position::default());
+        self.assign(value, column, "default expression")
+    }
+}

@@ -1,0 +1,102 @@
+//! Definitions of views.
+//!
+//! `CREATE VIEW v AS SELECT a FROM t` keeps its text, and beside it that `t` meant a certain object whose
+//! first column was `a`. Bound with those meanings, the text gives the same plan after any renaming.
+
+mod expansion;
+pub mod mentions;
+pub mod sql;
+mod text;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_catalog::{Catalog, Definition, View};
+use freshet_plan::logical::Relation;
+use freshet_repr::{CollectionId, Error, ObjectId, Result, TimeZone};
+use freshet_syntax::parse_query;
+use freshet_syntax::tree::Query;
+
+use crate::names::Names;
+use crate::view::mentions::Mentions;
+use crate::{Binder, BoundQuery, Naming, Resolver};
+
+/// The closed, unoptimized definition of a plain or materialized view.
+pub fn bind_definition(catalog: &Catalog, view: CollectionId) -> Result<Relation> {
+    let view = catalog.owner_of(view).and_then(|object| object.item.view());
+    let view = view.ok_or_else(|| Error::internal("a collection has no definition"))?;
+    let template = template(catalog, &view.definition)?;
+    let mut binder =
+        Binder::over(Resolver::over(catalog, Names::Stored(&view.definition), TimeZone::default()));
+    binder.close(Relation::clone(&template))
+}
+
+pub(crate) fn template(catalog: &Catalog, definition: &Definition) -> Result<Arc<Relation>> {
+    if let Some(bound) = definition.bound.get() {
+        return Ok(bound.clone());
+    }
+    let time_zone = TimeZone::parse(&definition.time_zone)?;
+    let mut binder = Binder::over(Resolver::over(catalog, Names::Stored(definition), time_zone));
+    let output = parse_query(&definition.sql).and_then(|query| binder.resolved(&query));
+    // A position would count in the definition, which is not the text that the client sent.
+    let output = output.map_err(|mut error| {
+        error.position = None;
+        error
+    })?;
+    Ok(definition.bound.get_or_init(|| Arc::new(output.sorted())).clone())
+}
+
+/// A query with its views unexpanded, and the names of its columns.
+pub type Meaning = (Relation, Vec<String>);
+
+pub fn find_mentions(catalog: &Catalog, definition: &Definition) -> Result<(Meaning, Mentions)> {
+    let time_zone = TimeZone::parse(&definition.time_zone)?;
+    let mut binder = Binder::over(Resolver::over(catalog, Names::Stored(definition), time_zone));
+    binder.names.mentions = Some(Box::default());
+    Ok((meaning(&mut binder, &definition.sql)?, *binder.names.mentions.unwrap_or_default()))
+}
+
+/// What `sql` would mean as the query of a new view.
+pub fn bind_text(naming: Naming<'_>, time_zone: &str, sql: &str) -> Result<Meaning> {
+    let mut binder = Binder::over(naming.resolver());
+    binder.names.time_zone = TimeZone::parse(time_zone)?;
+    meaning(&mut binder, sql)
+}
+
+/// A view over system relations, and what it depends on.
+pub fn system_view(
+    catalog: &Catalog,
+    collection: CollectionId,
+    sql: &str,
+) -> Result<(View, BTreeSet<ObjectId>)> {
+    let mut binder =
+        Binder::over(Resolver::over(catalog, Names::SearchPath(&[]), TimeZone::default()));
+    let (query, definition) = binder.definition(sql, &*parse_query(sql)?)?;
+    let columns = query.columns.into_iter().map(|output| output.column).collect();
+    Ok((View { collection, columns, definition }, binder.names.dependencies))
+}
+
+impl Binder<'_> {
+    /// Binds the query of a new view, whose own text is `sql`.
+    pub fn definition(&mut self, sql: &str, query: &Query) -> Result<(BoundQuery, Definition)> {
+        let parameters = self.parameters.types.take();
+        // A definition is bound again later, so its literals may not depend on the present time.
+        let timeless = TimeZone::parse(self.names.time_zone.name())?;
+        let time_zone = std::mem::replace(&mut self.names.time_zone, timeless);
+        let (sql, zone_name) = (sql.to_owned(), self.names.time_zone.name().to_owned());
+        self.names.meanings = Definition { sql, time_zone: zone_name, ..Definition::default() };
+        let bound = self.query(query);
+        (self.parameters.types, self.names.time_zone) = (parameters, time_zone);
+        Ok((bound?, std::mem::take(&mut self.names.meanings)))
+    }
+}
+
+fn meaning(binder: &mut Binder<'_>, sql: &str) -> Result<Meaning> {
+    let query = parse_query(sql)?;
+    if let Some(mentions) = &mut binder.names.mentions {
+        mentions.first_select = query.first_select().map(|select| select.position.0);
+    }
+    let output = binder.resolved(&query)?;
+    let names = output.fields.iter().map(|field| field.name.clone()).collect();
+    Ok((output.sorted(), names))
+}
