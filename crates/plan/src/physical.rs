@@ -1,5 +1,5 @@
 //! The physical plan of a dataflow. Planning decides everything here; rendering only follows.
-//! The serde form is a stored format.
+//! The serde form is for the workers and the fingerprint. The catalog has a stored form of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 

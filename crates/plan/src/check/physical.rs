@@ -71,11 +71,7 @@ impl Checker<'_> {
             Plan::Window { input, window } => {
                 self.over(input, scope, |scope, input| scope.window(input, window))
             }
-            Plan::Union(inputs) => {
-                let positive =
-                    |input| if let &Plan::Negate(ref it) = input { &**it } else { input };
-                self.union(inputs.iter().map(positive), scope)
-            }
+            Plan::Union(inputs) => self.union(inputs.iter().map(without_negation), scope),
             Plan::Negate(_) => Err("a negation is not an input of a union".into()),
             Plan::Except { left, right } | Plan::Intersect { left, right } => {
                 self.union([&**left, right], scope)?.map(Columns::compared).transpose()
@@ -126,6 +122,10 @@ impl Scope {
         let instant = ColumnType::of(&Type::TimestampTz);
         self.alike([&bound.value], instant, input, "a bound on now()").map(drop)
     }
+}
+
+fn without_negation(plan: &Plan) -> &Plan {
+    if let Plan::Negate(input) = plan { input } else { plan }
 }
 
 fn check_maintenance(aggregate: &Aggregate, by: Maintenance) -> Checked<()> {

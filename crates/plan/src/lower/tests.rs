@@ -1,10 +1,8 @@
-use std::collections::HashSet;
-
 use freshet_expr::{Aggregate, FixedContext};
 use freshet_repr::{CollectionId, SqlState, Type};
 
 use crate::logical::{JoinKind, LocalId, RecursionLimit, Relation};
-use crate::physical::{PinnedPlan, Plan, Reliance};
+use crate::physical::{Plan, Reliance};
 use crate::testing::*;
 
 #[test]
@@ -107,22 +105,6 @@ fn every_operator() -> Relation {
         limit: Some(RecursionLimit::ReturnAt(4)),
         body: Box::new(local(0, 2)),
     }
-}
-
-/// Data folders hold plans in this form. Whatever the optimizer picks today, the file must go on
-/// being read, and written the same.
-#[test]
-fn the_stored_form_of_every_operator_is_stable() {
-    let stored = include_str!("stored_plan.json");
-    let plan: PinnedPlan = serde_json::from_str(stored).unwrap();
-    assert_eq!(serde_json::to_string(&plan).unwrap(), stored.trim_end());
-
-    let (mut pending, mut operators) = (vec![&plan.root], HashSet::new());
-    while let Some(plan) = pending.pop() {
-        operators.insert(std::mem::discriminant(plan));
-        pending.extend(plan.children());
-    }
-    assert_eq!(operators.len(), 18);
 }
 
 #[test]
