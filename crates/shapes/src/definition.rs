@@ -42,10 +42,8 @@ impl Definition {
             (columns[*index].name.clone(), describe(&columns[*index], place))
         };
         let header = Value::Object(selected.iter().map(describe).collect());
-        let key = match &object.item {
-            Item::Table(table) => primary.or_else(|| Some(table.key_columns())),
-            _ => None,
-        };
+        let table = if let Item::Table(table) = &object.item { Some(table) } else { None };
+        let key = table.map(|table| primary.unwrap_or_else(|| table.key_columns()));
         Ok(Definition {
             collection,
             relation: [schema.name.clone(), object.name.clone()],
@@ -60,10 +58,7 @@ impl Definition {
 }
 
 fn describe(column: &Column, place_in_key: Option<usize>) -> Value {
-    let element = match &column.ty {
-        Type::Array(element) => Some(&**element),
-        _ => None,
-    };
+    let element = if let Type::Array(element) = &column.ty { Some(&**element) } else { None };
     let ty = element.unwrap_or(&column.ty);
     let mut fields = Map::from_iter([("type".to_owned(), json!(ty.catalog_name()))]);
     let mut add = |name: &str, value: Value| drop(fields.insert(name.to_owned(), value));

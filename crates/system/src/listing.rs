@@ -32,12 +32,8 @@ impl Listing {
             Item::MaterializedView(_) => Listing::Relation("m"),
             Item::Index(_) | Item::UniqueKey(_) => Listing::Relation("i"),
             Item::Sequence(_) => Listing::Relation("S"),
-            Item::Cluster(_)
-            | Item::Secret(_)
-            | Item::Connection(_)
-            | Item::Sink(_)
-            | Item::Stage(_)
-            | Item::Ledger(_) => Listing::None,
+            // Not named one by one, so that a kind of our own needs nothing here.
+            _ => Listing::None,
         }
     }
 }

@@ -110,17 +110,13 @@ impl SessionCatalog {
             return Ok(self.object_name(registry, oid).map(|_| oid));
         }
         let Some(relation) = self.relation(oid) else { return Ok(None) };
-        let exists = match kind {
-            Securable::Sequence if !matches!(relation.item, Item::Sequence(_)) => {
-                bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", relation.name)
-            }
-            Securable::Column(Reference::Name(name)) => {
-                column_named(relation, name).map(|_| true)?
-            }
-            Securable::Column(Reference::Number(number)) => {
-                relation.item.column_index(number as i16).is_some()
-            }
-            _ => true,
+        if matches!(kind, Securable::Sequence) && !matches!(relation.item, Item::Sequence(_)) {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", relation.name);
+        }
+        let Securable::Column(column) = kind else { return Ok(Some(oid)) };
+        let exists = match column {
+            Reference::Name(name) => column_named(relation, name).map(|_| true)?,
+            Reference::Number(number) => relation.item.column_index(number as i16).is_some(),
         };
         Ok(exists.then_some(oid))
     }
