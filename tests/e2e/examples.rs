@@ -22,6 +22,7 @@ pages! {
     clusters: "docs/clusters.md",
     partitions: "docs/partitions.md",
     sources: "docs/sources.md",
+    sql: "docs/sql.md",
     streams: "docs/streams.md",
     transactions: "docs/transactions.md",
 }

@@ -14,6 +14,7 @@ mod descriptions;
 mod drivers;
 mod dumps;
 mod durability;
+mod enums;
 mod examples;
 mod faults;
 mod formats;

@@ -369,7 +369,7 @@ impl<'a> Resolver<'a> {
                 self.find_by_parts(parts, position, Namespace::Type)?
             }
         };
-        let Some(Object { id, item: Item::Enum(labels), .. }) = object.as_deref() else {
+        let Some(Object { id, item: Item::Type(ty), .. }) = object.as_deref() else {
             return Ok(None);
         };
         if self.guards_types {
@@ -380,7 +380,7 @@ impl<'a> Resolver<'a> {
         if let Some(mentions) = &mut self.mentions {
             mentions.types.push((position.0, parts.len(), *id));
         }
-        Ok(Some(Type::Enum(labels.clone())))
+        Ok(Some(Type::User(ty.clone())))
     }
 
     pub(crate) fn is_defining(&self) -> bool {

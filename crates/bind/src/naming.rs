@@ -11,7 +11,7 @@ use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{Catalog, Item, Namespace, Object};
 use freshet_expr::quote_identifier;
 use freshet_repr::datetime::IntervalStyle;
-use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
+use freshet_repr::{ObjectId, Registry, Type, USER_ARRAY_OID_BIT};
 
 pub use self::definition::IndexView;
 pub use self::routine::{PSEUDO_TYPES, Routine, pattern_oid, routine, routines, type_routine};
@@ -47,23 +47,11 @@ impl Naming<'_> {
         }
     }
 
-    pub fn type_of(&self, oid: u32) -> Option<Type> {
-        match self.catalog.get(ObjectId((oid & !ENUM_ARRAY_OID_BIT).into())).map(|it| &it.item) {
-            Some(Item::Enum(labels)) if oid & ENUM_ARRAY_OID_BIT == 0 => {
-                Some(Type::Enum(labels.clone()))
-            }
-            Some(Item::Enum(labels)) => Some(Type::array_of(Type::Enum(labels.clone()))),
-            _ => Type::from_oid(oid),
-        }
-    }
-
     /// A name that means the type with just this modifier, which is -1 for none.
     pub fn format_type(&self, ty: &Type, typmod: i32) -> String {
         match ty {
             Type::Array(element) => format!("{}[]", self.format_type(element, typmod)),
-            Type::Enum(labels) if let Some(object) = self.catalog.get(labels.id) => {
-                self.qualified(object)
-            }
+            Type::User(ty) if let Some(object) = self.catalog.get(ty.id) => self.qualified(object),
             // A bare `character` has the length 1.
             Type::Bpchar if typmod < 0 => "bpchar".to_owned(),
             _ => ty.format(typmod),
@@ -73,11 +61,11 @@ impl Naming<'_> {
     /// The name of any type in `pg_type`, where no modifier is meant.
     pub fn type_name(&self, oid: u32) -> Option<String> {
         let pseudo = || PSEUDO_TYPES.iter().find(|pseudo| pseudo.0 == oid);
-        Some(match self.type_of(oid) {
+        Some(match self.catalog.type_by_oid(oid) {
             Some(ty) if *ty.element().unwrap_or(&ty) == Type::Bpchar => ty.format(-1),
             Some(ty) => self.format_type(&ty, -1),
             None if let Some(relation) = self.relation_of_type(oid) => {
-                self.qualified(relation) + if oid & ENUM_ARRAY_OID_BIT == 0 { "" } else { "[]" }
+                self.qualified(relation) + if oid & USER_ARRAY_OID_BIT == 0 { "" } else { "[]" }
             }
             None => quote_identifier(pseudo()?.1).into_owned(),
         })

@@ -45,13 +45,12 @@ pub fn is_mutable_generation(value: &Scalar) -> bool {
 impl ColumnDefault {
     /// Whether the expression names this relation or type.
     pub fn names(&self, id: ObjectId) -> bool {
-        let is_it = |ty: &Type| matches!(ty.element().unwrap_or(ty), Type::Enum(it) if it.id == id);
         self.value.contains(|node| match node {
             Scalar::Literal(literal) if matches!(literal.ty, Type::Reg(_)) => {
                 literal.datum() == Datum::Int(id.0 as i64)
             }
-            Scalar::Literal(literal) => is_it(&literal.ty),
-            Scalar::Call(function, _) => is_it(function.returns()),
+            Scalar::Literal(literal) => literal.ty.uses(id),
+            Scalar::Call(function, _) => function.returns().uses(id),
             _ => false,
         })
     }

@@ -23,6 +23,7 @@ mod snapshot;
 pub mod source;
 pub mod stage;
 pub mod stored;
+mod user_type;
 
 pub use authority::{Authority, Needs, denied};
 pub use cluster::{Cluster, Remote};
@@ -46,3 +47,4 @@ pub use role::{Attribute, Membership, Role};
 pub use secret::{Sealed, SealingKey, Secret};
 pub use sequence::{Counter, OwningColumn, Sequence};
 pub use snapshot::Catalog;
+pub use user_type::TypeReliance;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{ClusterId, CollectionId, Column, EnumType, ObjectId, ShardId, Type};
+use freshet_repr::{ClusterId, CollectionId, Column, ObjectId, ShardId, Type, UserType};
 
 use crate::partition::{Partition, Partitioning};
 use crate::source::{Origin, Sink};
@@ -69,7 +69,7 @@ pub enum Item {
     Check(Check),
     ForeignKey(ForeignKey),
     Sequence(Sequence),
-    Enum(Arc<EnumType>),
+    Type(Arc<UserType>),
     System(SystemRelation),
 }
 
@@ -269,7 +269,7 @@ impl Object {
             (Item::Ledger(_), _) => Namespace::Hidden,
             (_, None) => Namespace::Database,
             (Item::Schema, Some(parent)) => Namespace::Schema(parent),
-            (Item::Enum(_), Some(parent)) => Namespace::Type(parent),
+            (Item::Type(_), Some(parent)) => Namespace::Type(parent),
             (Item::Connection(_), Some(parent)) => Namespace::Connection(parent),
             (Item::Sink(_), Some(parent)) => Namespace::Sink(parent),
             (Item::Stage(_), Some(parent)) => Namespace::Stage(parent),
@@ -328,7 +328,7 @@ impl Item {
             Item::Index(_) | Item::UniqueKey(_) => "index",
             Item::Check(_) | Item::ForeignKey(_) => "constraint",
             Item::Sequence(_) => "sequence",
-            Item::Enum(_) => "type",
+            Item::Type(_) => "type",
         }
     }
 

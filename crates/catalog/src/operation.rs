@@ -77,7 +77,7 @@ impl Catalog {
                 | Item::Connection(_)
                 | Item::Sink(_)
                 | Item::Stage(_)
-                | Item::Enum(_)
+                | Item::Type(_)
                 | Item::Check(_)
                 | Item::ForeignKey(_)) => {
                     bail!(DUPLICATE_OBJECT, "{} \"{name}\" already exists", item.kind())

@@ -241,7 +241,7 @@ impl Item {
             Item::Secret(_) | Item::Connection(_) => Class::Credential,
             Item::Stage(_) => Class::Stage,
             Item::Sequence(_) => Class::Sequence,
-            Item::Enum(_) => Class::Type,
+            Item::Type(_) => Class::Type,
             other => other.relation().map(|_| Class::Relation)?,
         })
     }

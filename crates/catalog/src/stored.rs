@@ -12,14 +12,14 @@ mod types;
 mod upgrade;
 
 use freshet_plan::physical::Plan;
-use freshet_repr::{Error, ObjectId, Result, bail, error, stack};
+use freshet_repr::{Error, ObjectId, Result, Type, bail, error, stack};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::form::Form;
 use self::types::UserTypes;
-pub use self::upgrade::VERSION;
+pub use self::upgrade::{FIRST_WITH_ENUM_KEYS, VERSION};
 use crate::{Catalog, Item, Object, SealingKey};
 
 /// What a set of entries holds.
@@ -60,7 +60,7 @@ pub fn open(entries: &[impl AsRef<[u8]>], key: &SealingKey) -> Result<Opened> {
             let object = with_failing_plan(entry, &cause, &mut types);
             object.ok_or(cause.clone()).inspect(|object| unplanned.push((object.id, cause)))
         })?;
-        if let Item::Enum(_) = object.item {
+        if let Item::Type(_) = object.item {
             types.catalog.insert(object.clone().into());
         }
         objects.push(object);
@@ -69,6 +69,11 @@ pub fn open(entries: &[impl AsRef<[u8]>], key: &SealingKey) -> Result<Opened> {
 }
 
 impl Catalog {
+    /// A type that was taken from an earlier catalog, with this one's definitions.
+    pub fn relinked_type(&self, ty: &Type) -> Result<Type> {
+        types::Type::of(ty).load(&mut UserTypes::of(self.clone()))
+    }
+
     /// The object with this catalog's definition of each user type. `None` unless it has type `id`.
     pub fn relinked(&self, object: &Object, id: ObjectId) -> Result<Option<Object>> {
         let mut types = UserTypes::of(self.clone());

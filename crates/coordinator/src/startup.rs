@@ -35,7 +35,7 @@ impl Coordinator {
         let mut recovered = storage.recover()?;
         let mut batch = storage.batch();
         let key = sealing::read_key(config)?;
-        let stored::Opened { mut objects, upgraded, unplanned, .. } =
+        let stored::Opened { mut objects, upgraded, unplanned, version } =
             stored::open(&recovered.catalog_entries, &key)?;
         upgraded.iter().for_each(|(id, entry)| batch.set_catalog_entry(*id, Some(entry)));
         if recovered.counters.starts == 0 {
@@ -48,6 +48,9 @@ impl Coordinator {
             objects.into_iter().chain(builtin::supplied_objects()).chain(system_relations);
         let mut catalog = Catalog::from_objects(objects).with_sealing_key(key);
         sealing::check_secrets(&catalog);
+        if version < stored::FIRST_WITH_ENUM_KEYS {
+            upgrade_enum_keys(&catalog, &recovered)?;
+        }
         if is_backup {
             for object in restoration::pause_all(&catalog, recovered.counters.lease) {
                 batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
@@ -110,6 +113,15 @@ impl Coordinator {
         coordinator.start_connectors()?;
         Ok(coordinator)
     }
+}
+
+/// Of the tables that have an enum, and of their unique keys and foreign keys.
+fn upgrade_enum_keys(catalog: &Catalog, recovered: &Recovered) -> Result<()> {
+    let types = Vec::from_iter(catalog.objects().filter_map(|it| Some(it.item.user_type()?.id)));
+    let users = catalog.with_dependents(&types).into_iter().filter(|it| it.item.view().is_none());
+    users
+        .filter_map(|it| it.item.durable())
+        .try_for_each(|it| recovered.upgrade_enum_keys(it.shard))
 }
 
 /// If no plan can be made either, reads of the object fail, and its entry stays as it is stored.

@@ -116,7 +116,7 @@ pub fn encode_former_plan(catalog: &Catalog, view: &Object) -> Result<Vec<u8>> {
     add(catalog, view, &mut objects);
     let beneath = catalog.with_dependencies(&Vec::from_iter(objects.iter().map(|it| it.id)));
     objects
-        .extend(beneath.into_iter().map(|it| &**it).filter(|it| matches!(it.item, Item::Enum(_))));
+        .extend(beneath.into_iter().map(|it| &**it).filter(|it| matches!(it.item, Item::Type(_))));
     Ok(objects.into_iter().map(stored::encode).collect::<Result<Vec<_>>>()?.join(&0))
 }
 

@@ -27,6 +27,7 @@ mod sink;
 mod source;
 mod stage;
 mod table;
+mod user_type;
 mod view;
 
 use std::sync::Arc;
@@ -259,7 +260,7 @@ pub fn create_sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>>
         Item::MaterializedView(it) => materialized_view::sql(naming, name, it)?,
         Item::Index(_) | Item::UniqueKey(_) => return index::sql(naming, object),
         Item::Sequence(it) => sequence::sql(name, it),
-        Item::Enum(it) => enum_type::sql(name, it),
+        Item::Type(it) => user_type::sql(name, it),
         Item::Check(_) | Item::ForeignKey(_) | Item::Ledger(_) | Item::System(_) => {
             return Ok(None);
         }

@@ -106,7 +106,7 @@ pub fn replan(
     Ok(PinnedPlan { parts, ..plan })
 }
 
-fn plan_anew(draft: &mut Draft<'_>, object: &Object) -> Result<Arc<PinnedPlan>> {
+pub fn plan_anew(draft: &mut Draft<'_>, object: &Object) -> Result<Arc<PinnedPlan>> {
     rely_on_inputs(draft, object);
     replan(&draft.catalog, object, draft.session.shard_rows, draft.session.context).map(Arc::new)
 }

@@ -282,22 +282,19 @@ pub fn place_of_object(table: &Object) -> Result<Place> {
 
 /// The types and sequences that the table's columns and defaults name.
 fn named_by(catalog: &Catalog, table: &Table) -> BTreeSet<ObjectId> {
-    let enum_of = |ty: &Type| match ty.element().unwrap_or(ty) {
-        Type::Enum(labels) => Some(labels.id),
-        _ => None,
-    };
-    let mut ids: BTreeSet<_> = table.columns.iter().filter_map(|it| enum_of(&it.ty)).collect();
+    let ids_in = |ty: &Type| Vec::from_iter(ty.user_types().iter().map(|it| it.id));
+    let mut ids: BTreeSet<_> = table.columns.iter().flat_map(|it| ids_in(&it.ty)).collect();
     for default in table.defaults.iter().flatten() {
         default.value.visit(&mut |node| match node {
             Scalar::Literal(literal) => match (&literal.ty, literal.datum()) {
                 (Type::Reg(_), Datum::Int(id)) => ids.extend([ObjectId(id as u64)]),
-                (ty, _) => ids.extend(enum_of(ty)),
+                (ty, _) => ids.extend(ids_in(ty)),
             },
-            Scalar::Call(function, _) => ids.extend(enum_of(function.returns())),
+            Scalar::Call(function, _) => ids.extend(ids_in(function.returns())),
             _ => {}
         });
     }
-    let is_kept = |it: &Object| matches!(it.item, Item::Enum(_) | Item::Sequence(_));
+    let is_kept = |it: &Object| matches!(it.item, Item::Type(_) | Item::Sequence(_));
     ids.retain(|id| catalog.get(*id).is_some_and(|object| is_kept(object)));
     ids
 }

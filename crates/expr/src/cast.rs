@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use freshet_repr::{Datum, Type};
+use freshet_repr::{Category, Datum, Type};
 
 use crate::declaration::{Declaration, Pattern, Usage, declarations_named};
 use crate::instance::Instance;
-use crate::resolve::category::{Category, same_type};
+use crate::resolve::common_type::same_type;
 use crate::{CastContext, Function, Scalar};
 
 type Casts = HashMap<(&'static Type, &'static Type), (CastContext, &'static Declaration)>;

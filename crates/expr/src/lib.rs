@@ -30,7 +30,7 @@ pub use function::{
 pub use instance::{Described, Description};
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};
-pub use resolve::category::{Category, common_type, is_preferred};
+pub use resolve::common_type::common_type;
 pub use resolve::{
     Resolved, Routine, resolve_function, resolve_named, resolve_operator, resolve_variadic,
 };

@@ -2,12 +2,11 @@
 
 mod binding;
 mod candidate;
-pub(crate) mod category;
+pub(crate) mod common_type;
 
-use freshet_repr::{Error, Result, Type, bail, error};
+use freshet_repr::{Category, Error, Result, Type, bail, error};
 
 use self::candidate::Candidate;
-use self::category::Category;
 use crate::declaration::{Usage, declarations_named};
 use crate::instance::Instance;
 use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction};

@@ -1,6 +1,6 @@
 //! What the result of a call depends on, besides its arguments.
 
-use freshet_repr::Type;
+use freshet_repr::{TextDependency, Type};
 
 use crate::instance::Parts;
 use crate::{Function, Scalar};
@@ -45,16 +45,10 @@ impl Volatility {
 
     /// That of writing a value as text.
     pub fn of_output(ty: &Type) -> Volatility {
-        use Type::*;
-        match ty {
-            Reg(_) => Volatility::Stable,
-            Array(element) => Volatility::of_output(element).max(Volatility::Pinnable),
-            Record(fields) => (fields.iter().map(|field| Volatility::of_output(&field.ty)))
-                .fold(Volatility::Pinnable, Ord::max),
-            Date | Timestamp | TimestampTz | Interval | Enum(_) | AclItem => Volatility::Pinnable,
-            Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Numeric | Text | Varchar | Bpchar
-            | Name | Oid | Bytea | Time | Uuid | Json | Jsonb | Void | Unknown | Char
-            | Int2Vector | OidVector | NodeTree | Xid => Volatility::Immutable,
+        match ty.declaration().text {
+            TextDependency::Nothing => Volatility::Immutable,
+            TextDependency::Settings if !ty.names_objects() => Volatility::Pinnable,
+            TextDependency::Settings | TextDependency::Catalog => Volatility::Stable,
         }
     }
 

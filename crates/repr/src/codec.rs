@@ -1,20 +1,21 @@
 //! PostgreSQL's text and binary forms of values. NULL has neither; callers handle it.
 
-mod array;
+pub(crate) mod array;
 mod binary;
-mod catalog;
-mod float;
+pub(crate) mod catalog;
+pub(crate) mod float;
 mod modifier;
-mod record;
-mod text;
+pub(crate) mod record;
+pub(crate) mod text;
 
+pub(crate) use self::binary::{Reader, send_datum};
 pub use self::binary::{parse_binary, write_binary};
 pub use self::catalog::{TextContext, TextSettings, byte_of_char, char_of_byte, vector};
 pub(crate) use self::float::split_number;
 pub use self::float::{parse_float4, parse_float8, write_float, write_float4};
 pub use self::modifier::{apply_typmod, parse_modified};
-pub(crate) use self::text::write_scalar;
 pub use self::text::{parse_bool, parse_bytea, parse_text, truncate_name, write_text};
+pub(crate) use self::text::{write_datum, write_scalar};
 use crate::{Error, Result, Type, error};
 
 /// Checks that a client's bytes are UTF-8 without NUL.
@@ -65,8 +66,5 @@ pub(crate) fn element_type(ty: &Type) -> &Type {
 
 /// The type of a record's field, with the same fallback as [`element_type`].
 pub(crate) fn field_type(ty: &Type, index: usize) -> &Type {
-    match ty {
-        Type::Record(fields) if index < fields.len() => &fields[index].ty,
-        _ => &Type::Unknown,
-    }
+    ty.fields().get(index).map_or(&Type::Unknown, |field| &field.ty)
 }

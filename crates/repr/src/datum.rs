@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::{Arena, Array, Interval, Jsonb, PackedNumeric, Result, RowRef, bail};
+use crate::{Arena, Array, EnumValue, Interval, Jsonb, PackedNumeric, Result, RowRef, bail};
 
 /// The most bytes that an operation puts in one value.
 const MAX_VALUE_BYTES: usize = 256 << 20;
@@ -44,8 +44,7 @@ pub enum Datum<'a> {
     Jsonb(Jsonb<'a>),
     Array(Array<'a>),
     Record(RowRef<'a>),
-    /// The label's place in the sort order, and the label.
-    Enum(u32, &'a str),
+    Enum(EnumValue<'a>),
 }
 
 impl<'a> Datum<'a> {
@@ -103,7 +102,7 @@ impl<'a> Datum<'a> {
             Datum::Jsonb(_) => 0x3a,
             Datum::Array(_) => 0x3b,
             Datum::Record(_) => 0x3c,
-            Datum::Enum(..) => 0x3d,
+            Datum::Enum(_) => 0x3e,
             Datum::Null => 0xfe,
         }
     }
@@ -129,7 +128,7 @@ impl<'a> Datum<'a> {
             (Datum::Jsonb(a), Datum::Jsonb(b)) => a.compare(*b),
             (Datum::Array(a), Datum::Array(b)) => a.compare(*b),
             (Datum::Record(a), Datum::Record(b)) => a.iter().cmp(b.iter()),
-            (Datum::Enum(a, _), Datum::Enum(b, _)) => a.cmp(b),
+            (Datum::Enum(a), Datum::Enum(b)) => a.order().cmp(&b.order()),
             _ => self.rank().cmp(&other.rank()),
         }
     }
@@ -206,33 +205,7 @@ impl Datum<'_> {
             Datum::Jsonb(_) => DatumKind::Jsonb,
             Datum::Array(_) => DatumKind::Array,
             Datum::Record(_) => DatumKind::Record,
-            Datum::Enum(..) => DatumKind::Enum,
+            Datum::Enum(_) => DatumKind::Enum,
         })
-    }
-}
-
-impl crate::Type {
-    /// How its values are held.
-    pub fn datum_kind(&self) -> DatumKind {
-        match self {
-            Self::Bool => DatumKind::Bool,
-            Self::Int2 | Self::Int4 | Self::Int8 => DatumKind::Int,
-            Self::Oid | Self::Reg(_) | Self::Xid => DatumKind::Int,
-            Self::Float4 | Self::Float8 => DatumKind::Float,
-            Self::Numeric => DatumKind::Numeric,
-            Self::Text | Self::Varchar | Self::Name | Self::Char | Self::Json => DatumKind::Text,
-            Self::Unknown | Self::Void | Self::AclItem | Self::NodeTree => DatumKind::Text,
-            Self::Bpchar => DatumKind::Bpchar,
-            Self::Bytea => DatumKind::Bytes,
-            Self::Date => DatumKind::Date,
-            Self::Time => DatumKind::Time,
-            Self::Timestamp | Self::TimestampTz => DatumKind::Timestamp,
-            Self::Interval => DatumKind::Interval,
-            Self::Uuid => DatumKind::Uuid,
-            Self::Jsonb => DatumKind::Jsonb,
-            Self::Array(_) | Self::Int2Vector | Self::OidVector => DatumKind::Array,
-            Self::Record(_) => DatumKind::Record,
-            Self::Enum(_) => DatumKind::Enum,
-        }
     }
 }

@@ -26,7 +26,7 @@ pub fn write_separated(
     match datum {
         Datum::Null => out.push_str("null"),
         Datum::Bool(value) => _ = write!(out, "{value}"),
-        Datum::Int(_) if !matches!(ty, Type::Oid | Type::Reg(_) | Type::Xid) => {
+        Datum::Int(_) if matches!(ty, Type::Int2 | Type::Int4 | Type::Int8 | Type::Unknown) => {
             write_scalar(datum, ty, context, out)
         }
         Datum::Float(value) if value.is_finite() => write_scalar(datum, ty, context, out),

@@ -2,6 +2,9 @@
 //!
 //! A datum's first byte is never 0x00 or 0xff, so either may be appended to bound a range.
 
+mod upgrade;
+
+pub use self::upgrade::upgraded;
 use crate::datum::canonical_float;
 use crate::jsonb::Value;
 use crate::stack::descend;
@@ -21,7 +24,11 @@ pub fn push(key: &mut Vec<u8>, datum: Datum<'_>) {
         Datum::Bool(value) => key.push(value.into()),
         Datum::Int(value) | Datum::Time(value) | Datum::Timestamp(value) => push_int(key, value),
         Datum::Date(days) => push_int(key, days.into()),
-        Datum::Enum(place, _) => push_int(key, place.into()),
+        Datum::Enum(value) => {
+            let (place, fraction) = value.order();
+            push_int(key, place.into());
+            push_bytes(key, fraction);
+        }
         Datum::Float(value) => {
             let bits = canonical_float(value).to_bits() as i64;
             key.extend((bits ^ (bits >> 63 | i64::MIN)).to_be_bytes());

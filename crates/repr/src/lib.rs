@@ -31,7 +31,8 @@ pub use interrupt::Interrupt;
 pub use jsonb::Jsonb;
 pub use numeric::{Numeric, PackedNumeric};
 pub use row::{Datums, END_OF_ROW, Row, RowRef};
-pub use types::{Column, ENUM_ARRAY_OID_BIT, EnumType, Registry, Type, numeric_modifier};
+pub use types::{Category, Column, Declaration, Registry, TextDependency, Type, numeric_modifier};
+pub use types::{EnumType, EnumValue, Label, USER_ARRAY_OID_BIT, UserKind, UserType};
 pub use update::Update;
 pub use vital::vital;
 

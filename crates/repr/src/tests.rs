@@ -10,8 +10,10 @@ use crate::numeric::{IBig, power_of_ten};
 use crate::*;
 
 fn mood() -> Type {
-    let labels = ["sad", "ok", "happy"].map(String::from).to_vec();
-    Type::Enum(Arc::new(EnumType { id: ObjectId(20_000), name: "mood".to_owned(), labels }))
+    let mut labels = EnumType::new(&["sad", "ok"]);
+    [(1, "meh"), (0, "dire")].into_iter().for_each(|(index, text)| labels.insert(index, text));
+    let kind = UserKind::Enum(labels);
+    Type::User(Arc::new(UserType { id: ObjectId(20_000), name: "mood".to_owned(), kind }))
 }
 
 fn pair() -> Type {
@@ -45,7 +47,7 @@ fn rows_and_keys_keep_their_bytes() {
         (Type::array_of(Type::Int4), &["{}", "{1,NULL}", "[0:0][1:2]={{1,2}}"]),
         (Type::array_of(Type::Text), &["{a}"]),
         (pair(), &["(1,a)", "(,)"]),
-        (mood(), &["ok"]),
+        (mood(), &["dire", "meh", "ok"]),
         (Type::Void, &[""]),
     ];
     let (arena, mut lines) = (Arena::new(), Vec::new());
@@ -166,8 +168,8 @@ impl<'a> Generator<'a> {
                 fields.iter().map(|field| self.nullable(&field.ty)),
             )),
             _ => {
-                let (place, label) = self.pick(&[(0, "sad"), (1, "ok"), (2, "happy")]);
-                Datum::Enum(place, label)
+                let label = self.pick(&["dire", "sad", "meh", "ok"]);
+                parse_text(label, ty, &TimeZone::UTC, arena).unwrap()
             }
         }
     }
@@ -213,6 +215,19 @@ fn keys_and_canonical_rows_follow_the_order_of_datums() {
                 assert_eq!(a_key.starts_with(b_key), a == b, "{a:?} and {b:?}");
                 assert_eq!(a_row == b_row, a == b, "{a:?} and {b:?}");
             }
+        }
+    });
+}
+
+#[test]
+fn an_enum_of_format_1_is_found_in_a_key_after_any_value() {
+    let (ty, former) = (mood(), [0x3d, 0x21, 0x01]);
+    for_random_values(|_, datums, arena| {
+        let present = key_of(parse_text("ok", &ty, &TimeZone::UTC, arena).unwrap());
+        for start in datums.iter().map(|datum| key_of(*datum)) {
+            let wanted = [&start[..], &present].concat();
+            assert_eq!(key::upgraded(&wanted), None);
+            assert_eq!(key::upgraded(&[&start[..], &former].concat()), Some(wanted));
         }
     });
 }

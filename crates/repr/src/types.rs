@@ -1,17 +1,23 @@
 //! SQL types and columns.
 
+mod builtin;
+mod declaration;
+mod enumeration;
 mod modifier;
+mod user;
 
-use std::mem::discriminant;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::declaration::{Category, Declaration, TextDependency};
+pub use self::enumeration::{EnumType, EnumValue, Label};
 pub use self::modifier::numeric_modifier;
 pub(crate) use self::modifier::{IntervalModifier, string_modifier};
-use crate::ObjectId;
+pub use self::user::{USER_ARRAY_OID_BIT, UserKind, UserType};
+use crate::DatumKind;
 
-/// A SQL type, without its modifier. The variant names are part of the stored format.
+/// A SQL type, without its modifier. The catalog stores the names of the built-in variants.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Type {
@@ -42,7 +48,7 @@ pub enum Type {
     /// Of any number of dimensions; the element is never an array itself.
     Array(Arc<Type>),
     Record(Arc<[Column]>),
-    Enum(Arc<EnumType>),
+    User(Arc<UserType>),
     /// `"char"`: one byte, held as its text.
     Char,
     /// An OID whose text is the name of its object.
@@ -71,19 +77,10 @@ pub enum Registry {
     Type,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct EnumType {
-    pub id: ObjectId,
-    pub name: String,
-    /// In sort order.
-    pub labels: Vec<String>,
-}
-
 /// A column of a relation, or a field of a record.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
-    #[serde(rename = "type")]
     pub ty: Type,
     /// As in `pg_attribute.atttypmod`; -1 for none.
     pub typmod: i32,
@@ -107,15 +104,26 @@ impl Type {
         }
     }
 
+    /// How its values are held.
+    pub fn datum_kind(&self) -> DatumKind {
+        self.declaration().held_as
+    }
+
+    /// Itself, then its element or its fields, at any depth.
+    fn any_part(&self, test: &impl Fn(&Type) -> bool) -> bool {
+        let fields = self.fields().iter().map(|field| &field.ty);
+        test(self) || self.element().into_iter().chain(fields).any(|part| part.any_part(test))
+    }
+
     /// Whether values that are equal in SQL always have the same packed bytes.
     pub fn has_one_spelling(&self) -> bool {
-        match self {
-            Type::Float4 | Type::Float8 | Type::Numeric | Type::Bpchar => false,
-            Type::Interval | Type::Jsonb => false,
-            Type::Array(element) => element.has_one_spelling(),
-            Type::Record(fields) => fields.iter().all(|field| field.ty.has_one_spelling()),
-            _ => true,
-        }
+        use DatumKind::*;
+        !self.any_part(&|ty| matches!(ty.datum_kind(), Float | Numeric | Bpchar | Interval | Jsonb))
+    }
+
+    /// Those of a record type.
+    pub fn fields(&self) -> &[Column] {
+        if let Type::Record(fields) = self { fields } else { &[] }
     }
 
     /// The element type, if this is an array type.
@@ -130,81 +138,71 @@ impl Type {
 
     /// Whether the text of its values depends on the catalog.
     pub fn names_objects(&self) -> bool {
-        match self {
-            Type::Reg(_) => true,
-            Type::Array(element) => element.names_objects(),
-            Type::Record(fields) => fields.iter().any(|field| field.ty.names_objects()),
-            _ => false,
-        }
+        self.any_part(&|ty| ty.declaration().text == TextDependency::Catalog)
     }
 
     /// Every built-in type, arrays included. `record` has no fields here.
     pub fn builtins() -> impl Iterator<Item = Type> {
-        BUILTINS.iter().flat_map(|builtin| {
-            let array = (builtin.array_oid != 0).then(|| Type::array_of(builtin.ty.clone()));
-            std::iter::once(builtin.ty.clone()).chain(array)
+        builtin::ALL.iter().cloned().flat_map(|ty| {
+            let array = ty.has_array().then(|| Type::array_of(ty.clone()));
+            std::iter::once(ty).chain(array)
         })
     }
 
-    fn builtin(&self) -> Option<&'static Builtin> {
-        BUILTINS.iter().find(|builtin| match self {
-            Type::Reg(_) => builtin.ty == *self,
-            _ => discriminant(&builtin.ty) == discriminant(self),
-        })
+    pub fn has_array(&self) -> bool {
+        matches!(self, Type::User(_)) || self.declaration().oids[1] != 0
     }
 
     pub fn oid(&self) -> u32 {
         match self {
-            Type::Enum(ty) => ty.id.0 as u32,
-            Type::Array(element) => match element.builtin() {
-                Some(builtin) => builtin.array_oid,
-                None => element.oid() | ENUM_ARRAY_OID_BIT,
-            },
-            _ => self.builtin().map_or(0, |builtin| builtin.oid),
+            Type::User(ty) => ty.id.0 as u32,
+            Type::Array(element) if let Type::User(_) = **element => {
+                element.oid() | USER_ARRAY_OID_BIT
+            }
+            Type::Array(element) => element.declaration().oids[1],
+            _ => self.declaration().oids[0],
         }
     }
 
     /// The built-in type with this OID.
     pub fn from_oid(oid: u32) -> Option<Type> {
-        Type::builtins().find(|ty| ty.oid() == oid)
+        let ty = builtin::ALL
+            .iter()
+            .find(|ty| oid != 0 && ty.declaration().oids.contains(&oid))?
+            .clone();
+        Some(if ty.oid() == oid { ty } else { Type::array_of(ty) })
     }
 
     /// The built-in type with this `pg_type.typname`, such as `int4` or `_text`.
     pub fn from_catalog_name(name: &str) -> Option<Type> {
-        let find = |name| BUILTINS.iter().find(|builtin| builtin.catalog_name == name);
+        let find = |name| builtin::ALL.iter().find(|ty| ty.declaration().name == name).cloned();
         match name.strip_prefix('_') {
-            Some(element) => find(element)
-                .filter(|builtin| builtin.array_oid != 0)
-                .map(|builtin| Type::array_of(builtin.ty.clone())),
-            None => find(name).map(|builtin| builtin.ty.clone()),
+            Some(element) => find(element).filter(Type::has_array).map(Type::array_of),
+            None => find(name),
         }
     }
 
     /// `pg_type.typname`.
     pub fn catalog_name(&self) -> String {
         match self {
-            Type::Enum(ty) => ty.name.clone(),
+            Type::User(ty) => ty.name.clone(),
             Type::Array(element) => format!("_{}", element.catalog_name()),
-            _ => self.builtin().map_or("", |builtin| builtin.catalog_name).to_owned(),
+            _ => self.declaration().name.to_owned(),
         }
     }
 
     /// `pg_type.typlen`.
     pub fn length(&self) -> i16 {
-        match self {
-            Type::Enum(_) => 4,
-            _ => self.builtin().map_or(-1, |builtin| builtin.length),
-        }
+        self.declaration().length
     }
 
     /// The name as `format_type` spells it.
     pub fn format(&self, typmod: i32) -> String {
-        let name = self.builtin().map_or("", |builtin| builtin.sql_name);
         match self {
-            Type::Enum(ty) => quote_if_needed(&ty.name),
+            Type::User(ty) => quote_if_needed(&ty.name),
             Type::Array(element) => format!("{}[]", element.format(typmod)),
-            _ if typmod < 0 => name.to_owned(),
-            _ => self.format_modified(name, typmod),
+            _ if typmod < 0 => self.declaration().sql_name.to_owned(),
+            _ => self.format_modified(self.declaration().sql_name, typmod),
         }
     }
 }
@@ -217,69 +215,6 @@ fn quote_if_needed(name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
     }
 }
-
-/// The array type of an enum is no catalog object, so its OID is derived from the enum's.
-pub const ENUM_ARRAY_OID_BIT: u32 = 1 << 30;
-
-struct Builtin {
-    ty: Type,
-    oid: u32,
-    array_oid: u32,
-    length: i16,
-    catalog_name: &'static str,
-    sql_name: &'static str,
-}
-
-static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
-    let rows = [
-        (Type::Bool, 16, 1000, 1, "bool", "boolean"),
-        (Type::Int2, 21, 1005, 2, "int2", "smallint"),
-        (Type::Int4, 23, 1007, 4, "int4", "integer"),
-        (Type::Int8, 20, 1016, 8, "int8", "bigint"),
-        (Type::Float4, 700, 1021, 4, "float4", "real"),
-        (Type::Float8, 701, 1022, 8, "float8", "double precision"),
-        (Type::Numeric, 1700, 1231, -1, "numeric", "numeric"),
-        (Type::Text, 25, 1009, -1, "text", "text"),
-        (Type::Varchar, 1043, 1015, -1, "varchar", "character varying"),
-        (Type::Bpchar, 1042, 1014, -1, "bpchar", "character"),
-        (Type::Name, 19, 1003, 64, "name", "name"),
-        (Type::Oid, 26, 1028, 4, "oid", "oid"),
-        (Type::Bytea, 17, 1001, -1, "bytea", "bytea"),
-        (Type::Date, 1082, 1182, 4, "date", "date"),
-        (Type::Time, 1083, 1183, 8, "time", "time without time zone"),
-        (Type::Timestamp, 1114, 1115, 8, "timestamp", "timestamp without time zone"),
-        (Type::TimestampTz, 1184, 1185, 8, "timestamptz", "timestamp with time zone"),
-        (Type::Interval, 1186, 1187, 16, "interval", "interval"),
-        (Type::Uuid, 2950, 2951, 16, "uuid", "uuid"),
-        (Type::Json, 114, 199, -1, "json", "json"),
-        (Type::Jsonb, 3802, 3807, -1, "jsonb", "jsonb"),
-        (Type::Void, 2278, 0, 4, "void", "void"),
-        (Type::Unknown, 705, 0, -2, "unknown", "unknown"),
-        (Type::Record(Arc::new([])), 2249, 2287, -1, "record", "record"),
-        (Type::Char, 18, 1002, 1, "char", "\"char\""),
-        (Type::Reg(Registry::Class), 2205, 2210, 4, "regclass", "regclass"),
-        (Type::Reg(Registry::Collation), 4191, 4192, 4, "regcollation", "regcollation"),
-        (Type::Reg(Registry::Namespace), 4089, 4090, 4, "regnamespace", "regnamespace"),
-        (Type::Reg(Registry::Proc), 24, 1008, 4, "regproc", "regproc"),
-        (Type::Reg(Registry::Procedure), 2202, 2207, 4, "regprocedure", "regprocedure"),
-        (Type::Reg(Registry::Role), 4096, 4097, 4, "regrole", "regrole"),
-        (Type::Reg(Registry::Type), 2206, 2211, 4, "regtype", "regtype"),
-        (Type::Int2Vector, 22, 0, -1, "int2vector", "int2vector"),
-        (Type::OidVector, 30, 0, -1, "oidvector", "oidvector"),
-        (Type::AclItem, 1033, 1034, 12, "aclitem", "aclitem"),
-        (Type::NodeTree, 194, 0, -1, "pg_node_tree", "pg_node_tree"),
-        (Type::Xid, 28, 1011, 4, "xid", "xid"),
-    ];
-    let builtin = |(ty, oid, array_oid, length, catalog_name, sql_name)| Builtin {
-        ty,
-        oid,
-        array_oid,
-        length,
-        catalog_name,
-        sql_name,
-    };
-    rows.into_iter().map(builtin).collect()
-});
 
 impl std::fmt::Display for Type {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

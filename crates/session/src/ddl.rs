@@ -46,6 +46,7 @@ impl Session {
                 AlterStep::Rehearse { object, replacement } => {
                     self.block.open()?.rehearse(object, replacement, &surroundings.interrupt)?;
                 }
+                AlterStep::Redefine(view) => self.block.open()?.redefine(view),
                 AlterStep::Vacate { database, force } => {
                     if force {
                         self.block.refuse_block("DROP DATABASE ... WITH (FORCE)")?;

@@ -276,7 +276,8 @@ impl Session {
                     return Err(Error::unsupported("EXECUTE of an EXECUTE statement"));
                 }
                 let context = &*surroundings.context;
-                let values = evaluate_arguments(&name, &prepared, arguments, parameters, context)?;
+                let types = prepared.parameter_types(self)?;
+                let values = evaluate_arguments(&name, &types, arguments, parameters, context)?;
                 self.start_prepared(&prepared, &values, caller)?
             }
         })

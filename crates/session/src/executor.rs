@@ -14,7 +14,7 @@ use freshet_repr::{
     Arena, Column, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error,
 };
 
-use crate::prepared::{Planned, Prepared};
+use crate::prepared::Planned;
 use crate::settings::Settings;
 use crate::stream::Stream;
 use crate::transaction::{Surroundings, Transaction, with_environment};
@@ -175,12 +175,12 @@ pub fn evaluate_time(
 /// The arguments of `EXECUTE`, as the parameters of the statement that it names.
 pub fn evaluate_arguments(
     name: &str,
-    prepared: &Prepared,
+    types: &[Type],
     arguments: Vec<(Scalar, Type)>,
     parameters: &[Literal],
     context: &dyn Context,
 ) -> Result<Vec<Literal>> {
-    let (expected, given) = (prepared.parameters.len(), arguments.len());
+    let (expected, given) = (types.len(), arguments.len());
     // As in PostgreSQL, a statement without parameters ignores any arguments.
     if expected != given && expected > 0 {
         let message = format!("wrong number of parameters for prepared statement \"{name}\"");
@@ -189,7 +189,7 @@ pub fn evaluate_arguments(
     }
     let arena = Arena::new();
     let mut values = Vec::new();
-    for ((mut argument, from), to) in arguments.into_iter().zip(&prepared.parameters) {
+    for ((mut argument, from), to) in arguments.into_iter().zip(types) {
         substitute(&mut argument, parameters);
         if from != Type::Unknown {
             let cast = freshet_expr::cast(argument, &from, to, -1, CastContext::Assignment);

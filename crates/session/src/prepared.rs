@@ -3,6 +3,7 @@
 //! `SELECT a FROM t WHERE k = $1` is bound once. After any change to the catalog or to `search_path`,
 //! its next run binds it again, and fails if `a` has another type by then.
 
+use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
@@ -102,6 +103,15 @@ impl Prepared {
         Ok(Prepared { statement, parameters, binding: RefCell::new(binding) })
     }
 
+    /// With the definitions that user types have now.
+    pub fn parameter_types(&self, session: &Session) -> Result<Cow<'_, [Type]>> {
+        if self.parameters.iter().all(|ty| ty.user_types().is_empty()) {
+            return Ok(Cow::Borrowed(&self.parameters));
+        }
+        let catalog = session.catalog();
+        self.parameters.iter().map(|ty| catalog.relinked_type(ty)).collect()
+    }
+
     pub fn session_command(&self) -> Option<&SessionCommand> {
         self.statement.as_ref()?.session_command()
     }
@@ -135,7 +145,7 @@ impl Prepared {
             && binding.catalog.is_same(&session.catalog())
             && !binding.planned.bound.command.has_new_ids();
         if !holds {
-            let bound = session.bind(statement, Some(&self.parameters))?;
+            let bound = session.bind(statement, Some(&self.parameter_types(session)?))?;
             check_result_type(binding.planned.columns.as_deref(), bound.columns.as_deref())?;
             *binding = Binding::new(bound, session);
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_bind::{Subscribe, SubscribeSource};
-use freshet_catalog::{Catalog, Item, Needs, Object, TableKey, builtin};
+use freshet_catalog::{Catalog, Item, Needs, Object, TableKey, TypeReliance, builtin};
 use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView, Watch};
 use freshet_expr::{Literal, Scalar};
 use freshet_plan::physical::Reliance;
@@ -49,6 +49,7 @@ pub struct Subscription {
     failure: Option<Error>,
     allows_failed_sources: bool,
     needs: Needs,
+    types: TypeReliance,
     /// The role and its database, and the last catalog in which that had the `needs`.
     allowed: (ObjectId, ObjectId, Catalog),
 }
@@ -97,7 +98,8 @@ impl Subscription {
         }
 
         let (coordinator, snapshot) = (transaction.coordinator(), transaction.snapshot());
-        let (mut watches, mut primary_key) = (Vec::new(), None);
+        let (mut watches, mut primary_key, mut types) = (Vec::new(), None, TypeReliance::default());
+        types.add_columns(&columns);
         let (collection, temporary, hold) = match source {
             SubscribeSource::Durable(id) => {
                 let collection = snapshot
@@ -120,6 +122,7 @@ impl Subscription {
             }
             SubscribeSource::Query(mut relation) => {
                 relation.bind_parameters(parameters);
+                types.add_query(&relation);
                 let question = Question {
                     relation: relation.clone(),
                     time_zone: surroundings.context.time_zone().name().to_owned(),
@@ -171,6 +174,7 @@ impl Subscription {
             failure: None,
             allows_failed_sources: settings.allows_failed_sources,
             needs,
+            types,
             allowed: (
                 settings.identity.user,
                 surroundings.subject.as_ref().map_or(builtin::DATABASE, |it| it.database),
@@ -245,7 +249,7 @@ impl Subscription {
         let inputs = self.temporary.as_ref().map_or(&[][..], |view| &view.inputs);
         let is_dropped = inputs.iter().chain([&self.collection]).any(|it| it.is_dropped());
         let now = self.coordinator.now();
-        self.check_privileges()?;
+        self.check_catalog()?;
         let end = self.watches.iter_mut().filter_map(Watch::end).fold(Time::MAX, Time::min);
         let upper = self.collection.complete_upper(now).min(self.up_to).min(end);
 
@@ -282,11 +286,19 @@ impl Subscription {
         self.collection.check_maintained().map(|()| None)
     }
 
-    /// Called after the time is read, so nothing that commits after a `REVOKE` gets through.
-    fn check_privileges(&mut self) -> Result<()> {
+    /// Called after the time is read, so nothing that commits after a `REVOKE` or `ALTER TYPE` gets through.
+    fn check_catalog(&mut self) -> Result<()> {
         let ((role, database, checked), catalog) = (&mut self.allowed, self.coordinator.catalog());
         if !catalog.is_same(checked) {
             self.needs.check(&catalog.authority(*role, *database))?;
+            if let Some(ty) = self.types.outdated_in(&catalog) {
+                let name = &ty.name;
+                return Err(error!(
+                    OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    "the subscription has ended because type {name} was altered"
+                )
+                .with_hint("Subscribe again, with a snapshot."));
+            }
             *checked = catalog;
         }
         Ok(())

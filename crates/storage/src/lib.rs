@@ -7,6 +7,7 @@ mod changes;
 mod commit;
 mod compaction;
 mod engine;
+mod enum_keys;
 mod erasure;
 mod folder;
 mod heap;

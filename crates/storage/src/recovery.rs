@@ -43,13 +43,13 @@ pub struct ShardRecords {
 }
 
 pub struct Recovered {
-    storage: Storage,
+    pub(crate) storage: Storage,
     pub counters: Counters,
     pub catalog_entries: Vec<Vec<u8>>,
     /// By counter.
     pub sequences: BTreeMap<u64, SequenceValue>,
     /// Those that have not been opened.
-    shards: BTreeMap<ShardId, ShardRecords>,
+    pub(crate) shards: BTreeMap<ShardId, ShardRecords>,
     /// Of the opened views whose present plan has not taken over yet.
     pub former_plans: Vec<(ShardId, Vec<u8>)>,
 }

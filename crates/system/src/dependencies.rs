@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use freshet_catalog::builtin::{self, PG_CATALOG};
 use freshet_catalog::{DefaultKind, Item, Object};
 use freshet_expr::Scalar;
-use freshet_repr::{Datum, ENUM_ARRAY_OID_BIT, ObjectId, Registry, Type};
+use freshet_repr::{Datum, ObjectId, Registry, Type, USER_ARRAY_OID_BIT};
 
 use crate::SessionCatalog;
 use crate::constraints::key_constraint;
@@ -90,7 +90,7 @@ impl Address {
 
     /// Nothing records a dependency on a built-in type.
     fn of_type(ty: &Type) -> Option<Address> {
-        let is_own = matches!(ty.element().unwrap_or(ty), Type::Enum(_));
+        let is_own = matches!(ty.element().unwrap_or(ty), Type::User(_));
         is_own.then(|| Address { class: PG_TYPE, id: ty.oid(), column: 0 })
     }
 }
@@ -140,7 +140,7 @@ impl SessionCatalog {
         let schema = self.catalog.schema_of(object).map(|schema| Address::of(schema));
         all.add(own, schema, NORMAL);
         if Listing::of(object) == Listing::Type {
-            all.add(Address { id: own.id | ENUM_ARRAY_OID_BIT, ..own }, [own], INTERNAL);
+            all.add(Address { id: own.id | USER_ARRAY_OID_BIT, ..own }, [own], INTERNAL);
         } else if let Some(sequence) = sequence(object) {
             if let Some(owner) = sequence.owner
                 && let Some(table) = self.catalog.get(owner.table)

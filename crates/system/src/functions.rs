@@ -5,7 +5,7 @@ use freshet_catalog::builtin::{self, COLLATIONS};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 use freshet_repr::codec::TextContext;
-use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Result, error};
+use freshet_repr::{ObjectId, Registry, Result, USER_ARRAY_OID_BIT, error};
 
 use crate::relations::kind_of;
 use crate::{DECLARATIONS, SessionCatalog, dependencies};
@@ -27,8 +27,8 @@ impl SystemCatalog for SessionCatalog {
                 Some(naming.is_visible(relation))
             }
             Registry::Type => naming.type_name(oid).map(|_| {
-                self.object(oid & !ENUM_ARRAY_OID_BIT).is_none_or(|object| {
-                    !matches!(object.item, Item::Enum(_)) || naming.is_visible(object)
+                self.object(oid & !USER_ARRAY_OID_BIT).is_none_or(|object| {
+                    !matches!(object.item, Item::Type(_)) || naming.is_visible(object)
                 })
             }),
             Registry::Proc | Registry::Procedure => Some(routine(oid)?.schema == "pg_catalog"),
@@ -39,7 +39,7 @@ impl SystemCatalog for SessionCatalog {
 
     fn format_type(&self, oid: u32, typmod: Option<i32>) -> Option<String> {
         let naming = self.naming();
-        match naming.type_of(oid).zip(typmod) {
+        match naming.catalog.type_by_oid(oid).zip(typmod) {
             Some((ty, typmod)) => Some(naming.format_type(&ty, typmod)),
             None => naming.type_name(oid),
         }

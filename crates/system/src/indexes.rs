@@ -104,7 +104,7 @@ fn operator_classes(index: &IndexView<'_>, types: &[Type]) -> Vec<usize> {
         let name = named.unwrap_or_else(|| match ty {
             Type::Varchar => "text_ops".to_owned(),
             Type::Reg(_) => "oid_ops".to_owned(),
-            Type::Enum(_) => "enum_ops".to_owned(),
+            _ if ty.as_enum().is_some() => "enum_ops".to_owned(),
             _ if ty.element().is_some() => "array_ops".to_owned(),
             _ => format!("{}_ops", ty.catalog_name()),
         });

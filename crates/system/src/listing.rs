@@ -24,7 +24,7 @@ impl Listing {
             Item::Database(_) => Listing::Database,
             Item::Role(_) => Listing::Role,
             Item::Schema => Listing::Schema,
-            Item::Enum(_) => Listing::Type,
+            Item::Type(_) => Listing::Type,
             Item::Check(_) | Item::ForeignKey(_) => Listing::Constraint,
             Item::System(_) if is_view() => Listing::Relation("v"),
             Item::Table(_) | Item::System(_) => Listing::Relation("r"),

@@ -3,7 +3,7 @@
 use freshet_catalog::builtin::{EVERYBODY, FIRST_USER_ID};
 use freshet_catalog::{Class, Item, Name, Namespace, Privileges};
 use freshet_expr::{Reference, Securable, SystemCatalog, quote_identifier};
-use freshet_repr::{ENUM_ARRAY_OID_BIT, ObjectId, Registry, Result, bail};
+use freshet_repr::{ObjectId, Registry, Result, USER_ARRAY_OID_BIT, bail};
 
 use crate::SessionCatalog;
 use crate::functions::column_named;
@@ -42,7 +42,7 @@ impl SessionCatalog {
                 .or_else(|| upper.strip_suffix(" WITH ADMIN OPTION").filter(|_| is_role));
             let (word, with_option) = (bare.unwrap_or(&upper), bare.is_some());
             let privilege = Privileges::named(word).filter(|it| privileges_of(kind).meets(*it));
-            let id = ObjectId((found.unwrap_or(0) & !ENUM_ARRAY_OID_BIT).into());
+            let id = ObjectId((found.unwrap_or(0) & !USER_ARRAY_OID_BIT).into());
             is_held |= match privilege {
                 None if !is_role || word != "MEMBER" => {
                     bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{written}\"")

@@ -3,8 +3,7 @@
 use freshet_bind::naming::{PSEUDO_TYPES, RowType, type_routine};
 use freshet_catalog::builtin::{COLLATIONS, PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Item, Object};
-use freshet_expr::{Category, is_preferred};
-use freshet_repr::{Type, codec};
+use freshet_repr::{Category, Label, Type, codec};
 
 use crate::declaration::{Declaration, NULL, relations};
 
@@ -20,15 +19,15 @@ pub fn declare(list: &mut Vec<Declaration>) {
             typtype: char = match ty.element().unwrap_or(&ty) {
                 _ if row.is_some() => if ty.element().is_some() { "b" } else { "c" },
                 Type::Void | Type::Unknown | Type::Record(_) => "p",
-                _ if matches!(ty, Type::Enum(_)) => "e",
+                _ if let Type::User(ty) = &ty => ty.letter(),
                 _ => "b",
             },
             typcategory: char = match (row, ty.element()) {
-                (Some(_), None) => "C",
-                (Some(_), Some(_)) => "A",
-                (None, _) => category(&ty),
-            },
-            typispreferred: bool = is_preferred(&ty),
+                (Some(_), None) => 'C',
+                (None, Some(Type::Record(_))) => Category::Pseudo.letter(),
+                _ => Category::of(&ty).letter(),
+            }.to_string(),
+            typispreferred: bool = ty.declaration().is_preferred,
             typisdefined: bool = true,
             typdelim: char = ",",
             typrelid: oid = if row.is_some_and(|row| row.oid == oid) { object.id.0 } else { 0 },
@@ -58,14 +57,14 @@ pub fn declare(list: &mut Vec<Declaration>) {
             typcollation: oid = collation_of(&ty),
             typdefaultbin: pg_node_tree = NULL,
             typdefault: text = NULL,
-            typacl: _aclitem = session.acl(object.rights.grants.as_ref().filter(|_| matches!(ty, Type::Enum(_)))),
+            typacl: _aclitem = session.acl(object.rights.grants.as_ref().filter(|_| matches!(ty, Type::User(_)))),
         }
         table 3501 pg_enum of Types for (place, label) in ((1u32..).zip(labels(object))) {
             // Nothing refers to a label by its OID.
             oid: oid = (object.id.0 as u32).wrapping_mul(1024).wrapping_add(place),
             enumtypid: oid = object.id,
             enumsortorder: float4 = place as f32,
-            enumlabel: name = label,
+            enumlabel: name = &label.text,
         }
         table 3456 pg_collation of Server for (oid, name) in (COLLATIONS) {
             oid: oid = oid,
@@ -109,8 +108,8 @@ fn types_of(object: &Object) -> Vec<Listed> {
         row: None,
     };
     match &object.item {
-        Item::Enum(labels) => {
-            let ty = Type::Enum(labels.clone());
+        Item::Type(ty) => {
+            let ty = Type::User(ty.clone());
             let array =
                 Listed { name: format!("_{}", object.name), ..real(Type::array_of(ty.clone())) };
             vec![Listed { name: object.name.clone(), ..real(ty) }, array]
@@ -127,25 +126,8 @@ fn types_of(object: &Object) -> Vec<Listed> {
     }
 }
 
-fn labels(object: &Object) -> &[String] {
-    if let Item::Enum(ty) = &object.item { &ty.labels } else { &[] }
-}
-
-fn category(ty: &Type) -> &'static str {
-    match Category::of(ty) {
-        Category::Array if matches!(ty.element(), Some(Type::Record(_))) => "P",
-        Category::Array => "A",
-        Category::Boolean => "B",
-        Category::DateTime => "D",
-        Category::Enum => "E",
-        Category::Internal => "Z",
-        Category::Number => "N",
-        Category::Pseudo => "P",
-        Category::String => "S",
-        Category::Timespan => "T",
-        Category::Other => "U",
-        Category::Unknown => "X",
-    }
+fn labels(object: &Object) -> &[Label] {
+    object.item.user_type().and_then(|ty| ty.as_enum()).map_or(&[], |ty| &ty.labels)
 }
 
 pub fn collation_of(ty: &Type) -> u32 {
@@ -165,15 +147,11 @@ pub struct Storage {
 
 impl Storage {
     pub fn of(ty: &Type) -> Storage {
-        let is_wide =
-            |ty: &Type| ty.length() == 8 || matches!(ty, Type::Interval | Type::Record(_));
         Storage {
             by_value: (1..=8).contains(&ty.length()),
-            alignment: match ty {
-                Type::Bool | Type::Char | Type::Name | Type::Uuid | Type::Unknown => "c",
-                Type::Int2 => "s",
-                _ if is_wide(ty.element().unwrap_or(ty)) => "d",
-                _ => "i",
+            alignment: match ty.element() {
+                Some(element) if element.declaration().alignment == "d" => "d",
+                _ => ty.declaration().alignment,
             },
             strategy: match ty {
                 Type::Numeric => "m",

@@ -153,6 +153,23 @@ fn a_sink_waits_out_errors_and_fails_on_a_key_that_is_not_unique() {
     client.run("DROP SINK upserts; DROP MATERIALIZED VIEW m");
 }
 
+#[test]
+fn a_sink_sends_new_labels_and_keeps_those_in_its_topic_from_being_renamed() {
+    let (_server, mut client, broker) = start(
+        &["out"],
+        &format!(
+            "CREATE TYPE size AS ENUM ('s', 'l'); CREATE TABLE sizes (z size PRIMARY KEY);
+             INSERT INTO sizes VALUES ('l'); {}",
+            sink("out", "sizes", "FORMAT JSON ENVELOPE UPSERT")
+        ),
+    );
+    await_records(&broker, "out", 1);
+    client.run("ALTER TYPE size ADD VALUE 'm' BEFORE 'l'; INSERT INTO sizes VALUES ('m')");
+    let records = await_records(&broker, "out", 2);
+    assert_eq!(Vec::from_iter(records.iter().map(|it| parsed(it.key())["z"].clone())), ["l", "m"]);
+    assert_eq!(client.error_state("ALTER TYPE size RENAME VALUE 'm' TO 'medium'"), "2BP01");
+}
+
 fn keys(records: &[OwnedMessage]) -> Vec<u64> {
     records.iter().map(|it| parsed(it.key())["k"].as_u64().unwrap()).collect()
 }

@@ -1,9 +1,7 @@
 //! What to compare: an expression for each declaration, and for each type's codecs.
 
-use std::sync::Arc;
-
 use freshet_expr::{Declaration, Pattern, RoutineKind, Usage, declarations};
-use freshet_repr::{Column, EnumType, ObjectId, Type};
+use freshet_repr::{Column, ObjectId, Type};
 use rand::Rng;
 
 use super::values::Values;
@@ -20,8 +18,7 @@ pub enum Subject {
 }
 
 fn mood() -> Type {
-    let labels = ["sad", "ok", "happy"].map(String::from).to_vec();
-    Type::Enum(Arc::new(EnumType { id: ObjectId(0), name: "mood".to_owned(), labels }))
+    Type::enumeration(ObjectId(0), "mood", &["sad", "ok", "happy"])
 }
 
 /// Whether it is one of the types of the catalogs, whose values differ from server to server.

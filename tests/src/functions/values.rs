@@ -50,7 +50,7 @@ impl Values {
             Type::TimestampTz => "timestamp".to_owned(),
             Type::Jsonb => "json".to_owned(),
             Type::Array(element) => format!("{}[]", element.catalog_name()),
-            Type::Enum(labelled) => return self.pick(&labelled.labels),
+            _ if let Some(ty) = ty.as_enum() => return self.pick(&ty.labels).text,
             Type::Float8 if self.chance(15) => {
                 return f64::from_bits(self.random.random()).to_string();
             }

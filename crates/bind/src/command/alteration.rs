@@ -26,6 +26,8 @@ pub enum AlterStep {
         object: ObjectId,
         replacement: Option<ObjectId>,
     },
+    /// From here on the view yields other rows, so the transaction cannot read what is maintained of it.
+    Redefine(ObjectId),
     /// Fails if other sessions use the database, unless `force` ends them.
     Vacate {
         database: Arc<Object>,

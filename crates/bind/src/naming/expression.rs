@@ -5,12 +5,12 @@
 
 use freshet_catalog::ColumnDefault;
 use freshet_expr::{
-    CastContext, Category, Comparison, Function, Scalar, Usage, cast_context, common_type,
-    quote_identifier, resolve_operator,
+    CastContext, Comparison, Function, Scalar, Usage, cast_context, common_type, quote_identifier,
+    resolve_operator,
 };
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::datetime::IntervalStyle;
-use freshet_repr::{Column, Datum, Error, Registry, Result, TimeZone, Type};
+use freshet_repr::{Category, Column, Datum, Error, Registry, Result, TimeZone, Type};
 use freshet_syntax::parse_expression;
 use freshet_syntax::tree::Expr;
 

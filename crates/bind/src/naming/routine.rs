@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use freshet_expr::{Declaration, Pattern, Usage, Volatility, declarations};
-use freshet_repr::{EnumType, ObjectId, Type};
+use freshet_repr::{Category, ObjectId, Type};
 
 /// Functions are numbered from here, so a version that adds one can renumber others.
 const FIRST_OID: u32 = 7000;
@@ -62,9 +62,8 @@ static ROUTINES: LazyLock<Routines> = LazyLock::new(|| {
     };
     let plain = Type::builtins().filter(|ty| !matches!(ty, Type::Array(_)));
     let plain = plain.map(|ty| (ty.oid(), ty));
-    let labels = EnumType { id: ObjectId(0), name: String::new(), labels: Vec::new() };
-    let generic =
-        [(ANY_ARRAY, Type::array_of(Type::Unknown)), (ANY_ENUM, Type::Enum(labels.into()))];
+    let any_enum = Type::enumeration(ObjectId(0), "enum", &[""; 0]);
+    let generic = [(ANY_ARRAY, Type::array_of(Type::Unknown)), (ANY_ENUM, any_enum)];
     for (oid, ty) in plain.chain(generic) {
         let read_from = |source| [vec![source], codec_options(&ty)].concat();
         let codecs = [
@@ -105,7 +104,7 @@ fn codec_options(ty: &Type) -> Vec<u32> {
             | Array(_)
             | Record(_)
     );
-    let is_told_type = has_modifier || matches!(ty, Enum(_));
+    let is_told_type = has_modifier || matches!(ty, User(_));
     is_told_type
         .then_some(Oid.oid())
         .into_iter()
@@ -116,7 +115,9 @@ fn codec_options(ty: &Type) -> Vec<u32> {
 /// A binary form that may hold text depends on the client's encoding.
 fn binary_volatility(ty: &Type) -> Volatility {
     use Type::*;
-    match matches!(ty, Text | Varchar | Bpchar | Name | NodeTree | Array(_) | Record(_) | Enum(_)) {
+    match Category::of(ty) == Category::String
+        || matches!(ty, NodeTree | Array(_) | Record(_) | User(_))
+    {
         true => Volatility::Pinnable,
         false => Volatility::Immutable,
     }
@@ -127,10 +128,11 @@ fn codec_stem(ty: &Type) -> String {
     use Type::*;
     match ty {
         Array(_) => "array_".to_owned(),
-        Enum(_) => "enum_".to_owned(),
-        Numeric | Date | Time | Timestamp | TimestampTz | Interval | Uuid | Json | Jsonb | Void
-        | Record(_) | NodeTree => format!("{}_", ty.catalog_name()),
-        _ => ty.catalog_name(),
+        Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Text | Varchar | Bpchar | Name | Oid
+        | Bytea | Unknown | Char | Reg(_) | Int2Vector | OidVector | AclItem | Xid => {
+            ty.catalog_name()
+        }
+        _ => format!("{}_", ty.catalog_name()),
     }
 }
 

@@ -6,7 +6,7 @@ use freshet_repr::{ClusterId, CollectionId, ObjectId, Row, ShardId};
 
 use super::form::{Form, forms};
 use super::plan::{PinnedPlan, Scalar};
-use super::types::{Column, EnumType, Type};
+use super::types::{Column, Type, UserType};
 use crate::{Privileges, Sealed, Secret, SystemRelation};
 
 mod live {
@@ -15,7 +15,7 @@ mod live {
 
 impl Object {
     pub fn is_type(&self) -> bool {
-        matches!(self.item, Item::Enum(_))
+        matches!(self.item, Item::Type(_))
     }
 }
 
@@ -31,7 +31,7 @@ forms! {
         Connection(it: Connection), Sink(it: Sink), Stage(it: Stage), Ledger(it: Durable),
         Table(it: Table), View(it: View), MaterializedView(it: MaterializedView), Index(it: Index),
         UniqueKey(it: UniqueKey), Check(it: Check), ForeignKey(it: ForeignKey),
-        Sequence(it: Sequence), Enum(it: Box<EnumType>), #[serde(skip)] System(it: SystemRelation)
+        Sequence(it: Sequence), Type(it: Box<UserType>), #[serde(skip)] System(it: SystemRelation)
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_repr::{self as live, ObjectId, Result};
+use freshet_repr::{self as live, ObjectId, Result, Row};
 use serde::{Deserialize, Serialize};
 
 use super::form::{Form, forms};
-use crate::{Catalog, Item};
+use crate::Catalog;
 
 /// Where ids are looked up.
 #[derive(Default)]
@@ -22,12 +22,12 @@ impl UserTypes {
         UserTypes { catalog, found: BTreeSet::new() }
     }
 
-    fn get(&mut self, id: ObjectId) -> Arc<live::EnumType> {
+    fn get(&mut self, id: ObjectId) -> live::Type {
         self.found.insert(id);
-        match self.catalog.get(id).map(|it| &it.item) {
-            Some(Item::Enum(ty)) => Arc::clone(ty),
+        match self.catalog.user_type(id) {
+            Some(ty) => live::Type::User(Arc::clone(ty)),
             // A former version of a table keeps its dropped columns, which can outlast their type.
-            _ => Arc::new(live::EnumType { id, name: id.to_string(), labels: Vec::new() }),
+            None => live::Type::enumeration(id, "dropped", &[""; 0]),
         }
     }
 }
@@ -47,7 +47,7 @@ impl Form<live::Type> for Type {
         match ty {
             live::Type::Array(element) => Type::Array(Form::of(element)),
             live::Type::Record(fields) => Type::Record(fields.iter().map(Form::of).collect()),
-            live::Type::Enum(ty) => Type::User(ty.id),
+            live::Type::User(ty) => Type::User(ty.id),
             builtin => Type::Builtin(builtin.clone()),
         }
     }
@@ -56,7 +56,7 @@ impl Form<live::Type> for Type {
         Ok(match self {
             Type::Array(element) => live::Type::Array(element.load(types)?),
             Type::Record(fields) => live::Type::Record(Form::<Vec<_>>::load(fields, types)?.into()),
-            Type::User(id) => live::Type::Enum(types.get(id)),
+            Type::User(id) => types.get(id),
             Type::Builtin(builtin) => builtin,
         })
     }
@@ -64,5 +64,8 @@ impl Form<live::Type> for Type {
 
 forms! {
     struct Column { name: String, #[serde(rename = "type")] ty: Type, typmod: i32, nullable: bool }
-    struct EnumType { id: ObjectId, name: String, labels: Vec<String> }
+    struct UserType { id: ObjectId, name: String, kind: UserKind }
+    enum UserKind { Enum(it: EnumType) }
+    struct EnumType { labels: Vec<Label> }
+    struct Label { text: String, value: Row }
 }

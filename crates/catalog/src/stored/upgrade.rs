@@ -12,10 +12,14 @@ use crate::{SealingKey, Secret};
 type Step = fn(&mut Upgrade<'_>) -> Result<()>;
 
 /// The first leads from version 1 to 2. Append only.
-const STEPS: &[Step] = &[add_omitted_fields, seal_secrets, refer_to_types_by_id];
+const STEPS: &[Step] =
+    &[add_omitted_fields, seal_secrets, refer_to_types_by_id, give_labels_values];
 
 /// Covers an entry and the plan inside it.
 pub const VERSION: u8 = 1 + STEPS.len() as u8;
+
+/// Beside an earlier catalog, the stored keys that have an enum are those of storage format 1.
+pub const FIRST_WITH_ENUM_KEYS: u8 = 5;
 
 /// The whole catalog.
 struct Upgrade<'a> {
@@ -72,5 +76,20 @@ fn refer_to_types_by_id(catalog: &mut Upgrade<'_>) -> Result<()> {
         })
     }
     catalog.each("/item").filter(|item| item["enum"].is_null()).for_each(replace);
+    Ok(())
+}
+
+/// Each gets the value that rows already have for it: its place and its text, packed.
+fn give_labels_values(catalog: &mut Upgrade<'_>) -> Result<()> {
+    let label = |(place, text): (u32, &Value)| {
+        let bytes = [&place.to_le_bytes(), text.as_str().unwrap_or_default().as_bytes()].concat();
+        json!({ "text": text, "value": format!("17{:02x}{}", bytes.len(), hex::encode(&bytes)) })
+    };
+    for item in catalog.each("/item") {
+        let old = &item["enum"];
+        let Some(texts) = old["labels"].as_array() else { continue };
+        let kind = json!({ "enum": { "labels": Vec::from_iter((0..).zip(texts).map(label)) } });
+        *item = json!({ "type": { "id": old["id"], "name": old["name"], "kind": kind } });
+    }
     Ok(())
 }

@@ -122,17 +122,19 @@ impl Encoder {
         let field = |(value, Column { name, ty, .. }): (Datum<'_>, &Column)| {
             let value = match (value, ty) {
                 (Datum::Null, _) => None,
-                (Datum::Bool(value), _) => Some(Value::Boolean(value)),
+                (Datum::Bool(value), Type::Bool) => Some(Value::Boolean(value)),
                 (Datum::Int(value), Type::Int2 | Type::Int4) => Some(Value::Int(value as i32)),
                 (Datum::Int(value), Type::Int8) => Some(Value::Long(value)),
                 (Datum::Float(value), Type::Float4) => Some(Value::Float(value as f32)),
-                (Datum::Float(value), _) => Some(Value::Double(value)),
-                (Datum::Bytes(bytes), _) => Some(Value::Bytes(bytes.to_vec())),
-                (Datum::Date(days), _) => Some(Value::Date(days.saturating_add(EPOCH_DAYS as i32))),
+                (Datum::Float(value), Type::Float8) => Some(Value::Double(value)),
+                (Datum::Bytes(bytes), Type::Bytea) => Some(Value::Bytes(bytes.to_vec())),
+                (Datum::Date(days), Type::Date) => {
+                    Some(Value::Date(days.saturating_add(EPOCH_DAYS as i32)))
+                }
                 (Datum::Timestamp(at), Type::Timestamp) => {
                     Some(Value::LocalTimestampMicros(at.saturating_add(EPOCH_MICROS)))
                 }
-                (Datum::Timestamp(at), _) => {
+                (Datum::Timestamp(at), Type::TimestampTz) => {
                     Some(Value::TimestampMicros(at.saturating_add(EPOCH_MICROS)))
                 }
                 _ => Some(Value::String(self.text(value, ty)?)),

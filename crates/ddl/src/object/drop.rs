@@ -13,7 +13,7 @@ use freshet_syntax::tree::{ObjectKind, ObjectName};
 
 use crate::draft::Draft;
 use crate::object::{describe, describe_column};
-use crate::{cluster, enum_type, index, materialized_view, sequence, source};
+use crate::{cluster, index, materialized_view, sequence, source, user_type};
 
 /// How many dependents a message lists.
 const MAX_LISTED: usize = 100;
@@ -83,7 +83,7 @@ pub fn drop_named(
     let mut roots = Vec::new();
     for name in names {
         if kind == ObjectKind::Type {
-            enum_type::drop::refuse_builtin(name)?;
+            user_type::drop::refuse_builtin(name)?;
         }
         match draft.bind(|binder| binder.names.look_up(kind, name))? {
             Ok(object) => {
@@ -95,7 +95,7 @@ pub fn drop_named(
         }
     }
     if cascade {
-        enum_type::drop::drop_columns(draft, &roots)?;
+        user_type::drop::drop_columns(draft, &roots)?;
     }
     drop_objects(draft, &roots, cascade)
 }

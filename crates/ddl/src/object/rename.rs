@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use freshet_bind::object::denied;
 use freshet_catalog::{Item, Name, Object, Privileges, builtin};
-use freshet_repr::{EnumType, Result, bail, error};
+use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::{Ident, ObjectKind, ObjectName};
 
 use crate::draft::Draft;
@@ -15,7 +15,7 @@ use crate::index::indexes_of;
 use crate::object::create::{is_free, name_taken};
 use crate::object::outdate_dependents;
 use crate::table::constraint::check_constraint_name;
-use crate::{cluster, database, enum_type, schema};
+use crate::{cluster, database, schema, user_type};
 
 fn check_free(draft: &mut Draft<'_>, name: Name, suffix: &str) -> Result<()> {
     let mut taken = name_taken(name.0, &name.1);
@@ -75,12 +75,8 @@ fn give_name(draft: &mut Draft<'_>, object: &Arc<Object>, name: &str) -> Result<
     } else if let Item::Schema = object.item {
         schema::check_rename(object, name)?;
         renamed.extend(draft.dependents(object.id).iter().map(|member| member.id));
-    } else if let Item::Enum(old) = &object.item {
-        enum_type::replace_enum(
-            draft,
-            old,
-            EnumType { name: name.to_owned(), ..EnumType::clone(old) },
-        )?;
+    } else if let Item::Type(_) = object.item {
+        user_type::redefine(draft, object, |ty| name.clone_into(&mut ty.name))?;
     }
     draft.change(object.id, |object| name.clone_into(&mut object.name))?;
     outdate_dependents(draft, &renamed)

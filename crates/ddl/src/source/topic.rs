@@ -115,7 +115,7 @@ fn declared_columns(draft: &mut Draft<'_>, shape: &TableShape) -> Result<Vec<Col
     let mut columns = Vec::new();
     for (name, ty) in shape.columns.iter().filter_map(|(name, ty)| Some((name, ty.as_ref()?))) {
         let (ty, typmod) = draft.data_type(ty)?;
-        if ty.names_objects() || matches!(ty.element().unwrap_or(&ty), Type::Enum(_)) {
+        if ty.names_objects() || !ty.user_types().is_empty() {
             return Err(Error::unsupported(format_args!("the type {ty} in a table from a source")));
         }
         check_storable(columns.push_mut(Column { typmod, ..Column::new(&name.value, ty) }))?;

@@ -89,9 +89,7 @@ pub fn define_column(
 }
 
 pub fn depend_on_type(draft: &mut Draft<'_>, ty: &Type) {
-    if let Type::Enum(labels) = ty.element().unwrap_or(ty) {
-        draft.dependencies.insert(labels.id);
-    }
+    draft.dependencies.extend(ty.user_types().iter().map(|it| it.id));
 }
 
 pub fn column_of(relation: &Object, name: &Ident) -> Result<usize> {

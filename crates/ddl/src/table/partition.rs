@@ -17,7 +17,7 @@ use crate::table::like::copied_constraint;
 
 fn check_hashable(ty: &Type) -> Result<()> {
     if ty.element().is_some()
-        || matches!(ty, Type::Enum(_) | Type::Jsonb | Type::Record(_) | Type::Char)
+        || matches!(ty, Type::User(_) | Type::Jsonb | Type::Record(_) | Type::Char)
     {
         bail!(FEATURE_NOT_SUPPORTED, "hash partitioning by the type {ty} is not supported");
     }

@@ -1,6 +1,6 @@
 //! Functions of enum types.
 
-use freshet_repr::{Array, Datum, Result, Type, error};
+use freshet_repr::{Array, Datum, Label, Result, error};
 
 use super::Call;
 use crate::declaration::marker::*;
@@ -21,11 +21,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 }
 
 fn labels<'a>(call: &Call<'a, '_>) -> impl DoubleEndedIterator<Item = Datum<'a>> {
-    let labels = match &call.argument_types()[0] {
-        Type::Enum(ty) => &ty.labels[..],
-        _ => &[],
-    };
-    labels.iter().enumerate().map(|(place, label)| Datum::Enum(place as u32, label))
+    call.argument_types()[0].as_enum().into_iter().flat_map(|ty| &ty.labels).map(Label::datum)
 }
 
 fn end<'a>(call: &Call, label: Option<Datum<'a>>) -> Result<Datum<'a>> {

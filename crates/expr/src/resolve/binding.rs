@@ -2,7 +2,7 @@
 
 use freshet_repr::{Error, Result, Type, error};
 
-use super::category::{common_type, same_type};
+use super::common_type::{common_type, same_type};
 use crate::Pattern;
 use crate::cast::casts_implicitly;
 
@@ -39,7 +39,7 @@ impl Binding {
         }
         let fits = |pattern: &&Pattern| match pattern {
             Pattern::AnyNonArray => binding.element.as_ref().and_then(Type::element).is_none(),
-            Pattern::AnyEnum => matches!(binding.element, Some(Type::Enum(_))),
+            Pattern::AnyEnum => binding.element.as_ref().and_then(Type::as_enum).is_some(),
             _ => true,
         };
         patterns.iter().all(fits).then_some(binding)
@@ -81,10 +81,8 @@ impl Binding {
 }
 
 fn array_of(element: Type) -> Result<Type> {
-    match element {
-        Type::Array(_) | Type::Int2Vector | Type::OidVector | Type::NodeTree | Type::Void => {
-            Err(error!(UNDEFINED_OBJECT, "could not find array type for data type {element}"))
-        }
-        _ => Ok(Type::array_of(element)),
+    if !element.has_array() && element != Type::Unknown {
+        return Err(error!(UNDEFINED_OBJECT, "could not find array type for data type {element}"));
     }
+    Ok(Type::array_of(element))
 }

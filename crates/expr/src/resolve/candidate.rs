@@ -1,9 +1,9 @@
 //! One overload, held against one call.
 
-use freshet_repr::{Arena, Column, Error, Result, TimeZone, Type, bail, codec};
+use freshet_repr::{Arena, Category, Column, Error, Result, TimeZone, Type, bail, codec};
 
 use super::binding::Binding;
-use super::category::{Category, is_preferred, same_type};
+use super::common_type::same_type;
 use super::{Resolved, Routine};
 use crate::aggregate::Method;
 use crate::declaration::{Body, Declaration, Pattern};
@@ -71,14 +71,14 @@ impl Candidate {
 
     pub fn preferred_matches(&self, arguments: &[Type]) -> usize {
         self.count_matches(arguments, |from, to| {
-            from == to || (is_preferred(to) && Category::of(from) == Category::of(to))
+            from == to || (to.declaration().is_preferred && Category::of(from) == Category::of(to))
         })
     }
 
     /// The category that it takes at a position, and whether it takes the preferred type.
     pub fn offer(&self, at: usize) -> (Category, bool) {
         match self.patterns[at] {
-            Pattern::Exact(ty) => (Category::of(ty), is_preferred(ty)),
+            Pattern::Exact(ty) => (Category::of(ty), ty.declaration().is_preferred),
             _ => (Category::Pseudo, false),
         }
     }

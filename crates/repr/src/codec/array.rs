@@ -7,11 +7,13 @@ use crate::{
     Arena, Array, Datum, Dimension, Dimensions, Error, Result, Row, Type, bail, check_size, error,
 };
 
-pub(super) fn parse<'a>(
+pub(crate) fn parse<'a>(
     text: &'a str,
+    ty: &Type,
+    context: &dyn TextContext,
     arena: &'a Arena,
-    parse_element: impl Fn(&'a str) -> Result<Datum<'a>>,
 ) -> Result<Array<'a>> {
+    let parse_element = |text| super::parse_text(text, super::element_type(ty), context, arena);
     let mut parser = Parser { text, rest: text, arena, lengths: Vec::new(), elements: Vec::new() };
     let declared = parser.bounds()?;
     if !parser.eat('{') {

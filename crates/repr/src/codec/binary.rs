@@ -3,13 +3,12 @@
 use std::fmt::Write;
 
 use super::record::anonymous_input;
-use super::text::{parse_enum, truncate_name};
-use super::{catalog, element_type, field_type, utf8};
+use super::{element_type, field_type, utf8};
 use crate::datetime::{self, DAY};
 use crate::numeric::MAX_SCALE;
 use crate::{
-    Arena, Array, Column, Datum, Dimension, Dimensions, Error, Interval, Numeric, Result, Row,
-    RowRef, Type, bail, check_size, error, json, jsonb,
+    Arena, Array, Column, Datum, Dimension, Dimensions, Error, Interval, Jsonb, Numeric, Result,
+    Row, RowRef, Type, bail, check_size, error, jsonb,
 };
 
 const JSONB_VERSION: u8 = 1;
@@ -23,7 +22,7 @@ const NEGATIVE_INFINITY: u16 = 0xf000;
 
 pub fn parse_binary<'a>(bytes: &'a [u8], ty: &Type, arena: &'a Arena) -> Result<Datum<'a>> {
     let mut reader = Reader(bytes);
-    let datum = reader.datum(ty, arena)?;
+    let datum = (ty.declaration().receive)(&mut reader, ty, arena)?;
     if reader.0.is_empty() { Ok(datum) } else { Err(malformed("incorrect binary data format")) }
 }
 
@@ -31,10 +30,10 @@ fn malformed(message: &str) -> Error {
     error!(INVALID_BINARY_REPRESENTATION, "{message}")
 }
 
-struct Reader<'a>(&'a [u8]);
+pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
+    pub fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
         let Some((head, rest)) = self.0.split_first_chunk() else {
             bail!(PROTOCOL_VIOLATION, "insufficient data left in message");
         };
@@ -46,75 +45,62 @@ impl<'a> Reader<'a> {
         self.take().map(u16::from_be_bytes)
     }
 
-    fn int4(&mut self) -> Result<i32> {
+    pub fn int4(&mut self) -> Result<i32> {
         self.take().map(i32::from_be_bytes)
     }
 
-    fn int8(&mut self) -> Result<i64> {
+    pub fn int8(&mut self) -> Result<i64> {
         self.take().map(i64::from_be_bytes)
     }
 
-    fn text(&mut self) -> Result<&'a str> {
-        utf8(std::mem::take(&mut self.0))
+    pub fn text(&mut self) -> Result<&'a str> {
+        utf8(self.rest())
     }
 
-    fn datum(&mut self, ty: &Type, arena: &'a Arena) -> Result<Datum<'a>> {
-        Ok(match ty {
-            Type::Bool => Datum::Bool(self.take()? != [0]),
-            Type::Int2 => Datum::Int((self.word()? as i16).into()),
-            Type::Int4 => Datum::Int(self.int4()?.into()),
-            Type::Int8 => Datum::Int(self.int8()?),
-            Type::Oid | Type::Reg(_) | Type::Xid => Datum::Int((self.int4()? as u32).into()),
-            Type::Float4 => Datum::Float(f32::from_be_bytes(self.take()?).into()),
-            Type::Float8 => Datum::Float(f64::from_be_bytes(self.take()?)),
-            Type::Numeric => Datum::Numeric(self.numeric()?.pack(arena)),
-            Type::Text | Type::Varchar | Type::Unknown => Datum::Text(self.text()?),
-            Type::Bpchar => Datum::Bpchar(self.text()?),
-            Type::Name => Datum::Text(truncate_name(self.text()?)),
-            Type::Void => Datum::Text(""),
-            Type::Bytea => Datum::Bytes(std::mem::take(&mut self.0)),
-            Type::Date => Datum::Date(match self.int4()? {
-                date if datetime::is_finite_date(date) => datetime::check_date(date.into())?,
-                infinity => infinity,
-            }),
-            Type::Time => match self.int8()? {
-                time @ 0..=DAY => Datum::Time(time),
-                _ => return Err(datetime::out_of_range("time")),
-            },
-            Type::Timestamp | Type::TimestampTz => Datum::Timestamp(match self.int8()? {
-                micros if datetime::is_finite(micros) => datetime::check_timestamp(micros.into())?,
-                infinity => infinity,
-            }),
-            Type::Interval => {
-                let (micros, days, months) = (self.int8()?, self.int4()?, self.int4()?);
-                Datum::Interval(Interval { months, days, micros })
-            }
-            Type::Uuid => Datum::Uuid(self.take()?),
-            Type::Json => {
-                let text = self.text()?;
-                json::validate(text).map(|()| Datum::Text(text))?
-            }
-            Type::Jsonb => match self.take()? {
-                [JSONB_VERSION] => Datum::Jsonb(jsonb::parse(self.text()?, arena)?),
-                [other] => {
-                    return Err(malformed(&format!("unsupported jsonb version number {other}")));
-                }
-            },
-            Type::Array(element) => Datum::Array(self.array(element, arena)?),
-            Type::Record(fields) => Datum::Record(self.record(fields, arena)?),
-            Type::Enum(labels) => parse_enum(self.text()?, labels)?,
-            Type::Char => Datum::Text(catalog::char_of_byte(self.take::<1>()?[0], arena)),
-            Type::Int2Vector | Type::OidVector => {
-                let vector = self.array(element_type(ty), arena)?;
-                let is_plain = matches!(*vector.dimensions(), [] | [Dimension { lower: 0, .. }]);
-                if !is_plain || vector.elements().any(|element| element.is_null()) {
-                    return Err(malformed(&format!("invalid {ty} data")));
-                }
-                Datum::Array(vector)
-            }
-            Type::AclItem => Datum::Text(catalog::parse_acl_item(self.text()?)?),
-            Type::NodeTree => return catalog::refuse_node_tree(),
-        })
+    pub fn rest(&mut self) -> &'a [u8] {
+        std::mem::take(&mut self.0)
+    }
+
+    pub fn date(&mut self) -> Result<i32> {
+        match self.int4()? {
+            date if datetime::is_finite_date(date) => datetime::check_date(date.into()),
+            infinity => Ok(infinity),
+        }
+    }
+
+    pub fn time(&mut self) -> Result<i64> {
+        match self.int8()? {
+            time @ 0..=DAY => Ok(time),
+            _ => Err(datetime::out_of_range("time")),
+        }
+    }
+
+    pub fn timestamp(&mut self) -> Result<i64> {
+        match self.int8()? {
+            micros if datetime::is_finite(micros) => datetime::check_timestamp(micros.into()),
+            infinity => Ok(infinity),
+        }
+    }
+
+    pub fn interval(&mut self) -> Result<Interval> {
+        let (micros, days, months) = (self.int8()?, self.int4()?, self.int4()?);
+        Ok(Interval { months, days, micros })
+    }
+
+    pub fn jsonb(&mut self, arena: &'a Arena) -> Result<Jsonb<'a>> {
+        match self.take()? {
+            [JSONB_VERSION] => jsonb::parse(self.text()?, arena),
+            [other] => Err(malformed(&format!("unsupported jsonb version number {other}"))),
+        }
+    }
+
+    pub fn vector(&mut self, ty: &Type, arena: &'a Arena) -> Result<Array<'a>> {
+        let vector = self.array(ty, arena)?;
+        let is_plain = matches!(*vector.dimensions(), [] | [Dimension { lower: 0, .. }]);
+        if !is_plain || vector.elements().any(|element| element.is_null()) {
+            return Err(malformed(&format!("invalid {ty} data")));
+        }
+        Ok(vector)
     }
 
     /// A value behind its length, which is -1 for NULL.
@@ -140,7 +126,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn array(&mut self, element: &Type, arena: &'a Arena) -> Result<Array<'a>> {
+    pub fn array(&mut self, ty: &Type, arena: &'a Arena) -> Result<Array<'a>> {
+        let element = element_type(ty);
         let rank =
             usize::try_from(self.int4()?).map_err(|_| malformed("invalid number of dimensions"))?;
         Array::check_rank(rank)?;
@@ -159,7 +146,7 @@ impl<'a> Reader<'a> {
         Array::from_packed(arena, &dimensions, elements.as_ref())
     }
 
-    fn record(&mut self, fields: &[Column], arena: &'a Arena) -> Result<RowRef<'a>> {
+    pub fn record(&mut self, fields: &[Column], arena: &'a Arena) -> Result<RowRef<'a>> {
         if fields.is_empty() {
             return Err(anonymous_input());
         }
@@ -174,7 +161,7 @@ impl<'a> Reader<'a> {
         Ok(RowRef::pack_in(arena, datums.collect::<Result<Vec<_>>>()?))
     }
 
-    fn numeric(&mut self) -> Result<Numeric> {
+    pub fn numeric(&mut self) -> Result<Numeric> {
         let invalid = |what| malformed(&format!("invalid {what} in external \"numeric\" value"));
         let (groups, weight) = (self.word()?, self.word()? as i16);
         let (sign, scale) = (self.word()?, self.word()?);
@@ -206,24 +193,26 @@ impl<'a> Reader<'a> {
     }
 }
 
+#[inline]
 pub fn write_binary(datum: Datum<'_>, ty: &Type, out: &mut Vec<u8>) {
+    (ty.declaration().send)(datum, ty, out)
+}
+
+/// The binary form of a datum, for the types that have no other.
+pub(crate) fn send_datum(datum: Datum<'_>, ty: &Type, out: &mut Vec<u8>) {
     match datum {
         Datum::Null => {}
         Datum::Bool(value) => out.push(value.into()),
-        Datum::Int(value) => match ty {
-            Type::Int2 => out.extend((value as i16).to_be_bytes()),
-            Type::Int4 | Type::Oid | Type::Reg(_) | Type::Xid => {
-                out.extend((value as i32).to_be_bytes())
-            }
+        Datum::Int(value) => match ty.length() {
+            2 => out.extend((value as i16).to_be_bytes()),
+            4 => out.extend((value as i32).to_be_bytes()),
             _ => out.extend(value.to_be_bytes()),
         },
         Datum::Float(value) if *ty == Type::Float4 => out.extend((value as f32).to_be_bytes()),
         Datum::Float(value) => out.extend(value.to_be_bytes()),
         Datum::Numeric(value) => write_numeric(&value.unpack(), out),
-        Datum::Text(text) if matches!(ty, Type::Char) => out.push(catalog::byte_of_char(text)),
-        Datum::Text(text) | Datum::Bpchar(text) | Datum::Enum(_, text) => {
-            out.extend_from_slice(text.as_bytes());
-        }
+        Datum::Text(text) | Datum::Bpchar(text) => out.extend_from_slice(text.as_bytes()),
+        Datum::Enum(value) => out.extend_from_slice(value.first_text().as_bytes()),
         Datum::Bytes(bytes) => out.extend_from_slice(bytes),
         Datum::Date(date) => out.extend(date.to_be_bytes()),
         Datum::Time(micros) | Datum::Timestamp(micros) => out.extend(micros.to_be_bytes()),

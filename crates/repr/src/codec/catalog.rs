@@ -46,25 +46,36 @@ impl TextContext for TextSettings {
     }
 }
 
-pub(super) fn parse_reference<'a>(
+pub(crate) fn parse_reference<'a>(
     text: &'a str,
-    registry: Registry,
+    ty: &Type,
     context: &dyn TextContext,
     arena: &'a Arena,
 ) -> Result<Datum<'a>> {
-    match text {
-        "-" => Ok(Datum::Int(0)),
-        _ if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) => {
-            parse_text(text, &Type::Oid, context, arena)
+    let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    match ty {
+        _ if text == "-" => Ok(Datum::Int(0)),
+        Type::Reg(registry) if !is_number => {
+            Ok(Datum::Int(context.object_id(*registry, text)?.into()))
         }
-        _ => context.object_id(registry, text).map(|oid| Datum::Int(oid.into())),
+        _ => parse_text(text, &Type::Oid, context, arena),
     }
 }
 
-pub(super) fn reference_text(oid: u32, registry: Registry, context: &dyn TextContext) -> String {
-    match oid {
-        0 => "-".to_owned(),
-        _ => context.object_name(registry, oid).unwrap_or_else(|| oid.to_string()),
+pub(crate) fn write_reference(
+    datum: Datum<'_>,
+    ty: &Type,
+    context: &dyn TextContext,
+    out: &mut String,
+) {
+    match (datum, ty) {
+        (Datum::Int(0), _) => out.push('-'),
+        (Datum::Int(oid), Type::Reg(registry))
+            if let Some(name) = context.object_name(*registry, oid as u32) =>
+        {
+            out.push_str(&name)
+        }
+        _ => super::write_datum(datum, ty, context, out),
     }
 }
 
@@ -94,7 +105,7 @@ pub fn vector<'a>(elements: &[Datum<'_>], arena: &'a Arena) -> Result<Array<'a>>
     Array::new(arena, &[Dimension { lower: 0, length }], elements.iter().copied())
 }
 
-pub(super) fn parse_vector<'a>(text: &'a str, ty: &Type, arena: &'a Arena) -> Result<Array<'a>> {
+pub(crate) fn parse_vector<'a>(text: &'a str, ty: &Type, arena: &'a Arena) -> Result<Array<'a>> {
     check_size(text.len() * size_of::<Datum<'_>>())?;
     let words = text.split(is_space).filter(|word| !word.is_empty());
     let element = |word| parse_text(word, super::element_type(ty), &TimeZone::UTC, arena);
@@ -110,7 +121,7 @@ pub(super) fn write_vector(vector: Array<'_>, out: &mut String) -> Result<()> {
 }
 
 /// Checks the form `grantee=privileges/grantor`.
-pub(super) fn parse_acl_item(text: &str) -> Result<&str> {
+pub(crate) fn parse_acl_item(text: &str) -> Result<&str> {
     let privileges = text.split_once('=').and_then(|(_, rest)| rest.split_once('/'));
     match privileges {
         Some((letters, _)) if letters.chars().all(|c| "arwdDxtXUCTcsA*".contains(c)) => Ok(text),
@@ -119,6 +130,6 @@ pub(super) fn parse_acl_item(text: &str) -> Result<&str> {
 }
 
 /// The server trusts a stored expression, so no client may make one.
-pub(super) fn refuse_node_tree<T>() -> Result<T> {
+pub(crate) fn refuse_node_tree<T>() -> Result<T> {
     bail!(FEATURE_NOT_SUPPORTED, "cannot accept a value of type pg_node_tree")
 }

@@ -7,7 +7,7 @@ pub(super) fn anonymous_input() -> Error {
     error!(FEATURE_NOT_SUPPORTED, "input of anonymous composite types is not implemented")
 }
 
-pub(super) fn parse<'a>(
+pub(crate) fn parse<'a>(
     text: &str,
     fields: &[Column],
     context: &dyn TextContext,

@@ -4,53 +4,18 @@ use std::fmt::Write;
 
 use super::{TextContext, array, catalog, float, invalid_syntax, is_space, record, trim};
 use crate::datetime::{self, Style};
-use crate::{Arena, Datum, EnumType, Interval, Numeric, Result, Type, bail, error, json, jsonb};
+use crate::{Arena, Datum, Result, Type, bail, error};
 
 const MAX_NAME_BYTES: usize = 63;
 
+#[inline]
 pub fn parse_text<'a>(
     text: &'a str,
     ty: &Type,
     context: &dyn TextContext,
     arena: &'a Arena,
 ) -> Result<Datum<'a>> {
-    Ok(match ty {
-        Type::Text | Type::Varchar | Type::Unknown => Datum::Text(text),
-        Type::Bpchar => Datum::Bpchar(text),
-        Type::Name => Datum::Text(truncate_name(text)),
-        Type::Void => Datum::Text(""),
-        Type::Bool => Datum::Bool(parse_bool(trim(text)).ok_or_else(|| invalid_syntax(ty, text))?),
-        Type::Int2 => Datum::Int(parse_int(text, ty, i16::MIN.into(), i16::MAX.into())?),
-        Type::Int4 => Datum::Int(parse_int(text, ty, i32::MIN.into(), i32::MAX.into())?),
-        Type::Int8 => Datum::Int(parse_int(text, ty, i64::MIN, i64::MAX)?),
-        Type::Oid | Type::Xid => {
-            Datum::Int((parse_int(text, ty, i32::MIN.into(), u32::MAX.into())? as u32).into())
-        }
-        Type::Float4 => Datum::Float(float::parse_float4(text)?.into()),
-        Type::Float8 => Datum::Float(float::parse_float8(text)?),
-        Type::Numeric => Datum::Numeric(Numeric::parse(text)?.pack(arena)),
-        Type::Bytea => Datum::Bytes(arena.alloc_slice_copy(&parse_bytea(text)?)),
-        Type::Date => Datum::Date(datetime::parse_date(text, context.time_zone())?),
-        Type::Time => Datum::Time(datetime::parse_time(text, context.time_zone())?),
-        Type::Timestamp => Datum::Timestamp(datetime::parse_timestamp(text, context.time_zone())?),
-        Type::TimestampTz => {
-            Datum::Timestamp(datetime::parse_timestamptz(text, context.time_zone())?)
-        }
-        Type::Interval => Datum::Interval(Interval::parse(text, -1)?),
-        Type::Uuid => Datum::Uuid(parse_uuid(text).ok_or_else(|| invalid_syntax(ty, text))?),
-        Type::Json => json::validate(text).map(|()| Datum::Text(text))?,
-        Type::Jsonb => Datum::Jsonb(jsonb::parse(text, arena)?),
-        Type::Array(element) => Datum::Array(array::parse(text, arena, |text| {
-            parse_text(text, element, context, arena)
-        })?),
-        Type::Record(fields) => Datum::Record(record::parse(text, fields, context, arena)?),
-        Type::Enum(labels) => parse_enum(text, labels)?,
-        Type::Char => Datum::Text(catalog::char_of_byte(catalog::byte_of_char(text), arena)),
-        Type::Reg(registry) => catalog::parse_reference(text, *registry, context, arena)?,
-        Type::Int2Vector | Type::OidVector => Datum::Array(catalog::parse_vector(text, ty, arena)?),
-        Type::AclItem => Datum::Text(catalog::parse_acl_item(text)?),
-        Type::NodeTree => return catalog::refuse_node_tree(),
-    })
+    (ty.declaration().input)(text, ty, context, arena)
 }
 
 /// Fails only if the text is too long, as quotes that double at each level of nesting can make it.
@@ -73,7 +38,18 @@ pub fn write_text(
     }
 }
 
+#[inline]
 pub(crate) fn write_scalar(
+    datum: Datum<'_>,
+    ty: &Type,
+    context: &dyn TextContext,
+    out: &mut String,
+) {
+    (ty.declaration().output)(datum, ty, context, out)
+}
+
+/// The text of a datum, for the types that have no other.
+pub(crate) fn write_datum(
     datum: Datum<'_>,
     ty: &Type,
     context: &dyn TextContext,
@@ -82,14 +58,12 @@ pub(crate) fn write_scalar(
     match datum {
         Datum::Null | Datum::Array(_) | Datum::Record(_) => {}
         Datum::Bool(value) => out.push(if value { 't' } else { 'f' }),
-        Datum::Int(oid) if let Type::Reg(registry) = ty => {
-            out.push_str(&catalog::reference_text(oid as u32, *registry, context));
-        }
         Datum::Int(value) => out.push_str(itoa::Buffer::new().format(value)),
         Datum::Float(value) if *ty == Type::Float4 => float::write_float4(value as f32, out),
         Datum::Float(value) => float::write_float(value, out),
         Datum::Numeric(value) => _ = write!(out, "{}", value.unpack()),
-        Datum::Text(text) | Datum::Bpchar(text) | Datum::Enum(_, text) => out.push_str(text),
+        Datum::Text(text) | Datum::Bpchar(text) => out.push_str(text),
+        Datum::Enum(value) => out.push_str(value.first_text()),
         Datum::Bytes(bytes) => {
             out.push_str("\\x");
             out.push_str(&hex::encode(bytes));
@@ -135,7 +109,11 @@ pub fn parse_bool(text: &str) -> Option<bool> {
     Some(index < spellings.len() / 2)
 }
 
-fn parse_int(text: &str, ty: &Type, min: i64, max: i64) -> Result<i64> {
+pub(crate) fn bool_input(text: &str, ty: &Type) -> Result<bool> {
+    parse_bool(trim(text)).ok_or_else(|| invalid_syntax(ty, text))
+}
+
+pub(crate) fn parse_int(text: &str, ty: &Type, min: i64, max: i64) -> Result<i64> {
     if let Ok(value) = text.parse::<i64>()
         && (min..=max).contains(&value)
     {
@@ -203,13 +181,6 @@ fn parse_uuid(text: &str) -> Option<[u8; 16]> {
     rest.is_empty().then_some(bytes)
 }
 
-pub(super) fn parse_enum<'a>(text: &'a str, ty: &EnumType) -> Result<Datum<'a>> {
-    match ty.labels.iter().position(|label| label == text) {
-        Some(place) => Ok(Datum::Enum(place as u32, text)),
-        None => bail!(
-            INVALID_TEXT_REPRESENTATION,
-            "invalid input value for enum {}: \"{text}\"",
-            ty.name
-        ),
-    }
+pub(crate) fn uuid_input(text: &str, ty: &Type) -> Result<[u8; 16]> {
+    parse_uuid(text).ok_or_else(|| invalid_syntax(ty, text))
 }

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Array, Datum, Interval, Jsonb, PackedNumeric, RowRef};
+use crate::{Array, Datum, EnumValue, Interval, Jsonb, PackedNumeric, RowRef};
 
 type Buffer = SmallVec<[u8; 24]>;
 
@@ -84,14 +84,14 @@ pub(super) fn write(out: &mut Buffer, datum: Datum<'_>) {
             out.extend_from_slice(&micros.to_le_bytes());
         }
         Datum::Uuid(bytes) => write_fixed(out, UUID, &bytes),
-        Datum::Text(text) => write_sized(out, TEXT, &[], text.as_bytes()),
-        Datum::Bpchar(text) => write_sized(out, BPCHAR, &[], text.as_bytes()),
-        Datum::Bytes(bytes) => write_sized(out, BYTES, &[], bytes),
-        Datum::Numeric(PackedNumeric(bytes)) => write_sized(out, NUMERIC, &[], bytes),
-        Datum::Jsonb(Jsonb(row)) => write_sized(out, JSONB, &[], row.bytes()),
-        Datum::Array(Array(row)) => write_sized(out, ARRAY, &[], row.bytes()),
-        Datum::Record(row) => write_sized(out, RECORD, &[], row.bytes()),
-        Datum::Enum(place, label) => write_sized(out, ENUM, &place.to_le_bytes(), label.as_bytes()),
+        Datum::Text(text) => write_sized(out, TEXT, text.as_bytes()),
+        Datum::Bpchar(text) => write_sized(out, BPCHAR, text.as_bytes()),
+        Datum::Bytes(bytes) => write_sized(out, BYTES, bytes),
+        Datum::Numeric(PackedNumeric(bytes)) => write_sized(out, NUMERIC, bytes),
+        Datum::Jsonb(Jsonb(row)) => write_sized(out, JSONB, row.bytes()),
+        Datum::Array(Array(row)) => write_sized(out, ARRAY, row.bytes()),
+        Datum::Record(row) => write_sized(out, RECORD, row.bytes()),
+        Datum::Enum(EnumValue(bytes)) => write_sized(out, ENUM, bytes),
     }
 }
 
@@ -101,15 +101,14 @@ fn write_fixed(out: &mut Buffer, tag: u8, payload: &[u8]) {
     out.extend_from_slice(payload);
 }
 
-fn write_sized(out: &mut Buffer, tag: u8, head: &[u8], tail: &[u8]) {
+fn write_sized(out: &mut Buffer, tag: u8, payload: &[u8]) {
     out.push(tag);
-    let mut length = head.len() + tail.len();
+    let mut length = payload.len();
     while length >= 0x80 {
         out.push(length as u8 | 0x80);
         length >>= 7;
     }
-    write_fixed(out, length as u8, head);
-    out.extend_from_slice(tail);
+    write_fixed(out, length as u8, payload);
 }
 
 /// Where the payload of the first datum starts and ends.
@@ -189,7 +188,7 @@ fn read_uncommon(tag: u8, payload: &[u8]) -> Datum<'_> {
         JSONB => Datum::Jsonb(Jsonb(RowRef::from_bytes(payload))),
         ARRAY => Datum::Array(Array(RowRef::from_bytes(payload))),
         RECORD => Datum::Record(RowRef::from_bytes(payload)),
-        ENUM => Datum::Enum(u32::from_le_bytes(first(payload)), text(&payload[4..])),
+        ENUM => Datum::Enum(EnumValue(payload)),
         _ => panic!("corrupt row: unknown tag {tag:#04x}"),
     }
 }

@@ -4,7 +4,6 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use freshet_catalog::Item;
 use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{Arena, Datum, Error, Result, Type, bail};
@@ -53,7 +52,7 @@ impl Backend<'_> {
         }
         session.block.admit(prepared.session_command())?;
         let context = session.text_context(prepared.parameters.iter());
-        let parameters = decode_parameters(bind, &prepared, &*context)?;
+        let parameters = decode_parameters(bind, &prepared.parameter_types(session)?, &*context)?;
         let columns = prepared.columns(session)?;
         let formats = bind.result_formats.len();
         if let Some(columns) = columns.as_ref().filter(|all| formats > 1 && formats != all.len()) {
@@ -124,22 +123,13 @@ fn type_of(oid: u32, session: &Session) -> Result<Type> {
     if oid == 0 {
         return Ok(Type::Unknown);
     }
-    let user_defined = || {
-        let catalog = session.catalog();
-        let enums = catalog.objects().filter_map(|object| {
-            let Item::Enum(definition) = &object.item else { return None };
-            Some(Type::Enum(definition.clone()))
-        });
-        enums.flat_map(|ty| [ty.clone(), Type::array_of(ty)]).find(|ty| ty.oid() == oid)
-    };
-    Type::from_oid(oid)
-        .or_else(user_defined)
+    (session.catalog().type_by_oid(oid))
         .ok_or_else(|| Error::unsupported(format!("a parameter of the type with OID {oid}")))
 }
 
 fn decode_parameters(
     bind: &Bind,
-    prepared: &Prepared,
+    types: &[Type],
     context: &dyn TextContext,
 ) -> Result<Rc<[Literal]>> {
     let arena = Arena::new();
@@ -167,5 +157,5 @@ fn decode_parameters(
         };
         Ok(Literal::new(datum, ty.clone()))
     };
-    bind.parameters.iter().zip(&prepared.parameters).enumerate().map(decode).collect()
+    bind.parameters.iter().zip(types).enumerate().map(decode).collect()
 }

@@ -23,9 +23,14 @@ impl Transaction {
             self.private.understudies.push_back(Arc::new(understudy));
         }
         if replacement.is_some() {
-            let above = catalog.with_dependents(&[object]).into_iter();
-            self.private.redefined.extend(above.filter_map(|it| Some(it.item.relation()?.0)));
+            self.redefine(object);
         }
         Ok(())
+    }
+
+    /// From now on it evaluates the view, and all above it, from their definitions.
+    pub fn redefine(&mut self, view: ObjectId) {
+        let above = self.private.catalog.with_dependents(&[view]).into_iter();
+        self.private.redefined.extend(above.filter_map(|it| Some(it.item.relation()?.0)));
     }
 }

@@ -24,7 +24,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             column_default: varchar = it.expression.as_ref().filter(|_| !it.is_generated),
             is_nullable: varchar = yes_or_no(it.column.nullable || !matches!(object.item, Item::Table(_))),
             data_type: varchar = match &it.column.ty {
-                Type::Enum(_) => "USER-DEFINED".to_owned(),
+                Type::User(_) => "USER-DEFINED".to_owned(),
                 ty if ty.element().is_some() => "ARRAY".to_owned(),
                 ty => ty.to_string(),
             },
@@ -135,7 +135,7 @@ impl SessionCatalog {
                     Some(DefaultKind::Plain | DefaultKind::Generated) | None => None,
                 },
                 own_type: match column.ty.element().unwrap_or(&column.ty) {
-                    Type::Enum(ty) => self.catalog.get(ty.id).map(|object| &**object),
+                    Type::User(ty) => self.catalog.get(ty.id).map(|object| &**object),
                     _ => None,
                 },
             })

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use freshet_catalog::stage::Compression;
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::numeric::power_of_ten;
-use freshet_repr::{Column, Datum, Datums, Dimension, Interrupt, Result, Row, RowRef, bail, error};
+use freshet_repr::{
+    Column, Datum, Datums, Dimension, Interrupt, Result, Row, RowRef, Type, bail, error,
+};
 use parquet::basic::Compression as Codec;
 use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
 use parquet::data_type::{ByteArray, DataType};
@@ -133,8 +135,8 @@ fn unfit(column: &str, Unfit(what): Unfit) -> freshet_repr::Error {
 impl Leaf<'_> {
     fn bytes(&self, value: Datum<'_>, context: &dyn TextContext) -> Option<ByteArray> {
         let bytes = match (self.ty?, value) {
-            (_, Datum::Bytes(bytes)) => bytes.to_vec(),
-            (_, Datum::Uuid(bytes)) => bytes.to_vec(),
+            (OutputType::Scalar(Type::Bytea), Datum::Bytes(bytes)) => bytes.to_vec(),
+            (OutputType::Scalar(Type::Uuid), Datum::Uuid(bytes)) => bytes.to_vec(),
             (OutputType::Decimal { whole_digits, scale, .. }, Datum::Numeric(value)) => {
                 let value = Some(value.unpack())
                     .filter(|it| it.is_finite() && it.digit_count() <= whole_digits + it.scale())?;

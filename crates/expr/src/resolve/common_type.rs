@@ -1,49 +1,8 @@
-//! PostgreSQL's type categories, and the common type of several.
+//! The common type of several.
 
-use freshet_repr::{Column, Result, Type, bail};
+use freshet_repr::{Category, Column, Result, Type, bail};
 
 use crate::cast::casts_implicitly;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Category {
-    Array,
-    Boolean,
-    DateTime,
-    Enum,
-    Internal,
-    Number,
-    Pseudo,
-    String,
-    Timespan,
-    Other,
-    Unknown,
-}
-
-impl Category {
-    pub fn of(ty: &Type) -> Category {
-        match ty {
-            Type::Bool => Category::Boolean,
-            Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid | Type::Reg(_) => Category::Number,
-            Type::Float4 | Type::Float8 | Type::Numeric => Category::Number,
-            Type::Text | Type::Varchar | Type::Bpchar | Type::Name => Category::String,
-            Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz => Category::DateTime,
-            Type::Interval => Category::Timespan,
-            Type::Bytea | Type::Uuid | Type::Json | Type::Jsonb => Category::Other,
-            Type::Void | Type::Record(_) => Category::Pseudo,
-            Type::Unknown => Category::Unknown,
-            Type::Array(_) | Type::Int2Vector | Type::OidVector => Category::Array,
-            Type::Char | Type::NodeTree => Category::Internal,
-            Type::AclItem | Type::Xid => Category::Other,
-            Type::Enum(_) => Category::Enum,
-        }
-    }
-}
-
-/// Whether the other types of its category lean towards it.
-pub fn is_preferred(ty: &Type) -> bool {
-    use Type::*;
-    matches!(ty, Bool | Float8 | Oid | Text | TimestampTz | Interval)
-}
 
 /// Equality that ignores what the fields of a record are called.
 pub(crate) fn same_type(left: &Type, right: &Type) -> bool {
@@ -53,7 +12,7 @@ pub(crate) fn same_type(left: &Type, right: &Type) -> bool {
             left.len() == right.len()
                 && left.iter().zip(right.iter()).all(|(a, b)| same_type(&a.ty, &b.ty))
         }
-        (Type::Enum(left), Type::Enum(right)) => left.id == right.id,
+        (Type::User(left), Type::User(right)) => left.id == right.id,
         _ => left == right,
     }
 }
@@ -71,7 +30,7 @@ pub fn common_type(construct: &str, types: &[Type]) -> Result<Type> {
         }
         if let (Type::Record(left), Type::Record(right)) = (&best, ty) {
             best = common_record(construct, left, right)?;
-        } else if !is_preferred(&best)
+        } else if !best.declaration().is_preferred
             && casts_implicitly(&best, ty)
             && !casts_implicitly(ty, &best)
         {

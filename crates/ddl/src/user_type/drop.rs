@@ -29,7 +29,7 @@ pub fn drop_columns(draft: &mut Draft<'_>, roots: &[ObjectId]) -> Result<()> {
     let doomed =
         roots.iter().flat_map(|id| catalog.get(*id).into_iter().chain(catalog.dependents(*id)));
     let types: BTreeSet<_> =
-        doomed.filter(|it| matches!(it.item, Item::Enum(_))).map(|it| it.id).collect();
+        doomed.filter(|it| matches!(it.item, Item::Type(_))).map(|it| it.id).collect();
     for ty in types {
         for user in draft.dependents(ty) {
             if matches!(user.item, Item::Table(_))
@@ -44,8 +44,7 @@ pub fn drop_columns(draft: &mut Draft<'_>, roots: &[ObjectId]) -> Result<()> {
 
 fn first_user(table: &Table, ty: ObjectId) -> Option<usize> {
     (0..table.columns.len()).position(|index| {
-        let own = &table.columns[index].ty;
-        matches!(own.element().unwrap_or(own), Type::Enum(it) if it.id == ty)
+        table.columns[index].ty.uses(ty)
             || (table.is_generated(index) && table.defaults[index].iter().any(|it| it.names(ty)))
     })
 }
