@@ -1,5 +1,7 @@
 //! Partitioned tables, held against PostgreSQL.
 
+mod storage;
+
 use freshet_tests::{Follower, Postgres, Server, Sql};
 use postgres::Client;
 use rand::rngs::StdRng;
@@ -268,7 +270,7 @@ fn views_and_subscribers_follow_random_writes_and_partition_changes() {
 fn a_write_and_a_change_of_the_partitions_cannot_both_miss_each_other() {
     let server = Server::start();
     let [mut writer, mut other] = [server.connect(), server.connect()];
-    writer.run("CREATE TABLE r (k int) PARTITION BY LIST (k); CREATE TABLE rest PARTITION OF r DEFAULT; CREATE TABLE two (k int)");
+    writer.run("CREATE TABLE r (k int UNIQUE) PARTITION BY LIST (k); CREATE TABLE rest PARTITION OF r DEFAULT; CREATE TABLE two (k int)");
     let changes = [
         ("INSERT INTO r VALUES (1)", "CREATE TABLE one PARTITION OF r FOR VALUES IN (1)"),
         ("INSERT INTO two VALUES (2)", "ALTER TABLE r ATTACH PARTITION two FOR VALUES IN (2)"),

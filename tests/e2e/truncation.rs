@@ -5,13 +5,13 @@ use std::fs;
 use freshet_tests::{Follower, Server, Sql, eventually, settings};
 
 /// The bytes of the table files.
-fn stored_bytes(server: &Server) -> u64 {
+pub fn stored_bytes(server: &Server) -> u64 {
     let files = fs::read_dir(server.data_dir().join("rocksdb")).unwrap().flatten();
     let tables = files.filter(|file| file.path().extension().is_some_and(|it| it == "sst"));
     tables.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }
 
-fn await_true(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn await_true(what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = std::time::Instant::now() + settings::test_timeout() / 2;
     eventually(|| {
         assert!(std::time::Instant::now() < deadline, "{what}");
@@ -91,4 +91,16 @@ fn views_subscribers_and_history_follow_it_across_a_crash() {
     for (time, (_, rows, _)) in times.iter().zip(steps) {
         assert_eq!(client.sorted_rows(&format!("TABLE t AS OF '{time}'::timestamptz")), rows);
     }
+}
+
+#[test]
+fn an_index_shows_its_transaction_no_row_from_before() {
+    let server = Server::start();
+    let client = &mut server.connect();
+    client.run("CREATE TABLE t (k int PRIMARY KEY, v int); CREATE INDEX by_v ON t (v); INSERT INTO t VALUES (1, 7)");
+    let sql =
+        "SELECT count(*) FROM freshet_catalog.dataflows WHERE name = 'by_v' AND status = 'running'";
+    freshet_tests::await_rows(client, sql, &["1"]);
+    client.run("BEGIN; TRUNCATE t; INSERT INTO t VALUES (2, 7)");
+    assert_eq!(client.rows("SELECT k FROM t WHERE v = 7"), ["2"]);
 }

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use freshet_catalog::source::{Export, Generator, Load, Offer};
 use freshet_repr::{Column, Datum, Interrupt, Result, Row, Type, error};
+use freshet_table::{Intake, newest_rows};
 
 use crate::host::pause;
-use crate::intake::{Intake, newest_rows};
 use crate::rows::append;
 use crate::{Ingestion, SourceTable, Task};
 
@@ -53,7 +53,7 @@ impl<'a> Output<'a, '_> {
 
     fn remove(&mut self, name: &'a str, row: &Row) -> Result<()> {
         self.named(name).try_for_each(|table| {
-            self.intake.set(&table.shard, table.shard.key_of(row.as_ref(), false), None).map(drop)
+            self.intake.set(&table.shard, &table.shard.key_of(row.as_ref(), false), None).map(drop)
         })
     }
 }

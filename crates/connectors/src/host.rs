@@ -1,12 +1,11 @@
 //! What a source or sink needs of the server, and how it is kept going.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_catalog::SealingKey;
 use freshet_repr::{Error, Interrupt, Result, Time};
-use freshet_storage::{Shard, TableWrite};
+use freshet_table::Committer;
 use parking_lot::Mutex;
 
 use crate::ledger::{self, Note};
@@ -15,15 +14,8 @@ use crate::ledger::{self, Note};
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 
-pub trait Host: Send + Sync {
-    /// Makes each step a commit with a time of its own, all in one durable write. The `loaded`
-    /// tables can be read from the last step on.
-    fn commit(&self, steps: Vec<Vec<TableWrite>>, loaded: Vec<Arc<Shard>>) -> Result<()>;
-    fn new_stamp(&self) -> Time;
-    fn new_row_id(&self) -> Result<i64>;
-    fn ledger(&self) -> &Arc<Shard>;
+pub trait Host: Committer + Send + Sync {
     fn sealing_key(&self) -> &SealingKey;
-    fn scratch_folder(&self) -> &Path;
     /// `owner` is the shard of a source or of one of its tables, or the id of a sink.
     fn set_failure(&self, owner: u64, cause: Error);
     fn failure(&self, owner: u64) -> Option<Error>;

@@ -7,6 +7,7 @@ use freshet_catalog::Access;
 use freshet_catalog::source::{Export, Upstream};
 use freshet_repr::{Column, Error, ObjectId};
 use freshet_storage::Shard;
+use freshet_table::IndexedShard;
 
 use crate::{Task, generator, kafka, postgres};
 
@@ -21,7 +22,7 @@ pub struct Ingestion {
 }
 
 pub struct SourceTable {
-    pub shard: Arc<Shard>,
+    pub shard: IndexedShard,
     pub columns: Vec<Column>,
     /// Empty if it is stored by a row id.
     pub key: Vec<usize>,

@@ -13,11 +13,11 @@ use std::sync::Arc;
 
 use freshet_repr::{Datum, Error, Result, Row, RowRef, Time, Type, error};
 use freshet_storage::{Descriptor, ReadAt, Shard, ShardKind};
+use freshet_table::Intake;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Host;
-use crate::intake::Intake;
 
 const NOTES: i64 = -1;
 pub(crate) const REJECTIONS: i64 = -2;
@@ -100,7 +100,7 @@ pub fn note<T: DeserializeOwned>(ledger: &Shard, owner: u64, note: Note) -> Resu
 
 pub fn set_note(host: &dyn Host, owner: u64, note: Note, value: &impl Serialize) -> Result<()> {
     let mut intake = Intake::new(host);
-    intake.set_note(owner, note, value)?;
+    put_note(&mut intake, owner, note, value)?;
     intake.commit()
 }
 
@@ -123,17 +123,17 @@ pub fn forget(host: &dyn Host, owner: u64) -> Result<()> {
     intake.commit()
 }
 
-impl Intake<'_> {
-    pub fn set_entry(&mut self, entry: &Entry<'_>) -> Result<()> {
-        let ledger = self.host.ledger();
-        self.set(ledger, entry.prefix(ledger, 4), Some(entry.row())).map(drop)
-    }
+pub(crate) fn put_entry(intake: &mut Intake<'_>, entry: &Entry<'_>) -> Result<()> {
+    let ledger = intake.host.ledger();
+    intake.set(ledger, &entry.prefix(ledger, 4), Some(entry.row())).map(drop)
+}
 
-    pub fn set_note(&mut self, owner: u64, note: Note, value: &impl Serialize) -> Result<()> {
-        self.set_entry(&Entry::note(
-            owner,
-            note,
-            &serde_json::to_vec(value).map_err(Error::internal)?,
-        ))
-    }
+pub(crate) fn put_note(
+    intake: &mut Intake<'_>,
+    owner: u64,
+    note: Note,
+    value: &impl Serialize,
+) -> Result<()> {
+    let value = serde_json::to_vec(value).map_err(Error::internal)?;
+    put_entry(intake, &Entry::note(owner, note, &value))
 }

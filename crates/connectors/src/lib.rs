@@ -4,7 +4,6 @@ pub mod files;
 mod generator;
 mod host;
 mod ingestion;
-mod intake;
 mod json;
 mod kafka;
 pub mod ledger;

@@ -4,11 +4,11 @@
 //! for each row.
 
 use freshet_repr::{Datum, Interrupt, Result, Row, RowRef};
+use freshet_table::Intake;
 use sha2::{Digest, Sha256};
 
 use crate::SourceTable;
-use crate::intake::Intake;
-use crate::ledger::{Entry, section_prefix};
+use crate::ledger::{self, Entry, section_prefix};
 
 /// The rows of a table that came from one place.
 #[derive(Clone, Copy)]
@@ -72,9 +72,9 @@ impl Group<'_> {
             return intake.add(shard, row).map(|()| false);
         }
         if self.number.is_some() {
-            intake.set_entry(&self.entry(&key, 0))?;
+            ledger::put_entry(intake, &self.entry(&key, 0))?;
         }
-        Ok(intake.set(shard, key, Some(row))?.is_some())
+        Ok(intake.set(shard, &key, Some(row))?.is_some())
     }
 
     /// Removes one row with this identity, or with these values in its key, and returns it.
@@ -83,18 +83,18 @@ impl Group<'_> {
         if self.is_keyed() {
             let key = shard.key_prefix(identity);
             let is_own = self.number.is_none() || self.disown(intake, &key)?;
-            return if is_own { intake.set(shard, key, None) } else { Ok(None) };
+            return if is_own { intake.set(shard, &key, None) } else { Ok(None) };
         }
         let found = intake.find(ledger, self.entry(&digest(identity), 0).prefix(ledger, 3))?;
         let Some(entry) = found else { return Ok(None) };
-        intake.set(ledger, ledger.key_of(entry.as_ref(), false), None)?;
-        intake.set(shard, self.key_of_row_id(Entry::read(entry.as_ref())?.serial), None)
+        intake.set(ledger, &ledger.key_of(entry.as_ref(), false), None)?;
+        intake.set(shard, &self.key_of_row_id(Entry::read(entry.as_ref())?.serial), None)
     }
 
     /// Forgets that the row under a stored key is of this group. Returns whether it was.
     pub fn disown(self, intake: &mut Intake<'_>, key: &[u8]) -> Result<bool> {
         let ledger = intake.host.ledger();
-        Ok(intake.set(ledger, self.entry(key, 0).prefix(ledger, 4), None)?.is_some())
+        Ok(intake.set(ledger, &self.entry(key, 0).prefix(ledger, 4), None)?.is_some())
     }
 
     pub fn clear(self, intake: &mut Intake<'_>, interrupt: &Interrupt) -> Result<()> {
@@ -106,7 +106,7 @@ impl Group<'_> {
         intake.drain(ledger, prefix, &mut |intake, entry| {
             let Entry { key, serial, .. } = Entry::read(entry.as_ref())?;
             let key = if self.is_keyed() { key.to_vec() } else { self.key_of_row_id(serial) };
-            intake.set(shard, key, None).and(interrupt.check())
+            intake.set(shard, &key, None).and(interrupt.check())
         })
     }
 }

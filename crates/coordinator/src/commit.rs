@@ -1,11 +1,12 @@
 //! Commits. Whoever finds no commit under way writes all that are waiting, with one sync.
 
+mod apply;
 mod conflict;
 mod group;
 mod objects;
 mod priority;
+mod record;
 mod redefinition;
-mod selection;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,13 +16,12 @@ use std::time::{Duration, Instant};
 use freshet_catalog::{CatalogReads, Operation, builtin};
 use freshet_repr::{Interrupt, Result, ShardId, vital};
 use freshet_storage::{Need, RowChange, Shard, TableWrite};
+use freshet_table::TableRead;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub use self::conflict::TableRead;
 use self::group::{Group, Outcome};
 use self::priority::Claim;
 pub use self::priority::{Footprint, Priority};
-pub use self::selection::Selections;
 use crate::clock::wall_time;
 use crate::{Collection, Coordinator, Snapshot, Understudy};
 
@@ -36,7 +36,7 @@ pub struct Commit {
     pub snapshot: Arc<Snapshot>,
     pub catalog_reads: Vec<Arc<CatalogReads>>,
     pub operations: Vec<Operation>,
-    /// Includes those of the tables that the operations create.
+    /// Its handle on each shard that it has written, created or altered, or written beneath.
     pub shards: BTreeMap<ShardId, Arc<Shard>>,
     pub reads: BTreeMap<ShardId, TableRead>,
     /// The materialized views that it has read, directly or through an index.
@@ -45,7 +45,7 @@ pub struct Commit {
     pub understudies: Vec<Arc<Understudy>>,
     /// Each with its changes in key order. Writing a key counts as reading it.
     pub writes: Vec<TableWrite>,
-    /// A source's writes, which conflict with nothing. Each step gets a time of its own.
+    /// In place of `writes`: a source's, which conflict with nothing. Each step gets a time of its own.
     pub steps: Vec<Vec<TableWrite>>,
     /// The tables of a source that have their first contents with the last step.
     pub loaded: Vec<Arc<Shard>>,

@@ -9,6 +9,7 @@ use freshet_catalog::{Catalog, Item, Object};
 use freshet_plan::Measures;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, Row, ShardId, Time, bail};
 use freshet_storage::{Need, Shard, Storage};
+use freshet_table::Server;
 use parking_lot::Mutex;
 
 use crate::clock::{Clock, wall_time};
@@ -66,6 +67,24 @@ pub struct Coordinator {
     pub tally: Tally,
 }
 
+impl Server for Coordinator {
+    fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    fn new_stamp(&self) -> Time {
+        self.clock.next()
+    }
+
+    fn new_row_id(&self) -> Result<i64> {
+        let counter = self.row_counter.fetch_add(1, Ordering::Relaxed);
+        if counter >> ROW_COUNTER_BITS != 0 {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "the row ids are used up; a restart gives new ones");
+        }
+        Ok(((self.starts - 1) << ROW_COUNTER_BITS | counter) as i64)
+    }
+}
+
 impl Coordinator {
     /// Takes the present time and a hold on it, in one step.
     pub fn snapshot(&self) -> Snapshot {
@@ -100,16 +119,7 @@ impl Coordinator {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// A hidden key for a table without a primary key. Later ones are greater.
-    pub fn new_row_id(&self) -> Result<i64> {
-        let counter = self.row_counter.fetch_add(1, Ordering::Relaxed);
-        if counter >> ROW_COUNTER_BITS != 0 {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "the row ids are used up; a restart gives new ones");
-        }
-        Ok(((self.starts - 1) << ROW_COUNTER_BITS | counter) as i64)
-    }
-
-    /// A stamp for [`Shard::stage`].
+    /// A time from the clock that no commit will have.
     pub fn new_stamp(&self) -> Time {
         self.clock.next()
     }

@@ -24,7 +24,7 @@ mod visit;
 
 pub use cluster::{ClusterStatus, DataflowStatus, IndexRows};
 pub use collection::{Collection, descriptor};
-pub use commit::{Commit, Footprint, Priority, Selections, TableRead};
+pub use commit::{Commit, Footprint, Priority};
 pub use connectors::Connectors;
 pub use coordinator::{Config, Coordinator};
 pub use lineage::Lineage;

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Item, SealingKey, builtin};
-use freshet_connectors::Host;
 use freshet_connectors::ledger::{self, Note};
 use freshet_repr::{Result, bail, error};
+use freshet_table::Committer;
 
 use crate::connectors::Gateway;
 use crate::{Config, Coordinator};

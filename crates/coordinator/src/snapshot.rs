@@ -33,6 +33,13 @@ impl World {
         plan.inputs().into_iter().map(input).collect()
     }
 
+    pub fn shard(&self, id: ShardId) -> Result<Arc<Shard>> {
+        self.shards
+            .get(&id)
+            .cloned()
+            .ok_or_else(|| Error::internal(format!("shard {id} is unknown")))
+    }
+
     /// Adds an object that has a shard, after its inputs.
     pub fn add(&mut self, item: &Item, shard: Arc<Shard>) -> Result<()> {
         let collection = match item {
@@ -181,6 +188,20 @@ impl Snapshot {
             return Err(error.with_hint("A transaction gives up its snapshot a minute after it subscribes. Start a new one."));
         }
         Ok(())
+    }
+}
+
+impl freshet_table::Snapshot for Snapshot {
+    fn time(&self) -> Time {
+        self.time
+    }
+
+    fn shard(&self, id: ShardId) -> Option<&Arc<Shard>> {
+        self.shard(id)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.check()
     }
 }
 

@@ -98,7 +98,7 @@ impl Session {
             if transaction.has_deferred_checks() || !on_commit.is_empty() {
                 let surroundings = &self.surroundings();
                 let transaction = self.block.open()?;
-                transaction.set_constraints(None, false, surroundings)?;
+                transaction.workspace(surroundings).set_constraints(None, false)?;
                 on_commit.apply(transaction, surroundings)?;
             }
         }

@@ -27,7 +27,8 @@ impl Session {
         self.settings.current().check_writable(statement)?;
         for step in &steps {
             if let AlterStep::Revise { table, rewrite: Some(_) } = step {
-                self.block.open()?.require_settled(table)?;
+                let surroundings = &self.surroundings();
+                self.block.open()?.workspace(surroundings).require_settled(table)?;
             }
         }
         for step in steps {
@@ -41,7 +42,7 @@ impl Session {
                     self.block.open()?.revise_table(&table, rewrite, surroundings)?;
                 }
                 AlterStep::RequireValues { table, column } => {
-                    self.block.open()?.require_values(table, column, surroundings)?;
+                    self.block.open()?.workspace(surroundings).require_values(table, column)?;
                 }
                 AlterStep::Rehearse { object, replacement } => {
                     self.block.open()?.rehearse(object, replacement, &surroundings.interrupt)?;
@@ -61,6 +62,7 @@ impl Session {
                 }
             }
         }
-        Ok(())
+        let surroundings = &self.surroundings();
+        self.block.open()?.workspace(surroundings).establish_postponed()
     }
 }

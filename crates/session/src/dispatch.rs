@@ -172,7 +172,10 @@ impl Session {
             }
             Command::SetConstraints { named, deferred } => {
                 self.warn_outside_block("SET CONSTRAINTS");
-                self.block.open()?.set_constraints(named.as_deref(), deferred, surroundings)?;
+                self.block
+                    .open()?
+                    .workspace(surroundings)
+                    .set_constraints(named.as_deref(), deferred)?;
                 done("SET CONSTRAINTS")
             }
             Command::Ddl { operations, tag } => {

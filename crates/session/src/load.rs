@@ -79,9 +79,9 @@ impl Destination for LoadedTable<'_> {
     fn load_file(&mut self, fill: &mut dyn FnMut(Insert<'_>) -> Result<()>) -> Result<()> {
         let goes_on = self.load.options.on_error != OnError::Abort;
         self.before_file = goes_on.then(|| self.transaction.savepoint());
-        self.transaction.load(&self.load.table, self.surroundings, |inserter| {
-            fill(&mut |row| inserter.insert(row, goes_on))
-        })
+        self.transaction
+            .workspace(self.surroundings)
+            .load(&self.load.table, |inserter| fill(&mut |row| inserter.insert(row, goes_on)))
     }
 
     fn undo_file(&mut self) {

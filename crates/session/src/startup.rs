@@ -16,7 +16,7 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
     };
     let coordinator = Coordinator::open(&config, freshet_system::objects()?, &planner)?;
     crate::temporary::drop_leftovers(&coordinator)?;
-    Transaction::fix_partition_zones(&coordinator);
+    Transaction::upgrade_partitions(&coordinator)?;
     freshet_system::warn_of_mutable_expressions(&coordinator.catalog());
     Ok(coordinator)
 }

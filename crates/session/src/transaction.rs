@@ -1,48 +1,33 @@
 //! A snapshot plus private overlays of catalog and rows.
 
-mod aftermath;
-mod alter;
-mod entries;
-mod establish;
 mod footprint;
-mod keyed;
 mod load;
 mod lock;
-mod overlay;
-mod partitions;
 mod read;
-mod reads;
-mod reference;
 mod rehearsal;
 mod savepoints;
-mod upsert;
-mod violation;
+mod upgrade;
+mod view_reads;
 mod write;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Item, Object, Operation};
+use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Operation};
 use freshet_connectors::files::Purge;
 use freshet_coordinator::{Commit, Coordinator, Footprint, Priority, Snapshot, Understudy};
 use freshet_expr::Context;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
 use freshet_query::{Rows, Source};
-use freshet_repr::{ClusterId, CollectionId, Error, Interrupt, Result, ShardId, Time};
-use freshet_storage::Shard;
+use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, Time};
 use freshet_system::{ReadLog, SessionCatalog};
+use freshet_table::{ReadSet, Tables, WriteSet};
 
-pub use self::aftermath::Aftermath;
-use self::aftermath::Deferred;
-use self::overlay::Overlay;
 use self::read::Reader;
-use self::reads::Reads;
 pub use self::savepoints::Savepoints;
-pub use self::upsert::Upsert;
-pub use self::write::{Change, Written};
+use self::view_reads::ViewReads;
 
 /// Dropping it rolls back.
 pub struct Transaction {
@@ -51,7 +36,8 @@ pub struct Transaction {
     priority: Option<Priority>,
     private: Savepoint,
     /// Cursors go on reading after their statement, and a rollback does not unread anything.
-    reads: Rc<RefCell<Reads>>,
+    reads: Rc<RefCell<ReadSet>>,
+    view_reads: Rc<RefCell<ViewReads>>,
 }
 
 /// All that a transaction has changed. A copy costs next to nothing and stays as it is.
@@ -59,9 +45,7 @@ pub struct Transaction {
 pub struct Savepoint {
     catalog: Catalog,
     operations: imbl::Vector<Operation>,
-    /// The tables and unique keys that were created or written.
-    tables: imbl::OrdMap<ShardId, Overlay>,
-    deferred: Deferred,
+    writes: WriteSet,
     understudies: imbl::Vector<Arc<Understudy>>,
     /// The relations that have, or read a view that has, another plan than in the snapshot.
     redefined: imbl::OrdSet<CollectionId>,
@@ -69,19 +53,13 @@ pub struct Savepoint {
 }
 
 impl Savepoint {
-    fn shard<'a>(&'a self, id: ShardId, snapshot: &'a Snapshot) -> Result<&'a Arc<Shard>> {
-        let shard =
-            self.tables.get(&id).map(|overlay| &overlay.shard).or_else(|| snapshot.shard(id));
-        shard.ok_or_else(|| Error::internal(format!("shard {id} is unknown")))
-    }
-
-    fn overlay(&self, id: ShardId, snapshot: &Snapshot) -> Result<Overlay> {
-        match self.tables.get(&id) {
-            Some(overlay) => Ok(overlay.clone()),
-            None => self
-                .shard(id, snapshot)
-                .map(|shard| Overlay::new(Arc::clone(shard), snapshot.time())),
-        }
+    fn tables<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        reads: &'a RefCell<ReadSet>,
+        time: Time,
+    ) -> Tables<'a> {
+        Tables { snapshot, catalog: &self.catalog, reads, writes: &self.writes, time }
     }
 }
 
@@ -115,12 +93,11 @@ impl Transaction {
     /// Takes the snapshot.
     pub fn begin(coordinator: &Arc<Coordinator>) -> Transaction {
         let snapshot = Arc::new(coordinator.snapshot());
-        let (operations, tables, deferred, understudies, redefined, purges) = Default::default();
+        let (operations, writes, understudies, redefined, purges) = Default::default();
         let private = Savepoint {
             catalog: snapshot.catalog().clone(),
             operations,
-            tables,
-            deferred,
+            writes,
             understudies,
             redefined,
             purges,
@@ -131,6 +108,7 @@ impl Transaction {
             priority: None,
             private,
             reads: Rc::default(),
+            view_reads: Rc::default(),
         }
     }
 
@@ -152,6 +130,7 @@ impl Transaction {
             priority: None,
             private: self.private.clone(),
             reads: Rc::clone(&self.reads),
+            view_reads: Rc::clone(&self.view_reads),
         }
     }
 
@@ -177,7 +156,11 @@ impl Transaction {
     }
 
     pub fn has_written(&self) -> bool {
-        self.has_changed_catalog() || self.private.tables.values().any(Overlay::has_changes)
+        self.has_changed_catalog() || self.private.writes.has_changes()
+    }
+
+    pub fn has_deferred_checks(&self) -> bool {
+        self.private.writes.has_deferred_checks()
     }
 
     pub fn read_log(&self) -> ReadLog {
@@ -186,43 +169,6 @@ impl Transaction {
 
     pub fn note_catalog_reads(&mut self, reads: &Arc<CatalogReads>) {
         self.reads.borrow_mut().add_statement(reads);
-    }
-
-    pub fn alter_catalog(
-        &mut self,
-        operations: Vec<Operation>,
-        surroundings: &Surroundings,
-    ) -> Result<()> {
-        self.withdraw_dropped(&operations, surroundings)?;
-        for operation in operations {
-            let before = self.catalog().get(operation.target()).cloned();
-            self.private.catalog.apply(&operation)?;
-            match &operation {
-                Operation::Create(object) => {
-                    self.create_shard(object);
-                    self.establish(object, None, surroundings)?
-                }
-                Operation::Replace(object) => {
-                    self.establish(object, before.as_deref(), surroundings)?
-                }
-                Operation::Drop(_) => {
-                    if let Some(durable) = before.and_then(|object| object.item.durable()) {
-                        self.private.tables.remove(&durable.shard);
-                    }
-                }
-            }
-            self.private.operations.push_back(operation);
-        }
-        Ok(())
-    }
-
-    /// For objects that the transaction itself writes. A view's shard is made by the commit.
-    fn create_shard(&mut self, Object { item, .. }: &Object) {
-        if let Some(durable) = item.durable().filter(|_| !matches!(item, Item::MaterializedView(_)))
-        {
-            let shard = self.coordinator.new_table_shard(durable.shard, item, self.time());
-            self.private.tables.insert(durable.shard, Overlay::new(shard, self.time()));
-        }
     }
 
     /// Optimizes a relation whose parameters are bound.
@@ -269,19 +215,12 @@ impl Transaction {
             }
             return Ok(());
         }
-        let Transaction { coordinator, snapshot, priority: _priority, private, reads } = self;
-        let mut reads = reads.take();
-        let views_read = reads.maintained();
-        reads.trace_views(&coordinator, &snapshot, interrupt)?;
-        let (mut shards, mut writes) = (BTreeMap::new(), Vec::new());
-        for (id, mut overlay) in private.tables {
-            shards.insert(id, Arc::clone(&overlay.shard));
-            let read = reads.table(&overlay.shard, &snapshot);
-            if overlay.is_large() {
-                overlay.stage(coordinator.new_stamp(), read)?;
-            }
-            writes.extend(overlay.into_write(read)?);
-        }
+        let Transaction { coordinator, snapshot, priority: _priority, private, reads, view_reads } =
+            self;
+        let (mut reads, view_reads) = (reads.take(), view_reads.take());
+        let views_read = view_reads.maintained();
+        view_reads.trace(&mut reads, &coordinator, &snapshot, interrupt)?;
+        let (writes, shards) = private.writes.into_writes(&*coordinator, &mut reads)?;
         let commit = Commit {
             catalog_reads: reads
                 .first_statement

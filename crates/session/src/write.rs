@@ -16,11 +16,12 @@ use freshet_expr::Literal;
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, CollectionId, Datum, Error, Result, Row, error};
+use freshet_table::{Change, RowAction, StatementChecks, Upsert, Written};
 
 use self::schedule::Schedule;
 use crate::executor::{Executor, Outcome, Tag, substitute};
 use crate::stream::{Stream, repeat_rows};
-use crate::transaction::{Aftermath, Change, Surroundings, Transaction, Upsert, Written};
+use crate::transaction::{Surroundings, Transaction};
 
 /// What all plans of one statement read.
 struct Inputs<'a> {
@@ -36,7 +37,7 @@ struct Inputs<'a> {
 struct Run<'a> {
     transaction: &'a mut Transaction,
     inputs: Inputs<'a>,
-    aftermath: Aftermath,
+    checks: StatementChecks,
     schedule: Schedule,
     /// The size of all rows that were returned.
     bytes: usize,
@@ -90,8 +91,7 @@ impl<'a> Executor<'a> {
     pub fn copy_from(self, copy: &CopyFrom, chunks: Chunks<'_>) -> Result<u64> {
         let Executor { transaction, surroundings, .. } = self;
         let mut decoder = CopyDecoder::new(copy, chunks, &*surroundings.context);
-        let count =
-            transaction.write(&copy.table, WriteKind::Insert, &mut decoder, None, surroundings);
+        let count = transaction.insert(&copy.table, &mut decoder, surroundings);
         count.map_err(|error| decoder.locate(error))
     }
 
@@ -114,9 +114,9 @@ impl<'a> Executor<'a> {
         let Executor { transaction, settings: _, parameters, surroundings } = self;
         let before = (reads_later || !schedule.is_empty()).then(|| transaction.reading_copy());
         let inputs = Inputs { parameters, surroundings, before, results: Vec::new() };
-        let mut aftermath = Aftermath::default();
-        aftermath.has_several_writes = !schedule.is_empty();
-        Ok(Run { transaction, inputs, aftermath, schedule, bytes: 0 })
+        let mut checks = StatementChecks::default();
+        checks.has_several_writes = !schedule.is_empty();
+        Ok(Run { transaction, inputs, checks, schedule, bytes: 0 })
     }
 }
 
@@ -147,7 +147,7 @@ impl Run<'_> {
 
     /// Returns the number of rows, and those of `RETURNING`.
     fn apply(&mut self, mut write: Write, rows: Option<Rows>) -> Result<(u64, Option<Vec<Row>>)> {
-        let Run { transaction, inputs, aftermath, schedule, bytes } = self;
+        let Run { transaction, inputs, checks, schedule, bytes } = self;
         for per_row in write.per_row_mut() {
             if let PerRow::Values(values) = per_row {
                 values.iter_mut().for_each(|value| substitute(value, inputs.parameters));
@@ -172,9 +172,14 @@ impl Run<'_> {
             }
         });
         let written: Written<'_> = collect.as_mut().map(|collect| collect as _);
-        let change =
-            Change { table: &table, kind, upsert, has_siblings: schedule.repeats(table.id) };
-        let count = transaction.change(change, rows, written, aftermath, inputs.surroundings)?;
+        let action = match kind {
+            WriteKind::Insert => RowAction::Insert(upsert),
+            WriteKind::Update => RowAction::Update,
+            WriteKind::Delete => RowAction::Delete,
+        };
+        let change = Change { table: &table, action, has_siblings: schedule.repeats(table.id) };
+        let count =
+            transaction.workspace(inputs.surroundings).change(change, rows, written, checks)?;
         Ok((count, returning.is_some().then_some(returned)))
     }
 
@@ -182,7 +187,7 @@ impl Run<'_> {
         while let Some(steps) = self.schedule.next_unread() {
             self.run_steps(steps)?;
         }
-        self.transaction.settle(self.aftermath, self.inputs.surroundings)
+        self.transaction.workspace(self.inputs.surroundings).settle(self.checks)
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use freshet_repr::{Result, Time, Update};
+use freshet_repr::{Diff, Result, Time, Update};
 
 use crate::engine::Family;
 use crate::layout::{self, Log, LogEntry};
 use crate::scan::{ReadAt, Scan};
 use crate::shard::Shard;
+use crate::union::{MemberEvent, MemberId};
 
 /// A chunk ends with the entry of the log, or the time in memory, that takes it past this size.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -23,12 +24,49 @@ pub struct Changes {
     stage: Option<(Time, u64)>,
     /// The rest of the rows that a truncation retracts.
     truncated: Option<Scan>,
+    member: Option<Box<MemberUpdates>>,
+}
+
+/// What an entry in the log of a union stands for.
+enum MemberUpdates {
+    /// All rows of a member that joins or leaves.
+    Rows(Scan, Diff),
+    Changes(Changes),
+}
+
+impl MemberUpdates {
+    fn of(union: &Shard, (id, event): (MemberId, MemberEvent), time: Time) -> Result<Self> {
+        let member = union.member(id);
+        union.check_retained(time - 1)?;
+        let member = member.ok_or_else(|| layout::damaged("a member of a union"))?;
+        Ok(match event {
+            MemberEvent::Joined => MemberUpdates::Rows(member.scan(ReadAt::committed(time)), 1),
+            MemberEvent::Changed => MemberUpdates::Changes(member.changes(time)),
+            MemberEvent::Left => MemberUpdates::Rows(member.scan(ReadAt::committed(time - 1)), -1),
+        })
+    }
+
+    /// Adds some to `chunk`, and returns whether there may be more.
+    fn read(&mut self, time: Time, chunk: &mut Vec<Update>) -> Result<bool> {
+        match self {
+            MemberUpdates::Rows(scan, diff) => {
+                let Some(rows) = scan.next_chunk(|_| false)? else { return Ok(false) };
+                chunk.extend(rows.into_iter().map(|row| Update { time, diff: *diff, ..row }));
+                Ok(true)
+            }
+            MemberUpdates::Changes(changes) => {
+                chunk.extend(changes.next_chunk(time + 1)?);
+                Ok(changes.position() <= time)
+            }
+        }
+    }
 }
 
 impl Shard {
     /// The updates at `from` and later.
     pub fn changes(self: &Arc<Self>, from: Time) -> Changes {
-        Changes { shard: Arc::clone(self), time: from, sequence: 0, stage: None, truncated: None }
+        let (stage, truncated, member) = Default::default();
+        Changes { shard: Arc::clone(self), time: from, sequence: 0, stage, truncated, member }
     }
 
     /// Calls `each` with the time, sequence number and value of the log's entries from `start`
@@ -91,6 +129,11 @@ impl Changes {
         if let Some((stamp, sequence)) = self.stage {
             return self.read_stage(stamp, sequence);
         }
+        if let Some(mut member) = self.member.take() {
+            let mut chunk = Vec::new();
+            self.member = member.read(self.time, &mut chunk)?.then_some(member);
+            return Ok(chunk);
+        }
         let state = self.shard.state.read();
         if self.time >= state.recent.from {
             let (mut chunk, mut bytes, mut end) = (Vec::<Update>::new(), 0, to);
@@ -114,17 +157,22 @@ impl Changes {
         let (mut chunk, mut bytes, mut next) = (Vec::new(), 0, (end, 0));
         let start = (self.time, self.sequence);
         self.shard.walk_log(Log::ByTime, start, end, |time, sequence, value| {
+            let known = chunk.len();
             match layout::read_log_entry(value, time)? {
-                LogEntry::Updates(logged) => {
-                    bytes += logged.updates.iter().map(Update::size).sum::<usize>();
-                    chunk.extend(logged.updates);
-                }
+                LogEntry::Updates(logged) => chunk.extend(logged.updates),
                 LogEntry::Stage(stamp) => self.stage = Some((stamp, 0)),
                 LogEntry::Truncation => {
                     self.truncated = Some(self.shard.scan(ReadAt::committed(time - 1)));
                 }
+                LogEntry::Member(id, event) => {
+                    let mut member = MemberUpdates::of(&self.shard, (id, event), time)?;
+                    self.member = member.read(time, &mut chunk)?.then(|| Box::new(member));
+                }
             }
-            let go_on = self.stage.is_none() && self.truncated.is_none() && bytes < CHUNK_BYTES;
+            bytes += chunk[known..].iter().map(Update::size).sum::<usize>();
+            let has_more =
+                self.stage.is_some() || self.truncated.is_some() || self.member.is_some();
+            let go_on = !has_more && bytes < CHUNK_BYTES;
             if !go_on {
                 next = (time, sequence + 1);
             }

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, ObjectId, Result, Row, ShardId, Time, Update};
 
 use crate::answers::{Edition, MAX_CHANGES};
+use crate::backlog::Volume;
 use crate::engine::{Family, Storage, Writer};
 use crate::heap::HeapId;
 use crate::ingest::Put;
@@ -16,7 +17,8 @@ use crate::recovery::Counters;
 use crate::scan::ReadAt;
 use crate::shard::{Descriptor, Shard};
 use crate::space::Need;
-use crate::stage::{Stage, StageState};
+use crate::stage::{Stage, StageState, StageSummary};
+use crate::union::MemberChange;
 
 /// What becomes of the row under one key of a table. `old` and `new` differ, and are written as
 /// [`Shard::prepare`] leaves them.
@@ -45,6 +47,22 @@ pub struct TableWrite {
     pub stages: Vec<Arc<Stage>>,
     /// At most one for each key.
     pub changes: Vec<RowChange>,
+}
+
+/// A [`TableWrite`] as plain data.
+pub struct ShardChanges {
+    pub new_heap: Option<HeapId>,
+    pub stages: Vec<StageSummary>,
+    pub changes: Vec<RowChange>,
+}
+
+impl TableWrite {
+    /// Its stages go to `open`, which must be kept until the batch is committed.
+    pub fn into_changes(self, open: &mut Vec<Arc<Stage>>) -> ShardChanges {
+        let stages = self.stages.iter().map(|stage| stage.summary).collect();
+        open.extend(self.stages);
+        ShardChanges { new_heap: self.new_heap, stages, changes: self.changes }
+    }
 }
 
 /// Shows `put` the key and value of each change's version.
@@ -80,22 +98,24 @@ pub fn log_of(changes: Vec<RowChange>, time: Time) -> Vec<Update> {
 /// Only one may exist at a time, and it takes its commits in the order of their times.
 pub struct Batch<'a> {
     storage: &'a Storage,
-    writer: Writer<'a>,
+    pub(crate) writer: Writer<'a>,
     created: Vec<Arc<Shard>>,
-    dropped: Vec<Arc<Shard>>,
+    dropped: BTreeMap<ShardId, Arc<Shard>>,
     written: BTreeMap<ShardId, Written>,
 }
 
 /// What the batch does to one table.
-struct Written {
+pub(crate) struct Written {
     shard: Arc<Shard>,
     last_time: Time,
-    rows: Diff,
+    pub rows: Diff,
     /// The one that the next change goes to.
     heap: HeapId,
     truncations: Vec<(Time, HeapId)>,
-    stages: Vec<(Time, Arc<Stage>)>,
-    updates: Vec<Update>,
+    stages: Vec<(Time, StageSummary)>,
+    /// The last time at which it does more than `updates`, and how much that is in all.
+    bulk: Option<(Time, Volume)>,
+    pub updates: Vec<Update>,
     /// The changed keys, each with the place of its last update. `None` if they are too many.
     keys: Option<Vec<(Vec<u8>, usize)>>,
 }
@@ -159,31 +179,31 @@ impl Batch<'_> {
     /// Makes a shard temporary: its data lasts only while somebody still reads it.
     pub fn drop_shard(&mut self, shard: &Arc<Shard>) {
         self.writer.delete(Family::Records, &layout::record_key(shard.id, layout::DESCRIPTOR));
-        self.dropped.push(Arc::clone(shard));
+        self.dropped.insert(shard.id, Arc::clone(shard));
     }
 
-    pub fn write_table(&mut self, time: Time, write: TableWrite) {
-        let TableWrite { shard, new_heap, stages, mut changes } = write;
-        let id = shard.id;
-        let written = self.written.entry(id).or_insert_with(|| {
-            let state = shard.state.read();
-            Written {
-                shard: Arc::clone(&shard),
-                last_time: time,
-                rows: state.rows,
-                heap: shard.heap_at(&state, &ReadAt::committed(Time::MAX)),
-                truncations: Vec::new(),
-                stages: Vec::new(),
-                updates: Vec::new(),
-                keys: Some(Vec::new()),
-            }
-        });
-        written.last_time = time;
+    pub(crate) fn drops(&self, shard: ShardId) -> bool {
+        self.dropped.contains_key(&shard)
+    }
+
+    pub(crate) fn rows_of(&self, table: &Shard) -> Diff {
+        self.written.get(&table.id).map_or_else(|| table.state.read().rows, |it| it.rows)
+    }
+
+    /// For a change at `time`.
+    pub(crate) fn written(&mut self, table: &Arc<Shard>, time: Time) -> &mut Written {
+        Written::within(&mut self.written, table, time)
+    }
+
+    pub fn write_table(&mut self, time: Time, shard: &Arc<Shard>, write: ShardChanges) {
+        let ShardChanges { new_heap, stages, mut changes } = write;
+        let (id, written) = (shard.id, Written::within(&mut self.written, shard, time));
+        let (rows_before, mut bulk) = (written.rows, None);
         if let Some(heap) = new_heap {
             let key = layout::timed_key(id, layout::HEAP, time);
             self.writer.put(Family::Records, &key, &layout::numbers(&[heap.0]));
             self.writer.put_log_entry(id, Log::ByTime, time, &[layout::TRUNCATION]);
-            (written.rows, written.heap, written.keys) = (0, heap, None);
+            (written.rows, written.heap, bulk) = (0, heap, Some(Volume::default()));
             written.truncations.push((time, heap));
         }
         for stage in stages {
@@ -191,14 +211,18 @@ impl Batch<'_> {
             self.writer.put(Family::Records, &key, &layout::numbers(&[time]));
             self.writer.put_log_entry(id, Log::ByTime, time, &layout::stage_pointer(stage.stamp));
             written.rows += stage.added_rows;
+            bulk.get_or_insert_default().add(stage.volume);
             written.stages.push((time, stage));
         }
+        bulk.inspect(|volume| written.note_bulk(time, *volume));
         put_versions(&mut self.writer, written.heap, time, &changes);
         written.note_keys(&mut changes);
         let updates = log_of(changes, time);
-        self.writer.put_log(&shard, Log::ByTime, time, &updates);
+        self.writer.put_log(shard, Log::ByTime, time, &updates);
         written.rows += updates.iter().map(|update| update.diff).sum::<Diff>();
-        written.updates.extend(updates);
+        let added_rows = written.rows - rows_before;
+        self.tell_unions(time, shard, &MemberChange { added_rows, bulk, updates: &updates });
+        self.written(shard, time).updates.extend(updates);
     }
 
     pub fn has_write(&self, shard: ShardId) -> bool {
@@ -207,7 +231,7 @@ impl Batch<'_> {
 
     /// Whether the batch does more to a table so far than [`Batch::pending`] shows.
     pub fn has_bulk_write(&self, shard: ShardId) -> bool {
-        self.written.get(&shard).is_some_and(|it| it.stages.len() + it.truncations.len() > 0)
+        self.written.get(&shard).is_some_and(|it| it.bulk.is_some())
     }
 
     /// The updates that the batch makes to a table so far.
@@ -230,16 +254,43 @@ impl Batch<'_> {
         self.writer.write_durably()?;
 
         self.created.iter().for_each(|shard| shard.referenced.store(true, Ordering::Release));
-        self.dropped.iter().for_each(|shard| shard.referenced.store(false, Ordering::Release));
+        self.dropped.values().for_each(|shard| shard.referenced.store(false, Ordering::Release));
         Ok(self.written.into_values().map(Written::apply).collect())
     }
 }
 
 impl Written {
+    fn within<'a>(
+        all: &'a mut BTreeMap<ShardId, Written>,
+        shard: &Arc<Shard>,
+        time: Time,
+    ) -> &'a mut Written {
+        let written = all.entry(shard.id).or_insert_with(|| {
+            let state = shard.state.read();
+            Written {
+                shard: Arc::clone(shard),
+                last_time: time,
+                rows: state.rows,
+                heap: shard.heap_at(&state, &ReadAt::committed(Time::MAX)),
+                truncations: Vec::new(),
+                stages: Vec::new(),
+                bulk: None,
+                updates: Vec::new(),
+                keys: Some(Vec::new()),
+            }
+        });
+        written.last_time = time;
+        written
+    }
+
+    pub fn note_bulk(&mut self, time: Time, mut volume: Volume) {
+        self.bulk.inspect(|(_, earlier)| volume.add(*earlier));
+        (self.bulk, self.keys) = (Some((time, volume)), None);
+    }
+
     /// Takes the keys of changes that are about to be logged.
     fn note_keys(&mut self, changes: &mut [RowChange]) {
-        self.keys
-            .take_if(|keys| !self.stages.is_empty() || keys.len() + changes.len() > MAX_CHANGES);
+        self.keys.take_if(|keys| keys.len() + changes.len() > MAX_CHANGES);
         let Some(keys) = &mut self.keys else { return };
         let mut logged = self.updates.len();
         for RowChange { key, old, new } in changes {
@@ -261,13 +312,12 @@ impl Written {
         state.rows = self.rows;
         state.logged.add_updates(&self.updates);
         state.recent.extend(self.updates);
-        for (time, heap) in self.truncations {
-            state.heaps.insert(time, heap);
-            state.recent.forget_before(time + 1);
-        }
+        state.heaps.extend(self.truncations);
         for (time, stage) in &self.stages {
-            state.logged.add(stage.volume);
             state.stages.insert(stage.stamp, StageState::Committed(*time));
+        }
+        if let Some((time, volume)) = self.bulk {
+            state.logged.add(volume);
             state.recent.forget_before(time + 1);
         }
         state.recent.shrink();

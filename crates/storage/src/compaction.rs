@@ -101,6 +101,7 @@ impl Shard {
             }
             None => unfinished = is_readable && self.trim_log(since, log_end, &mut deleted_rows)?,
         }
+        self.release_members(since)?;
         if unfinished || log_end > since + 1 {
             self.mark_dirty();
         }
@@ -137,6 +138,7 @@ impl Shard {
                     keys.extend(self.superseding(&logged).filter(|_| time >= truncated_at));
                 }
                 entry @ (LogEntry::Stage(_) | LogEntry::Truncation) => bulk = Some((time, entry)),
+                LogEntry::Member(..) => count += 1,
             }
             writer.delete(Family::Log, &layout::log_key(self.id, Log::ByTime, time, sequence));
             let go_on = bulk.is_none() && count < STEP_UPDATES;
@@ -152,7 +154,7 @@ impl Shard {
                 self.remove_stage(stamp, fate(time), deleted_rows)?;
             }
             Some((time, LogEntry::Truncation)) => self.remove_heap_before(time)?,
-            Some((_, LogEntry::Updates(_))) | None => {}
+            Some((_, LogEntry::Updates(_) | LogEntry::Member(..))) | None => {}
         }
         *deleted_rows += self.fold_versions(&mut writer, keys, since)?;
         writer.write()?;
@@ -216,7 +218,9 @@ impl Shard {
             let mut writer = self.engine.writer();
             let logged = || match layout::read_log_entry(value, stamp)? {
                 LogEntry::Updates(logged) => Ok(logged),
-                LogEntry::Stage(_) | LogEntry::Truncation => Err(layout::damaged("a stage")),
+                LogEntry::Stage(_) | LogEntry::Truncation | LogEntry::Member(..) => {
+                    Err(layout::damaged("a stage"))
+                }
             };
             match fate {
                 Fate::Passed(since) => {

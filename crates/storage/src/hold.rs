@@ -159,6 +159,12 @@ impl Hold {
         self
     }
 
+    /// For a holder whose own readers have bounds.
+    pub(crate) fn unbounded(mut self) -> Hold {
+        self.exchange(Claim { allowance: u64::MAX, ..self.claim });
+        self
+    }
+
     /// For the input of a view that must be able to compute that much of its own history.
     pub fn retaining(mut self, microseconds: Time) -> Hold {
         self.exchange(Claim { retained: microseconds, ..self.claim });
@@ -173,7 +179,8 @@ impl Hold {
     /// Gives up the history before `time`.
     pub fn advance(&mut self, time: Time) {
         if time > self.claim.time {
-            self.exchange(Claim { time, allowance: self.shard.engine.history_limit, ..self.claim });
+            let allowance = self.claim.allowance.max(self.shard.engine.history_limit);
+            self.exchange(Claim { time, allowance, ..self.claim });
         }
     }
 

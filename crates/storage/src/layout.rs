@@ -9,6 +9,7 @@
 //! | `default` | `s` shard `f`                | a time, and the view's plan up to then        |
 //! | `default` | `s` shard `g` stamp          | a stage: 0 and its heap, or the time of its commit |
 //! | `default` | `s` shard `h` time           | the heap that a truncation started            |
+//! | `default` | `s` shard `m` member, time   | until when it is a member of this union, and its columns |
 //! | `default` | `s` shard `p`                | upper, row count                              |
 //! | `default` | `s` shard `r`                | the time at which a view got its present plan |
 //! | `default` | `s` shard `s`                | since                                         |
@@ -17,19 +18,21 @@
 //! | `default` | `w`                          | the number of the last sync                   |
 //! | `rows`    | heap, key, !stamp (a table)  | 1 and the row, or 0 for a deletion            |
 //! | `rows`    | shard, tag, row, end, !time (a view) | the diff                              |
-//! | `log`     | shard, 0, time, sequence     | 0 and a chunk; 1 and the stamp of a stage; or 3, a truncation |
+//! | `log`     | shard, 0, time, sequence     | 0 and a chunk; 1 and the stamp of a stage; 3, a truncation; or 4, an event and a member |
 //! | `log`     | shard, 1, stamp, sequence    | 0 and a chunk                                 |
 //!
 //! A stamp is the time of the commit, or the number of the stage, that wrote the version. A tag is
 //! 0 for an error and 1 for a row. A chunk repeats: tag, diff, length, row. That of a table has 2 in
 //! place of 0, then how its rows' keys are made: their generation, a count, and as many places.
-//! An open stage in a shard's first heap may have an empty value.
+//! An open stage in a shard's first heap may have an empty value. A member's column is its place
+//! plus 1, then the length and bytes of its missing value; both numbers are 0 if there is none.
 
 use freshet_repr::{
     Diff, END_OF_ROW, Error, ObjectId, Result, Row, RowRef, ShardId, Time, Update, error,
 };
 
 use crate::heap::HeapId;
+use crate::union::{MemberEvent, MemberId, MemberRecord};
 use crate::version::KeyForm;
 
 pub const CATALOG: u8 = b'c';
@@ -42,6 +45,7 @@ pub const DESCRIPTOR: u8 = b'd';
 pub const FORMER_PLAN: u8 = b'f';
 pub const STAGE: u8 = b'g';
 pub const HEAP: u8 = b'h';
+pub const MEMBER: u8 = b'm';
 pub const PROGRESS: u8 = b'p';
 pub const REDEFINED: u8 = b'r';
 pub const SINCE: u8 = b's';
@@ -56,6 +60,7 @@ const CHUNK: u8 = 0;
 const STAGE_POINTER: u8 = 1;
 const KEYED_CHUNK: u8 = 2;
 pub const TRUNCATION: u8 = 3;
+const MEMBER_EVENT: u8 = 4;
 /// A chunk is closed once it has this many bytes.
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -119,6 +124,41 @@ pub fn record_key(shard: ShardId, record: u8) -> Vec<u8> {
 /// For the records of which a shard has many.
 pub fn timed_key(shard: ShardId, record: u8, time: Time) -> Vec<u8> {
     [&record_key(shard, record)[..], &time.to_be_bytes()].concat()
+}
+
+pub fn member_key(union: ShardId, member: MemberId) -> Vec<u8> {
+    [record_key(union, MEMBER), numbers(&[member.shard.0, member.from])].concat()
+}
+
+pub fn read_member_id(bytes: &[u8]) -> Result<MemberId> {
+    read_numbers(bytes).map(|[shard, from]| MemberId { shard: ShardId(shard), from })
+}
+
+pub fn member_value(MemberRecord { until, columns }: &MemberRecord) -> Vec<u8> {
+    let mut value = numbers(&[*until]);
+    for (place, missing) in columns {
+        let missing = missing.as_ref().map_or(&[][..], Row::bytes);
+        push_varint(&mut value, place.wrapping_add(1) as u64);
+        push_varint(&mut value, missing.len() as u64);
+        value.extend_from_slice(missing);
+    }
+    value
+}
+
+pub fn read_member_value(mut value: &[u8]) -> Result<MemberRecord> {
+    let [until] = read_numbers(value.split_off(..8).unwrap_or_default())?;
+    let mut columns = Vec::new();
+    while !value.is_empty() {
+        let place = (take_varint(&mut value)? as usize).wrapping_sub(1);
+        let length = take_varint(&mut value)? as usize;
+        let missing = value.split_off(..length).ok_or_else(|| damaged("a member of a union"))?;
+        columns.push((place, (length > 0).then(|| RowRef::from_bytes(missing).to_row())));
+    }
+    Ok(MemberRecord { until, columns })
+}
+
+pub fn member_entry(member: MemberId, event: MemberEvent) -> Vec<u8> {
+    [&[MEMBER_EVENT, event as u8][..], &numbers(&[member.shard.0, member.from])].concat()
 }
 
 pub fn log_prefix(shard: ShardId) -> Vec<u8> {
@@ -242,6 +282,7 @@ pub enum LogEntry {
     Updates(Chunk),
     Stage(Time),
     Truncation,
+    Member(MemberId, MemberEvent),
 }
 
 /// Logged updates, with their rows as they are stored.
@@ -272,6 +313,10 @@ pub fn read_log_entry(value: &[u8], time: Time) -> Result<LogEntry> {
     match value.split_first() {
         Some((&STAGE_POINTER, stamp)) => read_numbers(stamp).map(|[stamp]| LogEntry::Stage(stamp)),
         Some((&TRUNCATION, [])) => Ok(LogEntry::Truncation),
+        Some((&MEMBER_EVENT, [event @ 0..=2, member @ ..])) => {
+            let events = [MemberEvent::Joined, MemberEvent::Changed, MemberEvent::Left];
+            Ok(LogEntry::Member(read_member_id(member)?, events[usize::from(*event)]))
+        }
         Some((kind @ &(CHUNK | KEYED_CHUNK), mut rest)) => {
             let key_form = (*kind == KEYED_CHUNK).then(|| take_key_form(&mut rest)).transpose()?;
             let mut updates = Vec::new();

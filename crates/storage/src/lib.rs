@@ -23,13 +23,14 @@ mod space;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod union;
 mod version;
 mod view;
 mod wal;
 
 pub use backup::{is_backup, unmark_backup};
 pub use changes::Changes;
-pub use commit::{Batch, RowChange, TableWrite};
+pub use commit::{Batch, RowChange, ShardChanges, TableWrite};
 pub use compaction::Compaction;
 pub use engine::{Policy, Storage};
 pub use heap::HeapId;
@@ -40,6 +41,7 @@ pub use scan::{Probe, ReadAt, Scan};
 pub use sequence::SequenceValue;
 pub use shard::{Descriptor, Shard, ShardData, ShardKind};
 pub use space::Need;
-pub use stage::Stage;
+pub use stage::{Stage, StageSummary};
+pub use union::Membership;
 pub use version::RowLayout;
 pub use view::ViewWriter;

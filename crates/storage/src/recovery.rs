@@ -12,6 +12,7 @@ use crate::layout;
 use crate::sequence::SequenceValue;
 use crate::shard::{Descriptor, Shard};
 use crate::stage::StageState;
+use crate::union::{MemberId, MemberRecord};
 
 /// Stored with every commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +40,7 @@ pub struct ShardRecords {
     rows: Diff,
     stages: imbl::OrdMap<Time, StageState>,
     heaps: BTreeMap<Time, HeapId>,
+    members: Vec<(MemberId, MemberRecord)>,
     former_plan: Option<Vec<u8>>,
 }
 
@@ -50,6 +52,9 @@ pub struct Recovered {
     pub sequences: BTreeMap<u64, SequenceValue>,
     /// Those that have not been opened.
     pub(crate) shards: BTreeMap<ShardId, ShardRecords>,
+    opened: BTreeMap<ShardId, Arc<Shard>>,
+    /// The members of the opened unions, which may be opened after them.
+    members: Vec<(Arc<Shard>, MemberId, MemberRecord)>,
     /// Of the opened views whose present plan has not taken over yet.
     pub former_plans: Vec<(ShardId, Vec<u8>)>,
 }
@@ -57,13 +62,16 @@ pub struct Recovered {
 impl Storage {
     /// Call it once, before anything is written.
     pub fn recover(&self) -> Result<Recovered> {
-        let (counters, catalog_entries, sequences, shards, former_plans) = Default::default();
+        let (counters, catalog_entries, sequences, shards, opened, members, former_plans) =
+            Default::default();
         let mut recovered = Recovered {
             storage: self.clone(),
             counters,
             catalog_entries,
             sequences,
             shards,
+            opened,
+            members,
             former_plans,
         };
         self.0.walk(Family::Records, &[], vec![0xff], |key, value| {
@@ -96,8 +104,16 @@ impl Recovered {
         Ok(())
     }
 
-    /// Removes the shards that have been dropped or were temporary, and that nobody has opened.
-    pub fn finish(self) -> Result<()> {
+    /// Gives the unions their members. Then removes the shards that have been dropped or were
+    /// temporary, and that nobody has opened.
+    pub fn finish(mut self) -> Result<()> {
+        for (union, id, record) in std::mem::take(&mut self.members) {
+            let member = match self.opened.get(&id.shard) {
+                Some(member) => Arc::clone(member),
+                None => self.open_dropped_shard(id.shard, Descriptor::of_unknown_table())?,
+            };
+            union.add_member(&member, id.from, record);
+        }
         let mut unopened = self.shards.iter().filter(|(_, shard)| shard.descriptor.is_none());
         unopened.try_for_each(|(id, _)| self.storage.0.purge(*id))
     }
@@ -120,7 +136,7 @@ impl Recovered {
         self.open(id, descriptor, records)
     }
 
-    /// Opens a shard that only a former plan refers to. Its data goes with its last reference.
+    /// Opens a shard that only a former plan or a union refers to. Its data goes with its last reference.
     pub fn open_dropped_shard(
         &mut self,
         id: ShardId,
@@ -158,6 +174,9 @@ impl Recovered {
             })?;
         }
         shard.mark_dirty();
+        let members = records.members.into_iter();
+        self.members.extend(members.map(|(id, record)| (Arc::clone(&shard), id, record)));
+        self.opened.insert(id, Arc::clone(&shard));
         Ok(shard)
     }
 }
@@ -195,6 +214,9 @@ impl ShardRecords {
                 let ([start], [heap]) =
                     (layout::read_numbers(start)?, layout::read_numbers(value)?);
                 self.heaps.insert(start, HeapId(heap));
+            }
+            [layout::MEMBER, id @ ..] => {
+                self.members.push((layout::read_member_id(id)?, layout::read_member_value(value)?));
             }
             [layout::FORMER_PLAN] => self.former_plan = Some(value.to_vec()),
             [layout::SPILLED] => {}

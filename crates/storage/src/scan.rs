@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, Result, Row, RowRef, Time, Update, bail};
 use rocksdb::DBRawIterator;
 
-use crate::engine::{Blocks, Family, storage_error};
+use crate::engine::{Blocks, Engine, Family, Storage, storage_error};
 use crate::heap::HeapId;
 use crate::layout;
 use crate::shard::{Shard, State};
@@ -65,9 +65,19 @@ impl<'a> Versions<'a> {
         at: &ReadAt,
         blocks: Blocks,
     ) -> Versions<'a> {
-        let heap = shard.heap_at(state, at);
+        Versions::within(&shard.engine, shard.heap_at(state, at), state, prefix, at, blocks)
+    }
+
+    fn within(
+        engine: &'a Engine,
+        heap: HeapId,
+        state: &State,
+        prefix: &[u8],
+        at: &ReadAt,
+        blocks: Blocks,
+    ) -> Versions<'a> {
         let end = layout::prefix_end(&layout::row_prefix(heap, prefix));
-        let iterator = shard.engine.iterator(Family::Rows, end, blocks);
+        let iterator = engine.iterator(Family::Rows, end, blocks);
         Versions { heap, iterator, stages: state.stages.clone(), at: at.clone() }
     }
 
@@ -162,6 +172,8 @@ pub struct Scan {
     blocks: Blocks,
     /// The columns in `prefix`, for a look-up in a view that has not begun.
     width: Option<usize>,
+    /// What is left to read of a union's members, last first. `None` until they are looked up.
+    members: Option<Vec<Scan>>,
 }
 
 impl Shard {
@@ -173,6 +185,7 @@ impl Shard {
     pub fn scan_prefix(self: &Arc<Self>, at: ReadAt, prefix: Vec<u8>) -> Scan {
         let resume = Some(prefix.clone());
         Scan {
+            members: (!prefix.is_empty()).then(Vec::new),
             shard: Arc::clone(self),
             at,
             prefix,
@@ -238,10 +251,6 @@ impl Shard {
         Versions { heap, iterator, stages, at: at.clone() }
     }
 
-    pub fn probe(&self, at: ReadAt) -> Probe<'_> {
-        Probe { shard: self, at, lookups: 0, cursor: None }
-    }
-
     /// Whether one of the stages of `at` wrote `key`.
     pub fn is_staged(&self, at: &ReadAt, key: &[u8]) -> Result<bool> {
         let (heap, mut staged) = (Some(self.heap_at(&self.state.read(), at)), false);
@@ -257,32 +266,44 @@ impl Shard {
 
 /// Looks up many rows of a table. Ascending keys are the cheapest.
 pub struct Probe<'a> {
-    shard: &'a Shard,
+    engine: &'a Engine,
     at: ReadAt,
     lookups: usize,
     /// With the last key that it was moved to.
     cursor: Option<(Versions<'a>, Vec<u8>)>,
 }
 
-impl Probe<'_> {
-    pub fn get(&mut self, key: &[u8]) -> Result<Option<Row>> {
-        let shard = self.shard;
-        let row = self.find(key, |stored| shard.read_row(stored))?;
+impl Storage {
+    pub fn probe(&self, at: ReadAt) -> Probe<'_> {
+        Probe::new(&self.0, at)
+    }
+}
+
+impl<'a> Probe<'a> {
+    pub(crate) fn new(engine: &'a Engine, at: ReadAt) -> Probe<'a> {
+        Probe { engine, at, lookups: 0, cursor: None }
+    }
+
+    /// `shard` is the same at each call.
+    pub fn get(&mut self, shard: &Shard, key: &[u8]) -> Result<Option<Row>> {
+        let row = self.find(shard, key, |stored| shard.read_row(stored))?;
         shard.check_retained(self.at.time).map(|()| row)
     }
 
     pub(crate) fn find(
         &mut self,
+        shard: &Shard,
         key: &[u8],
         read: impl Fn(RowRef<'_>) -> Row,
     ) -> Result<Option<Row>> {
         self.lookups += 1;
         if self.lookups <= SINGLE_LOOKUPS {
-            return self.shard.versions_of(&self.at, key).table_row(key, read);
+            return shard.versions_of(&self.at, key).table_row(key, read);
         }
         let open = || {
-            let state = &self.shard.state.read();
-            (Versions::new(self.shard, state, &[], &self.at, Blocks::Cached), Vec::new())
+            let state = &shard.state.read();
+            let heap = shard.heap_at(state, &self.at);
+            (Versions::within(self.engine, heap, state, &[], &self.at, Blocks::Cached), Vec::new())
         };
         let (versions, last) = self.cursor.get_or_insert_with(open);
         if !last.is_empty() && **last < *key {
@@ -338,7 +359,26 @@ impl Scan {
     }
 
     /// Scans of about one file each, which together read what this one would.
-    pub fn split(self) -> Result<Vec<Scan>> {
+    pub fn split(mut self) -> Result<Vec<Scan>> {
+        let mut parts = self.split_own()?;
+        for member in std::mem::take(self.members()) {
+            let within = |part| Scan {
+                resume: None,
+                members: Some(vec![part]),
+                ..self.shard.scan(self.at.clone())
+            };
+            parts.extend(member.split_own()?.into_iter().map(within));
+        }
+        Ok(parts)
+    }
+
+    fn members(&mut self) -> &mut Vec<Scan> {
+        let (shard, time) = (&self.shard, self.at.time);
+        let scan = |member: &Arc<Shard>| member.scan(ReadAt::committed(time));
+        self.members.get_or_insert_with(|| shard.members_at(time).iter().rev().map(scan).collect())
+    }
+
+    fn split_own(&self) -> Result<Vec<Scan>> {
         let Some(mut start) = self.resume.clone() else { return Ok(Vec::new()) };
         let heap = self.shard.heap_at(&self.shard.state.read(), &self.at);
         let prefix = layout::row_prefix(heap, &self.prefix);
@@ -359,11 +399,33 @@ impl Scan {
             chunk_keys: PART_CHUNK_KEYS,
             blocks: Blocks::ReadOnce,
             width: None,
+            members: Some(Vec::new()),
         };
         Ok(ends.into_iter().map(Some).chain([None]).map(part).collect())
     }
 
     fn read(
+        &mut self,
+        hidden: impl Fn(&[u8]) -> bool,
+        mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
+    ) -> Result<Option<Vec<Update>>> {
+        if self.resume.is_some() {
+            return self.read_own(hidden, sift);
+        }
+        if self.members.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(None);
+        }
+        let member = self.members().pop();
+        // A member that has left is forgotten once `since` has passed that.
+        self.shard.check_retained(self.at.time)?;
+        let Some(mut member) = member else { return Ok(None) };
+        let sift = |stored: RowRef<'_>, count| self.shard.with_row(stored, |row| sift(row, count));
+        let chunk = member.read_own(|_| false, sift)?;
+        self.members().extend(member.resume.is_some().then_some(member));
+        Ok(chunk)
+    }
+
+    fn read_own(
         &mut self,
         hidden: impl Fn(&[u8]) -> bool,
         mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,

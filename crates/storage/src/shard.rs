@@ -19,6 +19,7 @@ use crate::heap::HeapId;
 use crate::hold::{History, Hold};
 use crate::layout;
 use crate::stage::StageState;
+use crate::union::{Link, Member, MemberId};
 use crate::version::{KeyForm, RowLayout};
 
 /// Beyond all other ids and stamps.
@@ -99,6 +100,9 @@ pub struct ShardData {
     pub(crate) redefined_at: AtomicU64,
     /// Whether the stored catalog refers to it. If not, its data goes with its last reference.
     pub(crate) referenced: AtomicBool,
+    /// Empty unless it is a union.
+    pub(crate) members: RwLock<BTreeMap<MemberId, Member>>,
+    pub(crate) links: Mutex<Vec<Link>>,
     announcements: Mutex<u64>,
     announced: Condvar,
 }
@@ -142,6 +146,8 @@ impl Storage {
             writer: Mutex::default(),
             redefined_at: AtomicU64::new(0),
             referenced: AtomicBool::new(false),
+            members: RwLock::default(),
+            links: Mutex::default(),
             announcements: Mutex::new(0),
             announced: Condvar::new(),
         };
@@ -222,7 +228,7 @@ impl Shard {
     /// Whether a table is known to have no committed row at `time`.
     pub fn is_empty_at(&self, time: Time) -> bool {
         let state = self.state.read();
-        state.rows == 0 && state.upper <= time + 1
+        state.rows == 0 && state.upper <= time.saturating_add(1)
     }
 
     /// Wakes those who wait for news of this shard.

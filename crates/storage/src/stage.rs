@@ -24,8 +24,13 @@ pub enum StageState {
 /// Rows on disk that only their transaction sees. Dropping it before a commit abandons them.
 pub struct Stage {
     shard: Arc<Shard>,
-    pub(crate) stamp: Time,
     heap: HeapId,
+    pub(crate) summary: StageSummary,
+}
+
+#[derive(Clone, Copy)]
+pub struct StageSummary {
+    pub(crate) stamp: Time,
     pub(crate) added_rows: Diff,
     pub(crate) volume: Volume,
 }
@@ -51,7 +56,11 @@ impl Shard {
         state.stages.insert(stamp, StageState::Open);
         let heap = self.heap_at(&state, at);
         drop(state);
-        let stage = Stage { shard: Arc::clone(self), stamp, heap, added_rows, volume };
+        let stage = Stage {
+            shard: Arc::clone(self),
+            heap,
+            summary: StageSummary { stamp, added_rows, volume },
+        };
         let (mut writer, key) =
             (self.engine.writer(), layout::timed_key(self.id, layout::STAGE, stamp));
         writer.put(Family::Records, &key, &layout::numbers(&[0, heap.0]));
@@ -95,13 +104,14 @@ fn logged(changes: &[RowChange]) -> impl Iterator<Item = (bool, &Row, Diff)> {
 impl ReadAt {
     /// For a writer that has these stages, and has perhaps truncated the table.
     pub fn with_own(time: Time, stages: &[Arc<Stage>], heap: Option<HeapId>) -> ReadAt {
-        ReadAt { time, stages: stages.iter().map(|stage| stage.stamp).collect(), heap }
+        ReadAt { time, stages: stages.iter().map(|stage| stage.summary.stamp).collect(), heap }
     }
 }
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        if let Some(state @ StageState::Open) = self.shard.state.write().stages.get_mut(&self.stamp)
+        if let Some(state @ StageState::Open) =
+            self.shard.state.write().stages.get_mut(&self.summary.stamp)
         {
             *state = StageState::Abandoned(self.heap);
         }

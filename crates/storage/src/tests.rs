@@ -87,7 +87,8 @@ impl Fixture {
 
     fn write(&self, time: Time, write: TableWrite) {
         let mut batch = self.storage.batch();
-        batch.write_table(time, write);
+        let (shard, mut open) = (Arc::clone(&write.shard), Vec::new());
+        batch.write_table(time, &shard, write.into_changes(&mut open));
         batch.commit(Counters::default()).unwrap();
     }
 
@@ -358,7 +359,7 @@ fn holds_and_snapshots_lapse_past_the_limit_but_retained_history_stays() {
     assert_eq!((lapsed_at, shard.since()), (Some(36), 34));
     let key = shard.key_of(wide(0).as_ref(), false);
     let at = ReadAt::committed(10);
-    let refusals = [shard.get(&at, &key), shard.probe(at.clone()).get(&key)];
+    let refusals = [shard.get(&at, &key), fixture.storage.probe(at.clone()).get(shard, &key)];
     assert_eq!(refusals.map(|it| it.unwrap_err().state), [SqlState::SNAPSHOT_TOO_OLD; 2]);
     drop(retaining);
     fixture.compact_beside(&[10, 55], 59);

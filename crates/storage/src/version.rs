@@ -11,13 +11,13 @@ use freshet_repr::{Datum, Result, Row, RowRef, Time, Update, key};
 use smallvec::SmallVec;
 
 use crate::commit::RowChange;
-use crate::scan::ReadAt;
+use crate::scan::{Probe, ReadAt};
 use crate::shard::{Descriptor, Shard, ShardKind};
 
 /// No datum's key starts with it.
 const GENERATION_TAG: u8 = 0xf0;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct RowLayout {
     /// By column: its place, and its value in rows that end before there, unless that is NULL.
     pub columns: Vec<(usize, Option<Row>)>,
@@ -160,11 +160,11 @@ impl Shard {
     pub fn prepare(&self, changes: &mut [RowChange], at: &ReadAt) -> Result<()> {
         let Some(layout) = &self.descriptor.layout else { return Ok(()) };
         // If the newest row is not the one that the transaction saw, it cannot commit.
-        let mut probe = self.probe(ReadAt { time: Time::MAX, ..at.clone() });
+        let mut probe = Probe::new(&self.engine, ReadAt { time: Time::MAX, ..at.clone() });
         for RowChange { key, old, new } in changes {
             // Readers of earlier versions must retract the very values that they were given.
             let exact = match old.is_some() && layout.has_leftovers {
-                true => probe.find(key, |stored| stored.to_row())?,
+                true => probe.find(self, key, |stored| stored.to_row())?,
                 false => None,
             };
             *old = exact.or_else(|| old.as_ref().map(|row| layout.store(row)));

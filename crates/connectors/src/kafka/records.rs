@@ -6,13 +6,13 @@ use freshet_catalog::source::{Envelope, Export, Field, TopicLayout};
 use freshet_repr::datetime::check_timestamp;
 use freshet_repr::{Datum, Error, Result, Row, RowRef, Time, error};
 use freshet_storage::{ReadAt, Shard};
+use freshet_table::Intake;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use super::avro::EPOCH_MICROS;
 use super::decode::Decoder;
-use crate::intake::Intake;
-use crate::ledger::{Entry, REJECTIONS, section_prefix};
+use crate::ledger::{self, Entry, REJECTIONS, section_prefix};
 use crate::rows::{Group, append};
 use crate::{Ingestion, SourceTable};
 
@@ -149,12 +149,15 @@ impl Recipient {
         let parts = [Some(reason.as_bytes()), record.key(), record.payload()];
         let value = Row::pack(parts.map(|part| part.map_or(Datum::Null, Datum::Bytes)));
         let (owner, key) = (self.table.owner(), &record.partition().to_be_bytes());
-        intake.set_entry(&Entry {
-            owner,
-            section: REJECTIONS,
-            key,
-            serial: record.offset(),
-            value: value.bytes(),
-        })
+        ledger::put_entry(
+            intake,
+            &Entry {
+                owner,
+                section: REJECTIONS,
+                key,
+                serial: record.offset(),
+                value: value.bytes(),
+            },
+        )
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_repr::{Datum, Interrupt, Result, Row, bail, error};
+use freshet_table::{Intake, newest_rows};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use super::records::Recipient;
 use super::{config, failed};
-use crate::intake::{Intake, newest_rows};
 use crate::{Ingestion, SourceTable, Task};
 
 /// How long one request to a broker may take.

@@ -1,9 +1,9 @@
 //! Applying one upstream table's change to a group of a table's rows.
 
 use freshet_repr::{Arena, Column, Datum, Result, Row, TimeZone, codec};
+use freshet_table::Intake;
 
 use super::message::{Change, Relation, Value, garbled};
-use crate::intake::Intake;
 use crate::rows::{Group, pick};
 
 /// Where a relation's messages have a table's columns.

@@ -11,13 +11,13 @@ use foldhash::HashMap;
 use freshet_catalog::Access;
 use freshet_catalog::source::{Export, Replica};
 use freshet_repr::{Error, Interrupt, Result};
+use freshet_table::Intake;
 
 use super::apply::{Mapping, Outcome};
 use super::client::Client;
 use super::login::{Purpose, connect};
 use super::message::{Change, Relation, garbled};
 use super::survey::{Leaf, Publication, Survey, no_publication};
-use crate::intake::Intake;
 use crate::ledger::{self, Note};
 use crate::rows::Group;
 use crate::{Ingestion, SourceTable, Task};
@@ -78,7 +78,7 @@ impl Follower {
     }
 
     fn save(&self, intake: &mut Intake<'_>) -> Result<()> {
-        intake.set_note(self.table.owner(), Note::Members, &self.members)
+        ledger::put_note(intake, self.table.owner(), Note::Members, &self.members)
     }
 
     fn doubt(&mut self, leaf: u32, intake: &mut Intake<'_>) -> Result<()> {

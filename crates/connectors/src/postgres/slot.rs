@@ -5,12 +5,12 @@ use std::sync::Arc;
 use freshet_catalog::{Access, Sealed, Secret};
 use freshet_repr::{Datum, Error, Interrupt, Result, Row, bail, error};
 use freshet_storage::Shard;
+use freshet_table::{Intake, newest_rows};
 use serde::{Deserialize, Serialize};
 
 use super::client::Client;
 use super::login::{Purpose, connect};
 use super::{Lsn, identifier, literal, parse_lsn};
-use crate::intake::{Intake, newest_rows};
 use crate::ledger::{self, Note};
 use crate::{Host, Ingestion, Task};
 
@@ -61,7 +61,7 @@ fn change_all(host: &dyn Host, change: impl Fn(&mut Intent) -> Result<()>) -> Re
     for owner in ledger::owners(host.ledger())? {
         if let Some(mut intent) = Intent::of(host, owner)? {
             change(&mut intent)?;
-            intake.set_note(owner, Note::Slot, &intent)?;
+            ledger::put_note(&mut intake, owner, Note::Slot, &intent)?;
         }
     }
     intake.commit()

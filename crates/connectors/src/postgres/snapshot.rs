@@ -12,6 +12,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use freshet_catalog::Access;
 use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Row, TimeZone, bail};
+use freshet_table::Intake;
 
 use super::apply::push_value;
 use super::client::Client;
@@ -21,7 +22,6 @@ use super::partitions::{Follower, Router, Surveyor};
 use super::spool::Spool;
 use super::survey::{Leaf, Publication, no_publication};
 use super::{Lsn, identifier, literal, parse_lsn};
-use crate::intake::Intake;
 use crate::rows::pick;
 use crate::{Ingestion, SourceTable, Task};
 
@@ -58,7 +58,7 @@ impl<'scope> Snapshot<'scope> {
         let ((tell, ready), (go, told)) = (sync_channel(1), sync_channel(1));
         let (tables, interrupt) = (copier.tables.clone(), Interrupt::default());
         let (spool, own) =
-            (Some(Spool::new(copier.task.host.scratch_folder())?), interrupt.clone());
+            (Some(Spool::new(copier.task.host.storage().scratch_folder())?), interrupt.clone());
         let meet =
             move |lsn| tell.send(lsn).ok().and_then(|()| told.recv().ok()).ok_or_else(abandoned);
         let thread = std::thread::Builder::new()

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use freshet_catalog::Access;
 use freshet_repr::{Error, Result, SqlState};
+use freshet_table::Intake;
 
 use super::client::{Client, PATIENCE, broken};
 use super::login::{Purpose, connect};
@@ -16,7 +17,6 @@ use super::slot::{self, drop_slot, position_rows};
 use super::snapshot::{Copier, Snapshot};
 use super::survey::no_publication;
 use super::{Lsn, identifier, literal};
-use crate::intake::Intake;
 use crate::{Ingestion, SourceTable, Task};
 
 /// How often the catalog is surveyed, and an idle stream's position is stored and acknowledged.

@@ -1,19 +1,18 @@
-//! Commits that share one write: each is checked and timed in turn, then all are published.
+//! Commits that share one write: each is decided and applied in turn, then all are published.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use freshet_repr::{Result, Time};
-use freshet_storage::{Batch, Counters};
+use freshet_storage::Counters;
+use freshet_table::conflict;
 use parking_lot::MutexGuard;
 
 use super::Commit;
-use super::conflict::conflict;
-use super::objects::Effects;
-use crate::cluster::News;
+use super::apply::NextState;
+use super::record::Prepared;
+use crate::Coordinator;
 use crate::collection::Status;
-use crate::snapshot::World;
-use crate::{Collection, Coordinator, Understudy};
 
 /// How far ahead an idle clock's lease reaches, in microseconds. A quick restart starts the clock
 /// this far in the future, at most.
@@ -28,32 +27,17 @@ pub enum Outcome {
 pub struct Group<'a> {
     coordinator: &'a Coordinator,
     lease: MutexGuard<'a, Time>,
-    batch: Batch<'a>,
     published: Time,
-    /// Of the last commit so far.
-    time: Time,
-    world: Arc<World>,
-    news: News,
-    /// They must not end before their clusters have heard that they take over.
-    understudies: Vec<Arc<Understudy>>,
-    dropped: Vec<Arc<Collection>>,
+    next: NextState<'a>,
+    prepared: Vec<Prepared>,
 }
 
 impl<'a> Group<'a> {
     pub fn new(coordinator: &'a Coordinator) -> Group<'a> {
         let lease = coordinator.lease.lock();
         let registry = coordinator.registry.lock();
-        Group {
-            coordinator,
-            lease,
-            batch: coordinator.storage.batch(),
-            published: registry.time,
-            time: registry.time,
-            world: Arc::clone(&registry.world),
-            news: News::default(),
-            understudies: Vec::new(),
-            dropped: Vec::new(),
-        }
+        let next = NextState::new(coordinator, registry.time, Arc::clone(&registry.world));
+        Group { coordinator, lease, published: registry.time, next, prepared: Vec::new() }
     }
 
     /// A commit that fails here, or is undecided, leaves no trace.
@@ -66,65 +50,43 @@ impl<'a> Group<'a> {
 
     /// False if it is undecided.
     fn check(&self, commit: &mut Commit) -> Result<bool> {
-        if !commit
-            .catalog_reads
-            .iter()
-            .all(|it| it.agree(commit.snapshot.catalog(), &self.world.catalog))
-        {
-            return Err(conflict("a concurrent change to the catalog"));
+        let catalog = &self.next.world.catalog;
+        let raced = || conflict("a concurrent change to the catalog");
+        if !commit.catalog_reads.iter().all(|it| it.agree(commit.snapshot.catalog(), catalog)) {
+            return Err(raced());
+        }
+        if !commit.operations.is_empty() && !catalog.is_same(commit.snapshot.catalog()) {
+            let mut trial = catalog.clone();
+            let applied = commit.operations.iter().try_for_each(|it| trial.apply(it));
+            applied.map_err(|cause| raced().with_detail(cause.to_string()))?;
         }
         if commit.views_read.iter().any(|it| it.lineage().redefined_at > commit.snapshot.time()) {
             return Err(conflict("the replacement of a view"));
         }
-        crate::connectors::check_unpaused(&self.world.catalog, &commit.steps)?;
-        commit.check_remaining(self.published, &self.batch)
+        crate::connectors::check_unpaused(catalog, &commit.steps)?;
+        commit.check_remaining(self.published, &self.next.batch)
     }
 
     fn take(&mut self, commit: Commit) -> Result<()> {
-        let mut time = self.coordinator.clock.next();
-        if !commit.operations.is_empty() {
-            self.alter_catalog(&commit, time)?;
-        }
-        for write in commit.writes {
-            self.batch.write_table(time, write);
-        }
-        for step in commit.steps {
-            time = self.coordinator.clock.next();
-            step.into_iter().for_each(|write| self.batch.write_table(time, write));
-        }
-        for shard in commit.loaded {
-            // It may have been dropped meanwhile.
-            if Arc::make_mut(&mut self.world).loading.remove(&shard.id).is_some() {
-                self.batch.alter_shard(&shard, Some(time));
-            }
-        }
-        self.understudies.extend(commit.understudies);
-        self.time = time;
-        Ok(())
-    }
-
-    fn alter_catalog(&mut self, commit: &Commit, time: Time) -> Result<()> {
-        let mut effects = Effects::of(commit, &self.world, self.coordinator, time)?;
-        effects.write(&mut self.batch, time)?;
-        self.dropped.extend(effects.dropped);
-        self.news.append(effects.news);
-        self.world = Arc::new(effects.world);
+        let (records, prepared) = commit.decide(&self.coordinator.clock);
+        records.into_iter().try_for_each(|record| self.next.apply(record, &prepared))?;
+        self.prepared.push(prepared);
         Ok(())
     }
 
     /// Makes the commits durable, and only then lets anybody hear of them.
     pub fn write(mut self) -> Result<()> {
-        if self.time == self.published {
+        if self.next.time == self.published {
             return Ok(());
         }
-        let lease = self.time.max(*self.lease);
+        let lease = self.next.time.max(*self.lease);
         self.finish(Some(lease))
     }
 
     /// Publishes a new time at which nothing happens.
     pub fn tick(mut self) -> Result<()> {
-        self.time = self.coordinator.clock.next();
-        self.finish((self.time > *self.lease).then_some(self.time + LEASE))
+        self.next.time = self.coordinator.clock.next();
+        self.finish((self.next.time > *self.lease).then_some(self.next.time + LEASE))
     }
 
     fn finish(&mut self, new_lease: Option<Time>) -> Result<()> {
@@ -133,7 +95,7 @@ impl<'a> Group<'a> {
         if let Some(lease) = new_lease {
             let (next_id, starts) =
                 (coordinator.next_id.load(Ordering::Relaxed), coordinator.starts);
-            let batch = std::mem::replace(&mut self.batch, coordinator.storage.batch());
+            let batch = std::mem::replace(&mut self.next.batch, coordinator.storage.batch());
             changed = batch.commit(Counters { lease, next_id, starts })?;
             *self.lease = lease;
         }
@@ -141,15 +103,15 @@ impl<'a> Group<'a> {
         // Under one lock, so that a cluster hears of a time before any peek at that time does,
         // and produces nothing for a time that a new snapshot would not have.
         let mut registry = coordinator.registry.lock();
-        (registry.time, self.published) = (self.time, self.time);
-        let replaced = std::mem::replace(&mut registry.world, Arc::clone(&self.world));
-        coordinator.clusters.publish(self.time, &tables, std::mem::take(&mut self.news));
+        (registry.time, self.published) = (self.next.time, self.next.time);
+        let replaced = std::mem::replace(&mut registry.world, Arc::clone(&self.next.world));
+        coordinator.clusters.publish(self.next.time, &tables, std::mem::take(&mut self.next.news));
         drop(registry);
         changed.iter().for_each(|shard| shard.announce());
-        if !Arc::ptr_eq(&replaced, &self.world) {
+        if !Arc::ptr_eq(&replaced, &self.next.world) {
             coordinator.connectors.ring();
         }
-        self.dropped.iter().for_each(|collection| collection.set_status(Status::Dropped));
+        self.next.dropped.iter().for_each(|collection| collection.set_status(Status::Dropped));
         Ok(())
     }
 }

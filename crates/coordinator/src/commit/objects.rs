@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Operation, stored};
 use freshet_repr::{ClusterId, Error, ObjectId, Result, ShardId, Time};
-use freshet_storage::{Batch, Shard, Storage};
+use freshet_storage::{Batch, Membership, Shard, Storage};
+use freshet_table::{leaves_of, memberships};
 
-use super::Commit;
-use super::conflict::conflict;
+use super::record::Prepared;
 use crate::cluster::{Cluster, Message, News, Recipe, Site};
 use crate::collection::descriptor;
 use crate::snapshot::World;
@@ -29,6 +29,8 @@ pub struct Effects {
     pub world: World,
     pub news: News,
     pub dropped: Vec<Arc<Collection>>,
+    /// The leaves of partition trees that it concerns, each with the unions that it is to be in.
+    pub leaves: Vec<(Arc<Shard>, Vec<Membership>)>,
     entries: Vec<(ObjectId, Option<Vec<u8>>)>,
     created_shards: Vec<Arc<Shard>>,
     dropped_shards: Vec<Arc<Shard>>,
@@ -66,25 +68,49 @@ impl ObjectChange {
 
 impl Effects {
     pub fn of(
-        commit: &Commit,
+        operations: &[Operation],
+        prepared: &Prepared,
         before: &World,
         coordinator: &Coordinator,
         time: Time,
     ) -> Result<Effects> {
         let mut effects = Effects { world: before.clone(), ..Effects::default() };
-        let changes = effects.apply(&commit.operations)?;
+        let changes = effects.apply(operations)?;
         let kept =
             changes.iter().filter_map(|change| Some(change.items()[1]?.durable()?.shard)).collect();
         for change in &changes {
-            effects.change_shards((change, &kept), commit, &coordinator.storage, time)?;
+            effects.change_shards((change, &kept), prepared, &coordinator.storage, time)?;
             effects.change_clusters(change, coordinator)?;
             effects
                 .entries
                 .push((change.id, change.after.as_deref().map(stored::encode).transpose()?));
         }
+        effects.change_partitions(&changes, before)?;
         // Only now do all views that share a dataflow have their shards.
-        effects.change_dataflows(changes, commit, before, time)?;
+        effects.change_dataflows(changes, prepared, before, time)?;
         Ok(effects)
+    }
+
+    fn change_partitions(&mut self, changes: &[ObjectChange], before: &World) -> Result<()> {
+        let (after, mut leaves) = (&self.world, BTreeMap::new());
+        for change in changes {
+            for (world, table) in [(before, &change.before), (after, &change.after)] {
+                let Some(table) = table.as_ref().filter(|it| it.item.is_in_tree()) else {
+                    continue;
+                };
+                for leaf in leaves_of(&world.catalog, table) {
+                    let shard = leaf.item.durable().and_then(|it| world.shards.get(&it.shard));
+                    leaves.extend(shard.map(|shard| (leaf.id, shard)));
+                }
+            }
+        }
+        for (id, shard) in leaves {
+            let unions =
+                |leaf: &Arc<Object>| memberships(&after.catalog, leaf, |id| after.shard(id));
+            let unions = after.catalog.get(id).map(unions).transpose()?.unwrap_or_default();
+            self.leaves.push((Arc::clone(after.shards.get(&shard.id).unwrap_or(shard)), unions));
+        }
+        Ok(())
     }
 
     fn change_clusters(&mut self, change: &ObjectChange, coordinator: &Coordinator) -> Result<()> {
@@ -115,7 +141,7 @@ impl Effects {
     fn change_dataflows(
         &mut self,
         changes: Vec<ObjectChange>,
-        commit: &Commit,
+        prepared: &Prepared,
         before: &World,
         time: Time,
     ) -> Result<()> {
@@ -125,7 +151,7 @@ impl Effects {
             ended.extend(cluster.map(|cluster| (cluster, change.id)));
             let recipe = change.after.as_ref().map(|object| Recipe::of(object, &self.world));
             let Some(recipe) = recipe.transpose()?.flatten() else { continue };
-            let mut understudies = commit.understudies.iter().rev();
+            let mut understudies = prepared.understudies.iter().rev();
             let understudy =
                 understudies.find(|it| it.can_play(change.id, recipe.cluster, &recipe.plan));
             if understudy.is_some() || (cluster.is_some() && !recipe.views().is_empty()) {
@@ -152,12 +178,7 @@ impl Effects {
     /// Returns the net effect of the operations, for each object after those that it depends on.
     fn apply(&mut self, operations: &[Operation]) -> Result<Vec<ObjectChange>> {
         let (before, catalog) = (self.world.catalog.clone(), &mut self.world.catalog);
-        for operation in operations {
-            let raced = |cause: Error| {
-                conflict("a concurrent change to the catalog").with_detail(cause.to_string())
-            };
-            catalog.apply(operation).map_err(raced)?;
-        }
+        operations.iter().try_for_each(|operation| catalog.apply(operation))?;
         let mut seen = BTreeSet::new();
         let mut ids =
             Vec::from_iter(operations.iter().map(Operation::target).filter(|id| seen.insert(*id)));
@@ -178,14 +199,14 @@ impl Effects {
     fn change_shards(
         &mut self,
         (change, kept): (&ObjectChange, &BTreeSet<ShardId>),
-        commit: &Commit,
+        prepared: &Prepared,
         storage: &Storage,
         time: Time,
     ) -> Result<()> {
         let [before, after] = change.items();
         let [old_shard, new_shard] = [before, after].map(|item| Some(item?.durable()?.shard));
         if old_shard == new_shard {
-            return self.change_version(change, commit, time);
+            return self.change_version(change, prepared, time);
         }
         let before = before.filter(|_| old_shard.is_some_and(|id| !kept.contains(&id)));
         if let Some((shard, collection)) = before.and_then(|item| self.world.remove(item)) {
@@ -196,14 +217,19 @@ impl Effects {
             after.zip(new_shard.filter(|id| !self.world.shards.contains_key(id)))
         {
             let new = || storage.new_shard(id, descriptor(item), time);
-            let shard = commit.shards.get(&id).map_or_else(new, Arc::clone);
+            let shard = prepared.shards.get(&id).map_or_else(new, Arc::clone);
             self.world.add(item, Arc::clone(&shard))?;
             self.created_shards.push(shard);
         }
         Ok(())
     }
 
-    fn change_version(&mut self, change: &ObjectChange, commit: &Commit, time: Time) -> Result<()> {
+    fn change_version(
+        &mut self,
+        change: &ObjectChange,
+        prepared: &Prepared,
+        time: Time,
+    ) -> Result<()> {
         let (Some(before), Some(after)) = (&change.before, &change.after) else { return Ok(()) };
         let [old, new] = [before, after].map(|object| object.item.relation().map(|(id, _)| id));
         if old == new || after.item.durable().is_none() {
@@ -217,7 +243,7 @@ impl Effects {
             self.widened.push(shard);
             return Ok(());
         };
-        let shard = commit.shards.get(&new.durable.shard).ok_or_else(lost)?;
+        let shard = prepared.shards.get(&new.durable.shard).ok_or_else(lost)?;
         self.world.add(&after.item, Arc::clone(shard))?;
         let collection = self.world.collections.get(&new.collection).cloned().ok_or_else(lost)?;
         let succession = Succession { time, table: Arc::clone(after), collection };

@@ -51,6 +51,7 @@ impl QueueState {
         });
         let changes = |Footprint { shards, catalog }: &Footprint| {
             commit.all_writes().any(|write| shards.contains(&write.shard.id))
+                || commit.shards.keys().any(|id| shards.contains(id))
                 || !catalog.agree(before, &after)
         };
         // Two with priority must not wait for each other.

@@ -1,35 +1,45 @@
 //! The server, as sources and sinks see it.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use freshet_catalog::{SealingKey, builtin};
 use freshet_connectors::Host;
 use freshet_repr::{Error, Interrupt, Result, Time};
-use freshet_storage::{Shard, TableWrite};
+use freshet_storage::{Shard, Storage, TableWrite};
+use freshet_table::{Committer, IndexedShard, Server};
 
 use super::pause::owner_of;
 use crate::{Commit, Coordinator};
 
 pub struct Gateway {
     coordinator: Arc<Coordinator>,
-    ledger: Arc<Shard>,
+    ledger: IndexedShard,
     sealing_key: SealingKey,
 }
 
 impl Gateway {
     pub fn new(coordinator: &Arc<Coordinator>) -> Result<Gateway> {
-        let ledger = Arc::clone(&coordinator.registry.lock().world.shards[&builtin::LEDGER]);
+        let ledger = IndexedShard::plain(coordinator.registry.lock().world.shard(builtin::LEDGER)?);
         let sealing_key = coordinator.catalog().sealing_key()?.clone();
         Ok(Gateway { coordinator: Arc::clone(coordinator), ledger, sealing_key })
     }
 }
 
-impl Host for Gateway {
+impl Committer for Gateway {
+    fn ledger(&self) -> &IndexedShard {
+        &self.ledger
+    }
+
     fn commit(&self, steps: Vec<Vec<TableWrite>>, loaded: Vec<Arc<Shard>>) -> Result<()> {
         let commit =
             Commit { steps, loaded, ..Commit::nothing(Arc::new(self.coordinator.snapshot())) };
         self.coordinator.commit(commit, &Interrupt::default())
+    }
+}
+
+impl Server for Gateway {
+    fn storage(&self) -> &Storage {
+        &self.coordinator.storage
     }
 
     fn new_stamp(&self) -> Time {
@@ -39,17 +49,11 @@ impl Host for Gateway {
     fn new_row_id(&self) -> Result<i64> {
         self.coordinator.new_row_id()
     }
+}
 
-    fn ledger(&self) -> &Arc<Shard> {
-        &self.ledger
-    }
-
+impl Host for Gateway {
     fn sealing_key(&self) -> &SealingKey {
         &self.sealing_key
-    }
-
-    fn scratch_folder(&self) -> &Path {
-        self.coordinator.storage.scratch_folder()
     }
 
     fn set_failure(&self, owner: u64, cause: Error) {

@@ -7,6 +7,7 @@ use freshet_catalog::{Item, Object, Table, TableKey};
 use freshet_connectors::{Delivery, Ingestion, SourceTable};
 use freshet_repr::{Error, ObjectId, Result, ShardId, Time};
 use freshet_storage::Shard;
+use freshet_table::IndexedShard;
 
 use super::pause;
 use crate::snapshot::World;
@@ -25,12 +26,12 @@ fn ingestion(world: &World, source: &Arc<Object>) -> Result<Option<Ingestion>> {
     };
     let mut tables = Vec::new();
     for object in catalog.tables_of(source) {
-        if let (Item::Table(Table { columns, key, durable, .. }), Some(export)) =
+        if let (Item::Table(table @ Table { columns, key, .. }), Some(export)) =
             (&object.item, object.item.origin().and_then(|origin| origin.export()))
         {
             let key =
                 if let TableKey::Primary { columns } = key { columns.clone() } else { Vec::new() };
-            let shard = shard(world, Some(durable.shard))?;
+            let shard = IndexedShard::of_table(catalog, table, |id| world.shard(id))?;
             tables.push(Arc::new(SourceTable {
                 shard,
                 columns: columns.clone(),

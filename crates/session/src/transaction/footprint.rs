@@ -12,8 +12,8 @@ impl Transaction {
     /// Adds all that another commit would have to change in order to make this one lose.
     pub fn add_to_footprint(&self, footprint: &mut Footprint) {
         let reads = self.reads.borrow();
-        let beneath_views = Lineage::of(&reads.maintained()).bases;
-        footprint.shards.extend(reads.tables.keys().chain(self.private.tables.keys()));
+        let beneath_views = Lineage::of(&self.view_reads.borrow().maintained()).bases;
+        footprint.shards.extend(reads.tables.keys().copied().chain(self.private.writes.shards()));
         footprint.shards.extend(beneath_views.iter().map(|table| table.id));
         reads.of_catalog().for_each(|reads| footprint.catalog.extend(reads));
     }

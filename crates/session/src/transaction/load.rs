@@ -1,61 +1,20 @@
-//! The rows of a file, and its record in the table's history.
+//! The records of files in the history of a table.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use freshet_catalog::{Object, builtin};
 use freshet_connectors::files::{Purge, Record};
-use freshet_repr::{Error, Result, Row, ShardId};
+use freshet_repr::{Result, Row, ShardId};
+use freshet_table::KeyedWriter;
 
-use super::keyed::KeyedWriter;
-use super::write::TableWriter;
-use super::{Aftermath, Surroundings, Transaction};
-
-pub struct Inserter<'a> {
-    writer: TableWriter<'a>,
-    aftermath: Aftermath,
-}
-
-impl Inserter<'_> {
-    /// Returns why the table refuses the row, if it does. Without `goes_on`, that may be any error.
-    #[inline]
-    pub fn insert(&mut self, row: Row, goes_on: bool) -> Result<Option<Error>> {
-        let checked = self.writer.complete(row).and_then(|row| {
-            if goes_on { self.writer.check_keys(&row).map(|()| row) } else { Ok(row) }
-        });
-        match checked {
-            Ok(row) => self.writer.insert(row, &mut self.aftermath)?,
-            Err(refusal) => return Ok(Some(refusal)),
-        }
-        self.writer.check_memory(&self.aftermath).map(|()| None)
-    }
-}
+use super::Transaction;
 
 impl Transaction {
-    /// After an error, the transaction must go back to a savepoint.
-    pub fn load(
-        &mut self,
-        table: &Object,
-        surroundings: &Surroundings,
-        fill: impl FnOnce(&mut Inserter<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let (mut overlays, aftermath) = {
-            let mut inserter = Inserter {
-                writer: TableWriter::new(self, table, surroundings)?,
-                aftermath: Aftermath::default(),
-            };
-            fill(&mut inserter)?;
-            let Inserter { writer, mut aftermath } = inserter;
-            (writer.finish(&mut aftermath)?, aftermath)
-        };
-        // The next file would copy these rows before it could add its own.
-        for overlay in overlays.iter_mut().filter(|overlay| overlay.is_large()) {
-            let mut reads = self.reads.borrow_mut();
-            let read = reads.table(&overlay.shard, &self.snapshot);
-            overlay.stage(self.coordinator.new_stamp(), read)?;
-        }
-        self.keep(overlays)?;
-        self.settle(aftermath, surroundings)
+    fn ledger(&self) -> Result<KeyedWriter<'_>> {
+        self.private
+            .tables(&self.snapshot, &self.reads, self.time())
+            .keyed(&*self.coordinator, builtin::LEDGER)
     }
 
     /// For each of these locations, the records that the table and those above and beneath it have.
@@ -64,10 +23,10 @@ impl Transaction {
         table: &Object,
         locations: &[String],
     ) -> Result<Vec<Vec<(ShardId, Record)>>> {
-        let mut ledger = KeyedWriter::new(self, builtin::LEDGER)?;
+        let (mut ledger, catalog) = (self.ledger()?, self.catalog());
         let places = BTreeMap::from_iter(locations.iter().zip(0..));
         let mut found = vec![Vec::new(); locations.len()];
-        let related = self.catalog().lineage(table.id).skip(1).chain(self.catalog().tree(table.id));
+        let related = catalog.lineage(table.id).skip(1).chain(catalog.tree(table.id));
         for shard in related.filter_map(|it| it.item.durable()).map(|it| it.shard) {
             // Whichever is shorter is gone through: the table's history, or the locations.
             let mut entries = Vec::new();
@@ -96,7 +55,7 @@ impl Transaction {
 
     /// Each record comes with the table that keeps it.
     pub fn record_files(&mut self, records: &[(ShardId, Record)]) -> Result<()> {
-        let mut ledger = KeyedWriter::new(self, builtin::LEDGER)?;
+        let mut ledger = self.ledger()?;
         for (table, record) in records {
             let old = ledger.get(Record::key(*table, &record.location).as_ref())?;
             let old = old.as_ref().map(Row::as_ref);
@@ -105,17 +64,20 @@ impl Transaction {
                 new => ledger.insert_unchecked(new)?,
             }
         }
-        self.keep(vec![ledger.finish()])
+        let overlay = ledger.finish();
+        self.private.writes.keep(overlay);
+        Ok(())
     }
 
     pub(super) fn forget_files(&mut self, table: ShardId) -> Result<()> {
-        let (before, mut ledger) =
-            (KeyedWriter::new(self, builtin::LEDGER)?, KeyedWriter::new(self, builtin::LEDGER)?);
+        let (mut before, mut ledger) = (self.ledger()?, self.ledger()?);
         before.visit(Record::section(table).as_ref(), &mut |entry| {
             ledger.replace(Some(entry.as_ref()), None).map(|()| true)
         })?;
         drop(before);
-        self.keep(vec![ledger.finish()])
+        let overlay = ledger.finish();
+        self.private.writes.keep(overlay);
+        Ok(())
     }
 
     pub fn purge_after_commit(&mut self, purge: Purge) {

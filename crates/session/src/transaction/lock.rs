@@ -12,7 +12,7 @@ impl Transaction {
     pub fn lock(&self, collections: &[CollectionId]) {
         let found = collections.iter().filter_map(|id| self.snapshot.collection(*id));
         for table in &Lineage::of(found).bases {
-            self.reads.borrow_mut().table(table, &self.snapshot).add_everything();
+            self.reads.borrow_mut().table(table, self.time()).add_everything();
         }
     }
 
@@ -20,9 +20,13 @@ impl Transaction {
     pub fn renew_snapshot(&mut self) -> bool {
         let snapshot = self.coordinator.snapshot();
         let renews = !self.has_written()
-            && self.reads.borrow().agree(self.snapshot.catalog(), snapshot.catalog());
+            && self
+                .reads
+                .borrow()
+                .of_catalog()
+                .all(|it| it.agree(self.snapshot.catalog(), snapshot.catalog()));
         if renews {
-            self.private.tables.clear();
+            self.private.writes.forget_shards();
             self.private.catalog = snapshot.catalog().clone();
             self.snapshot = Arc::new(snapshot);
         }

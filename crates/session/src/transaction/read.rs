@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use freshet_catalog::partition::places_in;
-use freshet_catalog::{Index, Item, Table, UniqueKey};
+use freshet_catalog::{Index, Item, Object, UniqueKey};
 use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
 use freshet_expr::{Context, Scalar, Volatility};
 use freshet_plan::Condition;
@@ -15,15 +14,14 @@ use freshet_plan::physical::Plan;
 use freshet_query::{Filter, Rows, Source};
 use freshet_repr::datetime::{IntervalStyle, timestamp_of};
 use freshet_repr::{
-    CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone, bail,
+    CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone,
+    Update, bail,
 };
 use freshet_storage::{Hold, ReadAt, Scan, Shard};
 use freshet_system::SessionCatalog;
+use freshet_table::{ReadSet, Tables, WriteSet};
 
-use super::overlay::Overlay;
-use super::partitions::leaves_for;
-use super::write::table_of;
-use super::{Reads, Savepoint, Surroundings, Transaction, with_environment};
+use super::{Savepoint, Surroundings, Transaction, ViewReads, with_environment};
 
 /// A view's shard is offered for look-ups by up to this many of its leading columns.
 const MAX_VIEW_PREFIX: usize = 4;
@@ -36,7 +34,8 @@ pub struct Reader {
     coordinator: Arc<Coordinator>,
     snapshot: Arc<Snapshot>,
     private: Savepoint,
-    reads: Rc<RefCell<Reads>>,
+    reads: Rc<RefCell<ReadSet>>,
+    view_reads: Rc<RefCell<ViewReads>>,
     surroundings: Surroundings,
     time: Time,
     /// Only for `AS OF`, whose time the snapshot does not hold. It sees no uncommitted writes.
@@ -84,7 +83,7 @@ impl Reader {
     ) -> Rc<Reader> {
         let mut private = transaction.private.clone();
         if as_of.is_some() {
-            private.tables.clear();
+            private.writes = WriteSet::default();
         }
         Rc::new_cyclic(|this| Reader {
             ignores_style: RefCell::default(),
@@ -93,6 +92,7 @@ impl Reader {
             snapshot: Arc::clone(&transaction.snapshot),
             private,
             reads: Rc::clone(&transaction.reads),
+            view_reads: Rc::clone(&transaction.view_reads),
             surroundings: surroundings.clone(),
             time: as_of.unwrap_or(transaction.time()),
             holds: as_of.map(|_| Rc::default()),
@@ -127,11 +127,17 @@ impl Reader {
         Ok(())
     }
 
+    fn object(&self, collection: CollectionId) -> Result<&Object> {
+        let object = self.private.catalog.owner_of(collection).map(|object| &**object);
+        object.ok_or_else(|| Error::internal(format!("collection {collection} is unknown")))
+    }
+
     fn item(&self, collection: CollectionId) -> Result<&Item> {
-        let object = self.private.catalog.owner_of(collection);
-        object
-            .map(|object| &object.item)
-            .ok_or_else(|| Error::internal(format!("collection {collection} is unknown")))
+        self.object(collection).map(|object| &object.item)
+    }
+
+    fn tables(&self) -> Tables<'_> {
+        self.private.tables(&self.snapshot, &self.reads, self.time)
     }
 
     fn subject(&self) -> Result<&SessionCatalog> {
@@ -145,7 +151,7 @@ impl Reader {
 
     fn note_table(&self, shard: &Arc<Shard>, Wanted { key, values, filter }: Wanted<'_>) {
         let (condition, mut reads) = (self.condition(filter), self.reads.borrow_mut());
-        reads.table(shard, &self.snapshot).selections.add(key, values, condition);
+        reads.table(shard, self.snapshot.time()).selections.add(key, values, condition);
     }
 
     /// Notes a read of a maintained view, unless the transaction has changed something beneath its
@@ -156,19 +162,18 @@ impl Reader {
         inputs: &[Arc<Collection>],
         wanted: Wanted<'_>,
     ) -> bool {
-        let is_changed =
-            |base: &Arc<Shard>| self.private.tables.get(&base.id).is_some_and(Overlay::has_changes);
+        let is_changed = |base: &Arc<Shard>| self.private.writes.changes(base.id);
         // After a later replacement, nothing tells which tables it had at the snapshot.
         let is_affected = |lineage: Arc<Lineage>| {
             lineage.redefined_at > self.snapshot.time() || lineage.bases.iter().any(is_changed)
         };
         if (self.holds.is_none() && self.private.redefined.contains(&view))
-            || (!self.private.tables.is_empty()
+            || (!self.private.writes.is_empty()
                 && inputs.iter().any(|it| is_affected(it.lineage())))
         {
             return false;
         }
-        let (condition, mut reads) = (self.condition(wanted.filter), self.reads.borrow_mut());
+        let (condition, mut reads) = (self.condition(wanted.filter), self.view_reads.borrow_mut());
         let selections = reads.view(view, self.zone_of(view), inputs, self.surroundings.cluster);
         selections.add(wanted.key, wanted.values, condition);
         true
@@ -182,75 +187,36 @@ impl Reader {
         }
     }
 
-    fn stored_rows(&self, mut scan: Scan, overlay: Option<Overlay>) -> Rows {
+    fn checked_pages(
+        &self,
+        mut next_page: impl FnMut() -> Result<Option<Vec<(Row, Diff)>>> + 'static,
+    ) -> Rows {
         let reader = self.shared();
         paged(move || {
             reader.surroundings.interrupt.check()?;
-            let chunk =
-                scan.next_chunk(|key| overlay.as_ref().is_some_and(|it| it.get(key).is_some()))?;
-            reader.snapshot.check()?;
-            chunk
-                .map(|chunk| chunk.into_iter().map(|update| update.into_result()).collect())
-                .transpose()
+            let page = next_page()?;
+            reader.snapshot.check().map(|()| page)
+        })
+    }
+
+    fn stored_rows(&self, mut scan: Scan) -> Rows {
+        self.checked_pages(move || {
+            let chunk = scan.next_chunk(|_| false)?;
+            chunk.map(|chunk| chunk.into_iter().map(Update::into_result).collect()).transpose()
         })
     }
 
     /// The rows of a table whose stored key starts with the wanted values.
-    fn table_rows(&self, table: &Table, wanted: Wanted<'_>) -> Result<Rows> {
-        let overlay = self.private.overlay(table.durable.shard, &self.snapshot)?;
-        self.note_table(&overlay.shard, wanted);
-        Ok(self.unnoted_rows(overlay, wanted.values))
-    }
-
-    /// Reads only the partitions that the filter allows. Their changes are the table's too, so it
-    /// counts as a read of the table.
-    fn pruned_rows(&self, table: &Table, wanted: Wanted<'_>) -> Result<Rows> {
-        let catalog = &self.private.catalog;
-        let root = catalog
-            .owner_of(table.collection)
-            .ok_or_else(|| Error::internal("a table has gone"))?;
-        let leaves = leaves_for(catalog, (root, root), self.condition(wanted.filter))?;
-        if leaves.iter().any(|it| it.id == root.id) {
-            return self.table_rows(table, wanted);
+    fn table_rows(&self, (table, shard): (&Object, ShardId), wanted: Wanted<'_>) -> Result<Rows> {
+        let tables = self.tables();
+        let shard = tables.shard(shard)?;
+        self.note_table(shard, wanted);
+        // Only storage knows which partitions it had at another time.
+        if self.holds.is_some() && table.item.partitioning().is_some() {
+            return Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time))));
         }
-        self.note_table(self.private.shard(table.durable.shard, &self.snapshot)?, wanted);
-        let mut parts = Vec::new();
-        for leaf in leaves {
-            let overlay = self.private.overlay(table_of(leaf)?.durable.shard, &self.snapshot)?;
-            let places =
-                Vec::from_iter(places_in(leaf, root).into_iter().chain([table.columns.len()]));
-            parts.push(self.unnoted_rows(overlay, RowRef::default()).map(move |row| {
-                let (row, count) = row?;
-                let values = (!places.is_sorted()).then(|| Vec::from_iter(row.iter()));
-                Ok((
-                    values
-                        .map(|values| Row::pack(places.iter().map(|at| values[*at])))
-                        .unwrap_or(row),
-                    count,
-                ))
-            }));
-        }
-        Ok(Box::new(parts.into_iter().flatten()))
-    }
-
-    fn unnoted_rows(&self, overlay: Overlay, values: RowRef<'_>) -> Rows {
-        let prefix = overlay.shard.key_prefix(values);
-        let written = once_each(overlay.rows_with_prefix(&prefix));
-        let scan = overlay.shard.scan_prefix(overlay.read_at(self.time), prefix);
-        Box::new(self.stored_rows(scan, Some(overlay)).chain(written))
-    }
-
-    /// The row of a table or unique key that has these values in its key.
-    fn keyed_row(&self, shard: ShardId, values: RowRef<'_>) -> Result<Option<Row>> {
-        let overlay = self.private.overlay(shard, &self.snapshot)?;
-        let key = overlay.shard.key_prefix(values);
-        let row = match overlay.get(&key) {
-            Some(row) => row.cloned(),
-            None => overlay.shard.get(&overlay.read_at(self.time), &key)?,
-        };
-        self.snapshot.check()?;
-        self.reads.borrow_mut().table(&overlay.shard, &self.snapshot).add_key(key);
-        Ok(row)
+        let mut scan = tables.scan(table, wanted.values, self.condition(wanted.filter))?;
+        Ok(self.checked_pages(move || scan.next_page()))
     }
 
     /// The unique keys that can find rows for this statement. They keep no history for `AS OF`.
@@ -345,24 +311,20 @@ impl Reader {
             let applies = inputs.is_ok_and(|inputs| self.note_view(*on, &inputs, wanted));
             return if applies { self.committed_index_rows(index, wanted) } else { Ok(None) };
         };
-        let overlay = self.private.overlay(table.durable.shard, &self.snapshot)?;
-        self.note_table(&overlay.shard, wanted);
-        if !overlay.has_changes() {
+        let tables = self.tables();
+        self.note_table(tables.shard(table.durable.shard)?, wanted);
+        if !self.private.writes.changes(table.durable.shard) {
             return self.committed_index_rows(index, wanted);
         }
         // The transaction may have corrected a row on which the index fails.
         if key.iter().any(Scalar::can_fail) {
             return Ok(None);
         }
-        let time_zone = self.surroundings.context.time_zone();
-        let Some(written) = overlay.rows_with_key(key, time_zone, wanted.values) else {
-            return Ok(None);
-        };
+        let Some(own) = tables.own_rows(self.object(*on)?)? else { return Ok(None) };
+        let written = own.with_key(key, self.surroundings.context.time_zone(), wanted.values);
         let Some(committed) = self.committed_index_rows(index, wanted)? else { return Ok(None) };
-        let is_current =
-            move |row: &Row| overlay.get(&overlay.shard.key_of(row.as_ref(), false)).is_none();
         let committed =
-            committed.filter(move |row| row.as_ref().map_or(true, |(row, _)| is_current(row)));
+            committed.filter(move |row| !row.as_ref().is_ok_and(|(row, _)| own.replace(row)));
         Ok(Some(Box::new(committed.chain(once_each(written)))))
     }
 
@@ -383,6 +345,8 @@ impl Reader {
     /// The columns by which the collection's shard is sorted, as far as equal values sort together.
     fn stored_order(&self, collection: CollectionId) -> Vec<usize> {
         match self.item(collection) {
+            // Its row ids are spread over its leaves.
+            Ok(Item::Table(table)) if table.partitioning.is_some() => Vec::new(),
             Ok(Item::Table(table)) => table.key_columns(),
             Ok(Item::MaterializedView(materialized)) => {
                 let columns = materialized.view.columns.iter().take(MAX_VIEW_PREFIX);
@@ -397,10 +361,9 @@ impl Source for Reader {
     fn scan(&self, collection: CollectionId, filter: &Filter) -> Result<Rows> {
         let wanted = Wanted::passing(filter);
         match self.item(collection)? {
-            Item::Table(table) if table.partitioning.is_some() && self.holds.is_none() => {
-                self.pruned_rows(table, wanted)
+            Item::Table(table) => {
+                self.table_rows((self.object(collection)?, table.durable.shard), wanted)
             }
-            Item::Table(table) => self.table_rows(table, wanted),
             Item::System(_) => self.subject()?.scan(collection).map(once_each),
             Item::Sequence(sequence) => {
                 let (last, is_called) = self.coordinator.sequence_value(sequence);
@@ -411,7 +374,7 @@ impl Source for Reader {
                 ])]))
             }
             _ => match self.view_shard(collection, wanted)? {
-                Some(shard) => Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time)), None)),
+                Some(shard) => Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time)))),
                 None => self.evaluate_definition(collection, filter),
             },
         }
@@ -426,7 +389,8 @@ impl Source for Reader {
         let mut keys: Vec<_> =
             prefixes.chain(self.indexes(collection).map(|(_, index)| index.key.clone())).collect();
         keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
-        let primary = matches!(self.item(collection), Ok(Item::Table(_))).then_some(order);
+        let primary = (matches!(self.item(collection), Ok(Item::Table(_))) && !order.is_empty())
+            .then_some(order);
         let unique = self.unique_keys(collection).map(|unique| unique.key.clone());
         primary.into_iter().chain(unique).chain(keys).collect()
     }
@@ -450,14 +414,12 @@ impl Source for Reader {
             }
             _ => None,
         };
-        if let Some((table, unique)) =
-            table.zip(self.unique_keys(collection).find(|unique| unique.key == key))
+        if let Some(unique) = self.unique_keys(collection).find(|unique| unique.key == key)
             && let Some(durable) = unique.durable
         {
-            let entry = self.keyed_row(durable.shard, values.as_ref())?;
-            let row = entry.map(|entry| {
-                self.keyed_row(table.durable.shard, entry.as_ref().split_at(key.len()).1)
-            });
+            let (tables, object) = (self.tables(), self.object(collection)?);
+            let entry = tables.row(durable.shard, values.as_ref())?;
+            let row = entry.map(|entry| tables.row_of_entry(object, key, &entry));
             return Ok(Some(once_each(row.transpose()?.flatten())));
         }
         if !is_prefix {
@@ -466,16 +428,18 @@ impl Source for Reader {
         }
         if let Some(table) = table {
             return Ok(Some(match key.len() == order.len() {
-                true => once_each(self.keyed_row(table.durable.shard, values.as_ref())?),
-                false => self.table_rows(table, wanted)?,
+                true => once_each(self.tables().row(table.durable.shard, values.as_ref())?),
+                false => {
+                    self.table_rows((self.object(collection)?, table.durable.shard), wanted)?
+                }
             }));
         }
         let Some(shard) = self.view_shard(collection, wanted)? else { return Ok(None) };
         let at = ReadAt::committed(self.time);
         if shard.may_have_errors() {
-            self.stored_rows(shard.scan_errors(at.clone()), None).next().transpose()?;
+            self.stored_rows(shard.scan_errors(at.clone())).next().transpose()?;
         }
-        Ok(Some(self.stored_rows(shard.scan_view_prefix(at, values.as_ref()), None)))
+        Ok(Some(self.stored_rows(shard.scan_view_prefix(at, values.as_ref()))))
     }
 
     fn scan_view(&self, collection: CollectionId, filter: &Filter) -> Result<Option<Rows>> {

@@ -4,11 +4,9 @@
 //! replaces, which is some kilobytes for one row. So only the newest savepoints are whole, and each
 //! older one is what undoes the changes up to the next.
 
-use freshet_repr::ShardId;
+use freshet_table::{WriteSet, WriteSetUndo};
 
 use super::Savepoint;
-use super::aftermath::DeferredLength;
-use super::overlay::{Overlay, OverlayUndo};
 
 /// At twice this many whole savepoints, the older half is folded. So savepoints that come and go
 /// at the top do not fold and unfold the same one over and over.
@@ -23,20 +21,9 @@ pub struct Savepoints {
 }
 
 struct Undo {
-    tables: Box<[(ShardId, TableUndo)]>,
-    rest: RestUndo,
-}
-
-enum TableUndo {
-    Remove,
-    Rows(OverlayUndo),
-    Restore(Box<Overlay>),
-}
-
-enum RestUndo {
-    ForgetChecks(DeferredLength),
-    /// Without its tables.
-    Restore(Box<Savepoint>),
+    writes: WriteSetUndo,
+    /// Set if more than its writes differs. It has none of its own.
+    rest: Option<Box<Savepoint>>,
 }
 
 impl Savepoints {
@@ -68,46 +55,21 @@ impl Savepoints {
 
 impl Savepoint {
     fn undo_from(&self, later: &Savepoint) -> Undo {
-        let Savepoint { catalog, operations, tables, deferred, understudies, redefined, purges } =
-            self;
-        let changed = tables.iter().filter_map(|(id, overlay)| {
-            match later.tables.get(id).and_then(|later| overlay.undo_from(later)) {
-                Some(rows) => (!rows.is_empty()).then_some((*id, TableUndo::Rows(rows))),
-                None => Some((*id, TableUndo::Restore(Box::new(overlay.clone())))),
-            }
-        });
-        let added = later.tables.keys().filter(|id| !tables.contains_key(id));
-        let tables = changed.chain(added.map(|id| (*id, TableUndo::Remove))).collect();
-
+        let Savepoint { catalog, operations, writes, understudies, redefined, purges } = self;
         // The lists only grow.
         let is_rest_same = catalog.is_same(&later.catalog)
             && operations.len() == later.operations.len()
             && understudies.len() == later.understudies.len()
             && purges.len() == later.purges.len()
             && *redefined == later.redefined;
-        let rest = match deferred.length_within(&later.deferred).filter(|_| is_rest_same) {
-            Some(length) => RestUndo::ForgetChecks(length),
-            None => RestUndo::Restore(Box::new(Savepoint {
-                tables: Default::default(),
-                ..self.clone()
-            })),
-        };
-        Undo { tables, rest }
+        let rest = || Box::new(Savepoint { writes: WriteSet::default(), ..self.clone() });
+        Undo { writes: writes.undo_from(&later.writes), rest: (!is_rest_same).then(rest) }
     }
 
-    fn undo(&mut self, Undo { tables, rest }: Undo) {
-        for (id, undo) in tables {
-            match undo {
-                TableUndo::Remove => drop(self.tables.remove(&id)),
-                TableUndo::Rows(rows) => self.tables[&id].undo(rows),
-                TableUndo::Restore(overlay) => drop(self.tables.insert(id, *overlay)),
-            }
-        }
-        match rest {
-            RestUndo::ForgetChecks(length) => self.deferred.truncate(length),
-            RestUndo::Restore(rest) => {
-                *self = Savepoint { tables: std::mem::take(&mut self.tables), ..*rest }
-            }
+    fn undo(&mut self, Undo { writes, rest }: Undo) {
+        self.writes.undo(writes);
+        if let Some(rest) = rest {
+            *self = Savepoint { writes: std::mem::take(&mut self.writes), ..*rest };
         }
     }
 }

@@ -7,7 +7,6 @@ mod undo;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use freshet_coordinator::TableRead;
 use freshet_repr::{Result, Row, Time, memory};
 use freshet_storage::{HeapId, ReadAt, RowChange, Shard, Stage, TableWrite};
 
@@ -15,6 +14,7 @@ use self::index::Indexes;
 use self::staged_keys::StagedKeys;
 use self::undo::Journal;
 pub use self::undo::OverlayUndo;
+use crate::TableRead;
 
 /// Writes beyond this size are staged on disk, and fewer when memory is scarce.
 const MAX_BYTES: usize = 16 << 20;
@@ -28,15 +28,25 @@ struct Versions {
     current: Option<Row>,
 }
 
+/// What has been done to the leaves of a partitioned table, which has no rows of its own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Beneath {
+    Nothing,
+    Rows,
+    /// Some have come, gone or been emptied.
+    Partitions,
+}
+
 #[derive(Clone)]
 pub struct Overlay {
-    pub shard: Arc<Shard>,
+    pub(crate) shard: Arc<Shard>,
     /// That of the transaction's snapshot.
-    time: Time,
+    pub(crate) time: Time,
+    pub(crate) beneath: Beneath,
     /// Set once the transaction has truncated the table.
     new_heap: Option<HeapId>,
     stages: Vec<Arc<Stage>>,
-    pub staged_keys: StagedKeys,
+    pub(crate) staged_keys: StagedKeys,
     rows: imbl::OrdMap<Vec<u8>, Versions>,
     /// Ascending keys beyond those of `rows`. A load in key order searches nothing.
     tail: Rc<Vec<RowChange>>,
@@ -46,11 +56,12 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    pub fn new(shard: Arc<Shard>, time: Time) -> Overlay {
+    pub(crate) fn new(shard: Arc<Shard>, time: Time) -> Overlay {
         let (stages, staged_keys, rows, tail, indexes, journal) = Default::default();
         Overlay {
             shard,
             time,
+            beneath: Beneath::Nothing,
             new_heap: None,
             stages,
             staged_keys,
@@ -63,33 +74,36 @@ impl Overlay {
     }
 
     /// `stamp` is a new time from the clock.
-    pub fn truncated(&self, stamp: Time) -> Overlay {
+    pub(crate) fn truncated(&self, stamp: Time) -> Overlay {
         Overlay {
             new_heap: Some(HeapId(stamp)),
             ..Overlay::new(Arc::clone(&self.shard), self.time)
         }
     }
 
-    pub fn has_changes(&self) -> bool {
-        !self.rows.is_empty() || !self.tail.is_empty() || self.has_changes_on_disk()
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.rows.is_empty()
+            || !self.tail.is_empty()
+            || self.has_changes_on_disk()
+            || self.beneath != Beneath::Nothing
     }
 
-    fn has_changes_on_disk(&self) -> bool {
+    pub(crate) fn has_changes_on_disk(&self) -> bool {
         !self.stages.is_empty() || self.new_heap.is_some()
     }
 
     /// Whether all rows on disk are the transaction's own.
-    pub fn began_empty(&self) -> bool {
+    pub(crate) fn began_empty(&self) -> bool {
         self.new_heap.is_some() || self.shard.is_empty_at(self.time)
     }
 
     /// How to read what lies beneath the rows in memory.
-    pub fn read_at(&self, time: Time) -> ReadAt {
+    pub(crate) fn read_at(&self, time: Time) -> ReadAt {
         ReadAt::with_own(time, &self.stages, self.new_heap)
     }
 
     /// `None` if the shard decides; `Some(None)` if the row is deleted.
-    pub fn get(&self, key: &[u8]) -> Option<Option<&Row>> {
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Option<&Row>> {
         match &self.tail[..] {
             [.., last] if *key > *last.key => None,
             [first, ..] if *key >= *first.key => {
@@ -100,21 +114,20 @@ impl Overlay {
         }
     }
 
-    pub fn rows_with_prefix(&self, prefix: &[u8]) -> Vec<Row> {
-        self.starting_with(prefix).cloned().collect()
-    }
-
-    pub fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = &Row> {
+    pub(crate) fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = &Row> {
         let rows = self.rows.range(prefix.to_vec()..).map(|(key, it)| (key, &it.current));
         let tail = &self.tail[self.tail.partition_point(|change| *change.key < *prefix)..];
         let entries = rows.chain(tail.iter().map(|change| (&change.key, &change.new)));
         entries.take_while(|(key, _)| key.starts_with(prefix)).filter_map(|(_, row)| row.as_ref())
     }
 
+    pub(crate) fn entry_size<'r>(key: &[u8], rows: impl IntoIterator<Item = &'r Row>) -> usize {
+        ENTRY_BYTES + key.len() + rows.into_iter().map(|row| row.bytes().len()).sum::<usize>()
+    }
+
     /// `old` is the row that the transaction sees under `key`.
-    pub fn set(&mut self, key: Vec<u8>, old: Option<Row>, new: Option<Row>) {
-        let rows = old.iter().chain(&new).map(|row| row.bytes().len());
-        self.bytes += ENTRY_BYTES + key.len() + rows.sum::<usize>();
+    pub(crate) fn set(&mut self, key: Vec<u8>, old: Option<Row>, new: Option<Row>) {
+        self.bytes += Overlay::entry_size(&key, old.iter().chain(&new));
         self.journal.note(&key);
         let last = self.tail.last().map(|change| &change.key);
         let is_last = last.or_else(|| Some(&self.rows.get_max()?.0)).is_none_or(|last| key > *last);
@@ -147,32 +160,36 @@ impl Overlay {
     }
 
     /// Whether a commit is quicker, and holds up others less, if it stages the rows first.
-    pub fn is_large(&self) -> bool {
+    pub(crate) fn is_large(&self) -> bool {
         self.bytes > MAX_BYTES / 4
     }
 
-    pub fn is_full(&self) -> bool {
-        self.bytes > memory::SMALL / 2 && self.bytes > memory::buffer_size(MAX_BYTES)
+    pub(crate) fn is_full_with(&self, more: usize) -> bool {
+        self.bytes + more > memory::SMALL / 2 && self.bytes + more > memory::buffer_size(MAX_BYTES)
     }
 
     /// A key that ends as it began is not written, but what it held has still been relied on.
-    fn take_changes(&mut self, read: &mut TableRead) -> Vec<RowChange> {
+    fn take_changes(&mut self, mut read: Option<&mut TableRead>) -> Vec<RowChange> {
         (self.bytes, self.indexes, self.journal) = Default::default();
         let rows = std::mem::take(&mut self.rows).into_iter();
         let rows = rows.map(|(key, it)| RowChange { key, old: it.stored, new: it.current });
         let mut changes = self.take_tail();
         changes.splice(..0, rows);
-        changes.extract_if(.., |it| it.old == it.new).for_each(|change| read.add_key(change.key));
+        for unchanged in changes.extract_if(.., |it| it.old == it.new) {
+            if let Some(read) = &mut read {
+                read.add_key(unchanged.key);
+            }
+        }
         changes
     }
 
-    pub fn stage(&mut self, stamp: Time, read: &mut TableRead) -> Result<()> {
+    pub(crate) fn stage(&mut self, stamp: Time, read: Option<&mut TableRead>) -> Result<()> {
         let changes = self.take_changes(read);
         self.stage_changes(&Arc::clone(&self.shard), stamp, changes)
     }
 
     /// The changes have the columns of `version`, which is some version of the overlay's shard.
-    pub fn stage_changes(
+    pub(crate) fn stage_changes(
         &mut self,
         version: &Arc<Shard>,
         stamp: Time,
@@ -187,7 +204,7 @@ impl Overlay {
         Ok(())
     }
 
-    pub fn into_write(mut self, read: &mut TableRead) -> Result<Option<TableWrite>> {
+    pub(crate) fn into_write(mut self, read: Option<&mut TableRead>) -> Result<Option<TableWrite>> {
         let mut changes = self.take_changes(read);
         self.shard.prepare(&mut changes, &self.read_at(self.time))?;
         let has_effect = !changes.is_empty() || self.has_changes_on_disk();

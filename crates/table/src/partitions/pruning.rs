@@ -7,7 +7,9 @@ use freshet_catalog::partition::{Bound, Limit, Router, places_in};
 use freshet_catalog::{Catalog, Object};
 use freshet_expr::{Comparison, Scalar};
 use freshet_plan::Condition;
-use freshet_repr::{Datum, Result, TimeZone};
+use freshet_repr::{Datum, RowRef, TimeZone};
+
+use super::lacks_time_zone;
 
 /// The comparison of `part` with a value that `predicate` is, if it is one.
 fn comparison<'a>(predicate: &'a Scalar, part: &Scalar) -> Option<(Comparison, Datum<'a>)> {
@@ -61,7 +63,7 @@ fn may_compare(bound: &Bound, (how, value): (Comparison, Datum<'_>)) -> bool {
                 of_first(to).is_some_and(|it| it.is_lt() || (it.is_eq() && to.len() == 1));
             !(starts_after || (ends_before && matches!(how, Eq | Gt | GtEq)))
         }
-        _ => true,
+        Bound::Default | Bound::Hash { .. } => true,
     }
 }
 
@@ -93,20 +95,52 @@ fn partitions_for<'a>(
     possible.map(|(partition, _)| *partition).collect()
 }
 
-/// The tables to read in place of `root`. One that loses none of its partitions stands for them.
-pub fn leaves_for<'a>(
+/// The leaves beneath `table`, or that itself, through the partitions that `choose` picks. It gets
+/// the key of each level over the columns of `table`.
+fn descend<'a>(
     catalog: &'a Catalog,
-    (root, table): (&Object, &'a Arc<Object>),
-    condition: &Condition,
-) -> Result<Vec<&'a Arc<Object>>> {
-    let Some(router) = catalog.router(table) else { return Ok(vec![table]) };
-    let (places, mut key) = (places_in(root, table), router.partitioning.key.clone());
-    key.iter_mut().for_each(|part| part.permute(|column| places[column]));
-    let predicates = condition.predicates(&TimeZone::parse(router.partitioning.zone_name())?);
-    let mut below = Vec::new();
-    for partition in partitions_for(&router, &key, &predicates) {
-        below.extend(leaves_for(catalog, (root, partition), condition)?);
+    table: &'a Object,
+    choose: &dyn Fn(&Router<'a>, &[Scalar]) -> Option<Vec<&'a Arc<Object>>>,
+) -> Vec<&'a Object> {
+    let (mut leaves, mut pending) = (Vec::new(), vec![table]);
+    while let Some(next) = pending.pop() {
+        let Some(router) = catalog.router(next) else {
+            leaves.push(next);
+            continue;
+        };
+        let (places, mut key) = (places_in(table, next), router.partitioning.key.clone());
+        key.iter_mut().for_each(|part| part.permute(|column| places[column]));
+        let chosen = if lacks_time_zone(next) { None } else { choose(&router, &key) };
+        let chosen = chosen.unwrap_or_else(|| router.partitions.iter().map(|it| it.0).collect());
+        pending.extend(chosen.into_iter().rev().map(|it| &**it));
     }
-    let is_whole = below.iter().map(|it| it.id).eq(router.partitions.iter().map(|(it, _)| it.id));
-    Ok(if is_whole { vec![table] } else { below })
+    leaves
+}
+
+pub fn leaves_of<'a>(catalog: &'a Catalog, table: &'a Object) -> Vec<&'a Object> {
+    descend(catalog, table, &|_, _| None)
+}
+
+pub fn leaves_passing<'a>(
+    catalog: &'a Catalog,
+    table: &'a Object,
+    condition: &Condition,
+) -> Vec<&'a Object> {
+    descend(catalog, table, &|router, key| {
+        let time_zone = TimeZone::parse(router.partitioning.zone_name()).ok()?;
+        Some(partitions_for(router, key, &condition.predicates(&time_zone)))
+    })
+}
+
+/// Those that can have a row whose `parts` have these values.
+pub fn leaves_with_key<'a>(
+    catalog: &'a Catalog,
+    table: &'a Object,
+    parts: &[Scalar],
+    values: RowRef<'_>,
+) -> Vec<&'a Object> {
+    descend(catalog, table, &|router, key| {
+        let value = |part| values.iter().nth(parts.iter().position(|it| it == part)?);
+        Some(Vec::from_iter(router.find(&key.iter().map(value).collect::<Option<Vec<_>>>()?)))
+    })
 }

@@ -1,11 +1,11 @@
 //! The errors of constraints, worded and located as PostgreSQL's are.
 
-use freshet_bind::Naming;
 use freshet_catalog::{Catalog, Item, Object};
-use freshet_expr::{Context, Scalar, quote_identifier};
+use freshet_expr::{Scalar, quote_identifier};
 use freshet_repr::{Column, Datum, Error, Row, RowRef, Type, codec, error};
 
-use super::reference::Ends;
+use crate::StatementContext;
+use crate::reference::Ends;
 
 /// PostgreSQL shows no more of a value in a failing row.
 const SHOWN_BYTES: usize = 64;
@@ -14,7 +14,7 @@ pub struct Violations<'a> {
     pub catalog: &'a Catalog,
     /// The table that the constraint belongs to.
     pub table: &'a Object,
-    pub context: &'a dyn Context,
+    pub statement: &'a dyn StatementContext,
 }
 
 fn columns_of(table: &Object) -> &[Column] {
@@ -89,21 +89,8 @@ impl Violations<'_> {
     }
 
     pub fn no_partition(&self, key: &[Scalar], values: &[Datum<'_>]) -> Error {
-        let (naming, columns) = (
-            Naming {
-                catalog: self.catalog,
-                database: self.table.id,
-                search_path: &[],
-                temporary_schema: "",
-                interval_style: self.context.interval_style(),
-            },
-            columns_of(self.table),
-        );
         let part = |(part, value): (&Scalar, &Datum<'_>)| {
-            let column = Column::new(
-                naming.key_part(part, columns, true).ok()?,
-                naming.expression_type(part, columns).ok()?,
-            );
+            let column = self.statement.describe_partition_part(self.catalog, self.table, part)?;
             Some((self.show(&column, *value), column.name))
         };
         let (values, names): (Vec<_>, Vec<_>) = key.iter().zip(values).filter_map(part).unzip();
@@ -136,17 +123,9 @@ impl Violations<'_> {
     /// With `is_new`, the constraint is being created over rows that exist.
     pub fn duplicate_key(&self, object: &Object, key: RowRef<'_>, is_new: bool) -> Error {
         let Item::UniqueKey(unique) = &object.item else { return Error::internal("no unique key") };
-        let (name, catalog) = (&object.name, self.catalog);
-        let database = catalog.schema_of(self.table).and_then(|schema| schema.parent);
-        let (database, search_path) = (database.unwrap_or(self.table.id), &["public".to_owned()]);
-        let interval_style = self.context.interval_style();
-        let naming =
-            Naming { catalog, database, search_path, temporary_schema: "", interval_style };
-        let index = naming.index(object);
-        let label = |part: &Scalar| {
-            let label = index.and_then(|index| naming.index_part(&index, part, true).ok());
-            label.unwrap_or_default()
-        };
+        let name = &object.name;
+        let label =
+            |part| self.statement.name_key_part(self.catalog, object, part).unwrap_or_default();
         let values =
             unique.columns.iter().zip(key.iter()).map(|(part, value)| self.show(part, value));
         let key = describe_key(unique.key.iter().map(label).zip(values));
@@ -222,7 +201,7 @@ impl Violations<'_> {
             return "null".to_owned();
         }
         let mut text = String::new();
-        let written = codec::write_text(value, &column.ty, &self.context, &mut text);
+        let written = codec::write_text(value, &column.ty, &self.statement.context(), &mut text);
         if written.is_ok() { text } else { "...".to_owned() }
     }
 

@@ -132,7 +132,7 @@ impl Kind {
         if columns.len() < self.width {
             return true;
         }
-        let context = &Surroundings { time_zone: &self.time_zone, interrupt };
+        let context = &RowTest { time_zone: &self.time_zone, interrupt };
         let is_tested = |part: &Scalar| is_whole || !has_call(part);
         let values = self.key.iter().try_fold(Row::default(), |mut values, part| {
             let part = Some(part).filter(|part| is_tested(part))?;
@@ -156,12 +156,12 @@ fn constants(term: &Scalar) -> usize {
     count
 }
 
-struct Surroundings<'a> {
+struct RowTest<'a> {
     time_zone: &'a TimeZone,
     interrupt: &'a Interrupt,
 }
 
-impl Context for Surroundings<'_> {
+impl Context for RowTest<'_> {
     fn time_zone(&self) -> &TimeZone {
         self.time_zone
     }

@@ -3,15 +3,17 @@
 //! A new reference whose key exists needs no later check, since whatever removes that key finds the
 //! reference. Likewise for a removed key that nothing references.
 
+use std::sync::Arc;
+
 use freshet_catalog::{Action, Catalog, ForeignKey, Item, Object, Table};
 use freshet_expr::{CastContext, Scalar};
 use freshet_repr::{Arena, Datum, Error, ObjectId, Result, Row, RowRef, ShardId};
 
-use super::aftermath::{Aftermath, Cause};
-use super::entries::Entries;
-use super::keyed::KeyedWriter;
-use super::write::{TableWriter, table_of};
-use super::{Surroundings, Transaction};
+use crate::checks::{Cause, StatementChecks};
+use crate::entries::Entries;
+use crate::workspace::table_of;
+use crate::writer::TableWriter;
+use crate::{KeyedWriter, Workspace};
 
 type Columns<'a> = Option<&'a [Datum<'a>]>;
 
@@ -21,7 +23,7 @@ fn is_enforced(key: ObjectId, leaf: Option<&Table>) -> bool {
 }
 
 /// What a foreign key joins.
-pub(super) struct Ends<'a> {
+pub struct Ends<'a> {
     pub referencing: &'a Object,
     pub referenced: &'a Object,
     /// The referenced columns, in the order of their key.
@@ -51,10 +53,9 @@ impl<'a> Ends<'a> {
 }
 
 /// A foreign key of the table that is written.
-pub(super) struct Referencing<'a> {
-    object: &'a Object,
+pub struct Referencing<'a> {
     pub key: &'a ForeignKey,
-    pub entries: Entries<'a>,
+    entries: Entries,
     pub writer: KeyedWriter<'a>,
     /// Finds referenced keys, unless the table references itself.
     parents: Option<KeyedWriter<'a>>,
@@ -62,19 +63,18 @@ pub(super) struct Referencing<'a> {
 
 impl<'a> Referencing<'a> {
     pub fn new(
-        transaction: &'a Transaction,
-        object: &'a Object,
+        workspace: &'a Workspace<'a>,
+        object: &Arc<Object>,
         key: &'a ForeignKey,
         table: &Table,
     ) -> Result<Referencing<'a>> {
-        let shard = Ends::of(transaction.catalog(), object, key)?.key_shard;
+        let shard = Ends::of(workspace.catalog, object, key)?.key_shard;
         let is_own = object.parent == Some(key.referenced_table);
         Ok(Referencing {
-            object,
             key,
-            entries: Entries::foreign(key, table),
-            writer: KeyedWriter::new(transaction, key.durable.shard)?,
-            parents: (!is_own).then(|| KeyedWriter::new(transaction, shard)).transpose()?,
+            entries: Entries::new(object, table)?,
+            writer: workspace.keyed(key.durable.shard)?,
+            parents: (!is_own).then(|| workspace.keyed(shard)).transpose()?,
         })
     }
 
@@ -85,12 +85,12 @@ impl<'a> Referencing<'a> {
         (old, new): (Columns<'_>, Columns<'_>),
         own: &mut KeyedWriter<'a>,
         leaf: Option<&Table>,
-        aftermath: &mut Aftermath,
+        checks: &mut StatementChecks,
     ) -> Result<()> {
-        let is_enforced = is_enforced(self.object.id, leaf);
+        let is_enforced = is_enforced(self.entries.constraint.id, leaf);
         if let Some(new) = new.filter(|new| is_enforced && self.key.mixes_nulls(new)) {
             let row = self.entries.table_key_of(new);
-            aftermath.doubt(self.object.id, row.as_ref(), Cause::MixedNulls);
+            checks.add(self.entries.constraint.id, row.as_ref(), Cause::MixedNulls);
         }
         let entry = |row: Columns<'_>| row.map_or(Ok(None), |row| self.entries.of(row));
         let (old_entry, new_entry) = (entry(old)?, entry(new)?);
@@ -102,7 +102,7 @@ impl<'a> Referencing<'a> {
             && old_entry.as_ref().is_none_or(|old| self.entries.split(old).0.iter().ne(key.iter()))
             && !self.parents.as_mut().unwrap_or(own).has(key)?
         {
-            aftermath.doubt(self.object.id, key, Cause::NewReference);
+            checks.add(self.entries.constraint.id, key, Cause::NewReference);
         }
         match (old, new_entry) {
             (None, Some(entry)) => self.writer.insert_unchecked(entry),
@@ -112,7 +112,7 @@ impl<'a> Referencing<'a> {
 }
 
 /// A foreign key that references the table that is written.
-pub(super) struct Referenced<'a> {
+pub struct Referenced<'a> {
     columns: Vec<usize>,
     /// Finds references, unless the table references itself and so may be changing them.
     references: Option<KeyedWriter<'a>>,
@@ -120,7 +120,7 @@ pub(super) struct Referenced<'a> {
 }
 
 /// Referenced keys that one write has taken away, all by deleting or all by updating.
-pub(super) struct Removal {
+pub struct Removal {
     constraint: ObjectId,
     /// Each with what it has become.
     keys: Vec<(Row, Option<Row>)>,
@@ -128,14 +128,14 @@ pub(super) struct Removal {
 
 impl<'a> Referenced<'a> {
     pub fn new(
-        transaction: &'a Transaction,
+        workspace: &'a Workspace<'a>,
         object: &Object,
         key: &ForeignKey,
     ) -> Result<Referenced<'a>> {
         let is_own = object.parent == Some(key.referenced_table);
-        let references = (!is_own).then(|| KeyedWriter::new(transaction, key.durable.shard));
+        let references = (!is_own).then(|| workspace.keyed(key.durable.shard));
         Ok(Referenced {
-            columns: Ends::of(transaction.catalog(), object, key)?.key_columns,
+            columns: Ends::of(workspace.catalog, object, key)?.key_columns,
             references: references.transpose()?,
             removal: Removal { constraint: object.id, keys: Vec::new() },
         })
@@ -146,7 +146,7 @@ impl<'a> Referenced<'a> {
         old: &[Datum<'_>],
         new: Columns<'_>,
         leaf: Option<&Table>,
-        aftermath: &mut Aftermath,
+        checks: &mut StatementChecks,
     ) -> Result<()> {
         if !is_enforced(self.removal.constraint, leaf) {
             return Ok(());
@@ -157,45 +157,43 @@ impl<'a> Referenced<'a> {
             return Ok(());
         }
         // An action or a write that is still to come may bring references to this key.
-        let is_last = aftermath.removals.is_empty() && !aftermath.has_several_writes;
-        let references = self.references.as_ref().filter(|_| is_last);
+        let is_last = checks.removals.is_empty() && !checks.has_several_writes;
+        let references = self.references.as_mut().filter(|_| is_last);
         if references.map_or(Ok(1), |found| found.count(old.as_ref(), 1))? > 0 {
-            aftermath.bytes += 2 * (size_of::<Row>() + old.bytes().len());
+            checks.bytes += 2 * (size_of::<Row>() + old.bytes().len());
             self.removal.keys.push((old, new));
         }
         Ok(())
     }
 
-    pub fn finish(self, aftermath: &mut Aftermath) {
-        aftermath.removals.extend(Some(self.removal).filter(|removal| !removal.keys.is_empty()));
+    pub fn finish(self, checks: &mut StatementChecks) {
+        checks.removals.extend(Some(self.removal).filter(|removal| !removal.keys.is_empty()));
     }
 }
 
-impl Transaction {
+impl Workspace<'_> {
     /// Does what a foreign key asks for when keys have gone. All referencing rows are found before
     /// any is changed, so that keys can trade places.
-    pub(super) fn act_on(
+    pub(crate) fn act_on(
         &mut self,
         Removal { constraint, keys }: Removal,
-        aftermath: &mut Aftermath,
-        surroundings: &Surroundings,
+        checks: &mut StatementChecks,
     ) -> Result<()> {
-        let object = self.catalog().get(constraint).cloned();
+        let object = self.catalog.get(constraint).cloned();
         let Some(object @ Object { item: Item::ForeignKey(key), .. }) = object.as_deref() else {
             return Err(Error::internal("a foreign key has gone in the middle of a statement"));
         };
         let is_update = keys.iter().any(|(_, new)| new.is_some());
         let action = if is_update { key.on_update } else { key.on_delete };
         if action == Action::NoAction {
-            keys.iter()
-                .for_each(|(old, _)| aftermath.doubt(constraint, old.as_ref(), Cause::Removal));
+            keys.iter().for_each(|(old, _)| checks.add(constraint, old.as_ref(), Cause::Removal));
         }
-        let ends = Ends::of(self.catalog(), object, key)?;
-        let references = KeyedWriter::new(self, key.durable.shard)?;
+        let ends = Ends::of(self.catalog, object, key)?;
+        let mut references = self.keyed(key.durable.shard)?;
         if action == Action::Restrict {
             for (old, _) in &keys {
                 if references.count(old.as_ref(), 1)? > 0 {
-                    let violations = self.violations(ends.referencing, surroundings);
+                    let violations = self.violations(ends.referencing);
                     return Err(violations.broken_reference(object, old.as_ref(), true));
                 }
             }
@@ -204,67 +202,62 @@ impl Transaction {
             return Ok(());
         }
         let assignments = assignments(key, &ends, action, is_update)?;
-        let mut writer = TableWriter::new(self, ends.referencing, surroundings)?;
+        let mut writer = TableWriter::new(self, ends.referencing)?;
         for (old, new) in &keys {
             let new_key: Vec<_> = new.iter().flat_map(Row::iter).collect();
             references.visit(old.as_ref(), &mut |entry| {
-                surroundings.interrupt.check()?;
-                let row = writer.rows.get(entry.as_ref().split_at(key.key.len()).1)?;
+                self.statement.interrupt().check()?;
+                let row = writer.row(entry.as_ref().split_at(key.key.len()).1, None)?;
                 let row = row.ok_or_else(|| Error::internal("a reference has no row"))?;
                 let mut changed = None;
                 if !assignments.is_empty() {
                     let arena = Arena::new();
                     let mut values: Vec<_> = row.iter().take(writer.table.columns.len()).collect();
                     for (column, value) in &assignments {
-                        values[*column] = value.eval(&new_key, &arena, &*surroundings.context)?;
+                        values[*column] = value.eval(&new_key, &arena, self.statement.context())?;
                     }
                     changed = Some(writer.complete(Row::pack(values))?);
                 }
-                writer.replace(row.as_ref(), changed, aftermath)?;
-                writer.check_memory(aftermath).map(|()| true)
+                writer.replace(row.as_ref(), changed, checks)?;
+                writer.check_memory(checks).map(|()| true)
             })?;
         }
         drop(references);
-        let overlays = writer.finish(aftermath)?;
+        let overlays = writer.finish(checks)?;
         self.keep(overlays)?;
         // The default may be the very key that has gone. This check is never deferred.
         let mut defaulted = keys.iter().filter(|_| action == Action::SetDefault);
-        defaulted.try_for_each(|(old, _)| {
-            self.verify_reference((object, key), old.as_ref(), true, surroundings)
-        })
+        defaulted.try_for_each(|(old, _)| self.verify_reference((object, key), old.as_ref(), true))
     }
 
-    /// Fails if one of the keys is still referenced.
-    pub(super) fn refuse_removal(
-        &self,
-        removal: &Removal,
-        surroundings: &Surroundings,
-    ) -> Result<()> {
-        let Some(object @ Object { item: Item::ForeignKey(key), .. }) =
-            self.catalog().get(removal.constraint).map(|it| &**it)
-        else {
-            return Ok(());
-        };
-        removal.keys.iter().try_for_each(|(old, _)| {
-            self.verify_reference((object, key), old.as_ref(), true, surroundings)
-        })
+    /// Ends a statement after which tables lack rows that were not deleted, so that no action applies.
+    pub(crate) fn settle_without_actions(&mut self, mut checks: StatementChecks) -> Result<()> {
+        for Removal { constraint, keys } in std::mem::take(&mut checks.removals) {
+            if let Some(object) = self.catalog.get(constraint)
+                && let Item::ForeignKey(key) = &object.item
+            {
+                let verify =
+                    |(old, _): &(Row, _)| self.verify_reference((object, key), old.as_ref(), true);
+                keys.iter().try_for_each(verify)?;
+            }
+        }
+        self.settle(checks)
     }
 
     /// Fails if some row references `values`, and the referenced table lacks them.
-    pub(super) fn verify_reference(
+    pub(crate) fn verify_reference(
         &self,
         (object, key): (&Object, &ForeignKey),
         values: RowRef<'_>,
         is_removed: bool,
-        surroundings: &Surroundings,
     ) -> Result<()> {
-        let ends = Ends::of(self.catalog(), object, key)?;
-        if KeyedWriter::new(self, ends.key_shard)?.has(values)?
-            || KeyedWriter::new(self, key.durable.shard)?.count(values, 1)? == 0
+        let ends = Ends::of(self.catalog, object, key)?;
+        if self.keyed(ends.key_shard)?.has(values)?
+            || self.keyed(key.durable.shard)?.count(values, 1)? == 0
         {
             return Ok(());
         }
-        let violations = self.violations(ends.referencing, surroundings);
+        let violations = self.violations(ends.referencing);
         Err(violations.broken_reference(object, values, is_removed))
     }
 }
@@ -293,7 +286,9 @@ fn assignments(
     let is_listed = !is_update && !key.set_on_delete.is_empty();
     let set = |&column: &usize| match action {
         Action::SetDefault => (column, table.default_of(column)),
-        _ => (column, Scalar::null(table.columns[column].ty.clone())),
+        Action::SetNull | Action::Cascade | Action::NoAction | Action::Restrict => {
+            (column, Scalar::null(table.columns[column].ty.clone()))
+        }
     };
     Ok(if is_listed { &key.set_on_delete } else { &key.columns }.iter().map(set).collect())
 }

@@ -1,46 +1,50 @@
 //! The rows of the shards that unique and foreign keys keep beside their table.
 
-use freshet_catalog::{ForeignKey, Table, UniqueKey};
+use std::sync::Arc;
+
+use freshet_catalog::{Item, Object, Table};
 use freshet_expr::{FixedContext, Scalar};
 use freshet_repr::{Arena, Datum, Result, Row, RowRef, TimeZone};
 
 /// An entry is a row's key, then the key under which the table stores the row.
-pub struct Entries<'a> {
-    key: &'a [Scalar],
-    predicate: Option<&'a Scalar>,
-    keeps_nulls: bool,
+#[derive(Clone)]
+pub struct Entries {
+    /// A unique or foreign key.
+    pub constraint: Arc<Object>,
     table_key: Vec<usize>,
     context: FixedContext,
 }
 
-impl<'a> Entries<'a> {
-    pub fn unique(unique: &'a UniqueKey, table: &Table) -> Result<Entries<'a>> {
-        Ok(Entries {
-            key: &unique.key,
-            predicate: unique.form.predicate.as_ref(),
-            keeps_nulls: !unique.nulls_distinct,
-            table_key: table.key_columns(),
-            context: FixedContext { time_zone: TimeZone::parse(&unique.time_zone)? },
-        })
+impl Entries {
+    pub fn new(constraint: &Arc<Object>, table: &Table) -> Result<Entries> {
+        let mut context = FixedContext::default();
+        if let Item::UniqueKey(unique) = &constraint.item {
+            context.time_zone = TimeZone::parse(&unique.time_zone)?;
+        }
+        Ok(Entries { constraint: Arc::clone(constraint), table_key: table.key_columns(), context })
     }
 
-    pub fn foreign(foreign: &'a ForeignKey, table: &Table) -> Entries<'a> {
-        let (table_key, context) = (table.key_columns(), FixedContext::default());
-        Entries { key: &foreign.key, predicate: None, keeps_nulls: false, table_key, context }
+    /// The key, which rows have an entry, and whether those with a NULL in the key do.
+    fn definition(&self) -> (&[Scalar], Option<&Scalar>, bool) {
+        match &self.constraint.item {
+            Item::UniqueKey(it) => (&it.key, it.form.predicate.as_ref(), !it.nulls_distinct),
+            Item::ForeignKey(it) => (&it.key, None, false),
+            other => unreachable!("a {} has no entries", other.kind()),
+        }
     }
 
     /// `None` for a row that has no entry.
     pub fn key_of(&self, columns: &[Datum<'_>]) -> Result<Option<Row>> {
-        let arena = Arena::new();
-        if let Some(predicate) = self.predicate
+        let (arena, (parts, predicate, keeps_nulls)) = (Arena::new(), self.definition());
+        if let Some(predicate) = predicate
             && predicate.eval(columns, &arena, &self.context)? != Datum::Bool(true)
         {
             return Ok(None);
         }
         let mut key = Row::default();
-        for part in self.key {
+        for part in parts {
             match part.eval(columns, &arena, &self.context)? {
-                Datum::Null if !self.keeps_nulls => return Ok(None),
+                Datum::Null if !keeps_nulls => return Ok(None),
                 value => key.push(value),
             }
         }
@@ -62,6 +66,6 @@ impl<'a> Entries<'a> {
 
     /// The key, and the table's key.
     pub fn split<'e>(&self, entry: &'e Row) -> (RowRef<'e>, RowRef<'e>) {
-        entry.as_ref().split_at(self.key.len())
+        entry.as_ref().split_at(self.definition().0.len())
     }
 }

@@ -54,18 +54,14 @@ impl Indexes {
 }
 
 impl Overlay {
-    /// The rows in memory whose `key`, which cannot fail, has these values. `None` if some of the
-    /// transaction's rows are staged.
-    pub fn rows_with_key(
+    /// The rows in memory whose `key`, which cannot fail, has these values.
+    pub(crate) fn rows_with_key(
         &self,
         key: &[Scalar],
         time_zone: &TimeZone,
         values: RowRef<'_>,
-    ) -> Option<Vec<Row>> {
-        if !self.stages.is_empty() {
-            return None;
-        }
-        let Some(indexes) = &self.indexes.0 else { return Some(Vec::new()) };
+    ) -> Vec<Row> {
+        let Some(indexes) = &self.indexes.0 else { return Vec::new() };
         let mut indexes = indexes.borrow_mut();
         let found = indexes.iter().position(|index| {
             *index.key == *key && index.context.time_zone.name() == time_zone.name()
@@ -78,7 +74,7 @@ impl Overlay {
         values.iter().for_each(|value| key::push(&mut prefix, value));
         let entries = index.rows.range(prefix.clone()..);
         let entries = entries.take_while(|(place, _)| place.starts_with(&prefix));
-        Some(entries.map(|(_, row)| row.clone()).collect())
+        entries.map(|(_, row)| row.clone()).collect()
     }
 
     fn build(&self, key: &[Scalar], time_zone: &TimeZone) -> Index {

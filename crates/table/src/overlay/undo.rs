@@ -64,10 +64,11 @@ impl OverlayUndo {
 
 impl Overlay {
     /// What turns `later` back into this. `None` if more than rows in memory have changed.
-    pub fn undo_from(&self, later: &Overlay) -> Option<OverlayUndo> {
+    pub(crate) fn undo_from(&self, later: &Overlay) -> Option<OverlayUndo> {
         let Overlay {
             shard,
             time: _,
+            beneath,
             new_heap,
             stages,
             staged_keys: _,
@@ -79,6 +80,7 @@ impl Overlay {
         } = self;
         let stage_addresses = stages.iter().map(Arc::as_ptr);
         if !Arc::ptr_eq(shard, &later.shard)
+            || *beneath != later.beneath
             || *new_heap != later.new_heap
             || !stage_addresses.eq(later.stages.iter().map(Arc::as_ptr))
         {
@@ -93,7 +95,7 @@ impl Overlay {
         Some(OverlayUndo { rows, journal_end: journal.end, bytes: *bytes })
     }
 
-    pub fn undo(&mut self, OverlayUndo { rows, journal_end, bytes }: OverlayUndo) {
+    pub(crate) fn undo(&mut self, OverlayUndo { rows, journal_end, bytes }: OverlayUndo) {
         self.merge_tail();
         for EarlierRow { key, row } in rows {
             let current = || self.rows.get(&key[..])?.current.as_ref();

@@ -3,8 +3,8 @@
 use freshet_catalog::TableKey;
 use freshet_repr::{Error, ObjectId, Result, Row, SqlState, error};
 
-use super::aftermath::Aftermath;
-use super::write::TableWriter;
+use crate::StatementChecks;
+use crate::writer::TableWriter;
 
 /// From the visible columns of the existing row, followed by those of the proposed one, to those of
 /// the row that replaces it. `None` leaves it as it is.
@@ -19,22 +19,22 @@ pub struct Upsert<'a> {
 
 impl Upsert<'_> {
     /// Returns the row that it wrote, if any.
-    pub(super) fn apply(
+    pub(crate) fn apply(
         &self,
         writer: &mut TableWriter<'_>,
         proposed: Row,
-        aftermath: &mut Aftermath,
+        checks: &mut StatementChecks,
     ) -> Result<Option<Row>> {
         let proposed = writer.complete(proposed)?;
         for (arbiter, key) in self.keys(writer, &proposed)? {
             let Some(update) = self.update else {
-                if writer.keyed_by(arbiter).has(key.as_ref())? {
+                if writer.stored.keyed_by(arbiter).has(key.as_ref())? {
                     return Ok(None);
                 }
                 continue;
             };
-            let Some(old) = writer.row_by(arbiter, &key)? else { continue };
-            if writer.was_written(old.as_ref(), aftermath) {
+            let Some(old) = writer.row_by(arbiter, &key, &proposed)? else { continue };
+            if writer.was_written(old.as_ref(), checks) {
                 return Err(error!(
                     CARDINALITY_VIOLATION,
                     "ON CONFLICT DO UPDATE command cannot affect row a second time"
@@ -48,27 +48,29 @@ impl Upsert<'_> {
             pair.append(proposed.as_ref());
             let Some(new) = update(&pair)? else { return Ok(None) };
             let new = writer.complete(new)?;
-            if writer.with_kin(|kin, _| kin.is_same_leaf(&old, &new)).transpose()? == Some(false) {
+            if writer.with_tree(|tree, _| tree.is_same_leaf(&old, &new)).transpose()? == Some(false)
+            {
                 return Err(error!(FEATURE_NOT_SUPPORTED, "invalid ON UPDATE specification")
                     .with_detail("The result tuple would appear in a different partition than the original tuple."));
             }
-            writer.replace(old.as_ref(), Some(new.clone()), aftermath)?;
+            writer.replace(old.as_ref(), Some(new.clone()), checks)?;
             return writer.move_rows().map(|()| Some(new));
         }
         if !self.has_target
             && let Some(Err(error)) =
-                writer.with_kin(|kin, own| kin.in_leaf(own, &proposed, TableWriter::check_keys))
+                writer.with_tree(|tree, own| tree.in_leaf(own, &proposed, TableWriter::check_keys))
         {
             return if error.state == SqlState::UNIQUE_VIOLATION { Ok(None) } else { Err(error) };
         }
-        writer.insert(proposed.clone(), aftermath).map(|()| Some(proposed))
+        writer.insert(proposed.clone(), checks).map(|()| Some(proposed))
     }
 
     /// The key of `row` under each arbiter that applies to it.
     fn keys(&self, writer: &TableWriter<'_>, row: &Row) -> Result<Vec<(ObjectId, Row)>> {
         let (columns, mut keys): (Vec<_>, _) = (row.iter().collect(), Vec::new());
         for arbiter in self.arbiters {
-            let unique = writer.unique_keys.iter().find(|unique| unique.object.id == *arbiter);
+            let unique =
+                writer.stored.indexes.iter().find(|it| it.entries.constraint.id == *arbiter);
             let key = match (unique, &writer.table.key) {
                 (Some(unique), _) => unique.entries.key_of(&columns)?,
                 (None, TableKey::Primary { columns: key }) => {
@@ -82,21 +84,13 @@ impl Upsert<'_> {
     }
 }
 
-impl<'a> TableWriter<'a> {
-    fn keyed_by(&mut self, key: ObjectId) -> &mut super::keyed::KeyedWriter<'a> {
-        let unique = self.unique_keys.iter_mut().find(|unique| unique.object.id == key);
-        unique.map_or(&mut self.rows, |unique| &mut unique.writer)
-    }
-
-    /// The stored row that has these values in a unique key.
-    fn row_by(&mut self, key: ObjectId, values: &Row) -> Result<Option<Row>> {
-        let Some(unique) = self.unique_keys.iter_mut().find(|unique| unique.object.id == key)
-        else {
-            return self.rows.get(values.as_ref());
-        };
-        match unique.writer.get(values.as_ref())? {
-            Some(entry) => self.rows.get(unique.entries.split(&entry).1),
-            None => Ok(None),
+impl TableWriter<'_> {
+    /// The stored row that has these values in a unique key, as the `proposed` one does.
+    fn row_by(&mut self, key: ObjectId, values: &Row, proposed: &Row) -> Result<Option<Row>> {
+        let found = self.stored.keyed_by(key).get(values.as_ref())?;
+        match (found, self.stored.indexes.iter().find(|it| it.entries.constraint.id == key)) {
+            (Some(entry), Some(index)) => self.row(index.entries.split(&entry).1, Some(proposed)),
+            (row, _) => Ok(row),
         }
     }
 }

@@ -1,0 +1,48 @@
+//! The one way that rows are written: by statements, `COPY`, loads and sources.
+//!
+//! Take `INSERT INTO orders VALUES (7, 'ann')`, where the name is unique and references `users`.
+//!
+//! 1. The transaction lends its [`WriteSet`] and [`ReadSet`] to a [`Workspace`].
+//! 2. A `TableWriter` computes generated columns and tries `NOT NULL` and `CHECK`. For a partitioned
+//!    table, its `PartitionTree` finds the leaf.
+//! 3. An `IndexedWriter` puts the row under key 7, and the entry `('ann', 7)` into the unique key's shard.
+//! 4. Each shard has a [`KeyedWriter`]. It finds the key free, and keeps the row in an [`Overlay`], which
+//!    only this transaction sees.
+//! 5. If `users` lacks `'ann'`, that goes into the [`StatementChecks`], which are settled when the
+//!    statement ends, or are deferred.
+//! 6. At the commit each overlay becomes a `TableWrite`, and each [`TableRead`] is checked against what
+//!    others have committed.
+//!
+//! A source has no transaction and no constraints to check. Its [`Intake`] starts at step 3.
+
+mod checks;
+mod entries;
+mod establish;
+mod indexed;
+mod intake;
+mod keyed;
+mod overlay;
+mod partitions;
+mod reads;
+mod reference;
+mod rewrite;
+mod scan;
+mod statement;
+mod upsert;
+mod violation;
+mod workspace;
+mod write_set;
+mod writer;
+
+pub use checks::StatementChecks;
+pub use indexed::IndexedShard;
+pub use intake::{Committer, Intake, newest_rows};
+pub use keyed::KeyedWriter;
+pub use overlay::Overlay;
+pub use partitions::{has_own_copies, leaves_of, memberships, needs_time_zone};
+pub use reads::{Checker, ReadSet, Selections, TableRead, conflict};
+pub use scan::{OwnRows, TableScan, Tables};
+pub use statement::{Change, Inserter, RowAction, Written};
+pub use upsert::Upsert;
+pub use workspace::{Server, Snapshot, StatementContext, Workspace};
+pub use write_set::{WriteSet, WriteSetUndo};

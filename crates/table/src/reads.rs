@@ -1,0 +1,185 @@
+//! Checking what a transaction read against what has committed since.
+
+mod selection;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use freshet_catalog::CatalogReads;
+use freshet_repr::{Arena, Error, Interrupt, Result, ShardId, Time, Update, error};
+use freshet_storage::{ReadAt, Shard, TableWrite};
+
+pub use self::selection::Selections;
+
+pub fn conflict(cause: &str) -> Error {
+    error!(SERIALIZATION_FAILURE, "could not serialize access due to {cause}")
+        .with_hint("The transaction might succeed if retried.")
+}
+
+/// What a transaction has read, for its commit to check.
+#[derive(Default)]
+pub struct ReadSet {
+    /// Its reads of the catalog. Most transactions have no other, and so copy nothing.
+    pub first_statement: Option<Arc<CatalogReads>>,
+    pub catalog: CatalogReads,
+    pub tables: BTreeMap<ShardId, TableRead>,
+}
+
+impl ReadSet {
+    pub fn add_statement(&mut self, reads: &Arc<CatalogReads>) {
+        if !Arc::ptr_eq(self.first_statement.get_or_insert_with(|| Arc::clone(reads)), reads) {
+            self.catalog.extend(reads);
+        }
+    }
+
+    pub fn of_catalog(&self) -> impl Iterator<Item = &CatalogReads> {
+        self.first_statement.as_deref().into_iter().chain([&self.catalog])
+    }
+
+    /// `time` is that of the transaction's snapshot.
+    pub fn table(&mut self, shard: &Arc<Shard>, time: Time) -> &mut TableRead {
+        let nothing = || TableRead::nothing(Arc::clone(shard), time);
+        let read = self.tables.entry(shard.id).or_insert_with(nothing);
+        // Conditions are over the columns of one version, so reading two counts as reading all.
+        if !Arc::ptr_eq(&read.shard, shard) {
+            read.add_everything();
+        }
+        read
+    }
+}
+
+impl AsMut<CatalogReads> for ReadSet {
+    fn as_mut(&mut self) -> &mut CatalogReads {
+        &mut self.catalog
+    }
+}
+
+/// What a transaction has read of one table.
+pub struct TableRead {
+    pub shard: Arc<Shard>,
+    /// The stored keys that were looked up.
+    keys: HashSet<Vec<u8>>,
+    /// The stored keys of rows that were found, where nothing mattered but that they exist.
+    present: HashSet<Vec<u8>>,
+    /// All other reads.
+    pub selections: Selections,
+    /// No commit up to this time conflicts.
+    checked: Time,
+}
+
+/// Beyond this many keys, a read counts as one of the whole table.
+const MAX_KEYS: usize = 1 << 20;
+
+/// Who looks for conflicts, and until when.
+#[derive(Clone, Copy)]
+pub enum Checker<'a> {
+    /// The commit's own thread. After that time, rows count as read.
+    Owner(&'a Interrupt),
+    /// It calls no function for a commit, and leaves undecided what takes longer.
+    Leader(&'a Interrupt),
+}
+
+impl TableRead {
+    fn nothing(shard: Arc<Shard>, time: Time) -> TableRead {
+        TableRead {
+            shard,
+            keys: HashSet::default(),
+            present: HashSet::default(),
+            selections: Selections::default(),
+            checked: time,
+        }
+    }
+
+    pub fn add_key(&mut self, key: Vec<u8>) {
+        if self.keys.len() < MAX_KEYS {
+            self.keys.insert(key);
+        } else {
+            self.add_everything();
+        }
+    }
+
+    pub fn add_presence(&mut self, key: Vec<u8>) {
+        if self.present.len() < MAX_KEYS {
+            self.present.insert(key);
+        } else {
+            self.add_everything();
+        }
+    }
+
+    pub fn add_everything(&mut self) {
+        self.selections.add_everything();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty() && self.present.is_empty() && self.selections.is_empty()
+    }
+
+    /// An update shows the row as it was and as it is, so leaving a selection counts as entering does.
+    /// False if the checker cannot tell.
+    pub fn check_updates(
+        &self,
+        write: Option<(&TableWrite, Time)>,
+        updates: &[Update],
+        checker: Checker<'_>,
+    ) -> Result<bool> {
+        let own = write.filter(|(write, _)| !write.stages.is_empty());
+        let own = own.map(|(write, time)| ReadAt::with_own(time, &write.stages, write.new_heap));
+        let changes = write.map_or(&[][..], |(write, _)| &write.changes);
+        let (Checker::Owner(patience) | Checker::Leader(patience)) = checker;
+        let (may_call, mut arena) = (matches!(checker, Checker::Owner(_)), Arena::new());
+        for (index, update) in updates.iter().enumerate() {
+            let key = self.shard.key_of(update.row.as_ref(), false);
+            // The log has a row's new version right after its old one.
+            let is_renewed = || {
+                updates.get(index + 1).is_some_and(|next| {
+                    next.time == update.time && self.shard.key_of(next.row.as_ref(), false) == key
+                })
+            };
+            let is_selected = match patience.check() {
+                Ok(()) => {
+                    self.selections.contains(update.row.as_ref(), &mut arena, (may_call, patience))
+                }
+                Err(_) => may_call.then_some(!self.selections.is_empty()),
+            };
+            let Some(is_selected) = is_selected else { return Ok(false) };
+            if is_selected
+                || self.keys.contains(&key)
+                || (update.diff < 0 && self.present.contains(&key) && !is_renewed())
+                || changes.binary_search_by(|change| change.key.cmp(&key)).is_ok()
+                || own.as_ref().map_or(Ok(false), |own| self.shard.is_staged(own, &key))?
+            {
+                return Err(conflict("concurrent update"));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Against the commits up to `now`.
+    pub fn check_log(
+        &mut self,
+        write: Option<(&TableWrite, Time)>,
+        now: Time,
+        (checker, interrupt): (Checker<'_>, &Interrupt),
+    ) -> Result<bool> {
+        let (start, end) = (self.checked + 1, self.shard.upper().min(now + 1));
+        if start < end && self.shard.is_truncated_within(start, end) {
+            let only_inserts = write.is_none_or(|(write, _)| {
+                write.stages.is_empty() && write.changes.iter().all(|change| change.old.is_none())
+            });
+            if !(self.is_empty() && only_inserts) {
+                return Err(conflict("a concurrent TRUNCATE"));
+            }
+        }
+        let mut changes = self.shard.changes(start);
+        while changes.position() < end {
+            interrupt.check()?;
+            if !self.check_updates(write, &changes.next_chunk(end)?, checker)? {
+                return Ok(false);
+            }
+            changes.skip_truncation();
+        }
+        self.checked = now;
+        Ok(true)
+    }
+}

@@ -1,0 +1,152 @@
+//! The writes of statements: `INSERT`, `UPDATE`, `DELETE`, `TRUNCATE`, and the rows of a file.
+
+use std::sync::Arc;
+
+use freshet_catalog::Object;
+use freshet_repr::{Error, Result, Row};
+
+use crate::overlay::Beneath;
+use crate::workspace::table_of;
+use crate::writer::TableWriter;
+use crate::{StatementChecks, Upsert, Workspace};
+
+/// Gets the visible columns of each written row, and then the rest of the row that asked for it.
+pub type Written<'a> = Option<&'a mut dyn FnMut(&Row) -> Result<()>>;
+
+/// What the rows of a write stand for.
+pub enum RowAction<'a> {
+    /// The visible columns of a new row.
+    Insert(Option<Upsert<'a>>),
+    /// The stored columns of a row, its new visible columns, and any others.
+    Update,
+    /// The stored columns of a row, and any others.
+    Delete,
+}
+
+/// One of the writes of a statement.
+pub struct Change<'a> {
+    pub table: &'a Object,
+    pub action: RowAction<'a>,
+    /// Whether the statement has other writes to this table. It changes each row only once.
+    pub has_siblings: bool,
+}
+
+/// Takes rows of which some may be refused.
+pub struct Inserter<'a> {
+    writer: TableWriter<'a>,
+    checks: StatementChecks,
+}
+
+impl Inserter<'_> {
+    /// Returns why the table refuses the row, if it does. Without `goes_on`, that may be any error.
+    #[inline]
+    pub fn insert(&mut self, row: Row, goes_on: bool) -> Result<Option<Error>> {
+        let checked = self.writer.complete(row).and_then(|row| {
+            if goes_on { self.writer.check_keys(&row).map(|()| row) } else { Ok(row) }
+        });
+        match checked {
+            Ok(row) => self.writer.insert(row, &mut self.checks)?,
+            Err(refusal) => return Ok(Some(refusal)),
+        }
+        self.writer.check_memory(&self.checks).map(|()| None)
+    }
+}
+
+impl Workspace<'_> {
+    /// Returns the number of rows that it wrote. The statement must end with [`Workspace::settle`].
+    pub fn change(
+        &mut self,
+        Change { table, action, has_siblings }: Change<'_>,
+        rows: &mut dyn Iterator<Item = Result<Row>>,
+        mut written: Written<'_>,
+        checks: &mut StatementChecks,
+    ) -> Result<u64> {
+        let mut writer = TableWriter::new(self, table)?;
+        let has_siblings = has_siblings || (table.item.is_in_tree() && checks.has_several_writes);
+        writer.notes_rows = has_siblings
+            || matches!(action, RowAction::Insert(Some(Upsert { update: Some(_), .. })));
+        let (arity, width, mut count) = (writer.table.arity(), writer.table.columns.len(), 0);
+        let is_shown = written.is_some();
+        for row in rows {
+            let row = row?;
+            let shown = match &action {
+                RowAction::Insert(Some(upsert)) => {
+                    let Some(new) = upsert.apply(&mut writer, row, checks)? else { continue };
+                    Some(new)
+                }
+                RowAction::Insert(None) => {
+                    let new = writer.complete(row)?;
+                    let shown = is_shown.then(|| new.clone());
+                    writer.insert(new, checks).map(|()| shown)?
+                }
+                RowAction::Update | RowAction::Delete => {
+                    let (old, mut rest) = row.as_ref().split_at(arity);
+                    if has_siblings && writer.was_written(old, checks) {
+                        continue;
+                    }
+                    let mut new = None;
+                    if let RowAction::Update = action {
+                        let (values, others) = rest.split_at(width);
+                        (new, rest) = (Some(writer.complete(values.to_row())?), others);
+                    }
+                    let visible = || new.clone().unwrap_or_else(|| old.split_at(width).0.to_row());
+                    let mut shown = is_shown.then(visible);
+                    shown.iter_mut().for_each(|shown| shown.append(rest));
+                    writer.replace(old, new, checks).map(|()| shown)?
+                }
+            };
+            if let Some((written, shown)) = written.as_mut().zip(shown) {
+                written(&shown)?;
+            }
+            writer.check_memory(checks)?;
+            count += 1;
+        }
+        let overlays = writer.finish(checks)?;
+        self.keep(overlays).map(|()| count)
+    }
+
+    /// Inserts what `fill` gives, as one statement.
+    pub fn load(
+        &mut self,
+        table: &Object,
+        fill: impl FnOnce(&mut Inserter<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut overlays, checks) = {
+            let writer = TableWriter::new(self, table)?;
+            let mut inserter = Inserter { writer, checks: StatementChecks::default() };
+            fill(&mut inserter)?;
+            let Inserter { writer, mut checks } = inserter;
+            (writer.finish(&mut checks)?, checks)
+        };
+        // The next file would copy these rows before it could add its own.
+        overlays.iter_mut().filter(|it| it.is_large()).try_for_each(|it| self.stage(it))?;
+        self.keep(overlays)?;
+        self.settle(checks)
+    }
+
+    /// Empties `tables`, which no other table references, and which have their partitions among them.
+    pub fn truncate(&mut self, tables: &[Arc<Object>]) -> Result<()> {
+        // What references a partition's parent has to be empty before the partition's rows leave that.
+        let (partitions, others): (Vec<_>, _) =
+            tables.iter().partition(|it| it.item.partition().is_some());
+        others.into_iter().try_for_each(|table| self.clear(table))?;
+        self.withdraw(&tables.iter().map(|it| it.id).collect())?;
+        partitions.into_iter().try_for_each(|table| self.clear(table))
+    }
+
+    fn clear(&mut self, object: &Object) -> Result<()> {
+        let table = table_of(object)?;
+        self.rely_on_constraints(object, table);
+        let unique = self.catalog.unique_keys(table.collection).filter_map(|(_, key)| key.durable);
+        let foreign = self.catalog.foreign_keys(object.id).map(|(_, key)| key.durable);
+        for durable in unique.chain(foreign) {
+            self.keep([self.keyed(durable.shard)?.clear()])?;
+        }
+        let mut rows = self.keyed(table.durable.shard)?;
+        if table.partitioning.is_none() {
+            return self.keep([rows.clear()]);
+        }
+        rows.note_beneath(Beneath::Partitions);
+        self.keep([rows.finish()])
+    }
+}

@@ -1,0 +1,110 @@
+//! What writing needs of the server, the transaction and the statement.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use freshet_catalog::{Catalog, Item, Object, Table};
+use freshet_expr::{Context, Scalar};
+use freshet_repr::{Column, Error, Interrupt, Result, ShardId, Time, error};
+use freshet_storage::{Shard, Storage};
+
+use crate::violation::Violations;
+use crate::{KeyedWriter, Overlay, ReadSet, Tables, WriteSet};
+
+pub trait Server {
+    fn storage(&self) -> &Storage;
+    /// A new time from the clock, for a stage or a heap.
+    fn new_stamp(&self) -> Time;
+    /// A hidden key for a table without a primary key. Later ones are greater.
+    fn new_row_id(&self) -> Result<i64>;
+}
+
+/// The committed shards at one time.
+pub trait Snapshot {
+    fn time(&self) -> Time;
+    fn shard(&self, id: ShardId) -> Option<&Arc<Shard>>;
+    /// Fails once it has expired.
+    fn check(&self) -> Result<()>;
+}
+
+pub trait StatementContext {
+    fn context(&self) -> &dyn Context;
+    fn interrupt(&self) -> &Interrupt;
+    /// The bytes that the statement may hold.
+    fn memory_limit(&self) -> usize;
+    /// As an error shows a part of a unique key.
+    fn name_key_part(&self, catalog: &Catalog, key: &Object, part: &Scalar) -> Option<String>;
+    /// Likewise for the partition key of `table`, with its type.
+    fn describe_partition_part(
+        &self,
+        catalog: &Catalog,
+        table: &Object,
+        part: &Scalar,
+    ) -> Option<Column>;
+}
+
+/// The tables of one transaction, lent to one statement. After an error, the transaction must go
+/// back to an earlier [`WriteSet`].
+pub struct Workspace<'t> {
+    pub server: &'t dyn Server,
+    pub snapshot: &'t dyn Snapshot,
+    /// With the transaction's own changes.
+    pub catalog: &'t Catalog,
+    pub reads: &'t RefCell<ReadSet>,
+    pub writes: &'t mut WriteSet,
+    pub statement: &'t dyn StatementContext,
+}
+
+pub fn table_of(object: &Object) -> Result<&Table> {
+    let Item::Table(table) = &object.item else {
+        return Err(Error::internal("only tables are written"));
+    };
+    Ok(table)
+}
+
+impl<'t> Workspace<'t> {
+    pub(crate) fn tables(&self) -> Tables<'_> {
+        let Workspace { snapshot, catalog, reads, .. } = *self;
+        Tables { snapshot, catalog, reads, writes: self.writes, time: snapshot.time() }
+    }
+
+    /// What it writes counts once its overlay is given to [`Workspace::keep`].
+    pub(crate) fn keyed(&self, shard: ShardId) -> Result<KeyedWriter<'t>> {
+        Ok(KeyedWriter::new(self.server, self.tables().overlay(shard)?, Some(self.reads)))
+    }
+
+    pub(crate) fn keep(&mut self, overlays: impl IntoIterator<Item = Overlay>) -> Result<()> {
+        self.snapshot.check()?;
+        overlays.into_iter().for_each(|overlay| self.writes.keep(overlay));
+        Ok(())
+    }
+
+    pub(crate) fn stage(&self, overlay: &mut Overlay) -> Result<()> {
+        let mut reads = self.reads.borrow_mut();
+        let read = reads.table(&overlay.shard, self.snapshot.time());
+        overlay.stage(self.server.new_stamp(), Some(read))
+    }
+
+    pub(crate) fn violations<'a>(&self, table: &'a Object) -> Violations<'a>
+    where
+        't: 'a,
+    {
+        Violations { catalog: self.catalog, table, statement: self.statement }
+    }
+
+    pub(crate) fn rely_on_constraints(&self, object: &Object, table: &Table) {
+        let reads = &mut self.reads.borrow_mut().catalog;
+        reads.objects.insert(object.id);
+        reads.constrained.insert(table.collection);
+    }
+
+    pub(crate) fn check_memory(&self, bytes: usize) -> Result<()> {
+        freshet_repr::memory::check_growth(bytes)?;
+        if bytes > self.statement.memory_limit() {
+            let error =
+                error!(OUT_OF_MEMORY, "out of memory: too many keys change or await a check");
+            return Err(error.with_hint("Write fewer rows at a time, or raise query_memory_limit."));
+        }
+        Ok(())
+    }
+}

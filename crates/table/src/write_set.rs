@@ -1,0 +1,116 @@
+//! All that a transaction has done to rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use freshet_repr::{ObjectId, Result, ShardId, Time};
+use freshet_storage::{Shard, TableWrite};
+
+use crate::checks::{DeferredChecks, DeferredUndo};
+use crate::establish::Duty;
+use crate::overlay::OverlayUndo;
+use crate::{Overlay, ReadSet, Server};
+
+/// A copy costs next to nothing and stays as it is.
+#[derive(Clone, Default)]
+pub struct WriteSet {
+    /// Of the shards that were created or written.
+    pub(crate) overlays: imbl::OrdMap<ShardId, Overlay>,
+    pub(crate) deferred: DeferredChecks,
+    /// Set while a statement takes a partition tree to its next version, one table at a time.
+    pub(crate) postponed: Option<Vec<(ObjectId, Duty)>>,
+}
+
+/// An earlier state, as the little in which it differs from a later one.
+pub struct WriteSetUndo {
+    overlays: Box<[(ShardId, ShardUndo)]>,
+    deferred: DeferredUndo,
+}
+
+enum ShardUndo {
+    Remove,
+    Rows(OverlayUndo),
+    Restore(Box<Overlay>),
+}
+
+impl WriteSet {
+    /// For a shard that the transaction creates. `time` is that of its snapshot.
+    pub fn add_shard(&mut self, shard: Arc<Shard>, time: Time) {
+        self.keep(Overlay::new(shard, time));
+    }
+
+    pub fn keep(&mut self, overlay: Overlay) {
+        self.overlays.insert(overlay.shard.id, overlay);
+    }
+
+    pub fn remove_shard(&mut self, shard: ShardId) {
+        self.overlays.remove(&shard);
+    }
+
+    /// For one without changes, when its transaction gets another snapshot.
+    pub fn forget_shards(&mut self) {
+        self.overlays.clear();
+    }
+
+    pub fn shards(&self) -> impl Iterator<Item = ShardId> {
+        self.overlays.keys().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.overlays.is_empty()
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.overlays.values().any(Overlay::has_changes)
+    }
+
+    pub fn changes(&self, shard: ShardId) -> bool {
+        self.overlays.get(&shard).is_some_and(Overlay::has_changes)
+    }
+
+    pub fn has_deferred_checks(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    /// Returns the writes, and the transaction's handle on each shard that it has touched.
+    pub fn into_writes(
+        self,
+        server: &dyn Server,
+        reads: &mut ReadSet,
+    ) -> Result<(Vec<TableWrite>, BTreeMap<ShardId, Arc<Shard>>)> {
+        let (mut writes, mut shards) = (Vec::new(), BTreeMap::new());
+        for (id, mut overlay) in self.overlays {
+            shards.insert(id, Arc::clone(&overlay.shard));
+            let read = reads.table(&overlay.shard, overlay.time);
+            if overlay.is_large() {
+                overlay.stage(server.new_stamp(), Some(read))?;
+            }
+            writes.extend(overlay.into_write(Some(read))?);
+        }
+        Ok((writes, shards))
+    }
+
+    /// What turns `later` back into this.
+    pub fn undo_from(&self, later: &WriteSet) -> WriteSetUndo {
+        let changed = self.overlays.iter().filter_map(|(id, overlay)| {
+            match later.overlays.get(id).and_then(|later| overlay.undo_from(later)) {
+                Some(rows) => (!rows.is_empty()).then_some((*id, ShardUndo::Rows(rows))),
+                None => Some((*id, ShardUndo::Restore(Box::new(overlay.clone())))),
+            }
+        });
+        let added = later.shards().filter(|id| !self.overlays.contains_key(id));
+        let overlays = changed.chain(added.map(|id| (id, ShardUndo::Remove))).collect();
+        WriteSetUndo { overlays, deferred: self.deferred.undo_from(&later.deferred) }
+    }
+
+    pub fn undo(&mut self, WriteSetUndo { overlays, deferred }: WriteSetUndo) {
+        for (id, undo) in overlays {
+            match undo {
+                ShardUndo::Remove => self.remove_shard(id),
+                ShardUndo::Rows(rows) => self.overlays[&id].undo(rows),
+                ShardUndo::Restore(overlay) => drop(self.overlays.insert(id, *overlay)),
+            }
+        }
+        self.deferred.undo(deferred);
+    }
+}
