@@ -99,8 +99,8 @@ fn an_index_shows_its_transaction_no_row_from_before() {
     let client = &mut server.connect();
     client.run("CREATE TABLE t (k int PRIMARY KEY, v int); CREATE INDEX by_v ON t (v); INSERT INTO t VALUES (1, 7)");
     let sql =
-        "SELECT count(*) FROM freshet_catalog.dataflows WHERE name = 'by_v' AND status = 'running'";
-    freshet_tests::await_rows(client, sql, &["1"]);
+        "SELECT hydrated FROM freshet_catalog.dataflows";
+    freshet_tests::await_rows(client, sql, &["t"]);
     client.run("BEGIN; TRUNCATE t; INSERT INTO t VALUES (2, 7)");
     assert_eq!(client.rows("SELECT k FROM t WHERE v = 7"), ["2"]);
 }

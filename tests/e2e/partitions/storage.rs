@@ -93,8 +93,8 @@ fn an_index_on_a_parent_shows_a_transaction_its_own_changes() {
         INSERT INTO t SELECT k, 'a' FROM generate_series(1, 8) k";
     assert!(alike(both, &format!("{DEEP} {setup}")));
     let sql =
-        "SELECT count(*) FROM freshet_catalog.dataflows WHERE name = 'by_v' AND status = 'running'";
-    await_rows(&mut both[0], sql, &["1"]);
+        "SELECT hydrated FROM freshet_catalog.dataflows";
+    await_rows(&mut both[0], sql, &["t"]);
     for change in [
         "BEGIN; UPDATE one SET v = 'b' WHERE k = 1",
         "DELETE FROM t WHERE k IN (2, 6)",
