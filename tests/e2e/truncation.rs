@@ -98,8 +98,7 @@ fn an_index_shows_its_transaction_no_row_from_before() {
     let server = Server::start();
     let client = &mut server.connect();
     client.run("CREATE TABLE t (k int PRIMARY KEY, v int); CREATE INDEX by_v ON t (v); INSERT INTO t VALUES (1, 7)");
-    let sql =
-        "SELECT hydrated FROM freshet_catalog.dataflows";
+    let sql = "SELECT hydrated FROM freshet_catalog.dataflows";
     freshet_tests::await_rows(client, sql, &["t"]);
     client.run("BEGIN; TRUNCATE t; INSERT INTO t VALUES (2, 7)");
     assert_eq!(client.rows("SELECT k FROM t WHERE v = 7"), ["2"]);

@@ -274,22 +274,27 @@ impl Engine {
         self.walk(Family::Records, &prefix, layout::prefix_end(&prefix), |key, value| {
             records.read(shard, &key[prefix.len()..], value).map(|()| true)
         })?;
-        records.heaps(shard).into_iter().try_for_each(|heap| self.clear_heap(heap))?;
+        records.heaps(shard).into_iter().try_for_each(|heap| self.clear_heap(shard, heap))?;
         self.delete_prefix(Family::Log, &layout::log_prefix(shard))?;
-        self.delete_prefix(Family::Records, &prefix)
+        self.delete_prefix(Family::Records, &prefix).map(drop)
     }
 
     /// Removes a view's rows and log.
     pub fn clear(&self, view: ShardId) -> Result<()> {
-        self.clear_heap(view.into())?;
-        self.delete_prefix(Family::Log, &layout::log_prefix(view))
+        self.clear_heap(view, view.into())?;
+        self.delete_prefix(Family::Log, &layout::log_prefix(view)).map(drop)
     }
 
-    pub fn clear_heap(&self, heap: HeapId) -> Result<()> {
-        self.delete_prefix(Family::Rows, &layout::row_prefix(heap, &[]))
+    pub fn clear_heap(&self, shard: ShardId, heap: HeapId) -> Result<()> {
+        if self.delete_prefix(Family::Rows, &layout::row_prefix(heap, &[]))? {
+            // The files that logged these rows may still be there, under their deletions.
+            self.litter(Family::Log, layout::log_prefix(shard));
+        }
+        Ok(())
     }
 
-    fn delete_prefix(&self, family: Family, prefix: &[u8]) -> Result<()> {
+    /// Returns whether that was much.
+    fn delete_prefix(&self, family: Family, prefix: &[u8]) -> Result<bool> {
         let end = layout::prefix_end(prefix);
         let (mut writer, mut keys, mut bytes) = (self.writer(), 0, 0);
         let is_small = |keys, bytes| keys <= MAX_SINGLE_DELETIONS && bytes < 1 << 20;
@@ -312,6 +317,6 @@ impl Engine {
         if !is_small || self.space.is_short() {
             self.litter(family, prefix.to_vec());
         }
-        Ok(())
+        Ok(!is_small)
     }
 }

@@ -41,9 +41,9 @@ impl Shard {
     /// Deletes the heap that the truncation at `time` has replaced.
     pub(crate) fn remove_heap_before(&self, time: Time) -> Result<()> {
         let Some((start, heap)) = self.state.read().truncation_by(time - 1) else {
-            return self.engine.clear_heap(self.id.into());
+            return self.engine.clear_heap(self.id, self.id.into());
         };
-        self.engine.clear_heap(heap)?;
+        self.engine.clear_heap(self.id, heap)?;
         let mut writer = self.engine.writer();
         writer.delete(Family::Records, &layout::timed_key(self.id, layout::HEAP, start));
         writer.write()?;

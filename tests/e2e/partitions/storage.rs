@@ -24,11 +24,9 @@ fn a_row_takes_the_same_room_however_deep_it_lies() {
             "{tables} INSERT INTO t SELECT k, md5(k::text) FROM generate_series(1, 60000) k"
         ));
         assert_eq!(client.row("SELECT count(*) FROM t"), "60000");
-        // The log is a second copy until it is compacted.
-        await_true("the log stays", || stored_bytes(&server) < 60000 * 70);
         stored_bytes(&server)
     });
-    assert!(deep < flat * 3 / 2, "{deep} bytes against {flat}");
+    assert!(flat > 60000 * 16 && deep < flat * 11 / 10, "{deep} bytes against {flat}");
 }
 
 #[test]
@@ -92,8 +90,7 @@ fn an_index_on_a_parent_shows_a_transaction_its_own_changes() {
         ALTER TABLE t ATTACH PARTITION one FOR VALUES FROM (1) TO (5);
         INSERT INTO t SELECT k, 'a' FROM generate_series(1, 8) k";
     assert!(alike(both, &format!("{DEEP} {setup}")));
-    let sql =
-        "SELECT hydrated FROM freshet_catalog.dataflows";
+    let sql = "SELECT bool_and(hydrated) FROM freshet_catalog.dataflows";
     await_rows(&mut both[0], sql, &["t"]);
     for change in [
         "BEGIN; UPDATE one SET v = 'b' WHERE k = 1",
