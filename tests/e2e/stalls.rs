@@ -89,7 +89,8 @@ fn a_reader_that_awaits_sources_stops_no_write() {
             "CREATE CONNECTION to_{name} TO POSTGRES (HOST '127.0.0.1', PORT {port}, USER 'freshet', DATABASE 'freshet');
              CREATE SOURCE of_{name} FROM POSTGRES CONNECTION to_{name} (PUBLICATION 'p');
              ALTER SOURCE of_{name} PAUSE;
-             CREATE TABLE {name} FROM SOURCE of_{name} (REFERENCE up)"
+             CREATE TABLE {name} FROM SOURCE of_{name} (REFERENCE up);
+             ALTER CONNECTION to_{name} SET (PORT 1); ALTER SOURCE of_{name} RESUME"
         ));
     }
     thread::scope(|scope| {
@@ -99,7 +100,7 @@ fn a_reader_that_awaits_sources_stops_no_write() {
             let has_begun = format!("SELECT FROM tries WHERE is_called AND last_value = {number}");
             eventually(|| client.rows(&has_begun).pop());
             client.run("INSERT INTO unrelated VALUES (1); UPDATE t SET k = k + 1");
-            client.run(&format!("ALTER SOURCE of_{name} RESUME"));
+            client.run(&format!("ALTER CONNECTION to_{name} SET (PORT {port})"));
         }
         assert_eq!(read.join().unwrap(), ["1"]);
     });
