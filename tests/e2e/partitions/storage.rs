@@ -105,6 +105,16 @@ fn an_index_on_a_parent_shows_a_transaction_its_own_changes() {
     }
 }
 
+#[test]
+fn a_volatile_default_fills_each_row_once_for_the_whole_tree() {
+    let server = Server::start();
+    let client = &mut server.connect();
+    client.run(&format!("{DEEP} INSERT INTO t SELECT generate_series(1, 3); CREATE SEQUENCE s"));
+    client.run("ALTER TABLE t ADD n int NOT NULL DEFAULT nextval('s'), ADD UNIQUE (k, n)");
+    assert_eq!(client.sorted_rows("SELECT n FROM t JOIN leaf USING (k, n)"), ["1", "2", "3"]);
+    assert_eq!(client.error_state("ALTER TABLE t ADD id serial"), "0A000");
+}
+
 fn random_statement(random: &mut StdRng) -> String {
     let (n, k) = (random.random_range(0..4), random.random_range(0..40));
     let (leaf, parent) = (format!("leaf{n}"), if n < 2 { "middle" } else { "root" });

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use freshet_catalog::{Object, Operation};
 use freshet_expr::Scalar;
-use freshet_plan::logical::Relation;
 use freshet_repr::ObjectId;
 
 #[derive(Clone, Debug)]
@@ -44,7 +43,6 @@ pub enum AlterStep {
 /// How a table's rows are written anew.
 #[derive(Clone, Debug)]
 pub struct Rewrite {
-    pub rows: Relation,
     /// The new row from the old one. A new row id is left out.
     pub values: Vec<Scalar>,
     /// The constraint that two rows with one key violate.

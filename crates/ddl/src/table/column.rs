@@ -141,7 +141,15 @@ pub fn add_column(
     }
     let (place, mut table) = (place_of_object(object)?, table_of(object)?.clone());
     let index = table.columns.len();
+    let sequences = draft.catalog.owned_sequences(object.id).count();
     let DefinedColumn { column, mut default } = define_column(draft, &place, index, written)?;
+    // Each table of the tree would get a sequence of its own.
+    if object.item.is_in_tree() && draft.catalog.owned_sequences(object.id).count() > sequences {
+        return Err(Error::unsupported(
+            "adding a serial or identity column to a partitioned table",
+        )
+        .with_hint("Create a sequence, and give the column its nextval as the default."));
+    }
     if let Some(ColumnValue::Generated(value, span)) = &written.value {
         table.columns.push(column.clone());
         table.defaults.push(None);

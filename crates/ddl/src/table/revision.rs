@@ -11,8 +11,7 @@ use freshet_bind::{AlterStep, Rewrite};
 use freshet_catalog::{
     ColumnDefault, FormerVersion, Layout, Loss, Object, Operation, Slot, Table, TableKey,
 };
-use freshet_expr::{Scalar, Volatility};
-use freshet_plan::logical::Relation;
+use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Column, Error, Result, Row, bail, error};
 
 use crate::draft::Draft;
@@ -142,14 +141,6 @@ impl Revision {
         for part in partitioning.iter_mut().flat_map(|it| &mut it.key) {
             part.permute(|column| self.index_of(column).unwrap_or(column));
         }
-        // Each table of a tree computes the values for itself, and all must get the same.
-        let is_volatile = |it: &RevisedColumn| matches!(&it.values, Values::Computed(value) if value.volatility() == Volatility::Volatile);
-        if self.old.item.is_in_tree() && self.columns.iter().any(is_volatile) {
-            return Err(Error::unsupported(
-                "filling a column of a partitioned table with volatile values",
-            )
-            .with_hint("Add it without a default, and then set one and update the rows."));
-        }
         Ok(Table {
             collection,
             partitioning,
@@ -176,7 +167,6 @@ impl Revision {
         };
         let row_id = (old.columns.len()..old.arity()).filter(|_| self.key.is_empty());
         Rewrite {
-            rows: Relation::Get { collection: old.collection, arity: old.arity() },
             values: self.columns.iter().map(value).chain(row_id.map(Scalar::Column)).collect(),
             key_name: self.key_name.clone(),
         }
