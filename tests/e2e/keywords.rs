@@ -6,6 +6,9 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
+/// Leaves out the words that PostgreSQL has reserved since its release 15.
+const OF_15: &str = "word !~ '^(json|merge_action|system_user)'";
+
 /// With `{t}` for a table, `{c}` for a column and `{l}` for a label.
 const AS_NAMES: &[&str] = &[
     "CREATE TABLE {t} ({c} text, n int, UNIQUE ({c}), CHECK ({c} <> ''))",
@@ -63,11 +66,9 @@ fn compare(statements: &[String], ours: &mut Client, theirs: &mut Client) {
     assert!(refused * 10 < statements.len(), "PostgreSQL refused {refused} statements");
 }
 
-/// Those that came after PostgreSQL 15 and are reserved in some way there are left out.
 fn keywords(postgres: &mut Client, categories: &str) -> Vec<String> {
     let words = postgres.rows(&format!(
-        "SELECT word FROM pg_get_keywords()
-         WHERE strpos('{categories}', catcode) > 0 AND word !~ '^(json|merge_action|system_user)'"
+        "SELECT word FROM pg_get_keywords() WHERE strpos('{categories}', catcode) > 0 AND {OF_15}"
     ));
     assert!(words.len() > 300, "{words:?}");
     words
@@ -97,4 +98,12 @@ fn each_keyword_labels_a_column() {
     let (ours, theirs) = (&mut server.connect(), &mut postgres.connect());
     let fill = |word: &String| Vec::from_iter(AS_LABELS.iter().map(|sql| sql.replace("{l}", word)));
     compare(&Vec::from_iter(keywords(theirs, "UCTR").iter().flat_map(fill)), ours, theirs);
+}
+
+#[test]
+fn reserved_words_have_the_categories_of_postgresql() {
+    let sql =
+        format!("SELECT word, catcode FROM pg_get_keywords() WHERE catcode <> 'U' AND {OF_15}");
+    let (server, postgres) = (Server::start(), Postgres::start());
+    assert_eq!(server.connect().sorted_rows(&sql), postgres.connect().sorted_rows(&sql));
 }

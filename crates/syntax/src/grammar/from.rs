@@ -34,11 +34,11 @@ impl Reader {
             let is_cross = matches!(implied, Some(JoinCondition::Cross));
             let kind = if is_cross { JoinKind::Inner } else { self.join_kind() };
             self.expect("join")?;
+            self.deepen(Nesting::Query, 1)?;
             let (right, condition) = match implied {
                 Some(condition) => (self.join_operand()?, condition),
                 None => (self.descend(Nesting::Query, 1, Self::joins)?, self.join_condition()?),
             };
-            self.deepen(Nesting::Query, 1)?;
             left = FromItem::Join(Box::new(Join { kind, left, right, condition, alias: None }));
         }
         Ok(left)

@@ -14,11 +14,12 @@ use crate::tree::{Alias, Cte, Recursion, Syntax, With, WithItem, WithWrites};
 type Items = Vec<(Alias, Syntax)>;
 
 fn into_with(recursion: Recursion, items: Items) -> Result<With> {
-    let cte = |(alias, statement): (Alias, Syntax)| match statement {
-        Syntax::Select { query, .. } => Ok(Arc::new(Cte { alias, query })),
-        _ => Err(alias.name.position().mark(Error::unsupported(
-            "a data-modifying statement in a WITH that does not lead its statement",
-        ))),
+    let cte = |(alias, statement): (Alias, Syntax)| {
+        let Syntax::Select { query, .. } = statement else {
+            let feature = "a data-modifying statement in a WITH that does not lead its statement";
+            return Err(alias.name.position().mark(Error::unsupported(feature)));
+        };
+        Ok(Arc::new(Cte { alias, query }))
     };
     Ok(With { recursion, items: items.into_iter().map(cte).collect::<Result<_>>()? })
 }
