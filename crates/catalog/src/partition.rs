@@ -1,5 +1,5 @@
-//! Partitioned tables. Each table of a tree has a shard with all rows beneath it, under the same row
-//! ids, so that whoever reads one need not know of the others.
+//! Partitioned tables. Leaves store the rows, by row id. Each table above them has a shard that is the
+//! union of its leaves, so that whoever reads one need not know of the others.
 
 mod hash;
 mod heir;
@@ -112,18 +112,6 @@ impl Bound {
                 Bound::Hash { modulus: b, remainder: y },
             ) => x % a.min(b) == y % a.min(b),
             _ => matches!((self, other), (Bound::Default, Bound::Default)),
-        }
-    }
-
-    pub fn values_mut(&mut self) -> Vec<&mut Scalar> {
-        match self {
-            Bound::List(values) => values.iter_mut().collect(),
-            Bound::Range { from, to } => from
-                .iter_mut()
-                .chain(to)
-                .filter_map(|it| if let Limit::Value(value) = it { Some(value) } else { None })
-                .collect(),
-            Bound::Default | Bound::Hash { .. } => Vec::new(),
         }
     }
 }

@@ -23,7 +23,7 @@ use self::group::{Group, Outcome};
 use self::priority::Claim;
 pub use self::priority::{Footprint, Priority};
 use crate::clock::wall_time;
-use crate::{Collection, Coordinator, Snapshot, Understudy};
+use crate::{Collection, Coordinator, ReplacementDataflow, Snapshot};
 
 /// The longest that a commit waits for others to share its sync.
 const MAX_GATHERING: Duration = Duration::from_micros(300);
@@ -42,7 +42,7 @@ pub struct Commit {
     /// The materialized views that it has read, directly or through an index.
     pub views_read: Vec<Arc<Collection>>,
     /// For the objects that it gives other plans. Of several for one, the last counts.
-    pub understudies: Vec<Arc<Understudy>>,
+    pub replacements: Vec<Arc<ReplacementDataflow>>,
     /// Each with its changes in key order. Writing a key counts as reading it.
     pub writes: Vec<TableWrite>,
     /// In place of `writes`: a source's, which conflict with nothing. Each step gets a time of its own.
@@ -59,7 +59,7 @@ impl Commit {
             shards,
             reads,
             views_read,
-            understudies,
+            replacements,
             writes,
             steps,
             loaded,
@@ -71,7 +71,7 @@ impl Commit {
             shards,
             reads,
             views_read,
-            understudies,
+            replacements,
             writes,
             steps,
             loaded,
@@ -133,7 +133,7 @@ impl Coordinator {
     /// Returns once the commit is durable and visible. A conflict is error 40001.
     pub fn commit(self: &Arc<Self>, commit: Commit, interrupt: &Interrupt) -> Result<()> {
         let (start, outcome) = (Instant::now(), self.check_and_commit(commit, interrupt));
-        self.tally.note(&outcome, start.elapsed());
+        self.statistics.note(&outcome, start.elapsed());
         outcome
     }
 

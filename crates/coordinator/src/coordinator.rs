@@ -12,6 +12,7 @@ use freshet_storage::{Need, Shard, Storage};
 use freshet_table::Server;
 use parking_lot::Mutex;
 
+use crate::activity::Backends;
 use crate::clock::{Clock, wall_time};
 use crate::cluster::{ClusterStatus, Clusters, IndexRows};
 use crate::collection::descriptor;
@@ -21,9 +22,8 @@ use crate::locks::Locks;
 use crate::maintenance::{Maintenance, compact};
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, Snapshot};
-use crate::tally::Tally;
+use crate::statistics::CommitStatistics;
 use crate::temporary::TemporaryViews;
-use crate::visit::Visitors;
 
 /// A row id is the number of the server's start, followed by this many bits of a counter.
 const ROW_COUNTER_BITS: u32 = 40;
@@ -62,9 +62,9 @@ pub struct Coordinator {
     pub(crate) clusters: Clusters,
     pub(crate) connectors: Connectors,
     pub(crate) temporary_views: TemporaryViews,
-    pub(crate) visitors: Visitors,
+    pub(crate) backends: Backends,
     pub(crate) maintenance: Maintenance,
-    pub tally: Tally,
+    pub statistics: CommitStatistics,
 }
 
 impl Server for Coordinator {

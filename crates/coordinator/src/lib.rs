@@ -1,5 +1,6 @@
 //! The clock, commit order, read holds and clusters.
 
+mod activity;
 mod clock;
 mod cluster;
 mod collection;
@@ -9,19 +10,19 @@ mod coordinator;
 mod lineage;
 mod locks;
 mod maintenance;
+mod replacement;
 mod restoration;
 mod sealing;
 mod sequence;
 mod snapshot;
 mod startup;
+mod statistics;
 mod switch;
-mod tally;
 mod temporary;
 mod ticker;
-mod understudy;
 mod version;
-mod visit;
 
+pub use activity::{Activity, ActivitySlot, Peer};
 pub use cluster::{ClusterStatus, DataflowStatus, IndexRows};
 pub use collection::{Collection, descriptor};
 pub use commit::{Commit, Footprint, Priority};
@@ -29,10 +30,9 @@ pub use connectors::Connectors;
 pub use coordinator::{Config, Coordinator};
 pub use lineage::Lineage;
 pub use locks::{LockOwner, Locks};
+pub use replacement::ReplacementDataflow;
 pub use snapshot::Snapshot;
 pub use startup::Planner;
-pub use tally::{LATENCY_BOUNDS, Tally};
+pub use statistics::{CommitStatistics, LATENCY_BOUNDS};
 pub use temporary::{Question, TemporaryView};
-pub use understudy::Understudy;
 pub use version::Watch;
-pub use visit::{Peer, Visit, Visitor};

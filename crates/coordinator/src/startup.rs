@@ -102,8 +102,8 @@ impl Coordinator {
             connectors,
             locks: Default::default(),
             temporary_views: Default::default(),
-            visitors: Default::default(),
-            tally: Default::default(),
+            backends: Default::default(),
+            statistics: Default::default(),
         });
         if is_backup {
             coordinator.finish_restoration()?;

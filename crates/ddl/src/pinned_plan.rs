@@ -134,7 +134,7 @@ pub fn pin_anew(draft: &mut Draft<'_>, object: &Object) -> Result<()> {
         member.item.pin(Arc::clone(&plan), None);
         draft.replace(member)?;
     }
-    draft.steps.push(AlterStep::Rehearse { object: members[0], replacement: None });
+    draft.steps.push(AlterStep::AwaitPlan { object: members[0], replacement: None });
     Ok(())
 }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use freshet_catalog::{Item, Name, Namespace, Object, Privileges};
-use freshet_coordinator::{Coordinator, Visit};
+use freshet_coordinator::{ActivitySlot, Coordinator};
 use freshet_repr::datetime::wall_clock;
 use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Error, Interrupt, Result, SqlState};
@@ -35,7 +35,7 @@ struct Backend<'a> {
     session: Session,
     pipeline: Pipeline<'a>,
     /// What `pg_stat_activity` shows.
-    visit: Visit<'a>,
+    slot: ActivitySlot<'a>,
     /// Whether the client waits for what is queued.
     flush_due: bool,
     /// The settings as the client knows them.
@@ -50,11 +50,11 @@ pub fn serve(
     interrupt: &Interrupt,
     client: &mut dyn Client,
 ) -> Result<()> {
-    let (visit, database, settings) = admit(coordinator, &login, interrupt, client)?;
+    let (slot, database, settings) = admit(coordinator, &login, interrupt, client)?;
     let mut backend = Backend {
         session: Session::new(coordinator, login.process_id, database, settings, interrupt),
         pipeline: Pipeline::new(client),
-        visit,
+        slot,
         flush_due: false,
         reported: None,
         skipping_to_sync: false,

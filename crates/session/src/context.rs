@@ -18,7 +18,7 @@ use crate::effects::{Effects, MAX_PENDING};
 use crate::session::Session;
 use crate::settings::{Settings, find_cluster};
 use crate::signal::check_may_signal;
-use crate::transaction::{Surroundings, Transaction};
+use crate::transaction::{SessionContext, Transaction};
 
 struct StatementContext {
     session: Rc<SessionCatalog>,
@@ -69,11 +69,11 @@ impl Session {
         }
     }
 
-    pub fn surroundings(&self) -> Surroundings {
+    pub fn session_context(&self) -> SessionContext {
         let settings = self.settings.current();
         let session = Rc::new(self.session_catalog());
         let snapshot = self.block.transaction.as_ref().map(|transaction| transaction.time());
-        Surroundings {
+        SessionContext {
             // Without its cluster, a session reads no index and is refused new dataflows.
             cluster: find_cluster(&session.catalog, settings.cluster()).unwrap_or(ClusterId(0)),
             interrupt: self.interrupt.clone(),
@@ -91,15 +91,15 @@ impl Session {
     }
 
     pub fn bind(&self, statement: &Statement, parameters: Option<&[Type]>) -> Result<Bound> {
-        let (surroundings, settings) = (self.surroundings(), self.settings.current());
+        let (session_context, settings) = (self.session_context(), self.settings.current());
         let context = BindContext {
             catalog: &self.catalog(),
             database: self.database,
             role: settings.identity.user,
             session_role: settings.identity.session_user,
             search_path: &settings.search_path,
-            cluster: surroundings.cluster,
-            context: &*surroundings.context,
+            cluster: session_context.cluster,
+            context: &*session_context.context,
             new_id: &|| self.coordinator.new_id(),
             upstreams: &Inquirer {
                 interrupt: &self.interrupt,

@@ -96,10 +96,10 @@ impl Session {
         if let Some(transaction) = &self.block.transaction {
             let on_commit = self.temporary.on_commit(transaction);
             if transaction.has_deferred_checks() || !on_commit.is_empty() {
-                let surroundings = &self.surroundings();
+                let session_context = &self.session_context();
                 let transaction = self.block.open()?;
-                transaction.workspace(surroundings).set_constraints(None, false)?;
-                on_commit.apply(transaction, surroundings)?;
+                transaction.workspace(session_context).set_constraints(None, false)?;
+                on_commit.apply(transaction, session_context)?;
             }
         }
         self.apply_effects()

@@ -6,46 +6,50 @@ use freshet_repr::Result;
 
 use crate::session::Session;
 use crate::signal::vacate;
-use crate::transaction::Surroundings;
+use crate::transaction::SessionContext;
 
 impl Session {
     pub fn define(
         &mut self,
         operations: Vec<Operation>,
         statement: &str,
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
     ) -> Result<()> {
         self.settings.current().check_writable(statement)?;
         self.temporary.may_exist = true;
         let transaction = self.block.open()?;
-        self.effects
-            .sequences
-            .creating(operations, |operations| transaction.alter_catalog(operations, surroundings))
+        self.effects.sequences.creating(operations, |operations| {
+            transaction.alter_catalog(operations, session_context)
+        })
     }
 
     pub fn alter(&mut self, steps: Vec<AlterStep>, statement: &str) -> Result<()> {
         self.settings.current().check_writable(statement)?;
         for step in &steps {
             if let AlterStep::Revise { table, rewrite: Some(_) } = step {
-                let surroundings = &self.surroundings();
-                self.block.open()?.workspace(surroundings).require_settled(table)?;
+                let session_context = &self.session_context();
+                self.block.open()?.workspace(session_context).require_settled(table)?;
             }
         }
         for step in steps {
             // Expressions must see the objects that earlier steps have made.
-            let surroundings = &self.surroundings();
+            let session_context = &self.session_context();
             match step {
                 AlterStep::Catalog(operations) => {
-                    self.define(operations, statement, surroundings)?
+                    self.define(operations, statement, session_context)?
                 }
                 AlterStep::Revise { table, rewrite } => {
-                    self.block.open()?.revise_table(&table, rewrite, surroundings)?;
+                    self.block.open()?.revise_table(&table, rewrite, session_context)?;
                 }
                 AlterStep::RequireValues { table, column } => {
-                    self.block.open()?.workspace(surroundings).require_values(table, column)?;
+                    self.block.open()?.workspace(session_context).require_values(table, column)?;
                 }
-                AlterStep::Rehearse { object, replacement } => {
-                    self.block.open()?.rehearse(object, replacement, &surroundings.interrupt)?;
+                AlterStep::AwaitPlan { object, replacement } => {
+                    self.block.open()?.await_plan(
+                        object,
+                        replacement,
+                        &session_context.interrupt,
+                    )?;
                 }
                 AlterStep::Redefine(view) => self.block.open()?.redefine(view),
                 AlterStep::Vacate { database, force } => {
@@ -58,11 +62,11 @@ impl Session {
                     let (settings, catalog) = (self.settings.current(), &self.catalog());
                     let operation =
                         settings.configure(object, name.as_deref(), &values, catalog)?;
-                    self.define(vec![operation], statement, surroundings)?;
+                    self.define(vec![operation], statement, session_context)?;
                 }
             }
         }
-        let surroundings = &self.surroundings();
-        self.block.open()?.workspace(surroundings).establish_postponed()
+        let session_context = &self.session_context();
+        self.block.open()?.workspace(session_context).establish_postponed()
     }
 }

@@ -20,7 +20,7 @@ use crate::settings::{Scope, joined};
 use crate::sources::await_sources;
 use crate::stream::{Stream, repeat_rows};
 use crate::subscription::Subscription;
-use crate::transaction::Surroundings;
+use crate::transaction::SessionContext;
 
 /// All that a running statement asks of whoever has started it.
 pub trait Caller {
@@ -85,8 +85,8 @@ impl Session {
         self.take_snapshot()?;
         let bound = self.bind(statement, None)?;
         let columns = bound_columns(&bound, self)?;
-        let surroundings = &self.announce(&bound)?;
-        Ok((columns, self.start_command(bound.command, &[], surroundings, caller)?))
+        let session_context = &self.announce(&bound)?;
+        Ok((columns, self.start_command(bound.command, &[], session_context, caller)?))
     }
 
     /// Any but a session command needs its snapshot first.
@@ -100,29 +100,32 @@ impl Session {
             return self.start_session_command(command, caller);
         }
         let planned = prepared.revalidate(self)?;
-        let surroundings = &self.announce(&planned.bound)?;
-        let keyed = self.executor(parameters, surroundings)?.start_keyed(&planned);
+        let session_context = &self.announce(&planned.bound)?;
+        let keyed = self.executor(parameters, session_context)?.start_keyed(&planned);
         self.block.has_read |= matches!(planned.keyed.get(), Some(Some(_)));
         match keyed? {
             Some(outcome) => Ok(outcome),
-            None => {
-                self.start_command(planned.bound.command.clone(), parameters, surroundings, caller)
-            }
+            None => self.start_command(
+                planned.bound.command.clone(),
+                parameters,
+                session_context,
+                caller,
+            ),
         }
     }
 
     pub fn executor<'a>(
         &'a mut self,
         parameters: &'a [Literal],
-        surroundings: &'a Surroundings,
+        session_context: &'a SessionContext,
     ) -> Result<Executor<'a>> {
         let (transaction, settings) = (self.block.open()?, self.settings.current());
-        Ok(Executor { transaction, settings, parameters, surroundings })
+        Ok(Executor { transaction, settings, parameters, session_context })
     }
 
     /// Tells the transaction what the statement has read, and the client what it should know. Then
     /// waits until the statement can run, which may move the snapshot.
-    fn announce(&mut self, bound: &Bound) -> Result<Surroundings> {
+    fn announce(&mut self, bound: &Bound) -> Result<SessionContext> {
         self.block.open()?.note_catalog_reads(&bound.reads);
         for notice in &bound.notices {
             let warns = notice.state == SqlState::WARNING;
@@ -130,27 +133,27 @@ impl Session {
             self.notices.push(severity, notice.clone(), self.settings.current());
         }
         if let Command::Load(load) = &bound.command {
-            let surroundings = &self.surroundings();
-            self.executor(&[], surroundings)?.await_other_loads(load)?;
+            let session_context = &self.session_context();
+            self.executor(&[], session_context)?.await_other_loads(load)?;
             self.apply_effects()?;
         }
         let settings = self.settings.current();
         await_sources(bound, &mut self.block, settings, &mut self.notices, &self.interrupt)?;
-        self.interrupt.check().map(|()| self.surroundings())
+        self.interrupt.check().map(|()| self.session_context())
     }
 
     fn start_command(
         &mut self,
         command: Command,
         parameters: &[Literal],
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
         caller: &mut dyn Caller,
     ) -> Result<Outcome> {
         let done = |tag: &'static str| Outcome::Done(tag.into());
         self.block.has_read = self.block.has_read || access(&command) != Access::None;
         let is_implicit = self.block.status == Status::Idle;
         let (transaction, settings) = (self.block.open()?, &**self.settings.current());
-        let executor = Executor { transaction, settings, parameters, surroundings };
+        let executor = Executor { transaction, settings, parameters, session_context };
         Ok(match command {
             Command::Session(command) => self.start_session_command(&command, caller)?,
             Command::Select { relation, as_of, tag } => {
@@ -163,8 +166,8 @@ impl Session {
             Command::Write(write) => executor.write(write, None)?,
             Command::SelectAfter { with, relation } => executor.select_after(with, relation)?,
             Command::CreateTableAs { operations, fill } => {
-                self.define(operations, "CREATE TABLE AS", surroundings)?;
-                self.executor(parameters, surroundings)?.fill_new_table(fill)?
+                self.define(operations, "CREATE TABLE AS", session_context)?;
+                self.executor(parameters, session_context)?.fill_new_table(fill)?
             }
             Command::Truncate { tables, restarts } => {
                 executor.truncate(&tables, restarts)?;
@@ -174,12 +177,12 @@ impl Session {
                 self.warn_outside_block("SET CONSTRAINTS");
                 self.block
                     .open()?
-                    .workspace(surroundings)
+                    .workspace(session_context)
                     .set_constraints(named.as_deref(), deferred)?;
                 done("SET CONSTRAINTS")
             }
             Command::Ddl { operations, tag } => {
-                self.define(operations, tag, surroundings).map(|()| done(tag))?
+                self.define(operations, tag, session_context).map(|()| done(tag))?
             }
             Command::Alter { steps, tag } => self.alter(steps, tag).map(|()| done(tag))?,
             Command::Migrate { steps, report } => {
@@ -191,7 +194,7 @@ impl Session {
                     executor.transaction,
                     subscribe,
                     parameters,
-                    surroundings,
+                    session_context,
                     settings,
                 )?;
                 // Nothing else has used the snapshot, which would hold back history for as long.
@@ -205,7 +208,7 @@ impl Session {
                 Outcome::CopyIn(Box::new(copy))
             }
             Command::CopyTo { query, columns, options } => {
-                let query = self.start_command(*query, parameters, surroundings, caller)?;
+                let query = self.start_command(*query, parameters, session_context, caller)?;
                 Outcome::CopyOut(query.into_stream()?, columns, Box::new(options))
             }
             Command::List(location) => {
@@ -232,11 +235,11 @@ impl Session {
                 if !options.is_held {
                     self.block.require_block("DECLARE CURSOR")?;
                 }
-                let query = self.start_command(*query, parameters, surroundings, caller)?;
+                let query = self.start_command(*query, parameters, session_context, caller)?;
                 let cursor = Cursor::declared(
                     query.into_stream()?,
                     options.scroll,
-                    surroundings.memory_limit,
+                    session_context.memory_limit,
                 );
                 self.portals.declare(&name, &columns, options, cursor)?;
                 done("DECLARE CURSOR")
@@ -278,7 +281,7 @@ impl Session {
                 if prepared.is_execute() {
                     return Err(Error::unsupported("EXECUTE of an EXECUTE statement"));
                 }
-                let context = &*surroundings.context;
+                let context = &*session_context.context;
                 let types = prepared.parameter_types(self)?;
                 let values = evaluate_arguments(&name, &types, arguments, parameters, context)?;
                 self.start_prepared(&prepared, &values, caller)?
@@ -403,8 +406,8 @@ impl Session {
     fn discard_temporary(&mut self) -> Result<()> {
         let Some(schema) = self.temporary.id(&self.catalog()) else { return Ok(()) };
         self.take_snapshot()?;
-        let surroundings = &self.surroundings();
+        let session_context = &self.session_context();
         let transaction = self.block.open()?;
-        transaction.alter_catalog(transaction.catalog().dropping(&[schema]), surroundings)
+        transaction.alter_catalog(transaction.catalog().dropping(&[schema]), session_context)
     }
 }

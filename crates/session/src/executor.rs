@@ -17,13 +17,13 @@ use freshet_repr::{
 use crate::prepared::Planned;
 use crate::settings::Settings;
 use crate::stream::Stream;
-use crate::transaction::{Surroundings, Transaction, with_environment};
+use crate::transaction::{SessionContext, Transaction, with_environment};
 
 pub struct Executor<'a> {
     pub transaction: &'a mut Transaction,
     pub settings: &'a Settings,
     pub parameters: &'a [Literal],
-    pub surroundings: &'a Surroundings,
+    pub session_context: &'a SessionContext,
 }
 
 /// What is left to the caller of a statement that has started.
@@ -87,26 +87,27 @@ impl Executor<'_> {
         if !self.parameters.is_empty() {
             relation.bind_parameters(self.parameters);
         }
-        self.transaction.optimize(relation, self.surroundings)
+        self.transaction.optimize(relation, self.session_context)
     }
 
     pub fn query(&self, relation: Relation, as_of: Option<Scalar>) -> Result<Rows> {
-        let context = &*self.surroundings.context;
+        let context = &*self.session_context.context;
         let as_of = as_of.map(|time| evaluate_time(time, self.parameters, context)).transpose()?;
-        self.transaction.query(self.optimize(relation)?, as_of, self.surroundings)
+        self.transaction.query(self.optimize(relation)?, as_of, self.session_context)
     }
 
     /// A prepared statement that reads or writes by one key skips the optimizer. `None` for others.
     pub fn start_keyed(self, planned: &Planned) -> Result<Option<Outcome>> {
-        let Executor { parameters, surroundings, .. } = self;
+        let Executor { parameters, session_context, .. } = self;
         let command = &planned.bound.command;
         let is_refused = matches!(planned.keyed.get(), Some(None))
             || (matches!(command, Command::Write(_)) && self.settings.is_read_only());
         let Some(relation) = only_read(command).filter(|_| !is_refused) else { return Ok(None) };
-        let source = self.transaction.source(surroundings);
+        let source = self.transaction.source(session_context);
         let compile = || KeyedQuery::new(relation, parameters.len(), &*source).map(Rc::new);
         let Some(query) = planned.keyed.get_or_init(compile) else { return Ok(None) };
-        let Some(rows) = query.run(parameters, &*source, Rc::clone(&surroundings.context))? else {
+        let Some(rows) = query.run(parameters, &*source, Rc::clone(&session_context.context))?
+        else {
             return Ok(None);
         };
         let Command::Write(Write { table, kind, on_conflict, returning, .. }) = command else {
@@ -124,7 +125,7 @@ impl Executor<'_> {
     }
 
     pub fn explain(&self, relation: Relation) -> Result<Explanation> {
-        let (relation, cluster) = (self.optimize(relation)?, self.surroundings.cluster);
+        let (relation, cluster) = (self.optimize(relation)?, self.session_context.cluster);
         let (coordinator, catalog) = (self.transaction.coordinator(), self.transaction.catalog());
         Ok(with_environment(coordinator, catalog, cluster, |environment| {
             freshet_plan::explain_relation(&relation, environment)
@@ -135,7 +136,7 @@ impl Executor<'_> {
     pub fn analyze(&self, explanation: Explanation, object: &Object) -> Result<Explanation> {
         let (kind, name) = (object.item.kind(), &object.name);
         let Some(measures) =
-            self.transaction.coordinator().analyze(object, &self.surroundings.interrupt)?
+            self.transaction.coordinator().analyze(object, &self.session_context.interrupt)?
         else {
             return Err(error!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,

@@ -50,4 +50,4 @@ pub use settings::{Settings, find_cluster};
 pub use sources::await_loaded;
 pub use startup::open;
 pub use subscription::{Event, Subscription};
-pub use transaction::{Surroundings, Transaction};
+pub use transaction::{SessionContext, Transaction};

@@ -16,7 +16,7 @@ use crate::dispatch::Caller;
 use crate::executor::Executor;
 use crate::session::Notices;
 use crate::settings::Settings;
-use crate::transaction::{Savepoint, Surroundings, Transaction};
+use crate::transaction::{Savepoint, SessionContext, Transaction};
 
 const FIRST_NOTICE: Duration = Duration::from_secs(1);
 const NEXT_NOTICE: Duration = Duration::from_secs(5);
@@ -38,10 +38,10 @@ impl Executor<'_> {
             let key = LockKey::Load(Load::shard_of(table)?.0);
             let lock = AdvisoryLock { key, is_shared: table.id != load.table.id };
             let request = LockRequest::Lock { lock, waits: true, ends_with_transaction: true };
-            self.surroundings.context.advisory_lock(request)?;
+            self.session_context.context.advisory_lock(request)?;
         }
         // Its files may take any time to come.
-        self.surroundings.interrupt.note_wait();
+        self.session_context.interrupt.note_wait();
         Ok(())
     }
 
@@ -53,21 +53,21 @@ impl Executor<'_> {
         notices: &mut Notices,
         caller: Option<&mut dyn Caller>,
     ) -> Result<Vec<Row>> {
-        let Executor { transaction, settings, surroundings, .. } = self;
+        let Executor { transaction, settings, session_context, .. } = self;
         let (coordinator, interrupt) =
-            (&*Arc::clone(transaction.coordinator()), &surroundings.interrupt);
-        let table = &mut LoadedTable { load, transaction, surroundings, before_file: None };
+            (&*Arc::clone(transaction.coordinator()), &session_context.interrupt);
+        let table = &mut LoadedTable { load, transaction, session_context, before_file: None };
         let due = Instant::now() + FIRST_NOTICE;
         let reporter =
             &mut Reporter { coordinator, interrupt, settings, process_id, notices, caller, due };
-        stages(coordinator, interrupt).load(load, &*surroundings.context, table, reporter)
+        stages(coordinator, interrupt).load(load, &*session_context.context, table, reporter)
     }
 }
 
 struct LoadedTable<'a> {
     load: &'a Load,
     transaction: &'a mut Transaction,
-    surroundings: &'a Surroundings,
+    session_context: &'a SessionContext,
     before_file: Option<Savepoint>,
 }
 
@@ -80,7 +80,7 @@ impl Destination for LoadedTable<'_> {
         let goes_on = self.load.options.on_error != OnError::Abort;
         self.before_file = goes_on.then(|| self.transaction.savepoint());
         self.transaction
-            .workspace(self.surroundings)
+            .workspace(self.session_context)
             .load(&self.load.table, |inserter| fill(&mut |row| inserter.insert(row, goes_on)))
     }
 

@@ -7,7 +7,7 @@ use freshet_catalog::builtin::{DEFAULT_CLUSTER, SUPERUSER_ID};
 use freshet_catalog::{
     Attribute, Catalog, Database, Item, Name, Namespace, Object, Operation, Privileges,
 };
-use freshet_coordinator::{Coordinator, Visit, Visitor};
+use freshet_coordinator::{Activity, ActivitySlot, Coordinator};
 use freshet_ddl::{Verifier, verifier_for};
 use freshet_expr::FixedContext;
 use freshet_repr::datetime::wall_clock;
@@ -15,7 +15,7 @@ use freshet_repr::{Error, Interrupt, ObjectId, Result, bail, error};
 
 use crate::client::{Client, Login};
 use crate::settings::SettingsStack;
-use crate::transaction::{Surroundings, Transaction};
+use crate::transaction::{SessionContext, Transaction};
 
 pub enum Credentials {
     /// Neither the role nor the first superuser has a password.
@@ -58,15 +58,15 @@ pub fn set_password(coordinator: &Arc<Coordinator>, password: &str) -> Result<()
     if let Item::Role(role) = &mut superuser.item {
         (role.password, role.valid_until) = (verifier_for(password)?, None);
     }
-    let surroundings = &Surroundings::of_the_server();
-    transaction.alter_catalog(vec![Operation::Replace(Arc::new(superuser))], surroundings)?;
-    transaction.commit(&surroundings.interrupt)
+    let session_context = &SessionContext::of_the_server();
+    transaction.alter_catalog(vec![Operation::Replace(Arc::new(superuser))], session_context)?;
+    transaction.commit(&session_context.interrupt)
 }
 
-impl Surroundings {
+impl SessionContext {
     /// For work that no session has asked for.
-    pub fn of_the_server() -> Surroundings {
-        Surroundings {
+    pub fn of_the_server() -> SessionContext {
+        SessionContext {
             cluster: DEFAULT_CLUSTER,
             context: Rc::new(FixedContext::default()),
             subject: None,
@@ -97,7 +97,7 @@ pub fn admit<'a>(
     login: &Login,
     interrupt: &Interrupt,
     client: &dyn Client,
-) -> Result<(Visit<'a>, ObjectId, SettingsStack)> {
+) -> Result<(ActivitySlot<'a>, ObjectId, SettingsStack)> {
     let (catalog, user): (Catalog, _) = (coordinator.catalog(), &login.user);
     let Some((id, role)) = login.role.and_then(|id| Some((id, catalog.role(id)?))) else {
         bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{user}\" does not exist");
@@ -111,10 +111,11 @@ pub fn admit<'a>(
         return Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied for database \"{name}\"")
             .with_detail("User does not have CONNECT privilege."));
     }
-    let visitor = Visitor::new(object.id, id, login.peer.clone(), wall_clock());
-    let visit = coordinator.visit(login.process_id, visitor, interrupt, client.terminator());
-    let exceeds = |limit: Option<u32>, counts: &dyn Fn(&Visitor) -> bool| {
-        let count = || coordinator.visitors(|it| counts(it).then_some(())).len();
+    let activity = Activity::new(object.id, id, login.peer.clone(), wall_clock());
+    let slot =
+        coordinator.register_backend(login.process_id, activity, interrupt, client.terminator());
+    let exceeds = |limit: Option<u32>, counts: &dyn Fn(&Activity) -> bool| {
+        let count = || coordinator.backends(|it| counts(it).then_some(())).len();
         !authority.is_superuser && limit.is_some_and(|limit| count() > limit as usize)
     };
     if exceeds(role.connection_limit, &|it| it.role == id) {
@@ -125,5 +126,5 @@ pub fn admit<'a>(
     }
     let stored = database.settings.iter().chain(&role.settings);
     let settings = SettingsStack::at_login(id, stored, &login.settings, &catalog)?;
-    Ok((visit, object.id, settings))
+    Ok((slot, object.id, settings))
 }

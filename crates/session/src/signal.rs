@@ -30,7 +30,7 @@ pub fn vacate(session: &SessionCatalog, database: &Object, force: bool) -> Resul
     let SessionCatalog { coordinator, interrupt, .. } = session;
     let (name, start) = (&database.name, Instant::now());
     loop {
-        let sessions = coordinator.visitors(|it| (it.database == database.id).then_some(it.role));
+        let sessions = coordinator.backends(|it| (it.database == database.id).then_some(it.role));
         if force {
             sessions.iter().try_for_each(|(_, role)| check_may_signal(session, *role))?;
             sessions.iter().for_each(|(id, _)| _ = coordinator.signal_session(*id, true));

@@ -24,7 +24,7 @@ use self::reader::{Contents, Reader};
 use crate::executor::evaluate_time;
 use crate::settings::Settings;
 use crate::sources::check_followed;
-use crate::transaction::{Surroundings, Transaction, with_environment};
+use crate::transaction::{SessionContext, Transaction, with_environment};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 /// How stale the time of a progress row may be. Subscribers that are this close share a tick.
@@ -68,7 +68,7 @@ impl Subscription {
         transaction: &Transaction,
         subscribe: Subscribe,
         parameters: &[Literal],
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
         settings: &Settings,
     ) -> Result<Subscription> {
         if transaction.has_written() {
@@ -89,7 +89,7 @@ impl Subscription {
             up_to,
         } = subscribe;
         let time = |time: Option<Scalar>| {
-            time.map(|time| evaluate_time(time, parameters, &*surroundings.context)).transpose()
+            time.map(|time| evaluate_time(time, parameters, &*session_context.context)).transpose()
         };
         let (is_from_now, as_of) = (as_of.is_none(), time(as_of)?.unwrap_or(transaction.time()));
         let up_to = time(up_to)?.unwrap_or(Time::MAX);
@@ -125,15 +125,15 @@ impl Subscription {
                 types.add_query(&relation);
                 let question = Question {
                     relation: relation.clone(),
-                    time_zone: surroundings.context.time_zone().name().to_owned(),
-                    cluster: surroundings.cluster,
+                    time_zone: session_context.context.time_zone().name().to_owned(),
+                    cluster: session_context.cluster,
                 };
                 let plan = with_environment(
                     coordinator,
                     transaction.catalog(),
-                    surroundings.cluster,
+                    session_context.cluster,
                     |environment| {
-                        freshet_plan::lower(relation, environment, &*surroundings.context)
+                        freshet_plan::lower(relation, environment, &*session_context.context)
                     },
                 )?;
                 watches.extend(plan.relies_on.iter().filter_map(|it| snapshot.watch(it.clone())));
@@ -142,7 +142,7 @@ impl Subscription {
                     snapshot,
                     (question, plan),
                     as_of,
-                    &surroundings.interrupt,
+                    &session_context.interrupt,
                 )?;
                 (Arc::clone(&view.collection), Some(view), hold)
             }
@@ -177,7 +177,7 @@ impl Subscription {
             types,
             allowed: (
                 settings.identity.user,
-                surroundings.subject.as_ref().map_or(builtin::DATABASE, |it| it.database),
+                session_context.subject.as_ref().map_or(builtin::DATABASE, |it| it.database),
                 transaction.catalog().clone(),
             ),
         })

@@ -6,7 +6,7 @@ use freshet_catalog::{Catalog, Item, Object, OnCommit, temporary_schema_name};
 use freshet_coordinator::{Coordinator, Footprint};
 use freshet_repr::{ObjectId, Result, SqlState, bail};
 
-use crate::transaction::{Surroundings, Transaction};
+use crate::transaction::{SessionContext, Transaction};
 
 pub struct TemporarySchema {
     database: ObjectId,
@@ -64,10 +64,14 @@ impl CommitActions {
         self.emptied.is_empty() && self.dropped.is_empty()
     }
 
-    pub fn apply(self, transaction: &mut Transaction, surroundings: &Surroundings) -> Result<()> {
+    pub fn apply(
+        self,
+        transaction: &mut Transaction,
+        session_context: &SessionContext,
+    ) -> Result<()> {
         let CommitActions { emptied, dropped } = self;
         let dropped: Vec<_> = dropped.iter().map(|table| table.id).collect();
-        transaction.alter_catalog(transaction.catalog().dropping(&dropped), surroundings)?;
+        transaction.alter_catalog(transaction.catalog().dropping(&dropped), session_context)?;
         let catalog = transaction.catalog();
         // Some may have gone with the table above them, or have lost a default.
         let mut emptied =
@@ -80,7 +84,7 @@ impl CommitActions {
         drop(keys);
         // As in PostgreSQL, the rows of a partitioned table follow the rules of their leaves.
         emptied.retain(|table| table.item.partitioning().is_none());
-        transaction.truncate(&emptied, surroundings)
+        transaction.truncate(&emptied, session_context)
     }
 }
 
@@ -92,12 +96,12 @@ pub fn drop_leftovers(coordinator: &Arc<Coordinator>) -> Result<()> {
 }
 
 fn drop_schemas(coordinator: &Arc<Coordinator>, schemas: &[ObjectId]) -> Result<()> {
-    let surroundings = &Surroundings::of_the_server();
-    let (interrupt, mut footprint) = (&surroundings.interrupt, Footprint::default());
+    let session_context = &SessionContext::of_the_server();
+    let (interrupt, mut footprint) = (&session_context.interrupt, Footprint::default());
     loop {
         let mut transaction =
             Transaction::begin_with_priority(coordinator, footprint.clone(), interrupt)?;
-        transaction.alter_catalog(transaction.catalog().dropping(schemas), surroundings)?;
+        transaction.alter_catalog(transaction.catalog().dropping(schemas), session_context)?;
         transaction.add_to_footprint(&mut footprint);
         match transaction.commit(interrupt) {
             Err(error) if error.state == SqlState::SERIALIZATION_FAILURE => {}

@@ -4,7 +4,7 @@ mod footprint;
 mod load;
 mod lock;
 mod read;
-mod rehearsal;
+mod replacement;
 mod savepoints;
 mod upgrade;
 mod view_reads;
@@ -16,7 +16,9 @@ use std::sync::Arc;
 
 use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Operation};
 use freshet_connectors::files::Purge;
-use freshet_coordinator::{Commit, Coordinator, Footprint, Priority, Snapshot, Understudy};
+use freshet_coordinator::{
+    Commit, Coordinator, Footprint, Priority, ReplacementDataflow, Snapshot,
+};
 use freshet_expr::Context;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
@@ -46,7 +48,7 @@ pub struct Savepoint {
     catalog: Catalog,
     operations: imbl::Vector<Operation>,
     writes: WriteSet,
-    understudies: imbl::Vector<Arc<Understudy>>,
+    replacements: imbl::Vector<Arc<ReplacementDataflow>>,
     /// The relations that have, or read a view that has, another plan than in the snapshot.
     redefined: imbl::OrdSet<CollectionId>,
     purges: imbl::Vector<Rc<Purge>>,
@@ -65,7 +67,7 @@ impl Savepoint {
 
 /// What a statement runs under.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct SessionContext {
     pub cluster: ClusterId,
     pub context: Rc<dyn Context>,
     /// Absent for the server's own work, which reads no system relation.
@@ -93,12 +95,12 @@ impl Transaction {
     /// Takes the snapshot.
     pub fn begin(coordinator: &Arc<Coordinator>) -> Transaction {
         let snapshot = Arc::new(coordinator.snapshot());
-        let (operations, writes, understudies, redefined, purges) = Default::default();
+        let (operations, writes, replacements, redefined, purges) = Default::default();
         let private = Savepoint {
             catalog: snapshot.catalog().clone(),
             operations,
             writes,
-            understudies,
+            replacements,
             redefined,
             purges,
         };
@@ -172,10 +174,17 @@ impl Transaction {
     }
 
     /// Optimizes a relation whose parameters are bound.
-    pub fn optimize(&self, relation: Relation, surroundings: &Surroundings) -> Result<Relation> {
-        with_environment(&self.coordinator, self.catalog(), surroundings.cluster, |environment| {
-            freshet_plan::optimize(relation, environment, &*surroundings.context)
-        })
+    pub fn optimize(
+        &self,
+        relation: Relation,
+        session_context: &SessionContext,
+    ) -> Result<Relation> {
+        with_environment(
+            &self.coordinator,
+            self.catalog(),
+            session_context.cluster,
+            |environment| freshet_plan::optimize(relation, environment, &*session_context.context),
+        )
     }
 
     /// Runs an optimized relation. Its rows never show writes that are made after this call.
@@ -183,19 +192,19 @@ impl Transaction {
         &self,
         relation: Relation,
         as_of: Option<Time>,
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
     ) -> Result<Rows> {
-        let reader = Reader::new(self, as_of, surroundings);
+        let reader = Reader::new(self, as_of, session_context);
         if let Some(time) = as_of {
             reader.hold_all(&relation)?;
-            self.coordinator.wait_for_time(time, &surroundings.interrupt)?;
+            self.coordinator.wait_for_time(time, &session_context.interrupt)?;
         }
         reader.execute(relation)
     }
 
     /// What [`Transaction::query`] would read from.
-    pub fn source(&self, surroundings: &Surroundings) -> Rc<dyn Source> {
-        Reader::new(self, None, surroundings)
+    pub fn source(&self, session_context: &SessionContext) -> Rc<dyn Source> {
+        Reader::new(self, None, session_context)
     }
 
     pub fn savepoint(&self) -> Savepoint {
@@ -231,7 +240,7 @@ impl Transaction {
             shards,
             reads: reads.tables,
             views_read,
-            understudies: private.understudies.into_iter().collect(),
+            replacements: private.replacements.into_iter().collect(),
             writes,
             ..Commit::nothing(snapshot)
         };

@@ -21,12 +21,12 @@ use freshet_table::{Change, RowAction, StatementChecks, Upsert, Written};
 use self::schedule::Schedule;
 use crate::executor::{Executor, Outcome, Tag, substitute};
 use crate::stream::{Stream, repeat_rows};
-use crate::transaction::{Surroundings, Transaction};
+use crate::transaction::{SessionContext, Transaction};
 
 /// What all plans of one statement read.
 struct Inputs<'a> {
     parameters: &'a [Literal],
-    surroundings: &'a Surroundings,
+    session_context: &'a SessionContext,
     /// The transaction as it was before the statement, if a plan may start after a write.
     before: Option<Transaction>,
     /// The rows of the steps that have run.
@@ -89,16 +89,16 @@ impl<'a> Executor<'a> {
     }
 
     pub fn copy_from(self, copy: &CopyFrom, chunks: Chunks<'_>) -> Result<u64> {
-        let Executor { transaction, surroundings, .. } = self;
-        let mut decoder = CopyDecoder::new(copy, chunks, &*surroundings.context);
-        let count = transaction.insert(&copy.table, &mut decoder, surroundings);
+        let Executor { transaction, session_context, .. } = self;
+        let mut decoder = CopyDecoder::new(copy, chunks, &*session_context.context);
+        let count = transaction.insert(&copy.table, &mut decoder, session_context);
         count.map_err(|error| decoder.locate(error))
     }
 
     pub fn truncate(self, tables: &[Arc<Object>], restarts: Vec<Operation>) -> Result<()> {
         tables.iter().try_for_each(|table| self.check_may_change(table, "TRUNCATE TABLE"))?;
-        self.transaction.alter_catalog(restarts, self.surroundings)?;
-        self.transaction.truncate(tables, self.surroundings)
+        self.transaction.alter_catalog(restarts, self.session_context)?;
+        self.transaction.truncate(tables, self.session_context)
     }
 
     /// Even a read-only transaction may write to temporary tables.
@@ -111,9 +111,9 @@ impl<'a> Executor<'a> {
         for write in schedule.writes() {
             self.check_may_change(&write.table, statement)?;
         }
-        let Executor { transaction, settings: _, parameters, surroundings } = self;
+        let Executor { transaction, settings: _, parameters, session_context } = self;
         let before = (reads_later || !schedule.is_empty()).then(|| transaction.reading_copy());
-        let inputs = Inputs { parameters, surroundings, before, results: Vec::new() };
+        let inputs = Inputs { parameters, session_context, before, results: Vec::new() };
         let mut checks = StatementChecks::default();
         checks.has_several_writes = !schedule.is_empty();
         Ok(Run { transaction, inputs, checks, schedule, bytes: 0 })
@@ -179,7 +179,7 @@ impl Run<'_> {
         };
         let change = Change { table: &table, action, has_siblings: schedule.repeats(table.id) };
         let count =
-            transaction.workspace(inputs.surroundings).change(change, rows, written, checks)?;
+            transaction.workspace(inputs.session_context).change(change, rows, written, checks)?;
         Ok((count, returning.is_some().then_some(returned)))
     }
 
@@ -187,7 +187,7 @@ impl Run<'_> {
         while let Some(steps) = self.schedule.next_unread() {
             self.run_steps(steps)?;
         }
-        self.transaction.workspace(self.inputs.surroundings).settle(self.checks)
+        self.transaction.workspace(self.inputs.session_context).settle(self.checks)
     }
 }
 
@@ -201,9 +201,9 @@ impl Inputs<'_> {
         relation.bind_parameters(self.parameters);
         let Some(before) = &self.before else {
             return current.query(
-                current.optimize(relation, self.surroundings)?,
+                current.optimize(relation, self.session_context)?,
                 None,
-                self.surroundings,
+                self.session_context,
             );
         };
         relation.visit_mut(&mut |node| {
@@ -215,7 +215,7 @@ impl Inputs<'_> {
                 *node = Relation::Constant { rows: rows.to_vec(), arity };
             }
         });
-        before.query(before.optimize(relation, self.surroundings)?, None, self.surroundings)
+        before.query(before.optimize(relation, self.session_context)?, None, self.session_context)
     }
 
     fn evaluate(&self, per_row: &PerRow, row: &Row) -> Result<Row> {
@@ -224,7 +224,7 @@ impl Inputs<'_> {
                 let (arena, columns): (_, Vec<_>) = (Arena::new(), row.iter().collect());
                 let mut result = Row::default();
                 for value in values {
-                    result.push(value.eval(&columns, &arena, &*self.surroundings.context)?);
+                    result.push(value.eval(&columns, &arena, &*self.session_context.context)?);
                 }
                 Ok(result)
             }
@@ -249,7 +249,7 @@ impl Inputs<'_> {
     fn hold(&self, row: Row, bytes: &mut usize) -> Result<Row> {
         *bytes += size_of::<Row>() + row.bytes().len();
         freshet_repr::memory::check_growth(*bytes)?;
-        if *bytes > self.surroundings.memory_limit {
+        if *bytes > self.session_context.memory_limit {
             return Err(error!(OUT_OF_MEMORY, "the rows of RETURNING exceed the memory limit")
                 .with_hint("Return less, or raise query_memory_limit."));
         }

@@ -9,7 +9,7 @@ use freshet_bind::{Subscribe, SubscribeSource};
 use freshet_catalog::Object;
 use freshet_coordinator::{Collection, Coordinator};
 use freshet_repr::{Arena, CollectionId, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time};
-use freshet_session::{Event, Settings, Subscription, Surroundings, Transaction};
+use freshet_session::{Event, SessionContext, Settings, Subscription, Transaction};
 use freshet_storage::{Hold, ReadAt};
 use parking_lot::Mutex;
 
@@ -71,7 +71,7 @@ impl Feed {
         transaction: &Transaction,
         definition: &Arc<Definition>,
         spool: &Arc<Spool>,
-        (surroundings, settings): (&Surroundings, &Settings),
+        (session_context, settings): (&SessionContext, &Settings),
     ) -> Result<(Arc<Feed>, Arc<Log>)> {
         let subscribe = Subscribe {
             source: SubscribeSource::Durable(definition.collection),
@@ -85,7 +85,7 @@ impl Feed {
             up_to: None,
         };
         let mut subscription =
-            Subscription::start(transaction, subscribe, &[], surroundings, settings)?;
+            Subscription::start(transaction, subscribe, &[], session_context, settings)?;
         definition.key.iter().for_each(|key| subscription.keep_together(key.clone()));
         let collection = Arc::clone(subscription.collection());
         let hold = collection.shard.hold(transaction.time())?;

@@ -28,7 +28,7 @@ use freshet_coordinator::Coordinator;
 use freshet_expr::Context;
 use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, TimeZone, bail};
 use freshet_session::{
-    Settings, Surroundings, Transaction, await_loaded, find_cluster, find_database,
+    SessionContext, Settings, Transaction, await_loaded, find_cluster, find_database,
 };
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -135,9 +135,9 @@ impl Shapes {
 
     /// Blocks, and needs the stack of a session. It never waits for a change.
     pub fn read(&self, request: &ShapeRequest, interrupt: &Interrupt) -> Result<Answer> {
-        let surroundings = &self.surroundings(interrupt)?;
+        let session_context = &self.session_context(interrupt)?;
         interrupt.set_timeout(Some(PATIENCE));
-        let shape = self.find(request, surroundings)?;
+        let shape = self.find(request, session_context)?;
         if !request.is_live {
             shape.feed.catch_up(interrupt)?;
         }
@@ -152,7 +152,7 @@ impl Shapes {
         let (handle, offset) = match &request.start {
             Start::Snapshot => {
                 let mut snapshot = snapshot();
-                snapshot.prepare(self, &shape, surroundings)?;
+                snapshot.prepare(self, &shape, session_context)?;
                 (shape.handle(&snapshot), Offset::START)
             }
             Start::Now => (shape.handle(&snapshot()), Offset::after(shape.feed.time())),
@@ -180,9 +180,9 @@ impl Shapes {
         Ok(Answer::Page(Page { handle, offset, schema, messages, news }))
     }
 
-    fn surroundings(&self, interrupt: &Interrupt) -> Result<Surroundings> {
+    fn session_context(&self, interrupt: &Interrupt) -> Result<SessionContext> {
         let cluster = find_cluster(&self.coordinator.catalog(), DEFAULT_CLUSTER_NAME);
-        Ok(Surroundings {
+        Ok(SessionContext {
             cluster: cluster.unwrap_or(ClusterId(0)),
             context: Rc::new(ShapeContext { interrupt: interrupt.clone(), ..Default::default() }),
             subject: None,
@@ -192,7 +192,7 @@ impl Shapes {
     }
 
     /// Each request is bound anew, so it sees any change to the relation or to who may read it.
-    fn find(&self, request: &ShapeRequest, surroundings: &Surroundings) -> Result<Arc<Shape>> {
+    fn find(&self, request: &ShapeRequest, session_context: &SessionContext) -> Result<Arc<Shape>> {
         let transaction = &Transaction::begin(&self.coordinator);
         let catalog = transaction.catalog();
         let role = catalog.role_named(&self.config.role)?.id;
@@ -202,10 +202,10 @@ impl Shapes {
             catalog,
             database: find_database(catalog, &self.config.database)?.0.id,
             search_path: &["public".to_owned()],
-            cluster: surroundings.cluster,
-            context: &*surroundings.context,
+            cluster: session_context.cluster,
+            context: &*session_context.context,
             new_id: &|| self.coordinator.new_id(),
-            upstreams: &Inquirer { interrupt: &surroundings.interrupt, file_root: None },
+            upstreams: &Inquirer { interrupt: &session_context.interrupt, file_root: None },
             shard_rows: &|_| None,
         };
         let bound = bind_shape(&request.text, &context)?;
@@ -216,8 +216,8 @@ impl Shapes {
             *shape.asked_at.lock() = Instant::now();
             return Ok(Arc::clone(shape));
         }
-        if await_loaded(transaction, &object, &surroundings.interrupt)? {
-            return self.find(request, surroundings);
+        if await_loaded(transaction, &object, &session_context.interrupt)? {
+            return self.find(request, session_context);
         }
         let mut shapes = self.shapes.lock();
         if let Some(shape) = shapes.get(&definition).filter(|shape| shape.log.is_open()) {
@@ -232,7 +232,7 @@ impl Shapes {
             Some(joined) => joined,
             None => {
                 let settings = &Settings::defaults(role, catalog)?;
-                Feed::start(transaction, &definition, &self.spool, (surroundings, settings))?
+                Feed::start(transaction, &definition, &self.spool, (session_context, settings))?
             }
         };
         feeds.insert(definition.collection, Arc::clone(&feed));

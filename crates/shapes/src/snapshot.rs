@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use freshet_coordinator::Coordinator;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Time, bail};
-use freshet_session::{Surroundings, Transaction};
+use freshet_session::{SessionContext, Transaction};
 
 use crate::log::{Offset, Stretch};
 use crate::message::Writer;
@@ -40,7 +40,7 @@ impl Snapshot {
         &mut self,
         shapes: &Shapes,
         shape: &Shape,
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
     ) -> Result<()> {
         let Shapes { coordinator, spool, .. } = shapes;
         if let Some(taken) = &self.taken {
@@ -65,10 +65,10 @@ impl Snapshot {
         }
         let (collection, arity) = (definition.collection, definition.columns.len());
         let relation = Relation::Get { collection, arity }.filter([definition.filter.clone()]);
-        let relation = transaction.optimize(relation, surroundings)?;
+        let relation = transaction.optimize(relation, session_context)?;
         let mut writer = Writer::new(definition, spool, None);
-        for row in transaction.query(relation, None, surroundings)? {
-            surroundings.interrupt.check()?;
+        for row in transaction.query(relation, None, session_context)? {
+            session_context.interrupt.check()?;
             let (row, copies) = row?;
             writer.first(row.as_ref(), copies)?;
         }

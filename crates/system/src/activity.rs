@@ -1,7 +1,7 @@
 //! The sessions as they are now.
 
 use freshet_catalog::builtin::{PG_CATALOG, READ_ALL_STATS};
-use freshet_coordinator::Visitor;
+use freshet_coordinator::Activity;
 use freshet_repr::Datum;
 
 use crate::SessionCatalog;
@@ -44,9 +44,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
 
 impl SessionCatalog {
     /// Each with whether the role may see what it does.
-    pub(crate) fn sessions(&self) -> impl Iterator<Item = (i32, Visitor, bool)> {
+    pub(crate) fn sessions(&self) -> impl Iterator<Item = (i32, Activity, bool)> {
         let authority = self.authority();
-        self.coordinator.visitors(|it| Some(it.clone())).into_iter().map(move |(pid, it)| {
+        self.coordinator.backends(|it| Some(it.clone())).into_iter().map(move |(pid, it)| {
             let is_shown = authority.acts_as(it.role) || authority.acts_as(READ_ALL_STATS);
             (pid, it, is_shown)
         })

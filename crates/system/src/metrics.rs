@@ -60,7 +60,8 @@ impl Page {
     }
 
     fn commits(&mut self, coordinator: &Coordinator) {
-        let (tally, read) = (&coordinator.tally, |it: &AtomicU64| it.load(Ordering::Relaxed));
+        let (statistics, read) =
+            (&coordinator.statistics, |it: &AtomicU64| it.load(Ordering::Relaxed));
         self.heading(
             "commit_seconds",
             "histogram",
@@ -69,17 +70,17 @@ impl Page {
         let bounds =
             LATENCY_BOUNDS.iter().map(|bound| seconds(*bound).to_string()).chain(["+Inf".into()]);
         let mut count = 0;
-        for (bound, commits) in bounds.zip(&tally.commits) {
+        for (bound, commits) in bounds.zip(&statistics.commits) {
             count += read(commits);
             self.sample("commit_seconds_bucket", &label("le", &bound), count);
         }
-        self.sample("commit_seconds_sum", "", seconds(read(&tally.commit_micros)));
+        self.sample("commit_seconds_sum", "", seconds(read(&statistics.commit_micros)));
         self.sample("commit_seconds_count", "", count);
         self.single("commits_total", "Commits that have written.", count);
         self.single(
             "conflicts_total",
             "Commits that have lost a conflict.",
-            read(&tally.conflicts),
+            read(&statistics.conflicts),
         );
     }
 
@@ -185,7 +186,7 @@ pub fn metrics(coordinator: &Coordinator) -> String {
     page.single(
         "sessions",
         "The clients that are logged in.",
-        coordinator.visitors(|_| Some(())).len(),
+        coordinator.backends(|_| Some(())).len(),
     );
     page.commits(coordinator);
     page.clusters(coordinator, snapshot.catalog());

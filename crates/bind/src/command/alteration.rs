@@ -21,7 +21,7 @@ pub enum AlterStep {
     },
     /// Waits until some dataflow runs the plan that `object` has just been given, and has caught
     /// up: that of its `replacement`, or a new one.
-    Rehearse {
+    AwaitPlan {
         object: ObjectId,
         replacement: Option<ObjectId>,
     },

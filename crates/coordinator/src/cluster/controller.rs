@@ -213,8 +213,8 @@ impl Controller {
     }
 
     fn hand_over(&mut self, from: ObjectId, job: Job) {
-        let understudy = self.graph.of_object(from).filter(|dataflow| dataflow.can_take(&job));
-        let Some(run) = understudy.map(|dataflow| dataflow.run) else {
+        let running = self.graph.of_object(from).filter(|dataflow| dataflow.can_take(&job));
+        let Some(run) = running.map(|dataflow| dataflow.run) else {
             self.drop_object(from);
             return self.start(job, 0);
         };

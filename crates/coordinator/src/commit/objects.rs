@@ -151,10 +151,10 @@ impl Effects {
             ended.extend(cluster.map(|cluster| (cluster, change.id)));
             let recipe = change.after.as_ref().map(|object| Recipe::of(object, &self.world));
             let Some(recipe) = recipe.transpose()?.flatten() else { continue };
-            let mut understudies = prepared.understudies.iter().rev();
-            let understudy =
-                understudies.find(|it| it.can_play(change.id, recipe.cluster, &recipe.plan));
-            if understudy.is_some() || (cluster.is_some() && !recipe.views().is_empty()) {
+            let mut replacements = prepared.replacements.iter().rev();
+            let dataflow =
+                replacements.find(|it| it.can_replace(change.id, recipe.cluster, &recipe.plan));
+            if dataflow.is_some() || (cluster.is_some() && !recipe.views().is_empty()) {
                 let former = |view: &Arc<Object>| {
                     let stored = encode_former_plan(&before.catalog, view)?;
                     Ok(Recipe::of(view, before)?.zip(Some(stored)))
@@ -163,7 +163,7 @@ impl Effects {
                 let former = view.map_or(Ok::<_, Error>(None), former)?;
                 self.repinned.push(Repinned {
                     recipe,
-                    from: understudy.map(|it| it.recipe.id),
+                    from: dataflow.map(|it| it.recipe.id),
                     former,
                 });
             } else {

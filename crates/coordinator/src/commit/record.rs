@@ -9,7 +9,7 @@ use freshet_repr::{ShardId, Time};
 use freshet_storage::{Shard, ShardChanges, Stage, TableWrite};
 
 use super::Commit;
-use crate::Understudy;
+use crate::ReplacementDataflow;
 use crate::clock::Clock;
 
 /// What happens at one time.
@@ -29,7 +29,7 @@ pub struct Prepared {
     /// Those that the operations create or give a new version, which may have stages already.
     pub shards: BTreeMap<ShardId, Arc<Shard>>,
     /// For the objects that get other plans. Of several for one, the last counts.
-    pub understudies: Vec<Arc<Understudy>>,
+    pub replacements: Vec<Arc<ReplacementDataflow>>,
     /// Dropping one before it is committed abandons it.
     _stages: Vec<Arc<Stage>>,
 }
@@ -37,7 +37,7 @@ pub struct Prepared {
 impl Commit {
     /// For one that has passed its checks. There is a record for each of a source's steps, and else one.
     pub(super) fn decide(self, clock: &Clock) -> (Vec<Record>, Prepared) {
-        let Commit { mut operations, shards, understudies, writes, mut steps, loaded, .. } = self;
+        let Commit { mut operations, shards, replacements, writes, mut steps, loaded, .. } = self;
         if steps.is_empty() {
             steps.push(writes);
         }
@@ -53,6 +53,6 @@ impl Commit {
         if let Some(last) = records.last_mut() {
             last.loaded.extend(loaded.iter().map(|shard| shard.id));
         }
-        (records, Prepared { shards, understudies, _stages: stages })
+        (records, Prepared { shards, replacements, _stages: stages })
     }
 }

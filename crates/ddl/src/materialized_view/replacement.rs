@@ -79,7 +79,7 @@ pub fn apply(draft: &mut Draft<'_>, target: &Object, name: &ObjectName) -> Resul
         move_indexes(draft, old.view.collection, collection)?;
         outdate_dependents(draft, &[target.id])?;
     }
-    draft.steps.push(AlterStep::Rehearse { object: target.id, replacement: Some(replacement.id) });
+    draft.steps.push(AlterStep::AwaitPlan { object: target.id, replacement: Some(replacement.id) });
     Ok(())
 }
 

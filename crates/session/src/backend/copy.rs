@@ -17,8 +17,8 @@ fn wire_format(options: &CopyOptions) -> Format {
 
 impl Backend<'_> {
     pub(super) fn copy_in(&mut self, copy: &CopyFrom) -> Result<u64> {
-        let surroundings = &self.session.surroundings();
-        let (pipeline, interrupt) = (&mut self.pipeline, &surroundings.interrupt);
+        let session_context = &self.session.session_context();
+        let (pipeline, interrupt) = (&mut self.pipeline, &session_context.interrupt);
         let mut kept = pipeline.kept_copy_input().map(Vec::into_iter);
         if kept.is_none() {
             let format = wire_format(&copy.options);
@@ -35,7 +35,7 @@ impl Backend<'_> {
                 Ok(next_chunk(pipeline.client, interrupt)?.inspect(|it| pipeline.keep_chunk(it)))
             }
         };
-        self.session.executor(&[], surroundings)?.copy_from(copy, &mut chunks)
+        self.session.executor(&[], session_context)?.copy_from(copy, &mut chunks)
     }
 
     pub(super) fn copy_out(

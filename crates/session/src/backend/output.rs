@@ -127,22 +127,22 @@ impl Backend<'_> {
             self.pipeline.client.send(Response::Setting { name, value });
         }
         let application = current.get("application_name").unwrap_or_default();
-        application.clone_into(&mut self.visit.edit().application);
+        application.clone_into(&mut self.slot.edit().application);
         self.reported = Some(Rc::clone(current));
     }
 
     pub(super) fn show_running(&self, statement: &Statement) {
-        let (mut visitor, text) = (self.visit.edit(), statement.text());
-        text[..text.floor_char_boundary(SHOWN_QUERY_BYTES)].clone_into(&mut visitor.query);
-        (visitor.state, visitor.changed_at) = ("active", self.session.request_timestamp);
-        visitor.query_start = Some(self.session.request_timestamp);
-        visitor.transaction_start = self.session.block.started_at;
+        let (mut activity, text) = (self.slot.edit(), statement.text());
+        text[..text.floor_char_boundary(SHOWN_QUERY_BYTES)].clone_into(&mut activity.query);
+        (activity.state, activity.changed_at) = ("active", self.session.request_timestamp);
+        activity.query_start = Some(self.session.request_timestamp);
+        activity.transaction_start = self.session.block.started_at;
     }
 
     pub(super) fn show_waiting(&self) {
-        let mut visitor = self.visit.edit();
-        visitor.changed_at = wall_clock();
-        (visitor.state, visitor.transaction_start) = match self.session.block.status {
+        let mut activity = self.slot.edit();
+        activity.changed_at = wall_clock();
+        (activity.state, activity.transaction_start) = match self.session.block.status {
             Status::Idle => ("idle", None),
             Status::InBlock => ("idle in transaction", self.session.block.started_at),
             Status::Failed => ("idle in transaction (aborted)", None),

@@ -21,7 +21,7 @@ use freshet_storage::{Hold, ReadAt, Scan, Shard};
 use freshet_system::SessionCatalog;
 use freshet_table::{ReadSet, Tables, WriteSet};
 
-use super::{Savepoint, Surroundings, Transaction, ViewReads, with_environment};
+use super::{Savepoint, SessionContext, Transaction, ViewReads, with_environment};
 
 /// A view's shard is offered for look-ups by up to this many of its leading columns.
 const MAX_VIEW_PREFIX: usize = 4;
@@ -36,7 +36,7 @@ pub struct Reader {
     private: Savepoint,
     reads: Rc<RefCell<ReadSet>>,
     view_reads: Rc<RefCell<ViewReads>>,
-    surroundings: Surroundings,
+    session_context: SessionContext,
     time: Time,
     /// Only for `AS OF`, whose time the snapshot does not hold. It sees no uncommitted writes.
     holds: Option<Rc<RefCell<Vec<Hold>>>>,
@@ -79,7 +79,7 @@ impl Reader {
     pub fn new(
         transaction: &Transaction,
         as_of: Option<Time>,
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
     ) -> Rc<Reader> {
         let mut private = transaction.private.clone();
         if as_of.is_some() {
@@ -93,7 +93,7 @@ impl Reader {
             private,
             reads: Rc::clone(&transaction.reads),
             view_reads: Rc::clone(&transaction.view_reads),
-            surroundings: surroundings.clone(),
+            session_context: session_context.clone(),
             time: as_of.unwrap_or(transaction.time()),
             holds: as_of.map(|_| Rc::default()),
         })
@@ -104,7 +104,7 @@ impl Reader {
     }
 
     pub fn execute(&self, relation: Relation) -> Result<Rows> {
-        let Surroundings { context, memory_limit, .. } = &self.surroundings;
+        let SessionContext { context, memory_limit, .. } = &self.session_context;
         freshet_query::execute(relation, self.shared(), Rc::clone(context), *memory_limit)
     }
 
@@ -141,12 +141,12 @@ impl Reader {
     }
 
     fn subject(&self) -> Result<&SessionCatalog> {
-        let subject = self.surroundings.subject.as_deref();
+        let subject = self.session_context.subject.as_deref();
         subject.ok_or_else(|| Error::internal("a system relation was read without a session"))
     }
 
     fn condition<'a>(&self, filter: &'a Filter) -> &'a Condition {
-        filter.condition(&*self.surroundings.context)
+        filter.condition(&*self.session_context.context)
     }
 
     fn note_table(&self, shard: &Arc<Shard>, Wanted { key, values, filter }: Wanted<'_>) {
@@ -174,7 +174,7 @@ impl Reader {
             return false;
         }
         let (condition, mut reads) = (self.condition(wanted.filter), self.view_reads.borrow_mut());
-        let selections = reads.view(view, self.zone_of(view), inputs, self.surroundings.cluster);
+        let selections = reads.view(view, self.zone_of(view), inputs, self.session_context.cluster);
         selections.add(wanted.key, wanted.values, condition);
         true
     }
@@ -183,7 +183,7 @@ impl Reader {
     fn zone_of(&self, view: CollectionId) -> &str {
         match self.item(view) {
             Ok(Item::MaterializedView(materialized)) => &materialized.view.definition.time_zone,
-            _ => self.surroundings.context.time_zone().name(),
+            _ => self.session_context.context.time_zone().name(),
         }
     }
 
@@ -193,7 +193,7 @@ impl Reader {
     ) -> Rows {
         let reader = self.shared();
         paged(move || {
-            reader.surroundings.interrupt.check()?;
+            reader.session_context.interrupt.check()?;
             let page = next_page()?;
             reader.snapshot.check().map(|()| page)
         })
@@ -232,7 +232,7 @@ impl Reader {
     }
 
     fn means_the_same(&self, key: &[Scalar], time_zone: &str) -> bool {
-        let is_zone_same = self.surroundings.context.time_zone().name() == time_zone;
+        let is_zone_same = self.session_context.context.time_zone().name() == time_zone;
         let is_style_same = |part: &Scalar| self.has_default_style() || !part.writes_intervals();
         key.iter().all(|part| {
             part.volatility() == Volatility::Immutable || (is_zone_same && is_style_same(part))
@@ -241,7 +241,7 @@ impl Reader {
 
     /// Whether the session writes intervals as all that is maintained does.
     fn has_default_style(&self) -> bool {
-        self.surroundings.context.interval_style() == IntervalStyle::default()
+        self.session_context.context.interval_style() == IntervalStyle::default()
     }
 
     /// Whether the rows of a plain view are those that its index holds, under this `IntervalStyle`.
@@ -266,35 +266,35 @@ impl Reader {
             return Ok(None);
         };
         Ok(view
-            .wait_until_readable(self.time, &self.surroundings.interrupt)?
+            .wait_until_readable(self.time, &self.session_context.interrupt)?
             .then_some(&view.shard))
     }
 
     /// The reader's filter goes into the definition. Its choice of columns does not, since all of
     /// them break the ties of a limit.
     fn evaluate_definition(&self, view: CollectionId, filter: &Filter) -> Result<Rows> {
-        let mut surroundings = self.surroundings.clone();
+        let mut session_context = self.session_context.clone();
         if let Item::MaterializedView(_) = self.item(view)? {
             let (time_zone, now) = (TimeZone::parse(self.zone_of(view))?, timestamp_of(self.time));
-            surroundings.context =
-                Rc::new(InZone { time_zone, now, session: surroundings.context });
+            session_context.context =
+                Rc::new(InZone { time_zone, now, session: session_context.context });
         }
-        let (catalog, context) = (&self.private.catalog, &*surroundings.context);
+        let (catalog, context) = (&self.private.catalog, &*session_context.context);
         let relation = freshet_bind::bind_definition(catalog, view)?;
         self.hold_all(&relation)?;
         let relation = relation.filter(self.condition(filter).predicates(context.time_zone()));
         let relation =
-            with_environment(&self.coordinator, catalog, surroundings.cluster, |environment| {
+            with_environment(&self.coordinator, catalog, session_context.cluster, |environment| {
                 freshet_plan::optimize(relation, environment, context)
             })?;
-        Rc::new_cyclic(|this| Reader { this: Weak::clone(this), surroundings, ..self.clone() })
+        Rc::new_cyclic(|this| Reader { this: Weak::clone(this), session_context, ..self.clone() })
             .execute(relation)
     }
 
     /// The committed indexes whose keys mean the same as in this session's queries.
     fn indexes(&self, collection: CollectionId) -> impl Iterator<Item = (ObjectId, &Index)> {
-        let time_zone = self.surroundings.context.time_zone().name();
-        let indexes = self.private.catalog.indexes_on(collection, self.surroundings.cluster);
+        let time_zone = self.session_context.context.time_zone().name();
+        let indexes = self.private.catalog.indexes_on(collection, self.session_context.cluster);
         indexes.filter(move |(id, index)| {
             matches!(self.snapshot.catalog().get(*id).map(|it| &it.item), Some(Item::Index(it)) if it.is_like(index))
                 && self.means_the_same(&index.key, &index.plan.time_zone)
@@ -321,7 +321,7 @@ impl Reader {
             return Ok(None);
         }
         let Some(own) = tables.own_rows(self.object(*on)?)? else { return Ok(None) };
-        let written = own.with_key(key, self.surroundings.context.time_zone(), wanted.values);
+        let written = own.with_key(key, self.session_context.context.time_zone(), wanted.values);
         let Some(committed) = self.committed_index_rows(index, wanted)? else { return Ok(None) };
         let committed =
             committed.filter(move |row| !row.as_ref().is_ok_and(|(row, _)| own.replace(row)));
@@ -336,7 +336,7 @@ impl Reader {
         let key = (!wanted.key.is_empty()).then(|| wanted.values.to_row());
         // Scanning a shard is quicker than waiting for its index to be built.
         let wait = self.item(index.on)?.durable().is_none();
-        let interrupt = self.surroundings.interrupt.clone();
+        let interrupt = self.session_context.interrupt.clone();
         let rows =
             self.coordinator.read_index((index.cluster, id), self.time, key, wait, &interrupt)?;
         Ok(rows.map(|mut rows| paged(move || rows.next_page(&interrupt))))

@@ -55,11 +55,11 @@ impl Savepoints {
 
 impl Savepoint {
     fn undo_from(&self, later: &Savepoint) -> Undo {
-        let Savepoint { catalog, operations, writes, understudies, redefined, purges } = self;
+        let Savepoint { catalog, operations, writes, replacements, redefined, purges } = self;
         // The lists only grow.
         let is_rest_same = catalog.is_same(&later.catalog)
             && operations.len() == later.operations.len()
-            && understudies.len() == later.understudies.len()
+            && replacements.len() == later.replacements.len()
             && purges.len() == later.purges.len()
             && *redefined == later.redefined;
         let rest = || Box::new(Savepoint { writes: WriteSet::default(), ..self.clone() });

@@ -7,7 +7,7 @@ use freshet_coordinator::Coordinator;
 use freshet_repr::Result;
 use freshet_table::{has_own_copies, needs_time_zone};
 
-use super::{Surroundings, Transaction};
+use super::{SessionContext, Transaction};
 
 impl Transaction {
     /// Each step is one commit, and finds out by itself whether it is still to be done.
@@ -17,10 +17,10 @@ impl Transaction {
         for root in catalog.objects().filter(is_root) {
             let name = &root.name;
             if has_own_copies(&catalog, root, &coordinator.snapshot()) {
-                let stale = run(coordinator, |transaction, surroundings| {
-                    let stale = transaction.workspace(surroundings).remove_copies(root)?;
+                let stale = run(coordinator, |transaction, session_context| {
+                    let stale = transaction.workspace(session_context).remove_copies(root)?;
                     let replacement = vec![Operation::Replace(Arc::clone(root))];
-                    transaction.alter_catalog(replacement, surroundings).map(|()| stale)
+                    transaction.alter_catalog(replacement, session_context).map(|()| stale)
                 })?;
                 if stale > 0 {
                     tracing::warn!(
@@ -31,10 +31,10 @@ impl Transaction {
             if !needs_time_zone(&catalog, root) {
                 continue;
             }
-            let moved = run(coordinator, |transaction, surroundings| {
-                let operations = transaction.workspace(surroundings).choose_time_zone(root)?;
-                transaction.alter_catalog(operations, surroundings)?;
-                transaction.workspace(surroundings).reroute(root)
+            let moved = run(coordinator, |transaction, session_context| {
+                let operations = transaction.workspace(session_context).choose_time_zone(root)?;
+                transaction.alter_catalog(operations, session_context)?;
+                transaction.workspace(session_context).reroute(root)
             });
             match moved {
                 Ok(0) => {}
@@ -52,10 +52,10 @@ impl Transaction {
 
 fn run(
     coordinator: &Arc<Coordinator>,
-    work: impl FnOnce(&mut Transaction, &Surroundings) -> Result<u64>,
+    work: impl FnOnce(&mut Transaction, &SessionContext) -> Result<u64>,
 ) -> Result<u64> {
-    let (mut transaction, surroundings) =
-        (Transaction::begin(coordinator), Surroundings::of_the_server());
-    let rows = work(&mut transaction, &surroundings)?;
-    transaction.commit(&surroundings.interrupt).map(|()| rows)
+    let (mut transaction, session_context) =
+        (Transaction::begin(coordinator), SessionContext::of_the_server());
+    let rows = work(&mut transaction, &session_context)?;
+    transaction.commit(&session_context.interrupt).map(|()| rows)
 }

@@ -10,9 +10,9 @@ use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Column, Interrupt, Result, Row, error};
 use freshet_table::{Change, RowAction, StatementChecks, StatementContext, Workspace};
 
-use super::{Surroundings, Transaction};
+use super::{SessionContext, Transaction};
 
-impl StatementContext for Surroundings {
+impl StatementContext for SessionContext {
     fn context(&self) -> &dyn Context {
         &*self.context
     }
@@ -43,7 +43,7 @@ impl StatementContext for Surroundings {
     }
 }
 
-impl Surroundings {
+impl SessionContext {
     fn naming<'a>(
         &self,
         catalog: &'a Catalog,
@@ -65,14 +65,14 @@ fn check_room_for_dataflow(object: &Object) -> Result<()> {
 }
 
 impl Transaction {
-    pub fn workspace<'a>(&'a mut self, surroundings: &'a Surroundings) -> Workspace<'a> {
+    pub fn workspace<'a>(&'a mut self, session_context: &'a SessionContext) -> Workspace<'a> {
         Workspace {
             server: &*self.coordinator,
             snapshot: &*self.snapshot,
             catalog: &self.private.catalog,
             reads: &self.reads,
             writes: &mut self.private.writes,
-            statement: surroundings,
+            statement: session_context,
         }
     }
 
@@ -81,17 +81,21 @@ impl Transaction {
         &mut self,
         table: &Object,
         rows: &mut dyn Iterator<Item = Result<Row>>,
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
     ) -> Result<u64> {
         let (mut workspace, mut checks) =
-            (self.workspace(surroundings), StatementChecks::default());
+            (self.workspace(session_context), StatementChecks::default());
         let change = Change { table, action: RowAction::Insert(None), has_siblings: false };
         let count = workspace.change(change, rows, None, &mut checks)?;
         workspace.settle(checks).map(|()| count)
     }
 
-    pub fn truncate(&mut self, tables: &[Arc<Object>], surroundings: &Surroundings) -> Result<()> {
-        self.workspace(surroundings).truncate(tables)?;
+    pub fn truncate(
+        &mut self,
+        tables: &[Arc<Object>],
+        session_context: &SessionContext,
+    ) -> Result<()> {
+        self.workspace(session_context).truncate(tables)?;
         let mut shards = tables.iter().filter_map(|table| table.item.durable());
         shards.try_for_each(|table| self.forget_files(table.shard))
     }
@@ -99,23 +103,23 @@ impl Transaction {
     pub fn alter_catalog(
         &mut self,
         operations: Vec<Operation>,
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
     ) -> Result<()> {
-        self.workspace(surroundings).withdraw_dropped(&operations)?;
+        self.workspace(session_context).withdraw_dropped(&operations)?;
         for operation in operations {
             let before = self.catalog().get(operation.target()).cloned();
             self.private.catalog.apply(&operation)?;
             match &operation {
                 Operation::Create(object) => {
                     self.create(object)?;
-                    self.workspace(surroundings).establish(object, None)?;
+                    self.workspace(session_context).establish(object, None)?;
                 }
                 Operation::Replace(object) => {
                     if let Item::Sequence(sequence) = &object.item {
                         sequence
                             .check_bounds("RESTART", self.coordinator.sequence_value(sequence).0)?;
                     }
-                    self.workspace(surroundings).establish(object, before.as_deref())?;
+                    self.workspace(session_context).establish(object, before.as_deref())?;
                 }
                 Operation::Drop(_) => {
                     if let Some(durable) = before.and_then(|object| object.item.durable()) {
@@ -145,10 +149,10 @@ impl Transaction {
         &mut self,
         object: &Arc<Object>,
         rewrite: Option<Rewrite>,
-        surroundings: &Surroundings,
+        session_context: &SessionContext,
     ) -> Result<()> {
         let rewrite = rewrite.as_ref().map(|it| (&it.values[..], &it.key_name[..]));
-        self.workspace(surroundings).revise(object, descriptor(&object.item), rewrite)?;
-        self.alter_catalog(vec![Operation::Replace(Arc::clone(object))], surroundings)
+        self.workspace(session_context).revise(object, descriptor(&object.item), rewrite)?;
+        self.alter_catalog(vec![Operation::Replace(Arc::clone(object))], session_context)
     }
 }

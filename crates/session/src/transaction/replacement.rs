@@ -8,7 +8,7 @@ use super::Transaction;
 
 impl Transaction {
     /// For an object that has just been given the plan of `replacement`, or a new one.
-    pub fn rehearse(
+    pub fn await_plan(
         &mut self,
         object: ObjectId,
         replacement: Option<ObjectId>,
@@ -16,11 +16,11 @@ impl Transaction {
     ) -> Result<()> {
         let catalog = &self.private.catalog;
         let target = catalog.get(object).ok_or_else(|| Error::internal("an object has gone"))?;
-        if let Some(understudy) =
-            self.coordinator.understudy(&self.snapshot, target, replacement)?
+        if let Some(dataflow) =
+            self.coordinator.start_replacement(&self.snapshot, target, replacement)?
         {
-            self.coordinator.await_understudy(&understudy, interrupt)?;
-            self.private.understudies.push_back(Arc::new(understudy));
+            self.coordinator.await_replacement(&dataflow, interrupt)?;
+            self.private.replacements.push_back(Arc::new(dataflow));
         }
         if replacement.is_some() {
             self.redefine(object);

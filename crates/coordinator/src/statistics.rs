@@ -11,14 +11,14 @@ pub const LATENCY_BOUNDS: [u64; 12] = [
 ];
 
 #[derive(Default)]
-pub struct Tally {
+pub struct CommitStatistics {
     /// The last is for those beyond all bounds.
     pub commits: [AtomicU64; LATENCY_BOUNDS.len() + 1],
     pub commit_micros: AtomicU64,
     pub conflicts: AtomicU64,
 }
 
-impl Tally {
+impl CommitStatistics {
     pub(crate) fn note(&self, outcome: &Result<()>, time: Duration) {
         let micros = time.as_micros() as u64;
         match outcome {

@@ -11,10 +11,10 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::Coordinator;
 
 /// By process id.
-pub type Visitors = Mutex<BTreeMap<i32, Entry>>;
+pub type Backends = Mutex<BTreeMap<i32, Entry>>;
 
 pub struct Entry {
-    visitor: Arc<Mutex<Visitor>>,
+    activity: Arc<Mutex<Activity>>,
     interrupt: Interrupt,
     terminate: Box<dyn Fn() + Send>,
 }
@@ -28,7 +28,7 @@ pub struct Peer {
 
 /// Its times are `timestamptz`.
 #[derive(Clone)]
-pub struct Visitor {
+pub struct Activity {
     pub database: ObjectId,
     /// The one that has logged in.
     pub role: ObjectId,
@@ -44,11 +44,11 @@ pub struct Visitor {
     pub load: Option<LoadProgress>,
 }
 
-impl Visitor {
-    pub fn new(database: ObjectId, role: ObjectId, peer: Peer, now: i64) -> Visitor {
+impl Activity {
+    pub fn new(database: ObjectId, role: ObjectId, peer: Peer, now: i64) -> Activity {
         let (application, transaction_start, query_start, query, load) = Default::default();
         let (started_at, changed_at, state) = (now, now, "idle");
-        Visitor {
+        Activity {
             database,
             role,
             peer,
@@ -65,56 +65,56 @@ impl Visitor {
 }
 
 /// The session counts as connected while this lives.
-pub struct Visit<'a> {
-    visitors: &'a Visitors,
+pub struct ActivitySlot<'a> {
+    backends: &'a Backends,
     process_id: i32,
-    visitor: Arc<Mutex<Visitor>>,
+    activity: Arc<Mutex<Activity>>,
 }
 
 impl Coordinator {
-    pub fn visit(
+    pub fn register_backend(
         &self,
         process_id: i32,
-        visitor: Visitor,
+        activity: Activity,
         interrupt: &Interrupt,
         terminate: Box<dyn Fn() + Send>,
-    ) -> Visit<'_> {
-        let visitor = Arc::new(Mutex::new(visitor));
+    ) -> ActivitySlot<'_> {
+        let activity = Arc::new(Mutex::new(activity));
         let entry =
-            Entry { visitor: Arc::clone(&visitor), interrupt: interrupt.clone(), terminate };
-        self.visitors.lock().insert(process_id, entry);
-        Visit { visitors: &self.visitors, process_id, visitor }
+            Entry { activity: Arc::clone(&activity), interrupt: interrupt.clone(), terminate };
+        self.backends.lock().insert(process_id, entry);
+        ActivitySlot { backends: &self.backends, process_id, activity }
     }
 
     pub fn set_load(&self, process_id: i32, load: Option<LoadProgress>) {
-        self.visitors.lock().entry(process_id).and_modify(|it| it.visitor.lock().load = load);
+        self.backends.lock().entry(process_id).and_modify(|it| it.activity.lock().load = load);
     }
 
     /// What `pick` takes from each session, with its process id.
-    pub fn visitors<T>(&self, pick: impl Fn(&Visitor) -> Option<T>) -> Vec<(i32, T)> {
-        let visitors = self.visitors.lock();
-        visitors.iter().filter_map(|(id, it)| Some((*id, pick(&it.visitor.lock())?))).collect()
+    pub fn backends<T>(&self, pick: impl Fn(&Activity) -> Option<T>) -> Vec<(i32, T)> {
+        let backends = self.backends.lock();
+        backends.iter().filter_map(|(id, it)| Some((*id, pick(&it.activity.lock())?))).collect()
     }
 
     pub fn role_of_session(&self, process_id: i32) -> Option<ObjectId> {
-        self.visitors.lock().get(&process_id).map(|it| it.visitor.lock().role)
+        self.backends.lock().get(&process_id).map(|it| it.activity.lock().role)
     }
 
     /// Cancels a session's statement, or `ends` the session. False if there is no such session.
     pub fn signal_session(&self, process_id: i32, ends: bool) -> bool {
         let signal = |it: &Entry| if ends { (it.terminate)() } else { it.interrupt.cancel() };
-        self.visitors.lock().get(&process_id).map(signal).is_some()
+        self.backends.lock().get(&process_id).map(signal).is_some()
     }
 }
 
-impl Visit<'_> {
-    pub fn edit(&self) -> MutexGuard<'_, Visitor> {
-        self.visitor.lock()
+impl ActivitySlot<'_> {
+    pub fn edit(&self) -> MutexGuard<'_, Activity> {
+        self.activity.lock()
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for ActivitySlot<'_> {
     fn drop(&mut self) {
-        self.visitors.lock().remove(&self.process_id);
+        self.backends.lock().remove(&self.process_id);
     }
 }

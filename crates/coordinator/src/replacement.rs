@@ -9,7 +9,7 @@ use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, error};
 use crate::cluster::{Cluster, Message, Product, Recipe};
 use crate::{Coordinator, Snapshot};
 
-pub struct Understudy {
+pub struct ReplacementDataflow {
     /// The object whose dataflow it is to become.
     target: ObjectId,
     pub(crate) recipe: Recipe,
@@ -17,13 +17,18 @@ pub struct Understudy {
     started_on: Option<Arc<Cluster>>,
 }
 
-impl Understudy {
-    pub(crate) fn can_play(&self, target: ObjectId, cluster: ClusterId, plan: &PinnedPlan) -> bool {
+impl ReplacementDataflow {
+    pub(crate) fn can_replace(
+        &self,
+        target: ObjectId,
+        cluster: ClusterId,
+        plan: &PinnedPlan,
+    ) -> bool {
         (self.target, self.recipe.cluster, &*self.recipe.plan) == (target, cluster, plan)
     }
 }
 
-impl Drop for Understudy {
+impl Drop for ReplacementDataflow {
     fn drop(&mut self) {
         // Once it has taken over, it has the target's id.
         self.started_on.iter().for_each(|cluster| cluster.send(Message::Drop(self.recipe.id)));
@@ -33,12 +38,12 @@ impl Drop for Understudy {
 impl Coordinator {
     /// For `target` with its next plan: the dataflow of its `replacement`, or else a new one. `None`
     /// if that has to wait for the commit, as the transaction has created something that it needs.
-    pub fn understudy(
+    pub fn start_replacement(
         &self,
         snapshot: &Snapshot,
         target: &Object,
         replacement: Option<ObjectId>,
-    ) -> Result<Option<Understudy>> {
+    ) -> Result<Option<ReplacementDataflow>> {
         let (world, Some((plan, cluster))) =
             (snapshot.world(), target.item.plan().zip(target.item.cluster()))
         else {
@@ -47,7 +52,7 @@ impl Coordinator {
         if let Some(replacement) = replacement.and_then(|id| world.catalog.get(id))
             && let Some(recipe) = Recipe::of(replacement, world)?.filter(|it| it.plan == *plan)
         {
-            return Ok(Some(Understudy { target: target.id, recipe, started_on: None }));
+            return Ok(Some(ReplacementDataflow { target: target.id, recipe, started_on: None }));
         }
         let (Some(_), Ok(inputs), Ok(running)) =
             (world.catalog.get(target.id), world.inputs_of(plan), self.clusters.get(cluster))
@@ -66,13 +71,17 @@ impl Coordinator {
         let (id, plan) = (ObjectId(self.new_id()), Arc::clone(plan));
         let recipe = Recipe::new((id, cluster), plan, inputs, product);
         running.send(Message::Start(recipe.clone().start_at(present.time())?));
-        Ok(Some(Understudy { target: target.id, recipe, started_on: Some(running) }))
+        Ok(Some(ReplacementDataflow { target: target.id, recipe, started_on: Some(running) }))
     }
 
     /// Waits until it has caught up with the commits so far.
-    pub fn await_understudy(&self, understudy: &Understudy, interrupt: &Interrupt) -> Result<()> {
+    pub fn await_replacement(
+        &self,
+        dataflow: &ReplacementDataflow,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
         let (recipe, gone) =
-            (&understudy.recipe, || error!(UNDEFINED_OBJECT, "the replacement has been dropped"));
+            (&dataflow.recipe, || error!(UNDEFINED_OBJECT, "the replacement has been dropped"));
         let Some(view) = recipe.views().first() else {
             loop {
                 let all = self.status(recipe.cluster, interrupt)?.ok_or_else(gone)?.dataflows;
