@@ -68,13 +68,8 @@ pub enum Command {
     },
     /// Carries new ids, so it must be bound again for each run.
     Ddl {
-        operations: Vec<Operation>,
-        tag: &'static str,
-    },
-    /// Likewise.
-    Alter {
         steps: Vec<AlterStep>,
-        tag: &'static str,
+        tag: String,
     },
     /// Likewise, and `report` says what has been done.
     Migrate {
@@ -135,10 +130,7 @@ impl Command {
             Command::Truncate { restarts, .. } => !restarts.is_empty(),
             other => matches!(
                 other,
-                Command::Ddl { .. }
-                    | Command::Migrate { .. }
-                    | Command::Alter { .. }
-                    | Command::CreateTableAs { .. }
+                Command::Ddl { .. } | Command::Migrate { .. } | Command::CreateTableAs { .. }
             ),
         }
     }

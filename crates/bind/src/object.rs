@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Name, Namespace, Object, Table};
+use freshet_catalog::{Item, Name, Object, ObjectKind, Table};
 use freshet_repr::{Column, Error, Result, bail, error};
-use freshet_syntax::tree::{Ident, ObjectKind, ObjectName, locate};
+use freshet_syntax::tree::{Ident, ObjectName, locate};
 
 use crate::Resolver;
 
@@ -35,9 +35,7 @@ pub fn with_article(kind: &str) -> String {
 }
 
 pub fn check_kind(object: &Object, kind: ObjectKind) -> Result<()> {
-    if object.item.kind() != kind.word()
-        && (object.item.kind(), kind) != ("subsource", ObjectKind::Source)
-    {
+    if object.item.object_kind() != Some(kind) {
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not {}", object.name, with_article(kind.word()));
     }
     Ok(())
@@ -101,18 +99,12 @@ impl Resolver<'_> {
     pub fn look_up(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Result<Arc<Object>>> {
         let parts = name.parts();
         let written = parts.join(".");
-        let mut find = |namespace| self.find(Name(namespace, written.clone()));
-        let found = match kind {
-            ObjectKind::Database => find(Namespace::Database),
-            ObjectKind::Role => find(Namespace::Role),
-            ObjectKind::Cluster => find(Namespace::Cluster),
-            ObjectKind::Schema => self.find_schema(&written),
-            ObjectKind::Type => self.find_object(name, Namespace::Type)?,
-            ObjectKind::Connection => self.find_object(name, Namespace::Connection)?,
-            ObjectKind::Sink => self.find_object(name, Namespace::Sink)?,
-            ObjectKind::Stage => self.find_object(name, Namespace::Stage)?,
-            ObjectKind::Secret => self.find_object(name, Namespace::Secret)?,
-            _ => self.find_object(name, Namespace::Relation)?,
+        let found = if kind.is_in_schema() {
+            self.find_object(name, kind.namespace())?
+        } else if kind == ObjectKind::Schema {
+            self.find_schema(&written)
+        } else {
+            self.find(Name(kind.namespace()(self.database), written.clone()))
         };
         if let Some(object) = found {
             return Ok(Ok(object));

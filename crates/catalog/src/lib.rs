@@ -9,6 +9,7 @@ mod database;
 mod default;
 mod dropping;
 mod environment;
+mod kind;
 mod layout;
 pub mod load;
 mod object;
@@ -34,15 +35,16 @@ pub use constraint::{
 pub use database::Database;
 pub use default::is_mutable_generation;
 pub use environment::CatalogEnvironment;
+pub use kind::{Class, Item, Namespace, ObjectKind};
 pub use layout::{FormerVersion, Layout, Loss, Slot};
 pub use object::{
-    ColumnDefault, Comments, DefaultKind, Definition, Durable, Index, Item, MaterializedView, Name,
-    NamedRelation, Namespace, Object, OnCommit, PlanHistory, RESULTS_VERSION, SystemRelation,
+    ColumnDefault, Comments, DefaultKind, Definition, Durable, Index, MaterializedView, Name,
+    NamedRelation, Object, OnCommit, PlanHistory, RESULTS_VERSION, SystemRelation,
     TEMPORARY_SCHEMA_PREFIX, Table, TableKey, TableOptions, View, temporary_schema_name,
 };
 pub use operation::Operation;
 pub use reads::CatalogReads;
-pub use rights::{Class, DefaultGrants, Grant, Privileges, Rights};
+pub use rights::{DefaultGrants, Grant, Privileges, Rights};
 pub use role::{Attribute, Membership, Role};
 pub use secret::{Sealed, SealingKey, Secret};
 pub use sequence::{Counter, OwningColumn, Sequence};

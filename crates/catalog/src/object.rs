@@ -6,15 +6,11 @@ use std::sync::{Arc, OnceLock};
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{ClusterId, CollectionId, Column, ObjectId, ShardId, Type, UserType};
+use freshet_repr::{ClusterId, CollectionId, Column, ObjectId, ShardId, Type};
 
 use crate::partition::{Partition, Partitioning};
 use crate::source::{Origin, Sink};
-use crate::stage::Stage;
-use crate::{
-    Check, Cluster, Connection, Database, ForeignKey, FormerVersion, IndexForm, Layout, Rights,
-    Role, Sealed, Sequence, UniqueKey,
-};
+use crate::{FormerVersion, IndexForm, Item, Layout, Namespace, Rights, Sequence, UniqueKey};
 
 pub const TEMPORARY_SCHEMA_PREFIX: &str = "pg_temp_";
 
@@ -47,30 +43,6 @@ pub struct Comments {
     pub columns: BTreeMap<i16, String>,
     /// On the constraint of a [`UniqueKey`], whose own comment is that of the index.
     pub constraint: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Item {
-    Database(Database),
-    Role(Role),
-    Schema,
-    Cluster(Cluster),
-    Secret(Sealed),
-    Connection(Connection),
-    Sink(Sink),
-    Stage(Stage),
-    /// The one shard in which sources, sinks and loads keep their notes. Nobody can name it.
-    Ledger(Durable),
-    Table(Table),
-    View(View),
-    MaterializedView(MaterializedView),
-    Index(Index),
-    UniqueKey(UniqueKey),
-    Check(Check),
-    ForeignKey(ForeignKey),
-    Sequence(Sequence),
-    Type(Arc<UserType>),
-    System(SystemRelation),
 }
 
 /// The part of an object that storage keeps. A plain view has none.
@@ -231,27 +203,6 @@ pub struct NamedRelation {
     pub columns: Vec<(String, i16)>,
 }
 
-/// The sets within which names are unique.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Namespace {
-    Database,
-    Role,
-    Cluster,
-    /// Within a database.
-    Schema(ObjectId),
-    /// Relations and indexes within a schema.
-    Relation(ObjectId),
-    /// Within a schema.
-    Type(ObjectId),
-    Secret(ObjectId),
-    Connection(ObjectId),
-    Sink(ObjectId),
-    Stage(ObjectId),
-    Hidden,
-    /// The checks and foreign keys of a table.
-    Constraint(ObjectId),
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(pub Namespace, pub String);
 
@@ -263,20 +214,7 @@ impl Object {
     }
 
     pub fn full_name(&self) -> Name {
-        let namespace = match (&self.item, self.parent) {
-            (Item::Cluster(_), _) => Namespace::Cluster,
-            (Item::Role(_), _) => Namespace::Role,
-            (Item::Ledger(_), _) => Namespace::Hidden,
-            (_, None) => Namespace::Database,
-            (Item::Schema, Some(parent)) => Namespace::Schema(parent),
-            (Item::Type(_), Some(parent)) => Namespace::Type(parent),
-            (Item::Connection(_), Some(parent)) => Namespace::Connection(parent),
-            (Item::Sink(_), Some(parent)) => Namespace::Sink(parent),
-            (Item::Stage(_), Some(parent)) => Namespace::Stage(parent),
-            (Item::Secret(_), Some(parent)) => Namespace::Secret(parent),
-            (Item::Check(_) | Item::ForeignKey(_), Some(parent)) => Namespace::Constraint(parent),
-            (_, Some(parent)) => Namespace::Relation(parent),
-        };
+        let namespace = self.item.namespace(self.parent.unwrap_or(self.id));
         Name(namespace, self.name.clone())
     }
 
@@ -310,28 +248,6 @@ impl Object {
 }
 
 impl Item {
-    /// The word for it in messages and in `freshet_catalog.objects`.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Item::Database(_) => "database",
-            Item::Role(_) => "role",
-            Item::Schema => "schema",
-            Item::Cluster(_) => "cluster",
-            Item::Secret(_) => "secret",
-            Item::Connection(_) => "connection",
-            Item::Sink(_) => "sink",
-            Item::Stage(_) => "stage",
-            Item::Ledger(_) => "ledger",
-            Item::Table(table) => table.origin.as_deref().map_or("table", Origin::kind),
-            Item::View(_) | Item::System(_) => "view",
-            Item::MaterializedView(_) => "materialized view",
-            Item::Index(_) | Item::UniqueKey(_) => "index",
-            Item::Check(_) | Item::ForeignKey(_) => "constraint",
-            Item::Sequence(_) => "sequence",
-            Item::Type(_) => "type",
-        }
-    }
-
     /// The id and the visible columns of anything that a query can read.
     pub fn relation(&self) -> Option<(CollectionId, &[Column])> {
         match self {

@@ -66,24 +66,9 @@ impl Catalog {
     }
 
     fn check_place(&self, object: &Object) -> Result<()> {
-        let name = &object.name;
-        if self.find(&object.full_name()).is_some_and(|other| other.id != object.id) {
-            match &object.item {
-                Item::Schema => bail!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
-                item @ (Item::Database(_)
-                | Item::Role(_)
-                | Item::Cluster(_)
-                | Item::Secret(_)
-                | Item::Connection(_)
-                | Item::Sink(_)
-                | Item::Stage(_)
-                | Item::Type(_)
-                | Item::Check(_)
-                | Item::ForeignKey(_)) => {
-                    bail!(DUPLICATE_OBJECT, "{} \"{name}\" already exists", item.kind())
-                }
-                _ => bail!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
-            }
+        let name = object.full_name();
+        if self.find(&name).is_some_and(|other| other.id != object.id) {
+            return Err(name.0.taken(&name.1));
         }
         object.dependencies().try_for_each(|id| self.check_exists(id).map(drop))
     }

@@ -8,7 +8,7 @@ use freshet_repr::ObjectId;
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::{self, EVERYBODY, SUPERUSER_ID};
-use crate::{Item, Object};
+use crate::{Class, Object};
 
 /// A set. Its bits are a stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -102,34 +102,7 @@ impl Sub for Privileges {
     }
 }
 
-/// Objects of one class have the same privileges.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    Relation,
-    Sequence,
-    Schema,
-    Database,
-    Type,
-    Function,
-    Cluster,
-    /// Secrets and connections.
-    Credential,
-    Stage,
-}
-
 impl Class {
-    pub fn privileges(self) -> Privileges {
-        Privileges::of(match self {
-            Class::Relation => "arwdDxt",
-            Class::Sequence => "rwU",
-            Class::Schema | Class::Cluster => "UC",
-            Class::Database => "CTc",
-            Class::Type | Class::Credential => "U",
-            Class::Function => "X",
-            Class::Stage => "ard",
-        })
-    }
-
     /// What an object has before the first `GRANT` or `REVOKE`.
     pub fn first_grants(self, owner: ObjectId) -> Vec<Grant> {
         let public = match self {
@@ -228,22 +201,6 @@ impl Rights {
 impl Default for Rights {
     fn default() -> Rights {
         Rights::owned_by(SUPERUSER_ID)
-    }
-}
-
-impl Item {
-    /// `None` for what has no privileges.
-    pub fn class(&self) -> Option<Class> {
-        Some(match self {
-            Item::Database(_) => Class::Database,
-            Item::Schema => Class::Schema,
-            Item::Cluster(_) => Class::Cluster,
-            Item::Secret(_) | Item::Connection(_) => Class::Credential,
-            Item::Stage(_) => Class::Stage,
-            Item::Sequence(_) => Class::Sequence,
-            Item::Type(_) => Class::Type,
-            other => other.relation().map(|_| Class::Relation)?,
-        })
     }
 }
 

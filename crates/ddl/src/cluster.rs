@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use freshet_bind::Naming;
 use freshet_bind::naming::quote_string;
-use freshet_catalog::{Catalog, Cluster, Item, Namespace, Object, Privileges, Remote, builtin};
+use freshet_catalog::{
+    Catalog, Cluster, Item, Namespace, Object, ObjectKind, Privileges, Remote, builtin,
+};
 use freshet_repr::{ClusterId, ObjectId, Result, bail, error};
-use freshet_syntax::tree::{ClusterOptions, Ident, ObjectKind};
+use freshet_syntax::tree::{ClusterOptions, Ident};
 
 use crate::draft::Draft;
 use crate::object::create::{is_available, with_owner};

@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use freshet_bind::Naming;
 use freshet_bind::naming::quote_string;
 use freshet_catalog::{
-    Connection, ConnectionOption, Item, Namespace, Object, Privileges, System, builtin,
+    Connection, ConnectionOption, Item, Namespace, Object, ObjectKind, Privileges, System, builtin,
 };
 use freshet_repr::{Error, ObjectId, Result, bail, error};
-use freshet_syntax::tree::{NewName, ObjectKind, ObjectName, PhraseValue, Phrases};
+use freshet_syntax::tree::{NewName, ObjectName, PhraseValue, Phrases};
 
 use crate::cluster::check_address;
 use crate::draft::Draft;

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use freshet_bind::AlterStep;
-use freshet_catalog::{Attribute, Database, Item, Name, Namespace, Object, Operation, builtin};
+use freshet_catalog::{
+    Attribute, Database, Item, Name, Namespace, Object, ObjectKind, Operation, builtin,
+};
 use freshet_repr::{Error, ObjectId, Result, bail, error};
-use freshet_syntax::tree::{Ident, NamedOption, ObjectKind, OptionValue, RoleName, locate};
+use freshet_syntax::tree::{Ident, NamedOption, OptionValue, RoleName, locate};
 
 use crate::draft::Draft;
 use crate::object::create::{is_available, with_owner};

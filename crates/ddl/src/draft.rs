@@ -10,11 +10,13 @@ use std::sync::Arc;
 use freshet_bind::{
     AlterStep, Assigned, BindContext, Binder, Bound, Clause, Command, Described, RowScope,
 };
-use freshet_catalog::{Authority, Catalog, CatalogReads, Durable, Name, Needs, Object, Operation};
+use freshet_catalog::{
+    Authority, Catalog, CatalogReads, Durable, Name, Needs, Object, ObjectKind, Operation,
+};
 use freshet_expr::Scalar;
 use freshet_repr::{Error, ObjectId, Result, ShardId, SqlState, Type};
 use freshet_syntax::Statement;
-use freshet_syntax::tree::{Expr, ObjectKind, ObjectName, TypeName};
+use freshet_syntax::tree::{Expr, ObjectName, TypeName};
 
 pub struct Draft<'a> {
     /// Its catalog is the one that the statement found.
@@ -55,8 +57,8 @@ impl<'a> Draft<'a> {
         Ok(Bound { command, parameters, columns, reads, notices: self.notices })
     }
 
-    pub fn command(&mut self, tag: &'static str) -> Command {
-        Command::Alter { steps: take(&mut self.steps), tag }
+    pub fn command(&mut self, tag: &str) -> Command {
+        Command::Ddl { steps: take(&mut self.steps), tag: tag.to_owned() }
     }
 
     /// Those of the steps that change only the catalog.

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use freshet_bind::object::table_of;
 use freshet_bind::{Assigned, Clause, Naming, RowScope, column_name};
 use freshet_catalog::{
-    Catalog, Index, IndexForm, Item, Namespace, Object, PartForm, Table, TableKey, UniqueKey,
-    builtin,
+    Catalog, Index, IndexForm, Item, Namespace, Object, ObjectKind, PartForm, Table, TableKey,
+    UniqueKey, builtin,
 };
 use freshet_expr::{Scalar, quote_identifier};
 use freshet_repr::{Column, Error, Result, bail, error};
-use freshet_syntax::tree::{CopyIndex, CreateIndex, Expr, Ident, ObjectKind};
+use freshet_syntax::tree::{CopyIndex, CreateIndex, Expr, Ident};
 
 use crate::cluster::{self, chosen_cluster};
 use crate::draft::Draft;

@@ -32,7 +32,7 @@ mod view;
 
 use std::sync::Arc;
 
-use freshet_bind::{BindContext, Bound, Described, Naming, view_sql};
+use freshet_bind::{BindContext, Bound, Command, Described, Naming, view_sql};
 use freshet_catalog::{Item, Object, builtin};
 use freshet_repr::{Result, Type};
 use freshet_syntax::Statement;
@@ -45,7 +45,7 @@ use crate::object::grant::set_default_privileges;
 use crate::object::owner::{drop_owned, reassign_owned, set_owner};
 use crate::object::rename::{check_may_name, rename_object, set_schema, swap_names};
 use crate::object::show::{show_create, show_objects, storage_options};
-use crate::object::{alter_tag, configure, drop_tag, object_to_alter};
+use crate::object::{command_tag, configure, object_to_alter};
 pub use crate::pinned_plan::replan;
 pub use crate::role::password::{Verifier, verifier_for};
 use crate::table::constraint::alter::rename_constraint;
@@ -62,12 +62,10 @@ pub fn bind(
         let described = bind(&mut draft)?;
         draft.finish(described, parameters.unwrap_or_default())
     };
-    let changing = |bind: &dyn Fn(&mut Draft<'_>) -> Result<&'static str>| {
-        drafting(&|draft| Ok((bind(draft).map(|tag| draft.command(tag))?, None)))
-    };
+
     match &*statement.syntax {
-        Syntax::Ddl(ddl) => changing(&|draft| define(draft, ddl)),
-        Syntax::Alteration(it) => changing(&|draft| alteration(draft, it)),
+        Syntax::Ddl(ddl) => drafting(&|draft| Ok((define(draft, ddl)?, None))),
+        Syntax::Alteration(it) => drafting(&|draft| Ok((alteration(draft, it)?, None))),
         Syntax::CreateTableAs(create) => {
             let query = freshet_bind::bind(statement, &create.query, parameters, session)?;
             let bound = drafting(&|draft| Ok((table::create_as(draft, create, &query)?, None)))?;
@@ -91,8 +89,7 @@ pub fn bind(
     }
 }
 
-/// Returns the command tag.
-fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<&'static str> {
+fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
     let (done, tag) = match ddl {
         Ddl::CreateSchema { name, if_not_exists, owner } => {
             (schema::create(draft, name.as_ref(), *if_not_exists, owner), "CREATE SCHEMA")
@@ -139,18 +136,19 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<&'static str> {
             (stage::create(draft, name, url, connection.as_ref()), "CREATE STAGE")
         }
         Ddl::Drop { kind, names, if_exists, cascade } => {
-            return drop_named(draft, *kind, names, *if_exists, *cascade).map(|()| drop_tag(*kind));
+            drop_named(draft, *kind, names, *if_exists, *cascade)?;
+            return Ok(draft.command(&command_tag("DROP", *kind)));
         }
     };
-    done.and_then(|()| check_creations(draft)).map(|()| tag)
+    done.and_then(|()| check_creations(draft)).map(|()| draft.command(tag))
 }
 
-/// Returns the command tag.
-fn alteration(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<&'static str> {
+fn alteration(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<Command> {
     let (done, tag) = match alteration {
         Alteration::Alter { kind, name, if_exists, is_only, change } => {
             let object = object_to_alter(draft, *kind, name, *if_exists, change)?;
-            (object.map_or(Ok(()), |it| alter(draft, &it, change, *is_only)), alter_tag(*kind))
+            object.map_or(Ok(()), |it| alter(draft, &it, change, *is_only))?;
+            return Ok(draft.command(&command_tag("ALTER", *kind)));
         }
         Alteration::Comment(subject, text) => {
             (object::comment::comment(draft, subject, text), "COMMENT")
@@ -189,7 +187,7 @@ fn alteration(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<&'static
             (drop_owned(draft, roles, *cascade), "DROP OWNED")
         }
     };
-    done.map(|()| tag)
+    done.map(|()| draft.command(tag))
 }
 
 fn alter(

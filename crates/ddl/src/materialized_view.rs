@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use freshet_bind::object::check_kind;
 use freshet_bind::{Naming, view_sql};
-use freshet_catalog::{Item, MaterializedView, Object};
+use freshet_catalog::{Item, MaterializedView, Object, ObjectKind};
 use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, error};
-use freshet_syntax::tree::{CreateView, ObjectKind, ObjectName, Placement};
+use freshet_syntax::tree::{CreateView, ObjectName, Placement};
 
 use crate::cluster::chosen_cluster;
 use crate::draft::Draft;

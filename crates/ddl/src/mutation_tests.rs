@@ -54,7 +54,7 @@ impl Database {
     /// Binds `text`, and keeps what it defines.
     fn run(&mut self, text: &str) -> Result<()> {
         for command in self.bind(text)? {
-            let Command::Alter { steps, .. } = command else { continue };
+            let Command::Ddl { steps, .. } = command else { continue };
             for step in steps {
                 if let AlterStep::Catalog(operations) = step {
                     operations.iter().try_for_each(|operation| self.catalog.apply(operation))?;

@@ -17,10 +17,10 @@ use std::sync::Arc;
 
 use freshet_bind::object::{check_kind, denied};
 use freshet_bind::{AlterStep, Resolver};
-use freshet_catalog::{Item, Object, builtin};
+use freshet_catalog::{Object, ObjectKind, builtin};
 use freshet_expr::quote_identifier;
 use freshet_repr::{Error, ObjectId, Result, SqlState, error};
-use freshet_syntax::tree::{Change, Ident, ObjectKind, ObjectName};
+use freshet_syntax::tree::{Change, Ident, ObjectName};
 
 use crate::draft::Draft;
 
@@ -87,54 +87,17 @@ pub fn outdate_dependents(draft: &mut Draft<'_>, ids: &[ObjectId]) -> Result<()>
     Ok(())
 }
 
-pub fn alter_tag(kind: ObjectKind) -> &'static str {
-    match kind {
-        ObjectKind::Schema => "ALTER SCHEMA",
-        ObjectKind::Table => "ALTER TABLE",
-        ObjectKind::View => "ALTER VIEW",
-        ObjectKind::MaterializedView => "ALTER MATERIALIZED VIEW",
-        ObjectKind::Index => "ALTER INDEX",
-        ObjectKind::Sequence => "ALTER SEQUENCE",
-        ObjectKind::Type => "ALTER TYPE",
-        ObjectKind::Cluster => "ALTER CLUSTER",
-        ObjectKind::Secret => "ALTER SECRET",
-        ObjectKind::Connection => "ALTER CONNECTION",
-        ObjectKind::Source => "ALTER SOURCE",
-        ObjectKind::Sink => "ALTER SINK",
-        ObjectKind::Stage => "ALTER STAGE",
-        ObjectKind::Role => "ALTER ROLE",
-        ObjectKind::Database => "ALTER DATABASE",
-    }
-}
-
-pub fn drop_tag(kind: ObjectKind) -> &'static str {
-    match kind {
-        ObjectKind::Schema => "DROP SCHEMA",
-        ObjectKind::Table => "DROP TABLE",
-        ObjectKind::View => "DROP VIEW",
-        ObjectKind::MaterializedView => "DROP MATERIALIZED VIEW",
-        ObjectKind::Index => "DROP INDEX",
-        ObjectKind::Type => "DROP TYPE",
-        ObjectKind::Sequence => "DROP SEQUENCE",
-        ObjectKind::Cluster => "DROP CLUSTER",
-        ObjectKind::Secret => "DROP SECRET",
-        ObjectKind::Connection => "DROP CONNECTION",
-        ObjectKind::Source => "DROP SOURCE",
-        ObjectKind::Sink => "DROP SINK",
-        ObjectKind::Stage => "DROP STAGE",
-        ObjectKind::Role => "DROP ROLE",
-        ObjectKind::Database => "DROP DATABASE",
-    }
+pub fn command_tag(verb: &str, kind: ObjectKind) -> String {
+    format!("{verb} {}", kind.word().to_ascii_uppercase())
 }
 
 /// The kind and the name, with its schema unless the search path finds it without.
 pub fn describe(draft: &Draft<'_>, object: &Object) -> String {
     let (word, name) = (object.item.kind(), &object.name);
-    if let Item::Check(_) | Item::ForeignKey(_) = object.item {
+    let Some(kind) = object.item.object_kind() else {
         let table = draft.catalog.table_of(object).map(|table| describe(draft, table));
-        return format!("constraint {name} on {}", table.unwrap_or_default());
-    }
-    let kind = ObjectKind::ALL.iter().find(|it| it.1 == word).map_or(ObjectKind::Table, |it| it.0);
+        return format!("{word} {name} on {}", table.unwrap_or_default());
+    };
     if !kind.is_in_schema() {
         return format!("{word} {name}");
     }

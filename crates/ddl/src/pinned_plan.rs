@@ -10,12 +10,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_bind::{AlterStep, Command, Described, bind_definition, explained};
-use freshet_catalog::{Catalog, CatalogEnvironment, Item, MaterializedView, Object, Privileges};
+use freshet_catalog::{
+    Catalog, CatalogEnvironment, Item, MaterializedView, Object, ObjectKind, Privileges,
+};
 use freshet_expr::Context;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, ShardId, TimeZone, error};
-use freshet_syntax::tree::{Aspect, ObjectKind, ObjectName};
+use freshet_syntax::tree::{Aspect, ObjectName};
 
 use crate::draft::Draft;
 use crate::materialized_view::recursive::yield_all_bindings;

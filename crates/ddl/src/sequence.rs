@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use freshet_bind::object::{check_kind, missing_column};
-use freshet_catalog::{Counter, Item, Object, OwningColumn, Sequence};
+use freshet_catalog::{Counter, Item, Object, ObjectKind, OwningColumn, Sequence};
 use freshet_repr::{CollectionId, Error, ObjectId, Result, SqlState, Type, bail, error};
 use freshet_syntax::tree::{
-    AlterSequence, CreateSequence, ObjectKind, ObjectName, Persistence, SequenceOptions,
+    AlterSequence, CreateSequence, ObjectName, Persistence, SequenceOptions,
 };
 
 use crate::draft::Draft;

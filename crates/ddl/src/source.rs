@@ -12,13 +12,13 @@ use std::ops::RangeInclusive;
 
 use freshet_bind::object::{check_columns, column_numbers, repeated_column};
 use freshet_catalog::source::{Export, Generator, Load, Offer, Origin, Upstream};
-use freshet_catalog::{Item, Namespace, Object, System, Table, TableKey};
+use freshet_catalog::{Item, Namespace, Object, ObjectKind, System, Table, TableKey};
 use freshet_repr::datetime::time_of;
 use freshet_repr::{Column, Error, ObjectId, Result, bail, error};
 use freshet_syntax::clip;
 use freshet_syntax::tree::{
-    CreateSource, CreateSourceTable, Ident, ObjectKind, ObjectName, Phrases, Subsources,
-    TableShape, UpstreamSyntax, duration,
+    CreateSource, CreateSourceTable, Ident, ObjectName, Phrases, Subsources, TableShape,
+    UpstreamSyntax, duration,
 };
 
 use crate::connection::{connection_to, only_text, option_texts};

@@ -59,7 +59,6 @@ pub fn access(command: &Command) -> Access {
         | Command::Truncate { .. }
         | Command::SetConstraints { .. }
         | Command::Ddl { .. }
-        | Command::Alter { .. }
         | Command::Migrate { .. }
         | Command::CopyFrom(_)
         | Command::List(_)
@@ -181,10 +180,10 @@ impl Session {
                     .set_constraints(named.as_deref(), deferred)?;
                 done("SET CONSTRAINTS")
             }
-            Command::Ddl { operations, tag } => {
-                self.define(operations, tag, session_context).map(|()| done(tag))?
+            Command::Ddl { steps, tag } => {
+                self.alter(steps, &tag)?;
+                Outcome::Done(tag.into())
             }
-            Command::Alter { steps, tag } => self.alter(steps, tag).map(|()| done(tag))?,
             Command::Migrate { steps, report } => {
                 self.alter(steps, "ALTER SYSTEM")?;
                 Outcome::of(report, Tag::Plain("ALTER SYSTEM"))

@@ -1,11 +1,11 @@
 //! `LIST` and `COPY INTO`.
 
-use freshet_catalog::Privileges;
 use freshet_catalog::load::{Load, Unload};
 use freshet_catalog::stage::{FileKind, Location, Wanted};
+use freshet_catalog::{ObjectKind, Privileges};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Column, Result, Type, bail};
-use freshet_syntax::tree::{LoadSyntax, ObjectKind, StageOptions, StagePath, UnloadSource};
+use freshet_syntax::tree::{LoadSyntax, StageOptions, StagePath, UnloadSource};
 
 use super::copy::{completion, copied_columns, copy_target};
 use super::file_format::{apply_to_columns, file_format, load_options};

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_catalog::{Cluster, Item, Object};
+use freshet_catalog::{Cluster, Item, Object, ObjectKind};
 use freshet_repr::{Result, error};
-use freshet_syntax::tree::{ClusterOptions, CopyCluster, ObjectKind, ObjectName, RoleName};
+use freshet_syntax::tree::{ClusterOptions, CopyCluster, ObjectName, RoleName};
 
 use crate::cluster::chosen_cluster;
 use crate::draft::Draft;

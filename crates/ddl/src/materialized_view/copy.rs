@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Namespace, Object, Operation};
+use freshet_catalog::{Item, Namespace, Object, ObjectKind, Operation};
 use freshet_plan::Environment;
 use freshet_plan::physical::{PinnedPlan, Reliance};
 use freshet_repr::{ClusterId, Error, ObjectId, Result, bail, error};
-use freshet_syntax::tree::{CopyView, ObjectKind, ObjectName};
+use freshet_syntax::tree::{CopyView, ObjectName};
 
 use crate::draft::Draft;
 use crate::materialized_view::{bind_placement, create_for, never_temporary, temporary_input};

@@ -16,7 +16,7 @@ use freshet_syntax::tree::{ObjectName, RecursiveViews};
 
 use crate::cluster::chosen_cluster;
 use crate::draft::Draft;
-use crate::object::create::{Place, claim, create_at, name_taken};
+use crate::object::create::{Place, claim, create_at};
 use crate::pinned_plan::pin;
 
 const OPENING: &str = "WITH MUTUALLY RECURSIVE ";
@@ -32,7 +32,7 @@ pub fn create(draft: &mut Draft<'_>, create: &RecursiveViews) -> Result<()> {
     for name in &create.names {
         let name = draft.creation_schema(name)?;
         if places.iter().any(|it| (it.parent, &it.name) == (name.0, &name.1)) {
-            return Err(name_taken(Namespace::Relation(name.0), &name.1));
+            return Err(Namespace::Relation(name.0).taken(&name.1));
         }
         places.extend(claim(draft, Namespace::Relation, name, create.if_not_exists)?);
     }

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 
 use freshet_bind::{AlterStep, Described};
-use freshet_catalog::{Item, Object, Privileges};
+use freshet_catalog::{Item, Object, ObjectKind, Privileges};
 use freshet_repr::{CollectionId, Error, ObjectId, Result, bail};
-use freshet_syntax::tree::{Ident, ObjectKind, ObjectName};
+use freshet_syntax::tree::{Ident, ObjectName};
 
 use crate::cluster;
 use crate::draft::Draft;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use freshet_bind::object::{check_kind, denied};
-use freshet_catalog::{Item, Object, builtin};
+use freshet_catalog::{Item, Object, ObjectKind, builtin};
 use freshet_repr::{Result, bail, error};
-use freshet_syntax::tree::{Commented, ObjectKind};
+use freshet_syntax::tree::Commented;
 
 use crate::draft::Draft;
 use crate::object::look_up;

@@ -8,7 +8,7 @@ use std::mem::take;
 use freshet_catalog::{
     Grant, Item, Name, Namespace, Needs, Object, Operation, Privileges, Rights, Sequence,
 };
-use freshet_repr::{Error, ObjectId, Result, error};
+use freshet_repr::{ObjectId, Result};
 use freshet_syntax::tree::NewName;
 use freshet_syntax::{MAX_NAME_BYTES, clip};
 
@@ -42,23 +42,6 @@ pub fn make_up_name(
     }
 }
 
-pub fn name_taken(namespace: Namespace, name: &str) -> Error {
-    match namespace {
-        Namespace::Database => error!(DUPLICATE_DATABASE, "database \"{name}\" already exists"),
-        Namespace::Schema(_) => error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"),
-        Namespace::Role => error!(DUPLICATE_OBJECT, "role \"{name}\" already exists"),
-        Namespace::Cluster => error!(DUPLICATE_OBJECT, "cluster \"{name}\" already exists"),
-        Namespace::Secret(_) => error!(DUPLICATE_OBJECT, "secret \"{name}\" already exists"),
-        Namespace::Connection(_) => {
-            error!(DUPLICATE_OBJECT, "connection \"{name}\" already exists")
-        }
-        Namespace::Sink(_) => error!(DUPLICATE_OBJECT, "sink \"{name}\" already exists"),
-        Namespace::Stage(_) => error!(DUPLICATE_OBJECT, "stage \"{name}\" already exists"),
-        Namespace::Type(_) => error!(DUPLICATE_OBJECT, "type \"{name}\" already exists"),
-        _ => error!(DUPLICATE_TABLE, "relation \"{name}\" already exists"),
-    }
-}
-
 pub fn is_free(draft: &mut Draft<'_>, name: Name) -> bool {
     // The system's schemas are in every database.
     if let Namespace::Schema(_) = name.0 {
@@ -77,7 +60,7 @@ pub fn is_available(
     if is_free(draft, Name(namespace, name.to_owned())) {
         return Ok(true);
     }
-    draft.skip_or_fail(if_not_exists, name_taken(namespace, name)).map(|()| false)
+    draft.skip_or_fail(if_not_exists, namespace.taken(name)).map(|()| false)
 }
 
 /// `None` when the name is taken and `IF NOT EXISTS` allows that.

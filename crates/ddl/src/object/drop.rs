@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 
 use freshet_bind::object::{check_kind, denied, with_article};
 use freshet_catalog::source::Origin;
-use freshet_catalog::{Catalog, Item, Object, Operation, builtin};
+use freshet_catalog::{Catalog, Item, Object, ObjectKind, Operation, builtin};
 use freshet_repr::{Error, ObjectId, Result, error};
-use freshet_syntax::tree::{ObjectKind, ObjectName};
+use freshet_syntax::tree::ObjectName;
 
 use crate::draft::Draft;
-use crate::object::{describe, describe_column};
+use crate::object::{command_tag, describe, describe_column};
 use crate::{cluster, index, materialized_view, sequence, source, user_type};
 
 /// How many dependents a message lists.
@@ -108,9 +108,8 @@ fn check_droppable(draft: &Draft<'_>, object: &Object, kind: ObjectKind) -> Resu
         return Err(denied(object));
     }
     check_kind(object, kind).map_err(|error| {
-        let actual = object.item.kind();
-        let statement = actual.trim_start_matches("sub").to_ascii_uppercase();
-        error.with_hint(format!("Use DROP {statement} to remove {}.", with_article(actual)))
+        let statement = command_tag("DROP", object.item.object_kind().unwrap_or(kind));
+        error.with_hint(format!("Use {statement} to remove {}.", with_article(object.item.kind())))
     })?;
     if !draft.catalog.schema_of(object).is_some_and(|schema| draft.authority.owns(schema)) {
         draft.authority.require_owner(object)?;

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use freshet_bind::object::{check_kind, denied};
 use freshet_catalog::builtin::{self, EVERYBODY};
-use freshet_catalog::{Class, DefaultGrants, Grant, Object, Privileges, Rights};
+use freshet_catalog::{Class, DefaultGrants, Grant, Object, ObjectKind, Privileges, Rights};
 use freshet_repr::{ObjectId, Result, bail, error};
-use freshet_syntax::tree::{Grantable, Granting, Ident, ObjectKind, PrivilegeList, RoleName};
+use freshet_syntax::tree::{Grantable, Granting, Ident, PrivilegeList, RoleName};
 
 use crate::draft::Draft;
 use crate::object::look_up;

@@ -6,19 +6,19 @@
 use std::sync::Arc;
 
 use freshet_bind::object::denied;
-use freshet_catalog::{Item, Name, Object, Privileges, builtin};
+use freshet_catalog::{Item, Name, Object, ObjectKind, Privileges, builtin};
 use freshet_repr::{Result, bail, error};
-use freshet_syntax::tree::{Ident, ObjectKind, ObjectName};
+use freshet_syntax::tree::{Ident, ObjectName};
 
 use crate::draft::Draft;
 use crate::index::indexes_of;
-use crate::object::create::{is_free, name_taken};
+use crate::object::create::is_free;
 use crate::object::outdate_dependents;
 use crate::table::constraint::check_constraint_name;
 use crate::{cluster, database, schema, user_type};
 
 fn check_free(draft: &mut Draft<'_>, name: Name, suffix: &str) -> Result<()> {
-    let mut taken = name_taken(name.0, &name.1);
+    let mut taken = name.0.taken(&name.1);
     taken.message.push_str(suffix);
     if is_free(draft, name) { Ok(()) } else { Err(taken) }
 }

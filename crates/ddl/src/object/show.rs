@@ -1,10 +1,10 @@
 //! `SHOW TABLES` and the like, `SHOW CREATE`, and the parts that its statements share.
 
 use freshet_bind::{Command, Described, Naming, computed};
-use freshet_catalog::{Durable, Object};
+use freshet_catalog::{Durable, Object, ObjectKind};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Datum, Error, ObjectId, Result, Row, Type};
-use freshet_syntax::tree::{Ident, ObjectKind, ObjectName};
+use freshet_syntax::tree::{Ident, ObjectName};
 
 use crate::draft::Draft;
 use crate::{cluster, index};

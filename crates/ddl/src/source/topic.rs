@@ -93,7 +93,7 @@ fn bind_encoding(
                 "List them with their types after the name, or write CSV WITH n COLUMNS.",
             ));
         }
-        _ => one("data", Type::Jsonb),
+        (Format::Json { .. } | Format::Csv { .. }, _) => one("data", Type::Jsonb),
     };
     match (&format, written) {
         (Format::Text | Format::Bytes | Format::Csv { .. }, _) if is_change => {

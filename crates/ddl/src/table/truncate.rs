@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use freshet_bind::Command;
 use freshet_bind::object::{check_kind, denied, table_of};
-use freshet_catalog::{Item, Object, Privileges};
+use freshet_catalog::{Item, Object, ObjectKind, Privileges};
 use freshet_repr::{Result, error};
-use freshet_syntax::tree::{ObjectKind, SequenceOptions, Truncate};
+use freshet_syntax::tree::{SequenceOptions, Truncate};
 
 use crate::draft::Draft;
 use crate::sequence::change_sequence;

@@ -1,13 +1,12 @@
 //! Roles, `GRANT` and `REVOKE`.
 
-use freshet_catalog::{Attribute, Class, Secret};
+use freshet_catalog::{Attribute, Class, ObjectKind, Secret};
 use freshet_repr::{Result, bail, error};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
 use crate::tree::{
-    Access, Grantable, Granted, Granting, ObjectKind, PrivilegeList, RoleChange, RoleName,
-    RoleOptions,
+    Access, Grantable, Granted, Granting, PrivilegeList, RoleChange, RoleName, RoleOptions,
 };
 
 impl Reader {

@@ -1,14 +1,13 @@
 //! `ALTER`, `COMMENT`, `CREATE DATABASE` and `DROP DATABASE`.
 
-use freshet_catalog::Secret;
+use freshet_catalog::{ObjectKind, Secret};
 use freshet_repr::{Result, bail};
 use sqlparser::tokenizer::Token;
 
 use super::options::add_option;
 use super::{Reader, unexpected_at};
 use crate::tree::{
-    Alteration, Change, Commented, Ident, NamedOption, ObjectKind, ObjectName, OptionValue,
-    SessionCommand,
+    Alteration, Change, Commented, Ident, NamedOption, ObjectName, OptionValue, SessionCommand,
 };
 
 impl Reader {

@@ -1,12 +1,13 @@
 //! The actions of `ALTER TABLE`.
 
+use freshet_catalog::ObjectKind;
 use freshet_repr::{Error, Result, bail};
 use sqlparser::tokenizer::Token;
 
 use super::{Reader, unexpected_at};
 use crate::tree::{
-    ColumnAction, ColumnValue, ObjectKind, ObjectName, Retype, SequenceOptions, StorageOptions,
-    TableAction, Tuning,
+    ColumnAction, ColumnValue, ObjectName, Retype, SequenceOptions, StorageOptions, TableAction,
+    Tuning,
 };
 
 #[rustfmt::skip]

@@ -1,12 +1,11 @@
 //! `CREATE`, `DROP` and `REFRESH`.
 
-use freshet_catalog::Secret;
+use freshet_catalog::{ObjectKind, Secret};
 use freshet_repr::{Result, bail};
 
 use super::{Reader, unexpected_at};
 use crate::tree::{
-    CopyView, CreateView, Ddl, Ident, NewName, ObjectKind, Persistence, Placement, RoleName,
-    Syntax, ViewKind,
+    CopyView, CreateView, Ddl, Ident, NewName, Persistence, Placement, RoleName, Syntax, ViewKind,
 };
 
 /// How the names of the other kinds of object start, which only PostgreSQL has.
@@ -30,8 +29,8 @@ impl Reader {
         if self.eat("replacement materialized view") {
             return Ok(ObjectKind::MaterializedView);
         }
-        let found = ObjectKind::ALL.into_iter().find(|(_, word, _)| self.eat(word));
-        found.map(|(kind, ..)| kind).ok_or_else(|| self.unexpected())
+        let found = ObjectKind::ALL.iter().find(|kind| self.eat(kind.word()));
+        found.copied().ok_or_else(|| self.unexpected())
     }
 
     pub(super) fn create(&mut self) -> Result<Syntax> {

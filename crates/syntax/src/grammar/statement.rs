@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use freshet_catalog::ObjectKind;
 use freshet_repr::{Error, Result};
 use sqlparser::tokenizer::Token;
 
 use super::table::lift_into;
 use super::{Reader, unexpected_at};
 use crate::tree::{
-    Aspect, CursorOptions, Expr, ObjectKind, Position, SessionCommand, Subscribe, SubscribeSource,
-    Syntax, With, locate,
+    Aspect, CursorOptions, Expr, Position, SessionCommand, Subscribe, SubscribeSource, Syntax,
+    With, locate,
 };
 
 impl Reader {
@@ -204,8 +205,7 @@ impl Reader {
         if self.eat_any(&["replacements", "replacement materialized views"]).is_some() {
             return self.after("from", Self::identifier).map(Syntax::ShowReplacements);
         }
-        let Some((kind, ..)) = ObjectKind::ALL.into_iter().find(|(.., plural)| self.eat(plural))
-        else {
+        let Some(&kind) = ObjectKind::ALL.iter().find(|kind| self.eat(kind.plural())) else {
             return Ok(Syntax::Session(SessionCommand::Show(self.setting_or_all()?)));
         };
         let schema = if kind.is_in_schema() { self.after("from", Self::identifier)? } else { None };

@@ -1,8 +1,8 @@
 //! Statements about roles and privileges, as they were written.
 
-use freshet_catalog::{Attribute, Class, Secret};
+use freshet_catalog::{Attribute, Class, ObjectKind, Secret};
 
-use super::{Ident, ObjectKind, ObjectName};
+use super::{Ident, ObjectName};
 
 #[derive(Debug)]
 pub enum Access {

@@ -1,10 +1,10 @@
 //! `ALTER`, `COMMENT` and the statements about databases, as they were written.
 
-use freshet_catalog::{Secret, Timing};
+use freshet_catalog::{ObjectKind, Secret, Timing};
 
 use super::{
     Access, BoundSyntax, ClusterOptions, ColumnDefinition, Expr, Ident, Identity, NamedOption,
-    ObjectKind, ObjectName, Phrases, RoleName, SequenceOptions, Span, TableConstraint, TypeName,
+    ObjectName, Phrases, RoleName, SequenceOptions, Span, TableConstraint, TypeName,
 };
 
 #[derive(Debug)]

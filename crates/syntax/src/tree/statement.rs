@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{PartForm, Secret, System};
+use freshet_catalog::{ObjectKind, PartForm, Secret, System};
 
 use super::{
     Access, AlterSequence, Alteration, Change, ClusterOptions, CopyCluster, CopyIndex, CopyView,
@@ -104,25 +104,6 @@ pub struct CopyTable {
     pub columns: Vec<Ident>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ObjectKind {
-    Schema,
-    Table,
-    View,
-    MaterializedView,
-    Index,
-    Type,
-    Cluster,
-    Database,
-    Sequence,
-    Secret,
-    Connection,
-    Source,
-    Sink,
-    Stage,
-    Role,
-}
-
 #[derive(Debug)]
 pub enum Ddl {
     CreateSchema { name: Option<Ident>, if_not_exists: bool, owner: RoleName },
@@ -215,41 +196,4 @@ pub struct UpkeepSyntax {
     /// Each with the columns to analyze.
     pub relations: Vec<(ObjectName, Vec<Ident>)>,
     pub analyzes: bool,
-}
-
-impl ObjectKind {
-    /// Each kind with its word, which is also that of `Item::kind`, and its plural.
-    pub const ALL: [(ObjectKind, &str, &str); 15] = [
-        (ObjectKind::Schema, "schema", "schemas"),
-        (ObjectKind::Table, "table", "tables"),
-        (ObjectKind::View, "view", "views"),
-        (ObjectKind::MaterializedView, "materialized view", "materialized views"),
-        (ObjectKind::Index, "index", "indexes"),
-        (ObjectKind::Type, "type", "types"),
-        (ObjectKind::Cluster, "cluster", "clusters"),
-        (ObjectKind::Database, "database", "databases"),
-        (ObjectKind::Sequence, "sequence", "sequences"),
-        (ObjectKind::Secret, "secret", "secrets"),
-        (ObjectKind::Connection, "connection", "connections"),
-        (ObjectKind::Source, "source", "sources"),
-        (ObjectKind::Sink, "sink", "sinks"),
-        (ObjectKind::Stage, "stage", "stages"),
-        (ObjectKind::Role, "role", "roles"),
-    ];
-
-    pub fn is_in_schema(self) -> bool {
-        !matches!(
-            self,
-            ObjectKind::Schema | ObjectKind::Cluster | ObjectKind::Database | ObjectKind::Role
-        )
-    }
-
-    pub fn is_relation(self) -> bool {
-        use ObjectKind::{Index, MaterializedView, Sequence, Source, Table, View};
-        matches!(self, Table | Source | View | MaterializedView | Index | Sequence)
-    }
-
-    pub fn word(self) -> &'static str {
-        ObjectKind::ALL[self as usize].1
-    }
 }

@@ -1,0 +1,232 @@
+//! The kinds of object, and what sets each apart.
+//!
+//! The row for `Stage` is all that `DROP STAGE`, `SHOW STAGES`, `ALTER STAGE … RENAME`, `GRANT … ON
+//! STAGE` and `COMMENT ON STAGE` know of stages: the words, where names are unique, and which
+//! privileges there are.
+
+use std::sync::Arc;
+
+use freshet_repr::{Error, ObjectId, UserType, error};
+
+use crate::source::{Origin, Sink};
+use crate::stage::Stage;
+use crate::{
+    Check, Cluster, Connection, Database, Durable, ForeignKey, Index, MaterializedView, Privileges,
+    Role, Sealed, Sequence, SystemRelation, Table, UniqueKey, View,
+};
+
+struct Facts {
+    word: &'static str,
+    plural: &'static str,
+    /// From the object's parent.
+    namespace: fn(ObjectId) -> Namespace,
+    class: Option<Class>,
+}
+
+macro_rules! kinds {
+    ($($kind:ident: $word:literal, $plural:literal, $namespace:expr, $class:expr;)*) => {
+        /// What a statement can name after `CREATE`, `ALTER` or `DROP`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum ObjectKind { $($kind),* }
+
+        impl ObjectKind {
+            pub const ALL: &[ObjectKind] = &[$(ObjectKind::$kind),*];
+        }
+
+        const FACTS: &[Facts] =
+            &[$(Facts { word: $word, plural: $plural, namespace: $namespace, class: $class }),*];
+    };
+}
+
+kinds! {
+    Database: "database", "databases", |_| Namespace::Database, Some(Class::Database);
+    Role: "role", "roles", |_| Namespace::Role, None;
+    Cluster: "cluster", "clusters", |_| Namespace::Cluster, Some(Class::Cluster);
+    Schema: "schema", "schemas", Namespace::Schema, Some(Class::Schema);
+    Table: "table", "tables", Namespace::Relation, Some(Class::Relation);
+    View: "view", "views", Namespace::Relation, Some(Class::Relation);
+    MaterializedView:
+        "materialized view", "materialized views", Namespace::Relation, Some(Class::Relation);
+    Source: "source", "sources", Namespace::Relation, Some(Class::Relation);
+    Index: "index", "indexes", Namespace::Relation, None;
+    Sequence: "sequence", "sequences", Namespace::Relation, Some(Class::Sequence);
+    Type: "type", "types", Namespace::Type, Some(Class::Type);
+    Secret: "secret", "secrets", Namespace::Secret, Some(Class::Credential);
+    Connection: "connection", "connections", Namespace::Connection, Some(Class::Credential);
+    Sink: "sink", "sinks", Namespace::Sink, None;
+    Stage: "stage", "stages", Namespace::Stage, Some(Class::Stage);
+}
+
+impl ObjectKind {
+    pub fn word(self) -> &'static str {
+        FACTS[self as usize].word
+    }
+
+    pub fn plural(self) -> &'static str {
+        FACTS[self as usize].plural
+    }
+
+    /// From the parent of an object, if it has one, to where its name is unique.
+    pub fn namespace(self) -> fn(ObjectId) -> Namespace {
+        FACTS[self as usize].namespace
+    }
+
+    pub fn is_in_schema(self) -> bool {
+        !matches!(
+            self,
+            ObjectKind::Database | ObjectKind::Role | ObjectKind::Cluster | ObjectKind::Schema
+        )
+    }
+
+    pub fn is_relation(self) -> bool {
+        matches!(self.namespace()(ObjectId(0)), Namespace::Relation(_))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Item {
+    Database(Database),
+    Role(Role),
+    Schema,
+    Cluster(Cluster),
+    Secret(Sealed),
+    Connection(Connection),
+    Sink(Sink),
+    Stage(Stage),
+    /// The one shard in which sources, sinks and loads keep their notes. Nobody can name it.
+    Ledger(Durable),
+    Table(Table),
+    View(View),
+    MaterializedView(MaterializedView),
+    Index(Index),
+    UniqueKey(UniqueKey),
+    Check(Check),
+    ForeignKey(ForeignKey),
+    Sequence(Sequence),
+    Type(Arc<UserType>),
+    System(SystemRelation),
+}
+
+impl Item {
+    /// `None` for what has no `CREATE` of its own.
+    pub fn object_kind(&self) -> Option<ObjectKind> {
+        Some(match self {
+            Item::Database(_) => ObjectKind::Database,
+            Item::Role(_) => ObjectKind::Role,
+            Item::Schema => ObjectKind::Schema,
+            Item::Cluster(_) => ObjectKind::Cluster,
+            Item::Secret(_) => ObjectKind::Secret,
+            Item::Connection(_) => ObjectKind::Connection,
+            Item::Sink(_) => ObjectKind::Sink,
+            Item::Stage(_) => ObjectKind::Stage,
+            Item::Table(_) if self.origin().is_some_and(|it| it.kind() != "table") => {
+                ObjectKind::Source
+            }
+            Item::Table(_) => ObjectKind::Table,
+            Item::View(_) | Item::System(_) => ObjectKind::View,
+            Item::MaterializedView(_) => ObjectKind::MaterializedView,
+            Item::Index(_) | Item::UniqueKey(_) => ObjectKind::Index,
+            Item::Sequence(_) => ObjectKind::Sequence,
+            Item::Type(_) => ObjectKind::Type,
+            Item::Check(_) | Item::ForeignKey(_) | Item::Ledger(_) => return None,
+        })
+    }
+
+    /// The word for it in messages and in `freshet_catalog.objects`.
+    pub fn kind(&self) -> &'static str {
+        let other = if let Item::Ledger(_) = self { "ledger" } else { "constraint" };
+        self.origin()
+            .map(Origin::kind)
+            .or(self.object_kind().map(ObjectKind::word))
+            .unwrap_or(other)
+    }
+
+    pub(crate) fn namespace(&self, parent: ObjectId) -> Namespace {
+        match self.object_kind() {
+            Some(kind) => kind.namespace()(parent),
+            None if matches!(self, Item::Ledger(_)) => Namespace::Hidden,
+            None => Namespace::Constraint(parent),
+        }
+    }
+
+    /// `None` for what has no privileges.
+    pub fn class(&self) -> Option<Class> {
+        FACTS[self.object_kind()? as usize].class
+    }
+}
+
+/// The sets within which names are unique.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Namespace {
+    Database,
+    Role,
+    Cluster,
+    /// Within a database.
+    Schema(ObjectId),
+    /// Relations and indexes within a schema.
+    Relation(ObjectId),
+    /// Within a schema.
+    Type(ObjectId),
+    Secret(ObjectId),
+    Connection(ObjectId),
+    Sink(ObjectId),
+    Stage(ObjectId),
+    Hidden,
+    /// The checks and foreign keys of a table.
+    Constraint(ObjectId),
+}
+
+impl Namespace {
+    /// The error for a second object of this name.
+    pub fn taken(self, name: &str) -> Error {
+        let word = match self {
+            Namespace::Database => {
+                return error!(DUPLICATE_DATABASE, "database \"{name}\" already exists");
+            }
+            Namespace::Schema(_) => {
+                return error!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists");
+            }
+            Namespace::Relation(_) | Namespace::Hidden => {
+                return error!(DUPLICATE_TABLE, "relation \"{name}\" already exists");
+            }
+            Namespace::Constraint(_) => "constraint",
+            Namespace::Role => "role",
+            Namespace::Cluster => "cluster",
+            Namespace::Type(_) => "type",
+            Namespace::Secret(_) => "secret",
+            Namespace::Connection(_) => "connection",
+            Namespace::Sink(_) => "sink",
+            Namespace::Stage(_) => "stage",
+        };
+        error!(DUPLICATE_OBJECT, "{word} \"{name}\" already exists")
+    }
+}
+
+/// Objects of one class have the same privileges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Relation,
+    Sequence,
+    Schema,
+    Database,
+    Type,
+    Function,
+    Cluster,
+    /// Secrets and connections.
+    Credential,
+    Stage,
+}
+
+impl Class {
+    pub fn privileges(self) -> Privileges {
+        Privileges::of(match self {
+            Class::Relation => "arwdDxt",
+            Class::Sequence => "rwU",
+            Class::Schema | Class::Cluster => "UC",
+            Class::Database => "CTc",
+            Class::Type | Class::Credential => "U",
+            Class::Function => "X",
+            Class::Stage => "ard",
+        })
+    }
+}
