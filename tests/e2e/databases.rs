@@ -15,7 +15,9 @@ fn refusal(server: &Server, database: &str) -> String {
 fn each_database_has_its_own_objects_and_settings() {
     let mut server = Server::start();
     let admin = &mut connect(&server, "postgres").unwrap();
-    admin.run("CREATE DATABASE other; ALTER DATABASE other SET TIME ZONE 'Asia/Tokyo'");
+    admin.run(
+        "CREATE DATABASE other ENCODING 'utf_8'; ALTER DATABASE other SET TIME ZONE 'Asia/Tokyo'",
+    );
     for (database, value) in [("freshet", 1), ("other", 2)] {
         connect(&server, database).unwrap().run(&format!(
             "CREATE SCHEMA only_{database}; CREATE TABLE t AS SELECT {value} AS v;
@@ -37,6 +39,8 @@ fn each_database_has_its_own_objects_and_settings() {
     assert_eq!(second.rows("SHOW DATABASES"), ["freshet", "postgres", "second"]);
     assert_eq!(first.error_state("TABLE second.public.t"), "0A000");
     assert_eq!(first.error_state("CREATE DATABASE second"), "42P04");
+    assert_eq!(first.error_state("CREATE DATABASE third ENCODING 'nothing'"), "42704");
+    assert_eq!(first.error_state("CREATE DATABASE third ENCODING 'LATIN1'"), "0A000");
     assert_eq!(second.error_state("CREATE SCHEMA information_schema"), "42P06");
 
     first.run("ALTER DATABASE second RESET ALL");

@@ -15,6 +15,7 @@ use freshet_catalog::{
     Authority, Catalog, CatalogReads, Definition, Item, Name, NamedRelation, Namespace, Needs,
     Object, Privileges, TEMPORARY_SCHEMA_PREFIX, temporary_schema_name,
 };
+use freshet_repr::quote::double_quote;
 use freshet_repr::{Column, Error, ObjectId, Result, TimeZone, Type, error};
 use freshet_syntax::tree::{ObjectName, Position, TypeName};
 
@@ -56,7 +57,7 @@ pub(crate) enum Names<'a> {
 /// The key of a name in a [`Definition`].
 pub fn spelling(parts: &[String]) -> String {
     let quote = |part: &String| match part.contains(['.', '"']) {
-        true => format!("\"{}\"", part.replace('"', "\"\"")),
+        true => double_quote(part),
         false => part.clone(),
     };
     parts.iter().map(quote).collect::<Vec<_>>().join(".")

@@ -9,15 +9,14 @@ mod spelling;
 
 use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{Catalog, Item, Namespace, Object};
-use freshet_expr::quote_identifier;
 use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{ObjectId, Registry, Type, USER_ARRAY_OID_BIT};
 
 pub use self::definition::IndexView;
 pub use self::routine::{PSEUDO_TYPES, Routine, pattern_oid, routine, routines, type_routine};
 pub(crate) use self::routine::{pseudo_type_named, routines_named};
 pub use self::row_type::RowType;
-pub use self::spelling::quote_string;
 
 /// Gives each object the shortest name that finds it.
 #[derive(Clone, Copy)]

@@ -26,12 +26,3 @@ fn parse_lsn(text: &str) -> freshet_repr::Result<Lsn> {
     let lsn = text.split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?));
     lsn.ok_or_else(|| message::garbled("a log position"))
 }
-
-/// For SQL and for the replication commands, neither of which then reads backslashes.
-fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
-
-fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use freshet_bind::Naming;
-use freshet_bind::naming::quote_string;
 use freshet_catalog::{
     Catalog, Cluster, Item, Namespace, Object, ObjectKind, Privileges, Remote, builtin,
 };
+use freshet_repr::quote::quote_string;
 use freshet_repr::{ClusterId, ObjectId, Result, bail, error};
 use freshet_syntax::tree::{ClusterOptions, Ident};
 

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use freshet_bind::Naming;
-use freshet_bind::naming::quote_string;
 use freshet_catalog::{
     Connection, ConnectionOption, Item, Namespace, Object, ObjectKind, Privileges, System, builtin,
 };
+use freshet_repr::quote::quote_string;
 use freshet_repr::{Error, ObjectId, Result, bail, error};
 use freshet_syntax::tree::{NewName, ObjectName, PhraseValue, Phrases};
 

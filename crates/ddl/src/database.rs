@@ -6,6 +6,7 @@ use freshet_bind::AlterStep;
 use freshet_catalog::{
     Attribute, Database, Item, Name, Namespace, Object, ObjectKind, Operation, builtin,
 };
+use freshet_repr::charset::Encoding;
 use freshet_repr::{Error, ObjectId, Result, bail, error};
 use freshet_syntax::tree::{Ident, NamedOption, OptionValue, RoleName, locate};
 
@@ -125,12 +126,18 @@ fn check_creation_option(draft: &mut Draft<'_>, option: &NamedOption) -> Result<
     let refuse = |feature| Err(locate(Error::unsupported(feature), option.name.span));
     match (name, &*folded) {
         ("template", "template0" | "template1")
-        | ("encoding", "utf8" | "unicode" | "6")
         | ("locale" | "lc_collate", "c" | "posix" | "c.utf8")
         | ("lc_ctype", _)
         | ("locale_provider", "libc")
         | ("strategy", "wal_log" | "file_copy")
         | ("tablespace", "pg_default") => {}
+        ("encoding", _) => {
+            match value.parse().map_or_else(|_| Encoding::named(value), Encoding::numbered) {
+                Some(Encoding::UTF8) => {}
+                Some(_) => return refuse(format!("ENCODING \"{value}\"")),
+                None => bail!(UNDEFINED_OBJECT, "{value} is not a valid encoding name"),
+            }
+        }
         // A dump names the locale of its source, and must still be restorable.
         ("locale" | "lc_collate", _) => draft.notices.push(
             error!(WARNING, "locale \"{value}\" is not used")

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_bind::naming::quote_string;
 use freshet_catalog::{Item, Namespace, Object};
+use freshet_repr::quote::quote_string;
 use freshet_repr::{EnumType, Error, Result, UserKind, UserType, bail, error};
 use freshet_syntax::MAX_NAME_BYTES;
 use freshet_syntax::tree::NewName;

@@ -12,7 +12,8 @@ use freshet_catalog::{
     Catalog, Index, IndexForm, Item, Namespace, Object, ObjectKind, PartForm, Table, TableKey,
     UniqueKey, builtin,
 };
-use freshet_expr::{Scalar, quote_identifier};
+use freshet_expr::Scalar;
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{Column, Error, Result, bail, error};
 use freshet_syntax::tree::{CopyIndex, CreateIndex, Expr, Ident};
 

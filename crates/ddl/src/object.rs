@@ -18,7 +18,7 @@ use std::sync::Arc;
 use freshet_bind::object::{check_kind, denied};
 use freshet_bind::{AlterStep, Resolver};
 use freshet_catalog::{Object, ObjectKind, builtin};
-use freshet_expr::quote_identifier;
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{Error, ObjectId, Result, SqlState, error};
 use freshet_syntax::tree::{Change, Ident, ObjectName};
 

@@ -1,12 +1,11 @@
 //! Sinks: the changes of a table or materialized view, written to Kafka.
 
 use freshet_bind::Naming;
-use freshet_bind::naming::quote_string;
 use freshet_bind::object::{column_numbers, missing_column, repeated_column};
 use freshet_catalog::source::{Encoding, Envelope, Format, Sink};
 use freshet_catalog::{Item, Namespace, System};
-use freshet_expr::quote_identifier;
 use freshet_plan::logical::Relation;
+use freshet_repr::quote::{quote_identifier, quote_string};
 use freshet_repr::{Error, Result, Type, bail, error};
 use freshet_syntax::tree::{CreateSink, FormatSyntax};
 

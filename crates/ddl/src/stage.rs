@@ -1,9 +1,9 @@
 //! Stages: named places for files, on the server or in S3.
 
 use freshet_bind::Naming;
-use freshet_bind::naming::quote_string;
 use freshet_catalog::stage::Stage;
 use freshet_catalog::{Item, Namespace, System, builtin};
+use freshet_repr::quote::quote_string;
 use freshet_repr::{Result, bail};
 use freshet_syntax::tree::{NewName, ObjectName};
 

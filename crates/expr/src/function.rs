@@ -31,7 +31,6 @@ use serde::{Deserialize, Serialize};
 pub use self::advisory::{AdvisoryLock, LockKey, LockRequest};
 pub(crate) use self::arithmetic::check_float;
 pub(crate) use self::conversion::narrow_float;
-pub use self::quoting::{KEYWORDS, quote_identifier};
 pub use self::sequence::SequenceCall;
 pub use self::session::POSTGRES_VERSION;
 pub(crate) use self::transcendental::sqrt as numeric_sqrt;

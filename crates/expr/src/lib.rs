@@ -24,9 +24,7 @@ pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Usage};
 pub use declaration::{declarations, declarations_named};
 pub use function::catalog::acl_name;
 pub use function::{AdvisoryLock, LockKey, LockRequest};
-pub use function::{
-    CastContext, Function, KEYWORDS, POSTGRES_VERSION, SequenceCall, quote_identifier,
-};
+pub use function::{CastContext, Function, POSTGRES_VERSION, SequenceCall};
 pub use instance::{Described, Description};
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};

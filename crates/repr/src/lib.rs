@@ -13,6 +13,7 @@ pub mod jsonb;
 pub mod key;
 pub mod memory;
 pub mod numeric;
+pub mod quote;
 mod row;
 pub mod stack;
 #[cfg(test)]

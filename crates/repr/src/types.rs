@@ -16,6 +16,7 @@ pub use self::modifier::numeric_modifier;
 pub(crate) use self::modifier::{IntervalModifier, string_modifier};
 pub use self::user::{USER_ARRAY_OID_BIT, UserKind, UserType};
 use crate::DatumKind;
+use crate::quote::quote_identifier;
 
 /// A SQL type, without its modifier. The catalog stores the names of the built-in variants.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -199,20 +200,11 @@ impl Type {
     /// The name as `format_type` spells it.
     pub fn format(&self, typmod: i32) -> String {
         match self {
-            Type::User(ty) => quote_if_needed(&ty.name),
+            Type::User(ty) => quote_identifier(&ty.name).into_owned(),
             Type::Array(element) => format!("{}[]", element.format(typmod)),
             _ if typmod < 0 => self.declaration().sql_name.to_owned(),
             _ => self.format_modified(self.declaration().sql_name, typmod),
         }
-    }
-}
-
-fn quote_if_needed(name: &str) -> String {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
-    if name.chars().all(plain) && !name.starts_with(|c: char| c.is_ascii_digit()) {
-        name.to_owned()
-    } else {
-        format!("\"{}\"", name.replace('"', "\"\""))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which words are keywords, and where PostgreSQL lets them serve as names.
 
+use freshet_repr::quote::KEYWORDS;
 use sqlparser::keywords::Keyword;
 
 /// What an unquoted word may name, as `pg_get_keywords` says. Any word can be a label.
@@ -52,7 +53,7 @@ pub fn keywords() -> Vec<(&'static str, char)> {
         Category::FunctionName => 'T',
         Category::Reserved => 'R',
     };
-    freshet_expr::KEYWORDS.split(' ').map(|word| (word, letter(word))).collect()
+    KEYWORDS.split(' ').map(|word| (word, letter(word))).collect()
 }
 
 /// Whether a [`Category::ColumnName`] is read as a call before a parenthesis all the same. The names of

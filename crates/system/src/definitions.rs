@@ -5,7 +5,8 @@ use std::fmt;
 use freshet_bind::naming::routine;
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG};
 use freshet_catalog::{Catalog, Item, Object};
-use freshet_expr::{Defined, RoutineKind, Volatility, quote_identifier};
+use freshet_expr::{Defined, RoutineKind, Volatility};
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{CollectionId, ObjectId, Result, Row, codec};
 
 use crate::{SessionCatalog, declaration, routines};

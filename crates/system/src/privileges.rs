@@ -2,7 +2,8 @@
 
 use freshet_catalog::builtin::{EVERYBODY, FIRST_USER_ID};
 use freshet_catalog::{Class, Item, Name, Namespace, Privileges};
-use freshet_expr::{Reference, Securable, SystemCatalog, quote_identifier};
+use freshet_expr::{Reference, Securable, SystemCatalog};
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{ObjectId, Registry, Result, USER_ARRAY_OID_BIT, bail};
 
 use crate::SessionCatalog;

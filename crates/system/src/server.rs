@@ -2,6 +2,7 @@
 
 use freshet_catalog::builtin::{EXTENSION, PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Database, Item, Object};
+use freshet_repr::charset::Encoding;
 use freshet_repr::{Interval, ObjectId, TimeZone};
 
 use crate::declaration::{Declaration, NULL, relations};
@@ -12,7 +13,6 @@ const EXTENSION_ID: ObjectId = ObjectId(15002);
 const EXTENSION_VERSION: &str = "1.0";
 
 const DEFAULT_TABLESPACE: u32 = 1663;
-const UTF8: i32 = 6;
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
@@ -20,7 +20,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             oid: oid = object.id,
             datname: name = object.name,
             datdba: oid = object.rights.owner,
-            encoding: int4 = UTF8,
+            encoding: int4 = Encoding::UTF8.number(),
             datlocprovider: char = "c",
             datistemplate: bool = database.is_template,
             datallowconn: bool = database.allows_connections,

@@ -1,7 +1,8 @@
 //! The errors of constraints, worded and located as PostgreSQL's are.
 
 use freshet_catalog::{Catalog, Item, Object};
-use freshet_expr::{Scalar, quote_identifier};
+use freshet_expr::Scalar;
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{Column, Datum, Error, Row, RowRef, Type, codec, error};
 
 use crate::StatementContext;

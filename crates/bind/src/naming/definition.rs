@@ -1,11 +1,11 @@
 //! The definitions of indexes and constraints.
 
 use freshet_catalog::{Action, ForeignKey, IndexForm, Item, Object, Timing, UniqueKey};
-use freshet_expr::{Scalar, quote_identifier};
+use freshet_expr::Scalar;
+use freshet_repr::quote::{quote_identifier, quote_string};
 use freshet_repr::{Column, Result};
 
 use super::Naming;
-use super::spelling::quote_string;
 
 /// What an index and a unique key have in common.
 #[derive(Clone, Copy)]

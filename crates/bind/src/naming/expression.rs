@@ -5,17 +5,17 @@
 
 use freshet_catalog::ColumnDefault;
 use freshet_expr::{
-    CastContext, Comparison, Function, Scalar, Usage, cast_context, common_type, quote_identifier,
-    resolve_operator,
+    CastContext, Comparison, Function, Scalar, Usage, cast_context, common_type, resolve_operator,
 };
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::quote::{quote_identifier, quote_string};
 use freshet_repr::{Category, Column, Datum, Error, Registry, Result, TimeZone, Type};
 use freshet_syntax::parse_expression;
 use freshet_syntax::tree::Expr;
 
 use super::Naming;
-use super::spelling::{Form, Spelled, quote_string};
+use super::spelling::{Form, Spelled};
 
 /// The functions that are called without parentheses.
 const VALUE_FUNCTIONS: [&str; 9] = [

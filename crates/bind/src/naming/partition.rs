@@ -4,10 +4,10 @@ use freshet_catalog::Object;
 use freshet_catalog::partition::{Bound, Limit, Strategy};
 use freshet_expr::Scalar;
 use freshet_repr::codec::TextContext;
+use freshet_repr::quote::quote_string;
 use freshet_repr::{Datum, Result, TimeZone, Type, codec};
 
 use super::Naming;
-use super::spelling::quote_string;
 
 fn constant(value: &Scalar, context: &dyn TextContext) -> String {
     let Scalar::Literal(literal) = value else { return String::new() };

@@ -87,7 +87,3 @@ impl Spelled {
         if enclose { format!("({})", self.sql) } else { self.sql.clone() }
     }
 }
-
-pub fn quote_string(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}

@@ -5,11 +5,12 @@
 //! come to hide another, a more cautious style is tried.
 
 use freshet_catalog::{NamedRelation, Object, View};
-use freshet_expr::{Literal, quote_identifier as quote};
+use freshet_expr::Literal;
+use freshet_repr::quote::{quote_identifier as quote, quote_string};
 use freshet_repr::{ObjectId, Result, codec};
 
 use crate::names::spelling;
-use crate::naming::{Naming, quote_string};
+use crate::naming::Naming;
 use crate::view::mentions::{
     ColumnName, ItemMention, Mentions, RangeName, Reference, RelationMention, Target,
 };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use freshet_repr::Result;
+use freshet_repr::quote::quote_identifier;
 use freshet_syntax::tree::Span;
 use freshet_syntax::{Lexeme, lexemes};
 
@@ -80,7 +81,7 @@ impl<'a> Text<'a> {
     /// A name that stays the same keeps its spelling.
     fn replace_words(&mut self, tokens: Range<usize>, text: String) {
         let part = |index| match self.token(index) {
-            Lexeme::Word { value, .. } => Some(freshet_expr::quote_identifier(value)),
+            Lexeme::Word { value, .. } => Some(quote_identifier(value)),
             _ => None,
         };
         let parts: Option<Vec<_>> = tokens.clone().step_by(2).map(part).collect();
@@ -93,7 +94,7 @@ impl<'a> Text<'a> {
     pub fn renames(&self, tokens: &Range<usize>) -> bool {
         self.replacements.range(tokens.clone()).any(|(_, (end, text))| {
             let Lexeme::Word { value, .. } = self.token(end - 1) else { return false };
-            let name = freshet_expr::quote_identifier(value);
+            let name = quote_identifier(value);
             let is_kept = *text == name || text.ends_with(&format!(".{name}"));
             !is_kept && *self.token(*end) != Lexeme::Period
         })

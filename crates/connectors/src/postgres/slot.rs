@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use freshet_catalog::{Access, Sealed, Secret};
+use freshet_repr::quote::{double_quote, quote_string};
 use freshet_repr::{Datum, Error, Interrupt, Result, Row, bail, error};
 use freshet_storage::Shard;
 use freshet_table::{Intake, newest_rows};
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::Client;
 use super::login::{Purpose, connect};
-use super::{Lsn, identifier, literal, parse_lsn};
+use super::{Lsn, parse_lsn};
 use crate::ledger::{self, Note};
 use crate::{Host, Ingestion, Task};
 
@@ -98,7 +99,7 @@ fn stored_position(progress: &Arc<Shard>) -> Result<Option<Lsn>> {
 
 /// A server does not always notice that the slot's last user has gone.
 fn free(client: &mut Client, slot: &str) -> Result<()> {
-    let slot = literal(slot);
+    let slot = quote_string(slot);
     let sql = format!(
         "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE slot_name = {slot} AND active"
     );
@@ -107,7 +108,7 @@ fn free(client: &mut Client, slot: &str) -> Result<()> {
 
 fn remove(client: &mut Client, slot: &str) -> Result<()> {
     free(client, slot)?;
-    let slot = literal(slot);
+    let slot = quote_string(slot);
     client.query(&format!("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {slot}")).map(drop)
 }
 
@@ -151,7 +152,7 @@ pub fn prepare(
         ledger::set_note(host, task.owner, Note::Slot, &intent)
     };
     let ask = |client: &mut Client, column| {
-        let slot = literal(slot);
+        let slot = quote_string(slot);
         let sql = format!(
             "SELECT {column} FROM pg_replication_slots WHERE slot_name = {slot} AND wal_status <> 'lost'"
         );
@@ -181,7 +182,7 @@ pub fn prepare(
         let patience = std::mem::replace(&mut client.patience, std::time::Duration::MAX);
         let create = format!(
             "CREATE_REPLICATION_SLOT {} LOGICAL pgoutput NOEXPORT_SNAPSHOT",
-            identifier(slot)
+            double_quote(slot)
         );
         let position = parse_lsn(&client.value(&create, 1)?.unwrap_or_default())?;
         client.patience = patience;

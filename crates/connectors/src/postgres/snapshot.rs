@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use freshet_catalog::Access;
+use freshet_repr::quote::{double_quote, quote_string};
 use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Row, TimeZone, bail};
 use freshet_table::Intake;
 
@@ -21,7 +22,7 @@ use super::message::{self, Message, Relation, garbled};
 use super::partitions::{Follower, Router, Surveyor};
 use super::spool::Spool;
 use super::survey::{Leaf, Publication, no_publication};
-use super::{Lsn, identifier, literal, parse_lsn};
+use super::{Lsn, parse_lsn};
 use crate::rows::pick;
 use crate::{Ingestion, SourceTable, Task};
 
@@ -109,7 +110,7 @@ impl Copier<'_> {
         client.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
         let create = format!(
             "CREATE_REPLICATION_SLOT {} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT",
-            identifier(&self.slot)
+            double_quote(&self.slot)
         );
         let lsn = parse_lsn(&client.value(&create, 1)?.unwrap_or_default())?;
         // The stream writes the tables that are to be repaired, so it has to pause first.
@@ -182,7 +183,7 @@ fn lock(client: &mut Client, Leaf { oid, file, .. }: &Leaf) -> Result<String> {
         client.value(&format!("SELECT '{oid}'::oid::regclass::text"), 0)?.unwrap_or_default();
     let is_same = format!(
         "SELECT {0}::regclass = '{oid}'::oid AND pg_relation_filenode({0}) = '{file}'::oid",
-        literal(&name)
+        quote_string(&name)
     );
     if name == oid.to_string()
         || client
@@ -207,7 +208,7 @@ fn copy(
     is_new: bool,
 ) -> Result<Result<()>> {
     let columns =
-        Vec::from_iter(follower.replica.columns.iter().map(|column| identifier(&column.0)));
+        Vec::from_iter(follower.replica.columns.iter().map(|column| double_quote(&column.0)));
     let list = if columns.is_empty() { String::new() } else { format!("({})", columns.join(", ")) };
     client.start_query(&format!("COPY {name} {list} TO STDOUT"))?;
     let (table, mut reader) = (Arc::clone(&follower.table), LineReader::default());

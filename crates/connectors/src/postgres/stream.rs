@@ -6,9 +6,11 @@ use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use freshet_catalog::Access;
+use freshet_repr::quote::{double_quote, quote_string};
 use freshet_repr::{Error, Result, SqlState};
 use freshet_table::Intake;
 
+use super::Lsn;
 use super::client::{Client, PATIENCE, broken};
 use super::login::{Purpose, connect};
 use super::message::{self, Cursor, Message};
@@ -16,7 +18,6 @@ use super::partitions::{Follower, Router, Surveyor};
 use super::slot::{self, drop_slot, position_rows};
 use super::snapshot::{Copier, Snapshot};
 use super::survey::no_publication;
-use super::{Lsn, identifier, literal};
 use crate::{Ingestion, SourceTable, Task};
 
 /// How often the catalog is surveyed, and an idle stream's position is stored and acknowledged.
@@ -72,10 +73,10 @@ fn follow(task: &Task<Ingestion>, publication: &str, slot: &str) -> Result<Optio
     };
     client.start_query(&format!(
         "START_REPLICATION SLOT {} LOGICAL {:X}/{:X} (proto_version '1', publication_names {})",
-        identifier(slot),
+        double_quote(slot),
         position >> 32,
         position as u32,
-        literal(&identifier(publication))
+        quote_string(&double_quote(publication))
     ))?;
     while client.receive()?.0 != b'W' {}
     let (now, surveyor) = (Instant::now(), Surveyor::new(&access, publication, interrupt));

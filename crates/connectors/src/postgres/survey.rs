@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use freshet_catalog::Access;
 use freshet_catalog::source::{Export, Offer, Replica};
+use freshet_repr::quote::quote_string;
 use freshet_repr::{Column, Error, Interrupt, Result, Type, bail, error};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::client::Client;
-use super::literal;
 use super::login::{Purpose, connect};
 use super::message::garbled;
 
@@ -143,7 +143,7 @@ impl Publication {
                         pubinsert AND pubupdate AND pubdelete AND pubtruncate AS has_all_changes,
                         pubviaroot AS is_via_root
                  FROM pg_publication WHERE pubname = {}) p",
-            literal(name)
+            quote_string(name)
         );
         client.value(&sql, 0)?.map(|row| json(Some(&row))).transpose()
     }
@@ -335,7 +335,7 @@ pub fn offers(
     let found =
         Publication::find(client, publication)?.ok_or_else(|| no_publication(publication))?;
     let published =
-        format!("SELECT relid FROM pg_get_publication_tables({})", literal(publication));
+        format!("SELECT relid FROM pg_get_publication_tables({})", quote_string(publication));
     let is_candidate = match name {
         None => format!(
             "c.oid IN (SELECT coalesce((
@@ -343,8 +343,8 @@ pub fn offers(
                  WHERE NOT EXISTS (SELECT FROM pg_partition_tree(above) t WHERE isleaf AND t.relid NOT IN ({published}))
                  ORDER BY height DESC LIMIT 1), p.relid) FROM ({published}) p)"
         ),
-        Some([name]) => format!("relname = {}", literal(name)),
-        Some([.., schema, name]) => format!("relname = {} AND nspname = {}", literal(name), literal(schema)),
+        Some([name]) => format!("relname = {}", quote_string(name)),
+        Some([.., schema, name]) => format!("relname = {} AND nspname = {}", quote_string(name), quote_string(schema)),
         Some([]) => "false".to_owned(),
     };
     let rows = client.query(&format!(

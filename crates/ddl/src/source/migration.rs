@@ -10,7 +10,7 @@ use std::sync::Arc;
 use freshet_bind::{Command, Described, computed, spelling};
 use freshet_catalog::source::{Export, Origin, Upstream};
 use freshet_catalog::{Definition, Item, NamedRelation, Object, View};
-use freshet_expr::quote_identifier;
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{CollectionId, Column, Datum, Error, ObjectId, Result, Row, Type, error};
 
 use crate::draft::Draft;

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use freshet_bind::Naming;
-use freshet_bind::naming::quote_string;
 use freshet_catalog::Object;
 use freshet_catalog::source::{
     Encoding, Envelope, Export, Field, Format, Generator, Load, Origin, TopicLayout, Upstream,
 };
-use freshet_expr::quote_identifier;
 use freshet_repr::Column;
+use freshet_repr::quote::{quote_identifier, quote_string};
 
 use crate::object::show::{comma_list, list_clause, qualified_name};
 

@@ -5,7 +5,8 @@ use std::mem::take;
 use freshet_bind::object::table_of;
 use freshet_bind::{Assigned, Clause, RowScope};
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, OwningColumn, Table};
-use freshet_expr::{CastContext, Scalar, cast, quote_identifier};
+use freshet_expr::{CastContext, Scalar, cast};
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{Column, Datum, Error, ObjectId, Registry, Result, Type, bail, error};
 use freshet_syntax::tree::{Expr, Identity, ObjectName, SequenceOptions, Span};
 

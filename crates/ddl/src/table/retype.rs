@@ -3,7 +3,8 @@
 use freshet_bind::object::table_of;
 use freshet_bind::{Assigned, Clause, RowScope};
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object};
-use freshet_expr::{CastContext, Scalar, cast, quote_identifier};
+use freshet_expr::{CastContext, Scalar, cast};
+use freshet_repr::quote::quote_identifier;
 use freshet_repr::{Column, ObjectId, Result, SqlState, Type, bail, error};
 use freshet_syntax::tree::{ColumnAction, Expr, Retype, SequenceOptions, TableAction};
 

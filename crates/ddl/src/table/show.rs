@@ -2,8 +2,8 @@
 
 use freshet_bind::Naming;
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Table};
-use freshet_expr::quote_identifier;
 use freshet_repr::Result;
+use freshet_repr::quote::quote_identifier;
 
 use crate::object::show::{qualified_name, storage_options};
 use crate::sequence::sequence_options;

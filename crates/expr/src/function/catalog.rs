@@ -1,6 +1,7 @@
 //! Functions that describe the objects of the catalog.
 
 use freshet_repr::charset::Encoding;
+use freshet_repr::quote::double_quote;
 use freshet_repr::{Array, Datum, Registry, Result, Row, TimeZone, bail};
 
 use super::Call;
@@ -331,6 +332,6 @@ fn default_privileges<'a>(call: &Call<'a, '_>, kind: &str, owner: u32) -> Result
 pub fn acl_name(name: &str) -> String {
     match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         true => name.to_owned(),
-        false => format!("\"{}\"", name.replace('"', "\"\"")),
+        false => double_quote(name),
     }
 }

@@ -1,31 +1,12 @@
 //! Quoting for SQL text, and `format`.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
-
-use foldhash::HashSet;
+use freshet_repr::quote::{quote_identifier, quote_string};
 use freshet_repr::{Array, Datum, Error, Result, Type, bail, codec, error};
 
 use super::text::{cast_to_text, length};
 use super::{Call, check_size};
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
-
-/// The words that PostgreSQL does not take as a bare name everywhere.
-pub const KEYWORDS: &str = "\
-    all analyse analyze and any array as asc asymmetric authorization between bigint binary bit \
-    boolean both case cast char character check coalesce collate collation column concurrently \
-    constraint create cross current_catalog current_date current_role current_schema current_time \
-    current_timestamp current_user dec decimal default deferrable desc distinct do else end \
-    except exists extract false fetch float for foreign freeze from full grant greatest group \
-    grouping having ilike in initially inner inout int integer intersect interval into is isnull \
-    join lateral leading least left like limit localtime localtimestamp national natural nchar \
-    none normalize not notnull null nullif numeric offset on only or order out outer overlaps \
-    overlay placing position precision primary real references returning right row select \
-    session_user setof similar smallint some substring symmetric table tablesample then time \
-    timestamp to trailing treat trim true union unique user using values varchar variadic verbose \
-    when where window with xmlattributes xmlconcat xmlelement xmlexists xmlforest xmlnamespaces \
-    xmlparse xmlpi xmlroot xmlserialize xmltable";
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
@@ -41,15 +22,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         writes_text "format" (template: Text) -> Result<Text> { format(call, template, &[]) }
         writes_text "format" (template: Text, values: Variadic<Any>) -> Result<Text> { format(call, template, values) }
     }
-}
-
-/// The name, in double quotes unless it reads the same without.
-pub fn quote_identifier(name: &str) -> Cow<'_, str> {
-    static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| KEYWORDS.split(' ').collect());
-    let is_plain = name.starts_with(|first| matches!(first, 'a'..='z' | '_'))
-        && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
-        && !WORDS.contains(name);
-    if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")).into() }
 }
 
 /// The parts of a qualified name. Unless it is `strict`, anything may follow.
@@ -96,7 +68,7 @@ fn parse_identifier(text: &str, strict: bool) -> Result<Vec<String>> {
 fn quote_literal(text: Option<&str>) -> String {
     let Some(text) = text else { return "NULL".into() };
     let prefix = if text.contains('\\') { "E" } else { "" };
-    format!("{prefix}'{}'", text.replace('\'', "''").replace('\\', "\\\\"))
+    format!("{prefix}{}", quote_string(text).replace('\\', "\\\\"))
 }
 
 fn quote_value<'a>(call: &Call<'a, '_>, value: Option<Datum<'a>>) -> Result<&'a str> {

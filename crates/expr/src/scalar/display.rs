@@ -1,5 +1,6 @@
 //! Expressions as `EXPLAIN` shows them.
 
+use freshet_repr::quote::quote_string;
 use freshet_repr::{Datum, TimeZone, Type, codec};
 
 use super::Scalar;
@@ -15,7 +16,7 @@ impl Scalar {
             Scalar::Outer { level, column } => format!("outer{level}.#{column}"),
             Scalar::Parameter(index) => format!("${}", index + 1),
             Scalar::Literal(literal) => constant(literal.datum(), &literal.ty),
-            Scalar::Error(error) => format!("error({})", quote(&error.message)),
+            Scalar::Error(error) => format!("error({})", quote_string(&error.message)),
             Scalar::Call(function, arguments) => call(function, arguments, name),
             Scalar::Compare(comparison, left, right) => {
                 format!("{} {} {}", left.operand(name), comparison.symbol(), right.operand(name))
@@ -105,7 +106,7 @@ fn constant(datum: Datum<'_>, ty: &Type) -> String {
         Datum::Null => return "NULL".into(),
         Datum::Bool(value) => return value.to_string(),
         Datum::Int(value) => return value.to_string(),
-        Datum::Text(text) => return quote(text),
+        Datum::Text(text) => return quote_string(text),
         _ if codec::write_text(datum, ty, &TimeZone::UTC, &mut text).is_err() => {
             text = "...".into()
         }
@@ -115,9 +116,5 @@ fn constant(datum: Datum<'_>, ty: &Type) -> String {
     if is_number && text.ends_with(|last: char| last.is_ascii_digit()) {
         return text;
     }
-    format!("{}::{ty}", quote(&text))
-}
-
-fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+    format!("{}::{ty}", quote_string(&text))
 }

@@ -1,6 +1,7 @@
 //! Every setting, with the values that it accepts. A value that cannot be honoured is refused.
 
 use freshet_catalog::Catalog;
+use freshet_repr::charset;
 use freshet_repr::{Error, Result, TimeZone, bail, error};
 
 use super::find_cluster;
@@ -174,15 +175,14 @@ impl Definition {
                 let word = word.trim().to_ascii_lowercase();
                 ["iso", "mdy", "us", "noneuro", "noneuropean", "default"].contains(&&*word)
             })),
-            Kind::Encoding => {
-                let letters = value.chars().filter(char::is_ascii_alphanumeric);
-                match &*letters.collect::<String>().to_ascii_lowercase() {
-                    "utf8" | "unicode" => Ok("UTF8".to_owned()),
-                    // It asks for no conversion, which is what every client gets.
-                    "sqlascii" => Ok("SQL_ASCII".to_owned()),
-                    _ => Err(self.unsupported(value, "UTF8")),
+            Kind::Encoding => match charset::Encoding::named(value) {
+                // `SQL_ASCII` asks for no conversion, which is what every client gets.
+                Some(known @ (charset::Encoding::UTF8 | charset::Encoding::SQL_ASCII)) => {
+                    Ok(known.name().to_owned())
                 }
-            }
+                Some(_) => Err(self.unsupported(value, "UTF8")),
+                None => Err(values::invalid(name, value)),
+            },
             Kind::IntervalStyle => match &*value.to_ascii_lowercase() {
                 style @ ("postgres" | "iso_8601") => Ok(style.to_owned()),
                 "postgres_verbose" | "sql_standard" => {

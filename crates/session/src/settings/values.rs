@@ -1,6 +1,7 @@
 //! How the values of settings are spelled: booleans, numbers with units, and lists of names.
 
-use freshet_repr::{Error, Result, error};
+use freshet_repr::quote::quote_identifier;
+use freshet_repr::{Error, Result, codec, error};
 
 pub fn invalid(name: &str, value: &str) -> Error {
     error!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"{name}\": \"{value}\"")
@@ -8,14 +9,11 @@ pub fn invalid(name: &str, value: &str) -> Error {
 
 /// Returns `on` or `off`.
 pub fn boolean(name: &str, value: &str) -> Result<&'static str> {
-    let value = value.to_ascii_lowercase();
-    let abbreviates = |word: &str| !value.is_empty() && value != "o" && word.starts_with(&value);
-    if ["true", "yes", "on", "1"].into_iter().any(abbreviates) {
-        Ok("on")
-    } else if ["false", "no", "off", "0"].into_iter().any(abbreviates) {
-        Ok("off")
-    } else {
-        Err(error!(INVALID_PARAMETER_VALUE, "parameter \"{name}\" requires a Boolean value"))
+    match codec::parse_bool(value) {
+        Some(is_on) => Ok(if is_on { "on" } else { "off" }),
+        None => {
+            Err(error!(INVALID_PARAMETER_VALUE, "parameter \"{name}\" requires a Boolean value"))
+        }
     }
 }
 
@@ -82,7 +80,7 @@ impl Quantity {
 }
 
 pub fn join_names(names: &[String]) -> String {
-    names.iter().map(|name| freshet_expr::quote_identifier(name)).collect::<Vec<_>>().join(", ")
+    names.iter().map(|name| quote_identifier(name)).collect::<Vec<_>>().join(", ")
 }
 
 pub fn split_names(name: &str, value: &str) -> Result<Vec<String>> {

@@ -1,6 +1,7 @@
 //! `WITH (...)` and `TABLESPACE`. PostgreSQL's parameters tune its pages and its vacuum, and change
 //! no result, so they are only checked and remembered.
 
+use freshet_repr::codec::parse_bool;
 use freshet_repr::{Result, bail, error};
 use sqlparser::tokenizer::Token;
 
@@ -52,13 +53,9 @@ const OF_INDEXES: &[(&str, Values)] = &[
 
 fn check_parameter(name: &str, value: &str, known: &[(&str, Values)]) -> Result<()> {
     let bare = name.strip_prefix("toast.").unwrap_or(name);
-    let is_boolean = || {
-        let words = ["true", "false", "on", "off", "yes", "no", "1", "0"];
-        words.iter().any(|word| value.eq_ignore_ascii_case(word))
-    };
     match known.iter().find(|(known, _)| *known == bare).map(|(_, values)| *values) {
         None => bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{bare}\""),
-        Some(Values::Boolean) if is_boolean() => Ok(()),
+        Some(Values::Boolean) if parse_bool(value).is_some() => Ok(()),
         Some(Values::Boolean) if bare == "vacuum_index_cleanup" && value == "auto" => Ok(()),
         Some(Values::Number(min, max)) if let Ok(number) = value.parse::<f64>() => {
             if !(min..=max).contains(&number) {
