@@ -218,6 +218,21 @@ pub enum Class {
 }
 
 impl Class {
+    /// As in `pg_default_acl`.
+    pub fn letter(self) -> &'static str {
+        match self {
+            Class::Sequence => "S",
+            Class::Schema => "n",
+            Class::Type => "T",
+            Class::Function => "f",
+            Class::Relation
+            | Class::Database
+            | Class::Cluster
+            | Class::Credential
+            | Class::Stage => "r",
+        }
+    }
+
     pub fn privileges(self) -> Privileges {
         Privileges::of(match self {
             Class::Relation => "arwdDxt",

@@ -73,13 +73,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             oid: oid = defaults.id,
             defaclrole: oid = defaults.creator,
             defaclnamespace: oid = if object.parent.is_some() { object.id } else { ObjectId(0) },
-            defaclobjtype: char = match defaults.class {
-                Class::Sequence => "S",
-                Class::Schema => "n",
-                Class::Type => "T",
-                Class::Function => "f",
-                Class::Relation | Class::Database | Class::Cluster | Class::Credential | Class::Stage => "r",
-            },
+            defaclobjtype: char = defaults.class.letter(),
             defaclacl: _aclitem = session.acl(Some(&defaults.grants)),
         }
     }
