@@ -1,7 +1,7 @@
 //! Roles, their memberships and settings, and what has been granted.
 
 use freshet_catalog::builtin::{self, EVERYBODY, FRESHET_CATALOG, INFORMATION_SCHEMA, PG_CATALOG};
-use freshet_catalog::{Attribute, Class, Database, Grant, Item, Object, Privileges, Role};
+use freshet_catalog::{Attribute, Database, Grant, Item, Object, Privileges, Role};
 use freshet_repr::{Datum, ObjectId};
 
 use crate::SessionCatalog;
