@@ -47,7 +47,7 @@ macro_rules! forms {
     ),* } $($rest:tt)*) => {
         #[derive(serde::Serialize, serde::Deserialize)]
         #[serde(deny_unknown_fields, rename_all = "snake_case")]
-        #[allow(clippy::large_enum_variant)]
+        #[allow(clippy::large_enum_variant, clippy::enum_variant_names)]
         pub enum $name { $($(#[$attribute])* $variant $(($($member_ty),*))? $({ $($field: $ty),* })?),* }
 
         impl Form<live::$name> for $name {
