@@ -95,6 +95,18 @@ fn values_arrive_with_their_types_and_others_as_text() {
 }
 
 #[test]
+fn a_label_that_is_renamed_upstream_changes_in_every_row() {
+    let mut it = Replication::start(
+        "CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE pair AS (m mood[]); CREATE DOMAIN wrapped AS pair;
+         CREATE TABLE t (m mood PRIMARY KEY); INSERT INTO t VALUES ('sad');
+         CREATE TABLE u (k int PRIMARY KEY, w wrapped); INSERT INTO u VALUES (1, '({sad})')",
+        "CREATE TABLE t FROM SOURCE s; CREATE TABLE u FROM SOURCE s",
+    );
+    it.change("", &["t", "u"]);
+    it.change("ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", &["t", "u"]);
+}
+
+#[test]
 fn large_values_that_did_not_change_are_kept() {
     let mut it = Replication::start(
         "CREATE TABLE t (k int PRIMARY KEY, n int, a text, b jsonb, c bytea, d text[]);

@@ -42,7 +42,17 @@ const RELATIONS: &str = "
                (SELECT coalesce(json_agg(a), '[]') FROM (
                     SELECT attname AS name, atttypid::int8 AS type, atttypmod AS modifier,
                            coalesce(nullif(typbasetype, 0), atttypid)::int8 AS base_type,
-                           greatest(typtypmod, atttypmod) AS base_modifier, a.xmin::text AS version
+                           greatest(typtypmod, atttypmod) AS base_modifier,
+                           concat(a.xmin, (
+                               WITH RECURSIVE parts (oid) AS (
+                                   SELECT atttypid WHERE atttypid >= 16384
+                                   UNION
+                                   SELECT unnest(ARRAY[p.typelem, p.typbasetype]
+                                       || ARRAY(SELECT f.atttypid FROM pg_attribute f WHERE f.attrelid = p.typrelid))
+                                   FROM parts JOIN pg_type p USING (oid)
+                               )
+                               SELECT string_agg(':' || e.xmin::text, '' ORDER BY e.oid)
+                               FROM parts JOIN pg_enum e ON enumtypid = parts.oid)) AS version
                     FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
                     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
                     ORDER BY attnum) a) AS columns,
@@ -96,6 +106,7 @@ struct Attribute {
     modifier: i32,
     base_type: u32,
     base_modifier: i32,
+    /// Changes with the column, and with the labels of any enum in it: renaming one streams nothing.
     version: String,
 }
 
