@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use freshet_bind::{Subscribe, SubscribeSource};
 use freshet_catalog::Object;
 use freshet_coordinator::{Collection, Coordinator};
-use freshet_repr::{Arena, CollectionId, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time};
+use freshet_repr::{
+    Arena, CollectionId, Column, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time,
+};
 use freshet_session::{Event, SessionContext, Settings, Subscription, Transaction};
 use freshet_storage::{Hold, ReadAt};
 use parking_lot::Mutex;
@@ -26,6 +28,8 @@ const FILTER_TIME: Duration = Duration::from_secs(1);
 pub struct Feed {
     coordinator: Arc<Coordinator>,
     collection: Arc<Collection>,
+    /// As its subscription began with them.
+    columns: Vec<Column>,
     spool: Arc<Spool>,
     state: Mutex<State>,
 }
@@ -95,7 +99,9 @@ impl Feed {
             State { subscription: Ok(subscription), hold, members, matcher, joined, relation };
         let log = state.add(definition);
         let (coordinator, spool) = (Arc::clone(transaction.coordinator()), Arc::clone(spool));
-        let feed = Arc::new(Feed { coordinator, collection, spool, state: Mutex::new(state) });
+        let columns = definition.columns.clone();
+        let feed =
+            Arc::new(Feed { coordinator, collection, columns, spool, state: Mutex::new(state) });
 
         let (follower, thread) = (Arc::clone(&feed), std::thread::Builder::new());
         let follow = move || {
@@ -110,10 +116,11 @@ impl Feed {
         Ok((feed, log))
     }
 
-    /// `None` if it has ended.
+    /// `None` if it has ended, or may be about to because a type has changed.
     pub fn join(self: &Arc<Self>, definition: &Arc<Definition>) -> Option<(Arc<Feed>, Arc<Log>)> {
         let mut state = self.state.lock();
-        state.subscription.is_ok().then(|| (Arc::clone(self), state.add(definition)))
+        let serves = state.subscription.is_ok() && self.columns == definition.columns;
+        serves.then(|| (Arc::clone(self), state.add(definition)))
     }
 
     pub fn leave(&self, log: &Arc<Log>) {
