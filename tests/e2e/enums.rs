@@ -1,14 +1,9 @@
 //! Changes of an enum under those who hold its earlier definition, and the enums of format 1.
 
-use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
-use freshet_tests::fault::{Disk, Fault};
 use freshet_tests::{Follower, Server, Shape, Sql, settings};
 use postgres::Client;
-use rand::SeedableRng;
-use rand::rngs::StdRng;
 
 const SCHEMA: &str = "CREATE TYPE size AS ENUM ('s', 'l');
     CREATE TABLE t (z size PRIMARY KEY); INSERT INTO t VALUES ('s'), ('l')";
@@ -143,20 +138,5 @@ fn the_enums_of_format_1_open_whole_and_can_change() {
 
 #[test]
 fn a_power_cut_at_any_write_of_the_upgrade_loses_nothing() {
-    let (mut server, random) = (Server::with_workers(1), &mut StdRng::seed_from_u64(1));
-    let mut cut_at = |step| {
-        server.kill();
-        fs::remove_dir_all(server.data_dir()).unwrap();
-        let copy =
-            Command::new("cp").arg("-R").arg(released_folder()).arg(server.data_dir()).status();
-        assert!(copy.unwrap().success());
-        let (disk, is_up) = Disk::start(&mut server, Fault::Kill, step);
-        server.kill();
-        disk.cut_power(random);
-        server.restart();
-        check_released(&mut server.connect());
-        is_up
-    };
-    let last = (1..).step_by(3).find(|step| cut_at(*step));
-    assert!(last > Some(20));
+    crate::formats::cut_power_during_upgrade(&released_folder(), check_released);
 }

@@ -2,8 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use freshet_tests::fault::{Disk, Fault};
 use freshet_tests::{Postgres, Server, Sql, await_rows, settings, source_sql};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
 
 use crate::sources::broker::Broker;
 
@@ -33,12 +37,31 @@ const CHECKS: &[(&str, &[&str])] = &[
     ("SELECT count(*) FROM freshet_catalog.plans WHERE warning IS NOT NULL", &["0"]),
 ];
 
-fn folders() -> PathBuf {
+pub fn folders() -> PathBuf {
     settings::repository().join("tests/formats")
 }
 
 fn check(client: &mut postgres::Client) {
     CHECKS.iter().for_each(|(sql, rows)| await_rows(client, sql, rows));
+}
+
+/// Cuts the first start on a copy of `folder` short at one write after another, and checks the next.
+pub fn cut_power_during_upgrade(folder: &Path, check: fn(&mut postgres::Client)) {
+    let (mut server, random) = (Server::with_workers(1), &mut StdRng::seed_from_u64(1));
+    let mut cut_at = |step| {
+        server.kill();
+        fs::remove_dir_all(server.data_dir()).unwrap();
+        let copy = Command::new("cp").arg("-R").arg(folder).arg(server.data_dir()).status();
+        assert!(copy.unwrap().success());
+        let (disk, is_up) = Disk::start(&mut server, Fault::Kill, step);
+        server.kill();
+        disk.cut_power(random);
+        server.restart();
+        check(&mut server.connect());
+        is_up
+    };
+    let last = (1..).step_by(3).find(|step| cut_at(*step));
+    assert!(last > Some(20));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Partitioned tables, held against PostgreSQL.
 
 mod storage;
+mod upgrade;
 
 use freshet_tests::{Follower, Postgres, Server, Sql};
 use postgres::Client;

@@ -229,7 +229,8 @@ impl Transaction {
         let (mut reads, view_reads) = (reads.take(), view_reads.take());
         let views_read = view_reads.maintained();
         view_reads.trace(&mut reads, &coordinator, &snapshot, interrupt)?;
-        let (writes, shards) = private.writes.into_writes(&*coordinator, &mut reads)?;
+        let shards = private.writes.handles();
+        let writes = private.writes.into_writes(&*coordinator, &mut reads)?;
         let commit = Commit {
             catalog_reads: reads
                 .first_statement

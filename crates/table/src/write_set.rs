@@ -72,22 +72,21 @@ impl WriteSet {
         !self.deferred.is_empty()
     }
 
-    /// Returns the writes, and the transaction's handle on each shard that it has touched.
-    pub fn into_writes(
-        self,
-        server: &dyn Server,
-        reads: &mut ReadSet,
-    ) -> Result<(Vec<TableWrite>, BTreeMap<ShardId, Arc<Shard>>)> {
-        let (mut writes, mut shards) = (Vec::new(), BTreeMap::new());
-        for (id, mut overlay) in self.overlays {
-            shards.insert(id, Arc::clone(&overlay.shard));
+    /// The transaction's handle on each shard that it has touched.
+    pub fn handles(&self) -> BTreeMap<ShardId, Arc<Shard>> {
+        self.overlays.iter().map(|(id, overlay)| (*id, Arc::clone(&overlay.shard))).collect()
+    }
+
+    pub fn into_writes(self, server: &dyn Server, reads: &mut ReadSet) -> Result<Vec<TableWrite>> {
+        let mut writes = Vec::new();
+        for (_, mut overlay) in self.overlays {
             let read = reads.table(&overlay.shard, overlay.time);
             if overlay.is_large() {
                 overlay.stage(server.new_stamp(), Some(read))?;
             }
             writes.extend(overlay.into_write(Some(read))?);
         }
-        Ok((writes, shards))
+        Ok(writes)
     }
 
     /// What turns `later` back into this.

@@ -72,8 +72,7 @@ impl Reader {
     fn set_operand(&mut self) -> Result<Box<Query>> {
         let position = self.position();
         let body = match self.word() {
-            "select" => QueryBody::Select(self.select()?),
-            "table" => QueryBody::Select(self.table_query()?),
+            "select" | "table" => QueryBody::Select(self.select()?),
             "values" => {
                 self.advance();
                 QueryBody::Values(self.list(|reader| reader.parenthesized_list(Self::expression))?)

@@ -7,7 +7,7 @@ use super::Reader;
 use super::depth::Nesting;
 use crate::keywords::label_needs_as;
 use crate::tree::{
-    Distinct, Expr, FromItem, GroupBy, GroupItem, ObjectName, Persistence, Select, SelectItem, Span,
+    Distinct, Expr, GroupBy, GroupItem, ObjectName, Persistence, Select, SelectItem, Span,
 };
 
 fn star(span: Span) -> SelectItem {
@@ -15,9 +15,21 @@ fn star(span: Span) -> SelectItem {
 }
 
 impl Reader {
+    /// `TABLE` stands for `SELECT * FROM`. PostgreSQL allows only a name after it, but stored views
+    /// may have any clause there.
     pub(super) fn select(&mut self) -> Result<Box<Select>> {
         let mut select = Box::new(Select { position: self.position(), ..Select::default() });
+        let (span, is_table) = (self.span(), self.at("table"));
         self.advance();
+        if is_table {
+            (select.items, select.from) = (vec![star(span)], self.sources()?);
+        } else {
+            self.select_head(&mut select)?;
+        }
+        self.select_tail(&mut select).map(|()| select)
+    }
+
+    fn select_head(&mut self, select: &mut Select) -> Result<()> {
         select.distinct = match self.eat_any(&["distinct on", "distinct", "all"]) {
             Some("distinct on") => Some(Distinct::On(self.parenthesized_list(Self::expression)?)),
             Some("distinct") => Some(Distinct::Rows),
@@ -28,6 +40,10 @@ impl Reader {
         }
         select.into = self.after("into", Self::new_table)?;
         select.from = self.after("from", Self::sources)?.unwrap_or_default();
+        Ok(())
+    }
+
+    fn select_tail(&mut self, select: &mut Select) -> Result<()> {
         select.selection = self.after("where", Self::expression)?;
         select.group_by = self.after("group", Self::group_by)?;
         select.having = self.after("having", Self::expression)?;
@@ -37,17 +53,7 @@ impl Reader {
             Ok((name, reader.window()?))
         };
         select.windows = self.after("window", |reader| reader.list(window))?.unwrap_or_default();
-        Ok(select)
-    }
-
-    /// `TABLE t` is `SELECT * FROM t`, with its first word for the star.
-    pub(super) fn table_query(&mut self) -> Result<Box<Select>> {
-        let span = self.span();
-        self.advance();
-        let (is_only, name) = (self.at("only"), self.table_name()?);
-        let (items, from) =
-            (vec![star(span)], vec![FromItem::Relation { name, is_only, alias: None }]);
-        Ok(Box::new(Select { position: span.position(), items, from, ..Select::default() }))
+        Ok(())
     }
 
     /// Whether the token this far ahead is one that follows an item of a select list.

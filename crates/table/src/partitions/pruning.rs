@@ -100,7 +100,7 @@ fn partitions_for<'a>(
 fn descend<'a>(
     catalog: &'a Catalog,
     table: &'a Object,
-    choose: &dyn Fn(&Router<'a>, &[Scalar]) -> Option<Vec<&'a Arc<Object>>>,
+    choose: impl Fn(&Router<'a>, &[Scalar]) -> Option<Vec<&'a Arc<Object>>>,
 ) -> Vec<&'a Object> {
     let (mut leaves, mut pending) = (Vec::new(), vec![table]);
     while let Some(next) = pending.pop() {
@@ -118,7 +118,7 @@ fn descend<'a>(
 }
 
 pub fn leaves_of<'a>(catalog: &'a Catalog, table: &'a Object) -> Vec<&'a Object> {
-    descend(catalog, table, &|_, _| None)
+    descend(catalog, table, |_, _| None)
 }
 
 pub fn leaves_passing<'a>(
@@ -126,7 +126,7 @@ pub fn leaves_passing<'a>(
     table: &'a Object,
     condition: &Condition,
 ) -> Vec<&'a Object> {
-    descend(catalog, table, &|router, key| {
+    descend(catalog, table, |router, key| {
         let time_zone = TimeZone::parse(router.partitioning.zone_name()).ok()?;
         Some(partitions_for(router, key, &condition.predicates(&time_zone)))
     })
@@ -139,7 +139,7 @@ pub fn leaves_with_key<'a>(
     parts: &[Scalar],
     values: RowRef<'_>,
 ) -> Vec<&'a Object> {
-    descend(catalog, table, &|router, key| {
+    descend(catalog, table, |router, key| {
         let value = |part| values.iter().nth(parts.iter().position(|it| it == part)?);
         Some(Vec::from_iter(router.find(&key.iter().map(value).collect::<Option<Vec<_>>>()?)))
     })
