@@ -19,6 +19,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     access: "docs/access.md",
+    architecture: "docs/architecture.md",
     clusters: "docs/clusters.md",
     partitions: "docs/partitions.md",
     sources: "docs/sources.md",

@@ -1,4 +1,5 @@
-use freshet_repr::{SqlState, Type};
+use freshet_expr::FixedContext;
+use freshet_repr::{Arena, Datum, SqlState, Type};
 
 use super::*;
 
@@ -42,6 +43,20 @@ fn the_stored_form_is_unchanged() {
     lines.push(builtins.map(|ty| serde_json::json!(types::Type::of(&ty))).collect());
     let lines = String::from_iter(lines.iter().map(|line| format!("{line}\n")));
     insta::assert_snapshot!("entries", lines);
+}
+
+/// With the types of polymorphic arguments, named arguments, and expressions as arguments.
+#[test]
+fn each_form_of_call_is_stored_as_it_was_released() {
+    let calls = Vec::from_iter(include_str!("golden/calls.jsonl").lines().map(|line| {
+        let stored: plan::Scalar = serde_json::from_str(line).unwrap();
+        let call = stored.load(&mut UserTypes::default()).unwrap();
+        assert_eq!(serde_json::to_string(&plan::Scalar::of(&call)).unwrap(), line);
+        call
+    }));
+    // `regexp_count(pattern => 'a', text => 'banana')`
+    let (arena, row) = (Arena::new(), [Datum::Text("a"), Datum::Text("banana")]);
+    assert_eq!(calls[2].eval(&row, &arena, &FixedContext::default()), Ok(Datum::Int(3)));
 }
 
 #[test]

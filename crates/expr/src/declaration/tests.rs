@@ -27,7 +27,7 @@ fn no_overload_is_declared_twice() {
 }
 
 #[test]
-fn stored_calls() {
+fn calls_reach_worker_processes_unchanged() {
     let call = |routine, arguments| match routine {
         Routine::Scalar(function) => Scalar::Call(function, arguments),
         other => panic!("{other:?}"),
@@ -48,16 +48,12 @@ fn stored_calls() {
         cast(column(0), &texts, &numerics, -1, CastContext::Explicit).unwrap(),
         syntax::any(column(2), column(0).compare(Comparison::Lt, column(1)), column(3)),
     ];
-    let stored = calls.iter().map(|call| {
-        let json = serde_json::to_string(call).unwrap();
-        assert_eq!(serde_json::from_str::<Scalar>(&json).unwrap(), *call);
+    for call in calls {
         assert_eq!(
-            bincode::deserialize::<Scalar>(&bincode::serialize(call).unwrap()).unwrap(),
-            *call
+            bincode::deserialize::<Scalar>(&bincode::serialize(&call).unwrap()).unwrap(),
+            call
         );
-        json
-    });
-    insta::assert_snapshot!(stored.collect::<Vec<_>>().join("\n"));
+    }
 }
 
 fn edge_values(ty: &Type) -> &'static [&'static str] {
