@@ -117,11 +117,16 @@ fn when_another_program_takes_the_last_byte_the_reserve_serves() {
         assert!(server.terminate().success());
         server.restart();
         insert(&mut server.connect()).unwrap();
-        if !is_running {
+        if is_running {
+            // If the server looked in between, the other program would get its reserve too.
+            let pid = server.process_id().to_string();
+            let signal = |name: &str| Command::new("kill").args([name, &pid]).status().unwrap();
+            assert!(signal("-STOP").success());
+            volume.fill_up();
+            assert!(signal("-CONT").success());
+        } else {
             server.kill();
-        }
-        volume.fill_up();
-        if !is_running {
+            volume.fill_up();
             server.restart();
         }
         let (client, http) = (&mut server.connect(), Http::new(server.http_address()));
