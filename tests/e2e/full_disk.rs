@@ -117,6 +117,9 @@ fn when_another_program_takes_the_last_byte_the_reserve_serves() {
         assert!(server.terminate().success());
         server.restart();
         insert(&mut server.connect()).unwrap();
+        eventually(|| {
+            fs::metadata(server.data_dir().join("RESERVE")).ok().filter(|it| it.len() > 0)
+        });
         if is_running {
             // If the server looked in between, the other program would get its reserve too.
             let pid = server.process_id().to_string();

@@ -366,6 +366,7 @@ impl Writer<'_> {
         if self.batch.is_empty() {
             return Ok(());
         }
+        self.engine.space.make_room(self.batch.size_in_bytes());
         self.engine.guarded(|| self.engine.db.write(self.batch))
     }
 

@@ -99,6 +99,13 @@ impl Space {
             .with_hint("Free some space, or TRUNCATE or DROP a table. Writes then go on."))
     }
 
+    /// For a write that cannot be refused. Something else may have filled the volume a moment ago.
+    pub fn make_room(&self, bytes: usize) {
+        if self.free() < LEAST_BYTES + bytes as u64 {
+            self.give_up_reserve();
+        }
+    }
+
     fn give_up_reserve(&self) {
         let _changing = self.changing.lock();
         if self.reserved.swap(0, Ordering::Relaxed) > 0 {
