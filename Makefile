@@ -41,21 +41,16 @@ dbsp:
 	$(CARGO) build --release --locked --manifest-path tests/peers/dbsp/Cargo.toml \
 		--target-dir $${CARGO_TARGET_DIR:-target}
 
+# The longest come first, so that both halves end together.
+SUITES = 'queries --queries 100000' crash constraints steady churn fuzz \
+	'queries --family recursive --queries 5000' histories 'migrations --steps 20000' \
+	'functions --calls 200' debian tpch
+
+# Two at a time, and a suite that fails keeps no other from running.
 soak: setup build
 	$(CARGO) build --release --locked -p freshet-faults
-	$(HARNESS) debian
-	$(HARNESS) tpch
-	$(HARNESS) crash
-	$(HARNESS) churn
-	$(HARNESS) migrations --steps 20000
-	$(HARNESS) constraints
-	$(HARNESS) histories
-	$(HARNESS) steady
-	$(HARNESS) fuzz
 	FRESHET_MUTATIONS=1000 $(CARGO) test --locked -p freshet-ddl mutated
-	$(HARNESS) functions --calls 200
-	$(HARNESS) queries --queries 100000 --jobs 2
-	$(HARNESS) queries --family recursive --queries 5000 --jobs 2
+	printf '%s\n' $(SUITES) | xargs -P 2 -L 1 $(HARNESS)
 
 setup:
 	@scripts/setup test

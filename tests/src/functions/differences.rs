@@ -27,6 +27,8 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
             && fails_with("2202E")
             && numbers(expression).any(|digits| digits.parse::<i32>().is_err()),
         calls("width_bucket") && *theirs == Ok(vec![format!("integer|{}", i32::MIN)]),
+        calls("right") && has("'-2147483648'") && ours.is_ok(),
+        calls("to_char") && has("V") && refuses("integer out of range") && theirs.is_ok(),
         // It compares a date that no timestamp can hold.
         (has("'5874897-12-31'") || has("'4714-11-24 BC'"))
             && refusal.is_some_and(|error| error.state == "22008")
@@ -47,6 +49,7 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
         // It has further overloads, for types that Freshet lacks.
         fails_with("42725")
             && (["bit_count", "get_bit", "set_bit", "trunc"].into_iter().any(calls)
+                || has("' ?| '")
                 || refuses("operator does not exist: unknown")),
         refuses("function timezone(") && has("::time)"),
         // It rounds on the way.

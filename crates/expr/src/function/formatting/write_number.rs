@@ -30,6 +30,10 @@ pub(super) fn write(value: Number, template: &str) -> Result<String> {
 fn scientific(value: &Number, template: &Template) -> Result<String> {
     let Template { whole, fraction, .. } = *template;
     let (mantissa, exponent) = match value {
+        // PostgreSQL prints this type as a float, so a tie goes to the even digit.
+        Number::Integer(value, "integer") => {
+            return scientific(&Number::Float(value.to_f64(), f64::DIGITS as usize), template);
+        }
         Number::Exact(value) | Number::Integer(value, _) if value.is_finite() => {
             let exponent = if value.is_zero() {
                 0
