@@ -1,10 +1,13 @@
 //! Sources, their tables, and sinks. A source and its tables are tables that only it writes.
 
+mod replica;
+
 use std::sync::Arc;
 
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, ShardId, Type};
 
+pub use self::replica::*;
 use crate::{Access, Catalog, Item, Needs, Object, Privileges};
 
 /// What a table is to the source that writes it.
@@ -67,17 +70,6 @@ pub enum Export {
     Topic(Box<TopicLayout>),
     /// With the name of the generator's table.
     Generated(String),
-}
-
-/// A table of PostgreSQL.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Replica {
-    pub oid: u32,
-    pub schema: String,
-    pub name: String,
-    pub is_partitioned: bool,
-    /// For each column of the table: its name, type and modifier upstream.
-    pub columns: Vec<(String, u32, i32)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
