@@ -5,7 +5,7 @@ mod replica;
 use std::sync::Arc;
 
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, ShardId, Type};
+use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, ShardId, Time, Type};
 
 pub use self::replica::*;
 use crate::{Access, Catalog, Item, Needs, Object, Privileges};
@@ -35,8 +35,17 @@ pub enum Origin {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Upstream {
     Postgres { connection: ObjectId, publication: String, slot: String },
-    Kafka { connection: ObjectId, topic: String },
+    Kafka { connection: ObjectId, topic: String, start: TopicStart },
     Generator(Generator),
+}
+
+/// Where the tables of a Kafka source begin to read.
+#[derive(Clone, Debug, PartialEq)]
+pub enum TopicStart {
+    /// For the first partitions. The others are read whole.
+    Offsets(Vec<i64>),
+    /// In milliseconds since 1970.
+    Timestamp(i64),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,6 +88,11 @@ pub struct TopicLayout {
     pub envelope: Envelope,
     /// For each column of the table.
     pub fields: Vec<Field>,
+    /// For how many microseconds after its record's timestamp a row is kept.
+    pub retain_rows: Option<u64>,
+    /// False for a table of version 0.1.0. Its JSON keys keep Kafka Connect's wrapper, and the types that
+    /// only Connect names in Avro stay the numbers and strings that they are written as.
+    pub knows_connect: bool,
 }
 
 /// How bytes become the values of `columns`.
@@ -102,8 +116,22 @@ pub enum Format {
     /// A table reads every record as one of `schema`. A sink has none, and makes its own.
     Avro {
         registry: ObjectId,
-        schema: String,
+        schema: SchemaText,
     },
+    /// With the full name of the rows' type in `schema`.
+    Protobuf {
+        registry: ObjectId,
+        schema: SchemaText,
+        message: String,
+    },
+}
+
+/// A registry's schema.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SchemaText {
+    pub text: String,
+    /// The names and texts of all that it needs, each after those that it needs itself.
+    pub references: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,13 +141,15 @@ pub enum Envelope {
     Debezium,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
     Key(usize),
     Value(usize),
     Partition,
     Offset,
     Timestamp,
+    Headers,
+    Header { name: String, is_bytes: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,6 +163,20 @@ pub struct Sink {
     pub value: Encoding,
     pub key: Vec<usize>,
     pub envelope: Envelope,
+    /// The column that has them.
+    pub headers: Option<usize>,
+    /// Without this, a deletion fails a sink that has no envelope.
+    pub ignores_deletes: bool,
+    pub start: SinkStart,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SinkStart {
+    /// With the relation's contents.
+    Snapshot,
+    /// Until it is committed, which makes this `After` the commit's time.
+    AtCommit,
+    After(Time),
 }
 
 /// A table that an upstream has.
@@ -159,13 +203,14 @@ pub trait Upstreams {
     /// Fails unless a stage may have this URL.
     fn check_stage(&self, url: &str) -> Result<()>;
 
-    /// The newest schema of a subject, and its columns. Those of a change are those of its rows.
-    fn avro_schema(
+    /// `format` with the newest schema of a subject. The columns of a change are those of its rows.
+    fn latest_encoding(
         &self,
         registry: &Access,
         subject: &str,
+        format: Format,
         is_change: bool,
-    ) -> Result<(String, Vec<Column>)>;
+    ) -> Result<Encoding>;
 }
 
 impl Upstream {
@@ -211,7 +256,10 @@ impl Export {
 
 impl Format {
     pub fn registry(&self) -> Option<ObjectId> {
-        if let Format::Avro { registry, .. } = self { Some(*registry) } else { None }
+        match self {
+            Format::Avro { registry, .. } | Format::Protobuf { registry, .. } => Some(*registry),
+            Format::Text | Format::Bytes | Format::Json { .. } | Format::Csv { .. } => None,
+        }
     }
 }
 

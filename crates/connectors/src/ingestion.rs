@@ -80,7 +80,7 @@ pub fn ingest(task: &Task<Ingestion>) {
             Upstream::Postgres { publication, slot, .. } => {
                 postgres::replicate(task, publication, slot)
             }
-            Upstream::Kafka { topic, .. } => kafka::consume(task, topic),
+            Upstream::Kafka { topic, start, .. } => kafka::consume(task, topic, start),
             Upstream::Generator(generator) => generator::generate(task, generator),
         },
     );

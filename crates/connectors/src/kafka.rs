@@ -1,12 +1,25 @@
 //! Kafka topics as sources and sinks.
+//!
+//! A record passes from [`topic`] through [`source`] and [`recipients`] to each table's [`records`].
+//! There [`decode`] has its format's module make [`value`]s of its bytes, and those a row.
 
 mod avro;
+mod connect;
 mod decode;
 mod encode;
+mod logical;
+mod native;
+mod protobuf;
+mod recipients;
 mod records;
 mod registry;
+mod rejection;
+mod retention;
 mod sink;
 mod source;
+mod toast;
+mod topic;
+mod value;
 
 use freshet_catalog::Access;
 use freshet_repr::{Error, error};
@@ -14,8 +27,9 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
-pub use self::avro::{EPOCH_DAYS, EPOCH_MICROS, latest_schema};
-pub use self::records::Rejection;
+pub use self::decode::latest_encoding;
+pub use self::logical::{EPOCH_DAYS, EPOCH_MICROS};
+pub use self::rejection::Rejection;
 pub use self::sink::{Delivery, Progress, deliver};
 pub use self::source::consume;
 
@@ -31,6 +45,8 @@ fn config(access: &Access) -> ClientConfig {
         ("sasl username", "sasl.username"),
         ("sasl password", "sasl.password"),
         ("ssl certificate authority", "ssl.ca.pem"),
+        ("ssl certificate", "ssl.certificate.pem"),
+        ("ssl key", "ssl.key.pem"),
     ] {
         access.get(option).map(|value| config.set(property, value));
     }

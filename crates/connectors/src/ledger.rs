@@ -5,6 +5,7 @@
 //! | -1           | empty                 | a [`Note`]  | JSON                             |
 //! | -2           | a partition's number  | an offset   | a row: reason, key and value     |
 //! | -3           | a file's location     | 0           | JSON: its record in a table's history |
+//! | -16          | a second              | a row id    | the ids of the rows whose records have that timestamp |
 //! | 0 and above: a group of rows | a row's stored key, or the digest of its identity | 0, or its row id | empty |
 //!
 //! Every entry starts with its owner. This is a stored format.
@@ -22,6 +23,7 @@ use crate::Host;
 const NOTES: i64 = -1;
 pub(crate) const REJECTIONS: i64 = -2;
 pub(crate) const FILES: i64 = -3;
+pub(crate) const EXPIRIES: i64 = -16;
 
 #[derive(Clone, Copy)]
 pub enum Note {
@@ -35,6 +37,10 @@ pub enum Note {
     Delivered = 3,
     /// The ledger's own: no file of the data folder has a secret in the clear.
     Sealed = 4,
+    /// The id of the topic that a source's offsets are of, and where its tables start.
+    Topic = 16,
+    /// The schema around the keys of a table that keeps Kafka Connect's wrapper.
+    KeySchema = 17,
 }
 
 pub fn descriptor() -> Descriptor {

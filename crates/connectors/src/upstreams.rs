@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use freshet_catalog::Access;
-use freshet_catalog::source::{Offer, Upstream, Upstreams};
-use freshet_repr::{Column, Interrupt, Result};
+use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams};
+use freshet_repr::{Interrupt, Result};
 
 use crate::{files, generator, kafka, postgres};
 
@@ -33,12 +33,13 @@ impl Upstreams for Inquirer<'_> {
         files::Address::of(url, self.file_root).map(drop)
     }
 
-    fn avro_schema(
+    fn latest_encoding(
         &self,
         registry: &Access,
         subject: &str,
+        format: Format,
         is_change: bool,
-    ) -> Result<(String, Vec<Column>)> {
-        kafka::latest_schema(registry, subject, is_change)
+    ) -> Result<Encoding> {
+        kafka::latest_encoding(registry, subject, format, is_change)
     }
 }

@@ -2,6 +2,7 @@
 
 mod gateway;
 mod pause;
+mod sink_start;
 mod specs;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::gateway::Gateway;
 pub(crate) use self::pause::check_unpaused;
+pub(crate) use self::sink_start::set_sink_starts;
 use crate::Coordinator;
 use crate::snapshot::World;
 
@@ -78,6 +80,11 @@ impl Connectors {
                 && let Some(Progress { time, .. }) = ledger::note(ledger, owner, Note::Delivered)?
             {
                 holds.insert(owner, input.shard.hold_earliest(time));
+            }
+        }
+        for sink in world.catalog.connectors().filter(|it| !failures.contains_key(&it.id.0)) {
+            if !holds.contains_key(&sink.id.0) {
+                holds.extend(sink_start::hold(sink, world));
             }
         }
         Ok(Connectors {
@@ -191,6 +198,7 @@ impl Coordinator {
     fn reconcile(self: &Arc<Self>, host: &Arc<dyn Host>) -> Result<bool> {
         // Whatever has entries by now is in the next world, unless it has been dropped.
         let owners = ledger::owners(host.ledger())?;
+        let published = self.now();
         let world = Arc::clone(&self.registry.lock().world);
         let exists = |owner: &u64| {
             world.shards.contains_key(&ShardId(*owner))
@@ -242,7 +250,8 @@ impl Coordinator {
                 }
             }
         }
-        connectors.holds.lock().clear();
+        // A later one is for a sink whose commit is under way.
+        connectors.holds.lock().retain(|_, hold| hold.time() > published);
 
         let dropped = running
             .iter()

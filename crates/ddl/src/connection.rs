@@ -66,6 +66,8 @@ enum OptionKind {
 }
 
 const AUTHORITY: (&str, OptionKind) = ("ssl certificate authority", OptionKind::TextOrSecret);
+const CERTIFICATE: (&str, OptionKind) = ("ssl certificate", OptionKind::TextOrSecret);
+const KEY: (&str, OptionKind) = ("ssl key", OptionKind::Secret);
 
 fn options_of(system: System) -> &'static [(&'static str, OptionKind)] {
     match system {
@@ -91,6 +93,8 @@ fn options_of(system: System) -> &'static [(&'static str, OptionKind)] {
             ("sasl username", OptionKind::TextOrSecret),
             ("sasl password", OptionKind::Secret),
             AUTHORITY,
+            CERTIFICATE,
+            KEY,
         ],
         System::Aws => &[
             ("access key id", OptionKind::TextOrSecret),
@@ -105,6 +109,8 @@ fn options_of(system: System) -> &'static [(&'static str, OptionKind)] {
             ("username", OptionKind::TextOrSecret),
             ("password", OptionKind::Secret),
             AUTHORITY,
+            CERTIFICATE,
+            KEY,
         ],
     }
 }
@@ -113,7 +119,7 @@ fn unrecognized(name: &str) -> Error {
     error!(SYNTAX_ERROR, "option \"{}\" not recognized", name.to_uppercase())
 }
 
-fn missing_option(name: &str) -> Error {
+pub fn missing_option(name: &str) -> Error {
     error!(INVALID_OBJECT_DEFINITION, "option {} is required", name.to_uppercase())
 }
 
@@ -204,19 +210,31 @@ fn with_connection_options(
     }
     let sasl = ["sasl mechanisms", "sasl username", "sasl password"];
     let has_sasl = sasl.iter().any(|name| options.contains_key(*name));
+    let identity = [CERTIFICATE.0, KEY.0];
+    let has_identity = identity.iter().any(|name| options.contains_key(*name));
     let is_required = |(name, kind): &&(&str, OptionKind)| {
         *kind == OptionKind::Required
             || name.contains("access key")
             || (has_sasl && sasl.contains(name))
+            || (has_identity && identity.contains(name))
     };
     if let Some((name, _)) =
         known.iter().filter(is_required).find(|(name, _)| !options.contains_key(*name))
     {
         return Err(missing_option(name));
     }
-    if connection.system == System::Kafka && (has_sasl || options.contains_key(AUTHORITY.0)) {
+    if connection.system == System::Kafka
+        && (has_sasl || has_identity || options.contains_key(AUTHORITY.0))
+    {
         let protocol = ConnectionOption::Text(if has_sasl { "sasl_ssl" } else { "ssl" }.to_owned());
         options.entry("security protocol".to_owned()).or_insert(protocol);
+    }
+    let is_in_clear = |name| {
+        matches!(options.get(name), Some(ConnectionOption::Text(text))
+            if text.ends_with("plaintext") || text.starts_with("http://"))
+    };
+    if has_identity && (is_in_clear("security protocol") || is_in_clear("url")) {
+        bail!(INVALID_OBJECT_DEFINITION, "SSL CERTIFICATE needs a connection with TLS");
     }
     let secret = |option: &ConnectionOption| {
         if let ConnectionOption::Secret(id) = option { Some(*id) } else { None }

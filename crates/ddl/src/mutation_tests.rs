@@ -4,10 +4,9 @@ use std::cell::Cell;
 use std::path::Path;
 
 use freshet_bind::{AlterStep, BindContext, Command};
-use freshet_catalog::source::{Offer, Upstream, Upstreams};
+use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams};
 use freshet_catalog::{Access, Catalog, Operation, builtin};
 use freshet_expr::FixedContext;
-use freshet_repr::Column;
 use freshet_repr::{Result, SqlState};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -244,7 +243,7 @@ impl Upstreams for Unreachable {
         freshet_repr::bail!(CONNECTION_FAILURE, "binding alone calls nobody")
     }
 
-    fn avro_schema(&self, _: &Access, _: &str, _: bool) -> Result<(String, Vec<Column>)> {
+    fn latest_encoding(&self, _: &Access, _: &str, _: Format, _: bool) -> Result<Encoding> {
         freshet_repr::bail!(CONNECTION_FAILURE, "binding alone calls nobody")
     }
 }

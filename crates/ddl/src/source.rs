@@ -25,7 +25,7 @@ use crate::connection::{connection_to, only_text, option_texts};
 use crate::draft::Draft;
 use crate::object::create::{Place, claim_in_schema, claim_relation, new_object};
 use crate::object::describe;
-use crate::source::topic::{topic_contents, topic_name};
+use crate::source::topic::{bind_topic, topic_contents};
 use crate::table::new_table;
 
 pub fn create(draft: &mut Draft<'_>, create: &CreateSource) -> Result<()> {
@@ -202,10 +202,7 @@ fn bind_upstream(
                 draft.session.context.statement_timestamp()?
             ),
         },
-        UpstreamSyntax::Kafka(connection, options) => Upstream::Kafka {
-            connection: connection_to(draft, System::Kafka, connection)?,
-            topic: topic_name(options)?,
-        },
+        UpstreamSyntax::Kafka(connection, options) => bind_topic(draft, connection, options)?,
         UpstreamSyntax::Generator(kind, options) => {
             Upstream::Generator(bind_generator(draft, kind, options)?)
         }
@@ -276,7 +273,7 @@ fn table_contents(
         return topic_contents(draft, topic, shape);
     }
     if shape.is_for_records() {
-        bail!(SYNTAX_ERROR, "FORMAT, INCLUDE and ENVELOPE are for Kafka sources");
+        bail!(SYNTAX_ERROR, "FORMAT, INCLUDE, ENVELOPE and RETAIN ROWS are for Kafka sources");
     }
     let offer = upstream_tables(draft, upstream, reference)?
         .pop()

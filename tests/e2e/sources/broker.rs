@@ -1,33 +1,58 @@
 //! librdkafka's own broker, which speaks Kafka's protocol on loopback, and a small schema registry.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+mod registry;
+pub mod relay;
+
+use std::ffi::CString;
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::message::{Headers, OwnedMessage};
+use rdkafka::message::{Header, Headers, OwnedHeaders, OwnedMessage};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer as _};
+use rdkafka::types::{RDKafkaMockCluster, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
-use serde_json::{Value, json};
 
-/// Each with its subject. A schema's id is its place.
-type Schemas = Mutex<Vec<(String, String)>>;
+use self::registry::Registry;
 
 pub struct Broker {
     pub cluster: MockCluster<'static, DefaultProducerContext>,
-    schemas: Arc<Schemas>,
-    registry: SocketAddr,
+    pub registry: Registry,
+    /// It owns the cluster, and has the handle for the calls that `rdkafka` lacks.
+    host: Box<BaseProducer>,
 }
 
-pub struct Producer(BaseProducer);
+pub struct Producer(pub BaseProducer);
 
 impl Producer {
     pub fn send(&self, topic: &str, partition: i32, key: Option<&[u8]>, value: Option<&[u8]>) {
         let mut record =
             BaseRecord::<[u8], [u8]>::to(topic).partition(partition).timestamp(86_400_000);
         (record.key, record.payload) = (key, value);
+        self.deliver(record);
+    }
+
+    /// To the first partition of the topic `t`.
+    pub fn send_at(&self, millis: i64, value: &str, headers: &[(&str, Option<&[u8]>)]) {
+        let add =
+            |all: OwnedHeaders, (key, value): &(&str, _)| all.insert(Header { key, value: *value });
+        let record = BaseRecord::to("t").partition(0).timestamp(millis).payload(value.as_bytes());
+        self.deliver(record.headers(headers.iter().fold(OwnedHeaders::new(), add)));
+    }
+
+    /// To the topic `t`, after a schema's id.
+    pub fn send_framed(&self, key: Option<&str>, id: u32, body: &[u8]) {
+        self.send(
+            "t",
+            0,
+            key.map(str::as_bytes),
+            Some(&[&[0], &id.to_be_bytes()[..], body].concat()),
+        );
+    }
+
+    fn deliver(&self, record: BaseRecord<'_, [u8], [u8]>) {
         self.0.send(record).map_err(|(error, _)| error).unwrap();
         while self.0.in_flight_count() > 0 {
             self.0.poll(Duration::from_millis(1));
@@ -35,30 +60,71 @@ impl Producer {
     }
 }
 
+#[expect(unsafe_code, reason = "these calls have only a C interface")]
 impl Broker {
     /// With these topics, each with its number of partitions.
     pub fn start(topics: &[(&str, i32)]) -> Broker {
-        let cluster = MockCluster::new(1).unwrap();
+        let host = ClientConfig::new().set("test.mock.num.brokers", "1").create();
+        let host: Box<BaseProducer> = Box::new(host.unwrap());
+        // SAFETY: the box is dropped after the cluster.
+        let cluster = unsafe { &*std::ptr::from_ref(&*host) }.client().mock_cluster().unwrap();
         topics.iter().for_each(|(name, count)| cluster.create_topic(name, *count, 1).unwrap());
-        let (listener, schemas) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Schemas>::default());
-        let (registry, shared) = (listener.local_addr().unwrap(), Arc::clone(&schemas));
-        std::thread::spawn(move || {
-            listener.incoming().for_each(|it| _ = answer(it.unwrap(), &shared))
-        });
-        Broker { cluster, schemas, registry }
+        Broker { cluster, registry: Registry::start(), host }
+    }
+
+    fn handle(&self) -> *mut RDKafkaMockCluster {
+        // SAFETY: the client is alive.
+        unsafe { c::rd_kafka_handle_mock_cluster(self.host.client().native_ptr()) }
+    }
+
+    /// Deletes it, and creates it with one partition.
+    pub fn recreate(&self, topic: &str) {
+        let name = CString::new(topic).unwrap();
+        // SAFETY: the name is copied.
+        let code = unsafe { c::rd_kafka_mock_topic_delete(self.handle(), name.as_ptr()) };
+        assert_eq!(code, RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR);
+        self.cluster.create_topic(topic, 1, 1).unwrap();
+    }
+
+    /// As retention does.
+    pub fn expire(&self, topic: &str, partition: i32, before: i64) {
+        let (handle, name) = (self.handle(), CString::new(topic).unwrap());
+        // SAFETY: the name is copied.
+        let code = unsafe {
+            c::rd_kafka_mock_partition_delete_records(handle, name.as_ptr(), partition, before)
+        };
+        assert_eq!(code, RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR);
+    }
+
+    /// Has it send its clients to this port of `localhost`.
+    pub fn advertise(&self, port: u16) {
+        // SAFETY: the name is copied.
+        unsafe {
+            c::rd_kafka_mock_broker_set_host_port(
+                self.handle(),
+                1,
+                c"localhost".as_ptr(),
+                port.into(),
+            )
+        }
+    }
+}
+
+impl Broker {
+    pub fn address(&self) -> SocketAddr {
+        self.cluster.bootstrap_servers().parse().unwrap()
     }
 
     /// Creates the connections `kafka` and `registry`.
     pub fn connections(&self) -> String {
         format!(
             "CREATE CONNECTION kafka TO KAFKA (BROKER '{}'); CREATE CONNECTION registry TO SCHEMA REGISTRY (URL 'http://{}')",
-            self.cluster.bootstrap_servers(),
-            self.registry
+            self.address(),
+            self.registry.address
         )
     }
 
-    fn config(&self) -> ClientConfig {
+    pub fn config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.cluster.bootstrap_servers());
         config
@@ -66,14 +132,6 @@ impl Broker {
 
     pub fn producer(&self) -> Producer {
         Producer(self.config().set("linger.ms", "0").create().unwrap())
-    }
-
-    pub fn register(&self, subject: &str, schema: &Value) -> u32 {
-        register(&self.schemas, subject, &schema.to_string())
-    }
-
-    pub fn schema(&self, id: u32) -> String {
-        self.schemas.lock().unwrap()[id as usize].1.clone()
     }
 
     /// All that a topic of one partition has now.
@@ -91,48 +149,4 @@ impl Broker {
 pub fn time_of(record: &OwnedMessage) -> u64 {
     let header = record.headers().unwrap().iter().find(|header| header.key == "_time").unwrap();
     str::from_utf8(header.value.unwrap()).unwrap().parse().unwrap()
-}
-
-fn register(schemas: &Schemas, subject: &str, schema: &str) -> u32 {
-    let mut schemas = schemas.lock().unwrap();
-    schemas.push((subject.to_owned(), schema.to_owned()));
-    schemas.len() as u32 - 1
-}
-
-fn answer(mut socket: TcpStream, schemas: &Schemas) -> anyhow::Result<()> {
-    let mut reader = BufReader::new(&socket);
-    let head = Vec::from_iter(
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
-    );
-    let length = head
-        .iter()
-        .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
-    reader.read_exact(&mut body)?;
-    let shown = |entry: &(String, String)| json!({ "schema": entry.1 });
-    let found = match Vec::from_iter(
-        head.first().into_iter().flat_map(|line| line.split([' ', '/'])),
-    )[..]
-    {
-        ["GET", "", "schemas", "ids", id, ..] => {
-            schemas.lock().unwrap().get(id.parse::<usize>()?).map(shown)
-        }
-        ["GET", "", "subjects", subject, "versions", "latest", ..] => {
-            schemas.lock().unwrap().iter().rfind(|it| it.0 == subject).map(shown)
-        }
-        ["POST", "", "subjects", subject, "versions", ..] => {
-            let body: Value = serde_json::from_slice(&body)?;
-            body["schema"]
-                .as_str()
-                .map(|schema| json!({ "id": register(schemas, subject, schema) }))
-        }
-        _ => None,
-    };
-    let (status, body) =
-        found.map_or(("404 Not Found", String::new()), |it| ("200 OK", it.to_string()));
-    Ok(write!(
-        socket,
-        "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    )?)
 }

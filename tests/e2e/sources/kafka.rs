@@ -1,13 +1,19 @@
 //! Reading topics.
 
+mod avro;
+mod debezium;
+mod offsets;
+mod options;
+mod protobuf;
+
 use freshet_tests::{Server, Sql, await_rows, eventually, meanwhile};
 use postgres::Client;
-use serde_json::json;
 
 use super::broker::{Broker, Producer};
 
 const AVRO: &str = "FORMAT AVRO USING SCHEMA REGISTRY CONNECTION registry";
 const REJECTED: &str = r#"SELECT table_name, "offset" FROM freshet_catalog.rejected_records"#;
+const STATUS: &str = "SELECT status FROM freshet_catalog.sources";
 
 /// With the source `s` for the topic `t`.
 fn start(partitions: i32) -> (Server, Client, Producer, Broker) {
@@ -101,44 +107,6 @@ fn envelopes_keep_the_last_row_of_each_key() {
 }
 
 #[test]
-fn avro_follows_the_evolution_of_its_schema() {
-    let (_server, mut client, producer, broker) = start(1);
-    assert_eq!(client.error_state(&format!("CREATE TABLE t FROM SOURCE s {AVRO}")), "42704");
-    let register = |fields| {
-        broker.register("t-value", &json!({ "type": "record", "name": "r", "fields": fields }))
-    };
-    let send = |id: u32, body: &[u8]| {
-        producer.send("t", 0, None, Some(&[&[0], &id.to_be_bytes()[..], body].concat()))
-    };
-    let first = register(json!([{ "name": "n", "type": "int" }]));
-    let second = register(json!([
-        { "name": "word", "type": ["null", "string"], "default": null },
-        { "name": "n", "type": "long" },
-        { "name": "price", "type": { "type": "bytes", "logicalType": "decimal", "precision": 5, "scale": 2 }, "default": "\u{1}" },
-        { "name": "day", "type": { "type": "int", "logicalType": "date" }, "default": 1 },
-        { "name": "list", "type": { "type": "array", "items": "int" }, "default": [] },
-    ]));
-    client.run(&format!("CREATE TABLE t FROM SOURCE s {AVRO}"));
-    let third =
-        register(json!([{ "name": "extra", "type": "boolean" }, { "name": "n", "type": "long" }]));
-    let unfit = register(json!([{ "name": "n", "type": "string" }]));
-    // Numbers are zigzag-coded: 2 stands for 1.
-    send(first, &[2]);
-    send(second, &[2, 4, b'h', b'i', 4, 4, 0xff, 0x38, 0, 2, 14, 0]);
-    send(third, &[1, 6]);
-    send(unfit, &[2, b'x']);
-    send(99, &[2]);
-    send(second, &[2, 0xfe, 0xff, 0xff, 0xff, 0x0f]);
-    producer.send("t", 0, None, Some(b"no frame"));
-    await_rows(&mut client, "TABLE s", &["0|7"]);
-    assert_eq!(
-        client.rows("SELECT * FROM t ORDER BY n"),
-        ["NULL|1|0.01|1970-01-02|[]", "hi|2|-2.00|1970-01-01|[7]", "NULL|3|0.01|1970-01-02|[]"]
-    );
-    assert_eq!(client.sorted_rows(REJECTED), ["t|3", "t|4", "t|5", "t|6"]);
-}
-
-#[test]
 fn each_record_counts_once_over_kills_and_outages() {
     let (mut server, mut client, producer, broker) = start(3);
     client.run("CREATE TABLE t FROM SOURCE s FORMAT TEXT");
@@ -168,24 +136,4 @@ fn each_record_counts_once_over_kills_and_outages() {
     sent.push("last".to_owned());
     broker.producer().send("t", 0, None, Some(b"last"));
     await_rows(&mut client, "TABLE t", &sent);
-}
-
-/// The broker cannot add partitions to a topic, so a second broker with more of them takes its place.
-#[test]
-fn new_partitions_are_picked_up_and_lost_records_are_reported() {
-    let (_server, mut client, producer, _broker) = start(1);
-    client.run("CREATE TABLE t FROM SOURCE s FORMAT TEXT INCLUDE PARTITION");
-    send(&producer, &[("", "old")]);
-    await_rows(&mut client, "TABLE t", &["old|0"]);
-    let (wider, empty) = (Broker::start(&[("t", 2)]), Broker::start(&[("t", 2)]));
-    send(&wider.producer(), &[("", "old")]);
-    wider.producer().send("t", 1, None, Some(b"new"));
-    let move_to = |broker: &Broker| {
-        format!("ALTER CONNECTION kafka SET (BROKER '{}')", broker.cluster.bootstrap_servers())
-    };
-    client.run(&move_to(&wider));
-    await_rows(&mut client, "TABLE t", &["old|0", "new|1"]);
-    client.run(&move_to(&empty));
-    await_rows(&mut client, "SELECT status FROM freshet_catalog.sources", &["failed"]);
-    assert_eq!(client.error_state("TABLE t"), "55000");
 }

@@ -7,7 +7,8 @@ use apache_avro::reader::datum::GenericDatumReader;
 use freshet_tests::{Server, Sql, await_rows, eventually};
 use postgres::Client;
 use rdkafka::Message;
-use rdkafka::message::OwnedMessage;
+use rdkafka::message::{Headers, OwnedMessage};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use serde_json::{Value, json};
 
 use super::broker::{Broker, time_of};
@@ -69,9 +70,10 @@ fn messages_have_their_envelope_and_the_time_of_their_commit() {
     assert_eq!(Vec::from_iter(changes.iter().map(|it| parsed(it.payload()))), expected);
     let from_avro = |record: &OwnedMessage| {
         let (frame, mut body) = record.payload().unwrap().split_at(5);
-        let schema =
-            Schema::parse_str(&broker.schema(u32::from_be_bytes(frame[1..].try_into().unwrap())))
-                .unwrap();
+        let schema = Schema::parse_str(
+            &broker.registry.schema(u32::from_be_bytes(frame[1..].try_into().unwrap())),
+        )
+        .unwrap();
         Value::try_from(
             GenericDatumReader::builder(&schema).build().unwrap().read_value(&mut body).unwrap(),
         )
@@ -250,4 +252,110 @@ fn a_sink_that_cannot_send_fails_once_its_history_passes_the_limit() {
     churn_until_compacted(&mut server.connect());
     let status = "SELECT status, error LIKE '%too old%' FROM freshet_catalog.sinks";
     await_rows(&mut server.connect(), status, &["failed|t"; 2]);
+}
+
+/// Without the hint.
+const STATUS: &str = "SELECT status, split_part(error, '. ', 1) FROM freshet_catalog.sinks";
+
+fn texts(records: &[OwnedMessage]) -> Vec<&str> {
+    records.iter().map(|it| str::from_utf8(it.payload().unwrap()).unwrap()).collect()
+}
+
+#[test]
+fn only_the_topic_limits_the_size_of_a_message() {
+    let (_server, mut client, broker) = start(
+        &["out"],
+        &format!(
+            "CREATE TABLE big (k text PRIMARY KEY, v text); INSERT INTO big VALUES ('a', repeat('x', 2000000)); {}",
+            sink("out", "big", "FORMAT CSV ENVELOPE UPSERT")
+        ),
+    );
+    let refuse = || {
+        let error = RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
+        broker.cluster.request_errors(RDKafkaApiKey::Produce, &[error]);
+    };
+    assert_eq!(await_records(&broker, "out", 1)[0].payload().unwrap().len(), 2_000_002);
+    // The limit is for a batch, which small messages can pass together.
+    refuse();
+    client.run("INSERT INTO big VALUES ('b', 'x'), ('c', 'x')");
+    eventually(|| texts(&broker.records("out")).ends_with(&["b,x", "c,x"]).then_some(()));
+    refuse();
+    client.run("INSERT INTO big VALUES ('d', repeat('x', 2000000))");
+    let refusal = r#"failed|topic "out" refuses a message of 2000003 bytes for the key (d)"#;
+    await_rows(&mut client, STATUS, &[refusal]);
+}
+
+#[test]
+fn a_sink_without_an_envelope_sends_each_new_row_and_minds_deletions() {
+    let sinks = [
+        sink("strict", "log", "HEADERS meta FORMAT JSON ENVELOPE NONE"),
+        sink("lax", "log", "KEY (n) FORMAT CSV ENVELOPE NONE WITH (IGNORE DELETES = true)"),
+    ];
+    let (_server, mut client, broker) = start(
+        &["strict", "lax"],
+        &format!(
+            "CREATE TABLE log (n int, meta jsonb); INSERT INTO log VALUES (1), (1); {}",
+            sinks.concat()
+        ),
+    );
+    ["strict", "lax"].iter().for_each(|topic| _ = await_records(&broker, topic, 2));
+    client.run(r#"INSERT INTO log VALUES (2, '{"a": "x", "b": null, "c": [1]}')"#);
+    let strict = await_records(&broker, "strict", 3);
+    assert_eq!(
+        Vec::from_iter(strict.iter().map(|it| parsed(it.payload())["n"].clone())),
+        [1, 1, 2]
+    );
+    assert!(strict.iter().all(|it| it.key().is_none()));
+    let headers = Vec::from_iter(strict[2].headers().unwrap().iter().map(|it| (it.key, it.value)));
+    assert_eq!(headers[..3], [("a", Some(&b"x"[..])), ("b", None), ("c", Some(b"[1]"))]);
+
+    client.run("DELETE FROM log WHERE n = 1; UPDATE log SET n = 3, meta = NULL");
+    let lax = await_records(&broker, "lax", 4);
+    assert_eq!((lax.len(), texts(&lax)[3], lax[3].key()), (4, "3,", Some(&b"3"[..])));
+    await_rows(
+        &mut client,
+        STATUS,
+        &["running|NULL", "failed|a row was deleted or updated under ENVELOPE NONE"],
+    );
+}
+
+#[test]
+fn a_sink_without_a_snapshot_sends_just_what_commits_after_it() {
+    let rest = "KEY (k) FORMAT CSV ENVELOPE UPSERT WITH (SNAPSHOT = false)";
+    let (mut server, mut client, broker) = start(
+        &["rows", "view", "broken", "counted"],
+        "INSERT INTO t VALUES (1, 0); CREATE MATERIALIZED VIEW q AS SELECT k, 10 / v AS q FROM t",
+    );
+    // So that no sink has begun when the server is killed.
+    broker.cluster.broker_down(1).unwrap();
+    client.run(&format!(
+        "CREATE MATERIALIZED VIEW m AS SELECT k, v + 1 AS w FROM t; {} {} {}
+         INSERT INTO t VALUES (2, 2); ALTER SINK rows OWNER TO CURRENT_USER",
+        sink("rows", "t", rest),
+        sink("view", "m", rest),
+        sink("broken", "q", rest)
+    ));
+    client.run("INSERT INTO t VALUES (3, 5)");
+    // Long enough for history that nothing holds to go.
+    client.run("SELECT pg_sleep(0.4)");
+    server.restart();
+    client = server.connect();
+    client.run("SELECT pg_sleep(0.4)");
+    client.run("UPDATE t SET v = 1 WHERE k = 1");
+    broker.cluster.broker_up(1).unwrap();
+    assert_eq!(texts(&await_records(&broker, "rows", 2)), ["3,5", "1,1"]);
+    assert_eq!(texts(&await_records(&broker, "view", 2)), ["3,6", "1,2"]);
+    assert_eq!(texts(&await_records(&broker, "broken", 2)), ["1,10", "3,2"]);
+
+    // A source's first contents are a snapshot too.
+    broker.producer().send("rows", 0, None, Some(b"4,4"));
+    client.run(&format!(
+        "CREATE SOURCE s FROM KAFKA CONNECTION kafka (TOPIC 'rows');
+         CREATE TABLE back (k int, v int) FROM SOURCE s FORMAT CSV;
+         CREATE MATERIALIZED VIEW n AS SELECT 0 AS k, count(*) FROM back; {}",
+        sink("counted", "n", rest)
+    ));
+    assert_eq!(client.row("TABLE n"), "0|3");
+    client.run("INSERT INTO t VALUES (5, 5)");
+    assert_eq!(texts(&await_records(&broker, "counted", 1)), ["0,4"]);
 }

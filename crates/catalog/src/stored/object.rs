@@ -149,8 +149,9 @@ forms! {
     }
     enum Upstream {
         Postgres { connection: ObjectId, publication: String, slot: String },
-        Kafka { connection: ObjectId, topic: String }, Generator(it: Generator)
+        Kafka { connection: ObjectId, topic: String, start: TopicStart }, Generator(it: Generator)
     }
+    enum TopicStart { Offsets(offsets: Vec<i64>), Timestamp(millis: i64) }
     struct Generator { load: Load, tick: Option<u64>, up_to: Option<u64> }
     enum Load {
         Counter { max_cardinality: Option<u64> }, Tpch { scale_factor: f64 },
@@ -160,16 +161,26 @@ forms! {
     struct Replica {
         oid: u32, schema: String, name: String, is_partitioned: bool, columns: Vec<(String, u32, i32)>
     }
-    struct TopicLayout { key: Option<Encoding>, value: Encoding, envelope: Envelope, fields: Vec<Field> }
+    struct TopicLayout {
+        key: Option<Encoding>, value: Encoding, envelope: Envelope, fields: Vec<Field>,
+        retain_rows: Option<u64>, knows_connect: bool
+    }
     struct Encoding { format: Format, columns: Vec<Column> }
     enum Format {
         Text, Bytes, Json { by_member: bool }, Csv { delimiter: u8 },
-        Avro { registry: ObjectId, schema: String }
+        Avro { registry: ObjectId, schema: SchemaText },
+        Protobuf { registry: ObjectId, schema: SchemaText, message: String }
     }
+    struct SchemaText { text: String, references: Vec<(String, String)> }
     enum Envelope { None, Upsert, Debezium }
-    enum Field { Key(index: usize), Value(index: usize), Partition, Offset, Timestamp }
+    enum Field {
+        Key(index: usize), Value(index: usize), Partition, Offset, Timestamp, Headers,
+        Header { name: String, is_bytes: bool }
+    }
     struct Sink {
         from: CollectionId, plan: Box<PinnedPlan>, connection: ObjectId, topic: String,
-        value: Encoding, key: Vec<usize>, envelope: Envelope
+        value: Encoding, key: Vec<usize>, envelope: Envelope, headers: Option<usize>,
+        ignores_deletes: bool, start: SinkStart
     }
+    enum SinkStart { Snapshot, AtCommit, After(time: u64) }
 }

@@ -12,8 +12,13 @@ use crate::{SealingKey, Secret};
 type Step = fn(&mut Upgrade<'_>) -> Result<()>;
 
 /// The first leads from version 1 to 2. Append only.
-const STEPS: &[Step] =
-    &[add_omitted_fields, seal_secrets, refer_to_types_by_id, give_labels_values];
+const STEPS: &[Step] = &[
+    add_omitted_fields,
+    seal_secrets,
+    refer_to_types_by_id,
+    give_labels_values,
+    add_kafka_options,
+];
 
 /// Covers an entry and the plan inside it.
 pub const VERSION: u8 = 1 + STEPS.len() as u8;
@@ -90,6 +95,32 @@ fn give_labels_values(catalog: &mut Upgrade<'_>) -> Result<()> {
         let Some(texts) = old["labels"].as_array() else { continue };
         let kind = json!({ "enum": { "labels": Vec::from_iter((0..).zip(texts).map(label)) } });
         *item = json!({ "type": { "id": old["id"], "name": old["name"], "kind": kind } });
+    }
+    Ok(())
+}
+
+fn add_kafka_options(catalog: &mut Upgrade<'_>) -> Result<()> {
+    let mut encodings = vec!["/item/sink/value".to_owned()];
+    for upstream in ["source", "old_source/upstream"] {
+        for topic in catalog.each(&format!("/item/table/origin/{upstream}/kafka")) {
+            topic["start"] = json!({ "offsets": [] });
+        }
+    }
+    for origin in ["export", "old_source"] {
+        let pointer = format!("/item/table/origin/{origin}/export/topic");
+        for layout in catalog.each(&pointer) {
+            (layout["retain_rows"], layout["knows_connect"]) = (Value::Null, json!(false));
+        }
+        encodings.extend(["key", "value"].map(|part| format!("{pointer}/{part}")));
+    }
+    for encoding in encodings {
+        for schema in catalog.each(&format!("{encoding}/format/avro/schema")) {
+            *schema = json!({ "text": schema.take(), "references": [] });
+        }
+    }
+    for sink in catalog.each("/item/sink") {
+        (sink["headers"], sink["ignores_deletes"]) = (Value::Null, json!(false));
+        sink["start"] = json!("snapshot");
     }
     Ok(())
 }

@@ -4,123 +4,224 @@ use std::collections::BTreeMap;
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 use freshet_catalog::Access;
-use freshet_catalog::source::{Encoding, Format};
-use freshet_repr::jsonb::{self, Value};
-use freshet_repr::{
-    Arena, Column, Datum, Error, ObjectId, Result, Row, TimeZone, bail, codec, error,
-};
+use freshet_catalog::source::{Encoding, Envelope, Format, TopicLayout};
+use freshet_repr::jsonb::{self, Value as Json};
+use freshet_repr::{Arena, Column, Datum, Error, ObjectId, Result, Row, bail, codec, error};
 
-use super::avro::AvroReader;
-use crate::json::text_of;
+use super::avro::{self, AvroReader};
+use super::connect::{Document, unwrap};
+use super::protobuf::{self, FileDescriptor, ProtobufReader};
+use super::registry::{Registry, Writers};
+use super::toast::{is_json_placeholder, is_placeholder};
+use super::value::{Value, push_text};
+
+/// Which part of a record is decoded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Key,
+    Value(Envelope),
+}
 
 pub struct Decoder {
-    encoding: Encoding,
-    /// Whether a record is a Debezium change.
+    reader: Reader,
+    shape: Shape,
+}
+
+enum Reader {
+    Text,
+    Bytes,
+    Json { by_member: bool },
+    Csv(Box<csv_core::Reader>),
+    Avro(AvroReader, Writers<avro::Schema>),
+    Protobuf(ProtobufReader, Writers<FileDescriptor>),
+}
+
+/// What is made of the decoded bytes.
+struct Shape {
+    columns: Vec<Column>,
+    part: Part,
+    knows_connect: bool,
+}
+
+#[derive(Default)]
+pub struct Decoded {
+    pub row: Row,
+    /// The columns for which the row that this one replaces has the values.
+    pub unchanged: Vec<usize>,
+}
+
+impl Decoded {
+    fn of(datum: Datum<'_>) -> Decoded {
+        Decoded { row: Row::pack([datum]), unchanged: Vec::new() }
+    }
+}
+
+/// `format` with the newest schema of `subject`, and the columns of its rows.
+pub fn latest_encoding(
+    registry: &Access,
+    subject: &str,
+    mut format: Format,
     is_change: bool,
-    avro: Option<AvroReader>,
-    csv: csv_core::Reader,
+) -> Result<Encoding> {
+    let latest = |kind| Registry::new(registry)?.latest(subject, kind);
+    let columns = match &mut format {
+        Format::Avro { schema, .. } => {
+            *schema = latest("AVRO")?;
+            let name = if subject.ends_with("-key") { "key" } else { "value" };
+            AvroReader::new(schema, is_change, true)?.columns(name)
+        }
+        Format::Protobuf { schema, message, .. } => {
+            *schema = latest("PROTOBUF")?;
+            let reader = ProtobufReader::new(schema, message)?;
+            *message = reader.name().to_owned();
+            reader.columns()
+        }
+        Format::Text | Format::Bytes | Format::Json { .. } | Format::Csv { .. } => {
+            return Err(Error::internal("the format has no schema"));
+        }
+    };
+    Ok(Encoding { format, columns })
 }
 
 impl Decoder {
     pub fn new(
-        encoding: &Encoding,
-        is_change: bool,
+        Encoding { format, columns }: &Encoding,
+        part: Part,
+        TopicLayout { knows_connect, .. }: &TopicLayout,
         accesses: &BTreeMap<ObjectId, Access>,
     ) -> Result<Decoder> {
-        let (mut avro, mut csv) = (None, ReaderBuilder::new());
-        match &encoding.format {
-            Format::Avro { registry, schema } => {
-                let access = accesses
-                    .get(registry)
-                    .ok_or_else(|| Error::internal("a registry is unknown"))?;
-                avro = Some(AvroReader::new(schema, access, is_change)?);
+        let open =
+            |id| Registry::new(accesses.get(id).ok_or_else(|| Error::internal("no registry"))?);
+        let reader = match format {
+            Format::Text => Reader::Text,
+            Format::Bytes => Reader::Bytes,
+            Format::Json { by_member } => Reader::Json { by_member: *by_member },
+            Format::Csv { delimiter } => {
+                Reader::Csv(Box::new(ReaderBuilder::new().delimiter(*delimiter).build()))
             }
-            Format::Csv { delimiter } => _ = csv.delimiter(*delimiter),
-            _ => {}
-        }
-        Ok(Decoder { encoding: encoding.clone(), is_change, avro, csv: csv.build() })
+            Format::Avro { registry, schema } => Reader::Avro(
+                AvroReader::new(schema, part == Part::Value(Envelope::Debezium), *knows_connect)?,
+                Writers::new(open(registry)?, avro::Schema::parse),
+            ),
+            Format::Protobuf { registry, schema, message } => Reader::Protobuf(
+                ProtobufReader::new(schema, message)?,
+                Writers::new(open(registry)?, protobuf::compile),
+            ),
+        };
+        let shape = Shape { columns: columns.clone(), part, knows_connect: *knows_connect };
+        Ok(Decoder { reader, shape })
     }
 
-    /// The inner error is the record's own. A change that deletes has no row.
-    pub fn decode(&mut self, bytes: &[u8]) -> Result<Result<Option<Row>>> {
-        Ok(match (&mut self.avro, &self.encoding.format) {
-            (Some(avro), _) => return avro.read(bytes, &self.encoding.columns),
-            (_, Format::Json { by_member }) => self.json(bytes, *by_member),
-            (_, Format::Csv { .. }) => self.csv(bytes).map(Some),
-            (_, Format::Bytes) => Ok(Some(Row::pack([Datum::Bytes(bytes)]))),
-            _ => codec::utf8(bytes).map(|text| Some(Row::pack([Datum::Text(text)]))),
+    /// The outer error is the registry's, and the inner the record's. A deletion has no row.
+    pub fn decode(&mut self, bytes: &[u8]) -> Result<Result<Option<Decoded>>> {
+        let (shape, arena) = (&self.shape, &Arena::new());
+        Ok(match &mut self.reader {
+            Reader::Text => codec::utf8(bytes).map(|text| Some(Decoded::of(Datum::Text(text)))),
+            Reader::Bytes => Ok(Some(Decoded::of(Datum::Bytes(bytes)))),
+            Reader::Json { by_member } => shape.json(bytes, *by_member, arena),
+            Reader::Csv(reader) => {
+                let row = csv(reader, bytes, &shape.columns, arena);
+                row.map(|row| Some(Decoded { row, unchanged: Vec::new() }))
+            }
+            Reader::Avro(reader, writers) => writers.of(bytes)?.and_then(|(writer, body)| {
+                reader
+                    .read(writer, body, arena)?
+                    .map(|values| shape.row(&values, arena))
+                    .transpose()
+            }),
+            Reader::Protobuf(reader, writers) => writers.of(bytes)?.and_then(|(writer, body)| {
+                shape.row(&reader.read(writer, body, arena)?, arena).map(Some)
+            }),
         })
-    }
-
-    fn json(&self, bytes: &[u8], by_member: bool) -> Result<Option<Row>> {
-        let arena = Arena::new();
-        let mut value = jsonb::parse(codec::utf8(bytes)?, &arena)?;
-        if self.is_change {
-            let after = value.get("payload").unwrap_or(value).get("after");
-            value = after
-                .ok_or_else(|| error!(DATA_EXCEPTION, "the change has no member \"after\""))?;
-            if matches!(value.value(), Value::Null) {
-                return Ok(None);
-            }
-        }
-        if !by_member {
-            return Ok(Some(Row::pack([Datum::Jsonb(value)])));
-        }
-        if !matches!(value.value(), Value::Object(_)) {
-            bail!(DATA_EXCEPTION, "the JSON is not an object");
-        }
-        let mut row = Row::default();
-        for column in &self.encoding.columns {
-            match value.get(&column.name).filter(|member| !matches!(member.value(), Value::Null)) {
-                Some(member) => push(&mut row, &text_of(member, &column.ty), column)?,
-                None => row.push(Datum::Null),
-            }
-        }
-        Ok(Some(row))
-    }
-
-    /// As in PostgreSQL, an empty field is NULL unless it is quoted.
-    fn csv(&mut self, mut bytes: &[u8]) -> Result<Row> {
-        let (columns, mut row) = (&self.encoding.columns, Row::default());
-        if memchr::memchr_iter(b'"', bytes).count() % 2 == 1 {
-            bail!(BAD_COPY_FILE_FORMAT, "unterminated CSV quoted field");
-        }
-        self.csv.reset();
-        let (mut field, mut length, mut is_quoted, mut count) =
-            (vec![0; bytes.len() + 1], 0, false, 0);
-        loop {
-            let (result, read, written) = self.csv.read_field(bytes, &mut field[length..]);
-            is_quoted |= bytes[..read].contains(&b'"');
-            (bytes, length) = (&bytes[read..], length + written);
-            let is_last = match result {
-                ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => continue,
-                ReadFieldResult::Field { record_end } => record_end,
-                ReadFieldResult::End => true,
-            };
-            match columns.get(count) {
-                Some(column) if is_quoted || length > 0 => {
-                    push(&mut row, codec::utf8(&field[..length])?, column)?
-                }
-                _ => row.push(Datum::Null),
-            }
-            (length, is_quoted, count) = (0, false, count + 1);
-            if is_last {
-                break;
-            }
-        }
-        if !bytes.trim_ascii().is_empty() {
-            bail!(BAD_COPY_FILE_FORMAT, "the record has more than one line of CSV");
-        } else if count != columns.len() {
-            bail!(BAD_COPY_FILE_FORMAT, "the CSV has {count} fields in place of {}", columns.len());
-        }
-        Ok(row)
     }
 }
 
-fn push(row: &mut Row, text: &str, Column { name, ty, typmod, .. }: &Column) -> Result<()> {
-    let arena = Arena::new();
-    let value = codec::parse_modified(text, ty, *typmod, false, &TimeZone::default(), &arena);
-    value
-        .map(|value| row.push(value))
-        .map_err(|cause| Error::new(cause.state, format!("column \"{name}\": {cause}")))
+impl Shape {
+    fn row<'a>(&self, values: &[Value<'a>], arena: &'a Arena) -> Result<Decoded> {
+        let replaces = matches!(self.part, Part::Value(Envelope::Upsert | Envelope::Debezium));
+        let mut decoded = Decoded::default();
+        for (at, (value, column)) in values.iter().zip(&self.columns).enumerate() {
+            if replaces && is_placeholder(value) {
+                decoded.unchanged.push(at);
+                decoded.row.push(Datum::Null);
+            } else {
+                value.push(&mut decoded.row, column, arena)?;
+            }
+        }
+        Ok(decoded)
+    }
+
+    fn json(&self, bytes: &[u8], by_member: bool, arena: &Arena) -> Result<Option<Decoded>> {
+        let json = jsonb::parse(codec::utf8(bytes)?, arena)?;
+        let is_change = self.part == Part::Value(Envelope::Debezium);
+        let wants_payload = match self.part {
+            Part::Key => self.knows_connect,
+            // A table with no other columns than these holds the wrapper itself.
+            Part::Value(_) => {
+                by_member
+                    && self.columns.iter().any(|it| !["schema", "payload"].contains(&&*it.name))
+            }
+        };
+        let is_wrapped = wants_payload && unwrap(json).is_some();
+        let document = match (is_change, is_wrapped) {
+            (true, _) => Document::after(json)?,
+            (false, true) => Document::unwrapped(json),
+            (false, false) => Document::plain(json),
+        };
+        match document.json.value() {
+            Json::Null if is_change || is_wrapped => Ok(None),
+            Json::Object(_) if by_member => {
+                let values = self.columns.iter().map(|column| document.column(column, arena));
+                self.row(&values.collect::<Result<Vec<_>>>()?, arena).map(Some)
+            }
+            _ if by_member => Err(error!(DATA_EXCEPTION, "the JSON is not an object")),
+            Json::Object(members)
+                if is_change && members.clone().any(|it| is_json_placeholder(it.1)) =>
+            {
+                Ok(Some(Decoded { unchanged: vec![0], ..Decoded::of(Datum::Jsonb(document.json)) }))
+            }
+            _ => Ok(Some(Decoded::of(Datum::Jsonb(document.json)))),
+        }
+    }
+}
+
+/// As in PostgreSQL, an empty field is NULL unless it is quoted.
+fn csv(
+    reader: &mut csv_core::Reader,
+    mut bytes: &[u8],
+    columns: &[Column],
+    arena: &Arena,
+) -> Result<Row> {
+    if memchr::memchr_iter(b'"', bytes).count() % 2 == 1 {
+        bail!(BAD_COPY_FILE_FORMAT, "unterminated CSV quoted field");
+    }
+    reader.reset();
+    let (mut row, mut field) = (Row::default(), vec![0; bytes.len() + 1]);
+    let (mut length, mut is_quoted, mut count) = (0, false, 0);
+    loop {
+        let (result, read, written) = reader.read_field(bytes, &mut field[length..]);
+        is_quoted |= bytes[..read].contains(&b'"');
+        (bytes, length) = (&bytes[read..], length + written);
+        let is_last = match result {
+            ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => continue,
+            ReadFieldResult::Field { record_end } => record_end,
+            ReadFieldResult::End => true,
+        };
+        match columns.get(count) {
+            Some(column) if is_quoted || length > 0 => {
+                push_text(&mut row, codec::utf8(&field[..length])?, column, arena)?
+            }
+            _ => row.push(Datum::Null),
+        }
+        (length, is_quoted, count) = (0, false, count + 1);
+        if is_last {
+            break;
+        }
+    }
+    if !bytes.trim_ascii().is_empty() {
+        bail!(BAD_COPY_FILE_FORMAT, "the record has more than one line of CSV");
+    } else if count != columns.len() {
+        bail!(BAD_COPY_FILE_FORMAT, "the CSV has {count} fields in place of {}", columns.len());
+    }
+    Ok(row)
 }

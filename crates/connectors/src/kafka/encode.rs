@@ -9,7 +9,8 @@ use freshet_catalog::source::Format;
 use freshet_repr::{Column, Datum, Result, Row, TimeZone, Type, codec, json};
 use serde_json::json;
 
-use super::avro::{EPOCH_DAYS, EPOCH_MICROS, invalid};
+use super::avro::invalid;
+use super::logical::{EPOCH_DAYS, EPOCH_MICROS};
 use super::registry::Registry;
 use crate::files::CopyEncoder;
 

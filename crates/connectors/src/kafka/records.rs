@@ -1,18 +1,23 @@
 //! What a record does to a table, under the table's envelope.
+//!
+//! Under `UPSERT`, the key `{"id": 1}` with the value `{"n": 5}` is first decoded to a [`Change`],
+//! which touches nothing and may be tried again. Applying that takes the key's row out and puts the new one in.
 
 use std::sync::Arc;
 
 use freshet_catalog::source::{Envelope, Export, Field, TopicLayout};
-use freshet_repr::datetime::check_timestamp;
-use freshet_repr::{Datum, Error, Result, Row, RowRef, Time, error};
-use freshet_storage::{ReadAt, Shard};
+use freshet_repr::{Arena, Datum, Error, Jsonb, Result, Row, Type, bail, codec, error, jsonb};
 use freshet_table::Intake;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use super::avro::EPOCH_MICROS;
-use super::decode::Decoder;
-use crate::ledger::{self, Entry, REJECTIONS, section_prefix};
+use super::decode::{Decoded, Decoder, Part};
+use super::logical::{Logical, Unit};
+use super::rejection::reject;
+use super::retention::{Retention, second_of};
+use super::value::Value;
+use super::{connect, native, toast};
+use crate::ledger::{self, Note};
 use crate::rows::{Group, append};
 use crate::{Ingestion, SourceTable};
 
@@ -21,143 +26,216 @@ pub struct Recipient {
     layout: TopicLayout,
     key: Option<Decoder>,
     value: Decoder,
+    pub retention: Option<Retention>,
+    /// See [`Recipient::identity`].
+    key_schema: Option<String>,
 }
 
-/// A record that a table could not take.
-pub struct Rejection {
-    pub partition: i32,
-    pub offset: i64,
-    pub reason: String,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-}
-
-impl Rejection {
-    /// Those of a table, at a time that the caller holds. `each` may fail to stop it.
-    pub fn visit(
-        ledger: &Arc<Shard>,
-        table: u64,
-        time: Time,
-        mut each: impl FnMut(Rejection) -> Result<()>,
-    ) -> Result<()> {
-        let mut scan =
-            ledger.scan_prefix(ReadAt::committed(time), section_prefix(ledger, table, REJECTIONS));
-        while let Some(chunk) = scan.next_chunk(|_| false)? {
-            for update in chunk {
-                let entry = Entry::read(update.row.as_ref())?;
-                let mut parts = RowRef::from_bytes(entry.value).iter();
-                let mut next = || {
-                    if let Some(Datum::Bytes(bytes)) = parts.next() {
-                        Some(bytes.to_vec())
-                    } else {
-                        None
-                    }
-                };
-                let reason = String::from_utf8_lossy(&next().unwrap_or_default()).replace('\0', "");
-                let partition = entry.key.try_into().map_or(-1, i32::from_be_bytes);
-                each(Rejection {
-                    partition,
-                    offset: entry.serial,
-                    reason,
-                    key: next(),
-                    value: next(),
-                })?;
-            }
-        }
-        Ok(())
-    }
+pub struct Change {
+    key: Option<Row>,
+    /// The table's row, with the numbers of its unchanged columns. A deletion has none.
+    new: Option<Decoded>,
 }
 
 impl Recipient {
-    pub fn new(table: &Arc<SourceTable>, spec: &Ingestion) -> Result<Recipient> {
+    pub fn new(
+        table: &Arc<SourceTable>,
+        spec: &Ingestion,
+        intake: &Intake<'_>,
+    ) -> Result<Recipient> {
         let Export::Topic(layout) = &table.export else {
             return Err(Error::internal("a table of a Kafka source has no format"));
         };
-        let key =
-            layout.key.as_ref().map(|key| Decoder::new(key, false, &spec.accesses)).transpose()?;
-        let value =
-            Decoder::new(&layout.value, layout.envelope == Envelope::Debezium, &spec.accesses)?;
-        Ok(Recipient { table: Arc::clone(table), layout: TopicLayout::clone(layout), key, value })
+        let decoder = |encoding, part| Decoder::new(encoding, part, layout, &spec.accesses);
+        Ok(Recipient {
+            table: Arc::clone(table),
+            layout: TopicLayout::clone(layout),
+            key: layout.key.as_ref().map(|key| decoder(key, Part::Key)).transpose()?,
+            value: decoder(&layout.value, Part::Value(layout.envelope))?,
+            retention: layout.retain_rows.map(|micros| Retention::new(table, micros)),
+            key_schema: ledger::note(intake.host.ledger(), table.owner(), Note::KeySchema)?,
+        })
     }
 
-    pub fn take(&mut self, record: &BorrowedMessage<'_>, intake: &mut Intake<'_>) -> Result<()> {
-        let key = self
-            .key
-            .as_mut()
-            .zip(record.key())
-            .map(|(decoder, bytes)| decoder.decode(bytes))
-            .transpose()?;
-        let value = record.payload().map(|bytes| self.value.decode(bytes)).transpose()?;
-        let (key, value) = match self.check(key.unwrap_or(Ok(None)), value.unwrap_or(Ok(None))) {
-            Ok(parts) => parts,
-            Err(reason) => return self.reject(record, &reason, intake),
-        };
-        let row = value.map(|value| self.row(record, key.as_ref(), &value));
-        let Some(key) = key.filter(|_| self.layout.envelope != Envelope::None) else {
-            return row.map_or(Ok(()), |row| append(intake, &self.table, row).map(drop));
-        };
-        let group = Group { table: &self.table, number: None };
-        group.take(intake, key.as_ref())?;
-        row.map_or(Ok(()), |row| group.insert(intake, key.as_ref(), row, false).map(drop))
+    /// Whether its row would be removed at once.
+    pub fn is_too_old(&self, record: &BorrowedMessage<'_>) -> bool {
+        self.retention
+            .as_ref()
+            .is_some_and(|it| it.is_due(second_of(record.timestamp().to_millis())))
     }
 
-    fn check(
+    /// The outer error is the registry's, and the inner the record's.
+    pub fn decode(&mut self, record: &BorrowedMessage<'_>) -> Result<Result<Change>> {
+        let key = match self.key.as_mut().zip(record.key()) {
+            Some((decoder, bytes)) => decoder.decode(bytes)?,
+            None => Ok(None),
+        };
+        let value = record.payload().map_or(Ok(Ok(None)), |bytes| self.value.decode(bytes))?;
+        let key = key.map_err(|cause| Error::new(cause.state, format!("its key: {cause}")));
+        Ok(key.and_then(|key| self.change(record, key.map(|key| key.row), value?)))
+    }
+
+    fn change(
         &self,
-        key: Result<Option<Row>>,
-        value: Result<Option<Row>>,
-    ) -> Result<(Option<Row>, Option<Row>)> {
-        let (key, value) =
-            (key.map_err(|cause| error!(DATA_EXCEPTION, "its key: {cause}"))?, value?);
-        let has_null = key.as_ref().is_some_and(|key| key.iter().any(|part| part.is_null()));
-        match self.layout.envelope {
-            Envelope::None if value.is_none() => Err(error!(DATA_EXCEPTION, "it has no value")),
-            Envelope::None => Ok((key, value)),
-            _ if key.is_none() => Err(error!(DATA_EXCEPTION, "it has no key")),
-            _ if has_null && !self.table.key.is_empty() => {
-                Err(error!(DATA_EXCEPTION, "a part of its key is null"))
+        record: &BorrowedMessage<'_>,
+        key: Option<Row>,
+        value: Option<Decoded>,
+    ) -> Result<Change> {
+        match (self.layout.envelope, &key) {
+            (Envelope::None, _) if value.is_none() => bail!(DATA_EXCEPTION, "it has no value"),
+            (Envelope::None, _) => {}
+            (Envelope::Upsert | Envelope::Debezium, None) => bail!(DATA_EXCEPTION, "it has no key"),
+            (Envelope::Upsert | Envelope::Debezium, Some(key)) => {
+                if !self.table.key.is_empty() && key.iter().any(|part| part.is_null()) {
+                    bail!(DATA_EXCEPTION, "a part of its key is null")
+                }
             }
-            _ => Ok((key, value)),
+        }
+        let new = value.map(|value| self.row(record, key.as_ref(), &value)).transpose()?;
+        Ok(Change { key, new })
+    }
+
+    fn row(
+        &self,
+        record: &BorrowedMessage<'_>,
+        key: Option<&Row>,
+        value: &Decoded,
+    ) -> Result<Decoded> {
+        let (values, arena) = (Vec::from_iter(value.row.iter()), &Arena::new());
+        let mut new = Decoded::default();
+        for (place, field) in self.layout.fields.iter().enumerate() {
+            let datum = match field {
+                Field::Key(at) => key.and_then(|key| key.iter().nth(*at)),
+                Field::Value(at) => {
+                    new.unchanged.extend(value.unchanged.contains(at).then_some(place));
+                    values.get(*at).copied()
+                }
+                Field::Partition => Some(Datum::Int(record.partition().into())),
+                Field::Offset => Some(Datum::Int(record.offset())),
+                Field::Timestamp => record.timestamp().to_millis().and_then(|millis| {
+                    match Logical::Instant(Unit::Millis).read(Datum::Int(millis), arena) {
+                        Ok(Value::Scalar(instant, _)) => Some(instant),
+                        _ => None,
+                    }
+                }),
+                Field::Headers => Some(Datum::Jsonb(all_headers(record, arena)?)),
+                Field::Header { name, is_bytes } => header(record, name, *is_bytes)?,
+            };
+            new.row.push(datum.unwrap_or(Datum::Null));
+        }
+        Ok(new)
+    }
+
+    pub fn apply(
+        &mut self,
+        record: &BorrowedMessage<'_>,
+        change: Result<Change>,
+        intake: &mut Intake<'_>,
+    ) -> Result<()> {
+        match change {
+            Err(reason) => reject(self.table.owner(), record, &reason, intake),
+            Ok(Change { key: Some(key), new }) if self.layout.envelope != Envelope::None => {
+                self.replace(record, key, new, intake)
+            }
+            Ok(Change { new: None, .. }) => Ok(()),
+            Ok(Change { new: Some(new), .. }) => {
+                let id = append(intake, &self.table, new.row)?;
+                let Some(retention) = &mut self.retention else { return Ok(()) };
+                retention.add(second_of(record.timestamp().to_millis()), id, intake)
+            }
         }
     }
 
-    fn row(&self, record: &BorrowedMessage<'_>, key: Option<&Row>, value: &Row) -> Row {
-        let values = Vec::from_iter(value.iter());
-        let datum = |field: &Field| match field {
-            Field::Key(at) => key.and_then(|key| key.iter().nth(*at)),
-            Field::Value(at) => values.get(*at).copied(),
-            Field::Partition => Some(Datum::Int(record.partition().into())),
-            Field::Offset => Some(Datum::Int(record.offset())),
-            Field::Timestamp => {
-                let micros =
-                    i128::from(record.timestamp().to_millis()?) * 1000 - i128::from(EPOCH_MICROS);
-                check_timestamp(micros).ok().map(Datum::Timestamp)
-            }
-        };
-        Row::pack(self.layout.fields.iter().map(|field| datum(field).unwrap_or(Datum::Null)))
-    }
-
-    fn reject(
-        &self,
+    fn replace(
+        &mut self,
         record: &BorrowedMessage<'_>,
-        reason: &Error,
+        mut key: Row,
+        mut new: Option<Decoded>,
         intake: &mut Intake<'_>,
     ) -> Result<()> {
-        let reason = reason
-            .detail
-            .as_ref()
-            .map_or(reason.to_string(), |detail| format!("{reason}: {detail}"));
-        let parts = [Some(reason.as_bytes()), record.key(), record.payload()];
-        let value = Row::pack(parts.map(|part| part.map_or(Datum::Null, Datum::Bytes)));
-        let (owner, key) = (self.table.owner(), &record.partition().to_be_bytes());
-        ledger::put_entry(
-            intake,
-            &Entry {
-                owner,
-                section: REJECTIONS,
-                key,
-                serial: record.offset(),
-                value: value.bytes(),
-            },
-        )
+        if let Some(identity) = self.identity(&key, intake)? {
+            for new in new.iter_mut().filter(|_| !self.table.key.is_empty()) {
+                new.row = Row::pack(identity.iter().chain(new.row.iter().skip(1)));
+            }
+            key = identity;
+        }
+        let group = Group { table: &self.table, number: None };
+        let old = group.take(intake, key.as_ref())?;
+        let Some(new) = new else { return Ok(()) };
+        let row = match self.completed(new, old.as_ref()) {
+            Ok(row) => Some(row),
+            Err(reason) => {
+                reject(self.table.owner(), record, &reason, intake)?;
+                // Without its row id.
+                old.map(|old| Row::pack(old.iter().take(self.layout.fields.len())))
+            }
+        };
+        row.map_or(Ok(()), |row| group.insert(intake, key.as_ref(), row, false).map(drop))
     }
+
+    /// A table that does not know Connect has its rows under keys that are still wrapped. Each key gets
+    /// the schema of the first one, so that a new schema does not make it another.
+    fn identity(&mut self, key: &Row, intake: &mut Intake<'_>) -> Result<Option<Row>> {
+        let wrapped = match Vec::from_iter(key.iter().take(2))[..] {
+            [Datum::Jsonb(json)] if !self.layout.knows_connect => connect::unwrap(json),
+            _ => None,
+        };
+        let Some((schema, payload)) = wrapped else { return Ok(None) };
+        let Some(first) = &self.key_schema else {
+            let first = self.key_schema.insert(schema.to_string());
+            return ledger::put_note(intake, self.table.owner(), Note::KeySchema, first)
+                .map(|()| None);
+        };
+        let arena = &Arena::new();
+        let members = [("schema", jsonb::parse(first, arena)?), ("payload", payload)];
+        Ok(Some(Row::pack([Datum::Jsonb(Jsonb::object(arena, members))])))
+    }
+
+    /// With the old row's values in the unchanged columns.
+    fn completed(&self, Decoded { row, unchanged }: Decoded, old: Option<&Row>) -> Result<Row> {
+        if unchanged.is_empty() {
+            return Ok(row);
+        }
+        let (arena, mut values) = (&Arena::new(), Vec::from_iter(row.iter()));
+        for place in unchanged {
+            let old = old.and_then(|old| old.iter().nth(place));
+            let Some(value) = old.and_then(|old| toast::restored(values[place], old, arena)) else {
+                let name = &self.table.columns[place].name;
+                bail!(
+                    DATA_EXCEPTION,
+                    "it leaves out column \"{name}\", and no earlier row has the value"
+                )
+            };
+            values[place] = value;
+        }
+        Ok(Row::pack(values))
+    }
+}
+
+/// Of several with one name, the last counts.
+fn header<'a>(
+    record: &'a BorrowedMessage<'_>,
+    name: &str,
+    is_bytes: bool,
+) -> Result<Option<Datum<'a>>> {
+    let found = native::headers(record).into_iter().rfind(|(own, _)| *own == name.as_bytes());
+    let datum = |bytes| match is_bytes {
+        true => Ok(Datum::Bytes(bytes)),
+        false => codec::utf8(bytes)
+            .map(Datum::Text)
+            .map_err(|cause| error!(DATA_EXCEPTION, "header \"{name}\": {cause}")),
+    };
+    found.and_then(|(_, value)| value).map(datum).transpose()
+}
+
+/// What is not text is spelled as a `bytea`.
+fn all_headers<'a>(record: &'a BorrowedMessage<'_>, arena: &'a Arena) -> Result<Jsonb<'a>> {
+    let spelled = |bytes| -> &'a str {
+        codec::utf8(bytes)
+            .unwrap_or_else(|_| arena.alloc_str(&format!("\\x{}", hex::encode(bytes))))
+    };
+    let text = |bytes| Value::Scalar(Datum::Text(spelled(bytes)), Type::Text);
+    let members = native::headers(record).into_iter();
+    Value::Object(members.map(|(name, it)| (spelled(name), it.map_or(Value::Null, text))).collect())
+        .to_json(arena)
 }

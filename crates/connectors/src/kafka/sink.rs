@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_catalog::Access;
-use freshet_catalog::source::Sink;
-use freshet_repr::{Diff, Error, Interrupt, Result, Row, SqlState, Time, Update};
+use freshet_catalog::source::{Sink, SinkStart};
+use freshet_repr::{Diff, Error, Interrupt, Result, Row, SqlState, Time, Update, bail};
 use freshet_storage::{Hold, ReadAt, Shard};
 use serde::{Deserialize, Serialize};
 
-use self::outlet::Outlet;
+use self::outlet::{BATCH_BYTES, Outlet, Setback};
 use crate::Task;
 use crate::ledger::{self, Note};
 
@@ -31,6 +31,8 @@ pub struct Delivery {
     /// Why those two are empty: a secret cannot be opened.
     pub obstacle: Option<Error>,
     pub shard: Arc<Shard>,
+    /// The tables of sources among those that the relation is made from.
+    pub source_tables: Vec<Arc<Shard>>,
     /// The first time whose updates are not all known; 0 while the relation cannot be read yet.
     /// It fails while the sink is paused, or its owner may not read the relation.
     pub upper: Box<dyn Fn() -> Result<Time> + Send + Sync>,
@@ -39,8 +41,8 @@ pub struct Delivery {
 impl Delivery {
     /// For two of one sink.
     pub fn is_like(&self, other: &Delivery) -> bool {
-        (&self.kafka, &self.registry, &self.obstacle)
-            == (&other.kafka, &other.registry, &other.obstacle)
+        (&self.sink, &self.kafka, &self.registry, &self.obstacle)
+            == (&other.sink, &other.kafka, &other.registry, &other.obstacle)
     }
 }
 
@@ -58,31 +60,28 @@ struct Pending {
     bytes: usize,
 }
 
-/// `hold` is on the time of the stored progress, if there is any.
+/// `hold` is on the time of the stored progress, or else on the one after which the sink starts.
 pub fn deliver(task: &Task<Delivery>, mut hold: Option<Hold>) {
     let lost_history = || {
         let noted = ledger::note(task.host.ledger(), task.owner, Note::Delivered);
         let Progress { time, .. } = noted.ok()??;
         task.spec().shard.check_retained(time).err()
     };
+    let mut batch_bytes = BATCH_BYTES;
     task.keep_trying(lost_history, || {
         let spec = task.spec();
         spec.obstacle.clone().map_or_else(|| (spec.upper)(), Err)?;
-        let outcome = Courier {
-            task,
-            outlet: Outlet::open(&spec, &task.interrupt)?,
-            spec: &spec,
-            hold: &mut hold,
-        }
-        .run();
-        match outcome {
-            Err(cause)
-                if [SqlState::SNAPSHOT_TOO_OLD, SqlState::UNIQUE_VIOLATION]
-                    .contains(&cause.state) =>
-            {
-                task.fail(task.owner, cause)
+        let outlet = Outlet::open(&spec, batch_bytes, &task.interrupt)?;
+        let mut courier = Courier { task, outlet, spec: &spec, hold: &mut hold };
+        let Err(cause) = courier.run() else { return Ok(()) };
+        match courier.outlet.setback.get() {
+            _ if !courier.is_current() => Ok(()),
+            Setback::Passing if cause.state != SqlState::SNAPSHOT_TOO_OLD => Err(cause),
+            Setback::Passing | Setback::Final => task.fail(task.owner, cause),
+            Setback::BatchTooLarge => {
+                batch_bytes = batch_bytes.div_ceil(4);
+                Ok(())
             }
-            outcome => outcome,
         }
     });
 }
@@ -95,11 +94,15 @@ struct Courier<'a> {
 }
 
 impl Courier<'_> {
-    fn run(mut self) -> Result<()> {
+    fn run(&mut self) -> Result<()> {
         let progress =
             match ledger::note(self.task.host.ledger(), self.task.owner, Note::Delivered)? {
                 Some(progress) => progress,
-                None => self.begin()?,
+                None => match self.spec.sink.start {
+                    SinkStart::Snapshot => self.begin()?,
+                    SinkStart::After(time) => self.begin_after(time)?,
+                    SinkStart::AtCommit => return Err(Error::internal("a sink has no time")),
+                },
             };
         self.task.set_running();
         if !progress.has_contents {
@@ -108,9 +111,16 @@ impl Courier<'_> {
         self.follow(progress.time)
     }
 
+    fn is_current(&self) -> bool {
+        Arc::ptr_eq(self.spec, &self.task.spec())
+    }
+
     /// Waits for a moment at most.
     fn upper_beyond(&self, time: Time) -> Result<Option<Time>> {
         self.task.interrupt.check()?;
+        if !self.is_current() {
+            bail!(QUERY_CANCELED, "the sink has been altered");
+        }
         self.spec.shard.wait_for(Interrupt::POLL, || {
             Ok(Some((self.spec.upper)()?).filter(|upper| *upper > time))
         })
@@ -123,16 +133,33 @@ impl Courier<'_> {
         loop {
             let Some(upper) = self.upper_beyond(shard.since())? else { continue };
             let hold = shard.hold_earliest(upper - 1);
-            let mut errors =
-                shard.is_view().then(|| shard.scan_errors(ReadAt::committed(hold.time())));
-            while let Some(chunk) =
-                errors.as_mut().map(|scan| scan.next_chunk(|_| false)).transpose()?.flatten()
-            {
-                chunk.into_iter().try_for_each(|update| update.into_result().map(drop))?;
+            if let Some(error) = self.errors_at(hold.time())?.keys().next() {
+                return Err(Error::from_row(error.as_ref()));
             }
             let progress = Progress { time: self.hold.insert(hold).time(), has_contents: false };
             return self.checkpoint(progress).map(|()| progress);
         }
+    }
+
+    /// The first contents of a source's table are left out too, if they come later than `time`.
+    fn begin_after(&mut self, time: Time) -> Result<Progress> {
+        while self.upper_beyond(time)?.is_none() {}
+        let time = self.spec.source_tables.iter().map(|it| it.valid_from()).fold(time, Time::max);
+        let hold = self.spec.shard.hold_earliest(time);
+        self.spec.shard.check_retained(time)?;
+        *self.hold = Some(hold);
+        let progress = Progress { time, has_contents: true };
+        self.checkpoint(progress).map(|()| progress)
+    }
+
+    /// Each with its count.
+    fn errors_at(&self, time: Time) -> Result<BTreeMap<Row, Diff>> {
+        let (shard, mut errors) = (&self.spec.shard, BTreeMap::new());
+        let mut scan = shard.is_view().then(|| shard.scan_errors(ReadAt::committed(time)));
+        while let Some(chunk) = scan.as_mut().map_or(Ok(None), |scan| scan.next_chunk(|_| false))? {
+            errors.extend(chunk.into_iter().map(|update| (update.row, update.diff)));
+        }
+        Ok(errors)
     }
 
     fn send_contents(&mut self, time: Time) -> Result<()> {
@@ -158,9 +185,12 @@ impl Courier<'_> {
     /// time after them.
     fn follow(&mut self, mut sent: Time) -> Result<()> {
         let (mut changes, mut noted) = (self.spec.shard.changes(sent + 1), (sent, Instant::now()));
-        let (mut pending, mut errors, mut open) =
-            (Pending::default(), BTreeMap::<Row, Diff>::new(), None);
-        while Arc::ptr_eq(self.spec, &self.task.spec()) {
+        while self.upper_beyond(sent)?.is_none() {}
+        let (mut pending, mut errors, mut open) = (Pending::default(), self.errors_at(sent)?, None);
+        if let Some(error) = errors.keys().next() {
+            self.task.stall(Error::from_row(error.as_ref()));
+        }
+        while self.is_current() {
             let upper = self.upper_beyond(changes.position());
             // What was sent before a pause or a revocation is then not sent twice.
             if upper.is_err() && sent > noted.0 {

@@ -1,89 +1,45 @@
 //! Reading a topic. Its offsets are kept here, with the rows, and never in Kafka.
+//!
+//! Say the source is at offset 70 and gets a second table. A consumer of its own gives that table the
+//! records before 70, which commit as its first contents. Then one consumer reads on for both.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_repr::{Datum, Interrupt, Result, Row, bail, error};
+use freshet_catalog::source::TopicStart;
+use freshet_repr::{Datum, Error, Interrupt, Result, Row, SqlState};
 use freshet_table::{Intake, newest_rows};
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset};
+use serde::{Deserialize, Serialize};
 
-use super::records::Recipient;
-use super::{config, failed};
+use super::recipients::Recipients;
+use super::topic::{Description, Event, Offsets, Topic, is_loss, loss};
+use crate::ledger::{self, Note};
 use crate::{Ingestion, SourceTable, Task};
 
-/// How long one request to a broker may take.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// How often new partitions are looked for.
-const DISCOVERY: Duration = Duration::from_secs(2);
+/// How often the topic is looked at for new partitions and another id, and old rows are removed.
+const SURVEY: Duration = Duration::from_secs(1);
 /// Records gather for this long at most before they are committed.
 const GATHERING: Duration = Duration::from_millis(50);
 
-/// The next offset of each partition.
-type Offsets = BTreeMap<i32, i64>;
-
-/// Errors come back through calls, and are logged once.
-struct Quiet;
-
-impl ClientContext for Quiet {
-    fn error(&self, _: KafkaError, _: &str) {}
+/// Which topic the offsets are of.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Bearings {
+    topic_id: Option<[i64; 2]>,
+    /// A time is looked up once, so that all tables start alike.
+    starts: Offsets,
 }
 
-impl ConsumerContext for Quiet {}
-
-struct Topic<'a> {
+struct Reading<'a> {
+    task: &'a Task<Ingestion>,
+    spec: &'a Ingestion,
     name: &'a str,
-    consumer: BaseConsumer<Quiet>,
-}
-
-impl<'a> Topic<'a> {
-    fn open(name: &'a str, spec: &Ingestion) -> Result<Topic<'a>> {
-        let mut config = config(&spec.access());
-        config
-            .set("group.id", "freshet")
-            .set("enable.auto.commit", "false")
-            .set("enable.auto.offset.store", "false");
-        config.set("auto.offset.reset", "error").set("isolation.level", "read_committed");
-        config
-            .set("enable.partition.eof", "true")
-            .set("check.crcs", "true")
-            .set("fetch.wait.max.ms", "20");
-        config.set("queued.max.messages.kbytes", "16384").set("fetch.queue.backoff.ms", "10");
-        Ok(Topic { name, consumer: config.create_with_context(Quiet).map_err(failed)? })
-    }
-
-    fn partitions(&self) -> Result<Vec<i32>> {
-        let metadata = self.consumer.fetch_metadata(Some(self.name), PATIENCE).map_err(failed)?;
-        let topic = metadata.topics().first().filter(|topic| topic.error().is_none());
-        let Some(topic) = topic else {
-            bail!(UNDEFINED_OBJECT, "topic \"{}\" does not exist, or may not be read", self.name)
-        };
-        Ok(topic.partitions().iter().map(|partition| partition.id()).collect())
-    }
-
-    /// The first offset and the next.
-    fn bounds(&self, partition: i32) -> Result<(i64, i64)> {
-        self.consumer.fetch_watermarks(self.name, partition, PATIENCE).map_err(failed)
-    }
-
-    fn read_from(&self, offsets: impl IntoIterator<Item = (i32, Offset)>) -> Result<()> {
-        let mut list = TopicPartitionList::new();
-        for (partition, offset) in offsets {
-            list.add_partition_offset(self.name, partition, offset).map_err(failed)?;
-        }
-        self.consumer.incremental_assign(&list).map_err(failed)
-    }
-}
-
-fn position_rows(offsets: &Offsets) -> Vec<Row> {
-    offsets
-        .iter()
-        .map(|(partition, offset)| {
-            Row::pack([Datum::Int((*partition).into()), Datum::Int(*offset)])
-        })
-        .collect()
+    topic: Topic<'a>,
+    intake: Intake<'a>,
+    recipients: Recipients<'a>,
+    bearings: Bearings,
+    /// The next to read.
+    offsets: Offsets,
 }
 
 fn stored_offsets(spec: &Ingestion) -> Result<Offsets> {
@@ -94,118 +50,180 @@ fn stored_offsets(spec: &Ingestion) -> Result<Offsets> {
     Ok(newest_rows(&spec.progress)?.iter().filter_map(pair).collect())
 }
 
-fn recipients(tables: &[Arc<SourceTable>], spec: &Ingestion) -> Result<Vec<Recipient>> {
-    tables.iter().map(|table| Recipient::new(table, spec)).collect()
-}
-
 /// Returns once the source has failed, or has other tables or connections.
-pub fn consume(task: &Task<Ingestion>, name: &str) -> Result<()> {
-    let (spec, intake) = (task.spec(), &mut Intake::new(&*task.host));
-    let (topic, mut offsets) = (Topic::open(name, &spec)?, stored_offsets(&spec)?);
-    let (loaded, new) = task.tables(&spec);
-    if loaded.is_empty() {
-        for partition in topic.partitions()? {
-            offsets.insert(partition, topic.bounds(partition)?.1);
-        }
-    }
-    if !new.is_empty() {
-        load(
-            &Topic::open(name, &spec)?,
-            &offsets,
-            recipients(&new, &spec)?,
-            intake,
-            &task.interrupt,
-        )?;
-    }
-    intake.seal_at(&spec.progress, position_rows(&offsets))?;
-    intake.commit_loaded(new.iter().map(|table| Arc::clone(&table.shard)))?;
-
-    let mut recipients = recipients(&[loaded, new].concat(), &spec)?;
-    topic.read_from(
-        offsets.iter().map(|(partition, offset)| (*partition, Offset::Offset(*offset))),
-    )?;
-    let mut next_discovery = Instant::now();
-    while spec.is_like(&task.spec()) {
+pub fn consume(task: &Task<Ingestion>, name: &str, start: &TopicStart) -> Result<()> {
+    let (spec, mut intake) = (&*task.spec(), Intake::new(&*task.host));
+    let (loaded, new) = task.tables(spec);
+    let recipients = Recipients::new(task, &loaded, spec, &intake)?;
+    // Rows grow old while the brokers are away too.
+    while recipients.remove_old_rows(&mut intake)? {
         task.interrupt.check()?;
-        if Instant::now() >= next_discovery {
-            for partition in topic.partitions()? {
-                if let std::collections::btree_map::Entry::Vacant(entry) = offsets.entry(partition)
-                {
-                    topic.read_from([(
-                        partition,
-                        Offset::Offset(*entry.insert(topic.bounds(partition)?.0)),
-                    )])?;
-                }
-            }
-            next_discovery = Instant::now() + DISCOVERY;
-            task.set_running();
-        }
-        let (before, mut deadline) = (offsets.clone(), None);
-        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            match topic.consumer.poll(if deadline.is_some() {
-                Duration::ZERO
-            } else {
-                Interrupt::POLL
-            }) {
-                Some(Ok(record)) => {
-                    deadline.get_or_insert_with(|| Instant::now() + GATHERING);
-                    recipients
-                        .iter_mut()
-                        .try_for_each(|recipient| recipient.take(&record, intake))?;
-                    offsets.insert(record.partition(), record.offset() + 1);
-                }
-                Some(Err(KafkaError::PartitionEOF(_))) => {}
-                Some(Err(KafkaError::MessageConsumption(
-                    RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange,
-                ))) => {
-                    let cause = error!(
-                        OBJECT_NOT_IN_PREREQUISITE_STATE,
-                        "topic \"{name}\" no longer has the offset to read next"
-                    );
-                    return task.fail(task.owner, cause.with_hint("Records have expired unread, or the topic is a new one. Create the source anew."));
-                }
-                Some(Err(cause)) => return Err(failed(cause)),
-                None => break,
-            }
-        }
-        if offsets != before {
-            intake.seal_at(&spec.progress, position_rows(&offsets))?;
-            intake.commit()?;
-        }
     }
-    Ok(())
+    let noted = ledger::note(task.host.ledger(), task.owner, Note::Topic)?;
+    let mut reading = Reading {
+        task,
+        spec,
+        name,
+        topic: Topic::open(name, &spec.access())?,
+        intake,
+        recipients,
+        bearings: noted.unwrap_or_default(),
+        offsets: stored_offsets(spec)?,
+    };
+    let outcome = reading.find_bearings(loaded.is_empty().then_some(start));
+    match outcome.and_then(|()| reading.load(&new)).and_then(|()| reading.follow()) {
+        // Without a table, nothing is lost.
+        Err(cause) if is_loss(&cause) && !task.tables(spec).0.is_empty() => {
+            let cause = Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, cause.to_string());
+            let hint =
+                "Records have expired unread, or the topic is a new one. Create the source anew.";
+            task.fail(task.owner, cause.with_hint(hint))
+        }
+        outcome => outcome,
+    }
 }
 
-/// Gives new tables all records before `ends`.
-fn load(
-    topic: &Topic<'_>,
-    ends: &Offsets,
-    mut recipients: Vec<Recipient>,
-    intake: &mut Intake<'_>,
-    interrupt: &Interrupt,
-) -> Result<()> {
-    let mut unfinished: Offsets =
-        ends.iter().filter(|(_, end)| **end > 0).map(|(it, end)| (*it, *end)).collect();
-    topic.read_from(unfinished.keys().map(|partition| (*partition, Offset::Beginning)))?;
-    while !unfinished.is_empty() {
-        interrupt.check()?;
-        match topic.consumer.poll(Interrupt::POLL) {
-            Some(Ok(record)) => {
-                let Some(end) = unfinished.get(&record.partition()).copied() else { continue };
-                if record.offset() < end {
-                    recipients
-                        .iter_mut()
-                        .try_for_each(|recipient| recipient.take(&record, intake))?;
-                }
-                unfinished.retain(|partition, _| {
-                    *partition != record.partition() || record.offset() + 1 < end
-                });
+impl Reading<'_> {
+    /// With a `start`, no table has anything yet, so the source begins anew at the topic's end.
+    fn find_bearings(&mut self, start: Option<&TopicStart>) -> Result<()> {
+        let Some(start) = start else { return self.partitions().map(drop) };
+        let Description { partitions, id } = self.topic.describe()?;
+        self.offsets = self.topic.look_up(partitions.iter().copied(), Offset::End)?;
+        let starts = match start {
+            TopicStart::Offsets(offsets) => (0..).zip(offsets.iter().copied()).collect(),
+            TopicStart::Timestamp(millis) => {
+                let found = self.topic.look_up(partitions, Offset::Offset(*millis))?;
+                self.offsets.clone().into_iter().chain(found).collect()
             }
-            // The last offsets may be those of markers, or of records that have been compacted away.
-            Some(Err(KafkaError::PartitionEOF(partition))) => _ = unfinished.remove(&partition),
-            Some(Err(cause)) => return Err(failed(cause)),
-            None => {}
-        }
+        };
+        self.note(Bearings { topic_id: id, starts })
     }
-    Ok(())
+
+    fn note(&mut self, bearings: Bearings) -> Result<()> {
+        if bearings != self.bearings {
+            ledger::set_note(&*self.task.host, self.task.owner, Note::Topic, &bearings)?;
+            self.bearings = bearings;
+        }
+        Ok(())
+    }
+
+    /// Fails if the topic is another than the one that has been read.
+    fn partitions(&mut self) -> Result<Vec<i32>> {
+        let Description { partitions, id } = self.topic.describe()?;
+        if id.zip(self.bearings.topic_id).is_some_and(|(id, known)| id != known) {
+            return Err(loss(format!(
+                "topic \"{}\" has been deleted and created again",
+                self.name
+            )));
+        } else if self.bearings.topic_id.is_none() {
+            self.note(Bearings { topic_id: id, ..self.bearings.clone() })?;
+        }
+        Ok(partitions)
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        let row = |(partition, offset): (&i32, &i64)| {
+            Row::pack([Datum::Int((*partition).into()), Datum::Int(*offset)])
+        };
+        self.recipients.finish(&mut self.intake)?;
+        self.intake.seal_at(&self.spec.progress, self.offsets.iter().map(row).collect()).map(drop)
+    }
+
+    /// Gives new tables all that the others have had.
+    fn load(&mut self, tables: &[Arc<SourceTable>]) -> Result<()> {
+        let mut recipients = Recipients::new(self.task, tables, self.spec, &self.intake)?;
+        if !tables.is_empty() {
+            // If records expire under this consumer, the next attempt starts after them.
+            let passing =
+                |cause: Error| Error::new(SqlState::CONNECTION_FAILURE, cause.to_string());
+            self.read_history(&mut recipients)
+                .map_err(|it| if is_loss(&it) { passing(it) } else { it })?;
+        }
+        self.recipients.append(recipients);
+        self.recipients.starts.clone_from(&self.bearings.starts);
+        self.seal()?;
+        self.intake.commit_loaded(tables.iter().map(|table| Arc::clone(&table.shard)))
+    }
+
+    fn read_history(&mut self, recipients: &mut Recipients<'_>) -> Result<()> {
+        let topic = Topic::open(self.name, &self.spec.access())?;
+        let mut firsts = topic.look_up(self.offsets.keys().copied(), Offset::Beginning)?;
+        for (partition, first) in &mut firsts {
+            *first = self.bearings.starts.get(partition).map_or(*first, |start| *start.max(first));
+        }
+        let mut ends = self.offsets.clone();
+        ends.retain(|partition, end| firsts.get(partition).is_some_and(|first| first < end));
+        topic.read_from(ends.keys().map(|it| (*it, Offset::Offset(firsts[it]))))?;
+        while !ends.is_empty() {
+            self.task.interrupt.check()?;
+            match topic.poll(Interrupt::POLL)? {
+                Some(Event::Record(record)) => {
+                    let Some(end) = ends.get(&record.partition()).copied() else { continue };
+                    if record.offset() < end {
+                        recipients.take(&record, &mut self.intake)?;
+                    }
+                    if record.offset() + 1 >= end {
+                        ends.remove(&record.partition());
+                    }
+                }
+                // The last offsets may be those of markers, or of records that have been compacted away.
+                Some(Event::End(partition)) => _ = ends.remove(&partition),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self) -> Result<()> {
+        self.topic.read_from(self.offsets.iter().map(|(it, next)| (*it, Offset::Offset(*next))))?;
+        let (mut next_survey, mut has_old_rows) = (Instant::now(), false);
+        while self.spec.is_like(&self.task.spec()) {
+            self.task.interrupt.check()?;
+            let before = self.offsets.clone();
+            if Instant::now() >= next_survey {
+                self.add_partitions()?;
+                (next_survey, has_old_rows) = (Instant::now() + SURVEY, true);
+                self.task.set_running();
+            }
+            has_old_rows = has_old_rows && self.recipients.remove_old_rows(&mut self.intake)?;
+            self.gather()?;
+            if self.offsets != before {
+                self.seal()?;
+                self.intake.commit()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each is read from its very first offset, so that records which have expired there are missed loudly.
+    fn add_partitions(&mut self) -> Result<()> {
+        for partition in self.partitions()? {
+            if let std::collections::btree_map::Entry::Vacant(entry) = self.offsets.entry(partition)
+            {
+                self.topic.read_from([(partition, Offset::Offset(*entry.insert(0)))])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the records that have come.
+    fn gather(&mut self) -> Result<()> {
+        let (mut deadline, mut has_ends) = (None, false);
+        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            let wait = if deadline.is_some() { Duration::ZERO } else { Interrupt::POLL };
+            let Some(event) = self.topic.poll(wait)? else { break };
+            deadline.get_or_insert_with(|| Instant::now() + GATHERING);
+            match event {
+                Event::Record(record) => {
+                    self.recipients.take(&record, &mut self.intake)?;
+                    self.offsets.insert(record.partition(), record.offset() + 1);
+                }
+                Event::End(_) => has_ends = true,
+            }
+        }
+        if has_ends {
+            self.offsets.extend(self.topic.positions()?);
+        }
+        Ok(())
+    }
 }

@@ -39,6 +39,7 @@ impl<'a> NextState<'a> {
             self.dropped.extend(effects.dropped);
             self.news.append(effects.news);
             (self.world, leaves) = (Arc::new(effects.world), effects.leaves);
+            self.coordinator.connectors.hold_for_new_sinks(&operations, &self.world);
         }
         leaves.iter().for_each(|(leaf, unions)| self.batch.leave_unions(time, leaf, unions));
         for (id, changes) in changes {

@@ -11,6 +11,7 @@ use freshet_storage::{Shard, ShardChanges, Stage, TableWrite};
 use super::Commit;
 use crate::ReplacementDataflow;
 use crate::clock::Clock;
+use crate::connectors::set_sink_starts;
 
 /// What happens at one time.
 pub struct Record {
@@ -43,11 +44,14 @@ impl Commit {
         }
         let mut stages = Vec::new();
         let mut split = |write: TableWrite| (write.shard.id, write.into_changes(&mut stages));
-        let record = |writes: Vec<TableWrite>| Record {
-            time: clock.next(),
-            operations: std::mem::take(&mut operations),
-            changes: writes.into_iter().map(&mut split).collect(),
-            loaded: Vec::new(),
+        let record = |writes: Vec<TableWrite>| {
+            let time = clock.next();
+            Record {
+                time,
+                operations: set_sink_starts(std::mem::take(&mut operations), time),
+                changes: writes.into_iter().map(&mut split).collect(),
+                loaded: Vec::new(),
+            }
         };
         let mut records = Vec::from_iter(steps.into_iter().map(record));
         if let Some(last) = records.last_mut() {

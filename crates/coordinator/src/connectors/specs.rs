@@ -1,6 +1,6 @@
 //! What the catalog asks of sources and sinks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Table, TableKey};
@@ -55,6 +55,13 @@ pub fn ingestions(world: &World) -> Result<BTreeMap<u64, Ingestion>> {
     specs.map(|spec| spec.map(|spec| (spec.progress.id.0, spec))).collect()
 }
 
+/// Those that a relation is made from.
+fn source_tables(world: &World, relation: &Collection) -> Vec<Arc<Shard>> {
+    let tables = world.catalog.connectors().flat_map(|source| world.catalog.tables_of(source));
+    let shards = BTreeSet::from_iter(tables.filter_map(|it| Some(it.item.durable()?.shard)));
+    relation.lineage().bases.iter().filter(|base| shards.contains(&base.id)).cloned().collect()
+}
+
 pub fn deliveries(
     world: &World,
     coordinator: &Arc<Coordinator>,
@@ -68,6 +75,7 @@ pub fn deliveries(
         let registry = sink.value.format.registry().map(|id| world.catalog.access(id)).transpose();
         let (id, kafka) = (object.id, world.catalog.access(sink.connection));
         let spec = Delivery {
+            source_tables: source_tables(world, &input),
             sink: sink.clone(),
             obstacle: kafka.as_ref().err().or(registry.as_ref().err()).cloned(),
             kafka: kafka.unwrap_or_default(),

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use freshet_bind::Naming;
 use freshet_catalog::Object;
-use freshet_catalog::source::{
-    Encoding, Envelope, Export, Field, Format, Generator, Load, Origin, TopicLayout, Upstream,
-};
+use freshet_catalog::source::{Export, Generator, Load, Origin, Upstream};
 use freshet_repr::Column;
 use freshet_repr::quote::{quote_identifier, quote_string};
 
 use crate::object::show::{comma_list, list_clause, qualified_name};
+use crate::source::topic::show::{columns_sql, options_sql, records_sql};
 
 /// A subsource is made by the statement of its source.
 pub fn sql(naming: Naming<'_>, object: &Object, origin: &Origin) -> String {
@@ -53,10 +52,6 @@ pub fn sql(naming: Naming<'_>, object: &Object, origin: &Origin) -> String {
     }
 }
 
-pub fn envelope_sql(envelope: Envelope) -> String {
-    format!(" ENVELOPE {}", format!("{envelope:?}").to_uppercase())
-}
-
 fn generator_sql(Generator { load, tick, up_to }: &Generator) -> String {
     let (kind, own) = match load {
         Load::Counter { max_cardinality } => {
@@ -93,12 +88,9 @@ fn upstream_sql(naming: Naming<'_>, upstream: &Upstream) -> String {
                 quote_string(publication)
             )
         }
-        Upstream::Kafka { connection, topic } => {
-            format!(
-                "KAFKA CONNECTION {} (TOPIC {})",
-                qualified_name(naming, *connection),
-                quote_string(topic)
-            )
+        Upstream::Kafka { connection, topic, start } => {
+            let connection = qualified_name(naming, *connection);
+            format!("KAFKA CONNECTION {connection} ({})", options_sql(topic, start))
         }
         Upstream::Generator(it) => generator_sql(it),
     }
@@ -112,63 +104,8 @@ fn shape_sql(naming: Naming<'_>, export: &Export, columns: &[Column]) -> (String
             (comma_list(replica.columns.iter().map(|it| quote_identifier(&it.0))), String::new())
         }
         Export::Topic(layout) => {
-            let typed = |it: &Column| {
-                format!("{} {}", quote_identifier(&it.name), naming.format_type(&it.ty, it.typmod))
-            };
-            let listed = match layout.value.format {
-                Format::Json { by_member: true } | Format::Csv { .. } => {
-                    comma_list(layout.value.columns.iter().map(typed))
-                }
-                Format::Json { by_member: false }
-                | Format::Text
-                | Format::Bytes
-                | Format::Avro { .. } => {
-                    comma_list(columns.iter().map(|it| quote_identifier(&it.name)))
-                }
-            };
-            (listed, records_sql(naming, layout, columns))
+            (columns_sql(naming, layout, columns), records_sql(naming, layout, columns))
         }
     };
     (if listed.is_empty() { listed } else { format!(" ({listed})") }, records)
-}
-
-fn records_sql(naming: Naming<'_>, layout: &TopicLayout, columns: &[Column]) -> String {
-    let key =
-        layout.key.as_ref().map(|key| format!(" KEY FORMAT {} VALUE", format_sql(naming, key)));
-    let included = |(field, column): (&Field, &Column)| match field {
-        Field::Key(0) if layout.fields.contains(&Field::Key(1)) => Some("KEY".to_owned()),
-        Field::Key(0) => Some(format!("KEY AS {}", quote_identifier(&column.name))),
-        Field::Key(_) | Field::Value(_) => None,
-        Field::Partition | Field::Offset | Field::Timestamp => Some(format!(
-            "{} AS {}",
-            format!("{field:?}").to_uppercase(),
-            quote_identifier(&column.name)
-        )),
-    };
-    let include = comma_list(layout.fields.iter().zip(columns).filter_map(included));
-    let include = if include.is_empty() { include } else { format!(" INCLUDE {include}") };
-    format!(
-        "{} FORMAT {}{include}{}",
-        key.unwrap_or_default(),
-        format_sql(naming, &layout.value),
-        envelope_sql(layout.envelope)
-    )
-}
-
-pub fn format_sql(naming: Naming<'_>, Encoding { format, columns }: &Encoding) -> String {
-    match format {
-        Format::Text => "TEXT".to_owned(),
-        Format::Bytes => "BYTES".to_owned(),
-        Format::Json { .. } => "JSON".to_owned(),
-        Format::Csv { delimiter } => {
-            format!(
-                "CSV WITH {} COLUMNS DELIMITED BY {}",
-                columns.len(),
-                quote_string(&char::from(*delimiter).to_string())
-            )
-        }
-        Format::Avro { registry, .. } => {
-            format!("AVRO USING SCHEMA REGISTRY CONNECTION {}", qualified_name(naming, *registry))
-        }
-    }
 }

@@ -1,30 +1,80 @@
 //! The columns that a topic's records have, by their format, envelope and `INCLUDE`.
 
+pub mod show;
+
 use freshet_bind::object::{MAX_COLUMNS, too_many_columns};
 use freshet_catalog::System;
-use freshet_catalog::source::{Encoding, Envelope, Export, Field, Format, TopicLayout};
-use freshet_repr::{Column, Error, Result, Type, bail, error};
-use freshet_syntax::tree::{FormatSyntax, Phrases, TableShape};
+use freshet_catalog::source::{
+    Encoding, Envelope, Export, Field, Format, SchemaText, TopicLayout, TopicStart, Upstream,
+};
+use freshet_repr::datetime::{is_finite, time_of};
+use freshet_repr::{Arena, Column, Datum, Error, Result, TimeZone, Type, bail, codec, error};
+use freshet_syntax::tree::{FormatSyntax, ObjectName, Phrases, TableShape};
 use freshet_syntax::{MAX_NAME_BYTES, clip};
 
-use crate::connection::{connection_to, only_text};
+use crate::connection::{connection_to, missing_option, option_texts};
 use crate::draft::Draft;
 use crate::source::Contents;
 use crate::table::column::check_storable;
 use crate::view::name_columns;
 
 /// Kafka allows no others, and these are safe in a URL too.
-pub fn topic_name(options: &Phrases) -> Result<String> {
-    let topic = only_text(options, "topic")?;
+pub fn topic_name(topic: &str) -> Result<String> {
     if !(1..250).contains(&topic.len())
         || !topic.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it))
     {
         bail!(INVALID_PARAMETER_VALUE, "invalid topic name \"{topic}\"");
     }
-    Ok(topic)
+    Ok(topic.to_owned())
 }
 
-/// An Avro format has no schema yet.
+pub fn bind_topic(
+    draft: &mut Draft<'_>,
+    connection: &ObjectName,
+    options: &Phrases,
+) -> Result<Upstream> {
+    let connection = connection_to(draft, System::Kafka, connection)?;
+    let [topic, offsets, timestamp] =
+        option_texts(options, ["topic", "start offset", "start timestamp"])?;
+    let start = match (offsets, timestamp) {
+        (Some(_), Some(_)) => {
+            bail!(SYNTAX_ERROR, "START OFFSET and START TIMESTAMP exclude each other")
+        }
+        (_, Some(text)) => TopicStart::Timestamp(start_timestamp(draft, text)?),
+        (offsets, None) => {
+            let offset = |text: &str| match text.trim().parse() {
+                Ok(offset @ 0..) => Ok(offset),
+                _ => Err(error!(INVALID_PARAMETER_VALUE, "invalid START OFFSET \"{text}\"")),
+            };
+            TopicStart::Offsets(
+                offsets.iter().flat_map(|it| it.split(',')).map(offset).collect::<Result<_>>()?,
+            )
+        }
+    };
+    Ok(Upstream::Kafka {
+        connection,
+        topic: topic_name(topic.ok_or_else(|| missing_option("topic"))?)?,
+        start,
+    })
+}
+
+/// Milliseconds since 1970, or before now if they are negative, or else a `timestamptz`.
+fn start_timestamp(draft: &Draft<'_>, text: &str) -> Result<i64> {
+    let millis = |timestamp| (time_of(timestamp) / 1000) as i64;
+    match text.parse::<i64>() {
+        Ok(since @ 0..) => Ok(since),
+        Ok(ago) => Ok((millis(draft.session.context.statement_timestamp()?) + ago).max(0)),
+        Err(_) => {
+            match codec::parse_text(text, &Type::TimestampTz, &TimeZone::default(), &Arena::new())?
+            {
+                Datum::Timestamp(timestamp) if is_finite(timestamp) => Ok(millis(timestamp)),
+                _ => bail!(INVALID_PARAMETER_VALUE, "START TIMESTAMP must be finite"),
+            }
+        }
+    }
+}
+
+/// A registry's format has no schema yet.
 pub fn bind_format(
     draft: &mut Draft<'_>,
     written: &FormatSyntax,
@@ -47,7 +97,12 @@ pub fn bind_format(
         }
         FormatSyntax::Avro(name) => Format::Avro {
             registry: connection_to(draft, System::SchemaRegistry, name)?,
-            schema: String::new(),
+            schema: SchemaText::default(),
+        },
+        FormatSyntax::Protobuf { registry, message } => Format::Protobuf {
+            registry: connection_to(draft, System::SchemaRegistry, registry)?,
+            schema: SchemaText::default(),
+            message: message.as_deref().unwrap_or_default().trim_start_matches('.').to_owned(),
         },
     })
 }
@@ -60,24 +115,25 @@ fn bind_encoding(
     declared: Vec<Column>,
     is_change: bool,
 ) -> Result<Encoding> {
-    let mut format = bind_format(draft, written, !declared.is_empty())?;
+    let format = bind_format(draft, written, !declared.is_empty())?;
+    if is_change && !matches!(format, Format::Json { .. } | Format::Avro { .. }) {
+        return Err(Error::unsupported("ENVELOPE DEBEZIUM in this format"));
+    }
     let is_key = part == "key";
     let one = |name, ty| vec![Column::new(if is_key { "key" } else { name }, ty)];
-    let columns = match (&mut format, written) {
+    let columns = match (&format, written) {
         (Format::Json { .. } | Format::Csv { .. }, _) if !declared.is_empty() => declared,
         _ if !declared.is_empty() => {
             bail!(SYNTAX_ERROR, "only JSON and CSV take the types of their columns")
         }
-        (Format::Avro { registry, schema }, _) => {
-            let access = draft.catalog.access(*registry)?;
-            let mut columns;
-            (*schema, columns) = draft.session.upstreams.avro_schema(
-                &access,
-                &format!("{topic}-{part}"),
-                is_change,
-            )?;
-            columns.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_BYTES).to_owned());
-            columns
+        (Format::Avro { registry, .. } | Format::Protobuf { registry, .. }, _) => {
+            let (access, subject) = (draft.catalog.access(*registry)?, format!("{topic}-{part}"));
+            let mut encoding =
+                draft.session.upstreams.latest_encoding(&access, &subject, format, is_change)?;
+            for column in &mut encoding.columns {
+                column.name = clip(&column.name, MAX_NAME_BYTES).to_owned();
+            }
+            return Ok(encoding);
         }
         (Format::Text, _) => one("text", Type::Text),
         (Format::Bytes, _) => one("data", Type::Bytea),
@@ -95,11 +151,8 @@ fn bind_encoding(
         }
         (Format::Json { .. } | Format::Csv { .. }, _) => one("data", Type::Jsonb),
     };
-    match (&format, written) {
-        (Format::Text | Format::Bytes | Format::Csv { .. }, _) if is_change => {
-            Err(Error::unsupported("ENVELOPE DEBEZIUM in this format"))
-        }
-        (_, FormatSyntax::Csv { columns: Some(count), .. }) if *count as usize != columns.len() => {
+    match written {
+        FormatSyntax::Csv { columns: Some(count), .. } if *count as usize != columns.len() => {
             bail!(
                 INVALID_TABLE_DEFINITION,
                 "CSV has {count} columns, and the table lists {}",
@@ -130,6 +183,13 @@ pub fn topic_contents(draft: &mut Draft<'_>, topic: &str, shape: &TableShape) ->
     let Some(format) = &shape.format else { bail!(SYNTAX_ERROR, "Kafka's records need a FORMAT") };
     let (envelope, declared) =
         (shape.envelope.unwrap_or(Envelope::None), declared_columns(draft, shape)?);
+    match shape.retain_rows {
+        Some(_) if envelope != Envelope::None => {
+            bail!(INVALID_TABLE_DEFINITION, "RETAIN ROWS is for ENVELOPE NONE")
+        }
+        Some(..1_000_000) => bail!(INVALID_PARAMETER_VALUE, "RETAIN ROWS needs a second or more"),
+        Some(_) | None => {}
+    }
     let names = Vec::from_iter(
         shape.columns.iter().filter(|_| declared.is_empty()).map(|(name, _)| name.clone()),
     );
@@ -137,13 +197,17 @@ pub fn topic_contents(draft: &mut Draft<'_>, topic: &str, shape: &TableShape) ->
         bind_encoding(draft, format, (topic, "value"), declared, envelope == Envelope::Debezium)?;
     let included_key = shape.include.iter().find(|(field, _)| *field == Field::Key(0));
     let is_key_read = included_key.is_some() || envelope != Envelope::None;
-    // One FORMAT of CSV tells the columns of the value only.
-    let key_format =
-        shape.key_format.as_ref().unwrap_or(if let FormatSyntax::Csv { .. } = format {
-            &FormatSyntax::Text
-        } else {
-            format
-        });
+    // What one FORMAT says of columns or of a message is about the value only.
+    let key_format = &shape.key_format.clone().unwrap_or_else(|| match format.clone() {
+        FormatSyntax::Csv { .. } => FormatSyntax::Text,
+        FormatSyntax::Protobuf { registry, .. } => {
+            FormatSyntax::Protobuf { registry, message: None }
+        }
+        format @ (FormatSyntax::Text
+        | FormatSyntax::Bytes
+        | FormatSyntax::Json
+        | FormatSyntax::Avro(_)) => format,
+    });
     let key = is_key_read
         .then(|| bind_encoding(draft, key_format, (topic, "key"), Vec::new(), false))
         .transpose()?;
@@ -173,12 +237,23 @@ pub fn topic_contents(draft: &mut Draft<'_>, topic: &str, shape: &TableShape) ->
             Field::Partition => ("partition", Type::Int4),
             Field::Offset => ("offset", Type::Int8),
             Field::Timestamp => ("timestamp", Type::TimestampTz),
+            Field::Headers => ("headers", Type::Jsonb),
+            Field::Header { name, is_bytes } => {
+                (&**name, if *is_bytes { Type::Bytea } else { Type::Text })
+            }
             Field::Key(_) | Field::Value(_) => continue,
         };
         columns.push(Column::new(own_name.as_ref().map_or(name, |name| &name.value), ty));
-        fields.push(*field);
+        fields.push(field.clone());
     }
     name_columns(&mut columns, &names)?;
-    let export = Export::Topic(Box::new(TopicLayout { key, value, envelope, fields }));
-    Ok(Contents { columns, key: primary_key, export })
+    let layout = TopicLayout {
+        key,
+        value,
+        envelope,
+        fields,
+        retain_rows: shape.retain_rows,
+        knows_connect: true,
+    };
+    Ok(Contents { columns, key: primary_key, export: Export::Topic(Box::new(layout)) })
 }

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 use super::Reader;
 use crate::tree::{
     CreateSink, CreateSource, CreateSourceTable, Ddl, FormatSyntax, Ident, NewName, ObjectName,
-    PhraseValue, Phrases, Subsources, TableShape, TypeName, UpstreamSyntax, locate,
+    PhraseValue, Phrases, Subsources, TableShape, TypeName, UpstreamSyntax, duration, locate,
 };
 
 impl Reader {
@@ -36,7 +36,7 @@ impl Reader {
             }
             reader.eat_token(&Token::Eq);
             let value = if *reader.peek() == Token::LParen {
-                PhraseValue::Text(reader.parenthesized_list(Self::string)?.join(","))
+                PhraseValue::Text(reader.parenthesized_list(Self::constant)?.join(","))
             } else if reader.eat("secret") {
                 PhraseValue::Secret(reader.name()?)
             } else {
@@ -138,12 +138,17 @@ impl Reader {
             None => self.after("format", Self::format)?,
         };
         let included = |reader: &mut Self| {
-            reader.refuse(&["header", "headers"])?;
+            if reader.eat("header") {
+                let name = reader.string()?;
+                let column = reader.expect("as").and_then(|()| reader.label())?;
+                return Ok((Field::Header { name, is_bytes: reader.eat("bytes") }, Some(column)));
+            }
             let fields = [
                 ("key", Field::Key(0)),
                 ("partition", Field::Partition),
                 ("offset", Field::Offset),
                 ("timestamp", Field::Timestamp),
+                ("headers", Field::Headers),
             ];
             let (_, field) = fields
                 .into_iter()
@@ -153,12 +158,26 @@ impl Reader {
         };
         let include = self.after("include", |reader| reader.list(included))?.unwrap_or_default();
         let envelope = self.after("envelope", Self::envelope)?;
-        Ok(TableShape { columns, key_format, format, include, envelope, retain_history: 0 })
+        let retain_rows = self.after("retain rows for", |reader| {
+            let span = reader.span();
+            let length = duration(&reader.string()?).map_err(|error| locate(error, span))?;
+            Ok(length.as_micros() as u64)
+        })?;
+        let retain_history = 0;
+        Ok(TableShape {
+            columns,
+            key_format,
+            format,
+            include,
+            envelope,
+            retain_rows,
+            retain_history,
+        })
     }
 
     fn format(&mut self) -> Result<FormatSyntax> {
-        self.refuse(&["protobuf", "regex"])?;
-        Ok(match self.eat_any(&["text", "bytes", "json", "csv", "avro"]) {
+        self.refuse(&["regex"])?;
+        Ok(match self.eat_any(&["text", "bytes", "json", "csv", "avro", "protobuf"]) {
             Some("text") => FormatSyntax::Text,
             Some("bytes") => FormatSyntax::Bytes,
             Some("json") => FormatSyntax::Json,
@@ -171,14 +190,23 @@ impl Reader {
                 self.eat("columns");
                 FormatSyntax::Csv { columns, delimiter: self.after("delimited by", Self::string)? }
             }
+            Some("avro") => FormatSyntax::Avro(self.registry()?),
             Some(_) => {
-                self.expect("using")?;
-                self.eat("confluent");
-                self.expect("schema registry connection")?;
-                FormatSyntax::Avro(self.name()?)
+                let message = self.after("message", Self::string)?;
+                FormatSyntax::Protobuf { registry: self.registry()?, message }
             }
             None => return Err(self.unexpected()),
         })
+    }
+
+    fn registry(&mut self) -> Result<ObjectName> {
+        self.expect("using")?;
+        self.eat("confluent");
+        if self.word() == "schema" && self.word_at(1) != "registry" {
+            return Err(self.unsupported("a schema that is not from a registry"));
+        }
+        self.expect("schema registry connection")?;
+        self.name()
     }
 
     fn envelope(&mut self) -> Result<Envelope> {
@@ -204,13 +232,22 @@ impl Reader {
             .after("key", |reader| reader.parenthesized_list(Self::identifier))?
             .unwrap_or_default();
         self.eat("not enforced");
+        let headers = self.after("headers", Self::identifier)?;
         self.expect("format")?;
         let format = self.format()?;
         self.expect("envelope")?;
-        if self.at("none") {
-            return Err(self.unexpected());
-        }
         let envelope = self.envelope()?;
-        Ok(Ddl::CreateSink(CreateSink { name, from, connection, options, key, format, envelope }))
+        let parameters = self.after("with", Self::phrases)?.unwrap_or_default();
+        Ok(Ddl::CreateSink(CreateSink {
+            name,
+            from,
+            connection,
+            options,
+            key,
+            headers,
+            format,
+            envelope,
+            parameters,
+        }))
     }
 }

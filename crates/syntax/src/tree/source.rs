@@ -19,7 +19,7 @@ pub enum PhraseValue {
 pub fn spells_secret(options: &Phrases) -> bool {
     options.iter().any(|(name, value)| match value {
         PhraseValue::Text(text) => {
-            ["password", "secret", "token"].iter().any(|word| name.contains(word))
+            ["password", "secret", "token", "ssl key"].iter().any(|word| name.contains(word))
                 || (["url", "endpoint"].contains(&&**name) && text.contains('@'))
         }
         PhraseValue::Secret(_) => false,
@@ -67,6 +67,8 @@ pub struct TableShape {
     /// Each with its name, if it has one of its own. The key stands there as `Field::Key(0)`.
     pub include: Vec<(Field, Option<Ident>)>,
     pub envelope: Option<Envelope>,
+    /// In microseconds.
+    pub retain_rows: Option<u64>,
     pub retain_history: u64,
 }
 
@@ -81,6 +83,10 @@ pub enum FormatSyntax {
     },
     /// With the connection to its registry.
     Avro(ObjectName),
+    Protobuf {
+        registry: ObjectName,
+        message: Option<String>,
+    },
 }
 
 #[derive(Debug)]
@@ -90,8 +96,11 @@ pub struct CreateSink {
     pub connection: ObjectName,
     pub options: Phrases,
     pub key: Vec<Ident>,
+    pub headers: Option<Ident>,
     pub format: FormatSyntax,
     pub envelope: Envelope,
+    /// Those after `WITH`.
+    pub parameters: Phrases,
 }
 
 impl TableShape {
@@ -99,6 +108,7 @@ impl TableShape {
     pub fn is_for_records(&self) -> bool {
         self.format.is_some()
             || !self.include.is_empty()
+            || self.retain_rows.is_some()
             || self.envelope.is_some_and(|it| it != Envelope::None)
     }
 }
