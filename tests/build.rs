@@ -13,6 +13,7 @@ fn main() {
     let shared = Path::new("..").join(shared);
     for (input, path) in [
         ("minio", "clients/minio".into()),
+        ("postgres_18", "clients/postgres-18/initdb".into()),
         ("corpus", shared.join("sqllogictest")),
         ("debian", shared.join("data/debian-depends.csv.gz")),
     ] {

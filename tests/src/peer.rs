@@ -20,6 +20,7 @@ use crate::{Endpoint, Sql};
 pub struct Postgres {
     process: Process,
     endpoint: Endpoint,
+    programs: PathBuf,
     settings: Vec<String>,
     folder: TempDir,
 }
@@ -32,10 +33,17 @@ impl Postgres {
 
     /// A server with PostgreSQL's defaults, except for the given `name=value` settings.
     pub fn with_settings(settings: &[&str]) -> Self {
-        let postgres =
-            Self::launch(settings).expect("PostgreSQL starts (`make setup` installs it)");
-        postgres.reset();
-        postgres
+        Self::launch(programs(), settings)
+    }
+
+    /// As `with_settings`, for what only later versions have.
+    pub fn version_18(settings: &[&str]) -> Self {
+        let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("clients/postgres-18");
+        Self::launch(programs.canonicalize().map_err(Into::into), settings)
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
     }
 
     pub fn endpoint(&self) -> Endpoint {
@@ -64,7 +72,7 @@ impl Postgres {
         self.kill();
         // Another test's client may have been given the port for a while.
         let mut attempts = (0..100).map(|_| {
-            serve(self.folder.path(), self.endpoint, &self.settings)
+            serve(&self.programs, self.folder.path(), self.endpoint, &self.settings)
                 .inspect_err(|_| std::thread::sleep(Duration::from_millis(500)))
         });
         self.process = attempts.find_map(Result::ok).expect("PostgreSQL starts again");
@@ -78,20 +86,51 @@ impl Postgres {
         give_away(&path).unwrap();
     }
 
-    fn launch(settings: &[&str]) -> Result<Self> {
-        let folder = TempDir::with_prefix("freshet-postgres-")?;
-        give_away(folder.path())?;
+    /// Runs a program such as `cp` beside its folder `data`.
+    pub fn handle_folder(&self, program: &str, arguments: &[&str]) {
+        output(Command::new(program).args(arguments).current_dir(&self.folder)).unwrap();
+    }
+
+    /// Another server, which starts as a standby from a copy of this one.
+    pub fn standby(&self, settings: &[&str]) -> Self {
+        let folder = new_folder().unwrap();
+        let link = format!(
+            "host=127.0.0.1 port={} user=freshet dbname=freshet",
+            self.endpoint.address.port()
+        );
+        let mut copy = command(&self.programs.join("pg_basebackup"), folder.path()).unwrap();
+        output(copy.args(["-d", &link, "-R", "-C", "-S", "standby", "-c", "fast", "--no-sync"]))
+            .unwrap();
+        let settings = self.settings.iter().map(String::as_str).chain(settings.iter().copied());
+        Self::serve_anywhere(self.programs.clone(), folder, settings.map(str::to_owned).collect())
+            .unwrap()
+    }
+
+    fn launch(programs: Result<PathBuf>, settings: &[&str]) -> Self {
+        let started = programs.and_then(|programs| Self::create(programs, settings));
+        let postgres = started.expect("PostgreSQL starts (`make setup` installs it)");
+        postgres.reset();
+        postgres
+    }
+
+    fn create(programs: PathBuf, settings: &[&str]) -> Result<Self> {
+        let folder = new_folder()?;
         let options = ["--username=freshet", "--auth=trust", "--locale=C", "--encoding=UTF8"];
-        output(command("initdb", folder.path())?.args(options).arg("--no-sync"))?;
+        output(command(&programs.join("initdb"), folder.path())?.args(options).arg("--no-sync"))?;
         let common = ["timezone=UTC", "log_min_messages=log"];
         let settings = Vec::from_iter(common.iter().chain(settings).map(|it| it.to_string()));
+        Self::serve_anywhere(programs, folder, settings)
+    }
 
+    fn serve_anywhere(programs: PathBuf, folder: TempDir, settings: Vec<String>) -> Result<Self> {
         // PostgreSQL cannot choose its own port, and another test may take ours before it does.
         let mut attempts = 1..5;
         loop {
             let endpoint = Endpoint { address: TcpListener::bind("127.0.0.1:0")?.local_addr()? };
-            match serve(folder.path(), endpoint, &settings) {
-                Ok(process) => return Ok(Postgres { process, endpoint, settings, folder }),
+            match serve(&programs, folder.path(), endpoint, &settings) {
+                Ok(process) => {
+                    return Ok(Postgres { process, endpoint, programs, settings, folder });
+                }
                 Err(error) if attempts.next().is_none() => return Err(error),
                 Err(_) => {}
             }
@@ -99,8 +138,13 @@ impl Postgres {
     }
 }
 
-fn command(program: &str, folder: &Path) -> Result<Command> {
-    let mut command = Command::new(programs()?.join(program));
+fn new_folder() -> Result<TempDir> {
+    let folder = TempDir::with_prefix("freshet-postgres-")?;
+    give_away(folder.path()).map(|()| folder)
+}
+
+fn command(program: &Path, folder: &Path) -> Result<Command> {
+    let mut command = Command::new(program);
     command.current_dir(folder).args(["-D", "data"]).env("LC_ALL", "C");
     if let Some((user, group)) = unprivileged_user()? {
         command.uid(user).gid(group);
@@ -108,12 +152,17 @@ fn command(program: &str, folder: &Path) -> Result<Command> {
     Ok(command)
 }
 
-fn serve(folder: &Path, endpoint: Endpoint, settings: &[String]) -> Result<Process> {
-    let mut server = command("postgres", folder)?;
+fn serve(
+    programs: &Path,
+    folder: &Path,
+    endpoint: Endpoint,
+    settings: &[String],
+) -> Result<Process> {
+    let mut server = command(&programs.join("postgres"), folder)?;
     server.args(["-h", "127.0.0.1", "-k", "", "-p", &endpoint.address.port().to_string()]);
     server.args(settings.iter().flat_map(|setting| ["-c", setting]));
     let process = Process::spawn(server, Signal::QUIT, None)?;
-    process.wait_for_line("ready to accept connections").map(|_| process)
+    process.wait_for_line("ready to accept").map(|_| process)
 }
 
 fn give_away(path: &Path) -> Result<()> {

@@ -21,9 +21,14 @@ pub fn source_sql(upstream: Endpoint) -> String {
 }
 
 impl Replication {
+    pub const SETTINGS: [&str; 3] = ["fsync=off", "jit=off", "wal_level=logical"];
+
     /// Runs `schema` upstream, and then `here` in the transaction that creates the source.
     pub fn start(schema: &str, here: &str) -> Replication {
-        let postgres = Postgres::with_settings(&["fsync=off", "jit=off", "wal_level=logical"]);
+        Replication::of(Postgres::with_settings(&Self::SETTINGS), schema, here)
+    }
+
+    pub fn of(postgres: Postgres, schema: &str, here: &str) -> Replication {
         let server = Server::start();
         let (mut upstream, mut client) = (postgres.connect(), server.connect());
         upstream.run(&format!("CREATE PUBLICATION p FOR ALL TABLES; {schema}"));
@@ -43,6 +48,31 @@ impl Replication {
         self.upstream.run(change);
         for table in tables {
             self.converge(&format!("SELECT * FROM {table}"));
+        }
+    }
+
+    /// Runs `change` upstream. Right after it, under `wait_for_upstream`, each query has the rows and the
+    /// columns here that it has there.
+    #[track_caller]
+    pub fn check(&mut self, change: &str, queries: &[&str]) {
+        self.upstream.run(change);
+        self.client.run("SET wait_for_upstream = on");
+        for query in queries {
+            assert_eq!(
+                self.client.sorted_rows(query),
+                self.upstream.sorted_rows(query),
+                "{query} after {change}"
+            );
+            let [ours, theirs] = [&mut self.client, &mut self.upstream].map(|client| {
+                let statement = client.prepare(query).unwrap();
+                Vec::from_iter(
+                    statement
+                        .columns()
+                        .iter()
+                        .map(|it| format!("{} {}", it.name(), it.type_().name())),
+                )
+            });
+            assert_eq!(ours, theirs, "{query} after {change}");
         }
     }
 

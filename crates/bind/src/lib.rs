@@ -51,7 +51,7 @@ pub use self::statement::{Described, bind, computed, explained, plain_columns};
 use self::typing::Parameters;
 pub use self::typing::{Typing, apply};
 pub use self::view::sql::{view_sql, with_string_replaced};
-pub use self::view::{bind_definition, find_mentions, system_view};
+pub use self::view::{bind_definition, definition_columns, find_mentions, system_view};
 use self::write::with::StatementWith;
 
 /// The state of binding one statement.

@@ -13,13 +13,13 @@ use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Definition, View};
 use freshet_plan::logical::Relation;
-use freshet_repr::{CollectionId, Error, ObjectId, Result, TimeZone};
+use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, TimeZone};
 use freshet_syntax::parse_query;
 use freshet_syntax::tree::Query;
 
 use crate::names::Names;
 use crate::view::mentions::Mentions;
-use crate::{Binder, BoundQuery, Naming, Resolver};
+use crate::{Binder, BoundQuery, Naming, Resolver, plain_columns};
 
 /// The closed, unoptimized definition of a plain or materialized view.
 pub fn bind_definition(catalog: &Catalog, view: CollectionId) -> Result<Relation> {
@@ -44,6 +44,13 @@ pub(crate) fn template(catalog: &Catalog, definition: &Definition) -> Result<Arc
         error
     })?;
     Ok(definition.bound.get_or_init(|| Arc::new(output.sorted())).clone())
+}
+
+/// The columns that a stored query has over the relations as they are now.
+pub fn definition_columns(catalog: &Catalog, definition: &Definition) -> Result<Vec<Column>> {
+    let time_zone = TimeZone::parse(&definition.time_zone)?;
+    let mut binder = Binder::over(Resolver::over(catalog, Names::Stored(definition), time_zone));
+    Ok(plain_columns(binder.resolved(&*parse_query(&definition.sql)?)?.columns()))
 }
 
 /// A query with its views unexpanded, and the names of its columns.

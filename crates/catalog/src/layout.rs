@@ -4,8 +4,9 @@
 //! table did when it was written. So adding or dropping a column rewrites nothing.
 
 use freshet_plan::physical::Reliance;
-use freshet_repr::{CollectionId, Column, Row};
+use freshet_repr::{CollectionId, Column, Row, Type};
 
+use crate::source::widens;
 use crate::{Item, Table};
 
 #[derive(Clone, Debug)]
@@ -48,6 +49,11 @@ pub enum Loss {
     Key(Vec<usize>),
 }
 
+/// Whether a reader of the column as it was `then` can take the values that it has `now`.
+pub fn reads_alike(then: &Column, now: &Column) -> bool {
+    widens(then, now) && (then.ty.oid() == now.ty.oid() || now.ty == Type::Text)
+}
+
 impl Table {
     /// Also of a table that has never been altered.
     pub fn full_layout(&self) -> Layout {
@@ -75,9 +81,7 @@ impl Table {
         let present = |column: usize| {
             let (then, place) = (&version.columns[column], version.slots[column].place);
             let index = slots.iter().position(|slot| slot.place == place)?;
-            let is_alike =
-                |now: &Column| (now.ty.oid(), now.typmod) == (then.ty.oid(), then.typmod);
-            self.columns.get(index).is_none_or(is_alike).then_some(index)
+            self.columns.get(index).is_none_or(|now| reads_alike(then, now)).then_some(index)
         };
         let is_nullable = |column: &&usize| {
             present(**column)

@@ -36,7 +36,7 @@ pub use database::Database;
 pub use default::is_mutable_generation;
 pub use environment::CatalogEnvironment;
 pub use kind::{Class, Item, Namespace, ObjectKind};
-pub use layout::{FormerVersion, Layout, Loss, Slot};
+pub use layout::{FormerVersion, Layout, Loss, Slot, reads_alike};
 pub use object::{
     ColumnDefault, Comments, DefaultKind, Definition, Durable, Index, MaterializedView, Name,
     NamedRelation, Object, OnCommit, PlanHistory, RESULTS_VERSION, SystemRelation,

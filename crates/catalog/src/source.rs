@@ -34,7 +34,7 @@ pub enum Origin {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Upstream {
-    Postgres { connection: ObjectId, publication: String, slot: String },
+    Postgres { connection: ObjectId, publication: String, slot: String, enums: Vec<MirroredEnum> },
     Kafka { connection: ObjectId, topic: String, start: TopicStart },
     Generator(Generator),
 }
@@ -183,6 +183,8 @@ pub enum SinkStart {
 pub struct Offer {
     pub name: String,
     pub columns: Vec<Column>,
+    /// For each column, if the upstream has types of its own.
+    pub arrivals: Vec<Arrival>,
     /// Empty if it has none.
     pub key: Vec<usize>,
     /// The columns without which changes cannot be followed.
@@ -190,14 +192,22 @@ pub struct Offer {
     pub export: Export,
 }
 
+/// Which of an upstream's tables are asked for.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    All,
+    /// By its name, which may be qualified.
+    Table(&'a [String]),
+    Schemas(&'a [String]),
+}
+
 /// Asks other systems what they have.
 pub trait Upstreams {
-    /// The table with this possibly qualified name, or else all.
     fn tables(
         &self,
         upstream: &Upstream,
         access: &Access,
-        name: Option<&[String]>,
+        wanted: Wanted<'_>,
     ) -> Result<Vec<Offer>>;
 
     /// Fails unless a stage may have this URL.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_catalog::source::{Export, Generator, Load, Offer};
+use freshet_catalog::source::{Export, Generator, Load, Offer, Wanted};
 use freshet_repr::{Column, Datum, Interrupt, Result, Row, Type, error};
 use freshet_table::{Intake, newest_rows};
 
@@ -78,7 +78,12 @@ impl Workload for Counter {
     }
 }
 
-pub fn offers(load: Load, name: Option<&[String]>) -> Result<Vec<Offer>> {
+pub fn offers(load: Load, wanted: Wanted<'_>) -> Result<Vec<Offer>> {
+    let name = match wanted {
+        Wanted::All => None,
+        Wanted::Table(name) => Some(name),
+        Wanted::Schemas(_) => return Err(error!(SYNTAX_ERROR, "a load generator has no schemas")),
+    };
     let shapes = match load {
         Load::Counter { .. } => {
             vec![("counter", vec![Column::new("counter", Type::Int8)], &[0][..])]
@@ -91,6 +96,7 @@ pub fn offers(load: Load, name: Option<&[String]>) -> Result<Vec<Offer>> {
         name: name.to_owned(),
         needed: (0..columns.len()).collect(),
         columns,
+        arrivals: Vec::new(),
         key: key.to_vec(),
         export: Export::Generated(name.to_owned()),
     };

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_catalog::SealingKey;
+use freshet_catalog::source::{Offer, Revising};
 use freshet_repr::{Error, Interrupt, Result, Time};
 use freshet_table::Committer;
 use parking_lot::Mutex;
 
 use crate::ledger::{self, Note};
+use crate::{Ingestion, SourceProgress, SourceTable};
 
 /// The wait after a failure doubles from the first to the last.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -18,11 +20,31 @@ pub trait Host: Committer + Send + Sync {
     fn sealing_key(&self) -> &SealingKey;
     /// `owner` is the shard of a source or of one of its tables, or the id of a sink.
     fn set_failure(&self, owner: u64, cause: Error);
+    fn clear_failure(&self, owner: u64);
     fn failure(&self, owner: u64) -> Option<Error>;
     fn is_paused(&self, owner: u64) -> bool;
     /// Says that a source or sink has stalled at this time, or is no longer stalled. The time is
     /// 0 if it has not run since it was started.
     fn set_stalled(&self, owner: u64, since: Option<Time>);
+    /// What the newest catalog asks of a source.
+    fn ingestion(&self, owner: u64) -> Result<Option<Ingestion>>;
+    /// Gets the table's next version ready, as upstream offers it now.
+    fn revise(&self, table: &SourceTable, offer: &Offer, revising: Revising) -> Result<Revision>;
+}
+
+/// A change of the catalog that is not committed yet. Dropping it gives it up.
+pub struct Revision {
+    pub table: Arc<SourceTable>,
+    pub notices: Vec<Error>,
+    /// Its first commit makes the change too.
+    pub committer: Box<dyn Committer>,
+}
+
+impl Revision {
+    /// Commits it, unless rows have taken it along already.
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.committer.commit(Vec::new(), Vec::new())
+    }
 }
 
 #[derive(Clone, Default)]
@@ -43,6 +65,8 @@ pub struct Task<S> {
     pub health: Mutex<Health>,
     /// A cancel ends the present attempt, and a shutdown ends the task.
     pub interrupt: Interrupt,
+    /// A sink leaves it as it is.
+    pub progress: SourceProgress,
 }
 
 pub fn pause(time: Duration, interrupt: &Interrupt) -> Result<()> {
@@ -56,8 +80,8 @@ pub fn pause(time: Duration, interrupt: &Interrupt) -> Result<()> {
 
 impl<S> Task<S> {
     pub fn new(host: Arc<dyn Host>, owner: u64, spec: S) -> Task<S> {
-        let (health, interrupt) = Default::default();
-        Task { host, owner, spec: Mutex::new(Arc::new(spec)), health, interrupt }
+        let (health, interrupt, progress) = Default::default();
+        Task { host, owner, spec: Mutex::new(Arc::new(spec)), health, interrupt, progress }
     }
 
     pub fn spec(&self) -> Arc<S> {

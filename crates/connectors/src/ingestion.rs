@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use freshet_catalog::Access;
 use freshet_catalog::source::{Export, Upstream};
-use freshet_repr::{Column, Error, ObjectId};
+use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, Time};
 use freshet_storage::Shard;
 use freshet_table::IndexedShard;
 
-use crate::{Task, generator, kafka, postgres};
+use crate::{Mending, Task, generator, kafka, postgres};
 
 pub struct Ingestion {
+    /// That of the catalog which it is from.
+    pub time: Time,
     pub upstream: Upstream,
     /// Of its connection, and of the schema registries of its tables.
     pub accesses: BTreeMap<ObjectId, Access>,
@@ -22,6 +24,11 @@ pub struct Ingestion {
 }
 
 pub struct SourceTable {
+    pub id: ObjectId,
+    /// As a statement would write it.
+    pub name: String,
+    /// That of the version which it is.
+    pub collection: CollectionId,
     pub shard: IndexedShard,
     pub columns: Vec<Column>,
     /// Empty if it is stored by a row id.
@@ -31,12 +38,14 @@ pub struct SourceTable {
 
 impl Ingestion {
     /// Whether both ask the same of a source.
-    pub fn is_like(&self, other: &Ingestion) -> bool {
-        let owners =
-            |spec: &Ingestion| Vec::from_iter(spec.tables.iter().map(|table| table.owner()));
-        std::ptr::eq(self, other)
-            || ((&self.accesses, &self.obstacle) == (&other.accesses, &other.obstacle)
-                && owners(self) == owners(other))
+    pub(crate) fn is_like(&self, other: &Ingestion) -> bool {
+        let is_alike = |(own, other): (&Arc<SourceTable>, &Arc<SourceTable>)| {
+            (own.collection, &own.name, &own.columns, &own.export)
+                == (other.collection, &other.name, &other.columns, &other.export)
+        };
+        (&self.accesses, &self.obstacle, self.tables.len())
+            == (&other.accesses, &other.obstacle, other.tables.len())
+            && self.tables.iter().zip(&other.tables).all(is_alike)
     }
 
     pub(crate) fn access(&self) -> Access {
@@ -60,6 +69,40 @@ impl SourceTable {
 }
 
 impl Task<Ingestion> {
+    /// It takes the spec if that asks for something else, and never goes back to an earlier one.
+    pub fn offer_spec(&self, next: Ingestion) {
+        let mut spec = self.spec.lock();
+        if next.time > spec.time && !next.is_like(&spec) {
+            *spec = Arc::new(next);
+        }
+    }
+
+    /// For a source that has changed the catalog itself.
+    pub(crate) fn renew_spec(&self) -> Result<()> {
+        self.host
+            .ingestion(self.owner)
+            .map(|next| next.into_iter().for_each(|it| self.offer_spec(it)))
+    }
+
+    /// Gives up on a table of PostgreSQL, until its schema is refreshed.
+    pub(crate) fn fail_table(&self, table: &SourceTable, cause: Error) -> Result<()> {
+        let statement = format!("ALTER TABLE {} REFRESH SCHEMA", table.name);
+        let hint = match &cause.hint {
+            Some(hint) => format!("{hint} Then run {statement}."),
+            None => format!("{statement} takes the table as it is now."),
+        };
+        self.fail(table.owner(), cause.with_hint(hint)).map(|()| self.set_mending(table, None))
+    }
+
+    /// Readers of a table that is being repaired get a warning.
+    pub(crate) fn set_mending(&self, table: &SourceTable, mending: Option<Mending>) {
+        let (owner, is_repairing) = (table.owner(), mending == Some(Mending::Repairing));
+        if (self.progress.mending(owner) == Some(Mending::Repairing)) != is_repairing {
+            self.host.set_stalled(owner, is_repairing.then(|| self.host.new_stamp()));
+        }
+        self.progress.set_mending(owner, mending);
+    }
+
     /// Those that have not failed: the loaded ones, and the others.
     pub(crate) fn tables(
         &self,

@@ -31,12 +31,16 @@ pub enum Note {
     Failure = 0,
     /// The replication slot that a source may have made, and must remove.
     Slot = 1,
-    /// The upstream tables whose rows a table has.
-    Members = 2,
+    /// What storage format 1 has in place of `Leaves`.
+    Signatures = 2,
     /// How far a sink's destination has acknowledged.
     Delivered = 3,
     /// The ledger's own: no file of the data folder has a secret in the clear.
     Sealed = 4,
+    /// The upstream tables whose rows a table has.
+    Leaves = 8,
+    /// The last upstream transaction that a source has applied.
+    History = 9,
     /// The id of the topic that a source's offsets are of, and where its tables start.
     Topic = 16,
     /// The schema around the keys of a table that keeps Kafka Connect's wrapper.

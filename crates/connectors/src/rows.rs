@@ -3,7 +3,10 @@
 //! A table with a key and one group needs nothing but itself. Any other has an entry in the ledger
 //! for each row.
 
-use freshet_repr::{Datum, Interrupt, Result, Row, RowRef};
+use std::sync::Arc;
+
+use freshet_repr::{Datum, Interrupt, Result, Row, RowRef, Time, Update};
+use freshet_storage::{ReadAt, Shard};
 use freshet_table::Intake;
 use sha2::{Digest, Sha256};
 
@@ -98,16 +101,57 @@ impl Group<'_> {
     }
 
     pub fn clear(self, intake: &mut Intake<'_>, interrupt: &Interrupt) -> Result<()> {
+        self.drain(intake, &mut |_| interrupt.check())
+    }
+
+    /// Removes all its rows, and shows each to `then`.
+    pub fn drain(
+        self,
+        intake: &mut Intake<'_>,
+        then: &mut dyn FnMut(&Row) -> Result<()>,
+    ) -> Result<()> {
         let (shard, ledger) = (&self.table.shard, intake.host.ledger());
         if self.is_keyed() && self.number.is_none() {
-            return intake.drain(shard, Vec::new(), &mut |_, _| interrupt.check());
+            return intake.drain(shard, Vec::new(), &mut |_, row| then(row));
         }
-        let prefix = section_prefix(ledger, self.table.owner(), self.number.unwrap_or(0).into());
-        intake.drain(ledger, prefix, &mut |intake, entry| {
-            let Entry { key, serial, .. } = Entry::read(entry.as_ref())?;
-            let key = if self.is_keyed() { key.to_vec() } else { self.key_of_row_id(serial) };
-            intake.set(shard, &key, None).and(interrupt.check())
+        intake.drain(ledger, self.section(ledger), &mut |intake, entry| {
+            intake.set(shard, &self.key_in(entry)?, None)?.as_ref().map_or(Ok(()), &mut *then)
         })
+    }
+
+    /// Shows `each` its rows as of a time that is held.
+    pub fn visit(
+        self,
+        ledger: &Arc<Shard>,
+        time: Time,
+        mut each: impl FnMut(&Row) -> Result<()>,
+    ) -> Result<()> {
+        let (shard, at) = (&self.table.shard, ReadAt::committed(time));
+        let mut scan = match self.number {
+            Some(_) => ledger.scan_prefix(at.clone(), self.section(ledger)),
+            None => shard.scan(at.clone()),
+        };
+        while let Some(chunk) = scan.next_chunk(|_| false)? {
+            for Update { row, .. } in chunk {
+                let row = if self.number.is_some() {
+                    shard.get(&at, &self.key_in(&row)?)?
+                } else {
+                    Some(row)
+                };
+                row.as_ref().map_or(Ok(()), &mut each)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn section(self, ledger: &Shard) -> Vec<u8> {
+        section_prefix(ledger, self.table.owner(), self.number.unwrap_or(0).into())
+    }
+
+    /// The stored key of the row that an entry of the ledger is for.
+    fn key_in(self, entry: &Row) -> Result<Vec<u8>> {
+        let Entry { key, serial, .. } = Entry::read(entry.as_ref())?;
+        Ok(if self.is_keyed() { key.to_vec() } else { self.key_of_row_id(serial) })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use freshet_catalog::Access;
-use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams};
+use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams, Wanted};
 use freshet_repr::{Interrupt, Result};
 
 use crate::{files, generator, kafka, postgres};
@@ -18,13 +18,13 @@ impl Upstreams for Inquirer<'_> {
         &self,
         upstream: &Upstream,
         access: &Access,
-        name: Option<&[String]>,
+        wanted: Wanted<'_>,
     ) -> Result<Vec<Offer>> {
         match upstream {
             Upstream::Postgres { publication, .. } => {
-                postgres::offers(access, publication, name, self.interrupt)
+                postgres::offers(access, publication, wanted, self.interrupt)
             }
-            Upstream::Generator(generator) => generator::offers(generator.load, name),
+            Upstream::Generator(generator) => generator::offers(generator.load, wanted),
             Upstream::Kafka { .. } => Ok(Vec::new()),
         }
     }

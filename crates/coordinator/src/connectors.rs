@@ -12,7 +12,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use freshet_catalog::{Item, builtin};
+use freshet_catalog::source::{Offer, Revising, SchemaChange};
+use freshet_catalog::{Catalog, Item, Object, builtin};
 use freshet_connectors::ledger::{self, Note};
 use freshet_connectors::{Delivery, Health, Host, Ingestion, Progress, Task};
 use freshet_repr::{Error, Interrupt, ObjectId, Result, ShardId, Time, vital};
@@ -30,19 +31,24 @@ const SWEEP: Duration = Duration::from_secs(5);
 /// How long a shutdown waits for threads that are in a call to another system.
 const LAST_WAIT: Duration = Duration::from_secs(6);
 
+/// Tells how a table of this catalog becomes like what its upstream offers.
+pub type Reviser = fn(&Coordinator, &Catalog, &Object, &Offer, Revising) -> Result<SchemaChange>;
+
 /// A source is known by the shard of its progress, which no migration changes, and a sink by its id.
 pub struct Connectors {
     running: Mutex<BTreeMap<u64, Running>>,
     /// Of sources, their tables, and sinks.
     failures: RwLock<BTreeMap<u64, Error>>,
     has_failures: AtomicBool,
-    /// Since when each has been stalled; 0 if it has not run since it was started.
+    /// Since when each has been stalled, or a table has differed from its upstream. It is 0 for one
+    /// that has not run since it was started.
     stalls: RwLock<BTreeMap<u64, Time>>,
     has_stalls: AtomicBool,
     /// For the sinks that have not started yet.
     holds: Mutex<BTreeMap<u64, Hold>>,
     bell: (Sender<()>, Receiver<()>),
     stopping: Interrupt,
+    reviser: Reviser,
 }
 
 struct Running {
@@ -68,7 +74,7 @@ impl Work {
 
 impl Connectors {
     /// Call it before anything is compacted.
-    pub(crate) fn open(world: &World) -> Result<Connectors> {
+    pub(crate) fn open(world: &World, reviser: Reviser) -> Result<Connectors> {
         let (ledger, mut failures, mut holds) =
             (&world.shards[&builtin::LEDGER], BTreeMap::new(), BTreeMap::new());
         for owner in ledger::owners(ledger)? {
@@ -96,6 +102,7 @@ impl Connectors {
             holds: Mutex::new(holds),
             bell: crossbeam_channel::bounded(1),
             stopping: Interrupt::default(),
+            reviser,
         })
     }
 
@@ -140,6 +147,16 @@ impl Connectors {
             Some(Work::Source(task)) => task.health.lock().clone(),
             Some(Work::Sink(task)) => task.health.lock().clone(),
             _ => Health::Starting,
+        }
+    }
+
+    /// The source whose progress has this shard, once it has been started.
+    pub fn source(&self, owner: u64) -> Option<Arc<Task<Ingestion>>> {
+        let running = self.running.lock();
+        if let Work::Source(task) = &running.get(&owner)?.work {
+            Some(Arc::clone(task))
+        } else {
+            None
         }
     }
 
@@ -194,18 +211,23 @@ impl Coordinator {
         thread.spawn(vital(supervise)).map(drop).map_err(Error::internal)
     }
 
+    fn newest_world(&self) -> (Time, Arc<World>) {
+        let registry = self.registry.lock();
+        (registry.time, Arc::clone(&registry.world))
+    }
+
     /// Returns whether some thread has been told to end, and has not.
     fn reconcile(self: &Arc<Self>, host: &Arc<dyn Host>) -> Result<bool> {
         // Whatever has entries by now is in the next world, unless it has been dropped.
         let owners = ledger::owners(host.ledger())?;
         let published = self.now();
-        let world = Arc::clone(&self.registry.lock().world);
+        let (time, world) = self.newest_world();
         let exists = |owner: &u64| {
             world.shards.contains_key(&ShardId(*owner))
                 || world.catalog.get(ObjectId(*owner)).is_some()
         };
         let (ingestions, deliveries) =
-            (specs::ingestions(&world)?, specs::deliveries(&world, self)?);
+            (specs::ingestions(&world, time)?, specs::deliveries(&world, self)?);
         let (connectors, mut running) = (&self.connectors, self.connectors.running.lock());
         connectors.stopping.check()?;
         running.retain(|owner, it| exists(owner) || !it.thread.is_finished());
@@ -217,9 +239,7 @@ impl Coordinator {
 
         for (owner, spec) in ingestions {
             match running.get(&owner).map(|running| &running.work) {
-                Some(Work::Source(task)) if !task.spec().is_like(&spec) => {
-                    *task.spec.lock() = Arc::new(spec)
-                }
+                Some(Work::Source(task)) => task.offer_spec(spec),
                 Some(_) => {}
                 None => {
                     let task = Arc::new(Task::new(Arc::clone(host), owner, spec));

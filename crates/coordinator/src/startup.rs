@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::clock::Clock;
 use crate::cluster::{Cluster, Clusters, Message, News, Recipe, Site, resume};
 use crate::collection::descriptor;
-use crate::connectors::Connectors;
+use crate::connectors::{Connectors, Reviser};
 use crate::maintenance::Maintenance;
 use crate::sequence::Sequences;
 use crate::snapshot::{Registry, World};
@@ -27,6 +27,7 @@ impl Coordinator {
         config: &Config,
         system_relations: Vec<Object>,
         planner: Planner<'_>,
+        reviser: Reviser,
     ) -> Result<Arc<Coordinator>> {
         let Config { accepts_log_damage, history_limit, .. } = *config;
         let is_backup = freshet_storage::is_backup(&config.data_dir)?;
@@ -82,7 +83,7 @@ impl Coordinator {
             "opened the data folder"
         );
 
-        let connectors = Connectors::open(&world)?;
+        let connectors = Connectors::open(&world, reviser)?;
         let registry = Arc::new(Mutex::new(Registry::new(counters.lease, world)));
         let clusters = Clusters::default();
         clusters.publish(counters.lease, &[], news);

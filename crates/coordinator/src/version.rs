@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{FormerVersion, Item, Layout, Object, Slot};
+use freshet_catalog::{FormerVersion, Item, Layout, Object, Slot, reads_alike};
 use freshet_plan::physical::Reliance;
 use freshet_repr::{Column, Time};
 use freshet_storage::{Descriptor, RowLayout, Shard, ShardKind};
 
 use crate::{Collection, Snapshot};
 
-/// The version that took the place of a table's collection.
+/// The version that took the place of a relation's collection.
 pub struct Succession {
     pub time: Time,
-    pub table: Arc<Object>,
+    pub relation: Arc<Object>,
     pub collection: Arc<Collection>,
 }
 
@@ -62,13 +62,17 @@ impl Snapshot {
 }
 
 impl Watch {
-    /// The first time at which the table no longer serves.
+    /// The first time at which the relation no longer serves.
     pub fn end(&mut self) -> Option<Time> {
         loop {
-            let Succession { time, table, collection } = self.collection.succession.get()?;
-            if let Item::Table(table) = &table.item
-                && table.takes_away(&self.version, &self.reliance).is_some()
-            {
+            let Succession { time, relation, collection } = self.collection.succession.get()?;
+            let is_lost = if let Item::Table(table) = &relation.item {
+                table.takes_away(&self.version, &self.reliance).is_some()
+            } else {
+                let (then, now) = (&self.version.columns, relation.item.stored_columns());
+                !self.reliance.columns.iter().all(|at| reads_alike(&then[*at], &now[*at]))
+            };
+            if is_lost {
                 return Some(*time);
             }
             self.collection = Arc::clone(collection);

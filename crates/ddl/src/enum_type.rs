@@ -12,6 +12,7 @@ use freshet_syntax::tree::NewName;
 use crate::draft::Draft;
 use crate::object::create::{claim_in_schema, create_at};
 use crate::object::show::comma_list;
+use crate::source::mirror::check_not_mirror;
 use crate::user_type::redefine;
 
 pub fn create(draft: &mut Draft<'_>, name: &NewName, labels: &[String]) -> Result<()> {
@@ -40,7 +41,7 @@ pub fn add_label(
     if_not_exists: bool,
     neighbour: Option<&(String, bool)>,
 ) -> Result<()> {
-    let mut ty = enum_of(object)?;
+    let mut ty = enum_of(draft, object)?;
     check_label(label)?;
     if ty.position(label).is_some() {
         return draft.skip_or_fail(if_not_exists, taken(label));
@@ -54,7 +55,7 @@ pub fn add_label(
 }
 
 pub fn rename_label(draft: &mut Draft<'_>, object: &Object, from: &str, to: &str) -> Result<()> {
-    let mut ty = enum_of(object)?;
+    let mut ty = enum_of(draft, object)?;
     check_label(to)?;
     let index = position_of(&ty, from)?;
     if ty.position(to).is_some() {
@@ -64,7 +65,8 @@ pub fn rename_label(draft: &mut Draft<'_>, object: &Object, from: &str, to: &str
     redefine(draft, object, |it| it.kind = UserKind::Enum(ty))
 }
 
-fn enum_of(object: &Object) -> Result<EnumType> {
+fn enum_of(draft: &Draft<'_>, object: &Object) -> Result<EnumType> {
+    check_not_mirror(&draft.catalog, object)?;
     let ty = object.item.user_type().and_then(|it| it.as_enum()).cloned();
     ty.ok_or_else(|| error!(WRONG_OBJECT_TYPE, "{} is not an enum", object.name))
 }

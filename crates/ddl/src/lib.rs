@@ -48,6 +48,7 @@ use crate::object::show::{show_create, show_objects, storage_options};
 use crate::object::{command_tag, configure, object_to_alter};
 pub use crate::pinned_plan::replan;
 pub use crate::role::password::{Verifier, verifier_for};
+pub use crate::source::schema_change::follow_upstream;
 use crate::table::constraint::alter::rename_constraint;
 use crate::table::show::constraint_sql;
 
@@ -130,7 +131,8 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
             (connection::create(draft, name, *system, options), "CREATE CONNECTION")
         }
         Ddl::CreateSource(it) => (source::create(draft, it), "CREATE SOURCE"),
-        Ddl::CreateSourceTable(it) => (source::create_table(draft, it), "CREATE TABLE"),
+        Ddl::CreateSourceTable(it) => (source::table::create(draft, it), "CREATE TABLE"),
+        Ddl::CreateSourceTables(it) => (source::table::create_all(draft, it), "CREATE TABLES"),
         Ddl::CreateSink(it) => (sink::create(draft, it), "CREATE SINK"),
         Ddl::CreateStage { name, url, connection } => {
             (stage::create(draft, name, url, connection.as_ref()), "CREATE STAGE")
@@ -210,6 +212,7 @@ fn alter(
             enum_type::add_label(draft, object, label, *if_not_exists, neighbour.as_ref())
         }
         Change::RenameLabel(old, new) => enum_type::rename_label(draft, object, old, new),
+        Change::RefreshSchema => source::table::refresh_schema(draft, object),
         Change::Pause => source::set_paused(draft, object, true),
         Change::Resume => source::set_paused(draft, object, false),
         Change::Replan => pinned_plan::pin_anew(draft, object),

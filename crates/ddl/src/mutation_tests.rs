@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::path::Path;
 
 use freshet_bind::{AlterStep, BindContext, Command};
-use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams};
+use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams, Wanted};
 use freshet_catalog::{Access, Catalog, Operation, builtin};
 use freshet_expr::FixedContext;
 use freshet_repr::{Result, SqlState};
@@ -239,7 +239,7 @@ impl Upstreams for Unreachable {
         Ok(())
     }
 
-    fn tables(&self, _: &Upstream, _: &Access, _: Option<&[String]>) -> Result<Vec<Offer>> {
+    fn tables(&self, _: &Upstream, _: &Access, _: Wanted<'_>) -> Result<Vec<Offer>> {
         freshet_repr::bail!(CONNECTION_FAILURE, "binding alone calls nobody")
     }
 

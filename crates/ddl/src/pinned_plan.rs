@@ -4,6 +4,7 @@
 //! `ALTER INDEX i REPLAN` asks the optimizer again. If the plan differs, the index gets it, and the
 //! session waits for a dataflow that runs it.
 
+pub mod readers;
 pub mod substitution;
 
 use std::collections::BTreeSet;

@@ -1,31 +1,35 @@
-//! Sources, in both styles, and their tables.
+//! Sources, in both styles.
 //!
-//! `CREATE SOURCE s FROM POSTGRES …` is a table that holds the source's progress. `CREATE TABLE t
-//! FROM SOURCE s` asks the upstream for the columns of `t`, and is a table that `s` writes.
+//! `CREATE SOURCE s FROM POSTGRES …` is a table that holds the source's progress. An old-style
+//! source comes with its tables, and has its progress in one of them.
 
 pub mod migration;
+pub mod mirror;
+pub mod schema_change;
 pub mod show;
+pub mod table;
 pub mod topic;
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use freshet_bind::object::{check_columns, column_numbers, repeated_column};
+use freshet_bind::object::check_columns;
 use freshet_catalog::source::{Export, Generator, Load, Offer, Origin, Upstream};
-use freshet_catalog::{Item, Namespace, Object, ObjectKind, System, Table, TableKey};
+use freshet_catalog::{Item, Namespace, Object, System, Table, TableKey};
 use freshet_repr::datetime::time_of;
-use freshet_repr::{Column, Error, ObjectId, Result, bail, error};
+use freshet_repr::{Column, ObjectId, Result, bail, error};
 use freshet_syntax::clip;
 use freshet_syntax::tree::{
-    CreateSource, CreateSourceTable, Ident, ObjectName, Phrases, Subsources, TableShape,
-    UpstreamSyntax, duration,
+    CreateSource, ObjectName, Phrases, Subsources, UpstreamSyntax, duration,
 };
 
+use self::table::{create_offered, offer, offers_of_schemas, table_contents};
 use crate::connection::{connection_to, only_text, option_texts};
 use crate::draft::Draft;
 use crate::object::create::{Place, claim_in_schema, claim_relation, new_object};
 use crate::object::describe;
-use crate::source::topic::{bind_topic, topic_contents};
+use crate::source::topic::bind_topic;
+use crate::table::column::depend_on_type;
 use crate::table::new_table;
 
 pub fn create(draft: &mut Draft<'_>, create: &CreateSource) -> Result<()> {
@@ -61,51 +65,24 @@ pub fn create(draft: &mut Draft<'_>, create: &CreateSource) -> Result<()> {
         (true, Some(Subsources::Named(_))) => {
             bail!(SYNTAX_ERROR, "a source with one output has no tables to choose from")
         }
-        (true, _) => table_contents(draft, &upstream, None, shape)
+        (true, _) => table_contents(draft, (&upstream, (id, schema)), None, shape)
             .map(|it| ((it.columns, it.key), Some(it.export)))?,
         (false, _) => Default::default(),
     };
     let origin = Origin::OldSource { upstream: upstream.clone(), progress: progress.id, export };
-    let mut objects = vec![source_object(draft, place, own, origin, history)?];
-    objects.push(source_object(
-        draft,
-        progress,
-        progress_columns,
-        Origin::Progress { source: id },
-        history,
-    )?);
-    for (offer, name) in wanted_subsources(
-        draft,
-        &upstream,
-        subsources.as_ref().filter(|_| !upstream.has_one_output()),
-    )? {
+    let source = source_object(draft, place, own, origin, history)?;
+    draft.create(source)?;
+    let progress =
+        source_object(draft, progress, progress_columns, Origin::Progress { source: id }, history)?;
+    draft.create(Object { create_sql: String::new(), ..progress })?;
+    let wanted = subsources.as_ref().filter(|_| !upstream.has_one_output());
+    for (offer, name) in wanted_subsources(draft, &upstream, wanted)? {
         let (schema, name) =
-            name.map_or(Ok((schema, offer.name)), |name| draft.creation_schema(name))?;
-        let (place, origin) = (
-            claim_relation(draft, schema, name)?,
-            Origin::Export { source: id, export: offer.export, is_subsource: true },
-        );
-        objects.push(source_object(draft, place, (offer.columns, offer.key), origin, history)?);
+            name.map_or(Ok((schema, offer.name.clone())), |name| draft.creation_schema(name))?;
+        let place = claim_relation(draft, schema, name)?;
+        create_offered(draft, place, id, offer, (true, history))?;
     }
-    objects[1..].iter_mut().for_each(|subsource| subsource.create_sql.clear());
-    objects.into_iter().try_for_each(|object| draft.create(object))
-}
-
-pub fn create_table(draft: &mut Draft<'_>, create: &CreateSourceTable) -> Result<()> {
-    let Some(place) = claim_in_schema(draft, Namespace::Relation, &create.name)? else {
-        return Ok(());
-    };
-    let source = draft.own_object(ObjectKind::Source, &create.source)?;
-    let Some(upstream) = source.item.origin().and_then(Origin::upstream) else {
-        bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a source", source.name);
-    };
-    let own_name = (!upstream.has_one_output()).then(|| Ident::new(&place.name).into());
-    let reference = create.reference.as_ref().or(own_name.as_ref());
-    let Contents { columns, key, export } =
-        table_contents(draft, upstream, reference, &create.shape)?;
-    let origin = Origin::Export { source: source.id, export, is_subsource: false };
-    let table = source_object(draft, place, (columns, key), origin, create.shape.retain_history)?;
-    draft.create(table)
+    Ok(())
 }
 
 /// `PAUSE` or `RESUME`, of a sink too.
@@ -201,6 +178,7 @@ fn bind_upstream(
                 source.id,
                 draft.session.context.statement_timestamp()?
             ),
+            enums: Vec::new(),
         },
         UpstreamSyntax::Kafka(connection, options) => bind_topic(draft, connection, options)?,
         UpstreamSyntax::Generator(kind, options) => {
@@ -219,6 +197,7 @@ fn source_object(
     check_columns(&columns)?;
     key.iter().for_each(|part| columns[*part].nullable = false);
     draft.dependencies.extend(origin.source());
+    columns.iter().for_each(|column| depend_on_type(draft, &column.ty));
     let table = Table {
         key: if key.is_empty() { TableKey::RowId } else { TableKey::Primary { columns: key } },
         origin: Some(Box::new(origin)),
@@ -227,94 +206,19 @@ fn source_object(
     Ok(new_object(draft, place, Item::Table(table)))
 }
 
-fn upstream_tables(
-    draft: &Draft<'_>,
-    upstream: &Upstream,
-    reference: Option<&ObjectName>,
-) -> Result<Vec<Offer>> {
-    let access = upstream.connection().map(|id| draft.catalog.access(id)).transpose()?;
-    let name = reference.map(ObjectName::parts);
-    draft.session.upstreams.tables(upstream, &access.unwrap_or_default(), name.as_deref())
-}
-
 fn wanted_subsources<'s>(
     draft: &Draft<'_>,
     upstream: &Upstream,
     wanted: Option<&'s Subsources>,
 ) -> Result<Vec<(Offer, Option<&'s ObjectName>)>> {
-    let mut found = Vec::new();
     match wanted {
-        None => {}
-        Some(Subsources::All) => found
-            .extend(upstream_tables(draft, upstream, None)?.into_iter().map(|offer| (offer, None))),
-        Some(Subsources::Named(names)) => {
-            for (reference, name) in names {
-                found.extend(
-                    upstream_tables(draft, upstream, Some(reference))?
-                        .into_iter()
-                        .map(|offer| (offer, name.as_ref())),
-                );
-            }
-        }
+        None => Ok(Vec::new()),
+        Some(Subsources::All(schemas)) => Ok(offers_of_schemas(draft, upstream, schemas)?
+            .into_iter()
+            .map(|it| (it, None))
+            .collect()),
+        Some(Subsources::Named(names)) => (names.iter())
+            .map(|(reference, name)| Ok((offer(draft, upstream, Some(reference))?, name.as_ref())))
+            .collect(),
     }
-    Ok(found)
-}
-
-fn table_contents(
-    draft: &mut Draft<'_>,
-    upstream: &Upstream,
-    reference: Option<&ObjectName>,
-    shape: &TableShape,
-) -> Result<Contents> {
-    if let Upstream::Kafka { topic, .. } = upstream {
-        if reference.map(ObjectName::parts).is_some_and(|name| name.join(".") != *topic) {
-            bail!(UNDEFINED_TABLE, "the source has only the topic \"{topic}\"");
-        }
-        return topic_contents(draft, topic, shape);
-    }
-    if shape.is_for_records() {
-        bail!(SYNTAX_ERROR, "FORMAT, INCLUDE, ENVELOPE and RETAIN ROWS are for Kafka sources");
-    }
-    let offer = upstream_tables(draft, upstream, reference)?
-        .pop()
-        .ok_or_else(|| Error::internal("no table is on offer"))?;
-    if shape.columns.is_empty() {
-        return Ok(Contents { columns: offer.columns, key: offer.key, export: offer.export });
-    }
-    let names = Vec::from_iter(shape.columns.iter().map(|(name, _)| name.clone()));
-    let missing = |name: &str| {
-        error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist upstream, or is generated")
-    };
-    let chosen = column_numbers(&offer.columns, &names, missing, repeated_column)?;
-    for ((_, written), Column { name, ty, typmod, .. }) in
-        shape.columns.iter().zip(chosen.iter().map(|at| &offer.columns[*at]))
-    {
-        let written = written.as_ref().map(|it| draft.data_type(it)).transpose()?;
-        if written.is_some_and(|(it, modifier)| it != *ty || ![-1, *typmod].contains(&modifier)) {
-            bail!(DATATYPE_MISMATCH, "column \"{name}\" arrives as {}", ty.format(*typmod));
-        }
-    }
-    if let Some(needed) = offer.needed.iter().find(|needed| !chosen.contains(needed)) {
-        bail!(
-            INVALID_TABLE_DEFINITION,
-            "column \"{}\" cannot be left out",
-            offer.columns[*needed].name
-        );
-    }
-    let mut export = offer.export;
-    match &mut export {
-        Export::Replica(replica) => {
-            replica.columns = chosen.iter().map(|at| replica.columns[*at].clone()).collect()
-        }
-        Export::Generated(_) | Export::Topic(_) if chosen.is_sorted() => {}
-        Export::Generated(_) | Export::Topic(_) => {
-            return Err(Error::unsupported("another order of a generator's columns"));
-        }
-    }
-    let key = offer.key.iter().filter_map(|part| chosen.iter().position(|it| it == part)).collect();
-    Ok(Contents {
-        columns: chosen.iter().map(|at| offer.columns[*at].clone()).collect(),
-        key,
-        export,
-    })
 }

@@ -5,7 +5,7 @@
 
 pub mod alter;
 mod attach;
-mod carry;
+pub mod carry;
 pub mod column;
 pub mod constraint;
 mod default;

@@ -21,6 +21,8 @@ pub struct TransactionBlock {
     pub is_snapshot_shared: bool,
     /// Whether any statement has been about the rows of a relation.
     pub has_read: bool,
+    /// Whether its snapshot has been moved for `wait_for_upstream`.
+    pub has_awaited_upstream: bool,
     /// What `AND CHAIN` began it with. Unlike the modes of a `BEGIN`, these outlast an error.
     pub inherited: Option<TransactionModes>,
     subtransactions: Vec<Subtransaction>,
@@ -43,6 +45,11 @@ impl TransactionBlock {
 
     pub fn has_written(&self) -> bool {
         self.transaction.as_ref().is_some_and(Transaction::has_written)
+    }
+
+    /// Whether anything that it has done depends on where its snapshot is.
+    pub fn is_snapshot_fixed(&self) -> bool {
+        self.has_read || self.has_written()
     }
 
     /// The transaction of a statement that has taken its snapshot.

@@ -52,6 +52,7 @@ impl Session {
                     )?;
                 }
                 AlterStep::Redefine(view) => self.block.open()?.redefine(view),
+                AlterStep::RefreshSchema(table) => self.refresh_schema(&table)?,
                 AlterStep::Vacate { database, force } => {
                     if force {
                         self.block.refuse_block("DROP DATABASE ... WITH (FORCE)")?;

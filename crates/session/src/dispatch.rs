@@ -82,7 +82,7 @@ impl Session {
             return Ok((columns, self.start_session_command(command, caller)?));
         }
         self.take_snapshot()?;
-        let bound = self.bind(statement, None)?;
+        let bound = self.bind_after_upstream(|this| this.bind(statement, None), |it| it)?;
         let columns = bound_columns(&bound, self)?;
         let session_context = &self.announce(&bound)?;
         Ok((columns, self.start_command(bound.command, &[], session_context, caller)?))
@@ -98,7 +98,7 @@ impl Session {
         if let Some(command) = prepared.session_command() {
             return self.start_session_command(command, caller);
         }
-        let planned = prepared.revalidate(self)?;
+        let planned = self.bind_after_upstream(|this| prepared.revalidate(this), |it| &it.bound)?;
         let session_context = &self.announce(&planned.bound)?;
         let keyed = self.executor(parameters, session_context)?.start_keyed(&planned);
         self.block.has_read |= matches!(planned.keyed.get(), Some(Some(_)));

@@ -1,6 +1,9 @@
 //! Reading what sources write: a table has no rows to show before its snapshot, or after it has failed,
 //! and only old ones while its source is stalled or paused.
 
+pub mod schema;
+mod upstream;
+
 use std::sync::Arc;
 
 use freshet_bind::Bound;
@@ -44,7 +47,10 @@ pub fn check_followed(coordinator: &Coordinator, catalog: &Catalog, table: &Obje
             OBJECT_NOT_IN_PREREQUISITE_STATE,
             "\"{}\" no longer follows its source: {cause}", table.name
         )
-        .with_hint("Create it anew. To read the rows that it has, SET allow_failed_sources = on.")),
+        .with_hint(format!(
+            "{} To read the rows that it has, SET allow_failed_sources = on.",
+            cause.hint.as_deref().unwrap_or("Create it anew.")
+        ))),
         None => Ok(()),
     }
 }
@@ -54,15 +60,20 @@ fn staleness(coordinator: &Coordinator, table: &Object, zone: &TimeZone) -> Opti
     let snapshot = coordinator.snapshot();
     let catalog = snapshot.catalog();
     let source = catalog.source_of(catalog.get(table.id)?)?;
-    let (state, since, hint) = match source.paused_at {
-        Some(since) => ("paused", since, "ALTER SOURCE ... RESUME lets it go on."),
-        None => {
-            let progress = snapshot.shard(catalog.progress_of(source)?)?;
-            let since = datetime::timestamp_of(coordinator.connectors().stalled_since(progress)?);
-            ("stalled", since, "freshet_catalog.sources has the cause.")
-        }
+    let since = |shard| {
+        Some(datetime::timestamp_of(
+            coordinator.connectors().stalled_since(snapshot.shard(shard)?)?,
+        ))
     };
-    let mut message = format!("source \"{}\" has been {state} since ", source.name);
+    let (kind, name, state, since, hint) = if let Some(since) = source.paused_at {
+        ("source", &source.name, "paused", since, "ALTER SOURCE ... RESUME lets it go on.")
+    } else if let Some(since) = since(catalog.progress_of(source)?) {
+        ("source", &source.name, "stalled", since, "freshet_catalog.sources has the cause.")
+    } else {
+        let since = since(table.item.durable()?.shard)?;
+        ("table", &table.name, "unlike its upstream", since, "It is being copied again.")
+    };
+    let mut message = format!("{kind} \"{name}\" has been {state} since ");
     datetime::write_timestamp(since, Some(zone), Style::Sql, &mut message);
     let detail = "The result lacks what has changed upstream since then.";
     Some(error!(WARNING, "{message}").with_detail(detail).with_hint(hint))

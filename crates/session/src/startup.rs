@@ -14,7 +14,12 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
     let planner = |catalog: &Catalog, object: &Object| {
         freshet_ddl::replan(catalog, object, &|_| None, &FixedContext::default())
     };
-    let coordinator = Coordinator::open(&config, freshet_system::objects()?, &planner)?;
+    let coordinator = Coordinator::open(
+        &config,
+        freshet_system::objects()?,
+        &planner,
+        crate::sources::schema::revise,
+    )?;
     crate::temporary::drop_leftovers(&coordinator)?;
     Transaction::upgrade_partitions(&coordinator)?;
     freshet_system::warn_of_mutable_expressions(&coordinator.catalog());

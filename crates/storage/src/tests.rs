@@ -279,7 +279,7 @@ fn every_version_of_a_table_replays_to_what_it_scans() {
     let change = |shard: &Shard, old: Option<Row>, new: Option<Row>| {
         let key = shard.key_of(old.as_ref().or(new.as_ref()).unwrap().as_ref(), false);
         let mut changes = vec![RowChange { key, old, new }];
-        shard.prepare(&mut changes, &NEWEST).unwrap();
+        shard.prepare(&mut changes, &NEWEST, |_| true).unwrap();
         changes
     };
     let commit = |time, shard: &Arc<Shard>, stages, changes| {

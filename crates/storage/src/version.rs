@@ -157,13 +157,19 @@ impl Shard {
     }
 
     /// Gives the rows of `changes` their stored form. `at` is how the transaction reads the table.
-    pub fn prepare(&self, changes: &mut [RowChange], at: &ReadAt) -> Result<()> {
+    /// An old row that is not `on_disk` under its key is one that this version has written.
+    pub fn prepare(
+        &self,
+        changes: &mut [RowChange],
+        at: &ReadAt,
+        on_disk: impl Fn(&[u8]) -> bool,
+    ) -> Result<()> {
         let Some(layout) = &self.descriptor.layout else { return Ok(()) };
         // If the newest row is not the one that the transaction saw, it cannot commit.
         let mut probe = Probe::new(&self.engine, ReadAt { time: Time::MAX, ..at.clone() });
         for RowChange { key, old, new } in changes {
             // Readers of earlier versions must retract the very values that they were given.
-            let exact = match old.is_some() && layout.has_leftovers {
+            let exact = match old.is_some() && layout.has_leftovers && on_disk(key) {
                 true => probe.find(self, key, |stored| stored.to_row())?,
                 false => None,
             };

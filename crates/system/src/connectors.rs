@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use freshet_catalog::builtin::{self, FRESHET_CATALOG};
 use freshet_catalog::source::{Export, Origin, Upstream};
-use freshet_catalog::{Item, Object, Privileges};
-use freshet_connectors::{Health, Rejection};
+use freshet_catalog::{Catalog, Item, Object, Privileges};
+use freshet_connectors::{Copied, Health, Lag, Mending, Rejection};
+use freshet_coordinator::Coordinator;
 use freshet_repr::{Datum, Error, Result, bail};
 
 use crate::SessionCatalog;
@@ -23,6 +24,11 @@ pub fn declare(list: &mut Vec<Declaration>) {
             status: text = status,
             error: text = error.filter(|_| session.may_see_errors(object)),
             slot: text = if let Upstream::Postgres { slot, .. } = upstream { Some(slot) } else { None },
+            lag_bytes: int8 = session.lag(object).and_then(|it| it.bytes).map(|it| it as i64),
+            lag_records: int8 = session.lag(object).and_then(|it| it.records).map(|it| it as i64),
+            lag_seconds: float8 = session.lag(object).map(|it| it.age(session.coordinator.new_stamp()).as_secs_f64()),
+            snapshot_rows: int8 = copied(&session.coordinator, &session.catalog, object).map(|it| it.rows as i64),
+            snapshot_estimate: int8 = copied(&session.coordinator, &session.catalog, object).and_then(|it| it.estimate).map(|it| it as i64),
         }
         view 15105 source_tables of Objects for (source, (status, error)) in (session.table_status(object)) {
             schema: text = session.schema_name(object),
@@ -30,6 +36,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
             source: text = source,
             status: text = status,
             error: text = error.filter(|_| session.may_see_errors(object)),
+            snapshot_rows: int8 = copied(&session.coordinator, &session.catalog, object).map(|it| it.rows as i64),
+            snapshot_estimate: int8 = copied(&session.coordinator, &session.catalog, object).and_then(|it| it.estimate).map(|it| it as i64),
         }
         view 15106 sinks of Objects for (status, error) in (matches!(object.item, Item::Sink(_)).then(|| session.status(object, object.id.0))) {
             schema: text = session.schema_name(object),
@@ -58,7 +66,22 @@ fn text(error: &Error) -> Option<String> {
     )
 }
 
+/// Of the copy of a table that is under way, or of all those of a source.
+pub fn copied(coordinator: &Coordinator, catalog: &Catalog, object: &Object) -> Option<Copied> {
+    let task = coordinator.connectors().source(catalog.progress_of(object)?.0)?;
+    let tables = catalog.tables_of(catalog.get(object.id)?).map(|it| &**it).chain([object]);
+    let copies = tables.filter_map(|it| task.progress.copied(it.item.durable()?.shard.0));
+    copies.reduce(|sum, it| Copied {
+        rows: sum.rows + it.rows,
+        estimate: sum.estimate.zip(it.estimate).map(|(sum, it)| sum + it),
+    })
+}
+
 impl SessionCatalog {
+    fn lag(&self, source: &Object) -> Option<Lag> {
+        self.coordinator.connectors().source(self.catalog.progress_of(source)?.0)?.progress.lag()
+    }
+
     /// An error may quote a row.
     fn may_see_errors(&self, object: &Object) -> bool {
         self.authority().owns(object) || self.authority().may(Privileges::SELECT, object)
@@ -102,12 +125,14 @@ impl SessionCatalog {
     fn table_status(&self, table: &Object) -> Option<(Option<&str>, Status)> {
         let origin = table.item.origin().filter(|origin| origin.export().is_some())?;
         let (shard, snapshot) = (table.item.durable()?.shard, self.coordinator.snapshot());
-        let status = match (
-            self.failure_of(table),
-            self.status(table, self.catalog.progress_of(table)?.0),
-        ) {
+        let owner = self.catalog.progress_of(table)?.0;
+        let mending =
+            self.coordinator.connectors().source(owner).and_then(|it| it.progress.mending(shard.0));
+        let status = match (self.failure_of(table), self.status(table, owner)) {
             (Some(cause), _) => ("failed", text(&cause)),
             (None, ("running", _)) if snapshot.loading().contains(&shard) => ("loading", None),
+            (None, ("running", _)) if mending == Some(Mending::Verifying) => ("verifying", None),
+            (None, ("running", _)) if mending == Some(Mending::Repairing) => ("repairing", None),
             (None, status) => status,
         };
         Some((self.name_of(origin.source().unwrap_or(table.id)), status))

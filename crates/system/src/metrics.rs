@@ -10,6 +10,8 @@ use freshet_coordinator::{ClusterStatus, Coordinator, DataflowStatus, LATENCY_BO
 use freshet_repr::{ClusterId, Datum, Interrupt, Time};
 use freshet_storage::ReadAt;
 
+use crate::connectors::copied;
+
 /// A cluster whose controller takes longer to answer is shown as down.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -149,6 +151,29 @@ impl Page {
         );
         let times = sources.iter().map(|(labels, shard)| (labels, seconds(shard.upper())));
         self.gauges("source_progress_timestamp_seconds", "When its position last moved.", times);
+        let lags = Vec::from_iter(sources.iter().filter_map(|(labels, shard)| {
+            Some((labels, connectors.source(shard.id.0)?.progress.lag()?))
+        }));
+        let bytes = lags.iter().filter_map(|(labels, lag)| Some((labels, lag.bytes?)));
+        self.gauges("source_lag_bytes", "How much of upstream's log it has yet to read.", bytes);
+        let records = lags.iter().filter_map(|(labels, lag)| Some((labels, lag.records?)));
+        self.gauges("source_lag_records", "How many records it has yet to read.", records);
+        let ages = lags
+            .iter()
+            .map(|(labels, lag)| (labels, lag.age(coordinator.new_stamp()).as_secs_f64()));
+        self.gauges("source_lag_seconds", "How long ago upstream was as it is here.", ages);
+        let copies =
+            Vec::from_iter(catalog.connectors().filter_map(|it| {
+                Some((labels_of(it, catalog), copied(coordinator, catalog, it)?))
+            }));
+        let rows = copies.iter().map(|(labels, it)| (labels, it.rows));
+        self.gauges("source_snapshot_rows", "The rows that its copies under way have read.", rows);
+        let estimates = copies.iter().filter_map(|(labels, it)| Some((labels, it.estimate?)));
+        self.gauges(
+            "source_snapshot_estimate",
+            "The rows that upstream expects them to have.",
+            estimates,
+        );
         let mut positions = Vec::new();
         for (labels, shard) in &sources {
             let mut scan = shard.scan(ReadAt::committed(snapshot.time()));

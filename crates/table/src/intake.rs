@@ -123,6 +123,13 @@ impl<'a> Intake<'a> {
         }
     }
 
+    /// From here on, the open step writes the table under this version.
+    pub fn use_version(&mut self, table: &IndexedShard) -> Result<()> {
+        self.stage()?;
+        self.writer(table).rows.use_version(Arc::clone(table));
+        Ok(())
+    }
+
     fn shards(&mut self) -> impl Iterator<Item = &mut KeyedWriter<'a>> {
         self.writers.values_mut().flat_map(IndexedWriter::writers)
     }
@@ -177,7 +184,8 @@ impl<'a> Intake<'a> {
         self.commit_sealed()
     }
 
-    fn commit_sealed(&mut self) -> Result<()> {
+    /// Commits all but the open step.
+    pub fn commit_sealed(&mut self) -> Result<()> {
         let mut steps = std::mem::take(&mut self.steps);
         let progress = self.position.take().map(|(shard, rows)| self.replacing(shard, rows));
         let progress = progress.transpose()?.flatten();

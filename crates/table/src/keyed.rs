@@ -252,10 +252,12 @@ impl<'a> KeyedWriter<'a> {
         }
         self.file();
         let next = Overlay::new(Arc::clone(self.shard()), self.overlay.time);
-        let write = std::mem::replace(&mut self.overlay, next).into_write(None)?;
-        let changes = write.iter().flat_map(|write| &write.changes);
-        self.sealed.extend(changes.map(|change| (change.key.clone(), change.new.clone())));
-        Ok(write)
+        std::mem::replace(&mut self.overlay, next).into_step(&mut self.sealed)
+    }
+
+    /// All that it has written so far must be staged.
+    pub(crate) fn use_version(&mut self, shard: Arc<Shard>) {
+        self.overlay.shard = shard;
     }
 
     /// The sealed steps are on disk now.

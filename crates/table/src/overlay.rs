@@ -4,6 +4,7 @@ mod index;
 mod staged_keys;
 mod undo;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -197,7 +198,7 @@ impl Overlay {
     ) -> Result<()> {
         if !changes.is_empty() {
             let at = self.read_at(self.time);
-            version.prepare(&mut changes, &at)?;
+            version.prepare(&mut changes, &at, |_| true)?;
             self.staged_keys.add(&changes);
             self.stages.push(Arc::new(version.stage(stamp, &at, changes)?));
         }
@@ -206,9 +207,27 @@ impl Overlay {
 
     pub(crate) fn into_write(mut self, read: Option<&mut TableRead>) -> Result<Option<TableWrite>> {
         let mut changes = self.take_changes(read);
-        self.shard.prepare(&mut changes, &self.read_at(self.time))?;
+        self.shard.prepare(&mut changes, &self.read_at(self.time), |_| true)?;
+        Ok(self.with_changes(changes))
+    }
+
+    /// For a step of an intake. `sealed` has the rows of its earlier steps that are not on disk, and gets these.
+    pub(crate) fn into_step(
+        mut self,
+        sealed: &mut BTreeMap<Vec<u8>, Option<Row>>,
+    ) -> Result<Option<TableWrite>> {
+        let mut changes = self.take_changes(None);
+        let rows =
+            Vec::from_iter(changes.iter().map(|change| (change.key.clone(), change.new.clone())));
+        self.shard
+            .prepare(&mut changes, &self.read_at(self.time), |key| !sealed.contains_key(key))?;
+        sealed.extend(rows);
+        Ok(self.with_changes(changes))
+    }
+
+    fn with_changes(self, changes: Vec<RowChange>) -> Option<TableWrite> {
         let has_effect = !changes.is_empty() || self.has_changes_on_disk();
         let Overlay { shard, new_heap, stages, .. } = self;
-        Ok(has_effect.then_some(TableWrite { shard, new_heap, stages, changes }))
+        has_effect.then_some(TableWrite { shard, new_heap, stages, changes })
     }
 }

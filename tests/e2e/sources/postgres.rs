@@ -65,14 +65,10 @@ fn values_arrive_with_their_types_and_others_as_text() {
         ("jsonb", "{\"b\": [1.0], \"a\": null}"),
         ("int4[]", "{{1,NULL},{3,4}}"),
         ("text[]", "{\"a,b\",\"\",NULL,\"NULL\"}"),
-    ];
-    let others = [
         ("mood", "calm"),
-        ("point", "(1,2)"),
-        ("tsvector", "a fat"),
-        ("pair", "(1,x)"),
         ("mood[]", "{calm}"),
     ];
+    let others = [("point", "(1,2)"), ("tsvector", "a fat"), ("pair", "(1,x)")];
     let all = Vec::from_iter(ours.iter().chain(&others).enumerate());
     let columns = Vec::from_iter(all.iter().map(|(at, (ty, _))| format!("c{at} {ty}"))).join(", ");
     let values = Vec::from_iter(all.iter().map(|(_, (_, text))| format!("'{text}'"))).join(", ");
@@ -87,6 +83,9 @@ fn values_arrive_with_their_types_and_others_as_text() {
     );
     it.converge("SELECT * FROM t");
     it.change(&format!("INSERT INTO t VALUES (3, {values}); INSERT INTO t VALUES (4)"), &["t"]);
+    // Both sides give each value the same text, so a rewrite finds nothing to copy.
+    it.check("VACUUM FULL t", &["SELECT k FROM t"]);
+    assert!(it.server.log().contains("equal=1 unequal=0"), "{}", it.server.log());
     let types = "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 't'::regclass AND attnum > 0 ORDER BY attnum";
     let mut expected = it.upstream.rows(types);
     expected[0] = "bigint".to_owned();

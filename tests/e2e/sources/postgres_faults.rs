@@ -41,21 +41,56 @@ fn a_source_stalls_without_its_server_and_goes_on_by_itself() {
 }
 
 #[test]
-fn an_incompatible_change_fails_its_table_and_no_other() {
+fn a_change_that_cannot_be_followed_fails_its_table_alone_until_it_is_refreshed() {
+    // The change, what the error says, and what has to be done upstream and here before the refresh.
     let changes = [
-        ("ALTER TABLE {} DROP v", "column \"v\""),
-        ("ALTER TABLE {} ALTER v TYPE varchar(9); UPDATE {} SET v = 'x'", "column \"v\""),
-        ("ALTER TABLE {} DROP CONSTRAINT {}_pkey; INSERT INTO {} VALUES (1, 'x')", "primary key"),
-        ("ALTER TABLE {} REPLICA IDENTITY NOTHING", "which row"),
-        ("ALTER TABLE {} SET UNLOGGED", "not in publication"),
+        (
+            "ALTER TABLE {} DROP v",
+            "column \"v\" of upstream table \"public.{}\" has been dropped",
+            "",
+            "DROP MATERIALIZED VIEW m{}; CREATE MATERIALIZED VIEW m{} AS SELECT k FROM {}",
+        ),
+        (
+            "ALTER TABLE {} ALTER v TYPE bool USING v = 'a'; INSERT INTO {} VALUES (2, false)",
+            "from text to boolean",
+            "",
+            "",
+        ),
+        ("ALTER TABLE {} ALTER k TYPE uuid USING md5(k::text)::uuid", "column \"k\"", "", ""),
+        (
+            "ALTER TABLE {} DROP CONSTRAINT {}_pkey; INSERT INTO {} VALUES (1, 'x')",
+            "primary key",
+            "ALTER TABLE {} REPLICA IDENTITY FULL",
+            "",
+        ),
+        ("ALTER TABLE {} DROP CONSTRAINT {}_pkey, ADD PRIMARY KEY (v)", "primary key", "", ""),
+        (
+            "ALTER TABLE {} REPLICA IDENTITY NOTHING",
+            "which row",
+            "ALTER TABLE {} REPLICA IDENTITY DEFAULT",
+            "",
+        ),
+        (
+            "ALTER TABLE {} SET UNLOGGED; INSERT INTO {} VALUES (2, 'x')",
+            "not in publication",
+            "ALTER TABLE {} SET LOGGED",
+            "",
+        ),
+        (
+            "CREATE TABLE {}_kid (PRIMARY KEY (k)) INHERITS ({}); INSERT INTO {}_kid VALUES (1, 'x')",
+            "inherits",
+            "",
+            "",
+        ),
         (
             "DROP TABLE {}; CREATE TABLE {} (LIKE t INCLUDING ALL); INSERT INTO {} VALUES (1, 'x')",
             "dropped",
+            "",
+            "",
         ),
     ];
-    let each = |sql: &str| {
-        String::from_iter((0..changes.len()).map(|at| sql.replace("{}", &format!("t{at}"))))
-    };
+    let named = |sql: &str, at: usize| sql.replace("{}", &format!("t{at}"));
+    let each = |sql: &str| String::from_iter((0..changes.len()).map(|at| named(sql, at)));
     let mut it = Replication::start(
         &format!(
             "{ITEMS}; {}",
@@ -67,23 +102,38 @@ fn an_incompatible_change_fails_its_table_and_no_other() {
         ),
     );
     it.converge("SELECT * FROM t");
-    for (at, (change, _)) in changes.iter().enumerate() {
-        it.upstream.run(&change.replace("{}", &format!("t{at}")));
+    for (at, (change, ..)) in changes.iter().enumerate() {
+        it.upstream.run(&named(change, at));
     }
-    for (at, (_, words)) in changes.iter().enumerate() {
+    for (at, (_, words, ..)) in changes.iter().enumerate() {
         let error = it.await_status("source_tables", &format!("t{at}"), "failed");
-        assert!(error.contains(words), "{error}");
+        assert!(error.contains(&named(words, at)), "{error}");
+        assert!(error.contains(&named("ALTER TABLE public.{} REFRESH SCHEMA", at)), "{error}");
     }
     it.restart_freshet();
     it.change("DELETE FROM t WHERE k > 3", &["t"]);
     it.await_status("sources", "s", "degraded");
-    for at in 0..changes.len() {
-        assert_eq!(it.client.error_state(&format!("SELECT * FROM mt{at}")), "55000");
+    for (at, (_, _, there, here)) in changes.iter().enumerate() {
+        assert_eq!(it.client.error_state(&named("SELECT * FROM m{}", at)), "55000");
         assert_eq!(
-            it.client.row(&format!("SET LOCAL allow_failed_sources = on; SELECT * FROM t{at}")),
+            it.client.row(&named("SET LOCAL allow_failed_sources = on; SELECT * FROM {}", at)),
             "1|a"
         );
+        let refresh = named("ALTER TABLE {} REFRESH SCHEMA", at);
+        if !(there.is_empty() && here.is_empty()) {
+            assert!(["55000", "2BP01"].contains(&&*it.client.error_state(&refresh)), "{refresh}");
+        }
+        it.upstream.run(&named(there, at));
+        it.client.run(&named(here, at));
+        it.client.run(&refresh);
     }
+    it.restart_freshet();
+    for at in 0..changes.len() {
+        let all = named("TABLE {}", at);
+        it.check(&named("UPDATE {} SET k = k", at), &[&all]);
+        assert_eq!(it.client.sorted_rows(&named("TABLE m{}", at)), it.upstream.sorted_rows(&all));
+    }
+    it.await_status("sources", "s", "running");
 }
 
 #[test]

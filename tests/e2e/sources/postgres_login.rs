@@ -91,3 +91,58 @@ fn scram_and_tls_are_checked_and_the_password_shows_nowhere() {
     shown += &it.server.log();
     assert!(!shown.contains("swordfish"), "{shown}");
 }
+
+#[test]
+fn certificates_that_libpq_takes_are_taken() {
+    let folder = tempfile::tempdir().unwrap();
+    let key = "-nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    for arguments in [
+        format!("req -x509 {key} -subj /CN=localhost -keyout own.key -out own.crt"),
+        format!("req {key} -subj /CN=127.0.0.1 -keyout old.key -out old.csr"),
+        "x509 -req -in old.csr -CA own.crt -CAkey own.key -out old.crt".to_owned(),
+    ] {
+        let output = Command::new("openssl")
+            .args(arguments.split(' '))
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+    let read = |name: &str| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    let mut it = Replication::start(ITEMS, "");
+    it.upstream.run("ALTER SYSTEM SET ssl = on");
+    let (port, authority) = (it.postgres.endpoint().address.port(), read("own.crt"));
+    // One signs itself, and one has no extensions. Both have their host only as the common name.
+    for (name, rule, host, other) in [
+        ("own", "host", "localhost", "127.0.0.1"),
+        ("old", "host", "127.0.0.1", "localhost"),
+        ("old", "hostnossl", "", ""),
+    ] {
+        for ending in ["crt", "key"] {
+            it.postgres.write_file(
+                &format!("server.{ending}"),
+                read(&format!("{name}.{ending}")).as_bytes(),
+            );
+        }
+        it.postgres.write_file("pg_hba.conf", format!("{rule} all all all trust").as_bytes());
+        it.restart_postgres();
+        let trusting = format!(", SSL CERTIFICATE AUTHORITY '{authority}'");
+        let mut cases =
+            vec![("localhost", "prefer", "", true), ("localhost", "require", "", rule == "host")];
+        if rule == "host" {
+            cases.extend([
+                (host, "verify-full", &*trusting, true),
+                (other, "verify-ca", &trusting, true),
+                (other, "verify-full", &trusting, false),
+            ]);
+        }
+        for (host, mode, more, works) in cases {
+            let outcome = it.client.try_rows(&format!(
+                "BEGIN; CREATE CONNECTION c TO POSTGRES (HOST '{host}', PORT {port}, USER 'freshet', DATABASE 'freshet', SSL MODE '{mode}'{more});
+                 CREATE SOURCE safe FROM POSTGRES CONNECTION c (PUBLICATION 'p'); CREATE TABLE t FROM SOURCE safe"
+            ));
+            it.client.run("ROLLBACK");
+            assert_eq!(outcome.is_ok(), works, "{name} {rule} {host} {mode}: {outcome:?}");
+        }
+    }
+}

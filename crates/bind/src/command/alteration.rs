@@ -27,6 +27,8 @@ pub enum AlterStep {
     },
     /// From here on the view yields other rows, so the transaction cannot read what is maintained of it.
     Redefine(ObjectId),
+    /// Waits until its source has made the table like the one upstream.
+    RefreshSchema(Arc<Object>),
     /// Fails if other sessions use the database, unless `force` ends them.
     Vacate {
         database: Arc<Object>,

@@ -84,7 +84,7 @@ macro_rules! stored_as_they_are {
     )*};
 }
 
-stored_as_they_are!(bool, u8, u16, u32, u64, usize, i16, i32, i64, f64, String, (String, u32, i32));
+stored_as_they_are!(bool, u8, u16, u32, u64, usize, i16, i32, i64, f64, String);
 stored_as_they_are!(ObjectId, CollectionId, ShardId, ClusterId, freshet_plan::logical::LocalId);
 stored_as_they_are!(Row, Error, Privileges, Secret, Sealed, crate::SystemRelation);
 

@@ -148,7 +148,7 @@ forms! {
         Progress { source: ObjectId }
     }
     enum Upstream {
-        Postgres { connection: ObjectId, publication: String, slot: String },
+        Postgres { connection: ObjectId, publication: String, slot: String, enums: Vec<MirroredEnum> },
         Kafka { connection: ObjectId, topic: String, start: TopicStart }, Generator(it: Generator)
     }
     enum TopicStart { Offsets(offsets: Vec<i64>), Timestamp(millis: i64) }
@@ -159,8 +159,11 @@ forms! {
     }
     enum Export { Replica(it: Replica), Topic(layout: Box<TopicLayout>), Generated(table: String) }
     struct Replica {
-        oid: u32, schema: String, name: String, is_partitioned: bool, columns: Vec<(String, u32, i32)>
+        oid: u32, schema: String, name: String, is_partitioned: bool, columns: Vec<UpstreamColumn>,
+        last_number: i16
     }
+    struct UpstreamColumn { name: String, number: i16, type_oid: u32, modifier: i32 }
+    struct MirroredEnum { id: ObjectId, oid: u32, labels: Vec<u32> }
     struct TopicLayout {
         key: Option<Encoding>, value: Encoding, envelope: Envelope, fields: Vec<Field>,
         retain_rows: Option<u64>, knows_connect: bool

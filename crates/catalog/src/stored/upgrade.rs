@@ -18,6 +18,7 @@ const STEPS: &[Step] = &[
     refer_to_types_by_id,
     give_labels_values,
     add_kafka_options,
+    number_upstream_columns,
 ];
 
 /// Covers an entry and the plan inside it.
@@ -121,6 +122,21 @@ fn add_kafka_options(catalog: &mut Upgrade<'_>) -> Result<()> {
     for sink in catalog.each("/item/sink") {
         (sink["headers"], sink["ignores_deletes"]) = (Value::Null, json!(false));
         sink["start"] = json!("snapshot");
+    }
+    Ok(())
+}
+
+/// Only upstream knows the numbers, so the source fills them in.
+fn number_upstream_columns(catalog: &mut Upgrade<'_>) -> Result<()> {
+    for upstream in ["source", "old_source/upstream"] {
+        let pointer = format!("/item/table/origin/{upstream}/postgres");
+        catalog.each(&pointer).for_each(|it| it["enums"] = json!([]));
+    }
+    for replica in catalog.each("/item/table/origin/export/export/replica") {
+        replica["last_number"] = json!(0);
+        for it in replica["columns"].as_array_mut().into_iter().flatten() {
+            *it = json!({ "name": it[0], "number": 0, "type_oid": it[1], "modifier": it[2] });
+        }
     }
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! A blocking connection to PostgreSQL, whose waits can be interrupted.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use freshet_repr::{Error, Interrupt, Result, SqlState, error};
-use rustls::{ClientConnection, StreamOwned};
+use openssl::ssl::SslStream;
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::message::{Cursor, garbled};
 
@@ -17,7 +19,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub enum Socket {
     Plain(TcpStream),
-    Secure(Box<StreamOwned<ClientConnection, TcpStream>>),
+    Secure(SslStream<TcpStream>),
 }
 
 pub struct Client {
@@ -50,22 +52,23 @@ fn reported(body: &[u8]) -> Error {
 }
 
 impl Client {
-    pub fn over(socket: Socket, interrupt: &Interrupt) -> Client {
+    pub fn over(socket: Socket, interrupt: &Interrupt) -> Result<Client> {
         let (buffer, interrupt) = (vec![0; READ_BYTES], interrupt.clone());
-        Client { socket, buffer, start: 0, end: 0, interrupt, patience: PATIENCE }
+        let client = Client { socket, buffer, start: 0, end: 0, interrupt, patience: PATIENCE };
+        client.tcp().set_read_timeout(Some(Interrupt::POLL)).map_err(broken).map(|()| client)
     }
 
     fn tcp(&self) -> &TcpStream {
         match &self.socket {
             Socket::Plain(socket) => socket,
-            Socket::Secure(stream) => &stream.sock,
+            Socket::Secure(stream) => stream.get_ref(),
         }
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         let written = match &mut self.socket {
             Socket::Plain(socket) => socket.write_all(bytes),
-            Socket::Secure(stream) => stream.write_all(bytes).and_then(|()| stream.flush()),
+            Socket::Secure(stream) => stream.write_all(bytes),
         };
         written.map_err(broken)
     }
@@ -85,6 +88,19 @@ impl Client {
         if self.wanted() > self.end - self.start && self.end < READ_BYTES / 4 {
             std::thread::sleep(Duration::from_millis(1));
         }
+    }
+
+    /// Waits for a moment, or until `bell` can be read. Returns whether the server has sent more.
+    pub fn wait(&self, bell: &UnixStream) -> Result<bool> {
+        let mut both = [PollFd::new(self.tcp(), PollFlags::IN), PollFd::new(bell, PollFlags::IN)];
+        match poll(&mut both, Interrupt::POLL.try_into().ok().as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(!both[0].revents().is_empty()),
+            Err(cause) => Err(broken(cause.into())),
+        }
+    }
+
+    pub fn close(&self) {
+        let _ = self.tcp().shutdown(Shutdown::Both);
     }
 
     /// Whether a whole message is there. If it `waits`, that is for a moment at most.

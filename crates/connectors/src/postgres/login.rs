@@ -9,33 +9,42 @@ use freshet_catalog::Access;
 use freshet_repr::{Interrupt, Result, bail, error};
 use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::frontend;
-use rustls::StreamOwned;
 
 use super::client::{Client, PATIENCE, Socket, broken};
 use super::message::{Cursor, garbled};
-use crate::tls::{self, Scrutiny};
+use super::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Values come in the text that Freshet reads, and no setting of the role cuts a long copy short.
-const SETTINGS: [(&str, &str); 14] = [
+const SETTINGS: [(&str, &str); 17] = [
     ("application_name", "freshet"),
     ("bytea_output", "hex"),
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO"),
     ("extra_float_digits", "3"),
     ("idle_in_transaction_session_timeout", "0"),
+    ("idle_session_timeout", "0"),
     ("IntervalStyle", "postgres"),
     ("jit", "off"),
+    ("lock_timeout", "0"),
     ("row_security", "off"),
     ("search_path", "pg_catalog"),
     ("standard_conforming_strings", "on"),
     ("statement_timeout", "0"),
+    // A commit of ours must not wait for a standby, which may be ourselves.
+    ("synchronous_commit", "local"),
     ("TimeZone", "UTC"),
     // A source does not read while it repairs a table. It notices a dead server itself.
     // With 0, the server would look for our replies after every change that it sends.
     ("wal_sender_timeout", "24d"),
 ];
+
+/// The first is unknown before PostgreSQL 17. And a database of `SQL_ASCII` may hold any bytes: if it
+/// checked them, one value would stop the stream of all tables.
+const LATER_SETTINGS: &str = "
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';
+    SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE getdatabaseencoding() = 'SQL_ASCII'";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -44,8 +53,37 @@ pub enum Purpose {
 }
 
 pub fn connect(access: &Access, purpose: Purpose, interrupt: &Interrupt) -> Result<Client> {
+    let mode = access.get("ssl mode").unwrap_or("prefer");
+    let (socket, is_offered) = open(access, mode != "disable")?;
+    let client = match (is_offered, mode) {
+        (true, _) => tls::secure(socket, access, mode)
+            .and_then(|it| log_in(Socket::Secure(it), access, purpose, interrupt)),
+        (false, "disable" | "prefer") => log_in(Socket::Plain(socket), access, purpose, interrupt),
+        (false, _) => {
+            bail!(CONNECTION_FAILURE, "cannot connect to PostgreSQL: it does not offer TLS")
+        }
+    };
+    // As libpq does. With an authority, a refused certificate is no reason to do without TLS.
+    let may_be_plain =
+        is_offered && mode == "prefer" && access.get("ssl certificate authority").is_none();
+    let mut client = match client {
+        Err(first) if may_be_plain => {
+            log_in(Socket::Plain(open(access, false)?.0), access, purpose, interrupt)
+                .map_err(|second| first.with_detail(format!("Without TLS: {second}")))
+        }
+        outcome => outcome,
+    }?;
+    client.query(LATER_SETTINGS).map(|_| client)
+}
+
+fn log_in(
+    socket: Socket,
+    access: &Access,
+    purpose: Purpose,
+    interrupt: &Interrupt,
+) -> Result<Client> {
     let option = |name| access.get(name).unwrap_or_default();
-    let mut client = Client::over(open(access)?, interrupt);
+    let mut client = Client::over(socket, interrupt)?;
     let names = [("user", option("user")), ("database", option("database"))];
     let replication = (purpose == Purpose::Replication).then_some(("replication", "database"));
     let mut startup = BytesMut::new();
@@ -57,7 +95,8 @@ pub fn connect(access: &Access, purpose: Purpose, interrupt: &Interrupt) -> Resu
     Ok(client)
 }
 
-fn open(access: &Access) -> Result<Socket> {
+/// Also returns whether the server has agreed to TLS.
+fn open(access: &Access, asks_for_tls: bool) -> Result<(TcpStream, bool)> {
     let host = access.get("host").unwrap_or_default();
     let port = access.get("port").and_then(|port| port.parse().ok()).unwrap_or(5432);
     let failed = |cause| {
@@ -71,30 +110,13 @@ fn open(access: &Access) -> Result<Socket> {
     socket.set_nodelay(true).and(socket.set_write_timeout(Some(PATIENCE))).map_err(failed)?;
     socket.set_read_timeout(Some(CONNECT_TIMEOUT)).map_err(failed)?;
 
-    let (mode, mut answer) = (access.get("ssl mode").unwrap_or("prefer"), [b'N']);
-    if mode != "disable" {
+    let mut answer = [b'N'];
+    if asks_for_tls {
         let mut request = BytesMut::new();
         frontend::ssl_request(&mut request);
         socket.write_all(&request).and_then(|()| socket.read_exact(&mut answer)).map_err(failed)?;
     }
-    let authority = access.get("ssl certificate authority");
-    let scrutiny = match (answer, mode) {
-        ([b'S'], "verify-full") => Some(Scrutiny::ChainAndName),
-        ([b'S'], _) if mode == "verify-ca" || authority.is_some() => Some(Scrutiny::Chain),
-        ([b'S'], _) => Some(Scrutiny::Nothing),
-        (_, "disable" | "prefer") => None,
-        _ => return Err(failed(io::Error::other("it does not offer TLS"))),
-    };
-    let mut session =
-        scrutiny.map(|scrutiny| tls::client(host, scrutiny, authority)).transpose()?;
-    while let Some(session) = session.as_mut().filter(|session| session.is_handshaking()) {
-        session.complete_io(&mut socket).map_err(failed)?;
-    }
-    socket.set_read_timeout(Some(Interrupt::POLL)).map_err(failed)?;
-    Ok(match session {
-        Some(session) => Socket::Secure(Box::new(StreamOwned::new(session, socket))),
-        None => Socket::Plain(socket),
-    })
+    Ok((socket, answer == *b"S"))
 }
 
 fn authenticate(client: &mut Client, user: &str, password: Option<&str>) -> Result<()> {

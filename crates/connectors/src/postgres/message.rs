@@ -1,6 +1,9 @@
 //! The messages of `pgoutput`, version 1.
 
-use freshet_repr::{Error, Result, codec, error};
+use std::borrow::Cow;
+
+use freshet_repr::{Error, Result, error};
+use serde::{Deserialize, Serialize};
 
 use super::Lsn;
 
@@ -43,9 +46,10 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn string(&mut self) -> Result<&'a str> {
+    /// In a database of `SQL_ASCII`, the name of any published table may be no UTF-8.
+    fn string(&mut self) -> Result<Cow<'a, str>> {
         let length = memchr::memchr(0, self.0).ok_or_else(|| garbled("a name"))?;
-        codec::utf8(&self.take(length + 1)?[..length])
+        Ok(String::from_utf8_lossy(&self.take(length + 1)?[..length]))
     }
 
     fn tuple(&mut self) -> Result<Vec<Value<'a>>> {
@@ -71,8 +75,31 @@ pub enum Value<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Relation {
     pub oid: u32,
-    /// Each with its name, type and modifier, and whether it is part of the replica identity.
-    pub columns: Vec<((String, u32, i32), bool)>,
+    pub columns: Vec<SentColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SentColumn {
+    pub is_identity: bool,
+    pub name: String,
+    pub type_oid: u32,
+    pub modifier: i32,
+}
+
+impl Relation {
+    pub fn place_of(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|it| it.name == name)
+    }
+}
+
+/// This is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transaction {
+    /// The place of its commit.
+    pub commit: Lsn,
+    /// That of its commit, as a `timestamptz`.
+    pub time: i64,
+    pub id: u32,
 }
 
 /// An insertion has only `new`, and a deletion only `old`. An update has `old` only if it changes
@@ -87,8 +114,7 @@ pub struct Change<'a> {
 
 #[derive(Debug)]
 pub enum Message<'a> {
-    /// With the place of its commit.
-    Begin(Lsn),
+    Begin(Transaction),
     /// With the place after it.
     Commit(Lsn),
     Relation(Relation),
@@ -101,17 +127,22 @@ pub enum Message<'a> {
 pub fn parse(bytes: &[u8]) -> Result<Message<'_>> {
     let cursor = &mut Cursor(bytes);
     Ok(match cursor.u8()? {
-        b'B' => Message::Begin(cursor.u64()?),
+        b'B' => Message::Begin(Transaction {
+            commit: cursor.u64()?,
+            time: cursor.u64()? as i64,
+            id: cursor.u32()?,
+        }),
         b'C' => cursor.take(9).and_then(|_| cursor.u64()).map(Message::Commit)?,
         b'R' => {
             let (oid, _schema, _name, _identity) =
                 (cursor.u32()?, cursor.string()?, cursor.string()?, cursor.u8()?);
             let columns = (0..cursor.u16()?).map(|_| {
-                let is_identity = cursor.u8()? & 1 == 1;
-                Ok((
-                    (cursor.string()?.to_owned(), cursor.u32()?, cursor.u32()? as i32),
-                    is_identity,
-                ))
+                Ok(SentColumn {
+                    is_identity: cursor.u8()? & 1 == 1,
+                    name: cursor.string()?.into_owned(),
+                    type_oid: cursor.u32()?,
+                    modifier: cursor.u32()? as i32,
+                })
             });
             Message::Relation(Relation { oid, columns: columns.collect::<Result<_>>()? })
         }
@@ -140,7 +171,7 @@ mod tests {
     use super::*;
 
     const VALID: [&[u8]; 7] = [
-        b"B\0\0\0\0\0\0\0\x01",
+        b"B\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\x03",
         b"C\0\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02",
         b"R\0\0\0\x01s\0t\0d\0\x01\x01k\0\0\0\0\x17\xff\xff\xff\xff",
         b"I\0\0\0\x01N\0\x02t\0\0\0\x017n",
@@ -161,11 +192,7 @@ mod tests {
                     *bytes.choose_mut(random).unwrap() =
                         *[0, 1, 0xff, random.random()].choose(random).unwrap();
                 }
-                assert!(
-                    parse(&bytes)
-                        .err()
-                        .is_none_or(|it| ["08P01", "22021"].contains(&it.state.code()))
-                );
+                assert!(parse(&bytes).err().is_none_or(|it| it.state.code() == "08P01"));
             }
         }
     }

@@ -10,6 +10,7 @@ use freshet_table::{Intake, newest_rows};
 use serde::{Deserialize, Serialize};
 
 use super::client::Client;
+use super::history::gone_back;
 use super::login::{Purpose, connect};
 use super::{Lsn, parse_lsn};
 use crate::ledger::{self, Note};
@@ -127,15 +128,27 @@ pub fn drop_slot(host: &dyn Host, owner: u64, interrupt: &Interrupt) -> Result<(
     })
 }
 
-/// Returns the position to stream from, or else why the source can never go on.
+pub struct Places {
+    /// All transactions before it are here.
+    pub position: Lsn,
+    /// Where the slot is. A crash of either side leaves it a little behind.
+    pub confirmed: Lsn,
+}
+
+/// Makes sure that the slot is there and free. The inner error says why the source can never go on.
 pub fn prepare(
     task: &Task<Ingestion>,
     access: &Access,
     slot: &str,
     client: &mut Client,
-) -> Result<Result<Lsn>> {
+) -> Result<Result<Places>> {
     let (progress, intake) = (Arc::clone(&task.spec().progress), &mut Intake::new(&*task.host));
-    let system = client.value("IDENTIFY_SYSTEM", 0)?.unwrap_or_default();
+    let [system, _, end] = texts(client, "IDENTIFY_SYSTEM")?;
+    let [is_standby, has_failover] = texts(
+        client,
+        "SELECT pg_is_in_recovery(), current_setting('server_version_num')::int >= 170000 AND NOT pg_is_in_recovery()",
+    )?
+    .map(|it| it == "t");
     let host = &*task.host;
     let (position, noted) = (stored_position(&progress)?, Intent::of(host, task.owner)?);
     let lost = |what: &str| {
@@ -144,6 +157,10 @@ pub fn prepare(
     };
     if position.is_some() && noted.as_ref().is_some_and(|noted| noted.system != system) {
         return lost("was made on another server than the one that answers now");
+    }
+    if position > Some(parse_lsn(&end)?) {
+        // A standby may yet get there.
+        return if is_standby { Err(gone_back()) } else { Ok(Err(gone_back())) };
     }
     let own = noted.filter(|noted| !noted.is_disowned);
     let claim = || {
@@ -166,28 +183,38 @@ pub fn prepare(
     } else if ask(client, "active")?.is_some_and(|active| active == "t") {
         bail!(OBJECT_IN_USE, "replication slot \"{slot}\" is in use by another server");
     }
-    if let Some(position) = position {
-        match ask(client, "confirmed_flush_lsn")?.as_deref().map(parse_lsn).transpose()? {
-            None => return lost("has been dropped or invalidated upstream"),
-            Some(lsn) if lsn > position => return lost("has been advanced by somebody else"),
-            Some(_) => {}
+    let confirmed = ask(client, "confirmed_flush_lsn")?.as_deref().map(parse_lsn).transpose()?;
+    match (position, confirmed) {
+        (Some(_), None) => return lost("has been dropped or invalidated upstream"),
+        (Some(position), Some(lsn)) if lsn > position => {
+            return lost("has been advanced by somebody else");
         }
+        _ => {}
     }
     if own.is_none() {
         claim()?;
     }
-    let Some(position) = position else {
-        remove(client, slot)?;
-        // This waits for the transactions that are open upstream.
-        let patience = std::mem::replace(&mut client.patience, std::time::Duration::MAX);
-        let create = format!(
-            "CREATE_REPLICATION_SLOT {} LOGICAL pgoutput NOEXPORT_SNAPSHOT",
-            double_quote(slot)
-        );
-        let position = parse_lsn(&client.value(&create, 1)?.unwrap_or_default())?;
-        client.patience = patience;
-        intake.seal_at(&progress, position_rows(position))?;
-        return intake.commit().map(|()| Ok(position));
-    };
-    Ok(Ok(position))
+    // Standbys that synchronize slots then have it too.
+    let (name, failover) = (double_quote(slot), if has_failover { ", FAILOVER" } else { "" });
+    if let Some((position, confirmed)) = position.zip(confirmed) {
+        if has_failover && ask(client, "failover")?.is_some_and(|it| it == "f") {
+            client.query(&format!("ALTER_REPLICATION_SLOT {name} (FAILOVER)"))?;
+        }
+        return Ok(Ok(Places { position, confirmed }));
+    }
+    remove(client, slot)?;
+    // This waits for the transactions that are open upstream.
+    let patience = std::mem::replace(&mut client.patience, std::time::Duration::MAX);
+    let create =
+        format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput (SNAPSHOT 'nothing'{failover})");
+    let position = parse_lsn(&client.value(&create, 1)?.unwrap_or_default())?;
+    client.patience = patience;
+    intake.seal_at(&progress, position_rows(position))?;
+    intake.commit().map(|()| Ok(Places { position, confirmed: position }))
+}
+
+/// The first columns of the first row.
+fn texts<const N: usize>(client: &mut Client, sql: &str) -> Result<[String; N]> {
+    let mut row = client.query(sql)?.pop().unwrap_or_default().into_iter();
+    Ok(std::array::from_fn(|_| row.next().flatten().unwrap_or_default()))
 }

@@ -4,51 +4,67 @@
 //! snapshot, it pauses, and the copy commits together with the spooled changes that came after the
 //! snapshot. So a table appears at the very transaction that the others are at.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::thread::{Scope, ScopedJoinHandle};
+use std::thread::Scope;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use freshet_catalog::Access;
-use freshet_repr::quote::{double_quote, quote_string};
-use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Row, TimeZone, bail};
+use freshet_catalog::source::{Replica, Revising, Wanted};
+use freshet_repr::quote::double_quote;
+use freshet_repr::{Error, Result, bail};
 use freshet_table::Intake;
 
-use super::apply::push_value;
 use super::client::Client;
+use super::copy::{copy, lock};
+use super::leaf::Leaf;
 use super::login::{Purpose, connect};
-use super::message::{self, Message, Relation, garbled};
-use super::partitions::{Follower, Router, Surveyor};
+use super::members::Follower;
+use super::message::{self, Message, Relation};
+use super::router::Router;
 use super::spool::Spool;
-use super::survey::{Leaf, Publication, no_publication};
+use super::survey::{Survey, find_tables, is_outdated};
+use super::surveyor::Surveyor;
+use super::upkeep::Errand;
 use super::{Lsn, parse_lsn};
-use crate::rows::pick;
-use crate::{Ingestion, SourceTable, Task};
+use crate::ledger::{self, Note};
+use crate::{Copied, Ingestion, SourceTable, Task};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    /// The tables have no contents yet.
+    Load,
+    Repair,
+    /// `REFRESH SCHEMA`, of one table.
+    Refresh,
+}
 
 /// The stream's side. Dropping it stops the copy.
 pub struct Snapshot<'scope> {
     pub tables: Vec<Arc<SourceTable>>,
     /// Until the stream has paused.
-    spool: Option<Spool>,
+    pub spool: Option<Spool>,
     /// The place of the snapshot, once the copy waits for the stream.
     ready: Receiver<Lsn>,
     lsn: Option<Lsn>,
     go: SyncSender<Spool>,
-    interrupt: Interrupt,
-    thread: Option<ScopedJoinHandle<'scope, Result<()>>>,
+    /// It yields notices.
+    pub errand: Errand<'scope, Vec<Error>>,
 }
 
-/// The thread's side. The `tables` are all new, or all to be repaired.
+/// The thread's side.
 pub struct Copier<'a> {
     pub task: &'a Task<Ingestion>,
-    pub access: Access,
-    pub publication: &'a str,
+    pub surveyor: Surveyor,
     pub slot: String,
     pub tables: Vec<Arc<SourceTable>>,
+    pub reason: Reason,
     /// As they are at the start of the spool.
     pub relations: HashMap<u32, Relation>,
 }
+
+type Meet<'a> = &'a dyn Fn(Lsn) -> Result<Spool>;
 
 impl<'scope> Snapshot<'scope> {
     /// Call it between two transactions.
@@ -57,221 +73,205 @@ impl<'scope> Snapshot<'scope> {
         copier: Copier<'scope>,
     ) -> Result<Snapshot<'scope>> {
         let ((tell, ready), (go, told)) = (sync_channel(1), sync_channel(1));
-        let (tables, interrupt) = (copier.tables.clone(), Interrupt::default());
-        let (spool, own) =
-            (Some(Spool::new(copier.task.host.storage().scratch_folder())?), interrupt.clone());
+        let (task, tables, interrupt) =
+            (copier.task, copier.tables.clone(), copier.surveyor.interrupt.clone());
+        let spool = Some(Spool::new(task.host.storage().scratch_folder())?);
+        let abandoned = || Error::internal("the stream has given up a snapshot");
         let meet =
             move |lsn| tell.send(lsn).ok().and_then(|()| told.recv().ok()).ok_or_else(abandoned);
-        let thread = std::thread::Builder::new()
-            .name("snapshot".to_owned())
-            .stack_size(freshet_repr::stack::size());
-        let thread =
-            thread.spawn_scoped(scope, move || copier.run(&meet, &own)).map_err(Error::internal)?;
-        Ok(Snapshot { tables, spool, ready, lsn: None, go, interrupt, thread: Some(thread) })
+        let errand = Errand::start(scope, "snapshot", interrupt, move || {
+            let (tables, outcome) = (copier.tables.clone(), copier.run(&meet));
+            tables.iter().for_each(|table| task.progress.set_copied(table.owner(), None));
+            outcome
+        })?;
+        Ok(Snapshot { tables, spool, ready, lsn: None, go, errand })
     }
 
-    pub fn keep(&mut self, message: &[u8]) -> Result<()> {
-        self.spool.as_mut().map_or(Ok(()), |spool| spool.push(message))
-    }
-
-    /// The place that the stream must reach before [`Snapshot::finish`]. It is 0 after a failure.
+    /// The place that the stream must reach before [`Snapshot::release`]. It is 0 once the copy has ended.
     pub fn awaited(&mut self) -> Option<Lsn> {
         self.lsn = self.lsn.or_else(|| self.ready.try_recv().ok());
-        self.lsn.or(self.thread.as_ref().is_some_and(ScopedJoinHandle::is_finished).then_some(0))
+        if self.errand.is_finished() { Some(0) } else { self.lsn }
     }
 
-    /// Call it between two transactions, with all earlier ones committed.
-    pub fn finish(mut self, interrupt: &Interrupt) -> Result<()> {
+    /// Lets it commit. Call it between two transactions, with all earlier ones committed, and write
+    /// nothing until the errand has ended.
+    pub fn release(&mut self) {
         let _ = self.spool.take().map(|spool| self.go.send(spool));
-        let thread = self.thread.take().ok_or_else(abandoned)?;
-        while !thread.is_finished() {
-            interrupt.check()?;
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        thread.join().unwrap_or_else(|_| Err(Error::internal("copying a table panicked")))
     }
-}
-
-impl Drop for Snapshot<'_> {
-    fn drop(&mut self) {
-        self.interrupt.shut_down();
-    }
-}
-
-fn abandoned() -> Error {
-    Error::internal("the stream has given up a snapshot")
 }
 
 impl Copier<'_> {
-    fn run(self, meet: &dyn Fn(Lsn) -> Result<Spool>, interrupt: &Interrupt) -> Result<()> {
-        let client = &mut connect(&self.access, Purpose::Replication, interrupt)?;
+    fn run(self, meet: Meet<'_>) -> Result<Vec<Error>> {
+        let client =
+            &mut connect(&self.surveyor.access, Purpose::Replication, &self.surveyor.interrupt)?;
         // It waits for open transactions, and for locks. The stream notices a dead server.
         client.patience = Duration::MAX;
         client.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
-        let create = format!(
-            "CREATE_REPLICATION_SLOT {} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT",
-            double_quote(&self.slot)
-        );
+        let slot = double_quote(&self.slot);
+        let create =
+            format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT");
         let lsn = parse_lsn(&client.value(&create, 1)?.unwrap_or_default())?;
-        // The stream writes the tables that are to be repaired, so it has to pause first.
-        let is_repair = self.tables.iter().any(|table| table.is_loaded());
-        let spool = is_repair.then(|| meet(lsn)).transpose()?;
-
-        let intake = &mut Intake::new(&*self.task.host);
-        let followers = self.copy_tables(client, intake, !is_repair)?;
-        client.query("COMMIT")?;
-        let mut router = Router::new(
-            self.task,
-            Surveyor::new(&self.access, self.publication, interrupt),
-            self.relations,
-        );
-        router.set_followers(followers);
-        let mut is_later = false;
-        spool.map_or_else(|| meet(lsn), Ok)?.replay(|bytes| {
-            match message::parse(bytes)? {
-                Message::Begin(commit) => is_later = commit >= lsn,
-                Message::Relation(relation) => router.describe(relation),
-                Message::Change(change) if is_later => router.apply(&change, intake)?,
-                Message::Truncate(leaves) if is_later => router.truncate(&leaves, intake)?,
-                _ => {}
-            }
-            interrupt.check()
-        })?;
-        let loaded = router.followers().iter().filter(|_| !is_repair);
-        intake.commit_loaded(loaded.map(|follower| Arc::clone(&follower.table.shard)))
+        match self.reason {
+            Reason::Load | Reason::Repair => self.mend(client, lsn, meet).map(|()| Vec::new()),
+            Reason::Refresh => self.refresh(client, lsn, meet),
+        }
     }
 
-    /// Returns those that have not failed.
+    /// Copies what the tables lack.
+    fn mend(self, client: &mut Client, lsn: Lsn, meet: Meet<'_>) -> Result<()> {
+        let (task, is_load) = (self.task, self.reason == Reason::Load);
+        // The stream writes the tables that are to be repaired, so it has to pause first.
+        let spool = (!is_load).then(|| meet(lsn)).transpose()?;
+        let roots =
+            Vec::from_iter(self.tables.iter().filter_map(|it| Some(it.export.replica()?.oid)));
+        let (survey, mut sound) =
+            (Survey::take(client, &self.surveyor.publication, &roots)?, Vec::new());
+        for table in &self.tables {
+            let follower = Follower::open(table, &*task.host)?;
+            let leaves =
+                survey.offer_for(&follower.replica).ok().filter(|it| !is_outdated(table, it));
+            // The stream's next survey revises the table, or gives it up.
+            let Some(leaves) =
+                leaves.and_then(|_| survey.leaves(&follower.replica, &table.key).ok())
+            else {
+                bail!(
+                    SERIALIZATION_FAILURE,
+                    "the upstream of {} has just been altered",
+                    table.name
+                );
+            };
+            sound.push((follower, leaves));
+        }
+        let intake = &mut Intake::new(&*task.host);
+        let (mut followers, settled) = match self.copy_tables(client, sound, intake)? {
+            Ok(copied) => copied,
+            Err((table, cause)) => return task.fail_table(&table, cause),
+        };
+        let spool = spool.map_or_else(|| meet(lsn), Ok)?;
+        // Meanwhile the stream may have added labels to their enums.
+        for table in &task.spec().tables {
+            let same = followers.iter_mut().filter(|it| it.table.collection == table.collection);
+            same.filter(|it| it.table.export == table.export)
+                .for_each(|it| it.table = Arc::clone(table));
+        }
+        let loaded = Vec::from_iter(
+            followers.iter().filter(|_| is_load).map(|it| Arc::clone(&it.table.shard)),
+        );
+        for (table, cause) in self.replay(spool, lsn, (followers, settled), intake)? {
+            task.fail_table(&table, cause)?;
+        }
+        intake.commit_loaded(loaded)
+    }
+
+    /// Gives the table its next version and all its rows anew, in one commit.
+    fn refresh(self, client: &mut Client, lsn: Lsn, meet: Meet<'_>) -> Result<Vec<Error>> {
+        let (host, publication, spool) = (&*self.task.host, &self.surveyor.publication, meet(lsn)?);
+        let old = Follower::open(&self.tables[0], host)?;
+        let mut survey = Survey::take(client, publication, &[old.replica.oid])?;
+        let mut offer = survey.offer_for(&old.replica);
+        if offer.is_err() {
+            let name = [old.replica.schema.clone(), old.replica.name.clone()];
+            let oid = find_tables(client, publication, Wanted::Table(&name))?[0];
+            survey = Survey::take(client, publication, &[oid])?;
+            offer = survey.offer_for(&Replica { oid, ..old.replica.clone() });
+        }
+        let (table, has_failed) = (&old.table, host.failure(old.table.owner()).is_some());
+        let revision = host.revise(table, &offer?, Revising::Refresh)?;
+        let (new, intake) =
+            (Follower::new(&revision.table)?, &mut Intake::new(&*revision.committer));
+        let leaves = survey.leaves(&new.replica, &new.table.key)?;
+        let is_alike = (new.table.collection, new.replica.oid, new.replica.is_partitioned)
+            == (table.collection, old.replica.oid, old.replica.is_partitioned)
+            && new.replica.columns.iter().map(|it| it.number).eq(old
+                .replica
+                .columns
+                .iter()
+                .map(|it| it.number));
+        if has_failed || !is_alike {
+            old.members
+                .keys()
+                .try_for_each(|leaf| old.group(*leaf).clear(intake, &client.interrupt))?;
+            intake.use_version(&new.table.shard)?;
+            let copied = self
+                .copy_tables(client, vec![(new, leaves)], intake)?
+                .map_err(|(_, cause)| cause)?;
+            self.replay(spool, lsn, copied, intake)?
+                .pop()
+                .map_or(Ok(()), |(_, cause)| Err(cause))?;
+            ledger::put_note(intake, table.owner(), Note::Failure, &None::<Error>)?;
+            intake
+                .commit_loaded((!table.is_loaded()).then(|| Arc::clone(&revision.table.shard)))?;
+        }
+        revision.finish()?;
+        host.clear_failure(table.owner());
+        Ok(revision.notices.clone())
+    }
+
+    /// Also returns the members that it has left as they were. The inner error is that of a value which
+    /// cannot be read.
     fn copy_tables(
         &self,
         client: &mut Client,
+        tables: Vec<(Follower, Vec<Leaf>)>,
         intake: &mut Intake<'_>,
-        are_new: bool,
-    ) -> Result<Vec<Follower>> {
-        let followers = self.tables.iter().map(|table| Follower::open(table, self.task));
-        let followers = followers.collect::<Result<Vec<_>>>()?;
-        let publication = Publication::find(client, self.publication)?
-            .ok_or_else(|| no_publication(self.publication))?;
-        let survey = publication.survey(client, followers.iter().map(|it| it.replica.oid))?;
-        let mut sound = Vec::new();
-        for follower in followers {
-            match survey.leaves(&follower.replica, &follower.table.key) {
-                Ok(leaves) => sound.push((follower, leaves)),
-                Err(cause) => self.task.fail(follower.table.owner(), cause)?,
-            }
-        }
-        let mut copies = Vec::new();
-        for (at, (follower, leaves)) in sound.iter_mut().enumerate() {
+    ) -> Result<Result<Copies, (Arc<SourceTable>, Error)>> {
+        let (mut locked, mut settled) = (Vec::new(), BTreeSet::new());
+        for (mut follower, leaves) in tables {
+            let (owner, mut copies) = (follower.table.owner(), Vec::new());
+            settled.extend(leaves.iter().map(|leaf| (owner, leaf.oid)));
             for leaf in follower.adopt(leaves, intake, &client.interrupt)? {
-                copies.push((at, leaf.clone(), lock(client, leaf)?));
+                settled.remove(&(owner, leaf.oid));
+                copies.push(lock(client, &follower.replica, leaf)?);
             }
+            let copied = Copied { rows: 0, estimate: copies.iter().map(|it| it.estimate).sum() };
+            self.task.progress.set_copied(owner, Some(copied));
+            locked.push((follower, copies, copied));
         }
-        let mut followers: Vec<_> = sound.into_iter().map(|(follower, _)| follower).collect();
-        for (at, leaf, name) in copies {
-            if let Err(cause) = copy(client, (&leaf, &name), &mut followers[at], intake, are_new)? {
-                self.task.fail(followers[at].table.owner(), cause.clone())?;
-                return Err(cause);
-            }
-        }
-        Ok(followers)
-    }
-}
-
-/// Returns the leaf's name. A snapshot finds a table empty that has been rewritten since.
-fn lock(client: &mut Client, Leaf { oid, file, .. }: &Leaf) -> Result<String> {
-    let name =
-        client.value(&format!("SELECT '{oid}'::oid::regclass::text"), 0)?.unwrap_or_default();
-    let is_same = format!(
-        "SELECT {0}::regclass = '{oid}'::oid AND pg_relation_filenode({0}) = '{file}'::oid",
-        quote_string(&name)
-    );
-    if name == oid.to_string()
-        || client
-            .value(&format!("LOCK TABLE ONLY {name} IN ACCESS SHARE MODE; {is_same}"), 0)?
-            .as_deref()
-            != Some("t")
-    {
-        bail!(
-            SERIALIZATION_FAILURE,
-            "upstream table {name} has been truncated, rewritten or dropped since the snapshot"
-        );
-    }
-    Ok(name)
-}
-
-/// The inner error is that of a value which cannot be read.
-fn copy(
-    client: &mut Client,
-    (leaf, name): (&Leaf, &str),
-    follower: &mut Follower,
-    intake: &mut Intake<'_>,
-    is_new: bool,
-) -> Result<Result<()>> {
-    let columns =
-        Vec::from_iter(follower.replica.columns.iter().map(|column| double_quote(&column.0)));
-    let list = if columns.is_empty() { String::new() } else { format!("({})", columns.join(", ")) };
-    client.start_query(&format!("COPY {name} {list} TO STDOUT"))?;
-    let (table, mut reader) = (Arc::clone(&follower.table), LineReader::default());
-    loop {
-        let row = match client.receive()? {
-            (b'd', line) => match reader.read(line, &table) {
-                Ok(row) => row,
-                Err(cause) => return Ok(Err(cause)),
-            },
-            (b'Z', _) => return Ok(Ok(())),
-            _ => continue,
-        };
-        let needs_identity = table.key.is_empty() || !is_new;
-        let identity =
-            if needs_identity { pick(row.as_ref(), &leaf.identity) } else { Row::default() };
-        if follower.group(leaf.oid).insert(intake, identity.as_ref(), row, is_new)? {
-            follower.resolve_clash(leaf.oid, &table.shard.key_prefix(identity.as_ref()), intake)?;
-        }
-    }
-}
-
-/// Reads the text format as `COPY TO` writes it.
-#[derive(Default)]
-struct LineReader {
-    arena: Arena,
-    zone: TimeZone,
-    unescaped: Vec<u8>,
-    row: Row,
-}
-
-impl LineReader {
-    fn read(&mut self, line: &[u8], table: &SourceTable) -> Result<Row> {
-        self.arena.reset();
-        self.row.clear();
-        let mut fields = line.strip_suffix(b"\n").unwrap_or(line).split(|byte| *byte == b'\t');
-        let has_escapes = memchr::memchr(b'\\', line).is_some();
-        for column in &table.columns {
-            match fields.next().ok_or_else(|| garbled("a row"))? {
-                b"\\N" => self.row.push(Datum::Null),
-                field if has_escapes => {
-                    unescape(field, &mut self.unescaped);
-                    push_value(&mut self.row, &self.unescaped, column, &self.arena, &self.zone)?;
+        for (follower, copies, copied) in &mut locked {
+            let is_empty = self.reason != Reason::Repair;
+            for leaf in copies {
+                if let Err(cause) =
+                    copy(client, leaf, (follower, is_empty), intake, (&self.task.progress, copied))?
+                {
+                    return Ok(Err((Arc::clone(&follower.table), cause)));
                 }
-                field => push_value(&mut self.row, field, column, &self.arena, &self.zone)?,
             }
+            self.task.progress.set_copied(follower.table.owner(), Some(*copied));
         }
-        Ok(self.row.clone())
+        client.query("COMMIT")?;
+        Ok(Ok((locked.into_iter().map(|(follower, ..)| follower).collect(), settled)))
+    }
+
+    /// Applies the changes after the snapshot. Returns the tables that cannot take them.
+    fn replay(
+        self,
+        spool: Spool,
+        lsn: Lsn,
+        (followers, settled): Copies,
+        intake: &mut Intake<'_>,
+    ) -> Result<Vec<(Arc<SourceTable>, Error)>> {
+        let (mut router, mut is_later) = (Router::new(self.surveyor, self.relations, false), false);
+        router.set_followers(followers);
+        router.settled = settled;
+        spool.replay(|bytes| {
+            match message::parse(bytes)? {
+                Message::Begin(begun) => {
+                    (is_later, router.transaction) = (begun.commit >= lsn, begun.id)
+                }
+                Message::Relation(relation) => router.describe(relation),
+                Message::Change(change) if is_later => {
+                    router.apply(change.relation, Some(&change), intake)?
+                }
+                Message::Truncate(leaves) if is_later => {
+                    leaves.into_iter().try_for_each(|leaf| router.apply(leaf, None, intake))?
+                }
+                _ => {}
+            }
+            router.surveyor.interrupt.check()
+        })?;
+        Ok(router.findings.failures)
     }
 }
 
-fn unescape(field: &[u8], out: &mut Vec<u8>) {
-    out.clear();
-    let mut bytes = field.iter().copied();
-    while let Some(byte) = bytes.next() {
-        out.push(match (byte == b'\\').then(|| bytes.next()).flatten() {
-            None => byte,
-            Some(b'b') => 8,
-            Some(b't') => 9,
-            Some(b'n') => 10,
-            Some(b'v') => 11,
-            Some(b'f') => 12,
-            Some(b'r') => 13,
-            Some(other) => other,
-        });
-    }
-}
+/// The tables, and their members that have had the stream's changes already.
+type Copies = (Vec<Follower>, BTreeSet<(u64, u32)>);

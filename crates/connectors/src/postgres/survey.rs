@@ -1,141 +1,24 @@
-//! What PostgreSQL's catalog says of tables and their publication, and whether they can be followed.
+//! Upstream's tables at one moment: what they offer, and whether they can be followed.
 
 use std::collections::BTreeMap;
 
 use freshet_catalog::Access;
-use freshet_catalog::source::{Export, Offer, Replica};
+use freshet_catalog::source::{Arrival, Export, Offer, Replica, UpstreamColumn, Wanted};
 use freshet_repr::quote::quote_string;
-use freshet_repr::{Column, Error, Interrupt, Result, Type, bail, error};
-use serde::Deserialize;
-use sha2::{Digest, Sha256};
+use freshet_repr::{Column, Error, Interrupt, Result, bail, error};
 
+use super::catalog::{Attribute, Publication, Relation, Rows, Types, Visibility};
 use super::client::Client;
+use super::leaf::{Leaf, LeafColumn};
 use super::login::{Purpose, connect};
-use super::message::garbled;
-
-/// For the tables `:roots` and all their partitions. It reads only catalog tables, since the
-/// functions over those do not follow a transaction's snapshot.
-const RELATIONS: &str = "
-    WITH RECURSIVE down (root, oid) AS (
-        SELECT oid, oid FROM pg_class WHERE oid = ANY (:roots)
-        UNION ALL
-        SELECT root, inhrelid FROM down JOIN pg_class c ON c.oid = down.oid AND c.relkind = 'p'
-        JOIN pg_inherits ON inhparent = down.oid
-    ), up (start, oid, edge) AS (
-        SELECT DISTINCT oid, oid, '' FROM down
-        UNION ALL
-        SELECT start, inhparent, i.xmin::text FROM up JOIN pg_class c ON c.oid = up.oid AND c.relispartition
-        JOIN pg_inherits i ON inhrelid = up.oid
-    ), lineage AS (
-        SELECT start, string_agg(concat_ws(':', edge, r.oid, s.oid), ' ' ORDER BY up.oid) AS path,
-               bool_or(r.oid IS NOT NULL OR s.oid IS NOT NULL) AS is_listed,
-               bool_or(r.prqual IS NOT NULL OR r.prattrs IS NOT NULL) AS is_filtered
-        FROM up JOIN pg_class c ON c.oid = up.oid
-        LEFT JOIN pg_publication_rel r ON r.prpubid = :publication AND r.prrelid = up.oid
-        LEFT JOIN pg_publication_namespace s ON s.pnpubid = :publication AND s.pnnspid = c.relnamespace
-        GROUP BY start
-    )
-    SELECT to_json(relation) FROM (
-        SELECT root::int8, c.oid::int8, nspname AS schema, relname AS name, relkind AS kind,
-               relispartition AS is_partition, relpersistence = 'p' AS is_logged,
-               relreplident = 'f' AS is_full, relfilenode::int8 AS file, path, is_listed, is_filtered,
-               (SELECT coalesce(json_agg(a), '[]') FROM (
-                    SELECT attname AS name, atttypid::int8 AS type, atttypmod AS modifier,
-                           coalesce(nullif(typbasetype, 0), atttypid)::int8 AS base_type,
-                           greatest(typtypmod, atttypmod) AS base_modifier,
-                           concat(a.xmin, (
-                               WITH RECURSIVE parts (oid) AS (
-                                   SELECT atttypid WHERE atttypid >= 16384
-                                   UNION
-                                   SELECT unnest(ARRAY[p.typelem, p.typbasetype]
-                                       || ARRAY(SELECT f.atttypid FROM pg_attribute f WHERE f.attrelid = p.typrelid))
-                                   FROM parts JOIN pg_type p USING (oid)
-                               )
-                               SELECT string_agg(':' || e.xmin::text, '' ORDER BY e.oid)
-                               FROM parts JOIN pg_enum e ON enumtypid = parts.oid)) AS version
-                    FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
-                    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
-                    ORDER BY attnum) a) AS columns,
-               (SELECT coalesce(json_agg(i), '[]') FROM (
-                    SELECT indisprimary AS is_primary,
-                           indisreplident OR (indisprimary AND relreplident = 'd') AS is_identity,
-                           (SELECT json_agg(attname ORDER BY place)
-                            FROM unnest(indkey) WITH ORDINALITY AS k (number, place)
-                            JOIN pg_attribute ON attrelid = c.oid AND attnum = number
-                            WHERE place <= indnkeyatts) AS columns
-                    FROM pg_index
-                    WHERE indrelid = c.oid AND indimmediate AND (indisprimary OR indisreplident)) i) AS keys
-        FROM down JOIN pg_class c ON c.oid = down.oid JOIN pg_namespace n ON n.oid = relnamespace
-        JOIN lineage ON start = c.oid
-    ) relation";
-
-#[derive(Deserialize)]
-pub struct Publication {
-    name: String,
-    oid: u32,
-    version: String,
-    has_all_tables: bool,
-    has_all_changes: bool,
-    is_via_root: bool,
-}
-
-#[derive(Deserialize)]
-struct Relation {
-    root: u32,
-    oid: u32,
-    schema: String,
-    name: String,
-    kind: char,
-    is_partition: bool,
-    is_logged: bool,
-    is_full: bool,
-    file: u32,
-    /// Changes whenever it, or a table above it, is attached or published anew.
-    path: String,
-    is_listed: bool,
-    is_filtered: bool,
-    columns: Vec<Attribute>,
-    keys: Vec<Key>,
-}
-
-#[derive(Deserialize)]
-struct Attribute {
-    name: String,
-    #[serde(rename = "type")]
-    ty: u32,
-    modifier: i32,
-    base_type: u32,
-    base_modifier: i32,
-    /// Changes with the column, and with the labels of any enum in it: renaming one streams nothing.
-    version: String,
-}
-
-#[derive(Deserialize)]
-struct Key {
-    is_primary: bool,
-    is_identity: bool,
-    columns: Vec<String>,
-}
-
-/// A table that holds rows: the one that is followed, or a partition at any depth below it.
-#[derive(Clone)]
-pub struct Leaf {
-    pub oid: u32,
-    pub file: u32,
-    /// While it stays the same, the stream has all changes of the leaf's rows.
-    pub signature: String,
-    /// The columns by which the stream names a row.
-    pub identity: Vec<usize>,
-}
+use crate::SourceTable;
 
 pub struct Survey {
     publication: Publication,
-    /// By root.
-    relations: BTreeMap<u32, Vec<Relation>>,
-}
-
-fn json<T: serde::de::DeserializeOwned>(text: Option<&str>) -> Result<T> {
-    serde_json::from_str(text.unwrap_or_default()).map_err(|_| garbled("a row of its catalog"))
+    pub visibility: Visibility,
+    pub types: Types,
+    /// By root, and then by their own OIDs.
+    relations: BTreeMap<(u32, u32), Relation>,
 }
 
 fn unfit(message: String, hint: &str) -> Error {
@@ -146,79 +29,75 @@ pub fn no_publication(name: &str) -> Error {
     error!(UNDEFINED_OBJECT, "publication \"{name}\" does not exist upstream")
 }
 
-impl Publication {
-    pub fn find(client: &mut Client, name: &str) -> Result<Option<Publication>> {
-        let sql = format!(
-            "SELECT to_json(p) FROM (
-                 SELECT pubname AS name, oid::int8, xmin::text AS version, puballtables AS has_all_tables,
-                        pubinsert AND pubupdate AND pubdelete AND pubtruncate AS has_all_changes,
-                        pubviaroot AS is_via_root
-                 FROM pg_publication WHERE pubname = {}) p",
-            quote_string(name)
-        );
-        client.value(&sql, 0)?.map(|row| json(Some(&row))).transpose()
-    }
-
-    pub fn survey(
-        self,
-        client: &mut Client,
-        roots: impl IntoIterator<Item = u32>,
-    ) -> Result<Survey> {
-        let roots = Vec::from_iter(roots.into_iter().map(|oid| oid.to_string())).join(",");
-        let sql = RELATIONS.replace(":roots", &format!("'{{{roots}}}'::oid[]"));
-        let mut relations = BTreeMap::<_, Vec<_>>::new();
-        for row in client.query(&sql.replace(":publication", &format!("'{}'::oid", self.oid)))? {
-            let relation: Relation = json(row.first().and_then(Option::as_deref))?;
-            relations.entry(relation.root).or_default().push(relation);
-        }
-        Ok(Survey { publication: self, relations })
-    }
-}
-
-impl Relation {
-    fn title(&self) -> String {
-        format!("upstream table \"{}.{}\"", self.schema, self.name)
-    }
-
-    fn key(&self, is_wanted: impl Fn(&Key) -> bool) -> Option<&[String]> {
-        self.keys.iter().find(|key| is_wanted(key)).map(|key| &key.columns[..])
-    }
-}
-
 impl Survey {
-    fn root(&self, oid: u32) -> Option<&Relation> {
-        self.relations.get(&oid)?.iter().find(|relation| relation.oid == oid)
+    pub fn take(client: &mut Client, publication: &str, roots: &[u32]) -> Result<Survey> {
+        let rows = Rows::read(client, publication, roots)?;
+        Ok(Survey {
+            publication: rows.publication.ok_or_else(|| no_publication(publication))?,
+            visibility: Visibility::parse(&rows.snapshot)?,
+            types: Types::new(rows.types),
+            relations: rows.relations.into_iter().map(|it| ((it.root, it.oid), it)).collect(),
+        })
     }
 
-    /// Fails if a table with this `key` can no longer follow `replica`.
-    pub fn leaves(&self, replica: &Replica, key: &[usize]) -> Result<Vec<Leaf>> {
-        const ANEW: &str = "Create another table from the source, and drop this one.";
-        let Some(root) = self.root(replica.oid) else {
-            bail!(
-                UNDEFINED_TABLE,
-                "upstream table \"{}.{}\" has been dropped",
-                replica.schema,
-                replica.name
-            );
+    fn tree(&self, root: u32) -> impl Iterator<Item = &Relation> {
+        self.relations.range((root, 0)..=(root, u32::MAX)).map(|(_, relation)| relation)
+    }
+
+    fn root(&self, replica: &Replica) -> Result<&Relation> {
+        let Replica { oid, schema, name, .. } = replica;
+        self.relations.get(&(*oid, *oid)).ok_or_else(|| {
+            error!(UNDEFINED_TABLE, "upstream table \"{schema}.{name}\" has been dropped")
+                .with_hint("Create it again upstream.")
+        })
+    }
+
+    /// What the table would be, if it were made now. It may be impossible to follow.
+    pub fn offer_for(&self, replica: &Replica) -> Result<Offer> {
+        self.root(replica).map(|root| self.offer(root))
+    }
+
+    fn offer(&self, root: &Relation) -> Offer {
+        let attributes = Vec::from_iter(root.columns.iter().filter(|it| it.generated.is_empty()));
+        let place = |part: &Attribute| attributes.iter().position(|it| it.name == part.name);
+        let (mut columns, arrivals): (Vec<_>, _) =
+            attributes.iter().map(|it| self.types.arrival(it.type_oid, it.modifier)).unzip();
+        for (column, attribute) in columns.iter_mut().zip(&attributes) {
+            (column.name, column.nullable) = (attribute.name.clone(), !attribute.is_required);
+        }
+        // A child need not keep the constraints of its parent, and no key holds over both.
+        let has_children = root.kind != 'p' && self.tree(root.oid).nth(1).is_some();
+        for attribute in self.tree(root.oid).filter(|_| has_children).flat_map(|it| &it.columns) {
+            place(attribute)
+                .into_iter()
+                .for_each(|at| columns[at].nullable |= !attribute.is_required);
+        }
+        let key = root.key(|key| key.is_primary).filter(|_| !has_children);
+        let key: Vec<_> =
+            key.and_then(|key| key.into_iter().map(place).collect()).unwrap_or_default();
+        let named = self.tree(root.oid).filter(|it| key.is_empty() && !it.is_full);
+        let named =
+            named.filter_map(|it| it.key(|key| key.is_identity)).flatten().filter_map(place);
+        let upstream_column = |it: &&Attribute| {
+            let Attribute { number, type_oid, modifier, .. } = **it;
+            UpstreamColumn { name: it.name.clone(), number, type_oid, modifier }
         };
-        for (name, ty, modifier) in &replica.columns {
-            if !root
-                .columns
-                .iter()
-                .any(|it| (&it.name, it.ty, it.modifier) == (name, *ty, *modifier))
-            {
-                let message = format!(
-                    "column \"{name}\" of {} has been dropped, renamed or given another type",
-                    root.title()
-                );
-                return Err(unfit(message, ANEW));
-            }
-        }
-        let key_names = Vec::from_iter(key.iter().map(|column| replica.columns[*column].0.clone()));
-        if !key.is_empty() && root.key(|key| key.is_primary) != Some(&key_names) {
-            return Err(unfit(format!("the primary key of {} has changed", root.title()), ANEW));
-        }
-        let Publication { name, has_all_changes, is_via_root, .. } = &self.publication;
+        let replica = Replica {
+            oid: root.oid,
+            schema: root.schema.clone(),
+            name: root.name.clone(),
+            is_partitioned: root.kind == 'p' || has_children,
+            columns: attributes.iter().map(upstream_column).collect(),
+            last_number: root.last_number,
+        };
+        let (name, needed) = (root.name.clone(), named.chain(key.clone()).collect());
+        Offer { name, columns, arrivals, key, needed, export: Export::Replica(replica) }
+    }
+
+    /// Those that hold the table's rows. Fails if they cannot be followed.
+    pub fn leaves(&self, replica: &Replica, key: &[usize]) -> Result<Vec<Leaf>> {
+        let (root, Publication { name, has_all_changes, is_via_root, .. }) =
+            (self.root(replica)?, &self.publication);
         if !has_all_changes {
             let hint = "It must publish insert, update, delete and truncate.";
             return Err(unfit(
@@ -230,111 +109,176 @@ impl Survey {
             return Err(Error::unsupported("a publication with publish_via_partition_root")
                 .with_hint("Turn it off. REFERENCE can name the root all the same."));
         }
-        let leaves = self.relations[&replica.oid].iter().filter(|relation| relation.kind != 'p');
-        leaves.map(|leaf| self.leaf(leaf, replica, key)).collect()
+        let leaves = self.tree(root.oid).filter(|relation| relation.kind != 'p');
+        leaves.map(|leaf| self.describe(root, leaf, replica, key)).collect()
     }
 
-    fn leaf(&self, leaf: &Relation, replica: &Replica, key: &[usize]) -> Result<Leaf> {
-        let (Publication { name, oid, version, has_all_tables, .. }, title) =
+    /// One of [`Survey::leaves`].
+    pub fn leaf(&self, table: &SourceTable, oid: u32) -> Option<Leaf> {
+        let replica = table.export.replica()?;
+        let leaf = self.relations.get(&(replica.oid, oid))?;
+        self.describe(self.root(replica).ok()?, leaf, replica, &table.key).ok()
+    }
+
+    fn describe(
+        &self,
+        root: &Relation,
+        leaf: &Relation,
+        replica: &Replica,
+        key: &[usize],
+    ) -> Result<Leaf> {
+        let (Publication { name, oid, version, has_all_tables, has_generated, .. }, title) =
             (&self.publication, leaf.title());
         if leaf.kind != 'r' || !leaf.is_logged || !(leaf.is_listed || *has_all_tables) {
-            return Err(unfit(
-                format!("{title} is not in publication \"{name}\""),
-                "Only logged tables can be added to it.",
-            ));
+            let hint = "Add it to the publication, which takes only logged tables.";
+            return Err(unfit(format!("{title} is not in publication \"{name}\""), hint));
         }
         if leaf.is_filtered {
             return Err(Error::unsupported(format_args!(
                 "publishing some rows or columns of {title}"
             )));
         }
-        let place = |name: &String| replica.columns.iter().position(|column| column.0 == *name);
-        let named = leaf
-            .key(|key| key.is_identity)
-            .and_then(|names| names.iter().map(place).collect::<Option<Vec<_>>>());
-        let identity = match (named, key) {
-            (_, []) if leaf.is_full => Some((0..replica.columns.len()).collect()),
-            (named, []) => named.map(|mut named| {
-                named.sort_unstable();
-                named
-            }),
-            (named, _) => (leaf.is_full
+        let followed = replica.columns.iter().filter_map(|it| root.column(it.number));
+        let followed = BTreeMap::from_iter(followed.map(|it| (&it.name, it.number)));
+        let number = |it: &Attribute| followed.get(&it.name).copied();
+        let named = leaf.key(|key| key.is_identity);
+        let named =
+            named.and_then(|parts| parts.into_iter().map(number).collect::<Option<Vec<_>>>());
+        let numbers = replica.columns.iter().map(|it| it.number);
+        let identity = match Vec::from_iter(key.iter().map(|part| replica.columns[*part].number)) {
+            key if key.is_empty() && leaf.is_full => Some(numbers.collect()),
+            key if key.is_empty() => {
+                named.map(|named| numbers.filter(|it| named.contains(it)).collect())
+            }
+            key => (leaf.is_full
                 || named.is_some_and(|it| key.iter().all(|part| it.contains(part))))
-            .then(|| key.to_vec()),
+            .then_some(key),
         };
         let Some(identity) = identity else {
-            let hint = "Give it a primary key, or set REPLICA IDENTITY FULL on it.";
-            return Err(unfit(format!("{title} does not tell which row a change is about"), hint));
+            return Err(unfit(
+                format!("{title} does not tell which row a change is about"),
+                self.advice(leaf),
+            ));
         };
-        let versions =
-            leaf.columns.iter().filter(|it| place(&it.name).is_some()).map(|it| &*it.version);
-        let facts = format!(
-            "{oid} {version} {} {identity:?} {}",
-            leaf.path,
-            Vec::from_iter(versions).join(" ")
-        );
+        let column = |it: &Attribute| LeafColumn {
+            number: it.number,
+            followed: number(it),
+            name: it.name.clone(),
+            version: it.version.clone(),
+            type_oid: it.type_oid,
+            modifier: it.modifier,
+            type_version: number(it).map(|_| self.types.version(it.type_oid)).unwrap_or_default(),
+            is_streamed: it.generated.is_empty()
+                || (it.generated == "s" && *has_generated == Some(true)),
+        };
+        let labels = leaf.columns.iter().filter(|it| number(it).is_some());
+        let labels = labels.flat_map(|it| self.types.labels(it.type_oid));
         Ok(Leaf {
             oid: leaf.oid,
             file: leaf.file,
-            signature: hex::encode(&Sha256::digest(facts)[..12]),
+            signature: format!("{oid} {version} {}", leaf.path),
             identity,
+            columns: leaf.columns.iter().map(column).collect(),
+            labels: labels.map(|it| (it.oid, (it.text.clone(), it.version.clone()))).collect(),
         })
     }
 
-    fn offer(&self, oid: u32) -> Result<Offer> {
-        let root = self
-            .root(oid)
-            .ok_or_else(|| error!(UNDEFINED_TABLE, "an upstream table has just been dropped"))?;
-        let place = |name: &String| root.columns.iter().position(|column| column.name == *name);
-        let key =
-            root.key(|key| key.is_primary).and_then(|names| names.iter().map(place).collect());
-        let key: Vec<_> = key.unwrap_or_default();
-        let replica = Replica {
-            oid,
-            schema: root.schema.clone(),
-            name: root.name.clone(),
-            is_partitioned: root.kind == 'p',
-            columns: root.columns.iter().map(|it| (it.name.clone(), it.ty, it.modifier)).collect(),
+    /// From PostgreSQL 18 on, updates fail if a column of the replica identity is not published.
+    fn advice(&self, leaf: &Relation) -> &'static str {
+        let has = |kind: &str| leaf.columns.iter().any(|it| it.generated == kind);
+        match self.publication.has_generated {
+            Some(_) if has("v") => "Give it a primary key.",
+            Some(false) if has("s") => {
+                "Give it a primary key. Or set publish_generated_columns = stored on the publication, \
+                 and then REPLICA IDENTITY FULL on the table."
+            }
+            _ => "Give it a primary key, or set REPLICA IDENTITY FULL on it.",
+        }
+    }
+}
+
+/// Whether the table has to be revised, or given up, before it can take what upstream has now.
+pub fn is_outdated(table: &SourceTable, offer: &Offer) -> bool {
+    let Some((ours, theirs)) = table.export.replica().zip(offer.replica()) else { return false };
+    let is_current = |(column, upstream): (&Column, &UpstreamColumn)| {
+        let Some(place) = theirs.place_of(upstream) else { return false };
+        let labels = column.ty.element().unwrap_or(&column.ty).as_enum().map(|it| &it.labels);
+        let has_labels = match (labels, &offer.arrivals[place]) {
+            (Some(ours), Arrival::Enum { definition, .. }) => {
+                ours.iter().map(|it| &it.text).eq(definition.labels.iter().map(|it| &it.1))
+            }
+            _ => true,
         };
-        self.leaves(&replica, &key)?;
-        let named = self.relations[&oid].iter().filter(|it| key.is_empty() && !it.is_full);
-        let named = named
-            .filter_map(|relation| relation.key(|key| key.is_identity))
-            .flatten()
-            .filter_map(place);
-        let (needed, columns) =
-            (named.chain(key.clone()).collect(), root.columns.iter().map(column).collect());
-        Ok(Offer {
-            name: root.name.clone(),
-            columns,
-            key,
-            needed,
-            export: Export::Replica(replica),
-        })
-    }
-}
-
-/// Types that Freshet lacks, and those that name upstream objects, arrive as text.
-fn column(attribute: &Attribute) -> Column {
-    let is_kept = |ty: &Type| {
-        let element = ty.element().unwrap_or(ty);
-        !ty.names_objects()
-            && !matches!(
-                element,
-                Type::AclItem | Type::NodeTree | Type::Record(_) | Type::Unknown | Type::Void
-            )
+        theirs.columns[place] == *upstream
+            && has_labels
+            && (column.nullable || !offer.columns[place].nullable)
     };
-    match Type::from_oid(attribute.base_type).filter(is_kept) {
-        Some(ty) => Column { typmod: attribute.base_modifier, ..Column::new(&attribute.name, ty) },
-        None => Column::new(&attribute.name, Type::Text),
-    }
+    let numbers = |replica: &Replica, key: &[usize]| {
+        Vec::from_iter(key.iter().map(|at| replica.columns[*at].number))
+    };
+    (&ours.schema, &ours.name) != (&theirs.schema, &theirs.name)
+        || (theirs.is_partitioned && !ours.is_partitioned)
+        || !table.columns.iter().zip(&ours.columns).all(is_current)
+        || (!table.key.is_empty() && numbers(ours, &table.key) != numbers(theirs, &offer.key))
 }
 
-/// Without a name, all that the publication has, with a partitioned table in place of its partitions.
+/// Of all, or of some schemas, it finds what the publication has, with a partitioned table in place of
+/// its partitions.
+pub fn find_tables(client: &mut Client, publication: &str, wanted: Wanted<'_>) -> Result<Vec<u32>> {
+    let published =
+        format!("SELECT relid FROM pg_get_publication_tables({})", quote_string(publication));
+    let is_published = format!(
+        "c.oid IN (SELECT coalesce((
+             SELECT above FROM pg_partition_ancestors(p.relid) WITH ORDINALITY AS a (above, height)
+             WHERE NOT EXISTS (SELECT FROM pg_partition_tree(above) t WHERE isleaf AND t.relid NOT IN ({published}))
+             ORDER BY height DESC LIMIT 1), p.relid) FROM ({published}) p)"
+    );
+    let is_candidate = match wanted {
+        Wanted::All => is_published,
+        Wanted::Schemas(names) => {
+            let names = Vec::from_iter(names.iter().map(|it| quote_string(it))).join(", ");
+            format!("{is_published} AND nspname IN ({names})")
+        }
+        Wanted::Table([name]) => format!("relname = {}", quote_string(name)),
+        Wanted::Table([.., schema, name]) => {
+            format!("relname = {} AND nspname = {}", quote_string(name), quote_string(schema))
+        }
+        Wanted::Table([]) => "false".to_owned(),
+    };
+    let rows = client.query(&format!(
+        "SELECT c.oid, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+         WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND {is_candidate} ORDER BY 1"
+    ))?;
+    match (wanted, rows.len()) {
+        (Wanted::Table(name), 0) => {
+            bail!(UNDEFINED_TABLE, "upstream table \"{}\" does not exist", name.join("."))
+        }
+        (Wanted::Table(name), 2..) => {
+            return Err(error!(
+                AMBIGUOUS_ALIAS,
+                "several upstream tables are called \"{}\"",
+                name.join(".")
+            )
+            .with_hint("Name its schema too."));
+        }
+        (Wanted::Schemas(names), _)
+            if let Some(name) =
+                names.iter().find(|name| rows.iter().all(|row| row[1].as_ref() != Some(name))) =>
+        {
+            bail!(
+                INVALID_SCHEMA_NAME,
+                "publication \"{publication}\" has no table of schema \"{name}\""
+            )
+        }
+        _ => {}
+    }
+    Ok(rows.iter().filter_map(|row| row.first()?.as_ref()?.parse().ok()).collect())
+}
+
 pub fn offers(
     access: &Access,
     publication: &str,
-    name: Option<&[String]>,
+    wanted: Wanted<'_>,
     interrupt: &Interrupt,
 ) -> Result<Vec<Offer>> {
     let client = &mut connect(access, Purpose::Queries, interrupt)?;
@@ -343,35 +287,17 @@ pub fn offers(
         let hint = "It must be version 15 or later, and run with wal_level = logical.";
         return Err(unfit("the upstream server cannot be a source".to_owned(), hint));
     }
-    let found =
-        Publication::find(client, publication)?.ok_or_else(|| no_publication(publication))?;
-    let published =
-        format!("SELECT relid FROM pg_get_publication_tables({})", quote_string(publication));
-    let is_candidate = match name {
-        None => format!(
-            "c.oid IN (SELECT coalesce((
-                 SELECT above FROM pg_partition_ancestors(p.relid) WITH ORDINALITY AS a (above, height)
-                 WHERE NOT EXISTS (SELECT FROM pg_partition_tree(above) t WHERE isleaf AND t.relid NOT IN ({published}))
-                 ORDER BY height DESC LIMIT 1), p.relid) FROM ({published}) p)"
-        ),
-        Some([name]) => format!("relname = {}", quote_string(name)),
-        Some([.., schema, name]) => format!("relname = {} AND nspname = {}", quote_string(name), quote_string(schema)),
-        Some([]) => "false".to_owned(),
+    Survey::take(client, publication, &[])?;
+    let oids = find_tables(client, publication, wanted)?;
+    let survey = Survey::take(client, publication, &oids)?;
+    let offer = |oid: u32| {
+        let root = survey.relations.get(&(oid, oid));
+        let offer =
+            survey.offer(root.ok_or_else(|| {
+                error!(UNDEFINED_TABLE, "an upstream table has just been dropped")
+            })?);
+        offer.replica().map(|it| survey.leaves(it, &offer.key)).transpose()?;
+        Ok(offer)
     };
-    let rows = client.query(&format!(
-        "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-         WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND {is_candidate} ORDER BY 1"
-    ))?;
-    let oids: Vec<u32> =
-        rows.iter().filter_map(|row| row.first()?.as_ref()?.parse().ok()).collect();
-    match (name.map(|name| name.join(".")), oids.len()) {
-        (Some(name), 0) => bail!(UNDEFINED_TABLE, "upstream table \"{name}\" does not exist"),
-        (Some(name), 2..) => {
-            return Err(error!(AMBIGUOUS_ALIAS, "several upstream tables are called \"{name}\"")
-                .with_hint("Name its schema too."));
-        }
-        _ => {}
-    }
-    let survey = found.survey(client, oids.iter().copied())?;
-    oids.into_iter().map(|oid| survey.offer(oid)).collect()
+    oids.into_iter().map(offer).collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use freshet_catalog::source::widens;
 use freshet_catalog::{Item, Object, Operation, stored};
 use freshet_repr::{ClusterId, Error, ObjectId, Result, ShardId, Time};
 use freshet_storage::{Batch, Membership, Shard, Storage};
@@ -34,11 +35,9 @@ pub struct Effects {
     entries: Vec<(ObjectId, Option<Vec<u8>>)>,
     created_shards: Vec<Arc<Shard>>,
     dropped_shards: Vec<Arc<Shard>>,
-    /// Each table's last version, its next, and whether its history is valid under that.
+    /// Each relation's last version, its next, and whether its history is valid under that.
     successions: Vec<(Arc<Collection>, Succession, bool)>,
     started: Vec<(ClusterId, Message)>,
-    /// The shards of views that gain columns.
-    widened: Vec<Arc<Shard>>,
     repinned: Vec<Repinned>,
 }
 
@@ -237,17 +236,22 @@ impl Effects {
         }
         let lost = || Error::internal("an altered relation has no shard");
         let last = self.world.remove(&before.item).and_then(|(_, last)| last).ok_or_else(lost)?;
-        let (Item::Table(old), Item::Table(new)) = (&before.item, &after.item) else {
-            let shard = last.shard.version(descriptor(&after.item));
-            self.world.insert(&after.item, last.version(Arc::clone(&shard)));
-            self.widened.push(shard);
-            return Ok(());
-        };
-        let shard = prepared.shards.get(&new.durable.shard).ok_or_else(lost)?;
-        self.world.add(&after.item, Arc::clone(shard))?;
-        let collection = self.world.collections.get(&new.collection).cloned().ok_or_else(lost)?;
-        let succession = Succession { time, table: Arc::clone(after), collection };
-        self.successions.push((last, succession, new.admits_history_of(old)));
+        let keeps_history =
+            if let (Item::Table(old), Item::Table(new)) = (&before.item, &after.item) {
+                let shard = prepared.shards.get(&new.durable.shard).ok_or_else(lost)?;
+                self.world.add(&after.item, Arc::clone(shard))?;
+                // A time from which it is valid would say that a source's table has its contents.
+                new.admits_history_of(old) || self.world.loading.contains(&shard.id)
+            } else {
+                self.world
+                    .insert(&after.item, last.version(last.shard.version(descriptor(&after.item))));
+                let [old, new] = [before, after].map(|it| it.item.stored_columns());
+                old.len() == new.len() && old.iter().zip(&new).all(|(old, new)| widens(old, new))
+            };
+        let collection =
+            new.and_then(|id| self.world.collections.get(&id)).cloned().ok_or_else(lost)?;
+        let succession = Succession { time, relation: Arc::clone(after), collection };
+        self.successions.push((last, succession, keeps_history));
         Ok(())
     }
 
@@ -256,7 +260,6 @@ impl Effects {
         self.entries.iter().for_each(|(id, entry)| batch.set_catalog_entry(*id, entry.as_deref()));
         self.created_shards.iter().for_each(|shard| batch.create_shard(shard, time));
         self.dropped_shards.iter().for_each(|shard| batch.drop_shard(shard));
-        self.widened.iter().for_each(|shard| batch.alter_shard(shard, Some(time)));
         for (last, succession, keeps_history) in self.successions.drain(..) {
             batch.alter_shard(&succession.collection.shard, (!keeps_history).then_some(time));
             last.succession.get_or_init(|| succession);

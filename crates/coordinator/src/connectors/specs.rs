@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object, Table, TableKey};
+use freshet_catalog::source::Origin;
+use freshet_catalog::{Catalog, Item, Object, TableKey};
 use freshet_connectors::{Delivery, Ingestion, SourceTable};
-use freshet_repr::{Error, ObjectId, Result, ShardId, Time};
+use freshet_repr::quote::quote_identifier;
+use freshet_repr::{CollectionId, Error, ObjectId, Result, ShardId, Time};
 use freshet_storage::Shard;
 use freshet_table::IndexedShard;
 
@@ -19,26 +21,41 @@ fn shard(world: &World, id: Option<ShardId>) -> Result<Arc<Shard>> {
         .ok_or_else(|| Error::internal("a source has no shard"))
 }
 
-fn ingestion(world: &World, source: &Arc<Object>) -> Result<Option<Ingestion>> {
+/// `None` unless a source writes its data.
+pub fn source_table(
+    catalog: &Catalog,
+    object: &Object,
+    shard: impl Fn(ShardId) -> Result<Arc<Shard>>,
+) -> Result<Option<Arc<SourceTable>>> {
+    let (Item::Table(table), Some(export)) =
+        (&object.item, object.item.origin().and_then(Origin::export))
+    else {
+        return Ok(None);
+    };
+    let schema = catalog.schema_of(object).map_or("", |it| &it.name);
+    Ok(Some(Arc::new(SourceTable {
+        id: object.id,
+        name: format!("{}.{}", quote_identifier(schema), quote_identifier(&object.name)),
+        collection: table.collection,
+        shard: IndexedShard::of_table(catalog, table, shard)?,
+        columns: table.columns.clone(),
+        key: if let TableKey::Primary { columns } = &table.key {
+            columns.clone()
+        } else {
+            Vec::new()
+        },
+        export: export.clone(),
+    })))
+}
+
+pub fn ingestion(world: &World, time: Time, source: &Arc<Object>) -> Result<Option<Ingestion>> {
     let catalog = &world.catalog;
     let Some(upstream) = source.item.origin().and_then(|origin| origin.upstream()) else {
         return Ok(None);
     };
     let mut tables = Vec::new();
     for object in catalog.tables_of(source) {
-        if let (Item::Table(table @ Table { columns, key, .. }), Some(export)) =
-            (&object.item, object.item.origin().and_then(|origin| origin.export()))
-        {
-            let key =
-                if let TableKey::Primary { columns } = key { columns.clone() } else { Vec::new() };
-            let shard = IndexedShard::of_table(catalog, table, |id| world.shard(id))?;
-            tables.push(Arc::new(SourceTable {
-                shard,
-                columns: columns.clone(),
-                key,
-                export: export.clone(),
-            }));
-        }
+        tables.extend(source_table(catalog, object, |id| world.shard(id))?);
     }
     tables.sort_by_key(|table| table.shard.id);
     let connections =
@@ -46,12 +63,12 @@ fn ingestion(world: &World, source: &Arc<Object>) -> Result<Option<Ingestion>> {
     let accesses = connections.map(|id| Ok((id, catalog.access(id)?))).collect::<Result<_>>();
     let (obstacle, accesses) = (accesses.as_ref().err().cloned(), accesses.unwrap_or_default());
     let progress = shard(world, catalog.progress_of(source))?;
-    Ok(Some(Ingestion { upstream: upstream.clone(), accesses, obstacle, progress, tables }))
+    Ok(Some(Ingestion { time, upstream: upstream.clone(), accesses, obstacle, progress, tables }))
 }
 
-pub fn ingestions(world: &World) -> Result<BTreeMap<u64, Ingestion>> {
+pub fn ingestions(world: &World, time: Time) -> Result<BTreeMap<u64, Ingestion>> {
     let specs =
-        world.catalog.connectors().filter_map(|object| ingestion(world, object).transpose());
+        world.catalog.connectors().filter_map(|object| ingestion(world, time, object).transpose());
     specs.map(|spec| spec.map(|spec| (spec.progress.id.0, spec))).collect()
 }
 
@@ -73,7 +90,7 @@ pub fn deliveries(
         let (input, coordinator) =
             (input.ok_or_else(|| Error::internal("a sink has no input"))?, Arc::clone(coordinator));
         let registry = sink.value.format.registry().map(|id| world.catalog.access(id)).transpose();
-        let (id, kafka) = (object.id, world.catalog.access(sink.connection));
+        let (id, from, kafka) = (object.id, sink.from, world.catalog.access(sink.connection));
         let spec = Delivery {
             source_tables: source_tables(world, &input),
             sink: sink.clone(),
@@ -81,7 +98,7 @@ pub fn deliveries(
             kafka: kafka.unwrap_or_default(),
             registry: registry.ok().flatten().unwrap_or_default(),
             shard: Arc::clone(&input.shard),
-            upper: Box::new(move || coordinator.upper_for_sink(id, &input)),
+            upper: Box::new(move || coordinator.upper_for_sink((id, from), &input)),
         };
         specs.insert(object.id.0, spec);
     }
@@ -89,12 +106,18 @@ pub fn deliveries(
 }
 
 impl Coordinator {
-    fn upper_for_sink(&self, id: ObjectId, input: &Collection) -> Result<Time> {
+    fn upper_for_sink(
+        &self,
+        (id, from): (ObjectId, CollectionId),
+        input: &Collection,
+    ) -> Result<Time> {
         input.check_maintained()?;
         let (upper, bases) = (input.complete_upper(self.now()), &input.lineage().bases);
         // Taken after the time, so that nothing gets through which commits after a `REVOKE`.
         let world = Arc::clone(&self.registry.lock().world);
-        let Some(sink) = world.catalog.get(id) else { return Ok(0) };
+        // One whose columns have changed waits until its task knows of that.
+        let is_current = |it: &&Arc<Object>| matches!(&it.item, Item::Sink(it) if it.from == from);
+        let Some(sink) = world.catalog.get(id).filter(is_current) else { return Ok(0) };
         if sink.paused_at.is_some() {
             return Err(pause::refusal(sink));
         }

@@ -152,7 +152,7 @@ pub fn drop_objects(draft: &mut Draft<'_>, roots: &[ObjectId], cascade: bool) ->
             .with_hint("Drop the table first."));
     }
     announce_drops(draft, cascaded.iter().map(|it| describe_cascaded(draft, it)).collect());
-    draft.apply_all(operations)
+    draft.apply_all(operations.into_iter().chain(source::mirror::unused_mirrors(catalog, &doomed)))
 }
 
 /// Drops the objects that depend on `subject`, a part of a table, if `cascade` allows. `others`

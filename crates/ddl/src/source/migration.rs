@@ -54,6 +54,9 @@ fn set_origin(object: &mut Object, origin: Origin) {
     let connection = origin.upstream().and_then(Upstream::connection);
     object.depends_on = registries.chain(connection).chain(origin.source()).collect();
     if let Item::Table(table) = &mut object.item {
+        object
+            .depends_on
+            .extend(table.columns.iter().flat_map(|it| it.ty.user_types()).map(|it| it.id));
         table.origin = Some(Box::new(origin));
     }
 }

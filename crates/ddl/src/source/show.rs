@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use freshet_bind::Naming;
 use freshet_catalog::Object;
-use freshet_catalog::source::{Export, Generator, Load, Origin, Upstream};
-use freshet_repr::Column;
+use freshet_catalog::source::{Export, Generator, Load, Origin, Upstream, UpstreamColumn};
 use freshet_repr::quote::{quote_identifier, quote_string};
+use freshet_repr::{Column, Type};
 
 use crate::object::show::{comma_list, list_clause, qualified_name};
 use crate::source::topic::show::{columns_sql, options_sql, records_sql};
@@ -101,7 +101,16 @@ fn shape_sql(naming: Naming<'_>, export: &Export, columns: &[Column]) -> (String
     let (listed, records) = match export {
         Export::Generated(_) => Default::default(),
         Export::Replica(replica) => {
-            (comma_list(replica.columns.iter().map(|it| quote_identifier(&it.0))), String::new())
+            let listed = |(upstream, column): (&UpstreamColumn, &Column)| {
+                let is_converted =
+                    column.ty == Type::Text && Type::from_oid(upstream.type_oid).is_none();
+                format!(
+                    "{}{}",
+                    quote_identifier(&upstream.name),
+                    if is_converted { " text" } else { "" }
+                )
+            };
+            (comma_list(replica.columns.iter().zip(columns).map(listed)), String::new())
         }
         Export::Topic(layout) => {
             (columns_sql(naming, layout, columns), records_sql(naming, layout, columns))

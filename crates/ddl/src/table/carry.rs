@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_bind::object::table_of;
 use freshet_bind::{Assigned, Clause, RowScope};
 use freshet_catalog::{
     ForeignKey, Index, IndexForm, Item, Object, Operation, Table, Timing, UniqueKey,
@@ -16,7 +15,7 @@ use crate::draft::Draft;
 use crate::index::{check_immutable, check_key, indexes_of, part_name};
 use crate::pinned_plan::index_plan;
 use crate::table::constraint::foreign_key::comparable;
-use crate::table::revision::Revision;
+use crate::table::revision::{Revision, any_table};
 
 /// An object that belongs to the table, as it was.
 pub struct Attached {
@@ -55,7 +54,7 @@ pub fn attached_objects(draft: &mut Draft<'_>, table: &Object) -> Vec<Arc<Object
 /// Drops what has to be built again.
 pub fn drop_rebuilt(draft: &mut Draft<'_>, revision: &Revision) -> Result<Vec<Attached>> {
     let (id, mut attached) = (revision.old.id, Vec::<Attached>::new());
-    let moves_rows = revision.moves_rows(table_of(&revision.old)?);
+    let moves_rows = revision.moves_rows(any_table(&revision.old)?);
     for object in attached_objects(draft, &revision.old) {
         let is_converted = columns_in(&object, id).iter().any(|it| revision.converts(*it));
         let is_rebuilt = if let Item::UniqueKey(key) = &object.item {
@@ -82,7 +81,7 @@ pub fn carry_over(
 ) -> Result<()> {
     let id = revision.old.id;
     let owner = draft.get(id)?;
-    let table = table_of(&owner)?;
+    let table = any_table(&owner)?;
     let renumber = |column: &mut usize| *column = revision.index_of(*column).unwrap_or(*column);
     for Attached { object, is_rebuilt } in attached {
         let is_moved = columns_in(&object, id).iter().any(|it| revision.index_of(*it) != Some(*it));
@@ -149,8 +148,30 @@ fn carry(
         value.permute(|column| revision.index_of(column).unwrap_or(column));
         return Ok(None);
     }
-    let owner = draft.get(revision.old.id)?;
-    let (old, columns) = (&table_of(&revision.old)?.columns, &table_of(&owner)?.columns);
+    rebind(draft, (revision.old.id, &any_table(&revision.old)?.columns), value, clause).map(Some)
+}
+
+/// For an index on a view whose columns were `old`, and have other types now.
+pub fn rebind_key(
+    draft: &mut Draft<'_>,
+    on: (ObjectId, &[Column]),
+    key: &mut [Scalar],
+    form: &mut IndexForm,
+) -> Result<()> {
+    let parts = key.iter_mut().map(|part| rebind(draft, on, part, Clause::Index));
+    check_key(parts.collect::<Result<Vec<_>>>()?.iter())?;
+    let mut predicate = form.predicate.iter_mut();
+    predicate.try_for_each(|it| rebind(draft, on, it, Clause::IndexPredicate).map(drop))
+}
+
+fn rebind(
+    draft: &mut Draft<'_>,
+    (owner, old): (ObjectId, &[Column]),
+    value: &mut Scalar,
+    clause: Clause,
+) -> Result<Column> {
+    let owner = draft.get(owner)?;
+    let columns = owner.item.relation().map_or(&[][..], |(_, columns)| columns);
     let text = draft.context().naming().expression(value, old, false)?;
     let scope = RowScope { name: &owner.name, columns, object: Some(owner.id) };
     let assigned = if clause == Clause::Index { Assigned::Resolved } else { Assigned::Condition };
@@ -165,7 +186,7 @@ fn carry(
         check_immutable(value, "index expression")?;
     }
     let name = part_name(value, columns);
-    Ok(Some(value.as_column().map_or_else(|| Column::new(name, ty), |at| columns[at].clone())))
+    Ok(value.as_column().map_or_else(|| Column::new(name, ty), |at| columns[at].clone()))
 }
 
 /// Returns each part that has been converted.
@@ -195,7 +216,7 @@ fn carry_reference(
 ) -> Result<()> {
     let (child, parent) = (draft.get(child)?, draft.get(key.referenced_table)?);
     draft.reads.objects.extend([child.id, parent.id]);
-    let (child, parent) = (table_of(&child)?, table_of(&parent)?);
+    let (child, parent) = (any_table(&child)?, any_table(&parent)?);
     let Item::UniqueKey(referenced) = &draft.get(key.referenced_key)?.item else {
         return Err(Error::internal("a foreign key references no key"));
     };

@@ -2,6 +2,7 @@
 
 use freshet_bind::object::table_of;
 use freshet_bind::{Assigned, Clause, RowScope};
+use freshet_catalog::source::widens;
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object};
 use freshet_expr::{CastContext, Scalar, cast};
 use freshet_repr::quote::quote_identifier;
@@ -13,23 +14,6 @@ use crate::sequence::changed_sequence;
 use crate::table::column::{check_not_in_key, check_storable, column_of, views_reading};
 use crate::table::default::check_identity_type;
 use crate::table::revision::{Values, revise, start_revision};
-
-/// Whether every value of `old` is one of `new` as it is.
-fn widens(old: &Column, new: &Column) -> bool {
-    let precision_and_scale = |typmod: i32| ((typmod - 4) >> 16, (typmod - 4) & 0xffff);
-    match (&old.ty, &new.ty) {
-        (from, to) if from == to && (new.typmod == old.typmod || new.typmod < 0) => true,
-        (Type::Int2, Type::Int4 | Type::Int8) | (Type::Int4, Type::Int8) => true,
-        (Type::Varchar | Type::Text, Type::Varchar | Type::Text) => {
-            new.typmod < 0 || (0..=new.typmod).contains(&old.typmod)
-        }
-        (Type::Numeric, Type::Numeric) if old.typmod >= 0 => {
-            let (old, new) = (precision_and_scale(old.typmod), precision_and_scale(new.typmod));
-            old.1 == new.1 && old.0 <= new.0
-        }
-        _ => false,
-    }
-}
 
 /// All changes of type among `actions`. Each `USING` sees the row as it was.
 pub fn retype_columns(draft: &mut Draft<'_>, id: ObjectId, actions: &[TableAction]) -> Result<()> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use freshet_bind::object::table_of;
 use freshet_bind::{AlterStep, Rewrite};
 use freshet_catalog::{
-    ColumnDefault, FormerVersion, Layout, Loss, Object, Operation, Slot, Table, TableKey,
+    ColumnDefault, FormerVersion, Item, Layout, Loss, Object, Operation, Slot, Table, TableKey,
 };
 use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Column, Error, Result, Row, bail, error};
@@ -30,6 +30,8 @@ pub struct Revision {
     pub key: Vec<usize>,
     /// The constraint that a duplicate of `key` violates.
     pub key_name: String,
+    /// Whether the caller gives other plans to those who lose something. Else they refuse it.
+    pub replans_readers: bool,
 }
 
 pub struct RevisedColumn {
@@ -52,10 +54,15 @@ pub enum Values {
     Computed(Scalar),
 }
 
+/// Also one that a source writes.
+pub fn any_table(object: &Object) -> Result<&Table> {
+    if let Item::Table(table) = &object.item { Ok(table) } else { table_of(object) }
+}
+
 impl Revision {
     /// One that changes nothing yet.
     pub fn of(old: &Arc<Object>, key_name: String) -> Result<Revision> {
-        let table = table_of(old)?;
+        let table = any_table(old)?;
         let kept = |(index, column): (usize, &Column)| RevisedColumn {
             column: column.clone(),
             default: table.defaults[index].clone(),
@@ -67,7 +74,7 @@ impl Revision {
             TableKey::Primary { columns } => columns.clone(),
             TableKey::RowId => Vec::new(),
         };
-        Ok(Revision { old: Arc::clone(old), columns, key, key_name })
+        Ok(Revision { old: Arc::clone(old), columns, key, key_name, replans_readers: false })
     }
 
     /// The new index of an old column.
@@ -195,7 +202,7 @@ fn refusal(table: &Object, version: &FormerVersion, loss: Loss, reader: &Object)
 }
 
 pub fn start_revision(draft: &Draft<'_>, table: &Arc<Object>) -> Result<Revision> {
-    let mut keys = draft.catalog.unique_keys(table_of(table)?.collection);
+    let mut keys = draft.catalog.unique_keys(any_table(table)?.collection);
     let storing = keys.find(|(_, key)| key.durable.is_none());
     Revision::of(table, storing.map(|(object, _)| object.name.clone()).unwrap_or_default())
 }
@@ -203,7 +210,7 @@ pub fn start_revision(draft: &Draft<'_>, table: &Arc<Object>) -> Result<Revision
 /// The versions that pinned plans read, unless `new` takes something from one of them.
 fn versions_to_keep(
     draft: &mut Draft<'_>,
-    old: &Object,
+    Revision { old, replans_readers, .. }: &Revision,
     new: &Table,
 ) -> Result<Vec<FormerVersion>> {
     let mut versions = old.item.versions();
@@ -213,6 +220,7 @@ fn versions_to_keep(
         for reliance in &plan.relies_on {
             if let Some(version) = versions.iter().find(|it| it.collection == reliance.collection)
                 && let Some(loss) = new.takes_away(version, reliance)
+                && !replans_readers
             {
                 return Err(refusal(old, version, loss, &reader));
             }
@@ -225,9 +233,9 @@ fn versions_to_keep(
 
 /// What mentions a column that goes must have been dropped.
 pub fn revise(draft: &mut Draft<'_>, revision: &Revision) -> Result<()> {
-    let (id, old) = (revision.old.id, table_of(&revision.old)?);
+    let (id, old) = (revision.old.id, any_table(&revision.old)?);
     let mut table = revision.table(old, CollectionId(draft.new_id()))?;
-    let former = versions_to_keep(draft, &revision.old, &table)?;
+    let former = versions_to_keep(draft, revision, &table)?;
     table.layout.iter_mut().for_each(|layout| layout.former.clone_from(&former));
     let attached = drop_rebuilt(draft, revision)?;
 

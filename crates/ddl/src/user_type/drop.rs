@@ -32,7 +32,7 @@ pub fn drop_columns(draft: &mut Draft<'_>, roots: &[ObjectId]) -> Result<()> {
         doomed.filter(|it| matches!(it.item, Item::Type(_))).map(|it| it.id).collect();
     for ty in types {
         for user in draft.dependents(ty) {
-            if matches!(user.item, Item::Table(_))
+            if matches!(&user.item, Item::Table(it) if it.origin.is_none())
                 && user.parent.is_some_and(|it| !roots.contains(&it))
             {
                 rid_of_type(draft, user.id, ty)?;

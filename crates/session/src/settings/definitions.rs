@@ -123,6 +123,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
         setting("transaction_isolation", Choice(ISOLATION_LEVELS), "read committed", "The level that the transaction names. All run as serializable."),
         setting("transaction_read_only", Bool, "off", "Whether the transaction is read-only."),
+        setting("wait_for_upstream", Bool, "off", "Wait until sources have all that upstream had committed when the read began."),
         setting("work_mem", Number(&MEMORY, 64, i32::MAX as i64), "4MB", "No effect: see query_memory_limit."),
         setting("xmloption", Choice(&["content", "document"]), "content", "No effect: there is no XML type."),
     ]

@@ -86,6 +86,10 @@ impl Reader {
             && let Some(word) = self.eat_any(&["pause", "resume"])
         {
             if word == "pause" { Change::Pause } else { Change::Resume }
+        } else if matches!(kind, ObjectKind::Table | ObjectKind::Source)
+            && self.eat("refresh schema")
+        {
+            Change::RefreshSchema
         } else if is_relation {
             Change::Actions(self.list(|reader| reader.table_action(kind, &name))?)
         } else if self.eat("owner to") {

@@ -71,6 +71,9 @@ impl Reader {
         if self.eat("extension") {
             return self.extension();
         }
+        if self.eat("tables") {
+            return self.source_tables();
+        }
         if self.eat("indexes") {
             return self.list(Self::index).map(Ddl::CreateIndexes);
         }

@@ -7,8 +7,9 @@ use sqlparser::tokenizer::Token;
 
 use super::Reader;
 use crate::tree::{
-    CreateSink, CreateSource, CreateSourceTable, Ddl, FormatSyntax, Ident, NewName, ObjectName,
-    PhraseValue, Phrases, Subsources, TableShape, TypeName, UpstreamSyntax, duration, locate,
+    CreateSink, CreateSource, CreateSourceTable, CreateSourceTables, Ddl, FormatSyntax, Ident,
+    NewName, ObjectName, PhraseValue, Phrases, Subsources, TableShape, TypeName, UpstreamSyntax,
+    duration, locate,
 };
 
 impl Reader {
@@ -69,15 +70,30 @@ impl Reader {
         };
         let mut shape = self.table_shape(columns)?;
         let named = |reader: &mut Self| Ok((reader.name()?, reader.after("as", Self::name)?));
-        let subsources = match self.eat("for all tables") {
-            true => Some(Subsources::All),
-            false => self
-                .after("for tables", |reader| reader.parenthesized_list(named))?
-                .map(Subsources::Named),
+        let subsources = if self.eat("for all tables") {
+            Some(Subsources::All(Vec::new()))
+        } else if self.eat("for tables") {
+            Some(Subsources::Named(self.parenthesized_list(named)?))
+        } else {
+            self.upstream_schemas()?.map(Subsources::All)
         };
         let progress = self.after("expose progress as", Self::name)?;
         shape.retain_history = self.retained_history()?;
         Ok(Ddl::CreateSource(CreateSource { name, upstream, shape, subsources, progress }))
+    }
+
+    fn upstream_schemas(&mut self) -> Result<Option<Vec<Ident>>> {
+        self.after("for schemas", |reader| reader.parenthesized_list(Self::identifier))
+    }
+
+    pub(super) fn source_tables(&mut self) -> Result<Ddl> {
+        Ok(Ddl::CreateSourceTables(CreateSourceTables {
+            if_not_exists: self.eat("if not exists"),
+            into: self.after("in schema", Self::identifier)?,
+            source: self.expect("from source").and_then(|()| self.name())?,
+            schemas: self.upstream_schemas()?.unwrap_or_default(),
+            retain_history: self.retained_history()?,
+        }))
     }
 
     /// Whether `FROM SOURCE` comes next, or after a list of columns.

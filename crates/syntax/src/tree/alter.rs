@@ -55,6 +55,7 @@ pub enum Change {
     },
     RenameLabel(String, String),
     Replan,
+    RefreshSchema,
     Pause,
     Resume,
     ApplyReplacement(ObjectName),

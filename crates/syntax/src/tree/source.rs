@@ -46,7 +46,8 @@ pub struct CreateSource {
 
 #[derive(Debug)]
 pub enum Subsources {
-    All,
+    /// Of these schemas, or without any of all.
+    All(Vec<Ident>),
     /// Each with the name that it gets here, if that is another.
     Named(Vec<(ObjectName, Option<ObjectName>)>),
 }
@@ -57,6 +58,16 @@ pub struct CreateSourceTable {
     pub source: ObjectName,
     pub reference: Option<ObjectName>,
     pub shape: TableShape,
+}
+
+#[derive(Debug)]
+pub struct CreateSourceTables {
+    pub if_not_exists: bool,
+    pub into: Option<Ident>,
+    pub source: ObjectName,
+    /// Upstream's. Without any, all.
+    pub schemas: Vec<Ident>,
+    pub retain_history: u64,
 }
 
 #[derive(Debug, Default)]

@@ -6,9 +6,9 @@ use freshet_catalog::{ObjectKind, PartForm, Secret, System};
 
 use super::{
     Access, AlterSequence, Alteration, Change, ClusterOptions, CopyCluster, CopyIndex, CopyView,
-    CreateSequence, CreateSink, CreateSource, CreateSourceTable, CreateTable, CreateTableAs,
-    CursorOptions, Expr, Ident, Insert, LoadSyntax, Modify, NamedOption, ObjectName, Phrases,
-    Query, RoleName, SessionCommand, Span, StageOptions, StagePath, Truncate, TypeName,
+    CreateSequence, CreateSink, CreateSource, CreateSourceTable, CreateSourceTables, CreateTable,
+    CreateTableAs, CursorOptions, Expr, Ident, Insert, LoadSyntax, Modify, NamedOption, ObjectName,
+    Phrases, Query, RoleName, SessionCommand, Span, StageOptions, StagePath, Truncate, TypeName,
     UnloadSource, Upkeep, WithWrites, spells_secret,
 };
 
@@ -121,6 +121,7 @@ pub enum Ddl {
     CreateConnection(NewName, System, Phrases),
     CreateSource(CreateSource),
     CreateSourceTable(CreateSourceTable),
+    CreateSourceTables(CreateSourceTables),
     CreateSink(CreateSink),
     CreateStage { name: NewName, url: String, connection: Option<ObjectName> },
     CopyView(CopyView),
