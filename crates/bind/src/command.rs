@@ -15,7 +15,7 @@ use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Row, Type};
 use freshet_syntax::Statement;
-use freshet_syntax::tree::{CursorOptions, SessionCommand, Upkeep};
+use freshet_syntax::tree::{CursorOptions, Upkeep};
 
 #[derive(Clone, Debug)]
 pub struct Bound {
@@ -38,7 +38,6 @@ pub struct OutputColumn {
 /// Relations are not optimized yet, and may have parameters. A time is an `int8` expression.
 #[derive(Clone, Debug)]
 pub enum Command {
-    Session(SessionCommand),
     /// Also `SHOW TABLES` and its kin, and `SHOW CREATE`.
     Select {
         relation: Relation,

@@ -6,7 +6,7 @@
 mod aggregate;
 mod array;
 pub mod call;
-mod column;
+pub mod column;
 pub mod column_name;
 mod conditional;
 mod predicate;
@@ -15,13 +15,13 @@ pub mod standalone;
 mod subquery;
 pub mod window;
 
-use freshet_catalog::builtin::COLLATIONS;
 use freshet_expr::{Comparison, Scalar, syntax};
 use freshet_repr::{Result, Type};
 use freshet_syntax::tree::{Expr, ObjectName, Operator, Position, TypeName};
 
-use crate::Binder;
+use crate::names::registry::{collation_oid, missing_collation};
 use crate::typing::Typed;
+use crate::{Binder, Clause};
 
 pub(crate) fn negate_if(negated: bool, scalar: Scalar) -> Scalar {
     if negated { !scalar } else { scalar }
@@ -35,21 +35,19 @@ impl Binder<'_> {
             Expr::Default(position) => {
                 fail!(position, SYNTAX_ERROR, "DEFAULT is not allowed in this context")
             }
-            Expr::Column(name) => self.column_reference(&name.parts(), name.position()),
-            Expr::Star(table, position) => self.whole_row(&table.parts(), *position),
+            Expr::Column(name) => self.column_reference(name),
+            Expr::Star(table, _) => self.whole_row(table),
             Expr::Indirection(root, selectors) => self.indirection(root, selectors),
-            Expr::And(terms) => self.logic(terms, "AND", Scalar::And),
-            Expr::Or(terms) => self.logic(terms, "OR", Scalar::Or),
+            Expr::And(terms) => self.logic(terms, true),
+            Expr::Or(terms) => self.logic(terms, false),
             Expr::Not(operand) => {
                 let operand = self.located_condition(operand, "NOT")?;
                 Ok(Typed::boolean(!operand.scalar, operand.position))
             }
             Expr::Prefix(Operator { name, position }, operand) => {
                 let operand = self.expr(operand)?;
-                Ok(Typed {
-                    position: *position,
-                    ..self.typing().operator(name, vec![operand], *position)?
-                })
+                let result = self.typing().operator(name, vec![operand], *position)?;
+                Ok(Typed { position: *position, ..result })
             }
             Expr::Infix(left, operator, right) => self.infix(left, operator, right),
             Expr::Quantified { left, operator, quantifier, right } => {
@@ -82,6 +80,11 @@ impl Binder<'_> {
         Ok(self.located_condition(expr, construct)?.scalar)
     }
 
+    /// All of `WHERE`, `HAVING` or `FILTER`.
+    pub(crate) fn clause_condition(&mut self, expr: &Expr, clause: Clause) -> Result<Scalar> {
+        self.in_clause(clause, |binder| binder.condition(expr, clause.name()))
+    }
+
     fn located_condition(&mut self, expr: &Expr, construct: &str) -> Result<Typed> {
         let value = self.expr(expr)?;
         let position = value.position;
@@ -92,19 +95,14 @@ impl Binder<'_> {
         Ok(Typed::boolean(self.typing().coerce_operand(value, &Type::Bool, construct)?, position))
     }
 
-    fn logic(
-        &mut self,
-        operands: &[Expr],
-        word: &str,
-        connect: fn(Vec<Scalar>) -> Scalar,
-    ) -> Result<Typed> {
+    fn logic(&mut self, operands: &[Expr], is_and: bool) -> Result<Typed> {
         let (mut terms, mut position) = (Vec::new(), Position::default());
         for operand in operands {
-            let term = self.located_condition(operand, word)?;
+            let term = self.located_condition(operand, if is_and { "AND" } else { "OR" })?;
             position = position.or(term.position);
             terms.push(term.scalar);
         }
-        Ok(Typed::boolean(connect(terms), position))
+        Ok(Typed::boolean(if is_and { Scalar::And(terms) } else { Scalar::Or(terms) }, position))
     }
 
     /// `IS [NOT] TRUE`, `FALSE` or, for `None`, `UNKNOWN`.
@@ -135,35 +133,22 @@ impl Binder<'_> {
         }
         let position = value.position;
         let origin = value.origin.filter(|_| value.ty == ty && value.typmod == typmod);
-        Ok(Typed {
-            scalar: self.typing().cast_to(value, &ty, typmod)?,
-            ty,
-            typmod,
-            position,
-            origin,
-        })
+        let scalar = self.typing().cast_to(value, &ty, typmod)?;
+        Ok(Typed { scalar, ty, typmod, position, origin })
     }
 
     fn collate(&mut self, operand: &Expr, collation: &ObjectName) -> Result<Typed> {
-        let value = self.expr(operand)?;
-        let (parts, position) = (collation.parts(), collation.position());
-        let element = value.ty.element().unwrap_or(&value.ty);
+        use Type::{Bpchar, Name, Text, Unknown, Varchar};
+        let (value, position) = (self.expr(operand)?, collation.position());
         if !matches!(
-            element,
-            Type::Text | Type::Varchar | Type::Bpchar | Type::Name | Type::Unknown
+            value.ty.element().unwrap_or(&value.ty),
+            Text | Varchar | Bpchar | Name | Unknown
         ) {
             fail!(position, DATATYPE_MISMATCH, "collations are not supported by type {}", value.ty);
         }
-        match self.names.split(&parts, position)? {
-            (None | Some("pg_catalog"), name) if COLLATIONS.iter().any(|known| known.1 == name) => {
-                Ok(Typed { origin: None, ..value })
-            }
-            _ => fail!(
-                position,
-                UNDEFINED_OBJECT,
-                "collation \"{}\" for encoding \"UTF8\" does not exist",
-                parts.join(".")
-            ),
+        match (self.names.qualifier(collation)?, collation_oid(collation.bare())) {
+            (None | Some("pg_catalog"), Some(_)) => Ok(Typed { origin: None, ..value }),
+            _ => Err(position.mark(missing_collation(&collation.to_string()))),
         }
     }
 }

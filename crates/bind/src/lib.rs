@@ -10,12 +10,8 @@
 //! Aggregate calls, window calls and subqueries are slots too, and placing computes those that the
 //! rows lack. So relations are built from the inside out.
 
-/// Returns early with an error at a [`Position`](freshet_syntax::tree::Position).
-macro_rules! fail {
-    ($position:expr, $($arguments:tt)+) => {
-        return Err($position.mark(freshet_repr::error!($($arguments)+)))
-    };
-}
+#[macro_use]
+extern crate freshet_syntax;
 
 mod command;
 mod context;
@@ -40,6 +36,7 @@ pub use self::command::*;
 pub use self::context::BindContext;
 pub use self::expression::column_name::column_name;
 pub use self::expression::standalone::{Assigned, RowScope};
+pub use self::names::registry::split_names;
 pub use self::names::{Resolver, spelling};
 pub use self::naming::Naming;
 use self::planner::Planner;
@@ -99,6 +96,12 @@ impl<'a> Binder<'a> {
         }
         Ok((parameters, self.names.reads))
     }
+}
+
+/// For an error in a stored text or in a name, whose position is none in what the client sent.
+fn without_position(mut error: Error) -> Error {
+    error.position = None;
+    error
 }
 
 /// Fails if a feature that Freshet lacks is `present`.

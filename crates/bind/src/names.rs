@@ -16,12 +16,12 @@ use freshet_catalog::{
     Object, Privileges, TEMPORARY_SCHEMA_PREFIX, temporary_schema_name,
 };
 use freshet_repr::quote::double_quote;
-use freshet_repr::{Column, Error, ObjectId, Result, TimeZone, Type, error};
-use freshet_syntax::tree::{ObjectName, Position, TypeName};
+use freshet_repr::{Column, Error, ObjectId, Result, TimeZone, Type, bail, error};
+use freshet_syntax::tree::{Ident, ObjectName, Position, TypeName};
 
+use crate::BindContext;
 use crate::names::absent::is_absent_type;
 use crate::view::mentions::Mentions;
-use crate::{BindContext, refuse};
 
 /// Looks names up for one statement, and keeps what that has read, needed and named.
 pub struct Resolver<'a> {
@@ -67,8 +67,8 @@ fn lost(name: &str) -> Error {
     Error::internal(format_args!("a view's definition has no meaning for the name {name}"))
 }
 
-pub(crate) fn missing_relation(parts: &[String], position: Position) -> Error {
-    position.mark(error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", parts.join(".")))
+pub(crate) fn missing_relation(name: &ObjectName) -> Error {
+    name.position().mark(error!(UNDEFINED_TABLE, "relation \"{name}\" does not exist"))
 }
 
 impl<'a> Resolver<'a> {
@@ -138,21 +138,22 @@ impl<'a> Resolver<'a> {
         self.temporary_schema.clone()
     }
 
-    /// The bare name, and the constraints that have it in the first schema where any does.
-    pub fn constraints_named(&mut self, name: &ObjectName) -> Result<(String, Vec<Arc<Object>>)> {
-        let (parts, position) = (name.parts(), name.position());
-        let (schema, bare) = self.split(&parts, position)?;
-        let schemas = match schema {
-            Some(schema) => vec![self.schema(schema, position)?],
+    /// The constraints that have this name in the first schema where any does.
+    pub fn constraints_named(&mut self, name: &ObjectName) -> Result<Vec<Arc<Object>>> {
+        let schemas = match self.given_schema(name)? {
+            Some(schema) => vec![schema],
             None => {
                 let path = [&["pg_temp".to_owned()], self.search_path()].concat();
                 path.iter().filter_map(|schema| Some(self.find_usable_schema(schema)?.id)).collect()
             }
         };
-        let catalog = self.catalog;
-        let within = |schema| catalog.constraints_named(schema, bare).cloned().collect::<Vec<_>>();
-        let found = schemas.into_iter().map(within).find(|found| !found.is_empty());
-        Ok((bare.to_owned(), found.unwrap_or_default()))
+        let within = |id| Vec::from_iter(self.catalog.constraints_named(id, name.bare()).cloned());
+        Ok(schemas.into_iter().map(within).find(|found| !found.is_empty()).unwrap_or_default())
+    }
+
+    /// The schema that a name gives, which must exist.
+    pub(crate) fn given_schema(&mut self, name: &ObjectName) -> Result<Option<ObjectId>> {
+        self.qualifier(name)?.map(|schema| self.schema(schema, name.position())).transpose()
     }
 
     pub(crate) fn schema(&mut self, name: &str, position: Position) -> Result<ObjectId> {
@@ -162,59 +163,39 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn search_path(&self) -> &[String] {
+    fn search_path(&self) -> &'a [String] {
         match self.source {
             Names::SearchPath(path) => path,
             Names::Stored(_) => &[],
         }
     }
 
-    /// The schema, if one is given, and the bare name.
-    pub(crate) fn split<'n>(
-        &self,
-        parts: &'n [String],
-        position: Position,
-    ) -> Result<(Option<&'n str>, &'n str)> {
-        let is_current = |name| {
+    /// The name of the schema, if one is given.
+    pub(crate) fn qualifier<'n>(&self, name: &'n ObjectName) -> Result<Option<&'n str>> {
+        let is_current = |database: &Ident| {
             matches!(self.source, Names::Stored(_))
-                || self.catalog.get(self.database).is_some_and(|own| own.name == name)
+                || self.catalog.get(self.database).is_some_and(|own| own.name == database.value)
         };
-        match parts {
-            [name] => Ok((None, name)),
-            [schema, name] => Ok((Some(schema), name)),
-            [database, schema, name] if is_current(database.as_str()) => Ok((Some(schema), name)),
-            [_, _, _] => fail!(
-                position,
+        Err(name.position().mark(match &name.0[..] {
+            [_] => return Ok(None),
+            [schema, _] => return Ok(Some(&schema.value)),
+            [database, schema, _] if is_current(database) => return Ok(Some(&schema.value)),
+            [_, _, _] => error!(
                 FEATURE_NOT_SUPPORTED,
-                "cross-database references are not implemented: \"{}\"",
-                parts.join(".")
+                "cross-database references are not implemented: \"{name}\""
             ),
-            _ => fail!(
-                position,
-                SYNTAX_ERROR,
-                "improper qualified name (too many dotted names): {}",
-                parts.join(".")
-            ),
-        }
+            _ => error!(SYNTAX_ERROR, "improper qualified name (too many dotted names): {name}"),
+        }))
     }
 
     /// The schema in which an object of this name is created, and its bare name.
     pub fn creation_schema(&mut self, name: &ObjectName) -> Result<(ObjectId, String)> {
-        let (parts, position) = (name.parts(), name.position());
-        let (schema, bare) = self.split(&parts, position)?;
-        let schema = match schema {
-            Some(schema) => self.schema(schema, position)?,
-            None => {
-                let path = self.search_path().to_vec();
-                match path.iter().find_map(|schema| self.find_usable_schema(schema)) {
-                    Some(schema) => schema.id,
-                    None => fail!(
-                        position,
-                        INVALID_SCHEMA_NAME,
-                        "no schema has been selected to create in"
-                    ),
-                }
-            }
+        let (bare, position, mut path) = (name.bare(), name.position(), self.search_path().iter());
+        let given = self.given_schema(name)?;
+        let Some(schema) =
+            given.or_else(|| Some(path.find_map(|it| self.find_usable_schema(it))?.id))
+        else {
+            fail!(position, INVALID_SCHEMA_NAME, "no schema has been selected to create in");
         };
         if self.catalog.get(schema).is_some_and(|schema| self.is_foreign_temporary(&schema.name)) {
             fail!(
@@ -245,16 +226,7 @@ impl<'a> Resolver<'a> {
         name: &ObjectName,
         namespace: fn(ObjectId) -> Namespace,
     ) -> Result<Option<Arc<Object>>> {
-        self.find_by_parts(&name.parts(), name.position(), namespace)
-    }
-
-    pub(crate) fn find_by_parts(
-        &mut self,
-        parts: &[String],
-        position: Position,
-        namespace: fn(ObjectId) -> Namespace,
-    ) -> Result<Option<Arc<Object>>> {
-        let (schema, bare) = self.split(parts, position)?;
+        let (schema, bare, position) = (self.qualifier(name)?, name.bare(), name.position());
         let within = |names: &mut Self, schema: &str| {
             let schema = names.find_usable_schema(schema)?;
             names.find(Name(namespace(schema.id), bare.to_owned()))
@@ -278,10 +250,9 @@ impl<'a> Resolver<'a> {
 
     /// A table, a view of any kind, or an index.
     pub fn relation(&mut self, name: &ObjectName) -> Result<Arc<Object>> {
-        match self.find_object(name, Namespace::Relation)? {
-            Some(object) => self.check_reachable(&object).map(|()| object),
-            None => Err(missing_relation(&name.parts(), name.position())),
-        }
+        let object = self.find_object(name, Namespace::Relation)?;
+        let object = object.ok_or_else(|| missing_relation(name))?;
+        self.check_reachable(&object).map(|()| object)
     }
 
     /// One that the role must own.
@@ -295,10 +266,7 @@ impl<'a> Resolver<'a> {
         if matches!(self.source, Names::SearchPath(_))
             && schema.is_some_and(|schema| self.is_foreign_temporary(&schema.name))
         {
-            return Err(error!(
-                FEATURE_NOT_SUPPORTED,
-                "cannot access temporary tables of other sessions"
-            ));
+            bail!(FEATURE_NOT_SUPPORTED, "cannot access temporary tables of other sessions");
         }
         Ok(())
     }
@@ -306,16 +274,15 @@ impl<'a> Resolver<'a> {
     /// A relation that a query names. For a stored definition, also what it was like then.
     pub(crate) fn named_relation(
         &mut self,
-        parts: &[String],
-        position: Position,
+        name: &ObjectName,
     ) -> Result<Option<(Arc<Object>, Option<&'a NamedRelation>)>> {
         if let Names::Stored(stored) = self.source {
-            let key = spelling(parts);
+            let key = spelling(&name.parts());
             let named = stored.relations.get(&key);
             let object = named.and_then(|named| self.catalog.get(named.object));
             return Ok(Some((object.ok_or_else(|| lost(&key))?.clone(), named)));
         }
-        let Some(object) = self.find_by_parts(parts, position, Namespace::Relation)? else {
+        let Some(object) = self.find_object(name, Namespace::Relation)? else {
             return Ok(None);
         };
         if let Some((_, columns)) = object.item.relation() {
@@ -325,7 +292,7 @@ impl<'a> Resolver<'a> {
                 let numbers = (0..).map(|index| object.item.column_number(index));
                 let columns = columns.iter().map(|it| it.name.clone()).zip(numbers).collect();
                 let named = NamedRelation { object: object.id, columns };
-                self.meanings.relations.insert(spelling(parts), named);
+                self.meanings.relations.insert(spelling(&name.parts()), named);
             }
         }
         Ok(Some((object, None)))
@@ -333,13 +300,16 @@ impl<'a> Resolver<'a> {
 
     /// The type and its modifier.
     pub fn data_type(&mut self, written: &TypeName) -> Result<(Type, i32)> {
-        let (parts, position) = (written.name.parts(), written.name.position());
-        let Some(ty) = self.find_type(&parts, position)? else {
-            let is_relation = self.find_by_parts(&parts, position, Namespace::Relation)?.is_some();
-            refuse(is_relation, "the row type of a relation")
-                .map_err(|error| position.mark(error))?;
-            if let Some(name) = parts.last().filter(|name| is_absent_type(name)) {
-                return Err(position.mark(Error::unsupported(format_args!("the type {name}"))));
+        let (name, position) = (&written.name, written.name.position());
+        let Some(ty) = self.find_type(name)? else {
+            if self.find_object(name, Namespace::Relation)?.is_some() {
+                fail!(
+                    position,
+                    FEATURE_NOT_SUPPORTED,
+                    "the row type of a relation is not supported"
+                );
+            } else if is_absent_type(name.bare()) {
+                fail!(position, FEATURE_NOT_SUPPORTED, "the type {} is not supported", name.bare());
             }
             fail!(position, UNDEFINED_OBJECT, "type \"{written}\" does not exist");
         };
@@ -347,9 +317,9 @@ impl<'a> Resolver<'a> {
         Ok((if written.is_array { Type::array_of(ty) } else { ty }, typmod))
     }
 
-    fn find_type(&mut self, parts: &[String], position: Position) -> Result<Option<Type>> {
-        let (schema, bare) = self.split(parts, position)?;
-        if schema.is_none_or(|schema| schema == "pg_catalog") {
+    fn find_type(&mut self, name: &ObjectName) -> Result<Option<Type>> {
+        let bare = name.bare();
+        if self.qualifier(name)?.is_none_or(|schema| schema == "pg_catalog") {
             if bare == "record" {
                 return Ok(Some(Type::Record(Arc::<[Column]>::from([]))));
             }
@@ -357,17 +327,15 @@ impl<'a> Resolver<'a> {
                 return Ok(Some(ty));
             }
         }
-        let key = spelling(parts);
+        let key = spelling(&name.parts());
         let object = match self.source {
             Names::Stored(stored) => {
                 let object = stored.types.get(&key).and_then(|id| self.catalog.get(*id));
                 Some(object.ok_or_else(|| lost(&key))?.clone())
             }
             Names::SearchPath(_) => {
-                if let Some(schema) = schema {
-                    self.schema(schema, position)?;
-                }
-                self.find_by_parts(parts, position, Namespace::Type)?
+                self.given_schema(name)?;
+                self.find_object(name, Namespace::Type)?
             }
         };
         let Some(Object { id, item: Item::Type(ty), .. }) = object.as_deref() else {
@@ -379,7 +347,7 @@ impl<'a> Resolver<'a> {
         self.dependencies.insert(*id);
         self.meanings.types.insert(key, *id);
         if let Some(mentions) = &mut self.mentions {
-            mentions.types.push((position.0, parts.len(), *id));
+            mentions.types.push((name.position().0, name.0.len(), *id));
         }
         Ok(Some(Type::User(ty.clone())))
     }

@@ -46,6 +46,11 @@ impl Naming<'_> {
         }
     }
 
+    /// As the `pg_get_` functions write it: only the pretty style leaves out a schema.
+    pub fn relation_name(&self, relation: &Object, pretty: bool) -> String {
+        if pretty { self.qualified(relation) } else { self.fully_qualified(relation) }
+    }
+
     /// A name that means the type with just this modifier, which is -1 for none.
     pub fn format_type(&self, ty: &Type, typmod: i32) -> String {
         match ty {

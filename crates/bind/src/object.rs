@@ -41,6 +41,24 @@ pub fn check_kind(object: &Object, kind: ObjectKind) -> Result<()> {
     Ok(())
 }
 
+/// For what cannot be done with a relation of this kind.
+pub fn wrong_kind(message: String, relation: &Object) -> Error {
+    let kind = relation.item.kind();
+    let ending = if kind.ends_with('x') { "es" } else { "s" };
+    error!(WRONG_OBJECT_TYPE, "{message}")
+        .with_detail(format!("This operation is not supported for {kind}{ending}."))
+}
+
+/// None for what is no relation.
+pub fn columns_of(relation: &Object) -> &[Column] {
+    relation.item.relation().map_or(&[], |(_, columns)| columns)
+}
+
+pub fn column_named(relation: &Object, name: &str) -> Result<usize> {
+    let index = columns_of(relation).iter().position(|column| column.name == name);
+    index.ok_or_else(|| missing_column(relation)(name))
+}
+
 /// Finds each name among `columns`. `missing` and `repeated` make the errors.
 pub fn column_numbers(
     columns: &[Column],
@@ -72,8 +90,16 @@ pub fn missing_column(relation: &Object) -> impl Fn(&str) -> Error {
     }
 }
 
+pub fn unknown_column(name: &str) -> Error {
+    error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist")
+}
+
 pub fn repeated_column(name: &str) -> Error {
     error!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once")
+}
+
+pub fn missing_constraint(table: &Object, name: &str) -> Error {
+    error!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name)
 }
 
 pub const MAX_COLUMNS: usize = 1600;
@@ -97,27 +123,25 @@ pub fn check_columns(columns: &[Column]) -> Result<()> {
 impl Resolver<'_> {
     /// The object of this kind and name, or else the error that says which part is missing.
     pub fn look_up(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Result<Arc<Object>>> {
-        let parts = name.parts();
-        let written = parts.join(".");
         let found = if kind.is_in_schema() {
             self.find_object(name, kind.namespace())?
         } else if kind == ObjectKind::Schema {
-            self.find_schema(&written)
+            self.find_schema(&name.to_string())
         } else {
-            self.find(Name(kind.namespace()(self.database), written.clone()))
+            self.find(Name(kind.namespace()(self.database), name.to_string()))
         };
         if let Some(object) = found {
             return Ok(Ok(object));
         }
-        if let [.., schema, _] = &*parts
-            && self.find_schema(schema).is_none()
+        if let [.., schema, _] = &*name.0
+            && self.find_schema(&schema.value).is_none()
         {
             return Ok(Err(error!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist")));
         }
-        let (word, bare) = (kind.word(), parts.last().map_or("", String::as_str));
+        let (word, bare) = (kind.word(), name.bare());
         Ok(Err(match kind {
             ObjectKind::Schema => error!(INVALID_SCHEMA_NAME, "schema \"{bare}\" does not exist"),
-            ObjectKind::Type => error!(UNDEFINED_OBJECT, "type \"{written}\" does not exist"),
+            ObjectKind::Type => error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist"),
             ObjectKind::Table
             | ObjectKind::View
             | ObjectKind::MaterializedView
@@ -143,26 +167,20 @@ impl Resolver<'_> {
             let Some(object) = self.catalog.get(id).filter(|_| seen.insert(id)) else {
                 continue;
             };
-            match &object.item {
-                Item::View(_) => pending.extend(&object.depends_on),
-                Item::Sequence(_) => {
-                    let name = &object.name;
-                    return Err(error!(
-                        FEATURE_NOT_SUPPORTED,
-                        "cannot maintain a query over the sequence \"{name}\""
-                    )
-                    .with_hint("Read it with SELECT, or through a plain view."));
+            let kind = match &object.item {
+                Item::Sequence(_) => "sequence",
+                Item::System(_) => "system relation",
+                item => {
+                    pending
+                        .extend(object.depends_on.iter().filter(|_| matches!(item, Item::View(_))));
+                    continue;
                 }
-                Item::System(_) => {
-                    let name = &object.name;
-                    return Err(error!(
-                        FEATURE_NOT_SUPPORTED,
-                        "cannot maintain a query over the system relation \"{name}\""
-                    )
-                    .with_hint("Read it with SELECT, or through a plain view."));
-                }
-                _ => {}
-            }
+            };
+            return Err(error!(
+                FEATURE_NOT_SUPPORTED,
+                "cannot maintain a query over the {kind} \"{}\"", object.name
+            )
+            .with_hint("Read it with SELECT, or through a plain view."));
         }
         self.reads.objects.extend(seen);
         Ok(())

@@ -14,7 +14,7 @@ mod window;
 
 use freshet_expr::{ColumnOrder, Scalar};
 use freshet_plan::logical::{LocalId, Relation, Slice};
-use freshet_repr::{Error, Result, error};
+use freshet_repr::{Error, Result, error, stack};
 
 use crate::planner::rows::Rows;
 use crate::planner::slot::Slots;
@@ -56,11 +56,7 @@ impl Planner {
 
     pub fn spend(&mut self, nodes: usize) -> Result<()> {
         self.nodes_spent = self.nodes_spent.saturating_add(nodes);
-        if self.nodes_spent > freshet_repr::stack::scaled(NODE_BUDGET) {
-            Err(too_complex())
-        } else {
-            Ok(())
-        }
+        if self.nodes_spent > stack::scaled(NODE_BUDGET) { Err(too_complex()) } else { Ok(()) }
     }
 
     /// The relation of these rows of expressions.

@@ -21,6 +21,7 @@ use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Type, bail};
 use freshet_syntax::tree::{Expr, Position, Query, QueryBody, RowLock, SetOperator, SortBy};
 
+use crate::object::columns_of;
 use crate::planner::rows::RowOrder;
 use crate::scope::Field;
 use crate::typing::Typed;
@@ -109,16 +110,8 @@ impl<'q> Tail<'q> {
 
     /// Refuses `FOR UPDATE` and its kin where a result row is not one row of a table.
     pub fn refuse_locks(&self, present: bool, feature: &str) -> Result<()> {
-        match self.locks.first() {
-            Some(lock) if present => {
-                bail!(
-                    FEATURE_NOT_SUPPORTED,
-                    "{} is not allowed with {feature}",
-                    lock.strength.clause()
-                )
-            }
-            _ => Ok(()),
-        }
+        let Some(lock) = self.locks.first().filter(|_| present) else { return Ok(()) };
+        bail!(FEATURE_NOT_SUPPORTED, "{} is not allowed with {feature}", lock.strength.clause())
     }
 }
 
@@ -145,11 +138,11 @@ impl Binder<'_> {
     /// All of a table or view.
     pub fn scan(&mut self, object: &Arc<Object>) -> Result<BoundQuery> {
         self.names.needs.add_whole(freshet_catalog::Privileges::SELECT, object);
-        let columns = object.item.relation().map_or(&[][..], |(_, columns)| columns);
         let rows = self.in_level(Clause::SelectList, |binder| {
             binder.object_range(object, (&object.name, None), false)
         })?;
-        let output = Output::new(rows.relation, Field::of_columns(columns, Some(object)));
+        let output =
+            Output::new(rows.relation, Field::of_columns(columns_of(object), Some(object)));
         Ok(BoundQuery { columns: output.columns(), relation: self.close(output.visible())? })
     }
 
@@ -191,7 +184,7 @@ impl Binder<'_> {
         let mut columns: Vec<Vec<Typed>> = Vec::new();
 
         for (number, list) in lists.iter().enumerate() {
-            let row = self.expanded(list)?;
+            let row = self.expanded(list, Self::expr)?;
             if number == 0 {
                 columns.resize_with(row.len(), || Vec::with_capacity(lists.len()));
             }

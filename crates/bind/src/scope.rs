@@ -75,11 +75,9 @@ impl Field {
     pub fn of_columns(columns: &[Column], object: Option<&Object>) -> Vec<Field> {
         let field = |(index, column): (usize, &Column)| {
             let origin = object.map(|object| (object.id, object.item.column_number(index)));
-            let value = Typed::new(Scalar::Column(index), column.ty.clone(), Position::default());
-            Field {
-                name: column.name.clone(),
-                value: Typed { typmod: column.typmod, origin, ..value },
-            }
+            let Column { name, ty, typmod, .. } = column.clone();
+            let (scalar, position) = (Scalar::Column(index), Position::default());
+            Field { name, value: Typed { scalar, ty, typmod, position, origin } }
         };
         columns.iter().enumerate().map(field).collect()
     }

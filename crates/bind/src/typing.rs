@@ -4,7 +4,8 @@
 //! reads the literal as a `bigint`, and choosing `=` gives that type to the parameter.
 
 use freshet_expr::{
-    CastContext, Routine, Scalar, cast, common_type, resolve_function, resolve_operator, syntax,
+    CastContext, Resolved, Routine, Scalar, cast, common_type, resolve_function, resolve_operator,
+    syntax,
 };
 use freshet_repr::{Arena, Column, Datum, Error, ObjectId, Registry, Result, Type, codec, error};
 use freshet_syntax::tree::{Constant, Position};
@@ -59,6 +60,15 @@ pub fn apply(routine: Routine, arguments: Vec<Scalar>) -> Result<Scalar> {
     }
 }
 
+/// An operator as the test that `ANY`, `ALL` and `NULLIF` put their values to.
+pub(crate) fn of_two_columns(operator: Routine) -> Result<Scalar> {
+    apply(operator, vec![Scalar::Column(0), Scalar::Column(1)])
+}
+
+pub(crate) fn operator_for(name: &str, types: &[Type], position: Position) -> Result<Resolved> {
+    resolve_operator(name, types).map_err(|error| position.mark(error))
+}
+
 #[derive(Default)]
 pub(crate) struct Parameters {
     /// `None` when the statement can have none.
@@ -87,8 +97,7 @@ impl Typing<'_, '_> {
         operands: Vec<Typed>,
         position: Position,
     ) -> Result<Typed> {
-        let resolved = resolve_operator(name, &types_of(&operands));
-        let resolved = resolved.map_err(|error| position.mark(error))?;
+        let resolved = operator_for(name, &types_of(&operands), position)?;
         let start = operands.first().map_or(position, |first| first.position.or(position));
         let arguments = self.coerce_all(operands, &resolved.arguments)?;
         Ok(Typed::new(apply(resolved.routine, arguments)?, resolved.returns, start))
@@ -106,16 +115,15 @@ impl Typing<'_, '_> {
         right: Typed,
         position: Position,
     ) -> Result<Scalar> {
-        let result = self.operator(name, vec![left, right], position)?;
-        if result.ty != Type::Bool {
-            let ty = result.ty;
+        let Typed { scalar, ty, .. } = self.operator(name, vec![left, right], position)?;
+        if ty != Type::Bool {
             fail!(
                 position,
                 DATATYPE_MISMATCH,
                 "row comparison operator must yield type boolean, not type {ty}"
             );
         }
-        Ok(result.scalar)
+        Ok(scalar)
     }
 
     pub(crate) fn constant(&mut self, constant: &Constant, position: Position) -> Result<Typed> {
@@ -175,10 +183,10 @@ impl Typing<'_, '_> {
         {
             let before = std::mem::replace(&mut types[*index], to.clone());
             if before != Type::Unknown && before != *to {
-                let number = index + 1;
                 let error = error!(
                     AMBIGUOUS_PARAMETER,
-                    "inconsistent types deduced for parameter ${number}"
+                    "inconsistent types deduced for parameter ${}",
+                    index + 1
                 );
                 return Err(value
                     .position

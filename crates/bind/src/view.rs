@@ -19,7 +19,7 @@ use freshet_syntax::tree::Query;
 
 use crate::names::Names;
 use crate::view::mentions::Mentions;
-use crate::{Binder, BoundQuery, Naming, Resolver, plain_columns};
+use crate::{Binder, BoundQuery, Naming, Resolver, plain_columns, without_position};
 
 /// The closed, unoptimized definition of a plain or materialized view.
 pub fn bind_definition(catalog: &Catalog, view: CollectionId) -> Result<Relation> {
@@ -31,18 +31,17 @@ pub fn bind_definition(catalog: &Catalog, view: CollectionId) -> Result<Relation
     binder.close(Relation::clone(&template))
 }
 
+fn stored_binder<'a>(catalog: &'a Catalog, definition: &'a Definition) -> Result<Binder<'a>> {
+    let time_zone = TimeZone::parse(&definition.time_zone)?;
+    Ok(Binder::over(Resolver::over(catalog, Names::Stored(definition), time_zone)))
+}
+
 pub(crate) fn template(catalog: &Catalog, definition: &Definition) -> Result<Arc<Relation>> {
     if let Some(bound) = definition.bound.get() {
         return Ok(bound.clone());
     }
-    let time_zone = TimeZone::parse(&definition.time_zone)?;
-    let mut binder = Binder::over(Resolver::over(catalog, Names::Stored(definition), time_zone));
-    let output = parse_query(&definition.sql).and_then(|query| binder.resolved(&query));
-    // A position would count in the definition, which is not the text that the client sent.
-    let output = output.map_err(|mut error| {
-        error.position = None;
-        error
-    })?;
+    let (binder, query) = (&mut stored_binder(catalog, definition)?, parse_query(&definition.sql));
+    let output = query.and_then(|query| binder.resolved(&query)).map_err(without_position)?;
     Ok(definition.bound.get_or_init(|| Arc::new(output.sorted())).clone())
 }
 
@@ -57,8 +56,7 @@ pub fn definition_columns(catalog: &Catalog, definition: &Definition) -> Result<
 pub type Meaning = (Relation, Vec<String>);
 
 pub fn find_mentions(catalog: &Catalog, definition: &Definition) -> Result<(Meaning, Mentions)> {
-    let time_zone = TimeZone::parse(&definition.time_zone)?;
-    let mut binder = Binder::over(Resolver::over(catalog, Names::Stored(definition), time_zone));
+    let mut binder = stored_binder(catalog, definition)?;
     binder.names.mentions = Some(Box::default());
     Ok((meaning(&mut binder, &definition.sql)?, *binder.names.mentions.unwrap_or_default()))
 }
@@ -79,7 +77,7 @@ pub fn system_view(
     let mut binder =
         Binder::over(Resolver::over(catalog, Names::SearchPath(&[]), TimeZone::default()));
     let (query, definition) = binder.definition(sql, &*parse_query(sql)?)?;
-    let columns = query.columns.into_iter().map(|output| output.column).collect();
+    let columns = plain_columns(query.columns);
     Ok((View { collection, columns, definition }, binder.names.dependencies))
 }
 

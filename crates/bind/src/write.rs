@@ -10,9 +10,10 @@ use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::{
-    Alias, Expr, FromItem, Ident, Overriding, Query, QueryBody, SelectItem,
+    Alias, Assignments, Expr, Ident, Insert, Modify, Overriding, Query, QueryBody, Target,
 };
 
+use crate::object::{column_numbers, missing_column, repeated_column, table_of};
 use crate::planner::first_of_each;
 use crate::planner::rows::Rows;
 use crate::query::{Output, check_row_length};
@@ -27,14 +28,14 @@ pub struct Changed<'a> {
     pub alias: Option<&'a Ident>,
 }
 
-impl Changed<'_> {
+impl<'a> Changed<'a> {
+    pub fn new(object: &'a Arc<Object>, written: &'a Target) -> Result<Changed<'a>> {
+        Ok(Changed { object, table: table_of(object)?, alias: written.alias.as_ref() })
+    }
     pub fn name(&self) -> &str {
         self.alias.map_or(&self.object.name, |alias| &alias.value)
     }
 }
-
-/// Some columns, and what `SET` gives them.
-pub type Assignment<'a> = (Vec<usize>, &'a Expr);
 
 /// How a value comes to be stored in a column.
 #[derive(Clone, Copy)]
@@ -70,23 +71,20 @@ fn takes_value(table: &Table, column: usize, storing: Storing) -> Result<bool> {
 }
 
 /// The columns that a row of `values` fills. A `None` among the values is `DEFAULT`.
-fn filled(table: &Table, listed: Option<&[usize]>, values: &[Option<Typed>]) -> Result<Vec<usize>> {
-    let room = listed.map_or(table.columns.len(), <[usize]>::len);
+fn filled(table: &Table, listed: &[usize], values: &[Option<Typed>]) -> Result<Vec<usize>> {
+    let room = if listed.is_empty() { table.columns.len() } else { listed.len() };
     if let Some(extra) = values.get(room) {
         let position = extra.as_ref().map(|value| value.position).unwrap_or_default();
         fail!(position, SYNTAX_ERROR, "INSERT has more expressions than target columns");
     }
-    match listed {
-        Some(_) if values.len() < room => {
-            bail!(SYNTAX_ERROR, "INSERT has more target columns than expressions")
-        }
-        Some(listed) => Ok(listed.to_vec()),
-        None => Ok((0..values.len()).collect()),
+    if values.len() < listed.len() {
+        bail!(SYNTAX_ERROR, "INSERT has more target columns than expressions");
     }
+    Ok(if listed.is_empty() { (0..values.len()).collect() } else { listed.to_vec() })
 }
 
 /// The whole new row, from the values of some of its `columns`.
-fn complete(
+pub fn complete(
     table: &Table,
     columns: &[usize],
     values: impl IntoIterator<Item = Scalar>,
@@ -107,16 +105,17 @@ fn bare_values(query: &Query) -> Option<&[Vec<Expr>]> {
     (query.order_by.is_empty() && query.locks.is_empty()).then_some(lists)
 }
 
-/// The visible columns of the rows to insert. Without a `source`, it is `DEFAULT VALUES`.
+/// The visible columns of the rows to insert.
 pub fn insert_source(
     binder: &mut Binder<'_>,
-    source: Option<&Query>,
-    Changed { object, table, .. }: &Changed<'_>,
-    listed: Option<&[usize]>,
-    overriding: Option<Overriding>,
+    into: &Changed<'_>,
+    insert: &Insert,
 ) -> Result<Relation> {
-    let (storing, mut given) = (Storing::Insert(overriding), Vec::new());
-    let relation = match source {
+    let Changed { object, table, .. } = *into;
+    let listed =
+        &*column_numbers(&table.columns, &insert.columns, missing_column(object), repeated_column)?;
+    let (storing, mut given) = (Storing::Insert(insert.overriding), Vec::new());
+    let relation = match &insert.source {
         None => {
             Relation::Values { rows: vec![complete(table, &[], [])], arity: table.columns.len() }
         }
@@ -143,14 +142,14 @@ fn insert_values(
     binder: &mut Binder<'_>,
     lists: &[Vec<Expr>],
     table: &Table,
-    (listed, columns): (Option<&[usize]>, &mut Vec<usize>),
+    (listed, columns): (&[usize], &mut Vec<usize>),
     storing: Storing,
 ) -> Result<Output> {
     let clause = if lists.len() == 1 { Clause::InsertRow } else { Clause::Values };
     binder.in_level(clause, |binder| {
         let mut rows = Vec::with_capacity(lists.len());
         for list in lists {
-            let values = values_or_defaults(binder, list)?;
+            let values = binder.expanded(list, value_or_default)?;
             if rows.is_empty() {
                 *columns = filled(table, listed, &values)?;
             }
@@ -164,17 +163,6 @@ fn insert_values(
         }
         Ok(Output::new(relation, Vec::new()))
     })
-}
-
-fn values_or_defaults(binder: &mut Binder<'_>, list: &[Expr]) -> Result<Vec<Option<Typed>>> {
-    let mut values = Vec::with_capacity(list.len());
-    for expr in list {
-        match binder.expansion(expr)? {
-            Some(fields) => values.extend(fields.into_iter().map(|field| Some(field.value))),
-            None => values.push(value_or_default(binder, expr)?),
-        }
-    }
-    Ok(values)
 }
 
 fn value_or_default(binder: &mut Binder<'_>, expr: &Expr) -> Result<Option<Typed>> {
@@ -203,22 +191,18 @@ pub(crate) fn changed_range(binder: &mut Binder<'_>, target: &Changed<'_>) -> Re
     binder.object_range(target.object, (&target.object.name, alias.as_ref()), false)
 }
 
-/// The rows of an `UPDATE` or, without `assignments`, of a `DELETE`.
+/// The rows of an `UPDATE` or a `DELETE`.
 pub fn modification(
     binder: &mut Binder<'_>,
     target: &Changed<'_>,
-    from: &[FromItem],
-    selection: Option<&Expr>,
-    assignments: Option<&[Assignment<'_>]>,
-    returning: Option<&[SelectItem]>,
+    Modify { assignments, from, selection, returning, .. }: &Modify,
 ) -> Result<(Relation, Option<Returned>)> {
     let table = target.table;
     let (relation, returned) = binder.in_level(Clause::Update, |binder| {
         let rows = changed_range(binder, target)?;
         let mut rows = binder.join_all(rows, from)?;
         if let Some(condition) = selection {
-            let condition =
-                binder.in_clause(Clause::Where, |binder| binder.condition(condition, "WHERE"))?;
+            let condition = binder.clause_condition(condition, Clause::Where)?;
             binder.planner.filter(&mut rows, condition)?;
         }
         let mut columns: Vec<usize> = (0..table.arity()).collect();
@@ -228,7 +212,7 @@ pub fn modification(
                 columns[table.arity() + column] = binder.planner.place_column(&mut rows, value)?;
             }
         }
-        let returning = returning.map(|items| returned_values(binder, target, &rows, items));
+        let returning = returning.as_ref().map(|it| returned_values(binder, target, &rows, it));
         let (returned, others) = returning.transpose()?.unzip();
         columns.extend(others.unwrap_or_default());
         let mut relation = rows.relation.project(columns);
@@ -245,16 +229,19 @@ pub fn modification(
 pub(crate) fn assigned_columns(
     binder: &mut Binder<'_>,
     Changed { object, table, .. }: &Changed<'_>,
-    assignments: &[Assignment<'_>],
+    assignments: &Assignments,
 ) -> Result<Vec<(usize, Scalar)>> {
+    let names: Vec<_> = assignments.iter().flat_map(|(names, _)| names).cloned().collect();
+    let repeated = |it: &str| error!(SYNTAX_ERROR, "multiple assignments to same column \"{it}\"");
+    let numbers = column_numbers(&table.columns, &names, missing_column(object), repeated)?;
+    binder.names.needs.add_at(Privileges::UPDATE, object, numbers.iter().copied());
     let mut all = Vec::new();
-    for (columns, source) in assignments {
-        binder.names.needs.add_at(Privileges::UPDATE, object, columns.iter().copied());
-        let values = assigned_values(binder, source, columns.len())?;
-        let values = assign_all(&mut binder.typing(), values, table, columns, Storing::Update)?;
-        all.extend(columns.iter().copied().zip(values));
+    for (names, source) in assignments {
+        let values = assigned_values(binder, source, names.len())?;
+        let columns = &numbers[all.len()..];
+        all.extend(assign_all(&mut binder.typing(), values, table, columns, Storing::Update)?);
     }
-    Ok(all)
+    Ok(numbers.into_iter().zip(all).collect())
 }
 
 /// The right side of `SET column = …` or `SET (columns) = …`.
@@ -264,7 +251,9 @@ fn assigned_values(
     count: usize,
 ) -> Result<Vec<Option<Typed>>> {
     let values = match source {
-        Expr::Row(list) if count > 1 || list.len() == 1 => values_or_defaults(binder, list)?,
+        Expr::Row(list) if count > 1 || list.len() == 1 => {
+            binder.expanded(list, value_or_default)?
+        }
         _ if count == 1 => vec![value_or_default(binder, source)?],
         Expr::Subquery(query) => binder.row_subquery(query)?.into_iter().map(Some).collect(),
         _ => bail!(

@@ -11,7 +11,7 @@ use freshet_catalog::{
 };
 use freshet_repr::quote::quote_string;
 use freshet_repr::{ClusterId, ObjectId, Result, bail, error};
-use freshet_syntax::tree::{ClusterOptions, Ident};
+use freshet_syntax::tree::{ClusterOptions, Ident, NewName};
 
 use crate::draft::Draft;
 use crate::object::create::{is_available, with_owner};
@@ -31,13 +31,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const TIMEOUTS: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(3600);
 
-pub fn create(
-    draft: &mut Draft<'_>,
-    name: &str,
-    if_not_exists: bool,
-    options: &ClusterOptions,
-) -> Result<()> {
-    if !is_available(draft, Namespace::Cluster, name, if_not_exists)? {
+pub fn create(draft: &mut Draft<'_>, new: &NewName, options: &ClusterOptions) -> Result<()> {
+    let name = new.name.bare();
+    if !is_available(draft, Namespace::Cluster, name, new.if_not_exists)? {
         return Ok(());
     }
     let (cluster, depends_on) = cluster_of(draft, options, None)?;
@@ -93,13 +89,11 @@ fn cluster_of(
     former: Option<&Object>,
 ) -> Result<(Cluster, BTreeSet<ObjectId>)> {
     draft.authority.require_role(builtin::CREATE_CLUSTER, "set up a cluster")?;
-    let workers = options.workers.map(|count| {
-        let count = u16::try_from(count).ok().filter(|it| (1..=MAX_WORKERS).contains(it));
-        count.ok_or_else(|| {
-            error!(INVALID_PARAMETER_VALUE, "WORKERS must be between 1 and {MAX_WORKERS}")
-        })
-    });
-    let cluster = Cluster { workers: workers.transpose()?, remote: bind_remote(draft, options)? };
+    if options.workers.is_some_and(|count| !(1..=MAX_WORKERS.into()).contains(&count)) {
+        bail!(INVALID_PARAMETER_VALUE, "WORKERS must be between 1 and {MAX_WORKERS}");
+    }
+    let workers = options.workers.map(|count| count as u16);
+    let cluster = Cluster { workers, remote: bind_remote(draft, options)? };
     check_beside_others(draft, &cluster, former.map(|it| it.id))?;
     let secret = cluster.remote.iter().map(|remote| remote.secret).collect();
     Ok((cluster, secret))

@@ -8,21 +8,17 @@ use freshet_catalog::{
 };
 use freshet_repr::charset::Encoding;
 use freshet_repr::{Error, ObjectId, Result, bail, error};
-use freshet_syntax::tree::{Ident, NamedOption, OptionValue, RoleName, locate};
+use freshet_syntax::tree::{Ident, NamedOption, NewName, OptionValue, RoleName, locate};
 
 use crate::draft::Draft;
 use crate::object::create::{is_available, with_owner};
 use crate::object::drop::required_by_system;
 use crate::object::look_up;
-use crate::role::{require_member, role_id};
+use crate::role::{require_attribute, require_member, role_id};
 
-pub fn create(
-    draft: &mut Draft<'_>,
-    name: &str,
-    if_not_exists: bool,
-    options: &[NamedOption],
-) -> Result<()> {
-    require_maker(draft, "create")?;
+pub fn create(draft: &mut Draft<'_>, new: &NewName, options: &[NamedOption]) -> Result<()> {
+    let name = new.name.bare();
+    require_attribute(draft, Attribute::CreateDatabase, "create database")?;
     let (mut database, mut owner) = (Database::default(), draft.session.role);
     for option in options {
         if let ("owner", Ok(role)) = (&*option.name.value, option.text()) {
@@ -32,7 +28,7 @@ pub fn create(
             set_option(&mut database, option)?;
         }
     }
-    if !is_available(draft, Namespace::Database, name, if_not_exists)? {
+    if !is_available(draft, Namespace::Database, name, new.if_not_exists)? {
         return Ok(());
     }
     let [id, schema] = [(); 2].map(|()| ObjectId(draft.new_id()));
@@ -80,18 +76,8 @@ pub fn prepare_rename(draft: &mut Draft<'_>, database: &Arc<Object>) -> Result<(
     Ok(())
 }
 
-pub fn require_maker(draft: &Draft<'_>, verb: &str) -> Result<()> {
-    if !draft.authority.has_attribute(Attribute::CreateDatabase) {
-        bail!(INSUFFICIENT_PRIVILEGE, "permission denied to {verb} database");
-    }
-    Ok(())
-}
-
 fn database_of(object: &Object) -> Result<&Database> {
-    let Item::Database(database) = &object.item else {
-        return Err(Error::internal("not a database"));
-    };
-    Ok(database)
+    if let Item::Database(it) = &object.item { Ok(it) } else { Err(Error::internal("no database")) }
 }
 
 /// The options that `ALTER DATABASE` has too.

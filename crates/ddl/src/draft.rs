@@ -198,6 +198,10 @@ impl Draft<'_> {
         self.bind(|binder| binder.names.data_type(written))
     }
 
+    pub fn condition(&mut self, written: &Expr, clause: Clause, on: &Object) -> Result<Scalar> {
+        self.bind(|binder| binder.row_condition(written, clause, on))
+    }
+
     pub fn expression(
         &mut self,
         written: &Expr,

@@ -2,15 +2,15 @@
 
 use freshet_catalog::builtin;
 use freshet_repr::{Result, bail, error};
+use freshet_syntax::tree::NewName;
 
 use crate::draft::Draft;
 
-pub fn create(draft: &mut Draft<'_>, name: &str, if_not_exists: bool) -> Result<()> {
+pub fn create(draft: &mut Draft<'_>, new: &NewName) -> Result<()> {
+    let name = new.name.bare();
     if name != builtin::EXTENSION {
         bail!(FEATURE_NOT_SUPPORTED, "extension \"{name}\" is not available");
     }
-    draft.skip_or_fail(
-        if_not_exists,
-        error!(DUPLICATE_OBJECT, "extension \"{name}\" already exists"),
-    )
+    let taken = error!(DUPLICATE_OBJECT, "extension \"{name}\" already exists");
+    draft.skip_or_fail(new.if_not_exists, taken)
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use freshet_bind::object::table_of;
+use freshet_bind::object::{columns_of, table_of, unknown_column};
 use freshet_bind::{Assigned, Clause, Naming, RowScope, column_name};
 use freshet_catalog::{
     Catalog, Index, IndexForm, Item, Namespace, Object, ObjectKind, PartForm, Table, TableKey,
@@ -134,10 +134,11 @@ fn define_index(draft: &mut Draft<'_>, create: &CreateIndex) -> Result<Option<Ob
     }
     draft.dependencies = BTreeSet::from([on.id]);
     draft.bind(|binder| binder.names.check_maintainable())?;
-    let scope = RowScope { name: &on.name, columns, object: Some(on.id) };
-    let form = bind_form(draft, create, &scope)?;
+    let form = bind_form(draft, create, &on)?;
     let (key, parts) = match &create.key {
-        Some(key) => bind_key(draft, key, &scope)?,
+        Some(key) => {
+            key.iter().map(|(part, _)| bind_part(draft, part, &on)).collect::<Result<_>>()?
+        }
         None => (default_key(&on.item, columns), Vec::new()),
     };
     check_key(parts.iter())?;
@@ -168,39 +169,27 @@ fn define_index(draft: &mut Draft<'_>, create: &CreateIndex) -> Result<Option<Ob
 }
 
 /// What the definition says besides the key.
-fn bind_form(
-    draft: &mut Draft<'_>,
-    create: &CreateIndex,
-    scope: &RowScope<'_>,
-) -> Result<IndexForm> {
-    let missing = |name: &str| error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
-    let predicate = create.predicate.as_deref().map(|predicate| {
-        draft.expression(predicate, Clause::IndexPredicate, Some(scope), Assigned::Condition)
-    });
-    let predicate = predicate.transpose()?.map(|(predicate, _)| predicate);
+fn bind_form(draft: &mut Draft<'_>, create: &CreateIndex, on: &Object) -> Result<IndexForm> {
+    let predicate = create.predicate.as_deref();
+    let predicate =
+        predicate.map(|it| draft.condition(it, Clause::IndexPredicate, on)).transpose()?;
     predicate.iter().try_for_each(|it| check_immutable(it, "index predicate"))?;
     Ok(IndexForm {
         method: create.method.clone(),
         parts: create.key.iter().flatten().map(|(_, form)| form.clone()).collect(),
-        include: find_columns(scope.columns, &create.include, missing)?,
+        include: find_columns(columns_of(on), &create.include, unknown_column)?,
         predicate,
         options: create.parameters.clone(),
     })
 }
 
-/// The parts of the key, and each as a column named by its text.
-fn bind_key(
-    draft: &mut Draft<'_>,
-    key: &[(Expr, PartForm)],
-    scope: &RowScope<'_>,
-) -> Result<(Vec<Scalar>, Vec<Column>)> {
-    let bind = |(part, _): &(Expr, PartForm)| {
-        let (part, ty) = draft.expression(part, Clause::Index, Some(scope), Assigned::Resolved)?;
-        check_immutable(&part, "index expression")?;
-        let column = Column::new(part.display(&|column| scope.columns[column].name.clone()), ty);
-        Ok((part, column))
-    };
-    key.iter().map(bind).collect()
+/// A part of the key, and that as a column named by its text.
+fn bind_part(draft: &mut Draft<'_>, part: &Expr, on: &Object) -> Result<(Scalar, Column)> {
+    let scope = RowScope::of(on);
+    let (part, ty) = draft.expression(part, Clause::Index, Some(&scope), Assigned::Resolved)?;
+    check_immutable(&part, "index expression")?;
+    let column = Column::new(part.display(&|column| scope.columns[column].name.clone()), ty);
+    Ok((part, column))
 }
 
 /// The primary key if there is one, and else every column.

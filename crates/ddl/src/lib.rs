@@ -36,12 +36,13 @@ use freshet_bind::{BindContext, Bound, Command, Described, Naming, view_sql};
 use freshet_catalog::{Item, Object, builtin};
 use freshet_repr::{Result, Type};
 use freshet_syntax::Statement;
-use freshet_syntax::tree::{Access, Alteration, Change, Ddl, Syntax, ViewKind};
+use freshet_syntax::tree::{Change, Ddl, Syntax, ViewKind};
 
 use crate::draft::Draft;
+use crate::object::comment::comment;
 use crate::object::create::check_creations;
 use crate::object::drop::drop_named;
-use crate::object::grant::set_default_privileges;
+use crate::object::grant::{grant, set_default_privileges};
 use crate::object::owner::{drop_owned, reassign_owned, set_owner};
 use crate::object::rename::{check_may_name, rename_object, set_schema, swap_names};
 use crate::object::show::{show_create, show_objects, storage_options};
@@ -66,7 +67,6 @@ pub fn bind(
 
     match &*statement.syntax {
         Syntax::Ddl(ddl) => drafting(&|draft| Ok((define(draft, ddl)?, None))),
-        Syntax::Alteration(it) => drafting(&|draft| Ok((alteration(draft, it)?, None))),
         Syntax::CreateTableAs(create) => {
             let query = freshet_bind::bind(statement, &create.query, parameters, session)?;
             let bound = drafting(&|draft| Ok((table::create_as(draft, create, &query)?, None)))?;
@@ -97,7 +97,6 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         }
         Ddl::CreateTable(it) => (table::create(draft, it), "CREATE TABLE"),
         Ddl::CreateSequence(it) => (sequence::create(draft, it), "CREATE SEQUENCE"),
-        Ddl::AlterSequence(it) => (sequence::alter(draft, it), "ALTER SEQUENCE"),
         Ddl::CreateView(it) => match &it.kind {
             &ViewKind::Plain { or_replace, is_temporary } => {
                 (view::create(draft, it, or_replace, is_temporary), "CREATE VIEW")
@@ -118,14 +117,10 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         Ddl::CreateIndex(it) => (index::create(draft, std::slice::from_ref(it)), "CREATE INDEX"),
         Ddl::CreateIndexes(it) => (index::create(draft, it), "CREATE INDEXES"),
         Ddl::CopyIndex(it) => (index::copy(draft, it), "CREATE INDEX"),
-        Ddl::CreateExtension { name, if_not_exists } => {
-            (extension::create(draft, &name.value, *if_not_exists), "CREATE EXTENSION")
-        }
+        Ddl::CreateExtension(name) => (extension::create(draft, name), "CREATE EXTENSION"),
         Ddl::CreateEnum { name, labels } => (enum_type::create(draft, name, labels), "CREATE TYPE"),
         Ddl::CreateSecret(name, value) => (secret::create(draft, name, value), "CREATE SECRET"),
-        Ddl::CreateCluster { name, if_not_exists, options } => {
-            (cluster::create(draft, &name.value, *if_not_exists, options), "CREATE CLUSTER")
-        }
+        Ddl::CreateCluster(name, it) => (cluster::create(draft, name, it), "CREATE CLUSTER"),
         Ddl::CopyCluster(it) => (cluster::copy::create(draft, it), "COPY CLUSTER"),
         Ddl::CreateConnection(name, system, options) => {
             (connection::create(draft, name, *system, options), "CREATE CONNECTION")
@@ -141,55 +136,38 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
             drop_named(draft, *kind, names, *if_exists, *cascade)?;
             return Ok(draft.command(&command_tag("DROP", *kind)));
         }
-    };
-    done.and_then(|()| check_creations(draft)).map(|()| draft.command(tag))
-}
-
-fn alteration(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<Command> {
-    let (done, tag) = match alteration {
-        Alteration::Alter { kind, name, if_exists, is_only, change } => {
+        Ddl::Alter { kind, name, if_exists, is_only, change } => {
             let object = object_to_alter(draft, *kind, name, *if_exists, change)?;
             object.map_or(Ok(()), |it| alter(draft, &it, change, *is_only))?;
             return Ok(draft.command(&command_tag("ALTER", *kind)));
         }
-        Alteration::Comment(subject, text) => {
-            (object::comment::comment(draft, subject, text), "COMMENT")
+        Ddl::CreateDatabase(name, options) => {
+            // It takes an attribute of the role, and no privilege.
+            database::create(draft, name, options)?;
+            return Ok(draft.command("CREATE DATABASE"));
         }
-        Alteration::CreateDatabase { name, if_not_exists, options } => {
-            (database::create(draft, &name.value, *if_not_exists, options), "CREATE DATABASE")
-        }
-        Alteration::DropDatabase { name, if_exists, force } => {
+        Ddl::DropDatabase { name, if_exists, force } => {
             (database::drop(draft, name, *if_exists, *force), "DROP DATABASE")
         }
-        Alteration::Access(Access::CreateRole { name, if_not_exists, options }) => {
-            (role::create(draft, name, *if_not_exists, options), "CREATE ROLE")
-        }
-        Alteration::Access(Access::AlterRole(name, change)) => {
-            (role::alter(draft, name, change), "ALTER ROLE")
-        }
-        Alteration::Access(Access::DropRoles { roles, if_exists }) => {
-            (role::drop(draft, roles, *if_exists), "DROP ROLE")
-        }
-        Alteration::Access(Access::Membership { groups, members, how }) => (
+        Ddl::Comment(subject, text) => (comment(draft, subject, text.clone()), "COMMENT"),
+        Ddl::CreateRole(name, options) => (role::create(draft, name, options), "CREATE ROLE"),
+        Ddl::AlterRole(name, change) => (role::alter(draft, name, change), "ALTER ROLE"),
+        Ddl::DropRoles { roles, if_exists } => (role::drop(draft, roles, *if_exists), "DROP ROLE"),
+        Ddl::Membership { groups, members, how } => (
             role::grant(draft, groups, members, how),
             if how.revokes { "REVOKE ROLE" } else { "GRANT ROLE" },
         ),
-        Alteration::Access(Access::Privileges { on, list }) => (
-            object::grant::grant(draft, on, list),
-            if list.how.revokes { "REVOKE" } else { "GRANT" },
-        ),
-        Alteration::Access(Access::Defaults { creators, schemas, class, list }) => (
+        Ddl::Privileges { on, list } => {
+            (grant(draft, on, list), if list.how.revokes { "REVOKE" } else { "GRANT" })
+        }
+        Ddl::Defaults { creators, schemas, class, list } => (
             set_default_privileges(draft, creators, schemas, *class, list),
             "ALTER DEFAULT PRIVILEGES",
         ),
-        Alteration::Access(Access::Reassign { from, to }) => {
-            (reassign_owned(draft, from, to), "REASSIGN OWNED")
-        }
-        Alteration::Access(Access::DropOwned { roles, cascade }) => {
-            (drop_owned(draft, roles, *cascade), "DROP OWNED")
-        }
+        Ddl::Reassign { from, to } => (reassign_owned(draft, from, to), "REASSIGN OWNED"),
+        Ddl::DropOwned { roles, cascade } => (drop_owned(draft, roles, *cascade), "DROP OWNED"),
     };
-    done.map(|()| draft.command(tag))
+    done.and_then(|()| check_creations(draft)).map(|()| draft.command(tag))
 }
 
 fn alter(
@@ -219,14 +197,12 @@ fn alter(
         Change::ApplyReplacement(name) => {
             materialized_view::replacement::apply(draft, object, name)
         }
+        Change::SequenceOptions(options) => sequence::change_sequence(draft, object, options),
         Change::ClusterOptions(options) => cluster::alter(draft, object, options),
         Change::ConnectionOptions(options) => connection::alter(draft, object, options),
         Change::Secret(value) => secret::alter(draft, object, value),
         Change::DatabaseOptions(options) => database::alter(draft, object, options),
-        Change::Setting(name, values) => {
-            configure(draft, object, name.as_deref(), values);
-            Ok(())
-        }
+        Change::Setting(name, values) => configure(draft, object, name, values),
     }
 }
 

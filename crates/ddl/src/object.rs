@@ -15,11 +15,11 @@ pub mod show;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_bind::object::{check_kind, denied};
+use freshet_bind::object::{check_kind, columns_of, denied};
 use freshet_bind::{AlterStep, Resolver};
 use freshet_catalog::{Object, ObjectKind, builtin};
 use freshet_repr::quote::quote_identifier;
-use freshet_repr::{Error, ObjectId, Result, SqlState, error};
+use freshet_repr::{ObjectId, Result, SqlState, error};
 use freshet_syntax::tree::{Change, Ident, ObjectName};
 
 use crate::draft::Draft;
@@ -30,16 +30,15 @@ pub fn look_up(
     kind: ObjectKind,
     name: &ObjectName,
 ) -> Result<Result<Arc<Object>>> {
-    let written = name.parts().join(".");
     let found = draft.bind(|binder| binder.names.look_up(kind, name))?;
     if let Ok(object) = &found {
         draft.bind(|binder| binder.names.check_reachable(object))?;
     }
     Ok(found.map_err(|missing| {
         if kind == ObjectKind::Database {
-            error!(INVALID_CATALOG_NAME, "database \"{written}\" does not exist")
+            error!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist")
         } else if kind.is_relation() && missing.state != SqlState::INVALID_SCHEMA_NAME {
-            error!(UNDEFINED_TABLE, "relation \"{written}\" does not exist")
+            error!(UNDEFINED_TABLE, "relation \"{name}\" does not exist")
         } else {
             missing
         }
@@ -109,21 +108,18 @@ pub fn describe(draft: &Draft<'_>, object: &Object) -> String {
 }
 
 pub fn describe_column(draft: &Draft<'_>, table: &Object, column: usize) -> String {
-    let name = table.item.relation().map_or("", |(_, columns)| &columns[column].name);
-    format!("column {name} of {}", describe(draft, table))
+    format!("column {} of {}", columns_of(table)[column].name, describe(draft, table))
 }
 
 /// `SET` for a database or role.
-pub fn configure(draft: &mut Draft<'_>, object: &Object, name: Option<&str>, values: &[String]) {
-    let (name, values) = (name.map(str::to_owned), values.to_vec());
+pub fn configure(
+    draft: &mut Draft<'_>,
+    object: &Object,
+    name: &Option<String>,
+    values: &[String],
+) -> Result<()> {
     draft.reads.objects.insert(object.id);
-    draft.steps.push(AlterStep::Configure { object: object.id, name, values });
-}
-
-/// For what cannot be done with a relation of this kind.
-pub fn wrong_kind(message: String, relation: &Object) -> Error {
-    let kind = relation.item.kind();
-    let ending = if kind.ends_with('x') { "es" } else { "s" };
-    error!(WRONG_OBJECT_TYPE, "{message}")
-        .with_detail(format!("This operation is not supported for {kind}{ending}."))
+    let (object, name, values) = (object.id, name.clone(), values.to_vec());
+    draft.steps.push(AlterStep::Configure { object, name, values });
+    Ok(())
 }

@@ -2,12 +2,10 @@
 
 pub mod password;
 
-use std::sync::Arc;
-
 use freshet_catalog::builtin::{self, DATABASE_OWNER, SUPERUSER_ID};
 use freshet_catalog::{Attribute, Item, Membership, Name, Namespace, Object, Operation, Role};
 use freshet_repr::{Arena, Datum, Error, ObjectId, Result, Type, bail, codec, error};
-use freshet_syntax::tree::{Granting, RoleChange, RoleName, RoleOptions};
+use freshet_syntax::tree::{Granting, NewName, RoleChange, RoleName, RoleOptions};
 
 use crate::draft::Draft;
 use crate::object::create::is_available;
@@ -28,16 +26,12 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn create(
-    draft: &mut Draft<'_>,
-    name: &str,
-    if_not_exists: bool,
-    options: &RoleOptions,
-) -> Result<()> {
+pub fn create(draft: &mut Draft<'_>, new: &NewName, options: &RoleOptions) -> Result<()> {
+    let name = new.name.bare();
     let role = with_options(draft, Role::with([Attribute::Inherit]), options)?;
-    require_role_maker(draft, "create role")?;
+    require_attribute(draft, Attribute::CreateRole, "create role")?;
     check_name(name)?;
-    if !is_available(draft, Namespace::Role, name, if_not_exists)? {
+    if !is_available(draft, Namespace::Role, name, new.if_not_exists)? {
         return Ok(());
     }
     let id = ObjectId(draft.new_id());
@@ -90,15 +84,12 @@ pub fn alter(draft: &mut Draft<'_>, role: &RoleName, change: &RoleChange) -> Res
         RoleChange::Rename(name) => {
             check_name(name).and_then(|()| rename_object(draft, &object, name))
         }
-        RoleChange::Setting(name, values) => {
-            configure(draft, &object, name.as_deref(), values);
-            Ok(())
-        }
+        RoleChange::Setting(name, values) => configure(draft, &object, name, values),
     }
 }
 
 pub fn drop(draft: &mut Draft<'_>, roles: &[RoleName], if_exists: bool) -> Result<()> {
-    require_role_maker(draft, "drop role")?;
+    require_attribute(draft, Attribute::CreateRole, "drop role")?;
     roles.iter().try_for_each(|role| drop_role(draft, role, if_exists))
 }
 
@@ -146,8 +137,8 @@ pub fn require_member(draft: &Draft<'_>, role: ObjectId) -> Result<()> {
     Ok(())
 }
 
-fn require_role_maker(draft: &Draft<'_>, purpose: &str) -> Result<()> {
-    if !draft.authority.has_attribute(Attribute::CreateRole) {
+pub fn require_attribute(draft: &Draft<'_>, attribute: Attribute, purpose: &str) -> Result<()> {
+    if !draft.authority.has_attribute(attribute) {
         bail!(INSUFFICIENT_PRIVILEGE, "permission denied to {purpose}");
     }
     Ok(())
@@ -158,7 +149,7 @@ pub fn require_role_keeper(draft: &Draft<'_>, role: &Object, purpose: &str) -> R
     if draft.catalog.is_superuser(role.id) {
         draft.authority.require_superuser("alter superusers")?;
     }
-    require_role_maker(draft, purpose)
+    require_attribute(draft, Attribute::CreateRole, purpose)
 }
 
 fn change_role(draft: &mut Draft<'_>, id: ObjectId, change: impl FnOnce(&mut Role)) -> Result<()> {
@@ -205,9 +196,8 @@ fn drop_role(draft: &mut Draft<'_>, role: &RoleName, if_exists: bool) -> Result<
     let RoleName::Named(name) = role else {
         bail!(INVALID_PARAMETER_VALUE, "cannot use special role specifier in DROP ROLE");
     };
-    draft.reads.names.insert(Name(Namespace::Role, name.clone()));
-    let role = match draft.catalog.role_named(name) {
-        Ok(role) => Arc::clone(role),
+    let role = match role_id(draft, role) {
+        Ok(id) => draft.get(id)?,
         Err(missing) => return draft.skip_or_fail(if_exists, missing),
     };
     if [draft.session.role, draft.session.session_role].contains(&role.id) {

@@ -2,18 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use freshet_bind::object::{check_kind, missing_column};
-use freshet_catalog::{Counter, Item, Object, ObjectKind, OwningColumn, Sequence};
-use freshet_repr::{CollectionId, Error, ObjectId, Result, SqlState, Type, bail, error};
-use freshet_syntax::tree::{
-    AlterSequence, CreateSequence, ObjectName, Persistence, SequenceOptions,
-};
+use freshet_catalog::{Counter, Item, Object, OwningColumn, Sequence};
+use freshet_repr::{CollectionId, Error, ObjectId, Result, Type, bail, error};
+use freshet_syntax::tree::{CreateSequence, ObjectName, Persistence, SequenceOptions};
 
 use crate::draft::Draft;
 use crate::object::create::create_at;
 use crate::object::drop::required_by;
 use crate::object::{describe, describe_column};
 use crate::schema::creation_target;
+use crate::table::column::column_of;
 
 pub fn create(
     draft: &mut Draft<'_>,
@@ -27,20 +25,6 @@ pub fn create(
         sequence.owner = Some(owning_column(draft, column, Some(place.parent))?);
     }
     create_at(draft, place, Item::Sequence(sequence))
-}
-
-pub fn alter(
-    draft: &mut Draft<'_>,
-    AlterSequence { name, if_exists, options }: &AlterSequence,
-) -> Result<()> {
-    let object = match draft.relation(name) {
-        Err(missing) if missing.state == SqlState::UNDEFINED_TABLE => {
-            return draft.skip_or_fail(*if_exists, missing);
-        }
-        found => found?,
-    };
-    check_kind(&object, ObjectKind::Sequence)?;
-    change_sequence(draft, &object, options)
 }
 
 /// The sequence of an identity column goes only with that column.
@@ -181,24 +165,18 @@ fn owning_column(
     name: &ObjectName,
     schema: Option<ObjectId>,
 ) -> Result<OwningColumn> {
-    let mut table = name.clone();
-    let column = table.0.pop().filter(|_| !table.0.is_empty());
-    let Some(column) = column else {
+    let Some((table, column)) = name.split_last() else {
         return Err(error!(SYNTAX_ERROR, "invalid OWNED BY option")
             .with_hint("Specify OWNED BY table.column or OWNED BY NONE."));
     };
     let object = draft.own_relation(&table)?;
-    let Item::Table(table) = &object.item else {
+    if !matches!(object.item, Item::Table(_)) {
         bail!(WRONG_OBJECT_TYPE, "sequence cannot be owned by relation \"{}\"", object.name);
-    };
-    if object.parent != schema {
+    } else if object.parent != schema {
         bail!(
             OBJECT_NOT_IN_PREREQUISITE_STATE,
             "sequence must be in same schema as table it is linked to"
         );
     }
-    match table.columns.iter().position(|other| other.name == column.value) {
-        Some(column) => Ok(OwningColumn { table: object.id, column }),
-        None => Err(missing_column(&object)(&column.value)),
-    }
+    Ok(OwningColumn { table: object.id, column: column_of(&object, column)? })
 }

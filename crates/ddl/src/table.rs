@@ -19,11 +19,9 @@ mod tuning;
 
 use std::collections::BTreeSet;
 
-use freshet_bind::object::{check_columns, table_of};
+use freshet_bind::object::{check_columns, table_of, unknown_column};
 use freshet_bind::{Bound, Command, Write, WriteKind, plain_columns};
-use freshet_catalog::{
-    Catalog, ColumnDefault, DefaultKind, Item, Object, Table, TableKey, TableOptions, Timing,
-};
+use freshet_catalog::{Catalog, DefaultKind, Item, Object, Table, TableKey, TableOptions, Timing};
 use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Column, Datum, Error, ObjectId, Result, Type, bail};
 use freshet_syntax::tree::{
@@ -64,7 +62,7 @@ pub fn create(draft: &mut Draft<'_>, create: &CreateTable) -> Result<()> {
         let is_temporary =
             draft.catalog.get(place.parent).is_none_or(|it| it.is_temporary_schema());
         check_placement(&draft.catalog, parent, (is_temporary, "create"))?;
-        defined = copy_columns(draft, &LikeSource::of_parent(parent), &place, 0)?;
+        defined = copy_columns(draft, &LikeSource::of_parent(parent), &place)?;
     }
     for element in &create.elements {
         match element {
@@ -73,17 +71,17 @@ pub fn create(draft: &mut Draft<'_>, create: &CreateTable) -> Result<()> {
                 constraints.extend(&column.constraints);
             }
             TableElement::Column(column) => {
-                if let Some(ColumnValue::Generated(value, span)) = &column.value {
-                    generated.push((defined.len(), value, *span));
+                if let Some(ColumnValue::Generated(value)) = &column.value {
+                    generated.push((defined.len(), value));
                 }
                 defined.push(define_column(draft, &place, defined.len(), column)?);
                 constraints.extend(&column.constraints);
             }
             TableElement::Constraint(constraint) => constraints.push(&**constraint),
             TableElement::Like(like) => {
-                let (source, first) = (like_source(draft, like)?, defined.len());
-                defined.extend(copy_columns(draft, &source, &place, first)?);
-                likes.push((source, first));
+                let source = like_source(draft, like, defined.len())?;
+                defined.extend(copy_columns(draft, &source, &place)?);
+                likes.push(source);
             }
         }
     }
@@ -91,13 +89,11 @@ pub fn create(draft: &mut Draft<'_>, create: &CreateTable) -> Result<()> {
     let mut table = Table { defaults, ..table_with_heading(draft, &create.heading, columns) };
     check_columns(&table.columns)?;
     let numbers: Vec<_> = generated.iter().map(|(number, ..)| *number).collect();
-    for (number, value, span) in generated {
-        let generation = generation_of(draft, (&place.name, &table), number, &numbers, value, span);
-        table.defaults[number] = Some(generation?);
+    for (number, value) in generated {
+        let generation = generation_of(draft, (&place.name, &table), number, &numbers, value)?;
+        table.defaults[number] = Some(generation);
     }
-    let copied_keys =
-        likes.iter().filter_map(|(source, first)| copied_primary_key(draft, source, *first));
-    let copied_keys = copied_keys.collect();
+    let copied_keys = likes.iter().filter_map(|like| copied_primary_key(draft, like)).collect();
     set_primary_key(&place.name, &mut table, &constraints, copied_keys)?;
     if let Some(written) = &create.partition_by {
         table.partitioning =
@@ -114,9 +110,7 @@ pub fn create(draft: &mut Draft<'_>, create: &CreateTable) -> Result<()> {
     let table = new_object(draft, place, Item::Table(table));
     draft.create(table.clone())?;
     add_constraints(draft, &table, constraints)?;
-    for (source, first) in &likes {
-        copy_constraints(draft, (source, *first), &table)?;
-    }
+    likes.iter().try_for_each(|like| copy_constraints(draft, like, &table))?;
     parent.map_or(Ok(()), |parent| inherit_all(draft, &parent, &table))
 }
 
@@ -154,18 +148,15 @@ fn refine_column(
     defined: &mut [DefinedColumn],
     written: &ColumnDefinition,
 ) -> Result<()> {
-    let Some(DefinedColumn { column, default, .. }) =
-        defined.iter_mut().find(|it| it.column.name == written.name.value)
-    else {
-        bail!(UNDEFINED_COLUMN, "column \"{}\" does not exist", written.name.value);
-    };
+    let found = defined.iter_mut().find(|it| it.column.name == written.name.value);
+    let DefinedColumn { column, default } =
+        found.ok_or_else(|| unknown_column(&written.name.value))?;
     column.nullable &= written.not_null != Some(true);
-    match (&written.value, &*default) {
+    match (&written.value, default.as_ref().map(|it| it.kind)) {
         (None, _) => {}
-        (
-            Some(ColumnValue::Default(value, span)),
-            None | Some(ColumnDefault { kind: DefaultKind::Plain, .. }),
-        ) => *default = Some(column_default(draft, column, value, *span)?),
+        (Some(ColumnValue::Default(value)), None | Some(DefaultKind::Plain)) => {
+            *default = Some(column_default(draft, column, value)?)
+        }
         _ => bail!(
             FEATURE_NOT_SUPPORTED,
             "a partition cannot have generated or identity columns of its own"

@@ -229,7 +229,7 @@ impl Context for StatementContext {
     }
 
     fn sequence(&self, call: SequenceCall) -> Result<i64> {
-        self.effects.sequences.call(call, &self.session, self.settings.borrow().is_read_only())
+        self.effects.sequences.call(call, &self.session, &self.settings.borrow())
     }
 
     fn check_interrupt(&self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Transaction control, with PostgreSQL's states, warnings and errors. A transaction or savepoint
 //! spans the block, the settings, the portals and the locks, and here they begin and end together.
 
+use freshet_catalog::OnCommit;
 use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::TransactionModes;
 
@@ -8,6 +9,7 @@ use crate::attempt::Attempt;
 use crate::block::{Subtransaction, TransactionBlock};
 use crate::client::Status;
 use crate::session::Session;
+use crate::temporary::empty_and_drop;
 use crate::transaction::Transaction;
 
 impl Session {
@@ -94,12 +96,12 @@ impl Session {
     fn prepare_commit(&mut self) -> Result<()> {
         self.portals.prepare_commit(self.block.has_written(), &self.interrupt)?;
         if let Some(transaction) = &self.block.transaction {
-            let on_commit = self.temporary.on_commit(transaction);
-            if transaction.has_deferred_checks() || !on_commit.is_empty() {
+            let actions = [OnCommit::DeleteRows, OnCommit::Drop];
+            let tables = actions.map(|action| self.temporary.tables_to(action, transaction));
+            if transaction.has_deferred_checks() || tables.iter().any(|it| !it.is_empty()) {
                 let session_context = &self.session_context();
-                let transaction = self.block.open()?;
-                transaction.workspace(session_context).set_constraints(None, false)?;
-                on_commit.apply(transaction, session_context)?;
+                self.workspace(session_context)?.set_constraints(None, false)?;
+                empty_and_drop(tables, self.block.open()?, session_context)?;
             }
         }
         self.apply_effects()

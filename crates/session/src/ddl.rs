@@ -27,8 +27,7 @@ impl Session {
         self.settings.current().check_writable(statement)?;
         for step in &steps {
             if let AlterStep::Revise { table, rewrite: Some(_) } = step {
-                let session_context = &self.session_context();
-                self.block.open()?.workspace(session_context).require_settled(table)?;
+                self.workspace(&self.session_context())?.require_settled(table)?;
             }
         }
         for step in steps {
@@ -42,14 +41,10 @@ impl Session {
                     self.block.open()?.revise_table(&table, rewrite, session_context)?;
                 }
                 AlterStep::RequireValues { table, column } => {
-                    self.block.open()?.workspace(session_context).require_values(table, column)?;
+                    self.workspace(session_context)?.require_values(table, column)?;
                 }
                 AlterStep::AwaitPlan { object, replacement } => {
-                    self.block.open()?.await_plan(
-                        object,
-                        replacement,
-                        &session_context.interrupt,
-                    )?;
+                    self.block.open()?.await_plan(object, replacement, &self.interrupt)?;
                 }
                 AlterStep::Redefine(view) => self.block.open()?.redefine(view),
                 AlterStep::RefreshSchema(table) => self.refresh_schema(&table)?,
@@ -67,7 +62,6 @@ impl Session {
                 }
             }
         }
-        let session_context = &self.session_context();
-        self.block.open()?.workspace(session_context).establish_postponed()
+        self.workspace(&self.session_context())?.establish_postponed()
     }
 }

@@ -8,6 +8,7 @@ use freshet_expr::Literal;
 use freshet_repr::{Datum, Error, Result, Row, SqlState};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{Discard, Motion, SessionCommand, Upkeep};
+use freshet_table::Workspace;
 
 use crate::attempt::Attempt;
 use crate::client::{Severity, Status};
@@ -19,7 +20,6 @@ use crate::session::{Notices, Session};
 use crate::settings::{Scope, joined};
 use crate::sources::await_sources;
 use crate::stream::{Stream, repeat_rows};
-use crate::subscription::Subscription;
 use crate::transaction::SessionContext;
 
 /// All that a running statement asks of whoever has started it.
@@ -43,7 +43,7 @@ pub enum Access {
 
 pub fn access(command: &Command) -> Access {
     match command {
-        Command::Session(_) | Command::Prepare { .. } | Command::Execute { .. } => Access::None,
+        Command::Prepare { .. } | Command::Execute { .. } => Access::None,
         Command::Select { relation, .. } if relation.collections().is_empty() => Access::None,
         Command::Lock(collections) if collections.is_empty() => Access::None,
         Command::Select { tag: "SELECT", .. }
@@ -102,15 +102,9 @@ impl Session {
         let session_context = &self.announce(&planned.bound)?;
         let keyed = self.executor(parameters, session_context)?.start_keyed(&planned);
         self.block.has_read |= matches!(planned.keyed.get(), Some(Some(_)));
-        match keyed? {
-            Some(outcome) => Ok(outcome),
-            None => self.start_command(
-                planned.bound.command.clone(),
-                parameters,
-                session_context,
-                caller,
-            ),
-        }
+        let command = || planned.bound.command.clone();
+        keyed?
+            .map_or_else(|| self.start_command(command(), parameters, session_context, caller), Ok)
     }
 
     pub fn executor<'a>(
@@ -120,6 +114,10 @@ impl Session {
     ) -> Result<Executor<'a>> {
         let (transaction, settings) = (self.block.open()?, self.settings.current());
         Ok(Executor { transaction, settings, parameters, session_context })
+    }
+
+    pub fn workspace<'a>(&'a mut self, context: &'a SessionContext) -> Result<Workspace<'a>> {
+        Ok(self.block.open()?.workspace(context))
     }
 
     /// Tells the transaction what the statement has read, and the client what it should know. Then
@@ -154,7 +152,6 @@ impl Session {
         let (transaction, settings) = (self.block.open()?, &**self.settings.current());
         let executor = Executor { transaction, settings, parameters, session_context };
         Ok(match command {
-            Command::Session(command) => self.start_session_command(&command, caller)?,
             Command::Select { relation, as_of, tag } => {
                 if is_implicit && caller.is_last_statement()? {
                     executor.transaction.release_unneeded_history();
@@ -174,10 +171,7 @@ impl Session {
             }
             Command::SetConstraints { named, deferred } => {
                 self.warn_outside_block("SET CONSTRAINTS");
-                self.block
-                    .open()?
-                    .workspace(session_context)
-                    .set_constraints(named.as_deref(), deferred)?;
+                self.workspace(session_context)?.set_constraints(named.as_deref(), deferred)?;
                 done("SET CONSTRAINTS")
             }
             Command::Ddl { steps, tag } => {
@@ -189,13 +183,7 @@ impl Session {
                 Outcome::of(report, Tag::Plain("ALTER SYSTEM"))
             }
             Command::Subscribe(subscribe) => {
-                let subscription = Subscription::start(
-                    executor.transaction,
-                    subscribe,
-                    parameters,
-                    session_context,
-                    settings,
-                )?;
+                let subscription = executor.subscribe(subscribe)?;
                 // Nothing else has used the snapshot, which would hold back history for as long.
                 if !self.block.is_snapshot_shared && !self.block.in_block() {
                     self.block.transaction = None;
@@ -265,11 +253,8 @@ impl Session {
             Command::Explain { relation, as_json } => {
                 Outcome::explained(&executor.explain(relation)?, as_json)
             }
-            Command::ExplainPlan { explanation, measured: None, as_json } => {
-                Outcome::explained(&explanation, as_json)
-            }
-            Command::ExplainPlan { explanation, measured: Some(object), as_json } => {
-                Outcome::explained(&executor.analyze(explanation, &object)?, as_json)
+            Command::ExplainPlan { explanation, measured, as_json } => {
+                Outcome::explained(&executor.analyze(explanation, measured.as_deref())?, as_json)
             }
             Command::Prepare { name, parameters, statement } => {
                 let prepared = Prepared::new(Some(*statement), parameters, self)?;

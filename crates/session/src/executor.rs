@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use freshet_bind::{Command, Write};
+use freshet_bind::{Command, Subscribe, Write};
 use freshet_catalog::Object;
 use freshet_catalog::load::{CopyFrom, CopyOptions};
 use freshet_expr::{CastContext, Context, Literal, Scalar};
@@ -17,7 +17,8 @@ use freshet_repr::{
 use crate::prepared::Planned;
 use crate::settings::Settings;
 use crate::stream::Stream;
-use crate::transaction::{SessionContext, Transaction, with_environment};
+use crate::subscription::Subscription;
+use crate::transaction::{SessionContext, Transaction};
 
 pub struct Executor<'a> {
     pub transaction: &'a mut Transaction,
@@ -83,17 +84,16 @@ fn only_read(command: &Command) -> Option<&Relation> {
 }
 
 impl Executor<'_> {
-    fn optimize(&self, mut relation: Relation) -> Result<Relation> {
-        if !self.parameters.is_empty() {
-            relation.bind_parameters(self.parameters);
-        }
-        self.transaction.optimize(relation, self.session_context)
-    }
-
-    pub fn query(&self, relation: Relation, as_of: Option<Scalar>) -> Result<Rows> {
+    pub fn query(&self, mut relation: Relation, as_of: Option<Scalar>) -> Result<Rows> {
         let context = &*self.session_context.context;
         let as_of = as_of.map(|time| evaluate_time(time, self.parameters, context)).transpose()?;
-        self.transaction.query(self.optimize(relation)?, as_of, self.session_context)
+        relation.bind_parameters(self.parameters);
+        self.transaction.query(relation, as_of, self.session_context)
+    }
+
+    pub fn subscribe(&self, subscribe: Subscribe) -> Result<Subscription> {
+        let Executor { transaction, settings, parameters, session_context } = self;
+        Subscription::start(transaction, subscribe, parameters, session_context, settings)
     }
 
     /// A prepared statement that reads or writes by one key skips the optimizer. `None` for others.
@@ -124,16 +124,22 @@ impl Executor<'_> {
         self.write(write, Some(rows)).map(Some)
     }
 
-    pub fn explain(&self, relation: Relation) -> Result<Explanation> {
-        let (relation, cluster) = (self.optimize(relation)?, self.session_context.cluster);
-        let (coordinator, catalog) = (self.transaction.coordinator(), self.transaction.catalog());
-        Ok(with_environment(coordinator, catalog, cluster, |environment| {
-            freshet_plan::explain_relation(&relation, environment)
-        }))
+    pub fn explain(&self, mut relation: Relation) -> Result<Explanation> {
+        relation.bind_parameters(self.parameters);
+        let SessionContext { cluster, context, .. } = self.session_context;
+        self.transaction.planning(*cluster, |environment| {
+            let relation = freshet_plan::optimize(relation, environment, &**context)?;
+            Ok(freshet_plan::explain_relation(&relation, environment))
+        })
     }
 
     /// It does not wait for the dataflow, since one that is stuck is the most worth a look.
-    pub fn analyze(&self, explanation: Explanation, object: &Object) -> Result<Explanation> {
+    pub fn analyze(
+        &self,
+        explanation: Explanation,
+        object: Option<&Object>,
+    ) -> Result<Explanation> {
+        let Some(object) = object else { return Ok(explanation) };
         let (kind, name) = (object.item.kind(), &object.name);
         let Some(measures) =
             self.transaction.coordinator().analyze(object, &self.session_context.interrupt)?

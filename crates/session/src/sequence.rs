@@ -4,12 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use freshet_catalog::{
-    Catalog, Item, Object, Operation, Privileges, Sequence, temporary_schema_name,
-};
+use freshet_catalog::{Catalog, Item, Object, Operation, Privileges, Sequence};
 use freshet_expr::SequenceCall;
 use freshet_repr::{ObjectId, Result, bail, error};
 use freshet_system::SessionCatalog;
+
+use crate::settings::Settings;
 
 #[derive(Default)]
 pub struct Sequences {
@@ -49,7 +49,7 @@ impl Sequences {
         &self,
         call: SequenceCall,
         session: &SessionCatalog,
-        is_read_only: bool,
+        settings: &Settings,
     ) -> Result<i64> {
         let catalog = &session.catalog;
         let id = match call {
@@ -73,9 +73,7 @@ impl Sequences {
         let Item::Sequence(sequence) = &object.item else {
             bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a sequence");
         };
-        if let Some(schema) = catalog.schema_of(object).filter(|it| it.is_temporary_schema())
-            && schema.name != temporary_schema_name(session.process_id)
-        {
+        if session.is_foreign_temporary(object) {
             bail!(FEATURE_NOT_SUPPORTED, "cannot access temporary tables of other sessions");
         }
         let authority = session.authority();
@@ -94,23 +92,20 @@ impl Sequences {
         if !authority.may(enough, object) && !fills_identity() {
             return Err(freshet_catalog::denied(object));
         }
-        let check_writable = |function: &str| match is_read_only && !catalog.is_temporary(object) {
-            true => bail!(
-                READ_ONLY_SQL_TRANSACTION,
-                "cannot execute {function}() in a read-only transaction"
-            ),
-            false => Ok(()),
+        let check_writable = |function| {
+            let refusal = settings.check_writable(function).err();
+            refusal.filter(|_| !catalog.is_temporary(object)).map_or(Ok(()), Err)
         };
         match call {
             SequenceCall::Next(_) => {
-                check_writable("nextval")?;
+                check_writable("nextval()")?;
                 let value = session.coordinator.next_value(sequence)?;
                 let value = value.ok_or_else(|| exhausted(name, sequence))?;
                 self.last.set(Some(id));
                 Ok(self.remember(id, value, catalog))
             }
             SequenceCall::Set(_, value, is_called) => {
-                check_writable("setval")?;
+                check_writable("setval()")?;
                 let Sequence { min, max, .. } = *sequence;
                 if !(min..=max).contains(&value) {
                     bail!(

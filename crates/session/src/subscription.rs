@@ -24,7 +24,7 @@ use self::reader::{Contents, Reader};
 use crate::executor::evaluate_time;
 use crate::settings::Settings;
 use crate::sources::check_followed;
-use crate::transaction::{SessionContext, Transaction, with_environment};
+use crate::transaction::{SessionContext, Transaction};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 /// How stale the time of a progress row may be. Subscribers that are this close share a tick.
@@ -123,19 +123,11 @@ impl Subscription {
             SubscribeSource::Query(mut relation) => {
                 relation.bind_parameters(parameters);
                 types.add_query(&relation);
-                let question = Question {
-                    relation: relation.clone(),
-                    time_zone: session_context.context.time_zone().name().to_owned(),
-                    cluster: session_context.cluster,
-                };
-                let plan = with_environment(
-                    coordinator,
-                    transaction.catalog(),
-                    session_context.cluster,
-                    |environment| {
-                        freshet_plan::lower(relation, environment, &*session_context.context)
-                    },
-                )?;
+                let (cluster, context) = (session_context.cluster, &*session_context.context);
+                let time_zone = context.time_zone().name().to_owned();
+                let question = Question { relation: relation.clone(), time_zone, cluster };
+                let plan = transaction
+                    .planning(cluster, |it| freshet_plan::lower(relation, it, context))?;
                 watches.extend(plan.relies_on.iter().filter_map(|it| snapshot.watch(it.clone())));
                 let (view, hold) = TemporaryView::join_or_start(
                     coordinator,
@@ -208,7 +200,7 @@ impl Subscription {
 
     /// The last time whose updates have all been returned. `None` if the next call fails.
     pub fn delivered(&self) -> Option<Time> {
-        self.failure.is_none().then(|| self.position() - 1)
+        self.failure.is_none().then(|| self.reader.position() - 1)
     }
 
     /// Whether it has returned rows of a time that may have more. The next call does not wait then.
@@ -221,16 +213,11 @@ impl Subscription {
         self.reader.envelope.form = Form::DifferencesByKey(key);
     }
 
-    /// All times before this one have been returned.
-    fn position(&self) -> Time {
-        self.reader.position()
-    }
-
     fn poll(&mut self, interrupt: &Interrupt) -> Result<Option<Event>> {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
-        if self.position() >= self.up_to {
+        if self.reader.position() >= self.up_to {
             return Ok(Some(Event::End));
         }
         self.check_sources()?;
@@ -262,18 +249,18 @@ impl Subscription {
             && has_started
             && self.failure.is_none()
             && !self.is_within_time()
-            && (is_progress_due || has_news || self.position() >= self.up_to)
+            && (is_progress_due || has_news || self.reader.position() >= self.up_to)
         {
             self.progress_due = Instant::now() + PROGRESS_PERIOD;
-            rows.push(self.reader.envelope.progress(self.position()));
+            rows.push(self.reader.envelope.progress(self.reader.position()));
         }
         if has_news || !rows.is_empty() {
             return Ok(Some(Event::Rows(rows)));
         }
-        if self.failure.is_some() || self.position() >= self.up_to {
+        if self.failure.is_some() || self.reader.position() >= self.up_to {
             return self.poll(interrupt);
         }
-        if self.position() >= end {
+        if self.reader.position() >= end {
             return Err(error!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "the subscription has ended because its table was altered"

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Item, Object, OnCommit, temporary_schema_name};
+use freshet_catalog::{Catalog, Item, OnCommit, temporary_schema_name};
 use freshet_coordinator::{Coordinator, Footprint};
 use freshet_repr::{ObjectId, Result, SqlState, bail};
 
@@ -15,13 +15,6 @@ pub struct TemporarySchema {
     pub may_exist: bool,
 }
 
-/// The tables that `ON COMMIT` empties and drops.
-#[derive(Default)]
-pub struct CommitActions {
-    emptied: Vec<Arc<Object>>,
-    dropped: Vec<Arc<Object>>,
-}
-
 impl TemporarySchema {
     pub fn new(database: ObjectId, process_id: i32) -> TemporarySchema {
         TemporarySchema { database, process_id, may_exist: false }
@@ -32,21 +25,14 @@ impl TemporarySchema {
         catalog.find_schema(self.database, &name).map(|schema| schema.id)
     }
 
-    pub fn on_commit(&self, transaction: &Transaction) -> CommitActions {
-        if !self.may_exist || !transaction.has_written() {
-            return CommitActions::default();
-        }
+    /// The tables of which `ON COMMIT` says `action`.
+    pub fn tables_to(&self, action: OnCommit, transaction: &Transaction) -> Vec<ObjectId> {
         let catalog = transaction.catalog();
-        let tables_to = |action: OnCommit| {
-            let objects = self.id(catalog).into_iter().flat_map(|id| catalog.dependents(id));
-            let is_due =
-                |item: &Item| matches!(item, Item::Table(it) if it.options.on_commit == action);
-            objects.filter(|object| is_due(&object.item)).cloned().collect()
-        };
-        CommitActions {
-            emptied: tables_to(OnCommit::DeleteRows),
-            dropped: tables_to(OnCommit::Drop),
-        }
+        let schema = transaction.has_written().then(|| self.id(catalog)).flatten();
+        let is_due =
+            |item: &Item| matches!(item, Item::Table(it) if it.options.on_commit == action);
+        let objects = schema.into_iter().flat_map(|id| catalog.dependents(id));
+        objects.filter(|object| is_due(&object.item)).map(|table| table.id).collect()
     }
 
     /// What it cannot drop, the next start does.
@@ -59,33 +45,25 @@ impl TemporarySchema {
     }
 }
 
-impl CommitActions {
-    pub fn is_empty(&self) -> bool {
-        self.emptied.is_empty() && self.dropped.is_empty()
+/// Does what `ON COMMIT` says.
+pub fn empty_and_drop(
+    [emptied, dropped]: [Vec<ObjectId>; 2],
+    transaction: &mut Transaction,
+    session_context: &SessionContext,
+) -> Result<()> {
+    transaction.alter_catalog(transaction.catalog().dropping(&dropped), session_context)?;
+    let catalog = transaction.catalog();
+    // Some may have gone with the table above them, or have lost a default.
+    let mut emptied = Vec::from_iter(emptied.iter().filter_map(|it| catalog.get(*it).cloned()));
+    let holders = emptied.iter().flat_map(|table| catalog.lineage(table.id));
+    let mut keys = holders.flat_map(|table| catalog.references_to(table.id));
+    if keys.any(|(key, _)| emptied.iter().all(|table| key.parent != Some(table.id))) {
+        bail!(FEATURE_NOT_SUPPORTED, "unsupported ON COMMIT and foreign key combination");
     }
-
-    pub fn apply(
-        self,
-        transaction: &mut Transaction,
-        session_context: &SessionContext,
-    ) -> Result<()> {
-        let CommitActions { emptied, dropped } = self;
-        let dropped: Vec<_> = dropped.iter().map(|table| table.id).collect();
-        transaction.alter_catalog(transaction.catalog().dropping(&dropped), session_context)?;
-        let catalog = transaction.catalog();
-        // Some may have gone with the table above them, or have lost a default.
-        let mut emptied =
-            Vec::from_iter(emptied.iter().filter_map(|it| catalog.get(it.id).cloned()));
-        let holders = emptied.iter().flat_map(|table| catalog.lineage(table.id));
-        let mut keys = holders.flat_map(|table| catalog.references_to(table.id));
-        if keys.any(|(key, _)| emptied.iter().all(|table| key.parent != Some(table.id))) {
-            bail!(FEATURE_NOT_SUPPORTED, "unsupported ON COMMIT and foreign key combination");
-        }
-        drop(keys);
-        // As in PostgreSQL, the rows of a partitioned table follow the rules of their leaves.
-        emptied.retain(|table| table.item.partitioning().is_none());
-        transaction.truncate(&emptied, session_context)
-    }
+    drop(keys);
+    // As in PostgreSQL, the rows of a partitioned table follow the rules of their leaves.
+    emptied.retain(|table| table.item.partitioning().is_none());
+    transaction.truncate(&emptied, session_context)
 }
 
 /// Drops what sessions have left behind when the server stopped.

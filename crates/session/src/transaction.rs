@@ -78,17 +78,14 @@ pub struct SessionContext {
 }
 
 /// Calls `plan` with what the optimizer may know.
-pub fn with_environment<T>(
+fn with_environment<T>(
     coordinator: &Coordinator,
     catalog: &Catalog,
     cluster: ClusterId,
     plan: impl FnOnce(&dyn Environment) -> T,
 ) -> T {
-    plan(&CatalogEnvironment {
-        catalog,
-        cluster,
-        shard_rows: &|shard| coordinator.shard_rows(shard),
-    })
+    let shard_rows = &|shard| coordinator.shard_rows(shard);
+    plan(&CatalogEnvironment { catalog, cluster, shard_rows })
 }
 
 impl Transaction {
@@ -173,21 +170,12 @@ impl Transaction {
         self.reads.borrow_mut().add_statement(reads);
     }
 
-    /// Optimizes a relation whose parameters are bound.
-    pub fn optimize(
-        &self,
-        relation: Relation,
-        session_context: &SessionContext,
-    ) -> Result<Relation> {
-        with_environment(
-            &self.coordinator,
-            self.catalog(),
-            session_context.cluster,
-            |environment| freshet_plan::optimize(relation, environment, &*session_context.context),
-        )
+    /// Calls `plan` with what the optimizer may know of this transaction's catalog.
+    pub fn planning<T>(&self, cluster: ClusterId, plan: impl FnOnce(&dyn Environment) -> T) -> T {
+        with_environment(&self.coordinator, self.catalog(), cluster, plan)
     }
 
-    /// Runs an optimized relation. Its rows never show writes that are made after this call.
+    /// Optimizes and runs a relation whose parameters are bound. Its rows never show later writes.
     pub fn query(
         &self,
         relation: Relation,
@@ -195,6 +183,7 @@ impl Transaction {
         session_context: &SessionContext,
     ) -> Result<Rows> {
         let reader = Reader::new(self, as_of, session_context);
+        let relation = reader.optimize(relation)?;
         if let Some(time) = as_of {
             reader.hold_all(&relation)?;
             self.coordinator.wait_for_time(time, &session_context.interrupt)?;
@@ -231,12 +220,9 @@ impl Transaction {
         view_reads.trace(&mut reads, &coordinator, &snapshot, interrupt)?;
         let shards = private.writes.handles();
         let writes = private.writes.into_writes(&*coordinator, &mut reads)?;
+        let catalog_reads = reads.first_statement.into_iter().chain([Arc::new(reads.catalog)]);
         let commit = Commit {
-            catalog_reads: reads
-                .first_statement
-                .into_iter()
-                .chain([Arc::new(reads.catalog)])
-                .collect(),
+            catalog_reads: catalog_reads.collect(),
             operations: private.operations.into_iter().collect(),
             shards,
             reads: reads.tables,

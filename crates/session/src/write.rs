@@ -91,8 +91,12 @@ impl<'a> Executor<'a> {
     pub fn copy_from(self, copy: &CopyFrom, chunks: Chunks<'_>) -> Result<u64> {
         let Executor { transaction, session_context, .. } = self;
         let mut decoder = CopyDecoder::new(copy, chunks, &*session_context.context);
-        let count = transaction.insert(&copy.table, &mut decoder, session_context);
-        count.map_err(|error| decoder.locate(error))
+        let (mut workspace, mut checks) =
+            (transaction.workspace(session_context), Default::default());
+        let action = RowAction::Insert(None);
+        let change = Change { table: &copy.table, action, has_siblings: false };
+        let count = workspace.change(change, &mut decoder, None, &mut checks);
+        count.and_then(|it| workspace.settle(checks).map(|()| it)).map_err(|it| decoder.locate(it))
     }
 
     pub fn truncate(self, tables: &[Arc<Object>], restarts: Vec<Operation>) -> Result<()> {
@@ -200,11 +204,7 @@ impl Inputs<'_> {
     ) -> Result<Rows> {
         relation.bind_parameters(self.parameters);
         let Some(before) = &self.before else {
-            return current.query(
-                current.optimize(relation, self.session_context)?,
-                None,
-                self.session_context,
-            );
+            return current.query(relation, None, self.session_context);
         };
         relation.visit_mut(&mut |node| {
             let Relation::Get { collection, arity } = *node else { return };
@@ -215,7 +215,7 @@ impl Inputs<'_> {
                 *node = Relation::Constant { rows: rows.to_vec(), arity };
             }
         });
-        before.query(before.optimize(relation, self.session_context)?, None, self.session_context)
+        before.query(relation, None, self.session_context)
     }
 
     fn evaluate(&self, per_row: &PerRow, row: &Row) -> Result<Row> {

@@ -65,7 +65,6 @@ impl Snapshot {
         }
         let (collection, arity) = (definition.collection, definition.columns.len());
         let relation = Relation::Get { collection, arity }.filter([definition.filter.clone()]);
-        let relation = transaction.optimize(relation, session_context)?;
         let mut writer = Writer::new(definition, spool, None);
         for row in transaction.query(relation, None, session_context)? {
             session_context.interrupt.check()?;

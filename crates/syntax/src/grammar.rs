@@ -23,7 +23,6 @@ mod operator;
 mod options;
 mod partition;
 mod query;
-mod recursive_views;
 mod select;
 mod sequence;
 mod session;
@@ -70,7 +69,7 @@ impl Reader {
         Reader { parser, depths: Default::default(), repeated_tokens: 0 }
     }
 
-    pub(crate) fn peek(&self) -> &Token {
+    fn peek(&self) -> &Token {
         self.peek_at(0)
     }
 
@@ -99,11 +98,17 @@ impl Reader {
         Span { start: start.start, end: span_of(self.parser.get_current_token()).end }
     }
 
+    /// Reads `item`, and tells where its text lies.
+    fn spanned<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<(T, Span)> {
+        let start = self.span();
+        Ok((item(self)?, self.span_since(start)))
+    }
+
     fn advance(&mut self) {
         self.parser.advance_token();
     }
 
-    pub(crate) fn unexpected(&self) -> Error {
+    fn unexpected(&self) -> Error {
         unexpected_at(self.span())
     }
 
@@ -113,10 +118,13 @@ impl Reader {
 
     /// Fails if any of these clauses, which PostgreSQL has and Freshet has not, is next.
     fn refuse(&self, clauses: &[&str]) -> Result<()> {
-        match clauses.iter().find(|clause| self.at(clause)) {
-            Some(clause) => Err(self.unsupported(clause.to_ascii_uppercase())),
-            None => Ok(()),
-        }
+        self.refuse_after("", clauses)
+    }
+
+    /// As [`Reader::refuse`], with `verb` before the clause in the message.
+    fn refuse_after(&self, verb: &str, clauses: &[&str]) -> Result<()> {
+        let Some(clause) = clauses.iter().find(|clause| self.at(clause)) else { return Ok(()) };
+        Err(self.unsupported(format!("{verb} {}", clause.to_ascii_uppercase()).trim_start()))
     }
 
     /// Whether these words, with spaces between them, are next.
@@ -140,6 +148,16 @@ impl Reader {
         choices.iter().copied().find(|words| self.eat(words))
     }
 
+    /// As [`Reader::eat_any`], for choices that each stand for a value.
+    fn choose<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        choices.iter().find(|(words, _)| self.eat(words)).map(|(_, value)| *value)
+    }
+
+    /// Whether `yes` is next, or else `no`, which must be.
+    fn either(&mut self, yes: &str, no: &str) -> Result<bool> {
+        if self.eat(yes) { Ok(true) } else { self.expect(no).map(|()| false) }
+    }
+
     fn expect(&mut self, words: &str) -> Result<()> {
         if words.split(' ').all(|word| self.eat(word)) { Ok(()) } else { Err(self.unexpected()) }
     }
@@ -155,11 +173,11 @@ impl Reader {
         })
     }
 
-    fn eat_token(&mut self, token: &Token) -> bool {
+    pub(crate) fn eat_token(&mut self, token: &Token) -> bool {
         self.parser.consume_token(token)
     }
 
-    fn expect_token(&mut self, token: &Token) -> Result<()> {
+    pub(crate) fn expect_token(&mut self, token: &Token) -> Result<()> {
         if self.eat_token(token) { Ok(()) } else { Err(self.unexpected()) }
     }
 
@@ -176,6 +194,11 @@ impl Reader {
         self.eat(words).then(|| item(self)).transpose()
     }
 
+    /// Reads `item` after `words`, which must come first.
+    fn behind<T>(&mut self, words: &str, item: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.expect(words).and_then(|()| item(self))
+    }
+
     pub(crate) fn list<T>(
         &mut self,
         mut item: impl FnMut(&mut Self) -> Result<T>,
@@ -189,8 +212,7 @@ impl Reader {
 
     /// The items after `word BY`, if that is next.
     fn list_by<T>(&mut self, word: &str, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        let items = self.after(word, |reader| reader.expect("by").and_then(|()| reader.list(item)));
-        items.map(Option::unwrap_or_default)
+        if self.eat(word) { self.behind("by", |reader| reader.list(item)) } else { Ok(Vec::new()) }
     }
 
     fn parenthesized<T>(&mut self, item: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

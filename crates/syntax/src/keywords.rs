@@ -69,7 +69,7 @@ pub(super) fn is_called_like_a_function(word: &str) -> bool {
 
 /// Whether the word calls a function without parentheses.
 #[rustfmt::skip]
-pub(super) fn is_value_function(word: &str) -> bool {
+pub fn is_value_function(word: &str) -> bool {
     matches!(
         word,
         "current_catalog" | "current_date" | "current_role" | "current_schema" | "current_time"

@@ -4,6 +4,14 @@
 //! reads them by its grammar (`grammar`). The result is a [`tree::Query`] whose one item is the prefix
 //! operator `-` on the column `a`, labelled `b`. Each name keeps its place, for errors.
 
+/// Returns early with an error at a [`Position`](tree::Position).
+#[macro_export]
+macro_rules! fail {
+    ($position:expr, $($arguments:tt)+) => {
+        return Err($position.mark(freshet_repr::error!($($arguments)+)))
+    };
+}
+
 mod escapes;
 mod grammar;
 mod keywords;
@@ -18,7 +26,7 @@ use freshet_repr::{Error, Result, codec};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::grammar::{Reader, UNEXPECTED, ends_with_stage};
-pub use self::keywords::keywords;
+pub use self::keywords::{is_value_function, keywords};
 use self::lexer::{Lexer, span_of, word_of};
 pub use self::lexer::{MAX_NAME_BYTES, clip};
 use self::tree::{Expr, Query, SessionCommand, Span, Syntax, TypeName};
@@ -92,7 +100,8 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         let redact = |error| redact(error, rest);
         let tokens = statement_tokens(first, &mut lexer).map_err(redact)?;
         let end = span_of(&tokens[tokens.len() - 2]).end;
-        let syntax = read(text, tokens, |reader| reader.statement()).map_err(redact)?;
+        let syntax =
+            Reader::new(tokens).statement().map_err(|it| redact(name_the_token(it, text)))?;
         statements.push(Statement {
             text: syntax.redacted().unwrap_or(take_characters(rest, end - position)).into(),
             syntax: Arc::new(syntax),
@@ -117,19 +126,18 @@ fn redact(mut error: Error, statement: &str) -> Error {
 
 /// Parses the stored text of a view's query.
 pub fn parse_query(text: &str) -> Result<Box<Query>> {
-    let mut lexer = Lexer::new(text);
-    read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
-        let query = reader.query()?;
-        if reader.at_end() { Ok(query) } else { Err(reader.unexpected()) }
-    })
+    parse_whole(text, |reader| reader.query().inspect(|_| _ = reader.eat_token(&Token::SemiColon)))
 }
 
 pub fn parse_expression(text: &str) -> Result<Expr> {
+    parse_whole(text, Reader::expression)
+}
+
+fn parse_whole<T>(text: &str, item: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
     let mut lexer = Lexer::new(text);
-    read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
-        let expression = reader.expression()?;
-        if *reader.peek() == Token::EOF { Ok(expression) } else { Err(reader.unexpected()) }
-    })
+    let reader = &mut Reader::new(statement_tokens(lexer.next_token()?, &mut lexer)?);
+    let item = item(reader).and_then(|item| reader.expect_token(&Token::EOF).map(|()| item));
+    item.map_err(|error| name_the_token(error, text))
 }
 
 /// What those who edit a stored text need to know of a token.
@@ -165,11 +173,7 @@ pub fn lexemes(text: &str) -> Result<Vec<(Lexeme, Span)>> {
 
 /// Parses the names of types, with commas between them.
 pub fn parse_types(text: &str) -> Result<Vec<TypeName>> {
-    let mut lexer = Lexer::new(text);
-    read(text, statement_tokens(lexer.next_token()?, &mut lexer)?, |reader| {
-        let types = if reader.at_end() { Vec::new() } else { reader.list(Reader::type_name)? };
-        if *reader.peek() == Token::EOF { Ok(types) } else { Err(reader.unexpected()) }
-    })
+    parse_whole(text, |it| if it.at_end() { Ok(Vec::new()) } else { it.list(Reader::type_name) })
 }
 
 pub fn parse_type(text: &str) -> Result<TypeName> {
@@ -194,14 +198,6 @@ fn statement_tokens(first: TokenWithSpan, lexer: &mut Lexer<'_>) -> Result<Vec<T
     }
     tokens.push(token);
     Ok(tokens)
-}
-
-fn read<T>(
-    text: &str,
-    tokens: Vec<TokenWithSpan>,
-    item: impl FnOnce(&mut Reader) -> Result<T>,
-) -> Result<T> {
-    item(&mut Reader::new(tokens)).map_err(|error| name_the_token(error, text))
 }
 
 /// Completes a syntax error with its token as it was written.

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use freshet_bind::naming::routine;
+use freshet_bind::object::columns_of;
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG};
 use freshet_catalog::{Catalog, Item, Object};
-use freshet_expr::{Defined, RoutineKind, Volatility};
+use freshet_expr::{Defined, RoutineKind, Scalar, Volatility};
 use freshet_repr::quote::quote_identifier;
-use freshet_repr::{CollectionId, ObjectId, Result, Row, codec};
+use freshet_repr::{CollectionId, ObjectId, Result, Row, codec, error};
 
 use crate::{SessionCatalog, declaration, routines};
 
@@ -129,7 +130,7 @@ impl SessionCatalog {
                 self.object(oid).and_then(|object| naming.index(object)).map(|index| {
                     let place = usize::try_from(column).ok().and_then(|at| at.checked_sub(1));
                     match place.and_then(|place| index.parts().into_iter().nth(place)) {
-                        Some(part) => naming.index_part(&index, &part, pretty),
+                        Some(part) => naming.key_part(&part, index.columns, pretty),
                         None if column == 0 => naming.index_definition(&index, pretty),
                         None => Ok(String::new()),
                     }
@@ -137,8 +138,7 @@ impl SessionCatalog {
             }
             Defined::View => self.object(oid).and_then(|view| self.query_of(view)),
             Defined::Rule => self.catalog.owner_of(CollectionId(oid.into())).and_then(|view| {
-                let name =
-                    if pretty { naming.qualified(view) } else { naming.fully_qualified(view) };
+                let name = naming.relation_name(view, pretty);
                 let head =
                     format!("CREATE RULE \"_RETURN\" AS\n    ON SELECT TO {name} DO INSTEAD ");
                 Some(self.query_of(view)?.map(|query| head + &query))
@@ -162,6 +162,11 @@ impl SessionCatalog {
 
     pub(crate) fn tree_sql(&self, tree: Tree, pretty: bool) -> Option<Result<String>> {
         let naming = self.naming();
+        let expressions = |key: &[Scalar], columns| {
+            let parts = key.iter().filter(|part| part.as_column().is_none());
+            let parts = parts.map(|part| naming.expression(part, columns, pretty));
+            parts.collect::<Result<Vec<_>>>().map(|parts| parts.join(", "))
+        };
         Some(match tree {
             Tree::Default(table, number) => {
                 let item = &self.catalog.get(table)?.item;
@@ -174,37 +179,30 @@ impl SessionCatalog {
             Tree::Check(check) => {
                 let object = self.catalog.get(check)?;
                 let Item::Check(check) = &object.item else { return None };
-                let (_, columns) = self.relation_of(object)?.item.relation()?;
-                naming.expression(&check.condition, columns, pretty)
+                naming.expression(
+                    &check.condition,
+                    columns_of(self.catalog.table_of(object)?),
+                    pretty,
+                )
             }
             Tree::Keys(index) => {
                 let index = naming.index(self.catalog.get(index)?)?;
-                let parts = index.key.iter().filter(|part| part.as_column().is_none());
-                let parts = parts.map(|part| naming.expression(part, index.columns, pretty));
-                parts.collect::<Result<Vec<_>>>().map(|parts| parts.join(", "))
+                expressions(index.key, index.columns)
             }
             Tree::Predicate(index) => {
                 let index = naming.index(self.catalog.get(index)?)?;
                 naming.expression(index.form.predicate.as_ref()?, index.columns, pretty)
             }
             Tree::PartitionKey(table) => {
-                let item = &self.catalog.get(table)?.item;
-                let (parts, (_, columns)) = (
-                    item.partitioning()?.key.iter().filter(|part| part.as_column().is_none()),
-                    item.relation()?,
-                );
-                parts
-                    .map(|part| naming.expression(part, columns, pretty))
-                    .collect::<Result<Vec<_>>>()
-                    .map(|parts| parts.join(", "))
+                let table = self.catalog.get(table)?;
+                expressions(&table.item.partitioning()?.key, columns_of(table))
             }
             Tree::Bound(table) => {
                 Ok(naming.bound(&self.catalog.get(table)?.item.partition()?.bound, self))
             }
-            Tree::Query(_) => Err(freshet_repr::error!(
-                INVALID_PARAMETER_VALUE,
-                "input is a query rather than an expression"
-            )),
+            Tree::Query(_) => {
+                Err(error!(INVALID_PARAMETER_VALUE, "input is a query rather than an expression"))
+            }
         })
     }
 
@@ -213,8 +211,7 @@ impl SessionCatalog {
         let (schema, name) = (routine.schema, routine.name);
         let kind = match routines::kind(routine) {
             RoutineKind::Aggregate => {
-                let message = format!("\"{name}\" is an aggregate function");
-                return Some(Err(freshet_repr::error!(WRONG_OBJECT_TYPE, "{message}")));
+                return Some(Err(error!(WRONG_OBJECT_TYPE, "\"{name}\" is an aggregate function")));
             }
             RoutineKind::Window => " WINDOW",
             RoutineKind::Scalar | RoutineKind::Table => "",

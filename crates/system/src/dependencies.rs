@@ -134,7 +134,7 @@ impl SessionCatalog {
     /// Those of the object and of its indexes, constraints, defaults and rule.
     fn dependencies(&self, object: &Object) -> BTreeSet<(Address, Address, &'static str)> {
         let (own, mut all) = (Address::of(object), Dependencies::default());
-        if builtin::is_system(object.id) || self.relation_of(object).is_some() {
+        if builtin::is_system(object.id) || self.catalog.table_of(object).is_some() {
             return all.0;
         }
         let schema = self.catalog.schema_of(object).map(|schema| Address::of(schema));
@@ -145,7 +145,8 @@ impl SessionCatalog {
             if let Some(owner) = sequence.owner
                 && let Some(table) = self.catalog.get(owner.table)
             {
-                let kind = if self.is_identity_sequence(object) { INTERNAL } else { AUTOMATIC };
+                let kind =
+                    if self.catalog.identity_of(object).is_some() { INTERNAL } else { AUTOMATIC };
                 all.add(own, [Address::of_column(table, owner.column)], kind);
             }
         } else {

@@ -1,11 +1,12 @@
 //! The answers to the functions that describe the catalog.
 
 use freshet_bind::naming::routine;
+use freshet_bind::object::column_named;
 use freshet_catalog::builtin::{self, COLLATIONS};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 use freshet_repr::codec::TextContext;
-use freshet_repr::{ObjectId, Registry, Result, USER_ARRAY_OID_BIT, error};
+use freshet_repr::{ObjectId, Registry, Result, USER_ARRAY_OID_BIT};
 
 use crate::relations::kind_of;
 use crate::{DECLARATIONS, SessionCatalog, dependencies};
@@ -46,10 +47,8 @@ impl SystemCatalog for SessionCatalog {
     }
 
     fn role_name(&self, oid: u32) -> Option<String> {
-        self.catalog
-            .get(ObjectId(oid.into()))
-            .filter(|it| it.item.role().is_some())
-            .map(|it| it.name.clone())
+        let id = ObjectId(oid.into());
+        self.catalog.role(id).and(self.name_of(id)).map(str::to_owned)
     }
 
     fn definition(&self, what: Defined<'_>, oid: u32, pretty: bool) -> Result<Option<String>> {
@@ -134,12 +133,4 @@ impl SessionCatalog {
     pub(crate) fn relation(&self, oid: u32) -> Option<&Object> {
         self.object(oid).map(|object| &**object).filter(|object| kind_of(object).is_some())
     }
-}
-
-pub fn column_named(relation: &Object, name: &str) -> Result<usize> {
-    let mut columns = relation.item.relation().into_iter().flat_map(|(_, columns)| columns);
-    columns.position(|column| column.name == name).ok_or_else(|| {
-        let relation = &relation.name;
-        error!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{relation}\" does not exist")
-    })
 }

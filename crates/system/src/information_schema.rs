@@ -4,6 +4,7 @@ mod columns;
 mod constraints;
 
 use freshet_bind::naming::routines;
+use freshet_bind::object::columns_of;
 use freshet_catalog::builtin::{COLLATIONS, EVERYBODY, INFORMATION_SCHEMA};
 use freshet_catalog::{Grant, Item, Object, Privileges};
 
@@ -137,7 +138,7 @@ impl SessionCatalog {
     /// The sequence of an identity column is a part of that column.
     fn is_standard_sequence(&self, object: &Object) -> bool {
         !self.is_foreign_temporary(object)
-            && !self.is_identity_sequence(object)
+            && self.catalog.identity_of(object).is_none()
             && self.has_any_right(object)
     }
 
@@ -155,8 +156,7 @@ impl SessionCatalog {
             let all = (table.id, 1)..=(table.id, i16::MAX);
             let read = view.item.view().map(|view| view.definition.columns_read.range(all));
             read.into_iter().flatten().filter_map(move |(_, number)| {
-                let (_, columns) = table.item.relation()?;
-                Some((table, &*columns[table.item.column_index(*number)?].name))
+                Some((table, &*columns_of(table)[table.item.column_index(*number)?].name))
             })
         })
     }

@@ -143,7 +143,7 @@ impl SessionCatalog {
             }
             _ => Vec::new(),
         };
-        objects.extend(Vec::from_iter(objects.iter().filter_map(|it| self.relation_of(it))));
+        objects.extend(Vec::from_iter(objects.iter().filter_map(|it| self.catalog.table_of(it))));
         objects.sort_by_key(|object| object.id);
         objects.dedup_by_key(|object| object.id);
         objects.iter().for_each(|object| self.note_described(object));

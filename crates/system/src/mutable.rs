@@ -1,6 +1,7 @@
 //! Stored expressions that must be immutable and are not. They cannot be created, but a data folder
 //! of format 1 may have them. Each is evaluated in one time zone, whatever the session's.
 
+use freshet_bind::object::columns_of;
 use freshet_catalog::builtin::FRESHET_CATALOG;
 use freshet_catalog::{Catalog, Index, Item, Object, UniqueKey, is_mutable_generation};
 use freshet_expr::Scalar;
@@ -59,8 +60,7 @@ fn mutable_expressions(object: &Object) -> Vec<MutableExpression<'_>> {
 
 /// Those that the object's expressions read.
 fn columns_for<'a>(catalog: &'a Catalog, object: &'a Object) -> &'a [Column] {
-    let owner = catalog.table_of(object).map_or(object, |owner| owner);
-    owner.item.relation().map_or(&[], |(_, columns)| columns)
+    columns_of(catalog.table_of(object).map_or(object, |owner| owner))
 }
 
 pub fn warn_of_mutable_expressions(catalog: &Catalog) {

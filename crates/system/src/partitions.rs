@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use freshet_bind::object::columns_of;
 use freshet_catalog::Object;
 use freshet_catalog::builtin::PG_CATALOG;
 use freshet_expr::Scalar;
-use freshet_repr::{Datum, ObjectId, Result, Row};
+use freshet_repr::{Datum, Error, ObjectId, Result, Row};
 
 use crate::SessionCatalog;
 use crate::declaration::{Declaration, Vector, relations};
@@ -45,16 +46,14 @@ impl SessionCatalog {
     }
 
     pub(crate) fn is_partitioned(&self, relation: &Object) -> bool {
-        let table = relation.item.indexed().and_then(|on| self.catalog.owner_of(on));
-        table.map_or(relation, |table| table).item.partitioning().is_some()
+        self.catalog.table_of(relation).map_or(relation, |it| it).item.partitioning().is_some()
     }
 
     /// The relation and those above it, if it is in a tree.
     pub(crate) fn ancestors(&self, oid: u32) -> Vec<u32> {
-        let first = self
-            .catalog
-            .get(ObjectId(oid.into()))
-            .filter(|it| self.is_partitioned(it) || self.parent_of(it).is_some());
+        let is_in_tree =
+            |it: &&Arc<Object>| self.is_partitioned(it) || self.parent_of(it).is_some();
+        let first = self.catalog.get(ObjectId(oid.into())).filter(is_in_tree);
         std::iter::successors(first, |it| self.parent_of(it)).map(|it| it.id.0 as u32).collect()
     }
 
@@ -81,17 +80,12 @@ impl SessionCatalog {
     pub(crate) fn leaf(&self, oid: u32, row: &[Datum<'_>]) -> Result<Option<u32>> {
         let Some(table) = self.catalog.get(ObjectId(oid.into())) else { return Ok(None) };
         let value = |at| {
-            row.chunks(2)
-                .find(|pair| pair[0] == Datum::Int(table.item.column_number(at).into()))
-                .map(|pair| pair[1])
+            let number = Datum::Int(table.item.column_number(at).into());
+            let value = row.chunks(2).find(|pair| pair[0] == number).map(|pair| pair[1]);
+            let feature = "tableoid in a view that is older than a column of its table";
+            value.ok_or_else(|| Error::unsupported(feature))
         };
-        let values: Option<Vec<_>> =
-            (0..table.item.relation().map_or(0, |(_, columns)| columns.len())).map(value).collect();
-        let values = values.ok_or_else(|| {
-            freshet_repr::Error::unsupported(
-                "tableoid in a view that is older than a column of its table",
-            )
-        })?;
+        let values = (0..columns_of(table).len()).map(value).collect::<Result<Vec<_>>>()?;
         Ok(self.catalog.leaf_for(table, &values)?.map(|leaf| leaf.id.0 as u32))
     }
 }

@@ -1,5 +1,6 @@
 //! `has_table_privilege` and its kin.
 
+use freshet_bind::object::column_named;
 use freshet_catalog::builtin::{EVERYBODY, FIRST_USER_ID};
 use freshet_catalog::{Class, Item, Name, Namespace, Privileges};
 use freshet_expr::{Reference, Securable, SystemCatalog};
@@ -7,7 +8,6 @@ use freshet_repr::quote::quote_identifier;
 use freshet_repr::{ObjectId, Registry, Result, USER_ARRAY_OID_BIT, bail};
 
 use crate::SessionCatalog;
-use crate::functions::column_named;
 
 fn privileges_of(kind: Securable<'_>) -> Privileges {
     match kind {

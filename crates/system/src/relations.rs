@@ -1,6 +1,7 @@
 //! Relations and their columns.
 
 use freshet_bind::naming::RowType;
+use freshet_bind::object::columns_of;
 use freshet_catalog::builtin::PG_CATALOG;
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Privileges, Sequence};
 use freshet_repr::{Column, Result, Type};
@@ -176,8 +177,7 @@ pub fn is_expression(default: &ColumnDefault) -> bool {
 
 /// By column number.
 pub fn defaults(object: &Object) -> impl Iterator<Item = (i16, &ColumnDefault)> {
-    let count = object.item.relation().map_or(0, |(_, columns)| columns.len());
-    (0..count).filter_map(|index| {
+    (0..columns_of(object).len()).filter_map(|index| {
         let default = default_of(object, index).filter(|default| is_expression(default))?;
         Some((object.item.column_number(index), default))
     })
@@ -199,16 +199,12 @@ impl SessionCatalog {
             let columns = (1..).zip(self.index_columns(&index)?);
             return Ok(columns.map(|(number, column)| live(number, column, None)).collect());
         }
-        let columns = object.item.relation().map_or(&[][..], |(_, columns)| columns);
         let can_be_required = matches!(object.item, Item::Table(_) | Item::Sequence(_));
         let attribute = |number| match object.item.column_index(number) {
             Some(index) => {
-                let nullable = columns[index].nullable || !can_be_required;
-                live(
-                    number,
-                    Column { nullable, ..columns[index].clone() },
-                    default_of(object, index),
-                )
+                let mut column = columns_of(object)[index].clone();
+                column.nullable |= !can_be_required;
+                live(number, column, default_of(object, index))
             }
             None => {
                 let column =
@@ -219,15 +215,8 @@ impl SessionCatalog {
         Ok((1..=object.item.last_column_number()).map(attribute).collect())
     }
 
-    pub(crate) fn is_identity_sequence(&self, object: &Object) -> bool {
-        let owner = sequence(object).and_then(|sequence| sequence.owner);
-        let default = owner.and_then(|it| default_of(self.catalog.get(it.table)?, it.column));
-        let kind = default.map(|default| default.kind);
-        matches!(kind, Some(DefaultKind::Identity { sequence, .. }) if sequence == object.id)
-    }
-
     fn persistence(&self, object: &Object) -> &'static str {
-        let table = &self.relation_of(object).map_or(object, |table| table).item;
+        let table = &self.catalog.table_of(object).map_or(object, |table| table).item;
         if self.catalog.is_temporary(object) {
             return "t";
         }
@@ -243,11 +232,10 @@ impl SessionCatalog {
         if let Some(index) = self.naming().index(object) {
             return index.form.options.clone();
         }
-        let mut options = if let Item::Table(table) = &object.item {
-            table.options.storage.clone()
-        } else {
-            Vec::new()
-        };
+        let mut options = Vec::new();
+        if let Item::Table(table) = &object.item {
+            options.clone_from(&table.options.storage);
+        }
         if let Some(micros @ 1..) = object.item.durable().map(|durable| durable.retain_history) {
             options.push(match micros % 1_000_000 {
                 0 => format!("retain_history={} seconds", micros / 1_000_000),

@@ -124,20 +124,12 @@ impl SessionCatalog {
         self.object(constraints.get(&id)?.0 as u32)
     }
 
-    /// The relation of an index or constraint.
-    pub(crate) fn relation_of(&self, object: &Object) -> Option<&Arc<Object>> {
-        match &object.item {
-            Item::Check(_) | Item::ForeignKey(_) => self.catalog.get(object.parent?),
-            item => self.catalog.owner_of(item.indexed()?),
-        }
-    }
-
     pub(crate) fn own_temporary_schema(&self) -> Option<&Arc<Object>> {
         self.catalog.find_schema(self.database, self.temporary_schema_name())
     }
 
     /// Whether it is, or lies in, the schema of another session's temporary objects.
-    pub(crate) fn is_foreign_temporary(&self, object: &Object) -> bool {
+    pub fn is_foreign_temporary(&self, object: &Object) -> bool {
         let schema = self.catalog.schema_of(object).map_or(object, |schema| schema);
         schema.is_temporary_schema()
             && self.own_temporary_schema().is_none_or(|own| own.id != schema.id)
@@ -163,11 +155,8 @@ impl SessionCatalog {
             Ok((Arc::clone(object), status))
         };
         let all = self.cache.clusters.get_or_init(|| {
-            self.catalog
-                .objects()
-                .filter(|it| matches!(it.item, Item::Cluster(_)))
-                .map(state)
-                .collect()
+            let clusters = self.catalog.objects().filter(|it| matches!(it.item, Item::Cluster(_)));
+            clusters.map(state).collect()
         });
         all.as_deref().map_err(Clone::clone)
     }

@@ -93,34 +93,23 @@ struct Listed {
 }
 
 fn types_of(object: &Object) -> Vec<Listed> {
-    let real = |ty: Type| Listed {
-        oid: ty.oid(),
-        name: ty.catalog_name(),
-        ty,
-        is_pseudo: false,
-        row: None,
-    };
+    let listed = |oid, name, ty, row| Listed { oid, name, ty, is_pseudo: false, row };
+    let real = |ty: Type| listed(ty.oid(), ty.catalog_name(), ty, None);
     let pseudo = |(oid, name): (u32, &str)| Listed {
-        oid,
-        name: name.to_owned(),
-        ty: Type::Void,
         is_pseudo: true,
-        row: None,
+        ..listed(oid, name.to_owned(), Type::Void, None)
     };
+    let (name, array_name) = (object.name.clone(), format!("_{}", object.name));
     match &object.item {
         Item::Type(ty) => {
             let ty = Type::User(ty.clone());
-            let array =
-                Listed { name: format!("_{}", object.name), ..real(Type::array_of(ty.clone())) };
-            vec![Listed { name: object.name.clone(), ..real(ty) }, array]
+            let array = Listed { name: array_name, ..real(Type::array_of(ty.clone())) };
+            vec![Listed { name, ..real(ty) }, array]
         }
         _ if let Some(row) = RowType::of(object) => {
-            let listed = |oid, name, ty| Listed { oid, name, ty, is_pseudo: false, row: Some(row) };
             let record = Type::Record([].into());
-            vec![
-                listed(row.oid, object.name.clone(), record.clone()),
-                listed(row.array, format!("_{}", object.name), Type::array_of(record)),
-            ]
+            let array = listed(row.array, array_name, Type::array_of(record.clone()), Some(row));
+            vec![listed(row.oid, name, record, Some(row)), array]
         }
         _ => Type::builtins().map(real).chain(PSEUDO_TYPES.map(pseudo)).collect(),
     }

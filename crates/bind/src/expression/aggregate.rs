@@ -3,10 +3,10 @@
 use freshet_expr::{Aggregate, AggregateFunction, Scalar, WindowCall};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Type, error};
-use freshet_syntax::tree::Position;
+use freshet_syntax::tree::{self, Position, SortBy};
 
+use super::conditional::misplaced_set;
 use crate::expression::call::Call;
-use crate::expression::conditional::LATERAL_HINT;
 use crate::planner::slot::Slot;
 use crate::query::ordering::sort_key;
 use crate::typing::Typed;
@@ -16,39 +16,30 @@ use crate::{Binder, Clause, refuse};
 const MAX_GROUPING_ARGUMENTS: usize = 31;
 
 fn check_form(call: &Call<'_>, function: &AggregateFunction, arguments: usize) -> Result<()> {
-    let (name, position) = (&call.name, call.position);
-    match (function.is_ordered_set(), !call.within_group.is_empty()) {
-        (true, false) => fail!(
-            position,
-            WRONG_OBJECT_TYPE,
-            "WITHIN GROUP is required for ordered-set aggregate {name}"
-        ),
-        (false, true) => fail!(
-            position,
+    let (name, tree::Call { is_star, distinct, order_by, within_group, over, .. }) =
+        (&call.name, call.written);
+    let error = match (function.is_ordered_set(), !within_group.is_empty()) {
+        (true, false) => {
+            error!(WRONG_OBJECT_TYPE, "WITHIN GROUP is required for ordered-set aggregate {name}")
+        }
+        (false, true) => error!(
             WRONG_OBJECT_TYPE,
             "{name} is not an ordered-set aggregate, so it cannot have WITHIN GROUP"
         ),
-        (true, true) if call.over.is_some() => {
-            fail!(
-                position,
-                FEATURE_NOT_SUPPORTED,
-                "OVER is not supported for ordered-set aggregate {name}"
-            )
+        (true, true) if over.is_some() => {
+            error!(FEATURE_NOT_SUPPORTED, "OVER is not supported for ordered-set aggregate {name}")
         }
-
-        (true, true) if call.distinct => {
-            fail!(position, SYNTAX_ERROR, "cannot use DISTINCT with WITHIN GROUP")
+        (true, true) if *distinct => error!(SYNTAX_ERROR, "cannot use DISTINCT with WITHIN GROUP"),
+        (true, true) if !order_by.is_empty() => {
+            error!(SYNTAX_ERROR, "cannot use multiple ORDER BY clauses with WITHIN GROUP")
         }
-        (true, true) if !call.order_by.is_empty() => {
-            fail!(position, SYNTAX_ERROR, "cannot use multiple ORDER BY clauses with WITHIN GROUP")
-        }
-        _ if arguments == 0 && !call.is_star => fail!(
-            position,
+        _ if arguments == 0 && !is_star => error!(
             WRONG_OBJECT_TYPE,
             "{name}(*) must be used to call a parameterless aggregate function"
         ),
-        _ => Ok(()),
-    }
+        _ => return Ok(()),
+    };
+    Err(call.position.mark(error))
 }
 
 impl Binder<'_> {
@@ -60,36 +51,29 @@ impl Binder<'_> {
         arguments: Vec<Typed>,
         uses: &[usize],
     ) -> Result<Scalar> {
-        let position = call.position;
+        let (position, tree::Call { distinct, within_group, filter, over, .. }) =
+            (call.position, call.written);
         check_form(call, &function, arguments.len())?;
         let inputs = arguments.iter().map(|argument| argument.scalar.clone()).collect();
-        let mut bound = Aggregate { distinct: call.distinct, ..Aggregate::new(function, inputs) };
-        if call.distinct {
+        let mut bound = Aggregate { distinct: *distinct, ..Aggregate::new(function, inputs) };
+        if *distinct {
             arguments.iter().try_for_each(|argument| argument.check_comparable(false))?;
         }
-        let direct = arguments.len() - call.within_group.len();
-        for (column, key) in (direct..).zip(call.within_group) {
-            bound
-                .order_by
-                .push(sort_key(&mut self.typing(), arguments[column].clone(), key)?.at(column));
+        let direct = arguments.len() - within_group.len();
+        for (column, key) in (direct..).zip(within_group) {
+            let key = sort_key(&mut self.typing(), arguments[column].clone(), key)?;
+            bound.order_by.push(key.at(column));
         }
-        self.order_inputs(&mut bound, call)?;
-        if let Some(filter) = call.filter {
-            let filter =
-                self.in_clause(Clause::Filter, |binder| binder.condition(filter, "FILTER"))?;
-            bound.filter = Some(filter);
-        }
-        if call.over.is_some() {
+        self.order_inputs(&mut bound, &call.written.order_by)?;
+        bound.filter =
+            filter.as_ref().map(|it| self.clause_condition(it, Clause::Filter)).transpose()?;
+        if over.is_some() {
             return self.window_call(call, WindowCall::Aggregate(bound));
         }
         if self.planner.slots.any(bound.scalars(), Slot::is_set) {
-            let error = error!(
-                FEATURE_NOT_SUPPORTED,
-                "aggregate function calls cannot contain set-returning function calls"
-            );
-            return Err(position.mark(error.with_hint(LATERAL_HINT)));
-        }
-        if self.planner.slots.any(bound.scalars(), Slot::is_window) {
+            let message = "aggregate function calls cannot contain set-returning function calls";
+            return Err(misplaced_set(position, message.to_owned()));
+        } else if self.planner.slots.any(bound.scalars(), Slot::is_window) {
             fail!(
                 position,
                 GROUPING_ERROR,
@@ -98,25 +82,23 @@ impl Binder<'_> {
         }
         let level =
             self.owning_level(bound.scalars().collect(), "aggregate functions", position)?;
-        let direct = if call.within_group.is_empty() { 0 } else { direct };
+        let direct = if within_group.is_empty() { 0 } else { direct };
         // Direct arguments are read once a group, so they count as used outside the aggregate.
         let kept: Vec<_> = bound.inputs[..direct].iter().flat_map(Scalar::support).collect();
-        let used = self.scopes.levels[level].uses.split_off(uses[level]);
-        self.scopes.levels[level]
-            .uses
-            .extend(used.into_iter().filter(|(slot, _)| kept.contains(slot)));
+        let all = &mut self.scopes.levels[level].uses;
+        all.extract_if(uses[level].., |(slot, _)| !kept.contains(slot)).for_each(drop);
         Ok(self.planner.slots.add(Slot::Aggregate { level, call: bound, direct }))
     }
 
     /// Binds the `ORDER BY` among the arguments.
-    fn order_inputs(&mut self, bound: &mut Aggregate, call: &Call<'_>) -> Result<()> {
-        for key in call.order_by {
+    fn order_inputs(&mut self, bound: &mut Aggregate, keys: &[SortBy]) -> Result<()> {
+        for key in keys {
             let value = self.expr(&key.value)?;
             let position = value.position;
             let key = sort_key(&mut self.typing(), value, key)?;
             let column = match bound.inputs.iter().position(|input| *input == key.value) {
                 Some(column) => column,
-                None if call.distinct => fail!(
+                None if bound.distinct => fail!(
                     position,
                     INVALID_COLUMN_REFERENCE,
                     "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
@@ -167,10 +149,7 @@ impl Binder<'_> {
         let arguments: Vec<_> = values.into_iter().map(|value| value.scalar).collect();
         let level =
             self.owning_level(arguments.iter().collect(), "grouping operations", position)?;
-        Ok(Typed::new(
-            self.planner.slots.add(Slot::Grouping { level, arguments }),
-            Type::Int4,
-            position,
-        ))
+        let slot = self.planner.slots.add(Slot::Grouping { level, arguments });
+        Ok(Typed::new(slot, Type::Int4, position))
     }
 }

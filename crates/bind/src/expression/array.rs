@@ -80,17 +80,13 @@ impl Binder<'_> {
                 }
             });
         }
-        if subscripts.iter().any(|subscript| matches!(subscript, Subscript::Slice(..))) {
-            return Ok(Typed {
-                scalar: syntax::slice(value.scalar, &element, bounds),
-                ty: Type::array_of(element),
-                origin: None,
-                ..value
-            });
-        }
-        let indexes = bounds.into_iter().filter_map(|(_, index)| index).collect();
-        let scalar = syntax::subscript(value.scalar, &element, indexes);
-        Ok(Typed { scalar, ty: element, origin: None, ..value })
+        let (scalar, ty) = if subscripts.iter().any(|it| matches!(it, Subscript::Slice(..))) {
+            (syntax::slice(value.scalar, &element, bounds), Type::array_of(element))
+        } else {
+            let indexes = bounds.into_iter().filter_map(|(_, index)| index).collect();
+            (syntax::subscript(value.scalar, &element, indexes), element)
+        };
+        Ok(Typed { scalar, ty, origin: None, ..value })
     }
 
     fn index(&mut self, index: &Expr) -> Result<Scalar> {
@@ -107,26 +103,14 @@ impl Binder<'_> {
         };
         let key = self.expr(index)?;
         let position = key.position;
-        if !matches!(
-            key.ty,
-            Type::Unknown
-                | Type::Int2
-                | Type::Int4
-                | Type::Text
-                | Type::Varchar
-                | Type::Bpchar
-                | Type::Name
-        ) {
+        let is_string = matches!(key.ty, Type::Text | Type::Varchar | Type::Bpchar | Type::Name);
+        if !is_string && !matches!(key.ty, Type::Unknown | Type::Int2 | Type::Int4) {
             let error = error!(DATATYPE_MISMATCH, "subscript type {} is not supported", key.ty);
-            return Err(position.mark(
-                error.with_hint("jsonb subscript must be coercible to either integer or text."),
-            ));
+            let hint = "jsonb subscript must be coercible to either integer or text.";
+            return Err(position.mark(error.with_hint(hint)));
         }
         let path = syntax::array(vec![self.typing().coerce(key, &Type::Text)?], &Type::Text);
-        self.typing().operator(
-            "#>",
-            vec![value, Typed::new(path, Type::array_of(Type::Text), position)],
-            position,
-        )
+        let path = Typed::new(path, Type::array_of(Type::Text), position);
+        self.typing().operator("#>", vec![value, path], position)
     }
 }

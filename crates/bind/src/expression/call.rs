@@ -1,14 +1,13 @@
 //! Function calls.
 
 use freshet_expr::{
-    Resolved, Routine, Scalar, declarations_named, resolve_function, resolve_named,
+    CastContext, Resolved, Routine, Scalar, declarations_named, resolve_function, resolve_named,
     resolve_variadic,
 };
 use freshet_plan::logical::TableCall;
 use freshet_repr::{Datum, Error, Result, Type, bail};
-use freshet_syntax::tree::{self, Argument, Expr, Over, Position, SortBy};
+use freshet_syntax::tree::{self, Argument, Position};
 
-use crate::expression::conditional::{extreme, nullif};
 use crate::expression::record::record;
 use crate::names::absent::is_absent_function;
 use crate::planner::rows::when;
@@ -16,53 +15,39 @@ use crate::planner::slot::Slot;
 use crate::query::json_record::json_record_kind;
 use crate::scope::Field;
 use crate::typing::{Typed, apply, types_of};
-use crate::{Binder, Typing, refuse};
+use crate::{Binder, refuse};
 
 /// PostgreSQL's limit.
 const MAX_ARGUMENTS: usize = 100;
 
 /// A call, once it is known which functions its name can mean.
-#[derive(Default)]
 pub(crate) struct Call<'q> {
     pub name: String,
     pub position: Position,
+    /// All that were written, or one of those of `unnest(a, b)`.
     pub arguments: &'q [Argument],
-    pub is_star: bool,
-    pub is_variadic: bool,
-    pub distinct: bool,
-    pub order_by: &'q [SortBy],
-    pub within_group: &'q [SortBy],
-    pub filter: Option<&'q Expr>,
-    pub over: Option<&'q Over>,
+    pub written: &'q tree::Call,
 }
 
 impl Call<'_> {
     /// Fails if it has a clause that only aggregates and window functions take.
     pub fn check_plain(&self) -> Result<()> {
-        let (name, position) = (&self.name, self.position);
-        let star = format!("{name}(*)");
+        let (name, written) = (&self.name, self.written);
         let clauses = [
-            (self.is_star, star.as_str()),
-            (self.distinct, "DISTINCT"),
-            (!self.within_group.is_empty(), "WITHIN GROUP"),
-            (!self.order_by.is_empty(), "ORDER BY"),
-            (self.filter.is_some(), "FILTER"),
+            (written.is_star, &*format!("{name}(*)")),
+            (written.distinct, "DISTINCT"),
+            (!written.within_group.is_empty(), "WITHIN GROUP"),
+            (!written.order_by.is_empty(), "ORDER BY"),
+            (written.filter.is_some(), "FILTER"),
         ];
-        if let Some((_, clause)) = clauses.iter().find(|(present, _)| *present) {
-            fail!(
-                position,
-                WRONG_OBJECT_TYPE,
-                "{clause} specified, but {name} is not an aggregate function"
-            );
-        }
-        if self.over.is_some() {
-            fail!(
-                position,
-                WRONG_OBJECT_TYPE,
-                "OVER specified, but {name} is not a window function nor an aggregate function"
-            );
-        }
-        Ok(())
+        let (clause, kind) = match clauses.iter().find(|(present, _)| *present) {
+            Some((_, clause)) => (*clause, "an aggregate function"),
+            None if written.over.is_some() => {
+                ("OVER", "a window function nor an aggregate function")
+            }
+            None => return Ok(()),
+        };
+        fail!(self.position, WRONG_OBJECT_TYPE, "{clause} specified, but {name} is not {kind}")
     }
 }
 
@@ -87,22 +72,25 @@ fn is_syntax(call: &Call<'_>) -> bool {
 fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
     let (name, types) = (&call.name, types_of(&arguments.values));
     let is_hypothetical = ["rank", "dense_rank", "percent_rank", "cume_dist"].contains(&&**name);
-    refuse(is_hypothetical && !call.within_group.is_empty(), "a hypothetical-set aggregate")?;
+    refuse(
+        is_hypothetical && !call.written.within_group.is_empty(),
+        "a hypothetical-set aggregate",
+    )?;
     if json_record_kind(name).is_some() {
         return Err(Error::unsupported(format_args!("{name} anywhere but alone in FROM")));
     }
     if declarations_named(name).next().is_none() && is_absent_function(name) {
         return Err(Error::unsupported(format_args!("the function {name}")));
     }
-    if call.within_group.len() > 1 {
+    if call.written.within_group.len() > 1 {
         // The last argument alone is the sort key of each ordered-set aggregate.
         let types: Vec<_> = types.iter().map(Type::to_string).collect();
         bail!(UNDEFINED_FUNCTION, "function {name}({}) does not exist", types.join(", "));
     }
     match &arguments.names[..] {
-        [] if call.is_variadic => resolve_variadic(name, &types),
+        [] if call.written.is_variadic => resolve_variadic(name, &types),
         [] => resolve_function(name, &types),
-        _ if call.is_variadic || !call.within_group.is_empty() => {
+        _ if call.written.is_variadic || !call.written.within_group.is_empty() => {
             Err(Error::unsupported("a named argument in this kind of call"))
         }
         names => resolve_named(name, &types, &names.iter().map(String::as_str).collect::<Vec<_>>()),
@@ -111,31 +99,19 @@ fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
 
 impl Binder<'_> {
     pub(crate) fn named_call<'q>(&mut self, call: &'q tree::Call) -> Result<Call<'q>> {
-        let (parts, position) = (call.name.parts(), call.name.position());
-        let name = match self.names.split(&parts, position)? {
-            (None | Some("pg_catalog"), name) => name.to_owned(),
+        let name = match self.names.qualifier(&call.name)? {
+            None | Some("pg_catalog") => call.name.bare().to_owned(),
             // Other schemas hold no functions, so this name finds none.
-            (Some(schema), _) => self.names.schema(schema, position).map(|_| parts.join("."))?,
+            Some(_) => self.names.given_schema(&call.name).map(|_| call.name.to_string())?,
         };
-        Ok(Call {
-            name,
-            position,
-            arguments: &call.arguments,
-            is_star: call.is_star,
-            is_variadic: call.is_variadic,
-            distinct: call.distinct,
-            order_by: &call.order_by,
-            within_group: &call.within_group,
-            filter: call.filter.as_ref(),
-            over: call.over.as_ref(),
-        })
+        Ok(Call { name, position: call.name.position(), arguments: &call.arguments, written: call })
     }
 
     pub(crate) fn call(&mut self, call: &Call<'_>) -> Result<Typed> {
         let position = call.position;
         let uses: Vec<usize> = self.scopes.levels.iter().map(|level| level.uses.len()).collect();
         let mut arguments = self.arguments(call)?;
-        if is_syntax(call) && arguments.names.is_empty() && !call.is_variadic {
+        if is_syntax(call) && arguments.names.is_empty() && !call.written.is_variadic {
             call.check_plain()?;
             return self.syntax_call(call, arguments.values);
         }
@@ -146,21 +122,13 @@ impl Binder<'_> {
                 "cannot pass more than {MAX_ARGUMENTS} arguments to a function"
             );
         }
-        for key in call.within_group {
+        for key in &call.written.within_group {
             arguments.values.push(self.expr(&key.value)?);
         }
-        let resolved = match choose(call, &arguments) {
+        let Resolved { routine, arguments: types, returns } = match choose(call, &arguments) {
             Ok(resolved) => resolved,
-            Err(error) => {
-                return cast_by_call(
-                    &mut self.typing(),
-                    call,
-                    arguments.values,
-                    position.mark(error),
-                );
-            }
+            Err(error) => return self.cast_by_call(call, arguments.values, position.mark(error)),
         };
-        let Resolved { routine, arguments: types, returns } = resolved;
         let given = arguments.values.iter().map(|value| value.position).collect::<Vec<_>>();
         let scalars = self.typing().coerce_all(arguments.values, &types)?;
         let typed = |scalars: Vec<Scalar>| -> Vec<Typed> {
@@ -198,21 +166,14 @@ impl Binder<'_> {
         let mut bound = Arguments::default();
         for Argument { name, value } in call.arguments {
             let value = self.expr(value)?;
+            let at = value.position;
             match name.as_ref().map(|name| &name.value) {
                 Some(name) if bound.names.contains(name) => {
-                    fail!(
-                        value.position,
-                        SYNTAX_ERROR,
-                        "argument name \"{name}\" used more than once"
-                    )
+                    fail!(at, SYNTAX_ERROR, "argument name \"{name}\" used more than once")
                 }
                 Some(name) if bound.names.len() <= MAX_ARGUMENTS => bound.names.push(name.clone()),
                 None if !bound.names.is_empty() => {
-                    fail!(
-                        value.position,
-                        SYNTAX_ERROR,
-                        "positional argument cannot follow named argument"
-                    )
+                    fail!(at, SYNTAX_ERROR, "positional argument cannot follow named argument")
                 }
                 _ => {}
             }
@@ -226,21 +187,16 @@ impl Binder<'_> {
         let (name, position) = (call.name.as_str(), call.position);
         match (name, values.len()) {
             ("coalesce", 1..) => self.coalesce(values, position),
-            ("greatest" | "least", 1..) => extreme(&mut self.typing(), name, values, position),
+            ("greatest" | "least", 1..) => self.extreme(name, values, position),
             ("grouping", 1..) => self.grouping_call(values, position),
-            ("nullif", 2) => {
-                nullif(&mut self.typing(), [values.remove(0), values.remove(0)], position)
-            }
+            ("nullif", 2) => self.nullif([values.remove(0), values.remove(0)], position),
             ("current_timestamp" | "localtimestamp" | "localtime", 1)
                 if let Some(Datum::Int(digits)) = values[0].scalar.as_literal() =>
             {
-                let time =
-                    self.call(&Call { name: name.to_owned(), position, ..Call::default() })?;
+                let time = self.call(&Call { name: name.to_owned(), arguments: &[], ..*call })?;
                 let (ty, typmod) = (time.ty.clone(), time.ty.typmod(&[digits])?);
-                Ok(Typed {
-                    typmod,
-                    ..Typed::new(self.typing().cast_to(time, &ty, typmod)?, ty, position)
-                })
+                let scalar = self.typing().cast_to(time, &ty, typmod)?;
+                Ok(Typed { typmod, ..Typed::new(scalar, ty, position) })
             }
             ("pg_typeof", 1) => {
                 let value = values.remove(0);
@@ -258,14 +214,27 @@ impl Binder<'_> {
         }
     }
 
+    /// A call of no function is a cast if it names a type, as `text(x)` does.
+    fn cast_by_call(
+        &mut self,
+        call: &Call<'_>,
+        values: Vec<Typed>,
+        missing: Error,
+    ) -> Result<Typed> {
+        let ty = Type::from_catalog_name(&call.name).filter(|_| call.check_plain().is_ok());
+        let (Some(ty), Ok([value])) = (ty, <[_; 1]>::try_from(values)) else { return Err(missing) };
+        let scalar = self.typing().coerce_or(value, &ty, -1, CastContext::Explicit, |_| missing)?;
+        Ok(Typed::new(scalar, ty, call.position))
+    }
+
     fn set_call(&mut self, call: TableCall, position: Position) -> Result<Typed> {
         let clause = self.scopes.level().clause;
         if !clause.allows_sets() {
-            let clause = clause.name();
             fail!(
                 position,
                 FEATURE_NOT_SUPPORTED,
-                "set-returning functions are not allowed in {clause}"
+                "set-returning functions are not allowed in {}",
+                clause.name()
             );
         }
         let mut fields = Field::of_columns(&call.function.columns(), None);
@@ -276,21 +245,4 @@ impl Binder<'_> {
         let slot = Slot::Set { level: self.scopes.depth(), call, value: value.scalar };
         Ok(Typed::new(self.planner.slots.add(slot), value.ty, position))
     }
-}
-
-/// A call of no function is a cast if it names a type, as `text(x)` does.
-fn cast_by_call(
-    typing: &mut Typing<'_, '_>,
-    call: &Call<'_>,
-    mut values: Vec<Typed>,
-    missing: Error,
-) -> Result<Typed> {
-    let (Some(ty), 1, Ok(())) =
-        (Type::from_catalog_name(&call.name), values.len(), call.check_plain())
-    else {
-        return Err(missing);
-    };
-    let context = freshet_expr::CastContext::Explicit;
-    let scalar = typing.coerce_or(values.remove(0), &ty, -1, context, |_| missing)?;
-    Ok(Typed::new(scalar, ty, call.position))
 }

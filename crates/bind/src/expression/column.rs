@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use freshet_expr::Scalar;
 use freshet_repr::{Error, Result, Type, error};
-use freshet_syntax::tree::Position;
+use freshet_syntax::tree::{Ident, ObjectName, Position};
 
 use crate::expression::record::record;
+use crate::object::unknown_column;
 use crate::planner::rows::when;
 use crate::scope::{Field, Range, invalid_reference, open_columns};
 use crate::typing::Typed;
@@ -21,16 +22,16 @@ fn unique<'f>(
     let mut matches = fields.filter(|field| field.name == name);
     let first = matches.next().cloned();
     if matches.next().is_some() {
-        fail!(position, AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous");
+        return Err(position.mark(ambiguous_column(name)));
     }
     Ok(first)
 }
 
-pub(crate) fn out_of_reach(table: &str) -> String {
-    format!(
-        "There is an entry for table \"{table}\", but it cannot be referenced from this part of the query."
-    )
+pub(crate) fn ambiguous_column(name: &str) -> Error {
+    error!(AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous")
 }
+
+const OUT_OF_REACH: &str = "but it cannot be referenced from this part of the query.";
 
 impl Binder<'_> {
     /// The value of a column of the query at `depth`, noting where it is used.
@@ -59,16 +60,13 @@ impl Binder<'_> {
         if self.scopes.levels.iter().any(|level| level.has_column(name)) {
             return Ok(false);
         }
-        let found = self.find_range(&[name.to_owned()], Position::default())?;
+        let found = self.find_range(&Ident::new(name).into())?;
         Ok(found.is_some_and(|(depth, index)| !self.scopes.levels[depth].ranges[index].is_scalar))
     }
 
     /// `column`, `table.column` and so on; a bare name may also be a whole row.
-    pub(crate) fn column_reference(
-        &mut self,
-        parts: &[String],
-        position: Position,
-    ) -> Result<Typed> {
+    pub(crate) fn column_reference(&mut self, written: &ObjectName) -> Result<Typed> {
+        let (name, position) = (written.bare(), written.position());
         if self.scopes.level().clause == Clause::Default {
             fail!(
                 position,
@@ -76,71 +74,52 @@ impl Binder<'_> {
                 "cannot use column reference in DEFAULT expression"
             );
         }
-        let (name, qualifier) = parts.split_last().ok_or_else(|| Error::internal("empty name"))?;
-        if !qualifier.is_empty() {
-            let (depth, index) = self.range(qualifier, position)?;
-            let range = &self.scopes.levels[depth].ranges[index];
-            let Some(field) = unique(range.columns.iter(), name, position)? else {
-                if let Some(value) = range.system_column(name, position) {
-                    self.mention((position, qualifier.len()), (depth, Some(index)), Mentioned::Row);
-                    return Ok(self.read(depth, &value?, position));
-                }
-                let table = &qualifier[qualifier.len() - 1];
-                fail!(position, UNDEFINED_COLUMN, "column {table}.{name} does not exist");
+        if let Some((table, _)) = written.split_last() {
+            let (depth, index) = self.range(&table)?;
+            let (range, at) = (&self.scopes.levels[depth].ranges[index], (position, table.0.len()));
+            if let Some(field) = unique(range.columns.iter(), name, position)? {
+                self.mention(at, (depth, Some(index)), Mentioned::Column(&field));
+                return Ok(self.read(depth, &field.value, position));
+            }
+            let Some(value) = range.system_column(name, position) else {
+                fail!(position, UNDEFINED_COLUMN, "column {}.{name} does not exist", table.bare());
             };
-            self.mention(
-                (position, qualifier.len()),
-                (depth, Some(index)),
-                Mentioned::Column(&field),
-            );
-            return Ok(self.read(depth, &field.value, position));
+            self.mention(at, (depth, Some(index)), Mentioned::Row);
+            return Ok(self.read(depth, &value?, position));
         }
         for depth in (0..self.scopes.levels.len()).rev() {
-            if let Some(field) =
-                unique(open_columns(self.scopes.levels[depth].visible()), name, position)?
-            {
+            let visible = self.scopes.levels[depth].visible();
+            if let Some(field) = unique(open_columns(visible), name, position)? {
                 self.mention((position, 0), (depth, None), Mentioned::Column(&field));
                 return Ok(self.read(depth, &field.value, position));
             }
-            let open =
-                self.scopes.levels[depth].visible().iter().filter(|range| !range.columns_hidden);
-            match open
-                .filter_map(|range| range.system_column(name, position))
-                .collect::<Result<Vec<_>>>()?[..]
-            {
+            let open = visible.iter().filter(|range| !range.columns_hidden);
+            let values = open.filter_map(|range| range.system_column(name, position));
+            match &values.collect::<Result<Vec<_>>>()?[..] {
                 [] => {}
-                [ref value] => return Ok(self.read(depth, value, position)),
-                _ => fail!(position, AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous"),
+                [value] => return Ok(self.read(depth, value, position)),
+                _ => return Err(position.mark(ambiguous_column(name))),
             }
         }
-        if self.find_range(parts, position)?.is_some() {
-            return self.whole_row(parts, position);
+        if self.find_range(written)?.is_some() {
+            return self.whole_row(written);
         }
-        let missing = error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
         let mut ranges = self.scopes.levels.iter().rev().flat_map(|level| &level.ranges);
-        let owner = ranges.find(|range| range.columns.iter().any(|field| field.name == *name));
-        Err(position.mark(match owner.and_then(|range| range.name.as_ref()) {
-            Some(table) => missing.with_hint(format!(
-                "There is a column named \"{name}\" in table \"{table}\", but it cannot be \
-                 referenced from this part of the query."
-            )),
-            None => missing,
-        }))
+        let owner = ranges.find(|range| range.columns.iter().any(|field| field.name == name));
+        let mut missing = unknown_column(name);
+        missing.hint = owner.and_then(|range| range.name.as_ref()).map(|table| {
+            format!("There is a column named \"{name}\" in table \"{table}\", {OUT_OF_REACH}")
+        });
+        Err(position.mark(missing))
     }
 
     /// The depth and the number of the range with this name.
-    fn find_range(
-        &mut self,
-        parts: &[String],
-        position: Position,
-    ) -> Result<Option<(usize, usize)>> {
-        let (schema, name) = self.names.split(parts, position)?;
-        let object = match schema {
+    fn find_range(&mut self, table: &ObjectName) -> Result<Option<(usize, usize)>> {
+        let (name, position) = (table.bare(), table.position());
+        let object = match self.names.qualifier(table)? {
             None => None,
-            Some(_) => match self.names.named_relation(parts, position)? {
-                Some((object, _)) => Some(object.id),
-                None => return Ok(None),
-            },
+            Some(_) if let Some((object, _)) = self.names.named_relation(table)? => Some(object.id),
+            Some(_) => return Ok(None),
         };
         let is_named = |range: &Range| match object {
             Some(id) => !range.aliased && range.object.as_ref().is_some_and(|own| own.id == id),
@@ -159,11 +138,11 @@ impl Binder<'_> {
         Ok(None)
     }
 
-    pub(crate) fn range(&mut self, parts: &[String], position: Position) -> Result<(usize, usize)> {
-        if let Some(found) = self.find_range(parts, position)? {
+    fn range(&mut self, table: &ObjectName) -> Result<(usize, usize)> {
+        if let Some(found) = self.find_range(table)? {
             return Ok(found);
         }
-        let name = &parts[parts.len() - 1];
+        let (name, position) = (&table.bare().to_owned(), table.position());
         let near = self.scopes.levels.iter().rev().flat_map(|level| &level.ranges).find(|range| {
             let object = range.object.as_ref().map(|object| &object.name);
             range.name.as_ref() == Some(name) || object == Some(name)
@@ -175,27 +154,24 @@ impl Binder<'_> {
             Some(alias) if alias != name => {
                 format!("Perhaps you meant to reference the table alias \"{alias}\".")
             }
-            Some(_) => out_of_reach(name),
+            Some(_) => format!("There is an entry for table \"{name}\", {OUT_OF_REACH}"),
         };
         Err(position.mark(invalid_reference(name).with_hint(hint)))
     }
 
     /// The columns that `*` or `table.*` stands for.
-    pub(crate) fn star(&mut self, table: &[String], position: Position) -> Result<Vec<Field>> {
-        let (depth, range, fields): (_, _, Vec<_>) = if table.is_empty() {
-            if self.scopes.level().ranges.is_empty() {
+    pub(crate) fn star(&mut self, table: &ObjectName, position: Position) -> Result<Vec<Field>> {
+        let (depth, range, fields): (_, _, Vec<_>) = if table.0.is_empty() {
+            let (depth, level) = (self.scopes.depth(), self.scopes.level());
+            if level.ranges.is_empty() {
                 fail!(position, SYNTAX_ERROR, "SELECT * with no tables specified is not valid");
             }
-            (
-                self.scopes.depth(),
-                None,
-                open_columns(self.scopes.level().visible()).cloned().collect(),
-            )
+            (depth, None, open_columns(level.visible()).cloned().collect())
         } else {
-            let (depth, index) = self.range(table, position)?;
+            let (depth, index) = self.range(table)?;
             (depth, Some(index), self.scopes.levels[depth].ranges[index].columns.clone())
         };
-        self.mention((position, table.len()), (depth, range), Mentioned::Star(&fields));
+        self.mention((position, table.0.len()), (depth, range), Mentioned::Star(&fields));
         self.read_all(depth, fields, position)
     }
 
@@ -213,18 +189,17 @@ impl Binder<'_> {
         Ok(fields.into_iter().map(read).collect())
     }
 
-    pub(crate) fn whole_row(&mut self, table: &[String], position: Position) -> Result<Typed> {
-        let (depth, index) = self.range(table, position)?;
-        self.mention((position, table.len()), (depth, Some(index)), Mentioned::Row);
-        let fields = self.scopes.levels[depth].ranges[index].columns.clone();
-        let mut fields = self.read_all(depth, fields, position)?;
-        if self.scopes.levels[depth].ranges[index].is_scalar {
+    pub(crate) fn whole_row(&mut self, table: &ObjectName) -> Result<Typed> {
+        let ((depth, index), position) = (self.range(table)?, table.position());
+        self.mention((position, table.0.len()), (depth, Some(index)), Mentioned::Row);
+        let Range { ref columns, is_scalar, optional, witness, .. } =
+            self.scopes.levels[depth].ranges[index];
+        let mut fields = self.read_all(depth, columns.clone(), position)?;
+        if is_scalar {
             return Ok(fields.remove(0).value);
         }
         let mut row = record(fields, position)?;
-        if let Range { optional: true, witness: Some(witness), .. } =
-            self.scopes.levels[depth].ranges[index]
-        {
+        if let Some(witness) = witness.filter(|_| optional) {
             let witness = Typed::new(Scalar::Column(witness), Type::Bool, position);
             let absent = Scalar::IsNull(Box::new(self.read(depth, &witness, position).scalar));
             row.scalar = when(absent, Scalar::null(row.ty.clone()), row.scalar);

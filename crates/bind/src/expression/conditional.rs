@@ -1,15 +1,17 @@
 //! `CASE`, `COALESCE`, `NULLIF`, `GREATEST` and `LEAST`.
 
-use freshet_expr::{Scalar, resolve_operator, syntax};
-use freshet_repr::{Datum, Result, Type, error};
+use freshet_expr::{Scalar, syntax};
+use freshet_repr::{Datum, Error, Result, Type, error};
 use freshet_syntax::tree::{Case, Position};
 
-use crate::planner::slot::{Slot, Slots};
-use crate::typing::{Typed, apply, types_of};
-use crate::{Binder, Typing};
+use crate::Binder;
+use crate::planner::slot::Slot;
+use crate::typing::{Typed, of_two_columns, operator_for, types_of};
 
-pub(crate) const LATERAL_HINT: &str =
-    "You might be able to move the set-returning function into a LATERAL FROM item.";
+pub(crate) fn misplaced_set(position: Position, message: String) -> Error {
+    let hint = "You might be able to move the set-returning function into a LATERAL FROM item.";
+    position.mark(error!(FEATURE_NOT_SUPPORTED, "{message}").with_hint(hint))
+}
 
 impl Binder<'_> {
     pub(crate) fn case(&mut self, case: &Case) -> Result<Typed> {
@@ -40,60 +42,47 @@ impl Binder<'_> {
         let otherwise = Box::new(results.remove(0));
         let scalar =
             Scalar::Case { branches: conditions.into_iter().zip(results).collect(), otherwise };
-        without_sets(&self.planner.slots, Typed { scalar, position, ..common }, "CASE")
+        self.without_sets(Typed { scalar, position, ..common }, "CASE")
     }
 
     pub(crate) fn coalesce(&mut self, values: Vec<Typed>, position: Position) -> Result<Typed> {
         let (scalars, common) = self.typing().unify("COALESCE", values)?;
-        without_sets(
-            &self.planner.slots,
-            Typed { scalar: Scalar::Coalesce(scalars), position, ..common },
-            "COALESCE",
-        )
+        let scalar = Scalar::Coalesce(scalars);
+        self.without_sets(Typed { scalar, position, ..common }, "COALESCE")
     }
-}
 
-fn without_sets(slots: &Slots, value: Typed, construct: &str) -> Result<Typed> {
-    if slots.any_set() && slots.any([&value.scalar], Slot::is_set) {
-        let error =
-            error!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {construct}");
-        return Err(value.position.mark(error.with_hint(LATERAL_HINT)));
+    fn without_sets(&self, value: Typed, construct: &str) -> Result<Typed> {
+        if self.planner.slots.any_set() && self.planner.slots.any([&value.scalar], Slot::is_set) {
+            let message = format!("set-returning functions are not allowed in {construct}");
+            return Err(misplaced_set(value.position, message));
+        }
+        Ok(value)
     }
-    Ok(value)
-}
 
-/// `GREATEST` or `LEAST`.
-pub(crate) fn extreme(
-    typing: &mut Typing<'_, '_>,
-    name: &str,
-    values: Vec<Typed>,
-    position: Position,
-) -> Result<Typed> {
-    let (scalars, common) = typing.unify(&name.to_uppercase(), values)?;
-    if common.check_comparable(true).is_err() {
-        let ty = common.ty;
-        fail!(
-            position,
-            UNDEFINED_FUNCTION,
-            "could not identify a comparison function for type {ty}"
-        );
+    /// `GREATEST` or `LEAST`.
+    pub(crate) fn extreme(
+        &mut self,
+        name: &str,
+        values: Vec<Typed>,
+        at: Position,
+    ) -> Result<Typed> {
+        let (scalars, common) = self.typing().unify(&name.to_uppercase(), values)?;
+        let ty = &common.ty;
+        if common.check_comparable(true).is_err() {
+            fail!(at, UNDEFINED_FUNCTION, "could not identify a comparison function for type {ty}");
+        }
+        let build = if name == "greatest" { syntax::greatest } else { syntax::least };
+        Ok(Typed { scalar: build(scalars, ty), position: at, ..common })
     }
-    let build = if name == "greatest" { syntax::greatest } else { syntax::least };
-    Ok(Typed { scalar: build(scalars, &common.ty), position, ..common })
-}
 
-pub(crate) fn nullif(
-    typing: &mut Typing<'_, '_>,
-    values: [Typed; 2],
-    position: Position,
-) -> Result<Typed> {
-    let resolved =
-        resolve_operator("=", &types_of(&values)).map_err(|error| position.mark(error))?;
-    let [value, other] = values;
-    let ty = resolved.arguments[0].clone();
-    let typmod = if value.ty == ty { value.typmod } else { -1 };
-    let (value, other) =
-        (typing.coerce(value, &ty)?, typing.coerce(other, &resolved.arguments[1])?);
-    let equal = apply(resolved.routine, vec![Scalar::Column(0), Scalar::Column(1)])?;
-    Ok(Typed { typmod, ..Typed::new(syntax::nullif(value, other, equal, &ty), ty, position) })
+    pub(crate) fn nullif(&mut self, values: [Typed; 2], position: Position) -> Result<Typed> {
+        let resolved = operator_for("=", &types_of(&values), position)?;
+        let ([value, other], mut typing) = (values, self.typing());
+        let ty = resolved.arguments[0].clone();
+        let typmod = if value.ty == ty { value.typmod } else { -1 };
+        let (value, other) =
+            (typing.coerce(value, &ty)?, typing.coerce(other, &resolved.arguments[1])?);
+        let equal = of_two_columns(resolved.routine)?;
+        Ok(Typed { typmod, ..Typed::new(syntax::nullif(value, other, equal, &ty), ty, position) })
+    }
 }

@@ -2,16 +2,17 @@
 
 use freshet_expr::{
     CastContext, Comparison, FixedContext, Routine, Scalar, Volatility, cast_context, common_type,
-    resolve_operator, syntax,
+    syntax,
 };
+use freshet_plan::logical::ApplyKind;
 use freshet_repr::{Arena, Datum, Error, Result, Row, Type};
 use freshet_syntax::tree::{Expr, Operator, Position, Quantifier};
 
 use crate::expression::negate_if;
 use crate::expression::record::anonymous_record;
 use crate::planner::rows::when;
-use crate::typing::{Typed, apply};
-use crate::{Binder, Clause, Typing};
+use crate::typing::{Typed, apply, of_two_columns, operator_for};
+use crate::{Binder, Clause};
 
 /// A longer list in a check is searched as a sorted set.
 const MAX_ORDERED_ITEMS: usize = 64;
@@ -71,7 +72,7 @@ fn is_foldable(scalar: &Scalar) -> bool {
 impl Binder<'_> {
     pub(crate) fn operand(&mut self, expr: &Expr) -> Result<Operand> {
         match expr {
-            Expr::Row(fields) => self.expanded(fields).map(Operand::Row),
+            Expr::Row(fields) => self.expanded(fields, Self::expr).map(Operand::Row),
             _ => self.expr(expr).map(Operand::Value),
         }
     }
@@ -80,6 +81,14 @@ impl Binder<'_> {
     fn share_operand(&mut self, mut operand: Operand, copies: usize) -> Result<Operand> {
         operand.values().iter_mut().try_for_each(|value| self.share(&mut value.scalar, copies))?;
         Ok(operand)
+    }
+
+    /// A written row becomes one value.
+    fn single(&mut self, operand: Operand) -> Result<Typed> {
+        match operand {
+            Operand::Value(value) => Ok(value),
+            Operand::Row(fields) => anonymous_record(&mut self.typing(), fields),
+        }
     }
 
     pub(crate) fn infix(
@@ -92,8 +101,9 @@ impl Binder<'_> {
         let left = self.operand(left)?;
         let start = left.position().or(position);
         if let (Operand::Row(_), Expr::Subquery(query)) = (&left, right) {
+            let tests = self.test_each_row(left, operator, false, query)?;
             return Ok(Typed::boolean(
-                self.compare_with_row_of(left, name, query, position)?,
+                self.planner.slots.subquery(tests, ApplyKind::Scalar),
                 start,
             ));
         }
@@ -102,25 +112,23 @@ impl Binder<'_> {
                 Ok(Typed::boolean(self.compare_rows(name, left, right, position)?, start))
             }
             (left, right) => {
-                let operands =
-                    vec![single(&mut self.typing(), left)?, single(&mut self.typing(), right)?];
+                let operands = vec![self.single(left)?, self.single(right)?];
                 self.typing().operator(name, operands, position)
             }
         }
     }
 
-    fn compare(&mut self, name: &str, left: Operand, right: Operand) -> Result<Scalar> {
-        let position = left.position();
+    /// The values that are compared with each other.
+    fn sides(&mut self, left: Operand, right: Operand) -> Result<(Vec<Typed>, Vec<Typed>)> {
         match (left, right) {
-            (Operand::Row(left), Operand::Row(right)) => {
-                self.compare_rows(name, left, right, position)
-            }
-            (left, right) => {
-                let (left, right) =
-                    (single(&mut self.typing(), left)?, single(&mut self.typing(), right)?);
-                self.typing().comparison(name, left, right, position)
-            }
+            (Operand::Row(left), Operand::Row(right)) => Ok((left, right)),
+            (left, right) => Ok((vec![self.single(left)?], vec![self.single(right)?])),
         }
+    }
+
+    fn compare(&mut self, name: &str, left: Operand, right: Operand) -> Result<Scalar> {
+        let (position, (left, right)) = (left.position(), self.sides(left, right)?);
+        self.compare_rows(name, left, right, position)
     }
 
     pub(crate) fn compare_rows(
@@ -170,14 +178,10 @@ impl Binder<'_> {
         distinct: bool,
     ) -> Result<Typed> {
         let (left, right) = (self.operand(left)?, self.operand(right)?);
-        let position = left.position();
-        let pairs = match (left, right) {
-            (Operand::Row(left), Operand::Row(right)) => pairs(left, right, position)?,
-            (left, right) => {
-                vec![(single(&mut self.typing(), left)?, single(&mut self.typing(), right)?)]
-            }
-        };
-        let same = pairs.into_iter().map(|(left, right)| self.not_distinct(left, right));
+        let (position, (left, right)) = (left.position(), self.sides(left, right)?);
+        let same = pairs(left, right, position)?
+            .into_iter()
+            .map(|(left, right)| self.not_distinct(left, right));
         let same = Scalar::conjunction(same.collect::<Result<Vec<_>>>()?);
         Ok(Typed::boolean(negate_if(distinct, same), position))
     }
@@ -215,10 +219,8 @@ impl Binder<'_> {
         let operand = self.operand(value)?;
         let mut operand = self.share_operand(operand, 2)?;
         let position = operand.position();
-        let mut terms = Vec::new();
-        for (name, bound) in
-            if negated { [("<", low), (">", high)] } else { [(">=", low), ("<=", high)] }
-        {
+        let (mut terms, names) = (Vec::new(), if negated { ["<", ">"] } else { [">=", "<="] });
+        for (name, bound) in names.into_iter().zip([low, high]) {
             let bound = self.operand(bound)?;
             terms.push(self.compare(name, operand.clone(), bound)?);
             operand.values().iter_mut().for_each(|value| self.refresh_parameter(value));
@@ -258,7 +260,7 @@ impl Binder<'_> {
             copies => self.share_operand(needle, copies)?,
         };
         if let Some(ty) = shared {
-            let value = single(&mut self.typing(), needle.clone())?;
+            let value = self.single(needle.clone())?;
             terms.push(self.in_constants(value, constants, &ty, name)?);
         }
         for item in items {
@@ -278,8 +280,7 @@ impl Binder<'_> {
         name: &str,
     ) -> Result<Scalar> {
         let position = needle.position;
-        let resolved = resolve_operator(name, &[needle.ty.clone(), ty.clone()]);
-        let resolved = resolved.map_err(|error| position.mark(error))?;
+        let resolved = operator_for(name, &[needle.ty.clone(), ty.clone()], position)?;
         let (needle_type, item_type) = (&resolved.arguments[0], &resolved.arguments[1]);
         let mut needle = self.typing().coerce(needle, needle_type)?;
         // The catalog shows these expressions again, and a set has forgotten its order.
@@ -287,20 +288,20 @@ impl Binder<'_> {
         if is_shown && items.len() <= MAX_ORDERED_ITEMS && ty.element().is_none() {
             let mut elements = Vec::new();
             for item in items {
-                let item = single(&mut self.typing(), item)?;
+                let item = self.single(item)?;
                 elements.push(self.typing().coerce(item, ty)?);
             }
             let array =
                 Typed::new(syntax::array(elements, ty), Type::array_of(ty.clone()), position);
             let array = self.typing().coerce(array, &Type::array_of(item_type.clone()))?;
-            let test = apply(resolved.routine, vec![Scalar::Column(0), Scalar::Column(1)])?;
+            let test = of_two_columns(resolved.routine)?;
             return Ok(if name == "=" { syntax::any } else { syntax::all }(needle, test, array));
         }
         let (mut set, mut others) = (Vec::new(), Vec::new());
         let (mut arena, context) =
             (Arena::new(), FixedContext { time_zone: self.names.time_zone.clone() });
         for item in items {
-            let item = single(&mut self.typing(), item)?;
+            let item = self.single(item)?;
             let item = Typed::new(self.typing().coerce(item, ty)?, ty.clone(), position);
             let item = self.typing().coerce(item, item_type)?;
             let foldable = matches!(resolved.routine, Routine::Compare(_)) && is_foldable(&item);
@@ -315,10 +316,8 @@ impl Binder<'_> {
         }
         let mut terms = Vec::new();
         if !set.is_empty() {
-            terms.push(negate_if(
-                name != "=",
-                Scalar::in_set(needle.clone(), item_type.clone(), set),
-            ));
+            let is_in = Scalar::in_set(needle.clone(), item_type.clone(), set);
+            terms.push(negate_if(name != "=", is_in));
         }
         for item in others {
             terms.push(apply(resolved.routine.clone(), vec![needle.clone(), item])?);
@@ -335,7 +334,11 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let (name, position) = (&*operator.name, operator.position);
         if let Expr::Subquery(query) = right {
-            return self.quantified_subquery(left, name, quantifier, query, position);
+            let left = self.operand(left)?;
+            let (start, all) = (left.position(), quantifier == Quantifier::All);
+            let tests = self.test_each_row(left, operator, all, query)?;
+            let any = self.planner.slots.subquery(tests, ApplyKind::Any);
+            return Ok(Typed::boolean(negate_if(all, any), start));
         }
         let (left, array) = (self.expr(left)?, self.expr(right)?);
         let element = match &array.ty {
@@ -347,35 +350,22 @@ impl Binder<'_> {
                 "op ANY/ALL (array) requires array on right side"
             ),
         };
-        let resolved = resolve_operator(name, &[left.ty.clone(), element.clone()]);
-        let resolved = resolved.map_err(|error| position.mark(error))?;
+        let resolved = operator_for(name, &[left.ty.clone(), element], position)?;
+        let (left_type, item) = (&resolved.arguments[0], &resolved.arguments[1]);
         if resolved.returns != Type::Bool {
             fail!(
                 position,
                 WRONG_OBJECT_TYPE,
                 "op ANY/ALL (array) requires operator to yield boolean"
             );
-        }
-        let (left_type, right_type) = (&resolved.arguments[0], &resolved.arguments[1]);
-        if let Type::Array(_) = right_type {
-            fail!(
-                position,
-                UNDEFINED_OBJECT,
-                "could not find array type for data type {right_type}"
-            );
+        } else if let Type::Array(_) = item {
+            fail!(position, UNDEFINED_OBJECT, "could not find array type for data type {item}");
         }
         let start = left.position;
         let left = self.typing().coerce(left, left_type)?;
-        let array = self.typing().coerce(array, &Type::array_of(right_type.clone()))?;
-        let test = apply(resolved.routine, vec![Scalar::Column(0), Scalar::Column(1)])?;
+        let array = self.typing().coerce(array, &Type::array_of(item.clone()))?;
+        let test = of_two_columns(resolved.routine)?;
         let build = if quantifier == Quantifier::Any { syntax::any } else { syntax::all };
         Ok(Typed::boolean(build(left, test, array), start))
-    }
-}
-
-fn single(typing: &mut Typing<'_, '_>, operand: Operand) -> Result<Typed> {
-    match operand {
-        Operand::Value(value) => Ok(value),
-        Operand::Row(fields) => anonymous_record(typing, fields),
     }
 }

@@ -2,7 +2,7 @@
 
 use freshet_expr::{Scalar, syntax};
 use freshet_repr::{Column, Error, Result, Type};
-use freshet_syntax::tree::{Expr, Ident, Position, Selector};
+use freshet_syntax::tree::{Expr, Ident, ObjectName, Position, Selector};
 
 use crate::planner::too_complex;
 use crate::query::MAX_COLUMNS;
@@ -33,23 +33,18 @@ pub(crate) fn record(fields: Vec<Field>, position: Position) -> Result<Typed> {
 }
 
 fn field(record: Typed, name: &Ident) -> Result<Typed> {
-    let (name, position) = (&name.value, record.position);
-    let Type::Record(columns) = &record.ty else {
+    let (ty, at) = (&record.ty, record.position);
+    let Type::Record(columns) = ty else {
         fail!(
-            position,
+            at,
             WRONG_OBJECT_TYPE,
-            "column notation .{name} applied to type {}, which is not a composite type",
-            record.ty
+            "column notation .{name} applied to type {ty}, which is not a composite type"
         );
     };
-    let Some(index) = columns.iter().position(|column| column.name == *name) else {
-        fail!(
-            position,
-            UNDEFINED_COLUMN,
-            "could not identify column \"{name}\" in record data type"
-        );
+    let Some(index) = columns.iter().position(|column| column.name == name.value) else {
+        fail!(at, UNDEFINED_COLUMN, "could not identify column \"{name}\" in record data type");
     };
-    Ok(field_at(record.scalar, columns, index, position))
+    Ok(field_at(record.scalar, columns, index, at))
 }
 
 fn field_at(record: Scalar, columns: &[Column], index: usize, position: Position) -> Typed {
@@ -60,17 +55,21 @@ fn field_at(record: Scalar, columns: &[Column], index: usize, position: Position
 
 impl Binder<'_> {
     pub(crate) fn row(&mut self, fields: &[Expr]) -> Result<Typed> {
-        let values = self.expanded(fields)?;
+        let values = self.expanded(fields, Self::expr)?;
         anonymous_record(&mut self.typing(), values)
     }
 
     /// Binds a list in which `table.*` and `(row).*` stand for their columns.
-    pub(crate) fn expanded(&mut self, list: &[Expr]) -> Result<Vec<Typed>> {
+    pub(crate) fn expanded<T: From<Typed>>(
+        &mut self,
+        list: &[Expr],
+        bind: fn(&mut Self, &Expr) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut values = Vec::with_capacity(list.len());
         for expr in list {
             match self.expansion(expr)? {
-                Some(fields) => values.extend(fields.into_iter().map(|field| field.value)),
-                None => values.push(self.expr(expr)?),
+                Some(fields) => values.extend(fields.into_iter().map(|field| field.value.into())),
+                None => values.push(bind(self, expr)?),
             }
         }
         Ok(values)
@@ -79,7 +78,7 @@ impl Binder<'_> {
     /// The columns that `expr` stands for, if it ends in `*`.
     pub(crate) fn expansion(&mut self, expr: &Expr) -> Result<Option<Vec<Field>>> {
         if let Expr::Star(table, position) = expr {
-            self.star(&table.parts(), *position).map(Some)
+            self.star(table, *position).map(Some)
         } else if let Expr::Indirection(root, selectors) = expr
             && let [selectors @ .., Selector::AllFields] = &selectors[..]
         {
@@ -108,8 +107,7 @@ impl Binder<'_> {
             (Some(table), [Selector::Field(column), rest @ ..])
                 if self.names_row(&table.value)? =>
             {
-                let parts = [table.value.clone(), column.value.clone()];
-                (self.column_reference(&parts, table.position())?, rest)
+                (self.column_reference(&ObjectName(vec![table.clone(), column.clone()]))?, rest)
             }
             _ => (self.expr(root)?, selectors),
         };

@@ -1,10 +1,12 @@
 //! Expressions outside any query: over one row, or over nothing.
 
+use freshet_catalog::Object;
 use freshet_expr::{Scalar, resolve_function};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Datum, ObjectId, Result, Type};
 use freshet_syntax::tree::Expr;
 
+use crate::object::columns_of;
 use crate::planner::rows::Rows;
 use crate::query::Output;
 use crate::scope::Field;
@@ -16,6 +18,12 @@ pub struct RowScope<'a> {
     pub name: &'a str,
     pub columns: &'a [Column],
     pub object: Option<ObjectId>,
+}
+
+impl RowScope<'_> {
+    pub fn of(relation: &Object) -> RowScope<'_> {
+        RowScope { name: &relation.name, columns: columns_of(relation), object: Some(relation.id) }
+    }
 }
 
 /// What an expression's value is for.
@@ -52,17 +60,19 @@ impl Binder<'_> {
                     (binder.typing().coerce_operand(value, &Type::Bool, what)?, Type::Bool)
                 }
                 Assigned::Column(column) => {
-                    let what = if matches!(clause, Clause::Default | Clause::Generation) {
-                        "default expression"
-                    } else {
-                        "expression"
-                    };
+                    let is_default = matches!(clause, Clause::Default | Clause::Generation);
+                    let what = if is_default { "default expression" } else { "expression" };
                     (binder.typing().assign(value, column, what)?, column.ty.clone())
                 }
                 Assigned::Time => (time(&mut binder.typing(), value)?, Type::Int8),
             };
             Ok((binder.planner.place(&mut row, scalar)?, ty))
         })
+    }
+
+    /// A condition on the rows of a relation.
+    pub fn row_condition(&mut self, expr: &Expr, clause: Clause, on: &Object) -> Result<Scalar> {
+        Ok(self.standalone(expr, clause, Some(&RowScope::of(on)), Assigned::Condition)?.0)
     }
 }
 
@@ -86,10 +96,7 @@ fn time(typing: &mut Typing<'_, '_>, value: Typed) -> Result<Scalar> {
     let field = Scalar::literal(Datum::Text("epoch"), Type::Text);
     let seconds = apply(extract.routine, vec![field, typing.coerce(value, &Type::TimestampTz)?])?;
     let million = Typed::literal(Datum::Int(1_000_000), Type::Int4, position);
-    let micros = typing.operator(
-        "*",
-        vec![Typed::new(seconds, extract.returns, position), million],
-        position,
-    )?;
+    let seconds = Typed::new(seconds, extract.returns, position);
+    let micros = typing.operator("*", vec![seconds, million], position)?;
     typing.coerce(micros, &Type::Int8)
 }

@@ -3,7 +3,7 @@
 use freshet_expr::{Aggregate, ColumnOrder, Routine, Scalar, resolve_function, syntax};
 use freshet_plan::logical::{ApplyKind, Relation};
 use freshet_repr::{Error, Result, Type};
-use freshet_syntax::tree::{Expr, Position, Quantifier, Query};
+use freshet_syntax::tree::{Operator, Query};
 
 use crate::Binder;
 use crate::expression::negate_if;
@@ -38,10 +38,8 @@ impl Binder<'_> {
 
     pub(crate) fn scalar_subquery(&mut self, query: &Query) -> Result<Typed> {
         let (output, value) = self.one_column(query)?;
-        Ok(Typed {
-            scalar: self.planner.slots.subquery(output.visible(), ApplyKind::Scalar),
-            ..value
-        })
+        let scalar = self.planner.slots.subquery(output.visible(), ApplyKind::Scalar);
+        Ok(Typed { scalar, ..value })
     }
 
     /// The columns of the one row of `query`, or NULLs.
@@ -82,49 +80,16 @@ impl Binder<'_> {
         let array = Scalar::Coalesce(vec![Scalar::Column(0), empty]);
         let relation = relation.reduce(Vec::new(), vec![call]).select([array]);
         let scalar = self.planner.slots.subquery(relation, ApplyKind::Scalar);
-        Ok(Typed {
-            typmod: item.typmod,
-            ..Typed::new(scalar, Type::array_of(item.ty), query.position)
-        })
-    }
-
-    pub(crate) fn quantified_subquery(
-        &mut self,
-        left: &Expr,
-        name: &str,
-        quantifier: Quantifier,
-        query: &Query,
-        position: Position,
-    ) -> Result<Typed> {
-        let left = self.operand(left)?;
-        let (start, all) = (left.position(), quantifier == Quantifier::All);
-        let tests = self.test_each_row(left, name, all, query, position)?;
-        Ok(Typed::boolean(
-            negate_if(all, self.planner.slots.subquery(tests, ApplyKind::Any)),
-            start,
-        ))
-    }
-
-    /// `(a, b) op (query)`.
-    pub(crate) fn compare_with_row_of(
-        &mut self,
-        left: Operand,
-        name: &str,
-        query: &Query,
-        position: Position,
-    ) -> Result<Scalar> {
-        let tests = self.test_each_row(left, name, false, query, position)?;
-        Ok(self.planner.slots.subquery(tests, ApplyKind::Scalar))
+        Ok(Typed { scalar, ty: Type::array_of(item.ty), ..item })
     }
 
     /// The relation of `left op row` for each row of `query`.
-    fn test_each_row(
+    pub(crate) fn test_each_row(
         &mut self,
         mut left: Operand,
-        name: &str,
+        &Operator { ref name, position }: &Operator,
         negated: bool,
         query: &Query,
-        position: Position,
     ) -> Result<Relation> {
         let Output { relation, arity, fields, order: _ } = self.subquery(query)?;
         let mut left = left.values().to_vec();

@@ -8,10 +8,10 @@ use freshet_expr::{
 use freshet_repr::{Result, Type, bail, error};
 use freshet_syntax::tree::{self, Ident, Over};
 
+use super::conditional::misplaced_set;
 use crate::expression::call::Call;
-use crate::expression::conditional::LATERAL_HINT;
 use crate::planner::rows::SortKey;
-use crate::planner::slot::Slot;
+use crate::planner::slot::{Slot, Slots};
 use crate::query::grouping::group_key;
 use crate::query::ordering::sort_key;
 use crate::typing::Typed;
@@ -42,6 +42,38 @@ fn check_bounds(start: &tree::FrameBound, end: &tree::FrameBound) -> Result<()> 
         _ => return Ok(()),
     };
     bail!(WINDOWING_ERROR, "{problem}")
+}
+
+/// Whether `written` may build on the window `base`, which has this `name`.
+fn check_refinement(written: &tree::Window, base: &WindowDefinition, name: &Ident) -> Result<()> {
+    let problem = if !written.partition_by.is_empty() {
+        format!("cannot override PARTITION BY clause of window \"{name}\"")
+    } else if !written.order_by.is_empty() && !base.order.is_empty() {
+        format!("cannot override ORDER BY clause of window \"{name}\"")
+    } else if base.frame.is_some() {
+        format!("cannot copy window \"{name}\" because it has a frame clause")
+    } else {
+        return Ok(());
+    };
+    fail!(name.position(), WINDOWING_ERROR, "{problem}")
+}
+
+fn check_call(slots: &Slots, call: &Call<'_>, arguments: &[Scalar], clause: Clause) -> Result<()> {
+    let error = if call.written.distinct {
+        error!(FEATURE_NOT_SUPPORTED, "DISTINCT is not implemented for window functions")
+    } else if !call.written.order_by.is_empty() {
+        error!(FEATURE_NOT_SUPPORTED, "aggregate ORDER BY is not implemented for window functions")
+    } else if slots.any(arguments, Slot::is_set) {
+        let message = "window function calls cannot contain set-returning function calls";
+        misplaced_set(call.position, message.to_owned())
+    } else if slots.any(arguments, Slot::is_window) {
+        error!(WINDOWING_ERROR, "window function calls cannot be nested")
+    } else if !clause.allows_windows() {
+        error!(WINDOWING_ERROR, "window functions are not allowed in {}", clause.name())
+    } else {
+        return Ok(());
+    };
+    Err(call.position.mark(error))
 }
 
 /// The types to which a `RANGE` key and its offset are cast before one is added to the other.
@@ -79,9 +111,7 @@ impl Binder<'_> {
     fn named_window(&mut self, name: &Ident) -> Result<WindowDefinition> {
         match self.scopes.level().windows.get(&name.value) {
             Some(window) => Ok(WindowDefinition::clone(window)),
-            None => {
-                fail!(name.position(), UNDEFINED_OBJECT, "window \"{}\" does not exist", name.value)
-            }
+            None => fail!(name.position(), UNDEFINED_OBJECT, "window \"{name}\" does not exist"),
         }
     }
 
@@ -90,26 +120,7 @@ impl Binder<'_> {
         let mut window = WindowDefinition::default();
         if let Some(base) = base {
             window = self.named_window(base)?;
-            let (name, position) = (&base.value, base.position());
-            if !partition_by.is_empty() {
-                fail!(
-                    position,
-                    WINDOWING_ERROR,
-                    "cannot override PARTITION BY clause of window \"{name}\""
-                );
-            } else if !order_by.is_empty() && !window.order.is_empty() {
-                fail!(
-                    position,
-                    WINDOWING_ERROR,
-                    "cannot override ORDER BY clause of window \"{name}\""
-                );
-            } else if window.frame.is_some() {
-                fail!(
-                    position,
-                    WINDOWING_ERROR,
-                    "cannot copy window \"{name}\" because it has a frame clause"
-                );
-            }
+            check_refinement(written, &window, base)?;
         }
         self.in_clause(Clause::WindowDefinition, |binder| {
             for key in order_by {
@@ -133,11 +144,7 @@ impl Binder<'_> {
     fn frame(&mut self, frame: &tree::Frame, order: &mut [(SortKey, Type)]) -> Result<Frame> {
         let tree::Frame { units, ref start, ref end, exclusion } = *frame;
         check_bounds(start, end)?;
-        let word = match units {
-            FrameUnits::Rows => "ROWS",
-            FrameUnits::Range => "RANGE",
-            FrameUnits::Groups => "GROUPS",
-        };
+        let word = Clause::WindowFrame(units).name().trim_start_matches("window ");
         if units == FrameUnits::Groups && order.is_empty() {
             bail!(WINDOWING_ERROR, "GROUPS mode requires an ORDER BY clause");
         }
@@ -200,11 +207,11 @@ impl Binder<'_> {
         arguments: Vec<Scalar>,
     ) -> Result<Scalar> {
         let (name, position) = (&call.name, call.position);
-        if !call.within_group.is_empty() {
+        if !call.written.within_group.is_empty() {
             fail!(position, WRONG_OBJECT_TYPE, "window function {name} cannot have WITHIN GROUP");
-        } else if call.over.is_none() {
+        } else if call.written.over.is_none() {
             fail!(position, WRONG_OBJECT_TYPE, "window function {name} requires an OVER clause");
-        } else if call.filter.is_some() {
+        } else if call.written.filter.is_some() {
             fail!(
                 position,
                 FEATURE_NOT_SUPPORTED,
@@ -214,42 +221,14 @@ impl Binder<'_> {
         self.window_call(call, WindowCall::Function(function, arguments))
     }
 
-    pub(crate) fn window_call(&mut self, written: &Call<'_>, call: WindowCall) -> Result<Scalar> {
-        let (position, clause) = (written.position, self.scopes.level().clause);
-        if written.distinct {
-            fail!(
-                position,
-                FEATURE_NOT_SUPPORTED,
-                "DISTINCT is not implemented for window functions"
-            );
-        } else if !written.order_by.is_empty() {
-            fail!(
-                position,
-                FEATURE_NOT_SUPPORTED,
-                "aggregate ORDER BY is not implemented for window functions"
-            );
-        }
+    pub(crate) fn window_call(&mut self, named: &Call<'_>, call: WindowCall) -> Result<Scalar> {
+        let (clause, over) = (self.scopes.level().clause, &named.written.over);
         let arguments = match &call {
             WindowCall::Function(_, arguments) => arguments,
             WindowCall::Aggregate(aggregate) => &aggregate.inputs,
         };
-        if self.planner.slots.any(arguments, Slot::is_set) {
-            let error = error!(
-                FEATURE_NOT_SUPPORTED,
-                "window function calls cannot contain set-returning function calls"
-            );
-            return Err(position.mark(error.with_hint(LATERAL_HINT)));
-        } else if self.planner.slots.any(arguments, Slot::is_window) {
-            fail!(position, WINDOWING_ERROR, "window function calls cannot be nested");
-        } else if !clause.allows_windows() {
-            fail!(
-                position,
-                WINDOWING_ERROR,
-                "window functions are not allowed in {}",
-                clause.name()
-            );
-        }
-        let WindowDefinition { partition, order, frame } = match written.over {
+        check_call(&self.planner.slots, named, arguments, clause)?;
+        let WindowDefinition { partition, order, frame } = match over {
             Some(Over::Named(name)) => self.named_window(name)?,
             Some(Over::Window(window)) => self.window(window)?,
             None => WindowDefinition::default(),

@@ -7,14 +7,14 @@ use freshet_catalog::{CatalogReads, Namespace, Object};
 use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{
-    Arena, Datum, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error,
+    Arena, Datum, Error, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error,
 };
-use freshet_syntax::tree::{Position, TypeName};
+use freshet_syntax::tree::{Ident, Position, TypeName};
 use freshet_syntax::{parse_type, parse_types};
 
-use crate::Resolver;
 use crate::names::{Names, missing_relation};
 use crate::naming::{Naming, Routine, RowType, pseudo_type_named, routines_named};
+use crate::{Resolver, without_position};
 
 /// Resolves the names in a literal, so that the statement depends on what they mean.
 struct LiteralContext<'b, 'a> {
@@ -54,14 +54,13 @@ impl<'a> Naming<'a> {
             return false;
         }
         let namespace = if is_type { Namespace::Type } else { Namespace::Relation };
-        let name = std::slice::from_ref(&object.name);
-        let found = self.resolver().find_by_parts(name, Position::default(), namespace);
+        let found = self.resolver().find_object(&Ident::new(&object.name).into(), namespace);
         found.is_ok_and(|found| found.is_some_and(|found| found.id == object.id))
     }
 }
 
 /// The parts of a name or list. Unlike in a statement, a bare part may be a keyword or hold any sign.
-pub(crate) fn split_names(text: &str, separator: char) -> Result<Vec<String>> {
+pub fn split_names(text: &str, separator: char) -> Result<Vec<String>> {
     let invalid = || error!(INVALID_NAME, "invalid name syntax");
     let (mut parts, mut rest) = (Vec::new(), codec::trim(text));
     loop {
@@ -103,6 +102,14 @@ fn builtin_name(text: &str) -> Result<String> {
     })
 }
 
+pub(crate) fn collation_oid(name: &str) -> Option<u32> {
+    COLLATIONS.iter().find(|collation| collation.1 == name).map(|collation| collation.0)
+}
+
+pub(crate) fn missing_collation(name: &str) -> Error {
+    error!(UNDEFINED_OBJECT, "collation \"{name}\" for encoding \"UTF8\" does not exist")
+}
+
 impl Resolver<'_> {
     /// Reads a literal of a type whose text names objects.
     pub(crate) fn parse_names<'t>(
@@ -131,13 +138,7 @@ impl Resolver<'_> {
             Registry::Role => self.catalog.role_named(&one_name(text)?).map(|it| it.id.0 as u32),
             Registry::Collation => {
                 let name = builtin_name(text)?;
-                let found = COLLATIONS.iter().find(|collation| collation.1 == name);
-                found.map(|collation| collation.0).ok_or_else(|| {
-                    error!(
-                        UNDEFINED_OBJECT,
-                        "collation \"{name}\" for encoding \"UTF8\" does not exist"
-                    )
-                })
+                collation_oid(&name).ok_or_else(|| missing_collation(&name))
             }
             Registry::Proc => match routines_named(&builtin_name(text)?)[..] {
                 [only] => Ok(only.oid),
@@ -146,11 +147,7 @@ impl Resolver<'_> {
             },
             Registry::Procedure => self.routine(text),
         };
-        // A position would count in the name, which is not the text that the client sent.
-        found.map_err(|mut error| {
-            error.position = None;
-            error
-        })
+        found.map_err(without_position)
     }
 
     /// A relation or schema. A view's definition keeps what the name meant.
@@ -167,12 +164,9 @@ impl Resolver<'_> {
     }
 
     pub(crate) fn relation_id(&mut self, parts: &[String]) -> Result<ObjectId> {
-        let position = Position::default();
-        if let (Some(schema), _) = self.split(parts, position)? {
-            self.schema(schema, position)?;
-        }
-        let found = self.find_by_parts(parts, position, Namespace::Relation)?;
-        found.map(|object| object.id).ok_or_else(|| missing_relation(parts, position))
+        let name = &parts.iter().cloned().collect();
+        self.given_schema(name)?;
+        Ok(self.find_object(name, Namespace::Relation)?.ok_or_else(|| missing_relation(name))?.id)
     }
 
     /// A type of PostgreSQL's that `pg_type` lacks is missing like any other, so probes find none.
@@ -204,10 +198,8 @@ impl Resolver<'_> {
         let Some(list) = codec::trim(rest).strip_suffix(')') else {
             bail!(INVALID_TEXT_REPRESENTATION, "expected a right parenthesis");
         };
-        let mut arguments = Vec::new();
-        for name in parse_types(list)? {
-            arguments.push(self.type_oid(&name)?);
-        }
+        let arguments = parse_types(list)?.into_iter().map(|name| self.type_oid(&name));
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
         let takes_them = |routine: &&Routine| routine.arguments == arguments;
         match routines_named(&builtin_name(name)?).into_iter().find(takes_them) {
             Some(routine) => Ok(routine.oid),

@@ -6,6 +6,7 @@ use freshet_repr::quote::{quote_identifier, quote_string};
 use freshet_repr::{Column, Result};
 
 use super::Naming;
+use crate::object::columns_of;
 
 /// What an index and a unique key have in common.
 #[derive(Clone, Copy)]
@@ -67,19 +68,7 @@ impl<'a> Naming<'a> {
             _ => return None,
         };
         let relation = self.catalog.owner_of(on)?;
-        Some(IndexView {
-            object,
-            relation,
-            columns: relation.item.relation()?.1,
-            key,
-            form,
-            unique,
-        })
-    }
-
-    /// One of [`IndexView::parts`].
-    pub fn index_part(&self, index: &IndexView<'_>, part: &Scalar, pretty: bool) -> Result<String> {
-        self.key_part(part, index.columns, pretty)
+        Some(IndexView { object, relation, columns: columns_of(relation), key, form, unique })
     }
 
     /// Its `CREATE INDEX`.
@@ -95,18 +84,14 @@ impl<'a> Naming<'a> {
                 (true, false) => " DESC NULLS LAST",
             };
             let class = class.map(|class| format!(" {class}")).unwrap_or_default();
-            parts.push(format!("{}{class}{order}", self.index_part(index, part, pretty)?));
+            parts.push(format!("{}{class}{order}", self.key_part(part, index.columns, pretty)?));
         }
         let only = if index.relation.item.partitioning().is_some() { "ONLY " } else { "" };
         let mut sql = format!(
             "CREATE {}INDEX {} ON {only}{} USING {} ({}){}{}",
             if index.unique.is_some() { "UNIQUE " } else { "" },
             quote_identifier(&index.object.name),
-            if pretty {
-                self.qualified(index.relation)
-            } else {
-                self.fully_qualified(index.relation)
-            },
+            self.relation_name(index.relation, pretty),
             index.method(),
             parts.join(", "),
             index.include(),
@@ -150,7 +135,7 @@ impl<'a> Naming<'a> {
             "FOREIGN KEY ({}) REFERENCES {}({}){}",
             names(columns, &key.columns),
             self.qualified(referenced),
-            names(referenced.item.relation()?.1, &key.referenced_columns),
+            names(columns_of(referenced), &key.referenced_columns),
             if key.match_full { " MATCH FULL" } else { "" },
         );
         for (event, action) in [("UPDATE", key.on_update), ("DELETE", key.on_delete)] {

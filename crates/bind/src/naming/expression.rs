@@ -11,24 +11,11 @@ use freshet_repr::codec::{self, TextContext};
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::quote::{quote_identifier, quote_string};
 use freshet_repr::{Category, Column, Datum, Error, Registry, Result, TimeZone, Type};
-use freshet_syntax::parse_expression;
 use freshet_syntax::tree::Expr;
+use freshet_syntax::{is_value_function, parse_expression};
 
 use super::Naming;
 use super::spelling::{Form, Spelled};
-
-/// The functions that are called without parentheses.
-const VALUE_FUNCTIONS: [&str; 9] = [
-    "current_catalog",
-    "current_date",
-    "current_role",
-    "current_timestamp",
-    "current_user",
-    "localtime",
-    "localtimestamp",
-    "session_user",
-    "user",
-];
 
 impl TextContext for Naming<'_> {
     fn time_zone(&self) -> &TimeZone {
@@ -330,13 +317,8 @@ impl Writer<'_> {
             let given = function.placement().get(place).map_or(Some(place), Scalar::as_column);
             let Some(given) = given else { continue };
             values[given] = self.coerce(values[given].clone(), ty);
-            let is_named = function
-                .placement()
-                .iter()
-                .take(place + 1)
-                .zip(0..)
-                .any(|(placed, index)| placed.as_column() != Some(index));
-            if is_named {
+            let mut placed = function.placement().iter().take(place + 1).zip(0..);
+            if placed.any(|(placed, index)| placed.as_column() != Some(index)) {
                 let label = quote_identifier(function.declaration().parameters[place].name);
                 let sql = format!("{label} => {}", values[given].alone(self.pretty));
                 values[given] = Spelled::new(sql, ty.clone(), Form::Value);
@@ -344,7 +326,7 @@ impl Writer<'_> {
         }
         let text = |value: &Spelled| value.alone(self.pretty);
         let sql = match (name, &values[..]) {
-            (_, []) if VALUE_FUNCTIONS.contains(&name) => name.to_uppercase(),
+            (_, []) if is_value_function(name) && name != "current_schema" => name.to_uppercase(),
             ("extract", [_, source])
                 if let Some(Datum::Text(field)) = arguments[0].as_literal() =>
             {
@@ -372,13 +354,8 @@ impl Writer<'_> {
             _ => None,
         };
         let container = |scalar: &Scalar| {
-            let value = self.spell(scalar)?;
-            let is_column = scalar.as_column().is_some();
-            Ok::<_, Error>(if is_column {
-                value.sql
-            } else {
-                format!("({})", value.alone(self.pretty))
-            })
+            let sql = self.spell(scalar)?.alone(self.pretty);
+            Ok::<_, Error>(if scalar.as_column().is_some() { sql } else { format!("({sql})") })
         };
         Ok(match (name, arguments) {
             ("typmod", [value, typmod, _]) if let Some(typmod) = number(typmod) => match value {
@@ -389,13 +366,10 @@ impl Writer<'_> {
                     self.cast(&self.spell(&operand[0])?, &returns, typmod)
                 }
                 Scalar::Call(inner, _)
-                    if VALUE_FUNCTIONS.contains(&inner.name()) && inner.name().contains("time") =>
+                    if is_value_function(inner.name()) && inner.name().contains("time") =>
                 {
-                    Spelled::new(
-                        format!("{}({typmod})", inner.name().to_uppercase()),
-                        returns,
-                        Form::Call,
-                    )
+                    let sql = format!("{}({typmod})", inner.name().to_uppercase());
+                    Spelled::new(sql, returns, Form::Call)
                 }
                 _ => self.cast(&self.spell(value)?, &returns, typmod),
             },

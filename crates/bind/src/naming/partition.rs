@@ -1,13 +1,14 @@
 //! Partition keys, bounds and constraints, as PostgreSQL spells them.
 
 use freshet_catalog::Object;
-use freshet_catalog::partition::{Bound, Limit, Strategy};
+use freshet_catalog::partition::{Bound, Limit, Partitioning, Router};
 use freshet_expr::Scalar;
 use freshet_repr::codec::TextContext;
 use freshet_repr::quote::quote_string;
 use freshet_repr::{Datum, Result, TimeZone, Type, codec};
 
 use super::Naming;
+use crate::object::columns_of;
 
 fn constant(value: &Scalar, context: &dyn TextContext) -> String {
     let Scalar::Literal(literal) = value else { return String::new() };
@@ -25,12 +26,14 @@ fn constant(value: &Scalar, context: &dyn TextContext) -> String {
     }
 }
 
-fn joined(mut terms: Vec<String>, word: &str) -> String {
-    if terms.len() == 1 {
-        terms.remove(0)
-    } else {
-        format!("({})", terms.join(&format!(" {word} ")))
-    }
+fn joined(terms: impl IntoIterator<Item = String>, word: &str) -> String {
+    let terms = Vec::from_iter(terms);
+    let text = terms.join(&format!(" {word} "));
+    if terms.len() == 1 { text } else { format!("({text})") }
+}
+
+fn listed(items: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(items).join(", ")
 }
 
 /// Spells conditions on the key of one partitioned table.
@@ -67,18 +70,16 @@ impl Conditions<'_, '_> {
         let among = match values[..] {
             [] => None,
             [only] => Some(self.compare(0, "=", only)),
-            _ => Some(format!(
-                "({} = ANY (ARRAY[{}]))",
-                self.key[0],
-                Vec::from_iter(values.iter().map(|it| self.value(it))).join(", ")
-            )),
+            _ => {
+                let values = listed(values.iter().map(|it| self.value(it)));
+                Some(format!("({} = ANY (ARRAY[{values}]))", self.key[0]))
+            }
         };
         match nulls[..] {
             [] => self.present().into_iter().chain(among).collect(),
-            _ => vec![joined(
-                [format!("({} IS NULL)", self.key[0])].into_iter().chain(among).collect(),
-                "OR",
-            )],
+            _ => {
+                vec![joined([format!("({} IS NULL)", self.key[0])].into_iter().chain(among), "OR")]
+            }
         }
     }
 
@@ -91,11 +92,8 @@ impl Conditions<'_, '_> {
         };
         let shared = (0..from.len()).take_while(is_shared).count();
         let equal = |limits: &[Limit], at: usize| {
-            if let Limit::Value(value) = &limits[at] {
-                Some(self.compare(at, "=", value))
-            } else {
-                None
-            }
+            let Limit::Value(value) = &limits[at] else { return None };
+            Some(self.compare(at, "=", value))
         };
         let side = |limits: &[Limit], is_lower: bool| {
             let arms = (shared..limits.len()).map_while(|at| {
@@ -106,49 +104,34 @@ impl Conditions<'_, '_> {
                     (false, Some(Limit::Max)) => "<=",
                     (false, _) => "<",
                 };
-                Some(joined(
-                    (shared..at)
-                        .filter_map(|it| equal(limits, it))
-                        .chain([self.compare(at, operator, value)])
-                        .collect(),
-                    "AND",
-                ))
+                let before = (shared..at).filter_map(|it| equal(limits, it));
+                Some(joined(before.chain([self.compare(at, operator, value)]), "AND"))
             });
-            Some(Vec::from_iter(arms))
-                .filter(|arms| !arms.is_empty())
-                .map(|arms| joined(arms, "OR"))
+            let arms = Vec::from_iter(arms);
+            (!arms.is_empty()).then(|| joined(arms, "OR"))
         };
-        (0..shared)
-            .filter_map(|at| equal(from, at))
-            .chain(side(from, true))
-            .chain(side(to, false))
-            .collect()
+        let shared = (0..shared).filter_map(|at| equal(from, at));
+        shared.chain(side(from, true)).chain(side(to, false)).collect()
     }
 
-    fn outside<'b>(
-        &self,
-        strategy: Strategy,
-        bounds: impl Iterator<Item = &'b Bound>,
-    ) -> Option<String> {
+    /// What is left to the default partition.
+    fn outside(&self, router: &Router<'_>) -> Option<String> {
         let (mut values, mut ranges) = (Vec::new(), Vec::new());
-        bounds.for_each(|bound| match bound {
+        router.partitions.iter().for_each(|(_, bound)| match bound {
             Bound::List(listed) => values.extend(listed),
             Bound::Range { from, to } => ranges.push((from, to)),
-            _ => {}
+            Bound::Default | Bound::Hash { .. } => {}
         });
         values.sort_by(|a, b| a.as_literal().cmp(&b.as_literal()));
         ranges.sort_by(|a, b| Limit::compare(a.0, b.0));
-        let ranges = ranges.into_iter().map(|(from, to)| {
-            Some(self.range(from, to))
-                .filter(|it| !it.is_empty())
-                .map_or("true".to_owned(), |it| joined(it, "AND"))
+        let within = ranges.iter().map(|(from, to)| match self.range(from, to) {
+            terms if terms.is_empty() => "true".to_owned(),
+            terms => joined(terms, "AND"),
         });
-        let inside = match (strategy, Vec::from_iter(ranges)) {
-            (Strategy::List, _) if !values.is_empty() => self.list(&values),
-            (_, ranges) if !ranges.is_empty() => {
-                self.present().into_iter().chain([joined(ranges, "OR")]).collect()
-            }
-            _ => return None,
+        let inside = match (values.len(), ranges.len()) {
+            (0, 0) => return None,
+            (_, 0) => self.list(&values),
+            _ => self.present().into_iter().chain([joined(within, "OR")]).collect(),
         };
         Some(format!("(NOT {})", joined(inside, "AND")))
     }
@@ -157,15 +140,10 @@ impl Conditions<'_, '_> {
 impl Naming<'_> {
     /// What follows `PARTITION BY`.
     pub fn partition_key(&self, table: &Object) -> Option<Result<String>> {
-        let (partitioning, (_, columns)) = (table.item.partitioning()?, table.item.relation()?);
-        let parts = partitioning
-            .key
-            .iter()
-            .map(|part| self.key_part(part, columns, false))
-            .collect::<Result<Vec<_>>>();
-        Some(parts.map(|parts| {
-            format!("{} ({})", partitioning.strategy.word().to_uppercase(), parts.join(", "))
-        }))
+        let Partitioning { strategy, key, .. } = table.item.partitioning()?;
+        let parts = key.iter().map(|part| self.key_part(part, columns_of(table), false));
+        let (strategy, parts) = (strategy.word().to_uppercase(), parts.collect::<Result<Vec<_>>>());
+        Some(parts.map(|parts| format!("{strategy} ({})", parts.join(", "))))
     }
 
     pub fn limits(&self, limits: &[Limit], context: &dyn TextContext) -> String {
@@ -174,22 +152,18 @@ impl Naming<'_> {
             Limit::Value(value) => constant(value, context),
             Limit::Max => "MAXVALUE".to_owned(),
         });
-        format!("({})", Vec::from_iter(spelled).join(", "))
+        format!("({})", listed(spelled))
     }
 
     pub fn bound(&self, bound: &Bound, context: &dyn TextContext) -> String {
         match bound {
             Bound::Default => "DEFAULT".to_owned(),
-            Bound::List(values) => format!(
-                "FOR VALUES IN ({})",
-                Vec::from_iter(values.iter().map(|it| constant(it, context))).join(", ")
-            ),
+            Bound::List(values) => {
+                format!("FOR VALUES IN ({})", listed(values.iter().map(|it| constant(it, context))))
+            }
             Bound::Range { from, to } => {
-                format!(
-                    "FOR VALUES FROM {} TO {}",
-                    self.limits(from, context),
-                    self.limits(to, context)
-                )
+                let [from, to] = [from, to].map(|limits| self.limits(limits, context));
+                format!("FOR VALUES FROM {from} TO {to}")
             }
             Bound::Hash { modulus, remainder } => {
                 format!("FOR VALUES WITH (modulus {modulus}, remainder {remainder})")
@@ -202,22 +176,14 @@ impl Naming<'_> {
         let mut terms = Vec::new();
         for member in Vec::from_iter(self.catalog.lineage(table.id)).into_iter().rev().skip(1) {
             let parent = self.catalog.parent_table(member)?;
-            let (router, (_, columns)) = (self.catalog.router(parent)?, parent.item.relation()?);
-            let key = router
-                .partitioning
-                .key
-                .iter()
-                .map(|part| self.expression(part, columns, false))
-                .collect();
-            let conditions = match key {
+            let (router, columns) = (self.catalog.router(parent)?, columns_of(parent));
+            let key = router.partitioning.key.iter().map(|it| self.expression(it, columns, false));
+            let conditions = match key.collect() {
                 Ok(key) => Conditions { naming: self, key },
                 Err(error) => return Some(Err(error)),
             };
             match &member.item.partition()?.bound {
-                Bound::Default => terms.extend(conditions.outside(
-                    router.partitioning.strategy,
-                    router.partitions.iter().map(|it| it.1),
-                )),
+                Bound::Default => terms.extend(conditions.outside(&router)),
                 Bound::List(values) => terms.extend(conditions.list(&Vec::from_iter(values))),
                 Bound::Range { from, to } => {
                     terms.extend([conditions.present(), conditions.range(from, to)].concat())

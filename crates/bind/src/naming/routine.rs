@@ -50,15 +50,8 @@ static ROUTINES: LazyLock<Routines> = LazyLock::new(|| {
         let (schema, name) = full_name.split_once('.').unwrap_or(("pg_catalog", full_name));
         let oid = FIRST_OID + routines.all.len() as u32;
         routines.by_name.entry(full_name).or_default().push(routines.all.len());
-        routines.all.push(Routine {
-            oid,
-            schema,
-            name,
-            arguments,
-            returns,
-            volatility,
-            declaration,
-        });
+        let routine = Routine { oid, schema, name, arguments, returns, volatility, declaration };
+        routines.all.push(routine);
     };
     let plain = Type::builtins().filter(|ty| !matches!(ty, Type::Array(_)));
     let plain = plain.map(|ty| (ty.oid(), ty));
@@ -78,13 +71,8 @@ static ROUTINES: LazyLock<Routines> = LazyLock::new(|| {
     }
     for declared in declarations().iter().filter(|declared| declared.usage == Usage::Function) {
         let arguments = declared.parameters.iter().map(|each| pattern_oid(&each.pattern)).collect();
-        add(
-            declared.name,
-            arguments,
-            pattern_oid(&declared.returns),
-            declared.marking(),
-            Some(declared),
-        );
+        let returns = pattern_oid(&declared.returns);
+        add(declared.name, arguments, returns, declared.marking(), Some(declared));
     }
     routines
 });
@@ -92,35 +80,20 @@ static ROUTINES: LazyLock<Routines> = LazyLock::new(|| {
 /// The further arguments of the codecs that read a type: which type is meant, and its modifier.
 fn codec_options(ty: &Type) -> Vec<u32> {
     use Type::*;
-    let has_modifier = matches!(
-        ty,
-        Bpchar
-            | Varchar
-            | Numeric
-            | Time
-            | Timestamp
-            | TimestampTz
-            | Interval
-            | Array(_)
-            | Record(_)
-    );
-    let is_told_type = has_modifier || matches!(ty, User(_));
-    is_told_type
-        .then_some(Oid.oid())
-        .into_iter()
-        .chain(has_modifier.then_some(Int4.oid()))
-        .collect()
+    match ty {
+        Bpchar | Varchar | Numeric | Array(_) | Record(_) => vec![Oid.oid(), Int4.oid()],
+        Time | Timestamp | TimestampTz | Interval => vec![Oid.oid(), Int4.oid()],
+        User(_) => vec![Oid.oid()],
+        _ => Vec::new(),
+    }
 }
 
 /// A binary form that may hold text depends on the client's encoding.
 fn binary_volatility(ty: &Type) -> Volatility {
     use Type::*;
-    match Category::of(ty) == Category::String
-        || matches!(ty, NodeTree | Array(_) | Record(_) | User(_))
-    {
-        true => Volatility::Pinnable,
-        false => Volatility::Immutable,
-    }
+    let has_text = Category::of(ty) == Category::String
+        || matches!(ty, NodeTree | Array(_) | Record(_) | User(_));
+    if has_text { Volatility::Pinnable } else { Volatility::Immutable }
 }
 
 /// What the names of a type's codecs start with.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use freshet_expr::{Aggregate, ColumnOrder, Maintenance, Scalar};
 use freshet_plan::logical::Relation;
-use freshet_repr::{Datum, Result, Type, bail};
+use freshet_repr::{Datum, Result, Type, error};
 
 use crate::planner::Planner;
 use crate::planner::rows::{Groups, Rows};
@@ -30,13 +30,12 @@ impl Default for Grouping {
 
 fn key_numbers(arguments: &[Scalar], keys: &[Scalar]) -> Result<Vec<usize>> {
     let numbers = arguments.iter().map(|argument| keys.iter().position(|key| key == argument));
-    match numbers.collect() {
-        Some(numbers) => Ok(numbers),
-        None => bail!(
+    numbers.collect::<Option<_>>().ok_or_else(|| {
+        error!(
             GROUPING_ERROR,
             "arguments to GROUPING must be grouping expressions of the associated query level"
-        ),
-    }
+        )
+    })
 }
 
 impl Planner {
@@ -67,8 +66,7 @@ impl Planner {
             }
         }
         let Grouping { keys, sets, .. } = grouping;
-        let columns = keys.iter().map(|key| self.place_column(&mut input, key.clone()));
-        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let columns = self.place_columns(&mut input, &keys)?;
         let size: usize = aggregates.iter().flat_map(Aggregate::scalars).map(scalar_size).sum();
         self.spend(sets.len().saturating_mul(size + aggregates.len() + keys.len() + masks.len()))?;
 
@@ -132,8 +130,7 @@ impl Planner {
     ) -> Result<()> {
         for (_, slot) in calls {
             if let Slot::Aggregate { call, direct: direct @ 1.., .. } = &**slot {
-                let mut trial = Rows::new(Relation::empty(groups.arity), groups.arity);
-                (trial.places, trial.groups) = (groups.places.clone(), groups.groups.clone());
+                let mut trial = groups.over(Relation::empty(groups.arity));
                 self.place_filtered(&mut trial, &mut call.inputs[..*direct].to_vec(), None).map_err(|error| {
                     error.with_detail("Direct arguments of an ordered-set aggregate must use only grouped columns.")
                 })?;

@@ -45,9 +45,8 @@ impl Planner {
                     kind,
                     on: Vec::new(),
                 });
-                let terms = self.inline_shared(on)?.into_conjuncts();
-                let placed = terms.into_iter().map(|term| self.place(&mut rows, term));
-                let placed = placed.collect::<Result<_>>()?;
+                let mut placed = self.inline_shared(on)?.into_conjuncts();
+                self.place_filtered(&mut rows, &mut placed, None)?;
                 if let Relation::Join { on, .. } = &mut rows.relation {
                     *on = placed;
                 }
@@ -75,11 +74,7 @@ impl Planner {
     /// A full join whose condition has a subquery: the left join, and the right rows left over.
     fn full_join_by_parts(&mut self, left: Rows, right: Rows, on: Scalar) -> Result<Rows> {
         let (left_id, right_id) = (self.new_local(), self.new_local());
-        let local = |rows: &Rows, id| {
-            let mut local = Rows::new(Relation::Local { id, arity: rows.arity }, rows.arity);
-            local.places.clone_from(&rows.places);
-            local
-        };
+        let local = |rows: &Rows, id| rows.over(Relation::Local { id, arity: rows.arity });
         let mut partners = local(&right, right_id);
         self.filter(&mut partners, on.clone())?;
         let matched = local(&left, left_id).lateral(partners, ApplyKind::Left);

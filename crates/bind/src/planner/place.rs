@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use freshet_expr::Scalar;
+use freshet_expr::{ColumnOrder, Scalar};
 use freshet_plan::logical::{ApplyKind, Relation};
 use freshet_repr::Result;
 
+use super::rows::SortKey;
 use crate::planner::rows::{Rows, link};
 use crate::planner::slot::{Slot, SlotId, UNPLACED, node_size};
 use crate::planner::{NESTING_COST, Planner};
@@ -20,6 +21,14 @@ impl Planner {
     pub fn place_column(&mut self, rows: &mut Rows, scalar: Scalar) -> Result<usize> {
         let placed = self.place(rows, scalar)?;
         Ok(rows.column(placed))
+    }
+
+    pub fn place_columns(&mut self, rows: &mut Rows, scalars: &[Scalar]) -> Result<Vec<usize>> {
+        scalars.iter().map(|scalar| self.place_column(rows, scalar.clone())).collect()
+    }
+
+    pub fn place_order(&mut self, rows: &mut Rows, keys: &[SortKey]) -> Result<Vec<ColumnOrder>> {
+        keys.iter().map(|key| Ok(key.at(self.place_column(rows, key.value.clone())?))).collect()
     }
 
     /// Places `scalars`, which are evaluated only for rows that pass `condition`, and it too.
@@ -45,10 +54,9 @@ impl Planner {
         let terms = rows.terms(condition);
         let (late, early): (Vec<_>, Vec<_>) =
             terms.into_iter().partition(|term| self.adds_columns(term));
-        for terms in std::iter::once(early).chain(late.into_iter().map(|term| vec![term])) {
-            let placed = terms.into_iter().map(|term| self.place(rows, term));
-            let placed = placed.collect::<Result<Vec<_>>>()?;
-            rows.extend(0, |relation| relation.filter(placed));
+        for mut terms in std::iter::once(early).chain(late.into_iter().map(|term| vec![term])) {
+            self.place_filtered(rows, &mut terms, None)?;
+            rows.extend(0, |relation| relation.filter(terms));
         }
         Ok(())
     }
@@ -91,10 +99,8 @@ impl Planner {
             };
             return Ok(());
         }
-        scalar
-            .children_mut()
-            .into_iter()
-            .try_for_each(|child| self.place_under(rows, child, guards))
+        let mut children = scalar.children_mut().into_iter();
+        children.try_for_each(|child| self.place_under(rows, child, guards))
     }
 
     /// Places an expression that skips operands, so that their subqueries are skipped too.

@@ -74,6 +74,15 @@ impl Rows {
         Rows::new(Relation::unit(), 0)
     }
 
+    /// Another relation, whose slots are in the same places.
+    pub fn over(&self, relation: Relation) -> Rows {
+        Rows {
+            places: self.places.clone(),
+            groups: self.groups.clone(),
+            ..Rows::new(relation, self.arity)
+        }
+    }
+
     /// Changes the relation in a way that appends `added` columns. Returns the first of them.
     pub fn extend(&mut self, added: usize, change: impl FnOnce(Relation) -> Relation) -> usize {
         self.relation = change(self.relation.take());

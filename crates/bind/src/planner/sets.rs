@@ -20,11 +20,8 @@ fn slots_outside_keys<'s>(scalar: &'s Scalar, rows: &Rows, found: &mut Vec<&'s S
 /// Runs `calls` in lockstep. Returns the first of their columns; the last is the row number.
 pub(crate) fn flat_map(rows: &mut Rows, calls: Vec<TableCall>) -> usize {
     let width: usize = calls.iter().map(|call| call.function.columns().len()).sum();
-    let first = rows.extend(width + 1, |input| Relation::FlatMap {
-        input: Box::new(input),
-        calls,
-        ordinality: true,
-    });
+    let expand = |input| Relation::FlatMap { input: Box::new(input), calls, ordinality: true };
+    let first = rows.extend(width + 1, expand);
     rows.order.by.extend(RowOrder::ascending(first + width).by);
     first
 }

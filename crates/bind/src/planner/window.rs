@@ -88,15 +88,12 @@ impl Planner {
             let same = |(window, _): &&mut (Window, _)| {
                 window.partition_by == partition_by && window.order_by == order_by
             };
-            match passes.iter_mut().find(same) {
-                Some((window, slots)) => {
-                    window.calls.push((call, frame));
-                    slots.push(id);
-                }
-                None => passes.push((
-                    Window { partition_by, order_by, calls: vec![(call, frame)] },
-                    vec![id],
-                )),
+            if let Some((window, slots)) = passes.iter_mut().find(same) {
+                window.calls.push((call, frame));
+                slots.push(id);
+            } else {
+                let calls = vec![(call, frame)];
+                passes.push((Window { partition_by, order_by, calls }, vec![id]));
             }
             self.spend(NESTING_COST + passes.len())?;
         }

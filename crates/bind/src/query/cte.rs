@@ -3,13 +3,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use freshet_expr::CastContext;
+use freshet_expr::{CastContext, Scalar};
 use freshet_plan::logical::{LocalId, RecursionLimit, Relation};
-use freshet_repr::{Column, Error, Result, bail, error};
+use freshet_repr::{Column, Error, Result, Type, bail, error};
 use freshet_syntax::tree::{
-    self, Alias, Ident, Position, QueryBody, Recursion, SetOperation, SetOperator, TypeName, With,
+    self, Alias, Ident, ObjectName, Position, QueryBody, Recursion, SetOperation, SetOperator,
+    TypeName, With,
 };
 
+use super::from::wrong_count;
+use crate::object::repeated_column;
 use crate::planner::rows::RowOrder;
 use crate::planner::slot::node_size;
 use crate::planner::{NESTING_COST, too_complex};
@@ -72,12 +75,6 @@ struct SelfReference {
     depth: usize,
 }
 
-impl SelfReference {
-    fn misplaced(&self, place: &str) -> Error {
-        misplaced(&self.name, place, self.position)
-    }
-}
-
 fn misplaced(name: &str, place: &str, position: Position) -> Error {
     position.mark(error!(
         INVALID_RECURSION,
@@ -92,8 +89,8 @@ impl Ctes {
 
     /// Fails if a recursive term has referred to itself since `mark`.
     pub fn forbid_since(&self, mark: usize, construct: &str) -> Result<()> {
-        let reference = self.references.get(mark);
-        reference.map_or(Ok(()), |found| Err(found.misplaced(&format!("within {construct}"))))
+        let Some(found) = self.references.get(mark) else { return Ok(()) };
+        Err(misplaced(&found.name, &format!("within {construct}"), found.position))
     }
 
     /// Whether the query at `depth` has referred to its own recursive term since `mark`.
@@ -101,9 +98,9 @@ impl Ctes {
         self.references.iter().skip(mark).any(|reference| reference.depth == depth)
     }
 
-    pub fn hint_at_later_cte(&self, error: Error, name: &[String]) -> Error {
-        match name {
-            [name] if self.later.contains(name) => error
+    pub fn hint_at_later_cte(&self, error: Error, name: &ObjectName) -> Error {
+        match name.unqualified() {
+            Some(name) if self.later.contains(&name.value) => error
                 .with_detail(format!(
                     "There is a WITH item named \"{name}\", but it cannot be referenced from this part of the query."
                 ))
@@ -143,6 +140,11 @@ impl Ctes {
     fn push(&mut self, syntax: &tree::Cte, id: LocalId, state: State) {
         self.items.push(Cte { name: syntax.alias.name.value.clone(), id, state, waits: false });
     }
+}
+
+pub(crate) fn repeated_item(Alias { name, .. }: &Alias) -> Error {
+    let error = error!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");
+    name.position().mark(error)
 }
 
 fn name_fields(fields: &mut [Field], alias: &Alias) -> Result<()> {
@@ -215,13 +217,8 @@ impl Binder<'_> {
         for alias in list.iter().map(|cte| &cte.alias) {
             self.planner.spend(NESTING_COST)?;
 
-            let (name, position) = (&alias.name.value, alias.name.position());
-            if !names.insert(name) {
-                fail!(
-                    position,
-                    DUPLICATE_ALIAS,
-                    "WITH query name \"{name}\" specified more than once"
-                );
+            if !names.insert(&alias.name.value) {
+                return Err(repeated_item(alias));
             }
         }
         Ok(())
@@ -297,11 +294,8 @@ impl Binder<'_> {
     }
 
     /// The rows of the `WITH` item of this name, if there is one.
-    pub(crate) fn cte_reference(
-        &mut self,
-        name: &str,
-        position: Position,
-    ) -> Result<Option<Output>> {
+    pub(crate) fn cte_reference(&mut self, name: &Ident) -> Result<Option<Output>> {
+        let (name, position) = (&*name.value, name.position());
         self.planner.spend(self.ctes.items.len() / NESTING_COST)?;
         let Some(index) = self.ctes.items.iter().rposition(|item| item.name == name) else {
             return Ok(None);
@@ -360,10 +354,10 @@ impl Binder<'_> {
         let syntax = syntax.clone();
         let base = self.unresolved(base)?;
         let mut working = base.fields.clone();
-        for (place, field) in working.iter_mut().enumerate() {
-            field.value.scalar = freshet_expr::Scalar::Column(place);
-            if field.value.ty == freshet_repr::Type::Unknown {
-                field.value.ty = freshet_repr::Type::Text;
+        for (place, Field { value, .. }) in working.iter_mut().enumerate() {
+            value.scalar = Scalar::Column(place);
+            if value.ty == Type::Unknown {
+                value.ty = Type::Text;
             }
         }
         name_fields(&mut working, &syntax.alias)?;
@@ -434,12 +428,10 @@ pub(crate) fn declared_columns(names: &mut Resolver<'_>, alias: &Alias) -> Resul
     let Alias { name: query, columns } = alias;
     check_width(columns.len())?;
     let untyped = |position: Position| {
-        let name = &query.value;
-        let error = error!(
-            SYNTAX_ERROR,
-            "recursive query \"{name}\" must declare its columns and their types"
-        );
-        position.mark(error.with_hint(format!("Write {name} (column type, ...) AS (query).")))
+        let problem =
+            format!("recursive query \"{query}\" must declare its columns and their types");
+        let hint = format!("Write {query} (column type, ...) AS (query).");
+        position.mark(error!(SYNTAX_ERROR, "{problem}").with_hint(hint))
     };
     if columns.is_empty() {
         return Err(untyped(query.position()));
@@ -448,7 +440,7 @@ pub(crate) fn declared_columns(names: &mut Resolver<'_>, alias: &Alias) -> Resul
     let declare = |(name, data_type): &(Ident, Option<TypeName>)| {
         let (name, position) = (name.value.clone(), name.position());
         if !seen.insert(name.clone()) {
-            fail!(position, DUPLICATE_COLUMN, "column \"{name}\" specified more than once");
+            return Err(position.mark(repeated_column(&name)));
         }
         let (ty, typmod) = names.data_type(data_type.as_ref().ok_or_else(|| untyped(position))?)?;
         Ok(Column { typmod, ..Column::new(name, ty) })
@@ -462,15 +454,9 @@ fn cast_to_declared(
     columns: &[Column],
     alias: &Alias,
 ) -> Result<Relation> {
-    let name = &alias.name.value;
+    let name = &alias.name;
     if output.fields.len() != columns.len() {
-        fail!(
-            alias.name.position(),
-            INVALID_COLUMN_REFERENCE,
-            "WITH query \"{name}\" has {} columns available but {} columns specified",
-            output.fields.len(),
-            columns.len()
-        );
+        return Err(name.position().mark(wrong_count("WITH query", alias, output.fields.len())));
     }
     let cast = |(field, column): (&Field, &Column)| {
         let (value, context) = (field.value.clone(), CastContext::Assignment);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use freshet_catalog::{Item, NamedRelation, Object};
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Result, Type, bail};
-use freshet_syntax::tree::{Alias, FromItem, ObjectName, Position, Query};
+use freshet_repr::{Error, Result, Type, bail, error};
+use freshet_syntax::tree::{Alias, FromItem, ObjectName, Position};
 
 use crate::names::missing_relation;
 use crate::planner::NESTING_COST;
@@ -18,22 +18,22 @@ use crate::typing::Typed;
 use crate::view::mentions::RelationMention;
 use crate::{Binder, Clause};
 
+pub(crate) fn wrong_count(what: &str, Alias { name, columns }: &Alias, available: usize) -> Error {
+    error!(
+        INVALID_COLUMN_REFERENCE,
+        "{what} \"{name}\" has {available} columns available but {} columns specified",
+        columns.len()
+    )
+}
+
 /// Renames the first of `fields` as `alias` says.
 pub(crate) fn rename(fields: &mut [Field], alias: &Alias, what: &str) -> Result<()> {
-    let Alias { name, columns } = alias;
-    if columns.len() > fields.len() {
-        bail!(
-            INVALID_COLUMN_REFERENCE,
-            "{what} \"{}\" has {} columns available but {} columns specified",
-            name.value,
-            fields.len(),
-            columns.len()
-        );
+    if alias.columns.len() > fields.len() {
+        return Err(wrong_count(what, alias, fields.len()));
     }
-    for (field, (name, data_type)) in fields.iter_mut().zip(columns) {
+    for (field, (name, data_type)) in fields.iter_mut().zip(&alias.columns) {
         if data_type.is_some() {
-            let position = name.position();
-            fail!(position, SYNTAX_ERROR, "a column definition list is not allowed here");
+            fail!(name.position(), SYNTAX_ERROR, "a column definition list is not allowed here");
         }
         field.name.clone_from(&name.value);
     }
@@ -77,7 +77,11 @@ impl Binder<'_> {
                 self.named_range(name, alias.as_ref(), *is_only)
             }
             FromItem::Subquery { query, is_lateral, alias } => {
-                self.subquery_range(query, *is_lateral, alias.as_ref())
+                let first = if *is_lateral { 0 } else { self.scopes.level().ranges.len() };
+                let mut output =
+                    self.seeing(first, Clause::FromSubquery, |it| it.resolved(query))?;
+                output.number_values();
+                self.add_range(output, None, alias.as_ref())
             }
             FromItem::Functions { calls, has_ordinality, alias } => {
                 self.function_range(calls, *has_ordinality, alias.as_ref())
@@ -110,26 +114,25 @@ impl Binder<'_> {
         alias: Option<&Alias>,
         is_only: bool,
     ) -> Result<Rows> {
-        let (parts, position) = (name.parts(), name.position());
-        if let [name] = &parts[..]
-            && let Some(output) = self.cte_reference(name, position)?
+        let (bare, position) = (name.bare(), name.position());
+        if let Some(name) = name.unqualified()
+            && let Some(output) = self.cte_reference(name)?
         {
-            return self.add_range(output, Some(name), alias);
+            return self.add_range(output, Some(bare), alias);
         }
-        let Some((object, then)) = self.names.named_relation(&parts, position)? else {
-            return Err(self.ctes.hint_at_later_cte(missing_relation(&parts, position), &parts));
+        let Some((object, then)) = self.names.named_relation(name)? else {
+            return Err(self.ctes.hint_at_later_cte(missing_relation(name), name));
         };
         self.names.check_reachable(&object)?;
-        let name = parts.last().map_or("", String::as_str);
         let Some(then) = then else {
             return self
-                .object_range(&object, (name, alias), is_only)
-                .map_err(|error| position.mark(error));
+                .object_range(&object, (bare, alias), is_only)
+                .map_err(|it| position.mark(it));
         };
-        let rows = self.object_range(&object, (name, None), is_only)?;
+        let rows = self.object_range(&object, (bare, None), is_only)?;
         self.restore_range(&object, then, alias)?;
         if let Some(mentions) = &mut self.names.mentions {
-            let (position, is_aliased) = (position.0, alias.is_some());
+            let (position, parts, is_aliased) = (position.0, name.parts(), alias.is_some());
             mentions.relations.push(RelationMention { position, parts, object, is_aliased });
         }
         Ok(rows)
@@ -198,19 +201,6 @@ impl Binder<'_> {
             (range.object, range.witness) = (Some(object.clone()), witness);
         }
         Ok(rows)
-    }
-
-    fn subquery_range(
-        &mut self,
-        query: &Query,
-        lateral: bool,
-        alias: Option<&Alias>,
-    ) -> Result<Rows> {
-        let first = if lateral { 0 } else { self.scopes.level().ranges.len() };
-        let mut output =
-            self.seeing(first, Clause::FromSubquery, |binder| binder.resolved(query))?;
-        output.number_values();
-        self.add_range(output, None, alias)
     }
 
     /// Makes a query's result a range of the current query.

@@ -69,11 +69,8 @@ impl Binder<'_> {
                 target.value.scalar = key.scalar.clone();
             }
         }
-        Ok(Grouping {
-            written: keys.len(),
-            keys: keys.into_iter().map(|key| key.scalar).collect(),
-            sets,
-        })
+        let keys = Vec::from_iter(keys.into_iter().map(|key| key.scalar));
+        Ok(Grouping { written: keys.len(), keys, sets })
     }
 
     /// The sets that a list of grouping items stands for. Adds new expressions to `keys`.
@@ -140,19 +137,11 @@ impl Binder<'_> {
 
     fn grouping_expression(&mut self, expr: &Expr, targets: &mut [Field]) -> Result<Typed> {
         let value = self.target_or_expr(expr, targets, Clause::GroupBy)?;
-        let depth = self.scopes.depth();
-        if self
-            .planner
-            .slots
-            .any([&value.scalar], |slot| slot.is_aggregate() && slot.level() == Some(depth))
-        {
-            fail!(
-                value.position,
-                GROUPING_ERROR,
-                "aggregate functions are not allowed in GROUP BY"
-            );
-        } else if self.planner.slots.any([&value.scalar], Slot::is_window) {
-            fail!(value.position, WINDOWING_ERROR, "window functions are not allowed in GROUP BY");
+        let (slots, depth, position) = (&self.planner.slots, self.scopes.depth(), value.position);
+        if slots.any([&value.scalar], |slot| slot.is_aggregate() && slot.level() == Some(depth)) {
+            fail!(position, GROUPING_ERROR, "aggregate functions are not allowed in GROUP BY");
+        } else if slots.any([&value.scalar], Slot::is_window) {
+            fail!(position, WINDOWING_ERROR, "window functions are not allowed in GROUP BY");
         }
         value.check_comparable(false)?;
         self.typing().resolve(value)
@@ -187,16 +176,15 @@ impl Binder<'_> {
         let used: BTreeSet<SlotId> = level.uses.iter().map(|(slot, _)| *slot).collect();
         let mut relied_on = Vec::new();
         for Range { object, columns, witness, .. } in &level.ranges {
-            let Some(Item::Table(Table {
-                key: TableKey::Primary { columns: primary },
-                collection,
-                ..
-            })) = object.as_ref().map(|object| &object.item)
+            let Some(object) = object else { continue };
+            let Item::Table(Table {
+                key: TableKey::Primary { columns: primary }, collection, ..
+            }) = &object.item
             else {
                 continue;
             };
             let is_grouped = |column: &usize| {
-                let origin = object.as_ref().map(|it| (it.id, it.item.column_number(*column)));
+                let origin = Some((object.id, object.item.column_number(*column)));
                 let field = columns.iter().find(|field| field.value.origin == origin);
                 let key = keys.iter().position(|key| field.is_some_and(|f| f.value.scalar == *key));
                 key.is_some_and(|key| sets.iter().all(|set| set.contains(&key)))
@@ -214,11 +202,8 @@ impl Binder<'_> {
                 }
             }
         }
-        let constraints =
-            relied_on.into_iter().flat_map(|table| self.names.catalog.unique_keys(table));
-        self.names
-            .dependencies
-            .extend(constraints.filter(|it| it.1.is_primary()).map(|it| it.0.id));
+        let keys = relied_on.into_iter().flat_map(|table| self.names.catalog.unique_keys(table));
+        self.names.dependencies.extend(keys.filter(|it| it.1.is_primary()).map(|it| it.0.id));
     }
 }
 

@@ -94,17 +94,12 @@ impl Binder<'_> {
         let is_read =
             |field: &Rc<Field>| field.value.scalar.support().iter().any(|s| read.contains(s));
         let ranges = &self.scopes.level().ranges[sides.left..sides.right];
-        match ranges.iter().find(|range| !read.is_empty() && range.columns.iter().any(is_read)) {
-            Some(range) => {
-                let mut error =
-                    invalid_reference(range.name.as_deref().unwrap_or("unnamed_subquery"));
-                error.state = SqlState::INVALID_COLUMN_REFERENCE;
-                Err(error.with_detail(
-                    "The combining JOIN type must be INNER or LEFT for a LATERAL reference.",
-                ))
-            }
-            None => Ok(()),
-        }
+        let range = ranges.iter().find(|it| !read.is_empty() && it.columns.iter().any(is_read));
+        let Some(range) = range else { return Ok(()) };
+        let mut error = invalid_reference(range.name.as_deref().unwrap_or("unnamed_subquery"));
+        error.state = SqlState::INVALID_COLUMN_REFERENCE;
+        let detail = "The combining JOIN type must be INNER or LEFT for a LATERAL reference.";
+        Err(error.with_detail(detail))
     }
 
     /// The condition of a `USING` or, without `names`, `NATURAL` join. Adds the merged columns.
@@ -121,11 +116,8 @@ impl Binder<'_> {
         self.planner.spend(left.len() + right.len())?;
         let names = names.unwrap_or_else(|| {
             let right: HashSet<_> = right.iter().map(|field| &field.name).collect();
-            left.iter()
-                .map(|field| &field.name)
-                .filter(|name| right.contains(name))
-                .cloned()
-                .collect()
+            let left = left.iter().map(|field| &field.name);
+            left.filter(|name| right.contains(name)).cloned().collect()
         });
         let (mut merged, mut terms, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for name in &names {

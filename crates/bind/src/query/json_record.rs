@@ -44,7 +44,8 @@ pub(crate) fn json_records(
             "a column definition list is required for functions returning \"record\""
         );
     };
-    let ([Argument { name: None, value: argument }], false) = (call.arguments, call.is_variadic)
+    let ([Argument { name: None, value: argument }], false) =
+        (call.arguments, call.written.is_variadic)
     else {
         fail!(position, UNDEFINED_FUNCTION, "function {name} takes one argument of type {json}");
     };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use freshet_expr::{ColumnOrder, Scalar, Volatility};
 use freshet_plan::logical::{ApplyKind, Relation, Slice};
 use freshet_repr::{Result, Type, bail, error};
-use freshet_syntax::tree::{Constant, Direction, Expr, Operator, Position, SortBy};
+use freshet_syntax::tree::{Constant, Direction, Expr, Ident, Operator, Position, SortBy};
 
 use crate::planner::rows::{RowOrder, Rows, SortKey};
 use crate::planner::slot::{Slot, UNPLACED};
@@ -49,12 +49,8 @@ impl Projection {
 }
 
 /// The number of the target that `name` is the name of.
-fn target_named(
-    targets: &[Field],
-    name: &str,
-    clause: Clause,
-    position: Position,
-) -> Result<Option<usize>> {
+fn target_named(targets: &[Field], name: &Ident, clause: Clause) -> Result<Option<usize>> {
+    let (name, position) = (&*name.value, name.position());
     let Some(first) = targets.iter().position(|field| field.name == name) else { return Ok(None) };
     let differs =
         |field: &Field| field.name == name && field.value.scalar != targets[first].value.scalar;
@@ -71,18 +67,18 @@ fn target_numbered(
     position: Position,
 ) -> Result<usize> {
     let clause = clause.name();
-    let Constant::Number(digits) = constant else {
+    let number = if let Constant::Number(digits) = constant { digits.parse().ok() } else { None };
+    let Some(number): Option<i32> = number else {
         fail!(position, SYNTAX_ERROR, "non-integer constant in {clause}");
     };
-    match digits.parse::<i32>().map(usize::try_from) {
-        Err(_) => fail!(position, SYNTAX_ERROR, "non-integer constant in {clause}"),
-        Ok(Ok(number)) if (1..=targets.len()).contains(&number) => Ok(number - 1),
-        Ok(_) => fail!(
+    if !(1..=targets.len() as i32).contains(&number) {
+        fail!(
             position,
             INVALID_COLUMN_REFERENCE,
-            "{clause} position {digits} is not in select list"
-        ),
+            "{clause} position {number} is not in select list"
+        );
     }
+    Ok(number as usize - 1)
 }
 
 impl Binder<'_> {
@@ -97,8 +93,7 @@ impl Binder<'_> {
             _ if let Some(name) = expr.as_ident()
                 && !(clause == Clause::GroupBy && self.scopes.level().has_column(&name.value)) =>
             {
-                let position = name.position();
-                (target_named(targets, &name.value, clause, position)?, position)
+                (target_named(targets, name, clause)?, name.position())
             }
             Expr::Constant(constant, position) => {
                 (Some(target_numbered(targets, constant, clause, *position)?), *position)
@@ -165,7 +160,7 @@ impl Binder<'_> {
         }
         self.in_level(Clause::SelectList, |binder| {
             let rows = binder.add_range(output, None, None)?;
-            let mut targets = binder.star(&[], Position::default())?;
+            let mut targets = binder.star(&Default::default(), Position::default())?;
             let mut order = Vec::new();
             for (key, position) in binder.order_by(tail.order_by, &mut targets)? {
                 let is_column = targets.iter().any(|field| field.value.scalar == key.value);
@@ -257,9 +252,7 @@ impl Binder<'_> {
         {
             return Ok(());
         }
-        let by =
-            order.iter().map(|key| Ok(key.at(self.planner.place_column(rows, key.value.clone())?)));
-        let order = RowOrder { by: by.collect::<Result<_>>()?, asked: true };
+        let order = RowOrder { by: self.planner.place_order(rows, order)?, asked: true };
         let (relation, arity) = (rows.relation.take(), rows.arity);
         let unsorted = Output { relation, arity, fields: Vec::new(), order: order.clone() };
         rows.relation = match self.slice(unsorted, *tail)?.relation {
@@ -279,14 +272,10 @@ impl Binder<'_> {
         clause: Clause,
         word: &str,
     ) -> Result<Typed> {
-        let (value, depth) =
-            (self.in_clause(clause, |binder| binder.expr(expr))?, self.scopes.depth());
+        let value = self.in_clause(clause, |binder| binder.expr(expr))?;
+        let (depth, at) = (self.scopes.depth(), value.position);
         if self.planner.slots.any([&value.scalar], |slot| slot.level() == Some(depth)) {
-            fail!(
-                value.position,
-                INVALID_COLUMN_REFERENCE,
-                "argument of {word} must not contain variables"
-            );
+            fail!(at, INVALID_COLUMN_REFERENCE, "argument of {word} must not contain variables");
         }
         Ok(value)
     }
@@ -315,14 +304,9 @@ impl Binder<'_> {
                 "row count cannot be null in FETCH FIRST ... WITH TIES clause"
             );
         }
-        let input = Box::new(output.relation);
+        let (input, order_by) = (Box::new(output.relation), output.order.by.clone());
         output.relation = match output.order.asked {
-            true => Relation::TopK {
-                input,
-                group: Vec::new(),
-                order_by: output.order.by.clone(),
-                slice,
-            },
+            true => Relation::TopK { input, group: Vec::new(), order_by, slice },
             false => Relation::Limit { input, slice },
         };
         if counts.arity > 0 {
@@ -360,15 +344,15 @@ pub(crate) fn distinct_rows(
         value.check_comparable(false)?;
         *value = typing.resolve(value.clone())?;
     }
-    match order.iter().find(|(key, _)| !targets.iter().any(|field| field.value.scalar == key.value))
-    {
-        Some((_, position)) => fail!(
+    let is_target = |key: &SortKey| targets.iter().any(|field| field.value.scalar == key.value);
+    if let Some((_, position)) = order.iter().find(|(key, _)| !is_target(key)) {
+        fail!(
             position,
             INVALID_COLUMN_REFERENCE,
             "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
-        ),
-        None => Ok(Duplicates::Remove),
+        );
     }
+    Ok(Duplicates::Remove)
 }
 
 /// Applies a sorted `DISTINCT ON` ahead of the set-returning calls that only the targets make.
@@ -384,13 +368,8 @@ fn thin_before_sets(
     if projection.order.is_empty() || has_sets(sorted) || !has_sets(targets) {
         return Ok(());
     }
-    let group = keys.iter().map(|key| planner.place_column(rows, key.clone()));
-    let group = group.collect::<Result<_>>()?;
-    let order_by = projection
-        .order
-        .iter()
-        .map(|key| Ok(key.at(planner.place_column(rows, key.value.clone())?)));
-    let order_by = order_by.collect::<Result<_>>()?;
+    let group = planner.place_columns(rows, keys)?;
+    let order_by = planner.place_order(rows, &projection.order)?;
     rows.extend(0, |input| first_of_each(input, group, order_by));
     projection.duplicates = Duplicates::Keep;
     Ok(())

@@ -2,7 +2,7 @@
 
 use freshet_expr::Scalar;
 use freshet_repr::{Result, bail};
-use freshet_syntax::tree::{Distinct, Ident, Position, RowLock, Select, SelectItem};
+use freshet_syntax::tree::{Distinct, Position, RowLock, Select, SelectItem};
 
 use crate::expression::column_name::column_name;
 use crate::planner::rows::Rows;
@@ -26,14 +26,11 @@ impl Binder<'_> {
         self.define_windows(windows)?;
         let mut targets = self.select_list(items, *position)?;
         if let Some(condition) = selection {
-            let condition =
-                self.in_clause(Clause::Where, |binder| binder.condition(condition, "WHERE"))?;
+            let condition = self.clause_condition(condition, Clause::Where)?;
             self.planner.filter(&mut rows, condition)?;
         }
-        let having = having.as_ref().map(|having| {
-            self.in_clause(Clause::Having, |binder| binder.condition(having, "HAVING"))
-        });
-        let having = having.transpose()?;
+        let having =
+            having.as_ref().map(|it| self.clause_condition(it, Clause::Having)).transpose()?;
         let grouping = group_by.as_ref().map(|it| self.group_by(it, &mut targets)).transpose()?;
         let order = self.order_by(tail.order_by, &mut targets)?;
         let duplicates = match distinct {
@@ -48,10 +45,8 @@ impl Binder<'_> {
         let projection = Projection { targets, order, duplicates };
         let outputs = projection.scalars();
 
-        let windows = self.scopes.levels[self.scopes.depth()]
-            .windows
-            .values()
-            .flat_map(|window| window.keys());
+        let windows = self.scopes.levels[self.scopes.depth()].windows.values();
+        let windows = windows.flat_map(|window| window.keys());
         let calls = self.aggregate_calls(outputs.iter().chain(&having).chain(windows));
         tail.refuse_locks(!calls.is_empty(), "aggregate functions")?;
         if !calls.is_empty() && self.ctes.recurses_since(references, self.scopes.depth()) {
@@ -102,25 +97,18 @@ impl Binder<'_> {
     /// Every read joins the transaction's read set, so a valid lock clause adds nothing to a plan.
     fn check_locks(&mut self, tail: Tail<'_>, outputs: &[Scalar]) -> Result<()> {
         for RowLock { strength, of, wait: _ } in tail.locks {
-            tail.refuse_locks(
-                self.planner.slots.any(outputs, Slot::is_window),
-                "window functions",
-            )?;
+            let has_windows = self.planner.slots.any(outputs, Slot::is_window);
+            tail.refuse_locks(has_windows, "window functions")?;
             for table in of {
-                let (clause, position) = (strength.clause(), table.position());
-                let Some(Ident { value: name, .. }) = table.unqualified() else {
+                let (clause, at, ranges) =
+                    (strength.clause(), table.position(), &self.scopes.level().ranges);
+                if table.unqualified().is_none() {
+                    fail!(at, SYNTAX_ERROR, "{clause} must specify unqualified relation names");
+                } else if !ranges.iter().any(|range| range.name.as_deref() == Some(table.bare())) {
                     fail!(
-                        position,
-                        SYNTAX_ERROR,
-                        "{clause} must specify unqualified relation names"
-                    );
-                };
-                if !self.scopes.level().ranges.iter().any(|range| range.name.as_ref() == Some(name))
-                {
-                    fail!(
-                        position,
+                        at,
                         UNDEFINED_TABLE,
-                        "relation \"{name}\" in {clause} clause not found in FROM clause"
+                        "relation \"{table}\" in {clause} clause not found in FROM clause"
                     );
                 }
             }

@@ -63,12 +63,8 @@ pub(crate) fn align(
     by_equality: bool,
 ) -> Result<(Relation, Relation, Vec<Field>)> {
     if left.fields.len() != right.fields.len() {
-        let position = right.fields.first().map_or(Position::default(), |f| f.value.position);
-        fail!(
-            position,
-            SYNTAX_ERROR,
-            "each {operation} query must have the same number of columns"
-        );
+        let at = right.fields.first().map_or(Position::default(), |first| first.value.position);
+        fail!(at, SYNTAX_ERROR, "each {operation} query must have the same number of columns");
     }
     let (mut lefts, mut rights, mut fields) = (Vec::new(), Vec::new(), Vec::new());
     for (place, (first, second)) in left.fields.iter().zip(&right.fields).enumerate() {

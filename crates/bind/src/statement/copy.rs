@@ -7,8 +7,11 @@ use freshet_repr::{Charset, Column, Result, SqlState, bail, error};
 use freshet_syntax::tree::{CopyTable, Expr, NamedOption, OptionValue, Syntax, locate};
 
 use super::{StatementBinder, plain_columns};
-use crate::object::{column_numbers, missing_column, repeated_column, table_of};
-use crate::{Assigned, Clause, Command, RowScope};
+use crate::object::{
+    column_named, column_numbers, missing_column, repeated_column, table_of, unknown_column,
+};
+use crate::write::complete;
+use crate::{Clause, Command};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
@@ -29,15 +32,11 @@ impl StatementBinder<'_> {
         self.binder.names.needs.add_at(Privileges::INSERT, &object, columns.iter().copied());
         let mut complete = completion(table, &columns);
         if let Some(selection) = selection {
-            let scope =
-                RowScope { name: &object.name, columns: &table.columns, object: Some(object.id) };
-            let (condition, _) = self.binder.standalone(
+            complete = complete.filter([self.binder.row_condition(
                 selection,
                 Clause::CopyWhere,
-                Some(&scope),
-                Assigned::Condition,
-            )?;
-            complete = complete.filter([condition]);
+                &object,
+            )?]);
         }
         let options = copy_options(options, Direction::From, &described, Some(&object))?;
         Ok(Command::CopyFrom(CopyFrom { table: object, columns, complete, options }))
@@ -49,13 +48,9 @@ impl StatementBinder<'_> {
         options: &[NamedOption],
     ) -> Result<Command> {
         let object = self.binder.names.relation(&copy.name)?;
-        if !matches!(object.item, Item::Table(_) | Item::System(_))
-            || object.item.partitioning().is_some()
-        {
-            let (kind, name) = (
-                object.item.partitioning().map_or(object.item.kind(), |_| "partitioned table"),
-                &object.name,
-            );
+        let (name, partitioning) = (&object.name, object.item.partitioning());
+        if !matches!(object.item, Item::Table(_) | Item::System(_)) || partitioning.is_some() {
+            let kind = partitioning.map_or(object.item.kind(), |_| "partitioned table");
             return Err(error!(WRONG_OBJECT_TYPE, "cannot copy from {kind} \"{name}\"")
                 .with_hint("Try the COPY (SELECT ...) TO variant."));
         }
@@ -93,10 +88,7 @@ pub(super) fn copy_target(object: &Object) -> Result<&Table> {
 
 /// From these `columns` to all visible ones, by their defaults.
 pub(super) fn completion(table: &Table, columns: &[usize]) -> Mfp {
-    let mut values: Vec<_> = (0..table.columns.len()).map(|it| table.default_of(it)).collect();
-    for (field, column) in columns.iter().enumerate() {
-        values[*column] = Scalar::Column(field);
-    }
+    let values = complete(table, columns, (0..).map(Scalar::Column));
     let mut defaults = Vec::new();
     let mut place = |value| match value {
         Scalar::Column(field) => field,
@@ -242,12 +234,9 @@ fn forced_columns(
 ) -> Result<Vec<usize>> {
     let option_name = &option.name.value;
     let missing = |name: &str| {
-        let Some(relation) = relation else {
-            return error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
-        };
-        let all = relation.item.relation().map_or(&[][..], |(_, columns)| columns);
-        if !all.iter().any(|column| column.name == name) {
-            return missing_column(relation)(name);
+        let Some(relation) = relation else { return unknown_column(name) };
+        if let Err(missing) = column_named(relation, name) {
+            return missing;
         }
         let option_name = option_name.to_ascii_uppercase();
         error!(INVALID_COLUMN_REFERENCE, "{option_name} column \"{name}\" not referenced by COPY")
@@ -265,33 +254,24 @@ fn forced_columns(
 fn check_consistent(options: &CopyOptions) -> Result<()> {
     let CopyOptions { format, delimiter, null, quote, .. } = options;
     let is_csv = *format == CopyFormat::Csv;
+    let invalid = |problem: &str| bail!(INVALID_PARAMETER_VALUE, "COPY {problem}");
+    let unsupported = |problem: &str| bail!(FEATURE_NOT_SUPPORTED, "{problem}");
     if matches!(delimiter, b'\n' | b'\r') {
-        bail!(INVALID_PARAMETER_VALUE, "COPY delimiter cannot be newline or carriage return");
+        invalid("delimiter cannot be newline or carriage return")
+    } else if null.contains(['\n', '\r']) {
+        invalid("null representation cannot use newline or carriage return")
+    } else if !is_csv && matches!(delimiter, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9') {
+        // After a backslash these would mean something else.
+        invalid(&format!("delimiter cannot be \"{}\"", char::from(*delimiter)))
+    } else if *format == CopyFormat::Binary && options.header != CopyHeader::Absent {
+        unsupported("cannot specify HEADER in BINARY mode")
+    } else if is_csv && delimiter == quote {
+        invalid("delimiter and quote must be different")
+    } else if null.as_bytes().contains(delimiter) {
+        unsupported("COPY delimiter must not appear in the NULL specification")
+    } else if is_csv && null.as_bytes().contains(quote) {
+        unsupported("CSV quote character must not appear in the NULL specification")
+    } else {
+        Ok(())
     }
-    if null.contains(['\n', '\r']) {
-        bail!(
-            INVALID_PARAMETER_VALUE,
-            "COPY null representation cannot use newline or carriage return"
-        );
-    }
-    // After a backslash these would mean something else.
-    if !is_csv && matches!(delimiter, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9') {
-        bail!(INVALID_PARAMETER_VALUE, "COPY delimiter cannot be \"{}\"", char::from(*delimiter));
-    }
-    if *format == CopyFormat::Binary && options.header != CopyHeader::Absent {
-        bail!(FEATURE_NOT_SUPPORTED, "cannot specify HEADER in BINARY mode");
-    }
-    if is_csv && delimiter == quote {
-        bail!(INVALID_PARAMETER_VALUE, "COPY delimiter and quote must be different");
-    }
-    if null.as_bytes().contains(delimiter) {
-        bail!(FEATURE_NOT_SUPPORTED, "COPY delimiter must not appear in the NULL specification");
-    }
-    if is_csv && null.as_bytes().contains(quote) {
-        bail!(
-            FEATURE_NOT_SUPPORTED,
-            "CSV quote character must not appear in the NULL specification"
-        );
-    }
-    Ok(())
 }

@@ -1,7 +1,6 @@
 //! Statements to commands. Queries and expressions within them go to [`Binder`].
 
 mod copy;
-mod explain;
 mod file_format;
 mod stage;
 mod subscribe;
@@ -17,7 +16,6 @@ use freshet_repr::{Column, Error, Result, Type, bail};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{Expr, Syntax};
 
-pub use self::explain::explained;
 use crate::{Assigned, BindContext, Binder, Bound, Clause, Command, OutputColumn};
 
 /// Resolves the names and types in `syntax`, which is all of `statement` or a query in it.
@@ -56,10 +54,14 @@ pub fn plain_columns(columns: Vec<OutputColumn>) -> Vec<Column> {
     columns.into_iter().map(|output| output.column).collect()
 }
 
+pub fn explained(command: Command, as_json: bool) -> Described {
+    let column = Column::new("QUERY PLAN", if as_json { Type::Json } else { Type::Text });
+    (command, Some(vec![computed(column)]))
+}
+
 impl StatementBinder<'_> {
     fn command(&mut self, syntax: &Syntax) -> Result<Described> {
         Ok(match syntax {
-            Syntax::Session(command) => (Command::Session(command.clone()), None),
             Syntax::Select { query, as_of } => {
                 let query = self.binder.query(query)?;
                 let as_of = self.time(as_of.as_deref())?;
@@ -105,15 +107,24 @@ impl StatementBinder<'_> {
                 let arguments = arguments.iter().map(bind).collect::<Result<_>>()?;
                 (Command::Execute { name: name.clone(), arguments }, None)
             }
-            Syntax::Explain { statement, as_json } => self.explain(statement, *as_json)?,
+            &Syntax::Explain { ref statement, as_json } => {
+                let relation = match self.command(statement)?.0 {
+                    Command::Select { relation, .. } | Command::SelectAfter { relation, .. } => {
+                        relation
+                    }
+                    Command::Write(write) => write.source,
+                    _ => return Err(Error::unsupported("EXPLAIN of this statement")),
+                };
+                explained(Command::Explain { relation, as_json }, as_json)
+            }
             Syntax::Backup(name) => {
                 self.authority.require_superuser("take a backup")?;
                 let columns = [("folder", Type::Text), ("time", Type::Int8)];
                 let columns = columns.map(|(name, ty)| computed(Column::new(name, ty)));
                 (Command::Backup(name.clone()), Some(columns.into()))
             }
-            Syntax::Ddl(_)
-            | Syntax::Alteration(_)
+            Syntax::Session(_)
+            | Syntax::Ddl(_)
             | Syntax::CreateTableAs(_)
             | Syntax::Truncate(_)
             | Syntax::MigrateSources

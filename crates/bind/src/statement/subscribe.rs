@@ -1,10 +1,11 @@
 //! `SUBSCRIBE`.
 
-use freshet_repr::{Column, ObjectId, Result, Type, error};
+use freshet_repr::{Column, ObjectId, Result, Type};
 use freshet_syntax::tree::{self, Ident};
 
 use super::{Described, StatementBinder, computed, plain_columns};
-use crate::object::{column_numbers, repeated_column};
+use crate::expression::column::ambiguous_column;
+use crate::object::{column_numbers, repeated_column, unknown_column};
 use crate::{Command, Subscribe, SubscribeSource};
 
 impl StatementBinder<'_> {
@@ -54,11 +55,10 @@ impl StatementBinder<'_> {
 }
 
 fn key_columns(columns: &[Column], key: &[Ident]) -> Result<Vec<usize>> {
-    let missing = |name: &str| error!(UNDEFINED_COLUMN, "column \"{name}\" does not exist");
-    let numbers = column_numbers(columns, key, missing, repeated_column)?;
+    let numbers = column_numbers(columns, key, unknown_column, repeated_column)?;
     for Column { name, .. } in numbers.iter().map(|number| &columns[*number]) {
         if columns.iter().filter(|other| other.name == *name).count() > 1 {
-            return Err(error!(AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous"));
+            return Err(ambiguous_column(name));
         }
     }
     Ok(numbers)

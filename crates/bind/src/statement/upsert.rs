@@ -6,7 +6,7 @@ use freshet_repr::{Arena, Datum, Result, Row, Type, bail, error};
 use freshet_syntax::tree::{self, Arbiter, Expr};
 
 use super::StatementBinder;
-use super::write::numbered;
+use crate::object::missing_constraint;
 use crate::write::Changed;
 use crate::write::per_row::conflict_update;
 use crate::{Assigned, Clause, OnConflict, RowScope};
@@ -32,13 +32,8 @@ impl<'a> StatementBinder<'a> {
                         WRONG_OBJECT_TYPE,
                         "constraint in ON CONFLICT clause has no associated index"
                     );
-                }
-                if keys.is_empty() {
-                    let table = &target.object.name;
-                    bail!(
-                        UNDEFINED_OBJECT,
-                        "constraint \"{name}\" for table \"{table}\" does not exist"
-                    );
+                } else if keys.is_empty() {
+                    return Err(missing_constraint(target.object, name));
                 }
             }
             Some(Arbiter::Key { parts, predicate }) => {
@@ -55,15 +50,13 @@ impl<'a> StatementBinder<'a> {
             error.constraint = Some(key.name.clone());
             return Err(error);
         }
-        let update = written.update.as_ref().map(|(assignments, condition)| {
-            let assignments = numbered(target.object, assignments)?;
-            conflict_update(&mut self.binder, target, &assignments, condition.as_ref())
-        });
-        let arbiters = keys.iter().map(|(object, _)| object.id).collect();
+        let update =
+            written.update.as_ref().map(|it| conflict_update(&mut self.binder, target, it));
+        let (update, has_target) = (update.transpose()?, written.arbiter.is_some());
         Ok(OnConflict {
-            arbiters,
-            has_target: written.arbiter.is_some(),
-            update: update.transpose()?,
+            arbiters: keys.iter().map(|(key, _)| key.id).collect(),
+            has_target,
+            update,
         })
     }
 
@@ -75,8 +68,7 @@ impl<'a> StatementBinder<'a> {
         predicate: Option<&Expr>,
         keys: &mut Vec<Key<'a>>,
     ) -> Result<()> {
-        let (name, object) = (target.name(), Some(target.object.id));
-        let scope = RowScope { name, columns: &target.table.columns, object };
+        let scope = RowScope { name: target.name(), ..RowScope::of(target.object) };
         let mut bind = |expr, clause, assigned| {
             self.binder.standalone(expr, clause, Some(&scope), assigned).map(|(scalar, _)| scalar)
         };
@@ -85,13 +77,10 @@ impl<'a> StatementBinder<'a> {
         let given = predicate.map(|it| bind(it, Clause::IndexPredicate, Assigned::Condition));
         let given = with_sets(Scalar::conjunction(given.transpose()?));
         keys.retain(|(_, key)| {
-            key.key.iter().all(|part| parts.contains(part))
-                && parts.iter().all(|part| key.key.contains(part))
-                && key
-                    .form
-                    .predicate
-                    .clone()
-                    .is_none_or(|needed| implies(&given, &with_sets(needed)))
+            let UniqueKey { key, form, .. } = key;
+            key.iter().all(|part| parts.contains(part))
+                && parts.iter().all(|part| key.contains(part))
+                && form.predicate.clone().is_none_or(|needed| implies(&given, &with_sets(needed)))
         });
         if keys.is_empty() {
             bail!(

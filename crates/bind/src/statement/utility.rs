@@ -5,8 +5,8 @@ use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::{ObjectName, Upkeep, UpkeepSyntax};
 
 use super::StatementBinder;
-use crate::object::{column_numbers, missing_column};
-use crate::{Command, bind_definition};
+use crate::object::{column_numbers, columns_of, missing_column, wrong_kind};
+use crate::{Command, bind_definition, without_position};
 
 impl StatementBinder<'_> {
     pub(super) fn lock(&mut self, names: &[ObjectName], excludes_writers: bool) -> Result<Command> {
@@ -20,13 +20,9 @@ impl StatementBinder<'_> {
                 Item::View(view) => collections
                     .extend(bind_definition(self.context.catalog, view.collection)?.collections()),
                 Item::System(_) => {}
-                other => {
-                    let kind = other.kind().to_string();
-                    let ending = if kind.ends_with('x') { "es" } else { "s" };
-                    let detail = format!("This operation is not supported for {kind}{ending}.");
-                    let name = &object.name;
-                    return Err(error!(WRONG_OBJECT_TYPE, "cannot lock relation \"{name}\"")
-                        .with_detail(detail));
+                _ => {
+                    let message = format!("cannot lock relation \"{}\"", object.name);
+                    return Err(wrong_kind(message, &object));
                 }
             }
         }
@@ -57,13 +53,9 @@ impl StatementBinder<'_> {
                     "column \"{column}\" of relation \"{relation}\" appears more than once"
                 )
             };
-            let all = object.item.relation().map_or(&[][..], |(_, columns)| columns);
-            column_numbers(all, columns, missing_column(&object), repeated).map_err(
-                |mut error| {
-                    error.position = None;
-                    error
-                },
-            )?;
+            let all = columns_of(&object);
+            column_numbers(all, columns, missing_column(&object), repeated)
+                .map_err(without_position)?;
         }
         Ok(Command::Upkeep(upkeep.kind))
     }

@@ -2,46 +2,21 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Object, Privileges};
-use freshet_repr::{Error, Result, bail, error};
-use freshet_syntax::tree::{Assignments, Expr, Insert, Modify, ObjectName, WithItem, WithWrites};
+use freshet_catalog::Privileges;
+use freshet_repr::{Error, Result, bail};
+use freshet_syntax::tree::{Insert, Modify, ObjectName, WithItem, WithWrites};
 
 use super::{Described, StatementBinder};
-use crate::object::{column_numbers, missing_column, repeated_column, table_of};
 use crate::write::per_row::inserted;
-use crate::write::{Assignment, Changed, insert_source, modification};
-use crate::{Command, Step, Write, WriteKind};
-
-pub(super) fn numbered<'a>(
-    object: &Object,
-    assignments: &'a Assignments,
-) -> Result<Vec<Assignment<'a>>> {
-    let names: Vec<_> = assignments.iter().flat_map(|(names, _)| names).cloned().collect();
-    let repeated =
-        |name: &str| error!(SYNTAX_ERROR, "multiple assignments to same column \"{name}\"");
-    let columns = &table_of(object)?.columns;
-    let mut numbers =
-        column_numbers(columns, &names, missing_column(object), repeated)?.into_iter();
-    let number =
-        |(names, value): &'a (Vec<_>, Expr)| (numbers.by_ref().take(names.len()).collect(), value);
-    Ok(assignments.iter().map(number).collect())
-}
+use crate::write::{Changed, insert_source, modification};
+use crate::{Command, Write, WriteKind};
 
 impl StatementBinder<'_> {
     pub(super) fn insert(&mut self, insert: &Insert) -> Result<Described> {
         let object = self.binder.names.relation(&insert.table.name)?;
-        let table = table_of(&object)?;
-        let target = Changed { object: &object, table, alias: insert.table.alias.as_ref() };
-        let columns = column_numbers(
-            &table.columns,
-            &insert.columns,
-            missing_column(&object),
-            repeated_column,
-        )?;
-        let listed = (!columns.is_empty()).then_some(&*columns);
+        let target = Changed::new(&object, &insert.table)?;
         let scope = self.binder.open_with(insert.with.as_ref())?;
-        let source = insert.source.as_deref();
-        let source = insert_source(&mut self.binder, source, &target, listed, insert.overriding)?;
+        let source = insert_source(&mut self.binder, &target, insert)?;
         let on_conflict = insert.on_conflict.as_ref().map(|it| self.on_conflict(&target, it));
         let on_conflict = on_conflict.transpose()?.map(Box::new);
         let returning = insert.returning.as_ref().map(|it| inserted(&mut self.binder, &target, it));
@@ -52,20 +27,10 @@ impl StatementBinder<'_> {
     }
 
     pub(super) fn modify(&mut self, modify: &Modify) -> Result<Described> {
-        let Modify { with, table: target, assignments, from, selection, returning } = modify;
-        let object = self.binder.names.relation(&target.name)?;
-        let target =
-            Changed { object: &object, table: table_of(&object)?, alias: target.alias.as_ref() };
-        let assignments = assignments.as_ref().map(|it| numbered(&object, it)).transpose()?;
-        let scope = self.binder.open_with(with.as_ref())?;
-        let (mut source, returning) = modification(
-            &mut self.binder,
-            &target,
-            from,
-            selection.as_ref(),
-            assignments.as_deref(),
-            returning.as_deref(),
-        )?;
+        let object = self.binder.names.relation(&modify.table.name)?;
+        let (target, assignments) = (Changed::new(&object, &modify.table)?, &modify.assignments);
+        let scope = self.binder.open_with(modify.with.as_ref())?;
+        let (mut source, returning) = modification(&mut self.binder, &target, modify)?;
         if modify.table.is_only && object.item.partitioning().is_some() {
             source = source.filter([freshet_expr::Scalar::boolean(false)]);
         }
@@ -93,12 +58,7 @@ impl StatementBinder<'_> {
                     let (Command::Write(write), columns) = self.command(statement)? else {
                         return Err(Error::internal("a data-modifying statement writes nothing"));
                     };
-                    self.binder.add_with_write(
-                        &scope,
-                        alias,
-                        Step::Write(Box::new(write)),
-                        columns,
-                    )?;
+                    self.binder.add_with_write(&scope, alias, write, columns)?;
                 }
             }
         }
@@ -124,7 +84,7 @@ impl StatementBinder<'_> {
         };
         let mut named = Vec::new();
         for name in names {
-            let (bare, found) = self.binder.names.constraints_named(name)?;
+            let (bare, found) = (name.bare(), self.binder.names.constraints_named(name)?);
             if found.is_empty() {
                 bail!(UNDEFINED_OBJECT, "constraint \"{bare}\" does not exist");
             }

@@ -46,9 +46,8 @@ fn extent(relation: &Relation, templates: &Templates) -> Extent {
         }
         _ => Extent::default(),
     };
-    for Extent { nodes, depth } in
-        relation.children().into_iter().map(|child| extent(child, templates))
-    {
+    for child in relation.children() {
+        let Extent { nodes, depth } = extent(child, templates);
         total = Extent { nodes: total.nodes.saturating_add(nodes), depth: total.depth.max(depth) };
     }
     // A dataflow has a join for each aggregate over distinct values.
@@ -56,10 +55,8 @@ fn extent(relation: &Relation, templates: &Templates) -> Extent {
         Relation::Reduce { aggregates, .. } => aggregates.iter().filter(|it| it.distinct).count(),
         _ => 0,
     };
-    Extent {
-        nodes: total.nodes.saturating_add(node_size(relation)),
-        depth: total.depth + 1 + joins,
-    }
+    let nodes = total.nodes.saturating_add(node_size(relation));
+    Extent { nodes, depth: total.depth + 1 + joins }
 }
 
 /// Replaces each `Get` of a plain view by what `expansion` makes of it.
@@ -154,10 +151,8 @@ fn templates(names: &mut Resolver<'_>, roots: &[CollectionId]) -> Result<Templat
         let reads = plain_views(names.catalog, &relation);
         if ready {
             names.reads.objects.insert(object.id);
-            let indexed = names
-                .catalog
-                .dependents(object.id)
-                .any(|other| matches!(other.item, Item::Index(_)));
+            let mut dependents = names.catalog.dependents(object.id);
+            let indexed = dependents.any(|other| matches!(other.item, Item::Index(_)));
             let own_nodes = extent(&relation, &Templates::new()).nodes;
             let extent = extent(&relation, &templates);
             templates.insert(view, Template { relation, reads, own_nodes, extent, indexed });

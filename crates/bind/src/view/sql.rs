@@ -83,7 +83,7 @@ impl Editor<'_> {
         mentions.relations.iter().for_each(|mention| self.relation(mention));
         for (position, parts, id) in &mentions.types {
             if let Some(object) = self.naming.catalog.get(*id) {
-                self.text.replace_name(*position, *parts, self.naming.qualified(object));
+                self.text.replace_name(*position, 0..*parts, self.naming.qualified(object));
             }
         }
         mentions.literals.iter().for_each(|(position, value)| self.constant(*position, value));
@@ -139,7 +139,7 @@ impl Editor<'_> {
             }
             self.text.make_from_item(*position);
         }
-        self.text.replace_name(*position, parts.len(), name);
+        self.text.replace_name(*position, 0..parts.len(), name);
     }
 
     pub(crate) fn constant(&mut self, position: usize, value: &Literal) {
@@ -177,11 +177,12 @@ impl Editor<'_> {
                 }
                 _ => self.range(range),
             };
-            self.text.replace_name(*position, *qualifiers, name);
+            self.text.replace_name(*position, 0..*qualifiers, name);
         }
         if let Target::Column(column) = target {
             let qualify = self.style == Style::Qualified && *qualifiers == 0;
-            self.text.replace_part(*position, *qualifiers, self.column(column, qualify));
+            let part = *qualifiers..qualifiers + 1;
+            self.text.replace_name(*position, part, self.column(column, qualify));
         }
     }
 }

@@ -64,22 +64,10 @@ impl<'a> Text<'a> {
         self.additions.insert(token, text);
     }
 
-    /// Replaces the first `parts` parts of the dotted name at `position`.
-    pub fn replace_name(&mut self, position: usize, parts: usize, text: String) {
-        if let Some(first) = self.token_at(position) {
-            self.replace_words(first..first + parts * 2 - 1, text);
-        }
-    }
-
-    /// Replaces the part that follows `skipped` others in the dotted name at `position`.
-    pub fn replace_part(&mut self, position: usize, skipped: usize, text: String) {
-        if let Some(first) = self.token_at(position) {
-            self.replace_words(first + skipped * 2..first + skipped * 2 + 1, text);
-        }
-    }
-
-    /// A name that stays the same keeps its spelling.
-    fn replace_words(&mut self, tokens: Range<usize>, text: String) {
+    /// Replaces these `parts` of the dotted name at `position`, unless they would stay the same.
+    pub fn replace_name(&mut self, position: usize, parts: Range<usize>, text: String) {
+        let Some(first) = self.token_at(position) else { return };
+        let tokens = first + parts.start * 2..first + parts.end * 2 - 1;
         let part = |index| match self.token(index) {
             Lexeme::Word { value, .. } => Some(quote_identifier(value)),
             _ => None,

@@ -3,13 +3,13 @@
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_repr::Result;
-use freshet_syntax::tree::{Expr, SelectItem};
+use freshet_syntax::tree::{Assignments, Expr, SelectItem};
 
 use crate::planner::rows::Rows;
 use crate::planner::slot::Slot;
 use crate::query::{Output, output_column};
 use crate::scope::Field;
-use crate::write::{Assignment, Changed, assigned_columns, changed_range};
+use crate::write::{Changed, assigned_columns, changed_range};
 use crate::{Binder, Clause, ConflictUpdate, OutputColumn, PerRow, ROW};
 
 pub type Returned = (PerRow, Vec<OutputColumn>);
@@ -69,8 +69,7 @@ pub(crate) fn returned_values(
 pub fn conflict_update(
     binder: &mut Binder<'_>,
     target: &Changed<'_>,
-    assignments: &[Assignment<'_>],
-    condition: Option<&Expr>,
+    (assignments, condition): &(Assignments, Option<Expr>),
 ) -> Result<ConflictUpdate> {
     let width = target.table.columns.len();
     binder.in_level(Clause::Update, |binder| {
@@ -79,19 +78,14 @@ pub fn conflict_update(
         let excluded = Output::new(Relation::empty(width), fields);
         let excluded = binder.add_range(excluded, Some("excluded"), None)?;
         places.extend(excluded.places.into_iter().map(|(slot, place)| (slot, width + place)));
-        let pair = || {
-            let mut rows = Rows::new(one_row(2 * width), 2 * width);
-            rows.places.clone_from(&places);
-            rows
-        };
+        let pair = || Rows { places: places.clone(), ..Rows::new(one_row(2 * width), 2 * width) };
         let existing = binder.scopes.level().ranges[0].columns.iter();
         let mut values: Vec<_> = existing.map(|field| field.value.scalar.clone()).collect();
         for (column, value) in assigned_columns(binder, target, assignments)? {
             values[column] = value;
         }
-        let condition = condition.map(|condition| {
-            let condition =
-                binder.in_clause(Clause::Where, |binder| binder.condition(condition, "WHERE"))?;
+        let condition = condition.as_ref().map(|condition| {
+            let condition = binder.clause_condition(condition, Clause::Where)?;
             per_row(binder, pair(), vec![condition])
         });
         let condition = condition.transpose()?;
@@ -99,11 +93,10 @@ pub fn conflict_update(
     })
 }
 
-fn per_row(binder: &mut Binder<'_>, mut row: Rows, values: Vec<Scalar>) -> Result<PerRow> {
-    let placed = values.into_iter().map(|value| binder.planner.place(&mut row, value));
-    let placed = placed.collect::<Result<Vec<_>>>()?;
+fn per_row(binder: &mut Binder<'_>, mut row: Rows, mut values: Vec<Scalar>) -> Result<PerRow> {
+    binder.planner.place_filtered(&mut row, &mut values, None)?;
     Ok(match row.relation {
-        Relation::Get { .. } => PerRow::Values(placed),
-        relation => PerRow::Query(binder.close(relation.select(placed))?),
+        Relation::Get { .. } => PerRow::Values(values),
+        relation => PerRow::Query(binder.close(relation.select(values))?),
     })
 }

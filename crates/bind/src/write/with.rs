@@ -10,8 +10,9 @@ use freshet_syntax::tree::{Alias, With};
 
 use crate::planner::slot::node_size;
 use crate::planner::{NESTING_COST, Planner};
+use crate::query::cte::repeated_item;
 use crate::scope::Field;
-use crate::{Binder, OutputColumn, ROW, Step};
+use crate::{Binder, OutputColumn, ROW, Step, Write, plain_columns};
 
 #[derive(Default)]
 pub(crate) struct StatementWith {
@@ -103,26 +104,20 @@ impl Binder<'_> {
         &mut self,
         scope: &WithScope,
         alias: &Alias,
-        step: Step,
+        write: Write,
         columns: Option<Vec<OutputColumn>>,
     ) -> Result<()> {
         self.planner.spend(NESTING_COST)?;
         self.check_new_item(scope, alias)?;
-        let columns = columns.map(|all| all.into_iter().map(|it| it.column).collect::<Vec<_>>());
-        let fields = columns.map(|columns| Field::of_columns(&columns, None));
-        let (id, result) = (
-            self.planner.new_local(),
-            self.statement_with.add_step(step, fields.as_ref().map_or(0, Vec::len)),
-        );
+        let fields = columns.map(|columns| Field::of_columns(&plain_columns(columns), None));
+        let (id, arity) = (self.planner.new_local(), fields.as_ref().map_or(0, Vec::len));
+        let result = self.statement_with.add_step(Step::Write(Box::new(write)), arity);
         self.statement_with.values.push((id, result));
         self.ctes.push_written(alias, id, fields)
     }
 
     fn check_new_item(&mut self, scope: &WithScope, alias: &Alias) -> Result<()> {
-        let (name, position) = (&alias.name.value, alias.name.position());
-        if self.ctes.has_since(scope.items, name) {
-            fail!(position, DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");
-        }
-        Ok(())
+        let is_taken = self.ctes.has_since(scope.items, &alias.name.value);
+        if is_taken { Err(repeated_item(alias)) } else { Ok(()) }
     }
 }

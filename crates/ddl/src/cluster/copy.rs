@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use freshet_catalog::{Cluster, Item, Object, ObjectKind};
 use freshet_repr::{Result, error};
-use freshet_syntax::tree::{ClusterOptions, CopyCluster, ObjectName, RoleName};
+use freshet_syntax::tree::{ClusterOptions, CopyCluster, NewName, ObjectName, RoleName};
 
 use crate::cluster::chosen_cluster;
 use crate::draft::Draft;
@@ -27,7 +27,8 @@ pub fn create(draft: &mut Draft<'_>, copy: &CopyCluster) -> Result<()> {
         let notice = error!(SUCCESSFUL_COMPLETION, "cluster \"{name}\" runs in the server");
         draft.notices.push(notice.with_hint(hint));
     }
-    super::create(draft, name, false, copy.options.as_ref().unwrap_or(&like_old))?;
+    let new = NewName { name: copy.new.clone().into(), if_not_exists: false };
+    super::create(draft, &new, copy.options.as_ref().unwrap_or(&like_old))?;
     let cluster = chosen_cluster(draft, Some(&copy.new))?;
     if draft.find_schema(&copy.schema.value).is_none() {
         schema::create(draft, Some(&copy.schema), false, &RoleName::Current)?;

@@ -13,8 +13,7 @@ use crate::role::require_role_keeper;
 use crate::table::column::column_of;
 use crate::table::constraint::alter::named_constraint;
 
-pub fn comment(draft: &mut Draft<'_>, subject: &Commented, text: &str) -> Result<()> {
-    let text = (!text.is_empty()).then(|| text.to_owned());
+pub fn comment(draft: &mut Draft<'_>, subject: &Commented, text: Option<String>) -> Result<()> {
     let (kind, name) = match subject {
         Commented::Object(kind, name) => (*kind, name),
         Commented::Column(name, _) | Commented::Constraint(name, _) => (ObjectKind::Table, name),

@@ -149,13 +149,10 @@ pub fn check_creations(draft: &Draft<'_>) -> Result<()> {
             authority.require_owner(table)?;
         }
         let is_in_table = matches!(object.item, Item::Check(_) | Item::ForeignKey(_));
-        if let Some(parent) = object.parent.filter(|_| !is_in_table) {
-            let needed = if object.is_temporary_schema() {
-                Privileges::TEMPORARY
-            } else {
-                Privileges::CREATE
-            };
-            authority.require_on(needed, parent)?;
+        if object.is_temporary_schema() {
+            authority.require_on(Privileges::TEMPORARY, authority.database)?;
+        } else if let Some(parent) = object.parent.filter(|_| !is_in_table) {
+            authority.require_on(Privileges::CREATE, parent)?;
         }
         if let Some(cluster) = object.item.cluster() {
             authority.require_on(Privileges::CREATE, ObjectId(cluster.0))?;

@@ -32,14 +32,10 @@ fn cascaded_objects<'a>(
     doomed: &BTreeSet<ObjectId>,
 ) -> Vec<Cascaded<'a>> {
     let goes_unasked = |object: &Object| {
-        let on = object.item.indexed().and_then(|on| catalog.owner_of(on));
-        let source =
-            object.item.origin().filter(|it| it.kind() == "subsource").and_then(Origin::source);
-        let owner = on
-            .map(|on| on.id)
-            .or(object.attached_to().next())
-            .or(source)
-            .or(object.item.partition().map(|it| it.parent));
+        let on = object.item.indexed().and_then(|on| Some(catalog.owner_of(on)?.id));
+        let subsource = object.item.origin().filter(|it| it.kind() == "subsource");
+        let owner = on.or(object.attached_to().next()).or(subsource.and_then(Origin::source));
+        let owner = owner.or(object.item.partition().map(|it| it.parent));
         owner.is_some_and(|owner| doomed.contains(&owner))
     };
     let mut seen = BTreeSet::from_iter(roots.iter().copied());
@@ -200,14 +196,12 @@ fn restricted(subject: Option<String>, lines: impl ExactSizeIterator<Item = Stri
 /// Tells which other objects go, each as [`describe`] gives it.
 pub fn announce_drops(draft: &mut Draft<'_>, others: Vec<String>) {
     let lines = listing(others.iter().map(|other| format!("drop cascades to {other}")));
-    draft.notices.extend(match others.len() {
-        0 => None,
-        1 => Some(error!(SUCCESSFUL_COMPLETION, "{lines}")),
-        count => Some(
-            error!(SUCCESSFUL_COMPLETION, "drop cascades to {count} other objects")
-                .with_detail(lines),
-        ),
-    });
+    let summary = error!(SUCCESSFUL_COMPLETION, "drop cascades to {} other objects", others.len());
+    match others.len() {
+        0 => {}
+        1 => draft.notice(lines),
+        _ => draft.notices.push(summary.with_detail(lines)),
+    }
 }
 
 pub fn required_by_system(what: &str) -> Error {

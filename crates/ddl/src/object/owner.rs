@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Item, Object, Privileges, builtin};
+use freshet_catalog::{Attribute, Item, Object, Privileges, builtin};
 use freshet_repr::{ObjectId, Result, bail, error};
 use freshet_syntax::tree::RoleName;
 
-use crate::database;
 use crate::draft::Draft;
 use crate::object::drop::drop_objects;
 use crate::object::grant::{prune_all, set_rights};
-use crate::role::{require_member, role_id, role_ids};
+use crate::role::{require_attribute, require_member, role_id, role_ids};
 
 pub fn set_owner(draft: &mut Draft<'_>, object: &Object, role: &RoleName) -> Result<()> {
     let (new, name) = (role_id(draft, role)?, &object.name);
@@ -26,7 +25,7 @@ pub fn set_owner(draft: &mut Draft<'_>, object: &Object, role: &RoleName) -> Res
     require_member(draft, new)?;
     let (authority, database) = (&draft.authority, draft.session.database);
     if let Item::Database(_) = object.item {
-        database::require_maker(draft, "change owner of")?;
+        require_attribute(draft, Attribute::CreateDatabase, "change owner of database")?;
     } else if let Item::Schema = object.item {
         authority.require_on(Privileges::CREATE, database)?;
     } else if let Some(schema) = object.parent.filter(|_| !authority.is_superuser) {

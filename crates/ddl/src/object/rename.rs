@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use freshet_bind::object::denied;
-use freshet_catalog::{Item, Name, Object, ObjectKind, Privileges, builtin};
+use freshet_catalog::{Attribute, Item, Name, Object, ObjectKind, Privileges, builtin};
 use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::{Ident, ObjectName};
 
@@ -14,6 +14,7 @@ use crate::draft::Draft;
 use crate::index::indexes_of;
 use crate::object::create::is_free;
 use crate::object::outdate_dependents;
+use crate::role::require_attribute;
 use crate::table::constraint::check_constraint_name;
 use crate::{cluster, database, schema, user_type};
 
@@ -26,7 +27,7 @@ fn check_free(draft: &mut Draft<'_>, name: Name, suffix: &str) -> Result<()> {
 /// Giving a name takes what creating the object would.
 pub fn check_may_name(draft: &Draft<'_>, object: &Object) -> Result<()> {
     if let Item::Database(_) = object.item {
-        database::require_maker(draft, "rename")?;
+        require_attribute(draft, Attribute::CreateDatabase, "rename database")?;
     }
     object.parent.map_or(Ok(()), |parent| draft.authority.require_on(Privileges::CREATE, parent))
 }

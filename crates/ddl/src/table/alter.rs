@@ -3,26 +3,21 @@
 //! In `ALTER TABLE t ADD UNIQUE (c), ADD c int, DROP c`, the old column goes first, then the new
 //! one comes, and then its key.
 
-use std::sync::Arc;
-
+use freshet_bind::object::wrong_kind;
 use freshet_catalog::{Item, Object};
-use freshet_repr::{Error, ObjectId, Result, bail};
-use freshet_syntax::tree::{ColumnAction, ConstraintKind, TableAction, TableConstraint, Tuning};
+use freshet_repr::{ObjectId, Result, bail};
+use freshet_syntax::tree::{ColumnAction, ConstraintKind, TableAction, TableConstraint};
 
 use crate::draft::Draft;
 use crate::object::owner::set_owner;
-use crate::object::wrong_kind;
 use crate::table::attach::{
     attach_index, attach_partition, check_in_tree, detach_partition, down_the_tree, partitions_of,
     with_heirs,
 };
 use crate::table::change_table;
-use crate::table::column::{add_column, column_of, drop_column, set_not_null};
+use crate::table::column::{add_column, alter_column, column_of, drop_column};
 use crate::table::constraint::alter::{
     add_constraint, adopt_index, drop_constraint, find_constraint, set_timing, validate_constraint,
-};
-use crate::table::default::{
-    add_identity, drop_expression, drop_identity, set_default, set_identity,
 };
 use crate::table::retype::retype_columns;
 use crate::table::tuning::tune;
@@ -51,7 +46,7 @@ fn pass_of(action: &TableAction) -> Option<Pass> {
             | ColumnAction::DropIdentity { .. }
             | ColumnAction::DropExpression { .. } => Pass::Drop,
             ColumnAction::SetNotNull(true) => Pass::Attribute,
-            ColumnAction::SetDefault(..)
+            ColumnAction::SetDefault(_)
             | ColumnAction::AddIdentity(_)
             | ColumnAction::SetIdentity { .. }
             | ColumnAction::Tune(_) => Pass::Other,
@@ -122,20 +117,10 @@ fn act<'s>(
             })?,
             Err(missing) => draft.skip_or_fail(*if_exists, missing)?,
         },
-        TableAction::Column(
-            name,
-            action @ (ColumnAction::SetNotNull(_)
-            | ColumnAction::SetDefault(..)
-            | ColumnAction::DropDefault
-            | ColumnAction::DropExpression { .. }),
-        ) if !is_only => {
-            down_the_tree(draft, id, &mut |draft, it| {
-                alter_column(draft, it, column_of(it, name)?, action)
-            })?;
+        TableAction::Column(name, action) if !is_only && reaches_partitions(action) => {
+            down_the_tree(draft, id, &mut |draft, it| alter_column(draft, it, name, action))?;
         }
-        TableAction::Column(name, action) => {
-            alter_column(draft, table, column_of(table, name)?, action)?;
-        }
+        TableAction::Column(name, action) => alter_column(draft, table, name, action)?,
         TableAction::AddConstraint(constraint) => add_constraint(draft, id, constraint, is_only)?,
         TableAction::Attach(name, bound) => attach_partition(draft, table, name, bound.as_ref())?,
         TableAction::Detach(name) => detach_partition(draft, table, name)?,
@@ -165,29 +150,9 @@ fn act<'s>(
     Ok(&[])
 }
 
-fn alter_column(
-    draft: &mut Draft<'_>,
-    table: &Arc<Object>,
-    column: usize,
-    action: &ColumnAction,
-) -> Result<()> {
-    match action {
-        ColumnAction::SetNotNull(is_set) => set_not_null(draft, table, column, *is_set),
-        ColumnAction::SetDefault(value, span) => {
-            set_default(draft, table, column, Some((value, *span)))
-        }
-        ColumnAction::DropDefault => set_default(draft, table, column, None),
-        ColumnAction::AddIdentity(identity) => add_identity(draft, table, column, identity),
-        ColumnAction::SetIdentity { always, options } => {
-            set_identity(draft, table, column, *always, options)
-        }
-        ColumnAction::DropIdentity { if_exists } => drop_identity(draft, table, column, *if_exists),
-        ColumnAction::DropExpression { if_exists } => {
-            drop_expression(draft, table, column, *if_exists)
-        }
-        ColumnAction::Tune(clause) => tune(draft, table, &Tuning::Other(clause), false),
-        ColumnAction::Retype(_) => Err(Error::internal("a change of type is made alone")),
-    }
+fn reaches_partitions(action: &ColumnAction) -> bool {
+    use ColumnAction::{DropDefault, DropExpression, SetDefault, SetNotNull};
+    matches!(action, SetNotNull(_) | SetDefault(_) | DropDefault | DropExpression { .. })
 }
 
 /// A relation that is no table can only be tuned, or get an owner.
@@ -207,7 +172,7 @@ fn act_on_other(draft: &mut Draft<'_>, id: ObjectId, action: &TableAction) -> Re
         (TableAction::SetLogged(false), Item::Sequence(_))
         | (
             TableAction::Tune(_)
-            | TableAction::Column(_, ColumnAction::SetDefault(..) | ColumnAction::DropDefault),
+            | TableAction::Column(_, ColumnAction::SetDefault(_) | ColumnAction::DropDefault),
             Item::View(_),
         ) => bail!(FEATURE_NOT_SUPPORTED, "this change of {kind} \"{name}\" is not supported"),
         _ => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_bind::object::table_of;
+use freshet_bind::object::{columns_of, table_of};
 use freshet_catalog::partition::places_in;
 use freshet_catalog::{Catalog, Item, Object, Table};
 use freshet_repr::{Error, ObjectId, Result, bail, error};
@@ -49,10 +49,8 @@ const MAX_DEPTH: usize = 32;
 
 /// Those directly beneath it. The statement relies on there being no others.
 pub fn partitions_of(draft: &mut Draft<'_>, table: &Object) -> Vec<Arc<Object>> {
-    draft
-        .reads
-        .constrained
-        .extend(table.item.partitioning().and(table.item.relation()).map(|it| it.0));
+    let partitioned = table.item.partitioning().and(table.item.relation());
+    draft.reads.constrained.extend(partitioned.map(|(collection, _)| collection));
     draft.catalog.partitions(table.id).cloned().collect()
 }
 
@@ -87,9 +85,8 @@ pub fn down_the_tree(
 ) -> Result<()> {
     let table = draft.get(id)?;
     change(draft, &table)?;
-    partitions_of(draft, &table)
-        .iter()
-        .try_for_each(|partition| down_the_tree(draft, partition.id, change))
+    let partitions = partitions_of(draft, &table);
+    partitions.iter().try_for_each(|partition| down_the_tree(draft, partition.id, change))
 }
 
 /// Fails if the action would make a table of a tree differ from those above or beneath it.
@@ -99,77 +96,61 @@ pub fn check_in_tree(
     action: &TableAction,
     is_only: bool,
 ) -> Result<()> {
-    let parent = draft.catalog.parent_table(table).cloned();
-    let is_alone = is_only && !partitions_of(draft, table).is_empty();
-    let column = |name: &Ident| column_of(table, name).is_ok();
-    match (action, parent) {
-        (TableAction::AddColumn { .. }, Some(_)) => {
-            bail!(WRONG_OBJECT_TYPE, "cannot add column to a partition")
-        }
-        (TableAction::DropColumn { name, .. }, Some(_)) if column(name) => {
-            bail!(INVALID_TABLE_DEFINITION, "cannot drop inherited column \"{}\"", name.value)
-        }
-        (TableAction::Column(name, ColumnAction::Retype(_)), Some(_)) if column(name) => {
-            bail!(INVALID_TABLE_DEFINITION, "cannot alter inherited column \"{}\"", name.value)
-        }
-        (TableAction::Column(name, ColumnAction::DropExpression { .. }), Some(_))
-            if column(name) =>
-        {
-            bail!(
-                INVALID_TABLE_DEFINITION,
-                "cannot drop generation expression from inherited column"
-            )
-        }
-        (TableAction::Column(name, ColumnAction::SetNotNull(false)), Some(parent))
-            if !table_of(&parent)?.columns[column_of(&parent, name)?].nullable =>
-        {
-            bail!(
-                INVALID_TABLE_DEFINITION,
-                "column \"{}\" is marked NOT NULL in parent table",
-                name.value
-            )
-        }
-        (
-            TableAction::DropConstraint { name, .. } | TableAction::AlterConstraint(name, _),
-            Some(_),
-        ) if find_constraint(draft, table, &name.value)
-            .is_ok_and(|it| draft.catalog.inherited_from(&it).is_some()) =>
-        {
-            let verb =
-                if matches!(action, TableAction::DropConstraint { .. }) { "drop" } else { "alter" };
-            bail!(
-                INVALID_TABLE_DEFINITION,
-                "cannot {verb} inherited constraint \"{}\" of relation \"{}\"",
-                name.value,
-                table.name
-            )
-        }
-        (TableAction::AdoptIndex { .. }, _) if table.item.partitioning().is_some() => {
-            bail!(
-                FEATURE_NOT_SUPPORTED,
-                "ALTER TABLE / ADD CONSTRAINT USING INDEX is not supported on partitioned tables"
-            )
-        }
-        (TableAction::AddConstraint(constraint), _) if constraint.key().is_some() => Ok(()),
-        (
-            TableAction::AddColumn { .. }
-            | TableAction::DropColumn { .. }
-            | TableAction::AddConstraint(_)
-            | TableAction::DropConstraint { .. }
-            | TableAction::Column(
-                _,
-                ColumnAction::Retype(_)
-                | ColumnAction::SetNotNull(_)
-                | ColumnAction::DropExpression { .. },
-            ),
-            _,
-        ) if is_alone => Err(error!(
+    use ColumnAction::{DropExpression, Retype, SetNotNull};
+    use TableAction::{AddColumn, AddConstraint, AdoptIndex, Column, DropColumn, DropConstraint};
+    if let Some(parent) = draft.catalog.parent_table(table).cloned() {
+        check_not_inherited(draft, (table, &parent), action)?;
+    }
+    let is_for_all = match action {
+        AdoptIndex { .. } if table.item.partitioning().is_some() => bail!(
+            FEATURE_NOT_SUPPORTED,
+            "ALTER TABLE / ADD CONSTRAINT USING INDEX is not supported on partitioned tables"
+        ),
+        AddConstraint(constraint) => constraint.key().is_none(),
+        Column(_, action) => matches!(action, Retype(_) | SetNotNull(_) | DropExpression { .. }),
+        _ => matches!(action, AddColumn { .. } | DropColumn { .. } | DropConstraint { .. }),
+    };
+    if is_only && !partitions_of(draft, table).is_empty() && is_for_all {
+        return Err(error!(
             INVALID_TABLE_DEFINITION,
             "the change must be made to the partitions of \"{}\" too", table.name
         )
-        .with_hint("Do not specify the ONLY keyword.")),
-        _ => Ok(()),
+        .with_hint("Do not specify the ONLY keyword."));
     }
+    Ok(())
+}
+
+/// A partition cannot change what it has from its parent.
+fn check_not_inherited(
+    draft: &mut Draft<'_>,
+    (table, parent): (&Object, &Object),
+    action: &TableAction,
+) -> Result<()> {
+    use ColumnAction::{DropExpression, Retype, SetNotNull};
+    use TableAction::{AddColumn, AlterConstraint, Column, DropColumn, DropConstraint};
+    let has = |column: &Ident| column_of(table, column).is_ok();
+    let problem = match action {
+        AddColumn { .. } => bail!(WRONG_OBJECT_TYPE, "cannot add column to a partition"),
+        DropColumn { name, .. } if has(name) => format!("cannot drop inherited column \"{name}\""),
+        Column(name, Retype(_)) if has(name) => format!("cannot alter inherited column \"{name}\""),
+        Column(name, DropExpression { .. }) if has(name) => {
+            "cannot drop generation expression from inherited column".to_owned()
+        }
+        Column(name, SetNotNull(false))
+            if !columns_of(parent)[column_of(parent, name)?].nullable =>
+        {
+            format!("column \"{name}\" is marked NOT NULL in parent table")
+        }
+        DropConstraint { name, .. } | AlterConstraint(name, _)
+            if let Ok(found) = find_constraint(draft, table, &name.value)
+                && draft.catalog.inherited_from(&found).is_some() =>
+        {
+            let verb = if let DropConstraint { .. } = action { "drop" } else { "alter" };
+            format!("cannot {verb} inherited constraint \"{name}\" of relation \"{}\"", table.name)
+        }
+        _ => return Ok(()),
+    };
+    bail!(INVALID_TABLE_DEFINITION, "{problem}")
 }
 
 pub fn attach_partition(
@@ -203,21 +184,7 @@ pub fn attach_partition(
     }
     check_same_columns(parent, &table)?;
     let partition = bind_partition(draft, &table.name, parent, bound)?;
-    if let Some((check, _)) =
-        draft.catalog.checks(parent.id).find(|(it, _)| draft.catalog.heir(it, &table).is_none())
-    {
-        match draft.catalog.checks(table.id).any(|(own, _)| own.name == check.name) {
-            true => bail!(
-                DATATYPE_MISMATCH,
-                "child table \"{}\" has different definition for check constraint \"{}\"",
-                table.name,
-                check.name
-            ),
-            false => {
-                bail!(DATATYPE_MISMATCH, "child table is missing constraint \"{}\"", check.name)
-            }
-        }
-    }
+    check_same_checks(&draft.catalog, parent, &table)?;
     store_by_row_id(draft, &table)?;
     let table = draft.get(table.id)?;
     draft.reads.constrained.insert(table_of(&table)?.collection);
@@ -227,10 +194,8 @@ pub fn attach_partition(
 
 /// Its primary key gets a shard, like any other unique key.
 fn store_by_row_id(draft: &mut Draft<'_>, table: &Arc<Object>) -> Result<()> {
-    let storing = draft
-        .catalog
-        .unique_keys(table_of(table)?.collection)
-        .find(|(_, key)| key.durable.is_none());
+    let collection = table_of(table)?.collection;
+    let storing = draft.catalog.unique_keys(collection).find(|(_, key)| key.durable.is_none());
     let Some(mut key) = storing.map(|(object, _)| Object::clone(object)) else { return Ok(()) };
     let references = drop_with_references(draft, key.id)?;
     let mut revision = start_revision(draft, table)?;
@@ -262,14 +227,11 @@ pub fn detach_partition(draft: &mut Draft<'_>, parent: &Object, name: &ObjectNam
 /// An index that says the same is attached already.
 pub fn attach_index(draft: &mut Draft<'_>, parent: &Object, name: &ObjectName) -> Result<()> {
     let index = draft.relation(name)?;
-    let table = draft.catalog.table_of(&index).filter(|table| {
-        draft.catalog.parent_table(table).map(|it| it.id)
-            == draft.catalog.table_of(parent).map(|it| it.id)
-    });
-    if table
-        .and_then(|table| draft.catalog.heir(parent, table))
-        .is_none_or(|heir| heir.id != index.id)
-    {
+    let catalog = &draft.catalog;
+    let above = catalog.table_of(parent).map(|it| it.id);
+    let table =
+        catalog.table_of(&index).filter(|it| catalog.parent_table(it).map(|it| it.id) == above);
+    if table.and_then(|table| catalog.heir(parent, table)).is_none_or(|heir| heir.id != index.id) {
         bail!(
             INVALID_OBJECT_DEFINITION,
             "cannot attach index \"{}\" as a partition of index \"{}\"",
@@ -329,25 +291,34 @@ fn check_same_columns(parent: &Object, child: &Object) -> Result<()> {
             |table: &Table, at: usize| table.is_generated(at).then(|| table.default_of(at));
         let mut expected = generation(above, at);
         expected.iter_mut().for_each(|value| value.permute(|column| places[column]));
-        match own.columns.get(places[at]).filter(|it| it.name == column.name) {
-            None => bail!(DATATYPE_MISMATCH, "child table is missing column \"{}\"", column.name),
-            Some(it) if (&it.ty, it.typmod) != (&column.ty, column.typmod) => bail!(
-                DATATYPE_MISMATCH,
-                "child table \"{name}\" has different type for column \"{}\"",
-                it.name
-            ),
-            Some(it) if it.nullable && !column.nullable => bail!(
-                DATATYPE_MISMATCH,
-                "column \"{}\" in child table must be marked NOT NULL",
-                it.name
-            ),
-            Some(it) if generation(own, places[at]) != expected => bail!(
-                DATATYPE_MISMATCH,
-                "column \"{}\" in child table must be generated as in its parent",
-                it.name
-            ),
-            Some(_) => {}
-        }
+        let named = format!("column \"{}\"", column.name);
+        let problem = match own.columns.get(places[at]).filter(|it| it.name == column.name) {
+            None => format!("child table is missing {named}"),
+            Some(it) if (&it.ty, it.typmod) != (&column.ty, column.typmod) => {
+                format!("child table \"{name}\" has different type for {named}")
+            }
+            Some(it) if it.nullable && !column.nullable => {
+                format!("{named} in child table must be marked NOT NULL")
+            }
+            Some(_) if generation(own, places[at]) != expected => {
+                format!("{named} in child table must be generated as in its parent")
+            }
+            Some(_) => continue,
+        };
+        bail!(DATATYPE_MISMATCH, "{problem}");
     }
     Ok(())
+}
+
+fn check_same_checks(catalog: &Catalog, parent: &Object, child: &Object) -> Result<()> {
+    let mut lacking = catalog.checks(parent.id).filter(|it| catalog.heir(it.0, child).is_none());
+    let Some(name) = lacking.next().map(|(check, _)| &check.name) else { return Ok(()) };
+    if catalog.checks(child.id).any(|(own, _)| own.name == *name) {
+        bail!(
+            DATATYPE_MISMATCH,
+            "child table \"{}\" has different definition for check constraint \"{name}\"",
+            child.name
+        );
+    }
+    bail!(DATATYPE_MISMATCH, "child table is missing constraint \"{name}\"")
 }

@@ -3,22 +3,29 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_bind::object::{MAX_COLUMNS, missing_column, table_of, too_many_columns};
+use freshet_bind::object::{
+    MAX_COLUMNS, column_named, columns_of, table_of, too_many_columns, unknown_column,
+};
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, MaterializedView, Object, Table, View};
 use freshet_expr::{Scalar, Volatility};
-use freshet_repr::{Arena, Column, Error, Result, Row, Type, bail, error};
-use freshet_syntax::tree::{ColumnDefinition, ColumnValue, Ident, SequenceOptions, locate};
+use freshet_repr::{Arena, Column, Datum, Error, Result, Row, Type, bail, error};
+use freshet_syntax::tree::{
+    ColumnAction, ColumnDefinition, ColumnValue, Ident, SequenceOptions, Tuning, column_conflict,
+    locate,
+};
 
 use crate::draft::Draft;
 use crate::index::part_name;
 use crate::object::create::Place;
 use crate::object::drop::{drop_dependents, drop_objects};
 use crate::object::{describe_column, outdate_dependents};
+use crate::sequence::change_sequence;
 use crate::table::attach::{down_the_tree, partitions_of};
 use crate::table::carry::{attached_objects, columns_in};
 use crate::table::default::{column_default, generation_of, identity_default, sequence_default};
-use crate::table::place_of_object;
 use crate::table::revision::{RevisedColumn, Values, revise, start_revision};
+use crate::table::tuning::tune;
+use crate::table::{change_table, place_of_object};
 
 pub struct DefinedColumn {
     pub column: Column,
@@ -64,10 +71,7 @@ pub fn define_column(
     let nullable = written.not_null != Some(true) && serial.is_none();
     let column = Column { name: written.name.value.clone(), ty, typmod, nullable };
     check_storable(&column)?;
-    let conflict = |what| {
-        let (column, table) = (&column.name, &table.name);
-        error!(SYNTAX_ERROR, "{what} for column \"{column}\" of table \"{table}\"")
-    };
+    let conflict = |what| column_conflict(what, &column.name, &table.name);
     let default = match (&written.value, serial) {
         (Some(_), Some(_)) => return Err(conflict("multiple default values specified")),
         (None, Some(_)) if written.not_null == Some(false) => {
@@ -80,10 +84,8 @@ pub fn define_column(
         (Some(ColumnValue::Identity(identity)), None) => {
             Some(identity_default(draft, table, (number, &column), identity)?)
         }
-        (Some(ColumnValue::Default(value, span)), None) => {
-            Some(column_default(draft, &column, value, *span)?)
-        }
-        (Some(ColumnValue::Generated(..)) | None, None) => None,
+        (Some(ColumnValue::Default(value)), None) => Some(column_default(draft, &column, value)?),
+        (Some(ColumnValue::Generated(_)) | None, None) => None,
     };
     Ok(DefinedColumn { column, default })
 }
@@ -93,9 +95,7 @@ pub fn depend_on_type(draft: &mut Draft<'_>, ty: &Type) {
 }
 
 pub fn column_of(relation: &Object, name: &Ident) -> Result<usize> {
-    let columns = relation.item.relation().map_or(&[][..], |(_, columns)| columns);
-    let index = columns.iter().position(|column| column.name == name.value);
-    index.ok_or_else(|| missing_column(relation)(&name.value))
+    column_named(relation, &name.value)
 }
 
 fn taken_column(relation: &Object, name: &str) -> Error {
@@ -104,18 +104,14 @@ fn taken_column(relation: &Object, name: &str) -> Error {
 }
 
 /// As messages name it.
-pub fn column_phrase(table: &Object, column: usize) -> String {
-    let name = table.item.relation().map_or("", |(_, columns)| &columns[column].name);
-    format!("column \"{name}\" of relation \"{}\"", table.name)
+fn column_phrase(table: &Object, column: usize) -> String {
+    format!("column \"{}\" of relation \"{}\"", columns_of(table)[column].name, table.name)
 }
 
 pub fn check_not_in_key(table: &Object, column: usize, verb: &str) -> Result<()> {
-    if table
-        .item
-        .partitioning()
-        .is_some_and(|it| it.key.iter().any(|part| part.support().contains(&column)))
-    {
-        let name = &table_of(table)?.columns[column].name;
+    let mut parts = table.item.partitioning().into_iter().flat_map(|it| &it.key);
+    if parts.any(|part| part.support().contains(&column)) {
+        let name = &columns_of(table)[column].name;
         bail!(
             INVALID_TABLE_DEFINITION,
             "cannot {verb} column \"{name}\" because it is part of the partition key of relation \"{}\"",
@@ -150,11 +146,10 @@ pub fn add_column(
         )
         .with_hint("Create a sequence, and give the column its nextval as the default."));
     }
-    if let Some(ColumnValue::Generated(value, span)) = &written.value {
+    if let Some(ColumnValue::Generated(value)) = &written.value {
         table.columns.push(column.clone());
         table.defaults.push(None);
-        let table = (&*object.name, &table);
-        default = Some(generation_of(draft, table, index, &[], value, *span)?);
+        default = Some(generation_of(draft, (&object.name, &table), index, &[], value)?);
     }
     let values = match &default {
         Some(default) => values_of(draft, &default.value)?,
@@ -209,9 +204,8 @@ fn rename_column(draft: &mut Draft<'_>, object: &Object, old: &Ident, new: &str)
     if !matches!(object.item, Item::Table(_)) && object.item.view().is_none() {
         bail!(WRONG_OBJECT_TYPE, "cannot rename columns of relation \"{}\"", object.name);
     }
-    let missing = |_| error!(UNDEFINED_COLUMN, "column \"{}\" does not exist", old.value);
-    let index = column_of(object, old).map_err(missing)?;
-    if column_of(object, &Ident::new(new)).is_ok() {
+    let index = column_of(object, old).map_err(|_| unknown_column(&old.value))?;
+    if column_named(object, new).is_ok() {
         return Err(taken_column(object, new));
     }
     draft.change(object.id, |object| {
@@ -285,6 +279,69 @@ pub fn drop_column(
     drop(keys);
     revise(draft, &revision)?;
     drop_objects(draft, &sequences, cascade)
+}
+
+/// `ALTER COLUMN`. Most of its forms give the column another default.
+pub fn alter_column(
+    draft: &mut Draft<'_>,
+    table: &Arc<Object>,
+    name: &Ident,
+    action: &ColumnAction,
+) -> Result<()> {
+    use ColumnAction::*;
+    use DefaultKind::{Generated, Identity, Plain};
+    let number = column_of(table, name)?;
+    let (column, phrase) = (&columns_of(table)[number], column_phrase(table, number));
+    let old = table_of(table).ok().and_then(|it| it.defaults[number].as_ref());
+    let unfit = |problem| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{phrase} {problem}");
+    let special = |kind, word| {
+        let hint = format!("Use ALTER TABLE ... ALTER COLUMN ... DROP {word} first.");
+        Err(error!(SYNTAX_ERROR, "{phrase} is {kind} column").with_hint(hint))
+    };
+    let new = match (action, old.map(|it| it.kind)) {
+        (Retype(_), _) => return Err(Error::internal("a change of type is made alone")),
+        (SetNotNull(is_set), _) => return set_not_null(draft, table, number, *is_set),
+        (Tune(clause), _) => return tune(draft, table, &Tuning::Other(clause), false),
+        (SetDefault(_) | DropDefault, Some(Identity { .. })) => special("an identity", "IDENTITY")?,
+        (SetDefault(_) | DropDefault, Some(Generated)) => special("a generated", "EXPRESSION")?,
+        (SetDefault(value), _) => {
+            let new = column_default(draft, column, value)?;
+            (new.value.as_literal() != Some(Datum::Null)).then_some(new)
+        }
+        (DropDefault, _) | (DropExpression { .. }, Some(Generated)) => None,
+        (DropExpression { if_exists }, _) => {
+            return draft.skip_or_fail(*if_exists, unfit("is not a stored generated column"));
+        }
+        (AddIdentity(it), kind) => {
+            let new = identity_default(draft, &place_of_object(table)?, (number, column), it)?;
+            let problem = match kind {
+                _ if column.nullable => {
+                    Some("must be declared NOT NULL before identity can be added")
+                }
+                Some(Identity { .. }) => Some("is already an identity column"),
+                Some(Plain | Generated) => Some("already has a default value"),
+                None => None,
+            };
+            problem.map_or(Ok(Some(new)), |problem| Err(unfit(problem)))?
+        }
+        (SetIdentity { always, options }, Some(Identity { always: before, sequence })) => {
+            if options.data_type.is_some() {
+                bail!(SYNTAX_ERROR, "sequence option \"as\" not supported here");
+            }
+            change_sequence(draft, &*draft.get(sequence)?, options)?;
+            let kind = Identity { always: always.unwrap_or(before), sequence };
+            old.map(|old| ColumnDefault { kind, ..old.clone() })
+        }
+        (SetIdentity { .. }, _) => return Err(unfit("is not an identity column")),
+        (DropIdentity { .. }, Some(Identity { sequence, .. })) => {
+            change_table(draft, table.id, |table| table.defaults[number] = None)?;
+            return drop_objects(draft, &[sequence], false);
+        }
+        (DropIdentity { if_exists }, _) => {
+            return draft.skip_or_fail(*if_exists, unfit("is not an identity column"));
+        }
+    };
+    change_table(draft, table.id, |table| table.defaults[number] = new)
 }
 
 pub fn set_not_null(

@@ -8,15 +8,15 @@ pub mod foreign_key;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use freshet_bind::Clause;
 use freshet_bind::object::{column_numbers, table_of};
-use freshet_bind::{Assigned, Clause, RowScope};
 use freshet_catalog::{
     Check, ForeignKey, IndexForm, Item, KeyConstraint, Name, Namespace, Object, Table, Timing,
     UniqueKey,
 };
 use freshet_expr::Scalar;
 use freshet_repr::{Column, Error, ObjectId, Result, bail, error};
-use freshet_syntax::tree::{ConstraintKind, Expr, Ident, KeyDefinition, TableConstraint};
+use freshet_syntax::tree::{ConstraintKind, Ident, KeyDefinition, TableConstraint};
 
 use crate::draft::Draft;
 use crate::index::check_key;
@@ -80,7 +80,11 @@ pub fn define_constraint(
     let (place, item) = match &constraint.kind {
         ConstraintKind::Key(key) => key_constraint(draft, table, name, key, constraint.timing)?,
         ConstraintKind::Check(condition) => {
-            check_constraint(draft, table, name, condition, constraint.is_valid)?
+            let condition = draft.condition(condition, Clause::Check, table)?;
+            let read = condition.support();
+            let middle = joined_names(table_of(table)?, read.iter().filter(|_| read.len() == 1));
+            let place = constraint_place(draft, table, name, (&middle, "check"), false)?;
+            (place, Item::Check(Check { condition, is_valid: constraint.is_valid }))
         }
         ConstraintKind::ForeignKey(reference) => {
             foreign_key(draft, table, name, reference, constraint)?
@@ -184,23 +188,6 @@ pub fn unique_key(
         nulls_distinct: true,
         form: IndexForm::default(),
     }
-}
-
-fn check_constraint(
-    draft: &mut Draft<'_>,
-    object: &Object,
-    name: Option<&str>,
-    condition: &Expr,
-    is_valid: bool,
-) -> Result<(Place, Item)> {
-    let table = table_of(object)?;
-    let scope = RowScope { name: &object.name, columns: &table.columns, object: Some(object.id) };
-    let (condition, _) =
-        draft.expression(condition, Clause::Check, Some(&scope), Assigned::Condition)?;
-    let support = condition.support();
-    let middle = joined_names(table, support.iter().filter(|_| support.len() == 1));
-    let place = constraint_place(draft, object, name, (&middle, "check"), false)?;
-    Ok((place, Item::Check(Check { condition, is_valid })))
 }
 
 /// False for what is never `NOT VALID`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_bind::object::table_of;
+use freshet_bind::object::{columns_of, table_of, wrong_kind};
 use freshet_catalog::{
     Check, ColumnDefault, DefaultKind, ForeignKey, Index, IndexForm, Item, Object, Privileges,
     Timing, UniqueKey,
@@ -13,21 +13,22 @@ use freshet_syntax::tree::{Like, SequenceOptions};
 
 use crate::draft::Draft;
 use crate::object::create::{Place, new_object};
-use crate::object::wrong_kind;
 use crate::pinned_plan::index_plan;
 use crate::table::column::{DefinedColumn, check_storable, depend_on_type};
 use crate::table::constraint::{constraint_place, has_constraint, joined_names, unique_key};
 use crate::table::default::sequence_default;
 
-/// A relation that a new table is like. Its columns are the new table's from some `first` on.
+/// A relation that a new table is like.
 pub struct LikeSource<'a> {
     source: Arc<Object>,
     including: &'a [&'static str],
+    /// The number that its first column has in the new table.
+    first: usize,
 }
 
 impl LikeSource<'_> {
     pub fn of_parent(parent: &Arc<Object>) -> LikeSource<'static> {
-        LikeSource { source: Arc::clone(parent), including: &["defaults", "generated"] }
+        LikeSource { source: Arc::clone(parent), including: &["defaults", "generated"], first: 0 }
     }
 
     fn includes(&self, option: &str) -> bool {
@@ -53,7 +54,11 @@ fn moved_index(key: &[Scalar], form: &IndexForm, places: Places<'_>) -> (Vec<Sca
     (key.iter().map(|part| moved(part, places)).collect(), form)
 }
 
-pub fn like_source<'l>(draft: &mut Draft<'_>, like: &'l Like) -> Result<LikeSource<'l>> {
+pub fn like_source<'l>(
+    draft: &mut Draft<'_>,
+    like: &'l Like,
+    first: usize,
+) -> Result<LikeSource<'l>> {
     let source = draft.relation(&like.source)?;
     draft.authority.require(Privileges::SELECT, &source)?;
     let Some((collection, _)) =
@@ -63,40 +68,33 @@ pub fn like_source<'l>(draft: &mut Draft<'_>, like: &'l Like) -> Result<LikeSour
         return Err(wrong_kind(message, &source));
     };
     draft.reads.constrained.insert(collection);
-    Ok(LikeSource { source, including: &like.including })
+    Ok(LikeSource { source, including: &like.including, first })
 }
 
 pub fn copy_columns(
     draft: &mut Draft<'_>,
     like: &LikeSource<'_>,
     table: &Place,
-    first: usize,
 ) -> Result<Vec<DefinedColumn>> {
-    let columns = like.source.item.relation().map_or(&[][..], |(_, columns)| columns);
-    let defaults = table_of(&like.source).map_or(&[][..], |source| &source.defaults);
-    let mut defined = Vec::new();
-    for (number, column) in columns.iter().enumerate() {
+    let copy = |(number, column): (usize, &Column)| {
         check_storable(column)?;
         depend_on_type(draft, &column.ty);
-        let default = defaults
-            .get(number)
-            .and_then(Option::as_ref)
-            .map(|it| copy_default(draft, like, table, (first, number, column), it));
-        defined.push(DefinedColumn {
+        Ok(DefinedColumn {
             column: column.clone(),
-            default: default.transpose()?.flatten(),
-        });
-    }
-    Ok(defined)
+            default: copy_default(draft, like, table, number)?,
+        })
+    };
+    columns_of(&like.source).iter().enumerate().map(copy).collect()
 }
 
 fn copy_default(
     draft: &mut Draft<'_>,
     like: &LikeSource<'_>,
     table: &Place,
-    (first, number, column): (usize, usize, &Column),
-    default: &ColumnDefault,
+    number: usize,
 ) -> Result<Option<ColumnDefault>> {
+    let Ok(source) = table_of(&like.source) else { return Ok(None) };
+    let Some(default) = &source.defaults[number] else { return Ok(None) };
     match default.kind {
         DefaultKind::Plain if like.includes("defaults") => {}
         DefaultKind::Generated if like.includes("generated") => {}
@@ -114,7 +112,7 @@ fn copy_default(
                 cycle: Some(sequence.cycle),
                 ..SequenceOptions::default()
             };
-            let column = (first + number, column);
+            let column = (like.first + number, &source.columns[number]);
             return sequence_default(draft, table, column, &options, Some(always)).map(Some);
         }
         DefaultKind::Plain | DefaultKind::Generated | DefaultKind::Identity { .. } => {
@@ -123,25 +121,24 @@ fn copy_default(
     }
     let named = like.source.depends_on.iter().filter(|id| default.names(**id));
     draft.dependencies.extend(named);
-    let (id, value) = (ObjectId(draft.new_id()), moved(&default.value, &|column| first + column));
-    Ok(Some(ColumnDefault { id, value, ..default.clone() }))
+    let value = moved(&default.value, &|column| like.first + column);
+    Ok(Some(ColumnDefault { id: ObjectId(draft.new_id()), value, ..default.clone() }))
 }
 
 /// The primary key that the new table gets.
 pub fn copied_primary_key(
     draft: &Draft<'_>,
     like: &LikeSource<'_>,
-    first: usize,
 ) -> Option<(Vec<usize>, Timing)> {
     let source = table_of(&like.source).ok().filter(|_| like.includes("indexes"))?;
     let mut keys = draft.catalog.unique_keys(source.collection);
     let (_, key) = keys.find(|(_, key)| key.is_primary())?;
-    Some((key.plain_columns()?.iter().map(|column| first + column).collect(), key.timing()))
+    Some((key.plain_columns()?.iter().map(|it| like.first + it).collect(), key.timing()))
 }
 
 pub fn copy_constraints(
     draft: &mut Draft<'_>,
-    (like, first): (&LikeSource<'_>, usize),
+    like: &LikeSource<'_>,
     table: &Object,
 ) -> Result<()> {
     let is_included = |it: &&Arc<Object>| match it.item.indexed() {
@@ -150,7 +147,7 @@ pub fn copy_constraints(
     };
     for original in draft.session.catalog.dependents(like.source.id).filter(is_included) {
         let copy =
-            copied_constraint(draft, original, (&like.source, table), &|column| first + column)?;
+            copied_constraint(draft, original, (&like.source, table), &|it| like.first + it)?;
         draft.create(copy)?;
     }
     Ok(())

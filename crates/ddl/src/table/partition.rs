@@ -42,11 +42,7 @@ pub fn bind_partitioning(
         if let Some(name) = part.as_ident()
             && table.columns.iter().all(|it| it.name != name.value)
         {
-            bail!(
-                UNDEFINED_COLUMN,
-                "column \"{}\" named in partition key does not exist",
-                name.value
-            );
+            bail!(UNDEFINED_COLUMN, "column \"{name}\" named in partition key does not exist");
         }
         let (part, ty) =
             draft.expression(part, Clause::PartitionKey, Some(&scope), Assigned::Resolved)?;
@@ -135,26 +131,22 @@ pub fn bind_partition(
     };
     draft.reads.constrained.insert(table.collection);
     let Partitioning { strategy, key, .. } = router.partitioning;
+    let invalid = |problem: &str| Err(error!(INVALID_TABLE_DEFINITION, "{problem}"));
     let bound = match (strategy, written) {
-        (Strategy::Hash, BoundSyntax::Default) => bail!(
-            INVALID_TABLE_DEFINITION,
-            "a hash-partitioned table may not have a default partition"
-        ),
+        (Strategy::Hash, BoundSyntax::Default) => {
+            invalid("a hash-partitioned table may not have a default partition")?
+        }
         (_, BoundSyntax::Default) => Bound::Default,
         (Strategy::List, BoundSyntax::List(written)) => {
-            let mut values = written
-                .iter()
-                .map(|it| bound_value(draft, it, (table, &key[0])))
-                .collect::<Result<Vec<_>>>()?;
+            let values = written.iter().map(|it| bound_value(draft, it, (table, &key[0])));
+            let mut values = values.collect::<Result<Vec<_>>>()?;
             let mut seen = BTreeSet::new();
             values.retain(|value| seen.insert(value.clone()));
             Bound::List(values)
         }
         (Strategy::Range, BoundSyntax::Range(from, to)) => {
-            let (from, to) = (
-                bind_limits(draft, from, "FROM", table, key)?,
-                bind_limits(draft, to, "TO", table, key)?,
-            );
+            let from = bind_limits(draft, from, "FROM", table, key)?;
+            let to = bind_limits(draft, to, "TO", table, key)?;
             if Limit::compare(&from, &to).is_ge() {
                 let [from, to] = [&from, &to]
                     .map(|limits| draft.context().naming().limits(limits, &draft.session.context));
@@ -168,15 +160,11 @@ pub fn bind_partition(
             }
             Bound::Range { from, to }
         }
-        (Strategy::Hash, BoundSyntax::Hash { modulus: 0, .. }) => bail!(
-            INVALID_TABLE_DEFINITION,
-            "modulus for hash partition must be an integer value greater than zero"
-        ),
+        (Strategy::Hash, BoundSyntax::Hash { modulus: 0, .. }) => {
+            invalid("modulus for hash partition must be an integer value greater than zero")?
+        }
         (Strategy::Hash, BoundSyntax::Hash { modulus, remainder }) if remainder >= modulus => {
-            bail!(
-                INVALID_TABLE_DEFINITION,
-                "remainder for hash partition must be less than modulus"
-            )
+            invalid("remainder for hash partition must be less than modulus")?
         }
         (Strategy::Hash, &BoundSyntax::Hash { modulus, remainder }) => {
             let is_odd = |bound: &Bound| matches!(bound, Bound::Hash { modulus: other, .. } if modulus.max(*other) % modulus.min(*other) != 0);
@@ -188,30 +176,17 @@ pub fn bind_partition(
             }
             Bound::Hash { modulus, remainder }
         }
-        _ => bail!(
-            INVALID_TABLE_DEFINITION,
-            "invalid bound specification for a {} partition",
-            strategy.word()
-        ),
+        _ => invalid(&format!("invalid bound specification for a {} partition", strategy.word()))?,
     };
     let overlapping = router.partitions.iter().filter(|(_, other)| bound.overlaps(other));
     let first = overlapping.min_by(|a, b| match (a.1, b.1) {
         (Bound::Range { from: a, .. }, Bound::Range { from: b, .. }) => Limit::compare(a, b),
         _ => std::cmp::Ordering::Equal,
     });
-    match (first, &bound) {
-        (Some((other, _)), Bound::Default) => bail!(
-            INVALID_OBJECT_DEFINITION,
-            "partition \"{name}\" conflicts with existing default partition \"{}\"",
-            other.name
-        ),
-        (Some((other, _)), _) => bail!(
-            INVALID_OBJECT_DEFINITION,
-            "partition \"{name}\" would overlap partition \"{}\"",
-            other.name
-        ),
-        (None, _) => Ok(Partition { parent: parent.id, bound }),
-    }
+    let Some((other, _)) = first else { return Ok(Partition { parent: parent.id, bound }) };
+    let is_default = matches!(bound, Bound::Default);
+    let clash = if is_default { "conflicts with existing default" } else { "would overlap" };
+    bail!(INVALID_OBJECT_DEFINITION, "partition \"{name}\" {clash} partition \"{}\"", other.name)
 }
 
 /// Gives `partition`, and all beneath it, the indexes and constraints of `parent` that it lacks.

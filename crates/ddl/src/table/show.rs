@@ -2,8 +2,8 @@
 
 use freshet_bind::Naming;
 use freshet_catalog::{ColumnDefault, DefaultKind, Item, Object, Table};
-use freshet_repr::Result;
 use freshet_repr::quote::quote_identifier;
+use freshet_repr::{Error, Result};
 
 use crate::object::show::{qualified_name, storage_options};
 use crate::sequence::sequence_options;
@@ -25,11 +25,8 @@ pub fn sql(naming: Naming<'_>, object: &Object, table: &Table) -> Result<String>
     }
     let (name, key) = (naming.fully_qualified(object), naming.partition_key(object).transpose()?);
     let attachment = table.partition.as_ref().map(|it| {
-        let bound = naming.bound(&it.bound, &naming);
-        format!(
-            "; ALTER TABLE {} ATTACH PARTITION {name} {bound}",
-            qualified_name(naming, it.parent)
-        )
+        let (parent, bound) = (qualified_name(naming, it.parent), naming.bound(&it.bound, &naming));
+        format!("; ALTER TABLE {parent} ATTACH PARTITION {name} {bound}")
     });
     Ok(format!(
         "CREATE {}TABLE {name} ({}){}{}{}",
@@ -52,16 +49,12 @@ fn value_clause(naming: Naming<'_>, default: &ColumnDefault, table: &Table) -> R
         DefaultKind::Plain => format!("DEFAULT {value}"),
         DefaultKind::Generated => format!("GENERATED ALWAYS AS ({value}) STORED"),
         DefaultKind::Identity { always, sequence } => {
-            let options =
-                if let Some(Item::Sequence(it)) = naming.catalog.get(sequence).map(|it| &it.item) {
-                    format!(" ({})", sequence_options(it))
-                } else {
-                    String::new()
-                };
-            format!(
-                "GENERATED {} AS IDENTITY{options}",
-                if always { "ALWAYS" } else { "BY DEFAULT" }
-            )
+            let Some(Item::Sequence(sequence)) = naming.catalog.get(sequence).map(|it| &it.item)
+            else {
+                return Err(Error::internal("an identity column has no sequence"));
+            };
+            let when = if always { "ALWAYS" } else { "BY DEFAULT" };
+            format!("GENERATED {when} AS IDENTITY ({})", sequence_options(sequence))
         }
     })
 }

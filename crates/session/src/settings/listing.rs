@@ -22,10 +22,9 @@ impl SessionSettings for Settings {
 
     fn list(&self) -> Vec<SettingInfo> {
         let listed = |Definition { name, kind, default, description, .. }: &'static Definition| {
-            let number = if let Kind::Number(quantity, least, greatest) = kind {
-                Some((quantity, (*least, *greatest)))
-            } else {
-                None
+            let number = match kind {
+                Kind::Number(quantity, least, greatest) => Some((quantity, (*least, *greatest))),
+                _ => None,
             };
             let plain = |value: &str| match number.map(|(quantity, _)| quantity.parse(name, value))
             {

@@ -1,7 +1,7 @@
 //! How the values of settings are spelled: booleans, numbers with units, and lists of names.
 
 use freshet_repr::quote::quote_identifier;
-use freshet_repr::{Error, Result, codec, error};
+use freshet_repr::{Error, Result, bail, codec, error};
 
 pub fn invalid(name: &str, value: &str) -> Error {
     error!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"{name}\": \"{value}\"")
@@ -11,9 +11,7 @@ pub fn invalid(name: &str, value: &str) -> Error {
 pub fn boolean(name: &str, value: &str) -> Result<&'static str> {
     match codec::parse_bool(value) {
         Some(is_on) => Ok(if is_on { "on" } else { "off" }),
-        None => {
-            Err(error!(INVALID_PARAMETER_VALUE, "parameter \"{name}\" requires a Boolean value"))
-        }
+        None => bail!(INVALID_PARAMETER_VALUE, "parameter \"{name}\" requires a Boolean value"),
     }
 }
 
@@ -84,31 +82,9 @@ pub fn join_names(names: &[String]) -> String {
 }
 
 pub fn split_names(name: &str, value: &str) -> Result<Vec<String>> {
-    let malformed = || invalid(name, value).with_detail("List syntax is invalid.");
-    let mut names = Vec::new();
-    let mut rest = value.trim_start();
-    while !rest.is_empty() {
-        if rest.starts_with('"') {
-            let mut pieces = Vec::new();
-            while let Some(opened) = rest.strip_prefix('"') {
-                let (piece, after) = opened.split_once('"').ok_or_else(malformed)?;
-                pieces.push(piece);
-                rest = after;
-            }
-            names.push(pieces.join("\""));
-        } else {
-            let end = rest.find(|c: char| c == ',' || c.is_whitespace()).unwrap_or(rest.len());
-            if end == 0 {
-                return Err(malformed());
-            }
-            names.push(rest[..end].to_ascii_lowercase());
-            rest = &rest[end..];
-        }
-        rest = rest.trim_start();
-        if !rest.is_empty() {
-            let after = rest.strip_prefix(',').map(str::trim_start);
-            rest = after.filter(|after| !after.is_empty()).ok_or_else(malformed)?;
-        }
+    if value.trim().is_empty() {
+        return Ok(Vec::new());
     }
-    Ok(names)
+    let malformed = |_| invalid(name, value).with_detail("List syntax is invalid.");
+    freshet_bind::split_names(value, ',').map_err(malformed)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use freshet_catalog::{Index, Item, Object, UniqueKey};
+use freshet_catalog::{Index, Item, Object, Table, UniqueKey};
 use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
 use freshet_expr::{Context, Scalar, Volatility};
 use freshet_plan::Condition;
@@ -14,8 +14,7 @@ use freshet_plan::physical::Plan;
 use freshet_query::{Filter, Rows, Source};
 use freshet_repr::datetime::{IntervalStyle, timestamp_of};
 use freshet_repr::{
-    CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, ShardId, Time, TimeZone,
-    Update, bail,
+    CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, Time, TimeZone, Update, bail,
 };
 use freshet_storage::{Hold, ReadAt, Scan, Shard};
 use freshet_system::SessionCatalog;
@@ -101,6 +100,13 @@ impl Reader {
 
     fn shared(&self) -> Rc<Reader> {
         self.this.upgrade().expect("a reader exists only inside its Rc")
+    }
+
+    pub fn optimize(&self, relation: Relation) -> Result<Relation> {
+        let SessionContext { cluster, context, .. } = &self.session_context;
+        with_environment(&self.coordinator, &self.private.catalog, *cluster, |environment| {
+            freshet_plan::optimize(relation, environment, &**context)
+        })
     }
 
     pub fn execute(&self, relation: Relation) -> Result<Rows> {
@@ -207,15 +213,15 @@ impl Reader {
     }
 
     /// The rows of a table whose stored key starts with the wanted values.
-    fn table_rows(&self, (table, shard): (&Object, ShardId), wanted: Wanted<'_>) -> Result<Rows> {
-        let tables = self.tables();
-        let shard = tables.shard(shard)?;
+    fn table_rows(&self, table: &Table, wanted: Wanted<'_>) -> Result<Rows> {
+        let (tables, object) = (self.tables(), self.object(table.collection)?);
+        let shard = tables.shard(table.durable.shard)?;
         self.note_table(shard, wanted);
         // Only storage knows which partitions it had at another time.
-        if self.holds.is_some() && table.item.partitioning().is_some() {
+        if self.holds.is_some() && table.partitioning.is_some() {
             return Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time))));
         }
-        let mut scan = tables.scan(table, wanted.values, self.condition(wanted.filter))?;
+        let mut scan = tables.scan(object, wanted.values, self.condition(wanted.filter))?;
         Ok(self.checked_pages(move || scan.next_page()))
     }
 
@@ -279,16 +285,12 @@ impl Reader {
             session_context.context =
                 Rc::new(InZone { time_zone, now, session: session_context.context });
         }
-        let (catalog, context) = (&self.private.catalog, &*session_context.context);
-        let relation = freshet_bind::bind_definition(catalog, view)?;
+        let relation = freshet_bind::bind_definition(&self.private.catalog, view)?;
         self.hold_all(&relation)?;
-        let relation = relation.filter(self.condition(filter).predicates(context.time_zone()));
-        let relation =
-            with_environment(&self.coordinator, catalog, session_context.cluster, |environment| {
-                freshet_plan::optimize(relation, environment, context)
-            })?;
-        Rc::new_cyclic(|this| Reader { this: Weak::clone(this), session_context, ..self.clone() })
-            .execute(relation)
+        let predicates = self.condition(filter).predicates(session_context.context.time_zone());
+        let reader =
+            Rc::new_cyclic(|this| Reader { this: this.clone(), session_context, ..self.clone() });
+        reader.execute(reader.optimize(relation.filter(predicates))?)
     }
 
     /// The committed indexes whose keys mean the same as in this session's queries.
@@ -361,17 +363,12 @@ impl Source for Reader {
     fn scan(&self, collection: CollectionId, filter: &Filter) -> Result<Rows> {
         let wanted = Wanted::passing(filter);
         match self.item(collection)? {
-            Item::Table(table) => {
-                self.table_rows((self.object(collection)?, table.durable.shard), wanted)
-            }
+            Item::Table(table) => self.table_rows(table, wanted),
             Item::System(_) => self.subject()?.scan(collection).map(once_each),
             Item::Sequence(sequence) => {
                 let (last, is_called) = self.coordinator.sequence_value(sequence);
-                Ok(once_each([Row::pack([
-                    Datum::Int(last),
-                    Datum::Int(0),
-                    Datum::Bool(is_called),
-                ])]))
+                let row = Row::pack([Datum::Int(last), Datum::Int(0), Datum::Bool(is_called)]);
+                Ok(once_each([row]))
             }
             _ => match self.view_shard(collection, wanted)? {
                 Some(shard) => Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time)))),
@@ -429,9 +426,7 @@ impl Source for Reader {
         if let Some(table) = table {
             return Ok(Some(match key.len() == order.len() {
                 true => once_each(self.tables().row(table.durable.shard, values.as_ref())?),
-                false => {
-                    self.table_rows((self.object(collection)?, table.durable.shard), wanted)?
-                }
+                false => self.table_rows(table, wanted)?,
             }));
         }
         let Some(shard) = self.view_shard(collection, wanted)? else { return Ok(None) };

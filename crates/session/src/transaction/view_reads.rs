@@ -63,10 +63,9 @@ impl ViewReads {
             let filters = read.selections.filters(&context.time_zone);
             plans += filters.len();
             if plans > MAX_PLANS {
-                Lineage::of(&read.inputs)
-                    .bases
-                    .iter()
-                    .for_each(|base| reads.table(base, snapshot.time()).add_everything());
+                for table in &Lineage::of(&read.inputs).bases {
+                    reads.table(table, snapshot.time()).add_everything();
+                }
                 continue;
             }
             let catalog = snapshot.catalog();

@@ -7,8 +7,8 @@ use freshet_catalog::{Catalog, Item, Object, Operation};
 use freshet_coordinator::descriptor;
 use freshet_expr::{Context, Scalar};
 use freshet_repr::memory::{self, Claimant};
-use freshet_repr::{Column, Interrupt, Result, Row, error};
-use freshet_table::{Change, RowAction, StatementChecks, StatementContext, Workspace};
+use freshet_repr::{Column, Interrupt, Result, error};
+use freshet_table::{StatementContext, Workspace};
 
 use super::{SessionContext, Transaction};
 
@@ -28,7 +28,7 @@ impl StatementContext for SessionContext {
     fn name_key_part(&self, catalog: &Catalog, key: &Object, part: &Scalar) -> Option<String> {
         let search_path = ["public".to_owned()];
         let naming = self.naming(catalog, key, &search_path)?;
-        naming.index_part(&naming.index(key)?, part, true).ok()
+        naming.key_part(part, naming.index(key)?.columns, true).ok()
     }
 
     fn describe_partition_part(
@@ -74,20 +74,6 @@ impl Transaction {
             writes: &mut self.private.writes,
             statement: session_context,
         }
-    }
-
-    /// Does a statement's only write, with all that follows from it. Returns the number of rows.
-    pub fn insert(
-        &mut self,
-        table: &Object,
-        rows: &mut dyn Iterator<Item = Result<Row>>,
-        session_context: &SessionContext,
-    ) -> Result<u64> {
-        let (mut workspace, mut checks) =
-            (self.workspace(session_context), StatementChecks::default());
-        let change = Change { table, action: RowAction::Insert(None), has_siblings: false };
-        let count = workspace.change(change, rows, None, &mut checks)?;
-        workspace.settle(checks).map(|()| count)
     }
 
     pub fn truncate(

@@ -1,57 +1,36 @@
 //! Roles, `GRANT` and `REVOKE`.
 
 use freshet_catalog::{Attribute, Class, ObjectKind, Secret};
-use freshet_repr::{Result, bail, error};
+use freshet_repr::{Result, bail};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
 use crate::tree::{
-    Access, Grantable, Granted, Granting, PrivilegeList, RoleChange, RoleName, RoleOptions,
+    Ddl, Grantable, Granted, Granting, Ident, PrivilegeList, RoleChange, RoleName, RoleOptions,
 };
 
 impl Reader {
-    pub(super) fn at_access(&self) -> bool {
-        let is_about_role =
-            matches!(self.word_at(1), "role" | "user" | "group") && self.word_at(2) != "mapping";
-        matches!(self.word(), "grant" | "revoke" | "reassign")
-            || (matches!(self.word(), "create" | "alter" | "drop") && is_about_role)
-            || self.at("drop owned")
-            || self.at("alter default privileges")
+    /// Takes `ROLE` or one of its synonyms.
+    pub(super) fn role_word(&mut self) -> Option<&'static str> {
+        if self.at("user mapping") { None } else { self.eat_any(&["role", "user", "group"]) }
     }
 
-    pub(super) fn access(&mut self) -> Result<Access> {
-        if matches!(self.word(), "grant" | "revoke") {
-            return self.grant();
-        } else if self.eat("alter default privileges") {
-            return self.default_privileges();
-        } else if self.eat("reassign") {
-            self.expect("owned by")?;
-            let from = self.list(Self::role)?;
-            self.expect("to")?;
-            return Ok(Access::Reassign { from, to: self.role()? });
-        } else if self.eat("drop owned") {
-            self.expect("by")?;
-            return Ok(Access::DropOwned {
-                roles: self.list(Self::role)?,
-                cascade: self.cascades(),
-            });
+    pub(super) fn create_role(&mut self, can_log_in: bool) -> Result<Ddl> {
+        let name = self.new_bare_name(|reader| reader.new_role_name().map(Ident::new))?;
+        let mut options = self.role_options(true)?;
+        if can_log_in {
+            options.attributes.insert(0, (Attribute::Login, true));
         }
-        let (verb, noun) = (self.label()?.value, self.label()?.value);
-        match &*verb {
-            "create" => {
-                let (if_not_exists, name) = (self.eat("if not exists"), self.new_role_name()?);
-                let mut options = self.role_options(true)?;
-                if noun == "user" {
-                    options.attributes.insert(0, (Attribute::Login, true));
-                }
-                Ok(Access::CreateRole { name, if_not_exists, options })
-            }
-            "drop" => {
-                let if_exists = self.eat("if exists");
-                Ok(Access::DropRoles { roles: self.list(Self::role)?, if_exists })
-            }
-            _ => self.alter_role(),
-        }
+        Ok(Ddl::CreateRole(name, options))
+    }
+
+    pub(super) fn reassign(&mut self) -> Result<Ddl> {
+        let from = self.behind("reassign owned by", Self::roles)?;
+        Ok(Ddl::Reassign { from, to: self.behind("to", Self::role)? })
+    }
+
+    pub(super) fn roles(&mut self) -> Result<Vec<RoleName>> {
+        self.list(Self::role)
     }
 
     pub(super) fn role(&mut self) -> Result<RoleName> {
@@ -71,21 +50,19 @@ impl Reader {
         match self.role()? {
             RoleName::Named(name) => Ok(name),
             RoleName::Public => bail!(RESERVED_NAME, "role name \"public\" is reserved"),
-            _ => bail!(RESERVED_NAME, "{word} cannot be used as a role name here"),
+            RoleName::Current | RoleName::Session => {
+                bail!(RESERVED_NAME, "{word} cannot be used as a role name here")
+            }
         }
     }
 
-    fn alter_role(&mut self) -> Result<Access> {
+    pub(super) fn alter_role(&mut self) -> Result<Ddl> {
         self.refuse(&["all"])?;
         let role = self.role()?;
         self.refuse(&["in database"])?;
         if let Some(words) = self.eat_any(&["add user", "drop user"]) {
             let how = Granting { revokes: words == "drop user", ..Granting::default() };
-            return Ok(Access::Membership {
-                groups: vec![role],
-                members: self.list(Self::role)?,
-                how,
-            });
+            return Ok(Ddl::Membership { groups: vec![role], members: self.roles()?, how });
         }
         let change = if self.eat("rename to") {
             RoleChange::Rename(self.new_role_name()?)
@@ -94,7 +71,7 @@ impl Reader {
         } else {
             RoleChange::Options(self.role_options(false)?)
         };
-        Ok(Access::AlterRole(role, change))
+        Ok(Ddl::AlterRole(role, change))
     }
 
     fn role_options(&mut self, is_new: bool) -> Result<RoleOptions> {
@@ -105,17 +82,14 @@ impl Reader {
             let named = |name| Attribute::ALL.iter().find(|it| Some(it.1) == name).map(|it| it.0);
             let attribute = (named(Some(&word)).map(|it| (it, true)))
                 .or_else(|| named(word.strip_prefix("no")).map(|it| (it, false)));
-            let mut roles =
-                |reader: &mut Self, list: fn(&mut RoleOptions) -> &mut Vec<RoleName>| {
-                    let given = reader.list(Self::role);
-                    given.map(|given| !std::mem::replace(list(&mut options), given).is_empty())
+            let lists = ["in role", "in group", "role", "user", "admin"];
+            let is_repeated = if is_new && let Some(words) = self.eat_any(&lists) {
+                let list = match words {
+                    "admin" => &mut options.admins,
+                    "role" | "user" => &mut options.members,
+                    _ => &mut options.groups,
                 };
-            let is_repeated = if is_new && self.eat_any(&["in role", "in group"]).is_some() {
-                roles(self, |options| &mut options.groups)?
-            } else if is_new && self.eat_any(&["role", "user"]).is_some() {
-                roles(self, |options| &mut options.members)?
-            } else if is_new && self.eat("admin") {
-                roles(self, |options| &mut options.admins)?
+                !std::mem::replace(list, self.roles()?).is_empty()
             } else if let Some((attribute, is_set)) = attribute {
                 self.advance();
                 let is_repeated = options.attributes.iter().any(|it| it.0 == attribute);
@@ -141,10 +115,7 @@ impl Reader {
 
     /// Up to `ON`, `TO` or `FROM`.
     fn granted(&mut self) -> Result<(Granting, Vec<Granted>)> {
-        let revokes = self.eat("revoke");
-        if !revokes {
-            self.expect("grant")?;
-        }
+        let revokes = self.either("revoke", "grant")?;
         let is_about_option =
             revokes && self.eat_any(&["grant option for", "admin option for"]).is_some();
         let words = self.list(|reader| {
@@ -168,19 +139,18 @@ impl Reader {
         Ok(roles)
     }
 
-    fn grant(&mut self) -> Result<Access> {
+    pub(super) fn grant(&mut self) -> Result<Ddl> {
         let (mut how, privileges) = self.granted()?;
         if !self.eat("on") {
-            let group = |(name, columns): (String, Vec<_>)| match columns.is_empty() {
-                true => Ok(RoleName::Named(name)),
-                false => Err(error!(
+            if privileges.iter().any(|(_, columns)| !columns.is_empty()) {
+                bail!(
                     INVALID_GRANT_OPERATION,
                     "column names cannot be included in GRANT/REVOKE ROLE"
-                )),
-            };
-            let groups = privileges.into_iter().map(group).collect::<Result<_>>()?;
+                );
+            }
+            let groups = privileges.into_iter().map(|(name, _)| RoleName::Named(name)).collect();
             let members = self.grantees(&mut how, "with admin option")?;
-            return Ok(Access::Membership { groups, members, how });
+            return Ok(Ddl::Membership { groups, members, how });
         }
         let on = if self.eat("all") {
             let class = self.class()?;
@@ -195,37 +165,33 @@ impl Reader {
             Grantable::Named(kind, self.list(|reader| reader.name_of_kind(kind))?)
         };
         let grantees = self.grantees(&mut how, "with grant option")?;
-        Ok(Access::Privileges { on, list: PrivilegeList { privileges, grantees, how } })
+        Ok(Ddl::Privileges { on, list: PrivilegeList { privileges, grantees, how } })
     }
 
     fn class(&mut self) -> Result<Class> {
-        let words =
-            ["tables", "sequences", "types", "schemas", "functions", "procedures", "routines"];
-        Ok(match self.expect_any(&words)? {
-            "tables" => Class::Relation,
-            "sequences" => Class::Sequence,
-            "types" => Class::Type,
-            "schemas" => Class::Schema,
-            _ => Class::Function,
+        Ok(match self.eat_any(&["tables", "sequences", "types", "schemas"]) {
+            Some("tables") => Class::Relation,
+            Some("sequences") => Class::Sequence,
+            Some("types") => Class::Type,
+            Some(_) => Class::Schema,
+            None => self
+                .expect_any(&["functions", "procedures", "routines"])
+                .map(|_| Class::Function)?,
         })
     }
 
-    fn default_privileges(&mut self) -> Result<Access> {
+    pub(super) fn default_privileges(&mut self) -> Result<Ddl> {
         let (mut creators, mut schemas) = (Vec::new(), Vec::new());
         while let Some(words) = self.eat_any(&["for role", "for user", "in schema"]) {
             match words {
                 "in schema" => schemas.extend(self.list(Self::identifier)?),
-                _ => creators.extend(self.list(Self::role)?),
+                _ => creators.extend(self.roles()?),
             }
         }
         let (mut how, privileges) = self.granted()?;
-        self.expect("on")?;
-        let (class, grantees) = (self.class()?, self.grantees(&mut how, "with grant option")?);
-        Ok(Access::Defaults {
-            creators,
-            schemas,
-            class,
-            list: PrivilegeList { privileges, grantees, how },
-        })
+        let class = self.behind("on", Self::class)?;
+        let grantees = self.grantees(&mut how, "with grant option")?;
+        let list = PrivilegeList { privileges, grantees, how };
+        Ok(Ddl::Defaults { creators, schemas, class, list })
     }
 }

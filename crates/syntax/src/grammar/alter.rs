@@ -7,37 +7,21 @@ use sqlparser::tokenizer::Token;
 use super::options::add_option;
 use super::{Reader, unexpected_at};
 use crate::tree::{
-    Alteration, Change, Commented, Ident, NamedOption, ObjectName, OptionValue, SessionCommand,
+    Change, Commented, Ddl, Ident, NamedOption, ObjectName, OptionValue, SessionCommand,
 };
 
 impl Reader {
-    pub(super) fn at_alteration(&self) -> bool {
-        matches!(self.word(), "alter" | "comment")
-            || self.at_access()
-            || (matches!(self.word(), "create" | "drop") && self.word_at(1) == "database")
+    pub(super) fn create_database(&mut self) -> Result<Ddl> {
+        Ok(Ddl::CreateDatabase(self.new_bare_name(Self::identifier)?, self.database_options()?))
     }
 
-    pub(super) fn alteration(&mut self) -> Result<Alteration> {
-        if self.at_access() {
-            return self.access().map(Alteration::Access);
+    pub(super) fn drop_database(&mut self) -> Result<Ddl> {
+        let (if_exists, name) = (self.eat("if exists"), self.identifier()?);
+        let force = self.eat("with") || *self.peek() == Token::LParen;
+        if force {
+            self.parenthesized_list(|reader| reader.expect("force"))?;
         }
-        match self.eat_any(&["alter", "comment", "create database", "drop database"]) {
-            Some("alter") => self.alter(),
-            Some("comment") => self.comment(),
-            Some("create database") => {
-                let (if_not_exists, name) = (self.eat("if not exists"), self.identifier()?);
-                let options = self.database_options()?;
-                Ok(Alteration::CreateDatabase { name, if_not_exists, options })
-            }
-            _ => {
-                let (if_exists, name) = (self.eat("if exists"), self.identifier()?);
-                let force = self.eat("with") || *self.peek() == Token::LParen;
-                if force {
-                    self.parenthesized_list(|reader| reader.expect("force"))?;
-                }
-                Ok(Alteration::DropDatabase { name, if_exists, force })
-            }
-        }
+        Ok(Ddl::DropDatabase { name, if_exists, force })
     }
 
     pub(super) fn name_of_kind(&mut self, kind: ObjectKind) -> Result<ObjectName> {
@@ -49,12 +33,14 @@ impl Reader {
         if kind == ObjectKind::Cluster { self.label() } else { self.identifier() }
     }
 
-    fn alter(&mut self) -> Result<Alteration> {
-        for words in ["large object", "system"] {
-            if self.at(words) {
-                return Err(self.unsupported(format!("ALTER {}", words.to_ascii_uppercase())));
-            }
+    pub(super) fn alter(&mut self) -> Result<Ddl> {
+        self.advance();
+        if self.eat("default privileges") {
+            return self.default_privileges();
+        } else if self.role_word().is_some() {
+            return self.alter_role();
         }
+        self.refuse_after("ALTER", &["large object", "system"])?;
         let kind = self.object_kind("ALTER")?;
         self.refuse(&["all in tablespace"])?;
         let is_relation = kind.is_relation();
@@ -71,11 +57,10 @@ impl Reader {
         } else if kind.is_in_schema() && self.eat("set schema") {
             Change::SetSchema(self.identifier()?)
         } else if is_relation && self.eat("rename constraint") {
-            self.old_and_new(Self::identifier)
-                .map(|(old, new)| Change::RenameConstraint(old, new))?
+            Change::RenameConstraint(self.identifier()?, self.behind("to", Self::identifier)?)
         } else if is_relation && self.eat("rename") {
             self.eat("column");
-            self.old_and_new(Self::identifier).map(|(old, new)| Change::RenameColumn(old, new))?
+            Change::RenameColumn(self.identifier()?, self.behind("to", Self::identifier)?)
         } else if matches!(kind, ObjectKind::MaterializedView | ObjectKind::Index)
             && self.eat("replan")
         {
@@ -90,6 +75,8 @@ impl Reader {
             && self.eat("refresh schema")
         {
             Change::RefreshSchema
+        } else if kind == ObjectKind::Sequence && !matches!(self.word(), "owner" | "set") {
+            Change::SequenceOptions(Box::new(self.some_sequence_options()?))
         } else if is_relation {
             Change::Actions(self.list(|reader| reader.table_action(kind, &name))?)
         } else if self.eat("owner to") {
@@ -111,18 +98,12 @@ impl Reader {
                 _ => return Err(self.unexpected()),
             }
         };
-        Ok(Alteration::Alter { kind, name, if_exists, is_only, change })
-    }
-
-    fn old_and_new<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<(T, T)> {
-        let old = item(self)?;
-        self.expect("to")?;
-        Ok((old, item(self)?))
+        Ok(Ddl::Alter { kind, name, if_exists, is_only, change })
     }
 
     fn label_change(&mut self) -> Result<Change> {
         if self.eat("rename value") {
-            return self.old_and_new(Self::string).map(|(old, new)| Change::RenameLabel(old, new));
+            return Ok(Change::RenameLabel(self.string()?, self.behind("to", Self::string)?));
         }
         self.refuse(&[
             "add attribute",
@@ -149,8 +130,8 @@ impl Reader {
     pub(super) fn setting_change(&mut self) -> Result<(Option<String>, Vec<String>)> {
         let span = self.span();
         match self.session_command()? {
-            Some(SessionCommand::Set { name, values, local: false }) => Ok((Some(name), values)),
-            Some(SessionCommand::Reset(name)) => Ok((name, Vec::new())),
+            SessionCommand::Set { name, values, local: false } => Ok((Some(name), values)),
+            SessionCommand::Reset(name) => Ok((name, Vec::new())),
             _ => Err(unexpected_at(span)),
         }
     }
@@ -174,14 +155,12 @@ impl Reader {
         Ok(options)
     }
 
-    fn comment(&mut self) -> Result<Alteration> {
-        self.expect("on")?;
+    pub(super) fn comment(&mut self) -> Result<Ddl> {
+        self.expect("comment on")?;
         self.refuse(&["large object"])?;
         let subject = if self.eat("column") {
-            let mut relation = self.name()?;
-            let column = relation.0.pop();
-            match column.filter(|_| !relation.0.is_empty()) {
-                Some(column) => Commented::Column(relation, column),
+            match self.name()?.split_last() {
+                Some((relation, column)) => Commented::Column(relation, column.clone()),
                 None => bail!(SYNTAX_ERROR, "column name must be qualified"),
             }
         } else if self.eat("constraint") {
@@ -194,7 +173,7 @@ impl Reader {
             Commented::Object(kind, self.name_of_kind(kind)?)
         };
         self.expect("is")?;
-        let text = if self.eat("null") { String::new() } else { self.string()? };
-        Ok(Alteration::Comment(subject, text))
+        let text = (!self.eat("null")).then(|| self.string()).transpose()?;
+        Ok(Ddl::Comment(subject, text.filter(|text| !text.is_empty())))
     }
 }

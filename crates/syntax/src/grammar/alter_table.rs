@@ -30,9 +30,7 @@ impl Reader {
         }
         if self.at("set") && *self.peek_at(1) == Token::LParen {
             self.advance();
-            return self
-                .parameters_of(kind)
-                .map(|given| Some(Tuning::Parameters { given, is_set: true }));
+            return Ok(Some(Tuning::Parameters { given: self.parameters_of(kind)?, is_set: true }));
         }
         #[rustfmt::skip]
         const WORDS: &[&str] = &[
@@ -78,9 +76,7 @@ impl Reader {
         if let Some(action) = self.partition_action()? {
             return Ok(action);
         }
-        if let Some(words) = OTHER_ACTIONS.iter().find(|words| self.at(words)) {
-            return Err(self.unsupported(format!("ALTER TABLE {}", words.to_ascii_uppercase())));
-        }
+        self.refuse_after("ALTER TABLE", OTHER_ACTIONS)?;
         #[rustfmt::skip]
         const WORDS: &[&str] = &[
             "add", "alter constraint", "alter", "drop constraint", "drop", "owner to", "set logged",
@@ -149,7 +145,9 @@ impl Reader {
         Ok(match self.eat_any(WORDS) {
             Some("add generated") => match self.generated()? {
                 ColumnValue::Identity(identity) => ColumnAction::AddIdentity(Box::new(identity)),
-                _ => return Err(unexpected_at(span)),
+                ColumnValue::Default(_) | ColumnValue::Generated(_) => {
+                    return Err(unexpected_at(span));
+                }
             },
             Some("drop default") => ColumnAction::DropDefault,
             Some("drop expression") => {
@@ -161,8 +159,7 @@ impl Reader {
             Some("drop not null") => ColumnAction::SetNotNull(false),
             Some("set not null") => ColumnAction::SetNotNull(true),
             Some("set default") => {
-                let start = self.span();
-                ColumnAction::SetDefault(Box::new(self.expression()?), self.span_since(start))
+                ColumnAction::SetDefault(Box::new(self.spanned(Self::expression)?))
             }
             Some("set statistics") => match self.constant()?.parse::<i32>() {
                 Ok(-1..) => ColumnAction::Tune("SET STATISTICS"),
@@ -193,11 +190,7 @@ impl Reader {
         let (mut always, mut options) = (None, SequenceOptions::default());
         loop {
             if self.eat("set generated") {
-                let is_always = self.eat("always");
-                if !is_always {
-                    self.expect("by default")?;
-                }
-                always = Some(is_always);
+                always = Some(self.either("always", "by default")?);
             } else if !((self.at("restart") || self.eat("set"))
                 && self.sequence_option(&mut options)?)
             {

@@ -40,13 +40,11 @@ impl Reader {
         let mut call = self.application()?;
         if self.eat("within") {
             self.expect("group")?;
-            call.within_group = self.parenthesized(|reader| {
-                reader.expect("order by")?;
-                reader.list(Self::sort_by)
-            })?;
+            let keys = |reader: &mut Self| reader.list(Self::sort_by);
+            call.within_group = self.parenthesized(|reader| reader.behind("order by", keys))?;
         }
         call.filter = self.after("filter", |reader| {
-            reader.parenthesized(|reader| reader.expect("where").and_then(|()| reader.expression()))
+            reader.parenthesized(|reader| reader.behind("where", Self::expression))
         })?;
         call.over = self.after("over", |reader| match reader.peek() {
             Token::LParen => Ok(Over::Window(Box::new(reader.window()?))),
@@ -115,11 +113,7 @@ impl Reader {
 
     fn cast(&mut self) -> Result<Expr> {
         self.advance();
-        self.parenthesized(|reader| {
-            let operand = reader.expression()?;
-            reader.expect("as")?;
-            Ok(cast(operand, reader.type_name()?))
-        })
+        self.parenthesized(|it| Ok(cast(it.expression()?, it.behind("as", Self::type_name)?)))
     }
 
     /// Adds the arguments that follow after commas.
@@ -133,8 +127,7 @@ impl Reader {
     fn extract(&mut self) -> Result<Plain> {
         let span = self.span();
         let field = if self.at_string() { self.string()? } else { self.identifier()?.value };
-        self.expect("from")?;
-        Ok(("extract", vec![string(field, span), self.expression()?]))
+        Ok(("extract", vec![string(field, span), self.behind("from", Self::expression)?]))
     }
 
     fn normalize(&mut self) -> Result<Plain> {
@@ -152,26 +145,21 @@ impl Reader {
         if !self.eat("placing") {
             return Ok(("overlay", self.and_the_rest(arguments)?));
         }
-        arguments.push(self.expression()?);
-        self.expect("from")?;
-        arguments.push(self.expression()?);
+        arguments.extend([self.expression()?, self.behind("from", Self::expression)?]);
         arguments.extend(self.after("for", Self::expression)?);
         Ok(("overlay", arguments))
     }
 
     fn position_in(&mut self) -> Result<Plain> {
         let needle = self.restricted_expression()?;
-        self.expect("in")?;
-        Ok(("position", vec![self.restricted_expression()?, needle]))
+        Ok(("position", vec![self.behind("in", Self::restricted_expression)?, needle]))
     }
 
     fn substring(&mut self) -> Result<Plain> {
         let mut arguments = vec![self.expression()?];
         let span = self.span();
         if self.eat("similar") {
-            arguments.push(self.expression()?);
-            self.expect("escape")?;
-            arguments.push(self.expression()?);
+            arguments.extend([self.expression()?, self.behind("escape", Self::expression)?]);
         } else if self.eat("from") {
             arguments.push(self.expression()?);
             arguments.extend(self.after("for", Self::expression)?);

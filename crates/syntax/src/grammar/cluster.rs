@@ -1,25 +1,24 @@
 //! Clusters, and copies of what runs on them.
 
-use freshet_repr::{Result, error};
+use freshet_repr::Result;
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
-use crate::tree::{ClusterOptions, CopyCluster, Ddl, Ident, ObjectName, duration, locate};
+use super::options::set_once;
+use crate::tree::{ClusterOptions, CopyCluster, Ddl, Ident, ObjectName, duration};
 
 impl Reader {
     pub(super) fn create_cluster(&mut self) -> Result<Ddl> {
-        let (if_not_exists, name) = (self.eat("if not exists"), self.label()?);
-        let options = self.cluster_options_if_any()?.unwrap_or_default();
-        Ok(Ddl::CreateCluster { name, if_not_exists, options })
+        let name = self.new_bare_name(Self::label)?;
+        Ok(Ddl::CreateCluster(name, self.cluster_options_if_any()?.unwrap_or_default()))
     }
 
     pub(super) fn copy_cluster(&mut self) -> Result<Ddl> {
-        self.expect("copy cluster")?;
-        let old = self.label()?;
-        self.expect("to")?;
-        let (new, options) = (self.label()?, self.cluster_options_if_any()?);
-        self.expect("into schema")?;
-        Ok(Ddl::CopyCluster(CopyCluster { old, new, options, schema: self.identifier()? }))
+        let (old, new) =
+            (self.behind("copy cluster", Self::label)?, self.behind("to", Self::label)?);
+        let options = self.cluster_options_if_any()?;
+        let schema = self.behind("into schema", Self::identifier)?;
+        Ok(Ddl::CopyCluster(CopyCluster { old, new, options, schema }))
     }
 
     fn cluster_options_if_any(&mut self) -> Result<Option<ClusterOptions>> {
@@ -31,23 +30,14 @@ impl Reader {
         self.parenthesized_list(|reader| {
             let Ident { value: name, span, .. } = reader.label()?;
             reader.eat_token(&Token::Eq);
-            let is_repeated = match &*name {
-                "workers" => options.workers.replace(reader.integer()?).is_some(),
+            match &*name {
+                "workers" => set_once(&mut options.workers, reader.integer()?, span),
                 "addresses" => {
-                    options.addresses.replace(reader.parenthesized_list(Self::string)?).is_some()
+                    set_once(&mut options.addresses, reader.parenthesized_list(Self::string)?, span)
                 }
-                "secret" => options.secret.replace(reader.name()?).is_some(),
-                "timeout" => options.timeout.replace(duration(&reader.string()?)?).is_some(),
-                _ => {
-                    return Err(locate(
-                        error!(SYNTAX_ERROR, "option \"{name}\" not recognized"),
-                        span,
-                    ));
-                }
-            };
-            match is_repeated {
-                true => Err(locate(error!(SYNTAX_ERROR, "conflicting or redundant options"), span)),
-                false => Ok(()),
+                "secret" => set_once(&mut options.secret, reader.name()?, span),
+                "timeout" => set_once(&mut options.timeout, duration(&reader.string()?)?, span),
+                _ => fail!(span.position(), SYNTAX_ERROR, "option \"{name}\" not recognized"),
             }
         })?;
         Ok(options)
@@ -55,11 +45,7 @@ impl Reader {
 
     /// `REPLACE (a WITH b, ...)`, if it is next.
     pub(super) fn stand_ins(&mut self) -> Result<Vec<(ObjectName, ObjectName)>> {
-        let pair = |reader: &mut Self| {
-            let input = reader.name()?;
-            reader.expect("with")?;
-            Ok((input, reader.name()?))
-        };
+        let pair = |reader: &mut Self| Ok((reader.name()?, reader.behind("with", Self::name)?));
         Ok(self.after("replace", |reader| reader.parenthesized_list(pair))?.unwrap_or_default())
     }
 }

@@ -5,9 +5,7 @@ use freshet_repr::{Result, error};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
-use crate::tree::{
-    ConstraintKind, Ident, KeyDefinition, Reference, Span, Syntax, TableConstraint, locate,
-};
+use crate::tree::{ConstraintKind, Ident, KeyDefinition, Reference, Span, Syntax, TableConstraint};
 
 const TIMINGS: [&str; 4] =
     ["deferrable", "not deferrable", "initially deferred", "initially immediate"];
@@ -32,10 +30,9 @@ impl Reader {
         };
         let mut is_valid = !self.eat("not valid");
         // No table has descendants that could inherit a check.
-        let no_inherit = |reader: &mut Self| {
-            matches!(kind, ConstraintKind::Check(_)) && reader.eat("no inherit")
-        };
-        no_inherit(self);
+        if let ConstraintKind::Check(_) = kind {
+            self.eat("no inherit");
+        }
         let timing = self.timing()?;
         is_valid &= !self.eat("not valid");
         let refusal = match &kind {
@@ -46,7 +43,9 @@ impl Reader {
                 "PRIMARY KEY constraints cannot be marked NOT VALID"
             }
             ConstraintKind::Key(_) if !is_valid => "UNIQUE constraints cannot be marked NOT VALID",
-            _ => return Ok(TableConstraint { name, kind, timing, is_valid, span }),
+            ConstraintKind::Check(_) | ConstraintKind::Key(_) | ConstraintKind::ForeignKey(_) => {
+                return Ok(TableConstraint { name, kind, timing, is_valid, span });
+            }
         };
         Err(error!(FEATURE_NOT_SUPPORTED, "{refusal}"))
     }
@@ -58,8 +57,7 @@ impl Reader {
         span: Span,
     ) -> Result<TableConstraint> {
         if let Some(words) = TIMINGS.iter().find(|words| self.at(words)) {
-            let error = error!(SYNTAX_ERROR, "misplaced {} clause", words.to_ascii_uppercase());
-            return Err(locate(error, span));
+            fail!(span.position(), SYNTAX_ERROR, "misplaced {} clause", words.to_ascii_uppercase());
         }
         let kind = match self.at("references") {
             true => self.reference(vec![column.clone()])?,
@@ -70,7 +68,7 @@ impl Reader {
                 self.eat("no inherit");
                 Timing::NotDeferrable
             }
-            _ => self.timing()?,
+            ConstraintKind::Key(_) | ConstraintKind::ForeignKey(_) => self.timing()?,
         };
         Ok(TableConstraint { name, kind, timing, is_valid: true, span })
     }
@@ -80,10 +78,7 @@ impl Reader {
         if self.eat("check") {
             return Ok(ConstraintKind::Check(Box::new(self.parenthesized(Self::expression)?)));
         }
-        let is_primary = !self.eat("unique");
-        if is_primary {
-            self.expect("primary key")?;
-        }
+        let is_primary = !self.either("unique", "primary key")?;
         let nulls_distinct = is_primary || self.nulls_distinct();
         let (columns, include) = match column {
             Some(column) => (vec![column.clone()], Vec::new()),
@@ -118,11 +113,11 @@ impl Reader {
             if on_update.is_none() && self.eat("on update") {
                 let (action, listed) = self.action()?;
                 if !listed.is_empty() {
-                    let error = error!(
+                    fail!(
+                        span.position(),
                         FEATURE_NOT_SUPPORTED,
                         "a column list is only supported for ON DELETE actions"
                     );
-                    return Err(locate(error, span));
                 }
                 on_update = Some(action);
             } else if on_delete.is_none() && self.eat("on delete") {
@@ -172,7 +167,7 @@ impl Reader {
             } else {
                 continue;
             };
-            return Err(locate(error!(SYNTAX_ERROR, "{problem}"), span));
+            fail!(span.position(), SYNTAX_ERROR, "{problem}");
         }
         Ok(match (deferrable, deferred) {
             (_, Some(true)) => Timing::InitiallyDeferred,
@@ -184,10 +179,6 @@ impl Reader {
     pub(super) fn set_constraints(&mut self) -> Result<Syntax> {
         self.expect("set constraints")?;
         let names = if self.eat("all") { None } else { Some(self.list(Self::name)?) };
-        let deferred = self.eat("deferred");
-        if !deferred {
-            self.expect("immediate")?;
-        }
-        Ok(Syntax::SetConstraints { names, deferred })
+        Ok(Syntax::SetConstraints { names, deferred: self.either("deferred", "immediate")? })
     }
 }

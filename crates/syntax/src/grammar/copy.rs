@@ -10,7 +10,7 @@ use crate::tree::{CopyTable, Ident, NamedOption, OptionValue, Syntax};
 impl Reader {
     pub(super) fn copy(&mut self) -> Result<Syntax> {
         if self.at("copy cluster") && self.word_at(3) == "to" {
-            return self.copy_cluster().map(|ddl| Syntax::Ddl(Box::new(ddl)));
+            return self.copy_cluster().map(Syntax::from);
         }
         if self.eat("copy into") {
             return self.copy_into();
@@ -23,14 +23,11 @@ impl Reader {
         }
         let leading = if self.at("binary") { self.old_option()? } else { None };
         let copy = CopyTable { name: self.name()?, columns: self.optional_list(Self::identifier)? };
-        if self.eat("to") {
-            return Ok(Syntax::CopyTable {
-                copy,
-                options: self.copy_options(Vec::from_iter(leading))?,
-            });
-        }
-        self.expect("from")?;
+        let is_to = self.either("to", "from")?;
         let options = self.copy_options(Vec::from_iter(leading))?;
+        if is_to {
+            return Ok(Syntax::CopyTable { copy, options });
+        }
         let selection = self.after("where", Self::expression)?.map(Box::new);
         Ok(Syntax::CopyFrom { copy, options, selection })
     }

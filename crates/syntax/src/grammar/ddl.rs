@@ -5,7 +5,8 @@ use freshet_repr::{Result, bail};
 
 use super::{Reader, unexpected_at};
 use crate::tree::{
-    CopyView, CreateView, Ddl, Ident, NewName, Persistence, Placement, RoleName, Syntax, ViewKind,
+    CopyView, CreateView, Ddl, Ident, NewName, Persistence, Placement, RecursiveViews, RoleName,
+    Syntax, ViewKind,
 };
 
 /// How the names of the other kinds of object start, which only PostgreSQL has.
@@ -23,9 +24,7 @@ const OTHER_KINDS: &[&str] = &[
 impl Reader {
     /// The kind of object that `verb` is about.
     pub(super) fn object_kind(&mut self, verb: &str) -> Result<ObjectKind> {
-        if let Some(words) = OTHER_KINDS.iter().find(|words| self.at(words)) {
-            return Err(self.unsupported(format!("{verb} {}", words.to_ascii_uppercase())));
-        }
+        self.refuse_after(verb, OTHER_KINDS)?;
         if self.eat("replacement materialized view") {
             return Ok(ObjectKind::MaterializedView);
         }
@@ -52,22 +51,25 @@ impl Reader {
         } else {
             self.create_other()?
         };
-        Ok(Syntax::Ddl(Box::new(ddl)))
+        Ok(ddl.into())
     }
 
     /// The options say how to install it, which is never done.
     fn extension(&mut self) -> Result<Ddl> {
-        let (if_not_exists, name) = (self.eat("if not exists"), self.identifier()?);
+        let name = self.new_bare_name(Self::identifier)?;
         self.eat("with");
         while let Some(word) = self.eat_any(&["cascade", "schema", "version"]) {
             if word != "cascade" && self.identifier().is_err() {
                 self.string()?;
             }
         }
-        Ok(Ddl::CreateExtension { name, if_not_exists })
+        Ok(Ddl::CreateExtension(name))
     }
 
     fn create_other(&mut self) -> Result<Ddl> {
+        if let Some(word) = self.role_word() {
+            return self.create_role(word == "user");
+        }
         if self.eat("extension") {
             return self.extension();
         }
@@ -91,16 +93,16 @@ impl Reader {
         }
         match self.object_kind("CREATE")? {
             ObjectKind::MaterializedView => self.materialized_view(false),
+            ObjectKind::Database => self.create_database(),
             ObjectKind::Cluster => self.create_cluster(),
             ObjectKind::Connection => self.create_connection(),
             ObjectKind::Source => self.create_source(),
             ObjectKind::Sink => self.create_sink(),
             ObjectKind::Stage => self.create_stage(),
-            ObjectKind::Secret => {
-                let name = self.new_name()?;
-                self.expect("as")?;
-                Ok(Ddl::CreateSecret(name, Secret::new(self.string()?)))
-            }
+            ObjectKind::Secret => Ok(Ddl::CreateSecret(
+                self.new_name()?,
+                Secret::new(self.behind("as", Self::string)?),
+            )),
             ObjectKind::Schema => {
                 let if_not_exists = self.eat("if not exists");
                 let name = (!self.at("authorization")).then(|| self.identifier()).transpose()?;
@@ -115,10 +117,8 @@ impl Reader {
                 if !self.eat("as enum") {
                     return Err(self.unsupported("CREATE TYPE other than AS ENUM"));
                 }
-                Ok(Ddl::CreateEnum {
-                    name,
-                    labels: self.parenthesized_list_or_empty(Self::string)?,
-                })
+                let labels = self.parenthesized_list_or_empty(Self::string)?;
+                Ok(Ddl::CreateEnum { name, labels })
             }
             kind => Err(self.unsupported(format!("CREATE {}", kind.word().to_ascii_uppercase()))),
         }
@@ -126,6 +126,14 @@ impl Reader {
 
     pub(super) fn new_name(&mut self) -> Result<NewName> {
         Ok(NewName { if_not_exists: self.eat("if not exists"), name: self.name()? })
+    }
+
+    /// Of what lies in no schema.
+    pub(super) fn new_bare_name(
+        &mut self,
+        name: fn(&mut Self) -> Result<Ident>,
+    ) -> Result<NewName> {
+        Ok(NewName { if_not_exists: self.eat("if not exists"), name: name(self)?.into() })
     }
 
     pub(super) fn in_cluster(&mut self) -> Result<Option<Ident>> {
@@ -145,8 +153,7 @@ impl Reader {
 
     fn materialized_view(&mut self, is_replacement: bool) -> Result<Ddl> {
         let (name, mut columns) = (self.new_name()?, self.optional_list(Self::identifier)?);
-        let replaces =
-            is_replacement.then(|| self.expect("for").and_then(|()| self.name())).transpose()?;
+        let replaces = is_replacement.then(|| self.behind("for", Self::name)).transpose()?;
         if is_replacement && columns.is_empty() {
             columns = self.optional_list(Self::identifier)?;
         }
@@ -163,11 +170,21 @@ impl Reader {
         Ok(Ddl::CopyView(CopyView { name, columns, placement, original, replace }))
     }
 
+    fn recursive_views(&mut self) -> Result<RecursiveViews> {
+        let (if_not_exists, cluster) = (self.eat("if not exists"), self.in_cluster()?);
+        let start = self.span();
+        self.recursion_limit()?;
+        let names = self.list(|reader| {
+            let name = reader.name()?;
+            reader.optional_list(Self::maybe_typed)?;
+            reader.behind("as", Self::subquery).map(|_| name)
+        })?;
+        Ok(RecursiveViews { if_not_exists, cluster, names, block: self.span_since(start) })
+    }
+
     fn view(&mut self, name: NewName, columns: Vec<Ident>, kind: ViewKind) -> Result<Ddl> {
         self.expect("as")?;
-        let start = self.span();
-        let query = self.query()?;
-        let query_span = self.span_since(start);
+        let (query, query_span) = self.spanned(Self::query)?;
         match kind {
             ViewKind::Plain { .. } => {
                 self.refuse(&["with check", "with cascaded check", "with local check"])?;
@@ -192,8 +209,16 @@ impl Reader {
 
     pub(super) fn drop(&mut self) -> Result<Ddl> {
         self.advance();
+        if self.role_word().is_some() {
+            return Ok(Ddl::DropRoles { if_exists: self.eat("if exists"), roles: self.roles()? });
+        } else if self.eat("owned") {
+            let roles = self.behind("by", Self::roles)?;
+            return Ok(Ddl::DropOwned { roles, cascade: self.cascades() });
+        }
         let kind = self.object_kind("DROP")?;
-        if kind == ObjectKind::Index {
+        if kind == ObjectKind::Database {
+            return self.drop_database();
+        } else if kind == ObjectKind::Index {
             self.eat("concurrently");
         }
         let if_exists = self.eat("if exists");

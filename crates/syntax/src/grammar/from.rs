@@ -45,14 +45,11 @@ impl Reader {
     }
 
     fn join_kind(&mut self) -> JoinKind {
-        let kind = match self.eat_any(&["inner", "left", "right", "full"]) {
-            Some("left") => JoinKind::Left,
-            Some("right") => JoinKind::Right,
-            Some("full") => JoinKind::Full,
-            _ => return JoinKind::Inner,
-        };
-        self.eat("outer");
-        kind
+        let outer =
+            [("left", JoinKind::Left), ("right", JoinKind::Right), ("full", JoinKind::Full)];
+        let kind = self.choose(&outer);
+        self.eat(if kind.is_some() { "outer" } else { "inner" });
+        kind.unwrap_or(JoinKind::Inner)
     }
 
     fn join_condition(&mut self) -> Result<JoinCondition> {

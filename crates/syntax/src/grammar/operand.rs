@@ -152,7 +152,7 @@ impl Reader {
             ("default", _) => self.expect("default").map(|()| Expr::Default(position)),
             ("case", _) => self.case(),
             ("array", true) => subquery(self).map(Expr::ArraySubquery),
-            ("array", false) => self.expect("array").and_then(|()| self.array()),
+            ("array", false) => self.behind("array", Self::array),
             ("exists", true) => subquery(self).map(Expr::Exists),
             ("row", true) => {
                 self.advance();
@@ -202,10 +202,8 @@ impl Reader {
         let operand = (!self.at("when")).then(|| self.expression()).transpose()?;
         let mut branches = Vec::new();
         while branches.is_empty() || self.at("when") {
-            self.expect("when")?;
-            let condition = self.expression()?;
-            self.expect("then")?;
-            branches.push((condition, self.expression()?));
+            let condition = self.behind("when", Self::expression)?;
+            branches.push((condition, self.behind("then", Self::expression)?));
         }
         let otherwise = self.after("else", Self::expression)?;
         self.expect("end")?;

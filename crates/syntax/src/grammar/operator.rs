@@ -3,7 +3,7 @@
 //! In `a + b * c IS NULL`, [`Reader::above`] reads `a` and meets `+`. It then reads all that binds
 //! tighter than a sum, which is `b * c`, and goes on to `IS NULL` with the sum as its operand.
 
-use freshet_repr::{Result, error};
+use freshet_repr::Result;
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
@@ -162,9 +162,11 @@ impl Reader {
             if matches!(reader.peek(), Token::Word(_)) {
                 let schema = reader.identifier()?;
                 if schema.value != "pg_catalog" {
-                    let error =
-                        error!(UNDEFINED_FUNCTION, "schema {} has no operators", schema.value);
-                    return Err(schema.position().mark(error));
+                    fail!(
+                        schema.position(),
+                        UNDEFINED_FUNCTION,
+                        "schema {schema} has no operators"
+                    );
                 }
                 reader.expect_token(&Token::Period)?;
             }

@@ -1,18 +1,26 @@
 //! Lists of options, such as `(FORMAT csv, HEADER)` and `(SNAPSHOT = false)`.
 
-use freshet_repr::{Result, error};
+use freshet_repr::{Error, Result, error};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
-use crate::tree::{Ident, NamedOption, OptionValue, locate};
+use crate::tree::{Ident, NamedOption, OptionValue, Span, locate};
+
+/// Gives a value to an option that must not have one yet.
+pub(super) fn set_once<T>(option: &mut Option<T>, value: T, span: Span) -> Result<()> {
+    option.replace(value).map_or(Ok(()), |_| Err(redundant(span)))
+}
+
+pub(super) fn redundant(span: Span) -> Error {
+    locate(error!(SYNTAX_ERROR, "conflicting or redundant options"), span)
+}
 
 /// Adds an option to a list that must not have it yet.
 pub(super) fn add_option(options: &mut Vec<NamedOption>, option: NamedOption) -> Result<()> {
     /// More than any statement knows.
     const MAX_OPTIONS: usize = 32;
-    if options.len() == MAX_OPTIONS || options.iter().any(|it| it.name.value == option.name.value) {
-        let error = error!(SYNTAX_ERROR, "conflicting or redundant options");
-        return Err(locate(error, option.name.span));
+    if options.len() == MAX_OPTIONS || options.iter().any(|it| it.name == option.name) {
+        return Err(redundant(option.name.span));
     }
     options.push(option);
     Ok(())
@@ -31,10 +39,7 @@ impl Reader {
         let value = match self.peek() {
             Token::Comma | Token::RParen if !has_equals => OptionValue::Absent,
             Token::LParen => OptionValue::Names(self.parenthesized_list(Self::name_or_string)?),
-            Token::Mul => {
-                self.advance();
-                OptionValue::Star
-            }
+            Token::Mul => self.expect_token(&Token::Mul).map(|()| OptionValue::Star)?,
             _ => OptionValue::Text(self.constant()?),
         };
         Ok(NamedOption { name, value })

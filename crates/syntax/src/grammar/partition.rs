@@ -11,11 +11,8 @@ use crate::tree::{
 
 impl Reader {
     pub(super) fn partition_by(&mut self) -> Result<PartitionBy> {
-        let word = self.label()?.value;
-        let Some(strategy) = [Strategy::Range, Strategy::List, Strategy::Hash]
-            .into_iter()
-            .find(|it| it.word() == word)
-        else {
+        let (word, all) = (self.label()?.value, [Strategy::Range, Strategy::List, Strategy::Hash]);
+        let Some(strategy) = all.into_iter().find(|it| it.word() == word) else {
             bail!(INVALID_PARAMETER_VALUE, "unrecognized partitioning strategy \"{word}\"");
         };
         let key = self.parenthesized_list(|reader| match reader.classed_expression()? {
@@ -48,13 +45,11 @@ impl Reader {
             return Ok(BoundSyntax::Default);
         }
         self.expect("for values")?;
+        let values = |reader: &mut Self| reader.parenthesized_list(Self::expression);
         if self.eat("in") {
-            return self.parenthesized_list(Self::expression).map(BoundSyntax::List);
-        }
-        if self.eat("from") {
-            let from = self.parenthesized_list(Self::expression)?;
-            self.expect("to")?;
-            return Ok(BoundSyntax::Range(from, self.parenthesized_list(Self::expression)?));
+            return values(self).map(BoundSyntax::List);
+        } else if self.eat("from") {
+            return Ok(BoundSyntax::Range(values(self)?, self.behind("to", values)?));
         }
         self.expect("with")?;
         let given =
@@ -79,10 +74,8 @@ impl Reader {
             let name = self.name()?;
             // An index has no bound.
             let has_bound = !self.at_end() && *self.peek() != Token::Comma;
-            return Ok(Some(TableAction::Attach(
-                name,
-                has_bound.then(|| self.bound()).transpose()?,
-            )));
+            let bound = has_bound.then(|| self.bound()).transpose()?;
+            return Ok(Some(TableAction::Attach(name, bound)));
         }
         self.after("detach partition", |reader| {
             let name = reader.name()?;

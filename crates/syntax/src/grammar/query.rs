@@ -21,10 +21,10 @@ fn query_of(body: QueryBody, position: Position) -> Box<Query> {
 
 /// Fails if a query has a clause both within its parentheses and after them.
 fn check_once(is_repeated: bool, clause: &str, position: Position) -> Result<()> {
-    match is_repeated {
-        true => Err(position.mark(error!(SYNTAX_ERROR, "multiple {clause} clauses not allowed"))),
-        false => Ok(()),
+    if is_repeated {
+        fail!(position, SYNTAX_ERROR, "multiple {clause} clauses not allowed");
     }
+    Ok(())
 }
 
 impl Reader {
@@ -180,11 +180,7 @@ impl Reader {
             _ => self.expression()?,
         };
         self.expect_any(&["row", "rows"])?;
-        let with_ties = !self.eat("only");
-        if with_ties {
-            self.expect("with ties")?;
-        }
-        Ok(Limit { count, with_ties })
+        Ok(Limit { count, with_ties: !self.either("only", "with ties")? })
     }
 
     fn row_locks(&mut self, locks: &mut Vec<RowLock>) -> Result<()> {
@@ -192,20 +188,17 @@ impl Reader {
             return Ok(());
         }
         while self.eat("for") {
-            let words = self.expect_any(&["update", "no key update", "share", "key share"])?;
-            let strength = match words {
-                "update" => LockStrength::Update,
-                "no key update" => LockStrength::NoKeyUpdate,
-                "share" => LockStrength::Share,
-                _ => LockStrength::KeyShare,
-            };
+            let strength =
+                match self.expect_any(&["update", "no key update", "share", "key share"])? {
+                    "update" => LockStrength::Update,
+                    "no key update" => LockStrength::NoKeyUpdate,
+                    "share" => LockStrength::Share,
+                    _ => LockStrength::KeyShare,
+                };
             let of = self.after("of", |reader| reader.list(Self::name))?.unwrap_or_default();
-            let wait = match self.eat_any(&["nowait", "skip locked"]) {
-                Some("nowait") => LockWait::NoWait,
-                Some(_) => LockWait::SkipLocked,
-                None => LockWait::Block,
-            };
-            locks.push(RowLock { strength, of, wait });
+            let wait =
+                self.choose(&[("nowait", LockWait::NoWait), ("skip locked", LockWait::SkipLocked)]);
+            locks.push(RowLock { strength, of, wait: wait.unwrap_or(LockWait::Block) });
         }
         Ok(())
     }

@@ -47,11 +47,7 @@ impl Reader {
         select.selection = self.after("where", Self::expression)?;
         select.group_by = self.after("group", Self::group_by)?;
         select.having = self.after("having", Self::expression)?;
-        let window = |reader: &mut Self| {
-            let name = reader.identifier()?;
-            reader.expect("as")?;
-            Ok((name, reader.window()?))
-        };
+        let window = |it: &mut Self| Ok((it.identifier()?, it.behind("as", Self::window)?));
         select.windows = self.after("window", |reader| reader.list(window))?.unwrap_or_default();
         Ok(())
     }

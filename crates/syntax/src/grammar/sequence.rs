@@ -1,32 +1,17 @@
 //! `CREATE SEQUENCE`, and the options that it shares with `ALTER SEQUENCE` and identity columns.
 
-use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, codec, error};
+use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, codec};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
-use crate::tree::{AlterSequence, CreateSequence, Ddl, Persistence, SequenceOptions, locate};
+use super::options::set_once;
+use crate::tree::{CreateSequence, Ddl, Persistence, SequenceOptions};
 
 impl Reader {
     pub(super) fn create_sequence(&mut self, persistence: Persistence) -> Result<Ddl> {
         let (name, mut options) = (self.new_name()?, SequenceOptions::default());
         while self.sequence_option(&mut options)? {}
         Ok(Ddl::CreateSequence(CreateSequence { name, persistence, options }))
-    }
-
-    /// Whether this is the form of `ALTER SEQUENCE` that changes its options.
-    pub(super) fn at_sequence_change(&self) -> bool {
-        let mut ahead = if self.at("alter sequence if exists") { 5 } else { 3 };
-        while *self.peek_at(ahead) == Token::Period {
-            ahead += 2;
-        }
-        self.at("alter sequence") && !matches!(self.word_at(ahead), "rename" | "owner" | "set")
-    }
-
-    pub(super) fn alter_sequence(&mut self) -> Result<Ddl> {
-        self.expect("alter sequence")?;
-        let (if_exists, name) = (self.eat("if exists"), self.name()?);
-        let options = self.some_sequence_options()?;
-        Ok(Ddl::AlterSequence(AlterSequence { name, if_exists, options }))
     }
 
     pub(super) fn some_sequence_options(&mut self) -> Result<SequenceOptions> {
@@ -49,25 +34,24 @@ impl Reader {
         let span = self.span();
         let Some(words) = self.eat_any(WORDS) else { return Ok(false) };
         let at_number = matches!(self.peek(), Token::Number(..) | Token::Minus | Token::Plus);
-        let is_repeated = match words {
-            "as" => options.data_type.replace(self.type_name()?).is_some(),
-            "cache" => options.cache.replace(self.bigint()?).is_some(),
-            "cycle" | "no cycle" => options.cycle.replace(words == "cycle").is_some(),
-            "increment by" | "increment" => options.increment.replace(self.bigint()?).is_some(),
-            "maxvalue" => options.max.replace(Some(self.bigint()?)).is_some(),
-            "minvalue" => options.min.replace(Some(self.bigint()?)).is_some(),
-            "no maxvalue" => options.max.replace(None).is_some(),
-            "no minvalue" => options.min.replace(None).is_some(),
-            "owned by" if self.eat("none") => options.owned_by.replace(None).is_some(),
-            "owned by" => options.owned_by.replace(Some(self.name()?)).is_some(),
-            "restart" if !at_number => options.restart.replace(None).is_some(),
-            "restart with" | "restart" => options.restart.replace(Some(self.bigint()?)).is_some(),
-            "sequence name" => options.name.replace(self.name()?).is_some(),
-            _ => options.start.replace(self.bigint()?).is_some(),
-        };
-        if is_repeated {
-            return Err(locate(error!(SYNTAX_ERROR, "conflicting or redundant options"), span));
-        }
+        match words {
+            "as" => set_once(&mut options.data_type, self.type_name()?, span),
+            "cache" => set_once(&mut options.cache, self.bigint()?, span),
+            "cycle" | "no cycle" => set_once(&mut options.cycle, words == "cycle", span),
+            "increment by" | "increment" => set_once(&mut options.increment, self.bigint()?, span),
+            "maxvalue" => set_once(&mut options.max, Some(self.bigint()?), span),
+            "minvalue" => set_once(&mut options.min, Some(self.bigint()?), span),
+            "no maxvalue" => set_once(&mut options.max, None, span),
+            "no minvalue" => set_once(&mut options.min, None, span),
+            "owned by" if self.eat("none") => set_once(&mut options.owned_by, None, span),
+            "owned by" => set_once(&mut options.owned_by, Some(self.name()?), span),
+            "restart" if !at_number => set_once(&mut options.restart, None, span),
+            "restart with" | "restart" => {
+                set_once(&mut options.restart, Some(self.bigint()?), span)
+            }
+            "sequence name" => set_once(&mut options.name, self.name()?, span),
+            _ => set_once(&mut options.start, self.bigint()?, span),
+        }?;
         Ok(true)
     }
 

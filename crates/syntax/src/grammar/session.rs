@@ -15,31 +15,13 @@ const SPELLED_SETTINGS: [(&str, &str); 3] = [
 ];
 
 impl Reader {
-    pub(super) fn session_command(&mut self) -> Result<Option<SessionCommand>> {
-        const COMMANDS: &[&str] = &[
-            "begin",
-            "start",
-            "commit",
-            "end",
-            "rollback",
-            "abort",
-            "savepoint",
-            "release",
-            "set",
-            "reset",
-            "discard",
-            "fetch",
-            "move",
-            "close",
-            "deallocate",
-            "unlisten",
-        ];
+    pub(super) fn session_command(&mut self) -> Result<SessionCommand> {
         self.refuse(&["commit prepared", "rollback prepared"])?;
-        let Some(first) = self.eat_any(COMMANDS) else { return Ok(None) };
-        if matches!(first, "begin" | "commit" | "end" | "rollback" | "abort") {
+        let first = self.label()?.value;
+        if matches!(&*first, "begin" | "commit" | "end" | "rollback" | "abort") {
             self.eat_any(&["work", "transaction"]);
         }
-        Ok(Some(match first {
+        Ok(match &*first {
             "begin" => SessionCommand::Begin { modes: self.transaction_modes()?, tag: "BEGIN" },
             "start" => {
                 self.expect("transaction")?;
@@ -52,15 +34,14 @@ impl Reader {
             "release" => SessionCommand::Release(self.savepoint()?),
             "set" => self.set()?,
             "reset" => SessionCommand::Reset(self.setting_or_all()?),
-            "discard" => {
-                let what = self.eat_any(&["all", "plans", "sequences", "temp", "temporary"]);
-                SessionCommand::Discard(match what.ok_or_else(|| self.unexpected())? {
+            "discard" => SessionCommand::Discard(
+                match self.expect_any(&["all", "plans", "sequences", "temp", "temporary"])? {
                     "all" => Discard::All,
                     "plans" => Discard::Plans,
                     "sequences" => Discard::Sequences,
                     _ => Discard::Temp,
-                })
-            }
+                },
+            ),
             "unlisten" if self.eat_token(&Token::Mul) => SessionCommand::Unlisten,
             "unlisten" => self.identifier().map(|_| SessionCommand::Unlisten)?,
             "close" => SessionCommand::Close(self.name_or_all()?),
@@ -69,7 +50,7 @@ impl Reader {
                 SessionCommand::Deallocate(self.name_or_all()?)
             }
             _ => self.fetch(first == "move")?,
-        }))
+        })
     }
 
     /// Passes over an optional word, unless it is the name that must follow.
@@ -102,8 +83,7 @@ impl Reader {
                 self.expect("level")?;
                 modes.isolation = Some(self.expect_any(LEVELS)?);
             } else if self.eat("read") {
-                let access = self.expect_any(&["only", "write"])?;
-                modes.read_only = Some(access == "only");
+                modes.read_only = Some(self.either("only", "write")?);
             } else {
                 modes.deferrable = Some(!self.eat("not"));
                 self.expect("deferrable")?;
@@ -114,7 +94,7 @@ impl Reader {
     }
 
     fn setting(&mut self) -> Result<String> {
-        if let Some((_, name)) = SPELLED_SETTINGS.into_iter().find(|(words, _)| self.eat(words)) {
+        if let Some(name) = self.choose(&SPELLED_SETTINGS) {
             return Ok(name.to_owned());
         }
         let mut name = self.identifier()?.value;
@@ -145,10 +125,8 @@ impl Reader {
                 if self.at_end() {
                     return Err(self.unexpected());
                 }
-                return Ok(SessionCommand::SetTransaction {
-                    modes: self.transaction_modes()?,
-                    session,
-                });
+                let modes = self.transaction_modes()?;
+                return Ok(SessionCommand::SetTransaction { modes, session });
             }
             let spelled =
                 ["time zone", "schema", "names", "role", "xml option", "session authorization"];
@@ -190,11 +168,8 @@ impl Reader {
             return Ok(vec![self.constant()?]);
         }
         let offset = self.string()?.replace('\'', "''");
-        let unit = if self.eat_any(&["hour to minute", "hour"]).is_some() && !offset.contains(':') {
-            " hours"
-        } else {
-            ""
-        };
+        let has_unit = self.eat_any(&["hour to minute", "hour"]).is_some();
+        let unit = if has_unit && !offset.contains(':') { " hours" } else { "" };
         Ok(vec![format!("INTERVAL '{offset}{unit}'")])
     }
 

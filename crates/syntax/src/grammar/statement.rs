@@ -16,18 +16,20 @@ use crate::tree::{
 impl Reader {
     pub(crate) fn statement(&mut self) -> Result<Syntax> {
         let statement = match self.word() {
-            "select" | "insert" | "update" | "delete" => self.query_or_write().and_then(lift_into),
-            "alter" if self.at_sequence_change() => {
-                self.alter_sequence().map(|ddl| Syntax::Ddl(Box::new(ddl)))
-            }
             "alter" if self.at("alter system migrate") => self
                 .expect("alter system migrate sources to tables")
                 .map(|()| Syntax::MigrateSources),
-            _ if self.at_alteration() => self.alteration().map(Box::new).map(Syntax::Alteration),
+            "alter" => self.alter().map(Syntax::from),
             "create" => self.create(),
+            "drop" => self.drop().map(Syntax::from),
+            "comment" => self.comment().map(Syntax::from),
+            "grant" | "revoke" => self.grant().map(Syntax::from),
+            "reassign" => self.reassign().map(Syntax::from),
+            "refresh" => self.refresh().map(Syntax::from),
             "set" if self.at("set constraints") => self.set_constraints(),
-            "drop" => self.drop().map(|ddl| Syntax::Ddl(Box::new(ddl))),
-            "refresh" => self.refresh().map(|ddl| Syntax::Ddl(Box::new(ddl))),
+            "abort" | "begin" | "close" | "commit" | "deallocate" | "discard" | "end" | "fetch"
+            | "move" | "release" | "reset" | "rollback" | "savepoint" | "set" | "start"
+            | "unlisten" => self.session_command().map(Syntax::Session),
             "truncate" => self.truncate(),
             "copy" => self.copy(),
             "declare" => self.declare(),
@@ -35,16 +37,13 @@ impl Reader {
             "execute" => self.execute(),
             "explain" => self.explain(),
             "show" => self.show(),
-            "list" => self.expect("list").and_then(|()| self.stage_path()).map(Syntax::List),
+            "list" => self.behind("list", Self::stage_path).map(Syntax::List),
             "lock" => self.lock(),
             "analyse" | "analyze" | "checkpoint" | "vacuum" => self.upkeep(),
-            "backup" => self.expect("backup to").and_then(|()| self.string()).map(Syntax::Backup),
+            "backup" => self.behind("backup to", Self::string).map(Syntax::Backup),
             "call" | "cluster" | "do" | "import" | "listen" | "load" | "notify" | "reindex"
             | "security" => Err(self.unsupported(self.word().to_ascii_uppercase())),
-            _ => match self.session_command()? {
-                Some(command) => Ok(Syntax::Session(command)),
-                None => self.query_or_write().and_then(lift_into),
-            },
+            _ => self.query_or_write().and_then(lift_into),
         }?;
         if self.at_end() { Ok(statement) } else { Err(self.unexpected()) }
     }
@@ -61,8 +60,7 @@ impl Reader {
         self.refuse(&["merge"])?;
         match self.word() {
             "insert" => self.insert(with),
-            "update" => self.update(with),
-            "delete" => self.delete(with),
+            "update" | "delete" => self.modify(with),
             _ => {
                 let query = self.query_after(with, position)?;
                 Ok(Syntax::Select { query, as_of: self.as_of()?.map(Box::new) })
@@ -82,10 +80,8 @@ impl Reader {
         };
         let upsert_key = self.after("envelope", |reader| {
             reader.expect("upsert")?;
-            reader.parenthesized(|reader| {
-                reader.expect("key")?;
-                reader.parenthesized_list(Self::identifier)
-            })
+            let key = |reader: &mut Self| reader.parenthesized_list(Self::identifier);
+            reader.parenthesized(|reader| reader.behind("key", key))
         })?;
         let (mut snapshot, mut progress) = (true, false);
         for option in self.after("with", Self::options)?.unwrap_or_default() {
@@ -102,8 +98,7 @@ impl Reader {
     }
 
     fn declare(&mut self) -> Result<Syntax> {
-        self.advance();
-        let name = self.identifier()?.value;
+        let name = self.behind("declare", Self::identifier)?.value;
         let mut options = CursorOptions::default();
         let words = ["binary", "insensitive", "asensitive", "no scroll", "scroll"];
         while let Some(word) = self.eat_any(&words) {
@@ -132,16 +127,14 @@ impl Reader {
         if self.word_at(1) == "transaction" && self.word_at(2) != "as" {
             return Err(self.unsupported("PREPARE TRANSACTION"));
         }
-        self.advance();
-        let name = self.identifier()?.value;
+        let name = self.behind("prepare", Self::identifier)?.value;
         let parameters = self.optional_list(Self::type_name)?;
-        self.expect("as")?;
-        Ok(Syntax::Prepare { name, parameters, statement: Arc::new(self.query_or_write()?) })
+        let statement = Arc::new(self.behind("as", Self::query_or_write)?);
+        Ok(Syntax::Prepare { name, parameters, statement })
     }
 
     fn execute(&mut self) -> Result<Syntax> {
-        self.advance();
-        let name = self.identifier()?.value;
+        let name = self.behind("execute", Self::identifier)?.value;
         Ok(Syntax::Execute { name, arguments: self.optional_list(Self::expression)? })
     }
 
@@ -185,14 +178,10 @@ impl Reader {
             return Err(self.unexpected());
         } else if analyzes {
             let error = Error::unsupported("EXPLAIN ANALYZE of a statement");
-            return Err(locate(
-                error.with_hint("It works on a materialized view or an index."),
-                span,
-            ));
+            let hint = "It works on a materialized view or an index.";
+            return Err(locate(error.with_hint(hint), span));
         }
-        if matches!(self.word(), "create" | "declare" | "execute" | "refresh" | "subscribe") {
-            return Err(self.unsupported(format!("EXPLAIN {}", self.word().to_ascii_uppercase())));
-        }
+        self.refuse_after("EXPLAIN", &["create", "declare", "execute", "refresh", "subscribe"])?;
         Ok(Syntax::Explain { statement: Box::new(self.query_or_write()?), as_json })
     }
 

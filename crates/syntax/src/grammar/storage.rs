@@ -6,6 +6,7 @@ use freshet_repr::{Result, bail, error};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
+use super::options::set_once;
 use crate::tree::{StorageOptions, duration, locate};
 
 #[derive(Clone, Copy)]
@@ -58,14 +59,12 @@ fn check_parameter(name: &str, value: &str, known: &[(&str, Values)]) -> Result<
         Some(Values::Boolean) if parse_bool(value).is_some() => Ok(()),
         Some(Values::Boolean) if bare == "vacuum_index_cleanup" && value == "auto" => Ok(()),
         Some(Values::Number(min, max)) if let Ok(number) = value.parse::<f64>() => {
-            if !(min..=max).contains(&number) {
-                return Err(error!(
-                    INVALID_PARAMETER_VALUE,
-                    "value {value} out of bounds for option \"{bare}\""
-                )
-                .with_detail(format!("Valid values are between \"{min}\" and \"{max}\".")));
-            }
-            Ok(())
+            let error = error!(
+                INVALID_PARAMETER_VALUE,
+                "value {value} out of bounds for option \"{bare}\""
+            );
+            let detail = format!("Valid values are between \"{min}\" and \"{max}\".");
+            if (min..=max).contains(&number) { Ok(()) } else { Err(error.with_detail(detail)) }
         }
         Some(_) => bail!(INVALID_PARAMETER_VALUE, "invalid value for option \"{bare}\": {value}"),
     }
@@ -100,10 +99,7 @@ impl Reader {
                 return reader.storage_parameter(OF_TABLES, &mut parameters);
             }
             let length = duration(&reader.string()?).map_err(|error| locate(error, span))?;
-            if history.replace(length).is_some() {
-                return Err(locate(error!(SYNTAX_ERROR, "conflicting or redundant options"), span));
-            }
-            Ok(())
+            set_once(&mut history, length, span)
         })?;
         let retain_history = history.map_or(0, |length| length.as_micros() as u64);
         Ok(StorageOptions { retain_history, parameters })
@@ -121,11 +117,8 @@ impl Reader {
 
     pub(super) fn parameter_name(&mut self) -> Result<String> {
         let name = self.label()?.value;
-        if self.eat_token(&Token::Period) {
-            Ok(format!("{name}.{}", self.label()?.value))
-        } else {
-            Ok(name)
-        }
+        let second = self.eat_token(&Token::Period).then(|| self.label()).transpose()?;
+        Ok(second.map_or(name.clone(), |second| format!("{name}.{second}")))
     }
 
     fn storage_parameter(

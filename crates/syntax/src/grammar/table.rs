@@ -1,14 +1,14 @@
 //! `CREATE TABLE`, `CREATE TABLE AS` and `SELECT INTO`.
 
 use freshet_catalog::OnCommit;
-use freshet_repr::{Error, Result, error};
+use freshet_repr::{Error, Result};
 use sqlparser::tokenizer::Token;
 
 use super::{Reader, unexpected_at};
 use crate::tree::{
     ColumnDefinition, ColumnValue, CreateTable, CreateTableAs, Ddl, Ident, Identity, Like, NewName,
-    ObjectName, Persistence, Query, QueryBody, Span, StorageOptions, Syntax, TableElement,
-    TableHeading, TypeName, locate,
+    ObjectName, Persistence, Query, QueryBody, StorageOptions, Syntax, TableElement, TableHeading,
+    TypeName, column_conflict, locate,
 };
 
 const LIKE_OPTIONS: [&str; 9] = [
@@ -25,15 +25,10 @@ const LIKE_OPTIONS: [&str; 9] = [
 
 impl Reader {
     pub(super) fn persistence(&mut self) -> Persistence {
-        let words = [
-            "temp",
-            "temporary",
-            "local temp",
-            "local temporary",
-            "global temp",
-            "global temporary",
-        ];
-        match self.eat_any(&words) {
+        if matches!(self.word_at(1), "temp" | "temporary") {
+            self.eat_any(&["local", "global"]);
+        }
+        match self.eat_any(&["temp", "temporary"]) {
             Some(_) => Persistence::Temporary,
             None if self.eat("unlogged") => Persistence::Unlogged,
             None => Persistence::Permanent,
@@ -46,7 +41,7 @@ impl Reader {
             if persistence != Persistence::Permanent {
                 return Err(self.unsupported("a temporary or unlogged table from a source"));
             }
-            return self.source_table(name).map(|ddl| Syntax::Ddl(Box::new(ddl)));
+            return self.source_table(name).map(Syntax::from);
         }
         self.refuse(&["of"])?;
         let lists_bare_names = matches!(self.peek_at(1), Token::Word(_))
@@ -62,12 +57,7 @@ impl Reader {
         self.refuse(&["inherits"])?;
         let partition_by = self.after("partition by", Self::partition_by)?;
         let heading = self.heading(name, persistence)?;
-        Ok(Syntax::Ddl(Box::new(Ddl::CreateTable(CreateTable {
-            heading,
-            elements,
-            partition_by,
-            partition_of,
-        }))))
+        Ok(Ddl::CreateTable(CreateTable { heading, elements, partition_by, partition_of }).into())
     }
 
     fn heading(&mut self, name: NewName, persistence: Persistence) -> Result<TableHeading> {
@@ -141,14 +131,13 @@ impl Reader {
         let (mut not_null, mut value, mut constraints) = (None, None, Vec::new());
         while !self.at_end() && !matches!(self.peek(), Token::Comma | Token::RParen) {
             let span = self.span();
-            let conflict = |what: &str| column_conflict(what, &name, table, span);
+            let conflict =
+                |what: &str| locate(column_conflict(what, &name.value, table.bare()), span);
             let label = self.after("constraint", Self::identifier)?;
             let (mut nullness, mut given) = (None, None);
             match self.eat_any(&["default", "generated", "collate", "null", "not null"]) {
                 Some("default") => {
-                    let start = self.span();
-                    let default = self.restricted_expression()?;
-                    given = Some(ColumnValue::Default(default, self.span_since(start)));
+                    given = Some(ColumnValue::Default(self.spanned(Self::restricted_expression)?))
                 }
                 Some("generated") => {
                     given = Some(self.generated()?);
@@ -181,17 +170,16 @@ impl Reader {
             };
             return Ok(ColumnValue::Identity(Identity { always, options }));
         }
-        let value = self.parenthesized(|reader| {
-            let start = reader.span();
-            Ok(ColumnValue::Generated(reader.expression()?, reader.span_since(start)))
-        })?;
+        let value = self.parenthesized(|reader| reader.spanned(Self::expression))?;
         self.expect("stored")?;
         if !always {
-            let error =
-                error!(SYNTAX_ERROR, "for a generated column, GENERATED ALWAYS must be specified");
-            return Err(locate(error, when));
+            fail!(
+                when.position(),
+                SYNTAX_ERROR,
+                "for a generated column, GENERATED ALWAYS must be specified"
+            );
         }
-        Ok(value)
+        Ok(ColumnValue::Generated(value))
     }
 
     /// Text always sorts by code point.
@@ -202,17 +190,9 @@ impl Reader {
         let name = self.label()?;
         match &*name.value {
             "C" | "POSIX" | "default" | "ucs_basic" => Ok(()),
-            _ => Err(locate(
-                Error::unsupported(format_args!("collation \"{}\"", name.value)),
-                name.span,
-            )),
+            _ => Err(locate(Error::unsupported(format!("collation \"{name}\"")), name.span)),
         }
     }
-}
-
-fn column_conflict(what: &str, column: &Ident, table: &ObjectName, span: Span) -> Error {
-    let (table, column) = (table.bare(), &column.value);
-    locate(error!(SYNTAX_ERROR, "{what} for column \"{column}\" of table \"{table}\""), span)
 }
 
 fn value_conflict(first: &ColumnValue, second: &ColumnValue) -> &'static str {

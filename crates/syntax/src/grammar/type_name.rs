@@ -74,10 +74,10 @@ impl Reader {
     pub(super) fn element_type(&mut self) -> Result<TypeName> {
         let (span, mut ty) = (self.span(), TypeName::default());
         let is_bare = self.name_length() == 1;
-        let spelled = SPELLINGS.into_iter().find(|(words, _)| is_bare && self.eat(words));
+        let spelled = if is_bare { self.choose(&SPELLINGS) } else { None };
         let special = ["float", "time", "timestamp"].into_iter().find(|it| is_bare && self.at(it));
         ty.name = match spelled {
-            Some((_, name)) => Ident::with_span(self.span_since(span), name).into(),
+            Some(name) => Ident::with_span(self.span_since(span), name).into(),
             None => self.name()?,
         };
         ty.modifiers = self.optional_list(Self::signed_integer)?;

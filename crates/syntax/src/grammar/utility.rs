@@ -20,12 +20,11 @@ impl Reader {
             reader.eat_token(&Token::Mul);
             Ok(name)
         })?;
-        let mut excludes_writers = true;
-        if self.eat("in") {
-            excludes_writers = self.eat_any(BESIDE_WRITERS).is_none();
-            if excludes_writers && self.eat_any(AGAINST_WRITERS).is_none() {
-                return Err(self.unexpected());
-            }
+        let has_mode = self.eat("in");
+        let excludes_writers = !has_mode || self.eat_any(BESIDE_WRITERS).is_none();
+        if has_mode && excludes_writers && self.eat_any(AGAINST_WRITERS).is_none() {
+            return Err(self.unexpected());
+        } else if has_mode {
             self.expect("mode")?;
         }
         self.eat("nowait");

@@ -30,12 +30,10 @@ impl Reader {
             WindowFrameUnits::Range => FrameUnits::Range,
             WindowFrameUnits::Groups => FrameUnits::Groups,
         };
-        let has_end = self.eat("between");
-        let (start, mut end) = (self.frame_bound()?, FrameBound::CurrentRow);
-        if has_end {
-            self.expect("and")?;
-            end = self.frame_bound()?;
-        }
+        let (start, end) = match self.eat("between") {
+            true => (self.frame_bound()?, self.behind("and", Self::frame_bound)?),
+            false => (self.frame_bound()?, FrameBound::CurrentRow),
+        };
         let choices = ["current row", "group", "ties", "no others"];
         let exclusion = match self.after("exclude", |reader| reader.expect_any(&choices))? {
             Some("current row") => FrameExclusion::CurrentRow,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_plan::logical::RecursionLimit;
-use freshet_repr::{Error, Result, error};
+use freshet_repr::{Error, Result};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
@@ -93,9 +93,11 @@ impl Reader {
         self.eat_token(&Token::Eq);
         let Token::Number(digits, _) = self.peek() else { return Err(self.unexpected()) };
         let Ok(rounds @ 1..) = digits.parse::<i64>() else {
-            let error =
-                error!(INVALID_PARAMETER_VALUE, "RECURSION LIMIT must be a positive bigint");
-            return Err(self.position().mark(error));
+            fail!(
+                self.position(),
+                INVALID_PARAMETER_VALUE,
+                "RECURSION LIMIT must be a positive bigint"
+            );
         };
         self.advance();
         self.expect_token(&Token::RParen).map(|()| Some(kind(rounds.unsigned_abs())))

@@ -11,17 +11,11 @@ use crate::tree::{
 
 impl Reader {
     pub(super) fn insert(&mut self, with: Option<With>) -> Result<Syntax> {
-        self.expect("insert into")?;
-        let table = Target {
-            is_only: false,
-            name: self.name()?,
-            alias: self.after("as", Self::identifier)?,
-        };
-        let columns = if self.at_subquery() {
-            Vec::new()
-        } else {
-            self.optional_list(Self::assigned_column)?
-        };
+        let name = self.behind("insert into", Self::name)?;
+        let table = Target { is_only: false, name, alias: self.after("as", Self::identifier)? };
+        let has_columns = !self.at_subquery();
+        let columns =
+            if has_columns { self.optional_list(Self::assigned_column)? } else { Vec::new() };
         let overriding = match self.eat_any(&["overriding system value", "overriding user value"]) {
             Some("overriding user value") => Some(Overriding::UserValue),
             other => other.map(|_| Overriding::SystemValue),
@@ -48,11 +42,10 @@ impl Reader {
         } else {
             self.after("on constraint", Self::identifier)?.map(Arbiter::Constraint)
         };
-        self.expect("do")?;
-        if self.eat("nothing") {
+        if self.behind("do", |reader| reader.either("nothing", "update"))? {
             return Ok(OnConflict { arbiter, update: None });
         }
-        self.expect("update")?;
+
         let update = (self.assignments(table)?, self.after("where", Self::expression)?);
         if arbiter.is_none() {
             let error = error!(
@@ -71,16 +64,11 @@ impl Reader {
             "nulls" => "NULLS FIRST/LAST",
             _ => return Ok(part),
         };
-        let error =
-            error!(INVALID_COLUMN_REFERENCE, "{order} is not allowed in ON CONFLICT clause");
-        Err(locate(error, self.span()))
-    }
-
-    pub(super) fn update(&mut self, with: Option<With>) -> Result<Syntax> {
-        self.advance();
-        let table = self.target()?;
-        let assignments = self.assignments(&table)?;
-        self.modify(with, table, Some(assignments), "from")
+        fail!(
+            self.position(),
+            INVALID_COLUMN_REFERENCE,
+            "{order} is not allowed in ON CONFLICT clause"
+        )
     }
 
     fn assignments(&mut self, table: &Target) -> Result<Assignments> {
@@ -92,11 +80,11 @@ impl Reader {
                 && names.contains(&Some(&word.value))
             {
                 let (column, table) = (&word.value, names[0].unwrap_or_default());
-                let error = error!(
+                fail!(
+                    reader.position(),
                     UNDEFINED_COLUMN,
                     "column \"{column}\" of relation \"{table}\" does not exist"
                 );
-                return Err(locate(error, reader.span()));
             }
             let columns = match reader.peek() {
                 Token::LParen => reader.parenthesized_list(Self::assigned_column)?,
@@ -107,32 +95,17 @@ impl Reader {
         })
     }
 
-    pub(super) fn delete(&mut self, with: Option<With>) -> Result<Syntax> {
-        self.expect("delete from")?;
+    /// `UPDATE` or `DELETE`.
+    pub(super) fn modify(&mut self, with: Option<With>) -> Result<Syntax> {
+        let is_update = self.either("update", "delete from")?;
         let table = self.target()?;
-        self.modify(with, table, None, "using")
-    }
-
-    /// Reads on from the other tables, which `from` leads.
-    fn modify(
-        &mut self,
-        with: Option<With>,
-        table: Target,
-        assignments: Option<Assignments>,
-        from: &str,
-    ) -> Result<Syntax> {
-        let from = self.after(from, Self::sources)?.unwrap_or_default();
+        let assignments = is_update.then(|| self.assignments(&table)).transpose()?;
+        let from = self.after(if is_update { "from" } else { "using" }, Self::sources)?;
         self.refuse(&["where current of"])?;
-        let selection = self.after("where", Self::expression)?;
-        let returning = self.returning()?;
-        Ok(Syntax::Modify(Box::new(Modify {
-            with,
-            table,
-            assignments,
-            from,
-            selection,
-            returning,
-        })))
+        let (from, selection) = (from.unwrap_or_default(), self.after("where", Self::expression)?);
+        let modify =
+            Modify { with, table, assignments, from, selection, returning: self.returning()? };
+        Ok(Syntax::Modify(Box::new(modify)))
     }
 
     pub(super) fn truncate(&mut self) -> Result<Syntax> {

@@ -4,18 +4,6 @@ use freshet_catalog::{Attribute, Class, ObjectKind, Secret};
 
 use super::{Ident, ObjectName};
 
-#[derive(Debug)]
-pub enum Access {
-    CreateRole { name: String, if_not_exists: bool, options: RoleOptions },
-    AlterRole(RoleName, RoleChange),
-    DropRoles { roles: Vec<RoleName>, if_exists: bool },
-    Membership { groups: Vec<RoleName>, members: Vec<RoleName>, how: Granting },
-    Privileges { on: Grantable, list: PrivilegeList },
-    Defaults { creators: Vec<RoleName>, schemas: Vec<Ident>, class: Class, list: PrivilegeList },
-    Reassign { from: Vec<RoleName>, to: RoleName },
-    DropOwned { roles: Vec<RoleName>, cascade: bool },
-}
-
 #[derive(Clone, Debug)]
 pub enum RoleName {
     Named(String),
@@ -68,11 +56,4 @@ pub struct PrivilegeList {
 pub enum Grantable {
     Named(ObjectKind, Vec<ObjectName>),
     AllIn(Class, Vec<Ident>),
-}
-
-impl Access {
-    pub fn has_password(&self) -> bool {
-        matches!(self, Access::CreateRole { options, .. } | Access::AlterRole(_, RoleChange::Options(options))
-            if options.password.is_some())
-    }
 }

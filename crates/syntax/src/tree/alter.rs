@@ -1,35 +1,11 @@
-//! `ALTER`, `COMMENT` and the statements about databases, as they were written.
+//! `ALTER` and `COMMENT`, as they were written.
 
 use freshet_catalog::{ObjectKind, Secret, Timing};
 
 use super::{
-    Access, BoundSyntax, ClusterOptions, ColumnDefinition, Expr, Ident, Identity, NamedOption,
-    ObjectName, Phrases, RoleName, SequenceOptions, Span, TableConstraint, TypeName,
+    BoundSyntax, ClusterOptions, ColumnDefinition, Expr, Ident, Identity, NamedOption, ObjectName,
+    Phrases, RoleName, SequenceOptions, Spanned, TableConstraint, TypeName,
 };
-
-#[derive(Debug)]
-pub enum Alteration {
-    Alter {
-        kind: ObjectKind,
-        name: ObjectName,
-        if_exists: bool,
-        is_only: bool,
-        change: Change,
-    },
-    Access(Access),
-    /// An empty text removes the comment.
-    Comment(Commented, String),
-    CreateDatabase {
-        name: Ident,
-        if_not_exists: bool,
-        options: Vec<NamedOption>,
-    },
-    DropDatabase {
-        name: Ident,
-        if_exists: bool,
-        force: bool,
-    },
-}
 
 #[derive(Debug)]
 pub enum Commented {
@@ -60,6 +36,7 @@ pub enum Change {
     Resume,
     ApplyReplacement(ObjectName),
     Swap(Ident),
+    SequenceOptions(Box<SequenceOptions>),
     ClusterOptions(ClusterOptions),
     Secret(Secret),
     ConnectionOptions(Phrases),
@@ -125,7 +102,7 @@ pub enum Tuning {
 pub enum ColumnAction {
     Retype(Box<Retype>),
     SetNotNull(bool),
-    SetDefault(Box<Expr>, Span),
+    SetDefault(Box<Spanned>),
     DropDefault,
     AddIdentity(Box<Identity>),
     SetIdentity { always: Option<bool>, options: Box<SequenceOptions> },

@@ -59,6 +59,12 @@ impl Ident {
     }
 }
 
+impl fmt::Display for Ident {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.value)
+    }
+}
+
 /// Wherever they stand.
 impl PartialEq for Ident {
     fn eq(&self, other: &Ident) -> bool {
@@ -80,6 +86,12 @@ impl ObjectName {
         self.0.last().map_or("", |last| &last.value)
     }
 
+    /// The parts before the last, and the last, unless that is the only one.
+    pub fn split_last(&self) -> Option<(ObjectName, &Ident)> {
+        let (last, qualifier) = self.0.split_last()?;
+        (!qualifier.is_empty()).then(|| (ObjectName(qualifier.to_vec()), last))
+    }
+
     /// The only part, if there is no other.
     pub fn unqualified(&self) -> Option<&Ident> {
         self.0.first().filter(|_| self.0.len() == 1)
@@ -99,6 +111,12 @@ impl ObjectName {
 impl From<Ident> for ObjectName {
     fn from(name: Ident) -> ObjectName {
         ObjectName(vec![name])
+    }
+}
+
+impl FromIterator<String> for ObjectName {
+    fn from_iter<I: IntoIterator<Item = String>>(parts: I) -> ObjectName {
+        ObjectName(parts.into_iter().map(Ident::new).collect())
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{ObjectKind, PartForm, Secret, System};
+use freshet_catalog::{Class, ObjectKind, PartForm, Secret, System};
 
 use super::{
-    Access, AlterSequence, Alteration, Change, ClusterOptions, CopyCluster, CopyIndex, CopyView,
-    CreateSequence, CreateSink, CreateSource, CreateSourceTable, CreateSourceTables, CreateTable,
-    CreateTableAs, CursorOptions, Expr, Ident, Insert, LoadSyntax, Modify, NamedOption, ObjectName,
-    Phrases, Query, RoleName, SessionCommand, Span, StageOptions, StagePath, Truncate, TypeName,
-    UnloadSource, Upkeep, WithWrites, spells_secret,
+    Change, ClusterOptions, Commented, CopyCluster, CopyIndex, CopyView, CreateSequence,
+    CreateSink, CreateSource, CreateSourceTable, CreateSourceTables, CreateTable, CreateTableAs,
+    CursorOptions, Expr, Grantable, Granting, Ident, Insert, LoadSyntax, Modify, NamedOption,
+    ObjectName, Phrases, PrivilegeList, Query, RoleChange, RoleName, RoleOptions, SessionCommand,
+    Span, StageOptions, StagePath, Truncate, TypeName, UnloadSource, Upkeep, WithWrites,
+    spells_secret,
 };
 
 #[derive(Debug)]
@@ -42,7 +43,6 @@ pub enum Syntax {
     MigrateSources,
     Backup(String),
     Ddl(Box<Ddl>),
-    Alteration(Box<Alteration>),
 }
 
 /// What `EXPLAIN` shows of an object.
@@ -56,28 +56,24 @@ pub enum Aspect {
 impl Syntax {
     /// What stands for its text, if that holds a secret.
     pub fn redacted(&self) -> Option<&'static str> {
-        match self {
-            Syntax::Ddl(ddl) if matches!(**ddl, Ddl::CreateSecret(..)) => Some("CREATE SECRET"),
-            Syntax::Ddl(ddl) if matches!(&**ddl, Ddl::CreateConnection(.., options) if spells_secret(options)) => {
-                Some("CREATE CONNECTION")
+        let Syntax::Ddl(ddl) = self else { return None };
+        Some(match &**ddl {
+            Ddl::CreateSecret(..) => "CREATE SECRET",
+            Ddl::Alter { change: Change::Secret(_), .. } => "ALTER SECRET",
+            Ddl::CreateConnection(.., options) if spells_secret(options) => "CREATE CONNECTION",
+            Ddl::Alter { change: Change::ConnectionOptions(it), .. } if spells_secret(it) => {
+                "ALTER CONNECTION"
             }
-            Syntax::Alteration(it) if matches!(&**it, Alteration::Alter { change: Change::ConnectionOptions(options), .. } if spells_secret(options)) => {
-                Some("ALTER CONNECTION")
-            }
-            Syntax::Alteration(it)
-                if matches!(**it, Alteration::Alter { change: Change::Secret(_), .. }) =>
-            {
-                Some("ALTER SECRET")
-            }
-            Syntax::Alteration(it) => match &**it {
-                Alteration::Access(it @ Access::CreateRole { .. }) if it.has_password() => {
-                    Some("CREATE ROLE")
-                }
-                Alteration::Access(it) if it.has_password() => Some("ALTER ROLE"),
-                _ => None,
-            },
-            _ => None,
-        }
+            Ddl::CreateRole(_, options) if options.password.is_some() => "CREATE ROLE",
+            Ddl::AlterRole(_, RoleChange::Options(it)) if it.password.is_some() => "ALTER ROLE",
+            _ => return None,
+        })
+    }
+}
+
+impl From<Ddl> for Syntax {
+    fn from(ddl: Ddl) -> Syntax {
+        Syntax::Ddl(Box::new(ddl))
     }
 }
 
@@ -106,18 +102,19 @@ pub struct CopyTable {
 
 #[derive(Debug)]
 pub enum Ddl {
+    CreateDatabase(NewName, Vec<NamedOption>),
+    DropDatabase { name: Ident, if_exists: bool, force: bool },
     CreateSchema { name: Option<Ident>, if_not_exists: bool, owner: RoleName },
     CreateTable(CreateTable),
     CreateSequence(CreateSequence),
-    AlterSequence(AlterSequence),
     CreateView(CreateView),
     CreateRecursiveViews(RecursiveViews),
     CreateIndex(CreateIndex),
     CreateIndexes(Vec<CreateIndex>),
-    CreateExtension { name: Ident, if_not_exists: bool },
+    CreateExtension(NewName),
     CreateEnum { name: NewName, labels: Vec<String> },
     CreateSecret(NewName, Secret),
-    CreateCluster { name: Ident, if_not_exists: bool, options: ClusterOptions },
+    CreateCluster(NewName, ClusterOptions),
     CreateConnection(NewName, System, Phrases),
     CreateSource(CreateSource),
     CreateSourceTable(CreateSourceTable),
@@ -129,6 +126,16 @@ pub enum Ddl {
     CopyCluster(CopyCluster),
     Refresh(ObjectName),
     Drop { kind: ObjectKind, names: Vec<ObjectName>, if_exists: bool, cascade: bool },
+    Alter { kind: ObjectKind, name: ObjectName, if_exists: bool, is_only: bool, change: Change },
+    Comment(Commented, Option<String>),
+    CreateRole(NewName, RoleOptions),
+    AlterRole(RoleName, RoleChange),
+    DropRoles { roles: Vec<RoleName>, if_exists: bool },
+    Membership { groups: Vec<RoleName>, members: Vec<RoleName>, how: Granting },
+    Privileges { on: Grantable, list: PrivilegeList },
+    Defaults { creators: Vec<RoleName>, schemas: Vec<Ident>, class: Class, list: PrivilegeList },
+    Reassign { from: Vec<RoleName>, to: RoleName },
+    DropOwned { roles: Vec<RoleName>, cascade: bool },
 }
 
 #[derive(Debug)]

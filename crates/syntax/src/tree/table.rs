@@ -2,6 +2,7 @@
 
 use freshet_catalog::partition::Strategy;
 use freshet_catalog::{Action, OnCommit, Timing};
+use freshet_repr::{Error, error};
 
 use super::{Expr, Ident, NewName, ObjectName, Span, Syntax, TypeName};
 
@@ -92,10 +93,13 @@ pub struct ColumnDefinition {
     pub constraints: Vec<TableConstraint>,
 }
 
+/// An expression whose text is kept, with the place of that.
+pub type Spanned = (Expr, Span);
+
 #[derive(Debug)]
 pub enum ColumnValue {
-    Default(Expr, Span),
-    Generated(Expr, Span),
+    Default(Spanned),
+    Generated(Spanned),
     Identity(Identity),
 }
 
@@ -167,13 +171,6 @@ pub struct CreateSequence {
     pub options: SequenceOptions,
 }
 
-#[derive(Debug)]
-pub struct AlterSequence {
-    pub name: ObjectName,
-    pub if_exists: bool,
-    pub options: SequenceOptions,
-}
-
 impl TableConstraint {
     pub fn key(&self) -> Option<&KeyDefinition> {
         match &self.kind {
@@ -181,4 +178,9 @@ impl TableConstraint {
             _ => None,
         }
     }
+}
+
+/// For a column whose definition says two things that do not go together.
+pub fn column_conflict(what: &str, column: &str, table: &str) -> Error {
+    error!(SYNTAX_ERROR, "{what} for column \"{column}\" of table \"{table}\"")
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_bind::object::table_of;
+use freshet_bind::object::{missing_constraint, table_of};
 use freshet_catalog::{
     ForeignKey, Item, KeyConstraint, Name, Namespace, Object, Operation, Timing,
 };
@@ -35,12 +35,7 @@ pub fn find_constraint(draft: &mut Draft<'_>, table: &Object, name: &str) -> Res
 
 /// As [`find_constraint`], with the wording of `RENAME` and `COMMENT`.
 pub fn named_constraint(draft: &mut Draft<'_>, table: &Object, name: &str) -> Result<Arc<Object>> {
-    find_constraint(draft, table, name).map_err(|_| {
-        error!(
-            UNDEFINED_OBJECT,
-            "constraint \"{name}\" for table \"{}\" does not exist", table.name
-        )
-    })
+    find_constraint(draft, table, name).map_err(|_| missing_constraint(table, name))
 }
 
 pub fn add_constraint(
@@ -113,14 +108,11 @@ pub fn adopt_index(
         bail!(WRONG_OBJECT_TYPE, "\"{index}\" is not a unique index");
     };
     let collection = table_of(table)?.collection;
-    let problem = match key.constraint {
-        Some(_) => Some("is already associated with a constraint".to_owned()),
-        None => {
-            (key.on != collection).then(|| format!("does not belong to table \"{}\"", table.name))
-        }
-    };
-    if let Some(problem) = problem {
-        bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "index \"{index}\" {problem}");
+    let unfit = |problem| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "index \"{index}\" {problem}");
+    if key.constraint.is_some() {
+        return Err(unfit("is already associated with a constraint"));
+    } else if key.on != collection {
+        return Err(unfit(&format!("does not belong to table \"{}\"", table.name)));
     }
     if key.plain_columns().is_none() || key.form.predicate.is_some() {
         bail!(WRONG_OBJECT_TYPE, "index \"{index}\" has an expression or a predicate");
