@@ -7,6 +7,7 @@ mod avro;
 mod connect;
 mod decode;
 mod encode;
+mod lag;
 mod logical;
 mod native;
 mod protobuf;

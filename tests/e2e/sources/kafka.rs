@@ -5,6 +5,7 @@ mod debezium;
 mod offsets;
 mod options;
 mod protobuf;
+mod waits;
 
 use freshet_tests::{Server, Sql, await_rows, eventually, meanwhile};
 use postgres::Client;

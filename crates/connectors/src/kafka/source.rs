@@ -12,12 +12,14 @@ use freshet_table::{Intake, newest_rows};
 use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 
+use super::lag::Marks;
 use super::recipients::Recipients;
 use super::topic::{Description, Event, Offsets, Topic, is_loss, loss};
 use crate::ledger::{self, Note};
+use crate::progress::Copied;
 use crate::{Ingestion, SourceTable, Task};
 
-/// How often the topic is looked at for new partitions and another id, and old rows are removed.
+/// How often the topic is looked at for its ends, new partitions and another id, and old rows are removed.
 const SURVEY: Duration = Duration::from_secs(1);
 /// Records gather for this long at most before they are committed.
 const GATHERING: Duration = Duration::from_millis(50);
@@ -136,8 +138,12 @@ impl Reading<'_> {
             // If records expire under this consumer, the next attempt starts after them.
             let passing =
                 |cause: Error| Error::new(SqlState::CONNECTION_FAILURE, cause.to_string());
-            self.read_history(&mut recipients)
-                .map_err(|it| if is_loss(&it) { passing(it) } else { it })?;
+            let progress = &self.task.progress;
+            let show =
+                |copied| tables.iter().for_each(|it| progress.set_copied(it.owner(), copied));
+            let outcome = self.read_history(&mut recipients, |copied| show(Some(copied)));
+            show(None);
+            outcome.map_err(|it| if is_loss(&it) { passing(it) } else { it })?;
         }
         self.recipients.append(recipients);
         self.recipients.starts.clone_from(&self.bearings.starts);
@@ -145,7 +151,11 @@ impl Reading<'_> {
         self.intake.commit_loaded(tables.iter().map(|table| Arc::clone(&table.shard)))
     }
 
-    fn read_history(&mut self, recipients: &mut Recipients<'_>) -> Result<()> {
+    fn read_history(
+        &mut self,
+        recipients: &mut Recipients<'_>,
+        show: impl Fn(Copied),
+    ) -> Result<()> {
         let topic = Topic::open(self.name, &self.spec.access())?;
         let mut firsts = topic.look_up(self.offsets.keys().copied(), Offset::Beginning)?;
         for (partition, first) in &mut firsts {
@@ -154,13 +164,17 @@ impl Reading<'_> {
         let mut ends = self.offsets.clone();
         ends.retain(|partition, end| firsts.get(partition).is_some_and(|first| first < end));
         topic.read_from(ends.keys().map(|it| (*it, Offset::Offset(firsts[it]))))?;
+        let estimate = ends.iter().map(|(partition, end)| (end - firsts[partition]) as u64).sum();
+        let mut copied = Copied { rows: 0, estimate: Some(estimate) };
         while !ends.is_empty() {
             self.task.interrupt.check()?;
+            show(copied);
             match topic.poll(Interrupt::POLL)? {
                 Some(Event::Record(record)) => {
                     let Some(end) = ends.get(&record.partition()).copied() else { continue };
                     if record.offset() < end {
                         recipients.take(&record, &mut self.intake)?;
+                        copied.rows += 1;
                     }
                     if record.offset() + 1 >= end {
                         ends.remove(&record.partition());
@@ -174,23 +188,35 @@ impl Reading<'_> {
         Ok(())
     }
 
+    fn ends(&self) -> Result<Offsets> {
+        self.topic.look_up(self.offsets.keys().copied(), Offset::End)
+    }
+
     fn follow(&mut self) -> Result<()> {
+        let mut marks = Marks::new(&self.task.progress, self.ends()?, self.spec.progress.upper());
         self.topic.read_from(self.offsets.iter().map(|(it, next)| (*it, Offset::Offset(*next))))?;
         let (mut next_survey, mut has_old_rows) = (Instant::now(), false);
         while self.spec.is_like(&self.task.spec()) {
             self.task.interrupt.check()?;
-            let before = self.offsets.clone();
-            if Instant::now() >= next_survey {
+            let (before, ticket) = (self.offsets.clone(), marks.new_ticket());
+            let is_due = Instant::now() >= next_survey;
+            if is_due || ticket.is_some() {
+                let time = self.task.host.new_stamp();
                 self.add_partitions()?;
-                (next_survey, has_old_rows) = (Instant::now() + SURVEY, true);
+                marks.add(time, self.ends()?, ticket);
+                marks.report(&before);
                 self.task.set_running();
             }
+            if is_due {
+                (next_survey, has_old_rows) = (Instant::now() + SURVEY, true);
+            }
             has_old_rows = has_old_rows && self.recipients.remove_old_rows(&mut self.intake)?;
-            self.gather()?;
+            self.gather(&mut marks)?;
             if self.offsets != before {
                 self.seal()?;
                 self.intake.commit()?;
             }
+            marks.report(&self.offsets);
         }
         Ok(())
     }
@@ -207,7 +233,7 @@ impl Reading<'_> {
     }
 
     /// Takes the records that have come.
-    fn gather(&mut self) -> Result<()> {
+    fn gather(&mut self, marks: &mut Marks<'_>) -> Result<()> {
         let (mut deadline, mut has_ends) = (None, false);
         while deadline.is_none_or(|deadline| Instant::now() < deadline) {
             let wait = if deadline.is_some() { Duration::ZERO } else { Interrupt::POLL };
@@ -218,7 +244,10 @@ impl Reading<'_> {
                     self.recipients.take(&record, &mut self.intake)?;
                     self.offsets.insert(record.partition(), record.offset() + 1);
                 }
-                Event::End(_) => has_ends = true,
+                Event::End(partition) => {
+                    marks.pass(partition);
+                    has_ends = true;
+                }
             }
         }
         if has_ends {

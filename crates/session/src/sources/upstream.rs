@@ -8,7 +8,7 @@ use freshet_catalog::Object;
 use freshet_catalog::source::Upstream;
 use freshet_connectors::{Health, Ingestion, Task};
 use freshet_coordinator::Coordinator;
-use freshet_repr::{Error, Interrupt, Result, bail, error};
+use freshet_repr::{Interrupt, Result, bail, error};
 
 use super::sources_beneath;
 use crate::dispatch::{Access, access};
@@ -131,9 +131,6 @@ fn await_upstream(
                 None => freshet_connectors::pause(Interrupt::POLL / 10, interrupt)?,
             }
         };
-        if let Upstream::Kafka { .. } = source.spec().upstream {
-            return Err(Error::unsupported("wait_for_upstream for a Kafka source"));
-        }
         let (_, _, _, shards) = asked
             .entry(source.owner)
             .or_insert_with(|| (source.progress.ask(), source, table, Vec::new()));
