@@ -165,7 +165,7 @@ impl Needs {
     }
 
     pub fn add_whole(&mut self, privilege: Privileges, relation: &Object) {
-        self.add_at(privilege, relation, 0..relation.item.relation().map_or(0, |it| it.1.len()));
+        self.add_at(privilege, relation, 0..relation.item.columns().len());
     }
 
     pub fn append(&mut self, other: Needs) {

@@ -58,7 +58,7 @@ impl Catalog {
     pub fn identity_of(&self, sequence: &Object) -> Option<OwningColumn> {
         let Item::Sequence(definition) = &sequence.item else { return None };
         let owner = definition.owner?;
-        let Item::Table(table) = &self.get(owner.table)?.item else { return None };
+        let table = self.get(owner.table)?.item.table()?;
         let kind = table.defaults.get(owner.column)?.as_ref()?.kind;
         matches!(kind, DefaultKind::Identity { sequence: id, .. } if id == sequence.id)
             .then_some(owner)

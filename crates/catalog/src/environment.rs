@@ -4,7 +4,7 @@ use freshet_expr::Scalar;
 use freshet_plan::Environment;
 use freshet_repr::{ClusterId, CollectionId, Column, ShardId, Type};
 
-use crate::{Catalog, Item, Slot};
+use crate::{Catalog, Item, Slot, Table};
 
 pub struct CatalogEnvironment<'a> {
     pub catalog: &'a Catalog,
@@ -26,10 +26,7 @@ impl Environment for CatalogEnvironment<'_> {
     }
 
     fn unique_keys(&self, collection: CollectionId) -> Vec<Vec<usize>> {
-        match self.item(collection) {
-            Some(Item::Table(table)) => vec![table.key_columns()],
-            _ => Vec::new(),
-        }
+        Vec::from_iter(self.item(collection).and_then(Item::table).map(Table::key_columns))
     }
 
     fn index_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>> {

@@ -112,11 +112,8 @@ impl Table {
 }
 
 impl Item {
-    fn layout(&self) -> Option<&Layout> {
-        match self {
-            Item::Table(table) => table.layout.as_ref(),
-            _ => None,
-        }
+    pub fn layout(&self) -> Option<&Layout> {
+        self.table()?.layout.as_ref()
     }
 
     /// The lasting number of the column that is now at `index`.
@@ -131,13 +128,12 @@ impl Item {
             Some(layout) => layout.slots.iter().position(|slot| slot.number == number)?,
             None => usize::try_from(number - 1).ok()?,
         };
-        (index < self.relation()?.1.len()).then_some(index)
+        (index < self.columns().len()).then_some(index)
     }
 
     /// As `pg_class.relnatts`, which counts dropped columns.
     pub fn last_column_number(&self) -> i16 {
-        let count = || self.relation().map_or(0, |(_, columns)| columns.len() as i16);
-        self.layout().map_or_else(count, |layout| layout.last_number)
+        self.layout().map_or(self.columns().len() as i16, |layout| layout.last_number)
     }
 
     pub fn former_versions(&self) -> &[FormerVersion] {

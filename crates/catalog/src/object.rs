@@ -258,9 +258,18 @@ impl Item {
         }
     }
 
+    /// The visible columns, if it is a relation.
+    pub fn columns(&self) -> &[Column] {
+        self.relation().map_or(&[], |(_, columns)| columns)
+    }
+
+    pub fn table(&self) -> Option<&Table> {
+        if let Item::Table(table) = self { Some(table) } else { None }
+    }
+
     /// The columns of the collection, hidden ones included.
     pub fn stored_columns(&self) -> Vec<Column> {
-        let mut columns = self.relation().map_or_else(Vec::new, |(_, columns)| columns.to_vec());
+        let mut columns = self.columns().to_vec();
         if let Item::Table(Table { key: TableKey::RowId, .. }) = self {
             columns.push(Column { nullable: false, ..Column::new("row id", Type::Int8) });
         }

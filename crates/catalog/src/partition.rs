@@ -147,11 +147,11 @@ impl<'a> Router<'a> {
 
 impl Item {
     pub fn partitioning(&self) -> Option<&Partitioning> {
-        if let Item::Table(table) = self { table.partitioning.as_deref() } else { None }
+        self.table()?.partitioning.as_deref()
     }
 
     pub fn partition(&self) -> Option<&Partition> {
-        if let Item::Table(table) = self { table.partition.as_deref() } else { None }
+        self.table()?.partition.as_deref()
     }
 
     pub fn is_in_tree(&self) -> bool {
@@ -161,8 +161,7 @@ impl Item {
 
 /// For each column of `table`, its index in another table of the same tree.
 pub fn places_in(other: &Object, table: &Object) -> Vec<usize> {
-    let [others, own] =
-        [other, table].map(|it| it.item.relation().map_or(&[][..], |(_, columns)| columns));
+    let (others, own) = (other.item.columns(), table.item.columns());
     let place = |(at, name): (usize, &String)| match others.get(at) {
         Some(same) if same.name == *name => at,
         _ => others.iter().position(|it| it.name == *name).unwrap_or(at),

@@ -100,10 +100,19 @@ impl Catalog {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// The objects that `pairs` has under `key`.
+    fn listed<'a, K: Clone + Ord>(
+        &'a self,
+        pairs: &'a OrdSet<(K, ObjectId)>,
+        key: K,
+    ) -> impl Iterator<Item = &'a Arc<Object>> {
+        let range = (key.clone(), ObjectId(0))..=(key, ObjectId(u64::MAX));
+        pairs.range(range).filter_map(|(_, id)| self.get(*id))
+    }
+
     /// The objects that depend on `id` directly, those inside a schema included.
     pub fn dependents(&self, id: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
-        let range = (id, ObjectId(0))..=(id, ObjectId(u64::MAX));
-        self.0.dependents.range(range).filter_map(|(_, dependent)| self.get(*dependent))
+        self.listed(&self.0.dependents, id)
     }
 
     /// `roots` and all that depends on them, each before what it depends on: the order to drop in.
@@ -143,8 +152,7 @@ impl Catalog {
 
     /// The indexes and unique keys of a collection.
     pub fn indexing(&self, collection: CollectionId) -> impl Iterator<Item = &Arc<Object>> {
-        let range = (collection, ObjectId(0))..=(collection, ObjectId(u64::MAX));
-        self.0.indexes.range(range).filter_map(|(_, id)| self.get(*id))
+        self.listed(&self.0.indexes, collection)
     }
 
     pub fn indexes_on(
@@ -170,7 +178,7 @@ impl Catalog {
     }
 
     pub fn primary_key(&self, object: &Object) -> Option<Vec<usize>> {
-        let Item::Table(table) = &object.item else { return None };
+        let table = object.item.table()?;
         match &table.key {
             TableKey::Primary { columns } => Some(columns.clone()),
             TableKey::RowId => self
@@ -183,14 +191,12 @@ impl Catalog {
 
     /// The checks of a table, the sequences that it owns, and the foreign keys from and to it.
     pub fn attachments(&self, table: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
-        let range = (table, ObjectId(0))..=(table, ObjectId(u64::MAX));
-        self.0.attachments.range(range).filter_map(|(_, id)| self.get(*id))
+        self.listed(&self.0.attachments, table)
     }
 
     /// Those directly beneath a table.
     pub fn partitions(&self, table: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
-        let range = (table, ObjectId(0))..=(table, ObjectId(u64::MAX));
-        self.0.partitions.range(range).filter_map(|(_, id)| self.get(*id))
+        self.listed(&self.0.partitions, table)
     }
 
     pub fn constraints_named(
@@ -198,8 +204,7 @@ impl Catalog {
         schema: ObjectId,
         name: &str,
     ) -> impl Iterator<Item = &Arc<Object>> {
-        let range = (name.to_owned(), ObjectId(0))..=(name.to_owned(), ObjectId(u64::MAX));
-        let named = self.0.constraint_names.range(range).filter_map(|(_, id)| self.get(*id));
+        let named = self.listed(&self.0.constraint_names, name.to_owned());
         named.filter(move |object| self.schema_of(object).is_some_and(|own| own.id == schema))
     }
 

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use freshet_expr::{Aggregate, Context, FixedContext, Mfp, Scalar};
+use freshet_expr::{Context, FixedContext, Mfp, Scalar};
 use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef};
 use smallvec::SmallVec;
 
@@ -108,13 +108,13 @@ impl Pass {
                     columns.push(column);
                 }
             }
-            mfp.projection().iter().for_each(|column| output.append(columns[*column]));
+            mfp.projection.iter().for_each(|column| output.append(columns[*column]));
             return Ok(Some(output.clone()));
         }
         evaluator.run(rows, |Scratch { columns, arena, context }| {
-            columns.resize(mfp.input_arity(), Datum::Null);
+            columns.resize(mfp.input_arity, Datum::Null);
             Ok(mfp.extend(columns, arena, *context)?.then(|| {
-                output.extend(mfp.projection().iter().map(|column| columns[*column]));
+                output.extend(mfp.projection.iter().map(|column| columns[*column]));
                 output.clone()
             }))
         })
@@ -132,23 +132,6 @@ impl<'a> Scratch<'a> {
     #[inline]
     pub fn eval(&self, scalar: &'a Scalar) -> Result<Datum<'a>> {
         scalar.eval(&self.columns, self.arena, self.context)
-    }
-
-    /// Appends the aggregate's inputs, unless its filter rejects the row. Returns whether it did.
-    pub fn aggregate_inputs(
-        &self,
-        aggregate: &'a Aggregate,
-        inputs: &mut impl Extend<Datum<'a>>,
-    ) -> Result<bool> {
-        if let Some(filter) = &aggregate.filter
-            && self.eval(filter)? != Datum::Bool(true)
-        {
-            return Ok(false);
-        }
-        for input in &aggregate.inputs {
-            inputs.extend([self.eval(input)?]);
-        }
-        Ok(true)
     }
 
     #[inline]

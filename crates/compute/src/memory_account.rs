@@ -44,7 +44,7 @@ impl Sizes {
 /// What the accounts of one worker share.
 pub struct Accounts {
     sizes: Sizes,
-    responses: Sender<Response>,
+    pub responses: Sender<Response>,
     /// For one dataflow, in bytes.
     pub budget: Cell<u64>,
     /// The dataflows to measure after this step, or to drop.
@@ -55,6 +55,11 @@ impl Accounts {
     pub fn new(sizes: Sizes, responses: Sender<Response>) -> Accounts {
         let budget = Cell::new(u64::MAX);
         Accounts { sizes, responses, budget, due: RefCell::default() }
+    }
+
+    pub fn respond(&self, response: Response) {
+        // The controller hangs up only when the cluster stops.
+        let _ = self.responses.send(response);
     }
 }
 
@@ -74,17 +79,15 @@ pub struct MemoryAccount {
 
 impl MemoryAccount {
     pub fn new(dataflow: DataflowId, accounts: &Rc<Accounts>) -> Rc<MemoryAccount> {
-        let (measured, growth, is_due, is_spent, capabilities) = Default::default();
-        let (size, accounts) = (accounts.sizes.of(dataflow), Rc::clone(accounts));
         Rc::new(MemoryAccount {
             dataflow,
-            accounts,
-            size,
-            measured,
-            growth,
-            is_due,
-            is_spent,
-            capabilities,
+            accounts: Rc::clone(accounts),
+            size: accounts.sizes.of(dataflow),
+            measured: Cell::new(0),
+            growth: Cell::new(0),
+            is_due: Cell::new(false),
+            is_spent: Cell::new(false),
+            capabilities: RefCell::default(),
         })
     }
 
@@ -122,8 +125,7 @@ impl MemoryAccount {
         if !self.is_spent.replace(true) {
             let budget = self.accounts.budget.get();
             let excess = if size > budget { Excess::Budget(budget) } else { Excess::Process };
-            // The controller hangs up only when the cluster stops.
-            let _ = self.accounts.responses.send(Response::Exhausted(self.dataflow, excess));
+            self.accounts.respond(Response::Exhausted(self.dataflow, excess));
             self.accounts.due.borrow_mut().push(self.dataflow);
         }
     }

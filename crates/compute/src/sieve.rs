@@ -40,7 +40,7 @@ impl Sieve {
         }
         let demand: BTreeSet<_> = readers.iter().flat_map(|mfp| mfp.demand()).collect();
         let is_read: Vec<_> =
-            (0..readers.first()?.input_arity()).map(|it| demand.contains(&it)).collect();
+            (0..readers.first()?.input_arity).map(|it| demand.contains(&it)).collect();
         let unread = is_read.iter().rev().take_while(|is_read| !**is_read).count();
         let unread_end = (Row::pack(vec![Datum::Null; unread]), unread);
         let all_filter = readers.iter().all(|mfp| mfp.filters().len() > 0);

@@ -8,7 +8,7 @@ use crossbeam_channel::{Sender, unbounded};
 use timely::WorkerConfig;
 use timely::communication::{Allocator, AllocatorBuilder, initialize_from};
 
-use crate::memory_account::Sizes;
+use crate::memory_account::{Accounts, Sizes};
 use crate::protocol::{Command, Response};
 use crate::worker::Worker;
 
@@ -34,7 +34,7 @@ impl Threads {
         let run = move |allocator: Allocator| {
             let (index, now) = (allocator.index(), Some(std::time::Instant::now()));
             let timely = timely::worker::Worker::new(WorkerConfig::default(), allocator, now);
-            let mut worker = Worker::new(timely, responder.clone(), sizes.clone());
+            let mut worker = Worker::new(timely, Accounts::new(sizes.clone(), responder.clone()));
             if catch_unwind(AssertUnwindSafe(|| worker.run(&receivers[index % count]))).is_err() {
                 tracing::error!(worker = index, "a worker panicked");
                 let _ = responder.send(Response::Crashed(worker.culprit()));

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use crossbeam_channel::{Receiver, TryRecvError};
 use freshet_repr::Update;
 use freshet_repr::memory::{self, Claimant};
 
 use crate::export::{Export, PeekCursor};
-use crate::memory_account::{Accounts, MemoryAccount, Sizes};
+use crate::memory_account::{Accounts, MemoryAccount};
 use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response};
 use crate::render::{self, Rendered, Reporter};
 use crate::stopwatch::Stopwatch;
@@ -20,7 +20,6 @@ const REST: Duration = Duration::from_millis(250);
 pub struct Worker {
     timely: timely::worker::Worker,
     stopwatch: Stopwatch,
-    responses: Sender<Response>,
     accounts: Rc<Accounts>,
     dataflows: BTreeMap<DataflowId, Running>,
     /// What is left of indexes that ran out of memory. Until the controller knows, it may create
@@ -43,22 +42,15 @@ struct Running {
 }
 
 impl Worker {
-    pub fn new(
-        timely: timely::worker::Worker,
-        responses: Sender<Response>,
-        sizes: Sizes,
-    ) -> Worker {
-        let (dataflows, spent_exports, waiting_peeks, open_peeks) = Default::default();
-        let stopwatch = Stopwatch::attach(&timely);
+    pub fn new(timely: timely::worker::Worker, accounts: Accounts) -> Worker {
         Worker {
+            stopwatch: Stopwatch::attach(&timely),
             timely,
-            stopwatch,
-            accounts: Rc::new(Accounts::new(sizes, responses.clone())),
-            responses,
-            dataflows,
-            spent_exports,
-            waiting_peeks,
-            open_peeks,
+            accounts: Rc::new(accounts),
+            dataflows: BTreeMap::new(),
+            spent_exports: BTreeMap::new(),
+            waiting_peeks: Vec::new(),
+            open_peeks: BTreeMap::new(),
             unacknowledged: Vec::new(),
             creating: None,
         }
@@ -91,7 +83,7 @@ impl Worker {
             }
             self.settle_accounts();
             for bytes in std::mem::take(&mut self.unacknowledged) {
-                self.respond(Response::InputTaken(bytes));
+                self.accounts.respond(Response::InputTaken(bytes));
             }
         }
     }
@@ -133,11 +125,6 @@ impl Worker {
         })
     }
 
-    fn respond(&self, response: Response) {
-        // The controller hangs up only when the cluster stops.
-        let _ = self.responses.send(response);
-    }
-
     fn rendered(&mut self, id: DataflowId) -> Option<&mut Rendered> {
         self.dataflows.get_mut(&id).map(|running| &mut running.rendered)
     }
@@ -174,7 +161,7 @@ impl Worker {
             Command::Measure(dataflow) => {
                 let footprint = self.rendered(dataflow).map(|it| it.meters.footprint());
                 let footprint = footprint.unwrap_or_default();
-                self.respond(Response::Footprint {
+                self.accounts.respond(Response::Footprint {
                     dataflow,
                     worker: self.timely.index(),
                     footprint,
@@ -183,7 +170,7 @@ impl Worker {
             Command::Analyze(dataflow, request) => {
                 let rendered = self.dataflows.get(&dataflow);
                 let measures = rendered.map(|it| it.rendered.meters.read(&self.stopwatch));
-                self.respond(Response::Measures(request, measures.unwrap_or_default()));
+                self.accounts.respond(Response::Measures(request, measures.unwrap_or_default()));
             }
             Command::Peek(peek) => self.waiting_peeks.push(peek),
             Command::NextPage(peek) => {
@@ -201,12 +188,8 @@ impl Worker {
     fn create(&mut self, dataflow: &Dataflow) {
         self.creating = Some(dataflow.id);
         let (index, worker) = (self.timely.next_dataflow_index(), self.timely.index());
-        let reporter = Reporter {
-            dataflow: dataflow.id,
-            worker,
-            responses: self.responses.clone(),
-            reported: 0,
-        };
+        let accounts = Rc::clone(&self.accounts);
+        let reporter = Reporter { dataflow: dataflow.id, worker, accounts, reported: 0 };
         let mut exports = |id| {
             let running = self.dataflows.get(&id).and_then(|it| it.rendered.export.as_ref());
             let export = running.or(self.spent_exports.get(&id)).cloned();
@@ -246,6 +229,6 @@ impl Worker {
         if let Some(cursor) = cursor.filter(|_| page.as_ref().is_some_and(|page| !page.is_last)) {
             self.open_peeks.insert(peek, cursor);
         }
-        self.respond(Response::Page { peek, worker: self.timely.index(), page });
+        self.accounts.respond(Response::Page { peek, worker: self.timely.index(), page });
     }
 }

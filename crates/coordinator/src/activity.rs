@@ -46,20 +46,18 @@ pub struct Activity {
 
 impl Activity {
     pub fn new(database: ObjectId, role: ObjectId, peer: Peer, now: i64) -> Activity {
-        let (application, transaction_start, query_start, query, load) = Default::default();
-        let (started_at, changed_at, state) = (now, now, "idle");
         Activity {
             database,
             role,
             peer,
-            application,
-            started_at,
-            state,
-            changed_at,
-            transaction_start,
-            query_start,
-            query,
-            load,
+            application: String::new(),
+            started_at: now,
+            state: "idle",
+            changed_at: now,
+            transaction_start: None,
+            query_start: None,
+            query: String::new(),
+            load: None,
         }
     }
 }

@@ -1,13 +1,9 @@
 //! The one clock.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use freshet_repr::Time;
-
-pub fn wall_time() -> Time {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_micros() as Time)
-}
+use freshet_repr::datetime::wall_time;
 
 /// Follows the system clock, but never gives a time twice, even when that steps back.
 pub struct Clock(AtomicU64);

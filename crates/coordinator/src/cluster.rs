@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
-use freshet_repr::{ClusterId, Error, Result, ShardId, Time, error, vital};
+use freshet_repr::{ClusterId, Error, Result, ShardId, Time, error, stack, vital};
 use parking_lot::{Mutex, RwLock};
 
 use self::budget::Budget;
@@ -52,10 +52,8 @@ impl Cluster {
         let follows_clock = Arc::new(AtomicBool::new(false));
         let budget = Budget::new(config.dataflow_memory);
         let controller = Controller::new(mailbox.clone(), budget, Arc::clone(&follows_clock));
-        let thread = std::thread::Builder::new()
-            .name("controller".to_owned())
-            .stack_size(freshet_repr::stack::size());
-        let thread = thread.spawn(vital(move || controller.run(&bell))).map_err(Error::internal)?;
+        let run = vital(move || controller.run(&bell));
+        let thread = stack::thread("controller").spawn(run).map_err(Error::internal)?;
         let (next_request, controller) = (AtomicU64::new(0), Mutex::new(Some(thread)));
         Ok(Cluster { mailbox, next_request, follows_clock, controller })
     }

@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use freshet_catalog::Item;
 use freshet_plan::physical::PinnedPlan;
+use freshet_repr::datetime::wall_time;
 use freshet_repr::{CollectionId, Error, Interrupt, Result, Time};
 use freshet_storage::{Descriptor, Shard, ShardKind};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::clock::wall_time;
 use crate::cluster::{HURRY, Mailbox, Message};
 use crate::lineage::{Ancestry, Lineage, Parents};
 use crate::switch::Switches;
@@ -64,10 +64,7 @@ pub fn descriptor(item: &Item) -> Descriptor {
     };
     let types = type_oids(&item.stored_columns());
     let retain_history = item.durable().map_or(0, |durable| durable.retain_history);
-    let layout = match item {
-        Item::Table(table) => table.layout.as_ref().map(|layout| row_layout(layout, &layout.slots)),
-        _ => None,
-    };
+    let layout = item.layout().map(|layout| row_layout(layout, &layout.slots));
     Descriptor { kind, types, retain_history, layout }
 }
 
@@ -190,7 +187,7 @@ impl Collection {
     pub fn check_maintained(&self) -> Result<()> {
         match &*self.life.status.lock() {
             Status::Stopped(error) => Err(error.clone()),
-            _ => Ok(()),
+            Status::Starting | Status::Running | Status::Dropped => Ok(()),
         }
     }
 

@@ -14,6 +14,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use freshet_catalog::{CatalogReads, Operation, builtin};
+use freshet_repr::datetime::wall_time;
 use freshet_repr::{Interrupt, Result, ShardId, vital};
 use freshet_storage::{Need, RowChange, Shard, TableWrite};
 use freshet_table::TableRead;
@@ -22,7 +23,6 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use self::group::{Group, Outcome};
 use self::priority::Claim;
 pub use self::priority::{Footprint, Priority};
-use crate::clock::wall_time;
 use crate::{Collection, Coordinator, ReplacementDataflow, Snapshot};
 
 /// The longest that a commit waits for others to share its sync.
@@ -53,28 +53,17 @@ pub struct Commit {
 
 impl Commit {
     pub fn nothing(snapshot: Arc<Snapshot>) -> Commit {
-        let (
-            catalog_reads,
-            operations,
-            shards,
-            reads,
-            views_read,
-            replacements,
-            writes,
-            steps,
-            loaded,
-        ) = Default::default();
         Commit {
             snapshot,
-            catalog_reads,
-            operations,
-            shards,
-            reads,
-            views_read,
-            replacements,
-            writes,
-            steps,
-            loaded,
+            catalog_reads: Vec::new(),
+            operations: Vec::new(),
+            shards: BTreeMap::new(),
+            reads: BTreeMap::new(),
+            views_read: Vec::new(),
+            replacements: Vec::new(),
+            writes: Vec::new(),
+            steps: Vec::new(),
+            loaded: Vec::new(),
         }
     }
 

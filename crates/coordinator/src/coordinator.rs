@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use freshet_catalog::{Catalog, Item, Object};
 use freshet_plan::Measures;
+use freshet_repr::datetime::wall_time;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, Row, ShardId, Time, bail};
 use freshet_storage::{Need, Shard, Storage};
 use freshet_table::Server;
 use parking_lot::Mutex;
 
 use crate::activity::Backends;
-use crate::clock::{Clock, wall_time};
+use crate::clock::Clock;
 use crate::cluster::{ClusterStatus, Clusters, IndexRows};
 use crate::collection::descriptor;
 use crate::commit::Queue;

@@ -5,11 +5,11 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
+use freshet_repr::datetime::wall_time;
 use freshet_repr::{Error, Result, vital};
 use freshet_storage::{Compaction, Storage};
 use parking_lot::Mutex;
 
-use crate::clock::wall_time;
 use crate::snapshot::Registry;
 
 /// Longer pauses let more updates of a view cancel in memory, but reads must pass over them.

@@ -80,6 +80,7 @@ impl World {
     }
 }
 
+#[derive(Default)]
 pub struct Registry {
     /// Every commit up to this time is durable and visible, and no other will get such a time.
     pub time: Time,
@@ -90,12 +91,7 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(time: Time, world: World) -> Registry {
-        Registry {
-            time,
-            world: Arc::new(world),
-            holds: TimeCounts::default(),
-            expiring_holds: Vec::new(),
-        }
+        Registry { time, world: Arc::new(world), ..Registry::default() }
     }
 
     /// The times of the snapshots that hold all shards, in ascending order, and the published time.

@@ -54,8 +54,7 @@ impl Coordinator {
         }
         if is_backup {
             for object in restoration::pause_all(&catalog, recovered.counters.lease) {
-                batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
-                catalog.apply(&Operation::Replace(Arc::new(object)))?;
+                replace(&mut catalog, object, &mut batch)?;
             }
         }
         for (id, cause) in &unplanned {
@@ -116,6 +115,11 @@ impl Coordinator {
     }
 }
 
+fn replace(catalog: &mut Catalog, object: Object, batch: &mut Batch<'_>) -> Result<()> {
+    batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
+    catalog.apply(&Operation::Replace(Arc::new(object)))
+}
+
 /// Of the tables that have an enum, and of their unique keys and foreign keys.
 fn upgrade_enum_keys(catalog: &Catalog, recovered: &Recovered) -> Result<()> {
     let types = Vec::from_iter(catalog.objects().filter_map(|it| Some(it.item.user_type()?.id)));
@@ -159,8 +163,7 @@ fn adopt_outdated_views(catalog: &mut Catalog, batch: &mut Batch<'_>) -> Result<
         if let Item::MaterializedView(view) = &mut object.item {
             view.history.results_version = RESULTS_VERSION;
         }
-        batch.set_catalog_entry(object.id, Some(&stored::encode(&object)?));
-        catalog.apply(&Operation::Replace(Arc::new(object)))?;
+        replace(catalog, object, batch)?;
     }
     Ok(outdated.iter().map(|object| object.id).collect())
 }

@@ -20,13 +20,12 @@ use smallvec::SmallVec;
 pub use self::accumulator::Accumulator;
 use crate::declaration::{self, Body, Declaration, Parameter, Pattern};
 use crate::function::Call;
-use crate::instance::Instance;
 use crate::scalar::copy_into;
 use crate::{ColumnOrder, Context, Function, Scalar, order};
 
 /// A declared aggregate at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct AggregateFunction(pub(crate) Instance);
+pub struct AggregateFunction(pub(crate) Function);
 
 /// One call of an aggregate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -128,17 +127,7 @@ pub(crate) fn packed_size(datum: Datum<'_>) -> usize {
 impl AggregateFunction {
     fn builtin(signature: &str, arguments: Vec<Type>, returns: Type) -> AggregateFunction {
         let declaration = declaration::by_signature(signature).expect("it is declared");
-        AggregateFunction(Instance::new(declaration, arguments, returns))
-    }
-
-    /// `count(*)`.
-    pub fn count_rows() -> AggregateFunction {
-        AggregateFunction::builtin("count() int8", Vec::new(), Type::Int8)
-    }
-
-    /// `count` over values of whatever type.
-    pub fn count_values() -> AggregateFunction {
-        AggregateFunction::builtin("count(any) int8", vec![Type::Unknown], Type::Int8)
+        AggregateFunction(Function::new(declaration, arguments, returns))
     }
 
     /// `min` over values of whatever type.
@@ -151,30 +140,9 @@ impl AggregateFunction {
         AggregateFunction::builtin("greatest_value(any) any", vec![Type::Unknown], Type::Unknown)
     }
 
-    pub fn name(&self) -> &'static str {
-        self.0.declaration.name
-    }
-
-    pub fn argument_types(&self) -> &[Type] {
-        &self.0.arguments
-    }
-
-    pub fn returns(&self) -> &Type {
-        &self.0.returns
-    }
-
-    pub fn can_fail(&self) -> bool {
-        self.0.declaration.can_fail
-    }
-
-    /// For asking what it depends on. It cannot be evaluated so.
-    pub fn as_function(&self) -> Function {
-        Function(self.0.clone())
-    }
-
     #[inline]
     fn method(&self) -> Option<&Method> {
-        match &self.0.declaration.body {
+        match &self.declaration().body {
             Body::Aggregate(method) => Some(method),
             _ => None,
         }
@@ -184,7 +152,7 @@ impl AggregateFunction {
         match self.method() {
             Some(Method::Accumulate { .. }) => Maintenance::Accumulate,
             Some(Method::Select(_)) => Maintenance::Select,
-            _ => Maintenance::Collect,
+            Some(Method::Collect(_) | Method::OrderedSet(_)) | None => Maintenance::Collect,
         }
     }
 
@@ -196,7 +164,7 @@ impl AggregateFunction {
     /// For [`Maintenance::Accumulate`]: adds `diff` copies of one row's arguments.
     #[inline]
     pub fn accumulate(&self, state: &mut Accumulator, arguments: &[Datum<'_>], diff: Diff) {
-        let arguments = &arguments[..self.0.arguments.len()];
+        let arguments = &arguments[..self.argument_types().len()];
         if let Some(Method::Accumulate { add, .. }) = self.method()
             && !arguments.iter().any(Datum::is_null)
         {
@@ -205,7 +173,7 @@ impl AggregateFunction {
     }
 
     pub(crate) fn accumulate_row(&self, state: &mut Accumulator, inputs: RowRef<'_>, diff: Diff) {
-        let arguments: SmallVec<[_; 2]> = inputs.iter().take(self.0.arguments.len()).collect();
+        let arguments: SmallVec<[_; 2]> = inputs.iter().take(self.argument_types().len()).collect();
         self.accumulate(state, &arguments, diff);
     }
 
@@ -242,14 +210,14 @@ impl AggregateFunction {
         match self.method() {
             Some(Method::Collect(_) | Method::OrderedSet(_)) if group.is_empty() => Ok(Datum::Null),
             Some(Method::Collect(body) | Method::OrderedSet(body)) => {
-                let call = Call { arena: &Arena::new(), context, instance: &self.0 };
+                let call = Call { arena: &Arena::new(), context, function: self };
                 Ok(copy_into(arena, body(&call, group)?))
             }
             Some(Method::Select(_)) => {
                 let values = group.iter().filter_map(|(row, _)| row.iter().next());
                 Ok(values.fold(Datum::Null, |left, right| self.select(left, right)))
             }
-            _ => {
+            Some(Method::Accumulate { .. }) | None => {
                 let mut state = Accumulator::default();
                 for &(row, copies) in group {
                     self.accumulate_row(&mut state, row, copies);
@@ -267,13 +235,8 @@ impl Aggregate {
 
     /// `count(*)`.
     pub fn count_rows() -> Aggregate {
-        Aggregate::new(AggregateFunction::count_rows(), Vec::new())
-    }
-
-    pub fn bool_or(value: Scalar) -> Aggregate {
-        let function =
-            AggregateFunction::builtin("bool_or(bool) bool", vec![Type::Bool], Type::Bool);
-        Aggregate::new(function, vec![value])
+        let function = AggregateFunction::builtin("count() int8", Vec::new(), Type::Int8);
+        Aggregate::new(function, Vec::new())
     }
 
     /// The least value that is not NULL, of whatever type.
@@ -286,14 +249,30 @@ impl Aggregate {
         self.inputs.iter().chain(&self.filter)
     }
 
-    pub fn scalars_mut(&mut self) -> impl Iterator<Item = &mut Scalar> {
-        self.inputs.iter_mut().chain(&mut self.filter)
+    /// Hands `push` the inputs of a row, unless the filter rejects it. Returns whether it did.
+    #[inline]
+    pub fn eval_inputs<'a>(
+        &'a self,
+        columns: &[Datum<'a>],
+        arena: &'a Arena,
+        context: &dyn Context,
+        mut push: impl FnMut(Datum<'a>),
+    ) -> Result<bool> {
+        if let Some(filter) = &self.filter
+            && !matches!(filter.eval(columns, arena, context)?, Datum::Bool(true))
+        {
+            return Ok(false);
+        }
+        for input in &self.inputs {
+            push(input.eval(columns, arena, context)?);
+        }
+        Ok(true)
     }
 
     /// SQL-like text, with `name` giving the name of each column.
     pub fn display(&self, name: &dyn Fn(usize) -> String) -> String {
         let inputs: Vec<_> = self.inputs.iter().map(|input| input.display(name)).collect();
-        let arguments = inputs[..self.function.0.arguments.len()].join(", ");
+        let arguments = inputs[..self.function.argument_types().len()].join(", ");
         let distinct = if self.distinct { "DISTINCT " } else { "" };
         let arguments = if arguments.is_empty() { "*" } else { &arguments };
         let mut text = format!("{}({distinct}{arguments}", self.function.name());
@@ -327,7 +306,7 @@ impl Aggregate {
             rows.sort_unstable_by(|a, b| order::compare_unpacked(by, (a.0, a.1), (b.0, b.1)));
         };
         if self.distinct {
-            let arguments = self.function.0.arguments.len();
+            let arguments = self.function.argument_types().len();
             sort(&mut sorted, &[]);
             sorted.dedup_by(|right, left| left.1[..arguments] == right.1[..arguments]);
         }

@@ -6,7 +6,6 @@ use foldhash::HashMap;
 use freshet_repr::{Category, Datum, Type};
 
 use crate::declaration::{Declaration, Pattern, Usage, declarations_named};
-use crate::instance::Instance;
 use crate::resolve::common_type::same_type;
 use crate::{CastContext, Function, Scalar};
 
@@ -38,7 +37,7 @@ pub fn cast(
     if typmod < 0 {
         return Some(value);
     }
-    let function = Function(Instance::builtin("typmod", Vec::new(), to.clone(), Vec::new()));
+    let function = Function::builtin("typmod", Vec::new(), to.clone(), Vec::new());
     let typmod = Scalar::literal(Datum::Int(typmod.into()), Type::Int4);
     Some(Scalar::Call(
         function,
@@ -88,8 +87,7 @@ pub(crate) fn casts_implicitly(from: &Type, to: &Type) -> bool {
 /// Builds a cast that [`cast_context`] knows.
 fn convert(value: Scalar, from: &Type, to: &Type) -> Scalar {
     let call = |name, value, from: &Type, to: &Type, lambdas| {
-        let instance = Instance::builtin(name, vec![from.clone()], to.clone(), lambdas);
-        Scalar::Call(Function(instance), vec![value])
+        Scalar::Call(Function::builtin(name, vec![from.clone()], to.clone(), lambdas), vec![value])
     };
     let by_parts = |name, value, parts: Vec<Scalar>| {
         if parts.iter().all(|part| part.as_column().is_some()) {
@@ -105,8 +103,8 @@ fn convert(value: Scalar, from: &Type, to: &Type) -> Scalar {
         if declaration.keeps_datum {
             return relabel(value, to);
         }
-        let instance = Instance::new(declaration, vec![from.clone()], to.clone());
-        return Scalar::Call(Function(instance), vec![value]);
+        let function = Function::new(declaration, vec![from.clone()], to.clone());
+        return Scalar::Call(function, vec![value]);
     }
     match (from, to) {
         (Type::Unknown, _) => convert(relabel(value, &Type::Text), &Type::Text, to),

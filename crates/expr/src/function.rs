@@ -25,6 +25,8 @@ mod text;
 mod transcendental;
 
 pub(crate) use freshet_repr::check_size;
+use std::sync::Arc;
+
 use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, codec};
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +37,7 @@ pub use self::sequence::SequenceCall;
 pub use self::session::POSTGRES_VERSION;
 pub(crate) use self::transcendental::sqrt as numeric_sqrt;
 use crate::declaration::{Body, Declaration};
-use crate::instance::Instance;
+use crate::instance::{Description, Instance};
 use crate::{Context, Scalar};
 
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
@@ -65,8 +67,9 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
 }
 
 /// A declared function at concrete argument types. Stored as its name and signature.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Function(pub(crate) Instance);
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "Description", try_from = "Description")]
+pub struct Function(pub(crate) Arc<Instance>);
 
 impl Function {
     pub fn name(&self) -> &'static str {
@@ -137,7 +140,7 @@ impl Function {
         context: &dyn Context,
     ) -> Result<Datum<'a>> {
         match self.0.declaration.body {
-            Body::Scalar(body) => self.0.invoke(body, arguments, arena, context),
+            Body::Scalar(body) => self.invoke(body, arguments, arena, context),
             _ => Err(Error::internal(format_args!("{} is not a scalar function", self.name()))),
         }
     }
@@ -154,20 +157,20 @@ pub enum CastContext {
 pub(crate) struct Call<'a, 'c> {
     pub arena: &'a Arena,
     pub context: &'c dyn Context,
-    pub instance: &'a Instance,
+    pub function: &'a Function,
 }
 
 impl<'a> Call<'a, '_> {
     pub fn name(&self) -> &'static str {
-        self.instance.declaration.name
+        self.function.name()
     }
 
     pub fn argument_types(&self) -> &'a [Type] {
-        &self.instance.arguments
+        self.function.argument_types()
     }
 
     pub fn returns(&self) -> &'a Type {
-        &self.instance.returns
+        self.function.returns()
     }
 
     pub fn zone(&self) -> &TimeZone {
@@ -199,7 +202,7 @@ impl<'a> Call<'a, '_> {
     }
 
     fn lambda(&self, index: usize, columns: &[Datum<'a>]) -> Result<Datum<'a>> {
-        let lambda = self.instance.lambdas.get(index);
+        let lambda = self.function.lambdas().get(index);
         let lambda = lambda.ok_or_else(|| Error::internal("a function lacks its lambda"))?;
         lambda.eval(columns, self.arena, self.context)
     }

@@ -1,7 +1,9 @@
 //! A declaration at concrete types, and the description by which it is stored and sent.
 
+use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use freshet_repr::{Arena, Datum, Result, Type};
@@ -12,11 +14,7 @@ use crate::declaration::{self, Declaration, Pattern};
 use crate::function::Call;
 use crate::{AggregateFunction, Context, Function, Scalar, TableFunction, WindowFunction};
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(into = "Description", try_from = "Description")]
-pub(crate) struct Instance(Arc<Parts>);
-
-pub(crate) struct Parts {
+pub(crate) struct Instance {
     pub declaration: &'static Declaration,
     pub arguments: Vec<Type>,
     pub returns: Type,
@@ -27,83 +25,84 @@ pub(crate) struct Parts {
     pub placement: Vec<Scalar>,
 }
 
-impl Instance {
-    pub fn new(declaration: &'static Declaration, arguments: Vec<Type>, returns: Type) -> Instance {
+impl Function {
+    pub(crate) fn new(
+        declaration: &'static Declaration,
+        arguments: Vec<Type>,
+        returns: Type,
+    ) -> Self {
         let (lambdas, placement) = (Vec::new(), Vec::new());
-        Parts { declaration, arguments, returns, lambdas, placement }.into()
+        Function(Arc::new(Instance { declaration, arguments, returns, lambdas, placement }))
     }
 
     /// The declaration that this crate makes under `name`, which has no overloads.
-    pub fn builtin(name: &str, arguments: Vec<Type>, returns: Type, lambdas: Vec<Scalar>) -> Self {
+    pub(crate) fn builtin(
+        name: &str,
+        arguments: Vec<Type>,
+        returns: Type,
+        lambdas: Vec<Scalar>,
+    ) -> Self {
         let declaration = declaration::declarations_named(name).next().expect("it is declared");
-        Parts { declaration, arguments, returns, lambdas, placement: Vec::new() }.into()
+        Function(Arc::new(Instance {
+            declaration,
+            arguments,
+            returns,
+            lambdas,
+            placement: Vec::new(),
+        }))
     }
 
     /// Runs a body on the arguments of a call.
     #[inline]
-    pub fn invoke<'a, T>(
+    pub(crate) fn invoke<'a, T>(
         &'a self,
         body: fn(&Call<'a, '_>, &[Datum<'a>]) -> Result<T>,
         given: &[Datum<'a>],
         arena: &'a Arena,
         context: &dyn Context,
     ) -> Result<T> {
-        let call = Call { arena, context, instance: self };
-        if self.placement.is_empty() {
+        let call = Call { arena, context, function: self };
+        if self.placement().is_empty() {
             return body(&call, given);
         }
-        let placed = self.placement.iter().map(|value| value.eval(given, arena, context));
+        let placed = self.placement().iter().map(|value| value.eval(given, arena, context));
         body(&call, &placed.collect::<Result<SmallVec<[_; 8]>>>()?)
     }
 
     fn identity(&self) -> (&str, &[Type], &Type, &[Scalar], &[Scalar]) {
-        (self.declaration.name, &self.arguments, &self.returns, &self.lambdas, &self.placement)
+        (self.name(), self.argument_types(), self.returns(), self.lambdas(), self.placement())
     }
 }
 
-impl From<Parts> for Instance {
-    fn from(parts: Parts) -> Instance {
-        Instance(Arc::new(parts))
-    }
-}
-
-impl std::ops::Deref for Instance {
-    type Target = Parts;
-
-    fn deref(&self) -> &Parts {
-        &self.0
-    }
-}
-
-impl Ord for Instance {
-    fn cmp(&self, other: &Instance) -> Ordering {
+impl Ord for Function {
+    fn cmp(&self, other: &Function) -> Ordering {
         self.identity().cmp(&other.identity())
     }
 }
 
-impl PartialOrd for Instance {
-    fn partial_cmp(&self, other: &Instance) -> Option<Ordering> {
+impl PartialOrd for Function {
+    fn partial_cmp(&self, other: &Function) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Instance {
-    fn eq(&self, other: &Instance) -> bool {
+impl PartialEq for Function {
+    fn eq(&self, other: &Function) -> bool {
         self.identity() == other.identity()
     }
 }
 
-impl Eq for Instance {}
+impl Eq for Function {}
 
-impl Hash for Instance {
+impl Hash for Function {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.declaration.name.hash(state);
+        self.name().hash(state);
     }
 }
 
-impl std::fmt::Debug for Instance {
+impl std::fmt::Debug for Function {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.declaration.signature())
+        f.write_str(&self.declaration().signature())
     }
 }
 
@@ -116,27 +115,32 @@ pub struct Description {
     pub placement: Vec<Scalar>,
 }
 
-/// A function of any kind.
-pub trait Described: Sized {
-    fn describe(&self) -> Description;
-    fn resolve(description: Description) -> Result<Self, String>;
-}
-
-macro_rules! described {
+/// A function of another kind tells of itself as a scalar one does, and is stored as one.
+macro_rules! wrap_function {
     ($($kind:ident),*) => {$(
-        impl Described for $kind {
-            fn describe(&self) -> Description {
-                self.0.clone().into()
+        impl From<Function> for $kind {
+            fn from(function: Function) -> $kind {
+                $kind(function)
             }
+        }
 
-            fn resolve(description: Description) -> Result<Self, String> {
-                description.try_into().map($kind)
+        impl Borrow<Function> for $kind {
+            fn borrow(&self) -> &Function {
+                &self.0
+            }
+        }
+
+        impl Deref for $kind {
+            type Target = Function;
+
+            fn deref(&self) -> &Function {
+                &self.0
             }
         }
     )*};
 }
 
-described!(Function, AggregateFunction, WindowFunction, TableFunction);
+wrap_function!(AggregateFunction, WindowFunction, TableFunction);
 
 fn declared_types(declaration: &Declaration) -> Option<Vec<Type>> {
     let patterns = declaration.parameters.iter().map(|parameter| &parameter.pattern);
@@ -147,8 +151,8 @@ fn declared_types(declaration: &Declaration) -> Option<Vec<Type>> {
     patterns.chain([&declaration.returns]).map(exact).collect()
 }
 
-impl From<Instance> for Description {
-    fn from(instance: Instance) -> Description {
+impl From<Function> for Description {
+    fn from(Function(instance): Function) -> Description {
         let types = match declared_types(instance.declaration) {
             Some(_) => Vec::new(),
             None => instance.arguments.iter().chain([&instance.returns]).cloned().collect(),
@@ -158,15 +162,21 @@ impl From<Instance> for Description {
     }
 }
 
-impl TryFrom<Description> for Instance {
+impl TryFrom<Description> for Function {
     type Error = String;
 
-    fn try_from(description: Description) -> Result<Instance, String> {
+    fn try_from(description: Description) -> Result<Function, String> {
         let Description { signature, types, lambdas, placement } = description;
         let declaration = declaration::by_signature(&signature)
             .ok_or_else(|| format!("this version has no function {signature}"))?;
         let mut types = declared_types(declaration).unwrap_or(types);
         let returns = types.pop().ok_or_else(|| format!("{signature} lacks its types"))?;
-        Ok(Parts { declaration, arguments: types, returns, lambdas, placement }.into())
+        Ok(Function(Arc::new(Instance {
+            declaration,
+            arguments: types,
+            returns,
+            lambdas,
+            placement,
+        })))
     }
 }

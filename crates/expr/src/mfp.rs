@@ -13,6 +13,7 @@ use crate::{Context, Scalar};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Mfp {
     pub input_arity: usize,
+    /// Like `filters` and `projection`, these refer to the input columns followed by the maps.
     pub maps: Vec<Scalar>,
     /// Each with the number of columns that must exist first; sorted by that.
     pub filters: Vec<(usize, Scalar)>,
@@ -41,7 +42,7 @@ impl Mfp {
     pub fn filter(mut self, predicates: impl IntoIterator<Item = Scalar>) -> Mfp {
         for mut predicate in predicates.into_iter().flat_map(Scalar::into_conjuncts) {
             predicate.permute(|column| self.projection[column]);
-            self.filters.push((self.columns_before(&predicate), predicate));
+            self.filters.push((self.input_arity.max(predicate.width()), predicate));
         }
         self.filters.sort_by_key(|(before, _)| *before);
         self
@@ -64,7 +65,7 @@ impl Mfp {
         self.projection.iter_mut().for_each(|column| *column = places[*column]);
         let filters = std::mem::take(&mut self.filters).into_iter().map(|(_, mut predicate)| {
             predicate.permute(|column| places[column]);
-            (self.columns_before(&predicate), predicate)
+            (self.input_arity.max(predicate.width()), predicate)
         });
         self.filters = filters.collect();
         self
@@ -74,12 +75,6 @@ impl Mfp {
     pub fn then(self, next: Mfp) -> Mfp {
         let filters = next.filters.into_iter().map(|(_, predicate)| predicate);
         self.map(next.maps).filter(filters).project(next.projection)
-    }
-
-    fn columns_before(&self, predicate: &Scalar) -> usize {
-        let mut before = self.input_arity;
-        predicate.visit_columns(&mut |column| before = before.max(column + 1));
-        before
     }
 
     /// For each input and mapped column, whether the outcome depends on it.
@@ -101,25 +96,12 @@ impl Mfp {
         (0..self.input_arity).filter(|&column| needed[column]).collect()
     }
 
-    pub fn input_arity(&self) -> usize {
-        self.input_arity
-    }
-
     pub fn output_arity(&self) -> usize {
         self.projection.len()
     }
 
-    /// Like `filters` and `projection`, these refer to the input columns followed by the maps.
-    pub fn maps(&self) -> &[Scalar] {
-        &self.maps
-    }
-
     pub fn filters(&self) -> impl ExactSizeIterator<Item = &Scalar> {
         self.filters.iter().map(|(_, predicate)| predicate)
-    }
-
-    pub fn projection(&self) -> &[usize] {
-        &self.projection
     }
 
     /// Whether it only picks columns.
@@ -129,10 +111,6 @@ impl Mfp {
 
     pub fn is_identity(&self) -> bool {
         self.is_projection() && self.projection.iter().copied().eq(0..self.input_arity)
-    }
-
-    pub fn can_fail(&self) -> bool {
-        self.maps.iter().chain(self.filters()).any(Scalar::can_fail)
     }
 
     /// Evaluates over `columns`, which it extends. Returns the output row if the filters pass.
@@ -207,29 +185,6 @@ impl Mfp {
             !matches!(eval(predicate, columns, &failed), None | Some(Datum::Bool(true)))
         })
     }
-
-    /// One line for each of map, filter and project that does something. `name` names the input
-    /// columns; a mapped column is `#` and its number.
-    pub fn display(&self, name: &dyn Fn(usize) -> String) -> Vec<String> {
-        let name =
-            |column| if column < self.input_arity { name(column) } else { format!("#{column}") };
-        let mut lines = Vec::new();
-        if !self.maps.is_empty() {
-            let maps = self.maps.iter().zip(self.input_arity..);
-            let maps: Vec<_> =
-                maps.map(|(map, at)| format!("#{at} = {}", map.display(&name))).collect();
-            lines.push(format!("Map {}", maps.join(", ")));
-        }
-        if !self.filters.is_empty() {
-            let all = Scalar::conjunction(self.filters().cloned());
-            lines.push(format!("Filter {}", all.display(&name)));
-        }
-        if !self.projection.iter().copied().eq(0..self.input_arity + self.maps.len()) {
-            let columns: Vec<_> = self.projection.iter().map(|&column| name(column)).collect();
-            lines.push(format!("Project ({})", columns.join(", ")));
-        }
-        lines
-    }
 }
 
 #[cfg(test)]
@@ -281,7 +236,7 @@ mod tests {
         let first = Mfp::identity(2).map([quotient(100, 1)]).project([2, 0]);
         let second =
             Mfp::identity(2).filter([exceeds(1, 0)]).map([quotient(60, 0)]).project([2, 1]);
-        let lines = first.then(second).display(&|column| ["a", "b"][column].into());
-        assert_eq!(lines, ["Map #2 = 100 / b, #3 = 60 / #2", "Filter a > 0", "Project (#3, a)"]);
+        let fused = Mfp::identity(2).map([quotient(100, 1), quotient(60, 2)]);
+        assert_eq!(first.then(second), fused.filter([exceeds(0, 0)]).project([3, 0]));
     }
 }

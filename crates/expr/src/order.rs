@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use freshet_repr::{Arena, Datum, RowRef};
+use freshet_repr::{Arena, Datum, RowRef, key};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -32,6 +32,20 @@ impl ColumnOrder {
             (true, false) => " DESC NULLS LAST",
         };
         name(self.column) + suffix
+    }
+
+    /// Appends bytes that sort as the datum does in this order, and are equal for peers.
+    #[inline]
+    pub fn push_key(&self, bytes: &mut Vec<u8>, datum: Datum<'_>) {
+        if datum.is_null() {
+            return bytes.push(if self.nulls_first { 0 } else { u8::MAX });
+        }
+        let start = bytes.len();
+        key::push(bytes, datum);
+        if self.descending {
+            // No key is a prefix of another, so inverting their bytes reverses their order.
+            bytes[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        }
     }
 
     #[inline]

@@ -8,7 +8,6 @@ use freshet_repr::{Category, Error, Result, Type, bail, error};
 
 use self::candidate::Candidate;
 use crate::declaration::{Usage, declarations_named};
-use crate::instance::Instance;
 use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction};
 
 #[derive(Clone, Debug)]
@@ -74,8 +73,8 @@ pub fn resolve_variadic(name: &str, arguments: &[Type]) -> Result<Resolved> {
     };
     *last = Type::array_of(last.clone());
     let lambdas = vec![Scalar::Call(function, Vec::new())];
-    let spreading = Instance::builtin("variadic", arguments.clone(), returns.clone(), lambdas);
-    Ok(Resolved { routine: Routine::Scalar(Function(spreading)), arguments, returns })
+    let spreading = Function::builtin("variadic", arguments.clone(), returns.clone(), lambdas);
+    Ok(Resolved { routine: Routine::Scalar(spreading), arguments, returns })
 }
 
 /// One argument means a prefix operator.

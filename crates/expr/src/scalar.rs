@@ -10,7 +10,6 @@ use freshet_repr::{Arena, Datum, Error, Row, RowRef, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::Function;
-use crate::instance::Instance;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -126,13 +125,13 @@ impl Literal {
     }
 
     pub fn datum(&self) -> Datum<'_> {
-        self.value.iter().next().unwrap_or(Datum::Null)
+        self.value.as_ref().first()
     }
 }
 
 /// A copy that borrows from nothing but the arena.
 pub(crate) fn copy_into<'a>(arena: &'a Arena, datum: Datum<'_>) -> Datum<'a> {
-    RowRef::pack_in(arena, [datum]).iter().next().unwrap_or(Datum::Null)
+    RowRef::pack_in(arena, [datum]).first()
 }
 
 impl Scalar {
@@ -197,8 +196,7 @@ impl Scalar {
 
     /// The packed bytes of the values, as a `bytea` that tells `1.0` from `1.00`.
     pub fn spelling(values: Vec<Scalar>) -> Scalar {
-        let instance = Instance::builtin("spelling", Vec::new(), Type::Bytea, Vec::new());
-        Scalar::Call(Function(instance), values)
+        Scalar::Call(Function::builtin("spelling", Vec::new(), Type::Bytea, Vec::new()), values)
     }
 
     pub fn as_column(&self) -> Option<usize> {

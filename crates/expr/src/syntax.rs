@@ -2,11 +2,10 @@
 
 use freshet_repr::{Column, Datum, Result, Type};
 
-use crate::instance::Instance;
 use crate::{Function, Scalar};
 
 fn call(name: &str, types: Vec<Type>, returns: Type, arguments: Vec<Scalar>) -> Scalar {
-    Scalar::Call(Function(Instance::builtin(name, types, returns, Vec::new())), arguments)
+    Scalar::Call(Function::builtin(name, types, returns, Vec::new()), arguments)
 }
 
 fn int4(value: i32) -> Scalar {
@@ -63,8 +62,7 @@ pub fn slice(
 }
 
 fn with_test(name: &str, test: Scalar, returns: Type, arguments: [Scalar; 2]) -> Scalar {
-    let function = Function(Instance::builtin(name, Vec::new(), returns, vec![test]));
-    Scalar::Call(function, arguments.into())
+    Scalar::Call(Function::builtin(name, Vec::new(), returns, vec![test]), arguments.into())
 }
 
 /// `value op ANY (array)`. `test` is the operator and its casts, over `Column(0)` for the value

@@ -5,44 +5,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::declaration::Body;
 use crate::function::check_size;
-use crate::instance::Instance;
-use crate::{Context, Function, Volatility};
+use crate::{Context, Function};
 
 pub type Rows = Box<dyn Iterator<Item = Result<Row>>>;
 
 /// A declared table function at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TableFunction(pub(crate) Instance);
+pub struct TableFunction(pub(crate) Function);
 
 impl TableFunction {
-    pub fn name(&self) -> &'static str {
-        self.0.declaration.name
-    }
-
     /// The output columns. A lone column that PostgreSQL names after the alias has an empty name.
     pub fn columns(&self) -> Vec<Column> {
-        match (&self.0.declaration.body, &self.0.returns) {
+        match (&self.declaration().body, self.returns()) {
             (Body::Table(_, columns), Type::Record(fields)) if columns.len() > 1 => fields.to_vec(),
             (Body::Table(_, columns), ty) => vec![Column::new(columns[0].0, ty.clone())],
             _ => Vec::new(),
         }
     }
 
-    pub fn volatility(&self) -> Volatility {
-        self.0.volatility()
-    }
-
-    /// For asking what it depends on. It cannot be evaluated so.
-    pub fn as_function(&self) -> Function {
-        Function(self.0.clone())
-    }
-
     /// The rows, produced lazily where there can be many.
     pub fn eval(&self, arguments: &[Datum<'_>], context: &dyn Context) -> Result<Rows> {
-        let Body::Table(body, _) = self.0.declaration.body else {
+        let Body::Table(body, _) = self.declaration().body else {
             return Err(Error::internal(format_args!("{} is not a table function", self.name())));
         };
-        self.0.invoke(body, arguments, &Arena::new(), context)
+        self.invoke(body, arguments, &Arena::new(), context)
     }
 }
 

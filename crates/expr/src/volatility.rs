@@ -2,7 +2,6 @@
 
 use freshet_repr::{TextDependency, Type};
 
-use crate::instance::Parts;
 use crate::{Function, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,44 +57,32 @@ impl Volatility {
     }
 }
 
-impl Parts {
+impl Function {
     pub fn volatility(&self) -> Volatility {
-        let (declared, written) =
-            (self.declaration.volatility, self.arguments.iter().map(Volatility::of_output));
-        let own = match self.declaration.text_use {
+        let declared = self.declaration().volatility;
+        let written = self.argument_types().iter().map(Volatility::of_output);
+        let own = match self.declaration().text_use {
             None => declared,
             Some(TextUse::Writes) => written.fold(declared, Ord::max),
             Some(TextUse::CastsTo) => written.fold(Volatility::Immutable, Ord::max),
-            Some(TextUse::CastsFrom) => Volatility::of_input(&self.returns),
+            Some(TextUse::CastsFrom) => Volatility::of_input(self.returns()),
         };
-        self.lambdas.iter().map(Scalar::volatility).fold(own, Ord::max)
-    }
-}
-
-fn holds_intervals(ty: &Type) -> bool {
-    if let Type::Record(fields) = ty {
-        return fields.iter().any(|field| holds_intervals(&field.ty));
-    }
-    *ty == Type::Interval || ty.element().is_some_and(holds_intervals)
-}
-
-impl Function {
-    pub fn volatility(&self) -> Volatility {
-        self.0.volatility()
+        self.lambdas().iter().map(Scalar::volatility).fold(own, Ord::max)
     }
 
     /// Whether its result depends on `IntervalStyle`.
     pub fn writes_intervals(&self) -> bool {
         let writes =
-            matches!(self.0.declaration.text_use, Some(TextUse::Writes | TextUse::CastsTo));
-        (writes && self.0.arguments.iter().any(holds_intervals))
-            || self.0.lambdas.iter().any(Scalar::writes_intervals)
+            matches!(self.declaration().text_use, Some(TextUse::Writes | TextUse::CastsTo));
+        let holds_intervals = |ty: &Type| ty.any_part(&|part| *part == Type::Interval);
+        (writes && self.argument_types().iter().any(holds_intervals))
+            || self.lambdas().iter().any(Scalar::writes_intervals)
     }
 
     fn passes_as_immutable(&self) -> bool {
         match self.volatility() {
             Volatility::Immutable => true,
-            Volatility::Pinnable => self.0.declaration.is_marked_immutable,
+            Volatility::Pinnable => self.declaration().is_marked_immutable,
             Volatility::Stable | Volatility::Volatile => false,
         }
     }

@@ -13,27 +13,11 @@ pub(crate) use self::function::{Method, declare};
 pub use self::neighbourhood::Neighbourhood;
 use self::partition::Partition;
 use crate::declaration::Body;
-use crate::instance::Instance;
 use crate::{Aggregate, ColumnOrder, Context, Function, Scalar};
 
 /// A declared window function at concrete argument types. Stored as its name and signature.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct WindowFunction(pub(crate) Instance);
-
-impl WindowFunction {
-    pub fn name(&self) -> &'static str {
-        self.0.declaration.name
-    }
-
-    pub fn can_fail(&self) -> bool {
-        self.0.declaration.can_fail
-    }
-
-    /// For asking about its types. It cannot be evaluated so.
-    pub fn as_function(&self) -> Function {
-        Function(self.0.clone())
-    }
-}
+pub struct WindowFunction(pub(crate) Function);
 
 /// Calls that share a partitioning and an order. Each appends one column.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -106,7 +90,7 @@ impl Window {
             let results = match call {
                 WindowCall::Aggregate(aggregate) => partition.aggregate(aggregate, frame)?,
                 WindowCall::Function(function, arguments) => {
-                    let Body::Window(method) = function.0.declaration.body else {
+                    let Body::Window(method) = function.declaration().body else {
                         return Err(Error::internal("a window calls another kind of function"));
                     };
                     partition.function(method, arguments, frame)?
@@ -118,22 +102,5 @@ impl Window {
             }
         }
         Ok(output)
-    }
-
-    /// Every scalar in the calls and frames; all refer to the input columns.
-    pub fn scalars_mut(&mut self) -> Vec<&mut Scalar> {
-        let mut scalars = Vec::new();
-        for (call, frame) in &mut self.calls {
-            match call {
-                WindowCall::Function(_, arguments) => scalars.extend(arguments),
-                WindowCall::Aggregate(aggregate) => scalars.extend(aggregate.scalars_mut()),
-            }
-            for bound in [&mut frame.start, &mut frame.end] {
-                if let FrameBound::Preceding(scalar) | FrameBound::Following(scalar) = bound {
-                    scalars.push(scalar);
-                }
-            }
-        }
-        scalars
     }
 }

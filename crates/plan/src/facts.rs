@@ -10,7 +10,7 @@ use freshet_repr::{CollectionId, Datum};
 pub use self::estimate::{Estimate, selectivity};
 use crate::Environment;
 use crate::logical::{ApplyKind, JoinKind, LocalId, Relation, Slice};
-use crate::predicate::{as_equality, is_volatile, join_keys, reads_columns, required_columns};
+use crate::predicate::{as_equality, is_constant, join_keys, required_columns};
 
 /// Joins multiply keys; the shortest few are the useful ones.
 const MAX_KEYS: usize = 4;
@@ -96,7 +96,7 @@ impl Facts {
         let sides =
             predicates.iter().filter_map(as_equality).flat_map(|(a, b, _)| [(a, b), (b, a)]);
         let fixed: BTreeSet<usize> = sides
-            .filter(|(_, value)| !reads_columns(value) && !is_volatile(value))
+            .filter(|(_, value)| is_constant(value))
             .filter_map(|(column, _)| column.as_column())
             .collect();
         for mut key in std::mem::take(&mut self.keys) {
@@ -150,9 +150,7 @@ impl Facts {
         let counts = aggregates.iter().map(|aggregate| aggregate.function.name() == "count");
         let not_null = key.iter().map(|scalar| self.is_not_null(scalar)).chain(counts).collect();
         let mut facts = Facts { not_null, keys: Vec::new(), estimate: self.estimate.grouped() };
-        facts.add_key(
-            (0..key.len()).filter(|&at| reads_columns(&key[at]) || is_volatile(&key[at])).collect(),
-        );
+        facts.add_key((0..key.len()).filter(|&at| !is_constant(&key[at])).collect());
         facts
     }
 

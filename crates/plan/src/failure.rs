@@ -8,9 +8,7 @@ use crate::logical::{Relation, Slice};
 impl Relation {
     /// Whether this operator itself can fail.
     pub(crate) fn node_can_fail(&self) -> bool {
-        let mut fails = self.fails_otherwise();
-        self.for_each_scalar(|scalar| fails = fails || scalar.can_fail());
-        fails
+        self.fails_otherwise() || self.any_scalar(Scalar::can_fail)
     }
 
     /// Whether it can fail though none of its expressions does. A loop can, by never ending.

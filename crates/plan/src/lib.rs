@@ -34,6 +34,7 @@ pub use crate::condition::Condition;
 pub use crate::explain::{Explanation, Measures, explain_pinned, explain_relation};
 pub use crate::lower::lower;
 pub use crate::optimize::optimize;
+pub use crate::predicate::{as_join_key, is_constant};
 
 /// What the optimizer may know about collections.
 pub trait Environment {

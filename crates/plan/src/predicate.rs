@@ -15,6 +15,11 @@ pub fn reads_columns(scalar: &Scalar) -> bool {
     scalar.contains(|node| matches!(node, Scalar::Column(_)))
 }
 
+/// Whether it has one value for all rows of a statement.
+pub fn is_constant(scalar: &Scalar) -> bool {
+    !reads_columns(scalar) && !is_volatile(scalar)
+}
+
 pub fn reads_only(scalar: &Scalar, allowed: impl Fn(usize) -> bool) -> bool {
     !scalar.contains(|node| node.as_column().is_some_and(|column| !allowed(column)))
 }
@@ -95,6 +100,14 @@ pub fn as_join_key(predicate: &Scalar, left_arity: usize) -> Option<JoinKey> {
         right: permuted(right.clone(), |column| column - left_arity),
         nulls_match,
     })
+}
+
+impl JoinKey {
+    /// The inverse of [`as_join_key`].
+    pub(crate) fn into_term(self, left_arity: usize) -> Scalar {
+        let comparison = if self.nulls_match { Comparison::NotDistinct } else { Comparison::Eq };
+        self.left.compare(comparison, permuted(self.right, |column| left_arity + column))
+    }
 }
 
 /// Puts the left input's side of a comparison first.

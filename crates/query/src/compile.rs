@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use freshet_expr::Volatility;
 use freshet_plan::logical::{LocalId, Relation};
 use freshet_repr::{Error, Result};
 
@@ -31,13 +32,13 @@ impl Compiler {
     pub fn compile(&mut self, relation: Relation) -> Result<Node> {
         let runtime = &Rc::clone(&self.runtime);
         let (steps, relation) = Steps::peel(relation);
+        let volatile = relation.node_volatility() == Volatility::Volatile;
         let node = match relation {
-            Relation::Get { collection, arity } => {
-                return Ok(access::new(runtime, collection, arity, None, steps));
+            Relation::Get { collection, .. } => {
+                return Ok(access::new(runtime, collection, None, steps));
             }
             Relation::View { collection, definition } => {
-                let arity = definition.arity();
-                return Ok(access::new(runtime, collection, arity, Some(*definition), steps));
+                return Ok(access::new(runtime, collection, Some(*definition), steps));
             }
             Relation::Join { left, right, kind, on } => {
                 let inputs = [self.compile(*left)?, self.compile(*right)?];
@@ -86,6 +87,6 @@ impl Compiler {
             }
             Relation::Limit { input, slice } => slice::limit(runtime, self.compile(*input)?, slice),
         };
-        Ok(steps.over(runtime, node))
+        Ok(steps.over(runtime, node.volatile_if(volatile)))
     }
 }

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use freshet_expr::{Comparison, Context, Literal, Mfp, Scalar};
+use freshet_plan::is_constant;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Arena, CollectionId, Result, Row};
 
-use crate::node::{any_volatile, column_span};
-use crate::operator::linear::{Step, Steps};
+use crate::operator::linear::Steps;
 use crate::scratch::Scratch;
 use crate::{Filter, Rows, Source, stream};
 
@@ -36,10 +36,7 @@ fn over_parameters(mut scalar: Scalar, count: usize) -> Scalar {
 fn value_of<'a>(part: &Scalar, term: &'a Scalar) -> Option<&'a Scalar> {
     let Scalar::Compare(Comparison::Eq, left, right) = term else { return None };
     let sides = [(left, right), (right, left)].into_iter();
-    sides
-        .filter(|(own, _)| ***own == *part)
-        .map(|(_, other)| &**other)
-        .find(|it| column_span(it).is_none() && !any_volatile([*it]))
+    sides.filter(|(own, _)| ***own == *part).map(|(_, other)| &**other).find(|it| is_constant(it))
 }
 
 impl KeyedQuery {
@@ -59,24 +56,17 @@ impl KeyedQuery {
             terms.iter().all(is_used).then_some((key.clone(), values))
         })?;
 
-        let (mut steps, rest) = Steps::peel(relation.clone());
-        let fused = steps.take_fusible();
-        if !matches!(rest, Relation::Get { .. }) || steps.iter().next().is_some() {
+        let (Steps { mfp, volatile: false }, Relation::Get { .. }) = Steps::peel(relation.clone())
+        else {
             return None;
-        }
-        let shifted = |scalars: &[Scalar]| {
-            Vec::from_iter(scalars.iter().map(|it| over_parameters(it.clone(), parameters)))
         };
-        let mfp = fused.iter().fold(Mfp::identity(parameters + arity), |mfp, step| match step {
-            Step::Map(scalars) => mfp.map(shifted(scalars)),
-            Step::Filter(predicates) => mfp.filter(shifted(predicates)),
-            Step::Project(columns) => {
-                mfp.project((0..parameters).chain(columns.iter().map(|it| parameters + it)))
-            }
-        });
-        let mfp = mfp.project(parameters..parameters + fused.output_arity(arity));
-        let (values, filter) = (shifted(&values), Filter::default());
-        Some(KeyedQuery { collection, key, values, mfp, filter })
+        let shifted = |scalar: &Scalar| over_parameters(scalar.clone(), parameters);
+        let mfp = Mfp::identity(parameters + arity)
+            .map(mfp.maps.iter().map(shifted))
+            .filter(mfp.filters().map(shifted))
+            .project(mfp.projection.iter().map(|column| parameters + column));
+        let values = values.iter().map(shifted).collect();
+        Some(KeyedQuery { collection, key, values, mfp, filter: Filter::default() })
     }
 
     /// `None` if this run needs the optimizer: for a NULL, a value that fails, or a closed index.
@@ -99,21 +89,13 @@ impl KeyedQuery {
             }
         }
         let found = source.lookup(self.collection, &self.key, &values, &self.filter)?;
-        let Some(mut rows) = found else { return Ok(None) };
+        let Some(rows) = found else { return Ok(None) };
         let (query, parameters) = (Rc::clone(self), Row::pack(columns));
         let mut scratch = Scratch::default();
-        Ok(Some(stream::generate(move || {
-            while let Some((row, count)) = stream::pull(&mut rows)? {
-                context.check_interrupt()?;
-                let output = scratch
-                    .with(parameters.iter().chain(row.iter()), |columns, arena| {
-                        query.mfp.eval(columns, arena, &*context)
-                    })?;
-                if let Some(output) = output {
-                    return Ok(Some((output, count)));
-                }
-            }
-            Ok(None)
+        Ok(Some(stream::filter_map(rows, move |row| {
+            context.check_interrupt()?;
+            let columns = parameters.iter().chain(row.iter());
+            scratch.with(columns, |columns, arena| query.mfp.eval(columns, arena, &*context))
         })))
     }
 }

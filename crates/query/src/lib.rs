@@ -73,6 +73,5 @@ pub fn execute(
 ) -> Result<Rows> {
     let runtime = Rc::new(Runtime::new(source, context, memory_limit));
     let root = Compiler::new(runtime).compile(relation)?;
-    let mut rows = stream::concat(std::iter::once_with(move || root.open()));
-    Ok(stream::generate(move || stream::pull(&mut rows)))
+    Ok(stream::concat(std::iter::once_with(move || root.open())))
 }

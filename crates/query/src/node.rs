@@ -115,19 +115,7 @@ pub fn any_volatile<'a>(scalars: impl IntoIterator<Item = &'a Scalar>) -> bool {
     scalars.into_iter().any(|scalar| scalar.volatility() == Volatility::Volatile)
 }
 
-/// The least and the greatest column that `scalar` reads.
-pub fn column_span(scalar: &Scalar) -> Option<(usize, usize)> {
-    let mut span: Option<(usize, usize)> = None;
-    scalar.visit(&mut |scalar| {
-        if let Scalar::Column(column) = *scalar {
-            let (least, greatest) = span.unwrap_or((column, column));
-            span = Some((least.min(column), greatest.max(column)));
-        }
-    });
-    span
-}
-
 /// How many leading columns must be unpacked to evaluate `scalars`.
 pub fn width<'a>(scalars: impl IntoIterator<Item = &'a Scalar>) -> usize {
-    scalars.into_iter().filter_map(column_span).map(|(_, last)| last + 1).max().unwrap_or(0)
+    scalars.into_iter().map(Scalar::width).max().unwrap_or(0)
 }

@@ -30,6 +30,21 @@ pub fn generate(next: impl FnMut() -> Pulled + 'static) -> Rows {
     }))
 }
 
+/// What `map` makes of each row, where it makes anything.
+pub fn filter_map(
+    mut rows: Rows,
+    mut map: impl FnMut(Row) -> Result<Option<Row>> + 'static,
+) -> Rows {
+    generate(move || {
+        while let Some((row, count)) = pull(&mut rows)? {
+            if let Some(row) = map(row)? {
+                return Ok(Some((row, count)));
+            }
+        }
+        Ok(None)
+    })
+}
+
 /// The rows of each stream in turn. A stream is asked for only when the one before has ended.
 pub fn concat(mut streams: impl Iterator<Item = Result<Rows>> + 'static) -> Rows {
     let mut current = empty();

@@ -37,9 +37,14 @@ pub fn timestamp_of(time: Time) -> i64 {
     time as i64 + UNIX_EPOCH
 }
 
-/// The present by the operating system's clock, as a `timestamptz`.
+/// The present by the operating system's clock.
+pub fn wall_time() -> Time {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as Time)
+}
+
+/// Likewise, as a `timestamptz`.
 pub fn wall_clock() -> i64 {
-    timestamp_of(std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as Time))
+    timestamp_of(wall_time())
 }
 
 /// The time on the server's clock of a `timestamptz`; earlier than 1970 counts as 1970.

@@ -77,6 +77,10 @@ pub fn overflow() -> Error {
     error!(NUMERIC_VALUE_OUT_OF_RANGE, "value overflows numeric format")
 }
 
+pub fn division_by_zero() -> Error {
+    error!(DIVISION_BY_ZERO, "division by zero")
+}
+
 impl PackedNumeric<'_> {
     #[inline]
     pub fn unpack(self) -> Numeric {
@@ -195,6 +199,11 @@ impl Numeric {
             Repr::Big(value, _) => value.ilog(&10u8.into()) as u32 + 1,
             _ => 0,
         }
+    }
+
+    /// The power of ten of the first digit, for a finite value but zero.
+    pub fn weight(&self) -> i32 {
+        self.digit_count() as i32 - 1 - self.scale() as i32
     }
 
     #[inline]

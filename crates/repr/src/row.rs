@@ -96,6 +96,12 @@ impl<'a> RowRef<'a> {
         Datums(self.0)
     }
 
+    /// The first column, or NULL if there is none.
+    #[inline]
+    pub fn first(self) -> Datum<'a> {
+        self.iter().next().unwrap_or(Datum::Null)
+    }
+
     #[inline]
     pub fn to_row(self) -> Row {
         Row(SmallVec::from_slice(self.0))

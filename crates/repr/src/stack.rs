@@ -20,6 +20,11 @@ pub fn size() -> usize {
     SIZE.load(Ordering::Relaxed).max(SIZE_FOR_STORED.load(Ordering::Relaxed))
 }
 
+/// A thread with a stack of that size.
+pub fn thread(name: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.to_owned()).stack_size(size())
+}
+
 /// Lets about a thousand stacks fit into these bytes. Call it before any such thread starts.
 pub fn fit_address_space(bytes: usize) {
     SIZE.store((bytes / 1024).clamp(LEAST_SIZE, FULL_SIZE), Ordering::Relaxed);

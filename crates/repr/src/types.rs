@@ -110,8 +110,8 @@ impl Type {
         self.declaration().held_as
     }
 
-    /// Itself, then its element or its fields, at any depth.
-    fn any_part(&self, test: &impl Fn(&Type) -> bool) -> bool {
+    /// Tests itself, then its element or its fields, at any depth.
+    pub fn any_part(&self, test: &impl Fn(&Type) -> bool) -> bool {
         let fields = self.fields().iter().map(|field| &field.ty);
         test(self) || self.element().into_iter().chain(fields).any(|part| part.any_part(test))
     }

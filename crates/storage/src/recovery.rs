@@ -62,17 +62,15 @@ pub struct Recovered {
 impl Storage {
     /// Call it once, before anything is written.
     pub fn recover(&self) -> Result<Recovered> {
-        let (counters, catalog_entries, sequences, shards, opened, members, former_plans) =
-            Default::default();
         let mut recovered = Recovered {
             storage: self.clone(),
-            counters,
-            catalog_entries,
-            sequences,
-            shards,
-            opened,
-            members,
-            former_plans,
+            counters: Counters::default(),
+            catalog_entries: Vec::new(),
+            sequences: BTreeMap::new(),
+            shards: BTreeMap::new(),
+            opened: BTreeMap::new(),
+            members: Vec::new(),
+            former_plans: Vec::new(),
         };
         self.0.walk(Family::Records, &[], vec![0xff], |key, value| {
             recovered.read(key, value).map(|()| true)

@@ -58,18 +58,17 @@ pub struct Overlay {
 
 impl Overlay {
     pub(crate) fn new(shard: Arc<Shard>, time: Time) -> Overlay {
-        let (stages, staged_keys, rows, tail, indexes, journal) = Default::default();
         Overlay {
             shard,
             time,
             beneath: Beneath::Nothing,
             new_heap: None,
-            stages,
-            staged_keys,
-            rows,
-            tail,
-            indexes,
-            journal,
+            stages: Vec::new(),
+            staged_keys: StagedKeys::default(),
+            rows: imbl::OrdMap::new(),
+            tail: Rc::default(),
+            indexes: Indexes::default(),
+            journal: Journal::default(),
             bytes: 0,
         }
     }

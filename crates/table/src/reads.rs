@@ -39,7 +39,13 @@ impl ReadSet {
 
     /// `time` is that of the transaction's snapshot.
     pub fn table(&mut self, shard: &Arc<Shard>, time: Time) -> &mut TableRead {
-        let nothing = || TableRead::nothing(Arc::clone(shard), time);
+        let nothing = || TableRead {
+            shard: Arc::clone(shard),
+            keys: HashSet::default(),
+            present: HashSet::default(),
+            selections: Selections::default(),
+            checked: time,
+        };
         let read = self.tables.entry(shard.id).or_insert_with(nothing);
         // Conditions are over the columns of one version, so reading two counts as reading all.
         if !Arc::ptr_eq(&read.shard, shard) {
@@ -81,16 +87,6 @@ pub enum Checker<'a> {
 }
 
 impl TableRead {
-    fn nothing(shard: Arc<Shard>, time: Time) -> TableRead {
-        TableRead {
-            shard,
-            keys: HashSet::default(),
-            present: HashSet::default(),
-            selections: Selections::default(),
-            checked: time,
-        }
-    }
-
     pub fn add_key(&mut self, key: Vec<u8>) {
         if self.keys.len() < MAX_KEYS {
             self.keys.insert(key);

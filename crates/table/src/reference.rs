@@ -36,9 +36,8 @@ impl<'a> Ends<'a> {
     pub fn of(catalog: &'a Catalog, object: &Object, key: &ForeignKey) -> Result<Ends<'a>> {
         let find = || {
             let referenced = catalog.get(key.referenced_table)?;
-            let (Item::Table(table), Item::UniqueKey(unique)) =
-                (&referenced.item, &catalog.get(key.referenced_key)?.item)
-            else {
+            let table = referenced.item.table()?;
+            let Item::UniqueKey(unique) = &catalog.get(key.referenced_key)?.item else {
                 return None;
             };
             Some(Ends {

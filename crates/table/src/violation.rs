@@ -18,10 +18,6 @@ pub struct Violations<'a> {
     pub statement: &'a dyn StatementContext,
 }
 
-fn columns_of(table: &Object) -> &[Column] {
-    table.item.relation().map_or(&[], |(_, columns)| columns)
-}
-
 fn describe_key(parts: impl Iterator<Item = (String, String)>) -> String {
     let (names, values): (Vec<_>, Vec<_>) = parts.unzip();
     format!("Key ({})=({})", names.join(", "), values.join(", "))
@@ -153,8 +149,8 @@ impl Violations<'_> {
         let pairs = foreign.columns.iter().zip(&foreign.referenced_columns);
         let key = describe_key(pairs.filter_map(|(own, referenced)| {
             let value = key.iter().nth(ends.key_columns.iter().position(|it| it == referenced)?)?;
-            let referenced = &columns_of(ends.referenced)[*referenced];
-            let named = if is_removed { referenced } else { &columns_of(self.table)[*own] };
+            let referenced = &ends.referenced.item.columns()[*referenced];
+            let named = if is_removed { referenced } else { &self.table.item.columns()[*own] };
             // Floats of either width are keys as they are.
             let typed = if named.ty == Type::Float4 { named } else { referenced };
             Some((named.name.clone(), self.show(typed, value)))
@@ -187,7 +183,7 @@ impl Violations<'_> {
     }
 
     fn failing_row(&self, row: RowRef<'_>) -> String {
-        let shown = columns_of(self.table).iter().zip(row.iter()).map(|(column, value)| {
+        let shown = self.table.item.columns().iter().zip(row.iter()).map(|(column, value)| {
             let text = self.show(column, value);
             match text.len() > SHOWN_BYTES {
                 true => format!("{}...", &text[..text.floor_char_boundary(SHOWN_BYTES)]),

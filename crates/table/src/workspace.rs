@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Item, Object, Table};
+use freshet_catalog::{Catalog, Object, Table};
 use freshet_expr::{Context, Scalar};
 use freshet_repr::{Column, Error, Interrupt, Result, ShardId, Time, error};
 use freshet_storage::{Shard, Storage};
@@ -56,10 +56,7 @@ pub struct Workspace<'t> {
 }
 
 pub fn table_of(object: &Object) -> Result<&Table> {
-    let Item::Table(table) = &object.item else {
-        return Err(Error::internal("only tables are written"));
-    };
-    Ok(table)
+    object.item.table().ok_or_else(|| Error::internal("only tables are written"))
 }
 
 impl<'t> Workspace<'t> {

@@ -87,7 +87,7 @@ impl Catalog {
             return Ok(());
         };
         let kind = if unique.is_primary() { "PRIMARY KEY" } else { "UNIQUE" };
-        Err(match part.as_column().and_then(|at| table.item.relation()?.1.get(at)) {
+        Err(match part.as_column().and_then(|at| table.item.columns().get(at)) {
             None => error!(FEATURE_NOT_SUPPORTED, "unsupported {kind} constraint with partition key definition")
                 .with_detail(format!("{kind} constraints cannot be used when partition keys include expressions.")),
             Some(column) => error!(FEATURE_NOT_SUPPORTED, "unique constraint on partitioned table must include all partitioning columns")

@@ -1,6 +1,8 @@
 //! Stored plans and expressions. The types of the same names in memory say what the fields mean.
 
-use freshet_expr::{Described, Description};
+use std::borrow::Borrow;
+
+use freshet_expr::Description;
 use freshet_plan::logical::LocalId;
 use freshet_repr::{CollectionId, Error, Result, Row};
 use serde::{Deserialize, Serialize};
@@ -18,9 +20,9 @@ mod live {
 #[derive(Serialize, Deserialize)]
 pub struct Function(String, Vec<Type>, Vec<Scalar>, Vec<Scalar>);
 
-impl<Live: Described> Form<Live> for Function {
+impl<Live: Borrow<live::Function> + From<live::Function>> Form<Live> for Function {
     fn of(live: &Live) -> Function {
-        let Description { signature, types, lambdas, placement } = live.describe();
+        let Description { signature, types, lambdas, placement } = live.borrow().clone().into();
         Function(signature, Form::of(&types), Form::of(&lambdas), Form::of(&placement))
     }
 
@@ -28,8 +30,9 @@ impl<Live: Described> Form<Live> for Function {
         let Function(signature, types, lambdas, placement) = self;
         let (types, lambdas, placement) =
             (types.load(known)?, lambdas.load(known)?, placement.load(known)?);
-        Live::resolve(Description { signature, types, lambdas, placement })
-            .map_err(super::unreadable)
+        let function =
+            live::Function::try_from(Description { signature, types, lambdas, placement });
+        function.map(Live::from).map_err(super::unreadable)
     }
 }
 

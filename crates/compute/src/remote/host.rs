@@ -69,11 +69,7 @@ pub fn host(listener: TcpListener, secret: String, workers: usize) -> io::Result
 }
 
 fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    std::thread::Builder::new()
-        .name(name.to_owned())
-        .stack_size(stack::size())
-        .spawn(freshet_repr::vital(run))
-        .map(drop)
+    stack::thread(name).spawn(freshet_repr::vital(run)).map(drop)
 }
 
 /// Timely's network threads report a lost peer by panicking, and unwinding them can abort.

@@ -94,8 +94,7 @@ impl Link {
             queue,
             last_heard: Arc::new(Mutex::new((Instant::now(), memory))),
         };
-        let thread =
-            || std::thread::Builder::new().name("link".to_owned()).stack_size(stack::size());
+        let thread = || stack::thread("link");
         // The reader notices whatever makes the writer fail.
         let socket = link.socket.clone();
         thread().spawn(vital(move || wire::relay(&commands, socket, |it| it, Commands::new)))?;

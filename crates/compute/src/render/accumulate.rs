@@ -50,11 +50,12 @@ fn add<'a>(
     groups: &mut Groups,
 ) -> Result<()> {
     let Key { canonical, spelled } = scratch.key(key)?;
+    let Scratch { columns, arena, context } = scratch;
     let mut arguments = SmallVec::<[_; 8]>::new();
     let mut ranges = SmallVec::<[_; 8]>::new();
     for aggregate in aggregates {
         let start = arguments.len();
-        let passes = scratch.aggregate_inputs(aggregate, &mut arguments)?;
+        let passes = aggregate.eval_inputs(columns, arena, *context, |it| arguments.push(it))?;
         ranges.push(passes.then_some(start..arguments.len()));
     }
     let empty = || Sums { rows: 0, states: vec![Accumulator::default(); aggregates.len()] };

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::group::Group;
 use super::{Keyed, Renderer, Rows, Updates};
-use crate::evaluator::Key;
+use crate::evaluator::{Key, Scratch};
 use crate::protocol::key_hash;
 use crate::stamp::Stamp;
 
@@ -103,9 +103,10 @@ impl<'scope> Renderer<'scope> {
             evaluator.run(&[row.as_ref()], |scratch| {
                 let key = scratch.key(&key)?;
                 let mut value = Row::pack([Datum::Record(key.spelled.as_ref())]);
+                let Scratch { columns, arena, context } = scratch;
                 for aggregate in aggregates.iter() {
                     let mut inputs = Row::default();
-                    match scratch.aggregate_inputs(aggregate, &mut inputs)? {
+                    match aggregate.eval_inputs(columns, arena, *context, |it| inputs.push(it))? {
                         true => column(&inputs, &mut value),
                         false => value.push(Datum::Null),
                     }

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crossbeam_channel::Sender;
 use differential_dataflow::trace::{Cursor, Navigable};
 use freshet_expr::Scalar;
 use freshet_repr::{Datum, Row, RowRef, Time, Update};
@@ -22,6 +21,7 @@ use super::source::Flagged;
 use super::{Change, Keyed, Renderer, Rows, Updates};
 use crate::arrangement::{self, Batch, RoutedBuffer, Router};
 use crate::export::Export;
+use crate::memory_account::Accounts;
 use crate::protocol::{DataflowId, Response};
 use crate::stamp::Stamp;
 
@@ -33,7 +33,7 @@ const BACKOFF: Duration = Duration::from_millis(1);
 pub struct Reporter {
     pub dataflow: DataflowId,
     pub worker: usize,
-    pub responses: Sender<Response>,
+    pub accounts: Rc<Accounts>,
     pub reported: Time,
 }
 
@@ -43,13 +43,9 @@ impl Reporter {
             frontiers.iter().filter_map(|f| f.frontier().iter().map(|stamp| stamp.time).min());
         if let Some(upper) = times.min().filter(|upper| *upper > self.reported) {
             self.reported = upper;
-            self.send(Response::Upper { dataflow: self.dataflow, worker: self.worker, upper });
+            let (dataflow, worker) = (self.dataflow, self.worker);
+            self.accounts.respond(Response::Upper { dataflow, worker, upper });
         }
-    }
-
-    fn send(&self, response: Response) {
-        // The controller hangs up only when the cluster stops.
-        let _ = self.responses.send(response);
     }
 }
 
@@ -210,9 +206,8 @@ impl<'scope> Renderer<'scope> {
                         return;
                     }
                     // Half of the channel stays free for the responses of other dataflows.
-                    if 2 * reporter.responses.len()
-                        >= reporter.responses.capacity().unwrap_or(usize::MAX)
-                    {
+                    let responses = &reporter.accounts.responses;
+                    if 2 * responses.len() >= responses.capacity().unwrap_or(usize::MAX) {
                         return activator.activate_after(BACKOFF);
                     }
                     let parts = outgoing.take();
@@ -220,7 +215,7 @@ impl<'scope> Renderer<'scope> {
                         queue.pop_front();
                     }
                     for (part, updates) in parts {
-                        reporter.send(Response::Output {
+                        reporter.accounts.respond(Response::Output {
                             dataflow: reporter.dataflow,
                             part,
                             updates,

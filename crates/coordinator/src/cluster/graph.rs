@@ -62,7 +62,7 @@ impl Graph {
             {
                 Some(Import { collection, key: key.clone(), from: index.run })
             }
-            _ => None,
+            Product::Index { .. } | Product::Views(_) => None,
         };
         paired_with(&self.indexes, collection)
             .filter_map(|id| self.dataflows.get(&id))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crossbeam_channel::Sender;
 use freshet_compute::Sieve;
 use freshet_compute::protocol::{DataflowId, Input};
-use freshet_repr::{Diff, Error, Result, RowRef, Update};
+use freshet_repr::{Diff, Error, Result, RowRef, Update, stack};
 use freshet_storage::Scan;
 
 use super::{Mailbox, Message};
@@ -71,10 +71,7 @@ fn start(threads: usize, mailbox: &Mailbox) -> Result<Sender<Task>> {
                 mailbox.send(Message::Scanned(Scanned { task, outcome }));
             }
         };
-        let thread = std::thread::Builder::new()
-            .name("scanner".to_owned())
-            .stack_size(freshet_repr::stack::size());
-        thread.spawn(work).map_err(Error::internal)?;
+        stack::thread("scanner").spawn(work).map_err(Error::internal)?;
     }
     Ok(sender)
 }

@@ -1,7 +1,6 @@
 use freshet_repr::{Arena, TimeZone, Type, codec};
 
 use super::{Body, Pattern, Usage, declarations};
-use crate::instance::Instance;
 use crate::{CastContext, Comparison, FixedContext, Function, Routine, Scalar};
 use crate::{cast, resolve_named, resolve_operator, syntax};
 
@@ -99,7 +98,7 @@ fn edge_values_panic_no_function() {
             continue;
         };
         let combinations: usize = types.iter().map(|ty| edge_values(ty).len()).product();
-        let function = Function(Instance::new(declaration, types.clone(), returns));
+        let function = Function::new(declaration, types.clone(), returns);
         for mut number in (0..combinations).step_by(combinations / 400 * 6 + 1) {
             let argument = |ty| {
                 let text = edge_values(ty)[number % edge_values(ty).len()];

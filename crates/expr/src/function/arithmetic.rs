@@ -1,5 +1,6 @@
 //! The arithmetic and bitwise operators.
 
+use freshet_repr::numeric::division_by_zero;
 use freshet_repr::{Error, Result, error};
 
 use super::Call;
@@ -117,10 +118,6 @@ pub(super) fn float_overflow() -> Error {
 
 pub(super) fn float_underflow() -> Error {
     error!(NUMERIC_VALUE_OUT_OF_RANGE, "value out of range: underflow")
-}
-
-pub(super) fn division_by_zero() -> Error {
-    error!(DIVISION_BY_ZERO, "division by zero")
 }
 
 /// The error for a result that its integer type cannot hold.

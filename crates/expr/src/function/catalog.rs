@@ -176,44 +176,36 @@ fn declare_definitions(list: &mut Vec<Declaration>) {
 }
 
 fn declare_privileges(list: &mut Vec<Declaration>) {
+    // Without a user, they ask about that of the session.
+    macro_rules! for_user {
+        ($($user:ident: $ty:ident)?) => {functions! { list, call;
+            stable "has_table_privilege" | "has_any_column_privilege" | "has_sequence_privilege"
+                | "has_schema_privilege" | "has_database_privilege" | "has_function_privilege"
+                | "has_type_privilege"
+                for T in [Text, Oid] ($($user: $ty,)? object: T, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, &[$($user.into())?], securable(call), object.into(), privileges)
+            }
+            stable "pg_has_role" for T in [Name, Oid] ($($user: $ty,)? role: T, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, &[$($user.into())?], Securable::Role, role.into(), privileges)
+            }
+            stable "has_column_privilege" for T in [Text, Oid]
+                ($($user: $ty,)? relation: T, column: Text, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, &[$($user.into())?], Securable::Column(column.into()), relation.into(), privileges)
+            }
+            stable "has_column_privilege" for T in [Text, Oid]
+                ($($user: $ty,)? relation: T, column: Int2, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, &[$($user.into())?], Securable::Column(column.into()), relation.into(), privileges)
+            }
+        }};
+    }
+    for_user!();
     functions! { list, call;
-        stable "has_table_privilege" | "has_any_column_privilege" | "has_sequence_privilege"
-            | "has_schema_privilege" | "has_database_privilege" | "has_function_privilege"
-            | "has_type_privilege" for T in [Text, Oid] (object: T, privileges: Text) -> Result<Option<Bool>> {
-            has_privilege(call, None, securable(call), object.into(), privileges)
-        }
-        stable "pg_has_role" for T in [Name, Oid] (role: T, privileges: Text) -> Result<Option<Bool>> {
-            has_privilege(call, None, Securable::Role, role.into(), privileges)
-        }
-        stable "has_column_privilege" for T in [Text, Oid] (relation: T, column: Text, privileges: Text) -> Result<Option<Bool>> {
-            has_privilege(call, None, Securable::Column(column.into()), relation.into(), privileges)
-        }
-        stable "has_column_privilege" for T in [Text, Oid] (relation: T, column: Int2, privileges: Text) -> Result<Option<Bool>> {
-            has_privilege(call, None, Securable::Column(column.into()), relation.into(), privileges)
-        }
         stable marked_immutable "acldefault" (kind: Char, owner: Oid) -> Result<ArrayOf<AclItem>> {
             default_privileges(call, kind, owner)
         }
     }
-    macro_rules! for_user {
-        ($($user:ident),*) => {$(functions! { list, call;
-            stable "has_table_privilege" | "has_any_column_privilege" | "has_sequence_privilege"
-                | "has_schema_privilege" | "has_database_privilege" | "has_function_privilege"
-                | "has_type_privilege" for T in [Text, Oid] (user: $user, object: T, privileges: Text) -> Result<Option<Bool>> {
-                has_privilege(call, Some(user.into()), securable(call), object.into(), privileges)
-            }
-            stable "pg_has_role" for T in [Name, Oid] (user: $user, role: T, privileges: Text) -> Result<Option<Bool>> {
-                has_privilege(call, Some(user.into()), Securable::Role, role.into(), privileges)
-            }
-            stable "has_column_privilege" for T in [Text, Oid] (user: $user, relation: T, column: Text, privileges: Text) -> Result<Option<Bool>> {
-                has_privilege(call, Some(user.into()), Securable::Column(column.into()), relation.into(), privileges)
-            }
-            stable "has_column_privilege" for T in [Text, Oid] (user: $user, relation: T, column: Int2, privileges: Text) -> Result<Option<Bool>> {
-                has_privilege(call, Some(user.into()), Securable::Column(column.into()), relation.into(), privileges)
-            }
-        })*};
-    }
-    for_user!(Name, Oid);
+    for_user!(user: Name);
+    for_user!(user: Oid);
 }
 
 fn declare_sizes(list: &mut Vec<Declaration>) {
@@ -296,12 +288,12 @@ fn securable(call: &Call) -> Securable<'static> {
 
 fn has_privilege(
     call: &Call,
-    role: Option<Reference<'_>>,
+    user: &[Reference<'_>],
     kind: Securable<'_>,
     object: Reference<'_>,
     privileges: &str,
 ) -> Result<Option<bool>> {
-    call.context.system_catalog()?.has_privilege(role, kind, object, privileges)
+    call.context.system_catalog()?.has_privilege(user.first().copied(), kind, object, privileges)
 }
 
 /// What everyone, and then the owner, may do with a new object of this kind.

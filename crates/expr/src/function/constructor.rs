@@ -5,7 +5,6 @@ use freshet_repr::{Array, Datum, Dimension, Error, Result, RowRef, Type, bail, e
 use super::Call;
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
-use crate::instance::Instance;
 use crate::scalar::copy_into;
 use crate::{Function, Scalar};
 
@@ -109,7 +108,7 @@ fn slice<'a>(call: &Call<'a, '_>, array: Array<'a>, bounds: &[i64]) -> Result<Ar
 
 /// Calls a variadic function with the elements of the last argument as its trailing arguments.
 fn spread<'a>(call: &Call<'a, '_>, arguments: &[Datum<'a>]) -> Result<Datum<'a>> {
-    let [Scalar::Call(function, _)] = &call.instance.lambdas[..] else {
+    let [Scalar::Call(function, _)] = call.function.lambdas() else {
         return Err(Error::internal("a VARIADIC call lacks its function"));
     };
     let (leading, array) = match arguments {
@@ -122,7 +121,7 @@ fn spread<'a>(call: &Call<'a, '_>, arguments: &[Datum<'a>]) -> Result<Datum<'a>>
     let mut types = call.argument_types().to_vec();
     let element = types.pop().and_then(|array| array.element().cloned());
     types.resize(arguments.len(), element.unwrap_or(Type::Text));
-    let spread = Function(Instance::new(function.declaration(), types, call.returns().clone()));
+    let spread = Function::new(function.declaration(), types, call.returns().clone());
     Ok(copy_into(call.arena, spread.eval(&arguments, call.arena, call.context)?))
 }
 

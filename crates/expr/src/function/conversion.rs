@@ -1,6 +1,6 @@
 //! Casts among numbers and strings, through text, and of the parts of arrays and records.
 
-use freshet_repr::{Datum, Error, Result, Row, RowRef, Type, codec, error};
+use freshet_repr::{Datum, Result, Row, RowRef, codec, error};
 
 use super::Call;
 use super::arithmetic::{float_overflow, float_underflow, out_of_range};
@@ -74,13 +74,11 @@ fn declare_numbers(list: &mut Vec<Declaration>) {
         assignment "::" for T in [Int2, Int4, Int8] (value: Numeric) -> Result<T> {
             value.to_integer(&call.returns().to_string())
         }
-        implicit "::" (value: Numeric) -> Result<Float4> {
-            let parsed = parse_float(call, &value, &Type::Float4)?;
-            Ok(parsed as f32)
-        }
+        // Going through text rounds once, and words the errors as PostgreSQL does.
+        implicit "::" (value: Numeric) -> Result<Float4> { codec::parse_float4(&value.to_string()) }
         implicit "::" (value: Numeric) -> Result<Float8> {
             let float = value.to_f64();
-            if float.is_normal() { Ok(float) } else { parse_float(call, &value, &Type::Float8) }
+            if float.is_normal() { Ok(float) } else { codec::parse_float8(&value.to_string()) }
         }
     }
 }
@@ -111,13 +109,5 @@ pub(crate) fn narrow_float(value: f64) -> Result<f32> {
         narrow if narrow.is_infinite() && value.is_finite() => Err(float_overflow()),
         0.0 if value != 0.0 => Err(float_underflow()),
         narrow => Ok(narrow),
-    }
-}
-
-/// Goes through text, which rounds once and words the errors as PostgreSQL does.
-fn parse_float(call: &Call, value: &Decimal, ty: &Type) -> Result<f64> {
-    match codec::parse_text(&value.to_string(), ty, call.zone(), call.arena)? {
-        Datum::Float(float) => Ok(float),
-        _ => Err(Error::internal("a float parsed as another type")),
     }
 }

@@ -1,6 +1,6 @@
 //! Functions that depend on the session, the clock or chance.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use freshet_repr::{Array, Datum, Interrupt, Registry, Result, datetime, error};
 
@@ -18,10 +18,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         }
         stable "mz_now" () -> Result<TimestampTz> { call.context.read_timestamp() }
         stable "statement_timestamp" () -> Result<TimestampTz> { call.context.statement_timestamp() }
-        volatile "clock_timestamp" () -> TimestampTz {
-            let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            datetime::timestamp_of(elapsed.as_micros() as u64)
-        }
+        volatile "clock_timestamp" () -> TimestampTz { datetime::wall_clock() }
         stable "current_date" () -> Result<Date> { local_now(call).map(datetime::timestamp_to_date) }
         stable "localtime" () -> Result<Option<Time>> { local_now(call).map(datetime::timestamp_to_time) }
         stable "localtimestamp" () -> Result<Timestamp> { local_now(call) }

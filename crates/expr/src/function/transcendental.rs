@@ -4,10 +4,10 @@ use std::f64::consts::{LN_10, LOG10_E};
 
 use dashu_int::IBig;
 use dashu_int::ops::{Abs, BitTest, SquareRoot};
+use freshet_repr::numeric::division_by_zero;
 use freshet_repr::numeric::{MAX_INTEGER_DIGITS, overflow, power_of_ten};
 use freshet_repr::{Error, Result, bail, error};
 
-use super::arithmetic::division_by_zero;
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
 
@@ -145,17 +145,12 @@ pub(super) fn check_logarithm(is_zero: bool, is_negative: bool) -> Result<()> {
     Ok(())
 }
 
-/// The power of ten of the first digit.
-fn weight(value: &Decimal) -> i32 {
-    value.digit_count() as i32 - 1 - value.scale() as i32
-}
-
 /// `log10` of the magnitude, for a value of any size but zero.
 fn rough_log10(value: &Decimal) -> f64 {
     let dropped = value.digit_count().saturating_sub(17);
     let leading = (value.coefficient().abs() / power_of_ten(dropped)).to_f64().value();
     (leading / 10f64.powi((value.digit_count() - dropped - 1) as i32)).log10()
-        + f64::from(weight(value))
+        + f64::from(value.weight())
 }
 
 /// PostgreSQL's estimate of the weight of `ln(value)`.
@@ -164,7 +159,7 @@ fn ln_weight(value: &Decimal) -> Result<i32> {
     Ok(if excess.is_zero() {
         0
     } else if excess.abs() <= Decimal::from_scaled(1, 1) {
-        weight(&excess)
+        excess.weight()
     } else {
         (rough_log10(value) * LN_10).abs().log10() as i32
     })
@@ -237,11 +232,11 @@ fn power(base: &Decimal, exponent: &Decimal) -> Result<Decimal> {
 
 fn real_power(base: &Decimal, exponent: &Decimal) -> Result<Decimal> {
     let logarithm = |digits: i32| {
-        let precision = Precision::new(digits + weight(exponent).max(0));
+        let precision = Precision::new(digits + exponent.weight().max(0));
         (precision, precision.times(precision.ln(base), exponent))
     };
     let too_far = MAX_EXPONENT + 20.0;
-    let estimate = match ln_weight(base)? + weight(exponent) {
+    let estimate = match ln_weight(base)? + exponent.weight() {
         // This spares a long computation for a huge exponent.
         8.. if *base != Decimal::ONE && (*base > Decimal::ONE) == exponent.is_negative() => {
             -f64::MAX

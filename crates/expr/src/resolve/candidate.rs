@@ -1,5 +1,7 @@
 //! One overload, held against one call.
 
+use std::sync::Arc;
+
 use freshet_repr::{Arena, Category, Column, Error, Result, TimeZone, Type, bail, codec};
 
 use super::binding::Binding;
@@ -7,7 +9,7 @@ use super::common_type::same_type;
 use super::{Resolved, Routine};
 use crate::aggregate::Method;
 use crate::declaration::{Body, Declaration, Pattern};
-use crate::instance::{Instance, Parts};
+use crate::instance::Instance;
 use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction, syntax};
 
 pub(super) struct Candidate {
@@ -99,16 +101,15 @@ impl Candidate {
             _ => binding.resolve(&declaration.returns)?,
         };
         let (types, placement) = self.place(&arguments, &binding)?;
-        let lambdas = Vec::new();
-        let instance = Instance::from(Parts {
+        let function = Function(Arc::new(Instance {
             declaration,
             arguments: types,
             returns: returns.clone(),
-            lambdas,
+            lambdas: Vec::new(),
             placement,
-        });
+        }));
         let routine = match declaration.body {
-            Body::Scalar(_) => Routine::Scalar(Function(instance)),
+            Body::Scalar(_) => Routine::Scalar(function),
             Body::Compare(comparison) => {
                 check_operands(&arguments[0], &arguments[1])?;
                 Routine::Compare(comparison)
@@ -121,9 +122,9 @@ impl Candidate {
                     "could not identify a comparison function for type {part}"
                 )
             }
-            Body::Aggregate(_) => Routine::Aggregate(AggregateFunction(instance)),
-            Body::Window(_) => Routine::Window(WindowFunction(instance)),
-            Body::Table(..) => Routine::Table(TableFunction(instance)),
+            Body::Aggregate(_) => Routine::Aggregate(AggregateFunction(function)),
+            Body::Window(_) => Routine::Window(WindowFunction(function)),
+            Body::Table(..) => Routine::Table(TableFunction(function)),
         };
         Ok(Resolved { routine, arguments, returns })
     }

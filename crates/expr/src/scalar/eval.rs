@@ -103,17 +103,14 @@ fn connect<'a>(
 }
 
 fn search(needle: Datum<'_>, values: &[Row]) -> Datum<'static> {
-    fn datum(row: &Row) -> Datum<'_> {
-        row.iter().next().unwrap_or(Datum::Null)
-    }
     let Some(last) = values.last() else { return Datum::Bool(false) };
     if needle.is_null() {
         return Datum::Null;
     }
-    match values.binary_search_by(|value| datum(value).cmp(&needle)) {
+    match values.binary_search_by(|value| value.as_ref().first().cmp(&needle)) {
         Ok(_) => Datum::Bool(true),
         // NULL sorts last.
-        Err(_) if datum(last).is_null() => Datum::Null,
+        Err(_) if last.as_ref().first().is_null() => Datum::Null,
         Err(_) => Datum::Bool(false),
     }
 }

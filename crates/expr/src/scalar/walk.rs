@@ -46,12 +46,6 @@ impl Scalar {
         each_child!(self, f)
     }
 
-    pub fn children(&self) -> Vec<&Scalar> {
-        let mut children = Vec::new();
-        self.for_each_child(|child| children.push(child));
-        children
-    }
-
     pub fn children_mut(&mut self) -> Vec<&mut Scalar> {
         let mut children = Vec::new();
         self.for_each_child_mut(|child| children.push(child));
@@ -87,6 +81,13 @@ impl Scalar {
         let mut columns = BTreeSet::new();
         self.visit_columns(&mut |column| columns.extend([column]));
         columns
+    }
+
+    /// How many leading columns must be unpacked to evaluate it.
+    pub fn width(&self) -> usize {
+        let mut width = 0;
+        self.visit_columns(&mut |column| width = width.max(column + 1));
+        width
     }
 
     /// Renumbers the columns.

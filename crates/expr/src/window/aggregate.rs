@@ -52,16 +52,10 @@ impl<'a> Partition<'a, '_> {
     }
 
     fn inputs(&self, aggregate: &'a Aggregate, row: usize) -> Result<Option<RowRef<'a>>> {
-        if let Some(filter) = &aggregate.filter
-            && !matches!(self.eval(filter, row)?, Datum::Bool(true))
-        {
-            return Ok(None);
-        }
-        let mut inputs = Row::default();
-        for input in &aggregate.inputs {
-            inputs.push(self.eval(input, row)?);
-        }
-        Ok(Some(RowRef::from_bytes(self.arena.alloc_slice_copy(inputs.bytes()))))
+        let (columns, mut inputs) = (self.columns(row), Row::default());
+        let passes =
+            aggregate.eval_inputs(columns, self.arena, self.context, |it| inputs.push(it))?;
+        Ok(passes.then(|| RowRef::from_bytes(self.arena.alloc_slice_copy(inputs.bytes()))))
     }
 
     /// Rows in a run with one frame share one result.
@@ -106,9 +100,7 @@ struct Tournament<'a> {
 impl<'a> Tournament<'a> {
     fn new(function: &'a AggregateFunction, inputs: &Inputs<'a>) -> Self {
         let mut nodes = vec![Datum::Null; inputs.len()];
-        nodes.extend(
-            inputs.iter().map(|row| row.and_then(|row| row.iter().next()).unwrap_or(Datum::Null)),
-        );
+        nodes.extend(inputs.iter().map(|row| row.map_or(Datum::Null, RowRef::first)));
         for node in (1..inputs.len()).rev() {
             nodes[node] = function.select(nodes[2 * node], nodes[2 * node + 1]);
         }

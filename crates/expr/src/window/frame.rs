@@ -88,7 +88,7 @@ impl<'a> Partition<'a, '_> {
         };
         Ok(match units {
             FrameUnits::Groups => self.group_start(step(self.group(row), self.group_count())),
-            _ => step(row, self.len()),
+            FrameUnits::Rows | FrameUnits::Range => step(row, self.len()),
         })
     }
 

@@ -29,8 +29,8 @@ enum Reads {
 
 fn reads(call: &WindowCall) -> Reads {
     let WindowCall::Function(function, arguments) = call else { return Reads::Frame };
-    match function.0.declaration.body {
-        Body::Window(Method::Shift(direction)) => match arguments.get(1).map(constant) {
+    match function.declaration().body {
+        Body::Window(Method::Shift(direction)) => match arguments.get(1).map(Scalar::as_literal) {
             None => Reads::Shift(direction),
             Some(Some(Datum::Int(offset))) => Reads::Shift(direction * offset),
             Some(_) => Reads::Everything,
@@ -40,10 +40,6 @@ fn reads(call: &WindowCall) -> Reads {
     }
 }
 
-fn constant(scalar: &Scalar) -> Option<Datum<'_>> {
-    if let Scalar::Literal(literal) = scalar { Some(literal.datum()) } else { None }
-}
-
 /// Whether the bound is valid, and never moves back from one row to the next. Adding months can do
 /// that, and so can adding days where there is summer time.
 fn is_near(bound: &FrameBound, units: FrameUnits, has_fixed_zone: bool) -> bool {
@@ -51,9 +47,11 @@ fn is_near(bound: &FrameBound, units: FrameUnits, has_fixed_zone: bool) -> bool 
         FrameBound::UnboundedPreceding | FrameBound::UnboundedFollowing => return false,
         FrameBound::CurrentRow => return true,
         FrameBound::Preceding(edge) | FrameBound::Following(edge) => match (units, edge) {
-            (FrameUnits::Range, Scalar::Call(_, operands)) => operands.get(1).and_then(constant),
+            (FrameUnits::Range, Scalar::Call(_, operands)) => {
+                operands.get(1).and_then(Scalar::as_literal)
+            }
             (FrameUnits::Range, _) => None,
-            _ => constant(edge),
+            (FrameUnits::Rows | FrameUnits::Groups, _) => edge.as_literal(),
         },
     };
     match offset {
@@ -78,8 +76,9 @@ fn collects(call: &WindowCall) -> bool {
 
 fn is_few_rows(bound: &FrameBound, units: FrameUnits) -> bool {
     let offset = match bound {
-        FrameBound::Preceding(edge) | FrameBound::Following(edge) => constant(edge),
-        _ => Some(Datum::Int(0)),
+        FrameBound::Preceding(edge) | FrameBound::Following(edge) => edge.as_literal(),
+        FrameBound::CurrentRow => Some(Datum::Int(0)),
+        FrameBound::UnboundedPreceding | FrameBound::UnboundedFollowing => None,
     };
     units == FrameUnits::Rows && matches!(offset, Some(Datum::Int(..=100)))
 }

@@ -27,7 +27,7 @@ impl Scope {
     ) -> Checked<Columns> {
         let mut appended = Vec::new();
         for TableCall { function, arguments } in calls {
-            self.call(&function.as_function(), arguments, &input)?;
+            self.call(function, arguments, &input)?;
             appended.extend(function.columns().iter().map(|column| ColumnType::of(&column.ty)));
         }
         appended.extend(ordinality.then_some(ColumnType::INT));
@@ -55,7 +55,7 @@ impl Scope {
             self.frame(&input, frame, order_by)?;
             appended.push(match call {
                 WindowCall::Function(function, arguments) => {
-                    self.call(&function.as_function(), arguments, &input)?
+                    self.call(function, arguments, &input)?
                 }
                 WindowCall::Aggregate(aggregate) => self.aggregate(aggregate, &input)?,
             });

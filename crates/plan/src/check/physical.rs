@@ -104,10 +104,10 @@ impl Checker<'_> {
 
 impl Scope {
     fn mfp(&self, input: Option<Columns>, mfp: &Mfp) -> Checked<Columns> {
-        let input = Columns::stated(input, mfp.input_arity(), "the input of a pass")?;
-        let mapped = self.map(input, mfp.maps())?;
+        let input = Columns::stated(input, mfp.input_arity, "the input of a pass")?;
+        let mapped = self.map(input, &mfp.maps)?;
         self.conditions(mfp.filters(), &mapped)?;
-        mapped.project(mfp.projection())
+        mapped.project(&mfp.projection)
     }
 
     fn join(&self, left: Columns, right: &Columns, keys: &[JoinKey]) -> Checked<Columns> {

@@ -105,7 +105,7 @@ impl Scope {
         self.conditions(filter, input)?;
         let (arguments, order_keys) =
             inputs.split_at(function.argument_types().len().min(inputs.len()));
-        let returns = self.call(&function.as_function(), arguments, input)?;
+        let returns = self.call(function, arguments, input)?;
         let all = self.scalars(arguments.iter().chain(order_keys), input)?;
         all.check_key(order_by.iter().map(|by| by.column))?;
         // One that takes any type and names none gives one of its arguments.

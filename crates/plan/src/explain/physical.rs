@@ -1,11 +1,10 @@
 //! The text of a physical plan.
 
-use freshet_expr::{Comparison, Maintenance, Mfp, Scalar};
+use freshet_expr::{Maintenance, Mfp, Scalar};
 use freshet_repr::{Datum, Interval, Type};
 
 use super::{Names, Printer, list, rows, top_k};
 use crate::physical::{JoinKey, Plan, TimeBound};
-use crate::predicate::permuted;
 
 impl Printer<'_> {
     pub(super) fn plan(&mut self, plan: &Plan, depth: usize) -> Names {
@@ -91,16 +90,16 @@ impl Printer<'_> {
 
     /// Map, filter and project share a line, as they share a pass.
     fn pass(&mut self, mfp: &Mfp, input: &Names) -> (String, Names) {
-        let mut names = input.resized(mfp.input_arity());
+        let mut names = input.resized(mfp.input_arity);
         let mut steps = Vec::new();
-        if !mfp.maps().is_empty() {
-            steps.push(self.map(mfp.maps(), &mut names));
+        if !mfp.maps.is_empty() {
+            steps.push(self.map(&mfp.maps, &mut names));
         }
         if mfp.filters().len() > 0 {
             steps.push(format!("Filter {}", names.condition(mfp.filters())));
         }
-        if !mfp.projection().iter().copied().eq(0..names.0.len()) {
-            names = names.pick(mfp.projection().iter().copied());
+        if !mfp.projection.iter().copied().eq(0..names.0.len()) {
+            names = names.pick(mfp.projection.iter().copied());
             steps.push(format!("Project ({})", list(names.0.clone())));
         }
         (steps.join("; "), names)
@@ -109,19 +108,13 @@ impl Printer<'_> {
     fn join(&mut self, keys: &[JoinKey], then: &Mfp, left: Names, right: Names) -> (String, Names) {
         // A recursive binding's columns are not known while it is being defined.
         let arity = if left.0.is_empty() {
-            then.input_arity().saturating_sub(right.0.len())
+            then.input_arity.saturating_sub(right.0.len())
         } else {
             left.0.len()
         };
         let mut names = left.resized(arity);
         names.0.extend(right.0);
-        let key = |key: &JoinKey| {
-            let comparison = if key.nulls_match { Comparison::NotDistinct } else { Comparison::Eq };
-            key.left
-                .clone()
-                .compare(comparison, permuted(key.right.clone(), |column| arity + column))
-        };
-        let keys: Vec<Scalar> = keys.iter().map(key).collect();
+        let keys = Vec::from_iter(keys.iter().map(|key| key.clone().into_term(arity)));
         let join = if keys.is_empty() {
             "Cross Join".to_owned()
         } else {

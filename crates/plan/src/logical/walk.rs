@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::iter::once;
 
-use freshet_expr::{Aggregate, FrameBound, Function, Literal, Scalar, Volatility, WindowCall};
+use freshet_expr::{
+    Aggregate, ColumnOrder, FrameBound, Function, Literal, Scalar, Volatility, WindowCall,
+};
 use freshet_repr::CollectionId;
 use smallvec::{SmallVec, smallvec};
 
@@ -150,6 +152,37 @@ impl Relation {
         self.any(&mut |node| matches!(node, Relation::Local { id, .. } if *id == local))
     }
 
+    /// The columns that it names outside its expressions, to group by and to order by.
+    pub(crate) fn keys_mut(&mut self) -> (Option<&mut Vec<usize>>, &mut [ColumnOrder]) {
+        match self {
+            Relation::Window { window, .. } => {
+                (Some(&mut window.partition_by), &mut window.order_by)
+            }
+            Relation::TopK { group, order_by, .. } => (Some(group), order_by),
+            Relation::Sort { order_by, .. } => (None, order_by),
+            Relation::Values { .. }
+            | Relation::Constant { .. }
+            | Relation::Get { .. }
+            | Relation::View { .. }
+            | Relation::Local { .. }
+            | Relation::Let { .. }
+            | Relation::LetRec { .. }
+            | Relation::RecursiveUnion { .. }
+            | Relation::Map { .. }
+            | Relation::Filter { .. }
+            | Relation::Project { .. }
+            | Relation::FlatMap { .. }
+            | Relation::Join { .. }
+            | Relation::Apply { .. }
+            | Relation::Reduce { .. }
+            | Relation::Distinct { .. }
+            | Relation::Union { .. }
+            | Relation::Except { .. }
+            | Relation::Intersect { .. }
+            | Relation::Limit { .. } => (None, &mut []),
+        }
+    }
+
     /// Visits every node, parents first.
     pub fn visit<'a>(&'a self, f: &mut impl FnMut(&'a Relation)) {
         f(self);
@@ -165,6 +198,13 @@ impl Relation {
     /// Whether `test` holds for some node.
     pub fn any(&self, test: &mut impl FnMut(&Relation) -> bool) -> bool {
         test(self) || self.children().into_iter().any(|child| child.any(test))
+    }
+
+    /// Whether `test` holds for the root of some expression of this node alone.
+    pub(crate) fn any_scalar(&self, test: impl Fn(&Scalar) -> bool) -> bool {
+        let mut found = false;
+        self.for_each_scalar(|scalar| found = found || test(scalar));
+        found
     }
 
     /// Visits every node of every expression, with the number of `Apply`s on whose right side it
@@ -226,13 +266,13 @@ impl Relation {
         });
         self.visit(&mut |node| {
             if let Relation::FlatMap { calls, .. } = node {
-                calls.iter().for_each(|call| f(&call.function.as_function()));
+                calls.iter().for_each(|call| f(&call.function));
             } else if let Relation::Reduce { aggregates, .. } = node {
-                aggregates.iter().for_each(|call| f(&call.function.as_function()));
+                aggregates.iter().for_each(|call| f(&call.function));
             } else if let Relation::Window { window, .. } = node {
                 for (call, _) in &window.calls {
                     if let WindowCall::Aggregate(call) = call {
-                        f(&call.function.as_function());
+                        f(&call.function);
                     }
                 }
             }
@@ -241,14 +281,15 @@ impl Relation {
 
     /// That of the least predictable call anywhere in the plan.
     pub fn volatility(&self) -> Volatility {
+        self.children().into_iter().map(Relation::volatility).fold(self.node_volatility(), Ord::max)
+    }
+
+    /// That of the least predictable call of this node alone.
+    pub fn node_volatility(&self) -> Volatility {
         let mut worst = Volatility::Immutable;
-        self.visit(&mut |node| {
-            node.for_each_scalar(|scalar| worst = worst.max(scalar.volatility()));
-            if let Relation::FlatMap { calls, .. } = node {
-                worst = calls.iter().map(|call| call.function.volatility()).fold(worst, Ord::max);
-            }
-        });
-        worst
+        self.for_each_scalar(|scalar| worst = worst.max(scalar.volatility()));
+        let Relation::FlatMap { calls, .. } = self else { return worst };
+        calls.iter().map(|call| call.function.volatility()).fold(worst, Ord::max)
     }
 
     /// The collections of all `Get` and `View` nodes, also those inside views.

@@ -190,8 +190,8 @@ impl Lowering<'_> {
                 }
             });
         for key in &mut condition.keys {
-            key.left.permute(|column| before_left.projection()[column]);
-            key.right.permute(|column| before_right.projection()[column]);
+            key.left.permute(|column| before_left.projection[column]);
+            key.right.permute(|column| before_right.projection[column]);
         }
         let then = side_by_side(&before_left, &before_right);
         let arity = then.output_arity();
@@ -203,7 +203,7 @@ impl Lowering<'_> {
     fn index_order(&self, rows: &Rows, keys: &[Scalar]) -> Option<Vec<usize>> {
         let (source, keys) = match &rows.plan {
             Plan::Mfp { input, mfp } if !keys.iter().any(Scalar::can_fail) => {
-                let keys = keys.iter().map(|key| permuted(key.clone(), |at| mfp.projection()[at]));
+                let keys = keys.iter().map(|key| permuted(key.clone(), |at| mfp.projection[at]));
                 (&**input, keys.collect())
             }
             plan => (plan, keys.to_vec()),
@@ -236,14 +236,14 @@ fn deciding_values(condition: &Condition, left_arity: usize) -> Vec<Scalar> {
 
 /// One pass that does `left` to the first columns and `right` to the rest.
 fn side_by_side(left: &Mfp, right: &Mfp) -> Mfp {
-    let mut both = Mfp::identity(left.input_arity() + right.input_arity());
+    let mut both = Mfp::identity(left.input_arity + right.input_arity);
     let mut outputs = Vec::new();
-    for (side, first) in [(left, 0), (right, left.input_arity())] {
-        let (arity, mapped) = (side.input_arity(), both.output_arity());
+    for (side, first) in [(left, 0), (right, left.input_arity)] {
+        let (arity, mapped) = (side.input_arity, both.output_arity());
         let place = |column| if column < arity { first + column } else { mapped + column - arity };
         let moved = |scalar: &Scalar| permuted(scalar.clone(), place);
-        both = both.map(side.maps().iter().map(moved)).filter(side.filters().map(moved));
-        outputs.extend(side.projection().iter().copied().map(place));
+        both = both.map(side.maps.iter().map(moved)).filter(side.filters().map(moved));
+        outputs.extend(side.projection.iter().copied().map(place));
     }
     both.project(outputs)
 }

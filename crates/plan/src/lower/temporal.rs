@@ -88,11 +88,7 @@ pub fn check_clock(relation: &Relation, zone: &TimeZone) -> Result<()> {
             let mut terms = terms.iter().flat_map(conjuncts);
             terms.any(|term| term.contains(is_now) && as_bound(term, zone).is_none())
         }
-        _ => {
-            let mut found = false;
-            node.for_each_scalar(|scalar| found |= scalar.contains(is_now));
-            found
-        }
+        _ => node.any_scalar(|scalar| scalar.contains(is_now)),
     });
     if is_misplaced { Err(misplaced_now()) } else { Ok(()) }
 }

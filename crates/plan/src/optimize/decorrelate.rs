@@ -73,14 +73,8 @@ fn reads_left(scalar: &Scalar) -> bool {
     scalar.contains(|node| matches!(node, Scalar::Outer { level: 0, .. }))
 }
 
-fn node_reads_left(relation: &Relation) -> bool {
-    let mut reads = false;
-    relation.for_each_scalar(|scalar| reads = reads || reads_left(scalar));
-    reads
-}
-
 fn is_correlated(relation: &Relation) -> bool {
-    relation.any(&mut node_reads_left)
+    relation.any(&mut |node| node.any_scalar(reads_left))
 }
 
 /// Rewrites an expression of the right side for rows that start with `width` other columns, among

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use freshet_expr::{Aggregate, ColumnOrder, Scalar};
+use freshet_expr::{Aggregate, Scalar};
 use freshet_repr::CollectionId;
 
 use super::Optimizer;
@@ -141,13 +141,13 @@ impl Pruner<'_> {
             // Ties are broken column by column, so only those after the last needed one may go.
             needed.extend(0..needed.last().copied().unwrap_or(0));
         }
-        needed.extend(key_columns(&mut relation).into_iter().map(|column| *column));
+        needed.extend(key_columns(&mut relation).map(|column| *column));
         let (input, mut places) =
             if streams { self.prune(input, &needed) } else { self.exactly(input, &needed) };
         let width = input.arity();
         *relation.children_mut()[0] = input;
         relation.for_each_scalar_mut(|scalar| scalar.permute(|column| places[&column]));
-        key_columns(&mut relation).into_iter().for_each(|column| *column = places[column]);
+        key_columns(&mut relation).for_each(|column| *column = places[column]);
         places.extend(appended.into_iter().map(|column| (column, column - arity + width)));
         (relation, places)
     }
@@ -253,14 +253,9 @@ impl Pruner<'_> {
 }
 
 /// The columns that an operator names outside its expressions.
-fn key_columns(relation: &mut Relation) -> Vec<&mut usize> {
-    let (group, order_by): (&mut [usize], &mut [ColumnOrder]) = match relation {
-        Relation::Window { window, .. } => (&mut window.partition_by, &mut window.order_by),
-        Relation::TopK { group, order_by, .. } => (group, order_by),
-        Relation::Sort { order_by, .. } => (&mut [], order_by),
-        _ => (&mut [], &mut []),
-    };
-    group.iter_mut().chain(order_by.iter_mut().map(|by| &mut by.column)).collect()
+fn key_columns(relation: &mut Relation) -> impl Iterator<Item = &mut usize> {
+    let (group, order_by) = relation.keys_mut();
+    group.into_iter().flatten().chain(order_by.iter_mut().map(|by| &mut by.column))
 }
 
 #[cfg(test)]

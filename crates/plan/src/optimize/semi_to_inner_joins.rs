@@ -1,11 +1,12 @@
 //! Makes a semi join inner, so that it can take any place among the joins beneath it.
 
-use freshet_expr::{Comparison, Scalar};
+use freshet_expr::Scalar;
 
 use super::order_joins::is_tree;
 use super::{Executor, Optimizer};
 use crate::facts::Analysis;
 use crate::logical::{JoinKind, Relation};
+use crate::physical::JoinKey;
 use crate::predicate::join_keys;
 
 pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
@@ -28,12 +29,8 @@ pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
                 return;
             }
             **right = right.take().select(keys.iter().map(|key| key.right.clone())).distinct();
-            let terms = keys.into_iter().zip(arity..).map(|(key, column)| {
-                let comparison =
-                    if key.nulls_match { Comparison::NotDistinct } else { Comparison::Eq };
-                key.left.compare(comparison, Scalar::Column(column))
-            });
-            *on = terms.collect();
+            let keys = keys.into_iter().zip((0..).map(Scalar::Column));
+            *on = keys.map(|(key, right)| JoinKey { right, ..key }.into_term(arity)).collect();
         }
         *kind = JoinKind::Inner;
         *node = node.take().project(0..arity);

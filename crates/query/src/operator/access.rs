@@ -9,7 +9,7 @@ use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Datum, Result, Row, RowRef};
 
 use super::key_values::{self, KeyValues};
-use super::linear::{self, Step, Steps};
+use super::linear::{self, Steps};
 use crate::compile::Compiler;
 use crate::node::{Node, Operator};
 use crate::runtime::Runtime;
@@ -57,21 +57,20 @@ struct Origins {
 pub fn new(
     runtime: &Rc<Runtime>,
     collection: CollectionId,
-    arity: usize,
     definition: Option<Relation>,
     mut steps: Steps,
 ) -> Node {
     let fused = steps.take_fusible();
-    let output_arity = fused.output_arity(arity);
+    let output_arity = fused.output_arity();
     let keys: Vec<_> = runtime.source.lookup_keys(collection).into_iter().map(Rc::from).collect();
     let mut access = Access {
         runtime: Rc::clone(runtime),
         collection,
         view: definition
             .map(|view| Definition { relation: Cell::new(Some(view)), compiled: OnceCell::new() }),
-        origins: Origins::trace(arity, &fused),
+        origins: Origins::trace(&fused),
         keys,
-        mfp: Rc::new(fused.after(Mfp::identity(arity))),
+        mfp: Rc::new(fused),
         fixed_path: None,
     };
     access.fixed_path = access.path(&[]).filter(|path| {
@@ -194,27 +193,22 @@ impl Access {
             (done..wanted.rows().len()).map(|index| wanted.rows().row(index).to_row()).collect();
         let mut predicates = Condition::among(key, &rest);
         predicates.extend_from_slice(&self.origins.filter.predicates);
-        let mut rows = self.scan(&Filter::new(predicates))?;
+        let rows = self.scan(&Filter::new(predicates))?;
         if done == 0 {
             return Ok(rows);
         }
         let (runtime, key, wanted) = (Rc::clone(&self.runtime), Rc::clone(key), Rc::clone(wanted));
         let mut scratch = Scratch::default();
-        Ok(stream::generate(move || {
-            while let Some((row, count)) = stream::pull(&mut rows)? {
-                let values = scratch.with(row.iter(), |columns, arena| {
-                    key.iter().try_fold(Row::default(), |mut values, part| {
-                        values.push(
-                            part.eval(columns, arena, runtime.context()).ok()?.canonical(arena),
-                        );
-                        Some(values)
-                    })
-                });
-                if values.and_then(|it| wanted.find(it.as_ref())).is_none_or(|at| at >= done) {
-                    return Ok(Some((row, count)));
-                }
-            }
-            Ok(None)
+        Ok(stream::filter_map(rows, move |row| {
+            let values = scratch.with(row.iter(), |columns, arena| {
+                key.iter().try_fold(Row::default(), |mut values, part| {
+                    values
+                        .push(part.eval(columns, arena, runtime.context()).ok()?.canonical(arena));
+                    Some(values)
+                })
+            });
+            let place = values.and_then(|it| wanted.find(it.as_ref()));
+            Ok(place.is_none_or(|at| at >= done).then_some(row))
         }))
     }
 
@@ -246,30 +240,16 @@ impl Path {
 }
 
 impl Origins {
-    fn trace(arity: usize, steps: &Steps) -> Origins {
-        let columns = (0..arity).map(|column| Some(Scalar::Column(column))).collect();
-        let mut origins = Origins { filter: Filter::default(), columns };
-        for step in steps.iter() {
-            match step {
-                Step::Map(scalars) => {
-                    for scalar in scalars {
-                        // Following chains of computed columns could take exponential space.
-                        let is_plain = |origin: &Scalar| matches!(origin, Scalar::Column(_));
-                        origins.columns.push(origins.substitute(scalar, is_plain));
-                    }
-                }
-                Step::Filter(predicates) => {
-                    let resolved: Vec<_> =
-                        predicates.iter().filter_map(|one| origins.resolve(one)).collect();
-                    origins.filter.predicates.extend(resolved);
-                }
-                Step::Project(columns) => {
-                    origins.columns =
-                        columns.iter().map(|at| origins.columns[*at].clone()).collect();
-                }
-            }
+    fn trace(mfp: &Mfp) -> Origins {
+        let columns = (0..mfp.input_arity).map(|column| Some(Scalar::Column(column))).collect();
+        let mut all = Origins { filter: Filter::default(), columns };
+        for scalar in &mfp.maps {
+            // Following chains of computed columns could take exponential space.
+            all.columns.push(all.substitute(scalar, |origin| origin.as_column().is_some()));
         }
-        origins
+        let filter = Filter::new(mfp.filters().filter_map(|one| all.resolve(one)).collect());
+        let columns = mfp.projection.iter().map(|at| all.columns[*at].clone()).collect();
+        Origins { filter, columns }
     }
 
     fn resolve(&self, scalar: &Scalar) -> Option<Scalar> {

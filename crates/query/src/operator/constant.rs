@@ -5,7 +5,7 @@ use std::rc::Rc;
 use freshet_expr::Scalar;
 use freshet_repr::{Arena, Row};
 
-use crate::node::{Node, any_volatile};
+use crate::node::Node;
 use crate::runtime::Runtime;
 use crate::stream;
 
@@ -19,7 +19,6 @@ pub fn rows(runtime: &Rc<Runtime>, rows: Vec<Row>, arity: usize) -> Node {
 }
 
 pub fn values(runtime: &Rc<Runtime>, rows: Vec<Vec<Scalar>>, arity: usize) -> Node {
-    let volatile = any_volatile(rows.iter().flatten());
     let (runtime, rows) = (Rc::clone(runtime), Rc::new(rows));
     let open = move || {
         let (session, rows, mut arena) = (Rc::clone(&runtime), Rc::clone(&rows), Arena::new());
@@ -32,5 +31,5 @@ pub fn values(runtime: &Rc<Runtime>, rows: Vec<Vec<Scalar>>, arity: usize) -> No
             Ok(Some((row, 1)))
         }))
     };
-    Node::new(Rc::new(open), arity).volatile_if(volatile)
+    Node::new(Rc::new(open), arity)
 }

@@ -3,9 +3,8 @@
 //! For the key `(a, b)`, `a = 1 AND b IN (2, 3)` gives the alternatives `(1, 2)` and `(1, 3)`.
 
 use freshet_expr::{Comparison, Context, Scalar};
+use freshet_plan::is_constant;
 use freshet_repr::{Arena, Datum, Row};
-
-use crate::node::{any_volatile, column_span};
 
 /// Lists are combined with each other only up to this many combinations.
 const MOST_COMBINATIONS: usize = 1 << 16;
@@ -76,10 +75,7 @@ impl Search<'_> {
 
     /// A constant that fails fixes nothing: the scan raises the error, if any row gets that far.
     fn constant<'a>(&'a self, scalar: &'a Scalar) -> Option<Datum<'a>> {
-        if column_span(scalar).is_some() || any_volatile([scalar]) {
-            return None;
-        }
-        scalar.eval(&[], &self.arena, self.context).ok()
+        is_constant(scalar).then(|| scalar.eval(&[], &self.arena, self.context).ok())?
     }
 
     fn fix<'a>(

@@ -48,9 +48,8 @@ pub fn new(
     key: Vec<Scalar>,
     aggregates: Vec<Aggregate>,
 ) -> Node {
-    let scalars =
-        key.iter().chain(aggregates.iter().flat_map(|it| it.inputs.iter().chain(&it.filter)));
-    let (volatile, width) = (any_volatile(scalars.clone()), width(scalars));
+    let scalars = || key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
+    let (volatile, width) = (any_volatile(scalars()), width(scalars()));
     let arity = key.len() + aggregates.len();
     let mut sharing_places = Aggregate::sharing_order(&aggregates);
     if sharing_places.len() == 1 {
@@ -101,18 +100,20 @@ impl Reduce {
                 let group =
                     if self.key.is_empty() { 0 } else { group_of(&key, &mut states, &mut memory)? };
                 for (aggregate, states) in self.aggregates.iter().zip(&mut states) {
-                    if let Some(inputs) = inputs(aggregate, columns, arena, context)? {
+                    let mut inputs = SmallVec::<[_; 2]>::new();
+                    if aggregate.eval_inputs(columns, arena, context, |it| inputs.push(it))? {
                         states.add(aggregate, group, &inputs, count, &mut memory)?;
                     }
                 }
                 if !self.sharing.is_empty() {
-                    let record = |aggregate| {
-                        let inputs = inputs(aggregate, columns, arena, context)?;
-                        Ok(inputs
-                            .map_or(Datum::Null, |it| Datum::Record(RowRef::pack_in(arena, it))))
-                    };
-                    let records: SmallVec<[_; 4]> =
-                        self.sharing.iter().map(record).collect::<Result<_>>()?;
+                    let mut records = SmallVec::<[_; 4]>::new();
+                    for aggregate in &self.sharing {
+                        let mut inputs = SmallVec::<[_; 2]>::new();
+                        let passes =
+                            aggregate.eval_inputs(columns, arena, context, |it| inputs.push(it))?;
+                        let record = passes.then(|| Datum::Record(RowRef::pack_in(arena, inputs)));
+                        records.push(record.unwrap_or(Datum::Null));
+                    }
                     shared.add(group, &records, count, &mut memory)?;
                 }
                 Result::<()>::Ok(())
@@ -139,29 +140,6 @@ impl Reduce {
             Ok(Some((row, 1)))
         }))
     }
-}
-
-/// `None` if the aggregate's filter rejects the row.
-fn inputs<'a>(
-    aggregate: &'a Aggregate,
-    columns: &[Datum<'a>],
-    arena: &'a Arena,
-    context: &dyn Context,
-) -> Result<Option<SmallVec<[Datum<'a>; 2]>>> {
-    if let Some(filter) = &aggregate.filter
-        && !matches!(filter.eval(columns, arena, context)?, Datum::Bool(true))
-    {
-        return Ok(None);
-    }
-    let mut inputs = SmallVec::new();
-    for input in &aggregate.inputs {
-        inputs.push(input.eval(columns, arena, context)?);
-    }
-    Ok(Some(inputs))
-}
-
-fn only_datum(row: &Row) -> Datum<'_> {
-    row.iter().next().unwrap_or(Datum::Null)
 }
 
 impl Collected {
@@ -236,7 +214,8 @@ impl States {
             }
             States::Select(winners) => {
                 let old = &mut winners[group];
-                let winner = Row::pack([aggregate.function.select(only_datum(old), inputs[0])]);
+                let winner =
+                    Row::pack([aggregate.function.select(old.as_ref().first(), inputs[0])]);
                 memory.shrink(old.bytes().len());
                 memory.grow(winner.bytes().len())?;
                 *old = winner;
@@ -257,7 +236,7 @@ impl States {
             States::Accumulate(accumulators) => {
                 aggregate.function.finish(&accumulators[group], arena)
             }
-            States::Select(winners) => Ok(only_datum(&winners[group])),
+            States::Select(winners) => Ok(winners[group].as_ref().first()),
             States::Collect(collected) => {
                 aggregate.eval_group(&collected.rows(group), arena, context)
             }

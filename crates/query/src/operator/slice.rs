@@ -6,7 +6,7 @@ use freshet_expr::Context;
 use freshet_plan::logical::Slice;
 use freshet_repr::{Arena, Diff, Result, RowRef};
 
-use crate::node::{Node, any_volatile};
+use crate::node::Node;
 use crate::runtime::Runtime;
 use crate::stream;
 
@@ -45,13 +45,9 @@ impl Bounds {
     }
 }
 
-pub fn is_volatile(slice: &Slice) -> bool {
-    any_volatile(slice.offset.iter().chain(&slice.limit))
-}
-
 /// The rows that come first. The input is not read beyond them.
 pub fn limit(runtime: &Rc<Runtime>, input: Node, slice: Slice) -> Node {
-    let (runtime, opened, volatile) = (Rc::clone(runtime), input.clone(), is_volatile(&slice));
+    let (runtime, opened) = (Rc::clone(runtime), input.clone());
     let open = move || {
         let mut bounds = Bounds::new(&slice, RowRef::default(), runtime.context())?;
         if bounds.is_exhausted() {
@@ -73,5 +69,5 @@ pub fn limit(runtime: &Rc<Runtime>, input: Node, slice: Slice) -> Node {
             Ok(None)
         }))
     };
-    Node::new(Rc::new(open), input.arity).reading(&input).volatile_if(volatile)
+    Node::new(Rc::new(open), input.arity).reading(&input)
 }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 
 use freshet_expr::{ColumnOrder, compare_rows};
-use freshet_repr::{Diff, Result, Row, key};
+use freshet_repr::{Diff, Result, Row};
 use smallvec::SmallVec;
 
 use crate::node::Node;
@@ -70,16 +70,7 @@ impl<'a> SortKeyEncoder<'a> {
         let rank = &mut self.rank;
         rank.clear();
         self.scratch.with(row.iter().take(self.width), |columns, _| {
-            for by in self.order {
-                let datum = columns[by.column];
-                rank.push(u8::from(datum.is_null() != by.nulls_first));
-                let start = rank.len();
-                key::push(rank, datum);
-                if by.descending {
-                    // No key is a prefix of another, so inverting their bytes reverses their order.
-                    rank[start..].iter_mut().for_each(|byte| *byte = !*byte);
-                }
-            }
+            self.order.iter().for_each(|by| by.push_key(rank, columns[by.column]));
         });
         SortEntry { rank: SmallVec::from_slice(rank), row, count }
     }

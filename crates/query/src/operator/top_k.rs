@@ -7,7 +7,7 @@ use freshet_expr::ColumnOrder;
 use freshet_plan::logical::Slice;
 use freshet_repr::{Result, RowRef};
 
-use super::slice::{self, Bounds};
+use super::slice::Bounds;
 use super::sort::{self, SortEntry, SortKeyEncoder};
 use crate::groups::Groups;
 use crate::node::{Node, Operator};
@@ -29,9 +29,8 @@ pub fn new(
     order_by: Vec<ColumnOrder>,
     slice: Slice,
 ) -> Node {
-    let volatile = slice::is_volatile(&slice);
     let top_k = TopK { runtime: Rc::clone(runtime), input: input.clone(), group, order_by, slice };
-    Node::new(Rc::new(top_k), input.arity).reading(&input).volatile_if(volatile)
+    Node::new(Rc::new(top_k), input.arity).reading(&input)
 }
 
 impl Operator for TopK {

@@ -6,16 +6,15 @@ use freshet_expr::Window;
 use freshet_repr::{Result, Row};
 
 use crate::groups::Groups;
-use crate::node::{Node, any_volatile};
+use crate::node::Node;
 use crate::runtime::{Reservation, Runtime};
 use crate::store::RowStore;
 use crate::{Rows, stream};
 
-pub fn new(runtime: &Rc<Runtime>, input: Node, mut window: Window) -> Node {
-    let volatile = any_volatile(window.scalars_mut().into_iter().map(|scalar| &*scalar));
+pub fn new(runtime: &Rc<Runtime>, input: Node, window: Window) -> Node {
     let arity = input.arity + window.calls.len();
     let (runtime, window) = (Rc::clone(runtime), Rc::new(window));
-    let node = input.then(arity, move |mut rows| {
+    input.then(arity, move |mut rows| {
         let (mut all, mut groups) = (RowStore::new(&runtime), Groups::new(&runtime));
         let mut memory = Reservation::new(&runtime);
         let mut partitions: Vec<Vec<usize>> = Vec::new();
@@ -32,8 +31,7 @@ pub fn new(runtime: &Rc<Runtime>, input: Node, mut window: Window) -> Node {
         let window = Rc::clone(&window);
         let partitions = partitions.into_iter();
         Ok(stream::concat(partitions.map(move |it| evaluate(&window, &all, &it, memory.runtime()))))
-    });
-    node.volatile_if(volatile)
+    })
 }
 
 fn evaluate(

@@ -1,8 +1,9 @@
 //! Intervals and their arithmetic.
 
 use super::{DAY, HOUR, MINUTE, SECOND, out_of_range, round_micros};
+use crate::Result;
+use crate::numeric::division_by_zero;
 use crate::types::IntervalModifier;
-use crate::{Result, bail};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Interval {
@@ -71,7 +72,7 @@ impl Interval {
 
     pub fn div(&self, divisor: f64) -> Result<Interval> {
         if divisor == 0.0 {
-            bail!(DIVISION_BY_ZERO, "division by zero");
+            return Err(division_by_zero());
         }
         self.scale(|field| field / divisor)
     }

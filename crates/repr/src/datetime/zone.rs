@@ -228,7 +228,7 @@ impl TimeZone {
     pub fn is_fixed(&self) -> bool {
         match self.rules() {
             Some(Rules::Changing(zone)) => zone.following(jiff::Timestamp::MIN).next().is_none(),
-            _ => true,
+            None | Some(Rules::Fixed(..) | Rules::Abbreviated(_)) => true,
         }
     }
 
@@ -291,7 +291,7 @@ impl TimeZone {
                 let offset = offset_when_showing(zone, local);
                 self.meaning(zone, instant(local - i128::from(offset * SECOND)))
             }
-            _ => self.offset(0),
+            None | Some(Rules::Fixed(..)) => self.offset(0),
         };
         check_timestamp(local - i128::from(offset * SECOND))
     }

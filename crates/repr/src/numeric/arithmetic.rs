@@ -4,9 +4,10 @@ use dashu_int::IBig;
 use dashu_int::ops::{Abs, DivRem};
 
 use super::{
-    MAX_INTEGER_DIGITS, MAX_SCALE, Numeric, POWERS_OF_TEN, Repr, power_of_ten, shift_small,
+    MAX_INTEGER_DIGITS, MAX_SCALE, Numeric, POWERS_OF_TEN, Repr, division_by_zero, power_of_ten,
+    shift_small,
 };
-use crate::{Error, Result, error};
+use crate::Result;
 
 /// A quotient gets at least this many significant digits.
 const QUOTIENT_DIGITS: i32 = 16;
@@ -44,10 +45,6 @@ impl Rounding {
         let sign = rest.cmp(&IBig::ZERO) as i32 * divisor.cmp(&IBig::ZERO) as i32;
         quotient + self.correction(sign, rest.abs() << 1 >= divisor.abs())
     }
-}
-
-fn division_by_zero() -> Error {
-    error!(DIVISION_BY_ZERO, "division by zero")
 }
 
 impl Numeric {
@@ -157,11 +154,10 @@ impl Numeric {
     /// The exponent and value of the first digit in base 10,000, on which PostgreSQL bases its
     /// choices of scale. Both are 0 for zero.
     pub fn leading_group(&self) -> (i32, i32) {
-        let digits = self.digit_count() as i32;
-        if digits == 0 {
+        if self.digit_count() == 0 {
             return (0, 0);
         }
-        let weight = (digits - 1 - self.scale() as i32).div_euclid(4);
+        let weight = self.weight().div_euclid(4);
         let dropped = 4 * weight + self.scale() as i32;
         let group = match (&self.0, u32::try_from(dropped)) {
             (Repr::Small(value, _), Ok(dropped)) => value / POWERS_OF_TEN[dropped as usize],

@@ -53,7 +53,7 @@ impl<'a> EnumValue<'a> {
 
 impl Label {
     pub fn datum(&self) -> Datum<'_> {
-        self.value.iter().next().unwrap_or(Datum::Null)
+        self.value.as_ref().first()
     }
 
     fn order(&self) -> Option<(i32, &[u8])> {

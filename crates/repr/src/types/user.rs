@@ -91,7 +91,7 @@ fn enum_value<'a>(text: &str, ty: &Type, arena: &'a Arena) -> Result<Datum<'a>> 
         let name = ty.catalog_name();
         bail!(INVALID_TEXT_REPRESENTATION, "invalid input value for enum {name}: \"{text}\"");
     };
-    Ok(label.value.as_ref().copy_in(arena).iter().next().unwrap_or(Datum::Null))
+    Ok(label.value.as_ref().copy_in(arena).first())
 }
 
 fn enum_text<'a>(datum: Datum<'a>, ty: &'a Type) -> &'a str {

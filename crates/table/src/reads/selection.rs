@@ -114,8 +114,7 @@ fn has_call(term: &Scalar) -> bool {
 
 impl Kind {
     fn new(key: Vec<Scalar>, Condition { rest, time_zone, .. }: &Condition) -> Kind {
-        let columns = key.iter().chain(&**rest).flat_map(Scalar::support);
-        let width = columns.max().map_or(0, |last| last + 1);
+        let width = key.iter().chain(&**rest).map(Scalar::width).max().unwrap_or(0);
         let has_calls = key.iter().chain(&**rest).any(has_call);
         let (rest, time_zone) = (Arc::clone(rest), time_zone.clone());
         Kind { key, values: HashSet::default(), rest, time_zone, width, has_calls }

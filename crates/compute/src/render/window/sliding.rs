@@ -8,7 +8,7 @@ use std::ops::Range;
 use differential_dataflow::consolidation::consolidate;
 use foldhash::HashMap;
 use freshet_expr::{Neighbourhood, Window, compare_rows};
-use freshet_repr::{Diff, Error, Row, RowRef, key, memory};
+use freshet_repr::{Diff, Error, Row, RowRef, memory};
 use smallvec::SmallVec;
 
 use super::{MAX_PARTITION_ROWS, too_many_rows};
@@ -91,17 +91,7 @@ impl Sliding {
         let mut bytes = Vec::with_capacity(partition.bytes().len() + row.bytes().len() + 32);
         bytes.extend_from_slice(partition.bytes());
         let columns: SmallVec<[_; 16]> = row.iter().collect();
-        for by in &self.window.order_by {
-            let (datum, start) = (columns[by.column], bytes.len());
-            if datum.is_null() {
-                bytes.push(if by.nulls_first { 0 } else { u8::MAX });
-                continue;
-            }
-            key::push(&mut bytes, datum);
-            if by.descending {
-                bytes[start..].iter_mut().for_each(|byte| *byte = !*byte);
-            }
-        }
+        self.window.order_by.iter().for_each(|by| by.push_key(&mut bytes, columns[by.column]));
         let row_start = bytes.len();
         bytes.extend_from_slice(row.bytes());
         Placed { bytes: bytes.into(), row_start }

@@ -9,6 +9,7 @@ use freshet_repr::{Error, Result, TimeZone, bail, error};
 
 use super::date_template::{self, Key, Pattern};
 use super::{Piece, roman};
+use crate::function::text::offset;
 
 pub(super) struct Reading {
     pub day: Civil,
@@ -124,7 +125,7 @@ pub(super) fn read(text: &str, template: &str) -> Result<Reading> {
 }
 
 fn skip_chars(rest: &mut &str, count: usize) {
-    *rest = &rest[rest.char_indices().nth(count).map_or(rest.len(), |(at, _)| at)..];
+    *rest = &rest[offset(rest, count)..];
 }
 
 /// The text that is left, as one pattern reads it.
@@ -214,6 +215,10 @@ impl Input<'_, '_> {
         let place = self.word(words)?;
         self.set(field, first + place)
     }
+}
+
+fn or(given: i64, default: i64) -> i64 {
+    if given == 0 { default } else { given }
 }
 
 fn names<const N: usize>(names: [&str; N], short: bool) -> [&str; N] {
@@ -354,7 +359,6 @@ impl Given {
     }
 
     fn date(&self) -> Result<Option<Civil>> {
-        let or = |value: i64, default: i64| if value == 0 { default } else { value };
         let is_iso = self.is_iso == Some(true);
         let mut date = match self.julian {
             0 => Civil::start_of_year(self.full_year().unwrap_or(0)),
@@ -396,7 +400,6 @@ impl Given {
     }
 
     fn finish(&self, text: &str) -> Result<Reading> {
-        let or = |value: i64, default: i64| if value == 0 { default } else { value };
         let mut clock = Clock {
             hour: or(self.hour, self.second_of_day / 3600),
             minute: or(self.minute, self.second_of_day / 60 % 60),

@@ -35,11 +35,7 @@ fn scientific(value: &Number, template: &Template) -> Result<String> {
             return scientific(&Number::Float(value.to_f64(), f64::DIGITS as usize), template);
         }
         Number::Exact(value) | Number::Integer(value, _) if value.is_finite() => {
-            let exponent = if value.is_zero() {
-                0
-            } else {
-                value.digit_count() as i32 - 1 - value.scale() as i32
-            };
+            let exponent = if value.is_zero() { 0 } else { value.weight() };
             let unit =
                 Numeric::new(power_of_ten(exponent.max(0) as u32), (-exponent).max(0) as u32)?;
             (value.div_to_scale(&unit, fraction as u32)?.to_string(), exponent)
@@ -75,7 +71,7 @@ fn decimal_text(value: &Number, template: &mut Template) -> Result<String> {
             match value {
                 Number::Integer(_, name @ "integer") => _ = shifted.to_integer::<i32>(name)?,
                 Number::Integer(_, name) => _ = shifted.to_integer::<i64>(name)?,
-                _ => {}
+                Number::Exact(_) | Number::Float(..) => {}
             }
             Ok(shifted.round(template.fraction as i32)?.to_string())
         }

@@ -64,7 +64,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 fn convert<'a>(call: &Call<'a, '_>, value: Datum<'a>, pretty: bool) -> Result<&'a str> {
     let (mut text, separator) = (String::new(), if pretty { ",\n " } else { "," });
     json::write_separated(value, &call.argument_types()[0], &call.context, separator, &mut text);
-    check_size(text.len()).map(|()| call.text(text))
+    call.bounded_text(text)
 }
 
 /// The text of an array or, if the function's name says so, of an object.

@@ -100,7 +100,7 @@ impl<'a> Edit<'a> {
     fn created(self) -> Option<Packed<'a>> {
         match self {
             Edit::Set { value, create: true } | Edit::Insert { value, .. } => Some(value),
-            _ => None,
+            Edit::Set { create: false, .. } | Edit::Delete => None,
         }
     }
 

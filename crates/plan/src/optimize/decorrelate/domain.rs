@@ -4,10 +4,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use freshet_expr::{ColumnOrder, Comparison, Scalar};
+use freshet_expr::{Comparison, Scalar};
 
 use super::gate::Gate;
-use super::{Decorrelator, Lifted, node_reads_left, or_empty_result, outer, rebase};
+use super::{Decorrelator, Lifted, or_empty_result, outer, reads_left, rebase};
 use crate::logical::{JoinKind, LocalId, Relation};
 use crate::order::limit_as_top_k;
 use crate::predicate::{columns, permuted, visit_spelled};
@@ -69,7 +69,7 @@ impl Domain<'_, '_> {
     fn depends(&self, relation: &Relation) -> bool {
         relation.any(&mut |node| match node {
             Relation::Local { id, .. } => self.widened.contains(id),
-            _ => node_reads_left(node),
+            _ => node.any_scalar(reads_left),
         })
     }
 
@@ -127,38 +127,11 @@ impl Domain<'_, '_> {
         let widen = |columns: &mut Vec<usize>| {
             *columns = (0..width).chain(columns.iter().map(|at| width + at)).collect()
         };
-        let shift =
-            |order_by: &mut [ColumnOrder]| order_by.iter_mut().for_each(|by| by.column += width);
-        match &mut relation {
-            Relation::Project { columns, .. } => widen(columns),
-            Relation::TopK { group, order_by, .. } => {
-                widen(group);
-                shift(order_by);
-            }
-            Relation::Window { window, .. } => {
-                widen(&mut window.partition_by);
-                shift(&mut window.order_by);
-            }
-            Relation::Values { .. }
-            | Relation::Constant { .. }
-            | Relation::Get { .. }
-            | Relation::View { .. }
-            | Relation::Local { .. }
-            | Relation::Let { .. }
-            | Relation::LetRec { .. }
-            | Relation::RecursiveUnion { .. }
-            | Relation::Map { .. }
-            | Relation::Filter { .. }
-            | Relation::FlatMap { .. }
-            | Relation::Join { .. }
-            | Relation::Apply { .. }
-            | Relation::Reduce { .. }
-            | Relation::Distinct { .. }
-            | Relation::Union { .. }
-            | Relation::Except { .. }
-            | Relation::Intersect { .. }
-            | Relation::Sort { .. }
-            | Relation::Limit { .. } => {}
+        let (group, order_by) = relation.keys_mut();
+        group.into_iter().for_each(widen);
+        order_by.iter_mut().for_each(|by| by.column += width);
+        if let Relation::Project { columns, .. } = &mut relation {
+            widen(columns);
         }
         match relation {
             Relation::Values { rows, .. } => Relation::Union {

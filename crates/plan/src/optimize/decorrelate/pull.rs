@@ -4,7 +4,7 @@
 use freshet_expr::{Aggregate, AggregateFunction, Comparison, Scalar};
 
 use super::gate::Gate;
-use super::{Lifted, is_correlated, node_reads_left, reads_left};
+use super::{Lifted, is_correlated, reads_left};
 use crate::logical::{JoinKind, Relation};
 use crate::order::limit_as_top_k;
 use crate::predicate::{columns, is_volatile, permuted, reads_columns, size, substituted};
@@ -58,10 +58,8 @@ fn pull(mut relation: Relation, gate: Gate) -> Option<Lifted> {
     if !is_correlated(&relation) {
         return Some(Lifted::uncorrelated(gate.protect(relation)));
     }
-    let mut has_volatile = false;
-    relation.for_each_scalar(|scalar| has_volatile = has_volatile || is_volatile(scalar));
     match relation {
-        _ if has_volatile => None,
+        _ if relation.any_scalar(is_volatile) => None,
         Relation::Filter { input, predicates } => Some(pull(*input, gate)?.filter(predicates)),
         Relation::Map { input, scalars } => pull(*input, gate)?.map(scalars),
         Relation::Project { input, columns } => {
@@ -85,7 +83,7 @@ fn pull(mut relation: Relation, gate: Gate) -> Option<Lifted> {
         {
             pull(*left, gate)?.join_with(pull(*right, gate)?, kind, on)
         }
-        _ if node_reads_left(&relation) || relation.node_can_fail() => None,
+        _ if relation.any_scalar(reads_left) || relation.node_can_fail() => None,
         Relation::Distinct { input } if input.arity() == 0 => {
             let mut input = pull(*input, gate)?;
             input.summarize().map(|()| input)
@@ -175,11 +173,10 @@ impl Lifted {
             return None;
         }
         let (count, places) = (keys.len(), arity..arity + keys.len());
-        match &mut operator {
-            Relation::Reduce { key, .. } => key.extend(columns(places)),
-            Relation::TopK { group, .. } => group.extend(places),
-            Relation::Window { window, .. } => window.partition_by.extend(places),
-            _ => {}
+        if let Relation::Reduce { key, .. } = &mut operator {
+            key.extend(columns(places));
+        } else if let (Some(group), _) = operator.keys_mut() {
+            group.extend(places);
         }
         *operator.children_mut()[0] = self.relation.select(self.outputs.into_iter().chain(keys));
         let outputs = columns((0..first).chain(first + count..operator.arity()));

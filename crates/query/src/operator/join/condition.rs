@@ -3,11 +3,12 @@
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
-use freshet_expr::{Comparison, Mfp, Scalar};
+use freshet_expr::{Mfp, Scalar};
+use freshet_plan::as_join_key;
 use freshet_plan::logical::JoinKind;
 use freshet_repr::{Datum, Result, Row, RowRef};
 
-use crate::node::{Node, any_volatile, column_span, width};
+use crate::node::{Node, width};
 use crate::operator::linear::Steps;
 use crate::runtime::Runtime;
 use crate::scratch::Scratch;
@@ -81,10 +82,10 @@ impl Condition {
         let (mut keys, mut nulls_match, mut rest) = ([vec![], vec![]], Vec::new(), Vec::new());
         let terms: Vec<_> = on.into_iter().flat_map(Scalar::into_conjuncts).collect();
         for term in &terms {
-            if let Some(([left, right], comparison)) = as_key(term, left_arity) {
-                keys[Side::Left].push(left);
-                keys[Side::Right].push(right);
-                nulls_match.push(comparison == Comparison::NotDistinct);
+            if let Some(key) = as_join_key(term, left_arity) {
+                keys[Side::Left].push(key.left);
+                keys[Side::Right].push(key.right);
+                nulls_match.push(key.nulls_match);
             } else {
                 rest.push(term.clone());
             }
@@ -95,8 +96,8 @@ impl Condition {
         let rest = Mfp::identity(arity).filter(rest);
         let (output_arity, then) = match kind {
             JoinKind::Inner => {
-                let fused = steps.take_fusible();
-                (fused.output_arity(arity), Some(fused.after(rest)))
+                let then = rest.then(steps.take_fusible());
+                (then.output_arity(), Some(then))
             }
             JoinKind::Left | JoinKind::Full => (arity, Some(rest)),
             JoinKind::Semi | JoinKind::Anti => (left_arity, has_rest.then(|| rest.project([]))),
@@ -199,23 +200,4 @@ fn concatenate([left, right]: [RowRef<'_>; 2]) -> Row {
     let mut row = left.to_row();
     row.append(right);
     row
-}
-
-/// The two sides of an equality between the inputs, each reading its own columns.
-fn as_key(term: &Scalar, left_arity: usize) -> Option<([Scalar; 2], Comparison)> {
-    let Scalar::Compare(comparison @ (Comparison::Eq | Comparison::NotDistinct), a, b) = term
-    else {
-        return None;
-    };
-    let side = |scalar| match column_span(scalar)? {
-        (_, greatest) if greatest < left_arity => Some(Side::Left),
-        (least, _) => (least >= left_arity).then_some(Side::Right),
-    };
-    let side_of_a = side(a)?;
-    if side(b)? == side_of_a || any_volatile([term]) {
-        return None;
-    }
-    let mut key = side_of_a.order((**a).clone(), (**b).clone());
-    key[Side::Right].permute(|column| column - left_arity);
-    Some((key, *comparison))
 }
