@@ -14,9 +14,9 @@ mod export;
 mod memory;
 mod memory_account;
 pub mod protocol;
+mod pushdown;
 pub mod remote;
 mod render;
-mod sieve;
 mod stamp;
 mod stopwatch;
 mod threads;
@@ -24,5 +24,5 @@ mod worker;
 mod workers;
 
 pub use memory::Memory;
-pub use sieve::{Sieve, Sifter};
+pub use pushdown::{Pushdown, PushdownEvaluator};
 pub use workers::Workers;

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use crossbeam_channel::Sender;
 use freshet_repr::memory::{self, Claimant};
 
-use crate::protocol::{DataflowId, Excess, Response};
+use crate::protocol::{DataflowId, MemoryLimit, Response};
 
 /// An operator that can yield does so once it has made this much, for the next ones to consume.
 pub const TURN_BYTES: usize = 2 << 20;
@@ -124,8 +124,9 @@ impl MemoryAccount {
     pub fn exhaust(&self, size: u64) {
         if !self.is_spent.replace(true) {
             let budget = self.accounts.budget.get();
-            let excess = if size > budget { Excess::Budget(budget) } else { Excess::Process };
-            self.accounts.respond(Response::Exhausted(self.dataflow, excess));
+            let limit =
+                if size > budget { MemoryLimit::Budget(budget) } else { MemoryLimit::Process };
+            self.accounts.respond(Response::Exhausted(self.dataflow, limit));
             self.accounts.due.borrow_mut().push(self.dataflow);
         }
     }

@@ -71,7 +71,7 @@ pub enum Response {
     /// `None` if the arrangement cannot answer: it is gone, compacted past the time, or has errors.
     Page { peek: PeekId, worker: usize, page: Option<Page> },
     /// The dataflow has stopped for lack of memory, with all that imports from it.
-    Exhausted(DataflowId, Excess),
+    Exhausted(DataflowId, MemoryLimit),
     /// A worker has died, and the cluster with it.
     Crashed(Option<DataflowId>),
     /// The connection to a process has ended, for this reason, and the cluster with it.
@@ -80,7 +80,7 @@ pub enum Response {
 
 /// What a dataflow has no room in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Excess {
+pub enum MemoryLimit {
     /// Its own, of so many bytes.
     Budget(u64),
     Process,

@@ -317,7 +317,7 @@ impl<'a> Probe<'a> {
 }
 
 /// Makes a row, given with its count, into the one to return, if any.
-pub type Sift<'a> = &'a mut dyn FnMut(RowRef<'_>, Diff) -> Option<Row>;
+pub type RowFilter<'a> = &'a mut dyn FnMut(RowRef<'_>, Diff) -> Option<Row>;
 
 impl Scan {
     /// The next rows, perhaps none, as updates at the time of the scan; `None` at the end. Leaves
@@ -348,9 +348,9 @@ impl Scan {
         Ok(chunk)
     }
 
-    /// As `next_chunk`. `sift` sees each row where it lies, so one that it drops is never copied.
-    pub fn next_sifted(&mut self, sift: Sift<'_>) -> Result<Option<Vec<Update>>> {
-        self.read(|_| false, sift)
+    /// As `next_chunk`. `filter` sees each row where it lies, so one that it drops is never copied.
+    pub fn next_filtered(&mut self, filter: RowFilter<'_>) -> Result<Option<Vec<Update>>> {
+        self.read(|_| false, filter)
     }
 
     /// Makes the rest of the scan see the stages of `at`.
@@ -407,10 +407,10 @@ impl Scan {
     fn read(
         &mut self,
         hidden: impl Fn(&[u8]) -> bool,
-        mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
+        mut filter: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<Update>>> {
         if self.resume.is_some() {
-            return self.read_own(hidden, sift);
+            return self.read_own(hidden, filter);
         }
         if self.members.as_ref().is_some_and(Vec::is_empty) {
             return Ok(None);
@@ -419,8 +419,9 @@ impl Scan {
         // A member that has left is forgotten once `since` has passed that.
         self.shard.check_retained(self.at.time)?;
         let Some(mut member) = member else { return Ok(None) };
-        let sift = |stored: RowRef<'_>, count| self.shard.with_row(stored, |row| sift(row, count));
-        let chunk = member.read_own(|_| false, sift)?;
+        let filter =
+            |stored: RowRef<'_>, count| self.shard.with_row(stored, |row| filter(row, count));
+        let chunk = member.read_own(|_| false, filter)?;
         self.members().extend(member.resume.is_some().then_some(member));
         Ok(chunk)
     }
@@ -428,15 +429,15 @@ impl Scan {
     fn read_own(
         &mut self,
         hidden: impl Fn(&[u8]) -> bool,
-        mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
+        mut filter: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<Update>>> {
         let Some(start) = self.resume.take() else { return Ok(None) };
         let mut chunk = Chunk { updates: Vec::new(), bytes: 0, keys_left: self.chunk_keys };
         let shard = &*self.shard;
-        let sift = |stored: RowRef<'_>, count| shard.with_row(stored, |row| sift(row, count));
+        let filter = |stored: RowRef<'_>, count| shard.with_row(stored, |row| filter(row, count));
         self.resume = match shard.is_view() {
-            true => self.read_view(start, &mut chunk, hidden, sift)?,
-            false => self.read_table(&start, &mut chunk, hidden, sift)?,
+            true => self.read_view(start, &mut chunk, hidden, filter)?,
+            false => self.read_table(&start, &mut chunk, hidden, filter)?,
         };
         self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4).max(self.chunk_keys);
         self.shard.check_retained(self.at.time)?;
@@ -454,7 +455,7 @@ impl Scan {
         start: &[u8],
         chunk: &mut Chunk,
         hidden: impl Fn(&[u8]) -> bool,
-        mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
+        mut filter: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<u8>>> {
         let (shard, time) = (&*self.shard, self.at.time);
         let mut versions =
@@ -479,13 +480,13 @@ impl Scan {
             }
             found.clone_into(&mut key);
             let row = if versions.is_visible(stamp) {
-                let row = stored_row(value).and_then(|stored| sift(stored, 1));
+                let row = stored_row(value).and_then(|stored| filter(stored, 1));
                 versions.iterator.next();
                 row
             } else {
                 versions
                     .table_row(&key, |stored| stored.to_row())?
-                    .and_then(|it| sift(it.as_ref(), 1))
+                    .and_then(|it| filter(it.as_ref(), 1))
             };
             if let Some(row) = row.filter(|_| !hidden(&key)) {
                 chunk.push(Update { time, is_error: false, row, diff: 1 });
@@ -499,7 +500,7 @@ impl Scan {
         mut key: Vec<u8>,
         chunk: &mut Chunk,
         hidden: impl Fn(&[u8]) -> bool,
-        mut sift: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
+        mut filter: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<u8>>> {
         let (shard, time) = (&*self.shard, self.at.time);
         // Saving a view moves updates from memory to disk; the lock keeps them on one side.
@@ -527,7 +528,8 @@ impl Scan {
                 continue;
             }
             let (is_error, stored) = layout::split_view_key(&key)?;
-            if let Some(row) = if is_error { Some(stored.to_row()) } else { sift(stored, count) } {
+            let kept = if is_error { Some(stored.to_row()) } else { filter(stored, count) };
+            if let Some(row) = kept {
                 chunk.push(Update { time, is_error, row, diff: count });
             }
         }

@@ -47,7 +47,7 @@ impl Analyses {
     pub fn start(&mut self, dataflow: &Dataflow, request: AnalysisRequest, workers: &mut Workers) {
         let AnalysisRequest { id, revision, answer, .. } = request;
         if workers.are_present() && dataflow.recipe.revision == revision {
-            let (sums, awaited_workers) = (dataflow.sifted_out(), workers.count());
+            let (sums, awaited_workers) = (dataflow.filtered_out(), workers.count());
             self.0.insert(id, Analysis { sums, awaited_workers, answer });
             workers.broadcast(&Command::Analyze(dataflow.run, id));
         }

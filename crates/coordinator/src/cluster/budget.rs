@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use freshet_compute::Workers;
-use freshet_compute::protocol::{DataflowId, Excess};
+use freshet_compute::protocol::{DataflowId, MemoryLimit};
 use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Error, ObjectId, Time, error};
 
@@ -37,12 +37,12 @@ pub struct Suspended {
     time: Time,
 }
 
-pub fn out_of_memory(excess: Excess) -> Error {
-    let (detail, flag) = match excess {
-        Excess::Budget(bytes) => {
+pub fn out_of_memory(limit: MemoryLimit) -> Error {
+    let (detail, flag) = match limit {
+        MemoryLimit::Budget(bytes) => {
             (format!("It needs more than its budget of {} MB.", bytes >> 20), "--dataflow-memory")
         }
-        Excess::Process => ("Its process has no memory left for it.".to_owned(), "--memory"),
+        MemoryLimit::Process => ("Its process has no memory left for it.".to_owned(), "--memory"),
     };
     error!(OUT_OF_MEMORY, "out of memory: a dataflow that this query needs is suspended")
         .with_detail(detail)
@@ -68,7 +68,7 @@ impl Budget {
         let working = self.unmeasured.iter().filter_map(|id| dataflows.get(id));
         let (bytes, id) = working.map(|it| (it.footprint().bytes, it.run)).max()?;
         let limit = self.limit(workers);
-        (bytes > limit).then(|| (id, out_of_memory(Excess::Budget(limit))))
+        (bytes > limit).then(|| (id, out_of_memory(MemoryLimit::Budget(limit))))
     }
 
     pub fn suspend(&mut self, recipe: Recipe, cause: Error, strikes: u32, time: Time) {
@@ -87,7 +87,7 @@ impl Budget {
         }
         let has_room = memory::has_room(Claimant::StartingDataflow, 0);
         let mut places = if has_room { RETRIES_AT_ONCE } else { 0 };
-        let shortage = out_of_memory(Excess::Process);
+        let shortage = out_of_memory(MemoryLimit::Process);
         let is_due = |_: &ObjectId, suspended: &mut Suspended| {
             let mut inputs = suspended.recipe.inputs.values();
             let has_changed = !suspended.recipe.lineage().is_still_from(suspended.time + 1);

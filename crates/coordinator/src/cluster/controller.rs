@@ -21,7 +21,7 @@ use super::graph::Graph;
 use super::job::{Job, Recipe, resume};
 use super::pace::Pace;
 use super::peek::Peeks;
-use super::site::{Crew, Recruiter};
+use super::site::{ConnectedWorkers, Supervisor};
 use super::status::{ClusterStatus, DataflowStatus};
 use super::{CLOCK, Mailbox, Message};
 use crate::collection::Status;
@@ -34,7 +34,7 @@ const COMPACTION_PERIOD: Duration = Duration::from_millis(500);
 pub struct Controller {
     outbox: Outbox,
     responses: Receiver<Response>,
-    recruiter: Recruiter,
+    supervisor: Supervisor,
     now: Time,
     follows_clock: Arc<AtomicBool>,
     graph: Graph,
@@ -61,7 +61,7 @@ impl Controller {
         Controller {
             outbox: Outbox::new(mailbox),
             responses: crossbeam_channel::never(),
-            recruiter: Recruiter::default(),
+            supervisor: Supervisor::default(),
             now: 0,
             follows_clock,
             graph: Graph::default(),
@@ -100,7 +100,7 @@ impl Controller {
             if self.is_closing && self.retired.is_empty() {
                 break;
             }
-            self.recruit();
+            self.reconnect();
             let follows_clock = self.graph.readers_of(CLOCK).next().is_some();
             self.follows_clock.store(follows_clock, Ordering::Relaxed);
             self.runnable.append(&mut self.pace.wake());
@@ -116,7 +116,7 @@ impl Controller {
         let has_upkeep =
             !self.compactions.is_empty() || !self.budget.is_idle() || !self.retired.is_empty();
         let upkeep = has_upkeep.then_some(self.next_upkeep);
-        let alarms = [self.pace.next_wake(), upkeep, self.recruiter.next_attempt];
+        let alarms = [self.pace.next_wake(), upkeep, self.supervisor.next_attempt];
         let timeout = match alarms.into_iter().flatten().min() {
             _ if self.can_feed() => return,
             Some(alarm) => alarm.saturating_duration_since(Instant::now()),
@@ -166,13 +166,15 @@ impl Controller {
             }
             Message::Status(answer) => drop(answer.try_send(self.status())),
             Message::Configure(site) => {
-                if self.recruiter.move_to(site) {
-                    self.dismiss();
-                    self.recruit();
+                if self.supervisor.move_to(site) {
+                    self.detach();
+                    self.reconnect();
                 }
             }
             Message::Arrived(arrival) => {
-                self.recruiter.receive(arrival).into_iter().for_each(|crew| self.employ(crew));
+                if let Some(workers) = self.supervisor.receive(arrival) {
+                    self.attach(workers);
+                }
             }
             Message::Scanned(scanned) => {
                 self.outbox.scan_ended();
@@ -186,14 +188,14 @@ impl Controller {
         true
     }
 
-    fn recruit(&mut self) {
-        if let Some(crew) = self.recruiter.try_again(&self.outbox.mailbox) {
-            self.employ(crew);
+    fn reconnect(&mut self) {
+        if let Some(workers) = self.supervisor.try_again(&self.outbox.mailbox) {
+            self.attach(workers);
         }
     }
 
     /// The dataflows stay on record, and their views keep the history that they need to go on.
-    fn dismiss(&mut self) {
+    fn detach(&mut self) {
         self.outbox.set_workers(Workers::default());
         self.responses = crossbeam_channel::never();
         (self.peeks, self.analyses, self.open_measurements) = Default::default();
@@ -202,7 +204,7 @@ impl Controller {
     }
 
     /// Builds every dataflow again, on new workers.
-    fn employ(&mut self, (workers, responses): Crew) {
+    fn attach(&mut self, (workers, responses): ConnectedWorkers) {
         self.outbox.set_workers(workers);
         self.responses = responses;
         self.outbox.workers.broadcast(&Command::Budget(self.budget.limit(&self.outbox.workers)));
@@ -335,7 +337,7 @@ impl Controller {
     fn take_response(&mut self, response: Response) {
         match response {
             Response::InputTaken(bytes) => self.outbox.input_taken(bytes),
-            Response::Exhausted(run, excess) => self.suspend(vec![run], &out_of_memory(excess)),
+            Response::Exhausted(run, limit) => self.suspend(vec![run], &out_of_memory(limit)),
             Response::Output { dataflow: run, part, updates } => {
                 self.update(run, |dataflow, _| dataflow.take_output(part, updates));
             }
@@ -368,8 +370,8 @@ impl Controller {
                 self.take_response(Response::Lost(cause.to_string()));
             }
             Response::Lost(cause) => {
-                self.dismiss();
-                self.recruiter.fail(cause);
+                self.detach();
+                self.supervisor.fail(cause);
             }
         }
     }
@@ -464,7 +466,7 @@ impl Controller {
             .map(|it| DataflowStatus { is_built: it.is_built && workers.are_present(), ..it });
         ClusterStatus {
             workers: workers.are_present().then(|| workers.count()),
-            trouble: self.recruiter.outage.clone().or_else(|| workers.silence()),
+            trouble: self.supervisor.outage.clone().or_else(|| workers.silence()),
             memory: workers.memory().iter().map(|memory| memory.resident).collect(),
             dataflows: running.chain(suspended).collect(),
         }

@@ -156,11 +156,11 @@ impl Dataflow {
         }
     }
 
-    /// For each operator of the plan, the rows that it would have yielded but for the sieves.
-    pub fn sifted_out(&self) -> Vec<Measures> {
+    /// For each operator of the plan, the rows that it would have yielded but for the pushdowns.
+    pub fn filtered_out(&self) -> Vec<Measures> {
         let measures = |operator: &Plan| {
             let reads = |feed: &&Feed| matches!((operator, feed.input), (Plan::Get(id), Input::Collection(fed)) if *id == fed);
-            let rows = self.feeds.iter().find(reads).map(|feed| feed.sifted_out);
+            let rows = self.feeds.iter().find(reads).map(|feed| feed.filtered_out);
             Measures { rows: rows.filter(|rows| *rows != 0), ..Measures::default() }
         };
         self.recipe.plan.operators().into_iter().map(measures).collect()

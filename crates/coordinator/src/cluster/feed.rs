@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_compute::protocol::{Command, DataflowId, Input};
-use freshet_compute::{Sieve, Workers};
+use freshet_compute::{Pushdown, Workers};
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{Diff, Result, Time, Update, memory};
 use freshet_storage::{Changes, ReadAt, Scan};
@@ -84,7 +84,7 @@ impl Outbox {
 pub struct Feed {
     pub input: Input,
     /// The rows of its contents that were never sent, as the plan would drop them.
-    pub sifted_out: Diff,
+    pub filtered_out: Diff,
     source: Arc<Collection>,
     as_of: Time,
     contents: Contents,
@@ -97,7 +97,7 @@ enum Contents {
     Parts {
         waiting: Vec<Scan>,
         away: usize,
-        sieve: Option<Arc<Sieve>>,
+        pushdown: Option<Arc<Pushdown>>,
     },
     Sent,
 }
@@ -106,7 +106,7 @@ impl Feed {
     pub fn new(input: Input, source: Arc<Collection>, as_of: Time) -> Feed {
         let contents = Contents::Whole(source.shard.scan(ReadAt::committed(as_of)));
         let changes = source.shard.changes(as_of + 1);
-        Feed { input, sifted_out: 0, changes, source, as_of, contents }
+        Feed { input, filtered_out: 0, changes, source, as_of, contents }
     }
 
     /// All updates before this time have been read.
@@ -146,22 +146,25 @@ impl Feed {
         }
         self.contents = match std::mem::replace(&mut self.contents, Contents::Sent) {
             Contents::Whole(scan) if self.source.shard.row_count() >= LARGE_INPUT_ROWS => {
-                let sieve =
-                    if let Input::Collection(id) = input { Sieve::of(plan, id) } else { None };
-                Contents::Parts { waiting: scan.split()?, away: 0, sieve: sieve.map(Arc::new) }
+                let pushdown = if let Input::Collection(id) = input {
+                    Pushdown::of(plan, id).map(Arc::new)
+                } else {
+                    None
+                };
+                Contents::Parts { waiting: scan.split()?, away: 0, pushdown }
             }
             Contents::Whole(mut scan) => {
                 let Some(chunk) = scan.next_chunk(|_| false)? else { return Ok(()) };
                 outbox.send_input(run, input, chunk);
                 Contents::Whole(scan)
             }
-            Contents::Parts { mut waiting, away, sieve } => {
+            Contents::Parts { mut waiting, away, pushdown } => {
                 if let Some(scan) = waiting.pop() {
-                    let task = Task { run, input, scan, sieve: sieve.clone() };
+                    let task = Task { run, input, scan, pushdown: pushdown.clone() };
                     outbox.scanner.submit(task, &outbox.mailbox)?;
                     outbox.open_scans += 1;
                 }
-                Contents::Parts { waiting, away: away + 1, sieve }
+                Contents::Parts { waiting, away: away + 1, pushdown }
             }
             Contents::Sent => {
                 outbox.send_input(run, input, self.changes.next_chunk(to)?);
@@ -177,7 +180,7 @@ impl Feed {
             return Ok(());
         };
         outbox.send_input(task.run, task.input, portion.updates);
-        self.sifted_out += portion.sifted_out;
+        self.filtered_out += portion.filtered_out;
         waiting.extend((!portion.is_last).then_some(task.scan));
         *away -= 1;
         if waiting.is_empty() && *away == 0 {

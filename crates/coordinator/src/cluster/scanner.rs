@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use freshet_compute::Sieve;
+use freshet_compute::Pushdown;
 use freshet_compute::protocol::{DataflowId, Input};
 use freshet_repr::{Diff, Error, Result, RowRef, Update, stack};
 use freshet_storage::Scan;
@@ -21,7 +21,7 @@ pub struct Task {
     pub run: DataflowId,
     pub input: Input,
     pub scan: Scan,
-    pub sieve: Option<Arc<Sieve>>,
+    pub pushdown: Option<Arc<Pushdown>>,
 }
 
 pub struct Scanned {
@@ -32,8 +32,8 @@ pub struct Scanned {
 #[derive(Default)]
 pub struct Portion {
     pub updates: Vec<Update>,
-    /// The rows that the sieve has kept back.
-    pub sifted_out: Diff,
+    /// The rows that the pushdown has kept back.
+    pub filtered_out: Diff,
     pub is_last: bool,
 }
 
@@ -79,14 +79,14 @@ fn start(threads: usize, mailbox: &Mailbox) -> Result<Sender<Task>> {
 impl Task {
     fn read(&mut self) -> Result<Portion> {
         let (mut portion, mut bytes) = (Portion::default(), 0);
-        let mut sifter = self.sieve.as_deref().map(Sieve::sifter);
-        let mut sift = |row: RowRef<'_>, count| {
-            let kept = sifter.as_mut().map_or_else(|| Some(row.to_row()), |it| it.sift(row));
-            portion.sifted_out += if kept.is_none() { count } else { 0 };
+        let mut evaluator = self.pushdown.as_deref().map(Pushdown::evaluator);
+        let mut filter = |row: RowRef<'_>, count| {
+            let kept = evaluator.as_mut().map_or_else(|| Some(row.to_row()), |it| it.apply(row));
+            portion.filtered_out += if kept.is_none() { count } else { 0 };
             kept
         };
         for _ in 0..TASK_CHUNKS {
-            let chunk = self.scan.next_sifted(&mut sift)?;
+            let chunk = self.scan.next_filtered(&mut filter)?;
             portion.is_last = chunk.is_none();
             bytes += chunk.iter().flatten().map(Update::size).sum::<usize>();
             portion.updates.append(&mut chunk.unwrap_or_default());

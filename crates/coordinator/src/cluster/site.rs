@@ -43,13 +43,13 @@ impl Site {
     }
 }
 
-pub type Crew = (Workers, Receiver<Response>);
+pub type ConnectedWorkers = (Workers, Receiver<Response>);
 
 /// The outcome of one attempt to get workers.
-pub struct Arrival(u64, Result<Crew, String>);
+pub struct Arrival(u64, Result<ConnectedWorkers, String>);
 
 #[derive(Default)]
-pub struct Recruiter {
+pub struct Supervisor {
     site: Option<Site>,
     attempt: u64,
     wait: Duration,
@@ -58,13 +58,13 @@ pub struct Recruiter {
     pub outage: Option<String>,
 }
 
-impl Recruiter {
+impl Supervisor {
     /// Returns whether the present workers must go.
     pub fn move_to(&mut self, site: Site) -> bool {
         let is_new = self.site.as_ref() != Some(&site);
         if is_new {
             let (attempt, next_attempt) = (self.attempt + 1, Some(Instant::now()));
-            *self = Recruiter { site: Some(site), attempt, next_attempt, ..Recruiter::default() };
+            *self = Supervisor { site: Some(site), attempt, next_attempt, ..Supervisor::default() };
         }
         is_new
     }
@@ -78,7 +78,7 @@ impl Recruiter {
     }
 
     /// Makes an attempt if one is due. Processes arrive by mail, since calling them takes time.
-    pub fn try_again(&mut self, mailbox: &Mailbox) -> Option<Crew> {
+    pub fn try_again(&mut self, mailbox: &Mailbox) -> Option<ConnectedWorkers> {
         self.next_attempt.take_if(|due| *due <= Instant::now())?;
         self.attempt += 1;
         let (attempt, mailbox) = (self.attempt, mailbox.clone());
@@ -96,13 +96,13 @@ impl Recruiter {
         None
     }
 
-    pub fn receive(&mut self, Arrival(attempt, outcome): Arrival) -> Option<Crew> {
+    pub fn receive(&mut self, Arrival(attempt, outcome): Arrival) -> Option<ConnectedWorkers> {
         if attempt != self.attempt {
             return None;
         }
-        let crew = outcome.map_err(|cause| self.fail(cause)).ok()?;
+        let workers = outcome.map_err(|cause| self.fail(cause)).ok()?;
         self.wait = Duration::ZERO;
         self.outage.take().inspect(|_| tracing::info!("a cluster has workers again"));
-        Some(crew)
+        Some(workers)
     }
 }

@@ -1,4 +1,5 @@
-//! Thinning out an input where it is read, so that workers get only what their plan can use.
+//! Filters and projections pushed down to where an input is read,
+//! so that workers get only what their plan can use.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +10,8 @@ use freshet_repr::{CollectionId, Datum, Row, RowRef, TimeZone};
 use crate::evaluator::{Evaluator, Scratch};
 
 /// Drops the rows that no reader in a plan keeps, and puts NULL where none reads. Each reader makes
-/// of a sifted row just what it makes of the whole one, so a whole row can retract a sifted one.
-pub struct Sieve {
+/// of a thinned row just what it makes of the whole one, so a whole row can retract a thinned one.
+pub struct Pushdown {
     /// Empty if some reader takes every row.
     filters: Vec<Mfp>,
     /// For each column, whether it is read.
@@ -20,16 +21,16 @@ pub struct Sieve {
     time_zone: TimeZone,
 }
 
-/// A sieve at work on one thread.
-pub struct Sifter<'a> {
-    sieve: &'a Sieve,
+/// Applies a pushdown on one thread.
+pub struct PushdownEvaluator<'a> {
+    pushdown: &'a Pushdown,
     evaluator: Evaluator,
     output: Row,
 }
 
-impl Sieve {
+impl Pushdown {
     /// `None` if the plan takes whole rows of `input`.
-    pub fn of(plan: &PinnedPlan, input: CollectionId) -> Option<Sieve> {
+    pub fn of(plan: &PinnedPlan, input: CollectionId) -> Option<Pushdown> {
         let (operators, read) = (plan.operators(), Plan::Get(input));
         let readers = Vec::from_iter(operators.iter().filter_map(|node| match node {
             Plan::Mfp { input, mfp } if **input == read => Some(mfp),
@@ -46,20 +47,20 @@ impl Sieve {
         let all_filter = readers.iter().all(|mfp| mfp.filters().len() > 0);
         let filters = readers.into_iter().filter(|_| all_filter).map(|mfp| mfp.clone().project([]));
         let time_zone = TimeZone::parse(&plan.time_zone).ok()?;
-        Some(Sieve { filters: filters.collect(), is_read, unread_end, time_zone })
+        Some(Pushdown { filters: filters.collect(), is_read, unread_end, time_zone })
     }
 
-    pub fn sifter(&self) -> Sifter<'_> {
+    pub fn evaluator(&self) -> PushdownEvaluator<'_> {
         let evaluator = Evaluator::new(FixedContext { time_zone: self.time_zone.clone() });
         let evaluator = evaluator.unpacking(self.filters.iter().flat_map(Mfp::demand));
-        Sifter { sieve: self, evaluator, output: Row::default() }
+        PushdownEvaluator { pushdown: self, evaluator, output: Row::default() }
     }
 }
 
-impl Sifter<'_> {
+impl PushdownEvaluator<'_> {
     #[inline]
-    pub fn sift(&mut self, row: RowRef<'_>) -> Option<Row> {
-        let Sieve { filters, is_read, unread_end, .. } = self.sieve;
+    pub fn apply(&mut self, row: RowRef<'_>) -> Option<Row> {
+        let Pushdown { filters, is_read, unread_end, .. } = self.pushdown;
         if !filters.is_empty() {
             let is_kept = self.evaluator.run(&[row], |Scratch { columns, arena, context }| {
                 columns.resize(is_read.len(), Datum::Null);
