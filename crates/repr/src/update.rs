@@ -29,18 +29,4 @@ impl Update {
             Ok((self.row, self.diff))
         }
     }
-
-    /// Sorts by time and row, adds up equal updates, and drops those that cancel.
-    pub fn consolidate(updates: &mut Vec<Update>) {
-        updates.sort_unstable();
-        updates.dedup_by(|next, kept| {
-            let equal =
-                (next.time, next.is_error, &next.row) == (kept.time, kept.is_error, &kept.row);
-            if equal {
-                kept.diff += next.diff;
-            }
-            equal
-        });
-        updates.retain(|update| update.diff != 0);
-    }
 }

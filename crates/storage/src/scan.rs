@@ -234,14 +234,6 @@ impl Shard {
         Ok(stored.map(|row| self.read_row(row.as_ref())))
     }
 
-    /// No row at any time has a key from `key` up to this one; `None` stands for the end.
-    pub fn next_key(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let at = ReadAt::committed(Time::MAX);
-        let mut versions = Versions::new(self, &self.state.read(), &[], &at, Blocks::Cached);
-        versions.seek(key);
-        Ok(versions.current()?.map(|(found, ..)| found.to_vec()))
-    }
-
     fn versions_of(&self, at: &ReadAt, key: &[u8]) -> Versions<'_> {
         let state = self.state.read();
         let (mut iterator, stages) = (self.engine.row_iterator(), state.stages.clone());
