@@ -116,7 +116,8 @@ values! {
     i64 => |value| Datum::Int(*value);
     u64, usize => |value| Datum::Int(*value as i64);
     ObjectId => |id| Datum::Int(id.0 as i64);
-    f32, f64 => |value| Datum::Float(f64::from(*value));
+    f32 => |value| Datum::Float(f64::from(*value));
+    f64 => |value| Datum::Float(*value);
     str, String => |text| Datum::Text(text);
     Interval => |interval| Datum::Interval(*interval);
 }
