@@ -167,3 +167,24 @@ fn partitioned_tables_are_dumped_and_restored_as_in_postgresql() {
         "DELETE FROM accounts WHERE id = 1; UPDATE events SET day = day + 90",
     );
 }
+
+#[test]
+fn citext_keeps_its_meaning_through_dumps_in_both_directions() {
+    let (first, server, last) = (Postgres::start(), Server::start(), Postgres::start());
+    first.connect().run(
+        "CREATE EXTENSION citext;
+         CREATE TABLE users (email citext PRIMARY KEY CHECK (email <> 'root'), aliases citext[] DEFAULT '{X}');
+         CREATE INDEX ON users (email citext_pattern_ops);
+         CREATE VIEW found AS SELECT max(email) AS last, count(*) FILTER (WHERE email = 'ANN') AS anns,
+             count(*) FILTER (WHERE email LIKE 'b%') AS bs, max(strpos(email, 'N')) AS place FROM users;
+         INSERT INTO users VALUES ('ann'), ('Bob')",
+    );
+    server.endpoint().psql(&dump(first.endpoint(), &["--no-owner"]));
+    last.endpoint().psql(&dump(server.endpoint(), &["--no-owner"]));
+    for mut client in [first.connect(), server.connect(), last.connect()] {
+        assert_eq!(client.row("TABLE found"), "Bob|1|1|2");
+        assert_eq!(client.row("SELECT count(*) FROM users WHERE 'x' = ANY (aliases)"), "2");
+        assert_eq!(client.error_state("INSERT INTO users VALUES ('ANN')"), "23505");
+        assert_eq!(client.error_state("INSERT INTO users VALUES ('Root')"), "23514");
+    }
+}

@@ -18,6 +18,7 @@ fn pg_proc_agrees_with_postgresql() {
         SELECT proname, ARRAY(SELECT proargtypes[at]::regtype FROM generate_series(0, given - 1) at), provolatile
         FROM pg_proc, generate_series(pronargs - pronargdefaults, pronargs::int) given";
     let (server, postgres) = (Server::start(), Postgres::start());
+    postgres.connect().run("CREATE EXTENSION citext");
     let [ours, theirs] =
         [server.connect(), postgres.connect()].map(|mut it| volatilities(it.rows(FUNCTIONS)));
     let (shared, own): (Vec<_>, Vec<_>) = ours.iter().partition(|it| theirs.contains_key(it.0));
@@ -28,7 +29,9 @@ fn pg_proc_agrees_with_postgresql() {
 
 #[test]
 fn operators_and_casts_agree_with_postgresql() {
-    let theirs = volatilities(Postgres::start().connect().rows(
+    let postgres = Postgres::start();
+    postgres.connect().run("CREATE EXTENSION citext");
+    let theirs = volatilities(postgres.connect().rows(
         "SELECT oprname, l.typname, r.typname, provolatile
          FROM pg_operator JOIN pg_proc p ON p.oid = oprcode
               LEFT JOIN pg_type l ON l.oid = oprleft JOIN pg_type r ON r.oid = oprright

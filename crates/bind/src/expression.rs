@@ -138,12 +138,9 @@ impl Binder<'_> {
     }
 
     fn collate(&mut self, operand: &Expr, collation: &ObjectName) -> Result<Typed> {
-        use Type::{Bpchar, Name, Text, Unknown, Varchar};
         let (value, position) = (self.expr(operand)?, collation.position());
-        if !matches!(
-            value.ty.element().unwrap_or(&value.ty),
-            Text | Varchar | Bpchar | Name | Unknown
-        ) {
+        let element = value.ty.element().unwrap_or(&value.ty);
+        if !element.is_string() && *element != Type::Unknown {
             fail!(position, DATATYPE_MISMATCH, "collations are not supported by type {}", value.ty);
         }
         match (self.names.qualifier(collation)?, collation_oid(collation.bare())) {

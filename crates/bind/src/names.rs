@@ -63,6 +63,11 @@ pub fn spelling(parts: &[String]) -> String {
     parts.iter().map(quote).collect::<Vec<_>>().join(".")
 }
 
+/// It is found in every schema, wherever its extension was put, unless a user's type has its name.
+pub(crate) fn extension_type(name: &str) -> Option<Type> {
+    Type::from_catalog_name(name).filter(|ty| *ty.element().unwrap_or(ty) == Type::Citext)
+}
+
 fn lost(name: &str) -> Error {
     Error::internal(format_args!("a view's definition has no meaning for the name {name}"))
 }
@@ -323,7 +328,9 @@ impl<'a> Resolver<'a> {
             if bare == "record" {
                 return Ok(Some(Type::Record(Arc::<[Column]>::from([]))));
             }
-            if let Some(ty) = Type::from_catalog_name(bare) {
+            if let Some(ty) =
+                Type::from_catalog_name(bare).filter(|_| extension_type(bare).is_none())
+            {
                 return Ok(Some(ty));
             }
         }
@@ -331,7 +338,10 @@ impl<'a> Resolver<'a> {
         let object = match self.source {
             Names::Stored(stored) => {
                 let object = stored.types.get(&key).and_then(|id| self.catalog.get(*id));
-                Some(object.ok_or_else(|| lost(&key))?.clone())
+                if object.is_none() && extension_type(bare).is_none() {
+                    return Err(lost(&key));
+                }
+                object.cloned()
             }
             Names::SearchPath(_) => {
                 self.given_schema(name)?;
@@ -339,7 +349,7 @@ impl<'a> Resolver<'a> {
             }
         };
         let Some(Object { id, item: Item::Type(ty), .. }) = object.as_deref() else {
-            return Ok(None);
+            return Ok(extension_type(bare));
         };
         if self.guards_types {
             self.authority.require_on(Privileges::USAGE, *id)?;
@@ -350,6 +360,11 @@ impl<'a> Resolver<'a> {
             mentions.types.push((name.position().0, name.0.len(), *id));
         }
         Ok(Some(Type::User(ty.clone())))
+    }
+
+    /// False while a stored definition is bound.
+    pub(crate) fn is_resolving_afresh(&self) -> bool {
+        matches!(self.source, Names::SearchPath(_))
     }
 
     pub(crate) fn is_defining(&self) -> bool {

@@ -31,7 +31,7 @@ pub fn table_of(object: &Object) -> Result<&Table> {
 }
 
 pub fn with_article(kind: &str) -> String {
-    format!("{} {kind}", if kind == "index" { "an" } else { "a" })
+    format!("{} {kind}", if matches!(kind, "index" | "extension") { "an" } else { "a" })
 }
 
 pub fn check_kind(object: &Object, kind: ObjectKind) -> Result<()> {
@@ -141,6 +141,9 @@ impl Resolver<'_> {
         let (word, bare) = (kind.word(), name.bare());
         Ok(Err(match kind {
             ObjectKind::Schema => error!(INVALID_SCHEMA_NAME, "schema \"{bare}\" does not exist"),
+            ObjectKind::Extension if bare == freshet_catalog::builtin::PLPGSQL.name => {
+                return Err(Error::unsupported(format_args!("changing the extension {bare}")));
+            }
             ObjectKind::Type => error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist"),
             ObjectKind::Table
             | ObjectKind::View

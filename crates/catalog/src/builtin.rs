@@ -22,8 +22,22 @@ pub const LEDGER: ShardId = ShardId(15002);
 const POSTGRES: ObjectId = ObjectId(15010);
 const POSTGRES_PUBLIC: ObjectId = ObjectId(15011);
 
-/// The one extension. Every PostgreSQL database has it, and frameworks ask for it unprompted.
-pub const EXTENSION: &str = "plpgsql";
+/// What `CREATE EXTENSION` can name. All that it has is built in.
+pub struct Extension {
+    pub name: &'static str,
+    pub version: &'static str,
+    pub comment: &'static str,
+}
+
+/// Every PostgreSQL database has it, and frameworks ask for it unprompted.
+pub const PLPGSQL: Extension =
+    Extension { name: "plpgsql", version: "1.0", comment: "PL/pgSQL procedural language" };
+pub const CITEXT: Extension = Extension {
+    name: "citext",
+    version: "1.6",
+    comment: "data type for case-insensitive character strings",
+};
+pub const EXTENSIONS: [Extension; 2] = [PLPGSQL, CITEXT];
 
 /// The first role. It stays a superuser.
 pub const SUPERUSER: &str = "freshet";

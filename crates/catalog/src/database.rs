@@ -36,7 +36,8 @@ impl Catalog {
 
     pub fn schemas(&self, database: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
         let shared = self.dependents(builtin::DATABASE).filter(|schema| is_shared(schema));
-        shared.chain(self.dependents(database).filter(|schema| !is_shared(schema)))
+        let own = self.dependents(database).filter(|it| matches!(it.item, Item::Schema));
+        shared.chain(own.filter(|schema| !is_shared(schema)))
     }
 
     /// The schema of this name, and the relations and types that have it in any schema.
@@ -50,7 +51,7 @@ impl Catalog {
     /// Whether a session of `database` sees the object. Databases and clusters are in none.
     pub fn is_in(&self, database: ObjectId, object: &Object) -> bool {
         let schema = match object.item {
-            Item::Schema => Some(object),
+            Item::Schema | Item::Extension => Some(object),
             _ => self.schema_of(object).map(|schema| &**schema),
         };
         schema.is_some_and(|schema| schema.parent == Some(database) || is_shared(schema))

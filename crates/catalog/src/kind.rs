@@ -55,6 +55,7 @@ kinds! {
     Connection: "connection", "connections", Namespace::Connection, Some(Class::Credential);
     Sink: "sink", "sinks", Namespace::Sink, None;
     Stage: "stage", "stages", Namespace::Stage, Some(Class::Stage);
+    Extension: "extension", "extensions", Namespace::Extension, None;
 }
 
 impl ObjectKind {
@@ -74,7 +75,11 @@ impl ObjectKind {
     pub fn is_in_schema(self) -> bool {
         !matches!(
             self,
-            ObjectKind::Database | ObjectKind::Role | ObjectKind::Cluster | ObjectKind::Schema
+            ObjectKind::Database
+                | ObjectKind::Role
+                | ObjectKind::Cluster
+                | ObjectKind::Schema
+                | ObjectKind::Extension
         )
     }
 
@@ -93,6 +98,8 @@ pub enum Item {
     Connection(Connection),
     Sink(Sink),
     Stage(Stage),
+    /// Its name says which. Its parent is a database.
+    Extension,
     /// The one shard in which sources, sinks and loads keep their notes. Nobody can name it.
     Ledger(Durable),
     Table(Table),
@@ -119,6 +126,7 @@ impl Item {
             Item::Connection(_) => ObjectKind::Connection,
             Item::Sink(_) => ObjectKind::Sink,
             Item::Stage(_) => ObjectKind::Stage,
+            Item::Extension => ObjectKind::Extension,
             Item::Table(_) if self.origin().is_some_and(|it| it.kind() != "table") => {
                 ObjectKind::Source
             }
@@ -171,6 +179,8 @@ pub enum Namespace {
     Connection(ObjectId),
     Sink(ObjectId),
     Stage(ObjectId),
+    /// Within a database.
+    Extension(ObjectId),
     Hidden,
     /// The checks and foreign keys of a table.
     Constraint(ObjectId),
@@ -197,6 +207,7 @@ impl Namespace {
             Namespace::Connection(_) => "connection",
             Namespace::Sink(_) => "sink",
             Namespace::Stage(_) => "stage",
+            Namespace::Extension(_) => "extension",
         };
         error!(DUPLICATE_OBJECT, "{word} \"{name}\" already exists")
     }

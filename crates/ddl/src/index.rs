@@ -142,6 +142,16 @@ fn define_index(draft: &mut Draft<'_>, create: &CreateIndex) -> Result<Option<Ob
         None => (default_key(&on.item, columns), Vec::new()),
     };
     check_key(parts.iter())?;
+    for (part, class) in parts.iter().zip(&form.parts) {
+        // In PostgreSQL, a class of `text` makes the case count.
+        if let (true, freshet_repr::Type::Citext, Some(class)) =
+            (create.unique, &part.ty, &class.operator_class)
+            && !class.starts_with("citext_")
+        {
+            let error = Error::unsupported(format_args!("a unique index on citext with {class}"));
+            return Err(error.with_hint("Cast the column to text."));
+        }
+    }
     let cluster = chosen_cluster(draft, create.cluster.as_ref())?;
     let name = create.name.as_ref().map(|name| name.value.clone()).or_else(|| {
         // Without a name, `IF NOT EXISTS` goes by the key.

@@ -117,7 +117,9 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         Ddl::CreateIndex(it) => (index::create(draft, std::slice::from_ref(it)), "CREATE INDEX"),
         Ddl::CreateIndexes(it) => (index::create(draft, it), "CREATE INDEXES"),
         Ddl::CopyIndex(it) => (index::copy(draft, it), "CREATE INDEX"),
-        Ddl::CreateExtension(name) => (extension::create(draft, name), "CREATE EXTENSION"),
+        Ddl::CreateExtension(name, schema, version) => {
+            (extension::create(draft, name, schema.as_ref(), version.as_deref()), "CREATE EXTENSION")
+        }
         Ddl::CreateEnum { name, labels } => (enum_type::create(draft, name, labels), "CREATE TYPE"),
         Ddl::CreateSecret(name, value) => (secret::create(draft, name, value), "CREATE SECRET"),
         Ddl::CreateCluster(name, it) => (cluster::create(draft, name, it), "CREATE CLUSTER"),
@@ -227,6 +229,7 @@ pub fn create_sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>>
         Item::Connection(it) => connection::sql(naming, name, it),
         Item::Sink(it) => sink::sql(naming, name, it),
         Item::Stage(it) => stage::sql(naming, name, it),
+        Item::Extension => extension::sql(naming, object),
         Item::Table(it) => match &it.origin {
             Some(origin) => {
                 source::show::sql(naming, object, origin) + &storage_options(it.durable, &[])

@@ -106,6 +106,7 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
         Numeric,
         Text,
         Bpchar,
+        Citext,
         Date,
         Time,
         Timestamp,

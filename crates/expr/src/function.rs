@@ -6,6 +6,7 @@ mod array;
 mod bytes;
 pub(crate) mod catalog;
 mod catalog_types;
+mod citext;
 mod comparison;
 mod conditional;
 mod constructor;
@@ -47,6 +48,7 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     bytes::declare(list);
     catalog::declare(list);
     catalog_types::declare(list);
+    citext::declare(list);
     comparison::declare(list);
     conditional::declare(list);
     constructor::declare(list);
@@ -193,7 +195,7 @@ impl<'a> Call<'a, '_> {
 
     /// The text form of a value that is not NULL.
     pub fn output(&self, value: Datum<'a>, ty: &Type) -> Result<&'a str> {
-        if let Datum::Text(text) | Datum::Bpchar(text) = value {
+        if let Datum::Text(text) | Datum::Bpchar(text) | Datum::Citext(text) = value {
             return Ok(text);
         }
         let mut text = String::new();

@@ -45,6 +45,8 @@ pub enum Datum<'a> {
     Array(Array<'a>),
     Record(RowRef<'a>),
     Enum(EnumValue<'a>),
+    /// The case of ASCII letters is kept, but does not count in comparisons.
+    Citext(&'a str),
 }
 
 impl<'a> Datum<'a> {
@@ -57,11 +59,9 @@ impl<'a> Datum<'a> {
     #[inline]
     pub fn has_spellings(&self) -> bool {
         match self {
-            Datum::Float(_) | Datum::Numeric(_) | Datum::Bpchar(_) => true,
-            Datum::Interval(_) | Datum::Jsonb(_) => true,
             Datum::Array(array) => array.elements().any(|element| element.has_spellings()),
             Datum::Record(fields) => fields.iter().any(|field| field.has_spellings()),
-            _ => false,
+            _ => self.kind().is_some_and(DatumKind::has_spellings),
         }
     }
 
@@ -71,6 +71,11 @@ impl<'a> Datum<'a> {
             Datum::Float(value) => Datum::Float(canonical_float(value)),
             Datum::Numeric(value) => Datum::Numeric(value.unpack().trim_scale().pack(arena)),
             Datum::Bpchar(text) => Datum::Bpchar(text.trim_end_matches(' ')),
+            Datum::Citext(text) => {
+                let folded = arena.alloc_str(text);
+                folded.make_ascii_lowercase();
+                Datum::Citext(folded)
+            }
             Datum::Interval(interval) => Datum::Interval(interval.canonical()),
             Datum::Jsonb(jsonb) => Datum::Jsonb(jsonb.canonical(arena)),
             Datum::Array(array) if self.has_spellings() => {
@@ -103,6 +108,7 @@ impl<'a> Datum<'a> {
             Datum::Array(_) => 0x3b,
             Datum::Record(_) => 0x3c,
             Datum::Enum(_) => 0x3e,
+            Datum::Citext(_) => 0x3f,
             Datum::Null => 0xfe,
         }
     }
@@ -120,6 +126,10 @@ impl<'a> Datum<'a> {
             (Datum::Text(a), Datum::Text(b)) => a.cmp(b),
             (Datum::Bpchar(a), Datum::Bpchar(b)) => {
                 a.trim_end_matches(' ').cmp(b.trim_end_matches(' '))
+            }
+            (Datum::Citext(a), Datum::Citext(b)) => {
+                let fold = |byte: u8| byte.to_ascii_lowercase();
+                a.bytes().map(fold).cmp(b.bytes().map(fold))
             }
             (Datum::Bytes(a), Datum::Bytes(b)) => a.cmp(b),
             (Datum::Date(a), Datum::Date(b)) => a.cmp(b),
@@ -184,9 +194,25 @@ pub enum DatumKind {
     Array,
     Record,
     Enum,
+    Citext,
+}
+
+impl DatumKind {
+    /// Whether equal values can differ in their bytes, apart from those of elements and fields.
+    #[inline]
+    pub(crate) fn has_spellings(self) -> bool {
+        use DatumKind::*;
+        match self {
+            Float | Numeric | Bpchar | Citext | Interval | Jsonb => true,
+            Bool | Int | Text | Bytes | Date | Time | Timestamp | Uuid | Array | Record | Enum => {
+                false
+            }
+        }
+    }
 }
 
 impl Datum<'_> {
+    #[inline]
     pub fn kind(&self) -> Option<DatumKind> {
         Some(match self {
             Datum::Null => return None,
@@ -206,6 +232,7 @@ impl Datum<'_> {
             Datum::Array(_) => DatumKind::Array,
             Datum::Record(_) => DatumKind::Record,
             Datum::Enum(_) => DatumKind::Enum,
+            Datum::Citext(_) => DatumKind::Citext,
         })
     }
 }

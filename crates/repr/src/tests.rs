@@ -29,13 +29,14 @@ fn key_of(datum: Datum<'_>) -> Vec<u8> {
 #[test]
 fn rows_and_keys_keep_their_bytes() {
     let long = "a".repeat(128);
-    let cases: [(Type, &[&str]); 19] = [
+    let cases: [(Type, &[&str]); 20] = [
         (Type::Bool, &["f", "t"]),
         (Type::Int8, &["-9223372036854775808", "-129", "-1", "0", "63", "64", "128", "65536"]),
         (Type::Float8, &["-1", "0", "1.5", "NaN"]),
         (Type::Numeric, &["-Infinity", "-1.50", "0.0", "1e-300", "128", "1e80", "Infinity", "NaN"]),
         (Type::Text, &["", "é", &long]),
         (Type::Bpchar, &["a "]),
+        (Type::Citext, &["Ab"]),
         (Type::Bytea, &["\\x000102"]),
         (Type::Date, &["2000-01-02", "infinity"]),
         (Type::Time, &["00:00:01"]),
@@ -133,6 +134,10 @@ impl<'a> Generator<'a> {
             Type::Numeric => Datum::Numeric(self.numeric().pack(arena)),
             Type::Text => Datum::Text(self.text()),
             Type::Bpchar => Datum::Bpchar(self.text()),
+            Type::Citext if special => {
+                Datum::Citext(self.pick(&["A", "a", "B", "_", "Ab", "aB", "É"]))
+            }
+            Type::Citext => Datum::Citext(self.text()),
             Type::Bytea => {
                 let length = self.random.random_range(0..4);
                 Datum::Bytes(arena.alloc_slice_fill_with(length, |_| self.pick(&[0, 1, 2, 255])))
@@ -185,6 +190,7 @@ fn for_random_values(check: impl Fn(&Type, &[Datum<'_>], &Arena)) {
         Numeric,
         Text,
         Bpchar,
+        Citext,
         Bytea,
         Date,
         Time,

@@ -61,6 +61,8 @@ pub enum Type {
     /// A stored expression, as text that only the server makes.
     NodeTree,
     Xid,
+    /// Text that is compared without regard to case.
+    Citext,
 }
 
 /// What the OID in a `regclass` or one of its kin refers to.
@@ -118,8 +120,12 @@ impl Type {
 
     /// Whether values that are equal in SQL always have the same packed bytes.
     pub fn has_one_spelling(&self) -> bool {
-        use DatumKind::*;
-        !self.any_part(&|ty| matches!(ty.datum_kind(), Float | Numeric | Bpchar | Interval | Jsonb))
+        !self.any_part(&|ty| ty.datum_kind().has_spellings())
+    }
+
+    /// Whether it is `text` or one of its kin.
+    pub fn is_string(&self) -> bool {
+        Category::of(self) == Category::String
     }
 
     /// Those of a record type.

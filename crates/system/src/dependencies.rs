@@ -20,6 +20,7 @@ const PG_ATTRDEF: u32 = 2604;
 const PG_CONSTRAINT: u32 = 2606;
 const PG_NAMESPACE: u32 = 2615;
 const PG_REWRITE: u32 = 2618;
+const PG_EXTENSION: u32 = 3079;
 
 /// The kinds of dependency, as `pg_depend.deptype`.
 const NORMAL: &str = "n";
@@ -72,6 +73,7 @@ impl Address {
             Listing::Role => crate::roles::PG_AUTHID as u32,
             Listing::Schema => PG_NAMESPACE,
             Listing::Type => PG_TYPE,
+            Listing::Extension => PG_EXTENSION,
             Listing::Constraint => PG_CONSTRAINT,
             Listing::Relation(_) | Listing::None => PG_CLASS,
         };

@@ -18,7 +18,7 @@ const METHODS: [(u32, &str); 6] =
 
 /// Each with the type that it is for, and whether it is that type's default. Every method has all.
 #[rustfmt::skip]
-const OPERATOR_CLASSES: [(&str, u32, bool); 28] = [
+const OPERATOR_CLASSES: [(&str, u32, bool); 30] = [
     ("array_ops", 2277, true), ("bool_ops", 16, true), ("bpchar_ops", 1042, true),
     ("bytea_ops", 17, true), ("char_ops", 18, true), ("date_ops", 1082, true),
     ("enum_ops", 3500, true), ("float4_ops", 700, true), ("float8_ops", 701, true),
@@ -28,7 +28,8 @@ const OPERATOR_CLASSES: [(&str, u32, bool); 28] = [
     ("text_ops", 25, true), ("time_ops", 1083, true), ("timestamp_ops", 1114, true),
     ("timestamptz_ops", 1184, true), ("uuid_ops", 2950, true), ("bpchar_pattern_ops", 1042, false),
     ("jsonb_path_ops", 3802, false), ("text_pattern_ops", 25, false), ("varchar_ops", 25, false),
-    ("varchar_pattern_ops", 25, false),
+    ("varchar_pattern_ops", 25, false), ("citext_ops", 15030, true),
+    ("citext_pattern_ops", 15030, false),
 ];
 
 pub fn declare(list: &mut Vec<Declaration>) {

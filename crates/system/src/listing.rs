@@ -10,6 +10,7 @@ pub enum Listing {
     Role,
     Schema,
     Type,
+    Extension,
     Constraint,
     /// With its `pg_class.relkind`, but for telling apart what is partitioned.
     Relation(&'static str),
@@ -25,6 +26,7 @@ impl Listing {
             Item::Role(_) => Listing::Role,
             Item::Schema => Listing::Schema,
             Item::Type(_) => Listing::Type,
+            Item::Extension => Listing::Extension,
             Item::Check(_) | Item::ForeignKey(_) => Listing::Constraint,
             Item::System(_) if is_view() => Listing::Relation("v"),
             Item::Table(_) | Item::System(_) => Listing::Relation("r"),

@@ -1,16 +1,16 @@
 //! Databases, schemas and time zones.
 
-use freshet_catalog::builtin::{EXTENSION, PG_CATALOG, SUPERUSER_ID};
-use freshet_catalog::{Database, Item, Object};
+use freshet_catalog::builtin::{EXTENSIONS, Extension, PG_CATALOG, PLPGSQL, SUPERUSER_ID};
+use freshet_catalog::{Database, Item, Name, Namespace, Object};
 use freshet_repr::charset::Encoding;
 use freshet_repr::{Interval, ObjectId, TimeZone};
 
+use crate::SessionCatalog;
 use crate::declaration::{Declaration, NULL, relations};
 use freshet_repr::datetime::wall_clock;
 
 /// Below the ids of users' objects, so that `pg_dump` leaves it out.
-const EXTENSION_ID: ObjectId = ObjectId(15002);
-const EXTENSION_VERSION: &str = "1.0";
+const PLPGSQL_ID: ObjectId = ObjectId(15002);
 
 const DEFAULT_TABLESPACE: u32 = 1663;
 
@@ -54,21 +54,23 @@ pub fn declare(list: &mut Vec<Declaration>) {
             spcacl: _aclitem = NULL,
             spcoptions: _text = NULL,
         }
-        table 3079 pg_extension of Server for () in ([()]) {
-            oid: oid = EXTENSION_ID,
-            extname: name = EXTENSION,
-            extowner: oid = SUPERUSER_ID,
+        table 3079 pg_extension of Server
+            for (extension, (id, owner)) in (EXTENSIONS.iter().filter_map(|it| Some((it, session.installed(it)?)))) {
+            oid: oid = id,
+            extname: name = extension.name,
+            extowner: oid = owner,
+            // Where its objects are. So a dump's operators mean the same under any search path.
             extnamespace: oid = PG_CATALOG,
             extrelocatable: bool = false,
-            extversion: text = EXTENSION_VERSION,
+            extversion: text = extension.version,
             extconfig: _oid = NULL,
             extcondition: _text = NULL,
         }
-        view 12081 pg_available_extensions of Server for () in ([()]) {
-            name: name = EXTENSION,
-            default_version: text = EXTENSION_VERSION,
-            installed_version: text = EXTENSION_VERSION,
-            comment: text = "PL/pgSQL procedural language",
+        view 12081 pg_available_extensions of Server for extension in (&EXTENSIONS) {
+            name: name = extension.name,
+            default_version: text = extension.version,
+            installed_version: text = session.installed(extension).map(|_| extension.version),
+            comment: text = extension.comment,
         }
         view 12122 pg_timezone_names of Server for (zone, now) in (TimeZone::all().zip(std::iter::repeat(wall_clock()))) {
             name: text = zone.name(),
@@ -76,6 +78,18 @@ pub fn declare(list: &mut Vec<Declaration>) {
             utc_offset: interval = Interval::from_micros(zone.offset(now) * 1_000_000),
             is_dst: bool = zone.saves_daylight(now),
         }
+    }
+}
+
+impl SessionCatalog {
+    /// Its id and its owner, if the session's database has it.
+    fn installed(&self, extension: &Extension) -> Option<(ObjectId, ObjectId)> {
+        if extension.name == PLPGSQL.name {
+            return Some((PLPGSQL_ID, SUPERUSER_ID));
+        }
+        let name = Name(Namespace::Extension(self.database), extension.name.to_owned());
+        self.note(|reads| _ = reads.names.insert(name.clone()));
+        self.catalog.find(&name).map(|object| (object.id, object.rights.owner))
     }
 }
 

@@ -121,8 +121,8 @@ fn labels(object: &Object) -> &[Label] {
 
 pub fn collation_of(ty: &Type) -> u32 {
     match ty.element().unwrap_or(ty) {
-        Type::Text | Type::Varchar | Type::Bpchar | Type::NodeTree => COLLATIONS[0].0,
         Type::Name => COLLATIONS[1].0,
+        ty if ty.is_string() || *ty == Type::NodeTree => COLLATIONS[0].0,
         _ => 0,
     }
 }

@@ -6,7 +6,7 @@ use rand::Rng;
 
 use super::values::Values;
 
-pub const SET_UP: &str = "CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy')";
+pub const SET_UP: &str = "CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy')";
 
 pub enum Subject {
     Declared(&'static Declaration),
@@ -48,7 +48,9 @@ pub fn subjects() -> Vec<Subject> {
     });
     let codecs = [Subject::Input, Subject::Conversion];
     let codecs = codecs.into_iter().flat_map(|subject| types().into_iter().map(subject));
-    let binary = types().into_iter().filter(|ty| *ty != mood()).map(Subject::Binary);
+    // The binary form of an array has the OID of its elements.
+    let has_fixed_oids = |ty: &Type| *ty != mood() && ty.element() != Some(&Type::Citext);
+    let binary = types().into_iter().filter(has_fixed_oids).map(Subject::Binary);
     declared.map(Subject::Declared).chain(codecs).chain(binary).collect()
 }
 

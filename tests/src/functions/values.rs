@@ -46,9 +46,10 @@ impl Values {
     /// Valid text of a type.
     pub fn of_type(&mut self, ty: &Type) -> String {
         let pool = match ty {
-            Type::Varchar | Type::Bpchar | Type::Name => "text".to_owned(),
+            _ if ty.is_string() => "text".to_owned(),
             Type::TimestampTz => "timestamp".to_owned(),
             Type::Jsonb => "json".to_owned(),
+            Type::Array(element) if **element == Type::Citext => "text[]".to_owned(),
             Type::Array(element) => format!("{}[]", element.catalog_name()),
             _ if let Some(ty) = ty.as_enum() => return self.pick(&ty.labels).text,
             Type::Float8 if self.chance(15) => {

@@ -103,8 +103,7 @@ impl Binder<'_> {
         };
         let key = self.expr(index)?;
         let position = key.position;
-        let is_string = matches!(key.ty, Type::Text | Type::Varchar | Type::Bpchar | Type::Name);
-        if !is_string && !matches!(key.ty, Type::Unknown | Type::Int2 | Type::Int4) {
+        if !key.ty.is_string() && !matches!(key.ty, Type::Unknown | Type::Int2 | Type::Int4) {
             let error = error!(DATATYPE_MISMATCH, "subscript type {} is not supported", key.ty);
             let hint = "jsonb subscript must be coercible to either integer or text.";
             return Err(position.mark(error.with_hint(hint)));

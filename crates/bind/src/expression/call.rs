@@ -69,6 +69,12 @@ fn is_syntax(call: &Call<'_>) -> bool {
     }
 }
 
+/// Such a function is found in every schema, as the extension's type is.
+fn is_of_extension(name: &str) -> bool {
+    let mut firsts = declarations_named(name).filter_map(|it| it.parameters.first());
+    firsts.any(|first| first.pattern == freshet_expr::Pattern::Exact(Type::Citext))
+}
+
 fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
     let (name, types) = (&call.name, types_of(&arguments.values));
     let is_hypothetical = ["rank", "dense_rank", "percent_rank", "cume_dist"].contains(&&**name);
@@ -101,6 +107,13 @@ impl Binder<'_> {
     pub(crate) fn named_call<'q>(&mut self, call: &'q tree::Call) -> Result<Call<'q>> {
         let name = match self.names.qualifier(&call.name)? {
             None | Some("pg_catalog") => call.name.bare().to_owned(),
+            Some(_) if is_of_extension(call.name.bare()) => {
+                // A view outlasts the schema that it has named.
+                if self.names.is_resolving_afresh() {
+                    self.names.given_schema(&call.name)?;
+                }
+                call.name.bare().to_owned()
+            }
             // Other schemas hold no functions, so this name finds none.
             Some(_) => self.names.given_schema(&call.name).map(|_| call.name.to_string())?,
         };

@@ -101,10 +101,9 @@ fn codec_stem(ty: &Type) -> String {
     use Type::*;
     match ty {
         Array(_) => "array_".to_owned(),
-        Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Text | Varchar | Bpchar | Name | Oid
-        | Bytea | Unknown | Char | Reg(_) | Int2Vector | OidVector | AclItem | Xid => {
-            ty.catalog_name()
-        }
+        Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Oid | Bytea | Unknown | Char | Reg(_)
+        | Int2Vector | OidVector | AclItem | Xid => ty.catalog_name(),
+        _ if ty.is_string() => ty.catalog_name(),
         _ => format!("{}_", ty.catalog_name()),
     }
 }

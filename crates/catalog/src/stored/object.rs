@@ -31,7 +31,8 @@ forms! {
         Connection(it: Connection), Sink(it: Sink), Stage(it: Stage), Ledger(it: Durable),
         Table(it: Table), View(it: View), MaterializedView(it: MaterializedView), Index(it: Index),
         UniqueKey(it: UniqueKey), Check(it: Check), ForeignKey(it: ForeignKey),
-        Sequence(it: Sequence), Type(it: Box<UserType>), #[serde(skip)] System(it: SystemRelation)
+        Sequence(it: Sequence), Type(it: Box<UserType>), Extension,
+        #[serde(skip)] System(it: SystemRelation)
     }
 }
 

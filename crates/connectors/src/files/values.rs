@@ -21,7 +21,7 @@ pub enum Spelling {
 }
 
 pub fn takes_any_text(ty: &Type) -> bool {
-    matches!(ty, Type::Text | Type::Varchar | Type::Bpchar | Type::Name | Type::Char | Type::Bytea)
+    ty.is_string() || matches!(ty, Type::Char | Type::Bytea)
 }
 
 fn is_number(ty: &Type) -> bool {

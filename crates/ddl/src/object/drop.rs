@@ -13,7 +13,7 @@ use freshet_syntax::tree::ObjectName;
 
 use crate::draft::Draft;
 use crate::object::{command_tag, describe, describe_column};
-use crate::{cluster, index, materialized_view, sequence, source, user_type};
+use crate::{cluster, extension, index, materialized_view, sequence, source, user_type};
 
 /// How many dependents a message lists.
 const MAX_LISTED: usize = 100;
@@ -84,6 +84,9 @@ pub fn drop_named(
         match draft.bind(|binder| binder.names.look_up(kind, name))? {
             Ok(object) => {
                 check_droppable(draft, &object, kind)?;
+                if kind == ObjectKind::Extension {
+                    extension::drop_users(draft, &object, cascade)?;
+                }
                 roots.push(object.id);
                 roots.extend(draft.catalog.heirs(&object).iter().map(|it| it.id));
             }

@@ -60,6 +60,7 @@ markers! {
     Json: &'a str = Text, Pattern::Exact(Type::Json);
     Void: &'a str = Text, Pattern::Exact(Type::Void);
     Bpchar: &'a str = Bpchar, Pattern::Exact(Type::Bpchar);
+    Citext: &'a str = Citext, Pattern::Exact(Type::Citext);
     Bytea: &'a [u8] = Bytes, Pattern::Exact(Type::Bytea);
     Date: i32 = Date, Pattern::Exact(Type::Date);
     Time: i64 = Time, Pattern::Exact(Type::Time);

@@ -66,7 +66,7 @@ fn edge_values(ty: &Type) -> &'static [&'static str] {
         Type::Float4 => &["0", "-1.5", "3e38", "NaN", "-Infinity"],
         Type::Float8 => &["0", "-1.5", "1e308", "1e-320", "NaN", "-Infinity"],
         Type::Numeric => &["0", "1", "-2.50", "1e-50", "1e50", "NaN", "-Infinity"],
-        Type::Text | Type::Varchar | Type::Bpchar | Type::Name => &["", "é%\\", "day"],
+        _ if ty.is_string() => &["", "é%\\", "day"],
         Type::Bytea => &["", "\\xff5c"],
         Type::Date => &["2000-01-01", "4714-11-24 BC", "5874897-12-31", "infinity"],
         Type::Time => &["00:00", "24:00"],

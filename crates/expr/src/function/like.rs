@@ -41,6 +41,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
+pub(super) fn like_in_any_case(call: &Call, text: &str, pattern: &str) -> Result<bool> {
+    like::<AnyCase>(call, text.as_bytes(), pattern.as_bytes())
+}
+
 /// What `_` and a literal match.
 trait Alphabet {
     const IS_UTF8: bool = true;

@@ -11,7 +11,7 @@ use super::{Call, check_size};
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
 use crate::regex::{Captures, Options, Regex};
-use crate::table::rows_of;
+use crate::table::{Rows, rows_of};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
@@ -31,14 +31,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             is_match(call, text, pattern, flags)
         }
         defaults("''") "regexp_match" (text: Text, pattern: Text, flags: Text) -> Result<Option<ArrayOf<Text>>> {
-            let found = compile(call, pattern, flags)?.find(text, 0, call.context)?;
-            Ok(found.map(|captures| groups(call, text, &captures)))
+            first_match(call, text, pattern, flags)
         }
         defaults("''") "regexp_matches" (text: Text, pattern: Text, flags: Text) -> ["": ArrayOf<Text>] {
-            let (options, is_global) = Options::parse(flags)?;
-            let regex = Regex::new(pattern, options)?;
-            let found = regex.find_all(text, 0, call.context).take(if is_global { usize::MAX } else { 1 });
-            rows_of(found.map(|captures| Ok(Datum::Array(groups(call, text, &captures?)))))
+            matches(call, text, pattern, flags)
         }
         defaults("''") "regexp_split_to_array" (text: Text, pattern: Text, flags: Text) -> Result<ArrayOf<Text>> {
             Ok(Array::list(call.arena, split(call, text, pattern, flags)?))
@@ -92,7 +88,24 @@ fn compile(call: &Call, pattern: &str, flags: &str) -> Result<Rc<Regex>> {
     }
 }
 
-fn is_match(call: &Call, text: &str, pattern: &str, flags: &str) -> Result<bool> {
+pub(super) fn first_match<'a>(
+    call: &Call<'a, '_>,
+    text: &str,
+    pattern: &str,
+    flags: &str,
+) -> Result<Option<Array<'a>>> {
+    let found = compile(call, pattern, flags)?.find(text, 0, call.context)?;
+    Ok(found.map(|captures| groups(call, text, &captures)))
+}
+
+pub(super) fn matches(call: &Call, text: &str, pattern: &str, flags: &str) -> Result<Rows> {
+    let (options, is_global) = Options::parse(flags)?;
+    let regex = Regex::new(pattern, options)?;
+    let found = regex.find_all(text, 0, call.context).take(if is_global { usize::MAX } else { 1 });
+    rows_of(found.map(|captures| Ok(Datum::Array(groups(call, text, &captures?)))))
+}
+
+pub(super) fn is_match(call: &Call, text: &str, pattern: &str, flags: &str) -> Result<bool> {
     compile(call, pattern, flags)?.is_match(text, call.context)
 }
 
@@ -153,12 +166,12 @@ fn locate(
     Ok(None)
 }
 
-fn split<'t>(
+pub(super) fn split<'t>(
     call: &Call,
     text: &'t str,
     pattern: &str,
     flags: &str,
-) -> Result<impl Iterator<Item = Datum<'t>>> {
+) -> Result<impl Iterator<Item = Datum<'t>> + use<'t>> {
     let (mut pieces, mut done) = (Vec::new(), 0);
     for captures in compile(call, pattern, flags)?.find_all(text, 0, call.context) {
         // An empty match splits nothing at either end, nor right after another match.
@@ -174,7 +187,7 @@ fn split<'t>(
 }
 
 /// Replaces the `n`th match from `start` on; 0 means all, and none leaves it to the flags.
-fn replace<'a>(
+pub(super) fn replace<'a>(
     call: &Call<'a, '_>,
     text: &str,
     pattern: &str,

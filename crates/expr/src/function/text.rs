@@ -28,9 +28,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             call.text(recased.collect::<String>())
         }
         "starts_with" | "^@" (text: Text, prefix: Text) -> Bool { text.starts_with(prefix) }
-        "position" | "strpos" (text: Text, sought: Text) -> Int4 {
-            text.find(sought).map_or(0, |at| length(&text[..at]) + 1)
-        }
+        "position" | "strpos" (text: Text, sought: Text) -> Int4 { position(text, sought) }
         "ascii" (text: Text) -> Int4 { text.chars().next().map_or(0, |first| first as i32) }
         "chr" (code: Int4) -> Result<Text> { Ok(call.text(character(code)?.encode_utf8(&mut [0; 4]))) }
         "to_hex" for T in [Int4, Int8] (value: T) -> Text { call.text(format!("{value:x}")) }
@@ -43,12 +41,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             Ok(call.text(text.replace(from, to)))
         }
         "translate" (text: Text, from: Text, to: Text) -> Text {
-            let (mut to, mut replacements) = (to.chars(), HashMap::default());
-            for c in from.chars() {
-                replacements.entry(c).or_insert(to.next());
-            }
-            let translated = text.chars().filter_map(|c| *replacements.get(&c).unwrap_or(&Some(c)));
-            call.text(translated.collect::<String>())
+            call.text(translate(text, from, to))
         }
     }
 }
@@ -236,6 +229,18 @@ pub(super) fn cast_to_text<'a>(
         Datum::Bpchar(text) => Ok(text.trim_end_matches(' ')),
         _ => call.output(value, ty),
     }
+}
+
+pub(super) fn position(text: &str, sought: &str) -> i32 {
+    text.find(sought).map_or(0, |at| length(&text[..at]) + 1)
+}
+
+pub(super) fn translate(text: &str, from: &str, to: &str) -> String {
+    let (mut to, mut replacements) = (to.chars(), HashMap::default());
+    for c in from.chars() {
+        replacements.entry(c).or_insert(to.next());
+    }
+    text.chars().filter_map(|c| *replacements.get(&c).unwrap_or(&Some(c))).collect()
 }
 
 fn concat<'a>(

@@ -211,7 +211,9 @@ pub(crate) fn send_datum(datum: Datum<'_>, ty: &Type, out: &mut Vec<u8>) {
         Datum::Float(value) if *ty == Type::Float4 => out.extend((value as f32).to_be_bytes()),
         Datum::Float(value) => out.extend(value.to_be_bytes()),
         Datum::Numeric(value) => write_numeric(&value.unpack(), out),
-        Datum::Text(text) | Datum::Bpchar(text) => out.extend_from_slice(text.as_bytes()),
+        Datum::Text(text) | Datum::Bpchar(text) | Datum::Citext(text) => {
+            out.extend_from_slice(text.as_bytes())
+        }
         Datum::Enum(value) => out.extend_from_slice(value.first_text().as_bytes()),
         Datum::Bytes(bytes) => out.extend_from_slice(bytes),
         Datum::Date(date) => out.extend(date.to_be_bytes()),

@@ -62,7 +62,7 @@ pub(crate) fn write_datum(
         Datum::Float(value) if *ty == Type::Float4 => float::write_float4(value as f32, out),
         Datum::Float(value) => float::write_float(value, out),
         Datum::Numeric(value) => _ = write!(out, "{}", value.unpack()),
-        Datum::Text(text) | Datum::Bpchar(text) => out.push_str(text),
+        Datum::Text(text) | Datum::Bpchar(text) | Datum::Citext(text) => out.push_str(text),
         Datum::Enum(value) => out.push_str(value.first_text()),
         Datum::Bytes(bytes) => {
             out.push_str("\\x");

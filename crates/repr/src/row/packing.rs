@@ -16,6 +16,7 @@ const TIME: u8 = 0x05;
 const TIMESTAMP: u8 = 0x06;
 const INTERVAL: u8 = 0x07;
 const UUID: u8 = 0x08;
+const CITEXT: u8 = 0x09;
 /// No datum starts with it, so storage can mark the end of a row with it.
 pub const END_OF_ROW: u8 = 0x0f;
 const TEXT: u8 = 0x10;
@@ -47,7 +48,7 @@ const PAYLOAD_LENGTHS: [u8; 256] = {
             DATE => 4,
             FLOAT | TIME | TIMESTAMP => 8,
             INTERVAL | UUID => 16,
-            TEXT..INT => LENGTH_FOLLOWS,
+            CITEXT | TEXT..INT => LENGTH_FOLLOWS,
             INT..SHORT_NUMERIC => tag - INT + 1,
             SHORT_NUMERIC..TINY_INT => tag - SHORT_NUMERIC,
             SHORT_TEXT.. => tag - SHORT_TEXT,
@@ -86,6 +87,7 @@ pub(super) fn write(out: &mut Buffer, datum: Datum<'_>) {
         Datum::Uuid(bytes) => write_fixed(out, UUID, &bytes),
         Datum::Text(text) => write_sized(out, TEXT, text.as_bytes()),
         Datum::Bpchar(text) => write_sized(out, BPCHAR, text.as_bytes()),
+        Datum::Citext(text) => write_sized(out, CITEXT, text.as_bytes()),
         Datum::Bytes(bytes) => write_sized(out, BYTES, bytes),
         Datum::Numeric(PackedNumeric(bytes)) => write_sized(out, NUMERIC, bytes),
         Datum::Jsonb(Jsonb(row)) => write_sized(out, JSONB, row.bytes()),
@@ -167,7 +169,7 @@ pub(super) fn read_checked<'a>(bytes: &mut &'a [u8]) -> Option<Datum<'a>> {
     let (start, end) = payload_range(*tag, bytes);
     let payload = bytes.get(start..end)?;
     let text = match *tag {
-        SHORT_TEXT.. | TEXT | BPCHAR => payload,
+        SHORT_TEXT.. | TEXT | BPCHAR | CITEXT => payload,
         ENUM => payload.get(4..)?,
         NULL..=UUID | BYTES..SHORT_TEXT => return read(bytes),
         _ => return None,
@@ -184,6 +186,7 @@ fn read_uncommon(tag: u8, payload: &[u8]) -> Datum<'_> {
         }),
         UUID => Datum::Uuid(first(payload)),
         BPCHAR => Datum::Bpchar(text(payload)),
+        CITEXT => Datum::Citext(text(payload)),
         BYTES => Datum::Bytes(payload),
         JSONB => Datum::Jsonb(Jsonb(RowRef::from_bytes(payload))),
         ARRAY => Datum::Array(Array(RowRef::from_bytes(payload))),

@@ -91,7 +91,7 @@ mod tests {
             }
         }
         match datum {
-            Datum::Text(text) | Datum::Bpchar(text) => {
+            Datum::Text(text) | Datum::Bpchar(text) | Datum::Citext(text) => {
                 assert!(str::from_utf8(std::hint::black_box(text.as_bytes())).is_ok())
             }
             Datum::Record(fields) => fields.iter().for_each(walk),
@@ -112,6 +112,7 @@ mod tests {
             Datum::Int(-300),
             Datum::Text(&long),
             Datum::Bpchar("ö"),
+            Datum::Citext("Ö"),
             Datum::Enum(crate::EnumValue("\x01\0\0\0ß".as_bytes())),
             Datum::Bytes(b"\xff"),
             Datum::Array(Array::list(arena, [Datum::Jsonb(json), Datum::Null])),

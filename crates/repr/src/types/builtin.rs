@@ -165,6 +165,11 @@ builtins! {
         ..declare("pg_node_tree", [194, 0], -1, Kind::Text, Category::Internal)
     };
     Xid => unsigned("xid", [28, 1011], Other);
+    // PostgreSQL gives an extension's types no fixed OIDs, so clients know them by name.
+    Citext => Declaration {
+        input: |text, _, _, _| Ok(Datum::Citext(text)), receive: as_text,
+        ..declare("citext", [15030, 15031], -1, Kind::Citext, Category::String)
+    };
 }
 
 static ARRAY: Declaration = Declaration {

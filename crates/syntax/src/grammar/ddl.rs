@@ -13,7 +13,7 @@ use crate::tree::{
 #[rustfmt::skip]
 const OTHER_KINDS: &[&str] = &[
     "access method", "aggregate", "cast", "collation", "constraint trigger",
-    "conversion", "default conversion", "domain", "event trigger", "extension", "foreign",
+    "conversion", "default conversion", "domain", "event trigger", "foreign",
     "function", "group", "language",
     "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
     "routine", "rule", "server",
@@ -25,6 +25,9 @@ impl Reader {
     /// The kind of object that `verb` is about.
     pub(super) fn object_kind(&mut self, verb: &str) -> Result<ObjectKind> {
         self.refuse_after(verb, OTHER_KINDS)?;
+        if verb == "ALTER" {
+            self.refuse_after(verb, &["extension"])?;
+        }
         if self.eat("replacement materialized view") {
             return Ok(ObjectKind::MaterializedView);
         }
@@ -54,24 +57,25 @@ impl Reader {
         Ok(ddl.into())
     }
 
-    /// The options say how to install it, which is never done.
     fn extension(&mut self) -> Result<Ddl> {
         let name = self.new_bare_name(Self::identifier)?;
+        let (mut schema, mut version) = (None, None);
         self.eat("with");
+        // None needs another, so `CASCADE` has nothing to do.
         while let Some(word) = self.eat_any(&["cascade", "schema", "version"]) {
-            if word != "cascade" && self.identifier().is_err() {
-                self.string()?;
+            match word {
+                "schema" => schema = Some(self.identifier()?),
+                "version" if self.at_string() => version = Some(self.string()?),
+                "version" => version = Some(self.identifier()?.value),
+                _ => {}
             }
         }
-        Ok(Ddl::CreateExtension(name))
+        Ok(Ddl::CreateExtension(name, schema, version))
     }
 
     fn create_other(&mut self) -> Result<Ddl> {
         if let Some(word) = self.role_word() {
             return self.create_role(word == "user");
-        }
-        if self.eat("extension") {
-            return self.extension();
         }
         if self.eat("tables") {
             return self.source_tables();
@@ -99,6 +103,7 @@ impl Reader {
             ObjectKind::Source => self.create_source(),
             ObjectKind::Sink => self.create_sink(),
             ObjectKind::Stage => self.create_stage(),
+            ObjectKind::Extension => self.extension(),
             ObjectKind::Secret => Ok(Ddl::CreateSecret(
                 self.new_name()?,
                 Secret::new(self.behind("as", Self::string)?),

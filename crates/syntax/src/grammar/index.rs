@@ -16,6 +16,9 @@ const OPERATOR_CLASSES: &[&str] = &[
     "varchar_pattern_ops",
 ];
 
+/// These may be named with the schema of their extension.
+const CITEXT_CLASSES: &[&str] = &["citext_ops", "citext_pattern_ops"];
+
 impl Reader {
     /// `INDEX i [IN CLUSTER c] COPY original`, if it is next.
     pub(super) fn index_copy(&mut self) -> Result<Option<CopyIndex>> {
@@ -93,8 +96,9 @@ impl Reader {
         let mut operator_class = None;
         if self.at_identifier() && !self.at("nulls") {
             let name = self.name()?.to_string();
-            let bare = name.strip_prefix("pg_catalog.").unwrap_or(&name);
-            if !OPERATOR_CLASSES.contains(&bare) {
+            let (schema, bare) = name.rsplit_once('.').unwrap_or(("pg_catalog", &name));
+            let is_built_in = schema == "pg_catalog" && OPERATOR_CLASSES.contains(&bare);
+            if !is_built_in && !CITEXT_CLASSES.contains(&bare) {
                 bail!(UNDEFINED_OBJECT, "operator class \"{name}\" does not exist");
             }
             operator_class = Some(bare.to_owned());

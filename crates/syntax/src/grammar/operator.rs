@@ -159,18 +159,21 @@ impl Reader {
             return Ok(Operator { name: self.symbol()?, position });
         }
         self.parenthesized(|reader| {
-            if matches!(reader.peek(), Token::Word(_)) {
-                let schema = reader.identifier()?;
-                if schema.value != "pg_catalog" {
-                    fail!(
-                        schema.position(),
-                        UNDEFINED_FUNCTION,
-                        "schema {schema} has no operators"
-                    );
-                }
+            let is_qualified = matches!(reader.peek(), Token::Word(_));
+            let schema = is_qualified.then(|| reader.identifier()).transpose()?;
+            if is_qualified {
                 reader.expect_token(&Token::Period)?;
             }
-            Ok(Operator { name: reader.symbol()?, position })
+            let name = reader.symbol()?;
+            // A dump names those of `citext` with the schema of its extension.
+            let may_be_citexts =
+                ["=", "<>", "<", "<=", ">", ">="].contains(&&*name) || name.contains('~');
+            if let Some(schema) = schema.filter(|it| it.value != "pg_catalog" && !may_be_citexts) {
+                let error =
+                    error!(UNDEFINED_FUNCTION, "schema {} has no operator {name}", schema.value);
+                return Err(schema.position().mark(error));
+            }
+            Ok(Operator { name, position })
         })
     }
 

@@ -111,7 +111,8 @@ pub enum Ddl {
     CreateRecursiveViews(RecursiveViews),
     CreateIndex(CreateIndex),
     CreateIndexes(Vec<CreateIndex>),
-    CreateExtension(NewName),
+    /// With its schema and its version.
+    CreateExtension(NewName, Option<Ident>, Option<String>),
     CreateEnum { name: NewName, labels: Vec<String> },
     CreateSecret(NewName, Secret),
     CreateCluster(NewName, ClusterOptions),
@@ -120,7 +121,11 @@ pub enum Ddl {
     CreateSourceTable(CreateSourceTable),
     CreateSourceTables(CreateSourceTables),
     CreateSink(CreateSink),
-    CreateStage { name: NewName, url: String, connection: Option<ObjectName> },
+    CreateStage {
+        name: NewName,
+        url: String,
+        connection: Option<ObjectName>,
+    },
     CopyView(CopyView),
     CopyIndex(CopyIndex),
     CopyCluster(CopyCluster),
