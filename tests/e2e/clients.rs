@@ -2,7 +2,7 @@
 
 mod tokio_driver;
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -132,6 +132,25 @@ fn follow_shapes(server: &Server, subject: &str, (name, value): (&str, &std::ffi
 fn electrics_client_follows_shapes() {
     let server = Server::with_flags(&["--shape-secret", "sesame", "--shape-role", "freshet"]);
     follow_shapes(&server, "electric", ("SHAPE_SECRET", "sesame".as_ref()));
+}
+
+#[test]
+fn electrics_client_goes_on_after_restarts() {
+    let mut server = Server::with_flags(&["--shape-open", "--shape-role", "freshet"]);
+    let url = |server: &Server| format!("http://{}/v1/shape", server.http_address());
+    let mut node = server.endpoint().client_command("node");
+    node.env("SHAPE_URL", url(&server)).arg(path("node/electric_restart.test.js"));
+    let mut node = node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut answers, mut printed) = (node.stdin.take().unwrap(), Vec::new());
+    for line in BufReader::new(node.stdout.take().unwrap()).lines().map(Result::unwrap) {
+        if let Some(signal) = line.strip_prefix("restart ") {
+            assert!(signal == "KILL" || server.terminate().success());
+            server.restart();
+            writeln!(answers, "{} {}", server.endpoint().address.port(), url(&server)).unwrap();
+        }
+        printed.push(line);
+    }
+    assert!(node.wait().unwrap().success(), "{}", printed.join("\n"));
 }
 
 #[test]

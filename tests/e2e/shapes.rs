@@ -1,5 +1,7 @@
 //! `/v1/shape`, through a plain HTTP client. Electric's own client is in `clients`.
 
+mod restarts;
+
 use std::time::Duration;
 
 use freshet_tests::{Http, Postgres, Server, Shape, Sql, eventually, meanwhile, source_sql};
@@ -141,6 +143,83 @@ fn messages_and_headers_are_those_of_the_protocol() {
     );
 }
 
+/// The operations and values of what the shape has yet to get.
+fn news(shape: &mut Shape) -> Vec<String> {
+    let messages = shape.step(false).json();
+    let changes = messages.as_array().unwrap().iter().filter(|it| it["key"].is_string());
+    changes
+        .map(|it| format!("{} {}", it["headers"]["operation"].as_str().unwrap(), it["value"]))
+        .collect()
+}
+
+#[test]
+fn a_changed_row_of_a_keyed_view_is_an_update() {
+    let (server, mut client) = open_server(
+        "CREATE TABLE t (k int PRIMARY KEY, g citext, v int); INSERT INTO t VALUES (1, 'secret', 1), (2, NULL, 1), (3, '', 1);
+         CREATE MATERIALIZED VIEW sums AS SELECT sum(v), g FROM t GROUP BY g;
+         CREATE MATERIALIZED VIEW total AS SELECT sum(v) FROM t;
+         CREATE MATERIALIZED VIEW latest AS SELECT DISTINCT ON (g) g, k FROM t ORDER BY g, k DESC;
+         CREATE MATERIALIZED VIEW keyless AS SELECT sum(v) FROM t GROUP BY g",
+    );
+    let [mut sums, mut total, mut latest, mut keyless] =
+        ["sums", "total", "latest", "keyless"].map(|view| follow(&server, &[("table", view)]));
+    let mut filtered = follow(&server, &[("table", "sums"), ("where", "g = 'SECRET'")]);
+    let mut narrow = Shape::new(server.http_address(), &[("table", "sums"), ("columns", "sum")]);
+    assert!(!narrow.step(false).body.contains("secret"));
+    let schema = sums.step(false).header("electric-schema").parse::<serde_json::Value>().unwrap();
+    assert_eq!(schema, json!({"sum": {"type": "int8"}, "g": {"type": "citext", "pk_index": 0}}));
+
+    client.run("INSERT INTO t VALUES (4, 'secret', 2), (5, NULL, 4)");
+    assert_eq!(
+        news(&mut sums),
+        [r#"update {"g":"secret","sum":"3"}"#, r#"update {"g":null,"sum":"5"}"#]
+    );
+    assert_eq!(news(&mut filtered), [r#"update {"g":"secret","sum":"3"}"#]);
+    assert_eq!(news(&mut total), [r#"update {"sum":"9"}"#]);
+    assert_eq!(
+        news(&mut latest),
+        [r#"update {"g":"secret","k":"4"}"#, r#"update {"g":null,"k":"5"}"#]
+    );
+    assert_eq!(news(&mut narrow), [r#"update {"sum":"3"}"#, r#"update {"sum":"5"}"#]);
+    assert!(news(&mut keyless).iter().all(|it| !it.starts_with("update")));
+    assert_eq!(keyless.rows("sum"), ["1", "3", "5"]);
+
+    // The client knows a row by the spelling of its key.
+    client.run("UPDATE t SET g = upper(g)");
+    assert_eq!(news(&mut sums), [r#"delete {"g":"secret"}"#, r#"insert {"g":"SECRET","sum":"3"}"#]);
+
+    client.run(
+        "CREATE REPLACEMENT MATERIALIZED VIEW next FOR sums AS SELECT 1::int8 AS sum, g FROM t;
+         COMMIT; ALTER MATERIALIZED VIEW sums APPLY REPLACEMENT next",
+    );
+    assert_eq!(sums.sync().rows("sum, g"), client.sorted_rows("TABLE sums"));
+    assert_eq!(sums.refetches, 1);
+}
+
+#[test]
+fn up_to_date_tells_how_far_the_server_has_got() {
+    let (server, mut client) = open_server(
+        "CREATE TABLE a (k int); CREATE TABLE b (k int); CREATE MATERIALIZED VIEW c AS TABLE b",
+    );
+    let [mut a, mut b, mut c] = ["a", "b", "c"].map(|table| follow(&server, &[("table", table)]));
+    let number = |text: &serde_json::Value| text.as_str().unwrap().parse::<u64>().unwrap();
+    client.run("INSERT INTO a VALUES (1)");
+    let committed = number(&a.step(true).json()[0]["headers"]["lsn"]);
+    for quiet in [&mut b, &mut c] {
+        let before = quiet.offset.clone();
+        let seen = number(&quiet.step(false).json()[0]["headers"]["global_last_seen_lsn"]);
+        assert!(seen >= committed, "{seen} {committed}");
+        // So that clients which wait for the same change send the same URL.
+        assert_eq!(quiet.offset, before);
+        // Where one with server-sent events goes on.
+        quiet.offset = format!("{seen}_0");
+    }
+    client.run("INSERT INTO b VALUES (2)");
+    for shape in [&mut b, &mut c] {
+        assert_eq!(news(shape), [r#"insert {"k":"2"}"#]);
+    }
+}
+
 #[test]
 fn shapes_have_postgresqls_rows_under_random_writes_and_partition_changes() {
     let schema = "
@@ -226,7 +305,7 @@ fn large_snapshots_and_commits_come_in_pages_and_only_whole_ones_are_up_to_date(
 
 #[test]
 fn a_client_is_told_to_refetch_when_its_log_cannot_go_on() {
-    let mut server =
+    let server =
         Server::with_flags(&["--shape-open", "--shape-role", "freshet", "--shape-expiry", "1"]);
     let mut client = server.connect();
     client.run("CREATE TABLE t (k int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)");
@@ -243,9 +322,6 @@ fn a_client_is_told_to_refetch_when_its_log_cannot_go_on() {
         assert_eq!(shape.refetches, refetches);
     };
     client.run("INSERT INTO t VALUES (2, 2)");
-    server.restart();
-    (client, shape.http) = (server.connect(), Http::new(server.http_address()));
-    expect_refetch(&mut shape, &["1|1", "2|2"]);
     client.run("ALTER TABLE t ADD w int DEFAULT 7");
     expect_refetch(&mut shape, &["1|1", "2|2"]);
     assert_eq!(shape.rows("w"), ["7", "7"]);

@@ -40,7 +40,7 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table or materialized view", text.table);
     };
     binder.names.authority.require_on(Privileges::CONNECT, context.database)?;
-    // Its keys are made of all its columns.
+    // Its keys may be made of all its columns.
     if object.item.view().is_some() {
         binder.names.needs.add_whole(Privileges::SELECT, object);
     }

@@ -1,5 +1,6 @@
 //! PostgreSQL replication, Kafka, files and load generators.
 
+pub mod bookmarks;
 pub mod files;
 mod generator;
 mod host;

@@ -14,6 +14,7 @@ use freshet_table::Server;
 use parking_lot::Mutex;
 
 use crate::activity::Backends;
+use crate::bookmarks::Resumption;
 use crate::clock::Clock;
 use crate::cluster::{ClusterStatus, Clusters, IndexRows};
 use crate::collection::descriptor;
@@ -62,6 +63,7 @@ pub struct Coordinator {
     pub(crate) config: Config,
     pub(crate) clusters: Clusters,
     pub(crate) connectors: Connectors,
+    pub(crate) resumption: Mutex<Resumption>,
     pub(crate) temporary_views: TemporaryViews,
     pub(crate) backends: Backends,
     pub(crate) maintenance: Maintenance,

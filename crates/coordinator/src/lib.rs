@@ -1,6 +1,7 @@
 //! The clock, commit order, read holds and clusters.
 
 mod activity;
+mod bookmarks;
 mod clock;
 mod cluster;
 mod collection;
@@ -23,6 +24,7 @@ mod ticker;
 mod version;
 
 pub use activity::{Activity, ActivitySlot, Peer};
+pub use bookmarks::Resumption;
 pub use cluster::{ClusterStatus, DataflowStatus, IndexRows};
 pub use collection::{Collection, descriptor};
 pub use commit::{Commit, Footprint, Priority};

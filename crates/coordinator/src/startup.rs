@@ -9,6 +9,7 @@ use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
 use freshet_storage::{Batch, Counters, Policy, Recovered, Storage};
 use parking_lot::Mutex;
 
+use crate::bookmarks::Resumption;
 use crate::clock::Clock;
 use crate::cluster::{Cluster, Clusters, Message, News, Recipe, Site, resume};
 use crate::collection::descriptor;
@@ -73,6 +74,7 @@ impl Coordinator {
             next_id: recovered.counters.next_id.max(builtin::FIRST_USER_ID),
             starts: recovered.counters.starts + 1,
         };
+        let downtime = recovered.counters.lease + 1..counters.lease;
         recovered.finish()?;
         batch.commit(counters)?;
         let news = start_clusters(&world, retired, config, counters.lease)?;
@@ -83,6 +85,7 @@ impl Coordinator {
         );
 
         let connectors = Connectors::open(&world, reviser)?;
+        let resumption = Mutex::new(Resumption::open(&world, downtime)?);
         let registry = Arc::new(Mutex::new(Registry::new(counters.lease, world)));
         let clusters = Clusters::default();
         clusters.publish(counters.lease, &[], news);
@@ -100,11 +103,16 @@ impl Coordinator {
             config: config.clone(),
             clusters,
             connectors,
+            resumption,
             locks: Default::default(),
             temporary_views: Default::default(),
             backends: Default::default(),
             statistics: Default::default(),
         });
+        // Their readers may have seen commits that this folder lacks.
+        if is_backup || accepts_log_damage {
+            coordinator.forget_bookmarks()?;
+        }
         if is_backup {
             coordinator.finish_restoration()?;
         }

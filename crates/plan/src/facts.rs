@@ -316,7 +316,45 @@ impl<'a> Analysis<'a> {
     }
 }
 
+/// Knows nothing of any collection.
+struct Ignorant;
+
+impl Environment for Ignorant {
+    fn is_not_null(&self, _: CollectionId, _: usize) -> bool {
+        false
+    }
+
+    fn unique_keys(&self, _: CollectionId) -> Vec<Vec<usize>> {
+        Vec::new()
+    }
+
+    fn index_keys(&self, _: CollectionId) -> Vec<Vec<Scalar>> {
+        Vec::new()
+    }
+
+    fn estimated_rows(&self, _: CollectionId) -> Option<u64> {
+        None
+    }
+
+    fn column_types(&self, _: CollectionId) -> Option<Vec<freshet_repr::Type>> {
+        None
+    }
+
+    fn names(&self, _: CollectionId) -> (String, Vec<String>) {
+        Default::default()
+    }
+}
+
 impl Relation {
+    /// The fewest columns that tell its rows apart whatever its tables hold, as those of a
+    /// `GROUP BY` do. So it outlasts any change to their constraints.
+    pub fn inferred_key(&self) -> Option<Vec<usize>> {
+        let mut key = Analysis::new(&Ignorant).facts(self).keys.into_iter().next()?;
+        key.sort_unstable();
+        key.dedup();
+        Some(key)
+    }
+
     pub(crate) fn has_exactly_one_row(&self) -> bool {
         match self {
             Relation::Constant { rows, .. } => rows.len() == 1,

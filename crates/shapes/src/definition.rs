@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use freshet_bind::BoundShape;
-use freshet_catalog::{Catalog, Item};
+use freshet_bind::{BoundShape, bind_definition};
+use freshet_catalog::{Catalog, Item, Object};
 use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Column, Error, Result, Type, bail, numeric_modifier};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash, Serialize)]
 pub struct Definition {
     pub collection: CollectionId,
     /// The schema and the name.
@@ -17,14 +19,30 @@ pub struct Definition {
     pub columns: Vec<Column>,
     pub filter: Scalar,
     pub selected: Vec<usize>,
-    /// `None` for a view, whose rows are told apart by all their values and a number for each copy.
+    /// Without one, rows are told apart by all their values and a number for each copy.
     pub key: Option<Vec<usize>>,
+    /// Whether messages have a digest in place of the key, since they must not show its columns.
+    pub hides_key: bool,
     pub is_full: bool,
     /// The header that describes the selected columns.
     pub schema: Arc<str>,
 }
 
+/// That of a table or materialized view.
+pub fn key_of(relation: &Object, catalog: &Catalog) -> Result<Option<Vec<usize>>> {
+    if let Item::Table(table) = &relation.item {
+        return Ok(Some(catalog.primary_key(relation).unwrap_or_else(|| table.key_columns())));
+    }
+    let Some((collection, _)) = relation.item.relation() else { return Ok(None) };
+    Ok(bind_definition(catalog, collection)?.inferred_key())
+}
+
 impl Definition {
+    /// Another run of the server gets the same for a shape with the same messages.
+    pub fn digest(&self) -> Result<String> {
+        Ok(hex::encode(Sha256::digest(serde_json::to_vec(self).map_err(Error::internal)?)))
+    }
+
     pub fn new(bound: BoundShape, is_full: bool, catalog: &Catalog) -> Result<Definition> {
         let BoundShape { object, filter, selected } = bound;
         let (Some((collection, _)), Some(schema)) =
@@ -37,13 +55,14 @@ impl Definition {
             let name = &columns[*missing].name;
             bail!(INVALID_PARAMETER_VALUE, "columns must include \"{name}\" of the primary key");
         }
+        let key = key_of(&object, catalog)?;
+        let shown_key = key.as_ref().filter(|key| key.iter().all(|it| selected.contains(it)));
+        let hides_key = shown_key.is_none() && object.item.view().is_some();
         let describe = |index: &usize| {
-            let place = primary.iter().flatten().position(|part| part == index);
+            let place = shown_key.and_then(|key| key.iter().position(|part| part == index));
             (columns[*index].name.clone(), describe(&columns[*index], place))
         };
         let header = Value::Object(selected.iter().map(describe).collect());
-        let table = if let Item::Table(table) = &object.item { Some(table) } else { None };
-        let key = table.map(|table| primary.unwrap_or_else(|| table.key_columns()));
         Ok(Definition {
             collection,
             relation: [schema.name.clone(), object.name.clone()],
@@ -51,6 +70,7 @@ impl Definition {
             filter,
             selected,
             key,
+            hides_key,
             is_full,
             schema: in_ascii(&header.to_string()).into(),
         })

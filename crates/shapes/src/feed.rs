@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use freshet_bind::{Subscribe, SubscribeSource};
 use freshet_catalog::Object;
 use freshet_coordinator::{Collection, Coordinator};
+use freshet_expr::Scalar;
 use freshet_repr::{
     Arena, CollectionId, Column, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time,
 };
@@ -16,8 +18,8 @@ use freshet_storage::{Hold, ReadAt};
 use parking_lot::Mutex;
 
 use crate::ShapeContext;
-use crate::definition::Definition;
-use crate::log::Log;
+use crate::definition::{Definition, key_of};
+use crate::log::{Log, Offset};
 use crate::matcher::{Matcher, Pinned};
 use crate::message::Writer;
 use crate::spool::{Piece, Spool};
@@ -25,12 +27,28 @@ use crate::spool::{Piece, Spool};
 /// How long one filter may keep the others waiting over one row.
 const FILTER_TIME: Duration = Duration::from_secs(1);
 
+/// The history that a restart can replay: that of so many microseconds, within so many bytes.
+const REPLAYABLE_TIME: Time = 60_000_000;
+const REPLAYABLE_BYTES: u64 = 256 << 20;
+/// Each move of its start costs a commit.
+const REPLAYABLE_STEP: Time = 15_000_000;
+
+/// A shape with its log.
+pub type Follower = (Arc<Definition>, Arc<Log>);
+
 pub struct Feed {
     coordinator: Arc<Coordinator>,
     collection: Arc<Collection>,
     /// As its subscription began with them.
     columns: Vec<Column>,
+    key: Option<Vec<usize>>,
     spool: Arc<Spool>,
+    /// The last time that all logs have.
+    time: AtomicU64,
+    /// That of the last update.
+    changed_at: AtomicU64,
+    /// At the earliest time that a bookmark of its shapes may have.
+    replayable: Mutex<Hold>,
     state: Mutex<State>,
 }
 
@@ -70,13 +88,15 @@ impl OpenCommit {
 }
 
 impl Feed {
-    /// With its first shape.
+    /// Gives the changes after `time` to some shapes, which must all be of one version of a relation.
     pub fn start(
         transaction: &Transaction,
-        definition: &Arc<Definition>,
+        time: Time,
+        followers: Vec<Follower>,
         spool: &Arc<Spool>,
         (session_context, settings): (&SessionContext, &Settings),
-    ) -> Result<(Arc<Feed>, Arc<Log>)> {
+    ) -> Result<Arc<Feed>> {
+        let (definition, _) = followers.first().ok_or_else(|| Error::internal("no shape"))?;
         let subscribe = Subscribe {
             source: SubscribeSource::Durable(definition.collection),
             // Each request is checked instead.
@@ -85,23 +105,30 @@ impl Feed {
             upsert_key: None,
             snapshot: false,
             progress: false,
-            as_of: None,
+            as_of: Some(Scalar::int8(time as i64)),
             up_to: None,
         };
         let mut subscription =
             Subscription::start(transaction, subscribe, &[], session_context, settings)?;
         definition.key.iter().for_each(|key| subscription.keep_together(key.clone()));
         let collection = Arc::clone(subscription.collection());
-        let hold = collection.shard.hold(transaction.time())?;
+        let (hold, replayable) = (collection.shard.hold(time)?, collection.shard.hold(time)?);
         let (members, matcher, joined) = Default::default();
         let relation = (definition.collection, None);
         let mut state =
             State { subscription: Ok(subscription), hold, members, matcher, joined, relation };
-        let log = state.add(definition);
-        let (coordinator, spool) = (Arc::clone(transaction.coordinator()), Arc::clone(spool));
-        let columns = definition.columns.clone();
-        let feed =
-            Arc::new(Feed { coordinator, collection, columns, spool, state: Mutex::new(state) });
+        followers.iter().for_each(|follower| state.add(follower.clone()));
+        let feed = Arc::new(Feed {
+            coordinator: Arc::clone(transaction.coordinator()),
+            collection,
+            columns: definition.columns.clone(),
+            key: definition.key.clone(),
+            spool: Arc::clone(spool),
+            time: AtomicU64::new(time),
+            changed_at: AtomicU64::new(0),
+            replayable: Mutex::new(replayable.at_first_within(REPLAYABLE_BYTES)),
+            state: Mutex::new(state),
+        });
 
         let (follower, thread) = (Arc::clone(&feed), std::thread::Builder::new());
         let follow = move || {
@@ -113,14 +140,19 @@ impl Feed {
             .stack_size(freshet_repr::stack::size())
             .spawn(freshet_repr::vital(follow))
             .map_err(Error::internal)?;
-        Ok((feed, log))
+        Ok(feed)
     }
 
     /// `None` if it has ended, or may be about to because a type has changed.
     pub fn join(self: &Arc<Self>, definition: &Arc<Definition>) -> Option<(Arc<Feed>, Arc<Log>)> {
         let mut state = self.state.lock();
-        let serves = state.subscription.is_ok() && self.columns == definition.columns;
-        serves.then(|| (Arc::clone(self), state.add(definition)))
+        let is_alike = self.columns == definition.columns && self.key == definition.key;
+        if state.subscription.is_err() || !is_alike {
+            return None;
+        }
+        let log = Arc::new(Log::after(Offset::after(self.time()), Vec::new()));
+        state.add((Arc::clone(definition), Arc::clone(&log)));
+        Some((Arc::clone(self), log))
     }
 
     pub fn leave(&self, log: &Arc<Log>) {
@@ -137,7 +169,29 @@ impl Feed {
 
     /// The last time that all logs have.
     pub fn time(&self) -> Time {
-        self.state.lock().hold.time()
+        self.time.load(Ordering::Acquire)
+    }
+
+    /// The time up to which the bookmarks of its shapes should move, if they should.
+    pub fn due_bookmark(&self) -> Option<Time> {
+        let (held, shard) = (self.replayable.lock().time(), &self.collection.shard);
+        let aged = self.coordinator.new_stamp().saturating_sub(REPLAYABLE_TIME);
+        let has_changed = self.changed_at.load(Ordering::Relaxed).max(shard.redefined_at()) > held;
+        let due = if shard.since() > held {
+            self.time()
+        } else if has_changed && aged > held + REPLAYABLE_STEP {
+            aged.min(self.time())
+        } else {
+            held
+        };
+        (due > held).then_some(due)
+    }
+
+    /// Gives up the history up to `time`, once the bookmarks have moved there.
+    pub fn release(&self, time: Time) {
+        if let Ok(hold) = self.collection.shard.hold(time) {
+            *self.replayable.lock() = hold.at_first_within(REPLAYABLE_BYTES);
+        }
     }
 
     /// Waits until the logs have every commit that has been acknowledged.
@@ -158,14 +212,22 @@ impl Feed {
         if let Err(error) = &advanced {
             state.subscription = Err(error.clone());
             state.hold.advance(Time::MAX);
+            self.replayable.lock().advance(Time::MAX);
             state.members.drain().for_each(|(_, member)| member.log.close());
         }
         advanced.map(|()| state.hold.time())
     }
 
     fn advance_to(&self, now: Time, state: &mut State) -> Result<()> {
-        let present = self.coordinator.catalog().owner_of(state.relation.0).cloned();
+        let catalog = self.coordinator.catalog();
+        let present = catalog.owner_of(state.relation.0).cloned();
         if present.as_ref().map(Arc::as_ptr) != state.relation.1.as_ref().map(Arc::as_ptr) {
+            if let Some(view) = present.as_ref().filter(|it| it.item.view().is_some())
+                && self.key.is_some()
+                && key_of(view, &catalog)? != self.key
+            {
+                freshet_repr::bail!(SERIALIZATION_FAILURE, "the view has got another key");
+            }
             // Those who wait ask again, and so learn what has become of their shape.
             state.relation.1 = present;
             state.members.values().for_each(|member| member.log.wake());
@@ -185,6 +247,7 @@ impl Feed {
                     if updates[0].0 != open.time {
                         open.close(state);
                         open.time = updates[0].0;
+                        self.changed_at.store(open.time, Ordering::Relaxed);
                     }
                     self.distribute(updates, &mut open, state);
                 }
@@ -194,6 +257,7 @@ impl Feed {
             }
             open.close(state);
             state.hold.advance(reached);
+            self.time.fetch_max(reached, Ordering::Release);
             if reached >= now || !matches!(event, Event::Rows(_)) {
                 return Ok(());
             }
@@ -274,14 +338,11 @@ fn split(row: &Row) -> Option<(Time, RowRef<'_>, Diff)> {
 }
 
 impl State {
-    fn add(&mut self, definition: &Arc<Definition>) -> Arc<Log> {
-        let log = Arc::new(Log::after(self.hold.time()));
+    fn add(&mut self, (definition, log): Follower) {
         let pinned = Pinned::by(&definition.filter, &ShapeContext::default());
         self.joined += 1;
         self.matcher.insert(self.joined, &pinned);
-        let member = Member { definition: Arc::clone(definition), log: Arc::clone(&log), pinned };
-        self.members.insert(self.joined, member);
-        log
+        self.members.insert(self.joined, Member { definition, log, pinned });
     }
 
     fn remove(&mut self, number: u64) {

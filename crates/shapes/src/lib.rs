@@ -6,30 +6,31 @@
 //! A first request for `table=t&where=a=1` is bound to a [`Definition`] and gets the snapshot, with a
 //! handle and an offset. When `UPDATE t SET a = 2` commits, the feed's subscription has the old and
 //! the new row. Only the old one matches, so the log gets a `delete`, which the next request reads.
+//! After a `restart`, the feed makes the recent messages again.
 
 mod definition;
 mod feed;
 mod log;
 mod matcher;
 mod message;
+mod restart;
 mod snapshot;
 mod spool;
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 pub use freshet_bind::ShapeText;
 use freshet_bind::{BindContext, bind_shape};
+use freshet_catalog::Object;
 use freshet_catalog::builtin::DEFAULT_CLUSTER_NAME;
 use freshet_connectors::Inquirer;
 use freshet_coordinator::Coordinator;
 use freshet_expr::Context;
-use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, TimeZone, bail};
-use freshet_session::{
-    SessionContext, Settings, Transaction, await_loaded, find_cluster, find_database,
-};
+use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, Time, TimeZone, bail};
+use freshet_session::{SessionContext, Transaction, await_loaded, find_cluster, find_database};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -37,6 +38,7 @@ use self::definition::Definition;
 use self::feed::Feed;
 use self::log::Log;
 pub use self::log::Offset;
+use self::restart::Marked;
 use self::snapshot::Snapshot;
 use self::spool::Spool;
 
@@ -58,6 +60,10 @@ pub struct Shapes {
     spool: Arc<Spool>,
     feeds: Mutex<HashMap<CollectionId, Arc<Feed>>>,
     shapes: Mutex<HashMap<Arc<Definition>, Arc<Shape>>>,
+    resumed: Once,
+    /// Locked while their bookmarks are written, which new shapes do not wait for.
+    marked: Mutex<Vec<Marked>>,
+    newly_marked: Mutex<Vec<Marked>>,
 }
 
 #[derive(Clone)]
@@ -88,6 +94,8 @@ pub struct Page {
     pub handle: String,
     /// Where the next request starts.
     pub offset: Offset,
+    /// If it ends the log, the client has every change up to this time.
+    pub complete_until: Time,
     pub schema: Arc<str>,
     /// JSON objects, each followed by a comma and the only line break.
     pub messages: Vec<u8>,
@@ -97,7 +105,7 @@ pub struct Page {
 
 struct Shape {
     definition: Arc<Definition>,
-    /// The first half of its handles. No other shape gets it, also after a restart.
+    /// The first half of its handles. No other shape ever gets it.
     id: u64,
     feed: Arc<Feed>,
     log: Arc<Log>,
@@ -125,8 +133,18 @@ impl Context for ShapeContext {
 impl Shapes {
     pub fn new(coordinator: &Arc<Coordinator>, config: ShapeConfig) -> Shapes {
         let spool = Arc::new(Spool::new(coordinator.scratch_folder()));
-        let (feeds, shapes) = Default::default();
-        Shapes { coordinator: Arc::clone(coordinator), config, spool, feeds, shapes }
+        let (feeds, shapes, marked, newly_marked) = Default::default();
+        let (coordinator, resumed) = (Arc::clone(coordinator), Once::new());
+        Shapes { coordinator, config, spool, feeds, shapes, resumed, marked, newly_marked }
+    }
+
+    /// Binding needs the stack of a session, so this waits for a thread that has one.
+    fn resume_once(&self) {
+        self.resumed.call_once_force(|_| {
+            if let Err(error) = self.resume() {
+                tracing::warn!(%error, "the bookmarks of shapes were not brought up to date");
+            }
+        });
     }
 
     pub fn count(&self) -> usize {
@@ -135,10 +153,14 @@ impl Shapes {
 
     /// Blocks, and needs the stack of a session. It never waits for a change.
     pub fn read(&self, request: &ShapeRequest, interrupt: &Interrupt) -> Result<Answer> {
+        self.resume_once();
         let session_context = &self.session_context(interrupt)?;
         interrupt.set_timeout(Some(PATIENCE));
         let shape = self.find(request, session_context)?;
-        if !request.is_live {
+        let is_ahead = |offset| offset > Offset::after(shape.feed.time());
+        if !request.is_live
+            || matches!(request.start, Start::After { offset, .. } if is_ahead(offset))
+        {
             shape.feed.catch_up(interrupt)?;
         }
         interrupt.set_timeout(None);
@@ -158,6 +180,8 @@ impl Shapes {
             Start::Now => (shape.handle(&snapshot()), Offset::after(shape.feed.time())),
             Start::After { handle, offset } => (handle.clone(), *offset),
         };
+        // Taken first, so that the log has all up to it.
+        let time = shape.feed.time();
         let page = if offset.is_in_snapshot() {
             let mut snapshot = shape.snapshot.lock();
             match handle == shape.handle(&snapshot) {
@@ -176,8 +200,9 @@ impl Shapes {
             }
             return Ok(Answer::Refetch(shape.handle(&snapshot)));
         };
-        let schema = Arc::clone(&shape.definition.schema);
-        Ok(Answer::Page(Page { handle, offset, schema, messages, news }))
+        let (schema, complete_until) =
+            (Arc::clone(&shape.definition.schema), time.max(offset.time));
+        Ok(Answer::Page(Page { handle, offset, complete_until, schema, messages, news }))
     }
 
     fn session_context(&self, interrupt: &Interrupt) -> Result<SessionContext> {
@@ -191,9 +216,14 @@ impl Shapes {
         })
     }
 
-    /// Each request is bound anew, so it sees any change to the relation or to who may read it.
-    fn find(&self, request: &ShapeRequest, session_context: &SessionContext) -> Result<Arc<Shape>> {
-        let transaction = &Transaction::begin(&self.coordinator);
+    /// With its relation.
+    fn bind(
+        &self,
+        text: &ShapeText,
+        is_full: bool,
+        transaction: &Transaction,
+        session_context: &SessionContext,
+    ) -> Result<(Arc<Definition>, Arc<Object>)> {
         let catalog = transaction.catalog();
         let role = catalog.role_named(&self.config.role)?.id;
         let context = BindContext {
@@ -208,10 +238,16 @@ impl Shapes {
             upstreams: &Inquirer { interrupt: &session_context.interrupt, file_root: None },
             shard_rows: &|_| None,
         };
-        let bound = bind_shape(&request.text, &context)?;
+        let bound = bind_shape(text, &context)?;
         let object = Arc::clone(&bound.object);
-        let definition = Arc::new(Definition::new(bound, request.is_full, catalog)?);
+        Ok((Arc::new(Definition::new(bound, is_full, catalog)?), object))
+    }
 
+    /// Each request is bound anew, so it sees any change to the relation or to who may read it.
+    fn find(&self, request: &ShapeRequest, session_context: &SessionContext) -> Result<Arc<Shape>> {
+        let transaction = &Transaction::begin(&self.coordinator);
+        let (definition, object) =
+            self.bind(&request.text, request.is_full, transaction, session_context)?;
         if let Some(shape) = self.shapes.lock().get(&definition).filter(|it| it.log.is_open()) {
             *shape.asked_at.lock() = Instant::now();
             return Ok(Arc::clone(shape));
@@ -231,25 +267,52 @@ impl Shapes {
         let (feed, log) = match joined {
             Some(joined) => joined,
             None => {
-                let settings = &Settings::defaults(role, catalog)?;
-                Feed::start(transaction, &definition, &self.spool, (session_context, settings))?
+                let (time, settings) = (transaction.time(), &self.settings(transaction)?);
+                let log = Arc::new(Log::after(Offset::after(time), Vec::new()));
+                let first = vec![(Arc::clone(&definition), Arc::clone(&log))];
+                (
+                    Feed::start(
+                        transaction,
+                        time,
+                        first,
+                        &self.spool,
+                        (session_context, settings),
+                    )?,
+                    log,
+                )
             }
         };
         feeds.insert(definition.collection, Arc::clone(&feed));
-        let shape = Arc::new(Shape {
-            definition: Arc::clone(&definition),
-            id: self.coordinator.new_stamp(),
+        let time = log.quiet_since(0).time;
+        let shape = self.new_shape(self.coordinator.new_stamp(), &definition, (feed, log));
+        shapes.insert(definition, Arc::clone(&shape));
+        drop((feeds, shapes));
+        // It can be read even while nothing can commit.
+        if let Err(error) = self.mark(&shape, request, time) {
+            tracing::warn!(%error, "a shape will not outlast a restart");
+        }
+        Ok(shape)
+    }
+
+    fn new_shape(
+        &self,
+        id: u64,
+        definition: &Arc<Definition>,
+        (feed, log): (Arc<Feed>, Arc<Log>),
+    ) -> Arc<Shape> {
+        Arc::new(Shape {
+            definition: Arc::clone(definition),
+            id,
             feed,
             log,
             snapshot: Mutex::new(Snapshot::new(&self.coordinator)),
             asked_at: Mutex::new(Instant::now()),
-        });
-        shapes.insert(definition, Arc::clone(&shape));
-        Ok(shape)
+        })
     }
 
-    /// Forgets idle shapes and old messages. Call it every second or so.
+    /// Forgets idle shapes and old messages. Call it every second or so, as `read` is called.
     pub fn tidy(&self) {
+        self.resume_once();
         let kept = self.spool.expire();
         let shapes = Vec::from_iter(self.shapes.lock().values().cloned());
         for shape in shapes {
@@ -261,6 +324,9 @@ impl Shapes {
         }
         self.shapes.lock().retain(|_, shape| shape.log.is_open());
         self.feeds.lock().retain(|_, feed| feed.is_running());
+        if let Err(error) = self.move_bookmarks() {
+            tracing::debug!(%error, "the bookmarks of shapes have not moved; it is tried again");
+        }
     }
 }
 

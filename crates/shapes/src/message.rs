@@ -1,9 +1,8 @@
 //! Rows and their changes as Electric's messages.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
-use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef, Time, TimeZone, bail, codec, key};
+use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef, Time, TimeZone, bail, codec};
 use sha2::{Digest, Sha256};
 
 use crate::definition::Definition;
@@ -20,6 +19,7 @@ pub struct Writer<'a> {
     headers: String,
     time_zone: TimeZone,
     pending: Vec<u8>,
+    pending_messages: u32,
     pieces: Vec<Piece>,
     spooled: usize,
     text: String,
@@ -33,8 +33,18 @@ impl<'a> Writer<'a> {
     pub fn new(definition: &'a Definition, spool: &'a Spool, time: Option<Time>) -> Writer<'a> {
         let mut headers = format!("\"relation\":{}", serde_json::json!(definition.relation));
         headers.extend(time.map(|time| format!(",\"lsn\":\"{time}\"")));
-        let (time_zone, pending, pieces, spooled, text) = Default::default();
-        Writer { definition, spool, headers, time_zone, pending, pieces, spooled, text }
+        let (time_zone, pending, pending_messages, pieces, spooled, text) = Default::default();
+        Writer {
+            definition,
+            spool,
+            headers,
+            time_zone,
+            pending,
+            pending_messages,
+            pieces,
+            spooled,
+            text,
+        }
     }
 
     /// For a commit that is written in parts.
@@ -55,38 +65,48 @@ impl<'a> Writer<'a> {
         (before..after).try_for_each(|copy| self.put("insert", (row, copy), &values, all, None))
     }
 
-    /// The rows of a table that one commit takes out of the shape, and those that it puts in.
+    /// The rows that one commit takes out of the shape and puts in, with those of one key together.
+    /// The messages keep that order, so a replay gives the same ones however it is cut into batches.
     pub fn change(&mut self, updates: &[(RowRef<'_>, Diff)], key: &[usize]) -> Result<()> {
-        let key_of = |row: RowRef<'_>| {
-            let (mut bytes, values) = (Vec::new(), Vec::from_iter(row.iter()));
-            key.iter().for_each(|column| key::push(&mut bytes, values[*column]));
-            // Equal keys can be spelled differently, and the client knows only the spelling.
-            bytes.extend(Row::pack(key.iter().map(|column| values[*column])).bytes());
-            bytes
-        };
-        let rows = |sign| updates.iter().filter(move |it| it.1.signum() == sign).map(|it| it.0);
-        let mut inserted: HashMap<_, _> = rows(1).map(|row| (key_of(row), row)).collect();
-        let Definition { selected, is_full, .. } = self.definition;
-        let is_keyed = key.iter().all(|column| selected.contains(column));
-        for old in rows(-1) {
-            let before = Vec::from_iter(old.iter());
-            let Some(new) = inserted.remove(&key_of(old)) else {
-                let shown = if *is_full || !is_keyed { selected } else { key };
-                self.put("delete", (old, 0), &before, shown, None)?;
-                continue;
-            };
-            let after = Vec::from_iter(new.iter());
-            let differs = |it: &usize| Row::pack([before[*it]]) != Row::pack([after[*it]]);
-            let changed = Vec::from_iter(selected.iter().copied().filter(differs));
-            let mut shown = selected.clone();
-            shown.retain(|it| *is_full || key.contains(it) || changed.contains(it));
-            if !changed.is_empty() {
-                let former = is_full.then_some((&*before, &*changed));
-                self.put("update", (new, 0), &after, &shown, former)?;
+        let keyed = Vec::from_iter(updates.iter().map(|&(row, diff)| {
+            let values = Vec::from_iter(row.iter());
+            (Row::pack(key.iter().map(|column| values[*column])), row, diff)
+        }));
+        for updates in keyed.chunk_by(|a, b| a.0.iter().eq(b.0.iter())) {
+            let find = |diff| updates.iter().find(|it| it.2 == diff);
+            match (find(-1), find(1), updates.len()) {
+                // Equal keys can be spelled differently, and the client knows only the spelling.
+                (Some(old), Some(new), 2) if old.0 == new.0 => self.update(old.1, new.1, key)?,
+                (old @ Some(_), new @ Some(_), 2)
+                | (old @ Some(_), new, 1)
+                | (old, new @ Some(_), 1) => {
+                    old.map_or(Ok(()), |old| self.delete(old.1, key))?;
+                    new.map_or(Ok(()), |new| self.recount(new.1, 0, 1))?;
+                }
+                _ => bail!(CARDINALITY_VIOLATION, "the key of a shape is not unique any more"),
             }
         }
-        let fresh = rows(1).filter(|row| inserted.contains_key(&key_of(*row)));
-        fresh.into_iter().try_for_each(|row| self.recount(row, 0, 1))
+        Ok(())
+    }
+
+    fn delete(&mut self, old: RowRef<'_>, key: &[usize]) -> Result<()> {
+        let Definition { selected, is_full, .. } = self.definition;
+        let is_keyed = key.iter().all(|column| selected.contains(column));
+        let shown = if *is_full || !is_keyed { selected } else { key };
+        self.put("delete", (old, 0), &Vec::from_iter(old.iter()), shown, None)
+    }
+
+    fn update(&mut self, old: RowRef<'_>, new: RowRef<'_>, key: &[usize]) -> Result<()> {
+        let Definition { selected, is_full, .. } = self.definition;
+        let (before, after) = (Vec::from_iter(old.iter()), Vec::from_iter(new.iter()));
+        let differs = |it: &usize| Row::pack([before[*it]]) != Row::pack([after[*it]]);
+        let changed = Vec::from_iter(selected.iter().copied().filter(differs));
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let mut shown = selected.clone();
+        shown.retain(|it| *is_full || key.contains(it) || changed.contains(it));
+        self.put("update", (new, 0), &after, &shown, is_full.then_some((&*before, &*changed)))
     }
 
     fn put(
@@ -109,17 +129,26 @@ impl<'a> Writer<'a> {
         for part in [",\"headers\":{\"operation\":\"", operation, "\",", &self.headers, "}},\n"] {
             self.pending.extend(part.as_bytes());
         }
+        self.pending_messages += 1;
         if self.pending.len() >= PAGE_BYTES { self.spill() } else { Ok(()) }
     }
 
     fn key(&self, (row, copy): (RowRef<'_>, Diff), values: &[Datum<'_>]) -> Result<String> {
-        let Definition { relation: [schema, name], columns, key, .. } = self.definition;
+        let Definition { relation: [schema, name], columns, key, hides_key, .. } = self.definition;
         let mut text = format!("\"{}\".\"{}\"", schema.replace('.', ".."), name.replace('.', ".."));
+        let digest = |bytes: &[u8]| hex::encode(&Sha256::digest(bytes)[..16]);
         let Some(key) = key else {
-            let digest = hex::encode(&Sha256::digest(row.bytes())[..16]);
-            return Ok(format!("{text}/\"{digest}\"/\"{copy}\""));
+            return Ok(format!("{text}/\"{}\"/\"{copy}\"", digest(row.bytes())));
         };
+        if *hides_key {
+            let key = Row::pack(key.iter().map(|column| values[*column]));
+            return Ok(format!("{text}/\"{}\"", digest(key.bytes())));
+        }
         for column in key {
+            if values[*column].is_null() {
+                text += "/_";
+                continue;
+            }
             let mut part = String::new();
             codec::write_text(values[*column], &columns[*column].ty, &self.time_zone, &mut part)?;
             write!(text, "/\"{}\"", part.replace('/', "//")).map_err(Error::internal)?;
@@ -152,7 +181,8 @@ impl<'a> Writer<'a> {
             bail!(PROGRAM_LIMIT_EXCEEDED, "the shape has more than {} GB", CAPACITY >> 31);
         }
         if !self.pending.is_empty() {
-            self.pieces.push(self.spool.write(&self.pending)?);
+            let messages = std::mem::take(&mut self.pending_messages);
+            self.pieces.push(self.spool.write(&self.pending, messages)?);
             self.pending.clear();
         }
         Ok(())

@@ -38,6 +38,7 @@ pub struct Piece {
     segment: u64,
     start: u64,
     pub length: usize,
+    pub messages: u32,
 }
 
 /// Which segments existed at some moment.
@@ -61,7 +62,8 @@ impl Spool {
         Spool { folder: folder.to_owned(), state: Mutex::default() }
     }
 
-    pub fn write(&self, bytes: &[u8]) -> Result<Piece> {
+    /// Each message is a line.
+    pub fn write(&self, bytes: &[u8], messages: u32) -> Result<Piece> {
         let mut state = self.state.lock();
         if state.segments.get(&state.newest).is_none_or(|it| it.length >= SEGMENT_BYTES) {
             while state.segments.values().map(|it| it.length).sum::<u64>() > CAPACITY as u64 {
@@ -76,7 +78,7 @@ impl Spool {
         let number = state.newest;
         let segment =
             state.segments.get_mut(&number).ok_or_else(|| Error::internal("no segment"))?;
-        let piece = Piece { segment: number, start: segment.length, length: bytes.len() };
+        let piece = Piece { segment: number, start: segment.length, length: bytes.len(), messages };
         segment.length += bytes.len() as u64;
         segment.used_at = Instant::now();
         let file = Arc::clone(&segment.file);

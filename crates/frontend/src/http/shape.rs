@@ -13,7 +13,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use freshet_repr::{Error, Interrupt, Result, SqlState};
+use freshet_repr::{Error, Interrupt, Result, SqlState, Time};
 use freshet_session::Coordinator;
 use freshet_shapes::{Answer, Offset, Page, ShapeConfig, ShapeRequest, Shapes, Start};
 use serde_json::json;
@@ -39,13 +39,18 @@ struct Service {
 
 pub fn routes(coordinator: &Arc<Coordinator>, route: Option<ShapeRoute>) -> Router {
     let handler = match route {
-        None => get(|| async {
-            refusal(
-                StatusCode::NOT_FOUND,
-                "shapes are off; --shape-role and --shape-secret turn them on",
-                None,
-            )
-        }),
+        None => {
+            if let Err(error) = coordinator.forget_bookmarks() {
+                tracing::warn!(%error, "the shapes of the last run were not forgotten");
+            }
+            get(|| async {
+                refusal(
+                    StatusCode::NOT_FOUND,
+                    "shapes are off; --shape-role and --shape-secret turn them on",
+                    None,
+                )
+            })
+        }
         Some(ShapeRoute { secret, config }) => {
             let service = Arc::new(Service { secret, shapes: Shapes::new(coordinator, config) });
             tokio::spawn(tidy(Arc::clone(&service)));
@@ -147,7 +152,8 @@ async fn answer(
         return Ok(finish(response, events(service, request, page)));
     }
     let is_end = page.news.is_some();
-    let tag = format!("\"{}:{from}:{}:{is_end}\"", page.handle, page.offset);
+    let until = if is_end { page.complete_until } else { 0 };
+    let tag = format!("\"{}:{from}:{}:{until}\"", page.handle, page.offset);
     response = response.header(electric("offset"), page.offset.to_string());
     response = response.header(header::ETAG, &tag);
     if is_end {
@@ -157,7 +163,7 @@ async fn answer(
     if known.any(|list| list.split(',').any(|it| it.trim().trim_start_matches("W/") == tag)) {
         return Ok(finish(response.status(StatusCode::NOT_MODIFIED), Body::empty()));
     }
-    let control = if is_end { up_to_date(page.offset) } else { String::new() };
+    let control = if is_end { up_to_date(page.complete_until) } else { String::new() };
     let messages = page.messages.strip_suffix(b",\n").filter(|_| !is_end).unwrap_or(&page.messages);
     Ok(finish(response, [b"[", messages, control.as_bytes(), b"]"].concat().into()))
 }
@@ -173,12 +179,11 @@ async fn await_page(
         let Answer::Page(Page { messages, news: Some(news), .. }) = &mut answer else {
             return Ok(answer);
         };
-        if !request.is_live
-            || !messages.is_empty()
-            || timeout_at(deadline, news.changed()).await.is_err()
-        {
+        if !request.is_live || !messages.is_empty() || Instant::now() >= deadline {
             return Ok(answer);
         }
+        // Without news it is read once more, since the server has got further meanwhile.
+        let _ = timeout_at(deadline, news.changed()).await;
     }
 }
 
@@ -214,7 +219,7 @@ fn events(service: Arc<Service>, request: ShapeRequest, first: Page) -> Body {
                     page
                 }
             };
-            let control = page.news.map(|_| up_to_date(page.offset));
+            let control = page.news.map(|_| up_to_date(page.complete_until));
             let lines = page.messages.split(|byte| *byte == b'\n');
             let messages = lines.filter_map(|line| line.strip_suffix(b","));
             let messages = messages.chain(control.as_deref().map(str::as_bytes));
@@ -226,8 +231,9 @@ fn events(service: Arc<Service>, request: ShapeRequest, first: Page) -> Body {
     Body::from_stream(futures_util::stream::unfold((request, Some(first)), next))
 }
 
-fn up_to_date(offset: Offset) -> String {
-    let time = offset.time.to_string();
+/// A client of several shapes applies their changes up to the least of these times.
+fn up_to_date(time: Time) -> String {
+    let time = time.to_string();
     json!({"headers": {"control": "up-to-date", "global_last_seen_lsn": time}}).to_string()
 }
 
