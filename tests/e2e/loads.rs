@@ -1,11 +1,14 @@
 //! Stages and `COPY INTO`.
 
+mod conflicts;
 mod faults;
 mod formats;
 mod growth;
 mod history;
 mod parquet;
 mod purging;
+mod queries;
+mod rejections;
 mod s3;
 mod spellings;
 

@@ -31,7 +31,7 @@ impl Binder<'_> {
     pub(crate) fn expr(&mut self, expr: &Expr) -> Result<Typed> {
         match expr {
             Expr::Constant(constant, position) => self.typing().constant(constant, *position),
-            Expr::Parameter(name, position) => self.typing().parameter(name, *position),
+            Expr::Parameter(name, position) => self.numbered_value(name, *position),
             Expr::Default(position) => {
                 fail!(position, SYNTAX_ERROR, "DEFAULT is not allowed in this context")
             }

@@ -29,6 +29,7 @@ mod view;
 mod write;
 
 use freshet_catalog::CatalogReads;
+use freshet_catalog::source::Upstreams;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Error, Result, Type, bail};
 
@@ -61,6 +62,8 @@ pub struct Binder<'a> {
     statement_with: StatementWith,
     /// The name of the column of the scalar subquery that was bound last.
     subquery_column: String,
+    /// A stored definition is bound without any.
+    upstreams: Option<&'a dyn Upstreams>,
 }
 
 /// A closed relation with exactly these columns.
@@ -72,6 +75,7 @@ pub struct BoundQuery {
 impl<'a> Binder<'a> {
     pub fn new(context: &'a BindContext<'a>, parameters: Option<&[Type]>) -> Binder<'a> {
         let mut binder = Binder::over(Resolver::new(context));
+        binder.upstreams = Some(context.upstreams);
         binder.parameters.types = parameters.map(<[Type]>::to_vec);
         binder
     }
@@ -79,7 +83,16 @@ impl<'a> Binder<'a> {
     fn over(names: Resolver<'a>) -> Binder<'a> {
         let (parameters, scopes, planner, ctes, statement_with, subquery_column) =
             Default::default();
-        Binder { names, parameters, scopes, planner, ctes, statement_with, subquery_column }
+        Binder {
+            names,
+            parameters,
+            scopes,
+            planner,
+            ctes,
+            statement_with,
+            subquery_column,
+            upstreams: None,
+        }
     }
 
     pub fn typing(&mut self) -> Typing<'_, 'a> {

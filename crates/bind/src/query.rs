@@ -11,6 +11,7 @@ pub mod json_record;
 pub mod ordering;
 mod select;
 mod set_operation;
+mod stage;
 mod table_function;
 
 use std::sync::Arc;

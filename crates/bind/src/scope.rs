@@ -57,6 +57,8 @@ pub(crate) struct Range {
     pub optional: bool,
     /// A column that is NULL only then.
     pub witness: Option<SlotId>,
+    /// Only a stage has any. `*` leaves them out.
+    pub metadata: Vec<Field>,
 }
 
 /// A named value: a column of a range, or of a query's result.

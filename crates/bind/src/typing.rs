@@ -75,9 +75,19 @@ pub(crate) struct Parameters {
     pub types: Option<Vec<Type>>,
     /// In a load, each mention of `$n` is a parameter with a type of its own. These are their fields.
     pub fields: Option<Vec<usize>>,
+    /// So is each mention of a field by its name. These are those, with their parameters.
+    pub named_fields: Option<Vec<(String, usize)>>,
 }
 
 impl Parameters {
+    /// `None` anywhere but in a load.
+    pub fn named_field(&mut self, name: &str, position: Position) -> Option<Typed> {
+        let (fields, types) = (self.named_fields.as_mut()?, self.types.as_mut()?);
+        fields.push((name.to_owned(), types.len()));
+        types.push(Type::Unknown);
+        Some(Typed::new(Scalar::Parameter(types.len() - 1), Type::Unknown, position))
+    }
+
     /// Those that have got no type are `Type::Unknown`.
     pub fn types(&self) -> &[Type] {
         self.types.as_deref().unwrap_or_default()

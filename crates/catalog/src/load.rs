@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use freshet_expr::Mfp;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Charset, Column, Error, Result, ShardId};
+use freshet_repr::{Charset, Column, Error, ObjectId, Result, ShardId};
 
 use crate::Object;
-use crate::stage::{FileFormat, Location, Wanted};
+use crate::stage::{FileChoice, FileFormat, Location, Wanted};
 
 #[derive(Clone, Debug)]
 pub struct Load {
@@ -17,7 +17,19 @@ pub struct Load {
     pub wanted: Wanted,
     /// From the wanted values to the visible columns of the new row.
     pub complete: Mfp,
+    /// Whether `complete` reads the metadata too, after those values.
+    pub has_metadata: bool,
+    pub on_conflict: Option<LoadConflict>,
     pub options: LoadOptions,
+}
+
+/// The `ON CONFLICT` of a load.
+#[derive(Clone, Debug)]
+pub struct LoadConflict {
+    pub arbiters: Vec<ObjectId>,
+    pub has_target: bool,
+    /// From the existing row and the proposed one to the row that stays. `None` is `DO NOTHING`.
+    pub update: Option<Mfp>,
 }
 
 impl Load {
@@ -30,8 +42,7 @@ impl Load {
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
-    pub files: Option<Vec<String>>,
-    pub pattern: Option<String>,
+    pub choice: FileChoice,
     pub force: bool,
     pub purge: bool,
     pub max_files: Option<u64>,

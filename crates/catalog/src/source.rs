@@ -8,6 +8,7 @@ use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, ShardId, Time, Type};
 
 pub use self::replica::*;
+use crate::stage;
 use crate::{Access, Catalog, Item, Needs, Object, Privileges};
 
 /// What a table is to the source that writes it.
@@ -212,6 +213,14 @@ pub trait Upstreams {
 
     /// Fails unless a stage may have this URL.
     fn check_stage(&self, url: &str) -> Result<()>;
+
+    /// The columns of the first of these files. `format` gets what else they depend on.
+    fn file_columns(
+        &self,
+        from: &stage::Location,
+        choice: &stage::FileChoice,
+        format: &mut stage::FileFormat,
+    ) -> Result<stage::Wanted>;
 
     /// `format` with the newest schema of a subject. The columns of a change are those of its rows.
     fn latest_encoding(

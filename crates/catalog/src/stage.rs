@@ -1,6 +1,7 @@
 //! Stages, and how their files are read and written.
 
-use freshet_repr::{Column, Error, ObjectId, Result, bail};
+use freshet_repr::{Column, Error, ObjectId, Result, Type, bail};
+use serde::{Deserialize, Serialize};
 
 use crate::Access;
 
@@ -13,12 +14,13 @@ pub struct Stage {
 /// The files of a stage whose paths start with `prefix`.
 #[derive(Clone, Debug)]
 pub struct Location {
+    pub stage: ObjectId,
     pub url: String,
     pub access: Access,
     pub prefix: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileKind {
     #[default]
     Csv,
@@ -26,14 +28,14 @@ pub enum FileKind {
     Parquet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Compression {
     None,
     Gzip,
     Zstd,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DateOrder {
     Dmy,
     Mdy,
@@ -41,7 +43,7 @@ pub enum DateOrder {
 }
 
 /// What is `None` was not said. It is then found out, or an error where that would be a guess.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileFormat {
     pub kind: FileKind,
     pub header: Option<bool>,
@@ -63,13 +65,53 @@ pub struct FileFormat {
 }
 
 /// The values that a load takes from each row of a file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Wanted {
     pub columns: Vec<Column>,
     /// The field of each, from 0, if they are given as `$1`, `$2` and so on.
     pub places: Option<Vec<usize>>,
     /// Whether the statement lists them, so that a file may name others too.
     pub are_listed: bool,
+    /// Whether they are those that the first file has.
+    pub are_inferred: bool,
+}
+
+/// Which of the files of a location a statement reads.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FileChoice {
+    pub files: Option<Vec<String>>,
+    pub pattern: Option<String>,
+}
+
+/// What each row of a file has besides its values: the file's path within the stage, and the line.
+pub fn metadata_columns() -> [Column; 2] {
+    [
+        Column::new("metadata$filename", Type::Text),
+        Column::new("metadata$file_row_number", Type::Int8),
+    ]
+}
+
+/// A stage in the `FROM` of a query. Its rows have the wanted values, and then the metadata.
+///
+/// A plan carries it as text, the argument of a table function. `EXPLAIN` shows that, so it has
+/// nothing of the stage's connection.
+#[derive(Serialize, Deserialize)]
+pub struct StageScan {
+    pub stage: ObjectId,
+    pub prefix: String,
+    pub choice: FileChoice,
+    pub format: FileFormat,
+    pub wanted: Wanted,
+}
+
+impl StageScan {
+    pub fn to_text(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(Error::internal)
+    }
+
+    pub fn from_text(text: &str) -> Result<StageScan> {
+        serde_json::from_str(text).map_err(Error::internal)
+    }
 }
 
 /// A path within a stage must not lead out of it.
@@ -87,6 +129,6 @@ impl crate::Catalog {
         };
         let access = connection.map(|id| self.access(id)).transpose()?.unwrap_or_default();
         let prefix = prefix.trim_start_matches('/').to_owned();
-        check_path(&prefix).map(|()| Location { url: url.clone(), access, prefix })
+        check_path(&prefix).map(|()| Location { stage: stage.id, url: url.clone(), access, prefix })
     }
 }

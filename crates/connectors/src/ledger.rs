@@ -5,6 +5,8 @@
 //! | -1           | empty                 | a [`Note`]  | JSON                             |
 //! | -2           | a partition's number  | an offset   | a row: reason, key and value     |
 //! | -3           | a file's location     | 0           | JSON: its record in a table's history |
+//! | -8           | a reader's own        | 0           | one of its [`bookmarks`](crate::bookmarks) |
+//! | -9           | a file's location     | a line      | JSON: why a load has rejected it |
 //! | -16          | a second              | a row id    | the ids of the rows whose records have that timestamp |
 //! | 0 and above: a group of rows | a row's stored key, or the digest of its identity | 0, or its row id | empty |
 //!

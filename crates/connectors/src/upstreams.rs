@@ -4,6 +4,7 @@ use std::path::Path;
 
 use freshet_catalog::Access;
 use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams, Wanted};
+use freshet_catalog::stage::{self, FileChoice, FileFormat, Location};
 use freshet_repr::{Interrupt, Result};
 
 use crate::{files, generator, kafka, postgres};
@@ -11,6 +12,7 @@ use crate::{files, generator, kafka, postgres};
 pub struct Inquirer<'a> {
     pub interrupt: &'a Interrupt,
     pub file_root: Option<&'a Path>,
+    pub scratch_folder: &'a Path,
 }
 
 impl Upstreams for Inquirer<'_> {
@@ -31,6 +33,16 @@ impl Upstreams for Inquirer<'_> {
 
     fn check_stage(&self, url: &str) -> Result<()> {
         files::Address::of(url, self.file_root).map(drop)
+    }
+
+    fn file_columns(
+        &self,
+        from: &Location,
+        choice: &FileChoice,
+        format: &mut FileFormat,
+    ) -> Result<stage::Wanted> {
+        let Inquirer { interrupt, file_root: root, scratch_folder } = *self;
+        files::Stages { root, scratch_folder, interrupt }.describe(from, choice, format)
     }
 
     fn latest_encoding(

@@ -117,9 +117,10 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         Ddl::CreateIndex(it) => (index::create(draft, std::slice::from_ref(it)), "CREATE INDEX"),
         Ddl::CreateIndexes(it) => (index::create(draft, it), "CREATE INDEXES"),
         Ddl::CopyIndex(it) => (index::copy(draft, it), "CREATE INDEX"),
-        Ddl::CreateExtension(name, schema, version) => {
-            (extension::create(draft, name, schema.as_ref(), version.as_deref()), "CREATE EXTENSION")
-        }
+        Ddl::CreateExtension(name, schema, version) => (
+            extension::create(draft, name, schema.as_ref(), version.as_deref()),
+            "CREATE EXTENSION",
+        ),
         Ddl::CreateEnum { name, labels } => (enum_type::create(draft, name, labels), "CREATE TYPE"),
         Ddl::CreateSecret(name, value) => (secret::create(draft, name, value), "CREATE SECRET"),
         Ddl::CreateCluster(name, it) => (cluster::create(draft, name, it), "CREATE CLUSTER"),

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use freshet_bind::{AlterStep, BindContext, Command};
 use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams, Wanted};
+use freshet_catalog::stage;
 use freshet_catalog::{Access, Catalog, Operation, builtin};
 use freshet_expr::FixedContext;
 use freshet_repr::{Result, SqlState};
@@ -235,6 +236,15 @@ fn long_lists_are_not_deep() {
 struct Unreachable;
 
 impl Upstreams for Unreachable {
+    fn file_columns(
+        &self,
+        _: &stage::Location,
+        _: &stage::FileChoice,
+        _: &mut stage::FileFormat,
+    ) -> Result<stage::Wanted> {
+        freshet_repr::bail!(CONNECTION_FAILURE, "binding alone calls nobody")
+    }
+
     fn check_stage(&self, _: &str) -> freshet_repr::Result<()> {
         Ok(())
     }

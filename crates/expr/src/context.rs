@@ -4,6 +4,7 @@ use freshet_repr::codec::TextContext;
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{Error, Registry, Result, TimeZone};
 
+use crate::table::Rows;
 use crate::{LockRequest, SequenceCall, SystemCatalog};
 
 /// The session, as functions see it. Dataflows have none, and answer only for the time zone.
@@ -77,6 +78,11 @@ pub trait Context {
 
     fn sequence(&self, _call: SequenceCall) -> Result<i64> {
         Err(no_session())
+    }
+
+    /// The rows of the files that the binder has described so.
+    fn stage_rows(&self, _scan: &str) -> Result<Rows> {
+        Err(Error::unsupported("reading a stage from this expression"))
     }
 
     /// Fails once the statement should stop. Functions that can run long poll it.

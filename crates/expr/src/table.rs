@@ -14,6 +14,12 @@ pub type Rows = Box<dyn Iterator<Item = Result<Row>>>;
 pub struct TableFunction(pub(crate) Function);
 
 impl TableFunction {
+    /// It takes the argument of [`Context::stage_rows`], whose rows have these columns.
+    pub fn stage_rows(columns: Vec<Column>) -> TableFunction {
+        let returns = Type::Record(columns.into());
+        TableFunction(Function::builtin("stage_rows", vec![Type::Text], returns, Vec::new()))
+    }
+
     /// The output columns. A lone column that PostgreSQL names after the alias has an empty name.
     pub fn columns(&self) -> Vec<Column> {
         match (&self.declaration().body, self.returns()) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use freshet_bind::{BindContext, Bound};
 use freshet_catalog::Privileges;
+use freshet_catalog::stage::StageScan;
 use freshet_connectors::Inquirer;
 use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
 use freshet_repr::codec::{TextContext, TextSettings};
@@ -15,6 +16,7 @@ use freshet_syntax::Statement;
 use freshet_system::SessionCatalog;
 
 use crate::effects::{Effects, MAX_PENDING};
+use crate::load::stages;
 use crate::session::Session;
 use crate::settings::{Settings, find_cluster};
 use crate::signal::check_may_signal;
@@ -104,6 +106,7 @@ impl Session {
             upstreams: &Inquirer {
                 interrupt: &self.interrupt,
                 file_root: self.coordinator.file_root(),
+                scratch_folder: self.coordinator.scratch_folder(),
             },
             shard_rows: &|shard| self.coordinator.shard_rows(shard),
         };
@@ -130,6 +133,23 @@ impl Context for StatementContext {
 
     fn read_timestamp(&self) -> Result<i64> {
         Ok(self.read_timestamp)
+    }
+
+    fn stage_rows(
+        &self,
+        scan: &str,
+    ) -> Result<Box<dyn Iterator<Item = Result<freshet_repr::Row>>>> {
+        let (scan, session) = (StageScan::from_text(scan)?, &*self.session);
+        let stage = session
+            .catalog
+            .get(scan.stage)
+            .ok_or_else(|| error!(UNDEFINED_OBJECT, "the stage has been dropped"))?;
+        let from = session.catalog.location(stage, &scan.prefix)?;
+        stages(&session.coordinator, &session.interrupt).scan(
+            &from,
+            scan,
+            session.time_zone.clone(),
+        )
     }
 
     fn setting(&self, name: &str) -> Result<Option<String>> {

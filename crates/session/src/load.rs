@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use freshet_catalog::load::{Load, OnError};
 use freshet_connectors::files::{
-    Destination, Insert, LoadObserver, LoadProgress, Purge, Record, Stages,
+    Destination, Insert, LoadObserver, LoadProgress, Purge, Record, Rejections, Stages,
 };
 use freshet_coordinator::Coordinator;
 use freshet_expr::{AdvisoryLock, LockKey, LockRequest};
-use freshet_repr::{Error, Interrupt, Result, Row, ShardId, error};
+use freshet_repr::{Arena, Error, Interrupt, Result, Row, ShardId, error};
+use freshet_table::Upsert;
 
 use crate::client::Severity;
 use crate::dispatch::Caller;
@@ -79,17 +80,36 @@ impl Destination for LoadedTable<'_> {
     fn load_file(&mut self, fill: &mut dyn FnMut(Insert<'_>) -> Result<()>) -> Result<()> {
         let goes_on = self.load.options.on_error != OnError::Abort;
         self.before_file = goes_on.then(|| self.transaction.savepoint());
-        self.transaction
-            .workspace(self.session_context)
-            .load(&self.load.table, |inserter| fill(&mut |row| inserter.insert(row, goes_on)))
+        let (conflict, context) = (self.load.on_conflict.as_ref(), &*self.session_context.context);
+        let update = conflict.and_then(|it| it.update.as_ref()).map(|update| {
+            |pair: &Row| update.eval(&mut pair.iter().collect(), &Arena::new(), context)
+        });
+        let upsert = conflict.map(|conflict| Upsert {
+            arbiters: &conflict.arbiters,
+            has_target: conflict.has_target,
+            update: update.as_ref().map(|update| update as _),
+        });
+        self.transaction.workspace(self.session_context).load(&self.load.table, |inserter| {
+            fill(&mut |row| match &upsert {
+                Some(upsert) => inserter.upsert(row, upsert, goes_on),
+                None => Ok(inserter.insert(row, goes_on)?.map_or(Ok(true), Err)),
+            })
+        })
     }
 
     fn undo_file(&mut self) {
         self.before_file.take().inspect(|before| self.transaction.rollback_to(before));
     }
 
-    fn finish(&mut self, records: &[(ShardId, Record)], purge: Option<Purge>) -> Result<()> {
+    fn finish(
+        &mut self,
+        records: &[(ShardId, Record)],
+        rejections: Rejections<'_>,
+        purge: Option<Purge>,
+    ) -> Result<()> {
         self.transaction.record_files(records)?;
+        let table = Load::shard_of(&self.load.table)?;
+        self.transaction.record_rejections(table, rejections, &self.session_context.interrupt)?;
         purge.into_iter().for_each(|purge| self.transaction.purge_after_commit(purge));
         Ok(())
     }

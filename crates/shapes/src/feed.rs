@@ -47,7 +47,8 @@ pub struct Feed {
     time: AtomicU64,
     /// That of the last update.
     changed_at: AtomicU64,
-    /// At the earliest time that a bookmark of its shapes may have.
+    /// At the earliest time that a bookmark of its shapes may have. It outlasts the subscription,
+    /// which for a view ends while the server shuts down.
     replayable: Mutex<Hold>,
     state: Mutex<State>,
 }
@@ -212,7 +213,6 @@ impl Feed {
         if let Err(error) = &advanced {
             state.subscription = Err(error.clone());
             state.hold.advance(Time::MAX);
-            self.replayable.lock().advance(Time::MAX);
             state.members.drain().for_each(|(_, member)| member.log.close());
         }
         advanced.map(|()| state.hold.time())

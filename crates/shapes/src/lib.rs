@@ -235,7 +235,11 @@ impl Shapes {
             cluster: session_context.cluster,
             context: &*session_context.context,
             new_id: &|| self.coordinator.new_id(),
-            upstreams: &Inquirer { interrupt: &session_context.interrupt, file_root: None },
+            upstreams: &Inquirer {
+                interrupt: &session_context.interrupt,
+                file_root: None,
+                scratch_folder: self.coordinator.scratch_folder(),
+            },
             shard_rows: &|_| None,
         };
         let bound = bind_shape(text, &context)?;

@@ -3,11 +3,14 @@
 
 use freshet_catalog::builtin::{self, FRESHET_CATALOG};
 use freshet_catalog::{Item, Object, Privileges};
-use freshet_connectors::files::Record;
-use freshet_repr::{Datum, Result};
+use freshet_connectors::files::{Record, RejectedRow};
+use freshet_repr::{Datum, Result, bail, memory};
 
 use crate::SessionCatalog;
 use crate::declaration::{Declaration, relations};
+
+/// The rejected rows of a table that one query may hold.
+const MAX_REJECTED_BYTES: usize = 1 << 30;
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, FRESHET_CATALOG, session, object;
@@ -34,10 +37,58 @@ pub fn declare(list: &mut Vec<Declaration>) {
             errors_seen: int8 = file.errors,
             endpoint: text = file.endpoint,
         }
+        view 15130 rejected_rows of Objects [table_name] for (location, row) in (session.rejected_rows(object)?) {
+            schema: text = session.schema_name(object),
+            table_name: text = object.name,
+            location: text = location,
+            line: int8 = row.line,
+            sqlstate: text = row.state,
+            reason: text = row.reason,
+            content: text = row.content,
+            is_file_loaded: bool = row.is_file_loaded,
+            rejected_at: timestamptz = Datum::Timestamp(row.rejected_at),
+        }
     }
 }
 
 impl SessionCatalog {
+    /// Each with the location of its file. They quote it, so it takes the right to read its stage.
+    fn rejected_rows(&self, object: &Object) -> Result<Vec<(String, RejectedRow)>> {
+        let (authority, snapshot) = (self.authority(), self.coordinator.snapshot());
+        let (Item::Table(table), Some(ledger)) = (&object.item, snapshot.shard(builtin::LEDGER))
+        else {
+            return Ok(Vec::new());
+        };
+        if !authority.may(Privileges::SELECT | Privileges::INSERT, object) {
+            return Ok(Vec::new());
+        }
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        RejectedRow::visit(ledger, table.durable.shard, snapshot.time(), |location, row| {
+            self.interrupt.check()?;
+            let stage = self.catalog.get(row.stage);
+            if stage
+                .map_or(authority.is_superuser, |stage| authority.may(Privileges::SELECT, stage))
+            {
+                bytes += 256
+                    + location.len()
+                    + row.reason.len()
+                    + row.content.as_ref().map_or(0, String::len);
+                if bytes > MAX_REJECTED_BYTES {
+                    bail!(
+                        OUT_OF_MEMORY,
+                        "out of memory: \"{}\" has too many rejected rows to list",
+                        object.name
+                    );
+                }
+                // They are copied into rows.
+                memory::check_growth(2 * bytes)?;
+                rows.push((location, row));
+            }
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
     fn loaded_files(&self, object: &Object) -> Result<Vec<Record>> {
         let Item::Table(table) = &object.item else { return Ok(Vec::new()) };
         if !self.authority().may(Privileges::SELECT | Privileges::INSERT, object) {

@@ -50,6 +50,22 @@ impl Inserter<'_> {
         }
         self.writer.check_memory(&self.checks).map(|()| None)
     }
+
+    /// The inner result says whether it wrote a row, or why the table refuses it. Unlike one `INSERT`,
+    /// a load may change a row again.
+    pub fn upsert(&mut self, row: Row, upsert: &Upsert<'_>, goes_on: bool) -> Result<Result<bool>> {
+        let Inserter { writer, checks } = self;
+        let decision = upsert.decide(writer, row, checks).and_then(|decision| {
+            decision.iter().filter(|_| goes_on).try_for_each(|it| it.check_keys(writer))?;
+            Ok(decision)
+        });
+        match decision {
+            Ok(Some(decision)) => decision.write(writer, checks)?,
+            Ok(None) => return Ok(Ok(false)),
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        writer.check_memory(checks).map(|()| Ok(true))
+    }
 }
 
 impl Workspace<'_> {
@@ -71,8 +87,8 @@ impl Workspace<'_> {
             let row = row?;
             let shown = match &action {
                 RowAction::Insert(Some(upsert)) => {
-                    let Some(new) = upsert.apply(&mut writer, row, checks)? else { continue };
-                    Some(new)
+                    let Some(decision) = upsert.decide(&mut writer, row, checks)? else { continue };
+                    Some(decision.write(&mut writer, checks)?)
                 }
                 RowAction::Insert(None) => {
                     let new = writer.complete(row)?;

@@ -17,14 +17,39 @@ pub struct Upsert<'a> {
     pub update: Option<Resolution<'a>>,
 }
 
+/// What an upsert is going to write.
+pub(crate) struct Decision {
+    /// The stored row that gives way.
+    old: Option<Row>,
+    new: Row,
+}
+
+impl Decision {
+    /// Fails if one of its keys is taken, before anything is written.
+    pub fn check_keys(&self, writer: &mut TableWriter<'_>) -> Result<()> {
+        match &self.old {
+            Some(old) => writer.check_changed_keys(old, &self.new),
+            None => writer.check_keys(&self.new),
+        }
+    }
+
+    /// Returns the new row.
+    pub fn write(self, writer: &mut TableWriter<'_>, checks: &mut StatementChecks) -> Result<Row> {
+        let Decision { old, new } = self;
+        let Some(old) = old else { return writer.insert(new.clone(), checks).map(|()| new) };
+        writer.replace(old.as_ref(), Some(new.clone()), checks)?;
+        writer.move_rows().map(|()| new)
+    }
+}
+
 impl Upsert<'_> {
-    /// Returns the row that it wrote, if any.
-    pub(crate) fn apply(
+    /// `None` if the table stays as it is.
+    pub(crate) fn decide(
         &self,
         writer: &mut TableWriter<'_>,
         proposed: Row,
-        checks: &mut StatementChecks,
-    ) -> Result<Option<Row>> {
+        checks: &StatementChecks,
+    ) -> Result<Option<Decision>> {
         let proposed = writer.complete(proposed)?;
         for (arbiter, key) in self.keys(writer, &proposed)? {
             let Some(update) = self.update else {
@@ -53,8 +78,7 @@ impl Upsert<'_> {
                 return Err(error!(FEATURE_NOT_SUPPORTED, "invalid ON UPDATE specification")
                     .with_detail("The result tuple would appear in a different partition than the original tuple."));
             }
-            writer.replace(old.as_ref(), Some(new.clone()), checks)?;
-            return writer.move_rows().map(|()| Some(new));
+            return Ok(Some(Decision { old: Some(old), new }));
         }
         if !self.has_target
             && let Some(Err(error)) =
@@ -62,7 +86,7 @@ impl Upsert<'_> {
         {
             return if error.state == SqlState::UNIQUE_VIOLATION { Ok(None) } else { Err(error) };
         }
-        writer.insert(proposed.clone(), checks).map(|()| Some(proposed))
+        Ok(Some(Decision { old: None, new: proposed }))
     }
 
     /// The key of `row` under each arbiter that applies to it.

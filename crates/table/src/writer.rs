@@ -163,6 +163,33 @@ impl<'a> TableWriter<'a> {
         self.refuse(taken)
     }
 
+    /// As [`TableWriter::check_keys`] for a row that replaces the stored one `old`, but without the
+    /// keys that only its partition has.
+    pub fn check_changed_keys(&mut self, old: &Row, new: &Row) -> Result<()> {
+        let before = Vec::from_iter(old.iter());
+        let after = Vec::from_iter(new.iter().chain(old.iter().skip(self.table.columns.len())));
+        if let TableKey::Primary { columns } = &self.table.key
+            && columns.iter().any(|column| before[*column] != after[*column])
+            && self.stored.rows.is_taken(new)?
+        {
+            return Err(self.violations.duplicate_row(new.as_ref()));
+        }
+        for index in &mut self.stored.indexes {
+            let Some(entry) = index.entries.of(&after)? else { continue };
+            let is_same = |key: Row| key.iter().eq(index.entries.split(&entry).0.iter());
+            if !index.entries.key_of(&before)?.is_some_and(is_same)
+                && index.writer.is_taken(&entry)?
+            {
+                return Err(self.violations.duplicate_key(
+                    &index.entries.constraint,
+                    entry.as_ref(),
+                    false,
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// The row that is stored under these values. It is first looked for in the leaf that would
     /// have a row `like` it.
     pub fn row(&mut self, key: RowRef<'_>, like: Option<&Row>) -> Result<Option<Row>> {

@@ -170,3 +170,64 @@ fn arrow_reads_what_is_unloaded_with_its_types() {
         assert_eq!(it.client.error_state(&sql), "22000", "{values}");
     }
 }
+
+#[test]
+fn a_table_is_created_from_files() {
+    let mut it = Staged::start("SET TimeZone = 'UTC'");
+    arrow(
+        &it,
+        "from decimal import Decimal
+         columns = {'Id': (1, pa.int64()), 'small': (-2, pa.int8()), 'wide': (2**32 - 1, pa.uint32()), 'huge': (2**64 - 1, pa.uint64())}
+         columns |= {'ratio': (0.1, pa.float32()), 'price': (Decimal('1.50'), pa.decimal128(9, 2)), 'ok': (True, pa.bool_())}
+         columns |= {'name': ('é', pa.string()), 'raw': (b'\\xff', pa.binary()), 'day': (date(2024, 2, 29), pa.date32())}
+         columns |= {'local': (datetime(2024, 1, 1, 12), pa.timestamp('ms')), 'at': (datetime(2024, 1, 1, 12), pa.timestamp('us', 'UTC'))}
+         columns |= {'span': (timedelta(seconds=90), pa.duration('s')), 'tags': (['a', None], pa.list_(pa.string()))}
+         columns |= {'ragged': ([[1], [2, 3]], pa.list_(pa.list_(pa.int32()))), 'pair': ({'x': 1}, pa.struct({'x': pa.int32()})), 'none': (None, pa.null())}
+         table = pa.table({name: pa.array([value], ty) for name, (value, ty) in columns.items()})
+         pq.write_table(table, 'a.parquet')
+         pq.write_table(table.select(table.column_names[::-1]), 'b.parquet')
+         pq.write_table(pa.table({'x': pa.array([Decimal('1.5')])}), 'x1')
+         pq.write_table(pa.table({'x': pa.array([Decimal('1.25')])}), 'x2')",
+    );
+    it.client.run("CREATE TABLE one AS SELECT * FROM @s/a.parquet");
+    assert_eq!(
+        it.client.row(
+            "SELECT string_agg(attname || ' ' || format_type(atttypid, atttypmod), ', ' ORDER BY attnum)
+             FROM pg_attribute WHERE attrelid = 'one'::regclass AND attnum > 0"
+        ),
+        "Id bigint, small smallint, wide bigint, huge numeric(20,0), ratio real, price numeric(9,2), ok boolean, \
+         name text, raw bytea, day date, local timestamp without time zone, at timestamp with time zone, \
+         span interval, tags text[], ragged jsonb, pair jsonb, none text"
+    );
+    let row = "1|-2|4294967295|18446744073709551615|0.1|1.50|t|é|\\xff|2024-02-29|2024-01-01 12:00:00|\
+               2024-01-01 12:00:00+00|00:01:30|{a,NULL}|[[1], [2, 3]]|{\"x\": 1}|NULL";
+    assert_eq!(it.client.rows("TABLE one"), [row]);
+
+    let both = "@s (FILE_FORMAT => 'parquet', PATTERN => '.*[.]parquet')";
+    it.client.run(&format!("CREATE TABLE two AS SELECT metadata$filename AS file, * FROM {both}"));
+    assert_eq!(
+        it.client.sorted_rows("TABLE two"),
+        [format!("a.parquet|{row}"), format!("b.parquet|{row}")]
+    );
+    it.client.run(&format!("CREATE TABLE t AS SELECT * FROM {both} WITH NO DATA"));
+    assert_eq!(it.load("@s/b.parquet"), ["b.parquet loaded 1"]);
+    assert_eq!(it.client.rows("TABLE t"), [row]);
+
+    let scales = "SELECT * FROM @s/x (FILE_FORMAT => 'parquet')";
+    assert_eq!(it.client.error_state(scales), "42804");
+    assert_eq!(it.client.rows(&format!("{scales} AS f (x numeric)")), ["1.5", "1.25"]);
+}
+
+#[test]
+fn citext_goes_through_files_as_text() {
+    let mut it = Staged::start(
+        "CREATE TABLE t (name citext, names citext[]); INSERT INTO t VALUES ('Ann', '{B,c}')",
+    );
+    for kind in ["CSV", "NDJSON", "PARQUET"] {
+        let format = format!("FILE_FORMAT = (TYPE = {kind})");
+        it.client.run(&format!(
+            "COPY INTO @s/{kind}/ FROM t {format}; TRUNCATE t; COPY INTO t FROM @s/{kind}/ {format}"
+        ));
+        assert_eq!(it.client.row("SELECT * FROM t WHERE name = 'ANN'"), "Ann|{B,c}");
+    }
+}

@@ -89,7 +89,7 @@ fn a_copy_of_the_folder_sends_back_the_clients_that_are_ahead_of_it() {
     let mut server = Server::with_flags(&flags);
     server.connect().run("CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1)");
     let [mut behind, mut first, mut second] = [(); 3].map(|()| follow(&server, &[("table", "t")]));
-    server.connect().run("BACKUP 'one'");
+    server.connect().run("BACKUP TO 'one'");
     server.kill();
     let copy = tempfile::tempdir().unwrap();
     let copied = std::process::Command::new("cp")

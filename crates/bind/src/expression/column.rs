@@ -64,6 +64,22 @@ impl Binder<'_> {
         Ok(found.is_some_and(|(depth, index)| !self.scopes.levels[depth].ranges[index].is_scalar))
     }
 
+    /// `$n` is a parameter, but in a query that reads a stage it is a column of the files.
+    pub(crate) fn numbered_value(&mut self, name: &str, position: Position) -> Result<Typed> {
+        let ranges = self.scopes.levels.last().map_or(&[][..], |level| level.visible());
+        let mut stages = ranges.iter().filter(|range| !range.metadata.is_empty());
+        let Some(stage) = stages.next() else { return self.typing().parameter(name, position) };
+        if stages.next().is_some() {
+            fail!(position, AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous");
+        }
+        let index = name[1..].parse::<usize>().ok().and_then(|number| number.checked_sub(1));
+        let Some(field) = index.and_then(|index| stage.columns.get(index)).cloned() else {
+            let count = stage.columns.len();
+            fail!(position, UNDEFINED_COLUMN, "the files have {count} columns, and so no {name}");
+        };
+        Ok(self.read(self.scopes.depth(), &field.value, position))
+    }
+
     /// `column`, `table.column` and so on; a bare name may also be a whole row.
     pub(crate) fn column_reference(&mut self, written: &ObjectName) -> Result<Typed> {
         let (name, position) = (written.bare(), written.position());
@@ -100,6 +116,9 @@ impl Binder<'_> {
                 [value] => return Ok(self.read(depth, value, position)),
                 _ => return Err(position.mark(ambiguous_column(name))),
             }
+        }
+        if let Some(field) = self.parameters.named_field(name, position) {
+            return Ok(field);
         }
         if self.find_range(written)?.is_some() {
             return self.whole_row(written);

@@ -86,6 +86,9 @@ impl Binder<'_> {
             FromItem::Functions { calls, has_ordinality, alias } => {
                 self.function_range(calls, *has_ordinality, alias.as_ref())
             }
+            FromItem::Stage { path, options, alias } => {
+                self.stage_range(path, options, alias.as_ref())
+            }
             FromItem::Join(join) => {
                 let first = self.scopes.level().ranges.len();
                 let rows = self.joined(join)?;

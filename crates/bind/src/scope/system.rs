@@ -1,4 +1,4 @@
-//! The column that every table has without declaring it.
+//! The columns that every table or stage has without declaring them.
 
 use std::rc::Rc;
 
@@ -16,6 +16,9 @@ impl Range {
     /// The value of the system column `name`, if the range has one. Of PostgreSQL's there is only
     /// `tableoid`.
     pub fn system_column(&self, name: &str, position: Position) -> Option<Result<Typed>> {
+        if let Some(field) = self.metadata.iter().find(|it| it.name == name) {
+            return Some(Ok(Typed { position, ..field.value.clone() }));
+        }
         let object = self.object.as_ref().filter(|_| name == "tableoid")?;
         if matches!(object.item, Item::View(_)) {
             return None;

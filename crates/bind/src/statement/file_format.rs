@@ -1,9 +1,11 @@
-//! The options of `COPY INTO`.
+//! The options of `COPY INTO`, and of a stage in `FROM`.
 
 use freshet_catalog::load::{LoadOptions, OnChange, OnError};
-use freshet_catalog::stage::{Compression, DateOrder, FileFormat, FileKind, Wanted, check_path};
+use freshet_catalog::stage::{
+    Compression, DateOrder, FileChoice, FileFormat, FileKind, Wanted, check_path,
+};
 use freshet_repr::{Error, Result, bail, error};
-use freshet_syntax::tree::{NamedOption, OptionValue, locate};
+use freshet_syntax::tree::{NamedOption, OptionValue, StagePath, locate};
 
 use crate::object::{column_numbers, repeated_column};
 
@@ -34,12 +36,22 @@ fn byte(option: &NamedOption) -> Result<u8> {
     }
 }
 
-pub(super) fn file_format(written: &[NamedOption], is_read: bool) -> Result<FileFormat> {
+/// A path that names a Parquet file needs no `TYPE`.
+pub(crate) fn reading_format(path: &StagePath, written: &[NamedOption]) -> Result<FileFormat> {
+    let usual = if path.prefix.ends_with(".parquet") { FileKind::Parquet } else { FileKind::Csv };
+    file_format(written, usual, true)
+}
+
+pub(super) fn writing_format(written: &[NamedOption]) -> Result<FileFormat> {
+    file_format(written, FileKind::Csv, false)
+}
+
+fn file_format(written: &[NamedOption], usual: FileKind, is_read: bool) -> Result<FileFormat> {
     use FileKind::{Csv, Ndjson, Parquet};
     let kind = written.iter().find(|option| option.name.value == "type");
     let kind = kind.map(|it| choice(it, &[("CSV", Csv), ("NDJSON", Ndjson), ("PARQUET", Parquet)]));
     let mut format = FileFormat {
-        kind: kind.transpose()?.unwrap_or_default(),
+        kind: kind.transpose()?.unwrap_or(usual),
         quote: Some(b'"'),
         ..FileFormat::default()
     };
@@ -121,7 +133,7 @@ fn forced_columns(option: &NamedOption, wanted: &Wanted) -> Result<Vec<usize>> {
 }
 
 /// The options whose meaning depends on what is taken from a file.
-pub(super) fn apply_to_columns(
+pub(crate) fn apply_to_columns(
     format: &mut FileFormat,
     written: &[NamedOption],
     wanted: &Wanted,
@@ -142,17 +154,29 @@ pub(super) fn apply_to_columns(
     Ok(())
 }
 
+fn add_to_choice(choice: &mut FileChoice, option: &NamedOption) -> Result<()> {
+    match (&*option.name.value, &option.value) {
+        ("files", OptionValue::Names(names)) => {
+            let checked =
+                names.iter().map(|name| check_path(&name.value).map(|()| name.value.clone()));
+            choice.files = Some(checked.collect::<Result<_>>()?);
+        }
+        ("files", _) => return Err(invalid(option, "It is a list of names in parentheses.")),
+        ("pattern", _) => choice.pattern = Some(option.text()?.to_owned()),
+        _ => return Err(option.unrecognized()),
+    }
+    Ok(())
+}
+
+pub(crate) fn file_choice(written: &[NamedOption]) -> Result<FileChoice> {
+    let mut choice = FileChoice::default();
+    written.iter().try_for_each(|option| add_to_choice(&mut choice, option)).map(|()| choice)
+}
+
 pub(super) fn load_options(written: &[NamedOption]) -> Result<LoadOptions> {
     let mut options = LoadOptions::default();
     for option in written {
         match (&*option.name.value, &option.value) {
-            ("files", OptionValue::Names(names)) => {
-                let checked =
-                    names.iter().map(|name| check_path(&name.value).map(|()| name.value.clone()));
-                options.files = Some(checked.collect::<Result<_>>()?);
-            }
-            ("files", _) => return Err(invalid(option, "It is a list of names in parentheses.")),
-            ("pattern", _) => options.pattern = Some(option.text()?.to_owned()),
             ("force", _) => options.force = option.boolean()?,
             ("purge", _) => options.purge = option.boolean()?,
             ("max_files", _) => options.max_files = Some(count(option)?),
@@ -173,7 +197,7 @@ pub(super) fn load_options(written: &[NamedOption]) -> Result<LoadOptions> {
                 ];
                 options.on_change = choice(option, &choices)?;
             }
-            _ => return Err(option.unrecognized()),
+            _ => add_to_choice(&mut options.choice, option)?,
         }
     }
     Ok(options)

@@ -1,7 +1,7 @@
 //! Statements to commands. Queries and expressions within them go to [`Binder`].
 
 mod copy;
-mod file_format;
+pub mod file_format;
 mod stage;
 mod subscribe;
 mod upsert;

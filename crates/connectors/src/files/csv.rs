@@ -1,9 +1,11 @@
-//! Records and fields of CSV. Unlike in PostgreSQL's `COPY`, a quote counts only at a field's start,
+//! Records and fields of CSV, in files and topics. Unlike in PostgreSQL's `COPY`, a quote counts only at a field's start,
 //! and one that is not closed at a field's end holds only for its line, so that a stray one never
 //! swallows the lines after it.
 
 use std::borrow::Cow;
 use std::ops::Range;
+
+use freshet_repr::{Result, bail, codec, error};
 
 use super::text::{BLOCK_BYTES, End, first_line, whole_lines};
 
@@ -22,11 +24,11 @@ pub struct Field {
     pub range: Range<usize>,
     pub is_quoted: bool,
     has_escapes: bool,
-    pub flaw: Option<Flaw>,
+    flaw: Option<Flaw>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Flaw {
+enum Flaw {
     /// More follows its closing quote.
     Remainder,
     Unclosed,
@@ -36,6 +38,45 @@ impl Field {
     pub fn is_blank(&self, record: &str) -> bool {
         !self.is_quoted && record[self.range.clone()].trim().is_empty()
     }
+}
+
+pub fn check_quotes(fields: &[Field]) -> Result<()> {
+    match (1..).zip(fields).find_map(|(number, field)| Some((number, field.flaw?))) {
+        None => Ok(()),
+        Some((number, Flaw::Remainder)) => {
+            Err(error!(BAD_COPY_FILE_FORMAT, "field {number} goes on after its closing quote")
+                .with_hint("Set ESCAPE, QUOTE or DELIMITER."))
+        }
+        Some((number, Flaw::Unclosed)) => {
+            Err(error!(BAD_COPY_FILE_FORMAT, "the quote of field {number} is never closed")
+                .with_hint("Set ESCAPE, or QUOTE = '' if the file has no quoting."))
+        }
+    }
+}
+
+/// The fields of a message that is one record, which must have `width` of them. An empty field is NULL
+/// unless it is quoted.
+pub fn read_message(message: &[u8], delimiter: u8, width: usize) -> Result<Vec<Option<String>>> {
+    let dialect = Dialect { delimiter, quote: Some(b'"'), escape: None, is_spaced: false };
+    let record = format!("{}\n", codec::utf8(message)?.trim_start_matches(['\r', '\n']));
+    let (mut fields, mut count) = (Vec::new(), 0);
+    let length = dialect.scan(record.as_bytes(), End::Final, |field| {
+        count += 1;
+        fields.extend((count <= width).then_some(field));
+    });
+    // A topic has none of the options that would help.
+    check_quotes(&fields)
+        .map_err(|cause| freshet_repr::Error::new(cause.state, cause.message.clone()))?;
+    if !record[length.unwrap_or(0)..].trim_ascii().is_empty() {
+        bail!(BAD_COPY_FILE_FORMAT, "the record has more than one line of CSV");
+    } else if count != width {
+        bail!(BAD_COPY_FILE_FORMAT, "the CSV has {count} fields in place of {width}");
+    }
+    let value = |field: &Field| {
+        (field.is_quoted || !field.range.is_empty())
+            .then(|| dialect.text(&record, field).into_owned())
+    };
+    Ok(fields.iter().map(value).collect())
 }
 
 impl Dialect {
@@ -135,5 +176,30 @@ impl Dialect {
             text.push(rest.next_if(is_escaped).unwrap_or(first));
         }
         text.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_one_record() {
+        let read = |text: &str| {
+            let fields = read_message(text.as_bytes(), b';', 2).map_err(|it| it.message.clone())?;
+            Ok::<_, String>(
+                Vec::from_iter(fields.iter().map(|it| it.as_deref().unwrap_or("NULL"))).join("|"),
+            )
+        };
+        for (text, expected) in [
+            ("a,b;c\r\n", Ok("a,b|c")),
+            (";\"\"", Ok("NULL|")),
+            ("\"a;\"\"\nb\";5\" pipe", Ok("a;\"\nb|5\" pipe")),
+            ("a;\"b", Err("the quote of field 2 is never closed")),
+            ("a;b\nc;d", Err("the record has more than one line of CSV")),
+            ("a;b;c", Err("the CSV has 3 fields in place of 2")),
+        ] {
+            assert_eq!(read(text), expected.map(String::from).map_err(String::from), "{text}");
+        }
     }
 }

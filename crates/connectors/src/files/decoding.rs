@@ -1,5 +1,6 @@
 //! From one file to pieces of work that any thread can do.
 
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,28 +9,46 @@ use freshet_catalog::stage::{FileFormat, FileKind, Wanted};
 use freshet_repr::charset::Decoder;
 use freshet_repr::{Result, TimeZone};
 
-use super::Batch;
+use super::csv::Dialect;
 use super::store::from_io;
-use super::text::{Text, decompressed, unreadable};
+use super::text::{End, Text, decompressed, first_line, unreadable};
+use super::{Batch, Original};
 
 /// How the files of one load are read.
 pub struct Reading {
     pub(super) format: FileFormat,
     pub(super) wanted: Wanted,
     pub(super) zone: TimeZone,
+    /// Whether each batch comes with its [`Original`].
+    pub(super) keeps_originals: bool,
     scratch_folder: PathBuf,
 }
 
-pub type Work = Box<dyn FnOnce() -> Batch + Send>;
+pub type Work = Box<dyn FnOnce() -> (Batch, Option<Original>) + Send>;
+
+/// `block` starts with the line `first`. Without a dialect, each row is one line.
+fn original(block: Vec<u8>, first: u64, dialect: Option<Dialect>) -> Original {
+    let (mut reached, mut start) = (first, 0);
+    Box::new(move |line| {
+        while reached < line {
+            (reached, start) = (reached + 1, start + first_line(&block[start..]).unwrap_or(0));
+        }
+        let rest = &block[start..];
+        let length = dialect.map_or_else(|| first_line(rest), |it| it.scan(rest, End::Final, drop));
+        let text = String::from_utf8_lossy(&rest[..length.unwrap_or(rest.len())]);
+        text.trim_end_matches(['\r', '\n']).to_owned()
+    })
+}
 
 impl Reading {
     pub fn new(
         format: FileFormat,
         wanted: Wanted,
         zone: TimeZone,
+        keeps_originals: bool,
         scratch_folder: PathBuf,
     ) -> Result<Arc<Reading>> {
-        let reading = Reading { format, wanted, zone, scratch_folder };
+        let reading = Reading { format, wanted, zone, keeps_originals, scratch_folder };
         // A wrong name fails the statement, even if there is no file to read.
         reading.decoder().map(|_| Arc::new(reading))
     }
@@ -42,6 +61,13 @@ impl Reading {
         Text::open(content, self.decoder()?)
     }
 
+    /// Parquet is read from its end, and the hash must be of what has been read.
+    pub(super) fn local_copy(&self, content: impl Read) -> Result<File> {
+        let mut copy = tempfile::tempfile_in(&self.scratch_folder).map_err(from_io)?;
+        std::io::copy(&mut decompressed(content)?, &mut copy).map_err(unreadable)?;
+        copy.rewind().map(|()| copy).map_err(from_io)
+    }
+
     /// Passes over the rows in the first `known` bytes of text. After an error, `line` is where it arose.
     pub(super) fn divide(
         self: &Arc<Self>,
@@ -51,11 +77,7 @@ impl Reading {
         hand_out: &mut dyn FnMut(Work) -> Result<()>,
     ) -> Result<()> {
         if self.format.kind == FileKind::Parquet {
-            // It is read from its end, and the hash must be of what has been read.
-            let mut copy = tempfile::tempfile_in(&self.scratch_folder).map_err(from_io)?;
-            std::io::copy(&mut decompressed(content)?, &mut copy).map_err(unreadable)?;
-            copy.rewind().map_err(from_io)?;
-            return self.divide_parquet(copy, hand_out);
+            return self.divide_parquet(self.local_copy(content)?, hand_out);
         }
         let mut text = self.text(content)?;
         self.divide_text(&mut text, known, hand_out).inspect_err(|_| *line = Some(text.line))
@@ -86,9 +108,13 @@ impl Reading {
             }
             let (this, layout, line, block) =
                 (Arc::clone(self), layout.clone(), text.line, text.take(length));
-            hand_out(Box::new(move || match layout {
-                Some(layout) => layout.read(&this, line, &block),
-                None => this.read_json(line, &block),
+            hand_out(Box::new(move || {
+                let batch = match &layout {
+                    Some(layout) => layout.read(&this, line, &block),
+                    None => this.read_json(line, &block),
+                };
+                let dialect = layout.map(|it| it.dialect);
+                (batch, this.keeps_originals.then(|| original(block, line, dialect)))
             }))?;
         }
     }

@@ -1,9 +1,11 @@
 //! Finding a CSV file's delimiter and header in its first lines, and reading its records by them.
 
+mod columns;
+
 use freshet_repr::{Arena, Datum, Error, Result, Row, SqlState, bail, error};
 
 use super::Batch;
-use super::csv::{Dialect, Field, Flaw};
+use super::csv::{Dialect, Field, check_quotes};
 use super::decoding::Reading;
 use super::text::{End, Text, count_lines, first_line};
 use super::values::{Spelling, takes_any_text, utf8};
@@ -70,18 +72,28 @@ fn split(dialect: Dialect, bytes: &[u8], end: End, fields: &mut Vec<Field>) -> O
     dialect.scan(bytes, end, |field| fields.extend((fields.len() < MAX_FIELDS).then_some(field)))
 }
 
+/// Spreadsheets may name it in the first line, which this takes.
+fn declared_delimiter(text: &mut Text<'_>) -> Result<Option<u8>> {
+    let start = text.peek_lines()?;
+    let (&[b's', b'e', b'p', b'=', delimiter @ 1..0x80, b'\r' | b'\n', ..], Some(length)) =
+        (start, first_line(start))
+    else {
+        return Ok(None);
+    };
+    text.take(length);
+    Ok(Some(delimiter))
+}
+
+fn ambiguous_delimiter(candidates: [u8; 2]) -> Error {
+    let [a, b] = candidates.map(char::from);
+    error!(BAD_COPY_FILE_FORMAT, "both {a:?} and {b:?} could be the delimiter")
+        .with_hint("Set DELIMITER.")
+}
+
 impl Reading {
     /// Takes all that comes before the first row. `None` if the file is blank.
     pub(super) fn find_layout(&self, text: &mut Text<'_>) -> Result<Option<Layout>> {
-        let mut declared = None;
-        let start = text.peek_lines()?;
-        // Spreadsheets may say so in the first line.
-        if let ([b's', b'e', b'p', b'=', delimiter @ 1..0x80, b'\r' | b'\n', ..], Some(length)) =
-            (start, first_line(start))
-        {
-            declared = Some(*delimiter);
-            text.take(length);
-        }
+        let declared = declared_delimiter(text)?;
         let length = text.peek_lines()?.len();
         let (end, bytes) = (text.end_after(length), text.peek_lines()?);
         if bytes.is_empty() {
@@ -111,12 +123,7 @@ impl Reading {
             && score.0 > 0
             && self.wanted.columns.len() > 1
         {
-            let [a, b] = [a, b].map(|it| char::from(it.dialect.delimiter));
-            return Err(error!(
-                BAD_COPY_FILE_FORMAT,
-                "both {a:?} and {b:?} could be the delimiter"
-            )
-            .with_hint("Set DELIMITER."));
+            return Err(ambiguous_delimiter([a, b].map(|it| it.dialect.delimiter)));
         }
         let Guess { layout, offset, .. } = guesses.swap_remove(0);
         text.take(offset);
@@ -318,26 +325,21 @@ impl Layout {
         {
             return Ok(false);
         }
-        if let Some((number, flaw)) = (1..).zip(fields).find_map(|(at, it)| Some((at, it.flaw?))) {
-            return Err(match flaw {
-                Flaw::Remainder => {
-                    error!(BAD_COPY_FILE_FORMAT, "field {number} goes on after its closing quote")
-                        .with_hint("Set ESCAPE, QUOTE or DELIMITER.")
-                }
-                Flaw::Unclosed => {
-                    error!(BAD_COPY_FILE_FORMAT, "the quote of field {number} is never closed")
-                        .with_hint("Set ESCAPE, or QUOTE = '' if the file has no quoting.")
-                }
-            });
-        }
+        check_quotes(fields)?;
+        // Nothing says how many fields such a file has.
+        let pads = reading.wanted.are_inferred && reading.format.header != Some(true);
         if let Some(width) = self.width
-            && !fields.get(width..).is_some_and(|extra| extra.iter().all(|it| it.is_blank(record)))
+            && !fields.get(width..).map_or(pads, |extra| extra.iter().all(|it| it.is_blank(record)))
         {
             return Err(miscounted(fields.len(), width));
         }
         let format = &reading.format;
         for (nth, (place, column)) in self.places.iter().zip(&reading.wanted.columns).enumerate() {
             let Some(field) = fields.get(*place) else {
+                if pads {
+                    row.push(Datum::Null);
+                    continue;
+                }
                 bail!(
                     BAD_COPY_FILE_FORMAT,
                     "the line has {} fields, and so no {}",

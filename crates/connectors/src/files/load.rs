@@ -7,12 +7,14 @@ use freshet_catalog::load::{Load, OnError};
 use freshet_expr::Context;
 use freshet_repr::{Arena, Datum, Error, Interrupt, Result, Row, ShardId, SqlState, error};
 
-use self::choice::{Candidate, Judge, Verdict, select};
+use self::choice::{Candidate, Judge, Verdict};
 use self::progress::Progress;
 pub use self::progress::{LoadObserver, LoadProgress};
 use super::decoding::Reading;
 use super::pipeline::{DueFile, Piece, Pieces, read_files};
-use super::{Record, StagedFile, Stages, Store};
+use super::rejection::{ReadFile, Rejections, reason};
+use super::selection::select;
+use super::{Record, StagedFile, Stages, Store, located};
 
 /// The table of a load, within a transaction.
 pub trait Destination {
@@ -26,11 +28,16 @@ pub trait Destination {
     fn undo_file(&mut self);
 
     /// Each record comes with the table that keeps it.
-    fn finish(&mut self, records: &[(ShardId, Record)], purge: Option<Purge>) -> Result<()>;
+    fn finish(
+        &mut self,
+        records: &[(ShardId, Record)],
+        rejections: Rejections<'_>,
+        purge: Option<Purge>,
+    ) -> Result<()>;
 }
 
-/// Returns why the table refuses the row, if it does.
-pub type Insert<'a> = &'a mut dyn FnMut(Row) -> Result<Option<Error>>;
+/// The inner result says why the table refuses the row, or is false if `ON CONFLICT` passes over it.
+pub type Insert<'a> = &'a mut dyn FnMut(Row) -> Result<Result<bool>>;
 
 /// Files to delete after the commit.
 pub struct Purge {
@@ -57,6 +64,8 @@ impl Purge {
 #[derive(Default)]
 struct Tally {
     rows: u64,
+    /// Whether `ON CONFLICT` has passed over a row, which is a good one all the same.
+    has_passed_over: bool,
     errors: u64,
     first_error: Option<(Error, Option<u64>)>,
     /// Set if it has been read to its end, and its rows stay.
@@ -76,13 +85,6 @@ fn is_files_fault(error: &Error) -> bool {
     matches!(&error.state.code()[..2], "22" | "23") || others.contains(&error.state)
 }
 
-fn located(mut error: Error, file: &StagedFile, line: Option<u64>) -> Error {
-    let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
-    let mark = if error.message.starts_with("column \"") { ',' } else { ':' };
-    error.message = format!("file \"{}\"{line}{mark} {}", file.path, error.message);
-    error
-}
-
 impl Tally {
     fn note(&mut self, error: Error, line: Option<u64>) {
         self.errors += 1;
@@ -91,10 +93,7 @@ impl Tally {
 
     fn report(&self, file: &StagedFile, status: &str) -> Row {
         let (error, line) = self.first_error.clone().unzip();
-        let error = error.map(|error| {
-            Vec::from_iter([&error.message].into_iter().chain(&error.hint).map(String::as_str))
-                .join(". ")
-        });
+        let error = error.as_ref().map(reason);
         let count = |count: u64| Datum::Int(count as i64);
         Row::pack([
             Datum::Text(&file.path),
@@ -117,15 +116,16 @@ struct Outcome {
     kept: Vec<String>,
 }
 
-struct Loader<'a> {
+struct Loader<'a, 's> {
     load: &'a Load,
     store: &'a Store,
     started_at: i64,
     context: &'a dyn Context,
     progress: Progress<'a>,
+    rejections: Rejections<'s>,
 }
 
-impl Loader<'_> {
+impl Loader<'_, '_> {
     /// The file's record, if its rows stay. `earlier` is about the lines that it had before.
     fn record(&self, file: &StagedFile, tally: &Tally, earlier: Option<&Record>) -> Option<Record> {
         let errors = tally.errors + earlier.map_or(0, |it| it.errors);
@@ -160,6 +160,11 @@ impl Loader<'_> {
                 let (table, record) =
                     (Load::shard_of(&self.load.table)?, self.record(file, &tally, earlier));
                 outcome.records.extend(record.clone().map(|record| (table, record)));
+                self.rejections.files.push(ReadFile {
+                    location: self.store.location_of(&file.path),
+                    is_appended: earlier.is_some(),
+                    is_loaded: record.is_some(),
+                });
                 let status = if matches!(verdict, Verdict::Reload) { "reloaded" } else { "loaded" };
                 (if record.is_some() { status } else { "failed" }, record)
             }
@@ -198,14 +203,15 @@ impl Loader<'_> {
         let goes_on = on_error != OnError::Abort;
         self.progress.begin_file(&file.path);
         let outcome = destination
-            .load_file(&mut |insert| self.insert_all(insert, pieces, &mut tally, &mut line));
+            .load_file(&mut |insert| self.insert_all(insert, file, pieces, &mut tally, &mut line));
         match outcome {
             Ok(()) => {}
             Err(error) if goes_on && is_files_fault(&error) => {
                 tally.hash = None;
+                self.rejections.add(&error, line, None)?;
                 tally.note(error, line);
                 while !tally.has_ended
-                    && matches!(pieces.next(&mut || self.progress.tell())?, Piece::Rows(_))
+                    && matches!(pieces.next(&mut || self.progress.tell())?, Piece::Rows(..))
                 {
                 }
             }
@@ -214,7 +220,9 @@ impl Loader<'_> {
         }
         if goes_on
             && tally.errors > 0
-            && (tally.hash.is_none() || tally.rows == 0 || on_error == OnError::SkipFile)
+            && (tally.hash.is_none()
+                || (tally.rows == 0 && !tally.has_passed_over)
+                || on_error == OnError::SkipFile)
         {
             destination.undo_file();
             (tally.hash, tally.rows) = (None, 0);
@@ -227,6 +235,7 @@ impl Loader<'_> {
     fn insert_all(
         &mut self,
         insert: Insert<'_>,
+        file: &StagedFile,
         pieces: &mut Pieces,
         tally: &mut Tally,
         line: &mut Option<u64>,
@@ -237,9 +246,9 @@ impl Loader<'_> {
         loop {
             *line = None;
             let piece = pieces.next(&mut || self.progress.tell())?;
-            tally.has_ended = !matches!(piece, Piece::Rows(_));
-            let rows = match piece {
-                Piece::Rows(rows) => rows,
+            tally.has_ended = !matches!(piece, Piece::Rows(..));
+            let (rows, mut original) = match piece {
+                Piece::Rows(rows, original) => (rows, original),
                 Piece::End(hash) => {
                     tally.hash = Some(hash);
                     return Ok(());
@@ -254,17 +263,30 @@ impl Loader<'_> {
                 arena.reset();
                 let row = row.and_then(|row| match is_complete {
                     true => Ok(Some(row)),
-                    false => complete.eval(&mut row.iter().collect(), &arena, self.context),
+                    false => {
+                        let metadata =
+                            file.metadata(number).into_iter().filter(|_| self.load.has_metadata);
+                        complete.eval(
+                            &mut row.iter().chain(metadata).collect(),
+                            &arena,
+                            self.context,
+                        )
+                    }
                 });
-                let refusal = match row {
+                let is_written = match row {
                     Ok(None) => continue,
                     Ok(Some(row)) => insert(row)?,
-                    Err(error) => Some(error),
+                    Err(error) => Err(error),
                 };
-                match refusal {
-                    None => tally.rows += 1,
-                    Some(error) if goes_on && is_files_fault(&error) => tally.note(error, *line),
-                    Some(error) => return Err(error),
+                match is_written {
+                    Ok(true) => tally.rows += 1,
+                    Ok(false) => tally.has_passed_over = true,
+                    Err(error) if goes_on && is_files_fault(&error) => {
+                        let content = original.as_mut().map(|original| original(number));
+                        self.rejections.add(&error, *line, content)?;
+                        tally.note(error, *line);
+                    }
+                    Err(error) => return Err(error),
                 }
             }
             self.progress.set_counts(tally.rows, tally.errors);
@@ -286,9 +308,10 @@ impl Stages<'_> {
             load.format.clone(),
             load.wanted.clone(),
             context.time_zone().clone(),
+            load.options.on_error != OnError::Abort,
             self.scratch_folder.to_owned(),
         )?;
-        let (files, temporary) = select(load, &store, interrupt)?;
+        let (files, temporary) = select(&load.from, &load.options.choice, &store, interrupt)?;
         let judge = Judge { load, store: &store, reading, interrupt };
         let candidates = judge.candidates(files, destination)?;
         let temporary = temporary.into_iter().filter(|file| file.size > 0).map(|file| file.path);
@@ -307,12 +330,14 @@ impl Stages<'_> {
         let (due, mut outcome) = (Vec::from_iter(due), Outcome::default());
         let progress = Progress::new(observer, &load.table.name, &store, &due);
         let started_at = context.statement_timestamp()?;
-        let mut loader = Loader { load, store: &store, started_at, context, progress };
+        let rejections = Rejections::new(load.from.stage, started_at, self.scratch_folder);
+        let mut loader = Loader { load, store: &store, started_at, context, progress, rejections };
         read_files(&store, &due, reading, |pieces| {
             candidates.iter().try_for_each(|it| loader.take(destination, it, pieces, &mut outcome))
         })?;
+        let Loader { rejections, .. } = loader;
         let purge = (!outcome.purged.is_empty()).then_some(Purge { store, files: outcome.purged });
-        destination.finish(&outcome.records, purge)?;
+        destination.finish(&outcome.records, rejections, purge)?;
         tell_of(
             observer,
             &outcome.kept,

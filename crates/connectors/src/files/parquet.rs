@@ -12,6 +12,7 @@ mod write;
 use freshet_repr::{Error, error};
 use parquet::errors::ParquetError;
 
+pub use self::read::parquet_columns;
 pub use self::write::ParquetOutput;
 
 fn invalid(cause: ParquetError) -> Error {

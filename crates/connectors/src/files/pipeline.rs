@@ -7,10 +7,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use freshet_repr::{Error, Interrupt, Result, error};
+use freshet_repr::{Error, Interrupt, Result};
 
 use super::decoding::{Reading, Work};
-use super::{Batch, StagedFile, Store};
+use super::{Batch, Original, StagedFile, Store, damaged};
 
 const LANES: usize = 4;
 const MAX_DECODERS: usize = 8;
@@ -22,7 +22,7 @@ pub struct DueFile<'a> {
 }
 
 pub enum Piece {
-    Rows(Batch),
+    Rows(Batch, Option<Original>),
     /// With the hash of the file.
     End(String),
     /// It ends the file too. With the line, if it has one.
@@ -39,7 +39,7 @@ pub struct Pieces {
     stop: Interrupt,
 }
 
-fn receive<T>(from: &Receiver<T>, meanwhile: &mut dyn FnMut() -> Result<()>) -> Result<T> {
+pub fn receive<T>(from: &Receiver<T>, meanwhile: &mut dyn FnMut() -> Result<()>) -> Result<T> {
     loop {
         meanwhile()?;
         match from.recv_timeout(Interrupt::POLL) {
@@ -55,7 +55,7 @@ impl Pieces {
     /// `meanwhile` is called often, and may fail to end the wait.
     pub fn next(&mut self, meanwhile: &mut dyn FnMut() -> Result<()>) -> Result<Piece> {
         let piece = receive(&receive(&self.lanes[self.file % LANES], meanwhile)?, meanwhile)?;
-        self.file += usize::from(!matches!(piece, Piece::Rows(_)));
+        self.file += usize::from(!matches!(piece, Piece::Rows(..)));
         Ok(piece)
     }
 }
@@ -90,8 +90,7 @@ impl Lane<'_> {
             content.finish()
         });
         // Parquet's reader panics on some damage.
-        let hash = catch_unwind(read)
-            .unwrap_or_else(|_| Err(error!(BAD_COPY_FILE_FORMAT, "the file is damaged")));
+        let hash = catch_unwind(read).unwrap_or_else(|_| Err(damaged()));
         self.promise().map(|keep| {
             _ = keep.send(hash.map_or_else(|cause| Piece::Failure(cause, line), Piece::End))
         })
@@ -115,7 +114,7 @@ pub fn read_files<T>(
             let decode = move || {
                 work.iter().for_each(|(work, keep)| {
                     _ = catch_unwind(AssertUnwindSafe(work))
-                        .map(|rows| keep.send(Piece::Rows(rows)).is_ok())
+                        .map(|(rows, original)| keep.send(Piece::Rows(rows, original)).is_ok())
                 })
             };
             thread("decoder").spawn_scoped(scope, decode).map_err(Error::internal)?;

@@ -8,6 +8,9 @@ use freshet_repr::{Arena, Column, Datum, Error, Result, Row, Type, codec, error}
 use super::decoding::Reading;
 use crate::json::{is_integer, without_zero_fraction};
 
+pub const DECLARE_COLUMNS: &str =
+    "Declare the columns to read, as in FROM @s AS f (id int, name text).";
+
 /// Where the text of a value comes from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Spelling {
@@ -223,12 +226,20 @@ impl Reading {
                         "the file must name the column \"{name}\" once, and has: {:.300}",
                         names.join(", ")
                     ),
-                    "List the columns to load after the table, or take them by position with SELECT $1, $2.",
+                    if self.wanted.are_inferred {
+                        DECLARE_COLUMNS
+                    } else {
+                        "List the columns to load after the table, or take them by position with SELECT $1, $2."
+                    },
                 )),
             }
         };
         let places = self.wanted.columns.iter().map(place).collect::<Result<Vec<_>>>()?;
         match (0..names.len()).find(|at| !self.wanted.are_listed && !places.contains(at)) {
+            Some(extra) if self.wanted.are_inferred => Err(fault(
+                format!("the first file has no column \"{:.100}\"", names[extra]),
+                DECLARE_COLUMNS,
+            )),
             Some(extra) => Err(fault(
                 format!("the table has no column \"{:.100}\"", names[extra]),
                 "To leave it out, list the columns to load after the table.",

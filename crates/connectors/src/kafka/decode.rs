@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use csv_core::{ReadFieldResult, ReaderBuilder};
 use freshet_catalog::Access;
 use freshet_catalog::source::{Encoding, Envelope, Format, TopicLayout};
 use freshet_repr::jsonb::{self, Value as Json};
-use freshet_repr::{Arena, Column, Datum, Error, ObjectId, Result, Row, bail, codec, error};
+use freshet_repr::{Arena, Column, Datum, Error, ObjectId, Result, Row, codec, error};
 
 use super::avro::{self, AvroReader};
 use super::connect::{Document, unwrap};
@@ -31,7 +30,7 @@ enum Reader {
     Text,
     Bytes,
     Json { by_member: bool },
-    Csv(Box<csv_core::Reader>),
+    Csv { delimiter: u8 },
     Avro(AvroReader, Writers<avro::Schema>),
     Protobuf(ProtobufReader, Writers<FileDescriptor>),
 }
@@ -96,9 +95,7 @@ impl Decoder {
             Format::Text => Reader::Text,
             Format::Bytes => Reader::Bytes,
             Format::Json { by_member } => Reader::Json { by_member: *by_member },
-            Format::Csv { delimiter } => {
-                Reader::Csv(Box::new(ReaderBuilder::new().delimiter(*delimiter).build()))
-            }
+            Format::Csv { delimiter } => Reader::Csv { delimiter: *delimiter },
             Format::Avro { registry, schema } => Reader::Avro(
                 AvroReader::new(schema, part == Part::Value(Envelope::Debezium), *knows_connect)?,
                 Writers::new(open(registry)?, avro::Schema::parse),
@@ -119,8 +116,8 @@ impl Decoder {
             Reader::Text => codec::utf8(bytes).map(|text| Some(Decoded::of(Datum::Text(text)))),
             Reader::Bytes => Ok(Some(Decoded::of(Datum::Bytes(bytes)))),
             Reader::Json { by_member } => shape.json(bytes, *by_member, arena),
-            Reader::Csv(reader) => {
-                let row = csv(reader, bytes, &shape.columns, arena);
+            Reader::Csv { delimiter } => {
+                let row = csv(bytes, *delimiter, &shape.columns, arena);
                 row.map(|row| Some(Decoded { row, unchanged: Vec::new() }))
             }
             Reader::Avro(reader, writers) => writers.of(bytes)?.and_then(|(writer, body)| {
@@ -185,43 +182,15 @@ impl Shape {
     }
 }
 
-/// As in PostgreSQL, an empty field is NULL unless it is quoted.
-fn csv(
-    reader: &mut csv_core::Reader,
-    mut bytes: &[u8],
-    columns: &[Column],
-    arena: &Arena,
-) -> Result<Row> {
-    if memchr::memchr_iter(b'"', bytes).count() % 2 == 1 {
-        bail!(BAD_COPY_FILE_FORMAT, "unterminated CSV quoted field");
-    }
-    reader.reset();
-    let (mut row, mut field) = (Row::default(), vec![0; bytes.len() + 1]);
-    let (mut length, mut is_quoted, mut count) = (0, false, 0);
-    loop {
-        let (result, read, written) = reader.read_field(bytes, &mut field[length..]);
-        is_quoted |= bytes[..read].contains(&b'"');
-        (bytes, length) = (&bytes[read..], length + written);
-        let is_last = match result {
-            ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => continue,
-            ReadFieldResult::Field { record_end } => record_end,
-            ReadFieldResult::End => true,
-        };
-        match columns.get(count) {
-            Some(column) if is_quoted || length > 0 => {
-                push_text(&mut row, codec::utf8(&field[..length])?, column, arena)?
-            }
-            _ => row.push(Datum::Null),
+fn csv(bytes: &[u8], delimiter: u8, columns: &[Column], arena: &Arena) -> Result<Row> {
+    let mut row = Row::default();
+    for (field, column) in
+        crate::files::csv::read_message(bytes, delimiter, columns.len())?.iter().zip(columns)
+    {
+        match field {
+            Some(text) => push_text(&mut row, text, column, arena)?,
+            None => row.push(Datum::Null),
         }
-        (length, is_quoted, count) = (0, false, count + 1);
-        if is_last {
-            break;
-        }
-    }
-    if !bytes.trim_ascii().is_empty() {
-        bail!(BAD_COPY_FILE_FORMAT, "the record has more than one line of CSV");
-    } else if count != columns.len() {
-        bail!(BAD_COPY_FILE_FORMAT, "the CSV has {count} fields in place of {}", columns.len());
     }
     Ok(row)
 }

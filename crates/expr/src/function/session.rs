@@ -13,6 +13,8 @@ pub const POSTGRES_VERSION: &str = "15.0";
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     functions! { list, call;
+        // The columns of the files come before these.
+        internal volatile "stage_rows" (scan: Text) -> ["file": Text, "line": Int8] { call.context.stage_rows(scan) }
         stable "now" | "current_timestamp" | "transaction_timestamp" () -> Result<TimestampTz> {
             call.context.transaction_timestamp()
         }

@@ -32,7 +32,11 @@ pub fn revise(
         cluster: builtin::DEFAULT_CLUSTER,
         context: &FixedContext::default(),
         new_id: &|| coordinator.new_id(),
-        upstreams: &Inquirer { interrupt: &Interrupt::default(), file_root: None },
+        upstreams: &Inquirer {
+            interrupt: &Interrupt::default(),
+            file_root: None,
+            scratch_folder: coordinator.scratch_folder(),
+        },
         shard_rows: &|shard| coordinator.shard_rows(shard),
     };
     freshet_ddl::follow_upstream(&context, table, offer, revising)

@@ -1,11 +1,11 @@
-//! The records of files in the history of a table.
+//! The records of files in the history of a table, and the rows that it has rejected.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use freshet_catalog::{Object, builtin};
-use freshet_connectors::files::{Purge, Record};
-use freshet_repr::{Result, Row, ShardId};
+use freshet_connectors::files::{Purge, Record, RejectedRow, Rejections};
+use freshet_repr::{Interrupt, Result, Row, RowRef, ShardId};
 use freshet_table::KeyedWriter;
 
 use super::Transaction;
@@ -69,10 +69,49 @@ impl Transaction {
         Ok(())
     }
 
+    /// They take the place of those that earlier loads have had in the same lines.
+    pub fn record_rejections(
+        &mut self,
+        table: ShardId,
+        rejections: Rejections<'_>,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        let mut has_any = false;
+        self.ledger()?.visit(RejectedRow::section(table).as_ref(), &mut |_| {
+            has_any = true;
+            Ok(false)
+        })?;
+        for file in rejections.files.iter().filter(|_| has_any) {
+            self.forget(&file.prefix(table), &|entry| {
+                interrupt.check().and_then(|()| file.outdates(entry))
+            })?;
+        }
+        let mut ledger = self.ledger()?;
+        rejections.visit_entries(table, |key, entry, file| {
+            interrupt.check()?;
+            match if file.is_appended { ledger.get(key.as_ref())? } else { None } {
+                Some(old) => ledger.replace(Some(old.as_ref()), Some(entry)),
+                None => ledger.insert_unchecked(entry),
+            }
+        })?;
+        let overlay = ledger.finish();
+        self.private.writes.keep(overlay);
+        Ok(())
+    }
+
     pub(super) fn forget_files(&mut self, table: ShardId) -> Result<()> {
+        let sections = [Record::section(table), RejectedRow::section(table)];
+        sections.iter().try_for_each(|section| self.forget(section, &|_| Ok(true)))
+    }
+
+    /// Removes some of the entries whose keys start with these values.
+    fn forget(&mut self, prefix: &Row, goes: &dyn Fn(RowRef<'_>) -> Result<bool>) -> Result<()> {
         let (mut before, mut ledger) = (self.ledger()?, self.ledger()?);
-        before.visit(Record::section(table).as_ref(), &mut |entry| {
-            ledger.replace(Some(entry.as_ref()), None).map(|()| true)
+        before.visit(prefix.as_ref(), &mut |entry| {
+            if goes(entry.as_ref())? {
+                ledger.replace(Some(entry.as_ref()), None)?;
+            }
+            Ok(true)
         })?;
         drop(before);
         let overlay = ledger.finish();

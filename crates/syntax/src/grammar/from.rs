@@ -62,6 +62,10 @@ impl Reader {
     }
 
     fn join_operand(&mut self) -> Result<FromItem> {
+        if self.at_stage() {
+            let (path, options) = (self.stage_path()?, self.scan_options()?);
+            return Ok(FromItem::Stage { path, options, alias: self.alias()? });
+        }
         let is_lateral = self.eat("lateral");
         if *self.peek() == Token::LParen {
             if !is_lateral && !self.starts_query(1) {
@@ -96,15 +100,17 @@ impl Reader {
                 Ok(FromItem::Subquery { query, is_lateral: false, alias: None })
             }
             join @ FromItem::Join(_) => Ok(join),
-            FromItem::Relation { .. } | FromItem::Subquery { .. } | FromItem::Functions { .. } => {
-                Err(reader.unexpected())
-            }
+            FromItem::Relation { .. }
+            | FromItem::Subquery { .. }
+            | FromItem::Functions { .. }
+            | FromItem::Stage { .. } => Err(reader.unexpected()),
         })?;
         self.expect_token(&Token::RParen)?;
         let alias = match &mut item {
             FromItem::Join(join) => &mut join.alias,
             FromItem::Relation { alias, .. }
             | FromItem::Subquery { alias, .. }
+            | FromItem::Stage { alias, .. }
             | FromItem::Functions { alias, .. } => alias,
         };
         if alias.is_none() {

@@ -169,9 +169,11 @@ impl Reader {
             let may_be_citexts =
                 ["=", "<>", "<", "<=", ">", ">="].contains(&&*name) || name.contains('~');
             if let Some(schema) = schema.filter(|it| it.value != "pg_catalog" && !may_be_citexts) {
-                let error =
-                    error!(UNDEFINED_FUNCTION, "schema {} has no operator {name}", schema.value);
-                return Err(schema.position().mark(error));
+                fail!(
+                    schema.position(),
+                    UNDEFINED_FUNCTION,
+                    "schema {schema} has no operator {name}"
+                );
             }
             Ok(Operator { name, position })
         })

@@ -36,6 +36,10 @@ impl Reader {
     pub(super) fn option(&mut self) -> Result<NamedOption> {
         let name = self.label()?;
         let has_equals = self.eat_token(&Token::Eq);
+        self.option_value(name, has_equals)
+    }
+
+    pub(super) fn option_value(&mut self, name: Ident, has_equals: bool) -> Result<NamedOption> {
         let value = match self.peek() {
             Token::Comma | Token::RParen if !has_equals => OptionValue::Absent,
             Token::LParen => OptionValue::Names(self.parenthesized_list(Self::name_or_string)?),

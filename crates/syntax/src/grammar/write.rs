@@ -32,7 +32,7 @@ impl Reader {
         Ok(Syntax::Insert(Box::new(insert)))
     }
 
-    fn on_conflict(&mut self, table: &Target) -> Result<OnConflict> {
+    pub(super) fn on_conflict(&mut self, table: &Target) -> Result<OnConflict> {
         let span = self.span();
         self.expect("on conflict")?;
         let arbiter = if *self.peek() == Token::LParen {

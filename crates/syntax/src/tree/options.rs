@@ -6,13 +6,13 @@ use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, bail, codec, err
 
 use super::{Ident, locate};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NamedOption {
     pub name: Ident,
     pub value: OptionValue,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum OptionValue {
     Absent,
     /// A word, string or number.

@@ -176,6 +176,12 @@ pub enum FromItem {
         has_ordinality: bool,
         alias: Option<Alias>,
     },
+    /// The rows of its files.
+    Stage {
+        path: super::StagePath,
+        options: super::StageOptions,
+        alias: Option<Alias>,
+    },
     Join(Box<Join>),
 }
 

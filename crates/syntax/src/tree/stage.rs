@@ -1,14 +1,14 @@
 //! Statements about the files of a stage, as they were written.
 
-use super::{CopyTable, Expr, NamedOption, ObjectName, Query};
+use super::{CopyTable, Expr, Ident, NamedOption, ObjectName, OnConflict, Query};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct StagePath {
     pub stage: ObjectName,
     pub prefix: String,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct StageOptions {
     pub format: Vec<NamedOption>,
     pub others: Vec<NamedOption>,
@@ -22,6 +22,9 @@ pub struct LoadSyntax {
     pub from: StagePath,
     pub selection: Option<Expr>,
     pub options: StageOptions,
+    /// `INCLUDE_METADATA`: columns, and what they get.
+    pub metadata: Vec<(Ident, Expr)>,
+    pub on_conflict: Option<OnConflict>,
 }
 
 #[derive(Debug)]

@@ -103,8 +103,16 @@ pub struct CopyTable {
 #[derive(Debug)]
 pub enum Ddl {
     CreateDatabase(NewName, Vec<NamedOption>),
-    DropDatabase { name: Ident, if_exists: bool, force: bool },
-    CreateSchema { name: Option<Ident>, if_not_exists: bool, owner: RoleName },
+    DropDatabase {
+        name: Ident,
+        if_exists: bool,
+        force: bool,
+    },
+    CreateSchema {
+        name: Option<Ident>,
+        if_not_exists: bool,
+        owner: RoleName,
+    },
     CreateTable(CreateTable),
     CreateSequence(CreateSequence),
     CreateView(CreateView),
@@ -113,7 +121,10 @@ pub enum Ddl {
     CreateIndexes(Vec<CreateIndex>),
     /// With its schema and its version.
     CreateExtension(NewName, Option<Ident>, Option<String>),
-    CreateEnum { name: NewName, labels: Vec<String> },
+    CreateEnum {
+        name: NewName,
+        labels: Vec<String>,
+    },
     CreateSecret(NewName, Secret),
     CreateCluster(NewName, ClusterOptions),
     CreateConnection(NewName, System, Phrases),
@@ -130,17 +141,49 @@ pub enum Ddl {
     CopyIndex(CopyIndex),
     CopyCluster(CopyCluster),
     Refresh(ObjectName),
-    Drop { kind: ObjectKind, names: Vec<ObjectName>, if_exists: bool, cascade: bool },
-    Alter { kind: ObjectKind, name: ObjectName, if_exists: bool, is_only: bool, change: Change },
+    Drop {
+        kind: ObjectKind,
+        names: Vec<ObjectName>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    Alter {
+        kind: ObjectKind,
+        name: ObjectName,
+        if_exists: bool,
+        is_only: bool,
+        change: Change,
+    },
     Comment(Commented, Option<String>),
     CreateRole(NewName, RoleOptions),
     AlterRole(RoleName, RoleChange),
-    DropRoles { roles: Vec<RoleName>, if_exists: bool },
-    Membership { groups: Vec<RoleName>, members: Vec<RoleName>, how: Granting },
-    Privileges { on: Grantable, list: PrivilegeList },
-    Defaults { creators: Vec<RoleName>, schemas: Vec<Ident>, class: Class, list: PrivilegeList },
-    Reassign { from: Vec<RoleName>, to: RoleName },
-    DropOwned { roles: Vec<RoleName>, cascade: bool },
+    DropRoles {
+        roles: Vec<RoleName>,
+        if_exists: bool,
+    },
+    Membership {
+        groups: Vec<RoleName>,
+        members: Vec<RoleName>,
+        how: Granting,
+    },
+    Privileges {
+        on: Grantable,
+        list: PrivilegeList,
+    },
+    Defaults {
+        creators: Vec<RoleName>,
+        schemas: Vec<Ident>,
+        class: Class,
+        list: PrivilegeList,
+    },
+    Reassign {
+        from: Vec<RoleName>,
+        to: RoleName,
+    },
+    DropOwned {
+        roles: Vec<RoleName>,
+        cascade: bool,
+    },
 }
 
 #[derive(Debug)]

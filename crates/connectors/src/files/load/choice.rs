@@ -1,19 +1,13 @@
-//! Which files a load is about, and which of them the table has already.
-
-use std::collections::BTreeSet;
+//! Which files of a load the table has already.
 
 use freshet_catalog::load::{Load, OnChange, OnError};
 use freshet_repr::{Error, Interrupt, Result, ShardId, SqlState, error};
-use regex_automata::meta::Regex;
 
-use super::{Destination, is_files_fault, located};
+use super::{Destination, is_files_fault};
 use crate::files::decoding::Reading;
 use crate::files::history::{Likeness, Record};
+use crate::files::located;
 use crate::files::store::{StagedFile, Store};
-
-/// How browsers, Hadoop and file transfers end the name of a file until it is complete.
-const TEMPORARY_ENDINGS: [&str; 6] =
-    [".tmp", ".part", ".partial", ".filepart", ".crdownload", "._COPYING_"];
 
 pub struct Candidate {
     pub file: StagedFile,
@@ -42,60 +36,6 @@ impl Verdict {
             Verdict::Known(..) | Verdict::Skip | Verdict::Fail(_) => None,
         }
     }
-}
-
-/// Whether the file is named as producers name what is unfinished, or no data. The folders that
-/// `prefix` spells out do not count, nor do those of Hive's partitions, such as `_day=1`.
-fn is_temporary(path: &str, prefix: &str) -> bool {
-    let is_hidden = |name: &str| name.starts_with(['.', '_']);
-    let name = path.rsplit('/').next().unwrap_or(path);
-    let mut folders = path.match_indices('/').filter(|(end, _)| *end > prefix.len());
-    is_hidden(name)
-        || TEMPORARY_ENDINGS.iter().any(|ending| name.ends_with(ending))
-        // An unloading has not ended.
-        || name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u8>().is_ok())
-        || folders.any(|(end, _)| {
-            path[..end].rsplit('/').next().is_some_and(|it| is_hidden(it) && !it.contains('='))
-        })
-}
-
-fn named_files(load: &Load, store: &Store, interrupt: &Interrupt) -> Result<Vec<StagedFile>> {
-    let prefix = &load.from.prefix;
-    let Some(names) = &load.options.files else { return store.list(prefix, interrupt) };
-    let slash = if prefix.is_empty() || prefix.ends_with('/') { "" } else { "/" };
-    let paths = BTreeSet::from_iter(
-        names.iter().map(|name| format!("{prefix}{slash}{}", name.trim_start_matches('/'))),
-    );
-    paths
-        .iter()
-        .map(|path| {
-            store
-                .find(path, interrupt)?
-                .ok_or_else(|| error!(UNDEFINED_FILE, "file \"{path}\" does not exist"))
-        })
-        .collect()
-}
-
-/// The files that the statement is about, by path, and the temporary ones that it passes over.
-pub fn select(
-    load: &Load,
-    store: &Store,
-    interrupt: &Interrupt,
-) -> Result<(Vec<StagedFile>, Vec<StagedFile>)> {
-    let mut files = named_files(load, store, interrupt)?;
-    if let Some(pattern) = &load.options.pattern {
-        // On its own first, so that it cannot close the group.
-        let whole =
-            Regex::new(pattern).ok().and_then(|_| Regex::new(&format!("^(?:{pattern})$")).ok());
-        let whole = whole.ok_or_else(|| {
-            error!(INVALID_REGULAR_EXPRESSION, "invalid regular expression in PATTERN")
-        })?;
-        files.retain(|file| whole.is_match(&file.path));
-    }
-    let are_named = load.options.files.is_some();
-    Ok(files
-        .into_iter()
-        .partition(|file| are_named || !is_temporary(&file.path, &load.from.prefix)))
 }
 
 /// Holds files against the history.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use freshet_repr::{Error, Result};
+use freshet_repr::{Column, Error, Result, Type};
 use parquet::basic::{ConvertedType, LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::schema::types::Type as Schema;
 
@@ -41,6 +41,54 @@ pub struct InputType {
     pub leaves: Range<usize>,
     /// The least definition level at which it is not NULL.
     pub defined: i16,
+    /// The SQL type that holds all its values, and its modifier.
+    natural: (Type, i32),
+}
+
+impl InputType {
+    pub fn column(&self, name: &str) -> Column {
+        Column { typmod: self.natural.1, ..Column::new(name, self.natural.0.clone()) }
+    }
+}
+
+fn natural_type(leaf: &Schema, meaning: Meaning) -> (Type, i32) {
+    let numeric = |precision: i32, scale: i32| {
+        (Type::Numeric, Type::Numeric.typmod(&[precision.into(), scale.into()]).unwrap_or(-1))
+    };
+    let is_small = matches!(
+        leaf.get_basic_info().converted_type(),
+        ConvertedType::INT_8 | ConvertedType::INT_16 | ConvertedType::UINT_8
+    );
+    let ty = match meaning {
+        Meaning::Decimal { scale } => return numeric(leaf.get_precision(), scale),
+        Meaning::Unsigned { bits: 64 } => return numeric(20, 0),
+        Meaning::Unsigned { .. } => Type::Int8,
+        Meaning::Float16 => Type::Float4,
+        Meaning::String => Type::Text,
+        Meaning::Json => Type::Jsonb,
+        Meaning::Uuid => Type::Uuid,
+        Meaning::Date => Type::Date,
+        Meaning::Time { .. } => Type::Time,
+        Meaning::Timestamp { is_local: true, .. } => Type::Timestamp,
+        Meaning::Timestamp { is_local: false, .. } => Type::TimestampTz,
+        Meaning::Duration { .. } | Meaning::Interval => Type::Interval,
+        // All its values are NULL.
+        Meaning::Plain
+            if leaf.get_basic_info().logical_type_ref() == Some(&LogicalType::Unknown) =>
+        {
+            Type::Text
+        }
+        Meaning::Plain => match leaf.get_physical_type() {
+            Physical::BOOLEAN => Type::Bool,
+            Physical::INT32 if is_small => Type::Int2,
+            Physical::INT32 => Type::Int4,
+            Physical::INT64 | Physical::INT96 => Type::Int8,
+            Physical::FLOAT => Type::Float4,
+            Physical::DOUBLE => Type::Float8,
+            Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY => Type::Bytea,
+        },
+    };
+    (ty, -1)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -144,7 +192,11 @@ impl Walk {
                 }
             }
         };
-        Ok(InputType { kind, leaves: first..self.next_leaf, defined: levels.defined })
+        let natural = match kind {
+            Kind::Leaf(meaning) => natural_type(field, meaning),
+            Kind::Struct(_) | Kind::List { .. } => (Type::Jsonb, -1),
+        };
+        Ok(InputType { kind, leaves: first..self.next_leaf, defined: levels.defined, natural })
     }
 
     fn members(&mut self, group: &Schema, levels: Levels) -> Result<Vec<(String, InputType)>> {
@@ -175,6 +227,11 @@ impl Walk {
 
 fn list(element: InputType, levels: Levels, is_map: bool) -> InputType {
     let leaves = element.leaves.clone();
+    let natural = match element.kind {
+        Kind::Leaf(_) => (Type::array_of(element.natural.0.clone()), element.natural.1),
+        // Lists in a list may differ in length, which those of an array may not.
+        Kind::Struct(_) | Kind::List { .. } => (Type::Jsonb, -1),
+    };
     let kind = Kind::List { element: Box::new(element), depth: levels.depth + 1, is_map };
-    InputType { kind, leaves, defined: levels.defined }
+    InputType { kind, leaves, defined: levels.defined, natural }
 }

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use freshet_repr::{Arena, Datum, Result, Row, bail};
+use freshet_repr::{Arena, Column, Datum, Result, Row, bail, error};
 use parquet::column::reader::get_column_reader;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::arrow::duration_units;
@@ -13,9 +13,10 @@ use super::assembly::{Cursor, Value};
 use super::footer::read_metadata;
 use super::input_type::{InputType, Walk};
 use super::invalid;
+use super::spelling::json_string;
 use crate::files::decoding::{Reading, Work};
-use crate::files::values::Spelling;
-use crate::files::{MAX_ROW_BYTES, oversized};
+use crate::files::values::{DECLARE_COLUMNS, Spelling};
+use crate::files::{MAX_ROW_BYTES, Original, oversized};
 
 const BATCH_BYTES: usize = 1 << 20;
 /// The bytes that one column of a row group may have, after decompression.
@@ -36,6 +37,41 @@ fn open_column(file: &Arc<File>, group: &RowGroupMetaData, leaf: usize) -> Resul
     Ok(Cursor::new(get_column_reader(chunk.column_descr_ptr(), Box::new(pages.map_err(invalid)?))))
 }
 
+/// The names and types of the file's columns.
+fn schema(metadata: &ParquetMetaData) -> Result<(Vec<String>, Arc<[InputType]>)> {
+    let fields = metadata.file_metadata().schema().get_fields();
+    let mut walk = Walk::new(duration_units(metadata.file_metadata()).unwrap_or_default());
+    let types = fields.iter().map(|it| walk.column(it)).collect::<Result<_>>()?;
+    Ok((fields.iter().map(|it| it.name().replace('\0', "")).collect(), types))
+}
+
+pub fn parquet_columns(file: &File) -> Result<Vec<Column>> {
+    let (names, types) = schema(&read_metadata(file)?)?;
+    Ok(names.iter().zip(types.iter()).map(|(name, ty)| ty.column(name)).collect())
+}
+
+/// Another type than the first file's could round values in silence.
+fn check_same_type(found: Column, first: &Column) -> Result<()> {
+    let [found, expected] = [&found, first].map(|it| it.ty.format(it.typmod));
+    if found == expected {
+        return Ok(());
+    }
+    let name = &first.name;
+    Err(error!(DATATYPE_MISMATCH, "column \"{name}\" is {found}, and in the first file {expected}")
+        .with_hint(DECLARE_COLUMNS))
+}
+
+/// A row as a JSON object of the columns that were read.
+fn as_json<'a>(
+    values: &[Value],
+    columns: impl Iterator<Item = (&'a String, &'a InputType)>,
+) -> String {
+    let member = |(value, (name, ty)): (&Value, (&String, &InputType))| {
+        format!("{}:{}", json_string(name), ty.json(value).unwrap_or_else(|_| json_string("?")))
+    };
+    format!("{{{}}}", Vec::from_iter(values.iter().zip(columns).map(member)).join(","))
+}
+
 impl Reading {
     pub(in crate::files) fn divide_parquet(
         self: &Arc<Self>,
@@ -43,8 +79,7 @@ impl Reading {
         hand_out: &mut dyn FnMut(Work) -> Result<()>,
     ) -> Result<()> {
         let metadata = read_metadata(&file)?;
-        let (file, fields) = (Arc::new(file), metadata.file_metadata().schema().get_fields());
-        let names = Vec::from_iter(fields.iter().map(|it| it.name().replace('\0', "")));
+        let (file, (names, types)) = (Arc::new(file), schema(&metadata)?);
         let places = self.wanted.places.clone().map_or_else(|| self.places_by_name(&names), Ok)?;
         if let Some(beyond) = places.iter().find(|place| **place >= names.len()) {
             bail!(
@@ -54,9 +89,12 @@ impl Reading {
                 beyond + 1
             );
         }
-        let mut walk = Walk::new(duration_units(metadata.file_metadata()).unwrap_or_default());
-        let types: Arc<[_]> = fields.iter().map(|it| walk.column(it)).collect::<Result<_>>()?;
-        let places: Arc<[_]> = places.into();
+        for (place, first) in
+            places.iter().zip(&self.wanted.columns).filter(|_| self.wanted.are_inferred)
+        {
+            check_same_type(types[*place].column(&first.name), first)?;
+        }
+        let (names, places): (Arc<[_]>, Arc<[_]>) = (names.into(), places.into());
 
         let mut number = 1;
         for group in metadata.row_groups().iter().filter(|it| it.num_rows() != 0) {
@@ -77,13 +115,18 @@ impl Reading {
                     batch.push(values);
                     (left, number) = (left - 1, number + 1);
                 }
-                let (this, types, places) =
-                    (Arc::clone(self), Arc::clone(&types), Arc::clone(&places));
+                let (this, names, types, places) =
+                    (Arc::clone(self), Arc::clone(&names), Arc::clone(&types), Arc::clone(&places));
                 hand_out(Box::new(move || {
                     let row = |values: &Vec<_>| {
                         this.parquet_row(values, places.iter().map(|at| &types[*at]))
                     };
-                    (first..).zip(batch.iter().map(row)).collect()
+                    let rows = (first..).zip(batch.iter().map(row)).collect();
+                    let original = move |number: u64| {
+                        let columns = places.iter().map(|at| (&names[*at], &types[*at]));
+                        as_json(&batch[(number - first) as usize], columns)
+                    };
+                    (rows, this.keeps_originals.then(|| Box::new(original) as Original))
                 }))?;
             }
             cursors.iter_mut().flatten().try_for_each(Cursor::check_end)?;

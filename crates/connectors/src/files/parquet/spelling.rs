@@ -94,7 +94,7 @@ fn joined(parts: impl Iterator<Item = Result<String>>, [open, close]: [char; 2])
     Ok(format!("{open}{}{close}", parts.collect::<Result<Vec<_>>>()?.join(",")))
 }
 
-fn json_string(text: &str) -> String {
+pub fn json_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
@@ -136,7 +136,7 @@ impl InputType {
         }
     }
 
-    fn json(&self, value: &Value) -> Result<String> {
+    pub fn json(&self, value: &Value) -> Result<String> {
         match (&self.kind, value) {
             (Kind::Struct(members), Value::Parts(values)) => {
                 let members = members.iter().zip(values);
