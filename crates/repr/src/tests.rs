@@ -228,7 +228,11 @@ fn keys_and_canonical_rows_follow_the_order_of_datums() {
 #[test]
 fn an_enum_of_format_1_is_found_in_a_key_after_any_value() {
     let (ty, former) = (mood(), [0x3d, 0x21, 0x01]);
-    for_random_values(|_, datums, arena| {
+    for_random_values(|before, datums, arena| {
+        // Format 1 has no such values.
+        if *before.element().unwrap_or(before) == Type::Citext {
+            return;
+        }
         let present = key_of(parse_text("ok", &ty, &TimeZone::UTC, arena).unwrap());
         for start in datums.iter().map(|datum| key_of(*datum)) {
             let wanted = [&start[..], &present].concat();

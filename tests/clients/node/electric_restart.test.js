@@ -2,13 +2,14 @@
 
 import { Shape, ShapeStream, isChangeMessage } from "@electric-sql/client";
 import assert from "node:assert/strict";
-import { env, stdin, stdout } from "node:process";
+import { env, exit, stdin, stdout } from "node:process";
 import { createInterface } from "node:readline";
 import test from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { connect } from "./fixture.js";
 
 test("clients go on after a restart, and get each change once", async (context) => {
+  context.after(() => stdin.destroy());
   const answers = createInterface({ input: stdin })[Symbol.asyncIterator]();
   let [url, port, isReachable] = [env.SHAPE_URL, env.PGPORT, true];
   const run = async (sql) => {
@@ -56,7 +57,6 @@ test("clients go on after a restart, and get each change once", async (context) 
     isReachable = true;
     while (followers.some(({ changes }) => changes.length < count)) await setTimeout(10);
   }
-  stdin.destroy();
 
   for (const { table, changes } of followers) {
     const operation = (at) => (table === "t" || at === 0 ? "insert" : "update");
@@ -64,4 +64,6 @@ test("clients go on after a restart, and get each change once", async (context) 
   }
   assert.deepEqual(followers.map(({ shape }) => shape.handle), handles);
   assert.ok(!statuses.includes(409));
+  // A client whose stream of events has broken keeps the process for a minute, even once aborted.
+  exit(0);
 });

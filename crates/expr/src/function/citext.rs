@@ -3,7 +3,7 @@
 //! `strpos(name, 'b')` of a `citext` column finds its overload here, and so finds `B`. A function that
 //! has none, such as `starts_with`, gets the value cast to `text`, in which case counts.
 
-use freshet_repr::{Array, Datum, Result};
+use freshet_repr::{Array, Result};
 
 use super::like::like_in_any_case;
 use super::regexp::{first_match, is_match, matches, replace, split};
@@ -32,10 +32,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "!~" | "!~*" for T in [Citext, Text] (text: Citext, pattern: T) -> Result<Bool> {
             Ok(!is_match(call, text, pattern, "i")?)
         }
-        "~<~" (left: Citext, right: Citext) -> Bool { Datum::Citext(left) < Datum::Citext(right) }
-        "~<=~" (left: Citext, right: Citext) -> Bool { Datum::Citext(left) <= Datum::Citext(right) }
-        "~>~" (left: Citext, right: Citext) -> Bool { Datum::Citext(left) > Datum::Citext(right) }
-        "~>=~" (left: Citext, right: Citext) -> Bool { Datum::Citext(left) >= Datum::Citext(right) }
 
         defaults("''") "regexp_match" (text: Citext, pattern: Citext, flags: Text) -> Result<Option<ArrayOf<Text>>> {
             first_match(call, text, pattern, &in_any_case(flags))

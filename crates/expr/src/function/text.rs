@@ -29,6 +29,19 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         }
         "starts_with" | "^@" (text: Text, prefix: Text) -> Bool { text.starts_with(prefix) }
         "position" | "strpos" (text: Text, sought: Text) -> Int4 { position(text, sought) }
+        // They compare by code point, as the plain operators do here.
+        "~<~" for T in [Text, Bpchar, Citext] (left: T, right: T) -> Bool {
+            T::to_datum(left, call.arena) < T::to_datum(right, call.arena)
+        }
+        "~<=~" for T in [Text, Bpchar, Citext] (left: T, right: T) -> Bool {
+            T::to_datum(left, call.arena) <= T::to_datum(right, call.arena)
+        }
+        "~>~" for T in [Text, Bpchar, Citext] (left: T, right: T) -> Bool {
+            T::to_datum(left, call.arena) > T::to_datum(right, call.arena)
+        }
+        "~>=~" for T in [Text, Bpchar, Citext] (left: T, right: T) -> Bool {
+            T::to_datum(left, call.arena) >= T::to_datum(right, call.arena)
+        }
         "ascii" (text: Text) -> Int4 { text.chars().next().map_or(0, |first| first as i32) }
         "chr" (code: Int4) -> Result<Text> { Ok(call.text(character(code)?.encode_utf8(&mut [0; 4]))) }
         "to_hex" for T in [Int4, Int8] (value: T) -> Text { call.text(format!("{value:x}")) }
