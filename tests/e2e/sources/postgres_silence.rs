@@ -202,3 +202,32 @@ fn a_source_goes_on_after_a_failover() {
     it.upstream = other;
     it.check("DELETE FROM t WHERE k = 3", &["TABLE t"]);
 }
+
+#[test]
+#[cfg_attr(lacks_postgres_18, ignore = "needs PostgreSQL 18")]
+fn infinite_intervals_arrive_and_mean_the_same() {
+    let totals = "SELECT sum(i), avg(i), max(i) FROM t WHERE k > 1";
+    let mut it = Replication::of(
+        Postgres::version_18(&Replication::SETTINGS),
+        "CREATE TABLE t (k int PRIMARY KEY, i interval); INSERT INTO t VALUES (1, '-infinity'), (2, '1 day')",
+        &format!("CREATE TABLE t FROM SOURCE s; CREATE MATERIALIZED VIEW m AS {totals}"),
+    );
+    it.check("", &["TABLE t"]);
+    it.check("INSERT INTO t VALUES (3, 'infinity')", &["SELECT array_agg(i ORDER BY i) FROM t"]);
+    assert_eq!(it.client.row("TABLE m"), it.upstream.row(totals));
+    let expressions = "-i; i + '1 hour'; i - i; i + i; i * -2; i * 0; i / 3; i::time; time '1:00' + i; isfinite(i); i::interval hour;
+        timestamp '2020-01-01' - i; timestamp 'infinity' + i; date '2020-01-01' + i; justify_hours(i); justify_days(i);
+        justify_interval(i); date_trunc('day', i); extract(hour FROM i); extract(month FROM i); extract(minute FROM i);
+        date_part('epoch', i); date_part('year', i); to_char(i, 'HH24'); to_json(i); sum(i); avg(i);
+        date_bin(i, timestamp '2020-01-02', '2020-01-01'); generate_series(timestamp '2020-01-01', '2020-01-02', i)";
+    for (expression, rows) in
+        expressions.split(';').flat_map(|it| ["k = 1", "k = 3", "true"].map(|rows| (it, rows)))
+    {
+        let sql = format!("SELECT {expression} FROM (SELECT i FROM t WHERE {rows} ORDER BY k) t");
+        let [ours, theirs] =
+            [&mut it.client, &mut it.upstream].map(|it| it.try_rows(&sql).map_err(|it| it.state));
+        assert_eq!(ours, theirs, "{sql}");
+    }
+    it.check("DELETE FROM t WHERE k = 3", &["TABLE t"]);
+    assert_eq!(it.client.row("TABLE m"), it.upstream.row(totals));
+}

@@ -67,6 +67,9 @@ fn add_value(state: &mut Accumulator, arguments: &[Datum<'_>], diff: Diff) {
                 None => state.add(Bucket(Series::Values, float::split(value.to_f64()).0), 0, diff),
             }
         }
+        [Datum::Interval(value)] if let Some(infinity) = value.infinity() => {
+            state.add(Bucket(Series::Values, float::split(infinity).0), 0, diff)
+        }
         [Datum::Interval(Interval { months, days, micros })] => {
             for (unit, field) in (0..).zip([months.into(), days.into(), micros]) {
                 state.add(Bucket::values(unit), field.into(), diff);
@@ -142,6 +145,9 @@ fn numeric_variance<'a, const SAMPLE: bool, const ROOT: bool>(
 }
 
 fn interval_sum(state: &Accumulator) -> Result<Interval> {
+    if let Some(sum) = state.non_finite_sum(Series::Values) {
+        return Interval::from_infinity(sum);
+    }
     let field = |unit| state.term(Bucket::values(unit)).1;
     match (field(0).try_into(), field(1).try_into(), field(2).try_into()) {
         (Ok(months), Ok(days), Ok(micros)) => Ok(Interval { months, days, micros }),
@@ -151,5 +157,5 @@ fn interval_sum(state: &Accumulator) -> Result<Interval> {
 
 fn interval_average<'a>(state: &Accumulator, _: &'a Arena) -> Result<Datum<'a>> {
     let (count, _) = state.term(Bucket::values(0));
-    interval_sum(state)?.div(count as f64).map(Datum::Interval)
+    interval_sum(state)?.div(count.max(1) as f64).map(Datum::Interval)
 }

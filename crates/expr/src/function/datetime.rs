@@ -49,7 +49,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             timestamp_to_time(shown(value, T::zone(call)))
         }
         implicit "::" (value: Time) -> Interval { Span::from_micros(value) }
-        assignment "::" (value: Interval) -> Time { value.time_of_day() }
+        assignment "::" (value: Interval) -> Result<Time> { value.time_of_day() }
 
         "+" (date: Date, days: Int4) -> Result<Date> { add_days(date, days.into()) }
         "+" (days: Int4, date: Date) -> Result<Date> { add_days(date, days.into()) }
@@ -71,10 +71,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "+" (time: Time, date: Date) -> Result<Timestamp> {
             add_to_date(date, Span::from_micros(time))
         }
-        "+" (time: Time, interval: Interval) -> Time { add_to_time(time, interval) }
-        "+" (interval: Interval, time: Time) -> Time { add_to_time(time, interval) }
-        "-" (time: Time, interval: Interval) -> Time {
-            (time - interval.time_of_day()).rem_euclid(DAY)
+        "+" (time: Time, interval: Interval) -> Result<Time> { add_to_time(time, interval) }
+        "+" (interval: Interval, time: Time) -> Result<Time> { add_to_time(time, interval) }
+        "-" (time: Time, interval: Interval) -> Result<Time> {
+            Ok((time - interval.time_of_day()?).rem_euclid(DAY))
         }
         "-" (left: Time, right: Time) -> Interval { Span::from_micros(left - right) }
         zoned "+" for T in [Timestamp, TimestampTz] (timestamp: T, interval: Interval) -> Result<T> {
@@ -102,7 +102,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 
         "isfinite" (value: Date) -> Bool { is_finite_date(value) }
         "isfinite" for T in [Timestamp, TimestampTz] (value: T) -> Bool { is_finite(value) }
-        "isfinite" (_value: Interval) -> Bool { true }
+        "isfinite" (value: Interval) -> Bool { value.infinity().is_none() }
 
         "timezone" (zone: Text, timestamp: TimestampTz) -> Result<Timestamp> {
             if_finite(timestamp, || TimeZone::lookup(zone)?.to_local(timestamp))
@@ -141,8 +141,8 @@ fn add_to_date(date: i32, interval: Span) -> Result<i64> {
     timestamp_add(date_to_timestamp(date)?, interval)
 }
 
-fn add_to_time(time: i64, interval: Span) -> i64 {
-    (time + interval.time_of_day()) % DAY
+fn add_to_time(time: i64, interval: Span) -> Result<i64> {
+    Ok((time + interval.time_of_day()?) % DAY)
 }
 
 fn zone_offset(offset: Span) -> Result<Span> {

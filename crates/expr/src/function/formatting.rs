@@ -29,6 +29,9 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             Ok(Some(call.text(fields.write(format)?)))
         }
         pinnable "to_char" (value: Interval, format: Text) -> Result<Option<Text>> {
+            if value.infinity().is_some() {
+                return Ok(None);
+            }
             let text = Fields::of_interval(value).write(format)?;
             Ok((!format.is_empty()).then(|| call.text(text)))
         }

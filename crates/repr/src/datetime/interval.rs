@@ -13,6 +13,34 @@ pub struct Interval {
 }
 
 impl Interval {
+    /// As PostgreSQL 17 stores them.
+    const INFINITY: Interval = Interval { months: i32::MAX, days: i32::MAX, micros: i64::MAX };
+    const NEGATIVE_INFINITY: Interval =
+        Interval { months: i32::MIN, days: i32::MIN, micros: i64::MIN };
+
+    /// `f64::INFINITY` or its negation, unless it is finite.
+    pub fn infinity(self) -> Option<f64> {
+        match (self.months, self.days, self.micros) {
+            (i32::MAX, i32::MAX, i64::MAX) => Some(f64::INFINITY),
+            (i32::MIN, i32::MIN, i64::MIN) => Some(f64::NEG_INFINITY),
+            _ => None,
+        }
+    }
+
+    /// Infinities follow the arithmetic of floats, and no interval stands for its NaN.
+    pub fn from_infinity(value: f64) -> Result<Interval> {
+        match value {
+            f64::INFINITY => Ok(Interval::INFINITY),
+            f64::NEG_INFINITY => Ok(Interval::NEGATIVE_INFINITY),
+            _ => Err(out_of_range("interval")),
+        }
+    }
+
+    /// For what leaves an infinite interval as it is.
+    pub fn if_finite(self, compute: impl FnOnce() -> Result<Interval>) -> Result<Interval> {
+        if self.infinity().is_some() { Ok(self) } else { compute() }
+    }
+
     pub fn from_micros(micros: i64) -> Interval {
         Interval { months: 0, days: 0, micros }
     }
@@ -42,11 +70,15 @@ impl Interval {
     }
 
     /// The cast to `time`.
-    pub fn time_of_day(self) -> i64 {
-        self.micros.rem_euclid(DAY)
+    pub fn time_of_day(self) -> Result<i64> {
+        self.infinity().map_or(Ok(self.micros.rem_euclid(DAY)), |_| Err(out_of_range("time")))
     }
 
     fn add_multiple(&self, other: Interval, factor: i64) -> Result<Interval> {
+        if let infinities @ ([Some(_), _] | [_, Some(_)]) = [self.infinity(), other.infinity()] {
+            let [own, other] = infinities.map(Option::unwrap_or_default);
+            return Interval::from_infinity(own + factor as f64 * other);
+        }
         Interval::checked(
             i64::from(self.months) + factor * i64::from(other.months),
             i64::from(self.days) + factor * i64::from(other.days),
@@ -79,6 +111,9 @@ impl Interval {
 
     /// Fractions of months spill into days, and fractions of days into the time.
     fn scale(&self, scale: impl Fn(f64) -> f64) -> Result<Interval> {
+        if let Some(infinity) = self.infinity() {
+            return Interval::from_infinity(scale(infinity));
+        }
         let (months, days) = (scale(self.months.into()), scale(self.days.into()));
         let round = |value: f64| (value * 1e6).round_ties_even() / 1e6;
         let month_days = round(months.fract() * 30.0);
@@ -96,6 +131,9 @@ impl Interval {
 
     /// Drops the fields, and rounds away the digits, that a type modifier excludes.
     pub(crate) fn fit(self, typmod: i32) -> Result<Interval> {
+        if self.infinity().is_some() {
+            return Ok(self);
+        }
         let modifier = IntervalModifier::decode(typmod);
         let Interval { months, days, micros } = self;
         let (months, days, micros) = match modifier.last_field() {

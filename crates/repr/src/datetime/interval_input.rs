@@ -22,6 +22,11 @@ struct Sum {
 impl Interval {
     /// The modifier gives the unit of a bare number, as in `INTERVAL '3' DAY`, and is applied.
     pub fn parse(text: &str, typmod: i32) -> Result<Interval> {
+        let word = crate::codec::trim(text);
+        if word.strip_prefix(['+', '-']).unwrap_or(word).eq_ignore_ascii_case("infinity") {
+            let sign = if word.starts_with('-') { -1.0 } else { 1.0 };
+            return Interval::from_infinity(sign * f64::INFINITY);
+        }
         let sum = match read_fields(text, &IntervalModifier::decode(typmod)) {
             Err(Fault::Syntax) => read_iso(text),
             outcome => outcome,

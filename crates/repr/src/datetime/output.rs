@@ -96,8 +96,8 @@ pub fn write_timestamp(timestamp: i64, zone: Option<&TimeZone>, style: Style, ou
 impl Interval {
     pub fn write_in(self, style: IntervalStyle, out: &mut String) {
         match style {
-            IntervalStyle::Postgres => self.write(out),
-            IntervalStyle::Iso8601 => self.write_iso_8601(out),
+            IntervalStyle::Iso8601 if self.infinity().is_none() => self.write_iso_8601(out),
+            IntervalStyle::Postgres | IntervalStyle::Iso8601 => self.write(out),
         }
     }
 
@@ -130,6 +130,9 @@ impl Interval {
 
     /// In the style `postgres`.
     pub fn write(self, out: &mut String) {
+        if let Some(infinity) = self.infinity() {
+            return out.push_str(if infinity < 0.0 { "-infinity" } else { "infinity" });
+        }
         let mut previous = None;
         // A positive field shows its sign only after a negative one.
         let mut begin = |value: i64, out: &mut String| {

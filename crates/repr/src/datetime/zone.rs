@@ -298,6 +298,11 @@ impl TimeZone {
 
     /// `timestamptz + interval`: months and days follow the zone's calendar; the rest elapses.
     pub fn add(&self, mut timestamp: i64, interval: Interval) -> Result<i64> {
+        if let Some(infinity) = interval.infinity() {
+            let sum = if infinity < 0.0 { i64::MIN } else { i64::MAX };
+            let cancels = !is_finite(timestamp) && timestamp != sum;
+            return if cancels { Err(super::out_of_range("timestamp")) } else { Ok(sum) };
+        }
         if !is_finite(timestamp) {
             return Ok(timestamp);
         }

@@ -57,6 +57,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let months = unit.months().unwrap_or(1) as i32;
             Ok(match unit.micros() {
                 _ if unit == Unit::Week => return Err(unsupported(call, field)),
+                _ if source.infinity().is_some() => source,
                 Some(DAY) => Span { micros: 0, ..source },
                 Some(micros) => Span { micros: source.micros / micros * micros, ..source },
                 None => Span { months: source.months / months * months, days: 0, micros: 0 },
@@ -249,7 +250,7 @@ fn of_timestamp<T: Moment>(call: &Call<'_, '_>, field: Field, timestamp: i64) ->
 
 fn of_interval(field: Field, interval: Span) -> Option<Part> {
     let (months, days) = (i64::from(interval.months), i64::from(interval.days));
-    Some(match field {
+    let part = match field {
         Field::Unit(Unit::Day) => Part::Whole(days),
         Field::Unit(Unit::Month) => Part::Whole(months % 12),
         Field::Unit(Unit::Quarter) => Part::Whole(months % 12 / 3 + 1),
@@ -262,6 +263,11 @@ fn of_interval(field: Field, interval: Span) -> Option<Part> {
             Part::Fraction(exact + i128::from(interval.micros), 6, float)
         }
         _ => of_time(field, interval.micros)?,
+    };
+    Some(match (interval.infinity(), field) {
+        (None, _) => part,
+        (Some(it), Field::Unit(Unit::Hour | Unit::Day)) => Part::Infinite { negative: it < 0.0 },
+        (Some(it), _) => Part::at_infinity(field, it < 0.0),
     })
 }
 

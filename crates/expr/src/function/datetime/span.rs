@@ -30,15 +30,15 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "justify_hours" (interval: Interval) -> Result<Interval> {
             let micros = i128::from(interval.days) * i128::from(DAY) + i128::from(interval.micros);
             let day = i128::from(DAY);
-            Span::checked(interval.months.into(), (micros / day) as i64, micros % day)
+            interval.if_finite(|| Span::checked(interval.months.into(), (micros / day) as i64, micros % day))
         }
         "justify_days" (interval: Interval) -> Result<Interval> {
             let days = i64::from(interval.months) * 30 + i64::from(interval.days);
-            Span::checked(days / 30, days % 30, interval.micros.into())
+            interval.if_finite(|| Span::checked(days / 30, days % 30, interval.micros.into()))
         }
         "justify_interval" (interval: Interval) -> Result<Interval> {
             let days = (interval.span() / i128::from(DAY)) as i64;
-            Span::checked(days / 30, days % 30, interval.span() % i128::from(DAY))
+            interval.if_finite(|| Span::checked(days / 30, days % 30, interval.span() % i128::from(DAY)))
         }
         "overlaps" for T in [Time, Timestamp, TimestampTz] (
             start1: Option<T>, end1: Option<T>, start2: Option<T>, end2: Option<T>
@@ -83,7 +83,7 @@ trait Endpoint {
 
 impl Endpoint for Time {
     fn add(_: &Call<'_, '_>, start: i64, length: Span) -> Result<i64> {
-        Ok(add_to_time(start, length))
+        add_to_time(start, length)
     }
 }
 
@@ -129,6 +129,9 @@ fn bin(stride: Span, source: i64, origin: i64) -> Result<i64> {
     if !is_finite(origin) {
         return Err(out_of_range("origin"));
     }
+    if stride.infinity().is_some() {
+        return Err(out_of_range("interval"));
+    }
     if stride.months != 0 {
         bail!(
             FEATURE_NOT_SUPPORTED,
@@ -144,6 +147,9 @@ fn bin(stride: Span, source: i64, origin: i64) -> Result<i64> {
 }
 
 fn series(start: i64, stop: i64, step: Span, zone: TimeZone) -> Result<Rows> {
+    if step.infinity().is_some() {
+        bail!(INVALID_PARAMETER_VALUE, "step size cannot be infinite");
+    }
     let beyond = step.span().cmp(&0);
     if beyond.is_eq() {
         return Err(zero_step());
