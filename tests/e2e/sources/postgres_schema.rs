@@ -1,7 +1,9 @@
 //! Upstream's migrations, under running views and subscribers.
 
-use freshet_tests::{Follower, Postgres, Replication, Sql, meanwhile};
+use freshet_tests::{Follower, Postgres, Replication, Sql, eventually, meanwhile};
+use rdkafka::Message;
 
+use super::broker::Broker;
 use super::postgres::ITEMS;
 
 /// Upstream logs its statements, so that copies can be counted.
@@ -168,6 +170,40 @@ fn a_subscriber_goes_on_unless_its_columns_get_other_types() {
         );
         assert_eq!(subscriber.error_state("FETCH ALL c"), "55000");
     }
+}
+
+#[test]
+fn a_sink_goes_on_under_a_wider_column_and_a_refresh() {
+    let broker = Broker::start(&[("out", 1)]);
+    let mut it = start(
+        "CREATE TABLE t (k int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 1)",
+        &format!(
+            "{}; CREATE TABLE t FROM SOURCE s;
+             CREATE SINK out FROM t INTO KAFKA CONNECTION kafka (TOPIC 'out') FORMAT CSV ENVELOPE UPSERT",
+            broker.connections()
+        ),
+    );
+    let await_last = |last: &str| {
+        let line = |record: &_| {
+            str::from_utf8(Message::payload(record).unwrap()).unwrap().trim().to_owned()
+        };
+        let lines = || Vec::from_iter(broker.records("out").iter().map(line));
+        let mut lines =
+            eventually(|| Some(lines()).filter(|it| it.last().is_some_and(|it| it == last)));
+        // A sink that starts anew may repeat its last time.
+        lines.dedup();
+        lines
+    };
+    await_last("1,1");
+    it.check(
+        "ALTER TABLE t ALTER n TYPE bigint, ADD more int; INSERT INTO t VALUES (2, 5000000000, 7)",
+        &[],
+    );
+    it.client.run("ALTER TABLE t REFRESH SCHEMA");
+    it.upstream.run("INSERT INTO t VALUES (3, 3)");
+    assert_eq!(await_last("3,3"), ["1,1", "2,5000000000", "3,3"]);
+    it.upstream.run("ALTER TABLE t DROP n");
+    assert!(it.await_status("source_tables", "t", "failed").contains("sink out"));
 }
 
 #[test]

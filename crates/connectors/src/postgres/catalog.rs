@@ -104,9 +104,13 @@ pub struct Visibility {
 impl Rows {
     pub fn read(client: &mut Client, publication: &str, roots: &[u32]) -> Result<Rows> {
         let roots = Vec::from_iter(roots.iter().map(u32::to_string)).join(",");
-        let sql =
-            include_str!("catalog.sql").replace("(:roots)", &format!("('{{{roots}}}'::oid[])"));
-        let json = client.value(&sql.replace(":publication", &quote_string(publication)), 0)?;
+        // Planning it takes several times as long as running it.
+        if !std::mem::replace(&mut client.has_survey, true) {
+            client
+                .query(concat!("PREPARE survey (name, oid[]) AS\n", include_str!("catalog.sql")))?;
+        }
+        let json = client
+            .value(&format!("EXECUTE survey ({}, '{{{roots}}}')", quote_string(publication)), 0)?;
         serde_json::from_str(&json.unwrap_or_default()).map_err(|_| garbled("a row of its catalog"))
     }
 }

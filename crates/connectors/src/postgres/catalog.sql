@@ -1,12 +1,12 @@
--- For the tables :roots and all beneath them. It reads only catalog tables, since the functions over
--- those do not follow a transaction's snapshot.
+-- For the tables $2 and all beneath them, under the publication $1.
+-- It reads only catalog tables, since the functions over those do not follow a transaction's snapshot.
 WITH RECURSIVE publication AS (
     SELECT pubname AS name, oid::int8, xmin::text AS version, puballtables AS has_all_tables,
            pubinsert AND pubupdate AND pubdelete AND pubtruncate AS has_all_changes,
            pubviaroot AS is_via_root, to_json(p) ->> 'pubgencols' = 's' AS has_generated
-    FROM pg_publication p WHERE pubname = :publication
+    FROM pg_publication p WHERE pubname = $1
 ), down (root, oid) AS (
-    SELECT oid, oid FROM pg_class WHERE oid = ANY (:roots)
+    SELECT oid, oid FROM pg_class WHERE oid = ANY ($2)
     UNION
     SELECT root, inhrelid FROM down JOIN pg_inherits ON inhparent = down.oid
     JOIN pg_class c ON c.oid = inhrelid AND relpersistence <> 't'

@@ -30,6 +30,8 @@ pub struct Client {
     end: usize,
     pub interrupt: Interrupt,
     pub patience: Duration,
+    /// Whether the query of the catalog is prepared.
+    pub has_survey: bool,
 }
 
 pub type TextRow = Vec<Option<String>>;
@@ -54,7 +56,15 @@ fn reported(body: &[u8]) -> Error {
 impl Client {
     pub fn over(socket: Socket, interrupt: &Interrupt) -> Result<Client> {
         let (buffer, interrupt) = (vec![0; READ_BYTES], interrupt.clone());
-        let client = Client { socket, buffer, start: 0, end: 0, interrupt, patience: PATIENCE };
+        let client = Client {
+            socket,
+            buffer,
+            start: 0,
+            end: 0,
+            interrupt,
+            patience: PATIENCE,
+            has_survey: false,
+        };
         client.tcp().set_read_timeout(Some(Interrupt::POLL)).map_err(broken).map(|()| client)
     }
 

@@ -17,7 +17,7 @@ use super::tls;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Values come in the text that Freshet reads, and no setting of the role cuts a long copy short.
-const SETTINGS: [(&str, &str); 17] = [
+const SETTINGS: [(&str, &str); 18] = [
     ("application_name", "freshet"),
     ("bytea_output", "hex"),
     ("client_encoding", "UTF8"),
@@ -28,6 +28,7 @@ const SETTINGS: [(&str, &str); 17] = [
     ("IntervalStyle", "postgres"),
     ("jit", "off"),
     ("lock_timeout", "0"),
+    ("plan_cache_mode", "force_generic_plan"),
     ("row_security", "off"),
     ("search_path", "pg_catalog"),
     ("standard_conforming_strings", "on"),
