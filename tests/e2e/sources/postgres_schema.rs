@@ -309,3 +309,22 @@ fn enums_arrive_in_their_order_and_follow_their_labels() {
     it.client.run("DROP TABLE u; DROP SOURCE s");
     assert_eq!(it.client.sorted_rows(types), ["level"]);
 }
+
+#[test]
+fn citext_arrives_as_such_and_a_type_that_comes_as_text_is_named() {
+    let mut it = start(
+        "CREATE EXTENSION citext; CREATE TABLE t (k int PRIMARY KEY, mail citext, others citext[], place point);
+         INSERT INTO t VALUES (1, 'Ann@x.test', '{Bob}'), (2, 'ann@X.test', NULL)",
+        "",
+    );
+    let created = it.server.endpoint().psql("CREATE TABLE t FROM SOURCE s");
+    assert!(
+        created.contains("column \"place\" of \"t\" has type point upstream, and arrives as text"),
+        "{created}"
+    );
+    let queries = [
+        "SELECT k, mail, others FROM t WHERE mail = 'ann@x.test'",
+        "SELECT count(DISTINCT mail) FROM t",
+    ];
+    it.check("INSERT INTO t VALUES (3, 'ANN@X.TEST', '{Cy}')", &queries);
+}

@@ -184,11 +184,8 @@ impl Types {
                     is_array,
                 }
             }
-            Some((UpstreamType { name, kind: 'b', .. }, is_array))
-                if name == "citext"
-                    && let Some(ty) = Type::from_catalog_name(name) =>
-            {
-                let ty = if is_array { Type::array_of(ty) } else { ty };
+            Some((UpstreamType { name, kind: 'b', .. }, is_array)) if name == "citext" => {
+                let ty = if is_array { Type::array_of(Type::Citext) } else { Type::Citext };
                 return (Column::new("", ty), Arrival::Extension);
             }
             Some((ty, is_array)) => {
