@@ -80,6 +80,11 @@ fn loading_and_operations() {
     fs::create_dir(folder.path().join("inbox")).unwrap();
     fs::write(folder.path().join("inbox/a.csv"), "id,amount,day\n1,2.5,2024-01-01\n").unwrap();
     let server = Server::with_flags(&["--file-root", root, "--backup-dir", root]);
+    fs::create_dir(folder.path().join("lake")).unwrap();
+    server.connect().run(&format!(
+        "CREATE STAGE maker URL = 'file://{root}/lake/';
+         COPY INTO @maker/trips.parquet FROM (SELECT 1 AS id) FILE_FORMAT = (TYPE = PARQUET)"
+    ));
     run_page(&server, &read("docs/loading.md").replace("///data", &format!("//{root}")));
     run_page(&server, &read("docs/operations.md"));
     let restored = Server::from_folder(&folder.path().join("monday"), &[]);

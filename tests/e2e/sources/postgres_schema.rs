@@ -203,7 +203,7 @@ fn a_sink_goes_on_under_a_wider_column_and_a_refresh() {
     it.upstream.run("INSERT INTO t VALUES (3, 3)");
     assert_eq!(await_last("3,3"), ["1,1", "2,5000000000", "3,3"]);
     it.upstream.run("ALTER TABLE t DROP n");
-    assert!(it.await_status("source_tables", "t", "failed").contains("sink out"));
+    assert!(it.await_status("source_tables", "t", "failed").contains("sink \"out\" cannot follow"));
 }
 
 #[test]
@@ -317,7 +317,9 @@ fn citext_arrives_as_such_and_a_type_that_comes_as_text_is_named() {
          INSERT INTO t VALUES (1, 'Ann@x.test', '{Bob}'), (2, 'ann@X.test', NULL)",
         "",
     );
-    let created = it.server.endpoint().psql("CREATE TABLE t FROM SOURCE s");
+    let mut psql = it.server.endpoint().psql_command();
+    let created = psql.args(["-c", "CREATE TABLE t FROM SOURCE s"]).output().unwrap().stderr;
+    let created = String::from_utf8(created).unwrap();
     assert!(
         created.contains("column \"place\" of \"t\" has type point upstream, and arrives as text"),
         "{created}"
