@@ -55,7 +55,16 @@ test("clients go on after a restart, and get each change once", async (context) 
     [port, url] = (await answers.next()).value.split(" ");
     await insert();
     isReachable = true;
-    while (followers.some(({ changes }) => changes.length < count)) await setTimeout(10);
+    const deadline = Date.now() + 30_000;
+    while (followers.some(({ changes }) => changes.length < count)) {
+      if (Date.now() > deadline) {
+        // An error would leave the process to the clients, which never give up.
+        const states = followers.map(({ changes, shape }) => [changes, String(shape.error)]);
+        stdout.write(`${JSON.stringify({ count, states, statuses: statuses.slice(-20) })}\n`);
+        exit(1);
+      }
+      await setTimeout(10);
+    }
   }
 
   for (const { table, changes } of followers) {
