@@ -211,6 +211,7 @@ impl Feed {
         let advanced = catch_unwind(AssertUnwindSafe(|| self.advance_to(now, &mut state)));
         let advanced = advanced.unwrap_or_else(|_| Err(Error::internal("a shape has panicked")));
         if let Err(error) = &advanced {
+            tracing::debug!(%error, "the shapes of a relation have ended");
             state.subscription = Err(error.clone());
             state.hold.advance(Time::MAX);
             state.members.drain().for_each(|(_, member)| member.log.close());

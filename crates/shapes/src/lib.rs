@@ -194,6 +194,12 @@ impl Shapes {
             None
         };
         let Some((messages, offset, news)) = page else {
+            tracing::debug!(
+                handle,
+                ?offset,
+                is_known = shape.is_named_by(&handle),
+                "a client must refetch"
+            );
             let mut snapshot = snapshot();
             if handle == shape.handle(&snapshot) {
                 *snapshot = Snapshot::new(&self.coordinator);

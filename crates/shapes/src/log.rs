@@ -180,7 +180,7 @@ mod tests {
     fn a_position_within_a_commit_holds_however_that_is_cut() {
         let spool = Spool::new(&std::env::temp_dir());
         let piece = |text: &str| spool.write(text.as_bytes(), text.lines().count() as u32).unwrap();
-        let log = Log::after(Offset::after(5), Vec::from([7..9]));
+        let log = Log::after(Offset::after(5), Vec::from_iter(std::iter::once(7..9)));
         log.append(10, vec![piece("a\nb\n"), piece("c\nd\ne\n")]);
         let read = |time, part| {
             let stretch = log.read(Offset { time, part }, &spool).unwrap()?;
