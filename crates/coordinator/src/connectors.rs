@@ -187,6 +187,11 @@ impl Coordinator {
         &self.connectors
     }
 
+    /// Fails from the first step of a shutdown on.
+    pub fn check_running(&self) -> Result<()> {
+        self.connectors.stopping.check()
+    }
+
     pub(crate) fn start_connectors(self: &Arc<Self>) -> Result<()> {
         let this = Arc::clone(self);
         let host: Arc<dyn Host> = Arc::new(Gateway::new(self)?);

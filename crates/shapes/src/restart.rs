@@ -113,6 +113,8 @@ impl Shapes {
                 moved.push((index, time));
             }
         }
+        // A shutdown stops views, which closes the logs of shapes that are to go on.
+        self.coordinator.check_running()?;
         self.coordinator.set_bookmarks(&changes)?;
         due.into_values().for_each(|(feed, time)| time.into_iter().for_each(|it| feed.release(it)));
         moved.into_iter().for_each(|(index, time)| marked[index].through = time);
