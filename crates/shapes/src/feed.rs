@@ -291,8 +291,12 @@ impl Feed {
         for (number, share) in shares {
             let member = &state.members[&number];
             let pieces = open.pieces.entry(number).or_default();
-            if share.is_none_or(|updates| self.write(member, open.time, &updates, pieces).is_err())
-            {
+            let written = share.map(|updates| self.write(member, open.time, &updates, pieces));
+            if !matches!(written, Some(Ok(()))) {
+                tracing::debug!(
+                    ?written,
+                    "a shape has ended: its filter or its messages have failed"
+                );
                 state.remove(number);
             }
         }

@@ -269,6 +269,8 @@ impl Shapes {
         if let Some(shape) = shapes.get(&definition).filter(|shape| shape.log.is_open()) {
             return Ok(Arc::clone(shape));
         }
+        // After the restart, a new shape would take the place of one that the shutdown has closed.
+        self.coordinator.check_running()?;
         if shapes.len() >= MAX_SHAPES {
             bail!(CONFIGURATION_LIMIT_EXCEEDED, "there are {MAX_SHAPES} shapes already");
         }

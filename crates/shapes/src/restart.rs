@@ -129,6 +129,7 @@ impl Shapes {
         let Resumption { bookmarks, downtime, .. } = &resumption;
         let session_context = &self.session_context(&Interrupt::default())?;
         let transaction = &Transaction::begin(&self.coordinator);
+        tracing::debug!(shapes = bookmarks.len() / 2, "resuming");
         let mut by_relation = BTreeMap::<_, Vec<_>>::new();
         for pair in bookmarks.chunk_by(|a, b| a.0.first_chunk::<8>() == b.0.first_chunk()) {
             match self.find_again(pair, transaction, session_context) {
