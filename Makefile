@@ -50,6 +50,8 @@ SUITES = 'queries --queries 100000' crash constraints steady churn fuzz \
 soak: setup build
 	$(CARGO) build --release --locked -p freshet-faults
 	FRESHET_MUTATIONS=1000 $(CARGO) test --locked -p freshet-ddl mutated
+	FRESHET_BIN=$${CARGO_TARGET_DIR:-target}/release/freshet \
+		$(CARGO) test --workspace --locked --test e2e limits::
 	printf '%s\n' $(SUITES) | xargs -P 2 -L 1 $(HARNESS)
 
 setup:

@@ -68,8 +68,10 @@ fn insert(client: &mut Client) -> Result<(), String> {
     client.try_rows(&SQL).map(drop).map_err(|error| error.state)
 }
 
-fn await_room(client: &mut Client) {
-    eventually(|| insert(client).map_err(|state| assert_eq!(state, "53100")).ok());
+/// Near the limit one write may fit and the next not, so this waits until the rows are gone.
+fn await_room(server: &Server, client: &mut Client) {
+    eventually(|| (server.disk_use() < 15 << 20).then_some(()));
+    insert(client).unwrap();
     client.run("INSERT INTO kept VALUES (1)");
 }
 
@@ -100,7 +102,7 @@ fn its_own_data_never_leaves_the_server_without_a_way_out() {
         let client = &mut server.connect();
         assert_eq!(client.row("SELECT count(*) FROM big"), rows);
         client.run(way_out);
-        await_room(client);
+        await_room(&server, client);
         client.run("TRUNCATE big");
     }
     assert_eq!(server.connect().row("SELECT count(*) FROM kept"), "2");
@@ -137,7 +139,7 @@ fn when_another_program_takes_the_last_byte_the_reserve_serves() {
         assert_eq!(http.get("/healthz", &[]).status, 503);
         assert_eq!(client.row("SELECT count(*) FROM big"), "410");
         client.run("TRUNCATE big");
-        await_room(client);
+        await_room(&server, client);
         assert_eq!(http.get("/healthz", &[]).status, 200);
     }
 }

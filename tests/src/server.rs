@@ -117,6 +117,11 @@ impl Server {
         self.endpoint.connect()
     }
 
+    /// The bytes of all files in the data folder.
+    pub fn disk_use(&self) -> u64 {
+        folder_size(&self.data_dir())
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
     }
@@ -284,4 +289,14 @@ pub(crate) fn addresses(process: &Process) -> Result<(Endpoint, SocketAddr)> {
     let mut found = line.split([' ', '=', '"']).filter_map(|word| word.parse().ok());
     let mut next = || found.next().with_context(|| format!("no address in {line:?}"));
     Ok((Endpoint { address: next()? }, next()?))
+}
+
+fn folder_size(folder: &Path) -> u64 {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let size = |entry: std::fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => folder_size(&entry.path()),
+        // A file may be deleted while the folder is read.
+        metadata => metadata.map_or(0, |it| it.len()),
+    };
+    entries.map(size).sum()
 }

@@ -1,7 +1,5 @@
 //! Endless updates of a fixed set of rows, under which memory and disk must level off.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 
 use crate::{Server, Sql};
@@ -31,16 +29,6 @@ pub struct Options {
     updates: u64,
 }
 
-fn folder_size(folder: &Path) -> u64 {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let size = |entry: std::fs::DirEntry| match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => folder_size(&entry.path()),
-        // A file may be deleted while the folder is read.
-        metadata => metadata.map_or(0, |it| it.len()),
-    };
-    entries.map(size).sum()
-}
-
 pub fn run(server: &Server, options: &Options) -> Result<()> {
     let client = &mut server.connect();
     client.run(SCHEMA);
@@ -56,7 +44,7 @@ pub fn run(server: &Server, options: &Options) -> Result<()> {
         }
         let sums = client.row("SELECT (SELECT sum(sum) FROM totals), sum(sum) FROM depths");
         ensure!(sums == format!("{done}|{done}"), "the views have {sums} after {done} updates");
-        samples.push([server.memory().unwrap_or(0), folder_size(&server.data_dir())]);
+        samples.push([server.memory().unwrap_or(0), server.disk_use()]);
     }
     // Both rise and fall with RocksDB's flushes, so the peaks are compared.
     for (column, name) in ["memory", "disk"].into_iter().enumerate() {

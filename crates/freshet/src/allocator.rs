@@ -1,7 +1,7 @@
 //! mimalloc, with a count of what it hands out.
 #![expect(unsafe_code, reason = "an allocator has only unsafe interfaces")]
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::time::Duration;
 
 use freshet_repr::memory;
@@ -12,28 +12,69 @@ struct Counting;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-// SAFETY: each call goes to mimalloc unchanged, and counting neither allocates nor unwinds.
+/// Above the size from which glibc maps each block by itself.
+const LEAST_HUGE_BYTES: usize = 4 << 20;
+
+/// Whether a block is a noticeable part of all memory. mimalloc copies a block to grow it and keeps
+/// the old one for a while, so such a block would be resident several times. glibc remaps it, and
+/// returns it when it is freed. The answer for a size never changes.
+#[inline(always)]
+fn is_huge(size: usize) -> bool {
+    size >= LEAST_HUGE_BYTES && memory::available().is_some_and(|all| size as u64 >= all / 64)
+}
+
+// SAFETY: a block's size says which allocator has it, and counting neither allocates nor unwinds.
 unsafe impl GlobalAlloc for Counting {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        counted(unsafe { MiMalloc.alloc(layout) }, layout.size() as isize)
+        let block = match is_huge(layout.size()) {
+            true => unsafe { System.alloc(layout) },
+            false => unsafe { MiMalloc.alloc(layout) },
+        };
+        counted(block, layout.size() as isize)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        counted(unsafe { MiMalloc.alloc_zeroed(layout) }, layout.size() as isize)
+        let block = match is_huge(layout.size()) {
+            true => unsafe { System.alloc_zeroed(layout) },
+            false => unsafe { MiMalloc.alloc_zeroed(layout) },
+        };
+        counted(block, layout.size() as isize)
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        let growth = size as isize - layout.size() as isize;
-        counted(unsafe { MiMalloc.realloc(block, layout, size) }, growth)
+        let resized = match (is_huge(layout.size()), is_huge(size)) {
+            (false, false) => unsafe { MiMalloc.realloc(block, layout, size) },
+            (true, true) => unsafe { System.realloc(block, layout, size) },
+            _ => return unsafe { self.relocate(block, layout, size) },
+        };
+        counted(resized, size as isize - layout.size() as isize)
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         memory::count(-(layout.size() as isize));
-        unsafe { MiMalloc.dealloc(block, layout) }
+        match is_huge(layout.size()) {
+            true => unsafe { System.dealloc(block, layout) },
+            false => unsafe { MiMalloc.dealloc(block, layout) },
+        }
+    }
+}
+
+impl Counting {
+    /// As `realloc`, and on its conditions, from one allocator to the other.
+    #[cold]
+    unsafe fn relocate(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        unsafe {
+            let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, size.min(layout.size()));
+                self.dealloc(block, layout);
+            }
+            moved
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 //! room in proportion to what it holds, so the largest is refused first.
 
 mod ledger;
+mod pledge;
 mod system;
 
 use std::cell::Cell;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::ledger::{allocated, balance, count};
+pub use self::pledge::Pledge;
 pub use self::system::{available, resident, set_available, set_available_at_most};
 use crate::{Error, Result, error};
 
@@ -212,7 +214,9 @@ fn counted(all: u64) -> u64 {
 /// Whether the process can take `bytes` more, by the count and by what is resident.
 pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
     let Some(all) = available() else { return true };
-    let Some(most) = claimant.ceiling(all).checked_sub(bytes) else { return false };
+    let pledged = if claimant == Claimant::SmallStatement { 0 } else { pledge::pledged() };
+    let wanted = bytes.saturating_add(pledged);
+    let Some(most) = claimant.ceiling(all).checked_sub(wanted) else { return false };
     if counted(all) > most {
         return false;
     }

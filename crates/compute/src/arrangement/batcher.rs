@@ -6,6 +6,7 @@ use std::rc::Rc;
 use differential_dataflow::batcher::{self, Extract};
 use differential_dataflow::trace::Builder as _;
 use differential_dataflow::trace::implementations::ord_neu::OrdValBatch;
+use freshet_repr::memory::{Pledge, SMALL};
 use timely::progress::Antichain;
 use timely::progress::frontier::AntichainRef;
 
@@ -40,6 +41,8 @@ pub struct Batcher<R> {
     waiting: Rc<Cell<Footprint>>,
     /// The bytes that were left when all bins were last consolidated.
     tidy_bytes: u64,
+    /// The batch will be a copy, and making it cannot be refused: its time is complete by then.
+    copy: Pledge,
     account: Rc<MemoryAccount>,
 }
 
@@ -50,6 +53,7 @@ impl<R: Weight> Batcher<R> {
             frontier: Antichain::new(),
             waiting,
             tidy_bytes: 0,
+            copy: Pledge::default(),
             account,
         }
     }
@@ -76,12 +80,13 @@ impl<R: Weight> Batcher<R> {
         });
     }
 
-    fn measure(&self) {
+    fn measure(&mut self) {
         let of = |Bin { buffer, .. }: &Bin<R>| Footprint {
             rows: buffer.len() as u64,
             bytes: buffer.size() as u64,
         };
         self.waiting.set(self.bins.iter().map(of).sum());
+        self.copy.set(self.waiting.get().bytes);
     }
 }
 
@@ -101,9 +106,9 @@ impl<R: Weight> batcher::Batcher<Vec<RoutedBuffer<R>>> for Batcher<R> {
         let activation = account.activation();
         buffers.drain(..).for_each(|routed| self.add(routed.buffer));
         self.measure();
-        // The batch will be a copy, and making it cannot be refused: its time is complete by then.
         let bytes = self.waiting.get().bytes;
-        if activation.lacks_room(bytes as usize) {
+        // The pledge counts as taken already. A small batch has none, and needs no look.
+        if activation.lacks_room(SMALL.min(bytes as usize)) {
             return;
         }
         // Updates that cancel must not cost a dataflow its life. After a restart, all of them do.
