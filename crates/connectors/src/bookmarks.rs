@@ -11,7 +11,7 @@ use freshet_storage::{ReadAt, Shard};
 use freshet_table::Intake;
 
 use crate::Host;
-use crate::ledger::{Entry, put_entry, section_prefix};
+use freshet_table::ledger::{Entry, put_entry, section_prefix};
 
 const BOOKMARKS: i64 = -8;
 

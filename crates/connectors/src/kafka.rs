@@ -29,7 +29,6 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
 pub use self::decode::latest_encoding;
-pub use self::logical::{EPOCH_DAYS, EPOCH_MICROS};
 pub use self::rejection::Rejection;
 pub use self::sink::{Delivery, Progress, deliver};
 pub use self::source::consume;

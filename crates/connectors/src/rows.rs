@@ -11,7 +11,7 @@ use freshet_table::Intake;
 use sha2::{Digest, Sha256};
 
 use crate::SourceTable;
-use crate::ledger::{self, Entry, section_prefix};
+use freshet_table::ledger::{self, Entry, section_prefix};
 
 /// The rows of a table that came from one place.
 #[derive(Clone, Copy)]

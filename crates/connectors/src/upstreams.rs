@@ -7,7 +7,7 @@ use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams, Want
 use freshet_catalog::stage::{self, FileChoice, FileFormat, Location};
 use freshet_repr::{Interrupt, Result};
 
-use crate::{files, generator, kafka, postgres};
+use crate::{generator, kafka, postgres};
 
 pub struct Inquirer<'a> {
     pub interrupt: &'a Interrupt,
@@ -32,7 +32,7 @@ impl Upstreams for Inquirer<'_> {
     }
 
     fn check_stage(&self, url: &str) -> Result<()> {
-        files::Address::of(url, self.file_root).map(drop)
+        freshet_files::Address::of(url, self.file_root).map(drop)
     }
 
     fn file_columns(
@@ -42,7 +42,7 @@ impl Upstreams for Inquirer<'_> {
         format: &mut FileFormat,
     ) -> Result<stage::Wanted> {
         let Inquirer { interrupt, file_root: root, scratch_folder } = *self;
-        files::Stages { root, scratch_folder, interrupt }.describe(from, choice, format)
+        freshet_files::Stages { root, scratch_folder, interrupt }.describe(from, choice, format)
     }
 
     fn latest_encoding(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use freshet_connectors::files::LoadProgress;
+use freshet_files::LoadProgress;
 use freshet_repr::{Interrupt, ObjectId};
 use parking_lot::{Mutex, MutexGuard};
 

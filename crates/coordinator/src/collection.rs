@@ -59,7 +59,7 @@ pub fn descriptor(item: &Item) -> Descriptor {
         Item::Table(table) => ShardKind::Table { key: table.key_columns() },
         Item::UniqueKey(unique) => ShardKind::Table { key: (0..unique.entry_key).collect() },
         Item::ForeignKey(key) => ShardKind::Table { key: (0..key.entry_arity).collect() },
-        Item::Ledger(_) => return freshet_connectors::ledger::descriptor(),
+        Item::Ledger(_) => return freshet_table::ledger::descriptor(),
         _ => ShardKind::View,
     };
     let types = type_oids(&item.stored_columns());

@@ -25,7 +25,10 @@ pub const DAY: i64 = 24 * HOUR;
 /// The Julian day number of 2000-01-01.
 pub const JULIAN_EPOCH: i64 = 2_451_545;
 /// The timestamp of 1970-01-01.
-pub const UNIX_EPOCH: i64 = -946_684_800 * SECOND;
+pub const UNIX_EPOCH: i64 = -EPOCH_MICROS;
+/// From 1970 to 2000.
+pub const EPOCH_DAYS: i64 = 10_957;
+pub const EPOCH_MICROS: i64 = EPOCH_DAYS * DAY;
 
 /// From 4714-11-24 BC to the end of 5874897.
 const DATES: std::ops::Range<i64> = -JULIAN_EPOCH..2_145_031_949;

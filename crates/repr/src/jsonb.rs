@@ -2,6 +2,8 @@
 
 mod text;
 
+pub mod input;
+
 use std::cmp::Ordering;
 
 pub use self::text::parse;

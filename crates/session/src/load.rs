@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_catalog::load::{Load, OnError};
-use freshet_connectors::files::{
-    Destination, Insert, LoadObserver, LoadProgress, Purge, Record, Rejections, Stages,
-};
 use freshet_coordinator::Coordinator;
 use freshet_expr::{AdvisoryLock, LockKey, LockRequest};
+use freshet_files::{
+    Destination, Insert, LoadObserver, LoadProgress, Purge, Record, Rejections, Stages,
+};
 use freshet_repr::{Arena, Error, Interrupt, Result, Row, ShardId, error};
 use freshet_table::Upsert;
 

@@ -15,11 +15,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Operation};
-use freshet_connectors::files::Purge;
 use freshet_coordinator::{
     Commit, Coordinator, Footprint, Priority, ReplacementDataflow, Snapshot,
 };
 use freshet_expr::Context;
+use freshet_files::Purge;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
 use freshet_query::{Rows, Source};

@@ -3,7 +3,7 @@
 
 use freshet_catalog::builtin::{self, FRESHET_CATALOG};
 use freshet_catalog::{Item, Object, Privileges};
-use freshet_connectors::files::{Record, RejectedRow};
+use freshet_files::{Record, RejectedRow};
 use freshet_repr::{Datum, Result, bail, memory};
 
 use crate::SessionCatalog;

@@ -21,6 +21,7 @@ mod establish;
 mod indexed;
 mod intake;
 mod keyed;
+pub mod ledger;
 mod overlay;
 mod partitions;
 mod reads;

@@ -11,7 +11,7 @@ use freshet_repr::{Arena, Column, Datum, Jsonb, Result, Type, bail, error, numer
 use super::logical::{Logical, Unit};
 use super::toast::is_json_placeholder;
 use super::value::{Value, in_column};
-use crate::json::{is_integer, text_of};
+use freshet_repr::jsonb::input::{is_integer, text_of};
 
 const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 

@@ -185,7 +185,7 @@ impl Shape {
 fn csv(bytes: &[u8], delimiter: u8, columns: &[Column], arena: &Arena) -> Result<Row> {
     let mut row = Row::default();
     for (field, column) in
-        crate::files::csv::read_message(bytes, delimiter, columns.len())?.iter().zip(columns)
+        freshet_files::csv::read_message(bytes, delimiter, columns.len())?.iter().zip(columns)
     {
         match field {
             Some(text) => push_text(&mut row, text, column, arena)?,

@@ -10,9 +10,9 @@ use freshet_repr::{Column, Datum, Result, Row, TimeZone, Type, codec, json};
 use serde_json::json;
 
 use super::avro::invalid;
-use super::logical::{EPOCH_DAYS, EPOCH_MICROS};
 use super::registry::Registry;
-use crate::files::CopyEncoder;
+use freshet_files::CopyEncoder;
+use freshet_repr::datetime::{EPOCH_DAYS, EPOCH_MICROS};
 
 pub struct Encoder {
     format: Format,

@@ -5,15 +5,12 @@
 //! 1704067200000000 is the `timestamp` 2024-01-01 00:00:00.
 
 use dashu_int::IBig;
-use freshet_repr::datetime::{DAY, check_date, check_timestamp};
+use freshet_repr::datetime::{DAY, EPOCH_DAYS, EPOCH_MICROS, check_date, check_timestamp};
 use freshet_repr::numeric::{Numeric, overflow, power_of_ten};
 use freshet_repr::{Arena, Datum, Interval, Result, TimeZone, Type, bail, codec};
 
 use super::value::Value;
 
-/// From 1970 to 2000.
-pub const EPOCH_DAYS: i64 = 10_957;
-pub const EPOCH_MICROS: i64 = EPOCH_DAYS * DAY;
 /// Debezium's record of a `scale` and a `value`, for a `numeric` that has no fixed scale.
 pub const VARIABLE_DECIMAL: &str = "io.debezium.data.VariableScaleDecimal";
 

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
-use crate::tls;
+use freshet_files::tls;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// More schemas than this are forgotten and asked for again.

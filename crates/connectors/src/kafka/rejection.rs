@@ -8,7 +8,7 @@ use freshet_table::Intake;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use crate::ledger::{self, Entry, REJECTIONS, section_prefix};
+use freshet_table::ledger::{self, Entry, REJECTIONS, section_prefix};
 
 /// A record that a table could not take.
 pub struct Rejection {

@@ -12,7 +12,7 @@ use freshet_storage::ReadAt;
 use freshet_table::Intake;
 
 use crate::SourceTable;
-use crate::ledger::{self, EXPIRIES, Entry, section_prefix};
+use freshet_table::ledger::{self, EXPIRIES, Entry, section_prefix};
 
 /// At most so many row ids wait in memory, and so make an entry.
 const MAX_UNNOTED: usize = 4096;

@@ -7,8 +7,8 @@ use freshet_repr::datetime::SECOND;
 use freshet_repr::jsonb::Value as Json;
 use freshet_repr::{Arena, Datum, Jsonb, Type};
 
-use super::logical::{EPOCH_DAYS, EPOCH_MICROS};
 use super::value::Value;
+use freshet_repr::datetime::{EPOCH_DAYS, EPOCH_MICROS};
 
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
 /// The same as JSON has bytes, and as the text of an `hstore`.
@@ -56,7 +56,10 @@ fn as_byte(element: &Value<'_>) -> Option<u8> {
         Datum::Float(number) if number.fract() == 0.0 => number as i64,
         Datum::Numeric(number) => {
             let text = number.unpack().to_string();
-            crate::json::without_zero_fraction(&text).unwrap_or(&text).parse().ok()?
+            freshet_repr::jsonb::input::without_zero_fraction(&text)
+                .unwrap_or(&text)
+                .parse()
+                .ok()?
         }
         Datum::Date(days) => i64::from(days) + EPOCH_DAYS,
         Datum::Time(micros) => of_micros(micros),

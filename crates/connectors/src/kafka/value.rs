@@ -7,7 +7,7 @@ use freshet_repr::{
     Arena, Column, Datum, Error, Jsonb, Result, Row, TimeZone, Type, codec, json, jsonb,
 };
 
-use crate::json::{array_element, is_integer, text_of, without_zero_fraction};
+use freshet_repr::jsonb::input::{array_element, is_integer, text_of, without_zero_fraction};
 
 pub enum Value<'a> {
     Null,

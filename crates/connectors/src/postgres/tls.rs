@@ -9,7 +9,7 @@ use openssl::ssl::{Ssl, SslContext, SslMethod, SslStream, SslVerifyMode, SslVers
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 use openssl::x509::{X509, X509Ref, X509VerifyResult};
 
-use crate::tls::trusted;
+use freshet_files::tls::trusted;
 
 fn failed(cause: impl std::fmt::Display) -> Error {
     error!(CONNECTION_FAILURE, "cannot connect to PostgreSQL with TLS: {cause}")

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use freshet_catalog::load::{CopyFormat, CopyFrom, CopyOptions};
-use freshet_connectors::files::CopyEncoder;
+use freshet_files::CopyEncoder;
 use freshet_repr::{Column, Interrupt, Result, bail};
 
 use super::Backend;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use freshet_catalog::{Object, builtin};
-use freshet_connectors::files::{Purge, Record, RejectedRow, Rejections};
+use freshet_files::{Purge, Record, RejectedRow, Rejections};
 use freshet_repr::{Interrupt, Result, Row, RowRef, ShardId};
 use freshet_table::KeyedWriter;
 

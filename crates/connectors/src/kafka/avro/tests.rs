@@ -124,7 +124,12 @@ fn a_short_record_cannot_stand_for_endless_values() {
             assert_eq!(read(writer, reader, &[]), "! values nest over 500 levels deep");
         }
     };
-    std::thread::Builder::new().stack_size(crate::STACK_SIZE).spawn(check).unwrap().join().unwrap();
+    std::thread::Builder::new()
+        .stack_size(freshet_repr::stack::FULL_SIZE)
+        .spawn(check)
+        .unwrap()
+        .join()
+        .unwrap();
 }
 
 /// A schema, and a value of it.

@@ -17,10 +17,10 @@ use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 
 use super::Delivery;
-use crate::json::text_of;
 use crate::kafka::encode::Encoder;
 use crate::kafka::{config, failed};
 use crate::rows::pick;
+use freshet_repr::jsonb::input::text_of;
 
 /// Kafka's default limit for a batch of messages is just above this.
 pub const BATCH_BYTES: usize = 1_000_000;

@@ -4,10 +4,10 @@ use freshet_catalog::load::{Load, OnChange, OnError};
 use freshet_repr::{Error, Interrupt, Result, ShardId, SqlState, error};
 
 use super::{Destination, is_files_fault};
-use crate::files::decoding::Reading;
-use crate::files::history::{Likeness, Record};
-use crate::files::located;
-use crate::files::store::{StagedFile, Store};
+use crate::decoding::Reading;
+use crate::history::{Likeness, Record};
+use crate::located;
+use crate::store::{StagedFile, Store};
 
 pub struct Candidate {
     pub file: StagedFile,

@@ -1,7 +1,7 @@
 //! JSON values as input for a column.
 
-use freshet_repr::jsonb::Value;
-use freshet_repr::{Jsonb, Type};
+use crate::jsonb::Value;
+use crate::{Jsonb, Type};
 
 pub fn is_integer(ty: &Type) -> bool {
     matches!(ty, Type::Int2 | Type::Int4 | Type::Int8)

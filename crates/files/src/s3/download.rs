@@ -9,7 +9,7 @@ use reqwest::header::{IF_MATCH, RANGE};
 use reqwest::{Method, StatusCode};
 
 use super::{Bucket, Retries, accepted};
-use crate::files::store::StagedFile;
+use crate::store::StagedFile;
 
 pub struct Download<'a> {
     bucket: &'a Bucket,

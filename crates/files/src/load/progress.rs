@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 
 use freshet_repr::{Error, Result};
 
-use crate::files::pipeline::DueFile;
-use crate::files::store::Store;
+use crate::pipeline::DueFile;
+use crate::store::Store;
 
 pub trait LoadObserver {
     fn notice(&mut self, notice: Error);

@@ -4,7 +4,7 @@ use freshet_repr::{Result, error};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use crate::files::store::{StagedFile, modified_at};
+use crate::store::{StagedFile, modified_at};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::decoding::Reading;
 use super::store::{StagedFile, Store, from_io};
-use crate::ledger::{Entry, FILES, section_prefix};
+use freshet_table::ledger::{Entry, FILES, section_prefix};
 
 /// A stored format. An entry has the records of one location in a row, one for each endpoint.
 #[derive(Clone, Serialize, Deserialize)]

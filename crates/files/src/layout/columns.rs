@@ -7,10 +7,10 @@ use freshet_catalog::stage::Wanted;
 use freshet_repr::{Column, Result, Type};
 
 use super::{DELIMITERS, Sampled, ambiguous_delimiter, declared_delimiter, sample};
-use crate::files::csv::Dialect;
-use crate::files::decoding::Reading;
-use crate::files::text::Text;
-use crate::files::values::utf8;
+use crate::csv::Dialect;
+use crate::decoding::Reading;
+use crate::text::Text;
+use crate::values::utf8;
 
 /// More than a query may have, so the rest need no names.
 const MAX_COLUMNS: usize = 2000;
@@ -24,10 +24,7 @@ fn regularity(records: &[Sampled]) -> usize {
 
 impl Reading {
     /// With the delimiter. `None` if the file is blank.
-    pub(in crate::files) fn csv_columns(
-        &self,
-        text: &mut Text<'_>,
-    ) -> Result<Option<(Wanted, u8)>> {
+    pub(crate) fn csv_columns(&self, text: &mut Text<'_>) -> Result<Option<(Wanted, u8)>> {
         let format = &self.format;
         text.skip_lines(format.skip)?;
         let given = declared_delimiter(text).map(|declared| format.delimiter.or(declared))?;

@@ -105,7 +105,7 @@ pub fn read_files<T>(
 ) -> Result<T> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_DECODERS);
     let thread = |name: &str| {
-        std::thread::Builder::new().name(name.to_owned()).stack_size(crate::STACK_SIZE)
+        std::thread::Builder::new().name(name.to_owned()).stack_size(freshet_repr::stack::FULL_SIZE)
     };
     std::thread::scope(|scope| {
         let (decoders, work) = bounded::<(Work, Sender<Piece>)>(cores);

@@ -17,7 +17,7 @@ use super::values::DECLARE_COLUMNS;
 use super::{StagedFile, Stages, Store, damaged, located};
 
 fn thread() -> std::thread::Builder {
-    std::thread::Builder::new().name("lane".to_owned()).stack_size(crate::STACK_SIZE)
+    std::thread::Builder::new().name("lane".to_owned()).stack_size(freshet_repr::stack::FULL_SIZE)
 }
 
 fn inferred(columns: Vec<Column>, places: Option<Vec<usize>>) -> Wanted {

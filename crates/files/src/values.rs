@@ -6,7 +6,7 @@ use freshet_catalog::stage::{DateOrder, FileKind};
 use freshet_repr::{Arena, Column, Datum, Error, Result, Row, Type, codec, error};
 
 use super::decoding::Reading;
-use crate::json::{is_integer, without_zero_fraction};
+use freshet_repr::jsonb::input::{is_integer, without_zero_fraction};
 
 pub const DECLARE_COLUMNS: &str =
     "Declare the columns to read, as in FROM @s AS f (id int, name text).";

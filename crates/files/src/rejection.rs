@@ -14,7 +14,7 @@ use freshet_storage::{ReadAt, Shard};
 use serde::{Deserialize, Serialize};
 
 use super::from_io;
-use crate::ledger::{Entry, section_prefix};
+use freshet_table::ledger::{Entry, section_prefix};
 
 const REJECTED_ROWS: i64 = -9;
 /// Of a row's text.

@@ -7,7 +7,7 @@ use super::Batch;
 use super::decoding::Reading;
 use super::text::first_line;
 use super::values::{Spelling, is_same_name, utf8};
-use crate::json::text_of;
+use freshet_repr::jsonb::input::text_of;
 
 impl Reading {
     /// `block` has whole lines.

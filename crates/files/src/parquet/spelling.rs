@@ -7,8 +7,8 @@ use half::f16;
 
 use super::assembly::Value;
 use super::input_type::{InputType, Kind, Meaning};
-use crate::json::{array_element, is_integer, text_of, without_zero_fraction};
-use crate::kafka::{EPOCH_DAYS, EPOCH_MICROS};
+use freshet_repr::datetime::{EPOCH_DAYS, EPOCH_MICROS};
+use freshet_repr::jsonb::input::{array_element, is_integer, text_of, without_zero_fraction};
 
 const MAX_DECIMAL_BYTES: usize = 1000;
 

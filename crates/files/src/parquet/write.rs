@@ -20,8 +20,8 @@ use parquet::schema::types::Type as Schema;
 
 use super::invalid;
 use super::output_type::OutputType;
-use crate::files::from_io;
-use crate::kafka::{EPOCH_DAYS, EPOCH_MICROS};
+use crate::from_io;
+use freshet_repr::datetime::{EPOCH_DAYS, EPOCH_MICROS};
 
 const GROUP_BYTES: usize = 32 << 20;
 

@@ -14,9 +14,9 @@ use super::footer::read_metadata;
 use super::input_type::{InputType, Walk};
 use super::invalid;
 use super::spelling::json_string;
-use crate::files::decoding::{Reading, Work};
-use crate::files::values::{DECLARE_COLUMNS, Spelling};
-use crate::files::{MAX_ROW_BYTES, Original, oversized};
+use crate::decoding::{Reading, Work};
+use crate::values::{DECLARE_COLUMNS, Spelling};
+use crate::{MAX_ROW_BYTES, Original, oversized};
 
 const BATCH_BYTES: usize = 1 << 20;
 /// The bytes that one column of a row group may have, after decompression.
@@ -73,7 +73,7 @@ fn as_json<'a>(
 }
 
 impl Reading {
-    pub(in crate::files) fn divide_parquet(
+    pub(crate) fn divide_parquet(
         self: &Arc<Self>,
         file: File,
         hand_out: &mut dyn FnMut(Work) -> Result<()>,

@@ -7,7 +7,7 @@
 //! A `scan` reads the same way for a query.
 
 mod copy;
-pub(crate) mod csv;
+pub mod csv;
 mod decoding;
 mod history;
 mod layout;
@@ -22,6 +22,7 @@ mod scan;
 mod selection;
 mod store;
 mod text;
+pub mod tls;
 mod unload;
 mod values;
 

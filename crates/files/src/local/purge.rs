@@ -9,7 +9,7 @@ use std::time::Duration;
 use freshet_repr::{Result, bail, error};
 
 use super::{since_change, version};
-use crate::files::store::{changed, from_io};
+use crate::store::{changed, from_io};
 
 /// Where the system does not tell of writers, a file counts as complete after so long without change.
 const QUIET: Duration = Duration::from_secs(600);
