@@ -10,6 +10,7 @@ mod encode;
 mod lag;
 mod logical;
 mod native;
+mod outdated;
 mod protobuf;
 mod recipients;
 mod records;
@@ -29,6 +30,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
 pub use self::decode::latest_encoding;
+pub use self::outdated::OutdatedKeys;
 pub use self::rejection::Rejection;
 pub use self::sink::{Delivery, Progress, deliver};
 pub use self::source::consume;

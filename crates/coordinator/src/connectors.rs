@@ -15,7 +15,7 @@ use crossbeam_channel::{Receiver, Sender};
 use freshet_catalog::source::{Offer, Revising, SchemaChange};
 use freshet_catalog::{Catalog, Item, Object, builtin};
 use freshet_connectors::ledger::{self, Note};
-use freshet_connectors::{Delivery, Health, Host, Ingestion, Progress, Task};
+use freshet_connectors::{Delivery, Health, Host, Ingestion, OutdatedKeys, Progress, Task};
 use freshet_repr::{Error, Interrupt, ObjectId, Result, ShardId, Time, vital};
 use freshet_storage::{Hold, Shard};
 use parking_lot::{Mutex, RwLock};
@@ -77,7 +77,9 @@ impl Connectors {
     pub(crate) fn open(world: &World, reviser: Reviser) -> Result<Connectors> {
         let (ledger, mut failures, mut holds) =
             (&world.shards[&builtin::LEDGER], BTreeMap::new(), BTreeMap::new());
+        let mut stalls = BTreeMap::new();
         for owner in ledger::owners(ledger)? {
+            stalls.extend(OutdatedKeys::load(ledger, owner)?.since.map(|since| (owner, since)));
             failures
                 .extend(ledger::note(ledger, owner, Note::Failure)?.map(|cause| (owner, cause)));
             if let Some(Item::Sink(sink)) = world.catalog.get(ObjectId(owner)).map(|it| &it.item)
@@ -97,8 +99,8 @@ impl Connectors {
             running: Mutex::default(),
             has_failures: AtomicBool::new(!failures.is_empty()),
             failures: RwLock::new(failures),
-            stalls: RwLock::default(),
-            has_stalls: AtomicBool::new(false),
+            has_stalls: AtomicBool::new(!stalls.is_empty()),
+            stalls: RwLock::new(stalls),
             holds: Mutex::new(holds),
             bell: crossbeam_channel::bounded(1),
             stopping: Interrupt::default(),

@@ -7,6 +7,7 @@ mod upstream;
 use std::sync::Arc;
 
 use freshet_bind::Bound;
+use freshet_catalog::source::Export;
 use freshet_catalog::{Catalog, Object};
 use freshet_coordinator::Coordinator;
 use freshet_repr::datetime::{self, Style};
@@ -71,7 +72,13 @@ fn staleness(coordinator: &Coordinator, table: &Object, zone: &TimeZone) -> Opti
         ("source", &source.name, "stalled", since, "freshet_catalog.sources has the cause.")
     } else {
         let since = since(table.item.durable()?.shard)?;
-        ("table", &table.name, "unlike its upstream", since, "It is being copied again.")
+        let hint = match table.item.origin()?.export()? {
+            Export::Topic(_) => {
+                "The newest record of a key is in freshet_catalog.rejected_records. Send that key again."
+            }
+            Export::Replica(_) | Export::Generated(_) => "It is being copied again.",
+        };
+        ("table", &table.name, "unlike its upstream", since, hint)
     };
     let mut message = format!("{kind} \"{name}\" has been {state} since ");
     datetime::write_timestamp(since, Some(zone), Style::Sql, &mut message);

@@ -8,6 +8,7 @@
 //! | -8           | a reader's own        | 0           | one of its bookmarks |
 //! | -9           | a file's location     | a line      | JSON: why a load has rejected it |
 //! | -16          | a second              | a row id    | the ids of the rows whose records have that timestamp |
+//! | -17          | the digest of a key whose newest record is rejected | 0 | since when its table has had such keys |
 //! | 0 and above: a group of rows | a row's stored key, or the digest of its identity | 0, or its row id | empty |
 //!
 //! Every entry starts with its owner. This is a stored format.
@@ -21,6 +22,7 @@ pub const NOTES: i64 = -1;
 pub const REJECTIONS: i64 = -2;
 pub const FILES: i64 = -3;
 pub const EXPIRIES: i64 = -16;
+pub const OUTDATED_KEYS: i64 = -17;
 
 pub fn descriptor() -> Descriptor {
     let types = [Type::Int8, Type::Int8, Type::Bytea, Type::Int8, Type::Bytea].map(|ty| ty.oid());

@@ -78,7 +78,7 @@ fn each_table_reads_the_records_in_its_own_format_and_keeps_those_that_it_cannot
 
 #[test]
 fn envelopes_keep_the_last_row_of_each_key() {
-    let (_server, mut client, producer, _broker) = start(1);
+    let (mut server, mut client, producer, _broker) = start(1);
     client.run(
         "CREATE TABLE latest FROM SOURCE s KEY FORMAT TEXT VALUE FORMAT JSON ENVELOPE UPSERT;
          CREATE TABLE changed (n int) FROM SOURCE s KEY FORMAT TEXT VALUE FORMAT JSON ENVELOPE DEBEZIUM;
@@ -105,6 +105,20 @@ fn envelopes_keep_the_last_row_of_each_key() {
     );
     assert_eq!(client.row("TABLE total"), "11");
     assert_eq!(client.sorted_rows(REJECTED), ["changed|7", "changed|8", "latest|7", "latest|8"]);
+
+    // The row of `b` is not that of its newest record, until another comes.
+    for _ in 0..2 {
+        let warnings = super::pauses::warnings(&server, "Query TABLE total");
+        let unlike = r#"table "changed" has been unlike its upstream since "#;
+        assert!(matches!(&warnings[..], [only] if only.starts_with(unlike)), "{warnings:?}");
+        server.restart();
+    }
+    send(&producer, &[("a", "}"), ("b", r#"{"after": {"n": 2}}"#)]);
+    await_rows(&mut server.connect(), "TABLE total", &["12"]);
+    assert_eq!(super::pauses::warnings(&server, "Query TABLE total").len(), 1);
+    send(&producer, &[("a", "")]);
+    await_rows(&mut server.connect(), "TABLE total", &["2"]);
+    assert!(super::pauses::warnings(&server, "Query TABLE total").is_empty());
 }
 
 #[test]

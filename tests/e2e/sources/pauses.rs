@@ -10,7 +10,7 @@ const STATUS: &str = "SELECT status FROM freshet_catalog.sources";
 const SLOTS: &str = "SELECT slot_name, active_pid FROM pg_replication_slots WHERE NOT temporary";
 
 /// The messages of the warnings that a new session gets.
-fn warnings(server: &Server, script: &str) -> Vec<String> {
+pub fn warnings(server: &Server, script: &str) -> Vec<String> {
     let answers = Wire::connect(server.endpoint()).exchange(script);
     assert!(!answers.iter().any(|it| it.starts_with("ERROR")), "{answers:?}");
     let message = |it: &String| Some(it.strip_prefix("WARNING 01000 ")?.split(" [").next()?.into());

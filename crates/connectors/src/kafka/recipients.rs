@@ -32,9 +32,8 @@ impl<'a> Recipients<'a> {
         task: &'a Task<Ingestion>,
         tables: &[Arc<SourceTable>],
         spec: &Ingestion,
-        intake: &Intake<'_>,
     ) -> Result<Recipients<'a>> {
-        let tables = tables.iter().map(|table| Recipient::new(table, spec, intake));
+        let tables = tables.iter().map(|table| Recipient::new(table, spec, &task.host));
         let tables = tables.collect::<Result<_>>()?;
         Ok(Recipients { task, tables, starts: Offsets::new(), gave_up_at: None })
     }

@@ -13,13 +13,14 @@ use rdkafka::message::BorrowedMessage;
 
 use super::decode::{Decoded, Decoder, Part};
 use super::logical::{Logical, Unit};
+use super::outdated::OutdatedKeys;
 use super::rejection::reject;
 use super::retention::{Retention, second_of};
 use super::value::Value;
 use super::{connect, native, toast};
 use crate::ledger::{self, Note};
 use crate::rows::{Group, append};
-use crate::{Ingestion, SourceTable};
+use crate::{Host, Ingestion, SourceTable};
 
 pub struct Recipient {
     table: Arc<SourceTable>,
@@ -29,31 +30,37 @@ pub struct Recipient {
     pub retention: Option<Retention>,
     /// See [`Recipient::identity`].
     key_schema: Option<String>,
+    outdated: OutdatedKeys,
+    host: Arc<dyn Host>,
 }
 
 pub struct Change {
     key: Option<Row>,
     /// The table's row, with the numbers of its unchanged columns. A deletion has none.
-    new: Option<Decoded>,
+    new: Result<Option<Decoded>>,
 }
 
 impl Recipient {
     pub fn new(
         table: &Arc<SourceTable>,
         spec: &Ingestion,
-        intake: &Intake<'_>,
+        host: &Arc<dyn Host>,
     ) -> Result<Recipient> {
         let Export::Topic(layout) = &table.export else {
             return Err(Error::internal("a table of a Kafka source has no format"));
         };
         let decoder = |encoding, part| Decoder::new(encoding, part, layout, &spec.accesses);
+        let outdated = OutdatedKeys::load(host.ledger(), table.owner())?;
+        outdated.announce(&**host);
         Ok(Recipient {
             table: Arc::clone(table),
             layout: TopicLayout::clone(layout),
             key: layout.key.as_ref().map(|key| decoder(key, Part::Key)).transpose()?,
             value: decoder(&layout.value, Part::Value(layout.envelope))?,
             retention: layout.retain_rows.map(|micros| Retention::new(table, micros)),
-            key_schema: ledger::note(intake.host.ledger(), table.owner(), Note::KeySchema)?,
+            key_schema: ledger::note(host.ledger(), table.owner(), Note::KeySchema)?,
+            outdated,
+            host: Arc::clone(host),
         })
     }
 
@@ -72,17 +79,19 @@ impl Recipient {
         };
         let value = record.payload().map_or(Ok(Ok(None)), |bytes| self.value.decode(bytes))?;
         let key = key.map_err(|cause| Error::new(cause.state, format!("its key: {cause}")));
-        Ok(key.and_then(|key| self.change(record, key.map(|key| key.row), value?)))
+        Ok(key.and_then(|key| self.change(record, key.map(|key| key.row), value)))
     }
 
     fn change(
         &self,
         record: &BorrowedMessage<'_>,
         key: Option<Row>,
-        value: Option<Decoded>,
+        value: Result<Option<Decoded>>,
     ) -> Result<Change> {
         match (self.layout.envelope, &key) {
-            (Envelope::None, _) if value.is_none() => bail!(DATA_EXCEPTION, "it has no value"),
+            (Envelope::None, _) if matches!(value, Ok(None)) => {
+                bail!(DATA_EXCEPTION, "it has no value")
+            }
             (Envelope::None, _) => {}
             (Envelope::Upsert | Envelope::Debezium, None) => bail!(DATA_EXCEPTION, "it has no key"),
             (Envelope::Upsert | Envelope::Debezium, Some(key)) => {
@@ -91,7 +100,7 @@ impl Recipient {
                 }
             }
         }
-        let new = value.map(|value| self.row(record, key.as_ref(), &value)).transpose()?;
+        let new = value.and_then(|it| it.map(|it| self.row(record, key.as_ref(), &it)).transpose());
         Ok(Change { key, new })
     }
 
@@ -133,12 +142,14 @@ impl Recipient {
         intake: &mut Intake<'_>,
     ) -> Result<()> {
         match change {
-            Err(reason) => reject(self.table.owner(), record, &reason, intake),
             Ok(Change { key: Some(key), new }) if self.layout.envelope != Envelope::None => {
                 self.replace(record, key, new, intake)
             }
-            Ok(Change { new: None, .. }) => Ok(()),
-            Ok(Change { new: Some(new), .. }) => {
+            Err(reason) | Ok(Change { new: Err(reason), .. }) => {
+                reject(self.table.owner(), record, &reason, intake)
+            }
+            Ok(Change { new: Ok(None), .. }) => Ok(()),
+            Ok(Change { new: Ok(Some(new)), .. }) => {
                 let id = append(intake, &self.table, new.row)?;
                 let Some(retention) = &mut self.retention else { return Ok(()) };
                 retention.add(second_of(record.timestamp().to_millis()), id, intake)
@@ -150,20 +161,21 @@ impl Recipient {
         &mut self,
         record: &BorrowedMessage<'_>,
         mut key: Row,
-        mut new: Option<Decoded>,
+        mut new: Result<Option<Decoded>>,
         intake: &mut Intake<'_>,
     ) -> Result<()> {
         if let Some(identity) = self.identity(&key, intake)? {
-            for new in new.iter_mut().filter(|_| !self.table.key.is_empty()) {
+            for new in new.iter_mut().flatten().filter(|_| !self.table.key.is_empty()) {
                 new.row = Row::pack(identity.iter().chain(new.row.iter().skip(1)));
             }
             key = identity;
         }
         let group = Group { table: &self.table, number: None };
         let old = group.take(intake, key.as_ref())?;
-        let Some(new) = new else { return Ok(()) };
-        let row = match self.completed(new, old.as_ref()) {
-            Ok(row) => Some(row),
+        let row = new.and_then(|new| new.map(|new| self.completed(new, old.as_ref())).transpose());
+        self.outdated.set(key.as_ref(), row.is_err(), &*self.host, intake)?;
+        let row = match row {
+            Ok(row) => row,
             Err(reason) => {
                 reject(self.table.owner(), record, &reason, intake)?;
                 // Without its row id.

@@ -56,7 +56,7 @@ fn stored_offsets(spec: &Ingestion) -> Result<Offsets> {
 pub fn consume(task: &Task<Ingestion>, name: &str, start: &TopicStart) -> Result<()> {
     let (spec, mut intake) = (&*task.spec(), Intake::new(&*task.host));
     let (loaded, new) = task.tables(spec);
-    let recipients = Recipients::new(task, &loaded, spec, &intake)?;
+    let recipients = Recipients::new(task, &loaded, spec)?;
     // Rows grow old while the brokers are away too.
     while recipients.remove_old_rows(&mut intake)? {
         task.interrupt.check()?;
@@ -133,7 +133,7 @@ impl Reading<'_> {
 
     /// Gives new tables all that the others have had.
     fn load(&mut self, tables: &[Arc<SourceTable>]) -> Result<()> {
-        let mut recipients = Recipients::new(self.task, tables, self.spec, &self.intake)?;
+        let mut recipients = Recipients::new(self.task, tables, self.spec)?;
         if !tables.is_empty() {
             // If records expire under this consumer, the next attempt starts after them.
             let passing =
