@@ -1,11 +1,17 @@
 //! Short runs of the query generator. `FRESHET_QUERIES` and `FRESHET_SEED` change them.
 
 use clap::Parser;
+use freshet_tests::indexes;
 use freshet_tests::random_queries::{self, Options};
 
 #[test]
 fn agree_with_postgresql() {
     random_queries::run(&Options::parse_from(["queries"])).unwrap();
+}
+
+#[test]
+fn indexes_change_no_result() {
+    indexes::run(&indexes::Options::parse_from(["indexes"])).unwrap();
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod duckdb;
 mod files;
 mod handwritten;
 mod items;
+mod join_orders;
 mod limits;
 mod nexmark;
 mod pgbench;
@@ -19,6 +20,7 @@ mod scaling;
 mod session;
 mod shapes;
 mod shop;
+mod statements;
 mod tpch;
 
 use std::time::{Duration, Instant};
@@ -39,6 +41,8 @@ struct Workload {
 const WORKLOADS: &[Workload] = &[
     Workload { name: "shop", parts: Vec::new, run: shop::writes },
     Workload { name: "reads", parts: Vec::new, run: shop::reads },
+    Workload { name: "statements", parts: statements::parts, run: statements::run },
+    Workload { name: "joins", parts: Vec::new, run: join_orders::run },
     Workload { name: "copy", parts: Vec::new, run: copy::run },
     Workload { name: "files", parts: Vec::new, run: files::run },
     Workload { name: "replication", parts: Vec::new, run: replication::run },
@@ -200,6 +204,11 @@ fn percentile(times: &[Duration], percent: usize) -> Duration {
     let mut times = times.to_vec();
     times.sort_unstable();
     times[(times.len() * percent).div_ceil(100) - 1]
+}
+
+fn geometric_mean(times: &[Duration]) -> Option<Duration> {
+    let logs: f64 = times.iter().map(|time| time.as_secs_f64().ln()).sum();
+    (!times.is_empty()).then(|| Duration::from_secs_f64((logs / times.len() as f64).exp()))
 }
 
 /// Fails unless the rows are the expected ones, in any order.

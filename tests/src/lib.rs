@@ -13,6 +13,7 @@ mod follower;
 pub mod functions;
 pub mod fuzz;
 pub mod histories;
+pub mod indexes;
 pub mod migrations;
 mod minio;
 mod peer;

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use freshet_tests::{
-    Server, bench, churn, constraints, corpus, crash, debian, functions, fuzz, histories,
+    Server, bench, churn, constraints, corpus, crash, debian, functions, fuzz, histories, indexes,
     migrations, random_queries, slt, steady, tpch,
 };
 
@@ -32,6 +32,8 @@ enum Suite {
     Histories(histories::Options),
     /// Holds random queries and their views against PostgreSQL, under random writes.
     Queries(random_queries::Options),
+    /// Holds statements over random indexes against PostgreSQL, and against themselves without those.
+    Indexes(indexes::Options),
     /// Alters tables at random among writes, views and crashes, beside PostgreSQL.
     Migrations(churn::Options),
     /// Holds every function, operator and cast against PostgreSQL on edge values.
@@ -61,6 +63,7 @@ fn main() -> anyhow::Result<()> {
         Suite::Constraints(options) => constraints::run(&mut Server::for_long_run(2), &options),
         Suite::Histories(options) => histories::run(&options),
         Suite::Queries(options) => random_queries::run(&options),
+        Suite::Indexes(options) => indexes::run(&options),
         Suite::Migrations(options) => migrations::run(&mut Server::for_long_run(2), &options),
         Suite::Functions(options) => functions::run(&options),
         Suite::Fuzz(options) => fuzz::run(&Server::for_long_run(2), &options).map(drop),

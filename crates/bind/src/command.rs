@@ -15,7 +15,7 @@ use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Row, Type};
 use freshet_syntax::Statement;
-use freshet_syntax::tree::{CursorOptions, Upkeep};
+use freshet_syntax::tree::{CursorOptions, ExplainOptions, Upkeep};
 
 #[derive(Clone, Debug)]
 pub struct Bound {
@@ -97,12 +97,15 @@ pub enum Command {
     Backup(String),
     /// The tables and materialized views whose rows join the read set.
     Lock(Vec<CollectionId>),
-    /// Freshet tidies its storage and counts its rows all the time, so nothing is left to do.
-    Upkeep(Upkeep),
-    /// `EXPLAIN` of a query or write: the session optimizes and describes the relation.
+    /// Storage is tidied all the time, so what is left to do is to sample the `analyzed` relations.
+    Upkeep {
+        kind: Upkeep,
+        analyzed: Vec<CollectionId>,
+    },
+    /// `command` is a query, a write, `CREATE TABLE AS`, `DECLARE` or `EXECUTE`.
     Explain {
-        relation: Relation,
-        as_json: bool,
+        command: Box<Command>,
+        options: ExplainOptions,
     },
     /// `EXPLAIN` of a pinned plan. With `measured`, the session adds what the dataflow of that
     /// object knows.
@@ -127,6 +130,7 @@ impl Command {
     pub fn has_new_ids(&self) -> bool {
         match self {
             Command::Truncate { restarts, .. } => !restarts.is_empty(),
+            Command::Explain { command, .. } => command.has_new_ids(),
             other => matches!(
                 other,
                 Command::Ddl { .. } | Command::Migrate { .. } | Command::CreateTableAs { .. }

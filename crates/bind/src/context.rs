@@ -1,9 +1,9 @@
 //! The session, as binding sees it.
 
 use freshet_catalog::source::Upstreams;
-use freshet_catalog::{Catalog, CatalogEnvironment};
+use freshet_catalog::{Catalog, CatalogEnvironment, Contents};
 use freshet_expr::Context;
-use freshet_repr::{ClusterId, ObjectId, Result, ShardId, error};
+use freshet_repr::{ClusterId, ObjectId, Result, error};
 
 use crate::Naming;
 
@@ -23,7 +23,7 @@ pub struct BindContext<'a> {
     /// Gives an id that nothing has had, for an object, collection or shard.
     pub new_id: &'a dyn Fn() -> u64,
     pub upstreams: &'a dyn Upstreams,
-    pub shard_rows: &'a dyn Fn(ShardId) -> Option<u64>,
+    pub contents: &'a dyn Contents,
 }
 
 impl<'a> BindContext<'a> {
@@ -34,7 +34,7 @@ impl<'a> BindContext<'a> {
     }
 
     pub fn environment(&self, cluster: ClusterId) -> CatalogEnvironment<'a> {
-        CatalogEnvironment { catalog: self.catalog, cluster, shard_rows: self.shard_rows }
+        CatalogEnvironment { catalog: self.catalog, cluster, contents: self.contents }
     }
 
     pub fn session_cluster(&self) -> Result<ClusterId> {

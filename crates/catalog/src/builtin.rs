@@ -37,7 +37,12 @@ pub const CITEXT: Extension = Extension {
     version: "1.6",
     comment: "data type for case-insensitive character strings",
 };
-pub const EXTENSIONS: [Extension; 2] = [PLPGSQL, CITEXT];
+const STATEMENT_STATISTICS: Extension = Extension {
+    name: "pg_stat_statements",
+    version: "1.10",
+    comment: "track planning and execution statistics of all SQL statements executed",
+};
+pub const EXTENSIONS: [Extension; 3] = [PLPGSQL, CITEXT, STATEMENT_STATISTICS];
 
 /// The first role. It stays a superuser.
 pub const SUPERUSER: &str = "freshet";

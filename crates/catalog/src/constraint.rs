@@ -44,8 +44,8 @@ pub enum Timing {
     InitiallyDeferred,
 }
 
-/// What the definition of an index says besides its key. Only the predicate of a unique key has an
-/// effect: every other index holds whole rows, all of them, and finds them by equality.
+/// What the definition of an index says besides its key. It has no effect on an arrangement, which
+/// holds whole rows, all of them, and finds them by equality.
 #[derive(Clone, Debug, Default)]
 pub struct IndexForm {
     /// `None` is `btree`.

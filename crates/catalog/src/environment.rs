@@ -1,15 +1,31 @@
 //! The catalog, as the optimizer sees it.
 
+use std::sync::Arc;
+
 use freshet_expr::Scalar;
 use freshet_plan::Environment;
+use freshet_plan::statistics::Statistics;
 use freshet_repr::{ClusterId, CollectionId, Column, ShardId, Type};
 
 use crate::{Catalog, Item, Slot, Table};
 
+/// What is known of the rows of tables and materialized views. `()` knows nothing.
+pub trait Contents {
+    fn rows(&self, _: ShardId) -> Option<u64> {
+        None
+    }
+
+    fn statistics(&self, _: CollectionId) -> Option<Arc<Statistics>> {
+        None
+    }
+}
+
+impl Contents for () {}
+
 pub struct CatalogEnvironment<'a> {
     pub catalog: &'a Catalog,
     pub cluster: ClusterId,
-    pub shard_rows: &'a dyn Fn(ShardId) -> Option<u64>,
+    pub contents: &'a dyn Contents,
 }
 
 impl CatalogEnvironment<'_> {
@@ -34,8 +50,16 @@ impl Environment for CatalogEnvironment<'_> {
         indexes.map(|(_, index)| index.key.clone()).collect()
     }
 
+    fn ordered_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>> {
+        self.catalog.ordered_keys(collection)
+    }
+
+    fn statistics(&self, collection: CollectionId) -> Option<Arc<Statistics>> {
+        self.contents.statistics(collection)
+    }
+
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
-        (self.shard_rows)(self.item(collection)?.durable()?.shard)
+        self.contents.rows(self.item(collection)?.durable()?.shard)
     }
 
     fn column_types(&self, collection: CollectionId) -> Option<Vec<Type>> {

@@ -9,6 +9,7 @@ mod database;
 mod default;
 mod dropping;
 mod environment;
+mod index;
 mod kind;
 mod layout;
 pub mod load;
@@ -34,7 +35,7 @@ pub use constraint::{
 };
 pub use database::Database;
 pub use default::is_mutable_generation;
-pub use environment::CatalogEnvironment;
+pub use environment::{CatalogEnvironment, Contents};
 pub use kind::{Class, Item, Namespace, ObjectKind};
 pub use layout::{FormerVersion, Layout, Loss, Slot, reads_alike};
 pub use object::{

@@ -170,6 +170,8 @@ pub struct Index {
     /// Yields the rows of `on`.
     pub plan: Arc<PinnedPlan>,
     pub form: IndexForm,
+    /// Set for a unique index on a materialized view. That of a table is a [`UniqueKey`].
+    pub nulls_distinct: Option<bool>,
     pub history: PlanHistory,
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use freshet_files::LoadProgress;
 use freshet_repr::{Interrupt, ObjectId};
+use freshet_table::index::StoredIndex;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::Coordinator;
@@ -42,6 +43,14 @@ pub struct Activity {
     pub query_start: Option<i64>,
     pub query: String,
     pub load: Option<LoadProgress>,
+    pub index_build: Option<IndexBuild>,
+}
+
+#[derive(Clone)]
+pub struct IndexBuild {
+    pub relation: ObjectId,
+    pub index: ObjectId,
+    pub stored: Arc<StoredIndex>,
 }
 
 impl Activity {
@@ -58,6 +67,7 @@ impl Activity {
             query_start: None,
             query: String::new(),
             load: None,
+            index_build: None,
         }
     }
 }
@@ -84,8 +94,8 @@ impl Coordinator {
         ActivitySlot { backends: &self.backends, process_id, activity }
     }
 
-    pub fn set_load(&self, process_id: i32, load: Option<LoadProgress>) {
-        self.backends.lock().entry(process_id).and_modify(|it| it.activity.lock().load = load);
+    pub fn edit_activity(&self, process_id: i32, edit: impl FnOnce(&mut Activity)) {
+        self.backends.lock().entry(process_id).and_modify(|it| edit(&mut it.activity.lock()));
     }
 
     /// What `pick` takes from each session, with its process id.

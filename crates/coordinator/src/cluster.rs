@@ -9,6 +9,7 @@ mod graph;
 mod handover;
 mod job;
 mod mail;
+mod on_demand;
 mod pace;
 mod peek;
 mod scanner;

@@ -12,6 +12,7 @@ use freshet_repr::{CollectionId, Error, Interrupt, Result, Time};
 use freshet_storage::{Descriptor, Shard, ShardKind};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::analyzer::Sampling;
 use crate::cluster::{HURRY, Mailbox, Message};
 use crate::lineage::{Ancestry, Lineage, Parents};
 use crate::switch::Switches;
@@ -23,6 +24,7 @@ pub struct Collection {
     pub shard: Arc<Shard>,
     /// Set when the table gets its next version.
     pub(crate) succession: OnceLock<Succession>,
+    pub(crate) sampling: Sampling,
     life: Arc<Life>,
 }
 
@@ -84,7 +86,16 @@ impl Collection {
         let (switches, home, hurried_at, followers) = Default::default();
         let life =
             Arc::new(Life { ancestry, status, revision, switches, home, hurried_at, followers });
-        Arc::new(Collection { shard, succession: OnceLock::new(), life })
+        Collection::of(shard, life)
+    }
+
+    fn of(shard: Arc<Shard>, life: Arc<Life>) -> Arc<Collection> {
+        Arc::new(Collection {
+            shard,
+            succession: OnceLock::new(),
+            sampling: Sampling::default(),
+            life,
+        })
     }
 
     pub fn table(shard: Arc<Shard>) -> Arc<Collection> {
@@ -103,7 +114,7 @@ impl Collection {
 
     /// The same view under another handle on its shard.
     pub(crate) fn version(&self, shard: Arc<Shard>) -> Arc<Collection> {
-        Arc::new(Collection { shard, succession: OnceLock::new(), life: Arc::clone(&self.life) })
+        Collection::of(shard, Arc::clone(&self.life))
     }
 
     /// From now on, the dataflows of earlier revisions have no say over it.

@@ -218,11 +218,6 @@ impl Coordinator {
         thread.spawn(vital(supervise)).map(drop).map_err(Error::internal)
     }
 
-    fn newest_world(&self) -> (Time, Arc<World>) {
-        let registry = self.registry.lock();
-        (registry.time, Arc::clone(&registry.world))
-    }
-
     /// Returns whether some thread has been told to end, and has not.
     fn reconcile(self: &Arc<Self>, host: &Arc<dyn Host>) -> Result<bool> {
         // Whatever has entries by now is in the next world, unless it has been dropped.

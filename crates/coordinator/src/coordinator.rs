@@ -8,12 +8,15 @@ use std::time::Duration;
 use freshet_catalog::{Catalog, Item, Object};
 use freshet_plan::Measures;
 use freshet_repr::datetime::wall_time;
+use freshet_repr::sorter::ScratchSpace;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, Row, ShardId, Time, bail};
 use freshet_storage::{Need, Shard, Storage};
 use freshet_table::Server;
+use freshet_table::index::IndexRegistry;
 use parking_lot::Mutex;
 
 use crate::activity::Backends;
+use crate::background::Background;
 use crate::bookmarks::Resumption;
 use crate::clock::Clock;
 use crate::cluster::{ClusterStatus, Clusters, IndexRows};
@@ -23,7 +26,9 @@ use crate::connectors::Connectors;
 use crate::locks::Locks;
 use crate::maintenance::{Maintenance, compact};
 use crate::sequence::Sequences;
+use crate::snapshot::World;
 use crate::snapshot::{Registry, Snapshot};
+use crate::statements::Statements;
 use crate::statistics::CommitStatistics;
 use crate::temporary::TemporaryViews;
 
@@ -67,7 +72,10 @@ pub struct Coordinator {
     pub(crate) temporary_views: TemporaryViews,
     pub(crate) backends: Backends,
     pub(crate) maintenance: Maintenance,
+    pub(crate) background: Background,
+    pub(crate) index_registry: IndexRegistry,
     pub statistics: CommitStatistics,
+    pub statements: Statements,
 }
 
 impl Server for Coordinator {
@@ -105,6 +113,11 @@ impl Coordinator {
         self.registry.lock().world.catalog.clone()
     }
 
+    pub(crate) fn newest_world(&self) -> (Time, Arc<World>) {
+        let registry = self.registry.lock();
+        (registry.time, Arc::clone(&registry.world))
+    }
+
     pub fn file_root(&self) -> Option<&Path> {
         self.config.file_root.as_deref()
     }
@@ -112,6 +125,10 @@ impl Coordinator {
     /// For files that need not outlast the process.
     pub fn scratch_folder(&self) -> &Path {
         self.storage.scratch_folder()
+    }
+
+    pub fn scratch_space(&self) -> Arc<dyn ScratchSpace> {
+        Arc::new(self.storage.clone())
     }
 
     pub fn locks(&self) -> &Locks {
@@ -132,22 +149,16 @@ impl Coordinator {
         self.storage.new_shard(id, descriptor(table), time)
     }
 
-    pub fn shard_rows(&self, shard: ShardId) -> Option<u64> {
-        self.registry.lock().world.shards.get(&shard).map(|shard| shard.row_count())
-    }
-
-    /// Reads an index, or one key of it. `None` if it cannot answer for that time, or if it is
-    /// still being built and the caller will not `wait`.
+    /// Reads the arrangement of a plain view, or one key of it. `None` if it cannot answer for that time.
     pub fn read_index(
         &self,
         (cluster, index): (ClusterId, ObjectId),
         time: Time,
         key: Option<Row>,
-        wait: bool,
         interrupt: &Interrupt,
     ) -> Result<Option<IndexRows>> {
         let Ok(cluster) = self.clusters.get(cluster) else { return Ok(None) };
-        cluster.peek(index, time, key, wait, interrupt)
+        cluster.peek(index, time, key, interrupt)
     }
 
     /// `None` for a cluster that has been dropped, or is not committed yet.
@@ -209,6 +220,7 @@ impl Coordinator {
     pub fn shut_down(&self) {
         self.connectors.stop();
         self.clusters.stop();
+        self.background.stop();
         self.maintenance.stop();
         if let Err(error) = self.sequences.close(&self.storage) {
             tracing::error!(%error, "sequences were not saved; they will skip some values");

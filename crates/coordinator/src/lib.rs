@@ -1,6 +1,8 @@
 //! The clock, commit order, read holds and clusters.
 
 mod activity;
+mod analyzer;
+mod background;
 mod bookmarks;
 mod clock;
 mod cluster;
@@ -8,6 +10,7 @@ mod collection;
 mod commit;
 mod connectors;
 mod coordinator;
+mod indexer;
 mod lineage;
 mod locks;
 mod maintenance;
@@ -17,13 +20,15 @@ mod sealing;
 mod sequence;
 mod snapshot;
 mod startup;
+mod statements;
 mod statistics;
 mod switch;
 mod temporary;
 mod ticker;
 mod version;
 
-pub use activity::{Activity, ActivitySlot, Peer};
+pub use activity::{Activity, ActivitySlot, IndexBuild, Peer};
+pub use analyzer::SamplingHistory;
 pub use bookmarks::Resumption;
 pub use cluster::{ClusterStatus, DataflowStatus, IndexRows};
 pub use collection::{Collection, descriptor};
@@ -35,6 +40,7 @@ pub use locks::{LockOwner, Locks};
 pub use replacement::ReplacementDataflow;
 pub use snapshot::Snapshot;
 pub use startup::Planner;
+pub use statements::{StatementKey, StatementTotals};
 pub use statistics::{CommitStatistics, LATENCY_BOUNDS};
 pub use temporary::{Question, TemporaryView};
 pub use version::Watch;

@@ -59,6 +59,9 @@ impl Coordinator {
         else {
             return Ok(None);
         };
+        if world.indexes.contains_key(&target.id) {
+            return Ok(None);
+        }
         // The transaction's snapshot may be long past, and the dataflow would replay all since.
         let present = self.snapshot();
         let product = match &target.item {

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use freshet_catalog::{Catalog, Item};
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{CollectionId, Error, Result, ShardId, Time, error};
+use freshet_repr::{CollectionId, Error, ObjectId, Result, ShardId, Time, error};
 use freshet_storage::{Hold, Shard, TimeCounts};
+use freshet_table::index::{IndexRegistry, Indexes};
 use parking_lot::Mutex;
 
 use crate::Collection;
@@ -19,6 +20,7 @@ pub struct World {
     pub catalog: Catalog,
     pub collections: imbl::OrdMap<CollectionId, Arc<Collection>>,
     pub shards: imbl::OrdMap<ShardId, Arc<Shard>>,
+    pub indexes: Indexes,
     /// The tables of sources that do not have their first contents yet.
     pub loading: imbl::OrdSet<ShardId>,
 }
@@ -38,6 +40,16 @@ impl World {
             .get(&id)
             .cloned()
             .ok_or_else(|| Error::internal(format!("shard {id} is unknown")))
+    }
+
+    /// Call it once the objects that have `changed` have their shards.
+    pub fn refresh_indexes(
+        &mut self,
+        registry: &IndexRegistry,
+        changed: impl Iterator<Item = ObjectId>,
+    ) -> Result<()> {
+        let shard = |id| self.shards.get(&id).cloned();
+        registry.refresh(&mut self.indexes, (&self.catalog, changed), shard).map(drop)
     }
 
     /// Adds an object that has a shard, after its inputs.
@@ -141,6 +153,10 @@ impl Snapshot {
 
     pub fn shard(&self, id: ShardId) -> Option<&Arc<Shard>> {
         self.world.shards.get(&id)
+    }
+
+    pub fn indexes(&self) -> &Indexes {
+        &self.world.indexes
     }
 
     /// The tables of sources that do not have their first contents.

@@ -7,6 +7,7 @@ use freshet_catalog::{Catalog, Item, Object, Operation, RESULTS_VERSION, builtin
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
 use freshet_storage::{Batch, Counters, Policy, Recovered, Storage};
+use freshet_table::index::IndexRegistry;
 use parking_lot::Mutex;
 
 use crate::bookmarks::Resumption;
@@ -63,7 +64,9 @@ impl Coordinator {
         }
         let mut redefined = Vec::from_iter(unplanned.iter().map(|(id, _)| *id));
         redefined.extend(adopt_outdated_views(&mut catalog, &mut batch)?);
-        let world = open_collections(catalog, &mut recovered, &redefined, &mut batch)?;
+        let mut world = open_collections(catalog, &mut recovered, &redefined, &mut batch)?;
+        let index_registry = open_indexes(&mut world, &mut recovered)?;
+        world.recover_statistics(&mut recovered);
         let retired = switch::resume(&world, &mut recovered);
         let sequences =
             Sequences::open(&world.catalog, std::mem::take(&mut recovered.sequences), &storage)?;
@@ -107,7 +110,10 @@ impl Coordinator {
             locks: Default::default(),
             temporary_views: Default::default(),
             backends: Default::default(),
+            background: Default::default(),
+            index_registry,
             statistics: Default::default(),
+            statements: Default::default(),
         });
         // Their readers may have seen commits that this folder lacks.
         if is_backup || accepts_log_damage {
@@ -118,6 +124,7 @@ impl Coordinator {
         }
         coordinator.erase_clear_secrets()?;
         coordinator.start_ticking()?;
+        coordinator.start_background()?;
         coordinator.start_connectors()?;
         Ok(coordinator)
     }
@@ -198,6 +205,15 @@ fn open_collections(
         world.add(&object.item, shard)?;
     }
     Ok(world)
+}
+
+/// Those whose entries the folder lacks are built once the server runs.
+fn open_indexes(world: &mut World, recovered: &mut Recovered) -> Result<IndexRegistry> {
+    let (registry, catalog) = (IndexRegistry::default(), world.catalog.clone());
+    let indexes = catalog.objects().filter(|object| object.item.indexed().is_some());
+    world.refresh_indexes(&registry, indexes.map(|object| object.id))?;
+    let mut stored = world.indexes.values().filter_map(|index| index.stored.as_ref());
+    stored.try_for_each(|stored| stored.recover(recovered)).map(|()| registry)
 }
 
 fn start_clusters(world: &World, retired: Vec<Recipe>, config: &Config, now: Time) -> Result<News> {

@@ -1,7 +1,8 @@
 //! Indexes.
 //!
-//! `CREATE INDEX ON t (a)` is an arrangement in a cluster, with a plan that feeds it. With `UNIQUE`
-//! it is a [`UniqueKey`] instead: a shard that each commit writes.
+//! `CREATE INDEX ON t (a)` is an [`Index`]: ordered entries that follow the table, and a plan by which its
+//! cluster can arrange the rows. On a plain view, that arrangement is all there is. With `UNIQUE`, the
+//! index of a table is a [`UniqueKey`] instead, which also has a shard that each commit writes.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -74,7 +75,8 @@ pub fn sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>> {
     let mut sql = naming.index_definition(&index, false)?;
     let cluster = cluster::name_for(naming.catalog, object);
     if let Some(cluster) = cluster.filter(|name| name != builtin::DEFAULT_CLUSTER_NAME) {
-        let start = format!("CREATE INDEX {}", quote_identifier(&object.name));
+        let unique = if index.nulls_distinct.is_some() { "UNIQUE " } else { "" };
+        let start = format!("CREATE {unique}INDEX {}", quote_identifier(&object.name));
         sql.insert_str(start.len(), &format!(" IN CLUSTER {}", quote_identifier(&cluster)));
     }
     Ok(Some(sql))
@@ -122,15 +124,20 @@ fn define_index(draft: &mut Draft<'_>, create: &CreateIndex) -> Result<Option<Ob
     if matches!(on.item, Item::Sequence(_)) {
         bail!(WRONG_OBJECT_TYPE, "cannot create index on relation \"{}\"", on.name);
     }
-    if create.unique {
-        if !matches!(on.item, Item::Table(_)) {
-            let error = Error::unsupported(format_args!("a unique index on a {}", on.item.kind()));
-            return Err(error.with_hint("Leave out UNIQUE."));
-        }
+    if create.unique && matches!(on.item, Item::View(_)) {
+        let error = Error::unsupported("a unique index on a view");
+        return Err(error.with_hint("Leave out UNIQUE, or materialize the view."));
+    }
+    if create.unique && !matches!(on.item, Item::MaterializedView(_)) {
         table_of(&on)?;
         if create.cluster.is_some() {
-            return Err(Error::unsupported("IN CLUSTER for a unique index"));
+            return Err(Error::unsupported("IN CLUSTER for a unique index of a table"));
         }
+    }
+    if create.unique
+        && let Some(method) = create.method.as_ref().filter(|it| *it != "btree")
+    {
+        bail!(FEATURE_NOT_SUPPORTED, "access method \"{method}\" does not support unique indexes");
     }
     draft.dependencies = BTreeSet::from([on.id]);
     draft.bind(|binder| binder.names.check_maintainable())?;
@@ -173,7 +180,8 @@ fn define_index(draft: &mut Draft<'_>, create: &CreateIndex) -> Result<Option<Ob
         Item::UniqueKey(UniqueKey { nulls_distinct, form, ..plain })
     } else {
         let (plan, history) = (index_plan(draft, collection, cluster)?, Default::default());
-        Item::Index(Index { on: collection, key, cluster, plan, form, history })
+        let nulls_distinct = create.unique.then_some(create.nulls_distinct);
+        Item::Index(Index { on: collection, key, cluster, plan, form, nulls_distinct, history })
     };
     Ok(Some(new_object(draft, place, item)))
 }

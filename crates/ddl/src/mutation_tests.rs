@@ -42,7 +42,7 @@ impl Database {
             upstreams: &Unreachable,
             context: &FixedContext::default(),
             new_id: &|| self.last_id.replace(self.last_id.get() + 1),
-            shard_rows: &|_| None,
+            contents: &(),
         };
         let statements = parse(text)?;
         statements

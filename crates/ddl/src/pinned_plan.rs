@@ -12,12 +12,12 @@ use std::sync::Arc;
 
 use freshet_bind::{AlterStep, Command, Described, bind_definition, explained};
 use freshet_catalog::{
-    Catalog, CatalogEnvironment, Item, MaterializedView, Object, ObjectKind, Privileges,
+    Catalog, CatalogEnvironment, Contents, Item, MaterializedView, Object, ObjectKind, Privileges,
 };
 use freshet_expr::Context;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, ShardId, TimeZone, error};
+use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, TimeZone, error};
 use freshet_syntax::tree::{Aspect, ObjectName};
 
 use crate::draft::Draft;
@@ -83,7 +83,7 @@ impl Context for Planning<'_> {
 pub fn replan(
     catalog: &Catalog,
     object: &Object,
-    shard_rows: &dyn Fn(ShardId) -> Option<u64>,
+    contents: &dyn Contents,
     session: &dyn Context,
 ) -> Result<PinnedPlan> {
     let (old, cluster) = pinned(object)?;
@@ -103,7 +103,7 @@ pub fn replan(
     let context = Planning { time_zone: TimeZone::parse(time_zone)?, session };
     let plan = freshet_plan::lower(
         relation,
-        &CatalogEnvironment { catalog, cluster, shard_rows },
+        &CatalogEnvironment { catalog, cluster, contents },
         &context,
     )?;
     Ok(PinnedPlan { parts, ..plan })
@@ -111,7 +111,7 @@ pub fn replan(
 
 pub fn plan_anew(draft: &mut Draft<'_>, object: &Object) -> Result<Arc<PinnedPlan>> {
     rely_on_inputs(draft, object);
-    replan(&draft.catalog, object, draft.session.shard_rows, draft.session.context).map(Arc::new)
+    replan(&draft.catalog, object, draft.session.contents, draft.session.context).map(Arc::new)
 }
 
 /// For an object whose plan the statement pins: nothing beneath it may change meanwhile.

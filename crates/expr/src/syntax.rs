@@ -71,6 +71,13 @@ pub fn any(value: Scalar, test: Scalar, array: Scalar) -> Scalar {
     with_test("any", test, Type::Bool, [value, array])
 }
 
+/// Whether it is `= ANY`, with no cast on either side.
+pub fn is_equals_any(function: &crate::Function) -> bool {
+    let [value, element] = [0, 1].map(Scalar::Column);
+    let test = value.clone().compare(crate::Comparison::Eq, element.clone());
+    matches!(any(value, test, element), Scalar::Call(expected, _) if expected == *function)
+}
+
 /// `value op ALL (array)`, as [`any`].
 pub fn all(value: Scalar, test: Scalar, array: Scalar) -> Scalar {
     with_test("all", test, Type::Bool, [value, array])

@@ -114,6 +114,9 @@ pub trait SystemCatalog {
 
     fn database_size(&self, database: Reference<'_>) -> Result<Option<i64>>;
 
+    /// Of this role, database and statement. 0 stands for all.
+    fn forget_statements(&self, role: u32, database: u32, fingerprint: i64) -> Result<()>;
+
     /// Whether it is a user's table that outlives the session.
     fn is_publishable(&self, oid: u32) -> Option<bool>;
 

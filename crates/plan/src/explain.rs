@@ -11,7 +11,7 @@ use freshet_expr::{Scalar, Window, WindowCall};
 use freshet_repr::CollectionId;
 
 use self::report::Line;
-pub use self::report::{Explanation, Measures};
+pub use self::report::{Actual, Annotation, Explanation, Measures, Method};
 use crate::Environment;
 use crate::logical::{LocalId, RecursionLimit, Relation, Slice, TableCall};
 use crate::physical::PinnedPlan;
@@ -19,18 +19,34 @@ use crate::physical::PinnedPlan;
 /// A longer expression gets a short name where it is computed.
 const MAX_NAME_LENGTH: usize = 32;
 
-/// `EXPLAIN` of a one-shot query.
+/// A logical plan alone.
 pub fn explain_relation(relation: &Relation, environment: &dyn Environment) -> Explanation {
-    let mut printer = Printer::new(environment);
+    explain_query(relation, environment, Vec::new(), false)
+}
+
+/// `EXPLAIN` of a one-shot query. There is an annotation for each node, parents before their inputs.
+pub fn explain_query(
+    relation: &Relation,
+    environment: &dyn Environment,
+    annotations: Vec<Annotation>,
+    has_estimates: bool,
+) -> Explanation {
+    let mut printer = Printer { annotations: annotations.into_iter(), ..Printer::new(environment) };
+    if has_estimates {
+        let mut analysis = crate::facts::Analysis::new(environment);
+        analysis.estimates = Some(HashMap::new());
+        analysis.facts(relation);
+        printer.estimates = analysis.estimates.unwrap_or_default();
+    }
     printer.relation(relation, 0);
-    Explanation(printer.lines)
+    Explanation::new(printer.lines)
 }
 
 /// `EXPLAIN` of a stored plan.
 pub fn explain_pinned(plan: &PinnedPlan, environment: &dyn Environment) -> Explanation {
     let mut printer = Printer::new(environment);
     printer.plan(&plan.root, 0);
-    Explanation(printer.lines)
+    Explanation::new(printer.lines)
 }
 
 /// The names of a relation's columns.
@@ -133,6 +149,8 @@ struct Printer<'a> {
     locals: HashMap<LocalId, (usize, Names)>,
     reads: HashMap<String, usize>,
     expressions: usize,
+    annotations: std::vec::IntoIter<Annotation>,
+    estimates: HashMap<*const Relation, f64>,
 }
 
 impl<'a> Printer<'a> {
@@ -144,6 +162,8 @@ impl<'a> Printer<'a> {
             locals: HashMap::new(),
             reads: HashMap::new(),
             expressions: 0,
+            annotations: Default::default(),
+            estimates: HashMap::new(),
         }
     }
 

@@ -3,14 +3,16 @@
 mod estimate;
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use freshet_expr::{Aggregate, Comparison, Scalar};
 use freshet_repr::{CollectionId, Datum};
 
-pub use self::estimate::{Estimate, selectivity};
+pub use self::estimate::Estimate;
 use crate::Environment;
 use crate::logical::{ApplyKind, JoinKind, LocalId, Relation, Slice};
 use crate::predicate::{as_equality, is_constant, join_keys, required_columns};
+use crate::statistics::{ColumnStatistics, Estimator};
 
 /// Joins multiply keys; the shortest few are the useful ones.
 const MAX_KEYS: usize = 4;
@@ -22,11 +24,42 @@ pub struct Facts {
     /// No two rows agree on all columns of a key, even if NULL equals NULL.
     keys: Vec<Vec<usize>>,
     pub estimate: Estimate,
+    /// For the first so many columns: those of the column that it is, and the rows of its relation.
+    statistics: Vec<Option<(Arc<ColumnStatistics>, f64)>>,
+}
+
+/// For predicates over columns of which nothing is known.
+pub fn selectivity(predicates: &[Scalar]) -> f64 {
+    Facts::unknown(0).selectivity(predicates)
 }
 
 impl Facts {
     fn unknown(arity: usize) -> Facts {
-        Facts { not_null: vec![false; arity], keys: Vec::new(), estimate: Estimate::of(None) }
+        Facts::new(vec![false; arity], Estimate::of(None))
+    }
+
+    fn new(not_null: Vec<bool>, estimate: Estimate) -> Facts {
+        Facts { not_null, keys: Vec::new(), estimate, statistics: Vec::new() }
+    }
+
+    fn statistics_of(&self, column: usize) -> Option<(Arc<ColumnStatistics>, f64)> {
+        self.statistics.get(column)?.clone()
+    }
+
+    /// How many different values it has before any filter.
+    pub fn distinct_values(&self, scalar: &Scalar) -> Option<f64> {
+        if is_constant(scalar) {
+            return Some(1.0);
+        }
+        let (statistics, rows) = self.statistics_of(scalar.as_column()?)?;
+        Some(statistics.distinct_among(rows))
+    }
+
+    fn selectivity(&self, predicates: &[Scalar]) -> f64 {
+        let statistics = &|column: usize| {
+            self.statistics.get(column)?.as_ref().map(|it: &(Arc<_>, _)| (&*it.0, it.1))
+        };
+        Estimator { statistics, known: None, equality: estimate::EQUALITY }.all(predicates)
     }
 
     pub fn arity(&self) -> usize {
@@ -65,7 +98,9 @@ impl Facts {
     /// The columns of a pair of rows.
     pub fn beside(&self, right: &Facts) -> Facts {
         let not_null = [&self.not_null[..], &right.not_null].concat();
-        Facts { not_null, keys: Vec::new(), estimate: self.estimate }
+        let own = (0..self.arity()).map(|column| self.statistics_of(column));
+        let statistics = own.chain(right.statistics.iter().cloned()).collect();
+        Facts { statistics, ..Facts::new(not_null, self.estimate) }
     }
 
     fn widened(mut self, arity: usize) -> Facts {
@@ -92,7 +127,8 @@ impl Facts {
 
     fn filter(mut self, predicates: &[Scalar]) -> Facts {
         self.require(predicates);
-        self.estimate.rows *= predicates.iter().map(selectivity).product::<f64>();
+        let least = self.estimate.rows.min(1.0);
+        self.estimate.rows = (self.estimate.rows * self.selectivity(predicates)).max(least);
         let sides =
             predicates.iter().filter_map(as_equality).flat_map(|(a, b, _)| [(a, b), (b, a)]);
         let fixed: BTreeSet<usize> = sides
@@ -112,18 +148,24 @@ impl Facts {
             not_null: columns.iter().map(|&column| self.not_null[column]).collect(),
             keys: self.keys.iter().filter_map(|key| key.iter().map(place).collect()).collect(),
             estimate: self.estimate,
+            statistics: columns.iter().map(|&column| self.statistics_of(column)).collect(),
         }
     }
 
     fn join(mut self, right: Facts, kind: JoinKind, on: &[Scalar]) -> Facts {
-        if matches!(kind, JoinKind::Semi | JoinKind::Anti) {
-            self.estimate.rows /= 2.0;
-            return self;
-        }
         let arity = self.arity();
         let keys = join_keys(on, arity);
+        let values = Vec::from_iter(keys.iter().map(|key| {
+            Some(self.distinct_values(&key.left)?.max(right.distinct_values(&key.right)?))
+        }));
+        if matches!(kind, JoinKind::Semi | JoinKind::Anti) {
+            let most = values.iter().flatten().copied().reduce(f64::max);
+            let most = most.filter(|_| kind == JoinKind::Semi);
+            self.estimate.rows *= most.map_or(0.5, |most| (right.estimate.rows / most).min(1.0));
+            return self;
+        }
         let mut joined = self.beside(&right);
-        joined.estimate = self.estimate.join(right.estimate, kind, !keys.is_empty());
+        joined.estimate = self.estimate.join(right.estimate, kind, values.into_iter());
         match kind {
             JoinKind::Inner => joined.require(on),
             JoinKind::Left => joined.not_null[arity..].fill(false),
@@ -149,7 +191,9 @@ impl Facts {
     fn reduce(self, key: &[Scalar], aggregates: &[Aggregate]) -> Facts {
         let counts = aggregates.iter().map(|aggregate| aggregate.function.name() == "count");
         let not_null = key.iter().map(|scalar| self.is_not_null(scalar)).chain(counts).collect();
-        let mut facts = Facts { not_null, keys: Vec::new(), estimate: self.estimate.grouped() };
+        let values = key.iter().map(|scalar| self.distinct_values(scalar)).product();
+        let mut facts = Facts::new(not_null, self.estimate.grouped(values));
+        facts.statistics = key.iter().map(|it| self.statistics_of(it.as_column()?)).collect();
         facts.add_key((0..key.len()).filter(|&at| !is_constant(&key[at])).collect());
         facts
     }
@@ -168,7 +212,7 @@ impl Facts {
 
     fn listed(not_null: Vec<bool>, rows: usize) -> Facts {
         let keys = if rows <= 1 { vec![Vec::new()] } else { Vec::new() };
-        Facts { not_null, keys, estimate: Estimate::of(Some(rows.max(1) as u64)) }
+        Facts { keys, ..Facts::new(not_null, Estimate::of(Some(rows.max(1) as u64))) }
     }
 }
 
@@ -176,11 +220,24 @@ impl Facts {
 pub struct Analysis<'a> {
     pub environment: &'a dyn Environment,
     locals: HashMap<LocalId, Facts>,
+    /// If set, it gets the rows of each node that is met, by its address.
+    pub estimates: Option<HashMap<*const Relation, f64>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub rows: f64,
+    pub has_at_most_one_row: bool,
+}
+
+pub fn size_of(relation: &Relation, environment: &dyn Environment) -> Size {
+    let facts = Analysis::new(environment).facts(relation);
+    Size { rows: facts.estimate.rows, has_at_most_one_row: facts.has_at_most_one_row() }
 }
 
 impl<'a> Analysis<'a> {
     pub fn new(environment: &'a dyn Environment) -> Analysis<'a> {
-        Analysis { environment, locals: HashMap::new() }
+        Analysis { environment, locals: HashMap::new(), estimates: None }
     }
 
     /// To be called before asking about anything in the body of a `Let`.
@@ -197,7 +254,9 @@ impl<'a> Analysis<'a> {
             return self.facts(body);
         }
         let inputs = relation.children().into_iter().map(|input| self.facts(input)).collect();
-        self.derive(relation, inputs)
+        let facts = self.derive(relation, inputs);
+        self.estimates.iter_mut().for_each(|all| _ = all.insert(relation, facts.estimate.rows));
+        facts
     }
 
     /// Calls `rule` on every node, children first, with the facts of the node's inputs.
@@ -257,6 +316,7 @@ impl<'a> Analysis<'a> {
             Relation::Union { .. } if inputs.is_empty() => last,
             Relation::Union { .. } | Relation::RecursiveUnion { .. } => {
                 last.keys.clear();
+                last.statistics.clear();
                 for input in inputs {
                     last.not_null.iter_mut().zip(input.not_null).for_each(|(all, one)| *all &= one);
                     last.estimate = last.estimate.plus(input.estimate);
@@ -308,11 +368,11 @@ impl<'a> Analysis<'a> {
             (0..arity).map(|column| self.environment.is_not_null(collection, column)).collect();
         let mut keys = self.environment.unique_keys(collection);
         keys.retain(|key| key.iter().all(|&column| not_null.get(column) == Some(&true)));
-        Facts {
-            not_null,
-            keys,
-            estimate: Estimate::of(self.environment.estimated_rows(collection)),
-        }
+        let estimate = Estimate::of(self.environment.estimated_rows(collection));
+        let statistics = self.environment.statistics(collection);
+        let columns = statistics.iter().flat_map(|it| &it.columns).take(arity);
+        let statistics = columns.map(|it| Some((Arc::clone(it), estimate.rows))).collect();
+        Facts { not_null, keys, estimate, statistics }
     }
 }
 

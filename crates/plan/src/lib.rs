@@ -18,12 +18,14 @@ mod condition;
 mod explain;
 mod facts;
 mod failure;
+pub mod index;
 pub mod logical;
 mod lower;
 mod optimize;
 mod order;
 pub mod physical;
 mod predicate;
+pub mod statistics;
 #[cfg(test)]
 mod testing;
 
@@ -31,10 +33,12 @@ use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Type};
 
 pub use crate::condition::Condition;
-pub use crate::explain::{Explanation, Measures, explain_pinned, explain_relation};
+pub use crate::explain::{Actual, Annotation, Explanation, Measures, Method};
+pub use crate::explain::{explain_pinned, explain_query, explain_relation};
+pub use crate::facts::{Size, size_of};
 pub use crate::lower::lower;
 pub use crate::optimize::optimize;
-pub use crate::predicate::{as_join_key, is_constant};
+pub use crate::predicate::{as_join_key, conjuncts, guard, is_constant, reads_only, unguarded};
 
 /// What the optimizer may know about collections.
 pub trait Environment {
@@ -46,6 +50,15 @@ pub trait Environment {
 
     /// The keys of the indexes on the collection in the cluster that is planned for.
     fn index_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>>;
+
+    /// The keys by whose first parts a query can search the collection.
+    fn ordered_keys(&self, _: CollectionId) -> Vec<Vec<Scalar>> {
+        Vec::new()
+    }
+
+    fn statistics(&self, _: CollectionId) -> Option<std::sync::Arc<statistics::Statistics>> {
+        None
+    }
 
     /// A rough row count, if one is known.
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64>;

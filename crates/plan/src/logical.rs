@@ -110,7 +110,7 @@ pub enum Relation {
         on: Vec<Scalar>,
     },
     /// Evaluates `right` for each left row, which it reads as `Scalar::Outer` of level 1.
-    /// The optimizer removes every one.
+    /// The optimizer leaves only some `Inner` and `Left` ones of a one-shot query.
     Apply {
         left: Box<Relation>,
         right: Box<Relation>,

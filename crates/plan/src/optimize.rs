@@ -38,6 +38,8 @@ use crate::Environment;
 use crate::check::{Checker, Columns};
 use crate::logical::{LocalIds, Relation};
 
+pub(crate) use self::fold_constants::scalar::fold as fold_scalar;
+
 pub(crate) struct Rule {
     pub name: &'static str,
     pub run: fn(&mut Relation, &Optimizer<'_>),

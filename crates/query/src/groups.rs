@@ -41,6 +41,10 @@ impl Groups {
         self.canonical.rows().len()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.canonical.rows().bytes()
+    }
+
     pub fn add(&mut self, key: RowRef<'_>, count: Diff) -> Result<(usize, Arrival)> {
         let Some(canonical) = self.respell(key) else {
             let (group, is_new) = self.canonical.add(key, count)?;

@@ -50,6 +50,7 @@ impl KeyedQuery {
         let Relation::Get { collection, arity } = **input else { return None };
         let terms = Vec::from_iter(predicates.iter().cloned().flat_map(Scalar::into_conjuncts));
         let (key, values) = source.lookup_keys(collection).into_iter().find_map(|key| {
+            let key = key.parts;
             let is_used = |term| key.iter().any(|part| value_of(part, term).is_some());
             let value = |part| terms.iter().find_map(|term| value_of(part, term)).cloned();
             let values = key.iter().map(value).collect::<Option<Vec<_>>>()?;

@@ -12,8 +12,12 @@ mod compile;
 mod filter;
 mod groups;
 mod keyed;
+mod memory_index;
+mod meter;
 mod node;
 mod operator;
+mod order;
+mod overflow;
 mod recursion;
 mod runtime;
 mod scratch;
@@ -23,28 +27,79 @@ mod stream;
 mod tests;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use freshet_expr::{Context, Scalar};
+use freshet_plan::Size;
+use freshet_plan::index::{IndexLayout, Search};
 use freshet_plan::logical::Relation;
+use freshet_plan::statistics::Statistics;
+use freshet_repr::ObjectId;
+use freshet_repr::sorter::ScratchSpace;
 use freshet_repr::{CollectionId, Diff, Result, Row};
 
 use crate::compile::Compiler;
 pub use crate::filter::Filter;
 pub use crate::keyed::KeyedQuery;
+pub use crate::meter::Profile;
 pub use crate::operator::key_values::alternatives;
 use crate::runtime::Runtime;
 
 /// A lazy stream of rows, each with a positive count. It ends after the first error.
 pub type Rows = Box<dyn Iterator<Item = Result<(Row, Diff)>>>;
 
+/// Expressions of a collection's columns, by whose values its rows can be found without a scan.
+pub struct LookupKey {
+    pub parts: Vec<Scalar>,
+    pub is_unique: bool,
+}
+
+/// An index, or a key, of which ranges or terms can be read.
+pub struct Index {
+    pub id: ObjectId,
+    pub name: String,
+    pub layout: Arc<IndexLayout>,
+}
+
+pub trait IndexReader {
+    fn rows(&self, search: Search) -> Result<Rows>;
+}
+
+/// Those that settings have not turned off. One that is off is still used where there is no other.
+#[derive(Clone, Copy)]
+pub struct Methods {
+    pub scans: bool,
+    pub indexes: bool,
+    pub hash_joins: bool,
+    pub merge_joins: bool,
+}
+
+impl Default for Methods {
+    fn default() -> Methods {
+        Methods { scans: true, indexes: true, hash_joins: true, merge_joins: true }
+    }
+}
+
 /// The collections of one snapshot. Each read comes with a filter, and may leave out the rows that
 /// do not pass it.
 pub trait Source {
     fn scan(&self, collection: CollectionId, filter: &Filter) -> Result<Rows>;
 
-    /// The keys by which `lookup` may find rows without a scan, cheapest first. The expressions
-    /// read the collection's columns.
-    fn lookup_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>>;
+    /// The keys by which `lookup` may find rows without a scan, cheapest first.
+    fn lookup_keys(&self, collection: CollectionId) -> Vec<LookupKey>;
+
+    /// That of the index behind one of those.
+    fn name_of_key(&self, collection: CollectionId, key: &[Scalar]) -> Option<String>;
+
+    fn indexes(&self, collection: CollectionId) -> Vec<Index>;
+
+    /// `None` as for `lookup`.
+    fn open_index(
+        &self,
+        collection: CollectionId,
+        index: &Index,
+        filter: &Rc<Filter>,
+    ) -> Result<Option<Rc<dyn IndexReader>>>;
 
     /// The rows whose `key` equals `values`, which holds no NULL. `None` means that this way is
     /// closed just now, so the caller must scan, or evaluate the view's definition.
@@ -61,10 +116,21 @@ pub trait Source {
 
     /// A rough row count, if one is known.
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64>;
+
+    fn statistics(&self, collection: CollectionId) -> Option<Arc<Statistics>>;
+
+    fn is_not_null(&self, collection: CollectionId, column: usize) -> bool;
+
+    fn size_of(&self, relation: &Relation) -> Size;
+
+    fn methods(&self) -> Methods;
+
+    fn scratch_space(&self) -> Arc<dyn ScratchSpace>;
 }
 
 /// Starts an optimized `relation`. Work happens as rows are pulled, and polls
-/// [`Context::check_interrupt`]. Holding more than `memory_limit` bytes is error 53200.
+/// [`Context::check_interrupt`]. What needs more than `memory_limit` bytes goes to disk, or else is
+/// error 53200.
 pub fn execute(
     relation: Relation,
     source: Rc<dyn Source>,
@@ -74,4 +140,18 @@ pub fn execute(
     let runtime = Rc::new(Runtime::new(source, context, memory_limit));
     let root = Compiler::new(runtime).compile(relation)?;
     Ok(stream::concat(std::iter::once_with(move || root.open())))
+}
+
+/// As [`execute`], with meters that say how each node of `relation` works, and what it has done.
+pub fn profile(
+    relation: Relation,
+    source: Rc<dyn Source>,
+    context: Rc<dyn Context>,
+    memory_limit: usize,
+) -> Result<(Rows, Profile)> {
+    let mut compiler = Compiler::new(Rc::new(Runtime::new(source, context, memory_limit)));
+    compiler.profile = Some(Profile::default());
+    let root = compiler.compile(relation)?;
+    let rows = stream::concat(std::iter::once_with(move || root.open()));
+    Ok((rows, compiler.profile.unwrap_or_default()))
 }

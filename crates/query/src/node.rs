@@ -6,7 +6,9 @@ use std::rc::Rc;
 use freshet_expr::{Scalar, Volatility};
 use freshet_repr::Result;
 
-use crate::operator::access::Access;
+use crate::meter::Meter;
+use crate::operator::access::Read;
+use crate::order::Ordered;
 use crate::runtime::Runtime;
 use crate::{Rows, stream};
 
@@ -47,19 +49,30 @@ pub struct Node {
     versions: Vec<Version>,
     volatile: bool,
     /// Set if the node reads a collection directly.
-    pub access: Option<Rc<Access>>,
+    pub read: Option<Rc<Read>>,
+    pub ordered: Ordered,
 }
 
 impl Node {
     pub fn new(operator: Rc<dyn Operator>, arity: usize) -> Node {
-        Node { operator, arity, versions: Vec::new(), volatile: false, access: None }
+        let (versions, read, ordered) = Default::default();
+        Node { operator, arity, versions, volatile: false, read, ordered }
     }
 
     /// A node that makes its rows from those of this one.
     pub fn then(self, arity: usize, rows: impl Fn(Rows) -> Result<Rows> + 'static) -> Node {
         let input = self.operator;
         let operator = Rc::new(move || rows(Rc::clone(&input).open()?));
-        Node { operator, arity, access: None, ..self }
+        Node { operator, arity, read: None, ordered: Ordered::default(), ..self }
+    }
+
+    pub fn metered(self, meter: Meter) -> Node {
+        if !meter.is_running() {
+            return self;
+        }
+        let input = self.operator;
+        let operator = Rc::new(move || meter.measure(|| Rc::clone(&input).open()));
+        Node { operator, read: None, ..self }
     }
 
     /// Records that the rows change whenever those of `input` do.

@@ -1,6 +1,7 @@
 //! The operators, a family to a file.
 
 pub mod access;
+pub mod apply;
 pub mod constant;
 pub mod flat_map;
 pub mod join;

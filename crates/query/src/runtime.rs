@@ -4,11 +4,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use freshet_expr::Context;
+use freshet_repr::sorter::Sorter;
 use freshet_repr::{Error, Result, error, memory};
 
 use crate::Source;
 
 const TICKS_PER_POLL: u32 = 128;
+const MAX_SORTING_BYTES: usize = 32 << 20;
 
 pub struct Runtime {
     pub source: Rc<dyn Source>,
@@ -16,11 +18,14 @@ pub struct Runtime {
     ticks: Cell<u32>,
     memory_limit: usize,
     memory_used: Cell<usize>,
+    /// Whether the process had little room when the statement last grew by much.
+    is_short: Cell<bool>,
 }
 
 impl Runtime {
     pub fn new(source: Rc<dyn Source>, context: Rc<dyn Context>, memory_limit: usize) -> Runtime {
-        Runtime { source, context, ticks: Cell::new(0), memory_limit, memory_used: Cell::new(0) }
+        let (ticks, memory_used, is_short) = Default::default();
+        Runtime { source, context, ticks, memory_limit, memory_used, is_short }
     }
 
     pub fn context(&self) -> &dyn Context {
@@ -33,6 +38,18 @@ impl Runtime {
         let ticks = self.ticks.get().wrapping_add(1);
         self.ticks.set(ticks);
         if ticks.is_multiple_of(TICKS_PER_POLL) { self.context.check_interrupt() } else { Ok(()) }
+    }
+
+    /// Whether an operator that holds `own` bytes should put further rows on disk. Its arrays may
+    /// double, and it has yet to build on them.
+    #[inline]
+    pub fn should_spill(&self, own: usize) -> bool {
+        own > memory::SMALL.min(self.memory_limit / 16)
+            && (self.is_short.get() || self.memory_used.get() + 2 * own > self.memory_limit / 4 * 3)
+    }
+
+    pub fn sorter(&self) -> Sorter {
+        Sorter::new(self.source.scratch_space(), MAX_SORTING_BYTES.min(self.memory_limit / 8))
     }
 
     pub fn out_of_memory(&self) -> Error {
@@ -56,11 +73,18 @@ impl Reservation {
         &self.runtime
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn grow(&mut self, bytes: usize) -> Result<()> {
         let used = self.runtime.memory_used.get().checked_add(bytes);
         let used = used.filter(|used| *used <= self.runtime.memory_limit);
         let used = used.ok_or_else(|| self.runtime.out_of_memory())?;
         if used / memory::SMALL != (used - bytes) / memory::SMALL {
+            let wanted = 3 * (used + 2 * memory::SMALL) as u64;
+            let is_short = !memory::has_room(memory::Claimant::Statement, wanted);
+            self.runtime.is_short.set(is_short);
             memory::check_growth(used)?;
         }
         self.runtime.memory_used.set(used);

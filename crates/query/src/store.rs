@@ -36,6 +36,10 @@ impl RowStore {
         self.entries.is_empty()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.entries[..])
+    }
+
     pub fn push(&mut self, row: RowRef<'_>, count: Diff) -> Result<()> {
         self.memory.grow(row.bytes().len() + size_of::<(usize, Diff)>())?;
         let held = self.bytes.len();

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use freshet_repr::{Diff, Error, Result, Row, error};
+use freshet_repr::{Diff, Error, Result, Row};
 
 use crate::Rows;
 use crate::runtime::Runtime;
@@ -93,13 +93,9 @@ pub fn one_by_one(runtime: &Rc<Runtime>, mut rows: Rows) -> Rows {
 }
 
 pub fn add_counts(left: Diff, right: Diff) -> Result<Diff> {
-    left.checked_add(right).ok_or_else(too_many_copies)
+    left.checked_add(right).ok_or_else(Error::too_many_copies)
 }
 
 pub fn multiply_counts(left: Diff, right: Diff) -> Result<Diff> {
-    left.checked_mul(right).ok_or_else(too_many_copies)
-}
-
-fn too_many_copies() -> Error {
-    error!(PROGRAM_LIMIT_EXCEEDED, "a row occurs more than {} times", Diff::MAX)
+    left.checked_mul(right).ok_or_else(Error::too_many_copies)
 }

@@ -2,13 +2,17 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use freshet_expr::{Aggregate, ColumnOrder, Comparison, Context, Routine, Scalar};
 use freshet_expr::{resolve_function, resolve_operator};
+use freshet_plan::Size;
 use freshet_plan::logical::{JoinKind, LocalId, Relation, Slice};
+use freshet_plan::statistics::Statistics;
+use freshet_repr::sorter::ScratchSpace;
 use freshet_repr::{CollectionId, Datum, Diff, Result, Row, SqlState, TimeZone, Type, bail};
 
-use crate::{Filter, Rows, Source, execute};
+use crate::{Filter, Index, IndexReader, LookupKey, Methods, Rows, Source, execute};
 
 const ROWS: i64 = 10_000;
 const PLENTY: usize = 1 << 30;
@@ -35,8 +39,25 @@ impl Source for Numbers {
         Ok(Box::new((0..ROWS).inspect(move |_| scanned.update(|count| count + 1)).map(number)))
     }
 
-    fn lookup_keys(&self, _: CollectionId) -> Vec<Vec<Scalar>> {
-        vec![vec![Scalar::Column(0)]]
+    fn lookup_keys(&self, _: CollectionId) -> Vec<LookupKey> {
+        vec![LookupKey { parts: vec![Scalar::Column(0)], is_unique: true }]
+    }
+
+    fn name_of_key(&self, _: CollectionId, _: &[Scalar]) -> Option<String> {
+        None
+    }
+
+    fn indexes(&self, _: CollectionId) -> Vec<Index> {
+        Vec::new()
+    }
+
+    fn open_index(
+        &self,
+        _: CollectionId,
+        _: &Index,
+        _: &Rc<Filter>,
+    ) -> Result<Option<Rc<dyn IndexReader>>> {
+        Ok(None)
     }
 
     fn lookup(
@@ -60,6 +81,38 @@ impl Source for Numbers {
 
     fn estimated_rows(&self, _: CollectionId) -> Option<u64> {
         Some(ROWS.unsigned_abs())
+    }
+
+    fn statistics(&self, _: CollectionId) -> Option<Arc<Statistics>> {
+        None
+    }
+
+    fn is_not_null(&self, _: CollectionId, _: usize) -> bool {
+        true
+    }
+
+    fn size_of(&self, _: &Relation) -> Size {
+        Size { rows: ROWS as f64, has_at_most_one_row: false }
+    }
+
+    fn methods(&self) -> Methods {
+        Methods::default()
+    }
+
+    fn scratch_space(&self) -> Arc<dyn ScratchSpace> {
+        Arc::new(TemporaryFiles)
+    }
+}
+
+struct TemporaryFiles;
+
+impl ScratchSpace for TemporaryFiles {
+    fn new_file(&self) -> std::io::Result<std::fs::File> {
+        tempfile::tempfile()
+    }
+
+    fn check_scratch_room(&self) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -164,8 +217,8 @@ fn a_key_that_closes_midway_neither_loses_nor_repeats_rows() {
 fn a_join_looks_up_few_keys_and_scans_for_many() {
     let on = |column| vec![equals(0, Scalar::Column(column))];
     let few = || constant([4, 4, -1]);
-    assert_eq!(reads(few().join(table(), JoinKind::Left, on(1))), (vec![-1, 4, 4], 0, 2));
-    assert_eq!(reads(few().join(table(), JoinKind::Anti, on(1))), (vec![-1], 0, 2));
+    assert_eq!(reads(few().join(table(), JoinKind::Left, on(1))), (vec![-1, 4, 4], 0, 3));
+    assert_eq!(reads(few().join(table(), JoinKind::Anti, on(1))), (vec![-1], 0, 3));
     assert_eq!(reads(table().join(few(), JoinKind::Semi, on(2))), (vec![4], 0, 2));
     let many = constant(0..5000).join(table(), JoinKind::Inner, on(1));
     assert_eq!(reads(many), ((0..5000).collect(), ROWS, 0));
@@ -247,11 +300,11 @@ fn a_loop_scans_an_unchanging_input_at_most_twice() {
 }
 
 #[test]
-fn a_top_k_fits_where_a_sort_does_not() {
+fn a_sort_and_a_top_k_need_little_memory() {
     let input = Box::new(table());
     let order_by = vec![ColumnOrder { column: 1, descending: true, nulls_first: true }];
     let sort = Relation::Sort { input: input.clone(), order_by: order_by.clone() };
-    assert_eq!(run(sort, &Rc::default(), 1000).unwrap_err().state, SqlState::OUT_OF_MEMORY);
+    assert_eq!(run(sort, &Rc::default(), 1000).unwrap().len() as i64, ROWS);
     let top = Relation::TopK { input, group: Vec::new(), order_by, slice: first(3) };
     assert_eq!(run(top, &Rc::default(), 1000).unwrap(), [9, 19, 29]);
 }

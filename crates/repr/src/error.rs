@@ -66,6 +66,11 @@ impl Error {
     }
 
     /// A broken invariant: a fault of the server, never of the input.
+    pub fn too_many_copies() -> Error {
+        let message = format!("a row occurs more than {} times", crate::Diff::MAX);
+        Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
+    }
+
     pub fn internal(message: impl std::fmt::Display) -> Error {
         error!(INTERNAL_ERROR, "internal error: {message}")
     }

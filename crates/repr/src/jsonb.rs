@@ -81,6 +81,21 @@ impl<'a> Jsonb<'a> {
         }
     }
 
+    /// The keys of an object, the strings in an array, or a lone string.
+    pub fn keys(self) -> impl Iterator<Item = &'a str> {
+        let (members, elements) = match self.value() {
+            Value::Object(members) => (Some(members), None),
+            Value::Array(elements) => (None, Some(elements)),
+            _ => (None, None),
+        };
+        let values = elements.into_iter().flatten().chain([self]);
+        let strings = values.filter_map(|value| match value.value() {
+            Value::String(text) => Some(text),
+            _ => None,
+        });
+        members.into_iter().flatten().map(|(key, _)| key).chain(strings)
+    }
+
     /// The number of packed bytes.
     pub fn size(self) -> usize {
         self.0.bytes().len()

@@ -15,6 +15,7 @@ pub mod memory;
 pub mod numeric;
 pub mod quote;
 mod row;
+pub mod sorter;
 pub mod stack;
 #[cfg(test)]
 mod tests;

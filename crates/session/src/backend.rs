@@ -218,6 +218,7 @@ impl Backend<'_> {
     fn run_statement(&mut self, statement: &Statement, is_last: bool) -> Result<()> {
         self.pipeline.ends_query = Some(is_last);
         self.show_running(statement);
+        let start = Instant::now();
         let (columns, outcome) = self.session.start(statement, &mut self.pipeline)?;
         let (columns, mut formats) = (columns.as_deref().unwrap_or_default(), None);
         if let Some(SessionCommand::Fetch { cursor, .. }) = statement.session_command() {
@@ -228,6 +229,7 @@ impl Backend<'_> {
             self.send(Response::Columns(columns, formats));
         }
         let (tag, _) = self.finish(outcome, columns, formats, None)?;
+        self.note_run(statement, start, &tag);
         if is_last {
             self.session.commit_implicit()?;
         }

@@ -80,6 +80,8 @@ impl Session {
             cluster: find_cluster(&session.catalog, settings.cluster()).unwrap_or(ClusterId(0)),
             interrupt: self.interrupt.clone(),
             memory_limit: settings.memory_limit,
+            methods: settings.methods,
+            recorder: None,
             subject: Some(Rc::clone(&session)),
             context: Rc::new(StatementContext {
                 session,
@@ -108,7 +110,7 @@ impl Session {
                 file_root: self.coordinator.file_root(),
                 scratch_folder: self.coordinator.scratch_folder(),
             },
-            shard_rows: &|shard| self.coordinator.shard_rows(shard),
+            contents: &*self.coordinator,
         };
         freshet_ddl::bind(statement, parameters, &context)
     }

@@ -62,6 +62,8 @@ impl Session {
                 }
             }
         }
-        self.workspace(&self.session_context())?.establish_postponed()
+        let session_context = &self.session_context();
+        self.workspace(session_context)?.establish_postponed()?;
+        self.block.open()?.build_indexes(self.process_id, session_context)
     }
 }

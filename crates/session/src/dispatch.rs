@@ -3,9 +3,11 @@
 //! [`Session::start`] and [`Session::start_prepared`] hold all that a statement does before its first
 //! row goes out: binding, waiting and writing. So one that is undone can be started again.
 
+use std::rc::Rc;
+
 use freshet_bind::{Bound, Command};
-use freshet_expr::Literal;
-use freshet_repr::{Datum, Error, Result, Row, SqlState};
+use freshet_expr::{Literal, Scalar};
+use freshet_repr::{Datum, Error, Result, Row, SqlState, Type};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{Discard, Motion, SessionCommand, Upkeep};
 use freshet_table::Workspace;
@@ -46,6 +48,7 @@ pub fn access(command: &Command) -> Access {
         Command::Prepare { .. } | Command::Execute { .. } => Access::None,
         Command::Select { relation, .. } if relation.collections().is_empty() => Access::None,
         Command::Lock(collections) if collections.is_empty() => Access::None,
+        Command::Explain { command, options } if options.analyzes => access(command),
         Command::Select { tag: "SELECT", .. }
         | Command::Write(_)
         | Command::SelectAfter { .. }
@@ -64,7 +67,7 @@ pub fn access(command: &Command) -> Access {
         | Command::List(_)
         | Command::Load(_)
         | Command::Backup(_)
-        | Command::Upkeep(_)
+        | Command::Upkeep { .. }
         | Command::Explain { .. }
         | Command::ExplainPlan { .. } => Access::Depends,
     }
@@ -122,7 +125,7 @@ impl Session {
 
     /// Tells the transaction what the statement has read, and the client what it should know. Then
     /// waits until the statement can run, which may move the snapshot.
-    fn announce(&mut self, bound: &Bound) -> Result<SessionContext> {
+    pub fn announce(&mut self, bound: &Bound) -> Result<SessionContext> {
         self.block.open()?.note_catalog_reads(&bound.reads);
         for notice in &bound.notices {
             let warns = notice.state == SqlState::WARNING;
@@ -139,7 +142,7 @@ impl Session {
         self.interrupt.check().map(|()| self.session_context())
     }
 
-    fn start_command(
+    pub fn start_command(
         &mut self,
         command: Command,
         parameters: &[Literal],
@@ -245,13 +248,22 @@ impl Session {
                 self.block.open()?.lock(&collections);
                 done("LOCK TABLE")
             }
-            Command::Upkeep(Upkeep::Vacuum) => {
-                self.block.refuse_block("VACUUM").map(|()| done("VACUUM"))?
+            Command::Upkeep { kind, analyzed } => {
+                if kind == Upkeep::Vacuum {
+                    self.block.refuse_block("VACUUM")?;
+                }
+                let snapshot = self.block.open()?.snapshot();
+                analyzed.into_iter().try_for_each(|id| snapshot.analyze(id, &self.interrupt))?;
+                done(match kind {
+                    Upkeep::Vacuum => "VACUUM",
+                    Upkeep::Analyze => "ANALYZE",
+                    Upkeep::Checkpoint => "CHECKPOINT",
+                })
             }
-            Command::Upkeep(Upkeep::Analyze) => done("ANALYZE"),
-            Command::Upkeep(Upkeep::Checkpoint) => done("CHECKPOINT"),
-            Command::Explain { relation, as_json } => {
-                Outcome::explained(&executor.explain(relation)?, as_json)
+            Command::Explain { command, options } => {
+                let explanation =
+                    self.explain(*command, options, (parameters, session_context), caller)?;
+                Outcome::explained(&explanation, options.as_json)
             }
             Command::ExplainPlan { explanation, measured, as_json } => {
                 Outcome::explained(&executor.analyze(explanation, measured.as_deref())?, as_json)
@@ -261,16 +273,28 @@ impl Session {
                 self.prepared.insert(&name, prepared).map(|()| done("PREPARE"))?
             }
             Command::Execute { name, arguments } => {
-                let prepared = self.prepared.find(&name)?;
-                if prepared.is_execute() {
-                    return Err(Error::unsupported("EXECUTE of an EXECUTE statement"));
-                }
-                let context = &*session_context.context;
-                let types = prepared.parameter_types(self)?;
-                let values = evaluate_arguments(&name, &types, arguments, parameters, context)?;
+                let (prepared, values) =
+                    self.to_execute(&name, arguments, parameters, session_context)?;
                 self.start_prepared(&prepared, &values, caller)?
             }
         })
+    }
+
+    /// The statement that `EXECUTE` names, with its parameters.
+    pub fn to_execute(
+        &self,
+        name: &str,
+        arguments: Vec<(Scalar, Type)>,
+        parameters: &[Literal],
+        session_context: &SessionContext,
+    ) -> Result<(Rc<Prepared>, Vec<Literal>)> {
+        let prepared = self.prepared.find(name)?;
+        if prepared.is_execute() {
+            return Err(Error::unsupported("EXECUTE of an EXECUTE statement"));
+        }
+        let (types, context) = (prepared.parameter_types(self)?, &*session_context.context);
+        let values = evaluate_arguments(name, &types, arguments, parameters, context)?;
+        Ok((Rc::clone(&prepared), values))
     }
 
     fn start_session_command(

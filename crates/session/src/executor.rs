@@ -124,15 +124,6 @@ impl Executor<'_> {
         self.write(write, Some(rows)).map(Some)
     }
 
-    pub fn explain(&self, mut relation: Relation) -> Result<Explanation> {
-        relation.bind_parameters(self.parameters);
-        let SessionContext { cluster, context, .. } = self.session_context;
-        self.transaction.planning(*cluster, |environment| {
-            let relation = freshet_plan::optimize(relation, environment, &**context)?;
-            Ok(freshet_plan::explain_relation(&relation, environment))
-        })
-    }
-
     /// It does not wait for the dataflow, since one that is stuck is the most worth a look.
     pub fn analyze(
         &self,
@@ -144,6 +135,10 @@ impl Executor<'_> {
         let Some(measures) =
             self.transaction.coordinator().analyze(object, &self.session_context.interrupt)?
         else {
+            // No dataflow joins by its key.
+            if self.transaction.snapshot().indexes().contains_key(&object.id) {
+                return Ok(explanation);
+            }
             return Err(error!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "the plan of {kind} \"{name}\" is not running"

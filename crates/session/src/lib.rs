@@ -22,6 +22,7 @@ mod ddl;
 mod dispatch;
 mod effects;
 mod executor;
+mod explain;
 mod load;
 mod locks;
 mod login;

@@ -133,7 +133,7 @@ impl LoadObserver for Reporter<'_, '_> {
     }
 
     fn progress(&mut self, progress: &LoadProgress) -> Result<()> {
-        self.coordinator.set_load(self.process_id, Some(progress.clone()));
+        self.coordinator.edit_activity(self.process_id, |it| it.load = Some(progress.clone()));
         if self.settings.least_severity <= Severity::Notice && Instant::now() >= self.due {
             self.due = Instant::now() + NEXT_NOTICE;
             let LoadProgress { files: (done, all), bytes, rows, .. } = progress;
@@ -153,6 +153,6 @@ impl LoadObserver for Reporter<'_, '_> {
 
 impl Drop for Reporter<'_, '_> {
     fn drop(&mut self) {
-        self.coordinator.set_load(self.process_id, None);
+        self.coordinator.edit_activity(self.process_id, |it| it.load = None);
     }
 }

@@ -72,6 +72,8 @@ impl SessionContext {
             subject: None,
             interrupt: Interrupt::default(),
             memory_limit: usize::MAX,
+            methods: Default::default(),
+            recorder: None,
         }
     }
 }

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use freshet_bind::OutputColumn;
 use freshet_expr::Literal;
 use freshet_repr::{Error, Interrupt, Result, bail, error};
+use freshet_syntax::Statement;
 use freshet_syntax::tree::{CursorOptions, SessionCommand};
 
 use crate::client::Format;
@@ -35,6 +36,8 @@ pub struct Portal {
     pub columns: Columns,
     pub formats: Rc<[Format]>,
     state: State,
+    /// What it was bound to. A cursor has none.
+    prepared: Option<Rc<Prepared>>,
     /// `WITH HOLD`.
     is_held: bool,
 }
@@ -47,6 +50,10 @@ enum State {
 }
 
 impl Portal {
+    pub fn statement(&self) -> Option<&Statement> {
+        self.prepared.as_ref()?.statement.as_ref()
+    }
+
     /// Its statement, until that has started.
     pub fn unstarted(&self) -> Option<&Prepared> {
         match &self.state {
@@ -146,7 +153,9 @@ impl Portals {
         }
         self.opened += 1;
         let (serial, formats) = (self.opened, formats.into());
-        let portal = Portal { serial, columns, formats, state, is_held: false };
+        let prepared =
+            if let State::Unstarted(it, _) = &state { Some(Rc::clone(it)) } else { None };
+        let portal = Portal { serial, columns, formats, state, prepared, is_held: false };
         Ok(self.by_name.entry(name.to_owned()).insert_entry(portal).into_mut())
     }
 

@@ -129,7 +129,10 @@ impl Prepared {
     }
 
     pub fn is_execute(&self) -> bool {
-        self.was_bound(|bound| matches!(bound.command, Command::Execute { .. }))
+        self.was_bound(|bound| match &bound.command {
+            Command::Explain { command, .. } => matches!(**command, Command::Execute { .. }),
+            command => matches!(command, Command::Execute { .. }),
+        })
     }
 
     /// What it means now, unless it is a session command.

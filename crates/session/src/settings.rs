@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_catalog::{Catalog, Database, Item, Name, Namespace, Object, Operation, Role};
+use freshet_query::Methods;
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Datum, Error, ObjectId, Result, Row, TimeZone, bail, error};
 use freshet_syntax::tree::TransactionModes;
@@ -48,6 +49,7 @@ pub struct Settings {
     pub idle_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub memory_limit: usize,
+    pub methods: Methods,
     pub least_severity: Severity,
 }
 
@@ -67,6 +69,7 @@ impl Settings {
             idle_timeout: None,
             idle_in_transaction_timeout: None,
             memory_limit: 0,
+            methods: Methods::default(),
             least_severity: Severity::Notice,
         };
         let name = catalog.get(user).map_or("", |role| &role.name);
@@ -105,6 +108,10 @@ impl Settings {
             "search_path" => self.resolve_path(value, catalog)?,
             ROLE | SESSION_USER => self.become_role(&key, value, catalog)?,
             "statement_timeout" => self.statement_timeout = timeout()?,
+            "enable_hashjoin" => self.methods.hash_joins = value == "on",
+            "enable_indexscan" => self.methods.indexes = value == "on",
+            "enable_mergejoin" => self.methods.merge_joins = value == "on",
+            "enable_seqscan" => self.methods.scans = value == "on",
             "wait_for_upstream" => self.waits_for_upstream = value == "on",
             "allow_failed_sources" => self.allows_failed_sources = value == "on",
             "subscribe_max_lag" => self.subscribe_max_lag = timeout()?,

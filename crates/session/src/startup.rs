@@ -12,7 +12,7 @@ use crate::transaction::Transaction;
 /// Opens the data folder and starts its views. Needs a large stack, as sessions do.
 pub fn open(config: Config) -> Result<Arc<Coordinator>> {
     let planner = |catalog: &Catalog, object: &Object| {
-        freshet_ddl::replan(catalog, object, &|_| None, &FixedContext::default())
+        freshet_ddl::replan(catalog, object, &(), &FixedContext::default())
     };
     let coordinator = Coordinator::open(
         &config,

@@ -1,12 +1,11 @@
 //! `SUBSCRIBE`: following a shard. Subscribers of a relation share its shard and need no dataflow,
 //! and one that is slow reads the log, so it takes no memory from the server.
 //!
-//! After `UPDATE t SET a = 2`, the `reader` finds a retraction and an insertion at one time. The `sorter`
+//! After `UPDATE t SET a = 2`, the `reader` finds a retraction and an insertion at one time. A sorter
 //! puts them in order and adds up equal rows, and the `envelope` makes two differences of them, or one upsert.
 
 mod envelope;
 mod reader;
-mod sorter;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -155,7 +154,7 @@ impl Subscription {
         let changes = shard.changes(as_of + 1);
         Ok(Subscription {
             coordinator: Arc::clone(coordinator),
-            reader: Reader::new(contents, changes, envelope, coordinator.scratch_folder()),
+            reader: Reader::new(contents, changes, envelope, coordinator.scratch_space()),
             collection,
             temporary,
             watches,

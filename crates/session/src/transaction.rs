@@ -1,6 +1,8 @@
 //! A snapshot plus private overlays of catalog and rows.
 
 mod footprint;
+mod index;
+mod index_build;
 mod load;
 mod lock;
 mod read;
@@ -13,8 +15,9 @@ mod write;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
-use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Operation};
+use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Contents, Operation};
 use freshet_coordinator::{
     Commit, Coordinator, Footprint, Priority, ReplacementDataflow, Snapshot,
 };
@@ -22,14 +25,19 @@ use freshet_expr::Context;
 use freshet_files::Purge;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
+use freshet_plan::statistics::Statistics;
+use freshet_query::Methods;
 use freshet_query::{Rows, Source};
+use freshet_repr::ShardId;
 use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, Time};
 use freshet_system::{ReadLog, SessionCatalog};
+use freshet_table::index::Indexes;
 use freshet_table::{ReadSet, Tables, WriteSet};
 
 use self::read::Reader;
 pub use self::savepoints::Savepoints;
 use self::view_reads::ViewReads;
+use crate::explain::{RecordedQuery, Recorder};
 
 /// Dropping it rolls back.
 pub struct Transaction {
@@ -48,6 +56,9 @@ pub struct Savepoint {
     catalog: Catalog,
     operations: imbl::Vector<Operation>,
     writes: WriteSet,
+    /// Those of `catalog` as it was after this many `operations`.
+    indexes: Indexes,
+    indexed_operations: usize,
     replacements: imbl::Vector<Arc<ReplacementDataflow>>,
     /// The relations that have, or read a view that has, another plan than in the snapshot.
     redefined: imbl::OrdSet<CollectionId>,
@@ -55,6 +66,16 @@ pub struct Savepoint {
 }
 
 impl Savepoint {
+    fn planning<T>(
+        &self,
+        snapshot: &Snapshot,
+        cluster: ClusterId,
+        plan: impl FnOnce(&dyn Environment) -> T,
+    ) -> T {
+        let contents = &OwnContents(snapshot, &self.writes);
+        plan(&CatalogEnvironment { catalog: &self.catalog, cluster, contents })
+    }
+
     fn tables<'a>(
         &'a self,
         snapshot: &'a Snapshot,
@@ -75,17 +96,22 @@ pub struct SessionContext {
     pub interrupt: Interrupt,
     /// The bytes that one query may hold.
     pub memory_limit: usize,
+    pub methods: Methods,
+    /// Set under `EXPLAIN`.
+    pub recorder: Option<Rc<Recorder>>,
 }
 
-/// Calls `plan` with what the optimizer may know.
-fn with_environment<T>(
-    coordinator: &Coordinator,
-    catalog: &Catalog,
-    cluster: ClusterId,
-    plan: impl FnOnce(&dyn Environment) -> T,
-) -> T {
-    let shard_rows = &|shard| coordinator.shard_rows(shard);
-    plan(&CatalogEnvironment { catalog, cluster, shard_rows })
+/// The snapshot's rows under the transaction's writes.
+struct OwnContents<'a>(&'a Snapshot, &'a WriteSet);
+
+impl Contents for OwnContents<'_> {
+    fn rows(&self, shard: ShardId) -> Option<u64> {
+        self.1.row_count(shard).or_else(|| self.0.rows(shard))
+    }
+
+    fn statistics(&self, collection: CollectionId) -> Option<Arc<Statistics>> {
+        self.0.statistics(collection)
+    }
 }
 
 impl Transaction {
@@ -97,6 +123,8 @@ impl Transaction {
             catalog: snapshot.catalog().clone(),
             operations,
             writes,
+            indexes: snapshot.indexes().clone(),
+            indexed_operations: 0,
             replacements,
             redefined,
             purges,
@@ -172,7 +200,7 @@ impl Transaction {
 
     /// Calls `plan` with what the optimizer may know of this transaction's catalog.
     pub fn planning<T>(&self, cluster: ClusterId, plan: impl FnOnce(&dyn Environment) -> T) -> T {
-        with_environment(&self.coordinator, self.catalog(), cluster, plan)
+        self.private.planning(&self.snapshot, cluster, plan)
     }
 
     /// Optimizes and runs a relation whose parameters are bound. Its rows never show later writes.
@@ -183,12 +211,19 @@ impl Transaction {
         session_context: &SessionContext,
     ) -> Result<Rows> {
         let reader = Reader::new(self, as_of, session_context);
+        let recorder = session_context.recorder.as_ref().filter(|it| it.has_room());
+        let recorder = recorder.map(|recorder| (recorder, Instant::now()));
         let relation = reader.optimize(relation)?;
         if let Some(time) = as_of {
             reader.hold_all(&relation)?;
             self.coordinator.wait_for_time(time, &session_context.interrupt)?;
         }
-        reader.execute(relation)
+        let Some((recorder, start)) = recorder else { return reader.execute(relation) };
+        let (plan, context) = (relation.clone(), Rc::clone(&session_context.context));
+        let (rows, profile) =
+            freshet_query::profile(relation, reader, context, session_context.memory_limit)?;
+        recorder.add(RecordedQuery { plan, profile, planning_time: start.elapsed() });
+        Ok(rows)
     }
 
     /// What [`Transaction::query`] would read from.
@@ -217,9 +252,10 @@ impl Transaction {
             self;
         let (mut reads, view_reads) = (reads.take(), view_reads.take());
         let views_read = view_reads.maintained();
-        view_reads.trace(&mut reads, &coordinator, &snapshot, interrupt)?;
+        view_reads.trace(&mut reads, &snapshot, interrupt)?;
         let shards = private.writes.handles();
         let writes = private.writes.into_writes(&*coordinator, &mut reads)?;
+        let lagging = index_build::far_behind_after(&writes, &private.catalog, &private.indexes);
         let catalog_reads = reads.first_statement.into_iter().chain([Arc::new(reads.catalog)]);
         let commit = Commit {
             catalog_reads: catalog_reads.collect(),
@@ -231,6 +267,11 @@ impl Transaction {
             writes,
             ..Commit::nothing(snapshot)
         };
-        coordinator.commit(commit, interrupt)
+        coordinator.commit(commit, interrupt)?;
+        // The commit stands whatever happens here, and the indexer reports a failure.
+        let _ = lagging
+            .iter()
+            .try_for_each(|it| it.catch_up(coordinator.now(), &*coordinator, interrupt));
+        Ok(())
     }
 }

@@ -216,9 +216,9 @@ impl Shapes {
         Ok(SessionContext {
             cluster: cluster.unwrap_or(ClusterId(0)),
             context: Rc::new(ShapeContext { interrupt: interrupt.clone(), ..Default::default() }),
-            subject: None,
             interrupt: interrupt.clone(),
             memory_limit: 2 << 30,
+            ..SessionContext::of_the_server()
         })
     }
 
@@ -246,7 +246,7 @@ impl Shapes {
                 file_root: None,
                 scratch_folder: self.coordinator.scratch_folder(),
             },
-            shard_rows: &|_| None,
+            contents: &(),
         };
         let bound = bind_shape(text, &context)?;
         let object = Arc::clone(&bound.object);

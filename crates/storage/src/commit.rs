@@ -30,6 +30,15 @@ pub struct RowChange {
 }
 
 impl RowChange {
+    /// The insertions, updates and deletions.
+    pub(crate) fn count(changes: &[RowChange]) -> [u64; 3] {
+        let mut counts = [0; 3];
+        for RowChange { old, new, .. } in changes {
+            counts[usize::from(old.is_some()) + usize::from(new.is_none())] += 1;
+        }
+        counts
+    }
+
     pub fn need(changes: &[RowChange]) -> Need {
         match changes {
             [] => Need::Records,
@@ -211,11 +220,13 @@ impl Batch<'_> {
             self.writer.put(Family::Records, &key, &layout::numbers(&[time]));
             self.writer.put_log_entry(id, Log::ByTime, time, &layout::stage_pointer(stage.stamp));
             written.rows += stage.added_rows;
+            shard.usage.add_writes(stage.writes);
             bulk.get_or_insert_default().add(stage.volume);
             written.stages.push((time, stage));
         }
         bulk.inspect(|volume| written.note_bulk(time, *volume));
         put_versions(&mut self.writer, written.heap, time, &changes);
+        shard.usage.add_writes(RowChange::count(&changes));
         written.note_keys(&mut changes);
         let updates = log_of(changes, time);
         self.writer.put_log(shard, Log::ByTime, time, &updates);

@@ -274,6 +274,10 @@ impl Engine {
         self.walk(Family::Records, &prefix, layout::prefix_end(&prefix), |key, value| {
             records.read(shard, &key[prefix.len()..], value).map(|()| true)
         })?;
+        // No start may take what is left of a derived shard for the whole.
+        let mut writer = self.writer();
+        writer.delete(Family::Records, &layout::record_key(shard, layout::LABEL));
+        writer.write()?;
         records.heaps(shard).into_iter().try_for_each(|heap| self.clear_heap(shard, heap))?;
         self.delete_prefix(Family::Log, &layout::log_prefix(shard))?;
         self.delete_prefix(Family::Records, &prefix).map(drop)

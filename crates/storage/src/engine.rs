@@ -179,7 +179,16 @@ impl Engine {
 
     /// An iterator over a fixed state of the family, which stops before `end`. Seek it first.
     pub fn iterator(&self, family: Family, end: Vec<u8>, blocks: Blocks) -> DBRawIterator<'_> {
-        let mut options = ReadOptions::default();
+        self.iterator_with(ReadOptions::default(), family, end, blocks)
+    }
+
+    pub fn iterator_with(
+        &self,
+        mut options: ReadOptions,
+        family: Family,
+        end: Vec<u8>,
+        blocks: Blocks,
+    ) -> DBRawIterator<'_> {
         options.fill_cache(blocks == Blocks::Cached);
         options.set_iterate_upper_bound(end);
         options.set_total_order_seek(true);
@@ -258,11 +267,11 @@ impl Engine {
         self.sequence.fetch_add(1, Ordering::Relaxed)
     }
 
-    pub fn link_file(&self, family: Family, path: &Path) -> Result<()> {
+    pub fn link_files(&self, family: Family, paths: Vec<&Path>) -> Result<()> {
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         let (family, _linking) = (self.family(family), self.linking.read());
-        self.guarded(|| self.db.ingest_external_file_cf_opts(family, &options, vec![path]))
+        self.guarded(|| self.db.ingest_external_file_cf_opts(family, &options, paths))
     }
 
     pub fn checkpoint(&self, path: &Path) -> Result<()> {

@@ -70,7 +70,7 @@ pub struct Readers<'a> {
 /// While it lives, the shard can be read at its time, and all later changes can be replayed.
 /// Past its bound it lapses: compaction passes it, and the next read fails with 72000.
 pub struct Hold {
-    shard: Arc<Shard>,
+    pub(crate) shard: Arc<Shard>,
     claim: Claim,
 }
 

@@ -37,7 +37,9 @@ impl Engine {
 
     pub fn ingest(&self, files: &[TableFile]) -> Result<()> {
         self.sync_for_files()?;
-        files.iter().try_for_each(|file| self.link_file(file.family, &file.path))
+        files.chunk_by(|a, b| a.family == b.family).try_for_each(|files| {
+            self.link_files(files[0].family, files.iter().map(|it| &*it.path).collect())
+        })
     }
 }
 

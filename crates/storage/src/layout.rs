@@ -9,10 +9,12 @@
 //! | `default` | `s` shard `f`                | a time, and the view's plan up to then        |
 //! | `default` | `s` shard `g` stamp          | a stage: 0 and its heap, or the time of its commit |
 //! | `default` | `s` shard `h` time           | the heap that a truncation started            |
+//! | `default` | `s` shard `i`                | the label of a derived shard, which has no descriptor |
 //! | `default` | `s` shard `m` member, time   | until when it is a member of this union, and its columns |
 //! | `default` | `s` shard `p`                | upper, row count                              |
 //! | `default` | `s` shard `r`                | the time at which a view got its present plan |
 //! | `default` | `s` shard `s`                | since                                         |
+//! | `default` | `s` shard `t`                | statistics of its rows                        |
 //! | `default` | `s` shard `v`                | the time from which the descriptor is valid   |
 //! | `default` | `s` shard `x`                | empty; marks a view that wrote ahead of upper |
 //! | `default` | `w`                          | the number of the last sync                   |
@@ -45,10 +47,12 @@ pub const DESCRIPTOR: u8 = b'd';
 pub const FORMER_PLAN: u8 = b'f';
 pub const STAGE: u8 = b'g';
 pub const HEAP: u8 = b'h';
+pub const LABEL: u8 = b'i';
 pub const MEMBER: u8 = b'm';
 pub const PROGRESS: u8 = b'p';
 pub const REDEFINED: u8 = b'r';
 pub const SINCE: u8 = b's';
+pub const STATISTICS: u8 = b't';
 pub const VALID_FROM: u8 = b'v';
 pub const SPILLED: u8 = b'x';
 

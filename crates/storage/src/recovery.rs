@@ -57,6 +57,8 @@ pub struct Recovered {
     members: Vec<(Arc<Shard>, MemberId, MemberRecord)>,
     /// Of the opened views whose present plan has not taken over yet.
     pub former_plans: Vec<(ShardId, Vec<u8>)>,
+    pub statistics: BTreeMap<ShardId, Vec<u8>>,
+    pub(crate) labels: BTreeMap<Vec<u8>, ShardId>,
 }
 
 impl Storage {
@@ -71,10 +73,15 @@ impl Storage {
             opened: BTreeMap::new(),
             members: Vec::new(),
             former_plans: Vec::new(),
+            statistics: BTreeMap::new(),
+            labels: BTreeMap::new(),
         };
         self.0.walk(Family::Records, &[], vec![0xff], |key, value| {
             recovered.read(key, value).map(|()| true)
         })?;
+        // The id of a derived shard is a stamp, which the clock must not give again.
+        let last_stamp = recovered.labels.values().map(|id| id.0).max();
+        recovered.counters.lease = recovered.counters.lease.max(last_stamp.unwrap_or(0));
         Ok(recovered)
     }
 }
@@ -95,6 +102,11 @@ impl Recovered {
             }
             [layout::SHARD, rest @ ..] if rest.len() > 8 => {
                 let [id] = layout::read_numbers(&rest[..8])?;
+                match rest[8] {
+                    layout::LABEL => _ = self.labels.insert(value.to_vec(), ShardId(id)),
+                    layout::STATISTICS => _ = self.statistics.insert(ShardId(id), value.to_vec()),
+                    _ => {}
+                }
                 self.shards.entry(ShardId(id)).or_default().read(ShardId(id), &rest[8..], value)?;
             }
             _ => return Err(layout::damaged("a record")),
@@ -217,7 +229,7 @@ impl ShardRecords {
                 self.members.push((layout::read_member_id(id)?, layout::read_member_value(value)?));
             }
             [layout::FORMER_PLAN] => self.former_plan = Some(value.to_vec()),
-            [layout::SPILLED] => {}
+            [layout::SPILLED | layout::LABEL | layout::STATISTICS] => {}
             _ => return Err(layout::damaged("a record of a shard")),
         }
         Ok(())

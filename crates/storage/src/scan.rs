@@ -1,10 +1,12 @@
 //! Reading a shard's contents at a time. The reader needs a hold on that time.
 
+mod backward;
+
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use freshet_repr::{Diff, Result, Row, RowRef, Time, Update, bail};
+use freshet_repr::{Diff, Result, Row, RowRef, Time, Update};
 use rocksdb::DBRawIterator;
 
 use crate::engine::{Blocks, Engine, Family, Storage, storage_error};
@@ -21,6 +23,8 @@ const MAX_CHUNK_BYTES: usize = 1 << 20;
 /// After this many versions of one key, a seek is cheaper than more steps.
 const STEPS_BEFORE_SEEK: usize = 4;
 
+/// Keys that are looked up in order are often neighbours.
+const STEPS_TO_NEXT_KEY: usize = 2;
 /// An iterator over a whole shard may have to pass many deleted keys to find the next live one, so
 /// a few look-ups are cheaper with one that is bounded to the key.
 const SINGLE_LOOKUPS: usize = 8;
@@ -68,6 +72,22 @@ impl<'a> Versions<'a> {
         Versions::within(&shard.engine, shard.heap_at(state, at), state, prefix, at, blocks)
     }
 
+    /// Over the keys from `start` up to `end`, or up to the last.
+    fn between(
+        shard: &'a Shard,
+        state: &State,
+        (start, end): (&[u8], Option<&[u8]>),
+        at: &ReadAt,
+        blocks: Blocks,
+    ) -> Versions<'a> {
+        let (heap, mut options) = (shard.heap_at(state, at), rocksdb::ReadOptions::default());
+        options.set_iterate_lower_bound(layout::row_prefix(heap, start));
+        let stored = layout::row_prefix(heap, end.unwrap_or_default());
+        let end = if end.is_some() { stored } else { layout::prefix_end(&stored) };
+        let iterator = shard.engine.iterator_with(options, Family::Rows, end, blocks);
+        Versions { heap, iterator, stages: state.stages.clone(), at: at.clone() }
+    }
+
     fn within(
         engine: &'a Engine,
         heap: HeapId,
@@ -87,8 +107,12 @@ impl<'a> Versions<'a> {
 
     /// As `seek`, but free when the iterator is there already. It never moves back.
     pub fn seek_forward(&mut self, key: &[u8]) -> Result<()> {
-        if self.current()?.is_some_and(|(current, _, _)| current < key) {
-            self.seek(key);
+        for steps_left in (0..=STEPS_TO_NEXT_KEY).rev() {
+            match self.current()? {
+                Some((current, ..)) if current < key && steps_left > 0 => self.iterator.next(),
+                Some((current, ..)) if current < key => self.seek(key),
+                _ => break,
+            }
         }
         Ok(())
     }
@@ -166,8 +190,10 @@ pub struct Scan {
     prefix: Vec<u8>,
     /// The key to go on from; `None` at the end.
     resume: Option<Vec<u8>>,
-    /// The first key that belongs to another part of a split scan.
+    /// The first key beyond its range, or that belongs to another part of a split scan.
     end: Option<Vec<u8>>,
+    /// The least key of a scan that goes backward. It resumes below `resume`, unless that is empty.
+    floor: Option<Vec<u8>>,
     chunk_keys: usize,
     blocks: Blocks,
     /// The columns in `prefix`, for a look-up in a view that has not begun.
@@ -191,6 +217,7 @@ impl Shard {
             prefix,
             resume,
             end: None,
+            floor: None,
             chunk_keys: FIRST_CHUNK_KEYS,
             blocks: Blocks::Cached,
             width: None,
@@ -200,6 +227,32 @@ impl Shard {
     /// The rows of a table from the stored key `start` on.
     pub fn scan_from(self: &Arc<Self>, at: ReadAt, start: Vec<u8>) -> Scan {
         Scan { resume: Some(start), ..self.scan(at) }
+    }
+
+    /// The rows whose keys lie from `start` up to `end`, in their order or `is_backward`. The key of a
+    /// table's row is that of its key columns, and that of a view's row is its bytes. No key may be a
+    /// proper prefix of a bound. The first chunk has about `wanted` rows.
+    pub fn scan_range(
+        self: &Arc<Self>,
+        at: ReadAt,
+        (start, end): (&[u8], Option<&[u8]>),
+        is_backward: bool,
+        wanted: usize,
+    ) -> Scan {
+        let prefix = match self.is_view() {
+            true => vec![layout::ROW_TAG],
+            false => self.key_prefix(RowRef::default()),
+        };
+        let (start, end) = ([&prefix, start].concat(), end.map(|end| [&prefix, end].concat()));
+        let scan = Scan {
+            chunk_keys: wanted.clamp(1, MAX_CHUNK_KEYS),
+            members: Some(Vec::new()),
+            ..self.scan(at)
+        };
+        match is_backward {
+            true => Scan { resume: Some(end.unwrap_or_default()), floor: Some(start), ..scan },
+            false => Scan { resume: Some(start), end, ..scan },
+        }
     }
 
     /// The rows of a view that start with the columns of `prefix`, byte for byte.
@@ -345,6 +398,11 @@ impl Scan {
         self.read(|_| false, filter)
     }
 
+    /// Whether `next_chunk` would give `None`.
+    pub fn is_finished(&self) -> bool {
+        self.resume.is_none() && self.members.as_ref().is_some_and(Vec::is_empty)
+    }
+
     /// Makes the rest of the scan see the stages of `at`.
     pub fn read_on_at(&mut self, at: ReadAt) {
         self.at = at;
@@ -388,6 +446,7 @@ impl Scan {
             prefix: self.prefix.clone(),
             resume: Some(std::mem::replace(&mut start, end.clone().unwrap_or_default())),
             end,
+            floor: None,
             chunk_keys: PART_CHUNK_KEYS,
             blocks: Blocks::ReadOnce,
             width: None,
@@ -427,13 +486,22 @@ impl Scan {
         let mut chunk = Chunk { updates: Vec::new(), bytes: 0, keys_left: self.chunk_keys };
         let shard = &*self.shard;
         let filter = |stored: RowRef<'_>, count| shard.with_row(stored, |row| filter(row, count));
-        self.resume = match shard.is_view() {
-            true => self.read_view(start, &mut chunk, hidden, filter)?,
-            false => self.read_table(&start, &mut chunk, hidden, filter)?,
+        self.resume = match (&self.floor, shard.is_view()) {
+            (Some(floor), _) => self.read_backward((floor, start), &mut chunk, hidden, filter)?,
+            (None, true) => self.read_view(start, &mut chunk, hidden, filter)?,
+            (None, false) => self.read_table(&start, &mut chunk, hidden, filter)?,
         };
         self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4).max(self.chunk_keys);
         self.shard.check_retained(self.at.time)?;
         Ok(Some(chunk.updates))
+    }
+
+    fn versions(&self, state: &State) -> Versions<'_> {
+        let (shard, at) = (&*self.shard, &self.at);
+        match &self.end {
+            Some(end) => Versions::between(shard, state, (&[], Some(end)), at, self.blocks),
+            None => Versions::new(shard, state, &self.prefix, at, self.blocks),
+        }
     }
 
     #[inline]
@@ -450,8 +518,7 @@ impl Scan {
         mut filter: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<u8>>> {
         let (shard, time) = (&*self.shard, self.at.time);
-        let mut versions =
-            Versions::new(shard, &shard.state.read(), &self.prefix, &self.at, self.blocks);
+        let mut versions = self.versions(&shard.state.read());
         versions.seek(start);
         let (mut key, mut older_versions) = (Vec::new(), None);
         while let Some((found, stamp, value)) = versions.current()? {
@@ -497,10 +564,8 @@ impl Scan {
         let (shard, time) = (&*self.shard, self.at.time);
         // Saving a view moves updates from memory to disk; the lock keeps them on one side.
         let state = shard.state.read();
-        if state.upper <= shard.since() {
-            bail!(SNAPSHOT_TOO_OLD, "snapshot too old: the view has started afresh");
-        }
-        let mut versions = Versions::new(shard, &state, &self.prefix, &self.at, self.blocks);
+        shard.check_built(&state)?;
+        let mut versions = self.versions(&state);
         versions.seek(&key);
         let unsaved = state.unsaved.range::<[u8], _>((Bound::Included(&key[..]), Bound::Unbounded));
         let mut unsaved = unsaved.take_while(|(key, _)| key.starts_with(&self.prefix)).peekable();

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use self::recent::Recent;
 use crate::answers::Edition;
 use crate::backlog::Volume;
+use crate::derived::Usage;
 use crate::engine::{Engine, Storage};
 use crate::heap::HeapId;
 use crate::hold::{History, Hold};
@@ -84,6 +85,7 @@ impl std::ops::Deref for Shard {
 /// What all versions share.
 pub struct ShardData {
     pub id: ShardId,
+    pub usage: Usage,
     /// Whether stored rows may differ from those of a version.
     pub(crate) has_versions: AtomicBool,
     /// False while no error of a view is stored, which saves each read a seek.
@@ -129,6 +131,8 @@ pub struct State {
     pub has_spilled: bool,
     /// Keeps the history of a view's inputs from which the unsaved updates can be made again.
     pub input_holds: Vec<Hold>,
+    /// Whether a crash must not leave it ahead of the views that it is made from.
+    pub trails_inputs: bool,
 }
 
 impl Storage {
@@ -136,6 +140,7 @@ impl Storage {
     pub fn new_shard(&self, id: ShardId, descriptor: Descriptor, time: Time) -> Arc<Shard> {
         let data = ShardData {
             id,
+            usage: Usage::default(),
             has_versions: AtomicBool::new(descriptor.layout.is_some()),
             may_have_errors: AtomicBool::new(false),
             engine: Arc::clone(&self.0),
@@ -168,7 +173,7 @@ impl Shard {
     pub fn stand_in(&self, time: Time) -> Arc<Shard> {
         let id = ShardId(FIRST_STAND_IN + self.engine.next_sequence());
         let descriptor = Descriptor { retain_history: 0, ..self.descriptor.clone() };
-        Storage(Arc::clone(&self.engine)).new_shard(id, descriptor, time)
+        self.storage().new_shard(id, descriptor, time)
     }
 
     /// In microseconds.

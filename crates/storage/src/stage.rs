@@ -33,6 +33,7 @@ pub struct StageSummary {
     pub(crate) stamp: Time,
     pub(crate) added_rows: Diff,
     pub(crate) volume: Volume,
+    pub(crate) writes: [u64; 3],
 }
 
 impl Shard {
@@ -59,7 +60,7 @@ impl Shard {
         let stage = Stage {
             shard: Arc::clone(self),
             heap,
-            summary: StageSummary { stamp, added_rows, volume },
+            summary: StageSummary { stamp, added_rows, volume, writes: RowChange::count(&changes) },
         };
         let (mut writer, key) =
             (self.engine.writer(), layout::timed_key(self.id, layout::STAGE, stamp));
@@ -105,6 +106,32 @@ impl ReadAt {
     /// For a writer that has these stages, and has perhaps truncated the table.
     pub fn with_own(time: Time, stages: &[Arc<Stage>], heap: Option<HeapId>) -> ReadAt {
         ReadAt { time, stages: stages.iter().map(|stage| stage.summary.stamp).collect(), heap }
+    }
+}
+
+impl Stage {
+    pub fn added_rows(&self) -> Diff {
+        self.summary.added_rows
+    }
+
+    pub fn stamp(&self) -> Time {
+        self.summary.stamp
+    }
+
+    /// Shows `each` its updates, with the columns of `version`.
+    pub fn visit(
+        &self,
+        version: &Shard,
+        mut each: impl FnMut(Vec<freshet_repr::Update>) -> Result<()>,
+    ) -> Result<()> {
+        let stamp = self.stamp();
+        self.shard.walk_log(Log::ByStage, (stamp, 0), stamp + 1, |_, _, value| {
+            if let layout::LogEntry::Updates(mut logged) = layout::read_log_entry(value, stamp)? {
+                version.read_updates(&mut logged.updates);
+                each(logged.updates)?;
+            }
+            Ok(true)
+        })
     }
 }
 

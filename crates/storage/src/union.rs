@@ -113,7 +113,7 @@ impl Shard {
     }
 
     /// Handles that give rows as this shard would store them.
-    pub(crate) fn members_at(&self, time: Time) -> Vec<Arc<Shard>> {
+    pub fn members_at(&self, time: Time) -> Vec<Arc<Shard>> {
         let members = self.members.read();
         let present = members.iter().filter(|(id, it)| (id.from..it.record.until).contains(&time));
         present.map(|(_, member)| Arc::clone(&member.rows)).collect()

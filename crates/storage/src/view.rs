@@ -1,10 +1,13 @@
 //! Writing a dataflow's output. It is readable at once, and goes to disk off the commit path.
 
+mod load;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use freshet_repr::{Diff, Result, ShardId, Time, Update, memory};
 
+pub use self::load::Loader;
 use crate::answers::Edition;
 use crate::compaction::Fate;
 use crate::engine::{Family, Writer};
@@ -79,6 +82,20 @@ impl Shard {
         Ok(ViewWriter { shard: Arc::clone(self), number: *number, pending, pending_bytes, spilled })
     }
 
+    /// As `view_writer`, for a shard that is derived from the one of `hold`, and goes on from `upper`.
+    pub fn trailing_writer(self: &Arc<Self>, hold: Hold) -> Result<ViewWriter> {
+        self.state.write().trails_inputs = true;
+        self.view_writer(self.resume_time(), vec![hold])
+    }
+
+    /// Fails for a view that has no contents.
+    pub(crate) fn check_built(&self, state: &State) -> Result<()> {
+        if self.is_view() && state.upper <= self.since() {
+            freshet_repr::bail!(SNAPSHOT_TOO_OLD, "snapshot too old: the view has started afresh");
+        }
+        Ok(())
+    }
+
     /// Ends the present writer, for a view that is known not to change from `upper` up to `time`.
     pub fn complete_until(&self, time: Time) -> Result<()> {
         let mut number = self.writer.lock();
@@ -87,6 +104,15 @@ impl Shard {
         let mut state = self.state.write();
         state.upper = state.upper.max(time);
         self.save(&mut state)
+    }
+
+    /// Begins a write of updates whose times are not complete.
+    fn note_spill(&self) -> Writer<'_> {
+        self.state.write().has_spilled = true;
+        let mut writer = self.engine.writer();
+        // A temporary view needs some record, or recovery would not find its rows.
+        writer.put_record(self.id, layout::SPILLED, &[]);
+        writer
     }
 
     /// Leaves on disk just the complete times, so that the last writer's inputs are not needed.
@@ -119,6 +145,10 @@ impl Shard {
     pub(crate) fn save(&self, state: &mut State) -> Result<()> {
         if state.saved_upper == state.upper {
             return Ok(());
+        }
+        for input in state.input_holds.iter().filter(|it| state.trails_inputs && it.shard.is_view())
+        {
+            input.shard.save(&mut input.shard.state.write())?;
         }
         let since = self.since();
         let mut writer = self.engine.writer();
@@ -220,13 +250,10 @@ impl ViewWriter {
 
     /// Readers ignore versions at or after `upper`, and recovery removes them.
     fn spill(&mut self) -> Result<()> {
-        let shard = &self.shard;
+        let shard = &Arc::clone(&self.shard);
         let since = shard.since();
         shard.engine.space.check_room(Need::Growth, 2 * self.pending_bytes)?;
-        shard.state.write().has_spilled = true;
-        let mut writer = shard.engine.writer();
-        // A temporary view needs some record, or recovery would not find its rows.
-        writer.put_record(shard.id, layout::SPILLED, &[]);
+        let mut writer = shard.note_spill();
         self.pending.sort_by_key(|update| update.time);
         for updates in self.pending.chunk_by(|a, b| a.time == b.time) {
             let time = updates[0].time;

@@ -16,6 +16,7 @@ mod constraint;
 mod copy;
 mod ddl;
 mod depth;
+mod explain;
 mod from;
 mod index;
 mod operand;

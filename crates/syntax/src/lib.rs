@@ -13,6 +13,7 @@ macro_rules! fail {
 }
 
 mod escapes;
+mod fingerprint;
 mod grammar;
 mod keywords;
 mod lexer;
@@ -38,6 +39,8 @@ pub struct Statement {
     text: Arc<str>,
     /// Of its first character, in the whole text that was parsed.
     position: usize,
+    /// The same for statements that differ only in their constants.
+    pub fingerprint: u64,
     pub notices: Vec<Error>,
 }
 
@@ -66,7 +69,7 @@ impl Statement {
         take_characters(rest, span.end - span.start)
     }
 
-    /// The statement that this one prepares.
+    /// The statement that this one prepares or explains.
     pub fn inner(&self, syntax: &Arc<Syntax>) -> Statement {
         Statement { syntax: Arc::clone(syntax), notices: Vec::new(), ..self.clone() }
     }
@@ -100,12 +103,14 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         let redact = |error| redact(error, rest);
         let tokens = statement_tokens(first, &mut lexer).map_err(redact)?;
         let end = span_of(&tokens[tokens.len() - 2]).end;
+        let fingerprint = fingerprint::fingerprint(&tokens);
         let syntax =
             Reader::new(tokens).statement().map_err(|it| redact(name_the_token(it, text)))?;
         statements.push(Statement {
             text: syntax.redacted().unwrap_or(take_characters(rest, end - position)).into(),
             syntax: Arc::new(syntax),
             position,
+            fingerprint,
             notices: std::mem::take(&mut lexer.notices),
         });
     }

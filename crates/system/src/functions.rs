@@ -6,7 +6,7 @@ use freshet_catalog::builtin::{self, COLLATIONS};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 use freshet_repr::codec::TextContext;
-use freshet_repr::{ObjectId, Registry, Result, USER_ARRAY_OID_BIT};
+use freshet_repr::{ObjectId, Registry, Result, USER_ARRAY_OID_BIT, bail};
 
 use crate::relations::kind_of;
 use crate::{DECLARATIONS, SessionCatalog, dependencies};
@@ -95,6 +95,21 @@ impl SystemCatalog for SessionCatalog {
 
     fn database_size(&self, database: Reference<'_>) -> Result<Option<i64>> {
         Ok(self.find_database(database)?.map(|database| self.size_of_database(database)))
+    }
+
+    fn forget_statements(&self, role: u32, database: u32, fingerprint: i64) -> Result<()> {
+        if !self.authority().is_superuser {
+            bail!(
+                INSUFFICIENT_PRIVILEGE,
+                "permission denied for function pg_stat_statements_reset"
+            );
+        }
+        let wanted = [role.into(), database.into(), fingerprint as u64];
+        self.coordinator.statements.forget(|key| {
+            let own = [key.role.0, key.database.0, key.fingerprint];
+            own.into_iter().zip(wanted).all(|(own, wanted)| wanted == 0 || wanted == own)
+        });
+        Ok(())
     }
 
     fn partition_ancestors(&self, oid: u32) -> Vec<u32> {

@@ -4,7 +4,8 @@ use freshet_bind::naming::IndexView;
 use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Object, Timing};
 use freshet_expr::Scalar;
-use freshet_repr::{Column, Result, Type};
+use freshet_plan::index::IndexKind;
+use freshet_repr::{Column, Error, Result, Type};
 
 use crate::SessionCatalog;
 use crate::declaration::{Declaration, NULL, Vector, relations};
@@ -39,13 +40,13 @@ pub fn declare(list: &mut Vec<Declaration>) {
             indrelid: oid = object.id,
             indnatts: int2 = index.key.len() + index.form.include.len(),
             indnkeyatts: int2 = index.key.len(),
-            indisunique: bool = index.unique.is_some(),
-            indnullsnotdistinct: bool = index.unique.is_some_and(|key| !key.nulls_distinct),
+            indisunique: bool = index.nulls_distinct.is_some(),
+            indnullsnotdistinct: bool = index.nulls_distinct == Some(false),
             indisprimary: bool = index.unique.is_some_and(|key| key.is_primary()),
             indisexclusion: bool = false,
             indimmediate: bool = index.unique.is_none_or(|key| key.timing() == Timing::NotDeferrable),
             indisclustered: bool = false,
-            indisvalid: bool = true,
+            indisvalid: bool = session.fault_of(index.object)?.is_none(),
             indcheckxmin: bool = false,
             indisready: bool = true,
             indislive: bool = true,
@@ -123,6 +124,20 @@ impl SessionCatalog {
     ) -> impl Iterator<Item = IndexView<'a>> {
         let indexes = relation.item.collections().flat_map(|id| self.catalog.indexing(id));
         indexes.filter_map(|object| self.naming().index(object))
+    }
+
+    /// Why an index is invalid, as far as it has come.
+    fn fault_of(&self, index: &Object) -> Result<Option<Error>> {
+        let Some(stored) = self.stored_index(index) else { return Ok(None) };
+        // Only an index that can be invalid is worth waiting for.
+        if self
+            .catalog
+            .layout_of(index)?
+            .is_some_and(|it| it.can_fail() || matches!(it.kind, IndexKind::Unique { .. }))
+        {
+            stored.catch_up(self.present().time(), &*self.coordinator, &self.interrupt)?;
+        }
+        stored.newest_fault()
     }
 
     fn key_types(&self, index: &IndexView<'_>) -> Result<Vec<Type>> {

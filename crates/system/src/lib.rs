@@ -29,8 +29,10 @@ mod server;
 mod session_catalog;
 mod settings;
 mod sizes;
+mod statements;
 mod statistics;
 mod types;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -64,8 +66,10 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     routines::declare(&mut list);
     server::declare(&mut list);
     settings::declare(&mut list);
+    statements::declare(&mut list);
     statistics::declare(&mut list);
     types::declare(&mut list);
+    usage::declare(&mut list);
     list.into_iter().map(|declaration| (declaration.id.into(), declaration)).collect()
 });
 

@@ -29,10 +29,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
             },
             relfilenode: oid = object.item.durable().map_or(0, |durable| durable.shard.0),
             reltablespace: oid = 0,
-            relpages: int4 = 0,
-            reltuples: float4 = (object.item.durable())
-                .and_then(|durable| session.coordinator.shard_rows(durable.shard))
-                .map_or(-1.0, |rows| rows as f32),
+            relpages: int4 = session.pages_of(object),
+            reltuples: float4 = session.rows_of(object).map_or(-1.0, |rows| rows as f32),
             relallvisible: int4 = 0,
             reltoastrelid: oid = 0,
             relhasindex: bool = session.indexes_of(object).next().is_some(),

@@ -9,10 +9,11 @@ use freshet_bind::Naming;
 use freshet_catalog::{
     Authority, Catalog, CatalogReads, Item, Object, builtin, temporary_schema_name,
 };
-use freshet_coordinator::{ClusterStatus, Coordinator};
+use freshet_coordinator::{ClusterStatus, Coordinator, Snapshot};
 use freshet_repr::codec::TextContext;
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone};
+use freshet_table::index::StoredIndex;
 
 use crate::SessionSettings;
 use crate::constraints::key_constraint;
@@ -43,6 +44,7 @@ pub struct Cache {
     /// From the OID of a primary key or unique constraint to its index.
     key_constraints: OnceCell<HashMap<ObjectId, ObjectId>>,
     clusters: OnceCell<Result<Vec<ClusterState>>>,
+    present: OnceCell<Snapshot>,
 }
 
 impl TextContext for SessionCatalog {
@@ -145,6 +147,20 @@ impl SessionCatalog {
 
     pub(crate) fn schema_name(&self, object: &Object) -> Option<&str> {
         self.catalog.schema_of(object).map(|schema| &*schema.name)
+    }
+
+    /// For figures, which are as they are now, whatever the transaction's snapshot.
+    pub(crate) fn present(&self) -> &Snapshot {
+        self.cache.present.get_or_init(|| {
+            let snapshot = self.coordinator.snapshot();
+            snapshot.keep_only(std::iter::empty());
+            snapshot
+        })
+    }
+
+    /// The committed entries of an index or key. A primary key has none.
+    pub(crate) fn stored_index(&self, index: &Object) -> Option<&StoredIndex> {
+        self.present().indexes().get(&index.id)?.stored.as_deref()
     }
 
     /// Each with its dataflows in the order of their ids. One that is not committed has no status.

@@ -1,40 +1,64 @@
-//! The statistics of tables. What Freshet does not count is NULL.
+//! What the optimizer knows of the values in each column.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use freshet_catalog::builtin::PG_CATALOG;
+use freshet_catalog::{Contents, Object, Privileges};
+use freshet_plan::statistics::ColumnStatistics;
+use freshet_repr::{Column, Result, Row, codec};
 
-use crate::declaration::{Declaration, NULL, relations};
+use crate::SessionCatalog;
+use crate::declaration::{Declaration, NULL, relations, unless_empty};
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
-        view 12161 pg_stat_user_tables of Objects [relid, relname]
-            for durable in (object.item.relation().and(object.item.durable())) {
-            relid: oid = object.id,
+        view 12053 pg_stats of Objects [tablename] for (column, it) in (session.column_statistics(object)) {
             schemaname: name = session.schema_name(object),
-            relname: name = object.name,
-            seq_scan: int8 = NULL,
-            seq_tup_read: int8 = NULL,
-            idx_scan: int8 = NULL,
-            idx_tup_fetch: int8 = NULL,
-            n_tup_ins: int8 = NULL,
-            n_tup_upd: int8 = NULL,
-            n_tup_del: int8 = NULL,
-            n_tup_hot_upd: int8 = NULL,
-            // The rows of a partitioned table count for its leaves, so that a sum has each once.
-            n_live_tup: int8 = match session.is_partitioned(object) {
-                true => Some(0),
-                false => session.coordinator.shard_rows(durable.shard),
-            },
-            n_dead_tup: int8 = NULL,
-            n_mod_since_analyze: int8 = NULL,
-            n_ins_since_vacuum: int8 = NULL,
-            last_vacuum: timestamptz = NULL,
-            last_autovacuum: timestamptz = NULL,
-            last_analyze: timestamptz = NULL,
-            last_autoanalyze: timestamptz = NULL,
-            vacuum_count: int8 = NULL,
-            autovacuum_count: int8 = NULL,
-            analyze_count: int8 = NULL,
-            autoanalyze_count: int8 = NULL,
+            tablename: name = object.name,
+            attname: name = column.name,
+            inherited: bool = session.is_partitioned(object),
+            null_frac: float4 = it.null_fraction as f32,
+            avg_width: int4 = it.width.round() as i32,
+            n_distinct: float4 = it.distinct as f32,
+            most_common_vals: _text = unless_empty(&session.texts(column, it.common.iter().map(|it| &it.0))?),
+            most_common_freqs: _float4 = unless_empty(&Vec::from_iter(it.common.iter().map(|it| it.1 as f32))),
+            histogram_bounds: _text = unless_empty(&session.texts(column, it.bounds.iter())?),
+            correlation: float4 = NULL,
+            most_common_elems: _text = NULL,
+            most_common_elem_freqs: _float4 = NULL,
+            elem_count_histogram: _float4 = NULL,
         }
+    }
+}
+
+impl SessionCatalog {
+    /// They quote values, so they take the right to read the column.
+    fn column_statistics<'a>(
+        &self,
+        object: &'a Object,
+    ) -> Vec<(&'a Column, Arc<ColumnStatistics>)> {
+        let Some((collection, columns)) = object.item.relation() else { return Vec::new() };
+        let may_read = |at: &usize| {
+            let number = BTreeSet::from([object.item.column_number(*at)]);
+            self.authority().may_on(Privileges::SELECT, object, &number)
+        };
+        let readable = Vec::from_iter((0..columns.len()).filter(may_read));
+        let is_shown = !readable.is_empty() && !self.is_foreign_temporary(object);
+        let statistics = is_shown.then(|| self.present().statistics(collection)).flatten();
+        let Some(statistics) = statistics.filter(|it| it.rows > 0) else { return Vec::new() };
+        readable.into_iter().map(|at| (&columns[at], Arc::clone(&statistics.columns[at]))).collect()
+    }
+
+    fn texts<'a>(
+        &self,
+        column: &Column,
+        values: impl Iterator<Item = &'a Row>,
+    ) -> Result<Vec<String>> {
+        let text = |value| {
+            let mut text = String::new();
+            codec::write_text(value, &column.ty, self, &mut text).map(|()| text)
+        };
+        values.flat_map(Row::iter).map(text).collect()
     }
 }

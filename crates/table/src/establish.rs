@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use freshet_catalog::{Check, ForeignKey, Item, Object, Timing, UniqueKey};
-use freshet_repr::{Arena, Datum, Error, ObjectId, Result};
+use freshet_plan::Condition;
+use freshet_plan::index::IndexLayout;
+use freshet_repr::{Arena, Datum, Error, ObjectId, Result, RowRef};
 
 use crate::Workspace;
 use crate::entries::Entries;
@@ -61,6 +63,12 @@ impl<'t> Workspace<'t> {
             self.validate_check(object, check)?;
         }
         Ok(())
+    }
+
+    /// Fails if an entry cannot be made of some row of `table`.
+    pub fn check_entries(&self, table: &Object, layout: &IndexLayout) -> Result<()> {
+        let scan = self.tables().scan(table, RowRef::default(), &Condition::default())?;
+        self.for_each_of(scan, |row| layout.check_row(row.iter()))
     }
 
     fn table_under(&self, constraint: &Object) -> Result<&'t Arc<Object>> {

@@ -257,7 +257,7 @@ impl<'a> KeyedWriter<'a> {
 
     /// All that it has written so far must be staged.
     pub(crate) fn use_version(&mut self, shard: Arc<Shard>) {
-        self.overlay.shard = shard;
+        self.overlay.use_version(shard);
     }
 
     /// The sealed steps are on disk now.

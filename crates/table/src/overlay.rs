@@ -8,14 +8,16 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use freshet_plan::index::KeyRange;
 use freshet_repr::{Result, Row, Time, memory};
 use freshet_storage::{HeapId, ReadAt, RowChange, Shard, Stage, TableWrite};
 
-use self::index::Indexes;
+use self::index::{Indexes, StagedEntries};
 use self::staged_keys::StagedKeys;
 use self::undo::Journal;
 pub use self::undo::OverlayUndo;
 use crate::TableRead;
+use crate::index::cursor::bounds;
 
 /// Writes beyond this size are staged on disk, and fewer when memory is scarce.
 const MAX_BYTES: usize = 16 << 20;
@@ -52,6 +54,7 @@ pub struct Overlay {
     /// Ascending keys beyond those of `rows`. A load in key order searches nothing.
     tail: Rc<Vec<RowChange>>,
     indexes: Indexes,
+    staged_entries: Option<StagedEntries>,
     journal: Journal,
     bytes: usize,
 }
@@ -68,6 +71,7 @@ impl Overlay {
             rows: imbl::OrdMap::new(),
             tail: Rc::default(),
             indexes: Indexes::default(),
+            staged_entries: None,
             journal: Journal::default(),
             bytes: 0,
         }
@@ -81,11 +85,23 @@ impl Overlay {
         }
     }
 
+    /// It must have no rows in memory.
+    pub(crate) fn use_version(&mut self, shard: Arc<Shard>) {
+        (self.shard, self.indexes) = (shard, Indexes::default());
+    }
+
     pub(crate) fn has_changes(&self) -> bool {
         !self.rows.is_empty()
             || !self.tail.is_empty()
             || self.has_changes_on_disk()
             || self.beneath != Beneath::Nothing
+    }
+
+    /// Roughly, since a row in memory counts as a new one.
+    pub(crate) fn row_count(&self) -> u64 {
+        let committed = if self.new_heap.is_some() { 0 } else { self.shard.row_count() };
+        let staged = self.stages.iter().map(|stage| stage.added_rows()).sum();
+        committed.saturating_add_signed(staged) + (self.rows.len() + self.tail.len()) as u64
     }
 
     pub(crate) fn has_changes_on_disk(&self) -> bool {
@@ -94,7 +110,11 @@ impl Overlay {
 
     /// Whether all rows on disk are the transaction's own.
     pub(crate) fn began_empty(&self) -> bool {
-        self.new_heap.is_some() || self.shard.is_empty_at(self.time)
+        self.began_empty_at(self.time)
+    }
+
+    pub(crate) fn began_empty_at(&self, time: Time) -> bool {
+        self.new_heap.is_some() || self.shard.is_empty_at(time)
     }
 
     /// How to read what lies beneath the rows in memory.
@@ -121,6 +141,20 @@ impl Overlay {
         entries.take_while(|(key, _)| key.starts_with(prefix)).filter_map(|(_, row)| row.as_ref())
     }
 
+    /// The first row in memory within a range of stored keys, or the last.
+    pub(crate) fn first_within(&self, range: &KeyRange, is_last: bool) -> Option<(Vec<u8>, Row)> {
+        if range.is_empty() {
+            return None;
+        }
+        let rows = self.rows.range::<_, [u8]>(bounds(range)).map(|(key, it)| (key, &it.current));
+        let tail = &self.tail[self.tail.partition_point(|change| change.key < range.start)..];
+        let tail = &tail[..tail.partition_point(|change| range.ends_after(&change.key))];
+        let entries = rows.chain(tail.iter().map(|change| (&change.key, &change.new)));
+        let mut rows = entries.filter_map(|(key, row)| Some((key, row.as_ref()?)));
+        let found = if is_last { rows.next_back() } else { rows.next() };
+        found.map(|(key, row)| (key.clone(), row.clone()))
+    }
+
     pub(crate) fn entry_size<'r>(key: &[u8], rows: impl IntoIterator<Item = &'r Row>) -> usize {
         ENTRY_BYTES + key.len() + rows.into_iter().map(|row| row.bytes().len()).sum::<usize>()
     }
@@ -136,10 +170,11 @@ impl Overlay {
             self.merge_tail();
         }
         if is_last {
-            self.indexes.set(&key, || None, new.as_ref());
+            self.indexes.set(|| old.as_ref(), new.as_ref());
             return Rc::make_mut(&mut self.tail).push(RowChange { key, old, new });
         }
-        self.indexes.set(&key, || self.rows.get(&key)?.current.as_ref(), new.as_ref());
+        let seen = || self.rows.get(&key).map_or(&old, |versions| &versions.current).as_ref();
+        self.indexes.set(seen, new.as_ref());
         match self.rows.get_mut(&key) {
             Some(versions) => versions.current = new,
             None => drop(self.rows.insert(key, Versions { stored: old, current: new })),
@@ -199,6 +234,7 @@ impl Overlay {
             let at = self.read_at(self.time);
             version.prepare(&mut changes, &at, |_| true)?;
             self.staged_keys.add(&changes);
+            self.staged_entries.get_or_insert_default();
             self.stages.push(Arc::new(version.stage(stamp, &at, changes)?));
         }
         Ok(())

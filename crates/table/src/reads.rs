@@ -1,5 +1,6 @@
 //! Checking what a transaction read against what has committed since.
 
+mod ranges;
 mod selection;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use freshet_catalog::CatalogReads;
 use freshet_repr::{Arena, Error, Interrupt, Result, ShardId, Time, Update, error};
 use freshet_storage::{ReadAt, Shard, TableWrite};
 
+pub use self::ranges::{OpenRanges, ReadRanges};
 pub use self::selection::Selections;
 
 pub fn conflict(cause: &str) -> Error {

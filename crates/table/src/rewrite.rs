@@ -32,7 +32,7 @@ impl Workspace<'_> {
             self.stage(&mut old)?;
         }
         let mut new = old.clone();
-        new.shard = old.shard.version(descriptor);
+        new.use_version(old.shard.version(descriptor));
         if table.partitioning.is_some() {
             // It cannot be read until its leaves have their new columns too.
             self.writes.postponed.get_or_insert_default();

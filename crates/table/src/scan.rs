@@ -7,11 +7,10 @@ use freshet_catalog::partition::places_in;
 use freshet_catalog::{Catalog, Object};
 use freshet_expr::Scalar;
 use freshet_plan::Condition;
-use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef, ShardId, Time, TimeZone};
+use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef, ShardId, Time};
 use freshet_storage::{Scan, Shard};
 
-use crate::overlay::Beneath;
-use crate::partitions::{leaves_of, leaves_passing, leaves_with_key};
+use crate::partitions::{leaves_passing, leaves_with_key};
 use crate::workspace::table_of;
 use crate::{KeyedWriter, Overlay, ReadSet, Server, Snapshot, Workspace, WriteSet};
 
@@ -25,8 +24,8 @@ pub struct Tables<'a> {
 }
 
 /// A shard that has rows of the table that is read: that table's own, or a leaf's.
-struct Part {
-    overlay: Overlay,
+pub(crate) struct Part {
+    pub overlay: Overlay,
     /// For each of the table's stored columns, the leaf's. `None` if they are the same.
     places: Option<Vec<usize>>,
 }
@@ -38,11 +37,8 @@ pub struct TableScan {
     prefix: Vec<u8>,
 }
 
-/// The rows that a transaction has in memory for a table, which no index knows of.
-pub struct OwnRows(Vec<Part>);
-
 impl Part {
-    fn as_the_tables(&self, row: Row) -> Row {
+    pub fn as_the_tables(&self, row: Row) -> Row {
         let Some(places) = &self.places else { return row };
         let values = Vec::from_iter(row.iter());
         Row::pack(places.iter().map(|place| values[*place]))
@@ -102,7 +98,7 @@ impl<'a> Tables<'a> {
         written.unwrap_or_else(|| Overlay::new(shard, self.snapshot.time()))
     }
 
-    fn part(&self, table: &Object, leaf: &Object) -> Result<Part> {
+    pub(crate) fn part(&self, table: &Object, leaf: &Object) -> Result<Part> {
         let mut places = (table.id != leaf.id).then(|| places_in(leaf, table));
         places.take_if(|places| places.is_sorted());
         // The row id.
@@ -157,42 +153,6 @@ impl<'a> Tables<'a> {
             }
         }
         Ok(None)
-    }
-
-    /// `None` if the transaction has done more to the table than it has in memory.
-    pub fn own_rows(&self, table: &Object) -> Result<Option<OwnRows>> {
-        let own = self.part(table, table)?;
-        let mut parts = match own.overlay.beneath {
-            Beneath::Nothing => vec![own],
-            Beneath::Rows => self.parts(table, leaves_of(self.catalog, table))?,
-            Beneath::Partitions => return Ok(None),
-        };
-        parts.retain(|part| part.overlay.has_changes());
-        Ok(parts.iter().all(|part| !part.overlay.has_changes_on_disk()).then_some(OwnRows(parts)))
-    }
-}
-
-impl OwnRows {
-    /// Those whose `key`, which cannot fail, has these values.
-    pub fn with_key(&self, key: &[Scalar], time_zone: &TimeZone, values: RowRef<'_>) -> Vec<Row> {
-        let mut rows = Vec::new();
-        for part in &self.0 {
-            let mut key = key.to_vec();
-            if let Some(places) = &part.places {
-                key.iter_mut().for_each(|value| value.permute(|column| places[column]));
-            }
-            let found = part.overlay.rows_with_key(&key, time_zone, values);
-            rows.extend(found.into_iter().map(|row| part.as_the_tables(row)));
-        }
-        rows
-    }
-
-    /// Whether they take the place of a committed row.
-    pub fn replace(&self, row: &Row) -> bool {
-        // Leaves are stored by their row id, which is last in any order of the columns.
-        self.0
-            .iter()
-            .any(|it| it.overlay.get(&it.overlay.shard.key_of(row.as_ref(), false)).is_some())
     }
 }
 

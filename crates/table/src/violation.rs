@@ -87,7 +87,7 @@ impl Violations<'_> {
 
     pub fn no_partition(&self, key: &[Scalar], values: &[Datum<'_>]) -> Error {
         let part = |(part, value): (&Scalar, &Datum<'_>)| {
-            let column = self.statement.describe_partition_part(self.catalog, self.table, part)?;
+            let column = self.statement.describe_part(self.catalog, self.table, part)?;
             Some((self.show(&column, *value), column.name))
         };
         let (values, names): (Vec<_>, Vec<_>) = key.iter().zip(values).filter_map(part).unzip();

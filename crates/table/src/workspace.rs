@@ -34,13 +34,8 @@ pub trait StatementContext {
     fn memory_limit(&self) -> usize;
     /// As an error shows a part of a unique key.
     fn name_key_part(&self, catalog: &Catalog, key: &Object, part: &Scalar) -> Option<String>;
-    /// Likewise for the partition key of `table`, with its type.
-    fn describe_partition_part(
-        &self,
-        catalog: &Catalog,
-        table: &Object,
-        part: &Scalar,
-    ) -> Option<Column>;
+    /// Likewise for any expression of the columns of `table`, with its type.
+    fn describe_part(&self, catalog: &Catalog, table: &Object, part: &Scalar) -> Option<Column>;
 }
 
 /// The tables of one transaction, lent to one statement. After an error, the transaction must go

@@ -68,6 +68,16 @@ impl WriteSet {
         self.overlays.get(&shard).is_some_and(Overlay::has_changes)
     }
 
+    /// About how many rows the transaction sees in a shard, if it has created or written that.
+    pub fn row_count(&self, shard: ShardId) -> Option<u64> {
+        self.overlays.get(&shard).map(Overlay::row_count)
+    }
+
+    /// Whether the transaction has created, emptied or rewritten the table, or found it empty.
+    pub fn hides_committed_rows(&self, shard: ShardId) -> bool {
+        self.overlays.get(&shard).is_some_and(Overlay::began_empty)
+    }
+
     pub fn has_deferred_checks(&self) -> bool {
         !self.deferred.is_empty()
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::{Check, Item, Object, Table, TableKey, is_mutable_generation};
+use freshet_catalog::{Check, Index, Item, Object, Table, TableKey, is_mutable_generation};
 use freshet_expr::{FixedContext, Scalar};
+use freshet_plan::index::IndexLayout;
 use freshet_repr::{Arena, Datum, Result, Row, RowRef};
 
 use crate::indexed::{IndexedShard, IndexedWriter, Taken};
@@ -22,6 +23,8 @@ pub struct TableWriter<'a> {
     generated: Vec<(usize, &'a Scalar, bool)>,
     /// In the order of their names, in which PostgreSQL tries them.
     checks: Vec<(&'a str, &'a Check)>,
+    /// The indexes with an expression that a row could fail.
+    fallible_indexes: Vec<IndexLayout>,
     referencing: Vec<Referencing<'a>>,
     referenced: Vec<Referenced<'a>>,
     /// Whether [`TableWriter::was_written`] will be asked.
@@ -57,6 +60,7 @@ impl<'a> TableWriter<'a> {
                 .map(|(column, value)| (column, value, is_mutable_generation(value)))
                 .collect(),
             checks: Vec::new(),
+            fallible_indexes: Vec::new(),
             referencing: Vec::new(),
             referenced: Vec::new(),
             notes_rows: false,
@@ -74,6 +78,13 @@ impl<'a> TableWriter<'a> {
             // The key that a partition has inherited acts for it.
             if key.referenced_table == object.id && catalog.inherited_from(constraint).is_none() {
                 writer.referenced.push(Referenced::new(workspace, constraint, key)?);
+            }
+        }
+        for object in catalog.indexing(table.collection) {
+            if let Item::Index(Index { key, form, .. }) = &object.item
+                && key.iter().chain(&form.predicate).any(Scalar::can_fail)
+            {
+                writer.fallible_indexes.extend(catalog.layout_of(object)?);
             }
         }
         writer.checks.sort_by_key(|(name, _)| *name);
@@ -134,7 +145,9 @@ impl<'a> TableWriter<'a> {
                 }
             }
         }
-        Ok(())
+        // In place of a row id.
+        let columns = || row.iter().chain([Datum::Null]);
+        self.fallible_indexes.iter().try_for_each(|index| index.check_row(columns()))
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::duckdb::{self, DuckDb};
 use super::report::{Figure, Outcome, Reach};
-use super::{Bench, Session, check_rows, percentile, timed};
+use super::{Bench, Session, check_rows, geometric_mean, percentile, timed};
 use crate::tpch::data::{Data, SCHEMA};
 use crate::tpch::queries;
 
@@ -130,11 +130,7 @@ fn report_mean(
             their_times.extend(their_time.flatten());
         }
     }
-    let mean = |times: &[Duration]| {
-        let logs: f64 = times.iter().map(|time| time.as_secs_f64().ln()).sum();
-        let seconds = (logs / times.len() as f64).exp();
-        (!times.is_empty()).then(|| Ok(Figure::Time(Duration::from_secs_f64(seconds))))
-    };
+    let mean = |times: &[Duration]| geometric_mean(times).map(|mean| Ok(Figure::Time(mean)));
     if let Some(ours) = mean(&our_times) {
         let label = format!("{step}, geometric mean of {}", our_times.len());
         let reach = reach.filter(|_| our_times.len() == parts().len());
@@ -191,7 +187,7 @@ fn on_duckdb(
     Ok(answers)
 }
 
-struct Input {
+pub struct Input {
     /// Each table's rows, without those of the commits.
     files: BTreeMap<&'static str, PathBuf>,
     /// New orders and their lines.
@@ -200,7 +196,7 @@ struct Input {
 }
 
 impl Input {
-    fn generate(scale: f64) -> Result<Self> {
+    pub fn generate(scale: f64) -> Result<Self> {
         // The generator goes no lower, so a smaller scale takes only some of the orders.
         let factor = scale.max(0.01);
         let data = Data::new(factor);
@@ -218,7 +214,7 @@ impl Input {
         Ok(Input { files, commits: (1..=COMMITS).map(share).collect(), _folder: folder })
     }
 
-    fn load(&self, session: &mut Session) -> Result<Duration> {
+    pub fn load(&self, session: &mut Session) -> Result<Duration> {
         session.run(SCHEMA)?;
         session.run(&queries::revenue_view())?;
         let load = |session: &mut Session| {

@@ -12,6 +12,11 @@ use super::tree::Meaning;
 use crate::{Postgres, Server, Sql, SqlError, TextRow, answer};
 
 const WORKERS: usize = 2;
+/// The other ways in which each query is run. Its tables are so small that they are mostly scanned.
+const SETTINGS: [(&str, &[&str]); 2] = [
+    ("the query by indexes", &["enable_seqscan", "enable_hashjoin"]),
+    ("the query without indexes", &["enable_indexscan"]),
+];
 const TIMED_OUT: &str = "57014";
 
 type Outcome = Result<Vec<TextRow>, SqlError>;
@@ -265,6 +270,11 @@ impl Play<'_> {
         };
         let is_ordered = query.tree.meaning == Meaning::Ordered;
         let one_shot = read("the query", &query.tree.to_string(), is_ordered)?;
+        for (who, off) in SETTINGS {
+            let settings: String =
+                off.iter().map(|name| format!("SET LOCAL {name} = off; ")).collect();
+            read(who, &format!("{settings}{}", query.tree), is_ordered)?;
+        }
         let view = read("the view", &query.read_view(), false)?;
         // The executors get no leeway from each other in the rows that they give.
         view.zip(one_shot).map_or(Ok(()), |(view, one_shot)| {

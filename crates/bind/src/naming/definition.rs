@@ -18,6 +18,8 @@ pub struct IndexView<'a> {
     pub key: &'a [Scalar],
     pub form: &'a IndexForm,
     pub unique: Option<&'a UniqueKey>,
+    /// Set if it is unique, which the index of a materialized view can be too.
+    pub nulls_distinct: Option<bool>,
 }
 
 impl IndexView<'_> {
@@ -39,7 +41,7 @@ impl IndexView<'_> {
     }
 
     fn nulls(&self) -> &'static str {
-        if self.unique.is_some_and(|key| !key.nulls_distinct) { " NULLS NOT DISTINCT" } else { "" }
+        if self.nulls_distinct == Some(false) { " NULLS NOT DISTINCT" } else { "" }
     }
 }
 
@@ -62,13 +64,23 @@ fn validity(is_valid: bool) -> &'static str {
 
 impl<'a> Naming<'a> {
     pub fn index(&self, object: &'a Object) -> Option<IndexView<'a>> {
-        let (on, key, form, unique) = match &object.item {
-            Item::Index(index) => (index.on, &index.key, &index.form, None),
-            Item::UniqueKey(unique) => (unique.on, &unique.key, &unique.form, Some(unique)),
+        let (on, key, form, unique, nulls_distinct) = match &object.item {
+            Item::Index(index) => (index.on, &index.key, &index.form, None, index.nulls_distinct),
+            Item::UniqueKey(unique) => {
+                (unique.on, &unique.key, &unique.form, Some(unique), Some(unique.nulls_distinct))
+            }
             _ => return None,
         };
         let relation = self.catalog.owner_of(on)?;
-        Some(IndexView { object, relation, columns: columns_of(relation), key, form, unique })
+        Some(IndexView {
+            object,
+            relation,
+            columns: columns_of(relation),
+            key,
+            form,
+            unique,
+            nulls_distinct,
+        })
     }
 
     /// Its `CREATE INDEX`.
@@ -89,7 +101,7 @@ impl<'a> Naming<'a> {
         let only = if index.relation.item.partitioning().is_some() { "ONLY " } else { "" };
         let mut sql = format!(
             "CREATE {}INDEX {} ON {only}{} USING {} ({}){}{}",
-            if index.unique.is_some() { "UNIQUE " } else { "" },
+            if index.nulls_distinct.is_some() { "UNIQUE " } else { "" },
             quote_identifier(&index.object.name),
             self.relation_name(index.relation, pretty),
             index.method(),

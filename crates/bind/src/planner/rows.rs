@@ -111,7 +111,11 @@ impl Rows {
     ) -> Rows {
         let offset = self.extend(right.arity, |left| combine(left, right.relation));
         self.places.extend(right.places.into_iter().map(|(slot, place)| (slot, place + offset)));
-        self.order = RowOrder::default();
+        // A sorted subquery keeps its order: on the left that of the rows, and on the right that of
+        // each left row's matches, as far as an aggregate can tell.
+        let sorted = |order: RowOrder| if order.asked { order } else { RowOrder::default() };
+        self.order = sorted(std::mem::take(&mut self.order));
+        self.order.by.extend(sorted(right.order).shifted(offset).by);
         self
     }
 

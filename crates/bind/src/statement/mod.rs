@@ -107,16 +107,6 @@ impl StatementBinder<'_> {
                 let arguments = arguments.iter().map(bind).collect::<Result<_>>()?;
                 (Command::Execute { name: name.clone(), arguments }, None)
             }
-            &Syntax::Explain { ref statement, as_json } => {
-                let relation = match self.command(statement)?.0 {
-                    Command::Select { relation, .. } | Command::SelectAfter { relation, .. } => {
-                        relation
-                    }
-                    Command::Write(write) => write.source,
-                    _ => return Err(Error::unsupported("EXPLAIN of this statement")),
-                };
-                explained(Command::Explain { relation, as_json }, as_json)
-            }
             Syntax::Backup(name) => {
                 self.authority.require_superuser("take a backup")?;
                 let columns = [("folder", Type::Text), ("time", Type::Int8)];
@@ -128,6 +118,7 @@ impl StatementBinder<'_> {
             | Syntax::CreateTableAs(_)
             | Syntax::Truncate(_)
             | Syntax::MigrateSources
+            | Syntax::Explain { .. }
             | Syntax::ExplainObject { .. }
             | Syntax::ShowReplacements(_)
             | Syntax::ShowObjects { .. }

@@ -1,6 +1,6 @@
 //! `LOCK`, `VACUUM` and `ANALYZE`.
 
-use freshet_catalog::{Item, Privileges};
+use freshet_catalog::{Item, Object, Privileges};
 use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::{ObjectName, Upkeep, UpkeepSyntax};
 
@@ -30,6 +30,11 @@ impl StatementBinder<'_> {
     }
 
     pub(super) fn upkeep(&mut self, upkeep: &UpkeepSyntax) -> Result<Command> {
+        let (catalog, mut objects) = (self.context.catalog, Vec::new());
+        if upkeep.relations.is_empty() && upkeep.analyzes {
+            let all = catalog.objects_in(self.context.database);
+            objects.extend(all.filter(|it| self.may_analyze(it)).cloned());
+        }
         for (name, columns) in &upkeep.relations {
             if !columns.is_empty() && !upkeep.analyzes {
                 bail!(
@@ -56,7 +61,23 @@ impl StatementBinder<'_> {
             let all = columns_of(&object);
             column_numbers(all, columns, missing_column(&object), repeated)
                 .map_err(without_position)?;
+            if upkeep.analyzes && self.may_analyze(&object) {
+                objects.extend(catalog.tree(object.id).into_iter().cloned());
+            } else if upkeep.analyzes && object.item.durable().is_some() {
+                let name = &object.name;
+                self.notices.push(error!(
+                    WARNING,
+                    "skipping \"{name}\" --- only table or database owner can analyze it"
+                ));
+            }
         }
-        Ok(Command::Upkeep(upkeep.kind))
+        let analyzed = objects.iter().filter_map(|it| Some(it.item.relation()?.0)).collect();
+        Ok(Command::Upkeep { kind: upkeep.kind, analyzed })
+    }
+
+    fn may_analyze(&self, object: &Object) -> bool {
+        let database = self.context.catalog.get(self.context.database).map(|it| &**it);
+        let mut owners = database.into_iter().chain([object]).map(|it| it.rights.owner);
+        object.item.durable().is_some() && owners.any(|owner| self.authority.acts_as(owner))
     }
 }

@@ -113,7 +113,7 @@ forms! {
     struct PlanHistory { revision: u64, warning: Option<String>, results_version: u8 }
     struct Index {
         on: CollectionId, key: Vec<Scalar>, cluster: ClusterId, plan: Box<PinnedPlan>,
-        form: IndexForm, history: PlanHistory
+        form: IndexForm, nulls_distinct: Option<bool>, history: PlanHistory
     }
     struct IndexForm {
         method: Option<String>, parts: Vec<PartForm>, include: Vec<usize>, predicate: Option<Scalar>,

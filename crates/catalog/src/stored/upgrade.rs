@@ -19,6 +19,7 @@ const STEPS: &[Step] = &[
     give_labels_values,
     add_kafka_options,
     number_upstream_columns,
+    allow_unique_view_indexes,
 ];
 
 /// Covers an entry and the plan inside it.
@@ -138,5 +139,10 @@ fn number_upstream_columns(catalog: &mut Upgrade<'_>) -> Result<()> {
             *it = json!({ "name": it[0], "number": 0, "type_oid": it[1], "modifier": it[2] });
         }
     }
+    Ok(())
+}
+
+fn allow_unique_view_indexes(catalog: &mut Upgrade<'_>) -> Result<()> {
+    catalog.each("/item/index").for_each(|index| index["nulls_distinct"] = Value::Null);
     Ok(())
 }

@@ -287,6 +287,9 @@ impl Controller {
     }
 
     fn start(&mut self, job: Job, strikes: u32) {
+        if job.recipe.on_demand().is_some() {
+            return self.graph.on_demand.insert(job.recipe);
+        }
         let stopped_input =
             job.recipe.inputs.values().find_map(|input| input.check_maintained().err());
         if let Some(cause) = stopped_input {
@@ -444,7 +447,7 @@ impl Controller {
     }
 
     fn set_aside(&mut self, recipe: Recipe, cause: Error, strikes: u32, reached: Time) {
-        if recipe.until.is_some() {
+        if recipe.until.is_some() || recipe.on_demand().is_some() {
             return abandon(&recipe);
         }
         recipe.for_own_views(|view| view.shard.release_inputs());
@@ -464,11 +467,19 @@ impl Controller {
         let running = self.graph.dataflows.values().map(Dataflow::status);
         let running = running
             .map(|it| DataflowStatus { is_built: it.is_built && workers.are_present(), ..it });
+        let resting = self.graph.on_demand.ids().filter(|id| self.graph.of_object(*id).is_none());
+        let resting = resting.map(|id| DataflowStatus {
+            id,
+            is_built: true,
+            lag: Duration::ZERO,
+            footprint: Footprint::default(),
+            error: None,
+        });
         ClusterStatus {
             workers: workers.are_present().then(|| workers.count()),
             trouble: self.supervisor.outage.clone().or_else(|| workers.silence()),
             memory: workers.memory().iter().map(|memory| memory.resident).collect(),
-            dataflows: running.chain(suspended).collect(),
+            dataflows: running.chain(suspended).chain(resting).collect(),
         }
     }
 }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use freshet_compute::protocol::{Command, DataflowId, Import};
 use freshet_expr::{Scalar, Volatility};
-use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_plan::physical::Plan;
 use freshet_repr::{CollectionId, ObjectId, ShardId, Time};
 
 use super::dataflow::Dataflow;
 use super::feed::Outbox;
-use super::job::{Job, Product};
+use super::job::{Job, Product, Recipe};
+use super::on_demand::OnDemand;
 
 /// Each run of a dataflow has a new id, so that no late response of an earlier run is mistaken.
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub struct Graph {
     writers: BTreeSet<(ShardId, DataflowId)>,
     /// The indexes that new dataflows may import.
     indexes: BTreeSet<(CollectionId, DataflowId)>,
+    pub on_demand: OnDemand,
 }
 
 fn paired_with<K: Ord + Copy>(
@@ -31,6 +33,14 @@ fn paired_with<K: Ord + Copy>(
     key: K,
 ) -> impl Iterator<Item = DataflowId> {
     set.range((key, DataflowId(0))..=(key, DataflowId(u64::MAX))).map(|(_, id)| *id)
+}
+
+/// Whether an index has what a dataflow in this time zone would compute.
+fn serves_in(index: &Recipe, time_zone: &str) -> bool {
+    let Product::Index { key, .. } = &index.product else { return false };
+    let is_immutable = |part: &Scalar| part.volatility() == Volatility::Immutable;
+    index.plan.time_zone == time_zone
+        || (matches!(index.plan.root, Plan::Get(_)) && key.iter().all(is_immutable))
 }
 
 impl Graph {
@@ -51,14 +61,9 @@ impl Graph {
     }
 
     fn importable(&self, collection: CollectionId, as_of: Time, time_zone: &str) -> Vec<Import> {
-        let means_the_same = |plan: &PinnedPlan, key: &[Scalar]| {
-            let is_immutable = |part: &Scalar| part.volatility() == Volatility::Immutable;
-            plan.time_zone == time_zone
-                || (matches!(plan.root, Plan::Get(_)) && key.iter().all(is_immutable))
-        };
         let import = |index: &Dataflow| match &index.recipe.product {
             Product::Index { key, .. }
-                if index.since <= as_of && means_the_same(&index.recipe.plan, key) =>
+                if index.since <= as_of && serves_in(&index.recipe, time_zone) =>
             {
                 Some(Import { collection, key: key.clone(), from: index.run })
             }
@@ -70,7 +75,24 @@ impl Graph {
             .collect()
     }
 
+    /// Starts the arrangements that it joins by first.
     pub fn start(&mut self, job: Job, outbox: &mut Outbox) -> &mut Dataflow {
+        for index in self.on_demand.wanted_by(&job) {
+            if !self.runs.contains_key(&index.id)
+                && serves_in(&index, &job.recipe.plan.time_zone)
+                && let Ok(arranging) = index.start_at(job.as_of)
+                && arranging.as_of <= job.as_of
+            {
+                let dataflow = self.start_alone(arranging, outbox);
+                if !outbox.workers.are_present() {
+                    dataflow.release_index();
+                }
+            }
+        }
+        self.start_alone(job, outbox)
+    }
+
+    fn start_alone(&mut self, job: Job, outbox: &mut Outbox) -> &mut Dataflow {
         self.last_run += 1;
         let (run, as_of) = (DataflowId(self.last_run), job.as_of);
         let time_zone = job.recipe.plan.time_zone.clone();
@@ -118,7 +140,8 @@ impl Graph {
 
     /// Forgets all dataflows, and returns those whose objects still exist.
     pub fn clear(&mut self) -> Vec<Dataflow> {
-        let old = std::mem::replace(self, Graph { last_run: self.last_run, ..Graph::default() });
+        let (last_run, on_demand) = (self.last_run, std::mem::take(&mut self.on_demand));
+        let old = std::mem::replace(self, Graph { last_run, on_demand, ..Graph::default() });
         old.dataflows.into_values().filter(|dataflow| !dataflow.is_dropped).collect()
     }
 
@@ -140,7 +163,16 @@ impl Graph {
         outbox.workers.broadcast(&Command::Drop(run));
         for import in &dataflow.imports {
             self.dataflows.entry(*import).and_modify(|index| index.importers -= 1);
-            self.end_if_unused(*import, outbox);
+            match self.dataflows.get(import) {
+                Some(index)
+                    if index.importers == 0
+                        && !index.is_dropped
+                        && index.recipe.on_demand().is_some() =>
+                {
+                    self.drop_object(index.recipe.id, outbox)
+                }
+                _ => self.end_if_unused(*import, outbox),
+            };
         }
         Some(dataflow)
     }

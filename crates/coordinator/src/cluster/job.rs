@@ -114,6 +114,15 @@ impl Recipe {
         }
     }
 
+    /// For the index of a table or materialized view: that relation, and the key by which it is arranged
+    /// while some dataflow joins by it. Queries read the index's entries instead.
+    pub fn on_demand(&self) -> Option<(CollectionId, &[Scalar])> {
+        match &self.product {
+            Product::Index { on, key } if self.plan.root == Plan::Get(*on) => Some((*on, key)),
+            Product::Index { .. } | Product::Views(_) => None,
+        }
+    }
+
     pub fn lineage(&self) -> Lineage {
         let lineage = Lineage::of(self.inputs.values());
         Lineage { follows_clock: lineage.follows_clock || self.plan.reads_clock(), ..lineage }

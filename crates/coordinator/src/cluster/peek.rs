@@ -17,7 +17,6 @@ pub struct PeekRequest {
     pub index: ObjectId,
     time: Time,
     key: Option<Row>,
-    wait: bool,
     /// Closing it without an answer says that the index cannot give one.
     answers: Sender<Answer>,
 }
@@ -41,9 +40,8 @@ pub struct Peeks {
 
 impl Peeks {
     pub fn start(&mut self, index: Option<&Dataflow>, request: PeekRequest, workers: &mut Workers) {
-        let PeekRequest { id, index: _, time, key, wait, answers } = request;
-        let Some(index) = index.filter(|index| index.since <= time && (wait || index.is_built()))
-        else {
+        let PeekRequest { id, index: _, time, key, answers } = request;
+        let Some(index) = index.filter(|index| index.since <= time) else {
             return;
         };
         if !workers.are_present() || workers.silence().is_some() {
@@ -111,19 +109,11 @@ impl Cluster {
         index: ObjectId,
         time: Time,
         key: Option<Row>,
-        wait: bool,
         interrupt: &Interrupt,
     ) -> Result<Option<IndexRows>> {
         let peek = PeekId(self.next_request.fetch_add(1, Ordering::Relaxed));
         let (answerer, answers) = crossbeam_channel::bounded(1);
-        self.send(Message::Peek(PeekRequest {
-            id: peek,
-            index,
-            time,
-            key,
-            wait,
-            answers: answerer,
-        }));
+        self.send(Message::Peek(PeekRequest { id: peek, index, time, key, answers: answerer }));
         let mailbox = self.mailbox.clone();
         let mut rows = IndexRows {
             mailbox,

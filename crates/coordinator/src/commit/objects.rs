@@ -85,6 +85,9 @@ impl Effects {
                 .push((change.id, change.after.as_deref().map(stored::encode).transpose()?));
         }
         effects.change_partitions(&changes, before)?;
+        effects
+            .world
+            .refresh_indexes(&coordinator.index_registry, changes.iter().map(|it| it.id))?;
         // Only now do all views that share a dataflow have their shards.
         effects.change_dataflows(changes, prepared, before, time)?;
         Ok(effects)

@@ -110,8 +110,7 @@ fn substitute_inputs(
 
     let mut with_copy = catalog.clone();
     with_copy.apply(&Operation::Create(Arc::new(view.clone())))?;
-    let fresh =
-        Arc::new(replan(&with_copy, view, draft.session.shard_rows, draft.session.context)?);
+    let fresh = Arc::new(replan(&with_copy, view, draft.session.contents, draft.session.context)?);
     rely_on_inputs(draft, view);
     let (redirected, obstacle) = match built_in {
         Some(input) => (&original, Some(built_in_error(input))),

@@ -84,7 +84,7 @@ pub fn drop_named(
         match draft.bind(|binder| binder.names.look_up(kind, name))? {
             Ok(object) => {
                 check_droppable(draft, &object, kind)?;
-                if kind == ObjectKind::Extension {
+                if kind == ObjectKind::Extension && object.name == builtin::CITEXT.name {
                     extension::drop_users(draft, &object, cascade)?;
                 }
                 roots.push(object.id);

@@ -214,7 +214,10 @@ fn copy_constraint(
             draft.reads.objects.insert(object.id);
             let (on, cluster, history) = (table.collection, *cluster, Default::default());
             let plan = index_plan(draft, on, cluster)?;
-            (place, Item::Index(Index { on, key, cluster, plan, form, history }))
+            (
+                place,
+                Item::Index(Index { on, key, cluster, plan, form, nulls_distinct: None, history }),
+            )
         }
         Item::ForeignKey(key) => {
             let [columns, set_on_delete] = [&key.columns, &key.set_on_delete]

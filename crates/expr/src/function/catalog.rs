@@ -213,6 +213,12 @@ fn declare_sizes(list: &mut Vec<Declaration>) {
         volatile "pg_relation_size" | "pg_table_size" (relation: RegClass) -> Result<Option<Int8>> {
             Ok(size(call, relation)?.map(|size| size.own))
         }
+        volatile "pg_stat_statements_reset" () -> Result<Void> {
+            call.context.system_catalog()?.forget_statements(0, 0, 0).map(|()| "")
+        }
+        volatile "pg_stat_statements_reset" (role: Oid, database: Oid, statement: Int8) -> Result<Void> {
+            call.context.system_catalog()?.forget_statements(role, database, statement).map(|()| "")
+        }
         volatile "pg_indexes_size" (relation: RegClass) -> Result<Option<Int8>> {
             Ok(size(call, relation)?.map(|size| size.indexes))
         }

@@ -5,6 +5,20 @@ use crate::logical::Relation;
 
 impl Printer<'_> {
     pub(super) fn relation(&mut self, relation: &Relation, depth: usize) -> Names {
+        let (annotation, at) = (self.annotations.next().unwrap_or_default(), self.lines.len());
+        let names = self.relation_lines(relation, depth);
+        if !matches!(relation, Relation::Let { .. } | Relation::LetRec { .. }) {
+            let line = &mut self.lines[at];
+            line.annotation = annotation;
+            line.estimate = self.estimates.get(&std::ptr::from_ref(relation)).copied();
+            if let Relation::Get { collection, .. } | Relation::View { collection, .. } = relation {
+                line.relation = Some(self.environment.names(*collection).0);
+            }
+        }
+        names
+    }
+
+    fn relation_lines(&mut self, relation: &Relation, depth: usize) -> Names {
         match relation {
             Relation::Let { id, value, body } => {
                 self.binding(*id, depth, |this| this.relation(value, depth + 1));

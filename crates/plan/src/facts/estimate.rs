@@ -1,6 +1,4 @@
-//! Row counts, guessed without statistics. They choose among plans and never decide a result.
-
-use freshet_expr::{Comparison, Scalar};
+//! Row counts, estimated. They choose among plans and never decide a result.
 
 use crate::logical::JoinKind;
 
@@ -8,7 +6,8 @@ use crate::logical::JoinKind;
 const DEFAULT_ROWS: f64 = 1000.0;
 /// Keeps the products of wide joins finite.
 const MAX_ROWS: f64 = 1e30;
-const EQUALITY: f64 = 0.05;
+/// The share of rows that equal a value, where nothing more is known.
+pub const EQUALITY: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
@@ -31,10 +30,24 @@ impl Estimate {
         }
     }
 
-    /// Takes an equi-join to follow a foreign key into the smaller source.
-    pub(super) fn join(self, right: Estimate, kind: JoinKind, has_keys: bool) -> Estimate {
-        let divisor = if has_keys { self.source_rows.min(right.source_rows) } else { 1.0 };
-        let mut joined = self.pairs(right, divisor);
+    /// `values` has the number of different values of each key. Several keys are taken to be one
+    /// foreign key, and not independent of each other.
+    pub fn equated(self, other: Estimate, values: impl Iterator<Item = f64>) -> Estimate {
+        let smaller = self.source_rows.min(other.source_rows);
+        let (product, most) =
+            values.fold((1.0, 1.0), |(product, most), values| (product * values, values.max(most)));
+        self.pairs(other, most.max(smaller.min(product)))
+    }
+
+    /// A key whose values are not known is taken to be a foreign key into the smaller source.
+    pub(super) fn join(
+        self,
+        right: Estimate,
+        kind: JoinKind,
+        values: impl Iterator<Item = Option<f64>>,
+    ) -> Estimate {
+        let smaller = self.source_rows.min(right.source_rows);
+        let mut joined = self.equated(right, values.map(|values| values.unwrap_or(smaller)));
         if kind != JoinKind::Inner {
             joined.rows = joined.rows.max(self.rows);
         }
@@ -45,31 +58,13 @@ impl Estimate {
         Estimate { rows: self.rows + other.rows, source_rows: self.source_rows + other.source_rows }
     }
 
-    pub(super) fn grouped(self) -> Estimate {
-        let source_rows = (self.source_rows / 4.0).max(1.0);
+    pub(super) fn grouped(self, values: Option<f64>) -> Estimate {
+        let source_rows = values.unwrap_or(self.source_rows / 4.0).min(self.source_rows).max(1.0);
         Estimate { rows: self.rows.min(source_rows), source_rows }
     }
 
     pub(super) fn expanded(self) -> Estimate {
         let rows = (self.rows * 100.0).min(MAX_ROWS);
         Estimate { rows, source_rows: self.source_rows.max(rows) }
-    }
-}
-
-/// The share of rows that pass.
-pub fn selectivity(predicate: &Scalar) -> f64 {
-    match predicate {
-        Scalar::Compare(Comparison::Eq | Comparison::NotDistinct, ..) | Scalar::IsNull(_) => {
-            EQUALITY
-        }
-        Scalar::Compare(Comparison::NotEq, ..) => 1.0 - EQUALITY,
-        Scalar::Compare(..) => 0.4,
-        Scalar::InSet(_, _, values) => (EQUALITY * values.len() as f64).min(0.5),
-        Scalar::Not(operand) => (1.0 - selectivity(operand)).max(EQUALITY),
-        Scalar::Guard(operand) => selectivity(operand),
-        Scalar::And(terms) => terms.iter().map(selectivity).product(),
-        Scalar::Or(terms) => terms.iter().map(selectivity).sum::<f64>().min(0.9),
-        Scalar::Call(..) => 0.1,
-        _ => 0.5,
     }
 }

@@ -1,4 +1,4 @@
-//! Turns every `Apply` into joins, innermost first.
+//! Turns every `Apply` into joins, innermost first, but for those that a query does better to [`keep`].
 //!
 //! The right side is *lifted*: it becomes a relation that reads no outer column, and conditions
 //! that match its rows to the left rows. [`pull`] gets these by moving the correlated filters to
@@ -11,6 +11,7 @@
 
 mod domain;
 mod gate;
+mod keep;
 mod pull;
 mod quantified;
 
@@ -30,7 +31,8 @@ const RESTRICTION_FACTOR: f64 = 10.0;
 
 pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
     let (analysis, ids) = (Analysis::new(optimizer.environment), &optimizer.ids);
-    let mut decorrelator = Decorrelator { optimizer, analysis, ids, gates: HashSet::new() };
+    let mut decorrelator =
+        Decorrelator { optimizer, analysis, ids, gates: HashSet::new(), nesting: 0 };
     *relation = decorrelator.visit(relation.take(), &[]);
 }
 
@@ -39,6 +41,8 @@ struct Decorrelator<'a> {
     analysis: Analysis<'a>,
     ids: &'a LocalIds,
     gates: HashSet<LocalId>,
+    /// How many subqueries and loops are around the node at hand.
+    nesting: usize,
 }
 
 /// For one left row, the `outputs` of the rows of `relation` that pass the `conditions`.
@@ -130,8 +134,18 @@ impl Decorrelator<'_> {
                 let wanted = wanted.into_iter().find(|(term, _)| filters.contains(term));
                 self.apply(left, *right, kind, wanted.map(|(_, value)| value))
             }
+            Relation::LetRec { .. } | Relation::RecursiveUnion { .. } => {
+                self.nested(|this| relation.map_inputs(|input| this.visit(input, &[])))
+            }
             _ => relation.map_inputs(|input| self.visit(input, &[])),
         }
+    }
+
+    fn nested(&mut self, visit: impl FnOnce(&mut Self) -> Relation) -> Relation {
+        self.nesting += 1;
+        let relation = visit(self);
+        self.nesting -= 1;
+        relation
     }
 
     /// `wanted` is the one value of an appended boolean that the caller keeps.
@@ -144,7 +158,7 @@ impl Decorrelator<'_> {
     ) -> Relation {
         let mut right = match split_condition(right) {
             (Some(condition), right) => return self.conditional(left, condition, right, kind),
-            (None, right) => self.visit(right, &[]),
+            (None, right) => self.nested(|this| this.visit(right, &[])),
         };
         right.shift_levels(-1);
         match kind {
@@ -262,6 +276,7 @@ impl Decorrelator<'_> {
                 let groups = input.reduce(vec![Scalar::boolean(true)], aggregates);
                 append(self.left_outer(left, groups), arity, results)
             }
+            _ if self.should_keep(&left, &right) => keep::apply(left, right, ApplyKind::Inner),
             _ => self.with_lifted(left, right, |_, left, lifted| {
                 let (joined, outputs) = lifted.join(left, JoinKind::Inner);
                 append(joined, arity, outputs)
@@ -270,6 +285,9 @@ impl Decorrelator<'_> {
     }
 
     fn left_outer(&mut self, left: Relation, right: Relation) -> Relation {
+        if self.should_keep(&left, &right) {
+            return keep::apply(left, right, ApplyKind::Left);
+        }
         let arity = left.arity();
         self.with_lifted(left, right, |_, left, mut lifted| {
             // An output must be NULL without a match: it is computed before the join, or if it

@@ -1,6 +1,6 @@
 //! Folds every expression, and removes the operators that constants make pointless.
 
-mod scalar;
+pub(super) mod scalar;
 
 use freshet_expr::Scalar;
 use freshet_repr::Row;

@@ -9,7 +9,7 @@ use freshet_repr::CollectionId;
 
 use super::Optimizer;
 use crate::facts::Analysis;
-use crate::logical::{JoinKind, LocalId, Relation};
+use crate::logical::{ApplyKind, JoinKind, LocalId, Relation};
 use crate::predicate::{is_volatile, join_keys};
 
 type Columns = BTreeSet<usize>;
@@ -108,6 +108,9 @@ impl Pruner<'_> {
             Relation::Window { input, .. } if needed.range(input.arity()..).next().is_none() => {
                 self.prune(*input, needed)
             }
+            Relation::Apply { left, right, kind } if self.analysis.is_some() => {
+                self.apply(*left, *right, kind, needed)
+            }
             Relation::Apply { ref mut right, .. } => {
                 let mut read = needed.clone();
                 right.visit_scalars(&mut |scalar, depth| match scalar {
@@ -117,7 +120,7 @@ impl Pruner<'_> {
                     _ => {}
                 });
                 **right = self.whole(right.take());
-                // Only a plan that is inspected has an `Apply`, so its outer columns may go stale.
+                // The plan is only inspected, so its outer columns may go stale.
                 self.extension(relation, read)
             }
             Relation::Filter { .. }
@@ -209,6 +212,33 @@ impl Pruner<'_> {
             .extend(right_places.into_iter().map(|(old, new)| (old + arity, new + of_left.len())));
         on.iter_mut().for_each(|term| term.permute(|column| places[&column]));
         (left.join(right, kind, on), places)
+    }
+
+    /// One that decorrelation has kept, and so has no other inside.
+    fn apply(
+        &mut self,
+        left: Relation,
+        right: Relation,
+        kind: ApplyKind,
+        needed: &Columns,
+    ) -> (Relation, Places) {
+        let (arity, mut of_left) = (left.arity(), needed.clone());
+        let of_right = of_left.split_off(&arity).into_iter().map(|column| column - arity).collect();
+        let (mut right, right_places) = self.exactly(right, &of_right);
+        right.visit_scalars(&mut |scalar, _| {
+            if let Scalar::Outer { column, .. } = scalar {
+                of_left.insert(*column);
+            }
+        });
+        let (left, mut places) = self.exactly(left, &of_left);
+        right.visit_scalars_mut(&mut |scalar, _| {
+            if let Scalar::Outer { column, .. } = scalar {
+                *column = places[column];
+            }
+        });
+        places
+            .extend(right_places.into_iter().map(|(old, new)| (old + arity, new + of_left.len())));
+        (left.apply(right, kind), places)
     }
 
     fn reduce(&mut self, mut relation: Relation, needed: &Columns) -> (Relation, Places) {

@@ -1,37 +1,51 @@
-//! Reading a collection: by key where the predicates or a join supply one, and else by a scan.
+//! Reading a collection: by a key or an index where that is cheaper, and else by a scan.
+//!
+//! Within a join or a subquery, a read is for an *outer row*. Its predicates then read the collection's
+//! columns followed by those of that row.
 
-use std::cell::{Cell, OnceCell};
+mod choice;
+mod origins;
+mod search;
+
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
-use freshet_expr::{Mfp, Scalar};
-use freshet_plan::Condition;
+use freshet_expr::{ColumnOrder, Mfp, Scalar};
+use freshet_plan::Method;
+use freshet_plan::index::{KeyPart, Known};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Datum, Result, Row, RowRef};
 
-use super::key_values::{self, KeyValues};
+use self::choice::{Choice, Chooser, FREE_LOOKUPS};
+use self::origins::Origins;
+pub use self::origins::replace_columns;
 use super::linear::{self, Steps};
+use super::sort;
 use crate::compile::Compiler;
+use crate::memory_index::{Arrangement, MemoryIndex};
+use crate::meter::Meter;
 use crate::node::{Node, Operator};
+use crate::order::{Ordered, Wanted};
 use crate::runtime::Runtime;
 use crate::scratch::Scratch;
-use crate::store::Multiset;
-use crate::{Filter, Rows, stream};
+use crate::store::RowStore;
+use crate::{Filter, Index, IndexReader, LookupKey, Rows, stream};
 
-/// This many look-ups are always worth it: unlike a scan, they conflict with few writes.
-const FREE_LOOKUPS: usize = 64;
-/// About as many rows can be scanned for the price of one look-up.
-const ROWS_PER_LOOKUP: u64 = 16;
 const UNKNOWN_ROWS: u64 = 10_000;
+/// A search starts with this many rows at most, unless a limit asks for more.
+const FIRST_ROWS: f64 = 64.0;
 
 pub struct Access {
     runtime: Rc<Runtime>,
     collection: CollectionId,
+    arity: usize,
     view: Option<Definition>,
-    keys: Vec<Rc<[Scalar]>>,
+    keys: Vec<Rc<LookupKey>>,
+    indexes: OnceCell<Vec<Rc<Index>>>,
     origins: Origins,
     mfp: Rc<Mfp>,
-    /// The path that the predicates supply by themselves.
-    fixed_path: Option<Path>,
+    /// Of the rows that are read, and of those that the steps make of them.
+    meters: [Meter; 2],
 }
 
 /// A view's definition, compiled only if its index cannot be read.
@@ -40,133 +54,266 @@ struct Definition {
     compiled: OnceCell<Result<Node>>,
 }
 
-/// A way to find rows by a key, of which each part is fixed or comes from a join.
+enum Way {
+    Scan,
+    Keys(Rc<LookupKey>),
+    Index(IndexWay),
+    /// The arms of an `OR`, each with the predicates that hold under it.
+    Union(Vec<(Scalar, Vec<Scalar>, Way)>),
+    Held(HeldWay),
+}
+
+struct IndexWay {
+    index: Rc<Index>,
+    is_backward: bool,
+    needs_rows: bool,
+    reader: OnceCell<Result<Option<Rc<dyn IndexReader>>>>,
+}
+
+/// An index in memory, for a subquery that has no other.
+struct HeldWay {
+    arrangement: Rc<Arrangement>,
+    is_backward: bool,
+    held: OnceCell<Result<Rc<(RowStore, MemoryIndex)>>>,
+}
+
+/// A way, with all that it takes to read by it.
 pub struct Path {
-    key: Rc<[Scalar]>,
-    /// For each part, its place among the join's keys.
-    joined: Vec<Option<usize>>,
-    alternatives: Vec<KeyValues>,
+    way: Way,
+    predicates: Vec<Scalar>,
+    /// From a row of the collection and an outer row to the output.
+    mfp: Rc<Mfp>,
+    ordered: Ordered,
+    first_rows: usize,
+    may_stop_early: bool,
+    cost: f64,
 }
 
-/// The predicates and output columns of some steps, as expressions of the collection's columns.
-struct Origins {
-    filter: Filter,
-    columns: Vec<Option<Scalar>>,
+/// The predicates of a subquery that read its outer row, and where that row is put.
+#[derive(Clone)]
+pub struct Correlation {
+    pub predicates: Vec<Scalar>,
+    pub arity: usize,
+    pub row: Rc<RefCell<Row>>,
 }
 
-pub fn new(
-    runtime: &Rc<Runtime>,
-    collection: CollectionId,
-    definition: Option<Relation>,
-    mut steps: Steps,
-) -> Node {
+/// An access with the path that it has for itself.
+pub struct Read {
+    pub access: Rc<Access>,
+    path: Path,
+    /// For a subquery whose path is closed.
+    spare: Option<Path>,
+    outer: Option<Rc<RefCell<Row>>>,
+    order: Vec<ColumnOrder>,
+}
+
+pub struct Request<'a> {
+    pub collection: CollectionId,
+    pub definition: Option<Relation>,
+    pub correlation: Option<Correlation>,
+    pub wanted: &'a Wanted,
+    pub meters: [Meter; 2],
+}
+
+pub fn new(runtime: &Rc<Runtime>, request: Request<'_>, mut steps: Steps) -> Node {
+    let Request { collection, definition, correlation, wanted, meters } = request;
     let fused = steps.take_fusible();
-    let output_arity = fused.output_arity();
-    let keys: Vec<_> = runtime.source.lookup_keys(collection).into_iter().map(Rc::from).collect();
-    let mut access = Access {
+    let (wanted, arity) = (&steps.wanted_of_input(wanted), fused.output_arity());
+    let access = Rc::new(Access {
         runtime: Rc::clone(runtime),
         collection,
+        arity: fused.input_arity,
         view: definition
             .map(|view| Definition { relation: Cell::new(Some(view)), compiled: OnceCell::new() }),
+        keys: runtime.source.lookup_keys(collection).into_iter().map(Rc::new).collect(),
+        indexes: OnceCell::new(),
         origins: Origins::trace(&fused),
-        keys,
-        mfp: Rc::new(fused),
-        fixed_path: None,
-    };
-    access.fixed_path = access.path(&[]).filter(|path| {
-        path.lookups_per_key() <= FREE_LOOKUPS || path.lookups_per_key() <= access.lookup_budget()
+        mfp: Rc::new(linear::with_sets(fused)),
+        meters,
     });
-    let access = Rc::new(access);
-    let mut node = Node::new(access.clone(), output_arity);
-    node.access = Some(access);
+    let (terms, outer_arity) =
+        correlation.as_ref().map_or((&[][..], 0), |it| (&it.predicates, it.arity));
+    let plan = |way| access.plan((terms, outer_arity), wanted, way);
+    let held = correlation.as_ref().and_then(|_| plan(Sought::Held));
+    let searched = correlation.as_ref().and_then(|_| plan(Sought::ByOuterRow));
+    let (path, spare) = match (searched, held) {
+        (Some(path), spare) => (path, spare),
+        (None, held) => (held.or_else(|| plan(Sought::Any)).expect("a scan is always there"), None),
+    };
+    access.describe(&path.way);
+    let (ordered, outer) = (path.ordered, correlation.map(|it| it.row));
+    let order = wanted.order[..ordered.length].to_vec();
+    let read = Rc::new(Read { access, path, spare, outer, order });
+    let mut node = Node::new(read.clone(), arity).volatile_if(read.outer.is_some());
+    (node.read, node.ordered) = (Some(read), ordered);
     steps.over(runtime, node)
 }
 
-impl Operator for Access {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sought {
+    Any,
+    ByOuterRow,
+    Held,
+}
+
+impl Operator for Read {
     fn open(self: Rc<Self>) -> Result<Rows> {
-        if let Some(path) = &self.fixed_path
-            && let Some(rows) = self.look_up(path, [RowRef::default()])?
-        {
-            return Ok(rows);
+        let (access, outer) = (&self.access, self.outer.as_ref().map(|it| it.borrow().clone()));
+        let outer = outer.as_ref().map_or(RowRef::default(), Row::as_ref);
+        let (mut rows, mut ordered) = (None, Ordered::default());
+        for path in std::iter::once(&self.path).chain(&self.spare) {
+            if rows.is_none() {
+                (rows, ordered) = (access.rows(path, outer)?, path.ordered);
+            }
         }
-        Ok(self.finish(self.scan(&self.origins.filter)?))
+        let rows = match rows {
+            Some(rows) if ordered.length >= self.order.len() => return Ok(rows),
+            Some(rows) => rows,
+            None => {
+                access.describe(&Way::Scan);
+                access.finish(&self.path, outer, || access.scan(&access.origins.filter))?
+            }
+        };
+        match self.order.is_empty() {
+            true => Ok(rows),
+            false => sort::sorted(&access.runtime, rows, &self.order, &Meter::default()),
+        }
+    }
+}
+
+impl Read {
+    /// A path for a join, and for how many outer rows it beats reading all. `terms` read this read's
+    /// output, and then the outer row.
+    pub fn path_for(&self, terms: &[Scalar], outer_arity: usize) -> Option<(Path, usize)> {
+        let (access, origins) = (&self.access, &self.access.origins.columns);
+        let origin = |column: usize| match column.checked_sub(origins.len()) {
+            Some(outer) => Some(Scalar::Column(access.arity + outer)),
+            None => origins[column].clone(),
+        };
+        let terms = terms.iter().filter_map(|term| replace_columns(term, origin));
+        let terms = Vec::from_iter(terms.map(freshet_plan::guard));
+        let path = access.plan((&terms, outer_arity), &Wanted::default(), Sought::ByOuterRow)?;
+        let budget = (self.path.cost / path.cost) as usize;
+        let is_narrower = matches!(self.path.way, Way::Scan) && path.cost < FIRST_ROWS * 2.0;
+        Some((path, if is_narrower { budget.max(FREE_LOOKUPS) } else { budget }))
+            .filter(|it| it.1 > 0)
+    }
+
+    pub fn estimated_rows(&self) -> f64 {
+        Chooser::new(&self.access, Vec::new()).rows_passing(&self.access.origins.filter.predicates)
+    }
+
+    pub fn describe_as(&self, path: Option<&Path>) {
+        self.access.describe(&path.unwrap_or(&self.path).way);
     }
 }
 
 impl Access {
-    /// A path for a join whose keys, on this side, are `join_keys`.
-    pub fn join_path(&self, join_keys: &[Scalar]) -> Option<Path> {
-        if self.keys.is_empty() || self.fixed_path.is_some() {
-            return None;
-        }
-        let join_keys: Vec<_> = join_keys.iter().map(|key| self.origins.resolve(key)).collect();
-        self.path(&join_keys).filter(|path| path.joined.iter().any(Option::is_some))
+    fn stored_rows(&self) -> f64 {
+        self.runtime.source.estimated_rows(self.collection).unwrap_or(UNKNOWN_ROWS).max(1) as f64
     }
 
-    /// A guess at the number of rows that pass the predicates.
-    pub fn estimated_rows(&self) -> u64 {
-        self.stored_rows() >> (2 * self.origins.filter.predicates.len()).min(8)
+    fn indexes(&self) -> &[Rc<Index>] {
+        let indexes = || self.runtime.source.indexes(self.collection).into_iter().map(Rc::new);
+        self.indexes.get_or_init(|| indexes().collect())
     }
 
-    /// How many look-ups cost less than a scan.
-    pub fn lookup_budget(&self) -> usize {
-        usize::try_from(self.stored_rows() / ROWS_PER_LOOKUP).unwrap_or(0).max(FREE_LOOKUPS)
-    }
-
-    /// At least the rows that have one of the canonical `join_keys`. `None` if one cannot be
-    /// looked up.
-    pub fn look_up<'a>(
-        self: &Rc<Self>,
-        path: &Path,
-        join_keys: impl IntoIterator<Item = RowRef<'a>>,
-    ) -> Result<Option<Rows>> {
-        let mut wanted = Multiset::new(&self.runtime);
-        for join_key in join_keys {
-            for fixed in &path.alternatives {
-                let Some(values) = path.values(fixed, join_key) else { return Ok(None) };
-                wanted.add(values.as_ref(), 0)?;
+    /// `terms` read the collection's columns, and then those of the outer row.
+    fn plan(
+        &self,
+        (terms, outer_arity): (&[Scalar], usize),
+        wanted: &Wanted,
+        sought: Sought,
+    ) -> Option<Path> {
+        let predicates = [&self.origins.filter.predicates[..], terms].concat();
+        let mfp = match outer_arity {
+            0 => Rc::clone(&self.mfp),
+            _ => {
+                let matching =
+                    Mfp::identity(self.arity + outer_arity).filter(terms.iter().cloned());
+                Rc::new(matching.project(0..self.arity).then(Mfp::clone(&self.mfp)))
             }
-        }
-        let (access, key, wanted) = (Rc::clone(self), Rc::clone(&path.key), Rc::new(wanted));
-        let mut pending = 0..wanted.rows().len();
-        let streams = std::iter::from_fn(move || {
-            let index = pending.next()?;
-            let found = access.runtime.tick().and_then(|()| {
-                let values = wanted.rows().row(index).to_row();
-                let filter = &access.origins.filter;
-                access.runtime.source.lookup(access.collection, &key, &values, filter)
-            });
-            Some(found.transpose().unwrap_or_else(|| {
-                pending = 0..0;
-                access.scan_for_the_rest(&key, &wanted, index)
-            }))
-        });
-        Ok(Some(self.finish(stream::concat(streams))))
-    }
-
-    fn stored_rows(&self) -> u64 {
-        self.runtime.source.estimated_rows(self.collection).unwrap_or(UNKNOWN_ROWS)
-    }
-
-    fn path(&self, join_keys: &[Option<Scalar>]) -> Option<Path> {
-        self.keys.iter().find_map(|key| {
-            let place = |part| join_keys.iter().position(|key| key.as_ref() == Some(part));
-            let joined: Vec<_> = key.iter().map(place).collect();
-            let alternatives = if joined.iter().all(Option::is_some) {
-                vec![vec![None; key.len()]]
-            } else {
-                key_values::alternatives(
-                    &self.origins.filter.predicates,
-                    key,
-                    self.runtime.context(),
-                )
-            };
-            let is_whole = |fixed: &KeyValues| {
-                fixed.iter().zip(&joined).all(|(value, place)| value.is_some() || place.is_some())
-            };
-            let usable = !key.is_empty() && alternatives.iter().all(is_whole);
-            usable.then(|| Path { key: Rc::clone(key), joined, alternatives })
+        };
+        let part = |by: &ColumnOrder| {
+            Some(KeyPart { value: self.origins.columns[by.column].clone()?, ..KeyPart::from(by) })
+        };
+        let order = Vec::from_iter(wanted.order.iter().map_while(part));
+        let limit = wanted.rows.filter(|_| order.is_empty() == wanted.order.is_empty());
+        let demand = mfp.demand().into_iter().filter(|column| *column < self.arity);
+        let chooser = Chooser::new(self, demand.collect());
+        let (way, ordered, rows, cost) = if sought == Sought::Held {
+            let leading = order.first().map(|part| &part.value);
+            let arrangement = Rc::new(Arrangement::new(predicates.clone(), self.arity, leading)?);
+            let (ordered, is_backward, _) =
+                chooser.order_of((&arrangement.parts, false), &predicates, &order);
+            (
+                Way::Held(HeldWay { arrangement, is_backward, held: OnceCell::new() }),
+                ordered,
+                1.0,
+                0.0,
+            )
+        } else {
+            let choice =
+                chooser.choose(&predicates, (&order, limit), sought == Sought::ByOuterRow)?;
+            let cost = choice.cost();
+            let Choice { way, ordered, rows, .. } = choice;
+            (way, ordered, rows, cost)
+        };
+        let limit = limit.filter(|_| order.is_empty() || ordered.length > 0);
+        // One more shows that no other row ties with the last.
+        let first_rows = limit.map(|rows| rows + f64::from(!ordered.is_strict));
+        let first_rows = first_rows.unwrap_or((2.0 * rows).clamp(8.0, FIRST_ROWS)) as usize;
+        Some(Path {
+            way,
+            predicates,
+            mfp,
+            ordered,
+            first_rows,
+            may_stop_early: limit.is_some(),
+            cost,
         })
+    }
+
+    fn describe(&self, way: &Way) {
+        self.meters[0].describe(|| self.method(way));
+    }
+
+    fn method(&self, way: &Way) -> Method {
+        let by = |name, index, is_backward| Method { name, index, is_backward };
+        match way {
+            Way::Scan => Method::named("Seq Scan"),
+            Way::Keys(key) => match self.runtime.source.name_of_key(self.collection, &key.parts) {
+                None => Method::named("Key Lookup"),
+                name => by("Index Scan", name, false),
+            },
+            Way::Index(IndexWay { index, is_backward, needs_rows, .. }) => {
+                let is_primary = index.layout.kind == freshet_plan::index::IndexKind::Primary;
+                let name = if *needs_rows || is_primary { "Index Scan" } else { "Index Only Scan" };
+                by(name, Some(index.name.clone()), *is_backward)
+            }
+            Way::Union(arms) => {
+                let names = Vec::from_iter(arms.iter().filter_map(|arm| self.method(&arm.2).index));
+                by("Index Scan", Some(names.join(" or ")), false)
+            }
+            Way::Held(way) => by("Memory Index Scan", None, way.is_backward),
+        }
+    }
+
+    /// The output for one outer row. `None` if the path is closed.
+    pub fn rows(self: &Rc<Self>, path: &Path, outer: RowRef<'_>) -> Result<Option<Rows>> {
+        let own =
+            std::iter::repeat_n(Datum::Null, if outer.bytes().is_empty() { 0 } else { self.arity });
+        let mut is_closed = false;
+        let rows = self.finish(path, outer, || {
+            let found = Scratch::default().with(own.chain(outer.iter()), |columns, arena| {
+                let known =
+                    Known { first: self.arity, columns, arena, context: self.runtime.context() };
+                self.search((path, &path.way), &path.predicates, (&known, outer))
+            })?;
+            is_closed = found.is_none();
+            Ok(found.unwrap_or_else(stream::empty))
+        })?;
+        Ok((!is_closed).then_some(rows))
     }
 
     fn scan(&self, filter: &Filter) -> Result<Rows> {
@@ -182,90 +329,20 @@ impl Access {
         compiled.as_ref().map_err(Clone::clone)?.open()
     }
 
-    /// All rows but those of the first `done` keys, which were looked up before that way closed.
-    fn scan_for_the_rest(
-        &self,
-        key: &Rc<[Scalar]>,
-        wanted: &Rc<Multiset>,
-        done: usize,
-    ) -> Result<Rows> {
-        let rest: Vec<_> =
-            (done..wanted.rows().len()).map(|index| wanted.rows().row(index).to_row()).collect();
-        let mut predicates = Condition::among(key, &rest);
-        predicates.extend_from_slice(&self.origins.filter.predicates);
-        let rows = self.scan(&Filter::new(predicates))?;
-        if done == 0 {
-            return Ok(rows);
-        }
-        let (runtime, key, wanted) = (Rc::clone(&self.runtime), Rc::clone(key), Rc::clone(wanted));
-        let mut scratch = Scratch::default();
-        Ok(stream::filter_map(rows, move |row| {
-            let values = scratch.with(row.iter(), |columns, arena| {
-                key.iter().try_fold(Row::default(), |mut values, part| {
-                    values
-                        .push(part.eval(columns, arena, runtime.context()).ok()?.canonical(arena));
-                    Some(values)
-                })
-            });
-            let place = values.and_then(|it| wanted.find(it.as_ref()));
-            Ok(place.is_none_or(|at| at >= done).then_some(row))
-        }))
-    }
-
-    fn finish(&self, rows: Rows) -> Rows {
+    fn ticking(&self, rows: Rows) -> Rows {
         let runtime = Rc::clone(&self.runtime);
-        let rows = Box::new(rows.map(move |row| runtime.tick().and(row)));
-        linear::apply(&self.runtime, &self.mfp, rows)
-    }
-}
-
-impl Path {
-    pub fn lookups_per_key(&self) -> usize {
-        self.alternatives.len().max(1)
+        Box::new(rows.map(move |row| runtime.tick().and(row)))
     }
 
-    /// `None` if a value is NULL.
-    fn values(&self, fixed: &KeyValues, join_key: RowRef<'_>) -> Option<Row> {
-        let mut values = Row::default();
-        for (value, place) in fixed.iter().zip(&self.joined) {
-            match place {
-                Some(place) => {
-                    values.push(join_key.iter().nth(*place).filter(|it| !Datum::is_null(it))?)
-                }
-                None => values.append(value.as_ref()?.as_ref()),
-            }
-        }
-        Some(values)
-    }
-}
-
-impl Origins {
-    fn trace(mfp: &Mfp) -> Origins {
-        let columns = (0..mfp.input_arity).map(|column| Some(Scalar::Column(column))).collect();
-        let mut all = Origins { filter: Filter::default(), columns };
-        for scalar in &mfp.maps {
-            // Following chains of computed columns could take exponential space.
-            all.columns.push(all.substitute(scalar, |origin| origin.as_column().is_some()));
-        }
-        let filter = Filter::new(mfp.filters().filter_map(|one| all.resolve(one)).collect());
-        let columns = mfp.projection.iter().map(|at| all.columns[*at].clone()).collect();
-        Origins { filter, columns }
-    }
-
-    fn resolve(&self, scalar: &Scalar) -> Option<Scalar> {
-        self.substitute(scalar, |_| true)
-    }
-
-    fn substitute(&self, scalar: &Scalar, allowed: impl Fn(&Scalar) -> bool) -> Option<Scalar> {
-        let (mut scalar, mut known) = (scalar.clone(), true);
-        scalar.visit_mut(&mut |scalar| {
-            if let Scalar::Column(column) = *scalar {
-                match self.columns[column].as_ref().filter(|origin| allowed(origin)) {
-                    Some(origin) => *scalar = origin.clone(),
-                    None => known = false,
-                }
-            }
-        });
-        known.then_some(scalar)
+    fn finish(
+        &self,
+        path: &Path,
+        outer: RowRef<'_>,
+        read: impl FnOnce() -> Result<Rows>,
+    ) -> Result<Rows> {
+        self.meters[1].measure(|| {
+            let rows = self.ticking(self.meters[0].measure(read)?);
+            Ok(linear::apply_beside(&self.runtime, &path.mfp, rows, outer.to_row()))
+        })
     }
 }

@@ -1,9 +1,12 @@
-//! Hash joins, and the choice of the side to hold.
+//! Joins, and the choice of their method.
 //!
-//! No estimate decides that. Both sides are read in turns until one ends, and that one is held.
-//! If the other can be read by key, and the keys are few, it is not scanned at all.
+//! Estimates decide only whether inputs are asked for an order. Otherwise both sides are read in turns
+//! until one ends, and that one is held by its key. If the other can be searched, and the rows of the
+//! first are few, it is not read whole at all. If neither fits in memory, both are sorted and merged.
 
 pub mod condition;
+mod merge;
+mod nested_loop;
 mod probe;
 pub mod table;
 
@@ -11,37 +14,56 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use freshet_expr::Scalar;
+use freshet_plan::Method;
 use freshet_plan::logical::JoinKind;
 use freshet_repr::Result;
 
 use self::condition::{Condition, Side};
+use self::nested_loop::Lookup;
 use self::table::Table;
-use super::access::{Access, Path};
 use super::linear::Steps;
+use crate::meter::Meter;
 use crate::node::{Node, Operator, Stamp, any_volatile};
+use crate::order::Ordered;
 use crate::runtime::Runtime;
 use crate::store::RowStore;
 use crate::{Rows, stream};
 
 const ROWS_PER_TURN: usize = 1024;
 
+/// What has been decided ahead of a join's run.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Strategy {
+    #[default]
+    Adaptive,
+    /// The right side has one row at most, or only has to have one, and so may spare the left.
+    RightFirst,
+    /// Few rows are wanted, so this side is read no further than those need.
+    Stream(Side),
+    /// As `Stream`, and the output has the order of that side.
+    KeepOrder(Side),
+    /// Both sides are sorted by the first part of the key.
+    Merge,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub strategy: Strategy,
+    pub meter: Meter,
+    /// The estimated rows of each side, for `EXPLAIN`.
+    pub sizes: [f64; 2],
+}
+
 struct Join {
     inputs: [Node; 2],
     condition: Rc<Condition>,
     lookup: Option<Lookup>,
+    strategy: Strategy,
+    meter: Meter,
     /// The stamps of the inputs when the join last ran.
     stamps: Cell<[Option<Stamp>; 2]>,
     /// The table of an input that a loop leaves as it is.
     kept: RefCell<Option<Rc<Table>>>,
-}
-
-/// A side that can be read by the keys of the other.
-struct Lookup {
-    side: Side,
-    access: Rc<Access>,
-    path: Path,
-    /// For how many more rows that beats a scan, over all rounds of a loop.
-    budget: Cell<usize>,
 }
 
 /// One side, partly read.
@@ -51,81 +73,226 @@ struct Reading {
     unread: Option<Rows>,
 }
 
+#[derive(PartialEq, Eq)]
+enum Progress {
+    Ended,
+    More,
+    /// The rest has no room in memory.
+    Short,
+}
+
 /// A join, followed by `steps`.
 pub fn new(
     runtime: &Rc<Runtime>,
     inputs: [Node; 2],
-    kind: JoinKind,
-    on: Vec<Scalar>,
+    (kind, on): (JoinKind, Vec<Scalar>),
     mut steps: Steps,
+    Plan { strategy, meter, sizes }: Plan,
 ) -> Node {
     let volatile = any_volatile(&on);
+    let ordered = match strategy {
+        Strategy::KeepOrder(side) => Ordered { is_strict: false, ..inputs[side].ordered },
+        _ => Ordered::default(),
+    };
     let inputs = inputs.map(|input| input.feeding(volatile, runtime));
     let condition = Rc::new(Condition::new(runtime, &inputs, kind, on, &mut steps));
-    let lookups = [Side::Right, Side::Left].map(|side| Lookup::new(&inputs, &condition, side));
-    let lookup = lookups.into_iter().flatten().reduce(|right, left| {
-        if left.access.estimated_rows() > right.access.estimated_rows() { left } else { right }
+    let sides = match strategy {
+        Strategy::Stream(side) | Strategy::KeepOrder(side) => &[side.other()][..],
+        Strategy::Merge => &[],
+        Strategy::Adaptive | Strategy::RightFirst => &[Side::Right, Side::Left],
+    };
+    let lookups = sides.iter().filter_map(|side| Lookup::new(&inputs, &condition, *side));
+    let lookup = lookups.reduce(|right, left| {
+        if left.read.estimated_rows() > right.read.estimated_rows() { left } else { right }
     });
     let (arity, [left, right]) = (condition.output_arity, inputs.clone());
-    let join =
-        Join { inputs, condition, lookup, stamps: Cell::default(), kept: RefCell::default() };
-    steps.over(runtime, Node::new(Rc::new(join), arity).reading(&left).reading(&right))
-}
-
-impl Lookup {
-    fn new(inputs: &[Node; 2], condition: &Condition, side: Side) -> Option<Lookup> {
-        let access = inputs[side].access.clone().filter(|_| !condition.keeps_unmatched(side))?;
-        let path = access.join_path(condition.keys(side))?;
-        let budget = Cell::new(access.lookup_budget() / path.lookups_per_key());
-        Some(Lookup { side, access, path, budget })
-    }
+    let (stamps, kept) = Default::default();
+    let join = Join { inputs, condition, lookup, strategy, meter, stamps, kept };
+    let is_streamed = matches!(strategy, Strategy::Stream(_) | Strategy::KeepOrder(_));
+    let is_cheap = |it: &Lookup| is_streamed || sizes[it.side.other()] <= it.budget.get() as f64;
+    join.describe(join.lookup.as_ref().is_some_and(is_cheap));
+    let mut node = Node::new(Rc::new(join), arity).reading(&left).reading(&right);
+    node.ordered = ordered;
+    steps.over(runtime, node)
 }
 
 impl Operator for Join {
     fn open(self: Rc<Self>) -> Result<Rows> {
         let stamps = self.stamps.replace(self.inputs.each_ref().map(Node::stamp));
         let is_unchanged = |side: Side| self.inputs[side].is_unchanged_since(stamps[side]);
-        let mut sides = [(); 2]
-            .map(|()| Reading { read: RowStore::new(&self.condition.runtime), unread: None });
-
+        let sides = &mut self.unopened();
         if let Some(table) = self.kept.take().filter(|table| is_unchanged(table.side)) {
-            return self.keep_and_probe(table, &mut sides);
+            return self.keep_and_probe(table, sides);
+        }
+        match self.strategy {
+            Strategy::Adaptive => {}
+            Strategy::RightFirst => {
+                if let Some(rows) = self.decide_by_right(sides)? {
+                    return Ok(rows);
+                }
+            }
+            Strategy::Stream(side) | Strategy::KeepOrder(side) if self.lookup.is_some() => {
+                let outer = self.inputs[side].open()?;
+                return Ok(nested_loop::start(self, outer));
+            }
+            Strategy::Stream(_) | Strategy::KeepOrder(_) => {}
+            Strategy::Merge => {
+                let inputs = [self.inputs[Side::Right].open()?, self.inputs[Side::Left].open()?];
+                return merge::join(&self.condition, Side::Right, inputs, 1);
+            }
         }
         if let Some(lookup) = &self.lookup {
-            let driver = lookup.side.other();
-            if self.read(&mut sides, driver, lookup.budget.get())? {
-                lookup.budget.update(|budget| budget - sides[driver].read.len());
-                return self.probe_by_lookup(self.hold(&mut sides, driver)?, lookup);
+            let outer = lookup.side.other();
+            if self.read(sides, outer, lookup.budget.get().saturating_add(1))? == Progress::Ended {
+                self.describe(true);
+                let rows = match self.condition.filters_left() && outer == Side::Right {
+                    true => self.hold(sides, outer)?.first_of_each_key(),
+                    false => self.take_read(&mut sides[outer]).into_stream(),
+                };
+                return Ok(nested_loop::start(self, rows));
             }
             lookup.budget.set(0);
         }
-        if let Some(side) = [Side::Right, Side::Left].into_iter().find(|side| is_unchanged(*side)) {
-            self.read(&mut sides, side, usize::MAX)?;
-            return self.keep_and_probe(self.hold(&mut sides, side)?, &mut sides);
+        let may_keep =
+            |side: &Side| is_unchanged(*side) && self.strategy != Strategy::KeepOrder(*side);
+        if let Some(side) = [Side::Right, Side::Left].into_iter().find(may_keep)
+            && self.read(sides, side, usize::MAX)? == Progress::Ended
+        {
+            return self.keep_and_probe(self.hold(sides, side)?, sides);
         }
-        // An empty left side spares the right one. After that the right one has a head start,
-        // because holding it keeps the order of the left.
-        let (mut side, mut turn) = (Side::Left, 1);
-        while !self.read(&mut sides, side, turn)? {
-            (side, turn) = (side.other(), ROWS_PER_TURN);
-        }
-        self.probe(self.hold(&mut sides, side)?, &mut sides)
+        self.hash(sides)
     }
 }
 
 impl Join {
-    /// Reads up to `most` more rows of a side. Returns whether it has ended.
-    fn read(&self, sides: &mut [Reading; 2], side: Side, most: usize) -> Result<bool> {
+    fn describe(&self, is_looked_up: bool) {
+        let has_keys = !self.condition.keys(Side::Left).is_empty();
+        self.meter.describe(|| {
+            let lookup = self.lookup.as_ref();
+            lookup.inspect(|it| it.read.describe_as(is_looked_up.then_some(&it.path)));
+            Method::named(match self.strategy {
+                Strategy::Merge => "Merge Join",
+                _ if is_looked_up => "Nested Loop",
+                _ if has_keys => "Hash Join",
+                _ if self.condition.arrangements(Side::Right).is_empty() => "Nested Loop",
+                _ => "Range Join",
+            })
+        });
+    }
+
+    fn unopened(&self) -> [Reading; 2] {
+        [(); 2].map(|()| Reading { read: RowStore::new(&self.condition.runtime), unread: None })
+    }
+
+    /// `None` unless the first row of the right side settles the result.
+    fn decide_by_right(&self, sides: &mut [Reading; 2]) -> Result<Option<Rows>> {
+        let (condition, left) = (&self.condition, &self.inputs[Side::Left]);
+        if let Err(error) = self.read(sides, Side::Right, 1) {
+            // Without a left row, nobody has asked.
+            return stream::pull(&mut left.open()?)?
+                .map_or(Ok(Some(stream::empty())), |_| Err(error));
+        }
+        let has_row = !sides[Side::Right].read.is_empty();
+        Ok(match condition.kind {
+            JoinKind::Inner | JoinKind::Semi if !has_row => Some(stream::empty()),
+            JoinKind::Anti if !has_row => Some(left.open()?),
+            JoinKind::Semi if condition.is_trivial() => Some(left.open()?),
+            JoinKind::Anti if condition.is_trivial() => Some(stream::empty()),
+            JoinKind::Inner | JoinKind::Left | JoinKind::Full | JoinKind::Semi | JoinKind::Anti => {
+                None
+            }
+        })
+    }
+
+    fn hash(&self, sides: &mut [Reading; 2]) -> Result<Rows> {
+        self.describe(false);
+        let (condition, runtime) = (&self.condition, &self.condition.runtime);
+        if let Strategy::KeepOrder(side) = self.strategy {
+            while self.read(sides, side.other(), usize::MAX)? != Progress::Ended {}
+            return self.probe(self.hold(sides, side.other())?, sides);
+        }
+        // An empty left side spares the right one. After that the right one has a head start,
+        // because holding it keeps the order of the left.
+        let (mut side, mut turn) = (Side::Left, 1);
+        loop {
+            match self.read(sides, side, turn)? {
+                Progress::Ended => break,
+                Progress::Short if !condition.keys(side).is_empty() => {
+                    self.meter.describe(|| Method::named("Merge Join"));
+                    self.meter.note_spill();
+                    let inputs =
+                        [self.all_of(sides, Side::Left)?, self.all_of(sides, Side::Right)?];
+                    return merge::sort_and_join(condition, inputs);
+                }
+                Progress::Short | Progress::More => (side, turn) = (side.other(), ROWS_PER_TURN),
+            }
+            runtime.tick()?;
+        }
+        // A search of the right rows ends with its first match, where one of the left rows would
+        // meet those again that have theirs.
+        if side == Side::Left
+            && condition.filters_left()
+            && sides[side].read.len() > 1
+            && !condition.arrangements(Side::Right).is_empty()
+            && self.read(sides, Side::Right, usize::MAX)? == Progress::Ended
+        {
+            side = Side::Right;
+        }
+        self.probe(self.hold(sides, side)?, sides)
+    }
+
+    /// For a nested loop that has used up its budget.
+    fn hold_if_it_fits(&self, side: Side) -> Result<Option<Rc<Table>>> {
+        let sides = &mut self.unopened();
+        let has_ended = self.read(sides, side, usize::MAX)? == Progress::Ended;
+        has_ended.then(|| self.hold(sides, side)).transpose()
+    }
+
+    /// Joins the `rest` of one side with the other, which may be in a `table` already.
+    fn go_on_without_lookups(
+        &self,
+        side: Side,
+        rest: Rows,
+        table: Option<Rc<Table>>,
+    ) -> Result<Rows> {
+        let sides = &mut self.unopened();
+        sides[side].unread = Some(rest);
+        self.describe(false);
+        match table {
+            Some(table) => self.probe(table, sides),
+            None => self.hash(sides),
+        }
+    }
+
+    /// Reads up to `most` more rows of a side.
+    fn read(&self, sides: &mut [Reading; 2], side: Side, most: usize) -> Result<Progress> {
+        let others = sides[side.other()].read.bytes();
         let Reading { read, unread } = &mut sides[side];
         let rows = match unread {
             Some(rows) => rows,
             None => unread.insert(self.inputs[side].open()?),
         };
-        read.fill(rows, most)
+        for _ in 0..most {
+            let Some((row, count)) = stream::pull(rows)? else {
+                *rows = stream::empty();
+                return Ok(Progress::Ended);
+            };
+            read.push(row.as_ref(), count)?;
+            if self.condition.runtime.should_spill(others + read.bytes()) {
+                return Ok(Progress::Short);
+            }
+        }
+        Ok(Progress::More)
     }
 
     fn take_read(&self, reading: &mut Reading) -> RowStore {
         std::mem::replace(&mut reading.read, RowStore::new(&self.condition.runtime))
+    }
+
+    fn all_of(&self, sides: &mut [Reading; 2], side: Side) -> Result<Rows> {
+        let unread = sides[side].unread.take().map_or_else(|| self.inputs[side].open(), Ok)?;
+        let read = self.take_read(&mut sides[side]);
+        Ok(if read.is_empty() { unread } else { Box::new(read.into_stream().chain(unread)) })
     }
 
     fn hold(&self, sides: &mut [Reading; 2], side: Side) -> Result<Rc<Table>> {
@@ -142,17 +309,6 @@ impl Join {
         if table.rows().is_empty() && !self.condition.keeps_unmatched(side) {
             return Ok(stream::empty());
         }
-        let unread = sides[side].unread.take().map_or_else(|| self.inputs[side].open(), Ok)?;
-        let read = self.take_read(&mut sides[side]);
-        let rows =
-            if read.is_empty() { unread } else { Box::new(read.into_stream().chain(unread)) };
-        Ok(probe::start(table, rows))
-    }
-
-    fn probe_by_lookup(&self, table: Rc<Table>, lookup: &Lookup) -> Result<Rows> {
-        let found = table.all_keys().map(|keys| lookup.access.look_up(&lookup.path, keys));
-        let found = found.transpose()?.flatten();
-        let rows = found.map_or_else(|| self.inputs[lookup.side].open(), Ok)?;
-        Ok(probe::start(table, rows))
+        Ok(probe::start(table, self.all_of(sides, side)?))
     }
 }

@@ -3,7 +3,8 @@
 //! For the key `(a, b)`, `a = 1 AND b IN (2, 3)` gives the alternatives `(1, 2)` and `(1, 3)`.
 
 use freshet_expr::{Comparison, Context, Scalar};
-use freshet_plan::is_constant;
+use freshet_plan::index::{Known, Test, as_test};
+use freshet_plan::unguarded;
 use freshet_repr::{Arena, Datum, Row};
 
 /// Lists are combined with each other only up to this many combinations.
@@ -18,28 +19,47 @@ pub fn alternatives(
     key: &[Scalar],
     context: &dyn Context,
 ) -> Vec<KeyValues> {
-    Search { key, context, arena: Arena::new() }.all(predicates)
+    let known = Known { first: usize::MAX, columns: &[], arena: &Arena::new(), context };
+    alternatives_knowing(predicates, key, &known)
+}
+
+pub fn alternatives_knowing(
+    predicates: &[Scalar],
+    key: &[Scalar],
+    known: &Known<'_>,
+) -> Vec<KeyValues> {
+    Search { key, known: *known }.all(predicates)
 }
 
 struct Search<'a> {
     key: &'a [Scalar],
-    context: &'a dyn Context,
-    arena: Arena,
+    known: Known<'a>,
 }
 
 impl Search<'_> {
     /// `None` if the predicate says nothing about the key.
     fn one(&self, predicate: &Scalar) -> Option<Vec<KeyValues>> {
-        match predicate {
-            Scalar::Compare(how @ (Comparison::Eq | Comparison::NotDistinct), left, right) => {
-                let (part, constant) = (self.part(left).map(|part| (part, right)))
-                    .or_else(|| Some((self.part(right)?, left)))?;
-                let value = self.constant(constant)?;
-                (*how == Comparison::Eq || !value.is_null()).then(|| self.fix(part, [value]))
-            }
-            Scalar::InSet(needle, _, values) => {
-                Some(self.fix(self.part(needle)?, values.iter().flat_map(Row::iter)))
-            }
+        if let Some((subject, test)) = as_test(predicate, self.known.first) {
+            let part = self.key.iter().position(|part| part == subject)?;
+            return match test {
+                Test::Compare(how @ (Comparison::Eq | Comparison::NotDistinct), operand) => {
+                    let value = self.known.value(operand)?;
+                    (how == Comparison::Eq || !value.is_null()).then(|| self.fix(part, [value]))
+                }
+                Test::Is(value) => Some(self.fix(part, [Datum::Bool(value)])),
+                Test::Among(values) => Some(self.fix(part, values.iter().flat_map(Row::iter))),
+                Test::EqualsAny(operand) => match self.known.value(operand)? {
+                    Datum::Array(array) => Some(self.fix(part, array.elements())),
+                    _ => Some(Vec::new()),
+                },
+                Test::Compare(..)
+                | Test::IsNull
+                | Test::IsNotNull
+                | Test::Like(_)
+                | Test::StartsWith(_) => None,
+            };
+        }
+        match unguarded(predicate) {
             Scalar::And(operands) => Some(self.all(operands)),
             Scalar::Or(operands) => operands.iter().try_fold(Vec::new(), |mut all, operand| {
                 all.extend(self.one(operand)?);
@@ -69,15 +89,6 @@ impl Search<'_> {
         combined
     }
 
-    fn part(&self, scalar: &Scalar) -> Option<usize> {
-        self.key.iter().position(|part| part == scalar)
-    }
-
-    /// A constant that fails fixes nothing: the scan raises the error, if any row gets that far.
-    fn constant<'a>(&'a self, scalar: &'a Scalar) -> Option<Datum<'a>> {
-        is_constant(scalar).then(|| scalar.eval(&[], &self.arena, self.context).ok())?
-    }
-
     fn fix<'a>(
         &'a self,
         part: usize,
@@ -85,7 +96,7 @@ impl Search<'_> {
     ) -> Vec<KeyValues> {
         let fix = |value: Datum<'a>| {
             let mut fixed = vec![None; self.key.len()];
-            fixed[part] = Some(Row::pack([value.canonical(&self.arena)]));
+            fixed[part] = Some(Row::pack([value.canonical(self.known.arena)]));
             fixed
         };
         values.into_iter().filter(|value| !value.is_null()).map(fix).collect()

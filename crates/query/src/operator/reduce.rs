@@ -1,4 +1,4 @@
-//! Hash aggregation.
+//! Hash aggregation. Once memory is short, the rows of further groups wait on disk for a later turn.
 
 use std::rc::Rc;
 
@@ -7,7 +7,9 @@ use freshet_repr::{Arena, Datum, Diff, Result, Row, RowRef};
 use smallvec::SmallVec;
 
 use crate::groups::Groups;
+use crate::meter::Meter;
 use crate::node::{Node, any_volatile, width};
+use crate::overflow::Overflow;
 use crate::runtime::{Reservation, Runtime};
 use crate::scratch::Scratch;
 use crate::store::Multiset;
@@ -22,6 +24,7 @@ struct Reduce {
     sharing: Vec<Aggregate>,
     sharing_places: Vec<usize>,
     width: usize,
+    meter: Meter,
 }
 
 /// What one aggregate keeps, for all groups.
@@ -45,8 +48,8 @@ const GROUP_PREFIX: usize = size_of::<usize>();
 pub fn new(
     runtime: &Rc<Runtime>,
     input: Node,
-    key: Vec<Scalar>,
-    aggregates: Vec<Aggregate>,
+    (key, aggregates): (Vec<Scalar>, Vec<Aggregate>),
+    meter: Meter,
 ) -> Node {
     let scalars = || key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
     let (volatile, width) = (any_volatile(scalars()), width(scalars()));
@@ -67,38 +70,61 @@ pub fn new(
         sharing,
         sharing_places,
         width,
+        meter,
     });
-    input.feeding(volatile, runtime).then(arity, move |rows| Rc::clone(&reduce).run(rows))
+    // A volatile key would differ when it is evaluated again.
+    let may_spill = !reduce.key.is_empty() && !any_volatile(&reduce.key);
+    input
+        .feeding(volatile, runtime)
+        .then(arity, move |rows| Rc::clone(&reduce).run(rows, may_spill))
 }
 
 impl Reduce {
-    fn run(self: Rc<Self>, mut rows: Rows) -> Result<Rows> {
+    fn run(self: Rc<Self>, mut rows: Rows, may_spill: bool) -> Result<Rows> {
         let runtime = Rc::clone(&self.runtime);
         let context = runtime.context();
         let (mut groups, mut memory) = (Groups::new(&runtime), Reservation::new(&runtime));
         let mut states: Vec<_> =
             self.aggregates.iter().map(|it| States::new(it, &runtime)).collect();
-        let mut group_of = |key: &Row, states: &mut [States], memory: &mut Reservation| {
-            let known = groups.len();
-            let (group, _) = groups.add(key.as_ref(), 0)?;
-            if group == known {
-                states.iter_mut().try_for_each(|states| states.add_group(memory))?;
-            }
-            Result::<usize>::Ok(group)
-        };
+        let group_of =
+            |key: &Row, groups: &mut Groups, states: &mut [States], memory: &mut Reservation| {
+                let known = groups.len();
+                let (group, _) = groups.add(key.as_ref(), 0)?;
+                if group == known {
+                    states.iter_mut().try_for_each(|states| states.add_group(memory))?;
+                }
+                Result::<usize>::Ok(group)
+            };
         let mut shared = Collected::new(&runtime);
         let (mut scratch, mut key) = (Scratch::default(), Row::default());
         if self.key.is_empty() {
-            group_of(&key, &mut states, &mut memory)?;
+            group_of(&key, &mut groups, &mut states, &mut memory)?;
         }
+        let mut overflow = None;
         while let Some((row, count)) = stream::pull(&mut rows)? {
+            let held = groups.bytes()
+                + memory.bytes()
+                + shared.bytes()
+                + states.iter().map(States::bytes).sum::<usize>();
+            if may_spill && overflow.is_none() && runtime.should_spill(held) {
+                self.meter.note_spill();
+                overflow = Some(Overflow::new(&runtime));
+            }
             scratch.with(row.iter().take(self.width), |columns, arena| {
                 key.clear();
                 for scalar in &self.key {
                     key.push(scalar.eval(columns, arena, context)?);
                 }
-                let group =
-                    if self.key.is_empty() { 0 } else { group_of(&key, &mut states, &mut memory)? };
+                if let Some(overflow) = &mut overflow
+                    && groups.find(key.as_ref()).is_none()
+                {
+                    return overflow.push(key.iter(), row.as_ref().split_at(self.width).0, count);
+                }
+                let group = if self.key.is_empty() {
+                    0
+                } else {
+                    group_of(&key, &mut groups, &mut states, &mut memory)?
+                };
                 for (aggregate, states) in self.aggregates.iter().zip(&mut states) {
                     let mut inputs = SmallVec::<[_; 2]>::new();
                     if aggregate.eval_inputs(columns, arena, context, |it| inputs.push(it))? {
@@ -119,8 +145,9 @@ impl Reduce {
                 Result::<()>::Ok(())
             })?;
         }
-        let mut arena = Arena::new();
-        Ok(stream::indexed(&runtime, 0..groups.len(), move |group| {
+        let (mut arena, again) = (Arena::new(), Rc::clone(&self));
+        let rest = overflow.map(|it| it.in_batches(move |rows| Rc::clone(&again).run(rows, false)));
+        let first = stream::indexed(&runtime, 0..groups.len(), move |group| {
             let _held = &memory;
             arena.reset();
             let (mut results, context) = (SmallVec::<[_; 8]>::new(), self.runtime.context());
@@ -138,11 +165,19 @@ impl Reduce {
             let mut row = groups.key(group).to_row();
             row.extend(results);
             Ok(Some((row, 1)))
-        }))
+        });
+        Ok(match rest {
+            Some(rest) => stream::concat([Ok(first), Ok(rest)].into_iter()),
+            None => first,
+        })
     }
 }
 
 impl Collected {
+    fn bytes(&self) -> usize {
+        self.all.rows().bytes()
+    }
+
     fn new(runtime: &Rc<Runtime>) -> Collected {
         Collected { all: Multiset::new(runtime), members: Vec::new() }
     }
@@ -177,6 +212,14 @@ impl Collected {
 }
 
 impl States {
+    /// Beyond what the aggregation's own reservation has.
+    fn bytes(&self) -> usize {
+        match self {
+            States::Accumulate(_) | States::Select(_) => 0,
+            States::Collect(collected) => collected.bytes(),
+        }
+    }
+
     fn new(aggregate: &Aggregate, runtime: &Rc<Runtime>) -> States {
         let is_plain = !aggregate.distinct && aggregate.order_by.is_empty();
         match aggregate.function.maintenance() {

@@ -7,7 +7,9 @@ use freshet_repr::Diff;
 
 use crate::Rows;
 use crate::groups::{Arrival, Groups};
+use crate::meter::Meter;
 use crate::node::Node;
+use crate::overflow::Overflow;
 use crate::runtime::Runtime;
 use crate::stream::{self, Pulled};
 
@@ -58,15 +60,29 @@ fn compare_counts(
     node.reading(&right)
 }
 
-pub fn distinct(runtime: &Rc<Runtime>, input: Node) -> Node {
+pub fn distinct(runtime: &Rc<Runtime>, input: Node, meter: Meter) -> Node {
     let (runtime, arity) = (Rc::clone(runtime), input.arity);
     input.then(arity, move |mut rows| {
         if arity == 0 {
             // There is only one row without columns, so `EXISTS` stops at its first.
             rows = Box::new(rows.take(1));
         }
-        let mut seen = Seen::new(&runtime);
-        Ok(stream::generate(move || seen.next_unseen(&mut rows)))
+        let (mut seen, mut rest) = (Some(Seen::new(&runtime)), stream::empty());
+        seen.iter_mut().for_each(|seen| seen.may_spill = true);
+        let meter = meter.clone();
+        Ok(stream::generate(move || {
+            if let Some(row) = seen.as_mut().map_or(Ok(None), |seen| seen.next_unseen(&mut rows))? {
+                return Ok(Some(row));
+            }
+            if let Some(Seen { overflow: Some(overflow), runtime, .. }) = seen.take() {
+                meter.note_spill();
+                rest = overflow.in_batches(move |mut rows| {
+                    let mut seen = Seen::new(&runtime);
+                    Ok(stream::generate(move || seen.next_unseen(&mut rows)))
+                });
+            }
+            stream::pull(&mut rest)
+        }))
     })
 }
 
@@ -79,6 +95,9 @@ pub struct Seen {
     /// How many groups earlier streams have brought.
     settled: usize,
     respelled: bool,
+    may_spill: bool,
+    /// Once it is set, it gets the rows of all further groups.
+    overflow: Option<Overflow>,
 }
 
 impl Seen {
@@ -89,6 +108,8 @@ impl Seen {
             waiting: VecDeque::new(),
             settled: 0,
             respelled: false,
+            may_spill: false,
+            overflow: None,
         }
     }
 
@@ -99,6 +120,15 @@ impl Seen {
 
     pub fn next_unseen(&mut self, rows: &mut Rows) -> Pulled {
         while let Some((row, _)) = stream::pull(rows)? {
+            if self.may_spill && self.runtime.should_spill(self.groups.bytes()) {
+                self.overflow.get_or_insert_with(|| Overflow::new(&self.runtime));
+            }
+            if let Some(overflow) = &mut self.overflow
+                && self.groups.find(row.as_ref()).is_none()
+            {
+                overflow.push(row.iter(), row.as_ref(), 1)?;
+                continue;
+            }
             match self.groups.add(row.as_ref(), 0)? {
                 (_, Arrival::First) => return Ok(Some((row, 1))),
                 (group, Arrival::FirstSpelling) => self.waiting.push_back(group),

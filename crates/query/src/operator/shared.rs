@@ -13,11 +13,16 @@ use crate::store::RowStore;
 use crate::{Rows, stream};
 
 /// `Let`.
-pub fn bind(compiler: &mut Compiler, id: LocalId, value: Relation, body: Relation) -> Result<Node> {
+pub fn bind(
+    compiler: &mut Compiler,
+    id: LocalId,
+    value: Relation,
+    (body, wanted): (Relation, &crate::order::Wanted),
+) -> Result<Node> {
     let value = compiler.compile(value)?;
     if value.stamp().is_some() {
         compiler.bind(id, share(&compiler.runtime, value));
-        return compiler.compile(body);
+        return compiler.compile_for(body, wanted);
     }
     // All readers see one evaluation of a volatile value, which lasts until the body starts anew.
     let (evaluation, arity) = (Version::default(), value.arity);

@@ -20,16 +20,30 @@ struct TopK {
     group: Vec<usize>,
     order_by: Vec<ColumnOrder>,
     slice: Slice,
+    /// The input comes in this order, so no row after the peers of the slice's last is read.
+    sorted_by: Vec<ColumnOrder>,
 }
 
+/// The input was asked for the order `sorted_by`.
 pub fn new(
     runtime: &Rc<Runtime>,
     input: Node,
-    group: Vec<usize>,
-    order_by: Vec<ColumnOrder>,
-    slice: Slice,
+    (group, order_by, slice): (Vec<usize>, Vec<ColumnOrder>, Slice),
+    mut sorted_by: Vec<ColumnOrder>,
 ) -> Node {
-    let top_k = TopK { runtime: Rc::clone(runtime), input: input.clone(), group, order_by, slice };
+    sorted_by.truncate(input.ordered.length.min(if slice.with_ties {
+        order_by.len()
+    } else {
+        usize::MAX
+    }));
+    let top_k = TopK {
+        runtime: Rc::clone(runtime),
+        input: input.clone(),
+        group,
+        order_by,
+        slice,
+        sorted_by,
+    };
     Node::new(Rc::new(top_k), input.arity).reading(&input)
 }
 
@@ -45,15 +59,22 @@ impl Operator for TopK {
         }
         let (mut groups, mut encoder) =
             (Groups::new(&self.runtime), SortKeyEncoder::new(&self.order_by));
-        let mut rows = self.input.open()?;
+        let (mut rows, mut peers) = (self.input.open()?, sort::Peers::new(self.sorted_by.clone()));
         while let Some((row, count)) = stream::pull(&mut rows)? {
             let group = if self.group.is_empty() { 0 } else { groups.number(&row, &self.group)? };
             if group == candidates.len() {
                 memory.grow(size_of::<Candidates>())?;
                 candidates.push(self.start_group(row.as_ref())?);
             }
+            if !self.sorted_by.is_empty()
+                && candidates[0].is_full_with(count)
+                && !peers.admits(&row)
+            {
+                break;
+            }
             candidates[group].offer(encoder.rank(row, count), &mut memory)?;
         }
+        drop(rows);
         let mut output = Vec::new();
         for group in candidates {
             group.finish(&mut output, &self.runtime)?;
@@ -86,6 +107,10 @@ struct Candidates {
 }
 
 impl Candidates {
+    fn is_full_with(&self, count: freshet_repr::Diff) -> bool {
+        self.bounds.end().is_some_and(|end| self.copies + i128::from(count) >= end)
+    }
+
     fn offer(&mut self, row: SortEntry, memory: &mut Reservation) -> Result<()> {
         if self.bounds.is_exhausted() {
             return Ok(());

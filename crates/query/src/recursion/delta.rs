@@ -49,9 +49,11 @@ pub struct Delta {
 impl Delta {
     pub fn new(compiler: &mut Compiler, variables: &Variables, value: Relation) -> Result<Delta> {
         let (runtime, pass) = (Rc::clone(&compiler.runtime), Version::default());
-        let mut builder = Builder { compiler, variables, states: Vec::new(), pass: &pass };
-        let root = builder.delta(value)?;
-        Ok(Delta { runtime, root, states: builder.states, pass })
+        let (root, states) = compiler.unmetered(value, |compiler, value| {
+            let mut builder = Builder { compiler, variables, states: Vec::new(), pass: &pass };
+            builder.delta(value).map(|root| (root, builder.states))
+        })?;
+        Ok(Delta { runtime, root, states, pass })
     }
 
     /// Records that `node` changes with whatever the binding reads.
@@ -160,7 +162,7 @@ impl Builder<'_> {
                         return Ok(steps.over(runtime, node));
                     }
                 };
-                return Ok(join::new(runtime, inputs, kind, on, steps));
+                return Ok(join::new(runtime, inputs, (kind, on), steps, Default::default()));
             }
             more_steps => self.delta(more_steps)?,
         };

@@ -2,6 +2,7 @@
 //! and `Execute` takes rows from that.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use freshet_expr::Literal;
@@ -104,15 +105,19 @@ impl Backend<'_> {
             self.send(Response::EmptyQuery);
             return Ok(());
         }
+        let start = Instant::now();
         let outcome = self.open(name, &portal)?;
         let columns = portal.columns.as_deref().unwrap_or_default();
         let (tag, is_suspended) = self.finish(outcome, columns, &portal.formats, limit)?;
+        if let Some(statement) = portal.statement() {
+            self.note_run(statement, start, &tag);
+        }
         self.send(if is_suspended { Response::Suspended } else { Response::Complete(&tag) });
         Ok(())
     }
 
     fn open(&mut self, name: &str, portal: &Portal) -> Result<Outcome> {
-        if let Some(statement) = portal.unstarted().and_then(|it| it.statement.as_ref()) {
+        if let Some(statement) = portal.statement().filter(|_| portal.unstarted().is_some()) {
             self.show_running(statement);
         }
         self.session.open_portal(name, portal, &mut self.pipeline)

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::time::Instant;
 
 use freshet_bind::OutputColumn;
+use freshet_coordinator::StatementKey;
 use freshet_repr::datetime::wall_clock;
 use freshet_repr::{Result, Row, memory};
 use freshet_syntax::Statement;
@@ -11,6 +13,7 @@ use freshet_syntax::Statement;
 use super::Backend;
 use crate::client::{Client, Format, Response, Status};
 use crate::executor::{Outcome, Tag};
+use crate::session::Session;
 use crate::stream::{Next, Stream};
 
 /// Output is written in pieces of about this size.
@@ -137,6 +140,15 @@ impl Backend<'_> {
         (activity.state, activity.changed_at) = ("active", self.session.request_timestamp);
         activity.query_start = Some(self.session.request_timestamp);
         activity.transaction_start = self.session.block.started_at;
+    }
+
+    /// For `pg_stat_statements`.
+    pub(super) fn note_run(&self, statement: &Statement, start: Instant, tag: &str) {
+        let Session { coordinator, database, settings, .. } = &self.session;
+        let (role, fingerprint) = (settings.current().identity.user, statement.fingerprint);
+        let rows = tag.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0);
+        let key = StatementKey { role, database: *database, fingerprint };
+        coordinator.statements.note(key, (start.elapsed(), rows), || statement.normalized());
     }
 
     pub(super) fn show_waiting(&self) {

@@ -37,7 +37,7 @@ pub fn revise(
             file_root: None,
             scratch_folder: coordinator.scratch_folder(),
         },
-        shard_rows: &|shard| coordinator.shard_rows(shard),
+        contents: coordinator,
     };
     freshet_ddl::follow_upstream(&context, table, offer, revising)
 }

@@ -1,8 +1,7 @@
 //! The shape of a subscription's rows.
 
-use freshet_repr::{Datum, Error, Result, Row, RowRef, Time, error, key};
-
-use super::sorter::{Entry, Sorted};
+use freshet_repr::sorter::{Record, Sorted};
+use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef, Time, error, key};
 
 pub struct Envelope {
     /// The number of data columns.
@@ -17,6 +16,15 @@ pub enum Form {
     /// Within a time, a batch has all the updates that agree in these columns, or none.
     DifferencesByKey(Vec<usize>),
     Upserts(Vec<usize>),
+}
+
+/// What the key of a sorted error is, which so comes before all rows.
+const ERROR_KEY: [u8; 1] = [0];
+
+struct Entry {
+    key: Vec<u8>,
+    row: Row,
+    diff: Diff,
 }
 
 /// Updates of one time that are being turned into rows.
@@ -38,15 +46,15 @@ impl Outgoing {
         if let Some(entry) = self.ahead.take() {
             return Ok(Some(entry));
         }
-        loop {
-            match self.sorted.next_entry()? {
-                Some(Entry { is_row: false, diff: ..0, .. }) => {}
-                Some(Entry { is_row: false, row, .. }) => {
-                    return Err(Error::from_row(row.as_ref()));
-                }
-                entry => return Ok(entry),
+        while let Some(Record { key, value, count }) = self.sorted.next_record()? {
+            let row = RowRef::from_bytes(value);
+            if key != ERROR_KEY {
+                return Ok(Some(Entry { key: key.to_vec(), row: row.to_row(), diff: count }));
+            } else if count > 0 {
+                return Err(Error::from_row(row));
             }
         }
+        Ok(None)
     }
 
     fn next_with_key(&mut self, key: &[u8]) -> Result<Option<Entry>> {
@@ -68,8 +76,11 @@ impl Envelope {
     }
 
     /// What the updates of a time are sorted by, before their rows.
-    pub fn key(&self, row: RowRef<'_>) -> Vec<u8> {
-        let mut bytes = Vec::new();
+    pub fn key(&self, row: RowRef<'_>, is_error: bool) -> Vec<u8> {
+        if is_error {
+            return ERROR_KEY.to_vec();
+        }
+        let mut bytes = vec![1];
         if let Form::DifferencesByKey(columns) | Form::Upserts(columns) = &self.form {
             let values = columns.iter().filter_map(|column| row.iter().nth(*column));
             values.for_each(|value| key::push(&mut bytes, value));

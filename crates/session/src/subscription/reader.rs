@@ -1,15 +1,17 @@
 //! A shard's contents and then its changes, as batches of output rows of bounded size.
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::sync::Arc;
 
+use freshet_repr::sorter::{Record, ScratchSpace, Sorter};
 use freshet_repr::{Interrupt, Result, Row, Time, Update, memory};
 use freshet_storage::{Changes, Scan};
 
 use super::envelope::{Envelope, Outgoing};
-use super::sorter::{Entry, Sorter};
 
 const BATCH_BYTES: usize = 128 << 10;
+
+const SORTING_BYTES: usize = 2 << 20;
 
 pub struct Contents {
     pub scan: Scan,
@@ -38,9 +40,9 @@ impl Reader {
         contents: Option<Contents>,
         changes: Changes,
         envelope: Envelope,
-        scratch_folder: &Path,
+        scratch: Arc<dyn ScratchSpace>,
     ) -> Reader {
-        let sorter = Sorter::new(scratch_folder.to_owned());
+        let sorter = Sorter::new(scratch, SORTING_BYTES);
         let (unsorted, sorting, outgoing, last_time) = Default::default();
         Reader { envelope, contents, changes, unsorted, sorter, sorting, outgoing, last_time }
     }
@@ -89,11 +91,12 @@ impl Reader {
                     self.outgoing = None;
                 }
             } else if let Some(time) = whole {
-                self.outgoing = Some(Outgoing::new(time, self.sorter.finish(interrupt)?));
+                self.outgoing =
+                    Some(Outgoing::new(time, self.sorter.finish(&|| interrupt.check())?));
                 self.sorting = None;
             } else if let Some(update) = self.unsorted.pop_front() {
                 self.sorting = Some(update.time);
-                self.sorter.push(self.entry(update), interrupt)?;
+                self.sort(update, interrupt)?;
             } else if self.read_position() < upper && (rows.is_empty() || self.is_within_time()) {
                 interrupt.check()?;
                 self.unsorted = self.next_chunk(upper)?.into();
@@ -111,15 +114,12 @@ impl Reader {
         Ok(chunk.unwrap_or_default())
     }
 
-    fn entry(&self, Update { is_error, mut row, diff, .. }: Update) -> Entry {
-        if is_error {
-            return Entry { is_row: false, key: Vec::new(), row, diff };
-        }
+    fn sort(&mut self, update: Update, interrupt: &Interrupt) -> Result<()> {
+        let Update { is_error, row, diff: count, .. } = update;
         // Without a table's row id.
-        let (shown, hidden) = row.as_ref().split_at(self.envelope.width);
-        if !hidden.bytes().is_empty() {
-            row = shown.to_row();
-        }
-        Entry { is_row: true, key: self.envelope.key(row.as_ref()), row, diff }
+        let row =
+            if is_error { row.as_ref() } else { row.as_ref().split_at(self.envelope.width).0 };
+        let key = &self.envelope.key(row, is_error);
+        self.sorter.push(Record { key, value: row.bytes(), count }, &|| interrupt.check())
     }
 }

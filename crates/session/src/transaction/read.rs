@@ -5,22 +5,24 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use freshet_catalog::{Index, Item, Object, Table, UniqueKey};
+use freshet_catalog::{Contents, Index, Item, Object, Table, UniqueKey};
 use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
 use freshet_expr::{Context, Scalar, Volatility};
-use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
 use freshet_plan::physical::Plan;
-use freshet_query::{Filter, Rows, Source};
+use freshet_plan::statistics::Statistics;
+use freshet_plan::{Condition, Environment, Size};
+use freshet_query::{Filter, IndexReader, LookupKey, Methods, Rows, Source};
 use freshet_repr::datetime::{IntervalStyle, timestamp_of};
+use freshet_repr::sorter::ScratchSpace;
 use freshet_repr::{
     CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, Time, TimeZone, Update, bail,
 };
-use freshet_storage::{Hold, ReadAt, Scan, Shard};
+use freshet_storage::{Hold, ReadAt, Scan, Shard, Way};
 use freshet_system::SessionCatalog;
 use freshet_table::{ReadSet, Tables, WriteSet};
 
-use super::{Savepoint, SessionContext, Transaction, ViewReads, with_environment};
+use super::{OwnContents, Savepoint, SessionContext, Transaction, ViewReads};
 
 /// A view's shard is offered for look-ups by up to this many of its leading columns.
 const MAX_VIEW_PREFIX: usize = 4;
@@ -30,27 +32,27 @@ pub struct Reader {
     /// What [`Reader::has_maintained_style`] has found out.
     ignores_style: RefCell<BTreeMap<CollectionId, bool>>,
     this: Weak<Reader>,
-    coordinator: Arc<Coordinator>,
-    snapshot: Arc<Snapshot>,
-    private: Savepoint,
-    reads: Rc<RefCell<ReadSet>>,
+    pub(super) coordinator: Arc<Coordinator>,
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) private: Savepoint,
+    pub(super) reads: Rc<RefCell<ReadSet>>,
     view_reads: Rc<RefCell<ViewReads>>,
-    session_context: SessionContext,
-    time: Time,
+    pub(super) session_context: SessionContext,
+    pub(super) time: Time,
     /// Only for `AS OF`, whose time the snapshot does not hold. It sees no uncommitted writes.
-    holds: Option<Rc<RefCell<Vec<Hold>>>>,
+    pub(super) holds: Option<Rc<RefCell<Vec<Hold>>>>,
 }
 
 /// The rows that a read is for: those whose `key`, if any, has `values` and that pass `filter`.
 #[derive(Clone, Copy)]
-struct Wanted<'a> {
+pub(super) struct Wanted<'a> {
     key: &'a [Scalar],
     values: RowRef<'a>,
     filter: &'a Filter,
 }
 
 impl<'a> Wanted<'a> {
-    fn passing(filter: &'a Filter) -> Wanted<'a> {
+    pub(super) fn passing(filter: &'a Filter) -> Wanted<'a> {
         Wanted { key: &[], values: RowRef::default(), filter }
     }
 }
@@ -98,15 +100,17 @@ impl Reader {
         })
     }
 
-    fn shared(&self) -> Rc<Reader> {
+    pub(super) fn shared(&self) -> Rc<Reader> {
         self.this.upgrade().expect("a reader exists only inside its Rc")
     }
 
+    fn planning<T>(&self, plan: impl FnOnce(&dyn Environment) -> T) -> T {
+        self.private.planning(&self.snapshot, self.session_context.cluster, plan)
+    }
+
     pub fn optimize(&self, relation: Relation) -> Result<Relation> {
-        let SessionContext { cluster, context, .. } = &self.session_context;
-        with_environment(&self.coordinator, &self.private.catalog, *cluster, |environment| {
-            freshet_plan::optimize(relation, environment, &**context)
-        })
+        let context = &*self.session_context.context;
+        self.planning(|environment| freshet_plan::optimize(relation, environment, context))
     }
 
     pub fn execute(&self, relation: Relation) -> Result<Rows> {
@@ -133,7 +137,7 @@ impl Reader {
         Ok(())
     }
 
-    fn object(&self, collection: CollectionId) -> Result<&Object> {
+    pub(super) fn object(&self, collection: CollectionId) -> Result<&Object> {
         let object = self.private.catalog.owner_of(collection).map(|object| &**object);
         object.ok_or_else(|| Error::internal(format!("collection {collection} is unknown")))
     }
@@ -142,7 +146,7 @@ impl Reader {
         self.object(collection).map(|object| &object.item)
     }
 
-    fn tables(&self) -> Tables<'_> {
+    pub(super) fn tables(&self) -> Tables<'_> {
         self.private.tables(&self.snapshot, &self.reads, self.time)
     }
 
@@ -151,11 +155,15 @@ impl Reader {
         subject.ok_or_else(|| Error::internal("a system relation was read without a session"))
     }
 
-    fn condition<'a>(&self, filter: &'a Filter) -> &'a Condition {
+    pub(super) fn condition<'a>(&self, filter: &'a Filter) -> &'a Condition {
         filter.condition(&*self.session_context.context)
     }
 
-    fn note_table(&self, shard: &Arc<Shard>, Wanted { key, values, filter }: Wanted<'_>) {
+    pub(super) fn note_table(
+        &self,
+        shard: &Arc<Shard>,
+        Wanted { key, values, filter }: Wanted<'_>,
+    ) {
         let (condition, mut reads) = (self.condition(filter), self.reads.borrow_mut());
         reads.table(shard, self.snapshot.time()).selections.add(key, values, condition);
     }
@@ -193,20 +201,27 @@ impl Reader {
         }
     }
 
+    /// `counted` is the shard whose scan or search they are, if they are one.
     fn checked_pages(
         &self,
+        counted: Option<(&Arc<Shard>, Way)>,
         mut next_page: impl FnMut() -> Result<Option<Vec<(Row, Diff)>>> + 'static,
     ) -> Rows {
-        let reader = self.shared();
+        counted.inspect(|(shard, way)| shard.usage.add(*way, 1, 0));
+        let (reader, counted) =
+            (self.shared(), counted.map(|(shard, way)| (Arc::clone(shard), way)));
         paged(move || {
             reader.session_context.interrupt.check()?;
             let page = next_page()?;
+            if let Some(((shard, way), rows)) = counted.as_ref().zip(page.as_ref()) {
+                shard.usage.add(*way, 0, rows.len() as u64);
+            }
             reader.snapshot.check().map(|()| page)
         })
     }
 
-    fn stored_rows(&self, mut scan: Scan) -> Rows {
-        self.checked_pages(move || {
+    fn stored_rows(&self, counted: Option<(&Arc<Shard>, Way)>, mut scan: Scan) -> Rows {
+        self.checked_pages(counted, move || {
             let chunk = scan.next_chunk(|_| false)?;
             chunk.map(|chunk| chunk.into_iter().map(Update::into_result).collect()).transpose()
         })
@@ -219,16 +234,22 @@ impl Reader {
         self.note_table(shard, wanted);
         // Only storage knows which partitions it had at another time.
         if self.holds.is_some() && table.partitioning.is_some() {
-            return Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time))));
+            return Ok(self
+                .stored_rows(Some((shard, Way::Scan)), shard.scan(ReadAt::committed(self.time))));
         }
         let mut scan = tables.scan(object, wanted.values, self.condition(wanted.filter))?;
-        Ok(self.checked_pages(move || scan.next_page()))
+        let way = if wanted.key.is_empty() { Way::Scan } else { Way::Search };
+        Ok(self.checked_pages(Some((shard, way)), move || scan.next_page()))
+    }
+
+    fn found(&self, table: &Table, row: Option<Row>) -> Result<Rows> {
+        self.tables().shard(table.durable.shard)?.usage.add(Way::Search, 1, row.is_some().into());
+        Ok(once_each(row))
     }
 
     /// The unique keys that can find rows for this statement. They keep no history for `AS OF`.
-    fn unique_keys(&self, table: CollectionId) -> impl Iterator<Item = &UniqueKey> {
-        let keys = self.private.catalog.unique_keys(table).map(|(_, unique)| unique);
-        keys.filter(|unique| {
+    fn unique_keys(&self, table: CollectionId) -> impl Iterator<Item = (&Arc<Object>, &UniqueKey)> {
+        self.private.catalog.unique_keys(table).filter(|(_, unique)| {
             self.holds.is_none()
                 && unique.durable.is_some()
                 && unique.form.predicate.is_none()
@@ -237,10 +258,14 @@ impl Reader {
         })
     }
 
-    fn means_the_same(&self, key: &[Scalar], time_zone: &str) -> bool {
+    pub(super) fn means_the_same<'a>(
+        &self,
+        key: impl IntoIterator<Item = &'a Scalar>,
+        time_zone: &str,
+    ) -> bool {
         let is_zone_same = self.session_context.context.time_zone().name() == time_zone;
         let is_style_same = |part: &Scalar| self.has_default_style() || !part.writes_intervals();
-        key.iter().all(|part| {
+        key.into_iter().all(|part| {
             part.volatility() == Volatility::Immutable || (is_zone_same && is_style_same(part))
         })
     }
@@ -265,15 +290,26 @@ impl Reader {
     }
 
     /// The shard of a materialized view, once it is current, if it applies to this transaction.
-    fn view_shard(&self, id: CollectionId, wanted: Wanted<'_>) -> Result<Option<&Arc<Shard>>> {
+    pub(super) fn view_shard(
+        &self,
+        id: CollectionId,
+        wanted: Wanted<'_>,
+    ) -> Result<Option<&Arc<Shard>>> {
         let view = self.snapshot.collection(id);
         let Some(view) = view.filter(|view| self.note_view(id, std::slice::from_ref(view), wanted))
         else {
             return Ok(None);
         };
-        Ok(view
-            .wait_until_readable(self.time, &self.session_context.interrupt)?
-            .then_some(&view.shard))
+        if !view.wait_until_readable(self.time, &self.session_context.interrupt)? {
+            return Ok(None);
+        }
+        self.check_unique_indexes(id).map(|()| Some(&view.shard))
+    }
+
+    /// For a read of some of a view's rows, which fails as a scan would.
+    pub(super) fn check_for_errors(&self, view: &Arc<Shard>) -> Result<()> {
+        let errors = view.may_have_errors().then(|| view.scan_errors(ReadAt::committed(self.time)));
+        errors.and_then(|errors| self.stored_rows(None, errors).next()).transpose().map(drop)
     }
 
     /// The reader's filter goes into the definition. Its choice of columns does not, since all of
@@ -293,54 +329,32 @@ impl Reader {
         reader.execute(reader.optimize(relation.filter(predicates))?)
     }
 
-    /// The committed indexes whose keys mean the same as in this session's queries.
-    fn indexes(&self, collection: CollectionId) -> impl Iterator<Item = (ObjectId, &Index)> {
+    /// The committed indexes of a plain view that have what this session would compute.
+    fn arrangements(&self, view: CollectionId) -> impl Iterator<Item = (ObjectId, &Index)> {
         let time_zone = self.session_context.context.time_zone().name();
-        let indexes = self.private.catalog.indexes_on(collection, self.session_context.cluster);
+        let indexes = self.private.catalog.indexes_on(view, self.session_context.cluster);
         indexes.filter(move |(id, index)| {
-            matches!(self.snapshot.catalog().get(*id).map(|it| &it.item), Some(Item::Index(it)) if it.is_like(index))
+            matches!(self.item(view), Ok(Item::View(_)))
+                && matches!(self.snapshot.catalog().get(*id).map(|it| &it.item), Some(Item::Index(it)) if it.is_like(index))
                 && self.means_the_same(&index.key, &index.plan.time_zone)
                 && (matches!(index.plan.root, Plan::Get(_))
                     || (index.plan.time_zone == time_zone && self.has_maintained_style(index.on)))
         })
     }
 
-    fn index_rows(&self, index: (ObjectId, &Index), wanted: Wanted<'_>) -> Result<Option<Rows>> {
-        let Index { on, key, plan, .. } = index.1;
-        let Item::Table(table) = self.item(*on)? else {
-            // A plan that the transaction has pinned may read what it has created.
-            let inputs = self.snapshot.inputs_of(plan);
-            let applies = inputs.is_ok_and(|inputs| self.note_view(*on, &inputs, wanted));
-            return if applies { self.committed_index_rows(index, wanted) } else { Ok(None) };
-        };
-        let tables = self.tables();
-        self.note_table(tables.shard(table.durable.shard)?, wanted);
-        if !self.private.writes.changes(table.durable.shard) {
-            return self.committed_index_rows(index, wanted);
-        }
-        // The transaction may have corrected a row on which the index fails.
-        if key.iter().any(Scalar::can_fail) {
-            return Ok(None);
-        }
-        let Some(own) = tables.own_rows(self.object(*on)?)? else { return Ok(None) };
-        let written = own.with_key(key, self.session_context.context.time_zone(), wanted.values);
-        let Some(committed) = self.committed_index_rows(index, wanted)? else { return Ok(None) };
-        let committed =
-            committed.filter(move |row| !row.as_ref().is_ok_and(|(row, _)| own.replace(row)));
-        Ok(Some(Box::new(committed.chain(once_each(written)))))
-    }
-
-    fn committed_index_rows(
+    fn arranged_rows(
         &self,
         (id, index): (ObjectId, &Index),
         wanted: Wanted<'_>,
     ) -> Result<Option<Rows>> {
+        // A plan that the transaction has pinned may read what it has created.
+        let inputs = self.snapshot.inputs_of(&index.plan);
+        if !inputs.is_ok_and(|inputs| self.note_view(index.on, &inputs, wanted)) {
+            return Ok(None);
+        }
         let key = (!wanted.key.is_empty()).then(|| wanted.values.to_row());
-        // Scanning a shard is quicker than waiting for its index to be built.
-        let wait = self.item(index.on)?.durable().is_none();
         let interrupt = self.session_context.interrupt.clone();
-        let rows =
-            self.coordinator.read_index((index.cluster, id), self.time, key, wait, &interrupt)?;
+        let rows = self.coordinator.read_index((index.cluster, id), self.time, key, &interrupt)?;
         Ok(rows.map(|mut rows| paged(move || rows.next_page(&interrupt))))
     }
 
@@ -371,25 +385,57 @@ impl Source for Reader {
                 Ok(once_each([row]))
             }
             _ => match self.view_shard(collection, wanted)? {
-                Some(shard) => Ok(self.stored_rows(shard.scan(ReadAt::committed(self.time)))),
+                Some(shard) => Ok(self.stored_rows(
+                    Some((shard, Way::Scan)),
+                    shard.scan(ReadAt::committed(self.time)),
+                )),
                 None => self.evaluate_definition(collection, filter),
             },
         }
     }
 
-    fn lookup_keys(&self, collection: CollectionId) -> Vec<Vec<Scalar>> {
-        if let Ok(Item::System(_)) = self.item(collection) {
-            return freshet_system::lookup_keys(collection);
+    fn lookup_keys(&self, collection: CollectionId) -> Vec<LookupKey> {
+        let (key, item) =
+            (|parts, is_unique| LookupKey { parts, is_unique }, self.item(collection));
+        if let Ok(Item::System(_)) = item {
+            return freshet_system::lookup_keys(collection)
+                .into_iter()
+                .map(|it| key(it, false))
+                .collect();
         }
         let order: Vec<_> = self.stored_order(collection).into_iter().map(Scalar::Column).collect();
-        let prefixes = (1..=order.len()).map(|length| order[..length].to_vec());
-        let mut keys: Vec<_> =
-            prefixes.chain(self.indexes(collection).map(|(_, index)| index.key.clone())).collect();
-        keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
-        let primary = (matches!(self.item(collection), Ok(Item::Table(_))) && !order.is_empty())
-            .then_some(order);
-        let unique = self.unique_keys(collection).map(|unique| unique.key.clone());
-        primary.into_iter().chain(unique).chain(keys).collect()
+        let is_key = |length| length == order.len() && matches!(item, Ok(Item::Table(_)));
+        let prefixes =
+            (1..=order.len()).map(|length| key(order[..length].to_vec(), is_key(length)));
+        let unique = self.unique_keys(collection).map(|(_, unique)| key(unique.key.clone(), true));
+        let arranged =
+            self.arrangements(collection).map(|(_, index)| key(index.key.clone(), false));
+        let mut keys = Vec::from_iter(prefixes.chain(unique).chain(arranged));
+        keys.sort_by_key(|key| if key.is_unique { 0 } else { usize::MAX - key.parts.len() });
+        keys
+    }
+
+    fn name_of_key(&self, collection: CollectionId, key: &[Scalar]) -> Option<String> {
+        let catalog = &self.private.catalog;
+        let mut unique = catalog.unique_keys(collection).filter(|(_, unique)| {
+            unique.key == key || (unique.durable.is_none() && unique.key.starts_with(key))
+        });
+        let arranged = || self.arrangements(collection).find(|(_, index)| index.key == key);
+        let object = unique.next().map(|(object, _)| object).or_else(|| catalog.get(arranged()?.0));
+        object.map(|object| object.name.clone())
+    }
+
+    fn indexes(&self, collection: CollectionId) -> Vec<freshet_query::Index> {
+        self.searchable_indexes(collection)
+    }
+
+    fn open_index(
+        &self,
+        collection: CollectionId,
+        index: &freshet_query::Index,
+        filter: &Rc<Filter>,
+    ) -> Result<Option<Rc<dyn IndexReader>>> {
+        self.open(collection, index, filter)
     }
 
     fn lookup(
@@ -411,35 +457,39 @@ impl Source for Reader {
             }
             _ => None,
         };
-        if let Some(unique) = self.unique_keys(collection).find(|unique| unique.key == key)
+        if let Some(table) = table
+            && let Some((index, unique)) = self.unique_keys(collection).find(|it| it.1.key == key)
             && let Some(durable) = unique.durable
         {
             let (tables, object) = (self.tables(), self.object(collection)?);
             let entry = tables.row(durable.shard, values.as_ref())?;
-            let row = entry.map(|entry| tables.row_of_entry(object, key, &entry));
-            return Ok(Some(once_each(row.transpose()?.flatten())));
+            let row =
+                entry.map(|entry| tables.row_of_entry(object, key, &entry)).transpose()?.flatten();
+            let stored = self.private.indexes.get(&index.id).and_then(|it| it.stored.as_ref());
+            stored.inspect(|stored| stored.usage.add(Way::Search, 1, row.is_some().into()));
+            return self.found(table, row).map(Some);
         }
         if !is_prefix {
-            let index = self.indexes(collection).find(|(_, index)| index.key == key);
-            return index.map_or(Ok(None), |index| self.index_rows(index, wanted));
+            let index = self.arrangements(collection).find(|(_, index)| index.key == key);
+            return index.map_or(Ok(None), |index| self.arranged_rows(index, wanted));
         }
         if let Some(table) = table {
             return Ok(Some(match key.len() == order.len() {
-                true => once_each(self.tables().row(table.durable.shard, values.as_ref())?),
+                true => {
+                    self.found(table, self.tables().row(table.durable.shard, values.as_ref())?)?
+                }
                 false => self.table_rows(table, wanted)?,
             }));
         }
         let Some(shard) = self.view_shard(collection, wanted)? else { return Ok(None) };
-        let at = ReadAt::committed(self.time);
-        if shard.may_have_errors() {
-            self.stored_rows(shard.scan_errors(at.clone())).next().transpose()?;
-        }
-        Ok(Some(self.stored_rows(shard.scan_view_prefix(at, values.as_ref()))))
+        self.check_for_errors(shard)?;
+        let scan = shard.scan_view_prefix(ReadAt::committed(self.time), values.as_ref());
+        Ok(Some(self.stored_rows(Some((shard, Way::Search)), scan)))
     }
 
     fn scan_view(&self, collection: CollectionId, filter: &Filter) -> Result<Option<Rows>> {
-        let index = self.indexes(collection).next();
-        match index.map_or(Ok(None), |index| self.index_rows(index, Wanted::passing(filter)))? {
+        let index = self.arrangements(collection).next();
+        match index.map_or(Ok(None), |index| self.arranged_rows(index, Wanted::passing(filter)))? {
             None if !self.condition(filter).is_trivial() => {
                 self.evaluate_definition(collection, filter).map(Some)
             }
@@ -448,8 +498,30 @@ impl Source for Reader {
     }
 
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
-        let stored = self.snapshot.collection(collection).map(|it| it.shard.row_count());
+        let durable = self.item(collection).ok()?.durable();
+        let stored =
+            durable.and_then(|it| OwnContents(&self.snapshot, &self.private.writes).rows(it.shard));
         stored.or_else(|| self.subject().ok()?.estimated_rows(collection))
+    }
+
+    fn statistics(&self, collection: CollectionId) -> Option<Arc<Statistics>> {
+        self.snapshot.statistics(collection)
+    }
+
+    fn is_not_null(&self, collection: CollectionId, column: usize) -> bool {
+        self.planning(|environment| environment.is_not_null(collection, column))
+    }
+
+    fn size_of(&self, relation: &Relation) -> Size {
+        self.planning(|environment| freshet_plan::size_of(relation, environment))
+    }
+
+    fn methods(&self) -> Methods {
+        self.session_context.methods
+    }
+
+    fn scratch_space(&self) -> Arc<dyn ScratchSpace> {
+        self.coordinator.scratch_space()
     }
 }
 

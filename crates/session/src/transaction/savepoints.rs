@@ -55,8 +55,8 @@ impl Savepoints {
 
 impl Savepoint {
     fn undo_from(&self, later: &Savepoint) -> Undo {
-        let Savepoint { catalog, operations, writes, replacements, redefined, purges } = self;
-        // The lists only grow.
+        let Savepoint { catalog, operations, writes, replacements, redefined, purges, .. } = self;
+        // The lists only grow, and the indexes follow from the catalog.
         let is_rest_same = catalog.is_same(&later.catalog)
             && operations.len() == later.operations.len()
             && replacements.len() == later.replacements.len()

@@ -4,15 +4,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_catalog::Item;
-use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
+use freshet_catalog::{CatalogEnvironment, Item};
+use freshet_coordinator::{Collection, Lineage, Snapshot};
 use freshet_expr::{Context, Scalar};
 use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
 use freshet_repr::{ClusterId, CollectionId, Error, Interrupt, Result, RowRef, TimeZone};
 use freshet_table::{ReadSet, Selections};
-
-use super::with_environment;
 
 /// A commit plans this many filtered views at most. Other views count as all of their tables.
 const MAX_PLANS: usize = 128;
@@ -52,7 +50,6 @@ impl ViewReads {
     pub fn trace(
         mut self,
         reads: &mut ReadSet,
-        coordinator: &Coordinator,
         snapshot: &Snapshot,
         interrupt: &Interrupt,
     ) -> Result<()> {
@@ -76,9 +73,13 @@ impl ViewReads {
                 }
             });
             for filter in filters {
-                let plan = with_environment(coordinator, catalog, read.cluster, |environment| {
-                    freshet_plan::optimize(definition.clone().filter(filter), environment, context)
-                })?;
+                let environment =
+                    &CatalogEnvironment { catalog, cluster: read.cluster, contents: snapshot };
+                let plan = freshet_plan::optimize(
+                    definition.clone().filter(filter),
+                    environment,
+                    context,
+                )?;
                 self.add_inputs(&plan, reads, read.cluster, snapshot, context)?;
             }
         }
@@ -114,7 +115,9 @@ impl ViewReads {
             ),
             _ => &mut reads.table(&collection.shard, snapshot.time()).selections,
         };
-        selections.add(&[], RowRef::default(), &Condition::new(predicates, context));
+        let is_own = |it: &&Scalar| !it.contains(|node| matches!(node, Scalar::Outer { .. }));
+        let predicates = Vec::from_iter(predicates.iter().filter(is_own).cloned());
+        selections.add(&[], RowRef::default(), &Condition::new(&predicates, context));
         Ok(())
     }
 }

@@ -31,12 +31,7 @@ impl StatementContext for SessionContext {
         naming.key_part(part, naming.index(key)?.columns, true).ok()
     }
 
-    fn describe_partition_part(
-        &self,
-        catalog: &Catalog,
-        table: &Object,
-        part: &Scalar,
-    ) -> Option<Column> {
+    fn describe_part(&self, catalog: &Catalog, table: &Object, part: &Scalar) -> Option<Column> {
         let (naming, (_, columns)) = (self.naming(catalog, table, &[])?, table.item.relation()?);
         let name = naming.key_part(part, columns, true).ok()?;
         Some(Column::new(name, naming.expression_type(part, columns).ok()?))
@@ -120,7 +115,7 @@ impl Transaction {
 
     /// Makes the shard of an object that the transaction itself writes. A view's is made by the commit.
     fn create(&mut self, object: &Object) -> Result<()> {
-        if object.item.plan().is_some() {
+        if object.item.plan().is_some() && self.catalog().stored_relation_of(object).is_none() {
             return check_room_for_dataflow(object);
         }
         if let Some(durable) = object.item.durable() {

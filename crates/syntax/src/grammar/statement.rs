@@ -9,8 +9,7 @@ use sqlparser::tokenizer::Token;
 use super::table::lift_into;
 use super::{Reader, unexpected_at};
 use crate::tree::{
-    Aspect, CursorOptions, Expr, Position, SessionCommand, Subscribe, SubscribeSource, Syntax,
-    With, locate,
+    CursorOptions, Expr, Position, SessionCommand, Subscribe, SubscribeSource, Syntax, With,
 };
 
 impl Reader {
@@ -97,7 +96,7 @@ impl Reader {
         Ok(Syntax::Subscribe(Box::new(subscribe)))
     }
 
-    fn declare(&mut self) -> Result<Syntax> {
+    pub(super) fn declare(&mut self) -> Result<Syntax> {
         let name = self.behind("declare", Self::identifier)?.value;
         let mut options = CursorOptions::default();
         let words = ["binary", "insensitive", "asensitive", "no scroll", "scroll"];
@@ -133,56 +132,9 @@ impl Reader {
         Ok(Syntax::Prepare { name, parameters, statement })
     }
 
-    fn execute(&mut self) -> Result<Syntax> {
+    pub(super) fn execute(&mut self) -> Result<Syntax> {
         let name = self.behind("execute", Self::identifier)?.value;
         Ok(Syntax::Execute { name, arguments: self.optional_list(Self::expression)? })
-    }
-
-    fn explain(&mut self) -> Result<Syntax> {
-        self.advance();
-        let (span, mut analyzes, mut as_json) = (self.span(), false, false);
-        if *self.peek() == Token::LParen && !self.at_subquery() {
-            for option in self.options()? {
-                let is_supported = match &*option.name.value {
-                    "format" => {
-                        as_json = option.text()? == "json";
-                        as_json || option.text()? == "text"
-                    }
-                    "analyze" | "analyse" => {
-                        option.boolean().map(|it| analyzes = it).map(|()| true)?
-                    }
-                    "costs" | "verbose" => option.boolean().map(|_| true)?,
-                    "buffers" | "settings" | "summary" | "timing" | "wal" => !option.boolean()?,
-                    _ => return Err(option.unrecognized()),
-                };
-                if !is_supported {
-                    let feature = format!("EXPLAIN ({})", option.name.value.to_ascii_uppercase());
-                    return Err(locate(Error::unsupported(feature), option.name.span));
-                }
-            }
-        } else {
-            analyzes = self.eat_any(&["analyze", "analyse"]).is_some();
-            self.eat("verbose");
-        }
-        let aspect = match analyzes {
-            true => Aspect::Measured,
-            false if self.eat("replan") => Aspect::Replanned,
-            false => Aspect::Pinned,
-        };
-        for kind in [ObjectKind::MaterializedView, ObjectKind::Index] {
-            if self.eat(kind.word()) {
-                return Ok(Syntax::ExplainObject { kind, name: self.name()?, aspect, as_json });
-            }
-        }
-        if aspect == Aspect::Replanned {
-            return Err(self.unexpected());
-        } else if analyzes {
-            let error = Error::unsupported("EXPLAIN ANALYZE of a statement");
-            let hint = "It works on a materialized view or an index.";
-            return Err(locate(error.with_hint(hint), span));
-        }
-        self.refuse_after("EXPLAIN", &["create", "declare", "execute", "refresh", "subscribe"])?;
-        Ok(Syntax::Explain { statement: Box::new(self.query_or_write()?), as_json })
     }
 
     fn show(&mut self) -> Result<Syntax> {

@@ -35,7 +35,7 @@ pub enum Syntax {
     Upkeep(UpkeepSyntax),
     Prepare { name: String, parameters: Vec<TypeName>, statement: Arc<Syntax> },
     Execute { name: String, arguments: Vec<Expr> },
-    Explain { statement: Box<Syntax>, as_json: bool },
+    Explain { statement: Arc<Syntax>, options: ExplainOptions },
     ExplainObject { kind: ObjectKind, name: ObjectName, aspect: Aspect, as_json: bool },
     ShowReplacements(Option<Ident>),
     ShowObjects { kind: ObjectKind, schema: Option<Ident> },
@@ -43,6 +43,16 @@ pub enum Syntax {
     MigrateSources,
     Backup(String),
     Ddl(Box<Ddl>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ExplainOptions {
+    pub analyzes: bool,
+    pub as_json: bool,
+    pub has_estimates: bool,
+    pub has_timing: bool,
+    pub has_summary: bool,
+    pub has_settings: bool,
 }
 
 /// What `EXPLAIN` shows of an object.

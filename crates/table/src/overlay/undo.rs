@@ -75,6 +75,7 @@ impl Overlay {
             rows: _,
             tail: _,
             indexes: _,
+            staged_entries: _,
             journal,
             bytes,
         } = self;
@@ -98,8 +99,10 @@ impl Overlay {
     pub(crate) fn undo(&mut self, OverlayUndo { rows, journal_end, bytes }: OverlayUndo) {
         self.merge_tail();
         for EarlierRow { key, row } in rows {
-            let current = || self.rows.get(&key[..])?.current.as_ref();
-            self.indexes.set(&key, current, row.as_ref().and_then(Option::as_ref));
+            if let Some(versions) = self.rows.get(&key[..]) {
+                let earlier = row.as_ref().unwrap_or(&versions.stored);
+                self.indexes.set(|| versions.current.as_ref(), earlier.as_ref());
+            }
             match (row, self.rows.get_mut(&key[..])) {
                 (Some(row), Some(versions)) => versions.current = row,
                 _ => drop(self.rows.remove(&key[..])),

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use freshet_expr::{Context, Scalar};
 use freshet_plan::Condition;
+use freshet_plan::index::IndexLayout;
 use freshet_repr::{Arena, Datum, Interrupt, Result, Row, RowRef, TimeZone};
+
+use super::ReadRanges;
 
 /// Each changed row is tested against this many kinds of read at most. Further kinds are widened.
 const MAX_KINDS: usize = 1024;
@@ -25,6 +28,8 @@ struct Kind {
     key: Vec<Scalar>,
     values: HashSet<Row>,
     rest: Arc<[Scalar]>,
+    /// If set, rows outside these have not been read.
+    within: Option<Arc<ReadRanges>>,
     time_zone: TimeZone,
     /// The columns that a row needs to be tested.
     width: usize,
@@ -42,16 +47,35 @@ impl Selections {
 
     /// Adds the rows that meet `condition` and whose `key` has the canonical `values`.
     pub fn add(&mut self, key: &[Scalar], values: RowRef<'_>, condition: &Condition) {
-        if self.has_everything {
-            return;
-        }
-        if (key.is_empty() && condition.is_trivial()) || self.values >= MAX_VALUES {
-            return self.add_everything();
+        self.add_kind((key, values), None, condition);
+    }
+
+    /// Adds the rows that meet `condition`, and lie in the ranges of an index that are put into the
+    /// result. Without one, they are all added.
+    pub fn add_within(
+        &mut self,
+        index: &Arc<IndexLayout>,
+        condition: &Condition,
+    ) -> Option<Arc<ReadRanges>> {
+        self.add_kind((&[], RowRef::default()), Some(index), condition)
+    }
+
+    fn add_kind(
+        &mut self,
+        (key, values): (&[Scalar], RowRef<'_>),
+        index: Option<&Arc<IndexLayout>>,
+        condition: &Condition,
+    ) -> Option<Arc<ReadRanges>> {
+        let is_whole = key.is_empty() && index.is_none() && condition.is_trivial();
+        if self.has_everything || is_whole || self.values >= MAX_VALUES {
+            self.add_everything();
+            return None;
         }
         let Condition { rest, time_zone, .. } = condition;
         let key = || key.iter().chain(&condition.key);
         let found = self.kinds.iter().rposition(|kind| {
             kind.key.iter().eq(key())
+                && kind.within.as_ref().map(|it| Arc::as_ptr(&it.layout)) == index.map(Arc::as_ptr)
                 && kind.time_zone.name() == time_zone.name()
                 && (Arc::ptr_eq(&kind.rest, rest) || kind.rest == *rest)
         });
@@ -59,19 +83,24 @@ impl Selections {
         values.append(condition.values.as_ref());
         let kind = match found {
             Some(index) => &mut self.kinds[index],
-            None if self.kinds.len() >= 2 * MAX_KINDS => return self.add_everything(),
+            None if self.kinds.len() >= 2 * MAX_KINDS => {
+                self.add_everything();
+                return None;
+            }
             None if self.kinds.len() >= MAX_KINDS && !rest.is_empty() => {
                 let wider = Condition { time_zone: time_zone.clone(), ..Condition::default() };
-                return self.add(&key().cloned().collect::<Vec<_>>(), values.as_ref(), &wider);
+                let key = Vec::from_iter(key().cloned());
+                return self.add_kind((&key, values.as_ref()), index, &wider);
             }
             None => {
                 self.values += rest.iter().map(constants).sum::<usize>();
-                self.kinds.push_mut(Kind::new(key().cloned().collect(), condition))
+                self.kinds.push_mut(Kind::new(key().cloned().collect(), index, condition))
             }
         };
         // The next look-up of the same statement then needs no comparison.
         kind.rest = Arc::clone(rest);
         self.values += usize::from(kind.values.insert(values));
+        kind.within.clone()
     }
 
     /// Lists of predicates for use in `time_zone`. Each row that is held passes one of them.
@@ -113,11 +142,14 @@ fn has_call(term: &Scalar) -> bool {
 }
 
 impl Kind {
-    fn new(key: Vec<Scalar>, Condition { rest, time_zone, .. }: &Condition) -> Kind {
-        let width = key.iter().chain(&**rest).map(Scalar::width).max().unwrap_or(0);
-        let has_calls = key.iter().chain(&**rest).any(has_call);
+    fn new(key: Vec<Scalar>, index: Option<&Arc<IndexLayout>>, condition: &Condition) -> Kind {
+        let Condition { rest, time_zone, .. } = condition;
+        let scalars = || key.iter().chain(&**rest).chain(index.iter().flat_map(|it| it.scalars()));
+        let (width, has_calls) =
+            (scalars().map(Scalar::width).max().unwrap_or(0), scalars().any(has_call));
         let (rest, time_zone) = (Arc::clone(rest), time_zone.clone());
-        Kind { key, values: HashSet::default(), rest, time_zone, width, has_calls }
+        let within = index.cloned().map(ReadRanges::new);
+        Kind { key, values: HashSet::default(), rest, within, time_zone, width, has_calls }
     }
 
     /// A row on which the read would have failed counts as read. Unless it `is_whole`, the test
@@ -142,7 +174,16 @@ impl Kind {
             !is_tested(term)
                 || matches!(term.eval(columns, arena, context), Ok(Datum::Bool(true)) | Err(_))
         };
-        values.is_none_or(|values| self.values.contains(&values)) && self.rest.iter().all(passes)
+        let is_within = |ranges: &Arc<ReadRanges>| {
+            let (layout, mut key) = (&ranges.layout, Vec::new());
+            let context = &RowTest { time_zone: &layout.context.time_zone, interrupt };
+            !layout.parts.iter().all(|part| is_tested(&part.value))
+                || layout.push_key(&mut key, columns, arena, context).is_err()
+                || ranges.contains(key)
+        };
+        values.is_none_or(|values| self.values.contains(&values))
+            && self.rest.iter().all(passes)
+            && self.within.as_ref().is_none_or(is_within)
     }
 }
 

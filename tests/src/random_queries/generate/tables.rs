@@ -34,10 +34,16 @@ impl Generator {
             parts.push(format!("PRIMARY KEY ({})", ["k", "i"][..key].join(", ")));
         }
         schema.push(format!("CREATE TABLE {name} ({})", parts.join(", ")));
-        for _ in 0..self.rng.random_range(0..=2) {
+        for _ in 0..self.rng.random_range(0..=4) {
             let column = self.pick(&columns).0;
-            let key = self.pick(&["k", "i", "i, k", "(i + 1)", &column, &column]);
-            schema.push(format!("CREATE INDEX ON {name} ({key})"));
+            let (first, second) = (self.direction(), self.direction());
+            let key = self.pick(&["k", "i", "(i + 1)", &column, &column]);
+            let rest = self
+                .pick(&["", "", &format!(", k{second}"), &format!(", {column}{second}")])
+                .to_owned();
+            let form =
+                self.pick(&["", "", "", " INCLUDE (i)", " WHERE i >= 1", " WHERE k IS NOT NULL"]);
+            schema.push(format!("CREATE INDEX ON {name} ({key}{first}{rest}){form}"));
         }
         let relation = Relation { columns, ..Relation::new(&name, &[], 4) };
         self.relations.push(relation.clone());

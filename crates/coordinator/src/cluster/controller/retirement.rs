@@ -14,6 +14,7 @@ pub fn abandon(recipe: &Recipe) {
 
 impl Controller {
     pub(super) fn drop_object(&mut self, id: ObjectId) {
+        self.graph.on_demand.remove(id);
         self.budget.suspended.remove(&id).inspect(|suspended| abandon(&suspended.recipe));
         let Some(dataflow) = self.graph.of_object(id) else { return };
         let Some(until) = dataflow.recipe.switches().iter().map(|switch| switch.time).max() else {

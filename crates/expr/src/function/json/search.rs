@@ -12,7 +12,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "@>" | "jsonb_contains" (outer: Jsonb, inner: Jsonb) -> Bool { contains(outer, inner) }
         "<@" | "jsonb_contained" (inner: Jsonb, outer: Jsonb) -> Bool { contains(outer, inner) }
         "?" | "jsonb_exists" (document: Jsonb, key: Text) -> Bool {
-            keys(document).any(|each| each == key)
+            document.keys().any(|each| each == key)
         }
         "?|" | "jsonb_exists_any" (document: Jsonb, keys: ArrayOf<Text>) -> Bool {
             exist(document, keys).any(|exists| exists)
@@ -23,24 +23,9 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-/// The keys of an object, the strings in an array, or a lone string.
-fn keys(document: Packed<'_>) -> impl Iterator<Item = &str> {
-    let (members, elements) = match document.value() {
-        Value::Object(members) => (Some(members), None),
-        Value::Array(elements) => (None, Some(elements)),
-        _ => (None, None),
-    };
-    let values = elements.into_iter().flatten().chain([document]);
-    let strings = values.filter_map(|value| match value.value() {
-        Value::String(text) => Some(text),
-        _ => None,
-    });
-    members.into_iter().flatten().map(|(key, _)| key).chain(strings)
-}
-
-/// Whether each of `wanted`, other than NULL, is among the [`keys`].
+/// Whether each of `wanted`, other than NULL, is among the keys.
 fn exist<'a>(document: Packed<'a>, wanted: Array<'a>) -> impl Iterator<Item = bool> {
-    let mut keys: Vec<_> = keys(document).collect();
+    let mut keys: Vec<_> = document.keys().collect();
     keys.sort_unstable();
     wanted.elements().filter_map(Text::from_datum).map(move |key| keys.binary_search(&key).is_ok())
 }

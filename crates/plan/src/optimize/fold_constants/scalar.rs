@@ -131,15 +131,11 @@ fn call(function: Function, mut arguments: Vec<Scalar>) -> Scalar {
     if let ("any", [_, Scalar::Literal(list)]) = (function.name(), &arguments[..])
         && let (Datum::Array(array), Type::Array(ty)) = (list.datum(), &list.ty)
         && array.elements().next().is_some()
+        && syntax::is_equals_any(&function)
     {
-        let [value, element] = [0, 1].map(Scalar::Column);
-        let equals_any =
-            syntax::any(value.clone(), value.compare(Comparison::Eq, element.clone()), element);
-        if matches!(equals_any, Scalar::Call(expected, _) if expected == function) {
-            let (ty, values) =
-                (Type::clone(ty), array.elements().map(|value| Row::pack([value])).collect());
-            return Scalar::in_set(arguments.swap_remove(0), ty, values);
-        }
+        let (ty, values) =
+            (Type::clone(ty), array.elements().map(|value| Row::pack([value])).collect());
+        return Scalar::in_set(arguments.swap_remove(0), ty, values);
     }
     Scalar::Call(function, arguments)
 }

@@ -20,6 +20,8 @@ struct Part {
     columns: Vec<usize>,
     /// A column of each class that it has one of.
     members: BTreeMap<usize, usize>,
+    /// For those classes, how many different values that has before any filter, if that is known.
+    values: BTreeMap<usize, f64>,
     estimate: Estimate,
     is_one_row: bool,
     changes: bool,
@@ -96,8 +98,13 @@ impl<'a> Search<'a> {
         let mut first = 0;
         let inputs = std::mem::take(&mut graph.inputs).into_iter().zip(facts).zip(members);
         let parts = inputs.map(|((relation, facts), members)| {
+            let of_class = |(&class, &column): (&usize, &usize)| {
+                Some((class, facts.distinct_values(&Scalar::Column(column - first))?))
+            };
+            let values = members.iter().filter_map(of_class).collect();
             first += facts.arity();
             Part {
+                values,
                 changes: orderer.changes(&relation),
                 relation,
                 columns: (first - facts.arity()..first).collect(),
@@ -177,15 +184,15 @@ impl<'a> Search<'a> {
         rated.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|best| best.2)
     }
 
-    /// Several keys are taken to be one foreign key, and not independent of each other.
     fn estimate(&self, left: &Part, right: &Part, other_keys: usize) -> Estimate {
         let smaller = left.estimate.source_rows.min(right.estimate.source_rows);
         let shared = left.members.keys().filter(|class| right.members.contains_key(class));
-        let values = shared.map(|&class| self.classes[class].1);
-        let (product, most) = values
-            .chain(std::iter::repeat_n((smaller / 2.0).max(1.0), other_keys))
-            .fold((1.0, 1.0), |(product, most), values| (product * values, values.max(most)));
-        left.estimate.pairs(right.estimate, most.max(smaller.min(product)))
+        let values = shared.map(|class| match (left.values.get(class), right.values.get(class)) {
+            (Some(left), Some(right)) => left.max(*right),
+            _ => self.classes[*class].1,
+        });
+        let others = std::iter::repeat_n((smaller / 2.0).max(1.0), other_keys);
+        left.estimate.equated(right.estimate, values.chain(others))
     }
 
     fn merge(&mut self, first: usize, second: usize) {
@@ -209,7 +216,7 @@ impl<'a> Search<'a> {
             }
         }
         let mut estimate = self.estimate(&a, &b, keys.len());
-        estimate.rows *= residual.iter().map(selectivity).product::<f64>();
+        estimate.rows *= selectivity(&residual);
         let equalities = a.members.iter().filter_map(|(class, &left)| {
             let right = Scalar::Column(*b.members.get(class)?);
             Some(Scalar::Column(left).compare(Comparison::Eq, right))
@@ -221,6 +228,9 @@ impl<'a> Search<'a> {
         left.relation = left.relation.take().join(right.relation, JoinKind::Inner, on);
         left.columns.extend(right.columns);
         left.members = right.members.into_iter().chain(left.members).collect();
+        for (class, values) in right.values {
+            left.values.entry(class).and_modify(|own| *own = own.min(values)).or_insert(values);
+        }
         left.estimate = estimate;
         left.is_one_row &= right.is_one_row;
         left.changes |= right.changes;
@@ -257,7 +267,9 @@ impl<'a> Search<'a> {
         let is_known =
             |scalar: &Scalar| keys.iter().any(|key| key.right == *scalar && !key.nulls_match);
         let unique = self.environment.unique_keys(collection).into_iter().map(columns);
-        unique.chain(self.environment.index_keys(collection)).any(|key| key.iter().all(is_known))
+        let mut whole = unique.chain(self.environment.index_keys(collection));
+        let ordered = || self.environment.ordered_keys(collection);
+        whole.any(|key| key.iter().all(is_known)) || ordered().iter().any(|key| is_known(&key[0]))
     }
 }
 

@@ -1,14 +1,16 @@
 //! A join's condition, split into keys and the rest.
 
+use std::cell::OnceCell;
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
 use freshet_expr::{Mfp, Scalar};
-use freshet_plan::as_join_key;
 use freshet_plan::logical::JoinKind;
+use freshet_plan::{as_join_key, reads_only};
 use freshet_repr::{Datum, Result, Row, RowRef};
 
-use crate::node::{Node, width};
+use crate::memory_index::Arrangement;
+use crate::node::{Node, any_volatile, width};
 use crate::operator::linear::Steps;
 use crate::runtime::Runtime;
 use crate::scratch::Scratch;
@@ -47,7 +49,7 @@ impl<T> IndexMut<Side> for [T; 2] {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeyOutcome {
     Found,
-    /// A NULL that matches nothing.
+    /// A NULL, or a term about this side alone, keeps it from matching.
     Null,
     /// An error, which counts only for a pair that the rest of the condition does not reject.
     Failed,
@@ -61,6 +63,12 @@ pub struct Condition {
     keys: [Vec<Scalar>; 2],
     key_widths: [usize; 2],
     nulls_match: Vec<bool>,
+    /// The terms that read one side alone, and cannot fail. A row that fails one has no match.
+    gates: [Vec<Scalar>; 2],
+    terms: Vec<Scalar>,
+    arities: [usize; 2],
+    /// By the side that is held.
+    arrangements: [OnceCell<Vec<Rc<Arrangement>>>; 2],
     /// Makes the output of a pair with equal keys; `None` if that is just the pair.
     then: Option<Mfp>,
     /// The whole condition, if a key can fail.
@@ -81,17 +89,23 @@ impl Condition {
         let arity = left_arity + right_arity;
         let (mut keys, mut nulls_match, mut rest) = ([vec![], vec![]], Vec::new(), Vec::new());
         let terms: Vec<_> = on.into_iter().flat_map(Scalar::into_conjuncts).collect();
+        let mut gates = [vec![], vec![]];
         for term in &terms {
+            let is_sure = !term.can_fail() && !any_volatile([term]);
             if let Some(key) = as_join_key(term, left_arity) {
                 keys[Side::Left].push(key.left);
                 keys[Side::Right].push(key.right);
                 nulls_match.push(key.nulls_match);
+            } else if is_sure && term.width() <= left_arity {
+                gates[Side::Left].push(term.clone());
+            } else if is_sure && reads_only(term, |column| column >= left_arity) {
+                gates[Side::Right].push_mut(term.clone()).permute(|column| column - left_arity);
             } else {
                 rest.push(term.clone());
             }
         }
         let whole = (keys.iter().flatten().any(Scalar::can_fail))
-            .then(|| Mfp::identity(arity).filter(terms).project([]));
+            .then(|| Mfp::identity(arity).filter(terms.clone()).project([]));
         let has_rest = !rest.is_empty();
         let rest = Mfp::identity(arity).filter(rest);
         let (output_arity, then) = match kind {
@@ -106,7 +120,11 @@ impl Condition {
             runtime: Rc::clone(runtime),
             kind,
             output_arity,
-            key_widths: keys.each_ref().map(width),
+            key_widths: [0, 1].map(|side| width(keys[side].iter().chain(&gates[side]))),
+            gates,
+            terms,
+            arities: [left_arity, right_arity],
+            arrangements: Default::default(),
             keys,
             nulls_match,
             then: then.filter(|then| !then.is_identity()),
@@ -130,6 +148,54 @@ impl Condition {
         self.then.is_none()
     }
 
+    /// Whether equal keys are enough for a match, and none of them can fail.
+    pub fn is_only_sure_keys(&self) -> bool {
+        self.is_only_keys() && self.whole.is_none()
+    }
+
+    /// Whether every pair matches.
+    pub fn is_trivial(&self) -> bool {
+        self.terms.is_empty()
+    }
+
+    pub fn terms_for(&self, side: Side) -> Vec<Scalar> {
+        terms_for(&self.terms, self.arities, side)
+    }
+
+    /// How the rows of a side that have one key can be searched for those that may match a row of the
+    /// other: in one way, or in one for each arm of an `OR`.
+    pub fn arrangements(&self, side: Side) -> &[Rc<Arrangement>] {
+        self.arrangements[side].get_or_init(|| {
+            let (mut terms, arity) = (self.terms_for(side), self.arities[side]);
+            terms.retain(|term| as_join_key(term, arity).is_none());
+            let arrange = |terms| Arrangement::new(terms, arity, None).map(Rc::new);
+            let of_arms = |term: &Scalar| {
+                let Scalar::Or(arms) = freshet_plan::unguarded(term) else { return None };
+                arms.iter().map(|arm| arrange(arm.clone().into_conjuncts())).collect()
+            };
+            let arms = terms.iter().find_map(of_arms);
+            arms.or_else(|| arrange(terms).map(|one| vec![one])).unwrap_or_default()
+        })
+    }
+
+    /// Shows `each` the first `parts` of a row's key. False if a NULL keeps it from matching.
+    pub fn visit_key(
+        &self,
+        (side, parts): (Side, usize),
+        row: &Row,
+        scratch: &mut Scratch,
+        each: &mut dyn FnMut(Datum<'_>),
+    ) -> Result<bool> {
+        scratch.with(row.iter().take(self.key_widths[side]), |columns, arena| {
+            let mut keys = self.keys[side].iter().zip(&self.nulls_match).take(parts);
+            keys.try_fold(true, |matches, (scalar, nulls_match)| {
+                let value = scalar.eval(columns, arena, self.runtime.context())?;
+                each(value);
+                Ok(matches && (*nulls_match || !value.is_null()))
+            })
+        })
+    }
+
     pub fn keeps_unmatched(&self, side: Side) -> bool {
         match self.kind {
             JoinKind::Inner | JoinKind::Semi => false,
@@ -148,6 +214,12 @@ impl Condition {
     ) -> KeyOutcome {
         key.clear();
         scratch.with(row.iter().take(self.key_widths[side]), |columns, arena| {
+            let passes = |gate: &Scalar| {
+                gate.eval(columns, arena, self.runtime.context()) == Ok(Datum::Bool(true))
+            };
+            if !self.gates[side].iter().all(passes) {
+                return KeyOutcome::Null;
+            }
             let mut outcome = KeyOutcome::Found;
             for (scalar, nulls_match) in self.keys[side].iter().zip(&self.nulls_match) {
                 match scalar.eval(columns, arena, self.runtime.context()) {
@@ -194,6 +266,23 @@ impl Condition {
             mfp.eval(columns, arena, self.runtime.context())
         })
     }
+}
+
+/// Those of a join's terms that read both sides, over the columns of `side` and then the other's.
+pub fn terms_for(on: &[Scalar], [left, right]: [usize; 2], side: Side) -> Vec<Scalar> {
+    let reads_both = |term: &&Scalar| {
+        term.width() > left && !reads_only(term, |column| column >= left) && !any_volatile([*term])
+    };
+    let place = |column| match side {
+        Side::Left => column,
+        Side::Right => (column + right) % (left + right),
+    };
+    let moved = |term: &Scalar| {
+        let mut term = term.clone();
+        term.permute(place);
+        term
+    };
+    on.iter().flat_map(freshet_plan::conjuncts).filter(reads_both).map(moved).collect()
 }
 
 fn concatenate([left, right]: [RowRef<'_>; 2]) -> Row {

@@ -6,7 +6,7 @@ use freshet_plan::logical::JoinKind;
 use freshet_repr::{Diff, Row};
 
 use super::condition::Side;
-use super::table::{KeySpace, Table};
+use super::table::{Candidates, KeySpace, Table};
 use crate::Rows;
 use crate::stream::{self, Pulled, multiply_counts};
 
@@ -22,6 +22,9 @@ struct Probe {
     leftovers: std::ops::Range<usize>,
     /// Whether the table holds the left side of a semi-join or anti-join.
     filters_table: bool,
+    /// How many rows have been streamed, and for each row of the table the last that has met it.
+    streamed: u64,
+    last_tried: Vec<u64>,
     space: KeySpace,
 }
 
@@ -29,7 +32,7 @@ struct Probe {
 struct Current {
     row: Row,
     count: Diff,
-    candidate: Option<usize>,
+    candidates: Candidates,
     matched: bool,
 }
 
@@ -45,6 +48,8 @@ pub fn start(table: Rc<Table>, input: Rows) -> Rows {
         unmatched: length,
         leftovers: 0..if keeps_unmatched { length } else { 0 },
         filters_table,
+        streamed: 0,
+        last_tried: Vec::new(),
         space: KeySpace::default(),
     };
     stream::generate(move || probe.next())
@@ -66,16 +71,22 @@ impl Probe {
                 self.input = None;
                 return self.next_leftover();
             };
-            let candidate = self.table.first(row.as_ref(), &mut self.space)?;
-            self.current = Some(Current { row, count, candidate, matched: false });
+            self.streamed += 1;
+            let candidates = self.table.candidates(row.as_ref(), &mut self.space)?;
+            self.current = Some(Current { row, count, candidates, matched: false });
         }
     }
 
     fn next_match(&mut self) -> Pulled {
         let Some(current) = &mut self.current else { return Ok(None) };
         let (table, condition) = (&*self.table, &*self.table.condition);
-        while let Some(index) = current.candidate {
-            current.candidate = table.after(index);
+        while let Some(index) = table.next_of(&mut current.candidates) {
+            if matches!(&current.candidates, Candidates::Search(indexes, _) if indexes.len() > 1) {
+                self.last_tried.resize(table.rows().len(), 0);
+                if std::mem::replace(&mut self.last_tried[index], self.streamed) == self.streamed {
+                    continue;
+                }
+            }
             if self.filters_table && self.matched[index] {
                 if condition.is_only_keys() {
                     // Rows with one key all found their match together.

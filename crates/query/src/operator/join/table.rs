@@ -1,15 +1,22 @@
 //! One side of a join, held by key.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
-use freshet_repr::{Diff, Result, Row, RowRef};
+use foldhash::HashMap;
+use freshet_plan::index::Known;
+use freshet_repr::{Datum, Diff, Result, Row, RowRef};
 
 use super::condition::{Condition, KeyOutcome, Side};
+use crate::memory_index::{Matches, MemoryIndex};
 use crate::runtime::Reservation;
 use crate::scratch::Scratch;
 use crate::store::{Multiset, RowStore};
+use crate::{Rows, stream};
 
 const END: usize = usize::MAX;
+/// Up to this many rows with one key are all tried, even if the condition could tell them apart.
+const MAX_TRIED_ROWS: usize = 16;
 
 pub struct Table {
     pub condition: Rc<Condition>,
@@ -22,7 +29,16 @@ pub struct Table {
     next: Vec<usize>,
     /// The rows whose key is an error.
     failed: Vec<usize>,
+    /// By the first row of a key that has many.
+    indexes: RefCell<HashMap<usize, Rc<[MemoryIndex]>>>,
     memory: Reservation,
+}
+
+/// The rows that may match one of the other side.
+pub enum Candidates {
+    Chain(Option<usize>),
+    /// With what is left of the search of each index. A row can come from several.
+    Search(Rc<[MemoryIndex]>, Vec<Matches>),
 }
 
 /// The space for finding the key of a row.
@@ -43,6 +59,7 @@ impl Table {
             chains: Vec::new(),
             next: Vec::new(),
             failed: Vec::new(),
+            indexes: RefCell::default(),
             memory: Reservation::new(runtime),
         }
     }
@@ -63,9 +80,43 @@ impl Table {
         &self.rows
     }
 
-    /// The distinct keys; `None` if that of some row is an error.
-    pub fn all_keys(&self) -> Option<impl Iterator<Item = RowRef<'_>>> {
-        self.failed.is_empty().then(|| self.keys.rows().iter().map(|(key, _)| key))
+    pub fn first_of_each_key(self: Rc<Self>) -> Rows {
+        let runtime = Rc::clone(&self.condition.runtime);
+        let keys = 0..self.chains.len();
+        stream::indexed(&runtime, keys, move |key| Ok(Some(self.rows.get(self.chains[key].0))))
+    }
+
+    /// For a table that gets no more rows.
+    pub fn candidates(&self, row: RowRef<'_>, space: &mut KeySpace) -> Result<Candidates> {
+        let (first, condition) = (self.first(row, space)?, &self.condition);
+        let chain = || std::iter::successors(first, |index| self.after(*index));
+        let arrangements =
+            if condition.is_only_keys() { &[] } else { condition.arrangements(self.side) };
+        let Some(first) =
+            first.filter(|_| !arrangements.is_empty() && chain().nth(MAX_TRIED_ROWS).is_some())
+        else {
+            return Ok(Candidates::Chain(first));
+        };
+        let known = self.indexes.borrow().get(&first).cloned();
+        let index = |it| MemoryIndex::new(it, &self.rows, chain(), &condition.runtime);
+        let indexes = known.map_or_else(|| arrangements.iter().map(index).collect(), Ok)?;
+        self.indexes.borrow_mut().insert(first, Rc::clone(&indexes));
+        let own = self.rows.row(first).iter().map(|_| Datum::Null);
+        let searches = space.scratch.with(own.chain(row.iter()), |columns, arena| {
+            let known = Known { first: 0, columns, arena, context: condition.runtime.context() };
+            indexes.iter().map(|index| index.search(&known, false)).collect()
+        });
+        Ok(Candidates::Search(indexes, searches))
+    }
+
+    #[inline]
+    pub fn next_of(&self, candidates: &mut Candidates) -> Option<usize> {
+        match candidates {
+            Candidates::Chain(next) => next.inspect(|index| *next = self.after(*index)),
+            Candidates::Search(indexes, searches) => {
+                indexes.iter().zip(searches).find_map(|(index, matches)| index.next(matches))
+            }
+        }
     }
 
     /// The first row that has the key of `row`, which is of the other side.
