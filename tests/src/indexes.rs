@@ -94,8 +94,9 @@ impl Run<'_> {
             }
         }
         self.write("COMMIT")?;
-        past.iter()
-            .try_for_each(|(query, time, rows)| self.check(&format!("{query} AS OF timestamptz '{time}'"), rows))
+        past.iter().try_for_each(|(query, time, rows)| {
+            self.check(&format!("{query} AS OF timestamptz '{time}'"), rows)
+        })
     }
 
     fn restart(&mut self) {

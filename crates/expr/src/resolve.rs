@@ -3,6 +3,7 @@
 mod binding;
 mod candidate;
 pub(crate) mod common_type;
+mod recent;
 
 use freshet_repr::{Category, Error, Result, Type, bail, error};
 
@@ -48,9 +49,16 @@ pub fn resolve_named(name: &str, arguments: &[Type], names: &[&str]) -> Result<R
         let labels = labels.chain(names.iter().map(|name| format!("{name} => ")));
         labels.zip(arguments).map(|(label, ty)| format!("{label}{ty}"))
     };
-    choose(candidates(name, Usage::Function, arguments.len(), names), arguments)
-        .map_err(|failure| function_error(failure, name, describe()))?
-        .instantiate(arguments)
+    let resolve = || {
+        choose(candidates(name, Usage::Function, arguments.len(), names), arguments)
+            .map_err(|failure| function_error(failure, name, describe()))?
+            .instantiate(arguments)
+    };
+    if names.is_empty() {
+        recent::recall_or((Usage::Function, name, arguments), resolve)
+    } else {
+        resolve()
+    }
 }
 
 /// For a call whose last argument is marked `VARIADIC`: an array of the trailing arguments.
@@ -80,6 +88,10 @@ pub fn resolve_variadic(name: &str, arguments: &[Type]) -> Result<Resolved> {
 /// One argument means a prefix operator.
 pub fn resolve_operator(name: &str, arguments: &[Type]) -> Result<Resolved> {
     let name = if name == "!=" { "<>" } else { name };
+    recent::recall_or((Usage::Operator, name, arguments), || choose_operator(name, arguments))
+}
+
+fn choose_operator(name: &str, arguments: &[Type]) -> Result<Resolved> {
     let mut candidates = candidates(name, Usage::Operator, arguments.len(), &[]);
     if let [Type::Unknown, known] | [known, Type::Unknown] = arguments {
         let assumed = [known.clone(), known.clone()];

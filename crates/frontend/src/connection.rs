@@ -15,6 +15,7 @@ use rustls::ServerConnection;
 use crate::decode::{decode, max_length};
 use crate::encode::Output;
 use crate::registry::Registration;
+use crate::spin::Spinner;
 use crate::tls::Certificate;
 
 const READ_SIZE: usize = 64 << 10;
@@ -30,6 +31,7 @@ pub struct Connection {
     socket: Arc<TcpStream>,
     interrupt: Interrupt,
     scratch: Box<[u8]>,
+    spinner: Spinner,
     tls: Option<Box<ServerConnection>>,
     /// That of the certificate which the client was shown.
     pub binding: Option<Vec<u8>>,
@@ -57,6 +59,7 @@ impl Connection {
             socket,
             interrupt: registration.interrupt.clone(),
             scratch: vec![0; READ_SIZE].into(),
+            spinner: Spinner::default(),
             tls: None,
             binding: None,
             input: BytesMut::new(),
@@ -178,6 +181,9 @@ impl Client for Connection {
             }
             // The buffer doubles, and the message is copied out of it.
             freshet_repr::memory::check_room(3 * needed).inspect_err(|_| self.discard_input())?;
+            if self.input.is_empty() {
+                self.spinner.wait(&self.socket);
+            }
             match self.fill(needed, deadline)? {
                 Wait::Filled => {}
                 Wait::TimedOut => return Ok(None),

@@ -13,6 +13,7 @@ mod http;
 mod registry;
 mod scram;
 mod server;
+mod spin;
 mod startup;
 mod tls;
 

@@ -46,7 +46,7 @@ impl Facts {
         self.statistics.get(column)?.clone()
     }
 
-    /// How many different values it has before any filter.
+    /// How many different values it has before any filter, unless one fixes it.
     pub fn distinct_values(&self, scalar: &Scalar) -> Option<f64> {
         if is_constant(scalar) {
             return Some(1.0);
@@ -135,6 +135,12 @@ impl Facts {
             .filter(|(_, value)| is_constant(value))
             .filter_map(|(column, _)| column.as_column())
             .collect();
+        let is_fixed = |(column, _): &(usize, _)| fixed.contains(column);
+        for (_, known) in self.statistics.iter_mut().enumerate().filter(is_fixed) {
+            known
+                .iter_mut()
+                .for_each(|(statistics, _)| *statistics = ColumnStatistics::of_one_value());
+        }
         for mut key in std::mem::take(&mut self.keys) {
             key.retain(|column| !fixed.contains(column));
             self.add_key(key);

@@ -110,6 +110,21 @@ fn is_plain_scan(mut relation: &Relation) -> bool {
     matches!(relation, Relation::Get { .. } | Relation::Values { .. } | Relation::Constant { .. })
 }
 
+/// Whether it is a plain scan but for `ORDER BY` and `LIMIT`. That computes no column that it drops.
+fn is_page_of_scan(mut relation: &Relation) -> bool {
+    if let Relation::Project { input, .. } = relation {
+        relation = input;
+    }
+    let (Relation::Limit { input, .. }
+    | Relation::Sort { input, .. }
+    | Relation::TopK { input, .. }) = relation
+    else {
+        return false;
+    };
+    let has_map = input.any(&mut |node| matches!(node, Relation::Map { .. }));
+    !has_map && (is_plain_scan(input) || is_page_of_scan(input))
+}
+
 /// Decorrelates and rewrites a one-shot query. Parameters are already bound. Only immutable calls
 /// are folded, under the time zone of `context`.
 pub fn optimize(
@@ -158,7 +173,9 @@ impl<'a> Optimizer<'a> {
         inline_views::for_each_kept(relation, self.environment, &mut |definition| {
             self.rewrite(definition, checker).map(drop)
         })?;
-        for pass in if is_plain_scan(relation) { PLAIN_SCAN_PASSES } else { PASSES } {
+        let is_plain = is_plain_scan(relation)
+            || (self.executor == Executor::OneShot && is_page_of_scan(relation));
+        for pass in if is_plain { PLAIN_SCAN_PASSES } else { PASSES } {
             if (pass.is_needed)(relation) {
                 for rule in pass.rules {
                     (rule.run)(relation, self);

@@ -142,6 +142,11 @@ impl SampledColumn {
 }
 
 impl ColumnStatistics {
+    pub(crate) fn of_one_value() -> Arc<ColumnStatistics> {
+        let (common, bounds) = Default::default();
+        Arc::new(ColumnStatistics { null_fraction: 0.0, width: 0.0, distinct: 1.0, common, bounds })
+    }
+
     /// Now that the relation has this many `rows`.
     pub fn distinct_among(&self, rows: f64) -> f64 {
         (if self.distinct < 0.0 { -self.distinct * rows } else { self.distinct }).max(1.0)

@@ -32,6 +32,9 @@ impl Engine {
         writer.open(&file.path).map_err(storage_error)?;
         fill(&mut |key, value| writer.put(key, value).map_err(storage_error))?;
         writer.finish().map_err(storage_error)?;
+        if family == Family::Rows {
+            file.read_ahead(writer.file_size());
+        }
         Ok(file)
     }
 
@@ -40,6 +43,26 @@ impl Engine {
         files.chunk_by(|a, b| a.family == b.family).try_for_each(|files| {
             self.link_files(files[0].family, files.iter().map(|it| &*it.path).collect())
         })
+    }
+}
+
+impl TableFile {
+    /// RocksDB's writer drops its file from the system's cache, and its C interface cannot say otherwise.
+    /// The first look-ups after a load would each wait for the disk.
+    fn read_ahead(&self, bytes: u64) {
+        #[cfg(target_os = "linux")]
+        if let Ok(file) = std::fs::File::open(&self.path) {
+            // Linux may read no more than this for one call.
+            const STEP: u64 = 128 << 10;
+            for start in (0..bytes).step_by(STEP as usize) {
+                let _ = rustix::fs::fadvise(
+                    &file,
+                    start,
+                    STEP.try_into().ok(),
+                    rustix::fs::Advice::WillNeed,
+                );
+            }
+        }
     }
 }
 

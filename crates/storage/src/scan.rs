@@ -1,6 +1,7 @@
 //! Reading a shard's contents at a time. The reader needs a hold on that time.
 
 mod backward;
+mod probe;
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, Result, Row, RowRef, Time, Update};
 use rocksdb::DBRawIterator;
 
-use crate::engine::{Blocks, Engine, Family, Storage, storage_error};
+pub use self::probe::Probe;
+use crate::engine::{Blocks, Engine, Family, storage_error};
 use crate::heap::HeapId;
 use crate::layout;
 use crate::shard::{Shard, State};
@@ -25,10 +27,6 @@ const STEPS_BEFORE_SEEK: usize = 4;
 
 /// Keys that are looked up in order are often neighbours.
 const STEPS_TO_NEXT_KEY: usize = 2;
-/// An iterator over a whole shard may have to pass many deleted keys to find the next live one, so
-/// a few look-ups are cheaper with one that is bounded to the key.
-const SINGLE_LOOKUPS: usize = 8;
-
 #[derive(Clone, Debug)]
 pub struct ReadAt {
     pub time: Time,
@@ -99,6 +97,17 @@ impl<'a> Versions<'a> {
         let end = layout::prefix_end(&layout::row_prefix(heap, prefix));
         let iterator = engine.iterator(Family::Rows, end, blocks);
         Versions { heap, iterator, stages: state.stages.clone(), at: at.clone() }
+    }
+
+    /// Over one key at a time, for which it passes over the files that lack it.
+    fn of_single_keys(engine: &'a Engine, shard: &Shard, at: &ReadAt) -> Versions<'a> {
+        let state = shard.state.read();
+        let (iterator, stages) = (engine.row_iterator(), state.stages.clone());
+        Versions { heap: shard.heap_at(&state, at), iterator, stages, at: at.clone() }
+    }
+
+    fn seek_single(&mut self, key: &[u8]) {
+        self.iterator.seek(layout::version_key(self.heap, key, Time::MAX));
     }
 
     pub fn seek(&mut self, key: &[u8]) {
@@ -275,11 +284,23 @@ impl Shard {
 
     /// The row of a table under `key`.
     pub fn get(&self, at: &ReadAt, key: &[u8]) -> Result<Option<Row>> {
+        self.recall_or(at, key, || {
+            self.versions_of(at, key).table_row(key, |stored| stored.to_row())
+        })
+    }
+
+    /// `read` gives the row as it is stored.
+    fn recall_or(
+        &self,
+        at: &ReadAt,
+        key: &[u8],
+        read: impl FnOnce() -> Result<Option<Row>>,
+    ) -> Result<Option<Row>> {
         let miss = match at.is_committed().then(|| self.recall(key, at.time)) {
             Some(Ok(rows)) => return Ok(rows.first().map(|(row, _)| self.read_row(row.as_ref()))),
             other => other.and_then(Result::err),
         };
-        let stored = self.versions_of(at, key).table_row(key, |stored| stored.to_row())?;
+        let stored = read()?;
         self.check_retained(at.time)?;
         if let Some(miss) = miss {
             self.remember(miss, 0, || stored.iter().map(|row| (row.clone(), 1)).collect());
@@ -288,12 +309,9 @@ impl Shard {
     }
 
     fn versions_of(&self, at: &ReadAt, key: &[u8]) -> Versions<'_> {
-        let state = self.state.read();
-        let (mut iterator, stages) = (self.engine.row_iterator(), state.stages.clone());
-        let heap = self.heap_at(&state, at);
-        drop(state);
-        iterator.seek(layout::version_key(heap, key, Time::MAX));
-        Versions { heap, iterator, stages, at: at.clone() }
+        let mut versions = Versions::of_single_keys(&self.engine, self, at);
+        versions.seek_single(key);
+        versions
     }
 
     /// Whether one of the stages of `at` wrote `key`.
@@ -306,58 +324,6 @@ impl Shard {
             Ok(false)
         })?;
         Ok(staged)
-    }
-}
-
-/// Looks up many rows of a table. Ascending keys are the cheapest.
-pub struct Probe<'a> {
-    engine: &'a Engine,
-    at: ReadAt,
-    lookups: usize,
-    /// With the last key that it was moved to.
-    cursor: Option<(Versions<'a>, Vec<u8>)>,
-}
-
-impl Storage {
-    pub fn probe(&self, at: ReadAt) -> Probe<'_> {
-        Probe::new(&self.0, at)
-    }
-}
-
-impl<'a> Probe<'a> {
-    pub(crate) fn new(engine: &'a Engine, at: ReadAt) -> Probe<'a> {
-        Probe { engine, at, lookups: 0, cursor: None }
-    }
-
-    /// `shard` is the same at each call.
-    pub fn get(&mut self, shard: &Shard, key: &[u8]) -> Result<Option<Row>> {
-        let row = self.find(shard, key, |stored| shard.read_row(stored))?;
-        shard.check_retained(self.at.time).map(|()| row)
-    }
-
-    pub(crate) fn find(
-        &mut self,
-        shard: &Shard,
-        key: &[u8],
-        read: impl Fn(RowRef<'_>) -> Row,
-    ) -> Result<Option<Row>> {
-        self.lookups += 1;
-        if self.lookups <= SINGLE_LOOKUPS {
-            return shard.versions_of(&self.at, key).table_row(key, read);
-        }
-        let open = || {
-            let state = &shard.state.read();
-            let heap = shard.heap_at(state, &self.at);
-            (Versions::within(self.engine, heap, state, &[], &self.at, Blocks::Cached), Vec::new())
-        };
-        let (versions, last) = self.cursor.get_or_insert_with(open);
-        if !last.is_empty() && **last < *key {
-            versions.seek_forward(key)?
-        } else {
-            versions.seek(key)
-        }
-        key.clone_into(last);
-        versions.table_row(key, read)
     }
 }
 

@@ -11,6 +11,8 @@ use super::{Bench, timed};
 use crate::tpch::queries;
 
 const ORDERS: usize = 5;
+/// Of each order. The quickest counts.
+const RUNS: usize = 3;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let (server, scale) = (bench.freshet(), bench.options.scale / 10.0);
@@ -19,8 +21,10 @@ pub fn run(bench: &Bench) -> Result<()> {
     bench.settle(&server);
     for number in 1..=22 {
         let written = queries::text(number, scale);
+        let unshuffled =
+            String::from_iter(written.lines().map(|line| format!("{}\n", line.trim())));
         let mut texts =
-            Vec::from_iter((1..ORDERS).map(|_| shuffled(&written, rng)).chain([written.clone()]));
+            Vec::from_iter((1..ORDERS).map(|_| shuffled(&written, rng)).chain([unshuffled]));
         texts.sort_unstable();
         texts.dedup();
         if texts.len() == 1 {
@@ -28,10 +32,13 @@ pub fn run(bench: &Bench) -> Result<()> {
         }
         let (expected, mut times) = (session.rows(&written)?, Vec::new());
         for text in &texts {
-            let ((rows, first), (_, second)) =
-                (timed(|| session.rows(text))?, timed(|| session.rows(text))?);
-            ensure!(rows == expected, "q{number} has other rows as {text}");
-            times.push(first.min(second));
+            let runs =
+                (0..RUNS).map(|_| timed(|| session.rows(text))).collect::<Result<Vec<_>>>()?;
+            ensure!(
+                runs.iter().all(|(rows, _)| *rows == expected),
+                "q{number} has other rows as {text}"
+            );
+            times.extend(runs.iter().map(|(_, time)| *time).min());
         }
         times.sort_unstable();
         let peers =
@@ -51,7 +58,7 @@ fn shuffled(query: &str, rng: &mut StdRng) -> String {
             let tables = std::iter::from_fn(|| lines.next_if(|line| *line != "where"));
             let mut tables = Vec::from_iter(tables.map(|table| table.trim_end_matches(',')));
             tables.shuffle(rng);
-            text += &format!("{}\n", tables.join(", "));
+            text += &format!("{}\n", tables.join(",\n"));
         }
     }
     text

@@ -75,7 +75,9 @@ impl Transaction {
         let Some(entries) = stored.entries() else { return Ok(()) };
         let hold = entries.hold_earliest(time);
         check_unique(&catalog, (object, layout), (&entries, hold.time()), session_context, true)?;
-        StoredIndex::fault(&entries, hold.time())?.map_or(Ok(()), Err)
+        // What is maintained of a view never fails its definition.
+        let fault = StoredIndex::fault(&entries, hold.time())?;
+        fault.filter(|_| relation.item.table().is_some()).map_or(Ok(()), Err)
     }
 
     /// Whether the transaction sees the rows that a materialized view has stored.

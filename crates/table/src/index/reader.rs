@@ -20,8 +20,6 @@ use crate::{Overlay, Server, Tables};
 const MAX_PAGE_ROWS: usize = 2048;
 /// A page of wide rows ends early.
 const MAX_PAGE_BYTES: usize = 1 << 20;
-/// So few rows are fetched through the cache of answers.
-const FEW_ROWS: usize = 32;
 
 /// The entries and rows of one shard: the relation's own, or a leaf's.
 pub struct IndexedPart {
@@ -167,7 +165,7 @@ impl IndexReader {
         entries: &mut VecDeque<Found>,
         page: &mut VecDeque<(Row, Found)>,
     ) -> Result<()> {
-        let (storage, is_few, mut bytes) = (self.base.storage(), entries.len() <= FEW_ROWS, 0);
+        let (storage, count, mut bytes) = (self.base.storage(), entries.len(), 0);
         let mut probes = std::collections::BTreeMap::new();
         while let Some(found) = entries.pop_front_if(|_| bytes < MAX_PAGE_BYTES) {
             let Some(part @ Part { overlay, .. }) = &self.parts[found.part].rows else { continue };
@@ -176,10 +174,9 @@ impl IndexReader {
             let (key, at) = (overlay.shard.key_prefix(values), || overlay.read_at(self.time));
             let row = match overlay.get(&key) {
                 Some(own) => own.cloned(),
-                None if is_few => overlay.shard.get(&at(), &key)?,
                 None => {
                     let probe = probes.entry(found.part).or_insert_with(|| storage.probe(at()));
-                    probe.get(&overlay.shard, &key)?
+                    probe.fetch(&overlay.shard, &key, count)?
                 }
             };
             let row = row.ok_or_else(|| {
