@@ -6,6 +6,7 @@ mod closure;
 mod copy;
 mod duckdb;
 mod files;
+mod growth;
 mod handwritten;
 mod items;
 mod join_orders;
@@ -43,6 +44,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "reads", parts: Vec::new, run: shop::reads },
     Workload { name: "statements", parts: statements::parts, run: statements::run },
     Workload { name: "joins", parts: Vec::new, run: join_orders::run },
+    Workload { name: "growth", parts: Vec::new, run: growth::run },
     Workload { name: "copy", parts: Vec::new, run: copy::run },
     Workload { name: "files", parts: Vec::new, run: files::run },
     Workload { name: "replication", parts: Vec::new, run: replication::run },

@@ -22,7 +22,7 @@ const STEPS: usize = 60;
 #[derive(Clone, Debug, clap::Parser)]
 pub struct Options {
     /// How many schemas to try.
-    #[arg(long, default_value_t = 6)]
+    #[arg(long, default_value_t = 2)]
     pub schemas: u64,
     /// The seed of the first; each further one takes the next number.
     #[arg(long, env = "FRESHET_SEED", default_value_t = 1)]

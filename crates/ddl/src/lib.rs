@@ -76,8 +76,8 @@ pub fn bind(
             drafting(&|draft| Ok((table::truncate::truncate(draft, it)?, None)))
         }
         Syntax::MigrateSources => drafting(&source::migration::migrate_sources),
-        Syntax::Explain { statement: inner, options } => {
-            let bound = bind(&statement.inner(inner), parameters, session)?;
+        Syntax::Explain { statement: inner, start, options } => {
+            let bound = bind(&statement.rest(inner, *start), parameters, session)?;
             let command = Command::Explain { command: Box::new(bound.command), options: *options };
             let (command, columns) = freshet_bind::explained(command, options.as_json);
             Ok(Bound { command, columns, ..bound })

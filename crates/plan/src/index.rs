@@ -15,8 +15,8 @@ use serde::Serialize;
 
 pub use self::ranges::{KeyRange, Restriction, key_ranges, restriction};
 pub use self::terms::{Terms, is_searchable, terms_for};
-pub(crate) use self::test::fixed_start;
 pub use self::test::{Known, Test, as_test};
+pub(crate) use self::test::{as_row_comparison, fixed_start};
 use crate::optimize::fold_scalar;
 
 /// An entry ends with twice the length of its values, plus 1 if its key must not repeat.

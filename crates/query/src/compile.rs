@@ -210,11 +210,13 @@ impl Compiler {
                 set::union(inputs.collect::<Result<_>>()?)
             }
             Relation::Except { left, right } => {
-                set::except(runtime, self.compile(*left)?, self.compile(*right)?)
+                set::except(runtime, [self.compile(*left)?, self.compile(*right)?], meter.clone())
             }
-            Relation::Intersect { left, right } => {
-                set::intersect(runtime, self.compile(*left)?, self.compile(*right)?)
-            }
+            Relation::Intersect { left, right } => set::intersect(
+                runtime,
+                [self.compile(*left)?, self.compile(*right)?],
+                meter.clone(),
+            ),
             Relation::TopK { input, group, order_by, slice } if group.is_empty() => {
                 let end = end_of(&slice);
                 let total = Wanted::total(&order_by, input.arity(), end.or(Some(MAX_TOP_ROWS)));
@@ -228,12 +230,16 @@ impl Compiler {
                         slice,
                     )
                 } else {
-                    top_k::new(runtime, input, (group, order_by, slice), total.order)
+                    top_k::new(runtime, input, (group, order_by, slice), total.order, meter.clone())
                 }
             }
-            Relation::TopK { input, group, order_by, slice } => {
-                top_k::new(runtime, self.compile(*input)?, (group, order_by, slice), Vec::new())
-            }
+            Relation::TopK { input, group, order_by, slice } => top_k::new(
+                runtime,
+                self.compile(*input)?,
+                (group, order_by, slice),
+                Vec::new(),
+                meter.clone(),
+            ),
             Relation::Sort { input, order_by } => {
                 let rows = wanted.rows.filter(|_| wanted.order.is_empty());
                 let total = Wanted::total(&order_by, input.arity(), rows);

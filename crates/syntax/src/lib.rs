@@ -69,9 +69,15 @@ impl Statement {
         take_characters(rest, span.end - span.start)
     }
 
-    /// The statement that this one prepares or explains.
+    /// The statement that this one prepares.
     pub fn inner(&self, syntax: &Arc<Syntax>) -> Statement {
         Statement { syntax: Arc::clone(syntax), notices: Vec::new(), ..self.clone() }
+    }
+
+    /// The statement that makes up the rest of this one, from the token at `start` on.
+    pub fn rest(&self, syntax: &Arc<Syntax>, start: Span) -> Statement {
+        let text = skip_characters(&self.text, start.start - self.position).into();
+        Statement { syntax: Arc::clone(syntax), text, position: start.start, ..self.clone() }
     }
 }
 

@@ -8,6 +8,7 @@ use freshet_expr::{Comparison, Scalar};
 use freshet_repr::Datum;
 
 use super::KeyPart;
+use super::as_row_comparison;
 use super::test::{Known, Test, as_test, fixed_start};
 use crate::predicate::{conjuncts, unguarded};
 
@@ -80,6 +81,11 @@ pub enum Restriction {
 /// With the number of values or ranges. The columns from `first` on are known.
 pub fn restriction(predicate: &Scalar, part: &Scalar, first: usize) -> (Restriction, usize) {
     let of = |term| restriction(term, part, first);
+    if let Some((_, leading)) =
+        as_row_comparison(predicate).and_then(|(pairs, _)| pairs.first().copied())
+    {
+        return (of(leading).0.min(Restriction::Range), 1);
+    }
     match (unguarded(predicate), as_test(predicate, first)) {
         (Scalar::And(terms), _) => terms.iter().map(of).max().unwrap_or((Restriction::Nothing, 1)),
         (Scalar::Or(terms), _) => (terms.iter().map(of))
@@ -177,17 +183,55 @@ fn alternatives<'a>(
             all.extend(alternatives(parts, term, known)?);
             Some(all)
         }),
-        _ => {
-            let (subject, test) = as_test(predicate, known.first)?;
-            let place = parts.iter().position(|part| part.value == *subject)?;
-            let alone = |interval| {
-                let mut alternative = vec![None; parts.len()];
-                alternative[place] = Some(interval);
-                alternative
-            };
-            Some(intervals(&parts[place], test, known)?.into_iter().map(alone).collect())
-        }
+        Scalar::Case { .. } => row_alternatives(parts, as_row_comparison(predicate)?, known),
+        _ => test_alternatives(parts, as_test(predicate, known.first)?, known),
     }
+}
+
+fn test_alternatives<'a>(
+    parts: &[KeyPart],
+    (subject, test): (&Scalar, Test<'a>),
+    known: &Known<'a>,
+) -> Option<Vec<Alternative>> {
+    let place = parts.iter().position(|part| part.value == *subject)?;
+    let alone = |interval| {
+        let mut alternative = vec![None; parts.len()];
+        alternative[place] = Some(interval);
+        alternative
+    };
+    Some(intervals(&parts[place], test, known)?.into_iter().map(alone).collect())
+}
+
+/// One for each pair of fields that can decide, after those before it have tied.
+fn row_alternatives<'a>(
+    parts: &[KeyPart],
+    (pairs, last): (Vec<(&'a Scalar, &'a Scalar)>, &'a Scalar),
+    known: &Known<'a>,
+) -> Option<Vec<Alternative>> {
+    let (mut all, mut tied) = (Vec::new(), vec![vec![None; parts.len()]]);
+    let narrowed = |tied: &[Alternative], by: Option<Vec<Alternative>>| match by {
+        Some(by) => combinations(tied, &by),
+        None => tied.to_vec(),
+    };
+    for (tie, term) in pairs {
+        let strict = as_test(term, known.first).map(|(subject, test)| match test {
+            Test::Compare(Comparison::LtEq, value) => {
+                (subject, Test::Compare(Comparison::Lt, value))
+            }
+            Test::Compare(Comparison::GtEq, value) => {
+                (subject, Test::Compare(Comparison::Gt, value))
+            }
+            _ => (subject, test),
+        });
+        all.extend(narrowed(&tied, strict.and_then(|it| test_alternatives(parts, it, known))));
+        tied = narrowed(&tied, alternatives(parts, tie, known));
+    }
+    all.extend(narrowed(&tied, alternatives(parts, last, known)));
+    Some(all)
+}
+
+fn combinations(first: &[Alternative], second: &[Alternative]) -> Vec<Alternative> {
+    first.iter().flat_map(|a| second.iter().filter_map(move |b| both(a, b))).collect()
 }
 
 /// Leaving a predicate out is always right, since the reader applies them all again.
@@ -203,7 +247,7 @@ fn common_alternatives<'a>(
         if all.len().saturating_mul(list.len()) > all.len().max(list.len()).max(MOST_COMBINATIONS) {
             return all;
         }
-        all.iter().flat_map(|a| list.iter().filter_map(move |b| both(a, b))).collect()
+        combinations(&all, &list)
     })
 }
 

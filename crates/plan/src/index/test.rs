@@ -79,6 +79,23 @@ pub fn as_test(predicate: &Scalar, first: usize) -> Option<(&Scalar, Test<'_>)> 
     (!known(subject)).then_some((subject, test))
 }
 
+/// A comparison of rows for their order, as the binder spells it: the equality and the comparison of
+/// each pair of fields but the last, and then the comparison of that.
+pub fn as_row_comparison(predicate: &Scalar) -> Option<(Vec<(&Scalar, &Scalar)>, &Scalar)> {
+    let Scalar::Case { branches, otherwise } = unguarded(predicate) else { return None };
+    let pairs = branches.iter().map(|(decides, term)| {
+        let Scalar::Not(is_tied) = decides else { return None };
+        let Scalar::Coalesce(operands) = &**is_tied else { return None };
+        let [tie @ Scalar::Compare(Comparison::Eq, a, b), Scalar::Literal(unknown)] = &operands[..]
+        else {
+            return None;
+        };
+        let is_same_pair = matches!(term, Scalar::Compare(_, c, d) if (a, b) == (c, d));
+        (is_same_pair && unknown.datum() == Datum::Bool(false)).then_some((tie, term))
+    });
+    Some((pairs.collect::<Option<_>>()?, otherwise))
+}
+
 /// What every match of a `LIKE` pattern starts with.
 pub(crate) fn fixed_start(pattern: &str) -> String {
     let (mut start, mut characters) = (String::new(), pattern.chars());

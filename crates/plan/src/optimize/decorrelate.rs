@@ -21,7 +21,7 @@ use freshet_expr::{Aggregate, Context, Scalar, Volatility, syntax};
 use freshet_repr::{Arena, Datum, Type};
 
 use self::gate::Gate;
-use super::{Executor, Optimizer};
+use super::{Executor, Optimizer, order_joins};
 use crate::facts::Analysis;
 use crate::logical::{ApplyKind, JoinKind, LocalId, LocalIds, Relation, nulls};
 use crate::predicate::columns;
@@ -238,8 +238,23 @@ impl Decorrelator<'_> {
         self.optimizer.executor == Executor::OneShot
             && pulled.has_key()
             && right.any(&mut |node| groups(node) && is_correlated(node))
-            && self.analysis.facts(left).estimate.rows * RESTRICTION_FACTOR
+            && self.estimated_rows(left) * RESTRICTION_FACTOR
                 < self.analysis.facts(&pulled.relation).estimate.source_rows
+    }
+
+    /// The estimate of a tree of joins would depend on how its `FROM` was written, so it is ordered first.
+    fn estimated_rows(&mut self, relation: &Relation) -> f64 {
+        let is_bound =
+            |node: &Relation| matches!(node, Relation::Let { .. } | Relation::Local { .. });
+        if self.nesting > 0
+            || !order_joins::is_tree(relation)
+            || relation.any(&mut |node| is_bound(node))
+        {
+            return self.analysis.facts(relation).estimate.rows;
+        }
+        let mut ordered = relation.clone();
+        order_joins::run(&mut ordered, self.optimizer);
+        self.analysis.facts(&ordered).estimate.rows
     }
 
     fn inner(&mut self, left: Relation, mut right: Relation) -> Relation {

@@ -6,7 +6,7 @@ use freshet_expr::{Comparison, Scalar};
 use freshet_repr::Datum;
 
 use super::ColumnStatistics;
-use crate::index::{Known, Test, as_test, fixed_start};
+use crate::index::{Known, Test, as_row_comparison, as_test, fixed_start};
 use crate::predicate::unguarded;
 
 /// For an array whose length is not known yet.
@@ -92,6 +92,12 @@ impl<'a> Estimator<'a> {
             (Scalar::Compare(Comparison::NotEq, ..), _) => 1.0 - self.equality,
             (Scalar::Compare(..), _) => ONE_BOUND,
             (Scalar::Call(..), _) => 0.1,
+            (Scalar::Case { .. }, _) if let Some((pairs, last)) = as_row_comparison(predicate) => {
+                pairs.first().map_or_else(
+                    || self.one(last),
+                    |(tie, term)| self.one(term).max(self.one(tie) / 2.0),
+                )
+            }
             _ => 0.5,
         }
     }

@@ -14,7 +14,7 @@ use freshet_expr::{ColumnOrder, Mfp, Scalar};
 use freshet_plan::Method;
 use freshet_plan::index::{KeyPart, Known};
 use freshet_plan::logical::Relation;
-use freshet_repr::{CollectionId, Datum, Result, Row, RowRef};
+use freshet_repr::{Arena, CollectionId, Datum, Result, Row, RowRef};
 
 use self::choice::{Choice, Chooser, FREE_LOOKUPS};
 use self::origins::Origins;
@@ -160,6 +160,9 @@ impl Operator for Read {
     fn open(self: Rc<Self>) -> Result<Rows> {
         let (access, outer) = (&self.access, self.outer.as_ref().map(|it| it.borrow().clone()));
         let outer = outer.as_ref().map_or(RowRef::default(), Row::as_ref);
+        if access.is_ruled_out() {
+            return Ok(stream::empty());
+        }
         let (mut rows, mut ordered) = (None, Ordered::default());
         for path in std::iter::once(&self.path).chain(&self.spare) {
             if rows.is_none() {
@@ -211,6 +214,18 @@ impl Read {
 impl Access {
     fn stored_rows(&self) -> f64 {
         self.runtime.source.estimated_rows(self.collection).unwrap_or(UNKNOWN_ROWS).max(1) as f64
+    }
+
+    /// Whether a predicate that reads no column fails all rows. Its error is left for a row to raise.
+    fn is_ruled_out(&self) -> bool {
+        let mut constants =
+            self.origins.filter.predicates.iter().filter(|it| freshet_plan::is_constant(it));
+        constants.any(|it| {
+            matches!(
+                it.eval(&[], &Arena::new(), self.runtime.context()),
+                Ok(Datum::Bool(false) | Datum::Null)
+            )
+        })
     }
 
     fn indexes(&self) -> &[Rc<Index>] {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use freshet_repr::Diff;
+use freshet_repr::{Diff, Result};
 
 use crate::Rows;
 use crate::groups::{Arrival, Groups};
@@ -24,40 +24,71 @@ pub fn union(inputs: Vec<Node>) -> Node {
     inputs.iter().fold(Node::new(Rc::new(open), arity), Node::reading)
 }
 
-pub fn except(runtime: &Rc<Runtime>, left: Node, right: Node) -> Node {
-    compare_counts(runtime, left, right, |left, right| left - right)
+/// Says how many copies of a row there are, from its counts on the two sides.
+type Copies = fn(Diff, Diff) -> Diff;
+
+pub fn except(runtime: &Rc<Runtime>, inputs: [Node; 2], meter: Meter) -> Node {
+    compare_counts(runtime, inputs, meter, |left, right| left - right)
 }
 
-pub fn intersect(runtime: &Rc<Runtime>, left: Node, right: Node) -> Node {
-    compare_counts(runtime, left, right, Diff::min)
+pub fn intersect(runtime: &Rc<Runtime>, inputs: [Node; 2], meter: Meter) -> Node {
+    compare_counts(runtime, inputs, meter, Diff::min)
 }
 
-/// The rows of `left`, as often as `copies` says from their counts on the two sides.
 fn compare_counts(
     runtime: &Rc<Runtime>,
-    left: Node,
-    right: Node,
-    copies: fn(Diff, Diff) -> Diff,
+    [left, right]: [Node; 2],
+    meter: Meter,
+    copies: Copies,
 ) -> Node {
     let (runtime, arity, other) = (Rc::clone(runtime), left.arity, right.clone());
     let node = left.then(arity, move |mut left| {
         let mut groups = Groups::new(&runtime);
-        while let Some((row, count)) = stream::pull(&mut left)? {
+        while !runtime.should_spill(groups.bytes()) {
+            let Some((row, count)) = stream::pull(&mut left)? else {
+                let right = if groups.len() == 0 { stream::empty() } else { other.open()? };
+                return kept_rows(&runtime, groups, negated(right), copies);
+            };
             groups.add(row.as_ref(), count)?;
         }
-        let mut right_counts: Vec<Diff> = vec![0; groups.len()];
-        let mut right = if right_counts.is_empty() { stream::empty() } else { other.open()? };
-        while let Some((row, count)) = stream::pull(&mut right)? {
-            if let Some(group) = groups.find(row.as_ref()) {
-                right_counts[group] = right_counts[group].saturating_add(count);
-            }
+        meter.note_spill();
+        let mut overflow = Overflow::new(&runtime);
+        let held = (0..groups.len()).map(move |at| Ok((groups.key(at).to_row(), groups.count(at))));
+        for row in held.chain(left).chain(negated(other.open()?)) {
+            row.and_then(|(row, count)| overflow.push(row.iter(), row.as_ref(), count))?;
         }
-        Ok(stream::indexed(&runtime, 0..groups.len(), move |group| {
-            let count = copies(groups.count(group), right_counts[group]);
-            Ok((count > 0).then(|| (groups.key(group).to_row(), count)))
-        }))
+        let runtime = Rc::clone(&runtime);
+        Ok(overflow
+            .in_batches(move |rows| kept_rows(&runtime, Groups::new(&runtime), rows, copies)))
     });
     node.reading(&right)
+}
+
+fn negated(rows: Rows) -> Rows {
+    Box::new(rows.map(|row| row.map(|(row, count)| (row, -count))))
+}
+
+/// `groups` has rows of the left side. In `rows`, those of the right side have negative counts, and
+/// come after the equal ones of the left.
+fn kept_rows(
+    runtime: &Rc<Runtime>,
+    mut groups: Groups,
+    mut rows: Rows,
+    copies: Copies,
+) -> Result<Rows> {
+    let mut right_counts: Vec<Diff> = vec![0; groups.len()];
+    while let Some((row, count)) = stream::pull(&mut rows)? {
+        if count > 0 {
+            groups.add(row.as_ref(), count)?;
+            right_counts.resize(groups.len(), 0);
+        } else if let Some(group) = groups.find(row.as_ref()) {
+            right_counts[group] = right_counts[group].saturating_sub(count);
+        }
+    }
+    Ok(stream::indexed(runtime, 0..groups.len(), move |group| {
+        let count = copies(groups.count(group), right_counts[group]);
+        Ok((count > 0).then(|| (groups.key(group).to_row(), count)))
+    }))
 }
 
 pub fn distinct(runtime: &Rc<Runtime>, input: Node, meter: Meter) -> Node {

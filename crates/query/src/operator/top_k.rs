@@ -5,12 +5,14 @@ use std::rc::Rc;
 
 use freshet_expr::ColumnOrder;
 use freshet_plan::logical::Slice;
-use freshet_repr::{Result, RowRef};
+use freshet_repr::{Datum, Diff, Result, Row, RowRef};
 
 use super::slice::Bounds;
 use super::sort::{self, SortEntry, SortKeyEncoder};
 use crate::groups::Groups;
+use crate::meter::Meter;
 use crate::node::{Node, Operator};
+use crate::overflow::Overflow;
 use crate::runtime::{Reservation, Runtime};
 use crate::{Rows, stream};
 
@@ -22,6 +24,7 @@ struct TopK {
     slice: Slice,
     /// The input comes in this order, so no row after the peers of the slice's last is read.
     sorted_by: Vec<ColumnOrder>,
+    meter: Meter,
 }
 
 /// The input was asked for the order `sorted_by`.
@@ -30,6 +33,7 @@ pub fn new(
     input: Node,
     (group, order_by, slice): (Vec<usize>, Vec<ColumnOrder>, Slice),
     mut sorted_by: Vec<ColumnOrder>,
+    meter: Meter,
 ) -> Node {
     sorted_by.truncate(input.ordered.length.min(if slice.with_ties {
         order_by.len()
@@ -43,23 +47,29 @@ pub fn new(
         order_by,
         slice,
         sorted_by,
+        meter,
     };
     Node::new(Rc::new(top_k), input.arity).reading(&input)
 }
 
 impl Operator for TopK {
     fn open(self: Rc<Self>) -> Result<Rows> {
-        let mut memory = Reservation::new(&self.runtime);
-        let mut candidates = Vec::new();
-        if self.group.is_empty() {
-            candidates.push(self.start_group(RowRef::default())?);
-            if candidates[0].bounds.is_exhausted() {
-                return Ok(stream::empty());
-            }
+        if self.group.is_empty() && self.start_group(RowRef::default())?.bounds.is_exhausted() {
+            return Ok(stream::empty());
         }
+        let rows = self.input.open()?;
+        let may_spill = !self.group.is_empty();
+        self.choose(rows, may_spill)
+    }
+}
+
+impl TopK {
+    fn choose(self: Rc<Self>, mut rows: Rows, may_spill: bool) -> Result<Rows> {
+        let (mut memory, mut candidates) =
+            (Reservation::new(&self.runtime), Vec::<Candidates>::new());
         let (mut groups, mut encoder) =
             (Groups::new(&self.runtime), SortKeyEncoder::new(&self.order_by));
-        let (mut rows, mut peers) = (self.input.open()?, sort::Peers::new(self.sorted_by.clone()));
+        let mut peers = sort::Peers::new(self.sorted_by.clone());
         while let Some((row, count)) = stream::pull(&mut rows)? {
             let group = if self.group.is_empty() { 0 } else { groups.number(&row, &self.group)? };
             if group == candidates.len() {
@@ -73,6 +83,11 @@ impl Operator for TopK {
                 break;
             }
             candidates[group].offer(encoder.rank(row, count), &mut memory)?;
+            if may_spill && self.runtime.should_spill(memory.bytes() + groups.bytes()) {
+                drop((memory, groups));
+                let held = candidates.into_iter().flat_map(|it| it.heap.into_iter().chain(it.ties));
+                return self.choose_on_disk(held.map(|it| Ok((it.row, it.count))).chain(rows));
+            }
         }
         drop(rows);
         let mut output = Vec::new();
@@ -81,9 +96,23 @@ impl Operator for TopK {
         }
         Ok(sort::into_stream(output, memory))
     }
-}
 
-impl TopK {
+    /// A few groups at a time.
+    fn choose_on_disk(
+        self: Rc<Self>,
+        rows: impl Iterator<Item = Result<(Row, Diff)>>,
+    ) -> Result<Rows> {
+        self.meter.note_spill();
+        let mut overflow = Overflow::new(&self.runtime);
+        for row in rows {
+            let (row, count) = row?;
+            let key =
+                self.group.iter().map(|column| row.iter().nth(*column).unwrap_or(Datum::Null));
+            overflow.push(key, row.as_ref(), count)?;
+        }
+        Ok(overflow.in_batches(move |batch| Rc::clone(&self).choose(batch, false)))
+    }
+
     fn start_group(&self, row: RowRef<'_>) -> Result<Candidates> {
         Ok(Candidates {
             bounds: Bounds::new(&self.slice, row, self.runtime.context())?,
@@ -107,7 +136,7 @@ struct Candidates {
 }
 
 impl Candidates {
-    fn is_full_with(&self, count: freshet_repr::Diff) -> bool {
+    fn is_full_with(&self, count: Diff) -> bool {
         self.bounds.end().is_some_and(|end| self.copies + i128::from(count) >= end)
     }
 

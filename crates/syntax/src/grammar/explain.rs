@@ -29,6 +29,7 @@ impl Reader {
             return Err(self.unexpected());
         }
         self.refuse_after("EXPLAIN", &["refresh", "subscribe"])?;
+        let start = self.span();
         let statement = match self.word() {
             "create" => self.create(),
             "declare" => self.declare(),
@@ -41,7 +42,7 @@ impl Reader {
                 error.with_hint("EXPLAIN its query, or create it and EXPLAIN MATERIALIZED VIEW.")
             );
         }
-        Ok(Syntax::Explain { statement: Arc::new(statement), options })
+        Ok(Syntax::Explain { statement: Arc::new(statement), start, options })
     }
 
     fn explain_options(&mut self) -> Result<ExplainOptions> {

@@ -35,7 +35,7 @@ pub enum Syntax {
     Upkeep(UpkeepSyntax),
     Prepare { name: String, parameters: Vec<TypeName>, statement: Arc<Syntax> },
     Execute { name: String, arguments: Vec<Expr> },
-    Explain { statement: Arc<Syntax>, options: ExplainOptions },
+    Explain { statement: Arc<Syntax>, start: Span, options: ExplainOptions },
     ExplainObject { kind: ObjectKind, name: ObjectName, aspect: Aspect, as_json: bool },
     ShowReplacements(Option<Ident>),
     ShowObjects { kind: ObjectKind, schema: Option<Ident> },

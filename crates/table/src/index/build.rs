@@ -13,6 +13,8 @@ use super::uniqueness::UniquenessCheck;
 
 /// For each thread.
 const SORTING_BYTES: usize = 16 << 20;
+/// An expression can be slow, so the interrupt is checked after this many rows.
+const ROWS_PER_CHECK: u64 = 64;
 const MAX_THREADS: usize = 8;
 /// While entries are written, the interrupt is checked and progress is shown after this many.
 pub(super) const STEP: u64 = 4096;
@@ -32,6 +34,7 @@ pub(super) struct EntrySorter<'a> {
     width: usize,
     buffer: EntryBuffer,
     sorter: Sorter,
+    rows: u64,
     interrupt: &'a Interrupt,
 }
 
@@ -55,12 +58,23 @@ impl<'a> SortedUpdate<'a> {
 impl<'a> EntrySorter<'a> {
     pub fn new(layout: &'a IndexLayout, base: &Shard, interrupt: &'a Interrupt) -> EntrySorter<'a> {
         let sorter = Sorter::new(Arc::new(base.storage()), SORTING_BYTES);
-        EntrySorter { layout, width: layout.width(), buffer: Default::default(), sorter, interrupt }
+        EntrySorter {
+            layout,
+            width: layout.width(),
+            buffer: Default::default(),
+            sorter,
+            rows: 0,
+            interrupt,
+        }
     }
 
     #[inline]
     pub fn add(&mut self, row: RowRef<'_>, time: Option<Time>, count: Diff) -> Result<()> {
         let (mut value, check) = ([0; 9], &|| self.interrupt.check());
+        self.rows += 1;
+        if self.rows.is_multiple_of(ROWS_PER_CHECK) {
+            check()?;
+        }
         value[1..].copy_from_slice(&time.unwrap_or(0).to_be_bytes());
         let value = &mut value[..if time.is_some() { 9 } else { 1 }];
         let push = |key: &[u8]| self.sorter.push(Record { key, value, count }, check);
@@ -115,7 +129,7 @@ pub(super) fn sort_contents(
 impl EntrySorter<'_> {
     fn add_all(&mut self, mut scan: Scan, progress: &BuildProgress) -> Result<()> {
         while !scan.is_finished() {
-            let (mut outcome, mut rows) = (self.interrupt.check(), 0);
+            let (mut outcome, mut rows) = (Ok(()), 0);
             scan.next_filtered(&mut |row, count| {
                 if outcome.is_ok() {
                     outcome = self.add(row, None, count);

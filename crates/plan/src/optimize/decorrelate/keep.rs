@@ -75,8 +75,7 @@ impl Decorrelator<'_> {
         };
         let factor = RESTRICTION_FACTOR * if chain.stops_early { 1.0 } else { 4.0 };
         terms.iter().any(is_indexed)
-            && self.analysis.facts(left).estimate.rows * factor
-                < self.analysis.facts(chain.rows).estimate.rows
+            && self.estimated_rows(left) * factor < self.analysis.facts(chain.rows).estimate.rows
     }
 }
 
