@@ -16,7 +16,7 @@ fn hundreds_of_sessions_work_and_the_next_is_refused() {
     sessions.iter_mut().for_each(|it| _ = it.read_through("Ready"));
     let client = &mut server.connect();
     assert_eq!(client.row("SELECT sum, length(repeat('x', 100000000)) FROM m"), "500|100000000");
-    let greedy = "SELECT repeat('x', 1000000) || n FROM generate_series(1, 100000) n ORDER BY 1";
+    let greedy = "SELECT array_agg(repeat('x', 1000000) || n) FROM generate_series(1, 100000) n";
     assert_eq!(client.error_state(greedy), "53200");
     let more = Vec::from_iter((0..100).map(|_| server.endpoint().try_connect()));
     assert_eq!(more[99].as_ref().err().map(|error| &*error.state), Some("53300"));

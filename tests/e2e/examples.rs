@@ -21,6 +21,7 @@ pages! {
     access: "docs/access.md",
     architecture: "docs/architecture.md",
     clusters: "docs/clusters.md",
+    indexes: "docs/indexes.md",
     partitions: "docs/partitions.md",
     sources: "docs/sources.md",
     sql: "docs/sql.md",

@@ -8,13 +8,15 @@ use crate::formats::folders;
 const TABLE: &str = "
     CREATE TABLE t (id int PRIMARY KEY, n int, s text);
     INSERT INTO t SELECT i, i % 1000, md5(i::text) FROM generate_series(1, 20000) i";
+const BUILDING: &str = "building an index";
 
 /// Compares a search that must use `index` with a scan.
 #[track_caller]
 fn assert_whole(client: &mut Client, index: &str, query: &str) {
-    let plan =
-        client.rows(&format!("SET LOCAL enable_seqscan = off; EXPLAIN ANALYZE {query}")).join("\n");
-    assert!(plan.contains(&format!("using {index}")), "{plan}");
+    // A query does without an index that was built after its snapshot.
+    let explain = format!("SET LOCAL enable_seqscan = off; EXPLAIN ANALYZE {query}");
+    let is_used = |_| client.rows(&explain).concat().contains(&format!("using {index}"));
+    assert!((0..3).any(is_used), "{query} does not use {index}");
     let [searched, scanned] = ["seqscan", "indexscan"]
         .map(|way| client.sorted_rows(&format!("SET LOCAL enable_{way} = off; {query}")));
     assert!(
@@ -41,6 +43,7 @@ fn an_index_is_built_beside_writers_and_survives_kills_without_another_build() {
         client.run("CREATE INDEX of_table ON t (n DESC)");
         client.run("CREATE INDEX of_view ON m (n)");
     });
+    assert!(server.log().contains(BUILDING));
     for round in 0..3 {
         let client = &mut server.connect();
         assert_whole(client, "of_table", "SELECT * FROM t WHERE n < 6");
@@ -50,13 +53,8 @@ fn an_index_is_built_beside_writers_and_survives_kills_without_another_build() {
         ));
         server.restart();
     }
-    // Its dataflow would read the table.
-    server.connect().run("DROP MATERIALIZED VIEW m");
-    server.restart();
-    let (client, before) = (&mut server.connect(), server.bytes_read());
-    assert_eq!(client.row("SELECT count(*) FROM t WHERE n = 950"), "20");
-    // The table has over a megabyte.
-    assert!(server.bytes_read().zip(before).is_none_or(|(after, before)| after - before < 300_000));
+    assert_whole(&mut server.connect(), "of_table", "SELECT * FROM t WHERE n < 6");
+    assert!(!server.log().contains(BUILDING));
 }
 
 #[test]

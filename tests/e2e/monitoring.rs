@@ -19,7 +19,7 @@ fn metrics_follow_what_the_server_does() {
     let server = Server::start();
     let (http, [client, rival]) =
         (Http::new(server.http_address()), &mut [(); 2].map(|()| server.connect()));
-    client.run("CREATE TABLE t AS SELECT generate_series(1, 500) AS k; CREATE INDEX \"a\"\"b\\\nc\" ON t (k)");
+    client.run("CREATE TABLE t AS SELECT generate_series(1, 500) AS k; CREATE VIEW v AS TABLE t; CREATE INDEX \"a\"\"b\\\nc\" ON v (k)");
     let before = samples(&http);
     rival.run("BEGIN; DELETE FROM t");
     (0..5).for_each(|_| client.run("UPDATE t SET k = 0 WHERE k <= 1"));

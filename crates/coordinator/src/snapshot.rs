@@ -48,7 +48,7 @@ impl World {
         registry: &IndexRegistry,
         changed: impl Iterator<Item = ObjectId>,
     ) -> Result<()> {
-        let shard = |id| self.shards.get(&id).cloned();
+        let shard = |relation: &Item| self.shards.get(&relation.durable()?.shard).cloned();
         registry.refresh(&mut self.indexes, (&self.catalog, changed), shard).map(drop)
     }
 

@@ -111,7 +111,7 @@ impl ScratchSpace for TemporaryFiles {
         tempfile::tempfile()
     }
 
-    fn check_scratch_room(&self) -> Result<()> {
+    fn check_scratch_room(&self, _: u64) -> Result<()> {
         Ok(())
     }
 }

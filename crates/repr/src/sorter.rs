@@ -22,8 +22,8 @@ const CHECK_BYTES: usize = 1 << 20;
 pub trait ScratchSpace: Send + Sync {
     /// It has no name, and so goes when it is closed.
     fn new_file(&self) -> io::Result<File>;
-    /// Fails before scratch files leave too little of the disk for commits.
-    fn check_scratch_room(&self) -> Result<()>;
+    /// Fails if a sorter whose files have this many bytes may write no more.
+    fn check_scratch_room(&self, held: u64) -> Result<()>;
 }
 
 /// Fails if the work is to stop.
@@ -132,6 +132,7 @@ pub struct Sorter {
     buffer_bytes: usize,
     buffer: Buffer,
     widest: usize,
+    file_bytes: u64,
     /// Each with the number of merges that it has come through, which never rises along the list.
     runs: Vec<(Run, u32)>,
 }
@@ -140,7 +141,14 @@ impl Sorter {
     /// It holds about `buffer_bytes`, and less when memory is scarce.
     pub fn new(space: Arc<dyn ScratchSpace>, buffer_bytes: usize) -> Sorter {
         let buffer_bytes = buffer_bytes.min(1 << 30);
-        Sorter { space, buffer_bytes, buffer: Buffer::default(), widest: 0, runs: Vec::new() }
+        Sorter {
+            space,
+            buffer_bytes,
+            buffer: Buffer::default(),
+            widest: 0,
+            file_bytes: 0,
+            runs: Vec::new(),
+        }
     }
 
     #[inline]
@@ -154,6 +162,8 @@ impl Sorter {
         self.buffer.push(record);
         let is_due = before >> 16 != self.held() >> 16;
         if is_due && self.held() > memory::buffer_size(self.buffer_bytes) {
+            // A merge holds a few records at once.
+            memory::check_room(4 * self.widest)?;
             self.spill(check)?;
         }
         Ok(())
@@ -166,16 +176,17 @@ impl Sorter {
 
     /// Leaves the sorter empty.
     pub fn finish(&mut self, check: Check<'_>) -> Result<Sorted> {
-        while self.runs.len() >= self.fan_in() {
-            self.merge_last(check)?;
+        while let Some(first) = self.runs.len().checked_sub(self.fan_in()) {
+            self.merge_from(first, check)?;
         }
-        self.widest = 0;
+        (self.widest, self.file_bytes) = (0, 0);
         let last = std::mem::take(&mut self.buffer).sorted();
         Sorted::of(self.runs.drain(..).map(|(run, _)| run).chain([last]).collect())
     }
 
     fn fan_in(&self) -> usize {
-        (self.buffer_bytes / self.widest.max(4 * FILE_BUFFER_BYTES)).clamp(2, MAX_FAN_IN)
+        (memory::buffer_size(self.buffer_bytes) / self.widest.max(4 * FILE_BUFFER_BYTES))
+            .clamp(2, MAX_FAN_IN)
     }
 
     #[cold]
@@ -185,13 +196,13 @@ impl Sorter {
         while let Some(first) = self.runs.len().checked_sub(self.fan_in())
             && self.runs[first..].iter().all(|(_, merges)| *merges == self.runs[first].1)
         {
-            self.merge_last(check)?;
+            self.merge_from(first, check)?;
         }
         Ok(())
     }
 
-    fn merge_last(&mut self, check: Check<'_>) -> Result<()> {
-        let runs = self.runs.split_off(self.runs.len() - self.fan_in());
+    fn merge_from(&mut self, first: usize, check: Check<'_>) -> Result<()> {
+        let runs = self.runs.split_off(first);
         let merges = runs[0].1 + 1;
         self.add_run(Sorted::of(runs.into_iter().map(|(run, _)| run).collect())?, merges, check)
     }
@@ -199,13 +210,16 @@ impl Sorter {
     fn add_run(&mut self, mut sorted: Sorted, merges: u32, check: Check<'_>) -> Result<()> {
         let file = self.space.new_file().map_err(failed)?;
         let (mut out, mut unchecked) = (BufWriter::with_capacity(FILE_BUFFER_BYTES, file), 0);
-        self.space.check_scratch_room()?;
+        self.space.check_scratch_room(self.file_bytes)?;
         while let Some(record) = sorted.next_record()? {
             record.write(&mut out).map_err(failed)?;
-            unchecked += HEADER_BYTES + record.key.len() + record.value.len();
+            let bytes = HEADER_BYTES + record.key.len() + record.value.len();
+            unchecked += bytes;
+            // A merge writes again what is counted already.
+            self.file_bytes += if merges == 0 { bytes as u64 } else { 0 };
             if unchecked > CHECK_BYTES {
                 unchecked = 0;
-                check().and_then(|()| self.space.check_scratch_room())?;
+                check().and_then(|()| self.space.check_scratch_room(self.file_bytes))?;
             }
         }
         let file = out.into_inner().map_err(|it| failed(it.into_error()))?;

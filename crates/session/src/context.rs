@@ -80,6 +80,7 @@ impl Session {
             cluster: find_cluster(&session.catalog, settings.cluster()).unwrap_or(ClusterId(0)),
             interrupt: self.interrupt.clone(),
             memory_limit: settings.memory_limit,
+            scratch_limit: settings.scratch_limit,
             methods: settings.methods,
             recorder: None,
             subject: Some(Rc::clone(&session)),

@@ -72,6 +72,7 @@ impl SessionContext {
             subject: None,
             interrupt: Interrupt::default(),
             memory_limit: usize::MAX,
+            scratch_limit: None,
             methods: Default::default(),
             recorder: None,
         }

@@ -49,6 +49,7 @@ pub struct Settings {
     pub idle_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub memory_limit: usize,
+    pub scratch_limit: Option<u64>,
     pub methods: Methods,
     pub least_severity: Severity,
 }
@@ -69,6 +70,7 @@ impl Settings {
             idle_timeout: None,
             idle_in_transaction_timeout: None,
             memory_limit: 0,
+            scratch_limit: None,
             methods: Methods::default(),
             least_severity: Severity::Notice,
         };
@@ -112,6 +114,9 @@ impl Settings {
             "enable_indexscan" => self.methods.indexes = value == "on",
             "enable_mergejoin" => self.methods.merge_joins = value == "on",
             "enable_seqscan" => self.methods.scans = value == "on",
+            "temp_file_limit" => {
+                self.scratch_limit = u64::try_from(values::MEMORY.parse(&key, value)? * 1024).ok()
+            }
             "wait_for_upstream" => self.waits_for_upstream = value == "on",
             "allow_failed_sources" => self.allows_failed_sources = value == "on",
             "subscribe_max_lag" => self.subscribe_max_lag = timeout()?,

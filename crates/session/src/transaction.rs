@@ -8,6 +8,7 @@ mod lock;
 mod read;
 mod replacement;
 mod savepoints;
+mod scratch;
 mod upgrade;
 mod view_reads;
 mod write;
@@ -96,6 +97,8 @@ pub struct SessionContext {
     pub interrupt: Interrupt,
     /// The bytes that one query may hold.
     pub memory_limit: usize,
+    /// The bytes that one of its operators may have on disk.
+    pub scratch_limit: Option<u64>,
     pub methods: Methods,
     /// Set under `EXPLAIN`.
     pub recorder: Option<Rc<Recorder>>,

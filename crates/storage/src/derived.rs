@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use freshet_repr::sorter::ScratchSpace;
-use freshet_repr::{Result, ShardId, Time};
+use freshet_repr::{Result, ShardId, Time, error};
 
 use crate::engine::{Family, Storage};
 use crate::layout;
@@ -14,7 +14,7 @@ use crate::shard::{Descriptor, Shard, ShardKind};
 use crate::space::Need;
 
 /// What a scratch file may take before it asks again, and then some.
-const SCRATCH_MARGIN_BYTES: usize = 4 << 20;
+const SCRATCH_MARGIN_BYTES: u64 = 4 << 20;
 
 /// Counts since the start.
 #[derive(Default)]
@@ -108,7 +108,18 @@ impl ScratchSpace for Storage {
         tempfile::tempfile_in(self.scratch_folder())
     }
 
-    fn check_scratch_room(&self) -> Result<()> {
-        self.0.space.check_room(Need::Growth, SCRATCH_MARGIN_BYTES)
+    /// Each sorter leaves as much room as it takes, so that a runaway query never stops a commit.
+    fn check_scratch_room(&self, held: u64) -> Result<()> {
+        if self.0.space.spare() > held + SCRATCH_MARGIN_BYTES {
+            return Ok(());
+        }
+        let error = error!(
+            DISK_FULL,
+            "could not write to temporary file: it would leave too little of the disk"
+        );
+        Err(error.with_detail(format!(
+            "It has {} MB, which is half of the room that there is.",
+            held >> 20
+        )))
     }
 }

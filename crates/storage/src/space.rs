@@ -80,6 +80,11 @@ impl Space {
         }
     }
 
+    /// What can still be written before growth is refused.
+    pub fn spare(&self) -> u64 {
+        self.free().saturating_sub(self.least_free(Need::Growth))
+    }
+
     pub fn is_short(&self) -> bool {
         self.free() < self.least_free(Need::Growth)
     }

@@ -19,9 +19,9 @@ mod uniqueness;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
-use freshet_catalog::{Catalog, Object};
+use freshet_catalog::{Catalog, Item, Object};
 use freshet_plan::index::{IndexKind, IndexLayout};
-use freshet_repr::{Error, ObjectId, Result, ShardId};
+use freshet_repr::{Error, ObjectId, Result};
 use freshet_storage::Shard;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -59,7 +59,7 @@ impl IndexRegistry {
         &self,
         indexes: &mut Indexes,
         (catalog, changed): (&Catalog, impl Iterator<Item = ObjectId>),
-        shard: impl Fn(ShardId) -> Option<Arc<Shard>>,
+        shard: impl Fn(&Item) -> Option<Arc<Shard>>,
     ) -> Result<Vec<ObjectId>> {
         let (mut ids, mut fresh) = (BTreeSet::new(), Vec::new());
         for id in changed {
@@ -86,7 +86,7 @@ impl IndexRegistry {
         &self,
         catalog: &Catalog,
         object: &Object,
-        shard: impl Fn(ShardId) -> Option<Arc<Shard>>,
+        shard: impl Fn(&Item) -> Option<Arc<Shard>>,
     ) -> Result<Option<Arc<Index>>> {
         let found = catalog.layout_of(object)?.zip(catalog.stored_relation_of(object));
         let Some((layout, relation)) = found else { return Ok(None) };
@@ -94,7 +94,7 @@ impl IndexRegistry {
         if layout.kind == IndexKind::Primary || relation.item.partitioning().is_some() {
             return Ok(Some(Arc::new(Index { layout, stored: None })));
         }
-        let Some(base) = relation.item.durable().and_then(|it| shard(it.shard)) else {
+        let Some(base) = shard(&relation.item) else {
             return Ok(None);
         };
         let (label, mut all) = (label(&layout, relation, &base)?, self.0.lock());

@@ -151,7 +151,11 @@ fn wide_rows_in_many_statements_at_once_fail_alone() {
         "INSERT INTO small SELECT generate_series(1, 900) RETURNING repeat('x', 900000) || k".to_owned(),
         format!("DECLARE c CURSOR WITH HOLD FOR SELECT * FROM {wide} w; INSERT INTO small VALUES (1)"),
     ] {
-        let refuse = || assert_eq!(server.connect().error_state(&sql), "53200", "{sql}");
+        // What goes to disk stops there.
+        let refuse = || {
+            let state = server.connect().error_state(&format!("SET temp_file_limit = '50MB'; {sql}"));
+            assert!(state == "53200" || state == "53400", "{state} for {sql}");
+        };
         std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(refuse))));
         assert!(peak(&server) < MEGABYTES, "{} MB after {sql}", peak(&server));
     }

@@ -8,7 +8,7 @@ use freshet_table::Intake;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use super::records::{Change, Recipient};
+use super::records::{Change, Recipient, fault_of};
 use super::registry::is_missing;
 use super::topic::Offsets;
 use crate::{Ingestion, SourceTable, Task, pause};
@@ -57,7 +57,7 @@ impl<'a> Recipients<'a> {
 
     fn decode(&mut self, at: usize, record: &BorrowedMessage<'_>) -> Result<Result<Change>> {
         let (mut change, mut deadline) = (self.tables[at].decode(record)?, None);
-        while let Err(cause) = &change
+        while let Some(cause) = fault_of(&change)
             && is_missing(cause)
             && self.gave_up_at.is_none_or(|it| it.elapsed() > IMPATIENCE)
         {

@@ -40,6 +40,11 @@ pub struct Change {
     new: Result<Option<Decoded>>,
 }
 
+/// Why a record, or its value, cannot be read.
+pub fn fault_of(change: &Result<Change>) -> Option<&Error> {
+    change.as_ref().map_or_else(Some, |change| change.new.as_ref().err())
+}
+
 impl Recipient {
     pub fn new(
         table: &Arc<SourceTable>,

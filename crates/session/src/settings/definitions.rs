@@ -122,6 +122,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("subscribe_max_lag", TIMEOUT, "10min", "How long a change may wait for a subscriber; 0 is for ever."),
         setting("synchronize_seqscans", Bool, "on", "No effect: scans always start at the beginning."),
         setting("synchronous_commit", Choice(COMMIT_LEVELS), "on", "No effect: every commit is durable before it returns."),
+        setting("temp_file_limit", Number(&MEMORY, -1, i32::MAX as i64), "-1", "The scratch files that one operator of a query may have; -1 is no limit."),
         setting("TimeZone", TimeZone, "UTC", "The time zone in which timestamps are read and written.").reported(),
         setting("transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
         setting("transaction_isolation", Choice(ISOLATION_LEVELS), "read committed", "The level that the transaction names. All run as serializable."),

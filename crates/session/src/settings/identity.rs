@@ -8,7 +8,7 @@ use super::{Settings, values};
 pub const ROLE: &str = "role";
 pub const SESSION_USER: &str = "session_authorization";
 /// They guard the server against its sessions.
-const GUARDED: [&str; 2] = ["query_memory_limit", "subscribe_max_lag"];
+const GUARDED: [&str; 3] = ["query_memory_limit", "subscribe_max_lag", "temp_file_limit"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Identity {
@@ -27,9 +27,9 @@ impl Settings {
     pub fn authorize(&self, key: &str, value: &str, catalog: &Catalog) -> Result<()> {
         let Identity { logged_in, session_user, user } = self.identity;
         let lowers = || {
-            let unit = if key == GUARDED[0] { &values::MEMORY } else { &values::TIME };
+            let unit = if key == GUARDED[1] { &values::TIME } else { &values::MEMORY };
             let [new, old] = [value, self.text(key)].map(|it| unit.parse(key, it).unwrap_or(0));
-            new > 0 && (new <= old || old == 0)
+            new > 0 && (new <= old || old == if key == GUARDED[2] { -1 } else { 0 })
         };
         match key {
             ROLE if value != "none"

@@ -22,10 +22,15 @@ impl Transaction {
         let (private, mut indexes) = (&self.private, self.private.indexes.clone());
         let changed = private.operations.skip(private.indexed_operations);
         let tables = private.tables(&self.snapshot, &self.reads, self.time());
+        // A view that the transaction has created, or given other columns, gets its shard at the commit.
+        let shard = |relation: &Item| match relation.table() {
+            Some(table) => tables.shard(table.durable.shard).ok().cloned(),
+            None => Some(Arc::clone(&self.snapshot.collection(relation.relation()?.0)?.shard)),
+        };
         let fresh = self.coordinator.index_registry().refresh(
             &mut indexes,
             (&private.catalog, changed.iter().map(Operation::target)),
-            |shard| tables.shard(shard).ok().cloned(),
+            shard,
         )?;
         (self.private.indexes, self.private.indexed_operations) =
             (indexes, self.private.operations.len());

@@ -22,6 +22,7 @@ use freshet_storage::{Hold, ReadAt, Scan, Shard, Way};
 use freshet_system::SessionCatalog;
 use freshet_table::{ReadSet, Tables, WriteSet};
 
+use super::scratch::LimitedSpace;
 use super::{OwnContents, Savepoint, SessionContext, Transaction, ViewReads};
 
 /// A view's shard is offered for look-ups by up to this many of its leading columns.
@@ -521,7 +522,10 @@ impl Source for Reader {
     }
 
     fn scratch_space(&self) -> Arc<dyn ScratchSpace> {
-        self.coordinator.scratch_space()
+        Arc::new(LimitedSpace {
+            space: self.coordinator.scratch_space(),
+            bytes: self.session_context.scratch_limit,
+        })
     }
 }
 

@@ -17,6 +17,8 @@ use crate::Server;
 
 /// It is built anew if that is quicker than replaying, and there are at least this many updates.
 const MANY_UPDATES: u64 = 20_000;
+/// The build of a smaller index is over too soon to be worth a line in the log.
+const NOTABLE_ROWS: u64 = 10_000;
 /// A replay lets readers have what it has done after this many updates.
 const UPDATES_PER_ADVANCE: usize = 50_000;
 
@@ -166,6 +168,9 @@ impl StoredIndex {
         progress.rows.store(base.row_count(), Ordering::Relaxed);
         progress.scanned_rows.store(0, Ordering::Relaxed);
         progress.written_entries.store(0, Ordering::Relaxed);
+        if base.row_count() >= NOTABLE_ROWS {
+            tracing::info!(shard = base.id.0, rows = base.row_count(), "building an index");
+        }
         let sorted = build::sort_contents(&self.layout, (base, time), progress, interrupt)?;
         let entries = base.derive(server.new_stamp(), retained, time);
         let mut writer = entries.trailing_writer(hold)?;
