@@ -21,6 +21,9 @@ pub type Counts = [usize; WRITERS];
 const WIDE_ROWS: usize = 200;
 const WIDE_BYTES: usize = 50_000;
 const FILE_ROWS: usize = 3;
+/// Each relation with an indexed column.
+const INDEXED: [(&str, &str); 5] =
+    [("journal", "payer"), ("sent", "n"), ("loaded", "file"), ("wide", "n"), ("wide_ids", "id")];
 
 pub struct Work {
     files: TempDir,
@@ -50,7 +53,9 @@ impl Work {
              CREATE TABLE wide (id int PRIMARY KEY, n int, filler text);
              INSERT INTO wide SELECT id, 0, repeat('x', {WIDE_BYTES}) FROM generate_series(1, {WIDE_ROWS}) id;
              CREATE MATERIALIZED VIEW wide_copy AS SELECT * FROM wide;
-             CREATE MATERIALIZED VIEW wide_ids AS SELECT id, n FROM wide_copy",
+             CREATE MATERIALIZED VIEW wide_ids AS SELECT id, n FROM wide_copy;
+             CREATE INDEX ON sent (n DESC); CREATE INDEX ON loaded (file); CREATE INDEX ON wide (n);
+             CREATE INDEX ON wide_ids (id, n)",
             create_generation(0),
             source_sql(postgres.endpoint())
         ));
@@ -127,6 +132,7 @@ impl Work {
         counts[REWRITER] = rewrites(client);
         counts[LOADER] = loads(client);
         assert_eq!(plans(client), self.plans);
+        INDEXED.iter().for_each(|(relation, column)| check_index(client, relation, column));
         assert_eq!(client.row("TABLE unsent"), "0");
         let summary = "SELECT count(*), sum(n), (SELECT sent FROM tally) FROM sent";
         await_rows(client, summary, &self.upstream.lock().unwrap().rows(summary));
@@ -168,6 +174,20 @@ fn loads(client: &mut Client) -> usize {
         client.row("SELECT count(*), count(DISTINCT file), coalesce(max(file) + 1, 0) FROM loaded");
     assert_eq!(summary, format!("{}|{files}|{files}", files * FILE_ROWS));
     files
+}
+
+fn check_index(client: &mut Client, relation: &str, column: &str) {
+    client.run("BEGIN");
+    let query = format!("SELECT {column} FROM {relation} WHERE {column} >= 0");
+    let searched = client.sorted_rows(&format!("SET LOCAL enable_seqscan = off; {query}"));
+    let scanned = client.sorted_rows(&format!("SET LOCAL enable_indexscan = off; {query}"));
+    client.run("COMMIT");
+    assert!(
+        searched == scanned,
+        "the index of {relation} has {} of {} rows",
+        searched.len(),
+        scanned.len()
+    );
 }
 
 fn plans(client: &mut Client) -> Vec<Vec<String>> {

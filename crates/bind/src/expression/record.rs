@@ -111,13 +111,17 @@ impl Binder<'_> {
             }
             _ => (self.expr(root)?, selectors),
         };
-        selectors.iter().try_fold(value, |value, selector| match selector {
+        // The result is named after the root, and not after a subquery in a subscript.
+        let name = self.subquery_column.clone();
+        let selected = selectors.iter().try_fold(value, |value, selector| match selector {
             Selector::Field(name) => field(value, name),
             Selector::Subscripts(subscripts) => self.subscripts(value, subscripts),
             Selector::AllFields => Err(value
                 .position
                 .mark(Error::unsupported("row expansion via \"*\" in this place"))),
-        })
+        });
+        self.subquery_column = name;
+        selected
     }
 }
 
