@@ -15,6 +15,7 @@ fn main() {
         ("minio", "clients/minio".into()),
         ("postgres_18", "clients/postgres-18/initdb".into()),
         ("corpus", shared.join("sqllogictest")),
+        ("isolation_specs", shared.join("postgres/isolation")),
         ("debian", shared.join("data/debian-depends.csv.gz")),
     ] {
         println!("cargo::rustc-check-cfg=cfg(lacks_{input})");

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use freshet_tests::{Server, Sql, bank};
+use freshet_tests::{Server, Sql, Waiting, bank};
 use postgres::Client;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -171,9 +171,10 @@ fn a_long_transaction_keeps_its_snapshot_of_tables_views_and_indexes() {
         assert_eq!(writer.row(read), format!("{n}|{}|{}", n + 1, n + 2));
     }
     assert_eq!(reader.row(read), "0|1|2");
-    writer.run("DROP TABLE t CASCADE");
+    let dropping = Waiting::start(&server, "DROP TABLE t CASCADE");
     assert_eq!(reader.row(read), "0|1|2");
     reader.run("COMMIT");
+    dropping.finish().unwrap();
     assert_eq!(reader.error_state(read), "42P01");
 }
 

@@ -3,9 +3,12 @@
 use freshet_tests::{Postgres, Server, Wire};
 use rand::prelude::*;
 
+const POSTGRES_SETTINGS: &[&str] =
+    &["fsync=off", "jit=off", "default_transaction_isolation=serializable"];
+
 /// Sends each script on a connection of its own, and reports all whose answers differ.
 fn compare<'a>(scripts: impl IntoIterator<Item = &'a str>) {
-    let (server, postgres) = (Server::start(), Postgres::start());
+    let (server, postgres) = (Server::start(), Postgres::with_settings(POSTGRES_SETTINGS));
     let mut report = String::new();
     for script in scripts {
         let [actual, expected] = [server.endpoint(), postgres.endpoint()].map(|endpoint| {

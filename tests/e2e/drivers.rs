@@ -109,8 +109,8 @@ fn a_transaction_whose_results_were_seen_is_not_retried() {
     let mut client = server.connect();
     client.run("CREATE TABLE t (n int); INSERT INTO t VALUES (0)");
     let mut wire = Wire::connect(server.endpoint());
-    wire.send("Parse - - UPDATE t SET n = n + 1 RETURNING n\nBind\nExecute\nFlush");
-    assert_eq!(wire.read_through("Complete"), ["Parsed", "Bound", "Row 1", "Complete UPDATE 1"]);
+    wire.send("Parse - - INSERT INTO t SELECT max(n) + 1 FROM t RETURNING n\nBind\nExecute\nFlush");
+    assert_eq!(wire.read_through("Complete"), ["Parsed", "Bound", "Row 1", "Complete INSERT 0 1"]);
     client.run("UPDATE t SET n = 10");
     assert!(wire.exchange("Sync")[0].starts_with("ERROR 40001"));
     assert_eq!(client.row("SELECT n FROM t"), "10");
@@ -124,7 +124,8 @@ fn a_copy_that_loses_a_conflict_is_retried_from_its_kept_input() {
     let mut wire = Wire::connect(server.endpoint());
     wire.send("Query COPY t FROM STDIN");
     wire.read_through("CopyIn");
-    client.run("DROP TABLE t; CREATE TABLE t (id int8 PRIMARY KEY); INSERT INTO t VALUES (3)");
+    // The name then means another table, and no lock on the first could prevent that.
+    client.run("CREATE SCHEMA freshet; CREATE TABLE freshet.t (id int8 PRIMARY KEY); INSERT INTO t VALUES (3)");
     assert_eq!(wire.exchange("CopyData 1\\n2\\n\nCopyDone"), ["Complete COPY 2", "Ready I"]);
     assert_eq!(client.sorted_rows("SELECT id FROM t"), ["1", "2", "3"]);
 }

@@ -3,23 +3,34 @@
 use std::time::{Duration, Instant};
 
 use freshet_tests::histories::Step::{Append, Read};
-use freshet_tests::histories::{self, Anomaly, Options, Step, Transaction};
+use freshet_tests::histories::{self, Anomaly, Level, Options, Step, Transaction};
 
 #[test]
-fn are_strictly_serializable_beside_ddl() {
-    histories::run(&Options { histories: 2, transactions: 400, clients: 5, seed: 1 }).unwrap();
+fn keep_the_promises_of_each_level_beside_ddl_and_kills() {
+    let options = Options { histories: 3, transactions: 400, clients: 5, kills: 1, seed: 3 };
+    histories::run(&options).unwrap();
+}
+
+fn check<const N: usize>(commits: [(u64, u64, Vec<Step>); N]) -> Result<(), Anomaly> {
+    check_at(Level::Serializable, commits)
 }
 
 /// Checks commits, each with the moments of its start and end.
-fn check<const N: usize>(commits: [(u64, u64, Vec<Step>); N]) -> Result<(), Anomaly> {
+fn check_at<const N: usize>(
+    level: Level,
+    commits: [(u64, u64, Vec<Step>); N],
+) -> Result<(), Anomaly> {
     let zero = Instant::now();
     let at = |moment| zero + Duration::from_secs(moment);
-    histories::check(&commits.map(|(start, end, steps)| Transaction {
-        end: at(end),
-        steps,
-        is_committed: true,
-        ..Transaction::new(at(start))
-    }))
+    histories::check(
+        &commits.map(|(start, end, steps)| Transaction {
+            end: at(end),
+            steps,
+            is_committed: true,
+            ..Transaction::new(at(start))
+        }),
+        level,
+    )
 }
 
 #[test]
@@ -73,4 +84,26 @@ fn the_checker_finds_half_a_commit_and_a_missed_write_of_ones_own() {
     assert!(matches!(half, Err(Anomaly::Cycle(_))));
     let missed = check([(0, 2, vec![Append(0, 1), Append(1, 2), Read(0, vec![])]), last()]);
     assert!(matches!(missed, Err(Anomaly::ImpossibleRead(_))));
+}
+
+#[test]
+fn the_checker_allows_each_level_only_its_own_anomalies() {
+    let allowed = |first: Vec<Step>, second: Vec<Step>, lists: [Vec<usize>; 2], start| {
+        let last = Vec::from_iter(lists.into_iter().enumerate().map(|(key, it)| Read(key, it)));
+        let commits = [(0, 2, first), (start, 4, second), (5, 6, last)];
+        Level::ALL.map(|level| check_at(level, commits.clone()).is_ok())
+    };
+    let update = |read, written, item| vec![Read(read, vec![]), Append(written, item)];
+    let skew = allowed(update(0, 1, 1), update(1, 0, 2), [vec![2], vec![1]], 1);
+    assert_eq!(skew, [false, true, true]);
+    let lost = allowed(update(0, 0, 1), update(0, 0, 2), [vec![1, 2], vec![]], 1);
+    assert_eq!(lost, [false, false, true]);
+
+    let reads = |lists: [Vec<usize>; 2], start| {
+        let steps = lists.into_iter().enumerate().map(|(key, it)| Read(key, it)).collect();
+        allowed(vec![Append(0, 1), Append(1, 2)], steps, [vec![1], vec![2]], start)
+    };
+    assert_eq!(reads([vec![], vec![2]], 1), [false, false, true], "a commit between two reads");
+    assert_eq!(reads([vec![1], vec![]], 1), [false; 3], "half a commit");
+    assert_eq!(reads([vec![], vec![]], 3), [false; 3], "a stale read");
 }

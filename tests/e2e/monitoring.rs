@@ -21,9 +21,9 @@ fn metrics_follow_what_the_server_does() {
         (Http::new(server.http_address()), &mut [(); 2].map(|()| server.connect()));
     client.run("CREATE TABLE t AS SELECT generate_series(1, 500) AS k; CREATE VIEW v AS TABLE t; CREATE INDEX \"a\"\"b\\\nc\" ON v (k)");
     let before = samples(&http);
-    rival.run("BEGIN; DELETE FROM t");
+    rival.run("BEGIN; TABLE t");
     (0..5).for_each(|_| client.run("UPDATE t SET k = 0 WHERE k <= 1"));
-    assert_eq!(rival.error_state("COMMIT"), "40001");
+    assert_eq!(rival.error_state("DELETE FROM t"), "40001");
     let after = samples(&http);
     let growth = |name: &str| after[name] - before[name];
     assert!((1.0..=5.0).contains(&growth("commits_total")) && growth("commit_seconds_sum") > 0.0);

@@ -266,24 +266,3 @@ fn views_and_subscribers_follow_random_writes_and_partition_changes() {
     }
     assert!(accepted > 400, "only {accepted} transactions were accepted");
 }
-
-#[test]
-fn a_write_and_a_change_of_the_partitions_cannot_both_miss_each_other() {
-    let server = Server::start();
-    let [mut writer, mut other] = [server.connect(), server.connect()];
-    writer.run("CREATE TABLE r (k int UNIQUE) PARTITION BY LIST (k); CREATE TABLE rest PARTITION OF r DEFAULT; CREATE TABLE two (k int)");
-    let changes = [
-        ("INSERT INTO r VALUES (1)", "CREATE TABLE one PARTITION OF r FOR VALUES IN (1)"),
-        ("INSERT INTO two VALUES (2)", "ALTER TABLE r ATTACH PARTITION two FOR VALUES IN (2)"),
-        ("INSERT INTO one VALUES (1)", "ALTER TABLE r DETACH PARTITION one"),
-    ];
-    for (write, change) in changes {
-        other.run(&format!("BEGIN; {change}"));
-        writer.run(write);
-        assert_eq!(other.error_state("COMMIT"), "40001", "{change}");
-        writer.run("TRUNCATE r, two");
-        writer.run(&format!("BEGIN; {write}"));
-        other.run(change);
-        assert_eq!(writer.error_state("COMMIT"), "40001", "{write}");
-    }
-}

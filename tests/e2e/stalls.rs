@@ -7,13 +7,14 @@ use postgres::Client;
 
 use crate::concurrency::together;
 
-/// What [`beside_priority`] needs.
-pub const CONTEST: &str = "
-    CREATE TABLE counter AS SELECT 0 AS n; CREATE TABLE losses (n int); CREATE SEQUENCE tries";
+/// What [`beside_precedence`] needs.
+const CONTEST: &str = "
+    CREATE TABLE counter AS SELECT 0 AS n; CREATE TABLE losses (n int); CREATE SEQUENCE tries;
+    CREATE TABLE copies (n int)";
 
-/// Runs `main` while a query has priority over `counter` and what `third_try` names. That is an
+/// Runs `main` while a query has precedence over `counter` and what `third_try` names. That is an
 /// expression which never ends, and which the query reaches after it has lost twice.
-pub fn beside_priority<T>(
+fn beside_precedence<T>(
     server: &Server,
     third_try: &str,
     main: impl FnOnce(&mut Client) -> T,
@@ -21,7 +22,7 @@ pub fn beside_priority<T>(
     let (client, mut loser) = (&mut server.connect(), server.connect());
     client.run("SELECT pg_advisory_lock(1), pg_advisory_lock(2)");
     let sql = format!(
-        "UPDATE counter SET n = n + 1; SELECT nextval('tries');
+        "INSERT INTO copies TABLE counter; SELECT nextval('tries');
          SELECT CASE WHEN currval('tries') < 3 THEN pg_advisory_xact_lock(currval('tries'))::text
                      ELSE ({third_try})::text END"
     );
@@ -47,10 +48,10 @@ pub fn beside_priority<T>(
 }
 
 #[test]
-fn priority_holds_back_only_the_commits_that_it_would_lose_to() {
+fn precedence_holds_back_only_the_commits_that_it_would_lose_to() {
     let server = Server::start();
     server.connect().run(&format!("{CONTEST}; CREATE TABLE unrelated (k int)"));
-    beside_priority(&server, "pg_sleep(1000)", |client| {
+    beside_precedence(&server, "pg_sleep(1000)", |client| {
         client.run("INSERT INTO unrelated VALUES (1)");
         client.run("CREATE VIEW v AS TABLE unrelated");
         client.run("SET statement_timeout = 300");
@@ -60,7 +61,7 @@ fn priority_holds_back_only_the_commits_that_it_would_lose_to() {
 }
 
 #[test]
-fn priority_ends_with_a_wait_for_a_dataflow_or_a_lock() {
+fn precedence_ends_with_a_wait_for_a_dataflow_or_a_lock() {
     for wait in ["SELECT n FROM endless", "pg_advisory_lock(7)"] {
         let server = Server::with_workers(1);
         let holder = &mut server.connect();
@@ -69,7 +70,7 @@ fn priority_ends_with_a_wait_for_a_dataflow_or_a_lock() {
              CREATE MATERIALIZED VIEW endless AS WITH MUTUALLY RECURSIVE
                  x (n int) AS (SELECT n FROM losses WHERE n = 2 EXCEPT TABLE x) TABLE x"
         ));
-        beside_priority(&server, wait, |client| client.run("UPDATE counter SET n = 0"));
+        beside_precedence(&server, wait, |client| client.run("UPDATE counter SET n = 0"));
     }
 }
 

@@ -6,14 +6,13 @@ use std::time::Duration;
 use freshet_tests::{Follower, Server, Sql, Worker, await_rows, settings};
 use rustix::process::Signal;
 
-use crate::stalls::{CONTEST, beside_priority};
-
-const DROPS: &str = "DROP TABLE t CASCADE; DROP CLUSTER old CASCADE";
+const DROPS: &str = "DROP CLUSTER old CASCADE";
 
 /// Leaves `v` with the plan `SELECT -1`, and its former plan's worker frozen before it has seen the
 /// rows 2 and 3. Returns the times of those.
 fn replace_a_frozen_view(server: &Server, also: &str) -> (Worker, Follower, [String; 2]) {
-    let worker = Worker::start(Worker::SECRET, Some(settings::test_timeout()));
+    let [worker, brake] =
+        [(); 2].map(|()| Worker::start(Worker::SECRET, Some(settings::test_timeout())));
     let mut admin = server.connect();
     admin.run(&format!(
         "CREATE SECRET s AS '{}'; CREATE CLUSTER old (ADDRESSES = ('{}'), SECRET = s);
@@ -25,26 +24,39 @@ fn replace_a_frozen_view(server: &Server, also: &str) -> (Worker, Follower, [Str
         Worker::SECRET,
         worker.address()
     ));
-    admin.run(CONTEST);
+    admin.run(&format!(
+        "CREATE CLUSTER brake (ADDRESSES = ('{}'), SECRET = s); CREATE TABLE gate (n int);
+         CREATE MATERIALIZED VIEW slow IN CLUSTER brake AS TABLE gate;
+         CREATE REPLACEMENT MATERIALIZED VIEW quick FOR slow IN CLUSTER default AS TABLE gate",
+        brake.address()
+    ));
+    admin.run("TABLE slow");
     assert_eq!(admin.row("TABLE above"), "102");
     let follower = Follower::of(server.endpoint(), "above");
+    brake.signal(Signal::STOP);
+    admin.run("INSERT INTO gate VALUES (1)");
+    admin.run(&format!(
+        "BEGIN; ALTER MATERIALIZED VIEW v APPLY REPLACEMENT r;
+         ALTER MATERIALIZED VIEW slow APPLY REPLACEMENT quick; {also}"
+    ));
     let times = thread::scope(|scope| {
-        // That keeps the commit back after it has seen the view catch up.
-        beside_priority(server, "pg_sleep(1000 + 0 * 'v'::regclass::int)", |client| {
-            admin.run(&format!("BEGIN; ALTER MATERIALIZED VIEW v APPLY REPLACEMENT r; {also}"));
-            scope.spawn(|| admin.run("COMMIT"));
-            let committing =
-                "SELECT 1 FROM pg_stat_activity WHERE (query, state) = ('COMMIT', 'active')";
-            await_rows(client, committing, &["1"]);
-            thread::sleep(Duration::from_millis(300));
-            worker.signal(Signal::STOP);
-            [2, 3].map(|n| {
-                client.run(&format!("INSERT INTO t VALUES ({n})"));
-                client.row("SELECT mz_now()")
-            })
-        })
+        // The commit sees `v` catch up, and then waits for `slow`.
+        scope.spawn(|| admin.run("COMMIT"));
+        let committing =
+            "SELECT 1 FROM pg_stat_activity WHERE (query, state) = ('COMMIT', 'active')";
+        let client = &mut server.connect();
+        await_rows(client, committing, &["1"]);
+        thread::sleep(Duration::from_millis(300));
+        worker.signal(Signal::STOP);
+        let times = [2, 3].map(|n| {
+            client.run(&format!("INSERT INTO t VALUES ({n})"));
+            client.row("SELECT mz_now()")
+        });
+        brake.signal(Signal::CONT);
+        times
     });
-    admin.run("UPDATE counter SET n = 0");
+    admin.run("TABLE slow");
+    admin.run("DROP TABLE gate CASCADE; DROP CLUSTER brake");
     admin.run("SET statement_timeout = 100");
     assert_eq!(admin.error_state("TABLE v"), "57014");
     (worker, follower, times)

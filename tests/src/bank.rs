@@ -72,14 +72,14 @@ pub fn transfer(
     })
 }
 
-/// Runs `transaction` until it ends with anything but a serialization failure.
+/// Runs `transaction` until it ends with anything but a serialization failure or a deadlock.
 pub fn retry(
     client: &mut Client,
     mut transaction: impl FnMut(&mut Client) -> Result<(), SqlError>,
 ) -> Result<(), SqlError> {
     loop {
         match transaction(client) {
-            Err(error) if error.state == "40001" => client.try_rows("ROLLBACK")?,
+            Err(error) if error.state.starts_with("40") => client.try_rows("ROLLBACK")?,
             outcome => return outcome,
         };
     }

@@ -3,6 +3,7 @@
 //! docs/performance.md has the method.
 
 mod closure;
+mod contention;
 mod copy;
 mod duckdb;
 mod files;
@@ -42,6 +43,9 @@ struct Workload {
 const WORKLOADS: &[Workload] = &[
     Workload { name: "shop", parts: Vec::new, run: shop::writes },
     Workload { name: "reads", parts: Vec::new, run: shop::reads },
+    Workload { name: "pgbench", parts: Vec::new, run: contention::accounts },
+    Workload { name: "queue", parts: Vec::new, run: contention::queue },
+    Workload { name: "loads", parts: Vec::new, run: contention::loads },
     Workload { name: "statements", parts: statements::parts, run: statements::run },
     Workload { name: "joins", parts: Vec::new, run: join_orders::run },
     Workload { name: "growth", parts: Vec::new, run: growth::run },

@@ -1,8 +1,10 @@
 //! Concurrent transactions that append to lists and read them through tables and views, while others
-//! replace those views, change indexes and move a bank's money. A checker then judges the history.
+//! replace those views, change indexes and move a bank's money, and the server is killed now and then.
+//! A checker then judges the history.
 
 mod check;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::Instant;
@@ -13,14 +15,16 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-pub use self::check::{Anomaly, Key, Step, Transaction, check};
+pub use self::check::{Anomaly, Key, Level, Step, Transaction, check};
 use crate::{Server, Sql, SqlError, bank};
 
 /// How many lists are in use at a time, and for how many transactions each is.
 const ACTIVE_KEYS: usize = 6;
 const KEY_LIFE: usize = 60;
+const DEADLOCK: &str = "40P01";
 
-/// An even key's list is one row. An odd key's has a row for each item, so appends are phantoms.
+/// An even key's list is one row. An odd key's has a row for each item, so appends are phantoms,
+/// which only `SERIALIZABLE` keeps in order.
 const SCHEMA: &str = "
     CREATE TABLE arrays (k int PRIMARY KEY, items int[] NOT NULL);
     CREATE TABLE entries (k int, place bigint, item int);
@@ -36,7 +40,7 @@ const CHAIN: &str = "
     CREATE MATERIALIZED VIEW replaced AS SELECT * FROM middle;
     CREATE INDEXES INDEX ON middle (k), INDEX ON replaced (k)";
 
-/// None of these gives any transaction a reason to fail.
+/// None of these gives any transaction a conflict.
 const UNRELATED_DDL: &[&str] = &[
     "CREATE INDEX IF NOT EXISTS by_key ON entries (k)",
     "DROP INDEX IF EXISTS by_key",
@@ -48,14 +52,17 @@ const UNRELATED_DDL: &[&str] = &[
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Each on a new server.
-    #[arg(long, default_value_t = 20)]
+    /// Each on a new server, and at the next isolation level.
+    #[arg(long, default_value_t = 21)]
     pub histories: u64,
     /// In each history.
     #[arg(long, default_value_t = 3000)]
     pub transactions: usize,
     #[arg(long, default_value_t = 6)]
     pub clients: usize,
+    /// In each history.
+    #[arg(long, default_value_t = 3)]
+    pub kills: usize,
     /// That of the first history. It fixes what each client does, but not how they interleave.
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
@@ -63,22 +70,25 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     for seed in options.seed..options.seed + options.histories {
-        let server = Server::with_workers(1 + seed as usize % 3);
-        let (history, replacements) = record(&server, options, seed)?;
-        check(&history).map_err(|anomaly| anyhow!("seed {seed}: {anomaly:#?}"))?;
+        let level = Level::ALL[seed as usize % 3];
+        let server = &mut Server::with_workers(1 + (seed + seed / 3) as usize % 3);
+        let (history, replacements) = record(server, options, level, seed)?;
+        check(&history, level).map_err(|anomaly| anyhow!("seed {seed}: {anomaly:#?}"))?;
         let lost: Vec<_> = history.iter().filter(|it| it.has_lost).collect();
         for loser in &lost {
             let is_outdated = loser.read_replaced_view
                 && replacements.iter().any(|(start, end)| *start < loser.end && loser.start < *end);
             ensure!(
-                loser.has_writes() && (is_outdated || history.iter().any(|it| it.overlaps(loser))),
+                level != Level::ReadCommitted
+                    && loser.has_writes()
+                    && (is_outdated || history.iter().any(|it| it.overlaps(loser))),
                 "seed {seed}: 40001 without an overlap: {loser:#?}"
             );
         }
         println!(
-            "seed {seed}: {} commits are strictly serializable, beside {} conflicts and {} \
-             replacements of views",
+            "seed {seed}: {} commits are {}, beside {} conflicts and {} replacements of views",
             history.iter().filter(|it| it.is_committed).count(),
+            level.sql(),
             lost.len(),
             replacements.len()
         );
@@ -90,77 +100,146 @@ type Interval = (Instant, Instant);
 
 /// The transactions, the last of which reads every list, and when the chain of views was replaced.
 fn record(
-    server: &Server,
+    server: &mut Server,
     options: &Options,
+    level: Level,
     seed: u64,
 ) -> Result<(Vec<Transaction>, Vec<Interval>)> {
-    let client = &mut server.connect();
-    client.run(&format!("{SCHEMA}; {CHAIN}"));
-    bank::open(client);
-    let random = |role: usize| StdRng::seed_from_u64(seed << 16 | role as u64);
-    let (items, is_done) = (&AtomicUsize::new(0), &AtomicBool::new(false));
-    let each = options.transactions / options.clients;
-    let (histories, replacements) = thread::scope(|scope| {
-        for teller in 0..2 {
-            scope.spawn(move || {
-                work_at_bank(&mut server.connect(), teller, random(teller), is_done)
-            });
-        }
-        let definer = scope.spawn(|| define(&mut server.connect(), random(2), is_done));
-        let start = |number| {
-            scope.spawn(move || {
-                let mut actor =
-                    Actor { client: server.connect(), random: random(3 + number), items };
-                let first_key = |done| done * options.clients * ACTIVE_KEYS / KEY_LIFE;
-                (0..each).map(|done| actor.transact(first_key(done))).collect()
-            })
+    server.connect().run(&format!("{SCHEMA}; {CHAIN}"));
+    bank::open(&mut server.connect());
+    let (mut history, mut replacements, items) = (Vec::new(), Vec::new(), AtomicUsize::new(0));
+    for life in 0..=options.kills {
+        let count = options.transactions / (options.kills + 1);
+        let life = Life {
+            server,
+            level,
+            seed: seed << 16 | (life as u64) << 8,
+            items: &items,
+            begun: AtomicUsize::new(life * count),
+            end: (life + 1) * count,
+            is_over: AtomicBool::new(false),
         };
-        let actors: Vec<_> = (0..options.clients).map(start).collect();
-        let histories: Vec<_> = actors.into_iter().map(|actor| actor.join()).collect();
-        is_done.store(true, Ordering::Relaxed);
-        (histories, definer.join().expect("DDL succeeds"))
-    });
-    let mut history = Vec::new();
-    for transactions in histories {
-        let transactions: Result<Vec<_>> = transactions.expect("a client ends");
-        history.extend(transactions?);
+        let (mut transactions, replaced) = life.run(options.clients)?;
+        server.restart();
+        transactions.iter_mut().filter(|it| it.is_in_doubt).for_each(|it| it.end = Instant::now());
+        history.extend(transactions);
+        replacements.extend(replaced);
     }
-    let mut last = Transaction::new(Instant::now());
+    let (client, mut last) = (&mut server.connect(), Transaction::new(Instant::now()));
+    let mut kept = HashSet::new();
     let lists = client.rows("SELECT k, array_to_string(items, ' ') FROM plain");
     for (key, items) in lists.iter().filter_map(|row| row.split_once('|')) {
+        kept.extend(parse_items(items));
         last.steps.push(Step::Read(key.parse()?, parse_items(items)));
+    }
+    for transaction in history.iter_mut().filter(|it| it.is_in_doubt) {
+        let is_kept = transaction.appends().any(|(_, item)| kept.contains(&item));
+        transaction.is_committed = is_kept;
     }
     history.push(Transaction { end: Instant::now(), is_committed: true, ..last });
     bank::audit(client);
     Ok((history, replacements))
 }
 
-fn work_at_bank(client: &mut Client, teller: usize, mut random: StdRng, is_done: &AtomicBool) {
-    for serial in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
-        bank::transfer(client, teller, serial, &mut random).expect("a transfer commits");
-        let total = client.row("SELECT * FROM total, indexed_total");
-        assert_eq!(total, format!("{0}|{0}", bank::TOTAL));
-        if serial % 20 == 0 {
-            bank::audit(client);
+/// The work on one process of the server, which is killed in the middle of it.
+struct Life<'a> {
+    server: &'a Server,
+    level: Level,
+    seed: u64,
+    items: &'a AtomicUsize,
+    /// The transactions of the whole history so far.
+    begun: AtomicUsize,
+    end: usize,
+    is_over: AtomicBool,
+}
+
+impl Life<'_> {
+    fn run(&self, clients: usize) -> Result<(Vec<Transaction>, Vec<Interval>)> {
+        let serials = bank::audit(&mut self.server.connect());
+        let user =
+            |role: usize| (self.server.connect(), StdRng::seed_from_u64(self.seed | role as u64));
+        let (tellers, definer) = ([user(0), user(1)], user(2));
+        let actors = Vec::from_iter((3..3 + clients).map(user));
+        thread::scope(|scope| {
+            for (teller, (mut client, random)) in tellers.into_iter().enumerate() {
+                let serial = serials.get(&teller).copied().unwrap_or(0);
+                scope.spawn(move || {
+                    self.expect_kill(work_at_bank(&mut client, (teller, serial), random))
+                });
+            }
+            let definer = scope.spawn(|| self.define(definer));
+            let actors = actors.into_iter().map(|actor| scope.spawn(|| self.act(actor)));
+            let actors =
+                Vec::from_iter(actors).into_iter().map(|it| it.join().expect("a client ends"));
+            let histories: Result<Vec<_>> = actors.collect();
+            Ok((histories?.concat(), definer.join().expect("DDL succeeds")))
+        })
+    }
+
+    fn expect_kill(&self, error: SqlError) {
+        assert!(error.state.is_empty() && self.is_over.load(Ordering::SeqCst), "{error}");
+    }
+
+    fn act(&self, (mut client, random): (Client, StdRng)) -> Result<Vec<Transaction>> {
+        let _ =
+            client.try_rows(&format!("SET default_transaction_isolation = '{}'", self.level.sql()));
+        let mut actor = Actor { client, random, level: self.level, items: self.items };
+        let mut history = Vec::new();
+        let outcome = loop {
+            let number = self.begun.fetch_add(1, Ordering::Relaxed);
+            if number >= self.end {
+                break Ok(history);
+            }
+            match actor.transact(number * ACTIVE_KEYS / KEY_LIFE, &self.is_over) {
+                Ok(transaction) => history.push(transaction),
+                Err(error) => break Err(error),
+            }
+        };
+        if !self.is_over.swap(true, Ordering::SeqCst) {
+            self.server.kill();
+        }
+        outcome
+    }
+
+    fn define(&self, (mut client, mut random): (Client, StdRng)) -> Vec<Interval> {
+        let mut replacements = Vec::new();
+        loop {
+            let (start, replaces) = (Instant::now(), random.random_ratio(1, 6));
+            let definition = match replaces {
+                true => &format!("DROP MATERIALIZED VIEW link CASCADE; {CHAIN}"),
+                false => *UNRELATED_DDL.choose(&mut random).expect("there is DDL"),
+            };
+            let outcome = ["BEGIN", definition, "COMMIT"]
+                .iter()
+                .try_for_each(|it| client.try_rows(it).map(drop));
+            replacements.extend(replaces.then(|| (start, Instant::now())));
+            let outcome = match outcome {
+                Err(error) if error.state == DEADLOCK => client.try_rows("ROLLBACK"),
+                // The new views must come up before they are replaced again.
+                outcome => outcome.and_then(|()| client.try_rows("SELECT count(*) FROM replaced")),
+            };
+            if let Err(error) = outcome {
+                self.expect_kill(error);
+                return replacements;
+            }
         }
     }
 }
 
-fn define(client: &mut Client, mut random: StdRng, is_done: &AtomicBool) -> Vec<Interval> {
-    let mut replacements = Vec::new();
-    while !is_done.load(Ordering::Relaxed) {
-        let (start, replaces) = (Instant::now(), random.random_ratio(1, 6));
-        client.run("BEGIN");
-        match replaces {
-            true => client.run(&format!("DROP MATERIALIZED VIEW link CASCADE; {CHAIN}")),
-            false => client.run(UNRELATED_DDL.choose(&mut random).expect("there is DDL")),
+/// Goes on until the first error.
+fn work_at_bank(
+    client: &mut Client,
+    (teller, mut serial): (usize, usize),
+    mut random: StdRng,
+) -> SqlError {
+    loop {
+        let transferred = bank::transfer(client, teller, serial, &mut random);
+        match transferred.and_then(|()| client.try_rows("SELECT * FROM total, indexed_total")) {
+            Ok(totals) => assert_eq!(totals, [format!("{0}|{0}", bank::TOTAL)]),
+            Err(error) => return error,
         }
-        client.run("COMMIT");
-        replacements.extend(replaces.then(|| (start, Instant::now())));
-        // The new views must come up before they are replaced again.
-        client.run("SELECT count(*) FROM replaced");
+        serial += 1;
     }
-    replacements
 }
 
 fn parse_items(text: &str) -> Vec<usize> {
@@ -170,12 +249,13 @@ fn parse_items(text: &str) -> Vec<usize> {
 struct Actor<'a> {
     client: Client,
     random: StdRng,
+    level: Level,
     /// Gives each append an item of its own.
     items: &'a AtomicUsize,
 }
 
 impl Actor<'_> {
-    fn transact(&mut self, first_key: Key) -> Result<Transaction> {
+    fn transact(&mut self, first_key: Key, is_killed: &AtomicBool) -> Result<Transaction> {
         let mut transaction = Transaction::new(Instant::now());
         let is_block = self.random.random_ratio(3, 4);
         let outcome = match is_block {
@@ -184,9 +264,13 @@ impl Actor<'_> {
         };
         match outcome {
             Ok(is_committed) => transaction.is_committed = is_committed,
-            Err(error) if error.state == "40001" && is_block => {
-                transaction.has_lost = true;
-                self.client.run("ROLLBACK");
+            Err(error) if error.state == DEADLOCK || (error.state == "40001" && is_block) => {
+                transaction.has_lost = error.state != DEADLOCK;
+                // If the server has gone, the next transaction finds out.
+                let _ = self.client.try_rows("ROLLBACK");
+            }
+            Err(error) if error.state.is_empty() && is_killed.load(Ordering::SeqCst) => {
+                transaction.is_in_doubt = true;
             }
             Err(error) => return Err(anyhow!("{error} in {transaction:#?}")),
         }
@@ -199,8 +283,8 @@ impl Actor<'_> {
             if self.random.random_ratio(1, 12) {
                 let (key, item) = self.new_item(first_key);
                 let append = append_statement(key, item);
-                self.client.try_rows(&format!("SAVEPOINT s; {append}; ROLLBACK TO s"))?;
                 transaction.steps.push(Step::Undone(key));
+                self.client.try_rows(&format!("SAVEPOINT s; {append}; ROLLBACK TO s"))?;
             }
             self.step(first_key, true, transaction)?;
         }
@@ -210,6 +294,7 @@ impl Actor<'_> {
 
     fn new_item(&mut self, first_key: Key) -> (Key, usize) {
         let key = first_key + self.random.random_range(0..ACTIVE_KEYS);
+        let key = if self.level == Level::Serializable { key } else { key / 2 * 2 };
         (key, self.items.fetch_add(1, Ordering::Relaxed))
     }
 
@@ -223,7 +308,7 @@ impl Actor<'_> {
         let statement = match self.random.random_range(0..4) {
             0 | 1 => return self.read(key, transaction).map(drop),
             // The client computes the new list, so only isolation keeps an update from being lost.
-            2 if in_block => {
+            2 if in_block && self.level != Level::ReadCommitted => {
                 let old = self.read(key, transaction)?;
                 match key % 2 {
                     0 => format!(

@@ -27,6 +27,7 @@ pub mod slt;
 mod stage;
 pub mod steady;
 pub mod tpch;
+mod waiting;
 mod wire;
 mod worker;
 
@@ -38,6 +39,7 @@ pub use replication::{Replication, source_sql};
 pub use server::Server;
 pub use shape::{Http, Reply, Shape};
 pub use stage::Staged;
+pub use waiting::Waiting;
 pub use wire::Wire;
 pub use worker::Worker;
 

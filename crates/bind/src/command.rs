@@ -13,7 +13,7 @@ use freshet_catalog::{CatalogReads, Needs, Object, Operation};
 use freshet_expr::Scalar;
 use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
-use freshet_repr::{CollectionId, Column, Error, ObjectId, Row, Type};
+use freshet_repr::{CollectionId, Column, Error, LockMode, LockWait, ObjectId, Row, Type};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{CursorOptions, ExplainOptions, Upkeep};
 
@@ -95,8 +95,12 @@ pub enum Command {
     },
     /// With the name of a new folder.
     Backup(String),
-    /// The tables and materialized views whose rows join the read set.
-    Lock(Vec<CollectionId>),
+    /// With what lies beneath the views and partitioned tables that it names.
+    Lock {
+        relations: Vec<Arc<Object>>,
+        mode: LockMode,
+        wait: LockWait,
+    },
     /// Storage is tidied all the time, so what is left to do is to sample the `analyzed` relations.
     Upkeep {
         kind: Upkeep,

@@ -8,6 +8,7 @@ mod from;
 pub mod grouping;
 mod join;
 pub mod json_record;
+mod locking;
 pub mod ordering;
 mod select;
 mod set_operation;
@@ -58,7 +59,8 @@ impl Output {
 
     /// The relation with the fields alone, its rows in the order that was asked for.
     pub fn sorted(mut self) -> Relation {
-        let in_order = matches!(&self.relation, Relation::TopK { group, .. } if group.is_empty());
+        let in_order = (self.order.is_locked && is_locked_in_order(&self.relation))
+            || matches!(&self.relation, Relation::TopK { group, .. } if group.is_empty());
         if self.order.asked && !in_order {
             let order_by = std::mem::take(&mut self.order.by);
             self.relation = Relation::Sort { input: Box::new(self.relation), order_by };
@@ -81,6 +83,14 @@ impl Output {
 
     pub fn columns(&self) -> Vec<OutputColumn> {
         self.fields.iter().map(output_column).collect()
+    }
+}
+
+/// Whether a query that locks rows has sorted them, and only computed its columns since.
+fn is_locked_in_order(relation: &Relation) -> bool {
+    match relation {
+        Relation::Project { input, .. } | Relation::Map { input, .. } => is_locked_in_order(input),
+        other => matches!(other, Relation::Lock { .. }),
     }
 }
 

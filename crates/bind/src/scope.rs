@@ -12,8 +12,9 @@ use std::sync::Arc;
 
 use freshet_catalog::Object;
 use freshet_expr::Scalar;
+use freshet_plan::logical::RowMark;
 use freshet_repr::{Column, Error, Result, error};
-use freshet_syntax::tree::Position;
+use freshet_syntax::tree::{Position, RowLock};
 
 use crate::expression::window::WindowDefinition;
 use crate::planner::rows::Rows;
@@ -36,6 +37,9 @@ pub(crate) struct Level {
     pub windows: HashMap<String, Rc<WindowDefinition>>,
     /// The columns that are read after grouping, outside aggregates.
     pub uses: Vec<(SlotId, Position)>,
+    pub locks: Vec<RowLock>,
+    /// Each with the number of its range, and over slots.
+    pub marks: Vec<(usize, RowMark)>,
 }
 
 /// Something in `FROM`.
@@ -140,8 +144,16 @@ impl Binder<'_> {
         clause: Clause,
         bind: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (ranges, windows, uses) = Default::default();
-        self.scopes.levels.push(Level { ranges, visible_from: 0, clause, windows, uses });
+        let (ranges, windows, uses, locks, marks) = Default::default();
+        self.scopes.levels.push(Level {
+            ranges,
+            visible_from: 0,
+            clause,
+            windows,
+            uses,
+            locks,
+            marks,
+        });
         let bound = bind(self);
         self.scopes.levels.pop();
         bound

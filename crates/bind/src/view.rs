@@ -21,14 +21,16 @@ use crate::names::Names;
 use crate::view::mentions::Mentions;
 use crate::{Binder, BoundQuery, Naming, Resolver, plain_columns, without_position};
 
-/// The closed, unoptimized definition of a plain or materialized view.
+/// The closed, unoptimized definition of a plain or materialized view. It locks no rows.
 pub fn bind_definition(catalog: &Catalog, view: CollectionId) -> Result<Relation> {
     let view = catalog.owner_of(view).and_then(|object| object.item.view());
     let view = view.ok_or_else(|| Error::internal("a collection has no definition"))?;
     let template = template(catalog, &view.definition)?;
     let mut binder =
         Binder::over(Resolver::over(catalog, Names::Stored(&view.definition), TimeZone::default()));
-    binder.close(Relation::clone(&template))
+    let mut relation = binder.close(Relation::clone(&template))?;
+    relation.remove_locks();
+    Ok(relation)
 }
 
 fn stored_binder<'a>(catalog: &'a Catalog, definition: &'a Definition) -> Result<Binder<'a>> {

@@ -17,6 +17,8 @@ pub const DEFAULT_CLUSTER_NAME: &str = "default";
 pub const INFORMATION_SCHEMA: ObjectId = ObjectId(13000);
 
 pub const LEDGER: ShardId = ShardId(15002);
+/// It exists from the first `ALTER SYSTEM` on.
+pub const CONFIGURATION: ObjectId = ObjectId(15003);
 
 /// The database `postgres`, to which tools connect to create or list others, and its `public`.
 const POSTGRES: ObjectId = ObjectId(15010);
@@ -95,6 +97,10 @@ pub fn initial_objects() -> Vec<Object> {
             .open_to_all(Privileges::USAGE | Privileges::CREATE),
         Object::builtin(ObjectId(LEDGER.0), None, "ledger", ledger),
     ]
+}
+
+pub fn empty_configuration() -> Object {
+    Object::builtin(CONFIGURATION, None, "configuration", Item::Configuration(Default::default()))
 }
 
 /// The schema that each database starts with.

@@ -102,6 +102,8 @@ pub enum Item {
     Extension,
     /// The one shard in which sources, sinks and loads keep their notes. Nobody can name it.
     Ledger(Durable),
+    /// What `ALTER SYSTEM SET` gives each session.
+    Configuration(std::collections::BTreeMap<String, String>),
     Table(Table),
     View(View),
     MaterializedView(MaterializedView),
@@ -136,13 +138,19 @@ impl Item {
             Item::Index(_) | Item::UniqueKey(_) => ObjectKind::Index,
             Item::Sequence(_) => ObjectKind::Sequence,
             Item::Type(_) => ObjectKind::Type,
-            Item::Check(_) | Item::ForeignKey(_) | Item::Ledger(_) => return None,
+            Item::Check(_) | Item::ForeignKey(_) | Item::Ledger(_) | Item::Configuration(_) => {
+                return None;
+            }
         })
     }
 
     /// The word for it in messages and in `freshet_catalog.objects`.
     pub fn kind(&self) -> &'static str {
-        let other = if let Item::Ledger(_) = self { "ledger" } else { "constraint" };
+        let other = match self {
+            Item::Ledger(_) => "ledger",
+            Item::Configuration(_) => "configuration",
+            _ => "constraint",
+        };
         self.origin()
             .map(Origin::kind)
             .or(self.object_kind().map(ObjectKind::word))
@@ -152,7 +160,7 @@ impl Item {
     pub(crate) fn namespace(&self, parent: ObjectId) -> Namespace {
         match self.object_kind() {
             Some(kind) => kind.namespace()(parent),
-            None if matches!(self, Item::Ledger(_)) => Namespace::Hidden,
+            None if matches!(self, Item::Ledger(_) | Item::Configuration(_)) => Namespace::Hidden,
             None => Namespace::Constraint(parent),
         }
     }

@@ -12,8 +12,10 @@ pub struct CatalogReads {
     /// Every name that was looked up, found or not.
     pub names: BTreeSet<Name>,
     pub objects: BTreeSet<ObjectId>,
-    /// The tables whose set of constraints and partitions was relied on, by writing to them.
+    /// The tables whose constraints and partitions were relied on.
     pub constrained: BTreeSet<CollectionId>,
+    /// Those that were written. Their locks keep each constraint as it is, but for its grants and comments.
+    pub written: BTreeSet<CollectionId>,
     /// The objects whose set of dependents was relied on.
     pub depended_on: BTreeSet<ObjectId>,
     /// The relations whose set of indexes was listed.
@@ -31,6 +33,7 @@ impl CatalogReads {
         self.names.extend(other.names.iter().cloned());
         self.objects.extend(&other.objects);
         self.constrained.extend(&other.constrained);
+        self.written.extend(&other.written);
         self.depended_on.extend(&other.depended_on);
         self.indexed.extend(&other.indexed);
         self.bare_names.extend(other.bare_names.iter().cloned());
@@ -38,18 +41,54 @@ impl CatalogReads {
         self.everything |= other.everything;
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
+            && self.objects.is_empty()
+            && self.constrained.is_empty()
+            && self.written.is_empty()
+            && !self.has_listings()
+    }
+
+    /// Whether a definition could change its answers without a lock on any of its objects.
+    pub fn has_listings(&self) -> bool {
+        let CatalogReads {
+            names: _,
+            objects: _,
+            constrained: _,
+            written: _,
+            depended_on,
+            indexed,
+            bare_names,
+            kinds,
+            everything,
+        } = self;
+        *everything || depended_on.len() + indexed.len() + bare_names.len() + kinds.len() > 0
+    }
+
     /// Whether the same reads give the same answers in both catalogs.
     pub fn agree(&self, before: &Catalog, after: &Catalog) -> bool {
+        self.agree_but_for(&[], before, after)
+    }
+
+    /// For the reads of queries. What others may do to a `locked` relation, such as a grant or a comment,
+    /// means nothing to those.
+    pub fn agree_but_for(&self, locked: &[ObjectId], before: &Catalog, after: &Catalog) -> bool {
+        let identity = |it: &Object| (it.id, it.item.relation().map(|(collection, _)| collection));
         let same = |before: Option<&Arc<Object>>, after: Option<&Arc<Object>>| {
             before.map(Arc::as_ptr) == after.map(Arc::as_ptr)
+                || before.zip(after).is_some_and(|(old, new)| {
+                    identity(old) == identity(new) && locked.contains(&old.id)
+                })
         };
-        let constraints = |catalog: &Catalog, table| -> Vec<_> {
-            let keys = catalog.unique_keys(table).map(|(object, _)| object);
-            let owner = catalog.owner_of(table).into_iter();
-            let others = owner.flat_map(|table| {
-                catalog.attachments(table.id).chain(catalog.partitions(table.id))
-            });
-            keys.chain(others).map(Arc::as_ptr).collect()
+        fn constraints(
+            catalog: &Catalog,
+            table: CollectionId,
+        ) -> impl Iterator<Item = &Arc<Object>> {
+            catalog.owner_of(table).into_iter().flat_map(|it| catalog.constraining(it))
+        }
+        let same_rules = |id: &CollectionId| {
+            let ids = |catalog| constraints(catalog, *id).map(|it| it.id);
+            ids(before).eq(ids(after))
         };
         let same_dependents = |id: &ObjectId| {
             let lasts = |object: &&Arc<Object>| !object.is_temporary_schema();
@@ -66,7 +105,8 @@ impl CatalogReads {
                 && self
                     .constrained
                     .iter()
-                    .all(|id| constraints(before, *id) == constraints(after, *id))
+                    .all(|id| all_same(constraints(before, *id), constraints(after, *id)))
+                && self.written.iter().all(same_rules)
                 && self.depended_on.iter().all(same_dependents)
                 && self
                     .indexed
@@ -80,6 +120,29 @@ impl CatalogReads {
                     ))
                 && self.names.iter().all(|name| same(before.find(name), after.find(name)))
                 && self.objects.iter().all(|id| same(before.get(*id), after.get(*id))))
+    }
+}
+
+impl Catalog {
+    /// The keys, constraints and partitions of a table.
+    fn constraining(&self, table: &Object) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
+        let keys =
+            table.item.relation().map(|(id, _)| self.unique_keys(id).map(|(object, _)| object));
+        keys.into_iter()
+            .flatten()
+            .chain(self.attachments(table.id))
+            .chain(self.partitions(table.id))
+    }
+
+    /// Whether a row that is written to a table meets the same rules in both.
+    pub fn is_written_alike(&self, other: &Catalog, table: ObjectId) -> bool {
+        let rules = |catalog: &Catalog| -> Vec<_> {
+            let Some(table) = catalog.get(table) else { return Vec::new() };
+            let indexes =
+                table.item.relation().into_iter().flat_map(|(id, _)| catalog.indexing(id));
+            catalog.constraining(table).chain(indexes).chain([table]).map(Arc::as_ptr).collect()
+        };
+        rules(self) == rules(other)
     }
 }
 

@@ -4,7 +4,7 @@ mod apply;
 mod conflict;
 mod group;
 mod objects;
-mod priority;
+mod precedence;
 mod record;
 mod redefinition;
 
@@ -15,14 +15,14 @@ use std::time::{Duration, Instant};
 
 use freshet_catalog::{CatalogReads, Operation, builtin};
 use freshet_repr::datetime::wall_time;
-use freshet_repr::{Interrupt, Result, ShardId, vital};
+use freshet_repr::{Interrupt, ObjectId, Result, ShardId, vital};
 use freshet_storage::{Need, RowChange, Shard, TableWrite};
 use freshet_table::TableRead;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use freshet_table::locks::Owner;
+use parking_lot::{Mutex, MutexGuard};
 
 use self::group::{Group, Outcome};
-use self::priority::Claim;
-pub use self::priority::{Footprint, Priority};
+pub use self::precedence::Footprint;
 use crate::{Collection, Coordinator, ReplacementDataflow, Snapshot};
 
 /// The longest that a commit waits for others to share its sync.
@@ -34,7 +34,11 @@ const TESTING_TIME: Duration = Duration::from_secs(1);
 /// A transaction that has written, as it asks to be committed.
 pub struct Commit {
     pub snapshot: Arc<Snapshot>,
+    pub owner: Owner,
+    /// What its definitions and writes rely on.
     pub catalog_reads: Vec<Arc<CatalogReads>>,
+    /// What its queries have read of the catalog, and the objects that it has locked.
+    pub queried: (Vec<Arc<CatalogReads>>, Vec<ObjectId>),
     pub operations: Vec<Operation>,
     /// Its handle on each shard that it has written, created or altered, or written beneath.
     pub shards: BTreeMap<ShardId, Arc<Shard>>,
@@ -43,7 +47,7 @@ pub struct Commit {
     pub views_read: Vec<Arc<Collection>>,
     /// For the objects that it gives other plans. Of several for one, the last counts.
     pub replacements: Vec<Arc<ReplacementDataflow>>,
-    /// Each with its changes in key order. Writing a key counts as reading it.
+    /// Each with its changes in key order. Its locks keep others from those keys.
     pub writes: Vec<TableWrite>,
     /// In place of `writes`: a source's, which conflict with nothing. Each step gets a time of its own.
     pub steps: Vec<Vec<TableWrite>>,
@@ -55,7 +59,9 @@ impl Commit {
     pub fn nothing(snapshot: Arc<Snapshot>) -> Commit {
         Commit {
             snapshot,
+            owner: 0,
             catalog_reads: Vec::new(),
+            queried: Default::default(),
             operations: Vec::new(),
             shards: BTreeMap::new(),
             reads: BTreeMap::new(),
@@ -82,8 +88,6 @@ impl Commit {
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<QueueState>,
-    /// For those who wait for priority, or for its end.
-    changed: Condvar,
 }
 
 #[derive(Default)]
@@ -95,7 +99,6 @@ struct QueueState {
     outcomes: BTreeMap<u64, Outcome>,
     /// The first ticket of the group that is being written.
     leading: Option<u64>,
-    claims: Vec<Claim>,
     /// The size of group that is worth waiting for, and until when.
     gathering: Option<(usize, Instant)>,
 }
@@ -104,6 +107,11 @@ impl QueueState {
     fn take_ticket(&mut self) -> u64 {
         self.next_ticket += 1;
         self.next_ticket
+    }
+
+    /// Of the commits that are under way.
+    fn first_ticket(&self) -> Option<u64> {
+        self.leading.or(self.waiting.first().map(|(first, _)| *first))
     }
 
     /// Those who have just committed tend to come back at once, and one sync for all is cheaper.
@@ -121,9 +129,9 @@ impl QueueState {
 impl Coordinator {
     /// Returns once the commit is durable and visible. A conflict is error 40001.
     pub fn commit(self: &Arc<Self>, commit: Commit, interrupt: &Interrupt) -> Result<()> {
-        let (start, outcome) = (Instant::now(), self.check_and_commit(commit, interrupt));
-        self.statistics.note(&outcome, start.elapsed());
-        outcome
+        let start = Instant::now();
+        self.check_and_commit(commit, interrupt)
+            .map(|()| self.statistics.note_commit(start.elapsed()))
     }
 
     /// Conflicts are looked for here, where nobody waits, and the leader checks only the little that
@@ -131,30 +139,35 @@ impl Coordinator {
     fn check_and_commit(self: &Arc<Self>, mut commit: Commit, interrupt: &Interrupt) -> Result<()> {
         self.storage.check_room(commit.need())?;
         self.await_redefined_views(&commit, interrupt)?;
-        let mut tries = 0;
+        if !commit.steps.is_empty() {
+            self.locks.await_precedence(
+                |id| commit.all_writes().any(|it| it.shard.id == id),
+                interrupt,
+            )?;
+        }
+        let (mut tries, mut precedence) = (0, None);
         loop {
             commit.check_published(self.now(), interrupt, interrupt)?;
-            let mut _priority = None;
             if tries >= 2 {
-                let shards = commit.reads.keys().copied().collect();
-                let footprint = Footprint { shards, ..Footprint::default() };
-                _priority = Some(self.take_priority(footprint, interrupt)?);
+                let footprint = Footprint {
+                    shards: commit.reads.keys().copied().collect(),
+                    has_catalog: false,
+                };
+                drop(precedence.take());
+                precedence = Some(self.take_precedence(commit.owner, &footprint, interrupt)?);
                 let patience = Interrupt::default();
                 patience.set_timeout(Some(TESTING_TIME));
                 commit.check_published(self.now(), interrupt, &patience)?;
             }
-            match self.commit_in_turn(commit, interrupt) {
+            match self.commit_in_turn(commit) {
                 Outcome::Decided(outcome) => return outcome,
                 Outcome::Undecided(returned) => (commit, tries) = (*returned, tries + 1),
             }
         }
     }
 
-    fn commit_in_turn(&self, commit: Commit, interrupt: &Interrupt) -> Outcome {
-        let mut state = match self.queue.wait_for_turn(&commit, interrupt) {
-            Ok(state) => state,
-            Err(error) => return Outcome::Decided(Err(error)),
-        };
+    fn commit_in_turn(&self, commit: Commit) -> Outcome {
+        let mut state = self.queue.state.lock();
         let ticket = state.take_ticket();
         state.waiting.push((ticket, commit));
         state.threads.push(thread::current());
@@ -179,9 +192,6 @@ impl Coordinator {
             state.outcomes.extend(outcomes);
             state.leading = None;
             state.gather(members.len(), start.elapsed());
-            if !state.claims.is_empty() {
-                self.queue.changed.notify_all();
-            }
             let (next_leader, own) = (state.threads.first().cloned(), thread::current().id());
             MutexGuard::unlocked(&mut state, || {
                 let others = members.iter().filter(|member| member.id() != own);

@@ -13,6 +13,7 @@ use freshet_repr::{ClusterId, Interrupt, ObjectId, Result, Row, ShardId, Time, b
 use freshet_storage::{Need, Shard, Storage};
 use freshet_table::Server;
 use freshet_table::index::IndexRegistry;
+use freshet_table::locks::Locks;
 use parking_lot::Mutex;
 
 use crate::activity::Backends;
@@ -23,7 +24,6 @@ use crate::cluster::{ClusterStatus, Clusters, IndexRows};
 use crate::collection::descriptor;
 use crate::commit::Queue;
 use crate::connectors::Connectors;
-use crate::locks::Locks;
 use crate::maintenance::{Maintenance, compact};
 use crate::sequence::Sequences;
 use crate::snapshot::World;
@@ -64,7 +64,7 @@ pub struct Coordinator {
     pub(crate) starts: u64,
     pub(crate) row_counter: AtomicU64,
     pub(crate) sequences: Sequences,
-    pub(crate) locks: Locks,
+    pub(crate) locks: Arc<Locks>,
     pub(crate) config: Config,
     pub(crate) clusters: Clusters,
     pub(crate) connectors: Connectors,
@@ -76,6 +76,8 @@ pub struct Coordinator {
     pub(crate) index_registry: IndexRegistry,
     pub statistics: CommitStatistics,
     pub statements: Statements,
+    /// The calls of `pg_reload_conf`, which sessions watch.
+    pub reloads: AtomicU64,
 }
 
 impl Server for Coordinator {
@@ -131,7 +133,7 @@ impl Coordinator {
         Arc::new(self.storage.clone())
     }
 
-    pub fn locks(&self) -> &Locks {
+    pub fn locks(&self) -> &Arc<Locks> {
         &self.locks
     }
 

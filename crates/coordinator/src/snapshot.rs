@@ -212,6 +212,15 @@ impl freshet_table::Snapshot for Snapshot {
         self.shard(id)
     }
 
+    fn catalog(&self) -> &Catalog {
+        self.catalog()
+    }
+
+    fn newest_catalog(&self) -> Option<Catalog> {
+        let newest = &self.registry.lock().world;
+        (!Arc::ptr_eq(newest, &self.world)).then(|| newest.catalog.clone())
+    }
+
     fn check(&self) -> Result<()> {
         self.check()
     }

@@ -93,6 +93,7 @@ impl Coordinator {
         let clusters = Clusters::default();
         clusters.publish(counters.lease, &[], news);
         let coordinator = Arc::new(Coordinator {
+            locks: freshet_table::locks::Locks::new(Arc::new(storage.clone())),
             maintenance: Maintenance::start(storage.clone(), Arc::clone(&registry))?,
             storage,
             clock,
@@ -102,12 +103,12 @@ impl Coordinator {
             next_id: AtomicU64::new(counters.next_id),
             starts: counters.starts,
             row_counter: AtomicU64::new(0),
+            reloads: AtomicU64::new(0),
             sequences,
             config: config.clone(),
             clusters,
             connectors,
             resumption,
-            locks: Default::default(),
             temporary_views: Default::default(),
             backends: Default::default(),
             background: Default::default(),

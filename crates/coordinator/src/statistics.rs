@@ -3,8 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use freshet_repr::{Result, SqlState};
-
 /// The upper bounds of the histogram's buckets, in microseconds.
 pub const LATENCY_BOUNDS: [u64; 12] = [
     250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 10_000_000,
@@ -19,18 +17,15 @@ pub struct CommitStatistics {
 }
 
 impl CommitStatistics {
-    pub(crate) fn note(&self, outcome: &Result<()>, time: Duration) {
+    pub(crate) fn note_commit(&self, time: Duration) {
         let micros = time.as_micros() as u64;
-        match outcome {
-            Ok(()) => {
-                let bucket = LATENCY_BOUNDS.partition_point(|bound| *bound < micros);
-                self.commits[bucket].fetch_add(1, Ordering::Relaxed);
-                self.commit_micros.fetch_add(micros, Ordering::Relaxed);
-            }
-            Err(error) if error.state == SqlState::SERIALIZATION_FAILURE => {
-                self.conflicts.fetch_add(1, Ordering::Relaxed);
-            }
-            Err(_) => {}
-        }
+        let bucket = LATENCY_BOUNDS.partition_point(|bound| *bound < micros);
+        self.commits[bucket].fetch_add(1, Ordering::Relaxed);
+        self.commit_micros.fetch_add(micros, Ordering::Relaxed);
+    }
+
+    /// At a statement or at the commit.
+    pub fn note_conflict(&self) {
+        self.conflicts.fetch_add(1, Ordering::Relaxed);
     }
 }

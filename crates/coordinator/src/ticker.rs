@@ -28,7 +28,7 @@ impl Coordinator {
         thread.map(drop).map_err(Error::internal)
     }
 
-    pub(crate) fn keep_up_for_reading(&self) {
+    pub fn keep_up_for_reading(&self) {
         self.keep_up(if self.lease.is_locked() { BUSY_READ_LAG } else { READ_LAG });
     }
 

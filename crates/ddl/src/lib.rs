@@ -141,7 +141,7 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         Ddl::CreateStage { name, url, connection } => {
             (stage::create(draft, name, url, connection.as_ref()), "CREATE STAGE")
         }
-        Ddl::Drop { kind, names, if_exists, cascade } => {
+        Ddl::Drop { kind, names, if_exists, cascade, is_concurrent: _ } => {
             drop_named(draft, *kind, names, *if_exists, *cascade)?;
             return Ok(draft.command(&command_tag("DROP", *kind)));
         }
@@ -161,6 +161,11 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         Ddl::Comment(subject, text) => (comment(draft, subject, text.clone()), "COMMENT"),
         Ddl::CreateRole(name, options) => (role::create(draft, name, options), "CREATE ROLE"),
         Ddl::AlterRole(name, change) => (role::alter(draft, name, change), "ALTER ROLE"),
+        Ddl::AlterSystem(name, values) => (
+            (draft.authority.require_superuser("execute ALTER SYSTEM"))
+                .and_then(|()| configure(draft, builtin::CONFIGURATION, name, values)),
+            "ALTER SYSTEM",
+        ),
         Ddl::DropRoles { roles, if_exists } => (role::drop(draft, roles, *if_exists), "DROP ROLE"),
         Ddl::Membership { groups, members, how } => (
             role::grant(draft, groups, members, how),
@@ -211,7 +216,7 @@ fn alter(
         Change::ConnectionOptions(options) => connection::alter(draft, object, options),
         Change::Secret(value) => secret::alter(draft, object, value),
         Change::DatabaseOptions(options) => database::alter(draft, object, options),
-        Change::Setting(name, values) => configure(draft, object, name, values),
+        Change::Setting(name, values) => configure(draft, object.id, name, values),
     }
 }
 
@@ -248,7 +253,11 @@ pub fn create_sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>>
         Item::Index(_) | Item::UniqueKey(_) => return index::sql(naming, object),
         Item::Sequence(it) => sequence::sql(name, it),
         Item::Type(it) => user_type::sql(name, it),
-        Item::Check(_) | Item::ForeignKey(_) | Item::Ledger(_) | Item::System(_) => {
+        Item::Check(_)
+        | Item::ForeignKey(_)
+        | Item::Ledger(_)
+        | Item::Configuration(_)
+        | Item::System(_) => {
             return Ok(None);
         }
     }))

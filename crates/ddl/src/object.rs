@@ -111,15 +111,14 @@ pub fn describe_column(draft: &Draft<'_>, table: &Object, column: usize) -> Stri
     format!("column {} of {}", columns_of(table)[column].name, describe(draft, table))
 }
 
-/// `SET` for a database or role.
+/// `SET` for a database, a role or the server.
 pub fn configure(
     draft: &mut Draft<'_>,
-    object: &Object,
+    object: freshet_repr::ObjectId,
     name: &Option<String>,
     values: &[String],
 ) -> Result<()> {
-    draft.reads.objects.insert(object.id);
-    let (object, name, values) = (object.id, name.clone(), values.to_vec());
-    draft.steps.push(AlterStep::Configure { object, name, values });
+    draft.reads.objects.insert(object);
+    draft.steps.push(AlterStep::Configure { object, name: name.clone(), values: values.to_vec() });
     Ok(())
 }

@@ -84,7 +84,7 @@ pub fn alter(draft: &mut Draft<'_>, role: &RoleName, change: &RoleChange) -> Res
         RoleChange::Rename(name) => {
             check_name(name).and_then(|()| rename_object(draft, &object, name))
         }
-        RoleChange::Setting(name, values) => configure(draft, &object, name, values),
+        RoleChange::Setting(name, values) => configure(draft, object.id, name, values),
     }
 }
 

@@ -51,6 +51,16 @@ pub trait Context {
         Err(no_session())
     }
 
+    /// Has all sessions take up what `ALTER SYSTEM` has set.
+    fn reload_configuration(&self) -> Result<()> {
+        Err(no_session())
+    }
+
+    /// The sessions that this one waits for.
+    fn blockers(&self, _process_id: i32) -> Result<Vec<i32>> {
+        Err(no_session())
+    }
+
     fn transaction_id(&self) -> Result<i64> {
         Err(no_session())
     }

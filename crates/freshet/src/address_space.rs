@@ -11,7 +11,7 @@ fn limit() -> Option<usize> {
 pub fn adapt() {
     let Some(limit) = limit() else { return };
     stack::fit_address_space(limit);
-    memory::set_available_at_most(limit as u64 / 3);
+    memory::set_address_space(limit as u64);
     #[cfg(target_env = "gnu")]
     share_arenas();
 }

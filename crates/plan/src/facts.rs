@@ -333,7 +333,9 @@ impl<'a> Analysis<'a> {
                 last
             }
             Relation::Except { .. } | Relation::Intersect { .. } => inputs.swap_remove(0),
-            Relation::TopK { group, slice, .. } => last.slice(group, slice),
+            Relation::TopK { group, slice, .. } | Relation::Lock { group, slice, .. } => {
+                last.slice(group, slice)
+            }
             Relation::Limit { slice, .. } => last.slice(&[], slice),
             Relation::View { .. }
             | Relation::Let { .. }

@@ -18,7 +18,9 @@ impl Relation {
             Relation::RecursiveUnion { .. } => true,
             Relation::Reduce { aggregates, .. } => aggregates.iter().any(aggregate_can_fail),
             Relation::Window { window, .. } => window.calls.iter().any(window_call_can_fail),
-            Relation::TopK { slice, .. } | Relation::Limit { slice, .. } => slice_can_fail(slice),
+            Relation::TopK { slice, .. }
+            | Relation::Limit { slice, .. }
+            | Relation::Lock { slice, .. } => slice_can_fail(slice),
             Relation::Values { .. }
             | Relation::Constant { .. }
             | Relation::Get { .. }

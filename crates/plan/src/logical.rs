@@ -6,7 +6,7 @@ mod slice;
 mod walk;
 
 use freshet_expr::{Aggregate, ColumnOrder, Scalar, TableFunction, Window};
-use freshet_repr::{CollectionId, Row};
+use freshet_repr::{CollectionId, LockStrength, LockWait, Row};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::build::{LocalIds, nulls};
@@ -164,6 +164,25 @@ pub enum Relation {
         input: Box<Relation>,
         slice: Slice,
     },
+    /// `FOR UPDATE` and its kin: a `TopK` that locks each row that it comes to, and does not count
+    /// those that it skips. Nothing that is maintained has one.
+    Lock {
+        input: Box<Relation>,
+        marks: Vec<RowMark>,
+        group: Vec<usize>,
+        order_by: Vec<ColumnOrder>,
+        slice: Slice,
+    },
+}
+
+/// How the rows of one table are locked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RowMark {
+    pub collection: CollectionId,
+    /// The table's stored columns.
+    pub row: Vec<Scalar>,
+    pub strength: LockStrength,
+    pub wait: LockWait,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -47,6 +47,7 @@ pub fn lower(
     context: &dyn Context,
 ) -> Result<PinnedPlan> {
     let context = &Pinning(context);
+    relation.remove_locks();
     temporal::check_calls(&relation)?;
     let relies_on = reliance::of(&relation, environment);
     let optimizer = Optimizer::new(&mut relation, environment, context, Executor::Dataflow);
@@ -235,6 +236,7 @@ impl Lowering<'_> {
                 Plan::TopK { input: self.boxed(*input)?, group, order_by, slice }
             }
             Relation::Sort { input, .. } => return self.lower(*input),
+            Relation::Lock { .. } => return Err(Error::internal("a maintained plan locks rows")),
             Relation::Limit { input, slice } => return self.lower(limit_as_top_k(*input, slice)),
         };
         Ok(Rows { plan, arity })

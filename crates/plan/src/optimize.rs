@@ -116,6 +116,7 @@ fn is_page_of_scan(mut relation: &Relation) -> bool {
         relation = input;
     }
     let (Relation::Limit { input, .. }
+    | Relation::Lock { input, .. }
     | Relation::Sort { input, .. }
     | Relation::TopK { input, .. }) = relation
     else {

@@ -28,7 +28,7 @@ impl Ordered {
         }
         match relation {
             Relation::Sort { input, order_by } => Ordered::new(*input, order_by),
-            Relation::TopK { ref order_by, .. } => {
+            Relation::TopK { ref order_by, .. } | Relation::Lock { ref order_by, .. } => {
                 let order_by = order_by.clone();
                 Ordered::new(relation, order_by)
             }
@@ -73,7 +73,7 @@ fn ascending(column: usize) -> ColumnOrder {
 fn has_order(relation: &Relation) -> bool {
     match relation {
         Relation::Sort { .. } => true,
-        Relation::TopK { group, .. } => group.is_empty(),
+        Relation::TopK { group, .. } | Relation::Lock { group, .. } => group.is_empty(),
         Relation::FlatMap { input, .. } => input.has_exactly_one_row() || has_order(input),
         Relation::Map { input, .. }
         | Relation::Filter { input, .. }

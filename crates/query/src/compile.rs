@@ -6,15 +6,17 @@ mod join;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use freshet_expr::Volatility;
+use freshet_expr::{ColumnOrder, Volatility};
 use freshet_plan::logical::{ApplyKind, LocalId, Relation};
-use freshet_repr::{Error, Result};
+use freshet_repr::{Error, LockWait, Result};
 
 use crate::meter::{Meter, Profile};
 use crate::node::Node;
 use crate::operator::access::{self, Correlation, Request};
 use crate::operator::linear::Steps;
-use crate::operator::{apply, constant, flat_map, reduce, set, shared, slice, sort, top_k, window};
+use crate::operator::{
+    apply, constant, flat_map, lock, reduce, set, shared, slice, sort, top_k, window,
+};
 use crate::order::{Wanted, end_of};
 use crate::recursion::{mutual, standard};
 use crate::runtime::Runtime;
@@ -240,6 +242,28 @@ impl Compiler {
                 Vec::new(),
                 meter.clone(),
             ),
+            Relation::Lock { input, marks, group, order_by, slice } => {
+                let ascending =
+                    |column| ColumnOrder { column, descending: false, nulls_first: false };
+                let group = Vec::from_iter(group.into_iter().map(ascending));
+                let (sorted_by, rows) =
+                    ([&group[..], &order_by].concat(), end_of(&slice).filter(|_| group.is_empty()));
+                let wanted = match sorted_by.is_empty() {
+                    true => Wanted { order: Vec::new(), rows },
+                    false => Wanted::total(&sorted_by, input.arity(), rows),
+                };
+                // Its rows count as read, and the locks keep them as they are.
+                if marks.iter().any(|mark| mark.wait == LockWait::SkipLocked) {
+                    self.runtime = Rc::new(runtime.over(runtime.source.without_read_set()));
+                }
+                let input = self.compile_for(*input, &wanted);
+                self.runtime = Rc::clone(runtime);
+                let input = match sorted_by.is_empty() {
+                    true => input?,
+                    false => sort::new(runtime, input?, (sorted_by, wanted.order), meter.clone()),
+                };
+                lock::new(runtime, input, marks, (group, order_by, slice))
+            }
             Relation::Sort { input, order_by } => {
                 let rows = wanted.rows.filter(|_| wanted.order.is_empty());
                 let total = Wanted::total(&order_by, input.arity(), rows);

@@ -32,7 +32,7 @@ use std::sync::Arc;
 use freshet_expr::{Context, Scalar};
 use freshet_plan::Size;
 use freshet_plan::index::{IndexLayout, Search};
-use freshet_plan::logical::Relation;
+use freshet_plan::logical::{Relation, RowMark};
 use freshet_plan::statistics::Statistics;
 use freshet_repr::ObjectId;
 use freshet_repr::sorter::ScratchSpace;
@@ -114,6 +114,12 @@ pub trait Source {
     /// The rows of an indexed plain view, or `None` as for `lookup`.
     fn scan_view(&self, collection: CollectionId, filter: &Filter) -> Result<Option<Rows>>;
 
+    /// False if the row, which has the table's stored columns, is skipped.
+    fn lock(&self, mark: &RowMark, row: &Row) -> Result<bool>;
+
+    /// The same rows. Reading them there conflicts with no other transaction.
+    fn without_read_set(&self) -> Rc<dyn Source>;
+
     /// A rough row count, if one is known.
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64>;
 
@@ -140,6 +146,26 @@ pub fn execute(
     let runtime = Rc::new(Runtime::new(source, context, memory_limit));
     let root = Compiler::new(runtime).compile(relation)?;
     Ok(stream::concat(std::iter::once_with(move || root.open())))
+}
+
+/// Does all the work for `rows` now. They wait on the disk if they are many.
+pub fn run_to_end(
+    mut rows: Rows,
+    source: Rc<dyn Source>,
+    context: Rc<dyn Context>,
+    memory_limit: usize,
+) -> Result<Rows> {
+    let runtime = &Rc::new(Runtime::new(source, context, memory_limit));
+    let mut first = store::RowStore::new(runtime);
+    while !runtime.should_spill(first.bytes()) {
+        let Some((row, count)) = stream::pull(&mut rows)? else { return Ok(first.into_stream()) };
+        first.push(row.as_ref(), count)?;
+    }
+    let mut rest = overflow::Overflow::new(runtime);
+    while let Some((row, count)) = stream::pull(&mut rows)? {
+        rest.push([], row.as_ref(), count)?;
+    }
+    Ok(Box::new(first.into_stream().chain(rest.into_rows()?)))
 }
 
 /// As [`execute`], with meters that say how each node of `relation` works, and what it has done.

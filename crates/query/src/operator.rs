@@ -7,6 +7,7 @@ pub mod flat_map;
 pub mod join;
 pub mod key_values;
 pub mod linear;
+pub mod lock;
 pub mod reduce;
 pub mod set;
 pub mod shared;

@@ -28,6 +28,11 @@ impl Runtime {
         Runtime { source, context, ticks, memory_limit, memory_used, is_short }
     }
 
+    /// For a part of the plan that reads another source.
+    pub fn over(&self, source: Rc<dyn Source>) -> Runtime {
+        Runtime::new(source, Rc::clone(&self.context), self.memory_limit)
+    }
+
     pub fn context(&self) -> &dyn Context {
         &*self.context
     }

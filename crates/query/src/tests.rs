@@ -43,6 +43,14 @@ impl Source for Numbers {
         vec![LookupKey { parts: vec![Scalar::Column(0)], is_unique: true }]
     }
 
+    fn lock(&self, _: &freshet_plan::logical::RowMark, _: &Row) -> Result<bool> {
+        unreachable!("these plans lock nothing")
+    }
+
+    fn without_read_set(&self) -> Rc<dyn Source> {
+        unreachable!("these plans lock nothing")
+    }
+
     fn name_of_key(&self, _: CollectionId, _: &[Scalar]) -> Option<String> {
         None
     }

@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::ledger::{allocated, balance, count};
-pub use self::pledge::Pledge;
-pub use self::system::{available, resident, set_available, set_available_at_most};
+pub use self::pledge::{Pledge, Transit};
+pub use self::system::{available, resident, set_address_space, set_available};
 use crate::{Error, Result, error};
 
 /// Less than this is granted without a look.
@@ -189,6 +189,10 @@ pub fn check_growth(held: usize) -> Result<()> {
 
 #[cold]
 fn grant(bytes: u64) -> Result<()> {
+    // An array that doubles takes twice what `check_growth` asks for.
+    if system::free_addresses().is_some_and(|free| free / 3 < bytes) {
+        return Err(WORK.with(Work::refuse));
+    }
     if WORK.with(|work| work.claimant.get()) == Some(Claimant::Dataflow) {
         return if has_room(Claimant::Dataflow, bytes) {
             Ok(())

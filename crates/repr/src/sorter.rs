@@ -52,7 +52,7 @@ fn read_header(header: &[u8]) -> (usize, usize, Diff) {
     ((lengths >> 32) as usize, lengths as u32 as usize, count)
 }
 
-fn failed(cause: io::Error) -> Error {
+pub fn scratch_error(cause: io::Error) -> Error {
     let message = format!("a scratch file cannot be used: {cause}");
     match cause.kind() {
         io::ErrorKind::StorageFull => error!(DISK_FULL, "{message}"),
@@ -208,11 +208,11 @@ impl Sorter {
     }
 
     fn add_run(&mut self, mut sorted: Sorted, merges: u32, check: Check<'_>) -> Result<()> {
-        let file = self.space.new_file().map_err(failed)?;
+        let file = self.space.new_file().map_err(scratch_error)?;
         let (mut out, mut unchecked) = (BufWriter::with_capacity(FILE_BUFFER_BYTES, file), 0);
         self.space.check_scratch_room(self.file_bytes)?;
         while let Some(record) = sorted.next_record()? {
-            record.write(&mut out).map_err(failed)?;
+            record.write(&mut out).map_err(scratch_error)?;
             let bytes = HEADER_BYTES + record.key.len() + record.value.len();
             unchecked += bytes;
             // A merge writes again what is counted already.
@@ -222,7 +222,7 @@ impl Sorter {
                 check().and_then(|()| self.space.check_scratch_room(self.file_bytes))?;
             }
         }
-        let file = out.into_inner().map_err(|it| failed(it.into_error()))?;
+        let file = out.into_inner().map_err(|it| scratch_error(it.into_error()))?;
         self.runs.push((Run::File(BufReader::with_capacity(FILE_BUFFER_BYTES, file)), merges));
         check()
     }
@@ -262,10 +262,10 @@ impl Sorted {
         for (number, run) in self.runs.iter_mut().enumerate() {
             match run {
                 Run::Memory(_, next) => *next = 0,
-                Run::File(file) => file.rewind().map_err(failed)?,
+                Run::File(file) => file.rewind().map_err(scratch_error)?,
             }
             let mut head = Head { run: number, ..Head::default() };
-            self.heads.extend(run.read(&mut head).map_err(failed)?.then_some(Reverse(head)));
+            self.heads.extend(run.read(&mut head).map_err(scratch_error)?.then_some(Reverse(head)));
         }
         Ok(())
     }
@@ -281,7 +281,7 @@ impl Sorted {
             std::mem::swap(&mut head.bytes, &mut self.current);
             key_length = head.key_length;
             count = head.count.checked_add(count).ok_or_else(Error::too_many_copies)?;
-            if !self.runs[head.run].read(head).map_err(failed)? {
+            if !self.runs[head.run].read(head).map_err(scratch_error)? {
                 PeekMut::pop(least);
             }
         }

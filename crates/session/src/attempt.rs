@@ -9,8 +9,8 @@ use crate::session::Session;
 use crate::settings::SettingsStack;
 use crate::transaction::Transaction;
 
-const LOSSES_BEFORE_PRIORITY: u32 = 2;
-/// With priority it loses only if it has had to wait for somebody, or has touched other tables.
+const LOSSES_BEFORE_PRECEDENCE: u32 = 2;
+/// With precedence it loses only if it has had to wait for somebody, or has touched other tables.
 const MAX_LOSSES: u32 = 20;
 
 pub struct Attempt {
@@ -36,9 +36,9 @@ impl Attempt {
         }
     }
 
-    /// What the next try should have priority over, if it is time for that.
-    pub fn priority(&self) -> Option<&Footprint> {
-        (self.losses >= LOSSES_BEFORE_PRIORITY).then_some(&self.footprint)
+    /// What the next try should have precedence on, if it is time for that.
+    pub fn precedence(&self) -> Option<&Footprint> {
+        (self.losses >= LOSSES_BEFORE_PRECEDENCE).then_some(&self.footprint)
     }
 
     /// Call it before the commit.
@@ -53,6 +53,7 @@ impl Attempt {
         if self.losses >= MAX_LOSSES {
             return false;
         }
+        session.block.transaction.as_ref().inspect(|transaction| self.note_footprint(transaction));
         session.roll_back();
         session.settings = self.settings.clone();
         session.prepared = self.prepared.clone();

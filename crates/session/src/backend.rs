@@ -97,6 +97,7 @@ impl Backend<'_> {
             // The step may be the one that takes an implicit snapshot.
             let is_fresh = block.status == Status::Idle && !block.has_snapshot();
             if step.runs_statement() && is_fresh && self.session.attempt.is_none() {
+                self.session.follow_configuration();
                 self.session.attempt = Some(Attempt::new(&self.session));
                 self.pipeline.begin_replay();
             }
@@ -157,6 +158,9 @@ impl Backend<'_> {
         let reads_input = matches!(step, Step::Request(Request::Parse { .. } | Request::Bind(_)));
         if reads_input || step.runs_statement() {
             self.session.block.started_at.get_or_insert(self.session.request_timestamp);
+        }
+        if reads_input {
+            self.session.follow_catalog()?;
         }
         self.session.block.in_batch = matches!(step, Step::Statement { alone: false, .. });
         self.pipeline.ends_query = None;
@@ -247,7 +251,11 @@ impl Backend<'_> {
         }
         self.send_notices();
         self.session.effects.take_pending();
-        if error.state == SqlState::SERIALIZATION_FAILURE
+        let is_conflict = error.state == SqlState::SERIALIZATION_FAILURE;
+        if is_conflict {
+            self.session.coordinator.statistics.note_conflict();
+        }
+        if is_conflict
             && self.pipeline.can_replay()
             && self.session.attempt.take().is_some_and(|attempt| attempt.restart(&mut self.session))
         {

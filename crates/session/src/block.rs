@@ -1,7 +1,8 @@
 //! The current transaction, explicit or not, with its savepoints.
 
-use freshet_repr::{Error, Result, bail, error};
+use freshet_repr::{Error, Interrupt, Result, bail, error};
 use freshet_syntax::tree::{SessionCommand, TransactionModes};
+use freshet_table::locks::{Isolation, LockMark, Precedence};
 
 use crate::client::Status;
 use crate::locks::TransactionLocks;
@@ -21,6 +22,12 @@ pub struct TransactionBlock {
     pub is_snapshot_shared: bool,
     /// Whether any statement has been about the rows of a relation.
     pub has_read: bool,
+    /// Whether any statement but `LOCK` has used the snapshot.
+    pub has_queried: bool,
+    /// Whether it has written or locked rows, or was about to.
+    pub has_locked: bool,
+    /// Of an implicit transaction that keeps losing.
+    pub precedence: Option<Precedence>,
     /// Whether its snapshot has been moved for `wait_for_upstream`.
     pub has_awaited_upstream: bool,
     /// What `AND CHAIN` began it with. Unlike the modes of a `BEGIN`, these outlast an error.
@@ -35,7 +42,8 @@ pub struct Subtransaction {
     pub name: String,
     pub settings: SettingsStack,
     pub portals_opened: u64,
-    pub locks: TransactionLocks,
+    pub advisory_locks: TransactionLocks,
+    pub locks: LockMark,
 }
 
 impl TransactionBlock {
@@ -63,12 +71,13 @@ impl TransactionBlock {
     }
 
     /// Moves the snapshot to the present, if all that has happened so far would be the same there.
-    pub fn renew_snapshot(&mut self) {
-        if let Some(transaction) = self.transaction.as_mut().filter(|_| !self.has_read)
-            && transaction.renew_snapshot()
-        {
-            self.restart_savepoints();
-        }
+    pub fn renew_snapshot(&mut self, interrupt: &Interrupt) -> Result<()> {
+        let is_free =
+            |it: &&mut Transaction| !self.has_read || it.isolation() != Isolation::RepeatableRead;
+        self.transaction
+            .as_mut()
+            .filter(is_free)
+            .map_or(Ok(()), |it| it.try_advance(interrupt).map(drop))
     }
 
     /// Refuses all that a failed block does not accept. `None` is any other kind of statement.

@@ -14,6 +14,7 @@ use freshet_repr::datetime::{IntervalStyle, timestamp_of};
 use freshet_repr::{ClusterId, Result, TimeZone, Type, bail, error};
 use freshet_syntax::Statement;
 use freshet_system::SessionCatalog;
+use freshet_table::locks::Patience;
 
 use crate::effects::{Effects, MAX_PENDING};
 use crate::load::stages;
@@ -26,6 +27,7 @@ struct StatementContext {
     session: Rc<SessionCatalog>,
     /// With what `set_config` has changed during the statement.
     settings: RefCell<Rc<Settings>>,
+    on_reset: Rc<Settings>,
     effects: Rc<Effects>,
     transaction_timestamp: i64,
     statement_timestamp: i64,
@@ -87,6 +89,7 @@ impl Session {
             context: Rc::new(StatementContext {
                 session,
                 settings: RefCell::new(Rc::clone(settings)),
+                on_reset: Rc::clone(self.settings.on_reset()),
                 effects: Rc::clone(&self.effects),
                 transaction_timestamp: self.transaction_timestamp(),
                 statement_timestamp: self.request_timestamp,
@@ -160,7 +163,7 @@ impl Context for StatementContext {
     }
 
     fn change_setting(&self, name: &str, value: Option<&str>, is_local: bool) -> Result<String> {
-        let value = value.or(self.effects.on_reset.get(name)).unwrap_or_default();
+        let value = value.or(self.on_reset.get(name)).unwrap_or_default();
         let settings = &mut self.settings.borrow_mut();
         let value = Rc::make_mut(settings).change(name, value, &self.session.catalog)?;
         let changes = &mut self.effects.pending().settings;
@@ -179,7 +182,10 @@ impl Context for StatementContext {
         let mut locks = self.effects.locks.borrow_mut();
         match request {
             LockRequest::Lock { lock, waits, ends_with_transaction } => {
-                let wait = (self.settings.borrow().lock_timeout, &self.session.interrupt);
+                let wait = Patience {
+                    timeout: self.settings.borrow().lock_timeout,
+                    interrupt: &self.session.interrupt,
+                };
                 let is_taken = locks.lock(lock, ends_with_transaction, waits.then_some(wait))?;
                 self.effects.pending().has_locked |= is_taken;
                 Ok(is_taken)
@@ -209,6 +215,18 @@ impl Context for StatementContext {
             self.effects.warn(warning);
         }
         self.session.interrupt.check().map(|()| exists)
+    }
+
+    fn reload_configuration(&self) -> Result<()> {
+        if !self.session.authority().is_superuser {
+            bail!(INSUFFICIENT_PRIVILEGE, "permission denied for function pg_reload_conf");
+        }
+        self.session.coordinator.reloads.fetch_add(1, std::sync::atomic::Ordering::Release);
+        Ok(())
+    }
+
+    fn blockers(&self, process_id: i32) -> Result<Vec<i32>> {
+        Ok(self.session.coordinator.locks().blockers(process_id))
     }
 
     /// Greater for a transaction that asks later.

@@ -4,6 +4,7 @@
 use freshet_catalog::OnCommit;
 use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::TransactionModes;
+use freshet_table::locks::Isolation;
 
 use crate::attempt::Attempt;
 use crate::block::{Subtransaction, TransactionBlock};
@@ -15,15 +16,26 @@ use crate::transaction::Transaction;
 impl Session {
     pub fn take_snapshot(&mut self) -> Result<()> {
         self.block.is_snapshot_shared = self.block.has_snapshot();
-        if self.block.has_snapshot() {
-            return Ok(());
+        self.locker.timeout.set(self.settings.current().lock_timeout);
+        if let Some(transaction) = &mut self.block.transaction {
+            // One that writes has to be ordered at its commit, so a later snapshot can only help it.
+            let moves = match transaction.isolation() {
+                _ if !self.block.has_queried => true,
+                Isolation::ReadCommitted => true,
+                Isolation::RepeatableRead => false,
+                Isolation::Serializable => self.block.has_locked,
+            };
+            return if moves { transaction.try_advance(&self.interrupt).map(drop) } else { Ok(()) };
         }
-        let transaction = match self.attempt.as_ref().and_then(Attempt::priority) {
-            Some(over) => {
-                Transaction::begin_with_priority(&self.coordinator, over.clone(), &self.interrupt)?
-            }
-            None => Transaction::begin(&self.coordinator),
-        };
+        if let Some(footprint) = self.attempt.as_ref().and_then(Attempt::precedence) {
+            self.block.precedence = Some(self.coordinator.take_precedence(
+                self.process_id,
+                footprint,
+                &self.interrupt,
+            )?);
+        }
+        self.locker.isolation.set(self.settings.current().isolation());
+        let transaction = Transaction::begin_with(&self.coordinator, &self.locker);
         // The session may have come in while its database was being dropped.
         if transaction.catalog().get(self.database).is_none() {
             self.interrupt.shut_down();
@@ -31,6 +43,19 @@ impl Session {
         }
         self.block.start(transaction);
         Ok(())
+    }
+
+    /// Before a statement is prepared or described, which takes no snapshot.
+    pub fn follow_catalog(&mut self) -> Result<()> {
+        let is_behind = |it: &&mut Transaction| {
+            it.isolation() == Isolation::ReadCommitted
+                && !it.snapshot().catalog().is_same(&self.coordinator.catalog())
+        };
+        self.block
+            .transaction
+            .as_mut()
+            .filter(is_behind)
+            .map_or(Ok(()), |it| it.advance(&self.interrupt))
     }
 
     pub fn begin(&mut self, modes: &TransactionModes) -> Result<()> {
@@ -75,7 +100,8 @@ impl Session {
     /// Leaves the block even when it fails.
     fn commit(&mut self) -> Result<()> {
         let prepared = self.prepare_commit();
-        let transaction = std::mem::take(&mut self.block).transaction;
+        let (_precedence, transaction) =
+            (self.block.precedence.take(), std::mem::take(&mut self.block).transaction);
         prepared?;
         if let Some(transaction) = transaction {
             let purges = transaction.purges();
@@ -85,6 +111,7 @@ impl Session {
                 purge.run(&self.interrupt).into_iter().for_each(|warning| self.warn(warning));
             }
         }
+        self.locker.end_transaction();
         self.portals.commit();
         self.effects.end_transaction();
         self.settings.commit();
@@ -111,6 +138,7 @@ impl Session {
         self.portals.roll_back();
         self.effects.end_transaction();
         self.block = TransactionBlock::default();
+        self.locker.end_transaction();
         self.settings.roll_back();
         self.attempt = None;
     }
@@ -133,7 +161,8 @@ impl Session {
             name: name.to_owned(),
             settings: self.settings.clone(),
             portals_opened: self.portals.opened(),
-            locks: self.effects.locks.borrow().in_transaction(),
+            advisory_locks: self.effects.locks.borrow().in_transaction(),
+            locks: self.locker.mark(),
         });
     }
 
@@ -143,10 +172,12 @@ impl Session {
     }
 
     pub fn return_to(&mut self, savepoint: usize) {
-        let Subtransaction { name: _, settings, portals_opened, locks } =
+        let Subtransaction { name: _, settings, portals_opened, advisory_locks, locks } =
             self.block.return_to(savepoint);
         self.portals.close_after(*portals_opened);
         self.settings = settings.clone();
-        self.effects.locks.borrow_mut().restore_in_transaction(locks.clone());
+        self.effects.locks.borrow_mut().restore_in_transaction(advisory_locks.clone());
+        let uncovered = self.locker.release_to(*locks);
+        self.block.transaction.as_ref().inspect(|transaction| transaction.uncover(uncovered));
     }
 }

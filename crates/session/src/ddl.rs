@@ -55,6 +55,9 @@ impl Session {
                     vacate(&self.session_catalog(), &database, force)?;
                 }
                 AlterStep::Configure { object, name, values } => {
+                    if object == freshet_catalog::builtin::CONFIGURATION {
+                        self.block.refuse_block("ALTER SYSTEM")?;
+                    }
                     let (settings, catalog) = (self.settings.current(), &self.catalog());
                     let operation =
                         settings.configure(object, name.as_deref(), &values, catalog)?;

@@ -17,11 +17,12 @@ use crate::client::{Severity, Status};
 use crate::cursor::Cursor;
 use crate::executor::{Executor, Outcome, Tag, evaluate_arguments};
 use crate::load::stages;
-use crate::prepared::{Columns, Prepared, bound_columns, session_command_columns};
+use crate::prepared::{Columns, Planned, Prepared, bound_columns, session_command_columns};
 use crate::session::{Notices, Session};
 use crate::settings::{Scope, joined};
 use crate::sources::await_sources;
 use crate::stream::{Stream, repeat_rows};
+use crate::table_locks::Effect;
 use crate::transaction::SessionContext;
 
 /// All that a running statement asks of whoever has started it.
@@ -45,9 +46,8 @@ pub enum Access {
 
 pub fn access(command: &Command) -> Access {
     match command {
-        Command::Prepare { .. } | Command::Execute { .. } => Access::None,
+        Command::Prepare { .. } | Command::Execute { .. } | Command::Lock { .. } => Access::None,
         Command::Select { relation, .. } if relation.collections().is_empty() => Access::None,
-        Command::Lock(collections) if collections.is_empty() => Access::None,
         Command::Explain { command, options } if options.analyzes => access(command),
         Command::Select { tag: "SELECT", .. }
         | Command::Write(_)
@@ -58,7 +58,6 @@ pub fn access(command: &Command) -> Access {
         | Command::Unload(_)
         | Command::Declare { .. } => Access::Evaluates,
         Command::Select { .. }
-        | Command::Lock(_)
         | Command::Truncate { .. }
         | Command::SetConstraints { .. }
         | Command::Ddl { .. }
@@ -85,10 +84,15 @@ impl Session {
             return Ok((columns, self.start_session_command(command, caller)?));
         }
         self.take_snapshot()?;
-        let bound = self.bind_after_upstream(|this| this.bind(statement, None), |it| it)?;
-        let columns = bound_columns(&bound, self)?;
-        let session_context = &self.announce(&bound)?;
-        Ok((columns, self.start_command(bound.command, &[], session_context, caller)?))
+        let (bind, mut columns) =
+            (|this: &Session| Ok(Planned::new(this.bind(statement, None)?, statement, this)), None);
+        let outcome = self.run_restarting(bind, |this, planned, session_context| {
+            columns = bound_columns(&planned.bound, this)?;
+            let command = Rc::try_unwrap(planned)
+                .map_or_else(|it| it.bound.command.clone(), |it| it.bound.command);
+            this.start_command(command, &[], session_context, caller)
+        })?;
+        Ok((columns, outcome))
     }
 
     /// Any but a session command needs its snapshot first.
@@ -101,13 +105,18 @@ impl Session {
         if let Some(command) = prepared.session_command() {
             return self.start_session_command(command, caller);
         }
-        let planned = self.bind_after_upstream(|this| prepared.revalidate(this), |it| &it.bound)?;
-        let session_context = &self.announce(&planned.bound)?;
-        let keyed = self.executor(parameters, session_context)?.start_keyed(&planned);
-        self.block.has_read |= matches!(planned.keyed.get(), Some(Some(_)));
-        let command = || planned.bound.command.clone();
-        keyed?
-            .map_or_else(|| self.start_command(command(), parameters, session_context, caller), Ok)
+        self.run_restarting(
+            |this| prepared.revalidate(this),
+            |this, planned, session_context| {
+                let keyed = this.executor(parameters, session_context)?.start_keyed(&planned);
+                this.block.has_read |= matches!(planned.keyed.get(), Some(Some(_)));
+                let command = || planned.bound.command.clone();
+                keyed?.map_or_else(
+                    || this.start_command(command(), parameters, session_context, caller),
+                    Ok,
+                )
+            },
+        )
     }
 
     pub fn executor<'a>(
@@ -125,8 +134,8 @@ impl Session {
 
     /// Tells the transaction what the statement has read, and the client what it should know. Then
     /// waits until the statement can run, which may move the snapshot.
-    pub fn announce(&mut self, bound: &Bound) -> Result<SessionContext> {
-        self.block.open()?.note_catalog_reads(&bound.reads);
+    pub fn announce(&mut self, bound: &Bound, effect: Effect) -> Result<SessionContext> {
+        self.block.open()?.note_catalog_reads(&bound.reads, effect == Effect::Defines);
         for notice in &bound.notices {
             let warns = notice.state == SqlState::WARNING;
             let severity = if warns { Severity::Warning } else { Severity::Notice };
@@ -152,11 +161,12 @@ impl Session {
         let done = |tag: &'static str| Outcome::Done(tag.into());
         self.block.has_read = self.block.has_read || access(&command) != Access::None;
         let is_implicit = self.block.status == Status::Idle;
+        let has_locked = self.block.has_locked;
         let (transaction, settings) = (self.block.open()?, &**self.settings.current());
         let executor = Executor { transaction, settings, parameters, session_context };
         Ok(match command {
             Command::Select { relation, as_of, tag } => {
-                if is_implicit && caller.is_last_statement()? {
+                if is_implicit && !has_locked && caller.is_last_statement()? {
                     executor.transaction.release_unneeded_history();
                 }
                 let tag = if tag == "SELECT" { Tag::Counted(tag) } else { Tag::Plain(tag) };
@@ -195,6 +205,7 @@ impl Session {
             }
             Command::CopyFrom(copy) => {
                 executor.check_may_change(&copy.table, "COPY FROM")?;
+                executor.transaction.workspace(session_context).prepare_load(&copy.table)?;
                 Outcome::CopyIn(Box::new(copy))
             }
             Command::CopyTo { query, columns, options } => {
@@ -206,9 +217,10 @@ impl Session {
                 Outcome::of(rows, Tag::Counted("LIST"))
             }
             Command::Load(load) => {
-                // With priority, other commits would wait for the client.
-                let has_priority = self.attempt.as_ref().and_then(Attempt::priority).is_some();
-                let caller = (!has_priority).then_some(caller);
+                executor.transaction.workspace(session_context).prepare_load(&load.table)?;
+                // With precedence, other writers would wait for the client.
+                let has_precedence = self.attempt.as_ref().and_then(Attempt::precedence).is_some();
+                let caller = (!has_precedence).then_some(caller);
                 let report = executor.load(&load, self.process_id, &mut self.notices, caller)?;
                 Outcome::of(report, Tag::Counted("COPY"))
             }
@@ -243,11 +255,7 @@ impl Session {
                     Row::pack([Datum::Text(&folder.to_string_lossy()), Datum::Int(time as i64)]);
                 Outcome::of(vec![row], Tag::Plain("BACKUP"))
             }
-            Command::Lock(collections) => {
-                self.block.require_block("LOCK TABLE")?;
-                self.block.open()?.lock(&collections);
-                done("LOCK TABLE")
-            }
+            Command::Lock { .. } => done("LOCK TABLE"),
             Command::Upkeep { kind, analyzed } => {
                 if kind == Upkeep::Vacuum {
                     self.block.refuse_block("VACUUM")?;

@@ -5,20 +5,16 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use freshet_repr::Error;
 
 use crate::locks::AdvisoryLocks;
 use crate::sequence::Sequences;
-use crate::settings::Settings;
 
 /// One statement changes this many settings at most, and its further warnings are dropped.
 pub const MAX_PENDING: usize = 10_000;
 
 pub struct Effects {
-    /// The settings that `RESET` brings back.
-    pub on_reset: Rc<Settings>,
     pub locks: RefCell<AdvisoryLocks>,
     pub sequences: Sequences,
     pub transaction_id: Cell<Option<i64>>,
@@ -34,9 +30,9 @@ pub struct Pending {
 }
 
 impl Effects {
-    pub fn new(locks: AdvisoryLocks, on_reset: Rc<Settings>) -> Effects {
+    pub fn new(locks: AdvisoryLocks) -> Effects {
         let (sequences, transaction_id, pending) = Default::default();
-        Effects { on_reset, locks: RefCell::new(locks), sequences, transaction_id, pending }
+        Effects { locks: RefCell::new(locks), sequences, transaction_id, pending }
     }
 
     pub fn pending(&self) -> RefMut<'_, Pending> {

@@ -121,7 +121,9 @@ impl Executor<'_> {
             on_conflict: on_conflict.clone(),
             returning: returning.clone(),
         };
-        self.write(write, Some(rows)).map(Some)
+        let locker = Rc::clone(self.transaction.locker());
+        let write = || self.write(write, Some(rows)).map(Some);
+        if returning.is_none() { locker.blindly(write) } else { write() }
     }
 
     /// It does not wait for the dataflow, since one that is stuck is the most worth a look.

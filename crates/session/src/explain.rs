@@ -79,9 +79,8 @@ impl Session {
             Command::Execute { name, arguments } => {
                 let (prepared, values) =
                     self.to_execute(&name, arguments, parameters, session_context)?;
-                let planned =
-                    self.bind_after_upstream(|this| prepared.revalidate(this), |it| &it.bound)?;
-                let session_context = &self.announce(&planned.bound)?;
+                let planned = self.bind_under_locks(|this| prepared.revalidate(this))?;
+                let session_context = &self.announce(&planned.bound, planned.locks.effect)?;
                 return self.explain(
                     planned.bound.command.clone(),
                     options,

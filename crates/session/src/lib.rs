@@ -3,13 +3,13 @@
 //! Three layers run `UPDATE t SET a = 2 WHERE k = 1`, and each knows only those after it:
 //!
 //! - `backend` takes the request from a [`Client`] and parses it. It alone speaks the protocol.
-//! - The `Session` takes a snapshot, binds the statement and dispatches on its kind. Its state lies
+//! - The `Session` takes a snapshot, binds the statement, takes its `table_locks` and dispatches on its kind. Its state lies
 //!   in small types: the transaction `block`, `settings`, `prepared` statements, `portal`s,
 //!   `temporary` objects, `sequence`s and advisory `locks`.
 //! - The `Executor` reads the row and writes the new one. It needs only the [`Transaction`].
 //!
-//! The backend then has the session commit, and sends `UPDATE 1`. If that commit loses a conflict,
-//! the session goes back to where its `attempt` began, and the backend repeats the request.
+//! If the row is newer than the snapshot, the statement has a `restart` under a later one. The backend
+//! then has the session commit, and sends `UPDATE 1`. If that commit loses a conflict, the session goes back to where its `attempt` began, and the backend repeats the request.
 
 mod attempt;
 mod backend;
@@ -28,6 +28,7 @@ mod locks;
 mod login;
 mod portal;
 mod prepared;
+mod restart;
 mod sequence;
 mod session;
 mod settings;
@@ -36,6 +37,7 @@ mod sources;
 mod startup;
 mod stream;
 mod subscription;
+mod table_locks;
 mod temporary;
 mod transaction;
 mod write;

@@ -5,11 +5,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use freshet_coordinator::{Coordinator, LockOwner};
 use freshet_expr::AdvisoryLock;
-use freshet_repr::{Interrupt, Result};
+use freshet_repr::{LockMode, ObjectId, Result, bail};
+use freshet_table::locks::{Locks, Mode, Owner, Patience, Target};
+
+/// The locks that all sessions together may hold.
+const MAX_LOCKS: usize = 1 << 20;
+static HELD: AtomicUsize = AtomicUsize::new(0);
 
 /// How often the session has taken each lock for itself. A retry goes back to an earlier copy.
 pub type LockCounts = imbl::OrdMap<AdvisoryLock, u64>;
@@ -18,8 +22,10 @@ pub type LockCounts = imbl::OrdMap<AdvisoryLock, u64>;
 pub type TransactionLocks = imbl::OrdSet<AdvisoryLock>;
 
 pub struct AdvisoryLocks {
-    coordinator: Arc<Coordinator>,
-    owner: LockOwner,
+    locks: Arc<Locks>,
+    owner: Owner,
+    /// Within which its keys count.
+    database: ObjectId,
     /// As the other sessions see it.
     granted: BTreeSet<AdvisoryLock>,
     counts: LockCounts,
@@ -29,23 +35,39 @@ pub struct AdvisoryLocks {
 }
 
 impl AdvisoryLocks {
-    pub fn new(coordinator: &Arc<Coordinator>, owner: LockOwner) -> AdvisoryLocks {
-        let (granted, counts, in_transaction) = Default::default();
-        let coordinator = Arc::clone(coordinator);
-        AdvisoryLocks { coordinator, owner, granted, counts, in_transaction, has_surplus: false }
+    pub fn new(locks: &Arc<Locks>, owner: Owner, database: ObjectId) -> AdvisoryLocks {
+        let (granted, counts, in_transaction, has_surplus) = Default::default();
+        AdvisoryLocks {
+            locks: Arc::clone(locks),
+            owner,
+            database,
+            granted,
+            counts,
+            in_transaction,
+            has_surplus,
+        }
     }
 
-    /// False if the lock is not free and there is no `wait`, which has the timeout.
+    fn shared_form(&self, lock: AdvisoryLock) -> (Target, Mode) {
+        let mode = if lock.is_shared { LockMode::Share } else { LockMode::Exclusive };
+        (Target::Advisory(self.database, lock.key), Mode::Object(mode))
+    }
+
+    /// False if the lock is not free and there is no `patience`.
     pub fn lock(
         &mut self,
         lock: AdvisoryLock,
         ends_with_transaction: bool,
-        wait: Option<(Option<Duration>, &Interrupt)>,
+        patience: Option<Patience<'_>>,
     ) -> Result<bool> {
-        let locks = self.coordinator.locks();
-        if !self.granted.contains(&lock) && !locks.try_take(self.owner, lock)? {
-            let Some((timeout, interrupt)) = wait else { return Ok(false) };
-            locks.take(self.owner, lock, timeout.map(|it| Instant::now() + it), interrupt)?;
+        if !self.granted.contains(&lock) {
+            if HELD.load(Ordering::Relaxed) >= MAX_LOCKS {
+                bail!(OUT_OF_MEMORY, "out of memory: {MAX_LOCKS} advisory locks are held");
+            }
+            if !self.locks.take(self.owner, self.shared_form(lock), patience)? {
+                return Ok(false);
+            }
+            HELD.fetch_add(1, Ordering::Relaxed);
         }
         self.granted.insert(lock);
         if ends_with_transaction {
@@ -101,13 +123,19 @@ impl AdvisoryLocks {
             let is_surplus = |lock: &AdvisoryLock| {
                 !self.counts.contains_key(lock) && !self.in_transaction.contains(lock)
             };
-            self.coordinator.locks().release(self.owner, self.granted.extract_if(.., is_surplus));
+            let surplus = Vec::from_iter(self.granted.extract_if(.., is_surplus));
+            self.release(&surplus);
         }
+    }
+
+    fn release(&self, locks: &[AdvisoryLock]) {
+        HELD.fetch_sub(locks.len(), Ordering::Relaxed);
+        self.locks.release(self.owner, locks.iter().map(|lock| self.shared_form(*lock)));
     }
 }
 
 impl Drop for AdvisoryLocks {
     fn drop(&mut self) {
-        self.coordinator.locks().release(self.owner, std::mem::take(&mut self.granted));
+        self.release(&Vec::from_iter(self.granted.iter().copied()));
     }
 }

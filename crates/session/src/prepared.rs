@@ -17,6 +17,7 @@ use freshet_syntax::tree::SessionCommand;
 use crate::portal::Portals;
 use crate::session::Session;
 use crate::settings::{Settings, show_columns};
+use crate::table_locks::TableLocks;
 
 /// The empty name is that of the unnamed statement. A copy costs next to nothing.
 #[derive(Clone, Default)]
@@ -36,14 +37,16 @@ pub struct Prepared {
 /// A bound statement, with what its runs share.
 pub struct Planned {
     pub bound: Bound,
+    pub locks: Rc<TableLocks>,
     columns: Columns,
     pub keyed: OnceCell<Option<Rc<KeyedQuery>>>,
 }
 
 impl Planned {
-    fn new(bound: Bound) -> Rc<Planned> {
+    pub fn new(bound: Bound, statement: &Statement, session: &Session) -> Rc<Planned> {
+        let locks = Rc::new(TableLocks::of(&bound.command, statement, &session.catalog()));
         let columns = bound.columns.as_deref().map(Rc::from);
-        Rc::new(Planned { bound, columns, keyed: OnceCell::new() })
+        Rc::new(Planned { bound, locks, columns, keyed: OnceCell::new() })
     }
 }
 
@@ -54,9 +57,13 @@ struct Binding {
 }
 
 impl Binding {
-    fn new(bound: Bound, session: &Session) -> Binding {
+    fn new(bound: Bound, statement: &Statement, session: &Session) -> Binding {
         let settings = Rc::clone(session.settings.current());
-        Binding { planned: Planned::new(bound), catalog: session.catalog(), settings }
+        Binding {
+            planned: Planned::new(bound, statement, session),
+            catalog: session.catalog(),
+            settings,
+        }
     }
 }
 
@@ -97,7 +104,7 @@ impl Prepared {
             if statement.session_command().is_none() && !statement.is_ddl() {
                 let bound = session.bind(statement, Some(&parameters))?;
                 parameters.clone_from(&bound.parameters);
-                binding = Some(Binding::new(bound, session));
+                binding = Some(Binding::new(bound, statement, session));
             }
         }
         Ok(Prepared { statement, parameters, binding: RefCell::new(binding) })
@@ -142,7 +149,9 @@ impl Prepared {
             return Err(Error::unsupported("EXECUTE of an empty statement"));
         };
         let Some(binding) = &mut *binding else {
-            return session.bind(statement, None).map(Planned::new);
+            return session
+                .bind(statement, None)
+                .map(|bound| Planned::new(bound, statement, session));
         };
         let holds = binding.settings.binds_like(session.settings.current())
             && binding.catalog.is_same(&session.catalog())
@@ -150,7 +159,7 @@ impl Prepared {
         if !holds {
             let bound = session.bind(statement, Some(&self.parameter_types(session)?))?;
             check_result_type(binding.planned.columns.as_deref(), bound.columns.as_deref())?;
-            *binding = Binding::new(bound, session);
+            *binding = Binding::new(bound, statement, session);
         }
         Ok(Rc::clone(&binding.planned))
     }

@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use freshet_catalog::Catalog;
-use freshet_coordinator::{Coordinator, LockOwner};
+use freshet_coordinator::Coordinator;
 use freshet_repr::{Error, Interrupt, ObjectId, Result};
+use freshet_table::locks::Locker;
 
 use crate::attempt::Attempt;
 use crate::block::TransactionBlock;
@@ -24,6 +26,8 @@ pub struct Session {
     pub database: ObjectId,
     pub settings: SettingsStack,
     pub block: TransactionBlock,
+    /// The locks of its transaction on rows and objects.
+    pub locker: Rc<Locker>,
     pub prepared: PreparedStatements,
     pub portals: Portals,
     pub temporary: TemporarySchema,
@@ -33,6 +37,8 @@ pub struct Session {
     pub attempt: Option<Attempt>,
     /// When the current request arrived, as a `timestamptz`.
     pub request_timestamp: i64,
+    /// How many of the calls of `pg_reload_conf` its settings reflect.
+    reloads: u64,
 }
 
 /// Those that the client is yet to get.
@@ -44,6 +50,14 @@ impl Notices {
         if severity >= settings.least_severity {
             self.0.push((severity, notice));
         }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn truncate(&mut self, count: usize) {
+        self.0.truncate(count);
     }
 
     pub fn take(&mut self) -> Vec<(Severity, Error)> {
@@ -59,21 +73,23 @@ impl Session {
         settings: SettingsStack,
         interrupt: &Interrupt,
     ) -> Session {
-        let locks = AdvisoryLocks::new(coordinator, LockOwner { process_id, database });
+        let locks = AdvisoryLocks::new(coordinator.locks(), process_id, database);
         Session {
             coordinator: Arc::clone(coordinator),
             interrupt: interrupt.clone(),
             process_id,
             database,
-            effects: Rc::new(Effects::new(locks, Rc::clone(settings.on_reset()))),
+            effects: Rc::new(Effects::new(locks)),
             settings,
             block: TransactionBlock::default(),
+            locker: Rc::new(Locker::new(coordinator.locks(), process_id, interrupt)),
             prepared: PreparedStatements::default(),
             portals: Portals::default(),
             temporary: TemporarySchema::new(database, process_id),
             notices: Notices::default(),
             attempt: None,
             request_timestamp: 0,
+            reloads: 0,
         }
     }
 
@@ -82,6 +98,16 @@ impl Session {
         match &self.block.transaction {
             Some(transaction) => transaction.catalog().clone(),
             None => self.coordinator.catalog(),
+        }
+    }
+
+    /// Between transactions.
+    pub fn follow_configuration(&mut self) {
+        let reloads = self.coordinator.reloads.load(Ordering::Acquire);
+        if std::mem::replace(&mut self.reloads, reloads) != reloads
+            && let Err(error) = self.settings.reload(&self.catalog())
+        {
+            tracing::warn!(%error, "a session keeps its settings");
         }
     }
 
@@ -108,7 +134,7 @@ impl Session {
         }
         // The snapshot is from before the lock, and would hide what the last holder committed.
         if has_locked {
-            self.block.renew_snapshot();
+            self.block.renew_snapshot(&self.interrupt)?;
         }
         Ok(())
     }

@@ -14,11 +14,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshet_catalog::{Catalog, Database, Item, Name, Namespace, Object, Operation, Role};
+use freshet_catalog::{Catalog, Database, Item, Name, Namespace, Object, Operation, Role, builtin};
 use freshet_query::Methods;
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Datum, Error, ObjectId, Result, Row, TimeZone, bail, error};
 use freshet_syntax::tree::TransactionModes;
+use freshet_table::locks::Isolation;
 
 use self::definitions::{DEFINITIONS, ISOLATION_LEVELS, Kind, definition};
 use self::identity::{Identity, ROLE, SESSION_USER};
@@ -158,6 +159,14 @@ impl Settings {
         self.text(READ_ONLY) == "on"
     }
 
+    pub fn isolation(&self) -> Isolation {
+        match self.text(ISOLATION) {
+            "serializable" => Isolation::Serializable,
+            "repeatable read" => Isolation::RepeatableRead,
+            _ => Isolation::ReadCommitted,
+        }
+    }
+
     pub fn modes(&self) -> TransactionModes {
         let isolation = ISOLATION_LEVELS.iter().find(|level| **level == self.text(ISOLATION));
         TransactionModes {
@@ -186,15 +195,25 @@ impl Settings {
         catalog: &Catalog,
     ) -> Result<Operation> {
         let lost = || Error::internal("a database or role has gone");
-        let mut object = Object::clone(catalog.get(id).ok_or_else(lost)?);
-        let (Item::Database(Database { settings, .. }) | Item::Role(Role { settings, .. })) =
-            &mut object.item
+        let is_new = id == builtin::CONFIGURATION && catalog.get(id).is_none();
+        let mut object = match is_new {
+            true => builtin::empty_configuration(),
+            false => Object::clone(catalog.get(id).ok_or_else(lost)?),
+        };
+        let (Item::Database(Database { settings, .. })
+        | Item::Role(Role { settings, .. })
+        | Item::Configuration(settings)) = &mut object.item
         else {
             return Err(lost());
         };
         if let Some(name) = name {
             let value = joined(name, values)?.map(|it| check(name, &it, catalog)).transpose()?;
             let key = key(name).into_owned();
+            if id == builtin::CONFIGURATION
+                && (MODES.contains(&&*key) || [ROLE, SESSION_USER].contains(&&*key))
+            {
+                bail!(CANT_CHANGE_RUNTIME_PARAM, "parameter \"{key}\" cannot be changed");
+            }
             self.authorize_lasting(&key, value.as_deref().unwrap_or_default(), catalog)?;
             settings.remove(&key);
             settings.extend(value.map(|value| (key, value)));
@@ -202,7 +221,7 @@ impl Settings {
             let is_superuser = catalog.is_superuser(self.identity.user);
             settings.retain(|name, _| Settings::is_guarded(name) && !is_superuser);
         }
-        Ok(Operation::Replace(Arc::new(object)))
+        Ok(if is_new { Operation::Create } else { Operation::Replace }(Arc::new(object)))
     }
 
     /// Whether every statement means the same under both.

@@ -176,7 +176,7 @@ pub fn await_sources(
         await_table(coordinator, &catalog, (table, shard), interrupt)?;
     }
     let Some((shard, table)) = loading.first() else { return Ok(()) };
-    block.renew_snapshot();
+    block.renew_snapshot(interrupt)?;
     if block.open()?.snapshot().loading().contains(&shard.id) {
         bail!(
             SERIALIZATION_FAILURE,

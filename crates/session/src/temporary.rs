@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Item, OnCommit, temporary_schema_name};
-use freshet_coordinator::{Coordinator, Footprint};
+use freshet_coordinator::Coordinator;
 use freshet_repr::{ObjectId, Result, SqlState, bail};
 
 use crate::transaction::{SessionContext, Transaction};
@@ -75,13 +75,10 @@ pub fn drop_leftovers(coordinator: &Arc<Coordinator>) -> Result<()> {
 
 fn drop_schemas(coordinator: &Arc<Coordinator>, schemas: &[ObjectId]) -> Result<()> {
     let session_context = &SessionContext::of_the_server();
-    let (interrupt, mut footprint) = (&session_context.interrupt, Footprint::default());
     loop {
-        let mut transaction =
-            Transaction::begin_with_priority(coordinator, footprint.clone(), interrupt)?;
+        let mut transaction = Transaction::begin(coordinator);
         transaction.alter_catalog(transaction.catalog().dropping(schemas), session_context)?;
-        transaction.add_to_footprint(&mut footprint);
-        match transaction.commit(interrupt) {
+        match transaction.commit(&session_context.interrupt) {
             Err(error) if error.state == SqlState::SERIALIZATION_FAILURE => {}
             outcome => return outcome,
         }

@@ -4,8 +4,8 @@ mod footprint;
 mod index;
 mod index_build;
 mod load;
-mod lock;
 mod read;
+mod reads;
 mod replacement;
 mod savepoints;
 mod scratch;
@@ -19,9 +19,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Contents, Operation};
-use freshet_coordinator::{
-    Commit, Coordinator, Footprint, Priority, ReplacementDataflow, Snapshot,
-};
+use freshet_coordinator::{Commit, Coordinator, ReplacementDataflow, Snapshot};
 use freshet_expr::Context;
 use freshet_files::Purge;
 use freshet_plan::Environment;
@@ -30,12 +28,14 @@ use freshet_plan::statistics::Statistics;
 use freshet_query::Methods;
 use freshet_query::{Rows, Source};
 use freshet_repr::ShardId;
-use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, Time};
+use freshet_repr::{ClusterId, CollectionId, Interrupt, LockWait, Result, Time};
 use freshet_system::{ReadLog, SessionCatalog};
 use freshet_table::index::Indexes;
-use freshet_table::{ReadSet, Tables, WriteSet};
+use freshet_table::locks::{Isolation, Locker};
+use freshet_table::{ReadSet, Tables, WriteSet, conflict};
 
 use self::read::Reader;
+use self::reads::{EarlierReads, Reads};
 pub use self::savepoints::Savepoints;
 use self::view_reads::ViewReads;
 use crate::explain::{RecordedQuery, Recorder};
@@ -44,16 +44,17 @@ use crate::explain::{RecordedQuery, Recorder};
 pub struct Transaction {
     coordinator: Arc<Coordinator>,
     snapshot: Arc<Snapshot>,
-    priority: Option<Priority>,
+    locker: Rc<Locker>,
     private: Savepoint,
-    /// Cursors go on reading after their statement, and a rollback does not unread anything.
-    reads: Rc<RefCell<ReadSet>>,
-    view_reads: Rc<RefCell<ViewReads>>,
+    reads: Reads,
+    earlier: EarlierReads,
 }
 
 /// All that a transaction has changed. A copy costs next to nothing and stays as it is.
 #[derive(Clone)]
 pub struct Savepoint {
+    /// The committed catalog that `operations` make `catalog` of.
+    base: Catalog,
     catalog: Catalog,
     operations: imbl::Vector<Operation>,
     writes: WriteSet,
@@ -80,10 +81,28 @@ impl Savepoint {
     fn tables<'a>(
         &'a self,
         snapshot: &'a Snapshot,
-        reads: &'a RefCell<ReadSet>,
+        (reads, locker): (&'a RefCell<ReadSet>, &'a Locker),
         time: Time,
     ) -> Tables<'a> {
-        Tables { snapshot, catalog: &self.catalog, reads, writes: &self.writes, time }
+        Tables { snapshot, catalog: &self.catalog, reads, locker, writes: &self.writes, time }
+    }
+
+    /// Makes the same changes to the catalog of another snapshot. A failure leaves it as it is.
+    fn rebase(&mut self, snapshot: &Snapshot, coordinator: &Coordinator) -> Result<()> {
+        if self.base.is_same(snapshot.catalog()) {
+            return Ok(());
+        }
+        let (base, mut catalog) = (snapshot.catalog().clone(), snapshot.catalog().clone());
+        let applied = self.operations.iter().try_for_each(|operation| catalog.apply(operation));
+        applied.map_err(|cause| {
+            conflict("a concurrent change to the catalog").with_detail(cause.to_string())
+        })?;
+        let mut next =
+            Savepoint { base, catalog, indexes: snapshot.indexes().clone(), ..self.clone() };
+        next.refresh_indexes(0, snapshot, coordinator)?;
+        next.indexed_operations = self.indexed_operations;
+        *self = next;
+        Ok(())
     }
 }
 
@@ -118,11 +137,17 @@ impl Contents for OwnContents<'_> {
 }
 
 impl Transaction {
-    /// Takes the snapshot.
+    /// For the server's own work.
     pub fn begin(coordinator: &Arc<Coordinator>) -> Transaction {
+        Transaction::begin_with(coordinator, &Rc::new(Locker::of_the_server(coordinator.locks())))
+    }
+
+    /// Takes the snapshot. Whoever gives the locker ends its locks.
+    pub(crate) fn begin_with(coordinator: &Arc<Coordinator>, locker: &Rc<Locker>) -> Transaction {
         let snapshot = Arc::new(coordinator.snapshot());
         let (operations, writes, replacements, redefined, purges) = Default::default();
         let private = Savepoint {
+            base: snapshot.catalog().clone(),
             catalog: snapshot.catalog().clone(),
             operations,
             writes,
@@ -135,21 +160,11 @@ impl Transaction {
         Transaction {
             coordinator: Arc::clone(coordinator),
             snapshot,
-            priority: None,
+            locker: Rc::clone(locker),
             private,
-            reads: Rc::default(),
-            view_reads: Rc::default(),
+            reads: Reads::default(),
+            earlier: EarlierReads::default(),
         }
-    }
-
-    /// As `begin`, but no commit changes `footprint` until this one ends, or waits for somebody.
-    pub fn begin_with_priority(
-        coordinator: &Arc<Coordinator>,
-        footprint: Footprint,
-        interrupt: &Interrupt,
-    ) -> Result<Transaction> {
-        let priority = Some(coordinator.take_priority(footprint, interrupt)?);
-        Ok(Transaction { priority, ..Transaction::begin(coordinator) })
     }
 
     /// Reads as the transaction does now, whatever that writes later. Its reads count as the original's.
@@ -157,11 +172,23 @@ impl Transaction {
         Transaction {
             coordinator: Arc::clone(&self.coordinator),
             snapshot: Arc::clone(&self.snapshot),
-            priority: None,
+            locker: Rc::clone(&self.locker),
             private: self.private.clone(),
-            reads: Rc::clone(&self.reads),
-            view_reads: Rc::clone(&self.view_reads),
+            reads: self.reads.clone(),
+            earlier: EarlierReads::default(),
         }
+    }
+
+    pub(crate) fn locker(&self) -> &Rc<Locker> {
+        &self.locker
+    }
+
+    pub(crate) fn isolation(&self) -> Isolation {
+        self.locker.isolation.get()
+    }
+
+    fn tables(&self) -> Tables<'_> {
+        self.private.tables(&self.snapshot, (&self.reads.tables, &self.locker), self.time())
     }
 
     pub fn coordinator(&self) -> &Arc<Coordinator> {
@@ -194,11 +221,15 @@ impl Transaction {
     }
 
     pub fn read_log(&self) -> ReadLog {
-        self.reads.clone()
+        self.reads.tables.clone()
     }
 
-    pub fn note_catalog_reads(&mut self, reads: &Arc<CatalogReads>) {
-        self.reads.borrow_mut().add_statement(reads);
+    pub fn note_catalog_reads(&mut self, reads: &Arc<CatalogReads>, are_relied_on: bool) {
+        let mut all = self.reads.tables.borrow_mut();
+        all.add_statement(reads);
+        if are_relied_on {
+            all.relied.extend(reads);
+        }
     }
 
     /// Calls `plan` with what the optimizer may know of this transaction's catalog.
@@ -221,7 +252,14 @@ impl Transaction {
             reader.hold_all(&relation)?;
             self.coordinator.wait_for_time(time, &session_context.interrupt)?;
         }
-        let Some((recorder, start)) = recorder else { return reader.execute(relation) };
+        let Some((recorder, start)) = recorder else {
+            // A statement that waits for rows may have to start again, and so sends none before it has all.
+            if relation.row_marks().iter().all(|mark| mark.wait == LockWait::SkipLocked) {
+                return reader.execute(relation);
+            }
+            let (rows, context) = (reader.execute(relation)?, Rc::clone(&session_context.context));
+            return freshet_query::run_to_end(rows, reader, context, session_context.memory_limit);
+        };
         let (plan, context) = (relation.clone(), Rc::clone(&session_context.context));
         let (rows, profile) =
             freshet_query::profile(relation, reader, context, session_context.memory_limit)?;
@@ -240,10 +278,12 @@ impl Transaction {
 
     pub fn rollback_to(&mut self, savepoint: &Savepoint) {
         self.private = savepoint.clone();
+        // The commit meets the same failure.
+        let _ = self.private.rebase(&self.snapshot, &self.coordinator);
     }
 
     /// Returns once the commit is durable. A lost conflict is error 40001.
-    pub fn commit(self, interrupt: &Interrupt) -> Result<()> {
+    pub fn commit(mut self, interrupt: &Interrupt) -> Result<()> {
         if !self.has_written() {
             // A cursor `WITH HOLD` goes on reading.
             if Arc::strong_count(&self.snapshot) > 1 {
@@ -251,26 +291,27 @@ impl Transaction {
             }
             return Ok(());
         }
-        let Transaction { coordinator, snapshot, priority: _priority, private, reads, view_reads } =
-            self;
-        let (mut reads, view_reads) = (reads.take(), view_reads.take());
-        let views_read = view_reads.maintained();
+        let (mut reads, mut view_reads) = self.take_reads(interrupt)?;
+        let Transaction { coordinator, snapshot, locker, private, .. } = self;
         view_reads.trace(&mut reads, &snapshot, interrupt)?;
         let shards = private.writes.handles();
-        let writes = private.writes.into_writes(&*coordinator, &mut reads)?;
+        let writes = private.writes.into_writes(&*coordinator, snapshot.time())?;
         let lagging = index_build::far_behind_after(&writes, &private.catalog, &private.indexes);
-        let catalog_reads = reads.first_statement.into_iter().chain([Arc::new(reads.catalog)]);
+        let queried = reads.first_statement.into_iter().chain([Arc::new(reads.catalog)]);
         let commit = Commit {
-            catalog_reads: catalog_reads.collect(),
+            owner: locker.owner,
+            catalog_reads: vec![Arc::new(reads.relied)],
+            queried: (queried.collect(), locker.objects()),
             operations: private.operations.into_iter().collect(),
             shards,
             reads: reads.tables,
-            views_read,
+            views_read: view_reads.maintained(),
             replacements: private.replacements.into_iter().collect(),
             writes,
             ..Commit::nothing(snapshot)
         };
         coordinator.commit(commit, interrupt)?;
+        locker.end_transaction();
         // The commit stands whatever happens here, and the indexer reports a failure.
         let _ = lagging
             .iter()

@@ -4,6 +4,7 @@
 //! its rows are kept for the insertion. Both read the tables as they were before the statement, and
 //! constraints are checked once, after both.
 
+mod recheck;
 mod schedule;
 
 use std::sync::Arc;
@@ -16,8 +17,10 @@ use freshet_files::{Chunks, CopyDecoder};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, CollectionId, Datum, Error, Result, Row, error};
+use freshet_table::locks::Isolation;
 use freshet_table::{Change, RowAction, StatementChecks, Upsert, Written};
 
+use self::recheck::Rechecker;
 use self::schedule::Schedule;
 use crate::executor::{Executor, Outcome, Tag, substitute};
 use crate::stream::{Stream, repeat_rows};
@@ -94,7 +97,7 @@ impl<'a> Executor<'a> {
         let (mut workspace, mut checks) =
             (transaction.workspace(session_context), Default::default());
         let action = RowAction::Insert(None);
-        let change = Change { table: &copy.table, action, has_siblings: false };
+        let change = Change { table: &copy.table, action, has_siblings: false, recheck: None };
         let count = workspace.change(change, &mut decoder, None, &mut checks);
         count.and_then(|it| workspace.settle(checks).map(|()| it)).map_err(|it| decoder.locate(it))
     }
@@ -158,6 +161,12 @@ impl Run<'_> {
             }
         }
         let Write { table, kind, source, on_conflict, returning, with: _ } = write;
+        let is_rechecked = rows.is_none()
+            && kind != WriteKind::Insert
+            && transaction.isolation() == Isolation::ReadCommitted;
+        let recheck =
+            is_rechecked.then(|| Rechecker::new(source.clone(), transaction.reading_copy()));
+        let recheck = recheck.as_ref().map(|recheck| |newest| recheck.run(newest, inputs));
         let rows =
             &mut repeat_rows(rows.map_or_else(|| inputs.read(transaction, source, None), Ok)?);
 
@@ -181,7 +190,12 @@ impl Run<'_> {
             WriteKind::Update => RowAction::Update,
             WriteKind::Delete => RowAction::Delete,
         };
-        let change = Change { table: &table, action, has_siblings: schedule.repeats(table.id) };
+        let change = Change {
+            table: &table,
+            action,
+            has_siblings: schedule.repeats(table.id),
+            recheck: recheck.as_ref().map(|it| it as _),
+        };
         let count =
             transaction.workspace(inputs.session_context).change(change, rows, written, checks)?;
         Ok((count, returning.is_some().then_some(returned)))

@@ -111,11 +111,6 @@ impl Changes {
         self.shard.check_retained(held).map(|()| chunk)
     }
 
-    /// Passes over the retractions of a truncation that the last chunk has come to.
-    pub fn skip_truncation(&mut self) {
-        self.truncated = None;
-    }
-
     pub(crate) fn has_any_before(mut self, to: Time) -> Result<bool> {
         while self.time < to {
             if !self.read(to)?.is_empty() || self.truncated.is_some() {

@@ -313,18 +313,6 @@ impl Shard {
         versions.seek_single(key);
         versions
     }
-
-    /// Whether one of the stages of `at` wrote `key`.
-    pub fn is_staged(&self, at: &ReadAt, key: &[u8]) -> Result<bool> {
-        let (heap, mut staged) = (Some(self.heap_at(&self.state.read(), at)), false);
-        // No committed version is as old as that.
-        let own = ReadAt { time: 0, stages: at.stages.clone(), heap };
-        self.versions_of(&own, key).visit(key, |stamp, _| {
-            staged = at.stages.binary_search(&stamp).is_ok();
-            Ok(false)
-        })?;
-        Ok(staged)
-    }
 }
 
 /// Makes a row, given with its count, into the one to return, if any.

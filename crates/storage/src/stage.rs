@@ -37,9 +37,9 @@ pub struct StageSummary {
 }
 
 impl Shard {
-    /// `stamp` is a new time from the clock, and so later than the transaction's snapshot. No other
-    /// transaction can commit a write to these keys before this one does, without making it lose,
-    /// so the versions of a key have the same order by stamp as by commit.
+    /// `stamp` is a new time from the clock, and so later than the transaction's snapshot. It has
+    /// locked these keys, so no other transaction can commit a write to them before this one does, and
+    /// the versions of a key have the same order by stamp as by commit.
     /// `at` is how the transaction reads the table.
     pub fn stage(
         self: &Arc<Self>,

@@ -24,8 +24,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
             xact_start: timestamptz = it.transaction_start.filter(|_| shown).map(Datum::Timestamp),
             query_start: timestamptz = it.query_start.filter(|_| shown).map(Datum::Timestamp),
             state_change: timestamptz = shown.then_some(Datum::Timestamp(it.changed_at)),
-            wait_event_type: text = (shown && it.state != "active").then_some("Client"),
-            wait_event: text = (shown && it.state != "active").then_some("ClientRead"),
+            wait_event_type: text = session.wait_of(pid, &it).filter(|_| shown).map(|it| it.0),
+            wait_event: text = session.wait_of(pid, &it).filter(|_| shown).map(|it| it.1),
             state: text = shown.then_some(it.state),
             backend_xid: xid = NULL,
             backend_xmin: xid = NULL,
@@ -43,6 +43,16 @@ pub fn declare(list: &mut Vec<Declaration>) {
 }
 
 impl SessionCatalog {
+    /// The type of the event that a session waits for, and its name.
+    fn wait_of(&self, pid: i32, activity: &Activity) -> Option<(&'static str, &'static str)> {
+        match activity.state {
+            "active" => {
+                Some(("Lock", self.place_of(self.coordinator.locks().awaited_by(pid)?).kind))
+            }
+            _ => Some(("Client", "ClientRead")),
+        }
+    }
+
     /// Each with whether the role may see what it does.
     pub(crate) fn sessions(&self) -> impl Iterator<Item = (i32, Activity, bool)> {
         let authority = self.authority();

@@ -18,6 +18,7 @@ mod indexes;
 mod information_schema;
 mod listing;
 mod loads;
+mod locks;
 mod metrics;
 mod mutable;
 mod partitions;
@@ -59,6 +60,7 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     indexes::declare(&mut list);
     information_schema::declare(&mut list);
     loads::declare(&mut list);
+    locks::declare(&mut list);
     mutable::declare(&mut list);
     partitions::declare(&mut list);
     relations::declare(&mut list);

@@ -8,6 +8,7 @@ use freshet_catalog::{Item, Object, Timing};
 use freshet_repr::{Error, ObjectId, Result, Row, RowRef, ShardId, bail};
 
 use crate::Workspace;
+use crate::locks::RowMode;
 use crate::reference::{Ends, Removal};
 use crate::writer::TableWriter;
 
@@ -162,7 +163,8 @@ impl Workspace<'_> {
         match (cause, &object.item) {
             (Cause::MixedNulls, Item::ForeignKey(foreign)) => {
                 let table = Ends::of(catalog, object, foreign)?.referencing;
-                let row = TableWriter::new(self, table)?.row(key, None)?;
+                let row =
+                    TableWriter::new(self, table)?.locked_row(key, None, RowMode::KeyShare)?;
                 if row.is_some_and(|row| foreign.mixes_nulls(&Vec::from_iter(row.iter()))) {
                     return Err(self.violations(table).mixed_nulls(&object.name));
                 }

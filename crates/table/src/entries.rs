@@ -33,6 +33,11 @@ impl Entries {
         }
     }
 
+    pub fn can_be_referenced(&self) -> bool {
+        let (parts, predicate, _) = self.definition();
+        predicate.is_none() && parts.iter().all(|part| part.as_column().is_some())
+    }
+
     /// `None` for a row that has no entry.
     pub fn key_of(&self, columns: &[Datum<'_>]) -> Result<Option<Row>> {
         let (arena, (parts, predicate, keeps_nulls)) = (Arena::new(), self.definition());

@@ -1,17 +1,18 @@
 //! Making a new constraint hold for the rows that its table has.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshet_catalog::{Check, ForeignKey, Item, Object, Timing, UniqueKey};
 use freshet_plan::Condition;
 use freshet_plan::index::IndexLayout;
-use freshet_repr::{Arena, Datum, Error, ObjectId, Result, RowRef};
+use freshet_repr::{Arena, Datum, Diff, Error, ObjectId, Result, RowRef, Time};
 
-use crate::Workspace;
 use crate::entries::Entries;
 use crate::keyed::Duplicate;
 use crate::reference::Ends;
 use crate::workspace::table_of;
+use crate::{Overlay, Workspace};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Duty {
@@ -96,6 +97,35 @@ impl<'t> Workspace<'t> {
         self.keep([writer.finish()])
     }
 
+    /// Brings the entries of a unique key, which were made at `time`, up to the snapshot.
+    pub fn catch_up_unique_key(&mut self, object: &Arc<Object>, time: Time) -> Result<()> {
+        let Some(durable) = object.item.durable() else { return Ok(()) };
+        let table = self.table_under(object)?;
+        let entries = Entries::new(object, table_of(table)?)?;
+        let mut changes = self.tables().shard(table_of(table)?.durable.shard)?.changes(time + 1);
+        let (mut diffs, mut bytes, end) =
+            (BTreeMap::<Vec<u8>, Diff>::new(), 0, self.snapshot.time() + 1);
+        while changes.position() < end {
+            self.statement.interrupt().check()?;
+            for update in changes.next_chunk(end)? {
+                let Some(entry) = entries.of(&Vec::from_iter(update.row.iter()))? else { continue };
+                bytes += Overlay::entry_size(&[], [&entry]);
+                *diffs.entry(entry.bytes().to_vec()).or_default() += update.diff;
+            }
+            self.check_memory(bytes)?;
+        }
+        let mut writer = self.keyed(durable.shard)?;
+        for (entry, _) in diffs.iter().filter(|(_, diff)| **diff < 0) {
+            writer.replace(Some(RowRef::from_bytes(entry)), None)?;
+        }
+        for (entry, _) in diffs.iter().filter(|(_, diff)| **diff > 0) {
+            if let Some(Duplicate(entry)) = writer.insert(RowRef::from_bytes(entry).to_row())? {
+                return Err(self.violations(table).duplicate_key(object, entry.as_ref(), true));
+            }
+        }
+        self.keep([writer.finish()])
+    }
+
     fn validate_check(&self, object: &Object, check: &Check) -> Result<()> {
         let table = self.table_under(object)?;
         self.for_each_row(table, |row| {
@@ -118,13 +148,17 @@ impl<'t> Workspace<'t> {
         let violations = self.violations(ends.referencing);
         let (mut writer, mut parents) =
             (self.keyed(key.durable.shard)?, self.keyed(ends.key_shard)?);
+        // A key that was there already has held for all that others have written since.
+        if key.is_valid && duty == Duty::Build {
+            self.rely_on_rows(parents.shard());
+        }
         self.for_each_row(ends.referencing, |row| {
             if key.is_valid && key.mixes_nulls(row) {
                 return Err(violations.mixed_nulls(&object.name));
             }
             let Some(entry) = entries.of(row)? else { return Ok(()) };
             let values = entries.split(&entry).0;
-            if key.is_valid && !parents.has(values)? {
+            if key.is_valid && parents.current(&parents.shard().key_prefix(values))?.is_none() {
                 return Err(violations.broken_reference(object, values, false));
             }
             if duty == Duty::Build { writer.insert_unchecked(entry) } else { Ok(()) }

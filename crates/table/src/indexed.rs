@@ -9,6 +9,7 @@ use freshet_storage::Shard;
 use crate::checks::{Cause, StatementChecks};
 use crate::entries::Entries;
 use crate::keyed::{Duplicate, KeyedWriter};
+use crate::locks::RowMode;
 use crate::overlay::Beneath;
 
 /// The shard of a table, and those that must change with it.
@@ -69,6 +70,11 @@ pub enum Taken {
 impl IndexWriter<'_> {
     fn is_deferrable(&self) -> bool {
         self.entries.constraint.item.timing() != Timing::NotDeferrable
+    }
+
+    /// Each of the equal entries of a deferrable key is stored under a key of its own.
+    fn lock_equals(&self, key: RowRef<'_>) -> Result<()> {
+        self.writer.lock_values(key, RowMode::KeyWrite)
     }
 
     fn taken(&self, duplicate: Option<Duplicate>) -> Option<Taken> {
@@ -133,7 +139,9 @@ impl<'a> IndexedWriter<'a> {
         for index in &mut self.indexes {
             let Some(entry) = index.entries.of(&columns)? else { continue };
             let key = index.entries.split(&entry).0;
-            if index.is_deferrable() && index.writer.count(key, 1)? > 0 {
+            if index.is_deferrable()
+                && index.lock_equals(key).and_then(|()| index.writer.count(key, 1))? > 0
+            {
                 checks.add(index.entries.constraint.id, key, Cause::Duplicate);
             }
             if let duplicate @ Some(_) = index.writer.insert(entry)? {
@@ -162,7 +170,13 @@ impl<'a> IndexedWriter<'a> {
                 }
                 if let Some(new) = new.as_ref().filter(|_| index.is_deferrable()) {
                     let key = index.entries.split(new).0;
+                    index.lock_equals(key)?;
                     checks.add(index.entries.constraint.id, key, Cause::Duplicate);
+                }
+                if let Some(old) = old.as_ref().filter(|_| {
+                    after.is_some() && self.stores_rows && index.entries.can_be_referenced()
+                }) {
+                    self.rows.lock_values(index.entries.split(old).1, RowMode::Update)?;
                 }
                 index.writer.replace(old.as_ref().map(Row::as_ref), new)?;
             }

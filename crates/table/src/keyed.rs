@@ -1,21 +1,26 @@
 //! Writing to one shard that holds at most one row for each key: a table, or the entries of a key.
+//!
+//! Keys and references must hold among the newest rows, whatever the snapshot has. So a transaction's
+//! writer locks a key and then looks at the last commit, which the lock keeps as it is.
 
-use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_expr::Scalar;
-use freshet_plan::Condition;
-use freshet_repr::{Arena, Result, Row, RowRef};
+use freshet_repr::{LockWait, Result, Row, RowRef, Time};
 use freshet_storage::{Probe, ReadAt, Shard, TableWrite};
 
+use crate::locks::{CoveredRead, Grant, Isolation, Locker, RowMode};
 use crate::overlay::{Beneath, Overlay};
-use crate::{ReadSet, Server, TableRead};
+use crate::{Server, conflict};
 
 pub struct KeyedWriter<'a> {
     server: &'a dyn Server,
-    /// `None` in an intake, which conflicts with nobody, and decides for itself when to stage.
-    reads: Option<&'a RefCell<ReadSet>>,
+    /// `None` if nobody else can write the shard.
+    locker: Option<&'a Locker>,
+    /// An intake decides for itself when to stage.
+    is_intake: bool,
+    /// Of the last commit that it has looked at.
+    time: Time,
     overlay: Overlay,
     /// Insertions that nothing has looked for yet. They are cheaper to sort than to file one by one.
     unfiled: Vec<(Vec<u8>, Row)>,
@@ -35,19 +40,22 @@ pub struct KeyedWriter<'a> {
 pub struct Duplicate(pub Row);
 
 impl<'a> KeyedWriter<'a> {
+    /// A transaction gives its locker, and whether the shard is its own. An intake gives nothing.
     pub(crate) fn new(
         server: &'a dyn Server,
         overlay: Overlay,
-        reads: Option<&'a RefCell<ReadSet>>,
+        locking: Option<(&'a Locker, bool)>,
     ) -> KeyedWriter<'a> {
         KeyedWriter {
             server,
-            reads,
+            locker: locking.filter(|(_, is_private)| !is_private).map(|(locker, _)| locker),
+            is_intake: locking.is_none(),
+            time: overlay.time,
             unfiled: Vec::new(),
             unfiled_bytes: 0,
             sealed: BTreeMap::new(),
             probe: server.storage().probe(overlay.read_at(overlay.time)),
-            began_empty: overlay.began_empty(),
+            began_empty: overlay.began_empty_at(overlay.time),
             overlay,
             moved: Vec::new(),
             moved_bytes: 0,
@@ -59,16 +67,46 @@ impl<'a> KeyedWriter<'a> {
     }
 
     pub(crate) fn read_at(&self) -> ReadAt {
-        self.overlay.read_at(self.overlay.time)
+        self.overlay.read_at(self.time)
     }
 
-    fn read(&self) -> Option<RefMut<'a, TableRead>> {
-        let Overlay { shard, time, .. } = &self.overlay;
-        Some(RefMut::map(self.reads?.borrow_mut(), |reads| reads.table(shard, *time)))
+    /// Goes on to the last commit. False if there has been none.
+    fn catch_up(&mut self) -> bool {
+        let newest = self.shard().upper().saturating_sub(1);
+        let is_behind = newest > self.time;
+        if is_behind {
+            self.time = newest;
+            self.look_again();
+        }
+        is_behind
     }
 
-    fn note_read(&self, note: impl FnOnce(&mut TableRead)) {
-        self.read().as_deref_mut().map(note);
+    fn look_again(&mut self) {
+        self.probe = self.server.storage().probe(self.read_at());
+        self.began_empty = self.overlay.began_empty_at(self.time);
+    }
+
+    fn lock(&self, key: &[u8], mode: RowMode) -> Result<Grant> {
+        let lock = |it: &Locker| it.lock_row(self.shard().id, key, mode, LockWait::Block);
+        Ok(self.locker.map_or(Ok(None), lock)?.unwrap_or(Grant::Lasting))
+    }
+
+    /// Of the rows, or all entries, that have these values in their first columns.
+    pub(crate) fn lock_values(&self, values: RowRef<'_>, mode: RowMode) -> Result<()> {
+        self.lock(&self.shard().key_prefix(values), mode).map(drop)
+    }
+
+    fn give_back(&self, grant: Grant) {
+        self.locker.inspect(|locker| locker.give_back(grant));
+    }
+
+    /// What the snapshot has under a key, if the transaction cannot leave it and there may be a difference.
+    fn in_fixed_snapshot(&self, key: &[u8]) -> Result<Option<Option<Row>>> {
+        let is_fixed =
+            self.locker.is_some_and(|it| it.isolation.get() == Isolation::RepeatableRead);
+        let may_differ = is_fixed && self.time > self.overlay.time && self.in_memory(key).is_none();
+        let at = || self.overlay.read_at(self.overlay.time);
+        may_differ.then(|| self.shard().get(&at(), key)).transpose()
     }
 
     pub(crate) fn key_of(&self, row: RowRef<'_>) -> Vec<u8> {
@@ -96,7 +134,7 @@ impl<'a> KeyedWriter<'a> {
         self.overlay.starting_with(prefix).chain(sealed.filter_map(|(_, row)| row.as_ref()))
     }
 
-    /// The row under a stored key. The read is not noted.
+    /// The row under a stored key, as of the last commit that it has looked at.
     pub(crate) fn current(&mut self, key: &[u8]) -> Result<Option<Row>> {
         self.file();
         match self.in_memory(key) {
@@ -106,42 +144,119 @@ impl<'a> KeyedWriter<'a> {
         }
     }
 
-    /// The row that has these values in its key.
+    /// The newest row that has these values in its key.
     pub fn get(&mut self, values: RowRef<'_>) -> Result<Option<Row>> {
-        let key = self.shard().key_prefix(values);
-        self.current(&key).inspect(|_| self.note_read(|read| read.add_key(key)))
+        self.catch_up();
+        self.current(&self.shard().key_prefix(values))
     }
 
-    /// Whether some row has these values in its key. A change to the rest of it is no conflict.
-    pub(crate) fn has(&mut self, values: RowRef<'_>) -> Result<bool> {
-        let key = self.shard().key_prefix(values);
-        let exists = self.current(&key)?.is_some();
-        self.note_read(|read| if exists { read.add_presence(key) } else { read.add_key(key) });
-        Ok(exists)
+    /// As `get`, for a row that is to be written.
+    pub fn get_locked(&mut self, values: RowRef<'_>, mode: RowMode) -> Result<Option<Row>> {
+        self.lock_values(values, mode)?;
+        let row = self.get(values)?;
+        if self.in_fixed_snapshot(&self.shard().key_prefix(values))?.is_some_and(|it| it != row) {
+            return Err(conflict("concurrent update"));
+        }
+        Ok(row)
     }
 
-    /// The number of entries that start with `values`, up to `most`.
+    /// As `get`, for a row that is to be referenced. It keeps its key until the transaction ends.
+    /// One that a fixed snapshot lacks counts only if it `may_be_newer`.
+    pub(crate) fn get_shared(
+        &mut self,
+        values: RowRef<'_>,
+        may_be_newer: bool,
+    ) -> Result<Option<Row>> {
+        let (key, mut row) = (self.shard().key_prefix(values), self.get(values)?);
+        if row.is_some() && self.in_memory(&key).is_none() {
+            self.lock(&key, RowMode::KeyShare)?;
+            if self.catch_up() {
+                row = self.current(&key)?;
+            }
+        }
+        match self.in_fixed_snapshot(&key)? {
+            Some(None) => Ok(row.filter(|_| may_be_newer)),
+            Some(Some(_)) if row.is_none() => Err(conflict("concurrent delete")),
+            Some(Some(_)) | None => Ok(row),
+        }
+    }
+
+    /// The row under a key that is wanted for a new one, once no other transaction is taking or
+    /// freeing that. If there is none, the key is locked. Else it `stays` taken, where that matters.
+    fn claim(&mut self, key: &[u8], stays: bool) -> Result<Option<Row>> {
+        let mut row = self.current(key)?;
+        let Some(locker) = self.locker.filter(|_| self.in_memory(key).is_none()) else {
+            return Ok(row);
+        };
+        let (shard, stays) =
+            (self.shard().id, stays && locker.isolation.get() == Isolation::Serializable);
+        loop {
+            let is_taken = row.is_some();
+            let grant = match (is_taken, stays) {
+                (false, _) => self.lock(key, RowMode::KeyWrite)?,
+                (true, true) => self.lock(key, RowMode::Presence)?,
+                (true, false) => {
+                    locker.await_row(shard, key, RowMode::Presence).map(|_| Grant::Lasting)?
+                }
+            };
+            if self.catch_up() {
+                row = self.current(key)?;
+            }
+            if row.is_some() == is_taken {
+                break;
+            }
+            self.give_back(grant);
+        }
+        if row.is_some() && stays {
+            locker.cover(shard, || CoveredRead::Presence(shard, key.to_vec()));
+        }
+        if row.is_none() && self.in_fixed_snapshot(key)?.flatten().is_some() {
+            return Err(conflict("concurrent delete"));
+        }
+        Ok(row)
+    }
+
+    /// For `ON CONFLICT`: the row that keeps out a new one with these values in its key.
+    pub(crate) fn claim_values(&mut self, values: RowRef<'_>, stays: bool) -> Result<Option<Row>> {
+        let key = self.shard().key_prefix(values);
+        let row = self.claim(&key, stays)?;
+        if row.is_some() && self.in_fixed_snapshot(&key)? == Some(None) {
+            return Err(conflict("concurrent update"));
+        }
+        Ok(row)
+    }
+
+    /// The number of entries that start with `values`, up to `most`. It waits for those that are being removed.
     pub(crate) fn count(&mut self, values: RowRef<'_>, most: usize) -> Result<usize> {
-        let mut count = 0;
-        self.visit(values, &mut |_| {
-            count += 1;
-            Ok(count < most)
-        })?;
-        Ok(count)
+        loop {
+            let mut found = Vec::new();
+            self.visit(values, &mut |entry| {
+                found.push(entry);
+                Ok(found.len() < most)
+            })?;
+            let mut has_waited = false;
+            for (locker, entry) in
+                self.locker.iter().flat_map(|it| found.iter().map(move |row| (it, row)))
+            {
+                has_waited |= locker.await_row(
+                    self.shard().id,
+                    &self.key_of(entry.as_ref()),
+                    RowMode::Presence,
+                )?;
+            }
+            if !has_waited {
+                return Ok(found.len());
+            }
+        }
     }
 
-    /// Shows `each` the entries that start with `values`, for as long as it returns true.
+    /// Shows `each` the newest entries that start with `values`, for as long as it returns true.
     pub fn visit(
         &mut self,
         values: RowRef<'_>,
         each: &mut dyn FnMut(Row) -> Result<bool>,
     ) -> Result<()> {
-        self.note_read(|read| {
-            let arena = Arena::new();
-            let canonical = Row::pack(values.iter().map(|value| value.canonical(&arena)));
-            let columns: Vec<_> = (0..values.iter().count()).map(Scalar::Column).collect();
-            read.selections.add(&columns, canonical.as_ref(), &Condition::default());
-        });
+        self.catch_up();
         self.visit_prefix(self.shard().key_prefix(values), each)
     }
 
@@ -168,8 +283,7 @@ impl<'a> KeyedWriter<'a> {
 
     pub(crate) fn insert(&mut self, row: Row) -> Result<Option<Duplicate>> {
         let key = self.key_of(row.as_ref());
-        if self.current(&key)?.is_some() {
-            self.note_read(|read| read.add_key(key));
+        if self.claim(&key, true)?.is_some() {
             return Ok(Some(Duplicate(row)));
         }
         self.set(key, None, Some(row)).map(|()| None)
@@ -177,10 +291,10 @@ impl<'a> KeyedWriter<'a> {
 
     pub(crate) fn is_taken(&mut self, row: &Row) -> Result<bool> {
         let key = self.key_of(row.as_ref());
-        Ok(self.current(&key)?.inspect(|_| self.note_read(|read| read.add_key(key))).is_some())
+        Ok(self.claim(&key, true)?.is_some())
     }
 
-    /// For a row whose key is known to be free.
+    /// For a row whose key is known to be free, and that no other transaction can come by.
     pub fn insert_unchecked(&mut self, row: Row) -> Result<()> {
         let key = self.key_of(row.as_ref());
         self.unfiled_bytes += Overlay::entry_size(&key, [&row]);
@@ -188,12 +302,15 @@ impl<'a> KeyedWriter<'a> {
         self.stage_if_full()
     }
 
-    /// Removes `old`, and puts `new` in its place now or in [`KeyedWriter::insert_moved`].
+    /// Removes `old`, and puts `new` in its place now or in [`KeyedWriter::insert_moved`]. The table's row is locked.
     pub fn replace(&mut self, old: Option<RowRef<'_>>, mut new: Option<Row>) -> Result<()> {
         let key = old.map(|old| self.key_of(old));
         if let Some(moved) = new.take_if(|new| Some(self.key_of(new.as_ref())) != key) {
             self.moved_bytes += size_of::<Row>() + moved.bytes().len();
             self.moved.push(moved);
+        }
+        if let (Some(key), None) = (&key, &new) {
+            self.lock(key, RowMode::KeyWrite)?;
         }
         self.file();
         key.map_or(Ok(()), |key| self.set(key, old.map(RowRef::to_row), new))
@@ -215,23 +332,23 @@ impl<'a> KeyedWriter<'a> {
     }
 
     fn stage_if_full(&mut self) -> Result<()> {
-        let is_full = self.reads.is_some() && self.overlay.is_full_with(self.unfiled_bytes);
+        let is_full = !self.is_intake && self.overlay.is_full_with(self.unfiled_bytes);
         if is_full { self.stage() } else { Ok(()) }
     }
 
     /// Moves what it holds to the disk.
     pub(crate) fn stage(&mut self) -> Result<()> {
         self.file();
-        let mut read = self.read();
-        self.overlay.stage(self.server.new_stamp(), read.as_deref_mut())?;
+        self.overlay.stage(self.server.new_stamp())?;
         self.probe = self.server.storage().probe(self.read_at());
         Ok(())
     }
 
     /// Removes every row that lies in its own shard.
-    pub(crate) fn clear(self) -> Overlay {
-        self.note_read(TableRead::add_everything);
-        let (stamp, began_empty) = (self.server.new_stamp(), self.began_empty);
+    pub(crate) fn clear(mut self) -> Overlay {
+        let was_empty = self.began_empty;
+        self.catch_up();
+        let (stamp, began_empty) = (self.server.new_stamp(), was_empty && self.began_empty);
         let overlay = self.finish();
         if overlay.has_changes() || !began_empty { overlay.truncated(stamp) } else { overlay }
     }
@@ -263,7 +380,6 @@ impl<'a> KeyedWriter<'a> {
     /// The sealed steps are on disk now.
     pub(crate) fn forget_sealed(&mut self) {
         self.sealed.clear();
-        self.probe = self.server.storage().probe(self.read_at());
-        self.began_empty = self.overlay.began_empty();
+        self.look_again();
     }
 }

@@ -6,12 +6,12 @@
 //! 2. A `TableWriter` computes generated columns and tries `NOT NULL` and `CHECK`. For a partitioned
 //!    table, its `PartitionTree` finds the leaf.
 //! 3. An `IndexedWriter` puts the row under key 7, and the entry `('ann', 7)` into the unique key's shard.
-//! 4. Each shard has a [`KeyedWriter`]. It finds the key free, and keeps the row in an [`Overlay`], which
-//!    only this transaction sees.
-//! 5. If `users` lacks `'ann'`, that goes into the [`StatementChecks`], which are settled when the
-//!    statement ends, or are deferred.
-//! 6. At the commit each overlay becomes a `TableWrite`, and each [`TableRead`] is checked against what
-//!    others have committed.
+//! 4. Each shard has a [`KeyedWriter`]. It locks the key, finds it free among the newest rows, and
+//!    keeps the row in an [`Overlay`], which only this transaction sees.
+//! 5. The row of `'ann'` is locked against removal. If `users` lacks it, that goes into the
+//!    [`StatementChecks`], which are settled when the statement ends, or are deferred.
+//! 6. At the commit each overlay becomes a `TableWrite`. The [`locks`] have kept those true, so only
+//!    what queries have read, a [`TableRead`] for each shard, is checked against other commits.
 //!
 //! A source has no transaction and no constraints to check. Its [`Intake`] starts at step 3.
 
@@ -23,11 +23,13 @@ mod indexed;
 mod intake;
 mod keyed;
 pub mod ledger;
+pub mod locks;
 mod overlay;
 mod partitions;
 mod reads;
 mod reference;
 mod rewrite;
+mod row_lock;
 mod scan;
 mod statement;
 mod upsert;
@@ -44,7 +46,7 @@ pub use overlay::Overlay;
 pub use partitions::{has_own_copies, leaves_of, leaves_passing, memberships, needs_time_zone};
 pub use reads::{Checker, ReadRanges, ReadSet, Selections, TableRead, conflict};
 pub use scan::{TableScan, Tables};
-pub use statement::{Change, Inserter, RowAction, Written};
+pub use statement::{Change, Inserter, Recheck, RowAction, Written};
 pub use upsert::Upsert;
 pub use workspace::{Server, Snapshot, StatementContext, Workspace};
 pub use write_set::{WriteSet, WriteSetUndo};

@@ -9,14 +9,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_plan::index::KeyRange;
-use freshet_repr::{Result, Row, Time, memory};
+use freshet_repr::{Result, Row, RowRef, Time, memory};
 use freshet_storage::{HeapId, ReadAt, RowChange, Shard, Stage, TableWrite};
 
 use self::index::{Indexes, StagedEntries};
 use self::staged_keys::StagedKeys;
 use self::undo::Journal;
 pub use self::undo::OverlayUndo;
-use crate::TableRead;
 use crate::index::cursor::bounds;
 
 /// Writes beyond this size are staged on disk, and fewer when memory is scarce.
@@ -43,7 +42,7 @@ pub enum Beneath {
 #[derive(Clone)]
 pub struct Overlay {
     pub(crate) shard: Arc<Shard>,
-    /// That of the transaction's snapshot.
+    /// That of the transaction's snapshot when the overlay was last lent.
     pub(crate) time: Time,
     pub(crate) beneath: Beneath,
     /// Set once the transaction has truncated the table.
@@ -104,15 +103,15 @@ impl Overlay {
         committed.saturating_add_signed(staged) + (self.rows.len() + self.tail.len()) as u64
     }
 
+    pub(crate) fn is_truncated(&self) -> bool {
+        self.new_heap.is_some()
+    }
+
     pub(crate) fn has_changes_on_disk(&self) -> bool {
         !self.stages.is_empty() || self.new_heap.is_some()
     }
 
     /// Whether all rows on disk are the transaction's own.
-    pub(crate) fn began_empty(&self) -> bool {
-        self.began_empty_at(self.time)
-    }
-
     pub(crate) fn began_empty_at(&self, time: Time) -> bool {
         self.new_heap.is_some() || self.shard.is_empty_at(time)
     }
@@ -132,6 +131,13 @@ impl Overlay {
             }
             _ => self.rows.get(key).map(|versions| versions.current.as_ref()),
         }
+    }
+
+    /// The row that has these values in its key, over the commits up to `time`.
+    pub(crate) fn row_at(&self, time: Time, values: RowRef<'_>) -> Result<Option<Row>> {
+        let key = self.shard.key_prefix(values);
+        self.get(&key)
+            .map_or_else(|| self.shard.get(&self.read_at(time), &key), |it| Ok(it.cloned()))
     }
 
     pub(crate) fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = &Row> {
@@ -203,23 +209,19 @@ impl Overlay {
         self.bytes + more > memory::SMALL / 2 && self.bytes + more > memory::buffer_size(MAX_BYTES)
     }
 
-    /// A key that ends as it began is not written, but what it held has still been relied on.
-    fn take_changes(&mut self, mut read: Option<&mut TableRead>) -> Vec<RowChange> {
+    /// A key that ends as it began is not written.
+    fn take_changes(&mut self) -> Vec<RowChange> {
         (self.bytes, self.indexes, self.journal) = Default::default();
         let rows = std::mem::take(&mut self.rows).into_iter();
         let rows = rows.map(|(key, it)| RowChange { key, old: it.stored, new: it.current });
         let mut changes = self.take_tail();
         changes.splice(..0, rows);
-        for unchanged in changes.extract_if(.., |it| it.old == it.new) {
-            if let Some(read) = &mut read {
-                read.add_key(unchanged.key);
-            }
-        }
+        changes.retain(|it| it.old != it.new);
         changes
     }
 
-    pub(crate) fn stage(&mut self, stamp: Time, read: Option<&mut TableRead>) -> Result<()> {
-        let changes = self.take_changes(read);
+    pub(crate) fn stage(&mut self, stamp: Time) -> Result<()> {
+        let changes = self.take_changes();
         self.stage_changes(&Arc::clone(&self.shard), stamp, changes)
     }
 
@@ -240,8 +242,8 @@ impl Overlay {
         Ok(())
     }
 
-    pub(crate) fn into_write(mut self, read: Option<&mut TableRead>) -> Result<Option<TableWrite>> {
-        let mut changes = self.take_changes(read);
+    pub(crate) fn into_write(mut self) -> Result<Option<TableWrite>> {
+        let mut changes = self.take_changes();
         self.shard.prepare(&mut changes, &self.read_at(self.time), |_| true)?;
         Ok(self.with_changes(changes))
     }
@@ -251,7 +253,7 @@ impl Overlay {
         mut self,
         sealed: &mut BTreeMap<Vec<u8>, Option<Row>>,
     ) -> Result<Option<TableWrite>> {
-        let mut changes = self.take_changes(None);
+        let mut changes = self.take_changes();
         let rows =
             Vec::from_iter(changes.iter().map(|change| (change.key.clone(), change.new.clone())));
         self.shard

@@ -19,6 +19,7 @@ pub use self::membership::memberships;
 pub use self::pruning::{leaves_of, leaves_passing, leaves_with_key};
 use self::upgrade::lacks_time_zone;
 pub use self::upgrade::{has_own_copies, needs_time_zone};
+use crate::locks::RowMode;
 use crate::overlay::Beneath;
 use crate::workspace::table_of;
 use crate::writer::TableWriter;
@@ -172,19 +173,33 @@ impl<'a> PartitionTree<'a> {
     fn row_in(&mut self, leaf: &'a Object, row_id: RowRef<'_>) -> Result<Option<Row>> {
         match self.members.get_mut(&leaf.id).and_then(|member| member.writer.as_mut()) {
             Some(writer) => writer.stored.rows.get(row_id),
-            None => self.workspace.tables().row(table_of(leaf)?.durable.shard, row_id),
+            None => self.workspace.tables().newest_row(leaf, row_id),
         }
     }
 
-    /// See [`TableWriter::row`]. The target is partitioned.
-    pub fn row(&mut self, row_id: RowRef<'_>, like: Option<&Row>) -> Result<Option<Row>> {
+    /// See [`TableWriter::locked_row`]. The target is partitioned.
+    pub fn locked_row(
+        &mut self,
+        row_id: RowRef<'_>,
+        like: Option<&Row>,
+        mode: RowMode,
+    ) -> Result<Option<Row>> {
         let mut found = None;
         if let Some(like) = like {
             let leaf = self.holders(&Vec::from_iter(like.iter()))?[0];
             found = self.row_in(leaf, row_id)?.map(|row| (leaf, row));
         }
-        let Some((leaf, row)) = found.map_or_else(|| self.find(row_id), |it| Ok(Some(it)))? else {
-            return Ok(None);
+        // It may move to another leaf while its lock is awaited.
+        let (leaf, row) = loop {
+            let Some((leaf, _)) =
+                found.take().map_or_else(|| self.find(row_id), |it| Ok(Some(it)))?
+            else {
+                return Ok(None);
+            };
+            let Some(writer) = &mut self.member(leaf)?.writer else { return Ok(None) };
+            if let Some(row) = writer.stored.rows.get_locked(row_id, mode)? {
+                break (leaf, row);
+            }
         };
         let values = Vec::from_iter(row.iter());
         let places = places_in(leaf, self.target).into_iter().chain([values.len() - 1]);

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use freshet_catalog::CatalogReads;
 use freshet_repr::{Arena, Error, Interrupt, Result, ShardId, Time, Update, error};
-use freshet_storage::{ReadAt, Shard, TableWrite};
+use freshet_storage::Shard;
 
 pub use self::ranges::{OpenRanges, ReadRanges};
 pub use self::selection::Selections;
 
 pub fn conflict(cause: &str) -> Error {
     error!(SERIALIZATION_FAILURE, "could not serialize access due to {cause}")
-        .with_hint("The transaction might succeed if retried.")
+        .with_hint("The transaction might succeed if retried. ALTER DATABASE, ROLE or SYSTEM can SET default_transaction_isolation = 'read committed'.")
 }
 
 /// What a transaction has read, for its commit to check.
@@ -25,6 +25,8 @@ pub struct ReadSet {
     /// Its reads of the catalog. Most transactions have no other, and so copy nothing.
     pub first_statement: Option<Arc<CatalogReads>>,
     pub catalog: CatalogReads,
+    /// What its definitions and writes have read of the catalog. That is checked at every isolation level.
+    pub relied: CatalogReads,
     pub tables: BTreeMap<ShardId, TableRead>,
 }
 
@@ -39,13 +41,38 @@ impl ReadSet {
         self.first_statement.as_deref().into_iter().chain([&self.catalog])
     }
 
-    /// `time` is that of the transaction's snapshot.
+    pub fn is_empty(&self) -> bool {
+        self.first_statement.is_none()
+            && self.tables.is_empty()
+            && self.relied.is_empty()
+            && self.catalog.is_empty()
+    }
+
+    pub fn absorb(&mut self, other: ReadSet) {
+        if self.is_empty() {
+            return *self = other;
+        }
+        other.first_statement.inspect(|reads| self.add_statement(reads));
+        self.catalog.extend(&other.catalog);
+        self.relied.extend(&other.relied);
+        for read in other.tables.into_values().filter(|read| !read.is_empty()) {
+            self.table(&read.shard, read.checked).absorb(read);
+        }
+    }
+
+    /// Keeps the rows that a level below `SERIALIZABLE` checks.
+    pub fn forget_queries(&mut self) {
+        self.tables.retain(|_, read| read.is_relied_on);
+    }
+
+    /// `time` is that of the snapshot that is being read.
     pub fn table(&mut self, shard: &Arc<Shard>, time: Time) -> &mut TableRead {
         let nothing = || TableRead {
             shard: Arc::clone(shard),
             keys: HashSet::default(),
             present: HashSet::default(),
             selections: Selections::default(),
+            is_relied_on: false,
             checked: time,
         };
         let read = self.tables.entry(shard.id).or_insert_with(nothing);
@@ -53,6 +80,7 @@ impl ReadSet {
         if !Arc::ptr_eq(&read.shard, shard) {
             read.add_everything();
         }
+        read.checked = read.checked.min(time);
         read
     }
 }
@@ -72,6 +100,8 @@ pub struct TableRead {
     present: HashSet<Vec<u8>>,
     /// All other reads.
     pub selections: Selections,
+    /// Whether a definition holds only while all of it stays as it is.
+    pub is_relied_on: bool,
     /// No commit up to this time conflicts.
     checked: Time,
 }
@@ -82,7 +112,7 @@ const MAX_KEYS: usize = 1 << 20;
 /// Who looks for conflicts, and until when.
 #[derive(Clone, Copy)]
 pub enum Checker<'a> {
-    /// The commit's own thread. After that time, rows count as read.
+    /// The commit's own thread. After that time, a row that only a function could tell of counts as read.
     Owner(&'a Interrupt),
     /// It calls no function for a commit, and leaves undecided what takes longer.
     Leader(&'a Interrupt),
@@ -95,6 +125,27 @@ impl TableRead {
         } else {
             self.add_everything();
         }
+    }
+
+    /// Returns whether it was there.
+    pub(crate) fn remove_key(&mut self, key: &[u8]) -> bool {
+        self.keys.remove(key)
+    }
+
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &Vec<u8>> {
+        self.keys.iter()
+    }
+
+    fn absorb(&mut self, other: TableRead) {
+        other.keys.into_iter().for_each(|key| self.add_key(key));
+        other.present.into_iter().for_each(|key| self.add_presence(key));
+        self.selections.absorb(other.selections);
+        self.is_relied_on |= other.is_relied_on;
+    }
+
+    pub fn rely_on_everything(&mut self) {
+        self.is_relied_on = true;
+        self.add_everything();
     }
 
     pub fn add_presence(&mut self, key: Vec<u8>) {
@@ -115,37 +166,30 @@ impl TableRead {
 
     /// An update shows the row as it was and as it is, so leaving a selection counts as entering does.
     /// False if the checker cannot tell.
-    pub fn check_updates(
-        &self,
-        write: Option<(&TableWrite, Time)>,
-        updates: &[Update],
-        checker: Checker<'_>,
-    ) -> Result<bool> {
-        let own = write.filter(|(write, _)| !write.stages.is_empty());
-        let own = own.map(|(write, time)| ReadAt::with_own(time, &write.stages, write.new_heap));
-        let changes = write.map_or(&[][..], |(write, _)| &write.changes);
+    pub fn check_updates(&self, updates: &[Update], checker: Checker<'_>) -> Result<bool> {
         let (Checker::Owner(patience) | Checker::Leader(patience)) = checker;
         let (may_call, mut arena) = (matches!(checker, Checker::Owner(_)), Arena::new());
         for (index, update) in updates.iter().enumerate() {
-            let key = self.shard.key_of(update.row.as_ref(), false);
+            let has_keys = !self.keys.is_empty() || !self.present.is_empty();
+            let key =
+                if has_keys { self.shard.key_of(update.row.as_ref(), false) } else { Vec::new() };
             // The log has a row's new version right after its old one.
             let is_renewed = || {
                 updates.get(index + 1).is_some_and(|next| {
                     next.time == update.time && self.shard.key_of(next.row.as_ref(), false) == key
                 })
             };
+            let mut contains = |may_call| {
+                self.selections.contains(update.row.as_ref(), &mut arena, (may_call, patience))
+            };
             let is_selected = match patience.check() {
-                Ok(()) => {
-                    self.selections.contains(update.row.as_ref(), &mut arena, (may_call, patience))
-                }
-                Err(_) => may_call.then_some(!self.selections.is_empty()),
+                Ok(()) => contains(may_call),
+                Err(_) => may_call.then(|| contains(false).unwrap_or(true)),
             };
             let Some(is_selected) = is_selected else { return Ok(false) };
             if is_selected
                 || self.keys.contains(&key)
                 || (update.diff < 0 && self.present.contains(&key) && !is_renewed())
-                || changes.binary_search_by(|change| change.key.cmp(&key)).is_ok()
-                || own.as_ref().map_or(Ok(false), |own| self.shard.is_staged(own, &key))?
             {
                 return Err(conflict("concurrent update"));
             }
@@ -156,26 +200,23 @@ impl TableRead {
     /// Against the commits up to `now`.
     pub fn check_log(
         &mut self,
-        write: Option<(&TableWrite, Time)>,
         now: Time,
         (checker, interrupt): (Checker<'_>, &Interrupt),
     ) -> Result<bool> {
         let (start, end) = (self.checked + 1, self.shard.upper().min(now + 1));
-        if start < end && self.shard.is_truncated_within(start, end) {
-            let only_inserts = write.is_none_or(|(write, _)| {
-                write.stages.is_empty() && write.changes.iter().all(|change| change.old.is_none())
-            });
-            if !(self.is_empty() && only_inserts) {
-                return Err(conflict("a concurrent TRUNCATE"));
-            }
+        if self.is_empty() || start >= end {
+            self.checked = self.checked.max(now);
+            return Ok(true);
+        }
+        if self.shard.is_truncated_within(start, end) {
+            return Err(conflict("a concurrent TRUNCATE"));
         }
         let mut changes = self.shard.changes(start);
         while changes.position() < end {
             interrupt.check()?;
-            if !self.check_updates(write, &changes.next_chunk(end)?, checker)? {
+            if !self.check_updates(&changes.next_chunk(end)?, checker)? {
                 return Ok(false);
             }
-            changes.skip_truncation();
         }
         self.checked = now;
         Ok(true)

@@ -1,16 +1,20 @@
 //! Foreign keys: what a write notes on either side of one, and the actions that follow.
 //!
-//! A new reference whose key exists needs no later check, since whatever removes that key finds the
-//! reference. Likewise for a removed key that nothing references.
+//! A new reference locks its key, and needs no later check if that exists: whoever removes the key
+//! waits for this transaction, and then finds the reference. Likewise for a removed key that nothing references.
 
 use std::sync::Arc;
 
 use freshet_catalog::{Action, Catalog, ForeignKey, Item, Object, Table};
 use freshet_expr::{CastContext, Scalar};
-use freshet_repr::{Arena, Datum, Error, ObjectId, Result, Row, RowRef, ShardId};
+use freshet_repr::{
+    Arena, Datum, Error, LockMode, LockWait, ObjectId, Result, Row, RowRef, ShardId,
+};
 
 use crate::checks::{Cause, StatementChecks};
 use crate::entries::Entries;
+use crate::locks::RowMode;
+use crate::partitions::leaves_with_key;
 use crate::workspace::table_of;
 use crate::writer::TableWriter;
 use crate::{KeyedWriter, Workspace};
@@ -54,6 +58,7 @@ impl<'a> Ends<'a> {
 /// A foreign key of the table that is written.
 pub struct Referencing<'a> {
     pub key: &'a ForeignKey,
+    ends: Ends<'a>,
     entries: Entries,
     pub writer: KeyedWriter<'a>,
     /// Finds referenced keys, unless the table references itself.
@@ -67,13 +72,14 @@ impl<'a> Referencing<'a> {
         key: &'a ForeignKey,
         table: &Table,
     ) -> Result<Referencing<'a>> {
-        let shard = Ends::of(workspace.catalog, object, key)?.key_shard;
+        let ends = Ends::of(workspace.catalog, object, key)?;
         let is_own = object.parent == Some(key.referenced_table);
         Ok(Referencing {
             key,
             entries: Entries::new(object, table)?,
             writer: workspace.keyed(key.durable.shard)?,
-            parents: (!is_own).then(|| workspace.keyed(shard)).transpose()?,
+            parents: (!is_own).then(|| workspace.keyed(ends.key_shard)).transpose()?,
+            ends,
         })
     }
 
@@ -81,6 +87,7 @@ impl<'a> Referencing<'a> {
     /// rows even while the key is suspended.
     pub fn change(
         &mut self,
+        workspace: &Workspace<'_>,
         (old, new): (Columns<'_>, Columns<'_>),
         own: &mut KeyedWriter<'a>,
         leaf: Option<&Table>,
@@ -98,8 +105,9 @@ impl<'a> Referencing<'a> {
         }
         if let Some(key) = new_entry.as_ref().map(|entry| self.entries.split(entry).0)
             && is_enforced
+            // A row that only gets another key of its own locks too, or a removal could miss it.
+            && !workspace.share_key(&self.ends, self.parents.as_mut().unwrap_or(own), key)?
             && old_entry.as_ref().is_none_or(|old| self.entries.split(old).0.iter().ne(key.iter()))
-            && !self.parents.as_mut().unwrap_or(own).has(key)?
         {
             checks.add(self.entries.constraint.id, key, Cause::NewReference);
         }
@@ -112,7 +120,7 @@ impl<'a> Referencing<'a> {
 
 /// A foreign key that references the table that is written.
 pub struct Referenced<'a> {
-    columns: Vec<usize>,
+    ends: Ends<'a>,
     /// Finds references, unless the table references itself and so may be changing them.
     references: Option<KeyedWriter<'a>>,
     removal: Removal,
@@ -134,7 +142,7 @@ impl<'a> Referenced<'a> {
         let is_own = object.parent == Some(key.referenced_table);
         let references = (!is_own).then(|| workspace.keyed(key.durable.shard));
         Ok(Referenced {
-            columns: Ends::of(workspace.catalog, object, key)?.key_columns,
+            ends: Ends::of(workspace.catalog, object, key)?,
             references: references.transpose()?,
             removal: Removal { constraint: object.id, keys: Vec::new() },
         })
@@ -142,19 +150,21 @@ impl<'a> Referenced<'a> {
 
     pub fn change(
         &mut self,
-        old: &[Datum<'_>],
-        new: Columns<'_>,
+        workspace: &Workspace<'_>,
+        (old, new): (&[Datum<'_>], Columns<'_>),
         leaf: Option<&Table>,
         checks: &mut StatementChecks,
     ) -> Result<()> {
         if !is_enforced(self.removal.constraint, leaf) {
             return Ok(());
         }
-        let key_of = |row: &[Datum<'_>]| Row::pack(self.columns.iter().map(|column| row[*column]));
+        let key_of =
+            |row: &[Datum<'_>]| Row::pack(self.ends.key_columns.iter().map(|column| row[*column]));
         let (old, new) = (key_of(old), new.map(key_of));
         if new.as_ref() == Some(&old) || old.iter().any(|value| value.is_null()) {
             return Ok(());
         }
+        workspace.tables().lock_table(self.ends.referencing, LockMode::RowShare)?;
         // An action or a write that is still to come may bring references to this key.
         let is_last = checks.removals.is_empty() && !checks.has_several_writes;
         let references = self.references.as_mut().filter(|_| is_last);
@@ -171,6 +181,30 @@ impl<'a> Referenced<'a> {
 }
 
 impl Workspace<'_> {
+    /// Whether the referenced table has these values in its key. It then keeps them until the transaction ends.
+    fn share_key(
+        &self,
+        ends: &Ends<'_>,
+        parents: &mut KeyedWriter<'_>,
+        values: RowRef<'_>,
+    ) -> Result<bool> {
+        let (tables, table) = (self.tables(), ends.referenced);
+        tables.lock_table(table, LockMode::RowShare)?;
+        // Its writers lock the row before its entry, and `FOR UPDATE` locks only the row.
+        if ends.key_shard != table_of(table)?.durable.shard
+            && let Some(entry) = parents.get(values)?
+        {
+            let parts = Vec::from_iter(ends.key_columns.iter().copied().map(Scalar::Column));
+            for leaf in leaves_with_key(self.catalog, table, &parts, values) {
+                let shard = tables.shard(table_of(leaf)?.durable.shard)?;
+                let key = shard.key_prefix(entry.as_ref().split_at(parts.len()).1);
+                self.locker.lock_row(shard.id, &key, RowMode::KeyShare, LockWait::Block)?;
+            }
+        }
+        // As in PostgreSQL, a partitioned table is looked at anew even under `REPEATABLE READ`.
+        Ok(parents.get_shared(values, table.item.partitioning().is_some())?.is_some())
+    }
+
     /// Does what a foreign key asks for when keys have gone. All referencing rows are found before
     /// any is changed, so that keys can trade places.
     pub(crate) fn act_on(
@@ -178,10 +212,9 @@ impl Workspace<'_> {
         Removal { constraint, keys }: Removal,
         checks: &mut StatementChecks,
     ) -> Result<()> {
-        let object = self.catalog.get(constraint).cloned();
-        let Some(object @ Object { item: Item::ForeignKey(key), .. }) = object.as_deref() else {
-            return Err(Error::internal("a foreign key has gone in the middle of a statement"));
-        };
+        let gone = || Error::internal("a foreign key has gone in the middle of a statement");
+        let object = self.catalog.get(constraint).ok_or_else(gone)?;
+        let Item::ForeignKey(key) = &object.item else { return Err(gone()) };
         let is_update = keys.iter().any(|(_, new)| new.is_some());
         let action = if is_update { key.on_update } else { key.on_delete };
         if action == Action::NoAction {
@@ -202,12 +235,20 @@ impl Workspace<'_> {
         }
         let assignments = assignments(key, &ends, action, is_update)?;
         let mut writer = TableWriter::new(self, ends.referencing)?;
+        let entries = Entries::new(object, writer.table)?;
+        let mode = if assignments.is_empty() { RowMode::KeyWrite } else { RowMode::NoKeyUpdate };
         for (old, new) in &keys {
             let new_key: Vec<_> = new.iter().flat_map(Row::iter).collect();
             references.visit(old.as_ref(), &mut |entry| {
                 self.statement.interrupt().check()?;
-                let row = writer.row(entry.as_ref().split_at(key.key.len()).1, None)?;
-                let row = row.ok_or_else(|| Error::internal("a reference has no row"))?;
+                let row =
+                    writer.locked_row(entry.as_ref().split_at(key.key.len()).1, None, mode)?;
+                // Its last holder may have deleted it, or made it reference another key.
+                let Some(row) = row else { return Ok(true) };
+                let referenced = entries.key_of(&Vec::from_iter(row.iter()))?;
+                if referenced.is_none_or(|it| it.iter().ne(entry.iter().take(key.key.len()))) {
+                    return Ok(true);
+                }
                 let mut changed = None;
                 if !assignments.is_empty() {
                     let arena = Arena::new();
@@ -251,7 +292,8 @@ impl Workspace<'_> {
         is_removed: bool,
     ) -> Result<()> {
         let ends = Ends::of(self.catalog, object, key)?;
-        if self.keyed(ends.key_shard)?.has(values)?
+        let mut parents = self.keyed(ends.key_shard)?;
+        if self.share_key(&ends, &mut parents, values)?
             || self.keyed(key.durable.shard)?.count(values, 1)? == 0
         {
             return Ok(());

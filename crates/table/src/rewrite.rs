@@ -52,7 +52,7 @@ impl Workspace<'_> {
         new: &mut Overlay,
     ) -> Result<()> {
         let (before, after, mut arena) = (old.shard.clone(), new.shard.clone(), Arena::new());
-        self.reads.borrow_mut().table(&before, old.time).add_everything();
+        self.rely_on_rows(&before);
         let (mut scan, mut is_done) = (TableScan::of(old), false);
         while !is_done {
             let (mut removed, mut added, mut bytes) = (Vec::new(), BTreeMap::new(), 0);

@@ -7,9 +7,10 @@ use freshet_catalog::partition::places_in;
 use freshet_catalog::{Catalog, Object};
 use freshet_expr::Scalar;
 use freshet_plan::Condition;
-use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef, ShardId, Time};
+use freshet_repr::{Datum, Diff, Error, LockMode, LockWait, Result, Row, RowRef, ShardId, Time};
 use freshet_storage::{Scan, Shard};
 
+use crate::locks::Locker;
 use crate::partitions::{leaves_passing, leaves_with_key};
 use crate::workspace::table_of;
 use crate::{KeyedWriter, Overlay, ReadSet, Server, Snapshot, Workspace, WriteSet};
@@ -19,6 +20,7 @@ pub struct Tables<'a> {
     pub catalog: &'a Catalog,
     pub reads: &'a RefCell<ReadSet>,
     pub writes: &'a WriteSet,
+    pub locker: &'a Locker,
     /// The snapshot's, or with an empty write set any that is held.
     pub time: Time,
 }
@@ -80,12 +82,41 @@ impl<'a> Tables<'a> {
     where
         'a: 'w,
     {
-        Ok(KeyedWriter::new(server, self.overlay(shard)?, Some(self.reads)))
+        let locking = (self.locker, self.is_private(shard));
+        Ok(KeyedWriter::new(server, self.overlay(shard)?, Some(locking)))
+    }
+
+    /// Whether the transaction has created or emptied the shard, so that no other gets at its rows.
+    pub(crate) fn is_private(&self, shard: ShardId) -> bool {
+        self.snapshot.shard(shard).is_none()
+            || self.writes.overlays.get(&shard).is_some_and(Overlay::is_truncated)
+    }
+
+    /// For a table whose rows are to be written or locked.
+    pub fn lock_table(&self, table: &Object, mode: LockMode) -> Result<()> {
+        if self.locker.holds(table.id, mode) {
+            return Ok(());
+        }
+        self.locker.lock_object(table.id, mode, LockWait::Block)?;
+        self.check_current(table)
+    }
+
+    /// For a table that has just been locked. Fails unless it is defined and stored as in the snapshot.
+    pub fn check_current(&self, table: &Object) -> Result<()> {
+        let is_alike =
+            |newest: Catalog| self.snapshot.catalog().is_written_alike(&newest, table.id);
+        if !self.snapshot.newest_catalog().is_none_or(is_alike) {
+            return Err(self.locker.restart("a concurrent change to the catalog"));
+        }
+        let shard = table.item.durable().and_then(|it| self.snapshot.shard(it.shard));
+        if shard.is_some_and(|it| it.is_truncated_within(self.snapshot.time() + 1, Time::MAX)) {
+            return Err(self.locker.restart("a concurrent TRUNCATE"));
+        }
+        Ok(())
     }
 
     pub fn shard(&self, id: ShardId) -> Result<&Arc<Shard>> {
-        let own = self.writes.overlays.get(&id).map(|overlay| &overlay.shard);
-        let shard = own.or_else(|| self.snapshot.shard(id));
+        let shard = self.writes.handle(id).or_else(|| self.snapshot.shard(id));
         shard.ok_or_else(|| Error::internal(format!("shard {id} is unknown")))
     }
 
@@ -95,7 +126,9 @@ impl<'a> Tables<'a> {
 
     pub(crate) fn overlay_on(&self, shard: Arc<Shard>) -> Overlay {
         let written = self.writes.overlays.get(&shard.id).cloned();
-        written.unwrap_or_else(|| Overlay::new(shard, self.snapshot.time()))
+        let mut overlay = written.unwrap_or_else(|| Overlay::new(shard, self.snapshot.time()));
+        overlay.time = self.snapshot.time();
+        overlay
     }
 
     pub(crate) fn part(&self, table: &Object, leaf: &Object) -> Result<Part> {
@@ -131,10 +164,11 @@ impl<'a> Tables<'a> {
     pub fn row(&self, shard: ShardId, values: RowRef<'_>) -> Result<Option<Row>> {
         let overlay = self.overlay(shard)?;
         let key = overlay.shard.key_prefix(values);
-        let row = match overlay.get(&key) {
-            Some(row) => row.cloned(),
-            None => overlay.shard.get(&overlay.read_at(self.time), &key)?,
-        };
+        // What the transaction has written, it has locked.
+        if let Some(row) = overlay.get(&key) {
+            return Ok(row.cloned());
+        }
+        let row = overlay.shard.get(&overlay.read_at(self.time), &key)?;
         self.snapshot.check()?;
         self.reads.borrow_mut().table(&overlay.shard, self.snapshot.time()).add_key(key);
         Ok(row)
@@ -164,8 +198,7 @@ impl Workspace<'_> {
         mut each: impl FnMut(&[Datum<'_>]) -> Result<()>,
     ) -> Result<()> {
         let tables = self.tables();
-        let shard = tables.shard(table_of(table)?.durable.shard)?;
-        self.reads.borrow_mut().table(shard, tables.time).add_everything();
+        self.rely_on_rows(tables.shard(table_of(table)?.durable.shard)?);
         let scan = tables.scan(table, RowRef::default(), &Condition::default())?;
         self.for_each_of(scan, |row| each(&Vec::from_iter(row.iter())))
     }

@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use freshet_catalog::Object;
-use freshet_repr::{Error, Result, Row};
+use freshet_repr::{Error, LockMode, LockWait, Result, Row};
 
 use crate::overlay::Beneath;
+use crate::row_lock::Locked;
 use crate::workspace::table_of;
 use crate::writer::TableWriter;
 use crate::{StatementChecks, Upsert, Workspace};
 
 /// Gets the visible columns of each written row, and then the rest of the row that asked for it.
 pub type Written<'a> = Option<&'a mut dyn FnMut(&Row) -> Result<()>>;
+
+/// Makes the row of an `UPDATE` or `DELETE` again, from the stored columns that another transaction has
+/// committed. `None` if the statement no longer applies to it.
+pub type Recheck<'a> = &'a dyn Fn(Row) -> Result<Option<Row>>;
 
 /// What the rows of a write stand for.
 pub enum RowAction<'a> {
@@ -29,6 +34,8 @@ pub struct Change<'a> {
     pub action: RowAction<'a>,
     /// Whether the statement has other writes to this table. It changes each row only once.
     pub has_siblings: bool,
+    /// Without it, the statement starts again when it meets a newer row.
+    pub recheck: Option<Recheck<'a>>,
 }
 
 /// Takes rows of which some may be refused.
@@ -72,7 +79,7 @@ impl Workspace<'_> {
     /// Returns the number of rows that it wrote. The statement must end with [`Workspace::settle`].
     pub fn change(
         &mut self,
-        Change { table, action, has_siblings }: Change<'_>,
+        Change { table, action, has_siblings, recheck }: Change<'_>,
         rows: &mut dyn Iterator<Item = Result<Row>>,
         mut written: Written<'_>,
         checks: &mut StatementChecks,
@@ -96,10 +103,24 @@ impl Workspace<'_> {
                     writer.insert(new, checks).map(|()| shown)?
                 }
                 RowAction::Update | RowAction::Delete => {
-                    let (old, mut rest) = row.as_ref().split_at(arity);
+                    let (old, rest) = row.as_ref().split_at(arity);
                     if has_siblings && writer.was_written(old, checks) {
                         continue;
                     }
+                    let mode =
+                        writer.mode_for(old, matches!(action, RowAction::Update).then_some(rest));
+                    let row =
+                        match (self.tables().lock_row(table, old, mode, LockWait::Block)?, recheck)
+                        {
+                            (Locked::Same, _) => Some(row),
+                            (Locked::Changed(newest), Some(recheck)) => recheck(newest)?,
+                            // One that has gone may only have another key, so the statement looks again.
+                            (Locked::Changed(_) | Locked::Gone | Locked::Passed, _) => {
+                                return Err(writer.restart());
+                            }
+                        };
+                    let Some(row) = row else { continue };
+                    let (old, mut rest) = row.as_ref().split_at(arity);
                     let mut new = None;
                     if let RowAction::Update = action {
                         let (values, others) = rest.split_at(width);
@@ -119,6 +140,19 @@ impl Workspace<'_> {
         }
         let overlays = writer.finish(checks)?;
         self.keep(overlays).map(|()| count)
+    }
+
+    /// Takes all the table locks that insertions could need, for a statement that cannot start again.
+    pub fn prepare_load(&self, table: &Object) -> Result<()> {
+        let (catalog, tables) = (self.catalog, self.tables());
+        for table in catalog.lineage(table.id).skip(1).chain(catalog.tree(table.id)) {
+            tables.lock_table(table, LockMode::RowExclusive)?;
+            let mut parents = catalog
+                .foreign_keys(table.id)
+                .filter_map(|(_, key)| catalog.get(key.referenced_table));
+            parents.try_for_each(|parent| tables.lock_table(parent, LockMode::RowShare))?;
+        }
+        Ok(())
     }
 
     /// Inserts what `fill` gives, as one statement.
@@ -152,7 +186,7 @@ impl Workspace<'_> {
 
     fn clear(&mut self, object: &Object) -> Result<()> {
         let table = table_of(object)?;
-        self.rely_on_constraints(object, table);
+        self.lock_for_writing(object, table)?;
         let unique = self.catalog.unique_keys(table.collection).filter_map(|(_, key)| key.durable);
         let foreign = self.catalog.foreign_keys(object.id).map(|(_, key)| key.durable);
         for durable in unique.chain(foreign) {

@@ -4,6 +4,7 @@ use freshet_catalog::TableKey;
 use freshet_repr::{Error, ObjectId, Result, Row, SqlState, error};
 
 use crate::StatementChecks;
+use crate::locks::RowMode;
 use crate::writer::TableWriter;
 
 /// From the visible columns of the existing row, followed by those of the proposed one, to those of
@@ -53,7 +54,7 @@ impl Upsert<'_> {
         let proposed = writer.complete(proposed)?;
         for (arbiter, key) in self.keys(writer, &proposed)? {
             let Some(update) = self.update else {
-                if writer.stored.keyed_by(arbiter).has(key.as_ref())? {
+                if writer.stored.keyed_by(arbiter).claim_values(key.as_ref(), true)?.is_some() {
                     return Ok(None);
                 }
                 continue;
@@ -109,12 +110,29 @@ impl Upsert<'_> {
 }
 
 impl TableWriter<'_> {
-    /// The stored row that has these values in a unique key, as the `proposed` one does.
+    /// Locks the stored row that has these values in a unique key, as the `proposed` one does. If there is
+    /// none, that key is locked.
     fn row_by(&mut self, key: ObjectId, values: &Row, proposed: &Row) -> Result<Option<Row>> {
-        let found = self.stored.keyed_by(key).get(values.as_ref())?;
-        match (found, self.stored.indexes.iter().find(|it| it.entries.constraint.id == key)) {
-            (Some(entry), Some(index)) => self.row(index.entries.split(&entry).1, Some(proposed)),
-            (row, _) => Ok(row),
+        while let Some(found) = self.stored.keyed_by(key).claim_values(values.as_ref(), false)? {
+            let index = self.stored.indexes.iter().find(|it| it.entries.constraint.id == key);
+            let stored_key = index.map(|index| index.entries.split(&found).1);
+            let row = self.locked_row(
+                stored_key.unwrap_or(values.as_ref()),
+                Some(proposed),
+                RowMode::NoKeyUpdate,
+            )?;
+            // Its last holder may have given it another key, or none.
+            let newest = self.stored.keyed_by(key).get(values.as_ref())?;
+            match (row, newest) {
+                (Some(row), Some(newest)) if stored_key.is_none() || newest == found => {
+                    return Ok(Some(row));
+                }
+                (None, Some(newest)) if stored_key.is_some() && newest == found => {
+                    return Err(self.restart());
+                }
+                _ => {}
+            }
         }
+        Ok(None)
     }
 }

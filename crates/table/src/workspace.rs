@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Object, Table};
 use freshet_expr::{Context, Scalar};
-use freshet_repr::{Column, Error, Interrupt, Result, ShardId, Time, error};
+use freshet_repr::{Column, Error, Interrupt, LockMode, Result, ShardId, Time, error};
 use freshet_storage::{Shard, Storage};
 
+use crate::locks::Locker;
 use crate::violation::Violations;
 use crate::{KeyedWriter, Overlay, ReadSet, Tables, WriteSet};
 
@@ -23,6 +24,9 @@ pub trait Server {
 pub trait Snapshot {
     fn time(&self) -> Time;
     fn shard(&self, id: ShardId) -> Option<&Arc<Shard>>;
+    fn catalog(&self) -> &Catalog;
+    /// `None` if it is still the snapshot's.
+    fn newest_catalog(&self) -> Option<Catalog>;
     /// Fails once it has expired.
     fn check(&self) -> Result<()>;
 }
@@ -47,6 +51,7 @@ pub struct Workspace<'t> {
     pub catalog: &'t Catalog,
     pub reads: &'t RefCell<ReadSet>,
     pub writes: &'t mut WriteSet,
+    pub locker: &'t Locker,
     pub statement: &'t dyn StatementContext,
 }
 
@@ -56,13 +61,15 @@ pub fn table_of(object: &Object) -> Result<&Table> {
 
 impl<'t> Workspace<'t> {
     pub(crate) fn tables(&self) -> Tables<'_> {
-        let Workspace { snapshot, catalog, reads, .. } = *self;
-        Tables { snapshot, catalog, reads, writes: self.writes, time: snapshot.time() }
+        let Workspace { snapshot, catalog, reads, locker, .. } = *self;
+        Tables { snapshot, catalog, reads, locker, writes: self.writes, time: snapshot.time() }
     }
 
     /// What it writes counts once its overlay is given to [`Workspace::keep`].
     pub(crate) fn keyed(&self, shard: ShardId) -> Result<KeyedWriter<'t>> {
-        Ok(KeyedWriter::new(self.server, self.tables().overlay(shard)?, Some(self.reads)))
+        let tables = self.tables();
+        let overlay = tables.overlay(shard)?;
+        Ok(KeyedWriter::new(self.server, overlay, Some((self.locker, tables.is_private(shard)))))
     }
 
     pub(crate) fn keep(&mut self, overlays: impl IntoIterator<Item = Overlay>) -> Result<()> {
@@ -72,9 +79,7 @@ impl<'t> Workspace<'t> {
     }
 
     pub(crate) fn stage(&self, overlay: &mut Overlay) -> Result<()> {
-        let mut reads = self.reads.borrow_mut();
-        let read = reads.table(&overlay.shard, self.snapshot.time());
-        overlay.stage(self.server.new_stamp(), Some(read))
+        overlay.stage(self.server.new_stamp())
     }
 
     pub(crate) fn violations<'a>(&self, table: &'a Object) -> Violations<'a>
@@ -84,10 +89,15 @@ impl<'t> Workspace<'t> {
         Violations { catalog: self.catalog, table, statement: self.statement }
     }
 
-    pub(crate) fn rely_on_constraints(&self, object: &Object, table: &Table) {
-        let reads = &mut self.reads.borrow_mut().catalog;
-        reads.objects.insert(object.id);
-        reads.constrained.insert(table.collection);
+    /// Keeps others from changing the definition, and relies on its constraints.
+    pub(crate) fn lock_for_writing(&self, object: &Object, table: &Table) -> Result<()> {
+        self.reads.borrow_mut().relied.written.insert(table.collection);
+        self.tables().lock_table(object, LockMode::RowExclusive)
+    }
+
+    /// For a definition that holds only for the rows which it has seen, at any isolation level.
+    pub(crate) fn rely_on_rows(&self, shard: &Arc<Shard>) {
+        self.reads.borrow_mut().table(shard, self.snapshot.time()).rely_on_everything();
     }
 
     pub(crate) fn check_memory(&self, bytes: usize) -> Result<()> {

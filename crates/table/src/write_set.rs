@@ -9,7 +9,7 @@ use freshet_storage::{Shard, TableWrite};
 use crate::checks::{DeferredChecks, DeferredUndo};
 use crate::establish::Duty;
 use crate::overlay::OverlayUndo;
-use crate::{Overlay, ReadSet, Server};
+use crate::{Overlay, Server};
 
 /// A copy costs next to nothing and stays as it is.
 #[derive(Clone, Default)]
@@ -47,11 +47,6 @@ impl WriteSet {
         self.overlays.remove(&shard);
     }
 
-    /// For one without changes, when its transaction gets another snapshot.
-    pub fn forget_shards(&mut self) {
-        self.overlays.clear();
-    }
-
     pub fn shards(&self) -> impl Iterator<Item = ShardId> {
         self.overlays.keys().copied()
     }
@@ -74,12 +69,16 @@ impl WriteSet {
     }
 
     /// Whether the transaction has created, emptied or rewritten the table, or found it empty.
-    pub fn hides_committed_rows(&self, shard: ShardId) -> bool {
-        self.overlays.get(&shard).is_some_and(Overlay::began_empty)
+    pub fn hides_committed_rows(&self, shard: ShardId, time: Time) -> bool {
+        self.overlays.get(&shard).is_some_and(|it| it.began_empty_at(time))
     }
 
     pub fn has_deferred_checks(&self) -> bool {
         !self.deferred.is_empty()
+    }
+
+    pub fn handle(&self, shard: ShardId) -> Option<&Arc<Shard>> {
+        self.overlays.get(&shard).map(|overlay| &overlay.shard)
     }
 
     /// The transaction's handle on each shard that it has touched.
@@ -87,14 +86,14 @@ impl WriteSet {
         self.overlays.iter().map(|(id, overlay)| (*id, Arc::clone(&overlay.shard))).collect()
     }
 
-    pub fn into_writes(self, server: &dyn Server, reads: &mut ReadSet) -> Result<Vec<TableWrite>> {
+    pub fn into_writes(self, server: &dyn Server, time: Time) -> Result<Vec<TableWrite>> {
         let mut writes = Vec::new();
         for (_, mut overlay) in self.overlays {
-            let read = reads.table(&overlay.shard, overlay.time);
+            overlay.time = time;
             if overlay.is_large() {
-                overlay.stage(server.new_stamp(), Some(read))?;
+                overlay.stage(server.new_stamp())?;
             }
-            writes.extend(overlay.into_write(Some(read))?);
+            writes.extend(overlay.into_write()?);
         }
         Ok(writes)
     }

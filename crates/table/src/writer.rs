@@ -8,6 +8,7 @@ use freshet_plan::index::IndexLayout;
 use freshet_repr::{Arena, Datum, Result, Row, RowRef};
 
 use crate::indexed::{IndexedShard, IndexedWriter, Taken};
+use crate::locks::RowMode;
 use crate::partitions::PartitionTree;
 use crate::reference::{Referenced, Referencing};
 use crate::violation::Violations;
@@ -46,10 +47,11 @@ impl<'a> TableWriter<'a> {
     /// One that leaves the other tables of a tree as they are.
     pub fn alone(workspace: &'a Workspace<'a>, object: &'a Object) -> Result<TableWriter<'a>> {
         let (catalog, table, tables) = (workspace.catalog, table_of(object)?, workspace.tables());
-        workspace.rely_on_constraints(object, table);
+        workspace.lock_for_writing(object, table)?;
         let shards = IndexedShard::of_table(catalog, table, |id| tables.shard(id).map(Arc::clone))?;
         let stored = IndexedWriter::new(shards, |shard| {
-            KeyedWriter::new(workspace.server, tables.overlay_on(shard), Some(workspace.reads))
+            let locking = (workspace.locker, tables.is_private(shard.id));
+            KeyedWriter::new(workspace.server, tables.overlay_on(shard), Some(locking))
         });
         let mut writer = TableWriter {
             workspace,
@@ -117,6 +119,10 @@ impl<'a> TableWriter<'a> {
         let outcome = act(&mut tree, self);
         self.tree = Some(tree);
         Some(outcome)
+    }
+
+    pub fn restart(&self) -> freshet_repr::Error {
+        self.workspace.locker.restart("concurrent update")
     }
 
     pub fn is_referenced(&self) -> bool {
@@ -203,13 +209,29 @@ impl<'a> TableWriter<'a> {
         Ok(())
     }
 
-    /// The row that is stored under these values. It is first looked for in the leaf that would
-    /// have a row `like` it.
-    pub fn row(&mut self, key: RowRef<'_>, like: Option<&Row>) -> Result<Option<Row>> {
+    /// Locks the newest row that is stored under these values. It is first looked for in the leaf that
+    /// would have a row `like` it.
+    pub fn locked_row(
+        &mut self,
+        key: RowRef<'_>,
+        like: Option<&Row>,
+        mode: RowMode,
+    ) -> Result<Option<Row>> {
         match self.tree.as_mut().filter(|_| !self.stored.stores_rows) {
-            Some(tree) => tree.row(key, like),
-            None => self.stored.rows.get(key),
+            Some(tree) => tree.locked_row(key, like, mode),
+            None => self.stored.rows.get_locked(key, mode),
         }
+    }
+
+    /// The lock that it takes to replace a row. Where a unique key changes too, that grows later.
+    pub fn mode_for(&self, old: RowRef<'_>, new: Option<RowRef<'_>>) -> RowMode {
+        let keeps_key = |new: RowRef<'_>| match &self.table.key {
+            TableKey::Primary { columns } => {
+                columns.iter().all(|at| old.iter().nth(*at) == new.iter().nth(*at))
+            }
+            TableKey::RowId => true,
+        };
+        if new.is_some_and(keeps_key) { RowMode::NoKeyUpdate } else { RowMode::KeyWrite }
     }
 
     /// `row` has the visible columns, and is complete.
@@ -261,7 +283,7 @@ impl<'a> TableWriter<'a> {
         let old: Vec<_> = old.iter().collect();
         let new: Option<Vec<_>> = new.as_ref().map(|new| new.iter().collect());
         for referenced in &mut self.referenced {
-            referenced.change(&old, new.as_deref(), self.leaf, checks)?;
+            referenced.change(self.workspace, (&old, new.as_deref()), self.leaf, checks)?;
         }
         self.change_references(Some(&old), new.as_deref(), checks)
     }
@@ -289,7 +311,7 @@ impl<'a> TableWriter<'a> {
     ) -> Result<()> {
         for referencing in &mut self.referencing {
             let own = self.stored.keyed_by(referencing.key.referenced_key);
-            referencing.change((old, new), own, self.leaf, checks)?;
+            referencing.change(self.workspace, (old, new), own, self.leaf, checks)?;
         }
         Ok(())
     }

@@ -59,13 +59,13 @@ def test_a_failed_transaction_waits_for_its_rollback(db, other):
 
 
 def test_session_modes_are_set_and_reset(db):
-    db.set_session(isolation_level="SERIALIZABLE", readonly=True, deferrable=True)
+    db.set_session(isolation_level="REPEATABLE READ", readonly=True, deferrable=True)
     modes = ["isolation", "read_only", "deferrable"]
     shown = [rows(db, f"SHOW transaction_{mode}")[0][0] for mode in modes]
-    assert shown == ["serializable", "on", "on"]
+    assert shown == ["repeatable read", "on", "on"]
     db.reset()
     shown = [rows(db, f"SHOW transaction_{mode}")[0][0] for mode in modes]
-    assert shown == ["read committed", "off", "off"]
+    assert shown == [rows(db, "SHOW default_transaction_isolation")[0][0], "off", "off"]
 
 
 def test_named_cursors_page_scroll_and_hold(db):

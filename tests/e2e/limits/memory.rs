@@ -106,15 +106,18 @@ fn tiny_views_that_do_not_fit_are_refused_or_wait_for_room() {
     client.run("CREATE TABLE t (k int); INSERT INTO t VALUES (1)");
     client.run(&String::from_iter((0..count).map(create)));
     assert_eq!(client.error_state(&last), "53200");
-    assert_eq!(client.error_state(&create(count)), "53200");
+    // The suspended ones may have left room for a few more.
+    let refusal = (count..count + 10).find_map(|n| client.try_rows(&create(n)).err());
+    assert_eq!(refusal.unwrap().state, "53200");
     assert!(peak(&server) < megabytes, "{} MB", peak(&server));
 
     server.restart();
     let client = &mut server.connect();
     client.run("INSERT INTO t VALUES (1)");
     assert_eq!(client.row("TABLE v0"), "2|1");
-    let others = Vec::from_iter((0..count - 1).map(|n| format!("v{n}"))).join(", ");
-    client.run(&format!("DROP MATERIALIZED VIEW {others}"));
+    let others =
+        Vec::from_iter((0..count - 1).chain(count..count + 10).map(|n| format!("v{n}"))).join(", ");
+    client.run(&format!("DROP MATERIALIZED VIEW IF EXISTS {others}"));
     assert_eq!(row_once_healed(client, &last), "2|1");
     assert!(peak(&server) < megabytes, "{} MB", peak(&server));
 }

@@ -56,11 +56,12 @@ fn of_racing_loads_the_second_skips() {
     });
     assert_eq!(reports.iter().filter(|row| row.contains("|loaded|")).count(), 3, "{reports:?}");
 
-    // One that has read before cannot move its snapshot.
+    // One that has read what has changed cannot move its snapshot.
     it.put("late.csv", "-1,x");
-    it.client.run("BEGIN; SELECT FROM t WHERE k = 0");
+    it.client.run("BEGIN; SELECT FROM t WHERE k = -1");
     it.server.connect().run("COPY INTO t FROM @s");
     assert_eq!(it.client.error_state("COPY INTO t FROM @s; COMMIT"), "40001");
+    it.client.run("ROLLBACK");
     assert_eq!(it.client.row("SELECT count(*) FROM t"), "15001");
 }
 

@@ -1,6 +1,6 @@
 //! Only leaves store rows, and yet each table above them has its own contents and history.
 
-use freshet_tests::{Follower, Postgres, Server, Sql, await_rows};
+use freshet_tests::{Follower, Postgres, Server, Sql, Waiting, await_rows};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -48,18 +48,6 @@ fn a_dropped_partition_gives_back_its_files_once_no_reader_needs_them() {
 }
 
 #[test]
-fn without_keys_a_partition_leaves_with_whatever_it_has_at_the_commit() {
-    let server = Server::start();
-    let [mut client, mut other] = [server.connect(), server.connect()];
-    client.run(&format!("{DEEP} CREATE MATERIALIZED VIEW n AS SELECT count(*) FROM t"));
-    other.run("BEGIN; ALTER TABLE lower DETACH PARTITION leaf");
-    client.run("INSERT INTO t VALUES (1, 'a')");
-    assert_eq!(client.row("TABLE n"), "1");
-    other.run("COMMIT");
-    assert_eq!(client.row("SELECT *, (SELECT count(*) FROM leaf) FROM n"), "0|1");
-}
-
-#[test]
 fn a_read_of_a_parent_loses_to_each_way_in_which_its_rows_change() {
     let server = Server::start();
     let [mut client, mut other] = [server.connect(), server.connect()];
@@ -70,9 +58,9 @@ fn a_read_of_a_parent_loses_to_each_way_in_which_its_rows_change() {
         ("ALTER TABLE upper ATTACH PARTITION one FOR VALUES FROM (1) TO (2)", true),
         ("UPDATE one SET v = 'b'", true),
         ("TRUNCATE far", false),
-        ("ALTER TABLE upper DETACH PARTITION one", true),
-        ("INSERT INTO leaf SELECT k, md5(k::text) FROM generate_series(-50000, 1) k", true),
-        ("TRUNCATE leaf", true),
+        ("DELETE FROM one", true),
+        ("INSERT INTO one SELECT md5(n::text), 1 FROM generate_series(1, 50000) n", true),
+        ("TRUNCATE one", true),
     ];
     for (change, conflicts) in changes {
         client.run("BEGIN; INSERT INTO notes SELECT count(*) FROM t WHERE k = 1");
@@ -80,6 +68,10 @@ fn a_read_of_a_parent_loses_to_each_way_in_which_its_rows_change() {
         let state = client.try_rows("COMMIT").err().map(|error| error.state);
         assert_eq!(state.as_deref(), conflicts.then_some("40001"), "{change}");
     }
+    client.run("BEGIN; INSERT INTO notes SELECT count(*) FROM t WHERE k = 1");
+    let detaching = Waiting::start(&server, "ALTER TABLE upper DETACH PARTITION one");
+    client.run("COMMIT");
+    detaching.finish().unwrap();
 }
 
 #[test]

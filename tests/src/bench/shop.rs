@@ -55,7 +55,7 @@ pub fn writes(bench: &Bench) -> Result<()> {
     let (mut plain, mut ivm) = (None, None);
     if let Some(postgres) = bench.postgres() {
         let mut shop = Shop::open(bench, postgres.endpoint(), System::WithoutViews)?;
-        plain = Some(bench.attempt(|| shop.updates())?);
+        plain = Some(bench.attempt(|| shop.updates(pgbench::CLIENTS))?);
 
         let available = "SELECT name FROM pg_available_extensions WHERE name = 'pg_ivm'";
         if shop.session.rows(available)?.is_empty() {
@@ -82,6 +82,12 @@ pub fn writes(bench: &Bench) -> Result<()> {
     bench.report.compare("one-row UPDATEs, 8 clients", updates, &peers);
     let peers = [("pg_ivm", ivm.map(|it| it.1), Some(Reach::Better(5.0)))];
     bench.report.compare("UPDATE then read, 1 client", pairs, &peers);
+    for clients in [64, 512].map(|full| bench.size(full, 9).min(full)) {
+        bench.settle(&server);
+        let many = bench.attempt(|| shop.updates(clients))?;
+        let peers = [("8 clients", Some(updates), Some(Reach::Better(1.0)))];
+        bench.report.compare(&format!("one-row UPDATEs, {clients} clients"), many, &peers);
+    }
     Ok(())
 }
 
@@ -89,7 +95,7 @@ pub fn reads(bench: &Bench) -> Result<()> {
     let theirs = bench.postgres().map(|postgres| {
         bench.attempt(|| Shop::open(bench, postgres.endpoint(), System::Stale)?.point_reads())
     });
-    let peers = [("PostgreSQL", theirs.transpose()?, Some(Reach::Better(1.0)))];
+    let peers = [("PostgreSQL", theirs.transpose()?, Some(Reach::Better(1.5)))];
 
     let server = bench.freshet();
     let mut shop = Shop::open(bench, server.endpoint(), System::Freshet)?;
@@ -145,16 +151,16 @@ impl<'a> Shop<'a> {
     }
 
     fn both_loads(&mut self) -> Result<(Outcome, Outcome)> {
-        let updates = self.bench.attempt(|| self.updates())?;
+        let updates = self.bench.attempt(|| self.updates(pgbench::CLIENTS))?;
         // After a load that was cut short, the amounts are unknown.
         Ok((updates, self.bench.attempt(|| updates.map(|_| self.updates_and_reads())?)?))
     }
 
-    fn updates(&mut self) -> Result<Figure> {
+    fn updates(&mut self, clients: usize) -> Result<Figure> {
         let last = self.orders.len() - 1;
         let script = format!("\\set id random(0, {last})\n{};", UPDATE.replace("$1", ":id"));
         let (count, time) = timed(|| {
-            let count = pgbench::run(self.bench, self.endpoint, &script)?;
+            let count = pgbench::run(self.bench, self.endpoint, &script, clients)?;
             self.await_views()?;
             Ok(count)
         })?;
@@ -204,7 +210,8 @@ impl<'a> Shop<'a> {
         }
         let last = self.customers - 1;
         let script = format!("\\set id random(0, {last})\n{};", READ.replace("$1", ":id"));
-        let (count, time) = timed(|| pgbench::run(self.bench, self.endpoint, &script))?;
+        let (count, time) =
+            timed(|| pgbench::run(self.bench, self.endpoint, &script, pgbench::CLIENTS))?;
         Ok(Figure::rate(count, time))
     }
 

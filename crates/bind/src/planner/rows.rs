@@ -50,12 +50,14 @@ pub(crate) struct RowOrder {
     pub by: Vec<ColumnOrder>,
     /// Whether an `ORDER BY` asked for it. Else the rows are produced in that order.
     pub asked: bool,
+    /// Whether it is the order in which the rows were locked.
+    pub is_locked: bool,
 }
 
 impl RowOrder {
     pub fn ascending(column: usize) -> RowOrder {
         let by = vec![ColumnOrder { column, descending: false, nulls_first: false }];
-        RowOrder { by, asked: false }
+        RowOrder { by, asked: false, is_locked: false }
     }
 
     pub fn shifted(mut self, offset: usize) -> RowOrder {

@@ -74,14 +74,16 @@ impl Binder<'_> {
         self.planner.spend(if matches!(item, FromItem::Join(_)) { 0 } else { NESTING_COST })?;
         match item {
             FromItem::Relation { name, is_only, alias } => {
-                self.named_range(name, alias.as_ref(), *is_only)
+                let rows = self.named_range(name, alias.as_ref(), *is_only)?;
+                self.mark_for_locking(rows)
             }
             FromItem::Subquery { query, is_lateral, alias } => {
                 let first = if *is_lateral { 0 } else { self.scopes.level().ranges.len() };
                 let mut output =
                     self.seeing(first, Clause::FromSubquery, |it| it.resolved(query))?;
                 output.number_values();
-                self.add_range(output, None, alias.as_ref())
+                let rows = self.add_range(output, None, alias.as_ref())?;
+                self.mark_for_locking(rows)
             }
             FromItem::Functions { calls, has_ordinality, alias } => {
                 self.function_range(calls, *has_ordinality, alias.as_ref())

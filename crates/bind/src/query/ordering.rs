@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use freshet_expr::{ColumnOrder, Scalar, Volatility};
-use freshet_plan::logical::{ApplyKind, Relation, Slice};
-use freshet_repr::{Result, Type, bail, error};
+use freshet_plan::logical::{ApplyKind, Relation, RowMark, Slice};
+use freshet_repr::{LockWait, Result, Type, bail, error};
 use freshet_syntax::tree::{Constant, Direction, Expr, Ident, Operator, Position, SortBy};
 
 use crate::planner::rows::{RowOrder, Rows, SortKey};
@@ -207,7 +207,7 @@ impl Binder<'_> {
         }
         let (key_places, group) = places[fields.len()..].split_at(keys.len());
         let by = keys.iter().zip(key_places).map(|(key, place)| key.at(*place)).collect();
-        let mut order = RowOrder { by, asked: !keys.is_empty() };
+        let mut order = RowOrder { by, asked: !keys.is_empty(), is_locked: rows.order.is_locked };
         if duplicates != Duplicates::Remove && !tail.with_ties {
             order.asked |= rows.order.asked;
             for key in &rows.order.by {
@@ -234,6 +234,33 @@ impl Binder<'_> {
         self.slice(Output { relation, arity, fields, order }, tail)
     }
 
+    /// As `project`. The rows are sorted, locked and limited before the targets are computed.
+    pub(crate) fn project_locked(
+        &mut self,
+        mut rows: Rows,
+        (mut projection, mut marks): (Projection, Vec<RowMark>),
+        tail: Tail<'_>,
+    ) -> Result<Output> {
+        if tail.with_ties && projection.order.is_empty() {
+            bail!(SYNTAX_ERROR, "WITH TIES cannot be specified without ORDER BY clause");
+        }
+        if tail.with_ties && marks.iter().any(|mark| mark.wait == LockWait::SkipLocked) {
+            bail!(SYNTAX_ERROR, "SKIP LOCKED and WITH TIES options cannot be used together");
+        }
+        if !projection.order.is_empty() {
+            let by = self.planner.place_order(&mut rows, &std::mem::take(&mut projection.order))?;
+            rows.order = RowOrder { by, asked: true, is_locked: false };
+        }
+        for value in marks.iter_mut().flat_map(|mark| &mut mark.row) {
+            *value = self.planner.place(&mut rows, value.clone())?;
+        }
+        let (relation, arity) = (rows.relation.take(), rows.arity);
+        let unsorted = Output { relation, arity, fields: Vec::new(), order: rows.order.clone() };
+        rows.relation = self.slice_locked(unsorted, tail, marks)?.relation;
+        rows.order.is_locked = true;
+        self.project(rows, projection, Tail::default())
+    }
+
     /// Sorts and limits ahead of targets such as `nextval`, so that they are called for the rows
     /// that are returned, in their order.
     fn sort_before_effects(
@@ -252,7 +279,8 @@ impl Binder<'_> {
         {
             return Ok(());
         }
-        let order = RowOrder { by: self.planner.place_order(rows, order)?, asked: true };
+        let order =
+            RowOrder { by: self.planner.place_order(rows, order)?, asked: true, is_locked: false };
         let (relation, arity) = (rows.relation.take(), rows.arity);
         let unsorted = Output { relation, arity, fields: Vec::new(), order: order.clone() };
         rows.relation = match self.slice(unsorted, *tail)?.relation {
@@ -280,8 +308,17 @@ impl Binder<'_> {
         Ok(value)
     }
 
-    fn slice(&mut self, mut output: Output, tail: Tail<'_>) -> Result<Output> {
-        if tail.offset.is_none() && tail.limit.is_none() {
+    fn slice(&mut self, output: Output, tail: Tail<'_>) -> Result<Output> {
+        self.slice_locked(output, tail, Vec::new())
+    }
+
+    fn slice_locked(
+        &mut self,
+        mut output: Output,
+        tail: Tail<'_>,
+        marks: Vec<RowMark>,
+    ) -> Result<Output> {
+        if tail.offset.is_none() && tail.limit.is_none() && marks.is_empty() {
             return Ok(output);
         }
         // Counts with subqueries are computed first, in a row of their own.
@@ -306,6 +343,10 @@ impl Binder<'_> {
         }
         let (input, order_by) = (Box::new(output.relation), output.order.by.clone());
         output.relation = match output.order.asked {
+            is_asked if !marks.is_empty() => {
+                let order_by = if is_asked { order_by } else { Vec::new() };
+                Relation::Lock { input, marks, group: Vec::new(), order_by, slice }
+            }
             true => Relation::TopK { input, group: Vec::new(), order_by, slice },
             false => Relation::Limit { input, slice },
         };

@@ -1,12 +1,10 @@
 //! `SELECT`: binds its clauses in PostgreSQL's order, then builds them in the order they run.
 
-use freshet_expr::Scalar;
 use freshet_repr::{Result, bail};
-use freshet_syntax::tree::{Distinct, Position, RowLock, Select, SelectItem};
+use freshet_syntax::tree::{Distinct, Position, Select, SelectItem};
 
 use crate::expression::column_name::column_name;
 use crate::planner::rows::Rows;
-use crate::planner::slot::Slot;
 use crate::query::ordering::{Duplicates, Projection, distinct_rows};
 use crate::query::{Output, Tail, check_width};
 use crate::scope::Field;
@@ -21,6 +19,7 @@ impl Binder<'_> {
             fail!(table.position(), SYNTAX_ERROR, "SELECT ... INTO is not allowed here");
         }
 
+        self.scopes.level().locks = tail.locks.to_vec();
         let references = self.ctes.mark();
         let mut rows = self.join_all(Rows::unit(), from)?;
         self.define_windows(windows)?;
@@ -61,7 +60,10 @@ impl Binder<'_> {
         if let Some(having) = having {
             self.planner.filter(&mut rows, having)?;
         }
-        self.check_locks(tail, &outputs)?;
+        let marks = self.row_marks(tail, &outputs)?;
+        if !marks.is_empty() {
+            return self.project_locked(rows, (projection, marks), tail);
+        }
         self.planner.compute_windows(&mut rows, &outputs)?;
         self.project(rows, projection, tail)
     }
@@ -92,27 +94,5 @@ impl Binder<'_> {
             mentions.selects.push(SelectList { position: position.0, items: mentioned });
         }
         Ok(fields)
-    }
-
-    /// Every read joins the transaction's read set, so a valid lock clause adds nothing to a plan.
-    fn check_locks(&mut self, tail: Tail<'_>, outputs: &[Scalar]) -> Result<()> {
-        for RowLock { strength, of, wait: _ } in tail.locks {
-            let has_windows = self.planner.slots.any(outputs, Slot::is_window);
-            tail.refuse_locks(has_windows, "window functions")?;
-            for table in of {
-                let (clause, at, ranges) =
-                    (strength.clause(), table.position(), &self.scopes.level().ranges);
-                if table.unqualified().is_none() {
-                    fail!(at, SYNTAX_ERROR, "{clause} must specify unqualified relation names");
-                } else if !ranges.iter().any(|range| range.name.as_deref() == Some(table.bare())) {
-                    fail!(
-                        at,
-                        UNDEFINED_TABLE,
-                        "relation \"{table}\" in {clause} clause not found in FROM clause"
-                    );
-                }
-            }
-        }
-        Ok(())
     }
 }

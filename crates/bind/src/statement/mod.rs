@@ -65,6 +65,12 @@ impl StatementBinder<'_> {
             Syntax::Select { query, as_of } => {
                 let query = self.binder.query(query)?;
                 let as_of = self.time(as_of.as_deref())?;
+                if let Some(mark) = query.relation.row_marks().first().filter(|_| as_of.is_some()) {
+                    return Err(Error::unsupported(format!(
+                        "{} with AS OF",
+                        mark.strength.clause()
+                    )));
+                }
                 let select = Command::Select { relation: query.relation, as_of, tag: "SELECT" };
                 (select, Some(query.columns))
             }
@@ -88,12 +94,18 @@ impl StatementBinder<'_> {
                     bail!(INVALID_CURSOR_DEFINITION, "cannot specify both SCROLL and NO SCROLL");
                 }
                 let (query, columns) = self.command(query)?;
+                if let Command::Select { relation, .. } = &query
+                    && let Some(mark) = relation.row_marks().first().filter(|_| options.is_held)
+                {
+                    let clause = mark.strength.clause();
+                    return Err(Error::unsupported(format!(
+                        "DECLARE CURSOR WITH HOLD ... {clause}"
+                    )));
+                }
                 let (query, columns) = (Box::new(query), columns.unwrap_or_default());
                 (Command::Declare { name: name.clone(), query, columns, options: *options }, None)
             }
-            Syntax::Lock { names, excludes_writers } => {
-                (self.lock(names, *excludes_writers)?, None)
-            }
+            Syntax::Lock(lock) => (self.lock(lock)?, None),
             Syntax::Upkeep(upkeep) => (self.upkeep(upkeep)?, None),
             Syntax::Prepare { name, parameters, statement } => {
                 let types = parameters.iter().map(|ty| Ok(self.binder.names.data_type(ty)?.0));

@@ -1,24 +1,35 @@
 //! `LOCK`, `VACUUM` and `ANALYZE`.
 
 use freshet_catalog::{Item, Object, Privileges};
-use freshet_repr::{Result, bail, error};
-use freshet_syntax::tree::{ObjectName, Upkeep, UpkeepSyntax};
+use freshet_repr::{LockMode, Result, bail, error};
+use freshet_syntax::tree::{TableLock, Upkeep, UpkeepSyntax};
 
 use super::StatementBinder;
 use crate::object::{column_numbers, columns_of, missing_column, wrong_kind};
 use crate::{Command, bind_definition, without_position};
 
 impl StatementBinder<'_> {
-    pub(super) fn lock(&mut self, names: &[ObjectName], excludes_writers: bool) -> Result<Command> {
-        let mut collections = Vec::new();
-        for name in names {
+    pub(super) fn lock(&mut self, TableLock { names, mode, wait }: &TableLock) -> Result<Command> {
+        let (catalog, mut relations) = (self.context.catalog, Vec::new());
+        let enough = Privileges::of(match mode {
+            LockMode::AccessShare => "arwdD",
+            LockMode::RowShare | LockMode::RowExclusive => "awdD",
+            _ => "wdD",
+        });
+        for (name, is_only) in names {
             let object = self.binder.names.relation(name)?;
-            let enough = Privileges::of(if excludes_writers { "wdD" } else { "arwdD" });
             self.authority.require(enough, &object)?;
             match &object.item {
-                Item::Table(table) => collections.push(table.collection),
-                Item::View(view) => collections
-                    .extend(bind_definition(self.context.catalog, view.collection)?.collections()),
+                Item::Table(_) if *is_only => relations.push(object),
+                Item::Table(_) => relations.extend(catalog.tree(object.id).into_iter().cloned()),
+                Item::View(view) => {
+                    let beneath = bind_definition(catalog, view.collection)?.collections();
+                    let beneath = beneath.into_iter().filter_map(|id| catalog.owner_of(id));
+                    let beneath =
+                        beneath.filter(|it| matches!(it.item, Item::Table(_) | Item::View(_)));
+                    relations.push(object.clone());
+                    relations.extend(beneath.flat_map(|it| catalog.tree(it.id)).cloned());
+                }
                 Item::System(_) => {}
                 _ => {
                     let message = format!("cannot lock relation \"{}\"", object.name);
@@ -26,7 +37,7 @@ impl StatementBinder<'_> {
                 }
             }
         }
-        Ok(Command::Lock(if excludes_writers { collections } else { Vec::new() }))
+        Ok(Command::Lock { relations, mode: *mode, wait: *wait })
     }
 
     pub(super) fn upkeep(&mut self, upkeep: &UpkeepSyntax) -> Result<Command> {

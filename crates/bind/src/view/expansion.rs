@@ -111,6 +111,17 @@ fn plain_views(catalog: &Catalog, relation: &Relation) -> Vec<CollectionId> {
 }
 
 impl Binder<'_> {
+    /// For a part of a statement, each of whose views gets a copy of its own.
+    pub(crate) fn with_views_expanded(&mut self, relation: Relation) -> Result<Relation> {
+        let reads = plain_views(self.names.catalog, &relation);
+        let templates = templates(&mut self.names, &reads)?;
+        let Extent { nodes, depth } = extent(&relation, &templates);
+        if depth > stack::scaled(MAX_DEPTH) {
+            return Err(too_complex());
+        }
+        self.planner.spend(nodes).map(|()| copy_views(relation, &templates))
+    }
+
     /// Makes a statement's relation complete: expands its views and renumbers its bindings.
     pub(crate) fn close(&mut self, relation: Relation) -> Result<Relation> {
         let mut relation = self.statement_with.supply_items(relation, &mut self.planner)?;

@@ -32,6 +32,7 @@ forms! {
         Table(it: Table), View(it: View), MaterializedView(it: MaterializedView), Index(it: Index),
         UniqueKey(it: UniqueKey), Check(it: Check), ForeignKey(it: ForeignKey),
         Sequence(it: Sequence), Type(it: Box<UserType>), Extension,
+        Configuration(it: BTreeMap<String, String>),
         #[serde(skip)] System(it: SystemRelation)
     }
 }

@@ -1,5 +1,6 @@
 //! Unsorted updates in flat memory: how they travel between workers, and wait to be arranged.
 
+use freshet_repr::memory::Transit;
 use freshet_repr::{Diff, RowRef};
 use serde::{Deserialize, Serialize};
 use timely::progress::frontier::AntichainRef;
@@ -55,6 +56,8 @@ struct Entry<R> {
 pub struct RoutedBuffer<R = Diff> {
     pub worker: usize,
     pub(super) buffer: UpdateBuffer<R>,
+    #[serde(skip)]
+    _transit: Transit,
 }
 
 /// The first bytes as a number that sorts as they do.
@@ -223,6 +226,10 @@ impl<R: Weight> Router<R> {
 
     pub fn take(&mut self) -> impl Iterator<Item = RoutedBuffer<R>> {
         let filled = self.buffers.iter_mut().enumerate().filter(|(_, buffer)| buffer.len() > 0);
-        filled.map(|(worker, buffer)| RoutedBuffer { worker, buffer: std::mem::take(buffer) })
+        filled.map(|(worker, buffer)| RoutedBuffer {
+            worker,
+            _transit: Transit::of(buffer.size()),
+            buffer: std::mem::take(buffer),
+        })
     }
 }

@@ -52,7 +52,10 @@ impl<'a> Group<'a> {
     fn check(&self, commit: &mut Commit) -> Result<bool> {
         let catalog = &self.next.world.catalog;
         let raced = || conflict("a concurrent change to the catalog");
-        if !commit.catalog_reads.iter().all(|it| it.agree(commit.snapshot.catalog(), catalog)) {
+        let (before, (queried, locked)) = (commit.snapshot.catalog(), &commit.queried);
+        if !commit.catalog_reads.iter().all(|it| it.agree(before, catalog))
+            || !queried.iter().all(|it| it.agree_but_for(locked, before, catalog))
+        {
             return Err(raced());
         }
         if !commit.operations.is_empty() && !catalog.is_same(commit.snapshot.catalog()) {

@@ -63,6 +63,15 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         stable "pg_backend_pid" () -> Result<Int4> { call.context.backend_pid() }
         volatile "pg_cancel_backend" (pid: Int4) -> Result<Bool> { call.context.signal_session(pid, false) }
         volatile "pg_terminate_backend" (pid: Int4) -> Result<Bool> { call.context.signal_session(pid, true) }
+        volatile "pg_reload_conf" () -> Result<Bool> { call.context.reload_configuration().map(|()| true) }
+        volatile "pg_blocking_pids" (pid: Int4) -> Result<ArrayOf<Int4>> {
+            let blockers = call.context.blockers(pid)?.into_iter();
+            Ok(Array::list(call.arena, blockers.map(|it| Datum::Int(it.into()))))
+        }
+        volatile "pg_isolation_test_session_is_blocked" (pid: Int4, pids: ArrayOf<Int4>) -> Result<Bool> {
+            let blockers = call.context.blockers(pid)?;
+            Ok(blockers.iter().any(|blocker| pids.elements().any(|it| it == Datum::Int(i64::from(*blocker)))))
+        }
         volatile "pg_sleep" (seconds: Float8) -> Result<Void> { sleep(call, seconds).map(|()| "") }
         volatile "random" () -> Float8 { rand::random() }
         volatile "gen_random_uuid" () -> Uuid {

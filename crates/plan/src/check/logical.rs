@@ -107,6 +107,11 @@ impl Checker<'_> {
                 let input = self.relation(input, scope)?;
                 scope.top_k(input, group, order_by, slice)
             }
+            Relation::Lock { input, marks, group, order_by, slice } => {
+                let input = self.relation(input, scope)?;
+                scope.scalars(marks.iter().flat_map(|mark| &mark.row), &input)?;
+                scope.top_k(input, group, order_by, slice)
+            }
             Relation::Sort { input, order_by } => {
                 let input = self.relation(input, scope)?;
                 input.check_key(order_by.iter().map(|by| by.column)).map(|()| input)

@@ -95,6 +95,13 @@ impl Printer<'_> {
                 format!("Sort{}", names.arrangement("", &[], order_by))
             }
             Relation::Limit { slice, .. } => format!("Slice{}", names.slice(slice)),
+            Relation::Lock { group, order_by, slice, .. } => {
+                format!(
+                    "LockRows{}{}",
+                    names.arrangement("per", group, order_by),
+                    names.slice(slice)
+                )
+            }
             Relation::Union { .. } => "Union All".to_owned(),
             Relation::Let { .. } | Relation::LetRec { .. } | Relation::RecursiveUnion { .. } => {
                 unreachable!("a binding has lines of its own")

@@ -9,7 +9,7 @@ use freshet_expr::{
 use freshet_repr::CollectionId;
 use smallvec::{SmallVec, smallvec};
 
-use super::{ApplyKind, JoinKind, LocalId, Relation, Slice};
+use super::{ApplyKind, JoinKind, LocalId, Relation, RowMark, Slice};
 
 /// Writes the shared and the mutable form of a traversal from one text.
 macro_rules! traversals {
@@ -31,6 +31,7 @@ macro_rules! traversals {
                 | Relation::Window { input, .. }
                 | Relation::TopK { input, .. }
                 | Relation::Sort { input, .. }
+                | Relation::Lock { input, .. }
                 | Relation::Limit { input, .. } => smallvec![&$($mut)? **input],
                 Relation::Let { value: left, body: right, .. }
                 | Relation::RecursiveUnion { base: left, step: right, .. }
@@ -88,6 +89,10 @@ macro_rules! traversals {
                     let Slice { offset, limit, .. } = slice;
                     IntoIterator::into_iter(offset).chain(limit).for_each(f)
                 }
+                Relation::Lock { marks, slice: Slice { offset, limit, .. }, .. } => {
+                    let rows = IntoIterator::into_iter(marks).flat_map(|mark| &$($mut)? mark.row);
+                    rows.chain(offset).chain(limit).for_each(f)
+                }
                 Relation::Constant { .. } | Relation::Get { .. } | Relation::View { .. } => {}
                 Relation::Local { .. } | Relation::Let { .. } | Relation::LetRec { .. } => {}
                 Relation::RecursiveUnion { .. } | Relation::Project { .. } => {}
@@ -119,6 +124,7 @@ impl Relation {
             | Relation::Join { left: input, kind: JoinKind::Semi | JoinKind::Anti, .. }
             | Relation::TopK { input, .. }
             | Relation::Sort { input, .. }
+            | Relation::Lock { input, .. }
             | Relation::Limit { input, .. } => input.arity(),
             Relation::Map { input, scalars } => input.arity() + scalars.len(),
             Relation::Project { columns, .. } => columns.len(),
@@ -158,7 +164,9 @@ impl Relation {
             Relation::Window { window, .. } => {
                 (Some(&mut window.partition_by), &mut window.order_by)
             }
-            Relation::TopK { group, order_by, .. } => (Some(group), order_by),
+            Relation::TopK { group, order_by, .. } | Relation::Lock { group, order_by, .. } => {
+                (Some(group), order_by)
+            }
             Relation::Sort { order_by, .. } => (None, order_by),
             Relation::Values { .. }
             | Relation::Constant { .. }
@@ -286,10 +294,39 @@ impl Relation {
 
     /// That of the least predictable call of this node alone.
     pub fn node_volatility(&self) -> Volatility {
-        let mut worst = Volatility::Immutable;
+        let locks = matches!(self, Relation::Lock { .. });
+        let mut worst = if locks { Volatility::Volatile } else { Volatility::Immutable };
         self.for_each_scalar(|scalar| worst = worst.max(scalar.volatility()));
         let Relation::FlatMap { calls, .. } = self else { return worst };
         calls.iter().map(|call| call.function.volatility()).fold(worst, Ord::max)
+    }
+
+    pub fn row_marks(&self) -> Vec<&RowMark> {
+        let mut found = Vec::new();
+        self.visit(&mut |node| {
+            if let Relation::Lock { marks, .. } = node {
+                found.extend(marks);
+            }
+        });
+        found
+    }
+
+    /// The same rows, of which none is skipped.
+    pub fn remove_locks(&mut self) {
+        self.visit_mut(&mut |node| {
+            let Relation::Lock { input, marks: _, group, order_by, slice } = node else { return };
+            let (input, order_by) = (Box::new(input.take()), std::mem::take(order_by));
+            *node = match slice.offset.is_some() || slice.limit.is_some() {
+                true => Relation::TopK {
+                    input,
+                    group: std::mem::take(group),
+                    order_by,
+                    slice: slice.clone(),
+                },
+                false if order_by.is_empty() => *input,
+                false => Relation::Sort { input, order_by },
+            };
+        });
     }
 
     /// The collections of all `Get` and `View` nodes, also those inside views.
@@ -339,6 +376,7 @@ impl Relation {
             | Relation::Intersect { .. }
             | Relation::TopK { .. }
             | Relation::Sort { .. }
+            | Relation::Lock { .. }
             | Relation::Limit { .. } => (Vec::new(), 0),
         };
         let mut shadowed = Vec::new();

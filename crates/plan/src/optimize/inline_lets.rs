@@ -42,6 +42,7 @@ impl Nesting {
             | Relation::Intersect { .. }
             | Relation::TopK { .. }
             | Relation::Sort { .. }
+            | Relation::Lock { .. }
             | Relation::Limit { .. } => {}
         }
         self

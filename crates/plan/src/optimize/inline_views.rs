@@ -8,7 +8,7 @@ use crate::logical::Relation;
 
 pub fn run(relation: &mut Relation, optimizer: &Optimizer<'_>) {
     while let Relation::View { collection, definition } = relation
-        && !is_indexed(*collection, optimizer.environment)
+        && !is_kept(*collection, definition, optimizer.environment)
     {
         *relation = definition.take();
     }
@@ -22,7 +22,7 @@ pub fn for_each_kept(
     visit: &mut dyn FnMut(&mut Relation) -> Result<()>,
 ) -> Result<()> {
     if let Relation::View { collection, definition } = relation
-        && is_indexed(*collection, environment)
+        && is_kept(*collection, definition, environment)
     {
         return visit(definition);
     }
@@ -30,8 +30,9 @@ pub fn for_each_kept(
     children.try_for_each(|child| for_each_kept(child, environment, visit))
 }
 
-fn is_indexed(view: CollectionId, environment: &dyn Environment) -> bool {
-    !environment.index_keys(view).is_empty()
+/// An index would not lock the rows.
+fn is_kept(view: CollectionId, definition: &Relation, environment: &dyn Environment) -> bool {
+    !environment.index_keys(view).is_empty() && definition.row_marks().is_empty()
 }
 
 #[cfg(test)]

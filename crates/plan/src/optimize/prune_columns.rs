@@ -128,6 +128,7 @@ impl Pruner<'_> {
             | Relation::Window { .. }
             | Relation::TopK { .. }
             | Relation::Sort { .. }
+            | Relation::Lock { .. }
             | Relation::Limit { .. } => self.extension(relation, needed.clone()),
             _ => (relation.map_inputs(|input| self.whole(input)), unmoved(needed)),
         }

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::SMALL;
 
-/// The sum of each thread's largest pledge, since a thread makes one copy at a time.
+const LEAST_TRANSIT_BYTES: usize = 4 << 10;
+
+/// The sum of each thread's largest pledge, since a thread makes one copy at a time, and of all transits.
 static PLEDGED: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
@@ -33,6 +35,37 @@ impl Pledge {
 impl Drop for Pledge {
     fn drop(&mut self) {
         self.set(0);
+    }
+}
+
+/// For what is on its way to another thread. That cannot refuse it, and copies it twice while the
+/// original stays with the allocator of the sender.
+#[derive(Default)]
+pub struct Transit(u64);
+
+impl Transit {
+    #[inline]
+    pub fn of(bytes: usize) -> Transit {
+        if bytes < LEAST_TRANSIT_BYTES {
+            return Transit(0);
+        }
+        PLEDGED.fetch_add(2 * bytes as u64, Ordering::Relaxed);
+        Transit(2 * bytes as u64)
+    }
+}
+
+impl Clone for Transit {
+    fn clone(&self) -> Transit {
+        Transit::of(self.0 as usize / 2)
+    }
+}
+
+impl Drop for Transit {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0 > 0 {
+            PLEDGED.fetch_sub(self.0, Ordering::Relaxed);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 static AVAILABLE: OnceLock<Option<u64>> = OnceLock::new();
+static ADDRESS_SPACE: OnceLock<u64> = OnceLock::new();
 
 fn kernel_figure(path: &str, label: &str) -> Option<u64> {
     let text = std::fs::read_to_string(path).ok()?;
@@ -35,9 +36,15 @@ pub fn set_available(bytes: u64) {
     AVAILABLE.get_or_init(|| Some(bytes));
 }
 
-/// As [`set_available`], unless that has been called or the system has less.
-pub fn set_available_at_most(bytes: u64) {
-    AVAILABLE.get_or_init(|| Some(of_the_system().map_or(bytes, |all| all.min(bytes))));
+/// For `ulimit -v`. A third of it is available, unless that has been set or the system has less.
+pub fn set_address_space(bytes: u64) {
+    ADDRESS_SPACE.get_or_init(|| bytes);
+    AVAILABLE.get_or_init(|| Some(of_the_system().unwrap_or(u64::MAX).min(bytes / 3)));
+}
+
+/// Threads reserve far more addresses than they use, so these can run out before the memory does.
+pub(super) fn free_addresses() -> Option<u64> {
+    Some(ADDRESS_SPACE.get()?.saturating_sub(kernel_figure("/proc/self/status", "VmSize:")?))
 }
 
 fn of_the_system() -> Option<u64> {

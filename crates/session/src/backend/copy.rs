@@ -10,6 +10,7 @@ use freshet_repr::{Column, Interrupt, Result, bail};
 use super::Backend;
 use crate::client::{Client, Format, Request, Response};
 use crate::stream::Stream;
+use crate::table_locks::{Effect, TableLocks};
 
 fn wire_format(options: &CopyOptions) -> Format {
     if options.format == CopyFormat::Binary { Format::Binary } else { Format::Text }
@@ -35,7 +36,10 @@ impl Backend<'_> {
                 Ok(next_chunk(pipeline.client, interrupt)?.inspect(|it| pipeline.keep_chunk(it)))
             }
         };
-        self.session.executor(&[], session_context)?.copy_from(copy, &mut chunks)
+        let count = self.session.executor(&[], session_context)?.copy_from(copy, &mut chunks)?;
+        self.session
+            .end_statement(&TableLocks { effect: Effect::Changes, ..TableLocks::default() })
+            .map(|()| count)
     }
 
     pub(super) fn copy_out(

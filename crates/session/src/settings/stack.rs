@@ -4,7 +4,8 @@
 
 use std::rc::Rc;
 
-use freshet_catalog::Catalog;
+use freshet_catalog::builtin::CONFIGURATION;
+use freshet_catalog::{Catalog, Item};
 use freshet_repr::{ObjectId, Result, bail};
 use freshet_syntax::tree::TransactionModes;
 
@@ -19,6 +20,39 @@ pub struct SettingsStack {
     on_commit: Rc<Settings>,
     on_rollback: Rc<Settings>,
     on_reset: Rc<Settings>,
+    login: Rc<LoginSettings>,
+}
+
+/// What a session's first settings are made of, on top of the server's.
+struct LoginSettings {
+    user: ObjectId,
+    /// Those of the database and the role.
+    stored: Vec<(String, String)>,
+    requested: Vec<(String, String)>,
+}
+
+impl LoginSettings {
+    fn resolve(&self, catalog: &Catalog) -> Result<Settings> {
+        let mut settings = Settings::defaults(self.user, catalog)?;
+        let of_server = match catalog.get(CONFIGURATION).map(|it| &it.item) {
+            Some(Item::Configuration(settings)) => Some(settings),
+            _ => None,
+        };
+        let stored = self.stored.iter().map(|(name, value)| (name, value));
+        for (name, value) in of_server.into_iter().flatten().chain(stored) {
+            if Settings::is_guarded(name) {
+                settings.store(key(name), value, catalog)?;
+            } else if let Err(error) = settings.change(name, value, catalog) {
+                // It may name what has been dropped, and must not lock everybody out.
+                tracing::warn!(%error, "a stored setting was passed over");
+            }
+        }
+        for (name, value) in &self.requested {
+            settings.change(name, value, catalog)?;
+        }
+        settings.apply_default_modes();
+        Ok(settings)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,22 +70,26 @@ impl SettingsStack {
         requested: &[(String, String)],
         catalog: &Catalog,
     ) -> Result<SettingsStack> {
-        let mut settings = Settings::defaults(user, catalog)?;
-        for (name, value) in stored {
-            if Settings::is_guarded(name) {
-                settings.store(key(name), value, catalog)?;
-            } else if let Err(error) = settings.change(name, value, catalog) {
-                // It may name what has been dropped, and must not lock everybody out.
-                tracing::warn!(%error, "a stored setting was passed over");
+        let stored = stored.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let login = Rc::new(LoginSettings { user, stored, requested: requested.to_vec() });
+        let on_reset = Rc::new(login.resolve(catalog)?);
+        let [current, on_commit, on_rollback] = [(); 3].map(|()| Rc::clone(&on_reset));
+        Ok(SettingsStack { current, on_commit, on_rollback, on_reset, login })
+    }
+
+    /// Between transactions: takes the server's settings anew, for all that the session has not changed.
+    pub fn reload(&mut self, catalog: &Catalog) -> Result<()> {
+        let (first, mut current) = (self.login.resolve(catalog)?, Settings::clone(&self.current));
+        for key in first.values.keys().chain(self.on_reset.values.keys()) {
+            let (old, new) = (self.on_reset.text(key), first.text(key));
+            if old != new && old == current.text(key) && ![ROLE, SESSION_USER].contains(&&**key) {
+                current.store(key.clone(), new, catalog)?;
             }
         }
-        for (name, value) in requested {
-            settings.change(name, value, catalog)?;
-        }
-        settings.apply_default_modes();
-        let settings = Rc::new(settings);
-        let [current, on_commit, on_rollback] = [(); 3].map(|()| Rc::clone(&settings));
-        Ok(SettingsStack { current, on_commit, on_rollback, on_reset: settings })
+        current.apply_default_modes();
+        (self.on_reset, self.on_rollback) = (Rc::new(first), Rc::new(current));
+        self.roll_back();
+        Ok(())
     }
 
     pub fn current(&self) -> &Rc<Settings> {

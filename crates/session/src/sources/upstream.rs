@@ -70,9 +70,9 @@ impl Session {
         }
         await_upstream(&self.coordinator, &awaited, &self.interrupt)?;
         let now = self.coordinator.now();
-        self.block.renew_snapshot();
+        self.block.renew_snapshot(&self.interrupt)?;
         if self.block.open()?.time() < now {
-            self.block.start(Transaction::begin(&self.coordinator));
+            self.block.start(Transaction::begin_with(&self.coordinator, &self.locker));
         }
         bind(self)
     }

@@ -6,23 +6,28 @@ use freshet_catalog::{Catalog, CatalogReads, builtin};
 use freshet_coordinator::{Footprint, Lineage};
 use freshet_repr::ShardId;
 
-use super::Transaction;
+use super::{Reads, Transaction};
 
 impl Transaction {
     /// Adds all that another commit would have to change in order to make this one lose.
     pub fn add_to_footprint(&self, footprint: &mut Footprint) {
-        let reads = self.reads.borrow();
-        let beneath_views = Lineage::of(&self.view_reads.borrow().maintained()).bases;
-        footprint.shards.extend(reads.tables.keys().copied().chain(self.private.writes.shards()));
-        footprint.shards.extend(beneath_views.iter().map(|table| table.id));
-        reads.of_catalog().for_each(|reads| footprint.catalog.extend(reads));
+        footprint.shards.extend(self.private.writes.shards());
+        for Reads { tables, views } in self.all_reads() {
+            let (reads, beneath_views) =
+                (tables.borrow(), Lineage::of(&views.borrow().maintained()).bases);
+            footprint
+                .shards
+                .extend(reads.tables.keys().copied().chain(beneath_views.iter().map(|it| it.id)));
+            footprint.has_catalog |= reads.of_catalog().any(CatalogReads::has_listings);
+        }
     }
 
     /// For one that runs no further statement: gives up the history that those so far cannot need.
     pub fn release_unneeded_history(&self) {
         if !self.has_written() {
-            let shards = shards_beneath(self.catalog(), self.reads.borrow().of_catalog());
-            self.snapshot.keep_only(shards.into_iter());
+            let beneath =
+                |it: &Reads| shards_beneath(self.catalog(), it.tables.borrow().of_catalog());
+            self.snapshot.keep_only(self.all_reads().flat_map(beneath));
         }
     }
 }

@@ -1,39 +1,92 @@
-//! Making the entries of the indexes that a statement has created or changed. No writer waits for that.
+//! Making the entries of the indexes that a statement has created or changed. Writers wait only while
+//! those take in what has been written meanwhile.
 
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Item, Object, Operation};
-use freshet_coordinator::IndexBuild;
+use freshet_coordinator::{Coordinator, IndexBuild, Snapshot};
 use freshet_plan::index::IndexKind;
-use freshet_repr::{Error, ObjectId, Result, ShardId};
+use freshet_repr::{Error, LockMode, LockWait, ObjectId, Result, ShardId};
 use freshet_storage::TableWrite;
 use freshet_table::index::{Index, Indexes, StoredIndex};
 
 use super::index::check_unique;
-use super::{SessionContext, Transaction};
+use super::{Savepoint, SessionContext, Transaction};
+
+impl Savepoint {
+    /// For the operations from the `first` on. Returns the indexes that are new.
+    pub(super) fn refresh_indexes(
+        &mut self,
+        first: usize,
+        snapshot: &Snapshot,
+        coordinator: &Coordinator,
+    ) -> Result<Vec<ObjectId>> {
+        let changed = self.operations.skip(first);
+        // A view that the transaction has created, or given other columns, gets its shard at the commit.
+        let shard = |relation: &Item| match relation.table() {
+            Some(table) => self
+                .writes
+                .handle(table.durable.shard)
+                .or_else(|| snapshot.shard(table.durable.shard))
+                .cloned(),
+            None => Some(Arc::clone(&snapshot.collection(relation.relation()?.0)?.shard)),
+        };
+        let changed = (&self.catalog, changed.iter().map(Operation::target));
+        let fresh = coordinator.index_registry().refresh(&mut self.indexes, changed, shard)?;
+        self.indexed_operations = self.operations.len();
+        Ok(fresh)
+    }
+}
 
 impl Transaction {
+    /// Ends a statement that has built indexes or validated constraints of `tables` beside their writers.
+    /// `before` is from its start.
+    pub(crate) fn finish_building(
+        &mut self,
+        tables: &[ObjectId],
+        before: &Savepoint,
+        process_id: i32,
+        session_context: &SessionContext,
+    ) -> Result<()> {
+        let mut is_written = false;
+        for id in tables {
+            self.locker.lock_object(*id, LockMode::Share, LockWait::Block)?;
+            let shard = self
+                .catalog()
+                .get(*id)
+                .and_then(|it| self.snapshot.shard(it.item.durable()?.shard));
+            is_written |= shard.is_some_and(|it| it.upper() > self.time() + 1);
+        }
+        if !is_written {
+            return Ok(());
+        }
+        let (built, seen) = (
+            Arc::clone(&self.snapshot),
+            std::mem::take(&mut self.reads.tables.borrow_mut().tables),
+        );
+        self.advance(&session_context.interrupt).map_err(|it| self.locker.restart_for(it))?;
+        for operation in self.private.operations.skip(before.operations.len()) {
+            let Operation::Create(object) = operation else { continue };
+            self.workspace(session_context).catch_up_unique_key(&object, built.time())?;
+            if self.private.indexes.contains_key(&object.id) {
+                self.build_index(object.id, process_id, session_context)?;
+            }
+        }
+        self.coordinator.edit_activity(process_id, |activity| activity.index_build = None);
+        // A source takes no lock.
+        let mut reads = self.reads.tables.borrow_mut();
+        seen.values().for_each(|read| reads.table(&read.shard, self.time()).rely_on_everything());
+        Ok(())
+    }
+
     /// Call it at the end of a statement that has changed the catalog.
     pub fn build_indexes(
         &mut self,
         process_id: i32,
         session_context: &SessionContext,
     ) -> Result<()> {
-        let (private, mut indexes) = (&self.private, self.private.indexes.clone());
-        let changed = private.operations.skip(private.indexed_operations);
-        let tables = private.tables(&self.snapshot, &self.reads, self.time());
-        // A view that the transaction has created, or given other columns, gets its shard at the commit.
-        let shard = |relation: &Item| match relation.table() {
-            Some(table) => tables.shard(table.durable.shard).ok().cloned(),
-            None => Some(Arc::clone(&self.snapshot.collection(relation.relation()?.0)?.shard)),
-        };
-        let fresh = self.coordinator.index_registry().refresh(
-            &mut indexes,
-            (&private.catalog, changed.iter().map(Operation::target)),
-            shard,
-        )?;
-        (self.private.indexes, self.private.indexed_operations) =
-            (indexes, self.private.operations.len());
+        let first = self.private.indexed_operations;
+        let fresh = self.private.refresh_indexes(first, &self.snapshot, &self.coordinator)?;
         let built =
             fresh.into_iter().try_for_each(|id| self.build_index(id, process_id, session_context));
         self.coordinator.edit_activity(process_id, |activity| activity.index_build = None);
@@ -61,7 +114,7 @@ impl Transaction {
             _ if self.view_is_as_stored(relation, is_unique, session_context)? => false,
             _ => return Ok(()),
         };
-        if !self.private.writes.hides_committed_rows(durable.shard) {
+        if !self.private.writes.hides_committed_rows(durable.shard, time) {
             let build = IndexBuild { relation: relation.id, index: id, stored: Arc::clone(stored) };
             self.coordinator
                 .edit_activity(process_id, |activity| activity.index_build = Some(build));

@@ -7,14 +7,13 @@ use freshet_catalog::{Object, builtin};
 use freshet_files::{Purge, Record, RejectedRow, Rejections};
 use freshet_repr::{Interrupt, Result, Row, RowRef, ShardId};
 use freshet_table::KeyedWriter;
+use freshet_table::locks::RowMode;
 
 use super::Transaction;
 
 impl Transaction {
     fn ledger(&self) -> Result<KeyedWriter<'_>> {
-        self.private
-            .tables(&self.snapshot, &self.reads, self.time())
-            .keyed(&*self.coordinator, builtin::LEDGER)
+        self.tables().keyed(&*self.coordinator, builtin::LEDGER)
     }
 
     /// For each of these locations, the records that the table and those above and beneath it have.
@@ -57,7 +56,8 @@ impl Transaction {
     pub fn record_files(&mut self, records: &[(ShardId, Record)]) -> Result<()> {
         let mut ledger = self.ledger()?;
         for (table, record) in records {
-            let old = ledger.get(Record::key(*table, &record.location).as_ref())?;
+            let old = ledger
+                .get_locked(Record::key(*table, &record.location).as_ref(), RowMode::KeyWrite)?;
             let old = old.as_ref().map(Row::as_ref);
             match record.entry(*table, old)? {
                 new if old.is_some() => ledger.replace(old, Some(new))?,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use freshet_catalog::{Contents, Index, Item, Object, Table, UniqueKey};
 use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
 use freshet_expr::{Context, Scalar, Volatility};
-use freshet_plan::logical::Relation;
+use freshet_plan::logical::{Relation, RowMark};
 use freshet_plan::physical::Plan;
 use freshet_plan::statistics::Statistics;
 use freshet_plan::{Condition, Environment, Size};
@@ -20,6 +20,7 @@ use freshet_repr::{
 };
 use freshet_storage::{Hold, ReadAt, Scan, Shard, Way};
 use freshet_system::SessionCatalog;
+use freshet_table::locks::Locker;
 use freshet_table::{ReadSet, Tables, WriteSet};
 
 use super::scratch::LimitedSpace;
@@ -38,6 +39,7 @@ pub struct Reader {
     pub(super) private: Savepoint,
     pub(super) reads: Rc<RefCell<ReadSet>>,
     view_reads: Rc<RefCell<ViewReads>>,
+    locker: Rc<Locker>,
     pub(super) session_context: SessionContext,
     pub(super) time: Time,
     /// Only for `AS OF`, whose time the snapshot does not hold. It sees no uncommitted writes.
@@ -93,8 +95,9 @@ impl Reader {
             coordinator: Arc::clone(&transaction.coordinator),
             snapshot: Arc::clone(&transaction.snapshot),
             private,
-            reads: Rc::clone(&transaction.reads),
-            view_reads: Rc::clone(&transaction.view_reads),
+            reads: Rc::clone(&transaction.reads.tables),
+            view_reads: Rc::clone(&transaction.reads.views),
+            locker: Rc::clone(&transaction.locker),
             session_context: session_context.clone(),
             time: as_of.unwrap_or(transaction.time()),
             holds: as_of.map(|_| Rc::default()),
@@ -148,7 +151,7 @@ impl Reader {
     }
 
     pub(super) fn tables(&self) -> Tables<'_> {
-        self.private.tables(&self.snapshot, &self.reads, self.time)
+        self.private.tables(&self.snapshot, (&self.reads, &self.locker), self.time)
     }
 
     fn subject(&self) -> Result<&SessionCatalog> {
@@ -496,6 +499,20 @@ impl Source for Reader {
             }
             rows => Ok(rows),
         }
+    }
+
+    fn lock(&self, mark: &RowMark, row: &Row) -> Result<bool> {
+        self.tables().lock_found_row(
+            self.object(mark.collection)?,
+            row.as_ref(),
+            mark.strength.into(),
+            mark.wait,
+        )
+    }
+
+    fn without_read_set(&self) -> Rc<dyn Source> {
+        let (reads, view_reads) = Default::default();
+        Rc::new_cyclic(|this| Reader { this: Weak::clone(this), reads, view_reads, ..self.clone() })
     }
 
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {

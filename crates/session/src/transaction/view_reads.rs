@@ -9,15 +9,19 @@ use freshet_coordinator::{Collection, Lineage, Snapshot};
 use freshet_expr::{Context, Scalar};
 use freshet_plan::Condition;
 use freshet_plan::logical::Relation;
-use freshet_repr::{ClusterId, CollectionId, Error, Interrupt, Result, RowRef, TimeZone};
+use freshet_repr::{ClusterId, CollectionId, Error, Interrupt, Result, RowRef, ShardId, TimeZone};
 use freshet_table::{ReadSet, Selections};
 
 /// A commit plans this many filtered views at most. Other views count as all of their tables.
 const MAX_PLANS: usize = 128;
 
-/// By the view, and the name of the time zone in which it is computed.
 #[derive(Default)]
-pub struct ViewReads(BTreeMap<(CollectionId, String), ViewRead>);
+pub struct ViewReads {
+    /// By the view, and the name of the time zone in which it is computed.
+    untraced: BTreeMap<(CollectionId, String), ViewRead>,
+    /// The inputs of the others.
+    traced: BTreeMap<ShardId, Arc<Collection>>,
+}
 
 struct ViewRead {
     selections: Selections,
@@ -37,25 +41,41 @@ impl ViewReads {
     ) -> &mut Selections {
         let new =
             || ViewRead { selections: Selections::default(), inputs: inputs.to_vec(), cluster };
-        &mut self.0.entry((view, time_zone.to_owned())).or_insert_with(new).selections
+        &mut self.untraced.entry((view, time_zone.to_owned())).or_insert_with(new).selections
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.untraced.is_empty() && self.traced.is_empty()
+    }
+
+    pub fn absorb(&mut self, other: ViewReads) {
+        self.traced.extend(other.traced);
+        for ((view, time_zone), read) in other.untraced {
+            self.view(view, &time_zone, &read.inputs, read.cluster).absorb(read.selections);
+        }
     }
 
     /// What its reads of maintained views rest on.
     pub fn maintained(&self) -> Vec<Arc<Collection>> {
-        self.0.values().flat_map(|read| &read.inputs).cloned().collect()
+        self.traced.values().cloned().chain(self.untraced()).collect()
+    }
+
+    pub fn untraced(&self) -> Vec<Arc<Collection>> {
+        self.untraced.values().flat_map(|read| &read.inputs).cloned().collect()
     }
 
     /// Turns the reads of views into reads of the rows of tables that can affect them, by pushing
     /// each filter down the view's definition.
     pub fn trace(
-        mut self,
+        &mut self,
         reads: &mut ReadSet,
         snapshot: &Snapshot,
         interrupt: &Interrupt,
     ) -> Result<()> {
         let mut plans = 0;
         // Newer views come first, so an input is mostly traced once for all of its readers.
-        while let Some(((view, time_zone), read)) = self.0.pop_last() {
+        while let Some(((view, time_zone), read)) = self.untraced.pop_last() {
+            self.traced.extend(read.inputs.iter().map(|it| (it.shard.id, Arc::clone(it))));
             let context = &Tracing { time_zone: TimeZone::parse(&time_zone)?, interrupt };
             let filters = read.selections.filters(&context.time_zone);
             plans += filters.len();

@@ -65,7 +65,8 @@ impl Transaction {
             server: &*self.coordinator,
             snapshot: &*self.snapshot,
             catalog: &self.private.catalog,
-            reads: &self.reads,
+            reads: &self.reads.tables,
+            locker: &self.locker,
             writes: &mut self.private.writes,
             statement: session_context,
         }

@@ -39,8 +39,10 @@ impl Reader {
             return self.default_privileges();
         } else if self.role_word().is_some() {
             return self.alter_role();
+        } else if self.eat("system") {
+            return self.setting_change().map(|(name, values)| Ddl::AlterSystem(name, values));
         }
-        self.refuse_after("ALTER", &["large object", "system"])?;
+        self.refuse_after("ALTER", &["large object"])?;
         let kind = self.object_kind("ALTER")?;
         self.refuse(&["all in tablespace"])?;
         let is_relation = kind.is_relation();

@@ -223,15 +223,14 @@ impl Reader {
         let kind = self.object_kind("DROP")?;
         if kind == ObjectKind::Database {
             return self.drop_database();
-        } else if kind == ObjectKind::Index {
-            self.eat("concurrently");
         }
+        let is_concurrent = kind == ObjectKind::Index && self.eat("concurrently");
         let if_exists = self.eat("if exists");
         let names = self.list(|reader| match kind {
             ObjectKind::Type => Ok(reader.element_type()?.name),
             _ => reader.name_of_kind(kind),
         })?;
         let cascade = self.cascades();
-        Ok(Ddl::Drop { kind, names, if_exists, cascade })
+        Ok(Ddl::Drop { kind, names, if_exists, cascade, is_concurrent })
     }
 }

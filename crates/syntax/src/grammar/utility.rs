@@ -1,34 +1,37 @@
 //! `LOCK`, `VACUUM`, `ANALYZE` and `CHECKPOINT`.
 
-use freshet_repr::Result;
+use freshet_repr::{LockMode, LockWait, Result};
 use sqlparser::tokenizer::Token;
 
 use super::Reader;
-use crate::tree::{Syntax, Upkeep, UpkeepSyntax};
+use crate::tree::{Syntax, TableLock, Upkeep, UpkeepSyntax};
 
 impl Reader {
     pub(super) fn lock(&mut self) -> Result<Syntax> {
-        const BESIDE_WRITERS: &[&str] =
-            &["access share", "row share", "row exclusive", "share update exclusive"];
-        const AGAINST_WRITERS: &[&str] =
-            &["share row exclusive", "share", "exclusive", "access exclusive"];
+        const MODES: &[(&str, LockMode)] = &[
+            ("access share", LockMode::AccessShare),
+            ("row share", LockMode::RowShare),
+            ("row exclusive", LockMode::RowExclusive),
+            ("share update exclusive", LockMode::ShareUpdateExclusive),
+            ("share row exclusive", LockMode::ShareRowExclusive),
+            ("share", LockMode::Share),
+            ("exclusive", LockMode::Exclusive),
+            ("access exclusive", LockMode::AccessExclusive),
+        ];
         self.advance();
         self.eat("table");
         let names = self.list(|reader| {
-            reader.eat("only");
-            let name = reader.name()?;
+            let (is_only, name) = (reader.eat("only"), reader.name()?);
             reader.eat_token(&Token::Mul);
-            Ok(name)
+            Ok((name, is_only))
         })?;
-        let has_mode = self.eat("in");
-        let excludes_writers = !has_mode || self.eat_any(BESIDE_WRITERS).is_none();
-        if has_mode && excludes_writers && self.eat_any(AGAINST_WRITERS).is_none() {
-            return Err(self.unexpected());
-        } else if has_mode {
+        let mut mode = LockMode::AccessExclusive;
+        if self.eat("in") {
+            mode = self.choose(MODES).ok_or_else(|| self.unexpected())?;
             self.expect("mode")?;
         }
-        self.eat("nowait");
-        Ok(Syntax::Lock { names, excludes_writers })
+        let wait = if self.eat("nowait") { LockWait::NoWait } else { LockWait::Block };
+        Ok(Syntax::Lock(TableLock { names, mode, wait }))
     }
 
     pub(super) fn upkeep(&mut self) -> Result<Syntax> {

@@ -3,6 +3,8 @@
 //! Parentheses do not separate a query from the clauses around them: `(SELECT a FROM t ORDER BY a)
 //! LIMIT 1` is one [`Query`], with an order and a limit.
 
+pub use freshet_repr::{LockStrength, LockWait};
+
 use std::sync::Arc;
 
 use freshet_plan::logical::RecursionLimit;
@@ -127,34 +129,6 @@ pub struct RowLock {
     /// Empty for all that `FROM` has.
     pub of: Vec<ObjectName>,
     pub wait: LockWait,
-}
-
-/// From the weakest to the strongest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LockStrength {
-    KeyShare,
-    Share,
-    NoKeyUpdate,
-    Update,
-}
-
-impl LockStrength {
-    pub fn clause(self) -> &'static str {
-        match self {
-            LockStrength::KeyShare => "FOR KEY SHARE",
-            LockStrength::Share => "FOR SHARE",
-            LockStrength::NoKeyUpdate => "FOR NO KEY UPDATE",
-            LockStrength::Update => "FOR UPDATE",
-        }
-    }
-}
-
-/// What to do about a row that another holds. Of two clauses for one table, the greater counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LockWait {
-    Block,
-    SkipLocked,
-    NoWait,
 }
 
 #[derive(Clone, Debug)]

@@ -31,7 +31,7 @@ pub enum Syntax {
     Load(Box<LoadSyntax>),
     Unload { to: StagePath, query: UnloadSource, options: StageOptions },
     Declare { name: String, options: CursorOptions, query: Box<Syntax> },
-    Lock { names: Vec<ObjectName>, excludes_writers: bool },
+    Lock(TableLock),
     Upkeep(UpkeepSyntax),
     Prepare { name: String, parameters: Vec<TypeName>, statement: Arc<Syntax> },
     Execute { name: String, arguments: Vec<Expr> },
@@ -156,6 +156,7 @@ pub enum Ddl {
         names: Vec<ObjectName>,
         if_exists: bool,
         cascade: bool,
+        is_concurrent: bool,
     },
     Alter {
         kind: ObjectKind,
@@ -167,6 +168,8 @@ pub enum Ddl {
     Comment(Commented, Option<String>),
     CreateRole(NewName, RoleOptions),
     AlterRole(RoleName, RoleChange),
+    /// Without a name it resets all settings, and without values the named one.
+    AlterSystem(Option<String>, Vec<String>),
     DropRoles {
         roles: Vec<RoleName>,
         if_exists: bool,
@@ -262,4 +265,13 @@ pub struct UpkeepSyntax {
     /// Each with the columns to analyze.
     pub relations: Vec<(ObjectName, Vec<Ident>)>,
     pub analyzes: bool,
+}
+
+/// `LOCK`.
+#[derive(Clone, Debug)]
+pub struct TableLock {
+    /// Each with whether it has `ONLY`.
+    pub names: Vec<(ObjectName, bool)>,
+    pub mode: freshet_repr::LockMode,
+    pub wait: freshet_repr::LockWait,
 }

@@ -40,6 +40,16 @@ impl ReadRanges {
         OpenRanges(Arc::clone(self), number)
     }
 
+    /// No search of `other` goes on.
+    pub(super) fn absorb(&self, other: &ReadRanges) {
+        let (mut state, other) = (self.state.lock(), other.state.lock());
+        other
+            .ended
+            .values()
+            .chain(other.open.values().flatten())
+            .for_each(|it| state.add(it.clone()));
+    }
+
     pub(super) fn contains(&self, key: Vec<u8>) -> bool {
         let state = self.state.lock();
         let is_among = |ranges: &Vec<KeyRange>| {

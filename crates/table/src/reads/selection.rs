@@ -45,6 +45,21 @@ impl Selections {
         *self = Selections { has_everything: true, ..Selections::default() };
     }
 
+    pub fn absorb(&mut self, other: Selections) {
+        if self.is_empty() || other.has_everything {
+            return *self = other;
+        }
+        for Kind { key, values, rest, within, time_zone, .. } in other.kinds {
+            let condition = Condition { rest, time_zone, ..Condition::default() };
+            let index = within.as_ref().map(|it| &it.layout);
+            let add = |values: &Row| self.add_kind((&key, values.as_ref()), index, &condition);
+            // All values of a kind go to the same one.
+            if let Some((own, other)) = values.iter().filter_map(add).last().zip(within.as_ref()) {
+                own.absorb(other);
+            }
+        }
+    }
+
     /// Adds the rows that meet `condition` and whose `key` has the canonical `values`.
     pub fn add(&mut self, key: &[Scalar], values: RowRef<'_>, condition: &Condition) {
         self.add_kind((key, values), None, condition);
