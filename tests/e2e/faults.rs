@@ -122,7 +122,9 @@ fn a_damaged_log_is_named_and_passed_over_only_on_request() {
     let mut server = Server::start();
     let client = &mut server.connect();
     client.run("CREATE TABLE t (k int, filler text)");
-    (0..100).for_each(|k| client.run(&format!("INSERT INTO t VALUES ({k}, repeat('x', 1000))")));
+    // Each is too large for the journal.
+    let insert = |k| format!("INSERT INTO t VALUES ({k}, repeat('x', 100000))");
+    (0..100).for_each(|k| client.run(&insert(k)));
     server.kill();
     let log = largest_file(&server, "log");
     let (name, refusal) = (flip_a_bit(&log), Server::refusal(&server.data_dir()));
@@ -131,6 +133,27 @@ fn a_damaged_log_is_named_and_passed_over_only_on_request() {
     assert!(server.restart_with_variables(&[("FRESHET_ACCEPT_LOG_DAMAGE", "true".into())]));
     let prefix = "SELECT count(*) BETWEEN 1 AND 99, count(*) = max(k) + 1 FROM t";
     assert_eq!(server.connect().row(prefix), "t|t");
+}
+
+#[test]
+fn a_damaged_journal_is_named_and_passed_over_only_on_request() {
+    let mut server = Server::start();
+    let client = &mut server.connect();
+    client.run("CREATE TABLE t (k int); CREATE MATERIALIZED VIEW m AS SELECT count(*) FROM t");
+    // What RocksDB had synced stays, so the journal alone has the rest.
+    assert!(server.terminate().success());
+    let (disk, _) = Disk::start(&mut server, Fault::Kill, u64::MAX);
+    let client = &mut server.connect();
+    (0..100).for_each(|k| client.run(&format!("INSERT INTO t VALUES ({k})")));
+    server.kill();
+    disk.lose_unsynced_ends();
+    let name = flip_a_bit(&server.data_dir().join("JOURNAL")).to_owned();
+    let refusal = Server::refusal(&server.data_dir());
+    assert!(refusal.contains(&name) && refusal.contains("--accept-log-damage"), "{refusal}");
+
+    assert!(server.restart_with_variables(&[("FRESHET_ACCEPT_LOG_DAMAGE", "true".into())]));
+    let prefix = "SELECT count(*), max(k), (TABLE m) FROM t";
+    assert_eq!(server.connect().row(prefix), "64|63|64");
 }
 
 #[test]

@@ -153,7 +153,7 @@ fn write_the_folder_of_the_current_format() {
         .filter(|name| !["LO", "OPTIONS"].iter().any(|it| name.to_string_lossy().starts_with(it)));
     for path in kept
         .map(|name| Path::new("rocksdb").join(name))
-        .chain(["FORMAT", "KEY", "SYNCED"].map(PathBuf::from))
+        .chain(["FORMAT", "JOURNAL", "KEY", "SYNCED"].map(PathBuf::from))
     {
         fs::copy(server.data_dir().join(&path), target.join(path)).unwrap();
     }

@@ -38,6 +38,7 @@ mod random_queries;
 mod recursion_examples;
 mod replacements;
 mod retention;
+mod reuse;
 mod runaway;
 mod savepoints;
 mod scripts;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use rand::Rng;
@@ -19,7 +19,7 @@ pub enum Fault {
 
 pub struct Disk {
     folder: PathBuf,
-    journal: PathBuf,
+    notes: PathBuf,
     /// By inode, the lengths of the files before the start.
     durable: HashMap<u64, u64>,
 }
@@ -34,8 +34,8 @@ impl Disk {
     /// whether it has come up before that.
     pub fn start(server: &mut Server, fault: Fault, step: u64) -> (Disk, bool) {
         server.kill();
-        let (folder, journal) = (server.data_dir(), server.data_dir().with_file_name("journal"));
-        fs::write(&journal, "").unwrap();
+        let (folder, notes) = (server.data_dir(), server.data_dir().with_file_name("notes"));
+        fs::write(&notes, "").unwrap();
         let library = settings::server_binary().with_file_name("libfreshet_faults.so");
         assert!(library.exists(), "build it with `cargo build -p freshet-faults`");
         let durable = files(&folder).map(|(_, file)| (file.ino(), file.len())).collect();
@@ -47,23 +47,58 @@ impl Disk {
         let is_up = server.restart_with_variables(&[
             ("LD_PRELOAD", library.into()),
             ("FAULT_FOLDER", folder.clone().into()),
-            ("FAULT_JOURNAL", journal.clone().into()),
+            ("FAULT_NOTES", notes.clone().into()),
             ("FAULT_KIND", kind.into()),
             ("FAULT_STEP", step.to_string().into()),
         ]);
-        (Disk { folder, journal, durable }, is_up)
+        (Disk { folder, notes, durable }, is_up)
     }
 
     /// For a server that has been killed: each file loses all or some of what it has not synced.
     pub fn cut_power(mut self, random: &mut StdRng) {
-        for line in fs::read_to_string(&self.journal).unwrap().lines() {
-            let (inode, length) = line.split_once(' ').unwrap();
-            self.durable.insert(inode.parse().unwrap(), length.parse().unwrap());
+        let overwritten = self.read_notes();
+        for path in ["JOURNAL", "SYNCED"].map(|name| self.folder.join(name)) {
+            let Ok(file) = File::options().write(true).open(path) else { continue };
+            let (inode, loses_all) = (file.metadata().unwrap().ino(), random.random());
+            for (_, offset, former) in overwritten.iter().rev().filter(|it| it.0 == inode) {
+                if loses_all || random.random() {
+                    file.write_all_at(former, *offset).unwrap();
+                }
+            }
         }
+        self.truncate(|durable, length| {
+            if random.random() { durable } else { random.random_range(durable..=length) }
+        });
+    }
+
+    /// Only RocksDB's files lose what they have not synced, and all of that.
+    pub fn lose_unsynced_ends(mut self) {
+        self.read_notes();
+        self.truncate(|durable, _| durable);
+    }
+
+    /// Returns the unsynced sectors in order, each with its inode, offset and former bytes.
+    fn read_notes(&mut self) -> Vec<(u64, u64, Vec<u8>)> {
+        let (notes, mut overwritten) = (fs::read_to_string(&self.notes).unwrap(), Vec::new());
+        // The kill may have cut the last line short.
+        for line in notes.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+            let mut words = line.split(' ');
+            let [inode, number] = [(); 2].map(|()| words.next().unwrap().parse().unwrap());
+            match words.next() {
+                Some(former) => overwritten.push((inode, number, hex::decode(former).unwrap())),
+                None => {
+                    self.durable.insert(inode, number);
+                    overwritten.retain(|it| it.0 != inode);
+                }
+            }
+        }
+        overwritten
+    }
+
+    fn truncate(&self, mut keep: impl FnMut(u64, u64) -> u64) {
         for (path, file) in files(&self.folder) {
             let durable = self.durable.get(&file.ino()).copied().unwrap_or(0).min(file.len());
-            let kept =
-                if random.random() { durable } else { random.random_range(durable..=file.len()) };
+            let kept = keep(durable, file.len());
             File::options().write(true).open(path).unwrap().set_len(kept).unwrap();
         }
     }

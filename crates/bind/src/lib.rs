@@ -47,7 +47,7 @@ pub use self::scope::clause::Clause;
 pub use self::shape::{BoundShape, ShapeText, bind_shape};
 pub use self::statement::{Described, bind, computed, explained, plain_columns};
 use self::typing::Parameters;
-pub use self::typing::{Typing, apply};
+pub use self::typing::{Typing, apply, type_of_number};
 pub use self::view::sql::{view_sql, with_string_replaced};
 pub use self::view::{bind_definition, definition_columns, find_mentions, system_view};
 use self::write::with::StatementWith;

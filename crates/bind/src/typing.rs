@@ -46,6 +46,14 @@ impl Typed {
     }
 }
 
+pub fn type_of_number(digits: &str) -> Type {
+    match digits.parse::<i64>().map(i32::try_from) {
+        Ok(Ok(_)) => Type::Int4,
+        Ok(Err(_)) => Type::Int8,
+        Err(_) => Type::Numeric,
+    }
+}
+
 pub(crate) fn types_of(values: &[Typed]) -> Vec<Type> {
     values.iter().map(|value| value.ty.clone()).collect()
 }
@@ -142,8 +150,7 @@ impl Typing<'_, '_> {
             Constant::Boolean(value) => (Datum::Bool(*value), Type::Bool),
             Constant::String(text) => (Datum::Text(text), Type::Unknown),
             Constant::Number(digits) => match digits.parse::<i64>() {
-                Ok(number) if i32::try_from(number).is_ok() => (Datum::Int(number), Type::Int4),
-                Ok(number) => (Datum::Int(number), Type::Int8),
+                Ok(number) => (Datum::Int(number), type_of_number(digits)),
                 Err(_) => {
                     let number = self.parse_literal(digits, &Type::Numeric, -1, position)?;
                     return Ok(Typed::new(number, Type::Numeric, position));

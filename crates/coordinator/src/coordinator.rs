@@ -228,6 +228,7 @@ impl Coordinator {
             tracing::error!(%error, "sequences were not saved; they will skip some values");
         }
         let failure = compact(&self.storage, &self.registry).failure;
+        let failure = self.storage.save_views().err().or(failure);
         if let Some(error) = self.storage.flush().err().or(failure) {
             tracing::error!(%error, "views were not saved; the next start catches them up");
         }

@@ -29,6 +29,10 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let block = match is_huge(layout.size()) {
             true => unsafe { System.alloc(layout) },
+            // Every block has that alignment, and asking for it takes a slower path.
+            false if layout.align() <= 8 => unsafe {
+                libmimalloc_sys::mi_malloc(layout.size()).cast()
+            },
             false => unsafe { MiMalloc.alloc(layout) },
         };
         counted(block, layout.size() as isize)

@@ -248,12 +248,14 @@ impl Compiler {
                 let group = Vec::from_iter(group.into_iter().map(ascending));
                 let (sorted_by, rows) =
                     ([&group[..], &order_by].concat(), end_of(&slice).filter(|_| group.is_empty()));
+                let skips = marks.iter().any(|mark| mark.wait == LockWait::SkipLocked);
+                let rows = rows.map(|rows| if skips { rows + lock::SKIPPED_ROWS } else { rows });
                 let wanted = match sorted_by.is_empty() {
                     true => Wanted { order: Vec::new(), rows },
                     false => Wanted::total(&sorted_by, input.arity(), rows),
                 };
                 // Its rows count as read, and the locks keep them as they are.
-                if marks.iter().any(|mark| mark.wait == LockWait::SkipLocked) {
+                if skips {
                     self.runtime = Rc::new(runtime.over(runtime.source.without_read_set()));
                 }
                 let input = self.compile_for(*input, &wanted);

@@ -1,4 +1,4 @@
-//! Queries that read one key of one collection. They are compiled once, for all their parameters.
+//! Queries that read one key of one collection.
 
 use std::rc::Rc;
 
@@ -22,7 +22,7 @@ pub struct KeyedQuery {
 }
 
 /// Makes the `count` parameters the first columns.
-fn over_parameters(mut scalar: Scalar, count: usize) -> Scalar {
+pub fn over_parameters(mut scalar: Scalar, count: usize) -> Scalar {
     scalar.permute(|column| count + column);
     scalar.visit_mut(&mut |node| {
         if let Scalar::Parameter(index) = *node {

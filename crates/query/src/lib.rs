@@ -9,6 +9,7 @@
 //! rows into a hash table and then gives its groups. Nothing is read until the first row is pulled.
 
 mod compile;
+mod direct;
 mod filter;
 mod groups;
 mod keyed;
@@ -39,8 +40,8 @@ use freshet_repr::sorter::ScratchSpace;
 use freshet_repr::{CollectionId, Diff, Result, Row};
 
 use crate::compile::Compiler;
+pub use crate::direct::DirectQuery;
 pub use crate::filter::Filter;
-pub use crate::keyed::KeyedQuery;
 pub use crate::meter::Profile;
 pub use crate::operator::key_values::alternatives;
 use crate::runtime::Runtime;

@@ -28,6 +28,7 @@ use crate::attempt::Attempt;
 use crate::client::{Client, Login, Request, Response, Severity, Status, Target};
 use crate::executor::Outcome;
 use crate::login::admit;
+use crate::reuse::Instance;
 use crate::session::Session;
 use crate::settings::Settings;
 
@@ -166,7 +167,9 @@ impl Backend<'_> {
         self.pipeline.ends_query = None;
         match step {
             Step::Request(request) => self.answer(request)?,
-            Step::Statement { statement, last, .. } => self.run_statement(statement, *last)?,
+            Step::Statement { statement, instance, last, .. } => {
+                self.run_statement(statement, instance.as_ref(), *last)?
+            }
         }
         self.flush_if_full()
     }
@@ -202,6 +205,12 @@ impl Backend<'_> {
     fn query(&mut self, text: &str) -> Result<()> {
         self.session.prepared.remove("");
         self.session.portals.remove("");
+        if let Some((statement, instance)) = self.session.instance_of(text) {
+            let step =
+                Step::Statement { statement, instance: Some(instance), alone: true, last: true };
+            self.pipeline.pending.push_back(step);
+            return Ok(());
+        }
         let statements = freshet_syntax::parse(text)?;
         let count = statements.len();
         if count == 0 {
@@ -211,6 +220,7 @@ impl Backend<'_> {
         }
         let steps = statements.into_iter().enumerate().map(|(index, statement)| Step::Statement {
             statement,
+            instance: None,
             alone: count == 1,
             last: index + 1 == count,
         });
@@ -219,11 +229,19 @@ impl Backend<'_> {
     }
 
     /// Runs one statement of a simple query to its end.
-    fn run_statement(&mut self, statement: &Statement, is_last: bool) -> Result<()> {
+    fn run_statement(
+        &mut self,
+        statement: &Statement,
+        instance: Option<&Instance>,
+        is_last: bool,
+    ) -> Result<()> {
         self.pipeline.ends_query = Some(is_last);
         self.show_running(statement);
         let start = Instant::now();
-        let (columns, outcome) = self.session.start(statement, &mut self.pipeline)?;
+        let (columns, outcome) = match instance {
+            Some(instance) => self.session.start_instance(instance, &mut self.pipeline)?,
+            None => self.session.start(statement, &mut self.pipeline)?,
+        };
         let (columns, mut formats) = (columns.as_deref().unwrap_or_default(), None);
         if let Some(SessionCommand::Fetch { cursor, .. }) = statement.session_command() {
             formats = Some(Rc::clone(&self.session.portals.find(cursor, "cursor")?.formats));

@@ -18,6 +18,7 @@ use crate::cursor::Cursor;
 use crate::executor::{Executor, Outcome, Tag, evaluate_arguments};
 use crate::load::stages;
 use crate::prepared::{Columns, Planned, Prepared, bound_columns, session_command_columns};
+use crate::reuse::Reusable;
 use crate::session::{Notices, Session};
 use crate::settings::{Scope, joined};
 use crate::sources::await_sources;
@@ -107,16 +108,22 @@ impl Session {
         }
         self.run_restarting(
             |this| prepared.revalidate(this),
-            |this, planned, session_context| {
-                let keyed = this.executor(parameters, session_context)?.start_keyed(&planned);
-                this.block.has_read |= matches!(planned.keyed.get(), Some(Some(_)));
-                let command = || planned.bound.command.clone();
-                keyed?.map_or_else(
-                    || this.start_command(command(), parameters, session_context, caller),
-                    Ok,
-                )
-            },
+            |this, planned, context| this.start_planned(&planned, parameters, context, caller),
         )
+    }
+
+    pub fn start_planned(
+        &mut self,
+        planned: &Planned,
+        parameters: &[Literal],
+        session_context: &SessionContext,
+        caller: &mut dyn Caller,
+    ) -> Result<Outcome> {
+        let direct = self.executor(parameters, session_context)?.start_direct(planned);
+        self.block.has_read |= matches!(planned.direct.get(), Some(Some(_)));
+        let command = || planned.bound.command.clone();
+        direct?
+            .map_or_else(|| self.start_command(command(), parameters, session_context, caller), Ok)
     }
 
     pub fn executor<'a>(
@@ -372,8 +379,10 @@ impl Session {
                 "DEALLOCATE ALL"
             }
             SessionCommand::Discard(Discard::All) => self.discard_all().map(|()| "DISCARD ALL")?,
-            // A statement is optimized anew for each run.
-            SessionCommand::Discard(Discard::Plans) => "DISCARD PLANS",
+            SessionCommand::Discard(Discard::Plans) => {
+                self.reusable = Reusable::default();
+                "DISCARD PLANS"
+            }
             SessionCommand::Discard(Discard::Sequences) => {
                 self.effects.sequences.discard();
                 "DISCARD SEQUENCES"

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use freshet_bind::{Command, Subscribe, Write};
+use freshet_bind::{Command, Subscribe, Write, WriteKind};
 use freshet_catalog::Object;
 use freshet_catalog::load::{CopyFrom, CopyOptions};
 use freshet_expr::{CastContext, Context, Literal, Scalar};
 use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
-use freshet_query::{KeyedQuery, Rows};
+use freshet_query::{DirectQuery, Rows};
 use freshet_repr::{
     Arena, Column, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error,
 };
@@ -74,7 +74,7 @@ impl Outcome {
     }
 }
 
-/// The one relation that a command reads, if it is of a kind that may be keyed.
+/// The one relation that a command reads, if it is of a kind that may be direct.
 fn only_read(command: &Command) -> Option<&Relation> {
     if let Command::Select { relation, as_of: None, tag: "SELECT" } = command {
         return Some(relation);
@@ -96,18 +96,17 @@ impl Executor<'_> {
         Subscription::start(transaction, subscribe, parameters, session_context, settings)
     }
 
-    /// A prepared statement that reads or writes by one key skips the optimizer. `None` for others.
-    pub fn start_keyed(self, planned: &Planned) -> Result<Option<Outcome>> {
+    /// A prepared statement that reads or writes by one key, or inserts one row. `None` for others.
+    pub fn start_direct(self, planned: &Planned) -> Result<Option<Outcome>> {
         let Executor { parameters, session_context, .. } = self;
         let command = &planned.bound.command;
-        let is_refused = matches!(planned.keyed.get(), Some(None))
+        let is_refused = matches!(planned.direct.get(), Some(None))
             || (matches!(command, Command::Write(_)) && self.settings.is_read_only());
         let Some(relation) = only_read(command).filter(|_| !is_refused) else { return Ok(None) };
-        let source = self.transaction.source(session_context);
-        let compile = || KeyedQuery::new(relation, parameters.len(), &*source).map(Rc::new);
-        let Some(query) = planned.keyed.get_or_init(compile) else { return Ok(None) };
-        let Some(rows) = query.run(parameters, &*source, Rc::clone(&session_context.context))?
-        else {
+        let source = || self.transaction.source(session_context);
+        let compile = || DirectQuery::new(relation, parameters.len(), &*source());
+        let Some(query) = planned.direct.get_or_init(compile) else { return Ok(None) };
+        let Some(rows) = query.run(parameters, source, Rc::clone(&session_context.context))? else {
             return Ok(None);
         };
         let Command::Write(Write { table, kind, on_conflict, returning, .. }) = command else {
@@ -123,7 +122,11 @@ impl Executor<'_> {
         };
         let locker = Rc::clone(self.transaction.locker());
         let write = || self.write(write, Some(rows)).map(Some);
-        if returning.is_none() { locker.blindly(write) } else { write() }
+        if returning.is_none() && *kind != WriteKind::Insert {
+            locker.blindly(write)
+        } else {
+            write()
+        }
     }
 
     /// It does not wait for the dataflow, since one that is stuck is the most worth a look.

@@ -29,6 +29,7 @@ mod login;
 mod portal;
 mod prepared;
 mod restart;
+mod reuse;
 mod sequence;
 mod session;
 mod settings;

@@ -23,7 +23,8 @@ use crate::stream::Stream;
 
 #[derive(Default)]
 pub struct Portals {
-    by_name: HashMap<String, Portal>,
+    /// The unnamed one has `None`, which is much quicker to compare than an empty text.
+    by_name: HashMap<Option<String>, Portal>,
     opened: u64,
     /// The value of `opened` at the last commit. Portals up to it are held cursors.
     committed: u64,
@@ -100,7 +101,7 @@ impl Portals {
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.by_name.remove(name);
+        self.by_name.remove(&key(name));
     }
 
     pub fn clear(&mut self) {
@@ -148,7 +149,7 @@ impl Portals {
         formats: &[Format],
         state: State,
     ) -> Result<&mut Portal> {
-        if !name.is_empty() && self.by_name.contains_key(name) {
+        if !name.is_empty() && self.by_name.contains_key(&key(name)) {
             bail!(DUPLICATE_CURSOR, "cursor \"{name}\" already exists");
         }
         self.opened += 1;
@@ -156,17 +157,17 @@ impl Portals {
         let prepared =
             if let State::Unstarted(it, _) = &state { Some(Rc::clone(it)) } else { None };
         let portal = Portal { serial, columns, formats, state, prepared, is_held: false };
-        Ok(self.by_name.entry(name.to_owned()).insert_entry(portal).into_mut())
+        Ok(self.by_name.entry(key(name)).insert_entry(portal).into_mut())
     }
 
     pub fn find(&self, name: &str, noun: &str) -> Result<&Portal> {
-        let portal = self.by_name.get(name);
+        let portal = self.by_name.get(&key(name));
         portal.ok_or_else(|| error!(INVALID_CURSOR_NAME, "{noun} \"{name}\" does not exist"))
     }
 
     /// Does nothing if the portal's own statement has closed it.
     fn set_state(&mut self, name: &str, state: State) {
-        if let Some(portal) = self.by_name.get_mut(name) {
+        if let Some(portal) = self.by_name.get_mut(&key(name)) {
             portal.state = state;
         }
     }
@@ -228,6 +229,10 @@ impl Session {
         };
         Ok(cursor)
     }
+}
+
+fn key(name: &str) -> Option<String> {
+    (!name.is_empty()).then(|| name.to_owned())
 }
 
 fn cannot_run(name: &str) -> Error {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use freshet_bind::{Bound, Command, OutputColumn};
 use freshet_catalog::Catalog;
-use freshet_query::KeyedQuery;
+use freshet_query::DirectQuery;
 use freshet_repr::{Column, Error, Result, Type, bail, error};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::SessionCommand;
@@ -26,6 +26,7 @@ pub struct PreparedStatements(imbl::HashMap<String, Rc<Prepared>>);
 /// What a statement returns; `None` if not rows.
 pub type Columns = Option<Rc<[OutputColumn]>>;
 
+#[derive(Clone)]
 pub struct Prepared {
     /// Absent for the empty query.
     pub statement: Option<Statement>,
@@ -38,18 +39,19 @@ pub struct Prepared {
 pub struct Planned {
     pub bound: Bound,
     pub locks: Rc<TableLocks>,
-    columns: Columns,
-    pub keyed: OnceCell<Option<Rc<KeyedQuery>>>,
+    pub columns: Columns,
+    pub direct: OnceCell<Option<DirectQuery>>,
 }
 
 impl Planned {
     pub fn new(bound: Bound, statement: &Statement, session: &Session) -> Rc<Planned> {
         let locks = Rc::new(TableLocks::of(&bound.command, statement, &session.catalog()));
         let columns = bound.columns.as_deref().map(Rc::from);
-        Rc::new(Planned { bound, locks, columns, keyed: OnceCell::new() })
+        Rc::new(Planned { bound, locks, columns, direct: OnceCell::new() })
     }
 }
 
+#[derive(Clone)]
 struct Binding {
     planned: Rc<Planned>,
     catalog: Catalog,
@@ -64,6 +66,12 @@ impl Binding {
             catalog: session.catalog(),
             settings,
         }
+    }
+
+    fn holds(&self, session: &Session) -> bool {
+        self.settings.binds_like(session.settings.current())
+            && self.catalog.is_same(&session.catalog())
+            && !self.planned.bound.command.has_new_ids()
     }
 }
 
@@ -123,7 +131,7 @@ impl Prepared {
         self.statement.as_ref()?.session_command()
     }
 
-    fn was_bound(&self, test: impl FnOnce(&Bound) -> bool) -> bool {
+    pub fn was_bound(&self, test: impl FnOnce(&Bound) -> bool) -> bool {
         self.binding.borrow().as_ref().is_some_and(|binding| test(&binding.planned.bound))
     }
 
@@ -142,6 +150,15 @@ impl Prepared {
         })
     }
 
+    /// What it was bound to, if that holds.
+    pub fn current(&self, session: &Session) -> Option<Rc<Planned>> {
+        self.binding
+            .borrow()
+            .as_ref()
+            .filter(|it| it.holds(session))
+            .map(|it| Rc::clone(&it.planned))
+    }
+
     /// What it means now, unless it is a session command.
     pub fn revalidate(&self, session: &Session) -> Result<Rc<Planned>> {
         let mut binding = self.binding.borrow_mut();
@@ -153,10 +170,7 @@ impl Prepared {
                 .bind(statement, None)
                 .map(|bound| Planned::new(bound, statement, session));
         };
-        let holds = binding.settings.binds_like(session.settings.current())
-            && binding.catalog.is_same(&session.catalog())
-            && !binding.planned.bound.command.has_new_ids();
-        if !holds {
+        if !binding.holds(session) {
             let bound = session.bind(statement, Some(&self.parameter_types(session)?))?;
             check_result_type(binding.planned.columns.as_deref(), bound.columns.as_deref())?;
             *binding = Binding::new(bound, statement, session);

@@ -16,6 +16,7 @@ use crate::effects::{Effects, Pending};
 use crate::locks::AdvisoryLocks;
 use crate::portal::Portals;
 use crate::prepared::PreparedStatements;
+use crate::reuse::Reusable;
 use crate::settings::{Scope, Settings, SettingsStack};
 use crate::temporary::TemporarySchema;
 
@@ -29,6 +30,7 @@ pub struct Session {
     /// The locks of its transaction on rows and objects.
     pub locker: Rc<Locker>,
     pub prepared: PreparedStatements,
+    pub reusable: Reusable,
     pub portals: Portals,
     pub temporary: TemporarySchema,
     pub effects: Rc<Effects>,
@@ -84,6 +86,7 @@ impl Session {
             block: TransactionBlock::default(),
             locker: Rc::new(Locker::new(coordinator.locks(), process_id, interrupt)),
             prepared: PreparedStatements::default(),
+            reusable: Reusable::default(),
             portals: Portals::default(),
             temporary: TemporarySchema::new(database, process_id),
             notices: Notices::default(),

@@ -53,6 +53,9 @@ pub struct Settings {
     pub scratch_limit: Option<u64>,
     pub methods: Methods,
     pub least_severity: Severity,
+    cluster: Rc<str>,
+    is_read_only: bool,
+    isolation: Isolation,
 }
 
 impl Settings {
@@ -74,6 +77,9 @@ impl Settings {
             scratch_limit: None,
             methods: Methods::default(),
             least_severity: Severity::Notice,
+            cluster: Rc::default(),
+            is_read_only: false,
+            isolation: Isolation::default(),
         };
         let name = catalog.get(user).map_or("", |role| &role.name);
         for definition in DEFINITIONS {
@@ -136,12 +142,21 @@ impl Settings {
             }
             _ => {}
         }
-        self.values.insert(key, value.into());
+        self.copy_value(key, value);
         Ok(())
     }
 
-    fn copy_value(&mut self, key: &'static str, value: &str) {
-        self.values.insert(key.into(), value.into());
+    fn copy_value(&mut self, key: impl Into<Cow<'static, str>>, value: &str) {
+        let key = key.into();
+        match (&*key, value) {
+            ("cluster", _) => self.cluster = value.into(),
+            (READ_ONLY, _) => self.is_read_only = value == "on",
+            (ISOLATION, "serializable") => self.isolation = Isolation::Serializable,
+            (ISOLATION, "repeatable read") => self.isolation = Isolation::RepeatableRead,
+            (ISOLATION, _) => self.isolation = Isolation::ReadCommitted,
+            _ => {}
+        }
+        self.values.insert(key, value.into());
     }
 
     fn apply_default_modes(&mut self) {
@@ -152,19 +167,15 @@ impl Settings {
     }
 
     pub fn cluster(&self) -> &str {
-        self.text("cluster")
+        &self.cluster
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.text(READ_ONLY) == "on"
+        self.is_read_only
     }
 
     pub fn isolation(&self) -> Isolation {
-        match self.text(ISOLATION) {
-            "serializable" => Isolation::Serializable,
-            "repeatable read" => Isolation::RepeatableRead,
-            _ => Isolation::ReadCommitted,
-        }
+        self.isolation
     }
 
     pub fn modes(&self) -> TransactionModes {

@@ -69,6 +69,11 @@ impl Shard {
         Changes { shard: Arc::clone(self), time: from, sequence: 0, stage, truncated, member }
     }
 
+    pub(crate) fn log_entries(&self, updates: &[Update]) -> impl Iterator<Item = Vec<u8>> {
+        let updates = updates.iter().map(|update| (update.is_error, &update.row, update.diff));
+        layout::chunks(self.key_form.as_ref(), updates)
+    }
+
     /// Calls `each` with the time, sequence number and value of the log's entries from `start`
     /// up to the time `end`, for as long as it returns true.
     pub(crate) fn walk_log(

@@ -1,4 +1,5 @@
-//! A group of commits as one atomic, durable write.
+//! A group of commits as one atomic, durable write: to the journal if it only changes a few rows,
+//! and else to RocksDB.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -19,6 +20,10 @@ use crate::shard::{Descriptor, Shard};
 use crate::space::Need;
 use crate::stage::{Stage, StageState, StageSummary};
 use crate::union::MemberChange;
+use crate::unsaved::{Entry, Record};
+
+/// The most that a group puts into the journal. More would be written twice to little purpose.
+const RECORD_BYTES: usize = 128 << 10;
 
 /// What becomes of the row under one key of a table. `old` and `new` differ, and are written as
 /// [`Shard::prepare`] leaves them.
@@ -108,6 +113,8 @@ pub fn log_of(changes: Vec<RowChange>, time: Time) -> Vec<Update> {
 pub struct Batch<'a> {
     storage: &'a Storage,
     pub(crate) writer: Writer<'a>,
+    /// It goes to the journal if `writer` stays empty.
+    record: Record,
     created: Vec<Arc<Shard>>,
     dropped: BTreeMap<ShardId, Arc<Shard>>,
     written: BTreeMap<ShardId, Written>,
@@ -116,7 +123,10 @@ pub struct Batch<'a> {
 /// What the batch does to one table.
 pub(crate) struct Written {
     shard: Arc<Shard>,
+    first_time: Time,
     last_time: Time,
+    /// Those in the record.
+    versions: Vec<Entry>,
     pub rows: Diff,
     /// The one that the next change goes to.
     heap: HeapId,
@@ -131,8 +141,8 @@ pub(crate) struct Written {
 
 impl Storage {
     pub fn batch(&self) -> Batch<'_> {
-        let (created, dropped, written) = Default::default();
-        Batch { storage: self, writer: self.0.writer(), created, dropped, written }
+        let (record, created, dropped, written) = Default::default();
+        Batch { storage: self, writer: self.0.writer(), record, created, dropped, written }
     }
 }
 
@@ -225,15 +235,25 @@ impl Batch<'_> {
             written.stages.push((time, stage));
         }
         bulk.inspect(|volume| written.note_bulk(time, *volume));
-        put_versions(&mut self.writer, written.heap, time, &changes);
+        let (writer, record) = (&mut self.writer, &mut self.record);
+        let put = &mut |key: &[u8], value: &[u8]| {
+            written.versions.extend(put_either(writer, record, Family::Rows, (key, value)));
+            Ok(())
+        };
+        versions(written.heap, time, &changes, put).expect("a batch takes every entry");
         shard.usage.add_writes(RowChange::count(&changes));
         written.note_keys(&mut changes);
         let updates = log_of(changes, time);
-        self.writer.put_log(shard, Log::ByTime, time, &updates);
         written.rows += updates.iter().map(|update| update.diff).sum::<Diff>();
         let added_rows = written.rows - rows_before;
+        shard.log_entries(&updates).for_each(|entry| self.log(id, time, &entry));
         self.tell_unions(time, shard, &MemberChange { added_rows, bulk, updates: &updates });
         self.written(shard, time).updates.extend(updates);
+    }
+
+    pub(crate) fn log(&mut self, shard: ShardId, time: Time, entry: &[u8]) {
+        let key = self.storage.0.next_log_key(shard, Log::ByTime, time);
+        put_either(&mut self.writer, &mut self.record, Family::Log, (&key, entry));
     }
 
     pub fn has_write(&self, shard: ShardId) -> bool {
@@ -257,17 +277,41 @@ impl Batch<'_> {
 
     /// Returns the tables that changed, once everything is durable.
     pub fn commit(mut self, counters: Counters) -> Result<Vec<Arc<Shard>>> {
-        self.writer.put(Family::Records, &[layout::COUNTERS], &counters.encode());
+        self.record.put(Family::Records, &[layout::COUNTERS], &counters.encode());
         for (id, written) in &self.written {
-            let progress = [written.last_time + 1, written.rows as u64];
-            self.writer.put_record(*id, layout::PROGRESS, &progress);
+            let progress = layout::numbers(&[written.last_time + 1, written.rows as u64]);
+            self.record.put(Family::Records, &layout::record_key(*id, layout::PROGRESS), &progress);
         }
-        self.writer.write_durably()?;
+        let tables = self.written.values();
+        let tables =
+            tables.map(|it| (&it.shard.data, it.first_time..it.last_time + 1, &*it.versions));
+        let unwritten = match self.writer.is_empty() && !self.written.is_empty() {
+            true => self.storage.0.journal(self.record, tables)?,
+            false => Some(self.record),
+        };
+        if let Some(record) = unwritten {
+            record.write_to(&mut self.writer)?;
+            self.writer.write_durably()?;
+        }
 
         self.created.iter().for_each(|shard| shard.referenced.store(true, Ordering::Release));
         self.dropped.values().for_each(|shard| shard.referenced.store(false, Ordering::Release));
         Ok(self.written.into_values().map(Written::apply).collect())
     }
+}
+
+/// Returns the entry if it goes to the record.
+fn put_either(
+    writer: &mut Writer<'_>,
+    record: &mut Record,
+    family: Family,
+    (key, value): (&[u8], &[u8]),
+) -> Option<Entry> {
+    if writer.is_empty() && record.size() + key.len() + value.len() <= RECORD_BYTES {
+        return Some(record.put(family, key, value));
+    }
+    writer.put(family, key, value);
+    None
 }
 
 impl Written {
@@ -280,7 +324,9 @@ impl Written {
             let state = shard.state.read();
             Written {
                 shard: Arc::clone(shard),
+                first_time: time,
                 last_time: time,
+                versions: Vec::new(),
                 rows: state.rows,
                 heap: shard.heap_at(&state, &ReadAt::committed(Time::MAX)),
                 truncations: Vec::new(),
@@ -331,7 +377,7 @@ impl Written {
             state.logged.add(volume);
             state.recent.forget_before(time + 1);
         }
-        state.recent.shrink();
+        state.recent.shrink(self.shard.unsaved_rows.lock().start());
         drop(state);
         self.shard.mark_dirty();
         self.shard

@@ -38,6 +38,7 @@ impl Storage {
     /// Only one thread may call it.
     pub fn compact(&self, snapshots: &[Time], published: Time, now: Time) -> Compaction {
         let (engine, mut pass) = (&*self.0, Compaction::default());
+        pass.failure = engine.tend_journal().err();
         let dirty = std::mem::take(&mut *engine.dirty.lock());
         let allowance = match !dirty.is_empty() && engine.space.is_short() {
             true => engine.history_limit.min(SHORT_ALLOWANCE),
@@ -62,6 +63,13 @@ impl Storage {
         pass
     }
 
+    /// Also those that [`Storage::compact`] would leave for later.
+    pub fn save_views(&self) -> Result<()> {
+        let dirty =
+            Vec::from_iter(self.0.dirty.lock().values().filter_map(std::sync::Weak::upgrade));
+        dirty.iter().filter(|it| it.is_view()).try_for_each(|it| it.save(&mut it.state.write()))
+    }
+
     /// Gives back the room of what has been deleted in bulk. That can take long.
     pub fn vacuum(&self) {
         let engine = &*self.0;
@@ -79,11 +87,20 @@ impl Shard {
     pub(crate) fn compact(self: &Arc<Self>, readers: Readers<'_>) -> Result<bool> {
         let mut deleted_rows = self.compacting.lock();
         let since = self.advance_since(readers)?;
+        if self.unsaved_rows.lock().start() <= since {
+            self.engine.save_commits()?;
+        }
         let mut state = self.state.write();
         if self.is_view() {
+            if !self.is_due(&mut state) {
+                drop(state);
+                self.mark_dirty();
+                return Ok(false);
+            }
             self.save(&mut state)?;
         }
         state.recent.forget_before(since + 1);
+        state.recent.shrink(self.unsaved_rows.lock().start());
         let abandoned = state.stages.iter().find_map(|(stamp, state)| match state {
             StageState::Abandoned(heap) => Some((*stamp, *heap)),
             StageState::Open | StageState::Committed(_) => None,

@@ -16,11 +16,13 @@ use rocksdb::{
 
 use crate::answers::{self, Answers};
 use crate::folder::Folder;
+use crate::journal::Journal;
 use crate::layout::{self, Log};
 use crate::options::Settings;
 use crate::shard::Shard;
 use crate::space::{Need, Space, size_of_files};
-use crate::wal::{self, SyncMarks};
+use crate::unsaved::{Unsaved, journal_error};
+use crate::wal::{self, Opened, SyncMarks};
 
 /// The default of [`Policy::history_limit`], on a volume that is at least ten times as large.
 const HISTORY_BYTES: u64 = 4 << 30;
@@ -47,7 +49,8 @@ pub struct Engine {
     sequence: AtomicU64,
     /// Locked until the write that has the next number is in the log.
     last_sync: Mutex<u64>,
-    sync_marks: SyncMarks,
+    pub sync_marks: SyncMarks,
+    pub unsaved: Unsaved,
     /// A checkpoint lists the files before it copies the log, so it could miss a file that is linked
     /// in between, and have the commit that needs it.
     linking: RwLock<()>,
@@ -110,9 +113,12 @@ impl Storage {
         let folder = Folder::open(path)?;
         let space = Space::open(&folder)?;
         let settings = Settings::new(space.sizes, space.is_short())?;
-        let (db, sync_marks, last_sync) = wal::open(&folder, &settings, policy.accepts_log_damage)?;
+        let Opened { db, sync_marks, last_sync, records, journal_end } =
+            wal::open(&folder, &settings, policy.accepts_log_damage)?;
         folder.raise_version()?;
         space.review(size_of_files(&folder.database));
+        let journal = Journal::open(&folder.path, space.sizes.journal(), journal_end)
+            .map_err(journal_error)?;
         let engine = Engine {
             db,
             options: settings.by_family,
@@ -123,6 +129,7 @@ impl Storage {
             sequence: AtomicU64::new(0),
             last_sync: Mutex::new(last_sync),
             sync_marks,
+            unsaved: Unsaved::new(journal),
             linking: RwLock::default(),
             writing: RwLock::default(),
             causes: Mutex::default(),
@@ -137,6 +144,7 @@ impl Storage {
             ("memtable_avg_op_scan_flush_trigger", "100"),
         ];
         engine.db.set_options_cf(engine.family(Family::Rows), &triggers).map_err(storage_error)?;
+        engine.replay_journal(&records)?;
         Ok(Storage(Arc::new(engine)))
     }
 
@@ -165,9 +173,9 @@ impl Storage {
         self.0.failure.get()
     }
 
-    /// Makes everything durable, and empties the write-ahead log so that the next start is quick.
+    /// Makes everything durable, and empties the journal and RocksDB's log so that the next start is quick.
     pub fn flush(&self) -> Result<()> {
-        self.0.sync()?;
+        self.0.clear_journal()?;
         Family::ALL.into_iter().try_for_each(|family| self.0.flush(family))
     }
 }
@@ -267,11 +275,16 @@ impl Engine {
         self.sequence.fetch_add(1, Ordering::Relaxed)
     }
 
+    pub fn next_log_key(&self, shard: ShardId, log: Log, time: Time) -> Vec<u8> {
+        layout::log_key(shard, log, time, self.next_sequence())
+    }
+
     pub fn link_files(&self, family: Family, paths: Vec<&Path>) -> Result<()> {
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         let (family, _linking) = (self.family(family), self.linking.read());
-        self.guarded(|| self.db.ingest_external_file_cf_opts(family, &options, paths))
+        let link = || self.db.ingest_external_file_cf_opts(family, &options, paths);
+        self.guarded(|| link().map_err(storage_error))
     }
 
     pub fn checkpoint(&self, path: &Path) -> Result<()> {
@@ -305,14 +318,14 @@ impl Engine {
         self.db.delete_file_in_range_cf(self.family(family), start, last).map_err(storage_error)
     }
 
-    fn guarded(&self, write: impl FnOnce() -> Result<(), rocksdb::Error>) -> Result<()> {
+    pub fn guarded(&self, write: impl FnOnce() -> Result<()>) -> Result<()> {
         if let Some(failure) = self.failure.get() {
             return Err(failure.clone());
         }
         let writing = self.writing.read();
         let Err(cause) = write() else { return Ok(()) };
         tracing::error!(%cause, "storage failed; no more writes are accepted");
-        self.causes.lock().push(storage_error(cause));
+        self.causes.lock().push(cause);
         // One that fails only because another has may return first. One that waits for a flush on a
         // full disk may never return.
         drop(writing);
@@ -340,6 +353,18 @@ impl Writer<'_> {
         self.batch.put_cf(self.families[family as usize], key, value);
     }
 
+    pub fn put_record(&mut self, shard: ShardId, record: u8, values: &[u64]) {
+        self.put(Family::Records, &layout::record_key(shard, record), &layout::numbers(values));
+    }
+
+    pub fn put_log_entry(&mut self, shard: ShardId, log: Log, time: Time, entry: &[u8]) {
+        self.put(Family::Log, &self.engine.next_log_key(shard, log, time), entry);
+    }
+
+    pub fn put_log(&mut self, shard: &Shard, log: Log, time: Time, updates: &[Update]) {
+        shard.log_entries(updates).for_each(|it| self.put_log_entry(shard.id, log, time, &it));
+    }
+
     /// Outside `Records`, no key is put twice without a deletion in between. That lets RocksDB
     /// drop a version and its deletion together, where a tombstone would travel down every level.
     pub fn delete(&mut self, family: Family, key: &[u8]) {
@@ -354,29 +379,23 @@ impl Writer<'_> {
         self.batch.delete_range_cf(self.families[family as usize], start, end);
     }
 
-    pub fn put_record(&mut self, shard: ShardId, record: u8, values: &[u64]) {
-        self.put(Family::Records, &layout::record_key(shard, record), &layout::numbers(values));
-    }
-
-    pub fn put_log_entry(&mut self, shard: ShardId, log: Log, time: Time, entry: &[u8]) {
-        let sequence = self.engine.next_sequence();
-        self.put(Family::Log, &layout::log_key(shard, log, time, sequence), entry);
-    }
-
-    pub fn put_log(&mut self, shard: &Shard, log: Log, time: Time, updates: &[Update]) {
-        let updates = updates.iter().map(|update| (update.is_error, &update.row, update.diff));
-        for chunk in layout::chunks(shard.key_form.as_ref(), updates) {
-            self.put_log_entry(shard.id, log, time, &chunk);
-        }
+    pub fn is_empty(&self) -> bool {
+        self.batch.is_empty()
     }
 
     /// Not durable before the next [`Engine::sync`].
     pub fn write(self) -> Result<()> {
-        if self.batch.is_empty() {
+        if self.is_empty() {
             return Ok(());
         }
+        self.engine.save_commits()?;
+        self.write_at_once()
+    }
+
+    /// Ahead of the unsaved commits.
+    pub fn write_at_once(self) -> Result<()> {
         self.engine.space.make_room(self.batch.size_in_bytes());
-        self.engine.guarded(|| self.engine.db.write(self.batch))
+        self.engine.guarded(|| self.engine.db.write(self.batch).map_err(storage_error))
     }
 
     /// Returns once this and all earlier writes are durable.
@@ -394,6 +413,7 @@ impl Writer<'_> {
         self.put(Family::Records, &[layout::SYNC], &layout::numbers(&[sync]));
         self.write()?;
         drop(last_sync);
-        engine.guarded(|| engine.db.flush_wal(true)).map(|()| sync)
+        let flush = || engine.db.flush_wal(true).map_err(storage_error);
+        engine.unsaved.freeing(|| engine.guarded(flush)).map(|()| sync)
     }
 }

@@ -3,6 +3,7 @@
 //! | Family    | Key                          | Value                                         |
 //! |-----------|------------------------------|-----------------------------------------------|
 //! | `default` | `c` object                   | a catalog entry                               |
+//! | `default` | `j`                          | the first sector of the journal that is not in here |
 //! | `default` | `n`                          | clock lease, next id, number of starts        |
 //! | `default` | `q` counter                  | a sequence's last value, whether it was given |
 //! | `default` | `s` shard `d`                | the descriptor; a shard without one is garbage |
@@ -38,6 +39,7 @@ use crate::union::{MemberEvent, MemberId, MemberRecord};
 use crate::version::KeyForm;
 
 pub const CATALOG: u8 = b'c';
+pub const JOURNAL: u8 = b'j';
 pub const COUNTERS: u8 = b'n';
 pub const SEQUENCE: u8 = b'q';
 pub const SHARD: u8 = b's';
@@ -85,7 +87,7 @@ pub fn read_numbers<const N: usize>(bytes: &[u8]) -> Result<[u64; N]> {
     }
 }
 
-fn push_varint(out: &mut Vec<u8>, mut value: u64) {
+pub fn push_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
@@ -93,7 +95,7 @@ fn push_varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-fn take_varint(bytes: &mut &[u8]) -> Result<u64> {
+pub fn take_varint(bytes: &mut &[u8]) -> Result<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let Some(byte) = bytes.split_off_first() else { break };

@@ -9,7 +9,7 @@ use crate::engine::{Family, storage_error};
 use crate::layout;
 
 const BLOCK_CACHE_BYTES: u64 = 256 << 20;
-const ANSWER_BYTES: u64 = 64 << 20;
+const ANSWER_BYTES: u64 = 256 << 20;
 /// Of a write buffer, and of a table file.
 const UNIT_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=64 << 20;
 const BLOCK_BYTES: usize = 16 << 10;
@@ -35,6 +35,10 @@ impl Sizes {
 
     pub fn write_buffer(self) -> u64 {
         self.file().min(self.memory / 64)
+    }
+
+    pub fn journal(self) -> u64 {
+        self.write_buffer() / 8
     }
 
     /// The most that one compaction writes before it deletes what it has read.
@@ -92,7 +96,8 @@ impl Settings {
         options.set_manifest_preallocation_size(sizes.file() as usize / 16);
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(sizes.file() as usize / 16);
-        options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
+        // Half of what updates write is deletions, and each of their files would rewrite a whole level.
+        options.add_compact_on_deletion_collector_factory(10_000, 7_500, 0.75);
         let [records, rows, log] = Family::ALL.map(|family| of_family(family, &options));
         Ok(Settings { by_family: [records?, rows?, log?], database: options })
     }

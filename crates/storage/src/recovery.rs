@@ -94,7 +94,7 @@ impl Recovered {
                 let [lease, next_id, starts] = layout::read_numbers(value)?;
                 self.counters = Counters { lease, next_id, starts };
             }
-            [layout::SYNC] => {}
+            [layout::SYNC | layout::JOURNAL] => {}
             [layout::SEQUENCE, counter @ ..] => {
                 let ([counter], [last, is_called]) =
                     (layout::read_numbers(counter)?, layout::read_numbers(value)?);

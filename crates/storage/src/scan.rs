@@ -1,32 +1,38 @@
 //! Reading a shard's contents at a time. The reader needs a hold on that time.
 
+mod ahead;
 mod backward;
+mod cursor;
 mod probe;
+mod versions;
 
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use freshet_repr::{Diff, Result, Row, RowRef, Time, Update};
-use rocksdb::DBRawIterator;
 
 pub use self::probe::Probe;
-use crate::engine::{Blocks, Engine, Family, storage_error};
+pub use self::versions::Versions;
+use self::versions::{STEPS_BEFORE_SEEK, stored_row};
+use crate::engine::{Blocks, Family};
 use crate::heap::HeapId;
 use crate::layout;
 use crate::shard::{Shard, State};
-use crate::stage::StageState;
 
 /// A scan holds no lock or iterator between chunks. They start small, for queries with a `LIMIT`.
 const FIRST_CHUNK_KEYS: usize = 64;
 const MAX_CHUNK_KEYS: usize = 2048;
 const PART_CHUNK_KEYS: usize = 8192;
 const MAX_CHUNK_BYTES: usize = 1 << 20;
-/// After this many versions of one key, a seek is cheaper than more steps.
-const STEPS_BEFORE_SEEK: usize = 4;
+/// The keys without a row that a chunk passes besides.
+const MAX_EMPTY_KEYS: usize = 2048;
+/// A first chunk that takes longer may have passed many deleted rows.
+const SLOW_START: Duration = Duration::from_micros(60);
+/// No key starts with it.
+const BEYOND_ALL_KEYS: [u8; 1] = [0xff];
 
-/// Keys that are looked up in order are often neighbours.
-const STEPS_TO_NEXT_KEY: usize = 2;
 #[derive(Clone, Debug)]
 pub struct ReadAt {
     pub time: Time,
@@ -46,152 +52,6 @@ impl ReadAt {
     }
 }
 
-/// The key, stamp and value.
-type Version<'a> = (&'a [u8], Time, &'a [u8]);
-
-/// Walks the stored versions of a shard in key order.
-pub struct Versions<'a> {
-    pub heap: HeapId,
-    iterator: DBRawIterator<'a>,
-    stages: imbl::OrdMap<Time, StageState>,
-    at: ReadAt,
-}
-
-impl<'a> Versions<'a> {
-    /// Over the keys that start with `prefix`. The caller holds the lock on `state`, so that every
-    /// staged version that the iterator can meet has its stage in there.
-    pub fn new(
-        shard: &'a Shard,
-        state: &State,
-        prefix: &[u8],
-        at: &ReadAt,
-        blocks: Blocks,
-    ) -> Versions<'a> {
-        Versions::within(&shard.engine, shard.heap_at(state, at), state, prefix, at, blocks)
-    }
-
-    /// Over the keys from `start` up to `end`, or up to the last.
-    fn between(
-        shard: &'a Shard,
-        state: &State,
-        (start, end): (&[u8], Option<&[u8]>),
-        at: &ReadAt,
-        blocks: Blocks,
-    ) -> Versions<'a> {
-        let (heap, mut options) = (shard.heap_at(state, at), rocksdb::ReadOptions::default());
-        options.set_iterate_lower_bound(layout::row_prefix(heap, start));
-        let stored = layout::row_prefix(heap, end.unwrap_or_default());
-        let end = if end.is_some() { stored } else { layout::prefix_end(&stored) };
-        let iterator = shard.engine.iterator_with(options, Family::Rows, end, blocks);
-        Versions { heap, iterator, stages: state.stages.clone(), at: at.clone() }
-    }
-
-    fn within(
-        engine: &'a Engine,
-        heap: HeapId,
-        state: &State,
-        prefix: &[u8],
-        at: &ReadAt,
-        blocks: Blocks,
-    ) -> Versions<'a> {
-        let end = layout::prefix_end(&layout::row_prefix(heap, prefix));
-        let iterator = engine.iterator(Family::Rows, end, blocks);
-        Versions { heap, iterator, stages: state.stages.clone(), at: at.clone() }
-    }
-
-    /// Over one key at a time, for which it passes over the files that lack it.
-    fn of_single_keys(engine: &'a Engine, shard: &Shard, at: &ReadAt) -> Versions<'a> {
-        let state = shard.state.read();
-        let (iterator, stages) = (engine.row_iterator(), state.stages.clone());
-        Versions { heap: shard.heap_at(&state, at), iterator, stages, at: at.clone() }
-    }
-
-    fn seek_single(&mut self, key: &[u8]) {
-        self.iterator.seek(layout::version_key(self.heap, key, Time::MAX));
-    }
-
-    pub fn seek(&mut self, key: &[u8]) {
-        self.iterator.seek(layout::row_prefix(self.heap, key));
-    }
-
-    /// As `seek`, but free when the iterator is there already. It never moves back.
-    pub fn seek_forward(&mut self, key: &[u8]) -> Result<()> {
-        for steps_left in (0..=STEPS_TO_NEXT_KEY).rev() {
-            match self.current()? {
-                Some((current, ..)) if current < key && steps_left > 0 => self.iterator.next(),
-                Some((current, ..)) if current < key => self.seek(key),
-                _ => break,
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn current(&self) -> Result<Option<Version<'_>>> {
-        let Some((stored, value)) = self.iterator.item() else {
-            return self.iterator.status().map(|()| None).map_err(storage_error);
-        };
-        layout::split_version_key(stored).map(|(key, stamp)| Some((key, stamp, value)))
-    }
-
-    #[inline]
-    fn is_visible(&self, stamp: Time) -> bool {
-        if self.stages.is_empty() {
-            return stamp <= self.at.time;
-        }
-        match self.stages.get(&stamp) {
-            None => stamp <= self.at.time,
-            Some(StageState::Committed(time)) if *time <= self.at.time => true,
-            Some(_) => self.at.stages.binary_search(&stamp).is_ok(),
-        }
-    }
-
-    /// Shows `each` the visible versions of `key`, newest first, until it returns false.
-    pub fn visit(
-        &mut self,
-        key: &[u8],
-        mut each: impl FnMut(Time, &[u8]) -> Result<bool>,
-    ) -> Result<()> {
-        let mut skipped = 0;
-        while let Some((_, stamp, value)) = self.current()?.filter(|(found, ..)| *found == key) {
-            if self.is_visible(stamp) {
-                if !each(stamp, value)? {
-                    break;
-                }
-            } else {
-                skipped += 1;
-                let newest =
-                    self.at.stages.last().map_or(self.at.time, |own| self.at.time.max(*own));
-                if skipped > STEPS_BEFORE_SEEK && stamp > newest {
-                    self.iterator.seek(layout::version_key(self.heap, key, newest));
-                    continue;
-                }
-            }
-            self.iterator.next();
-        }
-        Ok(())
-    }
-
-    /// What `read` makes of the stored row.
-    fn table_row(&mut self, key: &[u8], read: impl Fn(RowRef<'_>) -> Row) -> Result<Option<Row>> {
-        let mut row = None;
-        self.visit(key, |_, value| {
-            row = stored_row(value).map(&read);
-            Ok(false)
-        })?;
-        Ok(row)
-    }
-
-    fn view_count(&mut self, key: &[u8]) -> Result<Diff> {
-        let mut count = 0;
-        self.visit(key, |_, mut value| {
-            count += layout::take_diff(&mut value)?;
-            Ok(true)
-        })?;
-        Ok(count)
-    }
-}
-
 /// The rows of a shard at one time, in chunks.
 pub struct Scan {
     shard: Arc<Shard>,
@@ -203,6 +63,8 @@ pub struct Scan {
     end: Option<Vec<u8>>,
     /// The least key of a scan that goes backward. It resumes below `resume`, unless that is empty.
     floor: Option<Vec<u8>>,
+    /// Whether it goes forward, and is yet to read its first chunk.
+    is_at_start: bool,
     chunk_keys: usize,
     blocks: Blocks,
     /// The columns in `prefix`, for a look-up in a view that has not begun.
@@ -227,6 +89,7 @@ impl Shard {
             resume,
             end: None,
             floor: None,
+            is_at_start: true,
             chunk_keys: FIRST_CHUNK_KEYS,
             blocks: Blocks::Cached,
             width: None,
@@ -254,6 +117,7 @@ impl Shard {
         };
         let (start, end) = ([&prefix, start].concat(), end.map(|end| [&prefix, end].concat()));
         let scan = Scan {
+            is_at_start: !is_backward,
             chunk_keys: wanted.clamp(1, MAX_CHUNK_KEYS),
             members: Some(Vec::new()),
             ..self.scan(at)
@@ -301,11 +165,17 @@ impl Shard {
             other => other.and_then(Result::err),
         };
         let stored = read()?;
-        self.check_retained(at.time)?;
-        if let Some(miss) = miss {
-            self.remember(miss, 0, || stored.iter().map(|row| (row.clone(), 1)).collect());
+        let row = stored.as_ref().map(|row| self.read_row(row.as_ref()));
+        let wants_more =
+            miss.is_some() && stored.as_ref().is_some_and(|it| self.wants_neighbours(it));
+        let mut found = Vec::from_iter(miss.is_some().then(|| (key.to_vec(), stored)));
+        if wants_more {
+            // Whoever needs a row that fails here will hear of it.
+            let _ = self.read_ahead(at, key, &mut found);
         }
-        Ok(stored.map(|row| self.read_row(row.as_ref())))
+        self.check_retained(at.time)?;
+        miss.inspect(|miss| self.remember_rows(miss, found));
+        Ok(row)
     }
 
     fn versions_of(&self, at: &ReadAt, key: &[u8]) -> Versions<'_> {
@@ -401,6 +271,7 @@ impl Scan {
             resume: Some(std::mem::replace(&mut start, end.clone().unwrap_or_default())),
             end,
             floor: None,
+            is_at_start: false,
             chunk_keys: PART_CHUNK_KEYS,
             blocks: Blocks::ReadOnce,
             width: None,
@@ -437,7 +308,11 @@ impl Scan {
         mut filter: impl FnMut(RowRef<'_>, Diff) -> Option<Row>,
     ) -> Result<Option<Vec<Update>>> {
         let Some(start) = self.resume.take() else { return Ok(None) };
-        let mut chunk = Chunk { updates: Vec::new(), bytes: 0, keys_left: self.chunk_keys };
+        let mut chunk = Chunk { keys_left: self.chunk_keys, ..Chunk::default() };
+        let may_skip = std::mem::take(&mut self.is_at_start) && self.at.is_committed();
+        let gap = may_skip.then(|| (start.clone(), self.skip_gap(&start), Instant::now()));
+        let start =
+            gap.as_ref().and_then(|(_, gap, _)| Some(gap.as_ref()?.0.clone())).unwrap_or(start);
         let shard = &*self.shard;
         let filter = |stored: RowRef<'_>, count| shard.with_row(stored, |row| filter(row, count));
         self.resume = match (&self.floor, shard.is_view()) {
@@ -447,7 +322,33 @@ impl Scan {
         };
         self.chunk_keys = MAX_CHUNK_KEYS.min(self.chunk_keys * 4).max(self.chunk_keys);
         self.shard.check_retained(self.at.time)?;
+        match gap {
+            Some((start, Some((_, time)), _)) => self.extend_gap(&start, time, chunk.first_key),
+            Some((start, None, began)) if began.elapsed() > SLOW_START => self.open_gap(&start),
+            Some(_) | None => {}
+        }
         Ok(Some(chunk.updates))
+    }
+
+    /// With the last time that the scan is sure to see all changes of.
+    fn skip_gap(&self, start: &[u8]) -> Option<(Vec<u8>, Time)> {
+        let state = self.shard.state.read();
+        let time = self.at.time.min(state.upper.saturating_sub(1));
+        state.edition.gaps.lock().skip(start, time).map(|end| (end, time))
+    }
+
+    fn open_gap(&self, start: &[u8]) {
+        let state = self.shard.state.read();
+        state.edition.gaps.lock().open(start, state.upper.saturating_sub(1));
+    }
+
+    fn extend_gap(&self, start: &[u8], time: Time, first_key: Option<Vec<u8>>) {
+        let end = first_key.or_else(|| self.resume.clone()).or_else(|| self.end.clone());
+        let end = end.unwrap_or_else(|| match self.prefix.is_empty() {
+            true => BEYOND_ALL_KEYS.to_vec(),
+            false => layout::prefix_end(&self.prefix),
+        });
+        self.shard.state.read().edition.gaps.lock().extend(start, time, end);
     }
 
     fn versions(&self, state: &State) -> Versions<'_> {
@@ -479,7 +380,7 @@ impl Scan {
             match &mut older_versions {
                 Some(STEPS_BEFORE_SEEK) if *found == key => {
                     // No version has stamp 0, so this is past them all.
-                    versions.iterator.seek(layout::version_key(versions.heap, &key, 0));
+                    versions.iterator.seek(&layout::version_key(versions.heap, &key, 0));
                     continue;
                 }
                 Some(count) if *found == key => {
@@ -493,15 +394,14 @@ impl Scan {
             }
             found.clone_into(&mut key);
             let row = if versions.is_visible(stamp) {
-                let row = stored_row(value).and_then(|stored| filter(stored, 1));
+                let row = stored_row(value).map(|stored| filter(stored, 1));
                 versions.iterator.next();
                 row
             } else {
-                versions
-                    .table_row(&key, |stored| stored.to_row())?
-                    .and_then(|it| filter(it.as_ref(), 1))
+                versions.table_row(&key, |stored| stored.to_row())?.map(|it| filter(it.as_ref(), 1))
             };
-            if let Some(row) = row.filter(|_| !hidden(&key)) {
+            chunk.note_key(&key, row.is_some());
+            if let Some(row) = row.flatten().filter(|_| !hidden(&key)) {
                 chunk.push(Update { time, is_error: false, row, diff: 1 });
             }
         }
@@ -535,6 +435,7 @@ impl Scan {
             let recent = recent.into_iter().flat_map(|(_, history)| history);
             let recent = recent.filter(|(at, _)| *at <= time).map(|(_, diff)| diff);
             let count = versions.view_count(&key)? + recent.sum::<Diff>();
+            chunk.note_key(&key, count != 0);
             if count == 0 || hidden(&key) {
                 continue;
             }
@@ -547,10 +448,14 @@ impl Scan {
     }
 }
 
+#[derive(Default)]
 struct Chunk {
     updates: Vec<Update>,
     bytes: usize,
     keys_left: usize,
+    empty_keys: usize,
+    /// The first that has a row.
+    first_key: Option<Vec<u8>>,
 }
 
 impl Chunk {
@@ -562,14 +467,17 @@ impl Chunk {
     }
 
     #[inline]
+    fn note_key(&mut self, key: &[u8], has_row: bool) {
+        if has_row {
+            self.first_key.get_or_insert_with(|| key.to_vec());
+        } else if self.empty_keys < MAX_EMPTY_KEYS {
+            (self.empty_keys, self.keys_left) = (self.empty_keys + 1, self.keys_left + 1);
+        }
+    }
+
+    #[inline]
     fn push(&mut self, update: Update) {
         self.bytes += update.size();
         self.updates.push(update);
     }
-}
-
-/// The row in the value of a table's version, unless that is a deletion.
-#[inline]
-fn stored_row(value: &[u8]) -> Option<RowRef<'_>> {
-    value.strip_prefix(&[layout::ROW_TAG]).map(RowRef::from_bytes)
 }

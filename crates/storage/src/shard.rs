@@ -21,7 +21,9 @@ use crate::hold::{History, Hold};
 use crate::layout;
 use crate::stage::StageState;
 use crate::union::{Link, Member, MemberId};
+use crate::unsaved::UnsavedRows;
 use crate::version::{KeyForm, RowLayout};
+use crate::view::SavePace;
 
 /// Beyond all other ids and stamps.
 const FIRST_STAND_IN: u64 = 1 << 62;
@@ -92,6 +94,8 @@ pub struct ShardData {
     pub(crate) may_have_errors: AtomicBool,
     pub(crate) engine: Arc<Engine>,
     pub(crate) state: RwLock<State>,
+    /// Empty for a view.
+    pub(crate) unsaved_rows: Mutex<UnsavedRows>,
     pub(crate) history: Mutex<History>,
     /// Changes only under the lock of `history`.
     pub(crate) since: AtomicU64,
@@ -127,6 +131,7 @@ pub struct State {
     pub saved_upper: Time,
     /// A view's updates from `saved_upper` on, by stored key.
     pub unsaved: BTreeMap<Vec<u8>, SmallVec<[(Time, Diff); 2]>>,
+    pub pace: SavePace,
     /// Whether a view's writer has put updates on disk before their time was complete.
     pub has_spilled: bool,
     /// Keeps the history of a view's inputs from which the unsaved updates can be made again.
@@ -145,6 +150,7 @@ impl Storage {
             may_have_errors: AtomicBool::new(false),
             engine: Arc::clone(&self.0),
             state: RwLock::default(),
+            unsaved_rows: Mutex::default(),
             history: Mutex::default(),
             since: AtomicU64::new(0),
             compacting: Mutex::default(),

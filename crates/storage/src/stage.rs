@@ -81,7 +81,7 @@ impl Shard {
         let write_log = || {
             engine.table_file(Family::Log, |put| {
                 layout::chunks(self.key_form.as_ref(), logged(changes)).try_for_each(|chunk| {
-                    put(&layout::log_key(id, Log::ByStage, stamp, engine.next_sequence()), &chunk)
+                    put(&engine.next_log_key(id, Log::ByStage, stamp), &chunk)
                 })
             })
         };

@@ -12,19 +12,19 @@ use tempfile::TempDir;
 use crate::engine::Family;
 use crate::*;
 
-const TABLE: ShardId = ShardId(1);
+pub const TABLE: ShardId = ShardId(1);
 const VIEW: ShardId = ShardId(2);
 
 const NEWEST: ReadAt = ReadAt::committed(Time::MAX);
 
 type Contents = BTreeMap<(bool, Row), Diff>;
 
-fn descriptor(id: ShardId) -> Descriptor {
+pub fn descriptor(id: ShardId) -> Descriptor {
     let kind = if id == TABLE { ShardKind::Table { key: vec![0] } } else { ShardKind::View };
     Descriptor { kind, types: vec![20, 25], retain_history: 0, layout: None }
 }
 
-fn row(key: i64, text: &str) -> Row {
+pub fn row(key: i64, text: &str) -> Row {
     Row::pack([Datum::Int(key), Datum::Text(text)])
 }
 
@@ -121,7 +121,41 @@ impl Fixture {
         }
         assert_eq!(contents, self.state_at(end), "from {time} to {end}");
         // The newest answers are kept, and must serve no reader of an earlier time.
-        [last, time, last].into_iter().for_each(|time| self.check_lookups(time));
+        for time in [last, time, last] {
+            self.check_lookups(time);
+            self.check_range(time, random);
+        }
+    }
+
+    fn check_range(&self, time: Time, random: &mut StdRng) {
+        // There are few starts, so that their gaps are used.
+        let (start, is_backward) = (random.random_range(0..4) * 30, random.random());
+        let mut bounds = [start, start + random.random_range(1..60)].map(|key| {
+            let key = Row::pack([Datum::Int(key)]);
+            if self.shard.is_view() {
+                key.bytes().to_vec()
+            } else {
+                self.shard.key_prefix(key.as_ref())
+            }
+        });
+        bounds.sort();
+        let (at, range) = (ReadAt::committed(time), (&bounds[0][..], Some(&bounds[1][..])));
+        let (mut scan, mut found) = (self.shard.scan_range(at, range, is_backward, 1), Vec::new());
+        while let Some(chunk) = scan.next_chunk(|_| false).unwrap() {
+            found.extend(chunk.into_iter().map(|update| (update.row, update.diff)));
+        }
+        let key = |row: &Row| match self.shard.is_view() {
+            true => row.bytes().to_vec(),
+            false => self.shard.key_of(row.as_ref(), false),
+        };
+        let rows = self.state_at(time).into_iter().filter(|((is_error, _), _)| !is_error);
+        let mut expected = Vec::from_iter(rows.map(|((_, row), count)| (row, count)));
+        expected.retain(|(row, _)| (&bounds[0]..&bounds[1]).contains(&&key(row)));
+        expected.sort_by_key(|(row, _)| key(row));
+        if is_backward {
+            expected.reverse();
+        }
+        assert!(found == expected, "from {start} at {time}");
     }
 
     fn check_lookups(&self, time: Time) {
@@ -146,6 +180,7 @@ impl Fixture {
     }
 
     fn entries(&self, family: Family) -> Vec<(Vec<u8>, Vec<u8>)> {
+        self.storage.0.save_commits().unwrap();
         let mut entries = Vec::new();
         let keep = |key: &[u8], value: &[u8]| {
             entries.push((key.to_vec(), value.to_vec()));
@@ -260,6 +295,32 @@ fn a_view_reads_the_same_under_spills_compaction_and_restarts() {
     fixture.compact(upper);
     assert_eq!(fixture.entries(Family::Rows).len(), fixture.state_at(upper).len());
     assert_eq!(fixture.entries(Family::Log), []);
+}
+
+#[test]
+fn rows_that_were_read_ahead_follow_later_and_concurrent_commits() {
+    const ROWS: i64 = 3000;
+    let (fixture, random) = (Fixture::new(TABLE), &mut StdRng::seed_from_u64(6));
+    let key = |key| fixture.shard.key_of(row(key, "").as_ref(), false);
+    let insert = |it| RowChange { key: key(it), old: None, new: Some(row(it, "11")) };
+    fixture.commit(11, Vec::new(), (0..ROWS).map(insert).collect());
+    let mut written = vec![vec![11]; ROWS as usize];
+    for time in 12..400 {
+        let (changed, earlier) = (random.random_range(0..ROWS), 11.max(time - 5));
+        let times = &mut written[changed as usize];
+        let [old, new] =
+            [times[times.len() - 1], time].map(|it| Some(row(changed, &it.to_string())));
+        fixture.commit(time, Vec::new(), vec![RowChange { key: key(changed), old, new }]);
+        times.push(time);
+        // Its neighbour is read as it was before.
+        for (wanted, at) in [(0.max(changed - 1), earlier), (changed, time), (changed, earlier)] {
+            let last = written[wanted as usize].iter().rfind(|it| **it <= at).unwrap();
+            let found = fixture.shard.get(&ReadAt::committed(at), &key(wanted)).unwrap();
+            assert_eq!(found, Some(row(wanted, &last.to_string())), "{wanted} at {at}");
+        }
+    }
+    let known = (0..ROWS).filter(|it| fixture.shard.has_answer(&key(*it))).count();
+    assert!(known > 2000, "only {known} rows were read");
 }
 
 #[test]
@@ -413,6 +474,7 @@ fn the_stored_form_is_unchanged() {
     let stage = fixture.shard.stage(11, &NEWEST, vec![change(None, Some(row(7, "a")))]).unwrap();
     fixture.commit(12, vec![Arc::new(stage)], Vec::new());
     fixture.commit(13, Vec::new(), vec![change(Some(row(7, "a")), None)]);
+    let journal = std::fs::read(fixture.folder.path().join(journal::FILE)).unwrap();
     let (shard, changes) = (Arc::clone(&fixture.shard), vec![change(None, Some(row(7, "c")))]);
     fixture
         .write(14, TableWrite { shard, new_heap: Some(HeapId(13)), stages: Vec::new(), changes });
@@ -430,7 +492,8 @@ fn the_stored_form_is_unchanged() {
     writer.advance(16).unwrap();
     fixture.compact(10);
 
-    let mut dump = String::new();
+    let sector = hex::encode(&journal[..journal::SECTOR_BYTES]);
+    let mut dump = format!("journal {}\n", sector.trim_end_matches("00"));
     for (name, family) in
         [("default", Family::Records), ("rows", Family::Rows), ("log", Family::Log)]
     {

@@ -16,7 +16,7 @@ use crate::backlog::Volume;
 use crate::commit::Batch;
 use crate::engine::{Family, Writer};
 use crate::hold::Hold;
-use crate::layout::{self, Log};
+use crate::layout;
 use crate::shard::{Descriptor, Shard, ShardKind};
 use crate::version::RowLayout;
 
@@ -246,7 +246,7 @@ impl Batch<'_> {
         (id, event): (MemberId, MemberEvent),
         MemberChange { added_rows, bulk, updates }: &MemberChange<'_>,
     ) {
-        self.writer.put_log_entry(union.id, Log::ByTime, time, &layout::member_entry(id, event));
+        self.log(union.id, time, &layout::member_entry(id, event));
         let mut updates = updates.to_vec();
         union.member(id).inspect(|rows| rows.read_updates(&mut updates));
         let written = self.written(union, time);

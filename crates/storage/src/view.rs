@@ -1,6 +1,7 @@
 //! Writing a dataflow's output. It is readable at once, and goes to disk off the commit path.
 
 mod load;
+mod pace;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,6 +9,7 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Diff, Result, ShardId, Time, Update, memory};
 
 pub use self::load::Loader;
+pub use self::pace::SavePace;
 use crate::answers::Edition;
 use crate::compaction::Fate;
 use crate::engine::{Family, Writer};
@@ -174,7 +176,7 @@ impl Shard {
 
         state.unsaved.clear();
         state.saved_upper = state.upper;
-        state.recent.shrink();
+        state.recent.shrink(Time::MAX);
         // What the holds now allow is written after this, so no crash keeps it and loses this.
         let resume = state.upper - 1;
         state.input_holds.iter_mut().for_each(|hold| hold.advance(resume));
@@ -232,10 +234,14 @@ impl ViewWriter {
             for update in &complete {
                 self.pending_bytes -= update.size();
                 let key = layout::view_key(update.is_error, update.row.as_ref());
+                if update.diff > 0 {
+                    state.edition.gaps.get_mut().note_insertion(&key, update.time);
+                }
                 state.unsaved.entry(key).or_default().push((update.time, update.diff));
             }
             state.rows = state.rows.wrapping_add(added_rows(&complete));
             state.upper = upper;
+            state.pace.updates += complete.len();
             self.shard.forget_changed(&mut state, &complete);
             state.recent.extend(complete);
             if state.recent.is_overfull() {

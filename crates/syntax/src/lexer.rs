@@ -93,6 +93,10 @@ impl<'a> Lexer<'a> {
         &self.text[self.start..self.offset]
     }
 
+    pub(super) fn offsets(&self) -> std::ops::Range<usize> {
+        self.start..self.offset
+    }
+
     /// At the end of the text, `EOF`.
     pub(super) fn next_token(&mut self) -> Result<TokenWithSpan> {
         self.skip_blanks()?;

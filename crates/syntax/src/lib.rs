@@ -17,6 +17,7 @@ mod fingerprint;
 mod grammar;
 mod keywords;
 mod lexer;
+mod template;
 #[cfg(test)]
 mod tests;
 pub mod tree;
@@ -30,6 +31,7 @@ use self::grammar::{Reader, UNEXPECTED, ends_with_stage};
 pub use self::keywords::{is_value_function, keywords};
 use self::lexer::{Lexer, span_of, word_of};
 pub use self::lexer::{MAX_NAME_BYTES, clip};
+pub use self::template::{MAX_REPEATABLE_BYTES, Template};
 use self::tree::{Expr, Query, SessionCommand, Span, Syntax, TypeName};
 
 /// A parsed statement, with its text. Cheap to clone.
@@ -41,6 +43,8 @@ pub struct Statement {
     position: usize,
     /// The same for statements that differ only in their constants.
     pub fingerprint: u64,
+    /// Whether it is a short query or write on whose meaning only the catalog and settings bear.
+    pub is_repeatable: bool,
     pub notices: Vec<Error>,
 }
 
@@ -110,6 +114,9 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         let tokens = statement_tokens(first, &mut lexer).map_err(redact)?;
         let end = span_of(&tokens[tokens.len() - 2]).end;
         let fingerprint = fingerprint::fingerprint(&tokens);
+        let is_repeatable = text.len() <= MAX_REPEATABLE_BYTES
+            && lexer.notices.is_empty()
+            && template::is_repeatable(tokens.iter().map(|it| &it.token));
         let syntax =
             Reader::new(tokens).statement().map_err(|it| redact(name_the_token(it, text)))?;
         statements.push(Statement {
@@ -117,6 +124,7 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
             syntax: Arc::new(syntax),
             position,
             fingerprint,
+            is_repeatable,
             notices: std::mem::take(&mut lexer.notices),
         });
     }

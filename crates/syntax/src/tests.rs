@@ -95,3 +95,29 @@ fn row_locks_keep_their_strength_and_what_to_do_about_waiting() {
     ];
     assert_eq!(Vec::from_iter(locks), expected);
 }
+
+#[test]
+fn a_template_loses_only_the_constants_that_are_values() {
+    let cases = [
+        ("SELECT 1 FROM t WHERE a = 2 ORDER BY 1, 2", "SELECT 1 FROM t WHERE a = ? ORDER BY 1, 2"),
+        ("UPDATE t SET a = a - 1 + -2, b = 'é';", "UPDATE t SET a = a - ? + ?, b = ?;"),
+        (
+            "DELETE FROM t WHERE a < date '1' OR b = -1::int",
+            "DELETE FROM t WHERE a < date '1' OR b = -?::int",
+        ),
+        ("SELECT f(1) FILTER (WHERE a IN (2)), 3", "SELECT f(1) FILTER (WHERE a IN (?)), 3"),
+        (
+            "INSERT INTO t VALUES (1) ON CONFLICT (a) WHERE b = 2 DO UPDATE SET b = 3 RETURNING 4",
+            "INSERT INTO t VALUES (?) ON CONFLICT (a) WHERE b = 2 DO UPDATE SET b = ? RETURNING 4",
+        ),
+    ];
+    for (text, shape) in cases {
+        let template = Template::of(text).unwrap();
+        assert_eq!(template.shape().replace('\0', "?"), shape);
+        let (parsed, plain) = (template.parse().unwrap(), parse(text).unwrap().remove(0));
+        assert_eq!((parsed.text(), parsed.fingerprint), (plain.text(), plain.fingerprint));
+    }
+    for text in ["", "BEGIN", "SELECT $1", "SELECT 1; SELECT 2", "SELECT 'a"] {
+        assert!(Template::of(text).is_none(), "{text}");
+    }
+}

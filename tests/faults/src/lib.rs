@@ -5,7 +5,8 @@
 //! - `sync` fails the next sync, and the later ones of that file only pretend, as Linux's may;
 //! - `full` fails every write.
 //!
-//! `FAULT_JOURNAL` gets the inode and the durable length of each file that is synced.
+//! `FAULT_NOTES` gets the inode and the durable length of each file that is synced. Before a file is
+//! overwritten in place, it gets the inode, the offset and the former bytes of each sector.
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "it replaces functions of the C library")]
 
@@ -13,16 +14,18 @@ use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
+
+const SECTOR_BYTES: usize = 512;
 
 struct Plan {
     folder: PathBuf,
     step: u64,
     kind: String,
-    journal: File,
+    notes: File,
 }
 
 static PLAN: LazyLock<Option<Plan>> = LazyLock::new(|| {
@@ -31,7 +34,7 @@ static PLAN: LazyLock<Option<Plan>> = LazyLock::new(|| {
         folder: setting("FAULT_FOLDER")?.into(),
         step: setting("FAULT_STEP")?.parse().ok()?,
         kind: setting("FAULT_KIND")?,
-        journal: File::options().create(true).append(true).open(setting("FAULT_JOURNAL")?).ok()?,
+        notes: File::options().create(true).append(true).open(setting("FAULT_NOTES")?).ok()?,
     })
 });
 static STEPS: AtomicU64 = AtomicU64::new(0);
@@ -82,11 +85,43 @@ unsafe extern "C" fn write(descriptor: c_int, bytes: *const c_void, length: usiz
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn pwrite64(
+    descriptor: c_int,
+    bytes: *const c_void,
+    length: usize,
+    offset: i64,
+) -> isize {
+    let fault = step_on(descriptor);
+    let length = match fault {
+        Some("full") => return fail(libc::ENOSPC) as isize,
+        Some("kill") => length / 2 / SECTOR_BYTES * SECTOR_BYTES,
+        _ => length,
+    };
+    fault.and_then(|_| note_former_bytes(descriptor, offset as u64, length));
+    // SAFETY: the caller's buffer has that length.
+    let written = unsafe { libc::syscall(libc::SYS_pwrite64, descriptor, bytes, length, offset) };
+    die_if(fault);
+    written as isize
+}
+
+/// The files in folders of their own are RocksDB's, or scratch.
+fn note_former_bytes(descriptor: c_int, offset: u64, length: usize) -> Option<()> {
+    let (plan, path) = (PLAN.as_ref()?, fs::read_link(link_to(descriptor)).ok()?);
+    let file = File::open(Some(&path).filter(|it| it.parent() == Some(&plan.folder))?).ok()?;
+    let (inode, mut former, mut lines) = (file.metadata().ok()?.ino(), vec![0; length], Vec::new());
+    file.read_at(&mut former, offset).ok()?;
+    for (sector, offset) in former.chunks(SECTOR_BYTES).zip((offset..).step_by(SECTOR_BYTES)) {
+        writeln!(lines, "{inode} {offset} {}", hex::encode(sector)).ok()?;
+    }
+    (&plan.notes).write_all(&lines).ok()
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn fdatasync(descriptor: c_int) -> c_int {
     fsync(descriptor)
 }
 
-/// The journal stands in for the disk, so the folder's files need no true sync.
+/// The notes stand in for the disk, so the folder's files need no true sync.
 #[unsafe(no_mangle)]
 extern "C" fn fsync(descriptor: c_int) -> c_int {
     let (fault, file) = (step_on(descriptor), fs::metadata(link_to(descriptor)));
@@ -101,7 +136,7 @@ extern "C" fn fsync(descriptor: c_int) -> c_int {
     // As a disk would, it gives an early acknowledgement the time to get out.
     std::thread::sleep(std::time::Duration::from_micros(300));
     let line = format!("{} {}\n", file.ino(), file.len());
-    if SPOILED.get() != Some(&file.ino()) && (&plan.journal).write_all(line.as_bytes()).is_err() {
+    if SPOILED.get() != Some(&file.ino()) && (&plan.notes).write_all(line.as_bytes()).is_err() {
         return fail(libc::EIO);
     }
     0

@@ -136,6 +136,9 @@ impl Controller {
     fn take_mail(&mut self) -> bool {
         let mail = self.outbox.mailbox.take();
         let clock = (std::mem::replace(&mut self.now, mail.now) < mail.now).then_some(CLOCK);
+        if !mail.changed.is_empty() {
+            self.pace.note_commits();
+        }
         let changed = mail.changed.into_iter().chain(clock);
         self.demand(changed.flat_map(|shard| self.graph.readers_of(shard)).collect(), self.now);
         let goes_on = mail.messages.into_iter().all(|message| self.obey(message));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use freshet_compute::protocol::DataflowId;
 
-const ROUND: Duration = Duration::from_millis(20);
+const ROUND: Duration = Duration::from_millis(50);
 /// How long one request to hurry holds. Readers renew it in half the time.
 pub const HURRY: Duration = Duration::from_millis(500);
 
@@ -18,12 +18,14 @@ pub struct Pace {
     /// Those of `served` that may have more to do.
     resting: BTreeSet<DataflowId>,
     next_round: Instant,
+    /// Whether anything has committed in this round. More is then likely to come.
+    has_commits: bool,
 }
 
 impl Pace {
     pub fn new() -> Pace {
         let (hurried, served, resting) = Default::default();
-        Pace { hurried, served, resting, next_round: Instant::now() }
+        Pace { hurried, served, resting, next_round: Instant::now(), has_commits: false }
     }
 
     /// Whether the dataflow may have a turn now. If not, a later `wake` returns it.
@@ -35,6 +37,10 @@ impl Pace {
 
     pub fn end_turn(&mut self, run: DataflowId) {
         self.served.insert(run);
+    }
+
+    pub fn note_commits(&mut self) {
+        self.has_commits = true;
     }
 
     /// Returns whether it was resting.
@@ -52,15 +58,16 @@ impl Pace {
         self.next_round = now + ROUND;
         self.hurried.retain(|_, end| *end > now);
         self.served.clear();
+        self.has_commits = false;
         std::mem::take(&mut self.resting)
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
-        (!self.resting.is_empty()).then_some(self.next_round)
+        (self.has_commits || !self.resting.is_empty()).then_some(self.next_round)
     }
 
     /// Whether news of commits can wait for the next round.
     pub fn is_dozing(&self) -> bool {
-        !self.resting.is_empty() && self.hurried.is_empty()
+        self.next_wake().is_some() && self.hurried.is_empty()
     }
 }

@@ -12,6 +12,9 @@ use crate::node::Node;
 use crate::runtime::Runtime;
 use crate::stream;
 
+/// About how many rows `SKIP LOCKED` passes over.
+pub const SKIPPED_ROWS: f64 = 8.0;
+
 /// False if the row is skipped.
 fn lock_all(runtime: &Runtime, marks: &[RowMark], row: &Row) -> Result<bool> {
     let (arena, columns) = (Arena::new(), Vec::from_iter(row.iter()));

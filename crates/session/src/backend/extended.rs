@@ -22,12 +22,15 @@ impl Backend<'_> {
         if name.is_empty() {
             session.prepared.remove(name);
         }
-        let mut statements = freshet_syntax::parse(text)?;
-        if statements.len() > 1 {
-            bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
-        }
-        let types = type_oids.iter().map(|oid| type_of(*oid, session)).collect::<Result<_>>()?;
-        let prepared = Prepared::new(statements.pop(), types, session)?;
+        let prepared = session.prepare_once((text, type_oids), |session| {
+            let mut statements = freshet_syntax::parse(text)?;
+            if statements.len() > 1 {
+                bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
+            }
+            let types =
+                type_oids.iter().map(|oid| type_of(*oid, session)).collect::<Result<_>>()?;
+            Prepared::new(statements.pop(), types, session)
+        })?;
         session.prepared.insert(name, prepared)?;
         self.send(Response::Parsed);
         Ok(())

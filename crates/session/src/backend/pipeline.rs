@@ -11,6 +11,7 @@ use freshet_syntax::Statement;
 
 use crate::client::{Client, Request, Response};
 use crate::dispatch::Caller;
+use crate::reuse::Instance;
 use crate::session::Notices;
 
 /// The size of the requests that are kept.
@@ -22,6 +23,7 @@ pub enum Step {
     /// One statement of a `Request::Query`.
     Statement {
         statement: Statement,
+        instance: Option<Instance>,
         alone: bool,
         last: bool,
     },

@@ -91,8 +91,7 @@ impl<'a> Probe<'a> {
     ) -> Result<Option<Row>> {
         let open = || {
             let state = &shard.state.read();
-            let heap = shard.heap_at(state, &self.at);
-            (Versions::within(self.engine, heap, state, &[], &self.at, Blocks::Cached), Vec::new())
+            (Versions::within(self.engine, shard, state, &[], &self.at, Blocks::Cached), Vec::new())
         };
         let (versions, last) = self.cursor.get_or_insert_with(open);
         if !last.is_empty() && **last < *key {

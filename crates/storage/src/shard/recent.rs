@@ -49,9 +49,11 @@ impl Recent {
             || (self.bytes > LEAST_BYTES && memory::available().is_some_and(is_crowded))
     }
 
-    /// Forgets the oldest times until it is within its bound. They must be in the log.
-    pub fn shrink(&mut self) {
-        while let Some(oldest) = self.updates.front().filter(|_| self.is_overfull()) {
+    /// Forgets the oldest times until it is within its bound. Those before `logged` are in the log.
+    pub fn shrink(&mut self, logged: Time) {
+        while let Some(oldest) = self.updates.front().filter(|it| it.time < logged)
+            && self.is_overfull()
+        {
             self.forget_before(oldest.time + 1);
         }
     }

@@ -9,7 +9,9 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::engine::Family;
-use crate::{Counters, Policy, Storage};
+use crate::journal::FILE as JOURNAL;
+use crate::tests::{TABLE, descriptor, row};
+use crate::{Counters, Policy, RowChange, ShardChanges, Storage};
 
 const COMMITS: u64 = 5;
 const ACCEPTING: Policy = Policy { accepts_log_damage: true, history_limit: None };
@@ -25,7 +27,7 @@ impl Remains {
         work(&storage);
         let database = fs::read_dir(folder.path().join(DATABASE)).unwrap();
         let paths = database.map(|file| Path::new(DATABASE).join(file.unwrap().file_name()));
-        let paths = paths.chain(["FORMAT", "SYNCED"].map(PathBuf::from));
+        let paths = paths.chain(["FORMAT", "SYNCED", JOURNAL].map(PathBuf::from));
         Remains(paths.map(|it| (it.clone(), fs::read(folder.path().join(it)).unwrap())).collect())
     }
 
@@ -54,8 +56,10 @@ impl Remains {
                 assert_eq!(fs::read(folder.path().join(&log)).unwrap(), self.0[&log]);
             }
         })?;
-        let commits = storage.recover().unwrap().catalog_entries.len() as u64;
-        drop(storage);
+        let mut recovered = storage.recover().unwrap();
+        let rows = recovered.open_shard(TABLE, descriptor(TABLE)).map_or(0, |it| it.row_count());
+        let commits = recovered.catalog_entries.len() as u64 + rows;
+        drop((recovered, storage));
         Storage::open(folder.path()).expect("the next start needs no flag");
         Ok(commits)
     }
@@ -65,6 +69,24 @@ fn commit(storage: &Storage, ids: std::ops::Range<u64>) {
     for id in ids {
         let mut batch = storage.batch();
         batch.set_catalog_entry(ObjectId(id), Some(b"entry"));
+        batch.commit(Counters::default()).unwrap();
+    }
+}
+
+/// As many small commits as `commit` makes, with one that goes to RocksDB before the last two.
+fn commit_rows(storage: &Storage) {
+    let (shard, mut batch) = (storage.new_shard(TABLE, descriptor(TABLE), 0), storage.batch());
+    batch.create_shard(&shard, 0);
+    batch.commit(Counters::default()).unwrap();
+    for time in 1..=COMMITS {
+        if time == COMMITS - 1 {
+            commit(storage, 0..1);
+        }
+        let (new, mut batch) = (row(time as i64, "text"), storage.batch());
+        let change =
+            RowChange { key: shard.key_of(new.as_ref(), false), old: None, new: Some(new) };
+        let changes = ShardChanges { new_heap: None, stages: Vec::new(), changes: vec![change] };
+        batch.write_table(time, &shard, changes);
         batch.commit(Counters::default()).unwrap();
     }
 }
@@ -104,6 +126,31 @@ fn a_log_that_is_cut_or_deleted_is_no_crash() {
     let mut deleted = remains.clone();
     deleted.0.remove(log);
     assert!(deleted.start(Policy::default()).is_err());
+}
+
+#[test]
+fn a_journal_that_is_damaged_cut_or_deleted_is_no_crash() {
+    let (remains, journal) = (Remains::of(commit_rows), Path::new(JOURNAL));
+    assert_eq!(remains.after_power_cut().start(Policy::default()).unwrap(), COMMITS + 1);
+    let last = (COMMITS as usize - 1) * crate::journal::SECTOR_BYTES;
+    let flipped = remains.edited(journal, |bytes| bytes[last + 40] ^= 1);
+    let cut = remains.edited(journal, |bytes| bytes.truncate(last));
+    let mut deleted = remains.clone();
+    deleted.0.remove(journal);
+    for (damaged, kept) in [(flipped.after_power_cut(), 5), (flipped, 5), (cut, 5), (deleted, 4)] {
+        assert!(damaged.start(Policy::default()).unwrap_err().message.contains(JOURNAL));
+        assert_eq!(damaged.start(ACCEPTING).unwrap(), kept);
+    }
+}
+
+#[test]
+fn the_journal_is_not_replayed_past_a_commit_that_the_log_has_lost() {
+    let remains = Remains::of(commit_rows);
+    let cut = remains.edited(&remains.logs()[0], |bytes| _ = bytes.pop());
+    for cut in [cut.after_power_cut(), cut] {
+        assert!(cut.start(Policy::default()).is_err());
+        assert_eq!(cut.start(ACCEPTING).unwrap(), COMMITS - 2);
+    }
 }
 
 #[test]
