@@ -12,8 +12,18 @@ pub fn adapt() {
     let Some(limit) = limit() else { return };
     stack::fit_address_space(limit);
     memory::set_address_space(limit as u64);
+    reserve_in_small_steps();
     #[cfg(target_env = "gnu")]
     share_arenas();
+}
+
+/// mimalloc reserves a gigabyte at a time, which large blocks and stacks then cannot have.
+#[expect(unsafe_code, reason = "mimalloc has only a C interface for this")]
+fn reserve_in_small_steps() {
+    /// `mi_option_arena_reserve`, which the crate does not name. It is in kilobytes.
+    const ARENA_RESERVE: libmimalloc_sys::mi_option_t = 23;
+    // SAFETY: no other thread runs yet.
+    unsafe { libmimalloc_sys::mi_option_set(ARENA_RESERVE, 64 << 10) };
 }
 
 /// The C library reserves 64 MB for each thread that allocates, up to eight times for each core.

@@ -273,7 +273,7 @@ impl Backend<'_> {
         if is_conflict {
             self.session.coordinator.statistics.note_conflict();
         }
-        if is_conflict
+        if (is_conflict || error.state == SqlState::DEADLOCK_DETECTED)
             && self.pipeline.can_replay()
             && self.session.attempt.take().is_some_and(|attempt| attempt.restart(&mut self.session))
         {

@@ -59,13 +59,11 @@ struct Binding {
 }
 
 impl Binding {
-    fn new(bound: Bound, statement: &Statement, session: &Session) -> Binding {
-        let settings = Rc::clone(session.settings.current());
-        Binding {
-            planned: Planned::new(bound, statement, session),
-            catalog: session.catalog(),
-            settings,
-        }
+    fn new(statement: &Statement, parameters: &[Type], session: &Session) -> Result<Binding> {
+        // Without a snapshot the catalog may change meanwhile, and the binding must not pass for the later one's.
+        let (catalog, settings) = (session.catalog(), Rc::clone(session.settings.current()));
+        let bound = session.bind(statement, Some(parameters))?;
+        Ok(Binding { planned: Planned::new(bound, statement, session), catalog, settings })
     }
 
     fn holds(&self, session: &Session) -> bool {
@@ -110,9 +108,8 @@ impl Prepared {
         if let Some(statement) = &statement {
             session.block.admit(statement.session_command())?;
             if statement.session_command().is_none() && !statement.is_ddl() {
-                let bound = session.bind(statement, Some(&parameters))?;
-                parameters.clone_from(&bound.parameters);
-                binding = Some(Binding::new(bound, statement, session));
+                let new = binding.insert(Binding::new(statement, &parameters, session)?);
+                parameters.clone_from(&new.planned.bound.parameters);
             }
         }
         Ok(Prepared { statement, parameters, binding: RefCell::new(binding) })
@@ -171,9 +168,9 @@ impl Prepared {
                 .map(|bound| Planned::new(bound, statement, session));
         };
         if !binding.holds(session) {
-            let bound = session.bind(statement, Some(&self.parameter_types(session)?))?;
-            check_result_type(binding.planned.columns.as_deref(), bound.columns.as_deref())?;
-            *binding = Binding::new(bound, statement, session);
+            let new = Binding::new(statement, &self.parameter_types(session)?, session)?;
+            check_result_type(binding.planned.columns.as_deref(), new.planned.columns.as_deref())?;
+            *binding = new;
         }
         Ok(Rc::clone(&binding.planned))
     }

@@ -25,6 +25,8 @@ pub enum Effect {
 pub struct TableLocks {
     /// In the order in which they are taken.
     pub objects: Vec<(ObjectId, LockMode)>,
+    /// The tables that a definition's foreign keys reference, until they have joined `objects`.
+    pub referenced: Vec<(ObjectId, LockMode)>,
     pub names: Vec<Name>,
     pub is_nowait: bool,
     /// The tables whose writers are excluded only once the work is nearly done.

@@ -141,6 +141,23 @@ impl Workspace<'_> {
         pending.into_iter().try_for_each(|check| self.resolve(check))
     }
 
+    /// An error tells of the entries that start with `values`, and a savepoint lets the transaction go on.
+    pub(crate) fn note_violation(&self, shard: ShardId, values: RowRef<'_>) -> Result<()> {
+        let mut entries = self.keyed(shard)?;
+        let shard = Arc::clone(entries.shard());
+        let mut keys = vec![shard.key_prefix(values)];
+        entries.visit(values, &mut |entry| {
+            keys.push(shard.key_of(entry.as_ref(), false));
+            Ok(keys.len() <= 2)
+        })?;
+        let tables = self.tables();
+        if !tables.is_private(shard.id) {
+            let mut reads = tables.reads.borrow_mut();
+            keys.into_iter().for_each(|key| reads.table(&shard, tables.time).add_key(key));
+        }
+        Ok(())
+    }
+
     fn resolve(&mut self, check: PendingCheck) -> Result<()> {
         self.statement.interrupt().check()?;
         let constraint = self.catalog.get(check.constraint);
@@ -176,6 +193,7 @@ impl Workspace<'_> {
                 if let Some((table, durable)) = catalog.owner_of(unique.on).zip(unique.durable)
                     && self.keyed(durable.shard)?.count(key, 2)? > 1
                 {
+                    self.note_violation(durable.shard, key)?;
                     return Err(self.violations(table).duplicate_key(object, key, false));
                 }
             }

@@ -225,6 +225,7 @@ impl Workspace<'_> {
         if action == Action::Restrict {
             for (old, _) in &keys {
                 if references.count(old.as_ref(), 1)? > 0 {
+                    self.note_violation(key.durable.shard, old.as_ref())?;
                     let violations = self.violations(ends.referencing);
                     return Err(violations.broken_reference(object, old.as_ref(), true));
                 }
@@ -298,6 +299,8 @@ impl Workspace<'_> {
         {
             return Ok(());
         }
+        self.note_violation(ends.key_shard, values)?;
+        self.note_violation(key.durable.shard, values)?;
         let violations = self.violations(ends.referencing);
         Err(violations.broken_reference(object, values, is_removed))
     }

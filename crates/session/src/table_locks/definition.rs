@@ -4,6 +4,7 @@
 //! changes an object excludes the others that do.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use freshet_bind::AlterStep;
 use freshet_catalog::{Catalog, Check, ForeignKey, Item, Object, Operation};
@@ -91,10 +92,15 @@ impl TableLocks {
         self.end_definition();
     }
 
-    /// In one order for all, so that two single statements never deadlock.
+    /// In one order for all, so that single statements do not deadlock. But a table that is only
+    /// referenced comes last, as it does for those who insert a reference.
     fn end_definition(&mut self) {
-        self.objects.push((CATALOG, RowExclusive));
-        self.objects.sort_by_key(|(id, mode)| (*id, Reverse(*mode)));
+        let changed = self.objects.iter().filter(|(_, mode)| *mode > AccessShare);
+        let changed = BTreeSet::from_iter(changed.map(|(id, _)| *id));
+        let last = self.referenced.iter().map(|(id, _)| *id).filter(|id| !changed.contains(id));
+        let last = BTreeSet::from_iter(last);
+        self.objects.extend(self.referenced.drain(..).chain([(CATALOG, RowExclusive)]));
+        self.objects.sort_by_key(|(id, mode)| (last.contains(id), *id, Reverse(*mode)));
         self.objects.dedup_by_key(|(id, _)| *id);
         self.raise(Effect::Defines);
     }
@@ -159,7 +165,12 @@ impl TableLocks {
                 _ => AccessExclusive,
             };
             for id in part.attached_to().chain(indexed).chain(on_unique) {
-                self.add_table(id, mode, catalog);
+                match &part.item {
+                    Item::ForeignKey(_) if part.parent != Some(id) => {
+                        self.referenced.extend(catalog.get(id).map(|_| (id, mode)))
+                    }
+                    _ => self.add_table(id, mode, catalog),
+                }
                 if manner == Manner::Builds || (is_validated && part.parent == Some(id)) {
                     self.at_end.extend(
                         catalog.get(id).filter(|it| it.item.table().is_some()).map(|it| it.id),
