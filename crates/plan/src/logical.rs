@@ -168,7 +168,7 @@ pub enum Relation {
     /// those that it skips. Nothing that is maintained has one.
     Lock {
         input: Box<Relation>,
-        marks: Vec<RowMark>,
+        marks: Box<[RowMark]>,
         group: Vec<usize>,
         order_by: Vec<ColumnOrder>,
         slice: Slice,

@@ -226,6 +226,7 @@ pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
     }
     let fits = |reading: Reading| allocated().saturating_add_signed(reading.excess) <= most;
     let mut last = RESIDENT.lock();
+    // A reading is slow to take, and hardly matters far from the ceiling.
     let is_far = |reading: &Reading| allocated().saturating_add_signed(reading.excess) <= most / 2;
     last.take_if(|reading| reading.at.elapsed() > if is_far(reading) { 10 * STALE } else { STALE });
     let reading = *last.get_or_insert_with(|| Reading::take(false));

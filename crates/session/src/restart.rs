@@ -153,9 +153,8 @@ impl Session {
         self.block.has_locked |= locks.effect > Effect::Holds || locks.clause.is_some();
         let transaction = self.block.open()?;
         let before = transaction.catalog().clone();
-        if !(may_move && transaction.try_advance(&self.interrupt)?)
-            && !transaction.are_current(&guarded)
-        {
+        let has_moved = may_move && transaction.try_advance(&self.interrupt)?;
+        if !has_moved && !transaction.are_current(&guarded) {
             transaction.advance(&self.interrupt)?;
         }
         Ok(Some(before))

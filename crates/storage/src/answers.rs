@@ -105,7 +105,7 @@ impl Shard {
 
     /// Keeps the rows of a table that were read after a miss, but for those that have changed since.
     pub(crate) fn remember_rows(&self, miss: &Miss, found: Vec<(Vec<u8>, Option<Row>)>) {
-        let (state, later) = (self.state.read(), miss.time.saturating_add(1));
+        let (state, later) = (self.state.read(), miss.upper.min(miss.time.saturating_add(1)));
         let mut changed = Vec::new();
         if later < state.upper {
             let is_known = state.recent.from <= later && !self.has_versions.load(Ordering::Acquire);

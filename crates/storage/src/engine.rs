@@ -42,6 +42,7 @@ pub struct Engine {
     db: DB,
     /// By family.
     options: [Options; 3],
+    pub view_options: Options,
     pub answers: Answers,
     pub folder: Folder,
     pub space: Space,
@@ -122,6 +123,7 @@ impl Storage {
         let engine = Engine {
             db,
             options: settings.by_family,
+            view_options: settings.for_views,
             answers: answers::with_capacity(space.sizes.answers()),
             folder,
             history_limit: policy.history_limit.unwrap_or(HISTORY_BYTES.min(space.sizes.disk / 10)),

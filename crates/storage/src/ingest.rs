@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use freshet_repr::Result;
-use rocksdb::SstFileWriter;
+use rocksdb::{Options, SstFileWriter};
 
 use crate::engine::{Engine, Family, storage_error};
 
@@ -26,9 +26,22 @@ impl Engine {
         family: Family,
         fill: impl FnOnce(Put<'_>) -> Result<()>,
     ) -> Result<TableFile> {
+        self.write_file(family, &self.file_options(family), fill)
+    }
+
+    /// As `table_file`, for the rows of a view.
+    pub fn view_file(&self, fill: impl FnOnce(Put<'_>) -> Result<()>) -> Result<TableFile> {
+        self.write_file(Family::Rows, &self.view_options, fill)
+    }
+
+    fn write_file(
+        &self,
+        family: Family,
+        options: &Options,
+        fill: impl FnOnce(Put<'_>) -> Result<()>,
+    ) -> Result<TableFile> {
         let path = self.folder.incoming.join(format!("{}.sst", self.next_sequence()));
-        let options = self.file_options(family);
-        let (file, mut writer) = (TableFile { family, path }, SstFileWriter::create(&options));
+        let (file, mut writer) = (TableFile { family, path }, SstFileWriter::create(options));
         writer.open(&file.path).map_err(storage_error)?;
         fill(&mut |key, value| writer.put(key, value).map_err(storage_error))?;
         writer.finish().map_err(storage_error)?;

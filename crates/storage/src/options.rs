@@ -8,11 +8,12 @@ use rocksdb::{
 use crate::engine::{Family, storage_error};
 use crate::layout;
 
-const BLOCK_CACHE_BYTES: u64 = 256 << 20;
+const BLOCK_CACHE_BYTES: u64 = 512 << 20;
 const ANSWER_BYTES: u64 = 256 << 20;
 /// Of a write buffer, and of a table file.
 const UNIT_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=64 << 20;
-const BLOCK_BYTES: usize = 16 << 10;
+/// A look-up that misses the cache reads and unpacks this much.
+const BLOCK_BYTES: usize = 8 << 10;
 /// For each key, in the filters that spare a look-up the files which do not have it.
 const FILTER_BITS: f64 = 8.0;
 
@@ -54,6 +55,8 @@ impl Sizes {
 pub struct Settings {
     pub database: Options,
     pub by_family: [Options; 3],
+    /// For files of views, which are only read by range and so need no filters.
+    pub for_views: Options,
 }
 
 impl Settings {
@@ -63,7 +66,6 @@ impl Settings {
         let cache = BLOCK_CACHE_BYTES.min(sizes.memory / 16);
         table.set_block_cache(&Cache::new_lru_cache(cache as usize));
         table.set_block_size(BLOCK_BYTES);
-        table.set_bloom_filter(FILTER_BITS, false);
         table.set_whole_key_filtering(false);
         // Or else each file keeps its index and filter on the heap, whatever the cache's size.
         table.set_cache_index_and_filter_blocks(true);
@@ -85,7 +87,6 @@ impl Settings {
         options.set_track_and_verify_wals_in_manifest(true);
         options.create_if_missing(true);
         options.create_missing_column_families(true);
-        options.set_block_based_table_factory(&table);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(sizes.write_buffer() as usize);
         options.set_max_write_buffer_number(4);
@@ -98,8 +99,12 @@ impl Settings {
         options.set_max_log_file_size(sizes.file() as usize / 16);
         // Half of what updates write is deletions, and each of their files would rewrite a whole level.
         options.add_compact_on_deletion_collector_factory(10_000, 7_500, 0.75);
+        let mut for_views = options.clone();
+        for_views.set_block_based_table_factory(&table);
+        table.set_bloom_filter(FILTER_BITS, false);
+        options.set_block_based_table_factory(&table);
         let [records, rows, log] = Family::ALL.map(|family| of_family(family, &options));
-        Ok(Settings { by_family: [records?, rows?, log?], database: options })
+        Ok(Settings { by_family: [records?, rows?, log?], for_views, database: options })
     }
 
     pub fn families(&self) -> impl Iterator<Item = (&'static str, Options)> + use<> {

@@ -283,7 +283,7 @@ impl ViewWriter {
         writer.write()?;
         // Each worker's share is in order, and this sort merges the runs that it finds.
         updates.sort_by(|a, b| layout::view_order(a, b).then(b.time.cmp(&a.time)));
-        let file = shard.engine.table_file(Family::Rows, |put| {
+        let file = shard.engine.view_file(|put| {
             let (mut stored, mut value) = (Vec::new(), Vec::new());
             updates.iter().try_for_each(|update| {
                 let key = layout::view_key(update.is_error, update.row.as_ref());

@@ -111,6 +111,11 @@ pub fn open(folder: &Folder, settings: &Settings, accepts_damage: bool) -> Resul
     let marks = fs::read(&path).ok().and_then(|bytes| Marks::decode(&bytes)).unwrap_or_default();
     let mut options = settings.database.clone();
     options.set_wal_recovery_mode(choose_mode(folder, settings, marks, accepts_damage)?);
+    // A killed process may have left them unsynced, and the journal is about to be emptied.
+    for log in logs(&folder.database) {
+        let synced = File::open(&log).and_then(|file| file.sync_data());
+        synced.map_err(|cause| io_error(log.display(), &cause))?;
+    }
     let db = DB::open_cf_with_opts(&options, &folder.database, settings.families());
     let db = db.map_err(storage_error)?;
     let reach = Reach::of(&db).map_err(storage_error)?;

@@ -345,7 +345,7 @@ impl Binder<'_> {
         output.relation = match output.order.asked {
             is_asked if !marks.is_empty() => {
                 let order_by = if is_asked { order_by } else { Vec::new() };
-                Relation::Lock { input, marks, group: Vec::new(), order_by, slice }
+                Relation::Lock { input, marks: marks.into(), group: Vec::new(), order_by, slice }
             }
             true => Relation::TopK { input, group: Vec::new(), order_by, slice },
             false => Relation::Limit { input, slice },

@@ -34,7 +34,7 @@ fn lock_all(runtime: &Runtime, marks: &[RowMark], row: &Row) -> Result<bool> {
 pub fn new(
     runtime: &Rc<Runtime>,
     input: Node,
-    marks: Vec<RowMark>,
+    marks: Box<[RowMark]>,
     (group, order_by, slice): (Vec<ColumnOrder>, Vec<ColumnOrder>, Slice),
 ) -> Node {
     let (runtime, arity, marks) = (Rc::clone(runtime), input.arity, Rc::<[RowMark]>::from(marks));

@@ -7,7 +7,6 @@ use std::thread::JoinHandle;
 use freshet_repr::{Diff, END_OF_ROW, Error, Result, RowRef, Time, Update, memory};
 
 use super::ViewWriter;
-use crate::engine::Family;
 use crate::ingest::{LEAST_ENTRIES, TableFile};
 use crate::layout;
 use crate::shard::Shard;
@@ -32,7 +31,7 @@ impl Piece {
     }
 
     fn write(&self, shard: &Shard, time: Time) -> Result<TableFile> {
-        shard.engine.table_file(Family::Rows, |put| {
+        shard.engine.view_file(|put| {
             let mut key = layout::row_prefix(shard.id.into(), &[layout::ROW_TAG]);
             let (start, mut value) = (key.len(), Vec::new());
             self.iter().try_for_each(|(row, count)| {
@@ -80,7 +79,10 @@ impl Loader<'_> {
     }
 
     fn start_file(&mut self) -> Result<()> {
-        let (piece, time) = (std::mem::take(&mut self.piece), self.time);
+        let Piece { bytes, rows } = &self.piece;
+        let (bytes, rows) = (bytes.len() + bytes.len() / 16, rows.len() + rows.len() / 16);
+        let next = Piece { bytes: Vec::with_capacity(bytes), rows: Vec::with_capacity(rows) };
+        let (piece, time) = (std::mem::replace(&mut self.piece, next), self.time);
         let shard = Arc::clone(&self.writer.shard);
         shard.engine.space.check_room(Need::Growth, 2 * piece.bytes.len())?;
         self.rows = piece.rows.iter().fold(self.rows, |sum, (_, count)| sum.wrapping_add(*count));
