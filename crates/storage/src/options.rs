@@ -71,6 +71,7 @@ impl Settings {
         table.set_cache_index_and_filter_blocks(true);
         table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
         table.set_partition_filters(true);
+        table.set_metadata_block_size(2 * BLOCK_BYTES);
         table.set_pin_top_level_index_and_filter(true);
 
         let unlisted = format!(

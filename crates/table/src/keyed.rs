@@ -139,8 +139,14 @@ impl<'a> KeyedWriter<'a> {
         self.file();
         match self.in_memory(key) {
             Some(current) => Ok(current.cloned()),
-            None if self.began_empty && !self.overlay.staged_keys.may_contain(key) => Ok(None),
-            None => self.probe.get(&self.overlay.shard, key),
+            None => self.on_disk(key),
+        }
+    }
+
+    fn on_disk(&mut self, key: &[u8]) -> Result<Option<Row>> {
+        match self.began_empty && !self.overlay.staged_keys.may_contain(key) {
+            true => Ok(None),
+            false => self.probe.get(&self.overlay.shard, key),
         }
     }
 
@@ -184,10 +190,12 @@ impl<'a> KeyedWriter<'a> {
     /// The row under a key that is wanted for a new one, once no other transaction is taking or
     /// freeing that. If there is none, the key is locked. Else it `stays` taken, where that matters.
     fn claim(&mut self, key: &[u8], stays: bool) -> Result<Option<Row>> {
-        let mut row = self.current(key)?;
-        let Some(locker) = self.locker.filter(|_| self.in_memory(key).is_none()) else {
-            return Ok(row);
-        };
+        self.file();
+        if let Some(own) = self.in_memory(key) {
+            return Ok(own.cloned());
+        }
+        let mut row = self.on_disk(key)?;
+        let Some(locker) = self.locker else { return Ok(row) };
         let (shard, stays) =
             (self.shard().id, stays && locker.isolation.get() == Isolation::Serializable);
         loop {
@@ -200,7 +208,7 @@ impl<'a> KeyedWriter<'a> {
                 }
             };
             if self.catch_up() {
-                row = self.current(key)?;
+                row = self.on_disk(key)?;
             }
             if row.is_some() == is_taken {
                 break;
