@@ -37,10 +37,8 @@ const AS_LABELS: &[&str] = &[
     "SELECT v.{l} FROM (SELECT 1 AS {l}) v",
 ];
 
-/// The names of the columns and then the rows, or else the SQLSTATE.
-fn outcome(client: &mut Client, sql: &str) -> Result<Vec<String>, String> {
-    let state = |error: postgres::Error| error.code().expect(sql).code().to_owned();
-    let line = |message: SimpleQueryMessage| match message {
+pub fn line(message: SimpleQueryMessage) -> String {
+    match message {
         SimpleQueryMessage::RowDescription(columns) => {
             format!("{:?}", Vec::from_iter(columns.iter().map(|column| column.name())))
         }
@@ -48,7 +46,12 @@ fn outcome(client: &mut Client, sql: &str) -> Result<Vec<String>, String> {
             format!("{:?}", Vec::from_iter((0..row.len()).map(|at| row.get(at))))
         }
         other => format!("{other:?}"),
-    };
+    }
+}
+
+/// The names of the columns and then the rows, or else the SQLSTATE.
+fn outcome(client: &mut Client, sql: &str) -> Result<Vec<String>, String> {
+    let state = |error: postgres::Error| error.code().expect(sql).code().to_owned();
     Ok(client.simple_query(sql).map_err(state)?.into_iter().map(line).collect())
 }
 

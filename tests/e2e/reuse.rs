@@ -1,8 +1,10 @@
 //! A statement that is sent again with other constants means what it would mean on its own.
 
 use freshet_tests::{Postgres, Server, Sql};
+use postgres::Client;
 use postgres::types::Type;
-use postgres::{Client, SimpleQueryMessage};
+
+use crate::keywords::line;
 
 const SCHEMA: &str = "
     CREATE TYPE mood AS ENUM ('sad', 'fine');
@@ -85,15 +87,6 @@ const STATEMENTS: &[&str] = &[
 
 /// Its columns and rows, or else its SQLSTATE with the position.
 fn outcome(client: &mut Client, sql: &str) -> Result<Vec<String>, String> {
-    let line = |message: SimpleQueryMessage| match message {
-        SimpleQueryMessage::RowDescription(columns) => {
-            format!("{:?}", Vec::from_iter(columns.iter().map(|column| column.name())))
-        }
-        SimpleQueryMessage::Row(row) => {
-            format!("{:?}", Vec::from_iter((0..row.len()).map(|at| row.get(at))))
-        }
-        other => format!("{other:?}"),
-    };
     let state = |error: postgres::Error| {
         let error = error.as_db_error().expect(sql);
         format!("{} at {:?}", error.code().code(), error.position())
