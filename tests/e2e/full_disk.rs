@@ -45,7 +45,8 @@ impl Volume {
     }
 
     fn fill_up(&self) {
-        let mut other = File::create(self.path().join("other")).unwrap();
+        let mut other =
+            File::options().append(true).create(true).open(self.path().join("other")).unwrap();
         let error = io::copy(&mut io::repeat(1), &mut other).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
     }
@@ -123,12 +124,10 @@ fn when_another_program_takes_the_last_byte_the_reserve_serves() {
             fs::metadata(server.data_dir().join("RESERVE")).ok().filter(|it| it.len() > 0)
         });
         if is_running {
-            // If the server looked in between, the other program would get its reserve too.
-            let pid = server.process_id().to_string();
-            let signal = |name: &str| Command::new("kill").args([name, &pid]).status().unwrap();
-            assert!(signal("-STOP").success());
+            // A program that goes on filling also takes what the server gives up.
             volume.fill_up();
-            assert!(signal("-CONT").success());
+            assert_eq!(insert(&mut server.connect()), Err("53100".to_owned()));
+            volume.fill_up();
         } else {
             server.kill();
             volume.fill_up();

@@ -122,8 +122,10 @@ fn a_view_with_retained_history_has_all_of_it_however_far_it_falls_behind() {
     let server = Server::with_flags(&["--history-limit", "1"]).on_processes(1, "");
     let client = &mut server.connect();
     client.run(&TABLES.replace("3000", "1"));
-    client
-        .run("CREATE MATERIALIZED VIEW v WITH (RETAIN HISTORY FOR '1h') AS SELECT max(n) FROM hot");
+    client.run(
+        "CREATE MATERIALIZED VIEW beneath AS SELECT DISTINCT n FROM hot;
+         CREATE MATERIALIZED VIEW v WITH (RETAIN HISTORY FOR '1h') AS SELECT max(n) FROM beneath",
+    );
     server.workers[0].signal(Signal::STOP);
     let update = |_| {
         client.run("UPDATE hot SET n = n + 1; SELECT pg_sleep(0.1)");
@@ -134,4 +136,83 @@ fn a_view_with_retained_history_has_all_of_it_however_far_it_falls_behind() {
     for (n, time) in (1..).zip(times) {
         assert_eq!(client.row(&format!("TABLE v AS OF '{time}'::timestamptz")), i32::to_string(&n));
     }
+}
+
+#[test]
+fn a_restart_gives_a_hold_no_new_allowance() {
+    let mut server = Server::with_flags(&["--history-limit", "8"]);
+    let client = &mut server.connect();
+    client.run(&TABLES.replace("3000", "1"));
+    client
+        .run("CREATE CLUSTER c; CREATE MATERIALIZED VIEW v IN CLUSTER c AS SELECT max(n) FROM hot");
+    client.run("ALTER CLUSTER c PAUSE");
+    let past = format!("SELECT FROM hot AS OF '{}'::timestamptz", client.row("SELECT mz_now()"));
+    let is_gone = (0..8).any(|_| {
+        server.restart();
+        let client = &mut server.connect();
+        (0..2).for_each(|_| client.run("UPDATE hot SET n = n + 1; COMMIT; SELECT pg_sleep(0.25)"));
+        client.try_rows(&past).is_err()
+    });
+    assert!(is_gone);
+}
+
+#[test]
+fn a_suspended_view_keeps_its_retained_history() {
+    let mut server = Server::with_flags(&["--dataflow-memory", "16"]);
+    let client = &mut server.connect();
+    client.run(
+        "CREATE TABLE t AS SELECT 1 AS n;
+         CREATE MATERIALIZED VIEW beneath AS
+         SELECT count(DISTINCT repeat('x', 100000) || i) AS c FROM t, generate_series(1, n) i;
+         CREATE MATERIALIZED VIEW v WITH (RETAIN HISTORY FOR '1h') AS SELECT c FROM beneath;
+         CREATE INDEX ON v (c)",
+    );
+    let mut history = Vec::new();
+    let mut set = |client: &mut Client, n: i32| {
+        client.run(&format!("UPDATE t SET n = {n}"));
+        let expected = if n < 1000 {
+            eventually(|| client.try_rows("TABLE v").ok());
+            Ok(vec![n.to_string()])
+        } else {
+            assert_eq!(client.error_state("TABLE v"), "53200");
+            Err("55000".to_owned())
+        };
+        // A commit elsewhere moves the time past the last one that the view has completed.
+        client.run("CREATE TEMP TABLE other (); DROP TABLE other; CREATE SCHEMA s");
+        client.run("DROP SCHEMA s");
+        history.push((client.row("SELECT mz_now()"), expected));
+    };
+    [2, 2000, 3, 4, 2000].into_iter().for_each(|n| set(client, n));
+    server.restart();
+    set(&mut server.connect(), 5);
+    for _ in 0..2 {
+        let client = &mut server.connect();
+        for (time, expected) in &history {
+            for filter in ["", "WHERE c > 0"] {
+                let read = format!("SELECT c FROM v {filter} AS OF '{time}'::timestamptz");
+                assert_eq!(&client.try_rows(&read).map_err(|it| it.state), expected, "{read}");
+            }
+        }
+        assert_eq!(client.row("TABLE v"), "5");
+        assert!(server.terminate().success());
+        server.restart();
+    }
+}
+
+#[test]
+fn replacing_a_suspended_view_keeps_its_retained_history() {
+    let server = Server::with_flags(&["--dataflow-memory", "16"]);
+    let client = &mut server.connect();
+    client.run(
+        "CREATE TABLE t AS SELECT 1 AS n;
+         CREATE MATERIALIZED VIEW v WITH (RETAIN HISTORY FOR '1h') AS
+         SELECT count(DISTINCT repeat('x', 100000) || i) AS c FROM t, generate_series(1, n) i",
+    );
+    let past = format!("TABLE v AS OF '{}'::timestamptz", client.row("SELECT mz_now()"));
+    client.run("UPDATE t SET n = 2000");
+    assert_eq!(client.error_state("TABLE v"), "53200");
+    client.run("CREATE REPLACEMENT MATERIALIZED VIEW r FOR v AS SELECT n::bigint AS c FROM t");
+    client.run("ALTER MATERIALIZED VIEW v APPLY REPLACEMENT r");
+    assert_eq!(client.row("TABLE v"), "2000");
+    assert_eq!(client.row(&past), "1");
 }

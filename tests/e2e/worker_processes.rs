@@ -116,6 +116,49 @@ fn workers_join_a_server_that_has_restarted() {
 }
 
 #[test]
+fn a_copy_leaves_the_workers_of_its_original_alone_until_it_is_resumed() {
+    let backups = tempfile::tempdir().unwrap();
+    let mut server =
+        Server::with_flags(&["--backup-dir", backups.path().to_str().unwrap()]).on_processes(1, "");
+    server
+        .connect()
+        .run("CREATE TABLE t (n int); CREATE MATERIALIZED VIEW v AS SELECT max(n) FROM t");
+    server.connect().run("BACKUP TO 'b'");
+    let key = server.data_dir().join("KEY");
+    let copy =
+        Server::from_folder(&backups.path().join("b"), &["--key-file", key.to_str().unwrap()]);
+    assert!(copy.await_cluster("default", "disconnected").contains("paused"));
+    server.restart();
+    server.connect().run(INSERT);
+    assert_eq!(server.connect().row("TABLE v"), "1");
+
+    server.connect().run("ALTER CLUSTER default PAUSE");
+    copy.connect().run("INSERT INTO t VALUES (7); ALTER CLUSTER default RESUME");
+    assert_eq!(copy.connect().row("TABLE v"), "7");
+}
+
+#[test]
+fn a_worker_that_runs_out_of_memory_loses_that_view_alone() {
+    let worker = Worker::with_flags("s", Some(settings::test_timeout()), &["--memory", "150"]);
+    let server = Server::with_flags(&["--dataflow-memory", "10000"]);
+    let client = &mut server.connect();
+    client.run(&format!(
+        "CREATE SECRET s AS 's'; CREATE CLUSTER c (ADDRESSES = ('{}'), SECRET = s);
+         CREATE TABLE t AS SELECT 1 AS n;
+         CREATE MATERIALIZED VIEW small IN CLUSTER c AS SELECT n FROM t;
+         CREATE MATERIALIZED VIEW large IN CLUSTER c AS
+         SELECT count(DISTINCT repeat('x', 100000) || i) FROM t, generate_series(1, n) i",
+        worker.address()
+    ));
+    client.run("UPDATE t SET n = 5000");
+    assert_eq!(client.error_state("TABLE large"), "53200");
+    assert_eq!(client.row("TABLE small"), "5000");
+    assert_eq!(worker.log().matches("joined a cluster").count(), 1);
+    client.run("UPDATE t SET n = 2");
+    assert_eq!(eventually(|| client.try_rows("TABLE large").ok()), ["2"]);
+}
+
+#[test]
 fn a_worker_serves_only_one_cluster_that_has_its_secret() {
     let (server, worker) =
         (Server::start(), Worker::start("right", Some(settings::test_timeout())));

@@ -15,6 +15,7 @@ pub struct Worker {
     address: String,
     secret: String,
     lifetime: Option<Duration>,
+    flags: &'static [&'static str],
 }
 
 impl Worker {
@@ -22,8 +23,13 @@ impl Worker {
 
     /// It offers one thread.
     pub fn start(secret: &str, lifetime: Option<Duration>) -> Worker {
-        let (process, address) = spawn("127.0.0.1:0", secret, lifetime).expect("a worker starts");
-        Worker { process, address, secret: secret.to_owned(), lifetime }
+        Worker::with_flags(secret, lifetime, &[])
+    }
+
+    pub fn with_flags(secret: &str, lifetime: Option<Duration>, flags: &'static [&str]) -> Worker {
+        let (process, address) =
+            spawn("127.0.0.1:0", secret, lifetime, flags).expect("a worker starts");
+        Worker { process, address, secret: secret.to_owned(), lifetime, flags }
     }
 
     pub fn address(&self) -> &str {
@@ -52,14 +58,20 @@ impl Worker {
     /// On the same address, which a client of some other test may be using for a moment.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, _) =
-            crate::eventually(|| spawn(&self.address, &self.secret, self.lifetime).ok());
+        (self.process, _) = crate::eventually(|| {
+            spawn(&self.address, &self.secret, self.lifetime, self.flags).ok()
+        });
     }
 }
 
-fn spawn(address: &str, secret: &str, lifetime: Option<Duration>) -> Result<(Process, String)> {
+fn spawn(
+    address: &str,
+    secret: &str,
+    lifetime: Option<Duration>,
+    flags: &[&str],
+) -> Result<(Process, String)> {
     let mut command = Command::new(settings::server_binary());
-    command.args(["worker", "--listen", address, "--workers", "1"]);
+    command.args(["worker", "--listen", address, "--workers", "1"]).args(flags);
     command.env("FRESHET_CLUSTER_SECRET", secret).env("NO_COLOR", "1");
     let process = Process::spawn(command, Signal::KILL, lifetime)?;
     let line = process.wait_for_line(" worker=")?;

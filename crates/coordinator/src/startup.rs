@@ -224,7 +224,8 @@ fn start_clusters(world: &World, retired: Vec<Recipe>, config: &Config, now: Tim
         if let Item::Cluster(cluster) = &object.item {
             let id = ClusterId(object.id.0);
             news.created.push((id, Cluster::start(config)?));
-            news.messages.push((id, Message::Configure(Site::of(cluster, catalog, config)?)));
+            let site = Site::of((object, cluster), catalog, config);
+            news.messages.push((id, Message::Configure(site)));
         }
         recipes.extend(Recipe::of(object, world)?);
     }

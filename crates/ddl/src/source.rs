@@ -85,7 +85,7 @@ pub fn create(draft: &mut Draft<'_>, create: &CreateSource) -> Result<()> {
     Ok(())
 }
 
-/// `PAUSE` or `RESUME`, of a sink too.
+/// `PAUSE` or `RESUME`, of a sink or cluster too.
 pub fn set_paused(draft: &mut Draft<'_>, object: &Object, is_paused: bool) -> Result<()> {
     if let Some(source) = draft.catalog.source_of(object).filter(|it| it.id != object.id) {
         return Err(error!(WRONG_OBJECT_TYPE, "\"{}\" is not a source", object.name)

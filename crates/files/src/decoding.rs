@@ -25,6 +25,8 @@ pub struct Reading {
 }
 
 pub type Work = Box<dyn FnOnce() -> (Batch, Option<Original>) + Send>;
+/// Takes work, with the bytes of its input.
+pub type HandOut<'a> = &'a mut dyn FnMut(usize, Work) -> Result<()>;
 
 /// `block` starts with the line `first`. Without a dialect, each row is one line.
 fn original(block: Vec<u8>, first: u64, dialect: Option<Dialect>) -> Original {
@@ -74,7 +76,7 @@ impl Reading {
         content: impl Read,
         known: u64,
         line: &mut Option<u64>,
-        hand_out: &mut dyn FnMut(Work) -> Result<()>,
+        hand_out: HandOut<'_>,
     ) -> Result<()> {
         if self.format.kind == FileKind::Parquet {
             return self.divide_parquet(self.local_copy(content)?, hand_out);
@@ -87,7 +89,7 @@ impl Reading {
         self: &Arc<Self>,
         text: &mut Text<'_>,
         known: u64,
-        hand_out: &mut dyn FnMut(Work) -> Result<()>,
+        hand_out: HandOut<'_>,
     ) -> Result<()> {
         text.skip_lines(self.format.skip)?;
         let layout = if self.format.kind == FileKind::Csv {
@@ -108,14 +110,17 @@ impl Reading {
             }
             let (this, layout, line, block) =
                 (Arc::clone(self), layout.clone(), text.line, text.take(length));
-            hand_out(Box::new(move || {
-                let batch = match &layout {
-                    Some(layout) => layout.read(&this, line, &block),
-                    None => this.read_json(line, &block),
-                };
-                let dialect = layout.map(|it| it.dialect);
-                (batch, this.keeps_originals.then(|| original(block, line, dialect)))
-            }))?;
+            hand_out(
+                length,
+                Box::new(move || {
+                    let batch = match &layout {
+                        Some(layout) => layout.read(&this, line, &block),
+                        None => this.read_json(line, &block),
+                    };
+                    let dialect = layout.map(|it| it.dialect);
+                    (batch, this.keeps_originals.then(|| original(block, line, dialect)))
+                }),
+            )?;
         }
     }
 }

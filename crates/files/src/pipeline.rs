@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use freshet_repr::memory::{self, Transit};
 use freshet_repr::{Error, Interrupt, Result};
 
 use super::decoding::{Reading, Work};
@@ -80,12 +81,22 @@ impl Lane<'_> {
         self.out.send(promise).map(|()| keep).map_err(|_| Error::internal("the load has ended"))
     }
 
+    /// A decoder cannot refuse its work, so the room for its rows is claimed here.
+    fn hand_out(&self, bytes: usize, work: Work) -> Result<()> {
+        memory::check_room(4 * bytes)?;
+        let room = Transit::of(bytes);
+        let work = Box::new(move || {
+            let _room = room;
+            work()
+        });
+        self.promise().map(|keep| _ = self.decoders.send((work, keep)))
+    }
+
     fn read(&self, DueFile { file, known }: &DueFile<'_>) -> Result<()> {
         let mut line = None;
         let read = AssertUnwindSafe(|| {
             let mut content = self.store.read(file, &self.stop)?;
-            let hand_out =
-                &mut |work| self.promise().map(|keep| _ = self.decoders.send((work, keep)));
+            let hand_out = &mut |bytes, work| self.hand_out(bytes, work);
             self.reading.divide(&mut content, *known, &mut line, hand_out)?;
             content.finish()
         });

@@ -86,7 +86,7 @@ impl Cursor {
                 }
             }
             Next::End => self.position = self.taken + 1,
-            Next::Pause => {}
+            Next::Pause | Next::Warning(_) => {}
         }
         Ok(next)
     }

@@ -51,7 +51,7 @@ pub use freshet_ddl::Verifier;
 pub use freshet_files::tls::provider as tls_provider;
 pub use login::{Credentials, credentials, find_database, has_password, may_log_in, set_password};
 pub use settings::{Settings, find_cluster};
-pub use sources::await_loaded;
+pub use sources::{await_loaded, stalls_beneath};
 pub use startup::open;
 pub use subscription::{Event, Subscription};
 pub use transaction::{SessionContext, Transaction};

@@ -4,12 +4,13 @@
 pub mod schema;
 mod upstream;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_bind::Bound;
 use freshet_catalog::source::Export;
 use freshet_catalog::{Catalog, Object};
-use freshet_coordinator::Coordinator;
+use freshet_coordinator::{Collection, Coordinator};
 use freshet_repr::datetime::{self, Style};
 use freshet_repr::{Error, Interrupt, Result, TimeZone, bail, error};
 use freshet_storage::Shard;
@@ -26,8 +27,7 @@ fn sources_beneath<'a>(
     catalog: &'a Catalog,
     named: impl Iterator<Item = &'a Arc<Object>>,
 ) -> Vec<Arc<Object>> {
-    let (mut pending, mut seen, mut found) =
-        (Vec::from_iter(named), std::collections::BTreeSet::new(), Vec::new());
+    let (mut pending, mut seen, mut found) = (Vec::from_iter(named), BTreeSet::new(), Vec::new());
     while let Some(object) = pending.pop() {
         if object.item.origin().is_some() {
             found.push(Arc::clone(object));
@@ -36,6 +36,34 @@ fn sources_beneath<'a>(
         }
     }
     found
+}
+
+/// The tables of sources among the bases of `collection`.
+pub fn source_tables<'a>(catalog: &'a Catalog, collection: &Collection) -> Vec<&'a Arc<Object>> {
+    let bases = &collection.lineage().bases;
+    let is_base = |table: &&Arc<Object>| {
+        bases.iter().any(|it| Some(it.id) == table.item.durable().map(|it| it.shard))
+    };
+    catalog.connectors().flat_map(|source| catalog.tables_of(source)).filter(is_base).collect()
+}
+
+/// Whether some source may be stalled or paused.
+fn has_idle_source(coordinator: &Coordinator) -> bool {
+    coordinator.connectors().has_stalls() || coordinator.catalog().paused().next().is_some()
+}
+
+/// For each source beneath `collection` that is not at work: since when, and a warning of that.
+pub fn stalls_beneath(
+    coordinator: &Coordinator,
+    collection: &Collection,
+    zone: &TimeZone,
+) -> BTreeSet<(i64, Error)> {
+    if !has_idle_source(coordinator) {
+        return BTreeSet::new();
+    }
+    let catalog = coordinator.catalog();
+    let tables = source_tables(&catalog, collection).into_iter();
+    tables.filter_map(|table| staleness(coordinator, table, zone)).collect()
 }
 
 /// Fails if the table no longer follows its upstream.
@@ -56,8 +84,8 @@ pub fn check_followed(coordinator: &Coordinator, catalog: &Catalog, table: &Obje
     }
 }
 
-/// A warning of how old the rows of the table may be, if its source is not at work.
-fn staleness(coordinator: &Coordinator, table: &Object, zone: &TimeZone) -> Option<Error> {
+/// How old the rows of the table may be, if its source is not at work, and a warning of that.
+fn staleness(coordinator: &Coordinator, table: &Object, zone: &TimeZone) -> Option<(i64, Error)> {
     let snapshot = coordinator.snapshot();
     let catalog = snapshot.catalog();
     let source = catalog.source_of(catalog.get(table.id)?)?;
@@ -83,7 +111,7 @@ fn staleness(coordinator: &Coordinator, table: &Object, zone: &TimeZone) -> Opti
     let mut message = format!("{kind} \"{name}\" has been {state} since ");
     datetime::write_timestamp(since, Some(zone), Style::Sql, &mut message);
     let detail = "The result lacks what has changed upstream since then.";
-    Some(error!(WARNING, "{message}").with_detail(detail).with_hint(hint))
+    Some((since, error!(WARNING, "{message}").with_detail(detail).with_hint(hint)))
 }
 
 fn check_unpaused(catalog: &Catalog, table: &Object) -> Result<()> {
@@ -144,14 +172,13 @@ pub fn await_sources(
     }
     let is_quiet = transaction.snapshot().loading().is_empty()
         && !coordinator.connectors().has_failures()
-        && !coordinator.connectors().has_stalls()
-        && coordinator.catalog().paused().next().is_none()
+        && !has_idle_source(coordinator)
         && !transaction.has_changed_catalog();
     if is_quiet || access(&bound.command) != Access::Evaluates {
         return Ok(());
     }
     let (catalog, snapshot) = (transaction.catalog().clone(), transaction.snapshot());
-    let (mut loading, mut warnings) = (Vec::new(), std::collections::BTreeSet::new());
+    let (mut loading, mut warnings) = (Vec::new(), BTreeSet::new());
     let named = bound.reads.names.iter().filter_map(|name| catalog.find(name));
     for table in sources_beneath(&catalog, named) {
         let Some(shard) = table.item.durable().and_then(|durable| snapshot.shard(durable.shard))
@@ -169,7 +196,7 @@ pub fn await_sources(
         if !settings.allows_failed_sources {
             check_followed(coordinator, &catalog, &table)?;
         }
-        warnings.extend(staleness(coordinator, &table, &settings.time_zone));
+        warnings.extend(staleness(coordinator, &table, &settings.time_zone).map(|it| it.1));
     }
     warnings.into_iter().for_each(|warning| notices.push(Severity::Warning, warning, settings));
     for (shard, table) in &loading {

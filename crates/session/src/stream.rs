@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use freshet_query::Rows;
-use freshet_repr::{Diff, Interrupt, Result, Row};
+use freshet_repr::{Diff, Error, Interrupt, Result, Row};
 
 use crate::cursor::Cursor;
 use crate::subscription::{Event, Subscription};
@@ -26,6 +26,7 @@ pub enum Next {
     Row(Row),
     /// The next call may wait, so the client should get the rows up to here.
     Pause,
+    Warning(Error),
     End,
 }
 
@@ -110,6 +111,7 @@ impl Feed {
             }
             match subscription.next(deadline, interrupt)? {
                 Event::Rows(rows) => self.ready = rows.into(),
+                Event::Warning(warning) => return Ok(Next::Warning(warning)),
                 Event::Idle => {
                     self.paused = true;
                     return Ok(Next::End);
@@ -142,7 +144,7 @@ impl Fetch {
                 }
             }
             Next::End => self.remaining = Some(0),
-            Next::Pause => {}
+            Next::Pause | Next::Warning(_) => {}
         }
         Ok(next)
     }

@@ -7,22 +7,23 @@
 mod envelope;
 mod reader;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_bind::{Subscribe, SubscribeSource};
-use freshet_catalog::{Catalog, Item, Needs, Object, TableKey, TypeReliance, builtin};
+use freshet_catalog::{Catalog, Item, Needs, TableKey, TypeReliance, builtin};
 use freshet_coordinator::{Collection, Coordinator, Question, TemporaryView, Watch};
 use freshet_expr::{Literal, Scalar};
 use freshet_plan::physical::Reliance;
-use freshet_repr::{Error, Interrupt, ObjectId, Result, Row, Time, bail, error};
+use freshet_repr::{Error, Interrupt, ObjectId, Result, Row, Time, TimeZone, bail, error};
 use freshet_storage::{Hold, ReadAt};
 
 use self::envelope::{Envelope, Form};
 use self::reader::{Contents, Reader};
 use crate::executor::evaluate_time;
 use crate::settings::Settings;
-use crate::sources::check_followed;
+use crate::sources::{check_followed, source_tables, stalls_beneath};
 use crate::transaction::{SessionContext, Transaction};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
@@ -47,6 +48,9 @@ pub struct Subscription {
     /// It follows the rows of earlier times.
     failure: Option<Error>,
     allows_failed_sources: bool,
+    /// The stalls that the client knows of, and the zone of their times.
+    stalls: BTreeSet<(i64, Error)>,
+    time_zone: TimeZone,
     needs: Needs,
     types: TypeReliance,
     /// The role and its database, and the last catalog in which that had the `needs`.
@@ -56,6 +60,8 @@ pub struct Subscription {
 pub enum Event {
     /// Output rows, perhaps none. They may end within a time; if not, any progress row follows.
     Rows(Vec<Row>),
+    /// A source beneath it has stopped.
+    Warning(Error),
     /// The deadline has passed.
     Idle,
     /// `UP TO` is reached.
@@ -155,6 +161,8 @@ impl Subscription {
         Ok(Subscription {
             coordinator: Arc::clone(coordinator),
             reader: Reader::new(contents, changes, envelope, coordinator.scratch_space()),
+            stalls: stalls_beneath(coordinator, &collection, &settings.time_zone),
+            time_zone: settings.time_zone.clone(),
             collection,
             temporary,
             watches,
@@ -269,7 +277,13 @@ impl Subscription {
         if is_dropped {
             bail!(UNDEFINED_TABLE, "the subscription has ended because its relation was dropped");
         }
-        self.collection.check_maintained().map(|()| None)
+        self.collection.check_maintained().map(|()| self.new_stall().map(Event::Warning))
+    }
+
+    fn new_stall(&mut self) -> Option<Error> {
+        let present = stalls_beneath(&self.coordinator, &self.collection, &self.time_zone);
+        self.stalls.retain(|known| present.contains(known));
+        present.into_iter().find(|stall| self.stalls.insert(stall.clone())).map(|it| it.1)
     }
 
     /// Called after the time is read, so nothing that commits after a `REVOKE` or `ALTER TYPE` gets through.
@@ -294,12 +308,8 @@ impl Subscription {
         if self.allows_failed_sources || !self.coordinator.connectors().has_failures() {
             return Ok(());
         }
-        let (catalog, bases) = (self.coordinator.catalog(), &self.collection.lineage().bases);
-        let is_base = |table: &&Arc<Object>| {
-            bases.iter().any(|it| Some(it.id) == table.item.durable().map(|it| it.shard))
-        };
-        let mut tables =
-            catalog.connectors().flat_map(|source| catalog.tables_of(source)).filter(is_base);
+        let catalog = self.coordinator.catalog();
+        let mut tables = source_tables(&catalog, &self.collection).into_iter();
         tables.try_for_each(|table| check_followed(&self.coordinator, &catalog, table))
     }
 }

@@ -11,9 +11,9 @@ use freshet_catalog::Object;
 use freshet_coordinator::{Collection, Coordinator};
 use freshet_expr::Scalar;
 use freshet_repr::{
-    Arena, CollectionId, Column, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time,
+    Arena, CollectionId, Column, Datum, Diff, Error, Interrupt, Result, Row, RowRef, Time, TimeZone,
 };
-use freshet_session::{Event, SessionContext, Settings, Subscription, Transaction};
+use freshet_session::{Event, SessionContext, Settings, Subscription, Transaction, stalls_beneath};
 use freshet_storage::{Hold, ReadAt};
 use parking_lot::Mutex;
 
@@ -166,6 +166,12 @@ impl Feed {
 
     pub fn is_running(&self) -> bool {
         self.state.lock().subscription.is_ok()
+    }
+
+    /// The earliest `timestamptz` since which a source beneath it has been stalled or paused.
+    pub fn stale_since(&self) -> Option<i64> {
+        let stalls = stalls_beneath(&self.coordinator, &self.collection, &TimeZone::UTC);
+        stalls.first().map(|(since, _)| *since)
     }
 
     /// The last time that all logs have.

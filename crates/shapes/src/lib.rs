@@ -96,6 +96,8 @@ pub struct Page {
     pub offset: Offset,
     /// If it ends the log, the client has every change up to this time.
     pub complete_until: Time,
+    /// As a `timestamptz`, if a source beneath it is stalled or paused.
+    pub stale_since: Option<i64>,
     pub schema: Arc<str>,
     /// JSON objects, each followed by a comma and the only line break.
     pub messages: Vec<u8>,
@@ -208,7 +210,16 @@ impl Shapes {
         };
         let (schema, complete_until) =
             (Arc::clone(&shape.definition.schema), time.max(offset.time));
-        Ok(Answer::Page(Page { handle, offset, complete_until, schema, messages, news }))
+        let stale_since = news.as_ref().and_then(|_| shape.feed.stale_since());
+        Ok(Answer::Page(Page {
+            handle,
+            offset,
+            complete_until,
+            stale_since,
+            schema,
+            messages,
+            news,
+        }))
     }
 
     fn session_context(&self, interrupt: &Interrupt) -> Result<SessionContext> {

@@ -2,10 +2,14 @@
 
 use std::collections::VecDeque;
 
-use freshet_repr::{Diff, Time, Update};
+use freshet_repr::{Diff, Result, Time, Update};
+
+use crate::layout;
 
 /// A sample is kept for each time that this much has been logged.
 const SAMPLE_BYTES: u64 = 256 << 10;
+/// So many of them outlast a restart, which would otherwise give each hold a new allowance.
+const STORED_SAMPLES: usize = 32;
 
 /// An amount of updates.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,31 +38,58 @@ impl Volume {
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub time: Time,
-    /// Since the server started.
     pub logged: Volume,
     pub rows: Diff,
 }
 
 #[derive(Default)]
-pub struct Backlog(VecDeque<Sample>);
+pub struct Backlog {
+    samples: VecDeque<Sample>,
+    /// What was logged before the server started.
+    earlier: Volume,
+}
 
 impl Backlog {
-    pub fn add(&mut self, sample: Sample, since: Time) {
-        while self.0.pop_front_if(|first| first.time <= since).is_some() {}
-        if self.0.back().is_none_or(|last| sample.logged.bytes >= last.logged.bytes + SAMPLE_BYTES)
-        {
-            self.0.push_back(sample);
-        }
+    /// `sample` counts from the server's start. Returns whether it is kept.
+    pub fn add(&mut self, mut sample: Sample, since: Time) -> bool {
+        while self.samples.pop_front_if(|first| first.time <= since).is_some() {}
+        sample.logged.add(self.earlier);
+        let last = self.samples.back();
+        let is_kept = last.is_none_or(|it| sample.logged.bytes >= it.logged.bytes + SAMPLE_BYTES);
+        self.samples.extend(is_kept.then_some(sample));
+        is_kept
+    }
+
+    /// Whether more than the newest sample is held.
+    pub fn is_long(&self, since: Time) -> bool {
+        self.samples.iter().rev().nth(1).is_some_and(|it| it.time > since)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let step = self.samples.len().div_ceil(STORED_SAMPLES).max(1);
+        let samples = self.samples.iter().step_by(step).chain(self.samples.back());
+        let numbers = |it: &Sample| [it.time, it.logged.bytes, it.logged.updates, it.rows as u64];
+        layout::numbers(&Vec::from_iter(samples.flat_map(numbers)))
+    }
+
+    pub fn decode(record: &[u8]) -> Result<Backlog> {
+        let sample = |numbers| {
+            let [time, bytes, updates, rows] = layout::read_numbers(numbers)?;
+            Ok(Sample { time, logged: Volume { bytes, updates }, rows: rows as Diff })
+        };
+        let samples: VecDeque<_> = record.chunks(32).map(sample).collect::<Result<_>>()?;
+        Ok(Backlog { earlier: samples.back().map(|it| it.logged).unwrap_or_default(), samples })
     }
 
     /// Whether what was logged after `start`, up to `end`, is more than `allowance` and two copies
     /// of the rows. So loading or rewriting a relation, however large, ends no hold.
     pub fn exceeds(&self, (start, end): (Time, Time), allowance: u64) -> bool {
-        let [first, end] = [start, end].map(|time| self.0.partition_point(|it| it.time <= time));
+        let samples = &self.samples;
+        let [first, end] = [start, end].map(|time| samples.partition_point(|it| it.time <= time));
         if first + 1 >= end {
             return false;
         }
-        let (first, last) = (self.0[first], self.0[end - 1]);
+        let (first, last) = (samples[first], samples[end - 1]);
         let row_bytes = last.logged.bytes / last.logged.updates.max(1);
         let copy = row_bytes.saturating_mul(first.rows.max(last.rows).max(0) as u64);
         last.logged.bytes - first.logged.bytes > allowance.saturating_add(copy.saturating_mul(2))

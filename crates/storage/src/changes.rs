@@ -116,13 +116,15 @@ impl Changes {
         self.shard.check_retained(held).map(|()| chunk)
     }
 
-    pub(crate) fn has_any_before(mut self, to: Time) -> Result<bool> {
+    /// The time of the next update, if that is before `to`.
+    pub fn first_time_before(mut self, to: Time) -> Result<Option<Time>> {
         while self.time < to {
-            if !self.read(to)?.is_empty() || self.truncated.is_some() {
-                return Ok(true);
+            let first = self.read(to)?.first().map(|update| update.time);
+            if let Some(time) = first.or(self.truncated.as_ref().map(|_| self.time)) {
+                return Ok(Some(time));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
     fn read(&mut self, to: Time) -> Result<Vec<Update>> {

@@ -9,6 +9,8 @@ use std::time::Duration;
 use freshet_repr::{Result, Time, error};
 
 use crate::backlog::{Backlog, Sample};
+use crate::engine::Family;
+use crate::layout;
 use crate::shard::Shard;
 
 /// A multiset.
@@ -49,7 +51,7 @@ struct Claim {
 #[derive(Default)]
 pub struct History {
     claims: TimeCounts<Claim>,
-    backlog: Backlog,
+    pub backlog: Backlog,
     /// The log has nothing before this time.
     pub log_start: Time,
 }
@@ -91,14 +93,14 @@ impl Shard {
         let overdue = Vec::from_iter(self.history.lock().claims.distinct().filter(is_overdue));
         let mut lapsed = Vec::new();
         for claim in overdue {
-            if self.changes(claim.time + 1).has_any_before(deadline(&claim) + 1)? {
+            if self.changes(claim.time + 1).first_time_before(deadline(&claim) + 1)?.is_some() {
                 lapsed.push(claim);
             }
         }
 
         let mut history = self.history.lock();
         let since = self.since();
-        history.backlog.add(sample, since);
+        let record = history.backlog.add(sample, since).then(|| history.backlog.encode());
         let stands =
             |time, allowance| time >= since && !history.backlog.exceeds((time, limit), allowance);
         let held = history.claims.distinct().map(|claim| {
@@ -110,7 +112,20 @@ impl Shard {
         let read = snapshots.iter().copied().find(|time| stands(*time, allowance));
         let since = since.max(held.chain(read).fold(limit, Time::min));
         self.since.store(since, Ordering::SeqCst);
+        let is_long = history.backlog.is_long(since);
+        drop(history);
+        if let Some(record) = record.filter(|_| is_long) {
+            let mut writer = self.engine.writer();
+            writer.put(Family::Records, &layout::record_key(self.id, layout::BACKLOG), &record);
+            writer.write_at_once()?;
+        }
         Ok(since)
+    }
+
+    /// The microseconds of history that it retains, for itself or for a view above it.
+    pub fn promised_history(&self) -> Time {
+        let history = self.history.lock();
+        history.claims.distinct().map(|it| it.retained).fold(self.retained_history(), Time::max)
     }
 
     pub fn hold(self: &Arc<Self>, time: Time) -> Result<Hold> {
@@ -167,8 +182,16 @@ impl Hold {
 
     /// For the input of a view that must be able to compute that much of its own history.
     pub fn retaining(mut self, microseconds: Time) -> Hold {
-        self.exchange(Claim { retained: microseconds, ..self.claim });
+        self.retain(microseconds);
         self
+    }
+
+    fn retain(&mut self, microseconds: Time) {
+        if microseconds > self.claim.retained {
+            self.exchange(Claim { retained: microseconds, ..self.claim });
+            let mut state = self.shard.state.write();
+            state.input_holds.iter_mut().for_each(|hold| hold.retain(microseconds));
+        }
     }
 
     /// Fails if it has lapsed.

@@ -6,6 +6,7 @@
 //! | `default` | `j`                          | the first sector of the journal that is not in here |
 //! | `default` | `n`                          | clock lease, next id, number of starts        |
 //! | `default` | `q` counter                  | a sequence's last value, whether it was given |
+//! | `default` | `s` shard `b`                | samples of how much has been logged           |
 //! | `default` | `s` shard `d`                | the descriptor; a shard without one is garbage |
 //! | `default` | `s` shard `f`                | a time, and the view's plan up to then        |
 //! | `default` | `s` shard `g` stamp          | a stage: 0 and its heap, or the time of its commit |
@@ -45,6 +46,7 @@ pub const SEQUENCE: u8 = b'q';
 pub const SHARD: u8 = b's';
 pub const SYNC: u8 = b'w';
 
+pub const BACKLOG: u8 = b'b';
 pub const DESCRIPTOR: u8 = b'd';
 pub const FORMER_PLAN: u8 = b'f';
 pub const STAGE: u8 = b'g';

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use freshet_repr::{Diff, Result, ShardId, Time, bail, error};
 
+use crate::backlog::Backlog;
 use crate::engine::{Family, Storage};
 use crate::heap::HeapId;
 use crate::layout;
@@ -42,6 +43,7 @@ pub struct ShardRecords {
     heaps: BTreeMap<Time, HeapId>,
     members: Vec<(MemberId, MemberRecord)>,
     former_plan: Option<Vec<u8>>,
+    backlog: Backlog,
 }
 
 pub struct Recovered {
@@ -171,6 +173,7 @@ impl Recovered {
         shard.valid_from.store(records.valid_from, Ordering::Release);
         shard.redefined_at.store(records.redefined_at, Ordering::Release);
         shard.set_since(records.since);
+        shard.history.lock().backlog = records.backlog;
         let mut state = shard.state.write();
         (state.rows, state.stages, state.log_end) = (records.rows, records.stages, records.upper);
         state.heaps = records.heaps;
@@ -228,6 +231,7 @@ impl ShardRecords {
             [layout::MEMBER, id @ ..] => {
                 self.members.push((layout::read_member_id(id)?, layout::read_member_value(value)?));
             }
+            [layout::BACKLOG] => self.backlog = Backlog::decode(value)?,
             [layout::FORMER_PLAN] => self.former_plan = Some(value.to_vec()),
             [layout::SPILLED | layout::LABEL | layout::STATISTICS] => {}
             _ => return Err(layout::damaged("a record of a shard")),

@@ -2,6 +2,7 @@
 //!
 //! Writes that add data are refused while there is still room to flush and compact. In case
 //! something else fills the volume, the file `RESERVE` holds some room that is given up then.
+//! Its last part waits for a write that needs it, or a program that fills slowly would get it all.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,8 @@ use crate::options::Sizes;
 
 /// The reserve grows in steps of this size.
 const RESERVE_STEP: u64 = 4 << 20;
+/// What the reserve keeps for `TRUNCATE` and `DROP`.
+const LAST_RESERVE: u64 = 2 << 20;
 /// Enough for a commit that only changes the catalog.
 const LEAST_BYTES: u64 = 256 << 10;
 
@@ -94,7 +97,10 @@ impl Space {
         if fits(Need::Growth) {
             return Ok(());
         }
-        self.give_up_reserve();
+        self.shrink_reserve(LAST_RESERVE);
+        if need == Need::Records && !fits(need) {
+            self.shrink_reserve(0);
+        }
         if fits(need) {
             return Ok(());
         }
@@ -107,14 +113,14 @@ impl Space {
     /// For a write that cannot be refused. Something else may have filled the volume a moment ago.
     pub fn make_room(&self, bytes: usize) {
         if self.free() < LEAST_BYTES + bytes as u64 {
-            self.give_up_reserve();
+            self.shrink_reserve(0);
         }
     }
 
-    fn give_up_reserve(&self) {
+    fn shrink_reserve(&self, bytes: u64) {
         let _changing = self.changing.lock();
-        if self.reserved.swap(0, Ordering::Relaxed) > 0 {
-            let _ = fs::remove_file(&self.reserve);
+        if self.reserved.fetch_min(bytes, Ordering::Relaxed) > bytes {
+            let _ = File::options().write(true).open(&self.reserve).map(|it| it.set_len(bytes));
         }
     }
 
@@ -122,7 +128,7 @@ impl Space {
     pub fn review(&self, used: u64) {
         self.used.store(used, Ordering::Relaxed);
         if self.is_short() {
-            return self.give_up_reserve();
+            return self.shrink_reserve(LAST_RESERVE);
         }
         let _changing = self.changing.lock();
         let wanted = self.wanted_reserve();

@@ -6,7 +6,8 @@ mod pace;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use freshet_repr::{Diff, Result, ShardId, Time, Update, memory};
+use freshet_repr::datetime::wall_time;
+use freshet_repr::{Diff, Result, ShardId, Time, Update, error, memory};
 
 pub use self::load::Loader;
 pub use self::pace::SavePace;
@@ -45,6 +46,15 @@ fn added_rows(updates: &[Update]) -> Diff {
     updates.iter().filter(|update| !update.is_error).fold(0, |sum, u| sum.wrapping_add(u.diff))
 }
 
+/// The error that a view has from `start` until `end`, for which nothing was computed.
+fn interruption(start: Time, end: Time) -> Vec<Update> {
+    let row = error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "a view was suspended at that time")
+        .with_detail(format!("It was not maintained from time {start} until time {end}."))
+        .to_row();
+    let update = |(time, diff)| Update { time, is_error: true, row: row.clone(), diff };
+    [(start, 1), (end, -1)].map(update).into()
+}
+
 impl Shard {
     /// The time at which a dataflow must start in order to go on writing this view.
     pub fn resume_time(&self) -> Time {
@@ -53,8 +63,8 @@ impl Shard {
     }
 
     /// For a dataflow that starts at `as_of` and holds its inputs there. The holds are advanced as
-    /// the output becomes durable. A start after `upper` would leave a gap in the history, so the
-    /// shard then starts afresh, and its earlier readers fail.
+    /// the output becomes durable. After a start beyond `upper`, the times in between hold an error.
+    /// If none of the earlier ones is retained, the shard starts afresh, and its readers fail.
     pub fn view_writer(
         self: &Arc<Self>,
         as_of: Time,
@@ -62,7 +72,10 @@ impl Shard {
     ) -> Result<ViewWriter> {
         let mut number = self.writer.lock();
         *number += 1;
-        if as_of > self.upper() {
+        let upper = self.upper();
+        let keeps_past =
+            upper > self.since() && self.promised_history() > wall_time().saturating_sub(upper);
+        if as_of > upper && !keeps_past {
             let _compaction = self.compacting.lock();
             self.history.lock().log_start = 0;
             self.start_at(as_of);
@@ -81,7 +94,12 @@ impl Shard {
         }
         self.state.write().input_holds = input_holds;
         let (pending, pending_bytes, spilled) = Default::default();
-        Ok(ViewWriter { shard: Arc::clone(self), number: *number, pending, pending_bytes, spilled })
+        let shard = Arc::clone(self);
+        let mut writer = ViewWriter { shard, number: *number, pending, pending_bytes, spilled };
+        if as_of > upper && keeps_past {
+            writer.take(interruption(upper, as_of))?;
+        }
+        Ok(writer)
     }
 
     /// As `view_writer`, for a shard that is derived from the one of `hold`, and goes on from `upper`.
@@ -137,9 +155,11 @@ impl Shard {
         }
     }
 
-    /// For a view whose dataflow has stopped.
+    /// For a view whose dataflow has stopped. One that retains history must still learn when they change.
     pub fn release_inputs(&self) {
-        self.state.write().input_holds.clear();
+        if self.promised_history() == 0 {
+            self.state.write().input_holds.clear();
+        }
     }
 
     /// Moves the complete updates from memory to disk. No reader tells times up to `since` apart,

@@ -169,6 +169,35 @@ fn wide_rows_in_many_statements_at_once_fail_alone() {
 }
 
 #[test]
+fn loads_that_do_not_fit_together_fail_whole_or_load_whole() {
+    const MEGABYTES: u64 = 200;
+    let folder = tempfile::tempdir().unwrap();
+    let line = |n| format!("{n},{}\n", "x".repeat(500_000));
+    std::fs::write(folder.path().join("a.csv"), String::from_iter((0..100).map(line))).unwrap();
+    let path = folder.path().to_str().unwrap();
+    let server = Server::with_flags(&["--memory", &MEGABYTES.to_string(), "--file-root", path]);
+    server.connect().run(&format!("CREATE STAGE s URL = 'file://{path}/'"));
+    let load = |table: usize| {
+        let client = &mut server.connect();
+        client.run(&format!("CREATE TABLE IF NOT EXISTS t{table} (k int PRIMARY KEY, s text)"));
+        let loaded = client.try_rows(&format!("COPY INTO t{table} FROM @s"));
+        (table, loaded.map_err(|error| assert_eq!(error.state, "53200")).is_ok())
+    };
+    let outcomes = std::thread::scope(|scope| {
+        let loads = Vec::from_iter((0..8).map(|table| scope.spawn(move || load(table))));
+        Vec::from_iter(loads.into_iter().map(|it| it.join().unwrap()))
+    });
+    let client = &mut server.connect();
+    for (table, is_loaded) in outcomes {
+        let count = row_once_healed(client, &format!("SELECT count(*) FROM t{table}"));
+        assert_eq!(count, if is_loaded { "100" } else { "0" });
+    }
+    eventually(|| load(0).1.then_some(()));
+    assert_eq!(row_once_healed(client, "SELECT count(*) FROM t0"), "100");
+    assert!(peak(&server) < MEGABYTES, "{} MB", peak(&server));
+}
+
+#[test]
 fn stalled_subscribers_hold_neither_a_snapshot_nor_a_commit() {
     let server = Server::start();
     let client = &mut server.connect();

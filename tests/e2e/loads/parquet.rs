@@ -91,6 +91,22 @@ fn values_keep_their_meaning_at_any_depth() {
 }
 
 #[test]
+fn a_schema_that_is_nested_without_end_is_refused() {
+    let mut it = Staged::start("");
+    let nested = "t = 1\nfor _ in range(60): t = {'a': t}\npq.write_table(pa.table({'k': [t]}), 'a', store_schema=False)";
+    arrow(&it, nested);
+    let expected = format!("{}1{}", "{\"a\": ".repeat(60), "}".repeat(60));
+    assert_eq!(read(&mut it, "a", "k jsonb").unwrap(), [expected]);
+
+    // In Thrift: the version, and a list of 2^20 required groups `a` with one child each.
+    let mut footer = b"\x15\x02\x19\xfc\x80\x80\x40".to_vec();
+    footer.extend(b"\x35\x00\x18\x01a\x15\x02\x00".repeat(1 << 20));
+    footer.push(0);
+    it.put("b", [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat());
+    assert_eq!(read(&mut it, "b", "k jsonb"), Err("54000".to_owned()));
+}
+
+#[test]
 fn a_flipped_bit_under_a_checksum_fails_the_file() {
     let mut it = Staged::start("");
     arrow(

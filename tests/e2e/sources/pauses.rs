@@ -1,6 +1,8 @@
 //! Sources that are paused or stalled, and servers that start from a backup.
 
-use freshet_tests::{Postgres, Replication, Server, Sql, Wire, await_rows, eventually, source_sql};
+use freshet_tests::{
+    Postgres, Replication, Server, Shape, Sql, Wire, await_rows, eventually, source_sql,
+};
 use tempfile::TempDir;
 
 use super::broker::Broker;
@@ -99,6 +101,28 @@ fn a_reader_is_told_since_when_a_source_has_not_followed() {
     it.restart_postgres();
     it.await_status("sources", "s", "running");
     assert_eq!(warnings(&it.server, "Query TABLE v"), [""; 0]);
+}
+
+#[test]
+fn a_running_subscription_and_a_shape_learn_that_their_source_has_stopped() {
+    let server = Server::with_flags(&["--shape-open", "--shape-role", "freshet"]);
+    let client = &mut server.connect();
+    client.run("CREATE SOURCE s FROM LOAD GENERATOR COUNTER (TICK INTERVAL '1h')");
+    client.run("CREATE MATERIALIZED VIEW v AS SELECT 1 AS k FROM s LIMIT 1");
+    let mut shape = Shape::new(server.http_address(), &[("table", "v")]);
+    let mut stale_since = || shape.sync().step(false).headers.remove("freshet-stale-since");
+    assert_eq!(stale_since(), None);
+
+    let mut wire = Wire::connect(server.endpoint());
+    wire.send("Query COPY (SUBSCRIBE v) TO STDOUT");
+    wire.read();
+    client.run("ALTER SOURCE s PAUSE");
+    let warning = std::iter::from_fn(|| wire.read()).find(|it| it.starts_with("WARNING")).unwrap();
+    let since = warning.split_once("paused since ").unwrap().1.split(" [").next().unwrap();
+    let header = stale_since().unwrap().to_str().unwrap().to_owned();
+    assert_eq!(client.row(&format!("SELECT '{since}'::timestamptz = '{header}'")), "t");
+    client.run("ALTER SOURCE s RESUME");
+    assert_eq!(stale_since(), None);
 }
 
 #[test]

@@ -425,6 +425,7 @@ impl Controller {
             });
         }
         for Suspended { recipe, strikes, .. } in self.budget.take_due() {
+            recipe.pass_quiet_times(self.now);
             self.try_start(recipe.clone(), recipe.start_at(self.now), strikes);
         }
     }
@@ -453,6 +454,7 @@ impl Controller {
         if recipe.until.is_some() || recipe.on_demand().is_some() {
             return abandon(&recipe);
         }
+        recipe.pass_quiet_times(self.now);
         recipe.for_own_views(|view| view.shard.release_inputs());
         recipe.set_status(&Status::Stopped(cause.clone()));
         self.budget.suspend(recipe, cause, strikes, reached);

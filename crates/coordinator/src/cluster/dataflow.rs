@@ -78,12 +78,11 @@ impl Dataflow {
                 (Output::Shards { uppers: vec![as_of; views.len()] }, as_of)
             }
             Product::Views(views) => {
-                let uppers: Vec<_> = views.iter().map(|view| view.shard.upper()).collect();
-                for (part, (view, upper)) in views.iter().zip(&uppers).enumerate() {
-                    if *upper >= as_of && view.is_built() {
-                        feeds.push(Feed::new(Input::Stored(part), Arc::clone(view), upper - 1));
-                    }
+                for (part, view) in views.iter().enumerate().filter(|(_, it)| it.is_built()) {
+                    let last = view.shard.upper() - 1;
+                    feeds.push(Feed::new(Input::Stored(part), Arc::clone(view), last));
                 }
+                let uppers = Vec::from_iter(views.iter().map(|it| it.shard.upper().max(as_of)));
                 let first_time = uppers.iter().copied().fold(as_of, Time::max);
                 (Output::Shards { uppers }, first_time)
             }

@@ -65,7 +65,8 @@ impl Handover {
         };
         let writers = recipe.views().iter().zip(recipe.take_views(self.time)?);
         for ((view, writer), (own, _)) in writers.zip(&self.own) {
-            let (old, new) = (rows(&view.shard, self.time - 1), rows(own, self.time));
+            let last = self.time.min(view.shard.upper()) - 1;
+            let (old, new) = (rows(&view.shard, last), rows(own, self.time));
             self.parts.push(Part { old, new, writer });
         }
         Ok(())

@@ -138,7 +138,7 @@ impl Recipe {
     }
 
     /// Starts at `time`, or as soon after as the inputs' history allows. A view goes on from what
-    /// it has stored if that reaches up to there, and else starts afresh.
+    /// it has stored if that reaches up to there or is retained, and else starts afresh.
     pub fn start_at(self, mut time: Time) -> Result<Job> {
         let views = self.views();
         if views.is_empty() {
@@ -183,7 +183,7 @@ impl Recipe {
     }
 
     fn hold_inputs(&self, time: Time) -> Vec<Hold> {
-        let retained = self.views().iter().map(|view| view.shard.retained_history()).max();
+        let retained = self.views().iter().map(|view| view.shard.promised_history()).max();
         let has_loop =
             self.plan.operators().iter().any(|operator| matches!(operator, Plan::LetRec { .. }));
         let is_unproven =
@@ -193,6 +193,26 @@ impl Recipe {
             if is_unproven { hold.at_first_within(UNPROVEN_LOOP_HISTORY) } else { hold }
         };
         self.inputs.values().map(hold).collect()
+    }
+
+    /// While no dataflow runs: completes its views that retain history, up to the next change of an input.
+    pub fn pass_quiet_times(&self, now: Time) {
+        let pass = |shard: &Shard| -> Result<()> {
+            let (from, mut until) = (shard.upper(), now + 1);
+            for input in self.inputs.values() {
+                let to = until.min(input.complete_upper(now));
+                until = input.shard.changes(from).first_time_before(to)?.unwrap_or(to);
+                input.shard.check_retained(from - 1)?;
+            }
+            shard.complete_until(until)
+        };
+        self.for_own_views(|view| {
+            let is_known = view.is_built() && view.shard.redefined_at() < view.shard.upper();
+            if is_known && view.shard.promised_history() > 0 && !self.plan.reads_clock() {
+                // If it fails, those times count as suspended.
+                let _ = pass(&view.shard);
+            }
+        });
     }
 
     /// The time from which its views would go on without a gap.

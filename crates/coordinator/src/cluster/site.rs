@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
-use freshet_catalog::{Catalog, Cluster};
+use freshet_catalog::{Catalog, Cluster, Object};
 use freshet_compute::Workers;
 use freshet_compute::protocol::Response;
 use freshet_compute::remote::Processes;
@@ -20,26 +20,29 @@ const LAST_RETRY: Duration = Duration::from_secs(2);
 pub enum Site {
     Threads(usize),
     Processes(Processes),
-    /// Processes whose secret cannot be opened, for this reason.
+    /// It is paused, or its secret cannot be opened. With the reason.
     Unreachable(String),
 }
 
 impl Site {
-    pub fn of(cluster: &Cluster, catalog: &Catalog, config: &Config) -> Result<Site> {
+    pub fn of((object, cluster): (&Object, &Cluster), catalog: &Catalog, config: &Config) -> Site {
+        if object.paused_at.is_some() {
+            return Site::Unreachable("it is paused until ALTER CLUSTER ... RESUME".to_owned());
+        }
         let workers = cluster.workers.map(usize::from);
         let Some(remote) = &cluster.remote else {
-            return Ok(Site::Threads(workers.unwrap_or(config.workers)));
+            return Site::Threads(workers.unwrap_or(config.workers));
         };
         let secret = match catalog.secret(remote.secret) {
             Ok(secret) => secret.reveal().to_owned(),
-            Err(cause) => return Ok(Site::Unreachable(cause.to_string())),
+            Err(cause) => return Site::Unreachable(cause.to_string()),
         };
-        Ok(Site::Processes(Processes {
+        Site::Processes(Processes {
             addresses: remote.addresses.clone(),
             secret,
             workers,
             timeout: Duration::from_millis(remote.timeout),
-        }))
+        })
     }
 }
 

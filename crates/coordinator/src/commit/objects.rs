@@ -133,7 +133,7 @@ impl Effects {
         };
         for user in users {
             if let Item::Cluster(cluster) = &user.item {
-                let site = Site::of(cluster, catalog, &coordinator.config)?;
+                let site = Site::of((user, cluster), catalog, &coordinator.config);
                 self.news.messages.push((ClusterId(user.id.0), Message::Configure(site)));
             }
         }

@@ -3,11 +3,13 @@
 //! Dremio has written a list of its own as field 15 of `ColumnMetaData`, where the format has since
 //! put a number. Thrift skips a field of the wrong type, but the library misreads it. So it is cut
 //! out first, with the optional statistics that may follow it.
+//!
+//! The library also follows a schema by recursion, so its depth is checked here.
 
 use std::fs::File;
 use std::ops::Range;
 
-use freshet_repr::{Error, Result, error};
+use freshet_repr::{Error, Result, bail, error};
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
@@ -16,7 +18,11 @@ use super::invalid;
 
 /// The numbers of `row_groups`, `columns`, `meta_data` and the field in question.
 const CONTESTED: [i64; 4] = [4, 1, 3, 15];
+/// Those of `schema` and `num_children`.
+const CHILDREN: [i64; 2] = [2, 5];
 const MAX_DEPTH: usize = 32;
+/// A list takes two levels.
+const MAX_SCHEMA_DEPTH: usize = 200;
 
 const STOP: u8 = 0;
 const TRUE: u8 = 1;
@@ -36,6 +42,8 @@ struct Walk<'a> {
     /// The numbers of the fields that it is within.
     path: Vec<i64>,
     cuts: Vec<Range<usize>>,
+    /// Of each element of the schema.
+    children: Vec<u64>,
 }
 
 impl Walk<'_> {
@@ -64,7 +72,13 @@ impl Walk<'_> {
         match ty {
             _ if depth > MAX_DEPTH => None,
             TRUE | FALSE | BYTE => self.advance(1),
-            I16 | I32 | I64 => self.varint().map(drop),
+            I16 | I32 | I64 => {
+                let zigzag = self.varint()?;
+                if self.path == CHILDREN {
+                    *self.children.last_mut()? = zigzag >> 1;
+                }
+                Some(())
+            }
             DOUBLE => self.advance(8),
             BINARY => self.varint().and_then(|length| self.advance(length)),
             LIST => {
@@ -79,6 +93,7 @@ impl Walk<'_> {
 
     fn fields(&mut self, depth: usize) -> Option<()> {
         let (mut number, mut cut) = (0, None);
+        self.children.extend((self.path == CHILDREN[..1]).then_some(0));
         loop {
             let (start, header) = (self.at, self.byte()?);
             let ty = header & 15;
@@ -103,6 +118,17 @@ impl Walk<'_> {
     }
 }
 
+/// The elements come depth first.
+fn is_too_deep(children: &[u64]) -> bool {
+    let mut missing = Vec::<u64>::new();
+    children.iter().any(|count| {
+        while missing.pop_if(|it| *it == 0).is_some() {}
+        missing.last_mut().into_iter().for_each(|it| *it -= 1);
+        missing.push(*count);
+        missing.len() > MAX_SCHEMA_DEPTH
+    })
+}
+
 pub fn read_metadata(file: &File) -> Result<ParquetMetaData> {
     let damaged = || error!(BAD_COPY_FILE_FORMAT, "the file is damaged, or is no Parquet file");
     let end = file.len().checked_sub(FOOTER_SIZE as u64).ok_or_else(damaged)?;
@@ -114,8 +140,12 @@ pub fn read_metadata(file: &File) -> Result<ParquetMetaData> {
     let start = end.checked_sub(tail.metadata_length() as u64).ok_or_else(damaged)?;
     let bytes = file.get_bytes(start, tail.metadata_length()).map_err(invalid)?;
 
-    let mut walk = Walk { bytes: &bytes, at: 0, path: Vec::new(), cuts: Vec::new() };
+    let (path, cuts, children) = Default::default();
+    let mut walk = Walk { bytes: &bytes, at: 0, path, cuts, children };
     walk.fields(0).ok_or_else(damaged)?;
+    if is_too_deep(&walk.children) {
+        bail!(PROGRAM_LIMIT_EXCEEDED, "the schema is nested deeper than {MAX_SCHEMA_DEPTH} levels");
+    }
     let (mut kept, mut from) = (Vec::new(), 0);
     for cut in walk.cuts {
         kept.extend_from_slice(&bytes[from..cut.start]);

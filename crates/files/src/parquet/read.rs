@@ -14,7 +14,7 @@ use super::footer::read_metadata;
 use super::input_type::{InputType, Walk};
 use super::invalid;
 use super::spelling::json_string;
-use crate::decoding::{Reading, Work};
+use crate::decoding::{HandOut, Reading};
 use crate::values::{DECLARE_COLUMNS, Spelling};
 use crate::{MAX_ROW_BYTES, Original, oversized};
 
@@ -76,7 +76,7 @@ impl Reading {
     pub(crate) fn divide_parquet(
         self: &Arc<Self>,
         file: File,
-        hand_out: &mut dyn FnMut(Work) -> Result<()>,
+        hand_out: HandOut<'_>,
     ) -> Result<()> {
         let metadata = read_metadata(&file)?;
         let (file, (names, types)) = (Arc::new(file), schema(&metadata)?);
@@ -117,17 +117,20 @@ impl Reading {
                 }
                 let (this, names, types, places) =
                     (Arc::clone(self), Arc::clone(&names), Arc::clone(&types), Arc::clone(&places));
-                hand_out(Box::new(move || {
-                    let row = |values: &Vec<_>| {
-                        this.parquet_row(values, places.iter().map(|at| &types[*at]))
-                    };
-                    let rows = (first..).zip(batch.iter().map(row)).collect();
-                    let original = move |number: u64| {
-                        let columns = places.iter().map(|at| (&names[*at], &types[*at]));
-                        as_json(&batch[(number - first) as usize], columns)
-                    };
-                    (rows, this.keeps_originals.then(|| Box::new(original) as Original))
-                }))?;
+                hand_out(
+                    bytes,
+                    Box::new(move || {
+                        let row = |values: &Vec<_>| {
+                            this.parquet_row(values, places.iter().map(|at| &types[*at]))
+                        };
+                        let rows = (first..).zip(batch.iter().map(row)).collect();
+                        let original = move |number: u64| {
+                            let columns = places.iter().map(|at| (&names[*at], &types[*at]));
+                            as_json(&batch[(number - first) as usize], columns)
+                        };
+                        (rows, this.keeps_originals.then(|| Box::new(original) as Original))
+                    }),
+                )?;
             }
             cursors.iter_mut().flatten().try_for_each(Cursor::check_end)?;
         }

@@ -13,7 +13,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use freshet_repr::{Error, Interrupt, Result, SqlState, Time};
+use freshet_repr::{Error, Interrupt, Result, SqlState, Time, TimeZone, datetime};
 use freshet_session::Coordinator;
 use freshet_shapes::{Answer, Offset, Page, ShapeConfig, ShapeRequest, Shapes, Start};
 use serde_json::json;
@@ -132,6 +132,11 @@ async fn answer(
         (_, false, None) => "public, max-age=60, stale-while-revalidate=300",
     });
     response = response.header(electric("handle"), &page.handle);
+    if let Some(since) = page.stale_since {
+        let mut text = String::new();
+        datetime::write_timestamp(since, Some(&TimeZone::UTC), datetime::Style::Json, &mut text);
+        response = response.header("freshet-stale-since", text);
+    }
     response = match request.is_live {
         true => response.header(
             electric("cursor"),

@@ -11,7 +11,7 @@ use freshet_repr::{Result, Row, memory};
 use freshet_syntax::Statement;
 
 use super::Backend;
-use crate::client::{Client, Format, Response, Status};
+use crate::client::{Client, Format, Response, Severity, Status};
 use crate::executor::{Outcome, Tag};
 use crate::session::Session;
 use crate::stream::{Next, Stream};
@@ -85,6 +85,12 @@ impl Backend<'_> {
                     self.flush_if_full()?;
                 }
                 Next::Pause => self.flush()?,
+                Next::Warning(warning) => {
+                    let settings = self.session.settings.current();
+                    self.session.notices.push(Severity::Warning, warning, settings);
+                    self.send_notices();
+                    self.flush()?;
+                }
                 Next::End => break,
             }
         }

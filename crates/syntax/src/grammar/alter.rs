@@ -69,7 +69,7 @@ impl Reader {
             Change::Replan
         } else if kind == ObjectKind::MaterializedView && self.eat("apply replacement") {
             Change::ApplyReplacement(self.name()?)
-        } else if matches!(kind, ObjectKind::Source | ObjectKind::Sink)
+        } else if matches!(kind, ObjectKind::Source | ObjectKind::Sink | ObjectKind::Cluster)
             && let Some(word) = self.eat_any(&["pause", "resume"])
         {
             if word == "pause" { Change::Pause } else { Change::Resume }
