@@ -122,6 +122,16 @@ impl Clusters {
         }
     }
 
+    /// Whether somebody reads or follows a view.
+    pub fn has_readers(&self) -> bool {
+        self.0.read().values().any(|cluster| cluster.mailbox.has_readers())
+    }
+
+    /// Tells of commits up to `time` that are not durable yet, and whose updates these tables have.
+    pub fn preview(&self, time: Time, tables: &[ShardId]) {
+        self.0.read().values().for_each(|cluster| cluster.mailbox.preview(time, tables));
+    }
+
     pub fn follow_clock(&self) -> bool {
         self.0.read().values().any(|cluster| cluster.follows_clock())
     }

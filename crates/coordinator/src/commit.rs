@@ -35,6 +35,7 @@ const TESTING_TIME: Duration = Duration::from_secs(1);
 pub struct Commit {
     pub snapshot: Arc<Snapshot>,
     pub owner: Owner,
+    pub began: Instant,
     /// What its definitions and writes rely on.
     pub catalog_reads: Vec<Arc<CatalogReads>>,
     /// What its queries have read of the catalog, and the objects that it has locked.
@@ -60,6 +61,7 @@ impl Commit {
         Commit {
             snapshot,
             owner: 0,
+            began: Instant::now(),
             catalog_reads: Vec::new(),
             queried: Default::default(),
             operations: Vec::new(),
@@ -96,6 +98,8 @@ struct QueueState {
     waiting: Vec<(u64, Commit)>,
     /// Those of `waiting`. Each is woken when its commit is done, or when it is to lead.
     threads: Vec<Thread>,
+    /// How many of them took less time than a gathering may.
+    brief: usize,
     outcomes: BTreeMap<u64, Outcome>,
     /// The first ticket of the group that is being written.
     leading: Option<u64>,
@@ -114,10 +118,10 @@ impl QueueState {
         self.leading.or(self.waiting.first().map(|(first, _)| *first))
     }
 
-    /// Those who have just committed tend to come back at once, and one sync for all is cheaper.
-    fn gather(&mut self, committed: usize, took: Duration) {
+    /// Those whose transactions were `brief` tend to come back at once, and one sync for all is cheaper.
+    fn gather(&mut self, brief: usize, took: Duration) {
         self.gathering =
-            Some((committed + self.waiting.len(), Instant::now() + took.min(MAX_GATHERING)));
+            Some((brief + self.waiting.len(), Instant::now() + took.min(MAX_GATHERING)));
     }
 
     fn time_to_gather(&self) -> Option<Duration> {
@@ -169,6 +173,7 @@ impl Coordinator {
     fn commit_in_turn(&self, commit: Commit) -> Outcome {
         let mut state = self.queue.state.lock();
         let ticket = state.take_ticket();
+        state.brief += usize::from(commit.began.elapsed() < MAX_GATHERING);
         state.waiting.push((ticket, commit));
         state.threads.push(thread::current());
         loop {
@@ -184,14 +189,14 @@ impl Coordinator {
                 continue;
             }
             state.leading = state.waiting.first().map(|(first, _)| *first);
-            let start = Instant::now();
+            let (start, brief) = (Instant::now(), std::mem::take(&mut state.brief));
             let (commits, members) =
                 (std::mem::take(&mut state.waiting), std::mem::take(&mut state.threads));
             // After a panic, memory and disk may disagree, and only recovery can make them agree.
             let outcomes = MutexGuard::unlocked(&mut state, vital(|| self.lead(commits)));
             state.outcomes.extend(outcomes);
             state.leading = None;
-            state.gather(members.len(), start.elapsed());
+            state.gather(brief, start.elapsed());
             let (next_leader, own) = (state.threads.first().cloned(), thread::current().id());
             MutexGuard::unlocked(&mut state, || {
                 let others = members.iter().filter(|member| member.id() != own);

@@ -38,13 +38,14 @@ fn sources_beneath<'a>(
     found
 }
 
-/// The tables of sources among the bases of `collection`.
+/// The relations that sources write, among the bases of `collection`.
 pub fn source_tables<'a>(catalog: &'a Catalog, collection: &Collection) -> Vec<&'a Arc<Object>> {
     let bases = &collection.lineage().bases;
     let is_base = |table: &&Arc<Object>| {
         bases.iter().any(|it| Some(it.id) == table.item.durable().map(|it| it.shard))
     };
-    catalog.connectors().flat_map(|source| catalog.tables_of(source)).filter(is_base).collect()
+    let near = catalog.connectors().flat_map(|it| catalog.dependents(it.id).chain([it]));
+    near.filter(|it| it.item.origin().is_some()).filter(is_base).collect()
 }
 
 /// Whether some source may be stalled or paused.

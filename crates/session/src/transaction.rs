@@ -48,6 +48,7 @@ pub struct Transaction {
     private: Savepoint,
     reads: Reads,
     earlier: EarlierReads,
+    began: Instant,
 }
 
 /// All that a transaction has changed. A copy costs next to nothing and stays as it is.
@@ -164,6 +165,7 @@ impl Transaction {
             private,
             reads: Reads::default(),
             earlier: EarlierReads::default(),
+            began: Instant::now(),
         }
     }
 
@@ -176,6 +178,7 @@ impl Transaction {
             private: self.private.clone(),
             reads: self.reads.clone(),
             earlier: EarlierReads::default(),
+            began: Instant::now(),
         }
     }
 
@@ -292,7 +295,7 @@ impl Transaction {
             return Ok(());
         }
         let (mut reads, mut view_reads) = self.take_reads(interrupt)?;
-        let Transaction { coordinator, snapshot, locker, private, .. } = self;
+        let Transaction { began, coordinator, snapshot, locker, private, .. } = self;
         view_reads.trace(&mut reads, &snapshot, interrupt)?;
         let shards = private.writes.handles();
         let writes = private.writes.into_writes(&*coordinator, snapshot.time())?;
@@ -300,6 +303,7 @@ impl Transaction {
         let queried = reads.first_statement.into_iter().chain([Arc::new(reads.catalog)]);
         let commit = Commit {
             owner: locker.owner,
+            began,
             catalog_reads: vec![Arc::new(reads.relied)],
             queried: (queried.collect(), locker.objects()),
             operations: private.operations.into_iter().collect(),

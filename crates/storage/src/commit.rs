@@ -113,7 +113,7 @@ pub fn log_of(changes: Vec<RowChange>, time: Time) -> Vec<Update> {
 pub struct Batch<'a> {
     storage: &'a Storage,
     pub(crate) writer: Writer<'a>,
-    /// It goes to the journal if `writer` stays empty.
+    /// It goes to the journal if it stays small and `writer` empty, and else to RocksDB in order.
     record: Record,
     created: Vec<Arc<Shard>>,
     dropped: BTreeMap<ShardId, Arc<Shard>>,
@@ -137,6 +137,8 @@ pub(crate) struct Written {
     pub updates: Vec<Update>,
     /// The changed keys, each with the place of its last update. `None` if they are too many.
     keys: Option<Vec<(Vec<u8>, usize)>>,
+    /// Whether the shard's newest updates have `updates` already.
+    is_previewed: bool,
 }
 
 impl Storage {
@@ -235,9 +237,8 @@ impl Batch<'_> {
             written.stages.push((time, stage));
         }
         bulk.inspect(|volume| written.note_bulk(time, *volume));
-        let (writer, record) = (&mut self.writer, &mut self.record);
         let put = &mut |key: &[u8], value: &[u8]| {
-            written.versions.extend(put_either(writer, record, Family::Rows, (key, value)));
+            written.versions.push(self.record.put(Family::Rows, key, value));
             Ok(())
         };
         versions(written.heap, time, &changes, put).expect("a batch takes every entry");
@@ -253,7 +254,7 @@ impl Batch<'_> {
 
     pub(crate) fn log(&mut self, shard: ShardId, time: Time, entry: &[u8]) {
         let key = self.storage.0.next_log_key(shard, Log::ByTime, time);
-        put_either(&mut self.writer, &mut self.record, Family::Log, (&key, entry));
+        self.record.put(Family::Log, &key, entry);
     }
 
     pub fn has_write(&self, shard: ShardId) -> bool {
@@ -275,6 +276,22 @@ impl Batch<'_> {
         updates
     }
 
+    fn is_small(&self) -> bool {
+        self.writer.is_empty() && self.record.size() <= RECORD_BYTES
+    }
+
+    /// For a whole batch that only changes a few rows: lets a replay go on into its times before
+    /// they are durable, and returns the tables. No other read sees them.
+    pub fn preview(&mut self) -> Option<Vec<ShardId>> {
+        let is_small = self.is_small();
+        let show = |(id, written): (&ShardId, &mut Written)| {
+            written.shard.state.write().recent.extend(written.updates.iter().cloned());
+            written.is_previewed = true;
+            *id
+        };
+        is_small.then(|| self.written.iter_mut().map(show).collect())
+    }
+
     /// Returns the tables that changed, once everything is durable.
     pub fn commit(mut self, counters: Counters) -> Result<Vec<Arc<Shard>>> {
         self.record.put(Family::Records, &[layout::COUNTERS], &counters.encode());
@@ -285,7 +302,7 @@ impl Batch<'_> {
         let tables = self.written.values();
         let tables =
             tables.map(|it| (&it.shard.data, it.first_time..it.last_time + 1, &*it.versions));
-        let unwritten = match self.writer.is_empty() && !self.written.is_empty() {
+        let unwritten = match self.is_small() && !self.written.is_empty() {
             true => self.storage.0.journal(self.record, tables)?,
             false => Some(self.record),
         };
@@ -300,20 +317,6 @@ impl Batch<'_> {
     }
 }
 
-/// Returns the entry if it goes to the record.
-fn put_either(
-    writer: &mut Writer<'_>,
-    record: &mut Record,
-    family: Family,
-    (key, value): (&[u8], &[u8]),
-) -> Option<Entry> {
-    if writer.is_empty() && record.size() + key.len() + value.len() <= RECORD_BYTES {
-        return Some(record.put(family, key, value));
-    }
-    writer.put(family, key, value);
-    None
-}
-
 impl Written {
     fn within<'a>(
         all: &'a mut BTreeMap<ShardId, Written>,
@@ -325,6 +328,7 @@ impl Written {
             Written {
                 shard: Arc::clone(shard),
                 first_time: time,
+                is_previewed: false,
                 last_time: time,
                 versions: Vec::new(),
                 rows: state.rows,
@@ -368,7 +372,9 @@ impl Written {
         (state.upper, state.log_end) = (self.last_time + 1, self.last_time + 1);
         state.rows = self.rows;
         state.logged.add_updates(&self.updates);
-        state.recent.extend(self.updates);
+        if !self.is_previewed {
+            state.recent.extend(self.updates);
+        }
         state.heaps.extend(self.truncations);
         for (time, stage) in &self.stages {
             state.stages.insert(stage.stamp, StageState::Committed(*time));

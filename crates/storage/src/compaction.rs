@@ -100,7 +100,8 @@ impl Shard {
             self.save(&mut state)?;
         }
         state.recent.forget_before(since + 1);
-        state.recent.shrink(self.unsaved_rows.lock().start());
+        let logged = self.unsaved_rows.lock().start().min(state.upper);
+        state.recent.shrink(logged);
         let abandoned = state.stages.iter().find_map(|(stamp, state)| match state {
             StageState::Abandoned(heap) => Some((*stamp, *heap)),
             StageState::Open | StageState::Committed(_) => None,

@@ -206,8 +206,9 @@ impl Engine {
     }
 
     /// An iterator over the versions of the one row that it is sought to.
-    pub fn row_iterator(&self) -> DBRawIterator<'_> {
+    pub fn row_iterator(&self, blocks: Blocks) -> DBRawIterator<'_> {
         let mut options = ReadOptions::default();
+        options.fill_cache(blocks == Blocks::Cached);
         options.set_prefix_same_as_start(true);
         self.db.raw_iterator_cf_opt(self.family(Family::Rows), options)
     }

@@ -47,6 +47,10 @@ impl Sizes {
         (25 * self.file()).min(self.disk / 16)
     }
 
+    pub fn block_cache(self) -> u64 {
+        BLOCK_CACHE_BYTES.min(self.memory / 16)
+    }
+
     pub fn answers(self) -> usize {
         ANSWER_BYTES.min(self.memory / 64) as usize
     }
@@ -63,8 +67,7 @@ impl Settings {
     /// On a disk that `is_short`, opening must write next to nothing.
     pub fn new(sizes: Sizes, is_short: bool) -> Result<Settings> {
         let mut table = BlockBasedOptions::default();
-        let cache = BLOCK_CACHE_BYTES.min(sizes.memory / 16);
-        table.set_block_cache(&Cache::new_lru_cache(cache as usize));
+        table.set_block_cache(&Cache::new_lru_cache(sizes.block_cache() as usize));
         table.set_block_size(BLOCK_BYTES);
         table.set_whole_key_filtering(false);
         // Or else each file keeps its index and filter on the heap, whatever the cache's size.

@@ -8,7 +8,7 @@ use timely::dataflow::operators::ActivateCapability;
 use timely::dataflow::operators::core::{UnorderedHandle, UnorderedInput};
 
 use super::{Export, Renderer, Shared, Updates};
-use crate::protocol::{Dataflow, Import, Input};
+use crate::protocol::{Dataflow, Import, Input, Output};
 use crate::stamp::Stamp;
 
 /// An update whose flag says that its row is an error.
@@ -16,11 +16,15 @@ pub type Flagged = ((bool, Row), Stamp, Diff);
 
 type Handle = UnorderedHandle<Stamp, CapacityContainerBuilder<Vec<Flagged>>>;
 
-pub struct Inputs(BTreeMap<Input, (Handle, ActivateCapability<Stamp>)>);
+pub struct Inputs {
+    open: BTreeMap<Input, (Handle, ActivateCapability<Stamp>)>,
+    /// All stored rows are before this time.
+    stored_until: Time,
+}
 
 impl Inputs {
     pub fn send(&mut self, input: Input, updates: Vec<Update>) {
-        let Some((handle, capability)) = self.0.get_mut(&input) else { return };
+        let Some((handle, capability)) = self.open.get_mut(&input) else { return };
         let flagged = |u: Update| ((u.is_error, u.row), Stamp::at(u.time), u.diff);
         handle
             .activate()
@@ -29,7 +33,12 @@ impl Inputs {
     }
 
     pub fn advance(&mut self, upper: Time) {
-        self.0.values_mut().for_each(|(_, capability)| capability.downgrade(&Stamp::at(upper)));
+        // Each open input adds to the progress that workers track and exchange in a step.
+        let is_collection = |input: &Input| matches!(input, Input::Collection(_));
+        if upper > self.stored_until && self.open.keys().any(is_collection) {
+            self.open.retain(|input, _| is_collection(input));
+        }
+        self.open.values_mut().for_each(|(_, capability)| capability.downgrade(&Stamp::at(upper)));
     }
 }
 
@@ -40,17 +49,21 @@ impl<'scope> Renderer<'scope> {
         &mut self,
         dataflow: &Dataflow,
     ) -> (Inputs, Vec<Updates<'scope, Flagged>>) {
-        let mut inputs = Inputs(BTreeMap::new());
+        let stored_until = match &dataflow.output {
+            Output::Shards { uppers } => uppers.iter().copied().fold(dataflow.as_of, Time::max),
+            Output::Arrangement { .. } => dataflow.as_of,
+        };
+        let mut inputs = Inputs { open: BTreeMap::new(), stored_until };
         for collection in &dataflow.inputs {
             let (handle, stream) = self.scope.new_unordered_input();
-            inputs.0.insert(Input::Collection(*collection), handle);
+            inputs.open.insert(Input::Collection(*collection), handle);
             let rows = self.split_errors(stream);
             self.bindings.entry(Shared::Collection(*collection)).or_default().rows = Some(rows);
         }
         let mut stored = Vec::new();
         for part in 0..dataflow.plan.parts.len().max(1) {
             let (handle, stream) = self.scope.new_unordered_input();
-            inputs.0.insert(Input::Stored(part), handle);
+            inputs.open.insert(Input::Stored(part), handle);
             stored.push(stream);
         }
         inputs.advance(dataflow.as_of);

@@ -93,10 +93,11 @@ impl Client {
         header.map_or(5, |[_, length @ ..]| 5.max(1 + u32::from_be_bytes(*length) as usize))
     }
 
-    /// Pauses if messages trickle in. Reading them one by one makes each send dearer for the server.
-    pub fn let_messages_gather(&self) {
+    /// Pauses if messages trickle in. The server sends each by itself, at less than half the cost
+    /// once the connection's window is full and they leave in bulk.
+    pub fn let_messages_gather(&self, pause: Duration) {
         if self.wanted() > self.end - self.start && self.end < READ_BYTES / 4 {
-            std::thread::sleep(Duration::from_millis(1));
+            std::thread::sleep(pause);
         }
     }
 

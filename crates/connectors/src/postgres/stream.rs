@@ -194,7 +194,9 @@ impl<'scope, 'env> Stream<'scope, 'env> {
         self.survey()?;
         loop {
             if self.link.changes > FEW_CHANGES {
-                self.link.client.let_messages_gather();
+                // Less than it has taken to send the changes so far.
+                let pause = Duration::from_micros(self.link.changes as u64);
+                self.link.client.let_messages_gather(pause.min(GATHERING / 2));
             }
             let (has_more, now) = (self.link.client.has_message(false)?, Instant::now());
             if now >= self.next_sample {

@@ -36,6 +36,8 @@ pub struct Controller {
     responses: Receiver<Response>,
     supervisor: Supervisor,
     now: Time,
+    /// The dataflows that have been fed commits which were not durable, and are yet to show them.
+    ahead: BTreeSet<DataflowId>,
     follows_clock: Arc<AtomicBool>,
     graph: Graph,
     /// Dataflows that may be able to advance. They take turns in the order of their ids.
@@ -63,6 +65,7 @@ impl Controller {
             responses: crossbeam_channel::never(),
             supervisor: Supervisor::default(),
             now: 0,
+            ahead: BTreeSet::new(),
             follows_clock,
             graph: Graph::default(),
             runnable: BTreeSet::new(),
@@ -122,7 +125,7 @@ impl Controller {
             Some(alarm) => alarm.saturating_duration_since(Instant::now()),
             None => Duration::MAX,
         };
-        self.outbox.mailbox.set_dozing(self.pace.is_dozing());
+        self.outbox.mailbox.set_pace(&self.pace);
         select! {
             recv(bell) -> _ => {}
             recv(self.responses) -> response => {
@@ -141,9 +144,35 @@ impl Controller {
         }
         let changed = mail.changed.into_iter().chain(clock);
         self.demand(changed.flat_map(|shard| self.graph.readers_of(shard)).collect(), self.now);
+        if clock.is_some() {
+            self.show_output();
+        }
         let goes_on = mail.messages.into_iter().all(|message| self.obey(message));
         mail.moved.into_iter().filter(|_| goes_on).for_each(|view| self.follow(view));
+        if let Some((time, tables)) = mail.preview.filter(|(time, _)| *time > self.now) {
+            self.run_ahead(time, &tables);
+        }
         goes_on
+    }
+
+    /// Lets the hurried readers of `tables` go on to `time`, which is not published yet.
+    fn run_ahead(&mut self, time: Time, tables: &[ShardId]) {
+        let readers = tables.iter().flat_map(|table| self.graph.readers_of(*table));
+        for run in Vec::from_iter(readers.filter(|run| self.pace.is_hurried(*run))) {
+            if self.graph.dataflows.get_mut(&run).is_some_and(|it| it.run_ahead(time)) {
+                self.ahead.insert(run);
+                self.runnable.insert(run);
+                self.budget.unmeasured.insert(run);
+            }
+        }
+    }
+
+    fn show_output(&mut self) {
+        let now = self.now;
+        for run in std::mem::take(&mut self.ahead) {
+            let is_still_ahead = self.update(run, |dataflow, _| dataflow.show_output(now));
+            self.ahead.extend((is_still_ahead == Some(true)).then_some(run));
+        }
     }
 
     fn obey(&mut self, message: Message) -> bool {
@@ -348,8 +377,8 @@ impl Controller {
                 self.update(run, |dataflow, _| dataflow.take_output(part, updates));
             }
             Response::Upper { dataflow: run, worker, upper } => {
-                if self.update(run, |dataflow, _| dataflow.take_upper(worker, upper)) == Some(true)
-                {
+                let now = self.now;
+                if self.update(run, |it, _| it.take_upper(worker, upper, now)) == Some(true) {
                     self.runnable.insert(run);
                     let dataflow = &self.graph.dataflows[&run];
                     if dataflow.recipe.views().is_empty() {

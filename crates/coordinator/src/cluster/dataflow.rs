@@ -44,6 +44,8 @@ pub struct Dataflow {
     target: Time,
     /// Some earlier target, and when it was set; the oldest that has not been reached.
     owed: Option<(Time, Instant)>,
+    /// The last time of the commits that it was told of before they were durable.
+    previewed: Time,
     feeds: Vec<Feed>,
     /// The inputs are complete before this time.
     fed: Time,
@@ -118,6 +120,7 @@ impl Dataflow {
             _followings: followings,
             target: as_of,
             owed: None,
+            previewed: 0,
             feeds,
             fed: as_of,
             open_advances: VecDeque::new(),
@@ -184,6 +187,31 @@ impl Dataflow {
         is_raised
     }
 
+    /// Makes it complete `time` before that is published. False if it cannot, as for an input that
+    /// is a view, which takes itself for unchanged until then.
+    pub fn run_ahead(&mut self, time: Time) -> bool {
+        let can = self.is_built()
+            && self.imports.is_empty()
+            && self.handover.is_none()
+            && self.recipe.until.is_none()
+            && self.recipe.inputs.values().all(|input| !input.shard.is_view());
+        if can {
+            self.previewed = time;
+            self.raise_target(time + 1);
+        }
+        can
+    }
+
+    /// Lets readers see its output up to `now`. Returns whether it has, or will have, later output.
+    pub fn show_output(&mut self, now: Time) -> Result<bool> {
+        let upper = self.upper().min(now + 1);
+        if let Sink::Views(writers) = &mut self.sink {
+            writers.iter_mut().try_for_each(|writer| writer.advance(upper))?;
+        }
+        self.recipe.views().iter().for_each(|view| view.tell_followers());
+        Ok(self.previewed > now)
+    }
+
     pub fn is_built(&self) -> bool {
         self.upper() > self.first_time
     }
@@ -213,7 +241,7 @@ impl Dataflow {
             return self.hand_over();
         }
         let bound = bound.min(self.recipe.until.unwrap_or(Time::MAX));
-        let limits = self.feeds.iter().map(|feed| feed.limit(now));
+        let limits = self.feeds.iter().map(|feed| feed.limit(now.max(self.previewed)));
         let to = limits.fold(self.target.min(bound), Time::min);
         if to <= self.fed || self.open_advances.len() >= MAX_OPEN_ADVANCES {
             return Ok(Turn::Done);
@@ -269,7 +297,7 @@ impl Dataflow {
     }
 
     /// Returns whether the dataflow as a whole has advanced.
-    pub fn take_upper(&mut self, worker: usize, upper: Time) -> Result<bool> {
+    pub fn take_upper(&mut self, worker: usize, upper: Time, now: Time) -> Result<bool> {
         let (before, was_built) = (self.upper(), self.is_built());
         self.worker_uppers[worker] = self.worker_uppers[worker].max(upper);
         let upper = self.upper();
@@ -280,16 +308,13 @@ impl Dataflow {
         if self.owed.is_some_and(|(target, _)| target <= upper) {
             self.owed = (upper < self.target).then(|| (self.target, Instant::now()));
         }
-        if let Sink::Views(writers) = &mut self.sink {
-            writers.iter_mut().try_for_each(|writer| writer.advance(upper))?;
-        }
+        self.show_output(now)?;
         if self.is_built() && !was_built {
             self.strikes = 0;
             if self.handover.is_none() {
                 self.recipe.set_status(&Status::Running);
             }
         }
-        self.recipe.views().iter().for_each(|view| view.tell_followers());
         Ok(true)
     }
 }

@@ -9,6 +9,7 @@ use freshet_repr::{ObjectId, ShardId, Time};
 use parking_lot::Mutex;
 
 use super::analysis::AnalysisRequest;
+use super::pace::Pace;
 use super::peek::PeekRequest;
 use super::scanner::Scanned;
 use super::site::Arrival;
@@ -46,6 +47,8 @@ pub struct Mail {
     pub now: Time,
     /// The tables that commits have changed.
     pub changed: BTreeSet<ShardId>,
+    /// The last time of commits that are being made durable, and the tables that they change.
+    pub preview: Option<(Time, Vec<ShardId>)>,
     /// The views that have advanced or stopped.
     pub moved: BTreeSet<ShardId>,
     pub messages: Vec<Message>,
@@ -56,6 +59,7 @@ struct State {
     mail: Mail,
     /// Whether the controller will look soon, so that a commit need not wake it.
     is_dozing: bool,
+    has_readers: bool,
     is_closed: bool,
 }
 
@@ -110,13 +114,27 @@ impl Mailbox {
         }
     }
 
+    pub(super) fn has_readers(&self) -> bool {
+        self.state.lock().has_readers
+    }
+
+    pub(super) fn preview(&self, time: Time, tables: &[ShardId]) {
+        let mut state = self.state.lock();
+        if state.has_readers {
+            state.mail.preview = Some((time, tables.to_vec()));
+            drop(state);
+            self.ring();
+        }
+    }
+
     fn ring(&self) {
         // A full channel means that the bell has been rung already.
         let _ = self.bell.try_send(());
     }
 
-    pub(super) fn set_dozing(&self, is_dozing: bool) {
-        self.state.lock().is_dozing = is_dozing;
+    pub(super) fn set_pace(&self, pace: &Pace) {
+        let mut state = self.state.lock();
+        (state.is_dozing, state.has_readers) = (pace.is_dozing(), pace.has_hurry());
     }
 
     pub(super) fn take(&self) -> Mail {

@@ -66,6 +66,14 @@ impl Pace {
         (self.has_commits || !self.resting.is_empty()).then_some(self.next_round)
     }
 
+    pub fn has_hurry(&self) -> bool {
+        !self.hurried.is_empty()
+    }
+
+    pub fn is_hurried(&self, run: DataflowId) -> bool {
+        self.hurried.contains_key(&run)
+    }
+
     /// Whether news of commits can wait for the next round.
     pub fn is_dozing(&self) -> bool {
         self.next_wake().is_some() && self.hurried.is_empty()

@@ -30,6 +30,7 @@ pub struct Group<'a> {
     published: Time,
     next: NextState<'a>,
     prepared: Vec<Prepared>,
+    has_only_rows: bool,
 }
 
 impl<'a> Group<'a> {
@@ -37,7 +38,14 @@ impl<'a> Group<'a> {
         let lease = coordinator.lease.lock();
         let registry = coordinator.registry.lock();
         let next = NextState::new(coordinator, registry.time, Arc::clone(&registry.world));
-        Group { coordinator, lease, published: registry.time, next, prepared: Vec::new() }
+        Group {
+            coordinator,
+            lease,
+            published: registry.time,
+            next,
+            prepared: Vec::new(),
+            has_only_rows: true,
+        }
     }
 
     /// A commit that fails here, or is undecided, leaves no trace.
@@ -71,6 +79,7 @@ impl<'a> Group<'a> {
     }
 
     fn take(&mut self, commit: Commit) -> Result<()> {
+        self.has_only_rows &= commit.operations.is_empty();
         let (records, prepared) = commit.decide(&self.coordinator.clock);
         records.into_iter().try_for_each(|record| self.next.apply(record, &prepared))?;
         self.prepared.push(prepared);
@@ -82,12 +91,22 @@ impl<'a> Group<'a> {
         if self.next.time == self.published {
             return Ok(());
         }
+        // Dataflows that somebody reads work during the sync, and hold back what they find.
+        let clusters = &self.coordinator.clusters;
+        if clusters.has_readers()
+            && self.has_only_rows
+            && let Some(tables) = self.next.batch.preview()
+        {
+            clusters.preview(self.next.time, &tables);
+        }
         let lease = self.next.time.max(*self.lease);
         self.finish(Some(lease))
     }
 
     /// Publishes a new time at which nothing happens.
     pub fn tick(mut self) -> Result<()> {
+        // It would pass the times of commits that have failed, and which dataflows may have seen.
+        self.coordinator.storage.failure().cloned().map_or(Ok(()), Err)?;
         self.next.time = self.coordinator.clock.next();
         self.finish((self.next.time > *self.lease).then_some(self.next.time + LEASE))
     }

@@ -1,9 +1,12 @@
 //! Looking up many rows of a table, with iterators that are made once.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use freshet_repr::{Result, Row, RowRef};
 
 use super::{ReadAt, Versions};
 use crate::engine::{Blocks, Engine};
+use crate::shard::State;
 use crate::{Shard, Storage};
 
 /// An iterator over a whole shard may have to pass many deleted keys to find the next live one, so
@@ -11,6 +14,10 @@ use crate::{Shard, Storage};
 const SINGLE_LOOKUPS: usize = 8;
 /// The rows of a search that is any larger would push all others out of the cache of answers.
 const CACHED_FETCHES: usize = 8;
+/// A shard is large if it has a row for so many bytes of the block cache.
+const CACHE_BYTES_PER_ROW: u64 = 1024;
+/// One of so many look-ups in a large shard keeps its blocks.
+const ADMISSION_PERIOD: u64 = 8;
 
 /// Ascending keys are the cheapest. `shard` is the same at each call.
 pub struct Probe<'a> {
@@ -21,6 +28,20 @@ pub struct Probe<'a> {
     /// With the last key that it was moved to.
     cursor: Option<(Versions<'a>, Vec<u8>)>,
     last_fetched: Vec<u8>,
+}
+
+impl Shard {
+    /// Keeping a block costs more than reading it, and most blocks of a large shard are not wanted
+    /// again. Those that are soon get their turn.
+    pub(super) fn blocks_of_look_ups(&self, state: &State) -> Blocks {
+        static TURN: AtomicU64 = AtomicU64::new(0);
+        let is_large =
+            state.rows as u64 > self.engine.space.sizes.block_cache() / CACHE_BYTES_PER_ROW;
+        match is_large && !TURN.fetch_add(1, Ordering::Relaxed).is_multiple_of(ADMISSION_PERIOD) {
+            true => Blocks::ReadOnce,
+            false => Blocks::Cached,
+        }
+    }
 }
 
 impl Storage {
@@ -91,7 +112,8 @@ impl<'a> Probe<'a> {
     ) -> Result<Option<Row>> {
         let open = || {
             let state = &shard.state.read();
-            (Versions::within(self.engine, shard, state, &[], &self.at, Blocks::Cached), Vec::new())
+            let blocks = shard.blocks_of_look_ups(state);
+            (Versions::within(self.engine, shard, state, &[], &self.at, blocks), Vec::new())
         };
         let (versions, last) = self.cursor.get_or_insert_with(open);
         if !last.is_empty() && **last < *key {

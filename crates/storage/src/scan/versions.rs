@@ -74,8 +74,9 @@ impl<'a> Versions<'a> {
     /// Over one key at a time, for which it passes over the files that lack it.
     pub(super) fn of_single_keys(engine: &'a Engine, shard: &Shard, at: &ReadAt) -> Versions<'a> {
         let state = shard.state.read();
+        let blocks = shard.blocks_of_look_ups(&state);
         let end = layout::prefix_end(&layout::row_prefix(shard.heap_at(&state, at), &[]));
-        Versions::open(shard, &state, at, (Vec::new(), end), |_| engine.row_iterator())
+        Versions::open(shard, &state, at, (Vec::new(), end), |_| engine.row_iterator(blocks))
     }
 
     pub(super) fn open(
