@@ -36,7 +36,7 @@ use freshet_repr::Result;
 
 use crate::Environment;
 use crate::check::{Checker, Columns};
-use crate::logical::{LocalIds, Relation};
+use crate::logical::{JoinKind, LocalIds, Relation};
 
 pub(crate) use self::fold_constants::scalar::fold as fold_scalar;
 
@@ -81,7 +81,8 @@ const PASSES: &[Pass] = &[
         ],
     },
     Pass { is_needed: always, rules: rules![ranks_to_top_k, use_keys, fold_constants] },
-    Pass { is_needed: has_join, rules: rules![semi_to_inner_joins, hoist_left_joins, order_joins] },
+    Pass { is_needed: has_uneven_join, rules: rules![semi_to_inner_joins, hoist_left_joins] },
+    Pass { is_needed: has_join, rules: rules![order_joins] },
     Pass { is_needed: always, rules: rules![prune_columns, inline_lets] },
 ];
 
@@ -98,6 +99,10 @@ fn has_subquery(relation: &Relation) -> bool {
 
 fn has_join(relation: &Relation) -> bool {
     relation.any(&mut |node| matches!(node, Relation::Join { .. }))
+}
+
+fn has_uneven_join(relation: &Relation) -> bool {
+    relation.any(&mut |node| matches!(node, Relation::Join { kind, .. } if *kind != JoinKind::Inner))
 }
 
 fn is_plain_scan(mut relation: &Relation) -> bool {

@@ -67,7 +67,7 @@ impl Settings {
     /// On a disk that `is_short`, opening must write next to nothing.
     pub fn new(sizes: Sizes, is_short: bool) -> Result<Settings> {
         let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(sizes.block_cache() as usize));
+        table.set_block_cache(&Cache::new_hyper_clock_cache(sizes.block_cache() as usize, 0));
         table.set_block_size(BLOCK_BYTES);
         table.set_whole_key_filtering(false);
         // Or else each file keeps its index and filter on the heap, whatever the cache's size.
@@ -89,6 +89,8 @@ impl Settings {
             Some(|stored| stored.len() >= 16),
         ));
         options.set_track_and_verify_wals_in_manifest(true);
+        // By default each family starts sixteen, which takes longer than opening its files.
+        options.set_max_file_opening_threads(2);
         options.create_if_missing(true);
         options.create_missing_column_families(true);
         options.set_compression_type(DBCompressionType::Lz4);

@@ -176,7 +176,9 @@ fn choose_mode(
         }
         let mut options = settings.database.clone();
         options.set_wal_recovery_mode(mode);
-        options.set_max_open_files(64);
+        options.set_max_open_files(20);
+        options.set_max_file_opening_threads(1);
+        options.set_skip_stats_update_on_db_open(true);
         let families = settings.families();
         let db = DB::open_cf_with_opts_for_read_only(&options, &folder.database, families, false)?;
         Reach::of(&db)
