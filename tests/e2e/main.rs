@@ -42,6 +42,7 @@ mod reuse;
 mod runaway;
 mod savepoints;
 mod scripts;
+mod segments;
 mod shapes;
 mod sliding_windows;
 mod sources;

@@ -10,6 +10,11 @@ fn agree_with_postgresql() {
 }
 
 #[test]
+fn agree_with_postgresql_in_batches() {
+    random_queries::run(&Options::parse_from(["queries", "--segments", "--seed=2000"])).unwrap();
+}
+
+#[test]
 fn indexes_change_no_result() {
     indexes::run(&indexes::Options::parse_from(["indexes"])).unwrap();
 }

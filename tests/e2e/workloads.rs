@@ -54,7 +54,7 @@ fn a_sample_of_the_corpus_passes_as_queries_and_as_views() {
 #[test]
 fn the_benchmarks_give_right_results_at_a_tiny_scale() {
     run_benchmarks(
-        "shop reads statements growth copy files replication scaling memory idle restart workers processes tpch/q1 tpch/q3 nexmark",
+        "shop reads statements scans growth copy files replication scaling memory idle restart workers processes tpch/q1 tpch/q3 nexmark",
     );
 }
 

@@ -19,6 +19,7 @@ mod replication;
 mod report;
 mod resources;
 mod scaling;
+mod scans;
 mod session;
 mod shapes;
 mod shop;
@@ -47,6 +48,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "queue", parts: Vec::new, run: contention::queue },
     Workload { name: "loads", parts: Vec::new, run: contention::loads },
     Workload { name: "statements", parts: statements::parts, run: statements::run },
+    Workload { name: "scans", parts: Vec::new, run: scans::run },
     Workload { name: "joins", parts: Vec::new, run: join_orders::run },
     Workload { name: "growth", parts: Vec::new, run: growth::run },
     Workload { name: "copy", parts: Vec::new, run: copy::run },
@@ -189,10 +191,10 @@ impl Bench<'_> {
 
     /// Waits until the server has done what earlier steps left it, so that the next starts level.
     fn settle(&self, server: &Server) {
-        let (window, deadline) = (self.seconds(0.2), Instant::now() + self.seconds(30.0));
+        let (window, deadline) = (self.seconds(0.6), Instant::now() + self.seconds(30.0));
         while let Some(before) = server.cpu_time().filter(|_| Instant::now() < deadline) {
             std::thread::sleep(window);
-            if server.cpu_time().is_none_or(|after| after - before <= window / 10) {
+            if server.cpu_time().is_none_or(|after| after - before <= window / 30) {
                 return;
             }
         }

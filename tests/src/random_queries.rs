@@ -43,6 +43,9 @@ pub struct Options {
     /// Maintains the views on two worker processes.
     #[arg(long)]
     pub processes: bool,
+    /// Gives even tiny tables segments, and so reads them in batches.
+    #[arg(long)]
+    pub segments: bool,
     /// Stops after this many different failures.
     #[arg(long, default_value_t = 1)]
     pub failures: usize,
@@ -65,7 +68,7 @@ pub fn run(options: &Options) -> Result<()> {
         for job in 0..options.jobs {
             let (postgres, next_seed, progress) = (&postgres, &next_seed, &progress);
             scope.spawn(move || {
-                work(Checker::new(postgres, job, options.processes), options, next_seed, progress)
+                work(Checker::new(postgres, job, options), options, next_seed, progress)
             });
         }
     });

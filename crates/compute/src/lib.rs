@@ -24,5 +24,5 @@ mod worker;
 mod workers;
 
 pub use memory::Memory;
-pub use pushdown::{Pushdown, PushdownEvaluator};
+pub use pushdown::{Pushdown, PushdownEvaluator, Thinned};
 pub use workers::Workers;

@@ -104,6 +104,8 @@ impl std::iter::Sum for Footprint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Input {
     Collection(CollectionId),
+    /// Some of a collection's first contents, as sums for the one operator that reads it.
+    Sums(CollectionId),
     /// What the output shard at this position holds. The dataflow writes only the difference.
     Stored(usize),
 }

@@ -1,12 +1,19 @@
 //! Filters and projections pushed down to where an input is read,
 //! so that workers get only what their plan can use.
 
+mod batches;
+mod sums;
+
 use std::collections::BTreeSet;
 
 use freshet_expr::{FixedContext, Mfp};
 use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_repr::vector::Request;
 use freshet_repr::{CollectionId, Datum, Row, RowRef, TimeZone};
 
+pub use self::batches::Thinned;
+use self::sums::Summing;
+pub use self::sums::summing_operator;
 use crate::evaluator::{Evaluator, Scratch};
 
 /// Drops the rows that no reader in a plan keeps, and puts NULL where none reads. Each reader makes
@@ -19,6 +26,9 @@ pub struct Pushdown {
     /// The NULLs that follow the last column that is read, and their number.
     unread_end: (Row, usize),
     time_zone: TimeZone,
+    /// For blocks.
+    request: Request,
+    summing: Option<Summing>,
 }
 
 /// Applies a pushdown on one thread.
@@ -29,25 +39,38 @@ pub struct PushdownEvaluator<'a> {
 }
 
 impl Pushdown {
-    /// `None` if the plan takes whole rows of `input`.
-    pub fn of(plan: &PinnedPlan, input: CollectionId) -> Option<Pushdown> {
+    /// `arity` is that of `input`. `None` if the plan cannot run.
+    pub fn of(plan: &PinnedPlan, input: CollectionId, arity: usize) -> Option<Pushdown> {
         let (operators, read) = (plan.operators(), Plan::Get(input));
         let readers = Vec::from_iter(operators.iter().filter_map(|node| match node {
             Plan::Mfp { input, mfp } if **input == read => Some(mfp),
             _ => None,
         }));
-        if readers.len() < operators.iter().filter(|node| ***node == read).count() {
-            return None;
-        }
-        let demand: BTreeSet<_> = readers.iter().flat_map(|mfp| mfp.demand()).collect();
-        let is_read: Vec<_> =
-            (0..readers.first()?.input_arity).map(|it| demand.contains(&it)).collect();
+        let summing = Summing::of(plan, input, arity);
+        let is_thinned = readers.len() == operators.iter().filter(|node| ***node == read).count();
+        let demand: BTreeSet<_> = match &summing {
+            _ if is_thinned => readers.iter().flat_map(|mfp| mfp.demand()).collect(),
+            Some(summing) => summing.demand().into_iter().collect(),
+            None => (0..arity).collect(),
+        };
+        let is_read = Vec::from_iter((0..arity).map(|it| demand.contains(&it)));
         let unread = is_read.iter().rev().take_while(|is_read| !**is_read).count();
         let unread_end = (Row::pack(vec![Datum::Null; unread]), unread);
-        let all_filter = readers.iter().all(|mfp| mfp.filters().len() > 0);
+        let all_filter = is_thinned && readers.iter().all(|mfp| mfp.filters().len() > 0);
         let filters = readers.into_iter().filter(|_| all_filter).map(|mfp| mfp.clone().project([]));
+        let filters = Vec::from_iter(filters);
+        let ranges =
+            if let [only] = &filters[..] { freshet_batch::ranges(only) } else { Vec::new() };
+        let request = Request { columns: is_read.clone(), ranges, is_ordered: false };
         let time_zone = TimeZone::parse(&plan.time_zone).ok()?;
-        Some(Pushdown { filters: filters.collect(), is_read, unread_end, time_zone })
+        Some(Pushdown { filters, is_read, unread_end, time_zone, request, summing })
+    }
+
+    /// It keeps all.
+    pub fn whole(arity: usize) -> Pushdown {
+        let (filters, unread_end, time_zone, summing) = Default::default();
+        let request = Request { columns: vec![true; arity], ..Request::default() };
+        Pushdown { filters, is_read: vec![true; arity], unread_end, time_zone, request, summing }
     }
 
     pub fn evaluator(&self) -> PushdownEvaluator<'_> {
@@ -70,6 +93,9 @@ impl PushdownEvaluator<'_> {
             if matches!(is_kept, Ok(false)) {
                 return None;
             }
+        }
+        if !is_read.contains(&false) {
+            return Some(row.to_row());
         }
         self.output.clear();
         let mut datums = row.iter();

@@ -33,6 +33,7 @@ use freshet_repr::{CollectionId, Diff, Row, Time, TimeZone};
 use timely::dataflow::operators::{Concatenate, ToStream};
 use timely::dataflow::{Scope, Stream};
 
+pub use self::accumulate::Sums;
 use self::meter::{Metering, Meters};
 pub use self::sink::Reporter;
 pub use self::source::Inputs;
@@ -76,6 +77,8 @@ struct Renderer<'scope> {
     evaluator: Evaluator,
     has_fixed_zone: bool,
     bindings: BTreeMap<Shared, Binding<'scope>>,
+    /// For the operators that get a part of their input added up.
+    sums: BTreeMap<*const Plan, Updates<'scope, source::Flagged>>,
     /// The number of loops around the operators that are being built.
     depth: usize,
     /// Raised within the innermost of those loops.
@@ -99,6 +102,7 @@ pub fn render(
         has_fixed_zone: context.time_zone.is_fixed(),
         evaluator: Evaluator::new(context),
         bindings: BTreeMap::new(),
+        sums: BTreeMap::new(),
         depth: 0,
         errors: Vec::new(),
         metering: Metering::new(&dataflow.plan, scope.worker().peek_identifier()),
@@ -169,7 +173,10 @@ impl<'scope> Renderer<'scope> {
                 let (input, key, aggregates) =
                     (self.rows(input), key.clone(), Rc::from(&aggregates[..]));
                 match by {
-                    Maintenance::Accumulate => self.accumulate(input, key, aggregates),
+                    Maintenance::Accumulate => {
+                        let sums = self.sums.remove(&std::ptr::from_ref(plan));
+                        self.accumulate((input, sums), key, aggregates)
+                    }
                     Maintenance::Select => self.select(input, key, aggregates),
                     Maintenance::Collect => self.collect(input, key, aggregates),
                 }

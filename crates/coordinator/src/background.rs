@@ -1,4 +1,4 @@
-//! The threads that make what can be made again: the entries of indexes, and statistics.
+//! The threads that make what can be made again: the entries of indexes, segments and statistics.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -8,7 +8,7 @@ use freshet_repr::{Error, Interrupt, Result, stack, vital};
 use parking_lot::Mutex;
 
 use crate::indexer::{self, Indexer};
-use crate::{Coordinator, analyzer};
+use crate::{Coordinator, analyzer, segmenter};
 
 #[derive(Default)]
 pub struct Background {
@@ -20,6 +20,7 @@ impl Coordinator {
     pub(crate) fn start_background(self: &Arc<Self>) -> Result<()> {
         let mut indexer = Indexer::default();
         self.repeat("indexer", indexer::PAUSE, move |this, stopping| indexer.pass(this, stopping))?;
+        self.repeat("segmenter", segmenter::PAUSE, segmenter::pass)?;
         self.repeat("analyzer", analyzer::PAUSE, analyzer::pass)
     }
 

@@ -9,7 +9,7 @@ use freshet_catalog::Item;
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::datetime::wall_time;
 use freshet_repr::{CollectionId, Error, Interrupt, Result, Time};
-use freshet_storage::{Descriptor, Shard, ShardKind};
+use freshet_storage::{Descriptor, Segments, Shard, ShardKind};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::analyzer::Sampling;
@@ -25,6 +25,7 @@ pub struct Collection {
     /// Set when the table gets its next version.
     pub(crate) succession: OnceLock<Succession>,
     pub(crate) sampling: Sampling,
+    pub(crate) segments: Segments,
     life: Arc<Life>,
 }
 
@@ -91,6 +92,7 @@ impl Collection {
 
     fn of(shard: Arc<Shard>, life: Arc<Life>) -> Arc<Collection> {
         Arc::new(Collection {
+            segments: Segments::of(&shard),
             shard,
             succession: OnceLock::new(),
             sampling: Sampling::default(),

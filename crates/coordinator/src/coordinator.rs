@@ -51,6 +51,8 @@ pub struct Config {
     pub accepts_log_damage: bool,
     /// The bytes of one relation's history that a reader may hold.
     pub history_limit: Option<u64>,
+    /// The rows from which a table gets segments.
+    pub segment_rows: Option<u64>,
 }
 
 pub struct Coordinator {

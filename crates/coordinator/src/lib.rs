@@ -16,6 +16,7 @@ mod maintenance;
 mod replacement;
 mod restoration;
 mod sealing;
+mod segmenter;
 mod sequence;
 mod snapshot;
 mod startup;

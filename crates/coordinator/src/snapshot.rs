@@ -212,6 +212,10 @@ impl freshet_table::Snapshot for Snapshot {
         self.shard(id)
     }
 
+    fn segments(&self, table: CollectionId) -> Option<&freshet_storage::Segments> {
+        self.collection(table).map(|collection| &collection.segments)
+    }
+
     fn catalog(&self) -> &Catalog {
         self.catalog()
     }

@@ -31,10 +31,12 @@ impl Coordinator {
         planner: Planner<'_>,
         reviser: Reviser,
     ) -> Result<Arc<Coordinator>> {
-        let Config { accepts_log_damage, history_limit, .. } = *config;
+        let Config { accepts_log_damage, history_limit, segment_rows, .. } = *config;
         let is_backup = freshet_storage::is_backup(&config.data_dir)?;
-        let storage =
-            Storage::open_with(&config.data_dir, Policy { accepts_log_damage, history_limit })?;
+        let storage = Storage::open_with(
+            &config.data_dir,
+            Policy { accepts_log_damage, history_limit, segment_rows },
+        )?;
         let mut recovered = storage.recover()?;
         let mut batch = storage.batch();
         let key = sealing::read_key(config)?;

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub use self::accumulator::Accumulator;
-use crate::declaration::{self, Body, Declaration, Parameter, Pattern};
+use crate::declaration::{self, Body, Declaration, Parameter, Pattern, Total};
 use crate::function::Call;
 use crate::scalar::copy_into;
 use crate::{ColumnOrder, Context, Function, Scalar, order};
@@ -155,6 +155,10 @@ impl AggregateFunction {
             Some(Method::Select(_)) => Maintenance::Select,
             Some(Method::Collect(_) | Method::OrderedSet(_)) | None => Maintenance::Collect,
         }
+    }
+
+    pub fn total(&self) -> Option<Total> {
+        self.declaration().total
     }
 
     /// Whether it is called with `WITHIN GROUP`.

@@ -11,6 +11,7 @@ mod tests;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
+use freshet_repr::vector::{Lane, Words};
 use freshet_repr::{Datum, Result, Type};
 
 pub use self::pattern::Pattern;
@@ -20,6 +21,8 @@ use crate::volatility::TextUse;
 use crate::{Comparison, Volatility, aggregate, function, window};
 
 pub(crate) type ScalarBody = for<'a> fn(&Call<'a, '_>, &[Datum<'a>]) -> Result<Datum<'a>>;
+/// Fills its last argument, and says whether each row had a result that is not NULL.
+pub(crate) type WordsBody = fn(&Call<'_, '_>, &[&Words], &mut [i64]) -> bool;
 pub(crate) type TableBody = for<'a> fn(&Call<'a, '_>, &[Datum<'a>]) -> Result<Rows>;
 
 #[derive(Clone, Debug)]
@@ -29,6 +32,23 @@ pub(crate) enum Body {
     Aggregate(aggregate::Method),
     Window(window::Method),
     Table(TableBody, Vec<(&'static str, Pattern)>),
+}
+
+/// What a function does to `numeric` values that are held as scaled integers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scaled {
+    Add,
+    Subtract,
+    Multiply,
+    FromInteger,
+}
+
+/// What an aggregate makes of the count and the sum of integers or scaled integers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Total {
+    Count,
+    Sum,
+    Average,
 }
 
 /// How SQL reaches a declaration.
@@ -88,6 +108,10 @@ pub struct Declaration {
     /// Whether it is a cast that leaves the datum as it is.
     pub(crate) keeps_datum: bool,
     pub(crate) body: Body,
+    /// The body as a loop, with the lane of its result, if all its types have lanes.
+    pub(crate) over_words: Option<(WordsBody, Lane)>,
+    pub(crate) scaled: Option<Scaled>,
+    pub(crate) total: Option<Total>,
 }
 
 impl Declaration {
@@ -110,7 +134,14 @@ impl Declaration {
             can_return_null: true,
             keeps_datum: false,
             body,
+            over_words: None,
+            scaled: None,
+            total: None,
         }
+    }
+
+    pub(crate) fn scaled(self, operation: Scaled) -> Declaration {
+        Declaration { scaled: Some(operation), ..self }
     }
 
     pub(crate) fn pinnable(self) -> Declaration {
@@ -263,7 +294,7 @@ pub(crate) fn by_signature(signature: &str) -> Option<&'static Declaration> {
 /// Leading words are methods of [`Declaration`].
 macro_rules! functions {
     ($list:ident, $call:ident; $(
-        $($flag:ident $(($setting:literal))?)* $($name:literal)|+ $(for $T:ident in $types:tt)? ($($parameters:tt)*)
+        $($flag:ident $(($setting:expr))?)* $($name:literal)|+ $(for $T:ident in $types:tt)? ($($parameters:tt)*)
             -> $([$($columns:tt)*])? $($returns:ident $(<$($inner:ty),+>)?)? $body:block
     )*) => {$(
         $crate::declaration::functions!(@each [$($T $types)?] {
@@ -299,9 +330,28 @@ macro_rules! functions {
             @body $call ($($parameter: $ty),*) -> freshet_repr::Datum<'a>, null_result,
             { <$returns as Output>::run($call.arena, || $body) }
         );
-        |name| scalar::<$returns>(name, vec![$(<$ty>::parameter(stringify!($parameter))),*], body)
+        fn over_words(
+            call: &$crate::function::Call<'_, '_>,
+            inputs: &[&freshet_repr::vector::Words],
+            output: &mut [i64],
+        ) -> bool {
+            let [$($parameter),*] = inputs else { return false };
+            $(let $parameter = &$parameter.words[..output.len()];)*
+            (0..output.len()).all(|at| {
+                let result = body(call, &[$(<$ty>::of_word($parameter[at], call.arena)),*]);
+                word_of(result).map(|word| output[at] = word).is_some()
+            })
+        }
+        const LANE: Option<freshet_repr::vector::Lane> =
+            result_lane(&[$(<$ty as Argument>::LANE),*], <<$returns as Output>::Base as SqlType>::LANE);
+        |name| Declaration {
+            // The others are never compiled.
+            over_words: if const { LANE.is_some() } { LANE.map(|lane| (over_words as _, lane)) } else { None },
+            ..scalar::<$returns>(name, vec![$(<$ty>::parameter(stringify!($parameter))),*], body)
+        }
     }};
     (@body $call:ident ($($parameter:ident: $ty:ty),*) -> $result:ty, $on_null:path, $body:block) => {
+        #[inline]
         fn body<'a>(
             $call: &$crate::function::Call<'a, '_>,
             arguments: &[freshet_repr::Datum<'a>],

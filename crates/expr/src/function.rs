@@ -28,6 +28,7 @@ mod transcendental;
 pub(crate) use freshet_repr::check_size;
 use std::sync::Arc;
 
+use freshet_repr::vector::Words;
 use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, codec};
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +38,7 @@ pub(crate) use self::conversion::narrow_float;
 pub use self::sequence::SequenceCall;
 pub use self::session::POSTGRES_VERSION;
 pub(crate) use self::transcendental::sqrt as numeric_sqrt;
-use crate::declaration::{Body, Declaration};
+use crate::declaration::{Body, Declaration, Scaled};
 use crate::instance::{Description, Instance};
 use crate::{Context, Scalar};
 
@@ -132,6 +133,27 @@ impl Function {
     /// arguments, or a default. Empty for any other call.
     pub fn placement(&self) -> &[Scalar] {
         &self.0.placement
+    }
+
+    /// Whether it is a cast that leaves the datum as it is.
+    pub fn keeps_datum(&self) -> bool {
+        self.0.declaration.keeps_datum
+    }
+
+    pub fn scaled(&self) -> Option<Scaled> {
+        self.0.declaration.scaled
+    }
+
+    pub fn has_lanes(&self) -> bool {
+        self.0.declaration.over_words.is_some() && self.placement().is_empty()
+    }
+
+    /// For a function that has lanes, and inputs without NULL. `None` if some row fails or gives NULL.
+    pub fn eval_words(&self, inputs: &[&Words], context: &dyn Context) -> Option<Words> {
+        let ((body, lane), mut words) =
+            (self.0.declaration.over_words?, vec![0; inputs.first()?.words.len()]);
+        let call = Call { arena: &Arena::new(), context, function: self };
+        body(&call, inputs, &mut words).then(|| Words::new(lane, words))
     }
 
     #[inline]

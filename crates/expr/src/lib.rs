@@ -21,7 +21,7 @@ mod window;
 pub use aggregate::{Accumulator, Aggregate, AggregateFunction, Maintenance};
 pub use cast::{cast, cast_context};
 pub use context::{Context, FixedContext};
-pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Usage};
+pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Scaled, Total, Usage};
 pub use declaration::{declarations, declarations_named};
 pub use function::catalog::acl_name;
 pub use function::{AdvisoryLock, LockKey, LockRequest};

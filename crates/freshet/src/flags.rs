@@ -76,6 +76,10 @@ pub struct Flags {
     #[arg(long, env = "FRESHET_HISTORY_LIMIT", value_name = "MEGABYTES")]
     pub history_limit: Option<NonZeroU32>,
 
+    /// The rows from which a table gets column segments and is read in batches [default: 16384]
+    #[arg(long, env = "FRESHET_SEGMENT_ROWS", value_name = "ROWS")]
+    pub segment_rows: Option<u64>,
+
     /// The most sessions at one time.
     #[arg(long, env = "FRESHET_MAX_CONNECTIONS", value_name = "N", default_value = "2000")]
     pub max_connections: NonZeroUsize,

@@ -49,6 +49,7 @@ async fn serve(flags: Flags) -> Result<()> {
         backup_dir: flags.backup_dir.clone(),
         key_file: flags.key_file.clone(),
         accepts_log_damage: flags.accept_log_damage,
+        segment_rows: flags.segment_rows,
         history_limit: flags.history_limit.map(|megabytes| u64::from(megabytes.get()) << 20),
     })
     .with_context(|| format!("cannot open {}", flags.data_dir.display()))?;

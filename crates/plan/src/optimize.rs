@@ -102,7 +102,8 @@ fn has_join(relation: &Relation) -> bool {
 }
 
 fn has_uneven_join(relation: &Relation) -> bool {
-    relation.any(&mut |node| matches!(node, Relation::Join { kind, .. } if *kind != JoinKind::Inner))
+    relation
+        .any(&mut |node| matches!(node, Relation::Join { kind, .. } if *kind != JoinKind::Inner))
 }
 
 fn is_plain_scan(mut relation: &Relation) -> bool {

@@ -6,7 +6,7 @@ mod join;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use freshet_expr::{ColumnOrder, Volatility};
+use freshet_expr::{ColumnOrder, Scalar, Volatility};
 use freshet_plan::logical::{ApplyKind, LocalId, Relation};
 use freshet_repr::{Error, LockWait, Result};
 
@@ -202,7 +202,13 @@ impl Compiler {
             Relation::Distinct { input } => {
                 let rows = (input.arity() == 0).then_some(1.0);
                 let input = self.compile_for(*input, &Wanted { order: Vec::new(), rows })?;
-                set::distinct(runtime, input, meter.clone())
+                // By row it gives each as soon as it is met.
+                let is_whole =
+                    input.arity > 0 && (wanted.rows.is_none() || !wanted.order.is_empty());
+                let key = || (0..input.arity).map(Scalar::Column).collect();
+                let batched = input.batched.as_ref().filter(|_| is_whole);
+                let batched = batched.and_then(|it| it.reduced(key(), Vec::new(), runtime));
+                set::distinct(runtime, input, meter.clone()).or_batched(runtime, batched)
             }
             Relation::Window { input, window } => {
                 window::new(runtime, self.compile(*input)?, window, meter.clone())

@@ -7,7 +7,9 @@
 //! (`operator/access.rs`) takes in the filter, finds that it fixes the key of `a`, and calls
 //! [`Source::lookup`] twice in place of a scan. The upper one (`operator/reduce.rs`) pulls those
 //! rows into a hash table and then gives its groups. Nothing is read until the first row is pulled.
+//! Over a large collection, the same operators work in batches where they can (`batched.rs`).
 
+mod batched;
 mod compile;
 mod direct;
 mod filter;
@@ -37,7 +39,8 @@ use freshet_plan::logical::{Relation, RowMark};
 use freshet_plan::statistics::Statistics;
 use freshet_repr::ObjectId;
 use freshet_repr::sorter::ScratchSpace;
-use freshet_repr::{CollectionId, Diff, Result, Row};
+use freshet_repr::vector::Morsel;
+use freshet_repr::{CollectionId, Diff, Interrupt, Result, Row};
 
 use crate::compile::Compiler;
 pub use crate::direct::DirectQuery;
@@ -81,10 +84,34 @@ impl Default for Methods {
     }
 }
 
+/// How a large collection can be read in batches.
+#[derive(Clone, Copy)]
+pub struct Batches {
+    /// Whether that is much faster than by row.
+    pub has_segments: bool,
+    /// Whether rows that are read without need cost nothing but time. Else they can cause a conflict.
+    pub is_reading_free: bool,
+    /// A scan costs no less than this many rows do by row.
+    pub least_cost: f64,
+}
+
 /// The collections of one snapshot. Each read comes with a filter, and may leave out the rows that
 /// do not pass it.
 pub trait Source {
     fn scan(&self, collection: CollectionId, filter: &Filter) -> Result<Rows>;
+
+    /// `None` for a collection that is small, or that is not stored.
+    fn batches(&self, collection: CollectionId) -> Option<Batches>;
+
+    /// As `scan`. `None` if it has to be read by row, or if they have to be short and are not.
+    fn morsels(
+        &self,
+        collection: CollectionId,
+        filter: &Filter,
+        are_short: bool,
+    ) -> Result<Option<Vec<Box<dyn Morsel>>>>;
+
+    fn interrupt(&self) -> Interrupt;
 
     /// The keys by which `lookup` may find rows without a scan, cheapest first.
     fn lookup_keys(&self, collection: CollectionId) -> Vec<LookupKey>;

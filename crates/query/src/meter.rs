@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Instant;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
+use freshet_batch::Tally;
 use freshet_plan::{Actual, Annotation, Method};
 use freshet_repr::Result;
 
@@ -13,6 +15,8 @@ use crate::Rows;
 struct Readings {
     method: RefCell<Option<Method>>,
     actual: Cell<Actual>,
+    /// Of the rows that it has given in batches.
+    tallies: RefCell<Vec<Tally>>,
 }
 
 /// The default does nothing.
@@ -38,6 +42,15 @@ impl Meter {
             change(&mut actual);
             readings.actual.set(actual);
         }
+    }
+
+    /// `time` is what it took before its first batch. The rest counts for the operator that pulls them.
+    pub fn note_batches(&self, tally: &Tally, time: Duration) {
+        self.0.iter().for_each(|readings| readings.tallies.borrow_mut().push(Tally::clone(tally)));
+        self.update(|actual| {
+            actual.loops += 1;
+            actual.times.iter_mut().for_each(|sum| *sum += time);
+        });
     }
 
     pub fn note_spill(&self) {
@@ -66,7 +79,9 @@ impl Meter {
     }
 
     pub fn actual(&self) -> Option<Actual> {
-        self.0.as_ref().map(|readings| readings.actual.get())
+        let Readings { actual, tallies, .. } = &**self.0.as_ref()?;
+        let in_batches = tallies.borrow().iter().map(|tally| tally.load(Ordering::Relaxed)).sum();
+        Some(Actual { rows: actual.get().rows.saturating_add_unsigned(in_batches), ..actual.get() })
     }
 }
 

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use freshet_expr::{Scalar, Volatility};
 use freshet_repr::Result;
 
+use crate::batched::Batched;
 use crate::meter::Meter;
 use crate::operator::access::Read;
 use crate::order::Ordered;
@@ -51,28 +52,43 @@ pub struct Node {
     /// Set if the node reads a collection directly.
     pub read: Option<Rc<Read>>,
     pub ordered: Ordered,
+    pub batched: Option<Batched>,
 }
 
 impl Node {
     pub fn new(operator: Rc<dyn Operator>, arity: usize) -> Node {
-        let (versions, read, ordered) = Default::default();
-        Node { operator, arity, versions, volatile: false, read, ordered }
+        let (versions, read, ordered, batched) = Default::default();
+        Node { operator, arity, versions, volatile: false, read, ordered, batched }
     }
 
     /// A node that makes its rows from those of this one.
     pub fn then(self, arity: usize, rows: impl Fn(Rows) -> Result<Rows> + 'static) -> Node {
         let input = self.operator;
         let operator = Rc::new(move || rows(Rc::clone(&input).open()?));
-        Node { operator, arity, read: None, ordered: Ordered::default(), ..self }
+        Node { operator, arity, read: None, ordered: Ordered::default(), batched: None, ..self }
     }
 
     pub fn metered(self, meter: Meter) -> Node {
         if !meter.is_running() {
             return self;
         }
-        let input = self.operator;
+        let (input, batched) = (self.operator, self.batched.map(|it| it.metered(&meter)));
         let operator = Rc::new(move || meter.measure(|| Rc::clone(&input).open()));
-        Node { operator, read: None, ..self }
+        Node { operator, read: None, batched, ..self }
+    }
+
+    /// Gives it a second way to its rows, which it tries first.
+    pub fn or_batched(self, runtime: &Rc<Runtime>, batched: Option<Batched>) -> Node {
+        let Some(first) = batched.clone() else { return self };
+        let (by_row, runtime) = (self.operator, Rc::clone(runtime));
+        let operator =
+            Rc::new(move || first.rows(&runtime).map_or_else(|| Rc::clone(&by_row).open(), Ok));
+        Node { operator, batched, ..self }
+    }
+
+    /// Whether its rows are the same each time.
+    pub fn is_fixed(&self) -> bool {
+        !self.volatile && self.versions.is_empty()
     }
 
     /// Records that the rows change whenever those of `input` do.

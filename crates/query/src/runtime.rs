@@ -1,8 +1,10 @@
 //! What all operators of one statement share: the data, the session and the memory limit.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
+use freshet_batch::Job;
 use freshet_expr::Context;
 use freshet_repr::sorter::Sorter;
 use freshet_repr::{Error, Result, error, memory};
@@ -20,12 +22,23 @@ pub struct Runtime {
     memory_used: Cell<usize>,
     /// Whether the process had little room when the statement last grew by much.
     is_short: Cell<bool>,
+    job: OnceCell<Arc<Job>>,
+    have_batches_failed: Cell<bool>,
 }
 
 impl Runtime {
     pub fn new(source: Rc<dyn Source>, context: Rc<dyn Context>, memory_limit: usize) -> Runtime {
-        let (ticks, memory_used, is_short) = Default::default();
-        Runtime { source, context, ticks, memory_limit, memory_used, is_short }
+        let (ticks, memory_used, is_short, job, have_batches_failed) = Default::default();
+        Runtime {
+            source,
+            context,
+            ticks,
+            memory_limit,
+            memory_used,
+            is_short,
+            job,
+            have_batches_failed,
+        }
     }
 
     /// For a part of the plan that reads another source.
@@ -35,6 +48,16 @@ impl Runtime {
 
     pub fn context(&self) -> &dyn Context {
         &*self.context
+    }
+
+    /// `None` once batches have failed. They get half of the memory, as they cannot go to disk.
+    pub fn job(&self) -> Option<Arc<Job>> {
+        let new = || Job::new(self.context(), self.source.interrupt(), self.memory_limit / 2);
+        (!self.have_batches_failed.get()).then(|| Arc::clone(self.job.get_or_init(new)))
+    }
+
+    pub fn end_batches(&self) {
+        self.have_batches_failed.set(true);
     }
 
     /// Counts a unit of work. Every loop that does not pull from another operator calls it.

@@ -34,6 +34,23 @@ fn number(n: i64) -> Result<(Row, Diff)> {
 }
 
 impl Source for Numbers {
+    fn batches(&self, _: CollectionId) -> Option<Batches> {
+        None
+    }
+
+    fn morsels(
+        &self,
+        _: CollectionId,
+        _: &Filter,
+        _: bool,
+    ) -> Result<Option<Vec<Box<dyn Morsel>>>> {
+        Ok(None)
+    }
+
+    fn interrupt(&self) -> Interrupt {
+        Interrupt::default()
+    }
+
     fn scan(&self, _: CollectionId, _: &Filter) -> Result<Rows> {
         let scanned = Rc::clone(&self.scanned);
         Ok(Box::new((0..ROWS).inspect(move |_| scanned.update(|count| count + 1)).map(number)))

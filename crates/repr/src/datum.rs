@@ -149,6 +149,13 @@ pub(crate) fn canonical_float(value: f64) -> f64 {
     if value.is_nan() { f64::from_bits(0x7ff8 << 48) } else { value + 0.0 }
 }
 
+/// An integer that sorts as the value does.
+#[inline]
+pub fn float_order(value: f64) -> i64 {
+    let bits = canonical_float(value).to_bits() as i64;
+    bits ^ ((bits >> 63) & i64::MAX)
+}
+
 impl Ord for Datum<'_> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {

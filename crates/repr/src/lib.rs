@@ -22,12 +22,13 @@ pub mod stack;
 mod tests;
 mod types;
 mod update;
+pub mod vector;
 mod vital;
 
 pub use array::{Array, Dimension, Dimensions};
 pub use charset::Charset;
 pub use datetime::{Interval, TimeZone};
-pub use datum::{Datum, DatumKind, check_size};
+pub use datum::{Datum, DatumKind, check_size, float_order};
 pub use error::{Error, Result, SqlState};
 pub use id::{ClusterId, CollectionId, ObjectId, ShardId};
 pub use interrupt::Interrupt;

@@ -92,6 +92,13 @@ impl PackedNumeric<'_> {
         }
     }
 
+    /// The coefficient and the scale, if they are of ordinary size.
+    #[inline]
+    pub fn as_scaled(self) -> Option<(i64, u8)> {
+        let (scale, bytes) = self.0.split_first()?;
+        (*scale <= NARROW_SCALE && bytes.len() <= 8).then(|| (read_signed(bytes), *scale))
+    }
+
     fn unpack_uncommon(self) -> Numeric {
         let finite = |bytes, scale| Numeric::unchecked(IBig::from_le_bytes(bytes), scale);
         match *self.0 {
@@ -125,6 +132,11 @@ impl Numeric {
             _ => false,
         };
         if too_long { Err(overflow()) } else { Ok(value) }
+    }
+
+    #[inline]
+    pub fn scaled(coefficient: i64, scale: u8) -> Numeric {
+        Numeric(Repr::Small(coefficient.into(), scale.into()))
     }
 
     fn unchecked(coefficient: IBig, scale: u32) -> Numeric {

@@ -103,6 +103,11 @@ impl<'a> RowRef<'a> {
     }
 
     #[inline]
+    pub fn starts_with_null(self) -> bool {
+        self.0.first() == Some(&packing::NULL)
+    }
+
+    #[inline]
     pub fn to_row(self) -> Row {
         Row(SmallVec::from_slice(self.0))
     }

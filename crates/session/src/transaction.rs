@@ -1,5 +1,6 @@
 //! A snapshot plus private overlays of catalog and rows.
 
+mod batches;
 mod footprint;
 mod index;
 mod index_build;
@@ -49,6 +50,8 @@ pub struct Transaction {
     reads: Reads,
     earlier: EarlierReads,
     began: Instant,
+    /// Set once it is known that it will never write.
+    has_only_to_read: std::cell::Cell<bool>,
 }
 
 /// All that a transaction has changed. A copy costs next to nothing and stays as it is.
@@ -166,6 +169,7 @@ impl Transaction {
             reads: Reads::default(),
             earlier: EarlierReads::default(),
             began: Instant::now(),
+            has_only_to_read: false.into(),
         }
     }
 
@@ -179,6 +183,7 @@ impl Transaction {
             reads: self.reads.clone(),
             earlier: EarlierReads::default(),
             began: Instant::now(),
+            has_only_to_read: false.into(),
         }
     }
 

@@ -292,6 +292,7 @@ impl Engine {
         self.walk(Family::Records, &prefix, layout::prefix_end(&prefix), |key, value| {
             records.read(shard, &key[prefix.len()..], value).map(|()| true)
         })?;
+        let _ = std::fs::remove_dir_all(self.folder.segments_of(shard));
         // No start may take what is left of a derived shard for the whole.
         let mut writer = self.writer();
         writer.delete(Family::Records, &layout::record_key(shard, layout::LABEL));

@@ -32,6 +32,8 @@ pub struct Policy {
     pub accepts_log_damage: bool,
     /// The bytes of one shard's history that a reader may hold.
     pub history_limit: Option<u64>,
+    /// The rows from which a table gets segments.
+    pub segment_rows: Option<u64>,
 }
 
 /// An open data folder. Clones share it.
@@ -47,6 +49,7 @@ pub struct Engine {
     pub folder: Folder,
     pub space: Space,
     pub history_limit: u64,
+    pub segment_rows: u64,
     sequence: AtomicU64,
     /// Locked until the write that has the next number is in the log.
     last_sync: Mutex<u64>,
@@ -112,6 +115,10 @@ impl Storage {
 
     pub fn open_with(path: &Path, policy: Policy) -> Result<Storage> {
         let folder = Folder::open(path)?;
+        // They may be of commits that the folder no longer has.
+        if policy.accepts_log_damage || crate::is_backup(path)? {
+            let _ = std::fs::remove_dir_all(&folder.segments);
+        }
         let space = Space::open(&folder)?;
         let settings = Settings::new(space.sizes, space.is_short())?;
         let Opened { db, sync_marks, last_sync, records, journal_end } =
@@ -127,6 +134,7 @@ impl Storage {
             answers: answers::with_capacity(space.sizes.answers()),
             folder,
             history_limit: policy.history_limit.unwrap_or(HISTORY_BYTES.min(space.sizes.disk / 10)),
+            segment_rows: policy.segment_rows.unwrap_or(crate::segment::LEAST_ROWS),
             space,
             sequence: AtomicU64::new(0),
             last_sync: Mutex::new(last_sync),
@@ -153,6 +161,11 @@ impl Storage {
     /// A folder for files that need not outlast the process.
     pub fn scratch_folder(&self) -> &Path {
         &self.0.folder.incoming
+    }
+
+    /// The rows from which a table gets segments, and is read in batches.
+    pub fn segment_rows(&self) -> u64 {
+        self.0.segment_rows
     }
 
     /// The bytes of its files.

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use freshet_repr::{Error, Result, SqlState, bail};
+use freshet_repr::{Error, Result, ShardId, SqlState, bail};
 
 /// Covers everything in `layout`, and the encodings of rows and keys.
 /// Format 2 only adds to format 1, so the step between them rewrites nothing but the number.
@@ -27,6 +27,7 @@ pub struct Folder {
     pub database: PathBuf,
     /// For files that are being written. A start empties it.
     pub incoming: PathBuf,
+    pub segments: PathBuf,
     is_older: bool,
     _lock: File,
 }
@@ -72,7 +73,12 @@ impl Folder {
             fs::remove_dir_all(&incoming).map_err(failed)?;
         }
         fs::create_dir(&incoming).map_err(failed)?;
-        Ok(Folder { path: path.to_owned(), database, incoming, is_older, _lock: lock })
+        let segments = path.join("segments");
+        Ok(Folder { path: path.to_owned(), database, incoming, segments, is_older, _lock: lock })
+    }
+
+    pub fn segments_of(&self, shard: ShardId) -> PathBuf {
+        self.segments.join(shard.0.to_string())
     }
 
     /// Call it before anything is written that an older server would misread.

@@ -101,6 +101,17 @@ impl Shard {
         Scan { resume: Some(start), ..self.scan(at) }
     }
 
+    /// As `scan_from`, up to the stored key `end`, for a reader that comes only once.
+    pub(crate) fn scan_between(
+        self: &Arc<Self>,
+        at: ReadAt,
+        start: Vec<u8>,
+        end: Option<Vec<u8>>,
+    ) -> Scan {
+        let (chunk_keys, blocks) = (PART_CHUNK_KEYS, Blocks::ReadOnce);
+        Scan { end, is_at_start: false, chunk_keys, blocks, ..self.scan_from(at, start) }
+    }
+
     /// The rows whose keys lie from `start` up to `end`, in their order or `is_backward`. The key of a
     /// table's row is that of its key columns, and that of a view's row is its bytes. No key may be a
     /// proper prefix of a bound. The first chunk has about `wanted` rows.
@@ -260,7 +271,7 @@ impl Scan {
         for stored in self.shard.engine.file_starts(Family::Rows, &prefix)? {
             // A file can start with the bound of a range deletion, which is no row's key.
             let key = layout::split_version_key(&stored).map(|(key, _)| key).unwrap_or_default();
-            ends.extend((*key > *start).then(|| key.to_vec()));
+            ends.extend((*key > *start && !self.is_past_end(key)).then(|| key.to_vec()));
         }
         ends.sort_unstable();
         ends.dedup();
@@ -277,7 +288,7 @@ impl Scan {
             width: None,
             members: Some(Vec::new()),
         };
-        Ok(ends.into_iter().map(Some).chain([None]).map(part).collect())
+        Ok(ends.into_iter().map(Some).chain([self.end.clone()]).map(part).collect())
     }
 
     fn read(

@@ -212,6 +212,10 @@ impl Shard {
             .with_hint("The reader fell further behind than --history-limit or subscribe_max_lag allows, or the view was built anew."))
     }
 
+    pub fn arity(&self) -> usize {
+        self.descriptor.types.len()
+    }
+
     pub fn is_view(&self) -> bool {
         self.descriptor.kind == ShardKind::View
     }

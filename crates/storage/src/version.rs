@@ -114,6 +114,11 @@ impl Shard {
         self.key_form.as_ref().map_or(0, |form| form.generation)
     }
 
+    /// None for a view.
+    pub(crate) fn key_columns(&self) -> &[usize] {
+        if let ShardKind::Table { key } = &self.descriptor.kind { key } else { &[] }
+    }
+
     /// The key under which a row is stored.
     pub fn key_of(&self, row: RowRef<'_>, is_error: bool) -> Vec<u8> {
         match &self.descriptor.kind {

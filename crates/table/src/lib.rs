@@ -24,6 +24,7 @@ mod intake;
 mod keyed;
 pub mod ledger;
 pub mod locks;
+mod morsels;
 mod overlay;
 mod partitions;
 mod reads;

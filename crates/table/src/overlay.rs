@@ -147,6 +147,11 @@ impl Overlay {
         entries.take_while(|(key, _)| key.starts_with(prefix)).filter_map(|(_, row)| row.as_ref())
     }
 
+    /// The keys in memory, in ascending order.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Vec<u8>> {
+        self.rows.keys().chain(self.tail.iter().map(|change| &change.key))
+    }
+
     /// The first row in memory within a range of stored keys, or the last.
     pub(crate) fn first_within(&self, range: &KeyRange, is_last: bool) -> Option<(Vec<u8>, Row)> {
         if range.is_empty() {

@@ -40,6 +40,10 @@ pub struct TableScan {
 }
 
 impl Part {
+    pub fn is_in_order(&self) -> bool {
+        self.places.is_none()
+    }
+
     pub fn as_the_tables(&self, row: Row) -> Row {
         let Some(places) = &self.places else { return row };
         let values = Vec::from_iter(row.iter());

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Object, Table};
 use freshet_expr::{Context, Scalar};
-use freshet_repr::{Column, Error, Interrupt, LockMode, Result, ShardId, Time, error};
-use freshet_storage::{Shard, Storage};
+use freshet_repr::{
+    CollectionId, Column, Error, Interrupt, LockMode, Result, ShardId, Time, error,
+};
+use freshet_storage::{Segments, Shard, Storage};
 
 use crate::locks::Locker;
 use crate::violation::Violations;
@@ -24,6 +26,7 @@ pub trait Server {
 pub trait Snapshot {
     fn time(&self) -> Time;
     fn shard(&self, id: ShardId) -> Option<&Arc<Shard>>;
+    fn segments(&self, table: CollectionId) -> Option<&Segments>;
     fn catalog(&self) -> &Catalog;
     /// `None` if it is still the snapshot's.
     fn newest_catalog(&self) -> Option<Catalog>;

@@ -1,4 +1,4 @@
-//! TPC-H's queries as materialized views: building each, and keeping it current under new orders.
+//! TPC-H's queries, one-shot and as materialized views: building each, and keeping it current under new orders.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -59,7 +59,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let theirs = postgres.as_ref().map(|postgres| Ok(Figure::Time(postgres.load)));
     bench.report.compare("load the tables", load, &[("PostgreSQL", theirs, None)]);
 
-    let (mut builds, mut refreshes) = (Vec::new(), Vec::new());
+    let (mut runs, mut builds, mut refreshes) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (name, query)) in queries.iter().enumerate() {
         let figure = |answer: &Answer| time_of(answer).map(Figure::Time);
         let (first, last) = postgres.as_ref().map(|it| (&it.first[index], &it.last[index])).unzip();
@@ -67,6 +67,13 @@ pub fn run(bench: &Bench) -> Result<()> {
         let read = format!("SELECT * FROM {name}");
 
         bench.settle(&server);
+        let ran = bench.attempt(|| timed(|| session.rows(query)))?;
+        check(name, &ran, first)?;
+        let peers =
+            [("PostgreSQL", first.map(figure), None), ("DuckDB", scratch.map(figure), None)];
+        bench.report.compare(&format!("{name} one-shot"), figure(&ran), &peers);
+        runs.push(time_of(&ran));
+
         let built = bench.attempt(|| {
             timed(|| {
                 session.run(&format!("CREATE MATERIALIZED VIEW {name} AS {query}"))?;
@@ -77,8 +84,6 @@ pub fn run(bench: &Bench) -> Result<()> {
         if let (Ok((ours, _)), Some(Ok((theirs, _)))) = (&built, scratch) {
             duckdb::check_rows(name, theirs, ours)?;
         }
-        let peers =
-            [("PostgreSQL", first.map(figure), None), ("DuckDB", scratch.map(figure), None)];
         bench.report.compare(&format!("{name} build"), figure(&built), &peers);
 
         let mut refreshed = built.clone();
@@ -98,8 +103,17 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
 
     let (first, last) = postgres.as_ref().map(|it| (&it.first[..], &it.last[..])).unzip();
+    report_mean(bench, "one-shot", &runs, "PostgreSQL", first, None);
     report_mean(bench, "build", &builds, "PostgreSQL", first, Some(Reach::Better(1.0)));
     if duckdb.is_some() {
+        report_mean(
+            bench,
+            "one-shot",
+            &runs,
+            "DuckDB",
+            duckdb.as_deref(),
+            Some(Reach::Within(4.0)),
+        );
         report_mean(bench, "build", &builds, "DuckDB", duckdb.as_deref(), None);
     }
     report_mean(bench, "commit and read", &refreshes, "REFRESH", last, Some(Reach::Better(100.0)));

@@ -26,6 +26,7 @@ pub struct Checker {
     postgres: Client,
     schema: String,
     on_processes: bool,
+    flags: &'static [&'static str],
     /// Replaced after a crash or a hang.
     freshet: Option<(Server, Client)>,
 }
@@ -67,10 +68,17 @@ struct ExpectedQuery<'a> {
 }
 
 impl Checker {
-    pub fn new(postgres: &Postgres, job: usize, on_processes: bool) -> Checker {
+    pub fn new(postgres: &Postgres, job: usize, options: &super::Options) -> Checker {
         let mut postgres = postgres.connect();
         postgres.run("SET statement_timeout = '2s'; SET client_min_messages = error");
-        Checker { postgres, schema: format!("job{job}"), on_processes, freshet: None }
+        let flags: &[_] = if options.segments { &["--segment-rows", "2"] } else { &[] };
+        Checker {
+            postgres,
+            schema: format!("job{job}"),
+            on_processes: options.processes,
+            flags,
+            freshet: None,
+        }
     }
 
     /// The first fault of each query, and any that ends the scenario.
@@ -86,7 +94,7 @@ impl Checker {
             return (Vec::new(), coverage);
         }
         let (server, mut client) = self.freshet.take().unwrap_or_else(|| {
-            let server = Server::for_long_run(WORKERS);
+            let server = Server::for_long_run_with(WORKERS, self.flags);
             let server =
                 if self.on_processes { server.on_processes(2, ", WORKERS = 2") } else { server };
             let mut client = server.connect();

@@ -5,19 +5,36 @@ use std::rc::Rc;
 use differential_dataflow::difference::{IsZero, Semigroup};
 use foldhash::HashMap;
 use freshet_expr::{Accumulator, Aggregate, Scalar};
-use freshet_repr::{Diff, Result, Row};
+use freshet_repr::{Datum, Diff, Error, Result, Row};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+use timely::dataflow::operators::Concat;
 
-use super::{Change, Renderer, Rows};
+use super::source::Flagged;
+use super::{Change, Renderer, Rows, Updates};
 use crate::arrangement::{Router, Weight};
 use crate::evaluator::{Key, Scratch};
 use crate::stamp::Stamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Sums {
-    rows: Diff,
-    states: Vec<Accumulator>,
+pub struct Sums {
+    pub rows: Diff,
+    pub states: Vec<Accumulator>,
+}
+
+impl Sums {
+    pub fn to_row(&self, key: &Row) -> Result<Row> {
+        let bytes = bincode::serialize(self).map_err(Error::internal)?;
+        Ok(Row::pack([Datum::Record(key.as_ref()), Datum::Bytes(&bytes)]))
+    }
+
+    fn from_row(row: &Row) -> Option<(Key, Sums)> {
+        let mut datums = row.iter();
+        let (Datum::Record(key), Datum::Bytes(bytes)) = (datums.next()?, datums.next()?) else {
+            return None;
+        };
+        Some((Key::of(key.to_row()), bincode::deserialize(bytes).ok()?))
+    }
 }
 
 impl IsZero for Sums {
@@ -72,14 +89,14 @@ fn add<'a>(
 impl<'scope> Renderer<'scope> {
     pub(super) fn accumulate(
         &mut self,
-        input: Rows<'scope>,
+        (input, added_up): (Rows<'scope>, Option<Updates<'scope, Flagged>>),
         key: Vec<Scalar>,
         aggregates: Rc<[Aggregate]>,
     ) -> Rows<'scope> {
         let scalars = key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
         let (calls, mut evaluator) = (Rc::clone(&aggregates), self.evaluator.reading(scalars));
         let mut router = Router::new(self.scope.peers());
-        let sums =
+        let mut sums =
             self.fallible(input.inner, "PartialSums", move |changes, outcome, activation| {
                 let mut groups = Groups::default();
                 activation.drain(changes, |(row, stamp, diff): Change| {
@@ -95,6 +112,22 @@ impl<'scope> Renderer<'scope> {
                 }
                 outcome.items.extend(router.take());
             });
+        if let Some(added_up) = added_up {
+            let mut router = Router::new(self.scope.peers());
+            let added_up = self.fallible(added_up, "ReadSums", move |rows, outcome, _| {
+                router.expect(rows.len());
+                for ((_, row), stamp, diff) in rows.drain(..) {
+                    match Sums::from_row(&row) {
+                        Some((key, sums)) => {
+                            router.push(key.canonical.as_ref(), key.spelled.as_ref(), &stamp, sums)
+                        }
+                        None => outcome.fail(&Error::internal("sums are malformed"), stamp, diff),
+                    }
+                }
+                outcome.items.extend(router.take());
+            });
+            sums = sums.concat(added_up);
+        }
 
         let mut evaluator = self.evaluator.clone();
         self.try_reduce(sums, "Accumulate", move |key, spellings| {

@@ -9,6 +9,7 @@ use timely::dataflow::operators::core::{UnorderedHandle, UnorderedInput};
 
 use super::{Export, Renderer, Shared, Updates};
 use crate::protocol::{Dataflow, Import, Input, Output};
+use crate::pushdown::summing_operator;
 use crate::stamp::Stamp;
 
 /// An update whose flag says that its row is an error.
@@ -18,7 +19,7 @@ type Handle = UnorderedHandle<Stamp, CapacityContainerBuilder<Vec<Flagged>>>;
 
 pub struct Inputs {
     open: BTreeMap<Input, (Handle, ActivateCapability<Stamp>)>,
-    /// All stored rows are before this time.
+    /// All stored rows and sums are before this time, or at it.
     stored_until: Time,
 }
 
@@ -59,6 +60,11 @@ impl<'scope> Renderer<'scope> {
             inputs.open.insert(Input::Collection(*collection), handle);
             let rows = self.split_errors(stream);
             self.bindings.entry(Shared::Collection(*collection)).or_default().rows = Some(rows);
+            if let Some((operator, _)) = summing_operator(&dataflow.plan, *collection) {
+                let (handle, stream) = self.scope.new_unordered_input();
+                inputs.open.insert(Input::Sums(*collection), handle);
+                self.sums.insert(std::ptr::from_ref(operator), stream);
+            }
         }
         let mut stored = Vec::new();
         for part in 0..dataflow.plan.parts.len().max(1) {

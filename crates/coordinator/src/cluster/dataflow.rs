@@ -161,8 +161,14 @@ impl Dataflow {
     /// For each operator of the plan, the rows that it would have yielded but for the pushdowns.
     pub fn filtered_out(&self) -> Vec<Measures> {
         let measures = |operator: &Plan| {
-            let reads = |feed: &&Feed| matches!((operator, feed.input), (Plan::Get(id), Input::Collection(fed)) if *id == fed);
-            let rows = self.feeds.iter().find(reads).map(|feed| feed.filtered_out);
+            let feed_of = |read: &Plan| {
+                let Plan::Get(id) = read else { return None };
+                self.feeds.iter().find(|feed| feed.input == Input::Collection(*id))
+            };
+            let rows = match operator {
+                Plan::Mfp { input, .. } => feed_of(input).map(|feed| feed.summed),
+                other => feed_of(other).map(|feed| feed.filtered_out),
+            };
             Measures { rows: rows.filter(|rows| *rows != 0), ..Measures::default() }
         };
         self.recipe.plan.operators().into_iter().map(measures).collect()

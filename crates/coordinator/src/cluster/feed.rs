@@ -5,11 +5,11 @@ use std::sync::Arc;
 use freshet_compute::protocol::{Command, DataflowId, Input};
 use freshet_compute::{Pushdown, Workers};
 use freshet_plan::physical::PinnedPlan;
-use freshet_repr::{Diff, Result, Time, Update, memory};
+use freshet_repr::{Diff, Interrupt, Result, Time, Update, memory};
 use freshet_storage::{Changes, ReadAt, Scan};
 
 use super::Mailbox;
-use super::scanner::{Scanned, Scanner, Task};
+use super::scanner::{Part, Scanned, Scanner, Task};
 use crate::Collection;
 
 /// Large chunks of input that are being read, or that the workers have not taken yet, at most.
@@ -83,8 +83,10 @@ impl Outbox {
 
 pub struct Feed {
     pub input: Input,
-    /// The rows of its contents that were never sent, as the plan would drop them.
+    /// The rows of its contents that were never sent, since the plan would drop or add them.
     pub filtered_out: Diff,
+    /// Those of them that were sent as sums.
+    pub summed: Diff,
     source: Arc<Collection>,
     as_of: Time,
     contents: Contents,
@@ -95,9 +97,9 @@ enum Contents {
     Whole(Scan),
     /// With the number of parts that the scanner has.
     Parts {
-        waiting: Vec<Scan>,
+        waiting: Vec<Part>,
         away: usize,
-        pushdown: Option<Arc<Pushdown>>,
+        pushdown: Arc<Pushdown>,
     },
     Sent,
 }
@@ -106,7 +108,7 @@ impl Feed {
     pub fn new(input: Input, source: Arc<Collection>, as_of: Time) -> Feed {
         let contents = Contents::Whole(source.shard.scan(ReadAt::committed(as_of)));
         let changes = source.shard.changes(as_of + 1);
-        Feed { input, filtered_out: 0, changes, source, as_of, contents }
+        Feed { input, filtered_out: 0, summed: 0, changes, source, as_of, contents }
     }
 
     /// All updates before this time have been read.
@@ -117,7 +119,7 @@ impl Feed {
     /// The time up to which there is something to read.
     pub fn limit(&self, now: Time) -> Time {
         match self.input {
-            Input::Collection(_) => self.source.complete_upper(now),
+            Input::Collection(_) | Input::Sums(_) => self.source.complete_upper(now),
             Input::Stored(_) => Time::MAX,
         }
     }
@@ -133,6 +135,16 @@ impl Feed {
             if waiting.is_empty() || *away > outbox.scanner.threads)
     }
 
+    /// `None` if the controller reads its contents itself.
+    fn pushdown(&self, plan: &PinnedPlan) -> Option<Pushdown> {
+        let shard = &self.source.shard;
+        (shard.row_count() >= LARGE_INPUT_ROWS.min(shard.storage().segment_rows())).then_some(())?;
+        match self.input {
+            Input::Collection(id) | Input::Sums(id) => Pushdown::of(plan, id, shard.arity()),
+            Input::Stored(_) => Some(Pushdown::whole(shard.arity())),
+        }
+    }
+
     /// Sends, or has read, the next updates before `to`, which lies within the limit.
     pub fn step(
         &mut self,
@@ -145,13 +157,13 @@ impl Feed {
             return Ok(());
         }
         self.contents = match std::mem::replace(&mut self.contents, Contents::Sent) {
-            Contents::Whole(scan) if self.source.shard.row_count() >= LARGE_INPUT_ROWS => {
-                let pushdown = if let Input::Collection(id) = input {
-                    Pushdown::of(plan, id).map(Arc::new)
-                } else {
-                    None
-                };
-                Contents::Parts { waiting: scan.split()?, away: 0, pushdown }
+            Contents::Whole(_) if let Some(pushdown) = self.pushdown(plan) => {
+                let pieces = self.source.segments.pieces(self.as_of, &Interrupt::default())?;
+                Contents::Parts {
+                    waiting: Part::all_of(pieces),
+                    away: 0,
+                    pushdown: Arc::new(pushdown),
+                }
             }
             Contents::Whole(mut scan) => {
                 let Some(chunk) = scan.next_chunk(|_| false)? else { return Ok(()) };
@@ -159,8 +171,14 @@ impl Feed {
                 Contents::Whole(scan)
             }
             Contents::Parts { mut waiting, away, pushdown } => {
-                if let Some(scan) = waiting.pop() {
-                    let task = Task { run, input, scan, pushdown: pushdown.clone() };
+                if let Some(part) = waiting.pop() {
+                    let task = Task {
+                        run,
+                        input,
+                        time: self.as_of,
+                        part,
+                        pushdown: Arc::clone(&pushdown),
+                    };
                     outbox.scanner.submit(task, &outbox.mailbox)?;
                     outbox.open_scans += 1;
                 }
@@ -180,8 +198,12 @@ impl Feed {
             return Ok(());
         };
         outbox.send_input(task.run, task.input, portion.updates);
+        if let Input::Collection(id) = task.input {
+            outbox.send_input(task.run, Input::Sums(id), portion.sums);
+        }
         self.filtered_out += portion.filtered_out;
-        waiting.extend((!portion.is_last).then_some(task.scan));
+        self.summed += portion.summed;
+        waiting.extend((!portion.is_last).then_some(task.part));
         *away -= 1;
         if waiting.is_empty() && *away == 0 {
             self.contents = Contents::Sent;

@@ -5,10 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use freshet_compute::Pushdown;
 use freshet_compute::protocol::{DataflowId, Input};
-use freshet_repr::{Diff, Error, Result, RowRef, Update, stack};
-use freshet_storage::Scan;
+use freshet_compute::{Pushdown, Thinned};
+use freshet_repr::{Diff, Error, Result, Row, RowRef, Time, Update, stack};
+use freshet_storage::{BlockScan, Piece, Scan};
 
 use super::{Mailbox, Message};
 
@@ -16,12 +16,38 @@ const MAX_THREADS: usize = 8;
 /// A task ends after this many chunks of its scan, or once it has this many bytes of output.
 const TASK_CHUNKS: usize = 4;
 const TASK_BYTES: usize = 256 << 10;
+const BLOCKS_PER_PART: usize = 16;
+
+/// What one thread at a time reads of an input.
+pub enum Part {
+    Rows(Scan),
+    Blocks(Vec<BlockScan>),
+}
+
+impl Part {
+    pub fn all_of(pieces: Vec<Piece>) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for piece in pieces {
+            match (piece, parts.last_mut()) {
+                (Piece::Rows(scan), _) => parts.push(Part::Rows(scan)),
+                (Piece::Block(block), Some(Part::Blocks(blocks)))
+                    if blocks.len() < BLOCKS_PER_PART =>
+                {
+                    blocks.push(block);
+                }
+                (Piece::Block(block), _) => parts.push(Part::Blocks(vec![block])),
+            }
+        }
+        parts
+    }
+}
 
 pub struct Task {
     pub run: DataflowId,
     pub input: Input,
-    pub scan: Scan,
-    pub pushdown: Option<Arc<Pushdown>>,
+    pub time: Time,
+    pub part: Part,
+    pub pushdown: Arc<Pushdown>,
 }
 
 pub struct Scanned {
@@ -32,8 +58,10 @@ pub struct Scanned {
 #[derive(Default)]
 pub struct Portion {
     pub updates: Vec<Update>,
-    /// The rows that the pushdown has kept back.
+    pub sums: Vec<Update>,
+    /// The rows that the pushdown has kept back, and how many of those are in `sums`.
     pub filtered_out: Diff,
+    pub summed: Diff,
     pub is_last: bool,
 }
 
@@ -78,22 +106,49 @@ fn start(threads: usize, mailbox: &Mailbox) -> Result<Sender<Task>> {
 
 impl Task {
     fn read(&mut self) -> Result<Portion> {
-        let (mut portion, mut bytes) = (Portion::default(), 0);
-        let mut evaluator = self.pushdown.as_deref().map(Pushdown::evaluator);
-        let mut filter = |row: RowRef<'_>, count| {
-            let kept = evaluator.as_mut().map_or_else(|| Some(row.to_row()), |it| it.apply(row));
-            portion.filtered_out += if kept.is_none() { count } else { 0 };
-            kept
-        };
-        for _ in 0..TASK_CHUNKS {
-            let chunk = self.scan.next_filtered(&mut filter)?;
-            portion.is_last = chunk.is_none();
-            bytes += chunk.iter().flatten().map(Update::size).sum::<usize>();
-            portion.updates.append(&mut chunk.unwrap_or_default());
-            if portion.is_last || bytes >= TASK_BYTES {
-                break;
-            }
+        match &mut self.part {
+            Part::Rows(scan) => read_rows(scan, &self.pushdown),
+            Part::Blocks(blocks) => read_blocks(blocks, &self.pushdown, self.time),
         }
-        Ok(portion)
     }
+}
+
+fn read_rows(scan: &mut Scan, pushdown: &Pushdown) -> Result<Portion> {
+    let (mut portion, mut bytes, mut evaluator) = (Portion::default(), 0, pushdown.evaluator());
+    let mut filter = |row: RowRef<'_>, count| {
+        let kept = evaluator.apply(row);
+        portion.filtered_out += if kept.is_none() { count } else { 0 };
+        kept
+    };
+    for _ in 0..TASK_CHUNKS {
+        let chunk = scan.next_filtered(&mut filter)?;
+        portion.is_last = chunk.is_none();
+        bytes += chunk.iter().flatten().map(Update::size).sum::<usize>();
+        portion.updates.append(&mut chunk.unwrap_or_default());
+        if portion.is_last || bytes >= TASK_BYTES {
+            break;
+        }
+    }
+    Ok(portion)
+}
+
+fn read_blocks(blocks: &mut Vec<BlockScan>, pushdown: &Pushdown, time: Time) -> Result<Portion> {
+    let (mut evaluator, mut scanned) = (pushdown.batch_evaluator(), 0);
+    while let Some(block) = blocks.pop_if(|_| evaluator.size() < TASK_BYTES) {
+        scanned += block.row_count();
+        evaluator.read(Box::new(block))?;
+    }
+    let Thinned { rows, sums, summed_rows } = evaluator.finish()?;
+    let filtered_out = scanned - rows.len() as Diff;
+    let updates = |rows: Vec<Row>| {
+        rows.into_iter().map(|row| Update { time, is_error: false, row, diff: 1 }).collect()
+    };
+    let (updates, sums) = (updates(rows), updates(sums));
+    Ok(Portion {
+        updates,
+        sums,
+        filtered_out,
+        summed: summed_rows as Diff,
+        is_last: blocks.is_empty(),
+    })
 }

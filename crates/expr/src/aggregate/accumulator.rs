@@ -57,6 +57,13 @@ enum State {
 }
 
 impl Accumulator {
+    /// For an aggregate with a [`crate::Total`]: so many values, whose coefficients have this sum.
+    pub fn of_total(count: Diff, sum: i128, scale: u8) -> Accumulator {
+        let mut state = Accumulator::default();
+        state.add_small(Bucket::values(scale.into()), count, sum);
+        state
+    }
+
     #[inline]
     pub fn merge(&mut self, other: &Accumulator) {
         match other.0 {

@@ -6,7 +6,7 @@ use freshet_repr::{Arena, Datum, Diff, Interval, Result, Type, error};
 
 use super::accumulator::{Accumulator, Bucket, Series, Unit};
 use super::{Add, Finish, Method, aggregate, float};
-use crate::declaration::{Declaration, Pattern};
+use crate::declaration::{Declaration, Pattern, Total};
 use crate::function::numeric_sqrt;
 
 /// The variance of a population and of a sample, and then their roots.
@@ -18,7 +18,12 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     let count = Method::Accumulate { add: add_row, finish: count, empty: Datum::Int(0) };
     for parameters in [&[][..], &[("value", Pattern::Any)]] {
         let count = aggregate("count", parameters, Pattern::Exact(Int8), count);
-        list.push(Declaration { can_fail: false, can_return_null: false, ..count });
+        list.push(Declaration {
+            can_fail: false,
+            can_return_null: false,
+            total: Some(Total::Count),
+            ..count
+        });
     }
     let mut declare = |name, argument: &Type, returns: &Type, add, finish: Finish| {
         let parameters = [("value", Pattern::Exact(argument.clone()))];
@@ -26,7 +31,12 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         let declaration = aggregate(name, &parameters, Pattern::Exact(returns.clone()), method);
         // Integers cannot add up to more than a numeric holds.
         let can_fail = !matches!((argument, returns), (Int2 | Int4 | Int8, Numeric));
-        list.push(Declaration { can_fail, ..declaration });
+        let total = match name {
+            "sum" if *argument != Interval => Some(Total::Sum),
+            "avg" if *argument != Interval => Some(Total::Average),
+            _ => None,
+        };
+        list.push(Declaration { can_fail, total, ..declaration });
     };
     let add: Add = add_value;
     declare("sum", &Int2, &Int8, add, integer_sum);

@@ -2,7 +2,8 @@
 
 use std::marker::PhantomData;
 
-use freshet_repr::{Arena, Array, Datum, Error, Registry, Result, RowRef, Type};
+use freshet_repr::vector::Lane;
+use freshet_repr::{Arena, Array, Datum, DatumKind, Error, Registry, Result, RowRef, Type};
 
 use super::{Body, Declaration, Parameter, Pattern, ScalarBody, TableBody};
 use crate::function::Call;
@@ -12,6 +13,7 @@ pub(crate) trait SqlType {
     type Value<'a>;
     /// Whether a value can be NULL, as a bare datum can.
     const HOLDS_NULL: bool = false;
+    const LANE: Option<Lane> = None;
 
     fn pattern() -> Pattern;
     /// `None` for NULL.
@@ -25,6 +27,7 @@ macro_rules! markers {
 
         impl SqlType for $name {
             type Value<'a> = $value;
+            const LANE: Option<Lane> = Lane::of(DatumKind::$variant);
 
             fn pattern() -> Pattern {
                 $pattern
@@ -160,6 +163,12 @@ pub(crate) struct Variadic<T>(PhantomData<T>);
 
 pub(crate) trait Argument {
     type Value<'a: 's, 's>;
+    const LANE: Option<Lane> = None;
+
+    #[inline(always)]
+    fn of_word(word: i64, arena: &Arena) -> Datum<'_> {
+        Self::LANE.map_or(Datum::Null, |lane| lane.datum(word, arena))
+    }
 
     fn parameter(name: &'static str) -> Parameter;
     /// Takes this parameter's value off the front; `None` if NULL settles the result.
@@ -168,6 +177,7 @@ pub(crate) trait Argument {
 
 impl<T: SqlType> Argument for T {
     type Value<'a: 's, 's> = T::Value<'a>;
+    const LANE: Option<Lane> = <T as SqlType>::LANE;
 
     fn parameter(name: &'static str) -> Parameter {
         Parameter::new(name.trim_start_matches('_'), T::pattern())
@@ -249,6 +259,20 @@ impl<T: Output> Output for Result<T> {
         let value = body()?;
         T::run(arena, || value)
     }
+}
+
+/// `None` unless there are parameters, and all have lanes too.
+pub(crate) const fn result_lane(parameters: &[Option<Lane>], result: Option<Lane>) -> Option<Lane> {
+    match parameters {
+        [Some(_)] => result,
+        [Some(_), rest @ ..] => result_lane(rest, result),
+        [] | [None, ..] => None,
+    }
+}
+
+#[inline(always)]
+pub(crate) fn word_of(result: Result<Datum<'_>>) -> Option<i64> {
+    Lane::split(result.ok()?).map(|(_, word)| word)
 }
 
 pub(crate) fn scalar<R: Output>(

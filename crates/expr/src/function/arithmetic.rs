@@ -6,15 +6,15 @@ use freshet_repr::{Error, Result, error};
 use super::Call;
 use super::conversion::narrow_float;
 use crate::declaration::marker::*;
-use crate::declaration::{Declaration, functions};
+use crate::declaration::{Declaration, Scaled, functions};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     declare_integers(list);
     declare_floats(list);
     functions! { list, call;
-        "+" (left: Numeric, right: Numeric) -> Result<Numeric> { left.add(&right) }
-        "-" (left: Numeric, right: Numeric) -> Result<Numeric> { left.sub(&right) }
-        "*" (left: Numeric, right: Numeric) -> Result<Numeric> { left.mul(&right) }
+        scaled(Scaled::Add) "+" (left: Numeric, right: Numeric) -> Result<Numeric> { left.add(&right) }
+        scaled(Scaled::Subtract) "-" (left: Numeric, right: Numeric) -> Result<Numeric> { left.sub(&right) }
+        scaled(Scaled::Multiply) "*" (left: Numeric, right: Numeric) -> Result<Numeric> { left.mul(&right) }
         "/" (left: Numeric, right: Numeric) -> Result<Numeric> { left.div(&right) }
         "%" | "mod" (left: Numeric, right: Numeric) -> Result<Numeric> { left.rem(&right) }
         "div" (left: Numeric, right: Numeric) -> Result<Numeric> { left.div_trunc(&right) }

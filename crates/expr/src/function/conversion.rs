@@ -5,7 +5,7 @@ use freshet_repr::{Datum, Result, Row, RowRef, codec, error};
 use super::Call;
 use super::arithmetic::{float_overflow, float_underflow, out_of_range};
 use crate::declaration::marker::*;
-use crate::declaration::{Declaration, functions};
+use crate::declaration::{Declaration, Scaled, functions};
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     declare_numbers(list);
@@ -61,7 +61,9 @@ fn declare_numbers(list: &mut Vec<Declaration>) {
         explicit "::" (value: Bool) -> Int4 { value.into() }
         implicit "::" for T in [Int2, Int4, Int8] (value: T) -> Float4 { value as f32 }
         implicit "::" for T in [Int2, Int4, Int8] (value: T) -> Float8 { value as f64 }
-        implicit "::" for T in [Int2, Int4, Int8] (value: T) -> Numeric { i128::from(value).into() }
+        implicit scaled(Scaled::FromInteger) "::" for T in [Int2, Int4, Int8] (value: T) -> Numeric {
+            i128::from(value).into()
+        }
         assignment "::" for T in [Int2, Int4, Int8] (value: Float4) -> Result<T> {
             round_float(call, value.into())
         }

@@ -41,7 +41,7 @@ impl Scalar {
                 }
             },
             Scalar::Compare(comparison, left, right) => {
-                Ok(compare(*comparison, eval(left)?, eval(right)?))
+                Ok(comparison.apply(eval(left)?, eval(right)?))
             }
             Scalar::IsNull(operand) => Ok(Datum::Bool(eval(operand)?.is_null())),
             Scalar::Not(operand) => Ok(match eval(operand)? {
@@ -61,7 +61,7 @@ impl Scalar {
             Scalar::Coalesce(operands) => (operands.iter().map(eval))
                 .find(|result| !matches!(result, Ok(Datum::Null)))
                 .unwrap_or(Ok(Datum::Null)),
-            Scalar::InSet(needle, _, values) => Ok(search(eval(needle)?, values)),
+            Scalar::InSet(needle, _, values) => Ok(Scalar::search(eval(needle)?, values)),
             Scalar::Guard(operand) => {
                 eval(operand).or_else(|_| context.check_interrupt().map(|()| Datum::Bool(true)))
             }
@@ -74,12 +74,14 @@ fn unbound(scalar: &Scalar) -> Error {
     Error::internal(format_args!("{scalar:?} has no value"))
 }
 
-#[inline]
-fn compare(comparison: Comparison, left: Datum<'_>, right: Datum<'_>) -> Datum<'static> {
-    match (left, right) {
-        (Datum::Int(left), Datum::Int(right)) => Datum::Bool(comparison.holds(left.cmp(&right))),
-        (Datum::Null, _) | (_, Datum::Null) if comparison != Comparison::NotDistinct => Datum::Null,
-        _ => Datum::Bool(comparison.holds(left.cmp(&right))),
+impl Comparison {
+    #[inline]
+    pub fn apply(self, left: Datum<'_>, right: Datum<'_>) -> Datum<'static> {
+        match (left, right) {
+            (Datum::Int(left), Datum::Int(right)) => Datum::Bool(self.holds(left.cmp(&right))),
+            (Datum::Null, _) | (_, Datum::Null) if self != Comparison::NotDistinct => Datum::Null,
+            _ => Datum::Bool(self.holds(left.cmp(&right))),
+        }
     }
 }
 
@@ -102,15 +104,18 @@ fn connect<'a>(
     failure.map_or(Ok(outcome), Err)
 }
 
-fn search(needle: Datum<'_>, values: &[Row]) -> Datum<'static> {
-    let Some(last) = values.last() else { return Datum::Bool(false) };
-    if needle.is_null() {
-        return Datum::Null;
-    }
-    match values.binary_search_by(|value| value.as_ref().first().cmp(&needle)) {
-        Ok(_) => Datum::Bool(true),
-        // NULL sorts last.
-        Err(_) if last.as_ref().first().is_null() => Datum::Null,
-        Err(_) => Datum::Bool(false),
+impl Scalar {
+    /// As [`Scalar::InSet`] does.
+    pub fn search(needle: Datum<'_>, values: &[Row]) -> Datum<'static> {
+        let Some(last) = values.last() else { return Datum::Bool(false) };
+        if needle.is_null() {
+            return Datum::Null;
+        }
+        match values.binary_search_by(|value| value.as_ref().first().cmp(&needle)) {
+            Ok(_) => Datum::Bool(true),
+            // NULL sorts last.
+            Err(_) if last.as_ref().first().is_null() => Datum::Null,
+            Err(_) => Datum::Bool(false),
+        }
     }
 }

@@ -37,7 +37,18 @@ impl Compiler {
         let (arities, first_key) =
             (inputs.each_ref().map(Relation::arity), self.first_key(&inputs, &on));
         let may_merge = inputs.iter().all(reads_one_collection) && source.methods().merge_joins;
-        let is_sized = meter.is_running() || pairs.is_some() || may_merge || first_key.is_none();
+        let is_large = |node: &Relation| match node {
+            Relation::Get { collection, .. } => source.batches(*collection).is_some(),
+            Relation::Local { id, .. } => {
+                self.locals.get(id).is_some_and(|it| it.batched.is_some())
+            }
+            _ => false,
+        };
+        let is_sized = meter.is_running()
+            || pairs.is_some()
+            || may_merge
+            || first_key.is_none()
+            || inputs.iter().any(|input| input.any(&mut { is_large }));
         let sizes = is_sized.then(|| inputs.each_ref().map(|input| source.size_of(input)));
         let rows = sizes.map_or([0.0; 2], |sizes| sizes.map(|size| size.rows));
         let places = [self.next_node, self.next_node + self.count_nodes(&inputs[0])];
@@ -103,7 +114,12 @@ impl Compiler {
             nodes,
             (kind, on),
             steps,
-            Plan { strategy, meter, sizes: rows },
+            Plan {
+                strategy,
+                meter,
+                sizes,
+                may_stop_early: wanted.rows.is_some() && wanted.order.is_empty(),
+            },
         ))
     }
 

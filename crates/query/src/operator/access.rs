@@ -21,6 +21,7 @@ use self::origins::Origins;
 pub use self::origins::replace_columns;
 use super::linear::{self, Steps};
 use super::sort;
+use crate::batched::Batched;
 use crate::compile::Compiler;
 use crate::memory_index::{Arrangement, MemoryIndex};
 use crate::meter::Meter;
@@ -140,13 +141,15 @@ pub fn new(runtime: &Rc<Runtime>, request: Request<'_>, mut steps: Steps) -> Nod
         (Some(path), spare) => (path, spare),
         (None, held) => (held.or_else(|| plan(Sought::Any)).expect("a scan is always there"), None),
     };
-    access.describe(&path.way);
+    let batched = correlation.is_none().then(|| access.batched(&path)).flatten();
+    let is_scanned = batched.is_some() && path.ordered.length == 0 && !path.may_stop_early;
+    access.describe(if is_scanned { &Way::Scan } else { &path.way });
     let (ordered, outer) = (path.ordered, correlation.map(|it| it.row));
     let order = wanted.order[..ordered.length].to_vec();
     let read = Rc::new(Read { access, path, spare, outer, order });
     let mut node = Node::new(read.clone(), arity).volatile_if(read.outer.is_some());
     (node.read, node.ordered) = (Some(read), ordered);
-    steps.over(runtime, node)
+    steps.over(runtime, node.or_batched(runtime, batched))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -202,8 +205,19 @@ impl Read {
             .filter(|it| it.1 > 0)
     }
 
+    /// For how many outer rows `path` beats reading all in batches.
+    pub fn searches_before_batches(&self, path: &Path) -> Option<f64> {
+        let batches = self.access.runtime.source.batches(self.access.collection)?;
+        let most = batches.cost_of(self.access.stored_rows()) / path.cost;
+        Some(if batches.is_reading_free { most } else { most.max(FREE_LOOKUPS as f64) })
+    }
+
     pub fn estimated_rows(&self) -> f64 {
         Chooser::new(&self.access, Vec::new()).rows_passing(&self.access.origins.filter.predicates)
+    }
+
+    pub fn describe_scan(&self) {
+        self.access.describe(&Way::Scan);
     }
 
     pub fn describe_as(&self, path: Option<&Path>) {
@@ -214,6 +228,18 @@ impl Read {
 impl Access {
     fn stored_rows(&self) -> f64 {
         self.runtime.source.estimated_rows(self.collection).unwrap_or(UNKNOWN_ROWS).max(1) as f64
+    }
+
+    /// `None` unless a scan in batches can beat the path.
+    fn batched(&self, path: &Path) -> Option<Batched> {
+        let (source, is_scan) = (&self.runtime.source, matches!(path.way, Way::Scan));
+        (is_scan || (source.methods().scans && path.cost > FREE_LOOKUPS as f64)).then_some(())?;
+        let batches = source.batches(self.collection).filter(|_| self.view.is_none())?;
+        (is_scan || path.cost >= batches.cost_of(self.stored_rows())).then_some(())?;
+        let is_for_rows = path.ordered.length == 0 && !path.may_stop_early;
+        let read = (self.collection, &self.origins.filter);
+        let scan = Batched::scan(&self.runtime, read, &self.mfp, &self.meters[0], is_for_rows);
+        scan.filter(|_| !self.is_ruled_out()).map(|scan| scan.metered(&self.meters[1]))
     }
 
     /// Whether a predicate that reads no column fails all rows. Its error is left for a row to raise.

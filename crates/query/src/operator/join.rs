@@ -14,14 +14,15 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use freshet_expr::Scalar;
-use freshet_plan::Method;
 use freshet_plan::logical::JoinKind;
+use freshet_plan::{Method, Size};
 use freshet_repr::Result;
 
 use self::condition::{Condition, Side};
 use self::nested_loop::Lookup;
 use self::table::Table;
 use super::linear::Steps;
+use crate::batched::JoinInputs;
 use crate::meter::Meter;
 use crate::node::{Node, Operator, Stamp, any_volatile};
 use crate::order::Ordered;
@@ -50,8 +51,10 @@ pub enum Strategy {
 pub struct Plan {
     pub strategy: Strategy,
     pub meter: Meter,
-    /// The estimated rows of each side, for `EXPLAIN`.
-    pub sizes: [f64; 2],
+    /// Those of the sides, for `EXPLAIN` and for batches.
+    pub sizes: Option<[Size; 2]>,
+    /// Whether its reader wants only some of the rows.
+    pub may_stop_early: bool,
 }
 
 struct Join {
@@ -87,7 +90,7 @@ pub fn new(
     inputs: [Node; 2],
     (kind, on): (JoinKind, Vec<Scalar>),
     mut steps: Steps,
-    Plan { strategy, meter, sizes }: Plan,
+    Plan { strategy, meter, sizes, may_stop_early }: Plan,
 ) -> Node {
     let volatile = any_volatile(&on);
     let ordered = match strategy {
@@ -95,6 +98,12 @@ pub fn new(
         _ => Ordered::default(),
     };
     let inputs = inputs.map(|input| input.feeding(volatile, runtime));
+    let is_streamed = matches!(strategy, Strategy::Stream(_) | Strategy::KeepOrder(_));
+    let may_batch = !is_streamed && !steps.volatile && runtime.source.methods().hash_joins;
+    let large = sizes.filter(|_| may_batch && JoinInputs::are_large(&inputs)).map(|sizes| {
+        let (nodes, on, then) = (inputs.clone(), on.clone(), steps.mfp.clone());
+        JoinInputs { nodes, sizes, kind, on, then, is_for_rows: !may_stop_early }
+    });
     let condition = Rc::new(Condition::new(runtime, &inputs, kind, on, &mut steps));
     let sides = match strategy {
         Strategy::Stream(side) | Strategy::KeepOrder(side) => &[side.other()][..],
@@ -108,12 +117,25 @@ pub fn new(
     let (arity, [left, right]) = (condition.output_arity, inputs.clone());
     let (stamps, kept) = Default::default();
     let join = Join { inputs, condition, lookup, strategy, meter, stamps, kept };
-    let is_streamed = matches!(strategy, Strategy::Stream(_) | Strategy::KeepOrder(_));
-    let is_cheap = |it: &Lookup| is_streamed || sizes[it.side.other()] <= it.budget.get() as f64;
+    let rows = |side: Side| sizes.map_or(0.0, |sizes| sizes[side].rows);
+    let is_cheap = |it: &Lookup| is_streamed || rows(it.side.other()) <= it.budget.get() as f64;
     join.describe(join.lookup.as_ref().is_some_and(is_cheap));
-    let mut node = Node::new(Rc::new(join), arity).reading(&left).reading(&right);
+    let searched = join.lookup.as_ref().filter(|_| large.is_some()).map(|it| {
+        let most = it
+            .read
+            .searches_before_batches(&it.path)
+            .filter(|_| join.inputs[it.side].batched.is_some());
+        (it.side, most.unwrap_or(it.budget.get() as f64))
+    });
+    let join = Rc::new(join);
+    let mut node = Node::new(join.clone(), arity).reading(&left).reading(&right);
     node.ordered = ordered;
-    steps.over(runtime, node)
+    let node = steps.over(runtime, node);
+    let batched = large.and_then(|large| large.batched(runtime, node.clone(), searched));
+    if batched.is_some() {
+        join.describe_batches();
+    }
+    node.or_batched(runtime, batched.map(|batched| batched.metered(&join.meter)))
 }
 
 impl Operator for Join {
@@ -178,6 +200,16 @@ impl Join {
                 _ => "Range Join",
             })
         });
+    }
+
+    fn describe_batches(&self) {
+        self.inputs
+            .iter()
+            .filter(|it| it.batched.is_some())
+            .flat_map(|it| &it.read)
+            .for_each(|it| it.describe_scan());
+        let has_keys = !self.condition.keys(Side::Left).is_empty();
+        self.meter.describe(|| Method::named(if has_keys { "Hash Join" } else { "Nested Loop" }));
     }
 
     fn unopened(&self) -> [Reading; 2] {

@@ -79,10 +79,11 @@ impl Steps {
         let ordered =
             Ordered { is_strict: input.ordered.is_strict && !self.volatile, ..input.ordered };
         let input = input.feeding(self.volatile, runtime);
-        let (runtime, mfp) = (Rc::clone(runtime), Rc::new(with_sets(self.mfp)));
-        let mut node = input.then(mfp.output_arity(), move |rows| Ok(apply(&runtime, &mfp, rows)));
+        let (own, mfp) = (Rc::clone(runtime), Rc::new(with_sets(self.mfp)));
+        let batched = input.batched.as_ref().and_then(|input| input.then(&mfp, runtime));
+        let mut node = input.then(mfp.output_arity(), move |rows| Ok(apply(&own, &mfp, rows)));
         node.ordered = ordered;
-        node
+        node.or_batched(runtime, batched)
     }
 }
 

@@ -54,6 +54,8 @@ pub fn new(
     let scalars = || key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
     let (volatile, width) = (any_volatile(scalars()), width(scalars()));
     let arity = key.len() + aggregates.len();
+    let batched =
+        input.batched.as_ref().and_then(|it| it.reduced(key.clone(), aggregates.clone(), runtime));
     let mut sharing_places = Aggregate::sharing_order(&aggregates);
     if sharing_places.len() == 1 {
         sharing_places.clear();
@@ -77,6 +79,7 @@ pub fn new(
     input
         .feeding(volatile, runtime)
         .then(arity, move |rows| Rc::clone(&reduce).run(rows, may_spill))
+        .or_batched(runtime, batched)
 }
 
 impl Reduce {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use freshet_plan::logical::{LocalId, Relation};
 use freshet_repr::Result;
 
+use crate::batched::Batched;
 use crate::compile::Compiler;
 use crate::node::{Node, Operator, Stamp, Version};
 use crate::runtime::Runtime;
@@ -21,7 +22,8 @@ pub fn bind(
 ) -> Result<Node> {
     let value = compiler.compile(value)?;
     if value.stamp().is_some() {
-        compiler.bind(id, share(&compiler.runtime, value));
+        let batched = value.batched.as_ref().map(Batched::shared);
+        compiler.bind(id, share(&compiler.runtime, value).or_batched(&compiler.runtime, batched));
         return compiler.compile_for(body, wanted);
     }
     // All readers see one evaluation of a volatile value, which lasts until the body starts anew.

@@ -7,7 +7,7 @@ use crate::{Array, Datum, EnumValue, Interval, Jsonb, PackedNumeric, RowRef};
 
 type Buffer = SmallVec<[u8; 24]>;
 
-const NULL: u8 = 0x00;
+pub(super) const NULL: u8 = 0x00;
 const FALSE: u8 = 0x01;
 const TRUE: u8 = 0x02;
 const FLOAT: u8 = 0x03;

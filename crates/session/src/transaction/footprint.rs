@@ -25,6 +25,7 @@ impl Transaction {
     /// For one that runs no further statement: gives up the history that those so far cannot need.
     pub fn release_unneeded_history(&self) {
         if !self.has_written() {
+            self.has_only_to_read.set(true);
             let beneath =
                 |it: &Reads| shards_beneath(self.catalog(), it.tables.borrow().of_catalog());
             self.snapshot.keep_only(self.all_reads().flat_map(beneath));

@@ -12,11 +12,13 @@ use freshet_plan::logical::{Relation, RowMark};
 use freshet_plan::physical::Plan;
 use freshet_plan::statistics::Statistics;
 use freshet_plan::{Condition, Environment, Size};
-use freshet_query::{Filter, IndexReader, LookupKey, Methods, Rows, Source};
+use freshet_query::{Batches, Filter, IndexReader, LookupKey, Methods, Rows, Source};
 use freshet_repr::datetime::{IntervalStyle, timestamp_of};
 use freshet_repr::sorter::ScratchSpace;
+use freshet_repr::vector::Morsel;
 use freshet_repr::{
-    CollectionId, Datum, Diff, Error, ObjectId, Result, Row, RowRef, Time, TimeZone, Update, bail,
+    CollectionId, Datum, Diff, Error, Interrupt, ObjectId, Result, Row, RowRef, Time, TimeZone,
+    Update, bail,
 };
 use freshet_storage::{Hold, ReadAt, Scan, Shard, Way};
 use freshet_system::SessionCatalog;
@@ -42,6 +44,8 @@ pub struct Reader {
     locker: Rc<Locker>,
     pub(super) session_context: SessionContext,
     pub(super) time: Time,
+    /// Whether no commit will check what it reads.
+    pub(super) is_unchecked: bool,
     /// Only for `AS OF`, whose time the snapshot does not hold. It sees no uncommitted writes.
     pub(super) holds: Option<Rc<RefCell<Vec<Hold>>>>,
 }
@@ -100,6 +104,7 @@ impl Reader {
             locker: Rc::clone(&transaction.locker),
             session_context: session_context.clone(),
             time: as_of.unwrap_or(transaction.time()),
+            is_unchecked: transaction.has_only_to_read.get() || session_context.recorder.is_some(),
             holds: as_of.map(|_| Rc::default()),
         })
     }
@@ -396,6 +401,23 @@ impl Source for Reader {
                 None => self.evaluate_definition(collection, filter),
             },
         }
+    }
+
+    fn batches(&self, collection: CollectionId) -> Option<Batches> {
+        self.batches_of(collection)
+    }
+
+    fn morsels(
+        &self,
+        collection: CollectionId,
+        filter: &Filter,
+        are_short: bool,
+    ) -> Result<Option<Vec<Box<dyn Morsel>>>> {
+        self.morsels_of(collection, filter, are_short)
+    }
+
+    fn interrupt(&self) -> Interrupt {
+        self.session_context.interrupt.clone()
     }
 
     fn lookup_keys(&self, collection: CollectionId) -> Vec<LookupKey> {

@@ -14,7 +14,8 @@ use crate::tests::{TABLE, descriptor, row};
 use crate::{Counters, Policy, RowChange, ShardChanges, Storage};
 
 const COMMITS: u64 = 5;
-const ACCEPTING: Policy = Policy { accepts_log_damage: true, history_limit: None };
+const ACCEPTING: Policy =
+    Policy { accepts_log_damage: true, history_limit: None, segment_rows: None };
 
 /// The files that a crash has left.
 #[derive(Clone)]

@@ -1,0 +1,69 @@
+//! What a statement reads in batches: large tables and materialized views.
+
+use freshet_catalog::Item;
+use freshet_query::{Batches, Filter, Source};
+use freshet_repr::vector::Morsel;
+use freshet_repr::{CollectionId, Result};
+use freshet_storage::{HiddenKeys, Piece, ReadAt, Way};
+
+use super::read::{Reader, Wanted};
+
+/// Starting a scan in batches costs about as much as reading so small a part of the least rows by row.
+const PARTS_OF_LEAST_ROWS: f64 = 16.0;
+
+impl Reader {
+    pub(super) fn batches_of(&self, collection: CollectionId) -> Option<Batches> {
+        let (object, least) = (self.object(collection).ok()?, self.coordinator.segment_rows());
+        let has_segments = match &object.item {
+            _ if self.estimated_rows(collection)? < least => return None,
+            // Only storage knows which partitions it had at another time.
+            Item::Table(table) if self.holds.is_some() && table.partitioning.is_some() => {
+                return None;
+            }
+            Item::Table(_) => self.tables().has_segments(object),
+            Item::MaterializedView(_) => false,
+            _ => return None,
+        };
+        Some(Batches {
+            has_segments,
+            is_reading_free: self.is_unchecked,
+            least_cost: least as f64 / PARTS_OF_LEAST_ROWS,
+        })
+    }
+
+    pub(super) fn morsels_of(
+        &self,
+        collection: CollectionId,
+        filter: &Filter,
+        are_short: bool,
+    ) -> Result<Option<Vec<Box<dyn Morsel>>>> {
+        let (object, wanted, tables) =
+            (self.object(collection)?, Wanted::passing(filter), self.tables());
+        let (shard, morsels) = if let Item::Table(table) = &object.item {
+            let shard = tables.shard(table.durable.shard)?;
+            self.note_table(shard, wanted);
+            (
+                shard,
+                tables.morsels(
+                    (object, self.condition(filter)),
+                    are_short,
+                    &self.session_context.interrupt,
+                )?,
+            )
+        } else if !are_short && let Some(shard) = self.view_shard(collection, wanted)? {
+            let parts = shard.scan(ReadAt::committed(self.time)).split()?.into_iter();
+            (
+                shard,
+                Some(
+                    parts
+                        .map(|part| Piece::Rows(part).into_morsel(&HiddenKeys::default()))
+                        .collect(),
+                ),
+            )
+        } else {
+            return Ok(None);
+        };
+        morsels.iter().for_each(|_| shard.usage.add(Way::Scan, 1, shard.row_count()));
+        self.snapshot.check().map(|()| morsels)
+    }
+}
