@@ -9,10 +9,12 @@ use freshet_expr::{resolve_function, resolve_operator};
 use freshet_plan::Size;
 use freshet_plan::logical::{JoinKind, LocalId, Relation, Slice};
 use freshet_plan::statistics::Statistics;
+use freshet_repr::Interrupt;
 use freshet_repr::sorter::ScratchSpace;
+use freshet_repr::vector::Morsel;
 use freshet_repr::{CollectionId, Datum, Diff, Result, Row, SqlState, TimeZone, Type, bail};
 
-use crate::{Filter, Index, IndexReader, LookupKey, Methods, Rows, Source, execute};
+use crate::{Batches, Filter, Index, IndexReader, LookupKey, Methods, Rows, Source, execute};
 
 const ROWS: i64 = 10_000;
 const PLENTY: usize = 1 << 30;
