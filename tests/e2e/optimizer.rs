@@ -45,7 +45,8 @@ fn a_condition_that_is_false_for_all_rows_spares_the_scan() {
 
 #[test]
 fn statistics_choose_the_access_path_and_the_join_method() {
-    let server = Server::start();
+    // In batches, every join that reads both sides is a hash join.
+    let server = Server::with_flags(&["--segment-rows", "1000000"]);
     let client = &mut server.connect();
     client.run(
         "CREATE TABLE jobs (id int PRIMARY KEY, state text, note text); CREATE INDEX ON jobs (state);

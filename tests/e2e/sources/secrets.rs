@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use freshet_tests::fault::{Disk, Fault};
-use freshet_tests::{Postgres, Server, Sql, Worker, await_rows, settings, source_sql};
+use freshet_tests::{Postgres, Server, Sql, Worker, await_rows, eventually, settings, source_sql};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -81,13 +81,15 @@ fn without_its_key_all_opens_but_the_secrets() {
     let retyped = backups.path().join("retyped");
     fs::write(&retyped, format!("\u{feff}{}\r\n", material.trim())).unwrap();
     let with_key = Server::from_folder(&backup, &["--key-file", retyped.to_str().unwrap()]);
+    with_key.connect().run("ALTER CLUSTER c RESUME");
     with_key.await_cluster("c", "running");
     assert!(!with_key.data_dir().join("KEY").exists());
     drop(with_key);
 
     let without = Server::from_folder(&backup, &[]);
     let (client, cause) = (&mut without.connect(), "secret \"word\" was sealed with another key");
-    assert!(without.await_cluster("c", "disconnected").starts_with(cause));
+    client.run("ALTER CLUSTER c RESUME");
+    eventually(|| without.await_cluster("c", "disconnected").starts_with(cause).then_some(()));
     let refusal = client.try_rows("CREATE TABLE again FROM SOURCE s (REFERENCE t)").unwrap_err();
     assert!(refusal.state == "55000" && refusal.message.starts_with(cause), "{refusal}");
     client.run("ALTER SOURCE s RESUME");

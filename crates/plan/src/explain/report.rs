@@ -245,7 +245,7 @@ impl Explanation {
             json +=
                 &format!(",\n  \"Settings\": {}", Value::from_iter(self.settings.iter().copied()));
         }
-        let total = |(name, time): &(_, _)| format!(",\n  \"{name}\": {}", milliseconds(*time));
+        let total = |(name, time): &(_, _)| format!(",\n  \"{name}\": {:.3}", milliseconds(*time));
         json.extend(self.totals.iter().map(total));
         json + "\n}]"
     }
