@@ -1,9 +1,10 @@
 //! Constraints, sequences and temporary objects, under races, crashes and clients that leave.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::thread;
 
-use freshet_tests::{Server, Sql, Wire, eventually};
+use freshet_tests::{Postgres, Server, Sql, Wire, eventually};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -219,6 +220,47 @@ fn copy_obeys_constraints_and_fills_identity_and_generated_columns() {
         assert!(messages.iter().any(|message| message.starts_with(outcome)), "{messages:?}");
     }
     assert_eq!(client.sorted_rows("TABLE t"), ["1|2|4", "2|1|2", "9|1|2"]);
+}
+
+#[test]
+fn a_long_copy_gives_the_rows_and_errors_of_postgres_wherever_its_odd_line_is() {
+    let (server, postgres) = (Server::start(), Postgres::start());
+    let both = &mut [server.connect(), postgres.connect()];
+    // 12,007 is a prime, so the keys differ.
+    let line = |n: usize| {
+        format!("{},{}.5,2024-03-31 0{}:00,1259,\"a\n{n}\"\n", n * 7919 % 12_007, n % 90, n % 9)
+    };
+    let odd_lines: [&[u8]; 9] = [
+        b"-1,1,,pg_class,\"\"\n",
+        b"\\.\n",
+        b"-1,x,,,\n",
+        b"-1,1\n",
+        b"-1,1,,,a,b\n",
+        b"-1,1,,,\xff\n",
+        b"-1,1,,,a\r\n",
+        b"-1,99,,,\n",
+        b"7919,1,,,\n",
+    ];
+    for (odd, place) in odd_lines.into_iter().zip([4095, 5000, 12_000, 4096, 9001].iter().cycle()) {
+        let mut data = Vec::from_iter((0..12_000).map(|n| line(n).into_bytes()));
+        data.insert(*place, odd.to_vec());
+        let [ours, theirs] = both.each_mut().map(|client| {
+            client.run(
+                "SET TimeZone = 'Europe/Berlin'; DROP TABLE IF EXISTS t;
+                 CREATE TABLE t (k int PRIMARY KEY, n numeric(4, 2) CHECK (n < 99), at timestamptz,
+                                 r regclass, s text, id serial)",
+            );
+            let mut sink = client.copy_in("COPY t (k, n, at, r, s) FROM STDIN CSV").unwrap();
+            sink.write_all(&data.concat()).unwrap();
+            let outcome = sink.finish().map_err(|error| {
+                let error = error.as_db_error().unwrap();
+                (error.code().clone(), error.where_().map(str::to_owned))
+            });
+            (outcome, client.sorted_rows("TABLE t"))
+        });
+        assert_eq!(ours.0, theirs.0, "{}", odd.escape_ascii());
+        assert!(ours.1 == theirs.1, "the rows differ with {}", odd.escape_ascii());
+    }
 }
 
 #[test]

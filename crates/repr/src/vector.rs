@@ -238,11 +238,19 @@ impl Batch {
     }
 
     pub fn into_rows(self) -> impl Iterator<Item = Row> {
+        // The columns that nobody reads are constants, and neighbours among them are copied at once.
+        let mut parts = Vec::<Vector>::new();
+        for column in self.columns {
+            match (parts.last_mut(), column) {
+                (Some(Vector::Constant(run)), Vector::Constant(next)) => run.append(next.as_ref()),
+                (_, column) => parts.push(column),
+            }
+        }
         let (mut arena, mut row) = (Arena::new(), Row::default());
         (0..self.len).map(move |at| {
             arena.reset();
             row.clear();
-            self.columns.iter().for_each(|column| column.append_to(&mut row, at, &arena));
+            parts.iter().for_each(|part| part.append_to(&mut row, at, &arena));
             row.clone()
         })
     }

@@ -11,6 +11,7 @@ use freshet_storage::{Probe, ReadAt, Shard, TableWrite};
 
 use crate::locks::{CoveredRead, Grant, Isolation, Locker, RowMode};
 use crate::overlay::{Beneath, Overlay};
+use crate::unfiled::Unfiled;
 use crate::{Server, conflict};
 
 pub struct KeyedWriter<'a> {
@@ -22,9 +23,7 @@ pub struct KeyedWriter<'a> {
     /// Of the last commit that it has looked at.
     time: Time,
     overlay: Overlay,
-    /// Insertions that nothing has looked for yet. They are cheaper to sort than to file one by one.
-    unfiled: Vec<(Vec<u8>, Row)>,
-    unfiled_bytes: usize,
+    unfiled: Unfiled,
     /// The rows of an intake's earlier steps that are not committed yet. They lie beneath the overlay.
     sealed: BTreeMap<Vec<u8>, Option<Row>>,
     probe: Probe<'a>,
@@ -51,8 +50,7 @@ impl<'a> KeyedWriter<'a> {
             locker: locking.filter(|(_, is_private)| !is_private).map(|(locker, _)| locker),
             is_intake: locking.is_none(),
             time: overlay.time,
-            unfiled: Vec::new(),
-            unfiled_bytes: 0,
+            unfiled: Unfiled::default(),
             sealed: BTreeMap::new(),
             probe: server.storage().probe(overlay.read_at(overlay.time)),
             began_empty: overlay.began_empty_at(overlay.time),
@@ -116,13 +114,12 @@ impl<'a> KeyedWriter<'a> {
     #[inline]
     fn file(&mut self) {
         if !self.unfiled.is_empty() {
-            self.unfiled_bytes = 0;
-            self.unfiled.sort_by(|a, b| a.0.cmp(&b.0));
-            self.unfiled.drain(..).for_each(|(key, row)| self.overlay.set(key, None, Some(row)));
+            let rows = std::mem::take(&mut self.unfiled).into_sorted();
+            rows.into_iter().for_each(|(key, row)| self.overlay.set(key, None, Some(row)));
         }
     }
 
-    /// `None` if the disk decides. All insertions must be filed.
+    /// `None` if the disk decides. An insertion of that key must be filed.
     pub(crate) fn in_memory(&self, key: &[u8]) -> Option<Option<&Row>> {
         self.overlay.get(key).or_else(|| self.sealed.get(key).map(Option::as_ref))
     }
@@ -190,7 +187,9 @@ impl<'a> KeyedWriter<'a> {
     /// The row under a key that is wanted for a new one, once no other transaction is taking or
     /// freeing that. If there is none, the key is locked. Else it `stays` taken, where that matters.
     fn claim(&mut self, key: &[u8], stays: bool) -> Result<Option<Row>> {
-        self.file();
+        if self.unfiled.may_contain(key) {
+            self.file();
+        }
         if let Some(own) = self.in_memory(key) {
             return Ok(own.cloned());
         }
@@ -294,7 +293,8 @@ impl<'a> KeyedWriter<'a> {
         if self.claim(&key, true)?.is_some() {
             return Ok(Some(Duplicate(row)));
         }
-        self.set(key, None, Some(row)).map(|()| None)
+        self.unfiled.push(key, row);
+        self.stage_if_full().map(|()| None)
     }
 
     pub(crate) fn is_taken(&mut self, row: &Row) -> Result<bool> {
@@ -304,9 +304,7 @@ impl<'a> KeyedWriter<'a> {
 
     /// For a row whose key is known to be free, and that no other transaction can come by.
     pub fn insert_unchecked(&mut self, row: Row) -> Result<()> {
-        let key = self.key_of(row.as_ref());
-        self.unfiled_bytes += Overlay::entry_size(&key, [&row]);
-        self.unfiled.push((key, row));
+        self.unfiled.push(self.key_of(row.as_ref()), row);
         self.stage_if_full()
     }
 
@@ -340,7 +338,7 @@ impl<'a> KeyedWriter<'a> {
     }
 
     fn stage_if_full(&mut self) -> Result<()> {
-        let is_full = !self.is_intake && self.overlay.is_full_with(self.unfiled_bytes);
+        let is_full = !self.is_intake && self.overlay.is_full_with(self.unfiled.bytes);
         if is_full { self.stage() } else { Ok(()) }
     }
 

@@ -33,6 +33,7 @@ mod rewrite;
 mod row_lock;
 mod scan;
 mod statement;
+mod unfiled;
 mod upsert;
 mod violation;
 mod workspace;

@@ -5,21 +5,27 @@ use freshet_expr::Context;
 use freshet_repr::{Arena, Column, Datum, Error, Result, Row, SqlState, bail, codec, error};
 
 use super::BINARY_SIGNATURE;
-use super::fields::Fields;
+use super::ahead::{Line, ReadAhead};
 use super::input::{Chunks, Input};
 use super::lines::Lines;
+use super::parse::LineParser;
 
 /// The bytes of a line or value that an error quotes.
 const EXCERPT: usize = 100;
+/// A shorter input is not worth a thread.
+const LINES_BEFORE_READING_AHEAD: u64 = 4096;
 
 pub struct CopyDecoder<'a> {
     copy: &'a CopyFrom,
     context: &'a dyn Context,
-    targets: Vec<Target<'a>>,
     is_complete: bool,
     input: Input<'a>,
     lines: Lines,
-    fields: Fields,
+    parser: LineParser,
+    lines_read: u64,
+    ahead: Option<ReadAhead>,
+    /// That of the current line, while `lines` is beyond it.
+    line_number: Option<u64>,
     /// The beginning of the current line, once that is known to be valid text.
     line_start: Option<Vec<u8>>,
     arena: Arena,
@@ -28,32 +34,22 @@ pub struct CopyDecoder<'a> {
     finished: bool,
 }
 
-struct Target<'a> {
-    column: &'a Column,
-    force_not_null: bool,
-    force_null: bool,
-}
-
 impl<'a> CopyDecoder<'a> {
     pub fn new(
         copy: &'a CopyFrom,
         chunks: Chunks<'a>,
         context: &'a dyn Context,
     ) -> CopyDecoder<'a> {
-        let columns = copy.table.item.relation().map_or(&[][..], |(_, columns)| columns);
-        let targets = copy.columns.iter().enumerate().map(|(field, column)| Target {
-            column: &columns[*column],
-            force_not_null: copy.options.force_not_null.contains(&field),
-            force_null: copy.options.force_null.contains(&field),
-        });
         CopyDecoder {
             copy,
             context,
-            targets: targets.collect(),
             is_complete: copy.complete.is_identity(),
             input: Input::new(chunks, copy.options.charset.as_ref()),
             lines: Lines::new(&copy.options),
-            fields: Fields::default(),
+            parser: LineParser::new(copy),
+            lines_read: 0,
+            ahead: None,
+            line_number: None,
             line_start: None,
             arena: Arena::new(),
             row: Row::default(),
@@ -72,7 +68,8 @@ impl<'a> CopyDecoder<'a> {
     }
 
     fn place(&self, column: Option<&Column>, text: Option<&[u8]>) -> String {
-        let mut place = format!("COPY {}, line {}", self.copy.table.name, self.lines.number);
+        let number = self.line_number.unwrap_or(self.lines.number);
+        let mut place = format!("COPY {}, line {number}", self.copy.table.name);
         if let Some(column) = column {
             place += &format!(", column {}", column.name);
         }
@@ -106,43 +103,28 @@ impl<'a> CopyDecoder<'a> {
         }
     }
 
-    /// Reads a line, and splits it if asked to. Returns its length.
-    fn read_line(&mut self, split: bool) -> Result<Option<usize>> {
-        let mut line_start = self.line_start.take().unwrap_or_default();
-        let Some(line) = self.lines.next(&mut self.input)? else { return Ok(None) };
-        codec::utf8(line)?;
-        line_start.clear();
-        line_start.extend_from_slice(&line[..line.len().min(EXCERPT + 1)]);
-        self.line_start = Some(line_start);
-        if split {
-            self.fields.split(line, &self.copy.options, self.targets.len())?;
-        }
-        Ok(Some(line.len()))
-    }
-
     fn read_header(&mut self) -> Result<()> {
         let options = &self.copy.options;
         if options.header == CopyHeader::Absent {
             return Ok(());
         }
         let matches = options.header == CopyHeader::Match;
-        let found = self.read_line(matches)?.is_some();
+        let line = self.lines.next(&mut self.input)?.unwrap_or_default();
+        self.line_start = Some(excerpt(codec::utf8(line)?.as_bytes(), Vec::new()));
         if !matches {
             return Ok(());
         }
-        if !found {
-            self.line_start = Some(Vec::new());
-            self.fields.split(b"", options, self.targets.len())?;
-        }
-        let (got, expected) = (self.fields.count(), self.targets.len());
+        self.parser.split(line)?;
+        let LineParser { fields, columns, .. } = &self.parser;
+        let (got, expected) = (fields.count(), columns.len());
         if got != expected {
             bail!(
                 BAD_COPY_FILE_FORMAT,
                 "wrong number of fields in header line: got {got}, expected {expected}"
             );
         }
-        for (number, (field, target)) in (1..).zip(self.fields.iter().zip(&self.targets)) {
-            let expected = &target.column.name;
+        for (number, (field, column)) in (1..).zip(fields.iter().zip(columns)) {
+            let expected = &column.name;
             let got = match field {
                 Some(name) if name == expected.as_bytes() => continue,
                 Some(name) => format!("\"{}\"", codec::utf8(name)?),
@@ -157,30 +139,36 @@ impl<'a> CopyDecoder<'a> {
     }
 
     fn read_text_row(&mut self) -> Result<bool> {
-        let Some(length) = self.read_line(true)? else { return Ok(false) };
-        if self.fields.count() > self.targets.len() && length > 0 {
-            bail!(BAD_COPY_FILE_FORMAT, "extra data after last expected column");
+        self.lines_read += 1;
+        if self.lines_read == LINES_BEFORE_READING_AHEAD {
+            self.ahead = ReadAhead::start(self.copy, self.context);
         }
-        let null = self.copy.options.null.as_bytes();
-        for (field, target) in self.fields.iter().zip(&self.targets) {
-            let bytes = match field {
-                None if target.force_not_null => null,
-                Some(bytes) if !(target.force_null && bytes == null) => bytes,
-                _ => {
-                    self.row.push(Datum::Null);
-                    continue;
-                }
-            };
-            let (text, column) = (codec::utf8(bytes)?, target.column);
-            let (ty, context) = (&column.ty, &self.context);
-            let datum = codec::parse_modified(text, ty, column.typmod, false, context, &self.arena)
-                .map_err(|error| within(error, self.place(Some(column), Some(bytes))))?;
-            self.row.push(datum);
+        let spare = self.line_start.take().unwrap_or_default();
+        self.line_number = None;
+        let line = match &mut self.ahead {
+            Some(ahead) => ahead.next(&mut self.lines, &mut self.input)?,
+            None => (self.lines.next(&mut self.input)?).map(|text| Line {
+                text,
+                number: self.lines.number,
+                values: None,
+            }),
+        };
+        let Some(Line { text, number, values }) = line else { return Ok(false) };
+        self.line_number = Some(number);
+        if let Some(values) = values {
+            self.line_start = Some(excerpt(text, spare));
+            self.row.append(values);
+            return Ok(true);
         }
-        if let Some(missing) = self.targets.get(self.fields.count()) {
-            bail!(BAD_COPY_FILE_FORMAT, "missing data for column \"{}\"", missing.column.name);
+        self.line_start = Some(excerpt(codec::utf8(text)?.as_bytes(), spare));
+        match self.parser.parse(text, &self.context, &mut self.row) {
+            Ok(()) => Ok(true),
+            Err((error, None)) => Err(error),
+            Err((error, Some(field))) => {
+                let (column, text) = (&self.parser.columns[field], self.parser.text_of(field));
+                Err(within(error, self.place(Some(column), Some(text))))
+            }
         }
-        Ok(true)
     }
 
     fn read_binary_header(&mut self) -> Result<()> {
@@ -206,7 +194,7 @@ impl<'a> CopyDecoder<'a> {
 
     fn read_binary_row(&mut self) -> Result<bool> {
         self.lines.number += 1;
-        let expected = self.targets.len();
+        let expected = self.parser.columns.len();
         match self.input.read_array()?.map(i16::from_be_bytes) {
             None => return Ok(false),
             Some(-1) if self.input.fill(1)? => {
@@ -219,14 +207,14 @@ impl<'a> CopyDecoder<'a> {
             Some(_) => {}
         }
         for index in 0..expected {
-            let column = self.targets[index].column;
-            let field = self.read_binary_field(column);
-            field.map_err(|error| within(error, self.place(Some(column), None)))?;
+            let field = self.read_binary_field(index);
+            field.map_err(|it| within(it, self.place(Some(&self.parser.columns[index]), None)))?;
         }
         Ok(true)
     }
 
-    fn read_binary_field(&mut self, column: &Column) -> Result<()> {
+    fn read_binary_field(&mut self, field: usize) -> Result<()> {
+        let column = &self.parser.columns[field];
         let truncated = || error!(BAD_COPY_FILE_FORMAT, "unexpected EOF in COPY data");
         let datum = match i32::from_be_bytes(self.input.read_array()?.ok_or_else(truncated)?) {
             ..-1 => bail!(BAD_COPY_FILE_FORMAT, "invalid field size"),
@@ -251,6 +239,13 @@ impl Iterator for CopyDecoder<'_> {
         }
         self.next_row().map_err(|error| self.locate(error)).transpose()
     }
+}
+
+/// Enough of a line for an error to quote, in a buffer that is used again.
+fn excerpt(line: &[u8], mut buffer: Vec<u8>) -> Vec<u8> {
+    buffer.clear();
+    buffer.extend_from_slice(&line[..line.len().min(EXCERPT + 1)]);
+    buffer
 }
 
 /// Adds `place` below any context that the error has.
