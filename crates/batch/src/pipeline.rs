@@ -226,7 +226,10 @@ fn push_exactly(
     each: &mut dyn FnMut(Batch),
 ) -> Result<()> {
     let Some((step, later)) = steps.split_first().filter(|_| batch.len > 0) else {
-        return Ok((batch.len > 0).then(|| each(batch)).unwrap_or(()));
+        if batch.len > 0 {
+            each(batch);
+        }
+        return Ok(());
     };
     let Step::Pass(pass) = step else {
         return push(&steps[..1], batch, job, &mut |batch| push_exactly(later, batch, job, each));

@@ -25,10 +25,12 @@ use crate::{Rows, stream};
 /// A batch has each copy of a row.
 const MAX_COPIES: i64 = 64;
 
+/// With whether no morsel may be long, as for a stream.
+type Open = dyn Fn(&Arc<Job>, bool) -> Result<Pipeline>;
+
 #[derive(Clone)]
 pub struct Batched {
-    /// With whether no morsel may be long, as for a stream.
-    open: Rc<dyn Fn(&Arc<Job>, bool) -> Result<Pipeline>>,
+    open: Rc<Open>,
     /// Whether it also serves a reader of rows. That one may want few, or an order.
     is_for_rows: bool,
 }

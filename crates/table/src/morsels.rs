@@ -11,14 +11,16 @@ use crate::partitions::leaves_passing;
 use crate::scan::Part;
 use crate::workspace::table_of;
 
+/// With its segments, unless the transaction has put those out of date.
+type SegmentedPart<'a> = (Part, Option<&'a Segments>);
+
 impl Tables<'_> {
-    /// Each with its segments, unless the transaction has put those out of date. `None` if one has its
-    /// columns in another order.
+    /// `None` if one has its columns in another order.
     fn segmented_parts(
         &self,
         table: &Object,
         condition: &Condition,
-    ) -> Result<Option<Vec<(Part, Option<&Segments>)>>> {
+    ) -> Result<Option<Vec<SegmentedPart<'_>>>> {
         let leaves = match table.item.partitioning() {
             Some(_) => leaves_passing(self.catalog, table, condition),
             None => vec![table],

@@ -21,7 +21,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let mut rows: Vec<_> = (0..bench.size(1_000_000, 100)).map(row).collect();
     let expected: Vec<_> = rows.iter().map(|row| row.replace(',', "|")).collect();
 
-    for (order, reach) in [("in key order", Some(Reach::Better(1.5))), ("shuffled", None)] {
+    for (order, reach) in [("in key order", Reach::Better(3.0)), ("shuffled", Reach::Better(2.0))] {
         let csv = rows.join("\n") + "\n";
         let measure = |mut session: Session| {
             bench.attempt(|| {
@@ -33,7 +33,7 @@ pub fn run(bench: &Bench) -> Result<()> {
             })
         };
         let theirs = bench.postgres().map(|postgres| measure(bench.connect(postgres.endpoint())?));
-        let peers = [("PostgreSQL", theirs.transpose()?, reach)];
+        let peers = [("PostgreSQL", theirs.transpose()?, Some(reach))];
         let server = bench.freshet();
         let ours = measure(bench.connect(server.endpoint())?)?;
         bench.report.compare(&format!("{} rows, {order}", grouped(rows.len())), ours, &peers);
