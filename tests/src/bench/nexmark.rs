@@ -65,7 +65,8 @@ pub fn run(bench: &Bench) -> Result<()> {
                 check(&format!("{engine}'s"), &peer.rows_starting_with("")?)?;
                 Ok(Figure::rate(events, time))
             })?;
-            peers.push((*engine, Some(theirs), Some(Reach::Within(2.0))));
+            let reach = if name == "q7" { Reach::Better(1.0) } else { Reach::Within(2.0) };
+            peers.push((*engine, Some(theirs), Some(reach)));
         }
 
         let server = bench.freshet();
