@@ -156,14 +156,14 @@ impl Reading<'_> {
         recipients: &mut Recipients<'_>,
         show: impl Fn(Copied),
     ) -> Result<()> {
-        let topic = Topic::open(self.name, &self.spec.access())?;
+        let mut topic = Topic::open(self.name, &self.spec.access())?;
         let mut firsts = topic.look_up(self.offsets.keys().copied(), Offset::Beginning)?;
         for (partition, first) in &mut firsts {
             *first = self.bearings.starts.get(partition).map_or(*first, |start| *start.max(first));
         }
         let mut ends = self.offsets.clone();
         ends.retain(|partition, end| firsts.get(partition).is_some_and(|first| first < end));
-        topic.read_from(ends.keys().map(|it| (*it, Offset::Offset(firsts[it]))))?;
+        topic.read_from(ends.keys().map(|it| (*it, firsts[it])).collect())?;
         let estimate = ends.iter().map(|(partition, end)| (end - firsts[partition]) as u64).sum();
         let mut copied = Copied { rows: 0, estimate: Some(estimate) };
         while !ends.is_empty() {
@@ -182,7 +182,7 @@ impl Reading<'_> {
                 }
                 // The last offsets may be those of markers, or of records that have been compacted away.
                 Some(Event::End(partition)) => _ = ends.remove(&partition),
-                None => {}
+                Some(Event::Overlap) | None => {}
             }
         }
         Ok(())
@@ -194,7 +194,7 @@ impl Reading<'_> {
 
     fn follow(&mut self) -> Result<()> {
         let mut marks = Marks::new(&self.task.progress, self.ends()?, self.spec.progress.upper());
-        self.topic.read_from(self.offsets.iter().map(|(it, next)| (*it, Offset::Offset(*next))))?;
+        self.topic.read_from(self.offsets.clone())?;
         let (mut next_survey, mut has_old_rows) = (Instant::now(), false);
         while self.spec.is_like(&self.task.spec()) {
             self.task.interrupt.check()?;
@@ -226,7 +226,7 @@ impl Reading<'_> {
         for partition in self.partitions()? {
             if let std::collections::btree_map::Entry::Vacant(entry) = self.offsets.entry(partition)
             {
-                self.topic.read_from([(partition, Offset::Offset(*entry.insert(0)))])?;
+                self.topic.read_from([(partition, *entry.insert(0))].into())?;
             }
         }
         Ok(())
@@ -248,6 +248,7 @@ impl Reading<'_> {
                     marks.pass(partition);
                     has_ends = true;
                 }
+                Event::Overlap => {}
             }
         }
         if has_ends {

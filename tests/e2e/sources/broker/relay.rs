@@ -61,13 +61,18 @@ fn frame(socket: &mut TcpStream) -> std::io::Result<Vec<u8>> {
     socket.read_exact(&mut frame[4..]).map(|()| frame)
 }
 
-/// `amend` gets each request with its answer.
-fn amending(broker: &Broker, amend: impl Fn(&[u8], &mut [u8]) + Clone + Send + 'static) -> u16 {
+/// `redirect` gets each request before the broker does, and `amend` gets it with its answer.
+fn amending(
+    broker: &Broker,
+    redirect: impl Fn(&mut [u8]) + Clone + Send + 'static,
+    amend: impl Fn(&[u8], &mut [u8]) + Clone + Send + 'static,
+) -> u16 {
     let target = broker.address();
     listen(move |mut client| {
         let mut target = TcpStream::connect(target)?;
         loop {
-            let request = frame(&mut client)?;
+            let mut request = frame(&mut client)?;
+            redirect(&mut request);
             target.write_all(&request)?;
             let mut answer = frame(&mut target)?;
             amend(&request, &mut answer);
@@ -80,13 +85,31 @@ fn amending(broker: &Broker, amend: impl Fn(&[u8], &mut [u8]) + Clone + Send + '
 pub fn with_time_index(broker: &Broker, timestamps: &'static [i64]) -> u16 {
     // In these versions, a request ends with the time and its answer with the offset.
     broker.cluster.apiversion(RDKafkaApiKey::ListOffsets, Some(1), Some(2)).unwrap();
-    amending(broker, move |request, answer| {
-        let time = i64::from_be_bytes(*request.last_chunk().unwrap());
-        if request[4..6] == i16::from(RDKafkaApiKey::ListOffsets).to_be_bytes() && time >= 0 {
-            let offset = timestamps.iter().position(|it| *it >= time).map_or(-1, |it| it as i64);
-            *answer.last_chunk_mut().unwrap() = offset.to_be_bytes();
+    amending(
+        broker,
+        |_| {},
+        move |request, answer| {
+            let time = i64::from_be_bytes(*request.last_chunk().unwrap());
+            if request[4..6] == i16::from(RDKafkaApiKey::ListOffsets).to_be_bytes() && time >= 0 {
+                let offset =
+                    timestamps.iter().position(|it| *it >= time).map_or(-1, |it| it as i64);
+                *answer.last_chunk_mut().unwrap() = offset.to_be_bytes();
+            }
+        },
+    )
+}
+
+/// It answers a fetch from within a batch with the next one, in one partition whose batches have this size.
+pub fn with_whole_batches(broker: &Broker, records: u64) -> u16 {
+    // In this version, a request ends with the offset and a limit of bytes.
+    broker.cluster.apiversion(RDKafkaApiKey::Fetch, Some(4), Some(4)).unwrap();
+    let redirect = move |request: &mut [u8]| {
+        if request[4..6] == i16::from(RDKafkaApiKey::Fetch).to_be_bytes() {
+            let offset = request.last_chunk_mut::<12>().unwrap().first_chunk_mut().unwrap();
+            *offset = u64::from_be_bytes(*offset).next_multiple_of(records).to_be_bytes();
         }
-    })
+    };
+    amending(broker, redirect, |_, _| {})
 }
 
 /// It gives the markers of transactions their checksums, which the broker leaves at 0.
@@ -94,10 +117,15 @@ pub fn with_sound_markers(broker: &Broker) -> u16 {
     // The version of the format, the checksum, and the attributes of a control batch.
     const HEAD: [u8; 7] = [2, 0, 0, 0, 0, 0, 0x30];
     const CHECKED_BYTES: usize = 57;
-    amending(broker, |_, answer| {
-        if let Some(at) = answer.windows(5 + CHECKED_BYTES).position(|it| it.starts_with(&HEAD)) {
-            let checksum = crc32c::crc32c(&answer[at + 5..][..CHECKED_BYTES]);
-            answer[at + 1..at + 5].copy_from_slice(&checksum.to_be_bytes());
-        }
-    })
+    amending(
+        broker,
+        |_| {},
+        |_, answer| {
+            if let Some(at) = answer.windows(5 + CHECKED_BYTES).position(|it| it.starts_with(&HEAD))
+            {
+                let checksum = crc32c::crc32c(&answer[at + 5..][..CHECKED_BYTES]);
+                answer[at + 1..at + 5].copy_from_slice(&checksum.to_be_bytes());
+            }
+        },
+    )
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use freshet_tests::{Server, Sql, await_rows};
-use rdkafka::producer::Producer as _;
+use rdkafka::producer::{BaseRecord, Producer as _};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use super::{STATUS, send, start};
@@ -128,6 +128,29 @@ fn each_table_begins_at_the_sources_start_offsets() {
     await_rows(client, &read("a"), &expected);
     client.run(&table("b"));
     assert_eq!(client.sorted_rows(&read("b")), expected);
+}
+
+#[test]
+fn a_broker_that_skips_the_rest_of_a_batch_loses_no_record() {
+    let (broker, mut server) = (Broker::start(&[("t", 1)]), Server::start());
+    let writer = Producer(broker.config().set("linger.ms", "60000").create().unwrap());
+    let send_batch = || {
+        let record = || BaseRecord::<(), str>::to("t").partition(0).payload("x");
+        (0..100).for_each(|_| writer.0.send(record()).unwrap());
+        writer.0.flush(Duration::from_secs(60)).unwrap();
+    };
+    (0..3).for_each(|_| send_batch());
+    let port = relay::with_whole_batches(&broker, 100);
+    broker.advertise(port);
+    server.connect().run(&format!(
+        "CREATE CONNECTION kafka TO KAFKA (BROKER 'localhost:{port}');
+         CREATE SOURCE s FROM KAFKA CONNECTION kafka (TOPIC 't', START OFFSET (150)) FORMAT TEXT INCLUDE OFFSET"
+    ));
+    let read = r#"SELECT min("offset"), max("offset"), count(*) FROM s"#;
+    assert_eq!(server.connect().row(read), "150|299|150");
+    server.restart();
+    send_batch();
+    await_rows(&mut server.connect(), read, &["150|399|250"]);
 }
 
 #[test]
