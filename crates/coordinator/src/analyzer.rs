@@ -38,9 +38,8 @@ pub struct Sampling {
 #[derive(Default)]
 struct State {
     statistics: Option<Arc<Statistics>>,
-    /// The shard's count of updates at the sample, and at the thread's last look.
+    /// The shard's count of updates at the sample.
     sampled_updates: u64,
-    seen_updates: u64,
     stale_since: Option<Instant>,
     rests_until: Option<Instant>,
     history: SamplingHistory,
@@ -85,7 +84,6 @@ impl Collection {
     fn is_due(&self) -> bool {
         let (rows, updates) = (self.shard.row_count(), self.shard.update_count());
         let (mut state, now) = (self.sampling.state.lock(), Instant::now());
-        let is_quiet = std::mem::replace(&mut state.seen_updates, updates) == updates;
         let is_unused = rows == 0 && state.statistics.is_none();
         if is_unused
             || !state.is_stale(rows, updates)
@@ -94,7 +92,7 @@ impl Collection {
             return false;
         }
         let is_overdue = now - *state.stale_since.get_or_insert(now) >= LONGEST_WAIT;
-        self.sampling.is_wanted.load(Ordering::Relaxed) || is_quiet || is_overdue
+        self.sampling.is_wanted.load(Ordering::Relaxed) || is_overdue || self.shard.is_at_rest()
     }
 }
 

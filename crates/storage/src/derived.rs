@@ -4,6 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use freshet_repr::datetime::wall_time;
 use freshet_repr::sorter::ScratchSpace;
 use freshet_repr::{Result, ShardId, Time, error};
 
@@ -15,6 +16,8 @@ use crate::space::Need;
 
 /// What a scratch file may take before it asks again, and then some.
 const SCRATCH_MARGIN_BYTES: u64 = 4 << 20;
+/// A shard is at rest this long after its last change: longer than a load takes between its commits.
+const REST: Time = 2_000_000;
 
 /// Counts since the start.
 #[derive(Default)]
@@ -88,6 +91,11 @@ impl Shard {
     /// About how many updates it has had since the start.
     pub fn update_count(&self) -> u64 {
         self.state.read().logged.updates
+    }
+
+    /// Work that can wait does so until then.
+    pub fn is_at_rest(&self) -> bool {
+        self.state.read().log_end.abs_diff(wall_time()) >= REST
     }
 }
 

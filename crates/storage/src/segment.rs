@@ -313,7 +313,8 @@ impl Segments {
         state.catch_up(shard, now, interrupt)?;
         let covered = state.segments.iter().map(Segment::rows).sum::<usize>() as u64;
         self.is_covered.store(covered >= shard.row_count() / 10 * 7, Ordering::Relaxed);
-        let is_due = self.is_wanted.load(Ordering::Relaxed) || (state.was_loaded && recent == 0);
+        let is_due =
+            self.is_wanted.load(Ordering::Relaxed) || (state.was_loaded && shard.is_at_rest());
         drop(state);
         let rows = if recent == 0 { ROWS_PER_CHANGE_AT_REST } else { ROWS_PER_CHANGE };
         let has_written = if is_due { self.write_next(now, rows, interrupt) } else { Ok(false) };
