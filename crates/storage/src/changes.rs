@@ -27,6 +27,16 @@ pub struct Changes {
     member: Option<Box<MemberUpdates>>,
 }
 
+/// An entry of the log.
+pub(crate) struct Logged<'a> {
+    /// Or the stamp of its stage.
+    pub time: Time,
+    pub sequence: u64,
+    pub value: &'a [u8],
+    /// Of those in a run, only the last has one.
+    pub key: Option<&'a [u8]>,
+}
+
 /// What an entry in the log of a union stands for.
 enum MemberUpdates {
     /// All rows of a member that joins or leaves.
@@ -74,20 +84,24 @@ impl Shard {
         layout::chunks(self.key_form.as_ref(), updates)
     }
 
-    /// Calls `each` with the time, sequence number and value of the log's entries from `start`
-    /// up to the time `end`, for as long as it returns true.
+    /// Calls `each` with the log's entries from `start` up to the time `end`, for as long as it returns true.
     pub(crate) fn walk_log(
         &self,
         log: Log,
         start: (Time, u64),
         end: Time,
-        mut each: impl FnMut(Time, u64, &[u8]) -> Result<bool>,
+        mut each: impl FnMut(Logged<'_>) -> Result<bool>,
     ) -> Result<()> {
-        let start = layout::log_key(self.id, log, start.0, start.1);
-        let end = layout::log_key(self.id, log, end, 0);
-        self.engine.walk(Family::Log, &start, end, |key, value| {
-            let [time, sequence] = layout::split_log_key(key)?;
-            each(time, sequence, value)
+        // A run that begins before `end` may lie at any later time.
+        let has_runs = matches!(log, Log::ByTime) && !self.is_view();
+        let last = layout::log_key(self.id, log, if has_runs { Time::MAX } else { end }, 0);
+        let first = layout::log_key(self.id, log, start.0, start.1);
+        self.engine.walk(Family::Log, &first, last, |key, value| {
+            layout::visit_log_entries((key, value), |(time, sequence), value, is_last| {
+                let key = is_last.then_some(key);
+                Ok(time < end
+                    && ((time, sequence) < start || each(Logged { time, sequence, value, key })?))
+            })
         })
     }
 }
@@ -158,28 +172,33 @@ impl Changes {
     fn read_log(&mut self, end: Time) -> Result<Vec<Update>> {
         let (mut chunk, mut bytes, mut next) = (Vec::new(), 0, (end, 0));
         let start = (self.time, self.sequence);
-        self.shard.walk_log(Log::ByTime, start, end, |time, sequence, value| {
-            let known = chunk.len();
-            match layout::read_log_entry(value, time)? {
-                LogEntry::Updates(logged) => chunk.extend(logged.updates),
-                LogEntry::Stage(stamp) => self.stage = Some((stamp, 0)),
-                LogEntry::Truncation => {
-                    self.truncated = Some(self.shard.scan(ReadAt::committed(time - 1)));
+        self.shard.walk_log(
+            Log::ByTime,
+            start,
+            end,
+            |Logged { time, sequence, value, .. }| {
+                let known = chunk.len();
+                match layout::read_log_entry(value, time)? {
+                    LogEntry::Updates(logged) => chunk.extend(logged.updates),
+                    LogEntry::Stage(stamp) => self.stage = Some((stamp, 0)),
+                    LogEntry::Truncation => {
+                        self.truncated = Some(self.shard.scan(ReadAt::committed(time - 1)));
+                    }
+                    LogEntry::Member(id, event) => {
+                        let mut member = MemberUpdates::of(&self.shard, (id, event), time)?;
+                        self.member = member.read(time, &mut chunk)?.then(|| Box::new(member));
+                    }
                 }
-                LogEntry::Member(id, event) => {
-                    let mut member = MemberUpdates::of(&self.shard, (id, event), time)?;
-                    self.member = member.read(time, &mut chunk)?.then(|| Box::new(member));
+                bytes += chunk[known..].iter().map(Update::size).sum::<usize>();
+                let has_more =
+                    self.stage.is_some() || self.truncated.is_some() || self.member.is_some();
+                let go_on = !has_more && bytes < CHUNK_BYTES;
+                if !go_on {
+                    next = (time, sequence + 1);
                 }
-            }
-            bytes += chunk[known..].iter().map(Update::size).sum::<usize>();
-            let has_more =
-                self.stage.is_some() || self.truncated.is_some() || self.member.is_some();
-            let go_on = !has_more && bytes < CHUNK_BYTES;
-            if !go_on {
-                next = (time, sequence + 1);
-            }
-            Ok(go_on)
-        })?;
+                Ok(go_on)
+            },
+        )?;
         (self.time, self.sequence) = next;
         Ok(chunk)
     }
@@ -187,13 +206,18 @@ impl Changes {
     fn read_stage(&mut self, stamp: Time, from: u64) -> Result<Vec<Update>> {
         let mut chunk = Vec::new();
         self.stage = None;
-        self.shard.walk_log(Log::ByStage, (stamp, from), stamp + 1, |_, sequence, value| {
-            if let LogEntry::Updates(logged) = layout::read_log_entry(value, self.time)? {
-                chunk = logged.updates;
-            }
-            self.stage = Some((stamp, sequence + 1));
-            Ok(false)
-        })?;
+        self.shard.walk_log(
+            Log::ByStage,
+            (stamp, from),
+            stamp + 1,
+            |Logged { sequence, value, .. }| {
+                if let LogEntry::Updates(logged) = layout::read_log_entry(value, self.time)? {
+                    chunk = logged.updates;
+                }
+                self.stage = Some((stamp, sequence + 1));
+                Ok(false)
+            },
+        )?;
         Ok(chunk)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use freshet_repr::{Error, Result, ShardId, Time};
 
+use crate::changes::Logged;
 use crate::engine::{Blocks, Engine, Family, Storage, Writer};
 use crate::heap::HeapId;
 use crate::hold::Readers;
@@ -149,7 +150,7 @@ impl Shard {
         let fate = |time| if time < truncated_at { Fate::Truncated } else { Fate::Passed(since) };
         let mut writer = self.engine.writer();
         let (mut keys, mut count, mut bulk, mut reached) = (Vec::new(), 0, None, end);
-        self.walk_log(Log::ByTime, (start, 0), end, |time, sequence, value| {
+        self.walk_log(Log::ByTime, (start, 0), end, |Logged { time, value, key, .. }| {
             match layout::read_log_entry(value, time)? {
                 LogEntry::Updates(logged) => {
                     count += logged.updates.len();
@@ -158,8 +159,8 @@ impl Shard {
                 entry @ (LogEntry::Stage(_) | LogEntry::Truncation) => bulk = Some((time, entry)),
                 LogEntry::Member(..) => count += 1,
             }
-            writer.delete(Family::Log, &layout::log_key(self.id, Log::ByTime, time, sequence));
-            let go_on = bulk.is_none() && count < STEP_UPDATES;
+            key.inspect(|key| writer.delete(Family::Log, key));
+            let go_on = bulk.is_none() && (count < STEP_UPDATES || key.is_none());
             reached = if go_on { end } else { time };
             Ok(go_on)
         })?;
@@ -232,7 +233,7 @@ impl Shard {
         fate: Fate,
     ) -> Result<u64> {
         let mut deleted_rows = 0;
-        self.walk_log(log, (start, 0), end, |stamp, sequence, value| {
+        self.walk_log(log, (start, 0), end, |Logged { time: stamp, value, key, .. }| {
             let mut writer = self.engine.writer();
             let logged = || match layout::read_log_entry(value, stamp)? {
                 LogEntry::Updates(logged) => Ok(logged),
@@ -253,7 +254,7 @@ impl Shard {
                 }
                 Fate::Truncated => self.engine.litter(Family::Log, layout::log_prefix(self.id)),
             }
-            writer.delete(Family::Log, &layout::log_key(self.id, log, stamp, sequence));
+            key.inspect(|key| writer.delete(Family::Log, key));
             writer.write().map(|()| true)
         })?;
         Ok(deleted_rows)

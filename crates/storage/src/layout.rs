@@ -22,12 +22,13 @@
 //! | `default` | `w`                          | the number of the last sync                   |
 //! | `rows`    | heap, key, !stamp (a table)  | 1 and the row, or 0 for a deletion            |
 //! | `rows`    | shard, tag, row, end, !time (a view) | the diff                              |
-//! | `log`     | shard, 0, time, sequence     | 0 and a chunk; 1 and the stamp of a stage; 3, a truncation; or 4, an event and a member |
+//! | `log`     | shard, 0, time, sequence     | 0 and a chunk; 1 and the stamp of a stage; 3, a truncation; 4, an event and a member; or 5 and a run |
 //! | `log`     | shard, 1, stamp, sequence    | 0 and a chunk                                 |
 //!
 //! A stamp is the time of the commit, or the number of the stage, that wrote the version. A tag is
 //! 0 for an error and 1 for a row. A chunk repeats: tag, diff, length, row. That of a table has 2 in
 //! place of 0, then how its rows' keys are made: their generation, a count, and as many places.
+//! A run stands for several entries, under the key of the last. It repeats: time, sequence, length, value.
 //! An open stage in a shard's first heap may have an empty value. A member's column is its place
 //! plus 1, then the length and bytes of its missing value; both numbers are 0 if there is none.
 
@@ -69,6 +70,7 @@ const STAGE_POINTER: u8 = 1;
 const KEYED_CHUNK: u8 = 2;
 pub const TRUNCATION: u8 = 3;
 const MEMBER_EVENT: u8 = 4;
+const RUN: u8 = 5;
 /// A chunk is closed once it has this many bytes.
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -254,6 +256,39 @@ pub fn log_key(shard: ShardId, log: Log, time: Time, sequence: u64) -> Vec<u8> {
 /// The time or stamp, and the sequence number.
 pub fn split_log_key(stored: &[u8]) -> Result<[u64; 2]> {
     read_numbers(stored.get(9..).unwrap_or_default())
+}
+
+/// Whether two keys are in one part of one shard's log.
+pub fn is_same_log(a: &[u8], b: &[u8]) -> bool {
+    a.get(..9) == b.get(..9)
+}
+
+pub fn push_to_run(run: &mut Vec<u8>, key: &[u8], value: &[u8]) -> Result<()> {
+    let [time, sequence] = split_log_key(key)?;
+    run.extend(run.is_empty().then_some(RUN));
+    [time, sequence, value.len() as u64].into_iter().for_each(|it| push_varint(run, it));
+    run.extend_from_slice(value);
+    Ok(())
+}
+
+/// Shows `each` the time, sequence number and value of what a stored entry stands for, and whether
+/// that is its last, for as long as it returns true.
+pub fn visit_log_entries(
+    (key, value): (&[u8], &[u8]),
+    mut each: impl FnMut((Time, u64), &[u8], bool) -> Result<bool>,
+) -> Result<bool> {
+    let Some(mut run) = value.strip_prefix(&[RUN]) else {
+        return each(split_log_key(key)?.into(), value, true);
+    };
+    while !run.is_empty() {
+        let place = (take_varint(&mut run)?, take_varint(&mut run)?);
+        let length = take_varint(&mut run)? as usize;
+        let value = run.split_off(..length).ok_or_else(|| damaged("a run in the log"))?;
+        if !each(place, value, run.is_empty())? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub fn stage_pointer(stamp: Time) -> Vec<u8> {

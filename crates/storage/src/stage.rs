@@ -5,6 +5,7 @@ use std::sync::Arc;
 use freshet_repr::{Diff, Result, Row, Time};
 
 use crate::backlog::Volume;
+use crate::changes::Logged;
 use crate::commit::{RowChange, log_of, put_versions, versions};
 use crate::engine::Family;
 use crate::heap::HeapId;
@@ -125,7 +126,7 @@ impl Stage {
         mut each: impl FnMut(Vec<freshet_repr::Update>) -> Result<()>,
     ) -> Result<()> {
         let stamp = self.stamp();
-        self.shard.walk_log(Log::ByStage, (stamp, 0), stamp + 1, |_, _, value| {
+        self.shard.walk_log(Log::ByStage, (stamp, 0), stamp + 1, |Logged { value, .. }| {
             if let layout::LogEntry::Updates(mut logged) = layout::read_log_entry(value, stamp)? {
                 version.read_updates(&mut logged.updates);
                 each(logged.updates)?;

@@ -3,6 +3,9 @@
 //! A record of the journal is the entries that a group of commits puts. They go to RocksDB sorted and
 //! in one write, before any other write and at least in each pass of compaction. So RocksDB always has
 //! a prefix of all that has happened. Until then, readers find the versions of rows here.
+//!
+//! The log entries of one table go as a few *runs*, so that a changed row costs no write and no
+//! deletion there.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,6 +21,9 @@ use crate::folder::io_error;
 use crate::journal::{self, Journal};
 use crate::layout;
 use crate::shard::ShardData;
+
+/// A run is closed once it has this many bytes.
+const RUN_BYTES: usize = 16 << 10;
 
 /// The number of the last sync of RocksDB before it, then for each entry its family, key and value.
 pub struct Record(Vec<u8>);
@@ -102,7 +108,25 @@ fn put_all<'a>(records: impl IntoIterator<Item = &'a [u8]>, writer: &mut Writer<
     }
     entries.sort_by_key(|(key, _)| *key);
     let last_ones = entries.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
-    last_ones.for_each(|((family, key), value)| writer.put(*family, key, value));
+    // What the writer has may belong in the middle of a run.
+    let (makes_runs, mut last_ones, mut run) =
+        (writer.is_empty(), last_ones.peekable(), Vec::new());
+    while let Some(((family, key), value)) = last_ones.next() {
+        let goes_on = |((next_family, next_key), next): &&((Family, &[u8]), &[u8])| {
+            (*family, *next_family) == (Family::Log, Family::Log)
+                && layout::is_same_log(key, next_key)
+                && run.len() + value.len() + next.len() <= RUN_BYTES
+        };
+        if makes_runs && last_ones.peek().is_some_and(goes_on) {
+            layout::push_to_run(&mut run, key, value)?;
+        } else if run.is_empty() {
+            writer.put(*family, key, value);
+        } else {
+            layout::push_to_run(&mut run, key, value)?;
+            writer.put(*family, key, &run);
+            run.clear();
+        }
+    }
     Ok(())
 }
 
