@@ -2,6 +2,7 @@
 
 mod advisory;
 mod applications;
+mod offers;
 mod pairs;
 mod rows;
 mod tables;

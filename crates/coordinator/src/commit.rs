@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 
 use freshet_catalog::{CatalogReads, Operation, builtin};
 use freshet_repr::datetime::wall_time;
-use freshet_repr::{Interrupt, ObjectId, Result, ShardId, vital};
+use freshet_repr::{Interrupt, ObjectId, Result, ShardId, Time, vital};
 use freshet_storage::{Need, RowChange, Shard, TableWrite};
 use freshet_table::TableRead;
-use freshet_table::locks::Owner;
+use freshet_table::locks::{Offers, Owner};
 use parking_lot::{Mutex, MutexGuard};
 
 use self::group::{Group, Outcome};
@@ -50,6 +50,7 @@ pub struct Commit {
     pub replacements: Vec<Arc<ReplacementDataflow>>,
     /// Each with its changes in key order. Its locks keep others from those keys.
     pub writes: Vec<TableWrite>,
+    pub offers: Offers,
     /// In place of `writes`: a source's, which conflict with nothing. Each step gets a time of its own.
     pub steps: Vec<Vec<TableWrite>>,
     /// The tables of a source that have their first contents with the last step.
@@ -70,6 +71,7 @@ impl Commit {
             views_read: Vec::new(),
             replacements: Vec::new(),
             writes: Vec::new(),
+            offers: Offers::default(),
             steps: Vec::new(),
             loaded: Vec::new(),
         }
@@ -213,6 +215,19 @@ impl Coordinator {
             outcomes.iter_mut().for_each(|it| it.1 = Outcome::Decided(Err(failure.clone())));
         }
         outcomes
+    }
+
+    /// Waits until a commit to `table`, which has got this time, is published or has failed.
+    pub fn await_commit(&self, table: ShardId, time: Time, interrupt: &Interrupt) -> Result<()> {
+        let outcome = || match self.storage.failure() {
+            _ if self.now() >= time => Ok(Some(())),
+            Some(failure) => Err(failure.clone()),
+            None => interrupt.check().map(|()| None),
+        };
+        // It has been dropped since, by a later commit.
+        let Ok(table) = self.newest_world().1.shard(table) else { return Ok(()) };
+        while table.wait_for(Interrupt::POLL, outcome)?.is_none() {}
+        Ok(())
     }
 
     /// Moves the published time up to the present, unless it is within `tolerance` of it already.

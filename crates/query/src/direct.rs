@@ -50,6 +50,13 @@ impl DirectQuery {
         }))
     }
 
+    pub fn keyed(&self) -> Option<&KeyedQuery> {
+        match &self.0 {
+            Kind::Keyed(query) => Some(query),
+            Kind::OneRow { .. } => None,
+        }
+    }
+
     /// `None` if this run needs the optimizer.
     pub fn run(
         &self,

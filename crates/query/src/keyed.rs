@@ -70,6 +70,17 @@ impl KeyedQuery {
         Some(KeyedQuery { collection, key, values, mfp, filter: Filter::default() })
     }
 
+    /// What it makes of this row of its collection.
+    pub fn apply(
+        &self,
+        parameters: &[Literal],
+        row: &Row,
+        context: &dyn Context,
+    ) -> Result<Option<Row>> {
+        let columns = parameters.iter().map(Literal::datum).chain(row.iter());
+        Scratch::default().with(columns, |columns, arena| self.mfp.eval(columns, arena, context))
+    }
+
     /// `None` if this run needs the optimizer: for a NULL, a value that fails, or a closed index.
     pub fn run(
         self: &Rc<Self>,

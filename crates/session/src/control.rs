@@ -126,6 +126,7 @@ impl Session {
             let actions = [OnCommit::DeleteRows, OnCommit::Drop];
             let tables = actions.map(|action| self.temporary.tables_to(action, transaction));
             if transaction.has_deferred_checks() || tables.iter().any(|it| !it.is_empty()) {
+                self.block.open()?.advance_past_inherited_commits(&self.interrupt)?;
                 let session_context = &self.session_context();
                 self.workspace(session_context)?.set_constraints(None, false)?;
                 empty_and_drop(tables, self.block.open()?, session_context)?;

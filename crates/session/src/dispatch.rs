@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use freshet_bind::{Bound, Command};
+use freshet_bind::{Bound, Command, WriteKind};
 use freshet_expr::{Literal, Scalar};
 use freshet_repr::{Datum, Error, Result, Row, SqlState, Type};
 use freshet_syntax::Statement;
@@ -89,6 +89,11 @@ impl Session {
             (|this: &Session| Ok(Planned::new(this.bind(statement, None)?, statement, this)), None);
         let outcome = self.run_restarting(bind, |this, planned, session_context| {
             columns = bound_columns(&planned.bound, this)?;
+            // A change by key conflicts with less, which must not depend on how it was sent.
+            if matches!(&planned.bound.command, Command::Write(it) if it.kind != WriteKind::Insert)
+            {
+                return this.start_planned(&planned, &[], session_context, caller);
+            }
             let command = Rc::try_unwrap(planned)
                 .map_or_else(|it| it.bound.command.clone(), |it| it.bound.command);
             this.start_command(command, &[], session_context, caller)

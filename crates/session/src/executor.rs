@@ -19,6 +19,7 @@ use crate::settings::Settings;
 use crate::stream::Stream;
 use crate::subscription::Subscription;
 use crate::transaction::{SessionContext, Transaction};
+use crate::write::Found;
 
 pub struct Executor<'a> {
     pub transaction: &'a mut Transaction,
@@ -121,12 +122,14 @@ impl Executor<'_> {
             returning: returning.clone(),
         };
         let locker = Rc::clone(self.transaction.locker());
-        let write = || self.write(write, Some(rows)).map(Some);
-        if returning.is_none() && *kind != WriteKind::Insert {
-            locker.blindly(write)
-        } else {
-            write()
-        }
+        let is_blind = returning.is_none() && *kind != WriteKind::Insert;
+        let takes_offer = is_blind && *kind == WriteKind::Update && self.transaction.takes_offers();
+        let keyed = query.keyed().filter(|_| takes_offer);
+        let context = &*session_context.context;
+        let on_offer = keyed.map(|query| move |row: Row| query.apply(parameters, &row, context));
+        let found = Found { rows, on_offer: on_offer.as_ref().map(|it| it as _) };
+        let write = || self.write(write, Some(found)).map(Some);
+        if is_blind { locker.blindly(write) } else { write() }
     }
 
     /// It does not wait for the dataflow, since one that is stuck is the most worth a look.

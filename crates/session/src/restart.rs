@@ -73,6 +73,8 @@ impl Session {
             let transaction = self.block.open()?;
             transaction.add_to_footprint(&mut footprint);
             transaction.rollback_to(&savepoint);
+            // The error may tell of their rows.
+            transaction.await_inherited_commits(&self.interrupt)?;
             // Keys are checked among the newest rows, which the statement's queries must agree with.
             let mixes_times = error.state.code().starts_with("23")
                 && self.locker.isolation.get() == Isolation::Serializable
@@ -111,6 +113,11 @@ impl Session {
             let planned = self.bind_after_upstream(&bind, |it| &it.bound)?;
             if let Command::Lock { .. } = planned.bound.command {
                 self.block.require_block("LOCK TABLE")?;
+            }
+            let transaction = self.block.open()?;
+            if transaction.needs_inherited_commits(&planned) {
+                transaction.advance_past_inherited_commits(&self.interrupt)?;
+                continue;
             }
             let before = self.take_locks(&planned.locks)?;
             let after = self.block.open()?.catalog();

@@ -5,6 +5,7 @@ mod footprint;
 mod index;
 mod index_build;
 mod load;
+mod offers;
 mod read;
 mod reads;
 mod replacement;
@@ -316,6 +317,7 @@ impl Transaction {
             reads: reads.tables,
             views_read: view_reads.maintained(),
             replacements: private.replacements.into_iter().collect(),
+            offers: coordinator.locks().offers_of(&writes),
             writes,
             ..Commit::nothing(snapshot)
         };

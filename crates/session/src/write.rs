@@ -18,7 +18,7 @@ use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, CollectionId, Datum, Error, Result, Row, error};
 use freshet_table::locks::Isolation;
-use freshet_table::{Change, RowAction, StatementChecks, Upsert, Written};
+use freshet_table::{Change, Recheck, RowAction, StatementChecks, Upsert, Written};
 
 use self::recheck::Rechecker;
 use self::schedule::Schedule;
@@ -34,6 +34,12 @@ struct Inputs<'a> {
     before: Option<Transaction>,
     /// The rows of the steps that have run.
     results: Vec<(CollectionId, Vec<Row>)>,
+}
+
+/// What stands in for the source of a write.
+pub struct Found<'a> {
+    pub rows: Rows,
+    pub on_offer: Option<Recheck<'a>>,
 }
 
 /// One statement, while it runs.
@@ -55,13 +61,12 @@ fn verb(kind: WriteKind) -> (&'static str, Tag) {
 }
 
 impl<'a> Executor<'a> {
-    /// `rows` stand in for those of the write's source.
-    pub fn write(self, mut write: Write, rows: Option<Rows>) -> Result<Outcome> {
+    pub fn write(self, mut write: Write, found: Option<Found<'_>>) -> Result<Outcome> {
         let ((statement, tag), with) = (verb(write.kind), std::mem::take(&mut write.with));
         self.check_may_change(&write.table, statement)?;
         let reads_later = write.plans().count() > 1;
         let mut run = self.begin_run(Schedule::new(with, Some(&write)), statement, reads_later)?;
-        let (count, returned) = run.write(write, rows)?;
+        let (count, returned) = run.write(write, found)?;
         run.finish()?;
         Ok(match returned {
             Some(rows) => Outcome::of(rows, tag),
@@ -97,7 +102,13 @@ impl<'a> Executor<'a> {
         let (mut workspace, mut checks) =
             (transaction.workspace(session_context), Default::default());
         let action = RowAction::Insert(None);
-        let change = Change { table: &copy.table, action, has_siblings: false, recheck: None };
+        let change = Change {
+            table: &copy.table,
+            action,
+            has_siblings: false,
+            recheck: None,
+            on_offer: None,
+        };
         let count = workspace.change(change, &mut decoder, None, &mut checks);
         count.and_then(|it| workspace.settle(checks).map(|()| it)).map_err(|it| decoder.locate(it))
     }
@@ -141,10 +152,10 @@ impl Run<'_> {
     }
 
     /// The statement's own write.
-    fn write(&mut self, write: Write, rows: Option<Rows>) -> Result<(u64, Option<Vec<Row>>)> {
+    fn write(&mut self, write: Write, found: Option<Found<'_>>) -> Result<(u64, Option<Vec<Row>>)> {
         let steps = self.schedule.needed_by(write.plans());
         self.run_steps(steps)?;
-        self.apply(write, rows)
+        self.apply(write, found)
     }
 
     fn collect(&mut self, relation: Relation) -> Result<Vec<Row>> {
@@ -153,7 +164,11 @@ impl Run<'_> {
     }
 
     /// Returns the number of rows, and those of `RETURNING`.
-    fn apply(&mut self, mut write: Write, rows: Option<Rows>) -> Result<(u64, Option<Vec<Row>>)> {
+    fn apply(
+        &mut self,
+        mut write: Write,
+        found: Option<Found<'_>>,
+    ) -> Result<(u64, Option<Vec<Row>>)> {
         let Run { transaction, inputs, checks, schedule, bytes } = self;
         for per_row in write.per_row_mut() {
             if let PerRow::Values(values) = per_row {
@@ -161,6 +176,7 @@ impl Run<'_> {
             }
         }
         let Write { table, kind, source, on_conflict, returning, with: _ } = write;
+        let (rows, on_offer) = found.map_or((None, None), |it| (Some(it.rows), it.on_offer));
         let is_rechecked = rows.is_none()
             && kind != WriteKind::Insert
             && transaction.isolation() == Isolation::ReadCommitted;
@@ -195,6 +211,7 @@ impl Run<'_> {
             action,
             has_siblings: schedule.repeats(table.id),
             recheck: recheck.as_ref().map(|it| it as _),
+            on_offer,
         };
         let count =
             transaction.workspace(inputs.session_context).change(change, rows, written, checks)?;

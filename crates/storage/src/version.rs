@@ -148,6 +148,12 @@ impl Shard {
         self.with_row(stored, |row| row.to_row())
     }
 
+    /// The row for a stored one that is not on disk yet, unless [`Shard::prepare`] would look for it there.
+    pub fn to_build_on(&self, stored: &Row) -> Option<Row> {
+        let has_leftovers = self.descriptor.layout.as_ref().is_some_and(|it| it.has_leftovers);
+        (!has_leftovers).then(|| self.read_row(stored.as_ref()))
+    }
+
     pub(crate) fn read_updates(&self, updates: &mut [Update]) {
         if self.has_versions.load(Ordering::Acquire) {
             for update in updates.iter_mut().filter(|update| !update.is_error) {

@@ -11,6 +11,7 @@
 
 mod bulk;
 mod locker;
+mod offer;
 mod precedence;
 mod queue;
 
@@ -26,6 +27,7 @@ use freshet_repr::{Interrupt, LockMode, LockStrength, ObjectId, Result, ShardId,
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::locker::{CoveredRead, Grant, Isolation, LockMark, Locker};
+pub use self::offer::Offers;
 pub use self::precedence::{CATALOG, Precedence};
 use self::queue::State;
 
@@ -176,8 +178,16 @@ impl Locks {
         lock: (Target, Mode),
         patience: Patience<'_>,
     ) -> Result<()> {
+        state.enqueue(owner, lock, false);
+        Locks::stand_in_queue(state, owner, patience)
+    }
+
+    fn stand_in_queue(
+        state: &mut MutexGuard<'_, State>,
+        owner: Owner,
+        patience: Patience<'_>,
+    ) -> Result<()> {
         let start = Instant::now();
-        state.enqueue(owner, lock);
         while state.is_waiting(owner) {
             let pause = match state.find_deadlock(owner) {
                 Some(cycle) => Err(deadlock(&cycle)),

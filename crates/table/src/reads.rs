@@ -60,6 +60,14 @@ impl ReadSet {
         }
     }
 
+    /// Whether all that it has of rows is a few keys that pass `test`.
+    pub fn has_only_keys(&self, test: impl Fn(ShardId, &[u8]) -> bool) -> bool {
+        self.tables.iter().all(|(id, TableRead { keys, present, selections, .. })| {
+            let is_few = keys.len() <= FEW_KEYS && present.is_empty() && selections.is_empty();
+            is_few && keys.iter().all(|key| test(*id, key))
+        })
+    }
+
     /// Keeps the rows that a level below `SERIALIZABLE` checks.
     pub fn forget_queries(&mut self) {
         self.tables.retain(|_, read| read.is_relied_on);
@@ -108,6 +116,7 @@ pub struct TableRead {
 
 /// Beyond this many keys, a read counts as one of the whole table.
 const MAX_KEYS: usize = 1 << 20;
+const FEW_KEYS: usize = 16;
 
 /// Who looks for conflicts, and until when.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use freshet_catalog::Object;
 use freshet_expr::Scalar;
-use freshet_repr::{Error, LockMode, LockWait, Result, Row, RowRef, error};
+use freshet_repr::{Error, LockMode, LockWait, Result, Row, RowRef, ShardId, error};
 use freshet_storage::ReadAt;
 
 use crate::locks::{CoveredRead, Isolation, RowMode};
@@ -39,6 +39,38 @@ impl Tables<'_> {
                 "could not obtain lock on row in relation \"{}\"", table.name
             )),
             Locked::Changed(_) | Locked::Gone => Err(self.locker.restart("concurrent update")),
+        }
+    }
+
+    /// Locks a row that is to be updated in place, if it is all that the statement has read. Returns
+    /// its next version if that comes with an offer. Else [`Tables::lock_row`] goes on from there.
+    pub(crate) fn take_offer(&self, table: &Object, row: RowRef<'_>) -> Result<Option<Row>> {
+        let id = table_of(table)?.durable.shard;
+        if table.item.is_in_tree() || self.is_private(id) {
+            return Ok(None);
+        }
+        let shard = self.shard(id)?;
+        let key = shard.key_of(row, false);
+        if !self.reads.borrow().has_only_keys(|table, read| (table, read) == (id, &key[..])) {
+            return Ok(None);
+        }
+        match self.locker.lock_row_or_take_offer(id, &key)? {
+            // Another key has the same hash.
+            Some(offered) if shard.key_of(offered.as_ref(), false) != key => {
+                Err(self.locker.restart("concurrent update"))
+            }
+            Some(offered) => {
+                self.cover_read(id, key);
+                Ok(Some(offered))
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// For a row whose lock keeps it as it was read.
+    fn cover_read(&self, id: ShardId, key: Vec<u8>) {
+        if self.reads.borrow_mut().tables.get_mut(&id).is_some_and(|it| it.remove_key(&key)) {
+            self.locker.cover(id, || CoveredRead::Row(id, key));
         }
     }
 
@@ -94,11 +126,8 @@ impl Tables<'_> {
                 };
             }
         }
-        let mut reads = self.reads.borrow_mut();
-        if mode > RowMode::KeyShare
-            && reads.tables.get_mut(&id).is_some_and(|it| it.remove_key(&key))
-        {
-            self.locker.cover(id, || CoveredRead::Row(id, key));
+        if mode > RowMode::KeyShare {
+            self.cover_read(id, key);
         }
         Ok(Locked::Same)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use freshet_catalog::Object;
 use freshet_repr::{Error, LockMode, LockWait, Result, Row};
 
+use crate::locks::RowMode;
 use crate::overlay::Beneath;
 use crate::row_lock::Locked;
 use crate::workspace::table_of;
@@ -36,6 +37,8 @@ pub struct Change<'a> {
     pub has_siblings: bool,
     /// Without it, the statement starts again when it meets a newer row.
     pub recheck: Option<Recheck<'a>>,
+    /// With it, an `UPDATE` of one row may build on a commit that is still being synced.
+    pub on_offer: Option<Recheck<'a>>,
 }
 
 /// Takes rows of which some may be refused.
@@ -79,7 +82,7 @@ impl Workspace<'_> {
     /// Returns the number of rows that it wrote. The statement must end with [`Workspace::settle`].
     pub fn change(
         &mut self,
-        Change { table, action, has_siblings, recheck }: Change<'_>,
+        Change { table, action, has_siblings, recheck, on_offer }: Change<'_>,
         rows: &mut dyn Iterator<Item = Result<Row>>,
         mut written: Written<'_>,
         checks: &mut StatementChecks,
@@ -109,16 +112,24 @@ impl Workspace<'_> {
                     }
                     let mode =
                         writer.mode_for(old, matches!(action, RowAction::Update).then_some(rest));
-                    let row =
-                        match (self.tables().lock_row(table, old, mode, LockWait::Block)?, recheck)
-                        {
+                    let mut offered = None;
+                    if let Some(on_offer) = on_offer.filter(|_| mode == RowMode::NoKeyUpdate) {
+                        offered = self.build_on_offer(table, &row, on_offer, &mut writer)?;
+                    }
+                    let row = match offered {
+                        Some(row) => Some(row),
+                        None => match (
+                            self.tables().lock_row(table, old, mode, LockWait::Block)?,
+                            recheck,
+                        ) {
                             (Locked::Same, _) => Some(row),
                             (Locked::Changed(newest), Some(recheck)) => recheck(newest)?,
                             // One that has gone may only have another key, so the statement looks again.
                             (Locked::Changed(_) | Locked::Gone | Locked::Passed, _) => {
                                 return Err(writer.restart());
                             }
-                        };
+                        },
+                    };
                     let Some(row) = row else { continue };
                     let (old, mut rest) = row.as_ref().split_at(arity);
                     let mut new = None;
@@ -140,6 +151,28 @@ impl Workspace<'_> {
         }
         let overlays = writer.finish(checks)?;
         self.keep(overlays).map(|()| count)
+    }
+
+    /// The row of an `UPDATE` anew, if its lock comes with an offer. The statement must succeed with
+    /// that and without it, or else it starts again after the sync.
+    fn build_on_offer(
+        &self,
+        table: &Object,
+        row: &Row,
+        on_offer: Recheck<'_>,
+        writer: &mut TableWriter<'_>,
+    ) -> Result<Option<Row>> {
+        let (arity, width) = (writer.table.arity(), writer.table.columns.len());
+        let (old, rest) = row.as_ref().split_at(arity);
+        let Some(offered) = self.tables().take_offer(table, old)? else { return Ok(None) };
+        let keeps_key = |row: &Row| {
+            let (old, rest) = row.as_ref().split_at(arity);
+            writer.mode_for(old, Some(rest)) == RowMode::NoKeyUpdate
+        };
+        match on_offer(offered)?.filter(keeps_key) {
+            Some(row) if writer.complete(rest.split_at(width).0.to_row()).is_ok() => Ok(Some(row)),
+            Some(_) | None => Err(writer.restart()),
+        }
     }
 
     /// Takes all the table locks that insertions could need, for a statement that cannot start again.

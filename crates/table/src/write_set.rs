@@ -63,6 +63,11 @@ impl WriteSet {
         self.overlays.get(&shard).is_some_and(Overlay::has_changes)
     }
 
+    /// Whether it has written this stored key, and has that in memory.
+    pub fn has_key(&self, shard: ShardId, key: &[u8]) -> bool {
+        self.overlays.get(&shard).is_some_and(|it| it.get(key).is_some())
+    }
+
     /// About how many rows the transaction sees in a shard, if it has created or written that.
     pub fn row_count(&self, shard: ShardId) -> Option<u64> {
         self.overlays.get(&shard).map(Overlay::row_count)

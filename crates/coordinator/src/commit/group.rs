@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use freshet_repr::{Result, Time};
 use freshet_storage::Counters;
 use freshet_table::conflict;
+use freshet_table::locks::{Offers, Owner};
 use parking_lot::MutexGuard;
 
 use super::Commit;
@@ -30,6 +31,7 @@ pub struct Group<'a> {
     published: Time,
     next: NextState<'a>,
     prepared: Vec<Prepared>,
+    offers: Vec<(Owner, Time, Offers)>,
     has_only_rows: bool,
 }
 
@@ -44,6 +46,7 @@ impl<'a> Group<'a> {
             published: registry.time,
             next,
             prepared: Vec::new(),
+            offers: Vec::new(),
             has_only_rows: true,
         }
     }
@@ -78,11 +81,13 @@ impl<'a> Group<'a> {
         commit.check_remaining(self.published, &self.next.batch)
     }
 
-    fn take(&mut self, commit: Commit) -> Result<()> {
+    fn take(&mut self, mut commit: Commit) -> Result<()> {
         self.has_only_rows &= commit.operations.is_empty();
+        let (owner, offers) = (commit.owner, std::mem::take(&mut commit.offers));
         let (records, prepared) = commit.decide(&self.coordinator.clock);
         records.into_iter().try_for_each(|record| self.next.apply(record, &prepared))?;
         self.prepared.push(prepared);
+        self.offers.push((owner, self.next.time, offers));
         Ok(())
     }
 
@@ -98,6 +103,9 @@ impl<'a> Group<'a> {
             && let Some(tables) = self.next.batch.preview()
         {
             clusters.preview(self.next.time, &tables);
+        }
+        if self.has_only_rows {
+            self.coordinator.locks.offer(self.offers.drain(..));
         }
         let lease = self.next.time.max(*self.lease);
         self.finish(Some(lease))

@@ -53,9 +53,12 @@ impl EarlierReads {
 }
 
 impl Transaction {
+    pub(super) fn earlier_reads(&self) -> impl Iterator<Item = &Reads> {
+        self.earlier.ended.iter().chain(self.earlier.open.iter().map(|(reads, _)| reads))
+    }
+
     pub(super) fn all_reads(&self) -> impl Iterator<Item = &Reads> {
-        let open = self.earlier.open.iter().map(|(reads, _)| reads);
-        self.earlier.ended.iter().chain(open).chain([&self.reads])
+        self.earlier_reads().chain([&self.reads])
     }
 
     /// From here on, reads can be forgotten apart from the earlier ones.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use freshet_catalog::Name;
-use freshet_repr::{Error, Interrupt, LockMode, LockWait, ObjectId, Result, ShardId};
+use freshet_repr::{Error, Interrupt, LockMode, LockWait, ObjectId, Result, Row, ShardId, Time};
 
 use super::bulk::Bulk;
 use super::queue::State;
@@ -60,6 +60,8 @@ pub struct Locker {
     /// Set with an error that would not come up under a later snapshot.
     wants_restart: Cell<bool>,
     held: RefCell<Held>,
+    /// The tables of which it has taken offers, with the times of commits that its snapshot may lack.
+    pub inherited: RefCell<Vec<(ShardId, Time)>>,
 }
 
 #[derive(Default)]
@@ -77,9 +79,9 @@ struct Held {
 
 impl Locker {
     pub fn new(locks: &Arc<Locks>, owner: Owner, interrupt: &Interrupt) -> Locker {
-        let (isolation, timeout, wants_restart, held) = Default::default();
+        let (isolation, timeout, wants_restart, held, inherited) = Default::default();
         let (locks, interrupt) = (Arc::clone(locks), interrupt.clone());
-        Locker { locks, owner, interrupt, isolation, timeout, wants_restart, held }
+        Locker { locks, owner, interrupt, isolation, timeout, wants_restart, held, inherited }
     }
 
     pub fn of_the_server(locks: &Arc<Locks>) -> Locker {
@@ -164,6 +166,28 @@ impl Locker {
         mode: RowMode,
         wait: LockWait,
     ) -> Result<Option<Grant>> {
+        self.lock_row_with((shard, key), mode, wait, None)
+    }
+
+    /// For an update in place. Returns the row, if it has come with an offer.
+    pub fn lock_row_or_take_offer(&self, shard: ShardId, key: &[u8]) -> Result<Option<Row>> {
+        let mut offered = None;
+        self.lock_row_with(
+            (shard, key),
+            RowMode::NoKeyUpdate,
+            LockWait::Block,
+            Some(&mut offered),
+        )?;
+        Ok(offered)
+    }
+
+    fn lock_row_with(
+        &self,
+        (shard, key): (ShardId, &[u8]),
+        mode: RowMode,
+        wait: LockWait,
+        offered: Option<&mut Option<Row>>,
+    ) -> Result<Option<Grant>> {
         let (mut held, row) = (self.held.borrow_mut(), (shard, key, self.locks.hash((shard, key))));
         let (lock, mut state) =
             ((Target::Row(shard, row.2), Mode::Row(mode)), self.locks.state.lock());
@@ -188,7 +212,15 @@ impl Locker {
             (true, _) => Grant::AtOnce,
             (false, LockWait::SkipLocked | LockWait::NoWait) => return Ok(None),
             (false, LockWait::Block) => {
-                Locks::wait(&mut state, self.owner, lock, self.patience())?;
+                state.enqueue(self.owner, lock, offered.is_some());
+                Locks::stand_in_queue(&mut state, self.owner, self.patience())?;
+                let queue = state.queues.get_mut(&lock.0);
+                let offer =
+                    queue.and_then(|it| it.offer.take_if(|it| it.taker == Some(self.owner)));
+                if let Some((offered, offer)) = offered.zip(offer) {
+                    self.inherited.borrow_mut().push((shard, offer.time));
+                    *offered = Some(offer.row);
+                }
                 Grant::AfterWaiting
             }
         };
@@ -318,6 +350,7 @@ impl Locker {
         let held = &mut *self.held.borrow_mut();
         held.all.shrink_to(2 * SINGLE_ROWS);
         held.covered = None;
+        self.inherited.borrow_mut().clear();
         self.wants_restart.set(false);
     }
 }

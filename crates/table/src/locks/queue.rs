@@ -9,6 +9,7 @@ use freshet_repr::datetime::wall_clock;
 use smallvec::SmallVec;
 
 use super::bulk::Bulk;
+use super::offer::Offer;
 use super::precedence::Claim;
 use super::{LockStatus, Mode, Owner, Target};
 
@@ -26,6 +27,8 @@ pub struct Queue {
     /// One owner may be there several times.
     pub holders: SmallVec<[(Owner, Mode); 2]>,
     waiters: VecDeque<Waiter>,
+    /// It ends with its owner's lock.
+    pub offer: Option<Offer>,
 }
 
 struct Waiter {
@@ -33,6 +36,7 @@ struct Waiter {
     mode: Mode,
     since: i64,
     thread: Thread,
+    takes_offer: bool,
 }
 
 impl Queue {
@@ -57,6 +61,17 @@ impl Queue {
         self.holders_against(owner, mode).chain(self.waiters_against(place, mode)).next().is_none()
     }
 
+    /// Only the first in the queue can, so that those who need the sync get their turn.
+    fn hand_over(&mut self, waiting: &mut HashMap<Owner, Target>) {
+        if let Some(&Waiter { owner, mode, takes_offer: true, .. }) = self.waiters.front()
+            && let Some(Offer { owner: former, taker: None, .. }) = self.offer
+            && self.holders_against(owner, mode).all(|holder| holder == former)
+        {
+            self.offer.iter_mut().for_each(|offer| offer.taker = Some(owner));
+            self.grant(0, waiting);
+        }
+    }
+
     fn grant(&mut self, place: usize, waiting: &mut HashMap<Owner, Target>) {
         if let Some(Waiter { owner, mode, thread, .. }) = self.waiters.remove(place) {
             self.holders.push((owner, mode));
@@ -76,10 +91,22 @@ impl State {
         is_free
     }
 
-    pub fn enqueue(&mut self, owner: Owner, (target, mode): (Target, Mode)) {
-        let waiter = Waiter { owner, mode, since: wall_clock(), thread: thread::current() };
-        self.queues.entry(target).or_default().waiters.push_back(waiter);
+    pub fn enqueue(&mut self, owner: Owner, (target, mode): (Target, Mode), takes_offer: bool) {
+        let thread = thread::current();
+        let waiter = Waiter { owner, mode, since: wall_clock(), thread, takes_offer };
         self.waiting.insert(owner, target);
+        let queue = self.queues.entry(target).or_default();
+        queue.waiters.push_back(waiter);
+        queue.hand_over(&mut self.waiting);
+    }
+
+    pub fn offer(&mut self, target: Target, offer: Offer) {
+        if let Some(queue) = self.queues.get_mut(&target)
+            && queue.holders.iter().any(|(holder, _)| *holder == offer.owner)
+        {
+            queue.offer = Some(offer);
+            queue.hand_over(&mut self.waiting);
+        }
     }
 
     pub fn dequeue(&mut self, owner: Owner) {
@@ -92,6 +119,7 @@ impl State {
         self.change(target, |queue| {
             let held = queue.holders.iter().position(|it| *it == (owner, mode));
             held.map(|place| queue.holders.swap_remove(place));
+            queue.offer.take_if(|offer| offer.owner == owner);
         });
     }
 
@@ -106,6 +134,7 @@ impl State {
                 false => place += 1,
             }
         }
+        queue.hand_over(&mut self.waiting);
         if queue.holders.is_empty() && queue.waiters.is_empty() {
             entry.remove();
         }
