@@ -18,7 +18,7 @@ use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
 use differential_dataflow::trace::implementations::BatchContainer;
 use differential_dataflow::trace::implementations::ord_neu::OrdValBatch;
 use differential_dataflow::trace::implementations::spine_fueled::Spine;
-use freshet_repr::{Diff, RowRef};
+use freshet_repr::{Diff, RowRef, Time};
 
 pub use self::batcher::Batcher;
 pub use self::buffer::{RoutedBuffer, Router};
@@ -54,6 +54,12 @@ pub fn footprint<R: Weight>(batch: &Batch<R>) -> Footprint {
         + storage.upds.times.size()
         + diffs.len() * (size_of::<R>() + diffs.first().map_or(0, R::heap_bytes));
     Footprint { rows: batch.updates as u64, bytes: bytes as u64 }
+}
+
+/// The least and the greatest time of its updates.
+pub fn times(batch: &Batch) -> std::ops::RangeInclusive<Time> {
+    let times = || batch.storage.upds.times.distinct.iter().map(|stamp| stamp.time);
+    times().min().unwrap_or_default()..=times().max().unwrap_or_default()
 }
 
 /// A batch's keys in order, each with the positions of its values.

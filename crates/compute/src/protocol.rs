@@ -194,6 +194,9 @@ impl Dataflow {
             if let Plan::Join { left, right, keys, .. } = node {
                 stack.push((left, Some(keys.iter().map(|key| key.left.clone()).collect())));
                 stack.push((right, Some(keys.iter().map(|key| key.right.clone()).collect())));
+            } else if let Plan::Lookup { left, right, keys, .. } = node {
+                stack.push((left, None));
+                stack.push((right, Some(keys.iter().map(|key| key.right.clone()).collect())));
             } else {
                 stack.extend(node.children().into_iter().map(|child| (child, None)));
             }

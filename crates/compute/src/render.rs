@@ -21,6 +21,7 @@ mod source;
 mod temporal;
 mod top_k;
 mod window;
+mod winners;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -169,6 +170,9 @@ impl<'scope> Renderer<'scope> {
                 self.flat_map(input, calls.clone(), *ordinality)
             }
             Plan::Join { left, right, keys, then } => self.join(left, right, keys, then),
+            Plan::Lookup { left, right, keys, then, sees_before } => {
+                self.lookup([left, right], keys, then, *sees_before)
+            }
             Plan::Reduce { input, key, aggregates, by } => {
                 let (input, key, aggregates) =
                     (self.rows(input), key.clone(), Rc::from(&aggregates[..]));

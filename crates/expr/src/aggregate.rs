@@ -191,18 +191,23 @@ impl AggregateFunction {
         }
     }
 
-    /// For [`Maintenance::Select`]: the winner. NULL loses; equal values tie by spelling.
+    /// For [`Maintenance::Select`]: the winner.
     #[inline]
     pub fn select<'a>(&self, left: Datum<'a>, right: Datum<'a>) -> Datum<'a> {
-        let right_wins = match (left, right) {
+        if self.beats(right, left) { right } else { left }
+    }
+
+    /// NULL loses; equal values tie by spelling.
+    #[inline]
+    pub fn beats<'a>(&self, right: Datum<'a>, left: Datum<'a>) -> bool {
+        match (left, right) {
             (_, Datum::Null) => false,
             (Datum::Null, _) => true,
             _ => match right.cmp(&left) {
                 Ordering::Equal => left.has_spellings() && Row::pack([right]) < Row::pack([left]),
                 order => matches!(self.method(), Some(Method::Select(winner)) if *winner == order),
             },
-        };
-        if right_wins { right } else { left }
+        }
     }
 
     /// The result over rows that are already distinct and in order, as far as they need to be.

@@ -18,6 +18,7 @@
 //!           Read pairs
 //! ```
 
+mod delta_join;
 mod join;
 mod recursion;
 mod reduce;
@@ -54,7 +55,7 @@ pub fn lower(
     let output = optimizer.run(&mut relation)?;
     temporal::check_clock(&relation, context.time_zone())?;
     let mut lowering =
-        Lowering { analysis: Analysis::new(environment), context, ids: optimizer.ids };
+        Lowering { analysis: Analysis::new(environment), context, ids: optimizer.ids, loops: 0 };
     let root = lowering.lower(relation)?.plan;
     Checker::new(environment).after_lowering(&root, output)?;
     let time_zone = context.time_zone().name().to_owned();
@@ -78,6 +79,8 @@ struct Lowering<'a> {
     analysis: Analysis<'a>,
     context: &'a dyn Context,
     ids: LocalIds,
+    /// Around what is being lowered.
+    loops: usize,
 }
 
 /// A plan and its number of columns.
@@ -186,13 +189,12 @@ impl Lowering<'_> {
                 Plan::Let { id, value: self.boxed(*value)?, body: self.boxed(*body)? }
             }
             Relation::LetRec { bindings, limit, body } => {
+                self.loops += 1;
                 let bindings =
                     bindings.into_iter().map(|(id, value)| Ok((id, self.lower(value)?.plan)));
-                Plan::LetRec {
-                    bindings: bindings.collect::<Result<_>>()?,
-                    limit,
-                    body: self.boxed(*body)?,
-                }
+                let bindings = bindings.collect::<Result<_>>()?;
+                self.loops -= 1;
+                Plan::LetRec { bindings, limit, body: self.boxed(*body)? }
             }
             Relation::RecursiveUnion { id, base, step, distinct } => {
                 let rounds = recursion::as_rounds(id, *base, *step, distinct, &self.ids);
@@ -210,6 +212,9 @@ impl Lowering<'_> {
             }
             Relation::FlatMap { input, calls, ordinality } => {
                 Plan::FlatMap { input: self.boxed(*input)?, calls, ordinality }
+            }
+            Relation::Join { .. } if let Some(join) = self.plan_delta_join(&relation) => {
+                return self.delta_join(join);
             }
             Relation::Join { left, right, kind, on } => return self.join(*left, *right, kind, on),
             Relation::Apply { .. } => {

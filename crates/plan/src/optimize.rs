@@ -23,7 +23,7 @@ mod fold_constants;
 mod hoist_left_joins;
 mod inline_lets;
 mod inline_views;
-mod order_joins;
+pub(crate) mod order_joins;
 pub(crate) mod prune_columns;
 mod push_filters;
 mod ranks_to_top_k;

@@ -68,7 +68,7 @@ pub struct Reliance {
 }
 
 /// An error that any operator raises is an error of the whole plan. Counts may be negative only
-/// between a `Negate` and the `Union` above it, and nothing there can fail.
+/// between a `Negate` or `Lookup` and the `Union` above it, and nothing there can fail.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Plan {
@@ -113,6 +113,15 @@ pub enum Plan {
         right: Box<Plan>,
         keys: Vec<JoinKey>,
         then: Mfp,
+    },
+    /// As `Join`, but only the changes of `left` make pairs: with `right` as it is at their time, or
+    /// as it was before. It is a step of a delta join, and lies in no loop.
+    Lookup {
+        left: Box<Plan>,
+        right: Box<Plan>,
+        keys: Vec<JoinKey>,
+        then: Mfp,
+        sees_before: bool,
     },
     /// The key, then the aggregates; an empty input has no groups. `Accumulate` and `Select` take
     /// only aggregates of that maintenance, without `distinct`; `Collect` takes any.
@@ -182,6 +191,7 @@ macro_rules! children {
             | Plan::Negate(input) => vec![input],
             Plan::Let { value: left, body: right, .. }
             | Plan::Join { left, right, .. }
+            | Plan::Lookup { left, right, .. }
             | Plan::Except { left, right }
             | Plan::Intersect { left, right } => vec![left, right],
             Plan::LetRec { bindings, body, .. } => {

@@ -50,6 +50,7 @@ forms! {
         Temporal { input: Box<Plan>, bounds: Vec<TimeBound> },
         FlatMap { input: Box<Plan>, calls: Vec<TableCall>, ordinality: bool },
         Join { left: Box<Plan>, right: Box<Plan>, keys: Vec<JoinKey>, then: Mfp },
+        Lookup { left: Box<Plan>, right: Box<Plan>, keys: Vec<JoinKey>, then: Mfp, sees_before: bool },
         Reduce { input: Box<Plan>, key: Vec<Scalar>, aggregates: Vec<Aggregate>, by: Maintenance },
         TopK { input: Box<Plan>, group: Vec<usize>, order_by: Vec<ColumnOrder>, slice: Slice },
         Window { input: Box<Plan>, window: Window },

@@ -9,6 +9,10 @@ use super::{Hashed, Weight};
 use crate::protocol::key_hash;
 use crate::stamp::Stamp;
 
+const LEAST_FOR_RADIX: usize = 256;
+/// Rows that agree in more bytes are compared whole.
+const MAX_WORD_DEPTH: usize = 128;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "Received<R>")]
 pub struct UpdateBuffer<R> {
@@ -142,44 +146,83 @@ impl<R: Weight> UpdateBuffer<R> {
     #[inline]
     pub fn drain_sorted(mut self, mut each: impl FnMut(Hashed<'_>, RowRef<'_>, &Stamp, R)) {
         assert!(u32::try_from(self.len()).is_ok(), "a buffer fits in memory");
-        let hashes = self.entries.iter().zip(0..).map(|(it, at)| u64::from(it.hash) << 32 | at);
-        let mut order: Vec<u64> = hashes.collect();
-        order.sort_unstable();
         let mut run = Vec::new();
-        for same_hash in order.chunk_by(|a, b| a >> 32 == b >> 32) {
-            self.sort_run(same_hash.iter().map(|it| *it as u32 as usize), &mut run);
+        for same_hash in self.by_hash().chunk_by(|a, b| a >> 32 == b >> 32) {
+            run.clear();
+            run.extend(same_hash.iter().map(|it| (0, *it as u32 as usize)));
+            let key = self.get(run[0].1).0;
+            let has_one_key = run[1..].iter().all(|(_, index)| self.get(*index).0 == key);
+            self.sort_run(&mut run, has_one_key, 0);
             let mut run = run.iter().map(|(_, index)| *index).peekable();
             while let Some(first) = run.next() {
                 let mut sum = std::mem::take(&mut self.entries[first].diff);
-                let update = self.get(first);
-                while let Some(next) = run.next_if(|next| self.get(*next) == update) {
+                let (key, value, stamp) = self.get(first);
+                let is_same = |next: &usize| {
+                    let next = self.get(*next);
+                    (next.1, next.2) == (value, stamp) && (has_one_key || next.0 == key)
+                };
+                while let Some(next) = run.next_if(is_same) {
                     sum.plus_equals(&self.entries[next].diff);
                 }
                 if !sum.is_zero() {
-                    each(update.0, update.1, update.2, sum);
+                    each(key, value, stamp, sum);
                 }
             }
         }
     }
 
-    /// Orders entries of one hash, each behind the first bytes of what tells them apart.
-    #[inline]
-    fn sort_run(&self, indexes: impl ExactSizeIterator<Item = usize>, run: &mut Vec<(u64, usize)>) {
-        run.clear();
-        run.extend(indexes.map(|index| (0, index)));
-        let [(_, first), _, ..] = run[..] else { return };
-        let key = self.get(first).0;
-        let has_one_key = run[1..].iter().all(|(_, index)| self.get(*index).0 == key);
-        for (start, index) in run.iter_mut() {
-            let (key, value, _) = self.get(*index);
-            *start = leading(if has_one_key { value } else { key.row }.bytes());
+    /// Each entry's hash and then its position, in order. This is a radix sort, lowest digit first.
+    fn by_hash(&self) -> Vec<u64> {
+        let hashes = self.entries.iter().zip(0..).map(|(it, at)| u64::from(it.hash) << 32 | at);
+        let mut order = Vec::from_iter(hashes);
+        if order.len() < LEAST_FOR_RADIX {
+            order.sort_unstable();
+            return order;
         }
-        run.sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then_with(|| {
+        let (mut spare, mut counts) = (vec![0; order.len()], [[0_u32; 256]; 4]);
+        for entry in &self.entries {
+            counts
+                .iter_mut()
+                .zip(entry.hash.to_le_bytes())
+                .for_each(|(it, at)| it[at as usize] += 1);
+        }
+        for (digit, counts) in (4..).zip(&mut counts) {
+            // The entries of a bin agree in their first digit.
+            if counts.contains(&(order.len() as u32)) {
+                continue;
+            }
+            counts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+            for item in &order {
+                let next = &mut counts[(item >> (8 * digit)) as u8 as usize];
+                spare[*next as usize] = *item;
+                *next += 1;
+            }
+            std::mem::swap(&mut order, &mut spare);
+        }
+        order
+    }
+
+    /// Orders entries of one hash by their keys, or by their values if they have one key. They agree in
+    /// the first `depth` bytes of those. Long text goes a word at a time, which misses no cache.
+    fn sort_run(&self, run: &mut [(u64, usize)], has_one_key: bool, depth: usize) {
+        if run.len() < 2 {
+            return;
+        }
+        let bytes = |index: usize| {
+            let (key, value, _) = self.get(index);
+            if has_one_key { value } else { key.row }.bytes().get(depth..).unwrap_or_default()
+        };
+        if depth > MAX_WORD_DEPTH || run.len() == 2 || run.iter().all(|it| bytes(it.1).is_empty()) {
+            return run.sort_unstable_by(|a, b| {
                 let (a, b) = (self.get(a.1), self.get(b.1));
                 if has_one_key { (a.1, a.2).cmp(&(b.1, b.2)) } else { a.cmp(&b) }
-            })
-        });
+            });
+        }
+        run.iter_mut().for_each(|(word, index)| *word = leading(bytes(*index)));
+        run.sort_unstable_by_key(|(word, _)| *word);
+        for alike in run.chunk_by_mut(|a, b| a.0 == b.0) {
+            self.sort_run(alike, has_one_key, depth + size_of::<u64>());
+        }
     }
 }
 

@@ -239,7 +239,7 @@ impl BatchContainer for KeyColumn {
 /// Stamps as positions in a short list, since a batch has few different ones.
 pub struct StampColumn {
     positions: Vec<u32>,
-    distinct: Vec<Stamp>,
+    pub(super) distinct: Vec<Stamp>,
     /// Guesses the position of a stamp from its hash. A miss only repeats the stamp in the list.
     guesses: [u32; 32],
 }

@@ -1,6 +1,7 @@
 //! Looking up ascending keys in the batches of a trace.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use differential_dataflow::trace::implementations::BatchContainer;
 use freshet_repr::{Diff, RowRef};
@@ -43,21 +44,27 @@ impl<R: Weight> TraceCursor<R> {
         TraceCursor { batches: batches.into_iter().map(|batch| (batch, Cell::new(0))).collect() }
     }
 
+    /// The positions of the key's values in each batch.
+    #[inline]
+    pub fn runs(&self, key: Hashed<'_>) -> impl Iterator<Item = (&Batch<R>, Range<usize>)> {
+        self.batches.iter().map(move |(batch, position)| {
+            let keys = &batch.storage.keys;
+            position.set(first_from(&keys.hashes, position.get(), key.hash));
+            let mut alike =
+                (position.get()..).take_while(|at| keys.hashes.get(*at) == Some(&key.hash));
+            let found = alike.find(|at| keys.index(*at).row == key.row);
+            (batch, found.map_or(0..0, |found| super::values_of(batch, found)))
+        })
+    }
+
     /// Replaces `places` by the key's values in order. Several batches may have the same one.
     #[inline]
     pub fn find(&self, key: Hashed<'_>, places: &mut Vec<Place>) {
         places.clear();
         let mut holders = 0;
-        for (index, (batch, position)) in self.batches.iter().enumerate() {
-            let keys = &batch.storage.keys;
-            position.set(first_from(&keys.hashes, position.get(), key.hash));
-            let mut alike =
-                (position.get()..).take_while(|at| keys.hashes.get(*at) == Some(&key.hash));
-            if let Some(found) = alike.find(|at| keys.index(*at).row == key.row) {
-                let values = super::values_of(batch, found);
-                places.extend(values.map(|value| Place { batch: index, value }));
-                holders += 1;
-            }
+        for (batch, (_, values)) in self.runs(key).enumerate() {
+            holders += usize::from(!values.is_empty());
+            places.extend(values.map(|value| Place { batch, value }));
         }
         if holders > 1 {
             // This sort merges the runs that it finds.

@@ -1,5 +1,6 @@
 //! Operators whose output for a key is a function of the key's values.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use differential_dataflow::consolidation::consolidate;
@@ -12,7 +13,7 @@ use timely::progress::Antichain;
 use super::operator::OutputBuffer;
 use super::{Keyed, Renderer, Rows, Updates};
 use crate::arrangement::{
-    self, Arrangement, Batch, Builder, KeyColumn, Trace, TraceCursor, Weight,
+    self, Arrangement, Batch, Builder, Hashed, KeyColumn, Place, Trace, TraceCursor, Weight,
 };
 use crate::memory_account::{Activation, MemoryAccount};
 use crate::stamp::Stamp;
@@ -21,7 +22,7 @@ use crate::stamp::Stamp;
 pub type Group<'a, 'b, R = Diff> = &'a [(RowRef<'b>, R)];
 
 // Boxing the logic compiles the large operators once for each type of difference.
-type Logic<R> = Box<dyn FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>)>;
+pub type Logic<R> = Box<dyn FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>)>;
 
 /// Sends the updates, and leaves the buffer empty.
 pub type Send<'a, D> = &'a mut dyn FnMut(&mut OutputBuffer<D>);
@@ -79,15 +80,14 @@ impl<'scope> Renderer<'scope> {
             return self.flatten(output, move |key, value| item(key, value.to_row())).inner;
         }
         with_history(input, name, &self.account, move |batch, earlier, activation, send| {
-            let mut buffer = OutputBuffer::default();
-            replay(batch, earlier, &mut logic, activation, &mut |key, value, stamp, diff| {
-                let bytes = key.bytes().len() + value.bytes().len();
-                buffer.push((item(key, value), stamp.clone(), diff), bytes);
-                if buffer.is_full() {
-                    send(&mut buffer);
+            let mut replay = Replay::new(batch, activation, &item, send);
+            for key in arrangement::keys(batch) {
+                replay.whole_group(key, earlier, &mut logic);
+                if activation.is_spent() {
+                    return;
                 }
-            });
-            send(&mut buffer);
+            }
+            replay.finish();
         })
     }
 
@@ -96,52 +96,94 @@ impl<'scope> Renderer<'scope> {
         &mut self,
         input: Keyed<'scope, R>,
         name: &str,
-        mut logic: impl FnMut(RowRef<'_>, Group<'_, '_, R>) -> Result<Vec<(Row, Diff)>> + 'static,
+        logic: impl FnMut(RowRef<'_>, Group<'_, '_, R>) -> Result<Vec<(Row, Diff)>> + 'static,
     ) -> Rows<'scope> {
-        let flagged = |is_error, mut row: Row| {
-            row.push(Datum::Bool(is_error));
-            row
-        };
-        let flag = move |key: RowRef<'_>, group: Group<'_, '_, R>, output: &mut Vec<_>| match logic(
-            key, group,
-        ) {
-            Ok(rows) => output.extend(rows.into_iter().map(|(row, n)| (flagged(false, row), n))),
-            Err(error) => output.push((flagged(true, error.to_row()), 1)),
-        };
-        let output = self.reduce(input, name, flag, |_, value| {
-            // A boolean takes one byte.
-            let (row, flag) = value.bytes().split_at(value.bytes().len() - 1);
-            let is_error = RowRef::from_bytes(flag).iter().next() == Some(Datum::Bool(true));
-            (is_error, RowRef::from_bytes(row).to_row())
-        });
+        let output = self.reduce(input, name, flagging(logic), read_flag);
         self.split_errors(output)
     }
 }
 
+/// Ends each row with whether it is the group's error.
+pub fn flagging<R>(
+    mut logic: impl FnMut(RowRef<'_>, Group<'_, '_, R>) -> Result<Vec<(Row, Diff)>>,
+) -> impl FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>) {
+    let flagged = |is_error, mut row: Row| {
+        row.push(Datum::Bool(is_error));
+        row
+    };
+    move |key, group, output| match logic(key, group) {
+        Ok(rows) => output.extend(rows.into_iter().map(|(row, n)| (flagged(false, row), n))),
+        Err(error) => output.push((flagged(true, error.to_row()), 1)),
+    }
+}
+
+pub fn read_flag(_: RowRef<'_>, value: Row) -> (bool, Row) {
+    // A boolean takes one byte.
+    let (row, flag) = value.bytes().split_at(value.bytes().len() - 1);
+    (RowRef::from_bytes(flag).first() == Datum::Bool(true), RowRef::from_bytes(row).to_row())
+}
+
+type Change<'a, R> = (&'a Stamp, RowRef<'a>, &'a R);
+
 /// Outside loops, stamps follow one another. So a key's last output can be computed again, and need
 /// not be kept.
-fn replay<R: Weight>(
-    batch: &Batch<R>,
-    earlier: &TraceCursor<R>,
-    logic: &mut Logic<R>,
-    activation: &Activation<'_>,
-    emit: &mut dyn FnMut(RowRef<'_>, Row, &Stamp, Diff),
-) {
-    let (mut places, mut group, mut changes) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut before, mut after) = (Vec::new(), Vec::new());
-    for (key, values) in arrangement::keys(batch) {
-        earlier.find(key, &mut places);
-        group.clear();
-        for same in earlier.by_value(&places) {
+pub struct Replay<'a, R: Weight, D> {
+    batch: &'a Batch<R>,
+    activation: &'a Activation<'a>,
+    item: &'a dyn Fn(RowRef<'_>, Row) -> D,
+    send: Send<'a, D>,
+    buffer: OutputBuffer<D>,
+    places: Vec<Place>,
+    group: Vec<(RowRef<'a>, R)>,
+    changes: Vec<Change<'a, R>>,
+    before: Vec<(Row, Diff)>,
+    after: Vec<(Row, Diff)>,
+}
+
+impl<'a, R: Weight, D> Replay<'a, R, D> {
+    pub fn new(
+        batch: &'a Batch<R>,
+        activation: &'a Activation<'a>,
+        item: &'a dyn Fn(RowRef<'_>, Row) -> D,
+        send: Send<'a, D>,
+    ) -> Self {
+        let (buffer, places, group, changes, before, after) = Default::default();
+        Replay { batch, activation, item, send, buffer, places, group, changes, before, after }
+    }
+
+    /// For a key of the batch, with the positions of its values.
+    pub fn whole_group(
+        &mut self,
+        (key, values): (Hashed<'_>, Range<usize>),
+        earlier: &'a TraceCursor<R>,
+        logic: &mut Logic<R>,
+    ) {
+        let mut group = std::mem::take(&mut self.group);
+        earlier.find(key, &mut self.places);
+        for same in earlier.by_value(&self.places) {
             let mut diffs = earlier.updates(same).map(|(_, diff)| diff);
             let mut sum = diffs.next().cloned().unwrap_or_default();
             diffs.for_each(|diff| sum.plus_equals(diff));
             group.extend((!sum.is_zero()).then(|| (earlier.value(same[0]), sum)));
         }
-        if !group.is_empty() {
-            logic(key.row, &group, &mut before);
-        }
+        self.steps((key.row, values), |changes, output| {
+            apply(&mut group, changes);
+            if !group.is_empty() {
+                logic(key.row, &group, output);
+            }
+        });
+        group.clear();
+        self.group = group;
+    }
 
+    /// `step` gives the key's output after no changes, and then after those of each time in turn.
+    pub fn steps(
+        &mut self,
+        (key, values): (RowRef<'_>, Range<usize>),
+        mut step: impl FnMut(&[Change<'a, R>], &mut Vec<(Row, Diff)>),
+    ) {
+        let Replay { batch, changes, before, after, buffer, .. } = self;
+        step(&[], before);
         changes.clear();
         for at in values {
             let value = arrangement::value(batch, at);
@@ -151,25 +193,32 @@ fn replay<R: Weight>(
         changes.sort_by_key(|(stamp, ..)| stamp.time);
         let mut times = changes.chunk_by(|a, b| a.0.time == b.0.time).peekable();
         while let Some(changes) = times.next() {
-            apply(&mut group, changes);
-            if !group.is_empty() {
-                logic(key.row, &group, &mut after);
-            }
+            step(changes, after);
             let copied = times.peek().map(|_| after.iter().map(|it| it.0.bytes().len()).sum());
-            if activation.lacks_room(copied.unwrap_or(0)) {
+            if self.activation.lacks_room(copied.unwrap_or(0)) {
                 return;
             }
             let kept = times.peek().map(|_| after.clone());
             after.extend(before.drain(..).map(|(value, diff)| (value, -diff)));
-            consolidate(&mut after);
-            after.drain(..).for_each(|(value, diff)| emit(key.row, value, changes[0].0, diff));
+            consolidate(after);
+            for (value, diff) in after.drain(..) {
+                let bytes = key.bytes().len() + value.bytes().len();
+                buffer.push(((self.item)(key, value), changes[0].0.clone(), diff), bytes);
+                if buffer.is_full() {
+                    (self.send)(buffer);
+                }
+            }
             before.extend(kept.into_iter().flatten());
         }
+    }
+
+    pub fn finish(mut self) {
+        (self.send)(&mut self.buffer);
     }
 }
 
 /// Adds changes, which are sorted as the group is.
-fn apply<'a, R: Weight>(group: &mut Vec<(RowRef<'a>, R)>, changes: &[(&Stamp, RowRef<'a>, &R)]) {
+fn apply<'a, R: Weight>(group: &mut Vec<(RowRef<'a>, R)>, changes: &[Change<'a, R>]) {
     let (known, mut has_zero) = (group.len(), false);
     for (_, value, diff) in changes {
         match group[..known].binary_search_by_key(value, |(value, _)| *value) {

@@ -1,5 +1,7 @@
 //! Equi-joins of two arrangements. A join yields after a fixed number of pairs or bytes, even within a key.
 
+mod lookup;
+
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -12,6 +14,7 @@ use freshet_expr::{Mfp, Scalar};
 use freshet_plan::physical::{JoinKey, Plan};
 use freshet_repr::{Diff, Error, Row, RowRef, error};
 use timely::Accountable;
+use timely::dataflow::Stream;
 
 use super::operator::{CONTAINER_BYTES, FallibleOutput};
 use super::{Change, Renderer, Rows, Shared};
@@ -37,21 +40,25 @@ impl<'scope> Renderer<'scope> {
         keys: &[JoinKey],
         then: &Mfp,
     ) -> Rows<'scope> {
-        let nulls_match: Rc<[bool]> = keys.iter().map(|key| key.nulls_match).collect();
-        let left =
-            self.join_input(left, keys.iter().map(|key| key.left.clone()).collect(), &nulls_match);
-        let right = self.join_input(
-            right,
-            keys.iter().map(|key| key.right.clone()).collect(),
-            &nulls_match,
-        );
-        let tactic = Tactic {
+        let tactic = self.tactic(keys, then, Pairing::Any);
+        let key = keys.iter().map(|key| key.left.clone()).collect();
+        let left = self.join_input(left, key, &tactic.nulls_match);
+        let key = keys.iter().map(|key| key.right.clone()).collect();
+        let right = self.join_input(right, key, &tactic.nulls_match);
+        self.join_output(join_with_tactic(left, right, "Join", tactic))
+    }
+
+    fn tactic(&self, keys: &[JoinKey], then: &Mfp, pairing: Pairing) -> Tactic {
+        Tactic {
             then: Pass::new(then, &self.evaluator),
-            nulls_match,
+            nulls_match: keys.iter().map(|key| key.nulls_match).collect(),
+            pairing,
             as_of: Stamp::at(self.as_of),
             account: Rc::clone(&self.account),
-        };
-        let joined = join_with_tactic(left, right, "Join", tactic);
+        }
+    }
+
+    fn join_output(&mut self, joined: Stream<'scope, Stamp, Joined>) -> Rows<'scope> {
         let rows = self.fallible(joined, "JoinOutput", |joined: &mut Joined, outcome, _| {
             *outcome = std::mem::take(joined).outcome;
         });
@@ -100,10 +107,19 @@ impl Accountable for Joined {
     }
 }
 
+/// The updates of the right side that one of the left meets.
+#[derive(Clone, Copy)]
+enum Pairing {
+    Any,
+    WithEarlier,
+    WithPresent,
+}
+
 #[derive(Clone)]
 struct Tactic {
     then: Pass,
     nulls_match: Rc<[bool]>,
+    pairing: Pairing,
     as_of: Stamp,
     account: Rc<MemoryAccount>,
 }
@@ -126,15 +142,8 @@ impl JoinTactic<Stamp, Batch, Batch, Joined> for Tactic {
             Fresh::Input1 => (&right, (old_floor, fresh_floor)),
         };
         let [keys] = &keys[..] else { unreachable!("batches arrive one at a time") };
-        Box::new(Work {
-            tactic: self.clone(),
-            fresh: Rc::clone(keys),
-            is_left_fresh: matches!(fresh, Fresh::Input0),
-            next_key: 0,
-            left: Side::new(left, floors.0),
-            right: Side::new(right, floors.1),
-            position: (0, 0),
-        })
+        let keys = (&Rc::clone(keys), matches!(fresh, Fresh::Input0));
+        Box::new(Work::new(self, keys, [Side::new(left, floors.0), Side::new(right, floors.1)]))
     }
 }
 
@@ -193,6 +202,15 @@ struct Work {
 }
 
 impl Work {
+    fn new(
+        tactic: &Tactic,
+        (fresh, is_left_fresh): (&Batch, bool),
+        [left, right]: [Side; 2],
+    ) -> Work {
+        let (tactic, fresh) = (tactic.clone(), Rc::clone(fresh));
+        Work { tactic, fresh, is_left_fresh, next_key: 0, left, right, position: (0, 0) }
+    }
+
     /// Loads the next key that both sides have.
     fn next_key(&mut self) -> Option<()> {
         let (old, fresh) = match self.is_left_fresh {
@@ -220,6 +238,11 @@ impl Work {
         let mut results = std::iter::repeat_n(result, left_updates.len() * right_updates.len());
         for (left_stamp, left_diff) in left_updates {
             for ((right_stamp, right_diff), result) in right_updates.iter().zip(&mut results) {
+                match self.tactic.pairing {
+                    Pairing::WithEarlier if right_stamp >= left_stamp => continue,
+                    Pairing::WithPresent if right_stamp > left_stamp => continue,
+                    Pairing::Any | Pairing::WithEarlier | Pairing::WithPresent => {}
+                }
                 let stamp = left_stamp.join(right_stamp);
                 let sign = left_diff.signum() * right_diff.signum();
                 match (left_diff.checked_mul(*right_diff), result) {

@@ -4,14 +4,11 @@ use std::rc::Rc;
 
 use freshet_expr::{ColumnOrder, Scalar, compare_rows};
 use freshet_plan::logical::Slice;
-use freshet_repr::{Diff, Result, Row};
+use freshet_repr::{Diff, Result, Row, RowRef};
 
-use super::group::Group;
+use super::group::{Group, flagging, read_flag};
 use super::{Renderer, Rows};
 use crate::evaluator::Evaluator;
-
-/// Each child passes a whole slice up, so a node has fewer children than for `min` and `max`.
-const FAN_IN: i64 = 64;
 
 #[derive(Clone)]
 struct Slicer {
@@ -83,23 +80,26 @@ impl<'scope> Renderer<'scope> {
             slice: Rc::new(slice.clone()),
             evaluator: self.evaluator.clone(),
         };
-        let rows = if slice.limit.is_some() {
-            let (mut slicer, mut evaluator) = (slicer.clone(), self.evaluator.reading(&key));
-            let pairs = self.try_map(input, "Key", move |row| {
-                let key = evaluator.run(&[row.as_ref()], |scratch| scratch.key(&key))?;
-                Ok(Some((key.canonical, row)))
-            });
-            self.tree(pairs, FAN_IN, move |group, output| {
-                // One row is enough for the root to raise the error.
-                let end = slicer.bounds(group).map_or(1, |(_, end)| end);
-                output.extend(slicer.take(group, 0, end));
-            })
-        } else {
-            self.key_rows(input, &key, |_| true)
-        };
-        self.try_reduce(rows, "TopK", move |_, group| {
+        let mut thinner = slicer.clone();
+        let take = move |_: RowRef<'_>, group: Group<'_, '_>| {
             let (start, end) = slicer.bounds(group)?;
             Ok(slicer.take(group, start, end))
-        })
+        };
+        if slice.limit.is_none() {
+            let rows = self.key_rows(input, &key, |_| true);
+            return self.try_reduce(rows, "TopK", take);
+        }
+        let (input, mut evaluator) = ((input, key.is_empty()), self.evaluator.reading(&key));
+        let pair = move |row: RowRef<'_>, pair: &mut dyn FnMut(RowRef<'_>, RowRef<'_>)| {
+            let key = evaluator.run(&[row], |scratch| scratch.key(&key));
+            key.map(|key| pair(key.canonical.as_ref(), row))
+        };
+        let contest = self.contest(input, pair, move |group, output| {
+            // One row is enough to raise the error.
+            let end = thinner.bounds(group).map_or(1, |(_, end)| end.max(1));
+            output.extend(thinner.take(group, 0, end));
+        });
+        let flagged = self.decide(contest, "TopK", flagging(take), read_flag);
+        self.split_errors(flagged)
     }
 }

@@ -55,7 +55,8 @@ impl Checker<'_> {
             Plan::FlatMap { input, calls, ordinality } => {
                 self.over(input, scope, |scope, input| scope.flat_map(input, calls, *ordinality))
             }
-            Plan::Join { left, right, keys, then } => {
+            Plan::Join { left, right, keys, then }
+            | Plan::Lookup { left, right, keys, then, .. } => {
                 let sides = self.plan(left, scope)?.zip(self.plan(right, scope)?);
                 let pair = sides.map(|(left, right)| scope.join(left, &right, keys)).transpose()?;
                 scope.mfp(pair, then).map(Some)

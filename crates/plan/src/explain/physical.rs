@@ -63,6 +63,11 @@ impl Printer<'_> {
             Plan::Join { keys, then, .. } => {
                 return self.join(keys, then, names, inputs.next().unwrap_or_default());
             }
+            Plan::Lookup { keys, then, sees_before, .. } => {
+                let (text, names) = self.join(keys, then, names, inputs.next().unwrap_or_default());
+                let rows = if *sees_before { "old" } else { "new" };
+                return (format!("For changes and {rows} rows, {text}"), names);
+            }
             Plan::Reduce { key, aggregates, by, .. } => {
                 let (text, names) = self.reduce(key, aggregates, &names);
                 let how = match by {

@@ -24,7 +24,7 @@ impl Lowering<'_> {
     }
 }
 
-fn is_now(scalar: &Scalar) -> bool {
+pub fn is_now(scalar: &Scalar) -> bool {
     matches!(scalar, Scalar::Call(function, _) if function.is_now())
 }
 

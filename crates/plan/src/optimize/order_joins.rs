@@ -6,8 +6,7 @@ mod implied;
 
 use freshet_expr::Scalar;
 
-use self::graph::Graph;
-pub use self::graph::is_tree;
+pub use self::graph::{Graph, is_tree};
 use self::implied::restrictions;
 use super::Optimizer;
 use super::push_filters::push;
