@@ -151,3 +151,24 @@ fn a_view_that_began_with_sums_takes_each_spelling_and_error_back() {
     client.run("DELETE FROM t WHERE k % 2 = 0");
     assert_eq!(client.row("TABLE v"), "1.00|10000");
 }
+
+#[test]
+fn sorts_in_batches_have_postgresqls_order() {
+    let (server, postgres) = (server(), Postgres::start());
+    let [ours, theirs] = &mut [server.connect(), postgres.connect()];
+    let more = "INSERT INTO t SELECT -i, i % 3, i % 1000 * 0.25, md5(i::text) FROM generate_series(1, 6000) i";
+    for client in [&mut *ours, theirs] {
+        client.run(&format!("{TABLE}; {more}"));
+    }
+    for query in [
+        "SELECT * FROM t ORDER BY s DESC, n, k",
+        "SELECT g, s FROM t WHERE k % 3 <> 1 ORDER BY s NULLS FIRST, g DESC",
+        "SELECT s, k FROM t ORDER BY g, n DESC, k LIMIT 20 OFFSET 700",
+        "SELECT g FROM t ORDER BY g DESC FETCH FIRST 200 ROWS WITH TIES",
+        "SELECT g, n FROM t ORDER BY n DESC, g LIMIT 9",
+        "SELECT s, count(*) FROM t GROUP BY s ORDER BY 2 DESC, 1 LIMIT 14",
+    ] {
+        assert_eq!(ours.rows(query), theirs.rows(query), "{query}");
+    }
+    assert_eq!(ours.error_state("SELECT 1 / g FROM t ORDER BY 1 LIMIT 1"), "22012");
+}

@@ -70,7 +70,18 @@ impl Job {
         new: impl Fn() -> S + Sync,
         add: impl Fn(&mut S, T) -> Result<()> + Sync,
     ) -> Result<Vec<S>> {
-        let (threads, queue) = (items.len() / ITEMS_PER_THREAD, Mutex::new(items.into_iter()));
+        self.fold_by(ITEMS_PER_THREAD, items, new, add)
+    }
+
+    /// As `fold`, with a thread for each `share` of the items.
+    pub(crate) fn fold_by<T: Send, S: Send>(
+        &self,
+        share: usize,
+        items: Vec<T>,
+        new: impl Fn() -> S + Sync,
+        add: impl Fn(&mut S, T) -> Result<()> + Sync,
+    ) -> Result<Vec<S>> {
+        let (threads, queue) = (items.len() / share, Mutex::new(items.into_iter()));
         let work = || {
             let (mut state, next) = (new(), || queue.lock().next());
             let added = std::iter::from_fn(next).try_for_each(|item| add(&mut state, item));

@@ -1,4 +1,4 @@
-//! Expressions, joins and aggregates over batches of columns, on all cores.
+//! Expressions, joins, aggregates and sorts over batches of columns, on all cores.
 //!
 //! `SELECT name, sum(total) FROM orders JOIN users ON … WHERE paid GROUP BY name` is two pipelines.
 //! The first reads `users` into a join's table. In the second, each thread takes a morsel of `orders`
@@ -18,6 +18,7 @@ mod key;
 mod pipeline;
 mod reduce;
 mod scaled;
+mod sort;
 #[cfg(test)]
 mod tests;
 

@@ -94,6 +94,10 @@ impl Pipeline {
         Pipeline::new(job, (0..held.0.len).step_by(BATCH_ROWS).map(morsel).collect(), request)
     }
 
+    pub(crate) fn job(&self) -> &Arc<Job> {
+        &self.job
+    }
+
     pub fn then(mut self, mfp: Mfp) -> Pipeline {
         self.arity = mfp.output_arity();
         self.steps.extend((!mfp.is_identity()).then(|| Step::Pass(Pass::new(mfp))));
@@ -122,7 +126,7 @@ impl Pipeline {
     }
 
     /// Each thread adds its batches to a state of its own.
-    fn fold<S: Send>(
+    pub(crate) fn fold<S: Send>(
         self,
         new: impl Fn() -> S + Sync,
         add: impl Fn(&mut S, Batch) -> Result<()> + Sync,

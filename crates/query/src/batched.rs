@@ -12,18 +12,22 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use freshet_batch::{Equality, Job, Pipeline, Reduce, Reservation, Tally};
-use freshet_expr::{Aggregate, Mfp, Scalar, Volatility};
+use freshet_expr::{Aggregate, ColumnOrder, Mfp, Scalar, Volatility};
+use freshet_plan::logical::Slice;
 use freshet_repr::vector::BatchBuilder;
 use freshet_repr::{Arena, Result, Type, bail};
 
 pub use self::join::JoinInputs;
 use crate::meter::Meter;
 use crate::node::Node;
+use crate::order::end_of;
+use crate::overflow::sorted_rows;
 use crate::runtime::Runtime;
 use crate::{Rows, stream};
 
 /// A batch has each copy of a row.
 const MAX_COPIES: i64 = 64;
+const MAX_LEADING_ROWS: f64 = 100_000.0;
 
 /// With whether no morsel may be long, as for a stream.
 type Open = dyn Fn(&Arc<Job>, bool) -> Result<Pipeline>;
@@ -126,15 +130,36 @@ impl Batched {
         })
     }
 
-    /// `None` if they have to come by row.
+    /// `None` if that has to be done by row.
+    fn attempt<T>(
+        &self,
+        runtime: &Runtime,
+        is_streamed: bool,
+        finish: impl FnOnce(Pipeline) -> Result<T>,
+    ) -> Option<T> {
+        match (self.open)(&runtime.job()?, is_streamed).and_then(finish) {
+            Err(cause) if cause == scan::needs_rows() => None,
+            outcome => outcome.inspect_err(|_| runtime.end_batches()).ok(),
+        }
+    }
+
     pub fn rows(&self, runtime: &Runtime) -> Option<Rows> {
-        let job = runtime.job().filter(|_| self.is_for_rows)?;
-        let rows = match (self.open)(&job, true).and_then(Pipeline::into_rows) {
-            Err(cause) if cause == scan::needs_rows() => return None,
-            rows => rows.inspect_err(|_| runtime.end_batches()).ok()?,
-        };
+        self.is_for_rows.then_some(())?;
+        let rows = self.attempt(runtime, true, Pipeline::into_rows)?;
         let mut rows = rows.map(|row| row.map(|row| (row, 1)));
         Some(stream::generate(move || rows.next().transpose()))
+    }
+
+    pub fn sorted(&self, order: &[ColumnOrder], runtime: &Rc<Runtime>) -> Option<Rows> {
+        let sorted = self.attempt(runtime, false, |rows| rows.sort(order, runtime.sorters()))?;
+        Some(sorted_rows(sorted, Rc::clone(runtime)))
+    }
+
+    /// In no order, at least the rows that reach to the end of a short slice.
+    pub fn leading(&self, order: &[ColumnOrder], slice: &Slice, runtime: &Runtime) -> Option<Rows> {
+        let count = end_of(slice).filter(|end| *end <= MAX_LEADING_ROWS)? as usize;
+        let rows = self.attempt(runtime, false, |it| it.leading(order, count, slice.with_ties))?;
+        Some(Box::new(rows.into_iter().map(|row| Ok((row, 1)))))
     }
 }
 

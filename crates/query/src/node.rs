@@ -80,10 +80,14 @@ impl Node {
     /// Gives it a second way to its rows, which it tries first.
     pub fn or_batched(self, runtime: &Rc<Runtime>, batched: Option<Batched>) -> Node {
         let Some(first) = batched.clone() else { return self };
-        let (by_row, runtime) = (self.operator, Rc::clone(runtime));
-        let operator =
-            Rc::new(move || first.rows(&runtime).map_or_else(|| Rc::clone(&by_row).open(), Ok));
-        Node { operator, batched, ..self }
+        let runtime = Rc::clone(runtime);
+        Node { batched, ..self.trying_first(move || first.rows(&runtime)) }
+    }
+
+    pub fn trying_first(self, first: impl Fn() -> Option<Rows> + 'static) -> Node {
+        let other = self.operator;
+        let operator = Rc::new(move || first().map_or_else(|| Rc::clone(&other).open(), Ok));
+        Node { operator, ..self }
     }
 
     /// Whether its rows are the same each time.

@@ -80,6 +80,13 @@ impl Runtime {
         Sorter::new(self.source.scratch_space(), MAX_SORTING_BYTES.min(self.memory_limit / 8))
     }
 
+    /// For each of the threads of one sort.
+    pub fn sorters(&self) -> impl Fn() -> Sorter + Sync + use<> {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
+        let (space, bytes) = (self.source.scratch_space(), self.memory_limit / 4 / cores);
+        move || Sorter::new(Arc::clone(&space), bytes)
+    }
+
     pub fn out_of_memory(&self) -> Error {
         error!(OUT_OF_MEMORY, "out of memory")
             .with_detail(format!("The query needs more than {} bytes.", self.memory_limit))

@@ -97,7 +97,9 @@ pub fn new(
             .describe(|| Method::named(if is_strict { "Index Order" } else { "Incremental Sort" }));
     }
     let (sorted_by, order) = (order[..length].to_vec(), Rc::<[ColumnOrder]>::from(order_by));
-    input.then(arity, move |rows| match length {
+    let batched = input.batched.clone().filter(|_| length == 0 && !is_strict);
+    let in_batches = batched.map(|input| (input, Rc::clone(&runtime), Rc::clone(&order)));
+    let by_row = input.then(arity, move |rows| match length {
         _ if is_strict => Ok(rows),
         0 => sorted(&runtime, rows, &order, &meter),
         _ => {
@@ -105,7 +107,13 @@ pub fn new(
             let batches = batches(rows, sorted_by.clone());
             Ok(stream::concat(batches.map(move |batch| sorted(&runtime, batch, &order, &meter))))
         }
-    })
+    });
+    match in_batches {
+        Some((input, runtime, order)) => {
+            by_row.trying_first(move || input.sorted(&order, &runtime))
+        }
+        None => by_row,
+    }
 }
 
 /// Streams that each end where the `order` moves on. Each must be read before the next.

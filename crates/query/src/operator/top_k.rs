@@ -57,7 +57,10 @@ impl Operator for TopK {
         if self.group.is_empty() && self.start_group(RowRef::default())?.bounds.is_exhausted() {
             return Ok(stream::empty());
         }
-        let rows = self.input.open()?;
+        let reads_all = self.group.is_empty() && self.sorted_by.is_empty();
+        let batched = self.input.batched.as_ref().filter(|_| reads_all);
+        let leading = batched.and_then(|it| it.leading(&self.order_by, &self.slice, &self.runtime));
+        let rows = leading.map_or_else(|| self.input.open(), Ok)?;
         let may_spill = !self.group.is_empty();
         self.choose(rows, may_spill)
     }
