@@ -44,6 +44,7 @@ pub struct Engine {
     db: DB,
     /// By family.
     options: [Options; 3],
+    pub stage_options: Options,
     pub view_options: Options,
     pub answers: Answers,
     pub folder: Folder,
@@ -130,6 +131,7 @@ impl Storage {
         let engine = Engine {
             db,
             options: settings.by_family,
+            stage_options: settings.for_stages,
             view_options: settings.for_views,
             answers: answers::with_capacity(space.sizes.answers()),
             folder,

@@ -29,6 +29,11 @@ impl Engine {
         self.write_file(family, &self.file_options(family), fill)
     }
 
+    /// As `table_file`, for the rows of a stage.
+    pub fn stage_file(&self, fill: impl FnOnce(Put<'_>) -> Result<()>) -> Result<TableFile> {
+        self.write_file(Family::Rows, &self.stage_options, fill)
+    }
+
     /// As `table_file`, for the rows of a view.
     pub fn view_file(&self, fill: impl FnOnce(Put<'_>) -> Result<()>) -> Result<TableFile> {
         self.write_file(Family::Rows, &self.view_options, fill)

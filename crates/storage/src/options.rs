@@ -17,6 +17,12 @@ const BLOCK_BYTES: usize = 8 << 10;
 /// For each key, in the filters that spare a look-up the files which do not have it.
 const FILTER_BITS: f64 = 8.0;
 
+const STAGE_FILES: &str =
+    "block_based_table_factory={index_type=kBinarySearch;partition_filters=false;block_size=4096}";
+/// Blocks of an index whose keys are spread evenly are searched by interpolation.
+const EVEN_KEYS: &str =
+    "block_based_table_factory={index_block_search_type=kAuto;uniform_cv_threshold=0.2}";
+
 /// In bytes.
 #[derive(Clone, Copy)]
 pub struct Sizes {
@@ -59,6 +65,8 @@ impl Sizes {
 pub struct Settings {
     pub database: Options,
     pub by_family: [Options; 3],
+    /// For the rows of stages. Those files are small, so their index and filter need only one level.
+    pub for_stages: Options,
     /// For files of views, which are only read by range and so need no filters.
     pub for_views: Options,
 }
@@ -109,8 +117,16 @@ impl Settings {
         for_views.set_block_based_table_factory(&table);
         table.set_bloom_filter(FILTER_BITS, false);
         options.set_block_based_table_factory(&table);
+        let options = options.get_options_from_string(EVEN_KEYS).map_err(storage_error)?;
         let [records, rows, log] = Family::ALL.map(|family| of_family(family, &options));
-        Ok(Settings { by_family: [records?, rows?, log?], for_views, database: options })
+        let for_stages =
+            options.clone().get_options_from_string(STAGE_FILES).map_err(storage_error)?;
+        Ok(Settings {
+            by_family: [records?, rows?, log?],
+            for_stages,
+            for_views,
+            database: options,
+        })
     }
 
     pub fn families(&self) -> impl Iterator<Item = (&'static str, Options)> + use<> {

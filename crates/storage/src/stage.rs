@@ -6,13 +6,16 @@ use freshet_repr::{Diff, Result, Row, Time};
 
 use crate::backlog::Volume;
 use crate::changes::Logged;
-use crate::commit::{RowChange, log_of, put_versions, versions};
+use crate::commit::{RowChange, put_versions, versions};
 use crate::engine::Family;
 use crate::heap::HeapId;
 use crate::ingest::LEAST_ENTRIES;
 use crate::layout::{self, Log};
 use crate::scan::ReadAt;
 use crate::shard::Shard;
+
+/// A smaller part of a stage is not worth a thread and a file.
+const LEAST_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StageState {
@@ -42,57 +45,79 @@ impl Shard {
     /// locked these keys, so no other transaction can commit a write to them before this one does, and
     /// the versions of a key have the same order by stamp as by commit.
     /// `at` is how the transaction reads the table.
-    pub fn stage(
+    /// Nothing may read or commit the changes before [`Stage::write`] has returned.
+    pub fn open_stage(
         self: &Arc<Self>,
         stamp: Time,
         at: &ReadAt,
-        changes: Vec<RowChange>,
+        changes: &[RowChange],
     ) -> Result<Stage> {
         let (mut added_rows, mut volume) = (0, Volume::default());
-        for (_, row, diff) in logged(&changes) {
+        for (_, row, diff) in logged(changes) {
             added_rows += diff;
             volume.add_row(row.bytes().len());
         }
-        self.engine.space.check_room(RowChange::need(&changes), 2 * volume.bytes as usize)?;
+        self.engine.space.check_room(RowChange::need(changes), 2 * volume.bytes as usize)?;
         let mut state = self.state.write();
         state.stages.insert(stamp, StageState::Open);
         let heap = self.heap_at(&state, at);
         drop(state);
-        let stage = Stage {
-            shard: Arc::clone(self),
-            heap,
-            summary: StageSummary { stamp, added_rows, volume, writes: RowChange::count(&changes) },
-        };
-        let (mut writer, key) =
-            (self.engine.writer(), layout::timed_key(self.id, layout::STAGE, stamp));
-        writer.put(Family::Records, &key, &layout::numbers(&[0, heap.0]));
-        if changes.len() >= LEAST_ENTRIES && changes.is_sorted_by(|a, b| a.key < b.key) {
-            writer.write()?;
-            self.ingest_stage(heap, stamp, &changes)?;
-        } else {
-            put_versions(&mut writer, heap, stamp, &changes);
-            writer.put_log(self, Log::ByStage, stamp, &log_of(changes, stamp));
-            writer.write()?;
-        }
-        Ok(stage)
+        let summary = StageSummary { stamp, added_rows, volume, writes: RowChange::count(changes) };
+        Ok(Stage { shard: Arc::clone(self), heap, summary })
     }
 
-    fn ingest_stage(&self, heap: HeapId, stamp: Time, changes: &[RowChange]) -> Result<()> {
-        let (id, engine) = (self.id, &self.engine);
-        let write_log = || {
-            engine.table_file(Family::Log, |put| {
-                layout::chunks(self.key_form.as_ref(), logged(changes)).try_for_each(|chunk| {
-                    put(&engine.next_log_key(id, Log::ByStage, stamp), &chunk)
+    /// Opens a stage and writes it, on all cores.
+    pub fn stage(
+        self: &Arc<Self>,
+        stamp: Time,
+        at: &ReadAt,
+        changes: &[RowChange],
+    ) -> Result<Stage> {
+        let stage = self.open_stage(stamp, at, changes)?;
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
+        let files = (stage.summary.volume.bytes / LEAST_FILE_BYTES) as usize;
+        stage.write(changes, files.clamp(1, cores)).map(|()| stage)
+    }
+}
+
+impl Stage {
+    /// If the changes are many and in order, they go to this many `files`, each on a thread.
+    pub fn write(&self, changes: &[RowChange], files: usize) -> Result<()> {
+        let (Stage { shard, heap, .. }, stamp) = (self, self.stamp());
+        let (engine, log) =
+            (&shard.engine, || layout::chunks(shard.key_form.as_ref(), logged(changes)));
+        let (mut writer, key) =
+            (engine.writer(), layout::timed_key(shard.id, layout::STAGE, stamp));
+        writer.put(Family::Records, &key, &layout::numbers(&[0, heap.0]));
+        if changes.len() < LEAST_ENTRIES || !changes.is_sorted_by(|a, b| a.key < b.key) {
+            put_versions(&mut writer, *heap, stamp, changes);
+            log().for_each(|chunk| writer.put_log_entry(shard.id, Log::ByStage, stamp, &chunk));
+            return writer.write();
+        }
+        writer.write()?;
+        let write = |part: Option<&[RowChange]>| match part {
+            Some(rows) => engine.stage_file(|put| versions(*heap, stamp, rows, put)),
+            None => engine.table_file(Family::Log, |put| {
+                log().try_for_each(|it| {
+                    put(&engine.next_log_key(shard.id, Log::ByStage, stamp), &it)
                 })
-            })
+            }),
         };
-        let (log, rows) = std::thread::scope(|scope| {
-            let log = std::thread::Builder::new().spawn_scoped(scope, write_log);
-            let rows = engine.table_file(Family::Rows, |put| versions(heap, stamp, changes, put));
-            (log.ok().and_then(|thread| thread.join().ok()), rows)
-        });
         // The log goes first, since it is how the rows of an abandoned stage are found.
-        engine.ingest(&[log.unwrap_or_else(write_log)?, rows?])
+        let parts =
+            [None].into_iter().chain(changes.chunks(changes.len().div_ceil(files)).map(Some));
+        let files = std::thread::scope(|scope| {
+            let start = |part| {
+                let thread = std::thread::Builder::new().name("stager".to_owned());
+                (part, thread.spawn_scoped(scope, move || write(part)).ok())
+            };
+            let threads = Vec::from_iter(parts.map(start)).into_iter();
+            let files = threads.map(|(part, thread)| {
+                thread.and_then(|it| it.join().ok()).unwrap_or_else(|| write(part))
+            });
+            files.collect::<Result<Vec<_>>>()
+        });
+        engine.ingest(&files?)
     }
 }
 

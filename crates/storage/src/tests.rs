@@ -223,7 +223,7 @@ fn a_table_reads_the_same_under_stages_truncations_compaction_and_restarts() {
             } else {
                 let changes = change_rows(&fixture.shard, &mut contents, random);
                 let own = ReadAt::with_own(snapshot, &stages, new_heap);
-                stages.push(Arc::new(fixture.shard.stage(time, &own, changes).unwrap()));
+                stages.push(Arc::new(fixture.shard.stage(time, &own, &changes).unwrap()));
             }
             assert_eq!(
                 read(&fixture.shard, ReadAt::with_own(snapshot, &stages, new_heap)),
@@ -349,10 +349,10 @@ fn every_version_of_a_table_replays_to_what_it_scans() {
     };
     commit(11, &first, Vec::new(), change(&first, None, Some(row(1, "a"))));
     commit(12, &second, Vec::new(), change(&second, Some(pair(1, 5)), Some(pair(1, 6))));
-    let abandoned = rekeyed.stage(13, &NEWEST, change(&rekeyed, None, Some(pair(9, 9)))).unwrap();
+    let abandoned = rekeyed.stage(13, &NEWEST, &change(&rekeyed, None, Some(pair(9, 9)))).unwrap();
     drop(abandoned);
     let emptied =
-        Arc::new(second.stage(14, &NEWEST, change(&second, Some(pair(1, 6)), None)).unwrap());
+        Arc::new(second.stage(14, &NEWEST, &change(&second, Some(pair(1, 6)), None)).unwrap());
     commit(15, &rekeyed, vec![emptied], change(&rekeyed, None, Some(pair(1, 6))));
 
     let only = |row| Contents::from([((false, row), 1)]);
@@ -434,7 +434,8 @@ fn indexes_and_filters_count_against_the_block_cache() {
         let new = row(key, "some text");
         RowChange { key: fixture.shard.key_of(new.as_ref(), false), old: None, new: Some(new) }
     };
-    let stage = fixture.shard.stage(11, &NEWEST, (0..100_000).map(insert).collect()).unwrap();
+    let stage =
+        fixture.shard.stage(11, &NEWEST, &Vec::from_iter((0..100_000).map(insert))).unwrap();
     fixture.commit(12, vec![Arc::new(stage)], Vec::new());
     assert!(fixture.shard.get(&NEWEST, &insert(7).key).unwrap().is_some());
     // The filter alone has a byte for each key.
@@ -450,7 +451,7 @@ fn shards_outside_the_catalog_leave_nothing_behind() {
     let uncommitted = fixture.storage.new_shard(TABLE, descriptor(TABLE), 10);
     let truncated = ReadAt::with_own(10, &[], Some(HeapId(11)));
     let stage =
-        uncommitted.stage(12, &truncated, change_rows(&uncommitted, &mut Contents::new(), random));
+        uncommitted.stage(12, &truncated, &change_rows(&uncommitted, &mut Contents::new(), random));
     assert!(!fixture.entries(Family::Rows).is_empty());
     drop((stage, uncommitted));
     let fixture = fixture.reopen();
@@ -471,14 +472,14 @@ fn the_stored_form_is_unchanged() {
     let fixture = Fixture::new(TABLE);
     let change =
         |old, new| RowChange { key: fixture.shard.key_of(row(7, "").as_ref(), false), old, new };
-    let stage = fixture.shard.stage(11, &NEWEST, vec![change(None, Some(row(7, "a")))]).unwrap();
+    let stage = fixture.shard.stage(11, &NEWEST, &[change(None, Some(row(7, "a")))]).unwrap();
     fixture.commit(12, vec![Arc::new(stage)], Vec::new());
     fixture.commit(13, Vec::new(), vec![change(Some(row(7, "a")), None)]);
     let journal = std::fs::read(fixture.folder.path().join(journal::FILE)).unwrap();
     let (shard, changes) = (Arc::clone(&fixture.shard), vec![change(None, Some(row(7, "c")))]);
     fixture
         .write(14, TableWrite { shard, new_heap: Some(HeapId(13)), stages: Vec::new(), changes });
-    let _open = fixture.shard.stage(15, &NEWEST, vec![change(Some(row(7, "c")), None)]).unwrap();
+    let _open = fixture.shard.stage(15, &NEWEST, &[change(Some(row(7, "c")), None)]).unwrap();
 
     let view = fixture.storage.new_shard(VIEW, descriptor(VIEW), 14);
     let mut batch = fixture.storage.batch();

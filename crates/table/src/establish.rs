@@ -94,7 +94,7 @@ impl<'t> Workspace<'t> {
                 Err(self.violations(table).duplicate_key(object, entry.as_ref(), true))
             })
         })?;
-        self.keep([writer.finish()])
+        self.keep([writer.finish()?])
     }
 
     /// Brings the entries of a unique key, which were made at `time`, up to the snapshot.
@@ -123,7 +123,7 @@ impl<'t> Workspace<'t> {
                 return Err(self.violations(table).duplicate_key(object, entry.as_ref(), true));
             }
         }
-        self.keep([writer.finish()])
+        self.keep([writer.finish()?])
     }
 
     fn validate_check(&self, object: &Object, check: &Check) -> Result<()> {
@@ -163,6 +163,6 @@ impl<'t> Workspace<'t> {
             }
             if duty == Duty::Build { writer.insert_unchecked(entry) } else { Ok(()) }
         })?;
-        self.keep([writer.finish()])
+        self.keep([writer.finish()?])
     }
 }

@@ -206,7 +206,7 @@ impl<'a> Intake<'a> {
         let (old, mut writer) = (newest_rows(&shard)?, open(self.host, shard));
         old.iter().try_for_each(|row| writer.replace(Some(row.as_ref()), None))?;
         rows.into_iter().try_for_each(|row| writer.insert_unchecked(row))?;
-        writer.finish().into_write()
+        writer.finish()?.into_write()
     }
 }
 

@@ -11,6 +11,7 @@ use freshet_storage::{Probe, ReadAt, Shard, TableWrite};
 
 use crate::locks::{CoveredRead, Grant, Isolation, Locker, RowMode};
 use crate::overlay::{Beneath, Overlay};
+use crate::staging::Staging;
 use crate::unfiled::Unfiled;
 use crate::{Server, conflict};
 
@@ -24,6 +25,8 @@ pub struct KeyedWriter<'a> {
     time: Time,
     overlay: Overlay,
     unfiled: Unfiled,
+    /// The overlay's last stage, while it is being written.
+    staging: Option<Staging>,
     /// The rows of an intake's earlier steps that are not committed yet. They lie beneath the overlay.
     sealed: BTreeMap<Vec<u8>, Option<Row>>,
     probe: Probe<'a>,
@@ -51,6 +54,7 @@ impl<'a> KeyedWriter<'a> {
             is_intake: locking.is_none(),
             time: overlay.time,
             unfiled: Unfiled::default(),
+            staging: None,
             sealed: BTreeMap::new(),
             probe: server.storage().probe(overlay.read_at(overlay.time)),
             began_empty: overlay.began_empty_at(overlay.time),
@@ -115,7 +119,7 @@ impl<'a> KeyedWriter<'a> {
     fn file(&mut self) {
         if !self.unfiled.is_empty() {
             let rows = std::mem::take(&mut self.unfiled).into_sorted();
-            rows.into_iter().for_each(|(key, row)| self.overlay.set(key, None, Some(row)));
+            rows.into_iter().for_each(|row| self.overlay.set(row.key, None, row.new));
         }
     }
 
@@ -141,6 +145,9 @@ impl<'a> KeyedWriter<'a> {
     }
 
     fn on_disk(&mut self, key: &[u8]) -> Result<Option<Row>> {
+        if self.staging.as_ref().is_some_and(|it| it.keys.may_contain(key)) {
+            self.await_stage()?;
+        }
         match self.began_empty && !self.overlay.staged_keys.may_contain(key) {
             true => Ok(None),
             false => self.probe.get(&self.overlay.shard, key),
@@ -272,6 +279,7 @@ impl<'a> KeyedWriter<'a> {
         prefix: Vec<u8>,
         each: &mut dyn FnMut(Row) -> Result<bool>,
     ) -> Result<()> {
+        self.await_stage()?;
         for row in self.rows_in_memory(&prefix) {
             if !each(row.clone())? {
                 return Ok(());
@@ -338,12 +346,29 @@ impl<'a> KeyedWriter<'a> {
     }
 
     fn stage_if_full(&mut self) -> Result<()> {
-        let is_full = !self.is_intake && self.overlay.is_full_with(self.unfiled.bytes);
-        if is_full { self.stage() } else { Ok(()) }
+        if self.is_intake {
+            return Ok(());
+        }
+        if !self.unfiled.is_empty() && self.overlay.can_open_stage(self.unfiled.bytes) {
+            self.await_stage()?;
+            let (mut rows, keys) = self.unfiled.take_unsorted();
+            let stage = self.overlay.open_stage(self.server.new_stamp(), &mut rows)?;
+            self.staging = Some(Staging::start(stage, rows, keys)?);
+        }
+        if self.overlay.is_full_with(self.unfiled.bytes) { self.stage() } else { Ok(()) }
+    }
+
+    fn await_stage(&mut self) -> Result<()> {
+        if let Some(mut staging) = self.staging.take() {
+            staging.finish()?;
+            self.probe = self.server.storage().probe(self.read_at());
+        }
+        Ok(())
     }
 
     /// Moves what it holds to the disk.
     pub(crate) fn stage(&mut self) -> Result<()> {
+        self.await_stage()?;
         self.file();
         self.overlay.stage(self.server.new_stamp())?;
         self.probe = self.server.storage().probe(self.read_at());
@@ -351,17 +376,17 @@ impl<'a> KeyedWriter<'a> {
     }
 
     /// Removes every row that lies in its own shard.
-    pub(crate) fn clear(mut self) -> Overlay {
+    pub(crate) fn clear(mut self) -> Result<Overlay> {
         let was_empty = self.began_empty;
         self.catch_up();
         let (stamp, began_empty) = (self.server.new_stamp(), was_empty && self.began_empty);
-        let overlay = self.finish();
-        if overlay.has_changes() || !began_empty { overlay.truncated(stamp) } else { overlay }
+        let overlay = self.finish()?;
+        Ok(if overlay.has_changes() || !began_empty { overlay.truncated(stamp) } else { overlay })
     }
 
-    pub fn finish(mut self) -> Overlay {
+    pub fn finish(mut self) -> Result<Overlay> {
         self.file();
-        self.overlay
+        self.await_stage().map(|()| self.overlay)
     }
 
     pub(crate) fn has_changes(&self) -> bool {

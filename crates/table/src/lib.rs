@@ -32,6 +32,7 @@ mod reference;
 mod rewrite;
 mod row_lock;
 mod scan;
+mod staging;
 mod statement;
 mod unfiled;
 mod upsert;

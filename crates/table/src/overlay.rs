@@ -230,6 +230,29 @@ impl Overlay {
         self.stage_changes(&Arc::clone(&self.shard), stamp, changes)
     }
 
+    /// Whether insertions of so many bytes that it has not filed are due for a stage of their own. The
+    /// first ones are small, so that other cores have work soon.
+    pub(crate) fn can_open_stage(&self, bytes: usize) -> bool {
+        let is_due = self.is_full_with(bytes) || (bytes > MAX_BYTES / 3 && self.stages.len() < 3);
+        is_due && self.rows.is_empty() && self.tail.is_empty()
+    }
+
+    /// Nothing may read them before they have been written.
+    pub(crate) fn open_stage(&mut self, stamp: Time, rows: &mut [RowChange]) -> Result<Arc<Stage>> {
+        (self.bytes, self.indexes, self.journal) = Default::default();
+        let at = self.read_at(self.time);
+        self.shard.prepare(rows, &at, |_| true)?;
+        let stage = Arc::new(self.shard.open_stage(stamp, &at, rows)?);
+        self.add_stage(Arc::clone(&stage), rows);
+        Ok(stage)
+    }
+
+    fn add_stage(&mut self, stage: Arc<Stage>, changes: &[RowChange]) {
+        self.staged_keys.add(changes);
+        self.staged_entries.get_or_insert_default();
+        self.stages.push(stage);
+    }
+
     /// The changes have the columns of `version`, which is some version of the overlay's shard.
     pub(crate) fn stage_changes(
         &mut self,
@@ -240,9 +263,7 @@ impl Overlay {
         if !changes.is_empty() {
             let at = self.read_at(self.time);
             version.prepare(&mut changes, &at, |_| true)?;
-            self.staged_keys.add(&changes);
-            self.staged_entries.get_or_insert_default();
-            self.stages.push(Arc::new(version.stage(stamp, &at, changes)?));
+            self.add_stage(Arc::new(version.stage(stamp, &at, &changes)?), &changes);
         }
         Ok(())
     }

@@ -223,13 +223,13 @@ impl Workspace<'_> {
         let unique = self.catalog.unique_keys(table.collection).filter_map(|(_, key)| key.durable);
         let foreign = self.catalog.foreign_keys(object.id).map(|(_, key)| key.durable);
         for durable in unique.chain(foreign) {
-            self.keep([self.keyed(durable.shard)?.clear()])?;
+            self.keep([self.keyed(durable.shard)?.clear()?])?;
         }
         let mut rows = self.keyed(table.durable.shard)?;
         if table.partitioning.is_none() {
-            return self.keep([rows.clear()]);
+            return self.keep([rows.clear()?]);
         }
         rows.note_beneath(Beneath::Partitions);
-        self.keep([rows.finish()])
+        self.keep([rows.finish()?])
     }
 }

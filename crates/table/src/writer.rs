@@ -346,7 +346,9 @@ impl<'a> TableWriter<'a> {
         self.move_rows()?;
         self.referenced.into_iter().for_each(|referenced| referenced.finish(checks));
         let foreign = self.referencing.into_iter().map(|key| key.writer);
-        overlays.extend(self.stored.into_writers().chain(foreign).map(KeyedWriter::finish));
+        for writer in self.stored.into_writers().chain(foreign) {
+            overlays.push(writer.finish()?);
+        }
         Ok(overlays)
     }
 }

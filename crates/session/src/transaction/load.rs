@@ -64,7 +64,7 @@ impl Transaction {
                 new => ledger.insert_unchecked(new)?,
             }
         }
-        let overlay = ledger.finish();
+        let overlay = ledger.finish()?;
         self.private.writes.keep(overlay);
         Ok(())
     }
@@ -94,7 +94,7 @@ impl Transaction {
                 None => ledger.insert_unchecked(entry),
             }
         })?;
-        let overlay = ledger.finish();
+        let overlay = ledger.finish()?;
         self.private.writes.keep(overlay);
         Ok(())
     }
@@ -114,7 +114,7 @@ impl Transaction {
             Ok(true)
         })?;
         drop(before);
-        let overlay = ledger.finish();
+        let overlay = ledger.finish()?;
         self.private.writes.keep(overlay);
         Ok(())
     }

@@ -77,7 +77,7 @@ impl Workspace<'_> {
             if may_differ {
                 stale += self.remove_stale_rows(parent)?;
             }
-            self.keep([self.keyed(table_of(parent)?.durable.shard)?.clear()])?;
+            self.keep([self.keyed(table_of(parent)?.durable.shard)?.clear()?])?;
         }
         Ok(stale)
     }
