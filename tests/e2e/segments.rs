@@ -1,5 +1,6 @@
 //! Scans of column segments, beside PostgreSQL. Tables get them from a few rows on here.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use freshet_tests::{Postgres, Server, Sql, eventually};
@@ -171,4 +172,62 @@ fn sorts_in_batches_have_postgresqls_order() {
         assert_eq!(ours.rows(query), theirs.rows(query), "{query}");
     }
     assert_eq!(ours.error_state("SELECT 1 / g FROM t ORDER BY 1 LIMIT 1"), "22012");
+}
+
+#[test]
+fn a_load_writes_its_segments_and_they_follow_what_comes_after_it() {
+    let (server, postgres) = (Server::start(), Postgres::start());
+    let both = &mut [server.connect(), postgres.connect()];
+    let load = "INSERT INTO t SELECT i, i % 5, i % 7 * 0.25, 's' || i % 11 FROM generate_series(1, 90000) i";
+    let run = |both: &mut [Client; 2], sql: &str| both.iter_mut().for_each(|it| it.run(sql));
+    run(both, &format!("CREATE TABLE t (k int PRIMARY KEY, g int, n numeric, s text); {load}"));
+    // Without a scan or a rest, nothing but the load makes segments.
+    eventually(|| {
+        both[0].run("UPDATE t SET g = 1 - g WHERE k = 5");
+        both[1].run("UPDATE t SET g = 1 - g WHERE k = 5");
+        (!files(&server).is_empty()).then_some(())
+    });
+    for write in [
+        "UPDATE t SET g = 77 WHERE k % 999 = 0".to_owned(),
+        format!("TRUNCATE t; {load}; UPDATE t SET g = 77 WHERE k = 9"),
+        format!(
+            "TRUNCATE t; INSERT INTO t VALUES (0, 77); {load}; INSERT INTO t VALUES (99999, 77)"
+        ),
+    ] {
+        run(both, &write);
+        std::thread::sleep(std::time::Duration::from_millis(600));
+        for query in &QUERIES[..5] {
+            assert_eq!(
+                both[0].sorted_rows(query),
+                both[1].sorted_rows(query),
+                "{query} after {write}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_view_has_segments_with_its_copies_and_without_its_errors() {
+    let (server, postgres, random) = (server(), Postgres::start(), &mut StdRng::seed_from_u64(2));
+    let both = &mut [server.connect(), postgres.connect()];
+    let view = "VIEW v AS SELECT k / 40 AS k, s, 100 / (g - 99) AS q FROM t";
+    both[0].run(&format!("{TABLE}; CREATE MATERIALIZED {view}"));
+    both[1].run(&format!("{TABLE}; CREATE {view}"));
+    let query = "SELECT s, count(*), sum(k), min(q) FROM v GROUP BY s";
+    for round in 0..30 {
+        assert_eq!(both[0].sorted_rows(query), both[1].sorted_rows(query), "in round {round}");
+        let write = random_write(random);
+        both.iter_mut().for_each(|it| it.run(&write));
+    }
+    assert_eq!(both[0].sorted_rows(query), both[1].sorted_rows(query));
+    compare(both, "the writes");
+    let shards =
+        BTreeSet::from_iter(files(&server).iter().map(|it| it.parent().unwrap().to_owned()));
+    assert_eq!(shards.len(), 2, "the table and the view");
+    both[0].run("INSERT INTO t VALUES (-50, 99)");
+    assert_eq!(both[0].error_state(query), "22012");
+    both[0].run("DELETE FROM t WHERE k = -50");
+    both.iter_mut()
+        .for_each(|it| it.run("UPDATE t SET k = k + 9000, g = 0, s = 'same' WHERE k < 600"));
+    assert_eq!(both[0].sorted_rows(query), both[1].sorted_rows(query));
 }

@@ -25,7 +25,7 @@ pub struct Collection {
     /// Set when the table gets its next version.
     pub(crate) succession: OnceLock<Succession>,
     pub(crate) sampling: Sampling,
-    pub(crate) segments: Segments,
+    pub segments: Segments,
     life: Arc<Life>,
 }
 

@@ -1,4 +1,4 @@
-//! The thread that writes the column segments of large tables, and keeps their patches current.
+//! The thread that writes the column segments of large tables and views, and keeps their patches current.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub fn pass(coordinator: &Coordinator, stopping: &Interrupt) {
     let mut has_more = true;
     while std::mem::take(&mut has_more) && stopping.check().is_ok() {
         let (time, world) = coordinator.newest_world();
-        for (id, collection) in world.collections.iter().filter(|(_, it)| !it.shard.is_view()) {
+        for (id, collection) in &world.collections {
             if collection.succession.get().is_some() {
                 collection.segments.retire();
                 continue;

@@ -30,6 +30,11 @@ pub struct Datums<'a>(&'a [u8]);
 
 impl Row {
     #[inline]
+    pub fn with_capacity(bytes: usize) -> Row {
+        Row(SmallVec::with_capacity(bytes))
+    }
+
+    #[inline]
     pub fn pack<'a>(datums: impl IntoIterator<Item = Datum<'a>>) -> Row {
         let mut row = Row::default();
         row.extend(datums);

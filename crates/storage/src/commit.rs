@@ -227,6 +227,9 @@ impl Batch<'_> {
             (written.rows, written.heap, bulk) = (0, heap, Some(Volume::default()));
             written.truncations.push((time, heap));
         }
+        if !stages.is_empty() {
+            shard.drafts.lock().commit(time, written.rows == 0, &stages, &changes);
+        }
         for stage in stages {
             let key = layout::timed_key(id, layout::STAGE, stage.stamp);
             self.writer.put(Family::Records, &key, &layout::numbers(&[time]));

@@ -17,7 +17,8 @@ const BLOCK_BYTES: usize = 8 << 10;
 /// For each key, in the filters that spare a look-up the files which do not have it.
 const FILTER_BITS: f64 = 8.0;
 
-const STAGE_FILES: &str =
+/// The index and filter of a file that is written whole need only one level.
+const SMALL_FILES: &str =
     "block_based_table_factory={index_type=kBinarySearch;partition_filters=false;block_size=4096}";
 /// Blocks of an index whose keys are spread evenly are searched by interpolation.
 const EVEN_KEYS: &str =
@@ -65,7 +66,7 @@ impl Sizes {
 pub struct Settings {
     pub database: Options,
     pub by_family: [Options; 3],
-    /// For the rows of stages. Those files are small, so their index and filter need only one level.
+    /// For the rows of stages.
     pub for_stages: Options,
     /// For files of views, which are only read by range and so need no filters.
     pub for_views: Options,
@@ -115,12 +116,13 @@ impl Settings {
         options.add_compact_on_deletion_collector_factory(10_000, 7_500, 0.75);
         let mut for_views = options.clone();
         for_views.set_block_based_table_factory(&table);
+        let small = |options: &Options| options.clone().get_options_from_string(SMALL_FILES);
+        let for_views = small(&for_views).map_err(storage_error)?;
         table.set_bloom_filter(FILTER_BITS, false);
         options.set_block_based_table_factory(&table);
         let options = options.get_options_from_string(EVEN_KEYS).map_err(storage_error)?;
         let [records, rows, log] = Family::ALL.map(|family| of_family(family, &options));
-        let for_stages =
-            options.clone().get_options_from_string(STAGE_FILES).map_err(storage_error)?;
+        let for_stages = small(&options).map_err(storage_error)?;
         Ok(Settings {
             by_family: [records?, rows?, log?],
             for_stages,

@@ -1,4 +1,4 @@
-//! Column segments: a second copy of a large table, from which a scan reads only its columns.
+//! Column segments: a second copy of a large table or view, from which a scan reads only its columns.
 //!
 //! A *segment* is a file with the rows of a range of keys as of some time, in *blocks* of a few
 //! thousand. Say that one has key 7 as of time 10, and an `UPDATE` of that row commits at 12. The commit
@@ -9,6 +9,7 @@
 //! Patches live in memory. A segment is written anew once its own have grown, if the table is still scanned.
 
 mod codec;
+mod draft;
 mod file;
 mod patch;
 mod piece;
@@ -21,10 +22,12 @@ use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Interrupt, Result, SqlState, Time};
 use parking_lot::Mutex;
 
+pub use self::draft::Drafts;
 use self::file::SegmentFile;
 use self::patch::Patch;
 pub use self::piece::{BlockScan, HiddenKeys, Piece};
 use crate::hold::Hold;
+use crate::layout;
 use crate::scan::ReadAt;
 use crate::shard::Shard;
 
@@ -87,13 +90,20 @@ impl Segment {
     }
 
     fn has_changed_one_of(&self, rows: usize, shard: &Shard) -> bool {
-        let changed = self.patches.iter().map(|patch| patch.count()).sum::<usize>();
+        let blocks = self.patches.iter().zip(&self.file.footer.blocks);
+        let changed =
+            blocks.map(|(patch, block)| patch.spoilt_at.map_or(patch.count(), |_| block.rows));
+        let changed = changed.sum::<usize>();
         changed * rows > self.rows().max(shard.engine.segment_rows as usize).max(rows)
     }
 
     fn give_up(self) {
         self.file.is_obsolete.store(true, Ordering::Relaxed);
     }
+}
+
+fn has_disk_for_segments(shard: &Shard) -> bool {
+    shard.engine.space.spare() > ROOM_BYTES
 }
 
 fn give_up_where(segments: &mut Vec<Segment>, mut test: impl FnMut(&Segment) -> bool) {
@@ -114,7 +124,7 @@ fn replay(
     while changes.position() < end && !segments.is_empty() {
         interrupt.check()?;
         for update in changes.next_chunk(end)? {
-            let key = shard.key_of(update.row.as_ref(), false);
+            let key = shard.key_of(update.row.as_ref(), update.is_error);
             let after = segments.partition_point(|it| *it.file.start() <= *key);
             if let Some(Segment { file, patches }) = segments[..after].last_mut()
                 && file.ends_after(&key)
@@ -146,7 +156,8 @@ impl State {
             (shard.hold_earliest(0), shard.upper(), shard.descriptor.encode());
         let holds = |SegmentFile { footer, .. }: &SegmentFile| {
             let has_log = footer.time >= hold.time() || footer.time + 1 == upper;
-            has_log && footer.time < upper && footer.descriptor == descriptor
+            // A crash may have taken a view back to before its segment.
+            has_log && footer.time < upper && footer.descriptor == descriptor && !shard.is_view()
         };
         for path in entries.flatten().map(|entry| entry.path()) {
             match SegmentFile::open(&path).filter(holds) {
@@ -198,12 +209,13 @@ impl State {
         Ok(())
     }
 
-    /// The ranges around those that `is_good` is true of: before each, and after the last.
+    /// From the key `first` on, the ranges around those that `is_good` is true of: before each, and after the last.
     fn gaps(
         &self,
+        first: Vec<u8>,
         is_good: impl Fn(&Segment) -> bool,
     ) -> Vec<(Option<KeyRange>, Option<&Segment>)> {
-        let (mut reached, mut all) = (Some(Vec::new()), Vec::new());
+        let (mut reached, mut all) = (Some(first), Vec::new());
         for segment in self.segments.iter().filter(|it| is_good(it)) {
             let start = std::mem::replace(&mut reached, segment.file.footer.end.clone());
             let start = start.filter(|start| **start < *segment.file.start());
@@ -218,7 +230,25 @@ impl State {
 
     /// The first range that has no segment, or only ones in which one of so many `rows` has changed.
     fn due_range(&self, shard: &Shard, rows: usize) -> Option<KeyRange> {
-        self.gaps(|it| !it.has_changed_one_of(rows, shard)).into_iter().find_map(|(gap, _)| gap)
+        // A view's errors lie before its rows, and are in no segment.
+        let first = Vec::from_iter(shard.is_view().then_some(layout::ROW_TAG));
+        self.gaps(first, |it| !it.has_changed_one_of(rows, shard))
+            .into_iter()
+            .find_map(|(gap, _)| gap)
+    }
+
+    /// The patches must have the changes up to `now`.
+    fn adopt_drafts(&mut self, shard: &Arc<Shard>, now: Time, interrupt: &Interrupt) -> Result<()> {
+        let drafts = shard.drafts.lock().take_done(now);
+        for (draft, time, range) in drafts.into_iter().filter(|(draft, ..)| draft.is_of(shard)) {
+            let hold = shard.hold_earliest(time);
+            let has_log = hold.time() == time || shard.upper() == time + 1;
+            if has_log && let Ok(file) = draft.finish(shard, time, range) {
+                self.install(file, hold, interrupt)?;
+                self.catch_up(shard, now, interrupt)?;
+            }
+        }
+        Ok(())
     }
 
     /// `hold` is at the time as of which the file was written.
@@ -251,21 +281,19 @@ impl Segments {
 
     /// Whether the table is large enough for segments, and there is room for them.
     fn are_useful(&self) -> bool {
-        let engine = &self.shard.engine;
-        !self.shard.is_view()
-            && self.shard.row_count() >= engine.segment_rows.max(1)
+        self.shard.row_count() >= self.shard.engine.segment_rows.max(1)
             && self.shard.members.read().is_empty()
-            && engine.space.spare() > ROOM_BYTES
+            && has_disk_for_segments(&self.shard)
     }
 
     /// Whether a scan would read mostly blocks.
     pub fn are_ready(&self) -> bool {
-        self.is_covered.load(Ordering::Relaxed)
-            || (!self.shard.is_view() && self.shard.row_count() <= FEW_ROWS)
+        self.is_covered.load(Ordering::Relaxed) || self.shard.row_count() <= FEW_ROWS
     }
 
     /// For a statement that is about to scan at `time`: writes the segments of a small table.
     pub fn prepare(&self, time: Time, interrupt: &Interrupt) {
+        self.is_wanted.store(true, Ordering::Relaxed);
         if self.shard.row_count() <= FEW_ROWS && self.are_useful() {
             // The scan does without them.
             while self.write_next(time, ROWS_PER_CHANGE, interrupt).unwrap_or(false) {}
@@ -274,14 +302,15 @@ impl Segments {
 
     /// The rows at `time`, which is held and published, in the order of their keys.
     pub fn pieces(&self, time: Time, interrupt: &Interrupt) -> Result<Vec<Piece>> {
-        self.is_wanted.store(true, Ordering::Relaxed);
+        // A view that only feeds another is scanned once.
+        self.is_wanted.fetch_or(!self.shard.is_view(), Ordering::Relaxed);
         let (shard, at, mut pieces) = (&self.shard, ReadAt::committed(time), Vec::new());
         let mut state = self.state.try_lock_for(10 * Interrupt::POLL);
         state.iter_mut().try_for_each(|state| state.catch_up(shard, time, interrupt))?;
         let Some(state) = state.filter(|state| !state.segments.is_empty()) else {
             return Ok(shard.scan(at).split()?.into_iter().map(Piece::Rows).collect());
         };
-        for (gap, segment) in state.gaps(|it| it.file.footer.time <= time) {
+        for (gap, segment) in state.gaps(Vec::new(), |it| it.file.footer.time <= time) {
             if let Some((start, end)) = gap {
                 let parts = shard.scan_between(at.clone(), start, end).split()?;
                 pieces.extend(parts.into_iter().map(Piece::Rows));
@@ -290,7 +319,7 @@ impl Segments {
                 pieces.extend(patches.iter().enumerate().map(|(block, patch)| {
                     let (shard, file, patch) =
                         (Arc::clone(shard), Arc::clone(file), Arc::clone(patch));
-                    Piece::Block(BlockScan { shard, time, file, block, patch })
+                    BlockScan { shard, time, file, block, patch }.into_piece()
                 }));
             }
         }
@@ -302,19 +331,25 @@ impl Segments {
     pub fn tend(&self, now: Time, interrupt: &Interrupt) -> Result<bool> {
         let (shard, mut state) = (&self.shard, self.state.lock());
         state.open(shard);
+        let now = if shard.is_view() { now.min(shard.upper().saturating_sub(1)) } else { now };
         let updates = shard.update_count();
         let recent = updates - std::mem::replace(&mut state.seen_updates, updates);
         if !self.are_useful() || (recent > 0 && !memory::has_room(Claimant::Statement, 0)) {
             state.clear();
+            let _drafts = shard.drafts.lock().take_done(now);
             self.is_covered.store(false, Ordering::Relaxed);
             return Ok(false);
         }
-        state.was_loaded |= recent >= LEAST_ROWS;
+        state.was_loaded |= recent >= LEAST_ROWS && !shard.is_view();
         state.catch_up(shard, now, interrupt)?;
+        state.adopt_drafts(shard, now, interrupt)?;
         let covered = state.segments.iter().map(Segment::rows).sum::<usize>() as u64;
         self.is_covered.store(covered >= shard.row_count() / 10 * 7, Ordering::Relaxed);
-        let is_due =
-            self.is_wanted.load(Ordering::Relaxed) || (state.was_loaded && shard.is_at_rest());
+        let is_wanted = self.is_wanted.load(Ordering::Relaxed);
+        let is_due = match shard.is_at_rest() {
+            true => is_wanted || state.was_loaded,
+            false => is_wanted && !shard.is_view() && !shard.drafts.lock().are_coming(),
+        };
         drop(state);
         let rows = if recent == 0 { ROWS_PER_CHANGE_AT_REST } else { ROWS_PER_CHANGE };
         let has_written = if is_due { self.write_next(now, rows, interrupt) } else { Ok(false) };
@@ -338,8 +373,10 @@ impl Segments {
         state.catch_up(shard, time, interrupt)?;
         let Some(range) = state.due_range(shard, rows) else { return Ok(false) };
         drop(state);
-        let hold = shard.hold(time)?;
-        let file = SegmentFile::write(shard, range.clone(), time, interrupt)?;
+        let Ok(hold) = shard.hold(time) else { return Ok(false) };
+        let Some(file) = SegmentFile::write(shard, range.clone(), time, interrupt)? else {
+            return Ok(false);
+        };
         let mut state = self.state.lock();
         // Others that were installed meanwhile may have an earlier time.
         state.catch_up(shard, time, interrupt)?;

@@ -19,6 +19,7 @@ use crate::engine::{Engine, Storage};
 use crate::heap::HeapId;
 use crate::hold::{History, Hold};
 use crate::layout;
+use crate::segment::Drafts;
 use crate::stage::StageState;
 use crate::union::{Link, Member, MemberId};
 use crate::unsaved::UnsavedRows;
@@ -97,6 +98,7 @@ pub struct ShardData {
     /// Empty for a view.
     pub(crate) unsaved_rows: Mutex<UnsavedRows>,
     pub(crate) history: Mutex<History>,
+    pub(crate) drafts: Mutex<Drafts>,
     /// Changes only under the lock of `history`.
     pub(crate) since: AtomicU64,
     /// Keeps compaction and a fresh start apart. It counts the rows that compaction has deleted.
@@ -152,6 +154,7 @@ impl Storage {
             state: RwLock::default(),
             unsaved_rows: Mutex::default(),
             history: Mutex::default(),
+            drafts: Mutex::default(),
             since: AtomicU64::new(0),
             compacting: Mutex::default(),
             writer: Mutex::default(),

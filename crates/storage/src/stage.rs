@@ -29,6 +29,8 @@ pub enum StageState {
 pub struct Stage {
     shard: Arc<Shard>,
     heap: HeapId,
+    /// How its transaction read the table before it.
+    at: ReadAt,
     pub(crate) summary: StageSummary,
 }
 
@@ -63,7 +65,7 @@ impl Shard {
         let heap = self.heap_at(&state, at);
         drop(state);
         let summary = StageSummary { stamp, added_rows, volume, writes: RowChange::count(changes) };
-        Ok(Stage { shard: Arc::clone(self), heap, summary })
+        Ok(Stage { shard: Arc::clone(self), heap, at: at.clone(), summary })
     }
 
     /// Opens a stage and writes it, on all cores.
@@ -89,7 +91,11 @@ impl Stage {
         let (mut writer, key) =
             (engine.writer(), layout::timed_key(shard.id, layout::STAGE, stamp));
         writer.put(Family::Records, &key, &layout::numbers(&[0, heap.0]));
-        if changes.len() < LEAST_ENTRIES || !changes.is_sorted_by(|a, b| a.key < b.key) {
+        let is_sorted = changes.is_sorted_by(|a, b| a.key < b.key);
+        if is_sorted {
+            shard.start_draft(stamp, &self.at, changes);
+        }
+        if changes.len() < LEAST_ENTRIES || !is_sorted {
             put_versions(&mut writer, *heap, stamp, changes);
             log().for_each(|chunk| writer.put_log_entry(shard.id, Log::ByStage, stamp, &chunk));
             return writer.write();
@@ -168,6 +174,7 @@ impl Drop for Stage {
         {
             *state = StageState::Abandoned(self.heap);
         }
+        self.shard.drafts.lock().abandon(self.summary.stamp);
         self.shard.mark_dirty();
     }
 }

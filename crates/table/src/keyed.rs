@@ -385,6 +385,11 @@ impl<'a> KeyedWriter<'a> {
     }
 
     pub fn finish(mut self) -> Result<Overlay> {
+        // The last rows of a load are written while those before them are.
+        if self.staging.is_some() && self.overlay.can_end_with_stage(self.unfiled.bytes) {
+            let mut rows = std::mem::take(&mut self.unfiled).into_sorted();
+            self.overlay.open_stage(self.server.new_stamp(), &mut rows)?.write(&rows, 1)?;
+        }
         self.file();
         self.await_stage().map(|()| self.overlay)
     }

@@ -237,6 +237,10 @@ impl Overlay {
         is_due && self.rows.is_empty() && self.tail.is_empty()
     }
 
+    pub(crate) fn can_end_with_stage(&self, bytes: usize) -> bool {
+        bytes > MAX_BYTES / 16 && self.rows.is_empty() && self.tail.is_empty()
+    }
+
     /// Nothing may read them before they have been written.
     pub(crate) fn open_stage(&mut self, stamp: Time, rows: &mut [RowChange]) -> Result<Arc<Stage>> {
         (self.bytes, self.indexes, self.journal) = Default::default();

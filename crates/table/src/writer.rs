@@ -137,7 +137,8 @@ impl<'a> TableWriter<'a> {
     }
 
     pub fn check_values(&self, row: &Row) -> Result<()> {
-        let mut pairs = self.table.columns.iter().zip(row.iter());
+        let last = self.table.columns.iter().rposition(|column| !column.nullable);
+        let mut pairs = self.table.columns[..last.map_or(0, |it| it + 1)].iter().zip(row.iter());
         if let Some((column, _)) = pairs.find(|(column, value)| !column.nullable && value.is_null())
         {
             return Err(self.violations.null_value(column, row.as_ref()));

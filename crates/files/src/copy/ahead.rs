@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use freshet_catalog::load::CopyFrom;
 use freshet_expr::Context;
 use freshet_repr::codec::{self, TextSettings};
-use freshet_repr::{Error, Result, Row, RowRef};
+use freshet_repr::{Error, Result, Row, RowRef, memory};
 
 use super::input::Input;
 use super::lines::Lines;
@@ -17,8 +17,9 @@ use super::parse::LineParser;
 
 /// The session writes rows about as fast as one thread parses them, unless they are wide.
 const MAX_DECODERS: usize = 3;
-const BLOCK_BYTES: usize = 32 << 10;
-const MAX_PENDING_BYTES: usize = 8 * BLOCK_BYTES;
+const BLOCK_BYTES: usize = 64 << 10;
+/// With less, the threads wake each other so often that the system keeps them on one core.
+const MAX_PENDING_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 struct Block {
@@ -36,7 +37,7 @@ impl Block {
         for (end, _) in &self.lines {
             let line = &self.text[std::mem::replace(&mut start, *end)..*end];
             // Only the session's own memory is held to a limit.
-            if line.len().max(self.values.bytes().len()) > MAX_PENDING_BYTES
+            if line.len().max(self.values.bytes().len()) > 4 * BLOCK_BYTES
                 || codec::utf8(line).is_err()
                 || parser.parse(line, settings, &mut self.values).is_err()
             {
@@ -92,7 +93,8 @@ impl ReadAhead {
         while self.taken == self.current.lines.len() {
             self.taken = 0;
             let mut spent = Some(std::mem::take(&mut self.current));
-            while self.end.is_none() && self.pending_bytes < MAX_PENDING_BYTES {
+            while self.end.is_none() && self.pending_bytes < memory::buffer_size(MAX_PENDING_BYTES)
+            {
                 self.hand_out(spent.take().unwrap_or_default(), lines, input);
             }
             let Some(next) = self.pending.pop_front() else {

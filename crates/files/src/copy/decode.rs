@@ -12,6 +12,8 @@ use super::parse::LineParser;
 
 /// The bytes of a line or value that an error quotes.
 const EXCERPT: usize = 100;
+/// Room for what a table without a primary key appends.
+const ROW_ID_BYTES: usize = 9;
 /// A shorter input is not worth a thread.
 const LINES_BEFORE_READING_AHEAD: u64 = 4096;
 
@@ -94,7 +96,11 @@ impl<'a> CopyDecoder<'a> {
                 return Ok(None);
             }
             if self.is_complete {
-                return Ok(Some(self.row.as_ref().to_row()));
+                return Ok(Some(if is_binary {
+                    self.row.clone()
+                } else {
+                    std::mem::take(&mut self.row)
+                }));
             }
             let columns = &mut self.row.iter().collect();
             if let Some(row) = self.copy.complete.eval(columns, &self.arena, self.context)? {
@@ -157,10 +163,12 @@ impl<'a> CopyDecoder<'a> {
         self.line_number = Some(number);
         if let Some(values) = values {
             self.line_start = Some(excerpt(text, spare));
+            self.row = Row::with_capacity(values.bytes().len() + ROW_ID_BYTES);
             self.row.append(values);
             return Ok(true);
         }
         self.line_start = Some(excerpt(codec::utf8(text)?.as_bytes(), spare));
+        self.row = Row::with_capacity(text.len() + ROW_ID_BYTES);
         match self.parser.parse(text, &self.context, &mut self.row) {
             Ok(()) => Ok(true),
             Err((error, None)) => Err(error),

@@ -4,7 +4,7 @@ use freshet_catalog::Item;
 use freshet_query::{Batches, Filter, Source};
 use freshet_repr::vector::Morsel;
 use freshet_repr::{CollectionId, Result};
-use freshet_storage::{HiddenKeys, Piece, ReadAt, Way};
+use freshet_storage::{HiddenKeys, Way};
 
 use super::read::{Reader, Wanted};
 
@@ -21,7 +21,7 @@ impl Reader {
                 return None;
             }
             Item::Table(_) => self.tables().has_segments(object),
-            Item::MaterializedView(_) => false,
+            Item::MaterializedView(_) => self.snapshot.collection(collection)?.segments.are_ready(),
             _ => return None,
         };
         Some(Batches {
@@ -39,27 +39,18 @@ impl Reader {
     ) -> Result<Option<Vec<Box<dyn Morsel>>>> {
         let (object, wanted, tables) =
             (self.object(collection)?, Wanted::passing(filter), self.tables());
+        let interrupt = &self.session_context.interrupt;
         let (shard, morsels) = if let Item::Table(table) = &object.item {
             let shard = tables.shard(table.durable.shard)?;
             self.note_table(shard, wanted);
-            (
-                shard,
-                tables.morsels(
-                    (object, self.condition(filter)),
-                    are_short,
-                    &self.session_context.interrupt,
-                )?,
-            )
-        } else if !are_short && let Some(shard) = self.view_shard(collection, wanted)? {
-            let parts = shard.scan(ReadAt::committed(self.time)).split()?.into_iter();
-            (
-                shard,
-                Some(
-                    parts
-                        .map(|part| Piece::Rows(part).into_morsel(&HiddenKeys::default()))
-                        .collect(),
-                ),
-            )
+            (shard, tables.morsels((object, self.condition(filter)), are_short, interrupt)?)
+        } else if !are_short
+            && let Some(shard) = self.view_shard(collection, wanted)?
+            && let Some(view) = self.snapshot.collection(collection)
+        {
+            view.segments.prepare(self.time, interrupt);
+            let pieces = view.segments.pieces(self.time, interrupt)?.into_iter();
+            (shard, Some(pieces.map(|piece| piece.into_morsel(&HiddenKeys::default())).collect()))
         } else {
             return Ok(None);
         };

@@ -9,9 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use freshet_repr::vector::{Batch, BatchBuilder, Vector};
-use freshet_repr::{Interrupt, Result, Row, RowRef, Time};
+use freshet_repr::{Diff, Interrupt, Result, Row, RowRef, Time};
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
+use super::piece::MAX_COPIES;
 use super::{KeyRange, codec};
 use crate::folder::io_error;
 use crate::scan::ReadAt;
@@ -57,9 +59,16 @@ pub struct Chunk {
     pub bounds: Option<[Row; 2]>,
 }
 
-struct Writer<'a> {
+/// The blocks of a segment, without its time and range. The file goes with it.
+pub struct Unfinished {
+    file: NamedTempFile,
+    descriptor: Vec<u8>,
+    blocks: Vec<Block>,
+}
+
+pub struct Writer<'a> {
     shard: &'a Shard,
-    file: &'a File,
+    file: NamedTempFile,
     written: u64,
     rows: BatchBuilder,
     /// Of the block that `rows` becomes.
@@ -68,13 +77,19 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Returns false once the segment is full. `start` is then the key of the first row beyond it.
-    fn push(&mut self, row: RowRef<'_>) -> io::Result<bool> {
+    pub fn new(shard: &Shard) -> io::Result<Writer<'_>> {
+        let file = NamedTempFile::with_prefix_in("", &shard.engine.folder.incoming)?;
+        let rows = BatchBuilder::new(shard.descriptor.types.iter().map(|_| true));
+        Ok(Writer { shard, file, written: 0, rows, start: Vec::new(), blocks: Vec::new() })
+    }
+
+    /// Rows come in the order of their keys.
+    pub fn push(&mut self, row: RowRef<'_>, copies: Diff) -> io::Result<()> {
         if self.rows.is_full() || self.rows.count() > self.shard.engine.segment_rows as usize {
             self.end_block(self.shard.key_of(row, false))?;
         }
-        self.rows.push(row);
-        Ok(self.blocks.len() < MAX_BLOCKS)
+        (0..copies).for_each(|_| self.rows.push(row));
+        Ok(())
     }
 
     fn end_block(&mut self, next: Vec<u8>) -> io::Result<()> {
@@ -93,47 +108,81 @@ impl Writer<'_> {
         self.written += bytes.len() as u64;
         self.file.write_all(&bytes)
     }
+
+    pub fn finish(mut self) -> io::Result<Unfinished> {
+        self.end_block(Vec::new()).map(|()| self.into_whole_blocks())
+    }
+
+    fn into_whole_blocks(self) -> Unfinished {
+        Unfinished {
+            file: self.file,
+            descriptor: self.shard.descriptor.encode(),
+            blocks: self.blocks,
+        }
+    }
+}
+
+impl Unfinished {
+    pub fn is_of(&self, version: &Shard) -> bool {
+        self.descriptor == version.descriptor.encode()
+    }
+
+    /// It has all the rows of that range at `time`.
+    pub fn finish(
+        self,
+        shard: &Shard,
+        time: Time,
+        (start, end): KeyRange,
+    ) -> io::Result<SegmentFile> {
+        let Unfinished { mut file, descriptor, mut blocks } = self;
+        blocks[0].start = start;
+        let footer = Footer { descriptor, time, blocks, end };
+        let mut bytes = bincode::serialize(&footer).map_err(io::Error::other)?;
+        let trailer = [bytes.len() as u32, crc32c::crc32c_append(VERSION, &bytes)];
+        bytes.extend(trailer.map(u32::to_le_bytes).as_flattened());
+        file.write_all(&bytes)?;
+        let folder = shard.engine.folder.segments_of(shard.id);
+        fs::create_dir_all(&folder)?;
+        let path = folder.join(file.path().file_name().unwrap_or_default());
+        file.persist_noclobber(&path)?;
+        Ok(SegmentFile::new(path, footer))
+    }
 }
 
 impl SegmentFile {
-    /// Of the first rows within `range` at `time`, which is held and published.
+    /// Of the first rows within `range` at `time`, which is held and published. `None` if one of them has
+    /// too many copies.
     pub fn write(
         shard: &Arc<Shard>,
         (start, end): KeyRange,
         time: Time,
         interrupt: &Interrupt,
-    ) -> Result<SegmentFile> {
-        let folder = shard.engine.folder.segments_of(shard.id);
-        let failed = |cause| io_error(folder.display(), &cause);
-        fs::create_dir_all(&folder).map_err(failed)?;
-        let file = tempfile::NamedTempFile::with_prefix_in("", &folder).map_err(failed)?;
+    ) -> Result<Option<SegmentFile>> {
+        let failed = |cause| io_error(shard.engine.folder.segments_of(shard.id).display(), &cause);
         let mut scan = shard.scan_between(ReadAt::committed(time), start.clone(), end.clone());
-        let rows = BatchBuilder::new(shard.descriptor.types.iter().map(|_| true));
-        let mut writer =
-            Writer { shard, file: file.as_file(), written: 0, rows, start, blocks: Vec::new() };
-        let mut has_room = Ok(true);
-        while matches!(has_room, Ok(true)) && !scan.is_finished() {
+        let (mut writer, mut outcome, mut fits) =
+            (Writer::new(shard).map_err(failed)?, Ok(()), true);
+        while outcome.is_ok() && fits && writer.blocks.len() < MAX_BLOCKS && !scan.is_finished() {
             interrupt.check()?;
-            scan.next_filtered(&mut |row, _| {
-                if matches!(has_room, Ok(true)) {
-                    has_room = writer.push(row);
+            scan.next_filtered(&mut |row, copies| {
+                if outcome.is_ok() && writer.blocks.len() < MAX_BLOCKS {
+                    fits &= copies <= MAX_COPIES;
+                    outcome = writer.push(row, copies.min(MAX_COPIES));
                 }
                 None
             })?;
         }
-        let end = match has_room.map_err(failed)? {
-            true => writer.end_block(Vec::new()).map(|()| end).map_err(failed)?,
-            false => Some(writer.start),
+        let (file, end) = match outcome.map_err(failed)? {
+            () if !fits => return Ok(None),
+            () if writer.blocks.len() < MAX_BLOCKS => (writer.finish().map_err(failed)?, end),
+            () => {
+                let end = std::mem::take(&mut writer.start);
+                (writer.into_whole_blocks(), Some(end))
+            }
         };
         // It holds from the table's last change on.
         let time = time.min(shard.upper().saturating_sub(1));
-        let footer =
-            Footer { descriptor: shard.descriptor.encode(), time, blocks: writer.blocks, end };
-        let mut bytes = bincode::serialize(&footer).map_err(io::Error::other).map_err(failed)?;
-        let trailer = [bytes.len() as u32, crc32c::crc32c_append(VERSION, &bytes)];
-        bytes.extend(trailer.map(u32::to_le_bytes).as_flattened());
-        file.as_file().write_all(&bytes).map_err(failed)?;
-        Ok(SegmentFile::new(file.keep().map_err(|it| failed(it.error))?.1, footer))
+        file.finish(shard, time, (start, end)).map(Some).map_err(failed)
     }
 
     fn new(path: PathBuf, footer: Footer) -> SegmentFile {

@@ -16,6 +16,8 @@ const ENTRY_BYTES: usize = 200;
 pub struct Patch {
     by_key: BTreeMap<Vec<u8>, History>,
     pub bytes: usize,
+    /// A view's rows have no key to be replaced by, so its block is read by row from its first change on.
+    pub spoilt_at: Option<Time>,
 }
 
 #[derive(Clone)]
@@ -62,6 +64,10 @@ impl Patch {
 
     /// Of the updates of one time, the last counts.
     pub fn apply(&mut self, shard: &Shard, key: Vec<u8>, Update { time, row, diff, .. }: Update) {
+        if shard.is_view() {
+            self.spoilt_at.get_or_insert(time);
+            return;
+        }
         let History { versions, .. } = self.by_key.entry(key).or_insert_with(|| {
             let key = Row::pack(shard.key_columns().iter().filter_map(|at| row.iter().nth(*at)));
             self.bytes += ENTRY_BYTES + 2 * key.bytes().len();

@@ -11,7 +11,7 @@ use crate::scan::{ReadAt, Scan};
 use crate::shard::Shard;
 
 /// A batch has each copy of a row, so a view with more is better read by row.
-const MAX_COPIES: Diff = 64;
+pub const MAX_COPIES: Diff = 64;
 
 pub enum Piece {
     /// It can be of any length.
@@ -44,6 +44,11 @@ impl Piece {
 }
 
 impl BlockScan {
+    pub(super) fn into_piece(self) -> Piece {
+        let is_spoilt = self.patch.spoilt_at.is_some_and(|time| time <= self.time);
+        if is_spoilt { Piece::Rows(self.by_row()) } else { Piece::Block(self) }
+    }
+
     fn has_any_of(&self, keys: &[Vec<u8>]) -> bool {
         !keys.is_empty() && {
             let (start, end) = self.file.range_of(self.block);
