@@ -158,3 +158,27 @@ fn a_statement_that_is_prepared_again_gets_the_types_of_that_moment() {
     client.query_one(&earlier[2], &[&1]).unwrap();
     assert_eq!(client.prepare(sql).unwrap().params(), [Type::INT8]);
 }
+
+#[test]
+fn a_join_that_has_settled_on_one_plan_takes_any_parameters() {
+    let (server, postgres) = (Server::start(), Postgres::start());
+    let both = &mut [server.connect(), postgres.connect()];
+    let rows = "INSERT INTO u SELECT n % 7, n % 2 = 0, n FROM generate_series(1, 40) n";
+    both.iter_mut().for_each(|client| client.run(&format!("{SCHEMA}; {rows}")));
+    for query in [
+        "SELECT u.n FROM t JOIN u USING (k) WHERE t.k = $1 ORDER BY 1",
+        "SELECT u.n FROM t LEFT JOIN u ON u.k = t.k AND u.n > $1 WHERE u.n > 3 OR $1 IS NULL ORDER BY 1",
+        "SELECT 100 / (u.n - $1) FROM t JOIN u USING (k) WHERE t.k <= $1 ORDER BY 1 LIMIT $1",
+        "SELECT u.n FROM t JOIN u USING (k) WHERE NOT EXISTS (SELECT FROM u v WHERE v.k = $1 AND v.n = u.n) ORDER BY 1",
+    ] {
+        let statements = both.each_mut().map(|it| it.prepare_typed(query, &[Type::INT4]).unwrap());
+        for value in [Some(41); 12].into_iter().chain([None, Some(0), Some(1), Some(3), Some(5)]) {
+            let [ours, theirs] = [0, 1].map(|at| {
+                let rows =
+                    both[at].query(&statements[at], &[&value]).map_err(|it| it.code().cloned());
+                rows.map(|rows| Vec::from_iter(rows.iter().map(|row| row.get::<_, Option<i32>>(0))))
+            });
+            assert_eq!(ours, theirs, "{query} with {value:?}");
+        }
+    }
+}

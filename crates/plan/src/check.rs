@@ -36,8 +36,6 @@ use crate::Environment;
 use crate::logical::{LocalId, Relation};
 use crate::physical::Plan;
 
-const IS_ENABLED: bool = cfg!(any(test, debug_assertions));
-
 /// The error is what is wrong with the plan.
 type Checked<T> = std::result::Result<T, String>;
 
@@ -52,6 +50,7 @@ use require;
 
 pub struct Checker<'a> {
     environment: &'a dyn Environment,
+    is_enabled: bool,
     /// A view's definition is checked when it is first met. The rules of its reader leave it alone.
     views: HashMap<CollectionId, Option<Columns>>,
     collections: HashMap<CollectionId, Option<Columns>>,
@@ -59,12 +58,22 @@ pub struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(environment: &'a dyn Environment) -> Checker<'a> {
-        Checker { environment, views: HashMap::new(), collections: HashMap::new() }
+        Checker { is_enabled: cfg!(any(test, debug_assertions)), ..Checker::idle(environment) }
+    }
+
+    /// One that passes everything.
+    pub fn idle(environment: &'a dyn Environment) -> Checker<'a> {
+        Checker {
+            environment,
+            is_enabled: false,
+            views: HashMap::new(),
+            collections: HashMap::new(),
+        }
     }
 
     /// Returns the columns that each rule has to keep.
     pub fn bound(&mut self, relation: &Relation) -> Result<Columns> {
-        if !IS_ENABLED {
+        if !self.is_enabled {
             return Ok(Columns::default());
         }
         self.closed_relation(relation).map_err(|fault| blame("the binder", &fault, relation))
@@ -77,7 +86,7 @@ impl<'a> Checker<'a> {
         relation: &Relation,
         output: &mut Columns,
     ) -> Result<()> {
-        if !IS_ENABLED {
+        if !self.is_enabled {
             return Ok(());
         }
         let checked = self.closed_relation(relation).and_then(|now| output.narrow_to(&now));
@@ -86,7 +95,7 @@ impl<'a> Checker<'a> {
 
     /// `output` has the columns of the logical plan.
     pub fn after_lowering(mut self, plan: &Plan, mut output: Columns) -> Result<()> {
-        if !IS_ENABLED {
+        if !self.is_enabled {
             return Ok(());
         }
         let checked = self.closed_plan(plan);

@@ -37,7 +37,7 @@ pub use crate::explain::{Actual, Annotation, Explanation, Measures, Method};
 pub use crate::explain::{explain_pinned, explain_query, explain_relation};
 pub use crate::facts::{Size, size_of};
 pub use crate::lower::lower;
-pub use crate::optimize::optimize;
+pub use crate::optimize::{optimize, optimize_generic};
 pub use crate::predicate::{as_join_key, conjuncts, guard, is_constant, reads_only, unguarded};
 
 /// What the optimizer may know about collections.

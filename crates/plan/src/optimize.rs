@@ -143,6 +143,17 @@ pub fn optimize(
     Ok(relation)
 }
 
+/// As [`optimize`], for any values of its parameters. The checker cannot tell their types.
+pub fn optimize_generic(
+    mut relation: Relation,
+    environment: &dyn Environment,
+    context: &dyn Context,
+) -> Result<Relation> {
+    let optimizer = Optimizer::new(&mut relation, environment, context, Executor::OneShot);
+    optimizer.rewrite(&mut relation, &mut Checker::idle(environment))?;
+    context.check_interrupt().map(|()| relation)
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Executor {
     OneShot,

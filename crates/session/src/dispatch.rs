@@ -16,6 +16,7 @@ use crate::attempt::Attempt;
 use crate::client::{Severity, Status};
 use crate::cursor::Cursor;
 use crate::executor::{Executor, Outcome, Tag, evaluate_arguments};
+use crate::generic_plan::GenericPlan;
 use crate::load::stages;
 use crate::prepared::{Columns, Planned, Prepared, bound_columns, session_command_columns};
 use crate::reuse::Reusable;
@@ -126,9 +127,8 @@ impl Session {
     ) -> Result<Outcome> {
         let direct = self.executor(parameters, session_context)?.start_direct(planned);
         self.block.has_read |= matches!(planned.direct.get(), Some(Some(_)));
-        let command = || planned.bound.command.clone();
-        direct?
-            .map_or_else(|| self.start_command(command(), parameters, session_context, caller), Ok)
+        let command = || (planned.bound.command.clone(), &planned.generic);
+        direct?.map_or_else(|| self.dispatch(command(), parameters, session_context, caller), Ok)
     }
 
     pub fn executor<'a>(
@@ -170,6 +170,16 @@ impl Session {
         session_context: &SessionContext,
         caller: &mut dyn Caller,
     ) -> Result<Outcome> {
+        self.dispatch((command, &GenericPlan::default()), parameters, session_context, caller)
+    }
+
+    fn dispatch(
+        &mut self,
+        (command, generic): (Command, &GenericPlan),
+        parameters: &[Literal],
+        session_context: &SessionContext,
+        caller: &mut dyn Caller,
+    ) -> Result<Outcome> {
         let done = |tag: &'static str| Outcome::Done(tag.into());
         self.block.has_read = self.block.has_read || access(&command) != Access::None;
         let is_implicit = self.block.status == Status::Idle;
@@ -182,7 +192,7 @@ impl Session {
                     executor.transaction.release_unneeded_history();
                 }
                 let tag = if tag == "SELECT" { Tag::Counted(tag) } else { Tag::Plain(tag) };
-                Outcome::Rows(Stream::query(executor.query(relation, as_of)?), tag)
+                Outcome::Rows(Stream::query(executor.query_with(relation, as_of, generic)?), tag)
             }
             Command::Write(write) => executor.write(write, None)?,
             Command::SelectAfter { with, relation } => executor.select_after(with, relation)?,

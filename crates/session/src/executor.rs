@@ -7,13 +7,14 @@ use freshet_bind::{Command, Subscribe, Write, WriteKind};
 use freshet_catalog::Object;
 use freshet_catalog::load::{CopyFrom, CopyOptions};
 use freshet_expr::{CastContext, Context, Literal, Scalar};
-use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
+use freshet_plan::{Environment, Explanation};
 use freshet_query::{DirectQuery, Rows};
 use freshet_repr::{
     Arena, Column, Datum, Error, Result, Row, SqlState, Time, Type, bail, codec, error,
 };
 
+use crate::generic_plan::GenericPlan;
 use crate::prepared::Planned;
 use crate::settings::Settings;
 use crate::stream::Stream;
@@ -85,11 +86,21 @@ fn only_read(command: &Command) -> Option<&Relation> {
 }
 
 impl Executor<'_> {
-    pub fn query(&self, mut relation: Relation, as_of: Option<Scalar>) -> Result<Rows> {
+    pub fn query(&self, relation: Relation, as_of: Option<Scalar>) -> Result<Rows> {
+        self.query_with(relation, as_of, &GenericPlan::default())
+    }
+
+    pub fn query_with(
+        &self,
+        relation: Relation,
+        as_of: Option<Scalar>,
+        generic: &GenericPlan,
+    ) -> Result<Rows> {
         let context = &*self.session_context.context;
         let as_of = as_of.map(|time| evaluate_time(time, self.parameters, context)).transpose()?;
-        relation.bind_parameters(self.parameters);
-        self.transaction.query(relation, as_of, self.session_context)
+        let optimize =
+            |it: &dyn Environment| generic.optimize((relation, self.parameters), it, context);
+        self.transaction.query_by(optimize, as_of, self.session_context)
     }
 
     pub fn subscribe(&self, subscribe: Subscribe) -> Result<Subscription> {

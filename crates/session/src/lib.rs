@@ -23,6 +23,7 @@ mod dispatch;
 mod effects;
 mod executor;
 mod explain;
+mod generic_plan;
 mod load;
 mod locks;
 mod login;

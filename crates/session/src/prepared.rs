@@ -14,6 +14,7 @@ use freshet_repr::{Column, Error, Result, Type, bail, error};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::SessionCommand;
 
+use crate::generic_plan::GenericPlan;
 use crate::portal::Portals;
 use crate::session::Session;
 use crate::settings::{Settings, show_columns};
@@ -41,13 +42,20 @@ pub struct Planned {
     pub locks: Rc<TableLocks>,
     pub columns: Columns,
     pub direct: OnceCell<Option<DirectQuery>>,
+    pub generic: GenericPlan,
 }
 
 impl Planned {
     pub fn new(bound: Bound, statement: &Statement, session: &Session) -> Rc<Planned> {
         let locks = Rc::new(TableLocks::of(&bound.command, statement, &session.catalog()));
         let columns = bound.columns.as_deref().map(Rc::from);
-        Rc::new(Planned { bound, locks, columns, direct: OnceCell::new() })
+        Rc::new(Planned {
+            bound,
+            locks,
+            columns,
+            direct: OnceCell::new(),
+            generic: GenericPlan::default(),
+        })
     }
 }
 

@@ -253,10 +253,21 @@ impl Transaction {
         as_of: Option<Time>,
         session_context: &SessionContext,
     ) -> Result<Rows> {
+        let context = &*session_context.context;
+        self.query_by(|it| freshet_plan::optimize(relation, it, context), as_of, session_context)
+    }
+
+    /// Runs the relation that `optimize` gives.
+    pub fn query_by(
+        &self,
+        optimize: impl FnOnce(&dyn Environment) -> Result<Relation>,
+        as_of: Option<Time>,
+        session_context: &SessionContext,
+    ) -> Result<Rows> {
         let reader = Reader::new(self, as_of, session_context);
         let recorder = session_context.recorder.as_ref().filter(|it| it.has_room());
         let recorder = recorder.map(|recorder| (recorder, Instant::now()));
-        let relation = reader.optimize(relation)?;
+        let relation = self.planning(session_context.cluster, optimize)?;
         if let Some(time) = as_of {
             reader.hold_all(&relation)?;
             self.coordinator.wait_for_time(time, &session_context.interrupt)?;

@@ -303,7 +303,8 @@ impl Access {
         let limit = limit.filter(|_| order.is_empty() || ordered.length > 0);
         // One more shows that no other row ties with the last.
         let first_rows = limit.map(|rows| rows + f64::from(!ordered.is_strict));
-        let first_rows = first_rows.unwrap_or((2.0 * rows).clamp(8.0, FIRST_ROWS)) as usize;
+        let first_rows =
+            first_rows.unwrap_or((2.0 * rows).clamp(FIRST_ROWS / 2.0, FIRST_ROWS)) as usize;
         Some(Path {
             way,
             predicates,

@@ -35,7 +35,7 @@ fn restricted_column(term: &Scalar) -> Option<usize> {
     match term {
         Scalar::Compare(Comparison::NotEq, ..) => None,
         Scalar::Compare(_, column, value) | Scalar::Compare(_, value, column)
-            if value.as_literal().is_some() =>
+            if matches!(**value, Scalar::Literal(_) | Scalar::Parameter(_)) =>
         {
             column.as_column()
         }
