@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
-use self::report::{Outcome, Report, Unfinished};
+use self::report::{Figure, Outcome, Report, Unfinished};
 use self::session::Session;
 use crate::{Endpoint, Postgres, Server};
 
@@ -187,6 +187,13 @@ impl Bench<'_> {
             Ok(value) => Ok(Ok(value)),
             Err(error) => Unfinished::behind(&error).map(Err).ok_or(error),
         }
+    }
+
+    fn report_footprint(&self, server: &Server) {
+        if let Some(peak) = server.peak_memory() {
+            self.report.figure("  peak memory", Ok(Figure::Bytes(peak)));
+        }
+        self.report.figure("  data folder", Ok(Figure::Bytes(server.disk_use())));
     }
 
     /// Waits until the server has done what earlier steps left it, so that the next starts level.

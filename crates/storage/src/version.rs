@@ -68,6 +68,19 @@ impl KeyForm {
     }
 }
 
+impl Descriptor {
+    fn generation(&self) -> u64 {
+        self.layout.as_ref().map_or(0, |layout| layout.generation)
+    }
+
+    pub(crate) fn key_of(&self, row: RowRef<'_>, is_error: bool) -> Vec<u8> {
+        match &self.kind {
+            ShardKind::Table { key } => key_from(self.generation(), pick(row, key)),
+            ShardKind::View => crate::layout::view_key(is_error, row),
+        }
+    }
+}
+
 impl RowLayout {
     fn read(&self, stored: RowRef<'_>) -> Row {
         let mut datums = stored.iter();
@@ -110,10 +123,6 @@ impl Shard {
         })
     }
 
-    fn generation(&self) -> u64 {
-        self.key_form.as_ref().map_or(0, |form| form.generation)
-    }
-
     /// None for a view.
     pub(crate) fn key_columns(&self) -> &[usize] {
         if let ShardKind::Table { key } = &self.descriptor.kind { key } else { &[] }
@@ -121,15 +130,12 @@ impl Shard {
 
     /// The key under which a row is stored.
     pub fn key_of(&self, row: RowRef<'_>, is_error: bool) -> Vec<u8> {
-        match &self.descriptor.kind {
-            ShardKind::Table { key } => key_from(self.generation(), pick(row, key)),
-            ShardKind::View => crate::layout::view_key(is_error, row),
-        }
+        self.descriptor.key_of(row, is_error)
     }
 
     /// How the keys of the table's rows start that have these values in their first key columns.
     pub fn key_prefix(&self, values: RowRef<'_>) -> Vec<u8> {
-        key_from(self.generation(), values.iter())
+        key_from(self.descriptor.generation(), values.iter())
     }
 
     /// Shows `read` a stored row with this version's columns.

@@ -37,6 +37,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let server = bench.freshet();
         let ours = measure(bench.connect(server.endpoint())?)?;
         bench.report.compare(&format!("{} rows, {order}", grouped(rows.len())), ours, &peers);
+        bench.report_footprint(&server);
         rows.shuffle(&mut StdRng::seed_from_u64(12));
     }
     Ok(())

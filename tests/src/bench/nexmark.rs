@@ -81,6 +81,7 @@ pub fn run(bench: &Bench) -> Result<()> {
             Ok(Figure::rate(events, time))
         })?;
         bench.report.compare(&format!("{name}, events"), ours, &peers);
+        bench.report_footprint(&server);
     }
     Ok(())
 }

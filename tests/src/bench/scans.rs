@@ -103,5 +103,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let built = QUERIES.iter().map(build).collect::<Result<_>>()?;
     report(bench, "as a view", &built, before.as_ref(), Some(Reach::Better(2.0)))?;
     session.run(change)?;
-    report(bench, "a tenth changed", &ask(session)?, after.as_ref(), None)
+    report(bench, "a tenth changed", &ask(session)?, after.as_ref(), None)?;
+    bench.report_footprint(&server);
+    Ok(())
 }

@@ -117,6 +117,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         report_mean(bench, "build", &builds, "DuckDB", duckdb.as_deref(), None);
     }
     report_mean(bench, "commit and read", &refreshes, "REFRESH", last, Some(Reach::Better(100.0)));
+    bench.report_footprint(&server);
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use freshet_repr::{Datum, Result, Row, RowRef};
 use smallvec::SmallVec;
 
 use super::group::Group;
+use super::winners::Pair;
 use super::{Renderer, Rows};
 use crate::evaluator::{Key, Scratch};
 
@@ -49,7 +50,7 @@ impl<'scope> Renderer<'scope> {
         key: Vec<Scalar>,
         aggregates: Rc<[Aggregate]>,
         column: fn(&Row, &mut Row),
-    ) -> impl FnMut(RowRef<'_>, &mut dyn FnMut(RowRef<'_>, RowRef<'_>)) -> Result<()> + use<> {
+    ) -> impl FnMut(RowRef<'_>, Pair<'_>) -> Result<()> + use<> {
         let scalars = key.iter().chain(aggregates.iter().flat_map(Aggregate::scalars));
         let (mut evaluator, mut value) = (self.evaluator.reading(scalars), Row::default());
         move |row, pair| {

@@ -7,6 +7,7 @@ use freshet_plan::logical::Slice;
 use freshet_repr::{Diff, Result, Row, RowRef};
 
 use super::group::{Group, flagging, read_flag};
+use super::winners::Pair;
 use super::{Renderer, Rows};
 use crate::evaluator::Evaluator;
 
@@ -90,7 +91,7 @@ impl<'scope> Renderer<'scope> {
             return self.try_reduce(rows, "TopK", take);
         }
         let (input, mut evaluator) = ((input, key.is_empty()), self.evaluator.reading(&key));
-        let pair = move |row: RowRef<'_>, pair: &mut dyn FnMut(RowRef<'_>, RowRef<'_>)| {
+        let pair = move |row: RowRef<'_>, pair: Pair<'_>| {
             let key = evaluator.run(&[row], |scratch| scratch.key(&key));
             key.map(|key| pair(key.canonical.as_ref(), row))
         };

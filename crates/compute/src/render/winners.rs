@@ -21,6 +21,9 @@ use crate::stamp::Stamp;
 /// Keeps those values of a group that could win beside any others, and at least one.
 pub type Thin = dyn FnMut(Group<'_, '_>, &mut Vec<(Row, Diff)>);
 
+/// Takes a key and a value.
+pub type Pair<'a> = &'a mut dyn FnMut(RowRef<'_>, RowRef<'_>);
+
 /// In a loop, a change to a group of two million values reads three times this many.
 const LOOP_FAN_IN: i64 = 128;
 const LOOP_LEVELS: u32 = 2;
@@ -43,7 +46,7 @@ impl<'scope> Renderer<'scope> {
     pub(super) fn contest(
         &mut self,
         (input, is_empty): (Rows<'scope>, bool),
-        mut pair: impl FnMut(RowRef<'_>, &mut dyn FnMut(RowRef<'_>, RowRef<'_>)) -> Result<()> + 'static,
+        mut pair: impl FnMut(RowRef<'_>, Pair<'_>) -> Result<()> + 'static,
         thin: impl FnMut(Group<'_, '_>, &mut Vec<(Row, Diff)>) + Clone + 'static,
     ) -> Contest<'scope> {
         let (levels, fan_in) = match (self.depth, self.scope.peers() as i64) {

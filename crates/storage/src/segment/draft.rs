@@ -5,6 +5,7 @@
 //! drafts their time and their ranges, and waits for none. The segmenter writes whatever has no draft.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -79,7 +80,7 @@ impl Drafts {
 
 impl Shard {
     /// For a stage whose `changes` are in order. `at` is how its transaction read the table before it.
-    pub(crate) fn start_draft(self: &Arc<Self>, stamp: Time, at: &ReadAt, changes: &[RowChange]) {
+    pub(crate) fn start_draft(&self, stamp: Time, at: &ReadAt, changes: &[RowChange]) {
         let Some((first, last)) = changes.first().zip(changes.last()) else { return };
         let is_new = changes.iter().all(|change| change.old.is_none());
         let (file, began_empty) = (Arc::default(), at.heap.is_some() || self.row_count() == 0);
@@ -100,31 +101,29 @@ impl Shard {
         {
             return;
         }
-        let (shard, mut all) = (Arc::clone(self), Row::with_capacity(bytes));
-        let ends = Vec::from_iter(rows().map(|row| {
-            all.append(row.as_ref());
+        let (Ok(writer), mut all) = (Writer::new(self), Row::with_capacity(bytes)) else { return };
+        let ends = Vec::from_iter(rows().map(|stored| {
+            self.with_row(stored.as_ref(), |row| all.append(row));
             all.bytes().len()
         }));
         let waiting = Waiting::of(bytes);
         let write = move || {
             let _waiting = waiting;
-            // Linux gives each thread a priority of its own.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
-            let starts = std::iter::once(&0).chain(&ends);
-            let rows = starts
-                .zip(&ends)
-                .map(|(start, end)| RowRef::from_bytes(&all.bytes()[*start..*end]));
-            file.get_or_init(|| shard.draft(rows).ok());
+            file.get_or_init(|| write_in_spare_time(writer, &all, &ends).ok());
         };
         drop(std::thread::Builder::new().name("drafter".to_owned()).spawn(write));
     }
+}
 
-    fn draft<'a>(&self, mut rows: impl Iterator<Item = RowRef<'a>>) -> std::io::Result<Unfinished> {
-        let mut writer = Writer::new(self)?;
-        rows.try_for_each(|stored| self.with_row(stored, |row| writer.push(row, 1)))?;
-        writer.finish()
+/// `all` has the rows end to end.
+fn write_in_spare_time(mut writer: Writer, all: &Row, ends: &[usize]) -> io::Result<Unfinished> {
+    // Linux gives each thread a priority of its own.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
+    for (start, end) in std::iter::once(&0).chain(ends).zip(ends) {
+        writer.push(RowRef::from_bytes(&all.bytes()[*start..*end]), 1)?;
     }
+    writer.finish()
 }
 
 struct Waiting(usize);

@@ -17,7 +17,7 @@ use super::piece::MAX_COPIES;
 use super::{KeyRange, codec};
 use crate::folder::io_error;
 use crate::scan::ReadAt;
-use crate::shard::Shard;
+use crate::shard::{Descriptor, Shard};
 
 /// It seeds the footer's checksum, so files of any other version are made anew.
 const VERSION: u32 = 1;
@@ -66,8 +66,9 @@ pub struct Unfinished {
     blocks: Vec<Block>,
 }
 
-pub struct Writer<'a> {
-    shard: &'a Shard,
+pub struct Writer {
+    descriptor: Descriptor,
+    most_rows: usize,
     file: NamedTempFile,
     written: u64,
     rows: BatchBuilder,
@@ -76,17 +77,27 @@ pub struct Writer<'a> {
     blocks: Vec<Block>,
 }
 
-impl Writer<'_> {
-    pub fn new(shard: &Shard) -> io::Result<Writer<'_>> {
+impl Writer {
+    pub fn new(shard: &Shard) -> io::Result<Writer> {
         let file = NamedTempFile::with_prefix_in("", &shard.engine.folder.incoming)?;
         let rows = BatchBuilder::new(shard.descriptor.types.iter().map(|_| true));
-        Ok(Writer { shard, file, written: 0, rows, start: Vec::new(), blocks: Vec::new() })
+        let (descriptor, most_rows) =
+            (shard.descriptor.clone(), shard.engine.segment_rows as usize);
+        Ok(Writer {
+            descriptor,
+            most_rows,
+            file,
+            written: 0,
+            rows,
+            start: Vec::new(),
+            blocks: Vec::new(),
+        })
     }
 
     /// Rows come in the order of their keys.
     pub fn push(&mut self, row: RowRef<'_>, copies: Diff) -> io::Result<()> {
-        if self.rows.is_full() || self.rows.count() > self.shard.engine.segment_rows as usize {
-            self.end_block(self.shard.key_of(row, false))?;
+        if self.rows.is_full() || self.rows.count() > self.most_rows {
+            self.end_block(self.descriptor.key_of(row, false))?;
         }
         (0..copies).for_each(|_| self.rows.push(row));
         Ok(())
@@ -114,11 +125,7 @@ impl Writer<'_> {
     }
 
     fn into_whole_blocks(self) -> Unfinished {
-        Unfinished {
-            file: self.file,
-            descriptor: self.shard.descriptor.encode(),
-            blocks: self.blocks,
-        }
+        Unfinished { file: self.file, descriptor: self.descriptor.encode(), blocks: self.blocks }
     }
 }
 
