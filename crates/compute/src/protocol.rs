@@ -106,6 +106,8 @@ pub enum Input {
     Collection(CollectionId),
     /// Some of a collection's first contents, as sums for the one operator that reads it.
     Sums(CollectionId),
+    /// Some of its first contents, as the pass with this number among its readers would leave them.
+    Passed(CollectionId, usize),
     /// What the output shard at this position holds. The dataflow writes only the difference.
     Stored(usize),
 }

@@ -6,6 +6,7 @@ mod sums;
 
 use std::collections::BTreeSet;
 
+use freshet_batch::Pass;
 use freshet_expr::{FixedContext, Mfp};
 use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::vector::Request;
@@ -29,6 +30,18 @@ pub struct Pushdown {
     /// For blocks.
     request: Request,
     summing: Option<Summing>,
+    /// All its readers, if they are passes. A block goes through those whole.
+    passes: Vec<Pass>,
+}
+
+/// The operators that read `input`, with their steps, if they are all passes.
+pub fn reading_passes(plan: &PinnedPlan, input: CollectionId) -> Option<Vec<(&Plan, &Mfp)>> {
+    let (operators, read) = (plan.operators(), Plan::Get(input));
+    let passes = Vec::from_iter(operators.iter().filter_map(|node| match node {
+        Plan::Mfp { input, mfp } if **input == read => Some((*node, mfp)),
+        _ => None,
+    }));
+    (passes.len() == operators.iter().filter(|node| ***node == read).count()).then_some(passes)
 }
 
 /// Applies a pushdown on one thread.
@@ -41,13 +54,10 @@ pub struct PushdownEvaluator<'a> {
 impl Pushdown {
     /// `arity` is that of `input`. `None` if the plan cannot run.
     pub fn of(plan: &PinnedPlan, input: CollectionId, arity: usize) -> Option<Pushdown> {
-        let (operators, read) = (plan.operators(), Plan::Get(input));
-        let readers = Vec::from_iter(operators.iter().filter_map(|node| match node {
-            Plan::Mfp { input, mfp } if **input == read => Some(mfp),
-            _ => None,
-        }));
-        let summing = Summing::of(plan, input, arity);
-        let is_thinned = readers.len() == operators.iter().filter(|node| ***node == read).count();
+        let readers = reading_passes(plan, input);
+        let (is_thinned, summing) = (readers.is_some(), Summing::of(plan, input, arity));
+        let readers = Vec::from_iter(readers.into_iter().flatten().map(|(_, mfp)| mfp));
+        let passes = readers.iter().map(|mfp| Pass::new(Mfp::clone(mfp))).collect();
         let demand: BTreeSet<_> = match &summing {
             _ if is_thinned => readers.iter().flat_map(|mfp| mfp.demand()).collect(),
             Some(summing) => summing.demand().into_iter().collect(),
@@ -63,14 +73,22 @@ impl Pushdown {
             if let [only] = &filters[..] { freshet_batch::ranges(only) } else { Vec::new() };
         let request = Request { columns: is_read.clone(), ranges, is_ordered: false };
         let time_zone = TimeZone::parse(&plan.time_zone).ok()?;
-        Some(Pushdown { filters, is_read, unread_end, time_zone, request, summing })
+        Some(Pushdown { filters, is_read, unread_end, time_zone, request, summing, passes })
     }
 
     /// It keeps all.
     pub fn whole(arity: usize) -> Pushdown {
-        let (filters, unread_end, time_zone, summing) = Default::default();
+        let (filters, unread_end, time_zone, summing, passes) = Default::default();
         let request = Request { columns: vec![true; arity], ..Request::default() };
-        Pushdown { filters, is_read: vec![true; arity], unread_end, time_zone, request, summing }
+        Pushdown {
+            filters,
+            is_read: vec![true; arity],
+            unread_end,
+            time_zone,
+            request,
+            summing,
+            passes,
+        }
     }
 
     pub fn evaluator(&self) -> PushdownEvaluator<'_> {

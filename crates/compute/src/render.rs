@@ -80,6 +80,9 @@ struct Renderer<'scope> {
     bindings: BTreeMap<Shared, Binding<'scope>>,
     /// For the operators that get a part of their input added up.
     sums: BTreeMap<*const Plan, Updates<'scope, source::Flagged>>,
+    inputs: Inputs,
+    /// The passes that take a collection straight from the controller, with their numbers.
+    passes: BTreeMap<*const Plan, (CollectionId, usize)>,
     /// The number of loops around the operators that are being built.
     depth: usize,
     /// Raised within the innermost of those loops.
@@ -104,6 +107,8 @@ pub fn render(
         evaluator: Evaluator::new(context),
         bindings: BTreeMap::new(),
         sums: BTreeMap::new(),
+        inputs: Inputs::default(),
+        passes: BTreeMap::new(),
         depth: 0,
         errors: Vec::new(),
         metering: Metering::new(&dataflow.plan, scope.worker().peek_identifier()),
@@ -112,7 +117,7 @@ pub fn render(
     for import in &dataflow.imports {
         renderer.import(import, exports(import.from));
     }
-    let (inputs, stored) = renderer.open_inputs(dataflow);
+    let stored = renderer.open_inputs(dataflow);
     let rows = match time_zone {
         Ok(_) => renderer.rows(&dataflow.plan.root),
         Err(error) => renderer.rows(&Plan::Fail(error)),
@@ -124,6 +129,8 @@ pub fn render(
         }
         Output::Arrangement { key } => Some(renderer.export(rows, stored, key, reporter)),
     };
+    let mut inputs = renderer.inputs;
+    inputs.advance(dataflow.as_of);
     Rendered { inputs, export, meters: renderer.metering.finish(scope.worker().peek_identifier()) }
 }
 
@@ -155,6 +162,11 @@ impl<'scope> Renderer<'scope> {
             Plan::LetRec { bindings, limit, body } => {
                 self.recursion(bindings, *limit);
                 self.rows(body)
+            }
+            Plan::Mfp { input, mfp }
+                if let Some(place) = self.passes.get(&std::ptr::from_ref(plan)) =>
+            {
+                self.input_pass(*place, input, mfp)
             }
             Plan::Mfp { input, mfp } => {
                 let (input, mut pass) = (self.rows(input), Pass::new(mfp, &self.evaluator));

@@ -121,7 +121,7 @@ impl Shard {
             None => unfinished = is_readable && self.trim_log(since, log_end, &mut deleted_rows)?,
         }
         self.release_members(since)?;
-        if unfinished || log_end > since + 1 {
+        if unfinished || log_end > since + 1 || self.drafts.lock().are_coming() {
             self.mark_dirty();
         }
         let has_worked = abandoned.is_some() || self.history.lock().log_start > log_start;

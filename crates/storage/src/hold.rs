@@ -81,6 +81,7 @@ impl Shard {
     pub(crate) fn advance_since(self: &Arc<Self>, readers: Readers<'_>) -> Result<Time> {
         let Readers { snapshots, allowance, published, now } = readers;
         let mut limit = published.min(now.saturating_sub(self.descriptor.retain_history));
+        limit = self.drafts.lock().earliest(now).map_or(limit, |time| limit.min(time));
         let state = self.state.read();
         let sample = Sample { time: published, logged: state.logged, rows: state.rows };
         if self.is_view() {

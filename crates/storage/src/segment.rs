@@ -239,11 +239,14 @@ impl State {
 
     /// The patches must have the changes up to `now`.
     fn adopt_drafts(&mut self, shard: &Arc<Shard>, now: Time, interrupt: &Interrupt) -> Result<()> {
+        let are_coming = shard.drafts.lock().are_coming();
+        let _log = are_coming.then(|| shard.hold_earliest(0));
         let drafts = shard.drafts.lock().take_done(now);
         for (draft, time, range) in drafts.into_iter().filter(|(draft, ..)| draft.is_of(shard)) {
             let hold = shard.hold_earliest(time);
-            let has_log = hold.time() == time || shard.upper() == time + 1;
-            if has_log && let Ok(file) = draft.finish(shard, time, range) {
+            if hold.time() == time
+                && let Ok(file) = draft.finish(shard, time, range)
+            {
                 self.install(file, hold, interrupt)?;
                 self.catch_up(shard, now, interrupt)?;
             }

@@ -1,14 +1,16 @@
 //! A pushdown over the blocks of a segment.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
-use freshet_batch::{Pass, Reduction};
+use freshet_batch::Reduction;
 use freshet_expr::FixedContext;
 use freshet_repr::vector::{Batch, Morsel};
-use freshet_repr::{Result, Row};
+use freshet_repr::{Result, Row, bail};
 
 use super::Pushdown;
+
+/// A batch that would give more goes to the workers as it is, since only their memory has a limit.
+const MAX_PASSED_BYTES: usize = 4 << 20;
 
 /// Takes morsels on one thread.
 pub struct BatchEvaluator<'a> {
@@ -16,6 +18,7 @@ pub struct BatchEvaluator<'a> {
     context: FixedContext,
     reduction: Option<Reduction<'a>>,
     rows: Vec<Row>,
+    passed: Vec<Vec<Row>>,
     bytes: usize,
     summed_rows: usize,
 }
@@ -23,9 +26,15 @@ pub struct BatchEvaluator<'a> {
 /// What the workers get of some morsels.
 pub struct Thinned {
     pub rows: Vec<Row>,
+    /// The output of each reader.
+    pub passed: Vec<Vec<Row>>,
     pub sums: Vec<Row>,
     /// The number of rows that are in those sums.
     pub summed_rows: usize,
+}
+
+fn size(rows: &[Row]) -> usize {
+    size_of_val(rows) + rows.iter().map(|row| row.bytes().len()).sum::<usize>()
 }
 
 impl Pushdown {
@@ -37,6 +46,7 @@ impl Pushdown {
             context,
             reduction,
             rows: Vec::new(),
+            passed: vec![Vec::new(); self.passes.len()],
             bytes: 0,
             summed_rows: 0,
         }
@@ -57,27 +67,33 @@ impl BatchEvaluator<'_> {
                         .extend(batch.into_rows().filter_map(|row| by_row.apply(row.as_ref())));
                 }
             }
-            self.bytes += self.rows[known..]
-                .iter()
-                .map(|row| size_of::<Row>() + row.bytes().len())
-                .sum::<usize>();
+            self.bytes += size(&self.rows[known..]);
             Ok(())
         })
     }
 
     fn take(&mut self, batch: &Batch) -> Result<()> {
-        let Pushdown { filters, summing, is_read, .. } = self.pushdown;
+        let Pushdown { summing, passes, .. } = self.pushdown;
         if let Some((summing, reduction)) = summing.as_ref().zip(self.reduction.as_mut()) {
             self.summed_rows += summing.add(reduction, batch.clone(), &self.context)?;
             return Ok(());
         }
-        let mut is_kept = vec![filters.is_empty(); batch.len];
-        for filter in filters {
-            let passing = Pass::new(filter.clone()).passing(batch, &self.context)?;
-            passing.iter().for_each(|row| is_kept[*row as usize] = true);
+        let (mut outputs, mut bytes) = (Vec::new(), 0);
+        for pass in passes {
+            let rows = pass.apply(batch.clone(), &self.context)?.into_rows().map(|row| {
+                bytes += size(std::slice::from_ref(&row));
+                if bytes > MAX_PASSED_BYTES {
+                    bail!(OUT_OF_MEMORY, "the rows are too large for a batch");
+                }
+                Ok(row)
+            });
+            outputs.push(rows.collect::<Result<Vec<_>>>()?);
         }
-        let kept = Arc::new((0..batch.len as u32).filter(|row| is_kept[*row as usize]).collect());
-        self.rows.extend(batch.pick_only(&kept, |column| is_read[column]).into_rows());
+        self.passed.iter_mut().zip(outputs).for_each(|(passed, rows)| passed.extend(rows));
+        self.bytes += bytes;
+        if passes.is_empty() {
+            self.rows.extend(batch.rows());
+        }
         Ok(())
     }
 
@@ -95,6 +111,7 @@ impl BatchEvaluator<'_> {
             .map(|(it, reduction)| it.rows(reduction));
         Ok(Thinned {
             rows: self.rows,
+            passed: self.passed,
             sums: sums.transpose()?.unwrap_or_default(),
             summed_rows: self.summed_rows,
         })

@@ -105,6 +105,12 @@ impl Metering {
         Rc::clone(self.counters.entry(stream).or_default())
     }
 
+    /// For an operator of the plan whose work another one does.
+    pub fn counter_for(&mut self, plan: &Plan) -> RowCounter {
+        let number = self.numbers[&std::ptr::from_ref(plan)];
+        Rc::clone(self.meters[number].rows.get_or_insert_default())
+    }
+
     /// Returns the operator that was the current one.
     fn turn_to(&mut self, number: usize, identifier: usize) -> usize {
         let part = std::mem::replace(&mut self.first_identifier, identifier)..identifier;

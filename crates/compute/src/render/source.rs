@@ -2,78 +2,153 @@
 
 use std::collections::BTreeMap;
 
-use freshet_repr::{Diff, Row, Time, Update};
+use differential_dataflow::AsCollection;
+use freshet_expr::Mfp;
+use freshet_plan::physical::Plan;
+use freshet_repr::{CollectionId, Diff, Row, Time, Update};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::operators::ActivateCapability;
 use timely::dataflow::operators::core::{UnorderedHandle, UnorderedInput};
 
-use super::{Export, Renderer, Shared, Updates};
+use super::{Export, Renderer, Rows, Shared, Updates};
+use crate::evaluator::Pass;
 use crate::protocol::{Dataflow, Import, Input, Output};
-use crate::pushdown::summing_operator;
+use crate::pushdown::{reading_passes, summing_operator};
 use crate::stamp::Stamp;
 
 /// An update whose flag says that its row is an error.
 pub type Flagged = ((bool, Row), Stamp, Diff);
 
-type Handle = UnorderedHandle<Stamp, CapacityContainerBuilder<Vec<Flagged>>>;
+#[derive(Clone, Copy)]
+enum Arrival {
+    Row,
+    Error,
+    /// A row that has been through its pass.
+    Passed,
+}
 
+type Handle<D> =
+    (UnorderedHandle<Stamp, CapacityContainerBuilder<Vec<D>>>, ActivateCapability<Stamp>);
+
+#[derive(Default)]
 pub struct Inputs {
-    open: BTreeMap<Input, (Handle, ActivateCapability<Stamp>)>,
+    open: BTreeMap<Input, Handle<Flagged>>,
+    /// A collection that only passes read enters at each of them, by its number.
+    passes: BTreeMap<(CollectionId, usize), Handle<((Arrival, Row), Stamp, Diff)>>,
     /// All stored rows and sums are before this time, or at it.
     stored_until: Time,
 }
 
+fn give<F: Clone + 'static>(
+    (handle, capability): &mut Handle<((F, Row), Stamp, Diff)>,
+    updates: Vec<Update>,
+    flag: impl Fn(bool) -> F,
+) {
+    let flagged = |it: Update| ((flag(it.is_error), it.row), Stamp::at(it.time), it.diff);
+    handle
+        .activate()
+        .session(capability)
+        .give_container(&mut updates.into_iter().map(flagged).collect());
+}
+
 impl Inputs {
     pub fn send(&mut self, input: Input, updates: Vec<Update>) {
-        let Some((handle, capability)) = self.open.get_mut(&input) else { return };
-        let flagged = |u: Update| ((u.is_error, u.row), Stamp::at(u.time), u.diff);
-        handle
-            .activate()
-            .session(capability)
-            .give_container(&mut updates.into_iter().map(flagged).collect());
+        if let Some(handle) = self.open.get_mut(&input) {
+            give(handle, updates, |is_error| is_error);
+        } else if let Input::Collection(id) = input {
+            let mut passes = self.passes.range_mut((id, 0)..=(id, usize::MAX)).map(|(_, it)| it);
+            let (first, flag) =
+                (passes.next(), |is_error| if is_error { Arrival::Error } else { Arrival::Row });
+            let rows = || updates.iter().filter(|update| !update.is_error).cloned().collect();
+            passes.for_each(|handle| give(handle, rows(), flag));
+            if let Some(first) = first {
+                give(first, updates, flag);
+            }
+        } else if let Input::Passed(id, number) = input
+            && let Some(handle) = self.passes.get_mut(&(id, number))
+        {
+            give(handle, updates, |_| Arrival::Passed);
+        }
     }
 
     pub fn advance(&mut self, upper: Time) {
         // Each open input adds to the progress that workers track and exchange in a step.
-        let is_collection = |input: &Input| matches!(input, Input::Collection(_));
-        if upper > self.stored_until && self.open.keys().any(is_collection) {
+        let has_collection = !self.passes.is_empty() || self.open.keys().any(is_collection);
+        if upper > self.stored_until && has_collection {
             self.open.retain(|input, _| is_collection(input));
         }
-        self.open.values_mut().for_each(|(_, capability)| capability.downgrade(&Stamp::at(upper)));
+        let of_passes = self.passes.values_mut().map(|(_, capability)| capability);
+        let capabilities =
+            self.open.values_mut().map(|(_, capability)| capability).chain(of_passes);
+        capabilities.for_each(|capability| capability.downgrade(&Stamp::at(upper)));
     }
+}
+
+fn is_collection(input: &Input) -> bool {
+    matches!(input, Input::Collection(_))
 }
 
 impl<'scope> Renderer<'scope> {
     /// Binds the input collections, and returns the streams of [`Input::Stored`]. Every dataflow
     /// has one, so that even a constant's output never runs ahead of the controller.
-    pub(super) fn open_inputs(
-        &mut self,
-        dataflow: &Dataflow,
-    ) -> (Inputs, Vec<Updates<'scope, Flagged>>) {
-        let stored_until = match &dataflow.output {
+    pub(super) fn open_inputs(&mut self, dataflow: &Dataflow) -> Vec<Updates<'scope, Flagged>> {
+        self.inputs.stored_until = match &dataflow.output {
             Output::Shards { uppers } => uppers.iter().copied().fold(dataflow.as_of, Time::max),
             Output::Arrangement { .. } => dataflow.as_of,
         };
-        let mut inputs = Inputs { open: BTreeMap::new(), stored_until };
         for collection in &dataflow.inputs {
-            let (handle, stream) = self.scope.new_unordered_input();
-            inputs.open.insert(Input::Collection(*collection), handle);
-            let rows = self.split_errors(stream);
-            self.bindings.entry(Shared::Collection(*collection)).or_default().rows = Some(rows);
+            if let Some(passes) = reading_passes(&dataflow.plan, *collection) {
+                let passes = passes.into_iter().map(|(pass, _)| std::ptr::from_ref(pass));
+                self.passes.extend(passes.zip((0..).map(|number| (*collection, number))));
+            } else {
+                let (handle, stream) = self.scope.new_unordered_input();
+                self.inputs.open.insert(Input::Collection(*collection), handle);
+                let rows = self.split_errors(stream);
+                self.bindings.entry(Shared::Collection(*collection)).or_default().rows = Some(rows);
+            }
             if let Some((operator, _)) = summing_operator(&dataflow.plan, *collection) {
                 let (handle, stream) = self.scope.new_unordered_input();
-                inputs.open.insert(Input::Sums(*collection), handle);
+                self.inputs.open.insert(Input::Sums(*collection), handle);
                 self.sums.insert(std::ptr::from_ref(operator), stream);
             }
         }
         let mut stored = Vec::new();
         for part in 0..dataflow.plan.parts.len().max(1) {
             let (handle, stream) = self.scope.new_unordered_input();
-            inputs.open.insert(Input::Stored(part), handle);
+            self.inputs.open.insert(Input::Stored(part), handle);
             stored.push(stream);
         }
-        inputs.advance(dataflow.as_of);
-        (inputs, stored)
+        stored
+    }
+
+    /// A pass that is one of the `reading_passes` of the collection that it has to `read`.
+    pub(super) fn input_pass(
+        &mut self,
+        place: (CollectionId, usize),
+        read: &Plan,
+        mfp: &Mfp,
+    ) -> Rows<'scope> {
+        let (handle, stream) = self.scope.new_unordered_input();
+        self.inputs.passes.insert(place, handle);
+        let (mut pass, counter) =
+            (Pass::new(mfp, &self.evaluator), self.metering.counter_for(read));
+        let rows = self.fallible(stream, "Input", move |arrivals, outcome, activation| {
+            outcome.items.reserve(arrivals.len());
+            activation.drain(arrivals, |((arrival, row), stamp, diff): ((_, Row), _, Diff)| {
+                match arrival {
+                    Arrival::Passed => outcome.items.push((row, stamp, diff)),
+                    Arrival::Error => outcome.errors.push((row, stamp, diff)),
+                    Arrival::Row => {
+                        counter.update(|count| count.wrapping_add(diff));
+                        match pass.apply(&[row.as_ref()]) {
+                            Ok(row) => outcome.items.extend(row.map(|row| (row, stamp, diff))),
+                            Err(error) => outcome.fail(&error, stamp, diff),
+                        }
+                    }
+                }
+            });
+        });
+        rows.as_collection()
     }
 
     pub(super) fn import(&mut self, import: &Import, mut export: Export) {

@@ -83,7 +83,7 @@ impl Outbox {
 
 pub struct Feed {
     pub input: Input,
-    /// The rows of its contents that were never sent, since the plan would drop or add them.
+    /// The rows of its contents that were never sent, since the plan would drop, add or change them.
     pub filtered_out: Diff,
     /// Those of them that were sent as sums.
     pub summed: Diff,
@@ -119,7 +119,9 @@ impl Feed {
     /// The time up to which there is something to read.
     pub fn limit(&self, now: Time) -> Time {
         match self.input {
-            Input::Collection(_) | Input::Sums(_) => self.source.complete_upper(now),
+            Input::Collection(_) | Input::Sums(_) | Input::Passed(..) => {
+                self.source.complete_upper(now)
+            }
             Input::Stored(_) => Time::MAX,
         }
     }
@@ -140,7 +142,9 @@ impl Feed {
         let shard = &self.source.shard;
         (shard.row_count() >= LARGE_INPUT_ROWS.min(shard.storage().segment_rows())).then_some(())?;
         match self.input {
-            Input::Collection(id) | Input::Sums(id) => Pushdown::of(plan, id, shard.arity()),
+            Input::Collection(id) | Input::Sums(id) | Input::Passed(id, _) => {
+                Pushdown::of(plan, id, shard.arity())
+            }
             Input::Stored(_) => Some(Pushdown::whole(shard.arity())),
         }
     }
@@ -200,6 +204,9 @@ impl Feed {
         outbox.send_input(task.run, task.input, portion.updates);
         if let Input::Collection(id) = task.input {
             outbox.send_input(task.run, Input::Sums(id), portion.sums);
+            for (number, passed) in portion.passed.into_iter().enumerate() {
+                outbox.send_input(task.run, Input::Passed(id, number), passed);
+            }
         }
         self.filtered_out += portion.filtered_out;
         self.summed += portion.summed;

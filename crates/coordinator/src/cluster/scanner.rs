@@ -58,6 +58,8 @@ pub struct Scanned {
 #[derive(Default)]
 pub struct Portion {
     pub updates: Vec<Update>,
+    /// For each pass that reads the input.
+    pub passed: Vec<Vec<Update>>,
     pub sums: Vec<Update>,
     /// The rows that the pushdown has kept back, and how many of those are in `sums`.
     pub filtered_out: Diff,
@@ -138,15 +140,15 @@ fn read_blocks(blocks: &mut Vec<BlockScan>, pushdown: &Pushdown, time: Time) -> 
         scanned += block.row_count();
         evaluator.read(Box::new(block))?;
     }
-    let Thinned { rows, sums, summed_rows } = evaluator.finish()?;
+    let Thinned { rows, passed, sums, summed_rows } = evaluator.finish()?;
     let filtered_out = scanned - rows.len() as Diff;
     let updates = |rows: Vec<Row>| {
         rows.into_iter().map(|row| Update { time, is_error: false, row, diff: 1 }).collect()
     };
-    let (updates, sums) = (updates(rows), updates(sums));
     Ok(Portion {
-        updates,
-        sums,
+        updates: updates(rows),
+        passed: passed.into_iter().map(updates).collect(),
+        sums: updates(sums),
         filtered_out,
         summed: summed_rows as Diff,
         is_last: blocks.is_empty(),

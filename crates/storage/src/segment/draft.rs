@@ -21,6 +21,8 @@ use crate::stage::StageSummary;
 /// The rows that wait to be drafted, in the whole process.
 static WAITING_BYTES: AtomicUsize = AtomicUsize::new(0);
 const MAX_WAITING_BYTES: usize = 64 << 20;
+/// After their commit, in microseconds.
+const LIFETIME: Time = 30_000_000;
 
 struct Draft {
     first: Vec<u8>,
@@ -63,7 +65,13 @@ impl Drafts {
         self.open.remove(&stamp);
     }
 
-    pub(super) fn are_coming(&self) -> bool {
+    /// The time from which they need the log. It gives up those that nobody has taken in time.
+    pub fn earliest(&mut self, now: Time) -> Option<Time> {
+        self.committed.retain(|(_, time, _)| time.abs_diff(now) < LIFETIME);
+        self.committed.first().map(|(_, time, _)| *time)
+    }
+
+    pub fn are_coming(&self) -> bool {
         !self.committed.is_empty()
     }
 
