@@ -123,6 +123,12 @@ impl Run {
                 file.read_exact(&mut head.bytes)?;
             }
         }
+        head.lead = match head.bytes.first_chunk() {
+            Some(first) => u128::from_be_bytes(*first),
+            None => {
+                u128::from_be_bytes(std::array::from_fn(|at| *head.bytes.get(at).unwrap_or(&0)))
+            }
+        };
         Ok(true)
     }
 }
@@ -231,6 +237,8 @@ impl Sorter {
 /// The first unread record of a run. It is ordered by its fields.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Head {
+    /// The first bytes, which decide most comparisons.
+    lead: u128,
     bytes: Vec<u8>,
     key_length: usize,
     count: Diff,
@@ -272,14 +280,14 @@ impl Sorted {
 
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        let (mut key_length, mut count) = (0, 0);
+        let (mut lead, mut key_length, mut count) = (0, 0, 0);
         while let Some(mut least) = self.heads.peek_mut() {
-            if count != 0 && least.0.bytes != self.current {
+            if count != 0 && (least.0.lead != lead || least.0.bytes != self.current) {
                 break;
             }
             let head = &mut least.0;
             std::mem::swap(&mut head.bytes, &mut self.current);
-            key_length = head.key_length;
+            (lead, key_length) = (head.lead, head.key_length);
             count = head.count.checked_add(count).ok_or_else(Error::too_many_copies)?;
             if !self.runs[head.run].read(head).map_err(scratch_error)? {
                 PeekMut::pop(least);

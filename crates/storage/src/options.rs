@@ -18,8 +18,10 @@ const BLOCK_BYTES: usize = 8 << 10;
 const FILTER_BITS: f64 = 8.0;
 
 /// The index and filter of a file that is written whole need only one level.
-const SMALL_FILES: &str =
+const STAGE_FILES: &str =
     "block_based_table_factory={index_type=kBinarySearch;partition_filters=false;block_size=4096}";
+/// Somebody waits while these are written, so they are compressed in haste.
+const VIEW_FILES: &str = "block_based_table_factory={index_type=kBinarySearch;partition_filters=false};compression_opts={level=-4}";
 /// Blocks of an index whose keys are spread evenly are searched by interpolation.
 const EVEN_KEYS: &str =
     "block_based_table_factory={index_block_search_type=kAuto;uniform_cv_threshold=0.2}";
@@ -116,13 +118,13 @@ impl Settings {
         options.add_compact_on_deletion_collector_factory(10_000, 7_500, 0.75);
         let mut for_views = options.clone();
         for_views.set_block_based_table_factory(&table);
-        let small = |options: &Options| options.clone().get_options_from_string(SMALL_FILES);
-        let for_views = small(&for_views).map_err(storage_error)?;
+        let for_views = for_views.get_options_from_string(VIEW_FILES).map_err(storage_error)?;
         table.set_bloom_filter(FILTER_BITS, false);
         options.set_block_based_table_factory(&table);
         let options = options.get_options_from_string(EVEN_KEYS).map_err(storage_error)?;
         let [records, rows, log] = Family::ALL.map(|family| of_family(family, &options));
-        let for_stages = small(&options).map_err(storage_error)?;
+        let for_stages =
+            options.clone().get_options_from_string(STAGE_FILES).map_err(storage_error)?;
         Ok(Settings {
             by_family: [records?, rows?, log?],
             for_stages,

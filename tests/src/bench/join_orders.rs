@@ -31,6 +31,8 @@ pub fn run(bench: &Bench) -> Result<()> {
             continue;
         }
         let (expected, mut times) = (session.rows(&written)?, Vec::new());
+        // That scan has asked for segments, which the first orders would do without.
+        bench.settle(&server);
         for text in &texts {
             let runs =
                 (0..RUNS).map(|_| timed(|| session.rows(text))).collect::<Result<Vec<_>>>()?;
