@@ -15,6 +15,8 @@ fn a_stuck_cluster_does_not_delay_another() {
          CREATE MATERIALIZED VIEW quick AS SELECT count(*) FROM t",
     );
     client.run("INSERT INTO t VALUES (4000000)");
+    // A view that nobody reads may not have begun on that row.
+    assert_eq!(client.error_state("SET LOCAL statement_timeout = 200; TABLE stuck"), "57014");
     for count in 2..20 {
         client.run("INSERT INTO t VALUES (1)");
         assert_eq!(client.row("SELECT * FROM quick"), count.to_string());

@@ -168,7 +168,10 @@ fn a_sink_sends_new_labels_and_keeps_those_in_its_topic_from_being_renamed() {
     await_records(&broker, "out", 1);
     client.run("ALTER TYPE size ADD VALUE 'm' BEFORE 'l'; INSERT INTO sizes VALUES ('m')");
     let records = await_records(&broker, "out", 2);
-    assert_eq!(Vec::from_iter(records.iter().map(|it| parsed(it.key())["z"].clone())), ["l", "m"]);
+    let mut labels = Vec::from_iter(records.iter().map(|it| parsed(it.key())["z"].clone()));
+    // The sink starts again under the new type, and delivers at least once.
+    labels.dedup();
+    assert_eq!(labels, ["l", "m"]);
     assert_eq!(client.error_state("ALTER TYPE size RENAME VALUE 'm' TO 'medium'"), "2BP01");
 }
 
