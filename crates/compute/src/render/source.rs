@@ -27,20 +27,21 @@ enum Arrival {
     Passed,
 }
 
-type Handle<D> =
-    (UnorderedHandle<Stamp, CapacityContainerBuilder<Vec<D>>>, ActivateCapability<Stamp>);
+type Tagged<F> = ((F, Row), Stamp, Diff);
+type Handle<F> =
+    (UnorderedHandle<Stamp, CapacityContainerBuilder<Vec<Tagged<F>>>>, ActivateCapability<Stamp>);
 
 #[derive(Default)]
 pub struct Inputs {
-    open: BTreeMap<Input, Handle<Flagged>>,
+    open: BTreeMap<Input, Handle<bool>>,
     /// A collection that only passes read enters at each of them, by its number.
-    passes: BTreeMap<(CollectionId, usize), Handle<((Arrival, Row), Stamp, Diff)>>,
+    passes: BTreeMap<(CollectionId, usize), Handle<Arrival>>,
     /// All stored rows and sums are before this time, or at it.
     stored_until: Time,
 }
 
 fn give<F: Clone + 'static>(
-    (handle, capability): &mut Handle<((F, Row), Stamp, Diff)>,
+    (handle, capability): &mut Handle<F>,
     updates: Vec<Update>,
     flag: impl Fn(bool) -> F,
 ) {
