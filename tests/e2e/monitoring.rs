@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use freshet_tests::{Http, Server, Sql, eventually};
 
-fn samples(http: &Http) -> BTreeMap<String, f64> {
+pub fn samples(http: &Http) -> BTreeMap<String, f64> {
     let reply = http.get("/metrics", &[]);
     assert!(reply.header("content-type").starts_with("text/plain; version=0.0.4"));
     let sample = |line: &str| {

@@ -1,4 +1,4 @@
-//! Running the server on a disk that fails, and cutting its power. `tests/faults` is the disk.
+//! Running the server on a disk that fails or under another clock, which `tests/faults` provides.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -29,6 +29,34 @@ fn files(folder: &std::path::Path) -> impl Iterator<Item = (PathBuf, fs::Metadat
     entries.map(|entry| (entry.path(), entry.metadata().unwrap()))
 }
 
+fn library() -> PathBuf {
+    let library = settings::server_binary().with_file_name("libfreshet_faults.so");
+    assert!(library.exists(), "build it with `cargo build -p freshet-faults`");
+    library
+}
+
+/// A server's wall clock, which runs on from where it is set.
+pub struct Clock(PathBuf);
+
+impl Clock {
+    pub fn of(server: &Server) -> Clock {
+        Clock(server.data_dir().with_file_name("clock"))
+    }
+
+    /// To a time to come, in microseconds since 1970.
+    pub fn set(&self, time: i64) {
+        let (now, draft) = (std::time::UNIX_EPOCH.elapsed().unwrap(), self.0.with_extension("new"));
+        fs::write(&draft, (time - now.as_micros() as i64).to_string()).unwrap();
+        fs::rename(draft, &self.0).unwrap();
+    }
+
+    /// Kills the server, and starts it under this clock.
+    pub fn restart(&self, server: &mut Server) {
+        let variables = [("LD_PRELOAD", library().into()), ("FAULT_CLOCK", self.0.clone().into())];
+        assert!(server.restart_with_variables(&variables));
+    }
+}
+
 impl Disk {
     /// Restarts the server so that `fault` strikes at its durable step number `step`. Also returns
     /// whether it has come up before that.
@@ -36,8 +64,6 @@ impl Disk {
         server.kill();
         let (folder, notes) = (server.data_dir(), server.data_dir().with_file_name("notes"));
         fs::write(&notes, "").unwrap();
-        let library = settings::server_binary().with_file_name("libfreshet_faults.so");
-        assert!(library.exists(), "build it with `cargo build -p freshet-faults`");
         let durable = files(&folder).map(|(_, file)| (file.ino(), file.len())).collect();
         let kind = match fault {
             Fault::Kill => "kill",
@@ -45,7 +71,7 @@ impl Disk {
             Fault::FullDisk => "full",
         };
         let is_up = server.restart_with_variables(&[
-            ("LD_PRELOAD", library.into()),
+            ("LD_PRELOAD", library().into()),
             ("FAULT_FOLDER", folder.clone().into()),
             ("FAULT_NOTES", notes.clone().into()),
             ("FAULT_KIND", kind.into()),

@@ -46,7 +46,25 @@ fn compare_words(comparison: Comparison, [left, right]: &[Vector; 2], len: usize
     Some(outcome)
 }
 
+/// The instructions that every x86-64 processor has cannot compare two words at once.
 #[inline]
 fn test(left: &[i64], right: &[i64], holds: impl Fn(i64, i64) -> bool) -> Vec<i64> {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide(left: &[i64], right: &[i64], holds: impl Fn(i64, i64) -> bool) -> Vec<i64> {
+            test_each(left, right, holds)
+        }
+        #[expect(
+            unsafe_code,
+            reason = "the processor has just been found to have these instructions"
+        )]
+        return unsafe { wide(left, right, holds) };
+    }
+    test_each(left, right, holds)
+}
+
+#[inline(always)]
+fn test_each(left: &[i64], right: &[i64], holds: impl Fn(i64, i64) -> bool) -> Vec<i64> {
     left.iter().zip(right).map(|(a, b)| holds(*a, *b).into()).collect()
 }

@@ -69,6 +69,7 @@ impl Binder<'_> {
             Expr::Array(items) => self.array(items, None),
             Expr::Row(fields) => self.row(fields),
             Expr::Cast(operand, ty) => self.cast(operand, ty),
+            Expr::TryCast(operand, ty) => self.try_cast(operand, ty),
             Expr::Collate(operand, collation) => self.collate(operand, collation),
             Expr::Case(case) => self.case(case),
             Expr::Call(call) => self.named_call(call).and_then(|call| self.call(&call)),
@@ -135,6 +136,24 @@ impl Binder<'_> {
         let origin = value.origin.filter(|_| value.ty == ty && value.typmod == typmod);
         let scalar = self.typing().cast_to(value, &ty, typmod)?;
         Ok(Typed { scalar, ty, typmod, position, origin })
+    }
+
+    fn try_cast(&mut self, operand: &Expr, data_type: &TypeName) -> Result<Typed> {
+        let ((ty, typmod), mut value) = (self.names.data_type(data_type)?, self.expr(operand)?);
+        if value.ty == Type::Unknown {
+            value = Typed::new(
+                self.typing().coerce(value.clone(), &Type::Text)?,
+                Type::Text,
+                value.position,
+            );
+        }
+        let cast = self.typing().cast_to(
+            Typed { scalar: Scalar::Column(0), ..value.clone() },
+            &ty,
+            typmod,
+        )?;
+        let scalar = syntax::try_cast(value.scalar, &value.ty, cast, &ty);
+        Ok(Typed { typmod, ..Typed::new(scalar, ty, value.position) })
     }
 
     fn collate(&mut self, operand: &Expr, collation: &ObjectName) -> Result<Typed> {

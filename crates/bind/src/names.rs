@@ -322,6 +322,14 @@ impl<'a> Resolver<'a> {
         Ok((if written.is_array { Type::array_of(ty) } else { ty }, typmod))
     }
 
+    /// For a name that is no token of the statement.
+    pub(crate) fn data_type_in_string(&mut self, name: &str) -> Result<(Type, i32)> {
+        let mentions = self.mentions.take();
+        let found = freshet_syntax::parse_type(name).and_then(|written| self.data_type(&written));
+        self.mentions = mentions;
+        found.map_err(crate::without_position)
+    }
+
     fn find_type(&mut self, name: &ObjectName) -> Result<Option<Type>> {
         let bare = name.bare();
         if self.qualifier(name)?.is_none_or(|schema| schema == "pg_catalog") {
@@ -334,11 +342,13 @@ impl<'a> Resolver<'a> {
                 return Ok(Some(ty));
             }
         }
+        // A type of the user's goes before these. `string` is Materialize's spelling.
+        let fallback = extension_type(bare).or((name.parts() == ["string"]).then_some(Type::Text));
         let key = spelling(&name.parts());
         let object = match self.source {
             Names::Stored(stored) => {
                 let object = stored.types.get(&key).and_then(|id| self.catalog.get(*id));
-                if object.is_none() && extension_type(bare).is_none() {
+                if object.is_none() && fallback.is_none() {
                     return Err(lost(&key));
                 }
                 object.cloned()
@@ -349,7 +359,7 @@ impl<'a> Resolver<'a> {
             }
         };
         let Some(Object { id, item: Item::Type(ty), .. }) = object.as_deref() else {
-            return Ok(extension_type(bare));
+            return Ok(fallback);
         };
         if self.guards_types {
             self.authority.require_on(Privileges::USAGE, *id)?;

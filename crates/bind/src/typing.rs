@@ -112,9 +112,25 @@ impl Typing<'_, '_> {
     pub(crate) fn operator(
         &mut self,
         name: &str,
-        operands: Vec<Typed>,
+        mut operands: Vec<Typed>,
         position: Position,
     ) -> Result<Typed> {
+        // In Materialize, `mz_now()` is a number of milliseconds.
+        if let [first, second] = &mut operands[..]
+            && matches!(name, "<" | "<=" | "=" | ">=" | ">")
+        {
+            let (clock, other) =
+                if first.scalar.is_now() { (first, second) } else { (second, first) };
+            if matches!(&clock.scalar, Scalar::Call(it, _) if it.name() == "mz_now")
+                && matches!(other.ty, Type::Int4 | Type::Int8 | Type::Numeric | Type::Float8)
+            {
+                *clock = Typed::new(
+                    clock.scalar.clone().epoch_milliseconds(),
+                    Type::Int8,
+                    clock.position,
+                );
+            }
+        }
         let resolved = operator_for(name, &types_of(&operands), position)?;
         let start = operands.first().map_or(position, |first| first.position.or(position));
         let arguments = self.coerce_all(operands, &resolved.arguments)?;

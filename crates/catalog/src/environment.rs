@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use freshet_expr::Scalar;
 use freshet_plan::Environment;
+use freshet_plan::physical::PinnedPlan;
 use freshet_plan::statistics::Statistics;
 use freshet_repr::{ClusterId, CollectionId, Column, ShardId, Type};
 
@@ -56,6 +57,11 @@ impl Environment for CatalogEnvironment<'_> {
 
     fn statistics(&self, collection: CollectionId) -> Option<Arc<Statistics>> {
         self.contents.statistics(collection)
+    }
+
+    fn view_plan(&self, collection: CollectionId) -> Option<&PinnedPlan> {
+        let Item::MaterializedView(view) = self.item(collection)? else { return None };
+        Some(&view.plan)
     }
 
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {

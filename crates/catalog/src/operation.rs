@@ -72,26 +72,4 @@ impl Catalog {
         }
         object.dependencies().try_for_each(|id| self.check_exists(id).map(drop))
     }
-
-    /// Whether a view may get another query.
-    pub fn check_replaceable(&self, object: &Object) -> Result<()> {
-        let name = &object.name;
-        for dependent in self.with_dependents(&[object.id]) {
-            if object.depends_on.contains(&dependent.id) {
-                bail!(INVALID_OBJECT_DEFINITION, "view \"{name}\" would depend on itself");
-            }
-            // A pinned plan has the old definition built in.
-            if dependent.item.cluster().is_some() {
-                let (kind, other) = (dependent.item.kind(), &dependent.name);
-                let error = freshet_repr::error!(
-                    DEPENDENT_OBJECTS_STILL_EXIST,
-                    "cannot replace view \"{name}\": {kind} \"{other}\" depends on it"
-                );
-                return Err(error.with_hint(format!(
-                    "Drop the {kind}, replace the view and create the {kind} again, in one transaction."
-                )));
-            }
-        }
-        Ok(())
-    }
 }

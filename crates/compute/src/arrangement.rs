@@ -15,10 +15,11 @@ use std::rc::Rc;
 
 use differential_dataflow::difference::Semigroup;
 use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
+use differential_dataflow::trace::Span;
 use differential_dataflow::trace::implementations::BatchContainer;
 use differential_dataflow::trace::implementations::ord_neu::OrdValBatch;
 use differential_dataflow::trace::implementations::spine_fueled::Spine;
-use freshet_repr::{Diff, RowRef, Time};
+use freshet_repr::{Diff, RowRef};
 
 pub use self::batcher::Batcher;
 pub use self::buffer::{RoutedBuffer, Router};
@@ -27,13 +28,15 @@ pub use self::columns::{Hashed, KeyColumn};
 use self::columns::{Offsets, RowColumn, StampColumn};
 pub use self::cursor::{Place, TraceCursor};
 use crate::protocol::Footprint;
-use crate::stamp::Stamp;
+use crate::stamp::{Moment, Stamp};
 
 type Layout<R> = (KeyColumn, RowColumn, StampColumn, Vec<R>, Offsets);
 pub type Batch<R = Diff> = Rc<OrdValBatch<Layout<R>>>;
 pub type Trace<R = Diff> = Spine<Batch<R>>;
 pub type Agent<R = Diff> = TraceAgent<Trace<R>>;
 pub type Arrangement<'scope, R = Diff> = Arranged<'scope, Agent<R>>;
+pub type Batches<'scope, R = Diff> =
+    timely::dataflow::Stream<'scope, Stamp, Vec<Span<Stamp, Batch<R>>>>;
 
 /// What the types of differences in arrangements have in common.
 pub trait Weight: differential_dataflow::ExchangeData + Semigroup + Default {
@@ -57,17 +60,9 @@ pub fn footprint<R: Weight>(batch: &Batch<R>) -> Footprint {
 }
 
 /// The least and the greatest time of its updates.
-pub fn times(batch: &Batch) -> std::ops::RangeInclusive<Time> {
+pub fn times(batch: &Batch) -> std::ops::RangeInclusive<Moment> {
     let times = || batch.storage.upds.times.distinct.iter().map(|stamp| stamp.time);
     times().min().unwrap_or_default()..=times().max().unwrap_or_default()
-}
-
-/// A batch's keys in order, each with the positions of its values.
-#[inline]
-pub fn keys<R: Weight>(
-    batch: &Batch<R>,
-) -> impl Iterator<Item = (Hashed<'_>, std::ops::Range<usize>)> {
-    (0..batch.storage.keys.len()).map(|key| (batch.storage.keys.index(key), values_of(batch, key)))
 }
 
 #[inline]

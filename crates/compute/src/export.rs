@@ -8,7 +8,7 @@ use timely::progress::frontier::AntichainRef;
 
 use crate::arrangement::{Agent, Batch, Hashed};
 use crate::protocol::{Page, Peek};
-use crate::stamp::Stamp;
+use crate::stamp::{Stamp, moment_of};
 
 const PAGE_BYTES: usize = 256 << 10;
 
@@ -30,7 +30,7 @@ pub struct PeekCursor {
 impl Export {
     pub fn allow_compaction(&mut self, since: Time) {
         for trace in [&mut self.rows, &mut self.errors] {
-            trace.set_logical_compaction(AntichainRef::new(&[Stamp::at(since)]));
+            trace.set_logical_compaction(AntichainRef::new(&[Stamp::at(moment_of(since))]));
         }
         self.allow_merging();
     }
@@ -48,14 +48,17 @@ impl Export {
         let mut upper = Antichain::new();
         [&mut self.rows, &mut self.errors].into_iter().all(|trace| {
             trace.read_upper(&mut upper);
-            upper.iter().all(|stamp| stamp.time > time)
+            upper.iter().all(|stamp| stamp.time > moment_of(time))
         })
     }
 
     /// `None` if the time is compacted away, or if there are errors at that time.
     pub fn open(&mut self, peek: &Peek) -> Option<PeekCursor> {
-        let is_readable =
-            self.rows.get_logical_compaction().iter().all(|since| since.time <= peek.time);
+        let is_readable = self
+            .rows
+            .get_logical_compaction()
+            .iter()
+            .all(|since| since.time <= moment_of(peek.time));
         let is_sound = PeekCursor::new(&self.errors, peek.time, None).next_page().rows.is_empty();
         (is_readable && is_sound).then(|| PeekCursor::new(&self.rows, peek.time, peek.key.clone()))
     }
@@ -84,7 +87,7 @@ impl PeekCursor {
                 }
                 let mut count: Diff = 0;
                 cursor.map_times(batches, |stamp, diff| {
-                    count += if stamp.time <= self.time { *diff } else { 0 }
+                    count += if stamp.time <= moment_of(self.time) { *diff } else { 0 }
                 });
                 if count > 0 {
                     bytes += size_of::<(Row, Diff)>() + row.bytes().len();

@@ -19,6 +19,7 @@ pub mod remote;
 mod render;
 mod stamp;
 mod stopwatch;
+mod summary_tree;
 mod threads;
 mod worker;
 mod workers;

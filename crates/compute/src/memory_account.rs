@@ -4,7 +4,6 @@
 //! dataflow is refused, its operators stop and keep their capabilities, so no worker takes the time
 //! at hand for complete. The worker drops the dataflow at the end of the step.
 
-use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -74,7 +73,6 @@ pub struct MemoryAccount {
     growth: Cell<isize>,
     is_due: Cell<bool>,
     is_spent: Cell<bool>,
-    capabilities: RefCell<Vec<Box<dyn Any>>>,
 }
 
 impl MemoryAccount {
@@ -87,7 +85,6 @@ impl MemoryAccount {
             growth: Cell::new(0),
             is_due: Cell::new(false),
             is_spent: Cell::new(false),
-            capabilities: RefCell::default(),
         })
     }
 
@@ -129,11 +126,6 @@ impl MemoryAccount {
             self.accounts.respond(Response::Exhausted(self.dataflow, limit));
             self.accounts.due.borrow_mut().push(self.dataflow);
         }
-    }
-
-    /// Keeps the capability of work that was left undone.
-    pub fn keep(&self, capability: impl Any) {
-        self.capabilities.borrow_mut().push(Box::new(capability));
     }
 }
 

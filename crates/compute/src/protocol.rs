@@ -15,6 +15,15 @@ pub struct DataflowId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PeekId(pub u64);
 
+/// Uncommitted changes that pass through a dataflow and out again, between the times before `upper` and
+/// all later ones. No shard and no peek sees them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Trial {
+    pub upper: Time,
+    /// Among those of its `upper`.
+    pub number: u64,
+}
+
 /// Every worker gets `Create`, `Advance`, `Compact` and `Drop`, in the same order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
@@ -28,10 +37,18 @@ pub enum Command {
         updates: Vec<Update>,
         acknowledge: bool,
     },
-    /// All inputs are complete before `upper`.
+    /// Goes to any one worker. The trial first takes back `commits`, and then makes `changes`.
+    Try {
+        dataflow: DataflowId,
+        trial: Trial,
+        input: CollectionId,
+        commits: Vec<Update>,
+        changes: Vec<Update>,
+    },
+    /// All inputs are complete before the `upper` of `next`, and so are the trials before it.
     Advance {
         dataflow: DataflowId,
-        upper: Time,
+        next: Trial,
     },
     /// Nobody will read the dataflow's arrangement before `since`.
     Compact {
@@ -62,8 +79,10 @@ pub enum Response {
         part: usize,
         updates: Vec<Update>,
     },
-    /// This worker has sent or arranged all output before `upper`.
-    Upper { dataflow: DataflowId, worker: usize, upper: Time },
+    /// What the changes of a trial do to the output, also if they come through an import.
+    Tried { dataflow: DataflowId, trial: Trial, part: usize, updates: Vec<Update> },
+    /// This worker has sent or arranged all output before `next`.
+    Upper { dataflow: DataflowId, worker: usize, next: Trial },
     /// What the dataflow holds on this worker.
     Footprint { dataflow: DataflowId, worker: usize, footprint: Footprint },
     /// Of each operator of the plan, and then of the output. Empty if the dataflow is gone.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use freshet_batch::Pass;
 use freshet_expr::{FixedContext, Mfp};
-use freshet_plan::physical::{PinnedPlan, Plan};
+use freshet_plan::physical::PinnedPlan;
 use freshet_repr::vector::Request;
 use freshet_repr::{CollectionId, Datum, Row, RowRef, TimeZone};
 
@@ -34,16 +34,6 @@ pub struct Pushdown {
     passes: Vec<Pass>,
 }
 
-/// The operators that read `input`, with their steps, if they are all passes.
-pub fn reading_passes(plan: &PinnedPlan, input: CollectionId) -> Option<Vec<(&Plan, &Mfp)>> {
-    let (operators, read) = (plan.operators(), Plan::Get(input));
-    let passes = Vec::from_iter(operators.iter().filter_map(|node| match node {
-        Plan::Mfp { input, mfp } if **input == read => Some((*node, mfp)),
-        _ => None,
-    }));
-    (passes.len() == operators.iter().filter(|node| ***node == read).count()).then_some(passes)
-}
-
 /// Applies a pushdown on one thread.
 pub struct PushdownEvaluator<'a> {
     pushdown: &'a Pushdown,
@@ -54,7 +44,7 @@ pub struct PushdownEvaluator<'a> {
 impl Pushdown {
     /// `arity` is that of `input`. `None` if the plan cannot run.
     pub fn of(plan: &PinnedPlan, input: CollectionId, arity: usize) -> Option<Pushdown> {
-        let readers = reading_passes(plan, input);
+        let readers = plan.reading_passes(input);
         let (is_thinned, summing) = (readers.is_some(), Summing::of(plan, input, arity));
         let readers = Vec::from_iter(readers.into_iter().flatten().map(|(_, mfp)| mfp));
         let passes = readers.iter().map(|mfp| Pass::new(Mfp::clone(mfp))).collect();

@@ -6,6 +6,8 @@
 //! raises the same error with a count of -1, and so the view can be read again.
 
 mod accumulate;
+mod backlog;
+mod clocked;
 mod distinct;
 mod exchange;
 mod flat_map;
@@ -13,13 +15,16 @@ mod group;
 mod join;
 mod meter;
 mod operator;
+mod ordered_set;
 mod recursion;
 mod reduce;
 mod set;
 mod sink;
 mod source;
+mod stateful;
 mod temporal;
 mod top_k;
+mod waiting;
 mod window;
 mod winners;
 
@@ -27,10 +32,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use differential_dataflow::{AsCollection, VecCollection};
-use freshet_expr::{FixedContext, Maintenance, Scalar};
+use freshet_expr::{Aggregate, FixedContext, Maintenance, Scalar};
 use freshet_plan::logical::LocalId;
 use freshet_plan::physical::Plan;
-use freshet_repr::{CollectionId, Diff, Row, Time, TimeZone};
+use freshet_repr::{CollectionId, Diff, Row, TimeZone};
 use timely::dataflow::operators::{Concatenate, ToStream};
 use timely::dataflow::{Scope, Stream};
 
@@ -42,8 +47,8 @@ use crate::arrangement::{Arrangement, RoutedBuffer};
 use crate::evaluator::{Evaluator, Pass};
 use crate::export::Export;
 use crate::memory_account::MemoryAccount;
-use crate::protocol::{Dataflow, DataflowId, Output};
-use crate::stamp::Stamp;
+use crate::protocol::{Dataflow, DataflowId, Output, Trial};
+use crate::stamp::{Moment, Stamp, moment_of};
 
 type Change = (Row, Stamp, Diff);
 /// Rows, or errors as rows.
@@ -74,9 +79,9 @@ struct Binding<'scope> {
 
 struct Renderer<'scope> {
     scope: Scope<'scope, Stamp>,
-    as_of: Time,
+    as_of: Moment,
     evaluator: Evaluator,
-    has_fixed_zone: bool,
+    time_zone: TimeZone,
     bindings: BTreeMap<Shared, Binding<'scope>>,
     /// For the operators that get a part of their input added up.
     sums: BTreeMap<*const Plan, Updates<'scope, source::Flagged>>,
@@ -102,8 +107,8 @@ pub fn render(
     let context = FixedContext { time_zone: time_zone.clone().unwrap_or_default() };
     let mut renderer = Renderer {
         scope,
-        as_of: dataflow.as_of,
-        has_fixed_zone: context.time_zone.is_fixed(),
+        as_of: moment_of(dataflow.as_of),
+        time_zone: context.time_zone.clone(),
         evaluator: Evaluator::new(context),
         bindings: BTreeMap::new(),
         sums: BTreeMap::new(),
@@ -130,7 +135,7 @@ pub fn render(
         Output::Arrangement { key } => Some(renderer.export(rows, stored, key, reporter)),
     };
     let mut inputs = renderer.inputs;
-    inputs.advance(dataflow.as_of);
+    inputs.advance(Trial { upper: dataflow.as_of.max(1), number: 0 });
     Rendered { inputs, export, meters: renderer.metering.finish(scope.worker().peek_identifier()) }
 }
 
@@ -177,23 +182,36 @@ impl<'scope> Renderer<'scope> {
                 let input = self.rows(input);
                 self.temporal(input, bounds.clone())
             }
+            Plan::Clocked { input, mfp } => {
+                let input = self.rows(input);
+                self.clocked(input, mfp)
+            }
             Plan::FlatMap { input, calls, ordinality } => {
                 let input = self.rows(input);
                 self.flat_map(input, calls.clone(), *ordinality)
             }
-            Plan::Join { left, right, keys, then } => self.join(left, right, keys, then),
+            Plan::RangeJoin { left, right, keys, bounds, then } if self.depth == 0 => {
+                self.range_join([left, right], keys, bounds, then)
+            }
+            Plan::Join { left, right, keys, then }
+            | Plan::RangeJoin { left, right, keys, then, .. } => self.join(left, right, keys, then),
             Plan::Lookup { left, right, keys, then, sees_before } => {
                 self.lookup([left, right], keys, then, *sees_before)
             }
             Plan::Reduce { input, key, aggregates, by } => {
                 let (input, key, aggregates) =
-                    (self.rows(input), key.clone(), Rc::from(&aggregates[..]));
+                    (self.rows(input), key.clone(), Rc::<[_]>::from(&aggregates[..]));
                 match by {
                     Maintenance::Accumulate => {
                         let sums = self.sums.remove(&std::ptr::from_ref(plan));
                         self.accumulate((input, sums), key, aggregates)
                     }
                     Maintenance::Select => self.select(input, key, aggregates),
+                    Maintenance::Collect
+                        if self.depth == 0 && Aggregate::share_ordered_set(&aggregates) =>
+                    {
+                        self.ordered_sets(input, key, aggregates)
+                    }
                     Maintenance::Collect => self.collect(input, key, aggregates),
                 }
             }

@@ -13,10 +13,43 @@ use timely::order::PartialOrder;
 use timely::progress::timestamp::Refines;
 use timely::progress::{PathSummary, Timestamp};
 
+use crate::protocol::Trial;
+
+/// A commit time, or one of the spare moments that follow it. In those a [`Trial`] comes and goes.
+pub type Moment = u64;
+
+const MOMENTS_A_TIME: u64 = 2048;
+/// In the year 2255. Nothing later ever comes.
+pub const LAST_TIME: Time = Moment::MAX / MOMENTS_A_TIME - 1;
+
+pub fn moment_of(time: Time) -> Moment {
+    time.saturating_mul(MOMENTS_A_TIME)
+}
+
+pub fn time_at(moment: Moment) -> Time {
+    moment / MOMENTS_A_TIME
+}
+
+impl Trial {
+    /// How many can follow one time.
+    pub const LIMIT: u64 = (MOMENTS_A_TIME - 2) / 3;
+
+    /// Its inputs go back to its snapshot, then take its changes, and then lose both.
+    pub(crate) fn moments(self) -> [Moment; 3] {
+        [1, 2, 3].map(|step| moment_of(self.upper) + 3 * self.number + step - MOMENTS_A_TIME)
+    }
+
+    /// The first that may have a moment from `frontier` on.
+    pub(crate) fn at(frontier: Moment) -> Trial {
+        let last = frontier.saturating_sub(1);
+        Trial { upper: time_at(last) + 1, number: last % MOMENTS_A_TIME / 3 }
+    }
+}
+
 /// Ordered coordinate by coordinate. The derived total order extends that.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Stamp {
-    pub time: Time,
+    pub time: Moment,
     /// Of the outermost loop. It is inline since loops are seldom nested.
     first_round: u64,
     /// Of the loops within; never empty, and never ending in 0.
@@ -43,17 +76,17 @@ fn all_less_equal(a: &[u64], b: &[u64]) -> bool {
 }
 
 impl Stamp {
-    pub fn at(time: Time) -> Stamp {
+    pub fn at(time: Moment) -> Stamp {
         Stamp { time, first_round: 0, inner_rounds: None }
     }
 
     /// Within one loop.
-    pub fn in_round(time: Time, round: u64) -> Stamp {
+    pub fn in_round(time: Moment, round: u64) -> Stamp {
         Stamp { time, first_round: round, inner_rounds: None }
     }
 
     /// The same rounds, at `time` if that is later.
-    pub fn not_before(&self, time: Time) -> Stamp {
+    pub fn not_before(&self, time: Moment) -> Stamp {
         Stamp { time: self.time.max(time), ..self.clone() }
     }
 

@@ -10,7 +10,7 @@ use freshet_repr::memory::{self, Claimant};
 
 use crate::export::{Export, PeekCursor};
 use crate::memory_account::{Accounts, MemoryAccount};
-use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response};
+use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response, Trial};
 use crate::render::{self, Rendered, Reporter};
 use crate::stopwatch::Stopwatch;
 
@@ -140,9 +140,14 @@ impl Worker {
                     rendered.inputs.send(input, updates);
                 }
             }
-            Command::Advance { dataflow, upper } => {
+            Command::Try { dataflow, trial, input, commits, changes } => {
                 if let Some(rendered) = self.rendered(dataflow) {
-                    rendered.inputs.advance(upper);
+                    rendered.inputs.try_out(trial, input, commits, changes);
+                }
+            }
+            Command::Advance { dataflow, next } => {
+                if let Some(rendered) = self.rendered(dataflow) {
+                    rendered.inputs.advance(next);
                     rendered.export.iter_mut().for_each(Export::allow_merging);
                 }
             }
@@ -189,7 +194,8 @@ impl Worker {
         self.creating = Some(dataflow.id);
         let (index, worker) = (self.timely.next_dataflow_index(), self.timely.index());
         let accounts = Rc::clone(&self.accounts);
-        let reporter = Reporter { dataflow: dataflow.id, worker, accounts, reported: 0 };
+        let reporter =
+            Reporter { dataflow: dataflow.id, worker, accounts, reported: Trial::default() };
         let mut exports = |id| {
             let running = self.dataflows.get(&id).and_then(|it| it.rendered.export.as_ref());
             let export = running.or(self.spent_exports.get(&id)).cloned();

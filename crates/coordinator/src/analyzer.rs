@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use freshet_catalog::Contents;
 use freshet_plan::statistics::{Sample, Statistics};
 use freshet_repr::datetime::wall_clock;
-use freshet_repr::{CollectionId, Interrupt, Result, ShardId, Time};
+use freshet_repr::{CollectionId, Datum, Interrupt, Result, Row, ShardId, Time};
 use freshet_storage::{ReadAt, Recovered};
 use parking_lot::Mutex;
 
@@ -118,10 +118,17 @@ impl World {
         }
         let mut sample = Sample::new(object.item.stored_columns().len(), shard.row_count());
         let mut scan = shard.scan(ReadAt::committed(hold.time()));
+        let flowing = object.item.plan().map_or(&[][..], |plan| &plan.on_read);
         while !scan.is_finished() {
             interrupt.check()?;
             scan.next_filtered(&mut |row, count| {
-                sample.offer(row, count.max(0) as u64);
+                // What is stored of such a column is not of its type.
+                let value = |(at, value)| {
+                    if flowing.iter().any(|it| it.0 == at) { Datum::Null } else { value }
+                };
+                let blanked =
+                    (!flowing.is_empty()).then(|| Row::pack(row.iter().enumerate().map(value)));
+                sample.offer(blanked.as_ref().map_or(row, Row::as_ref), count.max(0) as u64);
                 None
             })?;
         }

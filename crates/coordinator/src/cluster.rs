@@ -13,8 +13,10 @@ mod on_demand;
 mod pace;
 mod peek;
 mod scanner;
+mod sieve;
 mod site;
 mod status;
+mod trials;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,6 +34,7 @@ pub use self::pace::HURRY;
 pub use self::peek::IndexRows;
 pub use self::site::Site;
 pub use self::status::{ClusterStatus, DataflowStatus};
+pub use self::trials::{MAX_TRIED_UPDATES, Uncommitted};
 use crate::Config;
 
 /// Stands for the passing of time among the sources of a dataflow. No shard has this id.

@@ -1,14 +1,14 @@
 //! A table or materialized view at run time: its shard, and how far that can be read.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use freshet_catalog::Item;
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::datetime::wall_time;
-use freshet_repr::{CollectionId, Error, Interrupt, Result, Time};
+use freshet_repr::{CollectionId, Error, Interrupt, Result, ShardId, Time};
 use freshet_storage::{Descriptor, Segments, Shard, ShardKind};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -17,6 +17,7 @@ use crate::cluster::{HURRY, Mailbox, Message};
 use crate::lineage::{Ancestry, Lineage, Parents};
 use crate::switch::Switches;
 use crate::version::{Succession, row_layout, type_oids};
+use crate::view_errors::KeptCulprit;
 
 pub type Inputs = BTreeMap<CollectionId, Arc<Collection>>;
 
@@ -26,6 +27,7 @@ pub struct Collection {
     pub(crate) succession: OnceLock<Succession>,
     pub(crate) sampling: Sampling,
     pub segments: Segments,
+    pub(crate) culprit: Mutex<Option<KeptCulprit>>,
     life: Arc<Life>,
 }
 
@@ -39,6 +41,8 @@ struct Life {
     /// The cluster that maintains it, and when that was last told that it has readers.
     home: Mutex<Option<Mailbox>>,
     hurried_at: AtomicU64,
+    /// Whether its dataflow has been among the members of a sieve.
+    is_sifted: AtomicBool,
     /// The clusters that read it, each with the number of dataflows that do.
     followers: Mutex<Vec<(Mailbox, usize)>>,
 }
@@ -84,9 +88,17 @@ impl Collection {
         revision: u64,
     ) -> Arc<Collection> {
         let (status, revision) = (Mutex::new(status), Mutex::new(revision));
-        let (switches, home, hurried_at, followers) = Default::default();
-        let life =
-            Arc::new(Life { ancestry, status, revision, switches, home, hurried_at, followers });
+        let (switches, home, hurried_at, is_sifted, followers) = Default::default();
+        let life = Arc::new(Life {
+            ancestry,
+            status,
+            revision,
+            switches,
+            home,
+            hurried_at,
+            is_sifted,
+            followers,
+        });
         Collection::of(shard, life)
     }
 
@@ -96,6 +108,7 @@ impl Collection {
             shard,
             succession: OnceLock::new(),
             sampling: Sampling::default(),
+            culprit: Mutex::default(),
             life,
         })
     }
@@ -166,8 +179,25 @@ impl Collection {
         let (now, last) = (wall_time(), self.life.hurried_at.load(Ordering::Relaxed));
         if self.shard.is_view() && now.abs_diff(last) > HURRY.as_micros() as u64 / 2 {
             self.life.hurried_at.store(now, Ordering::Relaxed);
-            let home = self.life.home.lock().clone();
-            home.inspect(|home| home.send(Message::Hurry(self.shard.id)));
+            self.tell_home(Message::Hurry(self.shard.id));
+        }
+    }
+
+    /// Has it complete the present, if it rests while commits do not concern it.
+    pub fn catch_up(&self) {
+        if self.life.is_sifted.load(Ordering::Relaxed) {
+            self.tell_home(Message::CatchUp(self.shard.id));
+        }
+    }
+
+    pub(crate) fn set_sifted(&self) {
+        self.life.is_sifted.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn tell_home(&self, message: Message) {
+        let home = self.life.home.lock().clone();
+        if let Some(home) = home {
+            home.send(message);
         }
     }
 
@@ -218,6 +248,32 @@ impl Collection {
         }
     }
 
+    /// As `readable_upper`, for a view that is behind: up to the first change beneath it that it lacks.
+    pub fn quiet_upper(&self, now: Time) -> Time {
+        self.quiet_upper_given(now, &mut BTreeMap::new())
+    }
+
+    fn quiet_upper_given(&self, now: Time, known: &mut BTreeMap<ShardId, Time>) -> Time {
+        let upper = self.readable_upper(now);
+        let lineage = self.lineage();
+        if upper > now || !self.is_built() || lineage.follows_clock || lineage.redefined_at >= upper
+        {
+            return upper;
+        } else if let Some(known) = known.get(&self.shard.id) {
+            return *known;
+        }
+        let mut quiet = now + 1;
+        for input in self.inputs() {
+            quiet = quiet.min(input.quiet_upper_given(now, known));
+            let first =
+                input.shard.changes(upper).first_time_before(quiet.min(input.shard.upper()));
+            let first =
+                first.and_then(|first| input.shard.check_retained(upper - 1).map(|()| first));
+            quiet = first.map_or(upper, |first| first.unwrap_or(quiet));
+        }
+        *known.entry(self.shard.id).or_insert(quiet.max(upper))
+    }
+
     pub(crate) fn is_readable(&self, time: Time) -> bool {
         self.readable_upper(time) > time
     }
@@ -248,6 +304,9 @@ impl Collection {
         };
         loop {
             self.hurry();
+            if self.life.is_sifted.load(Ordering::Relaxed) && !self.is_readable(time) {
+                self.catch_up();
+            }
             if let Some(is_readable) = self.shard.wait_for(Interrupt::POLL, ready)? {
                 return Ok(is_readable);
             }

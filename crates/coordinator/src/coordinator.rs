@@ -112,6 +112,11 @@ impl Coordinator {
         self.registry.lock().time
     }
 
+    /// For readers that may go back so far.
+    pub fn keep_history_for(&self, past: Duration) {
+        self.registry.lock().hold_recent_past(past);
+    }
+
     /// The newest catalog.
     pub fn catalog(&self) -> Catalog {
         self.registry.lock().world.catalog.clone()

@@ -26,11 +26,12 @@ mod switch;
 mod temporary;
 mod ticker;
 mod version;
+mod view_errors;
 
 pub use activity::{Activity, ActivitySlot, IndexBuild, Peer};
 pub use analyzer::SamplingHistory;
 pub use bookmarks::Resumption;
-pub use cluster::{ClusterStatus, DataflowStatus, IndexRows};
+pub use cluster::{ClusterStatus, DataflowStatus, IndexRows, MAX_TRIED_UPDATES, Uncommitted};
 pub use collection::{Collection, descriptor};
 pub use commit::{Commit, Footprint};
 pub use connectors::Connectors;
@@ -43,3 +44,4 @@ pub use statements::{StatementKey, StatementTotals};
 pub use statistics::{CommitStatistics, LATENCY_BOUNDS};
 pub use temporary::{Question, TemporaryView};
 pub use version::Watch;
+pub use view_errors::Culprit;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use freshet_catalog::{Catalog, Item};
 use freshet_plan::physical::PinnedPlan;
+use freshet_repr::datetime::wall_time;
 use freshet_repr::{CollectionId, Error, ObjectId, Result, ShardId, Time, error};
 use freshet_storage::{Hold, Shard, TimeCounts};
 use freshet_table::index::{IndexRegistry, Indexes};
@@ -99,6 +100,8 @@ pub struct Registry {
     pub world: Arc<World>,
     holds: TimeCounts,
     expiring_holds: Vec<(Instant, Time)>,
+    /// Until when so much of the recent past is held.
+    recent_past: Option<(Instant, Duration)>,
 }
 
 impl Registry {
@@ -106,12 +109,24 @@ impl Registry {
         Registry { time, world: Arc::new(world), ..Registry::default() }
     }
 
+    /// For the next minute.
+    pub fn hold_recent_past(&mut self, past: Duration) {
+        let now = Instant::now();
+        if self.recent_past.is_none_or(|(deadline, longest)| longest <= past || deadline <= now) {
+            self.recent_past = Some((now + Duration::from_secs(60), past));
+        }
+    }
+
     /// The times of the snapshots that hold all shards, in ascending order, and the published time.
     pub fn reads(&mut self) -> (Vec<Time>, Time) {
         let now = Instant::now();
         self.expiring_holds.retain(|(deadline, _)| *deadline > now);
         let expiring = self.expiring_holds.iter().map(|(_, time)| *time);
-        let mut times = Vec::from_iter(expiring.chain(self.holds.distinct()));
+        self.recent_past.take_if(|(deadline, _)| *deadline <= now);
+        let past = self
+            .recent_past
+            .map(|(_, past)| wall_time().saturating_sub(past.as_micros() as Time).min(self.time));
+        let mut times = Vec::from_iter(expiring.chain(past).chain(self.holds.distinct()));
         times.sort_unstable();
         (times, self.time)
     }

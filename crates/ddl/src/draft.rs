@@ -18,6 +18,8 @@ use freshet_repr::{Error, ObjectId, Result, ShardId, SqlState, Type};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{Expr, ObjectName, TypeName};
 
+use crate::pinned_plan::check_same_form;
+
 pub struct Draft<'a> {
     /// Its catalog is the one that the statement found.
     pub session: &'a BindContext<'a>,
@@ -126,6 +128,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn replace(&mut self, object: Object) -> Result<()> {
+        self.catalog.get(object.id).map_or(Ok(()), |old| check_same_form(old, &object))?;
         self.apply(Operation::Replace(Arc::new(object)))
     }
 

@@ -149,6 +149,14 @@ fn define_index(draft: &mut Draft<'_>, create: &CreateIndex) -> Result<Option<Ob
         None => (default_key(&on.item, columns), Vec::new()),
     };
     check_key(parts.iter())?;
+    let flowing = on.item.plan().into_iter().flat_map(|plan| &plan.on_read);
+    let read = BTreeSet::from_iter(key.iter().chain(&form.predicate).flat_map(|it| it.support()));
+    if let Some((column, _)) = flowing.into_iter().find(|(column, _)| read.contains(column)) {
+        let name = &columns[*column].name;
+        return Err(Error::unsupported(format_args!(
+            "an index on \"{name}\", which changes all the time,"
+        )));
+    }
     for (part, class) in parts.iter().zip(&form.parts) {
         // In PostgreSQL, a class of `text` makes the case count.
         if let (true, freshet_repr::Type::Citext, Some(class)) =

@@ -15,8 +15,9 @@ use freshet_catalog::{
     Catalog, CatalogEnvironment, Contents, Item, MaterializedView, Object, ObjectKind, Privileges,
 };
 use freshet_expr::Context;
+use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
-use freshet_plan::physical::PinnedPlan;
+use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, TimeZone, error};
 use freshet_syntax::tree::{Aspect, ObjectName};
 
@@ -30,8 +31,39 @@ pub fn pin(
     relation: Relation,
     cluster: ClusterId,
 ) -> Result<Arc<PinnedPlan>> {
+    let plan = pin_view(draft, relation, cluster)?;
+    plan.check_all_stored().map(|()| plan)
+}
+
+/// As [`pin`], for a materialized view, whose readers can compute some of its columns.
+pub fn pin_view(
+    draft: &mut Draft<'_>,
+    relation: Relation,
+    cluster: ClusterId,
+) -> Result<Arc<PinnedPlan>> {
     draft.bind(|binder| binder.names.check_maintainable())?;
-    lower(draft, relation, cluster)
+    let context = draft.context();
+    freshet_plan::lower_view(relation, &context.environment(cluster), context.context).map(Arc::new)
+}
+
+/// Stored rows, and the plans that read them, rely on the form of the columns that are computed on reading.
+pub fn check_same_form(old: &Object, new: &Object) -> Result<()> {
+    let Some((old_plan, new_plan)) = old.item.plan().zip(new.item.plan()) else { return Ok(()) };
+    let kept = new_plan.on_read.iter().filter(|(column, _)| *column < old.item.columns().len());
+    if kept.eq(&old_plan.on_read) {
+        return Ok(());
+    }
+    let what = format!("changing how a column of \"{}\" follows now()", old.name);
+    Err(Error::unsupported(what)
+        .with_hint("Drop the view and create it again, in one transaction."))
+}
+
+/// Gives an object, and those that share its dataflow, the plan that the optimizer picks now.
+pub fn repin(draft: &mut Draft<'_>, object: &Object) -> Result<()> {
+    let plan = plan_anew(draft, object)?;
+    let group = Some(object.item.group()).filter(|it| !it.is_empty());
+    let members = group.unwrap_or(std::slice::from_ref(&object.id));
+    members.iter().try_for_each(|id| draft.change(*id, |it| it.item.pin(Arc::clone(&plan), None)))
 }
 
 pub fn index_plan(
@@ -39,12 +71,21 @@ pub fn index_plan(
     on: CollectionId,
     cluster: ClusterId,
 ) -> Result<Arc<PinnedPlan>> {
-    lower(draft, indexed_rows(&draft.catalog, on)?, cluster)
+    let (rows, context) = (indexed_rows(&draft.catalog, on)?, draft.context());
+    lower_index(rows, &context.environment(cluster), context.context).map(Arc::new)
 }
 
-fn lower(draft: &Draft<'_>, relation: Relation, cluster: ClusterId) -> Result<Arc<PinnedPlan>> {
-    let context = draft.context();
-    freshet_plan::lower(relation, &context.environment(cluster), context.context).map(Arc::new)
+/// That of a table or materialized view has its rows as they are stored.
+fn lower_index(
+    rows: Relation,
+    environment: &dyn Environment,
+    context: &dyn Context,
+) -> Result<PinnedPlan> {
+    let Relation::Get { collection, .. } = rows else {
+        return freshet_plan::lower(rows, environment, context);
+    };
+    let plan = freshet_plan::lower_view(rows, environment, context)?;
+    Ok(PinnedPlan { root: Plan::Get(collection), on_read: Vec::new(), ..plan })
 }
 
 pub fn pinned(object: &Object) -> Result<(&Arc<PinnedPlan>, ClusterId)> {
@@ -101,11 +142,12 @@ pub fn replan(
         yield_all_bindings(&mut relation)?;
     }
     let context = Planning { time_zone: TimeZone::parse(time_zone)?, session };
-    let plan = freshet_plan::lower(
-        relation,
-        &CatalogEnvironment { catalog, cluster, contents },
-        &context,
-    )?;
+    let lower = match object.item {
+        Item::Index(_) => lower_index,
+        _ if parts.is_empty() => freshet_plan::lower_view,
+        _ => freshet_plan::lower,
+    };
+    let plan = lower(relation, &CatalogEnvironment { catalog, cluster, contents }, &context)?;
     Ok(PinnedPlan { parts, ..plan })
 }
 

@@ -15,7 +15,7 @@ use freshet_repr::{Arena, Error, Result, TimeZone, Type, UserKind, UserType, cod
 
 use crate::draft::Draft;
 use crate::enum_type;
-use crate::pinned_plan::plan_anew;
+use crate::pinned_plan::repin;
 
 pub fn sql(name: &str, ty: &UserType) -> String {
     match &ty.kind {
@@ -124,11 +124,7 @@ fn replan_if_outdated(draft: &mut Draft<'_>, before: &Catalog, user: &Object) ->
     let (mut reliance, now) = (TypeReliance::default(), draft.get(user.id)?);
     reliance.add_query(&bind_definition(before, view.collection)?);
     if reliance.outdated_in(&draft.catalog).is_some() && !now.item.is_repinned(&user.item) {
-        let plan = plan_anew(draft, &now)?;
-        let group = Some(user.item.group()).filter(|it| !it.is_empty());
-        for id in group.unwrap_or(&[user.id]) {
-            draft.change(*id, |it| it.item.pin(Arc::clone(&plan), None))?;
-        }
+        repin(draft, &now)?;
         draft.steps.push(AlterStep::Redefine(computed));
     }
     Ok(())

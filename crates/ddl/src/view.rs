@@ -14,6 +14,7 @@ use freshet_syntax::tree::{CreateView, Ident, Query, ViewKind};
 
 use crate::draft::Draft;
 use crate::object::create::create_at;
+use crate::pinned_plan::readers::follow_view;
 use crate::schema::creation_target;
 
 pub fn create(
@@ -47,10 +48,13 @@ fn replace(draft: &mut Draft<'_>, old: &Object, create: &CreateView) -> Result<(
     let (create_sql, depends_on) =
         (draft.statement.text().to_owned(), take(&mut draft.dependencies));
     let new = Object { create_sql, depends_on, item: Item::View(view), ..old.clone() };
-    draft.catalog.check_replaceable(&new)?;
-    let above = draft.catalog.with_dependents(&[old.id]);
-    draft.reads.depended_on.extend(above.iter().map(|object| object.id));
-    draft.replace(new)
+    let above = Vec::from_iter(draft.catalog.with_dependents(&[old.id]).iter().map(|it| it.id));
+    if above.iter().any(|id| new.depends_on.contains(id)) {
+        bail!(INVALID_OBJECT_DEFINITION, "view \"{}\" would depend on itself", old.name);
+    }
+    draft.reads.depended_on.extend(above);
+    draft.replace(new)?;
+    follow_view(draft, old.id)
 }
 
 pub fn define_view(

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub use self::accumulator::Accumulator;
+pub use self::ordered_set::Ranked;
 use crate::declaration::{self, Body, Declaration, Parameter, Pattern, Total};
 use crate::function::Call;
 use crate::scalar::copy_into;
@@ -70,7 +71,7 @@ pub(crate) enum Method {
     Select(Ordering),
     /// This and the next never see an empty group.
     Collect(Collect),
-    OrderedSet(Collect),
+    OrderedSet(ordered_set::Pick),
 }
 
 fn aggregate(
@@ -210,6 +211,21 @@ impl AggregateFunction {
         }
     }
 
+    /// For an ordered-set aggregate: the result over a group that is not empty. `direct` is its first argument.
+    pub fn pick<'a>(
+        &self,
+        direct: Datum<'_>,
+        values: &dyn Ranked,
+        arena: &'a Arena,
+        context: &dyn Context,
+    ) -> Result<Datum<'a>> {
+        let Some(Method::OrderedSet(body)) = self.method() else {
+            return Err(Error::internal(format_args!("{} takes no ordered set", self.name())));
+        };
+        let call = Call { arena: &Arena::new(), context, function: self };
+        Ok(copy_into(arena, body(&call, direct, values)?))
+    }
+
     /// The result over rows that are already distinct and in order, as far as they need to be.
     pub(crate) fn collect<'a>(
         &self,
@@ -219,7 +235,11 @@ impl AggregateFunction {
     ) -> Result<Datum<'a>> {
         match self.method() {
             Some(Method::Collect(_) | Method::OrderedSet(_)) if group.is_empty() => Ok(Datum::Null),
-            Some(Method::Collect(body) | Method::OrderedSet(body)) => {
+            Some(Method::OrderedSet(_)) => {
+                let values = ordered_set::Sorted::new(group, self.argument_types().len() - 1);
+                self.pick(group[0].0.first(), &values, arena, context)
+            }
+            Some(Method::Collect(body)) => {
                 let call = Call { arena: &Arena::new(), context, function: self };
                 Ok(copy_into(arena, body(&call, group)?))
             }
@@ -252,6 +272,21 @@ impl Aggregate {
     /// The least value that is not NULL, of whatever type.
     pub fn any_value(value: Scalar) -> Aggregate {
         Aggregate::new(AggregateFunction::least(), vec![value])
+    }
+
+    /// For a call `WITHIN GROUP`: its value, and the order of those.
+    pub fn ordered_set(&self) -> Option<(&Scalar, ColumnOrder)> {
+        let by = self.order_by.first().filter(|_| self.function.is_ordered_set())?;
+        Some((&self.inputs[self.function.argument_types().len() - 1], *by))
+    }
+
+    /// Whether all are called `WITHIN GROUP` over the same values in the same order.
+    pub fn share_ordered_set(aggregates: &[Aggregate]) -> bool {
+        let set = |at: usize| {
+            let (value, by) = aggregates[at].ordered_set()?;
+            Some((value, by.descending, &aggregates[at].filter))
+        };
+        (0..aggregates.len()).all(|at| set(at).is_some() && set(at) == set(0))
     }
 
     /// The inputs and the filter.

@@ -35,6 +35,7 @@ use serde::{Deserialize, Serialize};
 pub use self::advisory::{AdvisoryLock, LockKey, LockRequest};
 pub(crate) use self::arithmetic::check_float;
 pub(crate) use self::conversion::narrow_float;
+pub(crate) use self::datetime::Field;
 pub use self::sequence::SequenceCall;
 pub use self::session::POSTGRES_VERSION;
 pub(crate) use self::transcendental::sqrt as numeric_sqrt;

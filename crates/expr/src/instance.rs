@@ -142,7 +142,7 @@ macro_rules! wrap_function {
 
 wrap_function!(AggregateFunction, WindowFunction, TableFunction);
 
-fn declared_types(declaration: &Declaration) -> Option<Vec<Type>> {
+pub(crate) fn declared_types(declaration: &Declaration) -> Option<Vec<Type>> {
     let patterns = declaration.parameters.iter().map(|parameter| &parameter.pattern);
     let exact = |pattern: &Pattern| match pattern {
         Pattern::Exact(ty) if !declaration.is_variadic() => Some(ty.clone()),

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod cast;
+mod clock;
 mod context;
 mod declaration;
 mod function;
@@ -18,8 +19,9 @@ mod table;
 mod volatility;
 mod window;
 
-pub use aggregate::{Accumulator, Aggregate, AggregateFunction, Maintenance};
+pub use aggregate::{Accumulator, Aggregate, AggregateFunction, Maintenance, Ranked};
 pub use cast::{cast, cast_context};
+pub use clock::{ClockContext, Drift};
 pub use context::{Context, FixedContext};
 pub use declaration::{Declaration, Parameter, Pattern, RoutineKind, Scaled, Total, Usage};
 pub use declaration::{declarations, declarations_named};
@@ -39,6 +41,6 @@ pub use system_catalog::{Defined, Reference, RelationSize, Securable, SystemCata
 pub use table::TableFunction;
 pub use volatility::Volatility;
 pub use window::{
-    Frame, FrameBound, FrameExclusion, FrameUnits, Neighbourhood, Window, WindowCall,
+    Frame, FrameBound, FrameExclusion, FrameUnits, Neighbourhood, Sweep, Tally, Window, WindowCall,
     WindowFunction,
 };

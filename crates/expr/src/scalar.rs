@@ -199,6 +199,14 @@ impl Scalar {
         Scalar::Call(Function::builtin("spelling", Vec::new(), Type::Bytea, Vec::new()), values)
     }
 
+    /// A `uuid` that no other text gives, as far as anybody can find.
+    pub fn digest(self) -> Scalar {
+        Scalar::Call(
+            Function::builtin("text_digest", vec![Type::Text], Type::Uuid, Vec::new()),
+            vec![self],
+        )
+    }
+
     pub fn as_column(&self) -> Option<usize> {
         match self {
             Scalar::Column(column) => Some(*column),

@@ -88,6 +88,31 @@ pub fn nullif(value: Scalar, other: Scalar, equal: Scalar, ty: &Type) -> Scalar 
     with_test("nullif", equal, ty.clone(), [value, other])
 }
 
+/// `try_cast(value AS to)`, where `cast` is that cast of `Column(0)`.
+pub fn try_cast(value: Scalar, from: &Type, cast: Scalar, to: &Type) -> Scalar {
+    Scalar::Call(
+        Function::builtin("try_cast", vec![from.clone()], to.clone(), vec![cast]),
+        vec![value],
+    )
+}
+
+/// `pg_input_is_valid(text, 'ty')`.
+pub fn is_valid_input(text: Scalar, ty: &Type, typmod: i32) -> Scalar {
+    let mut input = call("::input", vec![Type::Text], ty.clone(), vec![Scalar::Column(0)]);
+    if typmod >= 0 {
+        input = call(
+            "typmod",
+            Vec::new(),
+            ty.clone(),
+            vec![input, int4(typmod), Scalar::boolean(false)],
+        );
+    }
+    Scalar::Call(
+        Function::builtin("is_valid_input", vec![Type::Text], Type::Bool, vec![input]),
+        vec![text],
+    )
+}
+
 pub fn greatest(values: Vec<Scalar>, ty: &Type) -> Scalar {
     call("greatest", Vec::new(), ty.clone(), values)
 }

@@ -5,13 +5,15 @@ mod frame;
 mod function;
 mod neighbourhood;
 mod partition;
+mod running;
 
-use freshet_repr::{Arena, Error, Result, Row, RowRef, memory};
+use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef, Type, memory};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::function::{Method, declare};
 pub use self::neighbourhood::Neighbourhood;
 use self::partition::Partition;
+pub use self::running::{Sweep, Tally};
 use crate::declaration::Body;
 use crate::{Aggregate, ColumnOrder, Context, Function, Scalar};
 
@@ -70,6 +72,41 @@ pub enum FrameExclusion {
     CurrentRow,
     Group,
     Ties,
+}
+
+impl Frame {
+    pub fn offsets_mut(&mut self) -> impl Iterator<Item = &mut Scalar> {
+        [&mut self.start, &mut self.end].into_iter().filter_map(|bound| match bound {
+            FrameBound::Preceding(offset) | FrameBound::Following(offset) => Some(offset),
+            FrameBound::UnboundedPreceding
+            | FrameBound::CurrentRow
+            | FrameBound::UnboundedFollowing => None,
+        })
+    }
+}
+
+/// From the start of the partition to the row.
+impl Default for Frame {
+    fn default() -> Frame {
+        let (start, end) = (FrameBound::UnboundedPreceding, FrameBound::CurrentRow);
+        Frame { units: FrameUnits::Rows, start, end, exclusion: FrameExclusion::NoOthers }
+    }
+}
+
+impl WindowCall {
+    /// `lag(value, offset)`, of whatever type.
+    pub fn lag(value: Scalar, offset: i32) -> WindowCall {
+        let mut declarations = crate::declarations_named("lag");
+        let declaration = declarations.find(|it| it.parameters.len() == 2).expect("it is declared");
+        let function = Function::new(declaration, vec![Type::Unknown, Type::Int4], Type::Unknown);
+        let offset = Scalar::literal(Datum::Int(offset.into()), Type::Int4);
+        WindowCall::Function(WindowFunction(function), vec![value, offset])
+    }
+
+    pub fn row_number() -> WindowCall {
+        let function = Function::builtin("row_number", Vec::new(), Type::Int8, Vec::new());
+        WindowCall::Function(WindowFunction(function), Vec::new())
+    }
 }
 
 impl Window {

@@ -15,6 +15,7 @@
 
 mod check;
 mod condition;
+mod constant_filter;
 mod explain;
 mod facts;
 mod failure;
@@ -26,6 +27,7 @@ mod order;
 pub mod physical;
 mod predicate;
 pub mod statistics;
+mod suspects;
 #[cfg(test)]
 mod testing;
 
@@ -33,12 +35,14 @@ use freshet_expr::Scalar;
 use freshet_repr::{CollectionId, Type};
 
 pub use crate::condition::Condition;
+pub use crate::constant_filter::ConstantFilter;
 pub use crate::explain::{Actual, Annotation, Explanation, Measures, Method};
 pub use crate::explain::{explain_pinned, explain_query, explain_relation};
 pub use crate::facts::{Size, size_of};
-pub use crate::lower::lower;
+pub use crate::lower::{lower, lower_view};
 pub use crate::optimize::{optimize, optimize_generic};
 pub use crate::predicate::{as_join_key, conjuncts, guard, is_constant, reads_only, unguarded};
+pub use crate::suspects::{Suspect, suspects};
 
 /// What the optimizer may know about collections.
 pub trait Environment {
@@ -57,6 +61,11 @@ pub trait Environment {
     }
 
     fn statistics(&self, _: CollectionId) -> Option<std::sync::Arc<statistics::Statistics>> {
+        None
+    }
+
+    /// That of a materialized view.
+    fn view_plan(&self, _: CollectionId) -> Option<&physical::PinnedPlan> {
         None
     }
 

@@ -18,14 +18,18 @@
 //!           Read pairs
 //! ```
 
+mod clock;
 mod delta_join;
 mod join;
+mod long_text;
+mod range_join;
 mod recursion;
 mod reduce;
 mod reliance;
 mod temporal;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::collections::BTreeMap;
 
@@ -43,23 +47,37 @@ use crate::physical::{PinnedPlan, Plan};
 /// Optimizes a bound query and turns it into the plan of a dataflow. Refuses what cannot be
 /// maintained.
 pub fn lower(
+    relation: Relation,
+    environment: &dyn Environment,
+    context: &dyn Context,
+) -> Result<PinnedPlan> {
+    let plan = lower_view(relation, environment, context)?;
+    plan.check_all_stored().map(|()| plan)
+}
+
+/// As [`lower`], for a materialized view, whose readers can compute some of its columns.
+pub fn lower_view(
     mut relation: Relation,
     environment: &dyn Environment,
     context: &dyn Context,
 ) -> Result<PinnedPlan> {
     let context = &Pinning(context);
     relation.remove_locks();
-    temporal::check_calls(&relation)?;
+    relation.visit_scalars_mut(&mut |scalar, _| scalar.spell_with_now());
+    clock::check_calls(&relation)?;
     let relies_on = reliance::of(&relation, environment);
     let optimizer = Optimizer::new(&mut relation, environment, context, Executor::Dataflow);
-    let output = optimizer.run(&mut relation)?;
-    temporal::check_clock(&relation, context.time_zone())?;
+    optimizer.run(&mut relation)?;
+    recursion::stop_at_limits(&mut relation, &optimizer.ids);
+    let on_read = clock::defer_flowing_columns(&mut relation, environment, context.time_zone())?;
+    let output = Checker::new(environment).bound(&relation)?;
     let mut lowering =
         Lowering { analysis: Analysis::new(environment), context, ids: optimizer.ids, loops: 0 };
-    let root = lowering.lower(relation)?.plan;
+    let mut root = lowering.lower(relation)?.plan;
+    clock::separate_passes(&mut root);
     Checker::new(environment).after_lowering(&root, output)?;
     let time_zone = context.time_zone().name().to_owned();
-    Ok(PinnedPlan { root, time_zone, relies_on, parts: Vec::new() })
+    Ok(PinnedPlan { root, time_zone, relies_on, parts: Vec::new(), on_read })
 }
 
 /// Of the session's settings a plan keeps the time zone alone, so its constants depend on no other.
@@ -96,15 +114,15 @@ impl Rows {
     }
 
     /// Adds steps to the pass on top, or starts one.
-    fn then(self, steps: impl FnOnce(Mfp) -> Mfp) -> Rows {
+    fn then(mut self, steps: impl FnOnce(Mfp) -> Mfp) -> Rows {
         match self.plan {
             Plan::Let { id, value, body } => {
                 let body = Rows { plan: *body, arity: self.arity }.then(steps);
                 body.wrap(|body| Plan::Let { id, value, body })
             }
-            Plan::Join { left, right, keys, then } => {
-                let then = steps(then);
-                Rows { arity: then.output_arity(), plan: Plan::Join { left, right, keys, then } }
+            Plan::Join { ref mut then, .. } | Plan::RangeJoin { ref mut then, .. } => {
+                *then = steps(std::mem::replace(then, Mfp::identity(0)));
+                Rows { arity: then.output_arity(), plan: self.plan }
             }
             Plan::Mfp { input, mfp } => Rows::pass(input, steps(mfp)),
             plan => Rows::pass(Box::new(plan), steps(Mfp::identity(self.arity))),
@@ -174,7 +192,10 @@ impl Lowering<'_> {
         Ok(Box::new(self.lower(relation)?.plan))
     }
 
-    fn lower(&mut self, relation: Relation) -> Result<Rows> {
+    fn lower(&mut self, mut relation: Relation) -> Result<Rows> {
+        if self.loops == 0 {
+            long_text::abbreviate(&mut relation, self.analysis.environment, &self.ids);
+        }
         let arity = relation.arity();
         let plan = match relation {
             Relation::Values { rows, .. } => self.values(&rows)?,
@@ -224,9 +245,7 @@ impl Lowering<'_> {
                 return self.reduce(*input, key, aggregates);
             }
             Relation::Distinct { input } => return Ok(self.lower(*input)?.distinct()),
-            Relation::Window { input, window } => {
-                Plan::Window { input: self.boxed(*input)?, window }
-            }
+            Relation::Window { input, window } => return self.window(*input, window),
             Relation::Union { inputs } => {
                 let inputs = inputs.into_iter().map(|input| Ok(self.lower(input)?.plan));
                 Plan::Union(inputs.collect::<Result<_>>()?)

@@ -18,6 +18,7 @@
 //! that PostgreSQL makes too: each side of an equality that joins two inputs is evaluated on all rows
 //! of its input. A rule that chooses by size asks [`crate::facts`], which holds all estimates.
 
+mod as_of_to_ranges;
 mod decorrelate;
 mod fold_constants;
 mod hoist_left_joins;
@@ -72,6 +73,7 @@ const PASSES: &[Pass] = &[
     Pass {
         is_needed: has_subquery,
         rules: rules![
+            as_of_to_ranges,
             decorrelate,
             fold_constants,
             inline_lets,
@@ -184,6 +186,16 @@ impl<'a> Optimizer<'a> {
         let output = self.rewrite(relation, &mut Checker::new(self.environment))?;
         // Rules give up quietly when the statement is cancelled.
         self.context.check_interrupt().map(|()| output)
+    }
+
+    /// All passes but the last, after which columns that nothing reads are gone.
+    pub fn run_keeping_columns(&self, relation: &mut Relation) -> Result<()> {
+        for pass in &PASSES[..PASSES.len() - 1] {
+            if (pass.is_needed)(relation) {
+                pass.rules.iter().for_each(|rule| (rule.run)(relation, self));
+            }
+        }
+        self.context.check_interrupt()
     }
 
     fn rewrite(&self, relation: &mut Relation, checker: &mut Checker<'_>) -> Result<Columns> {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use freshet_expr::{Aggregate, ColumnOrder, Comparison, Maintenance, Mfp, Scalar, Window};
-use freshet_repr::{CollectionId, Diff, Error, Row};
+use freshet_repr::{CollectionId, Diff, Error, Result, Row, error};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -20,6 +20,9 @@ pub struct PinnedPlan {
     /// For a plan that yields several views, the width of each. A row then starts with the
     /// position of its view, and is padded to the widest.
     pub parts: Vec<usize>,
+    /// The columns that change all the time. Each is stored as a bundle of values, which this
+    /// expression reads as its columns when the view is read.
+    pub on_read: Vec<(usize, Scalar)>,
 }
 
 impl PinnedPlan {
@@ -41,7 +44,55 @@ impl PinnedPlan {
 
     /// Whether its result changes as time passes, apart from what its inputs do.
     pub fn reads_clock(&self) -> bool {
-        self.operators().into_iter().any(|node| matches!(node, Plan::Temporal { .. }))
+        !self.on_read.is_empty() || self.follows_clock()
+    }
+
+    /// Whether what it stores does.
+    pub fn follows_clock(&self) -> bool {
+        self.operators()
+            .into_iter()
+            .any(|node| matches!(node, Plan::Temporal { .. } | Plan::Clocked { .. }))
+    }
+
+    /// Whether it comes to an end on any input. A loop does if it only recombines values into a growing set.
+    pub fn always_ends(&self) -> bool {
+        fn recombines(plan: &Plan, loops: &mut Vec<LocalId>) -> Option<bool> {
+            let mut is_in_loop = matches!(plan, Plan::Local(id) if loops.contains(id));
+            for (at, input) in plan.children().into_iter().enumerate() {
+                let reads_loop = recombines(input, loops)?;
+                loops.extend(if let (Plan::Let { id, .. }, 0, true) = (plan, at, reads_loop) {
+                    Some(*id)
+                } else {
+                    None
+                });
+                is_in_loop |= reads_loop;
+            }
+            let keeps_values = match plan {
+                Plan::Mfp { mfp, .. }
+                | Plan::Join { then: mfp, .. }
+                | Plan::RangeJoin { then: mfp, .. } => mfp.maps.is_empty(),
+                _ => matches!(
+                    plan,
+                    Plan::Local(_) | Plan::Let { .. } | Plan::Union(_) | Plan::Distinct(_)
+                ),
+            };
+            (!is_in_loop || keeps_values).then_some(is_in_loop)
+        }
+        self.operators().into_iter().all(|node| {
+            let Plan::LetRec { bindings, limit: None, .. } = node else { return true };
+            let mut loops = Vec::from_iter(bindings.iter().map(|(id, _)| *id));
+            bindings.iter().all(|(_, it)| {
+                matches!(it, Plan::Distinct(_)) && recombines(it, &mut loops).is_some()
+            })
+        })
+    }
+
+    /// For those who need each change of its rows.
+    pub fn check_all_stored(&self) -> Result<()> {
+        let Some((column, _)) = self.on_read.first() else { return Ok(()) };
+        Err(error!(FEATURE_NOT_SUPPORTED, "cannot follow a column that changes all the time")
+            .with_detail(format!("Column {} depends on now(), and is computed when it is read.", column + 1))
+            .with_hint("Select the other columns, or let it change in steps, as date_trunc('minute', now()) does."))
     }
 
     /// Equal for plans that differ only in which inputs they name.
@@ -101,6 +152,11 @@ pub enum Plan {
         input: Box<Plan>,
         bounds: Vec<TimeBound>,
     },
+    /// A pass that reads the clock. All that it makes of a row changes in steps.
+    Clocked {
+        input: Box<Plan>,
+        mfp: Mfp,
+    },
     FlatMap {
         input: Box<Plan>,
         calls: Vec<TableCall>,
@@ -112,6 +168,14 @@ pub enum Plan {
         left: Box<Plan>,
         right: Box<Plan>,
         keys: Vec<JoinKey>,
+        then: Mfp,
+    },
+    /// As `Join`, where `then` passes no pair outside the one or two `bounds`, so those need not be tried.
+    RangeJoin {
+        left: Box<Plan>,
+        right: Box<Plan>,
+        keys: Vec<JoinKey>,
+        bounds: Vec<JoinBound>,
         then: Mfp,
     },
     /// As `Join`, but only the changes of `left` make pairs: with `right` as it is at their time, or
@@ -164,6 +228,17 @@ pub struct JoinKey {
     pub nulls_match: bool,
 }
 
+/// The test `left <comparison> right`, by `<`, `<=`, `>=` or `>`. A side that fails passes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JoinBound {
+    pub left: Scalar,
+    pub comparison: Comparison,
+    /// Reads the right input's own columns, from 0.
+    pub right: Scalar,
+    /// Whether a NULL on either side passes too.
+    pub passes_null: bool,
+}
+
 /// The test `now() + offset <comparison> value`, of a `timestamptz`. It is never `<>`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TimeBound {
@@ -183,6 +258,7 @@ macro_rules! children {
             Plan::View { definition: input, .. }
             | Plan::Mfp { input, .. }
             | Plan::Temporal { input, .. }
+            | Plan::Clocked { input, .. }
             | Plan::FlatMap { input, .. }
             | Plan::Reduce { input, .. }
             | Plan::TopK { input, .. }
@@ -191,6 +267,7 @@ macro_rules! children {
             | Plan::Negate(input) => vec![input],
             Plan::Let { value: left, body: right, .. }
             | Plan::Join { left, right, .. }
+            | Plan::RangeJoin { left, right, .. }
             | Plan::Lookup { left, right, .. }
             | Plan::Except { left, right }
             | Plan::Intersect { left, right } => vec![left, right],

@@ -7,6 +7,7 @@ mod interval_input;
 mod output;
 mod tokens;
 mod zone;
+mod zone_bounds;
 
 pub use self::calendar::{Civil, Clock, MONTH_NAMES, WEEKDAY_NAMES, days_in_month, weekday};
 pub use self::input::{parse_date, parse_time, parse_timestamp, parse_timestamptz};

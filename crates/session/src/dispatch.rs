@@ -188,9 +188,13 @@ impl Session {
         let executor = Executor { transaction, settings, parameters, session_context };
         Ok(match command {
             Command::Select { relation, as_of, tag } => {
+                let mut ready = None;
                 if is_implicit && !has_locked && caller.is_last_statement()? {
+                    let staleness = settings.max_staleness.filter(|_| as_of.is_none());
+                    ready = staleness.and_then(|it| executor.transaction.ready_time(&relation, it));
                     executor.transaction.release_unneeded_history();
                 }
+                let as_of = as_of.or(ready.as_ref().map(|(time, _)| Scalar::int8(*time as i64)));
                 let tag = if tag == "SELECT" { Tag::Counted(tag) } else { Tag::Plain(tag) };
                 Outcome::Rows(Stream::query(executor.query_with(relation, as_of, generic)?), tag)
             }

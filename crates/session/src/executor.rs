@@ -113,7 +113,8 @@ impl Executor<'_> {
         let Executor { parameters, session_context, .. } = self;
         let command = &planned.bound.command;
         let is_refused = matches!(planned.direct.get(), Some(None))
-            || (matches!(command, Command::Write(_)) && self.settings.is_read_only());
+            || (matches!(command, Command::Write(_)) && self.settings.is_read_only())
+            || (matches!(command, Command::Select { .. }) && self.settings.max_staleness.is_some());
         let Some(relation) = only_read(command).filter(|_| !is_refused) else { return Ok(None) };
         let source = || self.transaction.source(session_context);
         let compile = || DirectQuery::new(relation, parameters.len(), &*source());

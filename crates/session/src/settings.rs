@@ -44,6 +44,7 @@ pub struct Settings {
     pub search_path: Rc<[String]>,
     pub statement_timeout: Option<Duration>,
     pub lock_timeout: Option<Duration>,
+    pub max_staleness: Option<Duration>,
     pub subscribe_max_lag: Option<Duration>,
     pub allows_failed_sources: bool,
     pub waits_for_upstream: bool,
@@ -68,6 +69,7 @@ impl Settings {
             search_path: Rc::default(),
             statement_timeout: None,
             lock_timeout: None,
+            max_staleness: None,
             subscribe_max_lag: None,
             allows_failed_sources: false,
             waits_for_upstream: false,
@@ -126,6 +128,7 @@ impl Settings {
             }
             "wait_for_upstream" => self.waits_for_upstream = value == "on",
             "allow_failed_sources" => self.allows_failed_sources = value == "on",
+            "max_staleness" => self.max_staleness = timeout()?,
             "subscribe_max_lag" => self.subscribe_max_lag = timeout()?,
             "lock_timeout" => self.lock_timeout = timeout()?,
             "idle_session_timeout" => self.idle_timeout = timeout()?,

@@ -110,6 +110,11 @@ impl Subscription {
                 let collection = snapshot
                     .collection(id)
                     .ok_or_else(|| Error::internal("a relation has no shard"))?;
+                if let Some(Item::MaterializedView(view)) =
+                    snapshot.catalog().owner_of(id).map(|it| &it.item)
+                {
+                    view.plan.check_all_stored()?;
+                }
                 if let Some(Item::Table(table)) = snapshot.catalog().owner_of(id).map(|it| &it.item)
                     && let TableKey::Primary { columns, .. } = &table.key
                 {
@@ -246,6 +251,11 @@ impl Subscription {
         self.check_catalog()?;
         let end = self.watches.iter_mut().filter_map(Watch::end).fold(Time::MAX, Time::min);
         let upper = self.collection.complete_upper(now).min(self.up_to).min(end);
+        if upper <= now
+            && (is_progress_due || self.reader.is_in_contents() || self.up_to <= now + 1)
+        {
+            self.collection.catch_up();
+        }
 
         let (mut rows, was_within_time) = (Vec::new(), self.is_within_time());
         self.failure = self.reader.read(upper, &mut rows, interrupt).err();

@@ -11,7 +11,10 @@ mod reads;
 mod replacement;
 mod savepoints;
 mod scratch;
+mod staleness;
 mod upgrade;
+mod view_effects;
+mod view_errors;
 mod view_reads;
 mod write;
 

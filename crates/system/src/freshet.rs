@@ -1,13 +1,16 @@
 //! The schema `freshet_catalog`.
 
 use freshet_catalog::builtin::{self, FRESHET_CATALOG};
-use freshet_catalog::{Item, Object, stored};
+use freshet_catalog::{Item, Needs, Object, Privileges, stored};
 use freshet_coordinator::{ClusterStatus, DataflowStatus};
-use freshet_repr::{Interval, ObjectId};
+use freshet_repr::{Diff, Error, Interval, ObjectId, Result, Update};
 
 use crate::SessionCatalog;
 use crate::declaration::{Declaration, relations};
 use crate::session_catalog::ClusterState;
+
+/// For one view.
+const MAX_LISTED_ERRORS: usize = 100;
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, FRESHET_CATALOG, session, object;
@@ -32,6 +35,15 @@ pub fn declare(list: &mut Vec<Declaration>) {
             arranged_rows: int8 = status.footprint.rows,
             arranged_bytes: int8 = status.footprint.bytes,
             error: text = status.error.as_ref().map(|error| &error.message).or(trouble),
+            cause: text = status.error.as_ref().and_then(|error| error.table.as_ref()),
+        }
+        view 15131 view_errors of Objects [name] for (error, count, origin) in (session.errors_of(object)?) {
+            schema: text = session.schema_name(object),
+            name: text = object.name,
+            origin: text = origin,
+            sqlstate: text = error.state.code(),
+            message: text = error.message,
+            count: int8 = count,
         }
         view 15102 plans of Objects for (plan, history) in (object.item.plan().zip(object.item.plan_history())) {
             schema: text = session.schema_name(object),
@@ -82,6 +94,44 @@ fn is_listed(object: &Object) -> bool {
 }
 
 impl SessionCatalog {
+    /// Some errors of a materialized view that the role may read, each with its count and the view that it arose in.
+    fn errors_of(&self, object: &Object) -> Result<Vec<(Error, Diff, Option<&str>)>> {
+        let is_readable = |object: &Object| {
+            let mut needs = Needs::default();
+            needs.add_whole(Privileges::SELECT, object);
+            needs.check(&self.authority()).is_ok()
+        };
+        let Item::MaterializedView(view) = &object.item else { return Ok(Vec::new()) };
+        let Some(collection) =
+            self.present().collection(view.view.collection).filter(|_| is_readable(object))
+        else {
+            return Ok(Vec::new());
+        };
+        let (time, mut errors) = (self.present().time(), Vec::new());
+        collection.visit_errors(time, &self.interrupt, |error| {
+            errors.push(error);
+            errors.len() < MAX_LISTED_ERRORS
+        })?;
+        let beneath = if errors.is_empty() {
+            Vec::new()
+        } else {
+            self.catalog.with_dependencies(&[object.id])
+        };
+        let listed = |Update { row, diff, .. }| {
+            let shard = collection.origin_of(&row, time, &self.interrupt)?.shard.id;
+            let origin = beneath
+                .iter()
+                .copied()
+                .find(|it| it.item.durable().is_some_and(|it| it.shard == shard));
+            Ok((
+                Error::from_row(row.as_ref()),
+                diff,
+                origin.filter(|it| is_readable(it)).map(|it| it.name.as_str()),
+            ))
+        };
+        errors.into_iter().map(listed).collect()
+    }
+
     /// The names of an object and of those that share its dataflow.
     fn maintained_with(&self, id: ObjectId) -> Vec<&str> {
         let group = self.catalog.get(id).map_or(&[][..], |object| object.item.group());

@@ -126,6 +126,26 @@ impl Page {
         }
     }
 
+    fn view_errors(&mut self, snapshot: &Snapshot) {
+        let catalog = snapshot.catalog();
+        let has_errors = |object: &Object| {
+            let Item::MaterializedView(view) = &object.item else { return None };
+            let (collection, mut has_errors) = (snapshot.collection(view.view.collection)?, false);
+            let visit = |_| {
+                has_errors = true;
+                false
+            };
+            collection.visit_errors(snapshot.time(), &Interrupt::default(), visit).ok()?;
+            Some((labels_of(object, catalog), u8::from(has_errors)))
+        };
+        let views = catalog.objects().filter_map(|object| has_errors(object));
+        self.gauges(
+            "view_failing",
+            "Whether a materialized view holds an error, so that its reads fail.",
+            views,
+        );
+    }
+
     fn connectors(&mut self, coordinator: &Coordinator, snapshot: &Snapshot) {
         let (catalog, connectors) = (snapshot.catalog(), coordinator.connectors());
         let is_up = |owner| {
@@ -215,6 +235,7 @@ pub fn metrics(coordinator: &Coordinator) -> String {
     );
     page.commits(coordinator);
     page.clusters(coordinator, snapshot.catalog());
+    page.view_errors(&snapshot);
     page.connectors(coordinator, &snapshot);
     page.0
 }

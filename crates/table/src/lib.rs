@@ -26,6 +26,7 @@ pub mod ledger;
 pub mod locks;
 mod morsels;
 mod overlay;
+mod own_changes;
 mod partitions;
 mod reads;
 mod reference;

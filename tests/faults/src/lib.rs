@@ -7,6 +7,8 @@
 //!
 //! `FAULT_NOTES` gets the inode and the durable length of each file that is synced. Before a file is
 //! overwritten in place, it gets the inode, the offset and the former bytes of each sector.
+//!
+//! The file `FAULT_CLOCK` has the microseconds by which the wall clock is ahead.
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "it replaces functions of the C library")]
 
@@ -170,4 +172,22 @@ unsafe extern "C" fn unlink(path: *const c_char) -> c_int {
         before_change_of(path);
         libc::unlinkat(libc::AT_FDCWD, path, 0)
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> c_int {
+    // SAFETY: the caller gives room for a time.
+    let result = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as c_int;
+    // The allocator asks for other clocks, so those must allocate nothing.
+    if (result, clock) == (0, libc::CLOCK_REALTIME)
+        && let Some(path) = std::env::var_os("FAULT_CLOCK")
+        && let Some(ahead) = fs::read_to_string(path).ok().and_then(|it| it.parse::<i64>().ok())
+    {
+        // SAFETY: the call has filled it.
+        let time = unsafe { &mut *time };
+        let nanoseconds = time.tv_nsec + ahead % 1_000_000 * 1000;
+        time.tv_sec += ahead / 1_000_000 + nanoseconds / 1_000_000_000;
+        time.tv_nsec = nanoseconds % 1_000_000_000;
+    }
+    result
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use postgres::types::ToSql;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -29,6 +29,7 @@ struct Case {
 }
 
 const UPDATE: &str = "UPDATE items SET value = $2 WHERE id = $1";
+const APPEND: &str = "INSERT INTO items VALUES ($1, 0, 0, $1)";
 const DELETE: &str = "DELETE FROM items WHERE id = $1";
 const READ_ITEM: &str = "SELECT result FROM v WHERE id = $1";
 const READ_PART: &str = "SELECT result FROM v WHERE part = $1 ORDER BY result DESC";
@@ -79,12 +80,104 @@ const CASES: &[Case] = &[
         read: READ_ITEM,
         change: |items, _, random| update_earlier(items, random, |rows| rows.iter().sum()),
     },
+    Case {
+        name: "rank",
+        view: "SELECT id, rank() OVER (PARTITION BY part ORDER BY value) AS result FROM items",
+        write: APPEND,
+        read: READ_ITEM,
+        change: |items, _, _| append_greatest(items, |count| count),
+    },
+    Case {
+        name: "running",
+        view: "SELECT id, (sum(value) OVER (ORDER BY id))::bigint AS result FROM items",
+        write: APPEND,
+        read: READ_ITEM,
+        change: |items, _, _| append_greatest(items, |count| count * (count - 1) / 2),
+    },
+    Case {
+        name: "partition",
+        view: "SELECT id, value - min(value) OVER (PARTITION BY part) AS result FROM items",
+        write: APPEND,
+        read: READ_ITEM,
+        change: |items, _, _| append_greatest(items, |count| count - 1),
+    },
+    Case {
+        name: "median",
+        view: "SELECT part, percentile_disc(0.5) WITHIN GROUP (ORDER BY value) AS result FROM items GROUP BY part",
+        write: APPEND,
+        read: READ_PART,
+        change: |items, _, _| Change { read: 0, ..append_greatest(items, |count| (count - 1) / 2) },
+    },
+    Case {
+        name: "mode",
+        view: "SELECT part, mode() WITHIN GROUP (ORDER BY value DESC) AS result FROM items GROUP BY part",
+        write: APPEND,
+        read: READ_PART,
+        change: |items, _, _| Change { read: 0, ..append_greatest(items, |count| count - 1) },
+    },
+    Case {
+        name: "distinct",
+        view: "SELECT part, count(DISTINCT value) + cardinality(array_agg(DISTINCT value % 7)) AS result
+               FROM items GROUP BY part",
+        write: APPEND,
+        read: READ_PART,
+        change: |items, _, _| Change { read: 0, ..append_greatest(items, |count| count + 7) },
+    },
+    Case {
+        name: "band",
+        view: "SELECT a.id, b.value AS result FROM items a JOIN items b ON b.value > a.value - 2 AND b.value < a.value",
+        write: APPEND,
+        read: READ_ITEM,
+        change: |items, _, _| append_greatest(items, |count| count - 2),
+    },
+    Case {
+        name: "as-of",
+        view: "SELECT a.id, b.value AS result FROM items a, LATERAL (
+                   SELECT value FROM items WHERE part = a.part AND value < a.value ORDER BY value DESC LIMIT 1) b",
+        write: APPEND,
+        read: READ_ITEM,
+        change: |items, _, _| append_greatest(items, |count| count - 2),
+    },
+    Case {
+        name: "or",
+        view: "SELECT a.id, b.value AS result FROM items a JOIN items b ON a.id = b.value OR a.value = b.id",
+        write: APPEND,
+        read: READ_ITEM,
+        change: |items, _, _| append_greatest(items, |count| count - 1),
+    },
+    Case {
+        name: "clock",
+        view: "SELECT id, value AS result FROM items
+               WHERE value % 10 = 0 OR now() - interval '1 month' < to_timestamp(4e9 + value)",
+        write: APPEND,
+        read: READ_ITEM,
+        change: |items, _, _| append_greatest(items, |count| count - 1),
+    },
+    Case {
+        name: UNCOMMITTED,
+        view: "SELECT part, sum(value + region)::bigint - sum(region)::bigint AS result
+               FROM items JOIN owners ON owners.id = owner GROUP BY part",
+        write: APPEND,
+        read: READ_PART,
+        change: |items, _, _| Change { read: 0, ..append_greatest(items, |count| count * (count - 1) / 2) },
+    },
 ];
 
 /// The rows before the current one in the frame.
 const FRAME: usize = 10;
 
 const VIEWS: &str = "views";
+const FILTERS: &str = "filters";
+const BUILD: &str = "build";
+/// Its read comes before the commit.
+const UNCOMMITTED: &str = "uncommitted";
+
+/// `result` gets the number of items with the new one. The values stay the numbers below that.
+fn append_greatest(items: &mut Items, result: fn(i64) -> i64) -> Change {
+    let id = items.values.len() as i64;
+    items.values.push(id);
+    Change { write: vec![id], read: id, expected: vec![result(id + 1)] }
+}
 
 /// The values are the numbers below their count, so the nth greatest is known.
 fn delete_greatest(items: &Items, nth: usize, shown: usize) -> Change {
@@ -102,7 +195,7 @@ fn update_earlier(items: &mut Items, random: &mut StdRng, result: fn(&[i64]) -> 
 }
 
 pub fn parts() -> Vec<String> {
-    CASES.iter().map(|case| case.name).chain([VIEWS]).map(str::to_owned).collect()
+    CASES.iter().map(|case| case.name).chain([VIEWS, FILTERS, BUILD]).map(str::to_owned).collect()
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -114,7 +207,15 @@ pub fn run(bench: &Bench) -> Result<()> {
             bench.size(100_000, 100),
             |server, session, size| {
                 let mut items = Items::load(session, size)?;
-                session.run(&format!("CREATE MATERIALIZED VIEW v AS {}", case.view))?;
+                let ((), build) = timed(|| {
+                    session.run(&format!("CREATE MATERIALIZED VIEW v AS {}", case.view))?;
+                    session.run("SELECT FROM v LIMIT 1")
+                })?;
+                bench.report.compare(
+                    &format!("  building on {} rows", grouped(size)),
+                    Ok(Figure::Time(build)),
+                    &[],
+                );
                 if case.read == READ_ITEM {
                     session.run("CREATE INDEX ON v (id)")?;
                 }
@@ -122,7 +223,13 @@ pub fn run(bench: &Bench) -> Result<()> {
                 bench.settle(server);
                 let random = &mut StdRng::seed_from_u64(12);
                 let change = |nth| (case.change)(&mut items, nth, random);
-                median_time(bench, session, case.write, case.read, change)
+                median_time(
+                    bench,
+                    session,
+                    (case.write, case.read),
+                    case.name == UNCOMMITTED,
+                    change,
+                )
             },
         )?;
     }
@@ -133,10 +240,65 @@ pub fn run(bench: &Bench) -> Result<()> {
             let write = "UPDATE t0 SET value = $1 WHERE id = 0";
             let change = |value| Change { write: vec![value], read: 0, expected: vec![value] };
             let read = "SELECT total FROM v0 WHERE part = $1";
-            median_time(bench, session, write, read, |nth| change(nth as i64 + 1))
+            median_time(bench, session, (write, read), false, |nth| change(nth as i64 + 1))
         })?;
     }
+    if bench.wants(FILTERS) {
+        at_both_sizes(bench, FILTERS, "views", bench.size(1000, 2), |server, session, size| {
+            session.run("CREATE TABLE t (id bigint PRIMARY KEY, part bigint, value bigint); INSERT INTO t VALUES (0, 0, 0)")?;
+            for part in 0..size {
+                session.run(&format!("CREATE MATERIALIZED VIEW v{part} AS SELECT part, value FROM t WHERE part = {part}"))?;
+            }
+            session.expect(&format!("SELECT count(*) FROM v{}", size - 1), "0")?;
+            bench.settle(server);
+            let statements =
+                ("UPDATE t SET value = $1 WHERE id = 0", "SELECT value FROM v0 WHERE part = $1");
+            let change = |value| Change { write: vec![value], read: 0, expected: vec![value] };
+            median_time(bench, session, statements, false, |nth| change(nth as i64 + 1))
+        })?;
+    }
+    if bench.wants(BUILD) {
+        let server = bench.freshet();
+        let slowest = bench.attempt(|| slowest_beside_builds(bench, &server).map(Figure::Time))?;
+        let limit = Some(Ok(Figure::Time(Duration::from_millis(50))));
+        bench.report.compare(
+            "the slowest read beside builds",
+            slowest,
+            &[("the goal", limit, Some(Reach::Within(1.0)))],
+        );
+    }
     Ok(())
+}
+
+/// Of the reads of a small view after a write, while each of the other views is built in its cluster.
+fn slowest_beside_builds(bench: &Bench, server: &Server) -> Result<Duration> {
+    let (builder, session) =
+        (&mut bench.connect(server.endpoint())?, &mut bench.connect(server.endpoint())?);
+    Items::load(builder, bench.size(1_000_000, 100))?;
+    unrelated_views(session, 1)?;
+    bench.settle(server);
+    let mut slowest = Duration::ZERO;
+    for Case { name, view, .. } in CASES {
+        let mut own = Duration::ZERO;
+        std::thread::scope(|scope| {
+            let build = scope.spawn(|| {
+                builder.run(&format!("CREATE MATERIALIZED VIEW v AS {view}"))?;
+                builder.run("SELECT FROM v LIMIT 1")
+            });
+            for value in (1..).take_while(|_| !build.is_finished()) {
+                session.run(&format!("UPDATE t0 SET value = {value}"))?;
+                own = own
+                    .max(timed(|| session.expect("SELECT total FROM v0", &value.to_string()))?.1);
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            build.join().map_err(|_| anyhow!("the builder has panicked"))?
+        })?;
+        builder.run("DROP MATERIALIZED VIEW v")?;
+        bench.settle(server);
+        bench.report.compare(&format!("  a read beside {name}"), Ok(Figure::Time(own)), &[]);
+        slowest = slowest.max(own);
+    }
+    Ok(slowest)
 }
 
 fn at_both_sizes(
@@ -164,8 +326,8 @@ fn at_both_sizes(
 fn median_time(
     bench: &Bench,
     session: &mut Session,
-    write: &str,
-    read: &str,
+    (write, read): (&str, &str),
+    is_uncommitted: bool,
     mut change: impl FnMut(usize) -> Change,
 ) -> Result<Duration> {
     let client = &mut session.client;
@@ -178,10 +340,16 @@ fn median_time(
             break;
         }
         let values: Vec<_> = values.iter().map(|value| value as &(dyn ToSql + Sync)).collect();
+        if is_uncommitted {
+            client.batch_execute("BEGIN")?;
+        }
         let (rows, time) = timed(|| {
             client.execute(&write, &values)?;
             Ok(client.query(&read, &[&key])?)
         })?;
+        if is_uncommitted {
+            client.batch_execute("COMMIT")?;
+        }
         let found = rows.iter().map(|row| row.try_get(0)).collect::<Result<Vec<i64>, _>>()?;
         ensure!(found == expected, "read {found:?} in place of {expected:?}");
         times.push(time);

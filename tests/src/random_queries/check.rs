@@ -200,6 +200,12 @@ impl Play<'_> {
             scenario.transactions.iter().zip(transactions).enumerate()
         {
             self.transactions += 1;
+            if index > 0 && state.is_none() && transaction.commits {
+                let begin = format!("BEGIN; {}", transaction.statements.join("; "));
+                self.sift(&mut queries, |play, query| {
+                    play.compare_uncommitted(&begin, query, index)
+                })?;
+            }
             let error = write(self.client, transaction).err();
             if error.as_ref().map(|error| &error.state) != state.as_ref() {
                 let detail = format!("Freshet: {error:?}\nPostgreSQL: {state:?}");
@@ -255,6 +261,29 @@ impl Play<'_> {
         let types = |columns: &Columns| columns.iter().map(|it| it.1.clone()).collect::<Vec<_>>();
         Mismatch::unless_equal("the query's columns differ", &one_shot, right)?;
         Mismatch::unless_equal("the view's types differ", &types(&view), &types(right))
+    }
+
+    /// Reads the view after the writes of a transaction, and rolls those back.
+    fn compare_uncommitted(
+        &mut self,
+        begin: &str,
+        expected: &ExpectedQuery<'_>,
+        index: usize,
+    ) -> Result<(), Mismatch> {
+        let (who, Ok(right)) = ("the view before the commit", &expected.outcomes[index]) else {
+            return Ok(());
+        };
+        let found = answer(self.client, &format!("{begin}; {}", expected.query.read_view()));
+        answer(self.client, "ROLLBACK").map_err(|error| Mismatch::error(who, &error))?;
+        match found {
+            Err(error) if expected.tolerates(&error) => Ok(()),
+            Err(error) => Err(Mismatch::error(who, &error)),
+            Ok(found) => {
+                let [found, wanted] =
+                    [&found.rows, right].map(|it| show(&expected.normal(it, false)));
+                Mismatch::unless_equal(&format!("{who} has wrong rows"), &found, &wanted)
+            }
+        }
     }
 
     fn compare(&mut self, expected: &ExpectedQuery<'_>, right: &Outcome) -> Result<(), Mismatch> {

@@ -62,6 +62,7 @@ struct Arguments {
 fn is_syntax(call: &Call<'_>) -> bool {
     match call.name.as_str() {
         "coalesce" | "greatest" | "least" | "grouping" | "nullif" => true,
+        "pg_input_is_valid" => call.arguments.len() == 2,
         "pg_typeof" | "current_timestamp" | "localtimestamp" | "localtime" => {
             call.arguments.len() == 1
         }
@@ -210,6 +211,26 @@ impl Binder<'_> {
                 let (ty, typmod) = (time.ty.clone(), time.ty.typmod(&[digits])?);
                 let scalar = self.typing().cast_to(time, &ty, typmod)?;
                 Ok(Typed { typmod, ..Typed::new(scalar, ty, position) })
+            }
+            ("pg_input_is_valid", 2) => {
+                let Some(Datum::Text(name)) = values[1].scalar.as_literal() else {
+                    fail!(
+                        values[1].position,
+                        FEATURE_NOT_SUPPORTED,
+                        "the type of pg_input_is_valid must be a constant"
+                    );
+                };
+                let (ty, typmod) = self.names.data_type_in_string(name)?;
+                let text = self.typing().coerce_operand(
+                    values.remove(0),
+                    &Type::Text,
+                    "pg_input_is_valid",
+                )?;
+                Ok(Typed::new(
+                    freshet_expr::syntax::is_valid_input(text, &ty, typmod),
+                    Type::Bool,
+                    position,
+                ))
             }
             ("pg_typeof", 1) => {
                 let value = values.remove(0);

@@ -35,7 +35,9 @@ fn name_of<'e>(expr: &'e Expr, subquery: &'e str) -> Name<'e> {
             field.unwrap_or_else(|| name_of(root, subquery))
         }
         Expr::Collate(operand, _) => name_of(operand, subquery),
-        Expr::Cast(operand, ty) => strong_or(Some(operand), ty.name.bare()),
+        Expr::Cast(operand, ty) | Expr::TryCast(operand, ty) => {
+            strong_or(Some(operand), ty.name.bare())
+        }
         Expr::Case(case) => strong_or(case.otherwise.as_ref(), "case"),
         Expr::Constant(..)
         | Expr::Parameter(..)

@@ -346,6 +346,20 @@ impl Writer<'_> {
         Ok(Spelled::new(sql, returns, Form::Call))
     }
 
+    /// That to which the function's lambda casts.
+    fn type_of_attempt(&self, function: &Function) -> String {
+        let (ty, typmod) = match function.lambdas() {
+            [Scalar::Call(cast, arguments)] => {
+                match (cast.name(), arguments.get(1).and_then(Scalar::as_literal)) {
+                    ("typmod", Some(Datum::Int(typmod))) => (cast.returns(), typmod as i32),
+                    _ => (cast.returns(), -1),
+                }
+            }
+            _ => (function.returns(), -1),
+        };
+        self.naming.format_type(ty, typmod)
+    }
+
     /// The calls that the binder makes for syntax of its own.
     fn syntax(&self, function: &Function, arguments: &[Scalar]) -> Result<Spelled> {
         let (name, returns) = (function.name(), function.returns().clone());
@@ -376,6 +390,24 @@ impl Writer<'_> {
             ("array" | "array_of_arrays", _) => {
                 self.array(&self.all_as(arguments, &function.argument_types()[0])?, returns)
             }
+            ("try_cast", [value]) => {
+                let (value, ty) =
+                    (self.spell(value)?.alone(self.pretty), self.type_of_attempt(function));
+                Spelled::new(format!("TRY_CAST({value} AS {ty})"), returns, Form::Call)
+            }
+            ("is_valid_input", [text]) => {
+                let (text, ty) =
+                    (self.spell(text)?.alone(self.pretty), self.type_of_attempt(function));
+                Spelled::new(
+                    format!(
+                        "pg_input_is_valid({text}, {})",
+                        freshet_repr::quote::quote_string(&ty)
+                    ),
+                    returns,
+                    Form::Call,
+                )
+            }
+            ("epoch_milliseconds", [clock]) => self.spell(clock)?,
             ("row", _) => self.named_call("ROW", &self.all(arguments)?, returns),
             ("greatest" | "least", _) => {
                 self.named_call(&name.to_uppercase(), &self.all_as(arguments, &returns)?, returns)

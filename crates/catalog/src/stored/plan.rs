@@ -37,7 +37,10 @@ impl<Live: Borrow<live::Function> + From<live::Function>> Form<Live> for Functio
 }
 
 forms! {
-    struct PinnedPlan { root: Plan, time_zone: String, relies_on: Vec<Reliance>, parts: Vec<usize> }
+    struct PinnedPlan {
+        root: Plan, time_zone: String, relies_on: Vec<Reliance>, parts: Vec<usize>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] on_read: Vec<(usize, Scalar)>
+    }
     struct Reliance {
         collection: CollectionId, columns: Vec<usize>, not_null: Vec<usize>, keys: Vec<Vec<usize>>
     }
@@ -48,8 +51,12 @@ forms! {
         LetRec { bindings: Vec<(LocalId, Plan)>, limit: Option<RecursionLimit>, body: Box<Plan> },
         Mfp { input: Box<Plan>, mfp: Mfp },
         Temporal { input: Box<Plan>, bounds: Vec<TimeBound> },
+        Clocked { input: Box<Plan>, mfp: Mfp },
         FlatMap { input: Box<Plan>, calls: Vec<TableCall>, ordinality: bool },
         Join { left: Box<Plan>, right: Box<Plan>, keys: Vec<JoinKey>, then: Mfp },
+        RangeJoin {
+            left: Box<Plan>, right: Box<Plan>, keys: Vec<JoinKey>, bounds: Vec<JoinBound>, then: Mfp
+        },
         Lookup { left: Box<Plan>, right: Box<Plan>, keys: Vec<JoinKey>, then: Mfp, sees_before: bool },
         Reduce { input: Box<Plan>, key: Vec<Scalar>, aggregates: Vec<Aggregate>, by: Maintenance },
         TopK { input: Box<Plan>, group: Vec<usize>, order_by: Vec<ColumnOrder>, slice: Slice },
@@ -63,6 +70,7 @@ forms! {
     }
     struct TimeBound { offset: i64, comparison: Comparison, value: Scalar, is_guard: bool }
     struct TableCall { function: Function, arguments: Vec<Scalar> }
+    struct JoinBound { left: Scalar, comparison: Comparison, right: Scalar, passes_null: bool }
     struct JoinKey { left: Scalar, right: Scalar, nulls_match: bool }
     struct Aggregate {
         function: Function, inputs: Vec<Scalar>, order_by: Vec<ColumnOrder>, distinct: bool,

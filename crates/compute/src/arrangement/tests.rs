@@ -42,9 +42,9 @@ fn batches_hold_the_sums_of_complete_times() {
         expected.retain(|_, diff| *diff != 0);
         let mut extract = |upper| batcher.extract(AntichainRef::new(&[Stamp::at(upper)])).0;
         let batches: Vec<_> = [1, 4].into_iter().filter_map(&mut extract).map(Rc::new).collect();
-        assert!(batches.iter().all(|batch| super::keys(batch).map(|(key, _)| key).is_sorted()));
+        assert!(batches.iter().all(|batch| keys_of(batch).map(|(key, _)| key).is_sorted()));
 
-        let all = batches.iter().flat_map(|batch| super::keys(batch).map(|(key, _)| key));
+        let all = batches.iter().flat_map(|batch| keys_of(batch).map(|(key, _)| key));
         let all: std::collections::BTreeSet<_> = all.collect();
         let (cursor, mut places) = (TraceCursor::new(batches.clone()), Vec::new());
         let mut found = BTreeMap::new();
@@ -59,4 +59,12 @@ fn batches_hold_the_sums_of_complete_times() {
         }
         assert_eq!(found, expected);
     }
+}
+
+fn keys_of(
+    batch: &super::Batch,
+) -> impl Iterator<Item = (super::Hashed<'_>, std::ops::Range<usize>)> {
+    use differential_dataflow::trace::implementations::BatchContainer;
+    (0..batch.storage.keys.len())
+        .map(|key| (batch.storage.keys.index(key), super::values_of(batch, key)))
 }

@@ -2,15 +2,16 @@
 
 use differential_dataflow::AsCollection;
 use differential_dataflow::consolidation::consolidate;
-use freshet_repr::{Diff, Row, RowRef, Time};
+use freshet_repr::{Diff, Row, RowRef};
 
-use super::group::{Group, Send, with_history};
+use super::backlog::{Keys, Send, by_key};
+use super::group::Group;
 use super::operator::OutputBuffer;
 use super::{Renderer, Rows};
 use crate::arrangement::{self, Batch, TraceCursor};
 use crate::evaluator::Key;
 use crate::memory_account::Activation;
-use crate::stamp::Stamp;
+use crate::stamp::{Moment, Stamp};
 
 impl<'scope> Renderer<'scope> {
     pub(super) fn distinct(&mut self, input: Rows<'scope>) -> Rows<'scope> {
@@ -20,8 +21,14 @@ impl<'scope> Renderer<'scope> {
         });
         if self.depth == 1 {
             let input = self.arrange(keyed, "Distinct");
-            return with_history(input, "DistinctInLoop", &self.account, in_one_loop)
-                .as_collection();
+            return by_key(
+                input.stream,
+                Some(input.trace),
+                "DistinctInLoop",
+                &self.account,
+                in_one_loop,
+            )
+            .as_collection();
         }
         let least = |_: RowRef<'_>, spellings: Group<'_, '_>, output: &mut Vec<_>| {
             let least = spellings.iter().find(|(_, count)| *count > 0);
@@ -36,7 +43,7 @@ impl<'scope> Renderer<'scope> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Event<'a> {
     round: u64,
-    time: Time,
+    time: Moment,
     spelling: RowRef<'a>,
     is_new: bool,
     diff: Diff,
@@ -45,16 +52,17 @@ struct Event<'a> {
 /// The heart of most recursion, so it keeps no output. It sends the difference between the outputs
 /// of the history with and without the batch, at all stamps at once. Where a stamp is not complete
 /// yet, later batches correct that before any arrangement looks at it.
-fn in_one_loop(
-    batch: &Batch,
-    earlier: &TraceCursor,
+fn in_one_loop<'a>(
+    batch: &'a Batch,
+    keys: Keys<'_, 'a>,
+    earlier: &'a TraceCursor,
     activation: &Activation<'_>,
     send: Send<'_, Row>,
 ) {
     let (mut places, mut events, mut times) = (Vec::new(), Vec::new(), Vec::new());
     let (mut counts, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
     let mut buffer = OutputBuffer::default();
-    for (key, values) in arrangement::keys(batch) {
+    for (key, values) in keys {
         let event = |spelling, is_new| {
             move |(stamp, diff): (&Stamp, &Diff)| Event {
                 round: stamp.round(0),
@@ -109,7 +117,7 @@ fn in_one_loop(
 #[inline]
 fn effect_by_round<'a>(
     events: &[Event<'a>],
-    time: Time,
+    time: Moment,
     counts: &mut Vec<(RowRef<'a>, [Diff; 2])>,
     effect: &mut Vec<((u64, RowRef<'a>), Diff)>,
 ) {

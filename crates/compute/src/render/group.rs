@@ -4,12 +4,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use differential_dataflow::consolidation::consolidate;
-use differential_dataflow::trace::TraceReader;
 use freshet_repr::{Datum, Diff, Result, Row, RowRef};
-use timely::dataflow::channels::pact::Pipeline;
-use timely::dataflow::operators::Operator;
-use timely::progress::Antichain;
 
+use super::backlog::{Send, by_key};
 use super::operator::OutputBuffer;
 use super::{Keyed, Renderer, Rows, Updates};
 use crate::arrangement::{
@@ -23,45 +20,6 @@ pub type Group<'a, 'b, R = Diff> = &'a [(RowRef<'b>, R)];
 
 // Boxing the logic compiles the large operators once for each type of difference.
 pub type Logic<R> = Box<dyn FnMut(RowRef<'_>, Group<'_, '_, R>, &mut Vec<(Row, Diff)>)>;
-
-/// Sends the updates, and leaves the buffer empty.
-pub type Send<'a, D> = &'a mut dyn FnMut(&mut OutputBuffer<D>);
-
-/// Shows `logic` each new batch, with the batches before it. It stops once its activation is spent.
-pub fn with_history<'scope, R: Weight, D: 'static>(
-    input: Arrangement<'scope, R>,
-    name: &str,
-    account: &Rc<MemoryAccount>,
-    mut logic: impl FnMut(&Batch<R>, &TraceCursor<R>, &Activation<'_>, Send<'_, D>) + 'static,
-) -> Updates<'scope, (D, Stamp, Diff)> {
-    let account = Rc::clone(account);
-    let (mut trace, mut upper) = (input.trace, Antichain::from_elem(Stamp::default()));
-    input.stream.unary_frontier(Pipeline, name, move |_, _| {
-        move |(input, _), output| {
-            let activation = account.activation();
-            input.for_each(|capability, spans| {
-                let mut session = output.session(&capability);
-                for span in spans.drain(..) {
-                    if let Some(batch) = &span.inner {
-                        let earlier = trace.batches_through(span.lower().borrow());
-                        let earlier = TraceCursor::new(earlier.expect("they are not merged yet"));
-                        logic(batch, &earlier, &activation, &mut |buffer| {
-                            session.give_container(&mut buffer.take())
-                        });
-                    }
-                    upper.clone_from(span.upper());
-                }
-                drop(session);
-                if activation.is_spent() {
-                    account.keep(capability);
-                }
-            });
-            trace.advance_upper(&mut upper);
-            trace.set_logical_compaction(upper.borrow());
-            trace.set_physical_compaction(upper.borrow());
-        }
-    })
-}
 
 impl<'scope> Renderer<'scope> {
     /// Keeps, for each key that has values, the values that `logic` makes of them. `item` makes
@@ -79,16 +37,22 @@ impl<'scope> Renderer<'scope> {
             self.gauge(&output);
             return self.flatten(output, move |key, value| item(key, value.to_row())).inner;
         }
-        with_history(input, name, &self.account, move |batch, earlier, activation, send| {
-            let mut replay = Replay::new(batch, activation, &item, send);
-            for key in arrangement::keys(batch) {
-                replay.whole_group(key, earlier, &mut logic);
-                if activation.is_spent() {
-                    return;
+        by_key(
+            input.stream,
+            Some(input.trace),
+            name,
+            &self.account,
+            move |batch, keys, earlier, activation, send| {
+                let mut replay = Replay::new(batch, activation, &item, send);
+                for key in keys {
+                    replay.whole_group(key, earlier, &mut logic);
+                    if activation.is_spent() {
+                        return;
+                    }
                 }
-            }
-            replay.finish();
-        })
+                replay.finish();
+            },
+        )
     }
 
     /// As `reduce`, where the values are the output rows and a group may fail as a whole.

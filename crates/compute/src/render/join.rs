@@ -1,6 +1,7 @@
 //! Equi-joins of two arrangements. A join yields after a fixed number of pairs or bytes, even within a key.
 
 mod lookup;
+mod range;
 
 use std::ops::Range;
 use std::rc::Rc;

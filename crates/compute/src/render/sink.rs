@@ -22,8 +22,8 @@ use super::{Change, Keyed, Renderer, Rows, Updates};
 use crate::arrangement::{self, Batch, RoutedBuffer, Router};
 use crate::export::Export;
 use crate::memory_account::Accounts;
-use crate::protocol::{DataflowId, Response};
-use crate::stamp::Stamp;
+use crate::protocol::{DataflowId, Response, Trial};
+use crate::stamp::{Moment, Stamp, moment_of, time_at};
 
 const OUTPUT_BYTES: usize = 256 << 10;
 /// How long a sink leaves the worker to other dataflows when the controller is behind.
@@ -34,17 +34,17 @@ pub struct Reporter {
     pub dataflow: DataflowId,
     pub worker: usize,
     pub accounts: Rc<Accounts>,
-    pub reported: Time,
+    pub reported: Trial,
 }
 
 impl Reporter {
     fn report_upper(&mut self, frontiers: &[MutableAntichain<Stamp>]) {
         let times =
             frontiers.iter().filter_map(|f| f.frontier().iter().map(|stamp| stamp.time).min());
-        if let Some(upper) = times.min().filter(|upper| *upper > self.reported) {
-            self.reported = upper;
+        if let Some(next) = times.min().map(Trial::at).filter(|next| *next > self.reported) {
+            self.reported = next;
             let (dataflow, worker) = (self.dataflow, self.worker);
-            self.accounts.respond(Response::Upper { dataflow, worker, upper });
+            self.accounts.respond(Response::Upper { dataflow, worker, next });
         }
     }
 }
@@ -80,19 +80,21 @@ fn split_part<'a>(row: RowRef<'a>, widths: &[usize]) -> (usize, RowRef<'a>) {
 }
 
 impl Outgoing {
-    /// The next updates, by shard; none at the end.
-    fn take(&mut self) -> BTreeMap<usize, Vec<Update>> {
+    /// The next updates, by shard and by the trial that they are the effect of; none at the end.
+    fn take(&mut self) -> BTreeMap<(usize, Option<Trial>), Vec<Update>> {
         let (batch, cursor) = (&self.batch, &mut self.cursor);
         let (mut parts, mut bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
         while let Some(row) = cursor.get_key(batch).filter(|_| bytes < OUTPUT_BYTES) {
             while let Some(marker) = cursor.get_val(batch) {
                 let (part, is_error) = read_marker(marker);
-                let updates = parts.entry(part).or_default();
                 cursor.map_times(batch, |stamp, diff| {
-                    let update =
-                        Update { time: stamp.time, is_error, row: row.row.to_row(), diff: *diff };
-                    bytes += update.size();
-                    updates.push(update);
+                    let time = time_at(stamp.time);
+                    let trial = (stamp.time != moment_of(time)).then(|| Trial::at(stamp.time));
+                    if trial.is_none_or(|trial| trial.moments()[1] == stamp.time) {
+                        let update = Update { time, is_error, row: row.row.to_row(), diff: *diff };
+                        bytes += update.size();
+                        parts.entry((part, trial)).or_default().push(update);
+                    }
                 });
                 cursor.step_val(batch);
             }
@@ -130,11 +132,15 @@ impl<'scope> Renderer<'scope> {
         let (mut router, account) = (Router::new(self.scope.peers()), Rc::clone(&self.account));
         let parts = stored.len();
         // Storage takes rows best in the order of their bytes.
-        let push =
-            move |router: &mut Router, part: usize, is_error, row: RowRef<'_>, time: Time, diff| {
-                let stamp = Stamp::at(time.max(uppers[part]));
-                router.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
-            };
+        let push = move |router: &mut Router,
+                         part: usize,
+                         is_error,
+                         row: RowRef<'_>,
+                         time: Moment,
+                         diff| {
+            let stamp = Stamp::at(time.max(moment_of(uppers[part])));
+            router.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
+        };
         builder.build(move |_| {
             move |_| {
                 let (mut output, _turn) = (output.activate(), account.activation());
@@ -214,11 +220,11 @@ impl<'scope> Renderer<'scope> {
                     if parts.is_empty() {
                         queue.pop_front();
                     }
-                    for (part, updates) in parts {
-                        reporter.accounts.respond(Response::Output {
-                            dataflow: reporter.dataflow,
-                            part,
-                            updates,
+                    for ((part, trial), updates) in parts {
+                        let dataflow = reporter.dataflow;
+                        reporter.accounts.respond(match trial {
+                            None => Response::Output { dataflow, part, updates },
+                            Some(trial) => Response::Tried { dataflow, trial, part, updates },
                         });
                     }
                 }

@@ -10,11 +10,11 @@ use timely::container::CapacityContainerBuilder;
 use timely::dataflow::operators::ActivateCapability;
 use timely::dataflow::operators::core::{UnorderedHandle, UnorderedInput};
 
-use super::{Export, Renderer, Rows, Shared, Updates};
+use super::{Change, Export, Renderer, Rows, Shared, Updates};
 use crate::evaluator::Pass;
-use crate::protocol::{Dataflow, Import, Input, Output};
-use crate::pushdown::{reading_passes, summing_operator};
-use crate::stamp::Stamp;
+use crate::protocol::{Dataflow, Import, Input, Output, Trial};
+use crate::pushdown::summing_operator;
+use crate::stamp::{Stamp, moment_of};
 
 /// An update whose flag says that its row is an error.
 pub type Flagged = ((bool, Row), Stamp, Diff);
@@ -36,6 +36,8 @@ pub struct Inputs {
     open: BTreeMap<Input, Handle<bool>>,
     /// A collection that only passes read enters at each of them, by its number.
     passes: BTreeMap<(CollectionId, usize), Handle<Arrival>>,
+    /// Inputs without rows, which only tell the time.
+    clocks: Vec<ActivateCapability<Stamp>>,
     /// All stored rows and sums are before this time, or at it.
     stored_until: Time,
 }
@@ -53,7 +55,27 @@ fn give<F: Clone + 'static>(
 }
 
 impl Inputs {
-    pub fn send(&mut self, input: Input, updates: Vec<Update>) {
+    pub fn send(&mut self, input: Input, mut updates: Vec<Update>) {
+        updates.iter_mut().for_each(|update| update.time = moment_of(update.time));
+        self.give(input, updates);
+    }
+
+    pub fn try_out(
+        &mut self,
+        trial: Trial,
+        input: CollectionId,
+        commits: Vec<Update>,
+        changes: Vec<Update>,
+    ) {
+        let [back, forth, end] = trial.moments();
+        let undone = commits.into_iter().map(|it| Update { time: back, diff: -it.diff, ..it });
+        let made = undone.chain(changes.into_iter().map(|it| Update { time: forth, ..it }));
+        let both = made.flat_map(|it| [Update { time: end, diff: -it.diff, ..it.clone() }, it]);
+        self.give(Input::Collection(input), both.collect());
+    }
+
+    /// Their times are moments.
+    fn give(&mut self, input: Input, updates: Vec<Update>) {
         if let Some(handle) = self.open.get_mut(&input) {
             give(handle, updates, |is_error| is_error);
         } else if let Input::Collection(id) = input {
@@ -72,16 +94,20 @@ impl Inputs {
         }
     }
 
-    pub fn advance(&mut self, upper: Time) {
+    pub fn advance(&mut self, next: Trial) {
         // Each open input adds to the progress that workers track and exchange in a step.
         let has_collection = !self.passes.is_empty() || self.open.keys().any(is_collection);
-        if upper > self.stored_until && has_collection {
+        if next.upper > self.stored_until && has_collection {
             self.open.retain(|input, _| is_collection(input));
         }
         let of_passes = self.passes.values_mut().map(|(_, capability)| capability);
-        let capabilities =
-            self.open.values_mut().map(|(_, capability)| capability).chain(of_passes);
-        capabilities.for_each(|capability| capability.downgrade(&Stamp::at(upper)));
+        let capabilities = self
+            .open
+            .values_mut()
+            .map(|(_, capability)| capability)
+            .chain(of_passes)
+            .chain(&mut self.clocks);
+        capabilities.for_each(|capability| capability.downgrade(&Stamp::at(next.moments()[0])));
     }
 }
 
@@ -98,7 +124,7 @@ impl<'scope> Renderer<'scope> {
             Output::Arrangement { .. } => dataflow.as_of,
         };
         for collection in &dataflow.inputs {
-            if let Some(passes) = reading_passes(&dataflow.plan, *collection) {
+            if let Some(passes) = dataflow.plan.reading_passes(*collection) {
                 let passes = passes.into_iter().map(|(pass, _)| std::ptr::from_ref(pass));
                 self.passes.extend(passes.zip((0..).map(|number| (*collection, number))));
             } else {
@@ -150,6 +176,14 @@ impl<'scope> Renderer<'scope> {
             });
         });
         rows.as_collection()
+    }
+
+    /// Its frontier is that of the inputs.
+    pub(super) fn clock(&mut self) -> Updates<'scope, Change> {
+        let ((_, capability), stream) =
+            self.scope.new_unordered_input::<CapacityContainerBuilder<_>>();
+        self.inputs.clocks.push(capability);
+        stream
     }
 
     pub(super) fn import(&mut self, import: &Import, mut export: Export) {

@@ -1,8 +1,6 @@
 //! Filters on `now()`: a row is inserted when it starts to pass, and retracted when it stops.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -10,19 +8,20 @@ use differential_dataflow::AsCollection;
 use freshet_expr::Comparison;
 use freshet_plan::physical::TimeBound;
 use freshet_repr::datetime::{UNIX_EPOCH, is_finite};
-use freshet_repr::{Datum, Diff, Error, Result, Row, Time};
+use freshet_repr::{Datum, Error, Result, Time};
 use timely::dataflow::channels::pact::Exchange;
-use timely::dataflow::operators::{CapabilitySet, Operator};
+use timely::dataflow::operators::{CapabilitySet, Concat, Operator};
 
+use super::waiting::Waiting;
 use super::{Change, Renderer, Rows, Updates};
 use crate::evaluator::Scratch;
-use crate::protocol::{Footprint, key_hash};
-use crate::stamp::Stamp;
+use crate::protocol::key_hash;
+use crate::stamp::{Moment, Stamp, moment_of};
 
 const FOREVER: Time = Time::MAX;
 
 /// The times at which the row passes.
-fn lifetime<'a>(bounds: &'a [TimeBound], scratch: &Scratch<'a>) -> Result<Range<Time>> {
+fn lifetime<'a>(bounds: &'a [TimeBound], scratch: &Scratch<'a>) -> Result<Range<Moment>> {
     let (mut start, mut end) = (0, FOREVER);
     for TimeBound { offset, comparison, value, is_guard } in bounds {
         let timestamp = match scratch.eval(value) {
@@ -46,43 +45,7 @@ fn lifetime<'a>(bounds: &'a [TimeBound], scratch: &Scratch<'a>) -> Result<Range<
         };
         (start, end) = (start.max(from), end.min(until));
     }
-    Ok(start..end)
-}
-
-/// Updates whose time has not come. Those of a row that is deleted before then cancel here.
-#[derive(Default)]
-struct Waiting {
-    updates: BTreeMap<(Time, Row), Diff>,
-    row_bytes: usize,
-}
-
-impl Waiting {
-    fn add(&mut self, time: Time, row: Row, diff: Diff) {
-        let size = row.bytes().len();
-        match self.updates.entry((time, row)) {
-            Entry::Vacant(entry) => {
-                entry.insert(diff);
-                self.row_bytes += size;
-            }
-            Entry::Occupied(entry) if entry.get().wrapping_add(diff) == 0 => {
-                entry.remove();
-                self.row_bytes -= size;
-            }
-            Entry::Occupied(mut entry) => *entry.get_mut() = entry.get().wrapping_add(diff),
-        }
-    }
-
-    fn take_due(&mut self, now: Time) -> Option<Change> {
-        let entry = self.updates.first_entry().filter(|entry| entry.key().0 <= now)?;
-        let ((time, row), diff) = entry.remove_entry();
-        self.row_bytes -= row.bytes().len();
-        Some((row, Stamp::at(time), diff))
-    }
-
-    fn footprint(&self) -> Footprint {
-        let bytes = self.updates.len() * size_of::<(Time, Row, Diff)>() + self.row_bytes;
-        Footprint { rows: self.updates.len() as u64, bytes: bytes as u64 }
-    }
+    Ok(moment_of(start)..moment_of(end))
 }
 
 impl<'scope> Renderer<'scope> {
@@ -92,7 +55,7 @@ impl<'scope> Renderer<'scope> {
             activation.drain(changes, |(row, stamp, diff): Change| {
                 match evaluator.run(&[row.as_ref()], |scratch| lifetime(&bounds, scratch)) {
                     Ok(Range { start, end }) if start.max(stamp.time) < end => {
-                        if end != FOREVER {
+                        if end != Moment::MAX {
                             outcome.items.push((row.clone(), stamp.not_before(end), -diff));
                         }
                         outcome.items.push((row, stamp.not_before(start), diff));
@@ -113,7 +76,8 @@ impl<'scope> Renderer<'scope> {
         self.metering.add_gauge(move || gauge.borrow().footprint());
         let account = Rc::clone(&self.account);
         let by_row = Exchange::new(|(row, _, _): &Change| key_hash(row.bytes()));
-        input.unary_frontier(by_row, "Delay", |capability, _| {
+        // An input of constants ends, and time goes on.
+        input.concat(self.clock()).unary_frontier(by_row, "Delay", |capability, _| {
             // It follows the input's frontier, and so covers all that arrives and all that waits.
             let mut held = CapabilitySet::from_elem(capability);
             move |(input, frontier), output| {
@@ -127,11 +91,11 @@ impl<'scope> Renderer<'scope> {
                     for (row, stamp, diff) in changes.drain(..) {
                         match now.is_some_and(|now| stamp.time <= now) {
                             true => session.give((row, stamp, diff)),
-                            false => waiting.add(stamp.time, row, diff),
+                            false => waiting.add((row, stamp, diff)),
                         }
                     }
                 });
-                session.give_iterator(std::iter::from_fn(|| waiting.take_due(now?)));
+                session.give_iterator(std::iter::from_fn(|| waiting.take_before(now? + 1)));
                 drop(session);
                 held.downgrade(now.map(Stamp::at));
             }

@@ -9,14 +9,15 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use freshet_repr::{Datum, Diff, Result, Row, RowRef, Time};
+use freshet_repr::{Datum, Diff, Result, Row, RowRef};
 
 use self::tree::{LEAF_VALUES, Tree, Values};
-use super::group::{Group, Logic, Replay, with_history};
+use super::backlog::by_key;
+use super::group::{Group, Logic, Replay};
 use super::{Keyed, Renderer, Rows, Updates};
-use crate::arrangement::{self, Router};
+use crate::arrangement::Router;
 use crate::protocol::{Footprint, key_hash};
-use crate::stamp::Stamp;
+use crate::stamp::{Moment, Stamp};
 
 /// Keeps those values of a group that could win beside any others, and at least one.
 pub type Thin = dyn FnMut(Group<'_, '_>, &mut Vec<(Row, Diff)>);
@@ -95,36 +96,45 @@ impl<'scope> Renderer<'scope> {
         let (mut trees, bytes) = (HashMap::<Row, Tree>::default(), Rc::new(Cell::new(0)));
         let gauge = Rc::clone(&bytes);
         self.metering.add_gauge(move || Footprint { rows: 0, bytes: gauge.get() as u64 });
-        with_history(input, name, &self.account, move |batch, earlier, activation, send| {
-            let mut replay = Replay::new(batch, activation, &item, send);
-            for (key, new) in arrangement::keys(batch) {
-                let tree = if trees.is_empty() { None } else { trees.remove(&key.row.to_row()) };
-                let stored = earlier.runs(key).map(|(_, run)| run.len()).sum::<usize>();
-                if tree.is_none() && stored + new.len() <= LEAF_VALUES {
-                    replay.whole_group((key, new), earlier, &mut logic);
-                } else {
-                    let mut values = Values { runs: earlier.runs(key).collect(), time: Time::MAX };
-                    bytes.update(|all| all - tree.as_ref().map_or(0, Tree::bytes));
-                    let mut tree = tree.unwrap_or_else(|| Tree::of(&values, &mut *thin));
-                    values.runs.push((batch, new.clone()));
-                    replay.steps((key.row, new), |changes, output| {
-                        if let Some((stamp, ..)) = changes.first() {
-                            let changes = Vec::from_iter(changes.iter().map(|it| (it.1, *it.2)));
-                            values.time = stamp.time;
-                            tree.update(&changes, &values, &mut *thin);
-                        }
-                        if tree.bytes() > 0 {
-                            logic(key.row, &tree.candidates(), output);
-                        }
-                    });
-                    bytes.update(|all| all + tree.bytes());
-                    trees.extend((tree.bytes() > 0).then(|| (key.row.to_row(), tree)));
+        by_key(
+            input.stream,
+            Some(input.trace),
+            name,
+            &self.account,
+            move |batch, keys, earlier, activation, send| {
+                let mut replay = Replay::new(batch, activation, &item, send);
+                for (key, new) in keys {
+                    let tree =
+                        if trees.is_empty() { None } else { trees.remove(&key.row.to_row()) };
+                    let stored = earlier.runs(key).map(|(_, run)| run.len()).sum::<usize>();
+                    if tree.is_none() && stored + new.len() <= LEAF_VALUES {
+                        replay.whole_group((key, new), earlier, &mut logic);
+                    } else {
+                        let mut values =
+                            Values { runs: earlier.runs(key).collect(), time: Moment::MAX };
+                        bytes.update(|all| all - tree.as_ref().map_or(0, Tree::bytes));
+                        let mut tree = tree.unwrap_or_else(|| Tree::of(&values, &mut *thin));
+                        values.runs.push((batch, new.clone()));
+                        replay.steps((key.row, new), |changes, output| {
+                            if let Some((stamp, ..)) = changes.first() {
+                                let changes =
+                                    Vec::from_iter(changes.iter().map(|it| (it.1, *it.2)));
+                                values.time = stamp.time;
+                                tree.update(&changes, &values, &mut *thin);
+                            }
+                            if tree.bytes() > 0 {
+                                logic(key.row, &tree.candidates(), output);
+                            }
+                        });
+                        bytes.update(|all| all + tree.bytes());
+                        trees.extend((tree.bytes() > 0).then(|| (key.row.to_row(), tree)));
+                    }
+                    if activation.is_spent() {
+                        return;
+                    }
                 }
-                if activation.is_spent() {
-                    return;
-                }
-            }
-            replay.finish();
-        })
+                replay.finish();
+            },
+        )
     }
 }

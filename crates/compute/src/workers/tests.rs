@@ -7,7 +7,9 @@ use freshet_plan::physical::{JoinKey, PinnedPlan, Plan};
 use freshet_repr::{CollectionId, Datum, Row, Time, Update};
 
 use super::*;
-use crate::protocol::{Dataflow, DataflowId, Import, Input, Output, Page, Peek, PeekId, key_hash};
+use crate::protocol::{
+    Dataflow, DataflowId, Import, Input, Output, Page, Peek, PeekId, Trial, key_hash,
+};
 
 const WORKERS: usize = 3;
 const EDGES: CollectionId = CollectionId(1);
@@ -24,6 +26,7 @@ fn pair(time: Time, from: i64, to: i64, diff: i64) -> Update {
 
 fn pinned(root: Plan) -> Arc<PinnedPlan> {
     Arc::new(PinnedPlan {
+        on_read: Vec::new(),
         root,
         time_zone: "UTC".to_owned(),
         relies_on: Vec::new(),
@@ -68,7 +71,10 @@ fn a_view_shares_an_index_and_writes_only_what_is_not_stored() {
             1,
             through_bytes(&Command::Input { dataflow, input, updates, acknowledge: false }),
         );
-        workers.broadcast(&through_bytes(&Command::Advance { dataflow, upper: 13 }));
+        workers.broadcast(&through_bytes(&Command::Advance {
+            dataflow,
+            next: Trial { upper: 13, number: 0 },
+        }));
     }
     let key = Row::pack([Datum::Int(1)]);
     let owner = key_hash(key.bytes()) as usize % WORKERS;
@@ -80,7 +86,7 @@ fn a_view_shares_an_index_and_writes_only_what_is_not_stored() {
     while finished < WORKERS || answer.is_none() {
         match through_bytes(&responses.recv().unwrap()) {
             Response::Output { updates, .. } => output.extend(updates),
-            Response::Upper { dataflow: PATHS, upper: 13, .. } => finished += 1,
+            Response::Upper { dataflow: PATHS, next: Trial { upper: 13, .. }, .. } => finished += 1,
             Response::Page { page, .. } => answer = Some(page),
             response => assert!(!matches!(response, Response::Crashed(_))),
         }

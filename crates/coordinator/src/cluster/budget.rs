@@ -49,6 +49,16 @@ pub fn out_of_memory(limit: MemoryLimit) -> Error {
         .with_hint(format!("Correct its data, drop it, or raise {flag}. It is tried again later."))
 }
 
+/// Says whose dataflow has failed, unless the error comes from one beneath that.
+pub fn blamed_on(recipe: &Recipe, cause: &Error) -> Error {
+    let mut cause = cause.clone();
+    if let (None, Some(name)) = (&cause.table, &recipe.name) {
+        cause.table = Some(name.to_string());
+        cause.context = Some(format!("the dataflow of \"{name}\""));
+    }
+    cause
+}
+
 impl Budget {
     pub fn new(limit: Option<u64>) -> Budget {
         Budget { limit, unmeasured: BTreeSet::new(), suspended: BTreeMap::new() }
@@ -91,7 +101,7 @@ impl Budget {
         let is_due = |_: &ObjectId, suspended: &mut Suspended| {
             let mut inputs = suspended.recipe.inputs.values();
             let has_changed = !suspended.recipe.lineage().is_still_from(suspended.time + 1);
-            let lacked_room = suspended.cause == shortage;
+            let lacked_room = suspended.cause.detail == shortage.detail;
             let wait = if has_changed || lacked_room {
                 FIRST_RETRY * (1 << suspended.strikes.min(12)) / 2
             } else {

@@ -14,7 +14,7 @@ use freshet_repr::{Error, ObjectId, Result, ShardId, SqlState, Time};
 
 use self::retirement::abandon;
 use super::analysis::Analyses;
-use super::budget::{Budget, Suspended, out_of_memory};
+use super::budget::{Budget, Suspended, blamed_on, out_of_memory};
 use super::dataflow::{Dataflow, Turn};
 use super::feed::Outbox;
 use super::graph::Graph;
@@ -23,6 +23,7 @@ use super::pace::Pace;
 use super::peek::Peeks;
 use super::site::{ConnectedWorkers, Supervisor};
 use super::status::{ClusterStatus, DataflowStatus};
+use super::trials::Trials;
 use super::{CLOCK, Mailbox, Message};
 use crate::collection::Status;
 
@@ -30,6 +31,10 @@ use crate::collection::Status;
 const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
 /// An index keeps its history for one to two such periods, so that recent snapshots can read it.
 const COMPACTION_PERIOD: Duration = Duration::from_millis(500);
+/// How many sifted dataflows catch up in each period of upkeep.
+const SWEPT_DATAFLOWS: usize = 64;
+/// A trial may wait for a time that no commit tells of.
+const TRIAL_PATIENCE: Duration = Duration::from_millis(1);
 
 pub struct Controller {
     outbox: Outbox,
@@ -53,6 +58,7 @@ pub struct Controller {
     open_measurements: usize,
     peeks: Peeks,
     analyses: Analyses,
+    trials: Trials,
     /// The dataflows that run on only for a switch.
     retired: BTreeSet<ObjectId>,
     is_closing: bool,
@@ -78,6 +84,7 @@ impl Controller {
             open_measurements: 0,
             peeks: Peeks::default(),
             analyses: Analyses::default(),
+            trials: Trials::default(),
             retired: BTreeSet::new(),
             is_closing: false,
         }
@@ -95,6 +102,8 @@ impl Controller {
                 self.next_upkeep = Instant::now() + UPKEEP_PERIOD;
                 self.compact();
                 self.enforce_budget();
+                let swept = self.graph.sieves.sweep(SWEPT_DATAFLOWS);
+                self.demand(swept, self.now);
             }
             if !self.take_mail() {
                 break;
@@ -107,7 +116,9 @@ impl Controller {
             let follows_clock = self.graph.readers_of(CLOCK).next().is_some();
             self.follows_clock.store(follows_clock, Ordering::Relaxed);
             self.runnable.append(&mut self.pace.wake());
+            self.runnable.extend(self.trials.gathering());
             self.feed();
+            self.trials.launch(&mut self.graph, &mut self.outbox);
             self.outbox.workers.flush();
         }
         self.outbox.mailbox.close();
@@ -116,10 +127,13 @@ impl Controller {
     }
 
     fn wait(&mut self, bell: &Receiver<()>) {
-        let has_upkeep =
-            !self.compactions.is_empty() || !self.budget.is_idle() || !self.retired.is_empty();
+        let has_upkeep = !self.compactions.is_empty()
+            || !self.budget.is_idle()
+            || !self.retired.is_empty()
+            || !self.graph.sieves.are_swept();
         let upkeep = has_upkeep.then_some(self.next_upkeep);
-        let alarms = [self.pace.next_wake(), upkeep, self.supervisor.next_attempt];
+        let trial = self.trials.gathering().next().map(|_| Instant::now() + TRIAL_PATIENCE);
+        let alarms = [self.pace.next_wake(), upkeep, trial, self.supervisor.next_attempt];
         let timeout = match alarms.into_iter().flatten().min() {
             _ if self.can_feed() => return,
             Some(alarm) => alarm.saturating_duration_since(Instant::now()),
@@ -143,7 +157,9 @@ impl Controller {
             self.pace.note_commits();
         }
         let changed = mail.changed.into_iter().chain(clock);
-        self.demand(changed.flat_map(|shard| self.graph.readers_of(shard)).collect(), self.now);
+        let concerned =
+            changed.flat_map(|shard| self.graph.concerned_by(shard, self.now)).collect();
+        self.demand(concerned, self.now);
         if clock.is_some() {
             self.show_output();
         }
@@ -183,6 +199,16 @@ impl Controller {
             Message::Drop(id) => self.drop_object(id),
             Message::Redefined => self.find_sources_again(),
             Message::Hurry(view) => self.hurry(self.graph.writers_of(view)),
+            Message::CatchUp(view) => self.demand(self.graph.writers_of(view), self.now),
+            Message::Try(request) => {
+                let request = Some(request).filter(|_| workers.are_present());
+                if let Some((runs, time)) =
+                    request.and_then(|it| self.trials.add(it, &self.graph, self.now))
+                {
+                    self.hurry(runs.clone());
+                    self.demand(runs, time);
+                }
+            }
             Message::Peek(request) => {
                 let index = self.graph.of_object(request.index);
                 let behind = index.filter(|index| index.is_behind()).map(|index| index.run);
@@ -230,7 +256,7 @@ impl Controller {
     fn detach(&mut self) {
         self.outbox.set_workers(Workers::default());
         self.responses = crossbeam_channel::never();
-        (self.peeks, self.analyses, self.open_measurements) = Default::default();
+        (self.peeks, self.analyses, self.trials, self.open_measurements) = Default::default();
         self.compactions.clear();
         self.graph.dataflows.values_mut().for_each(Dataflow::release_index);
     }
@@ -289,6 +315,8 @@ impl Controller {
                 self.runnable.insert(run);
                 self.budget.unmeasured.insert(run);
                 runs.extend(&dataflow.imports);
+                let inputs = dataflow.recipe.inputs.values();
+                inputs.filter(|input| !input.is_readable(time)).for_each(|view| view.catch_up());
             }
         }
     }
@@ -355,8 +383,9 @@ impl Controller {
                 self.runnable.remove(&run);
                 continue;
             }
-            let turn =
-                self.graph.dataflows.get_mut(&run).map(|it| it.feed(self.now, &mut self.outbox));
+            let (Graph { dataflows, sieves, .. }, times) =
+                (&mut self.graph, [self.now, self.trials.bound(run)]);
+            let turn = dataflows.get_mut(&run).map(|it| it.feed(times, sieves, &mut self.outbox));
             if !matches!(turn, Some(Ok(Turn::More))) {
                 self.runnable.remove(&run);
             }
@@ -376,9 +405,14 @@ impl Controller {
             Response::Output { dataflow: run, part, updates } => {
                 self.update(run, |dataflow, _| dataflow.take_output(part, updates));
             }
-            Response::Upper { dataflow: run, worker, upper } => {
+            Response::Tried { dataflow: run, trial, part, updates } => {
+                self.trials.take_effect((run, trial), part, updates);
+            }
+            Response::Upper { dataflow: run, worker, next } => {
                 let now = self.now;
-                if self.update(run, |it, _| it.take_upper(worker, upper, now)) == Some(true) {
+                let has_advanced = self.update(run, |it, _| it.take_progress(worker, next, now));
+                self.graph.dataflows.get(&run).inspect(|dataflow| self.trials.finish(dataflow));
+                if has_advanced == Some(true) {
                     self.runnable.insert(run);
                     let dataflow = &self.graph.dataflows[&run];
                     if dataflow.recipe.views().is_empty() {
@@ -460,16 +494,25 @@ impl Controller {
     }
 
     /// Ends the dataflows and their dependents. Their reads fail with `cause` until a later try. If
-    /// they have only fallen behind their inputs' history, the first try is at once.
+    /// they have only fallen behind their inputs' history, or uncommitted rows may be the cause, the
+    /// first try is at once.
     fn suspend(&mut self, runs: Vec<DataflowId>, cause: &Error) {
+        let is_tried = runs
+            .iter()
+            .filter_map(|run| self.graph.dataflows.get(run))
+            .any(|it| self.trials.burden(it));
+        let cause = &match runs[..] {
+            [run] if let Some(it) = self.graph.dataflows.get(&run) => blamed_on(&it.recipe, cause),
+            _ => cause.clone(),
+        };
         for dataflow in self.graph.end_with_dependents(runs, &mut self.outbox).into_iter().rev() {
             let (object, reached, strikes) =
                 (dataflow.recipe.id.0, dataflow.upper(), dataflow.strikes);
             let is_behind = cause.state == SqlState::SNAPSHOT_TOO_OLD;
             let is_rebuilt = is_behind || dataflow.recipe.is_rebuilt;
             let recipe = Recipe { is_rebuilt, ..dataflow.recipe };
-            if is_behind && strikes == 0 {
-                tracing::warn!(object, "a dataflow has fallen too far behind, and is built anew");
+            if (is_behind || is_tried) && strikes == 0 {
+                tracing::warn!(object, %cause, "a dataflow is built anew");
                 let job = recipe.clone().start_at(recipe.resume_time().unwrap_or(self.now));
                 self.try_start(recipe, job, 1);
             } else {

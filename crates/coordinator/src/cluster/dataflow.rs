@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use freshet_compute::protocol::{self, Command, DataflowId, Footprint, Import, Input, Output};
+use freshet_compute::protocol::{
+    self, Command, DataflowId, Footprint, Import, Input, Output, Trial,
+};
 use freshet_plan::Measures;
 use freshet_plan::physical::Plan;
 use freshet_repr::{CollectionId, Error, Result, ShardId, Time, Update};
@@ -14,11 +16,15 @@ use super::feed::{Feed, Outbox};
 use super::handover::Handover;
 use super::job::{Job, Product, Recipe, Sink};
 use super::scanner::Scanned;
+use super::sieve::Sieves;
 use super::status::DataflowStatus;
-use crate::collection::{Following, Status};
+use crate::Lineage;
+use crate::collection::{Collection, Following, Status};
 
 /// While this many advances are unfinished, later commits gather into one larger advance.
 const MAX_OPEN_ADVANCES: usize = 2;
+/// The log gets one of a view's errors at most in this time.
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Dataflow {
     pub recipe: Recipe,
@@ -49,8 +55,15 @@ pub struct Dataflow {
     feeds: Vec<Feed>,
     /// The inputs are complete before this time.
     fed: Time,
+    /// How many trials have come since `fed` was reached.
+    trials: u64,
     open_advances: VecDeque<Time>,
-    worker_uppers: Vec<Time>,
+    /// By worker.
+    progress: Vec<Trial>,
+    /// Whether its output can change only with the updates that it is fed.
+    is_inert: bool,
+    always_ends: bool,
+    warned_at: Option<Instant>,
     /// It is built once its upper is past this.
     first_time: Time,
 }
@@ -101,7 +114,10 @@ impl Dataflow {
         let followings = views.map(|view| view.follow(&outbox.mailbox)).collect();
         recipe.for_own_views(|view| view.set_home(&outbox.mailbox));
         recipe.set_status(&Status::Starting);
-        let imports = description.imports.iter().map(|import| import.from).collect();
+        let imports = Vec::from_iter(description.imports.iter().map(|import| import.from));
+        let is_inert =
+            imports.is_empty() && !recipe.views().is_empty() && !recipe.plan.follows_clock();
+        let always_ends = recipe.plan.always_ends();
         outbox.workers.broadcast(&Command::Create(Arc::new(description)));
         let handover = (!stand_ins.is_empty())
             .then(|| Handover::new(as_of, stand_ins, &recipe, &outbox.mailbox));
@@ -124,16 +140,55 @@ impl Dataflow {
             feeds,
             fed: as_of,
             open_advances: VecDeque::new(),
-            worker_uppers: vec![as_of; outbox.workers.count()],
+            trials: 0,
+            progress: vec![Trial { upper: as_of, number: 0 }; outbox.workers.count()],
+            is_inert,
+            always_ends,
+            warned_at: None,
             first_time,
         }
     }
 
-    pub fn find_sources(&self) -> Vec<ShardId> {
-        let views = self.recipe.inputs.values().filter(|input| input.shard.is_view());
-        let lineage = self.recipe.lineage();
+    /// All but the tables that it reads as these `sifted` inputs alone.
+    pub fn find_sources(&self, sifted: &[CollectionId]) -> Vec<ShardId> {
+        let inputs =
+            self.recipe.inputs.iter().filter(|(id, _)| !sifted.contains(id)).map(|(_, it)| it);
+        let (views, lineage) =
+            (inputs.clone().filter(|input| input.shard.is_view()), Lineage::of(inputs));
         let shards = views.map(|view| &view.shard).chain(&lineage.bases).map(|shard| shard.id);
-        shards.chain(lineage.follows_clock.then_some(CLOCK)).collect()
+        shards.chain(self.recipe.lineage().follows_clock.then_some(CLOCK)).collect()
+    }
+
+    pub fn fed_inputs(&self) -> impl Iterator<Item = (CollectionId, &Arc<Collection>)> {
+        self.feeds.iter().filter_map(|feed| match feed.input {
+            Input::Collection(id) => Some((id, &feed.source)),
+            Input::Sums(_) | Input::Passed(..) | Input::Stored(_) => None,
+        })
+    }
+
+    /// How far it has read an input.
+    pub fn position(&self, input: CollectionId) -> Time {
+        self.feeds
+            .iter()
+            .find(|feed| feed.input == Input::Collection(input))
+            .map_or(0, Feed::position)
+    }
+
+    /// Uncommitted rows must not be able to keep it busy for good.
+    pub fn takes_trials(&self) -> bool {
+        self.always_ends
+            && self.is_built()
+            && self.handover.is_none()
+            && self.recipe.until.is_none()
+    }
+
+    pub fn next_trial(&self) -> Trial {
+        Trial { upper: self.fed, number: self.trials }
+    }
+
+    pub fn end_trial(&mut self, trial: Trial, outbox: &mut Outbox) {
+        self.trials = trial.number + 1;
+        outbox.workers.broadcast(&Command::Advance { dataflow: self.run, next: self.next_trial() });
     }
 
     /// Whether it is running, and has gone no further than the time of `job`.
@@ -176,7 +231,11 @@ impl Dataflow {
 
     /// The output is complete before this time.
     pub fn upper(&self) -> Time {
-        self.worker_uppers.iter().copied().min().unwrap_or(0)
+        self.progress().upper
+    }
+
+    pub fn progress(&self) -> Trial {
+        self.progress.iter().copied().min().unwrap_or_default()
     }
 
     pub fn target(&self) -> Time {
@@ -241,26 +300,51 @@ impl Dataflow {
     }
 
     /// Sends one chunk of each input that is furthest behind, and advances if that completes a time.
-    pub fn feed(&mut self, now: Time, outbox: &mut Outbox) -> Result<Turn> {
+    /// It stops at `pause`.
+    pub fn feed(
+        &mut self,
+        [now, pause]: [Time; 2],
+        sieves: &Sieves,
+        outbox: &mut Outbox,
+    ) -> Result<Turn> {
         let bound = self.handover.as_ref().map_or(Time::MAX, |handover| handover.time + 1);
         if self.upper() >= bound {
             return self.hand_over();
         }
-        let bound = bound.min(self.recipe.until.unwrap_or(Time::MAX));
+        let bound = bound.min(pause).min(self.recipe.until.unwrap_or(Time::MAX));
         let limits = self.feeds.iter().map(|feed| feed.limit(now.max(self.previewed)));
         let to = limits.fold(self.target.min(bound), Time::min);
         if to <= self.fed || self.open_advances.len() >= MAX_OPEN_ADVANCES {
             return Ok(Turn::Done);
         }
         for feed in self.feeds.iter_mut().filter(|feed| feed.position() <= self.fed) {
+            if let Input::Collection(id) = feed.input {
+                feed.skip_to(sieves.next_of_interest(
+                    self.run,
+                    (id, feed.source.shard.id),
+                    feed.position(),
+                ));
+            }
             feed.step((self.run, &self.recipe.plan), to, outbox)?;
         }
         self.feeds.retain(|feed| !feed.is_spent());
         let reached = self.feeds.iter().map(Feed::position).fold(to, Time::min);
-        if reached > self.fed {
-            self.fed = reached;
+        let is_idle = self.is_built() && self.progress() >= self.next_trial();
+        if reached > self.fed
+            && self.is_inert
+            && is_idle
+            && self.feeds.iter().all(|it| it.sent_upper <= self.fed)
+        {
+            // The workers have nothing to do, and need not hear of it.
+            (self.fed, self.trials) = (reached, 0);
+            (0..self.progress.len())
+                .try_for_each(|it| self.take_progress(it, self.next_trial(), now).map(drop))?;
+        } else if reached > self.fed {
+            (self.fed, self.trials) = (reached, 0);
             self.open_advances.push_back(reached);
-            outbox.workers.broadcast(&Command::Advance { dataflow: self.run, upper: reached });
+            outbox
+                .workers
+                .broadcast(&Command::Advance { dataflow: self.run, next: self.next_trial() });
             if let (true, Sink::Index(holds)) = (self.is_built(), &mut self.sink) {
                 holds.iter_mut().for_each(|hold| hold.advance(reached - 1));
             }
@@ -293,6 +377,14 @@ impl Dataflow {
     }
 
     pub fn take_output(&mut self, part: usize, updates: Vec<Update>) -> Result<()> {
+        if let Some((update, view)) =
+            updates.iter().find(|it| it.is_error && it.diff > 0).zip(self.recipe.name.as_deref())
+            && self.warned_at.is_none_or(|last| last.elapsed() > WARNING_PERIOD)
+        {
+            self.warned_at = Some(Instant::now());
+            let error = Error::from_row(update.row.as_ref());
+            tracing::warn!(view, code = error.state.code(), %error, "a view has an error, and its reads fail");
+        }
         match &mut self.sink {
             Sink::Views(writers) => {
                 let unknown = || Error::internal("a worker has sent output for an unknown view");
@@ -303,9 +395,9 @@ impl Dataflow {
     }
 
     /// Returns whether the dataflow as a whole has advanced.
-    pub fn take_upper(&mut self, worker: usize, upper: Time, now: Time) -> Result<bool> {
+    pub fn take_progress(&mut self, worker: usize, next: Trial, now: Time) -> Result<bool> {
         let (before, was_built) = (self.upper(), self.is_built());
-        self.worker_uppers[worker] = self.worker_uppers[worker].max(upper);
+        self.progress[worker] = self.progress[worker].max(next);
         let upper = self.upper();
         if upper == before {
             return Ok(false);

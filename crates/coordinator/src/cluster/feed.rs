@@ -87,7 +87,9 @@ pub struct Feed {
     pub filtered_out: Diff,
     /// Those of them that were sent as sums.
     pub summed: Diff,
-    source: Arc<Collection>,
+    pub source: Arc<Collection>,
+    /// All that it has sent lies before this time.
+    pub sent_upper: Time,
     as_of: Time,
     contents: Contents,
     changes: Changes,
@@ -108,12 +110,28 @@ impl Feed {
     pub fn new(input: Input, source: Arc<Collection>, as_of: Time) -> Feed {
         let contents = Contents::Whole(source.shard.scan(ReadAt::committed(as_of)));
         let changes = source.shard.changes(as_of + 1);
-        Feed { input, filtered_out: 0, summed: 0, changes, source, as_of, contents }
+        Feed {
+            input,
+            filtered_out: 0,
+            summed: 0,
+            changes,
+            source,
+            sent_upper: as_of + 1,
+            as_of,
+            contents,
+        }
     }
 
     /// All updates before this time have been read.
     pub fn position(&self) -> Time {
         if matches!(self.contents, Contents::Sent) { self.changes.position() } else { self.as_of }
+    }
+
+    /// Leaves out the changes before `time`, none of which the plan would keep.
+    pub fn skip_to(&mut self, time: Time) {
+        if matches!(self.contents, Contents::Sent) && time > self.changes.position() {
+            self.changes = self.source.shard.changes(time);
+        }
     }
 
     /// The time up to which there is something to read.
@@ -189,7 +207,9 @@ impl Feed {
                 Contents::Parts { waiting, away: away + 1, pushdown }
             }
             Contents::Sent => {
-                outbox.send_input(run, input, self.changes.next_chunk(to)?);
+                let updates = self.changes.next_chunk(to)?;
+                self.sent_upper = updates.last().map_or(self.sent_upper, |last| last.time + 1);
+                outbox.send_input(run, input, updates);
                 Contents::Sent
             }
         };

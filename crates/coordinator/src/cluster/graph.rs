@@ -11,6 +11,7 @@ use super::dataflow::Dataflow;
 use super::feed::Outbox;
 use super::job::{Job, Product, Recipe};
 use super::on_demand::OnDemand;
+use super::sieve::Sieves;
 
 /// Each run of a dataflow has a new id, so that no late response of an earlier run is mistaken.
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub struct Graph {
     /// The indexes that new dataflows may import.
     indexes: BTreeSet<(CollectionId, DataflowId)>,
     pub on_demand: OnDemand,
+    pub sieves: Sieves,
 }
 
 fn paired_with<K: Ord + Copy>(
@@ -52,8 +54,16 @@ impl Graph {
         paired_with(&self.writers, view).collect()
     }
 
+    /// Without those that are sifted.
     pub fn readers_of(&self, shard: ShardId) -> impl Iterator<Item = DataflowId> {
-        paired_with(&self.readers, shard)
+        paired_with(&self.readers, shard).chain(self.sieves.unsifted(shard))
+    }
+
+    /// The readers whom the shard's changes up to `now` may concern.
+    pub fn concerned_by(&mut self, shard: ShardId, now: Time) -> Vec<DataflowId> {
+        let position = |run, input| self.dataflows.get(&run).map_or(0, |it| it.position(input));
+        let sifted = self.sieves.sift(shard, now, position);
+        paired_with(&self.readers, shard).chain(sifted).collect()
     }
 
     fn readers_of_views(&self, writer: &Dataflow) -> impl Iterator<Item = DataflowId> {
@@ -109,7 +119,17 @@ impl Graph {
 
     fn insert(&mut self, mut dataflow: Dataflow) -> &mut Dataflow {
         let run = dataflow.run;
-        dataflow.sources = dataflow.find_sources();
+        let (recipe, mut sifted) = (&dataflow.recipe, Vec::new());
+        for (input, source) in dataflow.fed_inputs().filter(|(_, it)| !it.shard.is_view()) {
+            let is_plain =
+                !recipe.views().is_empty() && recipe.until.is_none() && dataflow.imports.is_empty();
+            if let Some(filters) = recipe.plan.constant_filters(input).filter(|_| is_plain) {
+                self.sieves.add(run, (input, &source.shard), filters);
+                recipe.views().iter().for_each(|view| view.set_sifted());
+                sifted.push(input);
+            }
+        }
+        dataflow.sources = dataflow.find_sources(&sifted);
         self.readers.extend(dataflow.sources.iter().map(|source| (*source, run)));
         self.writers.extend(dataflow.recipe.views().iter().map(|view| (view.shard.id, run)));
         self.runs.extend((!dataflow.is_dropped).then_some((dataflow.recipe.id, run)));
@@ -118,6 +138,9 @@ impl Graph {
 
     fn remove(&mut self, run: DataflowId) -> Option<Dataflow> {
         let dataflow = self.dataflows.remove(&run)?;
+        dataflow
+            .fed_inputs()
+            .for_each(|(input, source)| self.sieves.remove(run, (input, source.shard.id)));
         for source in &dataflow.sources {
             self.readers.remove(&(*source, run));
         }

@@ -22,6 +22,8 @@ const UNPROVEN_LOOP_HISTORY: u64 = 32 << 20;
 pub struct Recipe {
     /// A subscription's dataflow has an id that no object has.
     pub id: ObjectId,
+    /// That of its object when it was made.
+    pub name: Option<Arc<str>>,
     pub cluster: ClusterId,
     pub plan: Arc<PinnedPlan>,
     pub revision: u64,
@@ -65,7 +67,17 @@ impl Recipe {
         inputs: Inputs,
         product: Product,
     ) -> Recipe {
-        Recipe { id, cluster, plan, revision: 0, inputs, product, until: None, is_rebuilt: false }
+        Recipe {
+            id,
+            name: None,
+            cluster,
+            plan,
+            revision: 0,
+            inputs,
+            product,
+            until: None,
+            is_rebuilt: false,
+        }
     }
 
     /// For an index or a materialized view. That of mutually recursive views belongs to the first.
@@ -92,7 +104,11 @@ impl Recipe {
         };
         let recipe =
             Recipe::new((object.id, cluster), Arc::clone(plan), world.inputs_of(plan)?, product);
-        Ok(Some(Recipe { revision: history.revision, ..recipe }))
+        Ok(Some(Recipe {
+            name: Some(object.name.as_str().into()),
+            revision: history.revision,
+            ..recipe
+        }))
     }
 
     /// With an id that no object has.

@@ -13,6 +13,7 @@ use super::pace::Pace;
 use super::peek::PeekRequest;
 use super::scanner::Scanned;
 use super::site::Arrival;
+use super::trials::TrialRequest;
 use super::{ClusterStatus, Job, Site};
 
 pub enum Message {
@@ -27,6 +28,9 @@ pub enum Message {
     Redefined,
     /// Somebody reads the view with this shard.
     Hurry(ShardId),
+    /// Somebody waits for the view with this shard, which commits may have passed by.
+    CatchUp(ShardId),
+    Try(TrialRequest),
     Peek(PeekRequest),
     NextPage(PeekId, usize),
     EndPeek(PeekId),

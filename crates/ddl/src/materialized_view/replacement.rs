@@ -15,7 +15,9 @@ use crate::draft::Draft;
 use crate::object::drop::drop_objects;
 use crate::object::outdate_dependents;
 use crate::object::show::{objects_of, shown};
-use crate::pinned_plan::{collections_in, index_plan, pinned_readers, rely_on_inputs};
+use crate::pinned_plan::{
+    check_same_form, collections_in, index_plan, pinned_readers, rely_on_inputs,
+};
 use crate::view::check_extends;
 
 /// `replacement` depends only on what its query names.
@@ -39,17 +41,13 @@ pub fn check_replacement(
     if draft.catalog.with_dependencies(&inputs).iter().any(|input| input.id == target.id) {
         bail!(INVALID_OBJECT_DEFINITION, "materialized view \"{name}\" would depend on itself");
     }
-    check_extends(&old.view.columns, &new.columns)
+    check_extends(&old.view.columns, &new.columns)?;
+    check_same_form(target, replacement)
 }
 
 pub fn apply(draft: &mut Draft<'_>, target: &Object, name: &ObjectName) -> Result<()> {
     let mut replacement = Object::clone(&*draft.own_object(ObjectKind::MaterializedView, name)?);
-    let (Item::MaterializedView(old), Item::MaterializedView(new)) =
-        (&target.item, replacement.item.clone())
-    else {
-        return Err(Error::internal("only materialized views are replaced"));
-    };
-    if new.replaces != Some(target.id) {
+    if !matches!(&replacement.item, Item::MaterializedView(it) if it.replaces == Some(target.id)) {
         let (name, target) = (&replacement.name, &target.name);
         bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a replacement for \"{target}\"");
     }
@@ -57,7 +55,17 @@ pub fn apply(draft: &mut Draft<'_>, target: &Object, name: &ObjectName) -> Resul
     check_replacement(draft, &replacement, target)?;
     drop_objects(draft, &[replacement.id], false)
         .map_err(|it| it.with_hint("Drop those first, or let them read the view."))?;
+    let step = AlterStep::AwaitPlan { object: target.id, replacement: Some(replacement.id) };
+    take_definition(draft, target, replacement).map(|()| draft.steps.push(step))
+}
 
+/// Gives `target` the query, the plan and the cluster of `replacement`.
+pub fn take_definition(draft: &mut Draft<'_>, target: &Object, replacement: Object) -> Result<()> {
+    let (Item::MaterializedView(old), Item::MaterializedView(new)) =
+        (&target.item, replacement.item)
+    else {
+        return Err(Error::internal("only materialized views are replaced"));
+    };
     draft.authority.require_on(Privileges::CREATE, ObjectId(new.cluster.0))?;
 
     let is_widened = new.view.columns.len() > old.view.columns.len();
@@ -79,7 +87,6 @@ pub fn apply(draft: &mut Draft<'_>, target: &Object, name: &ObjectName) -> Resul
         move_indexes(draft, old.view.collection, collection)?;
         outdate_dependents(draft, &[target.id])?;
     }
-    draft.steps.push(AlterStep::AwaitPlan { object: target.id, replacement: Some(replacement.id) });
     Ok(())
 }
 

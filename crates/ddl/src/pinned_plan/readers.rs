@@ -1,19 +1,19 @@
-//! Carrying all that reads a table over a change of its columns.
+//! Carrying all that reads a relation over a change of its columns, constraints or query.
 //!
 //! `t.n` goes from `integer` to `bigint`. A view with `sum(n)` is bound again, and its column goes from
 //! `bigint` to `numeric`, which is the same event for the readers of that view. What is maintained gets a
 //! new plan, which takes over at the commit. A view that does not read `n` goes on as it is.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use freshet_bind::definition_columns;
+use freshet_bind::{AlterStep, definition_columns};
 use freshet_catalog::source::widens;
-use freshet_catalog::{Item, Object};
+use freshet_catalog::{Item, Needs, Object, Privileges};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, error};
 
-use super::{index_plan, pin, plan_anew};
+use super::{index_plan, pin, pinned_readers, repin, through_views};
 use crate::draft::Draft;
 use crate::object::{describe, outdate_dependents};
 use crate::table::carry::rebind_key;
@@ -90,12 +90,56 @@ fn follow(
         && !now.item.is_repinned(&reader.item)
         && (is_outdated || has_lost_something(&now, table))
     {
-        let plan = plan_anew(draft, &now)?;
-        let group = Some(now.item.group()).filter(|it| !it.is_empty());
-        for id in group.unwrap_or(&[now.id]) {
-            draft.change(*id, |it| it.item.pin(Arc::clone(&plan), None))?;
+        repin(draft, &now)?;
+    }
+    Ok(())
+}
+
+/// Gives another plan to each view and index that relies on a constraint which the table has lost.
+pub fn follow_constraints(draft: &mut Draft<'_>, table: ObjectId) -> Result<()> {
+    let table = draft.get(table)?;
+    for reader in pinned_readers(draft, &table) {
+        // One of several recursive views has its plan with the first.
+        let reader = draft.get(reader.id)?;
+        if has_lost_something(&reader, &table) {
+            repin(draft, &reader)?;
         }
     }
+    Ok(())
+}
+
+/// Gives another plan to all that has the former query of a plain view built in.
+pub fn follow_view(draft: &mut Draft<'_>, view: ObjectId) -> Result<()> {
+    let (catalog, object) = (draft.catalog.clone(), draft.get(view)?);
+    let above = through_views(&[&object], |it| catalog.dependents(it.id).collect());
+    let readers =
+        above.iter().flat_map(|id| catalog.dependents(*id)).filter(|it| it.item.plan().is_some());
+    let readers = BTreeMap::from_iter(readers.map(|it| (it.id, it)));
+    if readers.is_empty() {
+        return Ok(());
+    }
+    outdate_dependents(draft, &Vec::from_iter(above))?;
+    draft.dependencies = BTreeSet::from([view]);
+    draft.bind(|binder| binder.names.check_maintainable())?;
+    draft.dependencies.clear();
+    // A sink above would send what the view's owner may not read.
+    let mut needs = Needs::default();
+    needs.add_whole(Privileges::SELECT, &object);
+    needs.check(&catalog.authority(draft.authority.role, draft.authority.database))?;
+    // A dataflow that ran ahead of the commit would import outdated indexes.
+    let can_run_ahead = readers.values().all(|it| it.item.indexed().is_none());
+    for (id, reader) in readers {
+        let now = draft.get(id)?;
+        if !now.item.is_repinned(&reader.item) {
+            repin(draft, &now).map_err(|cause| {
+                cause.with_context(format!("{}, which reads the view", describe(draft, reader)))
+            })?;
+            draft.steps.extend(
+                can_run_ahead.then_some(AlterStep::AwaitPlan { object: id, replacement: None }),
+            );
+        }
+    }
+    draft.steps.push(AlterStep::Redefine(view));
     Ok(())
 }
 

@@ -16,6 +16,7 @@ use freshet_repr::{CollectionId, Column, Error, Result, Row, bail, error};
 
 use crate::draft::Draft;
 use crate::object::outdate_dependents;
+use crate::pinned_plan::readers::follow_constraints;
 use crate::pinned_plan::{collections_in, pinned_readers};
 use crate::table::carry::{carry_over, drop_rebuilt};
 use crate::table::update_dependencies;
@@ -207,7 +208,7 @@ pub fn start_revision(draft: &Draft<'_>, table: &Arc<Object>) -> Result<Revision
     Revision::of(table, storing.map(|(object, _)| object.name.clone()).unwrap_or_default())
 }
 
-/// The versions that pinned plans read, unless `new` takes something from one of them.
+/// The versions that pinned plans read, unless `new` takes something that no other plan can make up for.
 fn versions_to_keep(
     draft: &mut Draft<'_>,
     Revision { old, replans_readers, .. }: &Revision,
@@ -221,6 +222,7 @@ fn versions_to_keep(
             if let Some(version) = versions.iter().find(|it| it.collection == reliance.collection)
                 && let Some(loss) = new.takes_away(version, reliance)
                 && !replans_readers
+                && (matches!(loss, Loss::Column(_)) || matches!(reader.item, Item::Sink(_)))
             {
                 return Err(refusal(old, version, loss, &reader));
             }
@@ -262,5 +264,6 @@ pub fn revise(draft: &mut Draft<'_>, revision: &Revision) -> Result<()> {
         }
     }
     carry_over(draft, revision, attached)?;
-    outdate_dependents(draft, &[id])
+    outdate_dependents(draft, &[id])?;
+    if revision.replans_readers { Ok(()) } else { follow_constraints(draft, id) }
 }

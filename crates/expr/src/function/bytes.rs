@@ -70,6 +70,10 @@ fn declare_conversions(list: &mut Vec<Declaration>) {
             call.text(hex::encode(<md5::Md5 as md5::Digest>::digest(data)))
         }
         "sha224" (bytes: Bytea) -> Bytea { call.bytes(sha2::Sha224::digest(bytes)) }
+        internal "text_digest" (text: Text) -> Uuid {
+            let digest = sha2::Sha256::digest(text);
+            std::array::from_fn(|at| digest[at])
+        }
         "sha256" (bytes: Bytea) -> Bytea { call.bytes(sha2::Sha256::digest(bytes)) }
         "sha384" (bytes: Bytea) -> Bytea { call.bytes(sha2::Sha384::digest(bytes)) }
         "sha512" (bytes: Bytea) -> Bytea { call.bytes(sha2::Sha512::digest(bytes)) }

@@ -34,9 +34,21 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             }
             codec::vector(&elements, call.arena)
         }
+        internal "try_cast" (value: Any) -> Result<Option<Any>> { attempt(call, value) }
+        internal "is_valid_input" (text: Any) -> Result<Bool> {
+            attempt(call, text).map(|value| value.is_some())
+        }
         internal "typmod" (value: Any, typmod: Int4, explicit: Bool) -> Result<Any> {
             codec::apply_typmod(value, call.returns(), typmod, explicit, call.arena)
         }
+    }
+}
+
+/// `None` if the value is at fault.
+fn attempt<'a>(call: &Call<'a, '_>, value: Datum<'a>) -> Result<Option<Datum<'a>>> {
+    match call.lambda(0, &[value]) {
+        Err(error) if ["22", "3F", "42"].contains(&&error.state.code()[..2]) => Ok(None),
+        result => result.map(Some),
     }
 }
 

@@ -10,6 +10,7 @@ use freshet_repr::datetime::{
 };
 use freshet_repr::{Interval as Span, Result, TimeZone, bail};
 
+pub(crate) use self::field::Field;
 use super::Call;
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};

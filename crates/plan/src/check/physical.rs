@@ -45,7 +45,7 @@ impl Checker<'_> {
                 bindings.iter().for_each(|(id, _)| scope.unbind(*id));
                 body
             }
-            Plan::Mfp { input, mfp } => {
+            Plan::Mfp { input, mfp } | Plan::Clocked { input, mfp } => {
                 let input = self.plan(input, scope)?;
                 scope.mfp(input, mfp).map(Some)
             }
@@ -56,6 +56,7 @@ impl Checker<'_> {
                 self.over(input, scope, |scope, input| scope.flat_map(input, calls, *ordinality))
             }
             Plan::Join { left, right, keys, then }
+            | Plan::RangeJoin { left, right, keys, then, .. }
             | Plan::Lookup { left, right, keys, then, .. } => {
                 let sides = self.plan(left, scope)?.zip(self.plan(right, scope)?);
                 let pair = sides.map(|(left, right)| scope.join(left, &right, keys)).transpose()?;

@@ -1,6 +1,6 @@
 //! The text of a physical plan.
 
-use freshet_expr::{Maintenance, Mfp, Scalar};
+use freshet_expr::{Aggregate, Maintenance, Mfp, Scalar};
 use freshet_repr::{Datum, Interval, Type};
 
 use super::{Names, Printer, list, rows, top_k};
@@ -53,6 +53,14 @@ impl Printer<'_> {
             }
             Plan::Local(id) => return self.local(*id, 0),
             Plan::Mfp { mfp, .. } => return self.pass(mfp, &names),
+            Plan::Clocked { mfp, .. } => {
+                let (text, names) = self.pass(mfp, &names);
+                return (format!("As time passes, {text}"), names);
+            }
+            Plan::RangeJoin { keys, then, .. } => {
+                let (text, names) = self.join(keys, then, names, inputs.next().unwrap_or_default());
+                return (format!("Range {}", text.trim_start_matches("Cross ")), names);
+            }
             Plan::Temporal { bounds, .. } => {
                 let bounds: Vec<_> = bounds.iter().map(|bound| time_bound(bound, &names)).collect();
                 format!("Keep while {}", bounds.join(" AND "))
@@ -73,6 +81,7 @@ impl Printer<'_> {
                 let how = match by {
                     Maintenance::Accumulate => "by accumulating",
                     Maintenance::Select => "by a tree",
+                    Maintenance::Collect if Aggregate::share_ordered_set(aggregates) => "by rank",
                     Maintenance::Collect => "by rereading the group",
                 };
                 return (format!("{text}, {how}"), names);

@@ -18,7 +18,6 @@ use std::collections::BTreeSet;
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::Result;
 
-use super::temporal::is_now;
 use super::{Lowering, Rows, Shared};
 use crate::facts::Facts;
 use crate::logical::Relation;
@@ -154,6 +153,18 @@ impl Lowering<'_> {
         }
     }
 
+    fn has_range_join(&mut self, tree: &Relation) -> bool {
+        let is_ranged = match tree {
+            Relation::Join { left, right, on, .. } => {
+                let condition = self.condition([left, right], on.clone());
+                !condition.bounds(left.arity()).is_empty()
+            }
+            _ => false,
+        };
+        is_tree(tree)
+            && (is_ranged || tree.children().into_iter().any(|it| self.has_range_join(it)))
+    }
+
     /// `None` where a chain does as well.
     pub(super) fn plan_delta_join(&mut self, tree: &Relation) -> Option<DeltaJoin> {
         let mut joins = 0;
@@ -169,6 +180,7 @@ impl Lowering<'_> {
         let graph = Graph::of(tree.clone());
         // Paths find rows by equal columns alone.
         let is_key = |term: &Scalar| as_equality(term).is_some() && graph.inputs_of(term).len() > 1;
+        (!self.has_range_join(tree)).then_some(())?;
         let has_twins = |class: &Vec<usize>| {
             class.windows(2).any(|pair| graph.origins[pair[0]].0 == graph.origins[pair[1]].0)
         };
@@ -188,7 +200,7 @@ impl Lowering<'_> {
         }
         let (last, early): (Vec<_>, Vec<_>) = std::mem::take(&mut join.graph.terms)
             .into_iter()
-            .partition(|term| term.can_fail() || term.contains(is_now));
+            .partition(|term| term.can_fail() || term.reads_clock());
         let output = join.graph.output.iter().copied();
         let wanted =
             BTreeSet::from_iter(last.iter().flat_map(Scalar::support).chain(output.clone()));

@@ -11,17 +11,19 @@ use crate::physical::{JoinKey, Plan};
 use crate::predicate::{as_join_key, columns, permuted, reads_only, visit_spelled};
 
 #[derive(Clone, Default)]
-struct Condition {
-    keys: Vec<JoinKey>,
+pub struct Condition {
+    pub keys: Vec<JoinKey>,
     /// Reads the left columns followed by the right ones.
-    residual: Vec<Scalar>,
+    pub residual: Vec<Scalar>,
+    /// Whether the keys leave many rows on both sides, so that trying all their pairs may be too slow.
+    pub is_wide: bool,
 }
 
 impl Condition {
-    fn new(on: Vec<Scalar>, left_arity: usize) -> Condition {
-        let mut condition = Condition::default();
+    pub fn new(on: Vec<Scalar>, left_arity: usize) -> Condition {
+        let mut condition = Condition { is_wide: true, ..Condition::default() };
         for term in on {
-            match as_join_key(&term, left_arity) {
+            match as_join_key(&term, left_arity).filter(|_| !term.reads_clock()) {
                 Some(key) => condition.keys.push(key),
                 None => condition.residual.push(term),
             }
@@ -38,6 +40,7 @@ impl Condition {
         Condition {
             keys: self.keys.iter().map(flip).collect(),
             residual: self.residual.iter().map(|term| permuted(term.clone(), place)).collect(),
+            is_wide: self.is_wide,
         }
     }
 
@@ -70,6 +73,16 @@ impl Matching {
 }
 
 impl Lowering<'_> {
+    pub(super) fn condition(&mut self, inputs: [&Relation; 2], on: Vec<Scalar>) -> Condition {
+        let condition = Condition::new(on, inputs[0].arity());
+        let mut is_unique =
+            |input, side| self.analysis.facts(input).is_unique_by(&condition.side(side));
+        let is_wide = !condition.residual.is_empty()
+            && !is_unique(inputs[0], |key| &key.left)
+            && !is_unique(inputs[1], |key| &key.right);
+        Condition { is_wide, ..condition }
+    }
+
     pub(super) fn join(
         &mut self,
         left: Relation,
@@ -78,7 +91,7 @@ impl Lowering<'_> {
         on: Vec<Scalar>,
     ) -> Result<Rows> {
         let (left_arity, right_arity) = (left.arity(), right.arity());
-        let condition = Condition::new(on, left_arity);
+        let condition = self.condition([&left, &right], on);
         if kind == JoinKind::Inner {
             let (left, right) = (self.lower(left)?, self.lower(right)?);
             return Ok(self.pairs(left, right, condition));
@@ -145,7 +158,7 @@ impl Lowering<'_> {
                 let witnesses = right.clone().select(condition.side(|key| &key.right));
                 let keys = condition.keys.into_iter().zip(columns(0..witnesses.arity));
                 let keys = keys.map(|(key, right)| JoinKey { right, ..key }).collect();
-                (witnesses, Condition { keys, residual: condition.residual })
+                (witnesses, Condition { keys, residual: condition.residual, is_wide: false })
             }
             Matching::Pairs => {
                 let deciding = deciding_values(&condition, left.arity);
@@ -155,7 +168,7 @@ impl Lowering<'_> {
                     nulls_match: true,
                 };
                 let keys = deciding.iter().enumerate().map(key).collect();
-                (pairs.clone().select(deciding), Condition { keys, residual: Vec::new() })
+                (pairs.clone().select(deciding), Condition { keys, ..Condition::default() })
             }
         };
         self.pairs(left.clone(), witnesses.distinct(), condition).project(0..left.arity)
@@ -163,13 +176,21 @@ impl Lowering<'_> {
 
     /// An inner join. An input whose source has an index on the keys is read bare, and gets its
     /// own filters after the join.
-    fn pairs(&self, mut left: Rows, right: Rows, mut condition: Condition) -> Rows {
+    pub(super) fn pairs(&self, mut left: Rows, right: Rows, mut condition: Condition) -> Rows {
         if condition.keys.is_empty() {
             // All left rows would meet under one key, so only those that can match go there.
             let arity = left.arity;
             let is_early =
                 |term: &mut Scalar| !term.can_fail() && reads_only(term, |at| at < arity);
             left = self.filter(left, condition.residual.extract_if(.., is_early).collect());
+        }
+        let bounds = condition.bounds(left.arity);
+        if bounds.len() < 2
+            && let Some(arms) = condition.arms(left.arity)
+        {
+            return self.pairs_of_arms(left, right, arms);
+        } else if !bounds.is_empty() {
+            return self.pairs_within(left, right, condition, bounds);
         }
         let order_by = |rows: &Rows, condition: &Condition, side| {
             self.index_order(rows, &condition.side(side))

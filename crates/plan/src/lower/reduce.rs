@@ -14,8 +14,10 @@ use crate::predicate::columns;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Method {
     Direct(Maintenance),
-    /// Accumulated over the distinct values of these inputs, under this filter.
-    OverDistinct(Vec<Scalar>, Option<Scalar>),
+    /// Over the distinct values of these inputs, under this filter.
+    OverDistinct(Maintenance, Vec<Scalar>, Option<Scalar>),
+    /// Over this value in this order, under this filter.
+    OrderedSet(Scalar, (bool, bool), Option<Scalar>),
 }
 
 impl Lowering<'_> {
@@ -69,19 +71,27 @@ impl Lowering<'_> {
 /// The aggregates of each method, with their places.
 fn split(aggregates: Vec<Aggregate>) -> BTreeMap<Method, Vec<(usize, Aggregate)>> {
     // Once a group is read whole for one aggregate, the others come almost for free.
-    let collects =
-        aggregates.iter().any(|call| call.function.maintenance() == Maintenance::Collect);
+    let collects = aggregates.iter().any(|Aggregate { function, distinct, .. }| {
+        function.maintenance() == Maintenance::Collect && !function.is_ordered_set() && !distinct
+    });
     let mut parts: BTreeMap<Method, Vec<_>> = BTreeMap::new();
     for (at, mut aggregate) in aggregates.into_iter().enumerate() {
+        let over_distinct =
+            |by, it: &Aggregate| Method::OverDistinct(by, it.inputs.clone(), it.filter.clone());
         let method = match aggregate.function.maintenance() {
             _ if collects => Method::Direct(Maintenance::Collect),
+            _ if let Some((value, by)) = aggregate.ordered_set() => Method::OrderedSet(
+                value.clone(),
+                (by.descending, by.nulls_first),
+                aggregate.filter.clone(),
+            ),
+            by @ Maintenance::Collect => over_distinct(by, &aggregate),
             by => {
                 aggregate.order_by.clear();
                 aggregate.inputs.truncate(aggregate.function.argument_types().len());
-                if std::mem::take(&mut aggregate.distinct) && by == Maintenance::Accumulate {
-                    Method::OverDistinct(aggregate.inputs.clone(), aggregate.filter.clone())
-                } else {
-                    Method::Direct(by)
+                match std::mem::take(&mut aggregate.distinct) && by == Maintenance::Accumulate {
+                    true => over_distinct(by, &aggregate),
+                    false => Method::Direct(by),
                 }
             }
         };
@@ -95,7 +105,8 @@ impl Method {
         let (width, arity) = (key.len(), key.len() + aggregates.len());
         let (input, key, by) = match self {
             Method::Direct(by) => (input, key, by),
-            Method::OverDistinct(inputs, filter) => {
+            Method::OrderedSet(..) => (input, key, Maintenance::Collect),
+            Method::OverDistinct(by, inputs, filter) => {
                 let end = width + inputs.len();
                 for aggregate in &mut aggregates {
                     aggregate.inputs = columns(width..end);
@@ -110,7 +121,7 @@ impl Method {
                     None => value,
                 });
                 let row = key.into_iter().chain(masked).chain(filter.clone()).collect();
-                (input.select(row).distinct(), columns(0..width), Maintenance::Accumulate)
+                (input.select(row).distinct(), columns(0..width), by)
             }
         };
         Rows { plan: Plan::Reduce { input: Box::new(input.plan), key, aggregates, by }, arity }

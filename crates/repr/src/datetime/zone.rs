@@ -232,6 +232,28 @@ impl TimeZone {
         }
     }
 
+    fn history(&self) -> Option<&tz::TimeZone> {
+        match self.rules()? {
+            Rules::Changing(zone) | Rules::Abbreviated(zone) => Some(zone),
+            Rules::Fixed(..) => None,
+        }
+    }
+
+    /// The first `timestamptz` after this one at which the offset may change.
+    pub(super) fn change_after(&self, timestamp: i64) -> Option<i64> {
+        let from = instant(timestamp.into());
+        let ahead =
+            self.history()?.following(from).next()?.timestamp().as_second() - from.as_second();
+        (timestamp.div_euclid(SECOND) + ahead).checked_mul(SECOND)
+    }
+
+    /// The last one before it.
+    pub(super) fn change_before(&self, timestamp: i64) -> Option<i64> {
+        let (second, from) = ((timestamp - 1).div_euclid(SECOND), instant((timestamp - 1).into()));
+        let change = self.history()?.preceding(from + jiff::SignedDuration::from_secs(1)).next()?;
+        (second + change.timestamp().as_second() - from.as_second()).checked_mul(SECOND)
+    }
+
     /// Seconds east of Greenwich at a `timestamptz`.
     pub fn offset(&self, timestamp: i64) -> i64 {
         match self.rules() {

@@ -109,6 +109,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("max_identifier_length", Constant, "63", "The bytes that a name may have."),
         setting("max_index_keys", Constant, "32", "The columns that a key may have."),
         setting("max_parallel_workers_per_gather", Number(&PLAIN, 0, 1024), "2", "No effect: a query runs on its session's thread."),
+        setting("max_staleness", TIMEOUT, "0", "How far back a query outside a transaction block may read, instead of waiting for views."),
         setting("query_memory_limit", Number(&MEMORY, 64, i32::MAX as i64), "2GB", "The memory that one query may hold."),
         setting("role", Role, "none", "The role that the session has taken."),
         setting("row_security", Bool, "on", "No effect: there are no row policies."),

@@ -7,6 +7,7 @@ use freshet_repr::{CollectionId, Result};
 use freshet_storage::{HiddenKeys, Way};
 
 use super::read::{Reader, Wanted};
+use super::view_effects::StoredView;
 
 /// Starting a scan in batches costs about as much as reading so small a part of the least rows by row.
 const PARTS_OF_LEAST_ROWS: f64 = 16.0;
@@ -21,6 +22,7 @@ impl Reader {
                 return None;
             }
             Item::Table(_) => self.tables().has_segments(object),
+            Item::MaterializedView(view) if !view.plan.on_read.is_empty() => return None,
             Item::MaterializedView(_) => self.snapshot.collection(collection)?.segments.are_ready(),
             _ => return None,
         };
@@ -45,12 +47,15 @@ impl Reader {
             self.note_table(shard, wanted);
             (shard, tables.morsels((object, self.condition(filter)), are_short, interrupt)?)
         } else if !are_short
-            && let Some(shard) = self.view_shard(collection, wanted)?
+            && let Some(stored @ StoredView { shard, .. }) =
+                &self.stored_view(collection, wanted)?
+            && stored.effect.is_empty()
             && let Some(view) = self.snapshot.collection(collection)
         {
+            self.check_for_errors(stored)?;
             view.segments.prepare(self.time, interrupt);
             let pieces = view.segments.pieces(self.time, interrupt)?.into_iter();
-            (shard, Some(pieces.map(|piece| piece.into_morsel(&HiddenKeys::default())).collect()))
+            (*shard, Some(pieces.map(|piece| piece.into_morsel(&HiddenKeys::default())).collect()))
         } else {
             return Ok(None);
         };

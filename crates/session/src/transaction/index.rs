@@ -20,6 +20,7 @@ use super::read::{Reader, Wanted};
 /// An index that one operator searches, perhaps once for each row of a join.
 struct OpenIndex {
     reader: Rc<Reader>,
+    collection: CollectionId,
     index: Rc<IndexReader>,
     layout: Arc<IndexLayout>,
     filter: Rc<Filter>,
@@ -46,12 +47,13 @@ impl freshet_query::IndexReader for OpenIndex {
         let ranges = self.ranges.get_or_init(|| self.note(&search));
         let (mut scan, reader) =
             (Some(self.index.search(search, ranges.as_ref())), Rc::clone(&self.reader));
-        Ok(Box::new(std::iter::from_fn(move || {
+        let rows = Box::new(std::iter::from_fn(move || {
             let next = scan.as_mut()?.next_row();
             let next = next.and_then(|row| reader.snapshot.check().map(|()| row)).transpose();
             scan.take_if(|_| !matches!(next, Some(Ok(_))));
             next
-        })))
+        }));
+        self.reader.with_flowing_columns(self.collection, rows)
     }
 }
 
@@ -92,11 +94,12 @@ impl Reader {
             let parts = self.table_parts((relation, &shard), index, filter)?;
             (shard, parts, table.arity())
         } else {
-            let shard = self.view_shard(collection, Wanted::passing(filter))?;
-            let Some((shard, stored)) = shard.zip(index.stored.as_ref()) else { return Ok(None) };
-            self.check_for_errors(shard)?;
+            let view = self.stored_view(collection, Wanted::passing(filter))?;
+            let Some((view, stored)) = view.zip(index.stored.as_ref()) else { return Ok(None) };
+            self.check_for_errors(&view)?;
             let part = IndexedPart::committed(stored, self.time, &*self.coordinator, interrupt)?;
-            (Arc::clone(shard), part.map(|part| vec![part]), relation.item.columns().len())
+            let part = part.and_then(|part| part.with_changes(&index.layout, &view.effect));
+            (Arc::clone(view.shard), part.map(|part| vec![part]), relation.item.columns().len())
         };
         let Some(parts) = parts else { return Ok(None) };
         let (layout, table) =
@@ -110,6 +113,7 @@ impl Reader {
         let (reader, filter) = (self.shared(), Rc::clone(filter));
         Ok(Some(Rc::new(OpenIndex {
             reader,
+            collection,
             index,
             layout,
             filter,

@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use freshet_catalog::{Contents, Index, Item, Object, Table, UniqueKey};
-use freshet_coordinator::{Collection, Coordinator, Lineage, Snapshot};
+use freshet_coordinator::{Collection, Coordinator, Snapshot};
 use freshet_expr::{Context, Scalar, Volatility};
 use freshet_plan::logical::{Relation, RowMark};
 use freshet_plan::physical::Plan;
@@ -26,15 +26,23 @@ use freshet_table::locks::Locker;
 use freshet_table::{ReadSet, Tables, WriteSet};
 
 use super::scratch::LimitedSpace;
+use super::view_effects::Effect;
 use super::{OwnContents, Savepoint, SessionContext, Transaction, ViewReads};
 
 /// A view's shard is offered for look-ups by up to this many of its leading columns.
 const MAX_VIEW_PREFIX: usize = 4;
 
+type HeldRows = Rc<[(Row, Diff)]>;
+
 #[derive(Clone)]
 pub struct Reader {
     /// What [`Reader::has_maintained_style`] has found out.
     ignores_style: RefCell<BTreeMap<CollectionId, bool>>,
+    /// Of the transaction's writes.
+    pub(super) effects: Rc<RefCell<BTreeMap<CollectionId, Effect>>>,
+    /// The materialized views that were computed from their definitions within another's, and the rows that are held.
+    evaluated: Rc<RefCell<BTreeMap<CollectionId, Option<HeldRows>>>>,
+    pub(super) is_evaluating: bool,
     this: Weak<Reader>,
     pub(super) coordinator: Arc<Coordinator>,
     pub(super) snapshot: Arc<Snapshot>,
@@ -95,6 +103,9 @@ impl Reader {
         }
         Rc::new_cyclic(|this| Reader {
             ignores_style: RefCell::default(),
+            effects: Rc::default(),
+            evaluated: Rc::default(),
+            is_evaluating: false,
             this: Weak::clone(this),
             coordinator: Arc::clone(&transaction.coordinator),
             snapshot: Arc::clone(&transaction.snapshot),
@@ -113,7 +124,7 @@ impl Reader {
         self.this.upgrade().expect("a reader exists only inside its Rc")
     }
 
-    fn planning<T>(&self, plan: impl FnOnce(&dyn Environment) -> T) -> T {
+    pub(super) fn planning<T>(&self, plan: impl FnOnce(&dyn Environment) -> T) -> T {
         self.private.planning(&self.snapshot, self.session_context.cluster, plan)
     }
 
@@ -177,33 +188,19 @@ impl Reader {
         reads.table(shard, self.snapshot.time()).selections.add(key, values, condition);
     }
 
-    /// Notes a read of a maintained view, unless the transaction has changed something beneath its
-    /// `inputs`. Then what is maintained does not apply, and this returns false.
-    fn note_view(
+    pub(super) fn note_view(
         &self,
         view: CollectionId,
         inputs: &[Arc<Collection>],
         wanted: Wanted<'_>,
-    ) -> bool {
-        let is_changed = |base: &Arc<Shard>| self.private.writes.changes(base.id);
-        // After a later replacement, nothing tells which tables it had at the snapshot.
-        let is_affected = |lineage: Arc<Lineage>| {
-            lineage.redefined_at > self.snapshot.time() || lineage.bases.iter().any(is_changed)
-        };
-        if (self.holds.is_none() && self.private.redefined.contains(&view))
-            || (!self.private.writes.is_empty()
-                && inputs.iter().any(|it| is_affected(it.lineage())))
-        {
-            return false;
-        }
+    ) {
         let (condition, mut reads) = (self.condition(wanted.filter), self.view_reads.borrow_mut());
         let selections = reads.view(view, self.zone_of(view), inputs, self.session_context.cluster);
         selections.add(wanted.key, wanted.values, condition);
-        true
     }
 
     /// A materialized view keeps the time zone that it was created under.
-    fn zone_of(&self, view: CollectionId) -> &str {
+    pub(super) fn zone_of(&self, view: CollectionId) -> &str {
         match self.item(view) {
             Ok(Item::MaterializedView(materialized)) => &materialized.view.definition.time_zone,
             _ => self.session_context.context.time_zone().name(),
@@ -211,7 +208,7 @@ impl Reader {
     }
 
     /// `counted` is the shard whose scan or search they are, if they are one.
-    fn checked_pages(
+    pub(super) fn checked_pages(
         &self,
         counted: Option<(&Arc<Shard>, Way)>,
         mut next_page: impl FnMut() -> Result<Option<Vec<(Row, Diff)>>> + 'static,
@@ -298,44 +295,59 @@ impl Reader {
             || *self.ignores_style.borrow_mut().entry(view).or_insert_with(ignores_style)
     }
 
-    /// The shard of a materialized view, once it is current, if it applies to this transaction.
-    pub(super) fn view_shard(
-        &self,
-        id: CollectionId,
-        wanted: Wanted<'_>,
-    ) -> Result<Option<&Arc<Shard>>> {
-        let view = self.snapshot.collection(id);
-        let Some(view) = view.filter(|view| self.note_view(id, std::slice::from_ref(view), wanted))
-        else {
-            return Ok(None);
+    /// A materialized view that is read a second time is held, or a stack of self-joins would double at each level.
+    fn evaluate_view(&self, view: CollectionId, filter: &Filter) -> Result<Rows> {
+        let known = self.evaluated.borrow().get(&view).cloned();
+        let rows: Rc<[_]> = match known {
+            Some(Some(rows)) => rows,
+            Some(None) if self.is_evaluating => {
+                self.evaluate_definition(view, &Filter::default())?.collect::<Result<_>>()?
+            }
+            _ => {
+                self.evaluated.borrow_mut().extend(self.is_evaluating.then_some((view, None)));
+                return self.evaluate_definition(view, filter);
+            }
         };
-        if !view.wait_until_readable(self.time, &self.session_context.interrupt)? {
-            return Ok(None);
-        }
-        self.check_unique_indexes(id).map(|()| Some(&view.shard))
-    }
-
-    /// For a read of some of a view's rows, which fails as a scan would.
-    pub(super) fn check_for_errors(&self, view: &Arc<Shard>) -> Result<()> {
-        let errors = view.may_have_errors().then(|| view.scan_errors(ReadAt::committed(self.time)));
-        errors.and_then(|errors| self.stored_rows(None, errors).next()).transpose().map(drop)
+        self.evaluated.borrow_mut().insert(view, Some(Rc::clone(&rows)));
+        Ok(Box::new((0..rows.len()).map(move |at| Ok(rows[at].clone()))))
     }
 
     /// The reader's filter goes into the definition. Its choice of columns does not, since all of
     /// them break the ties of a limit.
     fn evaluate_definition(&self, view: CollectionId, filter: &Filter) -> Result<Rows> {
+        let reader = self.within_definition(view)?;
+        let relation = freshet_bind::bind_definition(&self.private.catalog, view)?;
+        self.hold_all(&relation)?;
+        let predicates =
+            self.condition(filter).predicates(reader.session_context.context.time_zone());
+        reader.execute(reader.optimize(relation.filter(predicates))?)
+    }
+
+    pub(super) fn within_definition(&self, view: CollectionId) -> Result<Rc<Reader>> {
         let mut session_context = self.session_context.clone();
         if let Item::MaterializedView(_) = self.item(view)? {
             let (time_zone, now) = (TimeZone::parse(self.zone_of(view))?, timestamp_of(self.time));
             session_context.context =
                 Rc::new(InZone { time_zone, now, session: session_context.context });
         }
-        let relation = freshet_bind::bind_definition(&self.private.catalog, view)?;
-        self.hold_all(&relation)?;
-        let predicates = self.condition(filter).predicates(session_context.context.time_zone());
-        let reader =
-            Rc::new_cyclic(|this| Reader { this: this.clone(), session_context, ..self.clone() });
-        reader.execute(reader.optimize(relation.filter(predicates))?)
+        Ok(Rc::new_cyclic(|this| Reader {
+            this: this.clone(),
+            session_context,
+            is_evaluating: true,
+            ..self.clone()
+        }))
+    }
+
+    /// No commit checks what it reads.
+    pub(super) fn without_reads(&self) -> Rc<Reader> {
+        let (reads, view_reads, evaluated) = Default::default();
+        Rc::new_cyclic(|this| Reader {
+            this: Weak::clone(this),
+            reads,
+            view_reads,
+            evaluated,
+            ..self.clone()
+        })
     }
 
     /// The committed indexes of a plain view that have what this session would compute.
@@ -357,10 +369,11 @@ impl Reader {
         wanted: Wanted<'_>,
     ) -> Result<Option<Rows>> {
         // A plan that the transaction has pinned may read what it has created.
-        let inputs = self.snapshot.inputs_of(&index.plan);
-        if !inputs.is_ok_and(|inputs| self.note_view(index.on, &inputs, wanted)) {
+        let inputs = self.snapshot.inputs_of(&index.plan).ok();
+        let Some(inputs) = inputs.filter(|inputs| !self.has_changed(index.on, inputs)) else {
             return Ok(None);
-        }
+        };
+        self.note_view(index.on, &inputs, wanted);
         let key = (!wanted.key.is_empty()).then(|| wanted.values.to_row());
         let interrupt = self.session_context.interrupt.clone();
         let rows = self.coordinator.read_index((index.cluster, id), self.time, key, &interrupt)?;
@@ -374,7 +387,9 @@ impl Reader {
             Ok(Item::Table(table)) if table.partitioning.is_some() => Vec::new(),
             Ok(Item::Table(table)) => table.key_columns(),
             Ok(Item::MaterializedView(materialized)) => {
-                let columns = materialized.view.columns.iter().take(MAX_VIEW_PREFIX);
+                let stored =
+                    materialized.plan.on_read.first().map_or(usize::MAX, |(column, _)| *column);
+                let columns = materialized.view.columns.iter().take(MAX_VIEW_PREFIX.min(stored));
                 (0..columns.take_while(|column| column.ty.has_one_spelling()).count()).collect()
             }
             _ => Vec::new(),
@@ -393,12 +408,9 @@ impl Source for Reader {
                 let row = Row::pack([Datum::Int(last), Datum::Int(0), Datum::Bool(is_called)]);
                 Ok(once_each([row]))
             }
-            _ => match self.view_shard(collection, wanted)? {
-                Some(shard) => Ok(self.stored_rows(
-                    Some((shard, Way::Scan)),
-                    shard.scan(ReadAt::committed(self.time)),
-                )),
-                None => self.evaluate_definition(collection, filter),
+            _ => match self.stored_view(collection, wanted)? {
+                Some(view) => self.view_rows(&view, None),
+                None => self.evaluate_view(collection, filter),
             },
         }
     }
@@ -507,10 +519,8 @@ impl Source for Reader {
                 false => self.table_rows(table, wanted)?,
             }));
         }
-        let Some(shard) = self.view_shard(collection, wanted)? else { return Ok(None) };
-        self.check_for_errors(shard)?;
-        let scan = shard.scan_view_prefix(ReadAt::committed(self.time), values.as_ref());
-        Ok(Some(self.stored_rows(Some((shard, Way::Search)), scan)))
+        let view = self.stored_view(collection, wanted)?;
+        view.map(|view| self.view_rows(&view, Some(values.as_ref()))).transpose()
     }
 
     fn scan_view(&self, collection: CollectionId, filter: &Filter) -> Result<Option<Rows>> {
@@ -533,8 +543,7 @@ impl Source for Reader {
     }
 
     fn without_read_set(&self) -> Rc<dyn Source> {
-        let (reads, view_reads) = Default::default();
-        Rc::new_cyclic(|this| Reader { this: Weak::clone(this), reads, view_reads, ..self.clone() })
+        self.without_reads()
     }
 
     fn estimated_rows(&self, collection: CollectionId) -> Option<u64> {
@@ -582,6 +591,10 @@ impl Context for InZone {
     }
 
     fn transaction_timestamp(&self) -> Result<i64> {
+        Ok(self.now)
+    }
+
+    fn statement_timestamp(&self) -> Result<i64> {
         Ok(self.now)
     }
 

@@ -91,6 +91,13 @@ impl Reader {
                 return Ok(Some(call(&self.label()?.value, span, Vec::new())));
             }
             ("cast", _) => return self.cast().map(Some),
+            ("try_cast", true) => {
+                self.advance();
+                let parts = self.parenthesized(|it| {
+                    Ok((it.expression()?, it.behind("as", Self::type_name)?))
+                })?;
+                return Ok(Some(Expr::TryCast(Box::new(parts.0), Box::new(parts.1))));
+            }
             ("collation", false) if self.word_at(1) == "for" => {
                 return Err(self.unsupported("COLLATION FOR"));
             }

@@ -44,6 +44,11 @@ impl Reader {
                 bail!(SYNTAX_ERROR, "views cannot be unlogged because they do not have storage");
             }
             self.plain_view(or_replace, persistence == Persistence::Temporary)?
+        } else if or_replace
+            && persistence == Persistence::Permanent
+            && self.eat("materialized view")
+        {
+            self.materialized_view(false, true)?
         } else if !or_replace && self.eat("table") {
             return self.table(persistence);
         } else if !or_replace && self.eat("sequence") {
@@ -84,7 +89,7 @@ impl Reader {
             return self.list(Self::index).map(Ddl::CreateIndexes);
         }
         if self.eat("replacement materialized view") {
-            return self.materialized_view(true);
+            return self.materialized_view(true, false);
         }
         if let Some(copy) = self.index_copy()? {
             return Ok(Ddl::CopyIndex(copy));
@@ -96,7 +101,7 @@ impl Reader {
             return self.recursive_views().map(Ddl::CreateRecursiveViews);
         }
         match self.object_kind("CREATE")? {
-            ObjectKind::MaterializedView => self.materialized_view(false),
+            ObjectKind::MaterializedView => self.materialized_view(false, false),
             ObjectKind::Database => self.create_database(),
             ObjectKind::Cluster => self.create_cluster(),
             ObjectKind::Connection => self.create_connection(),
@@ -147,16 +152,13 @@ impl Reader {
 
     fn plain_view(&mut self, or_replace: bool, is_temporary: bool) -> Result<Ddl> {
         let (name, columns) = (self.new_name()?, self.optional_list(Self::identifier)?);
-        if or_replace && name.if_not_exists {
-            bail!(SYNTAX_ERROR, "OR REPLACE and IF NOT EXISTS cannot be used together")
-        }
         if self.at("with") {
             return Err(self.unsupported("an option of a view"));
         }
         self.view(name, columns, ViewKind::Plain { or_replace, is_temporary })
     }
 
-    fn materialized_view(&mut self, is_replacement: bool) -> Result<Ddl> {
+    fn materialized_view(&mut self, is_replacement: bool, or_replace: bool) -> Result<Ddl> {
         let (name, mut columns) = (self.new_name()?, self.optional_list(Self::identifier)?);
         let replaces = is_replacement.then(|| self.behind("for", Self::name)).transpose()?;
         if is_replacement && columns.is_empty() {
@@ -167,8 +169,8 @@ impl Reader {
         let retain_history =
             if is_replacement { 0 } else { self.storage_options()?.retain_history };
         self.refuse(&["tablespace", "using"])?;
-        let placement = Placement { cluster, retain_history, replaces };
-        if !self.eat("copy") {
+        let placement = Placement { cluster, retain_history, replaces, or_replace };
+        if or_replace || !self.eat("copy") {
             return self.view(name, columns, ViewKind::Materialized(placement));
         }
         let (original, replace) = (self.name()?, self.stand_ins()?);
@@ -188,6 +190,11 @@ impl Reader {
     }
 
     fn view(&mut self, name: NewName, columns: Vec<Ident>, kind: ViewKind) -> Result<Ddl> {
+        let (ViewKind::Plain { or_replace, .. }
+        | ViewKind::Materialized(Placement { or_replace, .. })) = kind;
+        if or_replace && name.if_not_exists {
+            bail!(SYNTAX_ERROR, "OR REPLACE and IF NOT EXISTS cannot be used together")
+        }
         self.expect("as")?;
         let (query, query_span) = self.spanned(Self::query)?;
         match kind {

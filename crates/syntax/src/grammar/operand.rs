@@ -162,7 +162,10 @@ impl Reader {
             _ => match self.special_call()? {
                 Some(call) => Ok(call),
                 None if self.at_typed_literal() => self.typed_literal(),
-                None if self.at_call() => self.call(),
+                None if self.at_call() => match self.call()? {
+                    call if *self.peek() == Token::LBracket => self.indirection(call),
+                    call => Ok(call),
+                },
                 None => self.column(),
             },
         }

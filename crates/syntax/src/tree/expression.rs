@@ -63,6 +63,7 @@ pub enum Expr {
     Array(Vec<Expr>),
     Row(Vec<Expr>),
     Cast(Box<Expr>, Box<TypeName>),
+    TryCast(Box<Expr>, Box<TypeName>),
     Collate(Box<Expr>, ObjectName),
     Case(Box<Case>),
     Call(Box<Call>),

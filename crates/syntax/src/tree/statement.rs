@@ -227,6 +227,7 @@ pub struct Placement {
     pub retain_history: u64,
     /// The view that it is a replacement for.
     pub replaces: Option<ObjectName>,
+    pub or_replace: bool,
 }
 
 #[derive(Debug)]

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use freshet_catalog::Object;
-use freshet_plan::index::{Entry, IndexKind, IndexLayout, KeyRange, Search, Target};
-use freshet_repr::{Arena, Datum, Diff, Interrupt, Result, Row, RowRef, Time, error};
+use freshet_plan::index::{Entry, EntryBuffer, IndexKind, IndexLayout, KeyRange, Search, Target};
+use freshet_repr::{Arena, Datum, Diff, Interrupt, Result, Row, RowRef, Time, Update, error};
 use freshet_storage::{Hold, Shard};
 
 use super::StoredIndex;
@@ -57,6 +57,20 @@ impl IndexedPart {
             index: Some(Arc::clone(index)),
             _hold: Some(hold),
         }))
+    }
+
+    /// With uncommitted `changes` of a view's rows. `None` if the entries of one cannot be made.
+    pub fn with_changes(mut self, layout: &IndexLayout, changes: &[Update]) -> Option<IndexedPart> {
+        let (entries, mut buffer) = (&mut self.sources.in_memory, EntryBuffer::default());
+        for Update { row, diff, .. } in changes.iter().filter(|update| !update.is_error) {
+            let made = layout.entries(row.iter(), &mut buffer, |entry| {
+                let count = entries.remove(entry).unwrap_or(0) + diff;
+                entries.extend((count != 0).then(|| (entry.to_vec(), count)));
+                Ok(())
+            });
+            made.flatten().ok()?;
+        }
+        Some(self)
     }
 }
 

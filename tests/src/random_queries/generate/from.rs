@@ -62,6 +62,13 @@ impl Generator {
                 1 if !is_full => on = Tree::value(Type::Bool, "true"),
                 2 => on = both(on, self.link(&left.columns, &right.columns, false)),
                 3 | 4 => on = both(on, self.predicate(&scope)),
+                5 if !is_full => {
+                    let arms = [on, self.link(&left.columns, &right.columns, false)];
+                    on = Tree::new(Role::Value(Type::Bool), "($0 OR $1)", arms);
+                }
+                6 if let Some(band) = self.band(&left.columns, &right.columns) => {
+                    on = if is_full || self.chance(0.4) { both(on, band) } else { band };
+                }
                 _ => {}
             }
             let tree = if kind == "JOIN" && self.chance(0.1) {
@@ -74,11 +81,47 @@ impl Generator {
         left
     }
 
+    fn integer_among(&mut self, columns: &[Column]) -> Option<Tree> {
+        let integers = Vec::from_iter(columns.iter().filter(|it| it.ty == Type::Int).cloned());
+        (!integers.is_empty()).then(|| self.pick(&integers).tree)
+    }
+
+    fn band(&mut self, left: &[Column], right: &[Column]) -> Option<Tree> {
+        let columns =
+            [self.integer_among(left)?, self.integer_among(right)?, self.integer_among(right)?];
+        let template = self.pick(&[
+            "($0 BETWEEN $1 AND $2)",
+            "($0 > $1 AND ($2 IS NULL OR $0 <= $2))",
+            "($0 < $1 AND $2 >= $0)",
+            "(abs($0::bigint - $1::bigint) < 2 AND $0 <> $2)",
+        ]);
+        Some(Tree::new(Role::Value(Type::Bool), template, columns))
+    }
+
+    /// The nearest values to one of the local columns of `scope`.
+    fn as_of(&mut self, scope: &Scope) -> Option<Item> {
+        let (relation, alias) = (self.relation(), self.name("r"));
+        let own = relation.columns_as(&alias);
+        let key = if self.chance(0.6) {
+            self.link(&own, &scope.local, true)
+        } else {
+            Tree::value(Type::Bool, "true")
+        };
+        let parts = [self.integer_among(&own)?, key, self.integer_among(&scope.local)?];
+        let (comparison, direction) = (self.pick(&["<", "<=", ">", ">="]), self.direction());
+        let (name, limit) = (relation.name, self.pick(&[1, 1, 2]));
+        let template = format!(
+            "LATERAL (SELECT $0 FROM {name} AS {alias} WHERE $1 AND $0 {comparison} $2 ORDER BY 1 {direction} LIMIT {limit})"
+        );
+        Some(self.aliased(Tree::new(Role::Fixed, template, parts), &[Type::Int]))
+    }
+
     /// An item that may read the local columns of `scope`.
     fn lateral_item(&mut self, scope: &Scope) -> Item {
         match self.rng.random_range(0..10) {
             0 | 1 => self.derived("LATERAL ", &scope.nested()),
             2 => self.function(&scope.nested()),
+            3 if let Some(item) = self.as_of(scope) => item,
             _ => self.item(&scope.with(Vec::new())),
         }
     }

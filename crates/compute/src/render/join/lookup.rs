@@ -6,7 +6,6 @@ use std::rc::Rc;
 use differential_dataflow::trace::TraceReader;
 use freshet_expr::Mfp;
 use freshet_plan::physical::{JoinKey, Plan};
-use freshet_repr::Time;
 use timely::Accountable;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::Pipeline;
@@ -18,7 +17,7 @@ use timely::progress::frontier::AntichainRef;
 use super::{FUEL, Joined, Pairing, Side, Work};
 use crate::arrangement;
 use crate::render::{Renderer, Rows};
-use crate::stamp::Stamp;
+use crate::stamp::{Moment, Stamp};
 
 impl<'scope> Renderer<'scope> {
     pub(in crate::render) fn lookup(
@@ -87,7 +86,7 @@ impl<'scope> Renderer<'scope> {
                     let unread =
                         waiting.iter().flat_map(|(_, batches)| batches).map(|it| *it.0.start());
                     let first = unread.chain(coming.frontier().iter().map(|it| it.time)).min();
-                    let before = first.map(|time: Time| Stamp::at(time.saturating_sub(1)));
+                    let before = first.map(|time: Moment| Stamp::at(time.saturating_sub(1)));
                     trace.set_logical_compaction(Antichain::from_iter(before).borrow());
                 }
             },

@@ -1,51 +1,19 @@
 //! Partitions kept in order, so that a change is evaluated on a slice around it.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 
 use differential_dataflow::consolidation::consolidate;
 use foldhash::HashMap;
-use freshet_expr::{Neighbourhood, Window, compare_rows};
-use freshet_repr::{Diff, Error, Row, RowRef, memory};
-use smallvec::SmallVec;
+use freshet_expr::{Neighbourhood, Window};
+use freshet_repr::{Diff, Error, Result, Row, RowRef, memory};
 
+use super::placed::Placed;
 use super::{MAX_PARTITION_ROWS, too_many_rows};
 use crate::evaluator::Evaluator;
 use crate::protocol::Footprint;
-
-/// A row or, if the flag is set, an error.
-type Item = (bool, Row);
-
-/// A row behind bytes that sort as its partition and its `ORDER BY` do.
-#[derive(Clone, PartialEq, Eq)]
-struct Placed {
-    bytes: Box<[u8]>,
-    row_start: usize,
-}
-
-impl Placed {
-    fn order(&self) -> &[u8] {
-        &self.bytes[..self.row_start]
-    }
-
-    fn row(&self) -> RowRef<'_> {
-        RowRef::from_bytes(&self.bytes[self.row_start..])
-    }
-}
-
-impl Ord for Placed {
-    fn cmp(&self, other: &Placed) -> Ordering {
-        self.order().cmp(other.order()).then_with(|| compare_rows(self.row(), other.row()))
-    }
-}
-
-impl PartialOrd for Placed {
-    fn partial_cmp(&self, other: &Placed) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
+use crate::render::stateful::{Emit, Stateful};
 
 /// A row with its number of copies before a change and after it.
 type Entry<'a> = (RowRef<'a>, [Diff; 2]);
@@ -70,52 +38,26 @@ pub struct Sliding {
     repeats: HashMap<Row, i128>,
 }
 
-impl Sliding {
-    pub fn new(window: Window, evaluator: Evaluator) -> Sliding {
-        let (rows, repeats) = Default::default();
-        Sliding { window, evaluator, rows, bytes: 0, repeats }
-    }
-
-    pub fn footprint(&self) -> Footprint {
+impl Stateful for Sliding {
+    fn footprint(&self) -> Footprint {
         // The nodes of the tree are about two thirds full.
         let bytes = self.bytes + self.rows.len() * size_of::<(Placed, Diff)>() * 3 / 2;
         Footprint { rows: self.rows.len() as u64, bytes: bytes as u64 }
     }
 
-    /// About what it takes to place a row.
-    pub fn size_of(row: RowRef<'_>) -> usize {
-        2 * (row.bytes().len() + size_of::<(Placed, Diff)>())
-    }
-
-    fn place(&self, partition: RowRef<'_>, row: RowRef<'_>) -> Placed {
-        let mut bytes = Vec::with_capacity(partition.bytes().len() + row.bytes().len() + 32);
-        bytes.extend_from_slice(partition.bytes());
-        let columns: SmallVec<[_; 16]> = row.iter().collect();
-        self.window.order_by.iter().for_each(|by| by.push_key(&mut bytes, columns[by.column]));
-        let row_start = bytes.len();
-        bytes.extend_from_slice(row.bytes());
-        Placed { bytes: bytes.into(), row_start }
-    }
-
-    /// Takes the changes of one partition at one time.
-    pub fn apply<'a>(
-        &mut self,
-        partition: RowRef<'_>,
-        changes: impl Iterator<Item = (RowRef<'a>, Diff)>,
-        emit: &mut dyn FnMut(Item, Diff),
-    ) {
+    fn apply(&mut self, partition: RowRef<'_>, changes: &[(RowRef<'_>, Diff)], emit: Emit<'_>) {
         let with_counts = |(row, diff): (_, Diff)| {
-            let placed = self.place(partition, row);
+            let placed = Placed::new(partition, row, &self.window);
             let before = self.rows.get(&placed).copied().unwrap_or(0);
             (placed, [before, before.wrapping_add(diff)])
         };
-        let mut changes: Vec<_> = changes.map(with_counts).collect();
+        let mut changes: Vec<_> = changes.iter().copied().map(with_counts).collect();
         changes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
 
         // An oversized partition has an error in place of all its rows.
         let is_oversized = self.count_repeats(partition, &changes);
         if is_oversized[0] != is_oversized[1] {
-            emit((true, too_many_rows().to_row()), if is_oversized[1] { 1 } else { -1 });
+            emit(Err(too_many_rows()), if is_oversized[1] { 1 } else { -1 });
         }
         let mut margin = if is_oversized == [false; 2] { 2 } else { usize::MAX / 2 };
         let mut changes = std::collections::VecDeque::from(changes);
@@ -137,6 +79,13 @@ impl Sliding {
             changes.drain(..done).for_each(|(placed, counts)| self.store(placed, counts));
         }
     }
+}
+
+impl Sliding {
+    pub fn new(window: Window, evaluator: Evaluator) -> Sliding {
+        let (rows, repeats) = Default::default();
+        Sliding { window, evaluator, rows, bytes: 0, repeats }
+    }
 
     /// Whether the partition is too large before the changes, and after them.
     fn count_repeats(
@@ -156,10 +105,10 @@ impl Sliding {
 
     fn store(&mut self, placed: Placed, [before, after]: [Diff; 2]) {
         if after == 0 {
-            self.bytes -= placed.bytes.len();
+            self.bytes -= placed.heap_bytes();
             self.rows.remove(&placed);
         } else {
-            self.bytes += if before == 0 { placed.bytes.len() } else { 0 };
+            self.bytes += if before == 0 { placed.heap_bytes() } else { 0 };
             self.rows.insert(placed, after);
         }
     }
@@ -173,7 +122,7 @@ fn slice<'a>(
     changes: &'a [(Placed, [Diff; 2])],
     margin: usize,
 ) -> Slice<'a> {
-    let in_partition = |(placed, _): &(&Placed, _)| placed.bytes.starts_with(partition.bytes());
+    let in_partition = |(placed, _): &(&Placed, _)| placed.is_in(partition);
     let unchanged = |(placed, count): (&'a Placed, &Diff)| (placed.row(), [*count; 2]);
     let first = &changes[0].0;
     let mut earlier = rows.range((Unbounded, Excluded(first))).rev().take_while(in_partition);
@@ -210,7 +159,7 @@ impl Slice<'_> {
         window: &Window,
         evaluator: &mut Evaluator,
         is_skipped: [bool; 2],
-    ) -> Option<Vec<(Item, Diff)>> {
+    ) -> Option<Vec<(Result<Row>, Diff)>> {
         let is_changed = |(_, [old, new]): &Entry<'_>| old != new;
         let changed = self.entries.iter().position(is_changed)?
             ..self.entries.iter().rposition(is_changed)? + 1;
@@ -221,7 +170,7 @@ impl Slice<'_> {
             if let Err(error) =
                 memory::check_room(copies.clone().sum::<usize>() * size_of::<RowRef<'_>>())
             {
-                return Some(vec![((true, error.to_row()), sign)]);
+                return Some(vec![(Err(error), sign)]);
             }
             let rows = self.entries.iter().zip(copies.clone());
             let rows: Vec<_> =
@@ -235,10 +184,7 @@ impl Slice<'_> {
             let results =
                 evaluator.run(&[], |scratch| Ok(window.eval_around(&around, scratch.context)));
             let results = results.unwrap_or_else(|error: Error| Some(vec![Err(error)]))?;
-            output.extend(results.into_iter().map(|result| match result {
-                Ok(row) => ((false, row), sign),
-                Err(error) => ((true, error.to_row()), sign),
-            }));
+            output.extend(results.into_iter().map(|result| (result, sign)));
         }
         Some(output)
     }

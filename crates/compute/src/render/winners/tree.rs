@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
-use freshet_repr::{Diff, Row, RowRef, Time, memory};
+use freshet_repr::{Diff, Row, RowRef, memory};
 
 use super::Thin;
 use crate::arrangement::{self, Batch};
+use crate::stamp::Moment;
 
 /// The values that a leaf is made with.
 pub const LEAF_VALUES: usize = 64;
@@ -22,7 +23,7 @@ type Counted<'a> = (RowRef<'a>, Diff);
 pub struct Values<'a> {
     /// Their positions in each batch.
     pub runs: Vec<(&'a Batch, Range<usize>)>,
-    pub time: Time,
+    pub time: Moment,
 }
 
 fn partition_point(mut range: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {

@@ -43,6 +43,9 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "date_part" (field: Text, source: Interval) -> Result<Option<Float8>> {
             Ok(extract(call, field, |field| of_interval(field, source))?.float())
         }
+        internal "epoch_milliseconds" (source: TimestampTz) -> Int8 {
+            source.saturating_sub(UNIX_EPOCH).div_euclid(1000)
+        }
         zoned "date_trunc" for T in [Timestamp, TimestampTz] (field: Text, source: T) -> Result<T> {
             if_finite(source, || truncate(unit(call, field)?, source, T::zone(call)))
         }
@@ -67,7 +70,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Field {
+pub(crate) enum Field {
     Unit(Unit),
     Epoch,
     Julian,
@@ -81,7 +84,7 @@ enum Field {
 }
 
 impl Field {
-    fn parse(name: &str) -> Option<Field> {
+    pub(crate) fn parse(name: &str) -> Option<Field> {
         let mut buffer = [0; 10];
         let length = name.floor_char_boundary(buffer.len());
         buffer[..length].copy_from_slice(&name.as_bytes()[..length]);
