@@ -27,6 +27,7 @@ pages! {
     sql: "docs/sql.md",
     streams: "docs/streams.md",
     transactions: "docs/transactions.md",
+    views: "docs/views.md",
 }
 
 #[test]

@@ -15,7 +15,7 @@ are chosen by the same rules. Each has PostgreSQL's volatility, which says where
 |---|---|---|---|
 | none | Its arguments | Yes | Yes |
 | ‡ | Settings too, such as `TimeZone` | No (42P17) | Yes, under the `TimeZone` of its creation and `IntervalStyle` `postgres` |
-| † | The session, the catalog or chance | No (42P17) | No (0A000), but for a [comparison with `now()`](streams.md#filters-on-now) |
+| † | The session, the catalog or chance | No (42P17) | No (0A000), but for [`now()` and its kin](views.md#the-clock) |
 
 A cast to or from text counts as ‡ for dates, timestamps, intervals, enums, arrays and records, and as † for `regclass`
 and its kin. `||`, `quote_literal` and `quote_nullable` count as such a cast of their argument.
