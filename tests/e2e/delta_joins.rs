@@ -7,7 +7,7 @@ const TABLES: [&str; 4] = ["a", "b", "c", "d"];
 const QUERIES: [&str; 5] = [
     "SELECT a.x, count(*), sum(a.n + c.n) FROM a JOIN b ON b.x = a.x JOIN c ON c.y = b.y GROUP BY 1",
     "SELECT d.n, count(*) FROM a JOIN b USING (x) JOIN c USING (x) JOIN d USING (x)
-     WHERE a.n < b.n AND c.n <> d.n AND d.y = 1 GROUP BY 1",
+     WHERE a.n + b.n > 3 AND c.n <> d.n AND d.y = 1 GROUP BY 1",
     "SELECT count(*), max(p.n - r.n) FROM a p JOIN a q ON q.x = p.y JOIN a r ON r.x = q.y AND r.y = p.x",
     "SELECT sum(100 / (a.n - c.n)) FROM a JOIN b ON b.x = a.x JOIN c ON c.y = b.y WHERE a.n <> c.n",
     "SELECT e.n, count(*) FROM a JOIN b USING (x) JOIN c USING (x)

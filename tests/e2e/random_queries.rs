@@ -31,3 +31,11 @@ fn both_kinds_agree_on_worker_processes() {
         random_queries::run(&Options::parse_from(arguments)).unwrap();
     }
 }
+
+#[test]
+fn views_are_right_with_all_state_on_disk_and_across_restarts() {
+    for family in ["--family=standard", "--family=recursive"] {
+        let options = ["queries", "--spilling", "--seed=3000", "--queries=60", family];
+        random_queries::run(&Options::parse_from(options)).unwrap();
+    }
+}

@@ -46,6 +46,9 @@ pub struct Options {
     /// Gives even tiny tables segments, and so reads them in batches.
     #[arg(long)]
     pub segments: bool,
+    /// Keeps all state on disk in tiny pages, and restarts the server from what it has saved.
+    #[arg(long)]
+    pub spilling: bool,
     /// Stops after this many different failures.
     #[arg(long, default_value_t = 1)]
     pub failures: usize,

@@ -26,6 +26,9 @@ pub struct Server {
 }
 
 impl Server {
+    /// The flags under which every page goes to disk, and every dataflow saves its state at once.
+    pub const SPILLING: &[&str] = &["--state-memory", "0", "--save-interval", "0"];
+
     /// A server for a test, with two workers.
     pub fn start() -> Self {
         Self::with_workers(2)
@@ -76,8 +79,10 @@ impl Server {
     /// Moves the cluster `default` to new worker processes, with any further `options`, and waits
     /// until they have joined.
     pub fn on_processes(mut self, count: usize, options: &str) -> Self {
-        self.workers =
-            (0..count).map(|_| Worker::start(Worker::SECRET, self.launch.lifetime)).collect();
+        let spills = self.launch.flags.windows(2).any(|it| it == &Self::SPILLING[..2]);
+        let flags = if spills { &Self::SPILLING[..2] } else { &[] };
+        let worker = |_| Worker::with_flags(Worker::SECRET, self.launch.lifetime, flags);
+        self.workers = (0..count).map(worker).collect();
         let addresses =
             Vec::from_iter(self.workers.iter().map(|it| format!("'{}'", it.address()))).join(", ");
         // In another database, where no test of the catalog meets the secret.

@@ -1,10 +1,12 @@
 //! The real `freshet worker`, on a port of its own.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::Signal;
+use tempfile::TempDir;
 
 use crate::process::{Process, memory};
 use crate::settings;
@@ -16,6 +18,7 @@ pub struct Worker {
     secret: String,
     lifetime: Option<Duration>,
     flags: &'static [&'static str],
+    folder: TempDir,
 }
 
 impl Worker {
@@ -27,13 +30,18 @@ impl Worker {
     }
 
     pub fn with_flags(secret: &str, lifetime: Option<Duration>, flags: &'static [&str]) -> Worker {
-        let (process, address) =
-            spawn("127.0.0.1:0", secret, lifetime, flags).expect("a worker starts");
-        Worker { process, address, secret: secret.to_owned(), lifetime, flags }
+        let folder = TempDir::with_prefix("freshet-").expect("a temporary folder");
+        let (process, address) = spawn(("127.0.0.1:0", folder.path()), secret, lifetime, flags)
+            .expect("a worker starts");
+        Worker { process, address, secret: secret.to_owned(), lifetime, flags, folder }
     }
 
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    pub fn state_dir(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn log(&self) -> String {
@@ -59,19 +67,20 @@ impl Worker {
     pub fn restart(&mut self) {
         self.kill();
         (self.process, _) = crate::eventually(|| {
-            spawn(&self.address, &self.secret, self.lifetime, self.flags).ok()
+            spawn((&self.address, self.folder.path()), &self.secret, self.lifetime, self.flags).ok()
         });
     }
 }
 
 fn spawn(
-    address: &str,
+    (address, folder): (&str, &Path),
     secret: &str,
     lifetime: Option<Duration>,
     flags: &[&str],
 ) -> Result<(Process, String)> {
     let mut command = Command::new(settings::server_binary());
     command.args(["worker", "--listen", address, "--workers", "1"]).args(flags);
+    command.arg("--state-dir").arg(folder);
     command.env("FRESHET_CLUSTER_SECRET", secret).env("NO_COLOR", "1");
     let process = Process::spawn(command, Signal::KILL, lifetime)?;
     let line = process.wait_for_line(" worker=")?;

@@ -1,10 +1,12 @@
 //! Evaluating expressions inside operators.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use freshet_expr::{Context, FixedContext, Mfp, Scalar};
 use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef};
 use smallvec::SmallVec;
+
+use crate::pages::Damage;
 
 /// The scratch space of one operator, reused from row to row.
 pub struct Evaluator {
@@ -76,7 +78,10 @@ impl Evaluator {
         // Collecting in place keeps the allocation, under another lifetime.
         scratch.columns.clear();
         self.columns = scratch.columns.into_iter().map(|_| Datum::Null).collect();
-        result.unwrap_or_else(|_| Err(Error::internal("an expression panicked")))
+        result.unwrap_or_else(|cause| match cause.is::<Damage>() {
+            true => resume_unwind(cause),
+            false => Err(Error::internal("an expression panicked")),
+        })
     }
 }
 

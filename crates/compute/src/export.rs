@@ -1,14 +1,13 @@
 //! The arrangement of an index, and reading it at one time, page by page.
 
-use differential_dataflow::trace::cursor::{CursorList, cursor_list};
-use differential_dataflow::trace::{Cursor, Navigable, TraceReader};
-use freshet_repr::{Diff, Row, Time};
+use differential_dataflow::trace::TraceReader;
+use freshet_repr::{Diff, Row, RowRef, Time};
 use timely::progress::Antichain;
 use timely::progress::frontier::AntichainRef;
 
-use crate::arrangement::{Agent, Batch, Hashed};
+use crate::arrangement::{Agent, Hashed, Merged, TraceCursor, batches_of};
 use crate::protocol::{Page, Peek};
-use crate::stamp::{Stamp, moment_of};
+use crate::stamp::{Moment, Stamp, moment_of};
 
 const PAGE_BYTES: usize = 256 << 10;
 
@@ -21,10 +20,13 @@ pub struct Export {
 
 /// Owns the batches that it reads, so later changes and compaction do not disturb it.
 pub struct PeekCursor {
-    batches: Vec<Batch>,
-    cursor: CursorList<<Batch as Navigable>::Cursor>,
-    time: Time,
-    key: Option<Row>,
+    rows: Rows,
+    time: Moment,
+}
+
+enum Rows {
+    All(Merged<Diff>),
+    OfKey(TraceCursor),
 }
 
 impl Export {
@@ -60,43 +62,52 @@ impl Export {
             .iter()
             .all(|since| since.time <= moment_of(peek.time));
         let is_sound = PeekCursor::new(&self.errors, peek.time, None).next_page().rows.is_empty();
-        (is_readable && is_sound).then(|| PeekCursor::new(&self.rows, peek.time, peek.key.clone()))
+        (is_readable && is_sound).then(|| PeekCursor::new(&self.rows, peek.time, peek.key.as_ref()))
     }
 }
 
 impl PeekCursor {
-    fn new(trace: &Agent, time: Time, key: Option<Row>) -> PeekCursor {
-        let mut batches = Vec::new();
-        trace.map_spans(|span| batches.extend(span.inner.clone()));
-        let (mut cursor, batches) = cursor_list(batches);
-        if let Some(key) = &key {
-            cursor.seek_key(&batches, Hashed::new(key.as_ref()));
-        }
-        PeekCursor { batches, cursor, time, key }
+    fn new(trace: &Agent, time: Time, key: Option<&Row>) -> PeekCursor {
+        let rows = match key {
+            Some(key) => {
+                let mut cursor = TraceCursor::new(batches_of(trace));
+                cursor.seek(Hashed::new(key.as_ref()));
+                Rows::OfKey(cursor)
+            }
+            None => Rows::All(Merged::new(batches_of(trace))),
+        };
+        PeekCursor { rows, time: moment_of(time) }
     }
 
     pub fn next_page(&mut self) -> Page {
-        let (batches, cursor) = (&self.batches, &mut self.cursor);
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        let is_wanted =
-            |found: Hashed<'_>| self.key.as_ref().is_none_or(|key| found.row == key.as_ref());
-        while cursor.get_key(batches).is_some_and(is_wanted) {
-            while let Some(row) = cursor.get_val(batches) {
-                if bytes > PAGE_BYTES {
-                    return Page { rows, is_last: false };
-                }
-                let mut count: Diff = 0;
-                cursor.map_times(batches, |stamp, diff| {
-                    count += if stamp.time <= moment_of(self.time) { *diff } else { 0 }
-                });
+        let counted = |stamp: &Stamp, diff: &Diff| if stamp.time <= self.time { *diff } else { 0 };
+        while bytes <= PAGE_BYTES {
+            let mut add = |row: RowRef<'_>, count: Diff| {
                 if count > 0 {
                     bytes += size_of::<(Row, Diff)>() + row.bytes().len();
                     rows.push((row.to_row(), count));
                 }
-                cursor.step_val(batches);
+            };
+            let has_more = match &mut self.rows {
+                Rows::All(merged) => merged.next(|_, row, updates| {
+                    add(row, updates.iter().map(|(stamp, diff)| counted(stamp, diff)).sum());
+                }),
+                Rows::OfKey(cursor) => {
+                    for same in cursor.next_piece().then(|| cursor.by_value()).into_iter().flatten()
+                    {
+                        add(
+                            cursor.value(same[0]),
+                            cursor.updates(same).map(|it| counted(it.0, it.1)).sum(),
+                        );
+                    }
+                    cursor.has_pieces()
+                }
+            };
+            if !has_more {
+                return Page { rows, is_last: true };
             }
-            cursor.step_key(batches);
         }
-        Page { rows, is_last: true }
+        Page { rows, is_last: false }
     }
 }

@@ -13,7 +13,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use crossbeam_channel::Sender;
 use freshet_repr::memory::{self, Claimant};
 
+use crate::pages;
 use crate::protocol::{DataflowId, MemoryLimit, Response};
+use crate::turn::{Priority, Turn};
 
 /// An operator that can yield does so once it has made this much, for the next ones to consume.
 pub const TURN_BYTES: usize = 2 << 20;
@@ -48,12 +50,13 @@ pub struct Accounts {
     pub budget: Cell<u64>,
     /// The dataflows to measure after this step, or to drop.
     pub due: RefCell<Vec<DataflowId>>,
+    pub priority: Rc<Priority>,
 }
 
 impl Accounts {
     pub fn new(sizes: Sizes, responses: Sender<Response>) -> Accounts {
         let budget = Cell::new(u64::MAX);
-        Accounts { sizes, responses, budget, due: RefCell::default() }
+        Accounts { sizes, responses, budget, due: RefCell::default(), priority: Rc::default() }
     }
 
     pub fn respond(&self, response: Response) {
@@ -73,6 +76,7 @@ pub struct MemoryAccount {
     growth: Cell<isize>,
     is_due: Cell<bool>,
     is_spent: Cell<bool>,
+    pub turn: Rc<Turn>,
 }
 
 impl MemoryAccount {
@@ -85,16 +89,22 @@ impl MemoryAccount {
             growth: Cell::new(0),
             is_due: Cell::new(false),
             is_spent: Cell::new(false),
+            turn: Rc::new(Turn::new(&accounts.priority)),
         })
+    }
+
+    /// The bytes that the dataflow may hold.
+    pub fn limit(&self) -> usize {
+        usize::try_from(self.accounts.budget.get()).unwrap_or(usize::MAX)
     }
 
     /// Activations do not nest.
     #[inline]
     pub fn activation(&self) -> Activation<'_> {
-        let held = self.size.load(Ordering::Relaxed) as isize + self.growth.get();
-        let budget = usize::try_from(self.accounts.budget.get()).unwrap_or(usize::MAX);
-        let limit = budget.saturating_mul(COPIES).saturating_add(TRANSIT_BYTES);
-        memory::begin_work(Claimant::Dataflow, held.max(0) as usize, limit);
+        // What it had before this step can go to disk.
+        let limit = self.limit().saturating_mul(COPIES).saturating_add(TRANSIT_BYTES);
+        memory::begin_work(Claimant::Dataflow, self.growth.get().max(0) as usize, limit);
+        self.turn.begin();
         Activation { account: self, start: memory::balance() }
     }
 
@@ -108,9 +118,10 @@ impl MemoryAccount {
         self.growth.set(0);
         let change = bytes as i64 - self.measured.replace(bytes as i64);
         let size = (self.size.fetch_add(change, Ordering::Relaxed) + change) as u64;
-        // Merging batches takes more for a while, and cannot be refused.
-        let fits =
-            || size <= self.accounts.budget.get() && memory::has_room(Claimant::Dataflow, size / 2);
+        let fits = || size <= self.accounts.budget.get() && memory::has_room(Claimant::Dataflow, 0);
+        if change > 0 && size > memory::SMALL as u64 && pages::is_disk_full() {
+            self.accounts.respond(Response::DiskFull);
+        }
         if change > 0 && !fits() {
             self.exhaust(size);
         }
@@ -148,18 +159,6 @@ impl Activation<'_> {
             self.account.exhaust(memory::held() as u64);
         }
         self.account.is_spent()
-    }
-
-    /// As `is_spent`, before taking `bytes` at once.
-    #[inline]
-    pub fn lacks_room(&self, bytes: usize) -> bool {
-        // A refusal lasts until the activation ends.
-        let _ = memory::check_room(bytes);
-        self.is_spent()
-    }
-
-    pub fn is_near_budget(&self) -> bool {
-        memory::held() as u64 > self.account.accounts.budget.get() / 3 * 2
     }
 
     /// Whether the operator should yield.

@@ -1,5 +1,7 @@
 //! All that passes between a cluster's controller and its workers.
 
+mod saved;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -8,6 +10,10 @@ use freshet_plan::Measures;
 use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::{CollectionId, Diff, Row, Time, Update};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub use self::saved::{SavedInput, SavedPart, SavedState, StateName};
+pub use crate::saving::Root;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DataflowId(pub u64);
@@ -24,37 +30,34 @@ pub struct Trial {
     pub number: u64,
 }
 
-/// Every worker gets `Create`, `Advance`, `Compact` and `Drop`, in the same order.
+/// Those for one dataflow are followed in order. Every worker gets all but `Input` and `Try`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    /// With their size if the worker is to answer with [`Response::InputTaken`].
+    Input { input: Input, updates: Vec<Update>, acknowledge: Option<usize> },
+    /// The trial first takes back `commits`, and then makes `changes`.
+    Try { trial: Trial, input: CollectionId, commits: Vec<Update>, changes: Vec<Update> },
+    /// All inputs are complete before its `upper`, and so are the trials before it.
+    Advance(Trial),
+    /// Nobody will read the dataflow's arrangement before `since`.
+    Compact { since: Time },
+    /// The state as of the last advance. Each worker answers with [`Response::Saved`].
+    Save,
+    /// The last save is on record, so nobody will ask for the one before.
+    Recorded,
+}
+
+/// Every worker gets `Create` and `Drop`, in the same order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     Create(Arc<Dataflow>),
     /// The bytes that one dataflow may hold.
     Budget(u64),
-    /// Goes to any one worker. With `acknowledge`, it answers [`Response::InputTaken`].
-    Input {
-        dataflow: DataflowId,
-        input: Input,
-        updates: Vec<Update>,
-        acknowledge: bool,
-    },
-    /// Goes to any one worker. The trial first takes back `commits`, and then makes `changes`.
-    Try {
-        dataflow: DataflowId,
-        trial: Trial,
-        input: CollectionId,
-        commits: Vec<Update>,
-        changes: Vec<Update>,
-    },
-    /// All inputs are complete before the `upper` of `next`, and so are the trials before it.
-    Advance {
-        dataflow: DataflowId,
-        next: Trial,
-    },
-    /// Nobody will read the dataflow's arrangement before `since`.
-    Compact {
-        dataflow: DataflowId,
-        since: Time,
-    },
+    Order(DataflowId, Order),
+    /// Whether the dataflow must keep its output for now.
+    HoldOutput(DataflowId, bool),
+    /// For a process of workers: the files of all other state can go.
+    Sweep(BTreeSet<StateName>),
     /// No other dataflow imports from it any more.
     Drop(DataflowId),
     /// Each worker answers with [`Response::Footprint`].
@@ -91,6 +94,12 @@ pub enum Response {
     Page { peek: PeekId, worker: usize, page: Option<Page> },
     /// The dataflow has stopped for lack of memory, with all that imports from it.
     Exhausted(DataflowId, MemoryLimit),
+    /// `None` if it could not be written.
+    Saved { dataflow: DataflowId, worker: usize, part: Option<SavedPart> },
+    /// Its file is missing, or has other bytes than were written. The dataflow has stopped.
+    Damaged(DataflowId),
+    /// A dataflow grows while state cannot go to disk.
+    DiskFull,
     /// A worker has died, and the cluster with it.
     Crashed(Option<DataflowId>),
     /// The connection to a process has ended, for this reason, and the cluster with it.
@@ -108,7 +117,10 @@ pub enum MemoryLimit {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Footprint {
     pub rows: u64,
+    /// What those would take if all were in memory.
     pub bytes: u64,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
 }
 
 impl std::iter::Sum for Footprint {
@@ -116,6 +128,8 @@ impl std::iter::Sum for Footprint {
         parts.fold(Footprint::default(), |sum, part| Footprint {
             rows: sum.rows + part.rows,
             bytes: sum.bytes + part.bytes,
+            memory_bytes: sum.memory_bytes + part.memory_bytes,
+            disk_bytes: sum.disk_bytes + part.disk_bytes,
         })
     }
 }
@@ -141,11 +155,15 @@ pub struct Dataflow {
     pub inputs: BTreeSet<CollectionId>,
     pub imports: Vec<Import>,
     pub output: Output,
+    pub state: StateName,
+    /// By worker, if it starts with the state that was saved at `as_of`. It then gets no first contents.
+    pub saved: Vec<Root>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Output {
-    /// Updates go to the controller. Those of earlier times are moved up to their shard's upper.
+    /// Updates go to the controller. Those of earlier times are moved up to their shard's upper,
+    /// or left out if they come of saved state.
     Shards { uppers: Vec<Time> },
     /// Rows stay with the workers, for peeks and for other dataflows.
     Arrangement { key: Vec<Scalar> },
@@ -177,7 +195,7 @@ pub struct Page {
     pub is_last: bool,
 }
 
-/// The hash that assigns a key to a worker. It holds for one build only and is never stored.
+/// The hash that assigns a key to a worker. It holds for one build only, as does saved state.
 pub fn key_hash(key: &[u8]) -> u64 {
     use std::hash::{BuildHasher, Hasher};
     let mut hasher = foldhash::quality::FixedState::default().build_hasher();
@@ -225,7 +243,34 @@ impl Dataflow {
         for import in imports.iter().filter(|import| import.has_all_rows()) {
             inputs.remove(&import.collection);
         }
-        Dataflow { id, plan, as_of, inputs, imports, output }
+        let (state, saved) = (StateName(rand::random()), Vec::new());
+        Dataflow { id, plan, as_of, inputs, imports, output, state, saved }
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        !self.saved.is_empty()
+    }
+
+    /// The time before which it needs no input.
+    pub fn first_upper(&self) -> Time {
+        (self.as_of + Time::from(self.is_resumed())).max(1)
+    }
+
+    /// A digest of all that decides, within one build, what its saved state means.
+    pub fn identity(&self, workers: usize) -> [u8; 32] {
+        let imports = Vec::from_iter(self.imports.iter().map(|it| (it.collection, &it.key)));
+        let key = match &self.output {
+            Output::Arrangement { key } => Some(key),
+            Output::Shards { .. } => None,
+        };
+        let all = (workers, &self.plan, imports, key);
+        Sha256::digest(bincode::serialize(&all).expect("workers are sent the same")).into()
+    }
+}
+
+impl Order {
+    pub fn acknowledged_bytes(&self) -> Option<usize> {
+        if let Order::Input { acknowledge, .. } = self { *acknowledge } else { None }
     }
 }
 

@@ -6,6 +6,7 @@
 //! raises the same error with a count of -1, and so the view can be read again.
 
 mod accumulate;
+mod arrange;
 mod backlog;
 mod clocked;
 mod distinct;
@@ -18,6 +19,7 @@ mod operator;
 mod ordered_set;
 mod recursion;
 mod reduce;
+mod reduce_in_loop;
 mod set;
 mod sink;
 mod source;
@@ -48,6 +50,7 @@ use crate::evaluator::{Evaluator, Pass};
 use crate::export::Export;
 use crate::memory_account::MemoryAccount;
 use crate::protocol::{Dataflow, DataflowId, Output, Trial};
+use crate::saving::State;
 use crate::stamp::{Moment, Stamp, moment_of};
 
 type Change = (Row, Stamp, Diff);
@@ -62,6 +65,7 @@ pub struct Rendered {
     pub inputs: Inputs,
     pub export: Option<Export>,
     pub meters: Meters,
+    pub state: State,
 }
 
 /// Something that a plan can read more than once.
@@ -80,6 +84,9 @@ struct Binding<'scope> {
 struct Renderer<'scope> {
     scope: Scope<'scope, Stamp>,
     as_of: Moment,
+    /// The saved state that the dataflow starts with has the effect of all that its imports have before this.
+    new_from: Moment,
+    state: State,
     evaluator: Evaluator,
     time_zone: TimeZone,
     bindings: BTreeMap<Shared, Binding<'scope>>,
@@ -100,7 +107,7 @@ pub fn render(
     scope: Scope<'_, Stamp>,
     dataflow: &Dataflow,
     exports: &mut dyn FnMut(DataflowId) -> Export,
-    reporter: Reporter,
+    (reporter, state): (Reporter, State),
     account: &Rc<MemoryAccount>,
 ) -> Rendered {
     let time_zone = TimeZone::parse(&dataflow.plan.time_zone);
@@ -108,6 +115,8 @@ pub fn render(
     let mut renderer = Renderer {
         scope,
         as_of: moment_of(dataflow.as_of),
+        new_from: if dataflow.is_resumed() { moment_of(dataflow.first_upper()) } else { 0 },
+        state,
         time_zone: context.time_zone.clone(),
         evaluator: Evaluator::new(context),
         bindings: BTreeMap::new(),
@@ -134,9 +143,11 @@ pub fn render(
         }
         Output::Arrangement { key } => Some(renderer.export(rows, stored, key, reporter)),
     };
-    let mut inputs = renderer.inputs;
-    inputs.advance(Trial { upper: dataflow.as_of.max(1), number: 0 });
-    Rendered { inputs, export, meters: renderer.metering.finish(scope.worker().peek_identifier()) }
+    let Renderer { mut inputs, metering, mut state, .. } = renderer;
+    inputs.advance(Trial { upper: dataflow.first_upper(), number: 0 });
+    let meters = metering.finish(scope.worker().peek_identifier());
+    meters.save_counters(&mut state);
+    Rendered { inputs, export, meters, state }
 }
 
 impl Shared {
@@ -247,7 +258,7 @@ impl<'scope> Renderer<'scope> {
     }
 
     fn constant(&self, mut rows: Vec<(Row, Diff)>) -> Rows<'scope> {
-        if self.scope.index() != 0 {
+        if self.scope.index() != 0 || self.new_from > 0 {
             rows.clear();
         }
         let stamp = Stamp::at(self.as_of);
@@ -269,7 +280,7 @@ impl<'scope> Renderer<'scope> {
         let complete =
             binding.arrangements.iter().find(|(key, _)| !key.iter().any(Scalar::can_fail));
         let rows = match (complete.map(|(_, arrangement)| arrangement.clone()), plan) {
-            (Some(arrangement), _) => self.flatten(arrangement, |_, row| row.to_row()),
+            (Some(arrangement), _) => self.flatten(arrangement.stream, |_, row| row.to_row()),
             (None, Plan::View { definition, .. }) => {
                 self.outside_loops(|this| this.rows(definition))
             }

@@ -85,9 +85,23 @@ impl Stamp {
         Stamp { time, first_round: round, inner_rounds: None }
     }
 
-    /// The same rounds, at `time` if that is later.
-    pub fn not_before(&self, time: Moment) -> Stamp {
-        Stamp { time: self.time.max(time), ..self.clone() }
+    /// Appends nothing outside loops.
+    pub fn push_rounds(&self, bytes: &mut Vec<u8>) {
+        if self.first_round > 0 || self.inner_rounds.is_some() {
+            bytes.extend(
+                [self.first_round].iter().chain(self.inner()).flat_map(|it| it.to_be_bytes()),
+            );
+        }
+    }
+
+    /// With the rounds that `push_rounds` has appended.
+    pub fn from_rounds(time: Moment, bytes: &[u8]) -> Stamp {
+        let mut rounds = bytes.as_chunks().0.iter().map(|round| u64::from_be_bytes(*round));
+        Stamp {
+            time,
+            first_round: rounds.next().unwrap_or(0),
+            inner_rounds: share(rounds.collect()),
+        }
     }
 
     /// The round, from 0, of the loop that lies within `depth` others.

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::thread::Thread;
 
 use crossbeam_channel::{Sender, unbounded};
@@ -9,6 +10,7 @@ use timely::WorkerConfig;
 use timely::communication::{Allocator, AllocatorBuilder, initialize_from};
 
 use crate::memory_account::{Accounts, Sizes};
+use crate::pages::Damage;
 use crate::protocol::{Command, Response};
 use crate::worker::Worker;
 
@@ -27,6 +29,7 @@ impl Threads {
         builders: Vec<AllocatorBuilder>,
         network: Box<dyn Any + Send>,
         responder: Sender<Response>,
+        folder: PathBuf,
     ) -> Result<Threads, String> {
         let count = builders.len();
         let (senders, receivers): (Vec<_>, Vec<_>) = (0..count).map(|_| unbounded()).unzip();
@@ -34,10 +37,19 @@ impl Threads {
         let run = move |allocator: Allocator| {
             let (index, now) = (allocator.index(), Some(std::time::Instant::now()));
             let timely = timely::worker::Worker::new(WorkerConfig::default(), allocator, now);
-            let mut worker = Worker::new(timely, Accounts::new(sizes.clone(), responder.clone()));
-            if catch_unwind(AssertUnwindSafe(|| worker.run(&receivers[index % count]))).is_err() {
-                tracing::error!(worker = index, "a worker panicked");
-                let _ = responder.send(Response::Crashed(worker.culprit()));
+            let accounts = Accounts::new(sizes.clone(), responder.clone());
+            let mut worker = Worker::new(timely, accounts, folder.clone());
+            let outcome = catch_unwind(AssertUnwindSafe(|| worker.run(&receivers[index % count])));
+            worker.close_files();
+            if let Err(cause) = outcome {
+                if let Some(Damage(dataflow)) = cause.downcast_ref() {
+                    let _ = responder.send(Response::Damaged(*dataflow));
+                    let _ = responder
+                        .send(Response::Lost("the state of a dataflow was damaged".to_owned()));
+                } else {
+                    tracing::error!(worker = index, "a worker panicked");
+                    let _ = responder.send(Response::Crashed(worker.culprit()));
+                }
                 // Its operators are in a state that may panic again.
                 std::mem::forget(worker);
             }

@@ -1,28 +1,43 @@
 //! One worker: it obeys commands, and steps its dataflows in between.
 
-use std::collections::BTreeMap;
+mod running;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, TryRecvError};
-use freshet_repr::Update;
 use freshet_repr::memory::{self, Claimant};
 
+use self::running::Running;
 use crate::export::{Export, PeekCursor};
 use crate::memory_account::{Accounts, MemoryAccount};
-use crate::protocol::{Command, Dataflow, DataflowId, Peek, PeekId, Response, Trial};
-use crate::render::{self, Rendered, Reporter};
+use crate::pages::StateFile;
+use crate::protocol::{Command, Dataflow, DataflowId, Order, Peek, PeekId, Response};
+use crate::render::{self, Reporter};
+use crate::saving::State;
 use crate::stopwatch::Stopwatch;
+use crate::turn::MAX_HOLD;
 
 /// A worker that has had nothing to do for this long gives back the memory that it has freed.
 const REST: Duration = Duration::from_millis(250);
+/// How long it leaves its core to others while its heavy dataflows stand back.
+const STANDING_BACK: Duration = Duration::from_micros(50);
+/// A step starts with about so much large input at most.
+const STEP_INPUT_BYTES: usize = 256 << 10;
 
 pub struct Worker {
     timely: timely::worker::Worker,
     stopwatch: Stopwatch,
     accounts: Rc<Accounts>,
+    folder: PathBuf,
     dataflows: BTreeMap<DataflowId, Running>,
-    /// What is left of indexes that ran out of memory. Until the controller knows, it may create
+    /// Those with orders that wait, in the order of their turns.
+    queued: VecDeque<DataflowId>,
+    /// The light ones that have been advanced beside a heavy one, and when.
+    awaited: Vec<(DataflowId, Instant)>,
+    /// What is left of indexes that have ended here. Until the controller knows, it may create
     /// dataflows that import them, and all workers must build those alike.
     spent_exports: BTreeMap<DataflowId, Export>,
     waiting_peeks: Vec<Peek>,
@@ -33,21 +48,16 @@ pub struct Worker {
     creating: Option<DataflowId>,
 }
 
-struct Running {
-    /// Timely's number for it.
-    index: usize,
-    rendered: Rendered,
-    account: Rc<MemoryAccount>,
-    imports: Vec<DataflowId>,
-}
-
 impl Worker {
-    pub fn new(timely: timely::worker::Worker, accounts: Accounts) -> Worker {
+    pub fn new(timely: timely::worker::Worker, accounts: Accounts, folder: PathBuf) -> Worker {
         Worker {
             stopwatch: Stopwatch::attach(&timely),
             timely,
             accounts: Rc::new(accounts),
+            folder,
             dataflows: BTreeMap::new(),
+            queued: VecDeque::new(),
+            awaited: Vec::new(),
             spent_exports: BTreeMap::new(),
             waiting_peeks: Vec::new(),
             open_peeks: BTreeMap::new(),
@@ -68,11 +78,18 @@ impl Worker {
                     Err(TryRecvError::Empty) => break,
                 }
             }
+            let is_behind = |id| self.dataflows.get(&id).is_some_and(Running::is_behind);
+            self.awaited.retain(|(id, since)| is_behind(*id) && since.elapsed() < MAX_HOLD);
+            let is_holding = self.accounts.priority.review(!self.awaited.is_empty());
+            self.follow_queued_orders();
             self.answer_peeks();
             // Sending can park this thread and so use up the wake-up of a command.
             if !self.unacknowledged.is_empty() || !commands.is_empty() {
                 self.timely.step();
                 rests = 0;
+            } else if is_holding {
+                self.timely.step();
+                std::thread::park_timeout(STANDING_BACK);
             } else {
                 let (start, patience) = (Instant::now(), (rests < 2).then_some(REST));
                 self.timely.step_or_park(patience);
@@ -85,6 +102,21 @@ impl Worker {
             for bytes in std::mem::take(&mut self.unacknowledged) {
                 self.accounts.respond(Response::InputTaken(bytes));
             }
+        }
+    }
+
+    /// Leaves the files as they were saved. Call it before any page is dropped.
+    pub fn close_files(&self) {
+        self.dataflows.values().for_each(|running| running.rendered.state.file.close());
+    }
+
+    fn follow_queued_orders(&mut self) {
+        let mut room = STEP_INPUT_BYTES;
+        for _ in 0..self.queued.len() {
+            let Some(id) = self.queued.pop_front_if(|_| room > 0) else { break };
+            let Some(running) = self.dataflows.get_mut(&id) else { continue };
+            running.follow_queued(&mut room, &mut self.unacknowledged);
+            self.queued.extend(running.has_queued().then_some(id));
         }
     }
 
@@ -101,13 +133,20 @@ impl Worker {
         }
     }
 
+    /// Closing the inputs would not stop a loop that never converges.
+    fn end(&mut self, id: DataflowId) -> Option<Export> {
+        let running = self.dataflows.remove(&id)?;
+        self.timely.drop_dataflow(running.index);
+        self.unacknowledged.extend(running.queued_inputs());
+        running.rendered.state.file.remove();
+        running.rendered.export
+    }
+
     /// The end of an index would tell its importers that they have all of it, so they end too.
     fn drop_spent(&mut self, first: DataflowId) {
         let mut spent = vec![first];
         while let Some(id) = spent.pop() {
-            let Some(running) = self.dataflows.remove(&id) else { continue };
-            self.timely.drop_dataflow(running.index);
-            if let Some(export) = running.rendered.export {
+            if let Some(export) = self.end(id) {
                 self.spent_exports.insert(id, export);
                 let importers = self.dataflows.iter().filter(|(_, it)| it.imports.contains(&id));
                 spent.extend(importers.map(|(id, _)| id));
@@ -125,52 +164,39 @@ impl Worker {
         })
     }
 
-    fn rendered(&mut self, id: DataflowId) -> Option<&mut Rendered> {
-        self.dataflows.get_mut(&id).map(|running| &mut running.rendered)
+    fn order(&mut self, id: DataflowId, order: Order) {
+        let Some(running) = self.dataflows.get_mut(&id) else {
+            return self.unacknowledged.extend(order.acknowledged_bytes());
+        };
+        if matches!(order, Order::Advance(_))
+            && self.accounts.priority.has_heavy()
+            && !running.account.turn.is_heavy()
+        {
+            self.awaited.push((id, Instant::now()));
+        }
+        let had_queued = running.has_queued();
+        running.take(order);
+        self.queued.extend((running.has_queued() && !had_queued).then_some(id));
     }
 
     fn obey(&mut self, command: Command) {
         match command {
             Command::Create(dataflow) => self.create(&dataflow),
             Command::Budget(bytes) => self.accounts.budget.set(bytes),
-            Command::Input { dataflow, input, updates, acknowledge } => {
-                let size = || updates.iter().map(Update::size).sum::<usize>();
-                self.unacknowledged.extend(acknowledge.then(size));
-                if let Some(rendered) = self.rendered(dataflow) {
-                    rendered.inputs.send(input, updates);
-                }
-            }
-            Command::Try { dataflow, trial, input, commits, changes } => {
-                if let Some(rendered) = self.rendered(dataflow) {
-                    rendered.inputs.try_out(trial, input, commits, changes);
-                }
-            }
-            Command::Advance { dataflow, next } => {
-                if let Some(rendered) = self.rendered(dataflow) {
-                    rendered.inputs.advance(next);
-                    rendered.export.iter_mut().for_each(Export::allow_merging);
-                }
-            }
-            Command::Compact { dataflow, since } => {
-                if let Some(export) = self.rendered(dataflow).and_then(|it| it.export.as_mut()) {
-                    export.allow_compaction(since);
-                }
+            Command::Order(dataflow, order) => self.order(dataflow, order),
+            Command::HoldOutput(dataflow, is_held) => {
+                self.dataflows
+                    .get(&dataflow)
+                    .inspect(|running| running.reporter.is_held.set(is_held));
             }
             Command::Drop(dataflow) => {
-                // Closing the inputs would not stop a loop that never converges.
-                if let Some(running) = self.dataflows.remove(&dataflow) {
-                    self.timely.drop_dataflow(running.index);
-                }
+                self.end(dataflow);
                 self.spent_exports.remove(&dataflow);
             }
             Command::Measure(dataflow) => {
-                let footprint = self.rendered(dataflow).map(|it| it.meters.footprint());
-                let footprint = footprint.unwrap_or_default();
-                self.accounts.respond(Response::Footprint {
-                    dataflow,
-                    worker: self.timely.index(),
-                    footprint,
-                });
+                let footprint = self.dataflows.get(&dataflow).map(Running::measure);
+                let (worker, footprint) = (self.timely.index(), footprint.unwrap_or_default());
+                self.accounts.respond(Response::Footprint { dataflow, worker, footprint });
             }
             Command::Analyze(dataflow, request) => {
                 let rendered = self.dataflows.get(&dataflow);
@@ -186,41 +212,48 @@ impl Worker {
                 self.waiting_peeks.retain(|waiting| waiting.id != peek);
                 self.open_peeks.remove(&peek);
             }
-            Command::Stop => {}
+            Command::Sweep(_) | Command::Stop => {}
         }
     }
 
     fn create(&mut self, dataflow: &Dataflow) {
-        self.creating = Some(dataflow.id);
-        let (index, worker) = (self.timely.next_dataflow_index(), self.timely.index());
-        let accounts = Rc::clone(&self.accounts);
-        let reporter =
-            Reporter { dataflow: dataflow.id, worker, accounts, reported: Trial::default() };
+        let (id, index, worker) =
+            (dataflow.id, self.timely.next_dataflow_index(), self.timely.index());
+        self.creating = Some(id);
+        let mut state = State::new(StateFile::new(&self.folder, dataflow.state, worker, id));
+        let failure = dataflow.saved.get(worker).and_then(|root| state.take_up(root).err());
+        let (accounts, (reported, is_held)) = (Rc::clone(&self.accounts), Default::default());
+        let reporter = Reporter { dataflow: id, worker, accounts, reported, is_held };
         let mut exports = |id| {
             let running = self.dataflows.get(&id).and_then(|it| it.rendered.export.as_ref());
             let export = running.or(self.spent_exports.get(&id)).cloned();
             export.expect("the controller keeps what is imported")
         };
-        let account = MemoryAccount::new(dataflow.id, &self.accounts);
-        let rendered = self
-            .timely
-            .dataflow(|scope| render::render(scope, dataflow, &mut exports, reporter, &account));
-        let imports = Vec::from_iter(dataflow.imports.iter().map(|import| import.from));
-        if !memory::has_room(Claimant::StartingDataflow, 0) {
+        let account = MemoryAccount::new(id, &self.accounts);
+        let rendered = self.timely.dataflow(|scope| {
+            render::render(scope, dataflow, &mut exports, (reporter.clone(), state), &account)
+        });
+        if let Some(error) = &failure {
+            tracing::warn!(%error, "the saved state of a dataflow cannot be read");
+            self.accounts.respond(Response::Damaged(id));
+        } else if !memory::has_room(Claimant::StartingDataflow, 0) {
             account.exhaust(0);
         }
-        let is_spent =
-            account.is_spent() || imports.iter().any(|id| self.spent_exports.contains_key(id));
-        self.dataflows.insert(dataflow.id, Running { index, rendered, account, imports });
+        let running = Running::new(dataflow, index, rendered, account, reporter);
+        let is_spent = failure.is_some()
+            || running.account.is_spent()
+            || running.imports.iter().any(|id| self.spent_exports.contains_key(id));
+        self.dataflows.insert(id, running);
         if is_spent {
-            self.drop_spent(dataflow.id);
+            self.drop_spent(id);
         }
         self.creating = None;
     }
 
     fn answer_peeks(&mut self) {
         for peek in std::mem::take(&mut self.waiting_peeks) {
-            let mut export = self.rendered(peek.dataflow).and_then(|it| it.export.as_mut());
+            let running = self.dataflows.get_mut(&peek.dataflow);
+            let mut export = running.and_then(|it| it.rendered.export.as_mut());
             if export.as_mut().is_some_and(|export| !export.is_complete_at(peek.last_change)) {
                 self.waiting_peeks.push(peek);
             } else {

@@ -1,5 +1,7 @@
 //! A cluster's workers as its controller sees them, wherever they run.
 
+use std::path::{Path, PathBuf};
+
 use crossbeam_channel::{Receiver, bounded};
 use timely::CommunicationConfig;
 
@@ -16,17 +18,19 @@ pub struct Workers(Place);
 enum Place {
     #[default]
     Nowhere,
-    Here(Threads),
+    /// With the folder for their state.
+    Here(Threads, PathBuf),
     /// With the number of workers in each process.
     Remote(Vec<Link>, usize),
 }
 
 impl Workers {
     /// Threads of this process.
-    pub fn start(count: usize) -> Result<(Workers, Receiver<Response>), String> {
+    pub fn start(count: usize, folder: &Path) -> Result<(Workers, Receiver<Response>), String> {
         let (responder, responses) = bounded(RESPONSE_QUEUE);
         let (builders, network) = CommunicationConfig::Process(count).try_build()?;
-        Ok((Workers(Place::Here(Threads::start(builders, network, responder)?)), responses))
+        let threads = Threads::start(builders, network, responder, folder.to_owned())?;
+        Ok((Workers(Place::Here(threads, folder.to_owned())), responses))
     }
 
     /// Blocks until the processes have formed a cluster, or have failed to.
@@ -40,11 +44,15 @@ impl Workers {
         !matches!(self.0, Place::Nowhere)
     }
 
+    pub fn are_here(&self) -> bool {
+        matches!(self.0, Place::Here(..))
+    }
+
     /// Never 0.
     pub fn count(&self) -> usize {
         match &self.0 {
             Place::Nowhere => 1,
-            Place::Here(threads) => threads.count(),
+            Place::Here(threads, _) => threads.count(),
             Place::Remote(links, each) => links.len() * each,
         }
     }
@@ -53,7 +61,7 @@ impl Workers {
     pub fn memory(&self) -> Vec<Memory> {
         match &self.0 {
             Place::Nowhere => Vec::new(),
-            Place::Here(_) => vec![Memory::of_this_process()],
+            Place::Here(_, folder) => vec![Memory::of_this_process(folder)],
             Place::Remote(links, _) => links.iter().map(Link::memory).collect(),
         }
     }
@@ -68,7 +76,7 @@ impl Workers {
     pub fn send(&mut self, worker: usize, command: Command) {
         match &mut self.0 {
             Place::Nowhere => {}
-            Place::Here(threads) => threads.send(worker, command),
+            Place::Here(threads, _) => threads.send(worker, command),
             Place::Remote(links, each) => links[worker / *each].send(Some(worker % *each), command),
         }
     }
@@ -76,7 +84,7 @@ impl Workers {
     pub fn broadcast(&mut self, command: &Command) {
         match &mut self.0 {
             Place::Nowhere => {}
-            Place::Here(threads) => threads.broadcast(command),
+            Place::Here(threads, _) => threads.broadcast(command),
             Place::Remote(links, _) => {
                 links.iter_mut().for_each(|it| it.send(None, command.clone()))
             }
@@ -86,7 +94,7 @@ impl Workers {
     pub fn flush(&mut self) {
         match &mut self.0 {
             Place::Nowhere => {}
-            Place::Here(threads) => threads.flush(),
+            Place::Here(threads, _) => threads.flush(),
             Place::Remote(links, _) => links.iter_mut().for_each(Link::flush),
         }
     }

@@ -12,6 +12,7 @@ mod mail;
 mod on_demand;
 mod pace;
 mod peek;
+mod saved;
 mod scanner;
 mod sieve;
 mod site;
@@ -24,14 +25,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
 use freshet_repr::{ClusterId, Error, Result, ShardId, Time, error, stack, vital};
+use freshet_storage::Storage;
 use parking_lot::{Mutex, RwLock};
 
 use self::budget::Budget;
-use self::controller::Controller;
+use self::controller::{Controller, Saves};
 pub use self::job::{Job, Product, Recipe, resume};
 pub use self::mail::{Mailbox, Message};
 pub use self::pace::HURRY;
 pub use self::peek::IndexRows;
+pub use self::saved::SavedStates;
 pub use self::site::Site;
 pub use self::status::{ClusterStatus, DataflowStatus};
 pub use self::trials::{MAX_TRIED_UPDATES, Uncommitted};
@@ -51,11 +54,19 @@ pub struct Cluster {
 
 impl Cluster {
     /// It has no workers before [`Message::Configure`].
-    pub fn start(config: &Config) -> Result<Cluster> {
+    pub fn start(
+        id: ClusterId,
+        config: &Config,
+        storage: &Storage,
+        saved: SavedStates,
+    ) -> Result<Cluster> {
         let (mailbox, bell) = Mailbox::new();
         let follows_clock = Arc::new(AtomicBool::new(false));
         let budget = Budget::new(config.dataflow_memory);
-        let controller = Controller::new(mailbox.clone(), budget, Arc::clone(&follows_clock));
+        let folder = storage.state_folder().join(id.0.to_string());
+        let saves = Saves::new(storage.clone(), folder, config.save_interval);
+        let controller =
+            Controller::new(mailbox.clone(), budget, (saves, saved), Arc::clone(&follows_clock));
         let run = vital(move || controller.run(&bell));
         let thread = stack::thread("controller").spawn(run).map_err(Error::internal)?;
         let (next_request, controller) = (AtomicU64::new(0), Mutex::new(Some(thread)));

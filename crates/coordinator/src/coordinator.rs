@@ -40,8 +40,10 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Threads of a cluster that does not say how many it has.
     pub workers: usize,
-    /// The bytes that one dataflow may hold; by default a quarter of the machine's memory.
+    /// The bytes that one dataflow may hold; by default a quarter of the disk.
     pub dataflow_memory: Option<u64>,
+    /// How long a dataflow that changes waits before it saves its state.
+    pub save_interval: Duration,
     /// The folder within which local stages must lie.
     pub file_root: Option<PathBuf>,
     /// The folder that gets backups.

@@ -37,6 +37,7 @@ impl Maintenance {
             move || {
                 while goes_on(VACUUM_PAUSE) {
                     storage.vacuum();
+                    freshet_compute::leave_free_on_disk(storage.room_for_commits());
                 }
             }
         };

@@ -6,13 +6,13 @@ use std::sync::atomic::AtomicU64;
 use freshet_catalog::{Catalog, Item, Object, Operation, RESULTS_VERSION, builtin, stored};
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{ClusterId, Error, ObjectId, Result, Time};
-use freshet_storage::{Batch, Counters, Policy, Recovered, Storage};
+use freshet_storage::{Batch, Counters, Policy, Recovered, StateRecord, Storage};
 use freshet_table::index::IndexRegistry;
 use parking_lot::Mutex;
 
 use crate::bookmarks::Resumption;
 use crate::clock::Clock;
-use crate::cluster::{Cluster, Clusters, Message, News, Recipe, Site, resume};
+use crate::cluster::{Cluster, Clusters, Message, News, Recipe, SavedStates, Site, resume};
 use crate::collection::descriptor;
 use crate::connectors::{Connectors, Reviser};
 use crate::maintenance::Maintenance;
@@ -80,9 +80,12 @@ impl Coordinator {
             starts: recovered.counters.starts + 1,
         };
         let downtime = recovered.counters.lease + 1..counters.lease;
+        // After a restore, or a loss of commits, what was saved may be of another history.
+        let mut states = std::mem::take(&mut recovered.states);
+        states.retain(|_| !is_backup && !accepts_log_damage);
         recovered.finish()?;
         batch.commit(counters)?;
-        let news = start_clusters(&world, retired, config, counters.lease)?;
+        let news = start_clusters(&world, (retired, states), (config, &storage), counters.lease)?;
         tracing::info!(
             shards = world.shards.len(),
             dataflows = news.messages.len() - news.created.len(),
@@ -219,20 +222,39 @@ fn open_indexes(world: &mut World, recovered: &mut Recovered) -> Result<IndexReg
     stored.try_for_each(|stored| stored.recover(recovered)).map(|()| registry)
 }
 
-fn start_clusters(world: &World, retired: Vec<Recipe>, config: &Config, now: Time) -> Result<News> {
+fn start_clusters(
+    world: &World,
+    (retired, states): (Vec<Recipe>, Vec<(StateRecord, Vec<u8>)>),
+    (config, storage): (&Config, &Storage),
+    now: Time,
+) -> Result<News> {
     let (mut news, mut recipes, catalog) = (News::default(), Vec::new(), &world.catalog);
     let ids: Vec<_> = catalog.objects().map(|object| object.id).collect();
     for object in catalog.with_dependencies(&ids) {
+        recipes.extend(Recipe::of(object, world)?);
+    }
+    let mut saved = SavedStates::recall(states, &recipes);
+    recipes.extend(retired);
+    let jobs = resume(recipes, &saved, now);
+    freshet_compute::leave_free_on_disk(storage.room_for_commits());
+    for object in catalog.objects() {
         if let Item::Cluster(cluster) = &object.item {
             let id = ClusterId(object.id.0);
-            news.created.push((id, Cluster::start(config)?));
+            let own = jobs.iter().filter(|(recipe, _)| recipe.cluster == id);
+            let own = SavedStates(
+                own.filter_map(|(recipe, _)| saved.0.remove_entry(&recipe.id)).collect(),
+            );
+            news.created.push((id, Cluster::start(id, config, storage, own)?));
             let site = Site::of((object, cluster), catalog, config);
             news.messages.push((id, Message::Configure(site)));
         }
-        recipes.extend(Recipe::of(object, world)?);
     }
-    recipes.extend(retired);
-    for (recipe, job) in resume(recipes, now) {
+    for folder in std::fs::read_dir(storage.state_folder()).into_iter().flatten().flatten() {
+        if !news.created.iter().any(|(id, _)| folder.file_name() == *id.0.to_string()) {
+            let _ = std::fs::remove_dir_all(folder.path());
+        }
+    }
+    for (recipe, job) in jobs {
         match job {
             Ok(job) => news.messages.push((recipe.cluster, Message::Start(job))),
             Err(_) if recipe.until.is_some() => recipe.switches().iter().for_each(|it| it.end()),

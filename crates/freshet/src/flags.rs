@@ -68,7 +68,20 @@ pub struct Flags {
     #[arg(value_parser = clap::value_parser!(u32).range(128..))]
     pub memory: Option<u32>,
 
-    /// The memory of one view or index, past which it is suspended [default: a quarter of all]
+    /// How much of the state of views stays in memory; the rest goes to disk [default: 40% of --memory]
+    #[arg(long, env = "FRESHET_STATE_MEMORY", value_name = "MEGABYTES")]
+    pub state_memory: Option<u32>,
+
+    /// How long a view that changes waits before it saves its state; 0 also saves the smallest.
+    #[arg(
+        long,
+        env = "FRESHET_SAVE_INTERVAL",
+        value_name = "MILLISECONDS",
+        default_value = "2000"
+    )]
+    pub save_interval: u32,
+
+    /// The state of one view or index, past which it is suspended [default: a quarter of the disk]
     #[arg(long, env = "FRESHET_DATAFLOW_MEMORY", value_name = "MEGABYTES")]
     pub dataflow_memory: Option<NonZeroU32>,
 

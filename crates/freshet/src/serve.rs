@@ -21,6 +21,9 @@ pub fn run(flags: Flags) -> Result<()> {
         .memory
         .inspect(|megabytes| freshet_repr::memory::set_available(u64::from(*megabytes) << 20));
     address_space::adapt();
+    freshet_compute::set_state_memory(
+        flags.state_memory.map(|megabytes| u64::from(megabytes) << 20),
+    );
     // Opening the data folder reads stored plans, which are as deep as any statement.
     let thread = std::thread::Builder::new().name("server".into()).stack_size(stack::FULL_SIZE);
     let server = thread.spawn(|| {
@@ -45,6 +48,7 @@ async fn serve(flags: Flags) -> Result<()> {
         data_dir: flags.data_dir.clone(),
         workers: crate::worker_count(flags.workers),
         dataflow_memory: flags.dataflow_memory.map(|megabytes| u64::from(megabytes.get()) << 20),
+        save_interval: Duration::from_millis(flags.save_interval.into()),
         file_root: flags.file_root.clone(),
         backup_dir: flags.backup_dir.clone(),
         key_file: flags.key_file.clone(),

@@ -26,22 +26,37 @@ pub struct Flags {
     #[arg(value_parser = clap::value_parser!(u32).range(128..))]
     memory: Option<u32>,
 
+    /// How much of the state of views stays in memory; the rest goes to disk [default: 40% of --memory]
+    #[arg(long, env = "FRESHET_STATE_MEMORY", value_name = "MEGABYTES")]
+    state_memory: Option<u32>,
+
+    /// A folder of its own for that state; created when needed [default: ./freshet-state/ADDR]
+    #[arg(long, env = "FRESHET_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+
     #[command(flatten)]
     pub logging: crate::Logging,
 }
 
-/// A worker holds nothing durable, so any signal may end it.
+/// A worker holds nothing that cannot be built again, so any signal may end it.
 pub fn run(flags: &Flags) -> Result<()> {
     let secret = std::env::var(SECRET).ok().filter(|secret| !secret.is_empty());
     let secret = secret.with_context(|| format!("set {SECRET} to the secret of the cluster"))?;
     flags.memory.inspect(|megabytes| memory::set_available(u64::from(*megabytes) << 20));
+    freshet_compute::set_state_memory(
+        flags.state_memory.map(|megabytes| u64::from(megabytes) << 20),
+    );
     // Running the program again has given the process the name of the link to it.
     let _ = std::fs::write("/proc/self/comm", "freshet");
     let listener = TcpListener::bind(&flags.listen);
     let listener = listener.with_context(|| format!("cannot listen on {}", flags.listen))?;
     let (address, workers) = (listener.local_addr()?, crate::worker_count(flags.workers));
     tracing::info!(worker = %address, "listening");
-    let cause = freshet_compute::remote::host(listener, secret, workers)?;
+    let folder = flags
+        .state_dir
+        .clone()
+        .unwrap_or_else(|| Path::new("freshet-state").join(address.to_string()));
+    let cause = freshet_compute::remote::host(listener, secret, workers, folder)?;
     tracing::warn!("starting anew, having lost {cause}");
     start_anew(address, workers, flags)
 }
@@ -56,5 +71,9 @@ fn start_anew(address: SocketAddr, workers: usize, flags: &Flags) -> Result<()> 
     command.args(["--log", &flags.logging.log, "--log-format", &flags.logging.log_format]);
     command.args(["--listen", &address.to_string(), "--workers", &workers.to_string()]);
     command.args(flags.memory.map(|megabytes| format!("--memory={megabytes}")));
+    command.args(flags.state_memory.map(|megabytes| format!("--state-memory={megabytes}")));
+    command.args(
+        flags.state_dir.iter().flat_map(|folder| ["--state-dir".as_ref(), folder.as_os_str()]),
+    );
     Err(command.exec()).context("cannot start anew")
 }

@@ -6,8 +6,8 @@
 //! room in proportion to what it holds, so the largest is refused first.
 
 mod ledger;
-mod pledge;
 mod system;
+mod transit;
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::ledger::{allocated, balance, count};
-pub use self::pledge::{Pledge, Transit};
 pub use self::system::{available, resident, set_address_space, set_available};
+pub use self::transit::{Transit, in_transit};
 use crate::{Error, Result, error};
 
 /// Less than this is granted without a look.
@@ -81,6 +81,7 @@ thread_local! {
 }
 
 static RECLAIM: OnceLock<fn(bool)> = OnceLock::new();
+static RELIEF: OnceLock<fn(u64)> = OnceLock::new();
 static RESIDENT: Mutex<Option<Reading>> = Mutex::new(None);
 /// The excess of the last reading, for those who take no lock.
 static EXCESS: AtomicU64 = AtomicU64::new(0);
@@ -106,6 +107,11 @@ impl Reading {
 /// Installs what gives freed memory back to the system: with `true` all of it, at once.
 pub fn set_reclaim(reclaim: fn(bool)) {
     RECLAIM.get_or_init(|| reclaim);
+}
+
+/// Installs what frees about so many bytes, if it can, before work is refused.
+pub fn set_relief(relieve: fn(u64)) {
+    RELIEF.get_or_init(|| relieve);
 }
 
 /// For an idle thread, to give back the memory that the allocator keeps for it.
@@ -218,9 +224,14 @@ fn counted(all: u64) -> u64 {
 /// Whether the process can take `bytes` more, by the count and by what is resident.
 pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
     let Some(all) = available() else { return true };
-    let pledged = if claimant == Claimant::SmallStatement { 0 } else { pledge::pledged() };
-    let wanted = bytes.saturating_add(pledged);
+    // It is copied twice while the original stays with the allocator of the sender.
+    let coming = if claimant == Claimant::SmallStatement { 0 } else { 2 * in_transit() };
+    let wanted = bytes.saturating_add(coming);
     let Some(most) = claimant.ceiling(all).checked_sub(wanted) else { return false };
+    let used = counted(all).max(allocated() + EXCESS.load(Ordering::Relaxed));
+    if let Some(relieve) = RELIEF.get().filter(|_| used > most) {
+        relieve(used - most + SMALL as u64);
+    }
     if counted(all) > most {
         return false;
     }

@@ -271,6 +271,11 @@ impl Engine {
         self.writer().write_and_sync().map(|sync| self.sync_marks.note(sync, true))
     }
 
+    /// All writes so far then outlast the process.
+    pub fn hand_log_to_system(&self) -> Result<()> {
+        self.guarded(|| self.db.flush_wal(false).map_err(storage_error))
+    }
+
     pub fn flush(&self, family: Family) -> Result<()> {
         self.db.flush_cf(self.family(family)).map_err(storage_error)
     }

@@ -3,6 +3,7 @@
 //! | Family    | Key                          | Value                                         |
 //! |-----------|------------------------------|-----------------------------------------------|
 //! | `default` | `c` object                   | a catalog entry                               |
+//! | `default` | `f` object, time             | where a dataflow has saved its state, as one build reads it |
 //! | `default` | `j`                          | the first sector of the journal that is not in here |
 //! | `default` | `n`                          | clock lease, next id, number of starts        |
 //! | `default` | `q` counter                  | a sequence's last value, whether it was given |
@@ -41,6 +42,7 @@ use crate::union::{MemberEvent, MemberId, MemberRecord};
 use crate::version::KeyForm;
 
 pub const CATALOG: u8 = b'c';
+pub const STATE: u8 = b'f';
 pub const JOURNAL: u8 = b'j';
 pub const COUNTERS: u8 = b'n';
 pub const SEQUENCE: u8 = b'q';

@@ -25,6 +25,7 @@ mod sequence;
 mod shard;
 mod space;
 mod stage;
+mod state_record;
 #[cfg(test)]
 mod tests;
 mod union;
@@ -49,6 +50,7 @@ pub use sequence::SequenceValue;
 pub use shard::{Descriptor, Shard, ShardData, ShardKind};
 pub use space::Need;
 pub use stage::{Stage, StageSummary};
+pub use state_record::StateRecord;
 pub use union::Membership;
 pub use version::RowLayout;
-pub use view::{Loader, ViewWriter};
+pub use view::{Loader, Spill, ViewWriter};

@@ -13,6 +13,7 @@ use crate::layout;
 use crate::sequence::SequenceValue;
 use crate::shard::{Descriptor, Shard};
 use crate::stage::StageState;
+use crate::state_record::StateRecord;
 use crate::union::{MemberId, MemberRecord};
 
 /// Stored with every commit.
@@ -60,6 +61,7 @@ pub struct Recovered {
     /// Of the opened views whose present plan has not taken over yet.
     pub former_plans: Vec<(ShardId, Vec<u8>)>,
     pub statistics: BTreeMap<ShardId, Vec<u8>>,
+    pub states: Vec<(StateRecord, Vec<u8>)>,
     pub(crate) labels: BTreeMap<Vec<u8>, ShardId>,
 }
 
@@ -76,6 +78,7 @@ impl Storage {
             members: Vec::new(),
             former_plans: Vec::new(),
             statistics: BTreeMap::new(),
+            states: Vec::new(),
             labels: BTreeMap::new(),
         };
         self.0.walk(Family::Records, &[], vec![0xff], |key, value| {
@@ -95,6 +98,10 @@ impl Recovered {
             [layout::COUNTERS] => {
                 let [lease, next_id, starts] = layout::read_numbers(value)?;
                 self.counters = Counters { lease, next_id, starts };
+            }
+            [layout::STATE, name @ ..] => {
+                let (name, storage) = (layout::read_numbers(name)?, Some(self.storage.clone()));
+                self.states.push((StateRecord { storage, name }, value.to_vec()));
             }
             [layout::SYNC | layout::JOURNAL] => {}
             [layout::SEQUENCE, counter @ ..] => {

@@ -88,6 +88,11 @@ impl Space {
         self.free().saturating_sub(self.least_free(Need::Growth))
     }
 
+    /// What growth needs, and enough for it to go on while room is made.
+    pub fn room_for_commits(&self) -> u64 {
+        self.least_free(Need::Growth) + (self.sizes.disk / 32).min(1 << 30)
+    }
+
     pub fn is_short(&self) -> bool {
         self.free() < self.least_free(Need::Growth)
     }

@@ -2,6 +2,7 @@
 
 mod load;
 mod pace;
+mod spill;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -11,14 +12,13 @@ use freshet_repr::{Diff, Result, ShardId, Time, Update, error, memory};
 
 pub use self::load::Loader;
 pub use self::pace::SavePace;
+pub use self::spill::Spill;
 use crate::answers::Edition;
 use crate::compaction::Fate;
 use crate::engine::{Family, Writer};
 use crate::hold::Hold;
-use crate::ingest::LEAST_ENTRIES;
 use crate::layout::{self, Log};
 use crate::shard::{Shard, State};
-use crate::space::Need;
 
 /// The output of incomplete times goes to disk in pieces of this size, if memory allows.
 const SPILL_BYTES: usize = 16 << 20;
@@ -32,6 +32,7 @@ pub struct ViewWriter {
     /// Updates of incomplete times.
     pending: Vec<Update>,
     pending_bytes: usize,
+    first_pending: Time,
     /// The rows that the updates on disk add, for each incomplete time that has some there.
     spilled: std::collections::BTreeMap<Time, Diff>,
 }
@@ -95,7 +96,14 @@ impl Shard {
         self.state.write().input_holds = input_holds;
         let (pending, pending_bytes, spilled) = Default::default();
         let shard = Arc::clone(self);
-        let mut writer = ViewWriter { shard, number: *number, pending, pending_bytes, spilled };
+        let mut writer = ViewWriter {
+            shard,
+            number: *number,
+            pending,
+            pending_bytes,
+            first_pending: Time::MAX,
+            spilled,
+        };
         if as_of > upper && keeps_past {
             writer.take(interruption(upper, as_of))?;
         }
@@ -222,20 +230,25 @@ impl ViewWriter {
     }
 
     fn take(&mut self, updates: Vec<Update>) -> Result<()> {
+        self.gather(updates);
+        self.spill_if_needed(0)
+    }
+
+    /// As `push`, for a caller that sees to [`ViewWriter::must_spill`] itself.
+    pub fn gather(&mut self, updates: Vec<Update>) {
+        self.first_pending = updates.iter().map(|it| it.time).fold(self.first_pending, Time::min);
         self.pending_bytes += updates.iter().map(Update::size).sum::<usize>();
         if updates.iter().any(|update| update.is_error) {
             self.shard.may_have_errors.store(true, Ordering::Release);
         }
         self.pending.extend(updates);
-        if self.pending_bytes > memory::buffer_size(SPILL_BYTES) { self.spill() } else { Ok(()) }
     }
 
     fn complete(&mut self, upper: Time) -> Result<()> {
-        let is_on_disk = |this: &Self| this.spilled.keys().next().is_some_and(|time| *time < upper);
-        if is_on_disk(self) || self.pending_bytes > memory::buffer_size(LARGE_BYTES) {
-            self.spill()?;
+        if self.first_pending < upper {
+            self.spill_if_needed(upper)?;
         }
-        let is_on_disk = is_on_disk(self);
+        let is_on_disk = self.is_on_disk(upper);
         let mut state = self.shard.state.write();
         if upper <= state.upper {
             return Ok(());
@@ -250,6 +263,7 @@ impl ViewWriter {
             state.edition = Edition::default();
         } else {
             let mut complete: Vec<_> = self.pending.extract_if(.., |u| u.time < upper).collect();
+            self.first_pending = self.pending.iter().map(|it| it.time).min().unwrap_or(Time::MAX);
             complete.sort_by_key(|update| update.time);
             for update in &complete {
                 self.pending_bytes -= update.size();
@@ -274,45 +288,34 @@ impl ViewWriter {
         Ok(())
     }
 
-    /// Readers ignore versions at or after `upper`, and recovery removes them.
-    fn spill(&mut self) -> Result<()> {
-        let shard = &Arc::clone(&self.shard);
-        let since = shard.since();
-        shard.engine.space.check_room(Need::Growth, 2 * self.pending_bytes)?;
-        let mut writer = shard.note_spill();
-        self.pending.sort_by_key(|update| update.time);
+    /// Whether it has more than memory should hold, or than `advance` to `upper` would keep there.
+    pub fn must_spill(&self, upper: Time) -> bool {
+        let is_large =
+            self.is_on_disk(upper) || self.pending_bytes > memory::buffer_size(LARGE_BYTES);
+        self.pending_bytes > memory::buffer_size(SPILL_BYTES)
+            || is_large && self.first_pending < upper
+    }
+
+    fn is_on_disk(&self, upper: Time) -> bool {
+        self.spilled.keys().next().is_some_and(|time| *time < upper)
+    }
+
+    /// All that it has gathered.
+    pub fn take_spill(&mut self) -> Spill {
         for updates in self.pending.chunk_by(|a, b| a.time == b.time) {
-            let time = updates[0].time;
-            // Nobody replays a view's first contents.
-            if time > since {
-                writer.put_log(shard, Log::ByTime, time, updates);
-                shard.state.write().logged.add_updates(updates);
-            }
-            let rows = self.spilled.entry(time).or_default();
+            let rows = self.spilled.entry(updates[0].time).or_default();
             *rows = rows.wrapping_add(added_rows(updates));
         }
-        let mut updates = std::mem::take(&mut self.pending);
-        self.pending_bytes = 0;
-        if updates.len() < LEAST_ENTRIES {
-            for Update { time, is_error, row, diff } in updates {
-                let key = layout::view_key(is_error, row.as_ref());
-                put_version(&mut writer, shard.id, &key, time, diff);
-            }
-            return writer.write();
-        }
-        writer.write()?;
-        // Each worker's share is in order, and this sort merges the runs that it finds.
-        updates.sort_by(|a, b| layout::view_order(a, b).then(b.time.cmp(&a.time)));
-        let file = shard.engine.view_file(|put| {
-            let (mut stored, mut value) = (Vec::new(), Vec::new());
-            updates.iter().try_for_each(|update| {
-                let key = layout::view_key(update.is_error, update.row.as_ref());
-                layout::set_version_key(&mut stored, shard.id.into(), &key, update.time);
-                value.clear();
-                layout::push_diff(&mut value, update.diff);
-                put(&stored, &value)
-            })
-        })?;
-        shard.engine.ingest(&[file])
+        self.first_pending = Time::MAX;
+        let (updates, bytes) =
+            (std::mem::take(&mut self.pending), std::mem::take(&mut self.pending_bytes));
+        Spill { shard: Arc::clone(&self.shard), number: self.number, updates, bytes }
+    }
+
+    fn spill_if_needed(&mut self, upper: Time) -> Result<()> {
+        let Some(mut spill) = self.must_spill(upper).then(|| self.take_spill()) else {
+            return Ok(());
+        };
+        spill.prepare().and_then(|file| spill.finish(file))
     }
 }

@@ -36,6 +36,10 @@ pub fn declare(list: &mut Vec<Declaration>) {
             arranged_bytes: int8 = status.footprint.bytes,
             error: text = status.error.as_ref().map(|error| &error.message).or(trouble),
             cause: text = status.error.as_ref().and_then(|error| error.table.as_ref()),
+            memory_bytes: int8 = status.footprint.memory_bytes,
+            disk_bytes: int8 = status.footprint.disk_bytes,
+            progress: float8 = status.progress,
+            saved_at: int8 = status.saved_at,
         }
         view 15131 view_errors of Objects [name] for (error, count, origin) in (session.errors_of(object)?) {
             schema: text = session.schema_name(object),

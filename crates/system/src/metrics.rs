@@ -111,14 +111,22 @@ impl Page {
             }));
         }
         type Figure = fn(&DataflowStatus) -> f64;
-        let figures: [(&str, &str, Figure); 4] = [
+        let figures: [(&str, &str, Figure); 6] = [
             ("view_up", "Whether a view or index is built and maintained.", |it| {
                 f64::from(it.is_built && it.error.is_none())
             }),
             ("view_lag_seconds", "How long it has owed its oldest work.", |it| {
                 it.lag.as_secs_f64()
             }),
-            ("view_memory_bytes", "What its arrangements hold.", |it| it.footprint.bytes as f64),
+            ("view_memory_bytes", "What its state takes in memory.", |it| {
+                it.footprint.memory_bytes as f64
+            }),
+            ("view_disk_bytes", "What its state takes on disk.", |it| {
+                it.footprint.disk_bytes as f64
+            }),
+            ("view_build_progress", "The part of its inputs that its build has read.", |it| {
+                it.progress
+            }),
             ("view_arranged_rows", "The rows in its arrangements.", |it| it.footprint.rows as f64),
         ];
         for (name, help, figure) in figures {

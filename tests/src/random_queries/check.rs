@@ -26,7 +26,8 @@ pub struct Checker {
     postgres: Client,
     schema: String,
     on_processes: bool,
-    flags: &'static [&'static str],
+    flags: Vec<&'static str>,
+    restarts: bool,
     /// Replaced after a crash or a hang.
     freshet: Option<(Server, Client)>,
 }
@@ -71,12 +72,14 @@ impl Checker {
     pub fn new(postgres: &Postgres, job: usize, options: &super::Options) -> Checker {
         let mut postgres = postgres.connect();
         postgres.run("SET statement_timeout = '2s'; SET client_min_messages = error");
-        let flags: &[_] = if options.segments { &["--segment-rows", "2"] } else { &[] };
+        let mut flags = if options.segments { vec!["--segment-rows", "2"] } else { Vec::new() };
+        flags.extend(if options.spilling { Server::SPILLING } else { &[] });
         Checker {
             postgres,
             schema: format!("job{job}"),
             on_processes: options.processes,
             flags,
+            restarts: options.spilling,
             freshet: None,
         }
     }
@@ -93,15 +96,16 @@ impl Checker {
         if expected.queries.is_empty() {
             return (Vec::new(), coverage);
         }
-        let (server, mut client) = self.freshet.take().unwrap_or_else(|| {
-            let server = Server::for_long_run_with(WORKERS, self.flags);
+        let (mut server, mut client) = self.freshet.take().unwrap_or_else(|| {
+            let server = Server::for_long_run_with(WORKERS, &self.flags);
             let server =
                 if self.on_processes { server.on_processes(2, ", WORKERS = 2") } else { server };
             let mut client = server.connect();
             client.run("SET statement_timeout = '30s'");
             (server, client)
         });
-        let mut play = Play { client: &mut client, faults: Vec::new(), transactions: 0 };
+        let restarted = self.restarts.then_some(&mut server);
+        let mut play = Play { client: &mut client, restarted, faults: Vec::new(), transactions: 0 };
         let finished = play.all(&reset, scenario, expected).is_some();
         let Play { mut faults, transactions, .. } = play;
         if finished && server.panic_message().is_none() {
@@ -187,6 +191,7 @@ impl ExpectedQuery<'_> {
 /// A run on Freshet. Its steps return `None` where the scenario cannot go on.
 struct Play<'a> {
     client: &'a mut Client,
+    restarted: Option<&'a mut Server>,
     faults: Vec<Fault>,
     transactions: usize,
 }
@@ -216,8 +221,24 @@ impl Play<'_> {
                 self.sift(&mut queries, Play::create)?;
             }
             self.sift(&mut queries, |play, query| play.compare(query, &query.outcomes[index]))?;
+            if index % 3 == 1 {
+                self.restart(index % 2 == 1);
+            }
         }
         Some(())
+    }
+
+    fn restart(&mut self, is_orderly: bool) {
+        let Some(server) = self.restarted.as_mut().filter(|it| it.panic_message().is_none()) else {
+            return;
+        };
+        let path = self.client.rows("SHOW search_path").concat();
+        if is_orderly {
+            server.terminate();
+        }
+        server.restart();
+        *self.client = server.connect();
+        self.client.run(&format!("SET statement_timeout = '30s'; SET search_path = {path}"));
     }
 
     fn set_up(&mut self, sql: &str) -> Option<()> {

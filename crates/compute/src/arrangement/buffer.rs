@@ -3,7 +3,6 @@
 use freshet_repr::memory::Transit;
 use freshet_repr::{Diff, RowRef};
 use serde::{Deserialize, Serialize};
-use timely::progress::frontier::AntichainRef;
 
 use super::{Hashed, Weight};
 use crate::protocol::key_hash;
@@ -64,6 +63,17 @@ pub struct RoutedBuffer<R = Diff> {
     _transit: Transit,
 }
 
+impl<R: Weight> RoutedBuffer<R> {
+    pub fn len(&self) -> usize {
+        self.buffer.len()
+    }
+
+    #[inline]
+    pub fn drain(self, each: impl FnMut(Hashed<'_>, RowRef<'_>, &Stamp, R)) {
+        self.buffer.drain(each);
+    }
+}
+
 /// The first bytes as a number that sorts as they do.
 #[inline]
 fn leading(bytes: &[u8]) -> u64 {
@@ -90,16 +100,6 @@ impl<R: Weight> UpdateBuffer<R> {
         self.bytes.len()
             + self.len() * (size_of::<Entry<R>>() + owned)
             + size_of_val(&self.stamps[..])
-    }
-
-    /// Of the keys, and of the values, whose stamps are complete at `upper`.
-    pub fn bytes_before(&self, upper: AntichainRef<'_, Stamp>) -> [usize; 2] {
-        let updates = (0..self.len()).map(|index| self.get(index));
-        updates
-            .filter(|(.., stamp)| !upper.less_equal(stamp))
-            .fold([0; 2], |sum, (key, value, _)| {
-                [sum[0] + key.row.bytes().len(), sum[1] + value.bytes().len()]
-            })
     }
 
     pub fn stamps(&self) -> &[Stamp] {

@@ -1,90 +1,76 @@
 //! Making a batch of sorted, consolidated updates.
 
-use differential_dataflow::trace;
-use differential_dataflow::trace::implementations::BatchContainer;
-use differential_dataflow::trace::implementations::ord_neu::OrdValBatch;
-use differential_dataflow::trace::implementations::ord_neu::val_batch::OrdValStorage;
-use freshet_repr::{Diff, Row, RowRef};
+use std::sync::Arc;
 
-use super::{Hashed, KeyColumn, Layout, Weight};
+use freshet_repr::{Diff, RowRef};
+use smallvec::SmallVec;
+use timely::progress::Antichain;
+
+use super::batch::{Chunks, Heading, Paged};
+use super::chunk::ChunkBuilder;
+use super::{Batch, Chunk, Hashed, Weight};
+use crate::pages::{Content, Page, Shelf};
 use crate::stamp::Stamp;
 
 pub struct Builder<R: Weight = Diff> {
-    storage: OrdValStorage<Layout<R>>,
-    updates: usize,
-    /// Whether the last value's one update is not stored, because it equals the update before.
-    is_repeat: bool,
-}
-
-impl<R: Weight> Default for Builder<R> {
-    fn default() -> Self {
-        let (keys, (vals, upds)) = (KeyColumn::with_capacity(0), Default::default());
-        Builder { storage: OrdValStorage { keys, vals, upds }, updates: 0, is_repeat: false }
-    }
+    shelf: Arc<Shelf>,
+    open: ChunkBuilder<R>,
+    chunks: SmallVec<[Paged<R>; 1]>,
+    /// The content of the last of those.
+    last: Option<Arc<Chunk<R>>>,
+    least: Antichain<Stamp>,
 }
 
 impl<R: Weight> Builder<R> {
-    /// Room for the bytes of keys, and for those of values.
-    pub fn reserve(&mut self, [keys, values]: [usize; 2]) {
-        self.storage.keys.rows.bytes.reserve_exact(keys);
-        self.storage.vals.vals.bytes.reserve_exact(values);
-    }
-
-    pub fn shrink_to_fit(&mut self) {
-        self.storage.keys.rows.bytes.shrink_to_fit();
-        self.storage.vals.vals.bytes.shrink_to_fit();
+    pub fn new(shelf: &Arc<Shelf>) -> Builder<R> {
+        let (open, chunks, last, least) = Default::default();
+        Builder { shelf: Arc::clone(shelf), open, chunks, last, least }
     }
 
     #[inline]
     pub fn add(&mut self, key: Hashed<'_>, value: RowRef<'_>, stamp: &Stamp, diff: R) {
-        let OrdValStorage { keys, vals, upds } = &mut self.storage;
-        let is_first = self.updates == 0;
-        self.updates += 1;
-        let is_new_key = keys.last() != Some(key);
-        if is_new_key {
-            if !is_first {
-                vals.offs.push_ref(vals.vals.len());
-            }
-            keys.push_ref(key);
+        let mut ends_with = self.open.ends_with(key, value);
+        if !ends_with.1 && self.open.size() >= self.shelf.page_bytes {
+            self.cut();
+            ends_with = (false, false);
         }
-        if is_new_key || vals.vals.last() != Some(value) {
-            if !is_first {
-                upds.offs.push_ref(upds.diffs.len());
-            }
-            vals.vals.push_ref(value);
-            self.is_repeat =
-                upds.times.last() == Some(stamp) && upds.diffs[..].last() == Some(&diff);
-            if self.is_repeat {
-                return;
-            }
-        } else if std::mem::take(&mut self.is_repeat) {
-            let last = upds.diffs.len() - 1;
-            upds.times.push_own(&upds.times.index(last).clone());
-            upds.diffs.push(upds.diffs[last].clone());
-        }
-        upds.times.push_ref(stamp);
-        upds.diffs.push(diff);
+        self.open.add(ends_with, (key, value), stamp, diff);
     }
-}
 
-impl<R: Weight> trace::Builder for Builder<R> {
-    /// The updates of one key.
-    type Input = ((u32, Row), Vec<(Row, Stamp, R)>);
-    type Time = Stamp;
-    type Output = OrdValBatch<Layout<R>>;
-
-    fn push(&mut self, ((hash, key), updates): &mut Self::Input) {
-        for (value, stamp, diff) in updates.drain(..) {
-            self.add(Hashed { hash: *hash, row: key.as_ref() }, value.as_ref(), &stamp, diff);
+    #[inline(never)]
+    fn cut(&mut self) {
+        let updates = self.open.updates;
+        if updates > 0 {
+            let page = Page::new(self.open.take(), &self.shelf);
+            self.append(page.get(), page, updates);
         }
     }
 
-    fn done(self) -> Option<Self::Output> {
-        let Builder { mut storage, updates, .. } = self;
-        (updates > 0).then(|| {
-            storage.vals.offs.push_ref(storage.vals.vals.len());
-            storage.upds.offs.push_ref(storage.upds.diffs.len());
-            OrdValBatch { storage, updates }
-        })
+    /// Shares a whole chunk, all of which comes after what it has.
+    pub(super) fn add_chunk(&mut self, content: Arc<Chunk<R>>, paged: &Paged<R>) {
+        self.cut();
+        self.append(content, paged.page.clone(), paged.heading.updates);
+    }
+
+    fn append(&mut self, content: Arc<Chunk<R>>, page: Page<Chunk<R>>, updates: usize) {
+        let times = || content.stamps().iter().map(|stamp| stamp.time);
+        let heading = Heading {
+            first_hash: content.key(0).hash,
+            last_hash: content.last().0.hash,
+            updates,
+            bytes: content.size(),
+            earliest: times().min().unwrap_or_default(),
+            latest: times().max().unwrap_or_default(),
+            is_sequel: self.last.as_ref().is_some_and(|last| last.last().0 == content.key(0)),
+            has_one_key: content.key_count() == 1,
+        };
+        content.stamps().iter().for_each(|stamp| _ = self.least.insert_ref(stamp));
+        self.chunks.push(Paged { heading, page });
+        self.last = Some(content);
+    }
+
+    pub fn done(mut self) -> Option<Batch<R>> {
+        self.cut();
+        Chunks::of(self.chunks, self.least)
     }
 }

@@ -1,111 +1,99 @@
-//! The columns of a batch.
+//! The columns of a chunk.
+
+use std::ops::Range;
 
 use differential_dataflow::trace::implementations::BatchContainer;
 use freshet_repr::{Row, RowRef};
 
+use crate::pages::{put_array, take_array};
 use crate::protocol::key_hash;
 use crate::stamp::Stamp;
 
-/// Numbers that never fall. They take no space for as long as they rise evenly from 0.
-#[derive(Default)]
-pub struct Offsets {
+/// Where each of some adjacent ranges ends. That takes no space for as long as the ends rise evenly.
+#[derive(Clone, Default)]
+pub struct Ends {
+    first: usize,
     step: usize,
     even: usize,
-    /// The low halves of the numbers after the even ones.
-    low: Vec<u32>,
-    /// The positions in `low` at which the high half grows by one.
-    carries: Vec<usize>,
-    /// Reserved only once the numbers turn uneven.
-    expected: usize,
+    later: Vec<u32>,
 }
 
-impl Offsets {
-    pub fn size(&self) -> usize {
-        size_of_val(&self.low[..])
-    }
-}
-
-impl BatchContainer for Offsets {
-    type Owned = usize;
-    type ReadItem<'a> = usize;
-
+impl Ends {
     #[inline]
-    fn into_owned(item: usize) -> usize {
-        item
-    }
-
-    #[inline]
-    fn push_ref(&mut self, offset: usize) {
-        if self.low.is_empty() {
-            if self.even == 1 {
-                self.step = offset;
+    pub fn push(&mut self, end: usize) {
+        if self.later.is_empty() {
+            match self.even {
+                0 => self.first = end,
+                1 => self.step = end - self.first,
+                _ => {}
             }
-            if offset == self.even * self.step {
+            if end == self.first + self.even * self.step {
                 self.even += 1;
                 return;
             }
-            self.low.reserve((self.expected + 1).saturating_sub(self.even));
         }
-        while (offset as u64 >> 32) as usize > self.carries.len() {
-            self.carries.push(self.low.len());
+        self.later.push(u32::try_from(end).expect("a row has at most a gigabyte"));
+    }
+
+    #[inline]
+    fn end(&self, index: usize) -> usize {
+        match index.checked_sub(self.even) {
+            Some(later) => self.later[later] as usize,
+            None => self.first + index * self.step,
         }
-        self.low.push(offset as u32);
     }
 
     #[inline]
-    fn push_own(&mut self, offset: &usize) {
-        self.push_ref(*offset);
-    }
-
-    fn clear(&mut self) {
-        *self = Offsets::default();
-    }
-
-    fn with_capacity(expected: usize) -> Offsets {
-        Offsets { expected, ..Offsets::default() }
-    }
-
-    fn merge_capacity(a: &Offsets, b: &Offsets) -> Offsets {
-        Offsets::with_capacity(a.len() + b.len())
+    pub fn range(&self, index: usize) -> Range<usize> {
+        index.checked_sub(1).map_or(0, |before| self.end(before))..self.end(index)
     }
 
     #[inline]
-    fn reborrow<'b, 'a: 'b>(item: Self::ReadItem<'a>) -> Self::ReadItem<'b> {
-        item
+    pub fn len(&self) -> usize {
+        self.even + self.later.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.even = 0;
+        self.later.clear();
     }
 
     #[inline]
-    fn index(&self, index: usize) -> usize {
-        let Some(index) = index.checked_sub(self.even) else { return index * self.step };
-        let low = self.low[index] as usize;
-        if self.carries.is_empty() {
-            return low;
-        }
-        low + ((self.carries.partition_point(|at| *at <= index) as u64) << 32) as usize
+    pub fn size(&self) -> usize {
+        size_of_val(&self.later[..])
     }
 
-    #[inline]
-    fn len(&self) -> usize {
-        self.even + self.low.len()
+    pub fn encode(&self, bytes: &mut Vec<u8>) {
+        put_array(bytes, &[self.first, self.step, self.even]);
+        put_array(bytes, &self.later);
+    }
+
+    pub fn decode(bytes: &mut &[u8]) -> Option<Ends> {
+        let [first, step, even] = take_array(bytes)?.try_into().ok()?;
+        Some(Ends { first, step, even, later: take_array(bytes)? })
     }
 }
 
 /// Rows laid end to end.
+#[derive(Clone, Default)]
 pub struct RowColumn {
-    pub(super) bytes: Vec<u8>,
-    /// Starts with 0.
-    ends: Offsets,
+    bytes: Vec<u8>,
+    ends: Ends,
 }
 
 impl RowColumn {
-    fn sized(rows: usize, bytes: usize) -> RowColumn {
-        let mut ends = Offsets::with_capacity(rows);
-        ends.push_ref(0);
-        RowColumn { bytes: Vec::with_capacity(bytes), ends }
-    }
-
+    #[inline]
     pub fn size(&self) -> usize {
         self.bytes.len() + self.ends.size()
+    }
+
+    pub fn encode(&self, bytes: &mut Vec<u8>) {
+        put_array(bytes, &self.bytes);
+        self.ends.encode(bytes);
+    }
+
+    pub fn decode(bytes: &mut &[u8]) -> Option<RowColumn> {
+        Some(RowColumn { bytes: take_array(bytes)?, ends: Ends::decode(bytes)? })
     }
 }
 
@@ -121,7 +109,7 @@ impl BatchContainer for RowColumn {
     #[inline]
     fn push_ref(&mut self, row: RowRef<'_>) {
         self.bytes.extend_from_slice(row.bytes());
-        self.ends.push_ref(self.bytes.len());
+        self.ends.push(self.bytes.len());
     }
 
     #[inline]
@@ -130,15 +118,16 @@ impl BatchContainer for RowColumn {
     }
 
     fn clear(&mut self) {
-        *self = RowColumn::sized(0, 0);
+        self.bytes.clear();
+        self.ends.clear();
     }
 
-    fn with_capacity(rows: usize) -> RowColumn {
-        RowColumn::sized(rows, 0)
+    fn with_capacity(_: usize) -> RowColumn {
+        RowColumn::default()
     }
 
-    fn merge_capacity(a: &RowColumn, b: &RowColumn) -> RowColumn {
-        RowColumn::sized(a.len() + b.len(), a.bytes.len() + b.bytes.len())
+    fn merge_capacity(_: &RowColumn, _: &RowColumn) -> RowColumn {
+        RowColumn::default()
     }
 
     #[inline]
@@ -148,12 +137,12 @@ impl BatchContainer for RowColumn {
 
     #[inline]
     fn index(&self, index: usize) -> RowRef<'_> {
-        RowRef::from_bytes(&self.bytes[self.ends.index(index)..self.ends.index(index + 1)])
+        RowRef::from_bytes(&self.bytes[self.ends.range(index)])
     }
 
     #[inline]
     fn len(&self) -> usize {
-        self.ends.len() - 1
+        self.ends.len()
     }
 }
 
@@ -174,17 +163,18 @@ impl<'a> Hashed<'a> {
     pub fn with_hash(row: RowRef<'a>, hash: u64) -> Hashed<'a> {
         Hashed { hash: (hash >> 32) as u32, row }
     }
+
+    /// Appends bytes that sort as it does. Those of no other key of its arity start with them.
+    pub fn push_to(self, bytes: &mut Vec<u8>) {
+        bytes.extend(self.hash.to_be_bytes());
+        bytes.extend_from_slice(self.row.bytes());
+    }
 }
 
+#[derive(Clone, Default)]
 pub struct KeyColumn {
     pub(super) hashes: Vec<u32>,
     pub(super) rows: RowColumn,
-}
-
-impl KeyColumn {
-    pub(super) fn size(&self) -> usize {
-        size_of_val(&self.hashes[..]) + self.rows.size()
-    }
 }
 
 impl BatchContainer for KeyColumn {
@@ -208,16 +198,16 @@ impl BatchContainer for KeyColumn {
     }
 
     fn clear(&mut self) {
-        *self = KeyColumn::with_capacity(0);
+        self.hashes.clear();
+        self.rows.clear();
     }
 
-    fn with_capacity(keys: usize) -> KeyColumn {
-        KeyColumn { hashes: Vec::with_capacity(keys), rows: RowColumn::with_capacity(keys) }
+    fn with_capacity(_: usize) -> KeyColumn {
+        KeyColumn::default()
     }
 
-    fn merge_capacity(a: &KeyColumn, b: &KeyColumn) -> KeyColumn {
-        let hashes = Vec::with_capacity(a.len() + b.len());
-        KeyColumn { hashes, rows: RowColumn::merge_capacity(&a.rows, &b.rows) }
+    fn merge_capacity(_: &KeyColumn, _: &KeyColumn) -> KeyColumn {
+        KeyColumn::default()
     }
 
     #[inline]
@@ -236,72 +226,36 @@ impl BatchContainer for KeyColumn {
     }
 }
 
-/// Stamps as positions in a short list, since a batch has few different ones.
+/// Stamps as positions in a short list, since a chunk has few different ones.
+#[derive(Clone, Default)]
 pub struct StampColumn {
-    positions: Vec<u32>,
+    pub(super) positions: Vec<u32>,
     pub(super) distinct: Vec<Stamp>,
-    /// Guesses the position of a stamp from its hash. A miss only repeats the stamp in the list.
-    guesses: [u32; 32],
 }
+
+/// Guesses the position of a stamp from its hash. A miss only repeats the stamp in the list.
+pub type Guesses = [u32; 32];
 
 impl StampColumn {
-    pub fn size(&self) -> usize {
-        size_of_val(&self.positions[..]) + size_of_val(&self.distinct[..])
-    }
-}
-
-impl BatchContainer for StampColumn {
-    type Owned = Stamp;
-    type ReadItem<'a> = &'a Stamp;
-
     #[inline]
-    fn into_owned(stamp: &Stamp) -> Stamp {
-        stamp.clone()
-    }
-
-    #[inline]
-    fn push_ref(&mut self, stamp: &Stamp) {
+    pub fn push(&mut self, stamp: &Stamp, guesses: &mut Guesses) {
         let hash =
             (stamp.time.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58).wrapping_add(stamp.round(0));
-        let guess = &mut self.guesses[hash as usize % 32];
+        let guess = &mut guesses[hash as usize % 32];
         if self.distinct.get(*guess as usize) != Some(stamp) {
-            *guess = u32::try_from(self.distinct.len()).expect("a batch fits in memory");
+            *guess = self.distinct.len() as u32;
             self.distinct.push(stamp.clone());
         }
         self.positions.push(*guess);
     }
 
     #[inline]
-    fn push_own(&mut self, stamp: &Stamp) {
-        self.push_ref(stamp);
-    }
-
-    #[inline]
-    fn clear(&mut self) {
-        self.positions.clear();
-        self.distinct.clear();
-    }
-
-    fn with_capacity(size: usize) -> StampColumn {
-        StampColumn { positions: Vec::with_capacity(size), distinct: Vec::new(), guesses: [0; 32] }
-    }
-
-    fn merge_capacity(a: &StampColumn, b: &StampColumn) -> StampColumn {
-        StampColumn::with_capacity(a.len() + b.len())
-    }
-
-    #[inline]
-    fn reborrow<'b, 'a: 'b>(stamp: &'a Stamp) -> &'b Stamp {
-        stamp
-    }
-
-    #[inline]
-    fn index(&self, index: usize) -> &Stamp {
+    pub fn get(&self, index: usize) -> &Stamp {
         &self.distinct[self.positions[index] as usize]
     }
 
     #[inline]
-    fn len(&self) -> usize {
-        self.positions.len()
+    pub fn size(&self) -> usize {
+        size_of_val(&self.positions[..]) + size_of_val(&self.distinct[..])
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -17,7 +18,7 @@ use super::channel::Channel;
 use super::handshake::{Credentials, PATIENCE, VERSION};
 use super::wire::{self, BUFFER_BYTES, Caller, Commands, HEARTBEAT, Membership, Report};
 use crate::Memory;
-use crate::protocol::Response;
+use crate::protocol::{Command, Response};
 use crate::threads::{RESPONSE_QUEUE, Threads};
 
 /// For each link. Left to itself, timely keeps all the buffers of its busiest moment.
@@ -29,6 +30,7 @@ const MAX_CALLS: usize = 256;
 struct Host {
     secret: String,
     offer: usize,
+    folder: PathBuf,
     is_claimed: AtomicBool,
     /// Calls from other processes of a cluster, each with its incarnation and index.
     peers: (Sender<Peer>, Receiver<Peer>),
@@ -41,11 +43,16 @@ type Peer = (u128, usize, Channel);
 ///
 /// Timely cannot take down a cluster that has lost a member, so its threads are left as they are,
 /// and the process must then be replaced.
-pub fn host(listener: TcpListener, secret: String, workers: usize) -> io::Result<String> {
+pub fn host(
+    listener: TcpListener,
+    secret: String,
+    workers: usize,
+    folder: PathBuf,
+) -> io::Result<String> {
     let (end, ended) = bounded(1);
     halt_on_lost_peer(end.clone());
     let (is_claimed, peers) = (AtomicBool::new(false), bounded(MAX_CALLS));
-    let host = Arc::new(Host { secret, offer: workers, is_claimed, peers, end });
+    let host = Arc::new(Host { secret, offer: workers, folder, is_claimed, peers, end });
     spawn("listener", move || {
         let mut unproved = VecDeque::<Weak<TcpStream>>::new();
         for socket in listener.incoming() {
@@ -131,7 +138,7 @@ impl Host {
     ) -> io::Result<std::convert::Infallible> {
         let (responder, responses) = bounded(RESPONSE_QUEUE);
         let threads = self.join_peers(membership, responder);
-        let joined = threads.as_ref().map(|_| Memory::of_this_process());
+        let joined = threads.as_ref().map(|_| Memory::of_this_process(&self.folder));
         wire::send(&mut socket, &joined)?;
         // They must not stop by themselves, as their peers would take that for a fault.
         let mut threads = std::mem::ManuallyDrop::new(threads.map_err(io::Error::other)?);
@@ -139,8 +146,8 @@ impl Host {
         tracing::info!(index, workers, processes = addresses.len(), "joined a cluster");
 
         socket.set_read_timeout(Some(membership.timeout))?;
-        let out = socket.clone();
-        let heartbeat = || Report::Heartbeat(Memory::of_this_process());
+        let (out, folder) = (socket.clone(), self.folder.clone());
+        let heartbeat = move || Report::Heartbeat(Memory::of_this_process(&folder));
         spawn("link", move || drop(wire::relay(&responses, out, Report::Response, heartbeat)))?;
         let mut input = BufReader::with_capacity(BUFFER_BYTES, socket);
         loop {
@@ -152,6 +159,7 @@ impl Host {
                 match worker {
                     Some(worker) if worker >= *workers => return Err(wire::unknown_worker()),
                     Some(worker) => threads.send(worker, command),
+                    None if let Command::Sweep(kept) = &command => crate::sweep(&self.folder, kept),
                     None => threads.broadcast(&command),
                 }
             }
@@ -192,6 +200,6 @@ impl Host {
             })
             .map_err(|error| error.to_string())?;
         let builders = builders.into_iter().map(AllocatorBuilder::Tcp).collect();
-        Threads::start(builders, Box::new(network), responder)
+        Threads::start(builders, Box::new(network), responder, self.folder.clone())
     }
 }

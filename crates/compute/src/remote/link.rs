@@ -142,6 +142,7 @@ fn listen(
             Report::Response(
                 Response::Upper { worker, .. }
                 | Response::Footprint { worker, .. }
+                | Response::Saved { worker, .. }
                 | Response::Page { worker, .. },
             ) if worker >= all_workers => return Err(wire::unknown_worker()),
             Report::Response(response) => {

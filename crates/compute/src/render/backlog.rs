@@ -1,86 +1,137 @@
-//! Going through batches key by key, in turns, so that a large one does not hold the worker.
+//! Going through batches in turns, so that a large one does not hold the worker.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::rc::Rc;
 
 use differential_dataflow::trace::TraceReader;
-use differential_dataflow::trace::implementations::BatchContainer;
-use freshet_repr::Diff;
+use freshet_repr::{Diff, Result, Row};
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 use timely::progress::Antichain;
 
 use super::Updates;
 use super::operator::OutputBuffer;
-use crate::arrangement::{self, Agent, Batch, Batches, Hashed, TraceCursor, Weight};
-use crate::memory_account::{Activation, MemoryAccount};
+use crate::arrangement::{Agent, Batch, Batches, Weight};
+use crate::memory_account::MemoryAccount;
 use crate::stamp::Stamp;
+use crate::turn::{Task, Turn, resume};
 
-/// A turn ends with the key that takes it past this many values.
-const TURN_VALUES: usize = 8192;
+/// A turn ends once it has filled so many, for the next operators to consume.
+const TURN_CONTAINERS: usize = 8;
 
-/// Sends the updates, and leaves the buffer empty.
-pub type Send<'a, D> = &'a mut dyn FnMut(&mut OutputBuffer<D>);
+type Container<D> = Vec<(D, Stamp, Diff)>;
 
-/// Some keys of a batch in order, each with the positions of its values.
-pub type Keys<'a, 'b> = &'a mut dyn Iterator<Item = (Hashed<'b>, Range<usize>)>;
+/// Where work that goes in turns leaves its updates. They are sent when the turn ends.
+pub struct Outlet<D> {
+    buffers: RefCell<(OutputBuffer<D>, Vec<Container<D>>)>,
+    pub turn: Rc<Turn>,
+}
 
-/// Shows `logic` the keys of each new batch, with the batches that `trace` has before it. It takes
-/// all those keys, unless its activation is spent.
-pub fn by_key<'scope, R: Weight, D: 'static>(
+impl<D> Outlet<D> {
+    pub fn new(turn: &Rc<Turn>) -> Rc<Outlet<D>> {
+        Rc::new(Outlet { buffers: RefCell::default(), turn: Rc::clone(turn) })
+    }
+
+    /// `bytes` are those of the update's rows.
+    #[inline]
+    pub fn push(&self, update: (D, Stamp, Diff), bytes: usize) {
+        let (open, full) = &mut *self.buffers.borrow_mut();
+        open.push(update, bytes);
+        if open.is_full() {
+            full.push(open.take());
+        }
+    }
+
+    /// Counts so many rows or keys as done.
+    #[inline]
+    pub fn is_over_after(&self, work: usize) -> bool {
+        self.turn.is_over_after(work) || self.buffers.borrow().1.len() >= TURN_CONTAINERS
+    }
+
+    #[inline]
+    pub async fn spend(&self, work: usize) {
+        if self.is_over_after(work) {
+            self.turn.end().await;
+        }
+    }
+
+    pub fn send(&self, mut give: impl FnMut(&mut Container<D>)) {
+        let (open, full) = &mut *self.buffers.borrow_mut();
+        full.drain(..)
+            .chain([open.take()])
+            .filter(|it| !it.is_empty())
+            .for_each(|mut it| give(&mut it));
+    }
+}
+
+/// For rows behind a flag that says whether they are errors.
+pub type RowOutlet = Outlet<(bool, Row)>;
+
+impl RowOutlet {
+    #[inline]
+    pub fn emit(&self, result: Result<Row>, stamp: &Stamp, diff: Diff) {
+        let item = result.map_or_else(|error| (true, error.to_row()), |row| (false, row));
+        let bytes = item.1.bytes().len();
+        self.push((item, stamp.clone(), diff), bytes);
+    }
+}
+
+/// Shows `logic` each new batch, with the batches that `trace` has before it.
+pub fn each_batch<'scope, R: Weight, D: 'static, L>(
     batches: Batches<'scope, R>,
     mut trace: Option<Agent<R>>,
     name: &str,
     account: &Rc<MemoryAccount>,
-    mut logic: impl for<'b> FnMut(
-        &'b Batch<R>,
-        Keys<'_, 'b>,
-        &'b TraceCursor<R>,
-        &Activation<'_>,
-        Send<'_, D>,
-    ) + 'static,
-) -> Updates<'scope, (D, Stamp, Diff)> {
+    logic: L,
+) -> Updates<'scope, (D, Stamp, Diff)>
+where
+    L: AsyncFnMut(Batch<R>, Vec<Batch<R>>, &Outlet<D>) + 'static,
+{
     let (account, scope) = (Rc::clone(account), batches.scope());
-    let mut upper = Antichain::from_elem(Stamp::default());
+    let (mut upper, outlet) = (Antichain::from_elem(Stamp::default()), Outlet::new(&account.turn));
     batches.unary_frontier(Pipeline, name, move |_, info| {
         let activator = scope.activator_for(info.address);
-        let (mut backlog, mut next_key) = (VecDeque::new(), 0);
+        // The task has the logic while it runs.
+        let (mut backlog, mut idle, mut task) = (VecDeque::new(), Some(logic), None::<Task<L>>);
         move |(input, _), output| {
             let activation = account.activation();
             input.for_each(|capability, spans| {
                 backlog.push_back((capability, VecDeque::from_iter(spans.drain(..))));
             });
-            let mut fuel = TURN_VALUES;
             while let Some((capability, spans)) = backlog.front_mut() {
-                let Some(span) = spans.front() else {
+                let Some(span) = spans.front_mut() else {
                     backlog.pop_front();
                     continue;
                 };
-                if let Some(batch) = &span.inner {
+                if let Some(batch) = span.inner.take()
+                    && let Some(mut logic) = idle.take()
+                {
                     let earlier =
-                        trace.as_mut().map(|it| it.batches_through(span.lower().borrow()));
-                    let earlier = earlier.map(|batches| batches.expect("they are not merged yet"));
-                    let (earlier, all) =
-                        (TraceCursor::new(earlier.unwrap_or_default()), &batch.storage.keys);
-                    let mut keys = std::iter::from_fn(|| {
-                        let key = all.get(next_key).filter(|_| fuel > 0)?;
-                        let values = arrangement::values_of(batch, next_key);
-                        (next_key, fuel) = (next_key + 1, fuel.saturating_sub(values.len()));
-                        Some((key, values))
-                    });
-                    let mut session = output.session(&*capability);
-                    logic(batch, &mut keys, &earlier, &activation, &mut |buffer| {
-                        session.give_container(&mut buffer.take())
-                    });
+                        trace.as_mut().and_then(|it| it.batches_through(span.lower().borrow()));
+                    let outlet = Rc::clone(&outlet);
+                    task = Some(Box::pin(async move {
+                        logic(batch, earlier.unwrap_or_default(), &outlet).await;
+                        logic
+                    }));
+                }
+                if let Some(running) = &mut task {
                     if activation.is_spent() {
                         return;
-                    } else if next_key < all.len() {
+                    } else if account.turn.must_wait() {
                         return activator.activate();
                     }
+                    idle = resume(running);
+                    if activation.is_spent() {
+                        return;
+                    }
+                    outlet.send(|it| output.session(&*capability).give_container(it));
+                    if idle.is_none() {
+                        return activator.activate();
+                    }
+                    task = None;
                 }
                 upper.clone_from(span.upper());
-                next_key = 0;
                 spans.pop_front();
             }
             backlog.shrink_to(1);

@@ -4,13 +4,11 @@ use differential_dataflow::AsCollection;
 use differential_dataflow::consolidation::consolidate;
 use freshet_repr::{Diff, Row, RowRef};
 
-use super::backlog::{Keys, Send, by_key};
-use super::group::Group;
-use super::operator::OutputBuffer;
+use super::backlog::{Outlet, each_batch};
+use super::group::{Group, recycled};
 use super::{Renderer, Rows};
-use crate::arrangement::{self, Batch, TraceCursor};
+use crate::arrangement::{Batch, Keys, TraceCursor};
 use crate::evaluator::Key;
-use crate::memory_account::Activation;
 use crate::stamp::{Moment, Stamp};
 
 impl<'scope> Renderer<'scope> {
@@ -21,14 +19,9 @@ impl<'scope> Renderer<'scope> {
         });
         if self.depth == 1 {
             let input = self.arrange(keyed, "Distinct");
-            return by_key(
-                input.stream,
-                Some(input.trace),
-                "DistinctInLoop",
-                &self.account,
-                in_one_loop,
-            )
-            .as_collection();
+            let (batches, trace) = (input.stream, Some(input.trace));
+            return each_batch(batches, trace, "DistinctInLoop", &self.account, in_one_loop)
+                .as_collection();
         }
         let least = |_: RowRef<'_>, spellings: Group<'_, '_>, output: &mut Vec<_>| {
             let least = spellings.iter().find(|(_, count)| *count > 0);
@@ -52,17 +45,13 @@ struct Event<'a> {
 /// The heart of most recursion, so it keeps no output. It sends the difference between the outputs
 /// of the history with and without the batch, at all stamps at once. Where a stamp is not complete
 /// yet, later batches correct that before any arrangement looks at it.
-fn in_one_loop<'a>(
-    batch: &'a Batch,
-    keys: Keys<'_, 'a>,
-    earlier: &'a TraceCursor,
-    activation: &Activation<'_>,
-    send: Send<'_, Row>,
-) {
-    let (mut places, mut events, mut times) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut counts, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
-    let mut buffer = OutputBuffer::default();
-    for (key, values) in keys {
+async fn in_one_loop(batch: Batch, earlier: Vec<Batch>, outlet: &Outlet<Row>) {
+    let (mut keys, mut earlier, mut times) =
+        (Keys::new(batch), TraceCursor::new(earlier), Vec::new());
+    let mut spare: (Vec<Event<'_>>, Counts<'_>, [Effect<'_>; 2]) = Default::default();
+    while let Some(new) = keys.next_whole() {
+        let (mut events, mut counts) = (recycled(spare.0), recycled(spare.1));
+        let [mut before, mut after] = spare.2.map(recycled);
         let event = |spelling, is_new| {
             move |(stamp, diff): (&Stamp, &Diff)| Event {
                 round: stamp.round(0),
@@ -72,16 +61,15 @@ fn in_one_loop<'a>(
                 diff: *diff,
             }
         };
-        events.clear();
-        for at in values {
-            let spelling = arrangement::value(batch, at);
-            events.extend(arrangement::updates(batch, at).map(event(spelling, true)));
-        }
-        let first = events.iter().map(|event| event.time).min().unwrap_or_default();
-        earlier.find(key, &mut places);
-        for place in &places {
-            let updates = earlier.updates(std::slice::from_ref(place));
-            events.extend(updates.map(event(earlier.value(*place), false)));
+        new.updates()
+            .for_each(|(stamp, spelling, diff)| events.push(event(spelling, true)((stamp, diff))));
+        let first = events.iter().map(|event: &Event<'_>| event.time).min().unwrap_or_default();
+        earlier.find_whole(new.key);
+        for same in earlier.by_value() {
+            earlier
+                .updates(same)
+                .map(event(earlier.value(same[0]), false))
+                .for_each(|it| events.push(it));
         }
         events.sort_unstable_by_key(|event| event.round);
         times.clear();
@@ -89,7 +77,6 @@ fn in_one_loop<'a>(
         times.sort_unstable();
         times.dedup();
 
-        before.clear();
         for time in &times {
             after.clear();
             effect_by_round(&events, *time, &mut counts, &mut after);
@@ -97,29 +84,28 @@ fn in_one_loop<'a>(
             before.extend_from_slice(&after);
             consolidate(&mut before);
             for ((round, spelling), diff) in &before {
-                let row = Key::spelling(key.row, *spelling);
-                buffer
+                let row = Key::spelling(new.key.row, *spelling);
+                outlet
                     .push((row.to_row(), Stamp::in_round(*time, *round), *diff), row.bytes().len());
             }
             std::mem::swap(&mut before, &mut after);
         }
-        if buffer.is_full() {
-            send(&mut buffer);
-            if activation.is_spent() {
-                return;
-            }
-        }
+        let work = events.len();
+        spare = (recycled(events), recycled(counts), [before, after].map(recycled));
+        outlet.spend(work).await;
     }
-    send(&mut buffer);
 }
+
+type Counts<'a> = Vec<(RowRef<'a>, [Diff; 2])>;
+type Effect<'a> = Vec<((u64, RowRef<'a>), Diff)>;
 
 /// How the new events change what each round adds to the output, at `time`.
 #[inline]
 fn effect_by_round<'a>(
     events: &[Event<'a>],
     time: Moment,
-    counts: &mut Vec<(RowRef<'a>, [Diff; 2])>,
-    effect: &mut Vec<((u64, RowRef<'a>), Diff)>,
+    counts: &mut Counts<'a>,
+    effect: &mut Effect<'a>,
 ) {
     counts.clear();
     // Without the new events, and with them.

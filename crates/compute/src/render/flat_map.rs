@@ -12,7 +12,7 @@ use super::operator::OutputBuffer;
 use super::{Renderer, Rows};
 use crate::stamp::Stamp;
 
-const ROWS_BEFORE_YIELD: usize = 65_536;
+const ROWS_BEFORE_YIELD: usize = 16_384;
 
 impl<'scope> Renderer<'scope> {
     pub(super) fn flat_map(
@@ -32,6 +32,9 @@ impl<'scope> Renderer<'scope> {
                     queue.push_back((capability.retain_stamp(0), std::mem::take(changes)));
                 });
                 let (mut fuel, activation) = (ROWS_BEFORE_YIELD, account.activation());
+                if account.turn.must_wait() && current.is_some() {
+                    return activator.activate();
+                }
                 while let Some((capabilities, changes)) = queue.front_mut() {
                     let mut session = output.session(&*capabilities);
                     let mut buffer = OutputBuffer::default();
@@ -41,6 +44,7 @@ impl<'scope> Renderer<'scope> {
                             session.give_container(&mut buffer.take());
                         }
                         if must_yield {
+                            account.turn.note_heavy();
                             return activator.activate();
                         }
                         fuel -= 1;

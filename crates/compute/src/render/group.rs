@@ -1,18 +1,11 @@
 //! Operators whose output for a key is a function of the key's values.
 
-use std::ops::Range;
-use std::rc::Rc;
-
 use differential_dataflow::consolidation::consolidate;
-use freshet_repr::{Datum, Diff, Result, Row, RowRef};
+use freshet_repr::{Datum, Diff, Result, Row, RowRef, memory};
 
-use super::backlog::{Send, by_key};
-use super::operator::OutputBuffer;
+use super::backlog::{Outlet, each_batch};
 use super::{Keyed, Renderer, Rows, Updates};
-use crate::arrangement::{
-    self, Arrangement, Batch, Builder, Hashed, KeyColumn, Place, Trace, TraceCursor, Weight,
-};
-use crate::memory_account::{Activation, MemoryAccount};
+use crate::arrangement::{Keys, Run, TraceCursor, Weight};
 use crate::stamp::Stamp;
 
 /// The values of one key, in the order of their bytes.
@@ -33,26 +26,18 @@ impl<'scope> Renderer<'scope> {
     ) -> Updates<'scope, (D, Stamp, Diff)> {
         let (input, mut logic) = (self.arrange(input, name), Box::new(logic) as Logic<R>);
         if self.depth > 0 {
-            let output = reduce_in_loop(input, name, logic, Rc::clone(&self.account));
-            self.gauge(&output);
+            let output = self.reduce_in_loop(input, name, logic);
             return self.flatten(output, move |key, value| item(key, value.to_row())).inner;
         }
-        by_key(
-            input.stream,
-            Some(input.trace),
-            name,
-            &self.account,
-            move |batch, keys, earlier, activation, send| {
-                let mut replay = Replay::new(batch, activation, &item, send);
-                for key in keys {
-                    replay.whole_group(key, earlier, &mut logic);
-                    if activation.is_spent() {
-                        return;
-                    }
-                }
-                replay.finish();
-            },
-        )
+        let reduce = async move |batch, earlier, outlet: &Outlet<D>| {
+            let (mut keys, mut earlier) = (Keys::new(batch), TraceCursor::new(earlier));
+            let mut replay = Replay::new(&item, outlet);
+            while let Some(run) = keys.next_whole() {
+                let work = replay.whole_group(&run, &mut earlier, &mut logic);
+                outlet.spend(work).await;
+            }
+        };
+        each_batch(input.stream, Some(input.trace), name, &self.account, reduce)
     }
 
     /// As `reduce`, where the values are the output rows and a group may fail as a whole.
@@ -89,95 +74,92 @@ pub fn read_flag(_: RowRef<'_>, value: Row) -> (bool, Row) {
 
 type Change<'a, R> = (&'a Stamp, RowRef<'a>, &'a R);
 
+/// Empties a vector for items of another lifetime. Collecting in place keeps the allocation.
+#[inline]
+pub fn recycled<A, B>(mut items: Vec<A>) -> Vec<B> {
+    items.clear();
+    items.into_iter().filter_map(|_| None).collect()
+}
+
 /// Outside loops, stamps follow one another. So a key's last output can be computed again, and need
 /// not be kept.
 pub struct Replay<'a, R: Weight, D> {
-    batch: &'a Batch<R>,
-    activation: &'a Activation<'a>,
     item: &'a dyn Fn(RowRef<'_>, Row) -> D,
-    send: Send<'a, D>,
-    buffer: OutputBuffer<D>,
-    places: Vec<Place>,
-    group: Vec<(RowRef<'a>, R)>,
-    changes: Vec<Change<'a, R>>,
-    before: Vec<(Row, Diff)>,
-    after: Vec<(Row, Diff)>,
+    outlet: &'a Outlet<D>,
+    group: Vec<(RowRef<'static>, R)>,
+    changes: Vec<Change<'static, R>>,
+    /// The output of the key so far, and its next one.
+    pub before: Vec<(Row, Diff)>,
+    pub after: Vec<(Row, Diff)>,
 }
 
 impl<'a, R: Weight, D> Replay<'a, R, D> {
-    pub fn new(
-        batch: &'a Batch<R>,
-        activation: &'a Activation<'a>,
-        item: &'a dyn Fn(RowRef<'_>, Row) -> D,
-        send: Send<'a, D>,
-    ) -> Self {
-        let (buffer, places, group, changes, before, after) = Default::default();
-        Replay { batch, activation, item, send, buffer, places, group, changes, before, after }
+    pub fn new(item: &'a dyn Fn(RowRef<'_>, Row) -> D, outlet: &'a Outlet<D>) -> Self {
+        let (group, changes, before, after) = Default::default();
+        Replay { item, outlet, group, changes, before, after }
     }
 
-    /// For a key of the batch, with the positions of its values.
+    /// For all new values of a key. Returns how many values it has read.
     pub fn whole_group(
         &mut self,
-        (key, values): (Hashed<'_>, Range<usize>),
-        earlier: &'a TraceCursor<R>,
+        new: &Run<'_, R>,
+        earlier: &mut TraceCursor<R>,
         logic: &mut Logic<R>,
-    ) {
-        let mut group = std::mem::take(&mut self.group);
-        earlier.find(key, &mut self.places);
-        for same in earlier.by_value(&self.places) {
+    ) -> usize {
+        let mut group = recycled(std::mem::take(&mut self.group));
+        earlier.find_whole(new.key);
+        for same in earlier.by_value() {
             let mut diffs = earlier.updates(same).map(|(_, diff)| diff);
             let mut sum = diffs.next().cloned().unwrap_or_default();
             diffs.for_each(|diff| sum.plus_equals(diff));
             group.extend((!sum.is_zero()).then(|| (earlier.value(same[0]), sum)));
         }
-        self.steps((key.row, values), |changes, output| {
+        let work = group.len() + new.len();
+        self.steps(new, |changes, output| {
             apply(&mut group, changes);
             if !group.is_empty() {
-                logic(key.row, &group, output);
+                logic(new.key.row, &group, output);
             }
         });
-        group.clear();
-        self.group = group;
+        self.group = recycled(group);
+        work
     }
 
     /// `step` gives the key's output after no changes, and then after those of each time in turn.
-    pub fn steps(
+    pub fn steps<'r>(
         &mut self,
-        (key, values): (RowRef<'_>, Range<usize>),
-        mut step: impl FnMut(&[Change<'a, R>], &mut Vec<(Row, Diff)>),
+        new: &Run<'r, R>,
+        mut step: impl FnMut(&[Change<'r, R>], &mut Vec<(Row, Diff)>),
     ) {
-        let Replay { batch, changes, before, after, buffer, .. } = self;
-        step(&[], before);
-        changes.clear();
-        for at in values {
-            let value = arrangement::value(batch, at);
-            changes
-                .extend(arrangement::updates(batch, at).map(|(stamp, diff)| (stamp, value, diff)));
-        }
-        changes.sort_by_key(|(stamp, ..)| stamp.time);
+        step(&[], &mut self.before);
+        let mut changes = recycled(std::mem::take(&mut self.changes));
+        new.updates().for_each(|change| changes.push(change));
+        changes.sort_by_key(|(stamp, ..): &Change<'r, R>| stamp.time);
         let mut times = changes.chunk_by(|a, b| a.0.time == b.0.time).peekable();
         while let Some(changes) = times.next() {
-            step(changes, after);
-            let copied = times.peek().map(|_| after.iter().map(|it| it.0.bytes().len()).sum());
-            if self.activation.lacks_room(copied.unwrap_or(0)) {
-                return;
-            }
-            let kept = times.peek().map(|_| after.clone());
-            after.extend(before.drain(..).map(|(value, diff)| (value, -diff)));
-            consolidate(after);
-            for (value, diff) in after.drain(..) {
-                let bytes = key.bytes().len() + value.bytes().len();
-                buffer.push(((self.item)(key, value), changes[0].0.clone(), diff), bytes);
-                if buffer.is_full() {
-                    (self.send)(buffer);
-                }
-            }
-            before.extend(kept.into_iter().flatten());
+            step(changes, &mut self.after);
+            self.send_difference(new.key.row, changes[0].0, times.peek().is_some());
         }
+        self.changes = recycled(changes);
     }
 
-    pub fn finish(mut self) {
-        (self.send)(&mut self.buffer);
+    /// Leaves `before` empty, unless the key `goes_on`.
+    #[inline]
+    pub fn send_difference(&mut self, key: RowRef<'_>, stamp: &Stamp, goes_on: bool) {
+        let Replay { before, after, outlet, item, .. } = self;
+        let copied = if goes_on { after.iter().map(|it| it.0.bytes().len()).sum() } else { 0 };
+        // An operator that is refused memory sends nothing more.
+        if memory::check_room(copied).and_then(|()| memory::check()).is_err() {
+            return after.clear();
+        }
+        let kept = goes_on.then(|| after.clone());
+        after.extend(before.drain(..).map(|(value, diff)| (value, -diff)));
+        consolidate(after);
+        for (value, diff) in after.drain(..) {
+            let bytes = key.bytes().len() + value.bytes().len();
+            outlet.push((item(key, value), stamp.clone(), diff), bytes);
+        }
+        before.extend(kept.into_iter().flatten());
     }
 }
 
@@ -199,32 +181,4 @@ fn apply<'a, R: Weight>(group: &mut Vec<(RowRef<'a>, R)>, changes: &[Change<'a, 
     if has_zero {
         group.retain(|(_, diff)| !diff.is_zero());
     }
-}
-
-fn reduce_in_loop<'scope, R: Weight>(
-    input: Arrangement<'scope, R>,
-    name: &str,
-    mut logic: Logic<R>,
-    account: Rc<MemoryAccount>,
-) -> Arrangement<'scope> {
-    input.reduce_abelian::<_, Builder, Trace, KeyColumn, _>(
-        name,
-        move |key, group, output| {
-            let activation = account.activation();
-            if !activation.is_spent() {
-                logic(key.row, group, output);
-            }
-            // A change that no group has made before reaches the next operator, which keeps its
-            // capability and passes nothing on.
-            if activation.is_spent() {
-                *output = vec![(Row::default(), Diff::from(i32::MIN))];
-            }
-        },
-        |(staged_key, staged), key, updates| {
-            if !updates.is_empty() {
-                *staged_key = (key.hash, key.row.to_row());
-                staged.append(updates);
-            }
-        },
-    )
 }

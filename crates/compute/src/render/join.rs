@@ -10,7 +10,6 @@ use differential_dataflow::AsCollection;
 use differential_dataflow::consolidation::consolidate;
 use differential_dataflow::lattice::Lattice;
 use differential_dataflow::operators::join::{Fresh, JoinTactic, join_with_tactic};
-use differential_dataflow::trace::implementations::BatchContainer;
 use freshet_expr::{Mfp, Scalar};
 use freshet_plan::physical::{JoinKey, Plan};
 use freshet_repr::{Diff, Error, Row, RowRef, error};
@@ -19,13 +18,15 @@ use timely::dataflow::Stream;
 
 use super::operator::{CONTAINER_BYTES, FallibleOutput};
 use super::{Change, Renderer, Rows, Shared};
-use crate::arrangement::{Arrangement, Batch, Hashed, Place, TraceCursor};
+use crate::arrangement::{Arrangement, Batch, Hashed, Keys, Place, TraceCursor};
 use crate::evaluator::Pass;
 use crate::memory_account::{MemoryAccount, TURN_BYTES};
-use crate::stamp::Stamp;
+use crate::stamp::{Moment, Stamp};
 
 /// The pairs of updates that one output container stands for, at most.
 const PAIRS: usize = 1024;
+/// And those of one turn.
+const TURN_PAIRS: usize = 16 * PAIRS;
 /// The join's driver yields after a million records.
 const FUEL: usize = 1_000_000;
 
@@ -55,6 +56,7 @@ impl<'scope> Renderer<'scope> {
             nulls_match: keys.iter().map(|key| key.nulls_match).collect(),
             pairing,
             as_of: Stamp::at(self.as_of),
+            new_from: self.new_from,
             account: Rc::clone(&self.account),
         }
     }
@@ -104,7 +106,7 @@ impl Accountable for Joined {
     /// Counting the pairs that were tried, each as several records, makes the join yield within
     /// milliseconds even when a filter drops them all. Wide rows use up its fuel sooner.
     fn record_count(&self) -> i64 {
-        (16 * self.pairs).max(self.bytes / (TURN_BYTES / FUEL)) as i64
+        (FUEL / TURN_PAIRS * self.pairs).max(self.bytes / (TURN_BYTES / FUEL)) as i64
     }
 }
 
@@ -122,6 +124,8 @@ struct Tactic {
     nulls_match: Rc<[bool]>,
     pairing: Pairing,
     as_of: Stamp,
+    /// Pairs of updates before this are in the saved state.
+    new_from: Moment,
     account: Rc<MemoryAccount>,
 }
 
@@ -138,21 +142,39 @@ impl JoinTactic<Stamp, Batch, Batch, Joined> for Tactic {
         }
         // Every fresh stamp is at least `meet`, so the other side's history collapses up to there.
         let (fresh_floor, old_floor) = (self.as_of.clone(), self.as_of.join(&meet));
-        let (keys, floors) = match fresh {
-            Fresh::Input0 => (&left, (fresh_floor, old_floor)),
-            Fresh::Input1 => (&right, (old_floor, fresh_floor)),
-        };
-        let [keys] = &keys[..] else { unreachable!("batches arrive one at a time") };
-        let keys = (&Rc::clone(keys), matches!(fresh, Fresh::Input0));
-        Box::new(Work::new(self, keys, [Side::new(left, floors.0), Side::new(right, floors.1)]))
+        let is_left_fresh = matches!(fresh, Fresh::Input0);
+        let (fresh, old) = if is_left_fresh { (left, right) } else { (right, left) };
+        let [batch] = &fresh[..] else { unreachable!("batches arrive one at a time") };
+        let has_new = |batch: &Batch| *batch.times.end() >= self.new_from;
+        let [saved, new] = [0..self.new_from, self.new_from..Moment::MAX];
+        let mut works = Vec::new();
+        // Only an import has such updates. The few new ones of the other side look them up.
+        if *batch.times.start() < self.new_from {
+            for other in old.iter().filter(|other| has_new(other)) {
+                let leading = Side::new(vec![Batch::clone(other)], old_floor.clone(), new.clone());
+                let sought = Side::new(fresh.clone(), fresh_floor.clone(), saved.clone());
+                works.push(Work::new(self, (other, !is_left_fresh), [leading, sought]));
+            }
+        }
+        if has_new(batch) {
+            let sides =
+                [Side::new(fresh.clone(), fresh_floor, new), Side::new(old, old_floor, ALL_TIMES)];
+            works.push(Work::new(self, (batch, is_left_fresh), sides));
+        }
+        Box::new(works.into_iter().flatten())
     }
 }
 
-/// One input, with the rows of the current key loaded.
+const ALL_TIMES: Range<Moment> = 0..Moment::MAX;
+
+/// One input, with a piece of the current key loaded.
 struct Side {
     cursor: TraceCursor,
     floor: Stamp,
-    places: Vec<Place>,
+    /// It has no updates but those of these times.
+    times: Range<Moment>,
+    /// Whether the key has more than one piece.
+    has_pieces: bool,
     updates: Vec<(Stamp, Diff)>,
     /// Each with its range of `updates`.
     rows: Vec<(Place, Range<usize>)>,
@@ -160,25 +182,38 @@ struct Side {
 }
 
 impl Side {
-    fn new(batches: Vec<Batch>, floor: Stamp) -> Side {
-        let (places, updates, rows, history) = Default::default();
-        Side { cursor: TraceCursor::new(batches), floor, places, updates, rows, history }
+    fn new(batches: Vec<Batch>, floor: Stamp, times: Range<Moment>) -> Side {
+        let (has_pieces, updates, rows, history) = Default::default();
+        Side { cursor: TraceCursor::new(batches), floor, times, has_pieces, updates, rows, history }
     }
 
     /// Returns whether the key has rows.
+    #[inline]
     fn load(&mut self, key: Hashed<'_>) -> bool {
-        let Side { cursor, floor, places, updates, rows, history } = self;
+        self.cursor.seek(key);
+        self.has_pieces = self.cursor.has_pieces();
+        self.load_piece()
+    }
+
+    fn load_more(&mut self) -> bool {
+        self.has_pieces && self.load_piece()
+    }
+
+    fn load_piece(&mut self) -> bool {
+        let Side { cursor, floor, times, updates, rows, history, .. } = self;
         updates.clear();
         rows.clear();
-        cursor.find(key, places);
-        for same in cursor.by_value(places) {
-            cursor.updates(same).for_each(|(stamp, diff)| history.push((stamp.join(floor), *diff)));
-            if history.len() > 1 {
-                consolidate(history);
-            }
-            if !history.is_empty() {
-                rows.push((same[0], updates.len()..updates.len() + history.len()));
-                updates.append(history);
+        while rows.is_empty() && cursor.next_piece() {
+            for same in cursor.by_value() {
+                let own = cursor.updates(same).filter(|(stamp, _)| times.contains(&stamp.time));
+                own.for_each(|(stamp, diff)| history.push((stamp.join(floor), *diff)));
+                if history.len() > 1 {
+                    consolidate(history);
+                }
+                if !history.is_empty() {
+                    rows.push((same[0], updates.len()..updates.len() + history.len()));
+                    updates.append(history);
+                }
             }
         }
         !rows.is_empty()
@@ -190,48 +225,63 @@ impl Side {
     }
 }
 
-/// The join of a new batch on one side with the earlier ones on the other.
+/// The join of one batch, which *leads*, with those of the other side.
 struct Work {
     tactic: Tactic,
-    fresh: Batch,
-    is_left_fresh: bool,
-    next_key: usize,
+    /// It stays on disk until its turn comes.
+    batch: Option<Batch>,
+    keys: Option<Keys>,
+    is_left_leading: bool,
     left: Side,
     right: Side,
     /// The next pair among the loaded rows.
-    position: (usize, usize),
+    position: Option<(usize, usize)>,
 }
 
 impl Work {
     fn new(
         tactic: &Tactic,
-        (fresh, is_left_fresh): (&Batch, bool),
-        [left, right]: [Side; 2],
+        (batch, is_left_leading): (&Batch, bool),
+        [leading, sought]: [Side; 2],
     ) -> Work {
-        let (tactic, fresh) = (tactic.clone(), Rc::clone(fresh));
-        Work { tactic, fresh, is_left_fresh, next_key: 0, left, right, position: (0, 0) }
+        let (left, right) = if is_left_leading { (leading, sought) } else { (sought, leading) };
+        let (tactic, batch) = (tactic.clone(), Some(Batch::clone(batch)));
+        Work { tactic, batch, keys: None, is_left_leading, left, right, position: None }
     }
 
-    /// Loads the next key that both sides have.
+    /// Goes to the next key, and loads it if both sides have it.
     fn next_key(&mut self) -> Option<()> {
-        let (old, fresh) = match self.is_left_fresh {
-            true => (&mut self.right, &mut self.left),
-            false => (&mut self.left, &mut self.right),
-        };
-        self.position = (0, 0);
-        loop {
-            fresh.rows.clear();
-            let key = self.fresh.storage.keys.get(self.next_key)?;
-            self.next_key += 1;
-            if can_match(key.row, &self.tactic.nulls_match) && old.load(key) && fresh.load(key) {
-                return Some(());
-            }
+        if let Some(batch) = self.batch.take() {
+            self.keys = Some(Keys::new(batch));
         }
+        let (leading, sought) = match self.is_left_leading {
+            true => (&mut self.left, &mut self.right),
+            false => (&mut self.right, &mut self.left),
+        };
+        let key = self.keys.as_mut()?.next_start()?.0.key;
+        let has_pairs =
+            can_match(key.row, &self.tactic.nulls_match) && sought.load(key) && leading.load(key);
+        self.position = has_pairs.then_some((0, 0));
+        Some(())
     }
 
-    fn join_pair(&mut self, joined: &mut Joined) {
-        let (left, left_updates) = self.left.row(self.position.0);
-        let (right, right_updates) = self.right.row(self.position.1);
+    #[inline]
+    fn pair_after(&mut self, (left, right): (usize, usize)) -> Option<(usize, usize)> {
+        if right + 1 < self.right.rows.len() {
+            return Some((left, right + 1));
+        } else if left + 1 < self.left.rows.len() {
+            return Some((left + 1, 0));
+        }
+        let has_more = self.right.load_more()
+            || self.left.load_more()
+                && (!self.right.has_pieces
+                    || self.right.load(self.keys.as_ref()?.present()?.0.key));
+        has_more.then_some((0, 0))
+    }
+
+    fn join_pair(&mut self, (left, right): (usize, usize), joined: &mut Joined) {
+        let (left, left_updates) = self.left.row(left);
+        let (right, right_updates) = self.right.row(right);
         joined.pairs += left_updates.len() * right_updates.len();
         let Some(result) = self.tactic.then.apply(&[left, right]).transpose() else {
             return;
@@ -265,20 +315,34 @@ impl Iterator for Work {
     fn next(&mut self) -> Option<Joined> {
         let (mut joined, account) = (Joined::default(), Rc::clone(&self.tactic.account));
         let activation = account.activation();
-        while joined.pairs < PAIRS && joined.bytes < CONTAINER_BYTES && !activation.is_spent() {
-            if self.position.0 < self.left.rows.len() && !self.right.rows.is_empty() {
-                self.join_pair(&mut joined);
-                self.position.1 += 1;
-                if self.position.1 == self.right.rows.len() {
-                    self.position = (self.position.0 + 1, 0);
-                }
-            } else if self.next_key().is_none() {
+        // Work that never ends keeps its capability.
+        let whole_turn = || Some(Joined { pairs: TURN_PAIRS, ..Joined::default() });
+        if account.turn.must_wait() {
+            return whole_turn();
+        }
+        let mut keys = 0;
+        while joined.pairs + keys < PAIRS
+            && joined.bytes < CONTAINER_BYTES
+            && !activation.is_spent()
+        {
+            if let Some(pair) = self.position {
+                self.join_pair(pair, &mut joined);
+                self.position = self.pair_after(pair);
+            } else if self.next_key().is_some() {
+                keys += 1;
+            } else {
+                self.keys = None;
                 break;
+            }
+            if account.turn.is_over_after(1) {
+                joined.pairs = TURN_PAIRS;
             }
         }
         if activation.is_spent() {
-            // Work that never ends keeps its capability.
-            return Some(Joined { pairs: FUEL, ..Joined::default() });
+            return whole_turn();
+        } else if self.keys.is_some() {
+            account.turn.note_heavy();
+            joined.pairs += keys;
         }
         (joined.pairs > 0).then_some(joined)
     }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use differential_dataflow::AsCollection;
 use freshet_plan::Measures;
@@ -15,7 +16,9 @@ use timely::progress::Source;
 
 use super::{Change, Renderer, Rows};
 use crate::arrangement::RoutedBuffer;
+use crate::pages::Shelf;
 use crate::protocol::Footprint;
+use crate::saving::{Captured, SectionWriter, State};
 use crate::stamp::Stamp;
 use crate::stopwatch::Stopwatch;
 
@@ -47,8 +50,26 @@ struct Meter {
     rows: Option<RowCounter>,
     /// One for each place where it keeps rows.
     gauges: Vec<Box<dyn Fn() -> Footprint>>,
+    /// It has the chunks of all those places.
+    shelf: Option<Arc<Shelf>>,
     /// Timely's identifiers of what was built for it.
     parts: Vec<Range<usize>>,
+}
+
+impl Meter {
+    fn footprint(&self) -> Footprint {
+        // Its bytes have the copies that merges are making.
+        let pages = self.shelf.as_ref().map(|shelf| Footprint { bytes: 0, ..shelf.footprint() });
+        self.gauges.iter().map(|gauge| gauge()).chain(pages).sum()
+    }
+}
+
+struct Counts(Vec<Diff>);
+
+impl Captured for Counts {
+    fn write(&self, section: &mut SectionWriter) -> std::io::Result<()> {
+        self.0.iter().try_for_each(|count| section.put(count))
+    }
 }
 
 /// One for each operator of the plan, and then one for the dataflow's inputs and output.
@@ -56,7 +77,16 @@ pub struct Meters(Vec<Meter>);
 
 impl Meters {
     pub fn footprint(&self) -> Footprint {
-        self.0.iter().flat_map(|meter| &meter.gauges).map(|gauge| gauge()).sum()
+        self.0.iter().map(Meter::footprint).sum()
+    }
+
+    /// So that the counts of rows go on after a restart.
+    pub fn save_counters(&self, state: &mut State) {
+        let counters = Vec::from_iter(self.0.iter().filter_map(|meter| meter.rows.clone()));
+        if let Some(mut section) = state.next_section() {
+            counters.iter().for_each(|counter| counter.set(section.take()));
+        }
+        state.add_operator(move || Counts(counters.iter().map(|counter| counter.get()).collect()));
     }
 
     pub fn has_operator(&self, identifier: usize) -> bool {
@@ -65,11 +95,13 @@ impl Meters {
 
     pub fn read(&self, stopwatch: &Stopwatch) -> Vec<Measures> {
         let read = |meter: &Meter| {
-            let Footprint { rows, bytes } = meter.gauges.iter().map(|gauge| gauge()).sum();
+            let Footprint { rows, bytes, memory_bytes, disk_bytes } = meter.footprint();
             Measures {
                 rows: meter.rows.as_ref().map(|counter| counter.get()),
                 arranged_rows: rows,
                 arranged_bytes: bytes,
+                memory_bytes,
+                disk_bytes,
                 time: meter.parts.iter().map(|part| stopwatch.total(part.clone())).sum(),
             }
         };
@@ -136,6 +168,12 @@ impl<'scope> Renderer<'scope> {
         self.metering.meters[number].rows = Some(self.metering.counter(*rows.inner.name()));
         self.metering.turn_to(outer, self.scope.worker().peek_identifier());
         rows
+    }
+
+    /// For the batches of the operator that is being rendered.
+    pub(super) fn shelf(&mut self) -> Arc<Shelf> {
+        let meter = &mut self.metering.meters[self.metering.current];
+        Arc::clone(meter.shelf.get_or_insert_with(|| Shelf::new(&self.state.file)))
     }
 
     fn counted(&mut self, rows: Rows<'scope>) -> Rows<'scope> {

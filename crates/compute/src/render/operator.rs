@@ -1,32 +1,24 @@
 //! The few general operators from which the others are made.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
 use differential_dataflow::AsCollection;
-use differential_dataflow::lattice::Lattice;
-use differential_dataflow::operators::arrange::arrangement::arrange_core;
-use differential_dataflow::trace::TraceReader;
-use differential_dataflow::trace::implementations::BatchContainer;
 use freshet_expr::Scalar;
 use freshet_repr::{Diff, Error, Result, Row, RowRef};
 use timely::Container;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::Stream;
-use timely::dataflow::channels::pact::{ParallelizationContract, Pipeline};
+use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
-use timely::progress::frontier::AntichainRef;
 use timely::progress::operate::FrontierInterest;
 
-use super::exchange::to_their_workers;
 use super::meter::{Counted, add_to};
 use super::{Change, Keyed, Renderer, Rows, Updates};
-use crate::arrangement::{self, Arrangement, Batch, Batcher, RoutedBuffer, Router, Weight};
+use crate::arrangement::Router;
 use crate::memory_account::Activation;
-use crate::protocol::Footprint;
 use crate::stamp::Stamp;
 
 /// An operator that makes many updates sends them when it has this many, or this many bytes.
@@ -210,48 +202,6 @@ impl<'scope> Renderer<'scope> {
         })
     }
 
-    pub(super) fn arrange<R: Weight>(
-        &mut self,
-        input: Keyed<'scope, R>,
-        name: &str,
-    ) -> Arrangement<'scope, R> {
-        let arrangement = self.sort(input, name);
-        self.gauge(&arrangement);
-        arrangement
-    }
-
-    /// As `arrange`, for a caller that wants the batches only: the trace is freed with its handle.
-    pub(super) fn sort<R: Weight>(
-        &mut self,
-        input: Keyed<'scope, R>,
-        name: &str,
-    ) -> Arrangement<'scope, R> {
-        self.sort_by(input, to_their_workers(), name)
-    }
-
-    pub(super) fn sort_by<R: Weight>(
-        &mut self,
-        input: Keyed<'scope, R>,
-        pact: impl ParallelizationContract<Stamp, Vec<RoutedBuffer<R>>>,
-        name: &str,
-    ) -> Arrangement<'scope, R> {
-        let waiting = Rc::new(Cell::new(Footprint::default()));
-        let gauge = Rc::clone(&waiting);
-        self.metering.add_gauge(move || gauge.get());
-        arrange_core(input, pact, name, |_, _| Batcher::new(waiting, Rc::clone(&self.account)))
-    }
-
-    pub(super) fn gauge<R: Weight>(&mut self, arrangement: &Arrangement<'scope, R>) {
-        let mut trace = arrangement.trace.clone();
-        trace.set_logical_compaction(AntichainRef::new(&[]));
-        trace.set_physical_compaction(AntichainRef::new(&[]));
-        self.metering.add_gauge(move || {
-            let mut batches = Vec::new();
-            trace.map_spans(|span| batches.extend(span.inner.as_ref().map(arrangement::footprint)));
-            batches.into_iter().sum()
-        });
-    }
-
     pub(super) fn split_errors(
         &mut self,
         flagged: Updates<'scope, ((bool, Row), Stamp, Diff)>,
@@ -264,58 +214,5 @@ impl<'scope> Renderer<'scope> {
             }
         });
         rows.as_collection()
-    }
-
-    /// The updates of an arrangement. An imported one can have times before `as_of`.
-    pub(super) fn flatten<D: Clone + 'static>(
-        &self,
-        arrangement: Arrangement<'scope>,
-        logic: impl Fn(RowRef<'_>, RowRef<'_>) -> D + 'static,
-    ) -> differential_dataflow::VecCollection<'scope, Stamp, D, Diff> {
-        let (scope, as_of, account) = (self.scope, Stamp::at(self.as_of), Rc::clone(&self.account));
-        let stream = arrangement.stream.unary(Pipeline, "Flatten", move |_, info| {
-            let activator = scope.activator_for(info.address);
-            let mut backlog = VecDeque::new();
-            // The next key and value of the first batch.
-            let (mut key, mut at) = (0, 0);
-            move |input, output| {
-                let activation = account.activation();
-                input.for_each(|capability, spans| {
-                    let batches = spans.drain(..).filter_map(|span| span.inner);
-                    backlog.push_back((capability, batches.collect::<VecDeque<Batch>>()));
-                });
-                while let Some((capability, batches)) = backlog.front_mut() {
-                    let Some(batch) = batches.front() else {
-                        backlog.pop_front();
-                        continue;
-                    };
-                    if activation.is_over() {
-                        return activator.activate();
-                    }
-                    let (keys, mut buffer) = (&batch.storage.keys, OutputBuffer::default());
-                    while key < keys.len() && !buffer.is_full() {
-                        let (key_row, value) = (keys.index(key).row, arrangement::value(batch, at));
-                        for (stamp, diff) in arrangement::updates(batch, at) {
-                            let update = (logic(key_row, value), stamp.join(&as_of), *diff);
-                            buffer.push(update, key_row.bytes().len() + value.bytes().len());
-                        }
-                        at += 1;
-                        key += usize::from(at == arrangement::values_of(batch, key).end);
-                    }
-                    output.session(&*capability).give_container(&mut buffer.take());
-                    if key == keys.len() {
-                        batches.pop_front();
-                        (key, at) = (0, 0);
-                    }
-                }
-            }
-        });
-        stream.as_collection()
-    }
-
-    /// Holds updates back until their stamp is complete, and drops those that cancel.
-    pub(super) fn consolidate(&mut self, rows: Rows<'scope>) -> Rows<'scope> {
-        let sorted = self.sort(self.as_keys(rows.inner), "Consolidate");
-        self.flatten(sorted, |row, _| row.to_row())
     }
 }

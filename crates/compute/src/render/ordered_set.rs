@@ -1,104 +1,111 @@
-//! Percentiles and `mode`. Each group keeps its values in a tree that counts them.
+//! Percentiles and `mode`. Each group keeps its values in order, in a map that counts them.
+//!
+//! A group's *heads* come first: each spelling of its key, with a record of the direct arguments if the row
+//! passes the filter. The entry of a value has its count, and then each spelling with its own.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use foldhash::HashMap;
-use freshet_expr::{Aggregate, ColumnOrder, Ranked, Scalar};
-use freshet_repr::{Datum, Diff, Error, Result, Row, RowRef};
-use smallvec::{SmallVec, smallvec};
+use freshet_expr::{Aggregate, Ranked, Scalar};
+use freshet_repr::{Arena, Datum, Diff, Error, Result, Row, RowRef};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::stateful::{Emit, Stateful};
+use super::backlog::RowOutlet;
+use super::stateful::{Changes, Stateful, mark_parts, parts};
 use super::{Renderer, Rows};
 use crate::evaluator::{Evaluator, Key, Scratch};
-use crate::protocol::Footprint;
-use crate::summary_tree::{Child, Item, Node, Size};
+use crate::paged_map::{PagedMap, Part, Step, Summary, count_in};
 
-/// About what a group takes besides its values.
-const GROUP_BYTES: u64 = 512;
+/// What follows the group in a key.
+const HEAD: u8 = 0;
+const VALUE: u8 = 1;
 
-struct Value {
-    order: Box<[u8]>,
-    /// In the order of their bytes, each with its copies.
-    spellings: SmallVec<[(Row, Diff); 1]>,
-}
-
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Counts {
     all: Diff,
     /// Of the most frequent value.
     most: Diff,
 }
 
-impl Counts {
-    fn and(self, other: Counts) -> Counts {
-        Counts { all: self.all.wrapping_add(other.all), most: self.most.max(other.most) }
+impl Summary for Counts {
+    fn add_value(&mut self, value: &[u8]) {
+        self.add(&Counts { all: count_in(value), most: count_in(value) });
+    }
+
+    fn add(&mut self, other: &Counts) {
+        *self = Counts { all: self.all.wrapping_add(other.all), most: self.most.max(other.most) };
     }
 }
 
-impl Value {
-    fn counts(&self) -> Counts {
-        let all = self.spellings.iter().fold(0, |all: Diff, (_, copies)| all.wrapping_add(*copies));
-        Counts { all, most: all }
+fn counts_of(part: &Part<'_, Counts>) -> Counts {
+    match part {
+        Part::Several(counts) => **counts,
+        Part::One { value, .. } => Counts { all: count_in(value), most: count_in(value) },
     }
 }
 
-impl Item for Value {
-    type Summary = Counts;
+/// In the order of their bytes, each with its copies.
+fn spellings(value: &[u8]) -> impl Iterator<Item = (RowRef<'_>, Diff)> {
+    let mut rest = value.get(size_of::<Diff>()..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let copies = count_in(rest.split_off(..size_of::<Diff>())?);
+        let (spelling, later) = RowRef::from_bytes(rest).split_at(1);
+        rest = later.bytes();
+        Some((spelling, copies))
+    })
+}
 
-    fn key(&self) -> &[u8] {
-        &self.order
+fn add_spelling(value: &[u8], (spelling, diff): (RowRef<'_>, Diff), next: &mut Vec<u8>) {
+    let mut all = SmallVec::<[_; 2]>::from_iter(spellings(value));
+    match all.binary_search_by_key(&spelling, |(known, _)| *known) {
+        Ok(at) => all[at].1 = all[at].1.wrapping_add(diff),
+        Err(at) => all.insert(at, (spelling, diff)),
     }
-
-    fn absorb(&mut self, change: Value) {
-        for (spelling, diff) in change.spellings {
-            match self.spellings.binary_search_by(|(known, _)| known.cmp(&spelling)) {
-                Ok(at) => self.spellings[at].1 = self.spellings[at].1.wrapping_add(diff),
-                Err(at) => self.spellings.insert(at, (spelling, diff)),
-            }
+    for (spelling, copies) in all.into_iter().filter(|(_, copies)| *copies != 0) {
+        if next.is_empty() {
+            next.extend(count_in(value).wrapping_add(diff).to_le_bytes());
         }
-        self.spellings.retain(|(_, copies)| *copies != 0);
-    }
-
-    fn is_empty(&self) -> bool {
-        self.spellings.is_empty()
-    }
-
-    fn summarize(values: &[Value]) -> Counts {
-        values.iter().map(Value::counts).fold(Counts::default(), Counts::and)
-    }
-
-    fn combine(children: &[Child<Value>]) -> Counts {
-        children.iter().map(|child| child.summary).fold(Counts::default(), Counts::and)
-    }
-
-    fn bytes(&self) -> usize {
-        size_of::<Value>() + 2 * self.order.len()
+        next.extend(copies.to_le_bytes());
+        next.extend_from_slice(spelling.bytes());
     }
 }
 
-impl Node<Value> {
-    fn counts(&self) -> Counts {
-        match self {
-            Node::Leaf(values) => Value::summarize(values),
-            Node::Inner(children) => Value::combine(children),
-        }
+/// The values of one group.
+struct Values<'a> {
+    map: &'a PagedMap<Counts>,
+    prefix: &'a [u8],
+    counts: Counts,
+    arena: &'a Arena,
+}
+
+impl<'a> Values<'a> {
+    fn new(map: &'a PagedMap<Counts>, prefix: &'a [u8], arena: &'a Arena) -> Values<'a> {
+        let mut counts = Counts::default();
+        map.search(prefix, prefix, |part| {
+            counts.add(&counts_of(&part));
+            Step::Pass
+        });
+        Values { map, prefix, counts, arena }
     }
 
     /// Goes down into the first part that `has_it`.
-    fn find(&self, has_it: &mut dyn FnMut(Counts) -> bool) -> Option<&Value> {
-        match self {
-            Node::Leaf(values) => values.iter().find(|value| has_it(value.counts())),
-            Node::Inner(children) => {
-                children.iter().find(|it| has_it(it.summary))?.node.find(has_it)
+    fn find(&self, mut has_it: impl FnMut(Counts) -> bool) -> &'a [u8] {
+        let mut found = &[][..];
+        self.map.search(self.prefix, self.prefix, |part| match (has_it(counts_of(&part)), part) {
+            (false, _) => Step::Pass,
+            (true, Part::Several(_)) => Step::Enter,
+            (true, Part::One { value, .. }) => {
+                found = self.arena.alloc_slice_copy(value);
+                Step::Stop
             }
-        }
+        });
+        found
     }
 }
 
-impl Ranked for Node<Value> {
+impl Ranked for Values<'_> {
     fn count(&self) -> Diff {
-        self.counts().all
+        self.counts.all
     }
 
     fn nth(&self, row: Diff) -> Datum<'_> {
@@ -108,46 +115,44 @@ impl Ranked for Node<Value> {
             row -= if is_among { 0 } else { count };
             is_among
         };
-        let value = self.find(&mut |counts| is_among(counts.all));
-        let spelling =
-            value.and_then(|it| it.spellings.iter().find(|(_, copies)| is_among(*copies)));
-        spelling.map_or(Datum::Null, |(spelling, _)| spelling.as_ref().first())
+        let value = self.find(|counts| is_among(counts.all));
+        spellings(value)
+            .find(|(_, copies)| is_among(*copies))
+            .map_or(Datum::Null, |it| it.0.first())
     }
 
     fn most_frequent(&self) -> Datum<'_> {
-        let most = self.counts().most;
-        let value = self.find(&mut |counts| counts.most == most);
-        value.map_or(Datum::Null, |value| value.spellings[0].0.as_ref().first())
+        let value = self.find(|counts| counts.most == self.counts.most);
+        spellings(value).next().map_or(Datum::Null, |(spelling, _)| spelling.first())
     }
-}
-
-#[derive(Default)]
-struct Group {
-    /// Each spelling of the key, with a record of the direct arguments if the row passes the filter.
-    heads: BTreeMap<(Row, Row), Diff>,
-    values: Node<Value>,
 }
 
 struct OrderedSets {
     aggregates: Rc<[Aggregate]>,
-    order: ColumnOrder,
     evaluator: Evaluator,
-    groups: HashMap<Row, Group>,
-    size: Size,
+    groups: PagedMap<Counts>,
 }
 
 impl OrderedSets {
-    fn result(&mut self, key: RowRef<'_>, group: &Group) -> Option<Result<Row>> {
-        let ((spelled, _), _) = group.heads.first_key_value()?;
-        let direct = group.heads.keys().find_map(|(_, direct)| match direct.as_ref().first() {
-            Datum::Record(arguments) => Some(arguments),
-            _ => None,
-        });
+    fn result(&mut self, changes: &Changes) -> Option<Result<Row>> {
+        let [heads, values] = [HEAD, VALUE].map(|tag| [&changes.prefix[..], &[tag]].concat());
+        let head = |entry: crate::paged_map::Entry<Counts>| {
+            Some(RowRef::from_bytes(entry.key().strip_prefix(&heads[..])?).to_row())
+        };
+        let heads = SmallVec::<[Row; 2]>::from_iter(self.groups.from(&heads).map_while(head));
+        fn record(head: &Row, at: usize) -> Option<RowRef<'_>> {
+            head.iter()
+                .nth(at)
+                .and_then(|it| if let Datum::Record(row) = it { Some(row) } else { None })
+        }
+        let spelled = heads.iter().filter_map(|head| record(head, 0)).min()?;
+        let direct = heads.iter().find_map(|head| record(head, 1));
         Some(self.evaluator.run(&[], |Scratch { arena, context, .. }| {
-            let mut row = Key::spelling(key, spelled.as_ref()).to_row();
+            let mut row = Key::spelling(changes.key(), spelled).to_row();
+            let values = Values::new(&self.groups, &values, arena);
             for (at, Aggregate { function, .. }) in self.aggregates.iter().enumerate() {
                 let direct = direct.and_then(|arguments| arguments.iter().nth(at));
-                let result = direct.map(|it| function.pick(it, &group.values, arena, *context));
+                let result = direct.map(|it| function.pick(it, &values, arena, *context));
                 row.push(result.unwrap_or(Ok(Datum::Null))?);
             }
             Ok(row)
@@ -156,43 +161,35 @@ impl OrderedSets {
 }
 
 impl Stateful for OrderedSets {
-    fn apply(&mut self, key: RowRef<'_>, changes: &[(RowRef<'_>, Diff)], emit: Emit<'_>) {
-        let mut group = self.groups.remove(&key.to_row()).unwrap_or_default();
-        let (before, mut values) = (self.result(key, &group), Vec::new());
-        for (row, diff) in changes {
-            let ((spelled, rest), diff) = (row.split_at(1), *diff);
-            let (Datum::Record(spelled), (direct, value)) = (spelled.first(), rest.split_at(1))
-            else {
-                continue;
-            };
-            let head = (spelled.to_row(), direct.to_row());
-            let count = group.heads.get(&head).map_or(diff, |count| count.wrapping_add(diff));
-            _ = if count == 0 {
-                group.heads.remove(&head)
-            } else {
-                group.heads.insert(head, count)
-            };
-            if !value.first().is_null() {
-                let mut order = Vec::new();
-                self.order.push_key(&mut order, value.first());
-                values.push(Value {
-                    order: order.into(),
-                    spellings: smallvec![(value.to_row(), diff)],
-                });
+    async fn apply(&mut self, changes: &mut Changes, outlet: &RowOutlet) {
+        let (before, mut key) = (self.result(changes), Vec::new());
+        // Most rows have the same one.
+        let mut heads = SmallVec::<[(Row, Diff); 2]>::new();
+        while let Some((bytes, diff)) = changes.peek() {
+            let (place, row) = parts(bytes);
+            let (head, value) = RowRef::from_bytes(row).split_at(2);
+            match heads.iter_mut().rev().take(4).find(|(known, _)| known.as_ref() == head) {
+                Some((_, count)) => *count = count.wrapping_add(diff),
+                None => heads.push((head.to_row(), diff)),
             }
+            if !value.first().is_null() {
+                key.clear();
+                [&changes.prefix[..], &[VALUE], place]
+                    .iter()
+                    .for_each(|part| key.extend_from_slice(part));
+                self.groups.update(&key, |known, next| add_spelling(known, (value, diff), next));
+            }
+            changes.advance();
+            outlet.spend(1).await;
         }
-        group.values.update(values, &mut self.size);
-        let after = self.result(key, &group);
+        for (head, diff) in heads {
+            self.groups.add(&[&changes.prefix[..], &[HEAD], head.bytes()].concat(), diff, &[]);
+        }
+        let after = self.result(changes);
         if before != after {
-            before.into_iter().for_each(|result| emit(result, -1));
-            after.into_iter().for_each(|result| emit(result, 1));
+            before.into_iter().for_each(|result| outlet.emit(result, &changes.stamp, -1));
+            after.into_iter().for_each(|result| outlet.emit(result, &changes.stamp, 1));
         }
-        self.groups.extend((!group.heads.is_empty()).then(|| (key.to_row(), group)));
-    }
-
-    fn footprint(&self) -> Footprint {
-        let groups = Footprint { rows: 0, bytes: self.groups.len() as u64 * GROUP_BYTES };
-        [self.size.footprint(), groups].into_iter().sum()
     }
 }
 
@@ -225,11 +222,19 @@ impl<'scope> Renderer<'scope> {
                 Ok::<_, Error>(())
             })
         });
-        let (evaluator, (groups, size)) = (self.evaluator.clone(), Default::default());
+        let by_value = move |row: RowRef<'_>, bytes: &mut Vec<u8>| {
+            order.push_key(bytes, row.split_at(2).1.first());
+            let place = bytes.len();
+            bytes.extend_from_slice(row.bytes());
+            mark_parts(bytes, place);
+            true
+        };
+        let (evaluator, groups) = (self.evaluator.clone(), self.paged_map(true));
         self.stateful(
             values,
             "OrderedSets",
-            OrderedSets { aggregates, order, evaluator, groups, size },
+            by_value,
+            OrderedSets { aggregates, evaluator, groups },
         )
     }
 }

@@ -1,11 +1,10 @@
 //! Where rows leave a dataflow: responses for a shard, or an arrangement for others to read.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use differential_dataflow::trace::{Cursor, Navigable};
 use freshet_expr::Scalar;
 use freshet_repr::{Datum, Row, RowRef, Time, Update};
 use timely::container::CapacityContainerBuilder;
@@ -19,7 +18,7 @@ use timely::progress::operate::FrontierInterest;
 
 use super::source::Flagged;
 use super::{Change, Keyed, Renderer, Rows, Updates};
-use crate::arrangement::{self, Batch, RoutedBuffer, Router};
+use crate::arrangement::{Reader, RoutedBuffer, Router};
 use crate::export::Export;
 use crate::memory_account::Accounts;
 use crate::protocol::{DataflowId, Response, Trial};
@@ -30,29 +29,26 @@ const OUTPUT_BYTES: usize = 256 << 10;
 const BACKOFF: Duration = Duration::from_millis(1);
 
 /// Tells the controller about one dataflow on one worker.
+#[derive(Clone)]
 pub struct Reporter {
     pub dataflow: DataflowId,
     pub worker: usize,
     pub accounts: Rc<Accounts>,
-    pub reported: Trial,
+    pub reported: Rc<Cell<Trial>>,
+    /// Whether the controller has no room for more of its output.
+    pub is_held: Rc<Cell<bool>>,
 }
 
 impl Reporter {
-    fn report_upper(&mut self, frontiers: &[MutableAntichain<Stamp>]) {
+    fn report_upper(&self, frontiers: &[MutableAntichain<Stamp>]) {
         let times =
             frontiers.iter().filter_map(|f| f.frontier().iter().map(|stamp| stamp.time).min());
-        if let Some(next) = times.min().map(Trial::at).filter(|next| *next > self.reported) {
-            self.reported = next;
+        if let Some(next) = times.min().map(Trial::at).filter(|next| *next > self.reported.get()) {
+            self.reported.set(next);
             let (dataflow, worker) = (self.dataflow, self.worker);
             self.accounts.respond(Response::Upper { dataflow, worker, next });
         }
     }
-}
-
-/// A batch of output that is being sent.
-struct Outgoing {
-    batch: Batch,
-    cursor: <Batch as Navigable>::Cursor,
 }
 
 /// Tells apart the outputs of one dataflow. The rows of the first need no bytes for it.
@@ -79,29 +75,23 @@ fn split_part<'a>(row: RowRef<'a>, widths: &[usize]) -> (usize, RowRef<'a>) {
     }
 }
 
-impl Outgoing {
-    /// The next updates, by shard and by the trial that they are the effect of; none at the end.
-    fn take(&mut self) -> BTreeMap<(usize, Option<Trial>), Vec<Update>> {
-        let (batch, cursor) = (&self.batch, &mut self.cursor);
-        let (mut parts, mut bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
-        while let Some(row) = cursor.get_key(batch).filter(|_| bytes < OUTPUT_BYTES) {
-            while let Some(marker) = cursor.get_val(batch) {
-                let (part, is_error) = read_marker(marker);
-                cursor.map_times(batch, |stamp, diff| {
-                    let time = time_at(stamp.time);
-                    let trial = (stamp.time != moment_of(time)).then(|| Trial::at(stamp.time));
-                    if trial.is_none_or(|trial| trial.moments()[1] == stamp.time) {
-                        let update = Update { time, is_error, row: row.row.to_row(), diff: *diff };
-                        bytes += update.size();
-                        parts.entry((part, trial)).or_default().push(update);
-                    }
-                });
-                cursor.step_val(batch);
+/// The next updates, by shard and by the trial that they are the effect of. At the end it drops the reader.
+fn take_output(outgoing: &mut Option<Reader>) -> BTreeMap<(usize, Option<Trial>), Vec<Update>> {
+    let (mut parts, mut bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    while let Some(reader) = outgoing.as_ref().filter(|_| bytes < OUTPUT_BYTES) {
+        let (part, is_error) = read_marker(reader.value());
+        for (stamp, diff) in reader.updates() {
+            let time = time_at(stamp.time);
+            let trial = (stamp.time != moment_of(time)).then(|| Trial::at(stamp.time));
+            if trial.is_none_or(|trial| trial.moments()[1] == stamp.time) {
+                let update = Update { time, is_error, row: reader.key().row.to_row(), diff: *diff };
+                bytes += update.size();
+                parts.entry((part, trial)).or_default().push(update);
             }
-            cursor.step_key(batch);
         }
-        parts
+        outgoing.take_if(|reader| !reader.next_value());
     }
+    parts
 }
 
 impl<'scope> Renderer<'scope> {
@@ -130,7 +120,7 @@ impl<'scope> Renderer<'scope> {
         let (output, stream) = builder.new_output::<Vec<RoutedBuffer>>();
         let mut output = OutputBuilder::<_, CapacityContainerBuilder<_>>::from(output);
         let (mut router, account) = (Router::new(self.scope.peers()), Rc::clone(&self.account));
-        let parts = stored.len();
+        let (parts, is_resumed) = (stored.len(), self.new_from > 0);
         // Storage takes rows best in the order of their bytes.
         let push = move |router: &mut Router,
                          part: usize,
@@ -138,8 +128,11 @@ impl<'scope> Renderer<'scope> {
                          row: RowRef<'_>,
                          time: Moment,
                          diff| {
-            let stamp = Stamp::at(time.max(moment_of(uppers[part])));
-            router.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
+            let upper = moment_of(uppers[part]);
+            if time >= upper || !is_resumed {
+                let stamp = Stamp::at(time.max(upper));
+                router.push_ordered(row, marker(part, is_error).as_ref(), &stamp, diff);
+            }
         };
         builder.build(move |_| {
             move |_| {
@@ -186,46 +179,50 @@ impl<'scope> Renderer<'scope> {
         stored: Vec<Updates<'scope, Flagged>>,
         widths: &[usize],
         uppers: &[Time],
-        mut reporter: Reporter,
+        reporter: Reporter,
     ) {
         let output = self.pack_output(rows, stored, widths.to_vec(), uppers.to_vec());
-        let batches = self.sort(output, "Output").stream;
+        let batches = self.sort(output, "Output");
 
         let mut builder = OperatorBuilder::new("WriteShard".to_owned(), self.scope);
         let activator = self.scope.activator_for(builder.operator_info().address);
         let mut input = builder.new_input(batches, Pipeline);
-        let queue = Rc::new(RefCell::new(VecDeque::<Outgoing>::new()));
-        let gauge = Rc::clone(&queue);
-        self.metering.add_gauge(move || {
-            gauge.borrow().iter().map(|outgoing| arrangement::footprint(&outgoing.batch)).sum()
-        });
-        let account = Rc::clone(&self.account);
+        let (account, mut queue, mut outgoing) = (Rc::clone(&self.account), VecDeque::new(), None);
         builder.build(move |_| {
             move |frontiers| {
-                let (mut queue, activation) = (queue.borrow_mut(), account.activation());
+                let activation = account.activation();
                 input.for_each(|_, spans| {
-                    let batches = spans.drain(..).filter_map(|span| span.inner);
-                    queue.extend(batches.map(|batch| Outgoing { cursor: batch.cursor(), batch }));
+                    queue.extend(spans.drain(..).filter_map(|span| span.inner))
                 });
-                while let Some(outgoing) = queue.front_mut() {
+                while outgoing.is_some() || !queue.is_empty() {
                     if activation.is_spent() {
                         return;
                     }
                     // Half of the channel stays free for the responses of other dataflows.
                     let responses = &reporter.accounts.responses;
-                    if 2 * responses.len() >= responses.capacity().unwrap_or(usize::MAX) {
+                    if 2 * responses.len() >= responses.capacity().unwrap_or(usize::MAX)
+                        && account.turn.is_heavy()
+                        || reporter.is_held.get()
+                    {
                         return activator.activate_after(BACKOFF);
+                    } else if account.turn.must_wait() {
+                        return activator.activate();
                     }
-                    let parts = outgoing.take();
-                    if parts.is_empty() {
-                        queue.pop_front();
-                    }
+                    outgoing = outgoing.take().or_else(|| queue.pop_front().map(Reader::new));
+                    let parts = take_output(&mut outgoing);
+                    let count = parts.values().map(Vec::len).sum();
                     for ((part, trial), updates) in parts {
                         let dataflow = reporter.dataflow;
                         reporter.accounts.respond(match trial {
                             None => Response::Output { dataflow, part, updates },
                             Some(trial) => Response::Tried { dataflow, trial, part, updates },
                         });
+                    }
+                    if outgoing.is_some() {
+                        account.turn.note_heavy();
+                        if account.turn.is_over_after(count) {
+                            return activator.activate();
+                        }
                     }
                 }
                 reporter.report_upper(frontiers);
@@ -238,13 +235,13 @@ impl<'scope> Renderer<'scope> {
         rows: Rows<'scope>,
         clock: Vec<Updates<'scope, Flagged>>,
         key: &[Scalar],
-        mut reporter: Reporter,
+        reporter: Reporter,
     ) -> Export {
         let keyed = self.key_rows(rows, key, |_| true);
         let rows = self.arrange(keyed, "Index");
         let clock = self.scope.concatenate(clock).flat_map(|_| None);
         let errors = self.all_errors().concat(clock).broadcast();
-        let errors = self.sort_by(self.as_keys(errors), Pipeline, "IndexErrors");
+        let errors = self.arrange_by(self.as_keys(errors), Pipeline, "IndexErrors");
         rows.stream.concat(errors.stream).sink(
             Pipeline,
             "ReportIndex",

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use differential_dataflow::AsCollection;
+use differential_dataflow::operators::arrange::Arranged;
 use freshet_expr::Mfp;
 use freshet_plan::physical::Plan;
 use freshet_repr::{CollectionId, Diff, Row, Time, Update};
 use timely::container::CapacityContainerBuilder;
-use timely::dataflow::operators::ActivateCapability;
 use timely::dataflow::operators::core::{UnorderedHandle, UnorderedInput};
+use timely::dataflow::operators::{ActivateCapability, Concat};
 
-use super::{Change, Export, Renderer, Rows, Shared, Updates};
+use super::{Export, Renderer, Rows, Shared, Updates};
 use crate::evaluator::Pass;
 use crate::protocol::{Dataflow, Import, Input, Output, Trial};
 use crate::pushdown::summing_operator;
@@ -178,8 +179,8 @@ impl<'scope> Renderer<'scope> {
         rows.as_collection()
     }
 
-    /// Its frontier is that of the inputs.
-    pub(super) fn clock(&mut self) -> Updates<'scope, Change> {
+    /// It has nothing, and its frontier is that of the inputs.
+    pub(super) fn clock<D: Clone + 'static>(&mut self) -> Updates<'scope, D> {
         let ((_, capability), stream) =
             self.scope.new_unordered_input::<CapacityContainerBuilder<_>>();
         self.inputs.clocks.push(capability);
@@ -187,11 +188,17 @@ impl<'scope> Renderer<'scope> {
     }
 
     pub(super) fn import(&mut self, import: &Import, mut export: Export) {
+        // An index may be ahead. No time is complete here before the inputs say so, or the state could not be saved.
+        let clock = self.clock();
+        let [rows, errors] = [&mut export.rows, &mut export.errors].map(|trace| {
+            let Arranged { stream, trace } = trace.import(self.scope);
+            Arranged { stream: stream.concat(clock.clone()), trace }
+        });
         let binding = self.bindings.entry(Shared::Collection(import.collection)).or_default();
-        binding.arrangements.push((import.key.clone(), export.rows.import(self.scope)));
+        binding.arrangements.push((import.key.clone(), rows));
         // Every worker has all the errors, and one copy is enough.
         let is_first = self.scope.index() == 0;
-        let errors = self.flatten(export.errors.import(self.scope), |error, _| error.to_row());
+        let errors = self.flatten(errors.stream, |error, _| error.to_row());
         self.errors.push(errors.filter(move |_| is_first).inner);
     }
 }

@@ -1,23 +1,22 @@
 //! Operators whose output a few values of each group decide: `min`, `max` and `LIMIT`.
 //!
 //! Each value is arranged once. A small group is read whole when it changes, and a large one gets a
-//! [`Tree`]. In a loop, where stamps have no order, groups are thinned out in buckets instead.
+//! tree. In a loop, where stamps have no order, groups are thinned out in buckets instead.
 
 mod tree;
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use freshet_repr::{Datum, Diff, Result, Row, RowRef};
 
-use self::tree::{LEAF_VALUES, Tree, Values};
-use super::backlog::by_key;
+use self::tree::{Editor, Forest, LEAF_VALUES};
+use super::backlog::{Outlet, each_batch};
 use super::group::{Group, Logic, Replay};
 use super::{Keyed, Renderer, Rows, Updates};
-use crate::arrangement::Router;
-use crate::protocol::{Footprint, key_hash};
+use crate::arrangement::{Batch, Hashed, Keys, Router, TraceCursor};
+use crate::protocol::key_hash;
 use crate::stamp::{Moment, Stamp};
+use crate::turn::Turn;
 
 /// Keeps those values of a group that could win beside any others, and at least one.
 pub type Thin = dyn FnMut(Group<'_, '_>, &mut Vec<(Row, Diff)>);
@@ -84,7 +83,7 @@ impl<'scope> Renderer<'scope> {
     /// As [`Renderer::reduce`].
     pub(super) fn decide<D: Clone + 'static>(
         &mut self,
-        Contest { values, mut thin }: Contest<'scope>,
+        Contest { values, thin }: Contest<'scope>,
         name: &str,
         logic: impl FnMut(RowRef<'_>, Group<'_, '_>, &mut Vec<(Row, Diff)>) + 'static,
         item: impl Fn(RowRef<'_>, Row) -> D + 'static,
@@ -93,48 +92,99 @@ impl<'scope> Renderer<'scope> {
             return self.reduce(values, name, logic, item);
         }
         let (input, mut logic) = (self.arrange(values, name), Box::new(logic) as Logic<Diff>);
-        let (mut trees, bytes) = (HashMap::<Row, Tree>::default(), Rc::new(Cell::new(0)));
-        let gauge = Rc::clone(&bytes);
-        self.metering.add_gauge(move || Footprint { rows: 0, bytes: gauge.get() as u64 });
-        by_key(
-            input.stream,
-            Some(input.trace),
-            name,
-            &self.account,
-            move |batch, keys, earlier, activation, send| {
-                let mut replay = Replay::new(batch, activation, &item, send);
-                for (key, new) in keys {
-                    let tree =
-                        if trees.is_empty() { None } else { trees.remove(&key.row.to_row()) };
-                    let stored = earlier.runs(key).map(|(_, run)| run.len()).sum::<usize>();
-                    if tree.is_none() && stored + new.len() <= LEAF_VALUES {
-                        replay.whole_group((key, new), earlier, &mut logic);
-                    } else {
-                        let mut values =
-                            Values { runs: earlier.runs(key).collect(), time: Moment::MAX };
-                        bytes.update(|all| all - tree.as_ref().map_or(0, Tree::bytes));
-                        let mut tree = tree.unwrap_or_else(|| Tree::of(&values, &mut *thin));
-                        values.runs.push((batch, new.clone()));
-                        replay.steps((key.row, new), |changes, output| {
-                            if let Some((stamp, ..)) = changes.first() {
-                                let changes =
-                                    Vec::from_iter(changes.iter().map(|it| (it.1, *it.2)));
-                                values.time = stamp.time;
-                                tree.update(&changes, &values, &mut *thin);
-                            }
-                            if tree.bytes() > 0 {
-                                logic(key.row, &tree.candidates(), output);
-                            }
-                        });
-                        bytes.update(|all| all + tree.bytes());
-                        trees.extend((tree.bytes() > 0).then(|| (key.row.to_row(), tree)));
-                    }
-                    if activation.is_spent() {
-                        return;
+        let mut forest = Forest::new(self.paged_map(false), thin);
+        let decide = async move |batch: Batch, mut all: Vec<Batch>, outlet: &Outlet<D>| {
+            let (mut keys, mut earlier) =
+                (Keys::new(Batch::clone(&batch)), TraceCursor::new(all.clone()));
+            all.push(Batch::clone(&batch));
+            let (mut all, mut replay) = (TraceCursor::new(all), Replay::new(&item, outlet));
+            while let Some((new, is_whole)) = keys.next_start() {
+                let (key, tree) = (new.key, forest.tree(new.key));
+                if tree.is_none() && is_whole && new.len() <= LEAF_VALUES {
+                    earlier.seek(key);
+                    if !earlier.has_more_than(LEAF_VALUES - new.len()) {
+                        let work = replay.whole_group(&new, &mut earlier, &mut logic);
+                        outlet.spend(work).await;
+                        continue;
                     }
                 }
-                replay.finish();
-            },
-        )
+                let mut tree = forest.edit(tree, key, &mut all);
+                let mut output = |tree: &Editor<'_>, output: &mut Vec<_>| {
+                    Some(tree.candidates())
+                        .filter(|it| !it.is_empty())
+                        .inspect(|it| logic(key.row, it, output));
+                };
+                if is_whole {
+                    replay.steps(&new, |changes, results| {
+                        if let Some((stamp, ..)) = changes.first() {
+                            tree.update(
+                                stamp.time,
+                                &Vec::from_iter(changes.iter().map(|it| (it.1, *it.2))),
+                            );
+                        }
+                        output(&tree, results);
+                    });
+                } else {
+                    output(&tree, &mut replay.before);
+                    let completed = |tree: &Editor<'_>, time| {
+                        output(tree, &mut replay.after);
+                        replay.send_difference(key.row, &Stamp::at(time), true);
+                    };
+                    update_in_pieces(&mut tree, (&batch, key), &outlet.turn, completed).await;
+                    replay.before.clear();
+                }
+                tree.finish();
+                outlet.spend(LEAF_VALUES + new.len()).await;
+            }
+        };
+        each_batch(input.stream, Some(input.trace), name, &self.account, decide)
+    }
+}
+
+/// For a key with several chunks of changes. A time with many of them gets a pass of its own, and those
+/// of the times in between are gathered.
+async fn update_in_pieces(
+    tree: &mut Editor<'_>,
+    (batch, key): (&Batch, Hashed<'_>),
+    turn: &Turn,
+    mut completed: impl FnMut(&Editor<'_>, Moment),
+) {
+    let (mut cursor, mut counts) = (TraceCursor::new(vec![Batch::clone(batch)]), BTreeMap::new());
+    let many = batch.shelf().page_bytes / 16;
+    if batch.times.start() == batch.times.end() {
+        counts.insert(*batch.times.start(), many);
+    } else {
+        cursor.seek(key);
+        while cursor.next_piece() {
+            let updates = cursor.by_value().flat_map(|same| cursor.updates(same));
+            updates.for_each(|(stamp, _)| *counts.entry(stamp.time).or_default() += 1);
+            turn.spend(many).await;
+        }
+    }
+    for times in Vec::from_iter(counts).chunk_by(|a, b| a.1 < many && b.1 < many) {
+        let (wanted, mut gathered) =
+            (times[0].0..=times[times.len() - 1].0, BTreeMap::<_, Vec<_>>::new());
+        cursor.seek(key);
+        while cursor.next_piece() {
+            let mut changes = Vec::new();
+            for same in cursor.by_value() {
+                for (stamp, diff) in cursor.updates(same).filter(|it| wanted.contains(&it.0.time)) {
+                    match times.len() {
+                        1 => changes.push((cursor.value(same[0]), *diff)),
+                        _ => gathered
+                            .entry(stamp.time)
+                            .or_default()
+                            .push((cursor.value(same[0]).to_row(), *diff)),
+                    }
+                }
+            }
+            tree.update(*wanted.start(), &changes);
+            turn.spend(many).await;
+        }
+        for (time, _) in times {
+            let changes = gathered.get(time).into_iter().flatten();
+            tree.update(*time, &Vec::from_iter(changes.map(|(row, diff)| (row.as_ref(), *diff))));
+            completed(tree, *time);
+        }
     }
 }

@@ -8,7 +8,7 @@ use freshet_repr::{CollectionId, Datum, Row, Time, Update};
 
 use super::*;
 use crate::protocol::{
-    Dataflow, DataflowId, Import, Input, Output, Page, Peek, PeekId, Trial, key_hash,
+    Dataflow, DataflowId, Import, Input, Order, Output, Page, Peek, PeekId, Trial, key_hash,
 };
 
 const WORKERS: usize = 3;
@@ -36,7 +36,8 @@ fn pinned(root: Plan) -> Arc<PinnedPlan> {
 
 #[test]
 fn a_view_shares_an_index_and_writes_only_what_is_not_stored() {
-    let (mut workers, responses) = Workers::start(WORKERS).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let (mut workers, responses) = Workers::start(WORKERS, folder.path()).unwrap();
     let key = vec![Scalar::Column(0)];
     let index = Output::Arrangement { key: key.clone() };
     let index = Dataflow::new(INDEX, pinned(Plan::Get(EDGES)), 5, index, &|_| Vec::new());
@@ -69,12 +70,15 @@ fn a_view_shares_an_index_and_writes_only_what_is_not_stored() {
     {
         workers.send(
             1,
-            through_bytes(&Command::Input { dataflow, input, updates, acknowledge: false }),
+            through_bytes(&Command::Order(
+                dataflow,
+                Order::Input { input, updates, acknowledge: None },
+            )),
         );
-        workers.broadcast(&through_bytes(&Command::Advance {
+        workers.broadcast(&through_bytes(&Command::Order(
             dataflow,
-            next: Trial { upper: 13, number: 0 },
-        }));
+            Order::Advance(Trial { upper: 13, number: 0 }),
+        )));
     }
     let key = Row::pack([Datum::Int(1)]);
     let owner = key_hash(key.bytes()) as usize % WORKERS;

@@ -1,6 +1,8 @@
 //! Decides which dataflows to advance, and relays between the shards and the workers.
 
 mod retirement;
+mod saving;
+mod suspension;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,18 +11,19 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
 use freshet_compute::Workers;
-use freshet_compute::protocol::{Command, DataflowId, Footprint, Response};
-use freshet_repr::{Error, ObjectId, Result, ShardId, SqlState, Time};
+use freshet_compute::protocol::{Command, DataflowId, Order, Response};
+use freshet_repr::{Error, ObjectId, Result, ShardId, Time, error};
 
-use self::retirement::abandon;
+pub use self::saving::Saves;
 use super::analysis::Analyses;
-use super::budget::{Budget, Suspended, blamed_on, out_of_memory};
+use super::budget::{Budget, out_of_memory};
 use super::dataflow::{Dataflow, Turn};
 use super::feed::Outbox;
 use super::graph::Graph;
 use super::job::{Job, Recipe, resume};
 use super::pace::Pace;
 use super::peek::Peeks;
+use super::saved::SavedStates;
 use super::site::{ConnectedWorkers, Supervisor};
 use super::status::{ClusterStatus, DataflowStatus};
 use super::trials::Trials;
@@ -54,6 +57,7 @@ pub struct Controller {
     next_compaction: Instant,
     next_upkeep: Instant,
     budget: Budget,
+    saves: Saves,
     /// The footprints that were asked for and have not come.
     open_measurements: usize,
     peeks: Peeks,
@@ -65,7 +69,14 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(mailbox: Mailbox, budget: Budget, follows_clock: Arc<AtomicBool>) -> Controller {
+    pub fn new(
+        mailbox: Mailbox,
+        budget: Budget,
+        (saves, saved): (Saves, SavedStates),
+        follows_clock: Arc<AtomicBool>,
+    ) -> Controller {
+        let mut graph = Graph::default();
+        graph.saved = saved;
         Controller {
             outbox: Outbox::new(mailbox),
             responses: crossbeam_channel::never(),
@@ -73,7 +84,7 @@ impl Controller {
             now: 0,
             ahead: BTreeSet::new(),
             follows_clock,
-            graph: Graph::default(),
+            graph,
             runnable: BTreeSet::new(),
             last_turn: DataflowId(0),
             pace: Pace::new(),
@@ -81,6 +92,7 @@ impl Controller {
             next_compaction: Instant::now(),
             next_upkeep: Instant::now(),
             budget,
+            saves,
             open_measurements: 0,
             peeks: Peeks::default(),
             analyses: Analyses::default(),
@@ -98,7 +110,8 @@ impl Controller {
                 let Ok(response) = self.responses.try_recv() else { break };
                 self.take_response(response);
             }
-            if Instant::now() >= self.next_upkeep {
+            let has_upkeep = Instant::now() >= self.next_upkeep;
+            if has_upkeep {
                 self.next_upkeep = Instant::now() + UPKEEP_PERIOD;
                 self.compact();
                 self.enforce_budget();
@@ -118,8 +131,15 @@ impl Controller {
             self.runnable.append(&mut self.pace.wake());
             self.runnable.extend(self.trials.gathering());
             self.feed();
+            if has_upkeep {
+                self.tend_saves();
+            }
             self.trials.launch(&mut self.graph, &mut self.outbox);
             self.outbox.workers.flush();
+        }
+        match self.is_closing {
+            true => _ = std::fs::remove_dir_all(&self.saves.folder),
+            false => self.save_before_stopping(bell),
         }
         self.outbox.mailbox.close();
         let stopped = Status::Stopped(super::dropped());
@@ -129,9 +149,11 @@ impl Controller {
     fn wait(&mut self, bell: &Receiver<()>) {
         let has_upkeep = !self.compactions.is_empty()
             || !self.budget.is_idle()
+            || !self.saves.is_idle()
             || !self.retired.is_empty()
             || !self.graph.sieves.are_swept();
-        let upkeep = has_upkeep.then_some(self.next_upkeep);
+        let census = self.budget.next_census.map(|at| at.max(self.next_upkeep));
+        let upkeep = has_upkeep.then_some(self.next_upkeep).or(census);
         let trial = self.trials.gathering().next().map(|_| Instant::now() + TRIAL_PATIENCE);
         let alarms = [self.pace.next_wake(), upkeep, trial, self.supervisor.next_attempt];
         let timeout = match alarms.into_iter().flatten().min() {
@@ -163,7 +185,8 @@ impl Controller {
         if clock.is_some() {
             self.show_output();
         }
-        let goes_on = mail.messages.into_iter().all(|message| self.obey(message));
+        let goes_on =
+            mail.messages.into_iter().fold(true, |goes_on, message| self.obey(message) && goes_on);
         mail.moved.into_iter().filter(|_| goes_on).for_each(|view| self.follow(view));
         if let Some((time, tables)) = mail.preview.filter(|(time, _)| *time > self.now) {
             self.run_ahead(time, &tables);
@@ -240,6 +263,12 @@ impl Controller {
                 self.update(run, |dataflow, outbox| dataflow.take_scanned(scanned, outbox));
                 self.runnable.insert(run);
             }
+            Message::Spilled(run, outcome) => {
+                let now = self.now;
+                self.take_progress(run, |it, outbox| {
+                    outcome.and_then(|()| it.take_spilled(now, outbox))
+                });
+            }
             Message::Close => self.is_closing = true,
             Message::Stop => return false,
         }
@@ -247,7 +276,7 @@ impl Controller {
     }
 
     fn reconnect(&mut self) {
-        if let Some(workers) = self.supervisor.try_again(&self.outbox.mailbox) {
+        if let Some(workers) = self.supervisor.try_again(&self.outbox.mailbox, &self.saves.folder) {
             self.attach(workers);
         }
     }
@@ -258,16 +287,17 @@ impl Controller {
         self.responses = crossbeam_channel::never();
         (self.peeks, self.analyses, self.trials, self.open_measurements) = Default::default();
         self.compactions.clear();
+        self.saves.abandon();
         self.graph.dataflows.values_mut().for_each(Dataflow::release_index);
     }
 
     /// Builds every dataflow again, on new workers.
     fn attach(&mut self, (workers, responses): ConnectedWorkers) {
         self.outbox.set_workers(workers);
-        self.responses = responses;
+        (self.responses, self.saves.has_leftovers) = (responses, true);
         self.outbox.workers.broadcast(&Command::Budget(self.budget.limit(&self.outbox.workers)));
         let recipes = self.graph.clear().into_iter().map(|dataflow| dataflow.recipe);
-        for (recipe, job) in resume(recipes.collect(), self.now) {
+        for (recipe, job) in resume(recipes.collect(), &self.graph.saved, self.now) {
             self.try_start(recipe, job, 0);
         }
     }
@@ -391,6 +421,7 @@ impl Controller {
             }
             if matches!(turn, Some(Ok(Turn::Done))) {
                 self.pace.end_turn(run);
+                self.saves.note_progress(run);
             }
             if let Some(Err(error)) = turn {
                 self.suspend(vec![run], &error);
@@ -403,23 +434,23 @@ impl Controller {
             Response::InputTaken(bytes) => self.outbox.input_taken(bytes),
             Response::Exhausted(run, limit) => self.suspend(vec![run], &out_of_memory(limit)),
             Response::Output { dataflow: run, part, updates } => {
-                self.update(run, |dataflow, _| dataflow.take_output(part, updates));
+                self.update(run, |dataflow, outbox| dataflow.take_output(part, updates, outbox));
             }
             Response::Tried { dataflow: run, trial, part, updates } => {
                 self.trials.take_effect((run, trial), part, updates);
             }
             Response::Upper { dataflow: run, worker, next } => {
                 let now = self.now;
-                let has_advanced = self.update(run, |it, _| it.take_progress(worker, next, now));
-                self.graph.dataflows.get(&run).inspect(|dataflow| self.trials.finish(dataflow));
-                if has_advanced == Some(true) {
-                    self.runnable.insert(run);
-                    let dataflow = &self.graph.dataflows[&run];
-                    if dataflow.recipe.views().is_empty() {
-                        self.compactions.entry(run).or_insert(dataflow.since);
-                    }
-                }
+                self.take_progress(run, |it, outbox| it.take_progress(worker, next, now, outbox));
             }
+            Response::Saved { dataflow: run, worker, part } => self.take_saved(run, worker, part),
+            Response::Damaged(run) => {
+                self.suspend(
+                    vec![run],
+                    &error!(DATA_CORRUPTED, "the state of a dataflow is damaged on disk"),
+                );
+            }
+            Response::DiskFull => self.relieve_disk(|footprint| footprint.bytes),
             Response::Footprint { dataflow: run, worker, footprint } => {
                 self.open_measurements -= 1;
                 self.graph.dataflows.entry(run).and_modify(|it| it.footprints[worker] = footprint);
@@ -445,6 +476,23 @@ impl Controller {
         }
     }
 
+    /// `take` says whether the dataflow has advanced.
+    fn take_progress(
+        &mut self,
+        run: DataflowId,
+        take: impl FnOnce(&mut Dataflow, &mut Outbox) -> Result<bool>,
+    ) {
+        let has_advanced = self.update(run, take);
+        let Some(dataflow) = self.graph.dataflows.get(&run) else { return };
+        self.trials.finish(dataflow);
+        if has_advanced == Some(true) {
+            self.runnable.insert(run);
+            if dataflow.recipe.views().is_empty() {
+                self.compactions.entry(run).or_insert(dataflow.since);
+            }
+        }
+    }
+
     /// Applies `change` to a dataflow that still runs, and suspends it if that fails.
     fn update<T>(
         &mut self,
@@ -460,98 +508,42 @@ impl Controller {
             return;
         }
         self.next_compaction = Instant::now() + COMPACTION_PERIOD;
+        let needed = if self.compactions.is_empty() {
+            BTreeMap::new()
+        } else {
+            self.times_needed_by_saves()
+        };
         self.compactions.retain(|run, since| {
             let Some(index) = self.graph.dataflows.get_mut(run) else { return false };
+            let needed = needed.get(run).copied().unwrap_or(Time::MAX);
+            *since = needed.min(*since);
             if *since > index.since {
                 index.since = *since;
-                self.outbox.workers.broadcast(&Command::Compact { dataflow: *run, since: *since });
+                self.outbox
+                    .workers
+                    .broadcast(&Command::Order(*run, Order::Compact { since: *since }));
             }
-            *since = index.upper() - 1;
+            *since = needed.min(index.upper() - 1);
             *since > index.since
         });
     }
 
-    fn enforce_budget(&mut self) {
-        if !self.outbox.workers.are_present() {
-            return self.budget.unmeasured.clear();
-        }
-        if let Some((run, cause)) =
-            self.budget.find_offender(&self.graph.dataflows, &self.outbox.workers)
-        {
-            self.suspend(vec![run], &cause);
-        }
-        if self.open_measurements == 0 {
-            self.budget.unmeasured.retain(|run| {
-                self.outbox.workers.broadcast(&Command::Measure(*run));
-                self.open_measurements += self.outbox.workers.count();
-                self.graph.dataflows.get(run).is_some_and(Dataflow::is_behind)
-            });
-        }
-        for Suspended { recipe, strikes, .. } in self.budget.take_due() {
-            recipe.pass_quiet_times(self.now);
-            self.try_start(recipe.clone(), recipe.start_at(self.now), strikes);
-        }
-    }
-
-    /// Ends the dataflows and their dependents. Their reads fail with `cause` until a later try. If
-    /// they have only fallen behind their inputs' history, or uncommitted rows may be the cause, the
-    /// first try is at once.
-    fn suspend(&mut self, runs: Vec<DataflowId>, cause: &Error) {
-        let is_tried = runs
-            .iter()
-            .filter_map(|run| self.graph.dataflows.get(run))
-            .any(|it| self.trials.burden(it));
-        let cause = &match runs[..] {
-            [run] if let Some(it) = self.graph.dataflows.get(&run) => blamed_on(&it.recipe, cause),
-            _ => cause.clone(),
-        };
-        for dataflow in self.graph.end_with_dependents(runs, &mut self.outbox).into_iter().rev() {
-            let (object, reached, strikes) =
-                (dataflow.recipe.id.0, dataflow.upper(), dataflow.strikes);
-            let is_behind = cause.state == SqlState::SNAPSHOT_TOO_OLD;
-            let is_rebuilt = is_behind || dataflow.recipe.is_rebuilt;
-            let recipe = Recipe { is_rebuilt, ..dataflow.recipe };
-            if (is_behind || is_tried) && strikes == 0 {
-                tracing::warn!(object, %cause, "a dataflow is built anew");
-                let job = recipe.clone().start_at(recipe.resume_time().unwrap_or(self.now));
-                self.try_start(recipe, job, 1);
-            } else {
-                tracing::warn!(object, %cause, "a dataflow is suspended");
-                self.set_aside(recipe, cause.clone(), strikes + 1, reached);
-            }
-        }
-    }
-
-    fn set_aside(&mut self, recipe: Recipe, cause: Error, strikes: u32, reached: Time) {
-        if recipe.until.is_some() || recipe.on_demand().is_some() {
-            return abandon(&recipe);
-        }
-        recipe.pass_quiet_times(self.now);
-        recipe.for_own_views(|view| view.shard.release_inputs());
-        recipe.set_status(&Status::Stopped(cause.clone()));
-        self.budget.suspend(recipe, cause, strikes, reached);
-    }
-
     fn status(&self) -> ClusterStatus {
         let suspended = self.budget.suspended.values().map(|suspended| DataflowStatus {
-            id: suspended.recipe.id,
-            is_built: false,
             lag: suspended.since.elapsed(),
-            footprint: Footprint::default(),
             error: Some(suspended.cause.clone()),
+            ..DataflowStatus::without_state(suspended.recipe.id, false)
         });
         let workers = &self.outbox.workers;
-        let running = self.graph.dataflows.values().map(Dataflow::status);
+        let running = self
+            .graph
+            .dataflows
+            .values()
+            .map(|it| it.status(self.graph.saved.0.get(&it.recipe.id).map(|it| it.state.time)));
         let running = running
             .map(|it| DataflowStatus { is_built: it.is_built && workers.are_present(), ..it });
         let resting = self.graph.on_demand.ids().filter(|id| self.graph.of_object(*id).is_none());
-        let resting = resting.map(|id| DataflowStatus {
-            id,
-            is_built: true,
-            lag: Duration::ZERO,
-            footprint: Footprint::default(),
-            error: None,
-        });
+        let resting = resting.map(|id| DataflowStatus::without_state(id, true));
         ClusterStatus {
             workers: workers.are_present().then(|| workers.count()),
             trouble: self.supervisor.outage.clone().or_else(|| workers.silence()),

@@ -1,20 +1,23 @@
 //! The controller's record of one dataflow: how far it is fed, and how far it has come.
 
+mod output;
+mod start;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use freshet_compute::protocol::{
-    self, Command, DataflowId, Footprint, Import, Input, Output, Trial,
+    self, Command, DataflowId, Footprint, Input, Order, SavedInput, SavedState, StateName, Trial,
 };
 use freshet_plan::Measures;
 use freshet_plan::physical::Plan;
-use freshet_repr::{CollectionId, Error, Result, ShardId, Time, Update};
+use freshet_repr::{CollectionId, Result, ShardId, Time};
 
 use super::CLOCK;
 use super::feed::{Feed, Outbox};
 use super::handover::Handover;
-use super::job::{Job, Product, Recipe, Sink};
+use super::job::{Job, Recipe, Sink};
 use super::scanner::Scanned;
 use super::sieve::Sieves;
 use super::status::DataflowStatus;
@@ -23,8 +26,6 @@ use crate::collection::{Collection, Following, Status};
 
 /// While this many advances are unfinished, later commits gather into one larger advance.
 const MAX_OPEN_ADVANCES: usize = 2;
-/// The log gets one of a view's errors at most in this time.
-const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Dataflow {
     pub recipe: Recipe,
@@ -58,8 +59,13 @@ pub struct Dataflow {
     /// How many trials have come since `fed` was reached.
     trials: u64,
     open_advances: VecDeque<Time>,
-    /// By worker.
+    /// By worker: how far its output has been stored, and how far it has come.
     progress: Vec<Trial>,
+    heard: Vec<Trial>,
+    /// While some output is being written, how far that was complete.
+    spilling: Option<Vec<Trial>>,
+    is_output_held: bool,
+    description: Arc<protocol::Dataflow>,
     /// Whether its output can change only with the updates that it is fed.
     is_inert: bool,
     always_ends: bool,
@@ -79,76 +85,6 @@ pub enum Turn {
 }
 
 impl Dataflow {
-    /// Tells the workers to build it.
-    pub fn start(
-        job: Job,
-        run: DataflowId,
-        available: &dyn Fn(CollectionId) -> Vec<Import>,
-        outbox: &mut Outbox,
-    ) -> Dataflow {
-        let Job { recipe, as_of, sink, stand_ins } = job;
-        let mut feeds = Vec::new();
-        let (output, first_time) = match &recipe.product {
-            Product::Views(views) if !stand_ins.is_empty() => {
-                (Output::Shards { uppers: vec![as_of; views.len()] }, as_of)
-            }
-            Product::Views(views) => {
-                for (part, view) in views.iter().enumerate().filter(|(_, it)| it.is_built()) {
-                    let last = view.shard.upper() - 1;
-                    feeds.push(Feed::new(Input::Stored(part), Arc::clone(view), last));
-                }
-                let uppers = Vec::from_iter(views.iter().map(|it| it.shard.upper().max(as_of)));
-                let first_time = uppers.iter().copied().fold(as_of, Time::max);
-                (Output::Shards { uppers }, first_time)
-            }
-            Product::Index { key, .. } => (Output::Arrangement { key: key.clone() }, as_of),
-        };
-        let description =
-            protocol::Dataflow::new(run, Arc::clone(&recipe.plan), as_of, output, available);
-        let fed_inputs = recipe.inputs.iter().filter(|(id, _)| description.inputs.contains(id));
-        feeds.extend(
-            fed_inputs
-                .map(|(id, input)| Feed::new(Input::Collection(*id), Arc::clone(input), as_of)),
-        );
-        let views = recipe.inputs.values().filter(|input| input.shard.is_view());
-        let followings = views.map(|view| view.follow(&outbox.mailbox)).collect();
-        recipe.for_own_views(|view| view.set_home(&outbox.mailbox));
-        recipe.set_status(&Status::Starting);
-        let imports = Vec::from_iter(description.imports.iter().map(|import| import.from));
-        let is_inert =
-            imports.is_empty() && !recipe.views().is_empty() && !recipe.plan.follows_clock();
-        let always_ends = recipe.plan.always_ends();
-        outbox.workers.broadcast(&Command::Create(Arc::new(description)));
-        let handover = (!stand_ins.is_empty())
-            .then(|| Handover::new(as_of, stand_ins, &recipe, &outbox.mailbox));
-        Dataflow {
-            recipe,
-            run,
-            sources: Vec::new(),
-            imports,
-            importers: 0,
-            is_dropped: false,
-            strikes: 0,
-            since: as_of,
-            footprints: vec![Footprint::default(); outbox.workers.count()],
-            sink,
-            handover,
-            _followings: followings,
-            target: as_of,
-            owed: None,
-            previewed: 0,
-            feeds,
-            fed: as_of,
-            open_advances: VecDeque::new(),
-            trials: 0,
-            progress: vec![Trial { upper: as_of, number: 0 }; outbox.workers.count()],
-            is_inert,
-            always_ends,
-            warned_at: None,
-            first_time,
-        }
-    }
-
     /// All but the tables that it reads as these `sifted` inputs alone.
     pub fn find_sources(&self, sifted: &[CollectionId]) -> Vec<ShardId> {
         let inputs =
@@ -176,10 +112,7 @@ impl Dataflow {
 
     /// Uncommitted rows must not be able to keep it busy for good.
     pub fn takes_trials(&self) -> bool {
-        self.always_ends
-            && self.is_built()
-            && self.handover.is_none()
-            && self.recipe.until.is_none()
+        self.always_ends && self.is_settled() && self.recipe.until.is_none()
     }
 
     pub fn next_trial(&self) -> Trial {
@@ -188,12 +121,12 @@ impl Dataflow {
 
     pub fn end_trial(&mut self, trial: Trial, outbox: &mut Outbox) {
         self.trials = trial.number + 1;
-        outbox.workers.broadcast(&Command::Advance { dataflow: self.run, next: self.next_trial() });
+        outbox.workers.broadcast(&Command::Order(self.run, Order::Advance(self.next_trial())));
     }
 
     /// Whether it is running, and has gone no further than the time of `job`.
     pub fn can_take(&self, job: &Job) -> bool {
-        self.is_built() && self.handover.is_none() && self.fed <= job.as_of
+        self.is_settled() && self.fed <= job.as_of
     }
 
     /// Does `job` from its time on, which has the same plan.
@@ -270,7 +203,7 @@ impl Dataflow {
     /// Lets readers see its output up to `now`. Returns whether it has, or will have, later output.
     pub fn show_output(&mut self, now: Time) -> Result<bool> {
         let upper = self.upper().min(now + 1);
-        if let Sink::Views(writers) = &mut self.sink {
+        if let (Sink::Views(writers), None) = (&mut self.sink, &self.spilling) {
             writers.iter_mut().try_for_each(|writer| writer.advance(upper))?;
         }
         self.recipe.views().iter().for_each(|view| view.tell_followers());
@@ -289,12 +222,53 @@ impl Dataflow {
         self.footprints.iter().copied().sum()
     }
 
-    pub fn status(&self) -> DataflowStatus {
+    /// Whether it maintains a view or an index of the catalog.
+    pub fn is_of_an_object(&self) -> bool {
+        self.recipe.name.is_some() && self.recipe.until.is_none() && !self.is_dropped
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.is_built() && self.handover.is_none()
+    }
+
+    /// As of the last time that it has been fed. It lacks what the workers will say.
+    pub fn state_to_save(&self, workers: usize) -> SavedState {
+        let input = |id: &CollectionId| {
+            let feed = self.feeds.iter().find(|feed| feed.input == Input::Collection(*id));
+            let (filtered_out, summed) = feed.map_or((0, 0), |it| (it.filtered_out, it.summed));
+            SavedInput { id: *id, view_upper: 0, filtered_out, summed }
+        };
+        SavedState {
+            object: self.recipe.id,
+            revision: self.recipe.revision,
+            identity: self.description.identity(workers),
+            name: self.state_name(),
+            time: self.fed - 1,
+            since: self.since,
+            imports: self
+                .description
+                .imports
+                .iter()
+                .map(|it| (it.collection, it.key.clone()))
+                .collect(),
+            inputs: self.recipe.inputs.keys().map(input).collect(),
+            roots: Vec::new(),
+        }
+    }
+
+    pub fn state_name(&self) -> StateName {
+        self.description.state
+    }
+
+    pub fn status(&self, saved_at: Option<Time>) -> DataflowStatus {
+        let sum = |at: usize| self.feeds.iter().map(|feed| feed.progress()[at]).sum::<u64>() as f64;
         DataflowStatus {
             id: self.recipe.id,
             is_built: self.is_built(),
             lag: self.owed.map(|(_, since)| since.elapsed()).unwrap_or_default(),
             footprint: self.footprint(),
+            progress: if self.is_built() { 1.0 } else { (sum(0) / sum(1).max(1.0)).min(0.99) },
+            saved_at,
             error: None,
         }
     }
@@ -308,7 +282,7 @@ impl Dataflow {
         outbox: &mut Outbox,
     ) -> Result<Turn> {
         let bound = self.handover.as_ref().map_or(Time::MAX, |handover| handover.time + 1);
-        if self.upper() >= bound {
+        if self.upper() >= bound && self.spilling.is_none() {
             return self.hand_over();
         }
         let bound = bound.min(pause).min(self.recipe.until.unwrap_or(Time::MAX));
@@ -337,14 +311,12 @@ impl Dataflow {
         {
             // The workers have nothing to do, and need not hear of it.
             (self.fed, self.trials) = (reached, 0);
-            (0..self.progress.len())
-                .try_for_each(|it| self.take_progress(it, self.next_trial(), now).map(drop))?;
+            self.heard = vec![self.next_trial(); self.heard.len()];
+            self.store_output(now, outbox)?;
         } else if reached > self.fed {
             (self.fed, self.trials) = (reached, 0);
             self.open_advances.push_back(reached);
-            outbox
-                .workers
-                .broadcast(&Command::Advance { dataflow: self.run, next: self.next_trial() });
+            outbox.workers.broadcast(&Command::Order(self.run, Order::Advance(self.next_trial())));
             if let (true, Sink::Index(holds)) = (self.is_built(), &mut self.sink) {
                 holds.iter_mut().for_each(|hold| hold.advance(reached - 1));
             }
@@ -374,45 +346,5 @@ impl Dataflow {
         feed.map_or(Ok(()), |feed| feed.take(scanned, outbox))?;
         self.feeds.retain(|feed| !feed.is_spent());
         Ok(())
-    }
-
-    pub fn take_output(&mut self, part: usize, updates: Vec<Update>) -> Result<()> {
-        if let Some((update, view)) =
-            updates.iter().find(|it| it.is_error && it.diff > 0).zip(self.recipe.name.as_deref())
-            && self.warned_at.is_none_or(|last| last.elapsed() > WARNING_PERIOD)
-        {
-            self.warned_at = Some(Instant::now());
-            let error = Error::from_row(update.row.as_ref());
-            tracing::warn!(view, code = error.state.code(), %error, "a view has an error, and its reads fail");
-        }
-        match &mut self.sink {
-            Sink::Views(writers) => {
-                let unknown = || Error::internal("a worker has sent output for an unknown view");
-                writers.get_mut(part).ok_or_else(unknown)?.push(updates)
-            }
-            Sink::Index(_) => Err(Error::internal("an index has sent output")),
-        }
-    }
-
-    /// Returns whether the dataflow as a whole has advanced.
-    pub fn take_progress(&mut self, worker: usize, next: Trial, now: Time) -> Result<bool> {
-        let (before, was_built) = (self.upper(), self.is_built());
-        self.progress[worker] = self.progress[worker].max(next);
-        let upper = self.upper();
-        if upper == before {
-            return Ok(false);
-        }
-        self.open_advances.retain(|advance| *advance > upper);
-        if self.owed.is_some_and(|(target, _)| target <= upper) {
-            self.owed = (upper < self.target).then(|| (self.target, Instant::now()));
-        }
-        self.show_output(now)?;
-        if self.is_built() && !was_built {
-            self.strikes = 0;
-            if self.handover.is_none() {
-                self.recipe.set_status(&Status::Running);
-            }
-        }
-        Ok(true)
     }
 }

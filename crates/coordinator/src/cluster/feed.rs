@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_compute::protocol::{Command, DataflowId, Input};
+use freshet_compute::protocol::{Command, DataflowId, Input, Order, SavedInput};
 use freshet_compute::{Pushdown, Workers};
 use freshet_plan::physical::PinnedPlan;
 use freshet_repr::{Diff, Interrupt, Result, Time, Update, memory};
@@ -25,7 +25,7 @@ const LARGE_INPUT_ROWS: u64 = 4096;
 pub struct Outbox {
     pub workers: Workers,
     pub mailbox: Mailbox,
-    scanner: Scanner,
+    pub scanner: Scanner,
     chunks_in_flight: usize,
     bytes_in_flight: usize,
     open_scans: usize,
@@ -61,14 +61,14 @@ impl Outbox {
             return;
         }
         let bytes = updates.iter().map(Update::size).sum::<usize>();
-        let acknowledge = bytes > LARGE_CHUNK_BYTES;
-        if acknowledge {
+        let acknowledge = (bytes > LARGE_CHUNK_BYTES).then_some(bytes);
+        if acknowledge.is_some() {
             self.chunks_in_flight += 1;
             self.bytes_in_flight += bytes;
         }
         self.next_worker = (self.next_worker + 1) % self.workers.count();
-        self.workers
-            .send(self.next_worker, Command::Input { dataflow, input, updates, acknowledge });
+        let order = Order::Input { input, updates, acknowledge };
+        self.workers.send(self.next_worker, Command::Order(dataflow, order));
     }
 
     pub fn input_taken(&mut self, bytes: usize) {
@@ -88,6 +88,8 @@ pub struct Feed {
     /// Those of them that were sent as sums.
     pub summed: Diff,
     pub source: Arc<Collection>,
+    /// The rows of its contents that have been read.
+    rows_read: u64,
     /// All that it has sent lies before this time.
     pub sent_upper: Time,
     as_of: Time,
@@ -114,12 +116,25 @@ impl Feed {
             input,
             filtered_out: 0,
             summed: 0,
+            rows_read: 0,
             changes,
             source,
             sent_upper: as_of + 1,
             as_of,
             contents,
         }
+    }
+
+    /// For a dataflow whose saved state has the contents.
+    pub fn resume(&mut self, saved: &SavedInput) {
+        (self.contents, self.filtered_out, self.summed) =
+            (Contents::Sent, saved.filtered_out, saved.summed);
+    }
+
+    /// The rows of its contents that have been read, and about how many there are.
+    pub fn progress(&self) -> [u64; 2] {
+        let all = self.source.shard.row_count();
+        [if matches!(self.contents, Contents::Sent) { all } else { self.rows_read.min(all) }, all]
     }
 
     /// All updates before this time have been read.
@@ -189,6 +204,7 @@ impl Feed {
             }
             Contents::Whole(mut scan) => {
                 let Some(chunk) = scan.next_chunk(|_| false)? else { return Ok(()) };
+                self.rows_read += chunk.len() as u64;
                 outbox.send_input(run, input, chunk);
                 Contents::Whole(scan)
             }
@@ -201,7 +217,7 @@ impl Feed {
                         part,
                         pushdown: Arc::clone(&pushdown),
                     };
-                    outbox.scanner.submit(task, &outbox.mailbox)?;
+                    outbox.scanner.scan(task, &outbox.mailbox)?;
                     outbox.open_scans += 1;
                 }
                 Contents::Parts { waiting, away: away + 1, pushdown }
@@ -221,6 +237,8 @@ impl Feed {
         else {
             return Ok(());
         };
+        self.rows_read +=
+            (portion.updates.len() as u64).saturating_add_signed(portion.filtered_out);
         outbox.send_input(task.run, task.input, portion.updates);
         if let Input::Collection(id) = task.input {
             outbox.send_input(task.run, Input::Sums(id), portion.sums);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use freshet_compute::protocol::{Command, DataflowId, Import};
+use freshet_compute::protocol::{Command, DataflowId, Import, StateName};
 use freshet_expr::{Scalar, Volatility};
 use freshet_plan::physical::Plan;
 use freshet_repr::{CollectionId, ObjectId, ShardId, Time};
@@ -11,6 +11,7 @@ use super::dataflow::Dataflow;
 use super::feed::Outbox;
 use super::job::{Job, Product, Recipe};
 use super::on_demand::OnDemand;
+use super::saved::SavedStates;
 use super::sieve::Sieves;
 
 /// Each run of a dataflow has a new id, so that no late response of an earlier run is mistaken.
@@ -28,6 +29,7 @@ pub struct Graph {
     indexes: BTreeSet<(CollectionId, DataflowId)>,
     pub on_demand: OnDemand,
     pub sieves: Sieves,
+    pub saved: SavedStates,
 }
 
 fn paired_with<K: Ord + Copy>(
@@ -87,10 +89,16 @@ impl Graph {
 
     /// Starts the arrangements that it joins by first.
     pub fn start(&mut self, job: Job, outbox: &mut Outbox) -> &mut Dataflow {
+        let imported = self.saved.for_job(&job).map(|saved| saved.imports.clone());
         for index in self.on_demand.wanted_by(&job) {
+            let is_imported = |imports: &Vec<_>| {
+                imports.iter().any(|(on, key): &(_, Vec<_>)| index.on_demand() == Some((*on, key)))
+            };
             if !self.runs.contains_key(&index.id)
                 && serves_in(&index, &job.recipe.plan.time_zone)
-                && let Ok(arranging) = index.start_at(job.as_of)
+                && imported.as_ref().is_none_or(is_imported)
+                && let time = job.as_of.min(self.saved.needed_from(&index))
+                && let Ok(arranging) = index.start_at(time)
                 && arranging.as_of <= job.as_of
             {
                 let dataflow = self.start_alone(arranging, outbox);
@@ -104,10 +112,18 @@ impl Graph {
 
     fn start_alone(&mut self, job: Job, outbox: &mut Outbox) -> &mut Dataflow {
         self.last_run += 1;
-        let (run, as_of) = (DataflowId(self.last_run), job.as_of);
-        let time_zone = job.recipe.plan.time_zone.clone();
-        let importable = |collection| self.importable(collection, as_of, &time_zone);
-        let dataflow = Dataflow::start(job, run, &importable, outbox);
+        let (run, saved) = (DataflowId(self.last_run), self.saved.for_job(&job));
+        let importable = |id, time| self.importable(id, time, &job.recipe.plan.time_zone);
+        let description = job.describe(run, &importable, saved, outbox.workers.count());
+        let (id, saved) = (job.recipe.id, saved.filter(|_| description.is_resumed()));
+        let is_resumed = saved.is_some();
+        let dataflow = Dataflow::start(job, description, saved, outbox);
+        if outbox.workers.are_present() && !is_resumed && self.saved.0.remove(&id).is_some() {
+            tracing::info!(
+                object = id.0,
+                "a dataflow cannot use its saved state, and is built anew"
+            );
+        }
         for import in &dataflow.imports {
             self.dataflows.entry(*import).and_modify(|index| index.importers += 1);
         }
@@ -164,13 +180,21 @@ impl Graph {
     /// Forgets all dataflows, and returns those whose objects still exist.
     pub fn clear(&mut self) -> Vec<Dataflow> {
         let (last_run, on_demand) = (self.last_run, std::mem::take(&mut self.on_demand));
-        let old = std::mem::replace(self, Graph { last_run, on_demand, ..Graph::default() });
+        let saved = std::mem::take(&mut self.saved);
+        let old = std::mem::replace(self, Graph { last_run, on_demand, saved, ..Graph::default() });
         old.dataflows.into_values().filter(|dataflow| !dataflow.is_dropped).collect()
+    }
+
+    /// Returns the names of the state that is in use.
+    pub fn forget_unused_states(&mut self) -> BTreeSet<StateName> {
+        self.saved.0.retain(|id, _| self.runs.contains_key(id));
+        self.dataflows.values().map(Dataflow::state_name).collect()
     }
 
     /// An index goes on running, unnamed, until the last dataflow that imports it is gone.
     /// Returns the object's dataflow if that has ended now.
     pub fn drop_object(&mut self, id: ObjectId, outbox: &mut Outbox) -> Option<Dataflow> {
+        self.saved.0.remove(&id);
         let run = self.runs.remove(&id)?;
         let dataflow = self.dataflows.get_mut(&run)?;
         dataflow.is_dropped = true;

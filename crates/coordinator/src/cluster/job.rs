@@ -9,6 +9,7 @@ use freshet_plan::physical::{PinnedPlan, Plan};
 use freshet_repr::{ClusterId, CollectionId, Error, ObjectId, Result, Time};
 use freshet_storage::{Hold, Shard, ViewWriter};
 
+use super::saved::SavedStates;
 use crate::collection::{Inputs, Status};
 use crate::snapshot::World;
 use crate::switch::Switch;
@@ -240,7 +241,7 @@ impl Recipe {
 /// Makes each view go on from where it is. `recipes` has inputs before their readers, since a view
 /// that has to start afresh moves the start of those. Indexes come first in the result, and start
 /// early enough for every view of their cluster to share them.
-pub fn resume(recipes: Vec<Recipe>, now: Time) -> Vec<(Recipe, Result<Job>)> {
+pub fn resume(recipes: Vec<Recipe>, saved: &SavedStates, now: Time) -> Vec<(Recipe, Result<Job>)> {
     let (indexes, views): (Vec<_>, Vec<_>) =
         recipes.into_iter().partition(|it| it.views().is_empty());
     let mut earliest = BTreeMap::new();
@@ -248,6 +249,7 @@ pub fn resume(recipes: Vec<Recipe>, now: Time) -> Vec<(Recipe, Result<Job>)> {
         let earliest = earliest.entry(recipe.cluster).or_insert(now);
         let time = recipe.resume_time().unwrap_or(*earliest);
         *earliest = time.min(*earliest);
+        let time = time.min(saved.needed_from(&recipe));
         (recipe.clone(), recipe.start_at(time))
     };
     let views: Vec<_> = views.into_iter().map(&mut start).collect();

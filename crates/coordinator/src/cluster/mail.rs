@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use freshet_compute::protocol::PeekId;
-use freshet_repr::{ObjectId, ShardId, Time};
+use freshet_compute::protocol::{DataflowId, PeekId};
+use freshet_repr::{ObjectId, Result, ShardId, Time};
 use parking_lot::Mutex;
 
 use super::analysis::AnalysisRequest;
@@ -39,6 +39,7 @@ pub enum Message {
     Configure(Site),
     Arrived(Arrival),
     Scanned(Scanned),
+    Spilled(DataflowId, Result<()>),
     /// The cluster has been dropped. It stops once no switch needs its dataflows.
     Close,
     Stop,

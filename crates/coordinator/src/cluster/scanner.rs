@@ -1,4 +1,4 @@
-//! The threads that read the first contents of large inputs, so that the controller stays free.
+//! The threads that read the first contents of large inputs and write large outputs, so that the controller stays free.
 
 use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,7 +8,7 @@ use crossbeam_channel::Sender;
 use freshet_compute::protocol::{DataflowId, Input};
 use freshet_compute::{Pushdown, Thinned};
 use freshet_repr::{Diff, Error, Result, Row, RowRef, Time, Update, stack};
-use freshet_storage::{BlockScan, Piece, Scan};
+use freshet_storage::{BlockScan, Piece, Scan, Spill};
 
 use super::{Mailbox, Message};
 
@@ -67,10 +67,12 @@ pub struct Portion {
     pub is_last: bool,
 }
 
+type Work = Box<dyn FnOnce() -> Message + Send>;
+
 /// Its threads start with the first task, and end with it. The outbox bounds the tasks.
 pub struct Scanner {
     pub threads: usize,
-    tasks: Option<Sender<Task>>,
+    tasks: Option<Sender<Work>>,
 }
 
 impl Scanner {
@@ -80,7 +82,19 @@ impl Scanner {
     }
 
     /// The answer is a [`Message::Scanned`].
-    pub fn submit(&mut self, task: Task, mailbox: &Mailbox) -> Result<()> {
+    pub fn scan(&mut self, mut task: Task, mailbox: &Mailbox) -> Result<()> {
+        let scan = move || Message::Scanned(Scanned { outcome: caught(|| task.read()), task });
+        self.submit(Box::new(scan), mailbox)
+    }
+
+    /// The answer is a [`Message::Spilled`].
+    pub fn spill(&mut self, run: DataflowId, spills: Vec<Spill>, mailbox: &Mailbox) -> Result<()> {
+        let spill =
+            move || Message::Spilled(run, caught(|| spills.into_iter().try_for_each(Spill::write)));
+        self.submit(Box::new(spill), mailbox)
+    }
+
+    fn submit(&mut self, task: Work, mailbox: &Mailbox) -> Result<()> {
         let tasks = match &self.tasks {
             Some(tasks) => tasks,
             None => self.tasks.insert(start(self.threads, mailbox)?),
@@ -89,18 +103,16 @@ impl Scanner {
     }
 }
 
-fn start(threads: usize, mailbox: &Mailbox) -> Result<Sender<Task>> {
-    let (sender, tasks) = crossbeam_channel::unbounded::<Task>();
+fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Error::internal("a scanner has panicked")))
+}
+
+fn start(threads: usize, mailbox: &Mailbox) -> Result<Sender<Work>> {
+    let (sender, tasks) = crossbeam_channel::unbounded::<Work>();
     for _ in 0..threads {
         let (tasks, mailbox) = (tasks.clone(), mailbox.clone());
-        let work = move || {
-            for mut task in tasks {
-                let outcome = catch_unwind(AssertUnwindSafe(|| task.read()));
-                let outcome =
-                    outcome.unwrap_or_else(|_| Err(Error::internal("a scan has panicked")));
-                mailbox.send(Message::Scanned(Scanned { task, outcome }));
-            }
-        };
+        let work = move || tasks.into_iter().for_each(|task| mailbox.send(task()));
         stack::thread("scanner").spawn(work).map_err(Error::internal)?;
     }
     Ok(sender)

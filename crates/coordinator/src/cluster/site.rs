@@ -1,5 +1,6 @@
 //! Where a cluster's workers run, and getting them back when they are lost.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -81,12 +82,14 @@ impl Supervisor {
     }
 
     /// Makes an attempt if one is due. Processes arrive by mail, since calling them takes time.
-    pub fn try_again(&mut self, mailbox: &Mailbox) -> Option<ConnectedWorkers> {
+    pub fn try_again(&mut self, mailbox: &Mailbox, folder: &Path) -> Option<ConnectedWorkers> {
         self.next_attempt.take_if(|due| *due <= Instant::now())?;
         self.attempt += 1;
         let (attempt, mailbox) = (self.attempt, mailbox.clone());
         let processes = match self.site.clone()? {
-            Site::Threads(count) => return self.receive(Arrival(attempt, Workers::start(count))),
+            Site::Threads(count) => {
+                return self.receive(Arrival(attempt, Workers::start(count, folder)));
+            }
             Site::Unreachable(cause) => return self.receive(Arrival(attempt, Err(cause))),
             Site::Processes(processes) => processes,
         };

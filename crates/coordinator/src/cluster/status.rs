@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crossbeam_channel::RecvTimeoutError;
 use freshet_compute::protocol::Footprint;
-use freshet_repr::{Error, Interrupt, ObjectId, Result};
+use freshet_repr::{Error, Interrupt, ObjectId, Result, Time};
 
 use super::{Cluster, Message};
 
@@ -25,7 +25,18 @@ pub struct DataflowStatus {
     /// How long it has owed its oldest unfinished work.
     pub lag: Duration,
     pub footprint: Footprint,
+    /// The part of its inputs' first contents that it has been given.
+    pub progress: f64,
+    /// The time of its saved state.
+    pub saved_at: Option<Time>,
     pub error: Option<Error>,
+}
+
+impl DataflowStatus {
+    pub fn without_state(id: ObjectId, is_built: bool) -> DataflowStatus {
+        let (lag, footprint, saved_at, error) = Default::default();
+        DataflowStatus { id, is_built, lag, footprint, progress: is_built.into(), saved_at, error }
+    }
 }
 
 impl Cluster {

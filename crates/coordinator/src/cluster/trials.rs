@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use freshet_compute::protocol::{Command, DataflowId, Trial};
+use freshet_compute::protocol::{Command, DataflowId, Order, Trial};
 use freshet_repr::{CollectionId, Interrupt, Result, ShardId, Time, Update};
 
 use super::Message;
@@ -177,13 +177,10 @@ impl Trials {
                     commits.extend(log.next_chunk(trial.upper).ok()?);
                 }
                 room = room.checked_sub(commits.len() + changes.len())?;
-                commands.push(Command::Try {
-                    dataflow: dataflow.run,
-                    trial,
-                    input,
-                    commits,
-                    changes,
-                });
+                commands.push(Command::Order(
+                    dataflow.run,
+                    Order::Try { trial, input, commits, changes },
+                ));
             }
         }
         commands.into_iter().for_each(|command| outbox.workers.send(0, command));

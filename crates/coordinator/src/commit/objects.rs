@@ -124,7 +124,15 @@ impl Effects {
             }
             [before, Some(Item::Cluster(_))] => {
                 if before.is_none() {
-                    self.news.created.push((id, Cluster::start(&coordinator.config)?));
+                    self.news.created.push((
+                        id,
+                        Cluster::start(
+                            id,
+                            &coordinator.config,
+                            &coordinator.storage,
+                            Default::default(),
+                        )?,
+                    ));
                 }
                 Vec::from_iter(&change.after)
             }

@@ -1,6 +1,7 @@
 //! Calls whose result follows from a tally of all earlier rows: ranks and running aggregates.
 
 use freshet_repr::{Arena, Datum, Diff, Result, Row};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Frame, FrameBound, FrameExclusion, FrameUnits, Method, Window, WindowCall};
@@ -16,7 +17,7 @@ pub struct Sweep {
 }
 
 /// What one call knows of some rows.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Tally {
     #[default]
     Empty,

@@ -98,6 +98,9 @@ pub struct Measures {
     pub rows: Option<i64>,
     pub arranged_rows: u64,
     pub arranged_bytes: u64,
+    /// Some of those may be in both places, and they are compressed on disk.
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
     /// Spent in it on all workers, since the dataflow started.
     pub time: Duration,
 }
@@ -107,17 +110,22 @@ impl std::ops::AddAssign for Measures {
         self.rows = self.rows.into_iter().chain(other.rows).reduce(i64::wrapping_add);
         self.arranged_rows += other.arranged_rows;
         self.arranged_bytes += other.arranged_bytes;
+        self.memory_bytes += other.memory_bytes;
+        self.disk_bytes += other.disk_bytes;
         self.time += other.time;
     }
 }
 
 impl Measures {
     fn text(&self) -> String {
-        let Measures { rows: Some(rows), arranged_rows, arranged_bytes, .. } = self else {
+        let Measures { rows: Some(rows), arranged_rows, memory_bytes, disk_bytes, .. } = self
+        else {
             return "shared".to_owned();
         };
-        let (kilobytes, time) = (arranged_bytes.div_ceil(1024), milliseconds(self.time));
-        format!("rows={rows} arranged={arranged_rows} memory={kilobytes}kB time={time:.3}ms")
+        let [memory, disk] = [memory_bytes, disk_bytes].map(|bytes| bytes.div_ceil(1024));
+        let disk = if disk > 0 { format!(" disk={disk}kB") } else { String::new() };
+        let time = milliseconds(self.time);
+        format!("rows={rows} arranged={arranged_rows} memory={memory}kB{disk} time={time:.3}ms")
     }
 }
 
@@ -177,6 +185,8 @@ impl Line {
                 ("Actual Rows", measures.rows.into()),
                 ("Arranged Rows", measures.arranged_rows.into()),
                 ("Arranged Bytes", measures.arranged_bytes.into()),
+                ("Memory Bytes", measures.memory_bytes.into()),
+                ("Disk Bytes", measures.disk_bytes.into()),
                 ("Actual Total Time", milliseconds(measures.time).into()),
             ]);
         }

@@ -1,7 +1,6 @@
 //! One step of a delta join: changes meet an arrangement as of their own time, and are not kept.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 
 use differential_dataflow::trace::TraceReader;
 use freshet_expr::Mfp;
@@ -14,8 +13,8 @@ use timely::dataflow::operators::vec::Filter;
 use timely::progress::Antichain;
 use timely::progress::frontier::AntichainRef;
 
-use super::{FUEL, Joined, Pairing, Side, Work};
-use crate::arrangement;
+use super::{ALL_TIMES, FUEL, Joined, Pairing, Side, Work};
+use crate::arrangement::{Batch, batches_of};
 use crate::render::{Renderer, Rows};
 use crate::stamp::{Moment, Stamp};
 
@@ -36,7 +35,7 @@ impl<'scope> Renderer<'scope> {
         }
         let key = Vec::from_iter(keys.iter().map(|key| key.left.clone()));
         let changes = self.key_rows(changes, &key, |_| true);
-        let changes = self.sort(changes, "LookupInput").stream;
+        let changes = self.sort(changes, "LookupInput");
         let key = keys.iter().map(|key| key.right.clone()).collect();
         let arranged = self.join_input(right, key, &tactic.nulls_match);
         let (mut trace, scope) = (arranged.trace, self.scope);
@@ -54,24 +53,26 @@ impl<'scope> Renderer<'scope> {
                     arranged.for_each(|_, spans| spans.clear());
                     changes.for_each(|capability, spans| {
                         let batches = spans.drain(..).filter_map(|span| span.inner);
-                        let timed = |batch| (arrangement::times(&batch), batch);
-                        waiting.push_back((capability, VecDeque::from_iter(batches.map(timed))));
+                        waiting.push_back((capability, VecDeque::<Batch>::from_iter(batches)));
                     });
                     let mut fuel = FUEL as i64;
                     while let Some((capability, batches)) = waiting.front_mut() {
-                        let Some((times, batch)) = batches.front() else {
+                        let Some(batch) = batches.front() else {
                             waiting.pop_front();
                             continue;
                         };
-                        if incomplete.less_equal(&Stamp::at(as_of.max(*times.end()))) {
+                        if incomplete.less_equal(&Stamp::at(as_of.max(*batch.times.end()))) {
                             break;
                         }
                         let pairs = work.get_or_insert_with(|| {
-                            let mut all = Vec::new();
-                            trace.map_spans(|span| all.extend(span.inner.clone()));
-                            let floor = Stamp::at(as_of.max(times.start().saturating_sub(1)));
-                            let left = Side::new(vec![Rc::clone(batch)], Stamp::at(as_of));
-                            Work::new(&tactic, (batch, true), [left, Side::new(all, floor)])
+                            let floor = Stamp::at(as_of.max(batch.times.start().saturating_sub(1)));
+                            let left =
+                                Side::new(vec![Batch::clone(batch)], Stamp::at(as_of), ALL_TIMES);
+                            Work::new(
+                                &tactic,
+                                (batch, true),
+                                [left, Side::new(batches_of(&trace), floor, ALL_TIMES)],
+                            )
                         });
                         let Some(mut joined) = pairs.next() else {
                             work = batches.pop_front().and(None);
@@ -84,7 +85,7 @@ impl<'scope> Renderer<'scope> {
                         }
                     }
                     let unread =
-                        waiting.iter().flat_map(|(_, batches)| batches).map(|it| *it.0.start());
+                        waiting.iter().flat_map(|(_, batches)| batches).map(|it| *it.times.start());
                     let first = unread.chain(coming.frontier().iter().map(|it| it.time)).min();
                     let before = first.map(|time: Moment| Stamp::at(time.saturating_sub(1)));
                     trace.set_logical_compaction(Antichain::from_iter(before).borrow());

@@ -1,97 +1,41 @@
 //! Joins on inequalities. Each row is an interval, and a pair passes the bounds if its two overlap. Each
-//! side has its rows in a tree by their starts, which knows the greatest end beneath each node.
-
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::rc::Rc;
+//! side has its rows in a map by their keys and starts, which knows the greatest end beneath each node.
 
 use freshet_expr::{ColumnOrder, Comparison, Mfp, Scalar};
 use freshet_plan::physical::{JoinBound, JoinKey, Plan};
-use freshet_repr::{Diff, Result, Row, RowRef, key};
+use freshet_repr::{Datum, Diff, Row, RowRef};
 use serde::{Deserialize, Serialize};
-use timely::container::CapacityContainerBuilder;
-use timely::dataflow::channels::pact::Exchange;
-use timely::dataflow::operators::{Capability, Concat, Operator};
+use timely::dataflow::operators::Concat;
 
-use super::{Joined, too_many_copies};
+use super::{can_match, too_many_copies};
 use crate::evaluator::{Pass, Scratch};
-use crate::protocol::{Footprint, key_hash};
-use crate::render::{Renderer, Rows, Updates};
-use crate::stamp::{Moment, Stamp};
-use crate::summary_tree::{Child, Item, Node, Size};
+use crate::paged_map::{PagedMap, Part, Step, Summary, count_in};
+use crate::render::backlog::RowOutlet;
+use crate::render::stateful::{Changes, Stateful, mark_parts, parts};
+use crate::render::{Keyed, Renderer, Rows};
 
-/// A turn ends with the row that takes it past this many rows and pairs.
-const TURN_ROWS: usize = 8192;
+/// An entry's key is its start and its row. Its value is the copies, the length of the row, and the end.
+/// The join's key is in front of both ends.
+const END_OFFSET: usize = 2 * size_of::<Diff>();
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Interval {
-    /// The start, the row and the end. The join's key is in front of both ends.
-    bytes: Box<[u8]>,
-    row_start: u32,
-    row_end: u32,
-    copies: Diff,
-}
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct GreatestEnd(smallvec::SmallVec<[u8; 32]>);
 
-impl Interval {
-    fn start(&self) -> &[u8] {
-        &self.bytes[..self.row_start as usize]
-    }
-
-    fn row(&self) -> RowRef<'_> {
-        RowRef::from_bytes(&self.bytes[self.row_start as usize..self.row_end as usize])
-    }
-
-    fn end(&self) -> &[u8] {
-        &self.bytes[self.row_end as usize..]
-    }
-}
-
-impl Item for Interval {
-    /// The length of the least start, and the greatest end.
-    type Summary = (usize, Box<[u8]>);
-
-    fn key(&self) -> &[u8] {
-        &self.bytes[..self.row_end as usize]
-    }
-
-    fn absorb(&mut self, change: Interval) {
-        self.copies = self.copies.wrapping_add(change.copies);
-    }
-
-    fn is_empty(&self) -> bool {
-        self.copies == 0
-    }
-
-    fn summarize(items: &[Interval]) -> Self::Summary {
-        (items[0].start().len(), items.iter().map(Interval::end).max().unwrap_or_default().into())
-    }
-
-    fn combine(children: &[Child<Interval>]) -> Self::Summary {
-        let end = children.iter().map(|child| &child.summary.1).max();
-        (children[0].summary.0, end.cloned().unwrap_or_default())
-    }
-
-    fn bytes(&self) -> usize {
-        size_of::<Interval>() + self.bytes.len()
-    }
-}
-
-impl Node<Interval> {
-    fn overlapping<'a>(&'a self, wanted: &Interval, each: &mut impl FnMut(&'a Interval)) {
-        let (start, end) = (wanted.start(), wanted.end());
-        match self {
-            Node::Leaf(items) => {
-                let begun = &items[..items.partition_point(|it| it.start() <= end)];
-                begun.iter().filter(|it| it.end() >= start).for_each(each);
-            }
-            Node::Inner(children) => {
-                let begun = &children
-                    [..children.partition_point(|it| it.first_key[..it.summary.0] <= *end)];
-                for child in begun.iter().filter(|it| *it.summary.1 >= *start) {
-                    child.node.overlapping(wanted, each);
-                }
-            }
+impl GreatestEnd {
+    fn raise(&mut self, end: &[u8]) {
+        if *end > *self.0 {
+            self.0 = end.into();
         }
+    }
+}
+
+impl Summary for GreatestEnd {
+    fn add_value(&mut self, value: &[u8]) {
+        self.raise(&value[END_OFFSET..]);
+    }
+
+    fn add(&mut self, later: &GreatestEnd) {
+        self.raise(&later.0);
     }
 }
 
@@ -103,16 +47,12 @@ struct End {
     passes_null: bool,
 }
 
-/// How the rows of one side become intervals.
-struct Shape {
-    key: Vec<(Scalar, bool)>,
-    /// The start and the end; `None` is open.
-    ends: [Option<End>; 2],
-}
+/// The start and the end of the intervals of one side; `None` is open.
+struct Shape([Option<End>; 2]);
 
 impl Shape {
     /// The first bound is between the left start and the right end, and the second the other way.
-    fn of(side: usize, keys: &[JoinKey], bounds: &[JoinBound]) -> Shape {
+    fn of(side: usize, bounds: &[JoinBound]) -> Shape {
         let end = |number: usize| {
             let JoinBound { left, comparison, right, passes_null } = bounds.get(number)?;
             let is_less = matches!(comparison, Comparison::Lt | Comparison::LtEq);
@@ -127,102 +67,101 @@ impl Shape {
                 passes_null: *passes_null,
             })
         };
-        let key = keys.iter().map(|key| ([&key.left, &key.right][side].clone(), key.nulls_match));
-        Shape { key: key.collect(), ends: [end(side), end(1 - side)] }
+        Shape([end(side), end(1 - side)])
     }
 
-    /// With the hash of its key. `None` if it can match nothing.
-    fn interval<'a>(
-        &'a self,
-        row: RowRef<'_>,
-        scratch: &Scratch<'a>,
-    ) -> Result<Option<(u64, Interval)>> {
-        let mut bytes = Vec::with_capacity(row.bytes().len() + 48);
-        for (part, nulls_match) in &self.key {
-            match scratch.eval(part)? {
-                value if value.is_null() && !nulls_match => return Ok(None),
-                value => key::push(&mut bytes, value),
+    /// False if the row can match nothing.
+    fn push_end<'a>(&'a self, is_start: bool, scratch: &Scratch<'a>, bytes: &mut Vec<u8>) -> bool {
+        let end = self.0[usize::from(!is_start)].as_ref();
+        match end.and_then(|end| Some((end, scratch.eval(&end.value).ok()?))) {
+            Some((end, value)) if value.is_null() && !end.passes_null => return false,
+            Some((end, value)) if !value.is_null() => {
+                end.order.push_key(bytes, value);
+                bytes.extend((is_start && end.is_strict).then_some(1));
             }
+            _ => bytes.push(if is_start { 0 } else { u8::MAX }),
         }
-        let (key, hash) = (0..bytes.len(), key_hash(&bytes));
-        let push = |bytes: &mut Vec<u8>, is_start: bool| {
-            let end = self.ends[usize::from(!is_start)].as_ref();
-            match end.and_then(|end| Some((end, scratch.eval(&end.value).ok()?))) {
-                Some((end, value)) if value.is_null() && !end.passes_null => return None,
-                Some((end, value)) if !value.is_null() => {
-                    end.order.push_key(bytes, value);
-                    bytes.extend((is_start && end.is_strict).then_some(1));
-                }
-                _ => bytes.push(if is_start { 0 } else { u8::MAX }),
-            }
-            u32::try_from(bytes.len()).ok()
-        };
-        let Some(row_start) = push(&mut bytes, true) else { return Ok(None) };
-        bytes.extend_from_slice(row.bytes());
-        let row_end = bytes.len() as u32;
-        bytes.extend_from_within(key);
-        let has_end = push(&mut bytes, false).is_some();
-        Ok(has_end.then(|| (hash, Interval { bytes: bytes.into(), row_start, row_end, copies: 0 })))
+        true
     }
 }
 
-/// With its side.
-type Arrival = ((u64, usize, Interval), Stamp, Diff);
-
-#[derive(Default)]
-struct State {
-    trees: [Node<Interval>; 2],
-    size: Size,
-    /// By time, whether they are insertions, and side. So no pair is made that exists at no time.
-    waiting: BTreeMap<(Moment, bool, usize), Vec<Interval>>,
-    waiting_bytes: usize,
+struct RangeJoin {
+    sides: [PagedMap<GreatestEnd>; 2],
+    then: Pass,
 }
 
-impl State {
-    /// Joins some of the first changes, and then keeps them.
-    fn take_turn(&mut self, then: &mut Pass, fuel: &mut usize) -> Joined {
-        let mut joined = Joined::default();
-        let Some(mut entry) = self.waiting.first_entry() else { return joined };
-        let ((time, _, side), mut done) = (*entry.key(), Vec::new());
-        while let Some(change) = entry.get_mut().pop_if(|_| *fuel > 0) {
-            *fuel -= 1;
-            self.trees[1 - side].overlapping(&change, &mut |other| {
-                *fuel = fuel.saturating_sub(1);
-                joined.pairs += 1;
-                let pair = if side == 0 {
-                    [change.row(), other.row()]
-                } else {
-                    [other.row(), change.row()]
-                };
-                let (stamp, sign) =
-                    (Stamp::at(time), change.copies.signum() * other.copies.signum());
-                match (change.copies.checked_mul(other.copies), then.apply(&pair)) {
-                    (_, Ok(None)) => {}
-                    (Some(diff), Ok(Some(row))) => joined.outcome.items.push((row, stamp, diff)),
-                    (Some(diff), Err(error)) => joined.outcome.fail(&error, stamp, diff),
-                    (None, _) => joined.outcome.fail(&too_many_copies(), stamp, sign),
-                }
-            });
-            self.waiting_bytes -= change.bytes();
-            done.push(change);
+impl Stateful for RangeJoin {
+    async fn apply(&mut self, changes: &mut Changes, outlet: &RowOutlet) {
+        let (mut key, mut value, mut from) = (Vec::new(), Vec::new(), Vec::new());
+        while let Some((bytes, copies)) = changes.peek() {
+            let (first, end) = parts(bytes);
+            let (start, row) = parts(first);
+            let (side, start) = (usize::from(start[0] & 1), &start[1..]);
+            key.clear();
+            [&changes.prefix, start, row].iter().for_each(|part| key.extend_from_slice(part));
+            value.clear();
+            [&(row.len() as Diff).to_le_bytes()[..], &changes.prefix, end]
+                .iter()
+                .for_each(|it| value.extend_from_slice(it));
+            let (start, end) = (&key[..key.len() - row.len()], &value[size_of::<Diff>()..]);
+            from.clear();
+            loop {
+                let mut stop = None;
+                self.sides[1 - side].search(&from, end, |part| match part {
+                    Part::Several(ends) if *ends.0 >= *start => Step::Enter,
+                    Part::One { key, value } if value[END_OFFSET..] >= *start => {
+                        if outlet.is_over_after(1) {
+                            stop = Some(key.to_vec());
+                            return Step::Stop;
+                        }
+                        let (its_start, other) = key
+                            .split_at(key.len() - count_in(&value[size_of::<Diff>()..]) as usize);
+                        if its_start <= end {
+                            let pair = if side == 0 { [row, other] } else { [other, row] };
+                            let (others, stamp) = (count_in(value), &changes.stamp);
+                            match (
+                                copies.checked_mul(others),
+                                self.then.apply(&pair.map(RowRef::from_bytes)).transpose(),
+                            ) {
+                                (_, None) => {}
+                                (Some(diff), Some(result)) => outlet.emit(result, stamp, diff),
+                                (None, _) => outlet.emit(
+                                    Err(too_many_copies()),
+                                    stamp,
+                                    copies.signum() * others.signum(),
+                                ),
+                            }
+                        }
+                        Step::Pass
+                    }
+                    Part::Several(_) | Part::One { .. } => Step::Pass,
+                });
+                let Some(stop) = stop else { break };
+                from = stop;
+                outlet.turn.end().await;
+            }
+            self.sides[side].add(&key, copies, &value);
+            changes.advance();
+            outlet.spend(2).await;
         }
-        if entry.get().is_empty() {
-            entry.remove();
-        }
-        self.trees[side].update(done, &mut self.size);
-        joined
     }
 }
 
 impl<'scope> Renderer<'scope> {
-    fn intervals(&mut self, input: &Plan, side: usize, shape: Shape) -> Updates<'scope, Arrival> {
-        let ends = shape.ends.iter().flatten().map(|end| &end.value);
-        let mut evaluator = self.evaluator.reading(shape.key.iter().map(|(it, _)| it).chain(ends));
-        let rows = self.rows(input);
-        self.try_map(rows, "Intervals", move |row: Row| {
-            let interval =
-                evaluator.run(&[row.as_ref()], |scratch| shape.interval(row.as_ref(), scratch))?;
-            Ok(interval.map(|(hash, interval)| (hash, side, interval)))
+    /// Each row is behind a number: its side, and 2 if it is inserted. So deletions come first, and no pair
+    /// is made that exists at no time.
+    fn sided_rows(&mut self, input: &Plan, side: usize, keys: &[JoinKey]) -> Keyed<'scope> {
+        let key = Vec::from_iter(keys.iter().map(|key| [&key.left, &key.right][side].clone()));
+        let nulls_match = Vec::from_iter(keys.iter().map(|key| key.nulls_match));
+        let (rows, mut evaluator) = (self.rows(input), self.evaluator.reading(&key));
+        self.try_pack(rows, "Key", move |row, stamp, diff, router| {
+            let key = evaluator.run(&[row], |scratch| scratch.key(&key))?.canonical;
+            if can_match(key.as_ref(), &nulls_match) {
+                let mut value = Row::pack([Datum::Int(side as i64 + 2 * i64::from(diff > 0))]);
+                value.append(row);
+                router.push(key.as_ref(), value.as_ref(), stamp, diff);
+            }
+            Ok(())
         })
     }
 
@@ -234,61 +173,29 @@ impl<'scope> Renderer<'scope> {
         bounds: &[JoinBound],
         then: &Mfp,
     ) -> Rows<'scope> {
-        let [left, right] =
-            [0, 1].map(|side| self.intervals(inputs[side], side, Shape::of(side, keys, bounds)));
-        let state = Rc::new(RefCell::new(State::default()));
-        let gauge = Rc::clone(&state);
-        self.metering.add_gauge(move || {
-            let waiting = Footprint { rows: 0, bytes: gauge.borrow().waiting_bytes as u64 };
-            [gauge.borrow().size.footprint(), waiting].into_iter().sum()
+        let [left, right] = [0, 1].map(|side| self.sided_rows(inputs[side], side, keys));
+        let mut shapes = [0, 1].map(|side| {
+            let shape = Shape::of(side, bounds);
+            (self.evaluator.reading(shape.0.iter().flatten().map(|end| &end.value)), shape)
         });
-        let (mut then, account, scope) =
-            (Pass::new(then, &self.evaluator), Rc::clone(&self.account), self.scope);
-        let by_key = Exchange::new(|((hash, ..), ..): &Arrival| *hash);
-        let joined =
-            left.concat(right).unary_frontier::<CapacityContainerBuilder<Joined>, _, _, _>(
-                by_key,
-                "RangeJoin",
-                move |capability, info| {
-                    let activator = scope.activator_for(info.address);
-                    // It follows the first change that waits, or else the input's frontier.
-                    let mut held: Option<Capability<Stamp>> = Some(capability);
-                    move |(input, frontier), output| {
-                        let (activation, mut state) = (account.activation(), state.borrow_mut());
-                        input.for_each(|_, arrivals| {
-                            for ((_, side, interval), stamp, copies) in arrivals.drain(..) {
-                                state.waiting_bytes += interval.bytes();
-                                let waiting = state.waiting.entry((stamp.time, copies > 0, side));
-                                waiting.or_default().push(Interval { copies, ..interval });
-                            }
-                        });
-                        let (upper, mut fuel) =
-                            (frontier.frontier().iter().map(|it| it.time).min(), TURN_ROWS);
-                        let first =
-                            |state: &State| state.waiting.keys().next().map(|(time, ..)| *time);
-                        while let Some(capability) = &held
-                            && first(&state)
-                                .is_some_and(|time| upper.is_none_or(|upper| time < upper))
-                        {
-                            if fuel == 0 {
-                                activator.activate();
-                                break;
-                            }
-                            let mut joined = state.take_turn(&mut then, &mut fuel);
-                            if activation.is_spent() {
-                                return;
-                            }
-                            output.session(capability).give_container(&mut joined);
-                        }
-                        match first(&state).into_iter().chain(upper).min() {
-                            Some(time) => {
-                                held.iter_mut().for_each(|it| it.downgrade(&Stamp::at(time)))
-                            }
-                            None => held = None,
-                        }
-                    }
-                },
-            );
-        self.join_output(joined)
+        let by_start = move |value: RowRef<'_>, bytes: &mut Vec<u8>| {
+            let (Datum::Int(number), row) = (value.first(), value.split_at(1).1) else {
+                return false;
+            };
+            let (evaluator, shape) = &mut shapes[number as usize & 1];
+            bytes.push(number as u8);
+            let can_match = evaluator.run(&[row], |scratch| {
+                let (has_start, start) = (shape.push_end(true, scratch, bytes), bytes.len());
+                bytes.extend_from_slice(row.bytes());
+                mark_parts(bytes, start);
+                let (first, has_end) = (bytes.len(), shape.push_end(false, scratch, bytes));
+                mark_parts(bytes, first);
+                Ok(has_start && has_end)
+            });
+            can_match.unwrap_or(false)
+        };
+        let sides = [self.paged_map(true), self.paged_map(true)];
+        let join = RangeJoin { sides, then: Pass::new(then, &self.evaluator) };
+        self.stateful(left.concat(right), "RangeJoin", by_start, join)
     }
 }

@@ -4,88 +4,37 @@
 //! those. The range of a leaf is read, and split if it has grown, only when one of its candidates goes.
 //! So a group that only grows stays a single leaf.
 
-use std::ops::Range;
-
-use freshet_repr::{Diff, Row, RowRef, memory};
+use bincode::Options;
+use freshet_repr::{Diff, Row, RowRef};
+use serde::{Deserialize, Serialize};
 
 use super::Thin;
-use crate::arrangement::{self, Batch};
+use crate::arrangement::{Hashed, TraceCursor};
+use crate::paged_map::PagedMap;
 use crate::stamp::Moment;
 
 /// The values that a leaf is made with.
 pub const LEAF_VALUES: usize = 64;
+/// After so many leaves have come of one, the next are twice as large. Each is split in its own time.
+const DOUBLING_LEAVES: usize = 1024;
 /// A node that gets twice as many children is split.
 const FAN_IN: usize = 16;
 
+/// What a key of the map starts with: the root of a group, or the children of a node.
+const ROOT: u8 = 0;
+const CHILDREN: u8 = 1;
+
 type Counted<'a> = (RowRef<'a>, Diff);
 
-/// The values of a group, as of one time.
-pub struct Values<'a> {
-    /// Their positions in each batch.
-    pub runs: Vec<(&'a Batch, Range<usize>)>,
-    pub time: Moment,
-}
-
-fn partition_point(mut range: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
-    while !range.is_empty() {
-        let middle = range.start.midpoint(range.end);
-        if is_before(middle) { range.start = middle + 1 } else { range.end = middle }
-    }
-    range.start
-}
-
-fn add_up(values: &mut Vec<Counted<'_>>) {
-    // This sort merges the runs that it finds.
-    values.sort_by_key(|(value, _)| *value);
-    values.dedup_by(|next, kept| {
-        let is_same = next.0 == kept.0;
-        kept.1 += if is_same { next.1 } else { 0 };
-        is_same
-    });
-}
-
-impl<'a> Values<'a> {
-    fn between(&self, least: RowRef<'_>, greatest: RowRef<'_>) -> Values<'a> {
-        let narrow = |(batch, all): &(&'a Batch, Range<usize>)| {
-            let start = partition_point(all.clone(), |at| arrangement::value(batch, at) < least);
-            let is_within = |at| arrangement::value(batch, at) <= greatest;
-            (*batch, start..partition_point(start..all.end, is_within))
-        };
-        Values { runs: self.runs.iter().map(narrow).collect(), time: self.time }
-    }
-
-    /// What reading them costs: a value counts in each batch, and so does one that has gone.
-    pub fn stored(&self) -> usize {
-        self.runs.iter().map(|(_, run)| run.len()).sum()
-    }
-
-    /// In order, with those that have gone. None if the dataflow is out of memory.
-    fn read(&self) -> Vec<Counted<'a>> {
-        let mut values = Vec::new();
-        if memory::check_room(self.stored() * size_of::<Counted<'_>>()).is_err() {
-            return values;
-        }
-        values.reserve_exact(self.stored());
-        for (batch, run) in &self.runs {
-            values.extend(run.clone().map(|at| {
-                let updates = arrangement::updates(batch, at).filter(|it| it.0.time <= self.time);
-                (arrangement::value(batch, at), updates.map(|(_, diff)| diff).sum::<Diff>())
-            }));
-        }
-        add_up(&mut values);
-        values
-    }
-}
-
-struct Node {
+#[derive(Serialize, Deserialize)]
+pub struct Node {
     /// No value lies between two nodes.
     least: Row,
     greatest: Row,
     /// In order.
     candidates: Vec<(Row, Diff)>,
-    children: Vec<Node>,
-    /// With all beneath it.
-    bytes: usize,
+    /// The number under which the map has them.
+    children: Option<u64>,
 }
 
 impl Node {
@@ -98,98 +47,232 @@ impl Node {
     }
 }
 
-#[derive(Default)]
-pub struct Tree(Option<Node>);
+/// The trees of all groups.
+pub struct Forest {
+    nodes: PagedMap,
+    thin: Box<Thin>,
+    /// `None` until it is needed.
+    next_number: Option<u64>,
+}
 
-impl Tree {
-    pub fn of(values: &Values<'_>, thin: &mut Thin) -> Tree {
-        Tree(Editor { values, thin }.leaf(&values.read()))
+fn root_key(key: Hashed<'_>) -> Vec<u8> {
+    let mut bytes = vec![ROOT];
+    key.push_to(&mut bytes);
+    bytes
+}
+
+fn children_key(number: u64) -> Vec<u8> {
+    [&[CHILDREN][..], &number.to_be_bytes()].concat()
+}
+
+impl Forest {
+    pub fn new(nodes: PagedMap, thin: Box<Thin>) -> Forest {
+        Forest { nodes, thin, next_number: None }
     }
 
-    /// `changes` are in order, and `values` has them already.
-    pub fn update(&mut self, changes: &[Counted<'_>], values: &Values<'_>, thin: &mut Thin) {
-        let (mut editor, mut level) = (Editor { values, thin }, Vec::from_iter(self.0.take()));
+    fn read<T: serde::de::DeserializeOwned>(&self, key: &[u8]) -> Option<T> {
+        Some(
+            bincode::options()
+                .deserialize(self.nodes.get(key)?.value())
+                .expect("it was written here"),
+        )
+    }
+
+    fn write(&self, key: &[u8], item: Option<&impl Serialize>) {
+        self.nodes.update(key, |_, value| {
+            item.inspect(|item| {
+                bincode::options().serialize_into(value, item).expect("it is rows")
+            });
+        });
+    }
+
+    pub fn tree(&self, key: Hashed<'_>) -> Option<Node> {
+        (self.nodes.len() > 0).then(|| self.read(&root_key(key)))?
+    }
+
+    /// `values` has the earlier batches, and then the one with the changes.
+    pub fn edit<'a>(
+        &'a mut self,
+        root: Option<Node>,
+        key: Hashed<'a>,
+        values: &'a mut TraceCursor,
+    ) -> Editor<'a> {
+        let mut editor = Editor { forest: self, key, values, applied: (0, None), root };
+        if editor.root.is_none() {
+            editor.values.seek(key);
+            let leaves = editor.read_leaves(usize::MAX);
+            editor.set_root(leaves);
+        }
+        editor
+    }
+
+    fn take_children(&mut self, number: u64) -> Vec<Node> {
+        let children = self.read(&children_key(number)).expect("its parent refers to it");
+        self.nodes.put(&children_key(number), &[]);
+        children
+    }
+
+    fn put_children(&mut self, children: &[Node]) -> u64 {
+        let next = self.next_number.get_or_insert_with(|| {
+            let last =
+                self.nodes.before(&[CHILDREN + 1]).next().filter(|it| it.key()[0] == CHILDREN);
+            last.and_then(|it| Some(u64::from_be_bytes(*it.key().last_chunk()?) + 1)).unwrap_or(0)
+        });
+        let number = std::mem::replace(next, *next + 1);
+        self.write(&children_key(number), Some(&children));
+        number
+    }
+}
+
+fn node(thin: &mut Thin, (least, greatest): (RowRef<'_>, RowRef<'_>), all: &[Counted<'_>]) -> Node {
+    let mut candidates = Vec::new();
+    thin(all, &mut candidates);
+    candidates.sort_unstable();
+    Node { least: least.to_row(), greatest: greatest.to_row(), candidates, children: None }
+}
+
+fn leaf(thin: &mut Thin, values: &[Counted<'_>]) -> Option<Node> {
+    let present = Vec::from_iter(values.iter().copied().filter(|(_, count)| *count > 0));
+    Some(node(thin, (present.first()?.0, present.last()?.0), &present))
+}
+
+/// The leaf with more values, none of which takes a candidate away.
+fn grown(thin: &mut Thin, leaf: &Node, changes: &[Counted<'_>]) -> Node {
+    let mut all =
+        Vec::from_iter(leaf.candidates().chain(changes.iter().copied().filter(|it| it.1 > 0)));
+    // This sort merges the runs that it finds.
+    all.sort_by_key(|(value, _)| *value);
+    all.dedup_by(|next, kept| {
+        let is_same = next.0 == kept.0;
+        kept.1 += if is_same { next.1 } else { 0 };
+        is_same
+    });
+    node(thin, hull(leaf, changes), &all)
+}
+
+fn hull<'a>(leaf: &'a Node, changes: &[Counted<'a>]) -> (RowRef<'a>, RowRef<'a>) {
+    let (least, greatest) = (leaf.least.as_ref(), leaf.greatest.as_ref());
+    (
+        changes.first().map_or(least, |(first, _)| least.min(*first)),
+        changes.last().map_or(greatest, |(last, _)| greatest.max(*last)),
+    )
+}
+
+/// The tree of one group, while a batch changes it.
+pub struct Editor<'a> {
+    forest: &'a mut Forest,
+    key: Hashed<'a>,
+    values: &'a mut TraceCursor,
+    /// The last change that the tree has, by time and then by value.
+    applied: (Moment, Option<Row>),
+    root: Option<Node>,
+}
+
+impl Editor<'_> {
+    /// `changes` are in order, and follow all earlier ones.
+    pub fn update(&mut self, time: Moment, changes: &[Counted<'_>]) {
+        let Some((last, _)) = changes.last() else { return };
+        self.applied = (time, Some(last.to_row()));
+        let mut level = Vec::from_iter(self.root.take());
         match level.is_empty() {
-            true => level.extend(editor.leaf(changes)),
-            false => editor.update(&mut level, changes),
+            true => level.extend(leaf(&mut self.forest.thin, changes)),
+            false => self.update_siblings(&mut level, changes),
         }
+        self.set_root(level);
+    }
+
+    fn set_root(&mut self, mut level: Vec<Node>) {
         while level.len() > 1 {
-            level = editor.parents(level);
+            level = self.parents(level);
         }
-        self.0 = level.pop();
-        while let Some(mut root) = self.0.take_if(|root| root.children.len() == 1) {
-            self.0 = root.children.pop();
-        }
+        self.root = level.pop();
     }
 
+    /// None if the group is empty.
     pub fn candidates(&self) -> Vec<Counted<'_>> {
-        self.0.iter().flat_map(Node::candidates).collect()
+        self.root.iter().flat_map(Node::candidates).collect()
     }
 
-    /// 0 if the group is empty.
-    pub fn bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |root| root.bytes)
-    }
-}
-
-struct Editor<'a, 'v> {
-    values: &'a Values<'v>,
-    thin: &'a mut Thin,
-}
-
-impl Editor<'_, '_> {
-    fn node(&mut self, (least, greatest): (RowRef<'_>, RowRef<'_>), all: &[Counted<'_>]) -> Node {
-        let mut candidates = Vec::new();
-        (self.thin)(all, &mut candidates);
-        candidates.sort_unstable();
-        let rows = candidates.iter().map(|(value, _)| value.as_ref()).chain([least, greatest]);
-        let bytes = size_of::<Node>()
-            + size_of_val(&candidates[..])
-            + rows.map(|row| row.bytes().len()).sum::<usize>();
-        let (least, greatest) = (least.to_row(), greatest.to_row());
-        Node { least, greatest, candidates, children: Vec::new(), bytes }
+    pub fn finish(self) {
+        self.forest.write(&root_key(self.key), self.root.as_ref());
     }
 
-    fn leaf(&mut self, values: &[Counted<'_>]) -> Option<Node> {
-        let present = Vec::from_iter(values.iter().copied().filter(|(_, count)| *count > 0));
-        Some(self.node((present.first()?.0, present.last()?.0), &present))
+    /// Of the values that the cursor has gone to, with `size` of them in the first ones.
+    fn read_leaves(&mut self, size: usize) -> Vec<Node> {
+        let Editor { values, forest, applied: (time, last), .. } = self;
+        let (mut leaves, mut room) = (Vec::<Node>::new(), 0);
+        while values.next_piece() {
+            let count = |same: &[_]| {
+                let value = values.value(same[0]);
+                let counts = same.iter().flat_map(|place| {
+                    let (is_new, last) =
+                        (values.is_in_last_batch(*place), last.as_ref().map(Row::as_ref));
+                    let updates = values.updates(std::slice::from_ref(place));
+                    let applied = (*time, last);
+                    updates
+                        .filter(move |(stamp, _)| !is_new || (stamp.time, Some(value)) <= applied)
+                });
+                (value, counts.map(|(_, diff)| diff).sum::<Diff>())
+            };
+            let piece =
+                Vec::from_iter(values.by_value().map(count).filter(|(_, count)| *count > 0));
+            let mut rest = &piece[..];
+            while !rest.is_empty() {
+                let open = leaves.pop_if(|_| room > 0);
+                if open.is_none() {
+                    room = size.saturating_mul(1 << (leaves.len() / DOUBLING_LEAVES));
+                }
+                let own = rest.split_off(..room.min(rest.len())).unwrap_or_default();
+                room -= own.len();
+                match open {
+                    Some(open) => leaves.push(grown(&mut forest.thin, &open, own)),
+                    None => leaves.extend(leaf(&mut forest.thin, own)),
+                }
+            }
+        }
+        leaves
     }
 
+    /// An only child stands in the place of its parent.
     fn parents(&mut self, nodes: Vec<Node>) -> Vec<Node> {
         let size = if nodes.len() < 2 * FAN_IN { nodes.len() } else { FAN_IN };
         let mut nodes = nodes.into_iter();
         let parent = || {
-            let children = Vec::from_iter(nodes.by_ref().take(size));
-            let bounds = (children.first()?.least.as_ref(), children.last()?.greatest.as_ref());
+            let mut children = Vec::from_iter(nodes.by_ref().take(size));
+            let [first, .., last] = &children[..] else { return children.pop() };
             let all = Vec::from_iter(children.iter().flat_map(Node::candidates));
-            let parent = self.node(bounds, &all);
-            let bytes = parent.bytes + children.iter().map(|child| child.bytes).sum::<usize>();
-            Some(Node { children, bytes, ..parent })
+            let parent =
+                node(&mut self.forest.thin, (first.least.as_ref(), last.greatest.as_ref()), &all);
+            Some(Node { children: Some(self.forest.put_children(&children)), ..parent })
         };
         std::iter::from_fn(parent).collect()
     }
 
-    fn update(&mut self, siblings: &mut Vec<Node>, mut changes: &[Counted<'_>]) {
+    fn update_siblings(&mut self, siblings: &mut Vec<Node>, mut changes: &[Counted<'_>]) {
         while let Some((last, _)) = changes.last() {
             let at = siblings[1..].partition_point(|node| node.least.as_ref() <= *last);
-            let (mut node, own) = (siblings.remove(at), &mut &[][..]);
+            let (node, own) = (siblings.remove(at), &mut &[][..]);
             let is_earlier = |(value, _): &Counted<'_>| at > 0 && *value < node.least.as_ref();
             (changes, *own) = changes.split_at(changes.partition_point(is_earlier));
-            let successors = if node.children.is_empty() {
-                self.update_leaf(&node, own)
-            } else {
-                self.update(&mut node.children, own);
-                self.parents(node.children)
+            let successors = match node.children {
+                None => self.update_leaf(&node, own),
+                Some(number) => {
+                    let mut children = self.forest.take_children(number);
+                    self.update_siblings(&mut children, own);
+                    self.parents(children)
+                }
             };
             siblings.splice(at..at, successors);
         }
     }
 
-    fn update_leaf(&mut self, leaf: &Node, changes: &[Counted<'_>]) -> Vec<Node> {
-        let (least, greatest) = (leaf.least.as_ref(), leaf.greatest.as_ref());
+    fn update_leaf(&mut self, old: &Node, changes: &[Counted<'_>]) -> Vec<Node> {
+        let (least, greatest) = (old.least.as_ref(), old.greatest.as_ref());
         // A leaf that grew across many values that have gone would read them again and again.
-        let is_far =
-            |from, to, new: usize| self.values.between(from, to).stored() > new + LEAF_VALUES;
+        let mut is_far = |from, to, new: usize| {
+            self.values.seek_between(self.key, from, to);
+            self.values.has_more_than(new + LEAF_VALUES)
+        };
         let below = changes.partition_point(|(value, _)| *value < least);
         let below = if below > 0 && is_far(changes[0].0, least, below) { below } else { 0 };
         let above = changes.len() - changes.partition_point(|(value, _)| *value <= greatest);
@@ -198,19 +281,15 @@ impl Editor<'_, '_> {
         let (below, rest) = changes.split_at(below);
         let (own, above) = rest.split_at(rest.len() - above);
 
-        let least = own.first().map_or(least, |(first, _)| least.min(*first));
-        let greatest = own.last().map_or(greatest, |(last, _)| greatest.max(*last));
-        let mut leaves = Vec::from_iter(self.leaf(below));
-        if own.iter().any(|(value, diff)| *diff < 0 && leaf.has_candidate(*value)) {
-            let values = self.values.between(least, greatest).read();
-            leaves.extend(values.chunks(LEAF_VALUES).filter_map(|values| self.leaf(values)));
+        let mut leaves = Vec::from_iter(leaf(&mut self.forest.thin, below));
+        if own.iter().any(|(value, diff)| *diff < 0 && old.has_candidate(*value)) {
+            let (least, greatest) = hull(old, own);
+            self.values.seek_between(self.key, least, greatest);
+            leaves.extend(self.read_leaves(LEAF_VALUES));
         } else {
-            let new = own.iter().copied().filter(|(_, diff)| *diff > 0);
-            let mut all = Vec::from_iter(leaf.candidates().chain(new));
-            add_up(&mut all);
-            leaves.push(self.node((least, greatest), &all));
+            leaves.push(grown(&mut self.forest.thin, old, own));
         }
-        leaves.extend(self.leaf(above));
+        leaves.extend(leaf(&mut self.forest.thin, above));
         leaves
     }
 }

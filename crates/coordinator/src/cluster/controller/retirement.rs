@@ -15,6 +15,7 @@ pub fn abandon(recipe: &Recipe) {
 impl Controller {
     pub(super) fn drop_object(&mut self, id: ObjectId) {
         self.graph.on_demand.remove(id);
+        self.saves.has_leftovers |= self.graph.saved.0.remove(&id).is_some();
         self.budget.suspended.remove(&id).inspect(|suspended| abandon(&suspended.recipe));
         let Some(dataflow) = self.graph.of_object(id) else { return };
         let Some(until) = dataflow.recipe.switches().iter().map(|switch| switch.time).max() else {
