@@ -44,6 +44,7 @@ dbsp:
 # The longest come first, so that both halves end together.
 SUITES = 'queries --queries 100000' crash constraints steady churn fuzz \
 	'queries --family recursive --queries 5000' histories 'migrations --steps 20000' \
+	'queries --spilling --queries 20000' 'crash --spilling --rounds 300' \
 	'queries --segments --queries 20000' 'indexes --schemas 500' 'functions --calls 200' debian tpch
 
 # Two at a time, and a suite that fails keeps no other from running.

@@ -36,10 +36,14 @@ impl Volume {
     }
 
     fn server(&self) -> Server {
+        self.server_with(&[])
+    }
+
+    fn server_with(&self, flags: &[&str]) -> Server {
         let link = self.folder.path().join("link");
         fs::create_dir(self.path().join("data")).unwrap();
         std::os::unix::fs::symlink(self.path().join("data"), &link).unwrap();
-        let server = Server::from_folder(&link, &[]);
+        let server = Server::from_folder(&link, flags);
         server.connect().run("CREATE TABLE big (v text); CREATE TABLE kept (k int)");
         server
     }
@@ -141,4 +145,31 @@ fn when_another_program_takes_the_last_byte_the_reserve_serves() {
         await_room(&server, client);
         assert_eq!(http.get("/healthz", &[]).status, 200);
     }
+}
+
+#[test]
+#[cfg_attr(lacks_namespaces, ignore = "needs unshare, and user namespaces")]
+fn state_that_fills_the_disk_suspends_its_view_and_commits_go_on() {
+    let volume = Volume::new();
+    let server = volume.server_with(&["--state-memory", "2", "--dataflow-memory", "1000"]);
+    let client = &mut server.connect();
+    client.run(
+        "CREATE TABLE size (n int); INSERT INTO size VALUES (1);
+         CREATE MATERIALIZED VIEW small AS SELECT max(k) FROM kept;
+         CREATE MATERIALIZED VIEW large AS SELECT count(*) FROM (
+             SELECT DISTINCT i || v FROM size, generate_series(1, n) i, (SELECT DISTINCT left(v, 50000) AS v FROM big) b) d",
+    );
+    insert(client).unwrap();
+    assert_eq!(client.row("TABLE large"), "1");
+    client.run("UPDATE size SET n = 6000");
+    let mut k = 0;
+    eventually(|| {
+        k += 1;
+        client.run(&format!("INSERT INTO kept VALUES ({k})"));
+        assert_eq!(client.row("TABLE small"), k.to_string());
+        client.rows("SELECT id FROM freshet_catalog.dataflows WHERE error LIKE '%disk%'").pop()
+    });
+    assert_eq!(client.error_state("TABLE large"), "53100");
+    client.run("UPDATE size SET n = 200");
+    assert_eq!(eventually(|| client.try_rows("TABLE large").ok()), ["200"]);
 }

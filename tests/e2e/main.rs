@@ -53,6 +53,7 @@ mod sifting;
 mod sources;
 mod staleness;
 mod stalls;
+mod state;
 mod subscribe_delivery;
 mod subscribers;
 mod switches;

@@ -23,6 +23,7 @@ mod scans;
 mod session;
 mod shapes;
 mod shop;
+mod state;
 mod statements;
 mod tpch;
 
@@ -61,6 +62,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "memory", parts: Vec::new, run: resources::memory },
     Workload { name: "idle", parts: Vec::new, run: resources::idle },
     Workload { name: "restart", parts: Vec::new, run: resources::restart },
+    Workload { name: "state", parts: state::parts, run: state::run },
     Workload { name: "workers", parts: Vec::new, run: resources::workers },
     Workload { name: "processes", parts: Vec::new, run: resources::processes },
     Workload { name: "tpch", parts: tpch::parts, run: tpch::run },

@@ -31,12 +31,17 @@ pub struct Options {
     pub seed: u64,
     #[arg(long, value_enum, default_value = "any")]
     pub stop: Stop,
+    /// Keeps all state on disk in tiny pages, and saves it all the time.
+    #[arg(long)]
+    pub spilling: bool,
 }
 
 /// `start` gets the flags that the server needs.
 pub fn run(start: impl FnOnce(&[&str]) -> Server, options: &Options) {
     let random = &mut StdRng::seed_from_u64(options.seed);
-    let (work, mut server) = Work::set_up(start);
+    let spilling = if options.spilling { Server::SPILLING } else { &[] };
+    let (work, mut server) = Work::set_up(|flags| start(&[flags, spilling].concat()));
+    let mut workers = 2;
     let mut committed = work.audit(&server);
     for round in 0..options.rounds {
         let fault = match options.stop {
@@ -55,7 +60,11 @@ pub fn run(start: impl FnOnce(&[&str]) -> Server, options: &Options) {
         if let Some((disk, _)) = disk {
             disk.cut_power(random);
         }
-        server.restart_with_workers(random.random_range(1..=3));
+        // Only as many workers as before take up the saved state.
+        if !options.spilling || random.random_ratio(1, 5) {
+            workers = random.random_range(1..=3);
+        }
+        server.restart_with_workers(workers);
         if random.random_ratio(1, 4) {
             // Once more, while the views are being rebuilt.
             server.restart();

@@ -131,6 +131,14 @@ impl Server {
         self.folder.path().join("data")
     }
 
+    /// Those with the state of its dataflows.
+    pub fn state_files(&self) -> Vec<PathBuf> {
+        let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+        let mut files = Vec::from_iter(entries(self.data_dir().join("state")).flat_map(entries));
+        files.sort_unstable();
+        files
+    }
+
     /// What the present process has written to stderr.
     pub fn log(&self) -> String {
         self.process.log()
@@ -181,6 +189,12 @@ impl Server {
         self.launch.workers = workers;
         (self.process, self.endpoint, self.http) =
             self.launch.listen(&self.data_dir()).expect("the server starts again");
+    }
+
+    /// As `restart`, with these in place of its further flags from now on.
+    pub fn restart_with_flags(&mut self, flags: &[&str]) {
+        self.launch.flags = flags.iter().map(|flag| flag.to_string()).collect();
+        self.restart();
     }
 
     /// As `restart`, with these in the environment for once. False if the server does not come up.

@@ -23,7 +23,7 @@ pub enum Request<D> {
 
 /// The dataflow's name and the number of workers.
 pub fn arguments() -> Result<(String, usize)> {
-    let [_, name, workers] = &std::env::args().collect::<Vec<_>>()[..] else {
+    let [_, name, workers, ..] = &std::env::args().collect::<Vec<_>>()[..] else {
         bail!("give a dataflow's name and a number of workers");
     };
     Ok((name.clone(), workers.parse().context("the number of workers")?))

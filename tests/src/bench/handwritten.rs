@@ -1,5 +1,6 @@
 //! The programs of `tests/peers`: dataflows written by hand, with no durability.
 
+use std::ffi::OsString;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,10 @@ pub struct Handwritten {
 impl Handwritten {
     /// `engine` is `differential` or `dbsp`. `None` if it is left out.
     pub fn start(bench: &Bench, engine: &str, dataflow: &str) -> Result<Option<Self>> {
+        Self::start_with(bench, engine, dataflow, &[])
+    }
+
+    pub fn start_with(bench: &Bench, engine: &str, dataflow: &str, further: &[OsString]) -> Result<Option<Self>> {
         let path = settings::sibling_binary(&format!("{engine}-peer"));
         if bench.options.alone {
             return Ok(None);
@@ -25,7 +30,7 @@ impl Handwritten {
             return Ok(None);
         }
         let arguments = [dataflow, &bench.options.workers.to_string()];
-        let program = Program::start(Command::new(path).args(arguments))?;
+        let program = Program::start(Command::new(path).args(arguments).args(further))?;
         Ok(Some(Handwritten { program, time_limit: bench.time_limit() }))
     }
 

@@ -12,11 +12,13 @@ use tempfile::TempDir;
 use super::duckdb::{self, DuckDb};
 use super::report::{Figure, Outcome, Reach};
 use super::{Bench, Session, check_rows, geometric_mean, percentile, timed};
+use crate::Server;
 use crate::tpch::data::{Data, SCHEMA};
 use crate::tpch::queries;
 
 const ORDERS_PER_COMMIT: i32 = 100;
 const COMMITS: i32 = 5;
+const TOGETHER_MEGABYTES: u64 = 2000;
 
 /// For the foreign keys and dates that the queries look rows up by.
 const POSTGRES_INDEXES: &str = "
@@ -53,7 +55,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         bench.report.left_out("the check of these results", "it needs PostgreSQL");
     }
 
-    let server = bench.freshet();
+    let mut server = bench.freshet();
     let session = &mut bench.connect(server.endpoint())?;
     let load = Ok(Figure::Time(input.load(session)?));
     let theirs = postgres.as_ref().map(|postgres| Ok(Figure::Time(postgres.load)));
@@ -118,6 +120,34 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
     report_mean(bench, "commit and read", &refreshes, "REFRESH", last, Some(Reach::Better(100.0)));
     bench.report_footprint(&server);
+    if queries.len() == parts().len() {
+        server.terminate();
+        server.restart_with_flags(&["--memory", &TOGETHER_MEGABYTES.to_string()]);
+        all_together(bench, &server, &input, &queries, last)?;
+    }
+    Ok(())
+}
+
+/// Builds all views at once, and keeps them current together.
+fn all_together(bench: &Bench, server: &Server, input: &Input, queries: &[(String, String)], last: Option<&[Answer]>) -> Result<()> {
+    let session = &mut bench.connect(server.endpoint())?;
+    let create = String::from_iter(queries.iter().map(|(name, query)| format!("CREATE MATERIALIZED VIEW {name} AS {query};")));
+    let read = String::from_iter(queries.iter().map(|(name, _)| format!("SELECT FROM {name} LIMIT 1;")));
+    let built = bench.attempt(|| timed(|| session.run(&create).and_then(|()| session.loading(|it| it.run(&read)))))?;
+    let label = format!("all at once with --memory {TOGETHER_MEGABYTES}: build");
+    bench.report.figure(&label, built.map(|((), time)| Figure::Time(time)));
+    if built.is_ok() {
+        bench.settle(server);
+        let (_, time) = input.commit_each(session, Some(&read))?;
+        bench.report.figure("  commit and read of all", Ok(Figure::Time(time)));
+        for (index, (name, _)) in queries.iter().enumerate() {
+            let rows = session.rows(&format!("SELECT * FROM {name}"))?;
+            check(name, &Ok((rows, time)), last.map(|last| &last[index]))?;
+        }
+        bench.report.figure("  their state", Ok(Figure::Bytes(session.arranged()?.1)));
+    }
+    let (peak, limit) = (server.peak_memory().context("this figure needs Linux's /proc")?, TOGETHER_MEGABYTES << 20);
+    bench.report.under("  peak memory", Ok(Figure::Bytes(peak)), Figure::Bytes(limit));
     Ok(())
 }
 

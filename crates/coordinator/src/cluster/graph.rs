@@ -118,7 +118,9 @@ impl Graph {
         let (id, saved) = (job.recipe.id, saved.filter(|_| description.is_resumed()));
         let is_resumed = saved.is_some();
         let dataflow = Dataflow::start(job, description, saved, outbox);
-        if outbox.workers.are_present() && !is_resumed && self.saved.0.remove(&id).is_some() {
+        if is_resumed && outbox.workers.are_present() {
+            tracing::info!(object = id.0, "a dataflow takes up its saved state");
+        } else if outbox.workers.are_present() && self.saved.0.remove(&id).is_some() {
             tracing::info!(
                 object = id.0,
                 "a dataflow cannot use its saved state, and is built anew"

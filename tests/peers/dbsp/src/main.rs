@@ -1,4 +1,4 @@
-//! `dbsp-peer <query> <workers>`
+//! `dbsp-peer <query> <workers> [<folder> <megabytes>]`, where the last two turn its storage on.
 
 #[path = "../../src/events.rs"]
 mod events;
@@ -6,6 +6,7 @@ mod events;
 mod lines;
 
 use anyhow::{Result, bail};
+use dbsp::circuit::{CircuitConfig, CircuitStorageConfig, StorageConfig, StorageOptions};
 use dbsp::operator::Max;
 use dbsp::typed_batch::IndexedZSetReader;
 use dbsp::utils::{Tup2, Tup3};
@@ -26,6 +27,7 @@ fn main() -> Result<()> {
         "q3" => serve(workers, events::parse_for_q3, q3),
         "q4" => serve(workers, parse_for_q4, q4),
         "q7" => serve(workers, parse_for_q7, q7),
+        "latest" => serve(workers, parse_for_latest, latest),
         _ => bail!("there is no query {name:?}"),
     }
 }
@@ -35,7 +37,16 @@ fn serve<A: DBData, B: DBData>(
     parse: Parse<Sided<A, B>>,
     build: fn(Keyed<A>, Keyed<B>) -> Shown,
 ) -> Result<()> {
-    let (mut runtime, (left, right, changes)) = Runtime::init_circuit(workers, move |circuit| {
+    let mut config = CircuitConfig::with_workers(workers);
+    if let [folder, megabytes] = &std::env::args().skip(3).collect::<Vec<_>>()[..] {
+        let megabytes: usize = megabytes.parse()?;
+        let storage = CircuitStorageConfig::for_config(
+            StorageConfig { path: folder.clone(), cache: Default::default() },
+            StorageOptions { cache_mib: Some(megabytes * 2 / 5), ..StorageOptions::default() },
+        )?;
+        config = config.with_storage(Some(storage));
+    }
+    let (mut runtime, (left, right, changes)) = Runtime::init_circuit(config, move |circuit| {
         let (left_facts, left) = circuit.add_input_indexed_zset();
         let (right_facts, right) = circuit.add_input_indexed_zset();
         Ok((left, right, build(left_facts, right_facts).accumulate_output()))
@@ -102,4 +113,18 @@ fn q7(bids: Keyed<Bid>, _: Keyed<()>) -> Shown {
     bids.join_flatmap(&highest, |_, Tup2(time, shown), start| {
         (*start..=start + WINDOW_MILLIS).contains(time).then(|| shown.clone())
     })
+}
+
+fn parse_for_latest(fact: &str) -> Result<Option<Sided<String, u64>>> {
+    Ok(Some(match fact.split('|').collect::<Vec<_>>()[..] {
+        ["fact", _, owner, tag] => (owner.parse()?, Ok(tag.to_owned())),
+        ["owner", id, region] => (id.parse()?, Err(region.parse()?)),
+        _ => bail!("cannot understand {fact:?}"),
+    }))
+}
+
+fn latest(tags: Keyed<String>, regions: Keyed<u64>) -> Shown {
+    tags.join_index(&regions, |owner, tag, region| Some((*owner, format!("{tag}{region}"))))
+        .aggregate(Max)
+        .map(|(owner, tag)| format!("{owner}|{tag}"))
 }
