@@ -8,12 +8,18 @@ use freshet_tests::{Server, Sql};
 
 #[test]
 fn kill_under_concurrent_writers_loses_no_acknowledged_commit() {
-    crash::run(Server::with_flags, &crash::Options { rounds: 5, seed: 7, stop: Stop::Kill, spilling: false });
+    crash::run(
+        Server::with_flags,
+        &crash::Options { rounds: 5, seed: 7, stop: Stop::Kill, spilling: false },
+    );
 }
 
 #[test]
 fn sigterm_under_concurrent_writers_loses_no_acknowledged_commit() {
-    crash::run(Server::with_flags, &crash::Options { rounds: 3, seed: 8, stop: Stop::Terminate, spilling: false });
+    crash::run(
+        Server::with_flags,
+        &crash::Options { rounds: 3, seed: 8, stop: Stop::Terminate, spilling: false },
+    );
 }
 
 #[test]

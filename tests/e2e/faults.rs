@@ -14,12 +14,18 @@ use crate::retention::churn_until_compacted;
 
 #[test]
 fn faults_at_durable_steps_lose_no_acknowledged_commit() {
-    crash::run(Server::with_flags, &crash::Options { rounds: 9, seed: 9, stop: Stop::Fault, spilling: false });
+    crash::run(
+        Server::with_flags,
+        &crash::Options { rounds: 9, seed: 9, stop: Stop::Fault, spilling: false },
+    );
 }
 
 #[test]
 fn stops_while_state_is_saved_leave_every_view_right() {
-    crash::run(Server::with_flags, &crash::Options { rounds: 8, seed: 10, stop: Stop::Any, spilling: true });
+    crash::run(
+        Server::with_flags,
+        &crash::Options { rounds: 8, seed: 10, stop: Stop::Any, spilling: true },
+    );
 }
 
 #[test]

@@ -23,12 +23,24 @@ const VIEWS: [(&str, &str); 13] = [
     ("sums", "SELECT k, count(*), sum(n), string_agg(id::text, ',' ORDER BY id) FROM a GROUP BY k"),
     ("greatest", "SELECT max(n), min(id) FROM a"),
     ("top", "SELECT id FROM a ORDER BY n DESC, id LIMIT 5"),
-    ("ranks", "SELECT id, rank() OVER (ORDER BY k), sum(n) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) FROM a"),
+    (
+        "ranks",
+        "SELECT id, rank() OVER (ORDER BY k), sum(n) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) FROM a",
+    ),
     ("lags", "SELECT id, lag(n, 2) OVER (ORDER BY id) FROM a"),
-    ("medians", "SELECT k, percentile_disc(0.5) WITHIN GROUP (ORDER BY n), mode() WITHIN GROUP (ORDER BY n) FROM a GROUP BY k"),
+    (
+        "medians",
+        "SELECT k, percentile_disc(0.5) WITHIN GROUP (ORDER BY n), mode() WITHIN GROUP (ORDER BY n) FROM a GROUP BY k",
+    ),
     ("band", "SELECT a.id, b.id AS other FROM a JOIN b ON b.id > a.n AND b.id < a.n + 3"),
-    ("current", "SELECT id FROM a WHERE until > now() AND (k = 1 OR until - interval '1 month' > now())"),
-    ("reach", "WITH RECURSIVE r (i, m) AS (SELECT 1, 0 UNION SELECT n::int, (SELECT max(k) FROM b WHERE id <= a.id) FROM r JOIN a ON a.id = i) TABLE r"),
+    (
+        "current",
+        "SELECT id FROM a WHERE until > now() AND (k = 1 OR until - interval '1 month' > now())",
+    ),
+    (
+        "reach",
+        "WITH RECURSIVE r (i, m) AS (SELECT 1, 0 UNION SELECT n::int, (SELECT max(k) FROM b WHERE id <= a.id) FROM r JOIN a ON a.id = i) TABLE r",
+    ),
     ("stacked", "SELECT s, count(*) FROM joined GROUP BY s"),
     ("importer", "SELECT a.id, total FROM a JOIN indexed USING (k)"),
     ("constant", "SELECT count(*) + x FROM b, (VALUES (1), (2)) v (x) GROUP BY x"),
@@ -56,7 +68,8 @@ impl Pair {
             client.run(&format!("CREATE MATERIALIZED VIEW {name} AS {query}"));
             oracle.run(&format!("CREATE VIEW {name} AS {query}"));
         }
-        let mut pair = Pair { server, client, oracle, random: StdRng::seed_from_u64(2), _postgres: postgres };
+        let mut pair =
+            Pair { server, client, oracle, random: StdRng::seed_from_u64(2), _postgres: postgres };
         pair.check();
         pair
     }
@@ -81,7 +94,11 @@ impl Pair {
     }
 
     fn await_saved(&mut self) {
-        await_rows(&mut self.client, "SELECT count(*) FROM freshet_catalog.dataflows WHERE saved_at IS NULL AND arranged_rows > 0", &["0"]);
+        await_rows(
+            &mut self.client,
+            "SELECT count(*) FROM freshet_catalog.dataflows WHERE saved_at IS NULL AND arranged_rows > 0",
+            &["0"],
+        );
     }
 
     fn restart(&mut self) {
@@ -123,7 +140,9 @@ fn worker_processes_keep_their_state_in_folders_of_their_own() {
     let mut pair = Pair::new(Server::with_flags(Server::SPILLING).on_processes(2, ""));
     pair.await_saved();
     assert!(pair.server.state_files().is_empty());
-    assert!(pair.server.workers.iter().all(|it| fs::read_dir(it.state_dir()).unwrap().count() > 10));
+    assert!(
+        pair.server.workers.iter().all(|it| fs::read_dir(it.state_dir()).unwrap().count() > 10)
+    );
     pair.write();
     pair.server.workers[1].restart();
     pair.write();
@@ -141,7 +160,9 @@ fn worker_processes_keep_their_state_in_folders_of_their_own() {
 #[test]
 fn damaged_missing_and_stale_files_cost_only_a_rebuild() {
     let mut pair = Pair::new(Server::with_flags(Server::SPILLING));
-    let stale = Vec::from_iter(pair.server.state_files().into_iter().map(|it| (fs::read(&it).unwrap(), it)));
+    let stale = Vec::from_iter(
+        pair.server.state_files().into_iter().map(|it| (fs::read(&it).unwrap(), it)),
+    );
     for round in 0..7 {
         pair.write();
         pair.check();
@@ -156,13 +177,17 @@ fn damaged_missing_and_stale_files_cost_only_a_rebuild() {
             let length = file.metadata().unwrap().len();
             match round {
                 _ if pair.random.random_bool(0.6) || length == 0 => {}
-                0 => stale.iter().filter(|it| it.1 == path).for_each(|it| fs::write(&path, &it.0).unwrap()),
+                0 => stale
+                    .iter()
+                    .filter(|it| it.1 == path)
+                    .for_each(|it| fs::write(&path, &it.0).unwrap()),
                 1 => fs::remove_file(path).unwrap(),
                 2 => file.set_len(length / 2).unwrap(),
                 _ => (0..length / 2000 + 1).for_each(|_| {
                     let (at, mut byte) = (pair.random.random_range(0..length), [0]);
                     file.read_exact_at(&mut byte, at).unwrap();
-                    file.write_all_at(&[byte[0] ^ 1 << pair.random.random_range(0..8)], at).unwrap();
+                    file.write_all_at(&[byte[0] ^ 1 << pair.random.random_range(0..8)], at)
+                        .unwrap();
                 }),
             }
         }
@@ -250,20 +275,25 @@ fn the_catalog_the_plan_and_the_metrics_show_where_state_is() {
         "CREATE TABLE t AS SELECT n, md5(n::text) || repeat('x', 100) AS s FROM generate_series(1, 30000) n;
          CREATE MATERIALIZED VIEW v AS SELECT n / 10, max(s) FROM t GROUP BY 1",
     );
-    let progress = || client.row("SELECT progress FROM freshet_catalog.dataflows").parse::<f64>().unwrap();
+    let progress =
+        || client.row("SELECT progress FROM freshet_catalog.dataflows").parse::<f64>().unwrap();
     let seen = Vec::from_iter(std::iter::repeat_with(progress).take_while(|it| *it < 1.0));
     assert!(seen.is_sorted() && seen.iter().any(|it| *it > 0.0), "{seen:?}");
     let sizes = "SELECT arranged_bytes > 4e6, memory_bytes BETWEEN 1 AND 1.5e6, disk_bytes BETWEEN 5e5 AND 3e6, saved_at > 0
                  FROM freshet_catalog.dataflows";
     await_rows(client, sizes, &["t|t|t|t"]);
     let metrics = samples(&Http::new(server.http_address()));
-    let metric = |name: &str| *metrics.iter().find(|(series, _)| series.starts_with(name)).unwrap().1;
+    let metric =
+        |name: &str| *metrics.iter().find(|(series, _)| series.starts_with(name)).unwrap().1;
     assert!(metric("view_memory_bytes") < 1.5e6 && metric("view_disk_bytes") > 5e5);
     assert_eq!(metric("view_build_progress"), 1.0);
 
     for _ in 0..2 {
         let plan = server.connect().rows("EXPLAIN ANALYZE MATERIALIZED VIEW v").join("\n");
-        assert!(plan.contains("rows=3001 arranged=30000 memory=") && plan.contains(" disk="), "{plan}");
+        assert!(
+            plan.contains("rows=3001 arranged=30000 memory=") && plan.contains(" disk="),
+            "{plan}"
+        );
         server.restart();
     }
 }

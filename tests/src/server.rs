@@ -133,7 +133,9 @@ impl Server {
 
     /// Those with the state of its dataflows.
     pub fn state_files(&self) -> Vec<PathBuf> {
-        let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+        let entries = |folder: PathBuf| {
+            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path())
+        };
         let mut files = Vec::from_iter(entries(self.data_dir().join("state")).flat_map(entries));
         files.sort_unstable();
         files

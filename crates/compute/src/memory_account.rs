@@ -167,13 +167,13 @@ impl Activation<'_> {
         self.is_spent() || memory::balance() - self.start > TURN_BYTES as isize
     }
 
-    /// Takes items until the activation is over, and leaves the rest.
+    /// Takes items until the activation or its turn is over, and leaves the rest.
     #[inline]
     pub fn drain<T>(&self, items: &mut Vec<T>, mut each: impl FnMut(T)) {
         let mut rest = items.drain(..);
         for item in rest.by_ref() {
             each(item);
-            if self.is_over() {
+            if self.is_over() || self.account.turn.is_over_after(1) {
                 break;
             }
         }

@@ -15,7 +15,7 @@ use bytemuck::Pod;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::cache::{Cached, Eviction};
-pub use self::cache::{budget, is_disk_full, set_state_memory};
+pub use self::cache::{allowance, is_disk_full, set_state_memory};
 pub use self::file::{Address, Damage, Extent, StateFile, leave_free_on_disk, sweep};
 use self::filter::Filter;
 use crate::protocol::Footprint;
@@ -61,7 +61,8 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn new(file: &Arc<StateFile>) -> Arc<Shelf> {
-        let page_bytes = (budget() / LEAST_PAGES).clamp(*PAGE_BYTES.start(), *PAGE_BYTES.end());
+        let page_bytes =
+            (cache::budget() / LEAST_PAGES).clamp(*PAGE_BYTES.start(), *PAGE_BYTES.end());
         Shelf::with_page_bytes(file, page_bytes)
     }
 

@@ -71,14 +71,16 @@ impl Priority {
 pub struct Turn {
     priority: Rc<Priority>,
     heavy_at: Cell<Option<Instant>>,
+    /// How many operators have input that a whole turn has not used up.
+    backlogs: Cell<usize>,
     until_look: Cell<usize>,
     first_look: Cell<Option<Instant>>,
 }
 
 impl Turn {
     pub fn new(priority: &Rc<Priority>) -> Turn {
-        let (heavy_at, until_look, first_look) = Default::default();
-        Turn { priority: Rc::clone(priority), heavy_at, until_look, first_look }
+        let (heavy_at, backlogs, until_look, first_look) = Default::default();
+        Turn { priority: Rc::clone(priority), heavy_at, backlogs, until_look, first_look }
     }
 
     #[inline]
@@ -96,10 +98,18 @@ impl Turn {
         self.heavy_at.get().is_some_and(|at| at.elapsed() < HEAVY)
     }
 
+    /// `noted` is what the operator has said last.
+    #[inline]
+    pub fn note_backlog(&self, noted: &mut bool, has_one: bool) {
+        self.backlogs.update(|count| count + usize::from(has_one) - usize::from(*noted));
+        *noted = has_one;
+    }
+
     /// Whether operators should leave what can wait for the next step. They still take their input.
     #[inline]
     pub fn must_wait(&self) -> bool {
-        let must_wait = self.priority.held_since.get().is_some() && self.is_heavy();
+        let must_wait =
+            self.backlogs.get() > 0 || self.priority.held_since.get().is_some() && self.is_heavy();
         if must_wait {
             self.note_heavy();
         }
@@ -122,7 +132,7 @@ impl Turn {
         let now = Instant::now();
         let is_over = now - self.first_look.get().unwrap_or(now) > TURN;
         self.first_look.set(self.first_look.get().or(Some(now)));
-        self.until_look.set(LOOK_WORK);
+        self.until_look.set(if is_over { 0 } else { LOOK_WORK });
         if is_over {
             self.note_heavy();
         }

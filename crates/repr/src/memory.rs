@@ -221,6 +221,11 @@ fn counted(all: u64) -> u64 {
     allocated() + all / 8
 }
 
+/// About what the process takes of `all`, without a look at the system.
+pub fn used(all: u64) -> u64 {
+    counted(all).max(allocated() + EXCESS.load(Ordering::Relaxed))
+}
+
 /// Whether the process can take `bytes` more, by the count and by what is resident.
 pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
     let Some(all) = available() else { return true };
@@ -228,7 +233,7 @@ pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
     let coming = if claimant == Claimant::SmallStatement { 0 } else { 2 * in_transit() };
     let wanted = bytes.saturating_add(coming);
     let Some(most) = claimant.ceiling(all).checked_sub(wanted) else { return false };
-    let used = counted(all).max(allocated() + EXCESS.load(Ordering::Relaxed));
+    let used = used(all);
     if let Some(relieve) = RELIEF.get().filter(|_| used > most) {
         relieve(used - most + SMALL as u64);
     }
@@ -253,7 +258,6 @@ pub fn has_room(claimant: Claimant, bytes: u64) -> bool {
 #[inline]
 pub fn buffer_size(most: usize) -> usize {
     let Some(all) = available() else { return most };
-    let used = counted(all).max(allocated() + EXCESS.load(Ordering::Relaxed));
-    let free = Claimant::Statement.ceiling(all).saturating_sub(used);
+    let free = Claimant::Statement.ceiling(all).saturating_sub(used(all));
     (free / 64).clamp(most.min(SMALL / 2) as u64, most as u64) as usize
 }

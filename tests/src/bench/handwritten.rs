@@ -21,7 +21,12 @@ impl Handwritten {
         Self::start_with(bench, engine, dataflow, &[])
     }
 
-    pub fn start_with(bench: &Bench, engine: &str, dataflow: &str, further: &[OsString]) -> Result<Option<Self>> {
+    pub fn start_with(
+        bench: &Bench,
+        engine: &str,
+        dataflow: &str,
+        further: &[OsString],
+    ) -> Result<Option<Self>> {
         let path = settings::sibling_binary(&format!("{engine}-peer"));
         if bench.options.alone {
             return Ok(None);

@@ -17,7 +17,7 @@ use crate::Server;
 const LARGER: &str = "larger";
 const RESTART: &str = "restart";
 
-const FACTS: usize = 10_000_000;
+const FACTS: usize = 20_000_000;
 const FACTS_AN_OWNER: usize = 10;
 const CHANGES: usize = 300;
 const LATEST: &str = "
@@ -37,7 +37,9 @@ pub fn run(bench: &Bench) -> Result<()> {
         for ((signal, seconds), (small, large)) in
             [("SIGTERM", 1), ("kill -9", 3)].into_iter().zip(small?.into_iter().zip(large?))
         {
-            let label = |(rows, _): (u64, _)| format!("{signal}, write, read: {} rows", grouped(rows as usize));
+            let label = |(rows, _): (u64, _)| {
+                format!("{signal}, write, read: {} rows", grouped(rows as usize))
+            };
             let limit = Figure::Time(Duration::from_secs(seconds));
             bench.report.under(&label(small), Ok(Figure::Time(small.1)), limit);
             let peers = [("a tenth", Some(Ok(Figure::Time(small.1))), Some(Reach::Within(2.0)))];
@@ -72,7 +74,8 @@ impl Facts {
              CREATE TABLE owners (id bigint PRIMARY KEY, region bigint)",
         )?;
         let mut file = std::io::BufWriter::new(tempfile::NamedTempFile::new()?);
-        (0..self.owners * FACTS_AN_OWNER).try_for_each(|id| file.write_all(self.line(id).as_bytes()))?;
+        (0..self.owners * FACTS_AN_OWNER)
+            .try_for_each(|id| file.write_all(self.line(id).as_bytes()))?;
         let file = file.into_inner()?;
         session.loading(|session| session.copy("facts", file.reopen()?))?;
         session.copy("owners", String::from_iter(self.owner_lines()).as_bytes())
@@ -85,13 +88,20 @@ impl Facts {
     }
 
     /// Each round deletes the first fact of owners that no other round has.
-    fn median_change(&self, round: usize, mut change: impl FnMut(usize) -> Result<Vec<String>>) -> Result<Figure> {
+    fn median_change(
+        &self,
+        round: usize,
+        mut change: impl FnMut(usize) -> Result<Vec<String>>,
+    ) -> Result<Figure> {
         let (mut owners, mut times) = (Vec::from_iter((round..self.owners).step_by(4)), Vec::new());
         let random = &mut StdRng::seed_from_u64(4);
         for _ in 0..CHANGES.min(owners.len()) {
             let owner = owners.swap_remove(random.random_range(0..owners.len()));
             let (rows, time) = timed(|| change(owner))?;
-            ensure!(rows == [format!("{owner}|{}", self.latest(owner, 1))], "owner {owner} has {rows:?}");
+            ensure!(
+                rows == [format!("{owner}|{}", self.latest(owner, 1))],
+                "owner {owner} has {rows:?}"
+            );
             times.push(time);
         }
         Ok(Figure::Time(percentile(&times, 50)))
@@ -148,7 +158,9 @@ fn larger_than_memory(bench: &Bench) -> Result<()> {
     await_saved(bench, session)?;
     bench.settle(&server);
     let (ample_change, (rows, bytes)) = (facts.change(session, 0)?, session.arranged()?);
-    bench.report.figure(&format!("state of {} rows", grouped(rows as usize)), Ok(Figure::Bytes(bytes)));
+    bench
+        .report
+        .figure(&format!("state of {} rows", grouped(rows as usize)), Ok(Figure::Bytes(bytes)));
     session.run("DROP MATERIALIZED VIEW latest")?;
 
     let megabytes = (bytes >> 23).max(128);
@@ -179,23 +191,37 @@ fn larger_than_memory(bench: &Bench) -> Result<()> {
         let peers = [in_memory, ("dbsp", dbsp.map(|it| it.map(|[_, change, _]| change)), None)];
         bench.report.compare("one change on a cold key", Ok(facts.change(session, 1)?), &peers);
         evict_from_system_cache(&server)?;
-        bench.report.compare("  past the system's cache too", Ok(facts.change(session, 2)?), &[in_memory]);
+        bench.report.compare(
+            "  past the system's cache too",
+            Ok(facts.change(session, 2)?),
+            &[in_memory],
+        );
     }
     Ok(())
 }
 
 /// The build, one change, and the peak of memory.
-fn on_dbsp(bench: &Bench, facts: &Facts, megabytes: u64) -> Result<Option<super::Outcome<[Figure; 3]>>> {
+fn on_dbsp(
+    bench: &Bench,
+    facts: &Facts,
+    megabytes: u64,
+) -> Result<Option<super::Outcome<[Figure; 3]>>> {
     let folder = tempfile::tempdir()?;
     let storage = [folder.path().as_os_str().to_owned(), megabytes.to_string().into()];
-    let Some(mut dbsp) = Handwritten::start_with(bench, "dbsp", "latest", &storage)? else { return Ok(None) };
+    let Some(mut dbsp) = Handwritten::start_with(bench, "dbsp", "latest", &storage)? else {
+        return Ok(None);
+    };
     let owners = String::from_iter(facts.owner_lines().map(|line| format!("+owner|{line}")));
-    let piece = |ids: &[usize]| String::from_iter(ids.iter().map(|id| format!("+fact|{}", facts.line(*id))));
+    let piece = |ids: &[usize]| {
+        String::from_iter(ids.iter().map(|id| format!("+fact|{}", facts.line(*id))))
+    };
     let ids = Vec::from_iter(0..facts.owners * FACTS_AN_OWNER);
     let pieces = Vec::from_iter([owners].into_iter().chain(ids.chunks(100_000).map(piece)));
     bench
         .attempt(|| {
-            let ((), build) = timed(|| pieces.iter().try_for_each(|it| dbsp.send(it).and_then(|()| dbsp.commit())))?;
+            let ((), build) = timed(|| {
+                pieces.iter().try_for_each(|it| dbsp.send(it).and_then(|()| dbsp.commit()))
+            })?;
             let change = facts.median_change(1, |owner| {
                 dbsp.send(&format!("-fact|{}", facts.line(owner)))?;
                 dbsp.commit()?;
@@ -216,7 +242,9 @@ fn restarts(bench: &Bench, factors: i64) -> Result<[(u64, Duration); 2]> {
          CREATE MATERIALIZED VIEW greatest AS
          SELECT owner, max(value * {factors} + factor) AS product FROM items, factors GROUP BY owner"
     ))?;
-    session.loading(|session| session.run("SELECT FROM greatest LIMIT 1; CREATE INDEX ON greatest (owner)"))?;
+    session.loading(|session| {
+        session.run("SELECT FROM greatest LIMIT 1; CREATE INDEX ON greatest (owner)")
+    })?;
     await_saved(bench, session)?;
     bench.settle(&server);
     let rows = session.arranged()?.0;

@@ -129,11 +129,22 @@ pub fn run(bench: &Bench) -> Result<()> {
 }
 
 /// Builds all views at once, and keeps them current together.
-fn all_together(bench: &Bench, server: &Server, input: &Input, queries: &[(String, String)], last: Option<&[Answer]>) -> Result<()> {
+fn all_together(
+    bench: &Bench,
+    server: &Server,
+    input: &Input,
+    queries: &[(String, String)],
+    last: Option<&[Answer]>,
+) -> Result<()> {
     let session = &mut bench.connect(server.endpoint())?;
-    let create = String::from_iter(queries.iter().map(|(name, query)| format!("CREATE MATERIALIZED VIEW {name} AS {query};")));
-    let read = String::from_iter(queries.iter().map(|(name, _)| format!("SELECT FROM {name} LIMIT 1;")));
-    let built = bench.attempt(|| timed(|| session.run(&create).and_then(|()| session.loading(|it| it.run(&read)))))?;
+    let create = String::from_iter(
+        queries.iter().map(|(name, query)| format!("CREATE MATERIALIZED VIEW {name} AS {query};")),
+    );
+    let read =
+        String::from_iter(queries.iter().map(|(name, _)| format!("SELECT FROM {name} LIMIT 1;")));
+    let built = bench.attempt(|| {
+        timed(|| session.run(&create).and_then(|()| session.loading(|it| it.run(&read))))
+    })?;
     let label = format!("all at once with --memory {TOGETHER_MEGABYTES}: build");
     bench.report.figure(&label, built.map(|((), time)| Figure::Time(time)));
     if built.is_ok() {
@@ -146,7 +157,10 @@ fn all_together(bench: &Bench, server: &Server, input: &Input, queries: &[(Strin
         }
         bench.report.figure("  their state", Ok(Figure::Bytes(session.arranged()?.1)));
     }
-    let (peak, limit) = (server.peak_memory().context("this figure needs Linux's /proc")?, TOGETHER_MEGABYTES << 20);
+    let (peak, limit) = (
+        server.peak_memory().context("this figure needs Linux's /proc")?,
+        TOGETHER_MEGABYTES << 20,
+    );
     bench.report.under("  peak memory", Ok(Figure::Bytes(peak)), Figure::Bytes(limit));
     Ok(())
 }

@@ -8,6 +8,7 @@ use differential_dataflow::lattice::Lattice;
 use freshet_repr::RowRef;
 use smallvec::SmallVec;
 use timely::progress::Antichain;
+use timely::progress::frontier::AntichainRef;
 
 use super::{Batch, Builder, Hashed, Reader, Weight};
 use crate::pages::Content;
@@ -18,6 +19,8 @@ pub struct Merged<R: Weight> {
     readers: Vec<Option<Reader<R>>>,
     /// A binary heap of the readers that have more, each behind its hash.
     heap: SmallVec<[(u32, usize); 8]>,
+    /// Whether the first is known to come before all others.
+    is_ahead: bool,
     updates: Vec<(Stamp, R)>,
 }
 
@@ -25,8 +28,8 @@ impl<R: Weight> Merged<R> {
     pub fn new(batches: impl IntoIterator<Item = Batch<R>>) -> Merged<R> {
         let readers = Vec::from_iter(batches.into_iter().map(|batch| Some(Reader::new(batch))));
         let heap = readers.iter().flatten().map(Reader::hash).zip(0..).collect();
-        let mut merged = Merged { readers, heap, updates: Vec::new() };
-        (0..merged.heap.len()).rev().for_each(|at| merged.sift(at));
+        let mut merged = Merged { readers, heap, is_ahead: false, updates: Vec::new() };
+        (0..merged.heap.len()).rev().for_each(|at| _ = merged.sift(at));
         merged
     }
 
@@ -35,26 +38,31 @@ impl<R: Weight> Merged<R> {
         self.readers[self.heap[at].1].as_ref().expect("those in the heap have more")
     }
 
-    #[inline]
+    #[inline(always)]
     fn compare(&self, a: usize, b: usize) -> Ordering {
-        self.heap[a].0.cmp(&self.heap[b].0).then_with(|| {
-            let (a, b) = (self.reader(a), self.reader(b));
-            a.key().row.cmp(&b.key().row).then_with(|| a.value().cmp(&b.value()))
-        })
+        self.heap[a].0.cmp(&self.heap[b].0).then_with(|| self.compare_rows(a, b))
     }
 
+    fn compare_rows(&self, a: usize, b: usize) -> Ordering {
+        let (a, b) = (self.reader(a), self.reader(b));
+        a.key().row.cmp(&b.key().row).then_with(|| a.value().cmp(&b.value()))
+    }
+
+    /// Returns whether what is then `at` that place is known to come before all beneath it.
     #[inline]
-    fn sift(&mut self, mut at: usize) {
+    fn sift(&mut self, mut at: usize) -> bool {
+        let start = at;
         while 2 * at + 1 < self.heap.len() {
             let left = 2 * at + 1;
             let is_right = left + 1 < self.heap.len() && self.compare(left + 1, left).is_lt();
             let least = left + usize::from(is_right);
-            if self.compare(at, least).is_le() {
-                break;
+            match self.compare(at, least) {
+                Ordering::Greater => self.heap.swap(at, least),
+                order => return at == start && order.is_lt(),
             }
-            self.heap.swap(at, least);
             at = least;
         }
+        self.heap.len() <= 2
     }
 
     /// Moves the first reader on.
@@ -66,7 +74,7 @@ impl<R: Weight> Merged<R> {
             Some(reader) => self.heap[0].0 = reader.hash(),
             None => _ = self.heap.swap_remove(0),
         }
-        self.sift(0);
+        self.is_ahead = self.sift(0);
     }
 
     /// Shows `each` the next value, with its updates from all batches. False at the end.
@@ -76,7 +84,8 @@ impl<R: Weight> Merged<R> {
         each: impl FnOnce(Hashed<'_>, RowRef<'_>, &mut Vec<(Stamp, R)>),
     ) -> bool {
         while !self.heap.is_empty() {
-            let is_last = (1..self.heap.len().min(3)).all(|other| self.compare(0, other).is_ne());
+            let is_last = self.is_ahead
+                || (1..self.heap.len().min(3)).all(|other| self.compare(0, other).is_ne());
             let reader =
                 self.readers[self.heap[0].1].as_ref().expect("those in the heap have more");
             self.updates
@@ -139,8 +148,14 @@ impl<R: Weight> Merger<R> {
             }
             done += 1;
             merged.next(|key, value, updates| {
-                if let Some(since) = since {
-                    updates.iter_mut().for_each(|(stamp, _)| stamp.advance_by(since.borrow()));
+                match since.as_ref().map(Antichain::elements) {
+                    Some([only]) => {
+                        updates.iter_mut().for_each(|(stamp, _)| *stamp = stamp.join(only))
+                    }
+                    Some(all) => {
+                        updates.iter_mut().for_each(|(it, _)| it.advance_by(AntichainRef::new(all)))
+                    }
+                    None => {}
                 }
                 if updates.len() > 1 {
                     consolidate(updates);

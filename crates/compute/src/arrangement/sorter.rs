@@ -149,7 +149,7 @@ impl<R: Weight> Sorter<R> {
         }
         self.busy.get_or_insert_with(Busy::new);
         // Buffers take up to twice their size.
-        let share = pages::budget() / 3 / BUSY.load(Ordering::Relaxed).max(2);
+        let share = pages::allowance() / 3 / BUSY.load(Ordering::Relaxed).max(2);
         while bytes > share.min(self.limit).max(self.shelf.page_bytes) {
             let spilling =
                 self.spilling.get_or_insert_with(|| Box::new((0, Builder::new(&self.shelf))));

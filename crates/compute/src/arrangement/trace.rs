@@ -19,6 +19,8 @@ use crate::stamp::Stamp;
 const EFFORT: usize = 8;
 /// The most that all merges do at a time.
 const SLICE_VALUES: usize = 16_384;
+/// So few can wait until their operator runs anyway.
+const PATIENT_UPDATES: usize = 64;
 
 struct Layer<R: Weight> {
     /// Several while they are being merged.
@@ -35,6 +37,8 @@ pub struct Trace<R: Weight = Diff> {
     pending: VecDeque<Span<Stamp, Batch<R>>>,
     logical: Antichain<Stamp>,
     physical: Antichain<Stamp>,
+    /// The updates that have settled since it last merged.
+    unpaid: usize,
     activator: Option<Activator>,
 }
 
@@ -58,7 +62,7 @@ impl<R: Weight> Trace<R> {
     pub fn starting_with(batches: Vec<Batch<R>>, activator: Option<Activator>) -> Trace<R> {
         let layers = batches.into_iter().map(Layer::of).collect();
         let (layers_upper, logical, physical) = (start(), start(), start());
-        Trace { layers, layers_upper, pending: VecDeque::new(), logical, physical, activator }
+        Trace { layers, layers_upper, pending: VecDeque::new(), logical, physical, unpaid: 0, activator }
     }
 
     fn settled(&self) -> impl Iterator<Item = &Batch<R>> {
@@ -73,20 +77,17 @@ impl<R: Weight> Trace<R> {
         self.layers.iter().any(|layer| layer.debt > 0)
     }
 
+    /// It reads no page, since it is also called when a reader is dropped.
     fn settle(&mut self) {
-        let mut updates = 0;
         while let Some(span) =
             self.pending.pop_front_if(|it| PartialOrder::less_equal(it.upper(), &self.physical))
         {
             self.layers_upper.clone_from(span.upper());
-            updates += span.inner.as_ref().map_or(0, |batch| batch.updates);
+            self.unpaid += span.inner.as_ref().map_or(0, |batch| batch.updates);
             self.layers.extend(span.inner.map(Layer::of));
         }
-        if updates > 0 {
-            self.start_merges();
-            let merging = self.layers.iter_mut().filter(|layer| layer.merger.is_some());
-            merging.for_each(|layer| layer.debt += EFFORT * updates);
-            self.merge();
+        if let Some(activator) = self.activator.as_ref().filter(|_| self.unpaid > PATIENT_UPDATES) {
+            activator.activate();
         }
     }
 
@@ -208,6 +209,11 @@ impl<R: Weight> trace::Trace for Trace<R> {
     }
 
     fn exert(&mut self) {
+        if self.unpaid > 0 {
+            self.start_merges();
+            let debt = EFFORT * std::mem::take(&mut self.unpaid);
+            self.layers.iter_mut().filter(|layer| layer.merger.is_some()).for_each(|it| it.debt += debt);
+        }
         if self.has_debt() {
             self.merge();
         }

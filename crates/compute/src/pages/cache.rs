@@ -14,6 +14,8 @@ use super::filter;
 
 /// After a write has failed, no other is tried for this long.
 const RESPITE: Duration = Duration::from_millis(200);
+/// Pages fill the memory up to here, which leaves statements some before they would have to evict them.
+const FULL_PERCENT: u64 = 65;
 /// However small the budget is, filters may take this much.
 const LEAST_FILTER_BYTES: usize = 64 << 10;
 
@@ -81,11 +83,14 @@ pub fn is_disk_full() -> bool {
 /// For a page that is counted.
 pub fn admit(page: Weak<dyn Cached>) {
     PAGES.lock().push(page);
-    // Pages give way while all that is allocated passes half of the memory.
-    let others = (memory::allocated() as usize).saturating_sub(resident());
+    shrink_to(allowance());
+}
+
+/// The budget, or less while all else in the process takes much.
+pub fn allowance() -> usize {
     let room =
-        memory::available().map_or(usize::MAX, |all| (all as usize / 2).saturating_sub(others));
-    shrink_to(room.clamp(budget() / 8, budget()));
+        |all: u64| (all / 100 * FULL_PERCENT + resident() as u64).saturating_sub(memory::used(all));
+    memory::available().map_or(usize::MAX, |all| room(all) as usize).clamp(budget() / 8, budget())
 }
 
 fn shrink_to(bytes: usize) {

@@ -93,6 +93,7 @@ impl<'scope> Renderer<'scope> {
         let activator = self.scope.activator_for(builder.operator_info().address);
         let (account, mut backlog) = (Rc::clone(&self.account), VecDeque::new());
         builder.build(move |_| {
+            let mut has_backlog = false;
             move |_| {
                 let (mut items, mut errors) = (items.activate(), errors.activate());
                 let activation = account.activation();
@@ -100,7 +101,8 @@ impl<'scope> Renderer<'scope> {
                     backlog.push_back((capability, std::mem::take(container)));
                 });
                 while let Some((capability, container)) = backlog.front_mut() {
-                    if activation.is_over() {
+                    if activation.is_over() || account.turn.is_over_after(1) {
+                        account.turn.note_backlog(&mut has_backlog, true);
                         return activator.activate();
                     }
                     let mut outcome = FallibleOutput::default();
@@ -115,6 +117,7 @@ impl<'scope> Renderer<'scope> {
                         backlog.pop_front();
                     }
                 }
+                account.turn.note_backlog(&mut has_backlog, false);
                 backlog.shrink_to(1);
             }
         });

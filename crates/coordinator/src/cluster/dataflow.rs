@@ -286,6 +286,8 @@ impl Dataflow {
             return self.hand_over();
         }
         let bound = bound.min(pause).min(self.recipe.until.unwrap_or(Time::MAX));
+        // A later commit that it cannot bear must not cost it its first time too.
+        let bound = if self.is_built() { bound } else { bound.min(self.first_time + 1) };
         let limits = self.feeds.iter().map(|feed| feed.limit(now.max(self.previewed)));
         let to = limits.fold(self.target.min(bound), Time::min);
         if to <= self.fed || self.open_advances.len() >= MAX_OPEN_ADVANCES {

@@ -24,7 +24,8 @@ struct GreatestEnd(smallvec::SmallVec<[u8; 32]>);
 impl GreatestEnd {
     fn raise(&mut self, end: &[u8]) {
         if *end > *self.0 {
-            self.0 = end.into();
+            self.0.clear();
+            self.0.extend_from_slice(end);
         }
     }
 }
@@ -105,6 +106,12 @@ impl Stateful for RangeJoin {
                 .for_each(|it| value.extend_from_slice(it));
             let (start, end) = (&key[..key.len() - row.len()], &value[size_of::<Diff>()..]);
             from.clear();
+            // Other keys' ends are less, but most keys lie within one leaf and need no summaries.
+            from.extend_from_slice(if changes.key().bytes().is_empty() {
+                &[]
+            } else {
+                &changes.prefix
+            });
             loop {
                 let mut stop = None;
                 self.sides[1 - side].search(&from, end, |part| match part {
