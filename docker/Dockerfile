@@ -17,6 +17,7 @@ COPY --from=build /out/freshet /usr/local/bin/
 USER 10001
 # The server starts only with FRESHET_PASSWORD or FRESHET_PASSWORD_FILE, or once it has a password.
 ENV FRESHET_DATA_DIR=/var/lib/freshet \
+    FRESHET_STATE_DIR=/var/lib/freshet/worker-state \
     FRESHET_LISTEN=0.0.0.0:6875 \
     FRESHET_HTTP_LISTEN=0.0.0.0:6876
 VOLUME /var/lib/freshet

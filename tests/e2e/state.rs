@@ -27,7 +27,10 @@ const VIEWS: [(&str, &str); 13] = [
         "ranks",
         "SELECT id, rank() OVER (ORDER BY k), sum(n) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) FROM a",
     ),
-    ("lags", "SELECT id, lag(n, 2) OVER (ORDER BY id) FROM a"),
+    (
+        "lags",
+        "SELECT id, lag(n, 2) OVER w, ntile(7) OVER w, cume_dist() OVER (ORDER BY k) FROM a WINDOW w AS (ORDER BY id)",
+    ),
     (
         "medians",
         "SELECT k, percentile_disc(0.5) WITHIN GROUP (ORDER BY n), mode() WITHIN GROUP (ORDER BY n) FROM a GROUP BY k",
@@ -223,15 +226,17 @@ fn the_state_of_other_workers_plans_and_histories_is_not_used() {
     pair.check();
 
     // The restored folder gets the files of a future that it will not have.
+    pair.server.restart_with_workers(2);
+    pair.client = pair.server.connect();
     pair.await_saved();
-    pair.client.run("BACKUP TO 'b'; ");
+    pair.client.run("BACKUP TO 'b'");
     pair.client.run("DELETE FROM a WHERE id > 100");
     pair.server.terminate();
     let (state, backup) = (pair.server.data_dir().join("state"), backups.path().join("b"));
     fs::rename(state, backup.join("state")).unwrap();
     pair.server = Server::from_folder(&backup, Server::SPILLING);
-    pair.server.restart_with_workers(3);
     pair.client = pair.server.connect();
+    assert_eq!(pair.resumed(), 0);
     pair.write();
     pair.check();
 
@@ -275,6 +280,8 @@ fn the_catalog_the_plan_and_the_metrics_show_where_state_is() {
         "CREATE TABLE t AS SELECT n, md5(n::text) || repeat('x', 100) AS s FROM generate_series(1, 30000) n;
          CREATE MATERIALIZED VIEW v AS SELECT n / 10, max(s) FROM t GROUP BY 1",
     );
+    let explain = "EXPLAIN ANALYZE MATERIALIZED VIEW v";
+    assert!(client.rows(explain)[0].contains(" built="));
     let progress =
         || client.row("SELECT progress FROM freshet_catalog.dataflows").parse::<f64>().unwrap();
     let seen = Vec::from_iter(std::iter::repeat_with(progress).take_while(|it| *it < 1.0));
@@ -289,7 +296,7 @@ fn the_catalog_the_plan_and_the_metrics_show_where_state_is() {
     assert_eq!(metric("view_build_progress"), 1.0);
 
     for _ in 0..2 {
-        let plan = server.connect().rows("EXPLAIN ANALYZE MATERIALIZED VIEW v").join("\n");
+        let plan = server.connect().rows(explain).join("\n");
         assert!(
             plan.contains("rows=3001 arranged=30000 memory=") && plan.contains(" disk="),
             "{plan}"

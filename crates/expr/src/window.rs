@@ -6,6 +6,7 @@ mod function;
 mod neighbourhood;
 mod partition;
 mod running;
+mod share;
 
 use freshet_repr::{Arena, Datum, Error, Result, Row, RowRef, Type, memory};
 use serde::{Deserialize, Serialize};

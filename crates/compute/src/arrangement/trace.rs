@@ -62,7 +62,15 @@ impl<R: Weight> Trace<R> {
     pub fn starting_with(batches: Vec<Batch<R>>, activator: Option<Activator>) -> Trace<R> {
         let layers = batches.into_iter().map(Layer::of).collect();
         let (layers_upper, logical, physical) = (start(), start(), start());
-        Trace { layers, layers_upper, pending: VecDeque::new(), logical, physical, unpaid: 0, activator }
+        Trace {
+            layers,
+            layers_upper,
+            pending: VecDeque::new(),
+            logical,
+            physical,
+            unpaid: 0,
+            activator,
+        }
     }
 
     fn settled(&self) -> impl Iterator<Item = &Batch<R>> {
@@ -212,7 +220,10 @@ impl<R: Weight> trace::Trace for Trace<R> {
         if self.unpaid > 0 {
             self.start_merges();
             let debt = EFFORT * std::mem::take(&mut self.unpaid);
-            self.layers.iter_mut().filter(|layer| layer.merger.is_some()).for_each(|it| it.debt += debt);
+            self.layers
+                .iter_mut()
+                .filter(|layer| layer.merger.is_some())
+                .for_each(|it| it.debt += debt);
         }
         if self.has_debt() {
             self.merge();

@@ -102,6 +102,7 @@ impl Meters {
                 arranged_bytes: bytes,
                 memory_bytes,
                 disk_bytes,
+                percent_built: None,
                 time: meter.parts.iter().map(|part| stopwatch.total(part.clone())).sum(),
             }
         };

@@ -47,7 +47,10 @@ impl Analyses {
     pub fn start(&mut self, dataflow: &Dataflow, request: AnalysisRequest, workers: &mut Workers) {
         let AnalysisRequest { id, revision, answer, .. } = request;
         if workers.are_present() && dataflow.recipe.revision == revision {
-            let (sums, awaited_workers) = (dataflow.filtered_out(), workers.count());
+            let (mut sums, awaited_workers) = (dataflow.filtered_out(), workers.count());
+            let percent_built =
+                (!dataflow.is_built()).then(|| (100.0 * dataflow.status(None).progress) as u8);
+            sums.push(Measures { percent_built, ..Measures::default() });
             self.0.insert(id, Analysis { sums, awaited_workers, answer });
             workers.broadcast(&Command::Analyze(dataflow.run, id));
         }

@@ -4,6 +4,7 @@ use freshet_repr::{Datum, Result, Type, bail};
 
 use super::Frame;
 use super::partition::Partition;
+use super::share::{self, tile};
 use crate::Scalar;
 use crate::declaration::{Body, Declaration, Parameter, Pattern};
 
@@ -24,6 +25,7 @@ pub(crate) enum Method {
 
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
     use Pattern::{AnyCompatible, AnyElement, Exact};
+    share::declare(list);
     let mut declare = |name, parameters: &[(&'static str, Pattern)], returns, method| {
         let can_fail = matches!(method, Method::Ntile | Method::NthValue);
         let can_return_null = !parameters.is_empty();
@@ -97,11 +99,4 @@ impl<'a> Partition<'a, '_> {
             },
         })
     }
-}
-
-/// The first buckets each take one of the rows that do not divide evenly.
-fn tile(row: usize, rows: usize, buckets: usize) -> i64 {
-    let (size, larger) = (rows / buckets, rows % buckets);
-    let bucket = if row < larger * (size + 1) { row / (size + 1) } else { (row - larger) / size };
-    bucket as i64 + 1
 }

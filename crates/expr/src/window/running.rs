@@ -71,7 +71,7 @@ impl Frame {
 }
 
 impl WindowCall {
-    fn method(&self) -> Option<Method> {
+    pub(super) fn method(&self) -> Option<Method> {
         let WindowCall::Function(function, _) = self else { return None };
         if let Body::Window(method) = function.declaration().body { Some(method) } else { None }
     }

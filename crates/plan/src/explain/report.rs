@@ -101,6 +101,8 @@ pub struct Measures {
     /// Some of those may be in both places, and they are compressed on disk.
     pub memory_bytes: u64,
     pub disk_bytes: u64,
+    /// For the output of a dataflow that is being built: how much of its inputs it has read.
+    pub percent_built: Option<u8>,
     /// Spent in it on all workers, since the dataflow started.
     pub time: Duration,
 }
@@ -125,7 +127,11 @@ impl Measures {
         let [memory, disk] = [memory_bytes, disk_bytes].map(|bytes| bytes.div_ceil(1024));
         let disk = if disk > 0 { format!(" disk={disk}kB") } else { String::new() };
         let time = milliseconds(self.time);
-        format!("rows={rows} arranged={arranged_rows} memory={memory}kB{disk} time={time:.3}ms")
+        let built =
+            self.percent_built.map_or(String::new(), |percent| format!(" built={percent}%"));
+        format!(
+            "rows={rows} arranged={arranged_rows} memory={memory}kB{disk} time={time:.3}ms{built}"
+        )
     }
 }
 
@@ -189,6 +195,7 @@ impl Line {
                 ("Disk Bytes", measures.disk_bytes.into()),
                 ("Actual Total Time", milliseconds(measures.time).into()),
             ]);
+            fields.extend(measures.percent_built.map(|percent| ("Percent Built", percent.into())));
         }
         Vec::from_iter(fields.iter().map(|(name, value)| format!("\"{name}\": {value}"))).join(", ")
     }

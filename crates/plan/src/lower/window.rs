@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use freshet_expr::{Comparison, Frame, FrameUnits, Maintenance, Scalar, Sweep, Window, WindowCall};
+use freshet_expr::{
+    Comparison, Frame, FrameBound, FrameUnits, Maintenance, Scalar, Sweep, Window, WindowCall,
+};
 use freshet_repr::Result;
 
 use super::{Lowering, Rows};
@@ -33,15 +35,47 @@ impl Method {
     }
 }
 
+fn over(rows: Rows, window: Window) -> Rows {
+    Rows {
+        arity: rows.arity + window.calls.len(),
+        plan: Plan::Window { input: Box::new(rows.plan), window },
+    }
+}
+
 impl Lowering<'_> {
-    pub(super) fn window(&mut self, input: Relation, mut window: Window) -> Result<Rows> {
+    /// A share of a partition comes of the row's position, and of a count that is joined to it.
+    pub(super) fn window(&mut self, input: Relation, window: Window) -> Result<Rows> {
+        let (arity, mut simpler) = (input.arity(), window.clone());
+        let (size, mut results) = (Scalar::Column(arity + window.calls.len()), columns(0..arity));
+        for (call, column) in simpler.calls.iter_mut().zip((arity..).map(Scalar::Column)) {
+            let share = call.0.as_share(column.clone(), size.clone());
+            let result;
+            (*call, result) = share.unwrap_or((call.clone(), column));
+            results.push(result);
+        }
+        let is_fixed = self.context.time_zone().is_fixed();
+        let is_ordered = !window.order_by.is_empty();
+        let rest =
+            simpler.calls.iter().filter(|call| Method::of(call, is_ordered) == Method::Neighbours);
+        let rest = Window { calls: rest.cloned().collect(), ..window.clone() };
+        // Once a partition is read whole for one call, the others come almost for free.
+        if self.loops > 0 || !rest.calls.is_empty() && !rest.reads_neighbours_only(is_fixed) {
+            return Ok(over(self.lower(input)?, window));
+        } else if simpler == window {
+            return self.split_calls(input, window);
+        }
+        simpler.calls.push(WindowCall::count_through(FrameBound::UnboundedFollowing));
+        Ok(self.split_calls(input, simpler)?.select(results))
+    }
+
+    fn split_calls(&mut self, input: Relation, mut window: Window) -> Result<Rows> {
         let (arity, facts) = (input.arity(), self.analysis.facts(&input));
         let is_ordered = !window.order_by.is_empty();
         let is_sorted_by = |at| {
             window.partition_by.contains(&at) || window.order_by.iter().any(|by| by.column == at)
         };
         let has_no_peers = facts.is_unique_on(is_sorted_by);
-        let (all, mut parts) = (window.clone(), BTreeMap::<_, Vec<_>>::new());
+        let (mut places, mut parts) = (vec![0; window.calls.len()], BTreeMap::<_, Vec<_>>::new());
         for (at, mut call) in std::mem::take(&mut window.calls).into_iter().enumerate() {
             if has_no_peers && matches!(Method::of(&call, is_ordered), Method::Swept(_)) {
                 call.1.units = FrameUnits::Rows;
@@ -52,17 +86,7 @@ impl Lowering<'_> {
             calls: calls.iter().map(|(_, call)| call.clone()).collect(),
             ..window.clone()
         };
-        let over = |rows: Rows, window: Window| Rows {
-            arity: rows.arity + window.calls.len(),
-            plan: Plan::Window { input: Box::new(rows.plan), window },
-        };
         let mut rows = self.lower(input)?;
-        // Once a partition is read whole for one call, the others come almost for free.
-        let is_fixed = self.context.time_zone().is_fixed();
-        let rest = parts.get(&Method::Neighbours).map(|calls| with_calls(calls));
-        if self.loops > 0 || rest.is_some_and(|rest| !rest.reads_neighbours_only(is_fixed)) {
-            return Ok(over(rows, all));
-        }
         // Equal rows are numbered first, so that each operator has them in the same order.
         if parts.keys().filter(|it| it.tells_peers_apart()).count() > 1
             && !facts.is_unique_on(|_| true)
@@ -73,7 +97,6 @@ impl Lowering<'_> {
                 Window { partition_by: (0..arity).collect(), order_by: Vec::new(), calls },
             );
         }
-        let mut places = vec![0; all.calls.len()];
         for (method, calls) in parts {
             calls.iter().zip(rows.arity..).for_each(|((at, _), place)| places[*at] = place);
             rows = match method {
