@@ -38,6 +38,8 @@ impl Summary for () {
 }
 
 type Bound = Arc<[u8]>;
+/// Of a leaf and of the next one.
+type Bounds<'a> = [Option<&'a Bound>; 2];
 
 #[derive(Clone)]
 struct Child<S: Summary> {
@@ -138,11 +140,8 @@ fn position<S: Summary>(children: &[Child<S>], is_before: impl Fn(&[u8]) -> bool
 }
 
 impl<S: Summary> Tree<S> {
-    /// The last leaf whose bound `is_before`, with that and the next one's.
-    fn leaf(
-        &self,
-        is_before: impl Fn(&[u8]) -> bool,
-    ) -> Option<(Arc<Leaf<S>>, [Option<&Bound>; 2])> {
+    /// The last leaf whose bound `is_before`.
+    fn leaf(&self, is_before: impl Fn(&[u8]) -> bool) -> Option<(Arc<Leaf<S>>, Bounds<'_>)> {
         let (mut children, mut bounds) = (Some(&self.root).filter(|it| !it.is_empty())?, [None; 2]);
         loop {
             let at = position(children, &is_before);

@@ -265,6 +265,7 @@ impl<T: Content> Cached for Slot<T> {
                     Some(Ok(written)) => {
                         add(&self.shelf.disk_bytes, extent.insert(written).length())
                     }
+                    Some(Err(_)) if self.shelf.file.is_closed() => {}
                     Some(Err(error)) => return Eviction::Failed(error),
                     None => return Eviction::Kept,
                 }

@@ -43,7 +43,7 @@ pub enum Order {
     Compact { since: Time },
     /// The state as of the last advance. Each worker answers with [`Response::Saved`].
     Save,
-    /// The last save is on record, so nobody will ask for the one before.
+    /// Nobody will ask for any save before the last one.
     Recorded,
 }
 

@@ -157,7 +157,7 @@ impl Controller {
         let trial = self.trials.gathering().next().map(|_| Instant::now() + TRIAL_PATIENCE);
         let alarms = [self.pace.next_wake(), upkeep, trial, self.supervisor.next_attempt];
         let timeout = match alarms.into_iter().flatten().min() {
-            _ if self.can_feed() => return,
+            _ if self.next_to_feed().is_some() => return,
             Some(alarm) => alarm.saturating_duration_since(Instant::now()),
             None => Duration::MAX,
         };
@@ -185,8 +185,9 @@ impl Controller {
         if clock.is_some() {
             self.show_output();
         }
-        let goes_on =
-            mail.messages.into_iter().fold(true, |goes_on, message| self.obey(message) && goes_on);
+        // The last saves wait for what may come after the message to stop.
+        let mut goes_on = true;
+        mail.messages.into_iter().for_each(|message| goes_on &= self.obey(message));
         mail.moved.into_iter().filter(|_| goes_on).for_each(|view| self.follow(view));
         if let Some((time, tables)) = mail.preview.filter(|(time, _)| *time > self.now) {
             self.run_ahead(time, &tables);
@@ -396,18 +397,23 @@ impl Controller {
         self.demand(vec![run], time);
     }
 
-    fn can_feed(&self) -> bool {
-        !self.runnable.is_empty() && self.outbox.has_room()
+    /// The small changes of a view that is being read need no room, which a build may have taken.
+    fn next_to_feed(&self) -> Option<DataflowId> {
+        if self.outbox.has_room() {
+            let later = self.runnable.range(DataflowId(self.last_turn.0 + 1)..).next();
+            return later.or(self.runnable.first()).copied();
+        }
+        let is_light = |run: &DataflowId| {
+            self.runnable.contains(run)
+                && self.graph.dataflows.get(run).is_some_and(Dataflow::is_light)
+        };
+        self.pace.hurried().filter(|_| self.outbox.workers.are_present()).find(is_light)
     }
 
     /// Gives each runnable dataflow one turn, as far as the workers have room.
     fn feed(&mut self) {
         for _ in 0..self.runnable.len() {
-            let later = self.runnable.range(DataflowId(self.last_turn.0 + 1)..).next();
-            let Some(run) = later.or(self.runnable.first()).copied().filter(|_| self.can_feed())
-            else {
-                return;
-            };
+            let Some(run) = self.next_to_feed() else { return };
             self.last_turn = run;
             if !self.pace.admits(run) {
                 self.runnable.remove(&run);

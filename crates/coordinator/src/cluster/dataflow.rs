@@ -65,6 +65,8 @@ pub struct Dataflow {
     /// While some output is being written, how far that was complete.
     spilling: Option<Vec<Trial>>,
     is_output_held: bool,
+    /// Whether its last input was large enough to count against the workers' room.
+    has_taken_room: bool,
     description: Arc<protocol::Dataflow>,
     /// Whether its output can change only with the updates that it is fed.
     is_inert: bool,
@@ -227,6 +229,10 @@ impl Dataflow {
         self.recipe.name.is_some() && self.recipe.until.is_none() && !self.is_dropped
     }
 
+    pub fn is_light(&self) -> bool {
+        self.is_built() && !self.has_taken_room
+    }
+
     pub fn is_settled(&self) -> bool {
         self.is_built() && self.handover.is_none()
     }
@@ -293,6 +299,7 @@ impl Dataflow {
         if to <= self.fed || self.open_advances.len() >= MAX_OPEN_ADVANCES {
             return Ok(Turn::Done);
         }
+        let in_flight = outbox.chunks_in_flight;
         for feed in self.feeds.iter_mut().filter(|feed| feed.position() <= self.fed) {
             if let Input::Collection(id) = feed.input {
                 feed.skip_to(sieves.next_of_interest(
@@ -303,6 +310,7 @@ impl Dataflow {
             }
             feed.step((self.run, &self.recipe.plan), to, outbox)?;
         }
+        self.has_taken_room = outbox.chunks_in_flight > in_flight;
         self.feeds.retain(|feed| !feed.is_spent());
         let reached = self.feeds.iter().map(Feed::position).fold(to, Time::min);
         let is_idle = self.is_built() && self.progress() >= self.next_trial();

@@ -26,7 +26,7 @@ pub struct Outbox {
     pub workers: Workers,
     pub mailbox: Mailbox,
     pub scanner: Scanner,
-    chunks_in_flight: usize,
+    pub chunks_in_flight: usize,
     bytes_in_flight: usize,
     open_scans: usize,
     next_worker: usize,

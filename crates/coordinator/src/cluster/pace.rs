@@ -70,6 +70,10 @@ impl Pace {
         !self.hurried.is_empty()
     }
 
+    pub fn hurried(&self) -> impl Iterator<Item = DataflowId> {
+        self.hurried.keys().copied()
+    }
+
     pub fn is_hurried(&self, run: DataflowId) -> bool {
         self.hurried.contains_key(&run)
     }

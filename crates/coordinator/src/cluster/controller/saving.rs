@@ -1,6 +1,7 @@
 //! Deciding when dataflows save their state, and recording what they have saved.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -84,7 +85,7 @@ impl Controller {
                 self.start_save(run);
             }
         }
-        self.record_saves();
+        self.record_saves(..);
         if self.outbox.workers.are_present() && std::mem::take(&mut self.saves.has_leftovers) {
             let kept = self.graph.forget_unused_states();
             freshet_compute::sweep(&self.saves.folder, &kept);
@@ -116,11 +117,11 @@ impl Controller {
 
     pub(super) fn take_saved(&mut self, run: DataflowId, worker: usize, part: Option<SavedPart>) {
         self.saves.under_way.entry(run).and_modify(|save| _ = save.parts.insert(worker, part));
-        self.record_saves();
+        self.record_saves(run..=run);
     }
 
     /// Records those that are written, once their time is durable and their views have it.
-    fn record_saves(&mut self) {
+    fn record_saves(&mut self, runs: impl RangeBounds<DataflowId>) {
         let (workers, now, dataflows) =
             (self.outbox.workers.count(), self.now, &self.graph.dataflows);
         let is_over = |run: &DataflowId, save: &mut Save| {
@@ -128,12 +129,17 @@ impl Controller {
                 |it: &Dataflow| it.upper() > save.state.time && now >= save.state.time;
             dataflows.get(run).is_none_or(|it| save.parts.len() == workers && has_reached(it))
         };
-        for (run, save) in Vec::from_iter(self.saves.under_way.extract_if(.., is_over)) {
+        for (run, save) in Vec::from_iter(self.saves.under_way.extract_if(runs, is_over)) {
             let time_taken =
                 save.parts.values().flatten().map(|part| part.time_taken).sum::<Duration>();
             let rest = Instant::now() + (RESTING * time_taken).min(LONGEST_REST);
             self.saves.due.entry(run).and_modify(|due| *due = rest.max(*due));
-            if self.record(run, save).is_none() && self.graph.dataflows.contains_key(&run) {
+            if self.record(run, save).is_none()
+                && let Some(dataflow) = self.graph.dataflows.get(&run)
+            {
+                // The disk may be full, and the last state would keep a TRUNCATE from making room.
+                self.graph.saved.0.remove(&dataflow.recipe.id);
+                self.outbox.workers.broadcast(&Command::Order(run, Order::Recorded));
                 self.saves.due.insert(run, Instant::now() + LONGEST_REST);
             }
         }
@@ -188,7 +194,7 @@ impl Controller {
             Vec::from_iter(self.saves.due.keys().copied())
                 .into_iter()
                 .for_each(|run| self.start_save(run));
-            self.record_saves();
+            self.record_saves(..);
             self.saves.due.retain(|run, _| self.saves.under_way.contains_key(run));
             self.outbox.workers.flush();
             if self.saves.under_way.values().all(|save| save.state.time > self.now) {
@@ -197,7 +203,10 @@ impl Controller {
             select! {
                 recv(bell) -> _ => { self.take_mail(); }
                 recv(self.responses) -> response => match response {
-                    Ok(response) => self.take_response(response),
+                    Ok(response) => {
+                        let ready = Vec::from_iter(self.responses.try_iter().take(self.responses.len()));
+                        [response].into_iter().chain(ready).for_each(|it| self.take_response(it));
+                    }
                     Err(_) => break,
                 },
                 default(deadline.saturating_duration_since(Instant::now())) => {}

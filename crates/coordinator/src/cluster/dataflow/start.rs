@@ -128,6 +128,7 @@ impl Dataflow {
             progress,
             spilling: None,
             is_output_held: false,
+            has_taken_room: false,
             description,
             is_inert,
             always_ends,
