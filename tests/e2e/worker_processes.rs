@@ -147,7 +147,8 @@ fn a_worker_that_runs_out_of_memory_loses_that_view_alone() {
          CREATE TABLE t AS SELECT 1 AS n;
          CREATE MATERIALIZED VIEW small IN CLUSTER c AS SELECT n FROM t;
          CREATE MATERIALIZED VIEW large IN CLUSTER c AS
-         SELECT count(DISTINCT repeat('x', 100000) || i) FROM t, generate_series(1, n) i",
+         SELECT md5(string_agg(repeat('x', 100000) || i, '')) IS NOT NULL, count(*)
+         FROM t, generate_series(1, n) i",
         worker.address()
     ));
     client.run("UPDATE t SET n = 5000");
@@ -155,7 +156,7 @@ fn a_worker_that_runs_out_of_memory_loses_that_view_alone() {
     assert_eq!(client.row("TABLE small"), "5000");
     assert_eq!(worker.log().matches("joined a cluster").count(), 1);
     client.run("UPDATE t SET n = 2");
-    assert_eq!(eventually(|| client.try_rows("TABLE large").ok()), ["2"]);
+    assert_eq!(eventually(|| client.try_rows("SELECT count FROM large").ok()), ["2"]);
 }
 
 #[test]
