@@ -9,11 +9,12 @@ use freshet_repr::{Diff, Error, Result, Row, RowRef, memory};
 
 use super::{MAX_PARTITION_ROWS, too_many_rows};
 use crate::evaluator::Evaluator;
+use crate::memory_account::TURN_BYTES;
 use crate::paged_map::{self, PagedMap, count_in};
 use crate::render::backlog::RowOutlet;
 use crate::render::stateful::{Changes, Stateful, parts};
 
-/// So many changes are made at a time, unless their slices have needed more rows than that.
+/// So many changes are made at a time, and fewer if they are long, unless their slices have needed more rows than that.
 const CHANGES_AT_ONCE: usize = 512;
 
 /// A row with its number of copies before a change and after it.
@@ -45,10 +46,13 @@ impl Stateful for Sliding {
     async fn apply(&mut self, all: &mut Changes, outlet: &RowOutlet) {
         let mut margin = 2;
         while all.peek().is_some() {
-            let mut changes = VecDeque::new();
-            while let Some((bytes, diff)) =
-                all.peek().filter(|_| changes.len() < CHANGES_AT_ONCE.max(margin))
-            {
+            let (mut changes, mut held) = (VecDeque::new(), 0);
+            let takes_more = |count: usize, held: usize| {
+                let is_wanted = count < margin || (count < CHANGES_AT_ONCE && held < TURN_BYTES);
+                count == 0 || (is_wanted && memory::check().is_ok())
+            };
+            while let Some((bytes, diff)) = all.peek().filter(|_| takes_more(changes.len(), held)) {
+                held += bytes.len();
                 let (place, row) = parts(bytes);
                 let key = [&all.prefix, place].concat();
                 let before = self.rows.get(&key).map_or(0, |entry| count_in(entry.value()));
@@ -123,7 +127,7 @@ fn slice(rows: &PagedMap, partition: &[u8], changes: &[Change], margin: usize) -
 
     let mut later = rows.from(first).take_while(in_partition).peekable();
     let (mut taken, mut quiet) = (0, 0);
-    while quiet < 2 * margin {
+    while quiet < 2 * margin && (taken == 0 || memory::check().is_ok()) {
         let is_next = |(key, _): &&Change| later.peek().is_none_or(|next| **key <= *next.key());
         if let Some((_, entry)) = changes.get(taken).filter(is_next) {
             later.next_if(|_| entry.1[0] != 0);
