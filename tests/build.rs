@@ -16,6 +16,7 @@ fn main() {
         ("postgres_18", "clients/postgres-18/initdb".into()),
         ("corpus", shared.join("sqllogictest")),
         ("isolation_specs", shared.join("postgres/isolation")),
+        ("regression_files", shared.join("postgres/regress")),
         ("debian", shared.join("data/debian-depends.csv.gz")),
     ] {
         println!("cargo::rustc-check-cfg=cfg(lacks_{input})");

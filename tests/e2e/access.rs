@@ -28,10 +28,6 @@ fn statements_are_allowed_described_and_dumped_as_in_postgresql() {
         lines.extend(
             [dump("pg_dumpall", &["--roles-only"]), dump("pg_dump", &["--schema-only"])].concat(),
         );
-        // Freshet dumps a view's query as it was written.
-        lines.retain(|line| {
-            ![" SELECT ", "    t.", "   FROM "].iter().any(|it| line.starts_with(it))
-        });
         lines
     };
     let [ours, theirs] = [server.endpoint(), postgres.endpoint()].map(described);

@@ -54,8 +54,8 @@ macro_rules! clients {
     )*};
 }
 
-clients!(pytest: psycopg2, psycopg3, asyncpg, sqlalchemy, dbt);
-clients!(node: pg, postgres_js, prisma);
+clients!(pytest: psycopg2, psycopg3, asyncpg, sqlalchemy, dbt, procrastinate);
+clients!(node: pg, postgres_js, prisma, graphile_worker);
 clients!(ruby: activerecord);
 
 #[test]

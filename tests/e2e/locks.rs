@@ -14,10 +14,7 @@ use freshet_tests::{Postgres, Server, settings};
 fn postgresqls_isolation_specs_pass() {
     let (server, postgres) = (Server::start(), Postgres::start());
     let specs = std::fs::read_dir(settings::shared("postgres/isolation").unwrap()).unwrap();
-    let specs = specs.map(|file| file.unwrap().path()).filter(|spec| {
-        let text = std::fs::read_to_string(spec).unwrap();
-        !text.contains("MERGE INTO") && !text.contains("CREATE FUNCTION")
-    });
+    let specs = specs.map(|file| file.unwrap().path());
     let urls = [server.endpoint(), postgres.endpoint()]
         .map(|it| format!("postgresql://freshet@{}/freshet", it.address));
     let python = settings::repository().join("tests/clients/.venv/bin/python");
@@ -25,5 +22,5 @@ fn postgresqls_isolation_specs_pass() {
     runner.arg(settings::shared("tools/isolation.py").unwrap()).arg("--show");
     let output = runner.args(urls).args(specs).output().unwrap();
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert_eq!(printed, "27 passed, 0 failed\n");
+    assert_eq!(printed, "30 passed, 0 failed\n");
 }

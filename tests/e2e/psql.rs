@@ -58,13 +58,8 @@ fn describes_a_schema_as_for_postgresql() {
         both.map(|it| Vec::from_iter(it.psql(lists).lines().map(without_size)));
     assert_eq!(actual, expected);
 
-    // A view's query is shown as it was written.
-    let query = "SELECT o.number, c.email FROM sales.orders o JOIN customers c ON c.id = o.customer WHERE status = 'open'";
-    let shown = both[0].psql("\\pset tuples_only off\n\\d+ open_orders");
-    assert!(shown.ends_with(&format!("View definition:\n {query};\n")), "{shown}");
-    let shown = both[0].psql("\\sv open_orders");
-    assert_eq!(shown, format!("CREATE OR REPLACE VIEW public.open_orders AS\n {query}\n"));
-    assert_eq!(both[0].psql("\\df pi"), both[1].psql("\\df pi"));
+    let definitions = "\\pset tuples_only off\n\\d+ open_orders\n\\sv open_orders\n\\df pi";
+    assert_eq!(both[0].psql(definitions), both[1].psql(definitions));
 }
 
 #[test]

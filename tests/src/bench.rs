@@ -18,6 +18,7 @@ mod program;
 mod replication;
 mod report;
 mod resources;
+mod routines;
 mod scaling;
 mod scans;
 mod session;
@@ -49,6 +50,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "queue", parts: Vec::new, run: contention::queue },
     Workload { name: "loads", parts: Vec::new, run: contention::loads },
     Workload { name: "statements", parts: statements::parts, run: statements::run },
+    Workload { name: "routines", parts: Vec::new, run: routines::run },
     Workload { name: "scans", parts: Vec::new, run: scans::run },
     Workload { name: "joins", parts: Vec::new, run: join_orders::run },
     Workload { name: "growth", parts: Vec::new, run: growth::run },

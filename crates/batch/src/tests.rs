@@ -97,9 +97,14 @@ fn every_declared_function_agrees_with_its_row_form() {
         }
         let all_types = types.iter().cloned().chain([concrete(&declaration.returns)]).collect();
         let (signature, lambdas, placement) = (declaration.signature(), Vec::new(), Vec::new());
-        let function =
-            Function::try_from(Description { signature, types: all_types, lambdas, placement })
-                .unwrap();
+        let function = Function::try_from(Description {
+            signature,
+            types: all_types,
+            lambdas,
+            placement,
+            user: None,
+        })
+        .unwrap();
         for _ in 0..if function.has_lanes() || function.scaled().is_some() { 100 } else { 8 } {
             let argument = |(column, ty): (usize, &Type)| match random.random_bool(0.2) {
                 true => Scalar::literal(sample(ty, 9, 0.1, random).as_ref().first(), ty.clone()),

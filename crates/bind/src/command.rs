@@ -5,17 +5,20 @@ mod write;
 
 use std::sync::Arc;
 
-pub use self::alteration::*;
-pub use self::write::*;
 use freshet_catalog::load::{CopyFrom, CopyOptions, Load, Unload};
 use freshet_catalog::stage::Location;
 use freshet_catalog::{CatalogReads, Needs, Object, Operation};
-use freshet_expr::Scalar;
+use freshet_expr::{Function, Scalar};
 use freshet_plan::Explanation;
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, LockMode, LockWait, ObjectId, Row, Type};
 use freshet_syntax::Statement;
-use freshet_syntax::tree::{CursorOptions, ExplainOptions, Upkeep};
+use freshet_syntax::tree::{CursorOptions, ExplainOptions, Notification, Upkeep};
+
+use crate::provenance::Provenance;
+
+pub use self::alteration::*;
+pub use self::write::*;
 
 #[derive(Clone, Debug)]
 pub struct Bound {
@@ -86,8 +89,18 @@ pub enum Command {
     List(Location),
     Load(Box<Load>),
     Unload(Box<Unload>),
-    /// `query` is a `Select` or a `Subscribe`.
+    /// In PL/pgSQL.
+    Do(String),
+    /// `targets` has for each output the parameter that was given in its place.
+    Call {
+        function: Function,
+        arguments: Vec<Scalar>,
+        targets: Vec<Option<usize>>,
+    },
+    Notification(Notification),
+    /// `query` is a `Select` or a `Subscribe`. After the `columns`, its rows have the stored key of each of the `tables`.
     Declare {
+        tables: Vec<Arc<Object>>,
         name: String,
         query: Box<Command>,
         columns: Vec<OutputColumn>,
@@ -131,10 +144,15 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn has_new_ids(&self) -> bool {
+    /// Whether it has new ids, or holds only for the session as it was.
+    pub fn is_for_one_run(&self) -> bool {
         match self {
+            Command::Write(write) => write.follows_cursor,
+            Command::Subscribe(subscribe) => !subscribe.provenance.is_plain(),
             Command::Truncate { restarts, .. } => !restarts.is_empty(),
-            Command::Explain { command, .. } => command.has_new_ids(),
+            Command::Explain { command, .. }
+            | Command::Declare { query: command, .. }
+            | Command::CopyTo { query: command, .. } => command.is_for_one_run(),
             other => matches!(
                 other,
                 Command::Ddl { .. } | Command::Migrate { .. } | Command::CreateTableAs { .. }
@@ -148,6 +166,8 @@ pub struct Subscribe {
     pub source: SubscribeSource,
     /// It ends when its role no longer has these.
     pub needs: Needs,
+    /// And when this no longer holds.
+    pub provenance: Provenance,
     /// The data columns, without those that `SUBSCRIBE` puts before them.
     pub columns: Vec<Column>,
     /// For `ENVELOPE UPSERT`.

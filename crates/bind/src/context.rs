@@ -1,11 +1,12 @@
 //! The session, as binding sees it.
 
 use freshet_catalog::source::Upstreams;
-use freshet_catalog::{Catalog, CatalogEnvironment, Contents};
+use freshet_catalog::{Catalog, CatalogEnvironment, Contents, Object};
 use freshet_expr::Context;
-use freshet_repr::{ClusterId, ObjectId, Result, error};
+use freshet_repr::{ClusterId, Error, ObjectId, Result, Row, error};
 
 use crate::Naming;
+use crate::variables::Variables;
 
 /// What binding needs from the session.
 #[derive(Clone, Copy)]
@@ -22,8 +23,16 @@ pub struct BindContext<'a> {
     pub context: &'a dyn Context,
     /// Gives an id that nothing has had, for an object, collection or shard.
     pub new_id: &'a dyn Fn() -> u64,
-    pub upstreams: &'a dyn Upstreams,
+    /// This and `cursors` are absent where there is no session.
+    pub upstreams: Option<&'a dyn Upstreams>,
     pub contents: &'a dyn Contents,
+    pub variables: Option<&'a dyn Variables>,
+    pub cursors: Option<&'a dyn Cursors>,
+}
+
+pub trait Cursors {
+    /// The stored key of the row of `table` that the cursor is on.
+    fn current_key(&self, cursor: &str, table: &Object) -> Result<Row>;
 }
 
 impl<'a> BindContext<'a> {
@@ -31,6 +40,10 @@ impl<'a> BindContext<'a> {
         let BindContext { catalog, database, search_path, .. } = *self;
         let interval_style = self.context.interval_style();
         Naming { catalog, database, search_path, temporary_schema: "", interval_style }
+    }
+
+    pub fn upstreams(&self) -> Result<&'a dyn Upstreams> {
+        self.upstreams.ok_or_else(|| Error::internal("other systems are out of reach"))
     }
 
     pub fn environment(&self, cluster: ClusterId) -> CatalogEnvironment<'a> {

@@ -10,11 +10,13 @@ pub mod column;
 pub mod column_name;
 mod conditional;
 mod predicate;
-mod record;
+pub mod record;
+pub mod replace;
 pub mod standalone;
 mod subquery;
 pub mod window;
 
+use crate::view::mentions::address;
 use freshet_expr::{Comparison, Scalar, syntax};
 use freshet_repr::{Result, Type};
 use freshet_syntax::tree::{Expr, ObjectName, Operator, Position, TypeName};
@@ -29,6 +31,17 @@ pub(crate) fn negate_if(negated: bool, scalar: Scalar) -> Scalar {
 
 impl Binder<'_> {
     pub(crate) fn expr(&mut self, expr: &Expr) -> Result<Typed> {
+        let value = self.node(expr)?;
+        if let Some(mentions) = &mut self.names.mentions {
+            mentions
+                .values
+                .insert(address(expr), (value.ty.clone(), !value.scalar.support().is_empty()));
+        }
+        Ok(value)
+    }
+
+    #[inline(always)]
+    fn node(&mut self, expr: &Expr) -> Result<Typed> {
         match expr {
             Expr::Constant(constant, position) => self.typing().constant(constant, *position),
             Expr::Parameter(name, position) => self.numbered_value(name, *position),
@@ -73,6 +86,14 @@ impl Binder<'_> {
             Expr::Collate(operand, collation) => self.collate(operand, collation),
             Expr::Case(case) => self.case(case),
             Expr::Call(call) => self.named_call(call).and_then(|call| self.call(&call)),
+            Expr::Replaced(whole, selectors, value) => {
+                let (whole, value) = (self.expr(whole)?, self.expr(value)?);
+                Ok(Typed {
+                    scalar: self.replaced(whole.clone(), selectors, value, None)?,
+                    domain: None,
+                    ..whole
+                })
+            }
         }
     }
 
@@ -119,7 +140,8 @@ impl Binder<'_> {
     }
 
     fn cast(&mut self, operand: &Expr, data_type: &TypeName) -> Result<Typed> {
-        let (ty, typmod) = self.names.data_type(data_type)?;
+        let column = self.names.column_type(data_type)?;
+        let (ty, typmod) = (column.ty.clone(), column.typmod);
         let value = match (operand, ty.element()) {
             (Expr::Array(array), Some(element)) if !matches!(ty, Type::Array(_)) => {
                 let array = self.array(array, Some(element))?;
@@ -129,13 +151,16 @@ impl Binder<'_> {
             _ => self.expr(operand)?,
         };
         // The type `record` has no fields of its own, so a row keeps those that it has.
-        if matches!((&value.ty, &ty), (Type::Record(_), Type::Record(_))) {
+        if value.ty.is_record() && ty.is_any_record() {
             return Ok(value);
         }
         let position = value.position;
         let origin = value.origin.filter(|_| value.ty == ty && value.typmod == typmod);
         let scalar = self.typing().cast_to(value, &ty, typmod)?;
-        Ok(Typed { scalar, ty, typmod, position, origin })
+        Ok(Typed {
+            origin,
+            ..Typed::of(self.names.catalog.checked(scalar, &column), &column, position)
+        })
     }
 
     fn try_cast(&mut self, operand: &Expr, data_type: &TypeName) -> Result<Typed> {

@@ -20,11 +20,15 @@ mod names;
 pub mod naming;
 pub mod object;
 mod planner;
+mod policy;
+mod provenance;
 mod query;
+mod routine;
 mod scope;
 mod shape;
 mod statement;
 mod typing;
+mod variables;
 mod view;
 mod write;
 
@@ -33,24 +37,34 @@ use freshet_catalog::source::Upstreams;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Error, Result, Type, bail};
 
+use self::planner::Planner;
+use self::query::cte::Ctes;
+use self::scope::Scopes;
+use self::typing::Parameters;
+use self::write::with::StatementWith;
+use crate::routine::inline::Inlined;
+
 pub use self::command::*;
-pub use self::context::BindContext;
+pub use self::context::{BindContext, Cursors};
 pub use self::expression::column_name::column_name;
 pub use self::expression::standalone::{Assigned, RowScope};
 pub use self::names::registry::split_names;
 pub use self::names::{Resolver, spelling};
 pub use self::naming::Naming;
-use self::planner::Planner;
-use self::query::cte::Ctes;
-use self::scope::Scopes;
+pub use self::policy::{rule_condition, trigger_condition};
+pub use self::provenance::Provenance;
+pub use self::routine::fit::{Fit, fit_columns};
+pub use self::routine::inline::Inlining;
 pub use self::scope::clause::Clause;
 pub use self::shape::{BoundShape, ShapeText, bind_shape};
-pub use self::statement::{Described, bind, computed, explained, plain_columns};
-use self::typing::Parameters;
+pub use self::statement::{Described, bind, bind_naming, computed, explained, plain_columns};
 pub use self::typing::{Typing, apply, type_of_number};
-pub use self::view::sql::{view_sql, with_string_replaced};
-pub use self::view::{bind_definition, definition_columns, find_mentions, system_view};
-use self::write::with::StatementWith;
+pub use self::variables::{Precedence, Variable, Variables, bind_expression};
+pub use self::view::sql::{edited_sql, view_sql, with_string_replaced};
+pub use self::view::updatable::{Updatable, updatable};
+pub use self::view::{
+    Maintained, bind_definition, bind_maintained, definition_columns, find_mentions, system_view,
+};
 
 /// The state of binding one statement.
 pub struct Binder<'a> {
@@ -64,6 +78,12 @@ pub struct Binder<'a> {
     subquery_column: String,
     /// A stored definition is bound without any.
     upstreams: Option<&'a dyn Upstreams>,
+    /// Those of the function that runs the statement.
+    pub variables: Option<&'a dyn Variables>,
+    /// The functions whose bodies are being inlined, outermost first.
+    inlined: Vec<Inlined>,
+    /// Parts of the statement that have their policies already.
+    set_aside: Vec<Relation>,
 }
 
 /// A closed relation with exactly these columns.
@@ -75,7 +95,7 @@ pub struct BoundQuery {
 impl<'a> Binder<'a> {
     pub fn new(context: &'a BindContext<'a>, parameters: Option<&[Type]>) -> Binder<'a> {
         let mut binder = Binder::over(Resolver::new(context));
-        binder.upstreams = Some(context.upstreams);
+        (binder.upstreams, binder.variables) = (context.upstreams, context.variables);
         binder.parameters.types = parameters.map(<[Type]>::to_vec);
         binder
     }
@@ -92,6 +112,9 @@ impl<'a> Binder<'a> {
             statement_with,
             subquery_column,
             upstreams: None,
+            variables: None,
+            inlined: Vec::new(),
+            set_aside: Vec::new(),
         }
     }
 
@@ -102,6 +125,7 @@ impl<'a> Binder<'a> {
     /// The types of the parameters, and what was read of the catalog. Checks the privileges.
     pub fn finish(self) -> Result<(Vec<Type>, CatalogReads)> {
         self.names.needs.check(&self.names.authority)?;
+        self.names.inlined_needs.check(&self.names.authority)?;
         let parameters = self.parameters.types.unwrap_or_default();
         if let Some(index) = parameters.iter().position(|ty| *ty == Type::Unknown) {
             let number = index + 1;

@@ -15,13 +15,18 @@ use freshet_catalog::{
     Authority, Catalog, CatalogReads, Definition, Item, Name, NamedRelation, Namespace, Needs,
     Object, Privileges, TEMPORARY_SCHEMA_PREFIX, temporary_schema_name,
 };
+use freshet_expr::Context;
 use freshet_repr::quote::double_quote;
 use freshet_repr::{Column, Error, ObjectId, Result, TimeZone, Type, bail, error};
 use freshet_syntax::tree::{Ident, ObjectName, Position, TypeName};
 
-use crate::BindContext;
 use crate::names::absent::is_absent_type;
+use crate::naming::Naming;
+use crate::provenance::Provenance;
+use crate::routine::inline::Inlining;
 use crate::view::mentions::Mentions;
+use crate::view::stored_binder;
+use crate::{BindContext, Binder, refuse};
 
 /// Looks names up for one statement, and keeps what that has read, needed and named.
 pub struct Resolver<'a> {
@@ -34,7 +39,7 @@ pub struct Resolver<'a> {
     pub guards_types: bool,
     /// The name of the session's schema for temporary objects, which may not exist.
     temporary_schema: String,
-    source: Names<'a>,
+    pub(crate) source: Names<'a>,
     /// In which literals are read.
     pub(crate) time_zone: TimeZone,
     pub reads: CatalogReads,
@@ -44,6 +49,16 @@ pub struct Resolver<'a> {
     pub(crate) meanings: Definition,
     /// Kept only when the text of a definition is to be brought up to date.
     pub(crate) mentions: Option<Box<Mentions>>,
+    pub inlining: Inlining<'a>,
+    /// What the bodies of inlined functions need. A view does not check those on its own.
+    pub(crate) inlined_needs: Needs,
+    /// Kept only for what is maintained.
+    pub(crate) provenance: Provenance,
+    /// Absent while a stored definition is bound on its own.
+    pub(crate) session: Option<&'a dyn Context>,
+    /// The tables whose policies are being applied.
+    pub(crate) applying: Vec<ObjectId>,
+    pub(crate) needs_fences: bool,
 }
 
 /// Where names get their meaning.
@@ -83,7 +98,7 @@ impl<'a> Resolver<'a> {
         let zone = now.map_or_else(|_| zone.clone(), |now| zone.with_now(now));
         let mut names =
             Resolver::over(context.catalog, Names::SearchPath(context.search_path), zone);
-        names.database = context.database;
+        (names.database, names.session) = (context.database, Some(context.context));
         names.authority = context.catalog.authority(context.role, context.database);
         names.reads.objects.extend(&names.authority.roles);
         names.temporary_schema =
@@ -109,6 +124,54 @@ impl<'a> Resolver<'a> {
             dependencies: BTreeSet::new(),
             meanings: Definition::default(),
             mentions: None,
+            inlining: Inlining::Never,
+            inlined_needs: Needs::default(),
+            provenance: Provenance::default(),
+            session: None,
+            applying: Vec::new(),
+            needs_fences: false,
+        }
+    }
+
+    /// For a stored definition that becomes a part of the statement, where it runs as `role`.
+    pub(crate) fn nested_binder<'d>(
+        &self,
+        definition: &'d Definition,
+        role: ObjectId,
+    ) -> Result<Binder<'d>>
+    where
+        'a: 'd,
+    {
+        let mut binder = stored_binder(self.catalog, definition)?;
+        if self.inlining == Inlining::Maintained || role == self.authority.role {
+            binder.names.inlining = self.inlining;
+        }
+        binder.names.temporary_schema.clone_from(&self.temporary_schema);
+        binder.names.authority = self.authority.clone();
+        Ok(binder)
+    }
+
+    /// Takes over what the functions that a nested binder has inlined rely on.
+    pub(crate) fn absorb(&mut self, nested: Resolver<'_>) {
+        self.inlined_needs.append(nested.inlined_needs);
+        self.provenance.append(nested.provenance);
+        self.reads.extend(&nested.reads);
+    }
+
+    pub(crate) fn note_source(&mut self, object: &Arc<Object>) {
+        if self.inlining == Inlining::Maintained {
+            self.provenance.objects.insert(object.id, Arc::clone(object));
+        }
+    }
+
+    pub(crate) fn naming(&self) -> Naming<'_> {
+        let (catalog, database, search_path) = (self.catalog, self.database, self.search_path());
+        Naming {
+            catalog,
+            database,
+            search_path,
+            temporary_schema: &self.temporary_schema,
+            interval_style: Default::default(),
         }
     }
 
@@ -303,23 +366,38 @@ impl<'a> Resolver<'a> {
         Ok(Some((object, None)))
     }
 
-    /// The type and its modifier.
+    /// The type and its modifier, where a domain has no place.
     pub fn data_type(&mut self, written: &TypeName) -> Result<(Type, i32)> {
+        let Column { ty, typmod, domain, .. } = self.column_type(written)?;
+        refuse(domain.is_some(), "a domain in this place")
+            .map_err(|it| written.name.position().mark(it))?;
+        Ok((ty, typmod))
+    }
+
+    /// A column without a name.
+    pub fn column_type(&mut self, written: &TypeName) -> Result<Column> {
         let (name, position) = (&written.name, written.name.position());
-        let Some(ty) = self.find_type(name)? else {
-            if self.find_object(name, Namespace::Relation)?.is_some() {
-                fail!(
-                    position,
-                    FEATURE_NOT_SUPPORTED,
-                    "the row type of a relation is not supported"
-                );
-            } else if is_absent_type(name.bare()) {
+        let Some(mut column) = self.find_type(name)? else {
+            if is_absent_type(name.bare()) {
                 fail!(position, FEATURE_NOT_SUPPORTED, "the type {} is not supported", name.bare());
             }
             fail!(position, UNDEFINED_OBJECT, "type \"{written}\" does not exist");
         };
-        let typmod = written.typmod(&ty).map_err(|error| position.mark(error))?;
-        Ok((if written.is_array { Type::array_of(ty) } else { ty }, typmod))
+        if column.domain.is_none() {
+            column.typmod = written.typmod(&column.ty).map_err(|error| position.mark(error))?;
+        } else if !written.modifiers.is_empty() {
+            fail!(position, SYNTAX_ERROR, "type modifier is not allowed for type \"{name}\"");
+        } else if written.is_array && column.ty.element().is_some() {
+            fail!(
+                position,
+                FEATURE_NOT_SUPPORTED,
+                "an array of a domain over an array is not supported"
+            );
+        }
+        if written.is_array {
+            column.ty = Type::array_of(column.ty);
+        }
+        Ok(column)
     }
 
     /// For a name that is no token of the statement.
@@ -330,16 +408,16 @@ impl<'a> Resolver<'a> {
         found.map_err(crate::without_position)
     }
 
-    fn find_type(&mut self, name: &ObjectName) -> Result<Option<Type>> {
-        let bare = name.bare();
+    fn find_type(&mut self, name: &ObjectName) -> Result<Option<Column>> {
+        let (bare, plain) = (name.bare(), |ty| Column::new("", ty));
         if self.qualifier(name)?.is_none_or(|schema| schema == "pg_catalog") {
             if bare == "record" {
-                return Ok(Some(Type::Record(Arc::<[Column]>::from([]))));
+                return Ok(Some(plain(Type::any_record())));
             }
             if let Some(ty) =
                 Type::from_catalog_name(bare).filter(|_| extension_type(bare).is_none())
             {
-                return Ok(Some(ty));
+                return Ok(Some(plain(ty)));
             }
         }
         // A type of the user's goes before these. `string` is Materialize's spelling.
@@ -355,13 +433,21 @@ impl<'a> Resolver<'a> {
             }
             Names::SearchPath(_) => {
                 self.given_schema(name)?;
-                self.find_object(name, Namespace::Type)?
+                match self.find_object(name, Namespace::Type)? {
+                    None if fallback.is_none() => self.find_object(name, Namespace::Relation)?,
+                    found => found,
+                }
             }
         };
-        let Some(Object { id, item: Item::Type(ty), .. }) = object.as_deref() else {
-            return Ok(fallback);
+        let column = object.as_ref().and_then(|object| match &object.item {
+            Item::Type(ty) => Some(plain(Type::User(ty.clone()))),
+            Item::Domain(domain) => Some(Column { domain: Some(object.id), ..domain.base.clone() }),
+            _ => object.row_type().map(plain),
+        });
+        let (Some(column), Some(Object { id, item, .. })) = (column, object.as_deref()) else {
+            return Ok(fallback.map(plain));
         };
-        if self.guards_types {
+        if self.guards_types && item.relation().is_none() {
             self.authority.require_on(Privileges::USAGE, *id)?;
         }
         self.dependencies.insert(*id);
@@ -369,7 +455,7 @@ impl<'a> Resolver<'a> {
         if let Some(mentions) = &mut self.mentions {
             mentions.types.push((name.position().0, name.0.len(), *id));
         }
-        Ok(Some(Type::User(ty.clone())))
+        Ok(Some(column))
     }
 
     /// False while a stored definition is bound.

@@ -1,21 +1,27 @@
 //! From the catalog back to SQL: names, types, expressions and definitions, as PostgreSQL spells them.
 
+mod body;
 mod definition;
 mod expression;
 mod partition;
+pub(crate) mod query;
 mod routine;
 mod row_type;
+mod rule;
 mod spelling;
+mod user_routine;
 
 use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{Catalog, Item, Namespace, Object};
 use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::quote::quote_identifier;
-use freshet_repr::{ObjectId, Registry, Type, USER_ARRAY_OID_BIT};
+use freshet_repr::{Column, ObjectId, Registry, Type, USER_ARRAY_OID_BIT};
+use freshet_syntax::tree::Ident;
 
 pub use self::definition::IndexView;
+pub(crate) use self::routine::pseudo_type_named;
+pub use self::routine::routines_named;
 pub use self::routine::{PSEUDO_TYPES, Routine, pattern_oid, routine, routines, type_routine};
-pub(crate) use self::routine::{pseudo_type_named, routines_named};
 pub use self::row_type::RowType;
 
 /// Gives each object the shortest name that finds it.
@@ -62,15 +68,28 @@ impl Naming<'_> {
         }
     }
 
+    /// As it was declared, which may be by a domain.
+    pub fn column_type(&self, column: &Column) -> String {
+        let declared = column.domain.and_then(|_| self.type_name(self.catalog.type_oid(column)));
+        declared.unwrap_or_else(|| self.format_type(&column.ty, column.typmod))
+    }
+
     /// The name of any type in `pg_type`, where no modifier is meant.
     pub fn type_name(&self, oid: u32) -> Option<String> {
+        let domain = self
+            .catalog
+            .get(ObjectId((oid & !USER_ARRAY_OID_BIT).into()))
+            .filter(|it| it.item.domain().is_some());
+        if let Some(domain) = domain {
+            return Some(
+                self.qualified(domain) + if oid & USER_ARRAY_OID_BIT == 0 { "" } else { "[]" },
+            );
+        }
         let pseudo = || PSEUDO_TYPES.iter().find(|pseudo| pseudo.0 == oid);
         Some(match self.catalog.type_by_oid(oid) {
             Some(ty) if *ty.element().unwrap_or(&ty) == Type::Bpchar => ty.format(-1),
             Some(ty) => self.format_type(&ty, -1),
-            None if let Some(relation) = self.relation_of_type(oid) => {
-                self.qualified(relation) + if oid & USER_ARRAY_OID_BIT == 0 { "" } else { "[]" }
-            }
+
             None => quote_identifier(pseudo()?.1).into_owned(),
         })
     }
@@ -92,6 +111,19 @@ impl Naming<'_> {
             }
             Registry::Collation => {
                 COLLATIONS.iter().find(|known| known.0 == oid).map(|known| quoted(known.1))
+            }
+            Registry::Proc
+                if let Some(object) = object.filter(|it| it.item.routine().is_some()) =>
+            {
+                let rivals =
+                    self.resolver().routines(&Ident::new(&object.name).into()).unwrap_or_default();
+                let is_alone = rivals.len() == 1 && routines_named(&object.name).is_empty();
+                Some(if is_alone { self.qualified(object) } else { self.fully_qualified(object) })
+            }
+            Registry::Procedure
+                if let Some(object) = object.filter(|it| it.item.routine().is_some()) =>
+            {
+                Some(self.signature(object))
             }
             Registry::Proc => {
                 routine(oid).map(|routine| match routines_named(routine.name).len() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Name, Object, ObjectKind, Table};
 use freshet_repr::{Column, Error, Result, bail, error};
-use freshet_syntax::tree::{Ident, ObjectName, locate};
+use freshet_syntax::tree::{Ident, ObjectName, Subject, locate};
 
 use crate::Resolver;
 
@@ -31,11 +31,14 @@ pub fn table_of(object: &Object) -> Result<&Table> {
 }
 
 pub fn with_article(kind: &str) -> String {
-    format!("{} {kind}", if matches!(kind, "index" | "extension") { "an" } else { "a" })
+    format!(
+        "{} {kind}",
+        if matches!(kind, "index" | "extension" | "aggregate") { "an" } else { "a" }
+    )
 }
 
 pub fn check_kind(object: &Object, kind: ObjectKind) -> Result<()> {
-    if object.item.object_kind() != Some(kind) {
+    if !object.item.object_kind().is_some_and(|own| kind.covers(own)) {
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not {}", object.name, with_article(kind.word()));
     }
     Ok(())
@@ -144,7 +147,9 @@ impl Resolver<'_> {
             ObjectKind::Extension if bare == freshet_catalog::builtin::PLPGSQL.name => {
                 return Err(Error::unsupported(format_args!("changing the extension {bare}")));
             }
-            ObjectKind::Type => error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist"),
+            ObjectKind::Type | ObjectKind::Domain => {
+                error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")
+            }
             ObjectKind::Table
             | ObjectKind::View
             | ObjectKind::MaterializedView
@@ -159,6 +164,16 @@ impl Resolver<'_> {
         let object = self.look_up(kind, name)?.map_err(|missing| locate(missing, name.span()))?;
         check_kind(&object, kind)?;
         Ok(object)
+    }
+
+    pub fn subject(&mut self, kind: ObjectKind, subject: &Subject) -> Result<Arc<Object>> {
+        let object = self
+            .look_up_subject(kind, subject)?
+            .map_err(|missing| locate(missing, subject.span()))?;
+        // An aggregate passes for a function, but in `DROP`.
+        let is_aggregate = kind == ObjectKind::Function
+            && object.item.object_kind() == Some(ObjectKind::Aggregate);
+        if is_aggregate { Ok(object) } else { check_kind(&object, kind).map(|()| object) }
     }
 
     /// Refuses system relations, whose changes no dataflow sees. Also counts the views within views

@@ -7,13 +7,13 @@ pub mod cte;
 mod from;
 pub mod grouping;
 mod join;
-pub mod json_record;
-mod locking;
+pub mod locking;
 pub mod ordering;
 mod select;
 mod set_operation;
 mod stage;
 mod table_function;
+mod traversal;
 
 use std::sync::Arc;
 

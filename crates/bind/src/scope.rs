@@ -13,7 +13,7 @@ use std::sync::Arc;
 use freshet_catalog::Object;
 use freshet_expr::Scalar;
 use freshet_plan::logical::RowMark;
-use freshet_repr::{Column, Error, Result, error};
+use freshet_repr::{Column, Error, Result, Type, error};
 use freshet_syntax::tree::{Position, RowLock};
 
 use crate::expression::window::WindowDefinition;
@@ -26,6 +26,8 @@ use crate::{Binder, Clause};
 pub(crate) struct Scopes {
     /// The queries around the current expression, outermost first.
     pub levels: Vec<Level>,
+    /// The levels before this one are out of sight, as they are for the body of a function.
+    pub floor: usize,
 }
 
 /// One query, while its clauses are bound.
@@ -45,6 +47,8 @@ pub(crate) struct Level {
 /// Something in `FROM`.
 #[derive(Default)]
 pub(crate) struct Range {
+    /// Set while mentions are noted: the address of its item of `FROM`.
+    pub origin: usize,
     pub name: Option<String>,
     pub columns: Vec<Rc<Field>>,
     pub object: Option<Arc<Object>>,
@@ -61,7 +65,10 @@ pub(crate) struct Range {
     pub optional: bool,
     /// A column that is NULL only then.
     pub witness: Option<SlotId>,
-    /// Only a stage has any. `*` leaves them out.
+    /// That of a function that returns a composite type.
+    pub row_type: Option<Type>,
+    pub is_stage: bool,
+    /// Those of a stage's files, or of `SEARCH` and `CYCLE` within their own query. `*` leaves them out.
     pub metadata: Vec<Field>,
 }
 
@@ -74,16 +81,16 @@ pub(crate) struct Field {
 
 impl Field {
     pub fn column(&self) -> Column {
-        Column { typmod: self.value.typmod, ..Column::new(&*self.name, self.value.ty.clone()) }
+        self.value.column(&self.name)
     }
 
     /// The fields for the columns of a relation, each reading its own position.
     pub fn of_columns(columns: &[Column], object: Option<&Object>) -> Vec<Field> {
         let field = |(index, column): (usize, &Column)| {
             let origin = object.map(|object| (object.id, object.item.column_number(index)));
-            let Column { name, ty, typmod, .. } = column.clone();
-            let (scalar, position) = (Scalar::Column(index), Position::default());
-            Field { name, value: Typed { scalar, ty, typmod, position, origin } }
+            let value =
+                Typed { origin, ..Typed::of(Scalar::Column(index), column, Position::default()) };
+            Field { name: column.name.clone(), value }
         };
         columns.iter().enumerate().map(field).collect()
     }
@@ -128,6 +135,11 @@ pub(crate) fn invalid_reference(table: &str) -> Error {
 }
 
 impl Scopes {
+    /// Each with its depth, innermost first.
+    pub fn in_sight(&self) -> impl Iterator<Item = (usize, &Level)> {
+        self.levels.iter().enumerate().skip(self.floor).rev()
+    }
+
     pub fn depth(&self) -> usize {
         self.levels.len() - 1
     }

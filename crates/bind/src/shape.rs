@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Privileges};
 use freshet_expr::{Literal, Scalar};
+use freshet_plan::logical::Relation;
 use freshet_repr::{Arena, Result, Type, bail, codec, error};
 use freshet_syntax::parse_expression;
 
 use crate::names::registry::split_names;
+use crate::routine::inline::Inlining;
 use crate::{Assigned, BindContext, Binder, Clause, RowScope};
 
 /// As the client wrote it.
@@ -40,6 +42,7 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table or materialized view", text.table);
     };
     binder.names.authority.require_on(Privileges::CONNECT, context.database)?;
+    let visible = visible_rows(&mut binder, object)?;
     // Its keys may be made of all its columns.
     if object.item.view().is_some() {
         binder.names.needs.add_whole(Privileges::SELECT, object);
@@ -64,6 +67,7 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
         let condition = parse_expression(codec::utf8(condition.as_bytes())?)?;
         filter = binder.standalone(&condition, Clause::Shape, Some(&scope), Assigned::Condition)?.0;
     }
+    filter = Scalar::conjunction(visible.into_iter().chain([filter]));
     if !filter.volatility().is_maintainable() {
         bail!(FEATURE_NOT_SUPPORTED, "the filter of a shape must depend on the row alone");
     }
@@ -90,4 +94,26 @@ fn read_parameters(
         Ok(Literal::new(value, ty.clone()))
     };
     texts.iter().zip(types).map(read).collect()
+}
+
+/// The conditions of the policies that hold for the shape's role.
+fn visible_rows(binder: &mut Binder<'_>, object: &Object) -> Result<Vec<Scalar>> {
+    let Some((collection, _)) =
+        object.item.relation().filter(|_| binder.names.authority.is_restricted(object))
+    else {
+        return Ok(Vec::new());
+    };
+    let mut rows = Relation::Get { collection, arity: object.item.stored_columns().len() };
+    binder.names.inlining = Inlining::Maintained;
+    binder.names.secure(&mut rows, binder.names.authority.role)?;
+    match rows {
+        Relation::Get { .. } => Ok(Vec::new()),
+        Relation::Filter { input, predicates } if matches!(*input, Relation::Get { .. }) => {
+            Ok(predicates)
+        }
+        _ => bail!(
+            FEATURE_NOT_SUPPORTED,
+            "the policies on a shape's relation must depend on the row alone"
+        ),
+    }
 }

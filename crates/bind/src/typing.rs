@@ -25,11 +25,25 @@ pub(crate) struct Typed {
     pub position: Position,
     /// The relation and column number, if it is a column read unchanged.
     pub origin: Option<(ObjectId, i16)>,
+    /// As [`Column::domain`].
+    pub domain: Option<ObjectId>,
 }
 
 impl Typed {
     pub fn new(scalar: Scalar, ty: Type, position: Position) -> Typed {
-        Typed { scalar, ty, typmod: -1, position, origin: None }
+        Typed { scalar, ty, typmod: -1, position, origin: None, domain: None }
+    }
+
+    pub fn of(scalar: Scalar, column: &Column, position: Position) -> Typed {
+        Typed {
+            typmod: column.typmod,
+            domain: column.domain,
+            ..Typed::new(scalar, column.ty.clone(), position)
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Column {
+        Column { typmod: self.typmod, domain: self.domain, ..Column::new(name, self.ty.clone()) }
     }
 
     pub fn boolean(scalar: Scalar, position: Position) -> Typed {
@@ -249,8 +263,50 @@ impl Typing<'_, '_> {
         if value.ty == *to && (typmod < 0 || typmod == value.typmod) {
             return Ok(value.scalar);
         }
+        if let (Type::Record(_), Type::User(_), Scalar::Call(function, _)) =
+            (&value.ty, to, &value.scalar)
+            && function.name() == "row"
+            && to.is_record()
+        {
+            return self.coerce_row(value, to, context);
+        }
         cast(value.scalar, &value.ty, to, typmod, context)
             .ok_or_else(|| position.mark(refusal(&value.ty)))
+    }
+
+    /// `ROW(…)` as a value of a composite type, whose fields give its strings their types.
+    fn coerce_row(&mut self, row: Typed, to: &Type, context: CastContext) -> Result<Scalar> {
+        let refusal = |detail: String| {
+            error!(CANNOT_COERCE, "cannot cast type record to {to}").with_detail(detail)
+        };
+        let (Scalar::Call(_, values), own, position) = (row.scalar, row.ty.fields(), row.position)
+        else {
+            return Err(Error::internal("a row has no fields"));
+        };
+        if own.len() != to.fields().len() {
+            let amount = if own.len() > to.fields().len() { "many" } else { "few" };
+            return Err(position.mark(refusal(format!("Input has too {amount} columns."))));
+        }
+        let mut fields = Vec::new();
+        for ((scalar, from), field) in values.into_iter().zip(own).zip(to.fields()) {
+            let is_string = from.ty == Type::Text && scalar.as_literal().is_some();
+            let value = if is_string {
+                Typed::new(scalar, Type::Unknown, position)
+            } else {
+                Typed::of(scalar, from, position)
+            };
+            let number = fields.len() + 1;
+            fields.push(self.coerce_or(
+                value,
+                &field.ty,
+                field.typmod,
+                context.max(CastContext::Assignment),
+                |found| {
+                    refusal(format!("Cannot cast type {found} to {} in column {number}.", field.ty))
+                },
+            )?);
+        }
+        Ok(syntax::row(fields, to))
     }
 
     pub(crate) fn cast_to(&mut self, value: Typed, to: &Type, typmod: i32) -> Result<Scalar> {
@@ -311,6 +367,10 @@ impl Typing<'_, '_> {
         })?;
         let (position, typmod) =
             values.first().map_or((Position::default(), -1), |v| (v.position, v.typmod));
+        let domain = values
+            .first()
+            .and_then(|it| it.domain)
+            .filter(|id| values.iter().all(|it| it.domain == Some(*id) && it.ty == ty));
         let uniform = values.iter().all(|value| value.ty == ty && value.typmod == typmod);
         let scalars = values.into_iter().map(|value| {
             self.coerce_or(value, &ty, -1, CastContext::Implicit, |found| {
@@ -319,7 +379,7 @@ impl Typing<'_, '_> {
         });
         let scalars = scalars.collect::<Result<_>>()?;
         let common = Typed::literal(Datum::Null, ty, position);
-        Ok((scalars, Typed { typmod: if uniform { typmod } else { -1 }, ..common }))
+        Ok((scalars, Typed { typmod: if uniform { typmod } else { -1 }, domain, ..common }))
     }
 
     /// `nextval(sequence)` as a value of `column`.

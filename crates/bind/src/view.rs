@@ -7,38 +7,83 @@ mod expansion;
 pub mod mentions;
 pub mod sql;
 mod text;
+pub mod updatable;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Definition, View};
+use freshet_catalog::{Authority, Catalog, Definition, Needs, View, builtin};
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, ObjectId, Result, TimeZone};
 use freshet_syntax::parse_query;
 use freshet_syntax::tree::Query;
 
 use crate::names::Names;
+use crate::provenance::Provenance;
+use crate::routine::inline::Inlining;
 use crate::view::mentions::Mentions;
 use crate::{Binder, BoundQuery, Naming, Resolver, plain_columns, without_position};
 
-/// The closed, unoptimized definition of a plain or materialized view. It locks no rows.
-pub fn bind_definition(catalog: &Catalog, view: CollectionId) -> Result<Relation> {
-    let view = catalog.owner_of(view).and_then(|object| object.item.view());
-    let view = view.ok_or_else(|| Error::internal("a collection has no definition"))?;
-    let template = template(catalog, &view.definition)?;
-    let mut binder =
-        Binder::over(Resolver::over(catalog, Names::Stored(&view.definition), TimeZone::default()));
-    let mut relation = binder.close(Relation::clone(&template))?;
-    relation.remove_locks();
-    Ok(relation)
+/// A view's query as a dataflow computes it: as its owner, and with its functions inlined.
+pub struct Maintained {
+    /// Closed and unoptimized. It locks no rows.
+    pub relation: Relation,
+    pub provenance: Provenance,
+    /// Those of the bodies of its functions.
+    pub needs: Needs,
 }
 
-fn stored_binder<'a>(catalog: &'a Catalog, definition: &'a Definition) -> Result<Binder<'a>> {
+/// Of a plain or materialized view.
+pub fn bind_definition(catalog: &Catalog, view: CollectionId) -> Result<Relation> {
+    let view = catalog.owner_of(view).and_then(|object| Some((object, object.item.view()?)));
+    let (object, view) = view.ok_or_else(|| Error::internal("a collection has no definition"))?;
+    let database = catalog.schema_of(object).and_then(|it| it.parent).unwrap_or(builtin::DATABASE);
+    Ok(bind_maintained(
+        &catalog.authority(object.rights.owner, database),
+        catalog,
+        &view.definition,
+    )?
+    .relation)
+}
+
+pub fn bind_maintained(
+    owner: &Authority<'_>,
+    catalog: &Catalog,
+    definition: &Definition,
+) -> Result<Maintained> {
+    let mut binder =
+        Binder::over(Resolver::over(catalog, Names::Stored(definition), TimeZone::default()));
+    (binder.names.authority, binder.names.database) =
+        (catalog.authority(owner.role, owner.database), owner.database);
+    binder.names.inlining = Inlining::Maintained;
+    let template = template(&mut binder.names, definition)?;
+    let mut relation = binder.close(Relation::clone(&template))?;
+    relation.remove_locks();
+    Ok(Maintained {
+        relation,
+        provenance: binder.names.provenance,
+        needs: binder.names.inlined_needs,
+    })
+}
+
+pub(crate) fn stored_binder<'a>(
+    catalog: &'a Catalog,
+    definition: &'a Definition,
+) -> Result<Binder<'a>> {
     let time_zone = TimeZone::parse(&definition.time_zone)?;
     Ok(Binder::over(Resolver::over(catalog, Names::Stored(definition), time_zone)))
 }
 
-pub(crate) fn template(catalog: &Catalog, definition: &Definition) -> Result<Arc<Relation>> {
+/// The view's query, with the views in it unexpanded and without policies.
+pub(crate) fn template(names: &mut Resolver<'_>, definition: &Definition) -> Result<Arc<Relation>> {
+    let catalog = names.catalog;
+    let is_routine = |id: &ObjectId| catalog.get(*id).is_some_and(|it| it.item.routine().is_some());
+    if names.inlining == Inlining::Maintained && definition.types.values().any(is_routine) {
+        let mut binder = names.nested_binder(definition, names.authority.role)?;
+        let output = binder.resolved(&*parse_query(&definition.sql)?).map_err(without_position)?;
+        names.absorb(binder.names);
+        return Ok(Arc::new(output.sorted()));
+    }
     if let Some(bound) = definition.bound.get() {
         return Ok(bound.clone());
     }
@@ -80,7 +125,10 @@ pub fn system_view(
         Binder::over(Resolver::over(catalog, Names::SearchPath(&[]), TimeZone::default()));
     let (query, definition) = binder.definition(sql, &*parse_query(sql)?)?;
     let columns = plain_columns(query.columns);
-    Ok((View { collection, columns, definition }, binder.names.dependencies))
+    Ok((
+        View { collection, columns, definition, options: Default::default() },
+        binder.names.dependencies,
+    ))
 }
 
 impl Binder<'_> {

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use freshet_repr::{Error, ObjectId, Result, error};
 
 use crate::builtin::{self, DATABASE_OWNER, EVERYBODY, READ_ALL_DATA, WRITE_ALL_DATA};
+use crate::object::Definition;
 use crate::{Attribute, Catalog, Class, Grant, Item, Object, Privileges};
 
 /// A role, in one database.
 #[derive(Clone)]
 pub struct Authority<'a> {
-    catalog: &'a Catalog,
+    pub(crate) catalog: &'a Catalog,
     pub role: ObjectId,
     pub database: ObjectId,
     pub is_superuser: bool,
@@ -144,6 +145,22 @@ impl Authority<'_> {
 pub struct Needs(BTreeMap<(ObjectId, Privileges), BTreeSet<i16>>);
 
 impl Needs {
+    /// What it takes to run a stored query.
+    pub fn of(definition: &Definition) -> Needs {
+        let mut needs = Needs::default();
+        for named in definition.relations.values() {
+            needs.add(Privileges::SELECT, named.object, []);
+        }
+        for (id, number) in &definition.columns_read {
+            needs.add(Privileges::SELECT, *id, [*number]);
+        }
+        needs
+    }
+
+    /// Takes out the numbers of the columns on which it needs this.
+    pub fn take(&mut self, privilege: Privileges, id: ObjectId) -> Option<BTreeSet<i16>> {
+        self.0.remove(&(id, privilege))
+    }
     pub fn add(
         &mut self,
         privilege: Privileges,
@@ -184,16 +201,20 @@ impl Needs {
             let Some(view) = object.item.view().filter(|_| seen.insert(object.id)) else {
                 continue;
             };
-            let mut needs = Needs::default();
-            for named in view.definition.relations.values() {
-                needs.add(Privileges::SELECT, named.object, []);
+            let mut needs = Needs::of(&view.definition);
+            // The functions that are inlined into its plan read tables that its text does not name.
+            if object.item.plan().is_some() && catalog.uses_routines(object) {
+                let inputs = object.depends_on.iter().filter_map(|id| catalog.get(*id));
+                inputs
+                    .filter(|it| it.item.relation().is_some())
+                    .for_each(|it| needs.add(Privileges::SELECT, it.id, []));
             }
-            for (id, number) in &view.definition.columns_read {
-                needs.add(Privileges::SELECT, *id, [*number]);
-            }
-            views.extend(
-                needs.check_own(&catalog.authority(object.rights.owner, authority.database))?,
-            );
+            let owner = catalog.authority(object.rights.owner, authority.database);
+            views.extend(needs.check_own(if view.options.is_invoker == Some(true) {
+                authority
+            } else {
+                &owner
+            })?);
         }
         Ok(())
     }

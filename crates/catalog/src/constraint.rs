@@ -148,6 +148,7 @@ impl Item {
         match self {
             Item::UniqueKey(unique) => unique.timing(),
             Item::ForeignKey(foreign) => foreign.timing,
+            Item::Trigger(trigger) => trigger.timing.unwrap_or(Timing::NotDeferrable),
             _ => Timing::NotDeferrable,
         }
     }

@@ -3,7 +3,7 @@
 use freshet_expr::Scalar;
 use freshet_repr::{Datum, ObjectId, Type};
 
-use crate::{ColumnDefault, DefaultKind, Table};
+use crate::{Catalog, ColumnDefault, DefaultKind, Table};
 
 impl Table {
     /// What `DEFAULT` stands for. A generated column has NULL until its row is written.
@@ -27,6 +27,16 @@ impl Table {
     }
 }
 
+impl Catalog {
+    /// As [`Table::default_of`], but a column without a default has that of its domain.
+    pub fn default_of(&self, table: &Table, column: usize) -> Scalar {
+        let inherited = self
+            .domain_default(&table.columns[column])
+            .filter(|_| table.defaults[column].is_none());
+        inherited.cloned().unwrap_or_else(|| table.default_of(column))
+    }
+}
+
 /// Whether the value of a generated column breaks the rule that it be immutable. As in PostgreSQL,
 /// the cast to the column's type may read the session's time zone.
 pub fn is_mutable_generation(value: &Scalar) -> bool {
@@ -43,14 +53,16 @@ pub fn is_mutable_generation(value: &Scalar) -> bool {
 }
 
 impl ColumnDefault {
-    /// Whether the expression names this relation or type.
+    /// Whether the expression names this relation, type or function.
     pub fn names(&self, id: ObjectId) -> bool {
         self.value.contains(|node| match node {
             Scalar::Literal(literal) if matches!(literal.ty, Type::Reg(_)) => {
                 literal.datum() == Datum::Int(id.0 as i64)
             }
             Scalar::Literal(literal) => literal.ty.uses(id),
-            Scalar::Call(function, _) => function.returns().uses(id),
+            Scalar::Call(function, _) => {
+                function.returns().uses(id) || function.user_routine().is_some_and(|it| it.id == id)
+            }
             _ => false,
         })
     }

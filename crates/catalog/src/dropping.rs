@@ -9,10 +9,10 @@ use crate::{Catalog, DefaultKind, Item, Object, Operation, OwningColumn};
 
 impl Catalog {
     /// What cannot outlive `object`: its dependents, the sequences that it owns and, for a partition,
-    /// the foreign keys that refer to a table above it. A table does outlive a sequence, and loses
+    /// the foreign keys that refer to a table above it. A table does outlive a sequence or function, and loses
     /// only the defaults that use it.
     pub fn bound_to<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
-        let is_sequence = matches!(object.item, Item::Sequence(_));
+        let is_sequence = matches!(object.item, Item::Sequence(_) | Item::Routine(_));
         let dependents = self.dependents(object.id);
         let dependents =
             dependents.filter(move |it| !is_sequence || !matches!(it.item, Item::Table(_)));

@@ -8,8 +8,12 @@ use std::sync::Arc;
 
 use freshet_repr::{Error, ObjectId, UserType, error};
 
+use crate::domain::Domain;
+use crate::policy::Policy;
+use crate::routine::Routine;
 use crate::source::{Origin, Sink};
 use crate::stage::Stage;
+use crate::trigger::Trigger;
 use crate::{
     Check, Cluster, Connection, Database, Durable, ForeignKey, Index, MaterializedView, Privileges,
     Role, Sealed, Sequence, SystemRelation, Table, UniqueKey, View,
@@ -56,6 +60,13 @@ kinds! {
     Sink: "sink", "sinks", Namespace::Sink, None;
     Stage: "stage", "stages", Namespace::Stage, Some(Class::Stage);
     Extension: "extension", "extensions", Namespace::Extension, None;
+    Domain: "domain", "domains", Namespace::Type, Some(Class::Type);
+    Function: "function", "functions", Namespace::Routine, Some(Class::Function);
+    Procedure: "procedure", "procedures", Namespace::Routine, Some(Class::Function);
+    Aggregate: "aggregate", "aggregates", Namespace::Routine, Some(Class::Function);
+    Routine: "routine", "routines", Namespace::Routine, Some(Class::Function);
+    Trigger: "trigger", "triggers", Namespace::Trigger, None;
+    Policy: "policy", "policies", Namespace::Policy, None;
 }
 
 impl ObjectKind {
@@ -80,7 +91,25 @@ impl ObjectKind {
                 | ObjectKind::Cluster
                 | ObjectKind::Schema
                 | ObjectKind::Extension
+                | ObjectKind::Trigger
+                | ObjectKind::Policy
         )
+    }
+
+    pub fn is_routine(self) -> bool {
+        matches!(self.namespace()(ObjectId(0)), Namespace::Routine(_))
+    }
+
+    /// Whether a statement names it together with a relation.
+    pub fn is_rule(self) -> bool {
+        matches!(self, ObjectKind::Trigger | ObjectKind::Policy)
+    }
+
+    /// Whether a statement about this kind may name an object of the other.
+    pub fn covers(self, other: ObjectKind) -> bool {
+        self == other
+            || (self == ObjectKind::Routine && other.is_routine())
+            || (self, other) == (ObjectKind::Type, ObjectKind::Domain)
     }
 
     pub fn is_relation(self) -> bool {
@@ -113,6 +142,11 @@ pub enum Item {
     ForeignKey(ForeignKey),
     Sequence(Sequence),
     Type(Arc<UserType>),
+    Domain(Box<Domain>),
+    Routine(Box<Routine>),
+    /// This and the next are *rules*. Their parent is a relation.
+    Trigger(Box<Trigger>),
+    Policy(Box<Policy>),
     System(SystemRelation),
 }
 
@@ -138,6 +172,10 @@ impl Item {
             Item::Index(_) | Item::UniqueKey(_) => ObjectKind::Index,
             Item::Sequence(_) => ObjectKind::Sequence,
             Item::Type(_) => ObjectKind::Type,
+            Item::Domain(_) => ObjectKind::Domain,
+            Item::Routine(routine) => routine.object_kind(),
+            Item::Trigger(_) => ObjectKind::Trigger,
+            Item::Policy(_) => ObjectKind::Policy,
             Item::Check(_) | Item::ForeignKey(_) | Item::Ledger(_) | Item::Configuration(_) => {
                 return None;
             }
@@ -165,6 +203,10 @@ impl Item {
         }
     }
 
+    pub fn is_rule(&self) -> bool {
+        matches!(self, Item::Trigger(_) | Item::Policy(_))
+    }
+
     /// `None` for what has no privileges.
     pub fn class(&self) -> Option<Class> {
         FACTS[self.object_kind()? as usize].class
@@ -187,6 +229,10 @@ pub enum Namespace {
     Connection(ObjectId),
     Sink(ObjectId),
     Stage(ObjectId),
+    Routine(ObjectId),
+    /// This and the next within a relation.
+    Trigger(ObjectId),
+    Policy(ObjectId),
     /// Within a database.
     Extension(ObjectId),
     Hidden,
@@ -207,6 +253,15 @@ impl Namespace {
             Namespace::Relation(_) | Namespace::Hidden => {
                 return error!(DUPLICATE_TABLE, "relation \"{name}\" already exists");
             }
+            Namespace::Routine(_) => {
+                let name = name.split('\0').next().unwrap_or(name);
+                return error!(
+                    DUPLICATE_FUNCTION,
+                    "function \"{name}\" already exists with same argument types"
+                );
+            }
+            Namespace::Trigger(_) => "trigger",
+            Namespace::Policy(_) => "policy",
             Namespace::Constraint(_) => "constraint",
             Namespace::Role => "role",
             Namespace::Cluster => "cluster",

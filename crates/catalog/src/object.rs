@@ -125,6 +125,39 @@ pub struct View {
     pub collection: CollectionId,
     pub columns: Vec<Column>,
     pub definition: Definition,
+    pub options: ViewOptions,
+}
+
+/// Those of a plain view.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ViewOptions {
+    pub check: Option<CheckOption>,
+    /// `None` where the option is not given.
+    pub is_barrier: Option<bool>,
+    /// Whether it reads with the privileges and policies of the current user, and not of its owner.
+    pub is_invoker: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckOption {
+    Local,
+    Cascaded,
+}
+
+impl CheckOption {
+    pub fn word(self) -> &'static str {
+        if self == CheckOption::Local { "local" } else { "cascaded" }
+    }
+}
+
+impl ViewOptions {
+    /// Each as `name=value`.
+    pub fn listed(self) -> Vec<String> {
+        let flags = [("security_barrier", self.is_barrier), ("security_invoker", self.is_invoker)];
+        let flags =
+            flags.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
+        flags.chain(self.check.map(|it| format!("check_option={}", it.word()))).collect()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -190,7 +223,7 @@ pub struct Definition {
     pub relations: BTreeMap<String, NamedRelation>,
     /// The columns that it mentions, each by its relation and its number.
     pub columns_read: BTreeSet<(ObjectId, i16)>,
-    /// What the name of each user-defined type meant.
+    /// What the name of each type of a user meant. A function is here under its name and its id.
     pub types: BTreeMap<String, ObjectId>,
     pub time_zone: String,
     /// The bound query, kept by the binder. Views inside it are left for it to expand at each use.
@@ -217,7 +250,10 @@ impl Object {
 
     pub fn full_name(&self) -> Name {
         let namespace = self.item.namespace(self.parent.unwrap_or(self.id));
-        Name(namespace, self.name.clone())
+        Name(
+            namespace,
+            self.item.routine().map_or_else(|| self.name.clone(), |it| it.unique_name(&self.name)),
+        )
     }
 
     /// Whether it is the schema of one session's temporary objects. Users cannot make such a name.
@@ -225,10 +261,10 @@ impl Object {
         matches!(self.item, Item::Schema) && self.name.starts_with(TEMPORARY_SCHEMA_PREFIX)
     }
 
-    /// The tables that a check, foreign key or owned sequence is about.
+    /// The relations that a check, foreign key, rule or owned sequence is about.
     pub fn attached_to(&self) -> impl Iterator<Item = ObjectId> + use<> {
         let tables = match &self.item {
-            Item::Check(_) => [self.parent, None],
+            Item::Check(_) | Item::Trigger(_) | Item::Policy(_) => [self.parent, None],
             Item::ForeignKey(key) => [self.parent, Some(key.referenced_table)],
             Item::Sequence(sequence) => [sequence.owner.map(|owner| owner.table), None],
             _ => [None, None],
@@ -291,6 +327,33 @@ impl Item {
             Item::View(view) | Item::MaterializedView(MaterializedView { view, .. }) => Some(view),
             _ => None,
         }
+    }
+
+    /// That of a view, or the conditions of a rule.
+    pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
+        let all = match self {
+            Item::Trigger(trigger) => [trigger.condition.as_ref(), None],
+            Item::Policy(policy) => [policy.using.as_ref(), policy.check.as_ref()],
+            _ => [self.view().map(|it| &it.definition), None],
+        };
+        all.into_iter().flatten()
+    }
+
+    pub fn definitions_mut(&mut self) -> impl Iterator<Item = &mut Definition> {
+        let all = match self {
+            Item::Trigger(trigger) => [trigger.condition.as_mut(), None],
+            Item::Policy(policy) => [policy.using.as_mut(), policy.check.as_mut()],
+            other => [other.view_mut().map(|it| &mut it.definition), None],
+        };
+        all.into_iter().flatten()
+    }
+
+    /// Whether a definition of it mentions the column with this number.
+    pub fn reads_column(&self, own_parent: Option<ObjectId>, column: (ObjectId, i16)) -> bool {
+        self.definitions().any(|it| it.columns_read.contains(&column))
+            || self
+                .trigger()
+                .is_some_and(|it| own_parent == Some(column.0) && it.columns.contains(&column.1))
     }
 
     pub fn plan(&self) -> Option<&Arc<PinnedPlan>> {

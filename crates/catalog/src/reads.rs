@@ -124,13 +124,14 @@ impl CatalogReads {
 }
 
 impl Catalog {
-    /// The keys, constraints and partitions of a table.
+    /// The keys, constraints, rules and partitions of a table.
     fn constraining(&self, table: &Object) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
         let keys =
             table.item.relation().map(|(id, _)| self.unique_keys(id).map(|(object, _)| object));
         keys.into_iter()
             .flatten()
             .chain(self.attachments(table.id))
+            .chain(self.rules(table.id))
             .chain(self.partitions(table.id))
     }
 

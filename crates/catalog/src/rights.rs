@@ -8,6 +8,7 @@ use freshet_repr::ObjectId;
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::{self, EVERYBODY, SUPERUSER_ID};
+use crate::policy::RowSecurity;
 use crate::{Class, Object};
 
 /// A set. Its bits are a stored format.
@@ -38,6 +39,8 @@ impl Privileges {
     pub const DELETE: Privileges = Privileges::of("d");
     pub const TRUNCATE: Privileges = Privileges::of("D");
     pub const REFERENCES: Privileges = Privileges::of("x");
+    pub const TRIGGER: Privileges = Privileges::of("t");
+    pub const EXECUTE: Privileges = Privileges::of("X");
     pub const USAGE: Privileges = Privileges::of("U");
     pub const CREATE: Privileges = Privileges::of("C");
     pub const TEMPORARY: Privileges = Privileges::of("T");
@@ -171,11 +174,13 @@ pub struct Rights {
     /// By column number.
     pub columns: BTreeMap<i16, Vec<Grant>>,
     pub defaults: Vec<DefaultGrants>,
+    pub row_security: RowSecurity,
 }
 
 impl Rights {
     pub fn owned_by(owner: ObjectId) -> Rights {
-        Rights { owner, grants: None, columns: BTreeMap::new(), defaults: Vec::new() }
+        let (columns, defaults, row_security) = Default::default();
+        Rights { owner, grants: None, columns, defaults, row_security }
     }
 
     /// Every role that it mentions.
@@ -221,6 +226,11 @@ impl Object {
     /// The roles that cannot be dropped while it is as it is.
     pub(crate) fn roles_needed(&self) -> impl Iterator<Item = ObjectId> + '_ {
         let groups = self.item.role().into_iter().flat_map(|role| role.member_of.keys().copied());
-        self.rights.roles().chain(groups).filter(|role| role.0 >= builtin::FIRST_USER_ID)
+        let subjects = self.item.policy().into_iter().flat_map(|it| it.roles.iter().copied());
+        self.rights
+            .roles()
+            .chain(groups)
+            .chain(subjects)
+            .filter(|role| role.0 >= builtin::FIRST_USER_ID)
     }
 }

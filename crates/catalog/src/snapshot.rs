@@ -34,6 +34,11 @@ struct Maps {
     connectors: OrdSet<ObjectId>,
     paused: OrdSet<ObjectId>,
     roles: OrdSet<ObjectId>,
+    routines: OrdSet<ObjectId>,
+    /// The triggers and policies of each relation.
+    rules: OrdSet<(ObjectId, ObjectId)>,
+    /// The relations whose row security is enabled.
+    secured: OrdSet<ObjectId>,
     sealing_key: Option<SealingKey>,
 }
 
@@ -61,6 +66,32 @@ impl Catalog {
 
     pub fn find(&self, name: &Name) -> Option<&Arc<Object>> {
         self.get(*self.0.names.get(name)?)
+    }
+
+    pub(crate) fn named_between(&self, from: Name, to: Name) -> impl Iterator<Item = &Arc<Object>> {
+        self.0.names.range(from..to).filter_map(|(_, id)| self.get(*id))
+    }
+
+    pub fn has_routines(&self) -> bool {
+        !self.0.routines.is_empty()
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        !self.0.rules.is_empty()
+    }
+
+    /// The triggers and policies of a relation.
+    pub fn rules(&self, relation: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        self.listed(&self.0.rules, relation)
+    }
+
+    /// The relations whose row security is enabled.
+    pub fn secured(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.0.secured.iter().filter_map(|id| self.get(*id))
+    }
+
+    pub fn has_secured(&self) -> bool {
+        !self.0.secured.is_empty()
     }
 
     pub fn owner_of(&self, collection: CollectionId) -> Option<&Arc<Object>> {
@@ -261,7 +292,7 @@ impl Catalog {
         let parent = self.get(object.parent?)?;
         match parent.item {
             Item::Schema => Some(parent),
-            Item::Table(_) => self.get(parent.parent?),
+            Item::Table(_) | Item::View(_) | Item::MaterializedView(_) => self.get(parent.parent?),
             _ => None,
         }
     }
@@ -276,9 +307,14 @@ impl Catalog {
         maps.collections.extend(object.item.collections().map(|id| (id, object.id)));
         maps.dependents.extend(object.dependencies().map(|dependency| (dependency, object.id)));
         maps.indexes.extend(object.item.indexed().map(|on| (on, object.id)));
-        maps.attachments.extend(object.attached_to().map(|table| (table, object.id)));
+        let attached = if object.item.is_rule() { &mut maps.rules } else { &mut maps.attachments };
+        attached.extend(object.attached_to().map(|table| (table, object.id)));
+        maps.routines.extend(object.item.routine().map(|_| object.id));
+        maps.secured.extend(object.rights.row_security.is_enabled.then_some(object.id));
         maps.partitions.extend(object.item.partition().map(|it| (it.parent, object.id)));
-        if object.item.is_constraint() {
+        if object.item.is_constraint()
+            || object.item.trigger().is_some_and(|it| it.timing.is_some())
+        {
             maps.constraint_names.insert((object.name.clone(), object.id));
         }
         if matches!(object.item, Item::Sink(_))
@@ -298,6 +334,8 @@ impl Catalog {
         maps.connectors.remove(&id);
         maps.paused.remove(&id);
         maps.roles.remove(&id);
+        maps.routines.remove(&id);
+        maps.secured.remove(&id);
         maps.constraint_names.remove(&(object.name.clone(), id));
         for collection in object.item.collections() {
             // A migration may have given it to another object already.
@@ -313,6 +351,7 @@ impl Catalog {
         }
         for table in object.attached_to() {
             maps.attachments.remove(&(table, id));
+            maps.rules.remove(&(table, id));
         }
         for dependency in object.dependencies() {
             maps.dependents.remove(&(dependency, id));

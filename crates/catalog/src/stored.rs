@@ -11,6 +11,9 @@ mod plan;
 mod types;
 mod upgrade;
 
+use std::collections::BTreeMap;
+
+use freshet_expr::Package;
 use freshet_plan::physical::Plan;
 use freshet_repr::{Error, ObjectId, Result, Type, bail, error, stack};
 use serde::Serialize;
@@ -19,8 +22,9 @@ use serde_json::Value;
 
 use self::form::Form;
 use self::types::UserTypes;
-pub use self::upgrade::{FIRST_WITH_ENUM_KEYS, VERSION};
 use crate::{Catalog, Item, Object, SealingKey};
+
+pub use self::upgrade::{FIRST_WITH_ENUM_KEYS, VERSION};
 
 /// What a set of entries holds.
 #[derive(Debug)]
@@ -53,7 +57,12 @@ pub fn open(entries: &[impl AsRef<[u8]>], key: &SealingKey) -> Result<Opened> {
     }
 
     let mut parsed = Vec::from_iter(entries.iter().map(|it| (parse::<object::Object>(it), *it)));
-    parsed.sort_by_key(|(stored, _)| !stored.as_ref().is_ok_and(object::Object::is_type));
+    let ranks = type_ranks(
+        parsed.iter().filter_map(|(stored, _)| stored.as_ref().ok()?.as_type()).collect(),
+    );
+    parsed.sort_by_key(|(stored, _)| {
+        stored.as_ref().ok().and_then(|it| it.as_type()).map_or(usize::MAX, |it| ranks[&it.0])
+    });
     let (mut types, mut objects, mut unplanned) = (UserTypes::default(), Vec::new(), Vec::new());
     for (stored, entry) in parsed {
         let object = stored.and_then(|it| it.load(&mut types)).or_else(|cause| {
@@ -68,7 +77,52 @@ pub fn open(entries: &[impl AsRef<[u8]>], key: &SealingKey) -> Result<Opened> {
     Ok(Opened { objects, version, upgraded, unplanned })
 }
 
+/// An order in which each type comes after those that its fields have.
+fn type_ranks(mut waiting: BTreeMap<ObjectId, &[ObjectId]>) -> BTreeMap<ObjectId, usize> {
+    let mut ranks = BTreeMap::new();
+    while let Some(first) = waiting.keys().next().copied() {
+        let mut path = Vec::from_iter(waiting.remove_entry(&first));
+        while let Some((id, needed)) = path.last().copied() {
+            match needed.iter().find_map(|other| waiting.remove_entry(other)) {
+                Some(next) => path.push(next),
+                None => {
+                    ranks.insert(id, ranks.len());
+                    path.pop();
+                }
+            }
+        }
+    }
+    ranks
+}
+
+/// An object of a [`Package`]. It lacks all that has no bearing on a result.
+pub fn package_entry(object: &Object) -> Result<String> {
+    let bare = Object::builtin(object.id, object.parent, &object.name, object.item.clone());
+    let depends_on = if matches!(object.item, Item::Type(_)) {
+        object.depends_on.clone()
+    } else {
+        Default::default()
+    };
+    String::from_utf8(encode(&Object { depends_on, ..bare })?).map_err(Error::internal)
+}
+
 impl Catalog {
+    /// One that has only the package's objects.
+    pub fn of_package(package: &Package) -> Result<Catalog> {
+        let mut parsed = package
+            .entries
+            .iter()
+            .map(|it| parse::<object::Object>(it.as_bytes()))
+            .collect::<Result<Vec<_>>>()?;
+        let ranks = type_ranks(parsed.iter().filter_map(object::Object::as_type).collect());
+        parsed.sort_by_key(|stored| stored.as_type().map_or(usize::MAX, |it| ranks[&it.0]));
+        let mut types = UserTypes::default();
+        for stored in parsed {
+            let object: Object = stored.load(&mut types)?;
+            types.catalog.insert(object.into());
+        }
+        Ok(types.catalog)
+    }
     /// A type that was taken from an earlier catalog, with this one's definitions.
     pub fn relinked_type(&self, ty: &Type) -> Result<Type> {
         types::Type::of(ty).load(&mut UserTypes::of(self.clone()))

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use freshet_expr::{Function, Scalar, Volatility};
 use freshet_plan::logical::Relation;
-use freshet_repr::{Column, ObjectId, Type, USER_ARRAY_OID_BIT, UserType};
+use freshet_repr::{
+    Column, ObjectId, ROW_TYPE_OID_BIT, Type, USER_ARRAY_OID_BIT, UserKind, UserType,
+};
 
-use crate::{Catalog, Item};
+use crate::{Catalog, Item, Object};
 
 /// The definitions on which the results of a reader depend.
 #[derive(Debug, Default)]
@@ -64,17 +66,37 @@ impl Item {
     }
 }
 
+impl Object {
+    pub fn row_type(&self) -> Option<Type> {
+        let (_, columns) =
+            self.item.relation().filter(|_| !matches!(self.item, Item::Sequence(_)))?;
+        let kind = UserKind::Row(
+            columns.iter().map(|it| Column { nullable: true, ..it.clone() }).collect(),
+        );
+        Some(Type::User(Arc::new(UserType { id: self.id, name: self.name.clone(), kind })))
+    }
+}
+
 impl Catalog {
     pub fn user_type(&self, id: ObjectId) -> Option<&Arc<UserType>> {
         self.get(id)?.item.user_type()
     }
 
-    /// A built-in type, a user type, or the array of either.
+    /// A built-in type, a user type, or the array of either. For a domain it is the type beneath.
     pub fn type_by_oid(&self, oid: u32) -> Option<Type> {
-        let Some(ty) = self.user_type(ObjectId((oid & !USER_ARRAY_OID_BIT).into())) else {
-            return Type::from_oid(oid);
-        };
-        let ty = Type::User(Arc::clone(ty));
+        let object = self.get(ObjectId((oid & !USER_ARRAY_OID_BIT & !ROW_TYPE_OID_BIT).into()));
+        let ty = object.and_then(|object| match &object.item {
+            _ if oid & ROW_TYPE_OID_BIT != 0 => object.row_type(),
+            Item::Type(ty) => Some(Type::User(Arc::clone(ty))),
+            item => Some(item.domain()?.base.ty.clone()),
+        });
+        let Some(ty) = ty else { return Type::from_oid(oid) };
         Some(if oid & USER_ARRAY_OID_BIT == 0 { ty } else { Type::array_of(ty) })
+    }
+
+    /// The type with the columns that a relation has now, if it is that of its rows.
+    pub fn present_type(&self, ty: &Type) -> Type {
+        let is_row = matches!(ty.element().unwrap_or(ty), Type::User(it) if matches!(it.kind, UserKind::Row(_)));
+        is_row.then(|| self.type_by_oid(ty.oid())).flatten().unwrap_or_else(|| ty.clone())
     }
 }

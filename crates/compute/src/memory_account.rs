@@ -134,6 +134,7 @@ impl MemoryAccount {
             let budget = self.accounts.budget.get();
             let limit =
                 if size > budget { MemoryLimit::Budget(budget) } else { MemoryLimit::Process };
+            let limit = freshet_repr::memory::take_cause().map_or(limit, MemoryLimit::Other);
             self.accounts.respond(Response::Exhausted(self.dataflow, limit));
             self.accounts.due.borrow_mut().push(self.dataflow);
         }

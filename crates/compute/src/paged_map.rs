@@ -8,6 +8,7 @@ mod leaf;
 mod tests;
 
 use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::io;
 use std::ops::ControlFlow;
 use std::rc::Rc;
@@ -128,6 +129,20 @@ impl<S: Summary> Child<S> {
     }
 }
 
+/// As `cmp`. Keys are short, so a call of `memcmp` would cost more than the comparison.
+#[inline]
+fn compare(mut left: &[u8], mut right: &[u8]) -> Ordering {
+    while let Some(((a, rest), (b, others))) =
+        left.split_first_chunk().zip(right.split_first_chunk())
+    {
+        if a != b {
+            return u64::from_be_bytes(*a).cmp(&u64::from_be_bytes(*b));
+        }
+        (left, right) = (rest, others);
+    }
+    left.iter().cmp(right)
+}
+
 /// The last child whose bound `is_before`.
 #[inline]
 fn position<S: Summary>(children: &[Child<S>], is_before: impl Fn(&[u8]) -> bool) -> usize {
@@ -162,7 +177,7 @@ fn edit_in<S: Summary>(
     edit: &mut dyn FnMut(&mut Leaf<S>) -> Option<Leaf<S>>,
 ) {
     let children = Arc::make_mut(children);
-    let at = position(children, |bound| bound <= key);
+    let at = position(children, |bound| compare(bound, key).is_le());
     let child = &mut children[at];
     child.summary.take();
     let (is_empty, sibling) = match &mut child.node {
@@ -212,13 +227,14 @@ fn search_in<S: Summary>(
     is_cut: [bool; 2],
     visit: &mut impl FnMut(Part<'_, S>) -> Step,
 ) -> ControlFlow<()> {
-    let is_not_above = |key: &[u8]| key[..key.len().min(through.len())] <= *through;
+    let is_not_above = |key: &[u8]| compare(&key[..key.len().min(through.len())], through).is_le();
     let enters = |step| match step {
         Step::Enter => ControlFlow::Continue(true),
         Step::Pass => ControlFlow::Continue(false),
         Step::Stop => ControlFlow::Break(()),
     };
-    let first = if is_cut[0] { position(children, |bound| bound <= from) } else { 0 };
+    let first =
+        if is_cut[0] { position(children, |bound| compare(bound, from).is_le()) } else { 0 };
     let last = if is_cut[1] { position(children, is_not_above) } else { children.len() - 1 };
     for (at, child) in children.iter().enumerate().take(last + 1).skip(first) {
         let is_cut = [is_cut[0] && at == first, is_cut[1] && at == last];
@@ -232,7 +248,8 @@ fn search_in<S: Summary>(
                 continue;
             }
         };
-        let mut at = if is_cut[0] { leaf.partition_point(|key| key < from) } else { 0 };
+        let mut at =
+            if is_cut[0] { leaf.partition_point(|key| compare(key, from).is_lt()) } else { 0 };
         let end = if is_cut[1] { leaf.partition_point(is_not_above) } else { leaf.len() };
         while at < end {
             let is_block = at % BLOCK_ENTRIES == 0 && at + BLOCK_ENTRIES <= end;
@@ -285,7 +302,7 @@ impl<S: Summary> PagedMap<S> {
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Entry<S>> {
-        let (leaf, _) = self.tree.borrow().leaf(|bound| bound <= key)?;
+        let (leaf, _) = self.tree.borrow().leaf(|bound| compare(bound, key).is_le())?;
         leaf.find(key).ok().map(|at| Entry { leaf, at })
     }
 
@@ -338,7 +355,7 @@ impl<S: Summary> PagedMap<S> {
         let tree = Rc::clone(&self.tree);
         let seek = move |key: &[u8]| {
             let tree = tree.borrow();
-            let (leaf, [_, next]) = tree.leaf(|bound| bound <= key)?;
+            let (leaf, [_, next]) = tree.leaf(|bound| compare(bound, key).is_le())?;
             Some((leaf.partition_point(|it| it < key)..leaf.len(), leaf, next.cloned()))
         };
         let mut place = seek(key);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use freshet_expr::Scalar;
 use freshet_plan::Measures;
 use freshet_plan::physical::{PinnedPlan, Plan};
-use freshet_repr::{CollectionId, Diff, Row, Time, Update};
+use freshet_repr::{CollectionId, Diff, Error, Row, Time, Update};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -107,8 +107,10 @@ pub enum Response {
 }
 
 /// What a dataflow has no room in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemoryLimit {
+    /// It has given up for another cause than memory.
+    Other(Error),
     /// Its own, of so many bytes.
     Budget(u64),
     Process,

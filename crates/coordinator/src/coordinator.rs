@@ -26,8 +26,7 @@ use crate::commit::Queue;
 use crate::connectors::Connectors;
 use crate::maintenance::{Maintenance, compact};
 use crate::sequence::Sequences;
-use crate::snapshot::World;
-use crate::snapshot::{Registry, Snapshot};
+use crate::snapshot::{Registry, Snapshot, World};
 use crate::statements::Statements;
 use crate::statistics::CommitStatistics;
 use crate::temporary::TemporaryViews;
@@ -80,6 +79,7 @@ pub struct Coordinator {
     pub(crate) index_registry: IndexRegistry,
     pub statistics: CommitStatistics,
     pub statements: Statements,
+    pub notifications: crate::Notifications,
     /// The calls of `pg_reload_conf`, which sessions watch.
     pub reloads: AtomicU64,
 }

@@ -13,6 +13,7 @@ mod coordinator;
 mod indexer;
 mod lineage;
 mod maintenance;
+mod notifications;
 mod replacement;
 mod restoration;
 mod sealing;
@@ -45,3 +46,5 @@ pub use statistics::{CommitStatistics, LATENCY_BOUNDS};
 pub use temporary::{Question, TemporaryView};
 pub use version::Watch;
 pub use view_errors::Culprit;
+
+pub use notifications::{Listener, Message, Notifications, Ticket};

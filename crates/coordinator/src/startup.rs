@@ -109,6 +109,7 @@ impl Coordinator {
             starts: counters.starts,
             row_counter: AtomicU64::new(0),
             reloads: AtomicU64::new(0),
+            notifications: Default::default(),
             sequences,
             config: config.clone(),
             clusters,

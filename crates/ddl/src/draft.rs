@@ -14,7 +14,7 @@ use freshet_catalog::{
     Authority, Catalog, CatalogReads, Durable, Name, Needs, Object, ObjectKind, Operation,
 };
 use freshet_expr::Scalar;
-use freshet_repr::{Error, ObjectId, Result, ShardId, SqlState, Type};
+use freshet_repr::{Column, Error, ObjectId, Result, ShardId, SqlState, Type};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{Expr, ObjectName, TypeName};
 
@@ -77,7 +77,7 @@ impl<'a> Draft<'a> {
 
     /// Lends a binder, and keeps what that has read, needed and named.
     pub fn bind<T>(&mut self, bind: impl FnOnce(&mut Binder<'_>) -> T) -> T {
-        let context = BindContext { catalog: &self.catalog, ..*self.session };
+        let context = BindContext { catalog: &self.catalog, variables: None, ..*self.session };
         // A definition outlives its statement, so it can have no parameters.
         let mut binder = Binder::new(&context, None);
         binder.names.guards_types = true;
@@ -136,9 +136,7 @@ impl<'a> Draft<'a> {
     pub fn change(&mut self, id: ObjectId, change: impl FnOnce(&mut Object)) -> Result<()> {
         let mut object = Object::clone(&*self.get(id)?);
         object.create_sql.clear();
-        if let Some(view) = object.item.view_mut() {
-            view.definition.bound.take();
-        }
+        object.item.definitions_mut().for_each(|it| _ = it.bound.take());
         change(&mut object);
         self.replace(object)
     }
@@ -199,6 +197,10 @@ impl Draft<'_> {
 
     pub fn data_type(&mut self, written: &TypeName) -> Result<(Type, i32)> {
         self.bind(|binder| binder.names.data_type(written))
+    }
+
+    pub fn column_type(&mut self, written: &TypeName) -> Result<Column> {
+        self.bind(|binder| binder.names.column_type(written))
     }
 
     pub fn condition(&mut self, written: &Expr, clause: Clause, on: &Object) -> Result<Scalar> {

@@ -8,8 +8,10 @@
 //! session gets the draft's steps and carries them out. Nothing here does I/O.
 
 mod cluster;
+mod composite;
 mod connection;
 mod database;
+mod domain;
 mod draft;
 mod enum_type;
 mod extension;
@@ -19,7 +21,9 @@ mod materialized_view;
 mod mutation_tests;
 mod object;
 mod pinned_plan;
+mod policy;
 mod role;
+mod routine;
 mod schema;
 mod secret;
 mod sequence;
@@ -27,12 +31,14 @@ mod sink;
 mod source;
 mod stage;
 mod table;
+mod trigger;
 mod user_type;
 mod view;
 
+use crate::object::show::list_clause;
 use std::sync::Arc;
 
-use freshet_bind::{BindContext, Bound, Command, Described, Naming, view_sql};
+use freshet_bind::{BindContext, Bound, Command, Described, Naming, edited_sql};
 use freshet_catalog::{Item, Object, builtin};
 use freshet_repr::{Result, Type};
 use freshet_syntax::Statement;
@@ -66,7 +72,10 @@ pub fn bind(
     };
 
     match &*statement.syntax {
-        Syntax::Ddl(ddl) => drafting(&|draft| Ok((define(draft, ddl)?, None))),
+        Syntax::Ddl(ddl) => drafting(&|draft| {
+            let tag = define(draft, ddl)?;
+            pinned_plan::sources::follow_sources(draft).map(|()| (draft.command(&tag), None))
+        }),
         Syntax::CreateTableAs(create) => {
             let query = freshet_bind::bind(statement, &create.query, parameters, session)?;
             let bound = drafting(&|draft| Ok((table::create_as(draft, create, &query)?, None)))?;
@@ -96,7 +105,8 @@ pub fn bind(
     }
 }
 
-fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
+/// Returns the command tag.
+fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<String> {
     let (done, tag) = match ddl {
         Ddl::CreateSchema { name, if_not_exists, owner } => {
             (schema::create(draft, name.as_ref(), *if_not_exists, owner), "CREATE SCHEMA")
@@ -104,7 +114,7 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         Ddl::CreateTable(it) => (table::create(draft, it), "CREATE TABLE"),
         Ddl::CreateSequence(it) => (sequence::create(draft, it), "CREATE SEQUENCE"),
         Ddl::CreateView(it) => match &it.kind {
-            &ViewKind::Plain { or_replace, is_temporary } => {
+            &ViewKind::Plain { or_replace, is_temporary, .. } => {
                 (view::create(draft, it, or_replace, is_temporary), "CREATE VIEW")
             }
             ViewKind::Materialized(placement) => {
@@ -128,6 +138,17 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
             "CREATE EXTENSION",
         ),
         Ddl::CreateEnum { name, labels } => (enum_type::create(draft, name, labels), "CREATE TYPE"),
+        Ddl::CreateComposite(name, fields) => {
+            (composite::create(draft, name, fields), "CREATE TYPE")
+        }
+        Ddl::CreateDomain(it) => (domain::create(draft, it), "CREATE DOMAIN"),
+        Ddl::CreateRoutine(it) => (
+            routine::create(draft, it),
+            if it.is_procedure { "CREATE PROCEDURE" } else { "CREATE FUNCTION" },
+        ),
+        Ddl::CreateAggregate(it) => (routine::aggregate::create(draft, it), "CREATE AGGREGATE"),
+        Ddl::CreateTrigger(it) => (trigger::create(draft, it), "CREATE TRIGGER"),
+        Ddl::CreatePolicy(it) => (policy::create(draft, it), "CREATE POLICY"),
         Ddl::CreateSecret(name, value) => (secret::create(draft, name, value), "CREATE SECRET"),
         Ddl::CreateCluster(name, it) => (cluster::create(draft, name, it), "CREATE CLUSTER"),
         Ddl::CopyCluster(it) => (cluster::copy::create(draft, it), "COPY CLUSTER"),
@@ -143,17 +164,17 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         }
         Ddl::Drop { kind, names, if_exists, cascade, is_concurrent: _ } => {
             drop_named(draft, *kind, names, *if_exists, *cascade)?;
-            return Ok(draft.command(&command_tag("DROP", *kind)));
+            return Ok(command_tag("DROP", *kind));
         }
         Ddl::Alter { kind, name, if_exists, is_only, change } => {
             let object = object_to_alter(draft, *kind, name, *if_exists, change)?;
             object.map_or(Ok(()), |it| alter(draft, &it, change, *is_only))?;
-            return Ok(draft.command(&command_tag("ALTER", *kind)));
+            return Ok(command_tag("ALTER", *kind));
         }
         Ddl::CreateDatabase(name, options) => {
             // It takes an attribute of the role, and no privilege.
             database::create(draft, name, options)?;
-            return Ok(draft.command("CREATE DATABASE"));
+            return Ok("CREATE DATABASE".to_owned());
         }
         Ddl::DropDatabase { name, if_exists, force } => {
             (database::drop(draft, name, *if_exists, *force), "DROP DATABASE")
@@ -181,7 +202,7 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<Command> {
         Ddl::Reassign { from, to } => (reassign_owned(draft, from, to), "REASSIGN OWNED"),
         Ddl::DropOwned { roles, cascade } => (drop_owned(draft, roles, *cascade), "DROP OWNED"),
     };
-    done.and_then(|()| check_creations(draft)).map(|()| draft.command(tag))
+    done.and_then(|()| check_creations(draft)).map(|()| tag.to_owned())
 }
 
 fn alter(
@@ -204,6 +225,10 @@ fn alter(
             enum_type::add_label(draft, object, label, *if_not_exists, neighbour.as_ref())
         }
         Change::RenameLabel(old, new) => enum_type::rename_label(draft, object, old, new),
+        Change::Attributes(changes) => composite::alter(draft, object, changes),
+        Change::Domain(change) => domain::alter(draft, object, change),
+        Change::RoutineOptions(options) => routine::alter(draft, object, options),
+        Change::Policy(clauses) => policy::alter(draft, object, clauses),
         Change::RefreshSchema => source::table::refresh_schema(draft, object),
         Change::Pause => source::set_paused(draft, object, true),
         Change::Resume => source::set_paused(draft, object, false),
@@ -248,11 +273,19 @@ pub fn create_sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>>
             }
             None => table::show::sql(naming, object, it)?,
         },
-        Item::View(it) => format!("CREATE VIEW {name} AS {}", view_sql(naming, it)?),
+        Item::View(it) => format!(
+            "CREATE VIEW {name}{} AS {}",
+            list_clause(" WITH", it.options.listed()),
+            edited_sql(naming, it)?
+        ),
         Item::MaterializedView(it) => materialized_view::sql(naming, name, it)?,
         Item::Index(_) | Item::UniqueKey(_) => return index::sql(naming, object),
         Item::Sequence(it) => sequence::sql(name, it),
-        Item::Type(it) => user_type::sql(name, it),
+        Item::Type(it) => user_type::sql(naming, name, it),
+        Item::Domain(it) => domain::sql(naming, name, it)?,
+        Item::Routine(it) => naming.routine_sql(object, it),
+        Item::Trigger(it) => naming.trigger_sql(object, it, false)?,
+        Item::Policy(it) => naming.policy_sql(object, it)?,
         Item::Check(_)
         | Item::ForeignKey(_)
         | Item::Ledger(_)

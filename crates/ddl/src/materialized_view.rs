@@ -7,7 +7,7 @@ pub mod replacement;
 use std::sync::Arc;
 
 use freshet_bind::object::check_kind;
-use freshet_bind::{AlterStep, Naming, view_sql};
+use freshet_bind::{AlterStep, Naming, edited_sql};
 use freshet_catalog::{
     Authority, Item, MaterializedView, Name, Namespace, Needs, Object, ObjectKind, Privileges,
 };
@@ -86,7 +86,7 @@ pub fn sql(naming: Naming<'_>, name: &str, view: &MaterializedView) -> Result<St
         None => format!("MATERIALIZED VIEW {name}"),
     };
     let cluster = qualified_name(naming, ObjectId(view.cluster.0));
-    let (storage, query) = (storage_options(view.durable, &[]), view_sql(naming, &view.view)?);
+    let (storage, query) = (storage_options(view.durable, &[]), edited_sql(naming, &view.view)?);
     Ok(format!("CREATE {subject} IN CLUSTER {cluster}{storage} AS {query}"))
 }
 

@@ -5,15 +5,13 @@ use std::path::Path;
 
 use freshet_bind::{AlterStep, BindContext, Command};
 use freshet_catalog::source::{Encoding, Format, Offer, Upstream, Upstreams, Wanted};
-use freshet_catalog::stage;
-use freshet_catalog::{Access, Catalog, Operation, builtin};
+use freshet_catalog::{Access, Catalog, Operation, builtin, stage};
 use freshet_expr::FixedContext;
 use freshet_repr::{Result, SqlState};
+use freshet_syntax::parse;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-
-use freshet_syntax::parse;
 
 use crate::bind;
 
@@ -39,8 +37,10 @@ impl Database {
             database: builtin::DATABASE,
             search_path: &["public".to_owned()],
             cluster: builtin::DEFAULT_CLUSTER,
-            upstreams: &Unreachable,
-            context: &FixedContext::default(),
+            upstreams: Some(&Unreachable),
+            variables: None,
+            cursors: None,
+            context: &WithoutSettings(FixedContext::default()),
             new_id: &|| self.last_id.replace(self.last_id.get() + 1),
             contents: &(),
         };
@@ -255,5 +255,21 @@ impl Upstreams for Unreachable {
 
     fn latest_encoding(&self, _: &Access, _: &str, _: Format, _: bool) -> Result<Encoding> {
         freshet_repr::bail!(CONNECTION_FAILURE, "binding alone calls nobody")
+    }
+}
+
+struct WithoutSettings(FixedContext);
+
+impl freshet_expr::Context for WithoutSettings {
+    fn time_zone(&self) -> &freshet_repr::TimeZone {
+        &self.0.time_zone
+    }
+
+    fn setting(&self, _: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn lasting_setting(&self, _: &str, values: &[String]) -> Result<String> {
+        Ok(values.join(", "))
     }
 }

@@ -20,7 +20,7 @@ use freshet_bind::{AlterStep, Resolver};
 use freshet_catalog::{Object, ObjectKind, builtin};
 use freshet_repr::quote::quote_identifier;
 use freshet_repr::{ObjectId, Result, SqlState, error};
-use freshet_syntax::tree::{Change, Ident, ObjectName};
+use freshet_syntax::tree::{Change, Ident, ObjectName, Subject};
 
 use crate::draft::Draft;
 
@@ -30,7 +30,16 @@ pub fn look_up(
     kind: ObjectKind,
     name: &ObjectName,
 ) -> Result<Result<Arc<Object>>> {
-    let found = draft.bind(|binder| binder.names.look_up(kind, name))?;
+    look_up_subject(draft, kind, &name.clone().into())
+}
+
+pub fn look_up_subject(
+    draft: &mut Draft<'_>,
+    kind: ObjectKind,
+    subject: &Subject,
+) -> Result<Result<Arc<Object>>> {
+    let (name, found) =
+        (&subject.name, draft.bind(|binder| binder.names.look_up_subject(kind, subject))?);
     if let Ok(object) = &found {
         draft.bind(|binder| binder.names.check_reachable(object))?;
     }
@@ -48,11 +57,11 @@ pub fn look_up(
 pub fn object_to_alter(
     draft: &mut Draft<'_>,
     kind: ObjectKind,
-    name: &ObjectName,
+    name: &Subject,
     if_exists: bool,
     change: &Change,
 ) -> Result<Option<Arc<Object>>> {
-    let object = match look_up(draft, kind, name)? {
+    let object = match look_up_subject(draft, kind, name)? {
         Ok(object) => object,
         Err(missing) => return draft.skip_or_fail(if_exists, missing).map(|()| None),
     };
@@ -79,7 +88,7 @@ pub fn outdate_dependents(draft: &mut Draft<'_>, ids: &[ObjectId]) -> Result<()>
     }
     for id in outdated {
         let object = draft.get(id)?;
-        if !object.create_sql.is_empty() || object.item.view().is_some() {
+        if !object.create_sql.is_empty() || object.item.definitions().next().is_some() {
             draft.change(id, |_| {})?;
         }
     }
@@ -93,7 +102,10 @@ pub fn command_tag(verb: &str, kind: ObjectKind) -> String {
 /// The kind and the name, with its schema unless the search path finds it without.
 pub fn describe(draft: &Draft<'_>, object: &Object) -> String {
     let (word, name) = (object.item.kind(), &object.name);
-    let Some(kind) = object.item.object_kind() else {
+    if object.item.routine().is_some() {
+        return format!("{word} {}", draft.context().naming().signature(object));
+    }
+    let Some(kind) = object.item.object_kind().filter(|it| !it.is_rule()) else {
         let table = draft.catalog.table_of(object).map(|table| describe(draft, table));
         return format!("{word} {name} on {}", table.unwrap_or_default());
     };

@@ -5,6 +5,7 @@
 //! session waits for a dataflow that runs it.
 
 pub mod readers;
+pub mod sources;
 pub mod substitution;
 
 use std::collections::BTreeSet;

@@ -24,7 +24,7 @@ pub fn create(
             draft.authority.require_role(role, "create a stage on the server's files")?;
         }
     }
-    draft.session.upstreams.check_stage(url)?;
+    draft.session.upstreams()?.check_stage(url)?;
     if url.starts_with("s3:") != connection.is_some() {
         bail!(INVALID_OBJECT_DEFINITION, "a stage has a CONNECTION if it is in S3, and only then");
     }

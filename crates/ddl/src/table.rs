@@ -8,7 +8,7 @@ mod attach;
 pub mod carry;
 pub mod column;
 pub mod constraint;
-mod default;
+pub mod default;
 mod like;
 pub mod partition;
 mod retype;
@@ -271,21 +271,30 @@ pub fn place_of_object(table: &Object) -> Result<Place> {
     Ok(Place { id: table.id, parent, name: table.name.clone() })
 }
 
-/// The types and sequences that the table's columns and defaults name.
-fn named_by(catalog: &Catalog, table: &Table) -> BTreeSet<ObjectId> {
+/// The types, sequences and functions that the table's columns and defaults name.
+pub fn named_by(catalog: &Catalog, table: &Table) -> BTreeSet<ObjectId> {
     let ids_in = |ty: &Type| Vec::from_iter(ty.user_types().iter().map(|it| it.id));
-    let mut ids: BTreeSet<_> = table.columns.iter().flat_map(|it| ids_in(&it.ty)).collect();
+    let mut ids: BTreeSet<_> =
+        table.columns.iter().flat_map(|it| ids_in(&it.ty).into_iter().chain(it.domain)).collect();
     for default in table.defaults.iter().flatten() {
         default.value.visit(&mut |node| match node {
             Scalar::Literal(literal) => match (&literal.ty, literal.datum()) {
                 (Type::Reg(_), Datum::Int(id)) => ids.extend([ObjectId(id as u64)]),
                 (ty, _) => ids.extend(ids_in(ty)),
             },
-            Scalar::Call(function, _) => ids.extend(ids_in(function.returns())),
+            Scalar::Call(function, _) => ids.extend(
+                ids_in(function.returns())
+                    .into_iter()
+                    .chain(function.user_routine().map(|it| it.id)),
+            ),
             _ => {}
         });
     }
-    let is_kept = |it: &Object| matches!(it.item, Item::Type(_) | Item::Sequence(_));
+    let is_row_type = |it: &Object| table.columns.iter().any(|column| column.ty.uses(it.id));
+    let is_kept = |it: &Object| {
+        matches!(it.item, Item::Type(_) | Item::Sequence(_) | Item::Domain(_) | Item::Routine(_))
+            || is_row_type(it)
+    };
     ids.retain(|id| catalog.get(*id).is_some_and(|object| is_kept(object)));
     ids
 }

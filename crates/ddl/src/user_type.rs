@@ -8,7 +8,7 @@ pub mod drop;
 
 use std::sync::Arc;
 
-use freshet_bind::{AlterStep, bind_definition, find_mentions, with_string_replaced};
+use freshet_bind::{AlterStep, Naming, bind_definition, find_mentions, with_string_replaced};
 use freshet_catalog::{Catalog, Item, Object, TypeReliance};
 use freshet_expr::Scalar;
 use freshet_repr::{Arena, Error, Result, TimeZone, Type, UserKind, UserType, codec, error};
@@ -17,9 +17,12 @@ use crate::draft::Draft;
 use crate::enum_type;
 use crate::pinned_plan::repin;
 
-pub fn sql(name: &str, ty: &UserType) -> String {
+pub fn sql(naming: Naming<'_>, name: &str, ty: &UserType) -> String {
     match &ty.kind {
         UserKind::Enum(ty) => enum_type::sql(name, ty),
+        UserKind::Composite(fields) | UserKind::Row(fields) => {
+            crate::composite::sql(naming, name, fields)
+        }
     }
 }
 
@@ -39,7 +42,7 @@ pub fn redefine(
     for user in &users {
         match draft.catalog.relinked(user, old.id)? {
             Some(relinked) => draft.change(user.id, |it| it.item = relinked.item)?,
-            None if user.item.view().is_some() => draft.change(user.id, |_| {})?,
+            None if user.item.definitions().next().is_some() => draft.change(user.id, |_| {})?,
             None => {}
         }
     }
@@ -100,12 +103,16 @@ fn respell_constants(
     loop {
         draft.session.context.check_interrupt()?;
         let object = draft.get(view.id)?;
-        let Some(definition) = object.item.view().map(|it| &it.definition) else { return Ok(()) };
-        let Err(invalid) = find_mentions(&draft.catalog, definition) else { return Ok(()) };
-        let sql = with_string_replaced(&definition.sql, invalid.position.unwrap_or(0), respell)?;
+        let invalid = object
+            .item
+            .definitions()
+            .enumerate()
+            .find_map(|(at, it)| Some((at, &it.sql, find_mentions(&draft.catalog, it).err()?)));
+        let Some((at, sql, invalid)) = invalid else { return Ok(()) };
+        let sql = with_string_replaced(sql, invalid.position.unwrap_or(0), respell)?;
         let sql = sql.ok_or_else(|| relied_on(definitions[0], view))?;
         draft.change(view.id, |it| {
-            it.item.view_mut().into_iter().for_each(|it| it.definition.sql.clone_from(&sql));
+            it.item.definitions_mut().nth(at).into_iter().for_each(|it| it.sql.clone_from(&sql))
         })?;
     }
 }

@@ -6,15 +6,19 @@
 use std::mem::take;
 
 use freshet_bind::object::check_columns;
-use freshet_bind::{Binder, plain_columns};
-use freshet_catalog::{Item, Name, Namespace, Object, View};
+use freshet_bind::{Binder, plain_columns, updatable};
+use freshet_catalog::{CheckOption, Item, Name, Namespace, Object, View, ViewOptions};
 use freshet_plan::logical::Relation;
-use freshet_repr::{CollectionId, Column, ObjectId, Result, bail};
+use freshet_repr::{
+    Arena, CollectionId, Column, Datum, Error, ObjectId, Result, TimeZone, Type, bail, codec, error,
+};
 use freshet_syntax::tree::{CreateView, Ident, Query, ViewKind};
 
+use crate::composite::check_unstored;
 use crate::draft::Draft;
 use crate::object::create::create_at;
 use crate::pinned_plan::readers::follow_view;
+use crate::pinned_plan::sources::maintained;
 use crate::schema::creation_target;
 
 pub fn create(
@@ -53,6 +57,9 @@ fn replace(draft: &mut Draft<'_>, old: &Object, create: &CreateView) -> Result<(
         bail!(INVALID_OBJECT_DEFINITION, "view \"{}\" would depend on itself", old.name);
     }
     draft.reads.depended_on.extend(above);
+    if new.item.columns().len() > columns.len() {
+        check_unstored(draft, old, new.item.columns())?;
+    }
     draft.replace(new)?;
     follow_view(draft, old.id)
 }
@@ -72,7 +79,63 @@ pub fn define_view(
     }
     name_columns(&mut columns, &create.columns)?;
     columns.iter_mut().for_each(|column| column.nullable = true);
-    Ok((View { collection, columns, definition }, query.relation))
+    let mut view = View { collection, columns, definition, options: ViewOptions::default() };
+    let ViewKind::Plain { options, .. } = &create.kind else {
+        return maintained(draft, &view.definition, query.relation)
+            .map(|relation| (view, relation));
+    };
+    set_options(draft, &mut view, options, true).map(|()| (view, query.relation))
+}
+
+/// Each is `name=value`.
+pub fn set_options(
+    draft: &Draft<'_>,
+    view: &mut View,
+    given: &[String],
+    is_set: bool,
+) -> Result<()> {
+    for option in given {
+        let (name, value) = option.split_once('=').unwrap_or((option, "true"));
+        let invalid =
+            || error!(INVALID_PARAMETER_VALUE, "invalid value for option \"{name}\": {value}");
+        let flag = || {
+            Ok::<_, Error>(
+                codec::parse_text(value, &Type::Bool, &TimeZone::UTC, &Arena::new())
+                    .map_err(|_| invalid())?
+                    == Datum::Bool(true),
+            )
+        };
+        let level = || {
+            [CheckOption::Local, CheckOption::Cascaded]
+                .into_iter()
+                .find(|it| it.word().eq_ignore_ascii_case(value))
+                .ok_or_else(invalid)
+        };
+        match name {
+            "security_barrier" => view.options.is_barrier = is_set.then(flag).transpose()?,
+            "security_invoker" => view.options.is_invoker = is_set.then(flag).transpose()?,
+            "check_option" => view.options.check = is_set.then(level).transpose()?,
+            _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\""),
+        }
+    }
+    if view.options.check.is_some() && updatable(&draft.catalog, view)?.is_err() {
+        bail!(
+            FEATURE_NOT_SUPPORTED,
+            "WITH CHECK OPTION is supported only on automatically updatable views"
+        );
+    }
+    Ok(())
+}
+
+pub fn alter_options(
+    draft: &mut Draft<'_>,
+    object: &Object,
+    mut view: View,
+    (given, is_set): (&[String], bool),
+) -> Result<()> {
+    set_options(draft, &mut view, given, is_set)?;
+    draft.change(object.id, |it| it.item = Item::View(view))?;
+    follow_view(draft, object.id)
 }
 
 /// Whether `query` names a temporary object.

@@ -10,6 +10,7 @@ mod shared_order;
 mod sum;
 #[cfg(test)]
 mod tests;
+mod user;
 
 use std::cmp::Ordering;
 
@@ -69,7 +70,7 @@ pub(crate) enum Method {
     },
     /// How the winner compares with the loser.
     Select(Ordering),
-    /// This and the next never see an empty group.
+    /// This and the next see no empty group, unless a user has defined them.
     Collect(Collect),
     OrderedSet(ordered_set::Pick),
 }
@@ -91,6 +92,7 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     logic::declare(list);
     ordered_set::declare(list);
     sum::declare(list);
+    user::declare(list);
     let select = |name, pattern: &Pattern, winner| {
         let (value, returns) = ([("value", pattern.clone())], pattern.clone());
         Declaration { can_fail: false, ..aggregate(name, &value, returns, Method::Select(winner)) }
@@ -234,7 +236,11 @@ impl AggregateFunction {
         context: &dyn Context,
     ) -> Result<Datum<'a>> {
         match self.method() {
-            Some(Method::Collect(_) | Method::OrderedSet(_)) if group.is_empty() => Ok(Datum::Null),
+            Some(Method::Collect(_) | Method::OrderedSet(_))
+                if group.is_empty() && self.user_routine().is_none() =>
+            {
+                Ok(Datum::Null)
+            }
             Some(Method::OrderedSet(_)) => {
                 let values = ordered_set::Sorted::new(group, self.argument_types().len() - 1);
                 self.pick(group[0].0.first(), &values, arena, context)
@@ -320,7 +326,7 @@ impl Aggregate {
         let arguments = inputs[..self.function.argument_types().len()].join(", ");
         let distinct = if self.distinct { "DISTINCT " } else { "" };
         let arguments = if arguments.is_empty() { "*" } else { &arguments };
-        let mut text = format!("{}({distinct}{arguments}", self.function.name());
+        let mut text = format!("{}({distinct}{arguments}", self.function.shown_name());
         for (index, by) in self.order_by.iter().enumerate() {
             text += if index == 0 { " ORDER BY " } else { ", " };
             text += &by.display(&|column| inputs[column].clone());

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use freshet_repr::{Category, Datum, Type};
+use freshet_repr::{Category, Column, Datum, Type, error};
 
 use crate::declaration::{Declaration, Pattern, Usage, declarations_named};
 use crate::resolve::common_type::same_type;
@@ -68,8 +68,12 @@ pub fn cast_context(from: &Type, to: &Type) -> Option<CastContext> {
     }
     match (from, to) {
         (_, Type::Array(to)) if let Some(from) = from.element() => cast_context(from, to),
-        (Type::Record(from), Type::Record(to)) if from.len() == to.len() => {
-            let mut fields = from.iter().zip(to.iter());
+        // As in PostgreSQL, whether the fields fit shows only in the cast itself.
+        (Type::Record(_), Type::User(_)) if to.is_record() => Some(CastContext::Implicit),
+        _ if from.is_record() && to.is_any_record() => Some(CastContext::Implicit),
+        (Type::User(old), Type::User(new)) if old.id == new.id => Some(CastContext::Implicit),
+        (_, Type::Record(to)) if from.is_record() && from.fields().len() == to.len() => {
+            let mut fields = from.fields().iter().zip(to.iter());
             fields.try_fold(CastContext::Implicit, |context, (from, to)| {
                 Some(context.max(cast_context(&from.ty, &to.ty)?))
             })
@@ -111,10 +115,19 @@ fn convert(value: Scalar, from: &Type, to: &Type) -> Scalar {
         (_, Type::Array(to)) if let Some(from) = from.element() => {
             by_parts("::array", value, vec![convert(Scalar::Column(0), from, to)])
         }
-        (Type::Record(from), Type::Record(to)) => {
-            let fields = from.iter().zip(to.iter());
-            let fields = fields.map(|(from, to)| convert(Scalar::Column(0), &from.ty, &to.ty));
-            by_parts("::record", value, fields.collect())
+        _ if from.is_record() && to.is_any_record() => value,
+        _ if from.is_record() && to.is_record() && !from.is_any_record() => {
+            let field = |(from, to): (&Column, &Column)| {
+                let typmod =
+                    if (&from.ty, from.typmod) == (&to.ty, to.typmod) { -1 } else { to.typmod };
+                let fitted = |context| cast(Scalar::Column(0), &from.ty, &to.ty, typmod, context);
+                fitted(CastContext::Assignment).or_else(|| fitted(CastContext::Explicit))
+            };
+            let fields: Option<Vec<_>> = from.fields().iter().zip(to.fields()).map(field).collect();
+            match fields.filter(|_| from.fields().len() == to.fields().len()) {
+                Some(fields) => by_parts("::record", value, fields),
+                None => Scalar::Error(error!(CANNOT_COERCE, "cannot cast type {from} to {to}")),
+            }
         }
         (Type::Text | Type::Varchar | Type::Name, _) => {
             call("::input", value, &Type::Text, to, Vec::new())

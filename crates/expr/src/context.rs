@@ -2,10 +2,10 @@
 
 use freshet_repr::codec::TextContext;
 use freshet_repr::datetime::IntervalStyle;
-use freshet_repr::{Error, Registry, Result, TimeZone};
+use freshet_repr::{Datum, Error, Registry, Result, Row, TimeZone};
 
 use crate::table::Rows;
-use crate::{LockRequest, SequenceCall, SystemCatalog};
+use crate::{Function, LockRequest, SequenceCall, SystemCatalog};
 
 /// The session, as functions see it. Dataflows have none, and answer only for the time zone.
 pub trait Context {
@@ -38,6 +38,11 @@ pub trait Context {
 
     /// Returns the new value as `SHOW` spells it. No value means the one that `RESET` brings.
     fn change_setting(&self, _name: &str, _value: Option<&str>, _is_local: bool) -> Result<String> {
+        Err(no_session())
+    }
+
+    /// The value that `SET name TO values` gives for good, as a function keeps it.
+    fn lasting_setting(&self, _name: &str, _values: &[String]) -> Result<String> {
         Err(no_session())
     }
 
@@ -95,6 +100,30 @@ pub trait Context {
         Err(Error::unsupported("reading a stage from this expression"))
     }
 
+    /// Runs a user's function. Each row has one value, and there is one row unless it returns a set.
+    fn call_routine(&self, function: &Function, arguments: &[Datum<'_>]) -> Result<Vec<Row>> {
+        let context = WithoutSession(self.time_zone(), &|| self.check_interrupt());
+        crate::user::call_detached(function, arguments, &context)
+    }
+
+    /// Queues a notification for the commit.
+    fn notify(&self, _channel: &str, _payload: &str) -> Result<()> {
+        Err(no_session())
+    }
+
+    fn listening_channels(&self) -> Result<Vec<String>> {
+        Err(no_session())
+    }
+
+    /// How full the fullest queue of notifications is, from 0 to 1.
+    fn notification_queue_usage(&self) -> Result<f64> {
+        Err(no_session())
+    }
+
+    fn trigger_depth(&self) -> Result<i32> {
+        Err(no_session())
+    }
+
     /// Fails once the statement should stop. Functions that can run long poll it.
     fn check_interrupt(&self) -> Result<()> {
         Ok(())
@@ -132,5 +161,18 @@ pub struct FixedContext {
 impl Context for FixedContext {
     fn time_zone(&self) -> &TimeZone {
         &self.time_zone
+    }
+}
+
+/// What an immutable function may know of the context of its call.
+struct WithoutSession<'a>(&'a TimeZone, &'a dyn Fn() -> Result<()>);
+
+impl Context for WithoutSession<'_> {
+    fn time_zone(&self) -> &TimeZone {
+        self.0
+    }
+
+    fn check_interrupt(&self) -> Result<()> {
+        self.1()
     }
 }

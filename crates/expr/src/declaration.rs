@@ -254,6 +254,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     function::declare(&mut all);
     aggregate::declare(&mut all);
     window::declare(&mut all);
+    crate::user::declare(&mut all);
     let mut by_name = HashMap::<_, Vec<_>>::default();
     let mut by_signature = HashMap::default();
     for (index, declaration) in all.iter().enumerate() {

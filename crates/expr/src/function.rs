@@ -3,6 +3,7 @@
 mod advisory;
 mod arithmetic;
 mod array;
+mod assignment;
 mod bytes;
 pub(crate) mod catalog;
 mod catalog_types;
@@ -47,6 +48,7 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     advisory::declare(list);
     arithmetic::declare(list);
     array::declare(list);
+    assignment::declare(list);
     bytes::declare(list);
     catalog::declare(list);
     catalog_types::declare(list);
@@ -116,7 +118,9 @@ impl Function {
         let lambdas_can_fail = || self.0.lambdas.iter().any(Scalar::can_fail);
         match (self.name(), arguments.last().and_then(Scalar::as_literal)) {
             _ if !self.can_fail() => false,
-            ("any" | "all" | "nullif" | "::array" | "::record", _) => lambdas_can_fail(),
+            ("any" | "all" | "nullif" | "::array" | "::record" | "checked", _) => {
+                lambdas_can_fail()
+            }
             // Only the least integer overflows, when divided by -1.
             ("/" | "%" | "mod", Some(Datum::Int(divisor))) => matches!(divisor, 0 | -1),
             ("~~" | "!~~" | "~~*" | "!~~*", Some(Datum::Text(pattern))) => pattern.ends_with('\\'),

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use crate::declaration::{self, Declaration, Pattern};
 use crate::function::Call;
+use crate::user::UserRoutine;
 use crate::{AggregateFunction, Context, Function, Scalar, TableFunction, WindowFunction};
 
 pub(crate) struct Instance {
@@ -23,6 +24,7 @@ pub(crate) struct Instance {
     /// For a call that names or omits arguments: each parameter's value, as a column of the given
     /// arguments or a default. Empty for any other call.
     pub placement: Vec<Scalar>,
+    pub user: Option<UserRoutine>,
 }
 
 impl Function {
@@ -32,7 +34,14 @@ impl Function {
         returns: Type,
     ) -> Self {
         let (lambdas, placement) = (Vec::new(), Vec::new());
-        Function(Arc::new(Instance { declaration, arguments, returns, lambdas, placement }))
+        Function(Arc::new(Instance {
+            declaration,
+            arguments,
+            returns,
+            lambdas,
+            placement,
+            user: None,
+        }))
     }
 
     /// The declaration that this crate makes under `name`, which has no overloads.
@@ -49,6 +58,7 @@ impl Function {
             returns,
             lambdas,
             placement: Vec::new(),
+            user: None,
         }))
     }
 
@@ -69,8 +79,9 @@ impl Function {
         body(&call, &placed.collect::<Result<SmallVec<[_; 8]>>>()?)
     }
 
-    fn identity(&self) -> (&str, &[Type], &Type, &[Scalar], &[Scalar]) {
-        (self.name(), self.argument_types(), self.returns(), self.lambdas(), self.placement())
+    fn identity(&self) -> impl Ord {
+        let name = (self.name(), self.user_routine().map(|it| it.id));
+        (name, self.argument_types(), self.returns(), self.lambdas(), self.placement())
     }
 }
 
@@ -113,6 +124,7 @@ pub struct Description {
     pub types: Vec<Type>,
     pub lambdas: Vec<Scalar>,
     pub placement: Vec<Scalar>,
+    pub user: Option<UserRoutine>,
 }
 
 /// A function of another kind tells of itself as a scalar one does, and is stored as one.
@@ -158,7 +170,8 @@ impl From<Function> for Description {
             None => instance.arguments.iter().chain([&instance.returns]).cloned().collect(),
         };
         let (lambdas, placement) = (instance.lambdas.clone(), instance.placement.clone());
-        Description { signature: instance.declaration.signature(), types, lambdas, placement }
+        let (signature, user) = (instance.declaration.signature(), instance.user.clone());
+        Description { signature, types, lambdas, placement, user }
     }
 }
 
@@ -166,7 +179,7 @@ impl TryFrom<Description> for Function {
     type Error = String;
 
     fn try_from(description: Description) -> Result<Function, String> {
-        let Description { signature, types, lambdas, placement } = description;
+        let Description { signature, types, lambdas, placement, user } = description;
         let declaration = declaration::by_signature(&signature)
             .ok_or_else(|| format!("this version has no function {signature}"))?;
         let mut types = declared_types(declaration).unwrap_or(types);
@@ -177,6 +190,7 @@ impl TryFrom<Description> for Function {
             returns,
             lambdas,
             placement,
+            user,
         })))
     }
 }

@@ -16,6 +16,7 @@ mod scalar;
 pub mod syntax;
 mod system_catalog;
 mod table;
+mod user;
 mod volatility;
 mod window;
 
@@ -32,13 +33,16 @@ pub use instance::Description;
 pub use lookup3::lookup3;
 pub use mfp::Mfp;
 pub use order::{ColumnOrder, compare_rows};
+pub use resolve::binding::Polymorphism;
 pub use resolve::common_type::common_type;
 pub use resolve::{
-    Resolved, Routine, resolve_function, resolve_named, resolve_operator, resolve_variadic,
+    Overload, Resolved, Routine, resolve_among, resolve_function, resolve_named, resolve_operator,
+    resolve_variadic,
 };
 pub use scalar::{Comparison, Literal, Scalar};
 pub use system_catalog::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 pub use table::TableFunction;
+pub use user::{Package, UserRoutine, install_detached_calls};
 pub use volatility::Volatility;
 pub use window::{
     Frame, FrameBound, FrameExclusion, FrameUnits, Neighbourhood, Sweep, Tally, Window, WindowCall,

@@ -1,6 +1,6 @@
 //! The choice among overloads, by the rules of the PostgreSQL manual's chapter on type conversion.
 
-mod binding;
+pub(crate) mod binding;
 mod candidate;
 pub(crate) mod common_type;
 mod recent;
@@ -8,7 +8,8 @@ mod recent;
 use freshet_repr::{Category, Error, Result, Type, bail, error};
 
 use self::candidate::Candidate;
-use crate::declaration::{Usage, declarations_named};
+use crate::declaration::{Pattern, Usage, declarations_named};
+use crate::resolve::candidate::Signature;
 use crate::{AggregateFunction, Function, Scalar, TableFunction, WindowFunction};
 
 #[derive(Clone, Debug)]
@@ -44,20 +45,65 @@ pub fn resolve_function(name: &str, arguments: &[Type]) -> Result<Resolved> {
 /// For a call whose last arguments have these `names`, as in `make_interval(days => 1)`. The
 /// routine takes the arguments in the order of the call.
 pub fn resolve_named(name: &str, arguments: &[Type], names: &[&str]) -> Result<Resolved> {
-    let describe = || {
-        let labels = arguments[names.len()..].iter().map(|_| String::new());
-        let labels = labels.chain(names.iter().map(|name| format!("{name} => ")));
-        labels.zip(arguments).map(|(label, ty)| format!("{label}{ty}"))
-    };
     let resolve = || {
         choose(candidates(name, Usage::Function, arguments.len(), names), arguments)
-            .map_err(|failure| function_error(failure, name, describe()))?
+            .map_err(|failure| function_error(failure, name, describe(arguments, names)))?
             .instantiate(arguments)
     };
     if names.is_empty() {
         recent::recall_or((Usage::Function, name, arguments), resolve)
     } else {
         resolve()
+    }
+}
+
+fn describe(arguments: &[Type], names: &[&str]) -> impl Iterator<Item = String> {
+    let labels = arguments[names.len()..].iter().map(|_| String::new());
+    let labels = labels.chain(names.iter().map(|name| format!("{name} => ")));
+    labels.zip(arguments).map(|(label, ty)| format!("{label}{ty}"))
+}
+
+pub enum Overload {
+    Builtin(Resolved),
+    /// By its place among those that were offered.
+    User(usize),
+}
+
+enum Rival<'a> {
+    Builtin(Candidate),
+    User(usize, Vec<&'a Pattern>),
+}
+
+impl Signature for Rival<'_> {
+    fn patterns(&self) -> &[&Pattern] {
+        match self {
+            Rival::Builtin(candidate) => &candidate.patterns,
+            Rival::User(_, patterns) => patterns,
+        }
+    }
+}
+
+/// As [`resolve_named`], with overloads of users beside those that are built in. Each of them is what
+/// it takes at each argument. A built-in one hides those that take the same.
+pub fn resolve_among(
+    name: &str,
+    (users, has_builtins): (&[Vec<Pattern>], bool),
+    arguments: &[Type],
+    names: &[&str],
+) -> Result<Overload> {
+    let builtins = has_builtins.then(|| candidates(name, Usage::Function, arguments.len(), names));
+    let builtins = builtins.into_iter().flatten().map(Rival::Builtin);
+    let mut rivals = Vec::from_iter(builtins);
+    for (at, patterns) in users.iter().enumerate() {
+        let rival = Rival::User(at, patterns.iter().collect());
+        if rivals.iter().all(|other| other.patterns() != rival.patterns()) {
+            rivals.push(rival);
+        }
+    }
+    match choose(rivals, arguments) {
+        Ok(Rival::Builtin(candidate)) => candidate.instantiate(arguments).map(Overload::Builtin),
+        Ok(Rival::User(at, _)) => Ok(Overload::User(at)),
+        Err(failure) => Err(function_error(failure, name, describe(arguments, names))),
     }
 }
 
@@ -152,8 +198,8 @@ fn candidates(name: &str, usage: Usage, count: usize, names: &[&str]) -> Vec<Can
     found
 }
 
-fn choose(mut candidates: Vec<Candidate>, arguments: &[Type]) -> Result<Candidate, Failure> {
-    let is_exact = |candidate: &Candidate| candidate.exact_matches(arguments) == arguments.len();
+fn choose<S: Signature>(mut candidates: Vec<S>, arguments: &[Type]) -> Result<S, Failure> {
+    let is_exact = |candidate: &S| candidate.exact_matches(arguments) == arguments.len();
     if let Some(at) = candidates.iter().position(is_exact) {
         return Ok(candidates.swap_remove(at));
     }
@@ -175,14 +221,14 @@ fn choose(mut candidates: Vec<Candidate>, arguments: &[Type]) -> Result<Candidat
     candidates.pop().filter(|_| candidates.is_empty()).ok_or(Failure::Ambiguous)
 }
 
-fn keep_best(candidates: &mut Vec<Candidate>, score: impl Fn(&Candidate) -> usize) {
+fn keep_best<S>(candidates: &mut Vec<S>, score: impl Fn(&S) -> usize) {
     let best = candidates.iter().map(&score).max();
     candidates.retain(|candidate| Some(score(candidate)) == best);
 }
 
 /// Gives each unknown the string category if some candidate takes that, or else the category that
 /// all of them take, and favours the preferred type within it.
-fn keep_by_category_of_unknowns(candidates: &mut Vec<Candidate>, arguments: &[Type]) {
+fn keep_by_category_of_unknowns(candidates: &mut Vec<impl Signature>, arguments: &[Type]) {
     let mut wanted = Vec::new();
     for at in (0..arguments.len()).filter(|&at| arguments[at] == Type::Unknown) {
         let offers = || candidates.iter().map(|candidate| candidate.offer(at));

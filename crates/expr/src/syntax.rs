@@ -43,21 +43,67 @@ pub fn subscript(array: Scalar, element: &Type, subscripts: Vec<Scalar>) -> Scal
     call("subscript", Vec::new(), element.clone(), [array].into_iter().chain(subscripts).collect())
 }
 
+/// The record, of type `ty`, with another value at `index`.
+pub fn with_field(record: Scalar, ty: &Type, index: usize, value: Scalar) -> Scalar {
+    call("with_field", Vec::new(), ty.clone(), vec![record, int4(index as i32), value])
+}
+
+/// The array, of type `ty`, with another value at these subscripts.
+pub fn with_element(array: Scalar, ty: &Type, subscripts: Vec<Scalar>, value: Scalar) -> Scalar {
+    call(
+        "with_element",
+        Vec::new(),
+        ty.clone(),
+        [array, value].into_iter().chain(subscripts).collect(),
+    )
+}
+
+/// The array, of type `ty`, with the elements of `values` within the bounds of a [`slice`].
+pub fn with_slice(array: Scalar, ty: &Type, bounds: Bounds, values: Scalar) -> Scalar {
+    call(
+        "with_slice",
+        Vec::new(),
+        ty.clone(),
+        [array, values].into_iter().chain(flatten(bounds)).collect(),
+    )
+}
+
+/// The text form of the value, which a cast to `text` does not always give.
+pub fn output(value: Scalar, ty: &Type) -> Scalar {
+    call("::output", vec![ty.clone()], Type::Text, vec![value])
+}
+
+/// `guard` is over `Column(0)`. It gives that back, or fails.
+pub fn checked(value: Scalar, guard: Scalar, ty: &Type) -> Scalar {
+    Scalar::Call(Function::builtin("checked", Vec::new(), ty.clone(), vec![guard]), vec![value])
+}
+
+/// The guard of an array from that of its elements, or of a record from those of its fields.
+pub fn guard_of_parts(guards: Vec<Scalar>, ty: &Type) -> Scalar {
+    let name = if ty.is_record() { "::record" } else { "::array" };
+    Scalar::Call(
+        Function::builtin(name, vec![ty.clone()], ty.clone(), guards),
+        vec![Scalar::Column(0)],
+    )
+}
+
+/// For each dimension. `None` is an omitted one.
+pub type Bounds = Vec<(Option<Scalar>, Option<Scalar>)>;
+
+fn flatten(bounds: Bounds) -> impl Iterator<Item = Scalar> {
+    bounds.into_iter().flat_map(|(lower, upper)| {
+        [lower.unwrap_or_else(|| int4(i32::MIN)), upper.unwrap_or_else(|| int4(i32::MAX))]
+    })
+}
+
 /// `name[i]`: its byte at an `int4` index, from 0.
 pub fn name_subscript(name: Scalar, index: Scalar) -> Scalar {
     call("name_subscript", vec![Type::Name, Type::Int4], Type::Char, vec![name, index])
 }
 
-/// `array[a:b][c:d]…`, with `int4` bounds; `None` is an omitted one.
-pub fn slice(
-    array: Scalar,
-    element: &Type,
-    bounds: Vec<(Option<Scalar>, Option<Scalar>)>,
-) -> Scalar {
-    let bounds = bounds.into_iter().flat_map(|(lower, upper)| {
-        [lower.unwrap_or_else(|| int4(i32::MIN)), upper.unwrap_or_else(|| int4(i32::MAX))]
-    });
-    let arguments = [array].into_iter().chain(bounds).collect();
+/// `array[a:b][c:d]…`, with `int4` bounds.
+pub fn slice(array: Scalar, element: &Type, bounds: Bounds) -> Scalar {
+    let arguments = [array].into_iter().chain(flatten(bounds)).collect();
     call("slice", Vec::new(), Type::array_of(element.clone()), arguments)
 }
 
@@ -123,13 +169,11 @@ pub fn least(values: Vec<Scalar>, ty: &Type) -> Scalar {
 
 /// `value IS [NOT] NULL`, which for a record asks about every field.
 pub fn is_null(value: Scalar, ty: &Type, negated: bool) -> Scalar {
-    match (ty, negated) {
-        (Type::Record(_), false) => {
-            call("all_fields_null", vec![ty.clone()], Type::Bool, vec![value])
-        }
-        (Type::Record(_), true) => call("no_field_null", vec![ty.clone()], Type::Bool, vec![value]),
-        (_, false) => value.is_null(),
-        (_, true) => !value.is_null(),
+    match (ty.is_record(), negated) {
+        (true, false) => call("all_fields_null", vec![ty.clone()], Type::Bool, vec![value]),
+        (true, true) => call("no_field_null", vec![ty.clone()], Type::Bool, vec![value]),
+        (false, false) => value.is_null(),
+        (false, true) => !value.is_null(),
     }
 }
 
@@ -152,7 +196,6 @@ pub(crate) fn incomparable_part(ty: &Type) -> Option<&Type> {
     match ty {
         Type::Json | Type::Void => Some(ty),
         Type::Array(element) => incomparable_part(element),
-        Type::Record(fields) => fields.iter().find_map(|field| incomparable_part(&field.ty)),
-        _ => None,
+        _ => ty.fields().iter().find_map(|field| incomparable_part(&field.ty)),
     }
 }

@@ -46,6 +46,9 @@ pub enum Defined<'a> {
     },
     Result,
     Function,
+    /// That of a function in the standard's form.
+    Body,
+    Trigger,
 }
 
 /// What privileges are held on.
@@ -116,6 +119,9 @@ pub trait SystemCatalog {
 
     /// Of this role, database and statement. 0 stands for all.
     fn forget_statements(&self, role: u32, database: u32, fingerprint: i64) -> Result<()>;
+
+    /// Whether policies apply to the session's role when it reads the relation.
+    fn has_active_policies(&self, relation: u32) -> bool;
 
     /// Whether it is a user's table that outlives the session.
     fn is_publishable(&self, oid: u32) -> Option<bool>;

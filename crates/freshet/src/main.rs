@@ -37,6 +37,7 @@ pub struct Logging {
 
 fn main() {
     allocator::start_reclaiming();
+    freshet_session::install_detached_calls();
     let outcome = match Command::parse() {
         Command::Serve(flags) => flags.logging.start().and_then(|()| serve::run(*flags)),
         Command::Worker(flags) => flags.logging.start().and_then(|()| worker::run(&flags)),

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,8 @@ const PAUSE: Duration = Duration::from_millis(250);
 const HEADER: usize = 5;
 
 pub struct Connection {
+    /// Present once the session has listened for notifications.
+    alarm: Option<UnixDatagram>,
     socket: Arc<TcpStream>,
     interrupt: Interrupt,
     scratch: Box<[u8]>,
@@ -57,6 +60,7 @@ impl Connection {
         socket.set_read_timeout(Some(LONGEST_READ))?;
         Ok(Connection {
             socket,
+            alarm: None,
             interrupt: registration.interrupt.clone(),
             scratch: vec![0; READ_SIZE].into(),
             spinner: Spinner::default(),
@@ -98,7 +102,8 @@ impl Connection {
     pub fn fill(&mut self, count: usize, deadline: Option<Instant>) -> Result<Wait> {
         while self.input.len() < count {
             let near = deadline.filter(|deadline| *deadline < Instant::now() + LONGEST_READ);
-            let read = match near.map(|deadline| self.is_readable_by(deadline)) {
+            let is_polled = near.is_some() || self.alarm.is_some();
+            let read = match is_polled.then(|| self.is_readable_by(deadline)) {
                 Some(Ok(false)) => return Ok(Wait::TimedOut),
                 Some(Err(error)) => Err(error),
                 _ => (&*self.socket).read(&mut self.scratch),
@@ -132,11 +137,21 @@ impl Connection {
         Ok(())
     }
 
-    fn is_readable_by(&self, deadline: Instant) -> io::Result<bool> {
+    /// Also false if it is woken first.
+    fn is_readable_by(&self, deadline: Option<Instant>) -> io::Result<bool> {
+        let left = deadline.map(|it| it.checked_duration_since(Instant::now()));
         // A client that never pauses must not outlast the deadline either.
-        let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
-        let timeout = Timespec::try_from(left).ok();
-        Ok(poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], timeout.as_ref())? > 0)
+        if left == Some(None) {
+            return Ok(false);
+        }
+        let timeout = left.flatten().and_then(|it| Timespec::try_from(it).ok());
+        let mut watched = vec![PollFd::new(&self.socket, PollFlags::IN)];
+        watched.extend(self.alarm.as_ref().map(|it| PollFd::new(it, PollFlags::IN)));
+        poll(&mut watched, timeout.as_ref())?;
+        if let Some(alarm) = self.alarm.as_ref().filter(|_| watched[0].revents().is_empty()) {
+            let _ = alarm.recv(&mut [0]);
+        }
+        Ok(!watched[0].revents().is_empty())
     }
 
     /// The bytes that the next message needs, as far as the input tells.
@@ -195,6 +210,14 @@ impl Client for Connection {
     fn terminator(&self) -> Box<dyn Fn() + Send> {
         let (socket, interrupt) = (Arc::clone(&self.socket), self.interrupt.clone());
         Box::new(move || crate::registry::terminate(&socket, &interrupt))
+    }
+
+    fn waker(&mut self) -> Result<Box<dyn Fn() + Send>> {
+        let (alarm, bell) = UnixDatagram::pair().map_err(lost)?;
+        alarm.set_nonblocking(true).and_then(|()| bell.set_nonblocking(true)).map_err(lost)?;
+        self.alarm = Some(alarm);
+        // If it is full, it rings already.
+        Ok(Box::new(move || _ = bell.send(&[0])))
     }
 
     fn has_request(&self) -> bool {

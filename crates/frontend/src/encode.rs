@@ -14,6 +14,7 @@ use pgwire::messages::data::{
 use pgwire::messages::extendedquery::{
     BindComplete, CloseComplete, ParseComplete, PortalSuspended,
 };
+use pgwire::messages::response::NotificationResponse;
 use pgwire::messages::response::{
     CommandComplete, EmptyQueryResponse, ErrorResponse, NoticeResponse, ReadyForQuery,
     TransactionStatus,
@@ -62,6 +63,13 @@ impl Output {
             Response::LoggedIn => {
                 let CancelKey { process_id, secret } = self.key;
                 self.message(&BackendKeyData::new(process_id, SecretKey::I32(secret)));
+            }
+            Response::Notification(it) => {
+                self.message(&NotificationResponse::new(
+                    it.process_id,
+                    it.channel.clone(),
+                    it.payload.clone(),
+                ));
             }
             Response::Setting { name, value } => {
                 self.message(&ParameterStatus::new(name.to_owned(), value.to_owned()));
@@ -173,6 +181,9 @@ fn describe(columns: &[OutputColumn], formats: &[Format]) -> RowDescription {
 
 fn fields(severity: Severity, error: &Error) -> Vec<(u8, String)> {
     let severity = match severity {
+        Severity::Debug => "DEBUG",
+        Severity::Log => "LOG",
+        Severity::Info => "INFO",
         Severity::Notice => "NOTICE",
         Severity::Warning => "WARNING",
         Severity::Error => "ERROR",
@@ -191,6 +202,7 @@ fn fields(severity: Severity, error: &Error) -> Vec<(u8, String)> {
         (b's', error.schema.as_deref()),
         (b't', error.table.as_deref()),
         (b'c', error.column.as_deref()),
+        (b'd', error.data_type.as_deref()),
         (b'n', error.constraint.as_deref()),
         (b'R', error.routine.as_deref()),
     ];

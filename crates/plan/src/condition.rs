@@ -29,7 +29,8 @@ impl Condition {
             term.visit_mut(&mut |node| evaluate_call(node, context));
             let is_styled =
                 context.interval_style() != IntervalStyle::default() && term.writes_intervals();
-            if is_styled || !term.volatility().is_maintainable() {
+            if is_styled || !term.volatility().is_maintainable() || term.user_volatility().is_some()
+            {
                 continue;
             }
             match as_pin(&term) {
@@ -79,6 +80,7 @@ impl Condition {
 fn evaluate_call(node: &mut Scalar, context: &dyn Context) {
     if let Scalar::Call(function, arguments) = &*node
         && function.volatility() != Volatility::Volatile
+        && node.user_volatility().is_none()
         && arguments.iter().all(|argument| argument.as_literal().is_some())
     {
         let arena = Arena::new();

@@ -43,6 +43,7 @@ pub struct Batched {
 /// for. False if any is left.
 fn settle(scalar: &mut Scalar, runtime: &Runtime) -> bool {
     match scalar.volatility() {
+        _ if scalar.user_volatility().is_some() => false,
         Volatility::Immutable | Volatility::Pinnable => true,
         Volatility::Volatile => false,
         Volatility::Stable if scalar.support().is_empty() => {

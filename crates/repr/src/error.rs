@@ -27,6 +27,8 @@ pub struct Fields {
     pub column: Option<String>,
     pub constraint: Option<String>,
     pub routine: Option<String>,
+    #[serde(skip)]
+    pub data_type: Option<String>,
 }
 
 /// Builds an [`Error`]: `error!(UNDEFINED_TABLE, "relation \"{name}\" does not exist")`.
@@ -58,6 +60,7 @@ impl Error {
             column: None,
             constraint: None,
             routine: None,
+            data_type: None,
         }))
     }
 
@@ -65,12 +68,12 @@ impl Error {
         error!(FEATURE_NOT_SUPPORTED, "{feature} is not supported")
     }
 
-    /// A broken invariant: a fault of the server, never of the input.
     pub fn too_many_copies() -> Error {
         let message = format!("a row occurs more than {} times", crate::Diff::MAX);
         Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
     }
 
+    /// A broken invariant: a fault of the server, never of the input.
     pub fn internal(message: impl std::fmt::Display) -> Error {
         error!(INTERNAL_ERROR, "internal error: {message}")
     }
@@ -87,6 +90,19 @@ impl Error {
 
     pub fn with_context(mut self, context: impl Into<String>) -> Error {
         self.context = Some(context.into());
+        self
+    }
+
+    /// Adds a line to the context, for the next caller outwards.
+    pub fn within(mut self, line: impl std::fmt::Display) -> Error {
+        // An endless recursion has a line for each level.
+        const MAX_BYTES: usize = 16 << 10;
+        self.position = None;
+        match &mut self.context {
+            Some(context) if context.len() > MAX_BYTES => {}
+            Some(context) => *context += &format!("\n{line}"),
+            None => self.context = Some(line.to_string()),
+        }
         self
     }
 

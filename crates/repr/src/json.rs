@@ -46,11 +46,9 @@ pub fn write_separated(
             out.push('{');
             for (index, field) in fields.iter().enumerate() {
                 out.push_str(if index > 0 { separator } else { "" });
-                match ty {
-                    Type::Record(columns) if index < columns.len() => {
-                        write_string(&columns[index].name, out)
-                    }
-                    _ => _ = write!(out, "\"f{}\"", index + 1),
+                match ty.fields().get(index) {
+                    Some(column) => write_string(&column.name, out),
+                    None => _ = write!(out, "\"f{}\"", index + 1),
                 }
                 out.push(':');
                 write(field, field_type(ty, index), context, out);
@@ -76,7 +74,7 @@ fn scalar_text(datum: Datum<'_>, ty: &Type, context: &dyn TextContext) -> String
 
 /// The text of a value, other than NULL, that is used as the key of an object.
 pub fn key(datum: Datum<'_>, ty: &Type, context: &dyn TextContext) -> Result<String> {
-    if ty.element().is_some() || matches!(ty, Type::Record(_) | Type::Json | Type::Jsonb) {
+    if ty.element().is_some() || ty.is_record() || matches!(ty, Type::Json | Type::Jsonb) {
         bail!(INVALID_PARAMETER_VALUE, "key value must be scalar, not array, composite, or json");
     }
     Ok(scalar_text(datum, ty, context))

@@ -37,7 +37,9 @@ pub use lock::{LockMode, LockStrength, LockWait};
 pub use numeric::{Numeric, PackedNumeric};
 pub use row::{Datums, END_OF_ROW, Row, RowRef};
 pub use types::{Category, Column, Declaration, Registry, TextDependency, Type, numeric_modifier};
-pub use types::{EnumType, EnumValue, Label, USER_ARRAY_OID_BIT, UserKind, UserType};
+pub use types::{
+    EnumType, EnumValue, Label, ROW_TYPE_OID_BIT, USER_ARRAY_OID_BIT, UserKind, UserType,
+};
 pub use update::Update;
 pub use vital::vital;
 

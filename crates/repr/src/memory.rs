@@ -69,6 +69,7 @@ struct Work {
 }
 
 thread_local! {
+    static CAUSE: Cell<Option<Error>> = const { Cell::new(None) };
     static WORK: Work = const {
         Work {
             claimant: Cell::new(None),
@@ -175,6 +176,22 @@ impl Work {
         self.is_refused.set(self.claimant.get().is_some());
         shortage()
     }
+}
+
+/// Refuses the thread's work from here on, for a cause that is no lack of memory. A dataflow is suspended for it.
+pub fn give_up(cause: &Error) {
+    if WORK
+        .with(|work| work.claimant.get())
+        .is_some_and(|it| matches!(it, Claimant::Dataflow | Claimant::StartingDataflow))
+    {
+        WORK.with(Work::refuse);
+        CAUSE.set(Some(cause.clone()));
+    }
+}
+
+/// What [`give_up`] was last told on this thread.
+pub fn take_cause() -> Option<Error> {
+    CAUSE.take()
 }
 
 fn shortage() -> Error {

@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::quote::quote_identifier;
+use crate::{DatumKind, ObjectId};
+
 pub use self::declaration::{Category, Declaration, TextDependency};
 pub use self::enumeration::{EnumType, EnumValue, Label};
 pub use self::modifier::numeric_modifier;
 pub(crate) use self::modifier::{IntervalModifier, string_modifier};
-pub use self::user::{USER_ARRAY_OID_BIT, UserKind, UserType};
-use crate::DatumKind;
-use crate::quote::quote_identifier;
+pub use self::user::{ROW_TYPE_OID_BIT, USER_ARRAY_OID_BIT, UserKind, UserType};
 
 /// A SQL type, without its modifier. The catalog stores the names of the built-in variants.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -63,6 +64,8 @@ pub enum Type {
     Xid,
     /// Text that is compared without regard to case.
     Citext,
+    /// The name of a cursor.
+    RefCursor,
 }
 
 /// What the OID in a `regclass` or one of its kin refers to.
@@ -88,12 +91,14 @@ pub struct Column {
     /// As in `pg_attribute.atttypmod`; -1 for none.
     pub typmod: i32,
     pub nullable: bool,
+    /// The domain of its values, or of their elements. `ty` and `typmod` are then those beneath the domain.
+    pub domain: Option<ObjectId>,
 }
 
 impl Column {
     /// A nullable column with no type modifier.
     pub fn new(name: impl Into<String>, ty: Type) -> Column {
-        Column { name: name.into(), ty, typmod: -1, nullable: true }
+        Column { name: name.into(), ty, typmod: -1, nullable: true, domain: None }
     }
 }
 
@@ -128,9 +133,27 @@ impl Type {
         Category::of(self) == Category::String
     }
 
-    /// Those of a record type.
+    /// Those of a record or composite type.
     pub fn fields(&self) -> &[Column] {
-        if let Type::Record(fields) = self { fields } else { &[] }
+        match self {
+            Type::Record(fields) => fields,
+            Type::User(ty) => ty.fields(),
+            _ => &[],
+        }
+    }
+
+    /// Whether it is `record`, a composite type or the type of a relation's rows.
+    pub fn is_record(&self) -> bool {
+        self.datum_kind() == DatumKind::Record
+    }
+
+    /// `record`, whose fields are not known.
+    pub fn any_record() -> Type {
+        Type::Record(Arc::default())
+    }
+
+    pub fn is_any_record(&self) -> bool {
+        matches!(self, Type::Record(fields) if fields.is_empty())
     }
 
     /// The element type, if this is an array type.
@@ -162,7 +185,7 @@ impl Type {
 
     pub fn oid(&self) -> u32 {
         match self {
-            Type::User(ty) => ty.id.0 as u32,
+            Type::User(ty) => ty.oid(),
             Type::Array(element) if let Type::User(_) = **element => {
                 element.oid() | USER_ARRAY_OID_BIT
             }

@@ -14,14 +14,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use freshet_catalog::{Item, Name, Namespace, Object, Privileges};
 use freshet_coordinator::{ActivitySlot, Coordinator};
 use freshet_repr::datetime::wall_clock;
 use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Error, Interrupt, Result, SqlState};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::SessionCommand;
-use freshet_system::SessionCatalog;
 
 use self::pipeline::{Pipeline, Step};
 use crate::attempt::Attempt;
@@ -42,6 +40,8 @@ struct Backend<'a> {
     /// The settings as the client knows them.
     reported: Option<Rc<Settings>>,
     skipping_to_sync: bool,
+    /// Set while it waits under a timeout.
+    idle_since: Option<Instant>,
 }
 
 /// Answers `client` until it leaves, or `interrupt` ends the session.
@@ -59,6 +59,7 @@ pub fn serve(
         flush_due: false,
         reported: None,
         skipping_to_sync: false,
+        idle_since: None,
     };
     backend.report_settings();
     backend.send(Response::LoggedIn);
@@ -106,6 +107,7 @@ impl Backend<'_> {
             let result = result.unwrap_or_else(|_| {
                 // A savepoint cannot repair a transaction that was left halfway through a change.
                 self.session.block.keep_savepoints(0);
+                self.session.effects.written_tables.take();
                 Err(Error::internal("the statement panicked; the server's log has the cause"))
             });
             match result {
@@ -126,7 +128,20 @@ impl Backend<'_> {
     }
 
     fn next_request(&mut self) -> Result<Request> {
+        loop {
+            if let Some(request) = self.await_request()? {
+                self.idle_since = None;
+                return Ok(request);
+            }
+        }
+    }
+
+    /// `None` if a notification has come first.
+    fn await_request(&mut self) -> Result<Option<Request>> {
         let must_wait = !self.pipeline.client.has_request();
+        if must_wait {
+            self.send_notifications()?;
+        }
         // If the `Sync` is here already, an earlier flush would only cost the chance to retry.
         if self.flush_due && (must_wait || self.session.attempt.is_none()) {
             self.flush()?;
@@ -143,15 +158,21 @@ impl Backend<'_> {
             ),
             false => (settings.current().idle_timeout, SqlState::IDLE_SESSION_TIMEOUT, "session"),
         };
-        let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        let request = self.pipeline.client.receive(deadline)?.ok_or_else(|| {
-            Error::new(state, format!("terminating connection due to idle-{kind} timeout"))
-        })?;
+        let deadline =
+            timeout.map(|timeout| *self.idle_since.get_or_insert_with(Instant::now) + timeout);
+        let Some(request) = self.pipeline.client.receive(deadline)? else {
+            let is_over = deadline.is_some_and(|it| Instant::now() >= it);
+            return if is_over {
+                Err(Error::new(state, format!("terminating connection due to idle-{kind} timeout")))
+            } else {
+                Ok(None)
+            };
+        };
         if must_wait {
             interrupt.clear_cancel();
         }
         *request_timestamp = wall_clock();
-        Ok(request)
+        Ok(Some(request))
     }
 
     fn perform(&mut self, step: &Step) -> Result<()> {
@@ -263,7 +284,7 @@ impl Backend<'_> {
     }
 
     /// Retries or reports a failed step. Returns the error if the session cannot go on.
-    fn recover(&mut self, step: Step, mut error: Error) -> Result<()> {
+    fn recover(&mut self, step: Step, error: Error) -> Result<()> {
         if self.session.interrupt.is_fatal() {
             return Err(error);
         }
@@ -284,7 +305,7 @@ impl Backend<'_> {
             tracing::error!(%error, "a statement failed");
         }
         self.session.interrupt.clear_cancel();
-        hide_values(&mut error, &self.session.session_catalog());
+        let error = self.session.without_secrets(error);
         self.session.abort();
         self.send(Response::Report(Severity::Error, &error));
         // A retry may have queued steps that lie beyond the failure, its `Sync` among them.
@@ -296,24 +317,5 @@ impl Backend<'_> {
             self.flush_due = true;
         }
         Ok(())
-    }
-}
-
-/// The detail of a violated constraint has values of the row, which the role may not be allowed to read.
-fn hide_values(error: &mut Error, session: &SessionCatalog) {
-    if !error.state.code().starts_with("23") {
-        return;
-    }
-    let (catalog, authority) = (&session.catalog, session.authority());
-    let table = error.schema.as_ref().zip(error.table.clone()).and_then(|(schema, table)| {
-        let schema = catalog.find_schema(session.database, schema)?;
-        catalog.find(&Name(Namespace::Relation(schema.id), table))
-    });
-    let is_readable = |table: &Arc<Object>| {
-        !matches!(table.item, Item::Table(_))
-            || catalog.lineage(table.id).any(|it| authority.may(Privileges::SELECT, it))
-    };
-    if !table.is_none_or(is_readable) {
-        error.detail = None;
     }
 }

@@ -47,6 +47,20 @@ pub struct Subtransaction {
 }
 
 impl TransactionBlock {
+    pub fn understudy(&self, transaction: Option<Transaction>) -> TransactionBlock {
+        let (subtransactions, savepoints) = Default::default();
+        TransactionBlock {
+            transaction,
+            in_batch: true,
+            precedence: None,
+            inherited: None,
+            has_awaited_upstream: true,
+            subtransactions,
+            savepoints,
+            ..*self
+        }
+    }
+
     pub fn has_snapshot(&self) -> bool {
         self.transaction.is_some()
     }

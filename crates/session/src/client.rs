@@ -1,5 +1,6 @@
 //! What a session and its client say to each other, whatever carries it.
 
+use freshet_coordinator::Message;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use freshet_repr::{Error, ObjectId, Result, Row, Type};
 
 /// The other end of a session. An error from any method ends the session.
 pub trait Client {
-    /// Waits for the next request. `None` means that the deadline has passed.
+    /// Waits for the next request. `None` means that the deadline has passed, or that it was woken.
     fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Request>>;
 
     /// Whether `receive` would return without waiting.
@@ -29,6 +30,9 @@ pub trait Client {
 
     /// What ends the session from another thread, also while it waits for a request.
     fn terminator(&self) -> Box<dyn Fn() + Send>;
+
+    /// What makes the current or the next `receive` return early, from another thread.
+    fn waker(&mut self) -> Result<Box<dyn Fn() + Send>>;
 }
 
 pub struct Login {
@@ -122,6 +126,7 @@ pub enum Response<'a> {
     Complete(&'a str),
     EmptyQuery,
     Report(Severity, &'a Error),
+    Notification(&'a Message),
     CopyIn {
         format: Format,
         columns: usize,
@@ -136,6 +141,9 @@ pub enum Response<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
+    Debug,
+    Log,
+    Info,
     Notice,
     Warning,
     Error,

@@ -4,26 +4,30 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use freshet_bind::{BindContext, Bound};
+use freshet_bind::{BindContext, Bound, Variables};
 use freshet_catalog::Privileges;
 use freshet_catalog::stage::StageScan;
 use freshet_connectors::Inquirer;
-use freshet_expr::{Context, LockRequest, SequenceCall, SystemCatalog};
+use freshet_expr::{Context, Function, LockRequest, SequenceCall, SystemCatalog, Volatility};
 use freshet_repr::codec::{TextContext, TextSettings};
 use freshet_repr::datetime::{IntervalStyle, timestamp_of};
-use freshet_repr::{ClusterId, Result, TimeZone, Type, bail, error};
+use freshet_repr::{ClusterId, Datum, Result, Row, TimeZone, Type, bail, error};
 use freshet_syntax::Statement;
+use freshet_syntax::tree::Notification;
 use freshet_system::SessionCatalog;
 use freshet_table::locks::Patience;
 
+use crate::agenda::check_notification;
+use crate::calls::Calls;
 use crate::effects::{Effects, MAX_PENDING};
 use crate::load::stages;
+use crate::routine::detached;
 use crate::session::Session;
 use crate::settings::{Settings, find_cluster};
 use crate::signal::check_may_signal;
 use crate::transaction::{SessionContext, Transaction};
 
-struct StatementContext {
+pub struct StatementContext {
     session: Rc<SessionCatalog>,
     /// With what `set_config` has changed during the statement.
     settings: RefCell<Rc<Settings>>,
@@ -32,6 +36,9 @@ struct StatementContext {
     transaction_timestamp: i64,
     statement_timestamp: i64,
     read_timestamp: i64,
+    trigger_depth: i32,
+    /// What the functions run on that are not volatile.
+    understudy: Option<RefCell<Box<Session>>>,
 }
 
 impl Session {
@@ -74,9 +81,17 @@ impl Session {
     }
 
     pub fn session_context(&self) -> SessionContext {
-        let settings = self.settings.current();
-        let session = Rc::new(self.session_catalog());
-        let snapshot = self.block.transaction.as_ref().map(|transaction| transaction.time());
+        self.calling_context(Calls::default())
+    }
+
+    pub fn calling_context(&self, calls: Calls) -> SessionContext {
+        let (settings, session) = (self.settings.current(), Rc::new(self.session_catalog()));
+        let before = self
+            .block
+            .transaction
+            .as_ref()
+            .filter(|_| calls.are_any())
+            .map(Transaction::reading_copy);
         SessionContext {
             // Without its cluster, a session reads no index and is refused new dataflows.
             cluster: find_cluster(&session.catalog, settings.cluster()).unwrap_or(ClusterId(0)),
@@ -84,23 +99,44 @@ impl Session {
             memory_limit: settings.memory_limit,
             scratch_limit: settings.scratch_limit,
             methods: settings.methods,
+            calls,
+            is_replica: settings.is_replica,
             recorder: None,
             subject: Some(Rc::clone(&session)),
-            context: Rc::new(StatementContext {
-                session,
-                settings: RefCell::new(Rc::clone(settings)),
-                on_reset: Rc::clone(self.settings.on_reset()),
-                effects: Rc::clone(&self.effects),
-                transaction_timestamp: self.transaction_timestamp(),
-                statement_timestamp: self.request_timestamp,
-                read_timestamp: snapshot.map_or(self.request_timestamp, timestamp_of),
-            }),
+            context: Rc::new(self.statement_context(session, before)),
+        }
+    }
+
+    pub fn statement_context(
+        &self,
+        session: Rc<SessionCatalog>,
+        before: Option<Transaction>,
+    ) -> StatementContext {
+        let snapshot = self.block.transaction.as_ref().map(Transaction::time);
+        StatementContext {
+            session,
+            settings: RefCell::new(Rc::clone(self.settings.current())),
+            on_reset: Rc::clone(self.settings.on_reset()),
+            effects: Rc::clone(&self.effects),
+            transaction_timestamp: self.transaction_timestamp(),
+            statement_timestamp: self.request_timestamp,
+            read_timestamp: snapshot.map_or(self.request_timestamp, timestamp_of),
+            trigger_depth: self.nesting.triggers,
+            understudy: before.map(|it| RefCell::new(self.understudy(Some(it)))),
         }
     }
 
     pub fn bind(&self, statement: &Statement, parameters: Option<&[Type]>) -> Result<Bound> {
+        self.with_bind_context(None, |context| freshet_ddl::bind(statement, parameters, context))
+    }
+
+    pub fn with_bind_context<T>(
+        &self,
+        variables: Option<&dyn Variables>,
+        bind: impl FnOnce(&BindContext<'_>) -> T,
+    ) -> T {
         let (session_context, settings) = (self.session_context(), self.settings.current());
-        let context = BindContext {
+        bind(&BindContext {
             catalog: &self.catalog(),
             database: self.database,
             role: settings.identity.user,
@@ -109,18 +145,65 @@ impl Session {
             cluster: session_context.cluster,
             context: &*session_context.context,
             new_id: &|| self.coordinator.new_id(),
-            upstreams: &Inquirer {
+            upstreams: Some(&Inquirer {
                 interrupt: &self.interrupt,
                 file_root: self.coordinator.file_root(),
                 scratch_folder: self.coordinator.scratch_folder(),
-            },
+            }),
             contents: &*self.coordinator,
-        };
-        freshet_ddl::bind(statement, parameters, &context)
+            variables,
+            cursors: Some(&self.portals),
+        })
     }
 }
 
 impl Context for StatementContext {
+    fn call_routine(&self, function: &Function, arguments: &[Datum<'_>]) -> Result<Vec<Row>> {
+        let on_lent = || {
+            self.effects.routines.with_lent(|session| {
+                let rows = session.call_function(function, arguments);
+                self.settings.replace(Rc::clone(session.settings.current()));
+                rows
+            })
+        };
+        let on_understudy = || {
+            Some(
+                self.understudy.as_ref()?.try_borrow_mut().ok()?.call_function(function, arguments),
+            )
+        };
+        let rows = match function.volatility() {
+            Volatility::Volatile => on_lent().or_else(on_understudy),
+            _ => on_understudy().or_else(on_lent),
+        };
+        rows.unwrap_or_else(|| {
+            detached::call_in(&self.session.catalog, function, arguments, self.time_zone())
+        })
+    }
+
+    fn notify(&self, channel: &str, payload: &str) -> Result<()> {
+        check_notification(channel, payload)?;
+        self.effects
+            .pending()
+            .notifications
+            .push(Notification::Notify(channel.to_owned(), payload.to_owned()));
+        Ok(())
+    }
+
+    fn listening_channels(&self) -> Result<Vec<String>> {
+        Ok(self.effects.listener.borrow().iter().flat_map(|it| it.channels()).collect())
+    }
+
+    fn notification_queue_usage(&self) -> Result<f64> {
+        Ok(self.session.coordinator.notifications.usage())
+    }
+
+    fn trigger_depth(&self) -> Result<i32> {
+        Ok(self.trigger_depth)
+    }
+
+    fn lasting_setting(&self, name: &str, values: &[String]) -> Result<String> {
+        self.settings.borrow().lasting(name, values, &self.session.catalog)
+    }
     fn time_zone(&self) -> &TimeZone {
         &self.session.time_zone
     }

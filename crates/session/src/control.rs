@@ -1,10 +1,13 @@
 //! Transaction control, with PostgreSQL's states, warnings and errors. A transaction or savepoint
 //! spans the block, the settings, the portals and the locks, and here they begin and end together.
 
+use crate::routine::Nesting;
 use freshet_catalog::OnCommit;
+use freshet_coordinator::Ticket;
 use freshet_repr::{Result, bail, error};
 use freshet_syntax::tree::TransactionModes;
 use freshet_table::locks::Isolation;
+use std::sync::Arc;
 
 use crate::attempt::Attempt;
 use crate::block::{Subtransaction, TransactionBlock};
@@ -15,6 +18,9 @@ use crate::transaction::Transaction;
 
 impl Session {
     pub fn take_snapshot(&mut self) -> Result<()> {
+        if self.nesting.is_stable && self.block.has_snapshot() {
+            return Ok(());
+        }
         self.block.is_snapshot_shared = self.block.has_snapshot();
         self.locker.timeout.set(self.settings.current().lock_timeout);
         if let Some(transaction) = &mut self.block.transaction {
@@ -98,15 +104,25 @@ impl Session {
     }
 
     /// Leaves the block even when it fails.
-    fn commit(&mut self) -> Result<()> {
+    pub fn commit(&mut self) -> Result<()> {
         let prepared = self.prepare_commit();
         let (_precedence, transaction) =
             (self.block.precedence.take(), std::mem::take(&mut self.block).transaction);
         prepared?;
         if let Some(transaction) = transaction {
+            let coordinator = Arc::clone(&self.coordinator);
             let purges = transaction.purges();
             self.attempt.iter_mut().for_each(|attempt| attempt.note_footprint(&transaction));
+            let agenda = transaction.agenda().cloned();
+            let ticket = agenda
+                .as_ref()
+                .map(|it| {
+                    coordinator.notifications.reserve(self.database, it.messages(self.process_id))
+                })
+                .transpose()?;
             transaction.commit(&self.interrupt)?;
+            agenda.inspect(|it| self.follow_channels(it));
+            ticket.into_iter().for_each(Ticket::publish);
             for purge in &purges {
                 purge.run(&self.interrupt).into_iter().for_each(|warning| self.warn(warning));
             }
@@ -121,6 +137,19 @@ impl Session {
 
     /// The last work of a transaction: its held cursors, its deferred checks, and `ON COMMIT`.
     fn prepare_commit(&mut self) -> Result<()> {
+        self.apply_effects()?;
+        while self
+            .block
+            .transaction
+            .as_ref()
+            .and_then(Transaction::agenda)
+            .is_some_and(|it| !it.firings.is_empty())
+        {
+            let session_context = &self.session_context();
+            self.block.open()?.advance_past_inherited_commits(&self.interrupt)?;
+            self.workspace(session_context)?.set_constraints(None, false)?;
+            self.fire_undeferred()?;
+        }
         self.portals.prepare_commit(self.block.has_written(), &self.interrupt)?;
         if let Some(transaction) = &self.block.transaction {
             let actions = [OnCommit::DeleteRows, OnCommit::Drop];
@@ -146,6 +175,7 @@ impl Session {
 
     /// After an error, gives up at once all that no `ROLLBACK TO` could bring back.
     pub fn abort(&mut self) {
+        self.nesting = Nesting::default();
         let (status, inherited) = (self.block.status, self.block.inherited.take());
         match self.block.subtransactions().len().checked_sub(1) {
             Some(last) => self.return_to(last),

@@ -1,8 +1,10 @@
 //! A stream that several statements read in turn, with the rows that it keeps to go back.
 
+use freshet_catalog::Object;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use freshet_repr::{Error, Interrupt, Result, Row, bail, error, memory};
@@ -28,6 +30,10 @@ pub struct Cursor {
     /// As it was declared, but for an implied `SCROLL` that has ended.
     scroll: Option<bool>,
     memory_limit: usize,
+    /// Where the rows go on with the keys of these tables, for `WHERE CURRENT OF`.
+    keyed: Option<(usize, Vec<Arc<Object>>)>,
+    /// Those of the current row.
+    keys: Row,
 }
 
 fn size(row: &Row) -> usize {
@@ -51,8 +57,17 @@ impl Cursor {
     ) -> Rc<RefCell<Cursor>> {
         let scroll = if matches!(stream, Stream::Feed(_)) { Some(false) } else { scroll };
         let (stream, kept) = (Some(stream), VecDeque::new());
-        let cursor =
-            Cursor { stream, kept, kept_bytes: 0, taken: 0, position: 0, scroll, memory_limit };
+        let cursor = Cursor {
+            stream,
+            kept,
+            kept_bytes: 0,
+            taken: 0,
+            position: 0,
+            scroll,
+            memory_limit,
+            keyed: None,
+            keys: Row::default(),
+        };
         Rc::new(RefCell::new(cursor))
     }
 
@@ -68,7 +83,40 @@ impl Cursor {
         self.scroll != Some(false)
     }
 
+    pub fn keep_keys(&mut self, width: usize, tables: Vec<Arc<Object>>) {
+        self.keyed = (!tables.is_empty()).then_some((width, tables));
+    }
+
+    /// `None` if its rows are not just those of the table.
+    pub fn key_in(&self, table: &Object) -> Option<Row> {
+        let (tables, mut keys) = (&self.keyed.as_ref()?.1, self.keys.iter());
+        let key_of = |it: &Arc<Object>| {
+            (
+                it.id,
+                Row::pack(
+                    keys.by_ref().take(it.item.table().map_or(0, |it| it.key_columns().len())),
+                ),
+            )
+        };
+        let mut found = Vec::from_iter(tables.iter().map(key_of).filter(|(id, _)| *id == table.id));
+        found.pop().filter(|_| found.is_empty()).map(|it| it.1)
+    }
+
+    fn shown(&mut self, row: Row) -> Row {
+        let Some((width, _)) = self.keyed else { return row };
+        let (own, keys) = row.as_ref().split_at(width);
+        self.keys = keys.to_row();
+        own.to_row()
+    }
+
     pub fn next(&mut self, deadline: Option<Instant>, interrupt: &Interrupt) -> Result<Next> {
+        Ok(match self.step(deadline, interrupt)? {
+            Next::Row(row) => Next::Row(self.shown(row)),
+            other => other,
+        })
+    }
+
+    fn step(&mut self, deadline: Option<Instant>, interrupt: &Interrupt) -> Result<Next> {
         if self.position < self.taken {
             self.position += 1;
             let row = match self.can_scroll() {
@@ -145,6 +193,10 @@ impl Cursor {
 
     /// Any motion but a forward one, which streams. Returns the rows that `FETCH` shows.
     pub fn jump(&mut self, motion: Motion, interrupt: &Interrupt) -> Result<Vec<Row>> {
+        Ok(self.pass(motion, interrupt)?.into_iter().map(|row| self.shown(row)).collect())
+    }
+
+    fn pass(&mut self, motion: Motion, interrupt: &Interrupt) -> Result<Vec<Row>> {
         if matches!(self.stream, Some(Stream::Feed(_))) {
             return Err(only_forward().with_hint("A subscription has no rows to go back to."));
         }
@@ -175,7 +227,7 @@ impl Cursor {
     }
 
     fn advance_to(&mut self, target: u64, interrupt: &Interrupt) -> Result<Option<Row>> {
-        while let Next::Row(row) = self.next(None, interrupt)? {
+        while let Next::Row(row) = self.step(None, interrupt)? {
             if self.position == target {
                 return Ok(Some(row));
             }

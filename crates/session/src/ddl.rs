@@ -1,5 +1,6 @@
 //! Carrying out the operations and steps that DDL is bound to.
 
+use crate::calls::Calls;
 use freshet_bind::AlterStep;
 use freshet_catalog::Operation;
 use freshet_repr::Result;
@@ -32,7 +33,7 @@ impl Session {
         }
         for step in steps {
             // Expressions must see the objects that earlier steps have made.
-            let session_context = &self.session_context();
+            let session_context = &self.calling_context(Calls::of_definitions(&self.catalog()));
             match step {
                 AlterStep::Catalog(operations) => {
                     self.define(operations, statement, session_context)?
@@ -42,6 +43,9 @@ impl Session {
                 }
                 AlterStep::RequireValues { table, column } => {
                     self.workspace(session_context)?.require_values(table, column)?;
+                }
+                AlterStep::RequireDomain { table, column } => {
+                    self.workspace(session_context)?.require_domain(table, column)?
                 }
                 AlterStep::AwaitPlan { object, replacement } => {
                     self.block.open()?.await_plan(object, replacement, &self.interrupt)?;
@@ -65,7 +69,7 @@ impl Session {
                 }
             }
         }
-        let session_context = &self.session_context();
+        let session_context = &self.calling_context(Calls::of_definitions(&self.catalog()));
         self.workspace(session_context)?.establish_postponed()?;
         self.block.open()?.build_indexes(self.process_id, session_context)
     }

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use freshet_bind::{Bound, Command, WriteKind};
+use freshet_bind::{Command, WriteKind};
 use freshet_expr::{Literal, Scalar};
 use freshet_repr::{Datum, Error, Result, Row, SqlState, Type};
 use freshet_syntax::Statement;
@@ -26,6 +26,7 @@ use crate::sources::await_sources;
 use crate::stream::{Stream, repeat_rows};
 use crate::table_locks::Effect;
 use crate::transaction::SessionContext;
+use crate::write::Writing;
 
 /// All that a running statement asks of whoever has started it.
 pub trait Caller {
@@ -48,7 +49,12 @@ pub enum Access {
 
 pub fn access(command: &Command) -> Access {
     match command {
-        Command::Prepare { .. } | Command::Execute { .. } | Command::Lock { .. } => Access::None,
+        Command::Prepare { .. }
+        | Command::Execute { .. }
+        | Command::Lock { .. }
+        | Command::Do(_)
+        | Command::Call { .. }
+        | Command::Notification(_) => Access::None,
         Command::Select { relation, .. } if relation.collections().is_empty() => Access::None,
         Command::Explain { command, options } if options.analyzes => access(command),
         Command::Select { tag: "SELECT", .. }
@@ -131,11 +137,11 @@ impl Session {
         direct?.map_or_else(|| self.dispatch(command(), parameters, session_context, caller), Ok)
     }
 
-    pub fn executor<'a>(
-        &'a mut self,
+    pub fn executor<'a, 's>(
+        &'s mut self,
         parameters: &'a [Literal],
         session_context: &'a SessionContext,
-    ) -> Result<Executor<'a>> {
+    ) -> Result<Executor<'a, 's>> {
         let (transaction, settings) = (self.block.open()?, self.settings.current());
         Ok(Executor { transaction, settings, parameters, session_context })
     }
@@ -146,8 +152,8 @@ impl Session {
 
     /// Tells the transaction what the statement has read, and the client what it should know. Then
     /// waits until the statement can run, which may move the snapshot.
-    pub fn announce(&mut self, bound: &Bound, effect: Effect) -> Result<SessionContext> {
-        self.block.open()?.note_catalog_reads(&bound.reads, effect == Effect::Defines);
+    pub fn announce(&mut self, Planned { bound, locks, .. }: &Planned) -> Result<SessionContext> {
+        self.block.open()?.note_catalog_reads(&bound.reads, locks.effect == Effect::Defines);
         for notice in &bound.notices {
             let warns = notice.state == SqlState::WARNING;
             let severity = if warns { Severity::Warning } else { Severity::Notice };
@@ -160,7 +166,7 @@ impl Session {
         }
         let settings = self.settings.current();
         await_sources(bound, &mut self.block, settings, &mut self.notices, &self.interrupt)?;
-        self.interrupt.check().map(|()| self.session_context())
+        self.interrupt.check().map(|()| self.calling_context(locks.calls))
     }
 
     pub fn start_command(
@@ -187,9 +193,23 @@ impl Session {
         let (transaction, settings) = (self.block.open()?, &**self.settings.current());
         let executor = Executor { transaction, settings, parameters, session_context };
         Ok(match command {
+            Command::Select { relation, as_of, .. } if session_context.calls.are_volatile() => {
+                let before = executor.transaction.reading_copy();
+                let rows = self.lend(Some(before), |understudy| {
+                    let executor = understudy.executor(parameters, session_context)?;
+                    executor
+                        .transaction
+                        .run_to_end(executor.query_with(relation, as_of, generic)?, session_context)
+                });
+                Outcome::Rows(Stream::query(rows?), Tag::Counted("SELECT"))
+            }
             Command::Select { relation, as_of, tag } => {
                 let mut ready = None;
-                if is_implicit && !has_locked && caller.is_last_statement()? {
+                if is_implicit
+                    && !has_locked
+                    && !session_context.calls.are_any()
+                    && caller.is_last_statement()?
+                {
                     let staleness = settings.max_staleness.filter(|_| as_of.is_none());
                     ready = staleness.and_then(|it| executor.transaction.ready_time(&relation, it));
                     executor.transaction.release_unneeded_history();
@@ -198,19 +218,30 @@ impl Session {
                 let tag = if tag == "SELECT" { Tag::Counted(tag) } else { Tag::Plain(tag) };
                 Outcome::Rows(Stream::query(executor.query_with(relation, as_of, generic)?), tag)
             }
-            Command::Write(write) => executor.write(write, None)?,
-            Command::SelectAfter { with, relation } => executor.select_after(with, relation)?,
+            Command::Write(write) => {
+                self.write(Writing::Write(write), parameters, session_context)?
+            }
+            Command::SelectAfter { with, relation } => {
+                self.write(Writing::SelectAfter(with, relation), parameters, session_context)?
+            }
             Command::CreateTableAs { operations, fill } => {
                 self.define(operations, "CREATE TABLE AS", session_context)?;
-                self.executor(parameters, session_context)?.fill_new_table(fill)?
+                self.write(Writing::Fill(fill), parameters, session_context)?
             }
-            Command::Truncate { tables, restarts } => {
-                executor.truncate(&tables, restarts)?;
-                done("TRUNCATE TABLE")
+            Command::Truncate { tables, restarts } => self
+                .truncate(&tables, restarts, session_context)
+                .map(|()| done("TRUNCATE TABLE"))?,
+            Command::Do(text) => self.run_block(&text)?,
+            Command::Call { function, arguments, .. } => {
+                self.call_procedure(&function, arguments, parameters)?
+            }
+            Command::Notification(notification) => {
+                done(executor.transaction.agenda_mut().add(notification)?)
             }
             Command::SetConstraints { named, deferred } => {
                 self.warn_outside_block("SET CONSTRAINTS");
                 self.workspace(session_context)?.set_constraints(named.as_deref(), deferred)?;
+                self.fire_undeferred()?;
                 done("SET CONSTRAINTS")
             }
             Command::Ddl { steps, tag } => {
@@ -259,7 +290,7 @@ impl Session {
                 self.attempt = None;
                 Outcome::of(vec![row], Tag::Counted("COPY"))
             }
-            Command::Declare { name, query, columns, options } => {
+            Command::Declare { name, query, columns, options, tables } => {
                 if !options.is_held {
                     self.block.require_block("DECLARE CURSOR")?;
                 }
@@ -269,6 +300,7 @@ impl Session {
                     options.scroll,
                     session_context.memory_limit,
                 );
+                cursor.borrow_mut().keep_keys(columns.len(), tables);
                 self.portals.declare(&name, &columns, options, cursor)?;
                 done("DECLARE CURSOR")
             }
@@ -331,7 +363,7 @@ impl Session {
         Ok((Rc::clone(&prepared), values))
     }
 
-    fn start_session_command(
+    pub fn start_session_command(
         &mut self,
         command: &SessionCommand,
         caller: &mut dyn Caller,
@@ -400,6 +432,7 @@ impl Session {
             SessionCommand::Discard(Discard::All) => self.discard_all().map(|()| "DISCARD ALL")?,
             SessionCommand::Discard(Discard::Plans) => {
                 self.reusable = Reusable::default();
+                self.effects.routines.forget();
                 "DISCARD PLANS"
             }
             SessionCommand::Discard(Discard::Sequences) => {
@@ -409,7 +442,7 @@ impl Session {
             SessionCommand::Discard(Discard::Temp) => {
                 self.discard_temporary().map(|()| "DISCARD TEMP")?
             }
-            SessionCommand::Unlisten => "UNLISTEN",
+
             SessionCommand::Fetch { cursor, motion, timeout, skip } => {
                 let cursor = self.cursor(cursor, caller)?;
                 let stream = if let Motion::Forward(count) = *motion {
@@ -442,6 +475,7 @@ impl Session {
         self.set("role", None, Scope::Session)?;
         self.settings.reset_all(&self.catalog())?;
         self.effects.locks.borrow_mut().unlock_all();
+        self.effects.listener.take();
         self.effects.sequences.discard();
         self.discard_temporary()
     }

@@ -6,9 +6,12 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 
-use freshet_repr::Error;
+use freshet_coordinator::Listener;
+use freshet_repr::{Error, ObjectId};
+use freshet_syntax::tree::Notification;
 
 use crate::locks::AdvisoryLocks;
+use crate::routine::Routines;
 use crate::sequence::Sequences;
 
 /// One statement changes this many settings at most, and its further warnings are dropped.
@@ -18,6 +21,11 @@ pub struct Effects {
     pub locks: RefCell<AdvisoryLocks>,
     pub sequences: Sequences,
     pub transaction_id: Cell<Option<i64>>,
+    pub routines: Routines,
+    /// Those of the statements under way that go by row.
+    pub written_tables: RefCell<Vec<ObjectId>>,
+    /// Present while the session has channels.
+    pub listener: RefCell<Option<Listener>>,
     pending: RefCell<Option<Pending>>,
 }
 
@@ -27,12 +35,22 @@ pub struct Pending {
     pub settings: BTreeMap<String, (Option<String>, String)>,
     pub warnings: Vec<Error>,
     pub has_locked: bool,
+    pub notifications: Vec<Notification>,
 }
 
 impl Effects {
     pub fn new(locks: AdvisoryLocks) -> Effects {
-        let (sequences, transaction_id, pending) = Default::default();
-        Effects { locks: RefCell::new(locks), sequences, transaction_id, pending }
+        let (sequences, transaction_id, routines, written_tables, listener, pending) =
+            Default::default();
+        Effects {
+            locks: RefCell::new(locks),
+            sequences,
+            transaction_id,
+            routines,
+            written_tables,
+            listener,
+            pending,
+        }
     }
 
     pub fn pending(&self) -> RefMut<'_, Pending> {
@@ -46,6 +64,14 @@ impl Effects {
 
     pub fn take_pending(&self) -> Option<Pending> {
         self.pending.take()
+    }
+
+    /// A copy, for an understudy.
+    pub fn pending_settings(&self) -> Option<Pending> {
+        self.pending
+            .borrow()
+            .as_ref()
+            .map(|it| Pending { settings: it.settings.clone(), ..Pending::default() })
     }
 
     pub fn end_transaction(&self) {

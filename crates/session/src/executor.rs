@@ -1,5 +1,6 @@
 //! Running a bound statement that reads or writes rows. It takes a transaction, and no session.
 
+use crate::write::Writing;
 use std::borrow::Cow;
 use std::rc::Rc;
 
@@ -22,9 +23,9 @@ use crate::subscription::Subscription;
 use crate::transaction::{SessionContext, Transaction};
 use crate::write::Found;
 
-pub struct Executor<'a> {
-    pub transaction: &'a mut Transaction,
-    pub settings: &'a Settings,
+pub struct Executor<'a, 's> {
+    pub transaction: &'s mut Transaction,
+    pub settings: &'s Settings,
     pub parameters: &'a [Literal],
     pub session_context: &'a SessionContext,
 }
@@ -85,7 +86,7 @@ fn only_read(command: &Command) -> Option<&Relation> {
     (write.with.is_empty() && write.plans().count() == 1).then_some(&write.source)
 }
 
-impl Executor<'_> {
+impl Executor<'_, '_> {
     pub fn query(&self, relation: Relation, as_of: Option<Scalar>) -> Result<Rows> {
         self.query_with(relation, as_of, &GenericPlan::default())
     }
@@ -113,6 +114,7 @@ impl Executor<'_> {
         let Executor { parameters, session_context, .. } = self;
         let command = &planned.bound.command;
         let is_refused = matches!(planned.direct.get(), Some(None))
+            || planned.locks.calls.is_by_row()
             || (matches!(command, Command::Write(_)) && self.settings.is_read_only())
             || (matches!(command, Command::Select { .. }) && self.settings.max_staleness.is_some());
         let Some(relation) = only_read(command).filter(|_| !is_refused) else { return Ok(None) };
@@ -126,12 +128,9 @@ impl Executor<'_> {
             return Ok(Some(Outcome::Rows(Stream::query(rows), Tag::Counted("SELECT"))));
         };
         let write = Write {
-            with: Vec::new(),
-            table: table.clone(),
-            kind: *kind,
-            source: Relation::empty(0),
             on_conflict: on_conflict.clone(),
             returning: returning.clone(),
+            ..Write::new(table.clone(), *kind, Relation::empty(0))
         };
         let locker = Rc::clone(self.transaction.locker());
         let is_blind = returning.is_none() && *kind != WriteKind::Insert;
@@ -140,7 +139,7 @@ impl Executor<'_> {
         let context = &*session_context.context;
         let on_offer = keyed.map(|query| move |row: Row| query.apply(parameters, &row, context));
         let found = Found { rows, on_offer: on_offer.as_ref().map(|it| it as _) };
-        let write = || self.write(write, Some(found)).map(Some);
+        let write = || self.write(Writing::Write(write), Some(found)).map(Some);
         if is_blind { locker.blindly(write) } else { write() }
     }
 

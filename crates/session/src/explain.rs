@@ -63,6 +63,7 @@ fn target_of(command: &Command) -> Option<(&'static str, String)> {
         WriteKind::Insert => "Insert",
         WriteKind::Update => "Update",
         WriteKind::Delete => "Delete",
+        WriteKind::Merge => "Merge",
     };
     Some((verb, table.name.clone()))
 }
@@ -80,7 +81,7 @@ impl Session {
                 let (prepared, values) =
                     self.to_execute(&name, arguments, parameters, session_context)?;
                 let planned = self.bind_under_locks(|this| prepared.revalidate(this))?;
-                let session_context = &self.announce(&planned.bound, planned.locks.effect)?;
+                let session_context = &self.announce(&planned)?;
                 return self.explain(
                     planned.bound.command.clone(),
                     options,

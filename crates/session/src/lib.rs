@@ -11,9 +11,11 @@
 //! If the row is newer than the snapshot, the statement has a `restart` under a later one. The backend
 //! then has the session commit, and sends `UPDATE 1`. If that commit loses a conflict, the session goes back to where its `attempt` began, and the backend repeats the request.
 
+mod agenda;
 mod attempt;
 mod backend;
 mod block;
+mod calls;
 mod client;
 mod context;
 mod control;
@@ -31,6 +33,7 @@ mod portal;
 mod prepared;
 mod restart;
 mod reuse;
+mod routine;
 mod sequence;
 mod session;
 mod settings;
@@ -42,15 +45,17 @@ mod subscription;
 mod table_locks;
 mod temporary;
 mod transaction;
+mod trigger;
 mod write;
 
 pub use backend::serve;
 pub use client::{Bind, Client, Format, Login, Request, Response, Severity, Status, Target};
 pub use freshet_bind::OutputColumn;
-pub use freshet_coordinator::{Config, Coordinator, Peer};
+pub use freshet_coordinator::{Config, Coordinator, Message, Peer};
 pub use freshet_ddl::Verifier;
 pub use freshet_files::tls::provider as tls_provider;
 pub use login::{Credentials, credentials, find_database, has_password, may_log_in, set_password};
+pub use routine::detached::install_detached_calls;
 pub use settings::{Settings, find_cluster};
 pub use sources::{await_loaded, stalls_beneath};
 pub use startup::open;

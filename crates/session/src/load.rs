@@ -30,7 +30,7 @@ pub fn stages<'a>(coordinator: &'a Coordinator, interrupt: &'a Interrupt) -> Sta
     }
 }
 
-impl Executor<'_> {
+impl Executor<'_, '_> {
     /// Loads that share a history take turns, so that the later one skips in place of losing.
     pub fn await_other_loads(&self, load: &Load) -> Result<()> {
         self.check_may_change(&load.table, "COPY INTO")?;

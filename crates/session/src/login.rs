@@ -67,6 +67,8 @@ impl SessionContext {
     /// For work that no session has asked for.
     pub fn of_the_server() -> SessionContext {
         SessionContext {
+            calls: Default::default(),
+            is_replica: false,
             cluster: DEFAULT_CLUSTER,
             context: Rc::new(FixedContext::default()),
             subject: None,

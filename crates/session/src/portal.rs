@@ -7,9 +7,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use freshet_bind::OutputColumn;
+use freshet_bind::{Cursors, OutputColumn};
+use freshet_catalog::Object;
 use freshet_expr::Literal;
-use freshet_repr::{Error, Interrupt, Result, bail, error};
+use freshet_repr::{Error, Interrupt, Result, Row, bail, error};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{CursorOptions, SessionCommand};
 
@@ -113,6 +114,11 @@ impl Portals {
         self.by_name.retain(|_, portal| portal.serial <= opened);
     }
 
+    pub fn unused_name(&self) -> String {
+        let mut names = (self.opened + 1..).map(|number| format!("<unnamed portal {number}>"));
+        names.find(|name| !self.by_name.contains_key(&key(name))).unwrap_or_default()
+    }
+
     pub fn close_cursor(&mut self, name: &str) -> Result<()> {
         self.find(name, "cursor")?;
         self.remove(name);
@@ -170,6 +176,26 @@ impl Portals {
         if let Some(portal) = self.by_name.get_mut(&key(name)) {
             portal.state = state;
         }
+    }
+}
+
+impl Cursors for Portals {
+    fn current_key(&self, name: &str, table: &Object) -> Result<Row> {
+        let portal = self.find(name, "cursor")?;
+        let cursor = if let State::Open(cursor, _) = &portal.state {
+            cursor.try_borrow().ok()
+        } else {
+            None
+        };
+        let problem = match cursor.map(|it| (it.key_in(table), it.is_on_row())) {
+            _ if portal.serial <= self.committed => {
+                "is held from a previous transaction".to_owned()
+            }
+            Some((Some(key), true)) => return Ok(key),
+            Some((Some(_), false)) => "is not positioned on a row".to_owned(),
+            _ => format!("is not a simply updatable scan of table \"{}\"", table.name),
+        };
+        bail!(INVALID_CURSOR_STATE, "cursor \"{name}\" {problem}")
     }
 }
 

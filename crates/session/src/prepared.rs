@@ -77,7 +77,7 @@ impl Binding {
     fn holds(&self, session: &Session) -> bool {
         self.settings.binds_like(session.settings.current())
             && self.catalog.is_same(&session.catalog())
-            && !self.planned.bound.command.has_new_ids()
+            && !self.planned.bound.command.is_for_one_run()
     }
 }
 

@@ -4,6 +4,7 @@
 //! transaction commits `n = 2`. So it is undone, but keeps the lock. The snapshot moves to the present,
 //! provided that the earlier statements would read the same there, and the second run writes `n = 3`.
 
+use crate::transaction::Transaction;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -40,7 +41,7 @@ impl Session {
             let planned = self.bind_under_locks(&bind)?;
             let locks = Rc::clone(&planned.locks);
             if locks.effect == Effect::Reads {
-                let session_context = &self.announce(&planned.bound, Effect::Reads)?;
+                let session_context = &self.announce(&planned)?;
                 return start(self, planned, session_context);
             }
             let transaction = self.block.open()?;
@@ -48,8 +49,9 @@ impl Session {
             let (savepoint, began) = (transaction.savepoint(), Instant::now());
             let (portals, notices) = (self.portals.opened(), self.notices.count());
             let advisory = self.effects.locks.borrow().counts();
+            let settings = locks.calls.is_by_row().then(|| self.settings.clone());
 
-            let outcome = self.announce(&planned.bound, locks.effect).and_then(|session_context| {
+            let outcome = self.announce(&planned).and_then(|session_context| {
                 let outcome = start(self, planned, &session_context)?;
                 let transaction = self.block.open()?;
                 transaction.finish_building(
@@ -91,6 +93,7 @@ impl Session {
             self.portals.close_after(portals);
             self.notices.truncate(notices);
             self.effects.take_pending();
+            settings.into_iter().for_each(|settings| self.settings = settings);
             self.effects.locks.borrow_mut().restore_counts(advisory);
             if runs >= QUICK_RUNS || (runs >= 2 && began.elapsed() > QUICK_RUN) {
                 drop(precedence.take());
@@ -152,7 +155,9 @@ impl Session {
         for name in &locks.names {
             has_waited |= locker.lock_name(name)? == Some(true);
         }
-        if locks.effect == Effect::Reads && !has_waited {
+        if locks.effect == Effect::Defines {
+            self.refuse_tables_in_use(locks)?;
+        } else if locks.effect == Effect::Reads && (!has_waited || self.nesting.is_stable) {
             return Ok(None);
         }
         let may_move = locker.isolation.get() != Isolation::RepeatableRead
@@ -165,6 +170,31 @@ impl Session {
             transaction.advance(&self.interrupt)?;
         }
         Ok(Some(before))
+    }
+
+    /// A definition must not change a table under a statement around it, or under a trigger that is yet to fire.
+    fn refuse_tables_in_use(&self, locks: &TableLocks) -> Result<()> {
+        let (catalog, written) = (self.catalog(), self.effects.written_tables.borrow());
+        let agenda = self.block.transaction.as_ref().and_then(Transaction::agenda);
+        let changed = locks
+            .objects
+            .iter()
+            .filter(|(_, mode)| *mode >= LockMode::Share)
+            .map(|(id, _)| id)
+            .chain(&locks.at_end);
+        for table in changed.filter_map(|id| catalog.get(*id)) {
+            let cause = if catalog.lineage(table.id).any(|it| written.contains(&it.id)) {
+                "it is being used by active queries in this session"
+            } else if agenda
+                .is_some_and(|it| it.firings.iter().any(|it| it.armed.relation().id == table.id))
+            {
+                "it has pending trigger events"
+            } else {
+                continue;
+            };
+            bail!(OBJECT_IN_USE, "cannot change table \"{}\" because {cause}", table.name);
+        }
+        Ok(())
     }
 
     /// Fails if what it has read has changed since its snapshot, which the commit would find too.

@@ -64,7 +64,9 @@ impl Reusable {
 
 /// Whether a constant of this type is read just as a parameter is.
 fn reads_alike(ty: &Type) -> bool {
-    !ty.names_objects() && !matches!(ty, Type::Unknown | Type::Interval | Type::Record(_))
+    !ty.names_objects()
+        && !matches!(ty, Type::Unknown | Type::Interval)
+        && !ty.element().unwrap_or(ty).is_record()
 }
 
 fn is_reusable(prepared: &Prepared) -> bool {

@@ -1,5 +1,8 @@
 //! The state of one client. Nothing here, or in what it calls, knows of the protocol.
 
+use crate::routine::Nesting;
+use freshet_catalog::{Item, Name, Namespace, Object, Privileges};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -39,31 +42,32 @@ pub struct Session {
     pub attempt: Option<Attempt>,
     /// When the current request arrived, as a `timestamptz`.
     pub request_timestamp: i64,
+    pub nesting: Nesting,
     /// How many of the calls of `pg_reload_conf` its settings reflect.
     reloads: u64,
 }
 
 /// Those that the client is yet to get.
-#[derive(Default)]
-pub struct Notices(Vec<(Severity, Error)>);
+#[derive(Clone, Default)]
+pub struct Notices(Rc<RefCell<Vec<(Severity, Error)>>>);
 
 impl Notices {
     pub fn push(&mut self, severity: Severity, notice: Error, settings: &Settings) {
-        if severity >= settings.least_severity {
-            self.0.push((severity, notice));
+        if severity >= settings.least_severity || severity == Severity::Info {
+            self.0.borrow_mut().push((severity, notice));
         }
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.0.borrow().len()
     }
 
     pub fn truncate(&mut self, count: usize) {
-        self.0.truncate(count);
+        self.0.borrow_mut().truncate(count);
     }
 
     pub fn take(&mut self) -> Vec<(Severity, Error)> {
-        std::mem::take(&mut self.0)
+        self.0.take()
     }
 }
 
@@ -92,7 +96,28 @@ impl Session {
             notices: Notices::default(),
             attempt: None,
             request_timestamp: 0,
+            nesting: Nesting::default(),
             reloads: 0,
+        }
+    }
+
+    /// Without its statements and portals.
+    pub fn copy_with(&self, block: TransactionBlock, nesting: Nesting) -> Session {
+        let (prepared, reusable, portals, attempt) = Default::default();
+        Session {
+            coordinator: Arc::clone(&self.coordinator),
+            interrupt: self.interrupt.clone(),
+            settings: self.settings.clone(),
+            locker: Rc::clone(&self.locker),
+            effects: Rc::clone(&self.effects),
+            notices: self.notices.clone(),
+            block,
+            nesting,
+            prepared,
+            reusable,
+            portals,
+            attempt,
+            ..*self
         }
     }
 
@@ -125,9 +150,20 @@ impl Session {
 
     /// Takes over what the functions of a statement have done, once that has succeeded.
     pub fn apply_effects(&mut self) -> Result<()> {
-        let Some(Pending { settings, warnings, has_locked }) = self.effects.take_pending() else {
+        let pending = if self.nesting.is_understudy {
+            self.effects.pending_settings()
+        } else {
+            self.effects.take_pending()
+        };
+        let Some(Pending { settings, warnings, has_locked, notifications }) = pending else {
             return Ok(());
         };
+        if !notifications.is_empty() && !self.block.has_snapshot() {
+            self.take_snapshot()?;
+        }
+        for notification in notifications {
+            self.block.open()?.agenda_mut().add(notification)?;
+        }
         warnings.into_iter().for_each(|warning| self.warn(warning));
         for (name, (for_session, last)) in settings {
             if let Some(value) = for_session {
@@ -136,15 +172,51 @@ impl Session {
             self.set(&name, Some(&last), Scope::Local)?;
         }
         // The snapshot is from before the lock, and would hide what the last holder committed.
-        if has_locked {
+        if has_locked && !self.nesting.is_stable {
             self.block.renew_snapshot(&self.interrupt)?;
         }
         Ok(())
     }
 
+    /// Those of a statement that has failed.
+    pub fn drop_effects(&self) {
+        if !self.nesting.is_understudy {
+            self.effects.take_pending();
+        }
+    }
+
+    /// The detail of a violated constraint has values of the row, which the role may not be allowed to read.
+    pub fn without_secrets(&self, mut error: Error) -> Error {
+        if !["23", "44"].contains(&&error.state.code()[..2]) {
+            return error;
+        }
+        let catalog = &self.catalog();
+        let authority = catalog.authority(self.settings.current().identity.user, self.database);
+        let table = error.schema.as_ref().zip(error.table.clone()).and_then(|(schema, table)| {
+            let schema = catalog.find_schema(self.database, schema)?;
+            catalog.find(&Name(Namespace::Relation(schema.id), table))
+        });
+        let is_readable = |table: &Arc<Object>| {
+            let lineage = || catalog.lineage(table.id);
+            !matches!(table.item, Item::Table(_))
+                || (lineage().any(|it| authority.may(Privileges::SELECT, it))
+                    && !lineage().any(|it| authority.is_restricted(it)))
+        };
+        if !table.is_none_or(is_readable) {
+            error.detail = None;
+        }
+        // Its table has served only to decide that.
+        if error.state == freshet_repr::SqlState::WITH_CHECK_OPTION_VIOLATION {
+            (error.schema, error.table) = (None, None);
+        }
+        error
+    }
+
     /// Rolls back, and drops the temporary objects.
     pub fn close(mut self) {
         self.roll_back();
+        self.effects.routines.forget();
+        self.effects.listener.take();
         self.temporary.drop_at_exit(&self.coordinator);
     }
 }

@@ -6,6 +6,7 @@
 mod definitions;
 mod identity;
 mod listing;
+mod routine;
 mod stack;
 mod values;
 
@@ -48,6 +49,7 @@ pub struct Settings {
     pub subscribe_max_lag: Option<Duration>,
     pub allows_failed_sources: bool,
     pub waits_for_upstream: bool,
+    pub is_replica: bool,
     pub idle_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub memory_limit: usize,
@@ -62,7 +64,7 @@ pub struct Settings {
 impl Settings {
     pub fn defaults(user: ObjectId, catalog: &Catalog) -> Result<Settings> {
         let mut settings = Settings {
-            identity: Identity { logged_in: user, session_user: user, user },
+            identity: Identity { logged_in: user, session_user: user, user, is_definer: false },
             values: imbl::OrdMap::new(),
             time_zone: TimeZone::default(),
             interval_style: IntervalStyle::default(),
@@ -73,6 +75,7 @@ impl Settings {
             subscribe_max_lag: None,
             allows_failed_sources: false,
             waits_for_upstream: false,
+            is_replica: false,
             idle_timeout: None,
             idle_in_transaction_timeout: None,
             memory_limit: 0,
@@ -126,6 +129,7 @@ impl Settings {
             "temp_file_limit" => {
                 self.scratch_limit = u64::try_from(values::MEMORY.parse(&key, value)? * 1024).ok()
             }
+            "session_replication_role" => self.is_replica = value == "replica",
             "wait_for_upstream" => self.waits_for_upstream = value == "on",
             "allow_failed_sources" => self.allows_failed_sources = value == "on",
             "max_staleness" => self.max_staleness = timeout()?,
@@ -140,7 +144,10 @@ impl Settings {
                 self.least_severity = match value {
                     "error" => Severity::Error,
                     "warning" => Severity::Warning,
-                    _ => Severity::Notice,
+                    "notice" => Severity::Notice,
+                    "info" => Severity::Info,
+                    "log" => Severity::Log,
+                    _ => Severity::Debug,
                 };
             }
             _ => {}
@@ -243,7 +250,9 @@ impl Settings {
         let same = |key: &&str| self.text(key) == other.text(key);
         std::ptr::eq(self, other)
             || (self.identity == other.identity
-                && ["search_path", "TimeZone", "IntervalStyle", "cluster"].iter().all(same))
+                && ["search_path", "TimeZone", "IntervalStyle", "cluster", "row_security"]
+                    .iter()
+                    .all(same))
     }
 
     /// The settings that clients are told about, as far as they differ from `known`.

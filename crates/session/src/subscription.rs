@@ -7,6 +7,7 @@
 mod envelope;
 mod reader;
 
+use freshet_bind::Provenance;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -52,6 +53,7 @@ pub struct Subscription {
     stalls: BTreeSet<(i64, Error)>,
     time_zone: TimeZone,
     needs: Needs,
+    provenance: Provenance,
     types: TypeReliance,
     /// The role and its database, and the last catalog in which that had the `needs`.
     allowed: (ObjectId, ObjectId, Catalog),
@@ -86,6 +88,7 @@ impl Subscription {
         let Subscribe {
             source,
             needs,
+            provenance,
             columns,
             upsert_key,
             snapshot: has_snapshot,
@@ -178,6 +181,7 @@ impl Subscription {
             failure: None,
             allows_failed_sources: settings.allows_failed_sources,
             needs,
+            provenance,
             types,
             allowed: (
                 settings.identity.user,
@@ -301,6 +305,10 @@ impl Subscription {
         let ((role, database, checked), catalog) = (&mut self.allowed, self.coordinator.catalog());
         if !catalog.is_same(checked) {
             self.needs.check(&catalog.authority(*role, *database))?;
+            if !self.provenance.holds_in(&catalog, *database) {
+                return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the subscription has ended because a policy or function that it uses has changed")
+                    .with_hint("Subscribe again, with a snapshot."));
+            }
             if let Some(ty) = self.types.outdated_in(&catalog) {
                 let name = &ty.name;
                 return Err(error!(

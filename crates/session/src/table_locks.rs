@@ -2,6 +2,7 @@
 
 mod definition;
 
+use crate::calls::Calls;
 use freshet_bind::{Command, Step, Write, WriteKind};
 use freshet_catalog::{Catalog, Item, Name, Object, builtin};
 use freshet_plan::logical::Relation;
@@ -38,6 +39,7 @@ pub struct TableLocks {
     /// Whether it looks for keys among the newest rows, which its snapshot may lack.
     pub inserts: bool,
     pub effect: Effect,
+    pub calls: Calls,
 }
 
 impl TableLocks {
@@ -77,8 +79,11 @@ impl TableLocks {
                 self.add_steps(with, catalog);
                 self.add_query(relation, catalog);
             }
-            Command::CopyFrom(copy) => self.add_target(&copy.table, WriteKind::Insert),
-            Command::Load(load) => self.add_target(&load.table, WriteKind::Insert),
+            Command::CopyFrom(copy) => self.add_target(&copy.table, WriteKind::Insert, catalog),
+            Command::Load(load) => self.add_target(&load.table, WriteKind::Insert, catalog),
+            Command::Execute { arguments, .. } => {
+                arguments.iter().for_each(|(it, _)| self.calls.add_scalar(it))
+            }
             Command::CopyTo { query, .. } | Command::Declare { query, .. } => {
                 self.add_command(query, statement, catalog)
             }
@@ -115,11 +120,14 @@ impl TableLocks {
             | Command::Upkeep { .. }
             | Command::ExplainPlan { .. }
             | Command::Prepare { .. }
-            | Command::Execute { .. } => {}
+            | Command::Do(_)
+            | Command::Call { .. }
+            | Command::Notification(_) => {}
         }
     }
 
     fn add_query(&mut self, relation: &Relation, catalog: &Catalog) {
+        self.calls.add_query(relation, catalog);
         relation.visit(&mut |node| {
             if let Relation::Get { collection, .. } | Relation::View { collection, .. } = node {
                 catalog.owner_of(*collection).inspect(|it| self.add(it, LockMode::AccessShare));
@@ -140,17 +148,19 @@ impl TableLocks {
         });
     }
 
-    fn add_target(&mut self, table: &Object, kind: WriteKind) {
-        self.inserts |= kind == WriteKind::Insert;
+    fn add_target(&mut self, table: &Object, kind: WriteKind, catalog: &Catalog) {
+        self.inserts |= matches!(kind, WriteKind::Insert | WriteKind::Merge);
+        self.calls.add_target(table, catalog);
         self.add(table, LockMode::RowExclusive);
         self.raise(Effect::Changes);
     }
 
     fn add_write(&mut self, write: &Write, catalog: &Catalog) {
-        self.add_target(&write.table, write.kind);
+        self.add_target(&write.table, write.kind, catalog);
+        self.calls.add_write(write);
         self.add_steps(&write.with, catalog);
         write.plans().for_each(|plan| self.add_query(plan, catalog));
-        if write.kind != WriteKind::Insert {
+        if write.kind != WriteKind::Insert && write.table.item.table().is_some() {
             self.searched.push((write.table.id, RowMode::NoKeyUpdate));
         }
     }

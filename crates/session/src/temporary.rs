@@ -8,6 +8,7 @@ use freshet_repr::{ObjectId, Result, SqlState, bail};
 
 use crate::transaction::{SessionContext, Transaction};
 
+#[derive(Clone, Copy)]
 pub struct TemporarySchema {
     database: ObjectId,
     process_id: i32,

@@ -23,17 +23,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Contents, Operation};
+use freshet_catalog::{Catalog, CatalogEnvironment, CatalogReads, Contents, Object, Operation};
 use freshet_coordinator::{Commit, Coordinator, ReplacementDataflow, Snapshot};
 use freshet_expr::Context;
 use freshet_files::Purge;
 use freshet_plan::Environment;
 use freshet_plan::logical::Relation;
 use freshet_plan::statistics::Statistics;
-use freshet_query::Methods;
-use freshet_query::{Rows, Source};
-use freshet_repr::ShardId;
-use freshet_repr::{ClusterId, CollectionId, Interrupt, LockWait, Result, Time};
+use freshet_query::{Methods, Rows, Source};
+use freshet_repr::{ClusterId, CollectionId, Interrupt, LockWait, Result, ShardId, Time};
 use freshet_system::{ReadLog, SessionCatalog};
 use freshet_table::index::Indexes;
 use freshet_table::locks::{Isolation, Locker};
@@ -41,9 +39,12 @@ use freshet_table::{ReadSet, Tables, WriteSet, conflict};
 
 use self::read::Reader;
 use self::reads::{EarlierReads, Reads};
-pub use self::savepoints::Savepoints;
 use self::view_reads::ViewReads;
+use crate::agenda::Agenda;
+use crate::calls::Calls;
 use crate::explain::{RecordedQuery, Recorder};
+
+pub use self::savepoints::Savepoints;
 
 /// Dropping it rolls back.
 pub struct Transaction {
@@ -73,6 +74,7 @@ pub struct Savepoint {
     /// The relations that have, or read a view that has, another plan than in the snapshot.
     redefined: imbl::OrdSet<CollectionId>,
     purges: imbl::Vector<Rc<Purge>>,
+    agenda: Option<Rc<Agenda>>,
 }
 
 impl Savepoint {
@@ -127,6 +129,8 @@ pub struct SessionContext {
     /// The bytes that one of its operators may have on disk.
     pub scratch_limit: Option<u64>,
     pub methods: Methods,
+    pub calls: Calls,
+    pub is_replica: bool,
     /// Set under `EXPLAIN`.
     pub recorder: Option<Rc<Recorder>>,
 }
@@ -164,6 +168,7 @@ impl Transaction {
             replacements,
             redefined,
             purges,
+            agenda: None,
         };
         Transaction {
             coordinator: Arc::clone(coordinator),
@@ -232,6 +237,18 @@ impl Transaction {
         self.private.writes.has_deferred_checks()
     }
 
+    pub fn is_deferred(&self, constraint: &Object) -> bool {
+        self.private.writes.defers(constraint)
+    }
+
+    pub(crate) fn agenda(&self) -> Option<&Rc<Agenda>> {
+        self.private.agenda.as_ref()
+    }
+
+    pub(crate) fn agenda_mut(&mut self) -> &mut Agenda {
+        Rc::make_mut(self.private.agenda.get_or_insert_default())
+    }
+
     pub fn read_log(&self) -> ReadLog {
         self.reads.tables.clone()
     }
@@ -288,6 +305,17 @@ impl Transaction {
             freshet_query::profile(relation, reader, context, session_context.memory_limit)?;
         recorder.add(RecordedQuery { plan, profile, planning_time: start.elapsed() });
         Ok(rows)
+    }
+
+    /// Does all the work for the rows now.
+    pub fn run_to_end(&self, rows: Rows, session_context: &SessionContext) -> Result<Rows> {
+        let context = Rc::clone(&session_context.context);
+        freshet_query::run_to_end(
+            rows,
+            self.source(session_context),
+            context,
+            session_context.memory_limit,
+        )
     }
 
     /// What [`Transaction::query`] would read from.

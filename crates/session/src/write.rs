@@ -4,6 +4,7 @@
 //! its rows are kept for the insertion. Both read the tables as they were before the statement, and
 //! constraints are checked once, after both.
 
+mod by_row;
 mod recheck;
 mod schedule;
 
@@ -11,18 +12,19 @@ use std::sync::Arc;
 
 use freshet_bind::{ConflictUpdate, PerRow, ROW, Step, Write, WriteKind};
 use freshet_catalog::load::CopyFrom;
-use freshet_catalog::{Object, Operation};
+use freshet_catalog::{Event, Object, Operation};
 use freshet_expr::Literal;
 use freshet_files::{Chunks, CopyDecoder};
 use freshet_plan::logical::Relation;
 use freshet_query::Rows;
 use freshet_repr::{Arena, CollectionId, Datum, Error, Result, Row, error};
-use freshet_table::locks::Isolation;
 use freshet_table::{Change, Recheck, RowAction, StatementChecks, Upsert, Written};
 
+use self::by_row::ByRow;
 use self::recheck::Rechecker;
 use self::schedule::Schedule;
 use crate::executor::{Executor, Outcome, Tag, substitute};
+use crate::session::Session;
 use crate::stream::{Stream, repeat_rows};
 use crate::transaction::{SessionContext, Transaction};
 
@@ -42,14 +44,42 @@ pub struct Found<'a> {
     pub on_offer: Option<Recheck<'a>>,
 }
 
-/// One statement, while it runs.
-struct Run<'a> {
-    transaction: &'a mut Transaction,
+/// What the writes of one statement share.
+struct State<'a> {
     inputs: Inputs<'a>,
     checks: StatementChecks,
-    schedule: Schedule,
-    /// The size of all rows that were returned.
+    /// The size of all rows that it keeps.
     bytes: usize,
+}
+
+/// How a statement gets at its tables: with the transaction alone, or [`ByRow`].
+trait Access {
+    fn read(&mut self, inputs: &Inputs<'_>, relation: Relation) -> Result<Rows>;
+
+    /// Returns the number of rows, and those of `RETURNING`.
+    fn apply(
+        &mut self,
+        state: &mut State<'_>,
+        write: Write,
+        found: Option<Found<'_>>,
+        has_siblings: bool,
+    ) -> Result<(u64, Option<Vec<Row>>)>;
+
+    fn settle(&mut self, state: State<'_>) -> Result<()>;
+}
+
+/// One statement, while it runs.
+struct Run<'a> {
+    state: State<'a>,
+    schedule: Schedule,
+}
+
+/// A statement with at least one write.
+pub enum Writing {
+    Write(Write),
+    SelectAfter(Vec<(CollectionId, Step)>, Relation),
+    /// The second half of `CREATE TABLE AS`.
+    Fill(Write),
 }
 
 fn verb(kind: WriteKind) -> (&'static str, Tag) {
@@ -57,46 +87,66 @@ fn verb(kind: WriteKind) -> (&'static str, Tag) {
         WriteKind::Insert => ("INSERT", Tag::Counted("INSERT 0")),
         WriteKind::Update => ("UPDATE", Tag::Counted("UPDATE")),
         WriteKind::Delete => ("DELETE", Tag::Counted("DELETE")),
+        WriteKind::Merge => ("MERGE", Tag::Counted("MERGE")),
     }
 }
 
-impl<'a> Executor<'a> {
-    pub fn write(self, mut write: Write, found: Option<Found<'_>>) -> Result<Outcome> {
-        let ((statement, tag), with) = (verb(write.kind), std::mem::take(&mut write.with));
-        self.check_may_change(&write.table, statement)?;
-        let reads_later = write.plans().count() > 1;
-        let mut run = self.begin_run(Schedule::new(with, Some(&write)), statement, reads_later)?;
-        let (count, returned) = run.write(write, found)?;
-        run.finish()?;
-        Ok(match returned {
-            Some(rows) => Outcome::of(rows, tag),
-            None => Outcome::Done(tag.with_count(count)),
-        })
-    }
-
-    pub fn select_after(
-        self,
-        with: Vec<(CollectionId, Step)>,
-        relation: Relation,
+impl Session {
+    pub fn write(
+        &mut self,
+        mut writing: Writing,
+        parameters: &[Literal],
+        session_context: &SessionContext,
     ) -> Result<Outcome> {
-        let mut run = self.begin_run(Schedule::new(with, None), "SELECT", true)?;
-        let steps = run.schedule.needed_by([&relation]);
-        run.run_steps(steps)?;
-        let rows = run.inputs.read(run.transaction, relation, None)?;
-        run.finish()?;
-        Ok(Outcome::Rows(Stream::query(rows), Tag::Counted("SELECT")))
+        let executor = self.executor(parameters, session_context)?;
+        if !session_context.calls.is_by_row() {
+            return executor.write(writing, None);
+        }
+        let run = executor.begin_run(&mut writing, true)?;
+        run.perform(&mut ByRow::new(self), writing, None)
     }
 
-    /// The second half of `CREATE TABLE AS`.
-    pub fn fill_new_table(self, mut fill: Write) -> Result<Outcome> {
-        let schedule = Schedule::new(std::mem::take(&mut fill.with), None);
-        let mut run = self.begin_run(schedule, "SELECT", false)?;
-        let (count, _) = run.write(fill, None)?;
-        run.finish()?;
-        Ok(Outcome::Done(Tag::Counted("SELECT").with_count(count)))
+    pub fn copy_from(
+        &mut self,
+        copy: &CopyFrom,
+        chunks: Chunks<'_>,
+        session_context: &SessionContext,
+    ) -> Result<u64> {
+        let executor = self.executor(&[], session_context)?;
+        if !session_context.calls.is_by_row() {
+            return executor.copy_from(copy, chunks);
+        }
+        let (mut state, mut access) = (executor.state(true), ByRow::new(self));
+        let mut decoder = CopyDecoder::new(copy, chunks, &*session_context.context);
+        let count = access.copy(&mut state, copy, &mut decoder).map_err(|it| decoder.locate(it))?;
+        access.settle(state).map(|()| count)
     }
 
-    pub fn copy_from(self, copy: &CopyFrom, chunks: Chunks<'_>) -> Result<u64> {
+    pub fn truncate(
+        &mut self,
+        tables: &[Arc<Object>],
+        restarts: Vec<Operation>,
+        session_context: &SessionContext,
+    ) -> Result<()> {
+        let executor = self.executor(&[], session_context)?;
+        tables.iter().try_for_each(|table| executor.check_may_change(table, "TRUNCATE TABLE"))?;
+        let triggers = tables
+            .iter()
+            .map(|it| self.triggers((it, None), Event::Truncate, &[]))
+            .collect::<Result<Vec<_>>>()?;
+        triggers.iter().try_for_each(|it| self.fire_all(&it.before))?;
+        self.block.open()?.alter_catalog(restarts, session_context)?;
+        self.block.open()?.truncate(tables, session_context)?;
+        triggers.iter().try_for_each(|it| self.fire_all(&it.after))
+    }
+}
+
+impl<'a> Executor<'a, '_> {
+    pub fn write(self, mut writing: Writing, found: Option<Found<'_>>) -> Result<Outcome> {
+        self.begin_run(&mut writing, false)?.perform(self.transaction, writing, found)
+    }
+
+    fn copy_from(self, copy: &CopyFrom, chunks: Chunks<'_>) -> Result<u64> {
         let Executor { transaction, session_context, .. } = self;
         let mut decoder = CopyDecoder::new(copy, chunks, &*session_context.context);
         let (mut workspace, mut checks) =
@@ -113,75 +163,140 @@ impl<'a> Executor<'a> {
         count.and_then(|it| workspace.settle(checks).map(|()| it)).map_err(|it| decoder.locate(it))
     }
 
-    pub fn truncate(self, tables: &[Arc<Object>], restarts: Vec<Operation>) -> Result<()> {
-        tables.iter().try_for_each(|table| self.check_may_change(table, "TRUNCATE TABLE"))?;
-        self.transaction.alter_catalog(restarts, self.session_context)?;
-        self.transaction.truncate(tables, self.session_context)
-    }
-
     /// Even a read-only transaction may write to temporary tables.
     pub fn check_may_change(&self, table: &Object, statement: &str) -> Result<()> {
         let refusal = self.settings.check_writable(statement).err();
         refusal.filter(|_| !self.transaction.catalog().is_temporary(table)).map_or(Ok(()), Err)
     }
 
-    fn begin_run(self, schedule: Schedule, statement: &str, reads_later: bool) -> Result<Run<'a>> {
-        for write in schedule.writes() {
-            self.check_may_change(&write.table, statement)?;
-        }
-        let Executor { transaction, settings: _, parameters, session_context } = self;
-        let before = (reads_later || !schedule.is_empty()).then(|| transaction.reading_copy());
-        let inputs = Inputs { parameters, session_context, before, results: Vec::new() };
-        let mut checks = StatementChecks::default();
-        checks.has_several_writes = !schedule.is_empty();
-        Ok(Run { transaction, inputs, checks, schedule, bytes: 0 })
+    fn state(&self, reads_later: bool) -> State<'a> {
+        let before = reads_later.then(|| self.transaction.reading_copy());
+        let inputs = Inputs {
+            parameters: self.parameters,
+            session_context: self.session_context,
+            before,
+            results: Vec::new(),
+        };
+        State { inputs, checks: StatementChecks::default(), bytes: 0 }
+    }
+
+    fn begin_run(&self, writing: &mut Writing, is_by_row: bool) -> Result<Run<'a>> {
+        let (statement, schedule, reads_later) = match writing {
+            Writing::Write(write) => {
+                self.check_may_change(&write.table, verb(write.kind).0)?;
+                (
+                    verb(write.kind).0,
+                    Schedule::new(std::mem::take(&mut write.with), Some(write)),
+                    write.plans().count() > 1,
+                )
+            }
+            Writing::SelectAfter(with, _) => {
+                ("SELECT", Schedule::new(std::mem::take(with), None), true)
+            }
+            Writing::Fill(write) => {
+                ("SELECT", Schedule::new(std::mem::take(&mut write.with), None), false)
+            }
+        };
+        schedule.writes().try_for_each(|write| self.check_may_change(&write.table, statement))?;
+        let mut state = self.state(reads_later || is_by_row || !schedule.is_empty());
+        state.checks.has_several_writes = !schedule.is_empty();
+        Ok(Run { state, schedule })
     }
 }
 
 impl Run<'_> {
+    fn perform(
+        mut self,
+        access: &mut impl Access,
+        writing: Writing,
+        found: Option<Found<'_>>,
+    ) -> Result<Outcome> {
+        let outcome = match writing {
+            Writing::Write(write) => {
+                let tag = verb(write.kind).1;
+                match self.write(access, write, found)? {
+                    (_, Some(rows)) => Outcome::of(rows, tag),
+                    (count, None) => Outcome::Done(tag.with_count(count)),
+                }
+            }
+            Writing::Fill(write) => {
+                Outcome::Done(Tag::Counted("SELECT").with_count(self.write(access, write, None)?.0))
+            }
+            Writing::SelectAfter(_, relation) => {
+                let steps = self.schedule.needed_by([&relation]);
+                self.run_steps(access, steps)?;
+                Outcome::Rows(
+                    Stream::query(access.read(&self.state.inputs, relation)?),
+                    Tag::Counted("SELECT"),
+                )
+            }
+        };
+        while let Some(steps) = self.schedule.next_unread() {
+            self.run_steps(access, steps)?;
+        }
+        access.settle(self.state).map(|()| outcome)
+    }
+
     /// Each comes after those that it reads.
-    fn run_steps(&mut self, steps: Vec<(CollectionId, Step)>) -> Result<()> {
+    fn run_steps(
+        &mut self,
+        access: &mut impl Access,
+        steps: Vec<(CollectionId, Step)>,
+    ) -> Result<()> {
         for (result, step) in steps {
             let rows = match step {
-                Step::Query(relation) => self.collect(relation)?,
-                Step::Write(write) => self.apply(*write, None)?.1.unwrap_or_default(),
+                Step::Query(relation) => {
+                    let rows = repeat_rows(access.read(&self.state.inputs, relation)?);
+                    rows.map(|row| self.state.hold(row?)).collect::<Result<_>>()?
+                }
+                Step::Write(write) => self.write(access, *write, None)?.1.unwrap_or_default(),
             };
-            self.inputs.results.push((result, rows));
+            self.state.inputs.results.push((result, rows));
         }
         Ok(())
     }
 
-    /// The statement's own write.
-    fn write(&mut self, write: Write, found: Option<Found<'_>>) -> Result<(u64, Option<Vec<Row>>)> {
-        let steps = self.schedule.needed_by(write.plans());
-        self.run_steps(steps)?;
-        self.apply(write, found)
-    }
-
-    fn collect(&mut self, relation: Relation) -> Result<Vec<Row>> {
-        let rows = repeat_rows(self.inputs.read(self.transaction, relation, None)?);
-        rows.map(|row| self.inputs.hold(row?, &mut self.bytes)).collect()
-    }
-
-    /// Returns the number of rows, and those of `RETURNING`.
-    fn apply(
+    fn write(
         &mut self,
+        access: &mut impl Access,
         mut write: Write,
         found: Option<Found<'_>>,
     ) -> Result<(u64, Option<Vec<Row>>)> {
-        let Run { transaction, inputs, checks, schedule, bytes } = self;
+        let steps = self.schedule.needed_by(write.plans());
+        self.run_steps(access, steps)?;
         for per_row in write.per_row_mut() {
             if let PerRow::Values(values) = per_row {
-                values.iter_mut().for_each(|value| substitute(value, inputs.parameters));
+                values.iter_mut().for_each(|value| substitute(value, self.state.inputs.parameters));
             }
         }
-        let Write { table, kind, source, on_conflict, returning, with: _ } = write;
+        let has_siblings = self.schedule.repeats(write.table.id);
+        access.apply(&mut self.state, write, found, has_siblings)
+    }
+}
+
+impl State<'_> {
+    fn hold(&mut self, row: Row) -> Result<Row> {
+        self.inputs.hold(row, &mut self.bytes)
+    }
+}
+
+impl Access for Transaction {
+    fn read(&mut self, inputs: &Inputs<'_>, relation: Relation) -> Result<Rows> {
+        inputs.read(self, relation, None)
+    }
+
+    fn apply(
+        &mut self,
+        state: &mut State<'_>,
+        write: Write,
+        found: Option<Found<'_>>,
+        has_siblings: bool,
+    ) -> Result<(u64, Option<Vec<Row>>)> {
+        let (transaction, State { inputs, checks, bytes }) = (self, state);
+        let Write { table, kind, source, on_conflict, returning, .. } = write;
         let (rows, on_offer) = found.map_or((None, None), |it| (Some(it.rows), it.on_offer));
-        let is_rechecked = rows.is_none()
-            && kind != WriteKind::Insert
-            && transaction.isolation() == Isolation::ReadCommitted;
         let recheck =
-            is_rechecked.then(|| Rechecker::new(source.clone(), transaction.reading_copy()));
+            rows.is_none().then(|| Rechecker::for_write(kind, &source, transaction)).flatten();
         let recheck = recheck.as_ref().map(|recheck| |newest| recheck.run(newest, inputs));
         let rows =
             &mut repeat_rows(rows.map_or_else(|| inputs.read(transaction, source, None), Ok)?);
@@ -205,11 +320,12 @@ impl Run<'_> {
             WriteKind::Insert => RowAction::Insert(upsert),
             WriteKind::Update => RowAction::Update,
             WriteKind::Delete => RowAction::Delete,
+            WriteKind::Merge => return Err(Error::internal("MERGE goes by row")),
         };
         let change = Change {
             table: &table,
             action,
-            has_siblings: schedule.repeats(table.id),
+            has_siblings,
             recheck: recheck.as_ref().map(|it| it as _),
             on_offer,
         };
@@ -218,15 +334,15 @@ impl Run<'_> {
         Ok((count, returning.is_some().then_some(returned)))
     }
 
-    fn finish(mut self) -> Result<()> {
-        while let Some(steps) = self.schedule.next_unread() {
-            self.run_steps(steps)?;
-        }
-        self.transaction.workspace(self.inputs.session_context).settle(self.checks)
+    fn settle(&mut self, state: State<'_>) -> Result<()> {
+        self.workspace(state.inputs.session_context).settle(state.checks)
     }
 }
 
 impl Inputs<'_> {
+    fn before(&self) -> Result<&Transaction> {
+        self.before.as_ref().ok_or_else(|| Error::internal("a statement has not kept its start"))
+    }
     fn read(
         &self,
         current: &Transaction,
@@ -281,8 +397,11 @@ impl Inputs<'_> {
         *bytes += size_of::<Row>() + row.bytes().len();
         freshet_repr::memory::check_growth(*bytes)?;
         if *bytes > self.session_context.memory_limit {
-            return Err(error!(OUT_OF_MEMORY, "the rows of RETURNING exceed the memory limit")
-                .with_hint("Return less, or raise query_memory_limit."));
+            return Err(error!(
+                OUT_OF_MEMORY,
+                "the rows for RETURNING or for triggers exceed the memory limit"
+            )
+            .with_hint("Return less, or raise query_memory_limit."));
         }
         Ok(row)
     }

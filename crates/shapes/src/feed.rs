@@ -102,6 +102,7 @@ impl Feed {
             source: SubscribeSource::Durable(definition.collection),
             // Each request is checked instead.
             needs: Default::default(),
+            provenance: Default::default(),
             columns: definition.columns.clone(),
             upsert_key: None,
             snapshot: false,

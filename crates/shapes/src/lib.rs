@@ -22,11 +22,9 @@ use std::rc::Rc;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
-pub use freshet_bind::ShapeText;
 use freshet_bind::{BindContext, bind_shape};
 use freshet_catalog::Object;
 use freshet_catalog::builtin::DEFAULT_CLUSTER_NAME;
-use freshet_connectors::Inquirer;
 use freshet_coordinator::Coordinator;
 use freshet_expr::Context;
 use freshet_repr::{ClusterId, CollectionId, Interrupt, Result, Time, TimeZone, bail};
@@ -37,10 +35,13 @@ use tokio::sync::watch;
 use self::definition::Definition;
 use self::feed::Feed;
 use self::log::Log;
-pub use self::log::Offset;
 use self::restart::Marked;
 use self::snapshot::Snapshot;
 use self::spool::Spool;
+
+pub use freshet_bind::ShapeText;
+
+pub use self::log::Offset;
 
 const MAX_SHAPES: usize = 10_000;
 /// How long a request may wait for a view or a source.
@@ -252,11 +253,9 @@ impl Shapes {
             cluster: session_context.cluster,
             context: &*session_context.context,
             new_id: &|| self.coordinator.new_id(),
-            upstreams: &Inquirer {
-                interrupt: &session_context.interrupt,
-                file_root: None,
-                scratch_folder: self.coordinator.scratch_folder(),
-            },
+            upstreams: None,
+            variables: None,
+            cursors: None,
             contents: &(),
         };
         let bound = bind_shape(text, &context)?;

@@ -16,14 +16,18 @@ mod constraint;
 mod copy;
 mod ddl;
 mod depth;
+mod domain;
 mod explain;
 mod from;
 mod index;
+mod merge;
 mod operand;
 mod operator;
 mod options;
 mod partition;
 mod query;
+mod routine;
+mod rule;
 mod select;
 mod sequence;
 mod session;
@@ -290,12 +294,15 @@ impl Reader {
 
     /// How many tokens the name has, if one is next.
     fn name_length(&self) -> usize {
-        let mut length = 1;
-        while let (Token::Period, Token::Word(_)) = (self.peek_at(length), self.peek_at(length + 1))
-        {
-            length += 2;
+        self.name_length_at(0)
+    }
+
+    fn name_length_at(&self, ahead: usize) -> usize {
+        let mut end = ahead + 1;
+        while let (Token::Period, Token::Word(_)) = (self.peek_at(end), self.peek_at(end + 1)) {
+            end += 2;
         }
-        length
+        end - ahead
     }
 
     fn at_string(&self) -> bool {

@@ -12,6 +12,7 @@ macro_rules! fail {
     };
 }
 
+mod body;
 mod escapes;
 mod fingerprint;
 mod grammar;
@@ -28,11 +29,13 @@ use freshet_repr::{Error, Result, codec};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::grammar::{Reader, UNEXPECTED, ends_with_stage};
-pub use self::keywords::{is_value_function, keywords};
 use self::lexer::{Lexer, span_of, word_of};
+use self::tree::{Expr, Query, SessionCommand, Span, Syntax, TypeName};
+
+pub use self::body::{parse_assignment, parse_standard_body, pieces};
+pub use self::keywords::{is_value_function, keywords};
 pub use self::lexer::{MAX_NAME_BYTES, clip};
 pub use self::template::{MAX_REPEATABLE_BYTES, Template};
-use self::tree::{Expr, Query, SessionCommand, Span, Syntax, TypeName};
 
 /// A parsed statement, with its text. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -169,14 +172,13 @@ pub enum Lexeme {
     Other,
 }
 
-/// The tokens of a stored text.
-pub fn lexemes(text: &str) -> Result<Vec<(Lexeme, Span)>> {
-    let mut lexer = Lexer::new(text);
-    let mut tokens = statement_tokens(lexer.next_token()?, &mut lexer)?;
-    tokens.pop();
-    let lexeme = |token: TokenWithSpan| {
-        let span = span_of(&token);
-        let lexeme = match token.token {
+impl Lexeme {
+    /// Quoted or not.
+    pub fn word(&self) -> Option<&str> {
+        if let Lexeme::Word { value, .. } = self { Some(value) } else { None }
+    }
+    fn of(token: Token) -> Lexeme {
+        match token {
             Token::Word(it) => {
                 Lexeme::Word { is_quoted: it.quote_style.is_some(), value: it.value }
             }
@@ -184,10 +186,20 @@ pub fn lexemes(text: &str) -> Result<Vec<(Lexeme, Span)>> {
             Token::Period => Lexeme::Period,
             Token::Mul => Lexeme::Star,
             _ => Lexeme::Other,
-        };
-        (lexeme, span)
-    };
-    Ok(tokens.into_iter().map(lexeme).collect())
+        }
+    }
+}
+
+/// The tokens of a stored text.
+pub fn lexemes(text: &str) -> Result<Vec<(Lexeme, Span)>> {
+    let mut lexer = Lexer::new(text);
+    let mut tokens = statement_tokens(lexer.next_token()?, &mut lexer)?;
+    tokens.pop();
+    Ok(tokens
+        .into_iter()
+        .map(|token| (span_of(&token), token.token))
+        .map(|(span, it)| (Lexeme::of(it), span))
+        .collect())
 }
 
 /// Parses the names of types, with commas between them.
@@ -205,8 +217,20 @@ pub fn parse_type(text: &str) -> Result<TypeName> {
 /// Up to and including the semicolon or `EOF`.
 fn statement_tokens(first: TokenWithSpan, lexer: &mut Lexer<'_>) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = Vec::with_capacity(32);
-    let mut token = first;
-    while !matches!(token.token, Token::SemiColon | Token::EOF) {
+    // The body of a function may have statements between `BEGIN ATOMIC` and its `END`.
+    let (is_creation, mut token, mut depth) = (word_of(&first.token) == "create", first, 0);
+    while token.token != Token::EOF && (token.token != Token::SemiColon || depth > 0) {
+        if is_creation {
+            match (
+                tokens.last().map_or("", |it: &TokenWithSpan| word_of(&it.token)),
+                word_of(&token.token),
+            ) {
+                ("begin", "atomic") => depth += 1,
+                (_, "case") if depth > 0 => depth += 1,
+                (_, "end") if depth > 0 => depth -= 1,
+                _ => {}
+            }
+        }
         lexer.count_token()?;
         tokens.push(token);
         token = if lexer.is_at_slash() && ends_with_stage(&tokens) {

@@ -11,16 +11,16 @@ use crate::definitions::Tree;
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
-        table 2606 pg_constraint of Objects [oid, conrelid] for constraint in (session.constraints(object)) {
+        table 2606 pg_constraint of Objects [oid, conrelid] for constraint in (session.constraints(object).chain(domain_checks(object))) {
             oid: oid = constraint.id,
-            conname: name = constraint.object.name,
+            conname: name = constraint.name,
             connamespace: oid = object.parent,
             contype: char = constraint.kind,
             condeferrable: bool = constraint.timing != Timing::NotDeferrable,
             condeferred: bool = constraint.timing == Timing::InitiallyDeferred,
             convalidated: bool = constraint.is_valid,
-            conrelid: oid = object.id,
-            contypid: oid = 0,
+            conrelid: oid = if object.item.domain().is_some() { 0 } else { object.id.0 },
+            contypid: oid = if object.item.domain().is_some() { object.id.0 } else { 0 },
             conindid: oid = constraint.index.unwrap_or(ObjectId(0)),
             conparentid: oid = session.parent_constraint(constraint.object).unwrap_or(ObjectId(0)),
             confrelid: oid = constraint.foreign.map_or(ObjectId(0), |key| key.referenced_table),
@@ -47,6 +47,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
 
 pub struct Constraint<'a> {
     pub id: ObjectId,
+    pub name: &'a str,
     /// For a primary key or unique constraint, its index.
     pub object: &'a Object,
     /// As `pg_constraint.contype`.
@@ -80,6 +81,20 @@ pub fn numbers(relation: &Object, columns: &[usize]) -> Vec<i16> {
     columns.iter().map(|index| relation.item.column_number(*index)).collect()
 }
 
+fn domain_checks<'a>(object: &'a Object) -> impl Iterator<Item = Constraint<'a>> {
+    object.item.domain().into_iter().flat_map(|it| &it.checks).map(|check| Constraint {
+        id: check.id,
+        name: &check.name,
+        object,
+        kind: "c",
+        columns: Vec::new(),
+        index: None,
+        timing: Timing::NotDeferrable,
+        is_valid: check.is_valid,
+        foreign: None,
+    })
+}
+
 fn columns_in_order(condition: &Scalar) -> Vec<usize> {
     let mut columns = Vec::new();
     condition.visit(&mut |node| {
@@ -99,6 +114,7 @@ impl SessionCatalog {
             Some(Constraint {
                 id: constraint.id,
                 object: index.object,
+                name: &index.object.name,
                 kind: if constraint.is_primary { "p" } else { "u" },
                 columns: index.unique?.plain_columns()?,
                 index: Some(index.object.id),
@@ -110,6 +126,7 @@ impl SessionCatalog {
         let checks = self.catalog.checks(table.id).map(|(object, check)| Constraint {
             id: object.id,
             object,
+            name: &object.name,
             kind: "c",
             columns: columns_in_order(&check.condition),
             index: None,
@@ -120,6 +137,7 @@ impl SessionCatalog {
         let foreign_keys = self.catalog.foreign_keys(table.id).map(|(object, key)| Constraint {
             id: object.id,
             object,
+            name: &object.name,
             kind: "f",
             columns: key.columns.clone(),
             index: Some(key.referenced_key),

@@ -39,6 +39,8 @@ pub enum About {
     /// Users' types, relations for the types of their rows, and the schema `pg_catalog` for the
     /// built-in ones.
     Types,
+    /// Users' routines, and the schema `pg_catalog` for the built-in ones.
+    Routines,
     /// The schemas of the session's database and all that is in them.
     Objects,
 }

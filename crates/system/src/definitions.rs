@@ -5,7 +5,7 @@ use std::fmt;
 use freshet_bind::naming::routine;
 use freshet_bind::object::columns_of;
 use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG};
-use freshet_catalog::{Catalog, Item, Object};
+use freshet_catalog::{Catalog, Domain, DomainCheck, Item, Object, RoutineBody};
 use freshet_expr::{Defined, RoutineKind, Scalar, Volatility};
 use freshet_repr::quote::quote_identifier;
 use freshet_repr::{CollectionId, ObjectId, Result, Row, codec, error};
@@ -39,11 +39,16 @@ const VIEWS: [(u64, ObjectId, &str, &str); 3] = [
         "views",
         "SELECT table_catalog, table_schema, table_name,
     pg_get_viewdef(format('%I.%I', table_schema, table_name))::varchar AS view_definition,
-    'NONE'::varchar AS check_option, is_insertable_into AS is_updatable, is_insertable_into,
-    'NO'::varchar AS is_trigger_updatable, 'NO'::varchar AS is_trigger_deletable,
-    'NO'::varchar AS is_trigger_insertable_into
-   FROM information_schema.tables
-  WHERE table_type = 'VIEW'",
+    coalesce(upper(substring(array_to_string(reloptions, ' ') FROM 'check_option=(\\w+)')), 'NONE')::varchar AS check_option,
+             is_insertable_into AS is_updatable, is_insertable_into,
+             (CASE WHEN events & 16 > 0 THEN 'YES' ELSE 'NO' END)::varchar AS is_trigger_updatable,
+             (CASE WHEN events & 8 > 0 THEN 'YES' ELSE 'NO' END)::varchar AS is_trigger_deletable,
+             (CASE WHEN events & 4 > 0 THEN 'YES' ELSE 'NO' END)::varchar AS is_trigger_insertable_into
+         FROM information_schema.tables
+         JOIN pg_namespace n ON nspname = table_schema
+         JOIN pg_class c ON relnamespace = n.oid AND relname = table_name,
+         LATERAL (SELECT bit_or(tgtype::int) AS events FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 64 > 0) instead
+         WHERE table_type = 'VIEW'",
     ),
 ];
 
@@ -73,6 +78,10 @@ pub enum Tree {
     /// The parts of a partition key that are no columns.
     PartitionKey(ObjectId),
     Bound(ObjectId),
+    /// Those of a routine's parameters, or that of a domain.
+    Defaults(ObjectId),
+    /// Of a trigger or policy, with its place among those that it has.
+    Condition(ObjectId, usize),
 }
 
 impl fmt::Display for Tree {
@@ -84,6 +93,8 @@ impl fmt::Display for Tree {
             Tree::Predicate(index) => write!(f, "PREDICATE {index}"),
             Tree::PartitionKey(table) => write!(f, "PARTITIONKEY {table}"),
             Tree::Bound(table) => write!(f, "BOUND {table}"),
+            Tree::Defaults(id) => write!(f, "DEFAULTS {id}"),
+            Tree::Condition(rule, place) => write!(f, "CONDITION {rule} {place}"),
             Tree::Query(view) => write!(f, "QUERY {view}"),
         }
     }
@@ -102,6 +113,8 @@ impl Tree {
         Some(match kind {
             "DEFAULT" => Tree::Default(id, words.next()?.parse().ok()?),
             "CHECK" => Tree::Check(id),
+            "DEFAULTS" => Tree::Defaults(id),
+            "CONDITION" => Tree::Condition(id, words.next()?.parse().ok()?),
             "KEYS" => Tree::Keys(id),
             "PREDICATE" => Tree::Predicate(id),
             "PARTITIONKEY" => Tree::PartitionKey(id),
@@ -119,7 +132,25 @@ impl SessionCatalog {
         pretty: bool,
     ) -> Result<Option<String>> {
         let naming = self.naming();
+        let own = self.object(oid).and_then(|object| Some((object, object.item.routine()?)));
         let sql = match what {
+            Defined::Arguments { with_defaults } if let Some((object, it)) = own => {
+                Some(Ok(naming.routine_arguments(object, it, with_defaults)))
+            }
+            Defined::Result if let Some((_, it)) = own => naming.routine_result(it).map(Ok),
+            Defined::Function if let Some((object, it)) = own => Some(match it.body {
+                RoutineBody::Aggregate(_) => {
+                    Err(error!(WRONG_OBJECT_TYPE, "\"{}\" is an aggregate function", object.name))
+                }
+                _ => Ok(naming.routine_sql(object, it)),
+            }),
+            Defined::Body => own
+                .filter(|(_, it)| matches!(it.body, RoutineBody::StandardSql(_)))
+                .map(|(object, it)| Ok(naming.standard_body(object, it))),
+            Defined::Trigger => self.trigger_sql(oid, pretty),
+            Defined::Constraint if let Some((domain, check)) = self.domain_check(oid) => {
+                Some(naming.domain_check(domain, check, pretty))
+            }
             Defined::Constraint => match self.holder_of(oid) {
                 Some(index) if index.item.indexed().is_some() && index.id.0 == u64::from(oid) => {
                     None
@@ -136,12 +167,12 @@ impl SessionCatalog {
                     }
                 })
             }
-            Defined::View => self.object(oid).and_then(|view| self.query_of(view)),
+            Defined::View => self.object(oid).and_then(|view| self.query_of(view, pretty)),
             Defined::Rule => self.catalog.owner_of(CollectionId(oid.into())).and_then(|view| {
                 let name = naming.relation_name(view, pretty);
                 let head =
                     format!("CREATE RULE \"_RETURN\" AS\n    ON SELECT TO {name} DO INSTEAD ");
-                Some(self.query_of(view)?.map(|query| head + &query))
+                Some(self.query_of(view, pretty)?.map(|query| head + &query))
             }),
             Defined::Expression(tree) => Tree::parse(tree).and_then(|it| self.tree_sql(it, pretty)),
             Defined::Arguments { with_defaults } => self.arguments_of(oid, with_defaults).map(Ok),
@@ -155,9 +186,14 @@ impl SessionCatalog {
         sql.transpose()
     }
 
-    fn query_of(&self, view: &Object) -> Option<Result<String>> {
-        let sql = freshet_bind::view_sql(self.naming(), view.item.view()?);
-        Some(sql.map(|sql| format!(" {sql};")))
+    fn domain_check(&self, oid: u32) -> Option<(&Domain, &DomainCheck)> {
+        let domain = self.holder_of(oid)?.item.domain()?;
+        Some((domain, domain.checks.iter().find(|it| it.id.0 == u64::from(oid))?))
+    }
+
+    fn query_of(&self, view: &Object, pretty: bool) -> Option<Result<String>> {
+        let sql = freshet_bind::view_sql(self.naming(), view.item.view()?, pretty);
+        Some(sql.map(|sql| sql + ";"))
     }
 
     pub(crate) fn tree_sql(&self, tree: Tree, pretty: bool) -> Option<Result<String>> {
@@ -175,6 +211,20 @@ impl SessionCatalog {
                     .as_ref()
                     .filter(|it| super::relations::is_expression(it))?;
                 naming.default_value(default, &table.columns, pretty)
+            }
+            Tree::Condition(rule, place) => naming
+                .rule_condition(self.catalog.get(rule)?.item.definitions().nth(place)?, pretty),
+            Tree::Defaults(id) => match &self.catalog.get(id)?.item {
+                Item::Routine(routine) => {
+                    Ok(Vec::from_iter(routine.inputs().filter_map(|it| it.default.as_deref()))
+                        .join(", "))
+                }
+                item => naming.default_value(item.domain()?.default.as_ref()?, &[], pretty),
+            },
+            Tree::Check(check) if let Some((domain, check)) = self.domain_check(check.0 as u32) => {
+                naming.domain_check(domain, check, pretty).map(|it| {
+                    it.trim_start_matches("CHECK ").trim_end_matches(" NOT VALID").to_owned()
+                })
             }
             Tree::Check(check) => {
                 let object = self.catalog.get(check)?;

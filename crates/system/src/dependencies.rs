@@ -14,13 +14,16 @@ use crate::listing::Listing;
 use crate::relations::{defaults, sequence};
 
 const PG_TYPE: u32 = 1247;
+const PG_PROC: u32 = 1255;
 const PG_CLASS: u32 = 1259;
 const PG_DATABASE: u32 = 1262;
 const PG_ATTRDEF: u32 = 2604;
 const PG_CONSTRAINT: u32 = 2606;
 const PG_NAMESPACE: u32 = 2615;
 const PG_REWRITE: u32 = 2618;
+const PG_TRIGGER: u32 = 2620;
 const PG_EXTENSION: u32 = 3079;
+const PG_POLICY: u32 = 3256;
 
 /// The kinds of dependency, as `pg_depend.deptype`.
 const NORMAL: &str = "n";
@@ -73,6 +76,9 @@ impl Address {
             Listing::Role => crate::roles::PG_AUTHID as u32,
             Listing::Schema => PG_NAMESPACE,
             Listing::Type => PG_TYPE,
+            Listing::Routine => PG_PROC,
+            Listing::Trigger => PG_TRIGGER,
+            Listing::Policy => PG_POLICY,
             Listing::Extension => PG_EXTENSION,
             Listing::Constraint => PG_CONSTRAINT,
             Listing::Relation(_) | Listing::None => PG_CLASS,
@@ -103,7 +109,16 @@ pub fn comments(object: &Object) -> Vec<(Address, &str)> {
         .map(|(number, text)| (Address { column: (*number).into(), ..own }, &**text));
     let constraint = key_constraint(object).map(|id| Address::new(PG_CONSTRAINT, id));
     let constraint = constraint.zip(comments.constraint.as_deref());
-    Some(own).zip(comments.own.as_deref()).into_iter().chain(columns).chain(constraint).collect()
+    let checks = object.item.domain().into_iter().flat_map(|it| &it.checks);
+    let checks =
+        checks.filter_map(|it| Some((Address::new(PG_CONSTRAINT, it.id), it.comment.as_deref()?)));
+    Some(own)
+        .zip(comments.own.as_deref())
+        .into_iter()
+        .chain(columns)
+        .chain(constraint)
+        .chain(checks)
+        .collect()
 }
 
 /// The relations and types that an expression names.
@@ -116,7 +131,13 @@ fn named_in(scalar: &Scalar) -> Vec<Address> {
             }
         }
         Scalar::Literal(literal) => found.extend(Address::of_type(&literal.ty)),
-        Scalar::Call(function, _) => found.extend(Address::of_type(function.returns())),
+        Scalar::Call(function, _) => {
+            found.extend(
+                Address::of_type(function.returns())
+                    .into_iter()
+                    .chain(function.user_routine().map(|it| Address::new(PG_PROC, it.id))),
+            );
+        }
         Scalar::InSet(_, ty, _) => found.extend(Address::of_type(ty)),
         _ => {}
     });
@@ -136,6 +157,19 @@ impl SessionCatalog {
     /// Those of the object and of its indexes, constraints, defaults and rule.
     fn dependencies(&self, object: &Object) -> BTreeSet<(Address, Address, &'static str)> {
         let (own, mut all) = (Address::of(object), Dependencies::default());
+        if object.item.is_rule() || matches!(Listing::of(object), Listing::Routine | Listing::Type)
+        {
+            let named = object
+                .depends_on
+                .iter()
+                .filter(|id| !builtin::is_system(**id) && Some(**id) != object.parent);
+            all.add(
+                own,
+                named.filter_map(|id| self.catalog.get(*id)).map(|it| Address::of(it)),
+                NORMAL,
+            );
+            all.add(own, self.catalog.table_of(object).map(|it| Address::of(it)), AUTOMATIC);
+        }
         if builtin::is_system(object.id) || self.catalog.table_of(object).is_some() {
             return all.0;
         }
@@ -168,7 +202,9 @@ impl SessionCatalog {
         let own = Address::of(relation);
         all.add(own, self.catalog.parent_table(relation).map(|it| Address::of(it)), AUTOMATIC);
         for (index, column) in columns.iter().enumerate() {
-            all.add(Address::of_column(relation, index), Address::of_type(&column.ty), NORMAL);
+            let ty =
+                column.domain.map(|id| Address::new(PG_TYPE, id)).or(Address::of_type(&column.ty));
+            all.add(Address::of_column(relation, index), ty, NORMAL);
         }
         for (number, default) in defaults(relation) {
             let from = Address::new(PG_ATTRDEF, default.id);

@@ -103,7 +103,7 @@ impl SessionCatalog {
         let is_readable = |object: &Object| {
             let mut needs = Needs::default();
             needs.add_whole(Privileges::SELECT, object);
-            needs.check(&self.authority()).is_ok()
+            needs.check(&self.authority()).is_ok() && !self.authority().is_restricted(object)
         };
         let Item::MaterializedView(view) = &object.item else { return Ok(Vec::new()) };
         let Some(collection) =

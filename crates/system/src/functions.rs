@@ -23,15 +23,23 @@ impl SystemCatalog for SessionCatalog {
     fn is_visible(&self, registry: Registry, oid: u32) -> Option<bool> {
         let naming = self.naming();
         match registry {
-            Registry::Class => Some(naming.is_visible(self.relation(oid)?)),
+            Registry::Class => Some(naming.is_visible(self.relation(oid).or_else(|| {
+                self.object(oid).map(|it| &**it).filter(|it| crate::types::fields_of(it).is_some())
+            })?)),
             Registry::Type if let Some(relation) = naming.relation_of_type(oid) => {
                 Some(naming.is_visible(relation))
             }
             Registry::Type => naming.type_name(oid).map(|_| {
                 self.object(oid & !USER_ARRAY_OID_BIT).is_none_or(|object| {
-                    !matches!(object.item, Item::Type(_)) || naming.is_visible(object)
+                    !matches!(object.item, Item::Type(_) | Item::Domain(_))
+                        || naming.is_visible(object)
                 })
             }),
+            Registry::Proc | Registry::Procedure
+                if let Some(own) = self.object(oid).filter(|it| it.item.routine().is_some()) =>
+            {
+                Some(naming.is_visible(own))
+            }
             Registry::Proc | Registry::Procedure => Some(routine(oid)?.schema == "pg_catalog"),
             Registry::Collation => COLLATIONS.iter().any(|known| known.0 == oid).then_some(true),
             Registry::Namespace | Registry::Role => naming.object_name(registry, oid).map(|_| true),
@@ -40,7 +48,9 @@ impl SystemCatalog for SessionCatalog {
 
     fn format_type(&self, oid: u32, typmod: Option<i32>) -> Option<String> {
         let naming = self.naming();
-        match naming.catalog.type_by_oid(oid).zip(typmod) {
+        let is_domain =
+            self.object(oid & !USER_ARRAY_OID_BIT).is_some_and(|it| it.item.domain().is_some());
+        match naming.catalog.type_by_oid(oid).zip(typmod).filter(|_| !is_domain) {
             Some((ty, typmod)) => Some(naming.format_type(&ty, typmod)),
             None => naming.type_name(oid),
         }
@@ -128,6 +138,10 @@ impl SystemCatalog for SessionCatalog {
         let object = self.relation(oid)?;
         let is_logged = matches!(&object.item, Item::Table(table) if !table.options.unlogged);
         Some(is_logged && !builtin::is_system(object.id) && !self.catalog.is_temporary(object))
+    }
+
+    fn has_active_policies(&self, relation: u32) -> bool {
+        self.relation(relation).is_some_and(|it| self.authority().is_restricted(it))
     }
 
     fn temporary_schema(&self) -> Option<u32> {

@@ -2,11 +2,12 @@
 
 mod columns;
 mod constraints;
+mod domains;
 
-use freshet_bind::naming::routines;
 use freshet_bind::object::columns_of;
 use freshet_catalog::builtin::{COLLATIONS, EVERYBODY, INFORMATION_SCHEMA};
 use freshet_catalog::{Grant, Item, Object, Privileges};
+use freshet_repr::Column;
 
 use crate::SessionCatalog;
 use crate::declaration::{Declaration, NULL, relations};
@@ -15,6 +16,7 @@ use crate::relations::{kind_of, sequence};
 pub fn declare(list: &mut Vec<Declaration>) {
     columns::declare(list);
     constraints::declare(list);
+    domains::declare(list);
     relations! { list, INFORMATION_SCHEMA, session, object;
         view 13001 information_schema_catalog_name of Server for () in ([()]) {
             catalog_name: name = session.database_name(),
@@ -38,7 +40,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             user_defined_type_catalog: name = NULL,
             user_defined_type_schema: name = NULL,
             user_defined_type_name: name = NULL,
-            is_insertable_into: varchar = yes_or_no(matches!(object.item, Item::Table(_))),
+            is_insertable_into: varchar = yes_or_no(session.is_updatable(object, None)),
             is_typed: varchar = "NO",
             commit_action: varchar = NULL,
         }
@@ -100,19 +102,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             is_grantable: varchar = yes_or_no(grant.grantable.meets(privilege) || session.catalog.authority(grant.grantee, session.database).owns(object)),
             with_hierarchy: varchar = yes_or_no(word == "SELECT"),
         }
-        view 13008 routines of Server for routine in (routines()) {
-            specific_catalog: name = session.database_name(),
-            specific_schema: name = routine.schema,
-            specific_name: name = format!("{}_{}", routine.name, routine.oid),
-            routine_catalog: name = session.database_name(),
-            routine_schema: name = routine.schema,
-            routine_name: name = routine.name,
-            routine_type: varchar = "FUNCTION",
-            data_type: varchar = session.naming().type_name(routine.returns),
-            routine_body: varchar = "EXTERNAL",
-            routine_definition: varchar = routine.name,
-            external_language: varchar = "INTERNAL",
-        }
+
     }
     let grants = list.iter().find(|relation| relation.name == "table_privileges").cloned();
     list.extend(grants.map(|same| Declaration { id: 13007, name: "role_table_grants", ..same }));
@@ -133,6 +123,21 @@ impl SessionCatalog {
             "v" => Some("VIEW"),
             _ => None,
         }
+    }
+
+    /// Without triggers, in one column or in any.
+    fn is_updatable(&self, object: &Object, column: Option<usize>) -> bool {
+        let Item::View(view) = &object.item else { return matches!(object.item, Item::Table(_)) };
+        let Ok(Ok(own)) = freshet_bind::updatable(&self.catalog, view) else { return false };
+        let places = column.map_or(&own.places[..], |at| &own.places[at..=at]);
+        !freshet_catalog::builtin::is_system(object.id)
+            && places.iter().flatten().any(|at| self.is_updatable(&own.beneath, Some(*at)))
+    }
+
+    fn domain_of(&self, column: &Column) -> Option<&Object> {
+        self.catalog
+            .get(column.domain.filter(|_| !self.catalog.is_array_of_domain(column))?)
+            .map(|it| &**it)
     }
 
     /// The sequence of an identity column is a part of that column.

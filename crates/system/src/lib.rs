@@ -23,9 +23,11 @@ mod metrics;
 mod mutable;
 mod partitions;
 mod privileges;
+mod procedures;
 mod relations;
 mod roles;
 mod routines;
+mod rules;
 mod server;
 mod session_catalog;
 mod settings;
@@ -66,6 +68,8 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     relations::declare(&mut list);
     roles::declare(&mut list);
     routines::declare(&mut list);
+    procedures::declare(&mut list);
+    rules::declare(&mut list);
     server::declare(&mut list);
     settings::declare(&mut list);
     statements::declare(&mut list);
@@ -112,7 +116,8 @@ impl SessionCatalog {
             About::Databases => _ = reads.kinds.insert("database"),
             About::Roles => _ = reads.kinds.insert("role"),
             About::Shared => reads.kinds.extend(["database", "role"]),
-            About::Types => _ = reads.kinds.insert("type"),
+            About::Types => reads.kinds.extend(["type", "domain"]),
+            About::Routines => reads.kinds.extend(["function", "procedure", "aggregate"]),
             About::Objects | About::Homes | About::Grantable => reads.everything = true,
         });
         match relation.about {
@@ -123,6 +128,7 @@ impl SessionCatalog {
             | About::Shared
             | About::Homes
             | About::Grantable
+            | About::Routines
             | About::Types
             | About::Objects => self.rows(relation, self.catalog.objects()),
         }
@@ -182,6 +188,9 @@ impl SessionCatalog {
                 object.id == builtin::PG_CATALOG || (has_type && is_in())
             }
             About::Objects => is_in(),
+            About::Routines => {
+                object.id == builtin::PG_CATALOG || (listing == Listing::Routine && is_in())
+            }
         }
     }
 

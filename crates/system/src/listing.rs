@@ -12,6 +12,9 @@ pub enum Listing {
     Type,
     Extension,
     Constraint,
+    Routine,
+    Trigger,
+    Policy,
     /// With its `pg_class.relkind`, but for telling apart what is partitioned.
     Relation(&'static str),
     /// PostgreSQL has nothing of the kind.
@@ -25,7 +28,10 @@ impl Listing {
             Item::Database(_) => Listing::Database,
             Item::Role(_) => Listing::Role,
             Item::Schema => Listing::Schema,
-            Item::Type(_) => Listing::Type,
+            Item::Type(_) | Item::Domain(_) => Listing::Type,
+            Item::Routine(_) => Listing::Routine,
+            Item::Trigger(_) => Listing::Trigger,
+            Item::Policy(_) => Listing::Policy,
             Item::Extension => Listing::Extension,
             Item::Check(_) | Item::ForeignKey(_) => Listing::Constraint,
             Item::System(_) if is_view() => Listing::Relation("v"),

@@ -66,8 +66,7 @@ impl SessionCatalog {
         let authority = self.catalog.authority(role, self.database);
         let object = match (kind, self.catalog.get(id)) {
             (Securable::Role, _) => return Ok(authority.acts_as(id)),
-            (Securable::Function, _) => return Ok(authority.is_superuser || !with_option),
-            (Securable::Type, _) if id.0 < FIRST_USER_ID => {
+            (Securable::Type | Securable::Function, _) if id.0 < FIRST_USER_ID => {
                 return Ok(authority.is_superuser || !with_option);
             }
             (_, Some(object)) if !authority.is_superuser => object,

@@ -1,5 +1,6 @@
 //! Relations and their columns.
 
+use crate::types::fields_of;
 use freshet_bind::naming::RowType;
 use freshet_bind::object::columns_of;
 use freshet_catalog::builtin::PG_CATALOG;
@@ -15,11 +16,11 @@ use crate::types::{Storage, collation_of};
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
-        table 1259 pg_class of Objects [oid, relname] for kind in (kind_of(object)) {
+        table 1259 pg_class of Objects [oid, relname] for kind in (kind_of(object).or(fields_of(object).map(|_| "c"))) {
             oid: oid = object.id,
             relname: name = object.name,
             relnamespace: oid = object.parent,
-            reltype: oid = RowType::of(object).map_or(0, |row| row.oid),
+            reltype: oid = if kind == "c" { object.id.0 as u32 } else { RowType::of(object).map_or(0, |row| row.oid) },
             reloftype: oid = 0,
             relowner: oid = session.catalog.owning_role(object),
             relam: oid = match session.naming().index(object) {
@@ -43,14 +44,14 @@ pub fn declare(list: &mut Vec<Declaration>) {
             },
             relnatts: int2 = match session.naming().index(object) {
                 Some(index) => index.parts().len() as i16,
-                None => object.item.last_column_number(),
+                None => fields_of(object).map_or(object.item.last_column_number(), |it| it.len() as i16),
             },
             relchecks: int2 = session.catalog.checks(object.id).count(),
             relhasrules: bool = object.item.view().is_some(),
-            relhastriggers: bool = session.has_foreign_keys(object),
+            relhastriggers: bool = session.has_triggers(object),
             relhassubclass: bool = session.catalog.partitions(session.catalog.table_of(object).map_or(object.id, |it| it.id)).next().is_some(),
-            relrowsecurity: bool = false,
-            relforcerowsecurity: bool = false,
+            relrowsecurity: bool = object.rights.row_security.is_enabled,
+            relforcerowsecurity: bool = object.rights.row_security.is_forced,
             relispopulated: bool = true,
             relreplident: char = if matches!(kind, "r" | "m") { "d" } else { "n" },
             relispartition: bool = session.parent_of(object).is_some(),
@@ -65,13 +66,13 @@ pub fn declare(list: &mut Vec<Declaration>) {
             for Attribute { number, column, default, is_dropped } in (session.attributes(object)?) {
             attrelid: oid = object.id,
             attname: name = column.name,
-            atttypid: oid = if is_dropped { 0 } else { column.ty.oid() },
+            atttypid: oid = if is_dropped { 0 } else { session.catalog.type_oid(&column) },
             attstattarget: int4 = if is_dropped { 0 } else { -1 },
             attlen: int2 = column.ty.length(),
             attnum: int2 = number,
             attndims: int4 = i32::from(matches!(column.ty, Type::Array(_))),
             attcacheoff: int4 = -1,
-            atttypmod: int4 = column.typmod,
+            atttypmod: int4 = if column.domain.is_some() { -1 } else { column.typmod },
             attbyval: bool = Storage::of(&column.ty).by_value,
             attalign: char = Storage::of(&column.ty).alignment,
             attstorage: char = Storage::of(&column.ty).strategy,
@@ -145,8 +146,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
             tablespace: name = NULL,
             hasindexes: bool = session.indexes_of(object).next().is_some(),
             hasrules: bool = false,
-            hastriggers: bool = session.has_foreign_keys(object),
-            rowsecurity: bool = false,
+            hastriggers: bool = session.has_triggers(object),
+            rowsecurity: bool = object.rights.row_security.is_enabled,
         }
     }
 }
@@ -197,6 +198,12 @@ impl SessionCatalog {
             let columns = (1..).zip(self.index_columns(&index)?);
             return Ok(columns.map(|(number, column)| live(number, column, None)).collect());
         }
+        if let Some(fields) = fields_of(object) {
+            return Ok((1..)
+                .zip(fields)
+                .map(|(number, field)| live(number, field.clone(), None))
+                .collect());
+        }
         let can_be_required = matches!(object.item, Item::Table(_) | Item::Sequence(_));
         let attribute = |number| match object.item.column_index(number) {
             Some(index) => {
@@ -221,16 +228,20 @@ impl SessionCatalog {
         if matches!(table, Item::Table(table) if table.options.unlogged) { "u" } else { "p" }
     }
 
-    /// PostgreSQL enforces these by triggers, and clients look for them only where it has some.
-    fn has_foreign_keys(&self, table: &Object) -> bool {
-        self.catalog.attachments(table.id).any(|object| matches!(object.item, Item::ForeignKey(_)))
+    /// PostgreSQL enforces foreign keys by triggers, and clients look for them only where it has some.
+    fn has_triggers(&self, table: &Object) -> bool {
+        self.firing_for(table).next().is_some()
+            || self
+                .catalog
+                .attachments(table.id)
+                .any(|object| matches!(object.item, Item::ForeignKey(_)))
     }
 
     fn options_of(&self, object: &Object) -> Vec<String> {
         if let Some(index) = self.naming().index(object) {
             return index.form.options.clone();
         }
-        let mut options = Vec::new();
+        let mut options = object.item.view().map(|it| it.options.listed()).unwrap_or_default();
         if let Item::Table(table) = &object.item {
             options.clone_from(&table.options.storage);
         }

@@ -1,55 +1,16 @@
-//! Functions, operators and casts, from their declarations.
+//! Operators and casts, from their declarations.
 
-use freshet_bind::naming::{Routine, pattern_oid, routines};
-use freshet_catalog::builtin::{INFORMATION_SCHEMA, PG_CATALOG, SUPERUSER_ID};
+use freshet_bind::naming::{Routine, pattern_oid};
+use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER_ID};
 use freshet_expr::{CastContext, Parameter, RoutineKind, Usage, declarations};
 
-use crate::declaration::{Declaration, NULL, Vector, relations, unless_empty};
+use crate::declaration::{Declaration, relations};
 
 /// Operators and casts are numbered from here.
 const FIRST_OID: u32 = 9000;
 
-const INTERNAL_LANGUAGE: u32 = 12;
-
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
-        table 1255 pg_proc of Server for routine in (routines()) {
-            oid: oid = routine.oid,
-            proname: name = routine.name,
-            pronamespace: oid = if routine.schema == "pg_catalog" { PG_CATALOG } else { INFORMATION_SCHEMA },
-            proowner: oid = SUPERUSER_ID,
-            prolang: oid = INTERNAL_LANGUAGE,
-            procost: float4 = 1f32,
-            prorows: float4 = if kind(routine) == RoutineKind::Table { 1000f32 } else { 0.0 },
-            provariadic: oid = (parameters(routine).last().filter(|last| last.variadic))
-                .map_or(0, |last| pattern_oid(&last.pattern)),
-            prosupport: regproc = 0,
-            prokind: char = match kind(routine) {
-                RoutineKind::Scalar | RoutineKind::Table => "f",
-                RoutineKind::Aggregate => "a",
-                RoutineKind::Window => "w",
-            },
-            prosecdef: bool = false,
-            proleakproof: bool = false,
-            proisstrict: bool = is_strict(routine),
-            proretset: bool = kind(routine) == RoutineKind::Table,
-            provolatile: char = routine.volatility.letter(),
-            proparallel: char = "s",
-            pronargs: int2 = routine.arguments.len(),
-            pronargdefaults: int2 = parameters(routine).iter().filter(|it| it.default.is_some()).count(),
-            prorettype: oid = routine.returns,
-            proargtypes: oidvector = Vector(routine.arguments.clone()),
-            proallargtypes: _oid = NULL,
-            proargmodes: _char = NULL,
-            proargnames: _text = unless_empty(&Vec::from_iter(parameters(routine).iter().map(|it| it.name))),
-            proargdefaults: pg_node_tree = NULL,
-            protrftypes: _oid = NULL,
-            prosrc: text = routine.name,
-            probin: text = NULL,
-            prosqlbody: pg_node_tree = NULL,
-            proconfig: _text = NULL,
-            proacl: _aclitem = NULL,
-        }
         table 2617 pg_operator of Server
             for (oid, operator) in (numbered().filter(|(_, it)| it.usage == Usage::Operator)) {
             oid: oid = oid,
@@ -81,17 +42,6 @@ pub fn declare(list: &mut Vec<Declaration>) {
             },
             castmethod: char = "f",
         }
-        table 2612 pg_language of Server for () in ([()]) {
-            oid: oid = INTERNAL_LANGUAGE,
-            lanname: name = "internal",
-            lanowner: oid = SUPERUSER_ID,
-            lanispl: bool = false,
-            lanpltrusted: bool = false,
-            lanplcallfoid: oid = 0,
-            laninline: oid = 0,
-            lanvalidator: oid = 0,
-            lanacl: _aclitem = NULL,
-        }
     }
 }
 
@@ -103,7 +53,7 @@ pub fn is_strict(routine: &Routine) -> bool {
     routine.declaration.is_none_or(|declared| declared.is_strict())
 }
 
-fn parameters(routine: &Routine) -> &'static [Parameter] {
+pub fn parameters(routine: &Routine) -> &'static [Parameter] {
     routine.declaration.map_or(&[], |declared| &declared.parameters)
 }
 

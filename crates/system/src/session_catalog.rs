@@ -113,7 +113,7 @@ impl SessionCatalog {
         object.filter(|object| self.catalog.is_in(self.database, object))
     }
 
-    /// The object with this OID, or else the index whose constraint has it.
+    /// The object with this OID, or else the index or domain whose constraint has it.
     pub(crate) fn holder_of(&self, oid: u32) -> Option<&Arc<Object>> {
         let id = ObjectId(oid.into());
         if id.0 < builtin::FIRST_USER_ID || self.catalog.get(id).is_some() {
@@ -121,7 +121,10 @@ impl SessionCatalog {
         }
         let constraints = self.cache.key_constraints.get_or_init(|| {
             let constraint = |index: &Arc<Object>| Some((key_constraint(index)?, index.id));
-            self.catalog.objects().filter_map(constraint).collect()
+            let domains = self.catalog.objects().filter_map(|it| Some((it.id, it.item.domain()?)));
+            let checks =
+                domains.flat_map(|(id, domain)| domain.checks.iter().map(move |it| (it.id, id)));
+            self.catalog.objects().filter_map(constraint).chain(checks).collect()
         });
         self.object(constraints.get(&id)?.0 as u32)
     }

@@ -44,7 +44,9 @@ impl SessionCatalog {
             self.authority().may_on(Privileges::SELECT, object, &number)
         };
         let readable = Vec::from_iter((0..columns.len()).filter(may_read));
-        let is_shown = !readable.is_empty() && !self.is_foreign_temporary(object);
+        let is_shown = !readable.is_empty()
+            && !self.authority().is_restricted(object)
+            && !self.is_foreign_temporary(object);
         let statistics = is_shown.then(|| self.present().statistics(collection)).flatten();
         let Some(statistics) = statistics.filter(|it| it.rows > 0) else { return Vec::new() };
         readable.into_iter().map(|at| (&columns[at], Arc::clone(&statistics.columns[at]))).collect()

@@ -2,14 +2,15 @@
 
 use freshet_bind::naming::{PSEUDO_TYPES, RowType, type_routine};
 use freshet_catalog::builtin::{COLLATIONS, PG_CATALOG, SUPERUSER_ID};
-use freshet_catalog::{Item, Object};
-use freshet_repr::{Category, Label, Type, codec};
+use freshet_catalog::{Domain, Item, Object};
+use freshet_repr::{Category, Column, Label, Type, USER_ARRAY_OID_BIT, UserKind, codec};
 
 use crate::declaration::{Declaration, NULL, relations};
+use crate::definitions::Tree;
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
-        table 1247 pg_type of Types for Listed { oid, name, ty, is_pseudo, row } in (types_of(object)) {
+        table 1247 pg_type of Types for Listed { oid, name, ty, is_pseudo, row, domain } in (types_of(object)) {
             oid: oid = oid,
             typname: name = codec::truncate_name(&name),
             typnamespace: oid = if object.id == PG_CATALOG { Some(PG_CATALOG) } else { object.parent },
@@ -17,7 +18,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
             typlen: int2 = ty.length(),
             typbyval: bool = Storage::of(&ty).by_value,
             typtype: char = match ty.element().unwrap_or(&ty) {
-                _ if row.is_some() => if ty.element().is_some() { "b" } else { "c" },
+                _ if domain.is_some() => "d",
+                _ if row.is_some() && ty.element().is_none() => "c",
+                _ if object.item.domain().is_some() || row.is_some() => "b",
                 Type::Void | Type::Unknown | Type::Record(_) => "p",
                 _ if let Type::User(ty) = &ty => ty.letter(),
                 _ => "b",
@@ -30,14 +33,16 @@ pub fn declare(list: &mut Vec<Declaration>) {
             typispreferred: bool = ty.declaration().is_preferred,
             typisdefined: bool = true,
             typdelim: char = ",",
-            typrelid: oid = if row.is_some_and(|row| row.oid == oid) { object.id.0 } else { 0 },
+            typrelid: oid = if row.is_some_and(|row| row.oid == oid) || (matches!(ty, Type::User(_)) && fields_of(object).is_some()) { object.id.0 } else { 0 },
             typsubscript: regproc = 0,
             typelem: oid = match ty.element() {
+                _ if object.item.domain().is_some() => if domain.is_some() { 0 } else { object.id.0 as u32 },
                 Some(element) => row.map_or(element.oid(), |row| row.oid),
                 None if ty == Type::Name => Type::Char.oid(),
                 None => 0,
             },
             typarray: oid = match ty.element() {
+                _ if domain.is_some() => oid | USER_ARRAY_OID_BIT,
                 Some(_) => 0,
                 None => row.map_or(Type::array_of(ty.clone()).oid(), |row| row.array),
             },
@@ -50,14 +55,14 @@ pub fn declare(list: &mut Vec<Declaration>) {
             typanalyze: regproc = 0,
             typalign: char = Storage::of(&ty).alignment,
             typstorage: char = Storage::of(&ty).strategy,
-            typnotnull: bool = false,
-            typbasetype: oid = 0,
-            typtypmod: int4 = -1,
+            typnotnull: bool = domain.is_some_and(|it| it.is_not_null),
+            typbasetype: oid = domain.map_or(0, |it| session.catalog.type_oid(&it.base)),
+            typtypmod: int4 = domain.filter(|it| it.base.domain.is_none()).map_or(-1, |it| it.base.typmod),
             typndims: int4 = 0,
             typcollation: oid = collation_of(&ty),
-            typdefaultbin: pg_node_tree = NULL,
-            typdefault: text = NULL,
-            typacl: _aclitem = session.acl(object.rights.grants.as_ref().filter(|_| matches!(ty, Type::User(_)))),
+            typdefaultbin: pg_node_tree = domain.and_then(|it| it.default.as_ref()).map(|_| Tree::Defaults(object.id)),
+            typdefault: text = domain.and_then(|_| session.tree_sql(Tree::Defaults(object.id), false)).transpose()?,
+            typacl: _aclitem = session.acl(object.rights.grants.as_ref().filter(|_| matches!(ty, Type::User(_)) || domain.is_some())),
         }
         table 3501 pg_enum of Types for (place, label) in ((1u32..).zip(labels(object))) {
             // Nothing refers to a label by its OID.
@@ -82,7 +87,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
     }
 }
 
-struct Listed {
+struct Listed<'a> {
+    domain: Option<&'a Domain>,
     oid: u32,
     name: String,
     /// `void` stands in for a type that only signatures have.
@@ -92,8 +98,17 @@ struct Listed {
     row: Option<RowType>,
 }
 
-fn types_of(object: &Object) -> Vec<Listed> {
-    let listed = |oid, name, ty, row| Listed { oid, name, ty, is_pseudo: false, row };
+/// Those of a composite type, which PostgreSQL also lists as a relation.
+pub fn fields_of(object: &Object) -> Option<&[Column]> {
+    if let UserKind::Composite(fields) = &object.item.user_type()?.kind {
+        Some(fields)
+    } else {
+        None
+    }
+}
+
+fn types_of(object: &Object) -> Vec<Listed<'_>> {
+    let listed = |oid, name, ty, row| Listed { oid, name, ty, is_pseudo: false, row, domain: None };
     let real = |ty: Type| listed(ty.oid(), ty.catalog_name(), ty, None);
     let pseudo = |(oid, name): (u32, &str)| Listed {
         is_pseudo: true,
@@ -105,6 +120,16 @@ fn types_of(object: &Object) -> Vec<Listed> {
             let ty = Type::User(ty.clone());
             let array = Listed { name: array_name, ..real(Type::array_of(ty.clone())) };
             vec![Listed { name, ..real(ty) }, array]
+        }
+        Item::Domain(domain) => {
+            let (oid, ty) = (object.id.0 as u32, &domain.base.ty);
+            let array = listed(
+                oid | USER_ARRAY_OID_BIT,
+                array_name,
+                Type::array_of(ty.element().unwrap_or(ty).clone()),
+                None,
+            );
+            vec![Listed { domain: Some(domain), ..listed(oid, name, ty.clone(), None) }, array]
         }
         _ if let Some(row) = RowType::of(object) => {
             let record = Type::Record([].into());

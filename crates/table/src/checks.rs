@@ -61,6 +61,12 @@ impl DeferredChecks {
         self.pending.is_empty()
     }
 
+    pub fn defers(&self, constraint: &Object) -> bool {
+        let (timing, wish) =
+            (constraint.item.timing(), self.named.get(&constraint.id).copied().or(self.all));
+        timing != Timing::NotDeferrable && wish.unwrap_or(timing == Timing::InitiallyDeferred)
+    }
+
     pub fn undo_from(&self, later: &DeferredChecks) -> DeferredUndo {
         match self.revision == later.revision {
             true => DeferredUndo::Truncate(self.pending.len(), self.bytes),
@@ -106,7 +112,7 @@ impl Workspace<'_> {
     /// Ends a statement: runs the actions of foreign keys, and then the checks that are due.
     pub fn settle(&mut self, mut checks: StatementChecks) -> Result<()> {
         while let Some(removal) = checks.removals.pop_front() {
-            self.act_on(removal, &mut checks)?;
+            self.act_on(removal, false, &mut checks)?;
         }
         // A key that is gone explains a new reference to it, so that is what the error names.
         checks.pending.sort_by_key(|check| check.cause != Cause::Removal);
@@ -160,11 +166,8 @@ impl Workspace<'_> {
 
     fn resolve(&mut self, check: PendingCheck) -> Result<()> {
         self.statement.interrupt().check()?;
-        let constraint = self.catalog.get(check.constraint);
-        let timing = constraint.map_or(Timing::NotDeferrable, |object| object.item.timing());
         let deferred = &mut self.writes.deferred;
-        let wish = deferred.named.get(&check.constraint).copied().or(deferred.all);
-        if timing == Timing::NotDeferrable || !wish.unwrap_or(timing == Timing::InitiallyDeferred) {
+        if !self.catalog.get(check.constraint).is_some_and(|it| deferred.defers(it)) {
             return self.verify(&check);
         }
         deferred.bytes += check.size();

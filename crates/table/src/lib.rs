@@ -15,6 +15,7 @@
 //!
 //! A source has no transaction and no constraints to check. Its [`Intake`] starts at step 3.
 
+mod by_row;
 mod checks;
 mod entries;
 mod establish;
@@ -42,6 +43,7 @@ mod workspace;
 mod write_set;
 mod writer;
 
+pub use by_row::{Cascade, Version};
 pub use checks::StatementChecks;
 pub use indexed::IndexedShard;
 pub use intake::{Committer, Intake, newest_rows};
@@ -51,6 +53,6 @@ pub use partitions::{has_own_copies, leaves_of, leaves_passing, memberships, nee
 pub use reads::{Checker, ReadRanges, ReadSet, Selections, TableRead, conflict};
 pub use scan::{TableScan, Tables};
 pub use statement::{Change, Inserter, Recheck, RowAction, Written};
-pub use upsert::Upsert;
+pub use upsert::{Conflict, Upsert, leaves_partition};
 pub use workspace::{Server, Snapshot, StatementContext, Workspace};
 pub use write_set::{WriteSet, WriteSetUndo};

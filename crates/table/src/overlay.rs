@@ -2,10 +2,10 @@
 
 mod index;
 mod staged_keys;
+mod tail;
 mod undo;
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_plan::index::KeyRange;
@@ -14,9 +14,11 @@ use freshet_storage::{HeapId, ReadAt, RowChange, Shard, Stage, TableWrite};
 
 use self::index::{Indexes, StagedEntries};
 use self::staged_keys::StagedKeys;
+use self::tail::Tail;
 use self::undo::Journal;
-pub use self::undo::OverlayUndo;
 use crate::index::cursor::bounds;
+
+pub use self::undo::OverlayUndo;
 
 /// Writes beyond this size are staged on disk, and fewer when memory is scarce.
 const MAX_BYTES: usize = 16 << 20;
@@ -51,7 +53,7 @@ pub struct Overlay {
     pub(crate) staged_keys: StagedKeys,
     rows: imbl::OrdMap<Vec<u8>, Versions>,
     /// Ascending keys beyond those of `rows`. A load in key order searches nothing.
-    tail: Rc<Vec<RowChange>>,
+    tail: Tail,
     indexes: Indexes,
     staged_entries: Option<StagedEntries>,
     journal: Journal,
@@ -68,7 +70,7 @@ impl Overlay {
             stages: Vec::new(),
             staged_keys: StagedKeys::default(),
             rows: imbl::OrdMap::new(),
-            tail: Rc::default(),
+            tail: Tail::default(),
             indexes: Indexes::default(),
             staged_entries: None,
             journal: Journal::default(),
@@ -123,12 +125,9 @@ impl Overlay {
 
     /// `None` if the shard decides; `Some(None)` if the row is deleted.
     pub(crate) fn get(&self, key: &[u8]) -> Option<Option<&Row>> {
-        match &self.tail[..] {
-            [.., last] if *key > *last.key => None,
-            [first, ..] if *key >= *first.key => {
-                let found = self.tail.binary_search_by(|change| change.key[..].cmp(key));
-                found.ok().map(|at| self.tail[at].new.as_ref())
-            }
+        match (self.tail.iter().next(), self.tail.iter().next_back()) {
+            (_, Some(last)) if *key > *last.key => None,
+            (Some(first), _) if *key >= *first.key => self.tail.find(key).map(|it| it.new.as_ref()),
             _ => self.rows.get(key).map(|versions| versions.current.as_ref()),
         }
     }
@@ -142,8 +141,8 @@ impl Overlay {
 
     pub(crate) fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = &Row> {
         let rows = self.rows.range(prefix.to_vec()..).map(|(key, it)| (key, &it.current));
-        let tail = &self.tail[self.tail.partition_point(|change| *change.key < *prefix)..];
-        let entries = rows.chain(tail.iter().map(|change| (&change.key, &change.new)));
+        let tail = self.tail.between(move |key| key < prefix, |_| true);
+        let entries = rows.chain(tail.map(|change| (&change.key, &change.new)));
         entries.take_while(|(key, _)| key.starts_with(prefix)).filter_map(|(_, row)| row.as_ref())
     }
 
@@ -158,9 +157,8 @@ impl Overlay {
             return None;
         }
         let rows = self.rows.range::<_, [u8]>(bounds(range)).map(|(key, it)| (key, &it.current));
-        let tail = &self.tail[self.tail.partition_point(|change| change.key < range.start)..];
-        let tail = &tail[..tail.partition_point(|change| range.ends_after(&change.key))];
-        let entries = rows.chain(tail.iter().map(|change| (&change.key, &change.new)));
+        let tail = self.tail.between(|key| *key < *range.start, |key| range.ends_after(key));
+        let entries = rows.chain(tail.map(|change| (&change.key, &change.new)));
         let mut rows = entries.filter_map(|(key, row)| Some((key, row.as_ref()?)));
         let found = if is_last { rows.next_back() } else { rows.next() };
         found.map(|(key, row)| (key.clone(), row.clone()))
@@ -174,16 +172,22 @@ impl Overlay {
     pub(crate) fn set(&mut self, key: Vec<u8>, old: Option<Row>, new: Option<Row>) {
         self.bytes += Overlay::entry_size(&key, old.iter().chain(&new));
         self.journal.note(&key);
-        let last = self.tail.last().map(|change| &change.key);
+        let last = self.tail.iter().next_back().map(|change| &change.key);
         let is_last = last.or_else(|| Some(&self.rows.get_max()?.0)).is_none_or(|last| key > *last);
-        // An earlier state may share the tail, and copying it for each statement would cost too much.
-        if !is_last || Rc::get_mut(&mut self.tail).is_none() {
-            self.merge_tail();
-        }
         if is_last {
             self.indexes.set(|| old.as_ref(), new.as_ref());
-            return Rc::make_mut(&mut self.tail).push(RowChange { key, old, new });
+            if let Some(change) = self.tail.push(RowChange { key, old, new }) {
+                let has_rows = !self.tail.is_empty();
+                self.merge_tail();
+                if has_rows {
+                    self.tail = Tail::with_room();
+                }
+                let refused = self.tail.push(change);
+                debug_assert!(refused.is_none());
+            }
+            return;
         }
+        self.merge_tail();
         let seen = || self.rows.get(&key).map_or(&old, |versions| &versions.current).as_ref();
         self.indexes.set(seen, new.as_ref());
         match self.rows.get_mut(&key) {
@@ -193,15 +197,8 @@ impl Overlay {
     }
 
     fn merge_tail(&mut self) {
-        for RowChange { key, old, new } in self.take_tail() {
+        for RowChange { key, old, new } in self.tail.take() {
             self.rows.insert(key, Versions { stored: old, current: new });
-        }
-    }
-
-    fn take_tail(&mut self) -> Vec<RowChange> {
-        match Rc::get_mut(&mut self.tail) {
-            Some(tail) => std::mem::take(tail),
-            None => std::mem::take(&mut self.tail).to_vec(),
         }
     }
 
@@ -219,7 +216,7 @@ impl Overlay {
         (self.bytes, self.indexes, self.journal) = Default::default();
         let rows = std::mem::take(&mut self.rows).into_iter();
         let rows = rows.map(|(key, it)| RowChange { key, old: it.stored, new: it.current });
-        let mut changes = self.take_tail();
+        let mut changes = self.tail.take();
         changes.splice(..0, rows);
         changes.retain(|it| it.old != it.new);
         changes

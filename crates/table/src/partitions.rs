@@ -132,7 +132,7 @@ impl<'a> PartitionTree<'a> {
     }
 
     /// The tables that have the row, from its leaf upwards.
-    fn holders(&mut self, row: &[Datum<'_>]) -> Result<Vec<&'a Object>> {
+    pub fn holders(&mut self, row: &[Datum<'_>]) -> Result<Vec<&'a Object>> {
         let mut holders = vec![self.target];
         while let Some(partition) = self.route(holders[0], row)? {
             holders.insert(0, partition?);

@@ -3,6 +3,7 @@
 //! A new reference locks its key, and needs no later check if that exists: whoever removes the key
 //! waits for this transaction, and then finds the reference. Likewise for a removed key that nothing references.
 
+use crate::by_row::Cascade;
 use std::sync::Arc;
 
 use freshet_catalog::{Action, Catalog, ForeignKey, Item, Object, Table};
@@ -22,8 +23,9 @@ use crate::{KeyedWriter, Workspace};
 type Columns<'a> = Option<&'a [Datum<'a>]>;
 
 /// Whether the foreign key checks, and acts on, the changes of the table's rows.
-fn is_enforced(key: ObjectId, leaf: Option<&Table>) -> bool {
-    leaf.is_none_or(|leaf| !leaf.options.suspended_keys.contains(&key))
+fn is_enforced(workspace: &Workspace<'_>, key: ObjectId, leaf: Option<&Table>) -> bool {
+    !workspace.statement.is_replica()
+        && leaf.is_none_or(|leaf| !leaf.options.suspended_keys.contains(&key))
 }
 
 /// What a foreign key joins.
@@ -93,7 +95,7 @@ impl<'a> Referencing<'a> {
         leaf: Option<&Table>,
         checks: &mut StatementChecks,
     ) -> Result<()> {
-        let is_enforced = is_enforced(self.entries.constraint.id, leaf);
+        let is_enforced = is_enforced(workspace, self.entries.constraint.id, leaf);
         if let Some(new) = new.filter(|new| is_enforced && self.key.mixes_nulls(new)) {
             let row = self.entries.table_key_of(new);
             checks.add(self.entries.constraint.id, row.as_ref(), Cause::MixedNulls);
@@ -133,6 +135,18 @@ pub struct Removal {
     keys: Vec<(Row, Option<Row>)>,
 }
 
+impl Removal {
+    /// Takes over the keys of one that is of its kind.
+    pub(crate) fn absorb(&mut self, other: &mut Removal) -> bool {
+        let kind = |it: &Removal| (it.constraint, it.keys.first().map(|(_, new)| new.is_some()));
+        let is_alike = kind(self) == kind(other);
+        if is_alike {
+            self.keys.append(&mut other.keys);
+        }
+        is_alike
+    }
+}
+
 impl<'a> Referenced<'a> {
     pub fn new(
         workspace: &'a Workspace<'a>,
@@ -155,7 +169,7 @@ impl<'a> Referenced<'a> {
         leaf: Option<&Table>,
         checks: &mut StatementChecks,
     ) -> Result<()> {
-        if !is_enforced(self.removal.constraint, leaf) {
+        if !is_enforced(workspace, self.removal.constraint, leaf) {
             return Ok(());
         }
         let key_of =
@@ -206,12 +220,13 @@ impl Workspace<'_> {
     }
 
     /// Does what a foreign key asks for when keys have gone. All referencing rows are found before
-    /// any is changed, so that keys can trade places.
+    /// any is changed, so that keys can trade places. With `hands_over`, it leaves a table with triggers to the caller.
     pub(crate) fn act_on(
         &mut self,
         Removal { constraint, keys }: Removal,
+        hands_over: bool,
         checks: &mut StatementChecks,
-    ) -> Result<()> {
+    ) -> Result<Option<Cascade>> {
         let gone = || Error::internal("a foreign key has gone in the middle of a statement");
         let object = self.catalog.get(constraint).ok_or_else(gone)?;
         let Item::ForeignKey(key) = &object.item else { return Err(gone()) };
@@ -232,9 +247,18 @@ impl Workspace<'_> {
             }
         }
         if matches!(action, Action::NoAction | Action::Restrict) {
-            return Ok(());
+            return Ok(None);
         }
-        let assignments = assignments(key, &ends, action, is_update)?;
+        let assignments = assignments(self.catalog, key, &ends, action, is_update)?;
+        let handed = self
+            .catalog
+            .get(ends.referencing.id)
+            .filter(|it| hands_over && self.catalog.has_triggers(it.id));
+        let mut handed = handed.map(|table| Cascade {
+            table: Arc::clone(table),
+            assigned: assignments.iter().map(|it| it.0).collect(),
+            rows: Vec::new(),
+        });
         let mut writer = TableWriter::new(self, ends.referencing)?;
         let entries = Entries::new(object, writer.table)?;
         let mode = if assignments.is_empty() { RowMode::KeyWrite } else { RowMode::NoKeyUpdate };
@@ -257,9 +281,15 @@ impl Workspace<'_> {
                     for (column, value) in &assignments {
                         values[*column] = value.eval(&new_key, &arena, self.statement.context())?;
                     }
-                    changed = Some(writer.complete(Row::pack(values))?);
+                    changed = Some(Row::pack(values));
                 }
-                writer.replace(row.as_ref(), changed, checks)?;
+                if let Some(cascade) = &mut handed {
+                    checks.bytes += 2 * (size_of::<Row>() + row.bytes().len());
+                    cascade.rows.push((row, changed));
+                } else {
+                    let changed = changed.map(|it| writer.complete(it)).transpose()?;
+                    writer.replace(row.as_ref(), changed, checks)?;
+                }
                 writer.check_memory(checks).map(|()| true)
             })?;
         }
@@ -268,7 +298,14 @@ impl Workspace<'_> {
         self.keep(overlays)?;
         // The default may be the very key that has gone. This check is never deferred.
         let mut defaulted = keys.iter().filter(|_| action == Action::SetDefault);
-        defaulted.try_for_each(|(old, _)| self.verify_reference((object, key), old.as_ref(), true))
+        if handed.is_some() {
+            defaulted
+                .by_ref()
+                .for_each(|(old, _)| checks.add(constraint, old.as_ref(), Cause::Removal));
+        }
+        defaulted
+            .try_for_each(|(old, _)| self.verify_reference((object, key), old.as_ref(), true))?;
+        Ok(handed)
     }
 
     /// Ends a statement after which tables lack rows that were not deleted, so that no action applies.
@@ -308,6 +345,7 @@ impl Workspace<'_> {
 
 /// What `action` sets in a referencing row, as expressions over the new key. Empty if it deletes.
 fn assignments(
+    catalog: &Catalog,
     key: &ForeignKey,
     ends: &Ends<'_>,
     action: Action,
@@ -329,7 +367,7 @@ fn assignments(
     }
     let is_listed = !is_update && !key.set_on_delete.is_empty();
     let set = |&column: &usize| match action {
-        Action::SetDefault => (column, table.default_of(column)),
+        Action::SetDefault => (column, catalog.default_of(table, column)),
         Action::SetNull | Action::Cascade | Action::NoAction | Action::Restrict => {
             (column, Scalar::null(table.columns[column].ty.clone()))
         }

@@ -106,6 +106,16 @@ impl Workspace<'_> {
         Ok(new)
     }
 
+    pub fn require_domain(&self, table: ObjectId, column: usize) -> Result<()> {
+        let object = self.catalog.get(table).ok_or_else(|| Error::internal("a table has gone"))?;
+        let Some(guard) = self.catalog.domain_guard(&object.item.columns()[column]) else {
+            return Ok(());
+        };
+        self.for_each_row(object, |row| {
+            guard.eval(&[row[column]], &Arena::new(), self.statement.context()).map(drop)
+        })
+    }
+
     /// Fails if a row has NULL in a column that has just become `NOT NULL`. Each leaf of a
     /// partitioned table is asked for itself.
     pub fn require_values(&self, table: ObjectId, column: usize) -> Result<()> {

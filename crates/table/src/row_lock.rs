@@ -2,7 +2,7 @@
 
 use freshet_catalog::Object;
 use freshet_expr::Scalar;
-use freshet_repr::{Error, LockMode, LockWait, Result, Row, RowRef, ShardId, error};
+use freshet_repr::{Error, LockMode, LockWait, Result, Row, RowRef, ShardId, Time, error};
 use freshet_storage::ReadAt;
 
 use crate::locks::{CoveredRead, Isolation, RowMode};
@@ -188,6 +188,29 @@ impl Tables<'_> {
             }
         }
         Ok(())
+    }
+
+    /// What is stored under the key of `row` at a time, or else now, beneath the transaction's writes.
+    pub(crate) fn version_at(
+        &self,
+        table: &Object,
+        row: RowRef<'_>,
+        time: Option<Time>,
+    ) -> Result<Option<Row>> {
+        let find = |leaf: &Object, key: RowRef<'_>| match time {
+            Some(time) => self.overlay(table_of(leaf)?.durable.shard)?.row_at(time, key),
+            None => self.newest_row(leaf, key),
+        };
+        if table.item.partitioning().is_none() {
+            let values = Vec::from_iter(row.iter());
+            return find(
+                table,
+                Row::pack(table_of(table)?.key_columns().iter().map(|at| values[*at])).as_ref(),
+            );
+        }
+        let (leaf, row_id) = self.leaf_of(table, row)?;
+        let part = self.part(table, leaf)?;
+        Ok(find(leaf, row_id)?.map(|row| part.as_the_tables(row)))
     }
 
     /// As the last commit, or the transaction, has left it.

@@ -93,7 +93,7 @@ impl<'a> Tables<'a> {
     /// Whether the transaction has created or emptied the shard, so that no other gets at its rows.
     pub(crate) fn is_private(&self, shard: ShardId) -> bool {
         self.snapshot.shard(shard).is_none()
-            || self.writes.overlays.get(&shard).is_some_and(Overlay::is_truncated)
+            || self.writes.overlays.get(&shard).is_some_and(|it| it.is_truncated())
     }
 
     /// For a table whose rows are to be written or locked.
@@ -129,7 +129,7 @@ impl<'a> Tables<'a> {
     }
 
     pub(crate) fn overlay_on(&self, shard: Arc<Shard>) -> Overlay {
-        let written = self.writes.overlays.get(&shard.id).cloned();
+        let written = self.writes.overlays.get(&shard.id).map(|it| Overlay::clone(it));
         let mut overlay = written.unwrap_or_else(|| Overlay::new(shard, self.snapshot.time()));
         overlay.time = self.snapshot.time();
         overlay

@@ -43,6 +43,21 @@ impl Decision {
     }
 }
 
+/// What stands in the way of a proposed row.
+pub enum Conflict {
+    None,
+    /// Under `DO NOTHING`.
+    Ignored,
+    /// This stored row, which is now locked.
+    With(Row),
+}
+
+pub fn leaves_partition() -> Error {
+    error!(FEATURE_NOT_SUPPORTED, "invalid ON UPDATE specification").with_detail(
+        "The result tuple would appear in a different partition than the original tuple.",
+    )
+}
+
 impl Upsert<'_> {
     /// `None` if the table stays as it is.
     pub(crate) fn decide(
@@ -52,14 +67,38 @@ impl Upsert<'_> {
         checks: &StatementChecks,
     ) -> Result<Option<Decision>> {
         let proposed = writer.complete(proposed)?;
-        for (arbiter, key) in self.keys(writer, &proposed)? {
-            let Some(update) = self.update else {
+        let (old, update) =
+            match (self.find(writer, &proposed, self.update.is_some(), checks)?, self.update) {
+                (Conflict::None, _) => return Ok(Some(Decision { old: None, new: proposed })),
+                (Conflict::With(old), Some(update)) => (old, update),
+                (Conflict::With(_) | Conflict::Ignored, _) => return Ok(None),
+            };
+        let mut pair = old.as_ref().split_at(writer.table.columns.len()).0.to_row();
+        pair.append(proposed.as_ref());
+        let Some(new) = update(&pair)? else { return Ok(None) };
+        let new = writer.complete(new)?;
+        if writer.with_tree(|tree, _| tree.is_same_leaf(&old, &new)).transpose()? == Some(false) {
+            return Err(leaves_partition());
+        }
+        Ok(Some(Decision { old: Some(old), new }))
+    }
+
+    /// `proposed` is complete.
+    pub(crate) fn find(
+        &self,
+        writer: &mut TableWriter<'_>,
+        proposed: &Row,
+        updates: bool,
+        checks: &StatementChecks,
+    ) -> Result<Conflict> {
+        for (arbiter, key) in self.keys(writer, proposed)? {
+            if !updates {
                 if writer.stored.keyed_by(arbiter).claim_values(key.as_ref(), true)?.is_some() {
-                    return Ok(None);
+                    return Ok(Conflict::Ignored);
                 }
                 continue;
-            };
-            let Some(old) = writer.row_by(arbiter, &key, &proposed)? else { continue };
+            }
+            let Some(old) = writer.row_by(arbiter, &key, proposed)? else { continue };
             if writer.was_written(old.as_ref(), checks) {
                 return Err(error!(
                     CARDINALITY_VIOLATION,
@@ -70,24 +109,19 @@ impl Upsert<'_> {
                      duplicate constrained values.",
                 ));
             }
-            let mut pair = old.as_ref().split_at(writer.table.columns.len()).0.to_row();
-            pair.append(proposed.as_ref());
-            let Some(new) = update(&pair)? else { return Ok(None) };
-            let new = writer.complete(new)?;
-            if writer.with_tree(|tree, _| tree.is_same_leaf(&old, &new)).transpose()? == Some(false)
-            {
-                return Err(error!(FEATURE_NOT_SUPPORTED, "invalid ON UPDATE specification")
-                    .with_detail("The result tuple would appear in a different partition than the original tuple."));
-            }
-            return Ok(Some(Decision { old: Some(old), new }));
+            return Ok(Conflict::With(old));
         }
         if !self.has_target
             && let Some(Err(error)) =
-                writer.with_tree(|tree, own| tree.in_leaf(own, &proposed, TableWriter::check_keys))
+                writer.with_tree(|tree, own| tree.in_leaf(own, proposed, TableWriter::check_keys))
         {
-            return if error.state == SqlState::UNIQUE_VIOLATION { Ok(None) } else { Err(error) };
+            return if error.state == SqlState::UNIQUE_VIOLATION {
+                Ok(Conflict::Ignored)
+            } else {
+                Err(error)
+            };
         }
-        Ok(Some(Decision { old: None, new: proposed }))
+        Ok(Conflict::None)
     }
 
     /// The key of `row` under each arbiter that applies to it.

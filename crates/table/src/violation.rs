@@ -29,6 +29,11 @@ fn not_unique(name: &str, key: &str) -> Error {
 }
 
 impl Violations<'_> {
+    /// For a row that a view's check option refuses.
+    pub fn outside_view(&self, error: Error, row: RowRef<'_>) -> Error {
+        self.located(error.with_detail(self.failing_row(row)), None)
+    }
+
     pub fn null_value(&self, column: &Column, row: RowRef<'_>) -> Error {
         let (name, table) = (&column.name, &self.table.name);
         let mut error = error!(

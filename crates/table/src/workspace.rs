@@ -39,6 +39,9 @@ pub trait StatementContext {
     fn interrupt(&self) -> &Interrupt;
     /// The bytes that the statement may hold.
     fn memory_limit(&self) -> usize;
+    /// Whether `session_replication_role` suspends foreign keys.
+    fn is_replica(&self) -> bool;
+
     /// As an error shows a part of a unique key.
     fn name_key_part(&self, catalog: &Catalog, key: &Object, part: &Scalar) -> Option<String>;
     /// Likewise for any expression of the columns of `table`, with its type.

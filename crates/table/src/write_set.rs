@@ -1,6 +1,7 @@
 //! All that a transaction has done to rows.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_repr::{ObjectId, Result, ShardId, Time};
@@ -15,7 +16,7 @@ use crate::{Overlay, Server};
 #[derive(Clone, Default)]
 pub struct WriteSet {
     /// Of the shards that were created or written.
-    pub(crate) overlays: imbl::OrdMap<ShardId, Overlay>,
+    pub(crate) overlays: imbl::OrdMap<ShardId, Rc<Overlay>>,
     pub(crate) deferred: DeferredChecks,
     /// Set while a statement takes a partition tree to its next version, one table at a time.
     pub(crate) postponed: Option<Vec<(ObjectId, Duty)>>,
@@ -30,7 +31,7 @@ pub struct WriteSetUndo {
 enum ShardUndo {
     Remove,
     Rows(OverlayUndo),
-    Restore(Box<Overlay>),
+    Restore(Rc<Overlay>),
 }
 
 impl WriteSet {
@@ -40,7 +41,7 @@ impl WriteSet {
     }
 
     pub fn keep(&mut self, overlay: Overlay) {
-        self.overlays.insert(overlay.shard.id, overlay);
+        self.overlays.insert(overlay.shard.id, Rc::new(overlay));
     }
 
     pub fn remove_shard(&mut self, shard: ShardId) {
@@ -56,11 +57,11 @@ impl WriteSet {
     }
 
     pub fn has_changes(&self) -> bool {
-        self.overlays.values().any(Overlay::has_changes)
+        self.overlays.values().any(|it| it.has_changes())
     }
 
     pub fn changes(&self, shard: ShardId) -> bool {
-        self.overlays.get(&shard).is_some_and(Overlay::has_changes)
+        self.overlays.get(&shard).is_some_and(|it| it.has_changes())
     }
 
     /// Whether it has written this stored key, and has that in memory.
@@ -70,12 +71,16 @@ impl WriteSet {
 
     /// About how many rows the transaction sees in a shard, if it has created or written that.
     pub fn row_count(&self, shard: ShardId) -> Option<u64> {
-        self.overlays.get(&shard).map(Overlay::row_count)
+        self.overlays.get(&shard).map(|it| it.row_count())
     }
 
     /// Whether the transaction has created, emptied or rewritten the table, or found it empty.
     pub fn hides_committed_rows(&self, shard: ShardId, time: Time) -> bool {
         self.overlays.get(&shard).is_some_and(|it| it.began_empty_at(time))
+    }
+
+    pub fn defers(&self, constraint: &freshet_catalog::Object) -> bool {
+        self.deferred.defers(constraint)
     }
 
     pub fn has_deferred_checks(&self) -> bool {
@@ -93,7 +98,8 @@ impl WriteSet {
 
     pub fn into_writes(self, server: &dyn Server, time: Time) -> Result<Vec<TableWrite>> {
         let mut writes = Vec::new();
-        for (_, mut overlay) in self.overlays {
+        for (_, overlay) in self.overlays {
+            let mut overlay = Rc::unwrap_or_clone(overlay);
             overlay.time = time;
             if overlay.is_large() {
                 overlay.stage(server.new_stamp())?;
@@ -108,7 +114,7 @@ impl WriteSet {
         let changed = self.overlays.iter().filter_map(|(id, overlay)| {
             match later.overlays.get(id).and_then(|later| overlay.undo_from(later)) {
                 Some(rows) => (!rows.is_empty()).then_some((*id, ShardUndo::Rows(rows))),
-                None => Some((*id, ShardUndo::Restore(Box::new(overlay.clone())))),
+                None => Some((*id, ShardUndo::Restore(Rc::clone(overlay)))),
             }
         });
         let added = later.shards().filter(|id| !self.overlays.contains_key(id));
@@ -120,8 +126,8 @@ impl WriteSet {
         for (id, undo) in overlays {
             match undo {
                 ShardUndo::Remove => self.remove_shard(id),
-                ShardUndo::Rows(rows) => self.overlays[&id].undo(rows),
-                ShardUndo::Restore(overlay) => drop(self.overlays.insert(id, *overlay)),
+                ShardUndo::Rows(rows) => Rc::make_mut(&mut self.overlays[&id]).undo(rows),
+                ShardUndo::Restore(overlay) => drop(self.overlays.insert(id, overlay)),
             }
         }
         self.deferred.undo(deferred);

@@ -24,6 +24,8 @@ pub struct TableWriter<'a> {
     generated: Vec<(usize, &'a Scalar, bool)>,
     /// In the order of their names, in which PostgreSQL tries them.
     checks: Vec<(&'a str, &'a Check)>,
+    /// For each column with a domain, what checks its value.
+    guards: Vec<(usize, Scalar)>,
     /// The indexes with an expression that a row could fail.
     fallible_indexes: Vec<IndexLayout>,
     referencing: Vec<Referencing<'a>>,
@@ -62,6 +64,12 @@ impl<'a> TableWriter<'a> {
                 .map(|(column, value)| (column, value, is_mutable_generation(value)))
                 .collect(),
             checks: Vec::new(),
+            guards: (table.columns.iter().enumerate())
+                .filter(|(_, it)| {
+                    it.domain.is_some() || it.ty.element().unwrap_or(&it.ty).is_record()
+                })
+                .filter_map(|(at, column)| Some((at, catalog.domain_guard(column)?)))
+                .collect(),
             fallible_indexes: Vec::new(),
             referencing: Vec::new(),
             referenced: Vec::new(),
@@ -93,8 +101,8 @@ impl<'a> TableWriter<'a> {
         Ok(writer)
     }
 
-    /// Computes the generated columns of a new row, and applies the rules that need no other row.
-    pub fn complete(&mut self, mut row: Row) -> Result<Row> {
+    #[inline]
+    pub fn generate(&self, mut row: Row) -> Result<Row> {
         if !self.generated.is_empty() {
             let (arena, context) = (Arena::new(), self.workspace.statement.context());
             let mut values: Vec<_> = row.iter().collect();
@@ -104,6 +112,12 @@ impl<'a> TableWriter<'a> {
             }
             row = Row::pack(values);
         }
+        Ok(row)
+    }
+
+    /// Computes the generated columns of a new row, and applies the rules that need no other row.
+    pub fn complete(&mut self, row: Row) -> Result<Row> {
+        let row = self.generate(row)?;
         self.with_tree(|tree, this| tree.check(this, &row))
             .unwrap_or_else(|| self.check_values(&row))
             .map(|()| row)
@@ -137,6 +151,13 @@ impl<'a> TableWriter<'a> {
     }
 
     pub fn check_values(&self, row: &Row) -> Result<()> {
+        for (column, guard) in &self.guards {
+            guard.eval(
+                &[row.iter().nth(*column).unwrap_or(Datum::Null)],
+                &Arena::new(),
+                self.workspace.statement.context(),
+            )?;
+        }
         let last = self.table.columns.iter().rposition(|column| !column.nullable);
         let mut pairs = self.table.columns[..last.map_or(0, |it| it + 1)].iter().zip(row.iter());
         if let Some((column, _)) = pairs.find(|(column, value)| !column.nullable && value.is_null())

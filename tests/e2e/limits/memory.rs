@@ -202,6 +202,8 @@ fn stalled_subscribers_hold_neither_a_snapshot_nor_a_commit() {
     let server = Server::start();
     let client = &mut server.connect();
     client.run("CREATE TABLE t (k int PRIMARY KEY, s text)");
+    // Most of that is the program itself.
+    let idle = peak(&server);
     let subscribe = |options: &str| {
         let mut wire = Wire::connect(server.endpoint());
         wire.send(&format!("Query SUBSCRIBE t {options}"));
@@ -216,7 +218,7 @@ fn stalled_subscribers_hold_neither_a_snapshot_nor_a_commit() {
     let _late =
         Vec::from_iter((0..10).flat_map(|_| ["", "ENVELOPE UPSERT (KEY (k))"].map(subscribe)));
     // With its own 30 MB for each of them, it would be 750 MB more than for the table.
-    assert!(peak(&server) < 330, "{} MB", peak(&server));
+    assert!(peak(&server) - idle < 300, "{} MB", peak(&server));
 }
 
 #[test]

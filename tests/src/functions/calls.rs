@@ -24,8 +24,9 @@ fn mood() -> Type {
 /// Whether it is one of the types of the catalogs, whose values differ from server to server.
 fn describes_catalog(ty: &Type) -> bool {
     use Type::*;
-    let is_own =
-        |ty: &Type| matches!(ty, Char | Reg(_) | Int2Vector | OidVector | AclItem | NodeTree | Xid);
+    let is_own = |ty: &Type| {
+        matches!(ty, Char | Reg(_) | Int2Vector | OidVector | AclItem | NodeTree | Xid | RefCursor)
+    };
     is_own(ty) || ty.element().is_some_and(is_own)
 }
 

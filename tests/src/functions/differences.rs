@@ -73,7 +73,7 @@ fn rounds(expression: &str) -> bool {
         .split('\'')
         .skip(1)
         .step_by(2)
-        .any(|number| number.contains('e') || number.len() > 15)
+        .any(|number| number.contains('e') || number.len() >= 15)
 }
 
 fn differ_by(ours: &Outcome, theirs: &Outcome, most: impl Fn(f64) -> f64) -> bool {

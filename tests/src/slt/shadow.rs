@@ -83,7 +83,9 @@ impl Shadows {
         let create = format!("CREATE MATERIALIZED VIEW {} {columns} AS {query}", view.name);
         match (answer(client, &create), expected) {
             (Ok(_), _) => {
-                let outcome = view.compare(client, expected);
+                let outcome = view
+                    .compare(client, expected)
+                    .and_then(|()| view.compare_definitions(client, expected));
                 self.views.push_back(view);
                 outcome
             }
@@ -105,6 +107,28 @@ impl Shadows {
 }
 
 impl Shadow {
+    /// The text that a dump would restore the view from must mean what the query means.
+    fn compare_definitions(
+        &self,
+        client: &mut Client,
+        expected: &Result<Answer, SqlError>,
+    ) -> Result<(), SqlError> {
+        let Shadow { name, query } = self;
+        let texts = answer(
+            client,
+            &format!("SELECT pg_get_viewdef('{name}'), pg_get_viewdef('{name}', true)"),
+        )?;
+        for text in texts.rows[0].iter().flatten().filter(|_| expected.is_ok()) {
+            let actual = answer(client, text);
+            let (actual, expected) = (unordered(&actual), unordered(expected));
+            if actual != expected {
+                return Err(SqlError::local(format!(
+                    "the definition{text}\ngives {actual:?}\nbut {query} gives {expected:?}"
+                )));
+            }
+        }
+        Ok(())
+    }
     fn compare(
         &self,
         client: &mut Client,

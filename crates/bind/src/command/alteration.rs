@@ -19,6 +19,11 @@ pub enum AlterStep {
         table: ObjectId,
         column: usize,
     },
+    /// Fails if a value in this column violates its domain.
+    RequireDomain {
+        table: ObjectId,
+        column: usize,
+    },
     /// Waits until some dataflow runs the plan that `object` has just been given, and has caught
     /// up: that of its `replacement`, or a new one.
     AwaitPlan {

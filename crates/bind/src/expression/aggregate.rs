@@ -122,7 +122,8 @@ impl Binder<'_> {
     ) -> Result<usize> {
         let read = self.planner.slots.reachable(scalars, |_, slot| slot.is_on_demand());
         let depth = self.scopes.depth();
-        let level = read.iter().filter_map(|(_, slot)| slot.level()).max().unwrap_or(depth);
+        let levels = read.iter().filter_map(|(_, slot)| slot.level());
+        let level = levels.max().filter(|it| *it >= self.scopes.floor).unwrap_or(depth);
         let is_own = |slot: &Slot| slot.is_aggregate() && slot.level() == Some(level);
         if read.iter().any(|(_, slot)| is_own(slot)) {
             fail!(position, GROUPING_ERROR, "aggregate function calls cannot be nested");

@@ -36,7 +36,13 @@ impl Binder<'_> {
         if item.ty == Type::Void {
             fail!(position, UNDEFINED_OBJECT, "could not find array type for data type void");
         }
-        Ok(Typed { scalar: syntax::array(scalars, &item.ty), ty: Type::array_of(item.ty), ..item })
+        let domain = item.domain.filter(|_| item.ty.element().is_none());
+        Ok(Typed {
+            scalar: syntax::array(scalars, &item.ty),
+            ty: Type::array_of(item.ty),
+            domain,
+            ..item
+        })
     }
 
     pub(crate) fn subscripts(&mut self, value: Typed, subscripts: &[Subscript]) -> Result<Typed> {
@@ -66,6 +72,19 @@ impl Binder<'_> {
                 subscripts.len()
             );
         }
+        let bounds = self.bounds(subscripts)?;
+        let domain =
+            value.domain.filter(|_| self.names.catalog.is_array_of_domain(&value.column("")));
+        let (scalar, ty) = if subscripts.iter().any(|it| matches!(it, Subscript::Slice(..))) {
+            (syntax::slice(value.scalar, &element, bounds), Type::array_of(element))
+        } else {
+            let indexes = bounds.into_iter().filter_map(|(_, index)| index).collect();
+            (syntax::subscript(value.scalar, &element, indexes), element)
+        };
+        Ok(Typed { scalar, ty, origin: None, domain, ..value })
+    }
+
+    pub(crate) fn bounds(&mut self, subscripts: &[Subscript]) -> Result<syntax::Bounds> {
         let mut bounds = Vec::new();
         for subscript in subscripts {
             bounds.push(match subscript {
@@ -80,13 +99,7 @@ impl Binder<'_> {
                 }
             });
         }
-        let (scalar, ty) = if subscripts.iter().any(|it| matches!(it, Subscript::Slice(..))) {
-            (syntax::slice(value.scalar, &element, bounds), Type::array_of(element))
-        } else {
-            let indexes = bounds.into_iter().filter_map(|(_, index)| index).collect();
-            (syntax::subscript(value.scalar, &element, indexes), element)
-        };
-        Ok(Typed { scalar, ty, origin: None, ..value })
+        Ok(bounds)
     }
 
     fn index(&mut self, index: &Expr) -> Result<Scalar> {

@@ -1,21 +1,24 @@
 //! Function calls.
 
+use std::sync::Arc;
+
+use freshet_catalog::Object;
 use freshet_expr::{
     CastContext, Resolved, Routine, Scalar, declarations_named, resolve_function, resolve_named,
     resolve_variadic,
 };
 use freshet_plan::logical::TableCall;
 use freshet_repr::{Datum, Error, Result, Type, bail};
-use freshet_syntax::tree::{self, Argument, Position};
+use freshet_syntax::tree::{self, Argument, Ident, Position, TypeName};
 
 use crate::expression::record::record;
 use crate::names::absent::is_absent_function;
 use crate::planner::rows::when;
 use crate::planner::slot::Slot;
-use crate::query::json_record::json_record_kind;
+use crate::routine::Chosen;
 use crate::scope::Field;
 use crate::typing::{Typed, apply, types_of};
-use crate::{Binder, refuse};
+use crate::{Binder, Clause, refuse};
 
 /// PostgreSQL's limit.
 const MAX_ARGUMENTS: usize = 100;
@@ -27,6 +30,8 @@ pub(crate) struct Call<'q> {
     /// All that were written, or one of those of `unnest(a, b)`.
     pub arguments: &'q [Argument],
     pub written: &'q tree::Call,
+    /// Those of users that have the name.
+    pub routines: Vec<Arc<Object>>,
 }
 
 impl Call<'_> {
@@ -53,10 +58,10 @@ impl Call<'_> {
 
 /// The bound arguments of a call.
 #[derive(Default)]
-struct Arguments {
-    values: Vec<Typed>,
+pub(crate) struct Arguments {
+    pub values: Vec<Typed>,
     /// Those of the last arguments.
-    names: Vec<String>,
+    pub names: Vec<String>,
 }
 
 fn is_syntax(call: &Call<'_>) -> bool {
@@ -83,9 +88,7 @@ fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
         is_hypothetical && !call.written.within_group.is_empty(),
         "a hypothetical-set aggregate",
     )?;
-    if json_record_kind(name).is_some() {
-        return Err(Error::unsupported(format_args!("{name} anywhere but alone in FROM")));
-    }
+
     if declarations_named(name).next().is_none() && is_absent_function(name) {
         return Err(Error::unsupported(format_args!("the function {name}")));
     }
@@ -106,8 +109,10 @@ fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
 
 impl Binder<'_> {
     pub(crate) fn named_call<'q>(&mut self, call: &'q tree::Call) -> Result<Call<'q>> {
+        let routines = self.names.routines(&call.name)?;
         let name = match self.names.qualifier(&call.name)? {
             None | Some("pg_catalog") => call.name.bare().to_owned(),
+            Some(_) if !routines.is_empty() => call.name.to_string(),
             Some(_) if is_of_extension(call.name.bare()) => {
                 // A view outlasts the schema that it has named.
                 if self.names.is_resolving_afresh() {
@@ -115,10 +120,16 @@ impl Binder<'_> {
                 }
                 call.name.bare().to_owned()
             }
-            // Other schemas hold no functions, so this name finds none.
+            // No built-in function has this name.
             Some(_) => self.names.given_schema(&call.name).map(|_| call.name.to_string())?,
         };
-        Ok(Call { name, position: call.name.position(), arguments: &call.arguments, written: call })
+        Ok(Call {
+            name,
+            position: call.name.position(),
+            arguments: &call.arguments,
+            written: call,
+            routines,
+        })
     }
 
     pub(crate) fn call(&mut self, call: &Call<'_>) -> Result<Typed> {
@@ -139,8 +150,21 @@ impl Binder<'_> {
         for key in &call.written.within_group {
             arguments.values.push(self.expr(&key.value)?);
         }
-        let Resolved { routine, arguments: types, returns } = match choose(call, &arguments) {
-            Ok(resolved) => resolved,
+        if let Some(value) = self.json_to_record(call, &arguments)? {
+            return Ok(value);
+        }
+        let builtin = |arguments: &Arguments| choose(call, arguments).map(Chosen::Builtin);
+        let chosen = match call.routines.is_empty() {
+            true => builtin(&arguments),
+            false => self.choose_routine(call, &arguments).or_else(|error| {
+                builtin(&arguments).ok().filter(|_| call.written.is_variadic).ok_or(error)
+            }),
+        };
+        let Resolved { routine, arguments: types, returns } = match chosen {
+            Ok(Chosen::User(invocation)) => return self.user_call(call, invocation, &uses),
+            Ok(Chosen::Builtin(resolved)) => {
+                self.declared_record(call, Some(&resolved.returns)).map(|_| resolved)?
+            }
             Err(error) => return self.cast_by_call(call, arguments.values, position.mark(error)),
         };
         let given = arguments.values.iter().map(|value| value.position).collect::<Vec<_>>();
@@ -166,17 +190,40 @@ impl Binder<'_> {
         Ok(Typed::new(scalar, returns, position))
     }
 
-    /// A call of a scalar or set-returning function that the binder itself makes.
-    pub(crate) fn builtin(&mut self, name: &str, argument: Typed) -> Result<Typed> {
-        let Resolved { routine, returns, .. } = resolve_function(name, &[argument.ty])?;
-        let (arguments, position) = (vec![argument.scalar], argument.position);
+    /// `json_to_record` and its kin populate a record of the columns that the query declares.
+    fn json_to_record(&mut self, call: &Call<'_>, given: &Arguments) -> Result<Option<Typed>> {
+        let (Some((json @ ("json" | "jsonb"), shape @ ("record" | "recordset"))), [document]) =
+            (call.name.split_once("_to_"), &given.values[..])
+        else {
+            return Ok(None);
+        };
+        call.check_plain()?;
+        let position = call.position;
+        let Some(record) = self.declared_record(call, Some(&Type::any_record()))? else {
+            refuse(
+                self.scopes.level().clause != Clause::FromFunction,
+                &format!("{} anywhere but in FROM", call.name),
+            )?;
+            fail!(
+                position,
+                SYNTAX_ERROR,
+                "a column definition list is required for functions returning \"record\""
+            );
+        };
+        let values = vec![Typed::literal(Datum::Null, record, position), document.clone()];
+        let Resolved { routine, arguments, returns } =
+            resolve_function(&format!("{json}_populate_{shape}"), &types_of(&values))
+                .or_else(|_| resolve_function(&call.name, &types_of(&given.values)))?;
+        let arguments = self.typing().coerce_all(values, &arguments)?;
         match routine {
-            Routine::Table(function) => self.set_call(TableCall { function, arguments }, position),
-            routine => Ok(Typed::new(apply(routine, arguments)?, returns, position)),
+            Routine::Table(function) => {
+                self.set_call(TableCall { function, arguments }, position).map(Some)
+            }
+            routine => Ok(Some(Typed::new(apply(routine, arguments)?, returns, position))),
         }
     }
 
-    fn arguments(&mut self, call: &Call<'_>) -> Result<Arguments> {
+    pub(crate) fn arguments(&mut self, call: &Call<'_>) -> Result<Arguments> {
         let mut bound = Arguments::default();
         for Argument { name, value } in call.arguments {
             let value = self.expr(value)?;
@@ -207,7 +254,12 @@ impl Binder<'_> {
             ("current_timestamp" | "localtimestamp" | "localtime", 1)
                 if let Some(Datum::Int(digits)) = values[0].scalar.as_literal() =>
             {
-                let time = self.call(&Call { name: name.to_owned(), arguments: &[], ..*call })?;
+                let time = self.call(&Call {
+                    name: name.to_owned(),
+                    arguments: &[],
+                    routines: Vec::new(),
+                    ..*call
+                })?;
                 let (ty, typmod) = (time.ty.clone(), time.ty.typmod(&[digits])?);
                 let scalar = self.typing().cast_to(time, &ty, typmod)?;
                 Ok(Typed { typmod, ..Typed::new(scalar, ty, position) })
@@ -235,7 +287,10 @@ impl Binder<'_> {
             ("pg_typeof", 1) => {
                 let value = values.remove(0);
                 let ty = Type::Reg(freshet_repr::Registry::Type);
-                let oid = Scalar::literal(Datum::Int(value.ty.oid().into()), ty.clone());
+                let oid = Scalar::literal(
+                    Datum::Int(self.names.catalog.type_oid(&value.column("")).into()),
+                    ty.clone(),
+                );
                 // The argument stays, for it may be an aggregate or a set.
                 Ok(Typed::new(when(value.scalar.is_null(), oid.clone(), oid), ty, position))
             }
@@ -255,13 +310,33 @@ impl Binder<'_> {
         values: Vec<Typed>,
         missing: Error,
     ) -> Result<Typed> {
-        let ty = Type::from_catalog_name(&call.name).filter(|_| call.check_plain().is_ok());
-        let (Some(ty), Ok([value])) = (ty, <[_; 1]>::try_from(values)) else { return Err(missing) };
-        let scalar = self.typing().coerce_or(value, &ty, -1, CastContext::Explicit, |_| missing)?;
-        Ok(Typed::new(scalar, ty, call.position))
+        let (Ok(()), Ok([value])) = (call.check_plain(), <[_; 1]>::try_from(values)) else {
+            return Err(missing);
+        };
+        // `f(r)` is `r.f`.
+        if let Ok(field) = super::record::field(value.clone(), &Ident::new(&call.name)) {
+            return Ok(field);
+        }
+        let written = TypeName { name: call.written.name.clone(), ..TypeName::default() };
+        let Some(column) = self
+            .names
+            .column_type(&written)
+            .ok()
+            .filter(|it| !it.ty.is_record() && !value.ty.is_record())
+        else {
+            return Err(missing);
+        };
+        let scalar = self.typing().coerce_or(
+            value,
+            &column.ty,
+            column.typmod,
+            CastContext::Explicit,
+            |_| missing,
+        )?;
+        Ok(Typed::of(self.names.catalog.checked(scalar, &column), &column, call.position))
     }
 
-    fn set_call(&mut self, call: TableCall, position: Position) -> Result<Typed> {
+    pub(crate) fn set_call(&mut self, call: TableCall, position: Position) -> Result<Typed> {
         let clause = self.scopes.level().clause;
         if !clause.allows_sets() {
             fail!(

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use freshet_expr::Scalar;
 use freshet_repr::{Error, Result, Type, error};
-use freshet_syntax::tree::{Ident, ObjectName, Position};
+use freshet_syntax::tree::{self, Argument, Expr, Ident, ObjectName, Position};
 
 use crate::expression::record::record;
 use crate::object::unknown_column;
@@ -57,7 +57,7 @@ impl Binder<'_> {
 
     /// Whether a bare `name` stands for the whole row of a range.
     pub(crate) fn names_row(&mut self, name: &str) -> Result<bool> {
-        if self.scopes.levels.iter().any(|level| level.has_column(name)) {
+        if self.scopes.in_sight().any(|(_, level)| level.has_column(name)) {
             return Ok(false);
         }
         let found = self.find_range(&Ident::new(name).into())?;
@@ -67,8 +67,12 @@ impl Binder<'_> {
     /// `$n` is a parameter, but in a query that reads a stage it is a column of the files.
     pub(crate) fn numbered_value(&mut self, name: &str, position: Position) -> Result<Typed> {
         let ranges = self.scopes.levels.last().map_or(&[][..], |level| level.visible());
-        let mut stages = ranges.iter().filter(|range| !range.metadata.is_empty());
-        let Some(stage) = stages.next() else { return self.typing().parameter(name, position) };
+        let mut stages = ranges.iter().filter(|range| range.is_stage);
+        let Some(stage) = stages.next() else {
+            return self
+                .variable(&[Ident::new(name)], position)?
+                .map_or_else(|| self.typing().parameter(name, position), Ok);
+        };
         if stages.next().is_some() {
             fail!(position, AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous");
         }
@@ -81,7 +85,7 @@ impl Binder<'_> {
     }
 
     /// `column`, `table.column` and so on; a bare name may also be a whole row.
-    pub(crate) fn column_reference(&mut self, written: &ObjectName) -> Result<Typed> {
+    pub(crate) fn column(&mut self, written: &ObjectName) -> Result<Typed> {
         let (name, position) = (written.bare(), written.position());
         if self.scopes.level().clause == Clause::Default {
             fail!(
@@ -98,12 +102,27 @@ impl Binder<'_> {
                 return Ok(self.read(depth, &field.value, position));
             }
             let Some(value) = range.system_column(name, position) else {
+                // `t.f` is `f(t)`.
+                let call = tree::Call {
+                    name: Ident::with_span(written.0[table.0.len()].span, name).into(),
+                    arguments: vec![Argument {
+                        name: None,
+                        value: Expr::Star(table.clone(), position),
+                    }],
+                    ..tree::Call::default()
+                };
+                let call = self.named_call(&call)?;
+                if !call.routines.is_empty()
+                    && let Ok(value) = self.call(&call)
+                {
+                    return Ok(value);
+                }
                 fail!(position, UNDEFINED_COLUMN, "column {}.{name} does not exist", table.bare());
             };
             self.mention(at, (depth, Some(index)), Mentioned::Row);
             return Ok(self.read(depth, &value?, position));
         }
-        for depth in (0..self.scopes.levels.len()).rev() {
+        for depth in (self.scopes.floor..self.scopes.levels.len()).rev() {
             let visible = self.scopes.levels[depth].visible();
             if let Some(field) = unique(open_columns(visible), name, position)? {
                 self.mention((position, 0), (depth, None), Mentioned::Column(&field));
@@ -144,7 +163,7 @@ impl Binder<'_> {
             Some(id) => !range.aliased && range.object.as_ref().is_some_and(|own| own.id == id),
             None => range.name.as_deref() == Some(name),
         };
-        for (depth, level) in self.scopes.levels.iter().enumerate().rev() {
+        for (depth, level) in self.scopes.in_sight() {
             let ranges = level.ranges.iter().enumerate().skip(level.visible_from);
             let mut matches = ranges.filter(|(_, range)| !range.name_hidden && is_named(range));
             if let Some((index, _)) = matches.next() {
@@ -180,6 +199,9 @@ impl Binder<'_> {
 
     /// The columns that `*` or `table.*` stands for.
     pub(crate) fn star(&mut self, table: &ObjectName, position: Position) -> Result<Vec<Field>> {
+        if let Some(record) = self.record_variable(table)? {
+            return self.fields_of(record);
+        }
         let (depth, range, fields): (_, _, Vec<_>) = if table.0.is_empty() {
             let (depth, level) = (self.scopes.depth(), self.scopes.level());
             if level.ranges.is_empty() {
@@ -208,7 +230,21 @@ impl Binder<'_> {
         Ok(fields.into_iter().map(read).collect())
     }
 
+    /// The variable that has the name, unless something in `FROM` has it.
+    fn record_variable(&mut self, name: &ObjectName) -> Result<Option<Typed>> {
+        if name.0.is_empty()
+            || (self.variables.is_none() && self.inlined.is_empty())
+            || self.find_range(name).is_ok_and(|it| it.is_some())
+        {
+            return Ok(None);
+        }
+        self.variable(&name.0, name.position())
+    }
+
     pub(crate) fn whole_row(&mut self, table: &ObjectName) -> Result<Typed> {
+        if let Some(record) = self.record_variable(table)? {
+            return Ok(record);
+        }
         let ((depth, index), position) = (self.range(table)?, table.position());
         self.mention((position, table.0.len()), (depth, Some(index)), Mentioned::Row);
         let Range { ref columns, is_scalar, optional, witness, .. } =
@@ -217,7 +253,22 @@ impl Binder<'_> {
         if is_scalar {
             return Ok(fields.remove(0).value);
         }
-        let mut row = record(fields, position)?;
+        let range = &self.scopes.levels[depth].ranges[index];
+        let own = range
+            .row_type
+            .clone()
+            .or_else(|| range.object.as_ref().filter(|_| !range.is_outdated)?.row_type());
+        let mut row = match own.filter(|ty| ty.fields().len() == fields.len()) {
+            Some(ty) => Typed::new(
+                freshet_expr::syntax::row(
+                    fields.into_iter().map(|it| it.value.scalar).collect(),
+                    &ty,
+                ),
+                ty,
+                position,
+            ),
+            None => record(fields, position)?,
+        };
         if let Some(witness) = witness.filter(|_| optional) {
             let witness = Typed::new(Scalar::Column(witness), Type::Bool, position);
             let absent = Scalar::IsNull(Box::new(self.read(depth, &witness, position).scalar));

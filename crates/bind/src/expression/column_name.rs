@@ -52,6 +52,7 @@ fn name_of<'e>(expr: &'e Expr, subquery: &'e str) -> Name<'e> {
         | Expr::IsTruth { .. }
         | Expr::IsDistinct { .. }
         | Expr::Between { .. }
-        | Expr::InList { .. } => Name::Weak("?column?"),
+        | Expr::InList { .. }
+        | Expr::Replaced(..) => Name::Weak("?column?"),
     }
 }

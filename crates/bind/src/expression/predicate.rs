@@ -49,9 +49,7 @@ fn pairs(left: Vec<Typed>, right: Vec<Typed>, position: Position) -> Result<Vec<
 
 /// The common type of a needle and at least two items of `IN`, if they have one.
 fn list_type(types: &[Type]) -> Option<Type> {
-    let ty = common_type("IN", types)
-        .ok()
-        .filter(|ty| types.len() > 2 && !matches!(ty, Type::Record(_)))?;
+    let ty = common_type("IN", types).ok().filter(|ty| types.len() > 2 && !ty.is_record())?;
     let fits = |from: &Type| cast_context(from, &ty) == Some(CastContext::Implicit);
     types.iter().all(fits).then_some(ty)
 }

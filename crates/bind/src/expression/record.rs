@@ -14,10 +14,7 @@ use crate::{Binder, Typing};
 const MAX_NESTED_FIELDS: usize = 20_000;
 
 fn nested_fields(ty: &Type) -> usize {
-    match ty.element().unwrap_or(ty) {
-        Type::Record(fields) => fields.iter().map(|field| 1 + nested_fields(&field.ty)).sum(),
-        _ => 0,
-    }
+    ty.element().unwrap_or(ty).fields().iter().map(|field| 1 + nested_fields(&field.ty)).sum()
 }
 
 pub(crate) fn record(fields: Vec<Field>, position: Position) -> Result<Typed> {
@@ -32,9 +29,9 @@ pub(crate) fn record(fields: Vec<Field>, position: Position) -> Result<Typed> {
     Ok(Typed::new(syntax::row(scalars, &ty), ty, position))
 }
 
-fn field(record: Typed, name: &Ident) -> Result<Typed> {
+pub(crate) fn field(record: Typed, name: &Ident) -> Result<Typed> {
     let (ty, at) = (&record.ty, record.position);
-    let Type::Record(columns) = ty else {
+    let Some(columns) = ty.is_record().then(|| ty.fields()) else {
         fail!(
             at,
             WRONG_OBJECT_TYPE,
@@ -42,15 +39,22 @@ fn field(record: Typed, name: &Ident) -> Result<Typed> {
         );
     };
     let Some(index) = columns.iter().position(|column| column.name == name.value) else {
+        if let Type::User(_) = ty {
+            fail!(at, UNDEFINED_COLUMN, "column \"{name}\" not found in data type {ty}");
+        }
         fail!(at, UNDEFINED_COLUMN, "could not identify column \"{name}\" in record data type");
     };
     Ok(field_at(record.scalar, columns, index, at))
 }
 
 fn field_at(record: Scalar, columns: &[Column], index: usize, position: Position) -> Typed {
-    let Column { ty, typmod, .. } = &columns[index];
+    let Column { ty, typmod, domain, .. } = &columns[index];
     let ty = if *ty == Type::Unknown { Type::Text } else { ty.clone() };
-    Typed { typmod: *typmod, ..Typed::new(syntax::field(record, columns, index), ty, position) }
+    Typed {
+        typmod: *typmod,
+        domain: *domain,
+        ..Typed::new(syntax::field(record, columns, index), ty, position)
+    }
 }
 
 impl Binder<'_> {
@@ -90,9 +94,12 @@ impl Binder<'_> {
     }
 
     pub(crate) fn fields_of(&mut self, mut record: Typed) -> Result<Vec<Field>> {
-        let Type::Record(columns) = &record.ty else {
+        if !record.ty.is_record() {
             fail!(record.position, WRONG_OBJECT_TYPE, "type {} is not composite", record.ty);
-        };
+        } else if record.ty.is_any_record() && record.scalar.user_volatility().is_some() {
+            fail!(record.position, WRONG_OBJECT_TYPE, "record type has not been registered");
+        }
+        let columns = record.ty.fields();
         self.planner.spend(columns.len())?;
         self.share(&mut record.scalar, columns.len())?;
         let field = |(index, column): (usize, &Column)| Field {

@@ -80,7 +80,7 @@ impl Binder<'_> {
         let array = Scalar::Coalesce(vec![Scalar::Column(0), empty]);
         let relation = relation.reduce(Vec::new(), vec![call]).select([array]);
         let scalar = self.planner.slots.subquery(relation, ApplyKind::Scalar);
-        Ok(Typed { scalar, ty: Type::array_of(item.ty), ..item })
+        Ok(Typed { scalar, ty: Type::array_of(item.ty), domain: None, ..item })
     }
 
     /// The relation of `left op row` for each row of `query`.

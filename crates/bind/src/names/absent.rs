@@ -2,11 +2,10 @@
 
 const TYPES: &str = "bit box cidr circle datemultirange daterange inet int4multirange int4range \
     int8multirange int8range jsonpath line lseg macaddr macaddr8 money nummultirange numrange path \
-    pg_lsn pg_snapshot point polygon refcursor regconfig regdictionary timetz tsmultirange tsquery \
+    pg_lsn pg_snapshot point polygon regconfig regdictionary timetz tsmultirange tsquery \
     tsrange tstzmultirange tstzrange tsvector txid_snapshot varbit xid8 xml";
 
-const FUNCTIONS: &str = "array_to_tsvector is_normalized json_populate_record \
-    json_populate_recordset json_to_tsvector jsonb_populate_record jsonb_populate_recordset \
+const FUNCTIONS: &str = "array_to_tsvector is_normalized json_to_tsvector \
     jsonb_to_tsvector normalize parse_ident phraseto_tsquery plainto_tsquery range_agg \
     range_intersect_agg setseed setweight timeofday to_ascii to_tsquery to_tsvector unistr \
     websearch_to_tsquery";

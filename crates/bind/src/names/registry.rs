@@ -13,8 +13,8 @@ use freshet_syntax::tree::{Ident, Position, TypeName};
 use freshet_syntax::{parse_type, parse_types};
 
 use crate::names::{Names, missing_relation};
-use crate::naming::{Naming, Routine, RowType, pseudo_type_named, routines_named};
-use crate::{Resolver, without_position};
+use crate::naming::{Naming, Routine, pseudo_type_named, routine, routines_named};
+use crate::{Resolver, refuse, without_position};
 
 /// Resolves the names in a literal, so that the statement depends on what they mean.
 struct LiteralContext<'b, 'a> {
@@ -47,13 +47,25 @@ impl<'a> Naming<'a> {
         (names.object_id(registry, name), names.reads)
     }
 
-    /// Whether its bare name finds a relation or type.
+    /// Whether its bare name finds a relation, type or routine.
     pub fn is_visible(&self, object: &Object) -> bool {
         let is_type = matches!(object.full_name().0, Namespace::Type(_));
         if is_type && Type::from_catalog_name(&object.name).is_some() {
             return false;
         }
         let namespace = if is_type { Namespace::Type } else { Namespace::Relation };
+        if object.item.routine().is_some() {
+            let rivals =
+                self.resolver().routines(&Ident::new(&object.name).into()).unwrap_or_default();
+            let first = rivals.iter().find(|it| it.full_name().1 == object.full_name().1);
+            let takes_the_same = |it: &&Routine| {
+                object.item.routine().is_some_and(|own| {
+                    own.inputs().map(|it| it.ty.oid(self.catalog)).eq(it.arguments.iter().copied())
+                })
+            };
+            return first.is_some_and(|it| it.id == object.id)
+                && !routines_named(&object.name).iter().any(takes_the_same);
+        }
         let found = self.resolver().find_object(&Ident::new(&object.name).into(), namespace);
         found.is_ok_and(|found| found.is_some_and(|found| found.id == object.id))
     }
@@ -140,8 +152,8 @@ impl Resolver<'_> {
                 let name = builtin_name(text)?;
                 collation_oid(&name).ok_or_else(|| missing_collation(&name))
             }
-            Registry::Proc => match routines_named(&builtin_name(text)?)[..] {
-                [only] => Ok(only.oid),
+            Registry::Proc => match self.overloads(text)?[..] {
+                [(only, _)] => Ok(only),
                 [] => bail!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist"),
                 _ => bail!(AMBIGUOUS_FUNCTION, "more than one function named \"{text}\""),
             },
@@ -175,19 +187,31 @@ impl Resolver<'_> {
         if let Some(oid) = pseudo_type_named(text.trim_start_matches("pg_catalog.")) {
             return Ok(oid);
         }
-        match self.data_type(name) {
-            Err(_) if let Some(oid) = self.row_type(name) => Ok(oid),
+        match self.column_type(name) {
             Err(error) if error.state == SqlState::FEATURE_NOT_SUPPORTED => {
                 bail!(UNDEFINED_OBJECT, "type \"{text}\" does not exist")
             }
-            found => Ok(found?.0.oid()),
+            found => Ok(self.catalog.type_oid(&found?)),
         }
     }
 
-    fn row_type(&mut self, name: &TypeName) -> Option<u32> {
-        let relation = self.relation_id(&name.name.parts()).ok()?;
-        let row = RowType::of(self.catalog.get(relation)?)?;
-        Some(if name.is_array { row.array } else { row.oid })
+    /// The OID of each routine of this name, with those of the types that it takes.
+    fn overloads(&mut self, text: &str) -> Result<Vec<(u32, Vec<u32>)>> {
+        let mut found = Vec::from_iter(
+            routines_named(&builtin_name(text)?).iter().map(|it| (it.oid, it.arguments.clone())),
+        );
+        let name = split_names(text, '.')?.into_iter().collect();
+
+        let source = if self.is_resolving_afresh() { self.routines(&name)? } else { Vec::new() };
+        for object in source {
+            let inputs = object.item.routine().into_iter().flat_map(|it| it.inputs());
+            found.push((object.id.0 as u32, inputs.map(|it| it.ty.oid(self.catalog)).collect()));
+        }
+        refuse(
+            self.is_defining() && found.iter().any(|it| routine(it.0).is_none()),
+            "the OID of a user's function in a view",
+        )?;
+        Ok(found)
     }
 
     /// `name(type, …)`.
@@ -200,9 +224,8 @@ impl Resolver<'_> {
         };
         let arguments = parse_types(list)?.into_iter().map(|name| self.type_oid(&name));
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        let takes_them = |routine: &&Routine| routine.arguments == arguments;
-        match routines_named(&builtin_name(name)?).into_iter().find(takes_them) {
-            Some(routine) => Ok(routine.oid),
+        match self.overloads(name)?.into_iter().find(|(_, own)| *own == arguments) {
+            Some((oid, _)) => Ok(oid),
             None => bail!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist"),
         }
     }

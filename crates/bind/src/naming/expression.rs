@@ -3,7 +3,7 @@
 //! A cast that leaves the datum alone has left no trace in a [`Scalar`]. It is put back wherever
 //! the type that the text would have is not the one that is needed.
 
-use freshet_catalog::ColumnDefault;
+use freshet_catalog::{ColumnDefault, Mode};
 use freshet_expr::{
     CastContext, Comparison, Function, Scalar, Usage, cast_context, common_type, resolve_operator,
 };
@@ -70,10 +70,10 @@ impl Naming<'_> {
     }
 }
 
-struct Writer<'a> {
-    naming: &'a Naming<'a>,
-    columns: &'a [Column],
-    pretty: bool,
+pub(super) struct Writer<'a> {
+    pub naming: &'a Naming<'a>,
+    pub columns: &'a [Column],
+    pub pretty: bool,
 }
 
 fn is_integer(ty: &Type) -> bool {
@@ -132,7 +132,7 @@ impl Writer<'_> {
         })
     }
 
-    fn constant(&self, datum: Datum<'_>, ty: &Type, typmod: i32) -> Result<Spelled> {
+    pub fn constant(&self, datum: Datum<'_>, ty: &Type, typmod: i32) -> Result<Spelled> {
         let mut text = String::new();
         codec::write_text(datum, ty, self.naming, &mut text)?;
         // A small `bigint` is most likely an `integer` that was widened.
@@ -152,7 +152,7 @@ impl Writer<'_> {
         Ok(Spelled::new(sql, ty.clone(), Form::Value))
     }
 
-    fn cast(&self, value: &Spelled, to: &Type, typmod: i32) -> Spelled {
+    pub fn cast(&self, value: &Spelled, to: &Type, typmod: i32) -> Spelled {
         let is_wide = !matches!(value.form, Form::Value | Form::Call | Form::Cast)
             && Category::of(to) == Category::String;
         let name = self.naming.format_type(to, typmod);
@@ -160,7 +160,7 @@ impl Writer<'_> {
         Spelled::new(sql, to.clone(), if is_wide { Form::WideCast } else { Form::Cast })
     }
 
-    fn coerce(&self, value: Spelled, to: &Type) -> Spelled {
+    pub fn coerce(&self, value: Spelled, to: &Type) -> Spelled {
         let is_record = matches!(to.element().unwrap_or(to), Type::Record(_));
         match value.ty.oid() == to.oid() || is_record || *to == Type::Unknown {
             true => value,
@@ -194,7 +194,7 @@ impl Writer<'_> {
         Spelled::new(format!("{name}({})", self.list(arguments)), returns, Form::Call)
     }
 
-    fn array(&self, items: &[Spelled], ty: Type) -> Spelled {
+    pub fn array(&self, items: &[Spelled], ty: Type) -> Spelled {
         let sql = match items {
             [] => format!("ARRAY[]::{}", self.naming.format_type(&ty, -1)),
             _ => format!("ARRAY[{}]", self.list(items)),
@@ -202,7 +202,7 @@ impl Writer<'_> {
         Spelled::new(sql, ty, Form::Value)
     }
 
-    fn operator(&self, symbol: &str, operands: Vec<Spelled>, returns: Type) -> Spelled {
+    pub fn operator(&self, symbol: &str, operands: Vec<Spelled>, returns: Type) -> Spelled {
         let form =
             if operands.len() == 2 { Form::of_operator(symbol) } else { Form::Operator(None) };
         let mut words: Vec<_> = (operands.iter().enumerate())
@@ -230,12 +230,12 @@ impl Writer<'_> {
         Ok([self.coerce(left, &types[0]), self.coerce(right, &types[1])])
     }
 
-    fn test(&self, operand: Spelled, words: &str) -> Spelled {
+    pub fn test(&self, operand: Spelled, words: &str) -> Spelled {
         let sql = format!("{} {words}", operand.operand(Form::Test, true, self.pretty));
         Spelled::new(sql, Type::Bool, Form::Test)
     }
 
-    fn not(&self, operand: Spelled) -> Spelled {
+    pub fn not(&self, operand: Spelled) -> Spelled {
         let sql = format!("NOT {}", operand.operand(Form::Not, true, self.pretty));
         Spelled::new(sql, Type::Bool, Form::Not)
     }
@@ -261,7 +261,7 @@ impl Writer<'_> {
         Ok(Spelled::new(terms.collect::<Vec<_>>().join(word), Type::Bool, form))
     }
 
-    fn quantified(&self, value: Spelled, words: &str, array: Spelled) -> Spelled {
+    pub fn quantified(&self, value: Spelled, words: &str, array: Spelled) -> Spelled {
         let value = value.operand(Form::Quantified, true, self.pretty);
         let array = array.operand(Form::Quantified, false, self.pretty);
         Spelled::new(format!("{value} {words} ({array})"), Type::Bool, Form::Quantified)
@@ -407,6 +407,33 @@ impl Writer<'_> {
                     Form::Call,
                 )
             }
+            ("checked", [value]) => self.spell(value)?,
+            _ if let Some(object) =
+                function.user_routine().and_then(|it| self.naming.catalog.get(it.id)) =>
+            {
+                let values = self.all(arguments)?.into_iter().zip(function.argument_types());
+                let mut values = Vec::from_iter(
+                    values.map(|(value, ty)| self.coerce(value, ty).alone(self.pretty)),
+                );
+                if object
+                    .item
+                    .routine()
+                    .and_then(|it| it.inputs().last())
+                    .is_some_and(|it| it.mode == Mode::Variadic)
+                {
+                    values.last_mut().into_iter().for_each(|last| last.insert_str(0, "VARIADIC "));
+                }
+                Spelled::new(
+                    format!("{}({})", self.naming.qualified(object), values.join(", ")),
+                    returns,
+                    Form::Call,
+                )
+            }
+            ("row", _) if matches!(returns, Type::User(_)) => self.cast(
+                &self.named_call("ROW", &self.all(arguments)?, Type::any_record()),
+                &returns,
+                -1,
+            ),
             ("epoch_milliseconds", [clock]) => self.spell(clock)?,
             ("row", _) => self.named_call("ROW", &self.all(arguments)?, returns),
             ("greatest" | "least", _) => {
@@ -420,7 +447,7 @@ impl Writer<'_> {
             ("no_field_null", [row]) => self.test(self.spell(row)?, "IS NOT NULL"),
             ("field", [row, index]) => {
                 let row = self.spell(row)?;
-                let (Type::Record(fields), Some(index)) = (&row.ty, number(index)) else {
+                let (fields @ [_, ..], Some(index)) = (row.ty.fields(), number(index)) else {
                     return Err(unspeakable(function));
                 };
                 let field = quote_identifier(&fields[index as usize].name);

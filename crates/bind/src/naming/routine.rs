@@ -15,7 +15,8 @@ const ANY_ARRAY: u32 = 2277;
 const ANY_ENUM: u32 = 3500;
 
 /// The types that only signatures have.
-pub const PSEUDO_TYPES: [(u32, &str); 9] = [
+pub const PSEUDO_TYPES: [(u32, &str); 10] = [
+    (2279, "trigger"),
     (CSTRING, "cstring"),
     (2276, "any"),
     (ANY_ARRAY, "anyarray"),
@@ -102,7 +103,7 @@ fn codec_stem(ty: &Type) -> String {
     match ty {
         Array(_) => "array_".to_owned(),
         Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Oid | Bytea | Unknown | Char | Reg(_)
-        | Int2Vector | OidVector | AclItem | Xid => ty.catalog_name(),
+        | Int2Vector | OidVector | AclItem | Xid | RefCursor => ty.catalog_name(),
         _ if ty.is_string() => ty.catalog_name(),
         _ => format!("{}_", ty.catalog_name()),
     }
@@ -128,7 +129,7 @@ pub fn routine(oid: u32) -> Option<&'static Routine> {
     ROUTINES.all.get(oid.checked_sub(FIRST_OID)? as usize)
 }
 
-pub(crate) fn routines_named(name: &str) -> Vec<&'static Routine> {
+pub fn routines_named(name: &str) -> Vec<&'static Routine> {
     ROUTINES.by_name.get(name).into_iter().flatten().map(|&index| &ROUTINES.all[index]).collect()
 }
 

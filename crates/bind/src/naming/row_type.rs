@@ -1,12 +1,9 @@
-//! The types of relations' rows. No value has one, but tools find a table's columns through it.
+//! The OIDs of the types of relations' rows.
 
 use freshet_catalog::{Item, Object};
-use freshet_repr::{ObjectId, USER_ARRAY_OID_BIT};
+use freshet_repr::{ObjectId, ROW_TYPE_OID_BIT, USER_ARRAY_OID_BIT};
 
 use super::Naming;
-
-/// A row type is no catalog object, so its OID is derived from its relation's.
-const ROW_TYPE_OID_BIT: u32 = 1 << 29;
 
 /// The OIDs of the type and of its array type.
 #[derive(Clone, Copy)]

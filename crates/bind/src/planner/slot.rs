@@ -268,7 +268,7 @@ fn can_fail(relation: &Relation, kind: ApplyKind) -> bool {
 }
 
 /// Whether `relation` plainly has at most one row.
-fn has_one_row(relation: &Relation) -> bool {
+pub(crate) fn has_one_row(relation: &Relation) -> bool {
     match relation {
         Relation::Map { input, .. }
         | Relation::Filter { input, .. }
@@ -297,7 +297,7 @@ impl Binder<'_> {
     pub(crate) fn share(&mut self, scalar: &mut Scalar, copies: usize) -> Result<()> {
         let size = scalar_size(scalar);
         let volatile = scalar.volatility() == Volatility::Volatile;
-        if size <= CHEAP_TO_REPEAT && !volatile {
+        if size <= CHEAP_TO_REPEAT && !volatile && scalar.user_volatility().is_none() {
             return Ok(());
         }
         if self.scopes.level().clause.standalone_name().is_none() {

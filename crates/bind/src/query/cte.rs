@@ -57,7 +57,8 @@ enum State {
     /// Being bound, and not a `UNION`.
     Opaque,
     BaseTerm(Arc<tree::Cte>),
-    RecursiveTerm(LocalId, Vec<Field>),
+    /// The last so many fields are those of `SEARCH` and `CYCLE`.
+    RecursiveTerm(LocalId, Vec<Field>, usize),
     Bound {
         fields: Vec<Field>,
         arity: usize,
@@ -147,7 +148,7 @@ pub(crate) fn repeated_item(Alias { name, .. }: &Alias) -> Error {
     name.position().mark(error)
 }
 
-fn name_fields(fields: &mut [Field], alias: &Alias) -> Result<()> {
+pub(super) fn name_fields(fields: &mut [Field], alias: &Alias) -> Result<()> {
     rename(fields, alias, "WITH query").map_err(|error| alias.name.position().mark(error))
 }
 
@@ -239,6 +240,11 @@ impl Binder<'_> {
         let mut output = self.defining(&cte.query, defines)?;
         output.number_values();
         let Output { relation, arity, mut fields, order } = output;
+        if (cte.traversal.search.is_some() || cte.traversal.cycle.is_some())
+            && !matches!(relation, Relation::RecursiveUnion { .. })
+        {
+            fail!(cte.alias.name.position(), SYNTAX_ERROR, "WITH query is not recursive");
+        }
         resolve_fields(&mut self.typing(), &mut fields)?;
         name_fields(&mut fields, &cte.alias)?;
         self.ctes.values.push((id, relation));
@@ -293,8 +299,8 @@ impl Binder<'_> {
         Ok(())
     }
 
-    /// The rows of the `WITH` item of this name, if there is one.
-    pub(crate) fn cte_reference(&mut self, name: &Ident) -> Result<Option<Output>> {
+    /// The rows of the `WITH` item of this name, if there is one, and how many of its last columns `*` leaves out.
+    pub(crate) fn cte_reference(&mut self, name: &Ident) -> Result<Option<(Output, usize)>> {
         let (name, position) = (&*name.value, name.position());
         self.planner.spend(self.ctes.items.len() / NESTING_COST)?;
         let Some(index) = self.ctes.items.iter().rposition(|item| item.name == name) else {
@@ -304,6 +310,7 @@ impl Binder<'_> {
             self.bind_early(index, list_end)?;
         }
         let Cte { id, state, waits, .. } = &self.ctes.items[index];
+        let hidden = if let State::RecursiveTerm(_, _, hidden) = state { *hidden } else { 0 };
         let output = match state {
             _ if *waits => fail!(
                 position,
@@ -314,7 +321,7 @@ impl Binder<'_> {
                 let relation = Relation::Local { id: *id, arity: *arity };
                 Output { relation, arity: *arity, fields: fields.clone(), order: order.clone() }
             }
-            State::RecursiveTerm(id, fields) => {
+            State::RecursiveTerm(id, fields, _) => {
                 if self.ctes.references.iter().any(|reference| reference.id == *id) {
                     return Err(misplaced(name, "more than once", position));
                 }
@@ -338,7 +345,7 @@ impl Binder<'_> {
             ),
         };
         self.planner.spend(output.arity)?;
-        Ok(Some(output))
+        Ok(Some((output, hidden)))
     }
 
     /// The `UNION` that defines item `index` of `WITH RECURSIVE`; it need not be recursive.
@@ -352,7 +359,9 @@ impl Binder<'_> {
             return Err(Error::internal("a recursive query is bound twice"));
         };
         let syntax = syntax.clone();
-        let base = self.unresolved(base)?;
+        let mut base = self.unresolved(base)?;
+        let width = base.fields.len();
+        let traversing = self.traversing_step(&syntax, &mut base, step)?;
         let mut working = base.fields.clone();
         for (place, Field { value, .. }) in working.iter_mut().enumerate() {
             value.scalar = Scalar::Column(place);
@@ -362,8 +371,9 @@ impl Binder<'_> {
         }
         name_fields(&mut working, &syntax.alias)?;
         let id = self.planner.new_local();
-        self.ctes.items[index].state = State::RecursiveTerm(id, working.clone());
-        let step = self.unresolved(step)?;
+        self.ctes.items[index].state =
+            State::RecursiveTerm(id, working.clone(), working.len() - width);
+        let step = self.unresolved(traversing.as_deref().unwrap_or(step))?;
         self.ctes.items[index].state = State::Opaque;
         let recursive = self.ctes.references.extract_if(.., |found| found.id == id).count() > 0;
         let (base, step, fields) = align(&mut self.typing(), "UNION", base, step, !all)?;

@@ -1,5 +1,6 @@
 //! The items of `FROM`.
 
+use crate::view::mentions::address;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -71,6 +72,23 @@ impl Binder<'_> {
     }
 
     pub(crate) fn item_rows(&mut self, item: &FromItem) -> Result<Rows> {
+        let rows = self.rows_of_item(item)?;
+        let is_range = !matches!(item, FromItem::Join(join) if join.alias.is_none());
+        if let Some((mentions, range)) = self
+            .names
+            .mentions
+            .as_mut()
+            .zip(self.scopes.level().ranges.last_mut())
+            .filter(|_| is_range)
+        {
+            range.origin = address(item);
+            let columns = range.columns.iter().map(|it| it.name.clone()).collect();
+            mentions.ranges.extend(range.name.clone().map(|name| (range.origin, (name, columns))));
+        }
+        Ok(rows)
+    }
+
+    fn rows_of_item(&mut self, item: &FromItem) -> Result<Rows> {
         self.planner.spend(if matches!(item, FromItem::Join(_)) { 0 } else { NESTING_COST })?;
         match item {
             FromItem::Relation { name, is_only, alias } => {
@@ -121,26 +139,41 @@ impl Binder<'_> {
     ) -> Result<Rows> {
         let (bare, position) = (name.bare(), name.position());
         if let Some(name) = name.unqualified()
-            && let Some(output) = self.cte_reference(name)?
+            && let Some((output, hidden)) = self.cte_reference(name)?
         {
-            return self.add_range(output, Some(bare), alias);
+            let rows = self.add_range(output, Some(bare), alias)?;
+            if let Some(range) = self.scopes.level().ranges.last_mut() {
+                let hidden = range.columns.split_off(range.columns.len() - hidden);
+                range.metadata = hidden.into_iter().map(Rc::unwrap_or_clone).collect();
+            }
+            return Ok(rows);
+        }
+        let variables =
+            self.variables.filter(|_| self.inlined.is_empty() && name.unqualified().is_some());
+        if let Some((columns, rows)) = variables.and_then(|it| it.relation(bare)) {
+            let relation = Relation::Constant { rows, arity: columns.len() };
+            return self.add_range(
+                Output::new(relation, Field::of_columns(&columns, None)),
+                Some(bare),
+                alias,
+            );
         }
         let Some((object, then)) = self.names.named_relation(name)? else {
             return Err(self.ctes.hint_at_later_cte(missing_relation(name), name));
         };
         self.names.check_reachable(&object)?;
+        if let Some(mentions) = &mut self.names.mentions {
+            let (position, parts, object, is_aliased) =
+                (position.0, name.parts(), Arc::clone(&object), alias.is_some());
+            mentions.relations.push(RelationMention { position, parts, object, is_aliased });
+        }
         let Some(then) = then else {
             return self
                 .object_range(&object, (bare, alias), is_only)
                 .map_err(|it| position.mark(it));
         };
         let rows = self.object_range(&object, (bare, None), is_only)?;
-        self.restore_range(&object, then, alias)?;
-        if let Some(mentions) = &mut self.names.mentions {
-            let (position, parts, is_aliased) = (position.0, name.parts(), alias.is_some());
-            mentions.relations.push(RelationMention { position, parts, object, is_aliased });
-        }
-        Ok(rows)
+        self.restore_range(&object, then, alias).map(|()| rows)
     }
 
     /// Gives the last range the columns that its relation had when a definition named it.

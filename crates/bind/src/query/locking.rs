@@ -3,18 +3,21 @@
 //! Each item of `FROM` that a clause covers hands on the stored columns of its tables, also out of a
 //! subquery or a view. The rows are locked after they are sorted, and before `LIMIT` counts them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_catalog::{Catalog, Item, Object, Privileges, builtin};
+use freshet_catalog::{Authority, Catalog, Item, Object, PolicyCommand, Privileges, builtin};
 use freshet_expr::Scalar;
 use freshet_plan::logical::{ApplyKind, JoinKind, Relation, RowMark};
-use freshet_repr::{CollectionId, Error, LockStrength, Result, bail, error};
+use freshet_repr::{CollectionId, Error, LockStrength, Result, TimeZone, bail, error};
 use freshet_syntax::tree::RowLock;
 
+use crate::names::Names;
 use crate::planner::rows::Rows;
-use crate::planner::slot::Slot;
+use crate::planner::slot::{Slot, unplaced_in};
 use crate::query::Tail;
-use crate::{Binder, refuse};
+use crate::view::template;
+use crate::{Binder, Resolver, refuse};
 
 /// Each table with the places of its stored columns.
 type Exposed = Vec<(CollectionId, Vec<usize>)>;
@@ -28,7 +31,11 @@ fn nullable_side(strength: LockStrength) -> Error {
 }
 
 /// Appends to `relation` what it has dropped of its tables' columns.
-fn expose(relation: &mut Relation, strength: LockStrength, catalog: &Catalog) -> Result<Exposed> {
+pub(crate) fn expose(
+    relation: &mut Relation,
+    strength: LockStrength,
+    catalog: &Catalog,
+) -> Result<Exposed> {
     let not_allowed =
         |what| error!(FEATURE_NOT_SUPPORTED, "{} is not allowed with {what}", strength.clause());
     // How many inputs have rows of tables, and from which of those on an outer join may blank them.
@@ -121,7 +128,63 @@ fn expose(relation: &mut Relation, strength: LockStrength, catalog: &Catalog) ->
     Ok(exposed)
 }
 
+/// Each view has to be allowed to update what lies beneath it.
+fn check_lockable(user: &Authority<'_>, catalog: &Catalog, view: &Object) -> Result<()> {
+    let (mut pending, mut seen) = (vec![view], BTreeSet::new());
+    while let Some(object) = pending.pop() {
+        let Item::View(view) = &object.item else { continue };
+        let role =
+            if view.options.is_invoker == Some(true) { user.role } else { object.rights.owner };
+        let mut names =
+            Resolver::over(catalog, Names::Stored(&view.definition), TimeZone::default());
+        let mut query = Relation::clone(&*template(&mut names, &view.definition)?);
+        let exposed = expose(&mut query, LockStrength::Update, catalog)
+            .unwrap_or_default()
+            .into_iter()
+            .map(|it| it.0);
+        let views = query
+            .collections()
+            .into_iter()
+            .filter_map(|id| catalog.owner_of(id))
+            .filter(|it| matches!(it.item, Item::View(_)));
+        for beneath in exposed
+            .filter_map(|id| catalog.owner_of(id))
+            .chain(views)
+            .filter(|it| !builtin::is_system(it.id))
+        {
+            if !catalog.authority(role, user.database).may_on(
+                Privileges::UPDATE,
+                beneath,
+                &BTreeSet::new(),
+            ) {
+                return Err(freshet_catalog::denied(beneath));
+            }
+            pending.extend(seen.insert(beneath.id).then_some(&**beneath));
+        }
+    }
+    Ok(())
+}
+
 impl Binder<'_> {
+    /// Only a row that could be updated can be locked.
+    fn restrict_to_lockable(&mut self, relation: &mut Relation) -> Result<()> {
+        let (catalog, role) = (self.names.catalog, self.names.authority.role);
+        let Relation::Get { collection, .. } = *relation else {
+            return self.names.secure(relation, role);
+        };
+        let Some(table) = catalog.owner_of(collection) else { return Ok(()) };
+        // What the statement does with the rows is not known yet.
+        self.names.needs_fences |=
+            catalog.has_routines() && self.names.authority.is_restricted(table);
+        *relation = self.names.restricted(
+            table,
+            relation.take(),
+            role,
+            &[PolicyCommand::Select, PolicyCommand::Update],
+        )?;
+        Ok(())
+    }
+
     /// For the item of `FROM` that has become the last range.
     pub(crate) fn mark_for_locking(&mut self, mut rows: Rows) -> Result<Rows> {
         let level = self.scopes.level();
@@ -154,13 +217,30 @@ impl Binder<'_> {
             return Ok(rows);
         }
         let tables = exposed?.into_iter().filter_map(|(id, _)| catalog.owner_of(id));
+        views
+            .iter()
+            .filter(|_| self.names.is_resolving_afresh())
+            .try_for_each(|view| check_lockable(&self.names.authority, catalog, view))?;
         for object in tables.chain(views) {
             self.names.needs.add(Privileges::UPDATE, object.id, []);
+        }
+        let is_secured =
+            catalog.has_secured() && self.names.is_resolving_afresh() && !self.names.is_defining();
+        if is_secured {
+            self.restrict_to_lockable(&mut rows.relation)?;
         }
         if has_views && self.names.is_resolving_afresh() {
             rows.relation = self.with_views_expanded(rows.relation)?;
         }
         let exposed = expose(&mut rows.relation, strength, catalog)?;
+        if is_secured && unplaced_in(&rows.relation).is_empty() {
+            rows.relation = self.set_aside(rows.relation);
+        } else {
+            refuse(
+                is_secured && has_views,
+                "locking the rows of a view in a lateral subquery, beside row security",
+            )?;
+        }
         rows.arity = rows.relation.arity();
         for (collection, places) in exposed {
             let row = places

@@ -80,12 +80,15 @@ impl Binder<'_> {
             if let Some(expansion) = self.expansion(expr)? {
                 fields.extend(expansion);
             } else {
-                let (value, alias) = (self.expr(expr)?, alias.as_ref().map(|it| it.value.clone()));
+                let value =
+                    if span.start < span.end { self.expr(expr) } else { self.unmentioned(expr) };
+                let (value, alias) = (value?, alias.as_ref().map(|it| it.value.clone()));
                 let name = alias.unwrap_or_else(|| column_name(expr, &self.subquery_column));
                 fields.push(Field { name, value });
             }
             check_width(fields.len())?;
-            if self.names.mentions.is_some() {
+            // An item that the binder has made up has no place in the text.
+            if self.names.mentions.is_some() && span.start < span.end {
                 let names = fields[first..].iter().map(|field| field.name.clone()).collect();
                 mentioned.push(ItemMention { span: *span, names, has_alias: alias.is_some() });
             }

@@ -40,6 +40,10 @@ impl Binder<'_> {
         }
         let by_equality = !all || *operator != SetOperator::Union;
         let (left, right, fields) = align(&mut self.typing(), name, left, right, by_equality)?;
+        if let Some(mentions) = &mut self.names.mentions {
+            let types = fields.iter().map(|it| it.value.ty.clone()).collect();
+            mentions.set_types.insert(crate::view::mentions::address(operation), types);
+        }
         let distinct = |relation: Relation| if all { relation } else { relation.distinct() };
         let relation = match operator {
             SetOperator::Intersect => {

@@ -85,7 +85,7 @@ impl Binder<'_> {
             Field { name: column.name, value: Typed::new(slot, column.ty, Position::default()) }
         }));
         if let Some(range) = self.scopes.level().ranges.last_mut() {
-            range.metadata = metadata;
+            (range.metadata, range.is_stage) = (metadata, true);
         }
         Ok(rows)
     }

@@ -1,5 +1,8 @@
 //! Set-returning functions, in `FROM` and in the select list.
 
+use std::sync::Arc;
+
+use freshet_catalog::Object;
 use freshet_expr::{Routine, Scalar, resolve_function};
 use freshet_plan::logical::TableCall;
 use freshet_repr::{Datum, Error, Result, Type};
@@ -9,12 +12,12 @@ use crate::expression::column_name::column_name;
 use crate::planner::rows::{Rows, when};
 use crate::planner::sets::flat_map;
 use crate::planner::slot::{Slot, Slots};
-use crate::query::json_record::{json_record_kind, json_records};
 use crate::query::ordering::Projection;
 use crate::query::{Output, Tail, check_width};
+use crate::routine::Chosen;
 use crate::scope::Field;
 use crate::typing::Typed;
-use crate::{Binder, Clause, refuse};
+use crate::{Binder, Clause};
 
 /// A call that yields one row.
 fn one_row() -> Result<TableCall> {
@@ -33,11 +36,31 @@ impl Binder<'_> {
         ordinality: bool,
         alias: Option<&Alias>,
     ) -> Result<Rows> {
-        if let ([Expr::Call(call)], false) = (calls, ordinality)
-            && let call = self.named_call(call)?
-            && let Some(kind) = json_record_kind(&call.name)
-        {
-            return json_records(self, &call, kind, alias);
+        // The types among the names of an alias are the column definition list of the call.
+        if let Some(alias) = alias.filter(|it| it.columns.iter().any(|(_, ty)| ty.is_some())) {
+            let mut call = match calls {
+                [Expr::Call(call)] if call.columns.is_empty() && !ordinality => call.clone(),
+                _ => fail!(
+                    alias.name.position(),
+                    SYNTAX_ERROR,
+                    "a column definition list belongs to one call without WITH ORDINALITY"
+                ),
+            };
+            call.columns.clone_from(&alias.columns);
+            return self.function_range(
+                &[Expr::Call(call)],
+                false,
+                Some(&Alias { name: alias.name.clone(), columns: Vec::new() }),
+            );
+        }
+        if let ([Expr::Call(written)], false) = (calls, ordinality) {
+            let name = alias.map_or(written.name.bare(), |it| &it.name.value);
+            let inlined = self.seeing(0, Clause::FromFunction, |binder| {
+                binder.named_call(written).and_then(|call| binder.inline_set(&call, name))
+            })?;
+            if let Some((output, returns)) = inlined {
+                return self.add_function_range(output, (Some(name), alias), Some(returns));
+            }
         }
         let mut functions =
             self.seeing(0, Clause::FromFunction, |binder| binder.functions(calls))?;
@@ -45,24 +68,62 @@ impl Binder<'_> {
         if let ([function], Some(alias)) = (&mut functions[..], alias) {
             function.name.clone_from(&alias.name.value);
         }
-        let is_record =
-            matches!(&functions[..], [only] if matches!(only.value.ty, Type::Record(_)));
-        let mut columns = alias.iter().flat_map(|alias| &alias.columns);
-        if let Some((typed, _)) = columns.find(|(_, ty)| ty.is_some()) {
-            refuse(is_record, "a column definition list for this function")?;
-            fail!(
-                typed.position(),
-                SYNTAX_ERROR,
-                "a column definition list is only allowed for functions returning \"record\""
-            );
+        for function in &mut functions {
+            if function.value.ty.is_any_record()
+                && !matches!(&function.value.scalar, Scalar::Call(it, _) if it.name() == "row")
+            {
+                fail!(
+                    function.value.position,
+                    SYNTAX_ERROR,
+                    "a column definition list is required for functions returning \"record\""
+                );
+            }
         }
-        let scalar = functions.len() == 1 && !is_record;
+        for (function, call) in functions.iter_mut().zip(calls) {
+            function.name =
+                self.output_name(call, &function.value)?.unwrap_or(function.name.clone());
+        }
+        let returns = functions
+            .first()
+            .filter(|_| functions.len() == 1 && !ordinality)
+            .map(|it| it.value.ty.clone());
         let output = self.function_rows(functions, ordinality)?;
-        let rows = self.add_range(output, name.as_deref(), alias)?;
-        if let Some(range) = self.scopes.level().ranges.last_mut() {
-            range.is_scalar = scalar && !ordinality;
+        self.add_function_range(output, (name.as_deref(), alias), returns)
+    }
+
+    /// `returns` is the type of the only call.
+    fn add_function_range(
+        &mut self,
+        output: Output,
+        (name, alias): (Option<&str>, Option<&Alias>),
+        returns: Option<Type>,
+    ) -> Result<Rows> {
+        let rows = self.add_range(output, name, alias)?;
+        if let Some((range, returns)) = self.scopes.level().ranges.last_mut().zip(returns) {
+            range.is_scalar = !returns.is_record();
+            range.row_type =
+                Some(returns).filter(|it| matches!(it, Type::User(_)) && it.is_record());
         }
         Ok(rows)
+    }
+
+    /// That of the only output parameter of a user's function.
+    fn output_name(&mut self, call: &Expr, value: &Typed) -> Result<Option<String>> {
+        let Expr::Call(written) = call else { return Ok(None) };
+        let call = self.named_call(written)?;
+        let has_one_output =
+            |it: &Arc<Object>| it.item.routine().is_some_and(|it| it.outputs().count() == 1);
+        if value.ty.is_record() || !call.routines.iter().any(has_one_output) {
+            return Ok(None);
+        }
+        let chosen = self.seeing(0, Clause::FromFunction, |binder| {
+            binder.arguments(&call).and_then(|given| binder.choose_routine(&call, &given))
+        })?;
+        Ok(if let Chosen::User(it) = chosen {
+            Some(it.returns.name).filter(|it| !it.is_empty())
+        } else {
+            None
+        })
     }
 
     /// The calls that one item of `FROM` makes, each with the function's name.
@@ -121,9 +182,9 @@ impl Binder<'_> {
                 }
                 None => Typed { scalar: produced, ..field.value },
             };
-            match field.value.ty {
-                Type::Record(_) => fields.extend(self.fields_of(field.value)?),
-                _ => fields.push(field),
+            match field.value.ty.is_record() {
+                true => fields.extend(self.fields_of(field.value)?),
+                false => fields.push(field),
             }
         }
         if ordinality {
@@ -136,7 +197,7 @@ impl Binder<'_> {
     }
 }
 
-pub(crate) fn forbid_sets_in_from<'s>(
+fn forbid_sets_in_from<'s>(
     slots: &Slots,
     scalars: impl IntoIterator<Item = &'s Scalar>,
     position: Position,

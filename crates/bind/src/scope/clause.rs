@@ -37,7 +37,13 @@ pub enum Clause {
     PartitionBound,
     Shape,
     Execute,
+    Call,
+    /// Of a column that `INSERT … SELECT` fills.
+    Subscript,
     AsOf,
+    Policy,
+    TriggerCondition,
+    MergeCondition,
 }
 
 impl Clause {
@@ -75,8 +81,21 @@ impl Clause {
             Clause::CopyWhere => "COPY FROM WHERE conditions",
             Clause::Shape => "shape filters",
             Clause::Execute => "EXECUTE parameters",
+            Clause::Call => "CALL arguments",
+            Clause::Subscript => "subscripts of target columns",
+            Clause::Policy => "policy expressions",
+            Clause::TriggerCondition => "trigger WHEN conditions",
+            Clause::MergeCondition => "MERGE WHEN conditions",
             Clause::AsOf => "AS OF and UP TO",
         }
+    }
+
+    /// Whether the server computes it on its own too.
+    pub(crate) fn needs_no_session(self) -> bool {
+        matches!(
+            self,
+            Clause::Index | Clause::IndexPredicate | Clause::PartitionKey | Clause::Shape
+        )
     }
 
     pub(crate) fn allows_windows(self) -> bool {
@@ -107,6 +126,9 @@ impl Clause {
             | Clause::PartitionKey
             | Clause::PartitionBound
             | Clause::Shape
+            | Clause::Call
+            | Clause::TriggerCondition
+            | Clause::Subscript
             | Clause::Execute => Some(self.name().trim_end_matches('s')),
             Clause::AsOf => Some("AS OF or UP TO"),
             Clause::SelectList
@@ -126,6 +148,8 @@ impl Clause {
             | Clause::Values
             | Clause::InsertRow
             | Clause::Update
+            | Clause::Policy
+            | Clause::MergeCondition
             | Clause::Returning => None,
         }
     }

@@ -1,7 +1,7 @@
 //! `COPY`.
 
 use freshet_catalog::load::{CopyFormat, CopyFrom, CopyHeader, CopyOptions};
-use freshet_catalog::{Item, Object, Privileges, Table};
+use freshet_catalog::{Authority, Catalog, Item, Object, Privileges, Table};
 use freshet_expr::{Mfp, Scalar};
 use freshet_repr::{Charset, Column, Result, SqlState, bail, error};
 use freshet_syntax::tree::{CopyTable, Expr, NamedOption, OptionValue, Syntax, locate};
@@ -30,7 +30,8 @@ impl StatementBinder<'_> {
         let table = copy_target(&object)?;
         let (columns, described) = copied_columns(&object, &table.columns, copy)?;
         self.binder.names.needs.add_at(Privileges::INSERT, &object, columns.iter().copied());
-        let mut complete = completion(table, &columns);
+        check_loadable(&self.authority, &object, "COPY FROM")?;
+        let mut complete = completion(self.context.catalog, table, &columns);
         if let Some(selection) = selection {
             complete = complete.filter([self.binder.row_condition(
                 selection,
@@ -87,8 +88,10 @@ pub(super) fn copy_target(object: &Object) -> Result<&Table> {
 }
 
 /// From these `columns` to all visible ones, by their defaults.
-pub(super) fn completion(table: &Table, columns: &[usize]) -> Mfp {
-    let values = complete(table, columns, (0..).map(Scalar::Column));
+pub(super) fn completion(catalog: &Catalog, table: &Table, columns: &[usize]) -> Mfp {
+    let values = complete(table.columns.len(), columns, (0..).map(Scalar::Column), |it| {
+        catalog.default_of(table, it)
+    });
     let mut defaults = Vec::new();
     let mut place = |value| match value {
         Scalar::Column(field) => field,
@@ -274,4 +277,19 @@ fn check_consistent(options: &CopyOptions) -> Result<()> {
     } else {
         Ok(())
     }
+}
+
+pub(super) fn check_loadable(
+    authority: &Authority<'_>,
+    table: &Object,
+    statement: &str,
+) -> Result<()> {
+    if authority.is_restricted(table) {
+        return Err(error!(
+            FEATURE_NOT_SUPPORTED,
+            "{statement} not supported with row-level security"
+        )
+        .with_hint("Use INSERT statements instead."));
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Statements to commands. Queries and expressions within them go to [`Binder`].
 
 mod copy;
+mod cursor;
 pub mod file_format;
 mod stage;
 mod subscribe;
@@ -8,14 +9,17 @@ mod upsert;
 mod utility;
 mod write;
 
+use crate::view::mentions::Mentions;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_catalog::Authority;
 use freshet_expr::Scalar;
-use freshet_repr::{Column, Error, Result, Type, bail};
+use freshet_repr::{Column, Error, ObjectId, Result, Type, bail};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::{Expr, Syntax};
 
+use crate::routine::inline::Inlining;
 use crate::{Assigned, BindContext, Binder, Bound, Clause, Command, OutputColumn};
 
 /// Resolves the names and types in `syntax`, which is all of `statement` or a query in it.
@@ -27,12 +31,41 @@ pub fn bind(
     parameters: Option<&[Type]>,
     context: &BindContext<'_>,
 ) -> Result<Bound> {
-    let binder = Binder::new(context, parameters);
+    bind_naming(statement, syntax, parameters, context).map(|(bound, _)| bound)
+}
+
+/// As [`bind`], with the objects that the statement names.
+pub fn bind_naming(
+    statement: &Statement,
+    syntax: &Syntax,
+    parameters: Option<&[Type]>,
+    context: &BindContext<'_>,
+) -> Result<(Bound, BTreeSet<ObjectId>)> {
+    let mut binder = Binder::new(context, parameters);
+    binder.names.inlining = Inlining::Once(context.search_path);
     let (notices, authority) = (statement.notices.clone(), binder.names.authority.clone());
     let mut this = StatementBinder { binder, authority, context, statement, notices };
     let (command, columns) = this.command(syntax)?;
+    let mut named = std::mem::take(&mut this.binder.names.dependencies);
+    named.extend(if let Command::Write(write) = &command { Some(write.table.id) } else { None });
     let (parameters, reads) = this.binder.finish()?;
-    Ok(Bound { command, parameters, columns, reads: Arc::new(reads), notices: this.notices })
+    Ok((
+        Bound { command, parameters, columns, reads: Arc::new(reads), notices: this.notices },
+        named,
+    ))
+}
+
+/// For a statement that is to be written out again.
+pub(crate) fn bind_mentioning(
+    statement: &Statement,
+    context: &BindContext<'_>,
+) -> Result<(Command, Mentions)> {
+    let mut binder = Binder::new(context, None);
+    binder.names.mentions = Some(Box::default());
+    let authority = binder.names.authority.clone();
+    let mut this = StatementBinder { binder, authority, context, statement, notices: Vec::new() };
+    let (command, _) = this.command(&statement.syntax)?;
+    Ok((command, *this.binder.names.mentions.unwrap_or_default()))
 }
 
 struct StatementBinder<'a> {
@@ -76,6 +109,10 @@ impl StatementBinder<'_> {
             }
             Syntax::Insert(insert) => self.insert(insert)?,
             Syntax::Modify(modify) => self.modify(modify)?,
+            Syntax::Merge(merge) => (self.merge(merge)?, None),
+            Syntax::Do(body) => (Command::Do(body.clone()), None),
+            Syntax::Call(call) => self.binder.procedure_call(call)?,
+            Syntax::Notification(it) => (Command::Notification(it.clone()), None),
             Syntax::With(with) => self.with_writes(with)?,
             Syntax::SetConstraints { names, deferred } => {
                 (self.set_constraints(names.as_deref(), *deferred)?, None)
@@ -93,7 +130,7 @@ impl StatementBinder<'_> {
                 if options.is_contradictory {
                     bail!(INVALID_CURSOR_DEFINITION, "cannot specify both SCROLL and NO SCROLL");
                 }
-                let (query, columns) = self.command(query)?;
+                let (mut query, columns) = self.command(query)?;
                 if let Command::Select { relation, .. } = &query
                     && let Some(mark) = relation.row_marks().first().filter(|_| options.is_held)
                 {
@@ -102,8 +139,23 @@ impl StatementBinder<'_> {
                         "DECLARE CURSOR WITH HOLD ... {clause}"
                     )));
                 }
+                let tables = match &mut query {
+                    Command::Select { relation, as_of: None, .. } if !options.is_held => {
+                        cursor::append_keys(relation, self.context.catalog)
+                    }
+                    _ => Vec::new(),
+                };
                 let (query, columns) = (Box::new(query), columns.unwrap_or_default());
-                (Command::Declare { name: name.clone(), query, columns, options: *options }, None)
+                (
+                    Command::Declare {
+                        name: name.clone(),
+                        tables,
+                        query,
+                        columns,
+                        options: *options,
+                    },
+                    None,
+                )
             }
             Syntax::Lock(lock) => (self.lock(lock)?, None),
             Syntax::Upkeep(upkeep) => (self.upkeep(upkeep)?, None),

@@ -13,7 +13,8 @@ use super::copy::{completion, copied_columns, copy_target};
 use super::file_format::{apply_to_columns, load_options, reading_format, writing_format};
 use super::{Described, StatementBinder, computed, plain_columns};
 use crate::object::MAX_COLUMNS;
-use crate::write::Changed;
+use crate::statement::copy::check_loadable;
+use crate::write::target::Changed;
 use crate::{Assigned, Binder, Clause, Command, OnConflict, PerRow, RowScope, refuse};
 
 /// What a load takes from a file, and how that becomes the values of the columns that it fills.
@@ -132,8 +133,13 @@ impl StatementBinder<'_> {
         };
         self.binder.names.needs.add_at(Privileges::INSERT, &object, numbers.iter().copied());
         apply_to_columns(&mut format, &load.options.format, &wanted)?;
-        let complete = mfp.then(completion(table, &numbers));
-        let target = Changed { object: &object, table, alias: None };
+        let complete = mfp.then(completion(self.context.catalog, table, &numbers));
+        check_loadable(&self.authority, &object, "COPY INTO")?;
+        if self.context.catalog.has_triggers(object.id) {
+            return Err(Error::unsupported("COPY INTO a table with triggers")
+                .with_hint("Use INSERT ... SELECT FROM the stage."));
+        }
+        let target = Changed::table(&object, self.authority.role);
         let on_conflict =
             load.on_conflict.as_ref().map(|it| self.load_conflict(&target, it)).transpose()?;
         let table = std::sync::Arc::clone(&object);
@@ -159,7 +165,7 @@ impl StatementBinder<'_> {
         let parameters = self.binder.parameters.types.take();
         let OnConflict { arbiters, has_target, update } = self.on_conflict(target, written)?;
         self.binder.parameters.types = parameters;
-        let width = target.table.columns.len();
+        let width = target.width();
         let update = update.map(|update| -> Result<Mfp> {
             let conditions = update.condition.map_or(Ok(Vec::new()), without_subqueries)?;
             let pair = Mfp::identity(2 * width).filter(conditions);

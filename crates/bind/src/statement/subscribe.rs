@@ -6,17 +6,21 @@ use freshet_syntax::tree::{self, Ident};
 use super::{Described, StatementBinder, computed, plain_columns};
 use crate::expression::column::ambiguous_column;
 use crate::object::{column_numbers, repeated_column, unknown_column};
+use crate::routine::inline::Inlining;
 use crate::{Command, Subscribe, SubscribeSource};
 
 impl StatementBinder<'_> {
     pub(super) fn subscribe(&mut self, subscribe: &tree::Subscribe) -> Result<Described> {
         let tree::Subscribe { source, upsert_key, snapshot, progress, as_of, up_to } = subscribe;
+        self.binder.names.inlining = Inlining::Maintained;
         let (query, durable) = match source {
             tree::SubscribeSource::Query(query) => (self.binder.query(query)?, None),
             tree::SubscribeSource::Relation(name) => {
                 let object = self.binder.names.relation(name)?;
                 self.binder.names.dependencies.insert(object.id);
-                let durable = object.item.durable().and(object.item.relation());
+                let is_whole = !self.authority.is_restricted(&object);
+                let durable =
+                    object.item.durable().and(object.item.relation()).filter(|_| is_whole);
                 (self.binder.scan(&object)?, durable.map(|(collection, _)| collection))
             }
         };
@@ -40,9 +44,12 @@ impl StatementBinder<'_> {
         });
         // Progress rows and deleted keys leave data columns NULL.
         output.extend(columns.iter().map(|column| Column { nullable: true, ..column.clone() }));
+        let mut needs = self.binder.names.needs.clone();
+        needs.append(self.binder.names.inlined_needs.clone());
         let subscribe = Subscribe {
             source,
-            needs: self.binder.names.needs.clone(),
+            needs,
+            provenance: self.binder.names.provenance.clone(),
             columns,
             upsert_key,
             snapshot: *snapshot,

@@ -2,13 +2,13 @@
 
 use freshet_catalog::{Name, Namespace, Object, Timing, UniqueKey};
 use freshet_expr::{Comparison, FixedContext, Scalar, Volatility};
-use freshet_repr::{Arena, Datum, Result, Row, Type, bail, error};
+use freshet_repr::{Arena, Datum, Error, Result, Row, Type, bail, error};
 use freshet_syntax::tree::{self, Arbiter, Expr};
 
 use super::StatementBinder;
 use crate::object::missing_constraint;
-use crate::write::Changed;
 use crate::write::per_row::conflict_update;
+use crate::write::target::Changed;
 use crate::{Assigned, Clause, OnConflict, RowScope};
 
 type Key<'a> = (&'a Object, &'a UniqueKey);
@@ -19,21 +19,25 @@ impl<'a> StatementBinder<'a> {
         target: &Changed<'_>,
         written: &tree::OnConflict,
     ) -> Result<OnConflict> {
-        let keys = self.context.catalog.unique_keys(target.table.collection);
+        let base = self.context.catalog.get(target.base.id).and_then(|it| it.item.table());
+        let base = base.ok_or_else(|| {
+            Error::unsupported("ON CONFLICT on a view with an INSTEAD OF trigger")
+        })?;
+        let keys = self.context.catalog.unique_keys(base.collection);
         let mut keys: Vec<Key<'a>> = keys.map(|(object, key)| (&**object, key)).collect();
         match &written.arbiter {
             None => {}
             Some(Arbiter::Constraint(name)) => {
                 let name = &name.value;
                 keys.retain(|(object, key)| key.constraint.is_some() && object.name == *name);
-                let other = Name(Namespace::Constraint(target.object.id), name.clone());
+                let other = Name(Namespace::Constraint(target.base.id), name.clone());
                 if self.binder.names.find(other).is_some() {
                     bail!(
                         WRONG_OBJECT_TYPE,
                         "constraint in ON CONFLICT clause has no associated index"
                     );
                 } else if keys.is_empty() {
-                    return Err(missing_constraint(target.object, name));
+                    return Err(missing_constraint(&target.base, name));
                 }
             }
             Some(Arbiter::Key { parts, predicate }) => {
@@ -70,7 +74,9 @@ impl<'a> StatementBinder<'a> {
     ) -> Result<()> {
         let scope = RowScope { name: target.name(), ..RowScope::of(target.object) };
         let mut bind = |expr, clause, assigned| {
-            self.binder.standalone(expr, clause, Some(&scope), assigned).map(|(scalar, _)| scalar)
+            let (mut scalar, _) = self.binder.standalone(expr, clause, Some(&scope), assigned)?;
+            scalar.permute(|column| target.places[column].unwrap_or(usize::MAX));
+            Ok::<_, Error>(scalar)
         };
         let parts = parts.iter().map(|part| bind(part, Clause::Index, Assigned::Resolved));
         let parts = parts.collect::<Result<Vec<_>>>()?;

@@ -2,45 +2,96 @@
 
 use std::sync::Arc;
 
-use freshet_catalog::Privileges;
-use freshet_repr::{Error, Result, bail};
-use freshet_syntax::tree::{Insert, Modify, ObjectName, WithItem, WithWrites};
+use freshet_catalog::{Event, Item, Object};
+use freshet_repr::{Error, Result, Row, SqlState, bail};
+use freshet_syntax::tree::{Ident, Insert, Merge, Modify, ObjectName, WithItem, WithWrites};
 
 use super::{Described, StatementBinder};
+use crate::object::wrong_kind;
+use crate::write::merge::merge_source;
 use crate::write::per_row::inserted;
-use crate::write::{Changed, insert_source, modification};
-use crate::{Command, Write, WriteKind};
+use crate::write::target::Changed;
+use crate::write::{Modification, insert_source, modification};
+use crate::{Command, Write, WriteKind, refuse};
 
 impl StatementBinder<'_> {
     pub(super) fn insert(&mut self, insert: &Insert) -> Result<Described> {
         let object = self.binder.names.relation(&insert.table.name)?;
-        let target = Changed::new(&object, &insert.table)?;
+        let target = Changed::new(&mut self.binder, &object, &insert.table, Event::Insert)?;
         let scope = self.binder.open_with(insert.with.as_ref())?;
         let source = insert_source(&mut self.binder, &target, insert)?;
         let on_conflict = insert.on_conflict.as_ref().map(|it| self.on_conflict(&target, it));
         let on_conflict = on_conflict.transpose()?.map(Box::new);
         let returning = insert.returning.as_ref().map(|it| inserted(&mut self.binder, &target, it));
         let (returning, columns) = returning.transpose()?.unzip();
+        let actions = vec![target.action(&mut self.binder, Event::Insert, Vec::new())?];
         let with = self.binder.close_with(scope);
-        let write = Write::new(Arc::clone(&object), WriteKind::Insert, source);
-        Ok((Command::Write(Write { with, on_conflict, returning, ..write }), columns))
+        let write = Write::new(Arc::clone(&target.base), WriteKind::Insert, source);
+        Ok((Command::Write(Write { with, on_conflict, returning, actions, ..write }), columns))
     }
 
     pub(super) fn modify(&mut self, modify: &Modify) -> Result<Described> {
         let object = self.binder.names.relation(&modify.table.name)?;
-        let (target, assignments) = (Changed::new(&object, &modify.table)?, &modify.assignments);
+        let (kind, event) = match modify.assignments {
+            Some(_) => (WriteKind::Update, Event::Update),
+            None => (WriteKind::Delete, Event::Delete),
+        };
+        let target = Changed::new(&mut self.binder, &object, &modify.table, event)?;
         let scope = self.binder.open_with(modify.with.as_ref())?;
-        let (mut source, returning) = modification(&mut self.binder, &target, modify)?;
+        let key =
+            modify.cursor.as_ref().map(|cursor| self.current_key(cursor, &object)).transpose()?;
+        let Modification { mut source, returned, action } =
+            modification(&mut self.binder, &target, modify, key.as_ref())?;
         if modify.table.is_only && object.item.partitioning().is_some() {
             source = source.filter([freshet_expr::Scalar::boolean(false)]);
         }
-        let (with, (returning, columns)) = (self.binder.close_with(scope), returning.unzip());
-        let kind = if assignments.is_some() { WriteKind::Update } else { WriteKind::Delete };
-        if assignments.is_none() {
-            self.binder.names.needs.add(Privileges::DELETE, object.id, []);
+        let (with, (returning, columns)) = (self.binder.close_with(scope), returned.unzip());
+        let write = Write::new(Arc::clone(&target.base), kind, source);
+        Ok((
+            Command::Write(Write {
+                with,
+                returning,
+                actions: vec![action],
+                follows_cursor: key.is_some(),
+                ..write
+            }),
+            columns,
+        ))
+    }
+
+    fn current_key(&self, cursor: &Ident, table: &Object) -> Result<Row> {
+        refuse(table.item.table().is_none(), "WHERE CURRENT OF on a view")?;
+        refuse(self.binder.is_within_nested_write(), "WHERE CURRENT OF within WITH")?;
+        let name = self
+            .context
+            .variables
+            .and_then(|it| it.cursor(cursor))
+            .unwrap_or_else(|| cursor.value.clone());
+        let cursors = self.context.cursors.ok_or_else(|| {
+            freshet_repr::error!(INVALID_CURSOR_NAME, "cursor \"{name}\" does not exist")
+        })?;
+        cursors.current_key(&name, table)
+    }
+
+    pub(super) fn merge(&mut self, merge: &Merge) -> Result<Command> {
+        let object = self.binder.names.relation(&merge.table.name)?;
+        if !matches!(object.item, Item::Table(_) | Item::System(_)) {
+            let mut error = wrong_kind(
+                format!("cannot execute MERGE on relation \"{}\"", object.name),
+                &object,
+            );
+            error.state = SqlState::FEATURE_NOT_SUPPORTED;
+            return Err(error);
         }
-        let write = Write { with, returning, ..Write::new(object, kind, source) };
-        Ok((Command::Write(write), columns))
+        let target = Changed::new(&mut self.binder, &object, &merge.table, Event::Update)?;
+        let scope = self.binder.open_with(merge.with.as_ref())?;
+        let (source, actions) = merge_source(&mut self.binder, &target, merge)?;
+        let with = self.binder.close_with(scope);
+        Ok(Command::Write(Write {
+            with,
+            actions,
+            ..Write::new(Arc::clone(&object), WriteKind::Merge, source)
+        }))
     }
 
     pub(super) fn with_writes(&mut self, with: &WithWrites) -> Result<Described> {

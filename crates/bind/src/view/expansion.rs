@@ -12,6 +12,8 @@ use freshet_repr::{CollectionId, Error, Result, bail, stack};
 
 use crate::planner::slot::{node_size, unplaced_in};
 use crate::planner::{Planner, too_complex};
+use crate::policy::fenced;
+use crate::routine::inline::Inlining;
 use crate::view::template;
 use crate::{Binder, Resolver};
 
@@ -35,6 +37,8 @@ struct Template {
     own_nodes: usize,
     extent: Extent,
     indexed: bool,
+    /// Whether its rows depend on who reads it, so that no index has them.
+    is_personal: bool,
 }
 
 type Templates = HashMap<CollectionId, Template>;
@@ -76,9 +80,13 @@ fn replace_views(
 
 fn copy_views(mut relation: Relation, templates: &Templates) -> Relation {
     replace_views(&mut relation, &mut |collection| {
-        let definition =
-            copy_views(Relation::clone(&templates.get(&collection)?.relation), templates);
-        Some(Relation::View { collection, definition: Box::new(definition) })
+        let view = templates.get(&collection)?;
+        let definition = copy_views(Relation::clone(&view.relation), templates);
+        Some(if view.is_personal {
+            definition
+        } else {
+            Relation::View { collection, definition: Box::new(definition) }
+        })
     });
     relation
 }
@@ -125,6 +133,7 @@ impl Binder<'_> {
     /// Makes a statement's relation complete: expands its views and renumbers its bindings.
     pub(crate) fn close(&mut self, relation: Relation) -> Result<Relation> {
         let mut relation = self.statement_with.supply_items(relation, &mut self.planner)?;
+        self.apply_policies(&mut relation)?;
         let reads = plain_views(self.names.catalog, &relation);
         let templates = templates(&mut self.names, &reads)?;
         let Extent { nodes, depth } = extent(&relation, &templates);
@@ -151,25 +160,45 @@ impl Binder<'_> {
 /// stack of its own.
 fn templates(names: &mut Resolver<'_>, roots: &[CollectionId]) -> Result<Templates> {
     let (mut templates, mut open) = (Templates::new(), HashSet::new());
-    let mut stack: Vec<_> = roots.iter().map(|view| (*view, false)).collect();
+    let mut stack: Vec<(_, Option<Arc<Relation>>)> =
+        roots.iter().map(|view| (*view, None)).collect();
     while let Some((view, ready)) = stack.pop() {
         let Some((object, definition)) =
             plain_view(names.catalog, view).filter(|_| !templates.contains_key(&view))
         else {
             continue;
         };
-        let relation = template(names.catalog, definition)?;
-        let reads = plain_views(names.catalog, &relation);
-        if ready {
+        let options = object.item.view().map(|it| it.options).unwrap_or_default();
+        if let Some(relation) = ready {
+            let reads = plain_views(names.catalog, &relation);
+            let is_personal = options.is_invoker == Some(true)
+                || reads.iter().any(|it| templates[it].is_personal);
             names.reads.objects.insert(object.id);
             let mut dependents = names.catalog.dependents(object.id);
-            let indexed = dependents.any(|other| matches!(other.item, Item::Index(_)));
+            let indexed =
+                !is_personal && dependents.any(|other| matches!(other.item, Item::Index(_)));
             let own_nodes = extent(&relation, &Templates::new()).nodes;
             let extent = extent(&relation, &templates);
-            templates.insert(view, Template { relation, reads, own_nodes, extent, indexed });
+            templates.insert(
+                view,
+                Template { relation, reads, own_nodes, extent, indexed, is_personal },
+            );
         } else if open.insert(view) {
-            stack.push((view, true));
-            stack.extend(reads.into_iter().map(|read| (read, false)));
+            let mut relation = template(names, definition)?;
+            if names.catalog.has_secured() || names.inlining == Inlining::Maintained {
+                let role = if options.is_invoker == Some(true) {
+                    names.authority.role
+                } else {
+                    object.rights.owner
+                };
+                names.secure(Arc::make_mut(&mut relation), role)?;
+            }
+            if names.needs_fences && options.is_barrier == Some(true) {
+                relation = Arc::new(fenced(Arc::unwrap_or_clone(relation)));
+            }
+            let reads = plain_views(names.catalog, &relation);
+            stack.push((view, Some(relation)));
+            stack.extend(reads.into_iter().map(|read| (read, None)));
         } else {
             bail!(
                 INVALID_OBJECT_DEFINITION,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use freshet_catalog::Object;
 use freshet_expr::{Literal, Scalar};
-use freshet_repr::ObjectId;
+use freshet_repr::{ObjectId, Type};
 use freshet_syntax::tree::{Position, Span};
 
 use crate::planner::slot::SlotId;
@@ -24,8 +24,19 @@ pub struct Mentions {
     pub selects: Vec<SelectList>,
     /// The position of the `SELECT` that names the query's columns.
     pub first_select: Option<usize>,
+    /// By the [`address`] of an expression, its type and whether it reads a column.
+    pub values: HashMap<usize, (Type, bool)>,
+    /// By that of a set operation, the types of its columns.
+    pub set_types: HashMap<usize, Vec<Type>>,
+    /// By that of an item of `FROM`, its name and those of its columns.
+    pub ranges: HashMap<usize, (String, Vec<String>)>,
     /// The present names of the columns that go by the name that their relation gave them.
     present_names: HashMap<SlotId, (String, String)>,
+}
+
+/// Tells the nodes of one syntax tree apart.
+pub fn address<T>(node: &T) -> usize {
+    std::ptr::from_ref(node).addr()
 }
 
 pub struct RelationMention {
@@ -54,6 +65,8 @@ pub enum Target {
 
 #[derive(Clone)]
 pub struct RangeName {
+    /// The [`address`] of its item of `FROM`, or 0.
+    pub origin: usize,
     pub written: String,
     /// The relation, if the range goes by its name.
     pub object: Option<Arc<Object>>,
@@ -87,7 +100,11 @@ pub(crate) enum Mentioned<'f> {
 
 fn range_name(range: &Range) -> Option<RangeName> {
     let written = range.name.clone().filter(|_| !range.name_hidden)?;
-    Some(RangeName { written, object: range.object.clone().filter(|_| !range.aliased) })
+    Some(RangeName {
+        written,
+        origin: range.origin,
+        object: range.object.clone().filter(|_| !range.aliased),
+    })
 }
 
 impl Mentions {

@@ -1,16 +1,20 @@
 //! The query of a view, with the names that things have now.
 //!
-//! A definition keeps the text that it was created with. This edits the names in that text, and
+//! It is given in its [normal form](crate::naming::query), if it has one. Else this edits the names in its text, and
 //! binds the result to see that it means the same. If it does not, because a new column or name has
 //! come to hide another, a more cautious style is tried.
 
-use freshet_catalog::{NamedRelation, Object, View};
+use freshet_catalog::{Definition, NamedRelation, Object, View};
 use freshet_expr::Literal;
 use freshet_repr::quote::{quote_identifier as quote, quote_string};
 use freshet_repr::{ObjectId, Result, codec};
+use freshet_syntax::parse_query;
+use freshet_syntax::tree::Query;
 
+use super::stored_binder;
 use crate::names::spelling;
 use crate::naming::Naming;
+use crate::naming::query::{QueryWriter, laid_out};
 use crate::view::mentions::{
     ColumnName, ItemMention, Mentions, RangeName, Reference, RelationMention, Target,
 };
@@ -28,7 +32,40 @@ enum Style {
 }
 
 /// The view's query, as it must be written under the search path to give the view's columns.
-pub fn view_sql(naming: Naming<'_>, view: &View) -> Result<String> {
+pub fn view_sql(naming: Naming<'_>, view: &View, pretty: bool) -> Result<String> {
+    let (definition, names) =
+        (&view.definition, Vec::from_iter(view.columns.iter().map(|it| it.name.clone())));
+    let normal =
+        normal_form(naming, definition, pretty, |writer, query| writer.query(query, Some(&names)));
+    let normal = normal
+        .ok()
+        .filter(|sql| bind_text(naming, &definition.time_zone, sql).is_ok_and(|it| it.1 == names));
+    normal.map_or_else(|| edited_sql(naming, view).map(|sql| format!(" {sql}")), Ok)
+}
+
+pub(crate) fn normal_form(
+    naming: Naming<'_>,
+    definition: &Definition,
+    pretty: bool,
+    write: impl FnOnce(&mut QueryWriter<'_>, &Query) -> Result<String>,
+) -> Result<String> {
+    let (query, mut binder) =
+        (parse_query(&definition.sql)?, stored_binder(naming.catalog, definition)?);
+    binder.names.mentions = Some(Box::default());
+    binder.resolved(&query)?;
+    let mentions = binder.names.mentions.unwrap_or_default();
+    let mut writer = QueryWriter::new(&naming, &mentions, binder.names.time_zone, pretty);
+    writer.is_outdated = definition.relations.values().any(|then| {
+        let Some(item) = naming.catalog.get(then.object).map(|it| &it.item) else { return true };
+        let present =
+            item.columns().iter().enumerate().map(|(at, it)| (&it.name, item.column_number(at)));
+        !present.eq(then.columns.iter().map(|it| (&it.0, it.1)))
+    });
+    write(&mut writer, &query).map(|it| laid_out(&it))
+}
+
+/// As it was written, but for the names that have changed.
+pub fn edited_sql(naming: Naming<'_>, view: &View) -> Result<String> {
     let definition = &view.definition;
     let ((relation, own_names), mentions) = find_mentions(naming.catalog, definition)?;
     let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();

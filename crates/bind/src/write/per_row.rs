@@ -1,20 +1,22 @@
 //! What a write computes for each row as it goes: `RETURNING` and `ON CONFLICT DO UPDATE`.
 
+use freshet_catalog::Event;
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::Result;
+use freshet_repr::{Error, Result};
 use freshet_syntax::tree::{Assignments, Expr, SelectItem};
 
 use crate::planner::rows::Rows;
 use crate::planner::slot::Slot;
 use crate::query::{Output, output_column};
 use crate::scope::Field;
-use crate::write::{Changed, assigned_columns, changed_range};
+use crate::write::target::Changed;
+use crate::write::{assigned_columns, complete};
 use crate::{Binder, Clause, ConflictUpdate, OutputColumn, PerRow, ROW};
 
 pub type Returned = (PerRow, Vec<OutputColumn>);
 
-fn one_row(arity: usize) -> Relation {
+pub(super) fn one_row(arity: usize) -> Relation {
     Relation::Get { collection: ROW, arity }
 }
 
@@ -32,8 +34,8 @@ pub fn inserted(
 
 /// The row that an `INSERT` writes or meets. It is always there, and comes without a row id.
 fn written_range(binder: &mut Binder<'_>, target: &Changed<'_>) -> Result<Rows> {
-    let mut rows = changed_range(binder, target)?;
-    rows.places.retain(|_, place| *place < target.table.columns.len());
+    let mut rows = target.range_over(binder, Relation::empty(target.arity()), false)?;
+    rows.places.retain(|_, place| !(target.width()..target.arity()).contains(place));
     binder.scopes.level().ranges[0].witness = None;
     Ok(rows)
 }
@@ -53,16 +55,33 @@ pub(crate) fn returned_values(
     }
     let columns = fields.iter().map(output_column).collect();
     let values: Vec<_> = fields.into_iter().map(|field| field.value.scalar).collect();
-    let (width, mut others) = (target.table.columns.len(), Vec::new());
-    let mut row = Rows::unit();
+    let (width, arity, mut others) = (target.width(), target.arity(), Vec::new());
+    let of_view = arity..arity + if target.is_through_views() { target.places.len() } else { 0 };
+    let (mut row, mut computed) = (Rows::unit(), Vec::new());
     for (id, slot) in binder.planner.slots.reachable(&values, |_, _| true) {
         let (Slot::Column { .. }, Some(&place)) = (&*slot, rows.places.get(&id)) else {
             continue;
         };
+        let place = match of_view.contains(&place).then(|| target.places[place - arity]) {
+            Some(Some(place)) => place,
+            Some(None) => {
+                computed.push((id, place - arity));
+                continue;
+            }
+            None => place,
+        };
         others.extend((place >= width).then_some(place));
         row.places.insert(id, if place < width { place } else { width + others.len() - 1 });
     }
-    row.extend(width + others.len(), |_| one_row(width + others.len()));
+    let count = width + others.len();
+    row.extend(count, |_| one_row(count));
+    if !computed.is_empty() {
+        let lifted = binder.in_level(Clause::Returning, |binder| {
+            target.range_over(binder, one_row(count), false)
+        })?;
+        (row.relation, row.arity) = (lifted.relation, lifted.arity);
+        row.places.extend(computed.into_iter().map(|(id, column)| (id, count + column)));
+    }
     Ok(((per_row(binder, row, values)?, columns), others))
 }
 
@@ -71,32 +90,75 @@ pub fn conflict_update(
     target: &Changed<'_>,
     (assignments, condition): &(Assignments, Option<Expr>),
 ) -> Result<ConflictUpdate> {
-    let width = target.table.columns.len();
+    let width = target.width();
+    let columns: Option<Vec<usize>> = target.places.iter().copied().collect();
+    let columns = columns.ok_or_else(|| {
+        Error::unsupported("ON CONFLICT DO UPDATE through a view that computes columns")
+    })?;
     binder.in_level(Clause::Update, |binder| {
-        let mut places = written_range(binder, target)?.places;
-        let fields = Field::of_columns(&target.table.columns, None);
-        let excluded = Output::new(Relation::empty(width), fields);
-        let excluded = binder.add_range(excluded, Some("excluded"), None)?;
-        places.extend(excluded.places.into_iter().map(|(slot, place)| (slot, width + place)));
+        let mut existing = written_range(binder, target)?;
+        let first = if target.is_through_views() { target.arity() } else { 0 };
+        existing.places.values_mut().for_each(|place| *place = columns[*place - first]);
+        let old =
+            Vec::from_iter((0..width).map(|at| Scalar::Column(binder.slot_at(&mut existing, at))));
+        let fields = Field::of_columns(target.object.item.columns(), None);
+        let excluded = binder.add_range(
+            Output::new(Relation::empty(columns.len()), fields),
+            Some("excluded"),
+            None,
+        )?;
+        let mut places = existing.places;
+        places.extend(
+            excluded.places.into_iter().map(|(slot, place)| (slot, width + columns[place])),
+        );
         let pair = || Rows { places: places.clone(), ..Rows::new(one_row(2 * width), 2 * width) };
-        let existing = binder.scopes.level().ranges[0].columns.iter();
-        let mut values: Vec<_> = existing.map(|field| field.value.scalar.clone()).collect();
-        for (column, value) in assigned_columns(binder, target, assignments)? {
-            values[column] = value;
-        }
+        let (assigned, values): (Vec<_>, Vec<_>) =
+            assigned_columns(binder, target, assignments, &old)?.into_iter().unzip();
+        let values = complete(width, &assigned, values, |at| old[at].clone());
         let condition = condition.as_ref().map(|condition| {
             let condition = binder.clause_condition(condition, Clause::Where)?;
             per_row(binder, pair(), vec![condition])
         });
         let condition = condition.transpose()?;
-        Ok(ConflictUpdate { condition, values: per_row(binder, pair(), values)? })
+        let mut action = target.action(binder, Event::Update, assigned)?;
+        target.check_old_row(binder, &mut action)?;
+        Ok(ConflictUpdate { condition, values: per_row(binder, pair(), values)?, action })
     })
 }
 
 fn per_row(binder: &mut Binder<'_>, mut row: Rows, mut values: Vec<Scalar>) -> Result<PerRow> {
     binder.planner.place_filtered(&mut row, &mut values, None)?;
     Ok(match row.relation {
-        Relation::Get { .. } => PerRow::Values(values),
+        Relation::Get { collection: ROW, .. } => PerRow::Values(values),
         relation => PerRow::Query(binder.close(relation.select(values))?),
     })
+}
+
+/// For a relation over [`ROW`] that has its policies already.
+pub(super) fn per_row_of(binder: &mut Binder<'_>, relation: Relation) -> Result<PerRow> {
+    let (mut node, mut columns) =
+        (&relation, Vec::from_iter((0..relation.arity()).map(Scalar::Column)));
+    loop {
+        let mut substitute = |value: &dyn Fn(usize) -> Scalar| {
+            columns.iter_mut().for_each(|it| it.substitute(value))
+        };
+        node = match node {
+            Relation::Get { collection: ROW, .. } => return Ok(PerRow::Values(columns)),
+            Relation::Project { input, columns: places } => {
+                substitute(&|at| Scalar::Column(places[at]));
+                input
+            }
+            Relation::Map { input, scalars } => {
+                for (place, scalar) in
+                    (input.arity()..input.arity() + scalars.len()).zip(scalars).rev()
+                {
+                    substitute(&|at| if at == place { scalar.clone() } else { Scalar::Column(at) });
+                }
+                input
+            }
+            _ => break,
+        };
+    }
+    let relation = binder.set_aside(relation);
+    binder.close(relation).map(PerRow::Query)
 }

@@ -81,6 +81,10 @@ impl Binder<'_> {
         if with.open_scopes == 0 { std::mem::take(&mut with.steps) } else { Vec::new() }
     }
 
+    pub fn is_within_nested_write(&self) -> bool {
+        self.statement_with.open_scopes > 1
+    }
+
     pub fn is_within_write(&self) -> bool {
         self.statement_with.open_scopes > 0
     }

@@ -46,8 +46,11 @@ fn says_the_same(original: &Object, candidate: &Object, places: &[usize]) -> boo
 }
 
 impl Catalog {
-    /// The table of an index or constraint.
+    /// The relation of an index, constraint or rule.
     pub fn table_of(&self, object: &Object) -> Option<&Arc<Object>> {
+        if object.item.is_rule() {
+            return self.get(object.parent?);
+        }
         object.item.indexed().map_or_else(|| self.constrained_by(object), |on| self.owner_of(on))
     }
 

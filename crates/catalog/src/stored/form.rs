@@ -21,11 +21,12 @@ pub trait Form<Live> {
 /// A tuple's members are named here too. A field after a `;` is not stored, and gets its default.
 macro_rules! forms {
     () => {};
-    (struct $name:ident {
+    ($(#[$own:meta])* struct $name:ident {
         $($(#[$attribute:meta])* $field:ident: $ty:ty),* $(; $unstored:ident)?
     } $($rest:tt)*) => {
         #[derive(serde::Serialize, serde::Deserialize)]
         #[serde(deny_unknown_fields)]
+        $(#[$own])*
         pub struct $name { $($(#[$attribute])* $field: $ty),* }
 
         impl Form<live::$name> for $name {
@@ -41,13 +42,14 @@ macro_rules! forms {
         }
         forms!($($rest)*);
     };
-    (enum $name:ident { $(
+    ($(#[$own:meta])* enum $name:ident { $(
         $(#[$attribute:meta])* $variant:ident
         $(($($member:ident: $member_ty:ty),*))? $({ $($field:ident: $ty:ty),* })?
     ),* } $($rest:tt)*) => {
         #[derive(serde::Serialize, serde::Deserialize)]
         #[serde(deny_unknown_fields, rename_all = "snake_case")]
         #[allow(clippy::large_enum_variant, clippy::enum_variant_names)]
+        $(#[$own])*
         pub enum $name { $($(#[$attribute])* $variant $(($($member_ty),*))? $({ $($field: $ty),* })?),* }
 
         impl Form<live::$name> for $name {

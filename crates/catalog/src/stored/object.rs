@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use freshet_repr::{ClusterId, CollectionId, ObjectId, Row, ShardId};
 
 use super::form::{Form, forms};
-use super::plan::{PinnedPlan, Scalar};
+use super::plan::{PinnedPlan, Scalar, Volatility};
 use super::types::{Column, Type, UserType};
 use crate::{Privileges, Sealed, Secret, SystemRelation};
 
@@ -13,9 +13,14 @@ mod live {
     pub use crate::{partition::*, source::*, stage::*, *};
 }
 
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 impl Object {
-    pub fn is_type(&self) -> bool {
-        matches!(self.item, Item::Type(_))
+    /// Its id and what it depends on, if it is a type.
+    pub fn as_type(&self) -> Option<(ObjectId, &[ObjectId])> {
+        matches!(self.item, Item::Type(_)).then_some((self.id, &self.depends_on))
     }
 }
 
@@ -33,6 +38,7 @@ forms! {
         UniqueKey(it: UniqueKey), Check(it: Check), ForeignKey(it: ForeignKey),
         Sequence(it: Sequence), Type(it: Box<UserType>), Extension,
         Configuration(it: BTreeMap<String, String>),
+        Domain(it: Box<Domain>), Routine(it: Box<Routine>), Trigger(it: Box<Trigger>), Policy(it: Box<Policy>),
         #[serde(skip)] System(it: SystemRelation)
     }
 }
@@ -52,7 +58,8 @@ forms! {
     struct Membership { grantor: ObjectId, is_admin: bool }
     struct Rights {
         owner: ObjectId, grants: Option<Vec<Grant>>, columns: BTreeMap<i16, Vec<Grant>>,
-        defaults: Vec<DefaultGrants>
+        defaults: Vec<DefaultGrants>,
+        #[serde(default, skip_serializing_if = "is_default")] row_security: RowSecurity
     }
     struct Grant { grantee: ObjectId, grantor: ObjectId, held: Privileges, grantable: Privileges }
     struct DefaultGrants { id: ObjectId, creator: ObjectId, class: Class, grants: Vec<Grant> }
@@ -101,7 +108,13 @@ forms! {
 
 // Views, indexes and constraints.
 forms! {
-    struct View { collection: CollectionId, columns: Vec<Column>, definition: Definition }
+    struct View { collection: CollectionId, columns: Vec<Column>, definition: Definition,
+        #[serde(default, skip_serializing_if = "is_default")] options: ViewOptions
+    }
+    #[derive(Default, PartialEq)]
+    struct ViewOptions { check: Option<CheckOption>, is_barrier: Option<bool>, is_invoker: Option<bool> }
+    #[derive(PartialEq)]
+    enum CheckOption { Local, Cascaded }
     struct Definition {
         sql: String, relations: BTreeMap<String, NamedRelation>, columns_read: Vec<(ObjectId, i16)>,
         types: BTreeMap<String, ObjectId>, time_zone: String; bound
@@ -136,6 +149,43 @@ forms! {
         timing: Timing, is_valid: bool
     }
     enum Action { NoAction, Restrict, Cascade, SetNull, SetDefault }
+}
+
+// Domains, routines and rules.
+forms! {
+    struct Domain { base: Column, is_not_null: bool, default: Option<ColumnDefault>, checks: Vec<DomainCheck> }
+    struct DomainCheck { id: ObjectId, name: String, condition: Scalar, is_valid: bool, comment: Option<String> }
+    struct Routine {
+        parameters: Vec<RoutineParameter>, returns: Option<RoutineType>, returns_set: bool, body: RoutineBody,
+        traits: RoutineTraits, search_path: Vec<String>
+    }
+    struct RoutineParameter { name: String, mode: Mode, ty: RoutineType, default: Option<String> }
+    enum Mode { In, Out, InOut, Variadic, Table }
+    enum RoutineType { Value(it: Column), Pseudo(name: String) }
+    enum RoutineBody { Sql(text: String), StandardSql(text: String), Plpgsql(text: String), Aggregate(it: Box<UserAggregate>) }
+    struct UserAggregate {
+        step: (String, Option<ObjectId>), finish: Option<(String, Option<ObjectId>)>, state: RoutineType,
+        initial: Option<String>
+    }
+    struct RoutineTraits {
+        volatility: Volatility, is_strict: bool, is_security_definer: bool, is_leakproof: bool, parallel: String,
+        cost: Option<f64>, rows: Option<f64>, settings: Vec<(String, String)>
+    }
+    struct Trigger {
+        function: ObjectId, arguments: Vec<String>, moment: Moment, events: Vec<Event>, columns: Vec<i16>,
+        is_for_rows: bool, condition: Option<Definition>, old_table: Option<String>, new_table: Option<String>,
+        timing: Option<Timing>, firing: Firing
+    }
+    enum Moment { Before, After, InsteadOf }
+    enum Event { Insert, Delete, Update, Truncate }
+    enum Firing { Origin, Replica, Always, Disabled }
+    #[derive(Default, PartialEq)]
+    struct RowSecurity { is_enabled: bool, is_forced: bool }
+    struct Policy {
+        command: PolicyCommand, is_permissive: bool, roles: Vec<ObjectId>, using: Option<Definition>,
+        check: Option<Definition>
+    }
+    enum PolicyCommand { All, Select, Insert, Update, Delete }
 }
 
 // Other systems.

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use freshet_expr::Description;
 use freshet_plan::logical::LocalId;
-use freshet_repr::{CollectionId, Error, Result, Row};
+use freshet_repr::{CollectionId, Error, ObjectId, Result, Row};
 use serde::{Deserialize, Serialize};
 
 use super::form::{Form, forms};
@@ -18,20 +18,34 @@ mod live {
 
 /// The parts of a [`Description`], for a function of any kind.
 #[derive(Serialize, Deserialize)]
-pub struct Function(String, Vec<Type>, Vec<Scalar>, Vec<Scalar>);
+pub struct Function(
+    String,
+    Vec<Type>,
+    Vec<Scalar>,
+    Vec<Scalar>,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Box<UserRoutine>>,
+);
 
 impl<Live: Borrow<live::Function> + From<live::Function>> Form<Live> for Function {
     fn of(live: &Live) -> Function {
-        let Description { signature, types, lambdas, placement } = live.borrow().clone().into();
-        Function(signature, Form::of(&types), Form::of(&lambdas), Form::of(&placement))
+        let Description { signature, types, lambdas, placement, user } =
+            live.borrow().clone().into();
+        Function(
+            signature,
+            Form::of(&types),
+            Form::of(&lambdas),
+            Form::of(&placement),
+            Form::of(&user.map(Box::new)),
+        )
     }
 
     fn load(self, known: &mut UserTypes) -> Result<Live> {
-        let Function(signature, types, lambdas, placement) = self;
+        let Function(signature, types, lambdas, placement, user) = self;
+        let user = user.map(|it| UserRoutine::load(*it, known)).transpose()?;
         let (types, lambdas, placement) =
             (types.load(known)?, lambdas.load(known)?, placement.load(known)?);
         let function =
-            live::Function::try_from(Description { signature, types, lambdas, placement });
+            live::Function::try_from(Description { signature, types, lambdas, placement, user });
         function.map(Live::from).map_err(super::unreadable)
     }
 }
@@ -96,6 +110,9 @@ forms! {
         Case { branches: Vec<(Scalar, Scalar)>, otherwise: Box<Scalar> }, Coalesce(terms: Vec<Scalar>),
         InSet(needle: Box<Scalar>, ty: Type, values: Vec<Row>), Guard(it: Box<Scalar>)
     }
+    struct UserRoutine { id: ObjectId, name: String, package: Option<Package> }
+    struct Package { entries: Vec<String>, objects: Vec<ObjectId> }
+    enum Volatility { Immutable, Pinnable, Stable, Volatile }
     struct Literal { value: Row, #[serde(rename = "type")] ty: Type }
     enum Comparison { Eq, NotEq, Lt, LtEq, Gt, GtEq, NotDistinct }
 }

@@ -38,6 +38,8 @@ pub enum Type {
     Array(Box<Type>),
     Record(Vec<Column>),
     User(ObjectId),
+    /// The rows of a relation, with the columns that they had.
+    Row(Box<UserType>),
     #[serde(untagged)]
     Builtin(live::Type),
 }
@@ -47,6 +49,9 @@ impl Form<live::Type> for Type {
         match ty {
             live::Type::Array(element) => Type::Array(Form::of(element)),
             live::Type::Record(fields) => Type::Record(fields.iter().map(Form::of).collect()),
+            live::Type::User(ty) if matches!(ty.kind, live::UserKind::Row(_)) => {
+                Type::Row(Form::of(ty))
+            }
             live::Type::User(ty) => Type::User(ty.id),
             builtin => Type::Builtin(builtin.clone()),
         }
@@ -57,15 +62,17 @@ impl Form<live::Type> for Type {
             Type::Array(element) => live::Type::Array(element.load(types)?),
             Type::Record(fields) => live::Type::Record(Form::<Vec<_>>::load(fields, types)?.into()),
             Type::User(id) => types.get(id),
+            Type::Row(ty) => live::Type::User(ty.load(types)?),
             Type::Builtin(builtin) => builtin,
         })
     }
 }
 
 forms! {
-    struct Column { name: String, #[serde(rename = "type")] ty: Type, typmod: i32, nullable: bool }
+    struct Column { name: String, #[serde(rename = "type")] ty: Type, typmod: i32, nullable: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")] domain: Option<ObjectId> }
     struct UserType { id: ObjectId, name: String, kind: UserKind }
-    enum UserKind { Enum(it: EnumType) }
+    enum UserKind { Enum(it: EnumType), Composite(fields: Vec<Column>), Row(fields: Vec<Column>) }
     struct EnumType { labels: Vec<Label> }
     struct Label { text: String, value: Row }
 }

@@ -59,7 +59,7 @@ impl<S: Summary> Leaf<S> {
     /// The position of the key, or that at which it would be.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Result<usize, usize> {
-        let at = self.partition_point(|other| other < key);
+        let at = self.partition_point(|other| super::compare(other, key).is_lt());
         if at < self.len() && self.key(at) == key { Ok(at) } else { Err(at) }
     }
 

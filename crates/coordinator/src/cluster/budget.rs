@@ -45,6 +45,7 @@ pub struct Suspended {
 
 pub fn out_of_memory(limit: MemoryLimit) -> Error {
     let (detail, flag) = match limit {
+        MemoryLimit::Other(cause) => return cause,
         MemoryLimit::Budget(bytes) => {
             (format!("It needs more than its budget of {} MB.", bytes >> 20), "--dataflow-memory")
         }

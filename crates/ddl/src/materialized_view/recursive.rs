@@ -3,6 +3,7 @@
 //! `even` and `odd` are each defined as `WITH MUTUALLY RECURSIVE even …, odd … SELECT * FROM`
 //! itself. They share one plan, which yields the rows of both.
 
+use crate::pinned_plan::sources::maintained;
 use std::sync::Arc;
 
 use freshet_bind::object::check_columns;
@@ -59,8 +60,13 @@ pub fn create(draft: &mut Draft<'_>, create: &RecursiveViews) -> Result<()> {
         let mut columns = plain_columns(query.columns);
         columns.iter_mut().for_each(|column| column.nullable = true);
         check_columns(&columns)?;
-        views.push(View { collection: CollectionId(draft.new_id()), columns, definition });
-        relation = query.relation;
+        relation = maintained(draft, &definition, query.relation)?;
+        views.push(View {
+            collection: CollectionId(draft.new_id()),
+            columns,
+            definition,
+            options: Default::default(),
+        });
     }
     yield_all_bindings(&mut relation)?;
     let cluster = chosen_cluster(draft, create.cluster.as_ref())?;

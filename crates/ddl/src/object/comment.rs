@@ -1,5 +1,6 @@
 //! `COMMENT ON`.
 
+use crate::object::look_up_subject;
 use std::sync::Arc;
 
 use freshet_bind::object::{check_kind, denied};
@@ -14,11 +15,16 @@ use crate::table::column::column_of;
 use crate::table::constraint::alter::named_constraint;
 
 pub fn comment(draft: &mut Draft<'_>, subject: &Commented, text: Option<String>) -> Result<()> {
-    let (kind, name) = match subject {
-        Commented::Object(kind, name) => (*kind, name),
-        Commented::Column(name, _) | Commented::Constraint(name, _) => (ObjectKind::Table, name),
+    let (kind, found) = match subject {
+        Commented::Object(kind, name) => (*kind, look_up_subject(draft, *kind, name)?),
+        Commented::DomainCheck(name, _) => {
+            (ObjectKind::Domain, look_up(draft, ObjectKind::Domain, name)?)
+        }
+        Commented::Column(name, _) | Commented::Constraint(name, _) => {
+            (ObjectKind::Table, look_up(draft, ObjectKind::Table, name)?)
+        }
     };
-    let mut object = match look_up(draft, kind, name)? {
+    let mut object = match found {
         // A dump that is restored under another name must not fail.
         Err(missing) if kind == ObjectKind::Database => {
             draft.notices.push(error!(WARNING, "{missing}"));
@@ -40,6 +46,9 @@ pub fn comment(draft: &mut Draft<'_>, subject: &Commented, text: Option<String>)
         Commented::Object(..) => {
             check_kind(&object, kind)?;
             object.comments.own = text;
+        }
+        Commented::DomainCheck(_, name) => {
+            crate::domain::comment_on_check(&mut object, name, text)?
         }
         Commented::Column(_, column) => {
             if !matches!(object.item, Item::Table(_)) && object.item.view().is_none() {

@@ -110,7 +110,12 @@ pub fn create_at(draft: &mut Draft<'_>, place: Place, item: Item) -> Result<()> 
 /// Also gives it the owner's default privileges.
 pub fn with_owner(draft: &Draft<'_>, object: Object, mut owner: ObjectId) -> Object {
     let catalog = &draft.catalog;
-    if let Item::Index(_) | Item::UniqueKey(_) | Item::Check(_) | Item::ForeignKey(_) = object.item
+    if let Item::Index(_)
+    | Item::UniqueKey(_)
+    | Item::Check(_)
+    | Item::ForeignKey(_)
+    | Item::Trigger(_)
+    | Item::Policy(_) = object.item
     {
         return object;
     }
@@ -143,6 +148,9 @@ pub fn check_creations(draft: &Draft<'_>) -> Result<()> {
     }
     for operation in draft.operations() {
         let Operation::Create(object) = operation else { continue };
+        if object.item.is_rule() {
+            continue;
+        }
         let table = catalog.table_of(object);
         // A partition gets the indexes of its parent, whoever owns it.
         if let Some(table) = table.filter(|_| catalog.inherited_from(object).is_none()) {

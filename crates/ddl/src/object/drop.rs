@@ -9,7 +9,7 @@ use freshet_bind::object::{check_kind, denied, with_article};
 use freshet_catalog::source::Origin;
 use freshet_catalog::{Catalog, Item, Object, ObjectKind, Operation, builtin};
 use freshet_repr::{Error, ObjectId, Result, error};
-use freshet_syntax::tree::ObjectName;
+use freshet_syntax::tree::Subject;
 
 use crate::draft::Draft;
 use crate::object::{command_tag, describe, describe_column};
@@ -53,7 +53,7 @@ fn cascaded_objects<'a>(
             let group = object.item.group().iter().filter_map(|id| catalog.get(*id));
             let next = catalog.bound_to(object).chain(group);
             stack.extend(next.map(|next| (&**next, Some(object), false)));
-            if matches!(object.item, Item::Sequence(_)) {
+            if matches!(object.item, Item::Sequence(_) | Item::Routine(_)) {
                 let users = catalog.dependents(object.id).filter(|it| !doomed.contains(&it.id));
                 stack.extend(users.map(|table| (&**table, Some(object), true)));
             }
@@ -72,7 +72,7 @@ pub fn listing(lines: impl ExactSizeIterator<Item = String>) -> String {
 pub fn drop_named(
     draft: &mut Draft<'_>,
     kind: ObjectKind,
-    names: &[ObjectName],
+    names: &[Subject],
     if_exists: bool,
     cascade: bool,
 ) -> Result<()> {
@@ -81,7 +81,7 @@ pub fn drop_named(
         if kind == ObjectKind::Type {
             user_type::drop::refuse_builtin(name)?;
         }
-        match draft.bind(|binder| binder.names.look_up(kind, name))? {
+        match draft.bind(|binder| binder.names.look_up_subject(kind, name))? {
             Ok(object) => {
                 check_droppable(draft, &object, kind)?;
                 if kind == ObjectKind::Extension && object.name == builtin::CITEXT.name {
@@ -142,13 +142,16 @@ pub fn drop_objects(draft: &mut Draft<'_>, roots: &[ObjectId], cascade: bool) ->
     }
     // PostgreSQL would drop only the default that names it, and keep the table's rows.
     if let Some(Cascaded { object, cause }) = cascaded.iter().find(|Cascaded { object, .. }| {
-        matches!(&object.item, Item::Table(table) if table.origin.is_none())
+        matches!(
+            &object.item,
+            Item::Table(freshet_catalog::Table { origin: None, .. }) | Item::Type(_)
+        ) && object.item.user_type().is_none_or(|it| it.as_enum().is_none())
             && doomed.contains(&object.id)
             && !object.parent.is_some_and(|schema| doomed.contains(&schema))
     }) {
         let (table, ty) = (describe(draft, object), describe(draft, cause));
         return Err(error!(FEATURE_NOT_SUPPORTED, "cannot drop {ty} while {table} uses it")
-            .with_hint("Drop the table first."));
+            .with_hint(format!("Drop {table} first.")));
     }
     announce_drops(draft, cascaded.iter().map(|it| describe_cascaded(draft, it)).collect());
     draft.apply_all(operations.into_iter().chain(source::mirror::unused_mirrors(catalog, &doomed)))
@@ -174,9 +177,9 @@ pub fn drop_dependents(
     drop_objects(draft, dependents, true)
 }
 
-/// Of a table, a sequence takes only a default along.
+/// Of a table, a sequence or function takes only a default along.
 fn describe_cascaded(draft: &Draft<'_>, Cascaded { object, cause }: &Cascaded<'_>) -> String {
-    if let (Item::Table(table), Item::Sequence(_)) = (&object.item, &cause.item)
+    if let (Item::Table(table), Item::Sequence(_) | Item::Routine(_)) = (&object.item, &cause.item)
         && let Some(column) =
             table.defaults.iter().position(|it| it.as_ref().is_some_and(|it| it.names(cause.id)))
     {

@@ -11,10 +11,10 @@ use freshet_bind::object::{check_kind, denied};
 use freshet_catalog::builtin::{self, EVERYBODY};
 use freshet_catalog::{Class, DefaultGrants, Grant, Object, ObjectKind, Privileges, Rights};
 use freshet_repr::{ObjectId, Result, bail, error};
-use freshet_syntax::tree::{Grantable, Granting, Ident, PrivilegeList, RoleName};
+use freshet_syntax::tree::{Grantable, Granting, Ident, ObjectName, PrivilegeList, RoleName};
 
 use crate::draft::Draft;
-use crate::object::look_up;
+use crate::object::{look_up, look_up_subject};
 use crate::role::{require_member, role_id, role_ids};
 use crate::table::column::column_of;
 
@@ -104,7 +104,7 @@ fn granted_objects(draft: &mut Draft<'_>, on: &Grantable) -> Result<Vec<ObjectId
     match on {
         Grantable::Named(kind, names) => {
             for name in names {
-                let object = look_up(draft, *kind, name)??;
+                let object = look_up_subject(draft, *kind, name)??;
                 if *kind != ObjectKind::Table || object.item.relation().is_none() {
                     check_kind(&object, *kind)?;
                 }
@@ -112,16 +112,22 @@ fn granted_objects(draft: &mut Draft<'_>, on: &Grantable) -> Result<Vec<ObjectId
                 found.push(object.id);
             }
         }
-        Grantable::AllIn(Class::Type | Class::Schema, _) => {
+        Grantable::AllIn(Class::Type | Class::Schema, ..) => {
             bail!(SYNTAX_ERROR, "ALL takes TABLES, SEQUENCES or FUNCTIONS")
         }
-        Grantable::AllIn(class, schemas) => {
+        Grantable::AllIn(class, kind, schemas) => {
             for name in schemas {
                 let schema = look_up(draft, ObjectKind::Schema, &name.clone().into())??;
                 draft.authority.require(Privileges::USAGE, &schema)?;
                 let members = draft.dependents(schema.id).into_iter();
                 let is_meant = |it: &Arc<Object>| {
-                    it.parent == Some(schema.id) && it.item.class() == Some(*class)
+                    let is_procedure = it.item.object_kind() == Some(ObjectKind::Procedure);
+                    it.parent == Some(schema.id)
+                        && it.item.class() == Some(*class)
+                        && kind.is_none_or(|kind| {
+                            kind == ObjectKind::Routine
+                                || (kind == ObjectKind::Procedure) == is_procedure
+                        })
                 };
                 found.extend(members.filter(is_meant).map(|it| it.id));
             }
@@ -242,7 +248,7 @@ pub fn set_default_privileges(
             "cannot use IN SCHEMA clause when using GRANT/REVOKE ON SCHEMAS"
         );
     }
-    let names = schemas.iter().map(|name| name.clone().into()).collect();
+    let names = schemas.iter().map(|name| ObjectName::from(name.clone()).into()).collect();
     let mut homes = granted_objects(draft, &Grantable::Named(ObjectKind::Schema, names))?;
     if let Some(system) = homes.iter().find(|id| builtin::is_system(**id)) {
         return Err(denied(&*draft.get(*system)?));

@@ -85,6 +85,10 @@ pub fn drop_owned(draft: &mut Draft<'_>, names: &[RoleName], cascade: bool) -> R
     let (owned, others): (Vec<_>, Vec<_>) =
         objects.into_iter().partition(|it| it.parent.is_some() && roles.contains(&it.rights.owner));
     for object in others {
+        if let Some(policy) = object.item.policy() {
+            crate::policy::release_roles(draft, &object, policy, &roles)?;
+            continue;
+        }
         let mut rights = object.rights.clone();
         let has_own_defaults = object.parent.is_some() || object.id == draft.session.database;
         rights.defaults.retain(|it| !has_own_defaults || !roles.contains(&it.creator));

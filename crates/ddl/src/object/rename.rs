@@ -29,12 +29,19 @@ pub fn check_may_name(draft: &Draft<'_>, object: &Object) -> Result<()> {
     if let Item::Database(_) = object.item {
         require_attribute(draft, Attribute::CreateDatabase, "rename database")?;
     }
-    object.parent.map_or(Ok(()), |parent| draft.authority.require_on(Privileges::CREATE, parent))
+    object
+        .parent
+        .filter(|_| !object.item.is_rule())
+        .map_or(Ok(()), |parent| draft.authority.require_on(Privileges::CREATE, parent))
 }
 
 pub fn rename_object(draft: &mut Draft<'_>, object: &Arc<Object>, name: &str) -> Result<()> {
     if !matches!(object.item, Item::Check(_) | Item::ForeignKey(_)) {
-        check_free(draft, Name(object.full_name().0, name.to_owned()), "")?;
+        check_free(
+            draft,
+            Object { name: name.to_owned(), ..Object::clone(object) }.full_name(),
+            "",
+        )?;
     }
     if let Some(table) = draft.catalog.constrained_by(object).cloned() {
         check_constraint_name(draft, &table, name)?;
@@ -80,6 +87,10 @@ fn give_name(draft: &mut Draft<'_>, object: &Arc<Object>, name: &str) -> Result<
         user_type::redefine(draft, object, |ty| name.clone_into(&mut ty.name))?;
     }
     draft.change(object.id, |object| name.clone_into(&mut object.name))?;
+    if let Some(table) = draft.catalog.table_of(object).filter(|_| object.item.trigger().is_some())
+    {
+        crate::trigger::check_names(&draft.catalog, table)?;
+    }
     outdate_dependents(draft, &renamed)
 }
 

@@ -4,7 +4,7 @@ use freshet_bind::{Command, Described, Naming, computed};
 use freshet_catalog::{Durable, Object, ObjectKind};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Column, Datum, Error, ObjectId, Result, Row, Type};
-use freshet_syntax::tree::{Ident, ObjectName};
+use freshet_syntax::tree::{Ident, Subject};
 
 use crate::draft::Draft;
 use crate::{cluster, index};
@@ -20,12 +20,8 @@ pub fn shown(names: &[&str], mut rows: Vec<Vec<Option<String>>>) -> Described {
     (Command::Select { relation, as_of: None, tag: "SHOW" }, Some(columns.collect()))
 }
 
-pub fn show_create(
-    draft: &mut Draft<'_>,
-    kind: ObjectKind,
-    name: &ObjectName,
-) -> Result<Described> {
-    let object = draft.object(kind, name)?;
+pub fn show_create(draft: &mut Draft<'_>, kind: ObjectKind, name: &Subject) -> Result<Described> {
+    let object = draft.bind(|binder| binder.names.subject(kind, name))?;
     draft.reads.depended_on.insert(object.id);
     let Some(sql) = crate::create_sql(draft.context().naming(), &object)? else {
         return Err(Error::unsupported("SHOW CREATE of a built-in object"));

@@ -158,8 +158,12 @@ fn retype_view(draft: &mut Draft<'_>, id: ObjectId) -> Result<()> {
     let object = draft.get(id)?;
     let Some(view) = object.item.view() else { return Ok(()) };
     let types = definition_columns(&draft.catalog, &view.definition)?;
-    let retyped =
-        |(old, new): (&Column, Column)| Column { ty: new.ty, typmod: new.typmod, ..old.clone() };
+    let retyped = |(old, new): (&Column, Column)| Column {
+        ty: new.ty,
+        typmod: new.typmod,
+        domain: new.domain,
+        ..old.clone()
+    };
     let columns = Vec::from_iter(view.columns.iter().zip(types).map(retyped));
     if columns == view.columns {
         return Ok(());

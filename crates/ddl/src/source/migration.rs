@@ -76,7 +76,7 @@ fn view_of(source: &Object, columns: &[Column], collection: CollectionId) -> Vie
         ..Definition::default()
     };
     let columns = columns.iter().map(|column| Column { nullable: true, ..column.clone() });
-    View { collection, columns: columns.collect(), definition }
+    View { collection, columns: columns.collect(), definition, options: Default::default() }
 }
 
 /// Returns the objects that have become something else.

@@ -100,7 +100,7 @@ fn find_source(draft: &mut Draft<'_>, name: &ObjectName) -> Result<(Arc<Object>,
 
 fn offers(draft: &Draft<'_>, upstream: &Upstream, wanted: Wanted<'_>) -> Result<Vec<Offer>> {
     let access = upstream.connection().map(|id| draft.catalog.access(id)).transpose()?;
-    draft.session.upstreams.tables(upstream, &access.unwrap_or_default(), wanted)
+    draft.session.upstreams()?.tables(upstream, &access.unwrap_or_default(), wanted)
 }
 
 /// Without any, of all.

@@ -129,7 +129,7 @@ fn bind_encoding(
         (Format::Avro { registry, .. } | Format::Protobuf { registry, .. }, _) => {
             let (access, subject) = (draft.catalog.access(*registry)?, format!("{topic}-{part}"));
             let mut encoding =
-                draft.session.upstreams.latest_encoding(&access, &subject, format, is_change)?;
+                draft.session.upstreams()?.latest_encoding(&access, &subject, format, is_change)?;
             for column in &mut encoding.columns {
                 column.name = clip(&column.name, MAX_NAME_BYTES).to_owned();
             }

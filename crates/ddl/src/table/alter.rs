@@ -6,7 +6,7 @@
 use freshet_bind::object::wrong_kind;
 use freshet_catalog::{Item, Object};
 use freshet_repr::{ObjectId, Result, bail};
-use freshet_syntax::tree::{ColumnAction, ConstraintKind, TableAction, TableConstraint};
+use freshet_syntax::tree::{ColumnAction, ConstraintKind, TableAction, TableConstraint, Tuning};
 
 use crate::draft::Draft;
 use crate::object::owner::set_owner;
@@ -167,6 +167,12 @@ fn act_on_other(draft: &mut Draft<'_>, id: ObjectId, action: &TableAction) -> Re
         | (TableAction::Tune(_), Item::MaterializedView(_) | Item::Index(_) | Item::UniqueKey(_))
         | (TableAction::Column(_, ColumnAction::Tune(_)), Item::MaterializedView(_)) => {
             act(draft, id, action, false).map(drop)
+        }
+        (TableAction::Tune(Tuning::RowSecurity(_) | Tuning::ForcedRowSecurity(_)), _) => {
+            act(draft, id, action, false).map(drop)
+        }
+        (TableAction::Tune(Tuning::Parameters { given, is_set }), Item::View(view)) => {
+            crate::view::alter_options(draft, object, view.clone(), (given, *is_set))
         }
         (TableAction::SetLogged(true), Item::Sequence(_)) => Ok(()),
         (TableAction::SetLogged(false), Item::Sequence(_))

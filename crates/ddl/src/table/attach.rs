@@ -189,7 +189,8 @@ pub fn attach_partition(
     let table = draft.get(table.id)?;
     draft.reads.constrained.insert(table_of(&table)?.collection);
     inherit_all(draft, parent, &table)?;
-    change_table(draft, table.id, |it| it.partition = Some(Box::new(partition)))
+    change_table(draft, table.id, |it| it.partition = Some(Box::new(partition)))?;
+    crate::trigger::check_names(&draft.catalog, &table)
 }
 
 /// Its primary key gets a shard, like any other unique key.

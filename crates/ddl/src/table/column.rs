@@ -1,5 +1,6 @@
 //! Columns: defining, adding, renaming and dropping them, and `NOT NULL`.
 
+use crate::composite::check_unstored;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -64,12 +65,11 @@ pub fn define_column(
     written: &ColumnDefinition,
 ) -> Result<DefinedColumn> {
     let serial = serial_type(written)?;
-    let (ty, typmod) = match &serial {
-        Some(ty) => (ty.clone(), -1),
-        None => draft.data_type(&written.data_type)?,
-    };
+    let declared = serial
+        .clone()
+        .map_or_else(|| draft.column_type(&written.data_type), |ty| Ok(Column::new("", ty)))?;
     let nullable = written.not_null != Some(true) && serial.is_none();
-    let column = Column { name: written.name.value.clone(), ty, typmod, nullable };
+    let column = Column { name: written.name.value.clone(), nullable, ..declared };
     check_storable(&column)?;
     let conflict = |what| column_conflict(what, &column.name, &table.name);
     let default = match (&written.value, serial) {
@@ -151,10 +151,11 @@ pub fn add_column(
         table.defaults.push(None);
         default = Some(generation_of(draft, (&object.name, &table), index, &[], value)?);
     }
-    let values = match &default {
-        Some(default) => values_of(draft, &default.value)?,
-        None => Values::Constant(None),
-    };
+    let values =
+        match default.as_ref().map(|it| &it.value).or(draft.catalog.domain_default(&column)) {
+            Some(value) => values_of(draft, value)?,
+            None => Values::Constant(None),
+        };
     let mut revision = start_revision(draft, object)?;
     revision.columns.push(RevisedColumn { column, default, from: None, values });
 
@@ -163,7 +164,10 @@ pub fn add_column(
 
 /// A value that is the same for all rows is kept once, and no row is written.
 fn values_of(draft: &Draft<'_>, default: &Scalar) -> Result<Values> {
-    if default.volatility() == Volatility::Volatile || !default.support().is_empty() {
+    if default.volatility() == Volatility::Volatile
+        || default.user_volatility().is_some()
+        || !default.support().is_empty()
+    {
         return Ok(Values::Computed(default.clone()));
     }
     let arena = Arena::new();
@@ -171,11 +175,11 @@ fn values_of(draft: &Draft<'_>, default: &Scalar) -> Result<Values> {
     Ok(Values::Constant((!value.is_null()).then(|| Row::pack([value]))))
 }
 
-/// The views whose queries mention the column.
+/// The views, triggers and policies that mention the column.
 pub fn views_reading(draft: &mut Draft<'_>, table: &Object, column: usize) -> Vec<Arc<Object>> {
     let read = (table.id, table.item.column_number(column));
     let mut views = draft.dependents(table.id);
-    views.retain(|it| it.item.view().is_some_and(|it| it.definition.columns_read.contains(&read)));
+    views.retain(|it| it.item.reads_column(it.parent, read));
     views
 }
 
@@ -208,6 +212,7 @@ fn rename_column(draft: &mut Draft<'_>, object: &Object, old: &Ident, new: &str)
     if column_named(object, new).is_ok() {
         return Err(taken_column(object, new));
     }
+    check_unstored(draft, object, &[])?;
     draft.change(object.id, |object| {
         if let Item::Table(Table { columns, .. })
         | Item::View(View { columns, .. })
@@ -306,7 +311,7 @@ pub fn alter_column(
         (SetDefault(_) | DropDefault, Some(Generated)) => special("a generated", "EXPRESSION")?,
         (SetDefault(value), _) => {
             let new = column_default(draft, column, value)?;
-            (new.value.as_literal() != Some(Datum::Null)).then_some(new)
+            (new.value.as_literal() != Some(Datum::Null) || column.domain.is_some()).then_some(new)
         }
         (DropDefault, _) | (DropExpression { .. }, Some(Generated)) => None,
         (DropExpression { if_exists }, _) => {

@@ -28,8 +28,8 @@ pub fn retype_columns(draft: &mut Draft<'_>, id: ObjectId, actions: &[TableActio
         }
         check_not_in_key(&object, index, "alter")?;
         let revised = &mut revision.columns[index];
-        let (ty, typmod) = draft.data_type(data_type)?;
-        let column = Column { ty, typmod, ..revised.column.clone() };
+        let Column { ty, typmod, domain, .. } = draft.column_type(data_type)?;
+        let column = Column { ty, typmod, domain, ..revised.column.clone() };
         check_storable(&column)?;
         revised.values = conversion(draft, &object, index, &column, using.as_ref())?;
         check_unread(draft, &object, index)?;
@@ -90,6 +90,13 @@ fn check_unread(draft: &mut Draft<'_>, object: &Object, index: usize) -> Result<
     let table = table_of(object)?;
     let name = &table.columns[index].name;
     if let Some(view) = views_reading(draft, object, index).first() {
+        if view.item.is_rule() {
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "cannot alter type of a column used in a {} definition",
+                view.item.kind()
+            );
+        }
         let (kind, view) = (view.item.kind(), &view.name);
         return Err(error!(
             FEATURE_NOT_SUPPORTED,

@@ -3,6 +3,7 @@
 //! `ADD COLUMN c int DEFAULT 7` gives `c` a place in the stored rows that no column has had, and
 //! notes that a row without it has 7. No row is written, and pinned plans read their own version.
 
+use crate::composite::check_unstored;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -237,6 +238,14 @@ fn versions_to_keep(
 pub fn revise(draft: &mut Draft<'_>, revision: &Revision) -> Result<()> {
     let (id, old) = (revision.old.id, any_table(&revision.old)?);
     let mut table = revision.table(old, CollectionId(draft.new_id()))?;
+    if !table
+        .columns
+        .iter()
+        .map(|it| (&it.name, &it.ty))
+        .eq(old.columns.iter().map(|it| (&it.name, &it.ty)))
+    {
+        check_unstored(draft, &revision.old, &table.columns)?;
+    }
     let former = versions_to_keep(draft, revision, &table)?;
     table.layout.iter_mut().for_each(|layout| layout.former.clone_from(&former));
     let attached = drop_rebuilt(draft, revision)?;
@@ -261,6 +270,13 @@ pub fn revise(draft: &mut Draft<'_>, revision: &Revision) -> Result<()> {
             if may_be_null && !revised.column.nullable {
                 draft.steps.push(AlterStep::RequireValues { table: id, column });
             }
+        }
+    }
+    for (column, revised) in revision.columns.iter().enumerate() {
+        if !matches!(revised.values, Values::Kept)
+            && draft.catalog.domain_guard(&revised.column).is_some()
+        {
+            draft.steps.push(AlterStep::RequireDomain { table: id, column });
         }
     }
     carry_over(draft, revision, attached)?;

@@ -11,7 +11,7 @@ use crate::sequence::sequence_options;
 pub fn sql(naming: Naming<'_>, object: &Object, table: &Table) -> Result<String> {
     let mut elements = Vec::new();
     for (column, default) in table.columns.iter().zip(&table.defaults) {
-        let ty = naming.format_type(&column.ty, column.typmod);
+        let ty = naming.column_type(column);
         let mut element = format!("{} {ty}", quote_identifier(&column.name));
         if let Some(default) = default {
             element += &format!(" {}", value_clause(naming, default, table)?);

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use freshet_catalog::{Index, IndexForm, Item, Object, Table, TableOptions, UniqueKey};
+use freshet_catalog::{Firing, Index, IndexForm, Item, Object, Table, TableOptions, UniqueKey};
 use freshet_repr::{Result, bail};
-use freshet_syntax::tree::Tuning;
+use freshet_syntax::tree::{TriggerChoice, Tuning};
 
 use crate::draft::Draft;
 use crate::index::indexes_of;
+use crate::policy::set_security;
 use crate::table::attach::down_the_tree;
 use crate::table::change_table;
+use crate::trigger::set_firing;
 
 fn name_of(parameter: &str) -> &str {
     parameter.split_once('=').map_or(parameter, |(name, _)| name)
@@ -35,13 +37,24 @@ pub fn tune(draft: &mut Draft<'_>, object: &Object, tuning: &Tuning, is_only: bo
             });
         }
         Tuning::AsItIs => return Ok(()),
-        Tuning::Triggers { are_enabled } if is_only => {
-            return switch_triggers(draft, object, *are_enabled);
+        Tuning::RowSecurity(is) => return set_security(draft, object, |it| it.is_enabled = *is),
+        Tuning::ForcedRowSecurity(is) => {
+            return set_security(draft, object, |it| it.is_forced = *is);
         }
-        Tuning::Triggers { are_enabled } => {
-            return down_the_tree(draft, object.id, &mut |draft, table| {
-                switch_triggers(draft, table, *are_enabled)
-            });
+        Tuning::Triggers(choice, firing) => {
+            let switch = |draft: &mut Draft<'_>, table: &Object| {
+                set_firing(draft, table, (choice, *firing), table.id == object.id)?;
+                if let TriggerChoice::All = choice {
+                    switch_triggers(draft, table, *firing != Firing::Disabled)
+                } else {
+                    Ok(())
+                }
+            };
+            return if is_only {
+                switch(draft, object)
+            } else {
+                down_the_tree(draft, object.id, &mut |draft, table| switch(draft, table))
+            };
         }
         Tuning::WithIndex(clause, index) => {
             if !indexes_of(draft, object).iter().any(|it| it.name == index.value) {

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use freshet_bind::object::table_of;
-use freshet_catalog::{ColumnDefault, Item, Table};
+use freshet_catalog::{ColumnDefault, Item, Object, Table};
 use freshet_repr::{ObjectId, Result, Type};
 use freshet_syntax::tree::ObjectName;
 
 use crate::draft::Draft;
 use crate::object::describe_column;
 use crate::object::drop::{announce_drops, required_by_system};
-use crate::table::change_table;
 use crate::table::column::drop_column;
+use crate::table::{change_table, named_by};
 
 pub fn refuse_builtin(name: &ObjectName) -> Result<()> {
     let bare = match &*name.parts() {
@@ -26,13 +26,24 @@ pub fn refuse_builtin(name: &ObjectName) -> Result<()> {
 /// Frees the tables that stay from the types that go with `roots`.
 pub fn drop_columns(draft: &mut Draft<'_>, roots: &[ObjectId]) -> Result<()> {
     let catalog = &draft.catalog;
-    let doomed =
-        roots.iter().flat_map(|id| catalog.get(*id).into_iter().chain(catalog.dependents(*id)));
-    let types: BTreeSet<_> =
-        doomed.filter(|it| matches!(it.item, Item::Type(_))).map(|it| it.id).collect();
+    let is_type =
+        |it: &Object| matches!(it.item, Item::Type(_) | Item::Domain(_) | Item::Routine(_));
+    let (mut types, mut pending) = (BTreeSet::new(), roots.to_vec());
+    while let Some(id) = pending.pop() {
+        if types.insert(id) {
+            pending.extend(
+                catalog
+                    .dependents(id)
+                    .filter(|it| is_type(it) || it.parent == Some(id))
+                    .map(|it| it.id),
+            );
+        }
+    }
     for ty in types {
         for user in draft.dependents(ty) {
-            if matches!(&user.item, Item::Table(it) if it.origin.is_none())
+            if matches!(&user.item, Item::Table(it) if it.origin.is_none() && named_by(&draft.catalog, it).contains(&ty))
+                && !roots.contains(&user.id)
+                && !matches!(draft.get(ty)?.item, Item::Sequence(_))
                 && user.parent.is_some_and(|it| !roots.contains(&it))
             {
                 rid_of_type(draft, user.id, ty)?;
@@ -45,6 +56,7 @@ pub fn drop_columns(draft: &mut Draft<'_>, roots: &[ObjectId]) -> Result<()> {
 fn first_user(table: &Table, ty: ObjectId) -> Option<usize> {
     (0..table.columns.len()).position(|index| {
         table.columns[index].ty.uses(ty)
+            || table.columns[index].domain == Some(ty)
             || (table.is_generated(index) && table.defaults[index].iter().any(|it| it.names(ty)))
     })
 }

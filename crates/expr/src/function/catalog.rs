@@ -164,9 +164,21 @@ fn declare_definitions(list: &mut Vec<Declaration>) {
         stable "pg_get_partition_constraintdef" (table: Oid) -> Result<Option<Text>> {
             definition(call, Defined::PartitionConstraint, table, false)
         }
+        stable defaults("false") "pg_get_triggerdef" (trigger: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Trigger, trigger, pretty)
+        }
+        stable "pg_get_function_sqlbody" (function: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::Body, function, false)
+        }
+        stable "row_security_active" (relation: Oid) -> Result<Bool> {
+            Ok(call.context.system_catalog()?.has_active_policies(relation))
+        }
+        stable "row_security_active" (relation: Text) -> Result<Bool> {
+            let catalog = call.context.system_catalog()?;
+            Ok(catalog.has_active_policies(catalog.object_id(Registry::Class, relation)?))
+        }
         // There are no objects of these kinds, so no OID is that of one.
-        stable defaults("false") "pg_get_triggerdef" (_trigger: Oid, _pretty: Bool) -> Option<Text> { None }
-        stable "pg_get_function_sqlbody" | "pg_get_statisticsobjdef"
+        stable  "pg_get_statisticsobjdef"
             | "pg_get_statisticsobjdef_columns" (_object: Oid) -> Option<Text> { None }
         stable "pg_statistics_obj_is_visible" | "pg_conversion_is_visible" | "pg_opfamily_is_visible"
             | "pg_ts_config_is_visible"

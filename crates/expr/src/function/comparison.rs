@@ -10,7 +10,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     // Some types compare as the one that they are cast to, such as `regclass` as `oid`.
     let plain = Type::builtins().filter(|ty| {
         ty.element().is_none()
-            && !matches!(ty, Varchar | Json | Void | Unknown | Record(_) | Reg(_) | NodeTree)
+            && !matches!(
+                ty,
+                Varchar | Json | Void | Unknown | Record(_) | Reg(_) | NodeTree | RefCursor
+            )
     });
     let patterns = plain.chain([OidVector]).map(Pattern::Exact);
     let patterns = patterns.chain([Pattern::AnyArray, Pattern::AnyEnum, Pattern::Record]);

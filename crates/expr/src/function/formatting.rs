@@ -28,6 +28,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let fields = Fields::of_timestamp(value, T::ZONED.then(|| call.zone()));
             Ok(Some(call.text(fields.write(format)?)))
         }
+        volatile "timeofday" () -> Result<Text> {
+            let fields = Fields::of_timestamp(freshet_repr::datetime::wall_clock(), Some(call.zone()));
+            Ok(call.text(fields.write("Dy Mon DD HH24:MI:SS.US YYYY TZ")?))
+        }
         pinnable "to_char" (value: Interval, format: Text) -> Result<Option<Text>> {
             if value.infinity().is_some() {
                 return Ok(None);

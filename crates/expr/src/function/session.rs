@@ -72,6 +72,14 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let blockers = call.context.blockers(pid)?;
             Ok(blockers.iter().any(|blocker| pids.elements().any(|it| it == Datum::Int(i64::from(*blocker)))))
         }
+        volatile "pg_notify" (channel: Option<Text>, payload: Option<Text>) -> Result<Void> {
+            call.context.notify(channel.unwrap_or_default(), payload.unwrap_or_default()).map(|()| "")
+        }
+        stable "pg_listening_channels" () -> ["": Text] {
+            crate::table::rows_of(call.context.listening_channels()?.iter().map(|it| Ok(Datum::Text(it))))
+        }
+        volatile "pg_notification_queue_usage" () -> Result<Float8> { call.context.notification_queue_usage() }
+        stable "pg_trigger_depth" () -> Result<Int4> { call.context.trigger_depth() }
         volatile "pg_sleep" (seconds: Float8) -> Result<Void> { sleep(call, seconds).map(|()| "") }
         volatile "random" () -> Float8 { rand::random() }
         volatile "gen_random_uuid" () -> Uuid {

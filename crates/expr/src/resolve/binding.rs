@@ -7,16 +7,16 @@ use crate::Pattern;
 use crate::cast::casts_implicitly;
 
 #[derive(Default)]
-pub(super) struct Binding {
+pub struct Polymorphism {
     element: Option<Type>,
     compatible: Option<Type>,
     record: Option<Type>,
 }
 
-impl Binding {
+impl Polymorphism {
     /// `None` if the arguments do not fit the patterns, even with implicit casts.
-    pub fn new(patterns: &[&Pattern], arguments: &[Type]) -> Option<Binding> {
-        let mut binding = Binding::default();
+    pub fn new(patterns: &[&Pattern], arguments: &[Type]) -> Option<Polymorphism> {
+        let mut binding = Polymorphism::default();
         let mut compatible = Vec::new();
         for (pattern, argument) in patterns.iter().zip(arguments) {
             match (pattern, argument) {
@@ -28,7 +28,7 @@ impl Binding {
                 (Pattern::AnyArray, _) => binding.bind_element(argument.element()?)?,
                 (Pattern::AnyCompatible, _) => compatible.push(argument.clone()),
                 (Pattern::AnyCompatibleArray, _) => compatible.push(argument.element()?.clone()),
-                (Pattern::Record, Type::Record(_)) => {
+                (Pattern::Record, _) if argument.is_record() => {
                     binding.record.get_or_insert_with(|| argument.clone());
                 }
                 _ => return None,
@@ -53,7 +53,8 @@ impl Binding {
     pub fn argument(&self, pattern: &Pattern, argument: &Type) -> Result<Type> {
         match (pattern, argument) {
             (Pattern::Any, Type::Unknown) => Ok(Type::Text),
-            (Pattern::Any, _) | (Pattern::Record, Type::Record(_)) => Ok(argument.clone()),
+            (Pattern::Any, _) => Ok(argument.clone()),
+            (Pattern::Record, _) if argument.is_record() => Ok(argument.clone()),
             _ => self.resolve(pattern),
         }
     }

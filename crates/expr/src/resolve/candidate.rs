@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_repr::{Arena, Category, Column, Error, Result, TimeZone, Type, bail, codec};
 
-use super::binding::Binding;
+use super::binding::Polymorphism;
 use super::common_type::same_type;
 use super::{Resolved, Routine};
 use crate::aggregate::Method;
@@ -17,6 +17,12 @@ pub(super) struct Candidate {
     /// For each argument of the call, the parameter that it gives.
     places: Vec<usize>,
     pub patterns: Vec<&'static Pattern>,
+}
+
+impl Signature for Candidate {
+    fn patterns(&self) -> &[&Pattern] {
+        &self.patterns
+    }
 }
 
 impl Candidate {
@@ -38,7 +44,11 @@ impl Candidate {
     }
 
     /// The type and the value of each parameter, unless the arguments are just those in order.
-    fn place(&self, arguments: &[Type], binding: &Binding) -> Result<(Vec<Type>, Vec<Scalar>)> {
+    fn place(
+        &self,
+        arguments: &[Type],
+        binding: &Polymorphism,
+    ) -> Result<(Vec<Type>, Vec<Scalar>)> {
         let parameters = &self.declaration.parameters;
         if self.places.len() >= parameters.len() && self.places.is_sorted() {
             return Ok((arguments.to_vec(), Vec::new()));
@@ -56,38 +66,9 @@ impl Candidate {
         placed.collect()
     }
 
-    pub fn accepts(&self, arguments: &[Type]) -> bool {
-        Binding::new(&self.patterns, arguments).is_some()
-    }
-
-    fn count_matches(&self, arguments: &[Type], matches: impl Fn(&Type, &Type) -> bool) -> usize {
-        let pairs = self.patterns.iter().zip(arguments);
-        pairs
-            .filter(|(pattern, ty)| matches!(pattern, Pattern::Exact(to) if matches(ty, to)))
-            .count()
-    }
-
-    pub fn exact_matches(&self, arguments: &[Type]) -> usize {
-        self.count_matches(arguments, Type::eq)
-    }
-
-    pub fn preferred_matches(&self, arguments: &[Type]) -> usize {
-        self.count_matches(arguments, |from, to| {
-            from == to || (to.declaration().is_preferred && Category::of(from) == Category::of(to))
-        })
-    }
-
-    /// The category that it takes at a position, and whether it takes the preferred type.
-    pub fn offer(&self, at: usize) -> (Category, bool) {
-        match self.patterns[at] {
-            Pattern::Exact(ty) => (Category::of(ty), ty.declaration().is_preferred),
-            _ => (Category::Pseudo, false),
-        }
-    }
-
     pub fn instantiate(self, given: &[Type]) -> Result<Resolved> {
         let Candidate { declaration, ref patterns, .. } = self;
-        let binding = Binding::new(patterns, given)
+        let binding = Polymorphism::new(patterns, given)
             .ok_or_else(|| Error::internal("the chosen overload does not fit"))?;
         let arguments =
             patterns.iter().zip(given).map(|(pattern, ty)| binding.argument(pattern, ty));
@@ -107,6 +88,7 @@ impl Candidate {
             returns: returns.clone(),
             lambdas: Vec::new(),
             placement,
+            user: None,
         }));
         let routine = match declaration.body {
             Body::Scalar(_) => Routine::Scalar(function),
@@ -130,9 +112,44 @@ impl Candidate {
     }
 }
 
+/// What an overload takes at each argument of the call.
+pub(super) trait Signature {
+    fn patterns(&self) -> &[&Pattern];
+
+    fn accepts(&self, arguments: &[Type]) -> bool {
+        Polymorphism::new(self.patterns(), arguments).is_some()
+    }
+
+    fn count_matches(&self, arguments: &[Type], matches: impl Fn(&Type, &Type) -> bool) -> usize {
+        let pairs = self.patterns().iter().zip(arguments);
+        pairs
+            .filter(|(pattern, ty)| matches!(pattern, Pattern::Exact(to) if matches(ty, to)))
+            .count()
+    }
+
+    fn exact_matches(&self, arguments: &[Type]) -> usize {
+        self.count_matches(arguments, Type::eq)
+    }
+
+    fn preferred_matches(&self, arguments: &[Type]) -> usize {
+        self.count_matches(arguments, |from, to| {
+            from == to || (to.declaration().is_preferred && Category::of(from) == Category::of(to))
+        })
+    }
+
+    /// The category that it takes at a position, and whether it takes the preferred type.
+    fn offer(&self, at: usize) -> (Category, bool) {
+        match self.patterns()[at] {
+            Pattern::Exact(ty) => (Category::of(ty), ty.declaration().is_preferred),
+            _ => (Category::Pseudo, false),
+        }
+    }
+}
+
 /// Checks what a signature cannot say about the operands of a comparison.
 fn check_operands(left: &Type, right: &Type) -> Result<()> {
-    if let (Type::Record(left), Type::Record(right)) = (left, right) {
+    if left.is_record() && right.is_record() && !left.is_any_record() && !right.is_any_record() {
+        let (left, right) = (left.fields(), right.fields());
         for (place, (left, right)) in (1..).zip(left.iter().zip(right.iter())) {
             let (left, right) = (&left.ty, &right.ty);
             if !same_type(left, right) {

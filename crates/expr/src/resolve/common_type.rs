@@ -12,7 +12,13 @@ pub(crate) fn same_type(left: &Type, right: &Type) -> bool {
             left.len() == right.len()
                 && left.iter().zip(right.iter()).all(|(a, b)| same_type(&a.ty, &b.ty))
         }
-        (Type::User(left), Type::User(right)) => left.id == right.id,
+        // A view keeps the rows of a table as they were when it was defined.
+        (Type::User(left), Type::User(right)) => {
+            let (old, new) = (left.fields(), right.fields());
+            left.id == right.id
+                && old.len() == new.len()
+                && old.iter().zip(new).all(|(a, b)| same_type(&a.ty, &b.ty))
+        }
         _ => left == right,
     }
 }
@@ -23,6 +29,15 @@ pub fn common_type(construct: &str, types: &[Type]) -> Result<Type> {
     let Some(mut best) = known().next().cloned() else { return Ok(Type::Text) };
     for ty in known() {
         if same_type(ty, &best) {
+            continue;
+        }
+        if best.is_record() && ty.is_record() && Category::of(ty) != Category::of(&best) {
+            // An anonymous row takes on the named type.
+            best = if let Type::Record(_) = best { ty.clone() } else { best };
+            continue;
+        }
+        if best.is_record() && ty.is_record() && (best.is_any_record() || ty.is_any_record()) {
+            best = Type::any_record();
             continue;
         }
         if Category::of(ty) != Category::of(&best) {

@@ -84,7 +84,7 @@ fn call(function: &Function, arguments: &[Scalar], name: Names) -> String {
             ];
             function.0.lambdas.iter().map(|test| test.display(&|at| operands[at].clone())).collect()
         }
-        _ => format!("{symbol}({})", list(arguments, name)),
+        _ => format!("{}({})", function.shown_name(), list(arguments, name)),
     }
 }
 

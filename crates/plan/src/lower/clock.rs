@@ -18,10 +18,19 @@ pub fn check_calls(relation: &Relation) -> Result<()> {
     let mut refused = None;
     relation.visit_functions(&mut |function| {
         if !function.is_now() && !function.volatility().is_maintainable() {
-            refused.get_or_insert((function.name(), function.volatility()));
+            refused.get_or_insert((
+                function.shown_name().to_owned(),
+                function.volatility(),
+                function.user_routine().is_some(),
+            ));
         }
     });
-    let Some((name, volatility)) = refused else { return Ok(()) };
+    let Some((name, volatility, is_users)) = refused else { return Ok(()) };
+    if is_users {
+        return Err(error!(FEATURE_NOT_SUPPORTED, "cannot maintain a query that calls {name}")
+            .with_detail(format!("{name} is not IMMUTABLE, and cannot be inlined."))
+            .with_hint("Declare it IMMUTABLE if it is. Else write it in SQL as one query, without SECURITY DEFINER or SET."));
+    }
     let cause = if volatility == Volatility::Volatile {
         "changes from call to call"
     } else {

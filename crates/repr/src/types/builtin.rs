@@ -165,6 +165,7 @@ builtins! {
         ..declare("pg_node_tree", [194, 0], -1, Kind::Text, Category::Internal)
     };
     Xid => unsigned("xid", [28, 1011], Other);
+    RefCursor => Declaration { receive: as_text, ..declare("refcursor", [1790, 2201], -1, Kind::Text, Other) };
     // PostgreSQL gives an extension's types no fixed OIDs, so clients know them by name.
     Citext => Declaration {
         input: |text, _, _, _| Ok(Datum::Citext(text)), receive: as_text,
@@ -179,7 +180,11 @@ static ARRAY: Declaration = Declaration {
     ..declare("array", [0, 0], -1, Kind::Array, Category::Array)
 };
 
-static RECORD: Declaration = Declaration {
+pub(super) static COMPOSITE: Declaration =
+    Declaration { category: Category::Composite, ..OF_FIELDS };
+static RECORD: Declaration = OF_FIELDS;
+
+const OF_FIELDS: Declaration = Declaration {
     alignment: "d",
     text: Settings,
     input: |text, ty, context, arena| {

@@ -39,6 +39,7 @@ pub struct Declaration {
 pub enum Category {
     Array = b'A',
     Boolean = b'B',
+    Composite = b'C',
     DateTime = b'D',
     Enum = b'E',
     Internal = b'Z',

@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::declaration::{Category, Declaration, TextDependency, declare};
 use super::{EnumType, Type};
-use crate::{Arena, Datum, DatumKind, ObjectId, Result, bail};
+use crate::{Arena, Column, Datum, DatumKind, ObjectId, Result, bail};
 
 /// The array of a user type is no catalog object, so its OID is derived from the element's.
 pub const USER_ARRAY_OID_BIT: u32 = 1 << 30;
+/// Nor is the type of a relation's rows.
+pub const ROW_TYPE_OID_BIT: u32 = 1 << 29;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct UserType {
@@ -23,12 +25,27 @@ pub struct UserType {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum UserKind {
     Enum(EnumType),
+    Composite(Vec<Column>),
+    /// Of the relation that has its id and its name.
+    Row(Vec<Column>),
 }
 
 impl UserType {
     pub(super) fn declaration(&self) -> &'static Declaration {
         match self.kind {
             UserKind::Enum(_) => &ENUM,
+            UserKind::Composite(_) | UserKind::Row(_) => &super::builtin::COMPOSITE,
+        }
+    }
+
+    pub fn oid(&self) -> u32 {
+        self.id.0 as u32 | if let UserKind::Row(_) = self.kind { ROW_TYPE_OID_BIT } else { 0 }
+    }
+
+    pub fn fields(&self) -> &[Column] {
+        match &self.kind {
+            UserKind::Enum(_) => &[],
+            UserKind::Composite(fields) | UserKind::Row(fields) => fields,
         }
     }
 
@@ -36,6 +53,7 @@ impl UserType {
     pub fn letter(&self) -> &'static str {
         match self.kind {
             UserKind::Enum(_) => "e",
+            UserKind::Composite(_) | UserKind::Row(_) => "c",
         }
     }
 
@@ -43,12 +61,16 @@ impl UserType {
     pub fn writes_like(&self, later: &UserType) -> bool {
         match (&self.kind, &later.kind) {
             (UserKind::Enum(own), UserKind::Enum(later)) => own.writes_like(later),
+            (UserKind::Enum(_) | UserKind::Composite(_) | UserKind::Row(_), _) => {
+                self.fields().iter().map(|it| &it.name).eq(later.fields().iter().map(|it| &it.name))
+            }
         }
     }
 
     pub fn as_enum(&self) -> Option<&EnumType> {
         match &self.kind {
             UserKind::Enum(ty) => Some(ty),
+            UserKind::Composite(_) | UserKind::Row(_) => None,
         }
     }
 }
@@ -65,11 +87,9 @@ impl Type {
 
     /// Those that it is, or has as an element or field at any depth.
     pub fn user_types(&self) -> Vec<&Arc<UserType>> {
-        match self.element().unwrap_or(self) {
-            Type::User(ty) => vec![ty],
-            Type::Record(fields) => fields.iter().flat_map(|it| it.ty.user_types()).collect(),
-            _ => Vec::new(),
-        }
+        let ty = self.element().unwrap_or(self);
+        let own = if let Type::User(own) = ty { Some(own) } else { None };
+        own.into_iter().chain(ty.fields().iter().flat_map(|it| it.ty.user_types())).collect()
     }
 
     pub fn uses(&self, user_type: ObjectId) -> bool {

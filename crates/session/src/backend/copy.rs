@@ -1,5 +1,6 @@
 //! The messages of `COPY FROM STDIN` and `COPY TO STDOUT`.
 
+use crate::calls::Calls;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -18,7 +19,8 @@ fn wire_format(options: &CopyOptions) -> Format {
 
 impl Backend<'_> {
     pub(super) fn copy_in(&mut self, copy: &CopyFrom) -> Result<u64> {
-        let session_context = &self.session.session_context();
+        let session_context =
+            &self.session.calling_context(Calls::of_copy(&copy.table, &self.session.catalog()));
         let (pipeline, interrupt) = (&mut self.pipeline, &session_context.interrupt);
         let mut kept = pipeline.kept_copy_input().map(Vec::into_iter);
         if kept.is_none() {
@@ -36,7 +38,7 @@ impl Backend<'_> {
                 Ok(next_chunk(pipeline.client, interrupt)?.inspect(|it| pipeline.keep_chunk(it)))
             }
         };
-        let count = self.session.executor(&[], session_context)?.copy_from(copy, &mut chunks)?;
+        let count = self.session.copy_from(copy, &mut chunks, session_context)?;
         self.session
             .end_statement(&TableLocks { effect: Effect::Changes, ..TableLocks::default() })
             .map(|()| count)

@@ -122,9 +122,30 @@ impl Backend<'_> {
     pub(super) fn ready(&mut self) {
         self.show_waiting();
         self.send_notices();
+        self.queue_notifications();
         self.report_settings();
         self.pipeline.client.send(Response::Ready(self.session.block.status));
         self.flush_due = true;
+    }
+
+    /// They go out only between transactions.
+    fn queue_notifications(&mut self) {
+        let Session { block, effects, attempt, .. } = &self.session;
+        if block.status == Status::Idle && !block.has_snapshot() && attempt.is_none() {
+            for message in effects.listener.borrow().iter().flat_map(|it| it.take()) {
+                self.pipeline.client.send(Response::Notification(&message));
+                self.flush_due = true;
+            }
+        }
+    }
+
+    /// Before it waits for the client.
+    pub(super) fn send_notifications(&mut self) -> Result<()> {
+        if let Some(listener) = &*self.session.effects.listener.borrow() {
+            listener.wake_with(|| self.pipeline.client.waker())?;
+        }
+        self.queue_notifications();
+        Ok(())
     }
 
     pub(super) fn report_settings(&mut self) {

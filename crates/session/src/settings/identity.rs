@@ -7,6 +7,7 @@ use super::{Settings, values};
 
 pub const ROLE: &str = "role";
 pub const SESSION_USER: &str = "session_authorization";
+const REPLICATION_ROLE: &str = "session_replication_role";
 /// They guard the server against its sessions.
 const GUARDED: [&str; 3] = ["query_memory_limit", "subscribe_max_lag", "temp_file_limit"];
 
@@ -15,6 +16,8 @@ pub struct Identity {
     pub logged_in: ObjectId,
     pub session_user: ObjectId,
     pub user: ObjectId,
+    /// Within a `SECURITY DEFINER` function.
+    pub is_definer: bool,
 }
 
 pub fn role_named(name: &str, catalog: &Catalog) -> Result<ObjectId> {
@@ -25,13 +28,20 @@ pub fn role_named(name: &str, catalog: &Catalog) -> Result<ObjectId> {
 impl Settings {
     /// Whether the session may choose this value, which has passed its definition's check.
     pub fn authorize(&self, key: &str, value: &str, catalog: &Catalog) -> Result<()> {
-        let Identity { logged_in, session_user, user } = self.identity;
+        let Identity { logged_in, session_user, user, is_definer } = self.identity;
         let lowers = || {
             let unit = if key == GUARDED[1] { &values::TIME } else { &values::MEMORY };
             let [new, old] = [value, self.text(key)].map(|it| unit.parse(key, it).unwrap_or(0));
             new > 0 && (new <= old || old == if key == GUARDED[2] { -1 } else { 0 })
         };
         match key {
+            ROLE | SESSION_USER if is_definer => bail!(
+                INSUFFICIENT_PRIVILEGE,
+                "cannot set parameter \"{key}\" within security-definer function"
+            ),
+            REPLICATION_ROLE if !catalog.is_superuser(user) && value != self.text(key) => {
+                bail!(INSUFFICIENT_PRIVILEGE, "permission denied to set parameter \"{key}\"")
+            }
             ROLE if value != "none"
                 && !catalog.is_member(session_user, role_named(value, catalog)?) =>
             {
@@ -51,7 +61,9 @@ impl Settings {
 
     /// For a value that outlasts the session, and so may come to stand in for a lower one.
     pub fn authorize_lasting(&self, key: &str, value: &str, catalog: &Catalog) -> Result<()> {
-        if GUARDED.contains(&key) && !catalog.is_superuser(self.identity.user) {
+        if (GUARDED.contains(&key) || key == REPLICATION_ROLE)
+            && !catalog.is_superuser(self.identity.user)
+        {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to set parameter \"{key}\"");
         }
         if value.is_empty() { Ok(()) } else { self.authorize(key, value, catalog) }

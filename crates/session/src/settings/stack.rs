@@ -2,6 +2,7 @@
 //!
 //! `SET` changes the current settings and those that a commit keeps, and `SET LOCAL` only the former.
 
+use freshet_catalog::RoutineTraits;
 use std::rc::Rc;
 
 use freshet_catalog::builtin::CONFIGURATION;
@@ -21,6 +22,13 @@ pub struct SettingsStack {
     on_rollback: Rc<Settings>,
     on_reset: Rc<Settings>,
     login: Rc<LoginSettings>,
+}
+
+/// The settings at the start of a routine's call.
+pub struct Entry {
+    outer: Rc<Settings>,
+    inner: Rc<Settings>,
+    on_commit: Rc<Settings>,
 }
 
 /// What a session's first settings are made of, on top of the server's.
@@ -123,6 +131,34 @@ impl SettingsStack {
         if self.current.is_read_only() != earlier.current.is_read_only() {
             Rc::make_mut(&mut self.current).copy_value(READ_ONLY, earlier.current.text(READ_ONLY));
         }
+    }
+
+    /// For the time of a routine's call.
+    pub fn enter(&mut self, inner: Rc<Settings>) -> Entry {
+        let outer = std::mem::replace(&mut self.current, Rc::clone(&inner));
+        Entry { outer, inner, on_commit: Rc::clone(&self.on_commit) }
+    }
+
+    /// What the routine has set stays, but for a `SET LOCAL` of one of its own settings.
+    pub fn leave(
+        &mut self,
+        Entry { outer, inner, on_commit }: Entry,
+        traits: &RoutineTraits,
+        catalog: &Catalog,
+    ) -> Result<()> {
+        if Rc::ptr_eq(&self.current, &inner) {
+            self.current = outer;
+            return Ok(());
+        }
+        let current = Rc::make_mut(&mut self.current);
+        if traits.is_security_definer {
+            current.identity = outer.identity;
+            let path = current.text("search_path").to_owned();
+            current.resolve_path(&path, catalog)?;
+        }
+        let keys = traits.settings.iter().map(|(name, _)| key(name));
+        let mut local = keys.filter(|key| self.on_commit.text(key) == on_commit.text(key));
+        local.try_for_each(|key| current.store(key.clone(), outer.text(&key), catalog))
     }
 
     pub fn commit(&mut self) {

@@ -32,11 +32,13 @@ pub fn revise(
         cluster: builtin::DEFAULT_CLUSTER,
         context: &FixedContext::default(),
         new_id: &|| coordinator.new_id(),
-        upstreams: &Inquirer {
+        upstreams: Some(&Inquirer {
             interrupt: &Interrupt::default(),
             file_root: None,
             scratch_folder: coordinator.scratch_folder(),
-        },
+        }),
+        variables: None,
+        cursors: None,
         contents: coordinator,
     };
     freshet_ddl::follow_upstream(&context, table, offer, revising)

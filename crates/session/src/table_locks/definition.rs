@@ -79,6 +79,7 @@ impl TableLocks {
                     break;
                 }
                 AlterStep::RequireValues { .. }
+                | AlterStep::RequireDomain { .. }
                 | AlterStep::AwaitPlan { .. }
                 | AlterStep::Redefine(_)
                 | AlterStep::RefreshSchema(_) => {}
@@ -161,7 +162,7 @@ impl TableLocks {
                 (Item::Index(_), Manner::Concurrent) => ShareUpdateExclusive,
                 (Item::Index(_), _) if after.is_some() => ShareUpdateExclusive,
                 (Item::Sequence(_), _) => ShareRowExclusive,
-                (Item::ForeignKey(_), _) if after.is_some() => ShareRowExclusive,
+                (Item::ForeignKey(_) | Item::Trigger(_), _) if after.is_some() => ShareRowExclusive,
                 _ => AccessExclusive,
             };
             for id in part.attached_to().chain(indexed).chain(on_unique) {
@@ -169,6 +170,7 @@ impl TableLocks {
                     Item::ForeignKey(_) if part.parent != Some(id) => {
                         self.referenced.extend(catalog.get(id).map(|_| (id, mode)))
                     }
+                    rule if rule.is_rule() => _ = catalog.get(id).inspect(|it| self.add(it, mode)),
                     _ => self.add_table(id, mode, catalog),
                 }
                 if manner == Manner::Builds || (is_validated && part.parent == Some(id)) {

@@ -5,6 +5,7 @@
 //! older one is what undoes the changes up to the next.
 
 use freshet_table::{WriteSet, WriteSetUndo};
+use std::rc::Rc;
 
 use super::Savepoint;
 
@@ -61,6 +62,7 @@ impl Savepoint {
             && operations.len() == later.operations.len()
             && replacements.len() == later.replacements.len()
             && purges.len() == later.purges.len()
+            && self.agenda.as_ref().map(Rc::as_ptr) == later.agenda.as_ref().map(Rc::as_ptr)
             && *redefined == later.redefined;
         let rest = || Box::new(Savepoint { writes: WriteSet::default(), ..self.clone() });
         Undo { writes: writes.undo_from(&later.writes), rest: (!is_rest_same).then(rest) }

@@ -28,7 +28,19 @@ fn innermost<'a>(scalar: &'a Scalar, raises: &dyn Fn(&'a Scalar) -> bool) -> &'a
 impl Reader {
     /// The error that `view` holds as `row`, with what the session may know of its cause.
     pub(super) fn traced(&self, view: CollectionId, row: &Row) -> Error {
-        let error = Error::from_row(row.as_ref());
+        let mut error = Error::from_row(row.as_ref());
+        let subject =
+            self.session_context.subject.as_ref().zip(self.private.catalog.owner_of(view));
+        if let Some((_, view)) =
+            subject.filter(|(subject, view)| subject.authority().is_restricted(view))
+        {
+            // Its message may quote a row that a policy hides.
+            error = Error::new(
+                error.state,
+                format!("materialized view \"{}\" has an error", view.name),
+            );
+            return error.with_hint("Its owner can read the cause.");
+        }
         // A search that meets an error must not start another.
         match (!self.is_evaluating).then(|| self.describe_cause(view, row)).flatten() {
             Some(context) => error.with_context(context),
@@ -50,7 +62,9 @@ impl Reader {
             .with_dependencies(&[catalog.owner_of(view)?.id])
             .into_iter()
             .find(|it| has_shard(it))?;
-        if !authority.may(Privileges::SELECT, object) {
+        let is_readable =
+            |it: &Object| authority.may(Privileges::SELECT, it) && !authority.is_restricted(it);
+        if !is_readable(object) {
             return None;
         }
         let is_committed = self.private.writes.is_empty() && self.holds.is_none();
@@ -67,8 +81,7 @@ impl Reader {
         let mut parts = vec![format!("materialized view \"{}\"", object.name)];
         parts.extend(expression.map(|expression| format!("expression {expression}")));
         for (table, key) in keys {
-            let table =
-                catalog.owner_of(table).filter(|table| authority.may(Privileges::SELECT, table));
+            let table = catalog.owner_of(table).filter(|table| is_readable(table));
             parts.extend(table.map(|table| format!("row {key} of \"{}\"", table.name)));
         }
         Some(parts.join(", "))

@@ -25,6 +25,10 @@ impl StatementContext for SessionContext {
         self.memory_limit
     }
 
+    fn is_replica(&self) -> bool {
+        self.is_replica
+    }
+
     fn name_key_part(&self, catalog: &Catalog, key: &Object, part: &Scalar) -> Option<String> {
         let search_path = ["public".to_owned()];
         let naming = self.naming(catalog, key, &search_path)?;

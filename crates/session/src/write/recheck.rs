@@ -5,8 +5,10 @@
 
 use std::cell::Cell;
 
+use freshet_bind::WriteKind;
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Row};
+use freshet_table::locks::Isolation;
 
 use super::Inputs;
 use crate::transaction::Transaction;
@@ -32,8 +34,19 @@ fn target(relation: &mut Relation) -> &mut Relation {
 }
 
 impl Rechecker {
-    pub fn new(source: Relation, before: Transaction) -> Rechecker {
-        Rechecker { source, before, rows: Cell::new(0) }
+    /// `None` where the statement starts again instead.
+    pub fn for_write(
+        kind: WriteKind,
+        source: &Relation,
+        before: &Transaction,
+    ) -> Option<Rechecker> {
+        let is_rechecked = matches!(kind, WriteKind::Update | WriteKind::Delete)
+            && before.isolation() == Isolation::ReadCommitted;
+        is_rechecked.then(|| Rechecker {
+            source: source.clone(),
+            before: before.reading_copy(),
+            rows: Cell::new(0),
+        })
     }
 
     pub(super) fn run(&self, newest: Row, inputs: &Inputs<'_>) -> Result<Option<Row>> {

@@ -153,16 +153,18 @@ impl Reader {
             return Ok(Ddl::Membership { groups, members, how });
         }
         let on = if self.eat("all") {
+            let kind =
+                ObjectKind::ALL.iter().copied().find(|it| it.is_routine() && self.at(it.plural()));
             let class = self.class()?;
             self.expect("in schema")?;
-            Grantable::AllIn(class, self.list(Self::identifier)?)
+            Grantable::AllIn(class, kind, self.list(Self::identifier)?)
         } else {
             // A table may have the name of a kind.
             let has_kind = matches!(self.peek_at(1), Token::Word(_))
                 && !matches!(self.word_at(1), "to" | "from");
             self.refuse(if has_kind { &["large object", "parameter"] } else { &[] })?;
             let kind = if has_kind { self.object_kind("GRANT ON")? } else { ObjectKind::Table };
-            Grantable::Named(kind, self.list(|reader| reader.name_of_kind(kind))?)
+            Grantable::Named(kind, self.list(|reader| reader.subject(kind))?)
         };
         let grantees = self.grantees(&mut how, "with grant option")?;
         Ok(Ddl::Privileges { on, list: PrivilegeList { privileges, grantees, how } })

@@ -51,8 +51,8 @@ impl Reader {
                 && self.eat("if exists");
         let is_only = self.at("only");
         let name = match kind {
-            ObjectKind::Table => self.table_name()?,
-            _ => self.name_of_kind(kind)?,
+            ObjectKind::Table => self.table_name()?.into(),
+            _ => self.subject(kind)?,
         };
         let change = if self.eat("rename to") {
             Change::Rename(self.bare_name(kind)?)
@@ -85,7 +85,15 @@ impl Reader {
             Change::Owner(self.role()?)
         } else {
             match kind {
+                ObjectKind::Type if self.word_at(1) == "attribute" => {
+                    Change::Attributes(self.list(Self::attribute_change)?)
+                }
                 ObjectKind::Type => self.label_change()?,
+                ObjectKind::Domain => Change::Domain(Box::new(self.domain_change()?)),
+                ObjectKind::Policy => Change::Policy(self.policy_clauses()?),
+                ObjectKind::Function | ObjectKind::Procedure | ObjectKind::Routine => {
+                    Change::RoutineOptions(self.routine_options()?)
+                }
                 ObjectKind::Database => self.database_change()?,
                 ObjectKind::Schema | ObjectKind::Cluster if self.eat("swap with") => {
                     Change::Swap(self.bare_name(kind)?)
@@ -107,13 +115,7 @@ impl Reader {
         if self.eat("rename value") {
             return Ok(Change::RenameLabel(self.string()?, self.behind("to", Self::string)?));
         }
-        self.refuse(&[
-            "add attribute",
-            "alter attribute",
-            "drop attribute",
-            "rename attribute",
-            "set",
-        ])?;
+        self.refuse(&["set"])?;
         self.expect("add value")?;
         let (if_not_exists, label) = (self.eat("if not exists"), self.string()?);
         let side = self.eat_any(&["before", "after"]);
@@ -168,11 +170,13 @@ impl Reader {
         } else if self.eat("constraint") {
             let name = self.identifier()?;
             self.expect("on")?;
-            self.refuse(&["domain"])?;
-            Commented::Constraint(self.name()?, name)
+            match self.is_identifier(1) && self.eat("domain") {
+                true => Commented::DomainCheck(self.name()?, name),
+                false => Commented::Constraint(self.name()?, name),
+            }
         } else {
             let kind = self.object_kind("COMMENT ON")?;
-            Commented::Object(kind, self.name_of_kind(kind)?)
+            Commented::Object(kind, self.subject(kind)?)
         };
         self.expect("is")?;
         let text = (!self.eat("null")).then(|| self.string()).transpose()?;

@@ -18,9 +18,7 @@ const OTHER_ACTIONS: &[&str] = &[
 
 #[rustfmt::skip]
 const ALWAYS_SO: &[&str] = &[
-    "disable row level security", "disable trigger user",
-    "enable trigger user", "no force row level security", "replica identity default",
-    "set access method heap", "set without cluster", "set without oids",
+    "replica identity default", "set access method heap", "set without cluster", "set without oids",
 ];
 
 impl Reader {
@@ -28,20 +26,22 @@ impl Reader {
         if self.eat_any(ALWAYS_SO).is_some() {
             return Ok(Some(Tuning::AsItIs));
         }
+        if let Some(switch) = self.rule_switch()? {
+            return Ok(Some(switch));
+        }
         if self.at("set") && *self.peek_at(1) == Token::LParen {
             self.advance();
             return Ok(Some(Tuning::Parameters { given: self.parameters_of(kind)?, is_set: true }));
         }
         #[rustfmt::skip]
         const WORDS: &[&str] = &[
-            "cluster on", "disable trigger all", "enable trigger all", "replica identity full",
+            "cluster on", "replica identity full",
             "replica identity nothing", "replica identity using index", "reset", "set tablespace",
         ];
         let Some(words) = self.eat_any(WORDS) else { return Ok(None) };
         Ok(Some(match words {
             "cluster on" => Tuning::WithIndex("CLUSTER ON", self.identifier()?),
-            "disable trigger all" => Tuning::Triggers { are_enabled: false },
-            "enable trigger all" => Tuning::Triggers { are_enabled: true },
+
             "replica identity using index" => {
                 Tuning::WithIndex("REPLICA IDENTITY", self.identifier()?)
             }
@@ -56,7 +56,7 @@ impl Reader {
 
     fn parameters_of(&mut self, kind: ObjectKind) -> Result<Vec<String>> {
         match kind {
-            ObjectKind::View => Err(self.unsupported("an option of a view")),
+            ObjectKind::View => self.view_options(),
             ObjectKind::Index => self.index_parameter_list(),
             _ => match self.storage_list()? {
                 StorageOptions { retain_history: 0, parameters } => Ok(parameters),

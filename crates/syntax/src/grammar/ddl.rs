@@ -2,6 +2,7 @@
 
 use freshet_catalog::{ObjectKind, Secret};
 use freshet_repr::{Result, bail};
+use sqlparser::tokenizer::Token;
 
 use super::{Reader, unexpected_at};
 use crate::tree::{
@@ -12,13 +13,9 @@ use crate::tree::{
 /// How the names of the other kinds of object start, which only PostgreSQL has.
 #[rustfmt::skip]
 const OTHER_KINDS: &[&str] = &[
-    "access method", "aggregate", "cast", "collation", "constraint trigger",
-    "conversion", "default conversion", "domain", "event trigger", "foreign",
-    "function", "group", "language",
-    "operator", "owned", "policy", "procedural", "procedure", "publication", "recursive view",
-    "routine", "rule", "server",
-    "statistics", "subscription", "tablespace", "text search",
-    "transform", "trigger", "trusted", "user",
+    "access method", "cast", "collation", "conversion", "default conversion", "event trigger", "foreign",
+    "group", "language", "operator", "owned", "procedural", "publication", "recursive view", "rule",
+    "server", "statistics", "subscription", "tablespace", "text search", "transform", "trusted", "user",
 ];
 
 impl Reader {
@@ -49,6 +46,22 @@ impl Reader {
             && self.eat("materialized view")
         {
             self.materialized_view(false, true)?
+        } else if persistence == Persistence::Permanent
+            && let Some(words) = self.eat_any(&[
+                "function",
+                "procedure",
+                "aggregate",
+                "trigger",
+                "constraint trigger",
+            ])
+        {
+            match words {
+                "aggregate" => self.create_aggregate(or_replace)?,
+                "function" | "procedure" => {
+                    self.create_routine(words == "procedure", or_replace)?
+                }
+                _ => self.create_trigger(words != "trigger", or_replace)?,
+            }
         } else if !or_replace && self.eat("table") {
             return self.table(persistence);
         } else if !or_replace && self.eat("sequence") {
@@ -109,6 +122,8 @@ impl Reader {
             ObjectKind::Sink => self.create_sink(),
             ObjectKind::Stage => self.create_stage(),
             ObjectKind::Extension => self.extension(),
+            ObjectKind::Domain => self.create_domain(),
+            ObjectKind::Policy => self.create_policy(),
             ObjectKind::Secret => Ok(Ddl::CreateSecret(
                 self.new_name()?,
                 Secret::new(self.behind("as", Self::string)?),
@@ -124,8 +139,13 @@ impl Reader {
             }
             ObjectKind::Type => {
                 let name = self.new_name()?;
-                if !self.eat("as enum") {
-                    return Err(self.unsupported("CREATE TYPE other than AS ENUM"));
+                if *self.peek_at(1) == Token::LParen && self.eat("as") {
+                    return Ok(Ddl::CreateComposite(
+                        name,
+                        self.parenthesized_list_or_empty(Self::attribute)?,
+                    ));
+                } else if !self.eat("as enum") {
+                    return Err(self.unsupported("a base, range or shell type"));
                 }
                 let labels = self.parenthesized_list_or_empty(Self::string)?;
                 Ok(Ddl::CreateEnum { name, labels })
@@ -152,10 +172,17 @@ impl Reader {
 
     fn plain_view(&mut self, or_replace: bool, is_temporary: bool) -> Result<Ddl> {
         let (name, columns) = (self.new_name()?, self.optional_list(Self::identifier)?);
-        if self.at("with") {
-            return Err(self.unsupported("an option of a view"));
-        }
-        self.view(name, columns, ViewKind::Plain { or_replace, is_temporary })
+        let options = self.after("with", Self::view_options)?.unwrap_or_default();
+        self.view(name, columns, ViewKind::Plain { or_replace, is_temporary, options })
+    }
+
+    pub(super) fn view_options(&mut self) -> Result<Vec<String>> {
+        self.parenthesized_list(|reader| {
+            let name = reader.parameter_name()?;
+            let value =
+                if reader.eat_token(&Token::Eq) { reader.constant()? } else { "true".to_owned() };
+            Ok(format!("{name}={value}"))
+        })
     }
 
     fn materialized_view(&mut self, is_replacement: bool, or_replace: bool) -> Result<Ddl> {
@@ -189,7 +216,7 @@ impl Reader {
         Ok(RecursiveViews { if_not_exists, cluster, names, block: self.span_since(start) })
     }
 
-    fn view(&mut self, name: NewName, columns: Vec<Ident>, kind: ViewKind) -> Result<Ddl> {
+    fn view(&mut self, name: NewName, columns: Vec<Ident>, mut kind: ViewKind) -> Result<Ddl> {
         let (ViewKind::Plain { or_replace, .. }
         | ViewKind::Materialized(Placement { or_replace, .. })) = kind;
         if or_replace && name.if_not_exists {
@@ -197,9 +224,14 @@ impl Reader {
         }
         self.expect("as")?;
         let (query, query_span) = self.spanned(Self::query)?;
-        match kind {
-            ViewKind::Plain { .. } => {
-                self.refuse(&["with check", "with cascaded check", "with local check"])?;
+        match &mut kind {
+            ViewKind::Plain { options, .. } => {
+                let levels = [
+                    ("with check option", "cascaded"),
+                    ("with cascaded check option", "cascaded"),
+                    ("with local check option", "local"),
+                ];
+                options.extend(self.choose(&levels).map(|level| format!("check_option={level}")));
             }
             ViewKind::Materialized { .. } => self.with_data(),
         }
@@ -234,8 +266,8 @@ impl Reader {
         let is_concurrent = kind == ObjectKind::Index && self.eat("concurrently");
         let if_exists = self.eat("if exists");
         let names = self.list(|reader| match kind {
-            ObjectKind::Type => Ok(reader.element_type()?.name),
-            _ => reader.name_of_kind(kind),
+            ObjectKind::Type => Ok(reader.element_type()?.name.into()),
+            _ => reader.subject(kind),
         })?;
         let cascade = self.cascades();
         Ok(Ddl::Drop { kind, names, if_exists, cascade, is_concurrent })

@@ -21,7 +21,7 @@ impl Reader {
         })
     }
 
-    fn joins(&mut self) -> Result<FromItem> {
+    pub(super) fn joins(&mut self) -> Result<FromItem> {
         let mut left = self.join_operand()?;
         while matches!(
             self.word(),
@@ -86,7 +86,6 @@ impl Reader {
             return Ok(FromItem::Relation { name, is_only, alias });
         };
         let has_ordinality = self.eat("with ordinality");
-        self.refuse_column_definitions()?;
         Ok(FromItem::Functions { calls, has_ordinality, alias: self.alias()? })
     }
 
@@ -121,20 +120,17 @@ impl Reader {
 
     /// A call without what aggregates and window functions add.
     fn table_call(&mut self) -> Result<Expr> {
-        let call = match self.special_call()? {
-            Some(call) => call,
-            None if self.at_call() => Expr::Call(self.application()?),
+        let mut call = match self.special_call()? {
+            Some(call) => return Ok(call),
+            None if self.at_call() => self.application()?,
             None => return Err(self.name().err().unwrap_or_else(|| self.unexpected())),
         };
-        self.refuse_column_definitions().map(|()| call)
-    }
-
-    /// `AS (column type, …)`, without a name.
-    fn refuse_column_definitions(&self) -> Result<()> {
-        match self.at("as") && *self.peek_at(1) == Token::LParen {
-            true => Err(self.unsupported("a column definition list")),
-            false => Ok(()),
+        if *self.peek_at(1) == Token::LParen && self.eat("as") {
+            call.columns = self.parenthesized_list(|reader| {
+                reader.attribute().map(|(name, ty)| (name, Some(ty)))
+            })?;
         }
+        Ok(Expr::Call(call))
     }
 
     fn alias(&mut self) -> Result<Option<Alias>> {

@@ -103,8 +103,13 @@ impl Reader {
         Ok(call("overlaps", span, fields))
     }
 
-    /// Fields and subscripts.
     fn indirection(&mut self, root: Expr) -> Result<Expr> {
+        let selectors = self.selectors()?;
+        Ok(if selectors.is_empty() { root } else { Expr::Indirection(Box::new(root), selectors) })
+    }
+
+    /// Fields and subscripts.
+    pub(super) fn selectors(&mut self) -> Result<Vec<Selector>> {
         let mut selectors = Vec::new();
         loop {
             if self.eat_token(&Token::LBracket) {
@@ -123,7 +128,7 @@ impl Reader {
             }
             self.deepen(Nesting::Expression, 1)?;
         }
-        Ok(if selectors.is_empty() { root } else { Expr::Indirection(Box::new(root), selectors) })
+        Ok(selectors)
     }
 
     fn subscript(&mut self) -> Result<Subscript> {

@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Token;
 
 use super::Reader;
 use crate::keywords::{Category, category};
-use crate::tree::{Discard, Motion, SessionCommand, TransactionModes, duration};
+use crate::tree::{Discard, Motion, Notification, SessionCommand, TransactionModes, duration};
 
 /// Settings that the SQL standard spells in words of its own.
 const SPELLED_SETTINGS: [(&str, &str); 3] = [
@@ -42,14 +42,26 @@ impl Reader {
                     _ => Discard::Temp,
                 },
             ),
-            "unlisten" if self.eat_token(&Token::Mul) => SessionCommand::Unlisten,
-            "unlisten" => self.identifier().map(|_| SessionCommand::Unlisten)?,
+
             "close" => SessionCommand::Close(self.name_or_all()?),
             "deallocate" => {
                 self.noise_word("prepare");
                 SessionCommand::Deallocate(self.name_or_all()?)
             }
             _ => self.fetch(first == "move")?,
+        })
+    }
+
+    pub(super) fn notification(&mut self) -> Result<Notification> {
+        Ok(match self.expect_any(&["listen", "unlisten", "notify"])? {
+            "listen" => Notification::Listen(self.identifier()?.value),
+            "unlisten" if self.eat_token(&Token::Mul) => Notification::Unlisten(None),
+            "unlisten" => Notification::Unlisten(Some(self.identifier()?.value)),
+            _ => {
+                let channel = self.identifier()?.value;
+                let payload = self.eat_token(&Token::Comma).then(|| self.string()).transpose()?;
+                Notification::Notify(channel, payload.unwrap_or_default())
+            }
         })
     }
 
@@ -93,7 +105,7 @@ impl Reader {
         Ok(modes)
     }
 
-    fn setting(&mut self) -> Result<String> {
+    pub(super) fn setting(&mut self) -> Result<String> {
         if let Some(name) = self.choose(&SPELLED_SETTINGS) {
             return Ok(name.to_owned());
         }

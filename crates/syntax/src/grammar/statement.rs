@@ -27,8 +27,9 @@ impl Reader {
             "refresh" => self.refresh().map(Syntax::from),
             "set" if self.at("set constraints") => self.set_constraints(),
             "abort" | "begin" | "close" | "commit" | "deallocate" | "discard" | "end" | "fetch"
-            | "move" | "release" | "reset" | "rollback" | "savepoint" | "set" | "start"
-            | "unlisten" => self.session_command().map(Syntax::Session),
+            | "move" | "release" | "reset" | "rollback" | "savepoint" | "set" | "start" => {
+                self.session_command().map(Syntax::Session)
+            }
             "truncate" => self.truncate(),
             "copy" => self.copy(),
             "declare" => self.declare(),
@@ -40,8 +41,12 @@ impl Reader {
             "lock" => self.lock(),
             "analyse" | "analyze" | "checkpoint" | "vacuum" => self.upkeep(),
             "backup" => self.behind("backup to", Self::string).map(Syntax::Backup),
-            "call" | "cluster" | "do" | "import" | "listen" | "load" | "notify" | "reindex"
-            | "security" => Err(self.unsupported(self.word().to_ascii_uppercase())),
+            "listen" | "notify" | "unlisten" => self.notification().map(Syntax::Notification),
+            "do" => self.anonymous_block(),
+            "call" => self.behind("call", Self::application).map(Syntax::Call),
+            "cluster" | "import" | "load" | "reindex" | "security" => {
+                Err(self.unsupported(self.word().to_ascii_uppercase()))
+            }
             _ => self.query_or_write().and_then(lift_into),
         }?;
         if self.at_end() { Ok(statement) } else { Err(self.unexpected()) }
@@ -56,8 +61,8 @@ impl Reader {
 
     /// The statement that starts at `position`, once its `WITH` has been read.
     pub(super) fn after_with(&mut self, with: Option<With>, position: Position) -> Result<Syntax> {
-        self.refuse(&["merge"])?;
         match self.word() {
+            "merge" => self.merge(with),
             "insert" => self.insert(with),
             "update" | "delete" => self.modify(with),
             _ => {
@@ -141,7 +146,7 @@ impl Reader {
         self.advance();
         if self.eat("create") {
             let kind = self.object_kind("SHOW CREATE")?;
-            return Ok(Syntax::ShowCreate(kind, self.name_of_kind(kind)?));
+            return Ok(Syntax::ShowCreate(kind, self.subject(kind)?));
         }
         if self.eat_any(&["replacements", "replacement materialized views"]).is_some() {
             return self.after("from", Self::identifier).map(Syntax::ShowReplacements);

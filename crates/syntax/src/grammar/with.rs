@@ -8,18 +8,22 @@ use sqlparser::tokenizer::Token;
 
 use super::Reader;
 use super::depth::{Nesting, QUERY_LEVELS};
-use crate::tree::{Alias, Cte, Recursion, Syntax, With, WithItem, WithWrites};
+use crate::tree::{
+    Alias, Constant, Cte, Cycle, Expr, Recursion, Search, Syntax, Traversal, With, WithItem,
+    WithWrites,
+};
 
-/// The items, each with the statement in its parentheses.
-type Items = Vec<(Alias, Syntax)>;
+/// The items, each with the statement in its parentheses, and whether it says `MATERIALIZED`.
+type Items = Vec<Item>;
+type Item = (Alias, Syntax, Traversal, Option<bool>);
 
 fn into_with(recursion: Recursion, items: Items) -> Result<With> {
-    let cte = |(alias, statement): (Alias, Syntax)| {
+    let cte = |(alias, statement, traversal, is_materialized): Item| {
         let Syntax::Select { query, .. } = statement else {
             let feature = "a data-modifying statement in a WITH that does not lead its statement";
             return Err(alias.name.position().mark(Error::unsupported(feature)));
         };
-        Ok(Arc::new(Cte { alias, query }))
+        Ok(Arc::new(Cte { alias, query, traversal, is_materialized }))
     };
     Ok(With { recursion, items: items.into_iter().map(cte).collect::<Result<_>>()? })
 }
@@ -38,16 +42,17 @@ impl Reader {
             return self.after_with(None, position);
         };
         let reads = |statement: &Syntax| matches!(statement, Syntax::Select { .. });
-        if items.iter().all(|(_, statement)| reads(statement)) {
+        if items.iter().all(|(_, statement, ..)| reads(statement)) {
             return self.after_with(Some(into_with(recursion, items)?), position);
         }
         if let Recursion::Mutual(_) = recursion {
             let feature = "a data-modifying statement in WITH MUTUALLY RECURSIVE";
             return Err(Error::unsupported(feature));
         }
-        let item = |(alias, statement)| match reads(&statement) {
-            true => into_with(recursion, vec![(alias, statement)]).map(WithItem::Query),
-            false => Ok(WithItem::Write(alias, statement)),
+        let item = |item: Item| match item {
+            (_, Syntax::Select { .. }, ..) => into_with(recursion, vec![item]).map(WithItem::Query),
+            (_, Syntax::Merge(_), ..) => Err(Error::unsupported("MERGE in a WITH query")),
+            (alias, statement, ..) => Ok(WithItem::Write(alias, statement)),
         };
         let items = items.into_iter().map(item).collect::<Result<_>>()?;
         Ok(Syntax::With(Box::new(WithWrites { items, body: self.after_with(None, position)? })))
@@ -65,19 +70,39 @@ impl Reader {
         Ok((recursion, self.list(Self::with_item)?))
     }
 
-    fn with_item(&mut self) -> Result<(Alias, Syntax)> {
+    fn with_item(&mut self) -> Result<Item> {
         let alias = self.name_and_columns()?;
         self.expect("as")?;
-        self.eat_any(&["materialized", "not materialized"]);
+        let is_materialized =
+            self.eat_any(&["materialized", "not materialized"]).map(|it| it == "materialized");
         let statement = self.descend(Nesting::Query, QUERY_LEVELS, |reader| {
             reader.parenthesized(Self::led_by_with)
         })?;
         self.deepen(Nesting::Query, 1)?;
-        if let word @ ("search" | "cycle") = self.word() {
-            let clause = word.to_ascii_uppercase();
-            return Err(self.unsupported(format_args!("{clause} in a recursive query")));
+        let (search, cycle) =
+            (self.after("search", Self::search)?, self.after("cycle", Self::cycle)?);
+        if (search.is_some() || cycle.is_some()) && !matches!(statement, Syntax::Select { .. }) {
+            fail!(alias.name.position(), SYNTAX_ERROR, "WITH query is not recursive");
         }
-        Ok((alias, statement))
+        Ok((alias, statement, Traversal { search, cycle }, is_materialized))
+    }
+
+    fn search(&mut self) -> Result<Search> {
+        let is_depth_first = self.either("depth first by", "breadth first by")?;
+        Ok(Search {
+            is_depth_first,
+            by: self.list(Self::identifier)?,
+            sequence: self.behind("set", Self::identifier)?,
+        })
+    }
+
+    fn cycle(&mut self) -> Result<Cycle> {
+        let (by, mark) = (self.list(Self::identifier)?, self.behind("set", Self::identifier)?);
+        let values = match self.after("to", Self::operand)? {
+            Some(value) => [value, self.behind("default", Self::operand)?],
+            None => [true, false].map(|it| Expr::Constant(Constant::Boolean(it), mark.position())),
+        };
+        Ok(Cycle { by, mark, values, path: self.behind("using", Self::identifier)? })
     }
 
     /// `([RETURN AT | ERROR AT] RECURSION LIMIT [=] n)`, if it is next.

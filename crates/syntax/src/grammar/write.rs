@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Token;
 
 use super::Reader;
 use crate::tree::{
-    Arbiter, Assignments, Expr, Ident, Insert, Modify, ObjectName, OnConflict, Overriding,
+    Arbiter, AssignedColumn, Assignments, Expr, Insert, Modify, ObjectName, OnConflict, Overriding,
     SelectItem, Syntax, Target, Truncate, With, locate,
 };
 
@@ -16,10 +16,7 @@ impl Reader {
         let has_columns = !self.at_subquery();
         let columns =
             if has_columns { self.optional_list(Self::assigned_column)? } else { Vec::new() };
-        let overriding = match self.eat_any(&["overriding system value", "overriding user value"]) {
-            Some("overriding user value") => Some(Overriding::UserValue),
-            other => other.map(|_| Overriding::SystemValue),
-        };
+        let overriding = self.overriding();
         let source = if columns.is_empty() && overriding.is_none() && self.eat("default") {
             self.expect("values")?;
             None
@@ -30,6 +27,13 @@ impl Reader {
         let returning = self.returning()?;
         let insert = Insert { with, table, columns, overriding, source, on_conflict, returning };
         Ok(Syntax::Insert(Box::new(insert)))
+    }
+
+    pub(super) fn overriding(&mut self) -> Option<Overriding> {
+        self.choose(&[
+            ("overriding system value", Overriding::SystemValue),
+            ("overriding user value", Overriding::UserValue),
+        ])
     }
 
     pub(super) fn on_conflict(&mut self, table: &Target) -> Result<OnConflict> {
@@ -71,7 +75,7 @@ impl Reader {
         )
     }
 
-    fn assignments(&mut self, table: &Target) -> Result<Assignments> {
+    pub(super) fn assignments(&mut self, table: &Target) -> Result<Assignments> {
         self.expect("set")?;
         let names = [Some(table.name.bare()), table.alias.as_ref().map(|alias| &*alias.value)];
         self.list(|reader| {
@@ -101,10 +105,19 @@ impl Reader {
         let table = self.target()?;
         let assignments = is_update.then(|| self.assignments(&table)).transpose()?;
         let from = self.after(if is_update { "from" } else { "using" }, Self::sources)?;
-        self.refuse(&["where current of"])?;
-        let (from, selection) = (from.unwrap_or_default(), self.after("where", Self::expression)?);
-        let modify =
-            Modify { with, table, assignments, from, selection, returning: self.returning()? };
+        let (from, cursor) =
+            (from.unwrap_or_default(), self.after("where current of", Self::identifier)?);
+        let selection =
+            if cursor.is_none() { self.after("where", Self::expression)? } else { None };
+        let modify = Modify {
+            with,
+            table,
+            assignments,
+            from,
+            selection,
+            cursor,
+            returning: self.returning()?,
+        };
         Ok(Syntax::Modify(Box::new(modify)))
     }
 
@@ -131,20 +144,14 @@ impl Reader {
         Ok(name)
     }
 
-    fn target(&mut self) -> Result<Target> {
+    pub(super) fn target(&mut self) -> Result<Target> {
         let (is_only, name) = (self.at("only"), self.table_name()?);
         let has_alias = self.eat("as") || (self.at_identifier() && self.word() != "set");
         Ok(Target { name, is_only, alias: has_alias.then(|| self.identifier()).transpose()? })
     }
 
-    fn assigned_column(&mut self) -> Result<Ident> {
-        let column = self.identifier()?;
-        match self.peek() {
-            Token::LBracket | Token::Period => {
-                Err(self.unsupported("assigning to part of a column"))
-            }
-            _ => Ok(column),
-        }
+    pub(super) fn assigned_column(&mut self) -> Result<AssignedColumn> {
+        Ok(AssignedColumn { name: self.identifier()?, selectors: self.selectors()? })
     }
 
     fn returning(&mut self) -> Result<Option<Vec<SelectItem>>> {

@@ -2,7 +2,8 @@
 
 use freshet_catalog::{Attribute, Class, ObjectKind, Secret};
 
-use super::{Ident, ObjectName};
+use super::Ident;
+use crate::tree::Subject;
 
 #[derive(Clone, Debug)]
 pub enum RoleName {
@@ -54,6 +55,7 @@ pub struct PrivilegeList {
 
 #[derive(Debug)]
 pub enum Grantable {
-    Named(ObjectKind, Vec<ObjectName>),
-    AllIn(Class, Vec<Ident>),
+    Named(ObjectKind, Vec<Subject>),
+    /// With the kind of routine, if the statement is about one.
+    AllIn(Class, Option<ObjectKind>, Vec<Ident>),
 }

@@ -1,15 +1,19 @@
 //! `ALTER` and `COMMENT`, as they were written.
 
-use freshet_catalog::{ObjectKind, Secret, Timing};
+use freshet_catalog::{Firing, ObjectKind, Secret, Timing};
 
 use super::{
     BoundSyntax, ClusterOptions, ColumnDefinition, Expr, Ident, Identity, NamedOption, ObjectName,
     Phrases, RoleName, SequenceOptions, Spanned, TableConstraint, TypeName,
 };
+use crate::tree::{
+    AttributeChange, DomainChange, PolicyClauses, RoutineOption, Subject, TriggerChoice,
+};
 
 #[derive(Debug)]
 pub enum Commented {
-    Object(ObjectKind, ObjectName),
+    Object(ObjectKind, Subject),
+    DomainCheck(ObjectName, Ident),
     Column(ObjectName, Ident),
     Constraint(ObjectName, Ident),
 }
@@ -30,6 +34,10 @@ pub enum Change {
         neighbour: Option<(String, bool)>,
     },
     RenameLabel(String, String),
+    Attributes(Vec<AttributeChange>),
+    Domain(Box<DomainChange>),
+    RoutineOptions(Vec<RoutineOption>),
+    Policy(PolicyClauses),
     Replan,
     RefreshSchema,
     Pause,
@@ -89,10 +97,9 @@ pub enum Tuning {
     },
     /// It asks for what is so in any case.
     AsItIs,
-    /// `ENABLE` or `DISABLE TRIGGER ALL`.
-    Triggers {
-        are_enabled: bool,
-    },
+    Triggers(TriggerChoice, Firing),
+    RowSecurity(bool),
+    ForcedRowSecurity(bool),
     /// With its words, here and below.
     WithIndex(&'static str, Ident),
     Other(&'static str),

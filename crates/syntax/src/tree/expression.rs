@@ -67,6 +67,8 @@ pub enum Expr {
     Collate(Box<Expr>, ObjectName),
     Case(Box<Case>),
     Call(Box<Call>),
+    /// The first value, with the last in place of a part of it. Only an assignment makes one.
+    Replaced(Box<Expr>, Vec<Selector>, Box<Expr>),
 }
 
 impl Expr {
@@ -136,6 +138,8 @@ pub struct Call {
     pub within_group: Vec<SortBy>,
     pub filter: Option<Expr>,
     pub over: Option<Over>,
+    /// In `FROM`, those of the record that it returns.
+    pub columns: Vec<(Ident, Option<TypeName>)>,
 }
 
 #[derive(Clone, Debug)]

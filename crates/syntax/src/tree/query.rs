@@ -208,4 +208,30 @@ pub enum Recursion {
 pub struct Cte {
     pub alias: Alias,
     pub query: Box<Query>,
+    pub traversal: Traversal,
+    /// Only remembered.
+    pub is_materialized: Option<bool>,
+}
+
+/// The clauses after an item of `WITH RECURSIVE`.
+#[derive(Debug, Default)]
+pub struct Traversal {
+    pub search: Option<Search>,
+    pub cycle: Option<Cycle>,
+}
+
+#[derive(Debug)]
+pub struct Search {
+    pub is_depth_first: bool,
+    pub by: Vec<Ident>,
+    pub sequence: Ident,
+}
+
+#[derive(Debug)]
+pub struct Cycle {
+    pub by: Vec<Ident>,
+    pub mark: Ident,
+    /// Of a row that closes a cycle, and of any other.
+    pub values: [Expr; 2],
+    pub path: Ident,
 }

@@ -35,8 +35,7 @@ pub enum SessionCommand {
     Close(Option<String>),
     Deallocate(Option<String>),
     Discard(Discard),
-    /// No session can be listening.
-    Unlisten,
+
     /// With `skip`, it is `MOVE`.
     Fetch {
         cursor: String,

@@ -12,36 +12,87 @@ use super::{
     Span, StageOptions, StagePath, Truncate, TypeName, UnloadSource, Upkeep, WithWrites,
     spells_secret,
 };
+use crate::tree::{
+    CreateAggregate, CreateDomain, CreatePolicy, CreateRoutine, CreateTrigger, Merge, Subject,
+};
 
 #[derive(Debug)]
 pub enum Syntax {
     Session(SessionCommand),
-    Select { query: Box<Query>, as_of: Option<Box<Expr>> },
+    Select {
+        query: Box<Query>,
+        as_of: Option<Box<Expr>>,
+    },
     Insert(Box<Insert>),
     Modify(Box<Modify>),
     With(Box<WithWrites>),
     Truncate(Truncate),
     CreateTableAs(Box<CreateTableAs>),
-    SetConstraints { names: Option<Vec<ObjectName>>, deferred: bool },
+    SetConstraints {
+        names: Option<Vec<ObjectName>>,
+        deferred: bool,
+    },
     Subscribe(Box<Subscribe>),
-    CopyFrom { copy: CopyTable, options: Vec<NamedOption>, selection: Option<Box<Expr>> },
-    CopyTable { copy: CopyTable, options: Vec<NamedOption> },
-    CopyQuery { query: Box<Syntax>, options: Vec<NamedOption> },
+    CopyFrom {
+        copy: CopyTable,
+        options: Vec<NamedOption>,
+        selection: Option<Box<Expr>>,
+    },
+    CopyTable {
+        copy: CopyTable,
+        options: Vec<NamedOption>,
+    },
+    CopyQuery {
+        query: Box<Syntax>,
+        options: Vec<NamedOption>,
+    },
     List(StagePath),
     Load(Box<LoadSyntax>),
-    Unload { to: StagePath, query: UnloadSource, options: StageOptions },
-    Declare { name: String, options: CursorOptions, query: Box<Syntax> },
+    Unload {
+        to: StagePath,
+        query: UnloadSource,
+        options: StageOptions,
+    },
+    Declare {
+        name: String,
+        options: CursorOptions,
+        query: Box<Syntax>,
+    },
     Lock(TableLock),
     Upkeep(UpkeepSyntax),
-    Prepare { name: String, parameters: Vec<TypeName>, statement: Arc<Syntax> },
-    Execute { name: String, arguments: Vec<Expr> },
-    Explain { statement: Arc<Syntax>, start: Span, options: ExplainOptions },
-    ExplainObject { kind: ObjectKind, name: ObjectName, aspect: Aspect, as_json: bool },
+    Prepare {
+        name: String,
+        parameters: Vec<TypeName>,
+        statement: Arc<Syntax>,
+    },
+    Execute {
+        name: String,
+        arguments: Vec<Expr>,
+    },
+    Explain {
+        statement: Arc<Syntax>,
+        start: Span,
+        options: ExplainOptions,
+    },
+    ExplainObject {
+        kind: ObjectKind,
+        name: ObjectName,
+        aspect: Aspect,
+        as_json: bool,
+    },
     ShowReplacements(Option<Ident>),
-    ShowObjects { kind: ObjectKind, schema: Option<Ident> },
-    ShowCreate(ObjectKind, ObjectName),
+    ShowObjects {
+        kind: ObjectKind,
+        schema: Option<Ident>,
+    },
+    ShowCreate(ObjectKind, Subject),
     MigrateSources,
     Backup(String),
+    /// In PL/pgSQL.
+    Do(String),
+    Call(Box<super::Call>),
+    Merge(Box<Merge>),
+    Notification(Notification),
     Ddl(Box<Ddl>),
 }
 
@@ -135,6 +186,12 @@ pub enum Ddl {
         name: NewName,
         labels: Vec<String>,
     },
+    CreateComposite(NewName, Vec<(Ident, TypeName)>),
+    CreateDomain(CreateDomain),
+    CreateRoutine(CreateRoutine),
+    CreateAggregate(CreateAggregate),
+    CreateTrigger(CreateTrigger),
+    CreatePolicy(CreatePolicy),
     CreateSecret(NewName, Secret),
     CreateCluster(NewName, ClusterOptions),
     CreateConnection(NewName, System, Phrases),
@@ -153,14 +210,14 @@ pub enum Ddl {
     Refresh(ObjectName),
     Drop {
         kind: ObjectKind,
-        names: Vec<ObjectName>,
+        names: Vec<Subject>,
         if_exists: bool,
         cascade: bool,
         is_concurrent: bool,
     },
     Alter {
         kind: ObjectKind,
-        name: ObjectName,
+        name: Subject,
         if_exists: bool,
         is_only: bool,
         change: Change,
@@ -216,7 +273,12 @@ pub struct CreateView {
 
 #[derive(Debug)]
 pub enum ViewKind {
-    Plain { or_replace: bool, is_temporary: bool },
+    /// Each option is `name=value`.
+    Plain {
+        or_replace: bool,
+        is_temporary: bool,
+        options: Vec<String>,
+    },
     Materialized(Placement),
 }
 
@@ -275,4 +337,13 @@ pub struct TableLock {
     pub names: Vec<(ObjectName, bool)>,
     pub mode: freshet_repr::LockMode,
     pub wait: freshet_repr::LockWait,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Notification {
+    Listen(String),
+    /// `None` is all channels.
+    Unlisten(Option<String>),
+    /// With its payload.
+    Notify(String, String),
 }

@@ -1,12 +1,13 @@
 //! Statements that change rows, as they were written.
 
 use super::{Alias, Expr, FromItem, Ident, ObjectName, Query, SelectItem, Syntax, With};
+use crate::tree::Selector;
 
 #[derive(Debug)]
 pub struct Insert {
     pub with: Option<With>,
     pub table: Target,
-    pub columns: Vec<Ident>,
+    pub columns: Vec<AssignedColumn>,
     pub overriding: Option<Overriding>,
     /// `None` for `DEFAULT VALUES`.
     pub source: Option<Box<Query>>,
@@ -21,7 +22,14 @@ pub enum Overriding {
 }
 
 /// Each is `SET column = value` or `SET (columns) = values`.
-pub type Assignments = Vec<(Vec<Ident>, Expr)>;
+pub type Assignments = Vec<(Vec<AssignedColumn>, Expr)>;
+
+/// A column, or a part of it.
+#[derive(Clone, Debug)]
+pub struct AssignedColumn {
+    pub name: Ident,
+    pub selectors: Vec<Selector>,
+}
 
 #[derive(Debug)]
 pub struct OnConflict {
@@ -44,7 +52,38 @@ pub struct Modify {
     pub assignments: Option<Assignments>,
     pub from: Vec<FromItem>,
     pub selection: Option<Expr>,
+    /// `WHERE CURRENT OF`.
+    pub cursor: Option<Ident>,
     pub returning: Option<Vec<SelectItem>>,
+}
+
+#[derive(Debug)]
+pub struct Merge {
+    pub with: Option<With>,
+    pub table: Target,
+    pub source: FromItem,
+    pub condition: Expr,
+    pub clauses: Vec<MergeClause>,
+}
+
+#[derive(Debug)]
+pub struct MergeClause {
+    pub is_matched: bool,
+    pub condition: Option<Expr>,
+    pub action: MergeAction,
+}
+
+#[derive(Debug)]
+pub enum MergeAction {
+    /// No values are `DEFAULT VALUES`.
+    Insert {
+        columns: Vec<AssignedColumn>,
+        overriding: Option<Overriding>,
+        values: Vec<Expr>,
+    },
+    Update(Assignments),
+    Delete,
+    Nothing,
 }
 
 #[derive(Debug)]

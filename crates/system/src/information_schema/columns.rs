@@ -23,38 +23,14 @@ pub fn declare(list: &mut Vec<Declaration>) {
             ordinal_position: int4 = it.number,
             column_default: varchar = it.expression.as_ref().filter(|_| !it.is_generated),
             is_nullable: varchar = yes_or_no(it.column.nullable || !matches!(object.item, Item::Table(_))),
-            data_type: varchar = match &it.column.ty {
-                Type::User(_) => "USER-DEFINED".to_owned(),
-                ty if ty.element().is_some() => "ARRAY".to_owned(),
-                ty => ty.to_string(),
-            },
+            data_type: varchar = standard_type(&it.column.ty),
             character_maximum_length: int4 = characters(it.column),
             character_octet_length: int4 = matches!(it.column.ty, Type::Text | Type::Varchar | Type::Bpchar)
                 .then(|| characters(it.column).map_or(MAX_OCTETS, |length| 4 * length)),
-            numeric_precision: int4 = match it.column.ty {
-                Type::Int2 | Type::Int4 | Type::Int8 => Some(8 * i32::from(it.column.ty.length())),
-                Type::Float4 => Some(24),
-                Type::Float8 => Some(53),
-                Type::Numeric => modifier(it.column, 0),
-                _ => None,
-            },
-            numeric_precision_radix: int4 = match it.column.ty {
-                Type::Int2 | Type::Int4 | Type::Int8 | Type::Float4 | Type::Float8 => Some(2),
-                Type::Numeric => Some(10),
-                _ => None,
-            },
-            numeric_scale: int4 = match it.column.ty {
-                Type::Int2 | Type::Int4 | Type::Int8 => Some(0),
-                Type::Numeric => modifier(it.column, 1),
-                _ => None,
-            },
-            datetime_precision: int4 = match it.column.ty {
-                Type::Date => Some(0),
-                Type::Time | Type::Timestamp | Type::TimestampTz | Type::Interval => {
-                    modifier(it.column, 0).or(Some(6))
-                }
-                _ => None,
-            },
+            numeric_precision: int4 = precision(it.column),
+            numeric_precision_radix: int4 = radix(it.column),
+            numeric_scale: int4 = scale(it.column),
+            datetime_precision: int4 = time_precision(it.column),
             interval_type: varchar = (it.column.ty == Type::Interval)
                 .then(|| it.column.ty.format(it.column.typmod))
                 .and_then(|name| Some(name.split_once(' ')?.1.to_uppercase())),
@@ -65,9 +41,9 @@ pub fn declare(list: &mut Vec<Declaration>) {
             collation_catalog: name = NULL,
             collation_schema: name = NULL,
             collation_name: name = NULL,
-            domain_catalog: name = NULL,
-            domain_schema: name = NULL,
-            domain_name: name = NULL,
+            domain_catalog: name = session.domain_of(it.column).and(session.database_name()),
+            domain_schema: name = session.domain_of(it.column).and_then(|it| session.schema_name(it)),
+            domain_name: name = session.domain_of(it.column).map(|it| &it.name),
             udt_catalog: name = session.database_name(),
             udt_schema: name = it.own_type.map_or(Some("pg_catalog"), |ty| session.schema_name(ty)),
             udt_name: name = match (it.own_type, &it.column.ty) {
@@ -90,7 +66,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             identity_cycle: varchar = yes_or_no(it.identity.is_some_and(|(_, sequence)| sequence.cycle)),
             is_generated: varchar = if it.is_generated { "ALWAYS" } else { "NEVER" },
             generation_expression: varchar = it.expression.as_ref().filter(|_| it.is_generated),
-            is_updatable: varchar = yes_or_no(matches!(object.item, Item::Table(_))),
+            is_updatable: varchar = yes_or_no(session.is_updatable(object, object.item.column_index(it.number))),
         }
     }
 }
@@ -108,12 +84,52 @@ struct Described<'a> {
 }
 
 /// One of the numbers in parentheses in the name of the column's type.
-fn modifier(column: &Column, place: usize) -> Option<i32> {
+pub fn modifier(column: &Column, place: usize) -> Option<i32> {
     let name = column.ty.format(column.typmod);
     name.split(['(', ',', ')']).nth(place + 1)?.parse().ok()
 }
 
-fn characters(column: &Column) -> Option<i32> {
+pub fn standard_type(ty: &Type) -> String {
+    match ty {
+        Type::User(_) => "USER-DEFINED".to_owned(),
+        ty if ty.element().is_some() => "ARRAY".to_owned(),
+        ty => ty.to_string(),
+    }
+}
+
+pub fn precision(column: &Column) -> Option<i32> {
+    match column.ty {
+        Type::Int2 | Type::Int4 | Type::Int8 => Some(8 * i32::from(column.ty.length())),
+        Type::Float4 => Some(24),
+        Type::Float8 => Some(53),
+        Type::Numeric => modifier(column, 0),
+        _ => None,
+    }
+}
+
+pub fn radix(column: &Column) -> Option<i32> {
+    if column.ty == Type::Numeric { Some(10) } else { precision(column).map(|_| 2) }
+}
+
+pub fn scale(column: &Column) -> Option<i32> {
+    match column.ty {
+        Type::Int2 | Type::Int4 | Type::Int8 => Some(0),
+        Type::Numeric => modifier(column, 1),
+        _ => None,
+    }
+}
+
+pub fn time_precision(column: &Column) -> Option<i32> {
+    match column.ty {
+        Type::Date => Some(0),
+        Type::Time | Type::Timestamp | Type::TimestampTz | Type::Interval => {
+            modifier(column, 0).or(Some(6))
+        }
+        _ => None,
+    }
+}
+
+pub fn characters(column: &Column) -> Option<i32> {
     modifier(column, 0).filter(|_| matches!(column.ty, Type::Varchar | Type::Bpchar))
 }
 
