@@ -21,15 +21,23 @@ def test_several_workers_run_each_job_once_under_a_view_of_the_backlog(other, ca
 
     async def defer(numbers):
         for number in numbers:
-            await store.configure(lock=f"l{number % 2}" if number % 3 == 0 else None).defer_async(number=number)
+            await store.configure(lock=f"l{number % 2}" if number % 3 == 0 else None).defer_async(
+                number=number
+            )
 
     async def main():
         async with app.open_async():
             await app.schema_manager.apply_schema_async()
-            other.execute(f"CREATE {kind} VIEW backlog AS SELECT status::text, count(*) FROM procrastinate_jobs GROUP BY 1")
+            other.execute(
+                f"CREATE {kind} VIEW backlog AS SELECT status::text, count(*) FROM procrastinate_jobs GROUP BY 1"
+            )
             await defer(range(JOBS // 2))
             assert backlog() == {"todo": JOBS // 2}
-            options = {"concurrency": 2, "fetch_job_polling_interval": 0.5, "install_signal_handlers": False}
+            options = {
+                "concurrency": 2,
+                "fetch_job_polling_interval": 0.5,
+                "install_signal_handlers": False,
+            }
             workers = [asyncio.create_task(app.run_worker_async(**options)) for _ in range(3)]
             await defer(range(JOBS // 2, JOBS))
             while backlog() != {"succeeded": JOBS}:
@@ -41,6 +49,10 @@ def test_several_workers_run_each_job_once_under_a_view_of_the_backlog(other, ca
 
     asyncio.run(main())
     assert sorted(done) == list(range(JOBS))
-    assert [it.message for it in caplog.records if it.levelno >= logging.ERROR and "once" not in str(it.exc_info)] == []
+    assert [
+        it.message
+        for it in caplog.records
+        if it.levelno >= logging.ERROR and "once" not in str(it.exc_info)
+    ] == []
     events = other.execute("SELECT count(*) FROM procrastinate_events WHERE type = 'started'")
     assert events.fetchone() == (JOBS + 1,)

@@ -307,7 +307,7 @@ impl<'a> QueryWriter<'a> {
             self.scoped(|this| match &query.body {
                 QueryBody::SetOperation(inner)
                     if !has_tail
-                        && !(is_left && (inner.operator, inner.all) == (*operator, *all)) =>
+                        && (!is_left || (inner.operator, inner.all) != (*operator, *all)) =>
                 {
                     this.indent += STEP;
                     let (start, sql) = (
@@ -453,7 +453,7 @@ impl<'a> QueryWriter<'a> {
             }
         };
         sql += &self.select_list(outputs, naming)?;
-        sql += &self.from_clause(" FROM", &select.from)?;
+        sql += &self.sources(" FROM", &select.from)?;
         sql += &self.where_clause(select.selection.as_ref())?;
         if let Some(group_by) = &select.group_by {
             let pretty = std::mem::take(&mut self.writer.pretty);

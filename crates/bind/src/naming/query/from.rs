@@ -44,8 +44,8 @@ impl<'a> QueryWriter<'a> {
         quote(known.map_or(&range.written, |it| &it.1)).into_owned()
     }
 
-    pub(super) fn from_clause(&mut self, word: &str, items: &[FromItem]) -> Result<String> {
-        let items = items.iter().map(|it| self.from_item(it)).collect::<Result<Vec<_>>>()?;
+    pub(super) fn sources(&mut self, word: &str, items: &[FromItem]) -> Result<String> {
+        let items = items.iter().map(|it| self.source(it)).collect::<Result<Vec<_>>>()?;
         Ok(if items.is_empty() {
             String::new()
         } else {
@@ -67,7 +67,7 @@ impl<'a> QueryWriter<'a> {
         })
     }
 
-    fn from_item(&mut self, item: &FromItem) -> Result<String> {
+    fn source(&mut self, item: &FromItem) -> Result<String> {
         let renames =
             |alias: &Option<Alias>| alias.as_ref().is_some_and(|it| !it.columns.is_empty());
         match item {
@@ -193,7 +193,7 @@ impl<'a> QueryWriter<'a> {
         };
         let is_enclosed =
             self.writer.pretty && matches!(right, FromItem::Join(join) if join.alias.is_none());
-        let (left, right) = (self.from_item(left)?, self.from_item(right)?);
+        let (left, right) = (self.source(left)?, self.source(right)?);
         let condition = match condition {
             JoinCondition::Cross => String::new(),
             JoinCondition::Natural => return no_form(),

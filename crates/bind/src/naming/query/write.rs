@@ -148,10 +148,10 @@ impl QueryWriter<'_> {
                 format!(
                     " UPDATE {target} SET {}{}",
                     listed(assignments, assignment)?,
-                    self.from_clause(" FROM", from)?
+                    self.sources(" FROM", from)?
                 )
             }
-            None => format!(" DELETE FROM {target}{}", self.from_clause(" USING", from)?),
+            None => format!(" DELETE FROM {target}{}", self.sources(" USING", from)?),
         };
         Ok(head
             + &self.where_clause(selection.as_ref())?
