@@ -29,7 +29,8 @@ def test_several_workers_run_each_job_once_under_a_view_of_the_backlog(other, ca
         async with app.open_async():
             await app.schema_manager.apply_schema_async()
             other.execute(
-                f"CREATE {kind} VIEW backlog AS SELECT status::text, count(*) FROM procrastinate_jobs GROUP BY 1"
+                f"CREATE {kind} VIEW backlog AS "
+                "SELECT status::text, count(*) FROM procrastinate_jobs GROUP BY 1"
             )
             await defer(range(JOBS // 2))
             assert backlog() == {"todo": JOBS // 2}
