@@ -310,6 +310,10 @@ impl Collection {
             if let Some(is_readable) = self.shard.wait_for(Interrupt::POLL, ready)? {
                 return Ok(is_readable);
             }
+            // It may be busy for good with a later change, and have none up to this time.
+            if self.quiet_upper(time) > time {
+                return Ok(true);
+            }
             interrupt.check_waiting()?;
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(false);
