@@ -28,7 +28,8 @@ sources: "docs/sources.md",
     sql: "docs/sql.md",
     streams: "docs/streams.md",
     transactions: "docs/transactions.md",
-    views: "docs/views.md",
+        types: "docs/types.md",
+views: "docs/views.md",
 }
 
 #[test]

@@ -72,6 +72,9 @@ fn a_folder_of_each_format_opens_whole_and_goes_on() {
         let client = &mut server.connect();
         check(client);
         assert_eq!(client.error_state("TABLE failing"), "22012");
+        if version == 1 {
+            assert_eq!(client.row("SELECT upper('é')"), "é");
+        }
         for (values, state) in [("'ada', 1", "23505"), ("'', 1", "23514"), ("'di', 99", "23503")] {
             assert_eq!(
                 client.error_state(&format!(

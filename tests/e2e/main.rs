@@ -62,6 +62,7 @@ mod subscribers;
 mod switches;
 mod tables;
 mod truncation;
+mod types;
 mod view_errors;
 mod view_forms;
 mod volatility;

@@ -18,7 +18,9 @@ fn pg_proc_agrees_with_postgresql() {
         SELECT proname, ARRAY(SELECT proargtypes[at]::regtype FROM generate_series(0, given - 1) at), provolatile
         FROM pg_proc, generate_series(pronargs - pronargdefaults, pronargs::int) given";
     let (server, postgres) = (Server::start(), Postgres::start());
-    postgres.connect().run("CREATE EXTENSION citext");
+    for name in server.connect().rows("SELECT name FROM pg_available_extensions") {
+        postgres.connect().run(&format!("CREATE EXTENSION IF NOT EXISTS \"{name}\""));
+    }
     let [ours, theirs] =
         [server.connect(), postgres.connect()].map(|mut it| volatilities(it.rows(FUNCTIONS)));
     let (shared, own): (Vec<_>, Vec<_>) = ours.iter().partition(|it| theirs.contains_key(it.0));

@@ -115,7 +115,7 @@ impl Postgres {
 
     fn create(programs: PathBuf, settings: &[&str]) -> Result<Self> {
         let folder = new_folder()?;
-        let options = ["--username=freshet", "--auth=trust", "--locale=C", "--encoding=UTF8"];
+        let options = ["--username=freshet", "--auth=trust", "--locale=C.UTF-8", "--encoding=UTF8"];
         output(command(&programs.join("initdb"), folder.path())?.args(options).arg("--no-sync"))?;
         let common = ["timezone=UTC", "log_min_messages=log"];
         let settings = Vec::from_iter(common.iter().chain(settings).map(|it| it.to_string()));

@@ -27,6 +27,17 @@ fn samples(ty: &Type) -> &'static [&'static str] {
         Type::Bytea => &["", "\\x61", "\\xff5c"],
         Type::Json | Type::Jsonb => &["[1]", "{\"a\": 1.0}", "null"],
         Type::Uuid => &["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"; 2],
+        Type::Inet | Type::Cidr => &["10.0.0.0/8", "10.1.2.3", "::1"],
+        Type::MacAddr | Type::MacAddr8 => &["08002b010203", "ffffffffffff"],
+        Type::Bit | Type::VarBit => &["101", "010", ""],
+        Type::TimeTz => &["12:00+01", "11:00+00"],
+        Type::JsonPath => &["$[0]", "strict $.a"],
+        Type::TsVector => &["a:1 day:2", ""],
+        Type::TsQuery => &["a <-> day", "!a"],
+        Type::RegConfig => &["simple", "english"],
+        Type::Hstore => &["a=>1, day=>NULL", ""],
+        Type::Ltree | Type::Lquery => &["a.day", "a"],
+        Type::Range(_) => &["empty", "(,)"],
         Type::Array(_) => &["{}", "{NULL}"],
         _ if ty.is_string() => &["day", "a", "", "a ", "é%"],
         _ => &[],
@@ -87,8 +98,8 @@ fn every_declared_function_agrees_with_its_row_form() {
         let types = Vec::from_iter(declaration.parameters.iter().map(|it| concrete(&it.pattern)));
         let comparison = COMPARISONS.into_iter().find(|it| it.symbol() == declaration.name);
         // These make values as long as an integer says.
-        let grows =
-            ["repeat", "lpad", "rpad", "array_fill", "factorial"].contains(&declaration.name);
+        let grows = ["repeat", "lpad", "rpad", "array_fill", "factorial", "::bits"]
+            .contains(&declaration.name);
         if !declaration.volatility.is_maintainable()
             || grows
             || types.iter().any(|ty| samples(ty).is_empty())

@@ -6,6 +6,7 @@
 mod aggregate;
 mod array;
 pub mod call;
+pub(crate) mod collation;
 pub mod column;
 pub mod column_name;
 mod conditional;
@@ -16,13 +17,12 @@ pub mod standalone;
 mod subquery;
 pub mod window;
 
-use crate::view::mentions::address;
 use freshet_expr::{Comparison, Scalar, syntax};
 use freshet_repr::{Result, Type};
-use freshet_syntax::tree::{Expr, ObjectName, Operator, Position, TypeName};
+use freshet_syntax::tree::{Expr, Operator, Position, TypeName};
 
-use crate::names::registry::{collation_oid, missing_collation};
 use crate::typing::Typed;
+use crate::view::mentions::address;
 use crate::{Binder, Clause};
 
 pub(crate) fn negate_if(negated: bool, scalar: Scalar) -> Scalar {
@@ -31,7 +31,7 @@ pub(crate) fn negate_if(negated: bool, scalar: Scalar) -> Scalar {
 
 impl Binder<'_> {
     pub(crate) fn expr(&mut self, expr: &Expr) -> Result<Typed> {
-        let value = self.node(expr)?;
+        let value = self.collated(expr, |binder| binder.node(expr))?;
         if let Some(mentions) = &mut self.names.mentions {
             mentions
                 .values
@@ -179,17 +179,5 @@ impl Binder<'_> {
         )?;
         let scalar = syntax::try_cast(value.scalar, &value.ty, cast, &ty);
         Ok(Typed { typmod, ..Typed::new(scalar, ty, value.position) })
-    }
-
-    fn collate(&mut self, operand: &Expr, collation: &ObjectName) -> Result<Typed> {
-        let (value, position) = (self.expr(operand)?, collation.position());
-        let element = value.ty.element().unwrap_or(&value.ty);
-        if !element.is_string() && *element != Type::Unknown {
-            fail!(position, DATATYPE_MISMATCH, "collations are not supported by type {}", value.ty);
-        }
-        match (self.names.qualifier(collation)?, collation_oid(collation.bare())) {
-            (None | Some("pg_catalog"), Some(_)) => Ok(Typed { origin: None, ..value }),
-            _ => Err(position.mark(missing_collation(&collation.to_string()))),
-        }
     }
 }

@@ -10,6 +10,7 @@ pub mod registry;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::expression::collation::check_collatable;
 use freshet_catalog::builtin::{self, PG_CATALOG};
 use freshet_catalog::{
     Authority, Catalog, CatalogReads, Definition, Item, Name, NamedRelation, Namespace, Needs,
@@ -17,7 +18,7 @@ use freshet_catalog::{
 };
 use freshet_expr::Context;
 use freshet_repr::quote::double_quote;
-use freshet_repr::{Column, Error, ObjectId, Result, TimeZone, Type, bail, error};
+use freshet_repr::{Column, Ctype, Error, ObjectId, Result, TimeZone, Type, bail, error};
 use freshet_syntax::tree::{Ident, ObjectName, Position, TypeName};
 
 use crate::names::absent::is_absent_type;
@@ -42,6 +43,10 @@ pub struct Resolver<'a> {
     pub(crate) source: Names<'a>,
     /// In which literals are read.
     pub(crate) time_zone: TimeZone,
+    /// That of the database.
+    pub(crate) ctype: Ctype,
+    /// While an expression is bound, the collation that its operands so far have given it.
+    pub(crate) collation: Option<Option<u32>>,
     pub reads: CatalogReads,
     /// The relations and types that queries, expressions and type names have named.
     pub dependencies: BTreeSet<ObjectId>,
@@ -80,7 +85,7 @@ pub fn spelling(parts: &[String]) -> String {
 
 /// It is found in every schema, wherever its extension was put, unless a user's type has its name.
 pub(crate) fn extension_type(name: &str) -> Option<Type> {
-    Type::from_catalog_name(name).filter(|ty| *ty.element().unwrap_or(ty) == Type::Citext)
+    Type::from_catalog_name(name).filter(|ty| ty.extension().is_some())
 }
 
 fn lost(name: &str) -> Error {
@@ -100,6 +105,7 @@ impl<'a> Resolver<'a> {
             Resolver::over(context.catalog, Names::SearchPath(context.search_path), zone);
         (names.database, names.session) = (context.database, Some(context.context));
         names.authority = context.catalog.authority(context.role, context.database);
+        names.ctype = context.catalog.ctype(context.database);
         names.reads.objects.extend(&names.authority.roles);
         names.temporary_schema =
             context.context.backend_pid().map(temporary_schema_name).unwrap_or_default();
@@ -120,6 +126,12 @@ impl<'a> Resolver<'a> {
             temporary_schema: String::new(),
             source,
             time_zone,
+            ctype: if let Names::Stored(definition) = source {
+                definition.ctype
+            } else {
+                Ctype::default()
+            },
+            collation: None,
             reads: CatalogReads::default(),
             dependencies: BTreeSet::new(),
             meanings: Definition::default(),
@@ -393,6 +405,10 @@ impl<'a> Resolver<'a> {
                 FEATURE_NOT_SUPPORTED,
                 "an array of a domain over an array is not supported"
             );
+        }
+        if let Some(oid) = written.collation {
+            check_collatable(&column.ty).map_err(|error| position.mark(error))?;
+            column.collation = self.own_collation(oid);
         }
         if written.is_array {
             column.ty = Type::array_of(column.ty);

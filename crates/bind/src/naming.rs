@@ -62,9 +62,21 @@ impl Naming<'_> {
         match ty {
             Type::Array(element) => format!("{}[]", self.format_type(element, typmod)),
             Type::User(ty) if let Some(object) = self.catalog.get(ty.id) => self.qualified(object),
-            // A bare `character` has the length 1.
+            // A bare `character` or `bit` has the length 1.
             Type::Bpchar if typmod < 0 => "bpchar".to_owned(),
+            Type::Bit if typmod < 0 => "\"bit\"".to_owned(),
             _ => ty.format(typmod),
+        }
+    }
+
+    /// That of an extension is named with its schema, unless the search path has that.
+    pub(crate) fn builtin_function(&self, name: &str) -> String {
+        let extension = freshet_expr::declarations_named(name).next().and_then(|it| it.extension);
+        match extension.and_then(|it| self.catalog.extension_schema(self.database, it)) {
+            Some(schema) if !self.search_path.contains(&schema.name) => {
+                format!("{}.{}", quote_identifier(&schema.name), quote_identifier(name))
+            }
+            _ => quote_identifier(name).into_owned(),
         }
     }
 
@@ -87,7 +99,9 @@ impl Naming<'_> {
         }
         let pseudo = || PSEUDO_TYPES.iter().find(|pseudo| pseudo.0 == oid);
         Some(match self.catalog.type_by_oid(oid) {
-            Some(ty) if *ty.element().unwrap_or(&ty) == Type::Bpchar => ty.format(-1),
+            Some(ty) if matches!(ty.element().unwrap_or(&ty), Type::Bpchar | Type::Bit) => {
+                ty.format(-1)
+            }
             Some(ty) => self.format_type(&ty, -1),
 
             None => quote_identifier(pseudo()?.1).into_owned(),

@@ -27,23 +27,31 @@ pub(crate) struct Typed {
     pub origin: Option<(ObjectId, i16)>,
     /// As [`Column::domain`].
     pub domain: Option<ObjectId>,
+    /// As [`Column::collation`].
+    pub collation: Option<u32>,
 }
 
 impl Typed {
     pub fn new(scalar: Scalar, ty: Type, position: Position) -> Typed {
-        Typed { scalar, ty, typmod: -1, position, origin: None, domain: None }
+        Typed { scalar, ty, typmod: -1, position, origin: None, domain: None, collation: None }
     }
 
     pub fn of(scalar: Scalar, column: &Column, position: Position) -> Typed {
         Typed {
             typmod: column.typmod,
             domain: column.domain,
+            collation: column.collation,
             ..Typed::new(scalar, column.ty.clone(), position)
         }
     }
 
     pub fn column(&self, name: &str) -> Column {
-        Column { typmod: self.typmod, domain: self.domain, ..Column::new(name, self.ty.clone()) }
+        Column {
+            typmod: self.typmod,
+            domain: self.domain,
+            collation: self.collation,
+            ..Column::new(name, self.ty.clone())
+        }
     }
 
     pub fn boolean(scalar: Scalar, position: Position) -> Typed {
@@ -87,8 +95,17 @@ pub(crate) fn of_two_columns(operator: Routine) -> Result<Scalar> {
     apply(operator, vec![Scalar::Column(0), Scalar::Column(1)])
 }
 
-pub(crate) fn operator_for(name: &str, types: &[Type], position: Position) -> Result<Resolved> {
-    resolve_operator(name, types).map_err(|error| position.mark(error))
+impl Resolver<'_> {
+    pub(crate) fn operator(
+        &self,
+        name: &str,
+        types: &[Type],
+        position: Position,
+    ) -> Result<Resolved> {
+        Ok(resolve_operator(name, types)
+            .map_err(|error| position.mark(error))?
+            .under(self.derived_ctype()))
+    }
 }
 
 #[derive(Default)]
@@ -145,7 +162,7 @@ impl Typing<'_, '_> {
                 );
             }
         }
-        let resolved = operator_for(name, &types_of(&operands), position)?;
+        let resolved = self.names.operator(name, &types_of(&operands), position)?;
         let start = operands.first().map_or(position, |first| first.position.or(position));
         let arguments = self.coerce_all(operands, &resolved.arguments)?;
         Ok(Typed::new(apply(resolved.routine, arguments)?, resolved.returns, start))

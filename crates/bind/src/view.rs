@@ -139,7 +139,12 @@ impl Binder<'_> {
         let timeless = TimeZone::parse(self.names.time_zone.name())?;
         let time_zone = std::mem::replace(&mut self.names.time_zone, timeless);
         let (sql, zone_name) = (sql.to_owned(), self.names.time_zone.name().to_owned());
-        self.names.meanings = Definition { sql, time_zone: zone_name, ..Definition::default() };
+        self.names.meanings = Definition {
+            sql,
+            time_zone: zone_name,
+            ctype: self.names.ctype,
+            ..Definition::default()
+        };
         let bound = self.query(query);
         (self.parameters.types, self.names.time_zone) = (parameters, time_zone);
         Ok((bound?, std::mem::take(&mut self.names.meanings)))

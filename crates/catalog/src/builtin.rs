@@ -34,17 +34,26 @@ pub struct Extension {
 /// Every PostgreSQL database has it, and frameworks ask for it unprompted.
 pub const PLPGSQL: Extension =
     Extension { name: "plpgsql", version: "1.0", comment: "PL/pgSQL procedural language" };
-pub const CITEXT: Extension = Extension {
-    name: "citext",
-    version: "1.6",
-    comment: "data type for case-insensitive character strings",
-};
-const STATEMENT_STATISTICS: Extension = Extension {
-    name: "pg_stat_statements",
-    version: "1.10",
-    comment: "track planning and execution statistics of all SQL statements executed",
-};
-pub const EXTENSIONS: [Extension; 3] = [PLPGSQL, CITEXT, STATEMENT_STATISTICS];
+
+const fn extension(name: &'static str, version: &'static str, comment: &'static str) -> Extension {
+    Extension { name, version, comment }
+}
+
+#[rustfmt::skip]
+pub const EXTENSIONS: [Extension; 12] = [
+    PLPGSQL,
+    extension("btree_gin", "1.3", "support for indexing common datatypes in GIN"),
+    extension("btree_gist", "1.7", "support for indexing common datatypes in GiST"),
+    extension("citext", "1.6", "data type for case-insensitive character strings"),
+    extension("fuzzystrmatch", "1.1", "determine similarities and distance between strings"),
+    extension("hstore", "1.8", "data type for storing sets of (key, value) pairs"),
+    extension("ltree", "1.2", "data type for hierarchical tree-like structures"),
+    extension("pg_stat_statements", "1.10", "track planning and execution statistics of all SQL statements executed"),
+    extension("pg_trgm", "1.6", "text similarity measurement and index searching based on trigrams"),
+    extension("pgcrypto", "1.3", "cryptographic functions"),
+    extension("unaccent", "1.1", "text search dictionary that removes accents"),
+    extension("uuid-ossp", "1.1", "generate universally unique identifiers (UUIDs)"),
+];
 
 /// The first role. It stays a superuser.
 pub const SUPERUSER: &str = "freshet";
@@ -78,7 +87,7 @@ pub fn is_predefined_role(id: ObjectId) -> bool {
     PREDEFINED_ROLES.iter().any(|role| role.0 == id)
 }
 
-/// By OID. All sort by code point.
+/// By OID. All sort by code point, and all but the first know only ASCII's letters.
 pub const COLLATIONS: [(u32, &str); 4] =
     [(100, "default"), (950, "C"), (951, "POSIX"), (962, "ucs_basic")];
 
@@ -131,3 +140,25 @@ pub fn is_system(id: ObjectId) -> bool {
     let users = [PUBLIC, POSTGRES, POSTGRES_PUBLIC, ObjectId(DEFAULT_CLUSTER.0)];
     id.0 < FIRST_USER_ID && !users.contains(&id)
 }
+
+/// Each with the type that it is for, and whether it is that type's default. Every method has all.
+#[rustfmt::skip]
+pub const OPERATOR_CLASSES: &[(&str, u32, bool)] = &[
+    ("array_ops", 2277, true), ("bool_ops", 16, true), ("bpchar_ops", 1042, true),
+    ("bytea_ops", 17, true), ("char_ops", 18, true), ("date_ops", 1082, true),
+    ("enum_ops", 3500, true), ("float4_ops", 700, true), ("float8_ops", 701, true),
+    ("int2_ops", 21, true), ("int4_ops", 23, true), ("int8_ops", 20, true),
+    ("interval_ops", 1186, true), ("jsonb_ops", 3802, true), ("name_ops", 19, true),
+    ("numeric_ops", 1700, true), ("oid_ops", 26, true), ("record_ops", 2249, true),
+    ("text_ops", 25, true), ("time_ops", 1083, true), ("timestamp_ops", 1114, true),
+    ("timestamptz_ops", 1184, true), ("uuid_ops", 2950, true), ("bpchar_pattern_ops", 1042, false),
+    ("jsonb_path_ops", 3802, false), ("text_pattern_ops", 25, false), ("varchar_ops", 25, false),
+    ("varchar_pattern_ops", 25, false), ("citext_ops", 15030, true),
+    ("citext_pattern_ops", 15030, false), ("inet_ops", 869, true), ("cidr_ops", 869, false),
+    ("macaddr_ops", 829, true), ("macaddr8_ops", 774, true), ("bit_ops", 1560, true),
+    ("varbit_ops", 1562, true), ("timetz_ops", 1266, true), ("range_ops", 3831, true),
+    ("multirange_ops", 4537, true), ("tsvector_ops", 3614, true), ("tsquery_ops", 3615, true),
+    ("hstore_ops", 15032, true), ("gin_hstore_ops", 15032, false), ("gist_hstore_ops", 15032, false),
+    ("ltree_ops", 15034, true), ("gist_ltree_ops", 15034, false), ("gin_trgm_ops", 25, false),
+    ("gist_trgm_ops", 25, false),
+];

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_repr::ObjectId;
+use freshet_repr::{Ctype, ObjectId};
 
 use crate::{Catalog, Item, Name, Namespace, Object, builtin};
 
@@ -15,12 +15,19 @@ pub struct Database {
     pub connection_limit: Option<u32>,
     pub allows_connections: bool,
     pub is_template: bool,
+    pub ctype: Ctype,
 }
 
 impl Default for Database {
     fn default() -> Database {
         let (settings, connection_limit, is_template) = Default::default();
-        Database { settings, connection_limit, allows_connections: true, is_template }
+        Database {
+            settings,
+            connection_limit,
+            allows_connections: true,
+            is_template,
+            ctype: Ctype::Unicode,
+        }
     }
 }
 
@@ -29,6 +36,23 @@ fn is_shared(schema: &Object) -> bool {
 }
 
 impl Catalog {
+    pub fn ctype(&self, database: ObjectId) -> Ctype {
+        match self.get(database).map(|it| &it.item) {
+            Some(Item::Database(database)) => database.ctype,
+            _ => Ctype::default(),
+        }
+    }
+    /// Where an extension that has only functions was put. All others count as being in `pg_catalog`,
+    /// so that a dump's operators and types mean the same under any search path.
+    pub fn extension_schema(&self, database: ObjectId, name: &str) -> Option<&Arc<Object>> {
+        let has_only_functions =
+            matches!(name, "fuzzystrmatch" | "pgcrypto" | "unaccent" | "uuid-ossp");
+        let extension = self
+            .find(&Name(Namespace::Extension(database), name.to_owned()))
+            .filter(|_| has_only_functions)?;
+        extension.depends_on.iter().find_map(|id| self.get(*id))
+    }
+
     pub fn find_schema(&self, database: ObjectId, name: &str) -> Option<&Arc<Object>> {
         let within = |database| self.find(&Name(Namespace::Schema(database), name.to_owned()));
         within(database).or_else(|| within(builtin::DATABASE).filter(|schema| is_shared(schema)))

@@ -8,7 +8,7 @@ use crate::{Catalog, IndexForm, Item, Object, TableKey};
 
 impl IndexForm {
     pub fn is_inverted(&self) -> bool {
-        self.method.as_deref() == Some("gin")
+        matches!(self.method.as_deref(), Some("gin" | "gist"))
     }
 }
 
@@ -43,6 +43,7 @@ impl Catalog {
                 value: value.clone(),
                 descending: form.descending,
                 nulls_first: form.nulls_first,
+                has_trigrams: form.operator_class.is_some_and(|it| it.ends_with("_trgm_ops")),
             }
         };
         // A view has no key under which a row could be fetched.

@@ -226,6 +226,8 @@ pub struct Definition {
     /// What the name of each type of a user meant. A function is here under its name and its id.
     pub types: BTreeMap<String, ObjectId>,
     pub time_zone: String,
+    /// That of its database.
+    pub ctype: freshet_repr::Ctype,
     /// The bound query, kept by the binder. Views inside it are left for it to expand at each use.
     pub bound: OnceLock<Arc<Relation>>,
 }

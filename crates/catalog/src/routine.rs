@@ -107,7 +107,9 @@ impl Mode {
 }
 
 /// Each with its OID.
-const POLYMORPHIC: [(Pattern, u32); 6] = [
+const POLYMORPHIC: [(Pattern, u32); 8] = [
+    (Pattern::AnyRange, 3831),
+    (Pattern::AnyMultirange, 4537),
     (Pattern::AnyArray, 2277),
     (Pattern::AnyElement, 2283),
     (Pattern::AnyNonArray, 2776),

@@ -28,6 +28,14 @@ pub fn create(draft: &mut Draft<'_>, new: &NewName, options: &[NamedOption]) -> 
             set_option(&mut database, option)?;
         }
     }
+    let given =
+        |name| options.iter().find(|it| it.name.value == name).and_then(|it| it.text().ok());
+    if given("lc_ctype")
+        .or(given("locale"))
+        .is_some_and(|it| ["c", "posix"].contains(&&*it.to_ascii_lowercase()))
+    {
+        database.ctype = freshet_repr::Ctype::Ascii;
+    }
     if !is_available(draft, Namespace::Database, name, new.if_not_exists)? {
         return Ok(());
     }

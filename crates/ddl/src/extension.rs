@@ -7,7 +7,7 @@ use freshet_bind::Naming;
 use freshet_catalog::builtin::{self, EXTENSIONS, PLPGSQL};
 use freshet_catalog::{Item, Namespace, Object, ObjectKind};
 use freshet_repr::quote::quote_identifier;
-use freshet_repr::{Column, Result, Type, bail};
+use freshet_repr::{Column, Result, bail};
 use freshet_syntax::tree::{Ident, NewName};
 
 use crate::draft::Draft;
@@ -51,27 +51,24 @@ pub fn create(
 pub fn sql(naming: Naming<'_>, extension: &Object) -> String {
     let schema = extension.depends_on.iter().find_map(|id| naming.catalog.get(*id));
     let schema = quote_identifier(schema.map_or("pg_catalog", |it| &it.name));
-    format!("CREATE EXTENSION {} WITH SCHEMA {schema}", extension.name)
-}
-
-fn is_citext(column: &Column) -> bool {
-    *column.ty.element().unwrap_or(&column.ty) == Type::Citext
+    format!("CREATE EXTENSION {} WITH SCHEMA {schema}", quote_identifier(&extension.name))
 }
 
 /// Of a table that users write, only the columns go.
 pub fn drop_users(draft: &mut Draft<'_>, extension: &Object, cascade: bool) -> Result<()> {
+    let is_its = |column: &Column| column.ty.extension() == Some(&extension.name);
     draft.reads.everything = true;
     let catalog = draft.catalog.clone();
     let (mut relations, mut columns) = (Vec::new(), Vec::new());
     for object in catalog.objects_in(draft.session.database) {
         let all = object.item.relation().map_or(&[][..], |(_, columns)| columns);
-        let places = (0..all.len()).rev().filter(|at| is_citext(&all[*at]));
+        let places = (0..all.len()).rev().filter(|at| is_its(&all[*at]));
         match &object.item {
             // A partition's columns go with its parent's.
             Item::Table(table) if table.origin.is_none() => {
                 columns.extend(places.filter(|_| table.partition.is_none()).map(|at| (object, at)));
             }
-            _ if all.iter().any(is_citext) => relations.push(object.id),
+            _ if all.iter().any(is_its) => relations.push(object.id),
             _ => {}
         }
     }

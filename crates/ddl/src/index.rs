@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use freshet_bind::object::{columns_of, table_of, unknown_column};
-use freshet_bind::{Assigned, Clause, Naming, RowScope, column_name};
+use freshet_bind::{Assigned, Clause, Inlining, Naming, RowScope, column_name};
 use freshet_catalog::{
     Catalog, Index, IndexForm, Item, Namespace, Object, ObjectKind, PartForm, Table, TableKey,
     UniqueKey, builtin,
@@ -212,7 +212,18 @@ fn bind_form(draft: &mut Draft<'_>, create: &CreateIndex, on: &Object) -> Result
 /// A part of the key, and that as a column named by its text.
 fn bind_part(draft: &mut Draft<'_>, part: &Expr, on: &Object) -> Result<(Scalar, Column)> {
     let scope = RowScope::of(on);
-    let (part, ty) = draft.expression(part, Clause::Index, Some(&scope), Assigned::Resolved)?;
+    let mut bind = |inlining| {
+        draft.bind(|binder| {
+            binder.names.inlining = inlining;
+            binder.standalone(part, Clause::Index, Some(&scope), Assigned::Resolved)
+        })
+    };
+    let mut bound = bind(Inlining::Never)?;
+    // As in PostgreSQL, the body of a SQL function counts where its declaration falls short.
+    if !bound.0.passes_as_immutable() {
+        bound = bind(Inlining::Maintained).unwrap_or(bound);
+    }
+    let (part, ty) = bound;
     check_immutable(&part, "index expression")?;
     let column = Column::new(part.display(&|column| scope.columns[column].name.clone()), ty);
     Ok((part, column))

@@ -1,5 +1,7 @@
 //! `CREATE TRIGGER`, and enabling triggers.
 
+mod builtin_functions;
+
 use std::mem::take;
 
 use freshet_bind::{Clause, rule_condition, trigger_condition};
@@ -24,7 +26,10 @@ pub fn create(draft: &mut Draft<'_>, written: &CreateTrigger) -> Result<()> {
     draft.authority.require(Privileges::TRIGGER, on)?;
     let subject = Subject { parameters: Some(Vec::new()), ..written.function.clone().into() };
     let function =
-        draft.bind(|binder| binder.names.look_up_subject(ObjectKind::Function, &subject))??;
+        match draft.bind(|binder| binder.names.look_up_subject(ObjectKind::Function, &subject))? {
+            Ok(function) => function,
+            Err(missing) => builtin_functions::find(draft, &written.function)?.ok_or(missing)?,
+        };
     draft.authority.require(Privileges::EXECUTE, &function)?;
     if !function
         .item

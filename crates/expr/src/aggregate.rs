@@ -112,6 +112,8 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
         Citext,
         Date,
         Time,
+        TimeTz,
+        Inet,
         Timestamp,
         TimestampTz,
         Interval,

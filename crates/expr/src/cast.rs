@@ -33,6 +33,14 @@ pub fn cast(
     if cast_context(from, to)? > context {
         return None;
     }
+    if let (Type::Int4 | Type::Int8, Type::Bit, 0..) = (from, to, typmod) {
+        let function =
+            Function::builtin("::bits", vec![Type::Int8, Type::Int4], Type::Bit, Vec::new());
+        return Some(Scalar::Call(
+            function,
+            vec![value, Scalar::literal(Datum::Int(typmod.into()), Type::Int4)],
+        ));
+    }
     let value = convert(value, from, to);
     if typmod < 0 {
         return Some(value);

@@ -107,6 +107,10 @@ pub struct Declaration {
     pub can_return_null: bool,
     /// Whether it is a cast that leaves the datum as it is.
     pub(crate) keeps_datum: bool,
+    /// Whether it goes by which characters are letters, or by their case.
+    pub(crate) reads_ctype: bool,
+    /// The one that has it in PostgreSQL.
+    pub extension: Option<&'static str>,
     pub(crate) body: Body,
     /// The body as a loop, with the lane of its result, if all its types have lanes.
     pub(crate) over_words: Option<(WordsBody, Lane)>,
@@ -133,6 +137,8 @@ impl Declaration {
             can_fail: true,
             can_return_null: true,
             keeps_datum: false,
+            reads_ctype: false,
+            extension: None,
             body,
             over_words: None,
             scaled: None,
@@ -193,6 +199,10 @@ impl Declaration {
 
     pub(crate) fn explicit(self) -> Declaration {
         Declaration { usage: Usage::Cast(CastContext::Explicit), ..self }
+    }
+
+    pub(crate) fn lettered(self) -> Declaration {
+        Declaration { reads_ctype: true, ..self }
     }
 
     pub(crate) fn keeps_datum(self) -> Declaration {

@@ -4,22 +4,27 @@ mod advisory;
 mod arithmetic;
 mod array;
 mod assignment;
+mod bits;
 mod bytes;
 pub(crate) mod catalog;
 mod catalog_types;
-mod citext;
+
 mod comparison;
 mod conditional;
 mod constructor;
 mod conversion;
 mod datetime;
 mod enumeration;
+mod extension;
 mod formatting;
 mod json;
 mod like;
 mod mathematics;
+mod network;
 mod quoting;
+mod range;
 mod regexp;
+mod search;
 mod sequence;
 mod series;
 mod session;
@@ -27,11 +32,16 @@ mod text;
 mod transcendental;
 
 pub(crate) use freshet_repr::check_size;
+
 use std::sync::Arc;
 
 use freshet_repr::vector::Words;
 use freshet_repr::{Arena, Datum, Error, Result, TimeZone, Type, codec};
 use serde::{Deserialize, Serialize};
+
+use crate::declaration::{Body, Declaration, Scaled};
+use crate::instance::{Description, Instance};
+use crate::{Context, Scalar};
 
 pub use self::advisory::{AdvisoryLock, LockKey, LockRequest};
 pub(crate) use self::arithmetic::check_float;
@@ -40,9 +50,6 @@ pub(crate) use self::datetime::Field;
 pub use self::sequence::SequenceCall;
 pub use self::session::POSTGRES_VERSION;
 pub(crate) use self::transcendental::sqrt as numeric_sqrt;
-use crate::declaration::{Body, Declaration, Scaled};
-use crate::instance::{Description, Instance};
-use crate::{Context, Scalar};
 
 pub(crate) fn declare(list: &mut Vec<Declaration>) {
     advisory::declare(list);
@@ -52,7 +59,11 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     bytes::declare(list);
     catalog::declare(list);
     catalog_types::declare(list);
-    citext::declare(list);
+    bits::declare(list);
+    extension::declare(list);
+    network::declare(list);
+    range::declare(list);
+    search::declare(list);
     comparison::declare(list);
     conditional::declare(list);
     constructor::declare(list);
@@ -64,12 +75,19 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     like::declare(list);
     mathematics::declare(list);
     quoting::declare(list);
-    regexp::declare(list);
+    declare_lettered(list, regexp::declare);
     sequence::declare(list);
     series::declare(list);
     session::declare(list);
     text::declare(list);
     transcendental::declare(list);
+}
+
+/// For a subject all of whose functions go by the database's `LC_CTYPE`.
+fn declare_lettered(list: &mut Vec<Declaration>, declare: fn(&mut Vec<Declaration>)) {
+    let first = list.len();
+    declare(list);
+    list[first..].iter_mut().for_each(|it| it.reads_ctype = true);
 }
 
 /// A declared function at concrete argument types. Stored as its name and signature.
@@ -204,6 +222,12 @@ impl<'a> Call<'a, '_> {
 
     pub fn zone(&self) -> &TimeZone {
         self.context.time_zone()
+    }
+
+    /// For a function that is declared as `lettered`. A `citext` has Unicode's case in every database.
+    pub fn ctype(&self) -> freshet_repr::Ctype {
+        let is_citext = self.function.declaration().extension == Some("citext");
+        if is_citext { freshet_repr::Ctype::Unicode } else { self.function.0.ctype }
     }
 
     /// Copies a result into the arena.

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use freshet_repr::{Arena, Datum, Result, Type};
+use freshet_repr::{Arena, Ctype, Datum, Result, Type};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -15,6 +15,7 @@ use crate::function::Call;
 use crate::user::UserRoutine;
 use crate::{AggregateFunction, Context, Function, Scalar, TableFunction, WindowFunction};
 
+#[derive(Clone)]
 pub(crate) struct Instance {
     pub declaration: &'static Declaration,
     pub arguments: Vec<Type>,
@@ -25,9 +26,21 @@ pub(crate) struct Instance {
     /// arguments or a default. Empty for any other call.
     pub placement: Vec<Scalar>,
     pub user: Option<UserRoutine>,
+    pub ctype: Ctype,
 }
 
+/// It ends the stored signature of a function that goes by Unicode's letters.
+const UNICODE_SUFFIX: &str = " in unicode";
+
 impl Function {
+    pub(crate) fn under(self, ctype: Ctype) -> Function {
+        let is_changed = self.declaration().reads_ctype && ctype != self.0.ctype;
+        if is_changed {
+            Function(Arc::new(Instance { ctype, ..Instance::clone(&self.0) }))
+        } else {
+            self
+        }
+    }
     pub(crate) fn new(
         declaration: &'static Declaration,
         arguments: Vec<Type>,
@@ -41,6 +54,7 @@ impl Function {
             lambdas,
             placement,
             user: None,
+            ctype: Ctype::Ascii,
         }))
     }
 
@@ -51,7 +65,9 @@ impl Function {
         returns: Type,
         lambdas: Vec<Scalar>,
     ) -> Self {
-        let declaration = declaration::declarations_named(name).next().expect("it is declared");
+        let declaration = declaration::declarations_named(name)
+            .find(|it| it.extension.is_none())
+            .expect("it is declared");
         Function(Arc::new(Instance {
             declaration,
             arguments,
@@ -59,6 +75,7 @@ impl Function {
             lambdas,
             placement: Vec::new(),
             user: None,
+            ctype: Ctype::Ascii,
         }))
     }
 
@@ -80,7 +97,7 @@ impl Function {
     }
 
     fn identity(&self) -> impl Ord {
-        let name = (self.name(), self.user_routine().map(|it| it.id));
+        let name = (self.name(), self.user_routine().map(|it| it.id), self.0.ctype);
         (name, self.argument_types(), self.returns(), self.lambdas(), self.placement())
     }
 }
@@ -170,7 +187,8 @@ impl From<Function> for Description {
             None => instance.arguments.iter().chain([&instance.returns]).cloned().collect(),
         };
         let (lambdas, placement) = (instance.lambdas.clone(), instance.placement.clone());
-        let (signature, user) = (instance.declaration.signature(), instance.user.clone());
+        let suffix = if instance.ctype == Ctype::Unicode { UNICODE_SUFFIX } else { "" };
+        let (signature, user) = (instance.declaration.signature() + suffix, instance.user.clone());
         Description { signature, types, lambdas, placement, user }
     }
 }
@@ -180,7 +198,10 @@ impl TryFrom<Description> for Function {
 
     fn try_from(description: Description) -> Result<Function, String> {
         let Description { signature, types, lambdas, placement, user } = description;
-        let declaration = declaration::by_signature(&signature)
+        let (own, ctype) = signature
+            .strip_suffix(UNICODE_SUFFIX)
+            .map_or((&*signature, Ctype::Ascii), |it| (it, Ctype::Unicode));
+        let declaration = declaration::by_signature(own)
             .ok_or_else(|| format!("this version has no function {signature}"))?;
         let mut types = declared_types(declaration).unwrap_or(types);
         let returns = types.pop().ok_or_else(|| format!("{signature} lacks its types"))?;
@@ -191,6 +212,7 @@ impl TryFrom<Description> for Function {
             lambdas,
             placement,
             user,
+            ctype,
         })))
     }
 }

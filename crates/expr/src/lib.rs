@@ -13,6 +13,7 @@ mod order;
 mod regex;
 mod resolve;
 mod scalar;
+mod search;
 pub mod syntax;
 mod system_catalog;
 mod table;

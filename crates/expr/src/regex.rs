@@ -11,7 +11,7 @@ mod search;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use freshet_repr::{Error, Result, bail, error};
+use freshet_repr::{Ctype, Error, Result, bail, error};
 use regex_automata::meta;
 
 use self::node::Node;
@@ -30,6 +30,7 @@ pub(crate) struct Options {
     /// Whether white space and comments in the pattern are ignored.
     is_expanded: bool,
     is_literal: bool,
+    ctype: Ctype,
 }
 
 impl Options {
@@ -54,8 +55,8 @@ impl Options {
     }
 
     /// Reads a function's flags. The second result says whether they have `g`.
-    pub fn parse(flags: &str) -> Result<(Options, bool)> {
-        let mut options = Options::default();
+    pub fn parse(flags: &str, ctype: Ctype) -> Result<(Options, bool)> {
+        let mut options = Options { ctype, ..Options::default() };
         for letter in flags.chars().filter(|letter| *letter != 'g') {
             if !options.apply(letter)? {
                 bail!(INVALID_PARAMETER_VALUE, "invalid regular expression option: \"{letter}\"");

@@ -5,7 +5,7 @@ mod candidate;
 pub(crate) mod common_type;
 mod recent;
 
-use freshet_repr::{Category, Error, Result, Type, bail, error};
+use freshet_repr::{Category, Ctype, Error, Result, Type, bail, error};
 
 use self::candidate::Candidate;
 use crate::declaration::{Pattern, Usage, declarations_named};
@@ -30,6 +30,20 @@ pub struct Resolved {
     pub arguments: Vec<Type>,
     /// A record, for a table function of several columns.
     pub returns: Type,
+}
+
+impl Resolved {
+    /// For a call in a database with this `LC_CTYPE`.
+    pub fn under(self, ctype: Ctype) -> Resolved {
+        let routine = match self.routine {
+            Routine::Scalar(function) => Routine::Scalar(function.under(ctype)),
+            Routine::Table(TableFunction(function)) => {
+                Routine::Table(TableFunction(function.under(ctype)))
+            }
+            other => other,
+        };
+        Resolved { routine, ..self }
+    }
 }
 
 enum Failure {
@@ -75,6 +89,9 @@ enum Rival<'a> {
 }
 
 impl Signature for Rival<'_> {
+    fn is_of_extension(&self) -> bool {
+        matches!(self, Rival::Builtin(candidate) if candidate.is_of_extension())
+    }
     fn patterns(&self) -> &[&Pattern] {
         match self {
             Rival::Builtin(candidate) => &candidate.patterns,
@@ -84,7 +101,7 @@ impl Signature for Rival<'_> {
 }
 
 /// As [`resolve_named`], with overloads of users beside those that are built in. Each of them is what
-/// it takes at each argument. A built-in one hides those that take the same.
+/// it takes at each argument. A built-in one hides those that take the same, unless it is an extension's.
 pub fn resolve_among(
     name: &str,
     (users, has_builtins): (&[Vec<Pattern>], bool),
@@ -92,7 +109,11 @@ pub fn resolve_among(
     names: &[&str],
 ) -> Result<Overload> {
     let builtins = has_builtins.then(|| candidates(name, Usage::Function, arguments.len(), names));
-    let builtins = builtins.into_iter().flatten().map(Rival::Builtin);
+    let is_hidden = |it: &Candidate| {
+        it.declaration.extension.is_some()
+            && users.iter().any(|own| own.iter().eq(it.patterns.iter().copied()))
+    };
+    let builtins = builtins.into_iter().flatten().filter(|it| !is_hidden(it)).map(Rival::Builtin);
     let mut rivals = Vec::from_iter(builtins);
     for (at, patterns) in users.iter().enumerate() {
         let rival = Rival::User(at, patterns.iter().collect());
@@ -208,6 +229,10 @@ fn choose<S: Signature>(mut candidates: Vec<S>, arguments: &[Type]) -> Result<S,
         return Err(Failure::NoMatch);
     }
     keep_best(&mut candidates, |candidate| candidate.exact_matches(arguments));
+    // A database may not have the extension, so it wins no tie.
+    if arguments.iter().all(|ty| ty.extension().is_none()) {
+        keep_best(&mut candidates, |candidate| (!candidate.is_of_extension()).into());
+    }
     keep_best(&mut candidates, |candidate| candidate.preferred_matches(arguments));
     keep_by_category_of_unknowns(&mut candidates, arguments);
     // As a last resort, take the unknowns to be of the one type that the others have.

@@ -194,7 +194,7 @@ pub fn check_comparable(ty: &Type, ordered: bool) -> Result<()> {
 
 pub(crate) fn incomparable_part(ty: &Type) -> Option<&Type> {
     match ty {
-        Type::Json | Type::Void => Some(ty),
+        Type::Json | Type::JsonPath | Type::Lquery | Type::Void => Some(ty),
         Type::Array(element) => incomparable_part(element),
         _ => ty.fields().iter().find_map(|field| incomparable_part(&field.ty)),
     }

@@ -76,7 +76,15 @@ fn instance(
 ) -> Function {
     let declaration = declarations_named(name).next().expect("it is declared");
     let (placement, user) = (Vec::new(), Some(routine));
-    Function(Arc::new(Instance { declaration, arguments, returns, lambdas, placement, user }))
+    Function(Arc::new(Instance {
+        declaration,
+        arguments,
+        returns,
+        lambdas,
+        placement,
+        user,
+        ctype: Default::default(),
+    }))
 }
 
 impl UserRoutine {

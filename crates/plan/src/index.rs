@@ -27,11 +27,14 @@ pub struct KeyPart {
     pub value: Scalar,
     pub descending: bool,
     pub nulls_first: bool,
+    /// Whether an inverted index has the runs of three characters in its text.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_trigrams: bool,
 }
 
 impl KeyPart {
     pub fn ascending(value: Scalar) -> KeyPart {
-        KeyPart { value, descending: false, nulls_first: false }
+        KeyPart { value, descending: false, nulls_first: false, has_trigrams: false }
     }
 
     #[inline]
@@ -43,7 +46,7 @@ impl KeyPart {
 
 impl From<&ColumnOrder> for KeyPart {
     fn from(&ColumnOrder { column, descending, nulls_first }: &ColumnOrder) -> KeyPart {
-        KeyPart { value: Scalar::Column(column), descending, nulls_first }
+        KeyPart { descending, nulls_first, ..KeyPart::ascending(Scalar::Column(column)) }
     }
 }
 
@@ -257,7 +260,13 @@ impl IndexLayout {
         }
         let mut found = Vec::new();
         for (number, part) in self.parts[..self.declared].iter().enumerate() {
-            terms::of_value(number, part.value.eval(columns, arena, &self.context)?, &mut found);
+            let value = part.value.eval(columns, arena, &self.context)?;
+            terms::of_value(number, value, &mut found);
+            if part.has_trigrams {
+                found.extend(
+                    terms::text_of(value).into_iter().flat_map(|it| terms::trigrams(number, it)),
+                );
+            }
         }
         found.sort_unstable();
         found.dedup();

@@ -57,7 +57,7 @@ impl Arrangement {
         let parts = Vec::from_iter(sorted.cloned().map(KeyPart::ascending));
         let second = bounded.get(1).map(|(value, bounds)| {
             let descending = matches!(bounds[0], Comparison::Lt | Comparison::LtEq);
-            KeyPart { value: (*value).clone(), descending, nulls_first: true }
+            KeyPart { descending, nulls_first: true, ..KeyPart::ascending((*value).clone()) }
         });
         (!parts.is_empty()).then_some(Arrangement { parts, second, predicates, arity })
     }

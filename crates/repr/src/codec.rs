@@ -2,6 +2,7 @@
 
 pub(crate) mod array;
 mod binary;
+pub(crate) mod bits;
 pub(crate) mod catalog;
 pub(crate) mod float;
 mod modifier;

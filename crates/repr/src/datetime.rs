@@ -8,13 +8,17 @@ mod output;
 mod tokens;
 mod zone;
 mod zone_bounds;
+mod zoned_time;
 
 pub use self::calendar::{Civil, Clock, MONTH_NAMES, WEEKDAY_NAMES, days_in_month, weekday};
-pub use self::input::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
+pub use self::input::{
+    parse_date, parse_time, parse_timestamp, parse_timestamptz, parse_zoned_time,
+};
 pub use self::interval::Interval;
 pub use self::output::{IntervalStyle, Style, write_date, write_time, write_timestamp};
 pub use self::tokens::Unit;
 pub use self::zone::TimeZone;
+pub use self::zoned_time::ZonedTime;
 use crate::{Error, Result, Time, bail, error};
 
 /// Lengths of time, in microseconds.

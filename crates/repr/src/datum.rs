@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::{Arena, Array, EnumValue, Interval, Jsonb, PackedNumeric, Result, RowRef, bail};
+use crate::{Arena, Array, Ctype, EnumValue, Interval, Jsonb, PackedNumeric, Result, RowRef, bail};
 
 /// The most bytes that an operation puts in one value.
 const MAX_VALUE_BYTES: usize = 256 << 20;
@@ -45,8 +45,10 @@ pub enum Datum<'a> {
     Array(Array<'a>),
     Record(RowRef<'a>),
     Enum(EnumValue<'a>),
-    /// The case of ASCII letters is kept, but does not count in comparisons.
+    /// The case of letters is kept, but does not count in comparisons.
     Citext(&'a str),
+    /// A value that is made of others and compares as they do, such as a range or a `tsvector`.
+    Parts(RowRef<'a>),
 }
 
 impl<'a> Datum<'a> {
@@ -55,12 +57,22 @@ impl<'a> Datum<'a> {
         matches!(self, Datum::Null)
     }
 
+    pub fn parts<'b>(arena: &'a Arena, parts: impl IntoIterator<Item = Datum<'b>>) -> Self {
+        Datum::Parts(RowRef::pack_in(arena, parts))
+    }
+
+    pub fn as_parts(self) -> Option<crate::Datums<'a>> {
+        if let Datum::Parts(parts) = self { Some(parts.iter()) } else { None }
+    }
+
     /// Whether an equal value could have other packed bytes, as `1.0` and `1.00` do.
     #[inline]
     pub fn has_spellings(&self) -> bool {
         match self {
             Datum::Array(array) => array.elements().any(|element| element.has_spellings()),
-            Datum::Record(fields) => fields.iter().any(|field| field.has_spellings()),
+            Datum::Record(fields) | Datum::Parts(fields) => {
+                fields.iter().any(|field| field.has_spellings())
+            }
             _ => self.kind().is_some_and(DatumKind::has_spellings),
         }
     }
@@ -71,16 +83,15 @@ impl<'a> Datum<'a> {
             Datum::Float(value) => Datum::Float(canonical_float(value)),
             Datum::Numeric(value) => Datum::Numeric(value.unpack().trim_scale().pack(arena)),
             Datum::Bpchar(text) => Datum::Bpchar(text.trim_end_matches(' ')),
-            Datum::Citext(text) => {
-                let folded = arena.alloc_str(text);
-                folded.make_ascii_lowercase();
-                Datum::Citext(folded)
-            }
+            Datum::Citext(text) => Datum::Citext(arena.alloc_str(&Ctype::Unicode.lowered(text))),
             Datum::Interval(interval) => Datum::Interval(interval.canonical()),
             Datum::Jsonb(jsonb) => Datum::Jsonb(jsonb.canonical(arena)),
             Datum::Array(array) if self.has_spellings() => {
                 let elements = array.elements().map(|element| element.canonical(arena));
                 Datum::Array(array.with_elements(arena, elements))
+            }
+            Datum::Parts(parts) if self.has_spellings() => {
+                Datum::parts(arena, parts.iter().map(|it| it.canonical(arena)))
             }
             Datum::Record(fields) if self.has_spellings() => {
                 Datum::Record(RowRef::pack_in(arena, fields.iter().map(|f| f.canonical(arena))))
@@ -109,6 +120,7 @@ impl<'a> Datum<'a> {
             Datum::Record(_) => 0x3c,
             Datum::Enum(_) => 0x3e,
             Datum::Citext(_) => 0x3f,
+            Datum::Parts(_) => 0x40,
             Datum::Null => 0xfe,
         }
     }
@@ -128,8 +140,8 @@ impl<'a> Datum<'a> {
                 a.trim_end_matches(' ').cmp(b.trim_end_matches(' '))
             }
             (Datum::Citext(a), Datum::Citext(b)) => {
-                let fold = |byte: u8| byte.to_ascii_lowercase();
-                a.bytes().map(fold).cmp(b.bytes().map(fold))
+                let fold = |c| Ctype::Unicode.lower(c);
+                a.chars().map(fold).cmp(b.chars().map(fold))
             }
             (Datum::Bytes(a), Datum::Bytes(b)) => a.cmp(b),
             (Datum::Date(a), Datum::Date(b)) => a.cmp(b),
@@ -137,7 +149,9 @@ impl<'a> Datum<'a> {
             (Datum::Uuid(a), Datum::Uuid(b)) => a.cmp(b),
             (Datum::Jsonb(a), Datum::Jsonb(b)) => a.compare(*b),
             (Datum::Array(a), Datum::Array(b)) => a.compare(*b),
-            (Datum::Record(a), Datum::Record(b)) => a.iter().cmp(b.iter()),
+            (Datum::Record(a), Datum::Record(b)) | (Datum::Parts(a), Datum::Parts(b)) => {
+                a.iter().cmp(b.iter())
+            }
             (Datum::Enum(a), Datum::Enum(b)) => a.order().cmp(&b.order()),
             _ => self.rank().cmp(&other.rank()),
         }
@@ -202,6 +216,7 @@ pub enum DatumKind {
     Record,
     Enum,
     Citext,
+    Parts,
 }
 
 impl DatumKind {
@@ -211,9 +226,8 @@ impl DatumKind {
         use DatumKind::*;
         match self {
             Float | Numeric | Bpchar | Citext | Interval | Jsonb => true,
-            Bool | Int | Text | Bytes | Date | Time | Timestamp | Uuid | Array | Record | Enum => {
-                false
-            }
+            Bool | Int | Text | Bytes | Date | Time | Timestamp | Uuid | Array | Record | Enum
+            | Parts => false,
         }
     }
 }
@@ -240,6 +254,7 @@ impl Datum<'_> {
             Datum::Record(_) => DatumKind::Record,
             Datum::Enum(_) => DatumKind::Enum,
             Datum::Citext(_) => DatumKind::Citext,
+            Datum::Parts(_) => DatumKind::Parts,
         })
     }
 }

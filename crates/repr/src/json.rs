@@ -36,6 +36,12 @@ pub fn write_separated(
         Datum::Text(text) if *ty == Type::Json => out.push_str(text),
         Datum::Text(text) => write_string(text, out),
         Datum::Jsonb(jsonb) => jsonb.write(out),
+        Datum::Parts(_)
+            if *ty == Type::Hstore
+                && let Some(hstore) = crate::hstore::Hstore::unpack(datum) =>
+        {
+            hstore.write_json(out)
+        }
         Datum::Array(array) => array
             .write_nested(['[', ']'], separator, out, |element, out| {
                 write(element, element_type(ty), context, out);

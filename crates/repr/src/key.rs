@@ -36,11 +36,7 @@ pub fn push(key: &mut Vec<u8>, datum: Datum<'_>) {
         Datum::Numeric(value) => push_numeric(key, &value.unpack()),
         Datum::Text(text) => push_bytes(key, text.as_bytes()),
         Datum::Bpchar(text) => push_bytes(key, text.trim_end_matches(' ').as_bytes()),
-        Datum::Citext(text) => {
-            let start = key.len();
-            push_bytes(key, text.as_bytes());
-            key[start..].make_ascii_lowercase();
-        }
+        Datum::Citext(text) => push_bytes(key, crate::Ctype::Unicode.lowered(text).as_bytes()),
         Datum::Bytes(bytes) => push_bytes(key, bytes),
         Datum::Interval(interval) => key.extend((interval.span() ^ i128::MIN).to_be_bytes()),
         Datum::Uuid(bytes) => key.extend(bytes),
@@ -50,7 +46,7 @@ pub fn push(key: &mut Vec<u8>, datum: Datum<'_>) {
             push_all(key, array.elements());
             array.shape().for_each(|number| push_int(key, number.into()));
         }
-        Datum::Record(fields) => push_all(key, fields.iter()),
+        Datum::Record(fields) | Datum::Parts(fields) => push_all(key, fields.iter()),
     }
 }
 

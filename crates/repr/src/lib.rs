@@ -3,19 +3,26 @@
 mod array;
 pub mod charset;
 pub mod codec;
+mod ctype;
 pub mod datetime;
 mod datum;
 mod error;
+pub mod hstore;
 mod id;
 mod interrupt;
 pub mod json;
 pub mod jsonb;
+pub mod jsonpath;
 pub mod key;
 mod lock;
+pub mod ltree;
 pub mod memory;
+pub mod network;
 pub mod numeric;
 pub mod quote;
+pub mod range;
 mod row;
+pub mod search;
 pub mod sorter;
 pub mod stack;
 #[cfg(test)]
@@ -27,6 +34,7 @@ mod vital;
 
 pub use array::{Array, Dimension, Dimensions};
 pub use charset::Charset;
+pub use ctype::Ctype;
 pub use datetime::{Interval, TimeZone};
 pub use datum::{Datum, DatumKind, check_size, float_order};
 pub use error::{Error, Result, SqlState};

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::quote::quote_identifier;
+use crate::range::Subtype;
 use crate::{DatumKind, ObjectId};
 
 pub use self::declaration::{Category, Declaration, TextDependency};
@@ -66,6 +67,22 @@ pub enum Type {
     Citext,
     /// The name of a cursor.
     RefCursor,
+    Inet,
+    Cidr,
+    MacAddr,
+    MacAddr8,
+    Bit,
+    VarBit,
+    TimeTz,
+    Range(Subtype),
+    Multirange(Subtype),
+    JsonPath,
+    TsVector,
+    TsQuery,
+    RegConfig,
+    Hstore,
+    Ltree,
+    Lquery,
 }
 
 /// What the OID in a `regclass` or one of its kin refers to.
@@ -93,12 +110,14 @@ pub struct Column {
     pub nullable: bool,
     /// The domain of its values, or of their elements. `ty` and `typmod` are then those beneath the domain.
     pub domain: Option<ObjectId>,
+    /// The OID of a collation other than that of its database.
+    pub collation: Option<u32>,
 }
 
 impl Column {
     /// A nullable column with no type modifier.
     pub fn new(name: impl Into<String>, ty: Type) -> Column {
-        Column { name: name.into(), ty, typmod: -1, nullable: true, domain: None }
+        Column { name: name.into(), ty, typmod: -1, nullable: true, domain: None, collation: None }
     }
 }
 
@@ -117,9 +136,29 @@ impl Type {
         self.declaration().held_as
     }
 
-    /// Tests itself, then its element or its fields, at any depth.
+    /// That of a range or a multirange.
+    pub fn subtype(&self) -> Option<Subtype> {
+        if let Type::Range(subtype) | Type::Multirange(subtype) = self {
+            Some(*subtype)
+        } else {
+            None
+        }
+    }
+
+    /// The extension that has it, or its elements, in PostgreSQL.
+    pub fn extension(&self) -> Option<&'static str> {
+        match self.element().unwrap_or(self) {
+            Type::Citext => Some("citext"),
+            Type::Hstore => Some("hstore"),
+            Type::Ltree | Type::Lquery => Some("ltree"),
+            _ => None,
+        }
+    }
+
+    /// Tests itself, then its element, its bounds or its fields, at any depth.
     pub fn any_part(&self, test: &impl Fn(&Type) -> bool) -> bool {
-        let fields = self.fields().iter().map(|field| &field.ty);
+        let fields =
+            self.fields().iter().map(|field| &field.ty).chain(self.subtype().map(Subtype::ty));
         test(self) || self.element().into_iter().chain(fields).any(|part| part.any_part(test))
     }
 

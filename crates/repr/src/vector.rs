@@ -78,7 +78,7 @@ impl Lane {
             Time => Some(Lane::Time),
             Timestamp => Some(Lane::Timestamp),
             Numeric | Text | Bpchar | Bytes | Interval | Uuid | Jsonb | Array | Record | Enum
-            | Citext => None,
+            | Citext | Parts => None,
         }
     }
 

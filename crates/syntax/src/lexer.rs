@@ -200,7 +200,10 @@ impl<'a> Lexer<'a> {
                 (0, Token::EscapedStringLiteral(unescape_backslashes(&self.string(true)?)?))
             }
             (b'n' | b'N', b'\'') => (1, word("bpchar".to_owned())),
-            (b'b' | b'B' | b'x' | b'X', b'\'') => return Err(Error::unsupported("a bit string")),
+            (base @ (b'b' | b'B' | b'x' | b'X'), b'\'') => {
+                self.offset += 1;
+                (0, Token::HexStringLiteral(format!("{}{}", char::from(base), self.string(false)?)))
+            }
             (b'u' | b'U', b'&') if matches!(self.byte(2), b'\'' | b'"') => return self.unicode(),
             (first, _) if starts_word(first) => {
                 let name = self.take_while(continues_word).to_ascii_lowercase();

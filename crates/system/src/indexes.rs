@@ -1,7 +1,7 @@
 //! Indexes, and the methods and operator classes that their definitions can name.
 
 use freshet_bind::naming::IndexView;
-use freshet_catalog::builtin::{PG_CATALOG, SUPERUSER_ID};
+use freshet_catalog::builtin::{OPERATOR_CLASSES, PG_CATALOG, SUPERUSER_ID};
 use freshet_catalog::{Object, Timing};
 use freshet_expr::Scalar;
 use freshet_plan::index::IndexKind;
@@ -16,22 +16,6 @@ pub const HEAP: u32 = 2;
 
 const METHODS: [(u32, &str); 6] =
     [(403, "btree"), (405, "hash"), (783, "gist"), (2742, "gin"), (3580, "brin"), (4000, "spgist")];
-
-/// Each with the type that it is for, and whether it is that type's default. Every method has all.
-#[rustfmt::skip]
-const OPERATOR_CLASSES: [(&str, u32, bool); 30] = [
-    ("array_ops", 2277, true), ("bool_ops", 16, true), ("bpchar_ops", 1042, true),
-    ("bytea_ops", 17, true), ("char_ops", 18, true), ("date_ops", 1082, true),
-    ("enum_ops", 3500, true), ("float4_ops", 700, true), ("float8_ops", 701, true),
-    ("int2_ops", 21, true), ("int4_ops", 23, true), ("int8_ops", 20, true),
-    ("interval_ops", 1186, true), ("jsonb_ops", 3802, true), ("name_ops", 19, true),
-    ("numeric_ops", 1700, true), ("oid_ops", 26, true), ("record_ops", 2249, true),
-    ("text_ops", 25, true), ("time_ops", 1083, true), ("timestamp_ops", 1114, true),
-    ("timestamptz_ops", 1184, true), ("uuid_ops", 2950, true), ("bpchar_pattern_ops", 1042, false),
-    ("jsonb_path_ops", 3802, false), ("text_pattern_ops", 25, false), ("varchar_ops", 25, false),
-    ("varchar_pattern_ops", 25, false), ("citext_ops", 15030, true),
-    ("citext_pattern_ops", 15030, false),
-];
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
@@ -105,6 +89,9 @@ fn operator_classes(index: &IndexView<'_>, types: &[Type]) -> Vec<usize> {
         let named = index.form.parts.get(place).and_then(|form| form.operator_class.clone());
         let name = named.unwrap_or_else(|| match ty {
             Type::Varchar => "text_ops".to_owned(),
+            Type::Cidr => "inet_ops".to_owned(),
+            Type::Range(_) => "range_ops".to_owned(),
+            Type::Multirange(_) => "multirange_ops".to_owned(),
             Type::Reg(_) => "oid_ops".to_owned(),
             _ if ty.as_enum().is_some() => "enum_ops".to_owned(),
             _ if ty.element().is_some() => "array_ops".to_owned(),

@@ -87,7 +87,11 @@ pub fn objects() -> Result<Vec<Object>> {
         columns[0].nullable = relation.is_view;
         let item = Item::System(SystemRelation { collection, columns });
         let object = Object::builtin(ObjectId(*id), Some(relation.schema), relation.name, item);
-        if *id == roles::PG_AUTHID { object } else { object.open_to_all(Privileges::SELECT) }
+        if [roles::PG_AUTHID, roles::PG_SHADOW].contains(id) {
+            object
+        } else {
+            object.open_to_all(Privileges::SELECT)
+        }
     };
     let mut objects: Vec<_> = DECLARATIONS.iter().map(object).collect();
     let known = builtin::initial_objects().into_iter().chain(builtin::supplied_objects());

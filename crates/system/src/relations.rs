@@ -89,7 +89,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             attisdropped: bool = is_dropped,
             attislocal: bool = is_dropped || object.item.partition().is_none(),
             attinhcount: int4 = i32::from(!is_dropped && object.item.partition().is_some()),
-            attcollation: oid = collation_of(&column.ty),
+            attcollation: oid = column.collation.unwrap_or(collation_of(&column.ty)),
             attacl: _aclitem = session.acl(object.rights.columns.get(&number)),
             attoptions: _text = NULL,
             attfdwoptions: _text = NULL,

@@ -65,10 +65,14 @@ fn values_arrive_with_their_types_and_others_as_text() {
         ("jsonb", "{\"b\": [1.0], \"a\": null}"),
         ("int4[]", "{{1,NULL},{3,4}}"),
         ("text[]", "{\"a,b\",\"\",NULL,\"NULL\"}"),
+        ("tsvector", "a:1A fat"),
+        ("inet", "10.1.2.3/8"),
+        ("tstzrange", "[2024-02-29 01:02+05:30,)"),
+        ("bit(3)", "101"),
         ("mood", "calm"),
         ("mood[]", "{calm}"),
     ];
-    let others = [("point", "(1,2)"), ("tsvector", "a fat"), ("pair", "(1,x)")];
+    let others = [("point", "(1,2)"), ("regconfig", "english"), ("pair", "(1,x)")];
     let all = Vec::from_iter(ours.iter().chain(&others).enumerate());
     let columns = Vec::from_iter(all.iter().map(|(at, (ty, _))| format!("c{at} {ty}"))).join(", ");
     let values = Vec::from_iter(all.iter().map(|(_, (_, text))| format!("'{text}'"))).join(", ");

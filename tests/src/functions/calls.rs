@@ -1,12 +1,16 @@
 //! What to compare: an expression for each declaration, and for each type's codecs.
 
 use freshet_expr::{Declaration, Pattern, RoutineKind, Usage, declarations};
+use freshet_repr::range::Subtype;
 use freshet_repr::{Column, ObjectId, Type};
 use rand::Rng;
 
 use super::values::Values;
 
-pub const SET_UP: &str = "CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy')";
+pub const SET_UP: &str = r#"
+    CREATE EXTENSION citext; CREATE EXTENSION fuzzystrmatch; CREATE EXTENSION hstore; CREATE EXTENSION ltree;
+    CREATE EXTENSION pg_trgm; CREATE EXTENSION pgcrypto; CREATE EXTENSION unaccent; CREATE EXTENSION "uuid-ossp";
+    CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy')"#;
 
 pub enum Subject {
     Declared(&'static Declaration),
@@ -50,7 +54,8 @@ pub fn subjects() -> Vec<Subject> {
     let codecs = [Subject::Input, Subject::Conversion];
     let codecs = codecs.into_iter().flat_map(|subject| types().into_iter().map(subject));
     // The binary form of an array has the OID of its elements.
-    let has_fixed_oids = |ty: &Type| *ty != mood() && ty.element() != Some(&Type::Citext);
+    let has_fixed_oids =
+        |ty: &Type| *ty != mood() && ty.element().and_then(Type::extension).is_none();
     let binary = types().into_iter().filter(has_fixed_oids).map(Subject::Binary);
     declared.map(Subject::Declared).chain(codecs).chain(binary).collect()
 }
@@ -61,7 +66,8 @@ fn quote(text: &str) -> String {
 
 /// A name for the type that has no implied length.
 pub fn type_name(ty: &Type) -> String {
-    ty.element().map_or_else(|| ty.catalog_name(), |element| format!("{}[]", type_name(element)))
+    let own = || if *ty == Type::Bit { "\"bit\"".to_owned() } else { ty.catalog_name() };
+    ty.element().map_or_else(own, |element| format!("{}[]", type_name(element)))
 }
 
 impl Subject {
@@ -93,8 +99,8 @@ fn modified(ty: &Type, values: &mut Values) -> Option<String> {
         _ if values.chance(50) => return None,
         Type::Array(element) => return modified(element, values).map(|name| name + "[]"),
         Type::Numeric => &["(1)", "(3,2)", "(5,5)", "(2,4)", "(4,-2)", "(50,20)"],
-        Type::Varchar | Type::Bpchar => &["(1)", "(3)", "(8)"],
-        Type::Time | Type::Timestamp | Type::TimestampTz => &["(0)", "(2)", "(5)"],
+        Type::Varchar | Type::Bpchar | Type::Bit | Type::VarBit => &["(1)", "(3)", "(8)"],
+        Type::Time | Type::TimeTz | Type::Timestamp | Type::TimestampTz => &["(0)", "(2)", "(5)"],
         Type::Interval => {
             &["(0)", " year", " month", " day", " hour", " day to minute", " second(1)"]
         }
@@ -126,7 +132,14 @@ fn nullable(ty: &Type, text: Option<String>, values: &mut Values) -> String {
 
 fn call(declaration: &Declaration, values: &mut Values) -> String {
     let scalars: Vec<_> = types().into_iter().filter(|ty| ty.element().is_none()).collect();
-    let element = if values.chance(60) {
+    let subtype = values.pick(&Subtype::ALL);
+    let element = if declaration
+        .parameters
+        .iter()
+        .any(|it| matches!(it.pattern, Pattern::AnyRange | Pattern::AnyMultirange))
+    {
+        subtype.ty().clone()
+    } else if values.chance(60) {
         values.pick(&[Type::Int4, Type::Text])
     } else {
         values.pick(&scalars)
@@ -149,6 +162,8 @@ fn call(declaration: &Declaration, values: &mut Values) -> String {
             }
             Pattern::AnyArray | Pattern::AnyCompatibleArray => Type::array_of(element.clone()),
             Pattern::AnyEnum => mood(),
+            Pattern::AnyRange => Type::Range(subtype),
+            Pattern::AnyMultirange => Type::Multirange(subtype),
             Pattern::Record => record.clone(),
         };
         // An argument of no type, or of another, tries the choice among overloads.

@@ -27,6 +27,7 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
             && fails_with("2202E")
             && numbers(expression).any(|digits| digits.parse::<i32>().is_err()),
         calls("width_bucket") && *theirs == Ok(vec![format!("integer|{}", i32::MIN)]),
+        calls("width_bucket") && has("'2147483647'") && fails_with("22003") && ours.is_ok(),
         calls("right") && has("'-2147483648'") && ours.is_ok(),
         calls("to_char") && has("V") && refuses("integer out of range") && theirs.is_ok(),
         // It compares a date that no timestamp can hold.
@@ -38,6 +39,8 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
         refuses("invalid input syntax for type json") && fails_with("22P05"),
         refuses("regular expression option") && fails_with("22023"),
         refuses("could not identify") && fails_with("22004"),
+        refuses("text search configuration") && fails_with("22023"),
+        refuses("time out of range") && has("infinity") && fails_with("22007"),
         // It takes an infinity for a finite time here, or never ends.
         calls("age") && has("infinity") && refuses("timestamp out of range"),
         calls("generate_series") && has("infinity") && refuses("step size cannot equal zero"),
@@ -45,13 +48,29 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
         refuses("time zone")
             && refusal.is_some_and(|e| e.message.contains(|c: char| c.is_ascii_digit())),
         // It notices a field or element without an order only when it has to compare one.
-        refuses("could not identify") && has("json") && theirs.is_ok(),
-        // It has further overloads, for types that Freshet lacks.
+        refuses("could not identify") && (has("json") || has("lquery")) && theirs.is_ok(),
+        // It has further overloads, for types that Freshet lacks. And here an extension's overload wins no tie.
         fails_with("42725")
-            && (["bit_count", "get_bit", "set_bit", "trunc"].into_iter().any(calls)
-                || has("' ?| '")
-                || refuses("operator does not exist: unknown")),
-        refuses("function timezone(") && has("::time)"),
+            && (refuses("operator does not exist") || is_untyped(expression) || has("' ?| '")),
+        has("\"unaccent\"(") && fails_with("42883"),
+        // It takes a call with one untyped argument for a cast.
+        has("multirange\"('") && !has("::") && fails_with("22P02"),
+        // It reports these faults of the input as internal errors, and cannot read its own empty query.
+        fails_with("XX000")
+            && (refuses("syntax error in hstore") || refuses("wrong flag") || has("::tsquery")),
+        // It takes malformed addresses, or their start.
+        (has("macaddr") || has("cidr")) && refuses("invalid input syntax") && theirs.is_ok(),
+        // The order of these types means nothing, and neither does a distance past its limit.
+        (has("::tsvector") || has("::tsquery") || has("::hstore"))
+            && [" < ", " <= ", " > ", " >= "].into_iter().any(has)
+            && ours.is_ok()
+            && theirs.is_ok(),
+        calls("levenshtein_less_equal") && ours.is_ok() && theirs.is_ok(),
+        (calls("levenshtein") || calls("levenshtein_less_equal") || calls("subpath"))
+            && has("21474836"),
+        // It shows a hash for a trigram beyond ASCII.
+        calls("show_trgm") && !expression.is_ascii() && ours.is_ok(),
+        has("::hstore") && has("build_object") && fails_with("22023"),
         // It rounds on the way.
         (calls("cbrt") || calls("acosh") || expression.starts_with("||/"))
             && differ_by(ours, theirs, |value| value.abs() * 5e-16),
@@ -61,6 +80,12 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
             && rounds(expression),
     ];
     known.contains(&true)
+}
+
+/// Whether the left operand of an operator is a literal without a type.
+fn is_untyped(expression: &str) -> bool {
+    expression.starts_with('\'')
+        && [" - ", " ? ", " ?& "].iter().any(|it| expression.contains(&format!("'{it}")))
 }
 
 fn numbers(expression: &str) -> impl Iterator<Item = &str> {

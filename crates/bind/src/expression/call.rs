@@ -68,7 +68,7 @@ fn is_syntax(call: &Call<'_>) -> bool {
     match call.name.as_str() {
         "coalesce" | "greatest" | "least" | "grouping" | "nullif" => true,
         "pg_input_is_valid" => call.arguments.len() == 2,
-        "pg_typeof" | "current_timestamp" | "localtimestamp" | "localtime" => {
+        "pg_typeof" | "current_time" | "current_timestamp" | "localtimestamp" | "localtime" => {
             call.arguments.len() == 1
         }
         _ => false,
@@ -77,8 +77,10 @@ fn is_syntax(call: &Call<'_>) -> bool {
 
 /// Such a function is found in every schema, as the extension's type is.
 fn is_of_extension(name: &str) -> bool {
-    let mut firsts = declarations_named(name).filter_map(|it| it.parameters.first());
-    firsts.any(|first| first.pattern == freshet_expr::Pattern::Exact(Type::Citext))
+    // `pgcrypto` has this one too.
+    let is_its = |it: &freshet_expr::Parameter| matches!(&it.pattern, freshet_expr::Pattern::Exact(ty) if ty.extension().is_some());
+    declarations_named(name).any(|it| it.extension.is_some() || it.parameters.iter().any(is_its))
+        || name == "gen_random_uuid"
 }
 
 fn choose(call: &Call<'_>, arguments: &Arguments) -> Result<Resolved> {
@@ -163,7 +165,8 @@ impl Binder<'_> {
         let Resolved { routine, arguments: types, returns } = match chosen {
             Ok(Chosen::User(invocation)) => return self.user_call(call, invocation, &uses),
             Ok(Chosen::Builtin(resolved)) => {
-                self.declared_record(call, Some(&resolved.returns)).map(|_| resolved)?
+                self.declared_record(call, Some(&resolved.returns))?;
+                resolved.under(self.names.derived_ctype())
             }
             Err(error) => return self.cast_by_call(call, arguments.values, position.mark(error)),
         };
@@ -251,7 +254,7 @@ impl Binder<'_> {
             ("greatest" | "least", 1..) => self.extreme(name, values, position),
             ("grouping", 1..) => self.grouping_call(values, position),
             ("nullif", 2) => self.nullif([values.remove(0), values.remove(0)], position),
-            ("current_timestamp" | "localtimestamp" | "localtime", 1)
+            ("current_time" | "current_timestamp" | "localtimestamp" | "localtime", 1)
                 if let Some(Datum::Int(digits)) = values[0].scalar.as_literal() =>
             {
                 let time = self.call(&Call {

@@ -6,7 +6,7 @@ use freshet_syntax::tree::{Case, Position};
 
 use crate::Binder;
 use crate::planner::slot::Slot;
-use crate::typing::{Typed, of_two_columns, operator_for, types_of};
+use crate::typing::{Typed, of_two_columns, types_of};
 
 pub(crate) fn misplaced_set(position: Position, message: String) -> Error {
     let hint = "You might be able to move the set-returning function into a LATERAL FROM item.";
@@ -76,7 +76,7 @@ impl Binder<'_> {
     }
 
     pub(crate) fn nullif(&mut self, values: [Typed; 2], position: Position) -> Result<Typed> {
-        let resolved = operator_for("=", &types_of(&values), position)?;
+        let resolved = self.names.operator("=", &types_of(&values), position)?;
         let ([value, other], mut typing) = (values, self.typing());
         let ty = resolved.arguments[0].clone();
         let typmod = if value.ty == ty { value.typmod } else { -1 };

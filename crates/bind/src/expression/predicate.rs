@@ -11,7 +11,7 @@ use freshet_syntax::tree::{Expr, Operator, Position, Quantifier};
 use crate::expression::negate_if;
 use crate::expression::record::anonymous_record;
 use crate::planner::rows::when;
-use crate::typing::{Typed, apply, of_two_columns, operator_for};
+use crate::typing::{Typed, apply, of_two_columns};
 use crate::{Binder, Clause};
 
 /// A longer list in a check is searched as a sorted set.
@@ -278,7 +278,7 @@ impl Binder<'_> {
         name: &str,
     ) -> Result<Scalar> {
         let position = needle.position;
-        let resolved = operator_for(name, &[needle.ty.clone(), ty.clone()], position)?;
+        let resolved = self.names.operator(name, &[needle.ty.clone(), ty.clone()], position)?;
         let (needle_type, item_type) = (&resolved.arguments[0], &resolved.arguments[1]);
         let mut needle = self.typing().coerce(needle, needle_type)?;
         // The catalog shows these expressions again, and a set has forgotten its order.
@@ -348,7 +348,7 @@ impl Binder<'_> {
                 "op ANY/ALL (array) requires array on right side"
             ),
         };
-        let resolved = operator_for(name, &[left.ty.clone(), element], position)?;
+        let resolved = self.names.operator(name, &[left.ty.clone(), element], position)?;
         let (left_type, item) = (&resolved.arguments[0], &resolved.arguments[1]);
         if resolved.returns != Type::Bool {
             fail!(

@@ -292,6 +292,11 @@ impl Writer<'_> {
     fn call(&self, function: &Function, arguments: &[Scalar]) -> Result<Spelled> {
         let (name, returns) = (function.name(), function.returns().clone());
         match function.declaration().usage {
+            _ if name == "::bits"
+                && let Some(Datum::Int(length)) = arguments[1].as_literal() =>
+            {
+                Ok(self.cast(&self.spell(&arguments[0])?, &returns, length as i32))
+            }
             _ if name.starts_with("::") => Ok(self.cast(&self.spell(&arguments[0])?, &returns, -1)),
             Usage::Operator => {
                 let (mut operands, wanted) = (self.all(arguments)?, function.argument_types());
@@ -341,7 +346,7 @@ impl Writer<'_> {
                 let [time, zone] = [time, zone].map(|it| it.operand(Form::Cast, true, self.pretty));
                 format!("({time} AT TIME ZONE {zone})")
             }
-            _ => return Ok(self.named_call(&quote_identifier(name), &values, returns)),
+            _ => return Ok(self.named_call(&self.naming.builtin_function(name), &values, returns)),
         };
         Ok(Spelled::new(sql, returns, Form::Call))
     }
@@ -376,7 +381,9 @@ impl Writer<'_> {
                 Scalar::Literal(literal) if literal.ty == returns => {
                     self.constant(literal.datum(), &returns, typmod)?
                 }
-                Scalar::Call(inner, operand) if inner.name().starts_with("::") => {
+                Scalar::Call(inner, operand)
+                    if inner.name().starts_with("::") && operand.len() == 1 =>
+                {
                     self.cast(&self.spell(&operand[0])?, &returns, typmod)
                 }
                 Scalar::Call(inner, _)

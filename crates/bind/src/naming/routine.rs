@@ -15,7 +15,9 @@ const ANY_ARRAY: u32 = 2277;
 const ANY_ENUM: u32 = 3500;
 
 /// The types that only signatures have.
-pub const PSEUDO_TYPES: [(u32, &str); 10] = [
+pub const PSEUDO_TYPES: [(u32, &str); 12] = [
+    (3831, "anyrange"),
+    (4537, "anymultirange"),
     (2279, "trigger"),
     (CSTRING, "cstring"),
     (2276, "any"),

@@ -132,9 +132,15 @@ impl Binder<'_> {
         let (is_maintained, declared) =
             (self.names.inlining == Inlining::Maintained, routine.traits.volatility);
         // An index has the call, and the query must have the same to use it.
-        let is_indexed = || catalog.dependents(object.id).any(|it| it.item.indexed().is_some());
+        let is_indexed = || {
+            declared == Volatility::Immutable
+                && catalog.dependents(object.id).any(|it| it.item.indexed().is_some())
+        };
         if self.names.inlining == Inlining::Never
-            || self.scopes.levels.last().is_some_and(|it| it.clause.standalone_name().is_some())
+            || self.scopes.levels.last().is_some_and(|it| {
+                it.clause.standalone_name().is_some()
+                    && (it.clause != crate::Clause::Index || !is_maintained)
+            })
             || routine.has_own_settings()
             || returns.ty == Type::Void
             || returns.ty.is_any_record()

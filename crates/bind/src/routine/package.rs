@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use freshet_catalog::stored::package_entry;
-use freshet_catalog::{Item, Name, Namespace, Object, Routine};
+use freshet_catalog::{Database, Item, Name, Namespace, Object, Routine};
 use freshet_expr::Package;
 use freshet_repr::Result;
 use freshet_syntax::{Lexeme, pieces};
@@ -60,7 +60,15 @@ impl Resolver<'_> {
                 }
             }
         }
-        let entries = found.values().map(|it| package_entry(it)).collect::<Result<_>>()?;
+        // Of its database a body needs only to know which characters are letters.
+        let item =
+            Item::Database(Database { ctype: catalog.ctype(database), ..Database::default() });
+        let home = Object::builtin(database, None, "", item);
+        let entries = [&home]
+            .into_iter()
+            .chain(found.values().map(|it| &***it))
+            .map(package_entry)
+            .collect::<Result<_>>()?;
         found.retain(|_, it| !matches!(it.item, Item::Schema));
         found.values().for_each(|it| self.note_source(it));
         self.dependencies.extend(found.keys());

@@ -47,7 +47,7 @@ fn of_value(value: Datum<'_>) -> Option<u64> {
         Datum::Numeric(_) => of_numeric(value),
         Datum::Text(text) => of_bytes(text.as_bytes()),
         Datum::Bpchar(text) => of_bytes(text.trim_end_matches(' ').as_bytes()),
-        Datum::Citext(text) => of_bytes(text.to_ascii_lowercase().as_bytes()),
+        Datum::Citext(text) => of_bytes(freshet_repr::Ctype::Unicode.lowered(text).as_bytes()),
         Datum::Bytes(bytes) => of_bytes(bytes),
         Datum::Uuid(bytes) => of_bytes(&bytes),
         _ => return None,

@@ -51,7 +51,7 @@ pub struct UpstreamEnum {
 pub enum Arrival {
     Builtin,
     /// Freshet has it too, but a table may ask for `text` instead.
-    Extension,
+    Optional,
     /// The offer has `text`, until the enum has its mirror.
     Enum {
         definition: UpstreamEnum,

@@ -11,10 +11,18 @@ use crate::{Privileges, Sealed, Secret, SystemRelation};
 
 mod live {
     pub use crate::{partition::*, source::*, stage::*, *};
+    pub use freshet_repr::Ctype;
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+#[expect(clippy::derivable_impls, reason = "`forms!` takes no attribute on a variant")]
+impl Default for Ctype {
+    fn default() -> Ctype {
+        Ctype::Ascii
+    }
 }
 
 impl Object {
@@ -45,9 +53,11 @@ forms! {
 
 // Databases, roles, privileges and clusters.
 forms! {
-    struct Database {
+            #[derive(PartialEq)]
+    enum Ctype { Ascii, Unicode }
+struct Database {
         settings: BTreeMap<String, String>, connection_limit: Option<u32>, allows_connections: bool,
-        is_template: bool
+                is_template: bool, #[serde(default, skip_serializing_if = "is_default")] ctype: Ctype
     }
     struct Role {
         attributes: Vec<Attribute>, connection_limit: Option<u32>, password: Option<Secret>,
@@ -117,7 +127,8 @@ forms! {
     enum CheckOption { Local, Cascaded }
     struct Definition {
         sql: String, relations: BTreeMap<String, NamedRelation>, columns_read: Vec<(ObjectId, i16)>,
-        types: BTreeMap<String, ObjectId>, time_zone: String; bound
+        types: BTreeMap<String, ObjectId>, time_zone: String,
+        #[serde(default, skip_serializing_if = "is_default")] ctype: Ctype; bound
     }
     struct NamedRelation { object: ObjectId, columns: Vec<(String, i16)> }
     struct MaterializedView {

@@ -70,7 +70,8 @@ impl Form<live::Type> for Type {
 
 forms! {
     struct Column { name: String, #[serde(rename = "type")] ty: Type, typmod: i32, nullable: bool,
-        #[serde(default, skip_serializing_if = "Option::is_none")] domain: Option<ObjectId> }
+        #[serde(default, skip_serializing_if = "Option::is_none")] domain: Option<ObjectId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] collation: Option<u32> }
     struct UserType { id: ObjectId, name: String, kind: UserKind }
     enum UserKind { Enum(it: EnumType), Composite(fields: Vec<Column>), Row(fields: Vec<Column>) }
     struct EnumType { labels: Vec<Label> }

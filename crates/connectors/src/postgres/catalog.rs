@@ -168,13 +168,23 @@ impl Types {
             !ty.names_objects()
                 && !matches!(
                     element,
-                    Type::AclItem | Type::NodeTree | Type::Record(_) | Type::Unknown | Type::Void
+                    Type::AclItem
+                        | Type::NodeTree
+                        | Type::RegConfig
+                        | Type::Record(_)
+                        | Type::Unknown
+                        | Type::Void
                 )
         };
         // Later OIDs mean other types on each server.
         let (base, typmod) = self.base(oid, modifier);
         if let Some(ty) = Type::from_oid(base).filter(|ty| base < 10_000 && is_kept(ty)) {
-            return (Column { typmod, ..Column::new("", ty) }, Arrival::Builtin);
+            let arrival = if may_be_text(ty.element().unwrap_or(&ty)) {
+                Arrival::Optional
+            } else {
+                Arrival::Builtin
+            };
+            return (Column { typmod, ..Column::new("", ty) }, arrival);
         }
         let arrival = match self.element(oid) {
             Some((UpstreamType { oid, name, kind: 'e', labels, .. }, is_array)) => {
@@ -184,9 +194,14 @@ impl Types {
                     is_array,
                 }
             }
-            Some((UpstreamType { name, kind: 'b', .. }, is_array)) if name == "citext" => {
-                let ty = if is_array { Type::array_of(Type::Citext) } else { Type::Citext };
-                return (Column::new("", ty), Arrival::Extension);
+            Some((UpstreamType { name, kind: 'b', .. }, is_array))
+                if let Some(ty) =
+                    Type::from_catalog_name(name).filter(|it| it.extension().is_some()) =>
+            {
+                return (
+                    Column::new("", if is_array { Type::array_of(ty) } else { ty }),
+                    Arrival::Optional,
+                );
             }
             Some((ty, is_array)) => {
                 Arrival::Text(ty.name.clone() + if is_array { "[]" } else { "" })
@@ -222,4 +237,23 @@ impl Visibility {
     pub fn includes(&self, transaction: u32) -> bool {
         self.end.wrapping_sub(transaction).cast_signed() > 0 && !self.running.contains(&transaction)
     }
+}
+
+/// Tables of format 1 hold these as text, and go on doing so.
+fn may_be_text(ty: &Type) -> bool {
+    use Type::*;
+    matches!(
+        ty,
+        Inet | Cidr
+            | MacAddr
+            | MacAddr8
+            | Bit
+            | VarBit
+            | TimeTz
+            | Range(_)
+            | Multirange(_)
+            | JsonPath
+            | TsVector
+            | TsQuery
+    )
 }

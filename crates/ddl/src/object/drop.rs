@@ -84,7 +84,7 @@ pub fn drop_named(
         match draft.bind(|binder| binder.names.look_up_subject(kind, name))? {
             Ok(object) => {
                 check_droppable(draft, &object, kind)?;
-                if kind == ObjectKind::Extension && object.name == builtin::CITEXT.name {
+                if kind == ObjectKind::Extension {
                     extension::drop_users(draft, &object, cascade)?;
                 }
                 roots.push(object.id);

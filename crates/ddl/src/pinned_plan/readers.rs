@@ -162,6 +162,7 @@ fn retype_view(draft: &mut Draft<'_>, id: ObjectId) -> Result<()> {
         ty: new.ty,
         typmod: new.typmod,
         domain: new.domain,
+        collation: new.collation,
         ..old.clone()
     };
     let columns = Vec::from_iter(view.columns.iter().zip(types).map(retyped));

@@ -120,8 +120,12 @@ pub fn check_determined(ty: &RoutineType, parameters: &[RoutineParameter]) -> Re
             None
         }
     };
-    if ty.is_polymorphic()
-        && !parameters.iter().any(|it| it.mode.is_input() && family(&it.ty) == family(ty))
+    // An element does not say which range it is of.
+    let is_range =
+        |ty: &RoutineType| matches!(ty, RoutineType::Pseudo(name) if name.ends_with("range"));
+    let determines =
+        |own: &RoutineType| family(own) == family(ty) && (is_range(own) || !is_range(ty));
+    if ty.is_polymorphic() && !parameters.iter().any(|it| it.mode.is_input() && determines(&it.ty))
     {
         return Err(error!(INVALID_FUNCTION_DEFINITION, "cannot determine result data type")
             .with_detail("A polymorphic result requires a polymorphic input of the same family."));

@@ -32,7 +32,7 @@ pub fn arriving_column(
                 "column \"{name}\" of \"{table}\" has type {ty} upstream, and arrives as text"
             ));
         }
-        Some(Arrival::Builtin | Arrival::Extension) | None => {}
+        Some(Arrival::Builtin | Arrival::Optional) | None => {}
     }
     Ok(column)
 }

@@ -28,8 +28,8 @@ pub fn retype_columns(draft: &mut Draft<'_>, id: ObjectId, actions: &[TableActio
         }
         check_not_in_key(&object, index, "alter")?;
         let revised = &mut revision.columns[index];
-        let Column { ty, typmod, domain, .. } = draft.column_type(data_type)?;
-        let column = Column { ty, typmod, domain, ..revised.column.clone() };
+        let Column { ty, typmod, domain, collation, .. } = draft.column_type(data_type)?;
+        let column = Column { ty, typmod, domain, collation, ..revised.column.clone() };
         check_storable(&column)?;
         revised.values = conversion(draft, &object, index, &column, using.as_ref())?;
         check_unread(draft, &object, index)?;

@@ -1,5 +1,6 @@
 //! Aggregates that join the rows of a group, in order, into one value.
 
+use freshet_repr::range::Spans;
 use freshet_repr::{Array, Datum, Dimension, Result, Row, Type, bail};
 
 use super::{Group, Method, aggregate, packed_size};
@@ -12,12 +13,42 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         let parameters = [("value", pattern.clone()), ("delimiter", pattern.clone())];
         list.push(aggregate("string_agg", &parameters, pattern, Method::Collect(string_agg)));
     }
+    for pattern in [Pattern::AnyRange, Pattern::AnyMultirange] {
+        let value = [("value", pattern.clone())];
+        list.push(aggregate(
+            "range_agg",
+            &value,
+            Pattern::AnyMultirange,
+            Method::Collect(union_of_ranges),
+        ));
+        list.push(aggregate(
+            "range_intersect_agg",
+            &value,
+            pattern,
+            Method::Collect(intersection_of_ranges),
+        ));
+    }
     for (pattern, body) in [
         (Pattern::AnyNonArray, Method::Collect(array_of_values)),
         (Pattern::AnyArray, Method::Collect(array_of_arrays)),
     ] {
         list.push(aggregate("array_agg", &[("value", pattern)], Pattern::AnyArray, body));
     }
+}
+
+fn ranges<'a>(group: &Group<'a>) -> impl Iterator<Item = Spans<'a>> {
+    group.iter().filter_map(|(row, _)| Spans::unpack(row.first()))
+}
+
+fn union_of_ranges<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> {
+    let union = || Spans::from_iter(ranges(group).flat_map(|it| it.to_vec())).pack(call.arena);
+    Ok(ranges(group).next().map_or(Datum::Null, |_| union()))
+}
+
+fn intersection_of_ranges<'a>(call: &Call<'a, '_>, group: &Group<'a>) -> Result<Datum<'a>> {
+    Ok(ranges(group)
+        .reduce(|all, next| all.intersection(&next))
+        .map_or(Datum::Null, |it| it.pack(call.arena)))
 }
 
 /// The first two arguments of each row, as often as the row occurs.

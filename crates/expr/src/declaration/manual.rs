@@ -21,7 +21,7 @@ A cast to or from text counts as ‡ for dates, timestamps, intervals, enums, ar
 and its kin. `||`, `quote_literal` and `quote_nullable` count as such a cast of their argument.
 
 `COALESCE`, `NULLIF`, `GREATEST`, `LEAST` and `CASE` work on any type. `=`, `<>`, `<`, `<=`, `>` and
-`>=` compare every type but `json`. Every type casts to a string type on assignment, and from one
+`>=` compare every type but `json`, `jsonpath` and `lquery`. Every type casts to a string type on assignment, and from one
 explicitly. An array casts as its elements do.
 
 <!-- Generated: INSTA_UPDATE=always cargo test -p freshet-expr declaration -->

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use freshet_repr::range::{Spans, Subtype};
 use freshet_repr::vector::Lane;
 use freshet_repr::{Arena, Array, Datum, DatumKind, Error, Registry, Result, RowRef, Type};
 
@@ -82,9 +83,59 @@ markers! {
     RegProcedure: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Procedure));
     RegRole: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Role));
     RegType: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Type));
-    AnyArray: Array<'a> = Array, Pattern::AnyArray;
+        RegConfig: u32 = Int as i64, Pattern::Exact(Type::RegConfig);
+    MacAddr: &'a [u8] = Bytes, Pattern::Exact(Type::MacAddr);
+    MacAddr8: &'a [u8] = Bytes, Pattern::Exact(Type::MacAddr8);
+    Bit: &'a str = Text, Pattern::Exact(Type::Bit);
+    VarBit: &'a str = Text, Pattern::Exact(Type::VarBit);
+    JsonPath: &'a str = Text, Pattern::Exact(Type::JsonPath);
+    TsQuery: &'a str = Text, Pattern::Exact(Type::TsQuery);
+    Lquery: &'a str = Text, Pattern::Exact(Type::Lquery);
+AnyArray: Array<'a> = Array, Pattern::AnyArray;
     AnyCompatibleArray: Array<'a> = Array, Pattern::AnyCompatibleArray;
     Record: RowRef<'a> = Record, Pattern::Record;
+}
+
+/// Types whose values have a `pack` and an `unpack`.
+macro_rules! packed_markers {
+    ($($name:ident $(<$of:ident>)?: $value:ty, $pattern:expr;)*) => {$(
+        pub(crate) struct $name $(<$of>(PhantomData<$of>))?;
+
+        impl $(<$of: SqlType>)? SqlType for $name $(<$of>)? {
+            type Value<'a> = $value;
+
+            fn pattern() -> Pattern {
+                $pattern
+            }
+
+            fn from_datum(datum: Datum<'_>) -> Option<Self::Value<'_>> {
+                Self::Value::unpack(datum)
+            }
+
+            fn to_datum<'a>(value: Self::Value<'a>, arena: &'a Arena) -> Datum<'a> {
+                value.pack(arena)
+            }
+        }
+    )*};
+}
+
+packed_markers! {
+    Inet: freshet_repr::network::Network, Pattern::Exact(Type::Inet);
+    Cidr: freshet_repr::network::Network, Pattern::Exact(Type::Cidr);
+    TimeTz: freshet_repr::datetime::ZonedTime, Pattern::Exact(Type::TimeTz);
+    TsVector: freshet_repr::search::vector::Vector<'a>, Pattern::Exact(Type::TsVector);
+    Hstore: freshet_repr::hstore::Hstore<'a>, Pattern::Exact(Type::Hstore);
+    Ltree: freshet_repr::ltree::Labels<'a>, Pattern::Exact(Type::Ltree);
+    AnyRange: Spans<'a>, Pattern::AnyRange;
+    AnyMultirange: Spans<'a>, Pattern::AnyMultirange;
+    RangeOf<T>: Spans<'a>, over::<T>(Type::Range);
+    MultirangeOf<T>: Spans<'a>, over::<T>(Type::Multirange);
+}
+
+fn over<T: SqlType>(range: fn(Subtype) -> Type) -> Pattern {
+    let subtype =
+        Subtype::ALL.into_iter().find(|it| T::pattern() == Pattern::Exact(it.ty().clone()));
+    Pattern::Exact(range(subtype.expect("there are ranges of it")))
 }
 
 /// Pseudo-types whose values are bare datums.

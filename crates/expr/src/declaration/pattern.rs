@@ -8,11 +8,13 @@ pub enum Pattern {
     Exact(Type),
     /// Any type at all, unrelated to the other arguments.
     Any,
-    /// This and the next three agree on one element type, without casts.
+    /// This and the next five agree on one element type, without casts.
     AnyElement,
     AnyArray,
     AnyNonArray,
     AnyEnum,
+    AnyRange,
+    AnyMultirange,
     /// This and the next are cast to one common element type.
     AnyCompatible,
     AnyCompatibleArray,
@@ -31,6 +33,8 @@ impl std::fmt::Display for Pattern {
             Pattern::AnyArray => "anyarray",
             Pattern::AnyNonArray => "anynonarray",
             Pattern::AnyEnum => "anyenum",
+            Pattern::AnyRange => "anyrange",
+            Pattern::AnyMultirange => "anymultirange",
             Pattern::AnyCompatible => "anycompatible",
             Pattern::AnyCompatibleArray => "anycompatiblearray",
             Pattern::Record => "record",

@@ -73,7 +73,17 @@ fn edge_values(ty: &Type) -> &'static [&'static str] {
         Type::Timestamp | Type::TimestampTz => &["2000-01-01", "294276-12-31 23:59", "-infinity"],
         Type::Interval => &["0", "1 mon -1 day", "178000000 years", "-2562047788 hours"],
         Type::Json | Type::Jsonb => &["null", "[1, {\"day\": []}]", "{\"\": 1e50}"],
-        Type::Array(_) => &["{}", "{1,NULL}", "{{1},{2}}"],
+        Type::Inet | Type::Cidr => &["0.0.0.0/0", "255.255.255.255", "::/0", "::1"],
+        Type::Bit | Type::VarBit => &["", "1", "x123456789abcdef01"],
+        Type::TimeTz => &["00:00+15:59", "24:00-15:59"],
+        Type::JsonPath => &["$", "strict $[last].**", "-$.*.keyvalue()"],
+        Type::TsVector => &["", "a", "a:1A,16383 b:2"],
+        Type::TsQuery => &["", "!a", "a:* <16384> (b | !c)"],
+        Type::RegConfig => &["simple", "russian", "0"],
+        Type::Hstore => &["", "a=>NULL, day=>1"],
+        Type::Ltree => &["", "a.b"],
+        Type::Lquery => &["*", "!a{2,}.b%*@"],
+        Type::Array(element) if element.subtype().is_none() => &["{}", "{1,NULL}", "{{1},{2}}"],
         _ => &[],
     }
 }

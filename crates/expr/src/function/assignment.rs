@@ -34,11 +34,11 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         casts_from_text "jsonb_populate_record" (base: Option<AnyElement>, from_json: Option<Jsonb>) -> Result<Option<AnyElement>> {
             record(call, base, text_of(call, from_json))
         }
-        casts_from_text "json_populate_recordset" (base: Option<AnyElement>, from_json: Json) -> ["": AnyElement] {
+        casts_from_text "json_populate_recordset" (base: Option<AnyElement>, from_json: Option<Json>) -> ["": AnyElement] {
             records(call, base, from_json)
         }
-        casts_from_text "jsonb_populate_recordset" (base: Option<AnyElement>, from_json: Jsonb) -> ["": AnyElement] {
-            records(call, base, text_of(call, Some(from_json)).unwrap_or_default())
+        casts_from_text "jsonb_populate_recordset" (base: Option<AnyElement>, from_json: Option<Jsonb>) -> ["": AnyElement] {
+            records(call, base, text_of(call, from_json))
         }
     }
 }
@@ -155,11 +155,11 @@ fn record<'a>(
 fn records<'a>(
     call: &Call<'a, '_>,
     base: Option<Datum<'a>>,
-    json: &'a str,
+    json: Option<&'a str>,
 ) -> Result<crate::table::Rows> {
     record(call, base, None)?;
     let is_object = |json: &&str| json.trim_start().starts_with('{');
-    let objects = match Node::parse(json)? {
+    let objects = match Node::parse(json.unwrap_or("[]"))? {
         Node::Array(objects) if objects.iter().all(is_object) => objects,
         _ => {
             let is_declared = base.is_none() && matches!(call.returns(), Type::Record(_));

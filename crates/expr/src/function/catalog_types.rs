@@ -42,7 +42,16 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             assignment keeps_datum "::" (value: $marker) -> Int8 { value.into() }
         })*};
     }
-    references!(RegClass, RegCollation, RegNamespace, RegProc, RegProcedure, RegRole, RegType);
+    references!(
+        RegClass,
+        RegCollation,
+        RegConfig,
+        RegNamespace,
+        RegProc,
+        RegProcedure,
+        RegRole,
+        RegType
+    );
     functions! { list, call;
         stable "to_regclass" (name: Text) -> Result<Option<RegClass>> { find(call, name) }
         stable "to_regcollation" (name: Text) -> Result<Option<RegCollation>> { find(call, name) }

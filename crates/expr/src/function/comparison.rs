@@ -12,20 +12,42 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         ty.element().is_none()
             && !matches!(
                 ty,
-                Varchar | Json | Void | Unknown | Record(_) | Reg(_) | NodeTree | RefCursor
+                Varchar
+                    | Json
+                    | Void
+                    | Unknown
+                    | Record(_)
+                    | Reg(_)
+                    | NodeTree
+                    | RefCursor
+                    | Cidr
+                    | JsonPath
+                    | Lquery
+                    | RegConfig
+                    | Range(_)
+                    | Multirange(_)
             )
     });
     let patterns = plain.chain([OidVector]).map(Pattern::Exact);
-    let patterns = patterns.chain([Pattern::AnyArray, Pattern::AnyEnum, Pattern::Record]);
+    let patterns = patterns.chain([
+        Pattern::AnyArray,
+        Pattern::AnyEnum,
+        Pattern::AnyRange,
+        Pattern::AnyMultirange,
+        Pattern::Record,
+    ]);
     // These pairs steer the choice of overload: an integer meets a `real` as `double precision`.
     let mixed = [(Float4, Float8), (Float8, Float4), (Name, Text), (Text, Name)];
     let mixed = mixed.map(|(left, right)| (Pattern::Exact(left), Pattern::Exact(right)));
     for (left, right) in patterns.map(|pattern| (pattern.clone(), pattern)).chain(mixed) {
         let operands = vec![Parameter::new("left", left), Parameter::new("right", right)];
-        list.extend([Eq, NotEq, Lt, LtEq, Gt, GtEq].map(|comparison| {
+        let count = if operands[0].pattern == Pattern::Exact(Hstore) { 2 } else { usize::MAX };
+        list.extend([Eq, NotEq, Lt, LtEq, Gt, GtEq].into_iter().take(count).map(|comparison| {
             let (name, body) = (comparison.symbol(), Body::Compare(comparison));
             let declaration = Declaration::new(name, operands.clone(), Pattern::Exact(Bool), body);
-            Declaration { can_fail: false, can_return_null: false, ..declaration }
+            let extension =
+                if let Pattern::Exact(ty) = &operands[0].pattern { ty.extension() } else { None };
+            Declaration { extension, can_fail: false, can_return_null: false, ..declaration }
         }));
     }
 }

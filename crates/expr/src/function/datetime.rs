@@ -3,6 +3,7 @@
 mod construct;
 mod field;
 mod span;
+mod zoned_time;
 
 use freshet_repr::datetime::{
     self, DAY, SECOND, check_date, date_to_timestamp, is_finite, is_finite_date, timestamp_add,
@@ -37,6 +38,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
     construct::declare(list);
     field::declare(list);
     span::declare(list);
+    zoned_time::declare(list);
     functions! { list, call;
         implicit zoned "::" for T in [Timestamp, TimestampTz] (value: Date) -> Result<T> {
             midnight(value, T::zone(call))

@@ -2,7 +2,7 @@
 
 mod date_template;
 mod number_template;
-mod read_date;
+pub(super) mod read_date;
 mod read_number;
 mod write_date;
 mod write_number;

@@ -2,6 +2,7 @@
 
 mod build;
 mod edit;
+mod path;
 mod search;
 
 use std::borrow::Cow;
@@ -20,6 +21,7 @@ use crate::table::Rows;
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     build::declare(list);
     edit::declare(list);
+    super::declare_lettered(list, path::declare);
     search::declare(list);
     functions! { list, call;
         assignment "::" (value: Json) -> Result<Jsonb> { jsonb::parse(value, call.arena) }

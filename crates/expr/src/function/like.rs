@@ -1,6 +1,6 @@
 //! `LIKE`, and the translation of `SIMILAR TO` to a regular expression.
 
-use freshet_repr::{Error, Result, bail, error};
+use freshet_repr::{Ctype, Error, Result, bail, error};
 
 use super::Call;
 use crate::declaration::marker::*;
@@ -17,11 +17,11 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "!~~" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
             Ok(!like::<Characters>(call, text.as_bytes(), pattern.as_bytes())?)
         }
-        "~~*" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
-            like::<AnyCase>(call, text.as_bytes(), pattern.as_bytes())
+                lettered "~~*" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
+            like_in_any_case(call, text, pattern)
         }
-        "!~~*" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
-            Ok(!like::<AnyCase>(call, text.as_bytes(), pattern.as_bytes())?)
+        lettered "!~~*" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
+            Ok(!like_in_any_case(call, text, pattern)?)
         }
         "~~" (bytes: Bytea, pattern: Bytea) -> Result<Bool> { like::<Bytes>(call, bytes, pattern) }
         "!~~" (bytes: Bytea, pattern: Bytea) -> Result<Bool> { Ok(!like::<Bytes>(call, bytes, pattern)?) }
@@ -42,6 +42,10 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 }
 
 pub(super) fn like_in_any_case(call: &Call, text: &str, pattern: &str) -> Result<bool> {
+    if call.ctype() == Ctype::Unicode && !(text.is_ascii() && pattern.is_ascii()) {
+        let [text, pattern] = [text, pattern].map(|it| Ctype::Unicode.lowered(it));
+        return like::<Characters>(call, text.as_bytes(), pattern.as_bytes());
+    }
     like::<AnyCase>(call, text.as_bytes(), pattern.as_bytes())
 }
 

@@ -76,7 +76,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 
 /// For a function that does not take the flag `g`.
 fn compile(call: &Call, pattern: &str, flags: &str) -> Result<Rc<Regex>> {
-    match Options::parse(flags)? {
+    match Options::parse(flags, call.ctype())? {
         (options, false) => Regex::new(pattern, options),
         (_, true) => {
             bail!(
@@ -99,7 +99,7 @@ pub(super) fn first_match<'a>(
 }
 
 pub(super) fn matches(call: &Call, text: &str, pattern: &str, flags: &str) -> Result<Rows> {
-    let (options, is_global) = Options::parse(flags)?;
+    let (options, is_global) = Options::parse(flags, call.ctype())?;
     let regex = Regex::new(pattern, options)?;
     let found = regex.find_all(text, 0, call.context).take(if is_global { usize::MAX } else { 1 });
     rows_of(found.map(|captures| Ok(Datum::Array(groups(call, text, &captures?)))))
@@ -196,7 +196,7 @@ pub(super) fn replace<'a>(
     (start, n): (i32, Option<i32>),
 ) -> Result<&'a str> {
     let from = start_offset(text, start)?;
-    let (options, is_global) = Options::parse(flags)?;
+    let (options, is_global) = Options::parse(flags, call.ctype())?;
     let n = n.unwrap_or((!is_global).into());
     check_parameter("n", n, n >= 0)?;
     let (mut out, mut done) = (String::new(), 0);

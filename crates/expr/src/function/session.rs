@@ -82,13 +82,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         stable "pg_trigger_depth" () -> Result<Int4> { call.context.trigger_depth() }
         volatile "pg_sleep" (seconds: Float8) -> Result<Void> { sleep(call, seconds).map(|()| "") }
         volatile "random" () -> Float8 { rand::random() }
-        volatile "gen_random_uuid" () -> Uuid {
-            let mut bytes: [u8; 16] = rand::random();
-            // The bits that mark version 4 and its variant.
-            bytes[6] = bytes[6] & 0x0f | 0x40;
-            bytes[8] = bytes[8] & 0x3f | 0x80;
-            bytes
-        }
+        volatile "gen_random_uuid" () -> Uuid { super::extension::uuid::of_version(4, &rand::random::<[u8; 16]>()) }
     }
 }
 

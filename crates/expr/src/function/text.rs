@@ -1,9 +1,9 @@
-//! Functions of strings. Case is that of ASCII, as under PostgreSQL's locale `C`.
+//! Functions of strings.
 
 use std::ops::Range;
 
 use foldhash::HashMap;
-use freshet_repr::{Array, Datum, Result, Type, bail, error};
+use freshet_repr::{Array, Ctype, Datum, Result, Type, bail, error};
 
 use super::{Call, check_size};
 use crate::declaration::marker::*;
@@ -17,13 +17,15 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "length" | "char_length" | "character_length" (text: Text) -> Int4 { length(text) }
         "octet_length" for T in [Text, Bpchar] (text: T) -> Int4 { text.len() as i32 }
         "bit_length" (text: Text) -> Int4 { (text.len() as i32).saturating_mul(8) }
-        "lower" (text: Text) -> Text { recase(call, text, str::make_ascii_lowercase) }
-        "upper" (text: Text) -> Text { recase(call, text, str::make_ascii_uppercase) }
-        "initcap" (text: Text) -> Text {
+        lettered "lower" (text: Text) -> Text { recase(call, text, str::make_ascii_lowercase, Ctype::lower) }
+        lettered "upper" (text: Text) -> Text { recase(call, text, str::make_ascii_uppercase, Ctype::upper) }
+        defaults("'NFC'") "normalize" (text: Text, form: Text) -> Result<Text> { call.bounded_text(normalized(text, form)?) }
+        defaults("'NFC'") "is_normalized" (text: Text, form: Text) -> Result<Bool> { Ok(normalized(text, form)? == text) }
+        lettered "initcap" (text: Text) -> Text {
             let mut in_word = false;
             let recased = text.chars().map(|c| {
-                let continues = std::mem::replace(&mut in_word, c.is_ascii_alphanumeric());
-                if continues { c.to_ascii_lowercase() } else { c.to_ascii_uppercase() }
+                let continues = std::mem::replace(&mut in_word, call.ctype().is_alphanumeric(c));
+                if continues { call.ctype().lower(c) } else { call.ctype().upper(c) }
             });
             call.text(recased.collect::<String>())
         }
@@ -203,7 +205,26 @@ fn overlay<'a>(
     join(call, &[&text[..offset(text, kept)], placing, &text[offset(text, resumed)..]])
 }
 
-fn recase<'a>(call: &Call<'a, '_>, text: &str, change: fn(&mut str)) -> &'a str {
+fn normalized(text: &str, form: &str) -> Result<String> {
+    use unicode_normalization::UnicodeNormalization;
+    Ok(match &*form.to_ascii_uppercase() {
+        "NFC" => text.nfc().collect(),
+        "NFD" => text.nfd().collect(),
+        "NFKC" => text.nfkc().collect(),
+        "NFKD" => text.nfkd().collect(),
+        _ => bail!(INVALID_PARAMETER_VALUE, "invalid normalization form: {form}"),
+    })
+}
+
+fn recase<'a>(
+    call: &Call<'a, '_>,
+    text: &str,
+    change: fn(&mut str),
+    of_letter: fn(Ctype, char) -> char,
+) -> &'a str {
+    if call.ctype() == Ctype::Unicode && !text.is_ascii() {
+        return call.text(String::from_iter(text.chars().map(|c| of_letter(Ctype::Unicode, c))));
+    }
     let copy = call.arena.alloc_str(text);
     change(copy);
     copy

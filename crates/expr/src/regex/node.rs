@@ -36,7 +36,7 @@ pub(super) enum Kind {
     /// `shape` matches whatever the group can hold, and `size` is the group's.
     Backreference {
         group: usize,
-        ignores_case: bool,
+        ignores_case: Option<freshet_repr::Ctype>,
         shape: Hir,
         size: usize,
     },

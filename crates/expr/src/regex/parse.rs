@@ -1,5 +1,6 @@
 //! The syntax of PostgreSQL's advanced regular expressions.
 
+use freshet_repr::Ctype;
 use freshet_repr::{Error, Result, codec};
 use regex_syntax::hir::{Class, ClassUnicode, Hir, Look};
 
@@ -157,8 +158,8 @@ impl Parser<'_> {
         let atom = match self.next().unwrap_or_default() {
             '^' => return anchor(if by_line { Look::StartLF } else { Look::Start }),
             '$' => return anchor(if by_line { Look::EndLF } else { Look::End }),
-            '[' if self.eat("[:<:]]") => return anchor(Look::WordStartAscii),
-            '[' if self.eat("[:>:]]") => return anchor(Look::WordEndAscii),
+            '[' if self.eat("[:<:]]") => return self.anchor(Look::WordStartAscii),
+            '[' if self.eat("[:>:]]") => return self.anchor(Look::WordEndAscii),
             '[' => self.bracket()?,
             '.' => self.class(ClassUnicode::empty(), true),
             '(' if self.eat("?=") => return self.lookaround(true, false),
@@ -176,7 +177,7 @@ impl Parser<'_> {
             '\\' => match self.escape()? {
                 Escape::Character(c) => self.class(class::range(c, c), false),
                 Escape::Class(class) => self.class(class, false),
-                Escape::Anchor(look) => return anchor(look),
+                Escape::Anchor(look) => return self.anchor(look),
                 Escape::Backreference(group) => {
                     let closed = self.closed.get(group - 1).filter(|_| self.lookarounds == 0);
                     let (shape, size) = closed
@@ -184,7 +185,7 @@ impl Parser<'_> {
                         .flatten()
                         .ok_or_else(|| invalid("invalid backreference number"))?;
                     self.spend(size)?;
-                    let ignores_case = self.options.ignores_case;
+                    let ignores_case = self.options.ignores_case.then_some(self.options.ctype);
                     Node::new(Kind::Backreference { group, ignores_case, shape, size }, None)
                 }
             },
@@ -192,6 +193,19 @@ impl Parser<'_> {
         };
         self.skip_comments();
         if self.at_quantifier() { self.quantified(atom) } else { Ok(atom) }
+    }
+
+    /// The automata know only where ASCII words start and end.
+    fn anchor(&mut self, look: Look) -> Result<Node> {
+        let spelled = match (self.options.ctype, look) {
+            (Ctype::Unicode, Look::WordStartAscii) => r"(?<!\w)(?=\w))",
+            (Ctype::Unicode, Look::WordEndAscii) => r"(?<=\w)(?!\w))",
+            (Ctype::Unicode, Look::WordAscii) => r"(?<!\w)(?=\w)|(?<=\w)(?!\w))",
+            (Ctype::Unicode, Look::WordAsciiNegate) => r"(?<=\w)(?=\w)|(?<!\w)(?!\w))",
+            _ => return Ok(Node::atom(Hir::look(look))),
+        };
+        let rest = std::mem::replace(&mut self.rest, spelled);
+        self.parenthesized().inspect(|_| self.rest = rest)
     }
 
     fn parenthesized(&mut self) -> Result<Node> {
@@ -284,7 +298,9 @@ impl Parser<'_> {
                 self.number(8, 1, if letter > '3' { 2 } else { 3 })
             }
             _ if letter.is_ascii_alphabetic() => {
-                return class::shorthand(letter).map(Escape::Class).ok_or_else(bad_escape);
+                return class::shorthand(letter, self.options.ctype)
+                    .map(Escape::Class)
+                    .ok_or_else(bad_escape);
             }
             _ => Some(letter.into()),
         };
@@ -330,7 +346,7 @@ impl Parser<'_> {
         let (name, rest) = self.rest.split_once(end).ok_or_else(open_bracket)?;
         self.rest = rest;
         match name.parse() {
-            _ if end == ":]" => class::named(name).map(Escape::Class),
+            _ if end == ":]" => class::named(name, self.options.ctype).map(Escape::Class),
             Ok(c) => Ok(Escape::Character(c)),
             Err(_) => Err(Error::unsupported("a named collating element in a regular expression")),
         }
@@ -338,7 +354,7 @@ impl Parser<'_> {
 
     fn class(&self, mut class: ClassUnicode, is_negated: bool) -> Node {
         if self.options.ignores_case {
-            class::fold_case(&mut class);
+            class::fold_case(&mut class, self.options.ctype);
         }
         if is_negated {
             if self.options.stops_at_newline {

@@ -209,7 +209,8 @@ impl Search<'_> {
             Kind::Backreference { group, ignores_case, .. } => {
                 Ok(self.captures[*group].clone().is_some_and(|captured| {
                     let (captured, here) = (&self.text[captured], &self.text[span]);
-                    captured == here || (*ignores_case && captured.eq_ignore_ascii_case(here))
+                    captured == here
+                        || ignores_case.is_some_and(|it| it.lowered(captured) == it.lowered(here))
                 }))
             }
             Kind::Atom(_) | Kind::Lookaround { .. } => Ok(true),

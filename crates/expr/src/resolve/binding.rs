@@ -1,5 +1,6 @@
 //! What the pseudo-types of a signature stand for in one call.
 
+use freshet_repr::range::Subtype;
 use freshet_repr::{Error, Result, Type, error};
 
 use super::common_type::{common_type, same_type};
@@ -26,6 +27,10 @@ impl Polymorphism {
                     binding.bind_element(argument)?
                 }
                 (Pattern::AnyArray, _) => binding.bind_element(argument.element()?)?,
+                (Pattern::AnyRange, Type::Range(subtype))
+                | (Pattern::AnyMultirange, Type::Multirange(subtype)) => {
+                    binding.bind_element(subtype.ty())?
+                }
                 (Pattern::AnyCompatible, _) => compatible.push(argument.clone()),
                 (Pattern::AnyCompatibleArray, _) => compatible.push(argument.element()?.clone()),
                 (Pattern::Record, _) if argument.is_record() => {
@@ -40,6 +45,9 @@ impl Polymorphism {
         let fits = |pattern: &&Pattern| match pattern {
             Pattern::AnyNonArray => binding.element.as_ref().and_then(Type::element).is_none(),
             Pattern::AnyEnum => binding.element.as_ref().and_then(Type::as_enum).is_some(),
+            Pattern::AnyRange | Pattern::AnyMultirange => {
+                binding.element.as_ref().is_none_or(|it| Subtype::of(it).is_some())
+            }
             _ => true,
         };
         patterns.iter().all(fits).then_some(binding)
@@ -73,6 +81,10 @@ impl Polymorphism {
             Pattern::Any => Err(undetermined()),
             Pattern::AnyElement | Pattern::AnyNonArray | Pattern::AnyEnum => element(),
             Pattern::AnyArray => array_of(element()?),
+            Pattern::AnyRange => Subtype::of(&element()?).map(Type::Range).ok_or_else(undetermined),
+            Pattern::AnyMultirange => {
+                Subtype::of(&element()?).map(Type::Multirange).ok_or_else(undetermined)
+            }
             Pattern::AnyCompatible => Ok(compatible()),
             Pattern::AnyCompatibleArray => array_of(compatible()),
             Pattern::Record => (self.record.clone())

@@ -20,6 +20,9 @@ pub(super) struct Candidate {
 }
 
 impl Signature for Candidate {
+    fn is_of_extension(&self) -> bool {
+        self.declaration.extension.is_some()
+    }
     fn patterns(&self) -> &[&Pattern] {
         &self.patterns
     }
@@ -83,6 +86,7 @@ impl Candidate {
         };
         let (types, placement) = self.place(&arguments, &binding)?;
         let function = Function(Arc::new(Instance {
+            ctype: Default::default(),
             declaration,
             arguments: types,
             returns: returns.clone(),
@@ -114,6 +118,7 @@ impl Candidate {
 
 /// What an overload takes at each argument of the call.
 pub(super) trait Signature {
+    fn is_of_extension(&self) -> bool;
     fn patterns(&self) -> &[&Pattern];
 
     fn accepts(&self, arguments: &[Type]) -> bool {

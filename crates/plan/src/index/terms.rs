@@ -6,8 +6,9 @@
 
 use freshet_expr::{Comparison, Scalar};
 use freshet_repr::jsonb::Value;
+use freshet_repr::search::query::{Operator, Query};
 use freshet_repr::stack::descend;
-use freshet_repr::{Datum, Jsonb, key};
+use freshet_repr::{Ctype, Datum, Jsonb, Type, key};
 
 use super::test::{Known, Test, as_test, is_known};
 use super::{IndexLayout, KeyPart};
@@ -25,6 +26,7 @@ enum Kind {
     NoElement = 2,
     Key = 3,
     Leaf = 4,
+    Trigram = 5,
 }
 
 /// At least the rows that a predicate passes.
@@ -72,6 +74,57 @@ fn key_terms(part: usize, json: Jsonb<'_>) -> impl Iterator<Item = Vec<u8>> {
     json.keys().map(move |name| term(part, Kind::Key, &[], Datum::Text(name)))
 }
 
+/// The lexemes of a `tsvector`, the keys of an `hstore` or the labels of an `ltree`.
+fn text_parts(part: usize, value: Datum<'_>) -> impl Iterator<Item = Vec<u8>> {
+    let texts = value.as_parts().into_iter().flatten().filter(|it| matches!(it, Datum::Text(_)));
+    texts.map(move |it| term(part, Kind::Key, &[], it))
+}
+
+pub fn text_of(value: Datum<'_>) -> Option<&str> {
+    if let Datum::Text(text) | Datum::Bpchar(text) | Datum::Citext(text) = value {
+        Some(text)
+    } else {
+        None
+    }
+}
+
+pub fn trigrams(part: usize, text: &str) -> Vec<Vec<u8>> {
+    let folded = Vec::from_iter(text.chars().map(|c| Ctype::Unicode.lower(c)));
+    folded
+        .windows(3)
+        .map(|it| term(part, Kind::Trigram, &[], Datum::Text(&String::from_iter(it))))
+        .collect()
+}
+
+/// What a match of `LIKE` has for certain.
+fn literal_runs(pattern: &str) -> Vec<String> {
+    let (mut runs, mut run, mut chars) = (Vec::new(), String::new(), pattern.chars());
+    while let Some(c) = chars.next() {
+        match c {
+            '%' | '_' => runs.push(std::mem::take(&mut run)),
+            '\\' => run.extend(chars.next()),
+            c => run.push(c),
+        }
+    }
+    runs.into_iter().chain([run]).collect()
+}
+
+fn of_search(part: usize, query: &Query) -> Option<Terms> {
+    descend(|| match query {
+        Query::Gap => Some(Terms::Any(Vec::new())),
+        Query::Term(it) => {
+            (!it.is_prefix).then(|| Terms::One(term(part, Kind::Key, &[], Datum::Text(&it.lexeme))))
+        }
+        Query::Not(_) => None,
+        Query::Binary(Operator::Or, arms) => {
+            arms.iter().map(|it| of_search(part, it)).collect::<Option<_>>().map(Terms::Any)
+        }
+        Query::Binary(_, operands) => {
+            Terms::all(operands.iter().filter_map(|it| of_search(part, it)))
+        }
+    })
+}
+
 pub fn of_value(part: usize, value: Datum<'_>, found: &mut Vec<Vec<u8>>) {
     match value {
         Datum::Null => {}
@@ -85,7 +138,7 @@ pub fn of_value(part: usize, value: Datum<'_>, found: &mut Vec<Vec<u8>>) {
         Datum::Array(array) => {
             found.extend(array.elements().map(|it| term(part, Kind::Element, &[], it)));
         }
-        _ => found.push(term(part, Kind::Element, &[], value)),
+        _ => found.extend(text_parts(part, value).chain([term(part, Kind::Element, &[], value)])),
     }
 }
 
@@ -107,6 +160,14 @@ fn of_operator(part: usize, operator: &str, operand: Datum<'_>) -> Option<Terms>
             }
             Terms::all(found.into_iter().map(Terms::One))
         }
+        ("@@", Datum::Text(query)) => of_search(part, &Query::parse(query).ok()?),
+        ("~~", _) => Terms::all(
+            literal_runs(text_of(operand)?)
+                .iter()
+                .flat_map(|it| trigrams(part, it))
+                .map(Terms::One),
+        ),
+        ("@>", Datum::Parts(_)) => Terms::all(text_parts(part, operand).map(Terms::One)),
         ("?", _) => Some(one(Kind::Key, operand)),
         ("?|", _) => Some(Terms::Any(each(Kind::Key).collect())),
         ("?&", _) => Terms::all(each(Kind::Key)),
@@ -133,7 +194,25 @@ fn as_operator<'a>(
     }
     let Scalar::Call(function, arguments) = unguarded(predicate) else { return None };
     let [left, right] = &arguments[..] else { return None };
-    let (subject, operator, operand) = match (function.name(), is_known(right, first)) {
+    let (types, is_right_known) = (function.argument_types(), is_known(right, first));
+    let is_container =
+        |ty: &Type| matches!(ty, Type::Jsonb | Type::Hstore) || ty.element().is_some();
+    let (subject, operator, operand) = match (function.name(), is_right_known) {
+        ("~~" | "~~*", true) => {
+            return Some((
+                parts.iter().position(|it| it.has_trigrams && it.value == *left)?,
+                "~~",
+                right,
+            ));
+        }
+        ("@@", true) if types == [Type::TsVector, Type::TsQuery] => (left, "@@", right),
+        ("@@", false) if types == [Type::TsQuery, Type::TsVector] => (right, "@@", left),
+        // A path has all labels of its ancestor.
+        ("<@", true) if types == [Type::Ltree, Type::Ltree] => (left, "@>", right),
+        ("@>", false) if types == [Type::Ltree, Type::Ltree] => (right, "@>", left),
+        _ if !types.first().is_some_and(is_container) || types.contains(&Type::Ltree) => {
+            return None;
+        }
         ("@>" | "jsonb_contains", true) => (left, "@>", right),
         ("<@" | "jsonb_contained", false) => (right, "@>", left),
         (name @ ("<@" | "&&" | "?" | "?|" | "?&"), true) => (left, name, right),

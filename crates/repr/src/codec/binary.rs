@@ -57,6 +57,29 @@ impl<'a> Reader<'a> {
         utf8(self.rest())
     }
 
+    /// Bytes behind their number, which is negative for NULL.
+    pub fn sized(&mut self) -> Result<Option<&'a [u8]>> {
+        let Ok(length) = usize::try_from(self.int4()?) else { return Ok(None) };
+        self.0
+            .split_off(..length)
+            .map(Some)
+            .ok_or_else(|| error!(PROTOCOL_VIOLATION, "insufficient data left in message"))
+    }
+
+    /// Text up to a NUL.
+    pub fn terminated(&mut self) -> Result<&'a str> {
+        let length = memchr::memchr(0, self.0)
+            .ok_or_else(|| error!(PROTOCOL_VIOLATION, "invalid string in message"))?;
+        let text = utf8(&self.0[..length]);
+        self.0 = &self.0[length + 1..];
+        text
+    }
+
+    /// Text behind the number of its format, which is 1.
+    pub fn versioned(&mut self) -> Result<&'a str> {
+        if self.take()? == [1] { self.text() } else { Err(malformed("unsupported version number")) }
+    }
+
     pub fn rest(&mut self) -> &'a [u8] {
         std::mem::take(&mut self.0)
     }
@@ -201,7 +224,7 @@ pub fn write_binary(datum: Datum<'_>, ty: &Type, out: &mut Vec<u8>) {
 /// The binary form of a datum, for the types that have no other.
 pub(crate) fn send_datum(datum: Datum<'_>, ty: &Type, out: &mut Vec<u8>) {
     match datum {
-        Datum::Null => {}
+        Datum::Null | Datum::Parts(_) => {}
         Datum::Bool(value) => out.push(value.into()),
         Datum::Int(value) => match ty.length() {
             2 => out.extend((value as i16).to_be_bytes()),

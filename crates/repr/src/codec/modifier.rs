@@ -1,7 +1,7 @@
 //! Fitting values to type modifiers.
 
 use super::{TextContext, element_type, parse_text};
-use crate::datetime::{is_finite, round_micros};
+use crate::datetime::{ZonedTime, is_finite, round_micros};
 use crate::types::{numeric_modifier, string_modifier};
 use crate::{Arena, Datum, Interval, Result, Type, bail};
 
@@ -35,6 +35,12 @@ pub fn apply_typmod<'a>(
         Datum::Numeric(value) => {
             let (precision, scale) = numeric_modifier(typmod);
             Datum::Numeric(value.unpack().fit(precision, scale)?.pack(arena))
+        }
+        Datum::Text(bits) if matches!(ty, Type::Bit | Type::VarBit) => {
+            Datum::Text(super::bits::fit(bits, ty, typmod as usize, explicit, arena)?)
+        }
+        Datum::Parts(_) if let Some(zoned) = ZonedTime::unpack(datum) => {
+            ZonedTime { time: round(zoned.time), ..zoned }.pack(arena)
         }
         Datum::Text(text) => Datum::Text(shorten(text, ty, typmod, explicit)?),
         Datum::Bpchar(text) => {

@@ -56,7 +56,7 @@ pub(crate) fn write_datum(
     out: &mut String,
 ) {
     match datum {
-        Datum::Null | Datum::Array(_) | Datum::Record(_) => {}
+        Datum::Null | Datum::Array(_) | Datum::Record(_) | Datum::Parts(_) => {}
         Datum::Bool(value) => out.push(if value { 't' } else { 'f' }),
         Datum::Int(value) => out.push_str(itoa::Buffer::new().format(value)),
         Datum::Float(value) if *ty == Type::Float4 => float::write_float4(value as f32, out),

@@ -43,6 +43,20 @@ pub fn parse_time(text: &str, zone: &TimeZone) -> Result<i64> {
     Ok(Input::read(text, zone, "time")?.clock.micros().unwrap_or_default())
 }
 
+/// A region has the offset of the day in the text, or else that of today.
+pub fn parse_zoned_time(text: &str, zone: &TimeZone) -> Result<super::ZonedTime> {
+    let input = Input::read(text, zone, "time with time zone")?;
+    let (time, own) =
+        (input.clock.micros().unwrap_or_default(), input.zone.as_ref().unwrap_or(zone));
+    let offset = match input.offset {
+        Some(offset) => offset,
+        None if own.is_fixed() => own.offset(0),
+        None if input.seen & DATE == DATE => own.offset(own.resolve(input.local())?),
+        None => own.offset(own.to_utc(parse_timestamp("today", zone)? + time)?),
+    };
+    Ok(super::ZonedTime { time, offset })
+}
+
 /// A zone in the text is ignored.
 pub fn parse_timestamp(text: &str, zone: &TimeZone) -> Result<i64> {
     let input = Input::read(text, zone, "timestamp")?;
@@ -87,7 +101,10 @@ struct Input {
 
 impl Input {
     fn read(text: &str, zone: &TimeZone, type_name: &str) -> Result<Input> {
-        let mut input = Input { time_only: type_name == "time", ..Input::default() };
+        let mut input = Input {
+            time_only: matches!(type_name, "time" | "time with time zone"),
+            ..Input::default()
+        };
         if input.time_only || input.read_iso(text.as_bytes()).is_none() {
             input.read_fields(text, zone).map_err(|fault| fault.explain(text, type_name))?;
         }

@@ -82,15 +82,18 @@ pub fn write_timestamp(timestamp: i64, zone: Option<&TimeZone>, style: Style, ou
     write_day(local.div_euclid(DAY), out, |out| {
         out.push(if style == Style::Json { 'T' } else { ' ' });
         write_time(local.rem_euclid(DAY), out);
-        let Some(offset) = offset else { return };
-        write_field(if offset < 0 { '-' } else { '+' }, offset / 3600, out);
-        if offset % 3600 != 0 || style == Style::Json {
-            write_field(':', offset / 60 % 60, out);
-        }
-        if offset % 60 != 0 {
-            write_field(':', offset % 60, out);
-        }
+        offset.inspect(|offset| write_offset(*offset, style, out));
     });
+}
+
+pub(super) fn write_offset(offset: i64, style: Style, out: &mut String) {
+    write_field(if offset < 0 { '-' } else { '+' }, offset / 3600, out);
+    if offset % 3600 != 0 || style == Style::Json {
+        write_field(':', offset / 60 % 60, out);
+    }
+    if offset % 60 != 0 {
+        write_field(':', offset % 60, out);
+    }
 }
 
 impl Interval {

@@ -17,6 +17,7 @@ const TIMESTAMP: u8 = 0x06;
 const INTERVAL: u8 = 0x07;
 const UUID: u8 = 0x08;
 const CITEXT: u8 = 0x09;
+const PARTS: u8 = 0x0a;
 /// No datum starts with it, so storage can mark the end of a row with it.
 pub const END_OF_ROW: u8 = 0x0f;
 const TEXT: u8 = 0x10;
@@ -48,7 +49,7 @@ const PAYLOAD_LENGTHS: [u8; 256] = {
             DATE => 4,
             FLOAT | TIME | TIMESTAMP => 8,
             INTERVAL | UUID => 16,
-            CITEXT | TEXT..INT => LENGTH_FOLLOWS,
+            CITEXT | PARTS | TEXT..INT => LENGTH_FOLLOWS,
             INT..SHORT_NUMERIC => tag - INT + 1,
             SHORT_NUMERIC..TINY_INT => tag - SHORT_NUMERIC,
             SHORT_TEXT.. => tag - SHORT_TEXT,
@@ -93,6 +94,7 @@ pub(super) fn write(out: &mut Buffer, datum: Datum<'_>) {
         Datum::Jsonb(Jsonb(row)) => write_sized(out, JSONB, row.bytes()),
         Datum::Array(Array(row)) => write_sized(out, ARRAY, row.bytes()),
         Datum::Record(row) => write_sized(out, RECORD, row.bytes()),
+        Datum::Parts(row) => write_sized(out, PARTS, row.bytes()),
         Datum::Enum(EnumValue(bytes)) => write_sized(out, ENUM, bytes),
     }
 }
@@ -171,7 +173,7 @@ pub(super) fn read_checked<'a>(bytes: &mut &'a [u8]) -> Option<Datum<'a>> {
     let text = match *tag {
         SHORT_TEXT.. | TEXT | BPCHAR | CITEXT => payload,
         ENUM => payload.get(4..)?,
-        NULL..=UUID | BYTES..SHORT_TEXT => return read(bytes),
+        NULL..=UUID | PARTS | BYTES..SHORT_TEXT => return read(bytes),
         _ => return None,
     };
     str::from_utf8(text).ok().and_then(|_| read(bytes))
@@ -191,6 +193,7 @@ fn read_uncommon(tag: u8, payload: &[u8]) -> Datum<'_> {
         JSONB => Datum::Jsonb(Jsonb(RowRef::from_bytes(payload))),
         ARRAY => Datum::Array(Array(RowRef::from_bytes(payload))),
         RECORD => Datum::Record(RowRef::from_bytes(payload)),
+        PARTS => Datum::Parts(RowRef::from_bytes(payload)),
         ENUM => Datum::Enum(EnumValue(payload)),
         _ => panic!("corrupt row: unknown tag {tag:#04x}"),
     }

@@ -44,7 +44,9 @@ fn check_level<'a>(
         let nested = match (contents, datum) {
             (_, Datum::Text(_)) => continue,
             _ if is_key => return None,
-            (Contents::Columns | Contents::Array, Datum::Record(row)) => (Contents::Columns, row.0),
+            (Contents::Columns | Contents::Array, Datum::Record(row) | Datum::Parts(row)) => {
+                (Contents::Columns, row.0)
+            }
             (Contents::Columns | Contents::Array, Datum::Array(it)) => (Contents::Array, it.0.0),
             (Contents::Columns | Contents::Array, Datum::Jsonb(it)) => {
                 (Contents::JsonValue, it.0.0)
@@ -94,7 +96,7 @@ mod tests {
             Datum::Text(text) | Datum::Bpchar(text) | Datum::Citext(text) => {
                 assert!(str::from_utf8(std::hint::black_box(text.as_bytes())).is_ok())
             }
-            Datum::Record(fields) => fields.iter().for_each(walk),
+            Datum::Record(fields) | Datum::Parts(fields) => fields.iter().for_each(walk),
             Datum::Array(array) => {
                 assert_eq!(array.elements().inspect(|it| walk(*it)).count(), array.len())
             }
@@ -113,6 +115,7 @@ mod tests {
             Datum::Text(&long),
             Datum::Bpchar("ö"),
             Datum::Citext("Ö"),
+            Datum::parts(arena, [Datum::Text("é"), Datum::Int(7)]),
             Datum::Enum(crate::EnumValue("\x01\0\0\0ß".as_bytes())),
             Datum::Bytes(b"\xff"),
             Datum::Array(Array::list(arena, [Datum::Jsonb(json), Datum::Null])),

@@ -3,11 +3,17 @@
 use std::sync::{Arc, LazyLock};
 
 use super::declaration::Category::{self, DateTime, Number, Other};
-use super::declaration::TextDependency::{Catalog, Settings};
+use super::declaration::TextDependency::{self, Catalog, Nothing, Settings};
 use super::declaration::{Declaration, declare};
 use super::{Registry, Type};
-use crate::codec::{Reader, array, catalog, float, record, text, truncate_name};
-use crate::{Arena, Datum, DatumKind as Kind, Interval, Numeric, Result, datetime, json, jsonb};
+use crate::codec::{Reader, array, bits, catalog, float, record, text, truncate_name};
+use crate::datetime::{self, ZonedTime};
+use crate::jsonpath::Path;
+use crate::range::Subtype;
+use crate::{
+    Arena, Datum, DatumKind as Kind, Interval, Numeric, Result, hstore, json, jsonb, ltree,
+    network, search,
+};
 
 macro_rules! builtins {
     ($($variant:ident $(($($inner:tt)*))? => $declaration:expr;)*) => {
@@ -166,10 +172,70 @@ builtins! {
     };
     Xid => unsigned("xid", [28, 1011], Other);
     RefCursor => Declaration { receive: as_text, ..declare("refcursor", [1790, 2201], -1, Kind::Text, Other) };
-    // PostgreSQL gives an extension's types no fixed OIDs, so clients know them by name.
+        Inet => Declaration { is_preferred: true, ..address("inet", [869, 1041]) };
+    Cidr => address("cidr", [650, 651]);
+    MacAddr => hardware_address("macaddr", [829, 1040], 6);
+    MacAddr8 => hardware_address("macaddr8", [774, 775], 8);
+    Bit => bit_string("bit", [1560, 1561]);
+    VarBit => Declaration { sql_name: "bit varying", is_preferred: true, ..bit_string("varbit", [1562, 1563]) };
+    TimeTz => Declaration {
+        sql_name: "time with time zone", alignment: "d",
+        input: |text, _, context, arena| Ok(datetime::parse_zoned_time(text, context.time_zone())?.pack(arena)),
+        output: |datum, _, _, out| ZonedTime::unpack(datum).into_iter().for_each(|it| it.write(out)),
+        receive: ZonedTime::receive, send: ZonedTime::send,
+        ..declare("timetz", [1266, 1270], 12, Kind::Parts, DateTime)
+    };
+    Range(Subtype::Int4) => range("int4range", [3904, 3905], "i", Nothing);
+    Range(Subtype::Int8) => range("int8range", [3926, 3927], "d", Nothing);
+    Range(Subtype::Numeric) => range("numrange", [3906, 3907], "i", Nothing);
+    Range(Subtype::Date) => range("daterange", [3912, 3913], "i", Settings);
+    Range(Subtype::Timestamp) => range("tsrange", [3908, 3909], "d", Settings);
+    Range(Subtype::TimestampTz) => range("tstzrange", [3910, 3911], "d", Settings);
+    Multirange(Subtype::Int4) => range("int4multirange", [4451, 6150], "i", Nothing);
+    Multirange(Subtype::Int8) => range("int8multirange", [4536, 6157], "d", Nothing);
+    Multirange(Subtype::Numeric) => range("nummultirange", [4532, 6151], "i", Nothing);
+    Multirange(Subtype::Date) => range("datemultirange", [4535, 6155], "i", Settings);
+    Multirange(Subtype::Timestamp) => range("tsmultirange", [4533, 6152], "d", Settings);
+    Multirange(Subtype::TimestampTz) => range("tstzmultirange", [4534, 6153], "d", Settings);
+    JsonPath => Declaration {
+        input: |text, _, _, arena| Ok(Datum::Text(arena.alloc_str(&Path::parse(text)?.to_string()))),
+        ..versioned("jsonpath", [4072, 4073], Kind::Text)
+    };
+    TsVector => Declaration {
+        input: |text, _, _, arena| search::vector::parse(text, arena),
+        output: |datum, _, _, out| search::vector::write(datum, out),
+        receive: search::vector::receive, send: search::vector::send,
+        ..declare("tsvector", [3614, 3643], -1, Kind::Parts, Other)
+    };
+    TsQuery => Declaration {
+        input: |text, _, _, arena| search::query::Query::parse(text)?.into_text(arena).map(Datum::Text),
+        receive: search::query::receive, send: search::query::send,
+        ..declare("tsquery", [3615, 3645], -1, Kind::Text, Other)
+    };
+    RegConfig => Declaration {
+        input: |text, _, _, _| search::configuration_named(text).map(|oid| Datum::Int(oid.into())),
+        output: |datum, _, _, out| search::write_configuration(datum, out),
+        ..unsigned("regconfig", [3734, 3735], Number)
+    };
+// PostgreSQL gives an extension's types no fixed OIDs, so clients know them by name.
     Citext => Declaration {
         input: |text, _, _, _| Ok(Datum::Citext(text)), receive: as_text,
         ..declare("citext", [15030, 15031], -1, Kind::Citext, Category::String)
+    };
+    Hstore => Declaration {
+        input: |text, _, _, arena| hstore::parse(text, arena),
+        output: |datum, _, _, out| hstore::write(datum, out),
+        receive: hstore::receive, send: hstore::send,
+        ..declare("hstore", [15032, 15033], -1, Kind::Parts, Other)
+    };
+    Ltree => Declaration {
+        input: |text, _, _, arena| Ok(ltree::Labels::parse(text)?.pack(arena)),
+        output: |datum, _, _, out| out.extend(ltree::Labels::unpack(datum).map(|it| it.0.join("."))),
+        ..versioned("ltree", [15034, 15035], Kind::Parts)
+    };
+    Lquery => Declaration {
+        input: |text, _, _, arena| ltree::parse_query(text, arena),
+        ..versioned("lquery", [15036, 15037], Kind::Text)
     };
 }
 
@@ -211,6 +277,70 @@ const fn unsigned(name: &'static str, oids: [u32; 2], category: Category) -> Dec
         },
         receive: |reader, _, _| Ok(Datum::Int(u32::from_be_bytes(reader.take()?).into())),
         ..declare(name, oids, 4, Kind::Int, category)
+    }
+}
+
+const fn address(name: &'static str, oids: [u32; 2]) -> Declaration {
+    Declaration {
+        input: |text, ty, _, arena| network::parse(text, ty, arena),
+        output: |datum, ty, _, out| {
+            out.extend(network::Network::unpack(datum).map(|it| it.text(*ty == Type::Cidr)))
+        },
+        receive: network::receive,
+        send: network::send,
+        ..declare(name, oids, -1, Kind::Bytes, Category::Network)
+    }
+}
+
+const fn hardware_address(name: &'static str, oids: [u32; 2], length: i16) -> Declaration {
+    Declaration {
+        alignment: "i",
+        input: |text, ty, _, arena| network::parse_mac(text, ty, arena),
+        output: |datum, _, _, out| network::write_mac(datum, out),
+        receive: network::receive_mac,
+        ..declare(name, oids, length, Kind::Bytes, Other)
+    }
+}
+
+const fn bit_string(name: &'static str, oids: [u32; 2]) -> Declaration {
+    Declaration {
+        input: |text, _, _, arena| bits::parse(text, arena),
+        receive: bits::receive,
+        send: bits::send,
+        ..declare(name, oids, -1, Kind::Text, Category::Bits)
+    }
+}
+
+const fn range(
+    name: &'static str,
+    oids: [u32; 2],
+    alignment: &'static str,
+    text: TextDependency,
+) -> Declaration {
+    use crate::range::codec::{parse, receive, send, write};
+    Declaration {
+        alignment,
+        text,
+        input: parse,
+        output: write,
+        receive,
+        send,
+        ..declare(name, oids, -1, Kind::Parts, Category::Range)
+    }
+}
+
+/// A type whose binary form is its text behind the number of a format.
+const fn versioned(name: &'static str, oids: [u32; 2], held_as: Kind) -> Declaration {
+    Declaration {
+        receive: |reader, ty, arena| {
+            crate::codec::parse_text(reader.versioned()?, ty, &crate::TimeZone::UTC, arena)
+        },
+        send: |datum, ty, out| {
+            let mut text = String::from('\x01');
+            crate::codec::write_scalar(datum, ty, &crate::TimeZone::UTC, &mut text);
+            out.extend(text.bytes());
+        },
+        ..declare(name, oids, -1, held_as, Other)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What there is to say about a type. [`builtin`](super::builtin) says it of each.
 //!
 //! A type chooses the kind of datum that holds its values, and with that gets equality, order, keys,
-//! hashing and storage. `macaddr` would be six `Bytes`, which sort as it does, and four codecs. Files,
+//! hashing and storage. `macaddr` is six `Bytes`, which sort as it does, and four codecs. Files,
 //! topics and JSON show the text of every type that they have no form of their own for.
 
 use crate::codec::{Reader, TextContext, send_datum, write_datum};
@@ -38,13 +38,16 @@ pub struct Declaration {
 #[repr(u8)]
 pub enum Category {
     Array = b'A',
+    Bits = b'V',
     Boolean = b'B',
     Composite = b'C',
     DateTime = b'D',
     Enum = b'E',
     Internal = b'Z',
+    Network = b'I',
     Number = b'N',
     Pseudo = b'P',
+    Range = b'R',
     String = b'S',
     Timespan = b'T',
     Other = b'U',

@@ -3,6 +3,7 @@
 use crate::{Result, Type, bail};
 
 const MAX_STRING_LENGTH: i64 = 10_485_760;
+const MAX_BITS: i64 = 8 * MAX_STRING_LENGTH;
 const MAX_SECOND_DIGITS: i64 = 6;
 /// The modifiers of variable-length types count PostgreSQL's length word.
 const HEADER: i32 = 4;
@@ -108,11 +109,17 @@ impl Type {
                 }
                 Ok(length as i32 + HEADER)
             }
-            (Type::Time, &[digits]) => second_digits("TIME", digits),
+            (Type::Bit | Type::VarBit, &[length @ 1..=MAX_BITS]) => Ok(length as i32),
+            (Type::Bit | Type::VarBit, _) => bail!(
+                INVALID_PARAMETER_VALUE,
+                "length for type {} must be between 1 and {MAX_BITS}",
+                self.catalog_name()
+            ),
+            (Type::Time | Type::TimeTz, &[digits]) => second_digits("TIME", digits),
             (Type::Timestamp | Type::TimestampTz, &[digits]) => second_digits("TIMESTAMP", digits),
             (Type::Interval, &[digits]) => Type::interval_typmod("", Some(digits)),
             (Type::Varchar | Type::Bpchar | Type::Interval, _)
-            | (Type::Time | Type::Timestamp | Type::TimestampTz, _) => {
+            | (Type::Time | Type::TimeTz | Type::Timestamp | Type::TimestampTz, _) => {
                 bail!(INVALID_PARAMETER_VALUE, "invalid type modifier")
             }
             _ => bail!(
@@ -143,7 +150,8 @@ impl Type {
                 format!("{name}({precision},{scale})")
             }
             Type::Varchar | Type::Bpchar => format!("{name}({})", string_modifier(typmod)),
-            Type::Time | Type::Timestamp | Type::TimestampTz => {
+            Type::Bit | Type::VarBit => format!("{name}({typmod})"),
+            Type::Time | Type::TimeTz | Type::Timestamp | Type::TimestampTz => {
                 name.replacen(' ', &format!("({typmod}) "), 1)
             }
             Type::Interval => {

@@ -1,8 +1,8 @@
 //! Every setting, with the values that it accepts. A value that cannot be honoured is refused.
 
 use freshet_catalog::Catalog;
-use freshet_repr::charset;
 use freshet_repr::{Error, Result, TimeZone, bail, error};
+use freshet_repr::{charset, search};
 
 use super::find_cluster;
 use super::identity::role_named;
@@ -28,6 +28,9 @@ pub enum Kind {
     Choice(&'static [&'static str]),
     /// With the least and the greatest value.
     Number(&'static Quantity, i64, i64),
+    /// From 0 to 1.
+    Fraction,
+    SearchConfiguration,
     /// Printable ASCII, cut to the length of an identifier.
     Label,
     /// A list of identifiers.
@@ -47,6 +50,8 @@ const MESSAGE_LEVELS: &[&str] =
     &["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
 
 const COMMIT_LEVELS: &[&str] = &["local", "remote_write", "remote_apply", "on", "off"];
+
+const NO_HINTS: &str = "No effect: it steers PostgreSQL's planner, and changes no result.";
 
 const TIMEOUT: Kind = Kind::Number(&TIME, 0, i32::MAX as i64);
 
@@ -81,24 +86,35 @@ pub const DEFINITIONS: &[Definition] = {
         setting("deadlock_timeout", Number(&TIME, 1, i32::MAX as i64), "1s", "No effect: a deadlock is found at once."),
         setting("default_table_access_method", Fixed, "heap", "The access method of new tables."),
         setting("default_tablespace", Fixed, "", "The tablespace of new tables."),
-        setting("default_transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
+                setting("default_text_search_config", SearchConfiguration, "pg_catalog.english", "The configuration of a text search that names none."),
+setting("default_transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
         setting("default_transaction_isolation", Choice(ISOLATION_LEVELS), "serializable", "The isolation level of new transactions."),
         setting("default_transaction_read_only", Bool, "off", "Whether new transactions are read-only.").reported(),
         setting("default_with_oids", FixedBool, "off", "Rows have no OIDs."),
-        setting("enable_hashjoin", Bool, "on", "Whether a query hashes one side of a join where it could merge both."),
-        setting("enable_indexscan", Bool, "on", "Whether a query reads ranges of keys and indexes."),
-        setting("enable_mergejoin", Bool, "on", "Whether a query merges the sorted sides of a join."),
-        setting("enable_seqscan", Bool, "on", "Whether a query scans a relation where it could use an index."),
-        setting("escape_string_warning", Bool, "on", "No effect: strings are standard."),
+                setting("effective_cache_size", Number(&MEMORY, 8, i32::MAX as i64), "4GB", NO_HINTS),
+        setting("enable_bitmapscan", Bool, "on", NO_HINTS),
+        setting("enable_hashagg", Bool, "on", NO_HINTS),
+setting("enable_hashjoin", Bool, "on", "Whether a query hashes one side of a join where it could merge both."),
+                setting("enable_indexonlyscan", Bool, "on", NO_HINTS),
+setting("enable_indexscan", Bool, "on", "Whether a query reads ranges of keys and indexes."),
+                setting("enable_material", Bool, "on", NO_HINTS),
+        setting("enable_memoize", Bool, "on", NO_HINTS),
+setting("enable_mergejoin", Bool, "on", "Whether a query merges the sorted sides of a join."),
+                setting("enable_nestloop", Bool, "on", NO_HINTS),
+setting("enable_seqscan", Bool, "on", "Whether a query scans a relation where it could use an index."),
+                setting("enable_sort", Bool, "on", NO_HINTS),
+setting("escape_string_warning", Bool, "on", "No effect: strings are standard."),
         setting("extra_float_digits", Number(&PLAIN, 1, 3), "1", "Floats are written in their shortest exact form."),
-        setting("idle_in_transaction_session_timeout", TIMEOUT, "1h", "How long a transaction may wait for its client; 0 is for ever."),
+                setting("from_collapse_limit", Number(&PLAIN, 1, i32::MAX as i64), "8", NO_HINTS),
+setting("idle_in_transaction_session_timeout", TIMEOUT, "1h", "How long a transaction may wait for its client; 0 is for ever."),
         setting("idle_session_timeout", TIMEOUT, "0", "How long a session may wait for its client outside a transaction; 0 is for ever."),
         setting("in_hot_standby", Constant, "off", "Whether the server is a standby.").reported(),
         setting("integer_datetimes", Constant, "on", "Whether times are integers.").reported(),
         setting("IntervalStyle", IntervalStyle, "postgres", "The text form of intervals.").reported(),
         setting("is_superuser", Constant, "on", "Whether the user is a superuser.").reported(),
         setting("jit", Bool, "off", "No effect: queries are not compiled."),
-        setting("lc_collate", Constant, "C", "The order of text."),
+                setting("join_collapse_limit", Number(&PLAIN, 1, i32::MAX as i64), "8", NO_HINTS),
+setting("lc_collate", Constant, "C", "The order of text."),
         setting("lc_ctype", Constant, "C", "The classes of characters."),
         setting("lc_messages", Fixed, "C", "The language of messages."),
         setting("lc_monetary", Fixed, "C", "The form of amounts of money."),
@@ -110,7 +126,11 @@ pub const DEFINITIONS: &[Definition] = {
         setting("max_index_keys", Constant, "32", "The columns that a key may have."),
         setting("max_parallel_workers_per_gather", Number(&PLAIN, 0, 1024), "2", "No effect: a query runs on its session's thread."),
         setting("max_staleness", TIMEOUT, "0", "How far back a query outside a transaction block may read, instead of waiting for views."),
-        setting("plpgsql.check_asserts", Bool, "on", "Whether ASSERT is checked."),
+                setting("pg_trgm.similarity_threshold", Fraction, "0.3", "The least similarity that passes %."),
+        setting("pg_trgm.strict_word_similarity_threshold", Fraction, "0.5", "The least similarity that passes <<%."),
+        setting("pg_trgm.word_similarity_threshold", Fraction, "0.6", "The least similarity that passes <%."),
+        setting("plan_cache_mode", Choice(&["auto", "force_generic_plan", "force_custom_plan"]), "auto", NO_HINTS),
+setting("plpgsql.check_asserts", Bool, "on", "Whether ASSERT is checked."),
         setting("plpgsql.extra_errors", Fixed, "none", "There are no further checks."),
         setting("plpgsql.extra_warnings", Fixed, "none", "There are no further checks."),
         setting("plpgsql.print_strict_params", FixedBool, "off", "Errors do not list the values of variables."),
@@ -176,6 +196,16 @@ impl Definition {
                     );
                 }
                 Ok(quantity.format(number))
+            }
+            Kind::Fraction => {
+                let fraction =
+                    value.trim().parse::<f64>().ok().filter(|it| (0.0..=1.0).contains(it));
+                fraction.map(|it| it.to_string()).ok_or_else(|| invalid(name, value))
+            }
+            Kind::SearchConfiguration => {
+                let known =
+                    search::configuration_named(value).ok().and_then(search::configuration_name);
+                known.map(|it| format!("pg_catalog.{it}")).ok_or_else(|| invalid(name, value))
             }
             Kind::Label => {
                 let printable = |byte| if matches!(byte, b' '..=b'~') { byte as char } else { '?' };

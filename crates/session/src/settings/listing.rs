@@ -37,11 +37,13 @@ impl SessionSettings for Settings {
                 kind: match kind {
                     Kind::Choice(_) => "enum",
                     Kind::Number(..) => "integer",
+                    Kind::Fraction => "real",
                     Kind::Bool | Kind::FixedBool => "bool",
                     Kind::Constant if matches!(*default, "on" | "off") => "bool",
                     Kind::Constant if default.parse::<i64>().is_ok() => "integer",
                     Kind::Constant
                     | Kind::Fixed
+                    | Kind::SearchConfiguration
                     | Kind::Label
                     | Kind::Names
                     | Kind::Cluster

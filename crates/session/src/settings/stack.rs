@@ -34,6 +34,7 @@ pub struct Entry {
 /// What a session's first settings are made of, on top of the server's.
 struct LoginSettings {
     user: ObjectId,
+    database: ObjectId,
     /// Those of the database and the role.
     stored: Vec<(String, String)>,
     requested: Vec<(String, String)>,
@@ -42,6 +43,9 @@ struct LoginSettings {
 impl LoginSettings {
     fn resolve(&self, catalog: &Catalog) -> Result<Settings> {
         let mut settings = Settings::defaults(self.user, catalog)?;
+        for key in ["lc_collate", "lc_ctype"] {
+            settings.copy_value(key, catalog.ctype(self.database).locale());
+        }
         let of_server = match catalog.get(CONFIGURATION).map(|it| &it.item) {
             Some(Item::Configuration(settings)) => Some(settings),
             _ => None,
@@ -73,13 +77,14 @@ pub enum Scope {
 impl SettingsStack {
     /// `stored` are those of the database and the role.
     pub fn at_login<'a>(
-        user: ObjectId,
+        (user, database): (ObjectId, ObjectId),
         stored: impl Iterator<Item = (&'a String, &'a String)>,
         requested: &[(String, String)],
         catalog: &Catalog,
     ) -> Result<SettingsStack> {
         let stored = stored.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let login = Rc::new(LoginSettings { user, stored, requested: requested.to_vec() });
+        let login =
+            Rc::new(LoginSettings { user, database, stored, requested: requested.to_vec() });
         let on_reset = Rc::new(login.resolve(catalog)?);
         let [current, on_commit, on_rollback] = [(); 3].map(|()| Rc::clone(&on_reset));
         Ok(SettingsStack { current, on_commit, on_rollback, on_reset, login })

@@ -177,8 +177,8 @@ impl Reader {
                 other => bail!(INVALID_PARAMETER_VALUE, "invalid compression method \"{other}\""),
             },
             Some(_) => {
-                let data_type = self.type_name()?;
-                self.after("collate", Self::collation)?;
+                let mut data_type = self.type_name()?;
+                self.after("collate", |it| it.collation(&mut data_type))?;
                 let using = self.after("using", Self::expression)?;
                 ColumnAction::Retype(Box::new(Retype { data_type, using }))
             }

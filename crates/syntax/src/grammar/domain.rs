@@ -9,9 +9,9 @@ impl Reader {
     pub(super) fn create_domain(&mut self) -> Result<Ddl> {
         let name = self.new_name()?;
         self.eat("as");
-        let (base, mut changes) = (self.type_name()?, Vec::new());
+        let (mut base, mut changes) = (self.type_name()?, Vec::new());
         while !self.at_end() {
-            if self.after("collate", Self::collation)?.is_some() {
+            if self.after("collate", |it| it.collation(&mut base))?.is_some() {
                 continue;
             }
             let name = self.after("constraint", Self::identifier)?;
@@ -74,8 +74,8 @@ impl Reader {
     }
 
     pub(super) fn attribute(&mut self) -> Result<(Ident, TypeName)> {
-        let attribute = (self.identifier()?, self.type_name()?);
-        self.after("collate", Self::collation).map(|_| attribute)
+        let mut attribute = (self.identifier()?, self.type_name()?);
+        self.after("collate", |it| it.collation(&mut attribute.1)).map(|_| attribute)
     }
 
     pub(super) fn attribute_change(&mut self) -> Result<AttributeChange> {

@@ -1,23 +1,11 @@
 //! `CREATE INDEX`.
 
 use freshet_catalog::PartForm;
+use freshet_catalog::builtin::OPERATOR_CLASSES;
 use freshet_repr::{Result, bail};
 
 use super::Reader;
 use crate::tree::{CopyIndex, CreateIndex, Expr};
-
-/// Those that tell values apart as the default class of their type does.
-#[rustfmt::skip]
-const OPERATOR_CLASSES: &[&str] = &[
-    "array_ops", "bool_ops", "bpchar_ops", "bpchar_pattern_ops", "bytea_ops", "date_ops",
-    "enum_ops", "float4_ops", "float8_ops", "int2_ops", "int4_ops", "int8_ops", "interval_ops",
-    "jsonb_ops", "jsonb_path_ops", "name_ops", "numeric_ops", "oid_ops", "text_ops",
-    "text_pattern_ops", "time_ops", "timestamp_ops", "timestamptz_ops", "uuid_ops", "varchar_ops",
-    "varchar_pattern_ops",
-];
-
-/// These may be named with the schema of their extension.
-const CITEXT_CLASSES: &[&str] = &["citext_ops", "citext_pattern_ops"];
 
 impl Reader {
     /// `INDEX i [IN CLUSTER c] COPY original`, if it is next.
@@ -80,12 +68,11 @@ impl Reader {
         let Some(method) = self.after("using", Self::identifier)? else { return Ok(None) };
         match &*method.value {
             "btree" => Ok(None),
-            name @ ("hash" | "gin" | "brin") if unique => bail!(
+            name @ ("hash" | "gin" | "brin" | "gist" | "spgist") if unique => bail!(
                 FEATURE_NOT_SUPPORTED,
                 "access method \"{name}\" does not support unique indexes"
             ),
-            "hash" | "gin" | "brin" => Ok(Some(method.value)),
-            name @ ("gist" | "spgist") => Err(self.unsupported(format!("index method {name}"))),
+            "hash" | "gin" | "brin" | "gist" | "spgist" => Ok(Some(method.value)),
             name => bail!(UNDEFINED_OBJECT, "access method \"{name}\" does not exist"),
         }
     }
@@ -96,9 +83,9 @@ impl Reader {
         let mut operator_class = None;
         if self.at_identifier() && !self.at("nulls") {
             let name = self.name()?.to_string();
-            let (schema, bare) = name.rsplit_once('.').unwrap_or(("pg_catalog", &name));
-            let is_built_in = schema == "pg_catalog" && OPERATOR_CLASSES.contains(&bare);
-            if !is_built_in && !CITEXT_CLASSES.contains(&bare) {
+            // That of an extension is named with the extension's schema.
+            let bare = name.rsplit('.').next().unwrap_or_default();
+            if OPERATOR_CLASSES.iter().all(|it| it.0 != bare) {
                 bail!(UNDEFINED_OBJECT, "operator class \"{name}\" does not exist");
             }
             operator_class = Some(bare.to_owned());

@@ -31,6 +31,18 @@ impl Reader {
         let constant = match self.peek() {
             Token::Number(digits, _) => Constant::Number(digits.clone()),
             Token::EscapedStringLiteral(text) => Constant::String(text.clone()),
+            // A bit string of either base, behind its letter.
+            Token::HexStringLiteral(digits) => {
+                let (digits, span) = (digits.clone(), self.span());
+                self.advance();
+                return Ok(cast(
+                    string(digits, span),
+                    TypeName {
+                        name: crate::tree::Ident::with_span(span, "bit").into(),
+                        ..TypeName::default()
+                    },
+                ));
+            }
             Token::Placeholder(name) => {
                 let parameter = Expr::Parameter(name.clone(), position);
                 self.advance();

@@ -126,7 +126,7 @@ impl Reader {
         &mut self,
         table: &ObjectName,
         name: Ident,
-        data_type: TypeName,
+        mut data_type: TypeName,
     ) -> Result<ColumnDefinition> {
         let (mut not_null, mut value, mut constraints) = (None, None, Vec::new());
         while !self.at_end() && !matches!(self.peek(), Token::Comma | Token::RParen) {
@@ -143,7 +143,7 @@ impl Reader {
                     given = Some(self.generated()?);
                     nullness = matches!(given, Some(ColumnValue::Identity(_))).then_some(true);
                 }
-                Some("collate") => self.collation()?,
+                Some("collate") => self.collation(&mut data_type)?,
                 Some(words) => nullness = Some(words == "not null"),
                 None => constraints.push(self.column_constraint(label, &name, span)?),
             }
@@ -182,16 +182,19 @@ impl Reader {
         Ok(ColumnValue::Generated(value))
     }
 
-    /// Text always sorts by code point.
-    pub(super) fn collation(&mut self) -> Result<()> {
+    /// What follows `COLLATE`.
+    pub(super) fn collation(&mut self, ty: &mut TypeName) -> Result<()> {
         if self.eat("pg_catalog") {
             self.expect_token(&Token::Period)?;
         }
         let name = self.label()?;
-        match &*name.value {
-            "C" | "POSIX" | "default" | "ucs_basic" => Ok(()),
-            _ => Err(locate(Error::unsupported(format!("collation \"{name}\"")), name.span)),
-        }
+        let Some((oid, _)) =
+            freshet_catalog::builtin::COLLATIONS.into_iter().find(|it| it.1 == name.value)
+        else {
+            return Err(locate(Error::unsupported(format!("collation \"{name}\"")), name.span));
+        };
+        ty.collation = Some(oid);
+        Ok(())
     }
 }
 

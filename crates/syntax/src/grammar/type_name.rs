@@ -52,11 +52,14 @@ fn float_type(precision: Option<i64>) -> Result<&'static str> {
 impl Reader {
     pub(crate) fn type_name(&mut self) -> Result<TypeName> {
         let is_interval = self.word() == "interval";
-        let is_char = matches!(self.word(), "char" | "character" | "nchar" | "national");
+        let has_length = matches!(self.word(), "bit" | "char" | "character" | "nchar" | "national");
         let mut ty = self.element_type()?;
         if is_interval {
             self.interval_fields(&mut ty)?;
-        } else if is_char && ty.name.bare() == "bpchar" && ty.modifiers.is_empty() {
+        } else if has_length
+            && matches!(ty.name.bare(), "bit" | "bpchar")
+            && ty.modifiers.is_empty()
+        {
             ty.modifiers.push(1);
         }
         ty.is_array = self.eat("array");

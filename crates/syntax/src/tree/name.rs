@@ -135,6 +135,8 @@ pub struct TypeName {
     /// Such as `day to second`.
     pub interval_fields: Option<String>,
     pub is_array: bool,
+    /// That of the column or domain that it is written for.
+    pub collation: Option<u32>,
 }
 
 impl TypeName {

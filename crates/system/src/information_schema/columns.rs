@@ -40,7 +40,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             character_set_name: name = NULL,
             collation_catalog: name = NULL,
             collation_schema: name = NULL,
-            collation_name: name = NULL,
+            collation_name: name = freshet_catalog::builtin::COLLATIONS.iter().find(|own| Some(own.0) == it.column.collation).map(|it| it.1),
             domain_catalog: name = session.domain_of(it.column).and(session.database_name()),
             domain_schema: name = session.domain_of(it.column).and_then(|it| session.schema_name(it)),
             domain_name: name = session.domain_of(it.column).map(|it| &it.name),

@@ -96,7 +96,7 @@ impl<'a> QueryWriter<'a> {
             None if call.name.parts()[0] == "information_schema" && call.name.0.len() > 1 => {
                 format!("information_schema.{}", quote(call.name.bare()))
             }
-            None => quote(call.name.bare()).into_owned(),
+            None => self.writer.naming.builtin_function(call.name.bare()),
         };
         let arguments =
             call.arguments.iter().zip(&values).enumerate().map(|(at, (argument, value))| {

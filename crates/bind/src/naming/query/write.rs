@@ -119,7 +119,7 @@ impl QueryWriter<'_> {
                             .stored(table, name, value))?
                     ))
                 })?;
-                self.clause(2, &format!(" VALUES {rows}"))
+                self.clause(2, &format!("VALUES {rows}"))
             }
             _ => self.subquery(query)?,
         };

@@ -24,7 +24,13 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "extract" (field: Text, source: Time) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_time(field, source))?.exact()
         }
-        "extract" (field: Text, source: Interval) -> Result<Option<Numeric>> {
+                "extract" (field: Text, source: TimeTz) -> Result<Option<Numeric>> {
+            extract(call, field, |field| of_zoned_time(field, source))?.exact()
+        }
+        "date_part" (field: Text, source: TimeTz) -> Result<Option<Float8>> {
+            Ok(extract(call, field, |field| of_zoned_time(field, source))?.float())
+        }
+    "extract" (field: Text, source: Interval) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_interval(field, source))?.exact()
         }
         zoned "date_part" for T in [Timestamp, TimestampTz] (
@@ -191,6 +197,22 @@ fn in_units(micros: i64, per_second: f64) -> f64 {
     (micros / SECOND) as f64 * per_second + (micros % SECOND) as f64 / (1e6 / per_second)
 }
 
+fn of_zone(field: Field, offset: i64) -> Option<Part> {
+    match field {
+        Field::Zone => Some(Part::Whole(offset)),
+        Field::ZoneHour => Some(Part::Whole(offset / 3600)),
+        Field::ZoneMinute => Some(Part::Whole(offset / 60 % 60)),
+        _ => None,
+    }
+}
+
+fn of_zoned_time(field: Field, source: freshet_repr::datetime::ZonedTime) -> Option<Part> {
+    match field {
+        Field::Epoch => Some(Part::seconds(source.in_utc().into())),
+        _ => of_zone(field, source.offset).or_else(|| of_time(field, source.time)),
+    }
+}
+
 fn of_time(field: Field, micros: i64) -> Option<Part> {
     let (clock, in_minute) = (Clock::from_micros(micros), micros % MINUTE);
     Some(match field {
@@ -244,9 +266,7 @@ fn of_timestamp<T: Moment>(call: &Call<'_, '_>, field: Field, timestamp: i64) ->
     Some(match field {
         Field::Epoch => Part::seconds(i128::from(timestamp) - i128::from(UNIX_EPOCH)),
         Field::Julian => Part::Julian(days + JULIAN_EPOCH, time),
-        Field::Zone => Part::Whole(offset?),
-        Field::ZoneHour => Part::Whole(offset? / 3600),
-        Field::ZoneMinute => Part::Whole(offset? / 60 % 60),
+        Field::Zone | Field::ZoneHour | Field::ZoneMinute => of_zone(field, offset?)?,
         _ => of_time(field, time).or_else(|| of_day(field, days))?,
     })
 }

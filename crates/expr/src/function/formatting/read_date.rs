@@ -11,11 +11,11 @@ use super::date_template::{self, Key, Pattern};
 use super::{Piece, roman};
 use crate::function::text::offset;
 
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub day: Civil,
-    time: i64,
+    pub time: i64,
     /// Minutes east of Greenwich.
-    offset: Option<i64>,
+    pub offset: Option<i64>,
     /// Of a second.
     digits: usize,
 }
@@ -80,7 +80,7 @@ fn is_numeric(key: Key) -> bool {
     )
 }
 
-pub(super) fn read(text: &str, template: &str) -> Result<Reading> {
+pub(crate) fn read(text: &str, template: &str) -> Result<Reading> {
     let pieces = date_template::parse(template);
     let (mut given, mut rest, mut exact) = (Given::default(), text, false);
     // How many more characters have been skipped than the template has had between its patterns.

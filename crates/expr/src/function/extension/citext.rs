@@ -5,11 +5,11 @@
 
 use freshet_repr::{Array, Result};
 
-use super::like::like_in_any_case;
-use super::regexp::{first_match, is_match, matches, replace, split};
-use super::text::{position, translate};
 use crate::declaration::marker::*;
 use crate::declaration::{Declaration, functions};
+use crate::function::like::like_in_any_case;
+use crate::function::regexp::{first_match, is_match, matches, replace, split};
+use crate::function::text::{position, translate};
 use crate::table::rows_of;
 
 pub(super) fn declare(list: &mut Vec<Declaration>) {
@@ -49,7 +49,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             rows_of(split(call, text, pattern, &in_any_case(flags))?.map(Ok))
         }
         "strpos" (text: Citext, sought: Citext) -> Int4 {
-            position(&text.to_ascii_lowercase(), &sought.to_ascii_lowercase())
+            position(&call.ctype().lowered(text), &call.ctype().lowered(sought))
         }
         // These two go by regular expressions, and so differ from those of `text` in more than case.
         "replace" (text: Citext, from: Citext, to: Citext) -> Result<Text> {
@@ -61,8 +61,8 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             Ok(skipped.and_then(|skipped| parts.nth(skipped)).and_then(Text::from_datum))
         }
         "translate" (text: Citext, from: Citext, to: Text) -> Text {
-            let halfway = translate(text, &from.to_ascii_lowercase(), to);
-            call.text(translate(&halfway, &from.to_ascii_uppercase(), to))
+            let halfway = translate(text, &call.ctype().lowered(from), to);
+            call.text(translate(&halfway, &String::from_iter(from.chars().map(|c| call.ctype().upper(c))), to))
         }
     }
 }
