@@ -134,7 +134,8 @@ impl Controller {
             if has_upkeep {
                 self.tend_saves();
             }
-            self.trials.launch(&mut self.graph, &mut self.outbox);
+
+            self.runnable.extend(self.trials.launch(&mut self.graph, &mut self.outbox));
             self.outbox.workers.flush();
         }
         match self.is_closing {

@@ -126,23 +126,30 @@ impl Trials {
         self.running.values().any(|trial| trial.runs.iter().any(is_own))
     }
 
-    /// Starts those that have gathered, and refuses those whose dataflows have ended.
-    pub fn launch(&mut self, graph: &mut Graph, outbox: &mut Outbox) {
+    /// Starts those that have gathered, and refuses those whose dataflows have ended. Returns the
+    /// dataflows that they had stopped: nothing else would tell these to go on.
+    pub fn launch(&mut self, graph: &mut Graph, outbox: &mut Outbox) -> Vec<DataflowId> {
         self.running.retain(|(run, _), _| graph.dataflows.contains_key(run));
+        let mut released = Vec::new();
         for gathering in std::mem::take(&mut self.gathering) {
             let able = |run| graph.dataflows.get(run).filter(|it| it.takes_trials());
             let all = gathering.runs.iter().map(|run| able(run).map(Dataflow::next_trial));
-            let Some(all) = all.collect::<Option<Vec<_>>>() else { continue };
-            match all.iter().copied().max() {
-                _ if all.iter().any(|next| next.upper < gathering.upper) => {
-                    self.gathering.push(gathering)
-                }
+
+            let all = all.collect::<Option<Vec<_>>>().unwrap_or_default();
+            if all.iter().any(|next| next.upper < gathering.upper) {
+                self.gathering.push(gathering);
+                continue;
+            }
+            released.extend(&gathering.runs);
+            match all.into_iter().max() {
                 Some(trial) if trial.number < Trial::LIMIT => {
                     _ = self.start(gathering, trial, graph, outbox)
                 }
-                _ => _ = gathering.request.answer.try_send(Answer::NoMoments),
+                Some(_) => _ = gathering.request.answer.try_send(Answer::NoMoments),
+                None => {}
             }
         }
+        released
     }
 
     fn start(
