@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use freshet_expr::Context;
-use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::codec::Styles;
 use freshet_repr::memory::{self, Claimant};
 use freshet_repr::{Error, Interrupt, Result, TimeZone, error, stack};
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ const ITEMS_PER_THREAD: usize = 2;
 
 pub struct Job {
     time_zone: TimeZone,
-    interval_style: IntervalStyle,
+    styles: Styles,
     interrupt: Interrupt,
     memory_limit: usize,
     memory_used: AtomicUsize,
@@ -31,8 +31,8 @@ impl Context for Job {
         &self.time_zone
     }
 
-    fn interval_style(&self) -> IntervalStyle {
-        self.interval_style
+    fn styles(&self) -> Styles {
+        self.styles
     }
 
     fn check_interrupt(&self) -> Result<()> {
@@ -57,10 +57,10 @@ impl Drop for SpareCore {
 }
 
 impl Job {
-    /// Its expressions can read no more of `context` than a dataflow could, and `IntervalStyle`.
+    /// Its expressions can read no more of `context` than a dataflow could, and the styles of text.
     pub fn new(context: &dyn Context, interrupt: Interrupt, memory_limit: usize) -> Arc<Job> {
-        let (time_zone, interval_style) = (context.time_zone().clone(), context.interval_style());
-        Arc::new(Job { time_zone, interval_style, interrupt, memory_limit, memory_used: 0.into() })
+        let (time_zone, styles) = (context.time_zone().clone(), context.styles());
+        Arc::new(Job { time_zone, styles, interrupt, memory_limit, memory_used: 0.into() })
     }
 
     /// Has each of some threads `add` some of the `items` to a state of its own. Returns those.

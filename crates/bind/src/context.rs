@@ -38,8 +38,8 @@ pub trait Cursors {
 impl<'a> BindContext<'a> {
     pub fn naming(&self) -> Naming<'a> {
         let BindContext { catalog, database, search_path, .. } = *self;
-        let interval_style = self.context.interval_style();
-        Naming { catalog, database, search_path, temporary_schema: "", interval_style }
+        let styles = self.context.styles();
+        Naming { catalog, database, search_path, temporary_schema: "", styles }
     }
 
     pub fn upstreams(&self) -> Result<&'a dyn Upstreams> {

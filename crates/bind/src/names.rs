@@ -183,7 +183,7 @@ impl<'a> Resolver<'a> {
             database,
             search_path,
             temporary_schema: &self.temporary_schema,
-            interval_style: Default::default(),
+            styles: Default::default(),
         }
     }
 

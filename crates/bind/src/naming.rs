@@ -13,7 +13,7 @@ mod user_routine;
 
 use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{Catalog, Item, Namespace, Object};
-use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::codec::Styles;
 use freshet_repr::quote::quote_identifier;
 use freshet_repr::{Column, ObjectId, Registry, Type, USER_ARRAY_OID_BIT};
 use freshet_syntax::tree::Ident;
@@ -32,7 +32,7 @@ pub struct Naming<'a> {
     pub search_path: &'a [String],
     /// The name of the session's schema for temporary objects, or nothing.
     pub temporary_schema: &'a str,
-    pub interval_style: IntervalStyle,
+    pub styles: Styles,
 }
 
 impl Naming<'_> {

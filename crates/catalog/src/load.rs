@@ -93,6 +93,8 @@ pub struct CopyOptions {
     pub format: CopyFormat,
     /// `None` is UTF-8.
     pub charset: Option<Charset>,
+    /// If not, the data has the client's encoding.
+    pub names_encoding: bool,
     pub delimiter: u8,
     pub null: String,
     pub header: CopyHeader,
@@ -108,7 +110,9 @@ impl CopyOptions {
     pub fn csv(delimiter: u8) -> CopyOptions {
         CopyOptions {
             format: CopyFormat::Csv,
+
             charset: None,
+            names_encoding: false,
             delimiter,
             null: String::new(),
             header: CopyHeader::Absent,

@@ -1,7 +1,7 @@
 //! What functions may ask of their surroundings.
 
+use freshet_repr::codec::Styles;
 use freshet_repr::codec::TextContext;
-use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{Datum, Error, Registry, Result, Row, TimeZone};
 
 use crate::table::Rows;
@@ -12,8 +12,8 @@ pub trait Context {
     fn time_zone(&self) -> &TimeZone;
 
     /// Only a session's own statements have another than the default.
-    fn interval_style(&self) -> IntervalStyle {
-        IntervalStyle::default()
+    fn styles(&self) -> Styles {
+        Styles::default()
     }
 
     /// The start of the transaction, as a `timestamptz`.
@@ -135,8 +135,8 @@ impl TextContext for &dyn Context {
         Context::time_zone(*self)
     }
 
-    fn interval_style(&self) -> IntervalStyle {
-        Context::interval_style(*self)
+    fn styles(&self) -> Styles {
+        Context::styles(*self)
     }
 
     fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {

@@ -1,5 +1,6 @@
 //! What the result of a call depends on, besides its arguments.
 
+use freshet_repr::codec::Styles;
 use freshet_repr::{TextDependency, Type};
 
 use crate::{Function, Scalar};
@@ -45,6 +46,7 @@ impl Volatility {
     /// That of writing a value as text.
     pub fn of_output(ty: &Type) -> Volatility {
         match ty.declaration().text {
+            _ if *ty == Type::Bytea => Volatility::Pinnable,
             TextDependency::Nothing => Volatility::Immutable,
             TextDependency::Settings if !ty.names_objects() => Volatility::Pinnable,
             TextDependency::Settings | TextDependency::Catalog => Volatility::Stable,
@@ -53,7 +55,11 @@ impl Volatility {
 
     /// That of reading a value from text. `now` is a `time`.
     pub fn of_input(ty: &Type) -> Volatility {
-        if *ty == Type::Time { Volatility::Pinnable } else { Volatility::of_output(ty) }
+        match ty {
+            Type::Time => Volatility::Pinnable,
+            Type::Bytea => Volatility::Immutable,
+            _ => Volatility::of_output(ty),
+        }
     }
 }
 
@@ -70,19 +76,29 @@ impl Function {
         self.lambdas().iter().map(Scalar::volatility).fold(own, Ord::max)
     }
 
-    /// Whether its result depends on `IntervalStyle`.
-    pub fn writes_intervals(&self) -> bool {
+    /// Whether its result could be another under `styles` than under the default.
+    pub fn writes_in_style(&self, styles: Styles) -> bool {
         let writes =
             matches!(self.declaration().text_use, Some(TextUse::Writes | TextUse::CastsTo));
-        let holds_intervals = |ty: &Type| ty.any_part(&|part| *part == Type::Interval);
-        (writes && self.argument_types().iter().any(holds_intervals))
-            || self.lambdas().iter().any(Scalar::writes_intervals)
+
+        (writes && self.argument_types().iter().any(|ty| styles.affect(ty)))
+            || self.lambdas().iter().any(|it| it.writes_in_style(styles))
     }
 
     fn passes_as_immutable(&self) -> bool {
         match self.volatility() {
             Volatility::Immutable => true,
-            Volatility::Pinnable => self.declaration().is_marked_immutable,
+
+            // PostgreSQL overlooks `bytea_output`.
+            Volatility::Pinnable => {
+                let is_plain = |ty: &Type| {
+                    *ty == Type::Bytea || Volatility::of_output(ty) == Volatility::Immutable
+                };
+                let declaration = self.declaration();
+                declaration.is_marked_immutable
+                    || (declaration.text_use == Some(TextUse::CastsTo)
+                        && self.argument_types().iter().all(is_plain))
+            }
             Volatility::Stable | Volatility::Volatile => false,
         }
     }
@@ -104,8 +120,11 @@ impl Scalar {
         !self.contains(|node| matches!(node, Scalar::Call(it, _) if !it.passes_as_immutable()))
     }
 
-    /// Whether its value depends on `IntervalStyle`.
-    pub fn writes_intervals(&self) -> bool {
-        self.contains(|node| matches!(node, Scalar::Call(it, _) if it.writes_intervals()))
+    /// Whether its value could be another under `styles` than under the default.
+    pub fn writes_in_style(&self, styles: Styles) -> bool {
+        self.contains(|node| {
+            matches!(node, Scalar::Call(it, _) 
+if it.writes_in_style(styles))
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! A blocking socket with its buffers, as the client of a session.
 
+use freshet_repr::Charset;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixDatagram;
@@ -38,6 +39,8 @@ pub struct Connection {
     tls: Option<Box<ServerConnection>>,
     /// That of the certificate which the client was shown.
     pub binding: Option<Vec<u8>>,
+
+    pub max_sessions: usize,
     pub input: BytesMut,
     pub output: Output,
 }
@@ -66,6 +69,8 @@ impl Connection {
             spinner: Spinner::default(),
             tls: None,
             binding: None,
+
+            max_sessions: registration.registry.max_sessions,
             input: BytesMut::new(),
             output: Output::new(registration.key),
         })
@@ -192,7 +197,7 @@ impl Client for Connection {
                     // Lets go of the large buffer together with its message.
                     self.input = BytesMut::from(&*self.input);
                 }
-                return Ok(Some(decode(frame)));
+                return Ok(Some(decode(frame, self.output.charset.as_deref())));
             }
             // The buffer doubles, and the message is copied out of it.
             freshet_repr::memory::check_room(3 * needed).inspect_err(|_| self.discard_input())?;
@@ -205,6 +210,14 @@ impl Client for Connection {
                 Wait::Closed => return Ok(Some(Request::Terminate)),
             }
         }
+    }
+
+    fn set_charset(&mut self, charset: Option<&Arc<Charset>>) {
+        self.output.charset = charset.cloned();
+    }
+
+    fn charset(&self) -> Option<Arc<Charset>> {
+        self.output.charset.clone()
     }
 
     fn terminator(&self) -> Box<dyn Fn() + Send> {

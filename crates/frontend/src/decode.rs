@@ -1,6 +1,7 @@
 //! The client's messages as requests.
 
 use bytes::BytesMut;
+use freshet_repr::Charset;
 use freshet_repr::{Error, Result, bail, codec, error};
 use freshet_session::{Bind, Format, Request, Target};
 use pgwire::messages::{DecodeContext, PgWireFrontendMessage as Message, ProtocolVersion};
@@ -18,9 +19,15 @@ pub fn max_length(kind: u8) -> Result<usize> {
 }
 
 /// Takes one whole message, with its type and length.
-pub fn decode(frame: BytesMut) -> Request {
+
+pub fn decode(frame: BytesMut, charset: Option<&Charset>) -> Request {
     let awaits_ready = matches!(frame[0], b'Q' | b'F');
-    try_decode(frame).unwrap_or_else(|error| Request::Invalid { error, awaits_ready })
+
+    let frame = match charset {
+        Some(charset) => crate::transcode::from_client(frame, charset),
+        None => Ok(frame),
+    };
+    frame.and_then(try_decode).unwrap_or_else(|error| Request::Invalid { error, awaits_ready })
 }
 
 fn try_decode(mut frame: BytesMut) -> Result<Request> {

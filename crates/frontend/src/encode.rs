@@ -1,6 +1,7 @@
 //! Responses as the server's messages.
 
 use bytes::{BufMut, BytesMut};
+use freshet_repr::Charset;
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{Error, Row, error};
 use freshet_session::{Format, OutputColumn, Response, Severity, Status};
@@ -20,6 +21,7 @@ use pgwire::messages::response::{
     TransactionStatus,
 };
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
+use std::sync::Arc;
 
 use crate::registry::CancelKey;
 
@@ -28,6 +30,9 @@ pub struct Output {
     pub bytes: BytesMut,
     /// Set by a message that is too long to send. Nothing more is queued until it is taken.
     pub failure: Option<Error>,
+
+    /// The client's encoding, unless that is UTF-8.
+    pub charset: Option<Arc<Charset>>,
     key: CancelKey,
     scratch: Scratch,
 }
@@ -42,7 +47,13 @@ struct Scratch {
 
 impl Output {
     pub fn new(key: CancelKey) -> Output {
-        Output { bytes: BytesMut::new(), failure: None, key, scratch: Scratch::default() }
+        Output {
+            bytes: BytesMut::new(),
+            failure: None,
+            charset: None,
+            key,
+            scratch: Scratch::default(),
+        }
     }
 
     pub fn release_memory(&mut self) {
@@ -54,7 +65,10 @@ impl Output {
         let start = self.bytes.len();
         if self.failure.is_none() && message.encode(&mut self.bytes).is_err() {
             self.bytes.truncate(start);
+
             self.failure = Some(too_long());
+        } else if let Some(charset) = self.charset.as_ref().filter(|_| self.failure.is_none()) {
+            crate::transcode::to_client(&mut self.bytes, start, charset);
         }
     }
 
@@ -88,6 +102,15 @@ impl Output {
             Response::Columns(columns, formats) => self.message(&describe(columns, formats)),
             Response::NoColumns => self.message(&NoData::new()),
             Response::Row { row, columns, formats, text } => self.row(row, columns, formats, text),
+
+            Response::ConvertedRow(values) => {
+                let mut data = BytesMut::new();
+                for value in values {
+                    data.put_i32(value.as_ref().map_or(-1, |it| it.len() as i32));
+                    data.put_slice(value.as_deref().unwrap_or_default());
+                }
+                self.message(&DataRow::new(data, values.len() as i16));
+            }
             Response::Suspended => self.message(&PortalSuspended::new()),
             Response::Complete(tag) => self.message(&CommandComplete::new(tag.to_owned())),
             Response::EmptyQuery => self.message(&EmptyQueryResponse::new()),

@@ -16,6 +16,7 @@ mod server;
 mod spin;
 mod startup;
 mod tls;
+mod transcode;
 
 pub use authenticate::Gate;
 pub use http::ShapeRoute;

@@ -19,7 +19,7 @@ const HANG_UP: PollFlags = PollFlags::RDHUP;
 const HANG_UP: PollFlags = PollFlags::HUP;
 
 pub struct Registry {
-    max_sessions: usize,
+    pub max_sessions: usize,
     state: Mutex<State>,
     left: Notify,
 }

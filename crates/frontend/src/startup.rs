@@ -108,7 +108,15 @@ fn read_login(connection: &mut Connection, mut packet: BytesMut, process_id: i32
     }
     let mut settings = parse_options(&take("options").unwrap_or_default())?;
     settings.extend(parameters);
-    Ok(Login { user, role: None, peer: connection.peer()?, database, settings, process_id })
+    Ok(Login {
+        user,
+        role: None,
+        peer: connection.peer()?,
+        database,
+        settings,
+        process_id,
+        max_connections: connection.max_sessions,
+    })
 }
 
 /// Reads `-c name=value` and `--name=value`, where a backslash keeps a space within a word.

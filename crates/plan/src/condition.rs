@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_expr::{Comparison, Context, Scalar, Volatility};
-use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::codec::Styles;
 use freshet_repr::{Arena, Datum, Row, TimeZone, Type};
 
 use crate::predicate::guard;
@@ -28,7 +28,7 @@ impl Condition {
         for mut term in predicates.iter().cloned().flat_map(Scalar::into_conjuncts) {
             term.visit_mut(&mut |node| evaluate_call(node, context));
             let is_styled =
-                context.interval_style() != IntervalStyle::default() && term.writes_intervals();
+                context.styles() != Styles::default() && term.writes_in_style(context.styles());
             if is_styled || !term.volatility().is_maintainable() || term.user_volatility().is_some()
             {
                 continue;

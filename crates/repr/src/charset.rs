@@ -140,6 +140,10 @@ impl Charset {
         Ok(Some(Charset { name: encoding.name(), upper_half }))
     }
 
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
     pub fn decode(&self, bytes: &[u8]) -> Result<String> {
         let mut text = Vec::with_capacity(bytes.len());
         self.decode_into(bytes, &mut text)?;

@@ -7,7 +7,9 @@ pub(crate) mod catalog;
 pub(crate) mod float;
 mod modifier;
 pub(crate) mod record;
+mod styles;
 pub(crate) mod text;
+mod transcode;
 
 pub(crate) use self::binary::{Reader, send_datum};
 pub use self::binary::{parse_binary, write_binary};
@@ -15,8 +17,10 @@ pub use self::catalog::{TextContext, TextSettings, byte_of_char, char_of_byte, v
 pub(crate) use self::float::split_number;
 pub use self::float::{parse_float4, parse_float8, write_float, write_float4};
 pub use self::modifier::{apply_typmod, parse_modified};
+pub use self::styles::Styles;
 pub use self::text::{parse_bool, parse_bytea, parse_text, truncate_name, write_text};
 pub(crate) use self::text::{write_datum, write_scalar};
+pub use self::transcode::transcode_binary;
 use crate::{Error, Result, Type, error};
 
 /// Checks that a client's bytes are UTF-8 without NUL.

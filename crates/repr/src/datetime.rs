@@ -5,6 +5,7 @@ mod input;
 mod interval;
 mod interval_input;
 mod output;
+mod styles;
 mod tokens;
 mod zone;
 mod zone_bounds;
@@ -15,7 +16,8 @@ pub use self::input::{
     parse_date, parse_time, parse_timestamp, parse_timestamptz, parse_zoned_time,
 };
 pub use self::interval::Interval;
-pub use self::output::{IntervalStyle, Style, write_date, write_time, write_timestamp};
+pub use self::output::{Style, write_date, write_time, write_timestamp};
+pub use self::styles::{DateOrder, DateStyle, InputRules, IntervalStyle};
 pub use self::tokens::Unit;
 pub use self::zone::TimeZone;
 pub use self::zoned_time::ZonedTime;

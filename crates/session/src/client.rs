@@ -1,6 +1,8 @@
 //! What a session and its client say to each other, whatever carries it.
 
 use freshet_coordinator::Message;
+use freshet_repr::Charset;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -28,6 +30,14 @@ pub trait Client {
 
     fn flush(&mut self) -> Result<()>;
 
+    /// Converts all further text to and from this encoding, if it carries bytes.
+    fn set_charset(&mut self, _: Option<&Arc<Charset>>) {}
+
+    /// The encoding of its parameters and the data of `COPY`, unless that is UTF-8.
+    fn charset(&self) -> Option<Arc<Charset>> {
+        None
+    }
+
     /// What ends the session from another thread, also while it waits for a request.
     fn terminator(&self) -> Box<dyn Fn() + Send>;
 
@@ -44,6 +54,7 @@ pub struct Login {
     pub settings: Vec<(String, String)>,
     /// What `pg_backend_pid()` returns.
     pub process_id: i32,
+    pub max_connections: usize,
 }
 
 /// The empty name is that of the unnamed statement or portal.
@@ -122,6 +133,9 @@ pub enum Response<'a> {
         formats: &'a [Format],
         text: &'a dyn TextContext,
     },
+
+    /// A row for a client that has a `charset`.
+    ConvertedRow(&'a [Option<Vec<u8>>]),
     Suspended,
     Complete(&'a str),
     EmptyQuery,

@@ -9,8 +9,9 @@ use freshet_catalog::Privileges;
 use freshet_catalog::stage::StageScan;
 use freshet_connectors::Inquirer;
 use freshet_expr::{Context, Function, LockRequest, SequenceCall, SystemCatalog, Volatility};
+use freshet_repr::codec::Styles;
 use freshet_repr::codec::{TextContext, TextSettings};
-use freshet_repr::datetime::{IntervalStyle, timestamp_of};
+use freshet_repr::datetime::timestamp_of;
 use freshet_repr::{ClusterId, Datum, Result, Row, TimeZone, Type, bail, error};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::Notification;
@@ -75,7 +76,7 @@ impl Session {
             true => Box::new(self.session_catalog()),
             false => Box::new(TextSettings {
                 time_zone: self.input_zone(),
-                interval_style: self.settings.current().interval_style,
+                styles: self.settings.current().styles,
             }),
         }
     }
@@ -208,8 +209,8 @@ impl Context for StatementContext {
         &self.session.time_zone
     }
 
-    fn interval_style(&self) -> IntervalStyle {
-        self.session.settings.interval_style()
+    fn styles(&self) -> Styles {
+        self.session.settings.styles()
     }
 
     fn transaction_timestamp(&self) -> Result<i64> {

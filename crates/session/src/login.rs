@@ -130,6 +130,6 @@ pub fn admit<'a>(
         bail!(TOO_MANY_CONNECTIONS, "too many connections for database \"{name}\"");
     }
     let stored = database.settings.iter().chain(&role.settings);
-    let settings = SettingsStack::at_login((id, object.id), stored, &login.settings, &catalog)?;
+    let settings = SettingsStack::at_login((id, object.id), stored, login, &catalog)?;
     Ok((slot, object.id, settings))
 }

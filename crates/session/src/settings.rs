@@ -8,8 +8,11 @@ mod identity;
 mod listing;
 mod routine;
 mod stack;
+mod styles;
 mod values;
 
+use freshet_repr::Charset;
+use freshet_repr::datetime::{InputRules, IntervalStyle};
 use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,7 +20,7 @@ use std::time::Duration;
 
 use freshet_catalog::{Catalog, Database, Item, Name, Namespace, Object, Operation, Role, builtin};
 use freshet_query::Methods;
-use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::codec::Styles;
 use freshet_repr::{ClusterId, Datum, Error, ObjectId, Result, Row, TimeZone, bail, error};
 use freshet_syntax::tree::TransactionModes;
 use freshet_table::locks::Isolation;
@@ -40,7 +43,10 @@ pub struct Settings {
     values: imbl::OrdMap<Cow<'static, str>, Rc<str>>,
     pub identity: Identity,
     pub time_zone: TimeZone,
-    pub interval_style: IntervalStyle,
+
+    pub styles: Styles,
+    /// The client's, unless that needs no conversion.
+    pub charset: Option<Arc<Charset>>,
     /// With `$user` replaced.
     pub search_path: Rc<[String]>,
     pub statement_timeout: Option<Duration>,
@@ -67,7 +73,9 @@ impl Settings {
             identity: Identity { logged_in: user, session_user: user, user, is_definer: false },
             values: imbl::OrdMap::new(),
             time_zone: TimeZone::default(),
-            interval_style: IntervalStyle::default(),
+
+            styles: Styles::default(),
+            charset: None,
             search_path: Rc::default(),
             statement_timeout: None,
             lock_timeout: None,
@@ -104,9 +112,18 @@ impl Settings {
 
     /// Returns the value as `SHOW` spells it.
     pub fn change(&mut self, name: &str, value: &str, catalog: &Catalog) -> Result<String> {
-        let value = check(name, value, catalog)?;
+        let value = self.checked(name, value, catalog)?;
         self.authorize(&key(name), &value, catalog)?;
         self.store(key(name), &value, catalog).map(|()| value)
+    }
+
+    /// `DateStyle` has two parts, and keeps the one that is not given.
+    fn checked(&self, name: &str, value: &str, catalog: &Catalog) -> Result<String> {
+        if !name.eq_ignore_ascii_case("DateStyle") {
+            return check(name, value, catalog);
+        }
+        styles::date_style(value, (self.styles.date, self.time_zone.input_rules().order))
+            .map(styles::spelled)
     }
 
     /// Takes a value that has passed its definition's check.
@@ -116,9 +133,24 @@ impl Settings {
             Ok::<_, Error>((milliseconds > 0).then(|| Duration::from_millis(milliseconds as u64)))
         };
         match &*key {
-            "TimeZone" => self.time_zone = TimeZone::parse(value)?,
-            "IntervalStyle" if value == "iso_8601" => self.interval_style = IntervalStyle::Iso8601,
-            "IntervalStyle" => self.interval_style = IntervalStyle::Postgres,
+            "TimeZone" => {
+                self.time_zone =
+                    TimeZone::parse(value)?.with_input_rules(self.time_zone.input_rules())
+            }
+            "DateStyle" => {
+                let (date, order) = styles::date_style(value, Default::default())?;
+                let rules = InputRules { order, ..self.time_zone.input_rules() };
+                (self.styles.date, self.time_zone) =
+                    (date, self.time_zone.clone().with_input_rules(rules));
+            }
+            "IntervalStyle" => {
+                self.styles.interval = styles::interval_style(value);
+                let spreads_sign = self.styles.interval == IntervalStyle::Standard;
+                let rules = InputRules { spreads_sign, ..self.time_zone.input_rules() };
+                self.time_zone = self.time_zone.clone().with_input_rules(rules);
+            }
+            "bytea_output" => self.styles.escapes_bytes = value == "escape",
+            "client_encoding" => self.charset = Charset::named(value)?.map(Arc::new),
             "search_path" => self.resolve_path(value, catalog)?,
             ROLE | SESSION_USER => self.become_role(&key, value, catalog)?,
             "statement_timeout" => self.statement_timeout = timeout()?,
@@ -250,9 +282,17 @@ impl Settings {
         let same = |key: &&str| self.text(key) == other.text(key);
         std::ptr::eq(self, other)
             || (self.identity == other.identity
-                && ["search_path", "TimeZone", "IntervalStyle", "cluster", "row_security"]
-                    .iter()
-                    .all(same))
+                && [
+                    "search_path",
+                    "TimeZone",
+                    "DateStyle",
+                    "IntervalStyle",
+                    "bytea_output",
+                    "cluster",
+                    "row_security",
+                ]
+                .iter()
+                .all(same))
     }
 
     /// The settings that clients are told about, as far as they differ from `known`.

@@ -10,8 +10,8 @@ use freshet_catalog::{
     Authority, Catalog, CatalogReads, Item, Object, builtin, temporary_schema_name,
 };
 use freshet_coordinator::{ClusterStatus, Coordinator, Snapshot};
+use freshet_repr::codec::Styles;
 use freshet_repr::codec::TextContext;
-use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::{ClusterId, Interrupt, ObjectId, Registry, Result, TimeZone};
 use freshet_table::index::StoredIndex;
 
@@ -52,8 +52,8 @@ impl TextContext for SessionCatalog {
         &self.time_zone
     }
 
-    fn interval_style(&self) -> IntervalStyle {
-        self.settings.interval_style()
+    fn styles(&self) -> Styles {
+        self.settings.styles()
     }
 
     fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
@@ -79,7 +79,7 @@ impl SessionCatalog {
             database: self.database,
             search_path: self.settings.search_path(),
             temporary_schema: self.temporary_schema_name(),
-            interval_style: self.settings.interval_style(),
+            styles: self.settings.styles(),
         }
     }
 

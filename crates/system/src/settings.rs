@@ -2,7 +2,7 @@
 
 use freshet_catalog::builtin::PG_CATALOG;
 use freshet_repr::ObjectId;
-use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::codec::Styles;
 
 use crate::declaration::{Declaration, NULL, relations};
 
@@ -12,7 +12,7 @@ pub trait SessionSettings {
     /// With `$user` replaced.
     fn search_path(&self) -> &[String];
 
-    fn interval_style(&self) -> IntervalStyle;
+    fn styles(&self) -> Styles;
 
     /// Every setting, always in the same order.
     fn list(&self) -> Vec<SettingInfo>;

@@ -7,8 +7,8 @@ use freshet_catalog::{ColumnDefault, Mode};
 use freshet_expr::{
     CastContext, Comparison, Function, Scalar, Usage, cast_context, common_type, resolve_operator,
 };
+use freshet_repr::codec::Styles;
 use freshet_repr::codec::{self, TextContext};
-use freshet_repr::datetime::IntervalStyle;
 use freshet_repr::quote::{quote_identifier, quote_string};
 use freshet_repr::{Category, Column, Datum, Error, Registry, Result, TimeZone, Type};
 use freshet_syntax::tree::Expr;
@@ -22,8 +22,8 @@ impl TextContext for Naming<'_> {
         &TimeZone::UTC
     }
 
-    fn interval_style(&self) -> IntervalStyle {
-        self.interval_style
+    fn styles(&self) -> Styles {
+        self.styles
     }
 
     fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {

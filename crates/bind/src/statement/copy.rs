@@ -148,7 +148,8 @@ fn copy_options(
             // It spares PostgreSQL a later vacuum, and changes no result.
             "freeze" => drop(option.boolean()?),
             "encoding" => {
-                options.charset = charset(option)?.filter(|_| format != CopyFormat::Binary)
+                options.charset = charset(option)?.filter(|_| format != CopyFormat::Binary);
+                options.names_encoding = format != CopyFormat::Binary;
             }
             "delimiter" => options.delimiter = single_byte(option)?,
             "null" => option.text()?.clone_into(&mut options.null),

@@ -72,10 +72,9 @@ impl ReadAhead {
         let spare_cores = std::thread::available_parallelism().ok()?.get().checked_sub(2)? + 1;
         let (decoders, work) = unbounded::<(Block, Sender<Block>)>();
         for work in vec![work; spare_cores.min(MAX_DECODERS)] {
-            let (time_zone, interval_style) =
-                (context.time_zone().clone(), context.interval_style());
+            let (time_zone, styles) = (context.time_zone().clone(), context.styles());
             let (mut parser, settings) =
-                (LineParser::new(copy), TextSettings { time_zone, interval_style });
+                (LineParser::new(copy), TextSettings { time_zone, styles });
             let decode = move || {
                 for (mut block, back) in work {
                     block.parse(&mut parser, &settings);

@@ -1,7 +1,8 @@
 //! The text of the types that PostgreSQL has for its catalogs.
 
 use super::{invalid_syntax, is_space, parse_text, write_text};
-use crate::datetime::IntervalStyle;
+
+use super::Styles;
 use crate::{
     Arena, Array, Datum, Dimension, Error, Registry, Result, TimeZone, Type, bail, check_size,
 };
@@ -10,8 +11,8 @@ use crate::{
 pub trait TextContext {
     fn time_zone(&self) -> &TimeZone;
 
-    fn interval_style(&self) -> IntervalStyle {
-        IntervalStyle::default()
+    fn styles(&self) -> Styles {
+        Styles::default()
     }
 
     /// The name of an object, qualified unless the search path finds it.
@@ -33,7 +34,7 @@ impl TextContext for TimeZone {
 /// Enough for the values whose text names no object.
 pub struct TextSettings {
     pub time_zone: TimeZone,
-    pub interval_style: IntervalStyle,
+    pub styles: Styles,
 }
 
 impl TextContext for TextSettings {
@@ -41,8 +42,8 @@ impl TextContext for TextSettings {
         &self.time_zone
     }
 
-    fn interval_style(&self) -> IntervalStyle {
-        self.interval_style
+    fn styles(&self) -> Styles {
+        self.styles
     }
 }
 

@@ -16,7 +16,9 @@ pub fn parse_modified<'a>(
     arena: &'a Arena,
 ) -> Result<Datum<'a>> {
     match ty {
-        Type::Interval => Interval::parse(text, typmod).map(Datum::Interval),
+        Type::Interval => {
+            Interval::parse(text, typmod, context.time_zone().input_rules()).map(Datum::Interval)
+        }
         _ => apply_typmod(parse_text(text, ty, context, arena)?, ty, typmod, explicit, arena),
     }
 }

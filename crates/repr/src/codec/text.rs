@@ -3,8 +3,7 @@
 use std::fmt::Write;
 
 use super::{TextContext, array, catalog, float, invalid_syntax, is_space, record, trim};
-use crate::datetime::{self, Style};
-use crate::{Arena, Datum, Result, Type, bail, error};
+use crate::{Arena, Datum, Result, Type, bail, datetime, error};
 
 const MAX_NAME_BYTES: usize = 63;
 
@@ -64,17 +63,25 @@ pub(crate) fn write_datum(
         Datum::Numeric(value) => _ = write!(out, "{}", value.unpack()),
         Datum::Text(text) | Datum::Bpchar(text) | Datum::Citext(text) => out.push_str(text),
         Datum::Enum(value) => out.push_str(value.first_text()),
+
+        Datum::Bytes(bytes) if context.styles().escapes_bytes => {
+            bytes.iter().for_each(|byte| match byte {
+                b'\\' => out.push_str("\\\\"),
+                b' '..=b'~' => out.push(char::from(*byte)),
+                _ => _ = write!(out, "\\{byte:03o}"),
+            });
+        }
         Datum::Bytes(bytes) => {
             out.push_str("\\x");
             out.push_str(&hex::encode(bytes));
         }
-        Datum::Date(date) => datetime::write_date(date, out),
+        Datum::Date(date) => context.styles().date.write_date(date, context.time_zone(), out),
         Datum::Time(time) => datetime::write_time(time, out),
         Datum::Timestamp(timestamp) => {
-            let zone = (*ty == Type::TimestampTz).then(|| context.time_zone());
-            datetime::write_timestamp(timestamp, zone, Style::Sql, out);
+            let is_zoned = *ty == Type::TimestampTz;
+            context.styles().date.write_timestamp(timestamp, context.time_zone(), is_zoned, out);
         }
-        Datum::Interval(interval) => interval.write_in(context.interval_style(), out),
+        Datum::Interval(interval) => interval.write_in(context.styles().interval, out),
         Datum::Uuid(bytes) => {
             let digits = hex::encode(bytes);
             out.push_str(

@@ -1,5 +1,6 @@
-//! Input of dates, times and timestamps. Ambiguous dates are read as month, day, year.
+//! Input of dates, times and timestamps.
 
+use super::DateOrder;
 use super::tokens::{
     self, Fault, Field, Label, Outcome, Shape, Unit, Word, fraction, fraction_of_second, require,
     small_integer,
@@ -82,6 +83,7 @@ fn quoting(mut error: Error, text: &str) -> Error {
 #[derive(Default)]
 struct Input {
     time_only: bool,
+    order: DateOrder,
     seen: Parts,
     day: Civil,
     day_of_year: i64,
@@ -103,6 +105,8 @@ impl Input {
     fn read(text: &str, zone: &TimeZone, type_name: &str) -> Result<Input> {
         let mut input = Input {
             time_only: matches!(type_name, "time" | "time with time zone"),
+
+            order: zone.input_rules().order,
             ..Input::default()
         };
         if input.time_only || input.read_iso(text.as_bytes()).is_none() {
@@ -261,10 +265,19 @@ impl Input {
                 return Ok(DAY_OF_YEAR | MONTH | DAY_OF_MONTH);
             }
             DATE => return self.run_together(field, true),
-            0 if long => YEAR,
+
+            0 if long || self.order == DateOrder::Ymd => YEAR,
+            0 if self.order == DateOrder::Dmy => DAY_OF_MONTH,
             0 | YEAR | DAY_OF_MONTH => MONTH,
-            MONTH if month_is_named && long => YEAR,
+
+            MONTH if month_is_named && (long || self.order == DateOrder::Ymd) => YEAR,
             MONTH => DAY_OF_MONTH,
+
+            // The short number that was taken for the year turns out to be the day.
+            seen if seen == YEAR | MONTH && month_is_named && long && self.short_year => {
+                (self.day.day, self.day.year, self.short_year) = (self.day.year, value, false);
+                return Ok(DAY_OF_MONTH);
+            }
             seen if seen == YEAR | MONTH => DAY_OF_MONTH,
             seen if seen == MONTH | DAY_OF_MONTH => YEAR,
             _ => return Err(Fault::Syntax),

@@ -1,5 +1,6 @@
 //! Input of intervals: PostgreSQL's own forms, the SQL standard's, and ISO 8601.
 
+use super::InputRules;
 use super::tokens::{self, Fault, Outcome, Shape, Unit, fraction, integer, require, small_integer};
 use super::{DAY, Interval};
 use crate::Result;
@@ -21,13 +22,13 @@ struct Sum {
 
 impl Interval {
     /// The modifier gives the unit of a bare number, as in `INTERVAL '3' DAY`, and is applied.
-    pub fn parse(text: &str, typmod: i32) -> Result<Interval> {
+    pub fn parse(text: &str, typmod: i32, rules: InputRules) -> Result<Interval> {
         let word = crate::codec::trim(text);
         if word.strip_prefix(['+', '-']).unwrap_or(word).eq_ignore_ascii_case("infinity") {
             let sign = if word.starts_with('-') { -1.0 } else { 1.0 };
             return Interval::from_infinity(sign * f64::INFINITY);
         }
-        let sum = match read_fields(text, &IntervalModifier::decode(typmod)) {
+        let sum = match read_fields(text, &IntervalModifier::decode(typmod), rules) {
             Err(Fault::Syntax) => read_iso(text),
             outcome => outcome,
         };
@@ -96,13 +97,23 @@ fn units(first: Unit, last: Unit) -> u16 {
 }
 
 /// Reads from right to left, since a unit follows its number.
-fn read_fields(text: &str, modifier: &IntervalModifier) -> Outcome<Sum> {
+fn read_fields(text: &str, modifier: &IntervalModifier, rules: InputRules) -> Outcome<Sum> {
     let (mut sum, mut seen, mut ago) = (Sum::default(), 0, false);
     let mut unit = Some(Unit::parse(modifier.last_field()).unwrap_or(Unit::Second));
     let time = |text| {
         tokens::clock(text, modifier.fields == "minute to second")?.micros().ok_or(Fault::Overflow)
     };
-    let fields = tokens::split(text, MAX_LENGTH)?;
+
+    let mut fields = tokens::split(text, MAX_LENGTH)?;
+    if let [(_, first), others @ ..] = &mut fields[..]
+        && rules.spreads_sign
+        && first.starts_with('-')
+        && !others.iter().any(|(_, field)| field.starts_with(['+', '-']))
+    {
+        for (shape, field) in others.iter_mut().filter(|(shape, _)| !matches!(shape, Shape::Word)) {
+            (*shape, *field) = (Shape::Signed, format!("-{field}").into());
+        }
+    }
     for (shape, field) in fields.iter().rev() {
         let sign = if field.starts_with('-') { -1 } else { 1 };
         let micros = match shape {

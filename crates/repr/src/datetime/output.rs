@@ -1,5 +1,6 @@
 //! Output of dates and times in PostgreSQL's style `ISO`, and of intervals.
 
+use super::IntervalStyle;
 use super::{
     Civil, Clock, DAY, HOUR, Interval, MINUTE, SECOND, TimeZone, is_finite, is_finite_date,
 };
@@ -9,14 +10,6 @@ pub enum Style {
     Sql,
     /// With a `T` before the time, and minutes in every offset.
     Json,
-}
-
-/// A value of the setting `IntervalStyle`. Input does not depend on it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum IntervalStyle {
-    #[default]
-    Postgres,
-    Iso8601,
 }
 
 fn write_padded(number: u64, width: usize, out: &mut String) {
@@ -64,7 +57,7 @@ pub fn write_time(micros: i64, out: &mut String) {
     write_fraction(clock.micro, out);
 }
 
-fn write_fraction(micros: i64, out: &mut String) {
+pub(super) fn write_fraction(micros: i64, out: &mut String) {
     if micros != 0 {
         out.push('.');
         write_padded(micros.unsigned_abs(), 6, out);
@@ -99,8 +92,11 @@ pub(super) fn write_offset(offset: i64, style: Style, out: &mut String) {
 impl Interval {
     pub fn write_in(self, style: IntervalStyle, out: &mut String) {
         match style {
-            IntervalStyle::Iso8601 if self.infinity().is_none() => self.write_iso_8601(out),
-            IntervalStyle::Postgres | IntervalStyle::Iso8601 => self.write(out),
+            _ if self.infinity().is_some() => self.write(out),
+            IntervalStyle::Postgres => self.write(out),
+            IntervalStyle::Verbose => self.write_verbose(out),
+            IntervalStyle::Standard => self.write_standard(out),
+            IntervalStyle::Iso8601 => self.write_iso_8601(out),
         }
     }
 

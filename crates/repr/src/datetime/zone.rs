@@ -1,5 +1,6 @@
 //! Time zones: IANA names, POSIX specifications and abbreviations.
 
+use super::InputRules;
 use std::sync::Arc;
 
 use jiff::tz::{self, AmbiguousOffset};
@@ -14,7 +15,10 @@ use crate::{Result, error};
 pub struct TimeZone {
     /// `None` is UTC.
     definition: Option<Arc<Definition>>,
+
     now: Option<i64>,
+    /// Unless they are the default, with the name that says so.
+    input_rules: Option<Arc<(InputRules, String)>>,
 }
 
 #[derive(Debug)]
@@ -85,14 +89,20 @@ const VARYING_ABBREVIATIONS: &[(&str, &str)] = &[
 const MAX_OFFSET_HOURS: i64 = 167;
 
 impl TimeZone {
-    pub const UTC: TimeZone = TimeZone { definition: None, now: None };
+    pub const UTC: TimeZone = TimeZone { definition: None, now: None, input_rules: None };
 
     /// Reads a value of the setting: a zone, or hours east of Greenwich as a number or interval.
+
     pub fn parse(name: &str) -> Result<TimeZone> {
+        if let (bare, rules) = InputRules::split(name)
+            && rules != InputRules::default()
+        {
+            return Ok(TimeZone::parse(bare)?.with_input_rules(rules));
+        }
         let interval = (name.get(..8).filter(|word| word.eq_ignore_ascii_case("interval")))
             .and_then(|_| name[8..].trim().strip_prefix('\'')?.strip_suffix('\''));
         let zone = match (interval, name.parse::<f64>()) {
-            (Some(interval), _) => Some(Interval::parse(interval, -1)?)
+            (Some(interval), _) => Some(Interval::parse(interval, -1, InputRules::default())?)
                 .filter(|interval| interval.months == 0 && interval.days == 0)
                 .and_then(|interval| TimeZone::east(interval.micros / SECOND)),
             (None, Ok(hours)) if hours.is_finite() => TimeZone::east((hours * 3600.0) as i64),
@@ -136,7 +146,7 @@ impl TimeZone {
 
     fn new(name: &str, rules: Rules) -> TimeZone {
         let definition = Some(Arc::new(Definition { name: name.to_owned(), rules }));
-        TimeZone { definition, now: None }
+        TimeZone { definition, now: None, input_rules: None }
     }
 
     fn fixed(name: &str, offset: i64, abbreviation: &str) -> TimeZone {
@@ -194,15 +204,29 @@ impl TimeZone {
         parts.next().is_none().then(|| TimeZone::fixed(name, offset, abbreviation))
     }
 
-    /// As `SHOW TimeZone` spells it. Parsing this gives the same zone.
+    /// Parsing this gives the same zone with the same rules for input, so it is what definitions keep.
     pub fn name(&self) -> &str {
+        self.input_rules.as_ref().map_or_else(|| self.bare_name(), |it| &it.1)
+    }
+
+    pub fn with_input_rules(self, rules: InputRules) -> TimeZone {
+        let named = || Arc::new((rules, self.bare_name().to_owned() + &rules.suffix()));
+        TimeZone { input_rules: (rules != InputRules::default()).then(named), ..self }
+    }
+
+    pub fn input_rules(&self) -> InputRules {
+        self.input_rules.as_ref().map(|it| it.0).unwrap_or_default()
+    }
+
+    /// As `SHOW TimeZone` spells it.
+    fn bare_name(&self) -> &str {
         self.definition.as_ref().map_or("UTC", |definition| &definition.name)
     }
 
     /// The same zone, in which input such as `now` and `today` refers to this `timestamptz`.
     /// Without one such input is refused, so that a maintained view never depends on it.
     pub fn with_now(&self, now: i64) -> TimeZone {
-        TimeZone { definition: self.definition.clone(), now: Some(now) }
+        TimeZone { now: Some(now), ..self.clone() }
     }
 
     pub(super) fn now(&self) -> Option<i64> {
@@ -270,14 +294,14 @@ impl TimeZone {
     fn meaning(&self, zone: &tz::TimeZone, at: jiff::Timestamp) -> i64 {
         let just_after = at + jiff::SignedDuration::from_secs(1);
         let mut uses = zone.preceding(just_after).take(200).chain(zone.following(at).take(200));
-        let found = uses.find(|transition| transition.abbreviation() == self.name());
+        let found = uses.find(|transition| transition.abbreviation() == self.bare_name());
         found.map_or(zone.to_offset(at), |transition| transition.offset()).seconds().into()
     }
 
     /// Such as `CEST`, at a `timestamptz`.
     pub fn abbreviation(&self, timestamp: i64) -> String {
         match self.rules() {
-            None | Some(Rules::Abbreviated(_)) => self.name().to_owned(),
+            None | Some(Rules::Abbreviated(_)) => self.bare_name().to_owned(),
             Some(Rules::Fixed(_, abbreviation)) => abbreviation.clone(),
             Some(Rules::Changing(zone)) => {
                 zone.to_offset_info(instant(timestamp.into())).abbreviation().to_owned()

@@ -121,7 +121,8 @@ builtins! {
     };
     Interval => Declaration {
         alignment: "d", text: Settings, is_preferred: true,
-        input: |text, _, _, _| Interval::parse(text, -1).map(Datum::Interval),
+        input:
+|text, _, context, _| Interval::parse(text, -1, context.time_zone().input_rules()).map(Datum::Interval),
         receive: |reader, _, _| reader.interval().map(Datum::Interval),
         ..declare("interval", [1186, 1187], 16, Kind::Interval, Category::Timespan)
     };

@@ -1,6 +1,8 @@
 //! The messages of `COPY FROM STDIN` and `COPY TO STDOUT`.
 
 use crate::calls::Calls;
+use freshet_repr::{Charset, DatumKind, Error, Type};
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -18,7 +20,32 @@ fn wire_format(options: &CopyOptions) -> Format {
 }
 
 impl Backend<'_> {
+    /// The client's encoding, if the data is to be converted to and from that.
+    fn copy_charset<'c>(
+        &self,
+        options: &CopyOptions,
+        mut columns: impl Iterator<Item = &'c Column>,
+    ) -> Result<Option<Arc<Charset>>> {
+        let charset = self.pipeline.client.charset().filter(|_| !options.names_encoding);
+        if charset.is_none() || options.format != CopyFormat::Binary {
+            return Ok(charset);
+        }
+        let is_plain = |ty: &Type| ty.length() > 0 || matches!(ty, Type::Numeric | Type::Bytea);
+        match columns.all(|column| {
+            is_plain(&column.ty)
+                && column.ty.datum_kind() != DatumKind::Enum
+                && !column.ty.is_string()
+        }) {
+            true => Ok(None),
+            false => Err(Error::unsupported("a binary COPY of text in this client encoding")),
+        }
+    }
+
     pub(super) fn copy_in(&mut self, copy: &CopyFrom) -> Result<u64> {
+        let charset = self.copy_charset(
+            &copy.options,
+            copy.columns.iter().map(|it| &copy.table.item.columns()[*it]),
+        )?;
         let session_context =
             &self.session.calling_context(Calls::of_copy(&copy.table, &self.session.catalog()));
         let (pipeline, interrupt) = (&mut self.pipeline, &session_context.interrupt);
@@ -38,7 +65,12 @@ impl Backend<'_> {
                 Ok(next_chunk(pipeline.client, interrupt)?.inspect(|it| pipeline.keep_chunk(it)))
             }
         };
-        let count = self.session.copy_from(copy, &mut chunks, session_context)?;
+
+        let mut converted = || match (chunks()?, &charset) {
+            (Some(chunk), Some(charset)) => Ok(Some(charset.decode(&chunk)?.into())),
+            (chunk, _) => Ok::<_, Error>(chunk),
+        };
+        let count = self.session.copy_from(copy, &mut converted, session_context)?;
         self.session
             .end_statement(&TableLocks { effect: Effect::Changes, ..TableLocks::default() })
             .map(|()| count)
@@ -50,6 +82,15 @@ impl Backend<'_> {
         columns: &[Column],
         options: &CopyOptions,
     ) -> Result<u64> {
+        let converting;
+        let options = match self.copy_charset(options, columns.iter())? {
+            Some(charset) => {
+                converting =
+                    CopyOptions { charset: Some(Charset::clone(&charset)), ..options.clone() };
+                &converting
+            }
+            None => options,
+        };
         let format = wire_format(options);
         self.send(Response::CopyOut { format, columns: columns.len() });
         let context = self.session.text_context(columns.iter().map(|column| &column.ty));

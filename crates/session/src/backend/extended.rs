@@ -1,6 +1,7 @@
 //! The extended protocol: `Parse` makes a prepared statement, `Bind` a portal of it with parameters,
 //! and `Execute` takes rows from that.
 
+use freshet_repr::Charset;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -56,7 +57,9 @@ impl Backend<'_> {
         }
         session.block.admit(prepared.session_command())?;
         let context = session.text_context(prepared.parameters.iter());
-        let parameters = decode_parameters(bind, &prepared.parameter_types(session)?, &*context)?;
+
+        let (types, charset) = (prepared.parameter_types(session)?, self.pipeline.client.charset());
+        let parameters = decode_parameters(bind, &types, charset.as_deref(), &*context)?;
         let columns = prepared.columns(session)?;
         let formats = bind.result_formats.len();
         if let Some(columns) = columns.as_ref().filter(|all| formats > 1 && formats != all.len()) {
@@ -137,7 +140,9 @@ fn type_of(oid: u32, session: &Session) -> Result<Type> {
 
 fn decode_parameters(
     bind: &Bind,
+
     types: &[Type],
+    charset: Option<&Charset>,
     context: &dyn TextContext,
 ) -> Result<Rc<[Literal]>> {
     let arena = Arena::new();
@@ -152,7 +157,17 @@ fn decode_parameters(
                 name => format!("portal \"{name}\" parameter ${number}{value}"),
             })
         };
-        let datum = match (value, Format::of(&bind.parameter_formats, index)) {
+
+        let format = Format::of(&bind.parameter_formats, index);
+        let converted = value.as_ref().zip(charset).map(|(bytes, charset)| {
+            let convert = |bytes: &[u8]| charset.decode(bytes).map(String::into_bytes);
+            match format {
+                Format::Text => convert(bytes),
+                Format::Binary => codec::transcode_binary(bytes, ty, &convert),
+            }
+        });
+        let converted = converted.transpose().map_err(|error| locate(error, ""))?;
+        let datum = match (converted.as_deref().or(value.as_deref()), format) {
             (None, _) => Datum::Null,
             (Some(bytes), Format::Binary) => {
                 codec::parse_binary(bytes, ty, &arena).map_err(|error| locate(error, ""))?

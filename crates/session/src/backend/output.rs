@@ -1,5 +1,7 @@
 //! What the client gets, and when it leaves.
 
+use freshet_repr::codec::{self, TextContext};
+use freshet_repr::{Charset, Datum};
 use std::borrow::Cow;
 use std::rc::Rc;
 use std::time::Instant;
@@ -43,14 +45,22 @@ impl Backend<'_> {
         formats: &[Format],
         limit: Option<u64>,
     ) -> Result<(Cow<'static, str>, bool)> {
+        self.pipeline.client.set_charset(self.session.settings.current().charset.as_ref());
         self.send_notices();
         let counted = |tag, count| (Tag::Counted(tag).with_count(count), false);
         let finished = match outcome {
             Outcome::Done(tag) => (tag, false),
             Outcome::Rows(stream, tag) => {
                 let text = &*self.session.text_context(columns.iter().map(|it| &it.column.ty));
+
+                let charset = self.pipeline.client.charset();
                 let count = self.drain(stream, limit, |client, row| {
-                    client.send(Response::Row { row, columns, formats, text });
+                    match &charset {
+                        None => client.send(Response::Row { row, columns, formats, text }),
+                        Some(charset) => client.send(Response::ConvertedRow(&converted(
+                            row, columns, formats, text, charset,
+                        )?)),
+                    }
                     Ok(())
                 })?;
                 (tag.with_count(count), Some(count) == limit)
@@ -153,6 +163,8 @@ impl Backend<'_> {
         if self.reported.as_ref().is_some_and(|reported| Rc::ptr_eq(reported, current)) {
             return;
         }
+
+        self.pipeline.client.set_charset(current.charset.as_ref());
         for (name, value) in current.to_report(self.reported.as_deref()) {
             self.pipeline.client.send(Response::Setting { name, value });
         }
@@ -187,4 +199,34 @@ impl Backend<'_> {
             Status::Failed => ("idle in transaction (aborted)", None),
         };
     }
+}
+
+fn converted(
+    row: &Row,
+    columns: &[OutputColumn],
+    formats: &[Format],
+    context: &dyn TextContext,
+    charset: &Charset,
+) -> Result<Vec<Option<Vec<u8>>>> {
+    let value = |(index, (datum, output)): (usize, (Datum<'_>, &OutputColumn))| {
+        let (ty, mut text, mut binary) = (&output.column.ty, String::new(), Vec::new());
+        match Format::of(formats, index) {
+            _ if datum.is_null() => return Ok(None),
+            Format::Text => codec::write_text(datum, ty, context, &mut text)
+                .and_then(|()| charset.encode(&text)),
+            Format::Binary => {
+                codec::write_binary(datum, ty, &mut binary);
+                let encode = |bytes: &[u8]| {
+                    if bytes.is_ascii() {
+                        Ok(bytes.to_vec())
+                    } else {
+                        charset.encode(codec::utf8(bytes)?)
+                    }
+                };
+                codec::transcode_binary(&binary, ty, &encode)
+            }
+        }
+        .map(Some)
+    };
+    row.iter().zip(columns).enumerate().map(value).collect()
 }

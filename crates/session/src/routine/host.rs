@@ -8,7 +8,8 @@ use freshet_bind::{BindContext, Command, Variables};
 use freshet_catalog::Catalog;
 use freshet_expr::Context;
 use freshet_plpgsql::{Arguments, Executed, Host, Level, Purpose, Reach};
-use freshet_repr::datetime::{IntervalStyle, wall_clock};
+use freshet_repr::codec::Styles;
+use freshet_repr::datetime::wall_clock;
 use freshet_repr::{Column, Error, Result, Row, TimeZone, bail, memory};
 use freshet_syntax::Statement;
 use freshet_syntax::tree::SessionCommand;
@@ -48,8 +49,8 @@ impl Context for Session {
         &self.settings.current().time_zone
     }
 
-    fn interval_style(&self) -> IntervalStyle {
-        self.settings.current().interval_style
+    fn styles(&self) -> Styles {
+        self.settings.current().styles
     }
 
     fn check_interrupt(&self) -> Result<()> {

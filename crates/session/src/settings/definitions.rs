@@ -1,5 +1,6 @@
 //! Every setting, with the values that it accepts. A value that cannot be honoured is refused.
 
+use super::styles;
 use freshet_catalog::Catalog;
 use freshet_repr::{Error, Result, TimeZone, bail, error};
 use freshet_repr::{charset, search};
@@ -37,8 +38,13 @@ pub enum Kind {
     Names,
     Cluster,
     DateStyle,
+
     Encoding,
-    IntervalStyle,
+    /// Any text.
+    Text,
+
+    /// Any number from -1 on.
+    Cost,
     Role,
     TimeZone,
 }
@@ -53,6 +59,9 @@ const COMMIT_LEVELS: &[&str] = &["local", "remote_write", "remote_apply", "on", 
 
 const NO_HINTS: &str = "No effect: it steers PostgreSQL's planner, and changes no result.";
 
+const NO_LOG: &str = "No effect: the flags of the server decide what it logs.";
+const COUNT: Kind = Kind::Number(&PLAIN, 0, i32::MAX as i64);
+const DURATION: Kind = Kind::Number(&TIME, -1, i32::MAX as i64);
 const TIMEOUT: Kind = Kind::Number(&TIME, 0, i32::MAX as i64);
 
 const fn setting(
@@ -77,14 +86,27 @@ pub const DEFINITIONS: &[Definition] = {
     &[
         setting("allow_failed_sources", Bool, "off", "Read the last rows of a source's table that has failed."),
         setting("application_name", Label, "", "The name that the client gives itself.").reported(),
-        setting("bytea_output", Fixed, "hex", "The text form of bytea."),
+        
+        setting("array_nulls", FixedBool, "on", "NULL in the text of an array is a null."),
+        setting("backslash_quote", Choice(&["safe_encoding", "on", "off"]), "safe_encoding", "No effect: strings are standard."),
+        setting("block_size", Constant, "8192", "The size of a page, in the catalog's estimates."),
+setting(
+"bytea_output", Choice(&["escape", "hex"]), "hex", "The text form of bytea."),
         setting("check_function_bodies", Bool, "on", "Whether CREATE FUNCTION checks the body."),
         setting("client_encoding", Encoding, "UTF8", "The client's character encoding.").reported(),
         setting("client_min_messages", Choice(MESSAGE_LEVELS), "notice", "The least severe messages that are sent."),
         setting("cluster", Cluster, "default", "The cluster that maintains new views and whose indexed views queries read."),
-        setting("DateStyle", DateStyle, "ISO, MDY", "The text form of dates.").reported(),
+        
+        setting("constraint_exclusion", Choice(&["partition", "on", "off"]), "partition", NO_HINTS),
+        setting("cpu_index_tuple_cost", Cost, "0.005", NO_HINTS),
+        setting("cpu_operator_cost", Cost, "0.0025", NO_HINTS),
+        setting("cpu_tuple_cost", Cost, "0.01", NO_HINTS),
+        setting("cursor_tuple_fraction", Fraction, "0.1", NO_HINTS),
+setting("DateStyle", DateStyle, "ISO, MDY", "The text form of dates.").reported(),
         setting("deadlock_timeout", Number(&TIME, 1, i32::MAX as i64), "1s", "No effect: a deadlock is found at once."),
-        setting("default_table_access_method", Fixed, "heap", "The access method of new tables."),
+        
+        setting("default_statistics_target", Number(&PLAIN, 1, 10_000), "100", NO_HINTS),
+setting("default_table_access_method", Fixed, "heap", "The access method of new tables."),
         setting("default_tablespace", Fixed, "", "The tablespace of new tables."),
                 setting("default_text_search_config", SearchConfiguration, "pg_catalog.english", "The configuration of a text search that names none."),
 setting("default_transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
@@ -92,41 +114,87 @@ setting("default_transaction_deferrable", Bool, "off", "No effect: read-only tra
         setting("default_transaction_read_only", Bool, "off", "Whether new transactions are read-only.").reported(),
         setting("default_with_oids", FixedBool, "off", "Rows have no OIDs."),
                 setting("effective_cache_size", Number(&MEMORY, 8, i32::MAX as i64), "4GB", NO_HINTS),
-        setting("enable_bitmapscan", Bool, "on", NO_HINTS),
-        setting("enable_hashagg", Bool, "on", NO_HINTS),
+        
+        setting("effective_io_concurrency", COUNT, "1", NO_HINTS),
+        setting("enable_async_append", Bool, "on", NO_HINTS),
+setting("enable_bitmapscan", Bool, "on", NO_HINTS),
+        
+        setting("enable_gathermerge", Bool, "on", NO_HINTS),
+setting("enable_hashagg", Bool, "on", NO_HINTS),
 setting("enable_hashjoin", Bool, "on", "Whether a query hashes one side of a join where it could merge both."),
-                setting("enable_indexonlyscan", Bool, "on", NO_HINTS),
+                
+        setting("enable_incremental_sort", Bool, "on", NO_HINTS),
+setting("enable_indexonlyscan", Bool, "on", NO_HINTS),
 setting("enable_indexscan", Bool, "on", "Whether a query reads ranges of keys and indexes."),
                 setting("enable_material", Bool, "on", NO_HINTS),
         setting("enable_memoize", Bool, "on", NO_HINTS),
 setting("enable_mergejoin", Bool, "on", "Whether a query merges the sorted sides of a join."),
                 setting("enable_nestloop", Bool, "on", NO_HINTS),
+
+        setting("enable_parallel_append", Bool, "on", NO_HINTS),
+        setting("enable_parallel_hash", Bool, "on", NO_HINTS),
+        setting("enable_partition_pruning", Bool, "on", NO_HINTS),
+        setting("enable_partitionwise_aggregate", Bool, "off", NO_HINTS),
+        setting("enable_partitionwise_join", Bool, "off", NO_HINTS),
 setting("enable_seqscan", Bool, "on", "Whether a query scans a relation where it could use an index."),
                 setting("enable_sort", Bool, "on", NO_HINTS),
+
+        setting("enable_tidscan", Bool, "on", NO_HINTS),
 setting("escape_string_warning", Bool, "on", "No effect: strings are standard."),
         setting("extra_float_digits", Number(&PLAIN, 1, 3), "1", "Floats are written in their shortest exact form."),
-                setting("from_collapse_limit", Number(&PLAIN, 1, i32::MAX as i64), "8", NO_HINTS),
+                
+        setting("force_parallel_mode", Choice(&["off", "on", "regress"]), "off", NO_HINTS),
+setting("from_collapse_limit", Number(&PLAIN, 1, i32::MAX as i64), "8", NO_HINTS),
+
+        setting("geqo", Bool, "on", NO_HINTS),
+        setting("geqo_threshold", COUNT, "12", NO_HINTS),
+        setting("hash_mem_multiplier", Cost, "2", NO_HINTS),
 setting("idle_in_transaction_session_timeout", TIMEOUT, "1h", "How long a transaction may wait for its client; 0 is for ever."),
         setting("idle_session_timeout", TIMEOUT, "0", "How long a session may wait for its client outside a transaction; 0 is for ever."),
         setting("in_hot_standby", Constant, "off", "Whether the server is a standby.").reported(),
         setting("integer_datetimes", Constant, "on", "Whether times are integers.").reported(),
-        setting("IntervalStyle", IntervalStyle, "postgres", "The text form of intervals.").reported(),
+        setting(
+"IntervalStyle", Choice(styles::INTERVAL_STYLES), "postgres", "The text form of intervals.").reported(),
         setting("is_superuser", Constant, "on", "Whether the user is a superuser.").reported(),
         setting("jit", Bool, "off", "No effect: queries are not compiled."),
-                setting("join_collapse_limit", Number(&PLAIN, 1, i32::MAX as i64), "8", NO_HINTS),
-setting("lc_collate", Constant, "C", "The order of text."),
+                
+setting("jit_above_cost", Cost, "100000", NO_HINTS),
+        setting("join_collapse_limit", Number(&PLAIN, 1, i32::MAX as i64), "8", NO_HINTS),
+
+        setting("lc_collate", Constant, "C", "The order of text."),
         setting("lc_ctype", Constant, "C", "The classes of characters."),
         setting("lc_messages", Fixed, "C", "The language of messages."),
         setting("lc_monetary", Fixed, "C", "The form of amounts of money."),
         setting("lc_numeric", Fixed, "C", "The form of numbers."),
         setting("lc_time", Fixed, "C", "The names of months and days."),
         setting("lock_timeout", TIMEOUT, "0", "How long to wait for a lock; 0 is for ever."),
-        setting("maintenance_work_mem", Number(&MEMORY, 1024, i32::MAX as i64), "64MB", "No effect: see query_memory_limit."),
-        setting("max_identifier_length", Constant, "63", "The bytes that a name may have."),
+        
+        setting("log_duration", Bool, "off", NO_LOG),
+        setting("log_error_verbosity", Choice(&["terse", "default", "verbose"]), "default", NO_LOG),
+        setting("log_lock_waits", Bool, "off", NO_LOG),
+        setting("log_min_duration_statement", DURATION, "-1", NO_LOG),
+        setting("log_min_error_statement", Text, "error", NO_LOG),
+        setting("log_min_messages", Text, "warning", NO_LOG),
+        setting("log_statement", Choice(&["none", "ddl", "mod", "all"]), "none", NO_LOG),
+        setting("log_temp_files", Number(&MEMORY, -1, i32::MAX as i64), "-1", NO_LOG),
+setting("maintenance_work_mem", Number(&MEMORY, 1024, i32::MAX as i64), "64MB", "No effect: see query_memory_limit."),
+        
+        setting("max_connections", Constant, "0", "The sessions that the server takes."),
+setting("max_identifier_length", Constant, "63", "The bytes that a name may have."),
         setting("max_index_keys", Constant, "32", "The columns that a key may have."),
-        setting("max_parallel_workers_per_gather", Number(&PLAIN, 0, 1024), "2", "No effect: a query runs on its session's thread."),
-        setting("max_staleness", TIMEOUT, "0", "How far back a query outside a transaction block may read, instead of waiting for views."),
-                setting("pg_trgm.similarity_threshold", Fraction, "0.3", "The least similarity that passes %."),
+        
+        setting("max_parallel_maintenance_workers", COUNT, "2", NO_HINTS),
+        setting("max_parallel_workers", COUNT, "8", NO_HINTS),
+setting("max_parallel_workers_per_gather", Number(&PLAIN, 0, 1024), "2", "No effect: a query runs on its session's thread."),
+        
+        setting("max_prepared_transactions", Constant, "0", "There is no PREPARE TRANSACTION."),
+setting("max_staleness", TIMEOUT, "0", "How far back a query outside a transaction block may read, instead of waiting for views."),
+                
+setting("min_parallel_index_scan_size", Text, "512kB", NO_HINTS),
+        setting("min_parallel_table_scan_size", Text, "8MB", NO_HINTS),
+        setting("parallel_setup_cost", Cost, "1000", NO_HINTS),
+        setting("parallel_tuple_cost", Cost, "0.1", NO_HINTS),
+        setting("pg_trgm.similarity_threshold", Fraction, "0.3", "The least similarity that passes %."),
         setting("pg_trgm.strict_word_similarity_threshold", Fraction, "0.5", "The least similarity that passes <<%."),
         setting("pg_trgm.word_similarity_threshold", Fraction, "0.6", "The least similarity that passes <%."),
         setting("plan_cache_mode", Choice(&["auto", "force_generic_plan", "force_custom_plan"]), "auto", NO_HINTS),
@@ -136,10 +204,14 @@ setting("plpgsql.check_asserts", Bool, "on", "Whether ASSERT is checked."),
         setting("plpgsql.print_strict_params", FixedBool, "off", "Errors do not list the values of variables."),
         setting("plpgsql.variable_conflict", Fixed, "error", "A function chooses another with #variable_conflict."),
         setting("query_memory_limit", Number(&MEMORY, 64, i32::MAX as i64), "2GB", "The memory that one query may hold."),
-        setting("role", Role, "none", "The role that the session has taken."),
+        
+        setting("random_page_cost", Cost, "4", NO_HINTS),
+setting("role", Role, "none", "The role that the session has taken."),
         setting("row_security", Bool, "on", "Whether row policies filter a query. If not, it fails where they would."),
         setting("search_path", Names, "\"$user\", public", "The schemas in which unqualified names are looked up."),
-        setting("server_encoding", Constant, "UTF8", "The server's character encoding.").reported(),
+        
+        setting("seq_page_cost", Cost, "1", NO_HINTS),
+setting("server_encoding", Constant, "UTF8", "The server's character encoding.").reported(),
         setting("server_version", Constant, "15.0", "The version of PostgreSQL that the server behaves as.").reported(),
         setting("server_version_num", Constant, "150000", "The same version as a number."),
         setting("session_authorization", Role, "", "The session's user.").reported(),
@@ -149,9 +221,13 @@ setting("plpgsql.check_asserts", Bool, "on", "Whether ASSERT is checked."),
         setting("subscribe_max_lag", TIMEOUT, "10min", "How long a change may wait for a subscriber; 0 is for ever."),
         setting("synchronize_seqscans", Bool, "on", "No effect: scans always start at the beginning."),
         setting("synchronous_commit", Choice(COMMIT_LEVELS), "on", "No effect: every commit is durable before it returns."),
-        setting("temp_file_limit", Number(&MEMORY, -1, i32::MAX as i64), "-1", "The scratch files that one operator of a query may have; -1 is no limit."),
+        
+        setting("temp_buffers", Text, "8MB", "No effect: temporary tables are stored as others are."),
+setting("temp_file_limit", Number(&MEMORY, -1, i32::MAX as i64), "-1", "The scratch files that one operator of a query may have; -1 is no limit."),
         setting("TimeZone", TimeZone, "UTC", "The time zone in which timestamps are read and written.").reported(),
-        setting("transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
+        
+        setting("track_io_timing", Bool, "off", NO_LOG),
+setting("transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
         setting("transaction_isolation", Choice(ISOLATION_LEVELS), "serializable", "The isolation level of the transaction."),
         setting("transaction_read_only", Bool, "off", "Whether the transaction is read-only."),
         setting("wait_for_upstream", Bool, "off", "Wait until sources have all that upstream had committed when the read began."),
@@ -213,31 +289,23 @@ impl Definition {
             }
             Kind::Names => values::split_names(name, value).map(|_| value.to_owned()),
             Kind::Cluster => find_cluster(catalog, value).map(|_| value.to_owned()),
-            Kind::DateStyle => only_default(value.split(',').all(|word| {
-                let word = word.trim().to_ascii_lowercase();
-                ["iso", "mdy", "us", "noneuro", "noneuropean", "default"].contains(&&*word)
-            })),
-            Kind::Encoding => match charset::Encoding::named(value) {
-                // `SQL_ASCII` asks for no conversion, which is what every client gets.
-                Some(known @ (charset::Encoding::UTF8 | charset::Encoding::SQL_ASCII)) => {
-                    Ok(known.name().to_owned())
-                }
-                Some(_) => Err(self.unsupported(value, "UTF8")),
-                None => Err(values::invalid(name, value)),
-            },
-            Kind::IntervalStyle => match &*value.to_ascii_lowercase() {
-                style @ ("postgres" | "iso_8601") => Ok(style.to_owned()),
-                "postgres_verbose" | "sql_standard" => {
-                    let hint = "The supported values are \"postgres\" and \"iso_8601\".";
-                    Err(self.unsupported(value, self.default).with_hint(hint))
-                }
-                _ => Err(invalid(name, value)),
-            },
+
+            Kind::Text => Ok(value.to_owned()),
+            Kind::Cost => {
+                let cost = value.trim().parse::<f64>().ok().filter(|it| *it >= -1.0);
+                cost.map(|it| it.to_string()).ok_or_else(|| invalid(name, value))
+            }
+            Kind::DateStyle => styles::date_style(value, Default::default()).map(styles::spelled),
+            Kind::Encoding => {
+                let encoding =
+                    charset::Encoding::named(value).ok_or_else(|| invalid(name, value))?;
+                charset::Charset::named(value).map(|_| encoding.name().to_owned())
+            }
             Kind::Role if value == self.default => Ok(value.to_owned()),
             Kind::Role => role_named(value, catalog).map(|_| value.to_owned()),
             Kind::TimeZone => match TimeZone::parse(value) {
-                Ok(zone) => Ok(zone.name().to_owned()),
-                Err(_) => Err(invalid(name, value)),
+                Ok(zone) if zone.input_rules() == Default::default() => Ok(zone.name().to_owned()),
+                _ => Err(invalid(name, value)),
             },
         }
     }

@@ -1,7 +1,7 @@
 //! The settings as system relations see them.
 
 use freshet_repr::ObjectId;
-use freshet_repr::datetime::IntervalStyle;
+use freshet_repr::codec::Styles;
 use freshet_system::{SessionSettings, SettingInfo};
 
 use super::Settings;
@@ -16,8 +16,8 @@ impl SessionSettings for Settings {
         &self.search_path
     }
 
-    fn interval_style(&self) -> IntervalStyle {
-        self.interval_style
+    fn styles(&self) -> Styles {
+        self.styles
     }
 
     fn list(&self) -> Vec<SettingInfo> {
@@ -37,7 +37,8 @@ impl SessionSettings for Settings {
                 kind: match kind {
                     Kind::Choice(_) => "enum",
                     Kind::Number(..) => "integer",
-                    Kind::Fraction => "real",
+
+                    Kind::Fraction | Kind::Cost => "real",
                     Kind::Bool | Kind::FixedBool => "bool",
                     Kind::Constant if matches!(*default, "on" | "off") => "bool",
                     Kind::Constant if default.parse::<i64>().is_ok() => "integer",
@@ -45,11 +46,11 @@ impl SessionSettings for Settings {
                     | Kind::Fixed
                     | Kind::SearchConfiguration
                     | Kind::Label
+                    | Kind::Text
                     | Kind::Names
                     | Kind::Cluster
                     | Kind::DateStyle
                     | Kind::Encoding
-                    | Kind::IntervalStyle
                     | Kind::Role
                     | Kind::TimeZone => "string",
                 },

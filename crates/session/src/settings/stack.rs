@@ -2,16 +2,16 @@
 //!
 //! `SET` changes the current settings and those that a commit keeps, and `SET LOCAL` only the former.
 
-use freshet_catalog::RoutineTraits;
 use std::rc::Rc;
 
 use freshet_catalog::builtin::CONFIGURATION;
-use freshet_catalog::{Catalog, Item};
+use freshet_catalog::{Catalog, Item, RoutineTraits};
 use freshet_repr::{ObjectId, Result, bail};
 use freshet_syntax::tree::TransactionModes;
 
 use super::identity::{ROLE, SESSION_USER};
-use super::{DEFERRABLE, ISOLATION, MODES, READ_ONLY, Settings, check, key};
+use super::{DEFERRABLE, ISOLATION, MODES, READ_ONLY, Settings, key};
+use crate::Login;
 use crate::block::TransactionBlock;
 
 /// The settings in force, and those that the end of the transaction or `RESET` would bring.
@@ -37,7 +37,9 @@ struct LoginSettings {
     database: ObjectId,
     /// Those of the database and the role.
     stored: Vec<(String, String)>,
+
     requested: Vec<(String, String)>,
+    max_connections: usize,
 }
 
 impl LoginSettings {
@@ -46,6 +48,8 @@ impl LoginSettings {
         for key in ["lc_collate", "lc_ctype"] {
             settings.copy_value(key, catalog.ctype(self.database).locale());
         }
+
+        settings.copy_value("max_connections", &self.max_connections.to_string());
         let of_server = match catalog.get(CONFIGURATION).map(|it| &it.item) {
             Some(Item::Configuration(settings)) => Some(settings),
             _ => None,
@@ -79,12 +83,18 @@ impl SettingsStack {
     pub fn at_login<'a>(
         (user, database): (ObjectId, ObjectId),
         stored: impl Iterator<Item = (&'a String, &'a String)>,
-        requested: &[(String, String)],
+
+        Login { settings: requested, max_connections, .. }: &Login,
         catalog: &Catalog,
     ) -> Result<SettingsStack> {
         let stored = stored.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let login =
-            Rc::new(LoginSettings { user, database, stored, requested: requested.to_vec() });
+        let login = Rc::new(LoginSettings {
+            user,
+            database,
+            stored,
+            requested: requested.clone(),
+            max_connections: *max_connections,
+        });
         let on_reset = Rc::new(login.resolve(catalog)?);
         let [current, on_commit, on_rollback] = [(); 3].map(|()| Rc::clone(&on_reset));
         Ok(SettingsStack { current, on_commit, on_rollback, on_reset, login })
@@ -190,7 +200,7 @@ impl SettingsStack {
     ) -> Result<()> {
         let key = key(name);
         let first = self.on_reset.text(&key);
-        let value = check(name, value.unwrap_or(first), catalog)?;
+        let value = self.current.checked(name, value.unwrap_or(first), catalog)?;
         // What it has started with, it may always go back to.
         if !Settings::is_guarded(&key) || value != first {
             self.current.authorize(&key, &value, catalog)?;

@@ -13,7 +13,8 @@ use freshet_plan::physical::Plan;
 use freshet_plan::statistics::Statistics;
 use freshet_plan::{Condition, Environment, Size};
 use freshet_query::{Batches, Filter, IndexReader, LookupKey, Methods, Rows, Source};
-use freshet_repr::datetime::{IntervalStyle, timestamp_of};
+use freshet_repr::codec::Styles;
+use freshet_repr::datetime::timestamp_of;
 use freshet_repr::sorter::ScratchSpace;
 use freshet_repr::vector::Morsel;
 use freshet_repr::{
@@ -270,24 +271,28 @@ impl Reader {
         time_zone: &str,
     ) -> bool {
         let is_zone_same = self.session_context.context.time_zone().name() == time_zone;
-        let is_style_same = |part: &Scalar| self.has_default_style() || !part.writes_intervals();
+        let is_style_same = |part: &Scalar| {
+            self.has_default_style() || !part.writes_in_style(self.session_context.context.styles())
+        };
         key.into_iter().all(|part| {
             part.volatility() == Volatility::Immutable || (is_zone_same && is_style_same(part))
         })
     }
 
-    /// Whether the session writes intervals as all that is maintained does.
+    /// Whether the session writes values as all that is maintained does.
     fn has_default_style(&self) -> bool {
-        self.session_context.context.interval_style() == IntervalStyle::default()
+        self.session_context.context.styles() == Styles::default()
     }
 
-    /// Whether the rows of a plain view are those that its index holds, under this `IntervalStyle`.
+    /// Whether the rows of a plain view are those that its index holds, under this the styles of text.
     fn has_maintained_style(&self, view: CollectionId) -> bool {
         let ignores_style = || {
             let definition = freshet_bind::bind_definition(&self.private.catalog, view);
             definition.is_ok_and(|relation| {
                 let mut writes = false;
-                relation.visit_functions(&mut |function| writes |= function.writes_intervals());
+                relation.visit_functions(&mut |function| {
+                    writes |= function.writes_in_style(self.session_context.context.styles())
+                });
                 !writes
             })
         };

@@ -50,8 +50,8 @@ impl SessionContext {
         search_path: &'a [String],
     ) -> Option<Naming<'a>> {
         let database = catalog.schema_of(object)?.parent?;
-        let interval_style = self.context.interval_style();
-        Some(Naming { catalog, database, search_path, temporary_schema: "", interval_style })
+        let styles = self.context.styles();
+        Some(Naming { catalog, database, search_path, temporary_schema: "", styles })
     }
 }
 
